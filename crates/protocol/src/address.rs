@@ -1,0 +1,139 @@
+//! Who a message is from and to.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorCode, PublicKey, Result, limits};
+
+/// The name of a mailbox or a host. Its alphabet is safe in a path, a shell and a tmux format.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+impl Name {
+    /// The person's own mailbox.
+    pub fn me() -> Self {
+        Self("me".into())
+    }
+
+    pub fn is_me(&self) -> bool {
+        self.0 == "me"
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = Error;
+
+    fn try_from(mut text: String) -> Result<Self> {
+        let valid = text.len() <= limits::NAME_BYTES
+            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        if !valid {
+            let shown: String = text.chars().take(2 * limits::NAME_BYTES).collect();
+            let rule = format!(
+                "a name is up to {} letters, digits, `-` and `_`, and starts with a letter or digit",
+                limits::NAME_BYTES
+            );
+            let message = format!("{shown:?} is not a valid name");
+            return Err(Error::new(ErrorCode::InvalidInput, message).hint(rule));
+        }
+        text.make_ascii_lowercase();
+        Ok(Self(text))
+    }
+}
+
+impl FromStr for Name {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// `name` on this host, or `name@host`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Address {
+    pub name: Name,
+    pub host: Option<Name>,
+}
+
+impl From<Name> for Address {
+    fn from(name: Name) -> Self {
+        Self { name, host: None }
+    }
+}
+
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once('@') {
+            Some((name, host)) => Ok(Self { name: name.parse()?, host: Some(host.parse()?) }),
+            None => text.parse::<Name>().map(Self::from),
+        }
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        match address.host {
+            Some(host) => format!("{}@{host}", address.name),
+            None => address.name.0,
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&String::from(self.clone()))
+    }
+}
+
+/// An address and the key that held it, so that a later holder of the name gets none of its mail.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Party {
+    pub address: Address,
+    pub key: PublicKey,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_lower_cased_and_round_trip() {
+        for (text, normal) in [("Lead", "lead"), ("w_1-b@Build", "w_1-b@build")] {
+            assert_eq!(text.parse::<Address>().unwrap().to_string(), normal);
+        }
+    }
+
+    #[test]
+    fn names_that_mean_something_to_a_shell_a_path_or_tmux_are_refused() {
+        let long = "a".repeat(64);
+        for text in ["", "-a", "a b", "a;b", "$(x)", "#{pid}", "../x", "a.b", "é", "a@", "a@b@c"] {
+            assert!(text.parse::<Address>().is_err(), "{text}");
+        }
+        assert!(long.parse::<Name>().is_err());
+    }
+}

@@ -1,0 +1,27 @@
+//! What amp's processes say to each other, as plain data. `spec/` describes the same in prose.
+
+mod address;
+mod envelope;
+mod error;
+pub mod frame;
+mod id;
+mod key;
+pub mod limits;
+mod post;
+mod receipt;
+mod signed;
+mod state;
+mod time;
+mod words;
+
+pub use address::{Address, Name, Party};
+pub use envelope::{Attachment, Content, Envelope, Kind, Origin, Priority};
+pub use error::{Error, ErrorCode, IoContext, Result};
+pub use id::{Digest, IdPrefix, MessageId, Nonce};
+pub use key::{PublicKey, SecretKey, Verifier};
+pub use post::{Manifest, Post, VerifiedPost};
+pub use receipt::{Evidence, Failure, Receipt, Status};
+pub use signed::{Signable, Signed};
+pub use state::AgentState;
+pub use time::Timestamp;
+pub use words::did_you_mean;

@@ -1,0 +1,68 @@
+//! Every size limit, with its reason and what happens past it.
+
+use std::time::Duration;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A name is a DNS label's length. Longer ones are refused.
+pub const NAME_BYTES: usize = 63;
+
+/// A body is held in memory and signed whole. Larger ones are refused, pointing to `--attach`.
+pub const BODY_BYTES: usize = 1 << 20;
+
+/// A subject goes into the one-line header. Longer ones are refused.
+pub const SUBJECT_CHARS: usize = 256;
+
+/// As in the public Agent Messaging Protocol. More is refused.
+pub const CONTEXT_BYTES: usize = 256 << 10;
+
+/// Each attachment adds a line to the agent's turn. More are refused.
+pub const ATTACHMENTS: usize = 10;
+
+/// An attachment is copied and hashed before `send` returns. Larger ones are refused.
+pub const ATTACHMENT_BYTES: u64 = 100 << 20;
+
+/// Idempotency keys are stored as long as their message. Longer ones are refused.
+pub const KEY_BYTES: usize = 256;
+
+/// Default for the text put into one turn, because context is precious. A longer message comes
+/// as a preview and a handle; the rest of a batch goes next turn.
+pub const TURN_BYTES: usize = 8 << 10;
+
+/// Enough of a long message to decide whether to read the rest.
+pub const PREVIEW_BYTES: usize = 1500;
+
+/// A terminal in line mode drops what does not fit its buffer: 4,096 bytes on Linux and 1,024
+/// elsewhere. Without bracketed paste, a longer message comes as a handle.
+pub const LINE_BYTES: usize = if cfg!(target_os = "linux") { 4000 } else { 1000 };
+
+/// Default for an agent's undelivered mail, so that one that never reads cannot fill the disk.
+/// Past it, mail stays queued with its sender, and further sends are refused.
+pub const PENDING_MESSAGES: u64 = 100_000;
+
+/// As [`PENDING_MESSAGES`], in bytes.
+pub const PENDING_BYTES: u64 = 1 << 30;
+
+/// Default time to live, so that stale orders are not carried out. Then the message is `expired`
+/// and its sender is told.
+pub const TTL: Duration = DAY.saturating_mul(7);
+
+/// Keeps expiry a date that file systems and people can handle. A longer time to live is refused.
+pub const LONGEST_TTL: Duration = DAY.saturating_mul(3650);
+
+/// Default for how long settled mail stays readable. Then it is pruned and the file compacted.
+pub const HISTORY: Duration = DAY.saturating_mul(30);
+
+/// Messages in one request or post: enough to make the commit cheap, few enough to let an urgent
+/// one pass soon. The rest go in the next.
+pub const BATCH_MESSAGES: usize = 1024;
+
+/// A batch ends with the message that takes it past this size.
+pub const BATCH_BYTES: usize = 1 << 20;
+
+/// Bounds what a peer can make us allocate. A larger frame ends the link.
+pub const FRAME_BYTES: usize = 16 << 20;
+
+// JSON may spell one byte with six.
+const _: () = assert!(6 * (BATCH_BYTES + BODY_BYTES + CONTEXT_BYTES) < FRAME_BYTES);
+const _: () = assert!(PREVIEW_BYTES < TURN_BYTES / 2);

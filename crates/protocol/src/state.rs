@@ -1,0 +1,27 @@
+//! What an agent is doing.
+
+use crate::words::word_enum;
+
+word_enum! {
+    /// Mail is typed in `Idle` alone.
+    AgentState, "a state" {
+        /// Launched, and not yet ready for input.
+        Starting = "starting",
+        /// At an empty prompt.
+        Idle = "idle",
+        /// There is text in the input box.
+        Draft = "draft",
+        /// Working on a turn.
+        Busy = "busy",
+        /// A dialog, menu or tmux mode waits for a person.
+        Blocked = "blocked",
+        /// Out of usage allowance.
+        Limited = "limited",
+        /// The program or its pane is gone.
+        Exited = "exited",
+        /// No rule recognises the screen.
+        Unknown = "unknown",
+        /// Stopped on request; the broker keeps its mailbox.
+        Stopped = "stopped",
+    }
+}

@@ -1,0 +1,1 @@
+//! One process per agent: a mailbox whose outlet is a tmux pane.
