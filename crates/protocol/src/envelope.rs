@@ -127,6 +127,12 @@ impl Content {
         Self { body: body.into(), ..Self::default() }
     }
 
+    /// Whether the subject or the body holds `text`, in any letter case.
+    pub fn mentions(&self, text: &str) -> bool {
+        let text = text.to_lowercase();
+        self.subject.iter().chain([&self.body]).any(|field| field.to_lowercase().contains(&text))
+    }
+
     /// Checks the limits. Both the sender and the recipient do.
     pub fn validate(&self) -> Result<()> {
         if self.body.len() > limits::BODY_BYTES {

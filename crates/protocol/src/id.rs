@@ -101,6 +101,9 @@ impl Nonce {
 pub struct IdPrefix(String);
 
 impl IdPrefix {
+    /// How many matches are worth listing.
+    pub const CANDIDATES: usize = 4;
+
     /// The lowest and the highest id that start this way.
     pub fn range(&self) -> RangeInclusive<MessageId> {
         let bound = |padded: String| padded.parse().expect("a padded prefix is 32 hex digits");

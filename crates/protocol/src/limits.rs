@@ -1,5 +1,6 @@
 //! Every size limit, with its reason and what happens past it.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -28,6 +29,9 @@ pub const KEY_BYTES: usize = 256;
 /// Default for the text put into one turn, because context is precious. A longer message comes
 /// as a preview and a handle; the rest of a batch goes next turn.
 pub const TURN_BYTES: usize = 8 << 10;
+
+/// What the turn size may be set to: room for a preview, and less than any CLI is known to cut.
+pub const TURN_BYTES_RANGE: RangeInclusive<usize> = 2 << 10..=48 << 10;
 
 /// Enough of a long message to decide whether to read the rest.
 pub const PREVIEW_BYTES: usize = 1500;

@@ -1,0 +1,241 @@
+//! The broker's requests and its life.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use amp_mesh_link::{Frame, Listener, response};
+use amp_mesh_mailbox::host::{Directory, Home, Lock, Settings, files};
+use amp_mesh_mailbox::{Client, Info, attachments};
+use amp_mesh_protocol::frame::FrameKind;
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, Timestamp};
+use tokio::sync::{Mutex, Notify};
+use tokio::time::timeout;
+
+use crate::api::Request;
+use crate::feed::Feed;
+use crate::keeper::{self, Keeper};
+
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+
+/// How often the broker checks that its home still exists.
+const HOME_CHECK: Duration = Duration::from_secs(3);
+
+/// How long a removal waits for the senders of the doomed mail to hear of it.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+/// Lets the answer to `down` leave before the process does.
+const LAST_WORDS: Duration = Duration::from_millis(50);
+
+pub struct Broker {
+    shared: Arc<Shared>,
+    listener: Listener,
+    _lock: Lock,
+}
+
+struct Shared {
+    home: Home,
+    feed: Feed,
+    epoch: Instant,
+    /// Held while the directory changes, never while an agent is waited for.
+    keepers: Mutex<BTreeMap<Name, Keeper>>,
+    down: Notify,
+}
+
+impl Broker {
+    /// Becomes the broker of `home` and starts to listen. `None` if there is one.
+    pub fn open(home: &Home) -> Result<Option<Self>> {
+        home.prepare()?;
+        let Some(lock) = Lock::try_take(&home.broker_lock())? else { return Ok(None) };
+        if home.down_marker().exists() {
+            return Ok(None);
+        }
+        if !home.mailbox(&Name::me()).path().exists() {
+            Directory(home).create(&Name::me(), false)?;
+        }
+        let shared = Arc::new(Shared {
+            home: home.clone(),
+            feed: Feed::new(home),
+            epoch: Instant::now(),
+            keepers: Mutex::default(),
+            down: Notify::new(),
+        });
+        Ok(Some(Self { shared, listener: Listener::bind(&home.broker_socket())?, _lock: lock }))
+    }
+
+    /// Serves until `amp down`, until the home is deleted, or until `interrupted`. The last leaves
+    /// the sidecars running, and they start another broker.
+    pub async fn run(self, interrupted: impl Future<Output = ()>) {
+        let shared = self.shared;
+        tracing::info!(pid = std::process::id(), "the broker is up");
+        for name in Directory(&shared.home).names() {
+            shared.reassign(&name, |_| Ok(())).await.ok();
+        }
+        let answer = {
+            let shared = shared.clone();
+            move |frame| shared.clone().answer(frame)
+        };
+        let down = async {
+            shared.down.notified().await;
+            tokio::time::sleep(LAST_WORDS).await;
+        };
+        tokio::select! {
+            never = amp_mesh_link::serve(self.listener, answer) => match never {},
+            never = shared.prune() => match never {},
+            () = shared.home_deleted() => {}
+            () = down => {}
+            () = interrupted => {}
+        }
+        shared.dismiss_all().await;
+        tracing::info!("the broker is down");
+    }
+}
+
+impl Shared {
+    async fn answer(self: Arc<Self>, frame: Frame) -> Result<Frame> {
+        if frame.kind != FrameKind::REQUEST {
+            return Err(frame.unexpected());
+        }
+        let feed = &self.feed;
+        match frame.parse_json()? {
+            Request::Info => response(Info::of_this_process()),
+            Request::Find { prefix } => response(feed.find(prefix).await?),
+            Request::Log { filter, last, after } => response(feed.log(filter, last, after).await?),
+            Request::LatestChange => response(feed.latest_change().await?),
+            Request::Follow { filter, after } => response(feed.follow(filter, after).await?),
+            Request::Register { name, raw } => finish(self.register(name, raw)).await,
+            Request::Start { name } => finish(self.start(name)).await,
+            Request::Stop { name } => finish(self.stop(name)).await,
+            Request::Remove { name } => finish(self.remove(name)).await,
+            Request::Down => finish(self.shut_down()).await,
+        }
+    }
+
+    /// Makes a `change` to the directory while the broker holds nothing of that mailbox, then
+    /// gives it the keeper that it needs now.
+    async fn reassign(&self, name: &Name, change: impl FnOnce(&Home) -> Result<()>) -> Result<()> {
+        let mut keepers = self.keepers.lock().await;
+        if let Some(keeper) = keepers.remove(name) {
+            keeper.dismiss().await;
+        }
+        let changed = change(&self.home);
+        if self.home.mailbox(name).path().exists() {
+            let (home, feed) = (self.home.clone(), self.feed.clone());
+            keepers.insert(name.clone(), Keeper::start(home, name.clone(), feed, self.epoch));
+        }
+        changed
+    }
+
+    async fn register(self: Arc<Self>, name: Name, raw: bool) -> Result<()> {
+        refuse_me(&name)?;
+        Directory(&self.home).create(&name, raw)?;
+        tracing::info!(%name, "registered");
+        self.reassign(&name, |_| Ok(())).await
+    }
+
+    async fn start(self: Arc<Self>, name: Name) -> Result<()> {
+        refuse_me(&name)?;
+        let directory = Directory(&self.home);
+        directory.secret_key(&directory.card(&name)?)?;
+        self.reassign(&name, |home| touch(&home.mailbox(&name).running_marker())).await?;
+        self.await_owner(&name).await
+    }
+
+    async fn stop(self: Arc<Self>, name: Name) -> Result<()> {
+        refuse_me(&name)?;
+        self.reassign(&name, |home| files::remove(&home.mailbox(&name).running_marker())).await?;
+        keeper::end_sidecars(&self.home, std::slice::from_ref(&name)).await;
+        Ok(())
+    }
+
+    async fn await_owner(&self, name: &Name) -> Result<()> {
+        if keeper::answers(&self.home, name).await {
+            return Ok(());
+        }
+        Err(Error::new(ErrorCode::Other, format!("the sidecar of \"{name}\" does not start"))
+            .hint(format!("its log is in {}", self.home.logs().display())))
+    }
+
+    async fn remove(self: Arc<Self>, name: Name) -> Result<()> {
+        self.clone().stop(name.clone()).await?;
+        // A damaged mailbox can tell nobody anything, and must be removable all the same.
+        let directory = Directory(&self.home);
+        if directory.card(&name).and_then(|card| directory.secret_key(&card)).is_ok() {
+            let farewell = async {
+                Client::new(&self.home, &name).fail_pending().await?;
+                self.feed.catch_up_with(&name).await
+            };
+            let _ = timeout(FAREWELL, farewell).await;
+        }
+        tracing::info!(%name, "removing");
+        self.reassign(&name, |home| match home.mailbox(&name).path().exists() {
+            true => Directory(home).remove(&name),
+            false => Ok(()),
+        })
+        .await
+    }
+
+    async fn shut_down(self: Arc<Self>) -> Result<()> {
+        let names = Directory(&self.home).agents();
+        for name in &names {
+            files::remove(&self.home.mailbox(name).running_marker())?;
+        }
+        // Without the marker, only a command that is still waiting could start another broker.
+        touch(&self.home.down_marker()).ok();
+        self.dismiss_all().await;
+        keeper::end_sidecars(&self.home, &names).await;
+        self.down.notify_one();
+        Ok(())
+    }
+
+    async fn dismiss_all(&self) {
+        for keeper in std::mem::take(&mut *self.keepers.lock().await).into_values() {
+            keeper.dismiss().await;
+        }
+    }
+
+    async fn prune(&self) -> Infallible {
+        let settings = Settings::new(&self.home);
+        loop {
+            if let Some(config) = settings.certain() {
+                let before = Timestamp::now() - config.mail.history;
+                attachments::prune(&self.home, before);
+                if let Err(error) = self.feed.prune(before).await {
+                    tracing::warn!(%error, "cannot prune the index");
+                }
+            }
+            tokio::time::sleep(settings.current().mail.history.clamp(HOME_CHECK, PRUNE_EVERY))
+                .await;
+        }
+    }
+
+    /// Otherwise every scratch home would leave a broker behind.
+    async fn home_deleted(&self) {
+        while Lock::holder(&self.home.broker_lock()).map_or_else(
+            || self.home.broker_lock().exists(),
+            |holder| holder.pid == std::process::id(),
+        ) {
+            tokio::time::sleep(HOME_CHECK).await;
+        }
+    }
+}
+
+fn refuse_me(name: &Name) -> Result<()> {
+    if name.is_me() {
+        return Err(Error::new(ErrorCode::Conflict, "\"me\" is your own mailbox, not an agent")
+            .hint("name an agent; `amp ls` lists them"));
+    }
+    Ok(())
+}
+
+fn touch(marker: &std::path::Path) -> Result<()> {
+    files::private().append(true).open(marker).cannot("create", marker)?;
+    files::sync_parent(marker)
+}
+
+/// Runs a change to its end, even if the client that asked for it goes away.
+async fn finish(change: impl Future<Output = Result<()>> + Send + 'static) -> Result<Frame> {
+    let ended = tokio::spawn(change).await;
+    response(ended.map_err(|_| Error::new(ErrorCode::Unreachable, "the broker was cut short"))??)
+}

@@ -1,0 +1,71 @@
+//! How other processes talk to the broker. Any call starts it if need be.
+
+use amp_mesh_mailbox::host::Home;
+use amp_mesh_mailbox::{Connection, Info, Page, Summary};
+use amp_mesh_protocol::{IdPrefix, Name, Result};
+
+use crate::api::Request;
+use crate::{Filter, Place};
+
+pub struct BrokerClient(Connection);
+
+impl BrokerClient {
+    pub fn new(home: &Home) -> Self {
+        Self(Connection::to_broker(home))
+    }
+
+    pub async fn info(&mut self) -> Result<Info> {
+        self.0.call(&Request::Info).await
+    }
+
+    /// Creates the mailbox of an agent, which begins as stopped.
+    pub async fn register(&mut self, name: &Name, raw: bool) -> Result<()> {
+        self.0.call(&Request::Register { name: name.clone(), raw }).await
+    }
+
+    /// Hands the mailbox to a sidecar, and keeps one running from now on.
+    pub async fn start(&mut self, name: &Name) -> Result<()> {
+        self.0.call(&Request::Start { name: name.clone() }).await
+    }
+
+    /// Ends the sidecar, and takes the mailbox back.
+    pub async fn stop(&mut self, name: &Name) -> Result<()> {
+        self.0.call(&Request::Stop { name: name.clone() }).await
+    }
+
+    /// Deletes the mailbox with all that is in it.
+    pub async fn remove(&mut self, name: &Name) -> Result<()> {
+        self.0.call(&Request::Remove { name: name.clone() }).await
+    }
+
+    /// Ends every sidecar and closes every mailbox. The broker exits when it has answered.
+    pub async fn down(&mut self) -> Result<()> {
+        self.0.call(&Request::Down).await
+    }
+
+    /// The one message, in any mailbox, whose id starts with `prefix`.
+    pub async fn find(&mut self, prefix: &IdPrefix) -> Result<Summary> {
+        self.0.call(&Request::Find { prefix: prefix.clone() }).await
+    }
+
+    /// A page of the log, oldest first. It begins `after` a place, or else `last` from the end.
+    pub async fn log(
+        &mut self,
+        filter: &Filter,
+        last: Option<usize>,
+        after: Option<Place>,
+    ) -> Result<Page<Summary, Place>> {
+        self.0.call(&Request::Log { filter: filter.clone(), last, after }).await
+    }
+
+    /// Where to [`follow`](Self::follow) from, to see only what happens from now on.
+    pub async fn latest_change(&mut self) -> Result<u64> {
+        self.0.call(&Request::LatestChange).await
+    }
+
+    /// Waits for changes, and returns those that pass `filter` (but for its search) with the
+    /// point to go on from.
+    pub async fn follow(&mut self, filter: &Filter, after: u64) -> Result<(Vec<Summary>, u64)> {
+        self.0.wait(&Request::Follow { filter: filter.clone(), after }).await
+    }
+}

@@ -1,0 +1,207 @@
+//! Fills the index from the mailboxes, and answers questions from it.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::host::daemon::RESTART_PAUSE;
+use amp_mesh_mailbox::host::{Directory, Home};
+use amp_mesh_mailbox::{Client, Page, Summary};
+use amp_mesh_protocol::{
+    Error, ErrorCode, IdPrefix, MessageId, Name, PublicKey, Result, Timestamp, limits,
+};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::index::{Index, Tables};
+use crate::{Filter, Place};
+
+/// Changes gather this long before they are read, which keeps indexing off a message's path.
+const GATHER: Duration = Duration::from_millis(100);
+
+/// During a burst, indexing steps aside for up to this long. Questions catch up by themselves.
+const YIELD_TO_BURST: Duration = Duration::from_secs(5);
+
+/// How long a question waits for a mailbox that is changing hands before it goes without.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(crate) struct Feed {
+    home: Home,
+    index: Arc<Index>,
+    grown: watch::Sender<()>,
+}
+
+impl Feed {
+    pub(crate) fn new(home: &Home) -> Self {
+        let index = Arc::new(Index::new(home.index()));
+        Self { home: home.clone(), index, grown: watch::Sender::new(()) }
+    }
+
+    async fn index<T: Send + 'static>(
+        &self,
+        work: impl Fn(&mut Tables) -> Result<T, redb::Error> + Send + 'static,
+    ) -> Result<T> {
+        let index = self.index.clone();
+        let done = tokio::task::spawn_blocking(move || index.with(work)).await;
+        done.map_err(|_| Error::new(ErrorCode::Unreachable, "the broker is shutting down"))?
+    }
+
+    /// Keeps the index up with one mailbox, whoever owns it.
+    pub(crate) async fn track(&self, name: &Name) -> Infallible {
+        let mut client = Client::impatient(&self.home, name);
+        loop {
+            let round = async {
+                let mut seen = self.pull(&mut client, name).await?;
+                seen = client.await_change(seen).await?;
+                let began = Instant::now();
+                while began.elapsed() < YIELD_TO_BURST {
+                    tokio::time::sleep(GATHER).await;
+                    let earlier = std::mem::replace(&mut seen, client.await_change(0).await?);
+                    if seen.saturating_sub(earlier) < limits::BATCH_MESSAGES as u64 / 4 {
+                        break;
+                    }
+                }
+                Result::<()>::Ok(())
+            };
+            if round.await.is_err() {
+                tokio::time::sleep(RESTART_PAUSE / 4).await;
+            }
+        }
+    }
+
+    /// Reads a mailbox's feed to its end, and returns the point reached.
+    async fn pull(&self, client: &mut Client, name: &Name) -> Result<u64> {
+        let key: PublicKey = Directory(&self.home).card(name)?.key;
+        loop {
+            let since = self.index(move |index| index.cursor(key)).await?;
+            let changes = client.changes(since).await?;
+            if changes.cursor == since {
+                return Ok(since);
+            }
+            let (more, end) = (changes.more, changes.cursor);
+            let reached = self.index(move |index| {
+                index.apply(key, since, &changes, Timestamp::now())?;
+                index.cursor(key)
+            });
+            let done = reached.await? >= end && !more;
+            self.grown.send_replace(());
+            if done {
+                return Ok(end);
+            }
+        }
+    }
+
+    /// Asks every mailbox at once. One that is broken or away is left out, since its mail is
+    /// also known to the other side; a full disk is ours to report.
+    async fn ask_all<T, F>(
+        &self,
+        ask: impl Fn(Client, Name) -> F + Clone + Send + 'static,
+    ) -> Result<Vec<T>>
+    where
+        F: Future<Output = Result<T>> + Send,
+        T: Send + 'static,
+    {
+        let mut asking = JoinSet::new();
+        for name in Directory(&self.home).names() {
+            let (home, ask, began) = (self.home.clone(), ask.clone(), Instant::now());
+            asking.spawn(async move {
+                loop {
+                    match ask(Client::impatient(&home, &name), name.clone()).await {
+                        Err(error)
+                            if error.code == ErrorCode::Unreachable
+                                && began.elapsed() < PATIENCE => {}
+                        answer => return answer,
+                    }
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                }
+            });
+        }
+        let answers = asking.join_all().await.into_iter();
+        let matters = |error: &Error| error.code == ErrorCode::DiskFull;
+        answers.filter(|answer| answer.as_ref().err().is_none_or(matters)).collect()
+    }
+
+    pub(crate) async fn catch_up_with(&self, name: &Name) -> Result<u64> {
+        self.pull(&mut Client::impatient(&self.home, name), name).await
+    }
+
+    async fn catch_up(&self) -> Result<()> {
+        let feed = self.clone();
+        let pull = move |mut client, name| {
+            let feed = feed.clone();
+            async move { feed.pull(&mut client, &name).await }
+        };
+        self.ask_all(pull).await.map(drop)
+    }
+
+    pub(crate) async fn find(&self, prefix: IdPrefix) -> Result<Summary> {
+        let look_up = || {
+            let prefix = prefix.clone();
+            self.index(move |index| index.find(&prefix))
+        };
+        let mut found = look_up().await?;
+        if found.is_empty() || prefix.whole().is_none() {
+            self.catch_up().await?;
+            found = look_up().await?;
+        }
+        prefix.choose(&found.iter().map(|message| message.id).collect::<Vec<_>>())?;
+        Ok(found.swap_remove(0))
+    }
+
+    pub(crate) async fn log(
+        &self,
+        filter: Filter,
+        last: Option<usize>,
+        after: Option<Place>,
+    ) -> Result<Page<Summary, Place>> {
+        self.catch_up().await?;
+        let hits = match filter.search.clone() {
+            Some(text) => Some(self.search(text).await?),
+            None => None,
+        };
+        let admits = move |message: &Summary| {
+            filter.admits(message) && hits.as_ref().is_none_or(|hits| hits.contains(&message.id))
+        };
+        self.index(move |index| index.log(&admits, last, after)).await
+    }
+
+    async fn search(&self, text: String) -> Result<HashSet<MessageId>> {
+        let search = move |mut client: Client, _| {
+            let text = text.clone();
+            async move {
+                let (mut hits, mut next) = (Vec::new(), Some(0));
+                while let Some(after) = next {
+                    let page = client.search(&text, after).await?;
+                    hits.extend(page.items);
+                    next = page.next;
+                }
+                Ok(hits)
+            }
+        };
+        Ok(self.ask_all(search).await?.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn latest_change(&self) -> Result<u64> {
+        self.catch_up().await?;
+        self.index(|index| index.latest_change()).await
+    }
+
+    pub(crate) async fn follow(&self, filter: Filter, after: u64) -> Result<(Vec<Summary>, u64)> {
+        let mut grown = self.grown.subscribe();
+        loop {
+            let (mut messages, reached) = self.index(move |index| index.changed(after)).await?;
+            if reached > after {
+                messages.retain(|message| filter.admits(message));
+                return Ok((messages, reached));
+            }
+            let _ = grown.changed().await;
+        }
+    }
+
+    pub(crate) async fn prune(&self, before: Timestamp) -> Result<()> {
+        while self.index(move |index| index.prune(before)).await? {}
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! A summary of every message on this host. The mailboxes hold the truth: this file can be deleted
+//! at any time, and is whenever it cannot be read.
+
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use amp_mesh_mailbox::host::files;
+use amp_mesh_mailbox::{Changes, Page, Summary};
+use amp_mesh_protocol::frame::{decode, encode};
+use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, PublicKey, Result, Timestamp, limits};
+use redb::{Builder, Database, ReadableTable, Table, TableDefinition, WriteTransaction};
+
+use crate::Place;
+
+const CACHE_BYTES: usize = 2 << 20;
+
+type PlaceKey = (u64, u64, [u8; 16]);
+type Stored<T> = Result<T, redb::Error>;
+
+pub(crate) struct Index {
+    path: PathBuf,
+    database: Mutex<Option<Database>>,
+}
+
+/// A table of another type, or a value of another shape, reads as damage and rebuilds the file.
+/// That is all the versioning it needs.
+pub(crate) struct Tables<'t> {
+    /// The number of the latest change, and the summary.
+    messages: Table<'t, PlaceKey, (u64, &'static [u8])>,
+    ids: Table<'t, [u8; 16], PlaceKey>,
+    changes: Table<'t, u64, PlaceKey>,
+    /// How far each mailbox's own feed has been read.
+    cursors: Table<'t, [u8; 32], u64>,
+    wrote: bool,
+}
+
+impl Index {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self { path, database: Mutex::new(None) }
+    }
+
+    /// Blocks. After damage, `work` runs again on an empty index.
+    pub(crate) fn with<T>(&self, work: impl Fn(&mut Tables) -> Stored<T>) -> Result<T> {
+        let mut database = self.database.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut attempt = || {
+            let result = catch_unwind(AssertUnwindSafe(|| self.transact(&mut database, &work)));
+            result.unwrap_or_else(|_| Err(redb::Error::Corrupted("a page makes no sense".into())))
+        };
+        let result = attempt().or_else(|cause| match cause {
+            redb::Error::Io(cause) if cause.raw_os_error().is_some() => Err(cause.into()),
+            cause => {
+                tracing::warn!(%cause, "rebuilding the index");
+                std::fs::remove_file(&self.path)?;
+                attempt()
+            }
+        });
+        result.map_err(|cause| match cause {
+            redb::Error::Io(cause) => {
+                Error::io(&format!("write to {}", self.path.display()), &cause)
+            }
+            cause => Error::new(ErrorCode::Damaged, format!("cannot use the index: {cause}")),
+        })
+    }
+
+    fn transact<T>(
+        &self,
+        slot: &mut Option<Database>,
+        work: impl Fn(&mut Tables) -> Stored<T>,
+    ) -> Stored<T> {
+        // Put back only on success, so that any failure reopens the file.
+        let database = match slot.take() {
+            Some(database) => database,
+            None => {
+                files::private().append(true).open(&self.path)?;
+                Builder::new().set_cache_size(CACHE_BYTES).create(&self.path)?
+            }
+        };
+        let transaction = database.begin_write()?;
+        let mut tables = Tables::open(&transaction)?;
+        let value = work(&mut tables)?;
+        let wrote = tables.wrote;
+        drop(tables);
+        if wrote {
+            transaction.commit()?
+        } else {
+            transaction.abort()?
+        }
+        *slot = Some(database);
+        Ok(value)
+    }
+}
+
+impl<'t> Tables<'t> {
+    fn open(transaction: &'t WriteTransaction) -> Stored<Self> {
+        Ok(Self {
+            messages: transaction.open_table(TableDefinition::new("messages"))?,
+            ids: transaction.open_table(TableDefinition::new("ids"))?,
+            changes: transaction.open_table(TableDefinition::new("changes"))?,
+            cursors: transaction.open_table(TableDefinition::new("cursors"))?,
+            wrote: false,
+        })
+    }
+
+    pub(crate) fn cursor(&self, mailbox: PublicKey) -> Stored<u64> {
+        Ok(self.cursors.get(mailbox.0)?.map_or(0, |cursor| cursor.value()))
+    }
+
+    pub(crate) fn latest_change(&self) -> Stored<u64> {
+        Ok(self.changes.last()?.map_or(0, |(number, _)| number.value()))
+    }
+
+    /// Takes in what a mailbox answered when asked for its changes `since` that point.
+    pub(crate) fn apply(
+        &mut self,
+        mailbox: PublicKey,
+        since: u64,
+        changes: &Changes,
+        now: Timestamp,
+    ) -> Stored<()> {
+        // Either somebody else was faster, or the index was rebuilt and needs the feed from zero.
+        if self.cursor(mailbox)? != since || changes.cursor == since {
+            return Ok(());
+        }
+        self.wrote = true;
+        self.cursors.insert(mailbox.0, changes.cursor)?;
+        // From the clock, so that followers keep their place across a rebuild.
+        let mut number = self.latest_change()?.max(now.0.saturating_mul(1000));
+        for message in &changes.summaries {
+            let Place(place) = Place::of(message);
+            match self.get(place)? {
+                Some((_, known)) if !message.status.supersedes(known.status) => continue,
+                Some((earlier, _)) => drop(self.changes.remove(earlier)?),
+                None => drop(self.ids.insert(message.id.0, place)?),
+            }
+            number += 1;
+            self.changes.insert(number, place)?;
+            self.messages.insert(place, (number, &*encode(message)))?;
+        }
+        Ok(())
+    }
+
+    fn get(&self, place: PlaceKey) -> Stored<Option<(u64, Summary)>> {
+        let Some(entry) = self.messages.get(place)? else { return Ok(None) };
+        let (number, bytes) = entry.value();
+        Ok(Some((number, summary(bytes)?)))
+    }
+
+    /// The first few messages whose id starts with `prefix`.
+    pub(crate) fn find(&self, prefix: &IdPrefix) -> Stored<Vec<Summary>> {
+        let range = prefix.range();
+        let mut found = Vec::new();
+        for entry in self.ids.range(range.start().0..=range.end().0)?.take(IdPrefix::CANDIDATES) {
+            found.extend(self.get(entry?.1.value())?.map(|(_, message)| message));
+        }
+        Ok(found)
+    }
+
+    pub(crate) fn log(
+        &self,
+        admits: impl Fn(&Summary) -> bool,
+        last: Option<usize>,
+        after: Option<Place>,
+    ) -> Stored<Page<Summary, Place>> {
+        let admitted = |start| {
+            let entries = self.messages.range((start, Unbounded))?;
+            let messages = entries.map(|entry| summary(entry?.1.value().1));
+            Stored::Ok(messages.filter(|message| message.as_ref().map_or(true, &admits)))
+        };
+        let start = match (after, last) {
+            (Some(Place(place)), _) => Excluded(place),
+            (None, None) => Unbounded,
+            (None, Some(count)) => match admitted(Unbounded)?.rev().take(count).last() {
+                Some(first) => Included(Place::of(&first?).0),
+                None => return Ok(Page { items: Vec::new(), next: None }),
+            },
+        };
+        let items: Vec<_> = admitted(start)?.take(limits::BATCH_MESSAGES).collect::<Stored<_>>()?;
+        let next = items.get(limits::BATCH_MESSAGES - 1).map(Place::of);
+        Ok(Page { items, next })
+    }
+
+    /// A batch of the messages that changed `after` that number, and the number it reaches.
+    pub(crate) fn changed(&self, after: u64) -> Stored<(Vec<Summary>, u64)> {
+        let (mut messages, mut reached) = (Vec::new(), after);
+        for entry in self.changes.range((Excluded(after), Unbounded))?.take(limits::BATCH_MESSAGES)
+        {
+            let (number, place) = entry?;
+            messages.extend(self.get(place.value())?.map(|(_, message)| message));
+            reached = number.value();
+        }
+        Ok((messages, reached))
+    }
+
+    /// Forgets a batch of what ended `before` then. True if there may be more.
+    pub(crate) fn prune(&mut self, before: Timestamp) -> Stored<bool> {
+        let mut old = Vec::new();
+        for entry in self.messages.range(..(before.0, 0, [0; 16]))? {
+            let entry = entry?.1;
+            let (number, message) = (entry.value().0, summary(entry.value().1)?);
+            // Nobody reports the end of a message whose mailboxes were both removed.
+            let settled = message.status.is_settled();
+            if before > if settled { message.updated_at } else { message.expires_at } {
+                old.push((number, message));
+            }
+            if old.len() == limits::BATCH_MESSAGES {
+                break;
+            }
+        }
+        for (number, message) in &old {
+            self.wrote = true;
+            self.messages.remove(Place::of(message).0)?;
+            self.ids.remove(message.id.0)?;
+            self.changes.remove(number)?;
+        }
+        Ok(old.len() == limits::BATCH_MESSAGES)
+    }
+}
+
+fn summary(bytes: &[u8]) -> Stored<Summary> {
+    decode(bytes).map_err(|error| redb::Error::Corrupted(error.message))
+}

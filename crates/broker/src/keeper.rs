@@ -1,0 +1,190 @@
+//! Sees that one mailbox has an owner: a sidecar while its agent runs, else the broker itself.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::host::daemon::{self, RESTART_PAUSE};
+use amp_mesh_mailbox::host::{Home, Lock, Process};
+use amp_mesh_mailbox::{Client, Mailbox, NoOutlet, Presence};
+use amp_mesh_protocol::{AgentState, IoContext, Name, Result};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::{MissedTickBehavior, timeout};
+
+use crate::feed::Feed;
+
+/// How often a sidecar is checked for having been suspended. This does not wake it.
+const CHECK_EVERY: Duration = Duration::from_millis(1500);
+
+/// Every so many checks it must also answer, which finds one that hangs in any other way.
+const ASK_EVERY: u32 = 10;
+
+/// Generous, because a machine under load is no reason to kill anything.
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+
+/// Lets a sidecar finish the delivery that it has begun.
+const STOP_GRACE: Duration = Duration::from_secs(3);
+
+pub(crate) struct Keeper {
+    dismiss: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Keeper {
+    /// The keepers of one broker share an `epoch`, so that their checks share a wake-up.
+    pub(crate) fn start(home: Home, name: Name, feed: Feed, epoch: Instant) -> Self {
+        let (dismiss, dismissed) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            let mut hosted = None;
+            let duty = async {
+                if home.mailbox(&name).is_running() {
+                    keep_sidecar(&home, &name, epoch).await
+                } else {
+                    host(&home, &name, &mut hosted).await
+                }
+            };
+            tokio::select! {
+                _ = dismissed => {}
+                never = duty => match never {},
+                never = feed.track(&name) => match never {},
+            }
+            if let Some(mailbox) = hosted {
+                mailbox.close().await;
+            }
+        });
+        Self { dismiss, task }
+    }
+
+    /// Returns once the broker has let go of the mailbox. A sidecar is left running.
+    pub(crate) async fn dismiss(self) {
+        drop(self.dismiss);
+        let _ = self.task.await;
+    }
+}
+
+/// Ends the sidecars that own these mailboxes.
+pub(crate) async fn end_sidecars(home: &Home, names: &[Name]) {
+    let owners = names.iter().filter_map(|name| Lock::holder(&home.mailbox(name).lock()));
+    let sidecars: Vec<Process> = owners.filter(|owner| owner.pid != std::process::id()).collect();
+    Process::end_all(&sidecars, STOP_GRACE).await;
+}
+
+async fn host(home: &Home, name: &Name, hosted: &mut Option<Mailbox>) -> Infallible {
+    let mut backoff = Backoff::default();
+    loop {
+        end_sidecars(home, std::slice::from_ref(name)).await;
+        let opened = match hosted.take() {
+            Some(mailbox) => Ok(Some(mailbox)),
+            None => Mailbox::open(home, name),
+        };
+        let serving = opened.and_then(|mailbox| {
+            *hosted = mailbox;
+            hosted.as_ref().map(|mailbox| mailbox.serve(NoOutlet(absence(name)))).transpose()
+        });
+        match serving {
+            Ok(Some(serving)) => return serving.await,
+            other => backoff.pause(name, other.map(drop)).await,
+        }
+    }
+}
+
+fn absence(name: &Name) -> Presence {
+    let (state, rule, advice) = if name.is_me() {
+        let advice = "`amp inbox` lists it, and `amp read ID` takes it";
+        (AgentState::Idle, "your own mail waits until you read it", advice.into())
+    } else {
+        (AgentState::Stopped, "the agent is stopped", format!("`amp resume {name}` starts it"))
+    };
+    Presence { state, rule: rule.into(), advice, screen: None }
+}
+
+async fn keep_sidecar(home: &Home, name: &Name, epoch: Instant) -> Infallible {
+    let mut backoff = Backoff::default();
+    loop {
+        let began = Instant::now();
+        let result = async {
+            let sidecar = match Lock::holder(&home.mailbox(name).lock()) {
+                Some(holder) => Some(holder),
+                None => spawn_sidecar(home, name)?,
+            };
+            if let Some(sidecar) = sidecar.filter(|it| it.pid != std::process::id()) {
+                outlive(home, name, sidecar, epoch).await;
+            }
+            Ok(())
+        };
+        let result = result.await;
+        if began.elapsed() > RESTART_PAUSE {
+            backoff = Backoff::default();
+        }
+        backoff.pause(name, result).await;
+    }
+}
+
+fn spawn_sidecar(home: &Home, name: &Name) -> Result<Option<Process>> {
+    let mut command = daemon::command(home, &["sidecar", name.as_str()]);
+    let mut child = command.spawn().cannot("run", daemon::executable())?;
+    let process = child.id().and_then(Process::find);
+    tracing::info!(%name, pid = child.id(), "started a sidecar");
+    tokio::spawn(async move { child.wait().await });
+    Ok(process)
+}
+
+/// Returns once `sidecar` has ended, which it is made to do if it freezes.
+async fn outlive(home: &Home, name: &Name, sidecar: Process, epoch: Instant) {
+    let hangs_up = async {
+        loop {
+            if let Ok(mut link) = amp_mesh_link::connect(&home.mailbox(name).socket()).await {
+                link.closed().await;
+            }
+            if Process::all_gone(&[sidecar], Duration::from_millis(50)).await {
+                return;
+            }
+        }
+    };
+    let freezes = async {
+        let mut checks = tokio::time::interval_at(epoch.into(), CHECK_EVERY);
+        checks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        for check in 1_u32.. {
+            checks.tick().await;
+            if sidecar.is_stopped() || (check % ASK_EVERY == 0 && !answers(home, name).await) {
+                return;
+            }
+        }
+    };
+    tokio::select! {
+        () = hangs_up => tracing::warn!(%name, pid = sidecar.pid, "a sidecar ended"),
+        () = freezes => {
+            tracing::warn!(%name, pid = sidecar.pid, "replacing a frozen sidecar");
+            sidecar.kill();
+            Process::all_gone(&[sidecar], STOP_GRACE).await;
+        }
+    }
+}
+
+/// Whether the mailbox has an owner that answers, now or soon.
+pub(crate) async fn answers(home: &Home, name: &Name) -> bool {
+    let mut client = Client::impatient(home, name);
+    let asking = async {
+        while client.info().await.is_err() {
+            tokio::time::sleep(Duration::from_millis(3)).await;
+        }
+    };
+    timeout(ANSWER_WITHIN, asking).await.is_ok()
+}
+
+#[derive(Default)]
+struct Backoff {
+    attempts: u32,
+}
+
+impl Backoff {
+    async fn pause(&mut self, name: &Name, attempt: Result<()>) {
+        // The same failure every second would bury the log.
+        if let (Err(error), 0) = (attempt, self.attempts % 3600) {
+            tracing::error!(%name, %error, "the mailbox has no owner");
+        }
+        let pause = Duration::from_millis(10 << self.attempts.min(7));
+        self.attempts = self.attempts.wrapping_add(1);
+        tokio::time::sleep(pause.min(RESTART_PAUSE)).await;
+    }
+}

@@ -1,0 +1,13 @@
+//! One process per user and host, off the hot path: it keeps the directory, sees that every
+//! mailbox has an owner, and indexes their mail.
+
+mod api;
+mod broker;
+mod client;
+mod feed;
+mod index;
+mod keeper;
+
+pub use api::{Filter, Place};
+pub use broker::Broker;
+pub use client::BrokerClient;

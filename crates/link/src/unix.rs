@@ -1,0 +1,81 @@
+//! Unix sockets between processes of one user.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::Link;
+
+/// The shortest limit on a socket's path among the systems we run on.
+const PATH_BYTES: usize = 103;
+
+/// A live process says hello at once, whatever its disk is doing.
+const HELLO_WITHIN: Duration = Duration::from_secs(2);
+
+pub struct Listener(UnixListener);
+
+impl Listener {
+    /// Replaces any socket at `path`, so the caller must hold the lock that owns it.
+    pub fn bind(path: &Path) -> Result<Self> {
+        let _ = fs::remove_file(path);
+        let short = ShortPath::to(path).cannot("listen at", path)?;
+        let listener = UnixListener::bind(&short.path).cannot("listen at", path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600)).cannot("protect", path)?;
+        Ok(Self(listener))
+    }
+
+    pub(crate) async fn accept(&self) -> io::Result<UnixStream> {
+        self.0.accept().await.map(|(stream, _)| stream)
+    }
+}
+
+pub async fn connect(path: &Path) -> Result<Link> {
+    let connecting = async { UnixStream::connect(&ShortPath::to(path)?.path).await };
+    let stream = connecting.await.map_err(|cause| match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            let message = format!("not allowed to connect to {}: {cause}", path.display());
+            Error::new(ErrorCode::NotAllowed, message)
+                .hint("amp serves only its own user; inside a sandbox, use amp's MCP tools")
+        }
+        _ => Error::new(ErrorCode::Unreachable, format!("nobody listens at {}", path.display())),
+    })?;
+    admit(stream).await
+}
+
+/// Makes a link of a stream whose other end is a process of our own user.
+pub(crate) async fn admit(stream: UnixStream) -> Result<Link> {
+    let peer = stream.peer_cred().map_err(|cause| Error::io("identify the peer", &cause))?;
+    if peer.uid() != rustix::process::geteuid().as_raw() {
+        let message = format!("the other end of the socket belongs to user {}", peer.uid());
+        return Err(Error::new(ErrorCode::NotAllowed, message)
+            .hint("each user needs an amp home of their own"));
+    }
+    tokio::time::timeout(HELLO_WITHIN, Link::handshake(stream))
+        .await
+        .unwrap_or_else(|_| Err(Error::new(ErrorCode::Unreachable, "the peer does not answer")))
+}
+
+/// A spelling of a path that fits a socket address, valid for as long as this value lives.
+struct ShortPath {
+    path: PathBuf,
+    _directory: Option<File>,
+}
+
+impl ShortPath {
+    fn to(path: &Path) -> io::Result<Self> {
+        match (path.parent(), path.file_name()) {
+            (Some(parent), Some(name)) if path.as_os_str().len() > PATH_BYTES => {
+                let directory = File::open(parent)?;
+                let path = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string());
+                Ok(Self { path: path.join(name), _directory: Some(directory) })
+            }
+            _ => Ok(Self { path: path.to_owned(), _directory: None }),
+        }
+    }
+}

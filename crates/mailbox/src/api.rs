@@ -1,0 +1,193 @@
+//! What a local client may ask of a mailbox, as JSON. Every request is safe to repeat.
+
+use std::time::Duration;
+
+use amp_mesh_protocol::{
+    Address, AgentState, Content, Envelope, IdPrefix, Kind, MessageId, Origin, Party, Priority,
+    Status, Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Request {
+    Info,
+    Send { drafts: Vec<Draft> },
+    Withdraw { id: MessageId },
+    Await { ids: Vec<MessageId>, goal: Goal },
+    Find { prefix: IdPrefix },
+    Summary { id: MessageId },
+    Read { id: MessageId },
+    Fetched { id: MessageId },
+    Counts,
+    Inbox { after: Option<InboxCursor>, limit: usize },
+    History { after: u64 },
+    Search { text: String, after: u64 },
+    AwaitChange { since: u64 },
+    Changes { since: u64 },
+    FailPending,
+    Presence { until: Vec<AgentState>, with_screen: bool },
+}
+
+/// A message before its mailbox numbers and signs it. It cannot name a sender.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Draft {
+    /// Chosen by the client, so that repeating a request whose answer was lost sends nothing new.
+    pub id: MessageId,
+    pub to: Address,
+    pub priority: Priority,
+    pub content: Content,
+    pub ttl: Option<Duration>,
+    /// A second draft with the same key and recipient is answered with the first message.
+    pub key: Option<String>,
+    pub reply_to: Option<MessageId>,
+    /// The thread of `reply_to`. Without it the message starts one.
+    pub thread: Option<MessageId>,
+    /// An earlier message of ours, withdrawn in the same commit.
+    pub replaces: Option<MessageId>,
+    /// amp's own words. It never crosses a socket, so no client can claim it.
+    #[serde(skip)]
+    pub from_amp: bool,
+}
+
+impl Draft {
+    pub fn new(to: Address, content: Content) -> Self {
+        Self {
+            id: MessageId::random(),
+            to,
+            priority: Priority::default(),
+            content,
+            ttl: None,
+            key: None,
+            reply_to: None,
+            thread: None,
+            replaces: None,
+            from_amp: false,
+        }
+    }
+
+    #[must_use]
+    pub fn in_reply_to(self, original: &Summary) -> Self {
+        Self { reply_to: Some(original.id), thread: Some(original.thread), ..self }
+    }
+}
+
+/// What a wait on sent mail is for. Each is also met when the message ends some other way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    Stored,
+    Delivered,
+    /// The recipient has answered our withdrawal, one way or the other.
+    Withdrawn,
+}
+
+/// A message without its bulk.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub id: MessageId,
+    pub from: Party,
+    pub to: Party,
+    pub origin: Origin,
+    pub priority: Priority,
+    pub sequence: u64,
+    pub kind: Kind,
+    pub subject: Option<String>,
+    /// The start of the body.
+    pub preview: String,
+    pub body_bytes: usize,
+    pub thread: MessageId,
+    pub reply_to: Option<MessageId>,
+    pub sent_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub status: Status,
+    pub updated_at: Timestamp,
+}
+
+impl Summary {
+    const PREVIEW_CHARS: usize = 100;
+
+    pub(crate) fn of(envelope: &Envelope, status: Status, updated_at: Timestamp) -> Self {
+        let content = &envelope.content;
+        Self {
+            id: envelope.id,
+            from: envelope.from.clone(),
+            to: envelope.to.clone(),
+            origin: envelope.origin,
+            priority: envelope.priority,
+            sequence: envelope.sequence,
+            kind: content.kind.clone(),
+            subject: content.subject.clone(),
+            preview: content.body.chars().take(Self::PREVIEW_CHARS).collect(),
+            body_bytes: content.body.len(),
+            thread: envelope.thread,
+            reply_to: envelope.reply_to,
+            sent_at: envelope.sent_at,
+            expires_at: envelope.expires_at,
+            status,
+            updated_at,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message {
+    pub summary: Summary,
+    pub content: Content,
+    /// The signature was checked again for this read.
+    pub verified: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page<T, Cursor> {
+    pub items: Vec<T>,
+    /// Where to go on, if there may be more.
+    pub next: Option<Cursor>,
+}
+
+/// A place in the order of delivery.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct InboxCursor(pub(crate) u8, pub(crate) u64);
+
+/// The messages that changed after some point, each in its latest state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Changes {
+    pub summaries: Vec<Summary>,
+    /// The point that this answer reaches.
+    pub cursor: u64,
+    pub more: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// Received, and waiting to start a turn.
+    pub pending: u64,
+    pub pending_bytes: u64,
+    /// Sent, and not yet stored by the recipient.
+    pub queued: u64,
+    pub queued_bytes: u64,
+}
+
+/// The process behind a socket.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Info {
+    pub pid: u32,
+    pub version: String,
+}
+
+impl Info {
+    pub fn of_this_process() -> Self {
+        Self { pid: std::process::id(), version: env!("CARGO_PKG_VERSION").into() }
+    }
+}
+
+/// What the reader behind a mailbox is doing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Presence {
+    pub state: AgentState,
+    /// The rule that decided the state.
+    pub rule: String,
+    /// What would let mail through.
+    pub advice: String,
+    pub screen: Option<String>,
+}

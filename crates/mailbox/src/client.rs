@@ -1,0 +1,212 @@
+//! How other processes talk to a mailbox, whoever owns it at the moment.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use amp_mesh_link::{Frame, Link};
+use amp_mesh_protocol::frame::FrameKind;
+use amp_mesh_protocol::{AgentState, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Status};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::api::Request;
+use crate::host::{Directory, Home, daemon};
+use crate::{Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Presence, Summary};
+
+/// Long enough for a large store to be checked or compacted on a slow disk.
+const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+
+/// Long enough for a frozen owner to be noticed and replaced.
+const OWNER_RETURNS_WITHIN: Duration = Duration::from_secs(15);
+
+pub(crate) async fn answered_in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(ANSWER_WITHIN, answer)
+        .await
+        .unwrap_or_else(|_| Err(Error::new(ErrorCode::Unreachable, "no answer came in time")))
+}
+
+/// Requests and responses with a mailbox or the broker, across restarts of either.
+///
+/// Cancelling a call is safe: the next one opens a new link.
+pub struct Connection {
+    home: Home,
+    mailbox: Option<Name>,
+    link: Option<Link>,
+    patient: bool,
+}
+
+impl Connection {
+    pub fn to_broker(home: &Home) -> Self {
+        Self { home: home.clone(), mailbox: None, link: None, patient: true }
+    }
+
+    /// For a request that is answered as soon as possible.
+    pub async fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
+        self.exchange(request, true).await
+    }
+
+    /// For a request that is answered when something happens. The caller bounds the wait.
+    pub async fn wait<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
+        self.exchange(request, false).await
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        prompt: bool,
+    ) -> Result<T> {
+        let request = Frame::json(FrameKind::REQUEST, request);
+        let mut failing_since = None;
+        let mut pause = Duration::from_millis(1);
+        loop {
+            let began = Instant::now();
+            let error = match self.attempt(&request, prompt).await {
+                Ok(answer) => return answer.parse_json(),
+                Err(error) if error.code == ErrorCode::Unreachable && self.patient => error,
+                Err(error) => return Err(error),
+            };
+            if !prompt && began.elapsed() > OWNER_RETURNS_WITHIN / 3 {
+                failing_since = None;
+            }
+            if failing_since.get_or_insert_with(Instant::now).elapsed() > OWNER_RETURNS_WITHIN {
+                let whom = self.mailbox.as_ref().map_or("the broker", Name::as_str);
+                return Err(Error::new(error.code, format!("{whom} does not answer: {error}"))
+                    .hint("`amp doctor` looks for the cause"));
+            }
+            // The broker is who gives a mailbox a new owner.
+            daemon::reach_broker(&self.home).await?;
+            if let Some(name) = &self.mailbox {
+                let directory = Directory(&self.home);
+                directory.secret_key(&directory.card(name)?)?;
+            }
+            tokio::time::sleep(pause).await;
+            pause = (2 * pause).min(Duration::from_millis(100));
+        }
+    }
+
+    async fn attempt(&mut self, request: &Frame, prompt: bool) -> Result<Frame> {
+        let mut link = match self.link.take() {
+            Some(link) => link,
+            None => amp_mesh_link::connect(&self.socket()).await?,
+        };
+        let answer = link.ask(request, FrameKind::RESPONSE);
+        let answer = if prompt { answered_in_time(answer).await? } else { answer.await? };
+        self.link = Some(link);
+        Ok(answer)
+    }
+
+    fn socket(&self) -> PathBuf {
+        match &self.mailbox {
+            Some(name) => self.home.mailbox(name).socket(),
+            None => self.home.broker_socket(),
+        }
+    }
+}
+
+pub struct Client(Connection);
+
+impl Client {
+    /// Waits for the mailbox to have an owner, and starts the broker if that is what it takes.
+    pub fn new(home: &Home, name: &Name) -> Self {
+        Self(Connection { mailbox: Some(name.clone()), ..Connection::to_broker(home) })
+    }
+
+    /// Fails with `Unreachable` instead of trying again.
+    pub fn impatient(home: &Home, name: &Name) -> Self {
+        Self(Connection { patient: false, ..Self::new(home, name).0 })
+    }
+
+    pub async fn info(&mut self) -> Result<Info> {
+        self.0.call(&Request::Info).await
+    }
+
+    /// Returns once the accepted drafts are durable.
+    pub async fn send_all(
+        &mut self,
+        drafts: Vec<Draft>,
+    ) -> Result<Vec<Result<(MessageId, Status)>>> {
+        self.0.call(&Request::Send { drafts }).await
+    }
+
+    pub async fn send(&mut self, draft: Draft) -> Result<(MessageId, Status)> {
+        only(self.send_all(vec![draft]).await?)?
+    }
+
+    pub async fn withdraw(&mut self, id: MessageId) -> Result<()> {
+        self.0.call(&Request::Withdraw { id }).await
+    }
+
+    /// Waits for the first of `ids` to meet `goal`. Returns the leading ones that have.
+    pub async fn await_some(&mut self, ids: &[MessageId], goal: Goal) -> Result<Vec<Status>> {
+        self.0.wait(&Request::Await { ids: ids.to_vec(), goal }).await
+    }
+
+    pub async fn await_one(&mut self, id: MessageId, goal: Goal) -> Result<Status> {
+        only(self.await_some(&[id], goal).await?)
+    }
+
+    pub async fn find(&mut self, prefix: &IdPrefix) -> Result<Vec<MessageId>> {
+        self.0.call(&Request::Find { prefix: prefix.clone() }).await
+    }
+
+    pub async fn summary(&mut self, id: MessageId) -> Result<Summary> {
+        self.0.call(&Request::Summary { id }).await
+    }
+
+    /// Changes nothing: see [`fetched`](Self::fetched).
+    pub async fn read(&mut self, id: MessageId) -> Result<Message> {
+        self.0.call(&Request::Read { id }).await
+    }
+
+    /// Says that the mailbox's own reader has the whole message.
+    pub async fn fetched(&mut self, id: MessageId) -> Result<Status> {
+        self.0.call(&Request::Fetched { id }).await
+    }
+
+    pub async fn counts(&mut self) -> Result<Counts> {
+        self.0.call(&Request::Counts).await
+    }
+
+    pub async fn inbox(
+        &mut self,
+        after: Option<InboxCursor>,
+        limit: usize,
+    ) -> Result<Page<Summary, InboxCursor>> {
+        self.0.call(&Request::Inbox { after, limit }).await
+    }
+
+    pub async fn history(&mut self, after: u64) -> Result<Page<Summary, u64>> {
+        self.0.call(&Request::History { after }).await
+    }
+
+    pub async fn search(&mut self, text: &str, after: u64) -> Result<Page<MessageId, u64>> {
+        self.0.call(&Request::Search { text: text.into(), after }).await
+    }
+
+    /// Waits for a change after number `since`, and returns the latest number.
+    pub async fn await_change(&mut self, since: u64) -> Result<u64> {
+        self.0.wait(&Request::AwaitChange { since }).await
+    }
+
+    pub async fn changes(&mut self, since: u64) -> Result<Changes> {
+        self.0.call(&Request::Changes { since }).await
+    }
+
+    /// Fails all waiting mail, and waits until its senders have heard.
+    pub async fn fail_pending(&mut self) -> Result<()> {
+        self.0.wait(&Request::FailPending).await
+    }
+
+    pub async fn presence(&mut self, with_screen: bool) -> Result<Presence> {
+        self.0.call(&Request::Presence { until: Vec::new(), with_screen }).await
+    }
+
+    /// Waits for the reader to be in one of these states.
+    pub async fn await_presence(&mut self, until: &[AgentState]) -> Result<Presence> {
+        self.0.wait(&Request::Presence { until: until.to_vec(), with_screen: false }).await
+    }
+}
+
+fn only<T>(answers: Vec<T>) -> Result<T> {
+    answers.into_iter().next().ok_or_else(|| Error::new(ErrorCode::Malformed, "an empty answer"))
+}

@@ -1,0 +1,223 @@
+//! `config.toml`.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+use super::{Home, files};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub tmux: Tmux,
+    pub mail: Mail,
+    pub delivery: Delivery,
+    pub log: Log,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tmux {
+    pub program: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mail {
+    #[serde(deserialize_with = "duration")]
+    pub ttl: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub history: Duration,
+    #[serde(deserialize_with = "turn_bytes")]
+    pub turn_bytes: usize,
+    pub pending_messages: u64,
+    pub pending_bytes: u64,
+}
+
+impl Default for Mail {
+    fn default() -> Self {
+        Self {
+            ttl: limits::TTL,
+            history: limits::HISTORY,
+            turn_bytes: limits::TURN_BYTES,
+            pending_messages: limits::PENDING_MESSAGES,
+            pending_bytes: limits::PENDING_BYTES,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Delivery {
+    /// How long mail may wait on a screen that no rule knows before the person is told.
+    #[serde(deserialize_with = "duration")]
+    pub alert_after: Duration,
+    /// How long typed mail may go without proof before it is `uncertain`.
+    #[serde(deserialize_with = "duration")]
+    pub confirm_within: Duration,
+}
+
+impl Default for Delivery {
+    fn default() -> Self {
+        Self { alert_after: Duration::from_secs(60), confirm_within: Duration::from_secs(45) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    #[serde(deserialize_with = "level")]
+    pub level: tracing::Level,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { level: tracing::Level::INFO }
+    }
+}
+
+impl Config {
+    /// The defaults if there is no file.
+    pub fn load(home: &Home) -> Result<Self> {
+        let path = home.config_file();
+        Self::parse(&files::read(&path)?.unwrap_or_default(), &path)
+    }
+
+    fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
+        let broken = |offset: usize, cause: &str| {
+            let line = 1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count();
+            let message = format!("{}, line {line}: {}", path.display(), cause.trim());
+            Error::new(ErrorCode::BadConfig, message)
+                .hint("correct that line, or delete it to get the default")
+        };
+        let text = str::from_utf8(bytes)
+            .map_err(|cause| broken(cause.valid_up_to(), "the file is not saved as UTF-8"))?;
+        toml::from_str(text)
+            .map_err(|cause| broken(cause.span().map_or(0, |span| span.start), cause.message()))
+    }
+}
+
+/// `500ms`, `30s`, `5m`, `2h`, `7d`; a bare number means seconds.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let text = text.trim();
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    // The bound keeps every sum of an instant and a duration from overflowing.
+    parsed.filter(|duration| *duration <= limits::LONGEST_TTL).ok_or_else(|| {
+        let message =
+            format!("{text:?} is not a duration of up to ten years, such as 500ms, 30s, 5m or 2h");
+        Error::new(ErrorCode::InvalidInput, message)
+    })
+}
+
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let text = match toml::Value::deserialize(from)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    parse_duration(&text).map_err(D::Error::custom)
+}
+
+fn turn_bytes<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    let range = limits::TURN_BYTES_RANGE;
+    Some(usize::deserialize(from)?).filter(|bytes| range.contains(bytes)).ok_or_else(|| {
+        D::Error::custom(format!("turn_bytes must be from {} to {}", range.start(), range.end()))
+    })
+}
+
+fn level<'de, D: Deserializer<'de>>(from: D) -> Result<tracing::Level, D::Error> {
+    let parsed = String::deserialize(from)?.trim().parse();
+    parsed.map_err(|_| D::Error::custom("level must be error, warn, info, debug or trace"))
+}
+
+/// The configuration of a long-running process, which follows the file.
+pub struct Settings {
+    home: Home,
+    path: PathBuf,
+    loaded: Mutex<Loaded>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    modified: Option<SystemTime>,
+    config: Arc<Config>,
+    broken: bool,
+}
+
+impl Settings {
+    pub fn new(home: &Home) -> Self {
+        Self { home: home.clone(), path: home.config_file(), loaded: Mutex::default() }
+    }
+
+    /// The last settings that could be read. A typo in the file must not stop delivery.
+    pub fn current(&self) -> Arc<Config> {
+        self.refresh().0
+    }
+
+    /// The settings, unless the file is broken: nothing is deleted on a guess.
+    pub fn certain(&self) -> Option<Arc<Config>> {
+        let (config, broken) = self.refresh();
+        (!broken).then_some(config)
+    }
+
+    fn refresh(&self) -> (Arc<Config>, bool) {
+        let modified = self.path.metadata().and_then(|file| file.modified()).ok();
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        if modified != loaded.modified {
+            let result = Config::load(&self.home);
+            (loaded.modified, loaded.broken) = (modified, result.is_err());
+            match result {
+                Ok(config) => loaded.config = Arc::new(config),
+                Err(error) => tracing::warn!(%error, "keeping the earlier settings"),
+            }
+        }
+        (loaded.config.clone(), loaded.broken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config> {
+        Config::parse(text.as_bytes(), Path::new("config.toml"))
+    }
+
+    #[test]
+    fn a_bom_and_crlf_read_like_a_clean_file() {
+        let clean = "# mine\n[mail]\nttl = \"2h\"\nhistory = 90\n";
+        let config = parse(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))).unwrap();
+        assert_eq!(config, parse(clean).unwrap());
+        assert_eq!((config.mail.ttl.as_secs(), config.mail.history.as_secs()), (7200, 90));
+    }
+
+    #[test]
+    fn errors_name_the_file_the_line_and_the_cause() {
+        for (text, expected) in [
+            ("[mail]\n\ntll = 3", "config.toml, line 3: unknown field `tll`"),
+            ("[mail]\nttl = \"soon\"", "config.toml, line 2: \"soon\" is not a duration"),
+            ("[mail]\nturn_bytes = 5", "config.toml, line 2: turn_bytes must be from"),
+            ("[mail", "config.toml, line 1: "),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.message.starts_with(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn durations() {
+        for (text, millis) in [("500ms", 500), ("30s", 30_000), ("5m", 300_000), ("1.5", 1500)] {
+            assert_eq!(parse_duration(text).unwrap(), Duration::from_millis(millis));
+        }
+        for text in ["", "-1", "nan", "inf", "1e30", "5 parsecs"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Owner-only files that are whole or absent after a crash.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+pub fn make_private_dir(path: &Path) -> Result<()> {
+    match fs::metadata(path) {
+        Ok(found) if !found.is_dir() => Err(io::ErrorKind::NotADirectory).cannot("use", path),
+        Ok(found) if found.permissions().mode() & 0o077 == 0 => Ok(()),
+        // A sticky directory, such as /tmp, is shared on purpose, and closing it would break others.
+        Ok(found) if found.permissions().mode() & 0o1000 != 0 => {
+            let message = format!("{} is shared with other users", path.display());
+            Err(Error::new(ErrorCode::BadConfig, message).hint("give amp a directory of its own"))
+        }
+        Ok(_) => fs::set_permissions(path, Permissions::from_mode(0o700)).cannot("protect", path),
+        Err(_) => {
+            DirBuilder::new().recursive(true).mode(0o700).create(path).cannot("create", path)?;
+            sync_parent(path)
+        }
+    }
+}
+
+/// Options that create a file for its owner alone.
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).mode(0o600);
+    options
+}
+
+/// An owner-only file beside `path`, to be filled and then [published](publish).
+pub fn draft_of(path: &Path) -> Result<NamedTempFile> {
+    NamedTempFile::new_in(path.parent().unwrap_or(path)).cannot("write", path)
+}
+
+/// Durably gives a finished file its name.
+pub fn publish(draft: NamedTempFile, path: &Path) -> Result<()> {
+    draft.as_file().sync_all().cannot("write", path)?;
+    draft.persist(path).cannot("write", path)?;
+    sync_parent(path)
+}
+
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut draft = draft_of(path)?;
+    draft.as_file_mut().write_all(bytes).cannot("write", path)?;
+    publish(draft, path)
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write(path, &serde_json::to_vec_pretty(value).cannot("write", path)?)
+}
+
+/// `None` if there is no such file.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let Some(bytes) = read(path)? else { return Ok(None) };
+    serde_json::from_slice(&bytes).map(Some).map_err(|cause| {
+        Error::new(ErrorCode::Damaged, format!("{} is damaged: {cause}", path.display()))
+            .hint("restore it from a backup, or remove the agent with `amp rm --force`")
+    })
+}
+
+/// `None` if there is no such file.
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).cannot("read", path),
+    }
+}
+
+/// Succeeds if there is no such file.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.cannot("remove", path),
+    }
+}
+
+pub fn replace_link(link: &Path, target: &Path) -> Result<()> {
+    if link.read_link().is_ok_and(|current| current == target) {
+        return Ok(());
+    }
+    remove(link)?;
+    match std::os::unix::fs::symlink(target, link) {
+        // Another process did the same.
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        other => other.cannot("create", link),
+    }
+}
+
+/// Makes a new or changed name survive a power cut.
+pub fn sync_parent(path: &Path) -> Result<()> {
+    let parent = path.parent().unwrap_or(path);
+    File::open(parent).and_then(|directory| directory.sync_all()).cannot("write", parent)
+}

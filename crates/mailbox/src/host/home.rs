@@ -1,0 +1,163 @@
+//! Where everything is kept.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use etcetera::BaseStrategy;
+
+use super::files;
+
+pub const HOME_VARIABLE: &str = "AMP_MESH_HOME";
+
+/// Tells a process inside an agent's pane whose launch it belongs to.
+pub const LAUNCH_VARIABLE: &str = "AMP_MESH_LAUNCH";
+
+/// The directories of one bus.
+#[derive(Clone, Debug)]
+pub struct Home {
+    state: Arc<Path>,
+    config: Arc<Path>,
+}
+
+impl Home {
+    /// `explicit`, else the variable, else the platform's directories.
+    pub fn locate(explicit: Option<PathBuf>) -> Result<Self> {
+        let variable = std::env::var_os(HOME_VARIABLE).filter(|value| !value.is_empty());
+        if let Some(path) = explicit.or(variable.map(PathBuf::from)) {
+            return Ok(Self::at(&std::path::absolute(&path).cannot("resolve", &path)?));
+        }
+        let platform = etcetera::choose_base_strategy().map_err(|_| {
+            Error::new(ErrorCode::BadConfig, "cannot tell where your home directory is")
+                .hint(format!("set {HOME_VARIABLE} to a directory for amp's state"))
+        })?;
+        let state = platform.state_dir().unwrap_or_else(|| platform.data_dir());
+        Ok(Self {
+            state: state.join("amp-mesh").into(),
+            config: platform.config_dir().join("amp-mesh").into(),
+        })
+    }
+
+    /// State and configuration in one directory.
+    pub fn at(path: &Path) -> Self {
+        Self { state: path.into(), config: path.into() }
+    }
+
+    /// Creates the state directory, and closes it to other users.
+    pub fn prepare(&self) -> Result<()> {
+        files::make_private_dir(&self.state)?;
+        [self.mailboxes(), self.broker(), self.logs()]
+            .iter()
+            .try_for_each(|path| files::make_private_dir(path))
+    }
+
+    /// Lets a process that is given only [`state`](Self::state) find the configuration too.
+    pub fn share_config(&self) -> Result<()> {
+        if self.config == self.state {
+            return Ok(());
+        }
+        files::replace_link(&self.config_link(), &self.config)
+    }
+
+    pub fn state(&self) -> &Path {
+        &self.state
+    }
+
+    fn config_link(&self) -> PathBuf {
+        self.state.join("config-dir")
+    }
+
+    fn config_dir(&self) -> PathBuf {
+        let linked = (self.config == self.state).then(|| self.config_link().read_link().ok());
+        linked.flatten().unwrap_or_else(|| self.config.to_path_buf())
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.config_dir().join("config.toml")
+    }
+
+    pub fn providers(&self) -> PathBuf {
+        self.config_dir().join("providers")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.state.join("logs")
+    }
+
+    pub fn attachments(&self) -> PathBuf {
+        self.state.join("attachments")
+    }
+
+    /// One link per bound process, from its pid to its agent's name.
+    pub fn bound_pids(&self) -> PathBuf {
+        self.state.join("pids")
+    }
+
+    fn broker(&self) -> PathBuf {
+        self.state.join("broker")
+    }
+
+    pub fn broker_socket(&self) -> PathBuf {
+        self.broker().join("sock")
+    }
+
+    pub fn broker_lock(&self) -> PathBuf {
+        self.broker().join("lock")
+    }
+
+    pub fn index(&self) -> PathBuf {
+        self.broker().join("index.redb")
+    }
+
+    /// Exists from `amp down` until the next command that needs the broker.
+    pub fn down_marker(&self) -> PathBuf {
+        self.broker().join("down")
+    }
+
+    pub fn mailboxes(&self) -> PathBuf {
+        self.state.join("mailboxes")
+    }
+
+    pub fn mailbox(&self, name: &Name) -> MailboxDir {
+        MailboxDir(self.mailboxes().join(name.as_str()))
+    }
+}
+
+/// The files of one mailbox. Its outlet may keep more beside them.
+#[derive(Clone, Debug)]
+pub struct MailboxDir(pub(super) PathBuf);
+
+impl MailboxDir {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn card(&self) -> PathBuf {
+        self.0.join("card.json")
+    }
+
+    pub fn key(&self) -> PathBuf {
+        self.0.join("key")
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.0.join("lock")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("sock")
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.0.join("mail.redb")
+    }
+
+    /// Exists while a sidecar should own the mailbox. Otherwise the broker does.
+    pub fn running_marker(&self) -> PathBuf {
+        self.0.join("running")
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running_marker().exists()
+    }
+}

@@ -1,0 +1,15 @@
+//! What the mailboxes of one user on one host share: files, settings and processes.
+
+mod config;
+pub mod daemon;
+mod directory;
+pub mod files;
+mod home;
+mod lock;
+mod process;
+
+pub use config::{Config, Settings, parse_duration};
+pub use directory::{Card, Directory};
+pub use home::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, MailboxDir};
+pub use lock::Lock;
+pub use process::{Process, ProcessStatus};

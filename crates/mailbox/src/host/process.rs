@@ -1,0 +1,154 @@
+//! Other processes, as Linux's `/proc` shows them.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+use serde::{Deserialize, Serialize};
+
+/// A process. Pids are reused; a pid and a start time together are not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    /// Clock ticks after boot.
+    pub started: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProcessStatus {
+    pub process: Process,
+    /// Suspended by a signal.
+    pub stopped: bool,
+    pub parent: u32,
+    pub group: u32,
+    pub session: u32,
+    /// The group that its terminal's input goes to.
+    pub foreground_group: Option<u32>,
+}
+
+impl ProcessStatus {
+    /// `None` if the process is gone or a zombie.
+    pub fn of(pid: u32) -> Option<Self> {
+        Self::parse(pid, &String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
+    }
+
+    pub fn all() -> Vec<Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::of(entry.file_name().to_str()?.parse().ok()?)).collect()
+    }
+
+    fn parse(pid: u32, stat: &str) -> Option<Self> {
+        // The name in front may itself hold blanks and brackets.
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
+        let state = *fields.first().filter(|state| !matches!(**state, "Z" | "X"))?;
+        Some(Self {
+            process: Process { pid, started: fields.get(19)?.parse().ok()? },
+            stopped: state == "T",
+            parent: number(1)?,
+            group: number(2)?,
+            session: number(3)?,
+            foreground_group: number(5),
+        })
+    }
+
+    /// The parent, its parent and so on.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        const DEEPEST: usize = 256;
+        std::iter::successors(Self::of(self.parent), |status| Self::of(status.parent)).take(DEEPEST)
+    }
+}
+
+impl Process {
+    pub fn find(pid: u32) -> Option<Self> {
+        ProcessStatus::of(pid).map(|status| status.process)
+    }
+
+    pub fn status(self) -> Option<ProcessStatus> {
+        ProcessStatus::of(self.pid).filter(|status| status.process == self)
+    }
+
+    pub fn is_alive(self) -> bool {
+        self.status().is_some()
+    }
+
+    pub fn is_stopped(self) -> bool {
+        self.status().is_some_and(|status| status.stopped)
+    }
+
+    pub fn arguments(self) -> Vec<String> {
+        self.strings("cmdline")
+    }
+
+    /// A variable of the environment that the process started with.
+    pub fn variable(self, name: &str) -> Option<String> {
+        let value = |entry: &String| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned());
+        self.strings("environ").iter().find_map(value)
+    }
+
+    /// The control group, which decides whether a logout or a service's end kills the process.
+    pub fn control_group(self) -> String {
+        fs::read_to_string(format!("/proc/{}/cgroup", self.pid)).unwrap_or_default()
+    }
+
+    fn strings(self, file: &str) -> Vec<String> {
+        let bytes = fs::read(format!("/proc/{}/{file}", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+    }
+
+    pub fn kill(self) {
+        self.signal(Signal::KILL);
+    }
+
+    fn signal(self, signal: Signal) {
+        let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
+        if let Some(pid) = pid.filter(|_| self.is_alive()) {
+            let _ = rustix::process::kill_process(pid, signal);
+        }
+    }
+
+    /// Asks the processes to end, and kills those that have not after `grace`.
+    pub async fn end_all(processes: &[Self], grace: Duration) {
+        for process in processes {
+            process.signal(Signal::TERM);
+            process.signal(Signal::CONT);
+        }
+        if !Self::all_gone(processes, grace).await {
+            processes.iter().for_each(|process| process.kill());
+            Self::all_gone(processes, grace).await;
+        }
+    }
+
+    /// Whether the processes end `within` this time.
+    pub async fn all_gone(processes: &[Self], within: Duration) -> bool {
+        let deadline = Instant::now() + within;
+        while processes.iter().any(|process| process.is_alive()) {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_imitates_the_fields_does_not_shift_them() {
+        let stat = "7 (a) R 1 (b) T 2 3 4 34816 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 555 0";
+        let status = ProcessStatus::parse(7, stat).unwrap();
+        assert!(status.stopped);
+        assert_eq!((status.parent, status.group, status.session), (2, 3, 4));
+        assert_eq!((status.foreground_group, status.process.started), (None, 555));
+    }
+
+    #[test]
+    fn a_reused_pid_is_another_process() {
+        let us = Process::find(std::process::id()).unwrap();
+        assert!(us.is_alive());
+        assert!(!Process { started: us.started + 1, ..us }.is_alive());
+    }
+}

@@ -1,0 +1,29 @@
+//! A mailbox: an address, a key and one redb file, owned by one process.
+//!
+//! A message's path reads in this order: [`Client`] hands a [`Draft`] to the sender's [`Mailbox`];
+//! `store::outbox` signs and commits it; [`courier`] decides when to post; `store::inbox` commits
+//! it at the recipient; `store::outlet` hands it to whatever shows it to the agent.
+
+mod api;
+pub mod attachments;
+mod client;
+pub mod courier;
+pub mod host;
+mod mailbox;
+mod postman;
+mod service;
+pub mod store;
+mod writer;
+
+pub use api::{Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Presence, Summary};
+pub use client::{Client, Connection};
+pub use mailbox::{Mailbox, NoOutlet, Outlet};
+pub use writer::Pulse;
+
+/// Sleeps until a state machine's timeout, or for ever if it has none.
+pub async fn sleep_until(timeout: Option<std::time::Instant>) {
+    match timeout {
+        Some(at) => tokio::time::sleep_until(at.into()).await,
+        None => std::future::pending().await,
+    }
+}

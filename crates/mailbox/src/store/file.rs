@@ -1,0 +1,158 @@
+//! Opening, migrating and compacting the file.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use amp_mesh_protocol::{Error, ErrorCode, Result, Timestamp};
+use redb::{
+    Builder, CompactionMode, Database, ReadableDatabase, ReadableTable, StorageBackend,
+    WriteTransaction,
+};
+
+use super::tables::META;
+use super::{Effects, Fault, Identity, Outcome, Transaction};
+use crate::host::files;
+
+/// Each step takes a store to the next format. They run in one commit with the new number.
+type Migration = fn(&WriteTransaction) -> Outcome<()>;
+
+/// The first step, from an empty file to format 1, has nothing to convert.
+const MIGRATIONS: &[Migration] = &[|_| Ok(())];
+
+/// redb's default lets the cache grow to 1 GiB; the kernel's page cache serves us nearly as well.
+const CACHE_BYTES: usize = 512 << 10;
+
+pub struct Store {
+    database: Database,
+    identity: Identity,
+    path: PathBuf,
+}
+
+impl Store {
+    /// Creates the file if there is none. A damaged or newer one is refused.
+    pub fn open(path: &Path, identity: Identity) -> Result<Self> {
+        Self::open_at_format(path, identity, MIGRATIONS)
+    }
+
+    pub(super) fn open_at_format(
+        path: &Path,
+        identity: Identity,
+        migrations: &[Migration],
+    ) -> Result<Self> {
+        let database = guarded(path, || {
+            if !path.exists() {
+                // Under another name first, so that a crash leaves no half-made store.
+                let draft = files::draft_of(path)?;
+                builder().create(draft.path())?.close()?;
+                files::publish(draft, path)?;
+            }
+            // Opening to write changes the file, so look first. After a crash that cannot be done.
+            match builder().open_read_only(path) {
+                Ok(database) => drop(format_of(&database, path, migrations)?),
+                Err(redb::DatabaseError::RepairAborted) => {}
+                Err(other) => return Err(other.into()),
+            }
+            migrate(builder().set_check_integrity_on_open(true).open(path)?, path, migrations)
+        })?;
+        Ok(Self { database, identity, path: path.to_owned() })
+    }
+
+    /// A store on other storage than a file, such as a simulated disk.
+    pub fn with_backend(backend: impl StorageBackend, identity: Identity) -> Result<Self> {
+        let path = PathBuf::from(identity.party.address.to_string());
+        let database =
+            guarded(&path, || migrate(builder().create_with_backend(backend)?, &path, MIGRATIONS))?;
+        Ok(Self { database, identity, path })
+    }
+
+    /// Runs `work` and makes what it wrote durable. After an error, reopen the store.
+    pub fn transact<T>(
+        &self,
+        now: Timestamp,
+        work: impl FnOnce(&mut Transaction) -> Outcome<T>,
+    ) -> Result<(T, Effects)> {
+        guarded(&self.path, || {
+            let inner = self.database.begin_write()?;
+            let mut transaction = Transaction::new(&inner, &self.identity, now)?;
+            let value = work(&mut transaction)?;
+            let effects = transaction.finish()?;
+            if effects.wrote {
+                inner.commit()?
+            } else {
+                inner.abort()?
+            }
+            Ok((value, effects))
+        })
+    }
+
+    /// Gives the space of pruned mail back to the file system.
+    pub fn compact(&mut self) -> Result<()> {
+        guarded(&self.path, || Ok(self.database.compact(CompactionMode::Balanced).map(drop)?))
+    }
+}
+
+fn builder() -> Builder {
+    let mut builder = Builder::new();
+    builder.set_cache_size(CACHE_BYTES);
+    builder
+}
+
+/// Zero for a new file.
+fn format_of(
+    database: &impl ReadableDatabase,
+    path: &Path,
+    migrations: &[Migration],
+) -> Outcome<usize> {
+    let format = match database.begin_read()?.open_table(META) {
+        Err(redb::TableError::TableDoesNotExist(_)) => 0,
+        table => table?.get("format")?.map_or(0, |format| format.value()),
+    };
+    if format > migrations.len() as u64 {
+        let message = format!(
+            "{} has format {format}, from a newer amp; this one reads up to format {}",
+            path.display(),
+            migrations.len()
+        );
+        let error = Error::new(ErrorCode::NewerFormat, message);
+        return Err(error.hint("upgrade amp; the mail in it is untouched").into());
+    }
+    Ok(format as usize)
+}
+
+fn migrate(database: Database, path: &Path, migrations: &[Migration]) -> Outcome<Database> {
+    let format = format_of(&database, path, migrations)?;
+    if format < migrations.len() {
+        let transaction = database.begin_write()?;
+        migrations[format..].iter().try_for_each(|step| step(&transaction))?;
+        transaction.open_table(META)?.insert("format", migrations.len() as u64)?;
+        transaction.commit()?;
+    }
+    Ok(database)
+}
+
+/// Explains a fault. redb may panic on a damaged file, which is outside input.
+fn guarded<T>(path: &Path, work: impl FnOnce() -> Outcome<T>) -> Result<T> {
+    use std::io::ErrorKind::{InvalidData, UnexpectedEof};
+    let damaged = |cause: &dyn std::fmt::Display| {
+        Error::new(ErrorCode::Damaged, format!("the store {} is damaged: {cause}", path.display()))
+            .hint("restore it from a backup, or move it away to start with an empty mailbox")
+    };
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(Fault::Refused(error))) => Err(error),
+        Ok(Err(Fault::Storage(error))) => Err(match *error {
+            redb::Error::Io(cause) if !matches!(cause.kind(), InvalidData | UnexpectedEof) => {
+                Error::io(&format!("write to {}", path.display()), &cause)
+            }
+            redb::Error::DatabaseAlreadyOpen => {
+                let message = format!("another program has {} open", path.display());
+                Error::new(ErrorCode::Conflict, message).hint("close that program")
+            }
+            cause @ (redb::Error::PreviousIo | redb::Error::Backend(_)) => {
+                Error::new(ErrorCode::Other, format!("cannot use {}: {cause}", path.display()))
+            }
+            cause => damaged(&cause),
+        }),
+        Err(_) => Err(damaged(&"its pages make no sense")),
+    }
+}

@@ -1,0 +1,130 @@
+//! Received mail: each message once, and in its sender's order.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+
+use amp_mesh_protocol::{
+    Envelope, Failure, MessageId, Receipt, Signed, Status, VerifiedPost, limits,
+};
+use redb::ReadableTable;
+
+use super::record::{Direction, Record};
+use super::tables::{Row, rows};
+use super::{Outcome, Quota, Transaction};
+
+/// What became of one envelope of a post.
+enum Verdict {
+    Report(Status),
+    /// An earlier message is missing. The sender will post this one again.
+    TooEarly,
+    NoRoom,
+}
+
+impl Transaction<'_> {
+    /// Takes in a post. The receipt may be sent only once this transaction is durable.
+    pub fn receive(&mut self, post: &VerifiedPost, quota: Quota) -> Outcome<Signed<Receipt>> {
+        if let Some(receipt) = &post.receipt {
+            self.apply_receipt(receipt)?;
+        }
+        let withdrawn: HashSet<_> = post.manifest.withdrawn.iter().collect();
+        let mut peer = self.peer(&post.manifest.from)?;
+        for (next, floor) in peer.next_received.iter_mut().zip(post.manifest.floors) {
+            *next = floor.max(*next);
+        }
+
+        let (mut entries, mut full) = (Vec::new(), false);
+        for (envelope, signed) in &post.envelopes {
+            let next = &mut peer.next_received[envelope.priority as usize];
+            let withdrawn = withdrawn.contains(&envelope.id);
+            match self.admit(envelope, signed, *next, withdrawn, quota)? {
+                Verdict::Report(status) => {
+                    *next = next.saturating_add(u64::from(envelope.sequence == *next));
+                    entries.push((envelope.id, status));
+                }
+                Verdict::TooEarly => {}
+                Verdict::NoRoom => full = true,
+            }
+        }
+        if !entries.is_empty() {
+            self.save_peer(&peer)?;
+        }
+        let (recipient, sender) = (self.identity.party.key, peer.party.key);
+        let receipt = Receipt { recipient, sender, at: self.now, entries, full };
+        Ok(Signed::new(&receipt, &self.identity.key))
+    }
+
+    fn admit(
+        &mut self,
+        envelope: &Envelope,
+        signed: &Signed<Envelope>,
+        next: u64,
+        withdrawn: bool,
+        quota: Quota,
+    ) -> Outcome<Verdict> {
+        if let Some((row, record)) = self.lookup(envelope.id)? {
+            if (record.direction, record.peer.key) != (Direction::Received, envelope.from.key) {
+                return Ok(Verdict::Report(Status::Failed(Failure::Unacceptable)));
+            }
+            if withdrawn {
+                self.give_back(row, &record)?;
+            }
+            return Ok(Verdict::Report(self.record(row)?.status));
+        }
+        let counts = self.totals.counts;
+        let status = match envelope.sequence.cmp(&next) {
+            Ordering::Less => return Ok(Verdict::Report(Status::Failed(Failure::Replayed))),
+            _ if withdrawn => Status::Withdrawn,
+            Ordering::Greater => return Ok(Verdict::TooEarly),
+            _ if envelope.content.validate().is_err() => {
+                return Ok(Verdict::Report(Status::Failed(Failure::Unacceptable)));
+            }
+            _ if envelope.expires_at <= self.now => Status::Expired,
+            _ if counts.pending >= quota.messages || counts.pending_bytes >= quota.bytes => {
+                return Ok(Verdict::NoRoom);
+            }
+            Ordering::Equal => Status::Stored,
+        };
+        self.insert(envelope, signed, status, None)?;
+        if status.is_settled() {
+            // It is not pruned until the sender has heard, in case this receipt is lost.
+            self.update(self.totals.last_row, |record| record.report_due = true)?;
+        }
+        Ok(Verdict::Report(status))
+    }
+
+    fn give_back(&mut self, row: Row, record: &Record) -> Outcome<()> {
+        match record.status {
+            // Too late, unless the outlet finds that it typed nothing after all.
+            Status::Stored if record.claimed => self.update(row, |it| it.withdrawing = true),
+            Status::Stored => self.advance(row, Status::Withdrawn),
+            _ => Ok(()),
+        }
+    }
+
+    /// The reader has read the message by its id, so it need not be typed.
+    pub fn fetched(&mut self, id: MessageId) -> Outcome<Status> {
+        let (row, record) = self.require(id)?;
+        if record.shelf().is_some() {
+            self.advance(row, Status::Delivered(amp_mesh_protocol::Evidence::Fetch))?;
+        }
+        Ok(self.record(row)?.status)
+    }
+
+    /// Fails some of the waiting mail, before the mailbox is removed. True if more is left.
+    pub fn fail_pending(&mut self) -> Outcome<bool> {
+        let waiting = rows(self.inbox.iter()?, limits::BATCH_MESSAGES)?;
+        let mut failed = false;
+        for row in waiting {
+            if self.record(row)?.status == Status::Stored {
+                self.advance(row, Status::Failed(Failure::Removed))?;
+                failed = true;
+            }
+        }
+        Ok(failed)
+    }
+
+    /// Whether any peer is still owed a receipt or a withdrawal.
+    pub fn has_errands(&self) -> Outcome<bool> {
+        Ok(self.errands.first()?.is_some())
+    }
+}

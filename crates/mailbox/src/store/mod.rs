@@ -1,0 +1,71 @@
+//! The redb file of one mailbox. Nothing here has a clock, a socket or a thread of its own.
+
+mod file;
+mod inbox;
+mod outbox;
+mod outlet;
+mod query;
+mod record;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+
+use amp_mesh_protocol::{Error, Origin, Party, SecretKey};
+
+pub use file::Store;
+pub use outbox::Dispatch;
+pub use outlet::{Claim, Waiting};
+pub use tables::{Effects, Transaction};
+
+/// Whose mailbox this is.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub party: Party,
+    pub key: SecretKey,
+    pub origin: Origin,
+}
+
+/// The most undelivered mail that a mailbox holds, in each direction.
+#[derive(Clone, Copy, Debug)]
+pub struct Quota {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+/// Why an operation in a transaction did not happen.
+#[derive(Debug)]
+pub enum Fault {
+    /// It was refused before anything was written, so the transaction is still good.
+    Refused(Error),
+    /// The file failed, and the whole transaction must be dropped.
+    Storage(Box<redb::Error>),
+}
+
+pub type Outcome<T> = Result<T, Fault>;
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+macro_rules! storage_faults {
+    ($($error:ident),+) => {$(
+        impl From<redb::$error> for Fault {
+            fn from(error: redb::$error) -> Self {
+                Self::Storage(Box::new(error.into()))
+            }
+        }
+    )+};
+}
+
+storage_faults!(
+    Error,
+    CommitError,
+    CompactionError,
+    DatabaseError,
+    StorageError,
+    TableError,
+    TransactionError
+);

@@ -1,0 +1,132 @@
+//! Looking at mail. Nothing here changes it.
+
+use std::ops::Bound::{Excluded, Unbounded};
+
+use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, MessageId, Status, limits};
+use redb::ReadableTable;
+
+use super::record::Direction;
+use super::tables::{Row, rows};
+use super::{Fault, Outcome, Transaction};
+use crate::{Changes, Counts, Goal, InboxCursor, Message, Page, Summary};
+
+impl Transaction<'_> {
+    pub fn counts(&self) -> Counts {
+        self.totals.counts
+    }
+
+    /// The first few ids that start with `prefix`.
+    pub fn find(&self, prefix: &IdPrefix) -> Outcome<Vec<MessageId>> {
+        let range = prefix.range();
+        let entries = self.ids.range(range.start().0..=range.end().0)?;
+        entries.take(IdPrefix::CANDIDATES).map(|entry| Ok(MessageId(entry?.0.value()))).collect()
+    }
+
+    /// The statuses of the leading messages that have met `goal`.
+    pub fn reached(&self, ids: &[MessageId], goal: Goal) -> Outcome<Vec<Status>> {
+        let mut statuses = Vec::new();
+        for &id in ids {
+            let (_, record) = self.require(id)?;
+            let met = match goal {
+                Goal::Stored => !record.is_queued(),
+                Goal::Delivered => record.status.is_settled(),
+                Goal::Withdrawn => !record.withdrawing,
+            };
+            if !met {
+                break;
+            }
+            statuses.push(record.status);
+        }
+        Ok(statuses)
+    }
+
+    pub fn read(&self, id: MessageId) -> Outcome<Message> {
+        let (row, record) = self.require(id)?;
+        let envelope = self.signed(row)?.unverified().map_err(|_| {
+            Error::new(ErrorCode::Damaged, format!("the stored copy of {id} is damaged"))
+                .hint("ask its sender to send it again")
+        })?;
+        Ok(Message {
+            summary: Summary::of(&envelope, record.status, record.updated_at),
+            content: envelope.content,
+            verified: self.verified(row).is_ok(),
+        })
+    }
+
+    pub fn summary(&self, id: MessageId) -> Outcome<Summary> {
+        self.summarise(self.require(id)?.0)
+    }
+
+    fn summarise(&self, row: Row) -> Outcome<Summary> {
+        let record = self.record(row)?;
+        Ok(Summary::of(&self.signed(row)?.unverified()?, record.status, record.updated_at))
+    }
+
+    /// Leaves out envelopes that are too damaged to describe.
+    fn summaries(&self, rows: &[Row]) -> Outcome<Vec<Summary>> {
+        let summaries = rows.iter().map(|&row| self.summarise(row));
+        summaries.filter(|summary| !matches!(summary, Err(Fault::Refused(_)))).collect()
+    }
+
+    /// Mail that the reader has not had yet, in order of delivery.
+    pub fn inbox(
+        &self,
+        after: Option<InboxCursor>,
+        limit: usize,
+    ) -> Outcome<Page<Summary, InboxCursor>> {
+        let limit = limit.clamp(1, limits::BATCH_MESSAGES);
+        let start = after.map_or(Unbounded, |InboxCursor(shelf, row)| Excluded((shelf, row)));
+        let mut rows = rows(self.inbox.range((start, Unbounded))?, limit + 1)?;
+        let mut next = None;
+        if rows.len() > limit {
+            rows.truncate(limit);
+            let last = rows[limit - 1];
+            next = self.record(last)?.shelf().map(|shelf| InboxCursor(shelf, last));
+        }
+        Ok(Page { items: self.summaries(&rows)?, next })
+    }
+
+    /// All received mail, in order of arrival.
+    pub fn history(&self, after: Row) -> Outcome<Page<Summary, Row>> {
+        let Page { items, next } = self.scan(after, |row| {
+            Ok((self.record(row)?.direction == Direction::Received).then_some(row))
+        })?;
+        Ok(Page { items: self.summaries(&items)?, next })
+    }
+
+    /// The messages that mention `text`.
+    pub fn search(&self, text: &str, after: Row) -> Outcome<Page<MessageId, Row>> {
+        self.scan(after, |row| {
+            let Ok(Ok(envelope)) = self.signed(row).map(|it| it.unverified()) else {
+                return Ok(None);
+            };
+            Ok(envelope.content.mentions(text).then_some(envelope.id))
+        })
+    }
+
+    /// One batch of rows, so that a long listing never holds up new mail.
+    fn scan<T>(
+        &self,
+        after: Row,
+        pick: impl Fn(Row) -> Outcome<Option<T>>,
+    ) -> Outcome<Page<T, Row>> {
+        let mut page = Page { items: Vec::new(), next: None };
+        for entry in self.records.range((Excluded(after), Unbounded))?.take(limits::BATCH_MESSAGES)
+        {
+            let row = entry?.0.value();
+            page.items.extend(pick(row)?);
+            page.next = Some(row);
+        }
+        Ok(page)
+    }
+
+    pub fn changes(&self, since: u64) -> Outcome<Changes> {
+        let rows = rows(self.changes.range((Excluded(since), Unbounded))?, limits::BATCH_MESSAGES)?;
+        let more = rows.len() == limits::BATCH_MESSAGES;
+        let cursor = match rows.last() {
+            Some(&last) if more => self.record(last)?.change,
+            _ => self.totals.last_change,
+        };
+        Ok(Changes { summaries: self.summaries(&rows)?, cursor, more })
+    }
+}

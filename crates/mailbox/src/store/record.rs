@@ -1,0 +1,109 @@
+//! What a mailbox notes about each message and each correspondent.
+//!
+//! These are stored as postcard, so any change to them needs a migration.
+
+use std::time::Duration;
+
+use amp_mesh_protocol::{MessageId, Party, Priority, PublicKey, Status, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// Lets a post that is under way at the moment of expiry finish first.
+const QUEUED_GRACE: Duration = Duration::from_millis(250);
+
+/// The recipient reports the expiry of mail that it holds. We assume it if that word never comes.
+const STORED_GRACE: Duration = Duration::from_secs(3600);
+
+/// The inbox is ordered by shelf. The first four are the priorities, which start a turn.
+pub(super) const QUIET_SHELF: u8 = 4;
+
+/// Uncertain mail that the reader has been pointed to. It stays listed until it is read.
+const POINTED_SHELF: u8 = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Direction {
+    Sent,
+    Received,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub id: MessageId,
+    pub direction: Direction,
+    pub peer: Party,
+    pub priority: Priority,
+    pub sequence: u64,
+    pub expires_at: Timestamp,
+    pub size: u64,
+    pub quiet: bool,
+    pub idempotency_key: Option<String>,
+    pub status: Status,
+    pub updated_at: Timestamp,
+    /// Its place in the feed of changes.
+    pub change: u64,
+    /// The sender wants it back, and the recipient has not yet been able to say yes or no.
+    pub withdrawing: bool,
+    /// The sender has not yet heard of `status`.
+    pub report_due: bool,
+    /// An outlet is showing it to the reader, so it can neither expire nor be withdrawn.
+    pub claimed: bool,
+    /// It is uncertain, and the reader has been told.
+    pub pointed_out: bool,
+}
+
+/// Every index is derived from the record by these functions, and kept by `Transaction::save`.
+impl Record {
+    pub(super) fn shelf(&self) -> Option<u8> {
+        match (self.direction, self.status) {
+            (Direction::Received, Status::Uncertain) if self.pointed_out => Some(POINTED_SHELF),
+            (Direction::Received, Status::Stored | Status::Uncertain) => {
+                Some(if self.quiet { QUIET_SHELF } else { self.priority as u8 })
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        self.shelf().is_some_and(|shelf| shelf < QUIET_SHELF)
+    }
+
+    pub(super) fn is_queued(&self) -> bool {
+        self.status == Status::Queued
+    }
+
+    /// Whether the peer is owed a receipt or a withdrawal.
+    pub(super) fn has_errand(&self) -> bool {
+        self.report_due || (self.direction == Direction::Sent && self.withdrawing)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        match (self.direction, self.status) {
+            (Direction::Received, Status::Stored) if !self.claimed => Some(self.expires_at),
+            (Direction::Sent, Status::Queued) => Some(self.expires_at + QUEUED_GRACE),
+            (Direction::Sent, Status::Stored) => Some(self.expires_at + STORED_GRACE),
+            _ => None,
+        }
+    }
+
+    pub(super) fn signer(&self, ours: PublicKey) -> PublicKey {
+        if self.direction == Direction::Sent { ours } else { self.peer.key }
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.status.is_settled() && !self.has_errand() && !self.claimed
+    }
+}
+
+/// The next sequence number in each priority, to and from one other mailbox.
+///
+/// It outlives the messages, which is what keeps a replay out after they are pruned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Peer {
+    pub party: Party,
+    pub next_sent: [u64; 4],
+    pub next_received: [u64; 4],
+}
+
+/// Counters start at the time, so that a store made anew continues above the one it replaces.
+pub(super) fn first_number(now: Timestamp) -> u64 {
+    now.0.saturating_mul(1000)
+}

@@ -1,0 +1,330 @@
+//! The tables, and the one place that keeps them consistent with each other.
+
+use std::collections::BTreeSet;
+
+use amp_mesh_protocol::frame::{decode, encode};
+use amp_mesh_protocol::{Envelope, Error, ErrorCode, MessageId, Party, Signed, Status, Timestamp};
+use redb::{Key, ReadableTable, Table, TableDefinition, WriteTransaction};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::record::{Direction, Peer, Record, first_number};
+use super::{Identity, Outcome};
+use crate::Counts;
+
+/// Numbers messages in order of arrival, so that most writes land at the end of a table.
+pub(super) type Row = u64;
+type KeyBytes = [u8; 32];
+type Bytes = &'static [u8];
+
+/// Holds `format` alone, and keeps this type in every format.
+pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
+
+const TOTALS: &str = "totals";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Totals {
+    pub last_row: Row,
+    pub last_change: u64,
+    pub counts: Counts,
+    /// The size of all envelopes held, and of those pruned since the last compaction.
+    pub kept_bytes: u64,
+    pub pruned_bytes: u64,
+}
+
+/// What the world outside the store has to know after a transaction.
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub wrote: bool,
+    /// Those for whom there is something new to post.
+    pub peers: BTreeSet<Party>,
+    pub last_change: u64,
+    pub counts: Counts,
+    pub next_deadline: Option<Timestamp>,
+    pub compact: bool,
+}
+
+/// Any number of operations that become durable together.
+pub struct Transaction<'t> {
+    pub(super) identity: &'t Identity,
+    pub(super) now: Timestamp,
+    pub(super) totals: Totals,
+    pub(super) effects: Effects,
+    /// Sent mail that has just ended badly.
+    pub(super) setbacks: Vec<Record>,
+
+    pub(super) envelopes: Table<'t, Row, Bytes>,
+    pub(super) records: Table<'t, Row, Bytes>,
+    pub(super) peers: Table<'t, KeyBytes, Bytes>,
+    /// Single values by name.
+    pub(super) ledger: Table<'t, &'static str, Bytes>,
+
+    pub(super) ids: Table<'t, [u8; 16], Row>,
+    pub(super) idempotency_keys: Table<'t, (KeyBytes, &'static str), Row>,
+    /// By shelf and arrival.
+    pub(super) inbox: Table<'t, (u8, Row), Row>,
+    /// By recipient, priority and sequence number.
+    pub(super) outbox: Table<'t, (KeyBytes, u8, u64), Row>,
+    pub(super) errands: Table<'t, (KeyBytes, Row), Row>,
+    pub(super) deadlines: Table<'t, (u64, Row), Row>,
+    /// Each message once, under the number of its latest change.
+    pub(super) changes: Table<'t, u64, Row>,
+}
+
+impl<'t> Transaction<'t> {
+    pub(super) fn new(
+        inner: &'t WriteTransaction,
+        identity: &'t Identity,
+        now: Timestamp,
+    ) -> Outcome<Self> {
+        let mut transaction = Self {
+            identity,
+            now,
+            totals: Totals::default(),
+            effects: Effects::default(),
+            setbacks: Vec::new(),
+            envelopes: inner.open_table(TableDefinition::new("envelopes"))?,
+            records: inner.open_table(TableDefinition::new("records"))?,
+            peers: inner.open_table(TableDefinition::new("peers"))?,
+            ledger: inner.open_table(TableDefinition::new("ledger"))?,
+            ids: inner.open_table(TableDefinition::new("ids"))?,
+            idempotency_keys: inner.open_table(TableDefinition::new("idempotency_keys"))?,
+            inbox: inner.open_table(TableDefinition::new("inbox"))?,
+            outbox: inner.open_table(TableDefinition::new("outbox"))?,
+            errands: inner.open_table(TableDefinition::new("errands"))?,
+            deadlines: inner.open_table(TableDefinition::new("deadlines"))?,
+            changes: inner.open_table(TableDefinition::new("changes"))?,
+        };
+        transaction.totals = transaction.note(TOTALS)?.unwrap_or_default();
+        Ok(transaction)
+    }
+
+    pub(super) fn finish(mut self) -> Outcome<Effects> {
+        self.announce_setbacks()?;
+        let totals = self.totals;
+        if self.effects.wrote {
+            self.set_note(TOTALS, &totals)?;
+        }
+        let next_deadline = self.deadlines.first()?.map(|(key, _)| Timestamp(key.value().0));
+        Ok(Effects {
+            last_change: totals.last_change,
+            counts: totals.counts,
+            next_deadline,
+            ..self.effects
+        })
+    }
+
+    pub(super) fn note<T: DeserializeOwned>(&self, name: &str) -> Outcome<Option<T>> {
+        self.ledger.get(name)?.map(|bytes| stored(bytes.value())).transpose()
+    }
+
+    pub(super) fn set_note(&mut self, name: &str, value: &impl Serialize) -> Outcome<()> {
+        self.effects.wrote = true;
+        self.ledger.insert(name, &*encode(value))?;
+        Ok(())
+    }
+
+    pub(super) fn peer(&self, party: &Party) -> Outcome<Peer> {
+        match self.peers.get(party.key.0)? {
+            Some(bytes) => stored(bytes.value()),
+            None => Ok(Peer {
+                party: party.clone(),
+                next_sent: [first_number(self.now); 4],
+                next_received: [0; 4],
+            }),
+        }
+    }
+
+    pub(super) fn save_peer(&mut self, peer: &Peer) -> Outcome<()> {
+        self.effects.wrote = true;
+        self.peers.insert(peer.party.key.0, &*encode(peer))?;
+        Ok(())
+    }
+
+    pub(super) fn record(&self, row: Row) -> Outcome<Record> {
+        stored(self.records.get(row)?.as_ref().map_or(&[], |bytes| bytes.value()))
+    }
+
+    /// A damaged envelope is refused, not fatal: the rest of the mail is still good.
+    pub(super) fn signed(&self, row: Row) -> Outcome<Signed<Envelope>> {
+        Ok(decode(self.envelopes.get(row)?.as_ref().map_or(&[], |bytes| bytes.value()))?)
+    }
+
+    pub(super) fn lookup(&self, id: MessageId) -> Outcome<Option<(Row, Record)>> {
+        let Some(row) = self.ids.get(id.0)?.map(|row| row.value()) else { return Ok(None) };
+        Ok(Some((row, self.record(row)?)))
+    }
+
+    pub(super) fn require(&self, id: MessageId) -> Outcome<(Row, Record)> {
+        self.lookup(id)?.ok_or_else(|| {
+            let message = format!("\"{}\" has no message {id}", self.identity.party.address);
+            Error::new(ErrorCode::UnknownMessage, message).into()
+        })
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        envelope: &Envelope,
+        signed: &Signed<Envelope>,
+        status: Status,
+        idempotency_key: Option<String>,
+    ) -> Outcome<()> {
+        let (direction, peer) = match status {
+            Status::Queued => (Direction::Sent, &envelope.to),
+            _ => (Direction::Received, &envelope.from),
+        };
+        let record = Record {
+            id: envelope.id,
+            direction,
+            peer: peer.clone(),
+            priority: envelope.priority,
+            sequence: envelope.sequence,
+            expires_at: envelope.expires_at,
+            size: signed.size() as u64,
+            quiet: envelope.quiet,
+            idempotency_key,
+            status,
+            updated_at: self.now,
+            change: self.next_change(),
+            withdrawing: false,
+            report_due: false,
+            claimed: false,
+            pointed_out: false,
+        };
+        self.totals.last_row += 1;
+        self.envelopes.insert(self.totals.last_row, &*encode(signed))?;
+        self.save(self.totals.last_row, None, Some(&record))
+    }
+
+    pub(super) fn update(&mut self, row: Row, change: impl FnOnce(&mut Record)) -> Outcome<()> {
+        let old = self.record(row)?;
+        let mut new = old.clone();
+        change(&mut new);
+        if new.status != old.status {
+            (new.updated_at, new.change) = (self.now, self.next_change());
+        }
+        if new == old { Ok(()) } else { self.save(row, Some(&old), Some(&new)) }
+    }
+
+    /// As [`update`](Self::update), for a row from an earlier transaction that may be pruned.
+    pub(super) fn update_if_kept(
+        &mut self,
+        row: Row,
+        change: impl FnOnce(&mut Record),
+    ) -> Outcome<()> {
+        if self.records.get(row)?.is_some() { self.update(row, change) } else { Ok(()) }
+    }
+
+    /// Moves a message on to `status` if that is news, and sees that its sender hears of it.
+    pub(super) fn advance(&mut self, row: Row, status: Status) -> Outcome<()> {
+        let ours = self.identity.party.key;
+        let mut setback = None;
+        self.update(row, |record| {
+            if !status.supersedes(record.status) {
+                return;
+            }
+            record.status = status;
+            record.withdrawing &= !status.is_settled();
+            match (record.direction, status) {
+                (Direction::Received, _) => record.report_due = record.peer.key != ours,
+                (Direction::Sent, Status::Expired | Status::Uncertain | Status::Failed(_)) => {
+                    setback = Some(record.clone());
+                }
+                (Direction::Sent, _) => {}
+            }
+        })?;
+        self.setbacks.extend(setback);
+        Ok(())
+    }
+
+    fn next_change(&mut self) -> u64 {
+        self.totals.last_change = match self.totals.last_change {
+            0 => first_number(self.now),
+            last => last + 1,
+        };
+        self.totals.last_change
+    }
+
+    /// Replaces, adds or deletes a record, together with all that is derived from it.
+    pub(super) fn save(
+        &mut self,
+        row: Row,
+        old: Option<&Record>,
+        new: Option<&Record>,
+    ) -> Outcome<()> {
+        self.effects.wrote = true;
+        match new {
+            Some(record) => drop(self.records.insert(row, &*encode(record))?),
+            None => drop((self.records.remove(row)?, self.envelopes.remove(row)?)),
+        }
+
+        let change = (row, old, new);
+        reindex(&mut self.ids, change, |it| Some(it.id.0))?;
+        reindex(&mut self.idempotency_keys, change, |it| {
+            Some((it.peer.key.0, it.idempotency_key.as_deref()?))
+        })?;
+        reindex(&mut self.inbox, change, |it| Some((it.shelf()?, row)))?;
+        reindex(&mut self.outbox, change, |it| {
+            it.is_queued().then_some((it.peer.key.0, it.priority as u8, it.sequence))
+        })?;
+        reindex(&mut self.errands, change, |it| it.has_errand().then_some((it.peer.key.0, row)))?;
+        reindex(&mut self.deadlines, change, |it| Some((it.deadline()?.0, row)))?;
+        reindex(&mut self.changes, change, |it| Some(it.change))?;
+
+        if let Some(record) = old {
+            self.totals.count(record, u64::saturating_sub);
+        }
+        if let Some(record) = new {
+            self.totals.count(record, u64::saturating_add);
+            let has_work = record.is_queued() || record.has_errand();
+            if has_work && !self.effects.peers.contains(&record.peer) {
+                self.effects.peers.insert(record.peer.clone());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Totals {
+    fn count(&mut self, record: &Record, apply: fn(u64, u64) -> u64) {
+        let counts = &mut self.counts;
+        self.kept_bytes = apply(self.kept_bytes, record.size);
+        if record.is_pending() {
+            counts.pending = apply(counts.pending, 1);
+            counts.pending_bytes = apply(counts.pending_bytes, record.size);
+        }
+        if record.is_queued() {
+            counts.queued = apply(counts.queued, 1);
+            counts.queued_bytes = apply(counts.queued_bytes, record.size);
+        }
+    }
+}
+
+fn reindex<'r, K: Key + 'static>(
+    index: &mut Table<K, Row>,
+    (row, old, new): (Row, Option<&'r Record>, Option<&'r Record>),
+    key: impl Fn(&'r Record) -> Option<K::SelfType<'r>>,
+) -> Outcome<()>
+where
+    K::SelfType<'r>: PartialEq,
+{
+    let (old, new) = (old.and_then(&key), new.and_then(&key));
+    if old != new {
+        old.map(|key| index.remove(key).map(drop)).transpose()?;
+        new.map(|key| index.insert(key, row).map(drop)).transpose()?;
+    }
+    Ok(())
+}
+
+/// The rows that the first `limit` entries of an index lead to.
+pub(super) fn rows<K: Key + 'static>(
+    entries: redb::Range<K, Row>,
+    limit: usize,
+) -> Outcome<Vec<Row>> {
+    entries.take(limit).map(|entry| Ok(entry?.1.value())).collect()
+}
+
+/// Decodes our own bookkeeping, without which nothing in the file can be trusted.
+pub(super) fn stored<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
+    decode(bytes).map_err(|error| redb::Error::Corrupted(error.message).into())
+}

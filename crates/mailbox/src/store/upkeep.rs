@@ -1,0 +1,39 @@
+//! Expiry and retention.
+
+use amp_mesh_protocol::{Status, Timestamp, limits};
+use redb::ReadableTable;
+
+use super::tables::{Row, rows};
+use super::{Outcome, Transaction};
+
+impl Transaction<'_> {
+    /// Expires a batch of the mail whose time is up.
+    pub fn expire(&mut self) -> Outcome<()> {
+        let due = rows(self.deadlines.range(..=(self.now.0, Row::MAX))?, limits::BATCH_MESSAGES)?;
+        due.into_iter().try_for_each(|row| self.advance(row, Status::Expired))
+    }
+
+    /// Deletes a batch of the mail that was settled `before` then, looking at the changes from
+    /// number `from` on. Returns where to go on.
+    pub fn prune(&mut self, before: Timestamp, from: u64) -> Outcome<Option<u64>> {
+        let mut next = None;
+        let oldest = rows(self.changes.range(from..)?, limits::BATCH_MESSAGES)?;
+        for row in oldest {
+            let record = self.record(row)?;
+            next = (record.updated_at < before).then_some(record.change + 1);
+            if next.is_none() {
+                break;
+            }
+            if record.is_finished() {
+                self.totals.pruned_bytes += record.size;
+                self.save(row, Some(&record), None)?;
+            }
+        }
+        // Compaction rewrites the file, so it waits until it can win back a fifth.
+        if next.is_none() && self.totals.pruned_bytes > self.totals.kept_bytes / 4 {
+            self.totals.pruned_bytes = 0;
+            (self.effects.wrote, self.effects.compact) = (true, true);
+        }
+        Ok(next)
+    }
+}

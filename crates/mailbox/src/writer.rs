@@ -1,0 +1,196 @@
+//! The thread that owns a store. Whatever waits for it shares one transaction and one fsync.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::{Error, ErrorCode, Party, Result, Timestamp};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::Counts;
+use crate::host::Lock;
+use crate::store::{Effects, Fault, Identity, Outcome, Store, Transaction};
+
+/// Jobs that may wait, and that share a commit. Further callers wait for room.
+const QUEUE: usize = 64;
+
+/// Opening reads the whole file, so a broken store is not tried for every request.
+const REOPEN_PAUSE: Duration = Duration::from_millis(200);
+
+/// The state of a mailbox after its latest commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pulse {
+    /// Counts the commits, so that a wait on anything in the store knows when to look again.
+    pub commits: u64,
+    pub last_change: u64,
+    pub counts: Counts,
+    pub next_deadline: Option<Timestamp>,
+}
+
+trait Job: Send {
+    fn run(&mut self, transaction: &mut Transaction) -> Outcome<()>;
+
+    /// The job's result counts only if its group became durable.
+    fn answer(self: Box<Self>, group: &Result<()>);
+}
+
+struct Call<W, T> {
+    work: Option<W>,
+    result: Result<T>,
+    reply: oneshot::Sender<Result<T>>,
+}
+
+impl<W: FnOnce(&mut Transaction) -> Outcome<T> + Send, T: Send> Job for Call<W, T> {
+    fn run(&mut self, transaction: &mut Transaction) -> Outcome<()> {
+        match self.work.take().map(|work| work(transaction)) {
+            Some(Ok(value)) => self.result = Ok(value),
+            Some(Err(Fault::Refused(error))) => self.result = Err(error),
+            Some(Err(storage)) => return Err(storage),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn answer(self: Box<Self>, group: &Result<()>) {
+        let _ = self.reply.send(group.clone().and(self.result));
+    }
+}
+
+enum Order {
+    Run(Box<dyn Job>),
+    Close,
+}
+
+pub(crate) struct Writer {
+    orders: mpsc::Sender<Order>,
+    pub pulse: watch::Receiver<Pulse>,
+}
+
+impl Writer {
+    /// The thread keeps `lock` until the file is closed, and calls `on_work` after each commit
+    /// that left something to post.
+    pub(crate) fn start(
+        path: PathBuf,
+        identity: Identity,
+        lock: Lock,
+        on_work: impl Fn(BTreeSet<Party>) + Send + 'static,
+    ) -> Result<Self> {
+        let (orders, inbox) = mpsc::channel(QUEUE);
+        let (publish, pulse) = watch::channel(Pulse::default());
+        let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
+            Owner { path, identity, store: None, failure: None }.serve(inbox, &publish, on_work);
+            drop(lock);
+            drop(publish);
+        });
+        thread.map_err(|cause| Error::io("start a thread", &cause))?;
+        Ok(Self { orders, pulse })
+    }
+
+    /// Cancel-safe in that the work either happens whole or not at all.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Transaction) -> Outcome<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let call = Call { work: Some(work), result: Err(closing()), reply };
+        self.orders.send(Order::Run(Box::new(call))).await.map_err(|_| closing())?;
+        answer.await.map_err(|_| closing())?
+    }
+
+    /// Returns once the file is closed and its lock is free.
+    pub(crate) async fn close(&self) {
+        let _ = self.orders.send(Order::Close).await;
+        let _ = self.pulse.clone().wait_for(|_| false).await;
+    }
+}
+
+pub(crate) fn closing() -> Error {
+    Error::new(ErrorCode::Unreachable, "the mailbox is changing hands")
+}
+
+struct Owner {
+    path: PathBuf,
+    identity: Identity,
+    /// Opened on demand, and again after any failure. So a store that is broken answers every
+    /// request with the cause, and heals once the disk has room or the file is restored.
+    store: Option<Store>,
+    failure: Option<(Instant, Error)>,
+}
+
+impl Owner {
+    fn serve(
+        mut self,
+        mut orders: mpsc::Receiver<Order>,
+        publish: &watch::Sender<Pulse>,
+        on_work: impl Fn(BTreeSet<Party>),
+    ) {
+        let mut batch = Vec::new();
+        while orders.blocking_recv_many(&mut batch, QUEUE) > 0 {
+            let mut jobs = Vec::with_capacity(batch.len());
+            for order in batch.drain(..) {
+                match order {
+                    Order::Run(job) => jobs.push(job),
+                    Order::Close => orders.close(),
+                }
+            }
+            if jobs.is_empty() {
+                continue;
+            }
+            let mut compact = false;
+            let group = self.commit(&mut jobs).map(|effects| {
+                publish.send_if_modified(|pulse| pulse.follow(&effects));
+                compact = effects.compact;
+                on_work(effects.peers);
+            });
+            jobs.into_iter().for_each(|job| job.answer(&group));
+            if compact && let Some(Err(error)) = self.store.as_mut().map(Store::compact) {
+                self.fail(&error);
+            }
+        }
+    }
+
+    fn commit(&mut self, jobs: &mut [Box<dyn Job>]) -> Result<Effects> {
+        if let Some((at, error)) = &self.failure
+            && at.elapsed() < REOPEN_PAUSE
+        {
+            return Err(error.clone());
+        }
+        let result = self.try_commit(jobs);
+        match &result {
+            Ok(_) => self.failure = None,
+            Err(error) => self.fail(error),
+        }
+        result
+    }
+
+    fn try_commit(&mut self, jobs: &mut [Box<dyn Job>]) -> Result<Effects> {
+        let reopened = self.store.is_none();
+        let store = match &mut self.store {
+            Some(store) => store,
+            closed => closed.insert(Store::open(&self.path, self.identity.clone())?),
+        };
+        let (known, mut effects) = store.transact(Timestamp::now(), |transaction| {
+            jobs.iter_mut().try_for_each(|job| job.run(transaction))?;
+            // A commit that failed may be durable all the same, with mail that nobody is posting.
+            if reopened { transaction.correspondents() } else { Ok(Vec::new()) }
+        })?;
+        effects.peers.extend(known);
+        Ok(effects)
+    }
+
+    fn fail(&mut self, error: &Error) {
+        if self.failure.as_ref().is_none_or(|(_, earlier)| earlier != error) {
+            tracing::error!(%error, "the store failed");
+        }
+        (self.store, self.failure) = (None, Some((Instant::now(), error.clone())));
+    }
+}
+
+impl Pulse {
+    fn follow(&mut self, effects: &Effects) -> bool {
+        let Effects { last_change, counts, next_deadline, wrote, .. } = *effects;
+        let commits = self.commits + u64::from(wrote);
+        let next = Self { commits, last_change, counts, next_deadline };
+        std::mem::replace(self, next) != next
+    }
+}
