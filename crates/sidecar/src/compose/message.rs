@@ -1,0 +1,232 @@
+//! One message as an agent sees it: a header, and as much of the content as there is room for.
+
+use std::time::Duration;
+
+use amp_mesh_protocol::{Kind, Priority, Timestamp, limits};
+
+use super::markers::mark_imitations;
+use super::{Item, Style, neutralise};
+
+/// Younger mail is simply new.
+const AGE_WORTH_TELLING: Duration = Duration::from_secs(10);
+
+/// A larger context is data for a tool rather than a remark, and is read by handle.
+const CONTEXT_BYTES: usize = 512;
+
+/// A preview is not worth having at less than this.
+const LEAST_PREVIEW_BYTES: usize = 200;
+
+pub(super) struct Message {
+    /// The header up to how to reply, without its closing bracket.
+    header: String,
+    reply: Option<String>,
+    /// The lines under the header.
+    lines: Vec<String>,
+    separator: char,
+}
+
+impl Message {
+    /// The fullest form of `item` that takes no more than `room` bytes.
+    pub(super) fn fit(
+        item: &Item,
+        style: &Style,
+        now: Timestamp,
+        takes_reply: bool,
+        room: usize,
+    ) -> Self {
+        let writer = Writer { item, style, now, takes_reply };
+        let fits = |message: &Self| message.text(true).len() <= room;
+        let full = if item.pointer_only {
+            None
+        } else {
+            writer.whole(room).filter(fits).or_else(|| writer.preview(room).filter(fits))
+        };
+        full.or_else(|| Some(writer.pointer()).filter(fits)).unwrap_or_else(|| writer.bare(room))
+    }
+
+    pub(super) fn tells_how_to_reply(&self) -> bool {
+        self.reply.is_some()
+    }
+
+    /// Ends in a separator.
+    pub(super) fn text(&self, with_reply: bool) -> String {
+        let mut text = self.header.clone();
+        if let Some(reply) = self.reply.as_ref().filter(|_| with_reply) {
+            text.push_str("; ");
+            text.push_str(reply);
+        }
+        text.push(']');
+        text.push(self.separator);
+        for line in self.lines.iter().filter(|line| !line.is_empty()) {
+            text.push_str(line);
+            if !line.ends_with('\n') {
+                text.push(self.separator);
+            }
+        }
+        text
+    }
+}
+
+struct Writer<'a> {
+    item: &'a Item<'a>,
+    style: &'a Style<'a>,
+    now: Timestamp,
+    takes_reply: bool,
+}
+
+impl Writer<'_> {
+    fn whole(&self, room: usize) -> Option<Message> {
+        let content = &self.item.envelope.content;
+        // Spares cleaning a megabyte. Text shrinks by half at most, unless it is invisible.
+        if content.body.len() > 2 * room {
+            return None;
+        }
+        let sent = content.body.replace("\r\n", "\n");
+        let sent = if self.style.bracketed { &sent } else { sent.trim_matches('\n') };
+        let body = self.clean(sent);
+        if !self.style.bracketed && body.contains('\n') {
+            return None;
+        }
+        let context = content.context.as_deref();
+        let small = context.filter(|context| context.len() <= CONTEXT_BYTES);
+        let note = if body != sent {
+            Some(format!("escaped, exact text: {}", self.how_to_read()))
+        } else {
+            (small != context).then(|| format!("has context: {}", self.how_to_read()))
+        };
+        let context = small.map(|context| format!("[amp context: {}]", self.one_line(context)));
+        let lines = std::iter::once(body).chain(context).chain(self.attachments());
+        Some(self.message(note, lines.collect()))
+    }
+
+    fn preview(&self, room: usize) -> Option<Message> {
+        if !self.style.bracketed {
+            return None;
+        }
+        let body = &self.item.envelope.content.body;
+        let note = format!("preview of {} bytes, read all: {}", body.len(), self.how_to_read());
+        let mut message = self.message(Some(note), self.attachments().collect());
+        let spare = room.checked_sub(message.text(true).len() + "…\n".len())?;
+        let mut bytes = spare.min(limits::PREVIEW_BYTES);
+        // The cut comes first, because it can make a trigger, and cleaning can lengthen text.
+        while bytes >= LEAST_PREVIEW_BYTES {
+            let start = &body[..body.floor_char_boundary(bytes)];
+            let shown = self.clean(&format!("{start}…"));
+            if shown.len() <= spare.min(limits::PREVIEW_BYTES) + "…".len() {
+                message.lines.insert(0, shown);
+                return Some(message);
+            }
+            bytes = bytes * 3 / 4;
+        }
+        None
+    }
+
+    fn pointer(&self) -> Message {
+        self.message(Some(format!("{}: {}", self.why_not_shown(), self.how_to_read())), Vec::new())
+    }
+
+    /// For a subject or a path of ours so long that even a pointer does not fit.
+    fn bare(&self, room: usize) -> Message {
+        let start = format!("{}; {}", self.sender(), self.why_not_shown());
+        let header = format!("{start}: {}", self.how_to_read());
+        let header = if header.len() + "]\n".len() <= room { header } else { start };
+        Message { header, reply: None, lines: Vec::new(), separator: self.style.separator() }
+    }
+
+    fn why_not_shown(&self) -> String {
+        if self.item.pointer_only {
+            return "may not have arrived, read it if new to you".into();
+        }
+        let content = &self.item.envelope.content;
+        let files = match content.attachments.len() {
+            0 => String::new(),
+            count => format!(" and {count} attached"),
+        };
+        format!("{} bytes{files}, read it", content.body.len())
+    }
+
+    fn message(&self, note: Option<String>, lines: Vec<String>) -> Message {
+        let note = note.map(|note| format!("; {note}")).unwrap_or_default();
+        Message {
+            header: format!("{}{}{note}", self.sender(), self.details()),
+            reply: self.takes_reply.then(|| self.how_to_reply()),
+            lines,
+            separator: self.style.separator(),
+        }
+    }
+
+    fn sender(&self) -> String {
+        let envelope = self.item.envelope;
+        let from = self.clean(&envelope.from.address.to_string());
+        format!("[amp {} from {from} ({})", envelope.id.short(), envelope.origin)
+    }
+
+    /// What is not the default, each after a comma.
+    fn details(&self) -> String {
+        let envelope = self.item.envelope;
+        let content = &envelope.content;
+        let age = self.now.since(envelope.sent_at);
+        let subject = content.subject.as_deref().map(|subject| self.one_line(subject));
+        let details = [
+            (envelope.priority != Priority::default())
+                .then(|| format!("{} priority", envelope.priority)),
+            (content.kind != Kind::default()).then(|| content.kind.to_string()),
+            (age >= AGE_WORTH_TELLING).then(|| format!("{} ago", rounded(age))),
+            envelope.reply_to.map(|id| format!("re {}", id.short())),
+            // Escaped, so that a subject cannot close its quotes and go on as the header.
+            subject
+                .filter(|it| !it.is_empty())
+                .map(|it| format!("subject {}", serde_json::Value::from(it))),
+        ];
+        details.into_iter().flatten().map(|detail| format!(", {detail}")).collect()
+    }
+
+    fn attachments(&self) -> impl Iterator<Item = String> {
+        let paths = self.item.attachment_paths.iter();
+        paths.map(|path| format!("[amp attachment: {}]", self.one_line(&path.to_string_lossy())))
+    }
+
+    fn how_to_reply(&self) -> String {
+        let id = self.item.envelope.id.short();
+        if self.style.provider.has_mcp() {
+            let to = self.clean(&self.item.envelope.from.address.to_string());
+            format!("to reply: send_message(receiver_id=\"{to}\", reply_to=\"{id}\", message)")
+        } else {
+            format!("to reply: {} reply {id} TEXT", self.exe())
+        }
+    }
+
+    fn how_to_read(&self) -> String {
+        let id = self.item.envelope.id.short();
+        if self.style.provider.has_mcp() {
+            format!("read_message(id=\"{id}\")")
+        } else {
+            format!("{} read {id}", self.exe())
+        }
+    }
+
+    fn exe(&self) -> String {
+        let path = self.style.exe.to_string_lossy();
+        self.one_line(&shlex::try_quote(&path).unwrap_or_default())
+    }
+
+    /// Each step can uncover work for the next, so the order matters.
+    fn clean(&self, text: &str) -> String {
+        let text = neutralise(text);
+        let text = if self.style.bracketed { text } else { text.replace('\t', " ") };
+        self.style.provider.defuse(mark_imitations(&text))
+    }
+
+    fn one_line(&self, text: &str) -> String {
+        self.clean(neutralise(text).replace(['\n', '\t'], " ").trim())
+    }
+}
+
+fn rounded(age: Duration) -> String {
+    match age.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}

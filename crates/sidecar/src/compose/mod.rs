@@ -1,0 +1,85 @@
+//! Turns waiting mail into the text that is typed.
+
+mod markers;
+mod message;
+mod neutralise;
+
+use std::path::{Path, PathBuf};
+
+use amp_mesh_protocol::{Envelope, Nonce, Origin, Timestamp, limits};
+
+pub(crate) use self::markers::trailer_of;
+pub use self::markers::{claims_in, trailer};
+use self::message::Message;
+pub use self::neutralise::neutralise;
+use crate::provider::Provider;
+
+/// The least room in a turn: a preview, and a header to go with it.
+pub const MIN_TURN_BYTES: usize = 2048;
+
+#[derive(Clone, Debug)]
+pub struct Item<'a> {
+    pub envelope: &'a Envelope,
+    /// For an `uncertain` message: one line says that it may not have arrived, and how to read it.
+    pub pointer_only: bool,
+    pub attachment_paths: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Style<'a> {
+    pub provider: &'a Provider,
+    /// Whether the paste is bracketed. If not, a newline or a tab would act as a key.
+    pub bracketed: bool,
+    pub turn_bytes: usize,
+    /// Our executable, for a program without our MCP tools.
+    pub exe: &'a Path,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Composed {
+    pub text: String,
+    /// How many of the leading items `text` has: at least one, if there is one.
+    pub count: usize,
+}
+
+impl Style<'_> {
+    fn separator(&self) -> char {
+        if self.bracketed { '\n' } else { ' ' }
+    }
+
+    fn limit(&self) -> usize {
+        let turn = self.turn_bytes.max(MIN_TURN_BYTES);
+        if self.bracketed { turn } else { turn.min(limits::LINE_BYTES) }
+    }
+}
+
+/// Puts as many of `items` as fit into one turn, and ends it with the trailer of `claim`.
+pub fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestamp) -> Composed {
+    if style.provider.is_raw() {
+        let text = items.first().map(|item| raw(&item.envelope.content.body, style));
+        return Composed { count: text.iter().count(), text: text.unwrap_or_default() };
+    }
+    let trailer = trailer(claim);
+    let room = style.limit() - trailer.len();
+    let mut composed = Composed { text: String::new(), count: 0 };
+    let mut told_how_to_reply = false;
+    for item in items {
+        let takes_reply = item.envelope.origin != Origin::System && !item.pointer_only;
+        let message = Message::fit(item, style, now, takes_reply, room);
+        let text = message.text(!told_how_to_reply);
+        if composed.count > 0 && composed.text.len() + text.len() > room {
+            break;
+        }
+        composed.text.push_str(&text);
+        composed.count += 1;
+        told_how_to_reply |= message.tells_how_to_reply();
+    }
+    composed.text.push_str(&trailer);
+    composed
+}
+
+fn raw(body: &str, style: &Style) -> String {
+    let body = neutralise(body);
+    let body = body.trim_end_matches('\n');
+    if style.bracketed { body.to_owned() } else { body.replace('\t', "    ") }
+}

@@ -1,0 +1,278 @@
+//! Finds and parses provider files, and lays a user's file over the built-in one.
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, io};
+
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, did_you_mean};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::hooks::Hooks;
+use super::input_box::Shape;
+use super::launch::Template;
+use super::pattern::Pattern;
+use super::plain::Plain;
+use super::rules::{Rule, Rules};
+use super::{Provider, Reader};
+
+const BUILTIN: [(&str, &str); 2] = [
+    ("claude", include_str!("../../providers/claude.toml")),
+    ("codex", include_str!("../../providers/codex.toml")),
+];
+
+const FORMAT_HINT: &str = "docs/providers.md describes the format, and `amp provider show` prints \
+                           a provider that works";
+
+/// Everything but how to read the screen.
+#[derive(Debug, Default)]
+pub(super) struct Settings {
+    pub(super) program: Option<String>,
+    pub(super) launch: Option<Template>,
+    pub(super) unset_env: Vec<String>,
+    pub(super) mcp: bool,
+    pub(super) hooks: Option<Hooks>,
+    pub(super) raw: bool,
+    pub(super) bracketed_paste: bool,
+    pub(super) settle: Duration,
+    pub(super) erase_key: Option<String>,
+    pub(super) defuse: Vec<Defuse>,
+}
+
+/// One `[[defuse]]` table.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Defuse {
+    find: Pattern,
+    replace: String,
+}
+
+impl Defuse {
+    pub(super) fn apply(&self, text: String) -> String {
+        match self.find.replace_all(&text, &self.replace) {
+            Cow::Borrowed(_) => text,
+            Cow::Owned(changed) => changed,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Pause(Duration);
+
+impl TryFrom<String> for Pause {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let parsed = humantime::parse_duration(&text);
+        parsed.map(Self).map_err(|_| format!("{text:?} is not a duration such as \"50ms\""))
+    }
+}
+
+/// A file as written. Each key is optional, because another file may supply it.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    extends: Option<Spanned<String>>,
+    program: Option<String>,
+    launch: Option<Spanned<String>>,
+    unset_env: Option<Vec<String>>,
+    mcp: Option<bool>,
+    hooks: Option<Hooks>,
+    raw: Option<bool>,
+    bracketed_paste: Option<bool>,
+    settle: Option<Pause>,
+    erase_key: Option<String>,
+    defuse: Option<Vec<Defuse>>,
+    idle: Option<Pattern>,
+    busy: Option<Pattern>,
+    blocked: Option<Pattern>,
+    #[serde(rename = "box")]
+    shape: Option<Shape>,
+    rule: Option<Vec<Rule>>,
+    /// `launch`, with its place in the file.
+    #[serde(skip)]
+    template: Option<Template>,
+}
+
+pub(super) fn builtin(name: &str) -> Option<&'static str> {
+    BUILTIN.iter().find(|(known, _)| *known == name).map(|(_, source)| *source)
+}
+
+pub(super) fn names(user_dir: &Path) -> Vec<String> {
+    let files = fs::read_dir(user_dir).into_iter().flatten().flatten();
+    let own = files.filter_map(|file| {
+        let name = file.file_name().to_str()?.strip_suffix(".toml")?.to_owned();
+        is_name(&name).then_some(name)
+    });
+    let mut names: Vec<String> =
+        BUILTIN.iter().map(|(name, _)| name.to_string()).chain(own).collect();
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+/// Also keeps a name from being a path.
+fn is_name(name: &str) -> bool {
+    name.parse::<Name>().is_ok()
+}
+
+pub(super) fn load(name: &str, user_dir: &Path) -> Result<Provider> {
+    if !is_name(name) {
+        return Err(unknown(name, user_dir));
+    }
+    let path = user_dir.join(format!("{name}.toml"));
+    let label = path.display().to_string();
+    let file = match fs::read(&path) {
+        Ok(bytes) => parse_own(name, &label, &bytes)?,
+        Err(error) if is_missing(&error) => {
+            parse_builtin(name).ok_or_else(|| unknown(name, user_dir))??
+        }
+        Err(error) => return Err(error).cannot("read", &path),
+    };
+    file.into_provider(name).map_err(|cause| {
+        Error::new(ErrorCode::BadConfig, format!("{label}: {cause}")).hint(FORMAT_HINT)
+    })
+}
+
+fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+fn unknown(name: &str, user_dir: &Path) -> Error {
+    let names = names(user_dir);
+    let hint = did_you_mean(name, names.iter().map(String::as_str)).unwrap_or_else(|| {
+        format!("use one of {}, or describe the program with --idle", names.join(", "))
+    });
+    Error::new(ErrorCode::InvalidInput, format!("no provider is named {name:?}")).hint(hint)
+}
+
+fn parse_builtin(name: &str) -> Option<Result<File>> {
+    builtin(name).map(|source| parse(&format!("the built-in {name}.toml"), source))
+}
+
+fn parse_own(name: &str, label: &str, bytes: &[u8]) -> Result<File> {
+    let source = str::from_utf8(bytes).map_err(|error| {
+        let line = line_at(bytes, error.valid_up_to());
+        broken(label, line, "", "the text is not UTF-8").hint("save the file as UTF-8")
+    })?;
+    let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let own = parse(label, &source)?;
+    own.template.as_ref().map(Template::compile).transpose()?;
+    let base = match &own.extends {
+        Some(base) => parse_builtin(base.get_ref()).ok_or_else(|| {
+            let line = line_at(source.as_bytes(), base.span().start);
+            let known = BUILTIN.map(|(name, _)| name).join(", ");
+            broken(label, line, "extends", "no built-in provider has this name")
+                .hint(format!("use one of {known}"))
+        })??,
+        None => parse_builtin(name).transpose()?.unwrap_or_default(),
+    };
+    Ok(own.over(base))
+}
+
+fn parse(label: &str, source: &str) -> Result<File> {
+    let mut file: File = toml::from_str(source).map_err(|error| misread(label, source, &error))?;
+    file.template = file.launch.take().map(|launch| {
+        // TOML drops a newline that directly follows the opening quotes.
+        let written = source.get(launch.span()).unwrap_or_default();
+        let skipped = written.starts_with("'''\n") || written.starts_with("\"\"\"\n");
+        let line = line_at(source.as_bytes(), launch.span().start) + usize::from(skipped);
+        Template { source: launch.into_inner(), file: label.to_owned(), line }
+    });
+    Ok(file)
+}
+
+fn misread(label: &str, source: &str, error: &toml::de::Error) -> Error {
+    let line = line_at(source.as_bytes(), error.span().map_or(0, |span| span.start));
+    let cause = error.message().replace("unknown field", "unknown key");
+    let cause = cause.replace("missing field", "missing key");
+    let broken = broken(label, line, &key_at(source, line), &cause);
+    // Serde lists the unknown word and then the expected ones, each in backticks.
+    let mut words = cause.split('`').skip(1).step_by(2);
+    match words.next().and_then(|word| did_you_mean(word, words)) {
+        Some(hint) if cause.starts_with("unknown") => broken.hint(hint),
+        _ => broken,
+    }
+}
+
+pub(super) fn broken(file: &str, line: usize, key: &str, cause: &str) -> Error {
+    let key = if key.is_empty() { String::new() } else { format!(", key `{key}`") };
+    Error::new(ErrorCode::BadConfig, format!("{file}, line {line}{key}: {cause}")).hint(FORMAT_HINT)
+}
+
+fn line_at(source: &[u8], offset: usize) -> usize {
+    1 + source.iter().take(offset).filter(|byte| **byte == b'\n').count()
+}
+
+/// The key or table that `line` belongs to. This has to work on a file that does not parse.
+fn key_at(source: &str, line: usize) -> String {
+    let is_key = |word: &&str| {
+        !word.is_empty() && word.chars().all(|ch| ch.is_alphanumeric() || "_-.".contains(ch))
+    };
+    let keys = source.lines().take(line).filter_map(|text| {
+        let table = text.strip_prefix('[').map(|rest| rest.trim_end().trim_matches(['[', ']']));
+        table.or_else(|| Some(text.split_once('=')?.0.trim())).filter(is_key)
+    });
+    keys.last().unwrap_or_default().to_owned()
+}
+
+impl File {
+    /// Each top-level key or table of `self` replaces that of `base` whole.
+    fn over(self, mut base: Self) -> Self {
+        if self.idle.is_some() {
+            (base.shape, base.rule) = (None, None);
+        }
+        if self.rule.is_some() {
+            (base.idle, base.busy, base.blocked) = (None, None, None);
+        }
+        Self {
+            extends: None,
+            launch: None,
+            program: self.program.or(base.program),
+            template: self.template.or(base.template),
+            unset_env: self.unset_env.or(base.unset_env),
+            mcp: self.mcp.or(base.mcp),
+            hooks: self.hooks.or(base.hooks),
+            raw: self.raw.or(base.raw),
+            bracketed_paste: self.bracketed_paste.or(base.bracketed_paste),
+            settle: self.settle.or(base.settle),
+            erase_key: self.erase_key.or(base.erase_key),
+            defuse: self.defuse.or(base.defuse),
+            idle: self.idle.or(base.idle),
+            busy: self.busy.or(base.busy),
+            blocked: self.blocked.or(base.blocked),
+            shape: self.shape.or(base.shape),
+            rule: self.rule.or(base.rule),
+        }
+    }
+
+    fn into_provider(self, name: &str) -> Result<Provider, &'static str> {
+        let reader = match (self.idle, self.shape, self.rule) {
+            (Some(idle), None, None) => {
+                Reader::Plain(Plain { idle, busy: self.busy, blocked: self.blocked })
+            }
+            (None, Some(shape), Some(rules)) if self.busy.is_none() && self.blocked.is_none() => {
+                Reader::Rules(Box::new(Rules::new(shape, rules)?))
+            }
+            (None, None, _) | (None, _, None) => {
+                return Err("a provider needs either `idle`, or a [box] and [[rule]] tables");
+            }
+            _ => return Err("`idle`, `busy` and `blocked` do not go with [box] and [[rule]]"),
+        };
+        let settings = Settings {
+            program: self.program.filter(|program| !program.is_empty()),
+            launch: self.template,
+            unset_env: self.unset_env.unwrap_or_default(),
+            mcp: self.mcp.unwrap_or_default(),
+            hooks: self.hooks,
+            raw: self.raw.unwrap_or_default(),
+            bracketed_paste: self.bracketed_paste.unwrap_or_default(),
+            settle: self.settle.map_or(Duration::ZERO, |pause| pause.0),
+            erase_key: self.erase_key.filter(|key| !key.is_empty()),
+            defuse: self.defuse.unwrap_or_default(),
+        };
+        Ok(Provider { name: name.to_owned(), reader, settings })
+    }
+}

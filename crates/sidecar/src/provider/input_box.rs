@@ -1,0 +1,247 @@
+//! Finds the input box around the cursor, and says what it holds.
+
+use std::ops::Range;
+
+use serde::Deserialize;
+
+use super::Holds;
+use super::likeness::{is_fragile, skeleton, slack, squeeze};
+use super::pattern::Pattern;
+use crate::compose::trailer_of;
+use crate::screen::{Cell, Screen, cells_in, text_of};
+
+/// A box keeps at most this many columns free on its right. Text that reaches them may have
+/// pushed the cursor onto the next row.
+const RIGHT_PADDING: u16 = 4;
+
+/// A shorter piece of our text could be anybody's.
+const TELLING_CHARS: usize = 16;
+
+/// The `[box]` table.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Shape {
+    /// Starts the first row. The text begins after it, or at its group `text`.
+    prompt: Pattern,
+    /// Starts each further row that is not blank.
+    margin: Pattern,
+    /// The rows directly above and below, one pattern each.
+    #[serde(default)]
+    top: Vec<Pattern>,
+    #[serde(default)]
+    bottom: Vec<Pattern>,
+    /// Whether the box ends where the match of the last of `bottom` does, as beside a sidebar.
+    #[serde(default)]
+    clip: bool,
+    /// A suggestion that is not drawn dim.
+    placeholder: Option<Pattern>,
+    /// What stands in for a long paste. Its groups `lines`, `breaks` and `chars` are counts.
+    folded: Option<Pattern>,
+}
+
+/// A row of the box, without its margin.
+struct Line {
+    /// The column at which the text begins.
+    start: u16,
+    cells: Vec<Cell>,
+    had_ghost: bool,
+}
+
+pub(super) struct InputBox<'a> {
+    shape: &'a Shape,
+    screen: &'a Screen,
+    /// The rows of text.
+    pub(super) rows: Range<usize>,
+    /// The same, with the top and bottom edge.
+    pub(super) frame: Range<usize>,
+    right: u16,
+    lines: Vec<Line>,
+}
+
+impl Shape {
+    /// Starts from the cursor, because earlier prompts and answers can look like a box.
+    pub(super) fn find<'a>(&'a self, screen: &'a Screen) -> Option<InputBox<'a>> {
+        let rows = self.first_row(screen)?..self.end_row(screen)?;
+        let frame = rows.start - self.top.len()..rows.end + self.bottom.len();
+        let right = self.right_edge(screen, frame.end - 1).unwrap_or(screen.geometry().cols);
+        let lines = rows.clone().map(|y| self.line(screen, y, y == rows.start, right)).collect();
+        let mut found = InputBox { shape: self, screen, rows, frame, right, lines };
+        found.drop_placeholder();
+        Some(found)
+    }
+
+    fn first_row(&self, screen: &Screen) -> Option<usize> {
+        for y in (self.top.len()..=screen.cursor_y()).rev() {
+            let line = padded(screen, y);
+            if self.prompt.is_match(&line) && all_match(&self.top, screen, y - self.top.len()) {
+                return Some(y);
+            }
+            if !self.margin.is_match(&line) {
+                break;
+            }
+        }
+        None
+    }
+
+    fn end_row(&self, screen: &Screen) -> Option<usize> {
+        let mut below = screen.cursor_y() + 1..screen.height();
+        let continues = |y| self.margin.is_match(&padded(screen, y));
+        if self.bottom.is_empty() {
+            let first = below.start;
+            let inside = below.take_while(|y| continues(*y) && !screen.line(*y).is_empty());
+            return Some(first + inside.count());
+        }
+        let closes = |y| all_match(&self.bottom, screen, y);
+        below.find(|y| closes(*y) || !continues(*y)).filter(|y| closes(*y))
+    }
+
+    fn right_edge(&self, screen: &Screen, y: usize) -> Option<u16> {
+        let end = self.bottom.last().filter(|_| self.clip)?.find(&screen.line(y))?.end();
+        screen.row(y)[..cells_in(screen.row(y), end)].last().map(Cell::end)
+    }
+
+    fn line(&self, screen: &Screen, y: usize, first: bool, right: u16) -> Line {
+        let text = padded(screen, y);
+        let lead = if first { &self.prompt } else { &self.margin };
+        let bytes = lead.captures(&text).map_or(0, |found| {
+            found.name("text").map_or_else(|| found.get_match().end(), |text| text.start())
+        });
+        let row = screen.row(y);
+        let skipped = cells_in(row, bytes);
+        let padding = text[..bytes].chars().count().saturating_sub(skipped);
+        let start = row[..skipped].last().map_or(0, Cell::end);
+        let start = start.saturating_add(u16::try_from(padding).unwrap_or(u16::MAX));
+        let mut cells = screen.solid_row(y).split_off(skipped);
+        cells.retain(|cell| !self.clip || cell.col < right);
+        let had_ghost = cells.iter().zip(&row[skipped..]).any(|(solid, drawn)| solid != drawn);
+        cells.truncate(cells.iter().rposition(|cell| !cell.is_blank()).map_or(0, |last| last + 1));
+        Line { start, cells, had_ghost }
+    }
+}
+
+/// Row `y` with some of the trailing blanks that a capture drops, so that margins match it.
+fn padded(screen: &Screen, y: usize) -> String {
+    screen.line(y) + "        "
+}
+
+fn all_match(patterns: &[Pattern], screen: &Screen, first: usize) -> bool {
+    patterns.iter().zip(first..).all(|(pattern, y)| pattern.is_match(&screen.line(y)))
+}
+
+impl InputBox<'_> {
+    fn text(&self) -> String {
+        let rows: Vec<String> = self.lines.iter().map(|line| text_of(&line.cells)).collect();
+        rows.join(" ")
+    }
+
+    /// A person who typed the same words would have the cursor behind them.
+    fn drop_placeholder(&mut self) {
+        let Some(placeholder) = &self.shape.placeholder else { return };
+        if self.cursor_is_at_start() && placeholder.is_match(self.text().trim()) {
+            for line in &mut self.lines {
+                line.had_ghost |= !line.cells.is_empty();
+                line.cells.clear();
+            }
+        }
+    }
+
+    fn cursor_is_at_start(&self) -> bool {
+        self.screen.cursor_y() == self.rows.start
+            && self.lines.first().is_some_and(|line| line.start == self.screen.geometry().cursor_x)
+    }
+
+    /// Spaces and blank lines are a draft too; they show in the cursor and the box's height.
+    pub(super) fn is_empty(&self) -> bool {
+        self.cursor_is_at_start()
+            && self.lines.iter().all(|line| line.cells.is_empty())
+            && self.lines.iter().skip(1).all(|line| line.had_ghost)
+    }
+
+    /// Whether the prompt's first character is dim or grey.
+    pub(super) fn prompt_is_faint(&self) -> bool {
+        let first = self.screen.row(self.rows.start).iter().find(|cell| !cell.is_blank());
+        first.is_some_and(|cell| cell.pen.dim || cell.pen.grey)
+    }
+
+    /// Row `y` of the screen, without a suggestion.
+    pub(super) fn preview(&self, y: usize) -> String {
+        let line = y.checked_sub(self.rows.start).and_then(|index| self.lines.get(index));
+        let Some(line) = line.filter(|line| line.had_ghost) else { return self.screen.line(y) };
+        let margin = self.screen.row(y).iter().filter(|cell| cell.col < line.start);
+        margin.chain(&line.cells).map(|cell| cell.ch).collect()
+    }
+
+    pub(super) fn holds(&self, typed: &str) -> Holds {
+        let text = self.text();
+        let alone = match self.fold_of(text.trim(), typed) {
+            Some(alone) => alone,
+            None => match compare(&text, typed, self.lines.len() > 1) {
+                Holds::Ours => true,
+                other => return other,
+            },
+        };
+        if alone && self.cursor_is_at_end(typed) { Holds::Ours } else { Holds::Mixed }
+    }
+
+    /// If `text` has a placeholder of the size of `typed`, whether it has nothing else.
+    fn fold_of(&self, text: &str, typed: &str) -> Option<bool> {
+        let pattern = self.shape.folded.as_ref()?;
+        let breaks = typed.matches('\n').count();
+        let counts = [("breaks", breaks), ("lines", breaks + 1), ("chars", typed.chars().count())];
+        let fold = pattern.captures_iter(text).find(|fold| {
+            let mut given =
+                counts.iter().filter_map(|(name, count)| Some((fold.name(name)?, count)));
+            match given.clone().next() {
+                Some(_) => given.all(|(number, count)| number.as_str().parse() == Ok(*count)),
+                None => breaks == 0,
+            }
+        })?;
+        Some(fold.get_match().len() == text.len())
+    }
+
+    fn cursor_is_at_end(&self, typed: &str) -> bool {
+        let x = self.screen.geometry().cursor_x;
+        if self.screen.cursor_y() + 1 != self.rows.end {
+            return false;
+        }
+        let end = |line: &Line| line.cells.last().map(Cell::end);
+        let blanks = u16::try_from(typed.len() - typed.trim_end().len()).unwrap_or(u16::MAX);
+        match self.lines.as_slice() {
+            [.., before, last] if last.cells.is_empty() => {
+                let full = end(before) >= Some(self.right.saturating_sub(RIGHT_PADDING));
+                full && x == last.start
+            }
+            [.., last] => end(last)
+                .is_some_and(|end| x.abs_diff(end) <= slack(&last.cells).saturating_add(blanks)),
+            [] => false,
+        }
+    }
+}
+
+/// Judges the text of a box, leaving the cursor aside.
+fn compare(text: &str, typed: &str, may_scroll: bool) -> Holds {
+    let trailer = trailer_of(typed);
+    let (mut shown, mut ours) = (squeeze(text), squeeze(typed));
+    // The ends are ASCII whenever there is a trailer, so an addition there cannot be overlooked.
+    let mut ends_agree = true;
+    if trailer.is_some() && typed.contains(is_fragile) {
+        let whole = skeleton(text) == skeleton(typed);
+        ends_agree = shown.ends_with(']') && (!whole || shown.starts_with('['));
+        (shown, ours) = (skeleton(text), skeleton(typed));
+    }
+    let has_trailer = trailer.is_some_and(|trailer| shown.contains(&squeeze(trailer)));
+    let is_tail = may_scroll && has_trailer && ours.ends_with(&shown);
+    if shown.is_empty() {
+        return Holds::Absent;
+    }
+    if shown == ours || is_tail {
+        return if ends_agree { Holds::Ours } else { Holds::Mixed };
+    }
+    if ours.starts_with(&shown) {
+        return Holds::Absent;
+    }
+    let head: String = ours.chars().take(TELLING_CHARS).collect();
+    let is_middle = shown.chars().count() >= TELLING_CHARS && ours.contains(&shown);
+    let has_head = !head.is_empty() && shown.contains(&head);
+    if has_trailer || has_head || is_middle { Holds::Mixed } else { Holds::Absent }
+}

@@ -1,0 +1,198 @@
+//! What amp knows about an agent's program: how to launch it, and how to read its screen.
+//!
+//! All of it is data, described in `docs/providers.md`. No product is named in code.
+
+mod file;
+mod hooks;
+mod input_box;
+mod launch;
+mod likeness;
+mod pattern;
+mod plain;
+mod rules;
+mod samples;
+
+use std::path::Path;
+use std::time::Duration;
+
+use amp_mesh_protocol::{AgentState, Result};
+use serde::{Deserialize, Serialize};
+
+use self::file::{Defuse, Settings};
+pub use self::hooks::Hook;
+pub use self::launch::LaunchContext;
+use self::plain::Plain;
+use self::rules::Rules;
+pub use self::samples::{Checked, check, record};
+use crate::screen::Screen;
+
+/// A state, and the reason for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    pub state: AgentState,
+    /// A short phrase for `amp why`. It never quotes the screen.
+    pub rule: String,
+}
+
+impl Reading {
+    fn new(state: AgentState, rule: &str) -> Self {
+        Self { state, rule: rule.to_owned() }
+    }
+}
+
+/// What became of the text that we pasted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holds {
+    /// The box holds our text and nothing else, though perhaps folded or scrolled.
+    Ours,
+    /// Plain only: our text ends at the right edge, and the cursor starts the next row. That is
+    /// how it looks both before and after Enter.
+    AtMargin,
+    /// Ours and something else, or the cursor was moved into it.
+    Mixed,
+    /// Plain only: the cursor is on a later row than the end of our text.
+    Passed {
+        /// A row with text lies between the two.
+        answered: bool,
+    },
+    /// Not in the box, which is empty, holds another draft or part of the paste, or is not there.
+    Absent,
+}
+
+/// Describes a program by its prompt, as `--idle` and its companions do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Patterns {
+    pub idle: String,
+    pub busy: Option<String>,
+    pub blocked: Option<String>,
+    pub raw: bool,
+    pub settle: Duration,
+}
+
+#[derive(Debug)]
+enum Reader {
+    Plain(Plain),
+    Rules(Box<Rules>),
+}
+
+#[derive(Debug)]
+pub struct Provider {
+    name: String,
+    reader: Reader,
+    settings: Settings,
+}
+
+impl Provider {
+    /// Loads `NAME.toml` from `user_dir`, laid over the built-in provider of that name.
+    pub fn load(name: &str, user_dir: &Path) -> Result<Self> {
+        file::load(name, user_dir)
+    }
+
+    /// The built-in providers and the user's, sorted.
+    pub fn names(user_dir: &Path) -> Vec<String> {
+        file::names(user_dir)
+    }
+
+    pub fn builtin_source(name: &str) -> Option<&'static str> {
+        file::builtin(name)
+    }
+
+    pub fn plain(patterns: &Patterns) -> Result<Self> {
+        Ok(Self {
+            name: "plain".into(),
+            reader: Reader::Plain(Plain::new(patterns)?),
+            settings: Settings {
+                raw: patterns.raw,
+                settle: patterns.settle,
+                ..Settings::default()
+            },
+        })
+    }
+
+    pub fn read(&self, screen: &Screen) -> Reading {
+        match &self.reader {
+            Reader::Plain(plain) => plain.read(screen),
+            Reader::Rules(rules) => rules.read(screen),
+        }
+    }
+
+    /// Reads the screen after `typed` was pasted, which then counts as evidence of no state.
+    pub fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
+        match &self.reader {
+            Reader::Plain(plain) => plain.inspect(screen, typed),
+            Reader::Rules(rules) => rules.inspect(screen, typed),
+        }
+    }
+
+    /// The screen's text without the suggestion in the box, which a reader would take for an order.
+    pub fn preview(&self, screen: &Screen) -> String {
+        match &self.reader {
+            Reader::Plain(plain) => plain.preview(screen),
+            Reader::Rules(rules) => rules.preview(screen),
+        }
+    }
+
+    /// The program and its arguments.
+    pub fn command(&self, context: &LaunchContext) -> Result<Vec<String>> {
+        launch::command(&self.name, &self.settings, context)
+    }
+
+    /// What the JSON that a hook was given means, if anything.
+    pub fn hook(&self, payload: &serde_json::Value) -> Option<Hook> {
+        self.settings.hooks.as_ref()?.parse(payload)
+    }
+
+    /// Rewrites what the program would take for more than text, such as a mention of a file.
+    pub(crate) fn defuse(&self, text: String) -> String {
+        self.settings.defuse.iter().fold(text, |text, rule: &Defuse| rule.apply(text))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether a body is typed alone, without header and trailer.
+    pub fn is_raw(&self) -> bool {
+        self.settings.raw
+    }
+
+    /// How long the program needs between a paste and Enter.
+    pub fn settle(&self) -> Duration {
+        self.settings.settle
+    }
+
+    /// Whether the program always has bracketed paste on.
+    pub fn bracketed_paste(&self) -> bool {
+        self.settings.bracketed_paste
+    }
+
+    pub fn has_busy_rule(&self) -> bool {
+        match &self.reader {
+            Reader::Plain(plain) => plain.has_busy_rule(),
+            Reader::Rules(rules) => rules.has_busy_rule(),
+        }
+    }
+
+    /// Whether [`Self::command`] gives the program our MCP server.
+    pub fn has_mcp(&self) -> bool {
+        self.settings.mcp
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        self.settings.hooks.is_some()
+    }
+
+    /// The tmux key that, sent once per character typed, empties the box.
+    pub fn erase_key(&self) -> Option<&str> {
+        self.settings.erase_key.as_deref()
+    }
+
+    pub fn program(&self) -> Option<&str> {
+        self.settings.program.as_deref()
+    }
+
+    /// Variables by which the program marks its subprocesses. A new agent must not inherit them.
+    pub fn unset_env(&self) -> &[String] {
+        &self.settings.unset_env
+    }
+}

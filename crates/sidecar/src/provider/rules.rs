@@ -1,0 +1,155 @@
+//! Reads a screen by an ordered list of rules about the input box and what surrounds it.
+
+use std::ops::Range;
+
+use amp_mesh_protocol::AgentState;
+use serde::Deserialize;
+
+use super::input_box::{InputBox, Shape};
+use super::pattern::Pattern;
+use super::{Holds, Reading};
+use crate::screen::{Screen, join_trimmed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum BoxIs {
+    Missing,
+    Empty,
+    Filled,
+    /// Empty or filled.
+    Present,
+}
+
+/// One `[[rule]]` table. It applies when all its conditions hold.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rule {
+    state: AgentState,
+    why: String,
+    #[serde(rename = "box")]
+    box_is: Option<BoxIs>,
+    faint_prompt: Option<bool>,
+    cursor_visible: Option<bool>,
+    title: Option<Pattern>,
+    cursor_row: Option<Pattern>,
+    above: Option<Pattern>,
+    below: Option<Pattern>,
+    screen: Option<Pattern>,
+}
+
+#[derive(Debug)]
+pub(super) struct Rules {
+    shape: Shape,
+    rules: Vec<Rule>,
+}
+
+/// A screen cut into the regions that rules ask about. None has the text in the box, so neither
+/// mail nor a draft can pass for a state.
+struct View<'a> {
+    screen: &'a Screen,
+    input: Option<InputBox<'a>>,
+    box_is: BoxIs,
+    cursor_row: String,
+    above: Option<String>,
+    below: Option<String>,
+    outside: String,
+}
+
+impl<'a> View<'a> {
+    fn new(shape: &'a Shape, screen: &'a Screen) -> Self {
+        let input = shape.find(screen);
+        let inside = input.as_ref().map_or(0..0, |input| input.rows.clone());
+        let region = |rows: Range<usize>| {
+            join_trimmed(rows.filter(|y| !inside.contains(y)).map(|y| screen.line(y)))
+        };
+        Self {
+            screen,
+            box_is: match &input {
+                None => BoxIs::Missing,
+                Some(input) if input.is_empty() => BoxIs::Empty,
+                Some(_) => BoxIs::Filled,
+            },
+            cursor_row: region(screen.cursor_y()..screen.cursor_y() + 1),
+            above: input.as_ref().map(|input| region(0..input.frame.start)),
+            below: input.as_ref().map(|input| region(input.frame.end..screen.height())),
+            outside: region(0..screen.height()),
+            input,
+        }
+    }
+}
+
+impl Rule {
+    fn applies(&self, view: &View) -> bool {
+        let geometry = view.screen.geometry();
+        let box_agrees = match self.box_is {
+            // No rule can call a draft or a dialog idle, however it is written.
+            _ if self.state == AgentState::Idle && view.box_is != BoxIs::Empty => false,
+            Some(BoxIs::Present) => view.box_is != BoxIs::Missing,
+            wanted => wanted.is_none_or(|wanted| wanted == view.box_is),
+        };
+        let faint = view.input.as_ref().map(InputBox::prompt_is_faint);
+        let texts = [
+            (&self.title, Some(&geometry.title)),
+            (&self.cursor_row, Some(&view.cursor_row)),
+            (&self.below, view.below.as_ref()),
+            (&self.above, view.above.as_ref()),
+            (&self.screen, Some(&view.outside)),
+        ];
+        box_agrees
+            && self.faint_prompt.is_none_or(|wanted| faint == Some(wanted))
+            && self.cursor_visible.is_none_or(|wanted| wanted == geometry.cursor_visible)
+            && texts.into_iter().all(|(pattern, text)| {
+                pattern.as_ref().is_none_or(|it| text.is_some_and(|text| it.is_match(text)))
+            })
+    }
+}
+
+impl Rules {
+    pub(super) fn new(shape: Shape, rules: Vec<Rule>) -> Result<Self, &'static str> {
+        if !rules.iter().any(|rule| rule.state == AgentState::Idle) {
+            return Err("no [[rule]] has state = \"idle\", so mail would never be typed");
+        }
+        if rules.iter().any(|rule| rule.state == AgentState::Stopped) {
+            return Err("a [[rule]] has state = \"stopped\", which no screen can show");
+        }
+        Ok(Self { shape, rules })
+    }
+
+    pub(super) fn has_busy_rule(&self) -> bool {
+        self.rules.iter().any(|rule| rule.state == AgentState::Busy)
+    }
+
+    pub(super) fn read(&self, screen: &Screen) -> Reading {
+        self.judge(&View::new(&self.shape, screen))
+    }
+
+    pub(super) fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
+        let view = View::new(&self.shape, screen);
+        let holds = view.input.as_ref().map_or(Holds::Absent, |input| input.holds(typed));
+        let reading = self.judge(&view);
+        let vague = matches!(reading.state, AgentState::Unknown | AgentState::Starting);
+        (if vague && holds == Holds::Ours { draft() } else { reading }, holds)
+    }
+
+    pub(super) fn preview(&self, screen: &Screen) -> String {
+        match self.shape.find(screen) {
+            Some(input) => join_trimmed((0..screen.height()).map(|y| input.preview(y))),
+            None => screen.text(),
+        }
+    }
+
+    fn judge(&self, view: &View) -> Reading {
+        match (self.rules.iter().find(|rule| rule.applies(view)), view.box_is) {
+            (Some(rule), _) => Reading::new(rule.state, &rule.why),
+            (None, BoxIs::Filled) => draft(),
+            (None, BoxIs::Missing) => {
+                Reading::new(AgentState::Unknown, "the cursor is in no input box, and no rule fits")
+            }
+            (None, _) => Reading::new(AgentState::Unknown, "no rule fits this empty input box"),
+        }
+    }
+}
+
+fn draft() -> Reading {
+    Reading::new(AgentState::Draft, "there is text in the input box")
+}
