@@ -65,8 +65,10 @@ impl Feed {
                 }
                 Result::<()>::Ok(())
             };
-            if round.await.is_err() {
-                tokio::time::sleep(RESTART_PAUSE / 4).await;
+            match round.await.map_err(|error| error.code) {
+                Ok(()) => {}
+                Err(ErrorCode::Unreachable) => tokio::time::sleep(GATHER).await,
+                Err(_) => tokio::time::sleep(RESTART_PAUSE).await,
             }
         }
     }

@@ -127,6 +127,11 @@ impl Content {
         Self { body: body.into(), ..Self::default() }
     }
 
+    /// The bytes of all its text.
+    pub fn size(&self) -> usize {
+        self.body.len() + self.subject.iter().chain(&self.context).map(String::len).sum::<usize>()
+    }
+
     /// Whether the subject or the body holds `text`, in any letter case.
     pub fn mentions(&self, text: &str) -> bool {
         let text = text.to_lowercase();

@@ -1,5 +1,23 @@
 //! One process per agent: a mailbox whose outlet is a tmux pane.
+//!
+//! A message's path reads in this order: [`delivery`] decides, `driver` obeys, `view` looks,
+//! [`claims`] and [`compose`] make the text, and [`tmux`] types it.
 
+pub mod agent;
+pub mod claims;
 pub mod compose;
+pub mod delivery;
+mod driver;
+pub mod identity;
+pub mod journal;
+pub mod launch;
+mod output;
+pub mod programs;
 pub mod provider;
 pub mod screen;
+mod sidecar;
+mod terminal;
+pub mod tmux;
+mod view;
+
+pub use sidecar::run;

@@ -109,6 +109,20 @@ impl Provider {
         })
     }
 
+    /// Overrides the file's pause between a paste and Enter.
+    #[must_use]
+    pub fn with_settle(mut self, settle: Option<Duration>) -> Self {
+        self.settings.settle = settle.unwrap_or(self.settings.settle);
+        self
+    }
+
+    /// For a program that somebody else launched, and so has neither our hooks nor our tools.
+    #[must_use]
+    pub fn without_launch(mut self) -> Self {
+        (self.settings.hooks, self.settings.mcp) = (None, false);
+        self
+    }
+
     pub fn read(&self, screen: &Screen) -> Reading {
         match &self.reader {
             Reader::Plain(plain) => plain.read(screen),

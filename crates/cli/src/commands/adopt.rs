@@ -1,0 +1,77 @@
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_sidecar::agent::Agent;
+use amp_mesh_sidecar::launch::{self, Candidate};
+use amp_mesh_sidecar::programs;
+
+use crate::agents;
+use crate::arguments::{ReaderArgs, parsed};
+use crate::context::Context;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "An adopted CLI has none of amp's hooks or MCP tools, and answers with `amp reply`.
+
+Example:
+  amp adopt coder --pane %7 --provider claude"
+)]
+pub(crate) struct Args {
+    /// Letters, digits, `-` and `_`
+    #[arg(value_parser = parsed::<Name>)]
+    name: Name,
+    /// The pane's id, as `tmux list-panes -a` shows it
+    #[arg(long, value_name = "%N")]
+    pane: String,
+    #[command(flatten)]
+    reader: ReaderArgs,
+}
+
+pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) -> Result<()> {
+    let tmux = launch::usable_tmux(&context.config).await?;
+    let candidate = Candidate::find(&context.home, &tmux, &pane).await?;
+    let explicit = reader.idle.is_some();
+    let reader = reader.into_reader(|| {
+        candidate.guess_provider(&context.home).ok_or_else(|| {
+            Error::new(ErrorCode::Usage, format!("cannot tell what runs in the pane {pane}"))
+                .hint("give --provider, or --idle with a regex for its prompt")
+        })
+    })?;
+    let raw = reader.load(&context.home)?.is_raw();
+    if programs::is_interactive_shell(&candidate.arguments()) && !(explicit || raw) {
+        return Err(shell_in(&pane));
+    }
+
+    let mut agent = Agent { reader, recipe: None, binding: None };
+    match candidate.owner() {
+        // Its program was started again in the same pane, which is a resume.
+        Some(owner) if *owner == name && agents::is_offline(context, &name) => {
+            if context.directory().card(&name)?.raw != raw {
+                return Err(Error::new(ErrorCode::Conflict, "--raw must stay as it was")
+                    .hint(format!("`amp rm {name}` first")));
+            }
+            context.broker().stop(&name).await?;
+            agents::bind(context, &name, &mut agent, candidate.bind().await?).await?;
+        }
+        Some(owner) => {
+            let message = format!("the pane {pane} already belongs to \"{owner}\"");
+            return Err(Error::new(ErrorCode::Conflict, message)
+                .hint(format!("`amp stop {owner}` lets go of it")));
+        }
+        None => {
+            context.broker().register(&name, raw).await?;
+            let bound =
+                async { agents::bind(context, &name, &mut agent, candidate.bind().await?).await };
+            if let Err(error) = bound.await {
+                let _ = agents::stop(context, &name).await;
+                let _ = context.broker().remove(&name).await;
+                return Err(error);
+            }
+        }
+    }
+    agents::announce(context, &name).await;
+    Ok(())
+}
+
+pub(super) fn shell_in(pane: &str) -> Error {
+    Error::new(ErrorCode::Conflict, format!("the pane {pane} is at a shell, which would run mail"))
+        .hint("start the agent's CLI there first")
+}

@@ -1,0 +1,101 @@
+//! Checks of the bus itself.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::host::{LAUNCH_VARIABLE, ProcessStatus, daemon};
+use amp_mesh_mailbox::{Draft, Goal, Info};
+use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Status};
+use amp_mesh_sidecar::identity::LaunchToken;
+use amp_mesh_sidecar::provider::Patterns;
+
+use super::Finding;
+use crate::agents;
+use crate::arguments::within;
+use crate::context::Context;
+use crate::scratch::Scratch;
+
+/// A commit needs little, but a nearly full disk will soon be a full one.
+const LOW_SPACE: u64 = 64 << 20;
+
+const DELIVERED_WITHIN: Duration = Duration::from_secs(15);
+
+pub(super) fn home(context: &Context) -> Result<Finding> {
+    let path = context.home.state();
+    context.home.prepare()?;
+    let disk = rustix::fs::statvfs(path).cannot("measure", path)?;
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    let detail = format!("{}, {} MiB free", path.display(), free >> 20);
+    Ok(if free < LOW_SPACE {
+        Finding::warning(detail, "free some disk space")
+    } else {
+        Finding::ok(detail)
+    })
+}
+
+pub(super) async fn broker(context: &Context) -> Result<Finding> {
+    daemon::allow_start(&context.home)?;
+    let info = context.broker().info().await?;
+    Ok(outdated("the broker", &info).unwrap_or_else(|| Finding::ok(format!("pid {}", info.pid))))
+}
+
+fn outdated(who: &str, info: &Info) -> Option<Finding> {
+    (info.version != Info::of_this_process().version).then(|| {
+        Finding::warning(
+            format!("{who} runs version {}", info.version),
+            format!("`kill {}` has it replaced, and harms no agent", info.pid),
+        )
+    })
+}
+
+pub(super) async fn mailboxes(context: &Context) -> Result<Finding> {
+    let names = context.directory().names();
+    let (mut pending, mut warning) = (0, None);
+    for name in &names {
+        let mut mailbox = context.mailbox(name);
+        pending += mailbox.counts().await?.pending;
+        warning = warning.or(outdated(&format!("the owner of {name}"), &mailbox.info().await?));
+    }
+    let detail = format!("{} readable; undelivered messages: {pending}", names.len());
+    Ok(warning.unwrap_or_else(|| Finding::ok(detail)))
+}
+
+/// Processes that an agent started, and that have outlived it.
+pub(super) fn leftovers(context: &Context) -> Finding {
+    let is_left_over = |status: &ProcessStatus| {
+        let token = status.process.variable(LAUNCH_VARIABLE).unwrap_or_default();
+        LaunchToken::decode(&token, &context.home).ok().flatten().is_some_and(|token| {
+            !token.is_current(&context.home) || agents::is_offline(context, &token.name)
+        })
+    };
+    let found: Vec<_> = ProcessStatus::all().into_iter().filter(is_left_over).collect();
+    if found.is_empty() {
+        return Finding::ok("no process has outlived its agent");
+    }
+    let describe = |ProcessStatus { process, .. }: &ProcessStatus| {
+        // Only the program, since arguments may hold secrets.
+        format!("{} ({})", process.pid, process.arguments().first().map_or("?", String::as_str))
+    };
+    let listed = found.iter().map(describe).collect::<Vec<_>>().join(", ");
+    Finding::warning(format!("these outlived their agents: {listed}"), "kill those you do not need")
+}
+
+/// Sends a message into a real pane, on a bus of its own.
+pub(super) async fn delivery(context: &Context) -> Result<Finding> {
+    const READER: &str = "while printf 'ready> ' && read -r line; do echo taken; done";
+    Scratch::run(context, async |scratch| {
+        let name: Name = "probe".parse()?;
+        let patterns = Patterns { idle: "^ready>$".into(), ..Patterns::default() };
+        scratch.spawn(&name, patterns, &["sh", "-c", READER], &[]).await?;
+        let mut mailbox = scratch.context.mailbox(&Name::me());
+        let began = Instant::now();
+        let (id, _) = mailbox.send(Draft::new(name.into(), Content::text("hello"))).await?;
+        match within(DELIVERED_WITHIN, mailbox.await_one(id, Goal::Delivered)).await? {
+            Some(Status::Delivered(_)) => {
+                Ok(Finding::ok(format!("a test message took {} ms", began.elapsed().as_millis())))
+            }
+            _ => Err(Error::new(ErrorCode::Tmux, "a test message did not reach a test pane")
+                .hint("see whether `amp demo` works with another version of tmux")),
+        }
+    })
+    .await
+}

@@ -1,0 +1,108 @@
+//! Checks of what amp needs from the machine.
+
+use std::path::Path;
+
+use amp_mesh_mailbox::host::{Process, daemon};
+use amp_mesh_protocol::Result;
+use amp_mesh_sidecar::programs;
+use amp_mesh_sidecar::provider::Provider;
+use amp_mesh_sidecar::tmux::Tmux;
+
+use super::Finding;
+use crate::context::Context;
+
+/// Other programs are called `amp` too.
+pub(super) fn binary() -> Finding {
+    let ours = daemon::executable();
+    let directory = ours.parent().unwrap_or(ours).display();
+    match programs::find(Path::new("amp"), None) {
+        Some(found) if found.canonicalize().ok() == ours.canonicalize().ok() => {
+            Finding::ok(format!("{} {}", ours.display(), env!("CARGO_PKG_VERSION")))
+        }
+        Some(other) => Finding::warning(
+            format!("this amp is shadowed: `amp` on your PATH is {}", other.display()),
+            format!("put {directory} first on PATH; agents get the full path either way"),
+        ),
+        None => Finding::warning("`amp` is not on your PATH", format!("add {directory} to PATH")),
+    }
+}
+
+pub(super) async fn tmux(context: &Context) -> Result<Finding> {
+    let tmux = Tmux::configured(&context.config)?;
+    Ok(Finding::ok(format!("{} {}", tmux.program.display(), tmux.checked_version().await?)))
+}
+
+/// Agents live in the tmux server, so whatever ends its control group ends them all.
+pub(super) async fn logout(context: &Context) -> Finding {
+    let mut server = None;
+    if let Ok(tmux) = Tmux::configured(&context.config) {
+        server = tmux.ask("#{pid}").await.ok().and_then(|pid| pid.parse().ok());
+    }
+    // A server that is not running yet will be started where we are.
+    let process = Process::find(server.unwrap_or_else(std::process::id));
+    let group = process.map(Process::control_group).unwrap_or_default();
+    let user = std::env::var("USER").unwrap_or_default();
+    let lingers = !user.is_empty() && Path::new("/var/lib/systemd/linger").join(user).exists();
+    match peril(&group, logind_kills(), lingers) {
+        None => Finding::ok("nothing is known to end the tmux server at logout"),
+        Some(peril) => Finding::warning(
+            format!("the tmux server, and every agent in it, would end {peril}"),
+            "run `loginctl enable-linger`, and start tmux with `systemd-run --user --scope tmux`",
+        ),
+    }
+}
+
+fn logind_kills() -> bool {
+    let drop_ins = std::fs::read_dir("/etc/systemd/logind.conf.d").into_iter().flatten().flatten();
+    let files = drop_ins.map(|entry| entry.path()).chain(["/etc/systemd/logind.conf".into()]);
+    files.flat_map(std::fs::read_to_string).any(|text| {
+        let mut settings = text.lines().filter_map(|line| line.split_once('='));
+        settings.any(|(key, value)| {
+            key.trim() == "KillUserProcesses" && ["yes", "true", "1", "on"].contains(&value.trim())
+        })
+    })
+}
+
+fn peril(control_group: &str, logind_kills: bool, lingers: bool) -> Option<&'static str> {
+    let unit = control_group.lines().last()?.rsplit('/').next()?;
+    if unit.starts_with("session-") {
+        logind_kills.then_some("when you log out")
+    } else if control_group.contains("/user@") && !lingers {
+        Some("when your last session closes")
+    } else {
+        unit.ends_with(".service").then_some("when the service that started it is restarted")
+    }
+}
+
+pub(super) fn providers(context: &Context) -> Vec<(String, Result<Finding>)> {
+    let directory = context.home.providers();
+    let check = |provider: Provider| {
+        let Some(program) = provider.program() else { return Finding::ok("its file is valid") };
+        match programs::find(Path::new(program), None) {
+            Some(path) => Finding::ok(path.display().to_string()),
+            None => Finding::warning(
+                format!("`{program}` is not on your PATH"),
+                "install it if you want agents of this kind",
+            ),
+        }
+    };
+    let names = Provider::names(&directory).into_iter();
+    names.map(|name| (name.clone(), Provider::load(&name, &directory).map(check))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn p5_warns_when_tmux_would_not_survive_a_logout() {
+        let login = "0::/user.slice/user-1000.slice/session-4.scope\n";
+        let scope = "0::/user.slice/user-1000.slice/user@1000.service/app.slice/run-1.scope\n";
+        assert_eq!(peril(login, true, false), Some("when you log out"));
+        assert_eq!(peril(login, false, false), None);
+        assert_eq!(peril(scope, false, false), Some("when your last session closes"));
+        assert_eq!(peril(scope, true, true), None);
+        assert!(peril("0::/system.slice/ci.service\n", false, false).is_some());
+        assert_eq!(peril("0::/\n", true, false), None);
+    }
+}

@@ -1,0 +1,46 @@
+use amp_mesh_protocol::{Address, Result, limits};
+
+use crate::arguments::parsed;
+use crate::context::Context;
+use crate::print;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Whose inbox [default: your own]
+    #[arg(value_parser = parsed::<Address>)]
+    name: Option<Address>,
+    /// Also the mail that is delivered or has ended otherwise, in order of arrival
+    #[arg(long, short)]
+    all: bool,
+}
+
+pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+    let name = args.name.map_or_else(|| context.caller(), |address| context.resolve(&address))?;
+    let mut mailbox = context.mailbox(&name);
+    let mut messages = Vec::new();
+    if args.all {
+        let mut next = Some(0);
+        while let Some(after) = next {
+            let page = mailbox.history(after).await?;
+            messages.extend(page.items);
+            next = page.next;
+        }
+    } else {
+        let mut next = Some(None);
+        while let Some(after) = next {
+            let page = mailbox.inbox(after, limits::BATCH_MESSAGES).await?;
+            messages.extend(page.items);
+            next = page.next.map(Some);
+        }
+    }
+
+    if context.json {
+        let objects: Vec<String> = messages.iter().map(|it| print::keys(it).to_string()).collect();
+        print::verbatim(&format!("[{}]\n", objects.join(",")));
+    } else if messages.is_empty() {
+        print::text(&format!("No mail waits for {name}."));
+    } else {
+        print::text(&messages.iter().map(print::line).collect::<Vec<_>>().join("\n"));
+    }
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! The commands that amp runs itself.
+
+use std::io::Read;
+use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use amp_mesh_broker::Broker;
+use amp_mesh_mailbox::host::{Home, daemon};
+use amp_mesh_protocol::{IoContext, Name, Result};
+use amp_mesh_sidecar::identity::LaunchToken;
+use amp_mesh_sidecar::journal;
+use amp_mesh_sidecar::launch::Orders;
+use rustix::fs::Mode;
+use serde_json::json;
+
+use crate::arguments::parsed;
+use crate::{logging, print, signals};
+
+/// More than any prompt that a model would take.
+const HOOK_INPUT_BYTES: u64 = 64 << 20;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Be the broker
+    #[command(hide = true)]
+    Broker {
+        /// Start it as nobody's child. Stderr closes once it listens, or gets its error as JSON
+        #[arg(long)]
+        detach: bool,
+        /// Do that with stderr
+        #[arg(long)]
+        report: bool,
+    },
+    /// Be an agent's sidecar
+    #[command(hide = true)]
+    Sidecar {
+        #[arg(value_parser = parsed::<Name>)]
+        name: Name,
+    },
+    /// Record the event that a CLI's hook gives on stdin
+    #[command(hide = true)]
+    Hook(LaunchArgs),
+    /// Wait in a new pane for the program to become
+    #[command(hide = true)]
+    Exec { orders: PathBuf },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct LaunchArgs {
+    /// The launch token, for a CLI that does not pass on its environment
+    #[arg(long, hide = true)]
+    pub launch: Option<String>,
+}
+
+impl Command {
+    pub(super) async fn run(self, home: &Home) -> Result<()> {
+        match self {
+            Self::Broker { detach: true, .. } => detach_broker(home),
+            Self::Broker { report, .. } => broker(home, report).await,
+            Self::Sidecar { name } => {
+                become_daemon();
+                logging::start(home, name.as_str());
+                let ended = amp_mesh_sidecar::run(home, &name, signals::interruption()?).await;
+                ended.inspect_err(|error| tracing::error!(%error, "the sidecar cannot run"))
+            }
+            Self::Hook(args) => {
+                // Any output or failure of a hook would reach the agent's turn.
+                hook(home, args.launch.as_deref().unwrap_or_default());
+                Ok(())
+            }
+            Self::Exec { orders } => match Orders::obey(&orders)? {},
+        }
+    }
+}
+
+/// No signal for the starter's terminal or process group reaches us, and our files are our own.
+fn become_daemon() {
+    let _ = rustix::process::setsid();
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
+}
+
+fn detach_broker(home: &Home) -> Result<()> {
+    // Whoever passed a pipe to the command that starts us would otherwise wait for the broker.
+    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    for descriptor in open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        if descriptor > 2 {
+            // SAFETY: it was open when listed, and no other thread runs that could close it.
+            #[allow(unsafe_code)]
+            let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
+            let _ = rustix::io::fcntl_setfd(descriptor, rustix::io::FdFlags::CLOEXEC);
+        }
+    }
+    let mut broker = daemon::command(home, &["broker"]).into_std();
+    broker.arg("--report").stderr(Stdio::inherit());
+    broker.spawn().map(drop).cannot("run", daemon::executable())
+}
+
+async fn broker(home: &Home, report: bool) -> Result<()> {
+    become_daemon();
+    let interrupted = signals::interruption()?;
+    let opened = Broker::open(home);
+    if report {
+        opened.as_ref().err().into_iter().for_each(|error| print::note(&json!(error).to_string()));
+        let null = std::fs::File::options().write(true).open("/dev/null");
+        let _ = null.map(rustix::stdio::dup2_stderr);
+    }
+    if let Some(broker) = opened? {
+        logging::start(home, "broker");
+        broker.run(interrupted).await;
+    }
+    Ok(())
+}
+
+fn hook(home: &Home, token: &str) -> Option<()> {
+    let mut input = Vec::new();
+    std::io::stdin().take(HOOK_INPUT_BYTES).read_to_end(&mut input).ok()?;
+    let token = LaunchToken::decode(token, home).ok()??;
+    journal::append(home, &token, &serde_json::from_slice(&input).ok()?).ok()
+}

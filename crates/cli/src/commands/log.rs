@@ -1,0 +1,107 @@
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use amp_mesh_broker::Filter;
+use amp_mesh_mailbox::Summary;
+use amp_mesh_protocol::{Address, Name, Result, Status, Timestamp};
+
+use crate::arguments::{duration, parsed};
+use crate::context::Context;
+use crate::{lookup, print};
+
+/// What a terminal gets without `-n`. A pipe gets everything.
+const SCREENFUL: usize = 50;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  amp log --agent coder --since 2h --search 'test failed'")]
+pub(crate) struct Args {
+    /// Go on, with a line whenever a message reaches a new state
+    #[arg(long, short)]
+    follow: bool,
+    /// Only mail from this agent
+    #[arg(long, value_name = "NAME", value_parser = parsed::<Address>)]
+    from: Option<Address>,
+    /// Only mail to this agent
+    #[arg(long, value_name = "NAME", value_parser = parsed::<Address>)]
+    to: Option<Address>,
+    /// Only mail from or to this agent
+    #[arg(long, value_name = "NAME", value_parser = parsed::<Address>)]
+    agent: Option<Address>,
+    /// Only mail in this state
+    #[arg(long, value_parser = Status::NAMES)]
+    state: Option<String>,
+    /// Only the conversation that this message is part of
+    #[arg(long, value_name = "ID")]
+    thread: Option<String>,
+    /// Only mail that is at most this old
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    since: Option<Duration>,
+    /// Only mail with this text in its subject or body, in any letter case
+    #[arg(long, visible_alias = "grep", value_name = "TEXT", allow_hyphen_values = true)]
+    search: Option<String>,
+    /// Only the last N [default: 50 on a terminal, else all]
+    #[arg(short = 'n', long = "limit", value_name = "N")]
+    last: Option<usize>,
+}
+
+pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+    let caller = context.caller()?;
+    let thread = match &args.thread {
+        Some(id) => Some(lookup::find(context, &caller, id).await?.thread),
+        None => None,
+    };
+    let filter = Filter {
+        from: known(context, args.from).await?,
+        to: known(context, args.to).await?,
+        agent: known(context, args.agent).await?,
+        state: args.state,
+        thread,
+        since: args.since.map(|age| Timestamp::now() - age),
+        search: args.search,
+    };
+    let mut broker = context.broker();
+    // Taken first, so that nothing falls between the listing and what follows it.
+    let mut reached = if args.follow { broker.latest_change().await? } else { 0 };
+    let last = args.last.or(std::io::stdout().is_terminal().then_some(SCREENFUL));
+    let mut next = Some(None);
+    while let Some(after) = next {
+        let page = broker.log(&filter, last, after).await?;
+        page.items.iter().for_each(|message| show(context, message));
+        next = page.next.map(Some);
+    }
+
+    if !args.follow {
+        return Ok(());
+    }
+    loop {
+        let changed;
+        (changed, reached) = broker.follow(&filter, reached).await?;
+        for message in changed {
+            if mentions(context, &caller, &message, filter.search.as_deref()).await {
+                show(context, &message);
+            }
+        }
+    }
+}
+
+/// A name that has a mailbox, or had one when some mail in the log was sent.
+async fn known(context: &Context, address: Option<Address>) -> Result<Option<Name>> {
+    let Some(address) = address else { return Ok(None) };
+    if let Err(unknown) = context.resolve(&address) {
+        let filter = Filter { agent: Some(address.name.clone()), ..Filter::default() };
+        if context.broker().log(&filter, Some(1), None).await?.items.is_empty() {
+            return Err(unknown);
+        }
+    }
+    Ok(Some(address.name))
+}
+
+async fn mentions(context: &Context, caller: &Name, message: &Summary, text: Option<&str>) -> bool {
+    let Some(text) = text else { return true };
+    lookup::read(context, caller, message.clone()).await.is_ok_and(|it| it.content.mentions(text))
+}
+
+fn show(context: &Context, message: &Summary) {
+    context.report(&print::keys(message), || print::line(message));
+}

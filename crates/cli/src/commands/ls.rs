@@ -1,0 +1,24 @@
+use amp_mesh_protocol::Result;
+
+use crate::context::Context;
+use crate::{agents, print};
+
+pub(crate) async fn run(context: &Context) -> Result<()> {
+    // It restarts the sidecars that a reboot or a kill took.
+    context.broker().info().await?;
+    let agents = agents::list(context).await;
+    context.report(&agents, || {
+        if agents.is_empty() {
+            return "No agents yet. Start one with `amp spawn coder --provider claude`.".into();
+        }
+        let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"].map(String::from);
+        let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
+        let rows = agents.iter().map(|agent| {
+            let (name, state) = (agent.name.to_string(), agent.state.to_string());
+            [name, state, agent.pending.to_string(), or_dash(&agent.provider), or_dash(&agent.pane)]
+        });
+        print::table([heading].into_iter().chain(rows))
+    });
+    agents.iter().filter_map(|agent| agent.problem.as_ref()).for_each(print::error);
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! One file per command.
+
+mod adopt;
+mod attach;
+mod demo;
+mod doctor;
+pub(crate) mod down;
+mod inbox;
+mod internal;
+mod log;
+mod ls;
+mod peek;
+mod provider;
+pub(crate) mod read;
+pub(crate) mod reply;
+mod resume;
+mod rm;
+mod send;
+mod send_lines;
+mod spawn;
+mod status;
+mod stop;
+mod wait;
+mod why;
+mod withdraw;
+
+use amp_mesh_mailbox::host::Home;
+use amp_mesh_protocol::Result;
+
+use crate::context::Context;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Start an agent in a tmux session of its own
+    Spawn(spawn::Args),
+    /// Make an agent of a pane that is already running
+    Adopt(adopt::Args),
+    /// List the agents and their states
+    Ls,
+    /// Wait until an agent is in some state
+    Wait(wait::Args),
+    /// Say what holds an agent's mail, or one message
+    Why(why::Args),
+    /// Print an agent's screen
+    Peek(peek::Args),
+    /// Go to an agent's pane
+    Attach(attach::Args),
+    /// End an agent and keep its mailbox
+    Stop(stop::Args),
+    /// Start a stopped or exited agent again, with its mail
+    Resume(resume::Args),
+    /// End an agent and delete its mailbox
+    Rm(rm::Args),
+    /// Stop the spawned agents and all of amp, and keep the mail
+    Down,
+
+    /// Send a message
+    Send(send::Args),
+    /// Answer a message
+    Reply(reply::Args),
+    /// Take back a message that has not been delivered
+    Withdraw(withdraw::Args),
+    /// Show how far a message has come
+    Status(status::Args),
+    /// List the mail that waits
+    Inbox(inbox::Args),
+    /// Print a message
+    Read(read::Args),
+    /// List, search or follow all mail
+    Log(log::Args),
+
+    /// List, check and fix the rules by which screens are read
+    #[command(subcommand)]
+    Provider(provider::Command),
+    /// Serve amp's tools over MCP on stdin and stdout
+    Mcp(internal::LaunchArgs),
+    /// Check the set-up, and name the fix for each fault
+    Doctor,
+    /// Watch three programs do a job over the bus, with no set-up
+    Demo(demo::Args),
+
+    #[command(flatten)]
+    Internal(internal::Command),
+}
+
+impl Command {
+    pub(crate) async fn run(self, home: Home, json: bool) -> Result<()> {
+        let context = || Context::new(home.clone(), json);
+        let unconfigured = || Context::unconfigured(home.clone(), json);
+        match self {
+            Self::Spawn(args) => spawn::run(&context()?, args).await,
+            Self::Adopt(args) => adopt::run(&context()?, args).await,
+            Self::Ls => ls::run(&context()?).await,
+            Self::Wait(args) => wait::run(&context()?, args).await,
+            Self::Why(args) => why::run(&context()?, args).await,
+            Self::Peek(args) => peek::run(&context()?, args).await,
+            Self::Attach(args) => attach::run(&context()?, args).await,
+            Self::Stop(args) => stop::run(&unconfigured()?, args).await,
+            Self::Resume(args) => resume::run(&context()?, args).await,
+            Self::Rm(args) => rm::run(&context()?, args).await,
+            Self::Down => down::run(&unconfigured()?).await,
+            Self::Send(args) => send::run(&context()?, args).await,
+            Self::Reply(args) => reply::run(&context()?, args).await,
+            Self::Withdraw(args) => withdraw::run(&context()?, args).await,
+            Self::Status(args) => status::run(&context()?, args).await,
+            Self::Inbox(args) => inbox::run(&context()?, args).await,
+            Self::Read(args) => read::run(&context()?, args).await,
+            Self::Log(args) => log::run(&context()?, args).await,
+            Self::Provider(command) => provider::run(&context()?, command).await,
+            Self::Mcp(args) => crate::mcp::serve(home, args.launch).await,
+            Self::Doctor => doctor::run(home, json).await,
+            Self::Demo(args) => demo::run(&context()?, args).await,
+            Self::Internal(command) => command.run(&home).await,
+        }
+    }
+}

@@ -1,0 +1,24 @@
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use serde_json::json;
+
+use crate::arguments::parsed;
+use crate::context::Context;
+use crate::{agents, lookup};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The agent
+    #[arg(value_parser = parsed::<Address>)]
+    name: Address,
+}
+
+pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+    let name = context.resolve(&args.name)?;
+    let presence = agents::presence(context, &name, true).await?;
+    let Some(text) = &presence.screen else {
+        let message = format!("there is no screen to show: {}", lookup::describe(&name, &presence));
+        return Err(Error::new(ErrorCode::Conflict, message).hint(presence.advice));
+    };
+    context.report(&json!({"name": name, "state": presence.state, "text": text}), || text.clone());
+    Ok(())
+}

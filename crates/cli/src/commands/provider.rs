@@ -1,0 +1,119 @@
+use std::path::{Path, PathBuf};
+
+use amp_mesh_mailbox::host::files;
+use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result, Timestamp};
+use amp_mesh_sidecar::programs;
+use amp_mesh_sidecar::provider::{self, Provider};
+use serde_json::{Value, json};
+
+use crate::arguments::parsed;
+use crate::context::Context;
+use crate::{agents, print};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List the providers, and whether their CLIs are installed
+    Ls,
+    /// Print a provider's built-in file, to start an override from
+    Show {
+        /// The provider
+        provider: String,
+    },
+    /// Classify a folder of recorded screens. Fails if idle is mistaken for another state or the
+    /// reverse
+    Check {
+        /// The provider
+        provider: String,
+        /// A folder with index.tsv and the screens that it lists
+        dir: PathBuf,
+    },
+    /// Add an agent's screen, as it is now, to such a folder
+    Record {
+        /// The agent
+        #[arg(value_parser = parsed::<Address>)]
+        name: Address,
+        /// The folder, which is created if need be
+        dir: PathBuf,
+        /// The state that the agent is really in
+        #[arg(long, value_parser = parsed::<AgentState>)]
+        state: AgentState,
+        /// The screen's name [default: the state and the time]
+        #[arg(long = "as", value_name = "LABEL")]
+        label: Option<String>,
+    },
+}
+
+pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
+    match command {
+        Command::Ls => ls(context),
+        Command::Show { provider } => show(context, &provider),
+        Command::Check { provider, dir } => check(context, &provider, &dir),
+        Command::Record { name, dir, state, label } => {
+            let (_, seen) = agents::pane(context, &context.resolve(&name)?).await?;
+            let label = label.unwrap_or_else(|| format!("{state}-{}", Timestamp::now().0));
+            provider::record(&dir, &label, state, &seen.ansi, &seen.geometry)?;
+            let value = json!({"name": label, "state": state});
+            context.report(&value, || format!("recorded {label} in {}", dir.display()));
+            Ok(())
+        }
+    }
+}
+
+fn user_file(context: &Context, name: &str) -> PathBuf {
+    context.home.providers().join(format!("{name}.toml"))
+}
+
+fn ls(context: &Context) -> Result<()> {
+    let directory = context.home.providers();
+    let (mut values, mut rows, mut broken) = (Vec::<Value>::new(), Vec::new(), None);
+    rows.push(["NAME", "RULES", "PROGRAM"].map(String::from));
+    for name in Provider::names(&directory) {
+        let provider = Provider::load(&name, &directory);
+        let program = provider.as_ref().ok().and_then(Provider::program);
+        let path = program.and_then(|program| programs::find(Path::new(program), None));
+        let path = path.map(|path| path.display().to_string());
+        let file = Some(user_file(context, &name)).filter(|file| file.exists());
+        let file = file.map(|file| file.display().to_string());
+        let error = provider.as_ref().err();
+        values.push(json!({"name": name, "file": file, "program": path, "error": error.map(|it| &it.message)}));
+        let missing = if program.is_some() { "not installed" } else { "-" };
+        rows.push([name, file.unwrap_or("built in".into()), path.unwrap_or(missing.into())]);
+        broken = broken.or(provider.err());
+    }
+    context.report(&values, || print::table(rows));
+    broken.map_or(Ok(()), Err)
+}
+
+fn show(context: &Context, name: &str) -> Result<()> {
+    let file = user_file(context, name);
+    let source = match Provider::builtin_source(name) {
+        Some(source) => source.to_owned(),
+        None => {
+            Provider::load(name, &context.home.providers())?;
+            String::from_utf8_lossy(&files::read(&file)?.unwrap_or_default()).into_owned()
+        }
+    };
+    context.report(&json!({"name": name, "source": source}), || source.clone());
+    if !context.json {
+        print::note(&format!("Your own rules for it go into {}", file.display()));
+    }
+    Ok(())
+}
+
+fn check(context: &Context, name: &str, dir: &Path) -> Result<()> {
+    let checked = provider::check(&Provider::load(name, &context.home.providers())?, dir)?;
+    let value = |it: &provider::Checked| json!({"name": it.name, "expected": it.expected, "got": it.got, "rule": it.rule});
+    context.report(&checked.iter().map(value).collect::<Value>(), || {
+        let heading = ["", "SCREEN", "EXPECTED", "GOT", "RULE"].map(String::from);
+        let rows = checked.iter().map(|it| {
+            let verdict = if it.is_mistake() { "WRONG" } else { "ok" };
+            [verdict, &it.name, it.expected.as_str(), it.got.as_str(), &it.rule].map(String::from)
+        });
+        print::table([heading].into_iter().chain(rows))
+    });
+    match checked.iter().filter(|it| it.is_mistake()).count() {
+        0 => Ok(()),
+        wrong => Err(Error::new(ErrorCode::Other, format!("{wrong} of the screens are misread"))
+            .hint(format!("correct the rules in {}", user_file(context, name).display()))),
+    }
+}

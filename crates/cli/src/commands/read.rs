@@ -1,0 +1,64 @@
+use amp_mesh_mailbox::{Message, attachments};
+use amp_mesh_protocol::Result;
+use serde_json::{Value, json};
+
+use crate::context::Context;
+use crate::{lookup, print};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The message's id, or the start of it
+    id: String,
+}
+
+pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
+    let caller = context.caller()?;
+    let summary = lookup::find(context, &caller, &id).await?;
+    let message = lookup::read(context, &caller, summary).await?;
+    let Message { summary, content, verified } = &message;
+
+    let value = print::merged(print::keys(summary), extras(context, &message));
+    let value = print::merged(value, json!({"body": content.body, "verified": verified}));
+    context.report(&value, || {
+        let proof = if *verified { "signature verified" } else { "SIGNATURE DOES NOT VERIFY" };
+        let mut head = vec![
+            ("Id:", summary.id.to_string()),
+            ("From:", format!("{} ({}, {proof})", summary.from.address, summary.origin)),
+            ("To:", summary.to.address.to_string()),
+            ("Sent:", print::local_time(summary.sent_at)),
+            ("Type:", format!("{}, {} priority", summary.kind, summary.priority)),
+        ];
+        head.extend(summary.reply_to.map(|id| ("Answers:", id.short())));
+        head.extend(summary.subject.as_ref().map(|_| ("Subject:", print::gist(summary))));
+        head.extend(content.context.iter().map(|it| ("Context:", it.replace('\n', " "))));
+        for file in &content.attachments {
+            let note =
+                if attachments::is_intact(&context.home, file) { "" } else { " (ALTERED OR GONE)" };
+            head.push((
+                "File:",
+                format!("{}{note}", attachments::path(&context.home, file).display()),
+            ));
+        }
+        let head = print::table(head.into_iter().map(|(label, text)| [label.into(), text]));
+        format!("{head}\n{}", content.body)
+    });
+    // Only now that it has been printed whole.
+    if lookup::is_recipient(context, &caller, summary)
+        && summary.status != amp_mesh_protocol::Status::Queued
+    {
+        context.mailbox(&caller).fetched(summary.id).await?;
+    }
+    Ok(())
+}
+
+/// The context and the attachments, as JSON keys.
+pub(crate) fn extras(context: &Context, message: &Message) -> Value {
+    let files = message.content.attachments.iter().map(|file| {
+        let path = attachments::path(&context.home, file);
+        let intact = attachments::is_intact(&context.home, file);
+        print::merged(json!(file), json!({"path": path.to_string_lossy(), "intact": intact}))
+    });
+    let given = message.content.context.as_ref();
+    let given = given.and_then(|text| serde_json::from_str::<Value>(text).ok());
+    json!({"context": given, "attachments": files.collect::<Value>()})
+}

@@ -1,0 +1,185 @@
+//! `amp send --jsonl`: three stages that run at once, so that a commit is shared by many messages
+//! and yet a program that writes one line and waits gets its answer.
+
+use std::fmt::Write as _;
+use std::io::{BufRead, Read};
+
+use amp_mesh_mailbox::{Draft, Goal};
+use amp_mesh_protocol::{
+    Address, Content, Error, ErrorCode, MessageId, Name, Result, Status, limits,
+};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::send::{Options, still_waiting, undelivered};
+use crate::arguments::within;
+use crate::context::Context;
+use crate::print;
+
+/// Enough for the largest body, however it is escaped.
+const LINE_BYTES: usize = 8 * limits::BODY_BYTES;
+
+/// Batches that are queued and not yet stored. Past it, stdin is not read.
+const BATCHES_AHEAD: usize = 4;
+
+/// Lines that are read and not yet queued. Their bulk is bounded by `LINE_BYTES` each.
+const LINES_AHEAD: usize = 512;
+
+#[derive(Deserialize)]
+struct Line {
+    to: String,
+    body: String,
+    priority: Option<String>,
+    subject: Option<String>,
+    key: Option<String>,
+}
+
+/// Something that came of the line with this number.
+type Numbered<T> = (usize, Result<T>);
+
+pub(super) async fn run(context: &Context, caller: &Name, options: &Options) -> Result<()> {
+    let (parsed, lines) = mpsc::channel(LINES_AHEAD);
+    std::thread::spawn(move || read(&parsed));
+    let (queued, batches) = mpsc::channel(BATCHES_AHEAD);
+    let queueing = async {
+        queue(context, caller, options, lines, queued).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        never = queueing => never,
+        result = confirm(context, caller, options, batches) => result,
+    }
+}
+
+fn read(parsed: &mpsc::Sender<Numbered<Line>>) {
+    let mut stdin = std::io::stdin().lock();
+    let mut bytes = Vec::new();
+    for number in 1.. {
+        bytes.clear();
+        let line = match stdin.by_ref().take(LINE_BYTES as u64).read_until(b'\n', &mut bytes) {
+            Ok(0) => return,
+            Ok(LINE_BYTES) if !bytes.ends_with(b"\n") => {
+                let _ = stdin.skip_until(b'\n');
+                Err(Content::body_too_large())
+            }
+            Ok(_) => match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii()
+            {
+                [] => continue,
+                json => serde_json::from_slice(json).map_err(|cause| {
+                    let cause = cause.to_string().replace("at line 1 column", "at column");
+                    Error::new(ErrorCode::InvalidInput, cause)
+                        .hint(r#"a line is UTF-8 JSON like {"to": "coder", "body": "hello"}"#)
+                }),
+            },
+            Err(cause) => {
+                let _ = parsed.blocking_send((number, Err(Error::io("read stdin", &cause))));
+                return;
+            }
+        };
+        if parsed.blocking_send((number, line)).is_err() {
+            return;
+        }
+    }
+}
+
+fn draft(line: Line, options: &Options) -> Result<Draft> {
+    let mut content = options.content(line.body);
+    content.subject = line.subject.or(content.subject);
+    content.validate()?;
+    Ok(Draft {
+        priority: line.priority.map_or(Ok(options.priority), |priority| priority.parse())?,
+        ttl: options.ttl,
+        key: line.key,
+        ..Draft::new(line.to.trim().parse::<Address>()?, content)
+    })
+}
+
+async fn queue(
+    context: &Context,
+    caller: &Name,
+    options: &Options,
+    mut lines: mpsc::Receiver<Numbered<Line>>,
+    queued: mpsc::Sender<Vec<Numbered<MessageId>>>,
+) {
+    let mut mailbox = context.mailbox(caller);
+    while let Some(first) = lines.recv().await {
+        let (mut batch, mut drafts, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut next = Some(first);
+        while let Some((number, line)) = next {
+            let draft = line.and_then(|line| draft(line, options));
+            batch.push((number, draft.as_ref().map(|it| it.id).map_err(Clone::clone)));
+            bytes += draft
+                .as_ref()
+                .map_or(0, |it| it.content.size() + it.key.as_ref().map_or(0, String::len));
+            drafts.extend(draft);
+            let has_room = bytes < limits::BATCH_BYTES && batch.len() < limits::BATCH_MESSAGES;
+            next = has_room.then(|| lines.try_recv().ok()).flatten();
+        }
+        let count = drafts.len();
+        let results =
+            mailbox.send_all(drafts).await.unwrap_or_else(|error| vec![Err(error); count]);
+        for ((_, id), result) in batch.iter_mut().filter(|(_, id)| id.is_ok()).zip(results) {
+            *id = result.map(|(id, _)| id);
+        }
+        if queued.send(batch).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Prints a line of output for each line of input, in order.
+async fn confirm(
+    context: &Context,
+    caller: &Name,
+    options: &Options,
+    mut batches: mpsc::Receiver<Vec<Numbered<MessageId>>>,
+) -> Result<()> {
+    let goal = options.wait.map_or(Goal::Stored, Goal::from);
+    let mut mailbox = context.mailbox(caller);
+    let (mut failures, mut gave_up) = (0, None);
+    while let Some(batch) = batches.recv().await {
+        let ids: Vec<MessageId> = batch.iter().filter_map(|(_, id)| id.clone().ok()).collect();
+        let (mut statuses, mut done) = (Vec::new(), 0);
+        let mut output = String::new();
+        for (line, id) in batch {
+            if id.is_ok() && done == statuses.len() && gave_up.is_none() {
+                print::verbatim(&std::mem::take(&mut output));
+                match within(options.timeout, mailbox.await_some(&ids[done..], goal)).await {
+                    Ok(Some(reached)) => statuses.extend(reached),
+                    Ok(None) => {
+                        gave_up =
+                            Some(still_waiting(context, &mailbox.summary(ids[done]).await?).await)
+                    }
+                    Err(error) => gave_up = Some(error),
+                }
+            }
+            let (value, failure) = match id {
+                Ok(id) => {
+                    // Once a wait has run out, the rest is still accepted and reported as queued.
+                    let status = statuses.get(done).copied().unwrap_or(Status::Queued);
+                    done += 1;
+                    // The recipient may be quick, but it was stored that we were asked to report.
+                    let passed = goal == Goal::Stored && matches!(status, Status::Delivered(_));
+                    let state = if passed { Status::Stored } else { status }.as_str();
+                    (json!({"id": id, "state": state}), undelivered(id, status))
+                }
+                Err(error) => {
+                    let value = json!({"id": null, "state": "failed", "line": line, "error": error.message});
+                    (value, Some(error))
+                }
+            };
+            let _ = writeln!(output, "{value}");
+            if let Some(error) = failure {
+                failures += 1;
+                print::error(&Error { message: format!("line {line}: {error}"), ..error });
+            }
+        }
+        print::verbatim(&output);
+    }
+    match failures {
+        0 => gave_up.map_or(Ok(()), Err),
+        _ => Err(Error::new(ErrorCode::InvalidInput, format!("{failures} of the lines failed"))
+            .hint("the others were sent, so send only those again")),
+    }
+}

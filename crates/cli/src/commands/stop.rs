@@ -1,0 +1,22 @@
+use amp_mesh_protocol::{Address, AgentState, Result};
+use serde_json::json;
+
+use crate::arguments::parsed;
+use crate::context::Context;
+use crate::{agents, signals};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The agent. An adopted one is let go, and its pane left running
+    #[arg(value_parser = parsed::<Address>)]
+    name: Address,
+}
+
+pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+    let name = context.resolve(&args.name)?;
+    signals::ignore_hangup();
+    agents::stop(context, &name).await?;
+    let value = json!({"name": name, "state": AgentState::Stopped});
+    context.report(&value, || format!("{name} is stopped, and its mail is kept"));
+    Ok(())
+}

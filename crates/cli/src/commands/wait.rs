@@ -1,0 +1,47 @@
+use std::time::Duration;
+
+use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result};
+use serde_json::json;
+
+use crate::arguments::{duration, parsed, within};
+use crate::context::Context;
+use crate::{agents, lookup};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The agent
+    #[arg(value_parser = parsed::<Address>)]
+    name: Address,
+    /// starting, idle, draft, busy, blocked, limited, exited, unknown or stopped; several with
+    /// commas. Idle also means that no mail is about to be typed
+    #[arg(long, default_value = "idle", value_delimiter = ',', value_parser = parsed::<AgentState>)]
+    state: Vec<AgentState>,
+    /// Exit with 3 after this long
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = duration)]
+    timeout: Duration,
+}
+
+/// Even a timeout of zero gets one look.
+const ONE_LOOK: Duration = Duration::from_millis(100);
+
+pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+    let name = context.resolve(&args.name)?;
+    let wanted: Vec<_> = args.state.iter().map(|state| state.as_str()).collect();
+    let mut until = args.state;
+    if until.contains(&AgentState::Exited) {
+        until.push(AgentState::Stopped);
+    }
+    let mut mailbox = context.mailbox(&name);
+    let reached = within(args.timeout.max(ONE_LOOK), mailbox.await_presence(&until)).await?;
+    let presence = match &reached {
+        Some(presence) => presence.clone(),
+        None => agents::presence(context, &name, false).await.unwrap_or_else(lookup::trouble),
+    };
+    context.report(&json!({"name": name, "state": presence.state}), String::new);
+    if reached.is_some() {
+        return Ok(());
+    }
+    let now = lookup::describe(&name, &presence);
+    let message = format!("the wait for {} ran out; {now}", wanted.join(" or "));
+    Err(Error::new(ErrorCode::TimedOut, message).hint(format!("`amp why {name}` says more")))
+}

@@ -1,0 +1,60 @@
+use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, Name, Result, Status};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::{agents, lookup, print};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// An agent, or a message's id
+    #[arg(value_name = "NAME|ID")]
+    what: String,
+}
+
+pub(crate) async fn run(context: &Context, Args { what }: Args) -> Result<()> {
+    match what.parse().and_then(|address: Address| context.resolve(&address)) {
+        Ok(name) => agent(context, &name).await,
+        Err(no_agent) if what.parse::<IdPrefix>().is_ok() => {
+            // A short word of hex digits is more likely a mistyped name.
+            let is_a_word = |code| code == ErrorCode::UnknownMessage && what.len() < 6;
+            message(context, &what)
+                .await
+                .map_err(|it| if is_a_word(it.code) { no_agent } else { it })
+        }
+        Err(no_agent) => Err(no_agent),
+    }
+}
+
+async fn agent(context: &Context, name: &Name) -> Result<()> {
+    let pending = context.mailbox(name).counts().await?.pending;
+    let presence = agents::presence(context, name, true).await?;
+    let value = print::merged(json!(presence), json!({"name": name, "pending": pending}));
+    context.report(&value, || {
+        let screen = presence.screen.as_deref().unwrap_or_default();
+        let shown: Vec<_> = screen.lines().filter(|line| !line.trim().is_empty()).collect();
+        let shown = shown.iter().skip(shown.len().saturating_sub(SCREEN_LINES));
+        let screen: String = shown.map(|line| format!("\n  | {line}")).collect();
+        let state = lookup::describe(name, &presence);
+        format!("{state}\nWaiting: {pending}\nNext: {}{screen}", presence.advice)
+    });
+    Ok(())
+}
+
+const SCREEN_LINES: usize = 12;
+
+async fn message(context: &Context, id: &str) -> Result<()> {
+    let message = lookup::find(context, &context.caller()?, id).await?;
+    let (short, name) = (message.id.short(), &message.to.address.name);
+    let (rule, advice) = match (lookup::obstacle(context, &message).await, message.status) {
+        (Some(presence), _) => (lookup::describe(name, &presence), presence.advice),
+        (None, Status::Uncertain) => (
+            "it was typed, with no proof that the agent took it".into(),
+            format!("it is not typed again; {name} is told to read it by its id"),
+        ),
+        (None, Status::Delivered(_)) => ("nothing holds it".into(), "nothing".into()),
+        (None, _) => ("it will not be delivered".into(), "send it again if it matters".into()),
+    };
+    let value = print::merged(print::keys(&message), json!({"rule": rule, "advice": advice}));
+    context.report(&value, || format!("{short} is {}; {rule}\nNext: {advice}", message.status));
+    Ok(())
+}

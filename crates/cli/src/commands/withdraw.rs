@@ -1,0 +1,46 @@
+use std::time::Duration;
+
+use amp_mesh_mailbox::Goal;
+use amp_mesh_protocol::{Error, ErrorCode, Result, Status};
+
+use crate::arguments::within;
+use crate::context::Context;
+use crate::{lookup, print};
+
+/// The recipient's mailbox has an owner again well within this time.
+const ANSWERED_WITHIN: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The message's id, or the start of it
+    id: String,
+}
+
+pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
+    let caller = context.caller()?;
+    let mut message = lookup::find(context, &caller, &id).await?;
+    let short = message.id.short();
+    let sender = context.directory().confirm(&message.from)?.name;
+    // The person may take back what any of their agents has sent.
+    if sender != caller && !caller.is_me() {
+        let refusal = format!("only \"{sender}\" or the person can withdraw {short}");
+        return Err(Error::new(ErrorCode::NotAllowed, refusal).hint("ask one of them"));
+    }
+    let mut mailbox = context.mailbox(&sender);
+    mailbox.withdraw(message.id).await?;
+    let answer = within(ANSWERED_WITHIN, mailbox.await_one(message.id, Goal::Withdrawn)).await?;
+    message.status = answer.unwrap_or(message.status);
+    context.report(&print::keys(&message), || format!("{short} {}", message.status));
+
+    let too_late = |what: String| {
+        Err(Error::new(ErrorCode::Conflict, format!("too late to withdraw {short}: it is {what}"))
+            .hint(format!("send a correction with `amp reply {short} TEXT`")))
+    };
+    match answer {
+        Some(Status::Withdrawn | Status::Expired | Status::Failed(_)) => Ok(()),
+        Some(Status::Queued | Status::Stored) => too_late("being typed".into()),
+        Some(status) => too_late(status.to_string()),
+        None => Err(Error::new(ErrorCode::TimedOut, "the recipient has not answered yet")
+            .hint(format!("the withdrawal is kept; `amp status {short}` shows its outcome"))),
+    }
+}

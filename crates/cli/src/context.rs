@@ -1,0 +1,61 @@
+//! What every command works with.
+
+use amp_mesh_broker::BrokerClient;
+use amp_mesh_mailbox::Client;
+use amp_mesh_mailbox::host::{Config, Directory, Home, daemon};
+use amp_mesh_protocol::{Address, Name, Result};
+use amp_mesh_sidecar::identity;
+use serde::Serialize;
+
+use crate::print;
+
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub home: Home,
+    pub config: Config,
+    pub json: bool,
+}
+
+impl Context {
+    /// Fails on a broken config file, so that a typo is never silently ignored.
+    pub(crate) fn new(home: Home, json: bool) -> Result<Self> {
+        Ok(Self { config: Config::load(&home)?, ..Self::unconfigured(home, json)? })
+    }
+
+    /// For the commands that must work however broken the config file is.
+    pub(crate) fn unconfigured(home: Home, json: bool) -> Result<Self> {
+        daemon::allow_start(&home)?;
+        Ok(Self { home, config: Config::default(), json })
+    }
+
+    pub(crate) fn directory(&self) -> Directory<'_> {
+        Directory(&self.home)
+    }
+
+    /// The name of the mailbox at `address`, which must exist.
+    pub(crate) fn resolve(&self, address: &Address) -> Result<Name> {
+        let name = self.directory().local_name(address)?;
+        // `me` is made by the first broker, and a damaged mailbox must still be nameable.
+        if name.is_me() || self.home.mailbox(&name).path().is_dir() {
+            return Ok(name);
+        }
+        Err(self.directory().unknown(&name))
+    }
+
+    pub(crate) fn caller(&self) -> Result<Name> {
+        identity::caller(&self.home, None)
+    }
+
+    pub(crate) fn mailbox(&self, name: &Name) -> Client {
+        Client::new(&self.home, name)
+    }
+
+    pub(crate) fn broker(&self) -> BrokerClient {
+        BrokerClient::new(&self.home)
+    }
+
+    /// Prints `value` with `--json`, and otherwise `text`.
+    pub(crate) fn report(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
+        if self.json { print::json(value) } else { print::text(&text()) }
+    }
+}

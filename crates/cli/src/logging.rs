@@ -1,0 +1,38 @@
+//! The log of the background processes: one file a day, shared by all of them. It names messages
+//! by id, and holds no body, screen or variable.
+
+use std::fmt;
+
+use amp_mesh_mailbox::host::{Config, Home};
+use tracing_appender::rolling::{Builder, Rotation};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
+
+const DAYS_KEPT: usize = 14;
+
+/// The time, then which process speaks.
+struct Prefix(String);
+
+impl FormatTime for Prefix {
+    fn format_time(&self, writer: &mut Writer<'_>) -> fmt::Result {
+        SystemTime.format_time(writer)?;
+        write!(writer, " [{}]", self.0)
+    }
+}
+
+/// A log that cannot be written is no reason not to deliver mail, so this never fails.
+pub(crate) fn start(home: &Home, process: &str) {
+    let files = Builder::new().rotation(Rotation::DAILY).max_log_files(DAYS_KEPT);
+    let Ok(file) = files.filename_prefix("amp").filename_suffix("log").build(home.logs()) else {
+        return;
+    };
+    let _ = tracing_subscriber::fmt()
+        .with_writer(file)
+        .with_timer(Prefix(process.into()))
+        .with_max_level(Config::load(home).unwrap_or_default().log.level)
+        .with_target(false)
+        .log_internal_errors(false)
+        .try_init();
+    // The panic's own message may quote mail.
+    std::panic::set_hook(Box::new(|panic| tracing::error!(at = ?panic.location(), "panicked")));
+}

@@ -1,0 +1,106 @@
+//! Finding a message by its id, in whichever mailboxes hold it.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::{Client, Message, Presence, Summary};
+use amp_mesh_protocol::{AgentState, Error, ErrorCode, IdPrefix, Name, Result, Status};
+
+use crate::arguments::within;
+use crate::context::Context;
+
+/// The other side's view is a bonus, so a frozen sidecar is not waited for.
+const SECOND_OPINION: Duration = Duration::from_secs(2);
+
+/// A prefix this long that fits one of the caller's own messages means that message.
+const UNMISTAKABLE: usize = 8;
+
+/// The message in its latest state. The caller's own mail is found without the broker.
+pub(crate) async fn find(context: &Context, caller: &Name, id: &str) -> Result<Summary> {
+    let prefix: IdPrefix = id.trim().parse()?;
+    let mut own = context.mailbox(caller);
+    let owned = own.find(&prefix).await;
+    let (mut message, asked) = match owned.as_deref() {
+        Ok([only]) if id.len() >= UNMISTAKABLE => (own.summary(*only).await?, Some(caller)),
+        // A mailbox that cannot be read says more than "no such message".
+        _ => (context.broker().find(&prefix).await.map_err(|it| owned.err().unwrap_or(it))?, None),
+    };
+    for holder in holders(context, &message).iter().filter(|holder| asked != Some(holder)) {
+        let mut other = Client::impatient(&context.home, holder);
+        if let Ok(Some(theirs)) = within(SECOND_OPINION, other.summary(message.id)).await
+            && theirs.status.supersedes(message.status)
+        {
+            message = theirs;
+        }
+    }
+    Ok(message)
+}
+
+/// The recipient and the sender, as far as they still exist.
+fn holders(context: &Context, message: &Summary) -> Vec<Name> {
+    let parties = [&message.to, &message.from].into_iter();
+    parties.flat_map(|party| context.directory().confirm(party)).map(|card| card.name).collect()
+}
+
+pub(crate) async fn read(context: &Context, caller: &Name, summary: Summary) -> Result<Message> {
+    let mut holders = holders(context, &summary);
+    holders.sort_by_key(|holder| holder != caller);
+    let mut failure = None;
+    for holder in holders {
+        match context.mailbox(&holder).read(summary.id).await {
+            Ok(message) => return Ok(Message { summary, ..message }),
+            Err(error) if error.code == ErrorCode::UnknownMessage => {}
+            Err(error) => failure = Some(error),
+        }
+    }
+    Err(failure.unwrap_or_else(|| {
+        Error::new(ErrorCode::UnknownMessage, format!("the text of {} is gone", summary.id.short()))
+            .hint("it was pruned, or its mailboxes were removed")
+    }))
+}
+
+/// Whether `name` is the very mailbox that the message was written to.
+pub(crate) fn is_recipient(context: &Context, name: &Name, message: &Summary) -> bool {
+    context.directory().confirm(&message.to).is_ok_and(|card| card.name == *name)
+}
+
+/// What keeps a message from being delivered. `None` once it is settled.
+pub(crate) async fn obstacle(context: &Context, message: &Summary) -> Option<Presence> {
+    if message.status.is_settled() {
+        return None;
+    }
+    let name = &message.to.address.name;
+    let ask = async {
+        context.directory().confirm(&message.to)?;
+        let mut recipient = Client::impatient(&context.home, name);
+        let counts = recipient.counts().await?;
+        let mut presence = recipient.presence(false).await?;
+        let limit = &context.config.mail;
+        let full =
+            counts.pending >= limit.pending_messages || counts.pending_bytes >= limit.pending_bytes;
+        if message.status == Status::Queued && full {
+            presence.rule = format!("its inbox is full, and {}", presence.rule);
+        }
+        Ok(presence)
+    };
+    let silent = || Error::new(ErrorCode::Unreachable, "its sidecar does not answer");
+    let answer = within(SECOND_OPINION, ask).await.and_then(|it| it.ok_or_else(silent));
+    Some(answer.unwrap_or_else(trouble))
+}
+
+/// An error where a presence was expected.
+pub(crate) fn trouble(error: Error) -> Presence {
+    let advice = error.hint.unwrap_or_else(|| "amp keeps trying; `amp doctor` checks".into());
+    Presence { state: AgentState::Unknown, rule: error.message, advice, screen: None }
+}
+
+pub(crate) fn describe(name: &Name, presence: &Presence) -> String {
+    match presence.state {
+        _ if name.is_me() => presence.rule.clone(),
+        AgentState::Blocked => format!("{name} is blocked on a human: {}", presence.rule),
+        AgentState::Draft => format!("{name} has a draft: {}", presence.rule),
+        AgentState::Exited => format!("{name} has exited: {}", presence.rule),
+        AgentState::Unknown => format!("the state of {name} is unknown: {}", presence.rule),
+        AgentState::Stopped => format!("{name} is stopped"),
+        state => format!("{name} is {state}: {}", presence.rule),
+    }
+}

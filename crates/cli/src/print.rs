@@ -1,0 +1,126 @@
+//! All that reaches stdout and stderr. Text goes out neutralised, because much of it is mail.
+
+use std::io::{self, Write};
+use std::time::SystemTime;
+
+use amp_mesh_mailbox::Summary;
+use amp_mesh_protocol::{Error, Status, Timestamp};
+use amp_mesh_sidecar::compose::neutralise;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// What a shell reports for a program that SIGPIPE ended.
+const BROKEN_PIPE: i32 = 141;
+
+/// Writes as is, for what is known to be harmless.
+pub(crate) fn verbatim(text: &str) {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => {}
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => std::process::exit(BROKEN_PIPE),
+        Err(cause) => {
+            error(&Error::io("write to stdout", &cause));
+            std::process::exit(1);
+        }
+    }
+}
+
+/// Whole lines. Nothing at all for empty text.
+pub(crate) fn text(text: &str) {
+    if !text.is_empty() {
+        verbatim(&format!("{}\n", neutralise(text.strip_suffix('\n').unwrap_or(text))));
+    }
+}
+
+pub(crate) fn json(value: &impl Serialize) {
+    verbatim(&format!("{}\n", json!(value)));
+}
+
+/// For the person, and kept out of what a script reads.
+pub(crate) fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", neutralise(text));
+}
+
+pub(crate) fn error(error: &Error) {
+    note(&format!("Error: {error}"));
+    error.hint.iter().for_each(|hint| note(&format!("Hint: {hint}")));
+}
+
+/// Columns, each as wide as its widest cell.
+pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+fn moment(time: Timestamp) -> jiff::Timestamp {
+    jiff::Timestamp::try_from(SystemTime::from(time)).unwrap_or(jiff::Timestamp::MAX)
+}
+
+pub(crate) fn local_time(time: Timestamp) -> String {
+    moment(time)
+        .to_zoned_datetime(jiff::tz::TimeZone::system())
+        .strftime("%Y-%m-%d %H:%M:%S")
+        .to_string()
+}
+
+/// The subject, or else the start of the body, on one line.
+pub(crate) fn gist(message: &Summary) -> String {
+    let text = message.subject.as_ref().unwrap_or(&message.preview);
+    let cut = message.subject.is_none() && message.preview.len() < message.body_bytes;
+    text.split_whitespace().collect::<Vec<_>>().join(" ") + if cut { "…" } else { "" }
+}
+
+/// A message as one line of `log` or `inbox`.
+pub(crate) fn line(message: &Summary) -> String {
+    format!(
+        "{}  {}  {:<9}  {} → {}  {}",
+        local_time(message.sent_at),
+        message.id.short(),
+        message.status.as_str(),
+        message.from.address,
+        message.to.address,
+        gist(message),
+    )
+}
+
+/// The JSON keys that every command has for a message. Scripts rely on them.
+pub(crate) fn keys(message: &Summary) -> Value {
+    let (evidence, failure) = match message.status {
+        Status::Delivered(evidence) => (Some(evidence), None),
+        Status::Failed(failure) => (None, Some(failure)),
+        _ => (None, None),
+    };
+    json!({
+        "id": message.id,
+        "from": message.from.address,
+        "to": message.to.address,
+        "state": message.status.as_str(),
+        "evidence": evidence,
+        "failure": failure,
+        "origin": message.origin,
+        "priority": message.priority,
+        "type": message.kind,
+        "subject": message.subject,
+        "preview": message.preview,
+        "bytes": message.body_bytes,
+        "thread": message.thread,
+        "reply_to": message.reply_to,
+        "sent_at": moment(message.sent_at).to_string(),
+        "expires_at": moment(message.expires_at).to_string(),
+        "updated_at": moment(message.updated_at).to_string(),
+    })
+}
+
+/// One JSON object with the keys of both.
+pub(crate) fn merged(mut object: Value, more: Value) -> Value {
+    if let (Some(object), Value::Object(more)) = (object.as_object_mut(), more) {
+        object.extend(more);
+    }
+    object
+}

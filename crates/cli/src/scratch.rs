@@ -1,0 +1,94 @@
+//! A bus of its own, with its own tmux server, for trying things out beside the user's.
+
+use std::path::PathBuf;
+
+use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
+use amp_mesh_sidecar::launch;
+use amp_mesh_sidecar::provider::Patterns;
+use amp_mesh_sidecar::tmux::Tmux;
+
+use crate::context::Context;
+use crate::{agents, commands, signals};
+
+/// Leaves room in a socket address for what we add to the temporary directory's path.
+const SHORT_PATH: usize = 60;
+
+pub(crate) struct Scratch {
+    pub context: Context,
+    pub tmux: Tmux,
+    directory: PathBuf,
+}
+
+impl Scratch {
+    /// Runs `work`, and then removes every process and file, also when interrupted.
+    pub(crate) async fn run<T>(
+        user: &Context,
+        work: impl AsyncFnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let program = launch::usable_tmux(&user.config).await?.program;
+        let interrupted = signals::interruption()?;
+        let parent = Some(std::env::temp_dir()).filter(|it| it.as_os_str().len() <= SHORT_PATH);
+        let parent = parent.unwrap_or_else(|| "/tmp".into());
+        let temp = tempfile::Builder::new().prefix("amp-").tempdir_in(&parent);
+        let temp = temp.cannot("write to", &parent)?;
+
+        let tmux = Tmux { program, socket: Some(temp.path().join("tmux")) };
+        let mut context = Context::unconfigured(Home::at(&temp.path().join("home")), user.json)?;
+        context.config.tmux.program = Some(tmux.program.clone());
+        context.config.tmux.socket.clone_from(&tmux.socket);
+        let scratch = Self { context, tmux, directory: temp.path().join("work") };
+        let working = async {
+            files::make_private_dir(&scratch.directory)?;
+            scratch.tmux(&[
+                "-f",
+                "/dev/null",
+                "start-server",
+                ";",
+                "set",
+                "-g",
+                "exit-empty",
+                "off",
+            ])?;
+            work(&scratch).await
+        };
+        let result = tokio::select! {
+            result = working => result,
+            () = interrupted => Err(Error::new(ErrorCode::Other, "interrupted")),
+        };
+        let _ = commands::down::shut_down(&scratch.context).await;
+        let _ = scratch.tmux(&["kill-server"]);
+        result
+    }
+
+    /// Only for fixed words of our own.
+    pub(crate) fn tmux(&self, arguments: &[&str]) -> Result<()> {
+        let output =
+            self.tmux.client().args(arguments).output().cannot("run", &self.tmux.program)?;
+        if output.status.success() {
+            return Ok(());
+        }
+        let cause = String::from_utf8_lossy(&output.stderr);
+        Err(Error::new(ErrorCode::Tmux, format!("tmux failed: {}", cause.trim())))
+    }
+
+    pub(crate) async fn spawn(
+        &self,
+        name: &Name,
+        patterns: Patterns,
+        command: &[&str],
+        variables: &[(&str, &str)],
+    ) -> Result<()> {
+        let home = self.directory.to_string_lossy();
+        let variables = variables.iter().copied().chain([("HOME", &*home)]);
+        let recipe = Recipe {
+            arguments: command.iter().map(ToString::to_string).collect(),
+            model: None,
+            directory: self.directory.clone(),
+            variables: variables.map(|(key, it)| (key.into(), it.into())).collect(),
+        };
+        let agent = Agent { reader: Reader::Plain(patterns), recipe: Some(recipe), binding: None };
+        agents::spawn(&self.context, name, agent).await
+    }
+}

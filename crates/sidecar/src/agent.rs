@@ -1,0 +1,102 @@
+//! What is kept about an agent beside its mailbox: how to read it, start it and find it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_mailbox::host::{Directory, Home, Process, files};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::provider::{Patterns, Provider};
+use crate::tmux::Pane;
+
+/// `agent.json`. Commands write it while no sidecar runs; the sidecar only reads it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Agent {
+    pub reader: Reader,
+    /// `None` for a pane that was adopted.
+    pub recipe: Option<Recipe>,
+    /// The latest launch or adoption.
+    pub binding: Option<Binding>,
+}
+
+/// How the screen is read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reader {
+    Provider { name: String, settle: Option<Duration> },
+    Plain(Patterns),
+}
+
+/// What `spawn` was told, for `resume` to do again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recipe {
+    /// For a provider with a program, its arguments; otherwise the whole command.
+    pub arguments: Vec<String>,
+    pub model: Option<String>,
+    pub directory: PathBuf,
+    pub variables: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Binding {
+    pub pane: Pane,
+    /// Nothing is typed unless this process is in the foreground.
+    pub process: Process,
+    /// The person gave us a shell as the agent.
+    pub is_shell: bool,
+    pub since: Timestamp,
+}
+
+impl Reader {
+    pub fn label(&self) -> &str {
+        match self {
+            Self::Provider { name, .. } => name,
+            Self::Plain(patterns) if patterns.raw => "raw",
+            Self::Plain(_) => "plain",
+        }
+    }
+
+    pub fn load(&self, home: &Home) -> Result<Provider> {
+        match self {
+            Self::Provider { name, settle } => {
+                Ok(Provider::load(name, &home.providers())?.with_settle(*settle))
+            }
+            Self::Plain(patterns) => Provider::plain(patterns),
+        }
+    }
+}
+
+impl Agent {
+    fn path(home: &Home, name: &Name) -> PathBuf {
+        home.mailbox(name).path().join("agent.json")
+    }
+
+    pub fn load(home: &Home, name: &Name) -> Result<Self> {
+        if let Some(agent) = files::read_json(&Self::path(home, name))? {
+            return Ok(agent);
+        }
+        Directory(home).card(name)?;
+        Err(match name.is_me() {
+            true => Error::new(ErrorCode::Conflict, "\"me\" is your own mailbox, not an agent")
+                .hint("name an agent; `amp ls` lists them"),
+            false => Error::new(ErrorCode::Conflict, format!("\"{name}\" was never launched"))
+                .hint(format!("`amp rm {name}` frees the name")),
+        })
+    }
+
+    pub fn save(&self, home: &Home, name: &Name) -> Result<()> {
+        files::write_json(&Self::path(home, name), self)
+    }
+
+    /// An adopted CLI was launched without our hooks and tools, whatever its provider offers.
+    pub fn provider(&self, home: &Home) -> Result<Provider> {
+        let provider = self.reader.load(home)?;
+        Ok(if self.recipe.is_some() { provider } else { provider.without_launch() })
+    }
+
+    /// The binding, while its process lives.
+    pub fn live_binding(&self) -> Option<&Binding> {
+        self.binding.as_ref().filter(|binding| binding.process.is_alive())
+    }
+}

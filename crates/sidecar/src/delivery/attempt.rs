@@ -1,0 +1,292 @@
+//! The life of one claim: pasted once, entered only while the box holds it alone, and called
+//! delivered only on evidence.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::{AgentState, Evidence, Status};
+
+use super::calm::AFTER_ACTIVITY;
+use super::{Keys, Marker, Policy, Sight};
+use crate::provider::Holds;
+
+/// The pauses before each further Enter, for a program that takes an early one as part of the
+/// paste. The last repeats.
+const ENTER_PAUSES_MS: [u64; 8] = [250, 400, 600, 1000, 1000, 2000, 4000, 10_000];
+
+/// Text that outlasts an Enter by this much was not taken by it. If it goes later, a person may
+/// have cleared it.
+const TAKEN_WITHIN: Duration = Duration::from_millis(200);
+
+/// A person who has typed into our text may still be editing.
+const AFTER_PERSON: Duration = Duration::from_millis(1500);
+
+/// An empty box must outlast a repaint to mean anything.
+const GONE_FOR: Duration = Duration::from_millis(100);
+
+/// A hook is better evidence than the screen, so it gets this long to arrive.
+const HOOK_GRACE: Duration = Duration::from_secs(5);
+
+/// How long a starting program may take to show a paste that it has read.
+const ECHO_WITHIN: Duration = Duration::from_secs(2);
+
+pub(super) enum Verdict {
+    /// Until the next event, or that time.
+    Wait(Option<Instant>),
+    /// If the agent is still idle. Otherwise the mail goes back.
+    Paste,
+    Enter,
+    /// It is `uncertain` for now, and may yet be proven.
+    Doubt,
+    /// A starting program threw the paste away unseen, so it can be pasted again.
+    Dropped,
+    Over(Status),
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Claimed,
+    /// The pane's marker will tell.
+    Unsure,
+    Pasted,
+    Entered(Entered),
+}
+
+#[derive(Clone, Copy)]
+struct Entered {
+    /// When the program could first have seen the latest Enter.
+    at: Instant,
+    count: usize,
+    /// The cursor was at the margin before it, so being there afterwards shows nothing.
+    at_margin: bool,
+    ignored: bool,
+}
+
+pub(super) struct Attempt {
+    stage: Stage,
+    /// When the text was last known to be safely waiting, or else the first Enter.
+    clock: Instant,
+    pasted_at: Instant,
+    /// Nobody watched the pane for a while.
+    recovered: bool,
+    at_margin: bool,
+    shown: bool,
+    person_typed: bool,
+    interrupted: bool,
+    no_enter_before: Instant,
+    /// Since when the sights have pointed to the same end.
+    ending: Option<(Status, Instant)>,
+    doubted: bool,
+}
+
+impl Attempt {
+    pub(super) fn claimed(now: Instant) -> Self {
+        Self {
+            stage: Stage::Claimed,
+            clock: now,
+            pasted_at: now,
+            recovered: false,
+            at_margin: false,
+            shown: false,
+            person_typed: false,
+            interrupted: false,
+            no_enter_before: now,
+            ending: None,
+            doubted: false,
+        }
+    }
+
+    pub(super) fn recovered(now: Instant) -> Self {
+        Self { stage: Stage::Unsure, recovered: true, ..Self::claimed(now) }
+    }
+
+    pub(super) fn is_entered(&self) -> bool {
+        matches!(self.stage, Stage::Entered(_))
+    }
+
+    pub(super) fn on_keys(&mut self, keys: Keys, now: Instant) {
+        let entered = |count| Entered { at: now, count, at_margin: self.at_margin, ignored: false };
+        self.stage = match (keys, self.stage) {
+            (Keys::Refused, stage) => stage,
+            (Keys::Unknown, _) | (Keys::Sent, Stage::Unsure) => {
+                self.recovered = true;
+                Stage::Unsure
+            }
+            (Keys::Sent, Stage::Claimed) => {
+                (self.pasted_at, self.clock) = (now, now);
+                Stage::Pasted
+            }
+            (Keys::Sent, Stage::Pasted) => Stage::Entered(entered(1)),
+            (Keys::Sent, Stage::Entered(earlier)) => Stage::Entered(entered(earlier.count + 1)),
+        };
+    }
+
+    pub(super) fn judge(
+        &mut self,
+        sight: &Sight,
+        policy: &Policy,
+        may_repeat: bool,
+        now: Instant,
+    ) -> Verdict {
+        self.observe(sight, now);
+        let verdict = match self.stage {
+            Stage::Claimed if self.recovered => Verdict::Over(Status::Stored),
+            Stage::Claimed => Verdict::Paste,
+            Stage::Unsure if sight.state == AgentState::Exited => Verdict::Over(Status::Uncertain),
+            Stage::Unsure => Verdict::Wait(None),
+            Stage::Pasted => self.after_paste(sight, policy, may_repeat, now),
+            Stage::Entered(entered) => self.after_enter(entered, sight, policy, now),
+        };
+        let overdue = !self.doubted && now >= self.clock + policy.confirm_within;
+        if overdue && matches!(verdict, Verdict::Wait(_)) && self.ending.is_none() {
+            self.doubted = true;
+            return Verdict::Doubt;
+        }
+        verdict
+    }
+
+    fn observe(&mut self, sight: &Sight, now: Instant) {
+        self.at_margin = sight.holds == Holds::AtMargin;
+        if let (Stage::Unsure, Some(marker)) = (self.stage, sight.marker) {
+            self.stage = match marker {
+                Marker::Untouched => Stage::Claimed,
+                Marker::Pasted => Stage::Pasted,
+                Marker::Entered => {
+                    Stage::Entered(Entered { at: now, count: 1, at_margin: false, ignored: false })
+                }
+            };
+        }
+        if matches!(self.stage, Stage::Claimed | Stage::Unsure) {
+            return;
+        }
+        self.shown |= sight.echoed || sight.holds != Holds::Absent;
+        if sight.holds == Holds::Mixed {
+            self.person_typed = true;
+            self.no_enter_before = self.no_enter_before.max(now + AFTER_PERSON);
+        }
+        if matches!(sight.state, AgentState::Blocked | AgentState::Busy) {
+            self.interrupted = true;
+            self.no_enter_before = self.no_enter_before.max(now + AFTER_ACTIVITY);
+        }
+    }
+
+    fn after_paste(
+        &mut self,
+        sight: &Sight,
+        policy: &Policy,
+        may_repeat: bool,
+        now: Instant,
+    ) -> Verdict {
+        let only_we_could_submit = !(self.recovered || self.person_typed || policy.raw);
+        if sight.state == AgentState::Exited {
+            let unread = only_we_could_submit && !self.interrupted;
+            return Verdict::Over(if unread { Status::Stored } else { Status::Uncertain });
+        }
+        let in_box = matches!(sight.holds, Holds::Ours | Holds::AtMargin);
+        if in_box || sight.holds == Holds::Mixed || sight.state == AgentState::Blocked {
+            // Not submitted, and plainly so: that is no cause for doubt however long it lasts.
+            (self.clock, self.ending) = (now, None);
+            return self.enter_from(in_box, self.pasted_at + policy.settle, sight, now);
+        }
+        if sight.state != AgentState::Idle || sight.unread_input {
+            self.ending = None;
+            return Verdict::Wait(None);
+        }
+
+        // The box is empty, and we never pressed Enter.
+        if self.person_typed && answered(sight) {
+            self.end_on_screen(GONE_FOR, policy, now)
+        } else if !self.shown && may_repeat && only_we_could_submit {
+            match self.end(Status::Stored, ECHO_WITHIN, now) {
+                Verdict::Over(_) => Verdict::Dropped,
+                waiting => waiting,
+            }
+        } else if self.shown || self.interrupted || self.recovered {
+            self.end(Status::Uncertain, ECHO_WITHIN, now)
+        } else {
+            self.end(Status::Uncertain, policy.confirm_within, now)
+        }
+    }
+
+    fn after_enter(
+        &mut self,
+        mut entered: Entered,
+        sight: &Sight,
+        policy: &Policy,
+        now: Instant,
+    ) -> Verdict {
+        let in_box = sight.holds == Holds::Ours || (self.at_margin && entered.at_margin);
+        let lingers = in_box || sight.holds == Holds::Mixed;
+        if sight.unread_input {
+            entered.at = now;
+        }
+        entered.ignored |=
+            lingers && sight.state != AgentState::Busy && now > entered.at + TAKEN_WITHIN;
+        self.stage = Stage::Entered(entered);
+
+        let exited = sight.state == AgentState::Exited;
+        if lingers && !exited {
+            self.ending = None;
+            let pause = ENTER_PAUSES_MS[entered.count.min(ENTER_PAUSES_MS.len()) - 1];
+            return self.enter_from(in_box, entered.at + Duration::from_millis(pause), sight, now);
+        }
+
+        let left_behind = matches!(sight.holds, Holds::Passed { .. } | Holds::AtMargin);
+        let trusted = !entered.ignored;
+        let proven = answered(sight) && !lingers
+            || sight.state == AgentState::Busy
+            || (left_behind && sight.line_mode && !sight.unread_input && trusted)
+            || (sight.state == AgentState::Idle && sight.echoed && trusted);
+        // It left the box as we pressed Enter, and no dialog is hiding it.
+        let vanished = trusted
+            && !self.recovered
+            && sight.holds == Holds::Absent
+            && sight.marker.is_some()
+            && !matches!(sight.state, AgentState::Blocked | AgentState::Exited);
+        if proven {
+            self.end_on_screen(Duration::ZERO, policy, now)
+        } else if vanished {
+            self.end_on_screen(GONE_FOR, policy, now)
+        } else if exited {
+            Verdict::Over(self.ending.map_or(Status::Uncertain, |(status, _)| status))
+        } else if sight.state == AgentState::Idle {
+            self.end(Status::Uncertain, if policy.hooks { HOOK_GRACE } else { ECHO_WITHIN }, now)
+        } else {
+            self.ending.take_if(|(status, _)| *status == Status::Uncertain);
+            Verdict::Wait(None)
+        }
+    }
+
+    fn enter_from(&self, in_box: bool, earliest: Instant, sight: &Sight, now: Instant) -> Verdict {
+        // An Enter behind unread input would meet a screen that we have not seen.
+        if !in_box || sight.state != AgentState::Draft || sight.unread_input {
+            return Verdict::Wait(None);
+        }
+        match earliest.max(self.no_enter_before) {
+            at if at <= now => Verdict::Enter,
+            at => Verdict::Wait(Some(at)),
+        }
+    }
+
+    fn end_on_screen(&mut self, hold: Duration, policy: &Policy, now: Instant) -> Verdict {
+        let hold = if policy.hooks { HOOK_GRACE } else { hold };
+        self.end(Status::Delivered(Evidence::Screen), hold, now)
+    }
+
+    /// Ends with `status` once the sights have pointed to it for `hold`.
+    fn end(&mut self, status: Status, hold: Duration, now: Instant) -> Verdict {
+        self.ending.take_if(|(earlier, _)| *earlier != status);
+        match self.ending.get_or_insert((status, now)).1 + hold {
+            at if at <= now => Verdict::Over(status),
+            at => Verdict::Wait(Some(at)),
+        }
+    }
+}
+
+/// Our text stands outside the box, and is more than a line that was abandoned.
+fn answered(sight: &Sight) -> bool {
+    match sight.holds {
+        Holds::Passed { answered } => answered,
+        Holds::Absent => sight.echoed,
+        Holds::Ours | Holds::AtMargin | Holds::Mixed => false,
+    }
+}

@@ -1,0 +1,90 @@
+//! When an idle screen may be believed. Prompts also show between two tools, just after a submit
+//! and in the middle of a repaint.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::AgentState;
+
+/// Lets a repaint finish.
+const AFTER_OUTPUT: Duration = Duration::from_millis(15);
+
+/// Outlasts the gaps within a turn, and a person's pause between two keys.
+pub(super) const AFTER_ACTIVITY: Duration = Duration::from_millis(500);
+
+/// A hook said that a turn began and none that it ended. Esc and API errors end it silently, so
+/// the screen wins in the end.
+const AGAINST_HOOKS: Duration = Duration::from_millis(1500);
+
+/// The hook at the end of a turn runs while the screen still shows it.
+const REPAINT_AFTER_HOOK: Duration = Duration::from_secs(1);
+
+/// Two idle sights further apart than this, with output between them, are no proof of calm.
+const CONTINUOUS: Duration = Duration::from_millis(300);
+
+pub(super) struct Calm {
+    output_at: Instant,
+    /// The first and the latest of the idle sights in a row.
+    idle: Option<(Instant, Instant)>,
+    active: bool,
+    turn_open: bool,
+    turn_ended_at: Option<Instant>,
+}
+
+impl Calm {
+    pub(super) fn new(now: Instant) -> Self {
+        // What happened before we were started is unknown.
+        Self { output_at: now, idle: None, active: false, turn_open: false, turn_ended_at: None }
+    }
+
+    pub(super) fn on_output(&mut self, at: Instant) {
+        self.output_at = at.max(self.output_at);
+    }
+
+    pub(super) fn on_submitted(&mut self) {
+        (self.active, self.idle) = (true, None);
+    }
+
+    pub(super) fn on_turn_began(&mut self) {
+        (self.turn_open, self.turn_ended_at, self.idle) = (true, None, None);
+    }
+
+    pub(super) fn on_turn_ended(&mut self, now: Instant) {
+        (self.turn_open, self.active, self.turn_ended_at) = (false, false, Some(now));
+    }
+
+    /// For an idle screen, the time from which it counts as idle.
+    pub(super) fn on_sight(
+        &mut self,
+        state: AgentState,
+        ours_in_box: bool,
+        now: Instant,
+    ) -> Option<Instant> {
+        if state != AgentState::Idle {
+            let just_ended = self.turn_ended_at.is_some_and(|at| now < at + REPAINT_AFTER_HOOK);
+            self.active |= match state {
+                AgentState::Busy => !just_ended,
+                AgentState::Draft => !ours_in_box,
+                AgentState::Blocked => true,
+                _ => false,
+            };
+            self.idle = None;
+            return None;
+        }
+        let unbroken = |&(_, latest): &(Instant, Instant)| {
+            now < latest + CONTINUOUS || self.output_at <= latest
+        };
+        let first = self.idle.filter(unbroken).map_or(now, |(first, _)| first);
+        self.idle = Some((first, now));
+        let hold = match (self.turn_open, self.active) {
+            (true, _) => AGAINST_HOOKS,
+            (false, true) => AFTER_ACTIVITY,
+            (false, false) => AFTER_OUTPUT,
+        };
+        // A silent pane has shown this screen since its last output.
+        let calm_at = first.min(self.output_at) + hold;
+        if calm_at <= now {
+            (self.turn_open, self.active) = (false, false);
+        }
+        Some(calm_at)
+    }
+}

@@ -1,0 +1,85 @@
+//! When to look. A look costs a tmux process, so looks are dense just after something happens and
+//! thin out while nothing new does.
+
+use std::time::{Duration, Instant};
+
+/// However much the pane prints, it is looked at no more often than this in the long run.
+const SLOWEST_ON_OUTPUT: Duration = Duration::from_millis(200);
+
+/// Some changes print nothing, such as leaving copy mode, and a pipe can stall.
+const TIMER_FASTEST: Duration = Duration::from_millis(15);
+const TIMER_SLOWEST: Duration = Duration::from_secs(1);
+const TIMER_WHEN_EXITED: Duration = Duration::from_secs(5);
+
+/// Output after this much silence is news, not more of the same.
+const SILENCE: Duration = Duration::from_millis(500);
+
+pub(super) struct Pace {
+    looked_at: Instant,
+    /// The latest event that makes a change likely.
+    stirred_at: Instant,
+    output_at: Option<Instant>,
+    /// Something has happened that no look has seen.
+    dirty: bool,
+    deadline: Option<Instant>,
+    exited: bool,
+}
+
+impl Pace {
+    pub(super) fn new(now: Instant) -> Self {
+        let deadline = Some(now);
+        Self {
+            looked_at: now,
+            stirred_at: now,
+            output_at: None,
+            dirty: true,
+            deadline,
+            exited: false,
+        }
+    }
+
+    pub(super) fn stir(&mut self, now: Instant) {
+        (self.stirred_at, self.dirty) = (now, true);
+    }
+
+    /// We have typed. The next look waits for the echo, or for the timer.
+    pub(super) fn expect_echo(&mut self, now: Instant) {
+        (self.stirred_at, self.looked_at) = (now, now);
+    }
+
+    pub(super) fn on_output(&mut self, at: Instant) {
+        if self.output_at.is_none_or(|earlier| at > earlier + SILENCE) {
+            self.stirred_at = at.max(self.stirred_at);
+        }
+        (self.output_at, self.dirty) = (Some(at), true);
+    }
+
+    pub(super) fn look_by(&mut self, at: Instant) {
+        self.deadline = Some(self.deadline.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    pub(super) fn look_by_if_later(&mut self, at: Option<Instant>, now: Instant) {
+        at.filter(|at| *at > now).into_iter().for_each(|at| self.look_by(at));
+    }
+
+    pub(super) fn on_look(&mut self, changed: bool, exited: bool, now: Instant) {
+        (self.looked_at, self.dirty, self.deadline, self.exited) = (now, false, None, exited);
+        if changed {
+            self.stirred_at = now;
+        }
+    }
+
+    pub(super) fn since_look(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.looked_at)
+    }
+
+    pub(super) fn next_look(&self, attending: bool, tracking: bool) -> Option<Instant> {
+        let uneventful = self.looked_at.saturating_duration_since(self.stirred_at);
+        let slowest = if self.exited { TIMER_WHEN_EXITED } else { TIMER_SLOWEST };
+        let on_output = (self.dirty && (attending || tracking))
+            .then(|| (uneventful / 4).min(SLOWEST_ON_OUTPUT));
+        let on_timer = attending.then(|| uneventful.clamp(TIMER_FASTEST, slowest));
+        let pauses = on_output.into_iter().chain(on_timer);
+        pauses.map(|pause| self.looked_at + pause).chain(self.deadline).min()
+    }
+}

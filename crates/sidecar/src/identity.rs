@@ -1,0 +1,92 @@
+//! Who is calling. Between processes of one user this guards against mistakes, and is no sandbox.
+
+use std::path::{Path, PathBuf};
+
+use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus, files};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
+use sha2::{Digest, Sha256};
+
+use crate::agent::Agent;
+
+/// Names one launch of one agent in one home. It is no secret: the sockets check the user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LaunchToken {
+    pub name: Name,
+    pub launch: Nonce,
+}
+
+impl LaunchToken {
+    pub fn encode(&self, home: &Home) -> String {
+        format!("{}.{}.{}", self.name, self.launch, home_tag(home))
+    }
+
+    /// `None` for a token of another home, such as when an agent runs tests of its own.
+    pub fn decode(text: &str, home: &Home) -> Result<Option<Self>> {
+        let parts: Vec<&str> = text.split('.').collect();
+        match parts[..] {
+            [name, launch, tag] if tag == home_tag(home) => {
+                Ok(Some(Self { name: name.parse()?, launch: launch.parse()? }))
+            }
+            [""] | [_, _, _] => Ok(None),
+            _ => Err(refused(format!("{LAUNCH_VARIABLE} is not a launch token"))),
+        }
+    }
+
+    /// Whether this is the agent's latest launch.
+    pub fn is_current(&self, home: &Home) -> bool {
+        let binding = Agent::load(home, &self.name).ok().and_then(|agent| agent.binding);
+        binding.is_some_and(|binding| binding.pane.launch == self.launch)
+    }
+}
+
+fn home_tag(home: &Home) -> String {
+    let path = home.state().canonicalize().unwrap_or_else(|_| home.state().into());
+    hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..4])
+}
+
+/// The launch token decides, else ancestry up to a bound process, else the caller is `me`.
+pub fn caller(home: &Home, token: Option<&str>) -> Result<Name> {
+    let variable = std::env::var(LAUNCH_VARIABLE).ok();
+    let token = LaunchToken::decode(token.or(variable.as_deref()).unwrap_or_default(), home)?;
+    match (token, enclosing_agent(home)) {
+        (Some(token), _) if !token.is_current(home) => {
+            Err(refused(format!("this process belongs to an earlier launch of \"{}\"", token.name)))
+        }
+        (Some(token), Some(enclosing)) if token.name != enclosing => Err(refused(format!(
+            "this process was launched as \"{}\" but runs under \"{enclosing}\"",
+            token.name
+        ))),
+        (Some(token), _) => Ok(token.name),
+        (None, enclosing) => Ok(enclosing.unwrap_or_else(Name::me)),
+    }
+}
+
+fn refused(message: String) -> Error {
+    Error::new(ErrorCode::NotAllowed, message)
+        .hint(format!("amp does not guess a sender; unset {LAUNCH_VARIABLE} if it was inherited"))
+}
+
+fn enclosing_agent(home: &Home) -> Option<Name> {
+    let us = ProcessStatus::of(std::process::id())?;
+    let ancestors = us.ancestors();
+    std::iter::once(us).chain(ancestors).find_map(|status| agent_of(home, status.process))
+}
+
+/// The agent that `process` is bound to. Costs one `readlink` when it is none.
+pub fn agent_of(home: &Home, process: Process) -> Option<Name> {
+    let name: Name = link(home, process).read_link().ok()?.to_str()?.parse().ok()?;
+    (Agent::load(home, &name).ok()?.binding?.process == process).then_some(name)
+}
+
+pub(crate) fn record(home: &Home, process: Process, name: &Name) -> Result<()> {
+    files::make_private_dir(&home.bound_pids())?;
+    files::replace_link(&link(home, process), Path::new(name.as_str()))
+}
+
+pub(crate) fn forget(home: &Home, process: Process) {
+    let _ = files::remove(&link(home, process));
+}
+
+fn link(home: &Home, process: Process) -> PathBuf {
+    home.bound_pids().join(format!("{}.{}", process.pid, process.started))
+}

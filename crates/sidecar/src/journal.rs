@@ -1,0 +1,84 @@
+//! What the CLI's hooks have reported. A file, so that a hook never waits for the sidecar and its
+//! word outlives a crash. It holds claim ids, never prompts.
+
+use std::fs::{File, OpenOptions};
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_protocol::{IoContext, Name, Result};
+use rustix::fs::OFlags;
+
+use crate::agent::Agent;
+use crate::compose::claims_in;
+use crate::delivery::Signal;
+use crate::identity::LaunchToken;
+use crate::provider::Hook;
+
+/// Past this size the file is emptied, at a moment when no claim depends on it.
+const TRIM_AT: u64 = 64 << 10;
+
+fn path(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("hooks.jsonl")
+}
+
+/// The FIFO that wakes the sidecar.
+pub(crate) fn bell(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("bell")
+}
+
+/// Notes what a hook of this launch was given.
+pub fn append(home: &Home, token: &LaunchToken, payload: &serde_json::Value) -> Result<()> {
+    let agent = Agent::load(home, &token.name)?;
+    if agent.binding.as_ref().is_none_or(|binding| binding.pane.launch != token.launch) {
+        return Ok(());
+    }
+    let signal = match agent.provider(home)?.hook(payload) {
+        Some(Hook::Prompt { text }) => Signal::Prompt(claims_in(&text)),
+        Some(Hook::TurnEnded) => Signal::TurnEnded,
+        _ => Signal::Other,
+    };
+    let path = path(home, &token.name);
+    // The newline comes first too, so that a line cut short by a full disk spoils no other.
+    let line = format!("\n{}\n", serde_json::to_string(&signal).cannot("write", &path)?);
+    let mut file = files::private().append(true).open(&path).cannot("write", &path)?;
+    file.write_all(line.as_bytes()).cannot("write", &path)?;
+
+    let mut ring = OpenOptions::new();
+    ring.write(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
+    // With no sidecar listening, the next one reads the file when it starts.
+    let _ = ring.open(bell(home, &token.name)).and_then(|mut bell| bell.write(b"\n"));
+    Ok(())
+}
+
+pub(crate) struct Journal {
+    path: PathBuf,
+    read: u64,
+}
+
+impl Journal {
+    pub(crate) fn new(home: &Home, name: &Name) -> Self {
+        Self { path: path(home, name), read: 0 }
+    }
+
+    /// The signals that have been added since the last call.
+    pub(crate) fn news(&mut self) -> Vec<Signal> {
+        let mut bytes = Vec::new();
+        let _ = File::open(&self.path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(self.read))?;
+            file.read_to_end(&mut bytes)
+        });
+        let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        self.read += whole as u64;
+        let lines = bytes[..whole].split(|&byte| byte == b'\n');
+        lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()
+    }
+
+    /// Call only while no claim is open.
+    pub(crate) fn trim(&mut self) {
+        if self.read > TRIM_AT && files::remove(&self.path).is_ok() {
+            self.read = 0;
+        }
+    }
+}

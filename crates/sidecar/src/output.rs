@@ -1,0 +1,116 @@
+//! The pane's output, read only to learn that there was some and whether pastes are bracketed.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::host::files;
+use amp_mesh_protocol::{IoContext, Result};
+use rustix::fs::{CWD, Mode};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::{OpenOptions, Receiver};
+use tokio::sync::watch;
+
+const PASTE_MODE: &[u8] = b"2004";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Output {
+    pub at: Option<Instant>,
+    pub bracketed_paste: bool,
+    /// The pane's one pipe leads to us, and not to somebody's log.
+    pub connected: bool,
+}
+
+/// Opens a FIFO, creating it if need be. One that is `kept_open` never reads as ended.
+pub(crate) fn open_fifo(path: &Path, kept_open: bool) -> Result<Receiver> {
+    if !path.exists() {
+        rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR).cannot("create", path)?;
+    }
+    OpenOptions::new().read_write(kept_open).open_receiver(path).cannot("open", path)
+}
+
+/// Drains `fifo` in a task of its own, since tmux buffers without bound what is not read.
+///
+/// tmux cannot tell whether a program wants bracketed paste, and the program says so only once,
+/// so the file `mode_marker` remembers it for the next sidecar.
+pub(crate) fn watch(fifo: PathBuf, mode_marker: PathBuf) -> Result<watch::Sender<Output>> {
+    let mut receiver = open_fifo(&fifo, false)?;
+    let output =
+        watch::Sender::new(Output { bracketed_paste: mode_marker.exists(), ..Output::default() });
+    let publish = output.clone();
+    tokio::spawn(async move {
+        let mut scanner = ModeScanner::default();
+        let mut buffer = vec![0; 16 << 10];
+        loop {
+            let Ok(length @ 1..) = receiver.read(&mut buffer).await else {
+                publish.send_modify(|output| output.connected = false);
+                match open_fifo(&fifo, false) {
+                    Ok(fresh) => receiver = fresh,
+                    Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+                }
+                continue;
+            };
+            let earlier = publish.borrow().bracketed_paste;
+            let bracketed_paste = scanner.scan(&buffer[..length]).unwrap_or(earlier);
+            if bracketed_paste && !earlier {
+                let _ = files::private().append(true).open(&mode_marker);
+            } else if earlier && !bracketed_paste {
+                let _ = files::remove(&mode_marker);
+            }
+            publish.send_replace(Output {
+                at: Some(Instant::now()),
+                bracketed_paste,
+                connected: true,
+            });
+        }
+    });
+    Ok(output)
+}
+
+/// Finds `ESC [ ? 2004 h` and `l`, also among other modes and across reads.
+#[derive(Default)]
+struct ModeScanner {
+    sequence: Vec<u8>,
+}
+
+impl ModeScanner {
+    const LONGEST: usize = 64;
+
+    fn scan(&mut self, bytes: &[u8]) -> Option<bool> {
+        let mut mode = None;
+        for &byte in bytes {
+            match (byte, self.sequence.len()) {
+                (0x1b, _) => self.sequence = vec![byte],
+                (_, 0) => {}
+                (b'[', 1) | (b'?', 2) | (b'0'..=b'9' | b';', 3..Self::LONGEST) => {
+                    self.sequence.push(byte);
+                }
+                // A full reset of the terminal.
+                (b'c', 1) => (mode, self.sequence) = (Some(false), Vec::new()),
+                (b'h' | b'l', 3..) if self.names_paste_mode() => {
+                    (mode, self.sequence) = (Some(byte == b'h'), Vec::new());
+                }
+                _ => self.sequence.clear(),
+            }
+        }
+        mode
+    }
+
+    fn names_paste_mode(&self) -> bool {
+        self.sequence[3..].split(|&byte| byte == b';').any(|mode| mode == PASTE_MODE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_switch_counts_wherever_the_reads_are_cut() {
+        let stream = b"\x1b[?2004h$ ls\x1b[?2004l\r\n[?2004l\x1b[?1049;2004h\x1b[?20040l\x1b[2004l";
+        for cut in 0..stream.len() {
+            let mut scanner = ModeScanner::default();
+            let (first, second) = (scanner.scan(&stream[..cut]), scanner.scan(&stream[cut..]));
+            assert_eq!(second.or(first), Some(true), "cut at {cut}");
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The life of a sidecar process.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::host::{Home, daemon};
+use amp_mesh_mailbox::{Mailbox, Outlet, Presence};
+use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::driver::{Driver, Question};
+
+/// Questions that wait for the driver's attention. Further askers wait for room.
+const QUESTIONS: usize = 16;
+
+/// How long a sidecar that is told to end goes on with a delivery that it has begun.
+const FINISH_WITHIN: Duration = Duration::from_secs(1);
+
+struct PaneOutlet(mpsc::Sender<Question>);
+
+impl Outlet for PaneOutlet {
+    async fn presence(&self, until: Vec<AgentState>, with_screen: bool) -> Result<Presence> {
+        let ending = || Error::new(ErrorCode::Unreachable, "the sidecar is ending");
+        let (reply, answer) = oneshot::channel();
+        self.0.send(Question { until, with_screen, reply }).await.map_err(|_| ending())?;
+        answer.await.map_err(|_| ending())
+    }
+}
+
+/// Owns the agent's mailbox and delivers it into its pane, until `interrupted` or until the agent
+/// is stopped. Returns at once if the mailbox has an owner.
+pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>) -> Result<()> {
+    let files = home.mailbox(name);
+    let Some(mailbox) = Mailbox::open(home, name)? else {
+        return Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" already has an owner"))
+            .hint("the broker starts sidecars by itself"));
+    };
+    let (ask, asking) = mpsc::channel(QUESTIONS);
+    let driver = Driver::new(mailbox.clone(), asking)?;
+    let serving = tokio::spawn(mailbox.serve(PaneOutlet(ask))?);
+    tracing::info!(pid = std::process::id(), "the sidecar is up");
+
+    let (stop, stopping) = watch::channel(None);
+    let supervise = async {
+        tokio::select! {
+            () = interrupted => {}
+            () = daemon::keep_broker_running(home, || files.is_running()) => {}
+        }
+        stop.send_replace(Some(Instant::now() + FINISH_WITHIN));
+    };
+    tokio::join!(driver.run(stopping), supervise);
+    serving.abort();
+    mailbox.close().await;
+    tracing::info!("the sidecar is down");
+    Ok(())
+}

@@ -1,0 +1,265 @@
+//! Reading one pane, and writing to it only under a guard that tmux itself checks.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_protocol::{Nonce, Result};
+use serde::{Deserialize, Serialize};
+use tmux_interface::{
+    CapturePane, DeleteBuffer, DisplayMessage, IfShell, KillPane, LoadBuffer, PasteBuffer,
+    PipePane, SendKeys, SetBuffer, SetOption, TmuxCommand,
+};
+
+use super::{Tmux, failed, literal, script};
+use crate::delivery::{Keys, Marker};
+use crate::screen::{Geometry, Screen};
+
+/// Holds the launch. Pane ids start again with each server; this does not come back.
+pub(super) const AGENT_OPTION: &str = "@amp_agent";
+
+/// Changed by each new sidecar, which disarms any tmux command that its predecessor left running.
+const EPOCH_OPTION: &str = "@amp_epoch";
+
+/// Holds the latest claim and how far it got.
+const CLAIM_OPTION: &str = "@amp_claim";
+
+/// Each option has an `x` in front, so that an empty one is still a field.
+const FACTS: &str = "#{pane_id} #{pane_pid} x#{@amp_agent} x#{@amp_epoch} x#{@amp_claim} \
+    #{pane_dead} x#{pane_dead_status} #{pane_in_mode} #{pane_input_off} #{pane_synchronized} \
+    #{pane_pipe} #{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{cursor_flag} x#{pane_tty} \
+    #{pane_current_command}";
+
+const REFUSED: &str = "refused";
+
+/// How far back a claim's text is looked for after a crash.
+const SCROLLBACK: &str = "-2000";
+
+/// A pane that is bound to an agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pane {
+    pub tmux: Tmux,
+    pub id: String,
+    /// Of its first process. `respawn-pane` keeps the id and the options, but not this.
+    pub pid: u32,
+    pub launch: Nonce,
+}
+
+/// All that one tmux process reports of a pane, at one instant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    pub epoch: Option<Nonce>,
+    claim: String,
+    pub dead: bool,
+    pub exit_status: Option<i32>,
+    pub in_mode: bool,
+    pub input_off: bool,
+    pub synchronized: bool,
+    pub piped: bool,
+    pub tty: PathBuf,
+    command: String,
+    pub geometry: Geometry,
+    /// The rows, with their attributes as escape sequences.
+    pub ansi: String,
+}
+
+impl Snapshot {
+    pub fn screen(&self) -> Screen {
+        Screen::parse(&self.ansi, self.geometry.clone())
+    }
+
+    pub fn marker(&self, claim: Nonce) -> Marker {
+        match self.claim.strip_prefix(&claim.to_string()) {
+            Some(":pasted") => Marker::Pasted,
+            Some(":entered") => Marker::Entered,
+            _ => Marker::Untouched,
+        }
+    }
+}
+
+impl Pane {
+    /// `None` if the id now leads to a pane that is not ours.
+    pub async fn snapshot(&self) -> Result<Option<Snapshot>> {
+        let show = |format| DisplayMessage::new().print().target_pane(&self.id).message(format);
+        let capture = CapturePane::new().stdout().escape_sequences().target_pane(&self.id);
+        let commands = [show(FACTS).build(), show("#{pane_title}").build(), capture.build()];
+        let answer = self.tmux.run(&commands).await?;
+        if !answer.starts_with(&format!("{} {} x{} ", self.id, self.pid, self.launch)) {
+            return match answer.starts_with('%') {
+                true => Ok(None),
+                false => Err(failed("it did not describe the pane")),
+            };
+        }
+        parse(&answer).map(Some).ok_or_else(|| failed("its description of the pane makes no sense"))
+    }
+
+    /// The screen and what has scrolled off it, with wrapped rows joined.
+    pub async fn scrollback(&self) -> Result<String> {
+        let capture = CapturePane::new().stdout().join().start_line(SCROLLBACK);
+        self.tmux.run(&[capture.target_pane(&self.id).build()]).await
+    }
+
+    /// Marks a pane that was running before as ours.
+    pub async fn mark(&self) -> Result<()> {
+        self.tmux.run(&[set(&self.id, AGENT_OPTION, self.launch.to_string())]).await.map(drop)
+    }
+
+    /// Takes our marks off a pane that goes on without us.
+    pub async fn unmark(&self) -> Result<()> {
+        let unset = |option| SetOption::new().pane().unset().target_pane(&self.id).option(option);
+        self.if_ours(&[EPOCH_OPTION, CLAIM_OPTION, AGENT_OPTION].map(|it| unset(it).build())).await
+    }
+
+    pub async fn kill(&self) -> Result<()> {
+        self.if_ours(&[KillPane::new().target_pane(&self.id).build()]).await
+    }
+
+    pub async fn raise_epoch(&self, epoch: Nonce) -> Result<()> {
+        self.if_ours(&[set(&self.id, EPOCH_OPTION, epoch.to_string())]).await
+    }
+
+    /// Has the pane's output copied into `fifo`, or no longer copied at all.
+    pub async fn pipe_to(&self, fifo: Option<&Path>) -> Result<()> {
+        let mut pipe = PipePane::new().target_pane(&self.id);
+        if let Some(fifo) = fifo {
+            // tmux passes this through strftime, then its formats, then a shell.
+            let quoted = fifo.to_string_lossy().replace('\'', r"'\''");
+            pipe =
+                pipe.shell_command(literal(&format!("exec cat > '{quoted}'")).replace('%', "%%"));
+        }
+        self.if_ours(&[pipe.build()]).await
+    }
+
+    /// The text goes through stdin, and tmux adds the brackets if the program has asked for them.
+    pub async fn paste(&self, seen: &Snapshot, claim: Nonce, text: &str) -> Keys {
+        let buffer = format!("amp-{claim}");
+        let load = LoadBuffer::new().buffer_name(&buffer).path("-").build();
+        let paste = self.paste_buffer(&buffer).bracket_codes().build();
+        let keys = [paste, set(&self.id, CLAIM_OPTION, format!("{claim}:pasted"))];
+        self.press(seen, &keys, Some((load, &buffer)), Some(text)).await
+    }
+
+    pub async fn enter(&self, seen: &Snapshot, claim: Nonce) -> Keys {
+        let mark = set(&self.id, CLAIM_OPTION, format!("{claim}:entered"));
+        if !seen.synchronized {
+            let enter = SendKeys::new().target_pane(&self.id).key("Enter").build();
+            return self.press(seen, &[enter, mark], None, None).await;
+        }
+        // A key would reach every pane of the window. A paste reaches this one.
+        let buffer = format!("amp-{claim}-enter");
+        let fill = SetBuffer::new().buffer_name(&buffer).data("\r").build();
+        let keys = [self.paste_buffer(&buffer).build(), mark];
+        self.press(seen, &keys, Some((fill, &buffer)), None).await
+    }
+
+    pub async fn repeat_key(&self, seen: &Snapshot, key: &str, times: usize) -> Keys {
+        if seen.synchronized {
+            return Keys::Refused;
+        }
+        let keys = SendKeys::new().repeat_count(times).target_pane(&self.id).key(key).build();
+        self.press(seen, &[keys], None, None).await
+    }
+
+    fn paste_buffer<'a>(&'a self, buffer: &'a str) -> PasteBuffer<'a> {
+        PasteBuffer::new().delete().buffer_name(buffer).target_pane(&self.id)
+    }
+
+    /// Performs `keys` only if the pane is still as it was `seen`. `buffer` is the command that
+    /// fills one for them, and its name.
+    async fn press(
+        &self,
+        seen: &Snapshot,
+        keys: &[TmuxCommand<'_>],
+        buffer: Option<(TmuxCommand<'_>, &str)>,
+        input: Option<&str>,
+    ) -> Keys {
+        let Some(epoch) = seen.epoch else { return Keys::Refused };
+        let Geometry { cursor_x, cursor_y, .. } = seen.geometry;
+        let mut expected = self.identity();
+        expected.extend([
+            (EPOCH_OPTION, epoch.to_string()),
+            ("pane_dead", "0".into()),
+            ("pane_in_mode", "0".into()),
+            ("pane_input_off", "0".into()),
+            ("pane_synchronized", u8::from(seen.synchronized).to_string()),
+            ("cursor_x", cursor_x.to_string()),
+            ("cursor_y", cursor_y.to_string()),
+        ]);
+        // This notices a shell that has taken over since the look.
+        if !seen.command.contains(['#', ',', '{', '}']) {
+            expected.push(("pane_current_command", seen.command.clone()));
+        }
+
+        let (fill, name) = buffer.unzip();
+        let mut otherwise = vec![DisplayMessage::new().print().message(REFUSED).build()];
+        otherwise.extend(name.map(|name| DeleteBuffer::new().buffer_name(name).build()));
+        let mut guarded = self.guarded(&expected, keys);
+        guarded.push_param(script(&otherwise));
+        let commands: Vec<_> = fill.into_iter().chain([guarded]).collect();
+        match self.tmux.feed(&commands, input).await {
+            Ok(answer) if answer.contains(REFUSED) => Keys::Refused,
+            Ok(_) => Keys::Sent,
+            Err(error) => {
+                tracing::warn!(%error, "cannot tell whether the keys arrived");
+                Keys::Unknown
+            }
+        }
+    }
+
+    fn identity(&self) -> Vec<(&'static str, String)> {
+        vec![
+            ("pane_id", self.id.clone()),
+            ("pane_pid", self.pid.to_string()),
+            (AGENT_OPTION, self.launch.to_string()),
+        ]
+    }
+
+    async fn if_ours(&self, commands: &[TmuxCommand<'_>]) -> Result<()> {
+        self.tmux.run(&[self.guarded(&self.identity(), commands)]).await.map(drop)
+    }
+
+    fn guarded(&self, expected: &[(&str, String)], then: &[TmuxCommand<'_>]) -> TmuxCommand<'_> {
+        let formats: Vec<_> = expected.iter().map(|(name, _)| format!("#{{{name}}}")).collect();
+        let values: Vec<_> = expected.iter().map(|(_, value)| value.as_str()).collect();
+        let guard = format!("#{{==:{},{}}}", formats.join("|"), values.join("|"));
+        let test = IfShell::new().not_execute().target_pane(&self.id).shell_command(guard);
+        test.command(script(then)).build()
+    }
+}
+
+pub(super) fn set<'a>(
+    pane: &'a str,
+    option: &'a str,
+    value: impl Into<Cow<'a, str>>,
+) -> TmuxCommand<'a> {
+    SetOption::new().pane().target_pane(pane).option(option).value(value).build()
+}
+
+fn parse(answer: &str) -> Option<Snapshot> {
+    let mut lines = answer.splitn(3, '\n');
+    let (facts, title, ansi) = (lines.next()?, lines.next()?, lines.next()?);
+    let fields: Vec<&str> = facts.splitn(18, ' ').collect();
+    let text = |index: usize| fields.get(index)?.strip_prefix('x');
+    let flag = |index: usize| Some(*fields.get(index)? != "0");
+    let number = |index: usize| fields.get(index)?.parse::<u16>().ok();
+    Some(Snapshot {
+        epoch: text(3)?.parse().ok(),
+        claim: text(4)?.into(),
+        dead: flag(5)?,
+        exit_status: text(6)?.parse().ok(),
+        in_mode: flag(7)?,
+        input_off: flag(8)?,
+        synchronized: flag(9)?,
+        piped: flag(10)?,
+        geometry: Geometry {
+            cols: number(11)?,
+            rows: number(12)?,
+            cursor_x: number(13)?,
+            cursor_y: number(14)?,
+            cursor_visible: flag(15)?,
+            title: title.into(),
+        },
+        tty: text(16)?.into(),
+        command: (*fields.get(17)?).into(),
+        ansi: ansi.into(),
+    })
+}

@@ -1,0 +1,167 @@
+//! Puts together what the process table, tmux, the terminal and the provider say about a pane.
+
+use amp_mesh_mailbox::Presence;
+use amp_mesh_mailbox::store::Claim;
+use amp_mesh_protocol::{AgentState, Error, Name, Timestamp};
+
+use crate::agent::Binding;
+use crate::compose::claims_in;
+use crate::delivery::Sight;
+use crate::programs::Listener;
+use crate::provider::{Holds, Provider, Reading};
+use crate::terminal::Terminal;
+use crate::tmux::Snapshot;
+
+/// For this long after a launch, a screen that no rule knows is taken for a start-up screen.
+const STARTING_FOR: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// One look at the pane, with the reasons that a person would ask for.
+pub(crate) struct View {
+    pub sight: Sight,
+    rule: String,
+    /// Replaces the usual advice for the state.
+    advice: Option<String>,
+    pub snapshot: Option<Snapshot>,
+}
+
+/// What a look goes by.
+pub(crate) struct Subject<'a> {
+    pub binding: &'a Binding,
+    pub provider: Result<&'a Provider, &'a Error>,
+    /// The latest claim, if it was made for this launch.
+    pub claim: Option<&'a Claim>,
+    /// No rule has recognised any screen yet.
+    pub unrecognised: bool,
+}
+
+impl View {
+    pub(crate) fn new(subject: &Subject, answer: Result<Option<Snapshot>, Error>) -> Self {
+        let Binding { process, is_shell, since, .. } = *subject.binding;
+        // After the snapshot, so that the screen is not newer than what we know of its owner.
+        let listener = Listener::of(process, is_shell);
+        let mut view = match answer {
+            Ok(Some(snapshot)) => Self::of_pane(subject, snapshot),
+            Ok(None) => Self::blind(AgentState::Exited, "its pane is gone".into()),
+            Err(error) => Self::blind(AgentState::Unknown, error.message).advise(error.hint),
+        };
+        let in_mode = view.snapshot.as_ref().is_some_and(|pane| pane.in_mode);
+        let overruled = match (listener, view.snapshot.as_ref()) {
+            (_, Some(Snapshot { dead: true, exit_status: Some(status), .. })) => {
+                Some((AgentState::Exited, format!("the program ended with status {status}")))
+            }
+            (Listener::Nobody, _) | (_, Some(Snapshot { dead: true, .. })) => {
+                Some((AgentState::Exited, "the program has ended".into()))
+            }
+            (_, None) => None,
+            (Listener::Shell, _) => {
+                Some((AgentState::Exited, "a shell has taken its place".into()))
+            }
+            (Listener::Away, _) => {
+                view.advice = Some("bring it back to the foreground, for example with `fg`".into());
+                Some((AgentState::Blocked, "the program is suspended or in the background".into()))
+            }
+            _ if in_mode => {
+                view.advice = Some("leave the mode; `q` usually does".into());
+                Some((AgentState::Blocked, "the pane is in copy mode or another tmux mode".into()))
+            }
+            (_, Some(Snapshot { input_off: true, .. })) => {
+                view.advice = Some("turn it on with `tmux select-pane -e`".into());
+                Some((AgentState::Blocked, "input to the pane is turned off".into()))
+            }
+            (Listener::Job, _) => Some((AgentState::Busy, "a job runs in the foreground".into())),
+            (Listener::Agent, _) => {
+                let starting = subject.unrecognised
+                    && subject.provider.is_ok()
+                    && view.sight.state == AgentState::Unknown
+                    && Timestamp::now().since(since) < STARTING_FOR;
+                starting.then(|| (AgentState::Starting, "it has not shown a prompt yet".into()))
+            }
+        };
+        if let Some((state, rule)) = overruled {
+            view.advice.take_if(|_| state == AgentState::Exited);
+            (view.sight.state, view.rule) = (state, rule);
+        }
+        view
+    }
+
+    fn of_pane(subject: &Subject, snapshot: Snapshot) -> Self {
+        let provider = match subject.provider {
+            Ok(provider) => provider,
+            Err(error) => {
+                let view = Self::blind(AgentState::Unknown, error.message.clone());
+                return Self { snapshot: Some(snapshot), ..view.advise(error.hint.clone()) };
+            }
+        };
+        let screen = snapshot.screen();
+        let (Reading { mut state, mut rule }, holds) = match subject.claim {
+            Some(claim) if claim.open => provider.inspect(&screen, &claim.text),
+            Some(claim) => (provider.read(&screen), provider.inspect(&screen, &claim.text).1),
+            None => (provider.read(&screen), Holds::Absent),
+        };
+        let terminal =
+            if snapshot.dead { Terminal::default() } else { Terminal::inspect(&snapshot.tty) };
+        if terminal.secret_input && matches!(state, AgentState::Idle | AgentState::Draft) {
+            (state, rule) = (AgentState::Blocked, "the program asks for hidden input".into());
+        }
+        let open_claim = subject.claim.filter(|claim| claim.open);
+        let sight = Sight {
+            state,
+            holds,
+            echoed: matches!(holds, Holds::Passed { .. })
+                || open_claim.is_some_and(|claim| claims_in(&screen.text()).contains(&claim.id)),
+            marker: subject.claim.map(|claim| snapshot.marker(claim.id)),
+            unread_input: terminal.unread_input,
+            line_mode: terminal.line_mode,
+        };
+        let advice = match (open_claim, holds) {
+            (Some(_), Holds::Mixed) => Some(
+                "a person typed into our text, so Enter is withheld: submit it, or remove those \
+                 characters",
+            ),
+            (Some(_), Holds::Ours | Holds::AtMargin) if state == AgentState::Draft => Some(
+                "the message is in the input box; if the program ignores Enter, try `--settle`",
+            ),
+            _ if terminal.unread_input && state == AgentState::Idle => {
+                Some("mail is typed once the program has read its pending input")
+            }
+            _ => None,
+        };
+        Self { sight, rule, advice: advice.map(Into::into), snapshot: Some(snapshot) }
+    }
+
+    fn blind(state: AgentState, rule: String) -> Self {
+        let sight = Sight {
+            state,
+            holds: Holds::Absent,
+            echoed: false,
+            marker: None,
+            unread_input: false,
+            line_mode: false,
+        };
+        Self { sight, rule, advice: None, snapshot: None }
+    }
+
+    fn advise(self, advice: Option<String>) -> Self {
+        Self { advice, ..self }
+    }
+
+    pub(crate) fn presence(&self, name: &Name, screen: Option<String>) -> Presence {
+        let state = self.sight.state;
+        let usual = || match state {
+            AgentState::Starting => "mail is typed once it is ready".into(),
+            AgentState::Idle => "nothing: mail is typed at once".into(),
+            AgentState::Busy => "mail is typed when the turn ends".into(),
+            AgentState::Limited => "mail is typed once the usage limit is lifted".into(),
+            AgentState::Draft => format!("submit or clear the draft: `amp attach {name}`"),
+            AgentState::Blocked => {
+                format!("it is blocked on a human; answer or close that: `amp attach {name}`")
+            }
+            AgentState::Exited | AgentState::Stopped => format!("`amp resume {name}` starts it"),
+            AgentState::Unknown => format!(
+                "see `amp peek {name}`; if that is its prompt, correct the provider or --idle"
+            ),
+        };
+        let advice = self.advice.clone().unwrap_or_else(usual);
+        Presence { state, rule: self.rule.clone(), advice, screen }
+    }
+}
