@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthChar;
 
-const TAB_STOP: u16 = 8;
+pub(crate) const TAB_STOP: u16 = 8;
 
 /// What tmux says about a pane besides its text. Positions count from zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -220,5 +220,79 @@ fn is_grey(colour: &[u16]) -> bool {
         [5, index] => matches!(index, 7 | 8 | 59 | 102 | 145 | 238..=251),
         [2, .., r, g, b] => (64..=200).contains(&g) && r.abs_diff(g) < 16 && b.abs_diff(g) < 16,
         _ => false,
+    }
+}
+
+#[cfg(test)]
+impl Screen {
+    /// A screen of `cols` columns on which `‸` marks the cursor.
+    pub(crate) fn sketch(cols: u16, ansi: &str) -> Self {
+        let before =
+            Self::parse(&format!("{}‸", ansi.split_once('‸').unwrap().0), Geometry::default());
+        let y = before.height() - 1;
+        let geometry = Geometry {
+            cols,
+            rows: 24,
+            cursor_x: before.row(y).last().unwrap().col,
+            cursor_y: y.try_into().unwrap(),
+            cursor_visible: true,
+            title: String::new(),
+        };
+        Self::parse(&(ansi.replace('‸', "") + "\n"), geometry)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(ansi: &str) -> Screen {
+        Screen::parse(ansi, Geometry::default())
+    }
+
+    fn pens(ansi: &str, wanted: fn(Pen) -> bool) -> String {
+        let screen = parse(ansi);
+        screen.rows.iter().flatten().filter(|cell| wanted(cell.pen)).map(|cell| cell.ch).collect()
+    }
+
+    #[test]
+    fn text_has_no_escapes_and_no_trailing_blanks() {
+        let link = "\x1b]8;id=1;https://example.com\x1b\\link\x1b]8;;\x1b\\";
+        let ansi = format!("\x1b[1mbold\x1b[0m  \r\n\n{link}\n\x0elqk\x0fq\n\n");
+        assert_eq!(parse(&ansi).text(), "bold\n\nlink\n┌─┐q");
+    }
+
+    #[test]
+    fn attributes_carry_across_rows_until_they_are_reset() {
+        assert_eq!(pens("a\x1b[2mb\nc\x1b[22md\x1b[0;2me\x1b[mf", |pen| pen.dim), "bce");
+    }
+
+    #[test]
+    fn the_numbers_of_a_colour_are_not_attributes() {
+        let ansi = "\x1b[38;2;2;7;2ma\x1b[48;5;2mb\x1b[58:2::2:2:2mc\x1b[38;5;7;2md";
+        assert_eq!(pens(ansi, |pen| pen.dim || pen.inverse), "d");
+    }
+
+    #[test]
+    fn grey_is_known_in_each_colour_model() {
+        let ansi =
+            "\x1b[90ma\x1b[31mb\x1b[38;5;248mc\x1b[38;5;231md\x1b[38;2;102;102;102me\x1b[39mf";
+        assert_eq!(pens(ansi, |pen| pen.grey), "ace");
+    }
+
+    #[test]
+    fn columns_follow_wide_combining_and_tab_characters() {
+        let screen = parse("日e\u{301}x\ty");
+        let cells = screen.row(0).iter().filter(|cell| !cell.is_blank());
+        assert_eq!(cells.map(|cell| cell.col).collect::<Vec<_>>(), [0, 2, 3, 3, 8]);
+    }
+
+    #[test]
+    fn broken_and_oversized_captures_parse() {
+        for ansi in ["\x1b", "\x1b[38;2", "\x1b[38m", "\x1b[38;5m", "\x1b]8;;", "\x1b[99999999999m"]
+        {
+            assert_eq!(parse(&format!("a{ansi}")).text(), "a");
+        }
+        assert_eq!(parse(&"日\t".repeat(20_000)).height(), 1);
     }
 }

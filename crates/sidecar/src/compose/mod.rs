@@ -3,6 +3,8 @@
 mod markers;
 mod message;
 mod neutralise;
+#[cfg(test)]
+mod tests;
 
 use std::path::{Path, PathBuf};
 

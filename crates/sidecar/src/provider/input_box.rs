@@ -25,18 +25,31 @@ pub(super) struct Shape {
     prompt: Pattern,
     /// Starts each further row that is not blank.
     margin: Pattern,
+    /// The ways in which the box can be framed, tried in order.
+    edges: Vec<Edges>,
+    /// Whether the box ends where the match of the last of `bottom` does, as beside a sidebar.
+    #[serde(default)]
+    clip: bool,
+    /// Characters at the right edge that say that the box is scrolled.
+    #[serde(default)]
+    scroll_marks: String,
+    /// A suggestion that is not drawn dim.
+    placeholder: Option<Pattern>,
+    /// What stands in for a long paste. Its groups `lines`, `breaks` and `chars` are counts.
+    folded: Option<Pattern>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Edges {
     /// The rows directly above and below, one pattern each.
     #[serde(default)]
     top: Vec<Pattern>,
     #[serde(default)]
     bottom: Vec<Pattern>,
-    /// Whether the box ends where the match of the last of `bottom` does, as beside a sidebar.
+    /// Whether `top` says that the row with the prompt is out of view.
     #[serde(default)]
-    clip: bool,
-    /// A suggestion that is not drawn dim.
-    placeholder: Option<Pattern>,
-    /// What stands in for a long paste. Its groups `lines`, `breaks` and `chars` are counts.
-    folded: Option<Pattern>,
+    scrolled: bool,
 }
 
 /// A row of the box, without its margin.
@@ -44,7 +57,7 @@ struct Line {
     /// The column at which the text begins.
     start: u16,
     cells: Vec<Cell>,
-    had_ghost: bool,
+    ghost: String,
 }
 
 pub(super) struct InputBox<'a> {
@@ -56,24 +69,35 @@ pub(super) struct InputBox<'a> {
     pub(super) frame: Range<usize>,
     right: u16,
     lines: Vec<Line>,
+    scrolled: bool,
 }
 
 impl Shape {
     /// Starts from the cursor, because earlier prompts and answers can look like a box.
     pub(super) fn find<'a>(&'a self, screen: &'a Screen) -> Option<InputBox<'a>> {
-        let rows = self.first_row(screen)?..self.end_row(screen)?;
-        let frame = rows.start - self.top.len()..rows.end + self.bottom.len();
-        let right = self.right_edge(screen, frame.end - 1).unwrap_or(screen.geometry().cols);
-        let lines = rows.clone().map(|y| self.line(screen, y, y == rows.start, right)).collect();
-        let mut found = InputBox { shape: self, screen, rows, frame, right, lines };
+        self.edges.iter().find_map(|edges| self.find_within(edges, screen))
+    }
+
+    fn find_within<'a>(&'a self, edges: &Edges, screen: &'a Screen) -> Option<InputBox<'a>> {
+        let prompt = if edges.scrolled { &self.margin } else { &self.prompt };
+        let rows =
+            self.first_row(prompt, &edges.top, screen)?..self.end_row(&edges.bottom, screen)?;
+        let frame = rows.start - edges.top.len()..rows.end + edges.bottom.len();
+        let clipped = edges.bottom.last().filter(|_| self.clip);
+        let right = clipped.and_then(|edge| end_of_match(edge, screen, frame.end - 1));
+        let right = right.unwrap_or(screen.geometry().cols);
+        let lead = |y| if y == rows.start { prompt } else { &self.margin };
+        let lines = rows.clone().map(|y| self.line(screen, y, lead(y), right)).collect();
+        let mut found =
+            InputBox { shape: self, screen, rows, frame, right, lines, scrolled: edges.scrolled };
         found.drop_placeholder();
         Some(found)
     }
 
-    fn first_row(&self, screen: &Screen) -> Option<usize> {
-        for y in (self.top.len()..=screen.cursor_y()).rev() {
+    fn first_row(&self, prompt: &Pattern, top: &[Pattern], screen: &Screen) -> Option<usize> {
+        for y in (top.len()..=screen.cursor_y()).rev() {
             let line = padded(screen, y);
-            if self.prompt.is_match(&line) && all_match(&self.top, screen, y - self.top.len()) {
+            if prompt.is_match(&line) && all_match(top, screen, y - top.len()) {
                 return Some(y);
             }
             if !self.margin.is_match(&line) {
@@ -83,26 +107,20 @@ impl Shape {
         None
     }
 
-    fn end_row(&self, screen: &Screen) -> Option<usize> {
+    fn end_row(&self, bottom: &[Pattern], screen: &Screen) -> Option<usize> {
         let mut below = screen.cursor_y() + 1..screen.height();
         let continues = |y| self.margin.is_match(&padded(screen, y));
-        if self.bottom.is_empty() {
+        if bottom.is_empty() {
             let first = below.start;
             let inside = below.take_while(|y| continues(*y) && !screen.line(*y).is_empty());
             return Some(first + inside.count());
         }
-        let closes = |y| all_match(&self.bottom, screen, y);
+        let closes = |y| all_match(bottom, screen, y);
         below.find(|y| closes(*y) || !continues(*y)).filter(|y| closes(*y))
     }
 
-    fn right_edge(&self, screen: &Screen, y: usize) -> Option<u16> {
-        let end = self.bottom.last().filter(|_| self.clip)?.find(&screen.line(y))?.end();
-        screen.row(y)[..cells_in(screen.row(y), end)].last().map(Cell::end)
-    }
-
-    fn line(&self, screen: &Screen, y: usize, first: bool, right: u16) -> Line {
+    fn line(&self, screen: &Screen, y: usize, lead: &Pattern, right: u16) -> Line {
         let text = padded(screen, y);
-        let lead = if first { &self.prompt } else { &self.margin };
         let bytes = lead.captures(&text).map_or(0, |found| {
             found.name("text").map_or_else(|| found.get_match().end(), |text| text.start())
         });
@@ -113,15 +131,22 @@ impl Shape {
         let start = start.saturating_add(u16::try_from(padding).unwrap_or(u16::MAX));
         let mut cells = screen.solid_row(y).split_off(skipped);
         cells.retain(|cell| !self.clip || cell.col < right);
-        let had_ghost = cells.iter().zip(&row[skipped..]).any(|(solid, drawn)| solid != drawn);
+        let ghost = cells.iter().zip(&row[skipped..]).filter(|(solid, _)| solid.is_blank());
+        let ghost = ghost.map(|(_, drawn)| drawn.ch).collect::<String>().trim().to_owned();
+        cells.retain(|cell| cell.end() < right || !self.scroll_marks.contains(cell.ch));
         cells.truncate(cells.iter().rposition(|cell| !cell.is_blank()).map_or(0, |last| last + 1));
-        Line { start, cells, had_ghost }
+        Line { start, cells, ghost }
     }
 }
 
 /// Row `y` with some of the trailing blanks that a capture drops, so that margins match it.
 fn padded(screen: &Screen, y: usize) -> String {
     screen.line(y) + "        "
+}
+
+fn end_of_match(pattern: &Pattern, screen: &Screen, y: usize) -> Option<u16> {
+    let row = screen.row(y);
+    row[..cells_in(row, pattern.find(&screen.line(y))?.end())].last().map(Cell::end)
 }
 
 fn all_match(patterns: &[Pattern], screen: &Screen, first: usize) -> bool {
@@ -139,7 +164,7 @@ impl InputBox<'_> {
         let Some(placeholder) = &self.shape.placeholder else { return };
         if self.cursor_is_at_start() && placeholder.is_match(self.text().trim()) {
             for line in &mut self.lines {
-                line.had_ghost |= !line.cells.is_empty();
+                line.ghost.insert_str(0, &text_of(&line.cells));
                 line.cells.clear();
             }
         }
@@ -152,32 +177,44 @@ impl InputBox<'_> {
 
     /// Spaces and blank lines are a draft too; they show in the cursor and the box's height.
     pub(super) fn is_empty(&self) -> bool {
-        self.cursor_is_at_start()
+        !self.scrolled
+            && self.cursor_is_at_start()
             && self.lines.iter().all(|line| line.cells.is_empty())
-            && self.lines.iter().skip(1).all(|line| line.had_ghost)
+            && self.lines.iter().skip(1).all(|line| !line.ghost.is_empty())
+    }
+
+    /// The text that is drawn in the box but was not typed.
+    pub(super) fn suggestion(&self) -> String {
+        let rows: Vec<&str> = self.lines.iter().map(|line| line.ghost.as_str()).collect();
+        rows.join(" ").trim().to_owned()
     }
 
     /// Whether the prompt's first character is dim or grey.
     pub(super) fn prompt_is_faint(&self) -> bool {
-        let first = self.screen.row(self.rows.start).iter().find(|cell| !cell.is_blank());
+        let start = self.lines.first().map_or(0, |line| line.start);
+        let mut prompt =
+            self.screen.row(self.rows.start).iter().take_while(|cell| cell.col < start);
+        let first = prompt.find(|cell| !cell.is_blank());
         first.is_some_and(|cell| cell.pen.dim || cell.pen.grey)
     }
 
     /// Row `y` of the screen, without a suggestion.
     pub(super) fn preview(&self, y: usize) -> String {
         let line = y.checked_sub(self.rows.start).and_then(|index| self.lines.get(index));
-        let Some(line) = line.filter(|line| line.had_ghost) else { return self.screen.line(y) };
+        let Some(line) = line.filter(|line| !line.ghost.is_empty()) else {
+            return self.screen.line(y);
+        };
         let margin = self.screen.row(y).iter().filter(|cell| cell.col < line.start);
         margin.chain(&line.cells).map(|cell| cell.ch).collect()
     }
 
     pub(super) fn holds(&self, typed: &str) -> Holds {
         let text = self.text();
-        let alone = match self.fold_of(text.trim(), typed) {
-            Some(alone) => alone,
-            None => match compare(&text, typed, self.lines.len() > 1) {
-                Holds::Ours => true,
-                other => return other,
+        let alone = match compare(&text, typed, self.scrolled || self.lines.len() > 1) {
+            Holds::Ours => true,
+            other => match self.fold_of(text.trim(), typed) {
+                Some(alone) => alone,
+                None => return other,
             },
         };
         if alone && self.cursor_is_at_end(typed) { Holds::Ours } else { Holds::Mixed }

@@ -4,6 +4,7 @@ use amp_mesh_protocol::{Error, ErrorCode, Result};
 use minijinja::value::{Serde, Value, ValueKind};
 use minijinja::{Environment, ErrorKind, UndefinedBehavior};
 use serde::Serialize;
+use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
 use super::file::{self, Settings};
@@ -52,6 +53,10 @@ impl Template {
         environment.add_filter("json", json);
         environment.add_filter("shell", shell);
         environment.add_filter("sha256", |text: &str| hex::encode(Sha256::digest(text)));
+        environment.add_filter("parse_json", parse_json);
+        environment.add_filter("merge", merge);
+        environment.add_filter("option", option);
+        environment.add_filter("without", without);
         let words = environment.render_str(&self.source, Serde(variables));
         shlex::split(&words.map_err(|error| self.failed(&error))?).ok_or_else(|| {
             file::broken(&self.file, self.line, "launch", "a quote in the result is not closed")
@@ -115,4 +120,53 @@ fn shell(value: &Value) -> Result<String, minijinja::Error> {
         _ => vec![value.to_string()],
     };
     shlex::try_join(words.iter().map(String::as_str)).map_err(invalid)
+}
+
+/// A JSON object, or none for anything else.
+fn parse_json(text: Option<&str>) -> Value {
+    let object = text.and_then(|text| serde_json::from_str::<serde_json::Map<_, _>>(text).ok());
+    Serde(object).into()
+}
+
+/// Joins maps by key and lists end to end. Elsewhere `theirs` stands.
+fn merge(theirs: &Value, ours: &Value) -> Result<Value, minijinja::Error> {
+    fn add(theirs: &mut Json, ours: Json) {
+        match (theirs, ours) {
+            (Json::Object(theirs), Json::Object(ours)) => {
+                for (key, value) in ours {
+                    add(theirs.entry(key).or_insert(Json::Null), value);
+                }
+            }
+            (Json::Array(theirs), Json::Array(ours)) => theirs.extend(ours),
+            (theirs @ Json::Null, ours) => *theirs = ours,
+            _ => {}
+        }
+    }
+    let mut merged = serde_json::to_value(theirs).map_err(invalid)?;
+    add(&mut merged, serde_json::to_value(ours).map_err(invalid)?);
+    Ok(Serde(merged).into())
+}
+
+/// The value of the last `flag` among `args`.
+fn option(args: Vec<String>, flag: &str) -> Option<String> {
+    split_off(args, flag).0
+}
+
+fn without(args: Vec<String>, flag: &str) -> Vec<String> {
+    split_off(args, flag).1
+}
+
+/// Takes each `flag VALUE` and `flag=VALUE` before a `--` out of `args`.
+fn split_off(args: Vec<String>, flag: &str) -> (Option<String>, Vec<String>) {
+    let (mut value, mut rest) = (None, Vec::new());
+    let mut args = args.into_iter().peekable();
+    while let Some(arg) = args.next_if(|arg| arg != "--") {
+        match arg.strip_prefix(flag) {
+            Some("") if args.peek().is_some() => value = args.next(),
+            Some(joined) if joined.starts_with('=') => value = Some(joined[1..].to_owned()),
+            _ => rest.push(arg),
+        }
+    }
+    rest.extend(args);
+    (value, rest)
 }

@@ -11,6 +11,8 @@ mod pattern;
 mod plain;
 mod rules;
 mod samples;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 use std::time::Duration;
@@ -24,7 +26,7 @@ pub use self::launch::LaunchContext;
 use self::plain::Plain;
 use self::rules::Rules;
 pub use self::samples::{Checked, check, record};
-use crate::screen::Screen;
+use crate::screen::{Screen, TAB_STOP};
 
 /// A state, and the reason for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -182,9 +184,15 @@ impl Provider {
         self.settings.hooks.is_some()
     }
 
-    /// The tmux key that, sent once per character typed, empties the box.
+    /// The tmux key that, sent [`Self::erase_presses`] times, empties the box.
     pub fn erase_key(&self) -> Option<&str> {
         self.settings.erase_key.as_deref()
+    }
+
+    /// How often to send [`Self::erase_key`] to remove `typed`. A program may have turned a tab
+    /// into spaces, and a press too many does nothing.
+    pub fn erase_presses(&self, typed: &str) -> usize {
+        typed.chars().map(|ch| if ch == '\t' { TAB_STOP.into() } else { 1 }).sum()
     }
 
     pub fn program(&self) -> Option<&str> {

@@ -34,18 +34,27 @@ impl Checked {
     }
 }
 
-/// Reads each screen in `dir` with `provider`.
-pub fn check(provider: &Provider, dir: &Path) -> Result<Vec<Checked>> {
+pub(super) struct Sample {
+    pub(super) name: String,
+    pub(super) state: AgentState,
+    pub(super) screen: Screen,
+}
+
+pub(super) fn read(dir: &Path) -> Result<Vec<Sample>> {
     let index = Index::read(dir)?;
     if index.rows.is_empty() {
         return Err(index.invalid(1, "no screen is listed"));
     }
-    let checked = index.rows.iter().map(|row| {
-        let (name, expected, screen) = index.sample(dir, row)?;
+    index.rows.iter().map(|row| index.sample(dir, row)).collect()
+}
+
+/// Reads each screen in `dir` with `provider`.
+pub fn check(provider: &Provider, dir: &Path) -> Result<Vec<Checked>> {
+    let checked = read(dir)?.into_iter().map(|Sample { name, state, screen }| {
         let reading = provider.read(&screen);
-        Ok(Checked { name, expected, got: reading.state, rule: reading.rule })
+        Checked { name, expected: state, got: reading.state, rule: reading.rule }
     });
-    checked.collect()
+    Ok(checked.collect())
 }
 
 /// Adds a screen to `dir`, or replaces the one called `label`.
@@ -157,7 +166,7 @@ impl Index {
         text.parse().map_err(|_| self.invalid(row.line, &format!("`{column}` cannot be {text:?}")))
     }
 
-    fn sample(&self, dir: &Path, row: &Row) -> Result<(String, AgentState, Screen)> {
+    fn sample(&self, dir: &Path, row: &Row) -> Result<Sample> {
         let name = self.field(row, "name").trim();
         if !is_label(name) {
             return Err(self.invalid(row.line, &format!("`name` cannot be {name:?}")));
@@ -173,6 +182,6 @@ impl Index {
         };
         let [ansi, txt] = ["ansi", "txt"].map(|extension| dir.join(format!("{name}.{extension}")));
         let text = read_text(if ansi.exists() || !txt.exists() { &ansi } else { &txt })?;
-        Ok((name.to_owned(), state, Screen::parse(&text, geometry)))
+        Ok(Sample { name: name.to_owned(), state, screen: Screen::parse(&text, geometry) })
     }
 }

@@ -2,6 +2,8 @@
 
 mod echo;
 mod prompt;
+#[cfg(test)]
+mod tests;
 
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Result};
 

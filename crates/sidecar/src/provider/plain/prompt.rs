@@ -51,8 +51,9 @@ impl Prompt {
         let last = matched.iter().chain(glued).rfind(|cell| cell.col < x && !cell.is_blank());
         let room = PROMPT_BLANKS.saturating_add(slack(before));
         let far = x.saturating_sub(last.map_or(0, Cell::end)) > room;
-        // A pattern that spells out more blanks knows better.
-        let spelled = idle.as_str().contains("   ") && idle.is_match(&candidates[1]);
+        // A pattern that needs every one of the blanks knows better.
+        let spelled = idle.is_match(&candidates[1])
+            && candidates[1].strip_suffix(' ').is_some_and(|shorter| !idle.is_match(shorter));
         if rest.iter().any(is_text) || (far && !spelled) { Self::Draft } else { Self::Empty }
     }
 }
