@@ -324,11 +324,15 @@ impl Driver {
         let seen = self.view.as_ref().and_then(|view| view.snapshot.as_ref());
         let (Some(claim), Some(seen)) = (&self.claim, seen) else { return };
         let pane = &self.binding.pane;
-        let keys = match (action, self.provider.as_ref().ok().and_then(|it| it.erase_key())) {
-            (Action::Paste, _) => pane.paste(seen, claim.id, &claim.text).await,
-            (Action::Enter, _) => pane.enter(seen, claim.id).await,
-            (_, Some(key)) => pane.repeat_key(seen, key, claim.text.chars().count()).await,
-            (_, None) => Keys::Refused,
+        let erasure =
+            |it: &Provider| Some((it.erase_key()?.to_owned(), it.erase_presses(&claim.text)));
+        let keys = match action {
+            Action::Paste => pane.paste(seen, claim.id, &claim.text).await,
+            Action::Enter => pane.enter(seen, claim.id).await,
+            _ => match self.provider.as_deref().ok().and_then(erasure) {
+                Some((key, presses)) => pane.repeat_key(seen, &key, presses).await,
+                None => Keys::Refused,
+            },
         };
         tracing::debug!(claim = %claim.id, ?action, ?keys);
         if keys == Keys::Unknown {
