@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{Party, limits};
+use amp_mesh_protocol::{Party, Post, Receipt, limits};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
@@ -30,6 +30,18 @@ pub enum Return {
     /// The peer's inbox is full.
     Full,
     Failed,
+}
+
+impl Return {
+    /// For a post that was answered.
+    pub fn of(post: &Post, receipt: &Receipt) -> Self {
+        match (receipt.full, receipt.entries.len(), post.envelopes.len()) {
+            (true, ..) => Self::Full,
+            // Nothing was taken, so going again at once would only spin.
+            (false, 0, 1..) => Self::Failed,
+            _ => Self::Progress,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -97,6 +109,11 @@ impl Courier {
     /// When [`poll`](Self::poll) will have something without any further event.
     pub fn poll_timeout(&self) -> Option<Instant> {
         self.routes.values().filter_map(|route| route.not_before).min()
+    }
+
+    /// Whether everything has been posted and answered.
+    pub fn is_idle(&self) -> bool {
+        self.routes.is_empty()
     }
 
     /// Whether `peer` turned our last post away for lack of room.

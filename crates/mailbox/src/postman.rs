@@ -96,12 +96,7 @@ async fn travel(mailbox: &Mailbox, trip: &Trip, link: &mut Option<Link>) -> Resu
         other => other?,
     };
     *link = Some(open);
-    let outcome = match (receipt.full, receipt.entries.len(), dispatch.post.envelopes.len()) {
-        (true, ..) => Return::Full,
-        // Nothing was taken, so going again at once would only spin.
-        (false, 0, 1..) => Return::Failed,
-        _ => Return::Progress,
-    };
+    let outcome = Return::of(&dispatch.post, &receipt);
     mailbox.transact(move |store| store.answered(&dispatch, &receipt)).await?;
     Ok(outcome)
 }

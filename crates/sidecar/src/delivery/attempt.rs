@@ -58,7 +58,17 @@ struct Entered {
     count: usize,
     /// The cursor was at the margin before it, so being there afterwards shows nothing.
     at_margin: bool,
-    ignored: bool,
+    /// The previous sight had our text alone in the box.
+    in_box: bool,
+    /// The text outlasted it, was edited or was hidden, so a person may be who removes it.
+    in_doubt: bool,
+    proven: bool,
+}
+
+impl Entered {
+    fn new(at: Instant, count: usize) -> Self {
+        Self { at, count, at_margin: false, in_box: false, in_doubt: false, proven: false }
+    }
 }
 
 pub(super) struct Attempt {
@@ -104,7 +114,8 @@ impl Attempt {
     }
 
     pub(super) fn on_keys(&mut self, keys: Keys, now: Instant) {
-        let entered = |count| Entered { at: now, count, at_margin: self.at_margin, ignored: false };
+        let entered =
+            |count| Entered { at_margin: self.at_margin, in_box: true, ..Entered::new(now, count) };
         self.stage = match (keys, self.stage) {
             (Keys::Refused, stage) => stage,
             (Keys::Unknown, _) | (Keys::Sent, Stage::Unsure) => {
@@ -150,9 +161,7 @@ impl Attempt {
             self.stage = match marker {
                 Marker::Untouched => Stage::Claimed,
                 Marker::Pasted => Stage::Pasted,
-                Marker::Entered => {
-                    Stage::Entered(Entered { at: now, count: 1, at_margin: false, ignored: false })
-                }
+                Marker::Entered => Stage::Entered(Entered::new(now, 1)),
             };
         }
         if matches!(self.stage, Stage::Claimed | Stage::Unsure) {
@@ -216,11 +225,14 @@ impl Attempt {
     ) -> Verdict {
         let in_box = sight.holds == Holds::Ours || (self.at_margin && entered.at_margin);
         let lingers = in_box || sight.holds == Holds::Mixed;
+        let was_in_box = std::mem::replace(&mut entered.in_box, in_box);
         if sight.unread_input {
             entered.at = now;
         }
-        entered.ignored |=
-            lingers && sight.state != AgentState::Busy && now > entered.at + TAKEN_WITHIN;
+        let outlasted =
+            in_box && sight.state != AgentState::Busy && now > entered.at + TAKEN_WITHIN;
+        let hidden = sight.state == AgentState::Blocked && sight.holds == Holds::Absent;
+        entered.in_doubt |= outlasted || hidden || sight.holds == Holds::Mixed;
         self.stage = Stage::Entered(entered);
 
         let exited = sight.state == AgentState::Exited;
@@ -230,19 +242,18 @@ impl Attempt {
             return self.enter_from(in_box, entered.at + Duration::from_millis(pause), sight, now);
         }
 
-        let left_behind = matches!(sight.holds, Holds::Passed { .. } | Holds::AtMargin);
-        let trusted = !entered.ignored;
-        let proven = answered(sight) && !lingers
-            || sight.state == AgentState::Busy
-            || (left_behind && sight.line_mode && !sight.unread_input && trusted)
-            || (sight.state == AgentState::Idle && sight.echoed && trusted);
-        // It left the box as we pressed Enter, and no dialog is hiding it.
-        let vanished = trusted
-            && !self.recovered
-            && sight.holds == Holds::Absent
-            && sight.marker.is_some()
-            && !matches!(sight.state, AgentState::Blocked | AgentState::Exited);
-        if proven {
+        // Nothing suggests that the text left the box in any other way than by our Enter.
+        let trusted = !entered.in_doubt && (sight.echoed || !self.recovered);
+        let line_was_read = sight.holds != Holds::Absent && sight.line_mode && !sight.unread_input;
+        let proven = answered(sight)
+            || (sight.state == AgentState::Busy && (trusted || was_in_box))
+            || (trusted && !lingers && line_was_read)
+            || (trusted && sight.state == AgentState::Idle && sight.echoed);
+        let vanished = trusted && sight.holds == Holds::Absent && sight.marker.is_some() && !exited;
+        // A hook may be waited for long after the screen has moved on.
+        let proven_earlier = self.ending.is_some() && entered.proven;
+        if proven || proven_earlier {
+            self.stage = Stage::Entered(Entered { proven: true, ..entered });
             self.end_on_screen(Duration::ZERO, policy, now)
         } else if vanished {
             self.end_on_screen(GONE_FOR, policy, now)

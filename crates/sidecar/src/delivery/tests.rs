@@ -1,1 +1,247 @@
+use std::time::{Duration, Instant};
 
+use amp_mesh_protocol::AgentState::{Blocked, Busy, Draft, Exited, Idle, Unknown};
+
+use super::Action::{Alert, Claim, Close, Enter, Erase, Paste, Report};
+use super::*;
+
+const CLAIM: Nonce = Nonce([1; 5]);
+const BY_SCREEN: Action = Close(Status::Delivered(Evidence::Screen));
+const BY_HOOK: Action = Close(Status::Delivered(Evidence::Hook));
+const HOUR: u64 = 3_600_000;
+
+/// The machine in front of a screen that changes only when the test says so.
+struct Rig {
+    machine: Delivery,
+    now: Instant,
+    sight: Sight,
+    looks: usize,
+}
+
+impl Rig {
+    fn new(change: impl FnOnce(&mut Policy)) -> Self {
+        let mut policy = Policy {
+            settle: Duration::ZERO,
+            confirm_within: Duration::from_secs(45),
+            alert_after: Duration::from_secs(60),
+            hooks: false,
+            busy_marker: false,
+            raw: false,
+            can_erase: false,
+        };
+        change(&mut policy);
+        let now = Instant::now();
+        let sight = Sight {
+            state: Idle,
+            holds: Holds::Absent,
+            echoed: false,
+            marker: Some(Marker::Untouched),
+            unread_input: false,
+            line_mode: false,
+        };
+        let mut rig = Self { machine: Delivery::new(policy, now), now, sight, looks: 0 };
+        assert_eq!(rig.run(1000), []);
+        rig
+    }
+
+    fn pasted(change: impl FnOnce(&mut Policy)) -> Self {
+        let mut rig = Self::new(change);
+        assert_eq!(rig.mail().run(0), [Claim, Paste]);
+        rig
+    }
+
+    fn entered(change: impl FnOnce(&mut Policy)) -> Self {
+        let mut rig = Self::pasted(change);
+        assert_eq!(rig.show(Draft, Holds::Ours).run(0), [Enter]);
+        rig
+    }
+
+    fn mail(&mut self) -> &mut Self {
+        self.machine.on_mail(true, self.now);
+        self
+    }
+
+    fn show(&mut self, state: AgentState, holds: Holds) -> &mut Self {
+        self.sight = Sight { state, holds, echoed: holds != Holds::Absent, ..self.sight };
+        self.machine.on_output(self.now);
+        self
+    }
+
+    fn hook(&mut self, signal: Signal) -> &mut Self {
+        self.machine.on_signal(&signal, self.now);
+        self
+    }
+
+    /// Lets time pass, and returns what the machine did other than look.
+    fn run(&mut self, millis: u64) -> Vec<Action> {
+        let (end, mut actions) = (self.now + Duration::from_millis(millis), Vec::new());
+        loop {
+            let Some(action) = self.machine.poll(self.now) else {
+                self.now = self.machine.poll_timeout().map_or(end, |at| at.min(end));
+                if self.machine.poll_timeout().is_none_or(|at| at > end) {
+                    return actions;
+                }
+                continue;
+            };
+            match action {
+                Action::Look => {
+                    self.looks += 1;
+                    self.machine.on_sight(self.sight, self.now);
+                    continue;
+                }
+                Claim => self.machine.on_claimed(CLAIM, self.now),
+                Paste | Enter | Erase => self.machine.on_keys(Keys::Sent, self.now),
+                Close(Status::Stored) | Report(_) | Alert => {}
+                Close(_) => self.machine.on_mail(false, self.now),
+            }
+            actions.push(action);
+        }
+    }
+}
+
+#[test]
+fn p7_an_agent_without_mail_is_never_looked_at_and_a_noisy_one_with_mail_seldom() {
+    let mut rig = Rig::new(|_| {});
+    rig.looks = 0;
+    rig.show(Busy, Holds::Absent).run(HOUR);
+    assert_eq!((rig.looks, rig.machine.poll_timeout()), (0, None));
+    rig.mail();
+    for _ in 0..6000 {
+        assert_eq!(rig.show(Busy, Holds::Absent).run(10), []);
+    }
+    assert!(rig.looks < 350, "{} looks in a minute", rig.looks);
+}
+
+#[test]
+fn t1_enter_is_repeated_with_growing_pauses_and_text_that_stays_is_not_delivered() {
+    let mut rig = Rig::entered(|_| {});
+    assert_eq!(rig.run(2300), [Enter; 4]);
+    let later = rig.run(60_000);
+    assert_eq!(
+        later.iter().filter(|it| **it != Enter).collect::<Vec<_>>(),
+        [&Report(Status::Uncertain)]
+    );
+    assert!(later.len() < 12);
+    // A person clears the box at last, which proves nothing.
+    let cleared = rig.show(Idle, Holds::Passed { answered: false }).run(5000);
+    assert_eq!(cleared, [Close(Status::Uncertain)]);
+}
+
+#[test]
+fn no_enter_follows_one_that_the_program_has_not_read() {
+    let mut rig = Rig::entered(|_| {});
+    rig.sight.unread_input = true;
+    assert_eq!(rig.run(30_000), []);
+    rig.sight.unread_input = false;
+    assert_eq!(rig.show(Idle, Holds::Passed { answered: false }).run(0), [BY_SCREEN]);
+}
+
+#[test]
+fn t4_no_timeout_overrides_a_person_in_the_box() {
+    let mut rig = Rig::pasted(|_| {});
+    assert_eq!(rig.show(Draft, Holds::Mixed).run(24 * HOUR), []);
+    assert_eq!(rig.show(Draft, Holds::Ours).run(1400), [], "they may still be deleting");
+    assert_eq!(rig.run(200), [Enter]);
+}
+
+#[test]
+fn t5_a_dialog_gets_no_enter_and_is_no_proof() {
+    let mut rig = Rig::pasted(|_| {});
+    assert_eq!(rig.show(Blocked, Holds::Ours).run(HOUR), []);
+    let mut rig = Rig::entered(|_| {});
+    assert_eq!(rig.show(Blocked, Holds::Absent).run(30_000), []);
+    assert_eq!(rig.show(Draft, Holds::Ours).run(600), [Enter]);
+}
+
+#[test]
+fn t11_only_a_program_that_has_never_taken_anything_gets_a_paste_again() {
+    let mut fresh = Rig::new(|_| {});
+    fresh.machine.on_launched();
+    assert_eq!(fresh.mail().run(2500), [Claim, Paste, Close(Status::Stored), Claim, Paste]);
+    assert_eq!(Rig::pasted(|_| {}).run(60_000), [Close(Status::Uncertain)]);
+}
+
+#[test]
+fn q2_late_proof_follows_one_paste_and_corrects_the_doubt() {
+    let mut rig = Rig::entered(|policy| policy.hooks = true);
+    assert_eq!(rig.show(Unknown, Holds::Passed { answered: false }).run(30_000), []);
+    assert_eq!(rig.run(20_000), [Report(Status::Uncertain)]);
+    assert_eq!(rig.hook(Signal::Prompt(vec![Nonce([9; 5])])).run(1000), []);
+    assert_eq!(rig.hook(Signal::Prompt(vec![CLAIM])).run(0), [BY_HOOK]);
+}
+
+#[test]
+fn a_hook_is_awaited_before_the_screen_is_believed() {
+    let mut rig = Rig::entered(|policy| policy.hooks = true);
+    assert_eq!(rig.show(Busy, Holds::Absent).run(4000), []);
+    assert_eq!(rig.run(2000), [BY_SCREEN]);
+    assert_eq!(rig.hook(Signal::Prompt(vec![CLAIM])).run(0), [BY_HOOK]);
+}
+
+#[test]
+fn s2_gaps_and_a_silent_tool_do_not_end_a_turn() {
+    let mut rig = Rig::new(|policy| policy.busy_marker = true);
+    assert_eq!(rig.show(Busy, Holds::Absent).run(700), []);
+    // The mail comes in a gap, when the screen alone would say idle.
+    assert_eq!(rig.show(Idle, Holds::Absent).mail().run(300), []);
+    for busy in [700, 600_000, 250] {
+        assert_eq!(rig.show(Busy, Holds::Absent).run(busy), []);
+        assert_eq!(rig.show(Idle, Holds::Absent).run(300), []);
+    }
+    assert_eq!(rig.run(300), [Claim, Paste]);
+}
+
+#[test]
+fn s6_the_hook_at_the_end_of_a_turn_saves_time_but_is_not_needed() {
+    for (ended, needed) in [(true, 20), (false, 1700)] {
+        let mut rig = Rig::new(|policy| policy.hooks = true);
+        assert_eq!(rig.hook(Signal::Prompt(vec![])).show(Busy, Holds::Absent).mail().run(HOUR), []);
+        if ended {
+            rig.hook(Signal::TurnEnded);
+        }
+        assert_eq!(rig.show(Idle, Holds::Absent).run(needed / 2), []);
+        assert_eq!(rig.run(needed / 2), [Claim, Paste]);
+    }
+}
+
+#[test]
+fn s1_a_minute_of_mail_on_an_unknown_screen_raises_one_alert() {
+    let mut rig = Rig::new(|_| {});
+    assert_eq!(rig.show(Unknown, Holds::Absent).run(HOUR), []);
+    assert_eq!(rig.mail().run(59_000), []);
+    assert_eq!(rig.run(HOUR), [Alert]);
+}
+
+#[test]
+fn an_agent_that_dies_before_enter_has_had_nothing_unless_a_paste_alone_runs() {
+    for (raw, status) in [(false, Status::Stored), (true, Status::Uncertain)] {
+        let mut rig = Rig::pasted(|policy| policy.raw = raw);
+        assert_eq!(rig.show(Exited, Holds::Ours).run(HOUR), [Close(status)]);
+    }
+}
+
+#[test]
+fn after_a_crash_the_marker_and_the_box_settle_the_claim() {
+    for (marker, state, holds, first) in [
+        (Marker::Untouched, Idle, Holds::Absent, Close(Status::Stored)),
+        (Marker::Pasted, Draft, Holds::Ours, Enter),
+        (Marker::Pasted, Idle, Holds::Absent, Close(Status::Uncertain)),
+        (Marker::Entered, Draft, Holds::Ours, Enter),
+        (Marker::Entered, Idle, Holds::Passed { answered: false }, BY_SCREEN),
+        (Marker::Entered, Idle, Holds::Absent, Close(Status::Uncertain)),
+    ] {
+        let mut rig = Rig::new(|_| {});
+        rig.sight.marker = Some(marker);
+        rig.machine.on_recovered(CLAIM, true, rig.now);
+        assert_eq!(rig.show(state, holds).run(5000)[0], first, "{marker:?} {holds:?}");
+    }
+}
+
+#[test]
+fn our_own_prompt_that_esc_put_back_is_erased_only_for_waiting_mail_and_never_submitted() {
+    let mut rig = Rig::entered(|policy| (policy.hooks, policy.can_erase) = (true, true));
+    assert_eq!(rig.hook(Signal::Prompt(vec![CLAIM])).run(0), [BY_HOOK]);
+    assert_eq!(rig.show(Draft, Holds::Ours).run(HOUR), []);
+    assert_eq!(rig.show(Draft, Holds::Mixed).mail().run(HOUR), []);
+    assert_eq!(rig.show(Draft, Holds::Ours).run(HOUR), [Erase; 3]);
+}

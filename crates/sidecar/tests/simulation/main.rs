@@ -1,0 +1,57 @@
+//! Runs the real stores, couriers and delivery machine against a simulated disk, network, pane and
+//! person. A run is a function of its seed, and a failure names that seed.
+
+#![allow(clippy::unwrap_used)]
+
+mod disk;
+mod node;
+mod pane;
+mod sidecar;
+mod world;
+
+use world::{Crashes, Scenario, World};
+
+/// `AMP_MESH_SEEDS=1000` runs a longer search.
+fn seeds() -> u64 {
+    std::env::var("AMP_MESH_SEEDS").map_or(24, |count| count.parse().unwrap())
+}
+
+#[test]
+fn q6_a_crash_at_any_one_step_loses_nothing_and_leaves_no_doubt() {
+    for hooks in [true, false] {
+        let scenario = |crashes| Scenario { seed: 1, messages: 4, hooks, hostile: false, crashes };
+        let steps = World::run(scenario(Crashes::Never)).steps;
+        assert!(steps > 40, "only {steps} steps could be crashed");
+        for step in 0..steps {
+            let outcome = World::run(scenario(Crashes::AtStep(step)));
+            assert_eq!(outcome.crashes, 1, "step {step}");
+            assert_eq!(
+                (outcome.delivered, outcome.uncertain),
+                (outcome.accepted, 0),
+                "step {step}"
+            );
+        }
+    }
+}
+
+#[test]
+fn crashes_lost_posts_dialogs_and_a_typing_person_together_do_no_harm() {
+    let (mut accepted, mut delivered, mut crashes, mut withheld) = (0, 0, 0, 0);
+    for seed in 0..seeds() {
+        let outcome = World::run(Scenario {
+            seed,
+            messages: 30,
+            hooks: seed % 2 == 0,
+            hostile: true,
+            crashes: Crashes::OneStepIn(25),
+        });
+        accepted += outcome.accepted;
+        delivered += outcome.delivered;
+        crashes += outcome.crashes;
+        withheld += outcome.person_typed_into_ours;
+    }
+    // The checks inside each run mean little unless the runs were both rough and productive.
+    assert!(crashes > 10 * seeds() as usize, "{crashes} crashes");
+    assert!(withheld > 0);
+    assert!(4 * delivered > 3 * accepted, "{delivered} of {accepted} delivered");
+}
