@@ -9,7 +9,7 @@ use amp_mesh_link::{Frame, Listener, response};
 use amp_mesh_mailbox::host::{Directory, Home, Lock, Settings, files};
 use amp_mesh_mailbox::{Client, Info, attachments};
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, Timestamp};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
@@ -138,7 +138,9 @@ impl Shared {
         refuse_me(&name)?;
         let directory = Directory(&self.home);
         directory.secret_key(&directory.card(&name)?)?;
-        self.reassign(&name, |home| touch(&home.mailbox(&name).running_marker())).await?;
+        let marker = self.home.mailbox(&name).running_marker();
+        self.reassign(&name, |_| files::touch(&marker).and_then(|()| files::sync_parent(&marker)))
+            .await?;
         self.await_owner(&name).await
     }
 
@@ -182,7 +184,7 @@ impl Shared {
             files::remove(&self.home.mailbox(name).running_marker())?;
         }
         // Without the marker, only a command that is still waiting could start another broker.
-        touch(&self.home.down_marker()).ok();
+        files::touch(&self.home.down_marker()).ok();
         self.dismiss_all().await;
         keeper::end_sidecars(&self.home, &names).await;
         self.down.notify_one();
@@ -227,11 +229,6 @@ fn refuse_me(name: &Name) -> Result<()> {
             .hint("name an agent; `amp ls` lists them"));
     }
     Ok(())
-}
-
-fn touch(marker: &std::path::Path) -> Result<()> {
-    files::private().append(true).open(marker).cannot("create", marker)?;
-    files::sync_parent(marker)
 }
 
 /// Runs a change to its end, even if the client that asked for it goes away.

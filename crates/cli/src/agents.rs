@@ -98,7 +98,7 @@ impl Launch {
             Error::new(ErrorCode::Conflict, format!("\"{name}\" was adopted, not spawned"))
         })?;
         let provider = agent.provider(&context.home)?;
-        let tmux = launch::usable_tmux(&context.config).await?;
+        let tmux = Tmux::usable(&context.config).await?;
         context.home.prepare()?;
         let orders = Orders::prepare(&context.home, name, &provider, recipe)?;
         Ok(Self { orders, raw: provider.is_raw(), tmux })
@@ -151,7 +151,7 @@ pub(crate) async fn bind(
     agent: &mut Agent,
     binding: Binding,
 ) -> Result<()> {
-    launch::commit(&context.home, name, agent, binding)?;
+    agent.bind(&context.home, name, binding)?;
     context.broker().start(name).await?;
     context.mailbox(name).presence(false).await.map(drop)
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use amp_mesh_mailbox::host::{Home, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
-use amp_mesh_sidecar::launch;
 use amp_mesh_sidecar::provider::Patterns;
 use amp_mesh_sidecar::tmux::Tmux;
 
@@ -27,7 +26,7 @@ impl Scratch {
         user: &Context,
         work: impl AsyncFnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
-        let program = launch::usable_tmux(&user.config).await?.program;
+        let program = Tmux::usable(&user.config).await?.program;
         let interrupted = signals::interruption()?;
         let parent = Some(std::env::temp_dir()).filter(|it| it.as_os_str().len() <= SHORT_PATH);
         let parent = parent.unwrap_or_else(|| "/tmp".into());

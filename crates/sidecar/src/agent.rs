@@ -7,6 +7,7 @@ use amp_mesh_mailbox::host::{Directory, Home, Process, files};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::identity;
 use crate::provider::{Patterns, Provider};
 use crate::tmux::Pane;
 
@@ -43,9 +44,26 @@ pub struct Binding {
     pub pane: Pane,
     /// Nothing is typed unless this process is in the foreground.
     pub process: Process,
-    /// The person gave us a shell as the agent.
+    /// The person gave us a shell as the agent, or may have.
     pub is_shell: bool,
     pub since: Timestamp,
+}
+
+/// Something that a sidecar has learnt about the bound program, kept as a file for the next one.
+#[derive(Clone, Copy)]
+pub(crate) enum Lesson {
+    /// tmux cannot tell whether a program wants bracketed paste, and the program says so only once.
+    BracketedPaste,
+    NotAShell,
+}
+
+impl Lesson {
+    pub(crate) fn marker(self, home: &Home, name: &Name) -> PathBuf {
+        home.mailbox(name).path().join(match self {
+            Self::BracketedPaste => "bracketed-paste",
+            Self::NotAShell => "not-a-shell",
+        })
+    }
 }
 
 impl Reader {
@@ -85,8 +103,16 @@ impl Agent {
         })
     }
 
-    pub fn save(&self, home: &Home, name: &Name) -> Result<()> {
-        files::write_json(&Self::path(home, name), self)
+    /// Makes `binding` the agent's, for the sidecar that starts next.
+    pub fn bind(&mut self, home: &Home, name: &Name, binding: Binding) -> Result<()> {
+        let process = binding.process;
+        if self.binding.replace(binding).is_none_or(|earlier| earlier.process != process) {
+            for lesson in [Lesson::BracketedPaste, Lesson::NotAShell] {
+                files::remove(&lesson.marker(home, name))?;
+            }
+        }
+        files::write_json(&Self::path(home, name), self)?;
+        identity::record(home, process, name)
     }
 
     /// An adopted CLI was launched without our hooks and tools, whatever its provider offers.

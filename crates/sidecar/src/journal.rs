@@ -9,11 +9,13 @@ use std::path::PathBuf;
 use amp_mesh_mailbox::host::{Home, files};
 use amp_mesh_protocol::{IoContext, Name, Result};
 use rustix::fs::OFlags;
+use tokio::net::unix::pipe::Receiver;
 
 use crate::agent::Agent;
 use crate::compose::claims_in;
 use crate::delivery::Signal;
 use crate::identity::LaunchToken;
+use crate::output::open_fifo;
 use crate::provider::Hook;
 
 /// Past this size the file is emptied, at a moment when no claim depends on it.
@@ -24,7 +26,7 @@ fn path(home: &Home, name: &Name) -> PathBuf {
 }
 
 /// The FIFO that wakes the sidecar.
-pub(crate) fn bell(home: &Home, name: &Name) -> PathBuf {
+fn bell(home: &Home, name: &Name) -> PathBuf {
     home.mailbox(name).path().join("bell")
 }
 
@@ -54,16 +56,37 @@ pub fn append(home: &Home, token: &LaunchToken, payload: &serde_json::Value) -> 
 
 pub(crate) struct Journal {
     path: PathBuf,
+    bell: Receiver,
+    unread: bool,
     read: u64,
 }
 
 impl Journal {
-    pub(crate) fn new(home: &Home, name: &Name) -> Self {
-        Self { path: path(home, name), read: 0 }
+    pub(crate) fn open(home: &Home, name: &Name) -> Result<Self> {
+        let bell = open_fifo(&bell(home, name), true)?;
+        Ok(Self { path: path(home, name), bell, unread: true, read: 0 })
     }
 
-    /// The signals that have been added since the last call.
+    /// Resolves when there may be news. Cancel-safe.
+    pub(crate) async fn rung(&self) {
+        if self.bell.readable().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    /// Makes everything in the file news again.
+    pub(crate) fn rewind(&mut self) {
+        (self.unread, self.read) = (true, 0);
+    }
+
+    /// The signals that have been added since the last call. Cheap when there are none.
     pub(crate) fn news(&mut self) -> Vec<Signal> {
+        while let Ok(1..) = self.bell.try_read(&mut [0; 64]) {
+            self.unread = true;
+        }
+        if !std::mem::take(&mut self.unread) {
+            return Vec::new();
+        }
         let mut bytes = Vec::new();
         let _ = File::open(&self.path).and_then(|mut file| {
             file.seek(SeekFrom::Start(self.read))?;

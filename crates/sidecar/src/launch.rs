@@ -1,4 +1,4 @@
-//! Giving an agent a pane, and taking it away.
+//! Starting an agent in a pane, and ending it.
 //!
 //! A spawned pane starts as `amp exec`, which waits for its [`Orders`] and then becomes the
 //! program. So the sidecar is watching before the first byte of output, and no argument or secret
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::{
-    Config, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, ProcessStatus, daemon, files,
+    HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, ProcessStatus, daemon, files,
 };
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Nonce, Result, Timestamp};
@@ -21,7 +21,7 @@ use crate::agent::{Agent, Binding, Recipe};
 use crate::identity::{self, LaunchToken};
 use crate::programs;
 use crate::provider::{LaunchContext, Provider};
-use crate::tmux::{Found, Pane, Tmux};
+use crate::tmux::Tmux;
 
 /// These describe the new pane, not the caller's terminal.
 const PANE_VARIABLES: [&str; 5] =
@@ -185,79 +185,6 @@ fn orders_path(home: &Home, name: &Name) -> PathBuf {
     home.mailbox(name).path().join("orders")
 }
 
-pub(crate) fn paste_mode_marker(home: &Home, name: &Name) -> PathBuf {
-    home.mailbox(name).path().join("bracketed-paste")
-}
-
-/// A pane that is already running, and the program in its foreground.
-pub struct Candidate {
-    found: Found,
-    process: Process,
-    bound: Option<Name>,
-}
-
-impl Candidate {
-    pub async fn find(home: &Home, tmux: &Tmux, target: &str) -> Result<Self> {
-        let found = tmux.find_pane(target).await.map_err(|error| Error {
-            message: format!("cannot find the pane {target:?}: {}", error.message),
-            ..error.hint("`tmux list-panes -a` lists panes and their ids, such as %7")
-        })?;
-        let foreground = ProcessStatus::of(found.pid).and_then(|first| first.foreground_group);
-        let process = foreground.and_then(Process::find).ok_or_else(|| {
-            Error::new(ErrorCode::Conflict, format!("nothing runs in the pane {}", found.id))
-                .hint("start the agent there first")
-        })?;
-        let bound = found.launch.and_then(|launch| {
-            let holds = |name: &Name| LaunchToken { name: name.clone(), launch }.is_current(home);
-            amp_mesh_mailbox::host::Directory(home).agents().into_iter().find(holds)
-        });
-        Ok(Self { found, process, bound })
-    }
-
-    pub fn arguments(&self) -> Vec<String> {
-        self.process.arguments()
-    }
-
-    /// Whether this is that very pane, and not a later one with its id.
-    pub fn is_in(&self, pane: &Pane) -> bool {
-        (&self.found.id, self.found.pid) == (&pane.id, pane.pid)
-    }
-
-    /// The agent that the pane already belongs to.
-    pub fn owner(&self) -> Option<&Name> {
-        self.bound.as_ref()
-    }
-
-    /// The provider whose program this is, run directly or by an interpreter.
-    pub fn guess_provider(&self, home: &Home) -> Option<String> {
-        let arguments = self.arguments();
-        let runs = |program: &str| {
-            let stem = |word| programs::base_name(word).split('.').next();
-            arguments.iter().take(2).any(|word| stem(word) == Some(programs::base_name(program)))
-        };
-        Provider::names(&home.providers()).into_iter().find(|name| {
-            Provider::load(name, &home.providers()).is_ok_and(|it| it.program().is_some_and(runs))
-        })
-    }
-
-    pub async fn bind(self) -> Result<Binding> {
-        let is_shell = programs::is_interactive_shell(&self.arguments());
-        let pane = self.found.into_pane(Nonce::random());
-        pane.mark().await?;
-        Ok(Binding { pane, process: self.process, is_shell, since: Timestamp::now() })
-    }
-}
-
-/// Makes `binding` the agent's, for the sidecar that starts next.
-pub fn commit(home: &Home, name: &Name, agent: &mut Agent, binding: Binding) -> Result<()> {
-    let process = binding.process;
-    if agent.binding.replace(binding).is_none_or(|earlier| earlier.process != process) {
-        files::remove(&paste_mode_marker(home, name))?;
-    }
-    agent.save(home, name)?;
-    identity::record(home, process, name)
-}
-
 /// Ends a spawned agent with all that it started in its pane. An adopted one is only let go.
 pub async fn end(home: &Home, name: &Name, agent: &Agent) {
     let Some(Binding { pane, process, .. }) = &agent.binding else { return };
@@ -293,11 +220,4 @@ fn family_of(leader: Process, token: &str) -> Vec<Process> {
     }
     family.retain(|process| process.pid != std::process::id());
     family
-}
-
-/// The tmux server for new agents, once it is known to be good enough.
-pub async fn usable_tmux(config: &Config) -> Result<Tmux> {
-    let tmux = Tmux::configured(config)?;
-    tmux.checked_version().await?;
-    Ok(tmux)
 }

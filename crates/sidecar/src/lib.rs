@@ -1,8 +1,9 @@
 //! One process per agent: a mailbox whose outlet is a tmux pane.
 //!
-//! A message's path reads in this order: [`delivery`] decides, `driver` obeys, `view` looks,
+//! A message's path reads in this order: [`delivery`] decides, `driver` obeys, `lookout` looks,
 //! [`claims`] and [`compose`] make the text, and [`tmux`] types it.
 
+pub mod adoption;
 pub mod agent;
 pub mod claims;
 pub mod compose;
@@ -11,6 +12,7 @@ mod driver;
 pub mod identity;
 pub mod journal;
 pub mod launch;
+mod lookout;
 mod output;
 pub mod programs;
 pub mod provider;

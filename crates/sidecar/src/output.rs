@@ -29,9 +29,7 @@ pub(crate) fn open_fifo(path: &Path, kept_open: bool) -> Result<Receiver> {
 }
 
 /// Drains `fifo` in a task of its own, since tmux buffers without bound what is not read.
-///
-/// tmux cannot tell whether a program wants bracketed paste, and the program says so only once,
-/// so the file `mode_marker` remembers it for the next sidecar.
+/// `mode_marker` exists while bracketed paste is on.
 pub(crate) fn watch(fifo: PathBuf, mode_marker: PathBuf) -> Result<watch::Sender<Output>> {
     let mut receiver = open_fifo(&fifo, false)?;
     let output =
@@ -52,7 +50,7 @@ pub(crate) fn watch(fifo: PathBuf, mode_marker: PathBuf) -> Result<watch::Sender
             let earlier = publish.borrow().bracketed_paste;
             let bracketed_paste = scanner.scan(&buffer[..length]).unwrap_or(earlier);
             if bracketed_paste && !earlier {
-                let _ = files::private().append(true).open(&mode_marker);
+                let _ = files::touch(&mode_marker);
             } else if earlier && !bracketed_paste {
                 let _ = files::remove(&mode_marker);
             }

@@ -1,7 +1,8 @@
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_sidecar::adoption::Candidate;
 use amp_mesh_sidecar::agent::Agent;
-use amp_mesh_sidecar::launch::{self, Candidate};
 use amp_mesh_sidecar::programs;
+use amp_mesh_sidecar::tmux::Tmux;
 
 use crate::agents;
 use crate::arguments::{ReaderArgs, parsed};
@@ -26,7 +27,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) -> Result<()> {
-    let tmux = launch::usable_tmux(&context.config).await?;
+    let tmux = Tmux::usable(&context.config).await?;
     let candidate = Candidate::find(&context.home, &tmux, &pane).await?;
     let explicit = reader.idle.is_some();
     let reader = reader.into_reader(|| {

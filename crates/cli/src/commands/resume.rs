@@ -1,6 +1,6 @@
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
+use amp_mesh_sidecar::adoption::Candidate;
 use amp_mesh_sidecar::agent::Agent;
-use amp_mesh_sidecar::launch::Candidate;
 use amp_mesh_sidecar::programs;
 
 use super::adopt;

@@ -34,6 +34,11 @@ pub fn private() -> OpenOptions {
     options
 }
 
+/// Creates an empty file whose existence is its meaning.
+pub fn touch(marker: &Path) -> Result<()> {
+    private().append(true).open(marker).map(drop).cannot("create", marker)
+}
+
 /// An owner-only file beside `path`, to be filled and then [published](publish).
 pub fn draft_of(path: &Path) -> Result<NamedTempFile> {
     NamedTempFile::new_in(path.parent().unwrap_or(path)).cannot("write", path)

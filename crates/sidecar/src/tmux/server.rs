@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
+use amp_mesh_mailbox::host::Config;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
 use tmux_interface::{DisplayMessage, NewSession, SetOption, TmuxCommand};
 
@@ -47,6 +48,13 @@ pub struct Found {
 }
 
 impl Tmux {
+    /// The server for new agents, once it is known to be good enough.
+    pub async fn usable(config: &Config) -> Result<Self> {
+        let tmux = Self::configured(config)?;
+        tmux.checked_version().await?;
+        Ok(tmux)
+    }
+
     /// The version of the running server, else of the program. Refuses one that is too old.
     pub async fn checked_version(&self) -> Result<String> {
         let text = match self.ask("#{version}").await {

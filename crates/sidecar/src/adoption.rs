@@ -1,0 +1,69 @@
+//! Making an agent of a pane that somebody else has started.
+
+use amp_mesh_mailbox::host::{Directory, Home, Process, ProcessStatus};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result, Timestamp};
+
+use crate::agent::Binding;
+use crate::identity::LaunchToken;
+use crate::programs;
+use crate::provider::Provider;
+use crate::tmux::{Found, Pane, Tmux};
+
+/// A pane that is already running, and the program in its foreground.
+pub struct Candidate {
+    found: Found,
+    process: Process,
+    bound: Option<Name>,
+}
+
+impl Candidate {
+    pub async fn find(home: &Home, tmux: &Tmux, target: &str) -> Result<Self> {
+        let found = tmux.find_pane(target).await.map_err(|error| Error {
+            message: format!("cannot find the pane {target:?}: {}", error.message),
+            ..error.hint("`tmux list-panes -a` lists panes and their ids, such as %7")
+        })?;
+        let foreground = ProcessStatus::of(found.pid).and_then(|first| first.foreground_group);
+        let process = foreground.and_then(Process::find).ok_or_else(|| {
+            Error::new(ErrorCode::Conflict, format!("nothing runs in the pane {}", found.id))
+                .hint("start the agent there first")
+        })?;
+        let bound = found.launch.and_then(|launch| {
+            let holds = |name: &Name| LaunchToken { name: name.clone(), launch }.is_current(home);
+            Directory(home).agents().into_iter().find(holds)
+        });
+        Ok(Self { found, process, bound })
+    }
+
+    pub fn arguments(&self) -> Vec<String> {
+        self.process.arguments()
+    }
+
+    /// Whether this is that very pane, and not a later one with its id.
+    pub fn is_in(&self, pane: &Pane) -> bool {
+        (&self.found.id, self.found.pid) == (&pane.id, pane.pid)
+    }
+
+    /// The agent that the pane already belongs to.
+    pub fn owner(&self) -> Option<&Name> {
+        self.bound.as_ref()
+    }
+
+    /// The provider whose program this is, run directly or by an interpreter.
+    pub fn guess_provider(&self, home: &Home) -> Option<String> {
+        let arguments = self.arguments();
+        let runs = |program: &str| {
+            let stem = |word| programs::base_name(word).split('.').next();
+            arguments.iter().take(2).any(|word| stem(word) == Some(programs::base_name(program)))
+        };
+        Provider::names(&home.providers()).into_iter().find(|name| {
+            Provider::load(name, &home.providers()).is_ok_and(|it| it.program().is_some_and(runs))
+        })
+    }
+
+    pub async fn bind(self) -> Result<Binding> {
+        let is_shell = programs::is_interactive_shell(&self.arguments());
+        let pane = self.found.into_pane(Nonce::random());
+        pane.mark().await?;
+        Ok(Binding { pane, process: self.process, is_shell, since: Timestamp::now() })
+    }
+}

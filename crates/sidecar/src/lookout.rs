@@ -1,0 +1,192 @@
+//! Looks at one pane: keeps its epoch and its pipe in place, and its provider up to date.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_mailbox::store::Claim;
+use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Nonce, Result};
+use tokio::sync::watch;
+
+use crate::agent::{Agent, Binding, Lesson, Reader};
+use crate::compose::claims_in;
+use crate::delivery::Marker;
+use crate::output::{self, Output};
+use crate::programs::Listener;
+use crate::provider::Provider;
+use crate::tmux::Snapshot;
+use crate::view::{Subject, View};
+
+/// A screen that changes this often without a byte on our pipe means that the pipe has stalled.
+const SILENT_CHANGES: u32 = 3;
+
+pub(crate) struct Lookout {
+    home: Home,
+    name: Name,
+    pub agent: Agent,
+    pub binding: Binding,
+    pub provider: Result<Arc<Provider>>,
+    provider_modified: Option<SystemTime>,
+    /// The latest look.
+    pub view: Option<View>,
+    /// `None` until the pane carries an epoch that only this sidecar knows.
+    epoch: Option<Nonce>,
+    /// The pane went unwatched while this claim was open, so its text may have scrolled away.
+    unwatched: Option<Nonce>,
+    unrecognised: bool,
+    output: watch::Sender<Output>,
+    /// The latest output that the pipe had reported by the previous look.
+    heard_at: Option<Instant>,
+    silent_changes: u32,
+}
+
+impl Lookout {
+    pub(crate) fn new(home: &Home, name: &Name) -> Result<Self> {
+        let agent = Agent::load(home, name)?;
+        let mut binding = agent.binding.clone().ok_or_else(|| {
+            Error::new(ErrorCode::Conflict, format!("\"{name}\" is bound to no pane"))
+        })?;
+        binding.is_shell &= !Lesson::NotAShell.marker(home, name).exists();
+        Ok(Self {
+            output: output::watch(fifo(home, name), Lesson::BracketedPaste.marker(home, name))?,
+            provider_modified: provider_modified(home, &agent),
+            provider: agent.provider(home).map(Arc::new),
+            unrecognised: agent.recipe.is_some(),
+            view: None,
+            epoch: None,
+            unwatched: None,
+            heard_at: None,
+            silent_changes: 0,
+            home: home.clone(),
+            name: name.clone(),
+            agent,
+            binding,
+        })
+    }
+
+    pub(crate) fn output(&self) -> watch::Receiver<Output> {
+        self.output.subscribe()
+    }
+
+    /// What the latest look saw, which is what a key's guard compares with.
+    pub(crate) fn snapshot(&self) -> Option<&Snapshot> {
+        self.view.as_ref()?.snapshot.as_ref()
+    }
+
+    /// A tmux command for `claim` may still be on its way, from us or from an earlier sidecar.
+    pub(crate) fn lose_track_of(&mut self, claim: Nonce) {
+        (self.epoch, self.unwatched) = (None, Some(claim));
+    }
+
+    /// Returns the view, and when the pane last printed if it has since the previous look.
+    pub(crate) async fn look(&mut self, claim: Option<&Claim>) -> (&View, Option<Instant>) {
+        self.reload_provider();
+        let answer = self.take_snapshot().await;
+        let provider = self.provider.as_deref();
+        let subject =
+            Subject { binding: &self.binding, provider, claim, unrecognised: self.unrecognised };
+        let mut view = View::new(&subject, answer);
+
+        let sight = &mut view.sight;
+        if let Some(claim) = claim.filter(|it| it.open && self.unwatched == Some(it.id))
+            && (sight.marker, sight.echoed) == (Some(Marker::Entered), false)
+            // A draft may be about to get an Enter, which must follow the look at once.
+            && sight.state != AgentState::Draft
+            && let Ok(scrollback) = self.binding.pane.scrollback().await
+        {
+            sight.echoed = claims_in(&scrollback).contains(&claim.id);
+            self.unwatched.take_if(|_| !sight.echoed);
+        }
+        self.learn(sight.state);
+        let output_at = self.output_since_last_look(&view);
+        (self.view.insert(view), output_at)
+    }
+
+    /// A snapshot taken under our own epoch, with the pipe in place if it can be.
+    async fn take_snapshot(&mut self) -> Result<Option<Snapshot>> {
+        let pane = &self.binding.pane;
+        if self.epoch.is_none() {
+            let epoch = Nonce::random();
+            pane.raise_epoch(epoch).await?;
+            self.epoch = Some(epoch);
+        }
+        let Some(snapshot) = pane.snapshot().await? else { return Ok(None) };
+        if snapshot.epoch != self.epoch {
+            self.epoch = None;
+            return Err(Error::new(ErrorCode::Tmux, "the pane's epoch was changed under us"));
+        }
+        // A pane has one pipe. If it is somebody else's, the timer has to do.
+        let stalled = self.silent_changes >= SILENT_CHANGES && self.output.borrow().connected;
+        if !snapshot.dead && (!snapshot.piped || stalled) {
+            pane.pipe_to(Some(&fifo(&self.home, &self.name))).await?;
+            self.output.send_modify(|output| output.connected = true);
+            self.silent_changes = 0;
+            return pane.snapshot().await;
+        }
+        Ok(Some(snapshot))
+    }
+
+    /// A change of the screen is output, whether or not the pipe has said so.
+    fn output_since_last_look(&mut self, view: &View) -> Option<Instant> {
+        let heard_at = self.output.borrow().at;
+        if std::mem::replace(&mut self.heard_at, heard_at) != heard_at {
+            self.silent_changes = 0;
+            return heard_at;
+        }
+        let changed =
+            self.snapshot().zip(view.snapshot.as_ref()).is_some_and(|(a, b)| a.ansi != b.ansi);
+        self.silent_changes = self.silent_changes.saturating_add(changed.into());
+        changed.then(Instant::now)
+    }
+
+    fn learn(&mut self, state: AgentState) {
+        if self.view.as_ref().map(|earlier| earlier.sight.state) != Some(state) {
+            tracing::debug!(%state);
+        }
+        self.unrecognised &= matches!(state, AgentState::Starting | AgentState::Unknown);
+        // A raw agent's command may lead to a shell or to a REPL. Whoever shows the first prompt
+        // is the agent, and a shell that takes a REPL's place is not.
+        let Binding { process, is_shell, .. } = &mut self.binding;
+        if *is_shell
+            && state == AgentState::Idle
+            && Listener::of(*process, false) == Listener::Agent
+        {
+            *is_shell = false;
+            let _ = files::touch(&Lesson::NotAShell.marker(&self.home, &self.name));
+        }
+    }
+
+    /// Follows the provider's file. A broken edit keeps the old rules.
+    fn reload_provider(&mut self) {
+        let modified = provider_modified(&self.home, &self.agent);
+        if std::mem::replace(&mut self.provider_modified, modified) != modified {
+            match self.agent.provider(&self.home) {
+                Err(error) if self.provider.is_ok() => tracing::warn!(%error, "keeping the rules"),
+                loaded => self.provider = loaded.map(Arc::new),
+            }
+        }
+    }
+
+    /// The screen as text for a person or an agent.
+    pub(crate) fn preview(&self) -> Option<String> {
+        let screen = self.snapshot()?.screen();
+        Some(self.provider.as_ref().map_or_else(|_| screen.text(), |it| it.preview(&screen)))
+    }
+
+    /// Takes our pipe off a pane that goes on without us.
+    pub(crate) async fn leave(&self) {
+        if self.output.borrow().connected {
+            let _ = self.binding.pane.pipe_to(None).await;
+        }
+    }
+}
+
+fn fifo(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("output")
+}
+
+fn provider_modified(home: &Home, agent: &Agent) -> Option<SystemTime> {
+    let Reader::Provider { name, .. } = &agent.reader else { return None };
+    home.providers().join(format!("{name}.toml")).metadata().ok()?.modified().ok()
+}
