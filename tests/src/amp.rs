@@ -1,0 +1,111 @@
+//! The amp commands that most tests need.
+
+use serde_json::{Value, json};
+
+use crate::lab::amp_binary;
+use crate::process::Process;
+use crate::wait::DEADLINE;
+use crate::{Json, Lab, Pane, Run, eventually, until};
+
+impl Lab {
+    /// An amp command, split at blanks.
+    pub fn amp(&self, line: impl AsRef<str>) -> Run {
+        assert!(amp_binary().is_file(), "amp is not built; run `cargo build --workspace`");
+        self.run(&format!("{} {}", self.path("bin/amp").display(), line.as_ref()))
+    }
+
+    /// Sends as the person, and returns the id. `to` may be followed by flags.
+    #[track_caller]
+    pub fn send(&self, to: &str, body: &str) -> String {
+        self.amp(format!("send {to} -")).stdin(body).json().text("id").to_owned()
+    }
+
+    /// The command that sends each body to `to`.
+    pub fn send_lines(&self, to: &str, bodies: impl IntoIterator<Item = String>) -> Run {
+        let line = |body| json!({"to": to, "body": body}).to_string() + "\n";
+        self.amp("send --jsonl").stdin(bodies.into_iter().map(line).collect::<String>())
+    }
+
+    /// Sends, waits for delivery, and returns the id.
+    #[track_caller]
+    pub fn deliver(&self, to: &str, body: &str) -> String {
+        self.send(&format!("{to} --wait delivered --timeout {}", DEADLINE.as_secs()), body)
+    }
+
+    #[track_caller]
+    pub fn status(&self, id: &str) -> Value {
+        self.amp("status").arg(id).json()
+    }
+
+    /// Waits until a message is in `state`, and returns its status.
+    #[track_caller]
+    pub fn await_status(&self, id: &str, state: &str) -> Value {
+        eventually(&format!("message {id} is {state}"), || {
+            Some(self.status(id)).filter(|status| status["state"] == state)
+        })
+    }
+
+    #[track_caller]
+    pub fn await_state(&self, name: &str, state: &str) {
+        self.amp(format!("wait {name} --state {state} --timeout {}", DEADLINE.as_secs())).ok();
+    }
+
+    /// Waits until amp has the message, has looked at the pane, and holds the mail because of
+    /// `state`. Only then does an empty byte log prove anything.
+    #[track_caller]
+    pub fn await_hold(&self, name: &str, id: &str, state: &str) {
+        self.await_status(id, "stored");
+        until(&format!("mail for {name} is held because it is {state}"), || {
+            let why = self.amp("why").arg(name).json();
+            why["state"] == state && why["pending"].as_u64() > Some(0)
+        });
+        assert_eq!(self.status(id)["state"], "stored");
+    }
+
+    /// Sends a message that must be held because of `state`, and returns its id.
+    #[track_caller]
+    pub fn send_held(&self, name: &str, body: &str, state: &str) -> String {
+        self.await_state(name, state);
+        let id = self.send(name, body);
+        self.await_hold(name, &id, state);
+        id
+    }
+
+    /// Waits until the person has mail that is `wanted`, reads it, and returns it.
+    #[track_caller]
+    pub fn await_my_mail(&self, wanted: impl Fn(&Value) -> bool) -> Value {
+        let id = eventually("the person has mail", || {
+            let inbox = self.amp("inbox").json();
+            inbox.column("id").into_iter().find(|id| wanted(&self.status(id))).map(str::to_owned)
+        });
+        self.amp("read").arg(id).json()
+    }
+
+    /// An agent's row of `amp ls`.
+    #[track_caller]
+    pub fn agent(&self, name: &str) -> Value {
+        self.amp("ls").json().named(name).clone()
+    }
+
+    #[track_caller]
+    pub fn pane_of(&self, name: &str) -> Pane<'_> {
+        self.pane(self.agent(name).text("pane"))
+    }
+
+    /// Waits until the agent has a live sidecar.
+    #[track_caller]
+    pub fn sidecar(&self, name: &str) -> Process {
+        eventually(&format!("{name} has a sidecar"), || {
+            Process::at(&self.agent(name), "sidecar_pid").filter(|process| process.is_alive())
+        })
+    }
+
+    /// Waits until exactly one broker runs. Runs no amp command, which would start one.
+    #[track_caller]
+    pub fn broker(&self) -> Process {
+        eventually("one broker runs", || match self.processes_with(" broker --home ")[..] {
+            [only] => Some(only),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,188 @@
+//! One test's private world: directories, environment and tmux server.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::{env, fs, thread};
+
+use crate::Run;
+use crate::process::Process;
+
+const SYSTEM_PATH: &str = "/usr/bin:/bin";
+
+/// Nothing started in a lab sees the user's files, variables or tmux, and nothing outlives it.
+pub struct Lab {
+    root: PathBuf,
+    env: BTreeMap<String, String>,
+    janitor: Child,
+}
+
+impl Default for Lab {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        // Not under `TMPDIR`, which may leave no room for the name of tmux's socket.
+        let root = tempfile::Builder::new().prefix("amp-lab-").tempdir_in("/tmp").unwrap().keep();
+        let janitor = Command::new(built("janitor"))
+            .arg(&root)
+            .stdin(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let mut lab = Self { root, env: BTreeMap::new(), janitor };
+        for dir in ["bin", "user", "work", "tmp"] {
+            fs::create_dir(lab.path(dir)).unwrap();
+        }
+        let root = lab.root.display().to_string();
+        lab.set("PATH", format!("{root}/bin:{SYSTEM_PATH}"));
+        lab.set("HOME", format!("{root}/user"));
+        lab.set("TMPDIR", format!("{root}/tmp"));
+        lab.set("TMUX_TMPDIR", format!("{root}/tmp"));
+        lab.set("AMP_MESH_HOME", format!("{root}/amp"));
+        lab.set("LANG", "C.UTF-8");
+        lab.set("SHELL", "/bin/sh");
+        lab.set("TERM", "xterm-256color");
+        lab.install("amp", &amp_binary());
+        lab.install("tmux", &tool("tmux"));
+        // Whatever the machine has under these names must never run.
+        lab.install("claude", &built("fake-agent"));
+        lab.install("codex", &built("fake-agent"));
+        lab
+    }
+
+    /// Sets a variable for everything started from now on.
+    pub fn set(&mut self, name: &str, value: impl Into<String>) {
+        self.env.insert(name.into(), value.into());
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.root.join(relative)
+    }
+
+    /// A path in amp's home.
+    pub fn home(&self, relative: &str) -> PathBuf {
+        Path::new(&self.env["AMP_MESH_HOME"]).join(relative)
+    }
+
+    /// Writes a file at an absolute path, or one relative to the lab.
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.root.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn script(&self, relative: &str, content: &str) -> PathBuf {
+        // The name may be a link to a real program, which must not be overwritten.
+        let _ = fs::remove_file(self.path(relative));
+        let path = self.write(relative, content);
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        path
+    }
+
+    /// Writes `config.toml`.
+    pub fn configure(&self, toml: &str) {
+        self.write(self.home("config.toml"), toml);
+    }
+
+    /// Puts a program on the lab's `PATH`.
+    pub fn install(&self, name: &str, program: &Path) {
+        let link = self.path("bin").join(name);
+        let _ = fs::remove_file(&link);
+        symlink(program, link).unwrap();
+    }
+
+    /// Puts one of the machine's programs on the lab's `PATH`, or fails the test.
+    pub fn require(&self, name: &str) {
+        self.install(name, &tool(name));
+    }
+
+    /// A command for the lab, split at blanks. Arguments that hold blanks go in [`Run::arg`].
+    pub fn run(&self, line: &str) -> Run {
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(words.next().unwrap());
+        command.env_clear().envs(&self.env).current_dir(self.path("work"));
+        Run::new(command).args(words)
+    }
+
+    pub fn processes(&self) -> Vec<Process> {
+        Process::of_lab(&self.root)
+    }
+
+    /// The processes with `part` in their command line.
+    pub fn processes_with(&self, part: &str) -> Vec<Process> {
+        let mut found = self.processes();
+        found.retain(|process| process.command_line().contains(part));
+        found
+    }
+
+    /// Prints what explains a failure. Must not panic, because it runs during one.
+    fn report(&self) {
+        for process in self.processes() {
+            eprintln!("process {}: {:.200}", process.0, process.command_line());
+        }
+        for pane in self.panes() {
+            eprintln!("--- pane {}\n{}", pane.id, pane.screen().replace("\n\n", "\n").trim_end());
+        }
+        let mut logs = files_under(&self.home("logs"));
+        logs.extend(files_under(&self.path("fakes")));
+        for path in logs {
+            let Ok(text) = fs::read_to_string(&path) else { continue };
+            eprintln!("--- {}", path.display());
+            let lines: Vec<&str> = text.lines().collect();
+            for line in &lines[lines.len().saturating_sub(15)..] {
+                eprintln!("{line:.300}");
+            }
+        }
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.report();
+        }
+        // Waiting closes the janitor's input, which sets it to work.
+        let _ = self.janitor.wait();
+    }
+}
+
+/// Everything below `dir` that is not a directory, sorted. Links are not followed.
+pub fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            files.extend(files_under(&entry.path()));
+        } else {
+            files.push(entry.path());
+        }
+    }
+    files.sort();
+    files
+}
+
+/// A binary of this workspace, from the profile that the caller was built in.
+pub(crate) fn built(name: &str) -> PathBuf {
+    let caller = env::current_exe().unwrap();
+    let dir = caller.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).unwrap();
+    dir.join(name)
+}
+
+pub(crate) fn amp_binary() -> PathBuf {
+    let chosen = env::var_os("AMP_MESH_TEST_BIN").map(|path| std::path::absolute(path).unwrap());
+    chosen.unwrap_or_else(|| built("amp"))
+}
+
+/// Finds one of the machine's programs. The system's own comes first, because a version
+/// manager's shim needs the user's home.
+pub(crate) fn tool(name: &str) -> PathBuf {
+    let path = format!("{SYSTEM_PATH}:/usr/sbin:/sbin:{}", env::var("PATH").unwrap_or_default());
+    let found = env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file());
+    found.unwrap_or_else(|| panic!("{name} is not installed; scripts/test installs it"))
+}

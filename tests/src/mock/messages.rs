@@ -1,0 +1,34 @@
+//! A reply in the events of the Messages API, which Claude Code speaks.
+
+use serde_json::{Value, json};
+
+use super::{ANSWER, Reply};
+
+pub(super) fn events((reply, number): (Reply, usize)) -> Vec<Value> {
+    let tool = |name: &str, input: Value| {
+        let block =
+            json!({"type": "tool_use", "id": format!("toolu_{number}"), "name": name, "input": {}});
+        (block, json!({"type": "input_json_delta", "partial_json": input.to_string()}), "tool_use")
+    };
+    let (block, delta, stop_reason) = match reply {
+        Reply::Text | Reply::Hold => {
+            let delta = json!({"type": "text_delta", "text": ANSWER});
+            (json!({"type": "text", "text": ""}), delta, "end_turn")
+        }
+        Reply::Tool(name, input) => tool(&format!("mcp__amp__{name}"), input),
+        Reply::Shell(command) => tool("Bash", json!({"command": command})),
+    };
+    let usage = json!({"input_tokens": 1, "output_tokens": 1});
+    let message = json!({
+        "id": format!("msg_{number}"), "type": "message", "role": "assistant",
+        "model": "mock-model", "content": [], "usage": usage,
+    });
+    vec![
+        json!({"type": "message_start", "message": message}),
+        json!({"type": "content_block_start", "index": 0, "content_block": block}),
+        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+        json!({"type": "content_block_stop", "index": 0}),
+        json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}),
+        json!({"type": "message_stop"}),
+    ]
+}

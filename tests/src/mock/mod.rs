@@ -1,0 +1,150 @@
+//! A scripted model on loopback. What it was asked is the truth about what an agent was told.
+
+mod messages;
+mod responses;
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+
+use serde_json::Value;
+
+use crate::eventually;
+
+/// The text of every answer that no rule scripts.
+pub const ANSWER: &str = "Mock answer.";
+
+/// What the model does with a turn.
+pub enum Reply {
+    Text,
+    /// Calls one of amp's MCP tools.
+    Tool(&'static str, Value),
+    /// Asks to run a command that needs permission.
+    Shell(&'static str),
+    /// Says nothing until [`Mock::release`].
+    Hold,
+}
+
+/// One request of the main conversation.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The text after the model's last words: prompts, and the results of tools.
+    pub news: String,
+    /// The text of the whole conversation.
+    pub conversation: String,
+    pub body: Value,
+}
+
+type Rule = (String, Box<dyn FnOnce(&Request) -> Reply + Send>);
+
+#[derive(Default)]
+struct Script {
+    rules: Vec<Rule>,
+    requests: Vec<Request>,
+    released: bool,
+}
+
+#[derive(Clone)]
+pub struct Mock {
+    pub port: u16,
+    shared: Arc<(Mutex<Script>, Condvar)>,
+}
+
+impl Mock {
+    /// Serves the Messages API and the Responses API until the process ends.
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mock = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
+        let server = mock.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let server = server.clone();
+                thread::spawn(move || server.serve(stream));
+            }
+        });
+        mock
+    }
+
+    /// Scripts the answer to the first request with `text` in its news.
+    pub fn when(&self, text: &str, reply: impl FnOnce(&Request) -> Reply + Send + 'static) {
+        self.shared.0.lock().unwrap().rules.push((text.into(), Box::new(reply)));
+    }
+
+    pub fn release(&self) {
+        self.shared.0.lock().unwrap().released = true;
+        self.shared.1.notify_all();
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.shared.0.lock().unwrap().requests.clone()
+    }
+
+    /// Waits for a request with `text` in its news.
+    #[track_caller]
+    pub fn await_request(&self, text: &str) -> Request {
+        eventually(&format!("the model is told {text:?}"), || {
+            self.requests().into_iter().find(|request| request.news.contains(text))
+        })
+    }
+
+    fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
+        let (path, body) = read_request(&stream)?;
+        let events = match path.split('?').next() {
+            Some("/v1/messages") => messages::events(self.answer(&body, "messages")),
+            Some("/v1/responses") => responses::events(self.answer(&body, "input")),
+            _ => return write!(stream, "HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n"),
+        };
+        let event =
+            |data: &Value| format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap());
+        let text: String = events.iter().map(event).collect();
+        let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close";
+        write!(stream, "{head}\r\ncontent-length: {}\r\n\r\n{text}", text.len())
+    }
+
+    /// Logs a request and picks its reply, with a number that makes ids unique.
+    fn answer(&self, body: &Value, conversation_key: &str) -> (Reply, usize) {
+        // A request without tools asks for a title, on the side.
+        if body["tools"].as_array().is_none_or(Vec::is_empty) {
+            return (Reply::Text, 0);
+        }
+        let items = body[conversation_key].as_array().unwrap();
+        let by_model =
+            |item: &Value| item["role"] == "assistant" || item["type"] == "function_call";
+        let news = items.rsplit(by_model).next().unwrap();
+        let request =
+            Request { news: text_of(news), conversation: text_of(items), body: body.clone() };
+
+        let mut script = self.shared.0.lock().unwrap();
+        let rule = script.rules.iter().position(|(text, _)| request.news.contains(text));
+        let reply = rule.map_or(Reply::Text, |index| script.rules.remove(index).1(&request));
+        script.requests.push(request);
+        let number = script.requests.len();
+        if matches!(reply, Reply::Hold) {
+            drop(self.shared.1.wait_while(script, |script| !script.released));
+        }
+        (reply, number)
+    }
+}
+
+/// Every string in `values`, a line each.
+fn text_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> String {
+    let text = |value: &Value| match value {
+        Value::String(text) => format!("{text}\n"),
+        Value::Array(items) => text_of(items),
+        Value::Object(fields) => text_of(fields.values()),
+        _ => String::new(),
+    };
+    values.into_iter().map(text).collect()
+}
+
+fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
+    let mut reader = BufReader::new(stream);
+    let lines = reader.by_ref().lines().map_while(Result::ok);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+    let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
+    let length = |line: &String| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok();
+    let mut body = vec![0; head.iter().find_map(length).unwrap_or(0)];
+    reader.read_exact(&mut body)?;
+    Ok((path.into(), serde_json::from_slice(&body).unwrap_or_default()))
+}

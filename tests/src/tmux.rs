@@ -1,0 +1,91 @@
+//! The lab's tmux server, used as a person would use it.
+
+use crate::process::Process;
+use crate::{Lab, Run, until};
+
+pub struct Pane<'a> {
+    lab: &'a Lab,
+    pub id: String,
+}
+
+impl Lab {
+    pub fn tmux(&self, line: &str) -> Run {
+        self.run(&format!("tmux -u -f /dev/null {line}"))
+    }
+
+    /// Every pane of the server, which need not be running.
+    pub fn panes(&self) -> Vec<Pane<'_>> {
+        let ids = self.tmux("list-panes -a -F #{pane_id}").outcome().stdout;
+        ids.lines().map(|id| self.pane(id)).collect()
+    }
+
+    pub fn pane(&self, id: &str) -> Pane<'_> {
+        Pane { lab: self, id: id.into() }
+    }
+
+    /// Starts a session that amp knows nothing of.
+    pub fn session(&self, name: &str, command: &[&str]) -> Pane<'_> {
+        let new = self.tmux("new-session -d -x 120 -y 40 -P -F #{pane_id} -s").arg(name);
+        self.pane(new.args(command).ok().trim())
+    }
+
+    /// Starts a session with an interactive shell that shows `prompt`.
+    pub fn shell(&self, name: &str, prompt: &str) -> Pane<'_> {
+        let pane = self.session(name, &["env", &format!("PS1={prompt}"), "bash", "--norc"]);
+        pane.await_text(prompt.trim_end());
+        pane
+    }
+}
+
+impl Pane<'_> {
+    /// Runs a tmux command with this pane as its target.
+    pub fn tmux(&self, command: &str) -> Run {
+        self.lab.tmux(command).args(["-t", &self.id])
+    }
+
+    pub fn format(&self, format: &str) -> String {
+        self.tmux("display-message -p").arg(format).ok().trim_end().to_owned()
+    }
+
+    pub fn process(&self) -> Process {
+        Process(self.format("#{pane_pid}").parse().unwrap())
+    }
+
+    pub fn screen(&self) -> String {
+        self.tmux("capture-pane -p").outcome().stdout
+    }
+
+    #[track_caller]
+    pub fn await_text(&self, text: &str) {
+        until(&format!("pane {} shows {text:?}", self.id), || self.screen().contains(text));
+    }
+
+    pub fn press(&self, key: &str) {
+        self.tmux("send-keys").arg(key).ok();
+    }
+
+    pub fn type_text(&self, text: &str) {
+        self.tmux("send-keys -l").args(["--", text]).ok();
+    }
+
+    /// Pastes a line, and presses Enter once it shows.
+    #[track_caller]
+    pub fn enter(&self, line: &str) {
+        self.lab.tmux("load-buffer -b person -").stdin(line).ok();
+        self.tmux("paste-buffer -p -d -b person").ok();
+        until("the line shows", || self.tmux("capture-pane -p -J").ok().contains(line));
+        self.press("Enter");
+    }
+
+    pub fn resize(&self, columns: u16, rows: u16) {
+        self.tmux(&format!("resize-window -x {columns} -y {rows}")).ok();
+    }
+
+    pub fn enter_copy_mode(&self) {
+        self.tmux("copy-mode").ok();
+    }
+
+    pub fn leave_copy_mode(&self) {
+        self.tmux("send-keys -X").arg("cancel").ok();
+    }
+}
