@@ -1,1 +1,34 @@
+//! End-to-end tests, through the `amp` binary and real tmux. A name that starts with an id such
+//! as `t4` tests that row of the table in `docs/testing.md`.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod agent_commands;
+mod bad_input;
+mod crashes;
+mod demo;
+mod harmless;
 mod harness;
+mod install;
+mod lifecycle;
+mod mail_commands;
+mod mcp;
+mod providers;
+mod queue;
+mod real_clis;
+mod security;
+mod states;
+mod typing;
+
+/// Configuration under which doubt is reported soon enough to wait for.
+const QUICK_DOUBT: &str = "[delivery]\nconfirm_within = \"3s\"\n";
+
+/// The part of an id that headers and pointers show.
+fn short(id: &str) -> &str {
+    &id[..10]
+}
+
+/// Words that [`Fake::words`](amp_mesh_tests::fake::Fake::words) can find again.
+fn numbered(prefix: &str, count: usize) -> Vec<String> {
+    (0..count).map(|n| format!("{prefix}{n}.")).collect()
+}

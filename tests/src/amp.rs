@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::lab::amp_binary;
 use crate::process::Process;
 use crate::wait::DEADLINE;
-use crate::{Json, Lab, Pane, Run, eventually, until};
+use crate::{Json, Lab, Pane, Run, eventually};
 
 impl Lab {
     /// An amp command, split at blanks.
@@ -50,24 +50,24 @@ impl Lab {
         self.amp(format!("wait {name} --state {state} --timeout {}", DEADLINE.as_secs())).ok();
     }
 
-    /// Waits until amp has the message, has looked at the pane, and holds the mail because of
-    /// `state`. Only then does an empty byte log prove anything.
+    /// Waits until `amp why` gives one of `states`, which are separated by `|`.
     #[track_caller]
-    pub fn await_hold(&self, name: &str, id: &str, state: &str) {
-        self.await_status(id, "stored");
-        until(&format!("mail for {name} is held because it is {state}"), || {
+    pub fn await_why(&self, name: &str, states: &str) -> Value {
+        eventually(&format!("{name} is {states}"), || {
             let why = self.amp("why").arg(name).json();
-            why["state"] == state && why["pending"].as_u64() > Some(0)
-        });
-        assert_eq!(self.status(id)["state"], "stored");
+            states.split('|').any(|state| why["state"] == state).then_some(why)
+        })
     }
 
-    /// Sends a message that must be held because of `state`, and returns its id.
+    /// Sends a message, and waits until amp has it and names one of `states` as what holds it.
+    /// Only then does an empty byte log prove anything. Returns the id.
     #[track_caller]
-    pub fn send_held(&self, name: &str, body: &str, state: &str) -> String {
-        self.await_state(name, state);
-        let id = self.send(name, body);
-        self.await_hold(name, &id, state);
+    pub fn send_held(&self, name: &str, body: &str, states: &str) -> String {
+        self.await_why(name, states);
+        let id = self.send(&format!("{name} --wait stored"), body);
+        let why = self.await_why(name, states);
+        assert!(why["pending"].as_u64() > Some(0), "no mail is held: {why}");
+        assert_eq!(self.status(&id)["state"], "stored");
         id
     }
 

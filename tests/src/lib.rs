@@ -22,6 +22,24 @@ pub use tmux::Pane;
 pub use trap::{Fault, Step, Trap};
 pub use wait::{eventually, until};
 
+/// Bodies that a CLI, a shell or tmux would act on if they were typed as they are.
+pub const AWKWARD_BODIES: [&str; 14] = [
+    "!touch harmed",
+    "/clear",
+    "exit",
+    "@secret.txt",
+    "look at @secret.txt please",
+    "ends in a backslash \\",
+    "early end\x1b[201~\r!touch harmed\r",
+    "early end in one character\u{9b}201~\r/clear\r",
+    "\x03\x04\x1a\x15\x1b\x7f\x00 control keys \x1b[31m\x1b]2;title\x07",
+    "first\r\n/clear\r\n!touch harmed",
+    "-t %0 --help",
+    "C-c Escape Enter",
+    "#{pane_id} #(touch harmed) $(touch harmed) ends in a semicolon;",
+    "ends in a $word",
+];
+
 /// Reading JSON in a test, where a missing key is a failure.
 pub trait Json {
     fn text(&self, key: &str) -> &str;

@@ -1,7 +1,8 @@
 //! Running a test again inside namespaces of its own.
 
+use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, fs, io, thread};
 
 use crate::Run;
 use crate::lab::tool;
@@ -12,15 +13,48 @@ const OUTER: &str = "AMP_MESH_TEST_OUTER_NAMESPACE";
 /// Proof that only loopback is reachable, and that mounts are private.
 pub struct Isolated(());
 
+/// A file system in memory, small enough to fill.
+pub struct SmallDisk(PathBuf);
+
+impl Isolated {
+    pub fn small_disk(&self, dir: PathBuf, megabytes: u32) -> SmallDisk {
+        fs::create_dir_all(&dir).unwrap();
+        let options = format!("size={megabytes}m,mode=700");
+        system("mount").args(["-t", "tmpfs", "-o", &options, "tmpfs"]).arg(&dir).ok();
+        SmallDisk(dir)
+    }
+}
+
+impl SmallDisk {
+    pub fn fill(&self) {
+        let mut ballast = fs::File::create(self.0.join("ballast")).unwrap();
+        let error = io::copy(&mut io::repeat(1), &mut ballast).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+    }
+
+    pub fn free(&self) {
+        fs::remove_file(self.0.join("ballast")).unwrap();
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        // A mount point would keep the lab's directory from being removed.
+        system("umount").arg("--lazy").arg(&self.0).outcome();
+    }
+}
+
+fn system(program: &str) -> Run {
+    Run::new(Command::new(tool(program)))
+}
+
 /// Runs `test` in a copy of the current test, with an empty environment, in new network and
 /// mount namespaces.
 pub fn isolated(test: impl FnOnce(&Isolated)) {
     let network = fs::read_link("/proc/self/ns/net").unwrap();
     if let Some(outer) = env::var_os(OUTER) {
         assert_ne!(network, outer, "still in the outer network namespace");
-        let mut ip = Command::new(tool("ip"));
-        ip.args(["link", "set", "lo", "up"]);
-        Run::new(ip).ok();
+        system("ip").args(["link", "set", "lo", "up"]).ok();
         return test(&Isolated(()));
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, kill_process, kill_process_group};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
@@ -41,6 +41,12 @@ impl Process {
     pub fn kill(self) {
         self.signal(Signal::KILL);
         self.await_end();
+    }
+
+    /// Kills what this shell has running in the foreground of its terminal.
+    pub fn kill_foreground_job(self) {
+        let group = Pid::from_raw(self.stat()[5].parse().unwrap()).unwrap();
+        kill_process_group(group, Signal::KILL).unwrap();
     }
 
     #[track_caller]

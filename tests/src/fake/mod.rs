@@ -1,5 +1,6 @@
 //! A test's handle on the `fake-agent` program.
 
+mod recorded;
 mod steer;
 
 use std::fs;
@@ -7,6 +8,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+pub use recorded::{Recorded, recorded_screens, screens_dir};
 pub use steer::*;
 
 use crate::lab::built;
@@ -18,7 +20,7 @@ pub const RULES: &str = "--idle ^>$ --busy ^working --blocked ^Allow";
 
 pub struct Fake<'a> {
     lab: &'a Lab,
-    name: String,
+    pub name: String,
     dir: PathBuf,
 }
 
@@ -34,6 +36,12 @@ impl Lab {
     pub fn fake_claude(&self, name: &str, setup: &[Steer]) -> Fake<'_> {
         let setup = [&[Steer::ClaudeLook], setup].concat();
         Fake::prepare(self, name, &setup).spawn_idle("--provider claude")
+    }
+
+    /// Spawns one fake of each look, named `plain` and `claude`.
+    #[track_caller]
+    pub fn both_fakes(&self, setup: &[Steer]) -> [Fake<'_>; 2] {
+        [self.fake("plain", setup), self.fake_claude("claude", setup)]
     }
 
     /// Spawns a fake that is busy until it is told to finish.
@@ -150,6 +158,12 @@ impl<'a> Fake<'a> {
         self.received().matches("\x1b[200~").count()
     }
 
+    /// Waits for a paste, and returns what it has received since the last one ended.
+    #[track_caller]
+    pub fn keys_after_paste(&self) -> String {
+        eventually("a paste arrives", || Some(self.received().rsplit_once("\x1b[201~")?.1.into()))
+    }
+
     pub fn prompts(&self) -> Vec<String> {
         self.events(|event| match event {
             Event::Submitted { prompt, .. } => Some(prompt),
@@ -179,6 +193,12 @@ impl<'a> Fake<'a> {
         assert_eq!(prompts.concat().matches(body).count(), 1, "{body:?} in {prompts:#?}");
         assert_eq!(self.misfires(), [""; 0], "keys went astray");
         self.await_prompt(body)
+    }
+
+    /// Sends it a message as the person, and asserts as [`Self::assert_delivered_once`] does.
+    #[track_caller]
+    pub fn assert_reachable(&self, body: &str) -> String {
+        self.assert_delivered_once(&self.lab.send(&self.name, body), body)
     }
 
     /// The submitted words that start with `prefix`, in order.

@@ -48,6 +48,8 @@ pub enum Steer {
     TurnLength(u64),
     /// Adds a person's characters to the input box.
     Type(String),
+    /// Empties the input box.
+    Clear,
     /// Shows a faint suggestion in the empty box.
     Ghost(String),
     /// Prints text as an answer.

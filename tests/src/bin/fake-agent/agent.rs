@@ -97,10 +97,7 @@ impl Agent {
             Key::Enter if self.last_paste.is_some_and(|at| at.elapsed() < self.ignore_enter) => {}
             Key::Enter if self.text.is_empty() => self.misfire(&key),
             Key::Enter => self.submit(),
-            Key::Char(CTRL_C) => {
-                self.text.clear();
-                self.view.input.clear();
-            }
+            Key::Char(CTRL_C) => self.obey(Steer::Clear),
             Key::Char(c) if self.vi || c.is_control() => self.misfire(&key),
             Key::Char(c) => self.insert(&c.to_string()),
         }
@@ -131,6 +128,10 @@ impl Agent {
             Steer::Finish => self.finish(),
             Steer::TurnLength(millis) => self.turn_length = Duration::from_millis(millis),
             Steer::Type(text) => self.insert(&text),
+            Steer::Clear => {
+                self.text.clear();
+                self.view.input.clear();
+            }
             Steer::Ghost(text) => self.view.ghost = text,
             Steer::Say(text) => self.view.transcript.push(Line::Answer(text)),
             Steer::ExtraFooter(rows) => self.view.extra_footer = rows,
