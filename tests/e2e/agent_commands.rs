@@ -29,7 +29,7 @@ fn spawn_passes_the_model_and_arguments_to_the_cli() {
     let fake = Fake::prepare(&lab, "a", &[Steer::ClaudeLook]);
     fake.spawn("--provider claude --model sonnet -- --name").arg("two words").ok();
     let arguments = fake.launch().args.join("|");
-    assert_has(&arguments, "--model|sonnet");
+    assert_has(arguments.replace('=', "|"), "--model|sonnet");
     assert_has(&arguments, "--name|two words");
 }
 

@@ -6,16 +6,13 @@ use amp_mesh_tests::{Json, Lab, Pane, Step, Trap, assert_has, assert_lacks, unti
 
 use crate::{QUICK_DOUBT, short};
 
-/// A plain `--idle` rule cannot tell a draft from any other screen that it does not know.
-const DRAFT: &str = "draft|unknown";
-
 #[test]
 fn t4_a_draft_is_never_touched() {
     let lab = Lab::new();
     lab.configure("[delivery]\nconfirm_within = \"1s\"\nalert_after = \"1s\"\n");
-    for (fake, state) in lab.both_fakes(&[]).iter().zip([DRAFT, "draft"]) {
+    for fake in lab.both_fakes(&[]) {
         fake.steer(Steer::Type("half a thought".into()));
-        let id = lab.send_held(&fake.name, "the mail", state);
+        let id = lab.send_held(&fake.name, "the mail", "draft");
         assert!(!lab.status(&id).text("held").is_empty());
         // Outlasts both timeouts, neither of which may override the hold.
         lab.amp(format!("wait {} --state idle --timeout 2s", fake.name)).exits(3);
@@ -35,7 +32,7 @@ fn t4_typing_between_paste_and_enter_withholds_enter_for_good() {
     let ids = fakes.each_ref().map(|fake| lab.send(&fake.name, "the\nmail"));
     for (fake, id) in fakes.iter().zip(ids) {
         lab.await_status(&id, "uncertain");
-        lab.await_why(&fake.name, DRAFT);
+        lab.await_why(&fake.name, "draft");
         assert_eq!((fake.pastes(), fake.keys_after_paste().as_str()), (1, ""));
     }
 }
@@ -56,7 +53,7 @@ fn t4_mail_that_a_person_clears_away_is_uncertain_and_pointed_to() {
     for fake in lab.both_fakes(&[Steer::OnPaste(vec![Steer::Type("my words".into())])]) {
         let id = lab.send(&fake.name, "the mail");
         fake.pane().await_text("my words");
-        lab.await_why(&fake.name, DRAFT);
+        lab.await_why(&fake.name, "draft");
         fake.pane().press("C-c");
 
         lab.await_status(&id, "uncertain");

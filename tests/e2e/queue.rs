@@ -118,7 +118,7 @@ fn q3_a_notice_starts_no_turn_and_rides_with_the_next_mail() {
 }
 
 #[test]
-fn q5_waiting_mail_is_one_batch_most_urgent_first() {
+fn q5_waiting_mail_is_one_batch_most_urgent_first_with_ages() {
     let lab = Lab::new();
     let fake = lab.busy_fake("a");
     let send = |body: &String| {
@@ -132,9 +132,12 @@ fn q5_waiting_mail_is_one_batch_most_urgent_first() {
         [&low, &normal, &urgent, &high].map(|bodies| bodies.iter().map(send).collect::<Vec<_>>());
     let ids = [urgent_ids, high_ids, normal_ids, low_ids].concat();
     assert_eq!(lab.amp("inbox a").json().column("id"), ids);
+    // Younger mail shows no age.
+    lab.amp("wait a --state idle --timeout 10s").exits(3);
 
     fake.steer(Steer::Finish);
-    fake.assert_delivered_once(&ids[9], &low[1]);
+    let prompt = fake.assert_delivered_once(&ids[9], &low[1]);
+    assert_eq!(prompt.matches("s ago").count(), 10, "{prompt}");
     assert_eq!(fake.prompts().len(), 1);
     assert_eq!(fake.words("m-"), [urgent, high, normal, low].concat());
 }

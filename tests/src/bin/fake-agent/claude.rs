@@ -5,7 +5,7 @@ use amp_mesh_tests::fake::{Dialog, Recording};
 use crate::agent::{Line, View};
 
 const PERMISSION: &str = " Bash command\n\n touch made.txt\n\n Do you want to proceed?\n ❯ 1. Yes\n   2. No\n\n tab to amend · esc to cancel";
-const SURVEY: &str = " How are we doing?\n\n ❯ fine\n   reinstall everything";
+const SURVEY: &str = " How are we doing?\n\n * fine\n   reinstall everything";
 
 pub(crate) fn screen(view: &View, columns: usize, rows: usize) -> Recording {
     let mut lines = Vec::new();
@@ -26,7 +26,13 @@ pub(crate) fn screen(view: &View, columns: usize, rows: usize) -> Recording {
     if let Some(dialog) = view.dialog {
         let text = if matches!(dialog, Dialog::Known) { PERMISSION } else { SURVEY };
         lines.extend(text.lines().map(str::to_owned));
-        (x, y) = (1, lines.iter().rposition(|line| line.starts_with(" ❯")).unwrap());
+        (x, y) = (
+            1,
+            lines
+                .iter()
+                .rposition(|line| line.starts_with(" ❯") || line.starts_with(" *"))
+                .unwrap(),
+        );
     } else {
         let input = wrap("❯\u{a0}", &view.input, columns);
         (x, y) = (input.last().unwrap().chars().count(), lines.len() + input.len() - 1);

@@ -14,7 +14,9 @@ pub(crate) struct Hooks {
 
 impl Hooks {
     pub(crate) fn from_arguments() -> Self {
-        let Some(argument) = env::args().skip_while(|arg| arg != "--settings").nth(1) else {
+        let joined = env::args().find_map(|arg| Some(arg.strip_prefix("--settings=")?.to_owned()));
+        let separate = || env::args().skip_while(|arg| arg != "--settings").nth(1);
+        let Some(argument) = joined.or_else(separate) else {
             return Self::default();
         };
         let text = fs::read_to_string(&argument).unwrap_or(argument);
