@@ -70,7 +70,7 @@ fn why_and_peek_show_what_holds_the_mail() {
 
     let why = lab.amp("why").arg(&id).json();
     assert_eq!((why.text("id"), why.text("state")), (&*id, "stored"));
-    assert_has(why.text("rule"), "working");
+    assert_has(why.text("rule"), "busy pattern");
     assert_has(lab.amp("why a").ok(), why.text("advice"));
 
     let peek = lab.amp("peek a").json();
@@ -97,7 +97,8 @@ fn stop_keeps_the_mailbox_and_resume_runs_the_command_again() {
     let lab = Lab::new();
     let fake = Fake::prepare(&lab, "a", &[]).spawn_idle("--env SAVED=yes");
     let (first, sidecar) = (fake.launch(), lab.sidecar("a"));
-    lab.amp("resume a").refused(&["a"]);
+    lab.amp("resume a").ok();
+    assert_eq!(fake.pane().process(), first.process, "a running agent is left as it is");
     lab.amp("stop a").ok();
     first.process.await_end();
     sidecar.await_end();

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::namespace::isolated;
-use amp_mesh_tests::{Fault, Json, Lab, Trap, assert_has, eventually};
+use amp_mesh_tests::{Fault, Json, Lab, Trap, assert_has, eventually, until};
 use serde_json::json;
 
 #[test]
@@ -107,7 +107,7 @@ fn a_full_mailbox_pushes_back_and_loses_nothing() {
         accepted.push(body);
         None
     });
-    refusal.refused(&["a"]);
+    refusal.refused(&["pending_messages"]);
     assert_eq!(lab.amp("inbox a").json().list().len(), 3);
 
     fake.steer(Steer::Finish);
@@ -168,8 +168,7 @@ fn a_broken_provider_is_named_and_spoils_no_other() {
     lab.write(lab.home("providers/broken.toml"), "no_such_key = [");
     lab.amp("spawn a --provider broken").refused(&["broken.toml"]);
     lab.amp("spawn a --provider claud").refused(&["claud", "claude"]);
-    let regex = lab.amp("spawn a --idle (unclosed -- cat").outcome();
-    assert!(matches!(regex.code, Some(1 | 2)) && regex.stderr.contains("(unclosed"), "{regex:?}");
+    assert_has(lab.amp("spawn a --idle (a -- cat").exits(2).stderr, "unclosed group");
     lab.amp("spawn a --provider claude --dir nowhere").refused(&["nowhere"]);
     lab.fake_claude("a", &[]).assert_reachable("the mail");
 }
@@ -233,7 +232,10 @@ fn a_full_disk_refuses_mail_and_keeps_what_was_accepted() {
 
         disk.free();
         fake.steer(Steer::Finish);
-        fake.assert_reachable("there is room again");
+        until("amp takes mail again", || {
+            lab.amp("send a room-again --key k").outcome().code == Some(0)
+        });
+        fake.await_prompt("room-again");
         for id in &accepted {
             lab.await_status(id, "delivered");
         }

@@ -31,9 +31,10 @@ fn t4_typing_between_paste_and_enter_withholds_enter_for_good() {
     let fakes = lab.both_fakes(&[Steer::OnPaste(vec![Steer::Type("my words".into())])]);
     let ids = fakes.each_ref().map(|fake| lab.send(&fake.name, "the\nmail"));
     for (fake, id) in fakes.iter().zip(ids) {
-        lab.await_status(&id, "uncertain");
         lab.await_why(&fake.name, "draft");
+        lab.amp(format!("wait {} --state idle --timeout 3s", fake.name)).exits(3);
         assert_eq!((fake.pastes(), fake.keys_after_paste().as_str()), (1, ""));
+        assert_ne!(lab.status(&id)["state"], "delivered");
     }
 }
 
@@ -160,7 +161,9 @@ fn t6_the_shell_under_an_exited_agent_gets_nothing() {
     let lab = Lab::new();
     let (fake, pane) = adopt_above_a_shell(&lab, &[]);
     fake.steer(Steer::Exit(0));
+    pane.await_text("> >");
     pane.enter("clear");
+    until("only the shell's prompt shows", || pane.screen().trim() == ">");
     lab.send_held("a", HARM, "exited");
     assert_eq!(pane.screen().trim(), ">");
     assert_shell_unharmed(&lab, &pane);

@@ -1,9 +1,11 @@
 //! Mail waits in order, goes once, and ends in a state that is true.
 
+use std::path::Path;
 use std::{fs, thread};
 
 use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks, until};
+use redb::{Database, ReadableTable, TableDefinition};
 
 use crate::{QUICK_DOUBT, numbered, short};
 
@@ -246,21 +248,46 @@ fn q6_a_second_owner_of_a_mailbox_steps_back() {
     assert_eq!((lab.broker(), lab.sidecar("a")), owners);
 }
 
-#[test]
-fn q6_one_damaged_record_does_not_block_the_rest() {
+/// Lets `damage` change the second of three stored messages, and expects the other two to arrive.
+fn assert_damage_is_stepped_over(damage: impl FnOnce(&Path)) {
     let lab = Lab::new();
     let fake = lab.busy_fake("a");
     let ids = ["m-before", "m-original", "m-after"].map(|body| lab.send("a --wait stored", body));
     lab.amp("down").ok();
-    let path = lab.home("mailboxes/a/mail.redb");
-    let mut bytes = fs::read(&path).unwrap();
-    while let Some(at) = bytes.windows(10).position(|window| window == b"m-original") {
-        bytes[at..at + 10].copy_from_slice(b"m-tampered");
-    }
-    fs::write(path, bytes).unwrap();
+    damage(&lab.home("mailboxes/a/mail.redb"));
 
     lab.amp("resume a").ok();
     fake.assert_delivered_once(&ids[2], "m-after");
     assert_eq!(fake.words("m-"), ["m-before", "m-after"]);
     assert_eq!(lab.await_status(&ids[1], "failed")["failure"], "damaged");
+}
+
+fn tampered(mut bytes: Vec<u8>) -> Vec<u8> {
+    while let Some(at) = bytes.windows(10).position(|window| window == b"m-original") {
+        bytes[at..at + 10].copy_from_slice(b"m-tampered");
+    }
+    bytes
+}
+
+#[test]
+fn q6_one_record_that_rotted_on_disk_does_not_block_the_rest() {
+    assert_damage_is_stepped_over(|store| {
+        fs::write(store, tampered(fs::read(store).unwrap())).unwrap()
+    });
+}
+
+#[test]
+fn q6_one_altered_record_in_a_sound_store_does_not_block_the_rest() {
+    assert_damage_is_stepped_over(|store| {
+        let database = Database::open(store).unwrap();
+        let write = database.begin_write().unwrap();
+        let mut table = write.open_table(TableDefinition::<u64, &[u8]>::new("envelopes")).unwrap();
+        let rows = table.iter().unwrap().flatten();
+        let rows: Vec<_> = rows.map(|(key, value)| (key.value(), value.value().to_vec())).collect();
+        for (key, bytes) in rows {
+            table.insert(key, &*tampered(bytes)).unwrap();
+        }
+        drop(table);
+        write.commit().unwrap();
+    });
 }

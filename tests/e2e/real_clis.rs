@@ -1,7 +1,6 @@
 //! The real Claude Code and Codex. What their mock models were asked is the ground truth.
 
 use std::cell::OnceCell;
-use std::fs;
 
 use amp_mesh_tests::mock::{ANSWER, Mock, Reply, Request};
 use amp_mesh_tests::namespace::isolated;
@@ -126,18 +125,14 @@ fn a_permission_dialog_is_not_answered(session: &Session) {
 }
 
 fn the_model_picker_picks_nothing(session: &Session) {
-    let settings = || {
-        let files = ["user/.claude/settings.json", "user/.codex/config.toml"];
-        files.map(|file| fs::read_to_string(session.lab.path(file)).ok())
-    };
-    let before = settings();
+    let before = session.cli.settings(session.lab);
     session.pane.enter("/model");
     let id = session.hold("blocked");
     assert_has(session.pane.screen().to_lowercase(), "select model");
 
     session.pane.press("Escape");
     session.assert_arrives(&id);
-    assert_eq!(settings(), before);
+    assert_eq!(session.cli.settings(session.lab), before);
 }
 
 fn copy_mode_holds_the_mail(session: &Session) {
@@ -163,17 +158,10 @@ fn esc_ends_the_turn_and_mail_follows(session: &Session) {
     let id = session.hold("busy");
 
     session.pane.press("Escape");
-    // Before the first token, Claude Code puts the prompt back into the box.
-    if session.cli == Cli::Claude {
-        session.lab.await_why("claude", "draft");
-        assert_eq!(
-            (session.mock.requests().len(), &session.lab.status(&id)["state"]),
-            (1, &json!("stored"))
-        );
-        session.pane.press("C-c");
-    }
-    session.assert_arrives(&id);
+    // Claude Code puts our prompt back into the box, which must neither repeat nor block mail.
+    let conversation = session.assert_arrives(&id).conversation;
     assert_eq!(session.mock.requests().len(), 2);
+    assert_eq!(conversation.matches("think hard").count(), usize::from(session.cli == Cli::Codex));
     assert_eq!(session.lab.status(&first)["state"], "delivered");
 }
 
@@ -248,24 +236,17 @@ fn kill_above_a_shell(cli: Cli) {
 
 /// Both CLIs get their hooks by flags, next to the user's own, from a home that needs quoting.
 fn keep_the_users_set_up(cli: Cli) {
-    let (file, own) = match cli {
+    let own = match cli {
         Cli::Claude => {
             let hook = json!({"type": "command", "command": "touch users-own-ran"});
-            (
-                "user/.claude/settings.json",
-                json!({"hooks": {"Stop": [{"hooks": [hook]}]}}).to_string(),
-            )
+            json!({"hooks": {"Stop": [{"hooks": [hook]}]}}).to_string()
         }
-        Cli::Codex => (
-            "user/.codex/config.toml",
-            "notify = [\"sh\", \"-c\", \"touch users-own-ran\"]\n".into(),
-        ),
+        Cli::Codex => "notify = [\"sh\", \"-c\", \"touch users-own-ran\"]\n".into(),
     };
     let saved = OnceCell::new();
     let prepare = |lab: &mut Lab| {
         use_awkward_home(lab);
-        let content = own + &fs::read_to_string(lab.path(file)).unwrap_or_default();
-        lab.write(file, saved.get_or_init(|| content));
+        lab.write(cli.settings_file(), saved.get_or_init(|| own + &cli.settings(lab)));
     };
     with_session(cli, prepare, |session| {
         session.mock.when("greet me", |_| {
@@ -274,7 +255,7 @@ fn keep_the_users_set_up(cli: Cli) {
         session.assert_arrives(&session.lab.send(cli.name(), "greet me"));
         assert_eq!(session.lab.await_my_mail(|_| true)["from"], cli.name());
         until("the user's own hook runs", || session.lab.path("work/users-own-ran").exists());
-        assert_eq!(fs::read_to_string(session.lab.path(file)).ok().as_ref(), saved.get());
+        assert_eq!(Some(&cli.settings(session.lab)), saved.get());
     });
 }
 

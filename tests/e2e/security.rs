@@ -69,13 +69,15 @@ fn m3_a_default_start_opens_no_network_socket() {
 fn m3_state_is_owner_only_whatever_the_umask() {
     let lab = Lab::new();
     let spawn = Fake::prepare(&lab, "a", &[]).spawn_line("");
-    let send = "amp send a hello --attach /etc/passwd --wait delivered";
+    let send = "amp send a hello --attach notes.txt --wait delivered";
+    lab.write("work/notes.txt", "readable by all");
     lab.run("sh -c").arg(format!("umask 0; amp $0 && {send}")).arg(spawn).ok();
 
     let files = files_under(&lab.home(""));
     assert!(files.contains(&lab.home("mailboxes/a/key")), "{files:?}");
     for path in files.iter().flat_map(|file| file.ancestors()) {
-        if path.starts_with(lab.home("")) {
+        // A link has no mode of its own.
+        if path.starts_with(lab.home("")) && !path.is_symlink() {
             let mode = path.metadata().unwrap().permissions().mode();
             assert_eq!(mode & 0o077, 0, "{} has mode {mode:o}", path.display());
         }

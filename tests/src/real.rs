@@ -34,6 +34,20 @@ impl Cli {
         }
     }
 
+    /// Where in a lab the user's own settings are.
+    pub fn settings_file(self) -> &'static str {
+        match self {
+            Self::Claude => "user/.claude/settings.json",
+            Self::Codex => "user/.codex/config.toml",
+        }
+    }
+
+    /// The user's settings, without the notes that Codex appends about the hints it has shown.
+    pub fn settings(self, lab: &Lab) -> String {
+        let text = fs::read_to_string(lab.path(self.settings_file())).unwrap_or_default();
+        text.split("\n[").filter(|table| !table.starts_with("tui")).collect::<Vec<_>>().join("\n[")
+    }
+
     /// Puts the program on the lab's `PATH`, set up as by a user who has run it before.
     pub fn install(self, lab: &mut Lab, _: &Isolated) -> Mock {
         let mock = Mock::start();
@@ -70,7 +84,7 @@ wire_api = "responses"
 trust_level = "trusted"
 "#
                 );
-                lab.write("user/.codex/config.toml", config);
+                lab.write(self.settings_file(), config);
             }
         }
         mock
