@@ -115,7 +115,7 @@ fn stop_keeps_the_mailbox_and_resume_runs_the_command_again() {
 fn an_agent_that_exits_keeps_its_mail_for_a_resume() {
     let lab = Lab::new();
     let fake = lab.fake("a", &[]);
-    fake.steer(Steer::Exit(0));
+    fake.steer(Steer::Exit);
     let id = lab.send_held("a", "while away", "exited");
     lab.amp("resume a").ok();
     fake.assert_delivered_once(&id, "while away");

@@ -107,7 +107,7 @@ fn a_full_mailbox_pushes_back_and_loses_nothing() {
         accepted.push(body);
         None
     });
-    refusal.refused(&["pending_messages"]);
+    refusal.refused(&["full"]);
     assert_eq!(lab.amp("inbox a").json().list().len(), 3);
 
     fake.steer(Steer::Finish);

@@ -134,8 +134,9 @@ fn t5_a_dialog_that_opens_after_the_paste_gets_no_enter() {
 }
 
 /// Adopts a fake that was started from a shell whose prompt looks the same.
-fn adopt_above_a_shell<'a>(lab: &'a Lab, setup: &[Steer]) -> (Fake<'a>, Pane<'a>) {
-    let fake = Fake::prepare(lab, "a", setup);
+fn adopt_above_a_shell(lab: &Lab) -> (Fake<'_>, Pane<'_>) {
+    // In line mode it needs to restore nothing when it is suspended or ends.
+    let fake = Fake::prepare(lab, "a", &[Steer::LineMode]);
     let pane = lab.shell("user", "> ");
     pane.enter(&format!("{} fake-agent", fake.variable()));
     fake.steer(Steer::Sync);
@@ -159,8 +160,8 @@ pub(crate) fn assert_shell_unharmed(lab: &Lab, pane: &Pane) {
 #[test]
 fn t6_the_shell_under_an_exited_agent_gets_nothing() {
     let lab = Lab::new();
-    let (fake, pane) = adopt_above_a_shell(&lab, &[]);
-    fake.steer(Steer::Exit(0));
+    let (fake, pane) = adopt_above_a_shell(&lab);
+    fake.steer(Steer::Exit);
     pane.await_text("> >");
     pane.enter("clear");
     until("only the shell's prompt shows", || pane.screen().trim() == ">");
@@ -172,7 +173,7 @@ fn t6_the_shell_under_an_exited_agent_gets_nothing() {
 #[test]
 fn t6_the_shell_under_a_suspended_agent_gets_nothing() {
     let lab = Lab::new();
-    let (fake, pane) = adopt_above_a_shell(&lab, &[Steer::LineMode]);
+    let (fake, pane) = adopt_above_a_shell(&lab);
     fake.launch().process.signal(Signal::TSTP);
     pane.await_text("Stopped");
     let id = lab.send_held("a", HARM, "blocked|unknown");
@@ -189,7 +190,7 @@ fn t6_an_agent_that_dies_in_mid_delivery_leaves_its_shell_unharmed() {
     for step in [Step::BeforePaste, Step::AfterPaste] {
         let lab = Lab::new();
         let trap = Trap::install(&lab, "");
-        let (fake, pane) = adopt_above_a_shell(&lab, &[Steer::LineMode]);
+        let (fake, pane) = adopt_above_a_shell(&lab);
         let id = trap.pause_at(step, || lab.send("a", HARM));
         fake.launch().process.kill();
         pane.await_text("Killed");

@@ -72,7 +72,7 @@ pub enum Steer {
     OnPaste(Vec<Steer>),
     /// Obeys these once, before taking the next Enter.
     OnEnter(Vec<Steer>),
-    Exit(i32),
+    Exit,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

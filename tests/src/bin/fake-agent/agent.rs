@@ -149,7 +149,7 @@ impl Agent {
             }
             Steer::OnPaste(steers) => self.on_paste = steers,
             Steer::OnEnter(steers) => self.on_enter = steers,
-            Steer::Exit(code) => process::exit(code),
+            Steer::Exit => process::exit(0),
         }
     }
 
