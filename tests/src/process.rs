@@ -45,8 +45,10 @@ impl Process {
 
     /// Kills what this shell has running in the foreground of its terminal.
     pub fn kill_foreground_job(self) {
-        let group = Pid::from_raw(self.stat()[5].parse().unwrap()).unwrap();
-        kill_process_group(group, Signal::KILL).unwrap();
+        // Without a terminal the field is -1, which to `kill` means far more than one job.
+        let leader = Self(self.stat()[5].parse().expect("the shell has a terminal"));
+        assert_eq!(leader.stat()[1], self.0.to_string(), "the job is this shell's child");
+        kill_process_group(Pid::from_raw(leader.0 as i32).unwrap(), Signal::KILL).unwrap();
     }
 
     #[track_caller]
