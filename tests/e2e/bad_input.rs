@@ -292,3 +292,14 @@ fn a_newer_store_is_refused_untouched() {
         write.commit().unwrap();
     });
 }
+
+#[test]
+fn a_store_that_rotted_outside_its_messages_is_refused_untouched() {
+    assert_store_is_refused("damaged", |store| {
+        let mut bytes = fs::read(store).unwrap();
+        while let Some(at) = bytes.windows(6).position(|window| window == b"totals") {
+            bytes[at] = b'T';
+        }
+        fs::write(store, bytes).unwrap();
+    });
+}

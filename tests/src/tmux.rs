@@ -77,8 +77,13 @@ impl Pane<'_> {
         self.press("Enter");
     }
 
+    /// Returns once the program can see the new size, which tmux tells it a moment later.
     pub fn resize(&self, columns: u16, rows: u16) {
         self.tmux(&format!("resize-window -x {columns} -y {rows}")).ok();
+        let ask = format!("stty size -F {}", self.format("#{pane_tty}"));
+        until("the terminal is resized", || {
+            self.lab.run(&ask).ok() == format!("{rows} {columns}\n")
+        });
     }
 
     pub fn enter_copy_mode(&self) {

@@ -210,8 +210,7 @@ pub(crate) async fn presence(
 }
 
 async fn answered<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = || Error::new(ErrorCode::Unreachable, "its sidecar does not answer");
-    within(ANSWER_WITHIN, question).await?.ok_or_else(silent)
+    within(ANSWER_WITHIN, question).await?.ok_or_else(lookup::silent)
 }
 
 /// The agent's pane and its screen, if that pane is still its own.

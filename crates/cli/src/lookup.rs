@@ -82,9 +82,13 @@ pub(crate) async fn obstacle(context: &Context, message: &Summary) -> Option<Pre
         }
         Ok(presence)
     };
-    let silent = || Error::new(ErrorCode::Unreachable, "its sidecar does not answer");
     let answer = within(SECOND_OPINION, ask).await.and_then(|it| it.ok_or_else(silent));
     Some(answer.unwrap_or_else(trouble))
+}
+
+pub(crate) fn silent() -> Error {
+    Error::new(ErrorCode::Unreachable, "its sidecar does not answer")
+        .hint("a frozen one is replaced by itself; `amp doctor` checks")
 }
 
 /// An error where a presence was expected.

@@ -1,12 +1,14 @@
 //! Frames over any byte stream.
 
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use amp_mesh_protocol::frame::{self, FrameKind, Header, Hello, VERSIONS};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 /// Holds a small frame whole. Larger payloads bypass the buffer, and idle links stay cheap.
 const READ_BUFFER: usize = 1024;
@@ -103,7 +105,12 @@ impl Link {
 
     /// Resolves when the peer hangs up or speaks out of turn.
     pub async fn closed(&mut self) {
-        let _ = self.stream.fill_buf().await;
+        std::future::poll_fn(|context| self.poll_closed(context)).await;
+    }
+
+    /// As [`closed`](Self::closed), for a task that watches many links.
+    pub fn poll_closed(&mut self, context: &mut Context) -> Poll<()> {
+        Pin::new(&mut self.stream).poll_fill_buf(context).map(drop)
     }
 }
 

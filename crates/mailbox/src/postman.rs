@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
 use std::time::Instant;
 
 use amp_mesh_link::{Frame, Link};
@@ -56,6 +57,7 @@ pub(crate) async fn run(mailbox: &Mailbox) -> Infallible {
         tokio::select! {
             () = desk.news.notified() => {}
             () = crate::sleep_until(timeout) => {}
+            never = drop_closed(&mut links) => match never {},
             Some(Ok((peer, link, outcome))) = trips.join_next() => {
                 desk.courier().on_return(&peer, outcome, Instant::now());
                 if let Some(link) = link {
@@ -67,6 +69,15 @@ pub(crate) async fn run(mailbox: &Mailbox) -> Infallible {
             }
         }
     }
+}
+
+/// A peer that is gone would otherwise cost a descriptor, and one that is back a failed trip.
+async fn drop_closed(links: &mut HashMap<Party, Link>) -> Infallible {
+    std::future::poll_fn(|context| {
+        links.retain(|_, link| link.poll_closed(context).is_pending());
+        Poll::Pending
+    })
+    .await
 }
 
 async fn travel(mailbox: &Mailbox, trip: &Trip, link: &mut Option<Link>) -> Result<Return> {

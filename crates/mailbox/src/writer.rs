@@ -1,6 +1,7 @@
 //! The thread that owns a store. Whatever waits for it shares one transaction and one fsync.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use crate::store::{Effects, Fault, Identity, Outcome, Store, Transaction};
 /// Jobs that may wait, and that share a commit. Further callers wait for room.
 const QUEUE: usize = 64;
 
-/// Opening reads the whole file, so a broken store is not tried for every request.
+/// Opening reads the whole file, so a failing disk is not tried for every request.
 const REOPEN_PAUSE: Duration = Duration::from_millis(200);
 
 /// The state of a mailbox after its latest commit.
@@ -78,7 +79,8 @@ impl Writer {
         let (orders, inbox) = mpsc::channel(QUEUE);
         let (publish, pulse) = watch::channel(Pulse::default());
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
-            Owner { path, identity, store: None, failure: None }.serve(inbox, &publish, on_work);
+            let file = StoreFile { path, identity, refused: None };
+            Owner { file, store: None, failure: None }.serve(inbox, &publish, on_work);
             drop(lock);
             drop(publish);
         });
@@ -108,9 +110,29 @@ pub(crate) fn closing() -> Error {
     Error::new(ErrorCode::Unreachable, "the mailbox is changing hands")
 }
 
-struct Owner {
+struct StoreFile {
     path: PathBuf,
     identity: Identity,
+    /// What was wrong with its content, and when it had last changed.
+    refused: Option<(Error, (u64, i64, i64))>,
+}
+
+impl StoreFile {
+    /// Opening reads every page, so a file that was refused is left alone until it changes.
+    fn open(&mut self) -> Result<Store> {
+        let version = self.path.metadata().ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
+        if let Some((error, _)) = self.refused.as_ref().filter(|(_, was)| version == Some(*was)) {
+            return Err(error.clone());
+        }
+        let opened = Store::open(&self.path, self.identity.clone());
+        let lasts = |it: &&Error| matches!(it.code, ErrorCode::Damaged | ErrorCode::NewerFormat);
+        self.refused = opened.as_ref().err().filter(lasts).cloned().zip(version);
+        opened
+    }
+}
+
+struct Owner {
+    file: StoreFile,
     /// Opened on demand, and again after any failure. So a store that is broken answers every
     /// request with the cause, and heals once the disk has room or the file is restored.
     store: Option<Store>,
@@ -167,7 +189,7 @@ impl Owner {
         let reopened = self.store.is_none();
         let store = match &mut self.store {
             Some(store) => store,
-            closed => closed.insert(Store::open(&self.path, self.identity.clone())?),
+            closed => closed.insert(self.file.open()?),
         };
         let (known, mut effects) = store.transact(Timestamp::now(), |transaction| {
             jobs.iter_mut().try_for_each(|job| job.run(transaction))?;

@@ -117,9 +117,7 @@ impl Driver {
 
     /// Tells the machine all that has happened while we waited or acted.
     fn gather(&mut self, accept_mail: bool) {
-        while let Ok(question) = self.asking.try_recv() {
-            self.take(question);
-        }
+        self.take_questions();
         self.questions.retain(|question| !question.reply.is_closed());
         self.machine.on_watchers(!self.questions.is_empty());
         if self.output.has_changed().unwrap_or_default()
@@ -135,6 +133,12 @@ impl Driver {
         }
         let waits = self.pulse.borrow_and_update().counts.pending > 0;
         self.machine.on_mail(waits && accept_mail && self.recovered, Instant::now());
+    }
+
+    fn take_questions(&mut self) {
+        while let Ok(question) = self.asking.try_recv() {
+            self.take(question);
+        }
     }
 
     fn take(&mut self, question: Question) {
@@ -158,6 +162,10 @@ impl Driver {
         let sight = view.sight;
         output_at.into_iter().for_each(|at| self.machine.on_output(at));
         self.machine.policy = policy(&self.mailbox, &self.lookout);
+        // After a tmux that hung, those who asked meanwhile need not wait for it to hang again.
+        if self.lookout.snapshot().is_none() {
+            self.take_questions();
+        }
         self.machine.on_sight(sight, Instant::now());
         self.answer_questions();
     }

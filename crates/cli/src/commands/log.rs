@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -11,6 +12,9 @@ use crate::{lookup, print};
 
 /// What a terminal gets without `-n`. A pipe gets everything.
 const SCREENFUL: usize = 50;
+
+/// A change this close to the listing may be in it, and again in what follows it.
+const OVERLAP: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -61,13 +65,16 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         search: args.search,
     };
     let mut broker = context.broker();
+    let recently = Timestamp::now() - OVERLAP;
     // Taken first, so that nothing falls between the listing and what follows it.
     let mut reached = if args.follow { broker.latest_change().await? } else { 0 };
     let last = args.last.or(std::io::stdout().is_terminal().then_some(SCREENFUL));
-    let mut next = Some(None);
+    let (mut next, mut overlap) = (Some(None), HashMap::new());
     while let Some(after) = next {
         let page = broker.log(&filter, last, after).await?;
         page.items.iter().for_each(|message| show(context, message));
+        let recent = page.items.iter().filter(|message| message.updated_at >= recently);
+        overlap.extend(recent.map(|message| (message.id, message.status)));
         next = page.next.map(Some);
     }
 
@@ -78,7 +85,8 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         let changed;
         (changed, reached) = broker.follow(&filter, reached).await?;
         for message in changed {
-            if mentions(context, &caller, &message, filter.search.as_deref()).await {
+            let is_news = overlap.get(&message.id).is_none_or(|&it| message.status.supersedes(it));
+            if is_news && mentions(context, &caller, &message, filter.search.as_deref()).await {
                 show(context, &message);
             }
         }

@@ -18,7 +18,10 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = context.resolve(&args.name)?;
     let mut agent = Agent::load(&context.home, &name)?;
-    let state = context.mailbox(&name).presence(false).await?.state;
+    let mut mailbox = context.mailbox(&name);
+    // An agent whose store cannot be read would run, and never get or send a message.
+    mailbox.counts().await?;
+    let state = mailbox.presence(false).await?.state;
     if matches!(state, AgentState::Stopped | AgentState::Exited) {
         if agent.recipe.is_some() {
             let launch = Launch::prepare(context, &name, &agent).await?;

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, Timestamp};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, Timestamp};
 use redb::{
     Builder, CompactionMode, Database, ReadableDatabase, ReadableTable, StorageBackend,
     WriteTransaction,
@@ -52,7 +52,14 @@ impl Store {
                 Err(redb::DatabaseError::RepairAborted) => {}
                 Err(other) => return Err(other.into()),
             }
-            migrate(builder().set_check_integrity_on_open(true).open(path)?, path, migrations)
+            let database = match open_checked(path) {
+                Err(damage @ redb::DatabaseError::Storage(redb::StorageError::Corrupted(_))) => {
+                    mend(path, &identity, migrations).map_err(|_| damage)?;
+                    open_checked(path)?
+                }
+                other => other?,
+            };
+            migrate(database, path, migrations)
         })?;
         Ok(Self { database, identity, path: path.to_owned() })
     }
@@ -95,6 +102,25 @@ fn builder() -> Builder {
     let mut builder = Builder::new();
     builder.set_cache_size(CACHE_BYTES);
     builder
+}
+
+fn open_checked(path: &Path) -> Result<Database, redb::DatabaseError> {
+    builder().set_check_integrity_on_open(true).open(path)
+}
+
+/// Keeps a few rotten messages from locking up all others. In a copy, the pages of envelopes with
+/// a broken signature get new checksums. If the copy then passes, nothing else was damaged.
+fn mend(path: &Path, identity: &Identity, migrations: &[Migration]) -> Outcome<()> {
+    let draft = files::draft_of(path)?;
+    std::fs::copy(path, draft.path()).cannot("copy", path)?;
+    let copy = migrate(builder().open(draft.path())?, path, migrations)?;
+    let inner = copy.begin_write()?;
+    let damaged = Transaction::new(&inner, identity, Timestamp::now())?.rewrite_damaged()?;
+    inner.commit()?;
+    copy.close()?;
+    open_checked(draft.path())?.close()?;
+    tracing::warn!(damaged, "stepping over messages that were damaged on disk");
+    Ok(files::publish(draft, path)?)
 }
 
 /// Zero for a new file.

@@ -1,10 +1,10 @@
-//! Expiry and retention.
+//! Expiry, retention and rot.
 
 use amp_mesh_protocol::{Status, Timestamp, limits};
 use redb::ReadableTable;
 
 use super::tables::{Row, rows};
-use super::{Outcome, Transaction};
+use super::{Fault, Outcome, Transaction};
 
 impl Transaction<'_> {
     /// Expires a batch of the mail whose time is up.
@@ -35,5 +35,22 @@ impl Transaction<'_> {
             (self.effects.wrote, self.effects.compact) = (true, true);
         }
         Ok(next)
+    }
+
+    /// Stores each envelope that no longer verifies again as it is, and counts them. They fail
+    /// when their turn comes.
+    pub(super) fn rewrite_damaged(&mut self) -> Outcome<usize> {
+        let mut damaged = Vec::new();
+        for entry in self.envelopes.iter()? {
+            let (row, bytes) = entry?;
+            match self.verified(row.value()) {
+                Err(Fault::Refused(_)) => damaged.push((row.value(), bytes.value().to_vec())),
+                other => drop(other?),
+            }
+        }
+        for (row, bytes) in &damaged {
+            self.envelopes.insert(row, &**bytes)?;
+        }
+        Ok(damaged.len())
     }
 }
