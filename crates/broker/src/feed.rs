@@ -21,7 +21,7 @@ use crate::{Filter, Place};
 const GATHER: Duration = Duration::from_millis(100);
 
 /// During a burst, indexing steps aside for up to this long. Questions catch up by themselves.
-const YIELD_TO_BURST: Duration = Duration::from_secs(5);
+const YIELD_TO_BURST: Duration = Duration::from_secs(15);
 
 /// How long a question waits for a mailbox that is changing hands before it goes without.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -54,10 +54,12 @@ impl Feed {
         loop {
             let round = async {
                 let mut seen = self.pull(&mut client, name).await?;
-                seen = client.await_change(seen).await?;
+                client.await_change(seen).await?;
                 let began = Instant::now();
+                let mut pause = GATHER;
                 while began.elapsed() < YIELD_TO_BURST {
-                    tokio::time::sleep(GATHER).await;
+                    // A burst commits in large batches, with gaps that are not its end.
+                    tokio::time::sleep(std::mem::replace(&mut pause, 5 * GATHER)).await;
                     let earlier = std::mem::replace(&mut seen, client.await_change(0).await?);
                     if seen.saturating_sub(earlier) < limits::BATCH_MESSAGES as u64 / 4 {
                         break;

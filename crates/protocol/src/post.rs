@@ -1,5 +1,7 @@
 //! What one mailbox hands to another in one go.
 
+use std::thread;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -64,18 +66,39 @@ impl Post {
         let manifest = self.manifest.verify(&sender)?;
         let misdirected = || Error::new(ErrorCode::BadSignature, "signed for other mailboxes");
 
-        let mut envelopes = Vec::with_capacity(self.envelopes.len());
-        for signed in self.envelopes {
-            let envelope = signed.verify(&sender)?;
-            if envelope.from != manifest.from || envelope.to.key != recipient {
-                return Err(misdirected());
-            }
-            envelopes.push((envelope, signed));
+        let opened = verify_all(&self.envelopes, &sender)?;
+        if opened.iter().any(|it| it.from != manifest.from || it.to.key != recipient) {
+            return Err(misdirected());
         }
+        let envelopes = opened.into_iter().zip(self.envelopes).collect();
         let receipt = self.receipt.map(|receipt| receipt.verify(&sender)).transpose()?;
         if receipt.as_ref().is_some_and(|receipt| receipt.sender != recipient) {
             return Err(misdirected());
         }
         Ok(VerifiedPost { manifest, envelopes, receipt })
     }
+}
+
+/// Checking signatures is half of what a burst costs, so a large post is shared among the cores.
+fn verify_all(envelopes: &[Signed<Envelope>], sender: &Verifier) -> Result<Vec<Envelope>> {
+    /// Fewer than this are checked in less time than a thread is worth.
+    const PER_THREAD: usize = 128;
+    let verify = |part: &[Signed<Envelope>]| -> Result<Vec<_>> {
+        part.iter().map(|signed| signed.verify(sender)).collect()
+    };
+    if envelopes.len() <= PER_THREAD {
+        return verify(envelopes);
+    }
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let (own, others) = envelopes.split_at(envelopes.len().div_ceil(cores).max(PER_THREAD));
+    thread::scope(|scope| {
+        let start = |part| (part, thread::Builder::new().spawn_scoped(scope, move || verify(part)));
+        let helpers: Vec<_> = others.chunks(own.len()).map(start).collect();
+        let mut opened = verify(own)?;
+        for (part, helper) in helpers {
+            let helped = helper.ok().and_then(|helper| helper.join().ok());
+            opened.extend(helped.unwrap_or_else(|| verify(part))?);
+        }
+        Ok(opened)
+    })
 }

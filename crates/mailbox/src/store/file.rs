@@ -20,7 +20,7 @@ type Migration = fn(&WriteTransaction) -> Outcome<()>;
 const MIGRATIONS: &[Migration] = &[|_| Ok(())];
 
 /// redb's default lets the cache grow to 1 GiB; the kernel's page cache serves us nearly as well.
-const CACHE_BYTES: usize = 512 << 10;
+const CACHE_BYTES: usize = 1 << 20;
 
 pub struct Store {
     database: Database,

@@ -46,9 +46,9 @@ impl Transaction<'_> {
             }
         }
         if !entries.is_empty() {
-            self.save_peer(&peer)?;
+            self.save_peer(peer);
         }
-        let (recipient, sender) = (self.identity.party.key, peer.party.key);
+        let (recipient, sender) = (self.identity.party.key, post.manifest.from.key);
         let receipt = Receipt { recipient, sender, at: self.now, entries, full };
         Ok(Signed::new(&receipt, &self.identity.key))
     }

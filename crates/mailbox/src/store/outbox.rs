@@ -9,7 +9,7 @@ use amp_mesh_protocol::{
 use redb::ReadableTable;
 
 use super::record::{Direction, Peer};
-use super::tables::{Row, rows, stored};
+use super::tables::{KeyBytes, Row, rows, stored};
 use super::{Fault, Outcome, Quota, Transaction};
 use crate::Draft;
 
@@ -32,10 +32,10 @@ impl Transaction<'_> {
     /// The message that `draft` repeats, by its id or its idempotency key.
     pub fn repeated(&self, draft: &Draft, to: &Party) -> Outcome<Option<(MessageId, Status)>> {
         let by_key = match &draft.key {
-            Some(key) => self.idempotency_keys.get((to.key.0, key.as_str()))?,
+            Some(key) => self.idempotency_keys.get((&to.key.0, key.as_str()))?,
             None => None,
         };
-        let Some(row) = by_key.or(self.ids.get(draft.id.0)?) else { return Ok(None) };
+        let Some(row) = by_key.or(self.ids.get(&draft.id.0)?) else { return Ok(None) };
         let record = self.record(row.value())?;
         Ok(Some((record.id, record.status)))
     }
@@ -59,7 +59,7 @@ impl Transaction<'_> {
         let key = draft.key.clone();
         let envelope = self.envelope(draft, to, *next);
         *next += 1;
-        self.save_peer(&peer)?;
+        self.save_peer(peer);
         self.insert(&envelope, &Signed::new(&envelope, &self.identity.key), Status::Queued, key)?;
         Ok((envelope.id, Status::Queued))
     }
@@ -92,7 +92,7 @@ impl Transaction<'_> {
         self.update(row, |record| record.withdrawing = !record.status.is_settled())
     }
 
-    /// Everybody that we have exchanged mail with.
+    /// Everybody that we had exchanged mail with before this transaction.
     pub fn correspondents(&self) -> Outcome<Vec<Party>> {
         self.peers.iter()?.map(|entry| Ok(stored::<Peer>(entry?.1.value())?.party)).collect()
     }
@@ -134,11 +134,11 @@ impl Transaction<'_> {
     }
 
     fn errands_for(&self, to: &Party) -> Outcome<Vec<Row>> {
-        rows(self.errands.range((to.key.0, 0)..=(to.key.0, Row::MAX))?, limits::BATCH_MESSAGES)
+        rows(self.errands.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))?, limits::BATCH_MESSAGES)
     }
 
     fn lane(&self, to: &Party, priority: Priority) -> Outcome<Lane<'_>> {
-        let (key, priority) = (to.key.0, priority as u8);
+        let (key, priority) = (&to.key.0, priority as u8);
         Ok(self.outbox.range((key, priority, 0)..=(key, priority, u64::MAX))?)
     }
 
@@ -216,9 +216,10 @@ impl Transaction<'_> {
     }
 
     pub(super) fn apply_receipt(&mut self, receipt: &Receipt) -> Outcome<()> {
+        let mut previous = 0;
         for &(id, status) in &receipt.entries {
             // A mailbox may speak only of what we sent to it.
-            if let Some((row, record)) = self.lookup(id)?
+            if let Some((row, record)) = self.lookup_next(id, &mut previous)?
                 && (record.direction, record.peer.key) == (Direction::Sent, receipt.recipient)
             {
                 self.advance(row, status)?;
@@ -264,4 +265,4 @@ impl Transaction<'_> {
     }
 }
 
-type Lane<'a> = redb::Range<'a, ([u8; 32], u8, u64), Row>;
+type Lane<'a> = redb::Range<'a, (KeyBytes, u8, u64), Row>;

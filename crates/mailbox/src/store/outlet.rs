@@ -115,7 +115,7 @@ impl Transaction<'_> {
     }
 
     fn rows_of(&self, ids: &[MessageId]) -> Outcome<Vec<Row>> {
-        let row = |id: &MessageId| self.ids.get(id.0).transpose();
+        let row = |id: &MessageId| self.ids.get(&id.0).transpose();
         ids.iter().filter_map(row).map(|row| Ok(row?.value())).collect()
     }
 }

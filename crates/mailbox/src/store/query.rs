@@ -18,15 +18,16 @@ impl Transaction<'_> {
     /// The first few ids that start with `prefix`.
     pub fn find(&self, prefix: &IdPrefix) -> Outcome<Vec<MessageId>> {
         let range = prefix.range();
-        let entries = self.ids.range(range.start().0..=range.end().0)?;
-        entries.take(IdPrefix::CANDIDATES).map(|entry| Ok(MessageId(entry?.0.value()))).collect()
+        let entries = self.ids.range(&range.start().0..=&range.end().0)?;
+        entries.take(IdPrefix::CANDIDATES).map(|entry| Ok(MessageId(*entry?.0.value()))).collect()
     }
 
     /// The statuses of the leading messages that have met `goal`.
     pub fn reached(&self, ids: &[MessageId], goal: Goal) -> Outcome<Vec<Status>> {
-        let mut statuses = Vec::new();
+        let (mut statuses, mut previous) = (Vec::new(), 0);
         for &id in ids {
-            let (_, record) = self.require(id)?;
+            let (_, record) =
+                self.lookup_next(id, &mut previous)?.ok_or_else(|| self.unknown(id))?;
             let met = match goal {
                 Goal::Stored => !record.is_queued(),
                 Goal::Delivered => record.status.is_settled(),

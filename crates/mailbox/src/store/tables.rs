@@ -1,9 +1,11 @@
 //! The tables, and the one place that keeps them consistent with each other.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{Envelope, Error, ErrorCode, MessageId, Party, Signed, Status, Timestamp};
+use amp_mesh_protocol::{
+    Envelope, Error, ErrorCode, MessageId, Party, PublicKey, Signed, Status, Timestamp,
+};
 use redb::{Key, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,7 +16,8 @@ use crate::Counts;
 
 /// Numbers messages in order of arrival, so that most writes land at the end of a table.
 pub(super) type Row = u64;
-type KeyBytes = [u8; 32];
+/// redb compares a borrowed array in one go, and an owned one byte by byte.
+pub(super) type KeyBytes = &'static [u8; 32];
 type Bytes = &'static [u8];
 
 /// Holds `format` alone, and keeps this type in every format.
@@ -52,6 +55,8 @@ pub struct Transaction<'t> {
     pub(super) effects: Effects,
     /// Sent mail that has just ended badly.
     pub(super) setbacks: Vec<Record>,
+    /// Written once, when the transaction ends, and not once for each message of a batch.
+    changed_peers: BTreeMap<PublicKey, Peer>,
 
     pub(super) envelopes: Table<'t, Row, Bytes>,
     pub(super) records: Table<'t, Row, Bytes>,
@@ -59,7 +64,7 @@ pub struct Transaction<'t> {
     /// Single values by name.
     pub(super) ledger: Table<'t, &'static str, Bytes>,
 
-    pub(super) ids: Table<'t, [u8; 16], Row>,
+    pub(super) ids: Table<'t, &'static [u8; 16], Row>,
     pub(super) idempotency_keys: Table<'t, (KeyBytes, &'static str), Row>,
     /// By shelf and arrival.
     pub(super) inbox: Table<'t, (u8, Row), Row>,
@@ -83,6 +88,7 @@ impl<'t> Transaction<'t> {
             totals: Totals::default(),
             effects: Effects::default(),
             setbacks: Vec::new(),
+            changed_peers: BTreeMap::new(),
             envelopes: inner.open_table(TableDefinition::new("envelopes"))?,
             records: inner.open_table(TableDefinition::new("records"))?,
             peers: inner.open_table(TableDefinition::new("peers"))?,
@@ -101,6 +107,9 @@ impl<'t> Transaction<'t> {
 
     pub(super) fn finish(mut self) -> Outcome<Effects> {
         self.announce_setbacks()?;
+        for (key, peer) in &self.changed_peers {
+            self.peers.insert(&key.0, &*encode(peer))?;
+        }
         let totals = self.totals;
         if self.effects.wrote {
             self.set_note(TOTALS, &totals)?;
@@ -125,7 +134,10 @@ impl<'t> Transaction<'t> {
     }
 
     pub(super) fn peer(&self, party: &Party) -> Outcome<Peer> {
-        match self.peers.get(party.key.0)? {
+        if let Some(peer) = self.changed_peers.get(&party.key) {
+            return Ok(peer.clone());
+        }
+        match self.peers.get(&party.key.0)? {
             Some(bytes) => stored(bytes.value()),
             None => Ok(Peer {
                 party: party.clone(),
@@ -135,10 +147,9 @@ impl<'t> Transaction<'t> {
         }
     }
 
-    pub(super) fn save_peer(&mut self, peer: &Peer) -> Outcome<()> {
+    pub(super) fn save_peer(&mut self, peer: Peer) {
         self.effects.wrote = true;
-        self.peers.insert(peer.party.key.0, &*encode(peer))?;
-        Ok(())
+        self.changed_peers.insert(peer.party.key, peer);
     }
 
     pub(super) fn record(&self, row: Row) -> Outcome<Record> {
@@ -151,15 +162,33 @@ impl<'t> Transaction<'t> {
     }
 
     pub(super) fn lookup(&self, id: MessageId) -> Outcome<Option<(Row, Record)>> {
-        let Some(row) = self.ids.get(id.0)?.map(|row| row.value()) else { return Ok(None) };
+        let Some(row) = self.ids.get(&id.0)?.map(|row| row.value()) else { return Ok(None) };
         Ok(Some((row, self.record(row)?)))
     }
 
+    /// As [`lookup`](Self::lookup), for ids that mostly come in the order of their rows. Ids are
+    /// random, so each one looked up costs a page; the row after the `previous` one costs none.
+    pub(super) fn lookup_next(
+        &self,
+        id: MessageId,
+        previous: &mut Row,
+    ) -> Outcome<Option<(Row, Record)>> {
+        let guess = self.records.get(*previous + 1)?.map(|it| stored::<Record>(it.value()));
+        let found = match guess.transpose()? {
+            Some(record) if record.id == id => Some((*previous + 1, record)),
+            _ => self.lookup(id)?,
+        };
+        *previous = found.as_ref().map_or(*previous, |(row, _)| *row);
+        Ok(found)
+    }
+
     pub(super) fn require(&self, id: MessageId) -> Outcome<(Row, Record)> {
-        self.lookup(id)?.ok_or_else(|| {
-            let message = format!("\"{}\" has no message {id}", self.identity.party.address);
-            Error::new(ErrorCode::UnknownMessage, message).into()
-        })
+        Ok(self.lookup(id)?.ok_or_else(|| self.unknown(id))?)
+    }
+
+    pub(super) fn unknown(&self, id: MessageId) -> Error {
+        let message = format!("\"{}\" has no message {id}", self.identity.party.address);
+        Error::new(ErrorCode::UnknownMessage, message)
     }
 
     pub(super) fn insert(
@@ -259,15 +288,15 @@ impl<'t> Transaction<'t> {
         }
 
         let change = (row, old, new);
-        reindex(&mut self.ids, change, |it| Some(it.id.0))?;
+        reindex(&mut self.ids, change, |it| Some(&it.id.0))?;
         reindex(&mut self.idempotency_keys, change, |it| {
-            Some((it.peer.key.0, it.idempotency_key.as_deref()?))
+            Some((&it.peer.key.0, it.idempotency_key.as_deref()?))
         })?;
         reindex(&mut self.inbox, change, |it| Some((it.shelf()?, row)))?;
         reindex(&mut self.outbox, change, |it| {
-            it.is_queued().then_some((it.peer.key.0, it.priority as u8, it.sequence))
+            it.is_queued().then_some((&it.peer.key.0, it.priority as u8, it.sequence))
         })?;
-        reindex(&mut self.errands, change, |it| it.has_errand().then_some((it.peer.key.0, row)))?;
+        reindex(&mut self.errands, change, |it| it.has_errand().then_some((&it.peer.key.0, row)))?;
         reindex(&mut self.deadlines, change, |it| Some((it.deadline()?.0, row)))?;
         reindex(&mut self.changes, change, |it| Some(it.change))?;
 
