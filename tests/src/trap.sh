@@ -24,7 +24,7 @@ elif [ -e "$dir/Old" ]; then
 fi
 
 case $* in
-*load-buffer*) step=Paste ;;
+*paste-buffer*) step=Paste ;;
 *send-keys*) step=Enter ;;
 *) exec tmux "$@" ;;
 esac

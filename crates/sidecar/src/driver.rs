@@ -198,10 +198,11 @@ impl Driver {
             let style = Style { provider: &provider, bracketed, turn_bytes, exe };
             crate::claims::claim(store, &home, &style, ids, Timestamp::now())
         });
-        if let Ok(Some(claim)) = claimed.await {
-            self.machine.on_claimed(claim.id, Instant::now());
-            self.claim = Some(claim);
-        }
+        // The look before Enter gets ready while the claim is committed and pasted.
+        let (claimed, ()) = tokio::join!(claimed, async { self.lookout.prepare_look() });
+        let Ok(Some(claim)) = claimed else { return self.lookout.cancel_look() };
+        self.machine.on_claimed(claim.id, Instant::now());
+        self.claim = Some(claim);
     }
 
     async fn press(&mut self, action: Action) {

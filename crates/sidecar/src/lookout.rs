@@ -15,7 +15,7 @@ use crate::delivery::Marker;
 use crate::output::{self, Output};
 use crate::programs::Listener;
 use crate::provider::Provider;
-use crate::tmux::Snapshot;
+use crate::tmux::{Snapshot, Started};
 use crate::view::{Subject, View};
 
 /// A screen that changes this often without a byte on our pipe means that the pipe has stalled.
@@ -30,6 +30,7 @@ pub(crate) struct Lookout {
     provider_modified: Option<SystemTime>,
     /// The latest look.
     pub view: Option<View>,
+    prepared: Option<Started>,
     /// `None` until the pane carries an epoch that only this sidecar knows.
     epoch: Option<Nonce>,
     /// The pane went unwatched while this claim was open, so its text may have scrolled away.
@@ -54,6 +55,7 @@ impl Lookout {
             provider: agent.provider(home).map(Arc::new),
             unrecognised: agent.recipe.is_some(),
             view: None,
+            prepared: None,
             epoch: None,
             unwatched: None,
             heard_at: None,
@@ -77,6 +79,15 @@ impl Lookout {
     /// A tmux command for `claim` may still be on its way, from us or from an earlier sidecar.
     pub(crate) fn lose_track_of(&mut self, claim: Nonce) {
         (self.epoch, self.unwatched) = (None, Some(claim));
+    }
+
+    /// Another look will be needed in a moment, and should then cost no time.
+    pub(crate) fn prepare_look(&mut self) {
+        self.prepared = self.binding.pane.prepare_snapshot().ok();
+    }
+
+    pub(crate) fn cancel_look(&mut self) {
+        self.prepared = None;
     }
 
     /// Returns the view, and when the pane last printed if it has since the previous look.
@@ -105,13 +116,17 @@ impl Lookout {
 
     /// A snapshot taken under our own epoch, with the pipe in place if it can be.
     async fn take_snapshot(&mut self) -> Result<Option<Snapshot>> {
-        let pane = &self.binding.pane;
+        let (pane, prepared) = (&self.binding.pane, self.prepared.take());
         if self.epoch.is_none() {
             let epoch = Nonce::random();
             pane.raise_epoch(epoch).await?;
             self.epoch = Some(epoch);
         }
-        let Some(snapshot) = pane.snapshot().await? else { return Ok(None) };
+        let snapshot = match prepared {
+            Some(prepared) => pane.finish_snapshot(prepared).await?,
+            None => pane.snapshot().await?,
+        };
+        let Some(snapshot) = snapshot else { return Ok(None) };
         if snapshot.epoch != self.epoch {
             self.epoch = None;
             return Err(Error::new(ErrorCode::Tmux, "the pane's epoch was changed under us"));

@@ -2,12 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how the benchmark fails")]
 
+use std::hint::black_box;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
 use amp_mesh_tests::fake::{Event, Fake};
 use amp_mesh_tests::process::Process;
 use amp_mesh_tests::{Json, Lab, eventually};
+use ed25519_dalek::{Signer, SigningKey};
 
 const ROUNDS: usize = 31;
 /// Lets the last sample's work end, so that each one starts from a quiet machine and a pane at rest.
@@ -76,6 +78,18 @@ fn rate() {
     println!(
         "         {MESSAGES} of {BODY_BYTES} bytes, signed, verified and stored for a busy agent"
     );
+    drop(lab);
+    let floor = verifications_a_second();
+    println!("         {:.2}x the signatures that one core verifies ({floor:.0})", rate / floor);
+}
+
+fn verifications_a_second() -> f64 {
+    const TIMES: u32 = 10_000;
+    let (key, message) = (SigningKey::from_bytes(&[7; 32]), [b'x'; 512]);
+    let (public, signature) = (key.verifying_key(), key.sign(&message));
+    let start = Instant::now();
+    (0..TIMES).for_each(|_| public.verify_strict(black_box(&message), &signature).unwrap());
+    f64::from(TIMES) / start.elapsed().as_secs_f64()
 }
 
 fn idle_cost() {

@@ -1,6 +1,7 @@
 //! Other processes, as Linux's `/proc` shows them.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -29,7 +30,10 @@ pub struct ProcessStatus {
 impl ProcessStatus {
     /// `None` if the process is gone or a zombie.
     pub fn of(pid: u32) -> Option<Self> {
-        Self::parse(pid, &String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
+        // One read, since every idle sidecar is checked this way. Our fields are near the front.
+        let mut stat = [0; 1024];
+        let length = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut stat).ok()?;
+        Self::parse(pid, &String::from_utf8_lossy(&stat[..length]))
     }
 
     pub fn all() -> Vec<Self> {

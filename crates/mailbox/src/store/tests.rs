@@ -308,18 +308,34 @@ fn a_later_version_migrates_the_store_and_an_earlier_one_then_leaves_it_untouche
 #[test]
 fn a_damaged_file_is_refused_and_never_taken_for_an_empty_one() {
     let (ann, bob) = pair();
-    ann.send(&bob, &"needle ".repeat(50), |_| {});
+    let id = ann.send(&bob, &"needle ".repeat(50), |_| {});
     let Side { store, identity, temp, .. } = ann;
     drop(store);
     let path = temp.path().join("mail.redb");
     let good = std::fs::read(&path).unwrap();
-    let mut flipped = good.clone();
-    flipped[good.windows(6).position(|bytes| bytes == b"needle").unwrap()] ^= 1;
+    let flip = |mut file: Vec<u8>, word: &[u8]| {
+        while let Some(at) = file.windows(word.len()).position(|bytes| bytes == word) {
+            file[at] ^= 1;
+        }
+        file
+    };
+    let rotten_message = flip(good.clone(), b"needle");
 
-    for bad in [vec![], b"not a database".repeat(999), good[..good.len() / 3].to_vec(), flipped] {
+    for bad in [
+        vec![],
+        b"not a database".repeat(999),
+        good[..good.len() / 3].to_vec(),
+        flip(good.clone(), b"totals"),
+        flip(rotten_message.clone(), b"totals"),
+    ] {
         std::fs::write(&path, &bad).unwrap();
         let error = Store::open(&path, identity.clone()).err().unwrap();
         assert_eq!(error.code, ErrorCode::Damaged, "{} bytes: {error}", bad.len());
         assert!(std::fs::read(&path).unwrap() == bad, "{} bytes were changed", bad.len());
     }
+
+    // Damage that a signature accounts for costs only that message.
+    std::fs::write(&path, rotten_message).unwrap();
+    let store = Store::open(&path, identity).unwrap();
+    assert!(!store.transact(NOW, |store| store.read(id)).unwrap().0.verified);
 }

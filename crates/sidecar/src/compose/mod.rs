@@ -17,7 +17,7 @@ pub use self::neutralise::neutralise;
 use crate::provider::Provider;
 
 /// The least room in a turn: a preview, and a header to go with it.
-pub const MIN_TURN_BYTES: usize = 2048;
+pub const MIN_TURN_BYTES: usize = *limits::TURN_BYTES_RANGE.start();
 
 #[derive(Clone, Debug)]
 pub struct Item<'a> {

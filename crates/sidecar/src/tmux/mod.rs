@@ -11,9 +11,9 @@ use std::time::Duration;
 use amp_mesh_mailbox::host::{Config, LAUNCH_VARIABLE};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
-use tmux_interface::TmuxCommand;
+use tmux_interface::{LoadBuffer, TmuxCommand};
 use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 pub use pane::{Pane, Snapshot};
 pub use server::{Found, Version};
@@ -57,23 +57,43 @@ impl Tmux {
     }
 
     async fn feed(&self, commands: &[TmuxCommand<'_>], input: Option<&str>) -> Result<String> {
+        let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
+        self.start(commands, stdin)?.finish(input.unwrap_or_default()).await
+    }
+
+    /// Starts a client that performs `commands` once it is told to [finish](Started::finish).
+    /// Starting is nine tenths of its time. They must be harmless, since our death releases them.
+    fn stand_by(&self, commands: &[TmuxCommand<'_>]) -> Result<Started> {
+        // This waits for the end of its input, and makes no buffer of an empty one.
+        let gate = LoadBuffer::new().buffer_name("amp-gate").path("-").build();
+        self.start(&[&[gate], commands].concat(), Stdio::piped())
+    }
+
+    fn start(&self, commands: &[TmuxCommand<'_>], stdin: Stdio) -> Result<Started> {
         let mut client = Command::from(self.client());
         for (index, command) in commands.iter().enumerate() {
             client.args((index > 0).then_some(";"));
             client.args(command.to_vec().iter().map(|word| argument(word)));
         }
-        client.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
-        client.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let mut child = client.spawn().map_err(|cause| match cause.kind() {
+        client.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        client.spawn().map(Started).map_err(|cause| match cause.kind() {
             std::io::ErrorKind::NotFound => missing(&self.program),
             _ => Error::io("run tmux", &cause),
-        })?;
+        })
+    }
+}
+
+/// A running client, which is killed if it is dropped.
+pub(crate) struct Started(Child);
+
+impl Started {
+    async fn finish(mut self, input: &str) -> Result<String> {
         let finished = async {
-            if let (Some(mut stdin), Some(input)) = (child.stdin.take(), input) {
+            if let Some(mut stdin) = self.0.stdin.take() {
                 // A client that ends early says why on stderr.
                 let _ = stdin.write_all(input.as_bytes()).await;
             }
-            child.wait_with_output().await
+            self.0.wait_with_output().await
         };
         let output = tokio::time::timeout(DEADLINE, finished)
             .await

@@ -10,7 +10,7 @@ use tmux_interface::{
     PipePane, SendKeys, SetBuffer, SetOption, TmuxCommand,
 };
 
-use super::{Tmux, failed, literal, script};
+use super::{Started, Tmux, failed, literal, script};
 use crate::delivery::{Keys, Marker};
 use crate::screen::{Geometry, Screen};
 
@@ -79,17 +79,33 @@ impl Snapshot {
 impl Pane {
     /// `None` if the id now leads to a pane that is not ours.
     pub async fn snapshot(&self) -> Result<Option<Snapshot>> {
+        self.interpret(&self.tmux.run(&self.description()).await?)
+    }
+
+    /// Does the slow part of a snapshot ahead of time.
+    pub(crate) fn prepare_snapshot(&self) -> Result<Started> {
+        self.tmux.stand_by(&self.description())
+    }
+
+    /// The pane as it is now, however long ago this was `prepared`.
+    pub(crate) async fn finish_snapshot(&self, prepared: Started) -> Result<Option<Snapshot>> {
+        self.interpret(&prepared.finish("").await?)
+    }
+
+    fn description(&self) -> [TmuxCommand<'_>; 3] {
         let show = |format| DisplayMessage::new().print().target_pane(&self.id).message(format);
         let capture = CapturePane::new().stdout().escape_sequences().target_pane(&self.id);
-        let commands = [show(FACTS).build(), show("#{pane_title}").build(), capture.build()];
-        let answer = self.tmux.run(&commands).await?;
+        [show(FACTS).build(), show("#{pane_title}").build(), capture.build()]
+    }
+
+    fn interpret(&self, answer: &str) -> Result<Option<Snapshot>> {
         if !answer.starts_with(&format!("{} {} x{} ", self.id, self.pid, self.launch)) {
             return match answer.starts_with('%') {
                 true => Ok(None),
                 false => Err(failed("it did not describe the pane")),
             };
         }
-        parse(&answer).map(Some).ok_or_else(|| failed("its description of the pane makes no sense"))
+        parse(answer).map(Some).ok_or_else(|| failed("its description of the pane makes no sense"))
     }
 
     /// The screen and what has scrolled off it, with wrapped rows joined.
