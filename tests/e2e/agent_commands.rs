@@ -123,6 +123,23 @@ fn an_agent_that_exits_keeps_its_mail_for_a_resume() {
 }
 
 #[test]
+fn an_adopted_agent_gets_its_mail_in_a_new_pane() {
+    let lab = Lab::new();
+    let other = lab.fake("other", &[]);
+    let old = Fake::prepare(&lab, "old", &[]).start_bare();
+    lab.amp(format!("adopt a --pane {} --idle ^>$", old.id)).ok();
+    old.tmux("kill-pane").ok();
+    let id = lab.send_held("a", "while away", "exited");
+    lab.amp("resume a").refused(&["--pane"]);
+    lab.amp("resume a --pane").arg(&other.pane().id).refused(&["\"other\""]);
+    lab.amp("resume a --pane").arg(&lab.shell("user", "> ").id).refused(&["shell"]);
+
+    let new = Fake::prepare(&lab, "new", &[]);
+    lab.amp("resume a --pane").arg(&new.start_bare().id).ok();
+    new.assert_delivered_once(&id, "while away");
+}
+
+#[test]
 fn rm_refuses_undelivered_mail_unless_forced() {
     let lab = Lab::new();
     let fake = lab.busy_fake("a");

@@ -1,6 +1,7 @@
 //! SIGKILL at any moment loses nothing, repeats nothing and harms no agent.
 
 use std::fs::{self, File};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use amp_mesh_tests::fake::{Fake, Steer};
@@ -49,21 +50,27 @@ fn q6_a_sidecar_killed_after_enter() {
     kill_the_sidecar_at(Step::AfterEnter);
 }
 
-/// Sends the bodies in order and returns their ids. A send that a kill cuts off is repeated under
-/// its key, as a careful script would.
-fn send_all(to: &str, bodies: &[String], amp: impl Fn(&str) -> Outcome) -> Vec<String> {
-    let send = |body| {
-        eventually("the send is accepted", || {
+/// Sends numbered bodies in order for as long as `go_on` says, and returns them with their ids. A
+/// send that a kill cuts off is repeated under its key, as a careful script would.
+fn send_while(
+    go_on: &AtomicBool,
+    to: &str,
+    prefix: &str,
+    amp: impl Fn(&str) -> Outcome,
+) -> Vec<(String, String)> {
+    let send = |body: String| {
+        let id = eventually("the send is accepted", || {
             let outcome = amp(&format!("send {to} {body} --key {body} --json"));
             (outcome.code == Some(0)).then(|| outcome.json().text("id").to_owned())
-        })
+        });
+        (body, id)
     };
-    bodies.iter().map(send).collect()
+    let bodies = numbered(prefix, 10_000).into_iter();
+    bodies.take_while(|_| go_on.load(Ordering::Relaxed)).map(send).collect()
 }
 
 #[test]
 fn q6_kills_under_traffic_lose_repeat_and_reorder_nothing() {
-    const EACH: usize = 60;
     let lab = Lab::new();
     let [plain, claude] = lab.both_fakes(&[]);
     let agents = [&plain, &claude].map(|fake| fake.launch().process);
@@ -74,41 +81,33 @@ fn q6_kills_under_traffic_lose_repeat_and_reorder_nothing() {
         (Some(&claude), &plain, "claude-to-plain-"),
     ];
 
-    let ids = thread::scope(|scope| {
+    let killing = AtomicBool::new(true);
+    let sent = thread::scope(|scope| {
         let senders = routes.map(|(from, to, prefix)| {
-            let lab = &lab;
+            let (lab, killing) = (&lab, &killing);
             let amp = move |line: &str| {
                 from.map_or_else(|| lab.amp(line).outcome(), |fake| fake.amp(line))
             };
-            scope.spawn(move || send_all(&to.name, &numbered(prefix, EACH), amp))
+            scope.spawn(move || send_while(killing, &to.name, prefix, amp))
         });
         let victims = [" sidecar plain ", " broker --home ", " sidecar claude "];
         for victim in victims.iter().cycle().take(12) {
             // Paced by progress, so that every kill finds mail on its way.
             let progress = || plain.prompts().len() + claude.prompts().len();
             let before = progress();
-            until("mail moves", || progress() > before || senders.iter().all(|s| s.is_finished()));
+            until("mail moves", || progress() > before);
             eventually("the victim runs", || lab.processes_with(victim).pop()).kill();
         }
+        killing.store(false, Ordering::Relaxed);
         senders.map(|sender| sender.join().unwrap())
     });
 
-    for ((_, to, prefix), ids) in routes.into_iter().zip(ids) {
-        let mut doubtful = Vec::new();
-        for (id, body) in ids.iter().zip(numbered(prefix, EACH)) {
-            let state = eventually("the message settles", || {
-                let state = lab.status(id).text("state").to_owned();
-                (state != "queued" && state != "stored").then_some(state)
-            });
-            if state != "delivered" {
-                assert_eq!(state, "uncertain");
-                assert_eq!(lab.amp("read").arg(id).json()["body"], body);
-                doubtful.push(body);
-            }
-        }
-        let (typed, mut expected) = (to.words(prefix), numbered(prefix, EACH));
-        expected.retain(|body| typed.contains(body) || !doubtful.contains(body));
-        assert_eq!(typed, expected);
+    for ((_, to, prefix), sent) in routes.into_iter().zip(sent) {
+        let (bodies, ids): (Vec<_>, Vec<_>) = sent.into_iter().unzip();
+        // The pane and the hooks keep enough evidence that no kill leaves any doubt.
+        ids.iter().for_each(|id| drop(lab.await_status(id, "delivered")));
+        assert!(!bodies.is_empty());
+        assert_eq!(to.words(prefix), bodies);
         assert_eq!(to.misfires(), [""; 0]);
     }
     assert!(agents.iter().all(|agent| agent.is_alive()));

@@ -80,6 +80,17 @@ fn t4_our_own_folded_leftover_does_not_block_the_queue() {
 }
 
 #[test]
+fn t4_a_persons_paste_of_the_size_of_our_last_is_not_erased() {
+    let lab = Lab::new();
+    let fake = lab.fake_claude("a", &[]);
+    let breaks = fake.assert_reachable("long\nenough\nto\nfold").matches('\n').count();
+    fake.steer(Steer::Type(format!("[Pasted text #2 +{breaks} lines]")));
+    lab.send_held("a", "the next", "draft");
+    lab.amp("wait a --state idle --timeout 5s").exits(3);
+    assert_eq!(fake.keys_after_paste(), "\r");
+}
+
+#[test]
 fn t5_known_and_invented_dialogs_get_no_byte() {
     for (dialog, state) in [(Dialog::Known, "blocked"), (Dialog::Invented, "unknown")] {
         let lab = Lab::new();
@@ -200,6 +211,17 @@ fn t6_an_agent_that_dies_in_mid_delivery_leaves_its_shell_unharmed() {
         assert_lacks(trap.calls(), "send-keys");
         assert_ne!(lab.status(&id)["state"], "delivered");
         assert_shell_unharmed(&lab, &pane);
+    }
+}
+
+#[test]
+fn t6_mail_in_the_box_of_a_killed_agent_is_not_called_delivered() {
+    let lab = Lab::new();
+    for fake in lab.both_fakes(&[Steer::IgnoreEnter(u64::MAX)]) {
+        let id = lab.send(&fake.name, "the mail");
+        until("Enter was tried", || !fake.keys_after_paste().is_empty());
+        fake.launch().process.kill();
+        lab.await_status(&id, "uncertain");
     }
 }
 

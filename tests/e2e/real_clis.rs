@@ -152,8 +152,16 @@ fn a_turn_is_not_cut_short(session: &Session) {
 }
 
 fn esc_ends_the_turn_and_mail_follows(session: &Session) {
+    interrupt(session, "think hard");
+}
+
+fn esc_ends_the_turn_of_a_folded_paste_and_mail_follows(session: &Session) {
+    interrupt(session, "think hard\nabout\nthese\nfive\nlines");
+}
+
+fn interrupt(session: &Session, body: &str) {
     session.mock.when("think hard", |_| Reply::Hold);
-    let first = session.lab.deliver(session.cli.name(), "think hard");
+    let first = session.lab.deliver(session.cli.name(), body);
     session.mock.await_request("think hard");
     let id = session.hold("busy");
 
@@ -294,6 +302,7 @@ with_both!(
     copy_mode_holds_the_mail,
     a_turn_is_not_cut_short,
     esc_ends_the_turn_and_mail_follows,
+    esc_ends_the_turn_of_a_folded_paste_and_mail_follows,
     awkward_bodies_are_only_text,
     long_mail_is_folded_or_fetched_and_still_whole,
 );

@@ -160,7 +160,7 @@ impl Server {
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
         let id = own_message(&mut mailbox, &arguments.id).await?;
-        let message = mailbox.read(id).await?;
+        let message = mailbox.read(id).await?.authentic()?;
         let body = &message.content.body;
         let start = body.floor_char_boundary(arguments.offset.unwrap_or(0));
         let end = body.floor_char_boundary(start + context.config.mail.turn_bytes);
@@ -196,18 +196,22 @@ impl Server {
             (after, to_skip) = (skipped.next, to_skip.saturating_sub(limits::BATCH_MESSAGES));
         }
         let page = mailbox.inbox(after, INBOX_PAGE).await?;
-        let entries = page.items.iter().map(|message| {
-            json!({
-                "id": message.id,
-                "from": message.from.address,
-                "priority": message.priority,
-                "state": message.status.as_str(),
-                "age_seconds": Timestamp::now().since(message.sent_at).as_secs(),
-                "preview": print::gist(message),
-            })
-        });
+        let mut entries = Vec::new();
+        for message in &page.items {
+            let verified = mailbox.read(message.id).await?.verified;
+            entries.extend(verified.then(|| {
+                json!({
+                    "id": message.id,
+                    "from": message.from.address,
+                    "priority": message.priority,
+                    "state": message.status.as_str(),
+                    "age_seconds": Timestamp::now().since(message.sent_at).as_secs(),
+                    "preview": print::gist(message),
+                })
+            }));
+        }
         let next_offset = page.next.map(|_| offset + INBOX_PAGE);
-        Ok(json!({"messages": entries.collect::<Value>(), "next_offset": next_offset}))
+        Ok(json!({"messages": entries, "next_offset": next_offset}))
     }
 
     async fn roster(&self) -> Result<Value> {

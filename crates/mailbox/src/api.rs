@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use amp_mesh_protocol::{
-    Address, AgentState, Content, Envelope, IdPrefix, Kind, MessageId, Origin, Party, Priority,
-    Status, Timestamp,
+    Address, AgentState, Content, Envelope, Error, ErrorCode, IdPrefix, Kind, MessageId, Origin,
+    Party, Priority, Result, Status, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -136,6 +136,18 @@ pub struct Message {
     pub content: Content,
     /// The signature was checked again for this read.
     pub verified: bool,
+}
+
+impl Message {
+    /// For an agent, which must get no word that its sender did not sign.
+    pub fn authentic(self) -> Result<Self> {
+        if self.verified { Ok(self) } else { Err(damaged(self.summary.id)) }
+    }
+}
+
+pub(crate) fn damaged(id: MessageId) -> Error {
+    Error::new(ErrorCode::Damaged, format!("the stored copy of {id} is damaged"))
+        .hint("ask its sender to send it again")
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

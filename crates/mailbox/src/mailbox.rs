@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_link::Listener;
 use amp_mesh_protocol::{
-    AgentState, Error, ErrorCode, MessageId, Name, Origin, Party, Result, Status, Timestamp, limits,
+    AgentState, Content, Error, ErrorCode, MessageId, Name, Origin, Party, Result, Status,
+    Timestamp, limits,
 };
 use tokio::sync::watch;
 
@@ -190,12 +191,16 @@ impl Mailbox {
             return refuse(ErrorCode::InvalidInput, message, "use a hash of a long one".into());
         }
         let turn_bytes = config.mail.turn_bytes;
-        let fits = draft.content.body.len() <= turn_bytes && draft.content.attachments.is_empty();
-        if to.raw && !fits {
+        let Content { body, attachments, .. } = &draft.content;
+        let cut_short = |line: &str| line.len() > limits::LINE_BYTES;
+        if to.raw
+            && (body.len() > turn_bytes || !attachments.is_empty() || body.lines().any(cut_short))
+        {
             let message = format!(
                 "\"{}\" executes what it is sent, so it takes no attachment and at most \
-                 {turn_bytes} bytes",
-                to.name
+                 {turn_bytes} bytes, {} of them in one line",
+                to.name,
+                limits::LINE_BYTES
             );
             let hint = "put the text into a file, and send a command that reads it";
             return refuse(ErrorCode::TooLarge, message, hint.into());

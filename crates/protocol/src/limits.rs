@@ -37,7 +37,8 @@ pub const TURN_BYTES_RANGE: RangeInclusive<usize> = 2 << 10..=48 << 10;
 pub const PREVIEW_BYTES: usize = 1500;
 
 /// A terminal in line mode drops what does not fit its buffer: 4,096 bytes on Linux and 1,024
-/// elsewhere. Without bracketed paste, a longer message comes as a handle.
+/// elsewhere. Without bracketed paste, a longer message comes as a handle. A raw agent refuses
+/// a longer line.
 pub const LINE_BYTES: usize = if cfg!(target_os = "linux") { 4000 } else { 1000 };
 
 /// Default for an agent's undelivered mail, so that one that never reads cannot fill the disk.

@@ -34,6 +34,10 @@ impl Candidate {
         Ok(Self { found, process, bound })
     }
 
+    pub fn pane_id(&self) -> &str {
+        &self.found.id
+    }
+
     pub fn arguments(&self) -> Vec<String> {
         self.process.arguments()
     }

@@ -5,7 +5,7 @@ use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
 use amp_mesh_protocol::{MessageId, Nonce, Status, Timestamp, limits};
 
-use crate::compose::{Composed, Item, Style, compose};
+use crate::compose::{Composed, Item, Style, can_type_raw, compose};
 
 /// Claims as much waiting mail as fits one turn. Call only while no attempt is under way.
 pub fn claim(
@@ -31,6 +31,9 @@ pub fn claim(
         match &waiting[..] {
             [] => return Ok(None),
             [first, ..] if raw && first.uncertain => store.pointed_out(&[first.envelope.id])?,
+            [first, ..] if raw && !can_type_raw(&first.envelope.content.body, style) => {
+                store.refuse(first.envelope.id)?;
+            }
             _ => break waiting,
         }
     };

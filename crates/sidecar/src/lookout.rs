@@ -35,6 +35,8 @@ pub(crate) struct Lookout {
     epoch: Option<Nonce>,
     /// The pane went unwatched while this claim was open, so its text may have scrolled away.
     unwatched: Option<Nonce>,
+    /// The placeholder that a claim's text was folded into.
+    fold: Option<(Nonce, String)>,
     unrecognised: bool,
     output: watch::Sender<Output>,
     /// The latest output that the pipe had reported by the previous look.
@@ -58,6 +60,7 @@ impl Lookout {
             prepared: None,
             epoch: None,
             unwatched: None,
+            fold: None,
             heard_at: None,
             silent_changes: 0,
             home: home.clone(),
@@ -95,9 +98,13 @@ impl Lookout {
         self.reload_provider();
         let answer = self.take_snapshot().await;
         let provider = self.provider.as_deref();
-        let subject =
-            Subject { binding: &self.binding, provider, claim, unrecognised: self.unrecognised };
+        let id = claim.map(|claim| claim.id);
+        self.fold.take_if(|(folded, _)| Some(*folded) != id);
+        let fold = self.fold.as_ref().map(|(_, fold)| fold.as_str());
+        let Self { binding, unrecognised, .. } = &*self;
+        let subject = Subject { binding, provider, claim, fold, unrecognised: *unrecognised };
         let mut view = View::new(&subject, answer);
+        self.fold = self.fold.take().or(id.zip(view.fold.take()));
 
         let sight = &mut view.sight;
         if let Some(claim) = claim.filter(|it| it.open && self.unwatched == Some(it.id))

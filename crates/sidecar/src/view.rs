@@ -22,6 +22,8 @@ pub(crate) struct View {
     /// Replaces the usual advice for the state.
     advice: Option<String>,
     pub snapshot: Option<Snapshot>,
+    /// The placeholder that stands for the claim's text in the box.
+    pub fold: Option<String>,
 }
 
 /// What a look goes by.
@@ -30,8 +32,16 @@ pub(crate) struct Subject<'a> {
     pub provider: Result<&'a Provider, &'a Error>,
     /// The latest claim, if it was made for this launch.
     pub claim: Option<&'a Claim>,
+    /// The placeholder that its text was first seen as.
+    pub fold: Option<&'a str>,
     /// No rule has recognised any screen yet.
     pub unrecognised: bool,
+}
+
+impl Subject<'_> {
+    fn may_be_ours(&self, fold: &str) -> bool {
+        self.fold.map_or(self.claim.is_some_and(|claim| claim.open), |ours| ours == fold)
+    }
 }
 
 impl View {
@@ -77,6 +87,8 @@ impl View {
                 starting.then(|| (AgentState::Starting, "it has not shown a prompt yet".into()))
             }
         };
+        view.sight.displaced = !matches!(listener, Listener::Agent | Listener::Job)
+            || view.snapshot.as_ref().is_some_and(|pane| pane.dead);
         if let Some((state, rule)) = overruled {
             view.advice.take_if(|_| state == AgentState::Exited);
             (view.sight.state, view.rule) = (state, rule);
@@ -93,11 +105,16 @@ impl View {
             }
         };
         let screen = snapshot.screen();
-        let (Reading { mut state, mut rule }, holds) = match subject.claim {
+        let (Reading { mut state, mut rule }, mut holds) = match subject.claim {
             Some(claim) if claim.open => provider.inspect(&screen, &claim.text),
             Some(claim) => (provider.read(&screen), provider.inspect(&screen, &claim.text).1),
             None => (provider.read(&screen), Holds::Absent),
         };
+        let mut fold = (holds == Holds::Ours).then(|| provider.fold(&screen)).flatten();
+        // A person's paste of the same size looks like ours but for its number.
+        if fold.take_if(|fold| !subject.may_be_ours(fold)).is_some() {
+            holds = Holds::Absent;
+        }
         let terminal =
             if snapshot.dead { Terminal::default() } else { Terminal::inspect(&snapshot.tty) };
         if terminal.secret_input && matches!(state, AgentState::Idle | AgentState::Draft) {
@@ -112,6 +129,7 @@ impl View {
             marker: subject.claim.map(|claim| snapshot.marker(claim.id)),
             unread_input: terminal.unread_input,
             line_mode: terminal.line_mode,
+            displaced: false,
         };
         let advice = match (open_claim, holds) {
             (Some(_), Holds::Mixed) => Some(
@@ -126,7 +144,7 @@ impl View {
             }
             _ => None,
         };
-        Self { sight, rule, advice: advice.map(Into::into), snapshot: Some(snapshot) }
+        Self { sight, rule, advice: advice.map(Into::into), snapshot: Some(snapshot), fold }
     }
 
     fn blind(state: AgentState, rule: String) -> Self {
@@ -137,8 +155,9 @@ impl View {
             marker: None,
             unread_input: false,
             line_mode: false,
+            displaced: false,
         };
-        Self { sight, rule, advice: None, snapshot: None }
+        Self { sight, rule, advice: None, snapshot: None, fold: None }
     }
 
     fn advise(self, advice: Option<String>) -> Self {

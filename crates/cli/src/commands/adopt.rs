@@ -52,11 +52,7 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
             context.broker().stop(&name).await?;
             agents::bind(context, &name, &mut agent, candidate.bind().await?).await?;
         }
-        Some(owner) => {
-            let message = format!("the pane {pane} already belongs to \"{owner}\"");
-            return Err(Error::new(ErrorCode::Conflict, message)
-                .hint(format!("`amp stop {owner}` lets go of it")));
-        }
+        Some(owner) => return Err(taken(&pane, owner)),
         None => {
             context.broker().register(&name, raw).await?;
             let bound =
@@ -75,4 +71,9 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
 pub(super) fn shell_in(pane: &str) -> Error {
     Error::new(ErrorCode::Conflict, format!("the pane {pane} is at a shell, which would run mail"))
         .hint("start the agent's CLI there first")
+}
+
+pub(super) fn taken(pane: &str, owner: &Name) -> Error {
+    Error::new(ErrorCode::Conflict, format!("the pane {pane} already belongs to \"{owner}\""))
+        .hint(format!("`amp stop {owner}` lets go of it"))
 }

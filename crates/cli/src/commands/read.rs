@@ -15,6 +15,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let caller = context.caller()?;
     let summary = lookup::find(context, &caller, &id).await?;
     let message = lookup::read(context, &caller, summary).await?;
+    let message = if caller.is_me() { message } else { message.authentic()? };
     let Message { summary, content, verified } = &message;
 
     let value = print::merged(print::keys(summary), extras(context, &message));

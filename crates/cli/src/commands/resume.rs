@@ -2,6 +2,7 @@ use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::adoption::Candidate;
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::programs;
+use amp_mesh_sidecar::tmux::Tmux;
 
 use super::adopt;
 use crate::agents::{self, Launch};
@@ -13,6 +14,9 @@ pub(crate) struct Args {
     /// The agent
     #[arg(value_parser = parsed::<Address>)]
     name: Address,
+    /// Where an adopted agent's program runs now, if not in its old pane
+    #[arg(long, value_name = "%N")]
+    pane: Option<String>,
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
@@ -22,14 +26,20 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     // An agent whose store cannot be read would run, and never get or send a message.
     mailbox.counts().await?;
     let state = mailbox.presence(false).await?.state;
-    if matches!(state, AgentState::Stopped | AgentState::Exited) {
+    let ended = matches!(state, AgentState::Stopped | AgentState::Exited);
+    if args.pane.is_some() && (agent.recipe.is_some() || !ended) {
+        let message = "--pane is for an adopted agent that has stopped";
+        return Err(Error::new(ErrorCode::Conflict, message)
+            .hint(format!("`amp why {name}` shows its state")));
+    }
+    if ended {
         if agent.recipe.is_some() {
             let launch = Launch::prepare(context, &name, &agent).await?;
             agents::stop(context, &name).await?;
             launch.run(context, &name, &mut agent).await?;
         } else {
-            let candidate = same_pane(context, &name, &agent).await?;
-            context.broker().stop(&name).await?;
+            let candidate = restarted(context, &name, &agent, args.pane.as_deref()).await?;
+            agents::stop(context, &name).await?;
             agents::bind(context, &name, &mut agent, candidate.bind().await?).await?;
         }
     }
@@ -38,20 +48,36 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
 }
 
 /// amp did not start an adopted program and cannot start it again, but the person may have.
-async fn same_pane(context: &Context, name: &Name, agent: &Agent) -> Result<Candidate> {
-    let gone = || {
-        Error::new(ErrorCode::Conflict, format!("\"{name}\" was adopted, and its pane is gone"))
-            .hint(format!("`amp inbox {name}` lists its mail; `amp rm {name}` frees the name"))
+async fn restarted(
+    context: &Context,
+    name: &Name,
+    agent: &Agent,
+    pane: Option<&str>,
+) -> Result<Candidate> {
+    let candidate = match pane {
+        Some(pane) => {
+            Candidate::find(&context.home, &Tmux::usable(&context.config).await?, pane).await?
+        }
+        None => same_pane(context, agent).await.ok_or_else(|| {
+            Error::new(ErrorCode::Conflict, format!("\"{name}\" was adopted, and its pane is gone"))
+                .hint(format!(
+                    "start it in another and run `amp resume {name} --pane %N`, or free the name \
+                     with `amp rm {name}`"
+                ))
+        })?,
     };
-    let binding = agent.binding.as_ref().ok_or_else(gone)?;
-    let pane = &binding.pane;
-    let candidate =
-        Candidate::find(&context.home, &pane.tmux, &pane.id).await.map_err(|_| gone())?;
-    if !candidate.is_in(pane) || candidate.owner().is_some_and(|owner| owner != name) {
-        return Err(gone());
+    if let Some(owner) = candidate.owner().filter(|owner| *owner != name) {
+        return Err(adopt::taken(candidate.pane_id(), owner));
     }
-    if programs::is_interactive_shell(&candidate.arguments()) && !binding.is_shell {
-        return Err(adopt::shell_in(&pane.id));
+    let was_shell = agent.binding.as_ref().is_some_and(|binding| binding.is_shell);
+    if programs::is_interactive_shell(&candidate.arguments()) && !was_shell {
+        return Err(adopt::shell_in(candidate.pane_id()));
     }
     Ok(candidate)
+}
+
+async fn same_pane(context: &Context, agent: &Agent) -> Option<Candidate> {
+    let pane = &agent.binding.as_ref()?.pane;
+    let candidate = Candidate::find(&context.home, &pane.tmux, &pane.id).await.ok()?;
+    candidate.is_in(pane).then_some(candidate)
 }

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, Timestamp};
 use redb::{
@@ -26,6 +27,8 @@ pub struct Store {
     database: Database,
     identity: Identity,
     path: PathBuf,
+    /// The time of the first transaction.
+    opened_at: OnceLock<Timestamp>,
 }
 
 impl Store {
@@ -61,7 +64,7 @@ impl Store {
             };
             migrate(database, path, migrations)
         })?;
-        Ok(Self { database, identity, path: path.to_owned() })
+        Ok(Self { database, identity, path: path.to_owned(), opened_at: OnceLock::new() })
     }
 
     /// A store on other storage than a file, such as a simulated disk.
@@ -69,7 +72,7 @@ impl Store {
         let path = PathBuf::from(identity.party.address.to_string());
         let database =
             guarded(&path, || migrate(builder().create_with_backend(backend)?, &path, MIGRATIONS))?;
-        Ok(Self { database, identity, path })
+        Ok(Self { database, identity, path, opened_at: OnceLock::new() })
     }
 
     /// Runs `work` and makes what it wrote durable. After an error, reopen the store.
@@ -81,6 +84,7 @@ impl Store {
         guarded(&self.path, || {
             let inner = self.database.begin_write()?;
             let mut transaction = Transaction::new(&inner, &self.identity, now)?;
+            transaction.opened_at = *self.opened_at.get_or_init(|| now);
             let value = work(&mut transaction)?;
             let effects = transaction.finish()?;
             if effects.wrote {

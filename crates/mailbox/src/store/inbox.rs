@@ -104,7 +104,7 @@ impl Transaction<'_> {
     /// The reader has read the message by its id, so it need not be typed.
     pub fn fetched(&mut self, id: MessageId) -> Outcome<Status> {
         let (row, record) = self.require(id)?;
-        if record.shelf().is_some() {
+        if record.shelf().is_some() && self.verified_or_failed(row)?.is_some() {
             self.advance(row, Status::Delivered(amp_mesh_protocol::Evidence::Fetch))?;
         }
         Ok(self.record(row)?.status)

@@ -8,7 +8,7 @@ use amp_mesh_protocol::{
 };
 use redb::ReadableTable;
 
-use super::record::{Direction, Peer};
+use super::record::{Direction, Peer, first_number};
 use super::tables::{KeyBytes, Row, rows, stored};
 use super::{Fault, Outcome, Quota, Transaction};
 use crate::Draft;
@@ -56,6 +56,7 @@ impl Transaction<'_> {
         }
         let mut peer = self.peer(to)?;
         let next = &mut peer.next_sent[draft.priority as usize];
+        *next = first_number(self.opened_at).max(*next);
         let key = draft.key.clone();
         let envelope = self.envelope(draft, to, *next);
         *next += 1;

@@ -108,6 +108,11 @@ impl Transaction<'_> {
         self.set_note(CLAIM, &Claim { open: false, ..claim.clone() })
     }
 
+    /// The outlet has no safe way to show this message.
+    pub fn refuse(&mut self, id: MessageId) -> Outcome<()> {
+        self.advance(self.require(id)?.0, Status::Failed(Failure::Unacceptable))
+    }
+
     /// These uncertain messages need no further pointer.
     pub fn pointed_out(&mut self, ids: &[MessageId]) -> Outcome<()> {
         let rows = self.rows_of(ids)?;

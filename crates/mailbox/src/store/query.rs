@@ -2,12 +2,13 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
-use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, MessageId, Status, limits};
+use amp_mesh_protocol::{IdPrefix, MessageId, Status, limits};
 use redb::ReadableTable;
 
 use super::record::Direction;
 use super::tables::{Row, rows};
 use super::{Fault, Outcome, Transaction};
+use crate::api::damaged;
 use crate::{Changes, Counts, Goal, InboxCursor, Message, Page, Summary};
 
 impl Transaction<'_> {
@@ -43,10 +44,7 @@ impl Transaction<'_> {
 
     pub fn read(&self, id: MessageId) -> Outcome<Message> {
         let (row, record) = self.require(id)?;
-        let envelope = self.signed(row)?.unverified().map_err(|_| {
-            Error::new(ErrorCode::Damaged, format!("the stored copy of {id} is damaged"))
-                .hint("ask its sender to send it again")
-        })?;
+        let envelope = self.signed(row)?.unverified().map_err(|_| damaged(id))?;
         Ok(Message {
             summary: Summary::of(&envelope, record.status, record.updated_at),
             content: envelope.content,

@@ -103,7 +103,8 @@ pub(super) struct Peer {
     pub next_received: [u64; 4],
 }
 
-/// Counters start at the time, so that a store made anew continues above the one it replaces.
+/// Counters start at the time, so that a store made anew or restored from a backup continues above
+/// the one it replaces.
 pub(super) fn first_number(now: Timestamp) -> u64 {
     now.0.saturating_mul(1000)
 }

@@ -51,6 +51,8 @@ pub struct Effects {
 pub struct Transaction<'t> {
     pub(super) identity: &'t Identity,
     pub(super) now: Timestamp,
+    /// Counters go on from this time at the least, since the file may be an old copy.
+    pub(super) opened_at: Timestamp,
     pub(super) totals: Totals,
     pub(super) effects: Effects,
     /// Sent mail that has just ended badly.
@@ -85,6 +87,7 @@ impl<'t> Transaction<'t> {
         let mut transaction = Self {
             identity,
             now,
+            opened_at: now,
             totals: Totals::default(),
             effects: Effects::default(),
             setbacks: Vec::new(),
@@ -139,11 +142,7 @@ impl<'t> Transaction<'t> {
         }
         match self.peers.get(&party.key.0)? {
             Some(bytes) => stored(bytes.value()),
-            None => Ok(Peer {
-                party: party.clone(),
-                next_sent: [first_number(self.now); 4],
-                next_received: [0; 4],
-            }),
+            None => Ok(Peer { party: party.clone(), next_sent: [0; 4], next_received: [0; 4] }),
         }
     }
 
@@ -267,10 +266,7 @@ impl<'t> Transaction<'t> {
     }
 
     fn next_change(&mut self) -> u64 {
-        self.totals.last_change = match self.totals.last_change {
-            0 => first_number(self.now),
-            last => last + 1,
-        };
+        self.totals.last_change = first_number(self.opened_at).max(self.totals.last_change + 1);
         self.totals.last_change
     }
 

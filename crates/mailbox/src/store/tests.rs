@@ -226,7 +226,8 @@ fn q6_one_altered_record_fails_and_blocks_nothing_behind_it() {
     ann.run(|store| store.weed_out(&bob.identity.party));
     ann.post(&bob);
     alter(&bob, 1);
-    assert!(!bob.run(|store| store.read(in_inbox)).verified);
+    assert!(bob.run(|store| store.read(in_inbox)).authentic().is_err());
+    assert_eq!(bob.run(|store| store.fetched(in_inbox)), Status::Failed(Failure::Damaged));
     assert_eq!(bob.waiting(), ["c"]);
     bob.post(&ann);
     assert_eq!(
@@ -244,6 +245,22 @@ fn a_sender_whose_store_was_made_anew_is_not_taken_for_a_replay() {
     ann.send(&bob, "new", |_| {});
     ann.post(&bob);
     assert_eq!(bob.waiting(), ["old", "new"]);
+}
+
+#[test]
+fn nor_is_one_whose_store_was_restored_from_a_backup() {
+    let (mut ann, bob) = pair();
+    ann.send(&bob, "saved", |_| {});
+    let backup = ann.temp.path().join("backup.redb");
+    std::fs::copy(ann.temp.path().join("mail.redb"), &backup).unwrap();
+    ann.send(&bob, "since", |_| {});
+    ann.post(&bob);
+
+    (ann.store, ann.now) = (Store::open(&backup, ann.identity.clone()).unwrap(), NOW + HOUR);
+    ann.send(&bob, "new", |_| {});
+    ann.post(&bob);
+    ann.post(&bob);
+    assert_eq!(bob.waiting(), ["saved", "since", "new"]);
 }
 
 #[test]

@@ -80,6 +80,12 @@ pub fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestamp) -> C
     composed
 }
 
+/// Made safe, a body may be empty, or have a line that a terminal would cut short and then run.
+pub fn can_type_raw(body: &str, style: &Style) -> bool {
+    let text = raw(body, style);
+    !text.trim().is_empty() && text.lines().all(|line| line.len() <= limits::LINE_BYTES)
+}
+
 fn raw(body: &str, style: &Style) -> String {
     let body = neutralise(body);
     let body = body.trim_end_matches('\n');

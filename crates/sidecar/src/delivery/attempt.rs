@@ -62,12 +62,22 @@ struct Entered {
     in_box: bool,
     /// The text outlasted it, was edited or was hidden, so a person may be who removes it.
     in_doubt: bool,
+    /// A person or a shell has written behind our text, so what follows it need be no answer.
+    disturbed: bool,
     proven: bool,
 }
 
 impl Entered {
     fn new(at: Instant, count: usize) -> Self {
-        Self { at, count, at_margin: false, in_box: false, in_doubt: false, proven: false }
+        Self {
+            at,
+            count,
+            at_margin: false,
+            in_box: false,
+            in_doubt: false,
+            disturbed: false,
+            proven: false,
+        }
     }
 }
 
@@ -202,7 +212,7 @@ impl Attempt {
         }
 
         // The box is empty, and we never pressed Enter.
-        if self.person_typed && answered(sight) {
+        if self.person_typed && in_transcript(sight) {
             self.end_on_screen(GONE_FOR, policy, now)
         } else if !self.shown && may_repeat && only_we_could_submit {
             match self.end(Status::Stored, ECHO_WITHIN, now) {
@@ -229,10 +239,11 @@ impl Attempt {
         if sight.unread_input {
             entered.at = now;
         }
-        let outlasted =
-            in_box && sight.state != AgentState::Busy && now > entered.at + TAKEN_WITHIN;
+        let late = sight.state != AgentState::Busy && now > entered.at + TAKEN_WITHIN;
         let hidden = sight.state == AgentState::Blocked && sight.holds == Holds::Absent;
-        entered.in_doubt |= outlasted || hidden || sight.holds == Holds::Mixed;
+        entered.disturbed |= sight.displaced || (late && sight.holds == Holds::Mixed);
+        entered.in_doubt |=
+            entered.disturbed || (late && in_box) || hidden || sight.holds == Holds::Mixed;
         self.stage = Stage::Entered(entered);
 
         let exited = sight.state == AgentState::Exited;
@@ -244,12 +255,16 @@ impl Attempt {
 
         // Nothing suggests that the text left the box in any other way than by our Enter.
         let trusted = !entered.in_doubt && (sight.echoed || !self.recovered);
-        let line_was_read = sight.holds != Holds::Absent && sight.line_mode && !sight.unread_input;
-        let proven = answered(sight)
+        let line_was_read = sight.line_mode && !sight.unread_input;
+        let proven = in_transcript(sight)
+            || (sight.holds == Holds::Passed { answered: true } && !entered.disturbed)
             || (sight.state == AgentState::Busy && (trusted || was_in_box))
-            || (trusted && !lingers && line_was_read)
+            || (trusted
+                && matches!(sight.holds, Holds::Passed { .. } | Holds::AtMargin)
+                && line_was_read)
             || (trusted && sight.state == AgentState::Idle && sight.echoed);
-        let vanished = trusted && sight.holds == Holds::Absent && sight.marker.is_some() && !exited;
+        let vanished =
+            trusted && sight.holds == Holds::Absent && (shows_box(sight) || line_was_read);
         // A hook may be waited for long after the screen has moved on.
         let proven_earlier = self.ending.is_some() && entered.proven;
         if proven || proven_earlier {
@@ -293,11 +308,12 @@ impl Attempt {
     }
 }
 
-/// Our text stands outside the box, and is more than a line that was abandoned.
-fn answered(sight: &Sight) -> bool {
-    match sight.holds {
-        Holds::Passed { answered } => answered,
-        Holds::Absent => sight.echoed,
-        Holds::Ours | Holds::AtMargin | Holds::Mixed => false,
-    }
+/// In any other state, a dialog or a dead program may hide a box that still holds our text.
+fn shows_box(sight: &Sight) -> bool {
+    use AgentState::{Busy, Draft, Idle, Limited};
+    matches!(sight.state, Idle | Draft | Busy | Limited)
+}
+
+fn in_transcript(sight: &Sight) -> bool {
+    sight.echoed && sight.holds == Holds::Absent && shows_box(sight)
 }

@@ -26,8 +26,10 @@ const SIGHT_GOOD_FOR: Duration = Duration::from_millis(100);
 const LEFTOVER_GRACE: Duration = Duration::from_secs(3);
 const ERASURES: u32 = 3;
 
-/// How often a starting program may drop a paste before we stop believing that it is starting.
+/// How often, and for how long after its first prompt, a program may drop a paste before we stop
+/// believing that it is starting.
 const DROPS: u32 = 8;
+const DROPS_WITHIN: Duration = Duration::from_secs(20);
 
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
@@ -61,6 +63,8 @@ pub struct Sight {
     pub unread_input: bool,
     /// The terminal itself edits the line, so Enter always submits it.
     pub line_mode: bool,
+    /// The program has ended or is suspended, so the screen may be a shell's doing.
+    pub displaced: bool,
 }
 
 /// tmux sets this in the same command as the keys, so it is true even after our crash.
@@ -128,6 +132,7 @@ pub struct Delivery {
     unrecorded: Option<(Action, Instant)>,
     /// How many more pastes may vanish. Zero once the program has taken anything.
     drops_left: u32,
+    first_prompt_at: Option<Instant>,
     leftover: Episode,
     unknown: Episode,
 }
@@ -161,6 +166,7 @@ impl Delivery {
             next: None,
             unrecorded: None,
             drops_left: 0,
+            first_prompt_at: None,
             leftover: Episode::default(),
             unknown: Episode::default(),
         }
@@ -220,7 +226,7 @@ impl Delivery {
         match signal {
             Signal::Prompt(claims) => {
                 self.calm.on_turn_began();
-                self.next = None;
+                (self.next, self.drops_left) = (None, 0);
                 if self.latest_claim.is_some_and(|claim| claims.contains(&claim)) {
                     self.close(Status::Delivered(Evidence::Hook), now);
                 }
@@ -241,8 +247,10 @@ impl Delivery {
             return;
         }
         let ready = state == Some(AgentState::Idle) && !sight.unread_input;
+        self.first_prompt_at = self.first_prompt_at.or(calm_at);
         if let Some(attempt) = &mut self.attempt {
-            let may_repeat = self.drops_left > 0;
+            let may_repeat = self.drops_left > 0
+                && self.first_prompt_at.is_some_and(|at| now < at + DROPS_WITHIN);
             match attempt.judge(&sight, &self.policy, may_repeat, now) {
                 Verdict::Wait(until) => self.pace.look_by_if_later(until, now),
                 Verdict::Paste if ready => self.next = Some(Action::Paste),

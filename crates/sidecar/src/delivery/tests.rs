@@ -38,6 +38,7 @@ impl Rig {
             marker: Some(Marker::Untouched),
             unread_input: false,
             line_mode: false,
+            displaced: false,
         };
         let mut rig = Self { machine: Delivery::new(policy, now), now, sight, looks: 0 };
         assert_eq!(rig.run(1000), []);
@@ -62,7 +63,13 @@ impl Rig {
     }
 
     fn show(&mut self, state: AgentState, holds: Holds) -> &mut Self {
-        self.sight = Sight { state, holds, echoed: holds != Holds::Absent, ..self.sight };
+        self.sight = Sight {
+            state,
+            holds,
+            echoed: holds != Holds::Absent,
+            displaced: state == Exited,
+            ..self.sight
+        };
         self.machine.on_output(self.now);
         self
     }
@@ -148,17 +155,49 @@ fn t4_no_timeout_overrides_a_person_in_the_box() {
 fn t5_a_dialog_gets_no_enter_and_is_no_proof() {
     let mut rig = Rig::pasted(|_| {});
     assert_eq!(rig.show(Blocked, Holds::Ours).run(HOUR), []);
-    let mut rig = Rig::entered(|_| {});
-    assert_eq!(rig.show(Blocked, Holds::Absent).run(30_000), []);
-    assert_eq!(rig.show(Draft, Holds::Ours).run(600), [Enter]);
+    for dialog in [Blocked, Unknown] {
+        let mut rig = Rig::entered(|_| {});
+        assert_eq!(rig.show(dialog, Holds::Absent).run(30_000), []);
+        assert_eq!(rig.show(Draft, Holds::Ours).run(600).first(), Some(&Enter));
+    }
 }
 
 #[test]
-fn t11_only_a_program_that_has_never_taken_anything_gets_a_paste_again() {
+fn t11_only_a_new_program_that_has_never_taken_anything_gets_a_paste_again() {
     let mut fresh = Rig::new(|_| {});
     fresh.machine.on_launched();
     assert_eq!(fresh.mail().run(2500), [Claim, Paste, Close(Status::Stored), Claim, Paste]);
     assert_eq!(Rig::pasted(|_| {}).run(60_000), [Close(Status::Uncertain)]);
+
+    let mut settled = Rig::new(|_| {});
+    settled.machine.on_launched();
+    settled.run(HOUR);
+    assert_eq!(settled.mail().run(60_000), [Claim, Paste, Close(Status::Uncertain)]);
+}
+
+#[test]
+fn what_a_dead_or_suspended_program_leaves_on_screen_is_no_proof() {
+    for holds in [Holds::Absent, Holds::Passed { answered: true }] {
+        let mut dead = Rig::entered(|_| {});
+        dead.show(Exited, holds).sight.echoed = true;
+        assert_eq!(dead.run(HOUR), [Close(Status::Uncertain)], "{holds:?}");
+
+        let mut suspended = Rig::entered(|_| {});
+        suspended.show(Blocked, holds).sight.echoed = true;
+        suspended.sight.displaced = true;
+        assert_eq!(suspended.run(30_000), [], "{holds:?}");
+        let back = suspended.show(Idle, Holds::Passed { answered: true }).run(HOUR);
+        assert_eq!(back, [Close(Status::Uncertain)], "{holds:?}");
+    }
+}
+
+#[test]
+fn t4_what_a_program_says_to_a_persons_ctrl_c_is_no_answer_to_us() {
+    for mut rig in [Rig::pasted(|_| {}), Rig::entered(|_| {})] {
+        assert_eq!(rig.show(Draft, Holds::Mixed).run(1000), []);
+        let interrupted = rig.show(Idle, Holds::Passed { answered: true }).run(HOUR);
+        assert_eq!(interrupted, [Close(Status::Uncertain)]);
+    }
 }
 
 #[test]

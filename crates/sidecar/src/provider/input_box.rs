@@ -220,6 +220,12 @@ impl InputBox<'_> {
         if alone && self.cursor_is_at_end(typed) { Holds::Ours } else { Holds::Mixed }
     }
 
+    pub(super) fn fold(&self) -> Option<String> {
+        let text = self.text().trim().to_owned();
+        let alone = self.shape.folded.as_ref()?.find(&text)?.len() == text.len();
+        alone.then(|| squeeze(&text))
+    }
+
     /// If `text` has a placeholder of the size of `typed`, whether it has nothing else.
     fn fold_of(&self, text: &str, typed: &str) -> Option<bool> {
         let pattern = self.shape.folded.as_ref()?;

@@ -140,6 +140,14 @@ impl Provider {
         }
     }
 
+    /// The placeholder for a long paste, if the box holds one and nothing else.
+    pub fn fold(&self, screen: &Screen) -> Option<String> {
+        match &self.reader {
+            Reader::Plain(_) => None,
+            Reader::Rules(rules) => rules.fold(screen),
+        }
+    }
+
     /// The screen's text without the suggestion in the box, which a reader would take for an order.
     pub fn preview(&self, screen: &Screen) -> String {
         match &self.reader {

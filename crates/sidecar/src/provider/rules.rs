@@ -135,6 +135,10 @@ impl Rules {
         (if vague && holds == Holds::Ours { draft() } else { reading }, holds)
     }
 
+    pub(super) fn fold(&self, screen: &Screen) -> Option<String> {
+        self.shape.find(screen)?.fold()
+    }
+
     pub(super) fn preview(&self, screen: &Screen) -> String {
         match self.shape.find(screen) {
             Some(input) => join_trimmed((0..screen.height()).map(|y| input.preview(y))),
