@@ -156,10 +156,12 @@ fn esc_ends_the_turn_and_mail_follows(session: &Session) {
 }
 
 fn esc_ends_the_turn_of_a_folded_paste_and_mail_follows(session: &Session) {
+    session.assert_arrives(&session.lab.send(session.cli.name(), "an earlier turn"));
     interrupt(session, "think hard\nabout\nthese\nfive\nlines");
 }
 
 fn interrupt(session: &Session, body: &str) {
+    let earlier = session.mock.requests().len();
     session.mock.when("think hard", |_| Reply::Hold);
     let first = session.lab.deliver(session.cli.name(), body);
     session.mock.await_request("think hard");
@@ -168,7 +170,7 @@ fn interrupt(session: &Session, body: &str) {
     session.pane.press("Escape");
     // Claude Code puts our prompt back into the box, which must neither repeat nor block mail.
     let conversation = session.assert_arrives(&id).conversation;
-    assert_eq!(session.mock.requests().len(), 2);
+    assert_eq!(session.mock.requests().len(), earlier + 2);
     assert_eq!(conversation.matches("think hard").count(), usize::from(session.cli == Cli::Codex));
     assert_eq!(session.lab.status(&first)["state"], "delivered");
 }

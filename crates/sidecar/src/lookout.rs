@@ -14,7 +14,7 @@ use crate::compose::claims_in;
 use crate::delivery::Marker;
 use crate::output::{self, Output};
 use crate::programs::Listener;
-use crate::provider::Provider;
+use crate::provider::{Fold, Provider};
 use crate::tmux::{Snapshot, Started};
 use crate::view::{Subject, View};
 
@@ -36,7 +36,7 @@ pub(crate) struct Lookout {
     /// The pane went unwatched while this claim was open, so its text may have scrolled away.
     unwatched: Option<Nonce>,
     /// The placeholder that a claim's text was folded into.
-    fold: Option<(Nonce, String)>,
+    fold: Option<(Nonce, Fold)>,
     unrecognised: bool,
     output: watch::Sender<Output>,
     /// The latest output that the pipe had reported by the previous look.
@@ -100,7 +100,7 @@ impl Lookout {
         let provider = self.provider.as_deref();
         let id = claim.map(|claim| claim.id);
         self.fold.take_if(|(folded, _)| Some(*folded) != id);
-        let fold = self.fold.as_ref().map(|(_, fold)| fold.as_str());
+        let fold = self.fold.as_ref().map(|(_, fold)| fold);
         let Self { binding, unrecognised, .. } = &*self;
         let subject = Subject { binding, provider, claim, fold, unrecognised: *unrecognised };
         let mut view = View::new(&subject, answer);

@@ -8,7 +8,7 @@ use crate::agent::Binding;
 use crate::compose::claims_in;
 use crate::delivery::Sight;
 use crate::programs::Listener;
-use crate::provider::{Holds, Provider, Reading};
+use crate::provider::{Fold, Holds, Provider, Reading};
 use crate::terminal::Terminal;
 use crate::tmux::Snapshot;
 
@@ -23,7 +23,7 @@ pub(crate) struct View {
     advice: Option<String>,
     pub snapshot: Option<Snapshot>,
     /// The placeholder that stands for the claim's text in the box.
-    pub fold: Option<String>,
+    pub fold: Option<Fold>,
 }
 
 /// What a look goes by.
@@ -33,14 +33,19 @@ pub(crate) struct Subject<'a> {
     /// The latest claim, if it was made for this launch.
     pub claim: Option<&'a Claim>,
     /// The placeholder that its text was first seen as.
-    pub fold: Option<&'a str>,
+    pub fold: Option<&'a Fold>,
     /// No rule has recognised any screen yet.
     pub unrecognised: bool,
 }
 
 impl Subject<'_> {
-    fn may_be_ours(&self, fold: &str) -> bool {
-        self.fold.map_or(self.claim.is_some_and(|claim| claim.open), |ours| ours == fold)
+    /// Size alone does not tell our paste from a person's. While we type, its number does. A CLI
+    /// that puts it back later numbers it anew, but also takes back all that came of it.
+    fn may_be_ours(&self, fold: &Fold) -> bool {
+        match self.claim.is_some_and(|claim| claim.open) {
+            true => self.fold.is_none_or(|ours| ours.placeholder == fold.placeholder),
+            false => self.fold.is_some_and(|ours| ours.backdrop == fold.backdrop),
+        }
     }
 }
 
@@ -111,7 +116,6 @@ impl View {
             None => (provider.read(&screen), Holds::Absent),
         };
         let mut fold = (holds == Holds::Ours).then(|| provider.fold(&screen)).flatten();
-        // A person's paste of the same size looks like ours but for its number.
         if fold.take_if(|fold| !subject.may_be_ours(fold)).is_some() {
             holds = Holds::Absent;
         }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use super::Holds;
 use super::likeness::{is_fragile, skeleton, slack, squeeze};
 use super::pattern::Pattern;
+use super::{Fold, Holds};
 use crate::compose::trailer_of;
 use crate::screen::{Cell, Screen, cells_in, text_of};
 
@@ -16,6 +16,10 @@ const RIGHT_PADDING: u16 = 4;
 
 /// A shorter piece of our text could be anybody's.
 const TELLING_CHARS: usize = 16;
+
+/// Enough of a conversation to show whether it has moved on.
+const BACKDROP_ROWS: usize = 8;
+const NOTICE_INDENT: &str = "                ";
 
 /// The `[box]` table.
 #[derive(Debug, Deserialize)]
@@ -220,10 +224,18 @@ impl InputBox<'_> {
         if alone && self.cursor_is_at_end(typed) { Holds::Ours } else { Holds::Mixed }
     }
 
-    pub(super) fn fold(&self) -> Option<String> {
+    pub(super) fn fold(&self) -> Option<Fold> {
         let text = self.text().trim().to_owned();
         let alone = self.shape.folded.as_ref()?.find(&text)?.len() == text.len();
-        alone.then(|| squeeze(&text))
+        alone.then(|| Fold { placeholder: squeeze(&text), backdrop: self.backdrop() })
+    }
+
+    /// Leaves out what changes by itself: notices, which are aligned to the right, and drawings.
+    fn backdrop(&self) -> String {
+        let rows = (0..self.frame.start).rev().map(|y| self.screen.line(y));
+        let rows = rows.filter(|row| !row.starts_with(NOTICE_INDENT));
+        let words = rows.map(|row| row.replace(|ch: char| !ch.is_alphanumeric(), ""));
+        words.filter(|row| !row.is_empty()).take(BACKDROP_ROWS).collect()
     }
 
     /// If `text` has a placeholder of the size of `typed`, whether it has nothing else.

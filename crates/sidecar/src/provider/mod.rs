@@ -61,6 +61,14 @@ pub enum Holds {
     Absent,
 }
 
+/// A placeholder for a long paste, alone in the box.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fold {
+    pub placeholder: String,
+    /// The end of the conversation above the box.
+    pub backdrop: String,
+}
+
 /// Describes a program by its prompt, as `--idle` and its companions do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Patterns {
@@ -140,8 +148,7 @@ impl Provider {
         }
     }
 
-    /// The placeholder for a long paste, if the box holds one and nothing else.
-    pub fn fold(&self, screen: &Screen) -> Option<String> {
+    pub fn fold(&self, screen: &Screen) -> Option<Fold> {
         match &self.reader {
             Reader::Plain(_) => None,
             Reader::Rules(rules) => rules.fold(screen),

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::input_box::{InputBox, Shape};
 use super::pattern::Pattern;
-use super::{Holds, Reading};
+use super::{Fold, Holds, Reading};
 use crate::screen::{Screen, join_trimmed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -135,7 +135,7 @@ impl Rules {
         (if vague && holds == Holds::Ours { draft() } else { reading }, holds)
     }
 
-    pub(super) fn fold(&self, screen: &Screen) -> Option<String> {
+    pub(super) fn fold(&self, screen: &Screen) -> Option<Fold> {
         self.shape.find(screen)?.fold()
     }
 
