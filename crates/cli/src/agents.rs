@@ -158,15 +158,7 @@ pub(crate) async fn bind(
 
 async fn early_exit(pane: &Pane) -> Error {
     const LAST_LINES: usize = 15;
-    let mut status = None;
-    // tmux learns the status a moment after the process is gone.
-    for _ in 0..50 {
-        status = pane.snapshot().await.ok().flatten().and_then(|pane| pane.exit_status);
-        if status.is_some() {
-            break;
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
+    let status = pane.exit_status().await;
     let output = pane.scrollback().await.unwrap_or_default();
     let is_output = |line: &&str| !line.is_empty() && !line.starts_with("Pane is dead");
     let lines: Vec<_> = output.lines().map(str::trim_end).filter(is_output).collect();

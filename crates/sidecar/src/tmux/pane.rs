@@ -7,7 +7,7 @@ use amp_mesh_protocol::{Nonce, Result};
 use serde::{Deserialize, Serialize};
 use tmux_interface::{
     CapturePane, DeleteBuffer, DisplayMessage, IfShell, KillPane, LoadBuffer, PasteBuffer,
-    PipePane, SendKeys, SetBuffer, SetOption, TmuxCommand,
+    PipePane, RunShell, SendKeys, SetBuffer, SetOption, TmuxCommand,
 };
 
 use super::{Started, Tmux, failed, literal, script};
@@ -112,6 +112,13 @@ impl Pane {
     pub async fn scrollback(&self) -> Result<String> {
         let capture = CapturePane::new().stdout().join().start_line(SCROLLBACK);
         self.tmux.run(&[capture.target_pane(&self.id).build()]).await
+    }
+
+    /// How its program ended, if not by a signal.
+    pub async fn exit_status(&self) -> Option<i32> {
+        // tmux can miss the signal that a child has ended, and then waits for the next one.
+        let _ = self.tmux.run(&[RunShell::new().shell_command("true").build()]).await;
+        self.snapshot().await.ok()??.exit_status
     }
 
     /// Marks a pane that was running before as ours.
