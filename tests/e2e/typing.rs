@@ -215,3 +215,28 @@ fn t3_a_raw_command_is_never_cut_short_and_never_blocks_the_next() {
     lab.deliver("sh", "true");
     assert!(!lab.path("work/harmed").exists());
 }
+
+#[test]
+fn a_raw_repl_runs_a_block_that_ends_in_a_blank_line() {
+    let lab = Lab::new();
+    lab.require("python3");
+    lab.amp("spawn py --raw --idle ^>>>$ -- python3 -q").ok();
+    lab.deliver("py", "def double(n):\n    return 2 * n\n\n");
+    lab.deliver("py", "print('it is', double(21))\n\n");
+    lab.pane_of("py").await_text("it is 42");
+}
+
+#[test]
+fn t3_readline_takes_a_paste_that_is_taller_than_its_pane() {
+    let lab = Lab::new();
+    lab.require("python3");
+    let agent = "import readline
+readline.parse_and_bind('set enable-bracketed-paste on')
+while True: print('lines:', len(input('> ').splitlines()))";
+    lab.amp("spawn a --idle ^>$ -- python3 -c").arg(agent).ok();
+    for count in [60, 100] {
+        let lines: Vec<_> = (0..count).map(|n| "word ".repeat(1 + n * 7 % 17)).collect();
+        lab.deliver("a", &lines.join("\n"));
+        lab.pane_of("a").await_text(&format!("lines: {}", count + 2));
+    }
+}

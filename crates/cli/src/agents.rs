@@ -134,7 +134,7 @@ impl Launch {
 pub(crate) async fn spawn(context: &Context, name: &Name, mut agent: Agent) -> Result<()> {
     let launch = Launch::prepare(context, name, &agent).await?;
     if launch.orders.runs_a_shell() && !launch.raw {
-        print::note("Warning: a shell will try to run each message's header; you may want --raw");
+        warn_of_a_shell();
     }
     context.broker().register(name, launch.raw).await?;
     let launched = launch.run(context, name, &mut agent).await;
@@ -142,6 +142,10 @@ pub(crate) async fn spawn(context: &Context, name: &Name, mut agent: Agent) -> R
         let _ = context.broker().remove(name).await;
     }
     launched
+}
+
+pub(crate) fn warn_of_a_shell() {
+    print::note("Warning: this is a shell, which will run its mail, headers and all; see --raw");
 }
 
 /// Gives a stopped agent its pane, and returns once a sidecar watches it.

@@ -37,8 +37,11 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
         })
     })?;
     let raw = reader.load(&context.home)?.is_raw();
-    if programs::is_interactive_shell(&candidate.arguments()) && !(explicit || raw) {
-        return Err(shell_in(&pane));
+    if programs::is_interactive_shell(&candidate.arguments()) && !raw {
+        if !explicit {
+            return Err(shell_in(&pane));
+        }
+        agents::warn_of_a_shell();
     }
 
     let mut agent = Agent { reader, recipe: None, binding: None };

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::send::{Options, still_waiting, undelivered};
-use crate::arguments::within;
+use crate::arguments::{duration, within};
 use crate::context::Context;
 use crate::print;
 
@@ -33,6 +33,7 @@ struct Line {
     priority: Option<String>,
     subject: Option<String>,
     key: Option<String>,
+    ttl: Option<String>,
 }
 
 /// Something that came of the line with this number.
@@ -89,7 +90,7 @@ fn draft(line: Line, options: &Options) -> Result<Draft> {
     content.validate()?;
     Ok(Draft {
         priority: line.priority.map_or(Ok(options.priority), |priority| priority.parse())?,
-        ttl: options.ttl,
+        ttl: line.ttl.as_deref().map(duration).transpose()?.or(options.ttl),
         key: line.key,
         ..Draft::new(line.to.trim().parse::<Address>()?, content)
     })

@@ -49,7 +49,10 @@ async fn message(context: &Context, id: &str) -> Result<()> {
         (Some(presence), _) => (lookup::describe(name, &presence), presence.advice),
         (None, Status::Uncertain) => (
             "it was typed, with no proof that the agent took it".into(),
-            format!("it is not typed again; {name} is told to read it by its id"),
+            match context.directory().confirm(&message.to).is_ok_and(|card| card.raw) {
+                true => format!("it is not typed again; `amp peek {name}` may show whether it ran"),
+                false => format!("it is not typed again; {name} is told to read it by its id"),
+            },
         ),
         (None, Status::Delivered(_)) => ("nothing holds it".into(), "nothing".into()),
         (None, _) => ("it will not be delivered".into(), "send it again if it matters".into()),

@@ -93,7 +93,8 @@ impl Directory<'_> {
         if path.exists() {
             let message = format!("there is already an agent named \"{name}\"");
             return Err(Error::new(ErrorCode::Conflict, message).hint(format!(
-                "`amp resume {name}` starts it again with its mail; `amp rm {name}` frees the name"
+                "choose another name; if it has stopped, `amp resume {name}` starts it again and \
+                 `amp rm {name}` frees the name"
             )));
         }
         let scratch = self.scratch()?;

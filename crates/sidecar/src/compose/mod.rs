@@ -88,6 +88,10 @@ pub fn can_type_raw(body: &str, style: &Style) -> bool {
 
 fn raw(body: &str, style: &Style) -> String {
     let body = neutralise(body);
-    let body = body.trim_end_matches('\n');
+    let lines = body.trim_end_matches('\n');
+    // A blank line after an indented one closes a block, without which Python would wait for more.
+    let indented = lines.lines().last().is_some_and(|line| line.starts_with([' ', '\t']));
+    let closes_block = indented && body.ends_with("\n\n");
+    let body = &body[..lines.len() + usize::from(closes_block)];
     if style.bracketed { body.to_owned() } else { body.replace('\t', "    ") }
 }

@@ -145,8 +145,9 @@ fn without_bracketed_paste_there_is_one_line() {
 fn raw_text_is_one_body_alone() {
     let (first, second) = (mail("if x:\r\n\ty\x1b\n\n"), mail("later"));
     let composed = typed("raw", true, &[item(&first), item(&second)]);
-    assert_eq!(composed, Composed { text: "if x:\n\ty␛".into(), count: 1 });
-    assert_eq!(typed("raw", false, &[item(&first)]).text, "if x:\n    y␛");
+    assert_eq!(composed, Composed { text: "if x:\n\ty␛\n".into(), count: 1 });
+    assert_eq!(typed("raw", false, &[item(&first)]).text, "if x:\n    y␛\n");
+    assert_eq!(typed("raw", false, &[item(&mail("x\n\n"))]).text, "x");
 }
 
 #[test]

@@ -124,6 +124,8 @@ impl Attempt {
     }
 
     pub(super) fn on_keys(&mut self, keys: Keys, now: Instant) {
+        // From an Enter of our own on, we are watching again.
+        self.recovered &= keys != Keys::Sent;
         let entered =
             |count| Entered { at_margin: self.at_margin, in_box: true, ..Entered::new(now, count) };
         self.stage = match (keys, self.stage) {

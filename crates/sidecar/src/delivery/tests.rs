@@ -277,6 +277,15 @@ fn after_a_crash_the_marker_and_the_box_settle_the_claim() {
 }
 
 #[test]
+fn an_enter_after_a_crash_is_trusted_like_any_other() {
+    let mut rig = Rig::new(|_| {});
+    rig.sight.marker = Some(Marker::Pasted);
+    rig.machine.on_recovered(CLAIM, true, rig.now);
+    assert_eq!(rig.show(Draft, Holds::Ours).run(0), [Enter]);
+    assert_eq!(rig.show(Idle, Holds::Absent).run(HOUR), [BY_SCREEN]);
+}
+
+#[test]
 fn our_own_prompt_that_esc_put_back_is_erased_only_for_waiting_mail_and_never_submitted() {
     let mut rig = Rig::entered(|policy| (policy.hooks, policy.can_erase) = (true, true));
     assert_eq!(rig.hook(Signal::Prompt(vec![CLAIM])).run(0), [BY_HOOK]);

@@ -1,5 +1,7 @@
 //! Finds the text that we typed on the screen of a program that has no input box.
 
+use unicode_width::UnicodeWidthStr;
+
 use super::prompt::{Prompt, is_text};
 use crate::compose::trailer_of;
 use crate::provider::Holds;
@@ -31,6 +33,27 @@ struct Stream<'a> {
     cells: Vec<(usize, &'a Cell)>,
 }
 
+/// What the shape of our text says about where the cursor belongs.
+struct Extent {
+    /// After its last visible character.
+    blanks: u16,
+    ends_in_blank_line: bool,
+    /// A line editor cannot redraw what has scrolled away, and leaves debris behind the cursor.
+    overflows: bool,
+}
+
+impl Extent {
+    fn of(typed: &str, screen: &Screen) -> Self {
+        let columns = usize::from(screen.geometry().cols.max(1));
+        let rows: usize = typed.lines().map(|line| line.width() / columns + 1).sum();
+        Self {
+            blanks: u16::try_from(typed.len() - typed.trim_end().len()).unwrap_or(u16::MAX),
+            ends_in_blank_line: typed.ends_with('\n'),
+            overflows: rows >= usize::from(screen.geometry().rows),
+        }
+    }
+}
+
 fn significant(text: &str) -> Vec<char> {
     text.chars().filter(|ch| shows(*ch) && !is_border(*ch)).collect()
 }
@@ -51,7 +74,7 @@ impl Echo {
         let trailer = trailer_of(typed);
         let mut lines = typed.lines().rev().map(significant);
         let last = trailer.map(significant).or_else(|| lines.find(|line| !line.is_empty()))?;
-        let blanks = u16::try_from(typed.len() - typed.trim_end().len()).unwrap_or(u16::MAX);
+        let extent = Extent::of(typed, screen);
         let ours = significant(typed);
         let first = typed.lines().map(significant).find(|line| !line.is_empty())?;
 
@@ -61,7 +84,7 @@ impl Echo {
             let (y, cell) = stream.cells[end - 1];
             let end = (y, cell.end());
             let lead = if whole { lead(idle, screen, start) } else { Lead::Unseen };
-            let holds = match position(screen, end, blanks) {
+            let holds = match position(screen, end, &extent) {
                 Holds::Ours | Holds::AtMargin if lead == Lead::Other => Holds::Mixed,
                 holds => holds,
             };
@@ -166,17 +189,22 @@ fn is_followed(screen: &Screen, (y, x): Place) -> bool {
     screen.solid_row(y).iter().any(|cell| cell.col >= x && shows(cell.ch) && !cell.is_border())
 }
 
-/// Where the cursor stands in relation to text that ends at `end`, followed by `blanks`.
-fn position(screen: &Screen, end: Place, blanks: u16) -> Holds {
+/// Where the cursor stands in relation to text that ends at `end`.
+fn position(screen: &Screen, end: Place, extent: &Extent) -> Holds {
     let geometry = screen.geometry();
     let (y, cursor_y) = (end.0, screen.cursor_y());
     let has_text = |y: usize| screen.row(y).iter().any(is_text);
-    let followed = is_followed(screen, end);
+    let followed = !extent.overflows && is_followed(screen, end);
     let slack = slack(screen.row(y));
-    let reach = end.1.saturating_add(blanks).saturating_add(slack);
+    let reach = end.1.saturating_add(extent.blanks).saturating_add(slack);
     if cursor_y <= y {
         let near = (end.1.saturating_sub(slack)..=reach).contains(&geometry.cursor_x);
         return if cursor_y == y && near && !followed { Holds::Ours } else { Holds::Mixed };
+    }
+    if extent.ends_in_blank_line && cursor_y == y + 1 && !followed {
+        // A continuation prompt may stand there, but no words.
+        let has_words = screen.line(cursor_y).contains(char::is_alphanumeric);
+        return if has_words { Holds::Mixed } else { Holds::Ours };
     }
     let is_full = |y: usize| screen.row(y).last().is_some_and(|cell| cell.end() >= geometry.cols);
     if followed && (y..cursor_y).all(is_full) {

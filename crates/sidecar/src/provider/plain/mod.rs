@@ -100,7 +100,10 @@ impl Plain {
             if let Some((_, state, why)) =
                 signs.iter().find(|sign| sign.0.as_ref().is_some_and(shows))
             {
-                return Reading::new(*state, why);
+                let above = prompt != Prompt::Missing && y < input_row;
+                let place =
+                    if above { " above the prompt, where old output counts too" } else { "" };
+                return Reading::new(*state, &format!("{why}{place}"));
             }
         }
         let (state, why) = match prompt {

@@ -146,6 +146,14 @@ fn raw_text_is_found_by_its_last_line() {
 }
 
 #[test]
+fn a_closing_blank_line_is_ours_up_to_the_continuation_prompt() {
+    let typed = "if x:\n  y\n";
+    assert_eq!(inspect(typed, "> if x:\n.   y\n. ‸"), (Draft, Ours));
+    assert_eq!(inspect(typed, "> if x:\n.   y\n. z‸"), (Draft, Mixed));
+    assert_eq!(inspect(typed, "> if x:\n.   y\n.\n> ‸"), (Idle, Passed { answered: true }));
+}
+
+#[test]
 fn a_preview_has_no_suggestion() {
     let screen = Screen::sketch(40, "\x1b[2mhistory\x1b[0m\n> ‸\x1b[2mdelete it all");
     assert_eq!(provider("^>$").preview(&screen), "history\n>");
