@@ -64,6 +64,8 @@ fn jsonl_answers_each_line_without_waiting_for_the_next() {
         assert_eq!(result["state"], "stored");
         assert_eq!(lab.status(result.text("id"))["priority"], priority);
     }
+    stream.write(&json!({"to": "a", "body": "hello", "ttl": "2s"}));
+    lab.await_status(stream.find(|_| true).text("id"), "expired");
     assert_eq!(stream.close(), Some(0));
 }
 

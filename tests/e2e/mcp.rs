@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{numbered, short};
 
 /// The server as an agent's CLI would start it.
-fn server_of(lab: &Lab, fake: &Fake) -> Mcp {
+pub(crate) fn server_of(lab: &Lab, fake: &Fake) -> Mcp {
     Mcp::connect(lab.amp("mcp").env("AMP_MESH_LAUNCH", &fake.launch().env["AMP_MESH_LAUNCH"]))
 }
 

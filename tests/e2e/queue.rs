@@ -6,6 +6,7 @@ use std::{fs, thread};
 use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks, until};
 use redb::{Database, ReadableTable, TableDefinition};
+use serde_json::json;
 
 use crate::{QUICK_DOUBT, numbered, short};
 
@@ -276,18 +277,40 @@ fn q6_one_record_that_rotted_on_disk_does_not_block_the_rest() {
     });
 }
 
+/// Through redb, so that only the signature can tell.
+fn alter_a_record(store: &Path) {
+    let database = Database::open(store).unwrap();
+    let write = database.begin_write().unwrap();
+    let mut table = write.open_table(TableDefinition::<u64, &[u8]>::new("envelopes")).unwrap();
+    let rows = table.iter().unwrap().flatten();
+    let rows: Vec<_> = rows.map(|(key, value)| (key.value(), value.value().to_vec())).collect();
+    for (key, bytes) in rows {
+        table.insert(key, &*tampered(bytes)).unwrap();
+    }
+    drop(table);
+    write.commit().unwrap();
+}
+
 #[test]
 fn q6_one_altered_record_in_a_sound_store_does_not_block_the_rest() {
-    assert_damage_is_stepped_over(|store| {
-        let database = Database::open(store).unwrap();
-        let write = database.begin_write().unwrap();
-        let mut table = write.open_table(TableDefinition::<u64, &[u8]>::new("envelopes")).unwrap();
-        let rows = table.iter().unwrap().flatten();
-        let rows: Vec<_> = rows.map(|(key, value)| (key.value(), value.value().to_vec())).collect();
-        for (key, bytes) in rows {
-            table.insert(key, &*tampered(bytes)).unwrap();
-        }
-        drop(table);
-        write.commit().unwrap();
-    });
+    assert_damage_is_stepped_over(alter_a_record);
+}
+
+#[test]
+fn an_agent_cannot_fetch_altered_mail_either() {
+    let lab = Lab::new();
+    // Busy from every start, so that only a fetch can reach the mail.
+    let fake = Fake::prepare(&lab, "a", &[Steer::Busy]);
+    fake.spawn("").ok();
+    lab.await_state("a", "busy");
+    let id = lab.send("a --wait stored", "m-original");
+    lab.amp("down").ok();
+    alter_a_record(&lab.home("mailboxes/a/mail.redb"));
+    lab.amp("resume a").ok();
+    lab.await_state("a", "busy");
+
+    fake.amp(&format!("read {id}")).refused(&["damaged"]);
+    let mut mcp = crate::mcp::server_of(&lab, &fake);
+    assert_has(mcp.call("read_message", json!({"id": id})).unwrap_err(), "damaged");
+    assert_eq!(mcp.call("inbox", json!({})).unwrap()["messages"], json!([]));
 }
