@@ -84,6 +84,7 @@ impl Scratch {
         let recipe = Recipe {
             arguments: command.iter().map(ToString::to_string).collect(),
             model: None,
+            role: Default::default(),
             directory: self.directory.clone(),
             variables: variables.map(|(key, it)| (key.into(), it.into())).collect(),
         };

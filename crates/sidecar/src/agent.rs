@@ -8,7 +8,7 @@ use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::identity;
-use crate::provider::{Patterns, Provider};
+use crate::provider::{Patterns, Provider, Role};
 use crate::tmux::Pane;
 
 /// `agent.json`. Commands write it while no sidecar runs; the sidecar only reads it.
@@ -37,6 +37,7 @@ pub struct Recipe {
     pub model: Option<String>,
     pub directory: PathBuf,
     pub variables: Vec<(String, String)>,
+    pub role: Role,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

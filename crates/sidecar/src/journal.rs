@@ -30,6 +30,24 @@ fn bell(home: &Home, name: &Name) -> PathBuf {
     home.mailbox(name).path().join("bell")
 }
 
+fn answer_path(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("answer")
+}
+
+/// Not synced: the end of every turn waits for this, and a power cut ends the agent anyway.
+fn keep_answer(home: &Home, name: &Name, answer: &str) -> Result<()> {
+    let path = answer_path(home, name);
+    let mut draft = files::draft_of(&path)?;
+    draft.write_all(answer.as_bytes()).cannot("write", &path)?;
+    draft.persist(&path).map(drop).cannot("write", &path)
+}
+
+/// What the model said at the end of its latest turn, if a hook reported that.
+pub fn last_answer(home: &Home, name: &Name) -> Option<String> {
+    let answer = String::from_utf8(files::read(&answer_path(home, name)).ok()??).ok()?;
+    Some(answer).filter(|answer| !answer.trim().is_empty())
+}
+
 /// Notes what a hook of this launch was given.
 pub fn append(home: &Home, token: &LaunchToken, payload: &serde_json::Value) -> Result<()> {
     let agent = Agent::load(home, &token.name)?;
@@ -37,8 +55,14 @@ pub fn append(home: &Home, token: &LaunchToken, payload: &serde_json::Value) -> 
         return Ok(());
     }
     let signal = match agent.provider(home)?.hook(payload) {
-        Some(Hook::Prompt { text }) => Signal::Prompt(claims_in(&text)),
-        Some(Hook::TurnEnded) => Signal::TurnEnded,
+        Some(Hook::Prompt { text }) => {
+            let _ = files::remove(&answer_path(home, &token.name));
+            Signal::Prompt(claims_in(&text))
+        }
+        Some(Hook::TurnEnded { answer }) => {
+            let _ = answer.map(|answer| keep_answer(home, &token.name, &answer));
+            Signal::TurnEnded
+        }
         _ => Signal::Other,
     };
     let path = path(home, &token.name);

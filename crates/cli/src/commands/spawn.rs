@@ -49,7 +49,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let reader = reader.into_reader(|| default_provider(context, &name, &arguments))?;
     let directory = dir.unwrap_or_else(|| ".".into());
     let directory = directory.canonicalize().cannot("work in", &directory)?;
-    let recipe = Recipe { arguments, model, directory, variables };
+    let recipe = Recipe { arguments, model, directory, variables, role: Default::default() };
     agents::spawn(context, &name, Agent { reader, recipe: Some(recipe), binding: None }).await?;
     agents::announce(context, &name).await;
     if attach { attach::attach(context, &name).await } else { Ok(()) }

@@ -9,7 +9,9 @@ pub enum Hook {
     Prompt {
         text: String,
     },
-    TurnEnded,
+    TurnEnded {
+        answer: Option<String>,
+    },
     /// A dialog opened.
     Blocked,
     Started,
@@ -22,6 +24,7 @@ pub enum Hook {
 pub(super) struct Hooks {
     event_field: String,
     text_field: String,
+    answer_field: Option<String>,
     prompt: Vec<String>,
     #[serde(default)]
     turn_ended: Vec<String>,
@@ -47,8 +50,9 @@ impl Hooks {
             let text = payload.get(&self.text_field)?.as_str()?;
             return Some(Hook::Prompt { text: text.to_owned() });
         }
+        let answer = self.answer_field.as_ref().and_then(|field| payload.get(field)?.as_str());
         let kinds = [
-            (&self.turn_ended, Hook::TurnEnded),
+            (&self.turn_ended, Hook::TurnEnded { answer: answer.map(str::to_owned) }),
             (&self.blocked, Hook::Blocked),
             (&self.started, Hook::Started),
             (&self.ended, Hook::Ended),

@@ -9,6 +9,7 @@ mod launch;
 mod likeness;
 mod pattern;
 mod plain;
+mod role;
 mod rules;
 mod samples;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use self::file::{Defuse, Settings};
 pub use self::hooks::Hook;
 pub use self::launch::LaunchContext;
 use self::plain::Plain;
+pub use self::role::{Ability, McpServer, Role};
 use self::rules::Rules;
 pub use self::samples::{Checked, check, record};
 use crate::screen::{Screen, TAB_STOP};
@@ -207,6 +209,27 @@ impl Provider {
     /// Whether [`Self::command`] gives the program our MCP server.
     pub fn has_mcp(&self) -> bool {
         self.settings.mcp
+    }
+
+    /// How long the program lets one of our tools take.
+    pub fn tool_timeout(&self) -> Option<Duration> {
+        self.settings.tool_timeout
+    }
+
+    /// Whether the model can run no tool or command, so that its answer is a task's result.
+    pub fn answers_in_place(&self) -> bool {
+        self.settings.answers_in_place
+    }
+
+    /// What other tools' profiles call this provider.
+    pub fn aliases(&self) -> &[String] {
+        &self.settings.aliases
+    }
+
+    /// A sentence for each part of `role` that a launch will not have.
+    pub fn shortfalls(&self, role: &Role) -> Vec<String> {
+        let unenforced = |it: &Ability| format!("{} cannot be denied {}", self.name, it.as_str());
+        role.denied.iter().map(unenforced).collect()
     }
 
     pub fn has_hooks(&self) -> bool {

@@ -109,9 +109,9 @@ fn a_template_that_cannot_be_rendered_names_its_line() {
 fn hook_events_are_translated() {
     let hook = |name, event| builtin(name).hook(&json!({"hook_event_name": event, "prompt": "hi"}));
     assert_eq!(hook("claude", "UserPromptSubmit"), Some(Hook::Prompt { text: "hi".into() }));
-    assert_eq!(hook("claude", "StopFailure"), Some(Hook::TurnEnded));
+    assert_eq!(hook("claude", "StopFailure"), Some(Hook::TurnEnded { answer: None }));
     assert_eq!(hook("claude", "SessionStart"), Some(Hook::Started));
-    assert_eq!(hook("codex", "Interrupt"), Some(Hook::TurnEnded));
+    assert_eq!(hook("codex", "Interrupt"), Some(Hook::TurnEnded { answer: None }));
     assert_eq!(hook("codex", "PermissionRequest"), Some(Hook::Blocked));
     assert_eq!(hook("codex", "PreToolUse"), None);
     assert_eq!(builtin("claude").hook(&json!(["Stop"])), None);

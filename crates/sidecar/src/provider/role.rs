@@ -1,0 +1,58 @@
+//! What a profile asks of a launch, in terms that belong to no product.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Role {
+    /// Added to the program's system prompt.
+    pub prompt: Option<String>,
+    /// Given to the program beside our own.
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    /// What the program must not be able to do.
+    pub denied: BTreeSet<Ability>,
+    /// The profile's other keys, for a provider that knows them.
+    pub options: BTreeMap<String, serde_json::Value>,
+    /// The command that the program runs under, such as a sandbox.
+    pub launcher: Vec<String>,
+}
+
+/// Either a `command` or a `url`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct McpServer {
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub url: Option<String>,
+    pub headers: BTreeMap<String, String>,
+}
+
+/// A kind of tool that most programs have, each under names of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ability {
+    FsRead,
+    /// Listing and searching files.
+    FsList,
+    FsWrite,
+    ExecuteBash,
+    WebFetch,
+}
+
+impl Ability {
+    pub const ALL: [Self; 5] =
+        [Self::FsRead, Self::FsList, Self::FsWrite, Self::ExecuteBash, Self::WebFetch];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::FsRead => "fs_read",
+            Self::FsList => "fs_list",
+            Self::FsWrite => "fs_write",
+            Self::ExecuteBash => "execute_bash",
+            Self::WebFetch => "web_fetch",
+        }
+    }
+}
