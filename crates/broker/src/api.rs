@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
     Info,
-    Register { name: Name, raw: bool },
+    Register { name: Name, raw: bool, parent: Option<Name> },
+    Tend { name: Name },
     Start { name: Name },
     Stop { name: Name },
     Remove { name: Name },

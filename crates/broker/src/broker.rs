@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use crate::api::Request;
 use crate::feed::Feed;
 use crate::keeper::{self, Keeper};
+use crate::population;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
@@ -52,7 +53,7 @@ impl Broker {
             return Ok(None);
         }
         if !home.mailbox(&Name::me()).path().exists() {
-            Directory(home).create(&Name::me(), false)?;
+            Directory(home).create(&Name::me(), false, None)?;
         }
         let shared = Arc::new(Shared {
             home: home.clone(),
@@ -104,7 +105,12 @@ impl Shared {
             Request::Log { filter, last, after } => response(feed.log(filter, last, after).await?),
             Request::LatestChange => response(feed.latest_change().await?),
             Request::Follow { filter, after } => response(feed.follow(filter, after).await?),
-            Request::Register { name, raw } => finish(self.register(name, raw)).await,
+            Request::Register { name, raw, parent } => {
+                finish(self.register(name, raw, parent)).await
+            }
+            Request::Tend { name } => {
+                response(self.keepers.lock().await.get(&name).map(Keeper::tend))
+            }
             Request::Start { name } => finish(self.start(name)).await,
             Request::Stop { name } => finish(self.stop(name)).await,
             Request::Remove { name } => finish(self.remove(name)).await,
@@ -127,9 +133,12 @@ impl Shared {
         changed
     }
 
-    async fn register(self: Arc<Self>, name: Name, raw: bool) -> Result<()> {
+    async fn register(self: Arc<Self>, name: Name, raw: bool, parent: Option<Name>) -> Result<()> {
         refuse_me(&name)?;
-        Directory(&self.home).create(&name, raw)?;
+        // Nothing is awaited between counting and creating, so the limits hold in any race.
+        let lineage =
+            parent.map(|parent| population::admit_child(&self.home, &parent)).transpose()?;
+        Directory(&self.home).create(&name, raw, lineage)?;
         tracing::info!(%name, "registered");
         self.reassign(&name, |_| Ok(())).await
     }
@@ -186,6 +195,7 @@ impl Shared {
         // Without the marker, only a command that is still waiting could start another broker.
         files::touch(&self.home.down_marker()).ok();
         self.dismiss_all().await;
+        keeper::end_foremen(&self.home, &names).await;
         keeper::end_sidecars(&self.home, &names).await;
         self.down.notify_one();
         Ok(())

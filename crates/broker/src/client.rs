@@ -18,9 +18,16 @@ impl BrokerClient {
         self.0.call(&Request::Info).await
     }
 
-    /// Creates the mailbox of an agent, which begins as stopped.
-    pub async fn register(&mut self, name: &Name, raw: bool) -> Result<()> {
-        self.0.call(&Request::Register { name: name.clone(), raw }).await
+    /// Creates the mailbox of an agent, which begins as stopped. If `by` is an agent, the limits
+    /// on spawning apply.
+    pub async fn register(&mut self, name: &Name, raw: bool, by: &Name) -> Result<()> {
+        let parent = Some(by.clone()).filter(|by| !by.is_me());
+        self.0.call(&Request::Register { name: name.clone(), raw, parent }).await
+    }
+
+    /// Keeps a foreman running for as long as the agent's hire is on file.
+    pub async fn tend(&mut self, name: &Name) -> Result<()> {
+        self.0.call(&Request::Tend { name: name.clone() }).await
     }
 
     /// Hands the mailbox to a sidecar, and keeps one running from now on.

@@ -1,13 +1,15 @@
 //! Sees that one mailbox has an owner: a sidecar while its agent runs, else the broker itself.
+//! A fresh worker is also kept a foreman.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::daemon::{self, RESTART_PAUSE};
 use amp_mesh_mailbox::host::{Home, Lock, Process};
 use amp_mesh_mailbox::{Client, Mailbox, NoOutlet, Presence};
 use amp_mesh_protocol::{AgentState, IoContext, Name, Result};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{MissedTickBehavior, timeout};
 
@@ -27,6 +29,7 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Keeper {
     dismiss: oneshot::Sender<()>,
+    hired: Arc<Notify>,
     task: JoinHandle<()>,
 }
 
@@ -34,6 +37,8 @@ impl Keeper {
     /// The keepers of one broker share an `epoch`, so that their checks share a wake-up.
     pub(crate) fn start(home: Home, name: Name, feed: Feed, epoch: Instant) -> Self {
         let (dismiss, dismissed) = oneshot::channel();
+        let hired = Arc::new(Notify::new());
+        let news = hired.clone();
         let task = tokio::spawn(async move {
             let mut hosted = None;
             let duty = async {
@@ -46,13 +51,19 @@ impl Keeper {
             tokio::select! {
                 _ = dismissed => {}
                 never = duty => match never {},
+                never = keep_foreman(&home, &name, &news) => match never {},
                 never = feed.track(&name) => match never {},
             }
             if let Some(mailbox) = hosted {
                 mailbox.close().await;
             }
         });
-        Self { dismiss, task }
+        Self { dismiss, hired, task }
+    }
+
+    /// A hire has been put on file.
+    pub(crate) fn tend(&self) {
+        self.hired.notify_one();
     }
 
     /// Returns once the broker has let go of the mailbox. A sidecar is left running.
@@ -69,13 +80,33 @@ pub(crate) async fn end_sidecars(home: &Home, names: &[Name]) {
     Process::end_all(&sidecars, STOP_GRACE).await;
 }
 
+pub(crate) async fn end_foremen(home: &Home, names: &[Name]) {
+    let foremen = names.iter().filter_map(|name| Lock::holder(&home.mailbox(name).foreman_lock()));
+    Process::end_all(&foremen.collect::<Vec<_>>(), STOP_GRACE).await;
+}
+
+async fn keep_foreman(home: &Home, name: &Name, hired: &Notify) -> Infallible {
+    let files = home.mailbox(name);
+    loop {
+        while files.hire().exists() {
+            match Lock::holder(&files.foreman_lock()) {
+                Some(foreman) if foreman.is_stopped() => foreman.kill(),
+                Some(_) => {}
+                None => drop(spawn(home, "foreman", name)),
+            }
+            tokio::time::sleep(RESTART_PAUSE).await;
+        }
+        hired.notified().await;
+    }
+}
+
 async fn host(home: &Home, name: &Name, hosted: &mut Option<Mailbox>) -> Infallible {
     let mut backoff = Backoff::default();
     loop {
         end_sidecars(home, std::slice::from_ref(name)).await;
         let opened = match hosted.take() {
             Some(mailbox) => Ok(Some(mailbox)),
-            None => Mailbox::open(home, name),
+            None => Mailbox::open(home, name, amp_mesh_patterns::ALL),
         };
         let serving = opened.and_then(|mailbox| {
             *hosted = mailbox;
@@ -105,7 +136,7 @@ async fn keep_sidecar(home: &Home, name: &Name, epoch: Instant) -> Infallible {
         let result = async {
             let sidecar = match Lock::holder(&home.mailbox(name).lock()) {
                 Some(holder) => Some(holder),
-                None => spawn_sidecar(home, name)?,
+                None => spawn(home, "sidecar", name)?,
             };
             if let Some(sidecar) = sidecar.filter(|it| it.pid != std::process::id()) {
                 outlive(home, name, sidecar, epoch).await;
@@ -120,11 +151,11 @@ async fn keep_sidecar(home: &Home, name: &Name, epoch: Instant) -> Infallible {
     }
 }
 
-fn spawn_sidecar(home: &Home, name: &Name) -> Result<Option<Process>> {
-    let mut command = daemon::command(home, &["sidecar", name.as_str()]);
+fn spawn(home: &Home, job: &str, name: &Name) -> Result<Option<Process>> {
+    let mut command = daemon::command(home, &[job, name.as_str()]);
     let mut child = command.spawn().cannot("run", daemon::executable())?;
     let process = child.id().and_then(Process::find);
-    tracing::info!(%name, pid = child.id(), "started a sidecar");
+    tracing::info!(%name, pid = child.id(), "started a {job}");
     tokio::spawn(async move { child.wait().await });
     Ok(process)
 }

@@ -7,6 +7,7 @@ mod client;
 mod feed;
 mod index;
 mod keeper;
+mod population;
 
 pub use api::{Filter, Place};
 pub use broker::Broker;

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use amp_mesh_crew::{Cleared, Worktree};
 use amp_mesh_mailbox::Presence;
-use amp_mesh_mailbox::host::Lock;
+use amp_mesh_mailbox::host::{Home, Lock, files};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, Binding};
 use amp_mesh_sidecar::launch::{self, Orders};
 use amp_mesh_sidecar::tmux::{Pane, Snapshot, Tmux};
+use amp_mesh_sidecar::{handshake, last_words};
 use serde::Serialize;
 use tokio::task::JoinSet;
 
@@ -33,6 +35,11 @@ pub(crate) struct Listing {
     pub pane: Option<String>,
     pub sidecar_pid: Option<u32>,
     pub rule: String,
+    /// The agent that spawned it.
+    pub parent: Option<Address>,
+    pub branch: Option<String>,
+    /// Whether its CLI has reached our MCP server. `None` if it is not meant to, or not yet.
+    pub tools_connected: Option<bool>,
     /// Why its mailbox cannot be read.
     pub problem: Option<Error>,
 }
@@ -67,6 +74,13 @@ pub(crate) async fn describe(context: &Context, name: Name) -> Listing {
         pane: binding.map(|binding| binding.pane.id.clone()),
         sidecar_pid: binding.and(Lock::holder(&files.lock())).map(|sidecar| sidecar.pid),
         rule: presence.rule,
+        parent: context
+            .directory()
+            .card(&name)
+            .ok()
+            .and_then(|it| Some(it.lineage?.parent.address)),
+        branch: Worktree::of(&context.home, &name).ok().flatten().map(|worktree| worktree.branch),
+        tools_connected: handshake::is_complete(&context.home, &name, presence.state),
         problem,
         name,
     }
@@ -76,8 +90,10 @@ pub(crate) async fn describe(context: &Context, name: Name) -> Listing {
 pub(crate) async fn announce(context: &Context, name: &Name) {
     let listing = describe(context, name.clone()).await;
     context.report(&listing, || {
-        let pane = listing.pane.as_deref().unwrap_or("none");
-        let started = format!("{name} is in pane {pane}, {}", listing.state);
+        let Some(pane) = &listing.pane else { return format!("{name} is {}", listing.state) };
+        let branch = listing.branch.as_ref().map(|branch| format!(" on branch {branch}"));
+        let started =
+            format!("{name} is in pane {pane}{}, {}", branch.unwrap_or_default(), listing.state);
         match listing.state {
             AgentState::Blocked => format!("{started}: {}; `amp attach {name}`", listing.rule),
             _ => started,
@@ -85,60 +101,65 @@ pub(crate) async fn announce(context: &Context, name: &Name) {
     });
 }
 
-/// A launch that has passed every check that needs nothing to be created.
-pub(crate) struct Launch {
-    pub orders: Orders,
-    pub raw: bool,
-    tmux: Tmux,
-}
-
-impl Launch {
-    pub(crate) async fn prepare(context: &Context, name: &Name, agent: &Agent) -> Result<Self> {
-        let recipe = agent.recipe.as_ref().ok_or_else(|| {
-            Error::new(ErrorCode::Conflict, format!("\"{name}\" was adopted, not spawned"))
-        })?;
-        let provider = agent.provider(&context.home)?;
-        let tmux = Tmux::usable(&context.config).await?;
-        context.home.prepare()?;
-        let orders = Orders::prepare(&context.home, name, &provider, recipe)?;
-        Ok(Self { orders, raw: provider.is_raw(), tmux })
+/// Starts the program of a registered agent, in place of any earlier one. If that fails, the agent
+/// is stopped.
+pub(crate) async fn launch(context: &Context, name: &Name, mut agent: Agent) -> Result<()> {
+    let home = &context.home;
+    let recipe = agent.recipe.as_ref().ok_or_else(|| {
+        Error::new(ErrorCode::Conflict, format!("\"{name}\" was adopted, not spawned"))
+    })?;
+    let provider = agent.reader.load(home)?;
+    let tmux = Tmux::usable(&context.config).await?;
+    if let Some(worktree) = Worktree::of(home, name)? {
+        worktree.check_out(&recipe.directory).await?;
+    }
+    let orders = Orders::prepare(home, name, &provider, recipe)?;
+    if agent.binding.is_some() {
+        stop(context, name).await?;
+    } else if orders.runs_a_shell() && !provider.is_raw() {
+        warn_of_a_shell();
     }
 
-    /// Starts the program of a registered, stopped agent. If that fails, it is stopped again.
-    pub(crate) async fn run(self, context: &Context, name: &Name, agent: &mut Agent) -> Result<()> {
-        let binding = self.orders.open_pane(&context.home, name, &self.tmux, self.raw).await?;
-        let pane = binding.pane.clone();
-        let started = async {
-            bind(context, name, agent, binding).await?;
-            self.orders.release(&context.home, name)?;
-            let shown =
-                |state: &AgentState| !matches!(state, AgentState::Starting | AgentState::Unknown);
-            let shown: Vec<_> = AgentState::ALL.iter().copied().filter(shown).collect();
-            match within(FAILS_WITHIN, context.mailbox(name).await_presence(&shown)).await? {
-                Some(presence) if presence.state == AgentState::Exited => {
-                    Err(early_exit(&pane).await)
-                }
-                _ => Ok(()),
+    let binding = orders.open_pane(home, name, &tmux, provider.is_raw()).await?;
+    let pane = binding.pane.clone();
+    let started = async {
+        bind(context, name, &mut agent, binding).await?;
+        orders.release(home, name)?;
+        let shown = |it: &AgentState| !matches!(it, AgentState::Starting | AgentState::Unknown);
+        let shown: Vec<_> = AgentState::ALL.iter().copied().filter(shown).collect();
+        match within(FAILS_WITHIN, context.mailbox(name).await_presence(&shown)).await? {
+            Some(presence) if presence.state == AgentState::Exited => {
+                let message = format!("the program ended at once{}", last_words::of(&pane).await);
+                Err(Error::new(ErrorCode::LaunchFailed, message)
+                    .hint("run the command by hand to see what it needs"))
             }
-        };
-        let result = started.await;
-        if result.is_err() {
-            let _ = stop(context, name).await;
-            let _ = pane.kill().await;
+            _ => Ok(()),
         }
-        result
+    };
+    let result = started.await;
+    if result.is_err() {
+        let _ = stop(context, name).await;
+        let _ = pane.kill().await;
     }
+    result
 }
 
 /// Creates an agent and starts its program. If that fails, nothing is left behind.
-pub(crate) async fn spawn(context: &Context, name: &Name, mut agent: Agent) -> Result<()> {
-    let launch = Launch::prepare(context, name, &agent).await?;
-    if launch.orders.runs_a_shell() && !launch.raw {
-        warn_of_a_shell();
-    }
-    context.broker().register(name, launch.raw).await?;
-    let launched = launch.run(context, name, &mut agent).await;
+pub(crate) async fn spawn(
+    context: &Context,
+    name: &Name,
+    agent: Agent,
+    worktree: Option<&Worktree>,
+    by: &Name,
+) -> Result<()> {
+    context.broker().register(name, agent.reader.load(&context.home)?.is_raw(), by).await?;
+    let launched = async {
+        worktree.map(|worktree| worktree.save(&context.home, name)).transpose()?;
+        launch(context, name, agent).await
+    };
+    let launched = launched.await;
     if launched.is_err() {
+        let _ = vacate(context, name).await;
         let _ = context.broker().remove(name).await;
     }
     launched
@@ -156,22 +177,9 @@ pub(crate) async fn bind(
     binding: Binding,
 ) -> Result<()> {
     agent.bind(&context.home, name, binding)?;
+    files::remove(&context.home.mailbox(name).stopped_marker())?;
     context.broker().start(name).await?;
     context.mailbox(name).presence(false).await.map(drop)
-}
-
-async fn early_exit(pane: &Pane) -> Error {
-    const LAST_LINES: usize = 15;
-    let status = pane.exit_status().await;
-    let output = pane.scrollback().await.unwrap_or_default();
-    let is_output = |line: &&str| !line.is_empty() && !line.starts_with("Pane is dead");
-    let lines: Vec<_> = output.lines().map(str::trim_end).filter(is_output).collect();
-    let lines = lines.iter().skip(lines.len().saturating_sub(LAST_LINES));
-    let output: String = lines.map(|line| format!("\n  {line}")).collect();
-    let status = status.map(|status| format!(" with status {status}")).unwrap_or_default();
-    let said = if output.is_empty() { "" } else { "; its last output:" };
-    Error::new(ErrorCode::LaunchFailed, format!("the program ended at once{status}{said}{output}"))
-        .hint("run the command by hand to see what it needs")
 }
 
 /// Ends the agent and its sidecar, and keeps its mailbox.
@@ -181,13 +189,27 @@ pub(crate) async fn stop(context: &Context, name: &Name) -> Result<()> {
     // A sidecar should see its program end, to settle what it was typing. But it must take its
     // pipe off an adopted pane while that is still marked as ours.
     for agent in spawned {
-        launch::end(&context.home, name, agent).await;
+        end(&context.home, name, agent).await;
     }
     context.broker().stop(name).await?;
     for agent in adopted {
-        launch::end(&context.home, name, agent).await;
+        end(&context.home, name, agent).await;
     }
     Ok(())
+}
+
+/// Ends the program on purpose, so that its tasks wait for it instead of failing.
+pub(crate) async fn end(home: &Home, name: &Name, agent: &Agent) {
+    let _ = files::touch(&home.mailbox(name).stopped_marker());
+    launch::end(home, name, agent).await;
+}
+
+/// Stops an agent that is about to be removed, and clears away its worktree if it has one.
+pub(crate) async fn vacate(context: &Context, name: &Name) -> Result<Option<(Worktree, Cleared)>> {
+    stop(context, name).await?;
+    let Ok(Some(worktree)) = Worktree::of(&context.home, name) else { return Ok(None) };
+    let cleared = worktree.clear_away().await;
+    Ok(Some((worktree, cleared)))
 }
 
 /// Whether mail for `name` will wait until somebody resumes it.
@@ -205,7 +227,7 @@ pub(crate) async fn presence(
     answered(context.mailbox(name).presence(with_screen)).await
 }
 
-async fn answered<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) async fn answered<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
     within(ANSWER_WITHIN, question).await?.ok_or_else(lookup::silent)
 }
 

@@ -1,9 +1,12 @@
 //! What every command works with.
 
+use std::path::PathBuf;
+
 use amp_mesh_broker::BrokerClient;
 use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::host::{Config, Directory, Home, daemon};
-use amp_mesh_protocol::{Address, Name, Result};
+use amp_mesh_patterns::task::Tasks;
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::identity;
 use serde::Serialize;
 
@@ -46,8 +49,22 @@ impl Context {
         identity::caller(&self.home, None)
     }
 
+    /// Refuses an agent. `action` completes "only the person can".
+    pub(crate) fn require_person(&self, action: &str) -> Result<()> {
+        let caller = self.caller()?;
+        if caller.is_me() {
+            return Ok(());
+        }
+        let message = format!("only the person can {action}, and this is the agent \"{caller}\"");
+        Err(Error::new(ErrorCode::NotAllowed, message).hint("ask them with `amp send me TEXT`"))
+    }
+
     pub(crate) fn mailbox(&self, name: &Name) -> Client {
         Client::new(&self.home, name)
+    }
+
+    pub(crate) fn tasks(&self, name: &Name) -> Tasks {
+        Tasks(self.mailbox(name))
     }
 
     pub(crate) fn broker(&self) -> BrokerClient {
@@ -58,4 +75,8 @@ impl Context {
     pub(crate) fn report(&self, value: &impl Serialize, text: impl FnOnce() -> String) {
         if self.json { print::json(value) } else { print::text(&text()) }
     }
+}
+
+pub(crate) fn here() -> Result<PathBuf> {
+    std::env::current_dir().map_err(|cause| Error::io("find the current directory", &cause))
 }

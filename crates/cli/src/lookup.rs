@@ -108,3 +108,7 @@ pub(crate) fn describe(name: &Name, presence: &Presence) -> String {
         state => format!("{name} is {state}: {}", presence.rule),
     }
 }
+
+pub(crate) fn tools_not_connected(name: &Name) -> String {
+    format!("tools not connected: the CLI of {name} has not started amp's MCP server")
+}

@@ -4,12 +4,16 @@ mod agents;
 mod arguments;
 mod commands;
 mod context;
+mod delegate;
+mod foreman;
 mod logging;
 mod lookup;
 mod mcp;
 mod print;
+mod recruit;
 mod scratch;
 mod signals;
+mod tasks;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

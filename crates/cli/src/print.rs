@@ -41,6 +41,10 @@ pub(crate) fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", neutralise(text));
 }
 
+pub(crate) fn warnings(warnings: impl IntoIterator<Item: std::fmt::Display>) {
+    warnings.into_iter().for_each(|warning| note(&format!("Warning: {warning}")));
+}
+
 pub(crate) fn error(error: &Error) {
     note(&format!("Error: {error}"));
     error.hint.iter().for_each(|hint| note(&format!("Hint: {hint}")));
@@ -60,6 +64,10 @@ pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
 
 fn moment(time: Timestamp) -> jiff::Timestamp {
     jiff::Timestamp::try_from(SystemTime::from(time)).unwrap_or(jiff::Timestamp::MAX)
+}
+
+pub(crate) fn utc(time: Timestamp) -> String {
+    moment(time).to_string()
 }
 
 pub(crate) fn local_time(time: Timestamp) -> String {
@@ -111,9 +119,9 @@ pub(crate) fn keys(message: &Summary) -> Value {
         "bytes": message.body_bytes,
         "thread": message.thread,
         "reply_to": message.reply_to,
-        "sent_at": moment(message.sent_at).to_string(),
-        "expires_at": moment(message.expires_at).to_string(),
-        "updated_at": moment(message.updated_at).to_string(),
+        "sent_at": utc(message.sent_at),
+        "expires_at": utc(message.expires_at),
+        "updated_at": utc(message.updated_at),
     })
 }
 

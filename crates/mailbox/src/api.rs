@@ -1,5 +1,6 @@
 //! What a local client may ask of a mailbox, as JSON. Every request is safe to repeat.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use amp_mesh_protocol::{
@@ -25,8 +26,10 @@ pub(crate) enum Request {
     Search { text: String, after: u64 },
     AwaitChange { since: u64 },
     Changes { since: u64 },
+    AwaitMail,
     FailPending,
     Presence { until: Vec<AgentState>, with_screen: bool },
+    Pattern { name: String, request: serde_json::Value },
 }
 
 /// A message before its mailbox numbers and signs it. It cannot name a sender.
@@ -45,6 +48,12 @@ pub struct Draft {
     pub thread: Option<MessageId>,
     /// An earlier message of ours, withdrawn in the same commit.
     pub replaces: Option<MessageId>,
+    /// Starts no turn: it rides along with the next delivery.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quiet: bool,
+    /// What it means to a [pattern](crate::store::Pattern), under that pattern's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub extensions: BTreeMap<String, Vec<u8>>,
     /// amp's own words. It never crosses a socket, so no client can claim it.
     #[serde(skip)]
     pub from_amp: bool,
@@ -62,6 +71,8 @@ impl Draft {
             reply_to: None,
             thread: None,
             replaces: None,
+            quiet: false,
+            extensions: BTreeMap::new(),
             from_amp: false,
         }
     }

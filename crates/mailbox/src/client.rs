@@ -188,6 +188,11 @@ impl Client {
         self.0.wait(&Request::AwaitChange { since }).await
     }
 
+    /// Waits until there is mail that would start a turn.
+    pub async fn await_mail(&mut self) -> Result<()> {
+        self.0.wait(&Request::AwaitMail).await
+    }
+
     pub async fn changes(&mut self, since: u64) -> Result<Changes> {
         self.0.call(&Request::Changes { since }).await
     }
@@ -195,6 +200,17 @@ impl Client {
     /// Fails all waiting mail, and waits until its senders have heard.
     pub async fn fail_pending(&mut self) -> Result<()> {
         self.0.wait(&Request::FailPending).await
+    }
+
+    /// Makes a request of a pattern. If that `waits` for something, the caller bounds the wait.
+    pub async fn pattern<T: DeserializeOwned>(
+        &mut self,
+        name: &str,
+        request: &impl Serialize,
+        waits: bool,
+    ) -> Result<T> {
+        let request = Request::Pattern { name: name.into(), request: serde_json::json!(request) };
+        self.0.exchange(&request, !waits).await
     }
 
     pub async fn presence(&mut self, with_screen: bool) -> Result<Presence> {

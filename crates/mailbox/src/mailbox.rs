@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use crate::host::{Card, Config, Directory, Home, Lock, Settings};
 use crate::postman::{self, Desk};
-use crate::store::{Fault, Identity, Outcome, Quota, Transaction};
+use crate::store::{Fault, Identity, Outcome, Patterns, Quota, Transaction};
 use crate::writer::Writer;
 use crate::{Draft, Presence, Pulse, service};
 
@@ -62,7 +62,7 @@ struct Shared {
 
 impl Mailbox {
     /// Becomes the owner of a mailbox. `None` if it has one.
-    pub fn open(home: &Home, name: &Name) -> Result<Option<Self>> {
+    pub fn open(home: &Home, name: &Name, patterns: Patterns) -> Result<Option<Self>> {
         let card = Directory(home).card(name)?;
         let files = home.mailbox(name);
         let Some(lock) = Lock::try_take(&files.lock())? else { return Ok(None) };
@@ -72,7 +72,7 @@ impl Mailbox {
             origin: if name.is_me() { Origin::Person } else { Origin::Agent },
         };
         let desk = Arc::new(Desk::default());
-        let writer = Writer::start(files.store(), identity, lock, {
+        let writer = Writer::start(files.store(), identity, patterns, lock, {
             let desk = desk.clone();
             move |peers| peers.into_iter().for_each(|peer| desk.tell(|it| it.on_work(peer)))
         })?;

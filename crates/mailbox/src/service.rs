@@ -46,9 +46,16 @@ async fn respond(mailbox: &Mailbox, outlet: &impl Outlet, request: Request) -> R
             let pulse = pulse.wait_for(|pulse| pulse.last_change > since).await;
             response(pulse.map_err(|_| closing())?.last_change)
         }
+        Request::AwaitMail => {
+            response(until(mailbox, |it| Ok((it.counts().pending > 0).then_some(()))).await?)
+        }
         Request::FailPending => response(fail_pending(mailbox).await?),
         Request::Presence { until, with_screen } => {
             response(outlet.presence(until, with_screen).await?)
+        }
+        Request::Pattern { name, request } => {
+            let asked = Arc::new((name, request));
+            response(until(mailbox, move |store| store.ask_pattern(&asked.0, &asked.1)).await?)
         }
         Request::Withdraw { id } => ask(mailbox, move |store| store.withdraw(id)).await,
         Request::Find { prefix } => ask(mailbox, move |store| store.find(&prefix)).await,
@@ -74,26 +81,28 @@ async fn ask<T: Serialize + Send + 'static>(
 /// have.
 async fn reach(mailbox: &Mailbox, ids: Vec<MessageId>, goal: Goal) -> Result<Vec<Status>> {
     let ids: Arc<[MessageId]> = ids.into();
-    let mut pulse = mailbox.pulse();
-    loop {
-        pulse.mark_unchanged();
-        let asked = ids.clone();
-        let statuses = mailbox.transact(move |store| store.reached(&asked, goal)).await?;
-        if !statuses.is_empty() || ids.is_empty() {
-            return Ok(statuses);
-        }
-        pulse.changed().await.map_err(|_| closing())?;
-    }
+    until(mailbox, move |store| {
+        Ok(Some(store.reached(&ids, goal)?).filter(|met| !met.is_empty() || ids.is_empty()))
+    })
+    .await
 }
 
 /// Fails all waiting mail, and returns once its senders have heard.
 async fn fail_pending(mailbox: &Mailbox) -> Result<()> {
+    until(mailbox, |store| Ok((!store.fail_pending()? && !store.has_errands()?).then_some(())))
+        .await
+}
+
+/// Does `work` after each commit, until it has a result.
+async fn until<T: Send + 'static>(
+    mailbox: &Mailbox,
+    work: impl FnOnce(&mut Transaction) -> Outcome<Option<T>> + Clone + Send + 'static,
+) -> Result<T> {
     let mut pulse = mailbox.pulse();
     loop {
         pulse.mark_unchanged();
-        let busy = mailbox.transact(|store| Ok(store.fail_pending()? || store.has_errands()?));
-        if !busy.await? {
-            return Ok(());
+        if let Some(result) = mailbox.transact(work.clone()).await? {
+            return Ok(result);
         }
         pulse.changed().await.map_err(|_| closing())?;
     }

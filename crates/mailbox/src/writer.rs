@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Counts;
 use crate::host::Lock;
-use crate::store::{Effects, Fault, Identity, Outcome, Store, Transaction};
+use crate::store::{Effects, Fault, Identity, Outcome, Patterns, Store, Transaction};
 
 /// Jobs that may wait, and that share a commit. Further callers wait for room.
 const QUEUE: usize = 64;
@@ -23,6 +23,8 @@ const REOPEN_PAUSE: Duration = Duration::from_millis(200);
 pub struct Pulse {
     /// Counts the commits, so that a wait on anything in the store knows when to look again.
     pub commits: u64,
+    /// Counts those that changed an entry of a pattern.
+    pub entry_commits: u64,
     pub last_change: u64,
     pub counts: Counts,
     pub next_deadline: Option<Timestamp>,
@@ -73,13 +75,14 @@ impl Writer {
     pub(crate) fn start(
         path: PathBuf,
         identity: Identity,
+        patterns: Patterns,
         lock: Lock,
         on_work: impl Fn(BTreeSet<Party>) + Send + 'static,
     ) -> Result<Self> {
         let (orders, inbox) = mpsc::channel(QUEUE);
         let (publish, pulse) = watch::channel(Pulse::default());
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
-            let file = StoreFile { path, identity, refused: None };
+            let file = StoreFile { path, identity, patterns, refused: None };
             Owner { file, store: None, failure: None }.serve(inbox, &publish, on_work);
             drop(lock);
             drop(publish);
@@ -113,6 +116,7 @@ pub(crate) fn closing() -> Error {
 struct StoreFile {
     path: PathBuf,
     identity: Identity,
+    patterns: Patterns,
     /// What was wrong with its content, and when it had last changed.
     refused: Option<(Error, (u64, i64, i64))>,
 }
@@ -127,7 +131,7 @@ impl StoreFile {
         let opened = Store::open(&self.path, self.identity.clone());
         let lasts = |it: &&Error| matches!(it.code, ErrorCode::Damaged | ErrorCode::NewerFormat);
         self.refused = opened.as_ref().err().filter(lasts).cloned().zip(version);
-        opened
+        opened.map(|store| store.following(self.patterns))
     }
 }
 
@@ -212,7 +216,8 @@ impl Pulse {
     fn follow(&mut self, effects: &Effects) -> bool {
         let Effects { last_change, counts, next_deadline, wrote, .. } = *effects;
         let commits = self.commits + u64::from(wrote);
-        let next = Self { commits, last_change, counts, next_deadline };
+        let entry_commits = self.entry_commits + u64::from(effects.entries_changed);
+        let next = Self { commits, entry_commits, last_change, counts, next_deadline };
         std::mem::replace(self, next) != next
     }
 }

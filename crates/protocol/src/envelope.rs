@@ -57,6 +57,22 @@ impl Kind {
         Self("response".into())
     }
 
+    pub fn task() -> Self {
+        Self("task".into())
+    }
+
+    pub fn handoff() -> Self {
+        Self("handoff".into())
+    }
+
+    pub fn request() -> Self {
+        Self("request".into())
+    }
+
+    pub fn status() -> Self {
+        Self("status".into())
+    }
+
     pub fn alert() -> Self {
         Self("alert".into())
     }

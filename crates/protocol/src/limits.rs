@@ -58,6 +58,19 @@ pub const LONGEST_TTL: Duration = DAY.saturating_mul(3650);
 /// Default for how long settled mail stays readable. Then it is pruned and the file compacted.
 pub const HISTORY: Duration = DAY.saturating_mul(30);
 
+/// Default for how long a task may take: a night and a usage limit. Then it fails, and its worker
+/// is told. A result that comes later still reaches the caller as a message.
+pub const TASK_DEADLINE: Duration = DAY;
+
+/// How often a task that asks for retries is begun. Then it fails, and the person is alerted.
+pub const TASK_ATTEMPTS: u32 = 3;
+
+/// Default for how many generations of agents may spawn agents. One more is refused.
+pub const SPAWN_DEPTH: u32 = 3;
+
+/// Default for the agents on a host that agents have spawned, running or not. One more is refused.
+pub const SPAWNED_AGENTS: usize = 32;
+
 /// Messages in one request or post: enough to make the commit cheap, few enough to let an urgent
 /// one pass soon. The rest go in the next.
 pub const BATCH_MESSAGES: usize = 1024;

@@ -112,8 +112,12 @@ impl Agent {
                 files::remove(&lesson.marker(home, name))?;
             }
         }
-        files::write_json(&Self::path(home, name), self)?;
+        self.save(home, name)?;
         identity::record(home, process, name)
+    }
+
+    pub fn save(&self, home: &Home, name: &Name) -> Result<()> {
+        files::write_json(&Self::path(home, name), self)
     }
 
     /// An adopted CLI was launched without our hooks and tools, whatever its provider offers.

@@ -3,7 +3,8 @@
 use amp_mesh_mailbox::attachments;
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
-use amp_mesh_protocol::{MessageId, Nonce, Status, Timestamp, limits};
+use amp_mesh_patterns::task::{Meaning, meaning};
+use amp_mesh_protocol::{Envelope, MessageId, Nonce, Origin, Status, Timestamp, limits};
 
 use crate::compose::{Composed, Item, Style, can_type_raw, compose};
 
@@ -31,6 +32,9 @@ pub fn claim(
         match &waiting[..] {
             [] => return Ok(None),
             [first, ..] if raw && first.uncertain => store.pointed_out(&[first.envelope.id])?,
+            [first, ..] if raw && !is_a_command(&first.envelope) => {
+                store.set_quiet(first.envelope.id, true)?;
+            }
             [first, ..] if raw && !can_type_raw(&first.envelope.content.body, style) => {
                 store.refuse(first.envelope.id)?;
             }
@@ -47,6 +51,11 @@ pub fn claim(
     let claim = Claim { id, target, text, messages: ids(false), pointers: ids(true), open: true };
     store.open_claim(&claim)?;
     Ok(Some(claim))
+}
+
+/// Results and amp's own words are not meant to be executed.
+fn is_a_command(envelope: &Envelope) -> bool {
+    envelope.origin != Origin::System && matches!(meaning(envelope), None | Some(Meaning::Order(_)))
 }
 
 fn item<'a>(home: &Home, waiting: &'a Waiting) -> Item<'a> {

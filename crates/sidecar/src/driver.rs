@@ -4,16 +4,17 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::daemon;
 use amp_mesh_mailbox::store::Claim;
-use amp_mesh_mailbox::{Draft, Mailbox, Presence, Pulse, sleep_until};
-use amp_mesh_protocol::{
-    AgentState, Content, Evidence, Kind, Name, Nonce, Priority, Result, Status, Timestamp,
-};
+use amp_mesh_mailbox::{Mailbox, Presence, Pulse, sleep_until};
+use amp_mesh_patterns::task::worker;
+use amp_mesh_protocol::{AgentState, Evidence, Nonce, Result, Status, Timestamp};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::chores::{self, Observation};
 use crate::compose::Style;
 use crate::delivery::{Action, Delivery, Keys, Policy, Signal};
-use crate::journal::Journal;
+use crate::journal::{self, Journal};
 use crate::lookout::Lookout;
+use crate::minder::Doing;
 use crate::output::Output;
 use crate::provider::Provider;
 
@@ -39,10 +40,17 @@ pub(crate) struct Driver {
     pulse: watch::Receiver<Pulse>,
     asking: mpsc::Receiver<Question>,
     questions: Vec<Question>,
+    seen: watch::Sender<Option<Observation>>,
+    attend: watch::Receiver<bool>,
 }
 
 impl Driver {
-    pub(crate) fn new(mailbox: Mailbox, asking: mpsc::Receiver<Question>) -> Result<Self> {
+    pub(crate) fn new(
+        mailbox: Mailbox,
+        asking: mpsc::Receiver<Question>,
+        seen: watch::Sender<Option<Observation>>,
+        attend: watch::Receiver<bool>,
+    ) -> Result<Self> {
         let lookout = Lookout::new(mailbox.home(), mailbox.name())?;
         Ok(Self {
             machine: Delivery::new(policy(&mailbox, &lookout), Instant::now()),
@@ -53,6 +61,8 @@ impl Driver {
             pulse: mailbox.pulse(),
             questions: Vec::new(),
             asking,
+            seen,
+            attend,
             lookout,
             mailbox,
         })
@@ -79,6 +89,7 @@ impl Driver {
                 () = sleep_until(wake) => {}
                 () = self.journal.rung() => {}
                 Ok(()) = self.pulse.changed() => {}
+                Ok(()) = self.attend.changed() => {}
                 Ok(()) = self.output.changed() => self.output.mark_changed(),
                 Ok(()) = stop.changed() => self.machine.on_question(Instant::now()),
                 Some(question) = self.asking.recv() => self.take(question),
@@ -119,7 +130,7 @@ impl Driver {
     fn gather(&mut self, accept_mail: bool) {
         self.take_questions();
         self.questions.retain(|question| !question.reply.is_closed());
-        self.machine.on_watchers(!self.questions.is_empty());
+        self.machine.on_watchers(!self.questions.is_empty() || *self.attend.borrow_and_update());
         if self.output.has_changed().unwrap_or_default()
             && let Some(at) = self.output.borrow_and_update().at
         {
@@ -133,6 +144,22 @@ impl Driver {
         }
         let waits = self.pulse.borrow_and_update().counts.pending > 0;
         self.machine.on_mail(waits && accept_mail && self.recovered, Instant::now());
+        self.publish();
+    }
+
+    fn publish(&self) {
+        let Some(view) = &self.lookout.view else { return };
+        let state = self.machine.state().unwrap_or(AgentState::Busy);
+        let has_work = self.machine.has_work() || !self.recovered;
+        let doing = Doing::of(state, view.dialog, has_work, self.machine.turn_has_ended());
+        self.seen.send_if_modified(|seen| {
+            let is_news =
+                seen.as_ref().is_none_or(|it| (it.doing, &it.rule) != (doing, &view.rule));
+            if is_news {
+                *seen = Some(Observation { doing, rule: view.rule.clone() });
+            }
+            is_news
+        });
     }
 
     fn take_questions(&mut self) {
@@ -193,7 +220,12 @@ impl Driver {
         let (provider, home) = (provider.clone(), self.mailbox.home().clone());
         let turn_bytes = self.mailbox.config().mail.turn_bytes;
         let ids = (Nonce::random(), binding.pane.launch);
+        // The turn that we are about to start would replace it.
+        let answer = journal::last_answer(&home, self.mailbox.name());
+        let had_answer = answer.is_some();
         let claimed = self.mailbox.transact(move |store| {
+            let in_place = provider.answers_in_place();
+            answer.map(|answer| worker::on_answer(store, &answer, in_place)).transpose()?;
             let exe = daemon::executable();
             let style = Style { provider: &provider, bracketed, turn_bytes, exe };
             crate::claims::claim(store, &home, &style, ids, Timestamp::now())
@@ -201,6 +233,9 @@ impl Driver {
         // The look before Enter gets ready while the claim is committed and pasted.
         let (claimed, ()) = tokio::join!(claimed, async { self.lookout.prepare_look() });
         let Ok(Some(claim)) = claimed else { return self.lookout.cancel_look() };
+        if had_answer {
+            journal::forget_answer(self.mailbox.home(), self.mailbox.name());
+        }
         self.machine.on_claimed(claim.id, Instant::now());
         self.claim = Some(claim);
     }
@@ -241,11 +276,8 @@ impl Driver {
             "Mail for {name} is waiting, because amp does not recognise its screen. \
              `amp why {name}` shows it."
         );
-        let content = Content { kind: Kind::alert(), ..Content::text(text) };
-        let draft = Draft::new(Name::me().into(), content);
-        let draft = Draft { priority: Priority::High, from_amp: true, ..draft };
         tracing::warn!("mail waits on a screen that no rule knows");
-        let _ = self.mailbox.send(vec![draft]).await;
+        let _ = chores::alert(&self.mailbox, text).await;
     }
 }
 

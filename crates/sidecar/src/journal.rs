@@ -78,6 +78,10 @@ pub fn append(home: &Home, token: &LaunchToken, payload: &serde_json::Value) -> 
     Ok(())
 }
 
+pub(crate) fn forget_answer(home: &Home, name: &Name) {
+    let _ = files::remove(&answer_path(home, name));
+}
+
 pub(crate) struct Journal {
     path: PathBuf,
     bell: Receiver,

@@ -1,18 +1,23 @@
 //! One process per agent: a mailbox whose outlet is a tmux pane.
 //!
 //! A message's path reads in this order: [`delivery`] decides, `driver` obeys, `lookout` looks,
-//! [`claims`] and [`compose`] make the text, and [`tmux`] types it.
+//! [`claims`] and [`compose`] make the text, and [`tmux`] types it. Beside that, `minder` decides
+//! when a task's caller or the person must hear of the agent's state, and `chores` tells them.
 
 pub mod adoption;
 pub mod agent;
+mod chores;
 pub mod claims;
 pub mod compose;
 pub mod delivery;
 mod driver;
+pub mod handshake;
 pub mod identity;
 pub mod journal;
+pub mod last_words;
 pub mod launch;
 mod lookout;
+mod minder;
 mod output;
 pub mod programs;
 pub mod provider;

@@ -7,6 +7,7 @@ use amp_mesh_mailbox::{Mailbox, Outlet, Presence};
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::chores;
 use crate::driver::{Driver, Question};
 
 /// Questions that wait for the driver's attention. Further askers wait for room.
@@ -30,12 +31,13 @@ impl Outlet for PaneOutlet {
 /// is stopped. Returns at once if the mailbox has an owner.
 pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>) -> Result<()> {
     let files = home.mailbox(name);
-    let Some(mailbox) = Mailbox::open(home, name)? else {
+    let Some(mailbox) = Mailbox::open(home, name, amp_mesh_patterns::ALL)? else {
         return Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" already has an owner"))
             .hint("the broker starts sidecars by itself"));
     };
     let (ask, asking) = mpsc::channel(QUESTIONS);
-    let driver = Driver::new(mailbox.clone(), asking)?;
+    let ((see, seen), (attend, attending)) = (watch::channel(None), watch::channel(false));
+    let driver = Driver::new(mailbox.clone(), asking, see, attending)?;
     let serving = tokio::spawn(mailbox.serve(PaneOutlet(ask))?);
     tracing::info!(pid = std::process::id(), "the sidecar is up");
 
@@ -44,6 +46,7 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
         tokio::select! {
             () = interrupted => {}
             () = daemon::keep_broker_running(home, || files.is_running()) => {}
+            never = chores::run(mailbox.clone(), seen, attend) => match never {},
         }
         stop.send_replace(Some(Instant::now() + FINISH_WITHIN));
     };

@@ -18,7 +18,9 @@ const STARTING_FOR: std::time::Duration = std::time::Duration::from_secs(10);
 /// One look at the pane, with the reasons that a person would ask for.
 pub(crate) struct View {
     pub sight: Sight,
-    rule: String,
+    pub rule: String,
+    /// The program itself is what is blocked, and not its pane.
+    pub dialog: bool,
     /// Replaces the usual advice for the state.
     advice: Option<String>,
     pub snapshot: Option<Snapshot>,
@@ -95,6 +97,8 @@ impl View {
         view.sight.displaced = !matches!(listener, Listener::Agent | Listener::Job)
             || view.snapshot.as_ref().is_some_and(|pane| pane.dead);
         if let Some((state, rule)) = overruled {
+            // A person who scrolls in a tmux mode has not answered the dialog under it.
+            view.dialog &= state == AgentState::Blocked;
             view.advice.take_if(|_| state == AgentState::Exited);
             (view.sight.state, view.rule) = (state, rule);
         }
@@ -148,7 +152,8 @@ impl View {
             }
             _ => None,
         };
-        Self { sight, rule, advice: advice.map(Into::into), snapshot: Some(snapshot), fold }
+        let dialog = state == AgentState::Blocked;
+        Self { sight, rule, dialog, advice: advice.map(Into::into), snapshot: Some(snapshot), fold }
     }
 
     fn blind(state: AgentState, rule: String) -> Self {
@@ -161,7 +166,7 @@ impl View {
             line_mode: false,
             displaced: false,
         };
-        Self { sight, rule, advice: None, snapshot: None, fold: None }
+        Self { sight, rule, dialog: false, advice: None, snapshot: None, fold: None }
     }
 
     fn advise(self, advice: Option<String>) -> Self {

@@ -57,7 +57,7 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
         }
         Some(owner) => return Err(taken(&pane, owner)),
         None => {
-            context.broker().register(&name, raw).await?;
+            context.broker().register(&name, raw, &Name::me()).await?;
             let bound =
                 async { agents::bind(context, &name, &mut agent, candidate.bind().await?).await };
             if let Err(error) = bound.await {

@@ -3,12 +3,11 @@ use std::time::Duration;
 use amp_mesh_mailbox::host::{Lock, Process};
 use amp_mesh_protocol::{Name, Result};
 use amp_mesh_sidecar::agent::Agent;
-use amp_mesh_sidecar::launch;
 use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::context::Context;
-use crate::signals;
+use crate::{agents, signals};
 
 const BROKER_ENDS_WITHIN: Duration = Duration::from_secs(3);
 
@@ -44,7 +43,7 @@ async fn end(context: &Context, names: &[Name], which: fn(&Agent) -> bool) {
     for name in names {
         if let Some(agent) = Agent::load(&context.home, name).ok().filter(which) {
             let (home, name) = (context.home.clone(), name.clone());
-            ending.spawn(async move { launch::end(&home, &name, &agent).await });
+            ending.spawn(async move { agents::end(&home, &name, &agent).await });
         }
     }
     ending.join_all().await;

@@ -1,6 +1,8 @@
-use amp_mesh_protocol::{Address, Result, limits};
+use std::time::Duration;
 
-use crate::arguments::parsed;
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result, limits};
+
+use crate::arguments::{duration, parsed, within};
 use crate::context::Context;
 use crate::print;
 
@@ -12,11 +14,23 @@ pub(crate) struct Args {
     /// Also the mail that is delivered or has ended otherwise, in order of arrival
     #[arg(long, short)]
     all: bool,
+    /// Wait until there is some
+    #[arg(long)]
+    wait: bool,
+    /// Exit with 3 if none comes in this time
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration, requires = "wait")]
+    timeout: Duration,
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = args.name.map_or_else(|| context.caller(), |address| context.resolve(&address))?;
     let mut mailbox = context.mailbox(&name);
+    if args.wait && within(args.timeout, mailbox.await_mail()).await?.is_none() {
+        return Err(Error::new(
+            ErrorCode::TimedOut,
+            format!("the wait ran out, and no mail came for {name}"),
+        ));
+    }
     let mut messages = Vec::new();
     if args.all {
         let mut next = Some(0);

@@ -15,7 +15,7 @@ use rustix::fs::Mode;
 use serde_json::json;
 
 use crate::arguments::parsed;
-use crate::{logging, print, signals};
+use crate::{foreman, logging, print, signals};
 
 /// More than any prompt that a model would take.
 const HOOK_INPUT_BYTES: u64 = 64 << 20;
@@ -37,6 +37,15 @@ pub(crate) enum Command {
     Sidecar {
         #[arg(value_parser = parsed::<Name>)]
         name: Name,
+    },
+    /// Launch a hired agent, and clear it away
+    #[command(hide = true)]
+    Foreman {
+        #[arg(value_parser = parsed::<Name>)]
+        name: Name,
+        /// It already has the hirer's environment
+        #[arg(long)]
+        ready: bool,
     },
     /// Record the event that a CLI's hook gives on stdin
     #[command(hide = true)]
@@ -63,6 +72,16 @@ impl Command {
                 logging::start(home, name.as_str());
                 let ended = amp_mesh_sidecar::run(home, &name, signals::interruption()?).await;
                 ended.inspect_err(|error| tracing::error!(%error, "the sidecar cannot run"))
+            }
+            Self::Foreman { name, ready } => {
+                become_daemon();
+                if !ready {
+                    foreman::take_on_environment(home, &name)?;
+                }
+                logging::start(home, &format!("foreman of {name}"));
+                // Its errors may quote a screen.
+                let ended = foreman::run(home, &name).await;
+                ended.inspect_err(|error| tracing::warn!(code = ?error.code, "the foreman stops"))
             }
             Self::Hook(args) => {
                 // Any output or failure of a hook would reach the agent's turn.

@@ -1,7 +1,7 @@
 use amp_mesh_protocol::Result;
 
 use crate::context::Context;
-use crate::{agents, print};
+use crate::{agents, lookup, print};
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
     // It restarts the sidecars that a reboot or a kill took.
@@ -19,6 +19,8 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
         });
         print::table([heading].into_iter().chain(rows))
     });
+    let cut_off = agents.iter().filter(|agent| agent.tools_connected == Some(false));
+    print::warnings(cut_off.map(|agent| lookup::tools_not_connected(&agent.name)));
     agents.iter().filter_map(|agent| agent.problem.as_ref()).for_each(print::error);
     Ok(())
 }

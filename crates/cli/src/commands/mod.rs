@@ -1,15 +1,19 @@
 //! One file per command.
 
 mod adopt;
+mod approve;
 mod attach;
 mod demo;
 mod doctor;
+mod done;
 pub(crate) mod down;
+mod handoff;
 mod inbox;
 mod internal;
 mod log;
 mod ls;
 mod peek;
+mod profile;
 mod provider;
 pub(crate) mod read;
 pub(crate) mod reply;
@@ -20,7 +24,9 @@ mod send_lines;
 mod spawn;
 mod status;
 mod stop;
+mod task;
 mod wait;
+mod whoami;
 mod why;
 mod withdraw;
 
@@ -69,6 +75,25 @@ pub(crate) enum Command {
     /// List, search or follow all mail
     Log(log::Args),
 
+    /// Give a task, and wait for its result
+    Handoff(handoff::Handoff),
+    /// Give a task; its result arrives as a message
+    Assign(handoff::Assign),
+    /// Report the result of a task that you were given
+    Done(done::Args),
+    /// List tasks, wait for one or cancel it
+    #[command(subcommand)]
+    Task(task::Command),
+    /// Say who you are, and which tasks you owe and await
+    Whoami,
+    /// Let an agent spawn the agent that it asked for
+    Approve(approve::Approve),
+    /// Refuse that
+    Deny(approve::Deny),
+
+    /// List, show and import the profiles that workers are made from
+    #[command(subcommand)]
+    Profile(profile::Command),
     /// List, check and fix the rules by which screens are read
     #[command(subcommand)]
     Provider(provider::Command),
@@ -106,6 +131,14 @@ impl Command {
             Self::Inbox(args) => inbox::run(&context()?, args).await,
             Self::Read(args) => read::run(&context()?, args).await,
             Self::Log(args) => log::run(&context()?, args).await,
+            Self::Handoff(args) => handoff::handoff(&context()?, args).await,
+            Self::Assign(args) => handoff::assign(&context()?, args).await,
+            Self::Done(args) => done::run(&unconfigured()?, args).await,
+            Self::Task(command) => task::run(&context()?, command).await,
+            Self::Whoami => whoami::run(&unconfigured()?).await,
+            Self::Approve(args) => approve::approve(&context()?, args).await,
+            Self::Deny(args) => approve::deny(&context()?, args).await,
+            Self::Profile(command) => profile::run(&context()?, command),
             Self::Provider(command) => provider::run(&context()?, command).await,
             Self::Mcp(args) => crate::mcp::serve(home, args.launch).await,
             Self::Doctor => doctor::run(home, json).await,

@@ -1,3 +1,4 @@
+use amp_mesh_crew::Hire;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::adoption::Candidate;
 use amp_mesh_sidecar::agent::Agent;
@@ -5,7 +6,7 @@ use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::tmux::Tmux;
 
 use super::adopt;
-use crate::agents::{self, Launch};
+use crate::agents;
 use crate::arguments::parsed;
 use crate::context::Context;
 
@@ -34,9 +35,8 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     }
     if ended {
         if agent.recipe.is_some() {
-            let launch = Launch::prepare(context, &name, &agent).await?;
-            agents::stop(context, &name).await?;
-            launch.run(context, &name, &mut agent).await?;
+            refuse_a_foremans_launch(context, &name)?;
+            agents::launch(context, &name, agent).await?;
         } else {
             let candidate = restarted(context, &name, &agent, args.pane.as_deref()).await?;
             agents::stop(context, &name).await?;
@@ -45,6 +45,19 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     }
     agents::announce(context, &name).await;
     Ok(())
+}
+
+fn refuse_a_foremans_launch(context: &Context, name: &Name) -> Result<()> {
+    let (message, hint) = match Hire::load(&context.home, name)? {
+        Some(Hire { approval: Some(_), .. }) => {
+            ("waits for the person's approval", format!("they can run `amp approve {name}`"))
+        }
+        Some(Hire { due: true, .. }) => {
+            ("is being started", format!("`amp wait {name}` waits for that"))
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" {message}")).hint(hint))
 }
 
 /// amp did not start an adopted program and cannot start it again, but the person may have.

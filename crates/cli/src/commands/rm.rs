@@ -1,3 +1,4 @@
+use amp_mesh_crew::Cleared;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use serde_json::json;
 
@@ -21,9 +22,18 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         refuse_with_mail(context, &name).await?;
     }
     signals::ignore_hangup();
-    agents::stop(context, &name).await?;
+    let kept = match agents::vacate(context, &name).await? {
+        Some((worktree, Cleared::Kept(reason))) => {
+            Some((worktree.path.display().to_string(), reason))
+        }
+        _ => None,
+    };
     context.broker().remove(&name).await?;
-    context.report(&json!({"name": name, "removed": true}), || format!("{name} is removed"));
+    let value = json!({"name": name, "removed": true, "kept": kept.as_ref().map(|(path, _)| path)});
+    context.report(&value, || match kept {
+        Some((path, reason)) => format!("{name} is removed, and {path} is kept: {reason}"),
+        None => format!("{name} is removed"),
+    });
     Ok(())
 }
 

@@ -1,4 +1,5 @@
 use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, Name, Result, Status};
+use amp_mesh_sidecar::handshake;
 use serde_json::json;
 
 use crate::context::Context;
@@ -28,7 +29,12 @@ pub(crate) async fn run(context: &Context, Args { what }: Args) -> Result<()> {
 async fn agent(context: &Context, name: &Name) -> Result<()> {
     let pending = context.mailbox(name).counts().await?.pending;
     let presence = agents::presence(context, name, true).await?;
-    let value = print::merged(json!(presence), json!({"name": name, "pending": pending}));
+    let tools = handshake::is_complete(&context.home, name, presence.state);
+    print::warnings((tools == Some(false)).then(|| lookup::tools_not_connected(name)));
+    let value = print::merged(
+        json!(presence),
+        json!({"name": name, "pending": pending, "tools_connected": tools}),
+    );
     context.report(&value, || {
         let screen = presence.screen.as_deref().unwrap_or_default();
         let shown: Vec<_> = screen.lines().filter(|line| !line.trim().is_empty()).collect();

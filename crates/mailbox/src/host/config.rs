@@ -16,6 +16,8 @@ pub struct Config {
     pub tmux: Tmux,
     pub mail: Mail,
     pub delivery: Delivery,
+    pub tasks: Tasks,
+    pub spawn: Spawn,
     pub log: Log,
 }
 
@@ -66,6 +68,52 @@ impl Default for Delivery {
     fn default() -> Self {
         Self { alert_after: Duration::from_secs(60), confirm_within: Duration::from_secs(45) }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tasks {
+    #[serde(deserialize_with = "duration")]
+    pub deadline: Duration,
+    /// How long a worker may sit idle, with no hook to say that its turn is over, before it counts
+    /// as having stopped.
+    #[serde(deserialize_with = "duration")]
+    pub remind_after: Duration,
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        Self { deadline: limits::TASK_DEADLINE, remind_after: Duration::from_secs(5) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spawn {
+    /// For an agent whose command, profile and parent name none.
+    pub provider: Option<String>,
+    pub by_agents: Consent,
+    pub max_depth: u32,
+    pub max_agents: usize,
+}
+
+impl Default for Spawn {
+    fn default() -> Self {
+        Self {
+            provider: None,
+            by_agents: Consent::Allow,
+            max_depth: limits::SPAWN_DEPTH,
+            max_agents: limits::SPAWNED_AGENTS,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Consent {
+    Allow,
+    Ask,
+    Deny,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -19,6 +19,16 @@ pub struct Card {
     pub key: PublicKey,
     /// Its agent executes what it is sent, so a body must be typed whole or not at all.
     pub raw: bool,
+    /// `None` unless an agent spawned it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Lineage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    pub parent: Party,
+    /// One for the child of an agent that the person started.
+    pub depth: u32,
 }
 
 impl Card {
@@ -88,7 +98,7 @@ impl Directory<'_> {
     }
 
     /// Creates a mailbox with a new key. It appears whole or not at all.
-    pub fn create(self, name: &Name, raw: bool) -> Result<Card> {
+    pub fn create(self, name: &Name, raw: bool, lineage: Option<Lineage>) -> Result<Card> {
         let path = self.0.mailbox(name).0;
         if path.exists() {
             let message = format!("there is already an agent named \"{name}\"");
@@ -101,7 +111,7 @@ impl Directory<'_> {
         let draft = MailboxDir(scratch.path().join("new"));
         files::make_private_dir(draft.path())?;
         let key = SecretKey::generate();
-        let card = Card { name: name.clone(), key: key.public(), raw };
+        let card = Card { name: name.clone(), key: key.public(), raw, lineage };
         files::write(&draft.key(), hex::encode(key.seed()).as_bytes())?;
         files::write_json(&draft.card(), &card)?;
         fs::rename(draft.path(), &path).cannot("create", &path)?;

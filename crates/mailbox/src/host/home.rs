@@ -80,6 +80,15 @@ impl Home {
         self.config_dir().join("providers")
     }
 
+    pub fn profiles(&self) -> PathBuf {
+        self.config_dir().join("profiles")
+    }
+
+    /// One file for each project file whose commands the person trusts, named by its digest.
+    pub fn trusted(&self) -> PathBuf {
+        self.state.join("trusted")
+    }
+
     pub fn logs(&self) -> PathBuf {
         self.state.join("logs")
     }
@@ -155,6 +164,20 @@ impl MailboxDir {
     /// Exists while a sidecar should own the mailbox. Otherwise the broker does.
     pub fn running_marker(&self) -> PathBuf {
         self.0.join("running")
+    }
+
+    /// Exists while the agent was ended on purpose, which fails none of its tasks.
+    pub fn stopped_marker(&self) -> PathBuf {
+        self.0.join("stopped")
+    }
+
+    /// Exists while the agent should have a foreman, who launches it and clears it away.
+    pub fn hire(&self) -> PathBuf {
+        self.0.join("hire.json")
+    }
+
+    pub fn foreman_lock(&self) -> PathBuf {
+        self.0.join("foreman")
     }
 
     pub fn is_running(&self) -> bool {

@@ -1,7 +1,9 @@
 //! Other processes, as Linux's `/proc` shows them.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -81,23 +83,28 @@ impl Process {
     }
 
     pub fn arguments(self) -> Vec<String> {
-        self.strings("cmdline")
+        let bytes = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
     }
 
     /// A variable of the environment that the process started with.
     pub fn variable(self, name: &str) -> Option<String> {
-        let value = |entry: &String| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned());
-        self.strings("environ").iter().find_map(value)
+        self.environment().into_iter().find(|(key, _)| key == name)?.1.into_string().ok()
+    }
+
+    /// The whole environment that the process started with.
+    pub fn environment(self) -> Vec<(OsString, OsString)> {
+        let bytes = fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
+        let pair = |entry: &[u8]| {
+            let at = entry.iter().position(|&byte| byte == b'=')?;
+            Some([&entry[..at], &entry[at + 1..]].map(|it| OsStr::from_bytes(it).into()).into())
+        };
+        bytes.split(|&byte| byte == 0).filter_map(pair).collect()
     }
 
     /// The control group, which decides whether a logout or a service's end kills the process.
     pub fn control_group(self) -> String {
         fs::read_to_string(format!("/proc/{}/cgroup", self.pid)).unwrap_or_default()
-    }
-
-    fn strings(self, file: &str) -> Vec<String> {
-        let bytes = fs::read(format!("/proc/{}/{file}", self.pid)).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
     }
 
     pub fn kill(self) {

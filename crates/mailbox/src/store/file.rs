@@ -11,7 +11,7 @@ use redb::{
 };
 
 use super::tables::META;
-use super::{Effects, Fault, Identity, Outcome, Transaction};
+use super::{Effects, Fault, Identity, Outcome, Patterns, Transaction};
 use crate::host::files;
 
 /// Each step takes a store to the next format. They run in one commit with the new number.
@@ -26,6 +26,7 @@ const CACHE_BYTES: usize = 1 << 20;
 pub struct Store {
     database: Database,
     identity: Identity,
+    patterns: Patterns,
     path: PathBuf,
     /// The time of the first transaction.
     opened_at: OnceLock<Timestamp>,
@@ -64,7 +65,7 @@ impl Store {
             };
             migrate(database, path, migrations)
         })?;
-        Ok(Self { database, identity, path: path.to_owned(), opened_at: OnceLock::new() })
+        Ok(Self::new(database, identity, path.to_owned()))
     }
 
     /// A store on other storage than a file, such as a simulated disk.
@@ -72,7 +73,16 @@ impl Store {
         let path = PathBuf::from(identity.party.address.to_string());
         let database =
             guarded(&path, || migrate(builder().create_with_backend(backend)?, &path, MIGRATIONS))?;
-        Ok(Self { database, identity, path, opened_at: OnceLock::new() })
+        Ok(Self::new(database, identity, path))
+    }
+
+    fn new(database: Database, identity: Identity, path: PathBuf) -> Self {
+        Self { database, identity, patterns: &[], path, opened_at: OnceLock::new() }
+    }
+
+    #[must_use]
+    pub fn following(self, patterns: Patterns) -> Self {
+        Self { patterns, ..self }
     }
 
     /// Runs `work` and makes what it wrote durable. After an error, reopen the store.
@@ -85,6 +95,7 @@ impl Store {
             let inner = self.database.begin_write()?;
             let mut transaction = Transaction::new(&inner, &self.identity, now)?;
             transaction.opened_at = *self.opened_at.get_or_init(|| now);
+            transaction.patterns = self.patterns;
             let value = work(&mut transaction)?;
             let effects = transaction.finish()?;
             if effects.wrote {

@@ -10,7 +10,7 @@ use redb::ReadableTable;
 
 use super::record::{Direction, Record};
 use super::tables::{Row, rows};
-use super::{Outcome, Quota, Transaction};
+use super::{Event, Outcome, Quota, Transaction};
 
 /// What became of one envelope of a post.
 enum Verdict {
@@ -92,7 +92,7 @@ impl Transaction<'_> {
         Ok(Verdict::Report(status))
     }
 
-    fn give_back(&mut self, row: Row, record: &Record) -> Outcome<()> {
+    pub(super) fn give_back(&mut self, row: Row, record: &Record) -> Outcome<()> {
         match record.status {
             // Too late, unless the outlet finds that it typed nothing after all.
             Status::Stored if record.claimed => self.update(row, |it| it.withdrawing = true),
@@ -112,6 +112,8 @@ impl Transaction<'_> {
 
     /// Fails some of the waiting mail, before the mailbox is removed. True if more is left.
     pub fn fail_pending(&mut self) -> Outcome<bool> {
+        self.events.push_back(Event::Removal);
+        self.follow_events()?;
         let waiting = rows(self.inbox.iter()?, limits::BATCH_MESSAGES)?;
         let mut failed = false;
         for row in waiting {
@@ -123,8 +125,8 @@ impl Transaction<'_> {
         Ok(failed)
     }
 
-    /// Whether any peer is still owed a receipt or a withdrawal.
+    /// Whether any peer is still owed a message, a receipt or a withdrawal.
     pub fn has_errands(&self) -> Outcome<bool> {
-        Ok(self.errands.first()?.is_some())
+        Ok(self.errands.first()?.is_some() || self.totals.counts.queued > 0)
     }
 }

@@ -2,6 +2,7 @@
 
 mod file;
 mod inbox;
+mod ledger;
 mod outbox;
 mod outlet;
 mod query;
@@ -14,6 +15,7 @@ mod upkeep;
 use amp_mesh_protocol::{Error, Origin, Party, SecretKey};
 
 pub use file::Store;
+pub use ledger::{Event, Pattern, Patterns};
 pub use outbox::Dispatch;
 pub use outlet::{Claim, Waiting};
 pub use tables::{Effects, Transaction};

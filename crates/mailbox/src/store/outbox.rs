@@ -1,7 +1,5 @@
 //! Sent mail: signing it, choosing what to post, and believing receipts.
 
-use std::collections::BTreeMap;
-
 use amp_mesh_protocol::{
     Content, Envelope, Error, ErrorCode, Failure, Kind, Manifest, MessageId, Origin, Party, Post,
     Priority, Receipt, Signed, Status, limits,
@@ -65,7 +63,7 @@ impl Transaction<'_> {
         Ok((envelope.id, Status::Queued))
     }
 
-    fn envelope(&self, draft: Draft, to: &Party, sequence: u64) -> Envelope {
+    pub(super) fn envelope(&self, draft: Draft, to: &Party, sequence: u64) -> Envelope {
         Envelope {
             id: draft.id,
             from: self.identity.party.clone(),
@@ -77,9 +75,9 @@ impl Transaction<'_> {
             sequence,
             thread: draft.thread.unwrap_or(draft.id),
             reply_to: draft.reply_to,
-            quiet: false,
+            quiet: draft.quiet,
             content: draft.content,
-            extensions: BTreeMap::new(),
+            extensions: draft.extensions,
         }
     }
 
@@ -254,15 +252,9 @@ impl Transaction<'_> {
         if setbacks.len() > LISTED {
             sentences.push(format!("{} more were not delivered.", setbacks.len() - LISTED));
         }
-        let us = &self.identity.party;
         let content = Content { kind: Kind::system(), ..Content::text(sentences.join(" ")) };
-        let draft = Draft {
-            reply_to: Some(first.id),
-            from_amp: true,
-            ..Draft::new(us.address.clone(), content)
-        };
-        let note = Envelope { quiet: true, ..self.envelope(draft, us, 0) };
-        self.insert(&note, &Signed::new(&note, &self.identity.key), Status::Stored, None)
+        let draft = Draft::new(self.party().address.clone(), content);
+        self.tell_reader(Draft { reply_to: Some(first.id), quiet: true, ..draft })
     }
 }
 

@@ -62,7 +62,7 @@ impl Transaction<'_> {
     }
 
     /// Leaves out envelopes that are too damaged to describe.
-    fn summaries(&self, rows: &[Row]) -> Outcome<Vec<Summary>> {
+    pub(super) fn summaries(&self, rows: &[Row]) -> Outcome<Vec<Summary>> {
         let summaries = rows.iter().map(|&row| self.summarise(row));
         summaries.filter(|summary| !matches!(summary, Err(Fault::Refused(_)))).collect()
     }

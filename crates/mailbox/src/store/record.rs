@@ -35,6 +35,8 @@ pub(super) struct Record {
     pub expires_at: Timestamp,
     pub size: u64,
     pub quiet: bool,
+    /// Its envelope has an extension, so the patterns hear of its progress.
+    pub patterned: bool,
     pub idempotency_key: Option<String>,
     pub status: Status,
     pub updated_at: Timestamp,

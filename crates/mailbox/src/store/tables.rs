@@ -1,6 +1,6 @@
 //! The tables, and the one place that keeps them consistent with each other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{
@@ -11,13 +11,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Direction, Peer, Record, first_number};
-use super::{Identity, Outcome};
+use super::{Event, Identity, Outcome, Patterns};
 use crate::Counts;
 
 /// Numbers messages in order of arrival, so that most writes land at the end of a table.
 pub(super) type Row = u64;
 /// redb compares a borrowed array in one go, and an owned one byte by byte.
 pub(super) type KeyBytes = &'static [u8; 32];
+type IdBytes = &'static [u8; 16];
 type Bytes = &'static [u8];
 
 /// Holds `format` alone, and keeps this type in every format.
@@ -39,6 +40,7 @@ pub(super) struct Totals {
 #[derive(Debug, Default)]
 pub struct Effects {
     pub wrote: bool,
+    pub entries_changed: bool,
     /// Those for whom there is something new to post.
     pub peers: BTreeSet<Party>,
     pub last_change: u64,
@@ -57,6 +59,9 @@ pub struct Transaction<'t> {
     pub(super) effects: Effects,
     /// Sent mail that has just ended badly.
     pub(super) setbacks: Vec<Record>,
+    pub(super) patterns: Patterns,
+    /// What the patterns have yet to hear.
+    pub(super) events: VecDeque<Event>,
     /// Written once, when the transaction ends, and not once for each message of a batch.
     changed_peers: BTreeMap<PublicKey, Peer>,
 
@@ -65,8 +70,11 @@ pub struct Transaction<'t> {
     pub(super) peers: Table<'t, KeyBytes, Bytes>,
     /// Single values by name.
     pub(super) ledger: Table<'t, &'static str, Bytes>,
+    /// What the patterns note, by book and id.
+    pub(super) entries: Table<'t, (&'static str, IdBytes), Bytes>,
+    pub(super) alarms: Table<'t, (u64, IdBytes), ()>,
 
-    pub(super) ids: Table<'t, &'static [u8; 16], Row>,
+    pub(super) ids: Table<'t, IdBytes, Row>,
     pub(super) idempotency_keys: Table<'t, (KeyBytes, &'static str), Row>,
     /// By shelf and arrival.
     pub(super) inbox: Table<'t, (u8, Row), Row>,
@@ -91,11 +99,15 @@ impl<'t> Transaction<'t> {
             totals: Totals::default(),
             effects: Effects::default(),
             setbacks: Vec::new(),
+            patterns: &[],
+            events: VecDeque::new(),
             changed_peers: BTreeMap::new(),
             envelopes: inner.open_table(TableDefinition::new("envelopes"))?,
             records: inner.open_table(TableDefinition::new("records"))?,
             peers: inner.open_table(TableDefinition::new("peers"))?,
             ledger: inner.open_table(TableDefinition::new("ledger"))?,
+            entries: inner.open_table(TableDefinition::new("entries"))?,
+            alarms: inner.open_table(TableDefinition::new("alarms"))?,
             ids: inner.open_table(TableDefinition::new("ids"))?,
             idempotency_keys: inner.open_table(TableDefinition::new("idempotency_keys"))?,
             inbox: inner.open_table(TableDefinition::new("inbox"))?,
@@ -109,6 +121,7 @@ impl<'t> Transaction<'t> {
     }
 
     pub(super) fn finish(mut self) -> Outcome<Effects> {
+        self.follow_events()?;
         self.announce_setbacks()?;
         for (key, peer) in &self.changed_peers {
             self.peers.insert(&key.0, &*encode(peer))?;
@@ -117,7 +130,9 @@ impl<'t> Transaction<'t> {
         if self.effects.wrote {
             self.set_note(TOTALS, &totals)?;
         }
-        let next_deadline = self.deadlines.first()?.map(|(key, _)| Timestamp(key.value().0));
+        let expiry = self.deadlines.first()?.map(|(key, _)| key.value().0);
+        let alarm = self.alarms.first()?.map(|(key, _)| key.value().0);
+        let next_deadline = expiry.into_iter().chain(alarm).min().map(Timestamp);
         Ok(Effects {
             last_change: totals.last_change,
             counts: totals.counts,
@@ -210,6 +225,7 @@ impl<'t> Transaction<'t> {
             expires_at: envelope.expires_at,
             size: signed.size() as u64,
             quiet: envelope.quiet,
+            patterned: !envelope.extensions.is_empty(),
             idempotency_key,
             status,
             updated_at: self.now,
@@ -219,6 +235,12 @@ impl<'t> Transaction<'t> {
             claimed: false,
             pointed_out: false,
         };
+        if record.patterned {
+            self.events.push_back(match direction {
+                Direction::Sent => Event::Sent(envelope.clone()),
+                Direction::Received => Event::Received(envelope.clone(), status),
+            });
+        }
         self.totals.last_row += 1;
         self.envelopes.insert(self.totals.last_row, &*encode(signed))?;
         self.save(self.totals.last_row, None, Some(&record))
@@ -230,6 +252,7 @@ impl<'t> Transaction<'t> {
         change(&mut new);
         if new.status != old.status {
             (new.updated_at, new.change) = (self.now, self.next_change());
+            self.events.extend(new.patterned.then_some(Event::Moved(new.id, new.status)));
         }
         if new == old { Ok(()) } else { self.save(row, Some(&old), Some(&new)) }
     }
@@ -255,6 +278,8 @@ impl<'t> Transaction<'t> {
             record.withdrawing &= !status.is_settled();
             match (record.direction, status) {
                 (Direction::Received, _) => record.report_due = record.peer.key != ours,
+                // Its pattern says what that means.
+                (Direction::Sent, _) if record.patterned => {}
                 (Direction::Sent, Status::Expired | Status::Uncertain | Status::Failed(_)) => {
                     setback = Some(record.clone());
                 }

@@ -4,11 +4,12 @@ use amp_mesh_protocol::{Status, Timestamp, limits};
 use redb::ReadableTable;
 
 use super::tables::{Row, rows};
-use super::{Fault, Outcome, Transaction};
+use super::{Event, Fault, Outcome, Transaction};
 
 impl Transaction<'_> {
-    /// Expires a batch of the mail whose time is up.
+    /// Expires a batch of the mail whose time is up, and rings the alarms that are due.
     pub fn expire(&mut self) -> Outcome<()> {
+        self.ring_alarms()?;
         let due = rows(self.deadlines.range(..=(self.now.0, Row::MAX))?, limits::BATCH_MESSAGES)?;
         due.into_iter().try_for_each(|row| self.advance(row, Status::Expired))
     }
@@ -16,6 +17,7 @@ impl Transaction<'_> {
     /// Deletes a batch of the mail that was settled `before` then, looking at the changes from
     /// number `from` on. Returns where to go on.
     pub fn prune(&mut self, before: Timestamp, from: u64) -> Outcome<Option<u64>> {
+        self.events.extend((from == 0).then_some(Event::Prune(before)));
         let mut next = None;
         let oldest = rows(self.changes.range(from..)?, limits::BATCH_MESSAGES)?;
         for row in oldest {

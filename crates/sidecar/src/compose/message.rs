@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use amp_mesh_protocol::{Kind, Priority, Timestamp, limits};
+use amp_mesh_patterns::task::{Meaning, meaning};
+use amp_mesh_protocol::{Kind, Origin, Priority, Timestamp, limits};
 
+use super::calls::Calls;
 use super::markers::mark_imitations;
 use super::{Item, Style, neutralise};
 
@@ -27,14 +29,8 @@ pub(super) struct Message {
 
 impl Message {
     /// The fullest form of `item` that takes no more than `room` bytes.
-    pub(super) fn fit(
-        item: &Item,
-        style: &Style,
-        now: Timestamp,
-        takes_reply: bool,
-        room: usize,
-    ) -> Self {
-        let writer = Writer { item, style, now, takes_reply };
+    pub(super) fn fit(item: &Item, style: &Style, now: Timestamp, room: usize) -> Self {
+        let writer = Writer { item, style, now };
         let fits = |message: &Self| message.text(true).len() <= room;
         let full = if item.pointer_only {
             None
@@ -71,7 +67,6 @@ struct Writer<'a> {
     item: &'a Item<'a>,
     style: &'a Style<'a>,
     now: Timestamp,
-    takes_reply: bool,
 }
 
 impl Writer<'_> {
@@ -149,7 +144,7 @@ impl Writer<'_> {
         let note = note.map(|note| format!("; {note}")).unwrap_or_default();
         Message {
             header: format!("{}{}{note}", self.sender(), self.details()),
-            reply: self.takes_reply.then(|| self.how_to_reply()),
+            reply: self.how_to_reply(),
             lines,
             separator: self.style.separator(),
         }
@@ -186,28 +181,25 @@ impl Writer<'_> {
         paths.map(|path| format!("[amp attachment: {}]", self.one_line(&path.to_string_lossy())))
     }
 
-    fn how_to_reply(&self) -> String {
-        let id = self.item.envelope.id.short();
-        if self.style.provider.has_mcp() {
-            let to = self.clean(&self.item.envelope.from.address.to_string());
-            format!("to reply: send_message(receiver_id=\"{to}\", reply_to=\"{id}\", message)")
-        } else {
-            format!("to reply: {} reply {id} TEXT", self.exe())
-        }
+    fn how_to_reply(&self) -> Option<String> {
+        let envelope = self.item.envelope;
+        let how = match meaning(envelope) {
+            Some(Meaning::Order(_)) if self.style.provider.answers_in_place() => return None,
+            Some(Meaning::Order(_)) => format!("when finished: {}", self.calls().done(envelope.id)),
+            // Its worker may be gone, and wants no thanks.
+            Some(Meaning::Report(_)) => return None,
+            _ if envelope.origin == Origin::System || self.item.pointer_only => return None,
+            _ => format!("to reply: {}", self.calls().reply(&envelope.from.address, envelope.id)),
+        };
+        Some(self.one_line(&how))
     }
 
     fn how_to_read(&self) -> String {
-        let id = self.item.envelope.id.short();
-        if self.style.provider.has_mcp() {
-            format!("read_message(id=\"{id}\")")
-        } else {
-            format!("{} read {id}", self.exe())
-        }
+        self.one_line(&self.calls().read(self.item.envelope.id))
     }
 
-    fn exe(&self) -> String {
-        let path = self.style.exe.to_string_lossy();
-        self.one_line(&shlex::try_quote(&path).unwrap_or_default())
+    fn calls(&self) -> Calls<'_> {
+        Calls { provider: self.style.provider, exe: self.style.exe }
     }
 
     /// Each step can uncover work for the next, so the order matters.

@@ -1,5 +1,6 @@
 //! Turns waiting mail into the text that is typed.
 
+mod calls;
 mod markers;
 mod message;
 mod neutralise;
@@ -8,8 +9,10 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{Envelope, Nonce, Origin, Timestamp, limits};
+use amp_mesh_patterns::task::{Meaning, meaning};
+use amp_mesh_protocol::{Envelope, Nonce, Timestamp, limits};
 
+pub(crate) use self::calls::reminder;
 pub(crate) use self::markers::trailer_of;
 pub use self::markers::{claims_in, trailer};
 use self::message::Message;
@@ -44,6 +47,12 @@ pub struct Composed {
     pub count: usize,
 }
 
+impl Item<'_> {
+    fn is_order(&self) -> bool {
+        matches!(meaning(self.envelope), Some(Meaning::Order(_)))
+    }
+}
+
 impl Style<'_> {
     fn separator(&self) -> char {
         if self.bracketed { '\n' } else { ' ' }
@@ -64,17 +73,18 @@ pub fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestamp) -> C
     let trailer = trailer(claim);
     let room = style.limit() - trailer.len();
     let mut composed = Composed { text: String::new(), count: 0 };
-    let mut told_how_to_reply = false;
+    let (mut told_how_to_reply, mut has_order) = (false, false);
     for item in items {
-        let takes_reply = item.envelope.origin != Origin::System && !item.pointer_only;
-        let message = Message::fit(item, style, now, takes_reply, room);
-        let text = message.text(!told_how_to_reply);
-        if composed.count > 0 && composed.text.len() + text.len() > room {
+        let message = Message::fit(item, style, now, room);
+        let text = message.text(item.is_order() || !told_how_to_reply);
+        // One task a turn, so that a report, or an answer in its place, is about that one.
+        let second_order = item.is_order() && std::mem::replace(&mut has_order, true);
+        if second_order || (composed.count > 0 && composed.text.len() + text.len() > room) {
             break;
         }
         composed.text.push_str(&text);
         composed.count += 1;
-        told_how_to_reply |= message.tells_how_to_reply();
+        told_how_to_reply |= message.tells_how_to_reply() && !item.is_order();
     }
     composed.text.push_str(&trailer);
     composed

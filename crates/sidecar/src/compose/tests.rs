@@ -1,4 +1,4 @@
-use amp_mesh_protocol::{Content, Kind, MessageId, Party, Priority, PublicKey};
+use amp_mesh_protocol::{Content, Kind, MessageId, Origin, Party, Priority, PublicKey};
 
 use super::*;
 use crate::provider::Patterns;

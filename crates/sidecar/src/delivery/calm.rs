@@ -52,6 +52,10 @@ impl Calm {
         (self.turn_open, self.active, self.turn_ended_at) = (false, false, Some(now));
     }
 
+    pub(super) fn turn_has_ended(&self) -> bool {
+        self.turn_ended_at.is_some()
+    }
+
     /// For an idle screen, the time from which it counts as idle.
     pub(super) fn on_sight(
         &mut self,

@@ -187,6 +187,11 @@ impl Delivery {
         self.mail_waits || self.is_delivering()
     }
 
+    /// Whether a hook has reported the end of a turn, and none the start of another.
+    pub fn turn_has_ended(&self) -> bool {
+        self.calm.turn_has_ended()
+    }
+
     /// The program was launched by us, and has never been typed to.
     pub fn on_launched(&mut self) {
         self.drops_left = DROPS;

@@ -11,6 +11,9 @@ const TIMER_FASTEST: Duration = Duration::from_millis(15);
 const TIMER_SLOWEST: Duration = Duration::from_secs(1);
 const TIMER_WHEN_EXITED: Duration = Duration::from_secs(5);
 
+/// With nobody waiting, output is still followed this closely, to notice a dialog or a usage limit.
+const UNATTENDED: Duration = Duration::from_secs(2);
+
 /// Output after this much silence is news, not more of the same.
 const SILENCE: Duration = Duration::from_millis(500);
 
@@ -76,8 +79,10 @@ impl Pace {
     pub(super) fn next_look(&self, attending: bool, tracking: bool) -> Option<Instant> {
         let uneventful = self.looked_at.saturating_duration_since(self.stirred_at);
         let slowest = if self.exited { TIMER_WHEN_EXITED } else { TIMER_SLOWEST };
-        let on_output = (self.dirty && (attending || tracking))
-            .then(|| (uneventful / 4).min(SLOWEST_ON_OUTPUT));
+        let on_output = self.dirty.then(|| match attending || tracking {
+            true => (uneventful / 4).min(SLOWEST_ON_OUTPUT),
+            false => UNATTENDED,
+        });
         let on_timer = attending.then(|| uneventful.clamp(TIMER_FASTEST, slowest));
         let pauses = on_output.into_iter().chain(on_timer);
         pauses.map(|pause| self.looked_at + pause).chain(self.deadline).min()

@@ -107,11 +107,16 @@ impl Rig {
 }
 
 #[test]
-fn p7_an_agent_without_mail_is_never_looked_at_and_a_noisy_one_with_mail_seldom() {
+fn p7_an_agent_without_mail_is_looked_at_only_after_output_and_a_noisy_one_seldom() {
     let mut rig = Rig::new(|_| {});
     rig.looks = 0;
     rig.show(Busy, Holds::Absent).run(HOUR);
-    assert_eq!((rig.looks, rig.machine.poll_timeout()), (0, None));
+    assert_eq!((rig.looks, rig.machine.poll_timeout()), (1, None));
+    for _ in 0..6000 {
+        rig.show(Busy, Holds::Absent).run(10);
+    }
+    assert!(rig.looks <= 32, "{} looks in a minute without mail", rig.looks);
+    rig.looks = 0;
     rig.mail();
     for _ in 0..6000 {
         assert_eq!(rig.show(Busy, Holds::Absent).run(10), []);

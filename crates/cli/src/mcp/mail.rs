@@ -1,20 +1,15 @@
-//! The MCP server that agents get. No tool takes a sender: the launch decides who is speaking.
-//!
-//! The doc comments on tools and their arguments are sent to every model, so they are short.
+//! The tools for messages.
 
-use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::{Client, Draft};
+use amp_mesh_patterns::task::Side;
 use amp_mesh_protocol::{
-    Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp, limits,
+    Address, Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp, limits,
 };
-use amp_mesh_sidecar::{identity, launch};
-use rmcp::handler::server::wrapper::Parameters;
-use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
-use rmcp::service::RequestContext;
-use rmcp::{RoleServer, ServerHandler, ServiceExt, schemars, tool, tool_handler, tool_router};
+use rmcp::schemars;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::{Server, given};
 use crate::commands::reply;
 use crate::context::Context;
 use crate::{agents, print};
@@ -22,8 +17,8 @@ use crate::{agents, print};
 const INBOX_PAGE: usize = 20;
 
 #[derive(Deserialize, schemars::JsonSchema)]
-struct SendMessage {
-    /// An agent's name, or "me" for the person. Optional with reply_to
+pub(super) struct SendMessage {
+    /// An agent's name, or "me" for the person. Default: the sender of reply_to, else whoever gave you your task
     receiver_id: Option<String>,
     message: String,
     /// Id of the message being answered
@@ -34,91 +29,22 @@ struct SendMessage {
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-struct ReadMessage {
-    id: String,
+pub(super) struct ReadMessage {
+    pub id: String,
     /// next_offset of the previous page
-    offset: Option<usize>,
+    pub offset: Option<usize>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-struct Inbox {
+pub(super) struct Inbox {
     /// next_offset of the previous page
-    offset: Option<usize>,
-}
-
-#[derive(Clone)]
-struct Server {
-    home: Home,
-    launch: Option<String>,
-}
-
-/// Serves stdin and stdout until stdin closes.
-pub(crate) async fn serve(home: Home, launch: Option<String>) -> Result<()> {
-    // A client that hangs up before the handshake has simply changed its mind.
-    if let Ok(service) = (Server { home, launch }).serve(rmcp::transport::io::stdio_pipes()).await {
-        let _ = service.waiting().await;
-    }
-    Ok(())
-}
-
-#[tool_router]
-impl Server {
-    /// Send a message. It is kept until the receiver is idle; any reply arrives as a later prompt.
-    #[tool]
-    async fn send_message(&self, Parameters(arguments): Parameters<SendMessage>) -> CallToolResult {
-        answer(self.send(arguments).await)
-    }
-
-    /// Read a message's exact text, a page at a time. One that is read is not typed to you again.
-    #[tool(annotations(read_only_hint = true))]
-    async fn read_message(
-        &self,
-        Parameters(arguments): Parameters<ReadMessage>,
-        request: RequestContext<RoleServer>,
-    ) -> CallToolResult {
-        answer(self.read(arguments, || request.ct.is_cancelled()).await)
-    }
-
-    /// List the mail that waits for you. Changes nothing.
-    #[tool(annotations(read_only_hint = true))]
-    async fn inbox(&self, Parameters(Inbox { offset }): Parameters<Inbox>) -> CallToolResult {
-        answer(self.list_inbox(offset.unwrap_or(0)).await)
-    }
-
-    /// Who is here: your own name, and each agent with its state.
-    #[tool(annotations(read_only_hint = true))]
-    async fn list_agents(&self) -> CallToolResult {
-        answer(self.roster().await)
-    }
-}
-
-#[tool_handler]
-impl ServerHandler for Server {
-    fn get_info(&self) -> ServerConfig {
-        let config = ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("amp", env!("CARGO_PKG_VERSION")));
-        match identity::caller(&self.home, self.launch.as_deref()) {
-            Ok(name) if !name.is_me() => config.with_instructions(launch::instructions(&name)),
-            _ => config,
-        }
-    }
+    pub offset: Option<usize>,
 }
 
 impl Server {
-    /// Asked anew for each call, because the agent may have been removed or launched again.
-    fn caller(&self) -> Result<(Context, Name)> {
-        let name = identity::caller(&self.home, self.launch.as_deref())?;
-        // A typo in the person's config is theirs to fix, and must not silence their agents.
-        let context = Context::new(self.home.clone(), true)
-            .or_else(|_| Context::unconfigured(self.home.clone(), true))?;
-        Ok((context, name))
-    }
-
-    async fn send(&self, arguments: SendMessage) -> Result<Value> {
+    pub(super) async fn send(&self, arguments: SendMessage) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
-        // Models often fill an optional argument with an empty string.
-        let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let original = match given(arguments.reply_to) {
             Some(id) => {
                 let id = own_message(&mut mailbox, &id).await?;
@@ -134,10 +60,7 @@ impl Server {
             }
             (Some(to), None) => Draft::new(to.trim().parse()?, content),
             (None, Some(original)) => reply::draft(&context, &caller, original, content)?,
-            (None, None) => {
-                return Err(Error::new(ErrorCode::Usage, "give receiver_id or reply_to")
-                    .hint("list_agents says who is here"));
-            }
+            (None, None) => Draft::new(superior(&context, &caller).await?, content),
         };
         draft.priority =
             given(arguments.priority).map(|it| it.parse()).transpose()?.unwrap_or_default();
@@ -156,7 +79,11 @@ impl Server {
         Ok(sent)
     }
 
-    async fn read(&self, arguments: ReadMessage, cancelled: impl Fn() -> bool) -> Result<Value> {
+    pub(super) async fn read(
+        &self,
+        arguments: ReadMessage,
+        cancelled: impl Fn() -> bool,
+    ) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
         let id = own_message(&mut mailbox, &arguments.id).await?;
@@ -175,6 +102,8 @@ impl Server {
         });
         if start == 0 {
             page = print::merged(page, crate::commands::read::extras(&context, &message));
+            page["type"] = json!(message.summary.kind);
+            page["reply_to"] = json!(message.summary.reply_to);
             page["subject"] = json!(message.content.subject);
         }
         // The answer to a cancelled call is dropped, and then the model has read nothing.
@@ -184,7 +113,7 @@ impl Server {
         Ok(page)
     }
 
-    async fn list_inbox(&self, offset: usize) -> Result<Value> {
+    pub(super) async fn list_inbox(&self, offset: usize) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
         let (mut after, mut to_skip) = (None, offset);
@@ -213,29 +142,21 @@ impl Server {
         let next_offset = page.next.map(|_| offset + INBOX_PAGE);
         Ok(json!({"messages": entries, "next_offset": next_offset}))
     }
+}
 
-    async fn roster(&self) -> Result<Value> {
-        let (context, caller) = self.caller()?;
-        let agents = agents::list(&context).await.into_iter().map(
-            |agent| json!({"name": agent.name, "state": agent.state, "pending": agent.pending}),
-        );
-        Ok(json!({"you": caller, "person": Name::me(), "agents": agents.collect::<Value>()}))
-    }
+/// Whoever gave the agent its latest task, or else spawned it.
+async fn superior(context: &Context, name: &Name) -> Result<Address> {
+    let owed = context.tasks(name).list(Some(Side::Worker)).await?;
+    let caller = owed.into_iter().rfind(|task| task.begun).map(|task| task.caller);
+    let parent = context.directory().card(name)?.lineage.map(|lineage| lineage.parent);
+    caller.or(parent).map(|party| party.address).ok_or_else(|| {
+        Error::new(ErrorCode::Usage, "give receiver_id or reply_to")
+            .hint("list_agents says who is here")
+    })
 }
 
 /// A model reads only mail that it sent or received.
 async fn own_message(mailbox: &mut Client, id: &str) -> Result<MessageId> {
     let prefix: IdPrefix = id.trim().parse()?;
     prefix.choose(&mailbox.find(&prefix).await?)
-}
-
-/// A failure is a result too, so that the model sees its cause and hint.
-fn answer(result: Result<Value>) -> CallToolResult {
-    let text = |value: Value| vec![ContentBlock::text(value.to_string())];
-    match result {
-        Ok(value) => CallToolResult::success(text(value)),
-        Err(Error { message, hint, .. }) => {
-            CallToolResult::error(text(json!({"success": false, "error": message, "hint": hint})))
-        }
-    }
 }

@@ -1,0 +1,35 @@
+//! Whether an agent may spawn another.
+
+use amp_mesh_mailbox::host::{Config, Consent, Directory, Home, Lineage};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+
+/// The lineage of a new child of `parent`. A broken config file refuses it, since the file may be
+/// the one that forbids it.
+pub(crate) fn admit_child(home: &Home, parent: &Name) -> Result<Lineage> {
+    let (policy, directory) = (Config::load(home)?.spawn, Directory(home));
+    let refuse = |message: String, hint| Err(Error::new(ErrorCode::NotAllowed, message).hint(hint));
+    if policy.by_agents == Consent::Deny {
+        let message = "agents may not spawn agents here (spawn.by_agents is \"deny\")";
+        return refuse(message.into(), "give the work to a running agent, or ask the person");
+    }
+
+    let parent = directory.card(parent)?;
+    let depth = parent.lineage.as_ref().map_or(0, |lineage| lineage.depth).saturating_add(1);
+    if depth > policy.max_depth {
+        let message = format!(
+            "\"{}\" is at the limit of the spawn depth (spawn.max_depth is {})",
+            parent.name, policy.max_depth
+        );
+        return refuse(message, "do the work yourself, or give it to a running agent");
+    }
+
+    let cards = directory.agents().into_iter().flat_map(|name| directory.card(&name));
+    if cards.filter(|card| card.lineage.is_some()).count() >= policy.max_agents {
+        let message = format!(
+            "agents have spawned as many agents as the limit allows (spawn.max_agents is {})",
+            policy.max_agents
+        );
+        return refuse(message, "wait for a worker to finish; `amp rm` clears away failed ones");
+    }
+    Ok(Lineage { parent: parent.party(), depth })
+}

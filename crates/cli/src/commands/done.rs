@@ -1,0 +1,38 @@
+use std::ffi::OsString;
+
+use amp_mesh_patterns::task::Cause;
+use amp_mesh_protocol::Result;
+
+use crate::context::Context;
+use crate::{arguments, tasks};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  amp done 'fixed in 3f2a1c; all tests pass'
+  cargo test 2>&1 | amp done --failed -")]
+pub(crate) struct Args {
+    /// The result, or `-` to read it from stdin
+    #[arg(allow_hyphen_values = true)]
+    text: OsString,
+    /// The task [default: the one that you were given]
+    #[arg(long, value_name = "ID")]
+    task: Option<String>,
+    /// It could not be done, and TEXT says why
+    #[arg(long)]
+    failed: bool,
+}
+
+pub(crate) async fn run(context: &Context, Args { text, task, failed }: Args) -> Result<()> {
+    let (worker, text) = (context.caller()?, arguments::body(text)?);
+    let task = tasks::report(context, &worker, task.as_deref(), failed, text).await?;
+    context.report(&tasks::keys(&task), || {
+        let (id, caller) = (task.id.short(), &task.caller.address);
+        match task.ending.as_ref().map_or(Cause::Other, |ending| ending.cause) {
+            Cause::Reported | Cause::GaveUp => {
+                format!("{id} {}, and {caller} is told", task.state())
+            }
+            earlier => format!("{id} had {}; {caller} gets this as a message", earlier.phrase()),
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! `handoff` and `assign`, which differ in whether they wait.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use amp_mesh_patterns::task::Purpose;
+use amp_mesh_protocol::{Name, Result};
+
+use super::task;
+use crate::arguments::{self, duration};
+use crate::context::{Context, here};
+use crate::delegate::{Delegation, Given, Options};
+use crate::{print, tasks};
+
+#[derive(clap::Args)]
+pub(crate) struct Work {
+    /// A running agent, or the profile of a fresh worker, by name or file
+    #[arg(value_name = "AGENT|PROFILE")]
+    target: String,
+    /// What to do, or `-` to read that from stdin
+    #[arg(allow_hyphen_values = true)]
+    text: OsString,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  git diff | amp handoff reviewer -
+  amp handoff developer 'fix the failing test' --provider codex --worktree")]
+pub(crate) struct Handoff {
+    /// Exit with 3 after this long. The work goes on, and its result arrives as a message
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    work: Work,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  amp assign tester 'run the whole suite' --deadline 2h")]
+pub(crate) struct Assign {
+    #[command(flatten)]
+    work: Work,
+}
+
+pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handoff) -> Result<()> {
+    let caller = context.caller()?;
+    let mut given = work.give(context, &caller, Purpose::Handoff).await?;
+    if !context.json {
+        // So that whoever interrupts the wait still has the id.
+        print::note(&announcement(&given));
+    }
+    let outcome = tasks::wait(context, (&caller, &caller), given.task.id, timeout).await;
+    // It is accepted all the same, so its id must be printed.
+    let outcome = outcome.inspect_err(|_| context.report(&given.keys(), String::new))?;
+    given.approval.take_if(|_| outcome.task.begun || outcome.task.ending.is_some());
+    task::conclude(context, &outcome, given.keys()).await
+}
+
+pub(crate) async fn assign(context: &Context, Assign { work }: Assign) -> Result<()> {
+    let given = work.give(context, &context.caller()?, Purpose::Assign).await?;
+    context.report(&given.keys(), || announcement(&given));
+    Ok(())
+}
+
+impl Work {
+    async fn give(self, context: &Context, caller: &Name, purpose: Purpose) -> Result<Given> {
+        let Self { target, text, options } = self;
+        let (here, text) = (&here()?, arguments::body(text)?);
+        let delegation = Delegation { caller, here, target: &target, text, purpose, options };
+        delegation.give(context).await.inspect(|given| print::warnings(&given.warnings))
+    }
+}
+
+fn announcement(Given { task, approval, .. }: &Given) -> String {
+    let branch = task.terms.branch.as_ref().map(|branch| format!(", on branch {branch}"));
+    let approval = approval.map(|_| ", who starts once the person has approved that");
+    let (branch, approval) = (branch.unwrap_or_default(), approval.unwrap_or_default());
+    format!("{} is the task of {}{approval}{branch}", task.id.short(), task.worker.address)
+}

@@ -1,0 +1,138 @@
+use std::path::PathBuf;
+
+use amp_mesh_crew::profile::{self, Imported, Library, Profile, Scope};
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_sidecar::provider::Provider;
+use serde_json::{Value, json};
+
+use crate::context::{Context, here};
+use crate::print;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List the profiles that apply here
+    Ls,
+    /// Print a profile
+    Show {
+        /// The profile
+        name: String,
+    },
+    /// Copy profiles, such as CAO's, to where amp finds them
+    Import {
+        /// Markdown files, or folders of them
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// Into this project's profiles instead of your own
+        #[arg(long)]
+        project: bool,
+    },
+    /// Let a profile of this project set commands and options, until it changes
+    Trust {
+        /// The profile
+        name: String,
+    },
+}
+
+pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
+    let library = Library { home: &context.home, here: &here()? };
+    match command {
+        Command::Ls => ls(context, &library),
+        Command::Show { name } => {
+            let profile = library.find(&name)?;
+            let value = print::merged(keys(context, &profile), json!({"source": profile.text}));
+            context.report(&value, || profile.text.clone());
+        }
+        Command::Import { paths, project } => return import(context, &library, &paths, project),
+        Command::Trust { name } => {
+            context.require_person("trust a profile")?;
+            let profile = library.named(&name)?;
+            library.trust(&profile)?;
+            context.report(&keys(context, &profile), || format!("{} is trusted", profile.name));
+        }
+    }
+    Ok(())
+}
+
+fn ls(context: &Context, library: &Library) {
+    let (mut values, mut rows) = (Vec::new(), Vec::new());
+    rows.push(["NAME", "FROM", "PROVIDER", "DESCRIPTION"].map(String::from));
+    for (name, profile) in library.all() {
+        match profile {
+            Ok(profile) => {
+                let value = keys(context, &profile);
+                let from = match profile.scope {
+                    Scope::Project => "project",
+                    Scope::BuiltIn => "built in",
+                    Scope::User | Scope::File => "user",
+                };
+                let provider = value["provider"].as_str().unwrap_or("-").into();
+                let description = profile.description.lines().next().unwrap_or_default().into();
+                rows.push([name, from.into(), provider, description]);
+                values.push(value);
+            }
+            Err(error) => {
+                print::error(&error);
+                values.push(json!({"name": name, "error": error.message}));
+            }
+        }
+    }
+    context.report(&values, || print::table(rows));
+}
+
+/// One that is broken keeps no other from being imported.
+fn import(context: &Context, library: &Library, paths: &[PathBuf], project: bool) -> Result<()> {
+    context.require_person("import profiles")?;
+    let files: Vec<_> = paths.iter().flat_map(|path| profile::files_in(path)).collect();
+    if files.is_empty() {
+        return Err(Error::new(ErrorCode::InvalidInput, "there is no profile in that folder")
+            .hint("a profile is a Markdown file; CAO keeps them in its agent-store folder"));
+    }
+    let (mut values, mut lines, mut errors) = (Vec::new(), Vec::new(), Vec::new());
+    for file in &files {
+        let imported = library.import(file, project).and_then(|imported| {
+            project.then(|| library.trust(&imported.profile)).transpose().map(|_| imported)
+        });
+        let Imported { profile, replaced } = match imported {
+            Ok(imported) => imported,
+            Err(error) => {
+                errors.push(error);
+                continue;
+            }
+        };
+        let mut warnings = concerns(context, &profile);
+        warnings
+            .extend(replaced.map(|path| format!("the one it replaces is now {}", path.display())));
+        print::warnings(warnings.iter().map(|it| format!("{}: {it}", profile.name)));
+        lines.push(format!("imported {}", profile.name));
+        values.push(keys(context, &profile));
+    }
+    context.report(&values, || lines.join("\n"));
+    let last = errors.pop();
+    errors.iter().for_each(print::error);
+    last.map_or(Ok(()), Err)
+}
+
+fn keys(context: &Context, profile: &Profile) -> Value {
+    json!({
+        "name": profile.name,
+        "description": profile.description,
+        "scope": profile.scope,
+        "path": profile.path.as_ref().map(|path| path.to_string_lossy()),
+        "provider": profile.provider(&context.home).ok().flatten(),
+        "warnings": concerns(context, profile),
+    })
+}
+
+/// Why it cannot be spawned, and what it would not get if it were.
+fn concerns(context: &Context, profile: &Profile) -> Vec<String> {
+    let (role, provider) = (profile.role(), profile.provider(&context.home));
+    let refusals = role.as_ref().err().into_iter().chain(provider.as_ref().err());
+    let mut concerns: Vec<_> =
+        refusals.map(|it| format!("{it}, so it cannot be spawned")).collect();
+    concerns.extend(profile.warnings.clone());
+    if let (Ok(role), Ok(Some(name))) = (role, provider) {
+        let provider = Provider::load(&name, &context.home.providers());
+        concerns.extend(provider.iter().flat_map(|provider| provider.shortfalls(&role)));
+    }
+    concerns
+}

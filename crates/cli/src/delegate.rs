@@ -1,0 +1,202 @@
+//! Giving a task to a running agent or to a fresh worker.
+
+use std::path::Path;
+use std::time::Duration;
+
+use amp_mesh_crew::Worktree;
+use amp_mesh_crew::profile::{Library, Profile};
+use amp_mesh_mailbox::Draft;
+use amp_mesh_patterns::task::{self, Purpose, Task, Terms};
+use amp_mesh_protocol::{
+    Address, Error, ErrorCode, MessageId, Name, Priority, Result, did_you_mean,
+};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::arguments::{ReaderArgs, duration, parsed};
+use crate::context::Context;
+use crate::recruit::{Placement, Recruit, Wish};
+use crate::{agents, print, tasks};
+
+#[derive(clap::Args, Default)]
+pub(crate) struct Options {
+    /// Fail the task if it has not ended in this time [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub deadline: Option<Duration>,
+    /// low, normal, high or urgent
+    #[arg(long, default_value = "normal", value_parser = parsed::<Priority>)]
+    pub priority: Priority,
+    /// Makes a repeat harmless: the same key to the same worker or profile is the same task
+    #[arg(long)]
+    pub key: Option<String>,
+
+    /// Mean the profile, though an agent has that name. The flags below imply this
+    #[arg(long, help_heading = "A fresh worker")]
+    pub fresh: bool,
+    /// The CLI to run [default: the profile's, else your own]
+    #[arg(long, short, value_name = "NAME", help_heading = "A fresh worker")]
+    pub provider: Option<String>,
+    /// If its program exits, start it again: three attempts in all. The work may be repeated
+    #[arg(long, help_heading = "A fresh worker")]
+    pub retry: bool,
+    #[command(flatten, next_help_heading = "A fresh worker")]
+    pub placement: Placement,
+}
+
+pub(crate) struct Delegation<'a> {
+    pub caller: &'a Name,
+    pub here: &'a Path,
+    /// An agent, a profile's name, or a profile's file.
+    pub target: &'a str,
+    pub text: String,
+    pub purpose: Purpose,
+    pub options: Options,
+}
+
+/// A task that is durable, and what its caller should know.
+pub(crate) struct Given {
+    pub task: Task,
+    pub warnings: Vec<String>,
+    pub approval: Option<MessageId>,
+}
+
+enum Worker {
+    Running(Name),
+    Fresh(Box<Profile>),
+}
+
+impl Delegation<'_> {
+    pub(crate) async fn give(self, context: &Context) -> Result<Given> {
+        let (id, caller) = (self.id(), self.caller);
+        if self.options.key.is_some() {
+            match context.tasks(caller).get(id).await {
+                Err(error) if error.code == ErrorCode::UnknownMessage => {}
+                earlier => {
+                    return Ok(Given { task: earlier?, warnings: Vec::new(), approval: None });
+                }
+            }
+        }
+        let worker = self.worker(context)?;
+        let Self { here, text, purpose, options, .. } = self;
+        let Options { deadline, priority, provider, retry, placement, .. } = options;
+        let order = |name: &Name, worktree: Option<&Worktree>| {
+            let branch = worktree.map(|worktree| worktree.branch.clone());
+            let deadline = deadline.unwrap_or(context.config.tasks.deadline);
+            let order =
+                task::order(name.clone().into(), text, Terms { purpose, retry, branch }, deadline);
+            order.content.validate().map(|()| Draft { id, priority, ..order })
+        };
+
+        let mut mailbox = context.mailbox(caller);
+        let (warnings, approval) = match worker {
+            Worker::Running(name) => {
+                mailbox.send(order(&name, Worktree::of(&context.home, &name)?.as_ref())?).await?;
+                let offline = agents::is_offline(context, &name)
+                    .then(|| format!("{name} is not running; `amp resume {name}` starts it"));
+                (Vec::from_iter(offline), None)
+            }
+            Worker::Fresh(profile) => {
+                let name = fresh_name(context, &profile, id)?;
+                let reader = ReaderArgs { provider, ..ReaderArgs::default() };
+                let wish = Wish {
+                    name,
+                    profile: Some(*profile),
+                    reader,
+                    placement,
+                    arguments: Vec::new(),
+                };
+                let recruit = Recruit::plan(context, caller, here, wish).await?;
+                let order = order(&recruit.name, recruit.worktree.as_ref())?;
+                let approval = recruit.hire(context, Some(&order)).await?;
+                if let Err(error) = mailbox.send(order).await {
+                    let _ = context.broker().remove(&recruit.name).await;
+                    return Err(error);
+                }
+                (recruit.warnings, approval)
+            }
+        };
+        Ok(Given { task: context.tasks(caller).get(id).await?, warnings, approval })
+    }
+
+    /// With a key, the id itself makes a repeat harmless, even once its worker is gone.
+    fn id(&self) -> MessageId {
+        let Some(key) = &self.options.key else { return MessageId::random() };
+        let digest = Sha256::digest(json!([self.caller, self.target, key]).to_string());
+        MessageId(std::array::from_fn(|index| digest[index]))
+    }
+
+    /// An agent wins over a profile of its name, unless it is the caller.
+    fn worker(&self, context: &Context) -> Result<Worker> {
+        let target = self.target.trim();
+        let agent = target.parse().and_then(|address: Address| context.resolve(&address));
+        if let Ok(name) = &agent
+            && name != self.caller
+            && !self.options.wants_fresh()
+        {
+            return Ok(Worker::Running(name.clone()));
+        }
+        let library = Library { home: &context.home, here: self.here };
+        match (library.find(target), agent) {
+            (Err(error), Ok(name)) if error.code == ErrorCode::UnknownAddress => {
+                let message = match name == *self.caller {
+                    true => format!("\"{name}\" is the caller's own address"),
+                    false => format!(
+                        "\"{name}\" is a running agent, and those flags are for a fresh worker"
+                    ),
+                };
+                let hint = "name a profile or another agent: see `amp profile ls` and `amp ls`";
+                Err(Error::new(ErrorCode::InvalidInput, message).hint(hint))
+            }
+            (Err(error), Err(no_agent)) if error.code == ErrorCode::UnknownAddress => {
+                Err(if target.contains('@') {
+                    no_agent
+                } else {
+                    unknown(context, &library, target)
+                })
+            }
+            (profile, _) => Ok(Worker::Fresh(Box::new(profile?))),
+        }
+    }
+}
+
+impl Options {
+    fn wants_fresh(&self) -> bool {
+        let Placement { dir, model, worktree, variables } = &self.placement;
+        (self.fresh || self.retry || *worktree || !variables.is_empty())
+            || (self.provider.is_some() || dir.is_some() || model.is_some())
+    }
+}
+
+impl Given {
+    pub(crate) fn keys(&self) -> Value {
+        let mut keys = tasks::keys(&self.task);
+        if !self.warnings.is_empty() {
+            keys["warnings"] = json!(self.warnings);
+        }
+        let approval = self.approval.map(|id| json!({"awaits_approval": id}));
+        print::merged(keys, approval.unwrap_or_default())
+    }
+}
+
+fn unknown(context: &Context, library: &Library, target: &str) -> Error {
+    let agents = context.directory().agents().into_iter().map(|name| name.to_string());
+    let names: Vec<String> = agents.chain(library.all().into_iter().map(|it| it.0)).collect();
+    let hint = did_you_mean(target, names.iter().map(String::as_str));
+    let hint =
+        hint.unwrap_or_else(|| format!("choose from {}", names[..names.len().min(16)].join(", ")));
+    Error::new(ErrorCode::UnknownAddress, format!("no agent or profile named {target:?}"))
+        .hint(hint)
+}
+
+/// What the names of a profile's workers begin with.
+pub(crate) fn family_name(profile: &str) -> String {
+    let stem: String = profile.trim_matches(['-', '_']).chars().take(40).collect();
+    format!("{}-", if stem.is_empty() { "worker".into() } else { stem.to_lowercase() })
+}
+
+/// The profile and the start of the task's id.
+fn fresh_name(context: &Context, profile: &Profile, task: MessageId) -> Result<Name> {
+    let name = |digits| format!("{}{task:.digits$}", family_name(&profile.name)).parse::<Name>();
+    let short = name(6)?;
+    if context.home.mailbox(&short).path().exists() { name(12) } else { Ok(short) }
+}

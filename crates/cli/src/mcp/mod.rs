@@ -1,0 +1,200 @@
+//! The MCP server that agents get. No tool takes a sender: the launch decides who is speaking.
+//!
+//! The doc comments on tools and their arguments are sent to every model, so they are short.
+
+mod mail;
+mod work;
+
+use std::path::PathBuf;
+
+use amp_mesh_crew::profile::Library;
+use amp_mesh_mailbox::host::Home;
+use amp_mesh_protocol::{Error, Name, Result};
+use amp_mesh_sidecar::agent::Agent;
+use amp_mesh_sidecar::{handshake, identity, launch};
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServerHandler, ServiceExt, tool, tool_handler, tool_router};
+use serde_json::{Value, json};
+
+use self::mail::{Inbox, ReadMessage, SendMessage};
+use self::work::{Assign, CancelTask, Done, Handoff, Wait};
+use crate::context::{Context, here};
+use crate::{agents, tasks};
+
+/// The most agents, and the most profiles, in one answer.
+const LISTED: usize = 100;
+
+#[derive(Clone)]
+struct Server {
+    home: Home,
+    launch: Option<String>,
+}
+
+/// Serves stdin and stdout until stdin closes.
+pub(crate) async fn serve(home: Home, launch: Option<String>) -> Result<()> {
+    // A client that hangs up before the handshake has simply changed its mind.
+    if let Ok(service) = (Server { home, launch }).serve(rmcp::transport::io::stdio_pipes()).await {
+        let _ = service.waiting().await;
+    }
+    Ok(())
+}
+
+#[tool_router]
+impl Server {
+    /// Send a message. It is kept until the receiver is idle; any reply arrives as a later prompt.
+    #[tool]
+    async fn send_message(&self, Parameters(arguments): Parameters<SendMessage>) -> CallToolResult {
+        answer(self.send(arguments).await)
+    }
+
+    /// Read a message's exact text, a page at a time. One that is read is not typed to you again.
+    #[tool(annotations(read_only_hint = true))]
+    async fn read_message(
+        &self,
+        Parameters(arguments): Parameters<ReadMessage>,
+        request: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        answer(self.read(arguments, || request.ct.is_cancelled()).await)
+    }
+
+    /// List the mail that waits for you. Changes nothing.
+    #[tool(annotations(read_only_hint = true))]
+    async fn inbox(&self, Parameters(Inbox { offset }): Parameters<Inbox>) -> CallToolResult {
+        answer(self.list_inbox(offset.unwrap_or(0)).await)
+    }
+
+    /// The running agents with their states, and the profiles that fresh workers are made from.
+    #[tool(annotations(read_only_hint = true))]
+    async fn list_agents(&self) -> CallToolResult {
+        answer(self.roster().await)
+    }
+
+    /// Give a task and wait for its result. If the wait ends first, the result arrives as a later prompt.
+    #[tool]
+    async fn handoff(
+        &self,
+        Parameters(arguments): Parameters<Handoff>,
+        request: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        until_cancelled(&request, self.hand_off(arguments)).await
+    }
+
+    /// Give a task without waiting. Its result arrives as a later prompt.
+    #[tool]
+    async fn assign(&self, Parameters(arguments): Parameters<Assign>) -> CallToolResult {
+        answer(self.assign_task(arguments).await)
+    }
+
+    /// Report the result of a task that you were given. Do this last: it ends the task.
+    #[tool]
+    async fn done(&self, Parameters(arguments): Parameters<Done>) -> CallToolResult {
+        answer(self.report(arguments).await)
+    }
+
+    /// Wait for mail, or for a task's result, and return it. Ending your turn does the same for free.
+    #[tool(annotations(read_only_hint = true))]
+    async fn wait(
+        &self,
+        Parameters(arguments): Parameters<Wait>,
+        request: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        until_cancelled(&request, self.await_news(arguments)).await
+    }
+
+    /// Cancel a task that you gave.
+    #[tool]
+    async fn cancel_task(
+        &self,
+        Parameters(CancelTask { task }): Parameters<CancelTask>,
+    ) -> CallToolResult {
+        answer(self.cancel(&task).await)
+    }
+
+    /// Your name, the tasks that you owe and await, and your unread count. Call it after losing context.
+    #[tool(annotations(read_only_hint = true))]
+    async fn whoami(&self) -> CallToolResult {
+        answer(
+            async {
+                let (context, caller) = self.caller()?;
+                tasks::standing(&context, &caller).await
+            }
+            .await,
+        )
+    }
+}
+
+#[tool_handler]
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let config = ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("amp", env!("CARGO_PKG_VERSION")));
+        match identity::caller(&self.home, self.launch.as_deref()) {
+            Ok(name) if !name.is_me() => {
+                handshake::record(&self.home, &name);
+                config.with_instructions(launch::instructions(&name))
+            }
+            _ => config,
+        }
+    }
+}
+
+impl Server {
+    /// Asked anew for each call, because the agent may have been removed or launched again.
+    fn caller(&self) -> Result<(Context, Name)> {
+        let name = identity::caller(&self.home, self.launch.as_deref())?;
+        // A typo in the person's config is theirs to fix, and must not silence their agents.
+        let context = Context::new(self.home.clone(), true)
+            .or_else(|_| Context::unconfigured(self.home.clone(), true))?;
+        Ok((context, name))
+    }
+
+    /// Where the agent works. A CLI may start its servers anywhere.
+    fn here(&self, caller: &Name) -> Result<PathBuf> {
+        let recipe = Agent::load(&self.home, caller).ok().and_then(|agent| agent.recipe);
+        recipe.map_or_else(here, |recipe| Ok(recipe.directory))
+    }
+
+    async fn roster(&self) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let agents = agents::list(&context).await;
+        let states = agents.iter().take(LISTED).map(
+            |agent| json!({"name": agent.name, "state": agent.state, "pending": agent.pending}),
+        );
+        let profiles = Library { home: &self.home, here: &self.here(&caller)? }.all();
+        let profiles = profiles.into_iter().flat_map(|(_, profile)| profile).take(LISTED);
+        let profiles = profiles.map(|it| (it.name, format!("{:.200}", it.description)));
+        Ok(json!({
+            "you": caller,
+            "person": Name::me(),
+            "agents": states.collect::<Value>(),
+            "unlisted_agents": agents.len().saturating_sub(LISTED),
+            "profiles": profiles.collect::<Value>(),
+        }))
+    }
+}
+
+/// Models often fill an optional argument with an empty string.
+fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.trim().is_empty())
+}
+
+/// The answer to a cancelled call is dropped, so a wait must end with it and take no result.
+async fn until_cancelled(
+    request: &RequestContext<RoleServer>,
+    work: impl Future<Output = Result<Value>>,
+) -> CallToolResult {
+    answer(request.ct.run_until_cancelled(work).await.unwrap_or(Ok(Value::Null)))
+}
+
+/// A failure is a result too, so that the model sees its cause and hint.
+fn answer(result: Result<Value>) -> CallToolResult {
+    let text = |value: Value| vec![ContentBlock::text(value.to_string())];
+    match result {
+        Ok(value) => CallToolResult::success(text(value)),
+        Err(Error { message, hint, .. }) => {
+            CallToolResult::error(text(json!({"success": false, "error": message, "hint": hint})))
+        }
+    }
+}

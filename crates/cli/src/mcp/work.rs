@@ -1,0 +1,243 @@
+//! The tools for tasks. Their arguments and results are a superset of CAO's.
+
+use std::time::Duration;
+
+use amp_mesh_patterns::task::{Purpose, Side, State, Task};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, limits};
+use amp_mesh_sidecar::agent::Agent;
+use rmcp::schemars;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::mail::ReadMessage;
+use super::{Server, given};
+use crate::arguments::within;
+use crate::context::Context;
+use crate::delegate::{Delegation, Given, Options, family_name};
+use crate::print;
+use crate::recruit::Placement;
+use crate::tasks::{self, Outcome};
+
+/// The least that a client is known to allow one call.
+const STRICTEST_CLIENT: Duration = Duration::from_secs(60);
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(super) struct Assign {
+    /// A running agent, or the profile of a fresh worker, such as developer, reviewer or tester
+    agent_profile: String,
+    /// The task, with all that the worker needs to know
+    message: String,
+    /// A fresh worker's CLI
+    provider: Option<String>,
+    model: Option<String>,
+    working_directory: Option<String>,
+    /// Give a fresh worker its own git branch and checkout
+    use_worktree: Option<bool>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(super) struct Handoff {
+    #[serde(flatten)]
+    work: Assign,
+    /// Seconds to wait
+    timeout: Option<f64>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(super) struct Done {
+    /// Complete in itself: the caller sees nothing else of your work
+    result: String,
+    /// Needed if you have several
+    task: Option<String>,
+    /// It could not be done
+    failed: Option<bool>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(super) struct Wait {
+    task: Option<String>,
+    /// Seconds
+    timeout: Option<f64>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(super) struct CancelTask {
+    pub task: String,
+}
+
+impl Server {
+    pub(super) async fn assign_task(&self, work: Assign) -> Result<Value> {
+        let given = self.give(work, Purpose::Assign).await?;
+        let next =
+            "its result arrives as a later prompt, so end your turn when you have no more to do";
+        let ours =
+            json!({"success": true, "terminal_id": given.task.worker.address, "message": next});
+        Ok(print::merged(given.keys(), ours))
+    }
+
+    pub(super) async fn hand_off(&self, Handoff { work, timeout }: Handoff) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let given = match earlier_handoff(&context, &caller, &work).await? {
+            Some(task) => Given { task, warnings: Vec::new(), approval: None },
+            None => {
+                // In a task of its own, so that a cancelled call leaves no worker half hired.
+                let server = self.clone();
+                let giving = tokio::spawn(async move { server.give(work, Purpose::Handoff).await });
+                giving
+                    .await
+                    .map_err(|_| Error::new(ErrorCode::Other, "the handoff was cut short"))??
+            }
+        };
+        let patience = self.patience(&caller, timeout);
+        let outcome = tasks::wait(&context, (&caller, &caller), given.task.id, patience).await;
+        // The task exists, and a bare error would invite a second one.
+        let outcome = outcome.map_err(|error| {
+            error.hint(format!("task {} goes on; do not give it again", given.task.id.short()))
+        })?;
+        Ok(print::merged(given.keys(), describe(&context, &outcome).await?))
+    }
+
+    async fn give(&self, work: Assign, purpose: Purpose) -> Result<Given> {
+        let (context, caller) = self.caller()?;
+        let target = work.agent_profile.trim();
+        // This tool needs no permission, and a file of the model's own making could run anything.
+        if target.contains(['/', '.']) {
+            return Err(Error::new(ErrorCode::InvalidInput, "agent_profile is a name, not a file")
+                .hint("list_agents lists the agents and the profiles"));
+        }
+        let placement = Placement {
+            dir: given(work.working_directory).map(Into::into),
+            model: given(work.model),
+            worktree: work.use_worktree.unwrap_or_default(),
+            variables: Vec::new(),
+        };
+        let options = Options { provider: given(work.provider), placement, ..Options::default() };
+        let (here, text) = (&self.here(&caller)?, work.message);
+        Delegation { caller: &caller, here, target, text, purpose, options }.give(&context).await
+    }
+
+    pub(super) async fn report(&self, Done { result, task, failed }: Done) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let (task, failed) = (given(task), failed.unwrap_or_default());
+        let task = tasks::report(&context, &caller, task.as_deref(), failed, result).await?;
+        Ok(json!({"success": true, "task": task.id, "state": task.state()}))
+    }
+
+    pub(super) async fn cancel(&self, id: &str) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let task = tasks::cancel(&context, &caller, id).await?;
+        let cancelled = task.state() == State::Cancelled;
+        Ok(json!({"success": cancelled, "task": task.id, "state": task.state()}))
+    }
+
+    pub(super) async fn await_news(&self, Wait { task, timeout }: Wait) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let (patience, mut mailbox) = (self.patience(&caller, timeout), context.mailbox(&caller));
+        let mut news = json!({});
+        if let Some(id) = given(task) {
+            let id = own_order(&context, &caller, &id).await?;
+            let mut tasks = context.tasks(&caller);
+            let first = async {
+                tokio::select! {
+                    ended = tasks.wait(id, false) => ended.map(drop),
+                    mail = mailbox.await_mail() => mail,
+                }
+            };
+            within(patience, first).await?;
+            let outcome = tasks::wait(&context, (&caller, &caller), id, Duration::ZERO).await?;
+            news = describe(&context, &outcome).await?;
+            if outcome.task.ending.is_some() {
+                return Ok(news);
+            }
+        } else {
+            within(patience, mailbox.await_mail()).await?;
+        }
+
+        let pending = mailbox.counts().await?.pending;
+        news["mail"] = match mailbox.inbox(None, 1).await?.items.first().filter(|_| pending > 0) {
+            Some(first) => {
+                self.read(ReadMessage { id: first.id.to_string(), offset: None }, || false).await?
+            }
+            None => Value::Null,
+        };
+        news["more_mail"] = pending.saturating_sub(1).into();
+        Ok(news)
+    }
+
+    /// What the model asked for, if its client would wait that long.
+    fn patience(&self, caller: &Name, seconds: Option<f64>) -> Duration {
+        let provider = Agent::load(&self.home, caller).and_then(|agent| agent.provider(&self.home));
+        let limit = provider.ok().and_then(|it| it.tool_timeout()).unwrap_or(STRICTEST_CLIENT);
+        let asked = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        asked.unwrap_or(Duration::MAX).min(limit - limit / 6)
+    }
+}
+
+async fn own_order(context: &Context, caller: &Name, id: &str) -> Result<MessageId> {
+    match tasks::find(context, caller, id).await? {
+        (giver, task) if giver == *caller => Ok(task.id),
+        (giver, _) => Err(Error::new(
+            ErrorCode::NotAllowed,
+            format!("{giver} gave that task, and gets its result"),
+        )
+        .hint("whoami lists the tasks that you await")),
+    }
+}
+
+/// A model whose call was cut off tends to make it again, which must not start a second worker.
+async fn earlier_handoff(context: &Context, caller: &Name, work: &Assign) -> Result<Option<Task>> {
+    let (mut tasks, target) = (context.tasks(caller), work.agent_profile.trim().to_lowercase());
+    for task in tasks.list(Some(Side::Caller)).await? {
+        let worker = task.worker.address.to_string();
+        let is_alike = task.terms.purpose == Purpose::Handoff
+            && (worker == target || worker.starts_with(&family_name(&target)))
+            && runs_as_asked(context, &task, work);
+        if is_alike && tasks.0.read(task.id).await.is_ok_and(|it| it.content.body == work.message) {
+            return Ok(Some(task));
+        }
+    }
+    Ok(None)
+}
+
+/// The same question for another CLI, model or directory is another task.
+fn runs_as_asked(context: &Context, task: &Task, work: &Assign) -> bool {
+    let Ok(Agent { reader, recipe, .. }) = Agent::load(&context.home, &task.worker.address.name)
+    else {
+        return false;
+    };
+    let (model, directory) = recipe.map(|recipe| (recipe.model, recipe.directory)).unzip();
+    given(work.provider.clone()).is_none_or(|it| it.eq_ignore_ascii_case(reader.label()))
+        && given(work.model.clone()).is_none_or(|it| model.flatten() == Some(it))
+        && given(work.working_directory.clone())
+            .is_none_or(|it| directory.is_some_and(|dir| dir.ends_with(it)))
+}
+
+/// A long result comes as a preview and a handle.
+async fn describe(context: &Context, outcome: &Outcome) -> Result<Value> {
+    let verdict = outcome.verdict();
+    let mut message = match &verdict {
+        Ok(()) => "done".into(),
+        Err(error) if outcome.task.ending.is_some() => error.message.clone(),
+        Err(error) => {
+            format!("{error}. Do not give it again: end your turn, and all arrives by itself")
+        }
+    };
+    let mut output = outcome.result();
+    if let Some((report, whole)) = outcome.report_id().zip(output)
+        && whole.len() > context.config.mail.turn_bytes
+    {
+        output = Some(&whole[..whole.floor_char_boundary(limits::PREVIEW_BYTES)]);
+        let (bytes, id) = (whole.len(), report.short());
+        message +=
+            &format!("; output is a preview of {bytes} bytes, read all: read_message(id=\"{id}\")");
+    }
+    let ours = json!({
+        "success": verdict.is_ok(),
+        "message": message,
+        "output": output,
+        "report": outcome.report_id(),
+        "terminal_id": outcome.task.worker.address,
+    });
+    outcome.taken(context).await?;
+    Ok(print::merged(tasks::keys(&outcome.task), ours))
+}

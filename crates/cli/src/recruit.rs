@@ -1,0 +1,224 @@
+//! From flags and a profile to a new agent, for `spawn`, `handoff` and `assign`.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_crew::profile::{Library, Profile, provider_called};
+use amp_mesh_crew::{Hire, Worktree};
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::host::{Config, Consent, LAUNCH_VARIABLE};
+use amp_mesh_patterns::task::{self, Purpose, Terms};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
+use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
+use amp_mesh_sidecar::programs;
+use amp_mesh_sidecar::provider::Provider;
+
+use crate::agents;
+use crate::arguments::ReaderArgs;
+use crate::context::Context;
+
+/// What the command line says of a new agent. It wins over the profile.
+#[derive(clap::Args, Default)]
+pub(crate) struct Placement {
+    /// The directory to work in [default: the profile's, else the current one]
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+    /// The model that the provider's CLI should use
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Give it a git branch and a checkout of its own
+    #[arg(long)]
+    pub worktree: bool,
+    /// Set a variable, on top of your own environment
+    #[arg(long = "env", value_name = "KEY=VALUE", value_parser = assignment)]
+    pub variables: Vec<(String, String)>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("use KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}
+
+pub(crate) struct Wish {
+    pub name: Name,
+    pub profile: Option<Profile>,
+    pub reader: ReaderArgs,
+    pub placement: Placement,
+    pub arguments: Vec<String>,
+}
+
+/// An agent that is decided in every detail, and does not exist yet.
+pub(crate) struct Recruit {
+    pub name: Name,
+    pub provider: Provider,
+    pub worktree: Option<Worktree>,
+    /// What its profile asks for and will not get.
+    pub warnings: Vec<String>,
+    agent: Agent,
+    by: Name,
+    /// For the person who is asked to approve it.
+    description: String,
+}
+
+impl Recruit {
+    pub(crate) async fn plan(
+        context: &Context,
+        by: &Name,
+        here: &Path,
+        wish: Wish,
+    ) -> Result<Self> {
+        let Wish { name, profile, reader, placement, arguments } = wish;
+        let (home, profile) = (&context.home, profile.as_ref());
+        profile.map(|it| Library { home, here }.check_trust(it)).transpose()?;
+        let role = profile.map(Profile::role).transpose()?.unwrap_or_default();
+        let mut reader = reader.into_reader(|| {
+            let named = profile.map(|it| it.provider(home)).transpose()?.flatten();
+            named.map_or_else(|| default_provider(context, by, &name, &arguments), Ok)
+        })?;
+        if let Reader::Provider { name, .. } = &mut reader {
+            *name = provider_called(home, name).unwrap_or(name.clone());
+        }
+        let provider = reader.load(home)?;
+        let mut warnings = profile.map(|it| it.warnings.clone()).unwrap_or_default();
+        warnings.extend(provider.shortfalls(&role));
+
+        let directory = placement.dir.map(|dir| here.join(dir));
+        let directory = directory.or(profile.map(|it| it.directory_from(here)));
+        let directory = directory.unwrap_or_else(|| here.into());
+        let mut directory = directory.canonicalize().cannot("work in", &directory)?;
+        let mut worktree = None;
+        if placement.worktree {
+            let (planned, inside) = Worktree::plan(&directory, &name).await?;
+            (worktree, directory) = (Some(planned), inside);
+        }
+        let recipe = Recipe {
+            arguments: profile
+                .iter()
+                .flat_map(|it| it.arguments.clone())
+                .chain(arguments)
+                .collect(),
+            model: placement.model.or(profile.and_then(|it| it.model.clone())),
+            variables: (profile.iter().flat_map(|it| it.variables.clone()))
+                .chain(placement.variables)
+                .collect(),
+            directory,
+            role,
+        };
+        let description = describe(&reader, profile, &recipe);
+        let agent = Agent { reader, recipe: Some(recipe), binding: None };
+        Ok(Self { name, provider, worktree, warnings, agent, by: by.clone(), description })
+    }
+
+    /// The file is read anew, because a broken one must not be taken for one that allows it.
+    pub(crate) fn needs_approval(&self, context: &Context) -> Result<bool> {
+        Ok(!self.by.is_me() && Config::load(&context.home)?.spawn.by_agents == Consent::Ask)
+    }
+
+    /// Creates it and starts its program, from this process.
+    pub(crate) async fn start(self, context: &Context) -> Result<()> {
+        agents::spawn(context, &self.name, self.agent, self.worktree.as_ref(), &self.by).await
+    }
+
+    /// Creates it, and has a foreman start it once its `order` has arrived. Returns the request
+    /// that the person must approve first, if there is one.
+    pub(crate) async fn hire(
+        &self,
+        context: &Context,
+        order: Option<&Draft>,
+    ) -> Result<Option<MessageId>> {
+        let (home, name) = (&context.home, &self.name);
+        let request = self.needs_approval(context)?.then(|| self.request(context, order));
+        let approval = request.as_ref().map(|request| request.id);
+        context.broker().register(name, self.provider.is_raw(), &self.by).await?;
+        let filed = async {
+            Hire::keep_environment(home, name, &environment(context, &self.by))?;
+            self.worktree.as_ref().map(|worktree| worktree.save(home, name)).transpose()?;
+            // Before the recipe, so that nothing can be resumed that is not approved.
+            Hire::new(order.map(|order| order.id), approval).save(home, name)?;
+            self.agent.save(home, name)?;
+            context.broker().tend(name).await?;
+            if let Some(request) = request {
+                context.mailbox(name).send(request).await?;
+            }
+            Ok(approval)
+        };
+        let filed = filed.await;
+        if filed.is_err() {
+            let _ = context.broker().remove(name).await;
+        }
+        filed
+    }
+
+    fn request(&self, context: &Context, order: Option<&Draft>) -> Draft {
+        let Self { name, by, description, .. } = self;
+        let terms = Terms { purpose: Purpose::Approval, ..Terms::default() };
+        let deadline = context.config.tasks.deadline;
+        let mut request = task::order(Name::me().into(), String::new(), terms, deadline);
+        let id = request.id.short();
+        let task = order.map(|order| format!("\n`amp read {}` shows its task.", order.id.short()));
+        request.content.subject = Some(format!("{by} asks to spawn {name}: amp approve {id}"));
+        request.content.body = format!(
+            "{by} asks to spawn {name}: {description}.{}\nAnswer with `amp approve {id}` or `amp \
+             deny {id}`.",
+            task.unwrap_or_default()
+        );
+        Draft { priority: Priority::High, ..request }
+    }
+}
+
+/// All that decides what would run. Variables go by name, since their values may be secrets.
+fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> String {
+    let names: Vec<_> = recipe.variables.iter().map(|(name, _)| name).collect();
+    let parts = [
+        Some(format!("provider {}", reader.label())),
+        profile.map(|profile| match &profile.path {
+            Some(path) => format!("profile {}", path.display()),
+            None => format!("profile {}", profile.name),
+        }),
+        recipe.model.as_ref().map(|model| format!("model {model:?}")),
+        Some(format!("in {}", recipe.directory.display())),
+        (!recipe.role.launcher.is_empty()).then(|| format!("under {:?}", recipe.role.launcher)),
+        (!recipe.arguments.is_empty()).then(|| format!("arguments {:?}", recipe.arguments)),
+        (!names.is_empty()).then(|| format!("variables {names:?}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// Ours, on top of the calling agent's own: some CLIs give their tools next to nothing.
+fn environment(context: &Context, by: &Name) -> BTreeMap<OsString, OsString> {
+    let parent = Agent::load(&context.home, by).ok().and_then(|agent| agent.binding);
+    let inherited = parent.map(|binding| binding.process.environment()).unwrap_or_default();
+    let all = inherited.into_iter().chain(std::env::vars_os());
+    all.filter(|(name, _)| name != LAUNCH_VARIABLE).collect()
+}
+
+/// The provider that the agent is named after, else its parent's, else the configured one, else
+/// the first whose CLI is installed.
+fn default_provider(context: &Context, by: &Name, name: &Name, words: &[String]) -> Result<String> {
+    let directory = context.home.providers();
+    let names = Provider::names(&directory);
+    let program =
+        |name: &String| Some(Provider::load(name, &directory).ok()?.program()?.to_owned());
+    let installed = |name: &&String| {
+        program(name).is_some_and(|it| programs::find(it.as_ref(), None).is_some())
+    };
+    let namesake = names.iter().find(|provider| *provider == name.as_str()).cloned();
+    let parents = || match Agent::load(&context.home, by).ok()?.reader {
+        Reader::Provider { name, .. } => program(&name).map(|_| name),
+        Reader::Plain(_) => None,
+    };
+    let guess = || {
+        let configured = || context.config.spawn.provider.clone();
+        parents().or_else(configured).or_else(|| names.iter().find(installed).cloned())
+    };
+    // A command after `--` was surely not meant as a prompt for whichever CLI we find.
+    let looks_like_a_command = words.first().is_some_and(|word| !word.starts_with('-'));
+    namesake.or_else(|| guess().filter(|_| !looks_like_a_command)).ok_or_else(|| {
+        Error::new(ErrorCode::Usage, "say what kind of program this is").hint(format!(
+            "give --provider ({}), or --idle with a regex for its prompt",
+            names.join(", ")
+        ))
+    })
+}

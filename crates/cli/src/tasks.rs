@@ -1,0 +1,196 @@
+//! Finding a task, waiting for it, and describing it, for the commands and tools that share that.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::Message;
+use amp_mesh_patterns::task::worker::Report;
+use amp_mesh_patterns::task::{Cause, Side, State, Task, Waited};
+use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp};
+use serde_json::{Value, json};
+
+use crate::arguments::within;
+use crate::context::Context;
+use crate::{lookup, print};
+
+/// A task as its caller has it, and that caller.
+pub(crate) async fn find(context: &Context, asker: &Name, id: &str) -> Result<(Name, Task)> {
+    let unknown = |error: Error| match error.code {
+        ErrorCode::UnknownMessage => Error::new(error.code, format!("no task has id {id:?}"))
+            .hint("`amp task ls` lists the tasks"),
+        _ => error,
+    };
+    // The order may have been pruned while its task went on.
+    let own = match id.trim().parse::<IdPrefix>().map_err(unknown)?.whole() {
+        Some(id) => context.tasks(asker).get(id).await.ok(),
+        None => None,
+    };
+    let (id, caller) = match own {
+        Some(task) => (task.id, task.caller),
+        None => {
+            lookup::find(context, asker, id).await.map(|it| (it.id, it.from)).map_err(unknown)?
+        }
+    };
+    let caller = context.directory().confirm(&caller)?.name;
+    let task = context.tasks(&caller).get(id).await.map_err(unknown)?;
+    Ok((caller, task))
+}
+
+/// How a wait for a task went.
+pub(crate) struct Outcome {
+    pub task: Task,
+    pub interrupted_by: Option<MessageId>,
+    report: Option<Message>,
+    /// The waiter is who the report is for.
+    for_waiter: bool,
+}
+
+/// `caller` gave the task, and `waiter` waits for it.
+pub(crate) async fn wait(
+    context: &Context,
+    (waiter, caller): (&Name, &Name),
+    id: MessageId,
+    timeout: Duration,
+) -> Result<Outcome> {
+    let (mut tasks, for_waiter) = (context.tasks(caller), waiter == caller);
+    let waited = match within(timeout, tasks.wait(id, for_waiter)).await? {
+        Some(waited) => waited,
+        None => Waited { task: tasks.get(id).await?, interrupted_by: None },
+    };
+    let Waited { task, interrupted_by } = waited;
+    let report = match task.ending.as_ref().and_then(|ending| ending.report) {
+        Some(report) => Some(tasks.0.read(report).await?.authentic()?),
+        None => None,
+    };
+    Ok(Outcome { task, interrupted_by, report, for_waiter })
+}
+
+impl Outcome {
+    pub(crate) fn result(&self) -> Option<&str> {
+        self.report.as_ref().map(|report| report.content.body.as_str())
+    }
+
+    pub(crate) fn report_id(&self) -> Option<MessageId> {
+        self.report.as_ref().map(|report| report.summary.id)
+    }
+
+    /// Call once the waiter has the result, which is then not typed to it as well.
+    pub(crate) async fn taken(&self, context: &Context) -> Result<()> {
+        let Some(report) = self.report.as_ref().filter(|_| self.for_waiter) else { return Ok(()) };
+        context.mailbox(&self.task.caller.address.name).fetched(report.summary.id).await.map(drop)
+    }
+
+    /// Succeeds if the task is done.
+    pub(crate) fn verdict(&self) -> Result<()> {
+        let (id, worker) = (self.task.id.short(), &self.task.worker.address);
+        let (state, keep) =
+            (self.task.state(), "do not give it again: its result arrives as a message");
+        let error = match (&self.task.ending, self.interrupted_by) {
+            (Some(_), _) if state == State::Done => return Ok(()),
+            (Some(ending), _) => {
+                Error::new(ErrorCode::Other, format!("task {id} {}", ending.cause.phrase())).hint(
+                    match ending.cause {
+                        Cause::GaveUp | Cause::Unreported | Cause::Exited | Cause::Deadline => {
+                            format!("{worker} is kept: `amp peek {worker}` shows its screen")
+                        }
+                        _ => "give the task again if it still matters".into(),
+                    },
+                )
+            }
+            (None, Some(mail)) => {
+                let message = format!(
+                    "task {id} is still {state}, and mail {} needs you first",
+                    mail.short()
+                );
+                Error::new(ErrorCode::TimedOut, message).hint(format!(
+                    "read that, or end your turn to be given it; as for {id}, {keep}"
+                ))
+            }
+            (None, None) => Error::new(
+                ErrorCode::TimedOut,
+                format!("the wait ran out, and task {id} is still {state}"),
+            )
+            .hint(format!("{keep}, and `amp task wait {id}` waits again")),
+        };
+        Err(error)
+    }
+}
+
+/// The worker's report on task `id`, or else on the one that it is working on.
+pub(crate) async fn report(
+    context: &Context,
+    worker: &Name,
+    id: Option<&str>,
+    failed: bool,
+    text: String,
+) -> Result<Task> {
+    Content::text(text.as_str()).validate()?;
+    let id = match id {
+        Some(id) => Some(own_task(context, worker, id).await?),
+        None => None,
+    };
+    let report = Report::new(if failed { Cause::GaveUp } else { Cause::Reported }, text);
+    context.tasks(worker).report(id, report).await
+}
+
+/// Needs neither the broker nor the caller, who may both be away.
+async fn own_task(context: &Context, worker: &Name, id: &str) -> Result<MessageId> {
+    let (prefix, mut tasks) = (id.trim().parse::<IdPrefix>()?, context.tasks(worker));
+    let mut known: Vec<_> = tasks.list(Some(Side::Worker)).await?.iter().map(|it| it.id).collect();
+    known.retain(|id| prefix.range().contains(id));
+    if known.is_empty() {
+        known = tasks.0.find(&prefix).await?;
+    }
+    prefix.choose(&known).map_err(|error| match error.code {
+        ErrorCode::UnknownMessage => {
+            Error::new(error.code, format!("\"{worker}\" has no task {prefix}"))
+                .hint("only its worker reports on a task; `amp whoami` lists what you owe")
+        }
+        _ => error,
+    })
+}
+
+/// The person may cancel any task, and an agent its own.
+pub(crate) async fn cancel(context: &Context, asker: &Name, id: &str) -> Result<Task> {
+    let (caller, task) = find(context, asker, id).await?;
+    let mailbox = if asker.is_me() { &caller } else { asker };
+    if *mailbox != caller {
+        let message =
+            format!("only \"{caller}\" or the person can cancel task {}", task.id.short());
+        return Err(Error::new(ErrorCode::NotAllowed, message)
+            .hint("a worker gives a task up with `amp done --failed`"));
+    }
+    context.tasks(&caller).cancel(task.id, *asker != caller).await
+}
+
+/// The JSON keys that every command has for a task. Scripts rely on them.
+pub(crate) fn keys(task: &Task) -> Value {
+    json!({
+        "task": task.id,
+        "state": task.state(),
+        "cause": task.ending.as_ref().map(|ending| ending.cause),
+        "from": task.caller.address,
+        "to": task.worker.address,
+        "branch": task.terms.branch,
+    })
+}
+
+/// All that an agent needs after it has lost its context.
+pub(crate) async fn standing(context: &Context, name: &Name) -> Result<Value> {
+    const LISTED: usize = 20;
+    let mut tasks = context.tasks(name);
+    let mut standing = json!({"you": name, "unread": tasks.0.counts().await?.pending});
+    let lineage = context.directory().card(name)?.lineage;
+    standing["parent"] = json!(lineage.map(|lineage| lineage.parent.address));
+    for (key, side) in [("owes", Side::Worker), ("awaits", Side::Caller)] {
+        let open = tasks.list(Some(side)).await?;
+        let brief = |task: &Task| {
+            let left = task.deadline.since(Timestamp::now()).as_secs();
+            print::merged(keys(task), json!({"text": task.gist, "seconds_left": left}))
+        };
+        standing[key] = open.iter().take(LISTED).map(brief).collect();
+        if open.len() > LISTED {
+            standing[format!("{key}_more")] = (open.len() - LISTED).into();
+        }
+    }
+    Ok(standing)
+}

@@ -1,0 +1,105 @@
+//! Copies profiles, CAO's among them, to where amp finds them.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_mailbox::host::files;
+use amp_mesh_protocol::{IoContext, Result};
+use regex::{Captures, Regex};
+
+use super::library::{is_markdown, read};
+use super::{Library, Profile, Scope, front_matter};
+
+const DEEPEST_FOLDER: usize = 8;
+
+pub struct Imported {
+    pub profile: Profile,
+    /// Where a different profile of that name was moved to.
+    pub replaced: Option<PathBuf>,
+}
+
+/// A file itself, or the profiles below a folder.
+pub fn files_in(path: &Path) -> Vec<PathBuf> {
+    fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+            if path.is_dir() && !hidden && depth < DEEPEST_FOLDER {
+                search(&path, depth + 1, found);
+            } else if is_markdown(&path) && seems_a_profile(&path, depth) {
+                found.push(path);
+            }
+        }
+    }
+    if !path.is_dir() {
+        return vec![path.into()];
+    }
+    let mut found = Vec::new();
+    search(path, 0, &mut found);
+    found.sort();
+    found
+}
+
+/// Folders of profiles also hold manuals, skills and flows.
+fn seems_a_profile(file: &Path, depth: usize) -> bool {
+    let is_named = |name| file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case(name));
+    // One that cannot be read is reported as such.
+    let Ok(text) = read(file).and_then(|bytes| front_matter::decode("", &bytes)) else {
+        return !is_named("readme");
+    };
+    let keys = front_matter::split("", &text).map(|it| it.keys).unwrap_or_default();
+    let is_flow = keys.iter().any(|(place, _)| place.key == "agent_profile");
+    (front_matter::is_in(&text) || depth == 0 || is_named("agent"))
+        && !(is_flow || is_named("readme") || is_named("skill"))
+}
+
+impl Library<'_> {
+    /// Into the user's profiles or the `project`'s, which need [trust](Self::trust) to be used.
+    pub fn import(&self, file: &Path, project: bool) -> Result<Imported> {
+        let mut text = front_matter::decode(&file.display().to_string(), &read(file)?)?;
+        // A project's files are shared, and these values are secrets.
+        if let Some(variables) = caos_variables().filter(|_| !project) {
+            text = substitute(&text, &variables);
+        }
+        let (scope, folder) = match project {
+            true => (Scope::Project, self.project_folder()),
+            false => (Scope::User, self.home.profiles()),
+        };
+        let profile = Profile::parse(file, scope, text.as_bytes())?;
+        let path = folder.join(format!("{}.md", profile.name));
+        fs::create_dir_all(&folder).cannot("create", &folder)?;
+        let earlier = files::read(&path)?.filter(|earlier| earlier != text.as_bytes());
+        let replaced = earlier.map(|earlier| back_up(&path, &earlier)).transpose()?;
+        files::write(&path, text.as_bytes())?;
+        Ok(Imported { profile: Profile::parse(&path, scope, text.as_bytes())?, replaced })
+    }
+}
+
+fn back_up(path: &Path, content: &[u8]) -> Result<PathBuf> {
+    let mut number = 1;
+    loop {
+        let backup = path.with_extension(format!("md.{number}.bak"));
+        if !backup.exists() {
+            return files::write(&backup, content).map(|()| backup);
+        }
+        number += 1;
+    }
+}
+
+/// What `cao env set` has stored, which CAO puts into a profile whenever it reads one.
+fn caos_variables() -> Option<HashMap<String, String>> {
+    let usual = || Some(std::env::home_dir()?.join(".aws/cli-agent-orchestrator"));
+    let home = std::env::var_os("CAO_HOME_DIR").map(PathBuf::from).or_else(usual)?;
+    Some(dotenvy::from_path_iter(home.join(".env")).ok()?.flatten().collect())
+}
+
+/// `$NAME` and `${NAME}` where the name is known, and `$$`.
+pub(super) fn substitute(text: &str, variables: &HashMap<String, String>) -> String {
+    let pattern = Regex::new(r"(?-u)\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})");
+    let replace = |found: &Captures| match found.get(1).or(found.get(2)) {
+        Some(name) => variables.get(name.as_str()).map_or(&found[0], String::as_str).to_owned(),
+        None => "$".into(),
+    };
+    pattern.expect("the pattern is valid").replace_all(text, replace).into_owned()
+}

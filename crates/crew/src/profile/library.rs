@@ -1,0 +1,135 @@
+//! Finds profiles: the project's, then the user's, then ours.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, did_you_mean};
+use sha2::{Digest, Sha256};
+
+use super::parse::name_of_file;
+use super::{Profile, Scope};
+use crate::PROJECT_DIR;
+
+const BUILT_IN: [(&str, &str); 4] = [
+    ("developer", include_str!("../../profiles/developer.md")),
+    ("reviewer", include_str!("../../profiles/reviewer.md")),
+    ("supervisor", include_str!("../../profiles/supervisor.md")),
+    ("tester", include_str!("../../profiles/tester.md")),
+];
+
+/// A prompt becomes one argument of a command, and Linux allows 128 KiB for that.
+const FILE_BYTES: u64 = 100 << 10;
+
+/// The profiles that apply in one directory.
+pub struct Library<'a> {
+    pub home: &'a Home,
+    pub here: &'a Path,
+}
+
+impl Library<'_> {
+    /// Each name once, by name. One that is broken goes by the name of its file.
+    pub fn all(&self) -> Vec<(String, Result<Profile>)> {
+        let projects = self.here.ancestors().map(|dir| (Scope::Project, profiles_of(dir)));
+        let mut all = Vec::new();
+        for (scope, folder) in projects.chain([(Scope::User, self.home.profiles())]) {
+            let mut files: Vec<_> =
+                fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect();
+            files.retain(|file| is_markdown(file));
+            files.sort();
+            for file in files {
+                let profile = read(&file).and_then(|bytes| Profile::parse(&file, scope, &bytes));
+                let name =
+                    profile.as_ref().map_or_else(|_| name_of_file(&file), |it| it.name.clone());
+                all.push((name, profile));
+            }
+        }
+        all.extend(BUILT_IN.map(|(name, text)| {
+            (name.into(), Profile::parse(Path::new(name), Scope::BuiltIn, text.as_bytes()))
+        }));
+        all.sort_by_key(|(name, _)| name.to_lowercase());
+        all.dedup_by_key(|(name, _)| name.to_lowercase());
+        all
+    }
+
+    /// The profile with this name or, failing that, with a file of this name.
+    pub fn named(&self, name: &str) -> Result<Profile> {
+        let mut all = self.all();
+        let by_file = |(_, profile): &(_, Result<Profile>)| {
+            let file = profile.as_ref().ok().and_then(|it| it.path.as_deref());
+            file.is_some_and(|file| name_of_file(file).eq_ignore_ascii_case(name))
+        };
+        let found = all.iter().position(|(known, _)| known.eq_ignore_ascii_case(name));
+        if let Some(at) = found.or_else(|| all.iter().position(by_file)) {
+            return all.swap_remove(at).1;
+        }
+        let hint = did_you_mean(name, all.iter().map(|(name, _)| name.as_str()));
+        Err(Error::new(ErrorCode::UnknownAddress, format!("no profile named {name:?}"))
+            .hint(hint.unwrap_or_else(|| "`amp profile ls` lists them".into())))
+    }
+
+    /// As [`named`](Self::named), unless it is plainly a path.
+    pub fn find(&self, name_or_path: &str) -> Result<Profile> {
+        let path = self.here.join(name_or_path);
+        if name_or_path.contains('/') || is_markdown(&path) {
+            return Profile::parse(&path, Scope::File, &read(&path)?);
+        }
+        self.named(name_or_path)
+    }
+
+    /// Where a new profile of the project goes.
+    pub(super) fn project_folder(&self) -> PathBuf {
+        let is_root = |dir: &&Path| profiles_of(dir).is_dir() || dir.join(".git").exists();
+        profiles_of(self.here.ancestors().find(is_root).unwrap_or(self.here))
+    }
+
+    /// Anybody may have written a project's files, and so may any agent. Their commands therefore
+    /// run only as the person has seen them.
+    pub fn check_trust(&self, profile: &Profile) -> Result<()> {
+        let Some(path) = profile.path.as_ref().filter(|_| profile.scope == Scope::Project) else {
+            return Ok(());
+        };
+        if !profile.has_commands() || self.trust_marker(profile).exists() {
+            return Ok(());
+        }
+        let message = format!("{} sets commands or options, and is not trusted", path.display());
+        Err(Error::new(ErrorCode::NotAllowed, message)
+            .hint(format!("the person can read it, and run `amp profile trust {}`", profile.name)))
+    }
+
+    /// Lasts until the file changes.
+    pub fn trust(&self, profile: &Profile) -> Result<()> {
+        self.home.prepare()?;
+        files::make_private_dir(&self.home.trusted())?;
+        files::touch(&self.trust_marker(profile))
+    }
+
+    fn trust_marker(&self, profile: &Profile) -> PathBuf {
+        let path = profile.path.as_deref().unwrap_or(Path::new("")).as_os_str().as_encoded_bytes();
+        let digest = Sha256::digest([path, b"\0", profile.text.as_bytes()].concat());
+        self.home.trusted().join(hex::encode(digest))
+    }
+}
+
+fn profiles_of(project: &Path) -> PathBuf {
+    project.join(PROJECT_DIR).join("profiles")
+}
+
+/// Editors and macOS leave hidden companions beside a file.
+pub(super) fn is_markdown(file: &Path) -> bool {
+    let hidden = file.file_name().is_none_or(|name| name.as_encoded_bytes().starts_with(b"."));
+    !hidden && file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
+}
+
+pub(super) fn read(file: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let opened = fs::File::open(file).cannot("read", file)?;
+    opened.take(FILE_BYTES + 1).read_to_end(&mut bytes).cannot("read", file)?;
+    if bytes.len() as u64 > FILE_BYTES {
+        let message = format!("{} is over the limit of {} KiB", file.display(), FILE_BYTES >> 10);
+        return Err(Error::new(ErrorCode::TooLarge, message)
+            .hint("move most of the prompt into a file that it tells the agent to read"));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,118 @@
+//! A kind of agent, as Markdown with YAML front matter. `docs/profiles.md` describes the format.
+
+mod front_matter;
+mod import;
+mod library;
+mod parse;
+#[cfg(test)]
+mod tests;
+mod tools;
+
+use std::path::{Path, PathBuf};
+
+use amp_mesh_mailbox::host::Home;
+use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
+use amp_mesh_sidecar::provider::{Provider, Role};
+use serde::Serialize;
+
+pub use self::import::{Imported, files_in};
+pub use self::library::Library;
+
+const FORMAT_HINT: &str =
+    "docs/profiles.md describes the format, and `amp profile show developer` prints one that works";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile {
+    pub name: String,
+    pub description: String,
+    pub scope: Scope,
+    /// `None` for one that is built in.
+    pub path: Option<PathBuf>,
+    /// The file as it was read, less a byte order mark and carriage returns.
+    pub text: String,
+    pub model: Option<String>,
+    pub directory: Option<PathBuf>,
+    pub arguments: Vec<String>,
+    pub variables: Vec<(String, String)>,
+    /// What the file asks for that no provider could be given.
+    pub warnings: Vec<String>,
+    /// As written, with where.
+    provider: Option<(String, Place)>,
+    role: Result<Role>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Project,
+    User,
+    BuiltIn,
+    /// Named by its path.
+    File,
+}
+
+/// A key in a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Place {
+    file: String,
+    line: usize,
+    key: String,
+}
+
+impl Place {
+    fn broken(&self, cause: impl std::fmt::Display) -> Error {
+        let Self { file, line, key } = self;
+        let key = if key.is_empty() { String::new() } else { format!(", key `{key}`") };
+        Error::new(ErrorCode::BadConfig, format!("{file}, line {line}{key}: {cause}"))
+            .hint(FORMAT_HINT)
+    }
+}
+
+impl Profile {
+    /// Fails for a `role` that is unknown, since guessing its tools could only grant too many.
+    pub fn role(&self) -> Result<Role> {
+        self.role.clone()
+    }
+
+    /// The provider under its name here, if the profile names one.
+    pub fn provider(&self, home: &Home) -> Result<Option<String>> {
+        let Some((written, place)) = &self.provider else { return Ok(None) };
+        provider_called(home, written).map(Some).ok_or_else(|| {
+            let names = Provider::names(&home.providers());
+            let hint = did_you_mean(written, names.iter().map(String::as_str));
+            let hint = hint.unwrap_or_else(|| format!("give --provider: {}", names.join(", ")));
+            place.broken(format!("no provider is named {written:?}")).hint(hint)
+        })
+    }
+
+    /// Where its agent works when it is started from `here`.
+    pub fn directory_from(&self, here: &Path) -> PathBuf {
+        let Some(directory) = &self.directory else { return here.into() };
+        if let (Ok(rest), Some(home)) = (directory.strip_prefix("~"), std::env::home_dir()) {
+            return home.join(rest);
+        }
+        let project = self.path.as_deref().and_then(|path| path.ancestors().nth(3));
+        project.filter(|_| self.scope == Scope::Project).unwrap_or(here).join(directory)
+    }
+
+    /// Whether it can make a launch run something, or reach further, than its CLI alone would.
+    fn has_commands(&self) -> bool {
+        let role_has = |role: &Role| {
+            !(role.launcher.is_empty() && role.mcp_servers.is_empty() && role.options.is_empty())
+        };
+        self.role.as_ref().is_ok_and(role_has)
+            || !(self.arguments.is_empty() && self.variables.is_empty())
+            || self.directory.is_some()
+    }
+}
+
+/// The provider that has this name, or has it as an alias.
+pub fn provider_called(home: &Home, written: &str) -> Option<String> {
+    let (directory, wanted) = (home.providers(), written.trim().to_lowercase());
+    let names = Provider::names(&directory);
+    let has_alias = |name: &&String| {
+        let aliases = Provider::load(name, &directory).map(|it| it.aliases().to_vec());
+        aliases.is_ok_and(|aliases| aliases.contains(&wanted.replace('-', "_")))
+    };
+    names.iter().find(|name| **name == wanted).or_else(|| names.iter().find(has_alias)).cloned()
+}

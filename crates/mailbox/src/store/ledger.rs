@@ -1,0 +1,191 @@
+//! What a pattern of messages, such as tasks, gets from a mailbox: events, entries and alarms, all
+//! in the commit of the mail that causes them.
+
+use std::ops::Bound::{Excluded, Included};
+
+use amp_mesh_protocol::{
+    Envelope, Error, ErrorCode, MessageId, Party, Signed, Status, Timestamp, limits,
+};
+use redb::ReadableTable;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::tables::{Row, rows};
+use super::{Fault, Outcome, Quota, Transaction};
+use crate::{Draft, Summary};
+
+/// Rules that give some messages a meaning. They are marked by an extension of their envelope.
+pub trait Pattern: Sync {
+    /// The key of that extension, and the name that requests go by.
+    fn name(&self) -> &'static str;
+
+    /// A refusal is logged and otherwise ignored, since the mail itself must still be committed.
+    fn on_event(&self, store: &mut Transaction, event: &Event) -> Outcome<()>;
+
+    /// `None` leaves the client waiting, and the request is made again after the next commit.
+    fn answer(&self, store: &mut Transaction, request: &Value) -> Outcome<Option<Value>>;
+}
+
+pub type Patterns = &'static [&'static dyn Pattern];
+
+/// Only messages that have an extension cause events.
+#[derive(Debug)]
+pub enum Event {
+    Sent(Envelope),
+    /// It may have expired or been withdrawn on the way.
+    Received(Envelope, Status),
+    /// A sent or received message has a new status.
+    Moved(MessageId, Status),
+    /// The time of [`Transaction::set_alarm`] has come.
+    Alarm(MessageId),
+    /// What had ended before this time may be forgotten.
+    Prune(Timestamp),
+    /// The mailbox is about to be deleted.
+    Removal,
+}
+
+impl Transaction<'_> {
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// Whose mailbox this is.
+    pub fn party(&self) -> &Party {
+        &self.identity.party
+    }
+
+    pub fn entry<T: DeserializeOwned>(&self, book: &str, id: MessageId) -> Outcome<Option<T>> {
+        self.entries.get((book, &id.0))?.map(|bytes| parse(bytes.value())).transpose()
+    }
+
+    /// A batch of the entries of a book, in the order of their ids.
+    pub fn entries<T: DeserializeOwned>(
+        &self,
+        book: &str,
+        after: Option<MessageId>,
+    ) -> Outcome<Vec<T>> {
+        let start = after.as_ref().map_or(Included((book, &[0; 16])), |id| Excluded((book, &id.0)));
+        let entries = self.entries.range((start, Included((book, &[u8::MAX; 16]))))?;
+        entries.take(limits::BATCH_MESSAGES).map(|entry| parse(entry?.1.value())).collect()
+    }
+
+    /// Entries are JSON, so that a later version can add to them.
+    pub fn put_entry(&mut self, book: &str, id: MessageId, value: &impl Serialize) -> Outcome<()> {
+        let bytes = serde_json::to_vec(value).map_err(unreadable)?;
+        (self.effects.wrote, self.effects.entries_changed) = (true, true);
+        self.entries.insert((book, &id.0), &*bytes)?;
+        Ok(())
+    }
+
+    pub fn remove_entry(&mut self, book: &str, id: MessageId) -> Outcome<()> {
+        if self.entries.remove((book, &id.0))?.is_some() {
+            (self.effects.wrote, self.effects.entries_changed) = (true, true);
+        }
+        Ok(())
+    }
+
+    pub fn set_alarm(&mut self, at: Timestamp, id: MessageId) -> Outcome<()> {
+        self.effects.wrote = true;
+        self.alarms.insert((at.0, &id.0), ())?;
+        Ok(())
+    }
+
+    /// Sends however much is queued already: what a pattern owes its peer is never refused.
+    pub fn post(&mut self, draft: Draft, to: &Party) -> Outcome<()> {
+        draft.content.validate()?;
+        self.send(draft, to, Quota { messages: u64::MAX, bytes: u64::MAX }).map(drop)
+    }
+
+    /// Puts amp's own words into this mailbox's inbox.
+    pub fn tell_reader(&mut self, draft: Draft) -> Outcome<()> {
+        let us = &self.identity.party;
+        let note = self.envelope(Draft { from_amp: true, ..draft }, us, 0);
+        self.insert(&note, &Signed::new(&note, &self.identity.key), Status::Stored, None)
+    }
+
+    /// Whether the reader may have seen a received message, proven or not.
+    pub fn was_shown(&self, id: MessageId) -> Outcome<bool> {
+        Ok(self.lookup(id)?.is_none_or(|(_, record)| {
+            record.claimed || matches!(record.status, Status::Delivered(_) | Status::Uncertain)
+        }))
+    }
+
+    /// Ends a received message that is no longer worth showing.
+    pub fn discard(&mut self, id: MessageId) -> Outcome<()> {
+        match self.lookup(id)? {
+            Some((row, record)) => self.give_back(row, &record),
+            None => Ok(()),
+        }
+    }
+
+    /// The reader evidently has a received message, so it need not be shown any more.
+    pub fn take_as_read(&mut self, id: MessageId) -> Outcome<()> {
+        if self.was_shown(id)? { Ok(()) } else { self.fetched(id).map(drop) }
+    }
+
+    /// Decides anew whether a waiting message starts a turn.
+    pub fn set_quiet(&mut self, id: MessageId, quiet: bool) -> Outcome<()> {
+        match self.lookup(id)? {
+            Some((row, _)) => self.update(row, |record| record.quiet = quiet),
+            None => Ok(()),
+        }
+    }
+
+    /// The first few of each priority that have arrived since message `id`, and still wait.
+    pub fn waiting_since(&self, id: MessageId) -> Outcome<Vec<Summary>> {
+        const PER_PRIORITY: usize = 32;
+        let since = self.lookup(id)?.map_or(0, |(row, _)| row);
+        let mut waiting = Vec::new();
+        for shelf in 0..super::record::QUIET_SHELF {
+            let later = self.inbox.range((shelf, since)..=(shelf, Row::MAX))?;
+            waiting.extend(rows(later, PER_PRIORITY)?);
+        }
+        self.summaries(&waiting)
+    }
+
+    pub(crate) fn ask_pattern(&mut self, name: &str, request: &Value) -> Outcome<Option<Value>> {
+        let Some(pattern) = self.patterns.iter().find(|pattern| pattern.name() == name) else {
+            let error = Error::new(ErrorCode::Unsupported, format!("no pattern is named {name:?}"));
+            return Err(error.hint("the mailbox's owner may be an older amp; restart it").into());
+        };
+        self.follow_events()?;
+        pattern.answer(self, request)
+    }
+
+    pub(super) fn ring_alarms(&mut self) -> Outcome<()> {
+        let due = self.alarms.range(..=(self.now.0, &[u8::MAX; 16]))?.take(limits::BATCH_MESSAGES);
+        let due: Vec<(u64, [u8; 16])> = due
+            .map(|entry| entry.map(|(key, _)| (key.value().0, *key.value().1)))
+            .collect::<Result<_, _>>()?;
+        for (at, id) in due {
+            self.effects.wrote = true;
+            self.alarms.remove((at, &id))?;
+            self.events.push_back(Event::Alarm(MessageId(id)));
+        }
+        Ok(())
+    }
+
+    /// Gives the patterns what has happened, and what they cause in turn.
+    pub(super) fn follow_events(&mut self) -> Outcome<()> {
+        while let Some(event) = self.events.pop_front() {
+            for pattern in self.patterns {
+                match pattern.on_event(self, &event) {
+                    Err(Fault::Refused(error)) => {
+                        tracing::warn!(pattern = pattern.name(), %error, "an event was not followed");
+                    }
+                    other => other?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
+    serde_json::from_slice(bytes).map_err(unreadable)
+}
+
+fn unreadable(cause: serde_json::Error) -> Fault {
+    Error::new(ErrorCode::Damaged, format!("an entry of the ledger makes no sense: {cause}")).into()
+}

@@ -1,0 +1,9 @@
+//! Ways of working that are made of ordinary messages. A pattern adds an extension to envelopes and
+//! entries to a mailbox's ledger, and has no socket, clock or transport of its own.
+
+pub mod task;
+
+use amp_mesh_mailbox::store::Patterns;
+
+/// What every mailbox follows.
+pub const ALL: Patterns = &[&task::Rules];

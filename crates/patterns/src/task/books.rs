@@ -1,0 +1,92 @@
+//! Where a mailbox keeps its tasks. Open ones have a book of their own, which stays small.
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Ending, Task};
+
+const ENDED: &str = "task/ended";
+
+/// A mailbox's part in a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Caller,
+    Worker,
+}
+
+impl Side {
+    fn book(self) -> &'static str {
+        match self {
+            Self::Caller => "task/given",
+            Self::Worker => "task/owed",
+        }
+    }
+
+    pub(super) fn open(self, store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
+        store.entry(self.book(), id)
+    }
+
+    /// Every open task, oldest first.
+    pub fn all_open(self, store: &Transaction) -> Outcome<Vec<Task>> {
+        let mut tasks = all(store, self.book())?;
+        tasks.sort_by_key(|task| task.opened_at);
+        Ok(tasks)
+    }
+
+    pub(super) fn save(self, store: &mut Transaction, task: &Task) -> Outcome<()> {
+        store.put_entry(self.book(), task.id, task)
+    }
+
+    pub(super) fn end(
+        self,
+        store: &mut Transaction,
+        mut task: Task,
+        cause: Cause,
+        report: Option<MessageId>,
+    ) -> Outcome<Task> {
+        task.ending = Some(Ending { cause, at: store.now(), report });
+        store.remove_entry(self.book(), task.id)?;
+        store.put_entry(ENDED, task.id, &task)?;
+        Ok(task)
+    }
+
+    /// A batch of the open or of the ended tasks of both sides, by id.
+    pub(super) fn page(
+        side: Option<Self>,
+        store: &Transaction,
+        after: Option<MessageId>,
+    ) -> Outcome<Vec<Task>> {
+        store.entries(side.map_or(ENDED, Self::book), after)
+    }
+}
+
+pub(super) fn find(store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
+    let books = [Side::Caller.book(), Side::Worker.book(), ENDED];
+    books.iter().find_map(|book| store.entry(book, id).transpose()).transpose()
+}
+
+pub(super) fn require(store: &Transaction, id: MessageId) -> Outcome<Task> {
+    find(store, id)?.ok_or_else(|| {
+        let message = format!("\"{}\" has no task {}", store.party().address, id.short());
+        Error::new(ErrorCode::UnknownMessage, message).hint("`amp task ls` lists the tasks").into()
+    })
+}
+
+pub(super) fn prune(store: &mut Transaction, before: Timestamp) -> Outcome<()> {
+    let is_old = |task: &Task| task.ending.as_ref().is_some_and(|ending| ending.at < before);
+    let old: Vec<_> = all(store, ENDED)?.into_iter().filter(is_old).collect();
+    old.iter().try_for_each(|task| store.remove_entry(ENDED, task.id))
+}
+
+fn all(store: &Transaction, book: &str) -> Outcome<Vec<Task>> {
+    let mut tasks: Vec<Task> = Vec::new();
+    loop {
+        let page = store.entries(book, tasks.last().map(|task| task.id))?;
+        if page.is_empty() {
+            return Ok(tasks);
+        }
+        tasks.extend(page);
+    }
+}

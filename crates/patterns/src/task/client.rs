@@ -1,0 +1,66 @@
+//! The tasks of one mailbox, for another process. One is opened by sending its [`order`].
+//!
+//! [`order`]: super::order
+
+use amp_mesh_mailbox::Client;
+use amp_mesh_protocol::{MessageId, Result};
+use serde::de::DeserializeOwned;
+
+use super::mark::NAME;
+use super::rules::Request;
+use super::worker::Report;
+use super::{Side, Task, Waited};
+
+pub struct Tasks(pub Client);
+
+impl Tasks {
+    pub async fn get(&mut self, id: MessageId) -> Result<Task> {
+        self.ask(Request::Get { id }).await
+    }
+
+    /// The open tasks of one side, or with `None` the ended ones of both. Oldest first.
+    pub async fn list(&mut self, open: Option<Side>) -> Result<Vec<Task>> {
+        let mut tasks: Vec<Task> = Vec::new();
+        loop {
+            let after = tasks.last().map(|task| task.id);
+            let page: Vec<Task> = self.ask(Request::List { open, after }).await?;
+            if page.is_empty() {
+                tasks.sort_by_key(|task| task.opened_at);
+                return Ok(tasks);
+            }
+            tasks.extend(page);
+        }
+    }
+
+    /// Waits until this mailbox has the order.
+    pub async fn arrival(&mut self, id: MessageId) -> Result<Task> {
+        self.ask(Request::Arrival { id }).await
+    }
+
+    /// Waits until the task has ended or, if the wait `yields`, until this mailbox's own reader is
+    /// needed for something else.
+    pub async fn wait(&mut self, id: MessageId, yields: bool) -> Result<Waited> {
+        self.ask(Request::Wait { id, yields }).await
+    }
+
+    /// See [`worker::report`](super::worker::report).
+    pub async fn report(&mut self, id: Option<MessageId>, report: Report) -> Result<Task> {
+        self.ask(Request::Report { id, report }).await
+    }
+
+    /// Tells the worker something about a task that is still open, in amp's own words.
+    pub async fn nudge(&mut self, id: MessageId, text: String) -> Result<()> {
+        self.ask(Request::Nudge { id, text }).await
+    }
+
+    /// Returns the task as it has ended, which may have been earlier and otherwise. `notify` tells
+    /// the caller, for when somebody else cancels.
+    pub async fn cancel(&mut self, id: MessageId, notify: bool) -> Result<Task> {
+        self.ask(Request::Cancel { id, notify }).await
+    }
+
+    async fn ask<T: DeserializeOwned>(&mut self, request: Request) -> Result<T> {
+        let waits = matches!(request, Request::Arrival { .. } | Request::Wait { .. });
+        self.0.pattern(NAME, &request, waits).await
+    }
+}

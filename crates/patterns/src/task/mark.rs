@@ -1,0 +1,49 @@
+//! The signed extension that makes a message part of a task.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_protocol::{Address, Content, Envelope};
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Task, Terms};
+
+pub(super) const NAME: &str = "task";
+
+/// All but an order name their task in `reply_to`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Meaning {
+    /// Opens a task, whose deadline is the message's expiry.
+    Order(Terms),
+    /// From the worker: the task has ended, and the body is its result.
+    Report(Cause),
+    /// From the caller: the task has ended, so work on it can stop.
+    Recall(Cause),
+    /// Changes nothing, such as a reminder or a result that came too late.
+    Remark,
+}
+
+/// `None` for ordinary mail, and for a meaning from a later version.
+pub fn meaning(envelope: &Envelope) -> Option<Meaning> {
+    serde_json::from_slice(envelope.extensions.get(NAME)?).ok()
+}
+
+/// The message that opens a task when it is sent.
+pub fn order(to: Address, text: String, terms: Terms, deadline: Duration) -> Draft {
+    let content = Content { kind: terms.purpose.kind(), ..Content::text(text) };
+    Meaning::Order(terms).mark(Draft { ttl: Some(deadline), ..Draft::new(to, content) })
+}
+
+impl Meaning {
+    fn mark(&self, mut draft: Draft) -> Draft {
+        draft.extensions.insert(NAME.into(), serde_json::json!(self).to_string().into_bytes());
+        draft
+    }
+
+    /// A message in the thread of `task`.
+    pub(super) fn about(&self, task: &Task, to: &Address, content: Content) -> Draft {
+        let (reply_to, thread) = (Some(task.id), Some(task.id));
+        self.mark(Draft { reply_to, thread, ..Draft::new(to.clone(), content) })
+    }
+}

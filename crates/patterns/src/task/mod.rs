@@ -1,0 +1,196 @@
+//! A task is a message that is owed exactly one report.
+//!
+//! Its id is that of the message, the *order*. The [`caller`] and the [`worker`] each keep an entry
+//! for it, changed in the commit of the message that brings the news. So a task is as durable as
+//! mail, and the caller's entry, which ends once, is the truth.
+
+mod books;
+mod caller;
+mod client;
+mod mark;
+mod rules;
+#[cfg(test)]
+mod tests;
+pub mod worker;
+
+use std::fmt;
+
+use amp_mesh_protocol::{Envelope, Kind, MessageId, Party, Timestamp};
+use serde::{Deserialize, Serialize};
+
+pub use self::books::Side;
+pub use self::client::Tasks;
+pub use self::mark::{Meaning, meaning, order};
+pub(crate) use self::rules::Rules;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: MessageId,
+    pub caller: Party,
+    pub worker: Party,
+    /// The start of the order.
+    pub gist: String,
+    pub terms: Terms,
+    /// When this mailbox first had it.
+    pub opened_at: Timestamp,
+    pub deadline: Timestamp,
+    /// The worker has been shown the order.
+    pub begun: bool,
+    /// Known to the worker alone.
+    #[serde(default)]
+    pub reminded: bool,
+    pub ending: Option<Ending>,
+}
+
+/// What an order says besides its text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    pub purpose: Purpose,
+    /// Somebody starts the worker's program again if it exits, so that does not end the task.
+    pub retry: bool,
+    /// The branch that the worker has checked out for itself.
+    pub branch: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// The caller waits for the report.
+    Handoff,
+    /// The person is asked for consent: `done` gives it.
+    Approval,
+    #[default]
+    #[serde(other)]
+    Assign,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub cause: Cause,
+    pub at: Timestamp,
+    /// The message whose body is the result.
+    pub report: Option<MessageId>,
+}
+
+/// How a task came to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The worker reported a result.
+    Reported,
+    /// The worker has no way to report, so its answer is the result.
+    Answered,
+    /// The worker reported that it failed.
+    GaveUp,
+    /// The worker stopped without a report, also after its reminder.
+    Unreported,
+    Exited,
+    LaunchFailed,
+    /// The person did not let the worker be spawned.
+    Denied,
+    /// The order never reached the worker.
+    Undelivered,
+    /// The worker's mailbox was deleted.
+    Removed,
+    Deadline,
+    Cancelled,
+    /// A failure that a later version knows.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Open,
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+/// Why a wait for a task is over.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waited {
+    pub task: Task,
+    /// The task goes on, but the waiter must first attend to this message.
+    pub interrupted_by: Option<MessageId>,
+}
+
+impl Task {
+    const GIST_CHARS: usize = 100;
+
+    fn new(order: &Envelope, terms: Terms, now: Timestamp) -> Self {
+        let words = order.content.body.split_whitespace();
+        let text = words.flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+        Self {
+            id: order.id,
+            caller: order.from.clone(),
+            worker: order.to.clone(),
+            gist: text.take(Self::GIST_CHARS).collect(),
+            terms,
+            opened_at: now,
+            deadline: order.expires_at,
+            begun: false,
+            reminded: false,
+            ending: None,
+        }
+    }
+
+    pub fn state(&self) -> State {
+        match &self.ending {
+            Some(ending) => ending.cause.state(),
+            None if self.begun => State::Running,
+            None => State::Open,
+        }
+    }
+}
+
+impl Purpose {
+    fn kind(self) -> Kind {
+        match self {
+            Self::Handoff => Kind::handoff(),
+            Self::Approval => Kind::request(),
+            Self::Assign => Kind::task(),
+        }
+    }
+}
+
+impl Cause {
+    pub fn state(self) -> State {
+        match self {
+            Self::Reported | Self::Answered => State::Done,
+            Self::Cancelled => State::Cancelled,
+            _ => State::Failed,
+        }
+    }
+
+    /// Completes "task …".
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Reported | Self::Answered => "done",
+            Self::GaveUp | Self::Other => "failed",
+            Self::Unreported => "ended without result",
+            Self::Exited => "failed: its worker exited",
+            Self::LaunchFailed => "failed: its worker did not start",
+            Self::Denied => "failed: the person denied its worker",
+            Self::Undelivered => "failed: it never reached its worker",
+            Self::Removed => "failed: its worker was removed",
+            Self::Deadline => "failed: its deadline passed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Open => "open",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        })
+    }
+}

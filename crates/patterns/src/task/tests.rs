@@ -1,0 +1,286 @@
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::store::{Identity, Outcome, Quota, Store, Transaction};
+use amp_mesh_protocol::{
+    Content, ErrorCode, MessageId, Origin, Party, Priority, Result, SecretKey, Timestamp, Verifier,
+};
+use tempfile::TempDir;
+
+use super::worker::{self, Report};
+use super::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+const ROOMY: Quota = Quota { messages: 1000, bytes: 1 << 30 };
+
+struct Agent {
+    store: Store,
+    party: Party,
+    now: Timestamp,
+    _temp: TempDir,
+}
+
+fn agents<const N: usize>() -> [Agent; N] {
+    std::array::from_fn(|index| {
+        let (key, temp) = (SecretKey::generate(), tempfile::tempdir().unwrap());
+        let party = Party { address: format!("a{index}").parse().unwrap(), key: key.public() };
+        let identity = Identity { party: party.clone(), key, origin: Origin::Agent };
+        let store = Store::open(&temp.path().join("mail"), identity).unwrap().following(crate::ALL);
+        Agent { store, party, now: Timestamp(1_800_000_000_000), _temp: temp }
+    })
+}
+
+impl Agent {
+    fn attempt<T>(&self, work: impl FnOnce(&mut Transaction) -> Outcome<T>) -> Result<T> {
+        self.store.transact(self.now, work).map(|(value, _)| value)
+    }
+
+    fn run<T>(&self, work: impl FnOnce(&mut Transaction) -> Outcome<T>) -> T {
+        self.attempt(work).unwrap()
+    }
+
+    fn send(&self, to: &Self, draft: Draft) -> MessageId {
+        self.run(|store| store.send(draft, &to.party, ROOMY)).0
+    }
+
+    fn give(&self, to: &Self, purpose: Purpose) -> MessageId {
+        let terms = Terms { purpose, ..Terms::default() };
+        self.send(to, order(to.party.address.clone(), "do it".into(), terms, HOUR))
+    }
+
+    /// Gives a task, which the worker then reads.
+    fn start(&self, to: &Self, purpose: Purpose) -> MessageId {
+        let id = self.give(to, purpose);
+        self.post(to);
+        to.run(|store| store.fetched(id));
+        to.post(self);
+        id
+    }
+
+    fn post(&self, to: &Self) {
+        // Withdrawals take a post of their own.
+        for _ in 0..2 {
+            let dispatch = self.run(|store| store.dispatch(&to.party, 100));
+            let post = dispatch.post.clone().verify(to.party.key, |_| Ok(())).unwrap();
+            // Twice, as after a lost receipt.
+            to.run(|store| store.receive(&post, ROOMY));
+            let receipt = to.run(|store| store.receive(&post, ROOMY));
+            let receipt = receipt.verify(&Verifier::new(to.party.key).unwrap()).unwrap();
+            self.run(|store| store.answered(&dispatch, &receipt));
+        }
+    }
+
+    fn done(&self, id: Option<MessageId>, text: &str) -> Result<Task> {
+        self.attempt(|store| worker::report(store, id, Report::new(Cause::Reported, text)))
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now = self.now + time;
+        self.run(|store| store.expire());
+    }
+
+    fn task(&self, id: MessageId) -> Task {
+        self.run(|store| books::require(store, id))
+    }
+
+    fn cause(&self, id: MessageId) -> Option<Cause> {
+        self.task(id).ending.map(|ending| ending.cause)
+    }
+
+    /// The mail that would start a turn.
+    fn waiting(&self) -> Vec<String> {
+        let waiting = self.run(|store| store.waiting(1 << 20, false));
+        waiting.into_iter().map(|it| it.envelope.content.body).collect()
+    }
+
+    fn interruption(&self, id: MessageId) -> Option<MessageId> {
+        self.run(|store| caller::wait(store, id, true))?.interrupted_by
+    }
+}
+
+#[test]
+fn a_task_runs_once_it_is_shown_and_ends_with_its_one_report() {
+    let [lead, worker] = agents();
+    let id = lead.give(&worker, Purpose::Assign);
+    lead.post(&worker);
+    assert_eq!(lead.task(id).state(), State::Open);
+    worker.run(|store| store.fetched(id));
+    worker.post(&lead);
+    assert_eq!(lead.task(id).state(), State::Running);
+
+    let report = Report::new(Cause::Reported, "42");
+    for _ in 0..2 {
+        assert_eq!(worker.run(|store| worker::report(store, None, report.clone())).id, id);
+    }
+    assert_eq!(worker.done(Some(id), "43").unwrap_err().code, ErrorCode::Conflict);
+    worker.post(&lead);
+    assert_eq!((lead.task(id).state(), lead.waiting()), (State::Done, vec!["42".into()]));
+}
+
+#[test]
+fn done_means_the_task_that_was_shown_and_never_guesses_between_two() {
+    let [lead, worker] = agents();
+    let first = lead.start(&worker, Purpose::Assign);
+    lead.give(&worker, Purpose::Assign);
+    lead.post(&worker);
+    assert_eq!(worker.done(None, "one").unwrap().id, first);
+    lead.start(&worker, Purpose::Assign);
+    lead.start(&worker, Purpose::Assign);
+    assert_eq!(worker.done(None, "which?").unwrap_err().message, "\"a1\" has 2 open tasks");
+}
+
+#[test]
+fn only_the_worker_can_end_a_task() {
+    let [lead, worker, stranger] = agents();
+    let id = lead.start(&worker, Purpose::Assign);
+    assert_eq!(lead.done(Some(id), "mine").unwrap_err().code, ErrorCode::NotAllowed);
+    let (task, text) = (lead.task(id), Content::text("forged"));
+    stranger.send(
+        &lead,
+        Meaning::Report(Cause::Reported).about(&task, &lead.party.address, text.clone()),
+    );
+    stranger
+        .send(&worker, Meaning::Recall(Cause::Cancelled).about(&task, &worker.party.address, text));
+    stranger.post(&lead);
+    stranger.post(&worker);
+    assert_eq!((lead.cause(id), worker.cause(id)), (None, None));
+}
+
+#[test]
+fn a_task_that_is_cancelled_before_it_is_shown_starts_no_turn_on_either_side() {
+    for arrives_first in [true, false] {
+        let [lead, worker] = agents();
+        let id = lead.give(&worker, Purpose::Assign);
+        if arrives_first {
+            lead.post(&worker);
+        }
+        lead.run(|store| caller::cancel(store, id, false));
+        lead.post(&worker);
+        worker.post(&lead);
+        assert_eq!([lead.cause(id), worker.cause(id)], [Some(Cause::Cancelled); 2]);
+        assert_eq!([lead.waiting(), worker.waiting()], [[""; 0]; 2]);
+    }
+}
+
+#[test]
+fn a_report_that_crosses_a_cancel_changes_nothing_and_is_kept() {
+    let [lead, worker] = agents();
+    let id = lead.start(&worker, Purpose::Assign);
+    let report = worker.done(None, "42").unwrap().ending.unwrap().report.unwrap();
+    lead.run(|store| caller::cancel(store, id, false));
+    lead.post(&worker);
+    worker.post(&lead);
+    assert_eq!(lead.cause(id), Some(Cause::Cancelled));
+    assert_eq!(lead.run(|store| store.read(report)).content.body, "42");
+    assert_eq!([lead.waiting(), worker.waiting()], [[""; 0]; 2]);
+}
+
+#[test]
+fn the_deadline_fails_a_task_and_a_late_result_still_arrives() {
+    let [mut lead, mut worker] = agents();
+    let id = lead.start(&worker, Purpose::Assign);
+    lead.pass(HOUR / 3);
+    assert_eq!(lead.cause(id), None);
+    lead.pass(HOUR);
+    worker.now = lead.now;
+    lead.post(&worker);
+    assert!(worker.waiting()[0].ends_with("Stop working on it."));
+
+    worker.done(Some(id), "42").unwrap();
+    worker.post(&lead);
+    assert_eq!(lead.cause(id), Some(Cause::Deadline));
+    let notice = format!("Task {} for a1 failed: its deadline passed.", id.short());
+    assert_eq!(lead.waiting(), [&notice, "42"]);
+}
+
+#[test]
+fn a_handoffs_report_starts_a_turn_only_if_no_waiter_takes_it() {
+    let [mut lead, worker] = agents();
+    for text in ["taken", "left"] {
+        lead.start(&worker, Purpose::Handoff);
+        let report = worker.done(None, text).unwrap().ending.unwrap().report.unwrap();
+        worker.post(&lead);
+        assert_eq!(lead.waiting(), [""; 0]);
+        if text == "taken" {
+            lead.run(|store| store.fetched(report));
+        }
+    }
+    lead.pass(Duration::from_secs(1));
+    assert_eq!(lead.waiting(), ["left"]);
+}
+
+#[test]
+fn some_wait_of_a_ring_yields_and_one_that_only_has_a_queue_does_not() {
+    let mut ring: [Agent; 3] = agents();
+    let mut ids = Vec::new();
+    for index in 0..3 {
+        ring.iter_mut().for_each(|agent| agent.pass(Duration::from_millis(1)));
+        let (from, to) = (&ring[index], &ring[(index + 1) % 3]);
+        ids.push(from.give(to, Purpose::Handoff));
+        from.post(to);
+    }
+    let interruptions: Vec<_> =
+        ring.iter().zip(&ids).map(|(it, &id)| it.interruption(id)).collect();
+    assert_eq!(interruptions, [Some(ids[2]), None, None]);
+}
+
+#[test]
+fn a_wait_yields_to_its_worker_and_to_urgent_mail_but_not_to_other_mail() {
+    for (from_worker, priority, yields) in [
+        (true, Priority::Low, true),
+        (false, Priority::Urgent, true),
+        (false, Priority::High, false),
+    ] {
+        let [lead, worker, other] = agents();
+        let earlier = lead.start(&worker, Purpose::Assign);
+        let id = lead.start(&worker, Purpose::Handoff);
+        worker.done(Some(earlier), "another task's result").unwrap();
+        worker.post(&lead);
+        let sender = if from_worker { &worker } else { &other };
+        let draft = Draft::new(lead.party.address.clone(), Content::text("which file?"));
+        let mail = sender.send(&lead, Draft { priority, ..draft });
+        sender.post(&lead);
+        assert_eq!(lead.interruption(id), yields.then_some(mail));
+    }
+}
+
+#[test]
+fn a_silent_worker_is_reminded_once_and_both_its_answers_are_returned() {
+    let [lead, worker] = agents();
+    let id = lead.start(&worker, Purpose::Assign);
+    for answer in ["It is 42.", "About other mail."] {
+        worker.run(|store| worker::on_answer(store, answer, false));
+        worker.run(|store| worker::remind(store, id, "report".into()));
+    }
+    assert_eq!(worker.waiting(), ["report"]);
+    worker.run(|store| worker::give_up(store, id, Some("As I said.".into())));
+    worker.post(&lead);
+    assert_eq!(lead.cause(id), Some(Cause::Unreported));
+    for part in ["ended without result", "last answer:\n\nAs I said.", "It is 42."] {
+        assert!(lead.waiting()[0].contains(part), "{part}");
+    }
+}
+
+#[test]
+fn removing_a_mailbox_ends_the_tasks_on_both_its_sides() {
+    let [lead, middle, worker] = agents();
+    let upper = lead.start(&middle, Purpose::Assign);
+    let lower = middle.start(&worker, Purpose::Assign);
+    middle.run(|store| store.fail_pending());
+    middle.post(&lead);
+    middle.post(&worker);
+    assert_eq!(lead.cause(upper), Some(Cause::Removed));
+    assert_eq!(worker.cause(lower), Some(Cause::Cancelled));
+}
+
+#[test]
+fn an_ended_task_is_forgotten_with_the_history_and_an_open_one_is_not() {
+    let [mut lead, worker] = agents();
+    let (ended, open) =
+        (lead.start(&worker, Purpose::Assign), lead.start(&worker, Purpose::Assign));
+    lead.run(|store| caller::cancel(store, ended, false));
+    lead.pass(HOUR / 2);
+    lead.run(|store| store.prune(lead.now, 0));
+    assert_eq!(lead.run(|store| books::find(store, ended)), None);
+    assert_eq!(lead.run(|store| caller::cancel(store, open, false)).state(), State::Cancelled);
+}

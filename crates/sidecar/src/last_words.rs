@@ -1,0 +1,35 @@
+//! What a program that has ended left in its pane.
+
+use amp_mesh_mailbox::host::Home;
+use amp_mesh_protocol::Name;
+
+use crate::agent::Agent;
+use crate::tmux::Pane;
+
+const LAST_LINES: usize = 15;
+
+/// The result of a task whose worker has exited.
+pub async fn of_agent(home: &Home, name: &Name) -> String {
+    let words = match Agent::load(home, name).ok().and_then(|agent| agent.binding) {
+        Some(binding) => of(&binding.pane).await,
+        None => String::new(),
+    };
+    format!("Before it reported, {name} exited{words}")
+}
+
+/// The end of a sentence that says that it ended: its exit status and last output, if known.
+pub async fn of(pane: &Pane) -> String {
+    let status = pane.exit_status().await;
+    let status = status.map(|status| format!(" with status {status}")).unwrap_or_default();
+    // Its id may be a stranger's pane by now.
+    let output = match pane.snapshot().await {
+        Ok(Some(_)) => pane.scrollback().await.unwrap_or_default(),
+        _ => String::new(),
+    };
+    let is_output = |line: &&str| !line.is_empty() && !line.starts_with("Pane is dead");
+    let lines: Vec<_> = output.lines().map(str::trim_end).filter(is_output).collect();
+    let lines = lines.iter().skip(lines.len().saturating_sub(LAST_LINES));
+    let output: String = lines.map(|line| format!("\n  {line}")).collect();
+    let said = if output.is_empty() { "" } else { "; its last output:" };
+    format!("{status}{said}{output}")
+}

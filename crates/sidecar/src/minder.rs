@@ -1,0 +1,209 @@
+//! Decides when an agent's state is news for somebody else: for the callers of its tasks, or for
+//! the person. Like [`delivery`](crate::delivery), it has no I/O and no clock.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_patterns::task::Task;
+use amp_mesh_protocol::{AgentState, MessageId};
+
+/// A hook has said that the turn is over. This outlasts a prompt that the CLI had queued.
+const AFTER_TURN: Duration = Duration::from_secs(2);
+
+/// A person who is at the pane answers a dialog sooner than this, and needs no message about it.
+const DIALOG_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Lets a report arrive that the program sent as its last act.
+const AFTER_EXIT: Duration = Duration::from_millis(300);
+
+/// What the agent is doing, as far as that matters here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doing {
+    /// Idle, with no mail to come. `turn_ended` is a hook's word for it.
+    Resting {
+        turn_ended: bool,
+    },
+    /// Showing a dialog, as opposed to being in a tmux mode.
+    Asking,
+    Limited,
+    Exited,
+    SomethingElse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Chore {
+    /// The worker has stopped without a report on this task.
+    Prod(MessageId),
+    /// Fail this task, whose worker is dead.
+    Bury(MessageId),
+    /// Tell this task's caller of the usage limit.
+    Excuse(MessageId),
+    /// Tell the person of the dialog.
+    Summon,
+}
+
+pub(crate) struct Minder {
+    /// How long resting must last when no hook confirms it.
+    pub remind_after: Duration,
+    doing: Doing,
+    since: Instant,
+    owed: Vec<Task>,
+    given: Vec<Task>,
+    /// What has been done since `doing` began.
+    done: Vec<Chore>,
+}
+
+impl Doing {
+    pub(crate) fn of(state: AgentState, dialog: bool, has_work: bool, turn_ended: bool) -> Self {
+        match state {
+            AgentState::Idle if !has_work => Self::Resting { turn_ended },
+            AgentState::Blocked if dialog => Self::Asking,
+            AgentState::Limited => Self::Limited,
+            AgentState::Exited => Self::Exited,
+            _ => Self::SomethingElse,
+        }
+    }
+}
+
+impl Minder {
+    pub(crate) fn new(remind_after: Duration, now: Instant) -> Self {
+        let (owed, given, done) = Default::default();
+        Self { remind_after, doing: Doing::SomethingElse, since: now, owed, given, done }
+    }
+
+    pub(crate) fn on_doing(&mut self, doing: Doing, now: Instant) {
+        if std::mem::replace(&mut self.doing, doing) != doing {
+            self.since = now;
+            self.done.clear();
+        }
+    }
+
+    /// The open tasks of the mailbox.
+    pub(crate) fn on_tasks(&mut self, owed: Vec<Task>, given: Vec<Task>, now: Instant) {
+        if (&owed, &given) != (&self.owed, &self.given)
+            && matches!(self.doing, Doing::Resting { .. })
+        {
+            self.since = now;
+            self.done.clear();
+        }
+        (self.owed, self.given) = (owed, given);
+    }
+
+    /// Whether the pane must be watched even though no mail waits.
+    pub(crate) fn is_attending(&self) -> bool {
+        !self.owed.is_empty()
+    }
+
+    pub(crate) fn owed(&self, id: MessageId) -> Option<&Task> {
+        self.owed.iter().find(|task| task.id == id)
+    }
+
+    /// A chore that could not be done comes up again.
+    pub(crate) fn on_failed(&mut self, chore: Chore, now: Instant) {
+        self.done.retain(|done| *done != chore);
+        self.since = now + Duration::from_secs(1);
+    }
+
+    pub(crate) fn poll(&mut self, now: Instant) -> Option<Chore> {
+        let (chore, _) = self.next().filter(|(_, due)| *due <= now)?;
+        self.done.push(chore);
+        Some(chore)
+    }
+
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
+        self.next().map(|(_, due)| due)
+    }
+
+    fn next(&self) -> Option<(Chore, Instant)> {
+        let owed = self.owed.iter();
+        let (chores, patience): (Vec<Chore>, _) = match self.doing {
+            Doing::Resting { turn_ended } => {
+                let stalled = owed.filter(|task| task.begun && !self.has_delegated(task));
+                let patience = if turn_ended { AFTER_TURN } else { self.remind_after };
+                (
+                    stalled.map(|task| Chore::Prod(task.id)).collect(),
+                    patience.min(self.remind_after),
+                )
+            }
+            Doing::Exited => {
+                let lost = owed.filter(|task| !task.terms.retry);
+                (lost.map(|task| Chore::Bury(task.id)).collect(), AFTER_EXIT)
+            }
+            Doing::Limited => (owed.map(|task| Chore::Excuse(task.id)).collect(), Duration::ZERO),
+            Doing::Asking => (vec![Chore::Summon], DIALOG_PATIENCE),
+            Doing::SomethingElse => return None,
+        };
+        Some((chores.into_iter().find(|chore| !self.done.contains(chore))?, self.since + patience))
+    }
+
+    /// A worker may rest while it waits for a task of its own. Only a later one counts, so that
+    /// two agents who ignore each other's tasks are not excused by each other.
+    fn has_delegated(&self, task: &Task) -> bool {
+        self.given.iter().any(|given| given.opened_at > task.opened_at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use amp_mesh_protocol::{Party, PublicKey, Timestamp};
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const RESTING: Doing = Doing::Resting { turn_ended: false };
+
+    fn task(opened_at: u64) -> Task {
+        let party = Party { address: "a".parse().unwrap(), key: PublicKey([1; 32]) };
+        Task {
+            id: MessageId::random(),
+            caller: party.clone(),
+            worker: party,
+            gist: String::new(),
+            terms: Default::default(),
+            opened_at: Timestamp(opened_at),
+            deadline: Timestamp(u64::MAX),
+            begun: true,
+            reminded: false,
+            ending: None,
+        }
+    }
+
+    /// All that is done within an hour of `doing`, and after how many seconds.
+    fn hour_of(doing: Doing, owed: &[Task], given: &[Task]) -> Vec<(Chore, u64)> {
+        let start = Instant::now();
+        let mut minder = Minder::new(5 * SECOND, start);
+        let look = |second| {
+            let now = start + SECOND * second;
+            minder.on_tasks(owed.to_vec(), given.to_vec(), now);
+            minder.on_doing(doing, now);
+            Some((minder.poll(now)?, u64::from(second)))
+        };
+        (0..3600).filter_map(look).collect()
+    }
+
+    #[test]
+    fn c2_an_idle_agent_with_no_task_causes_nothing_in_an_hour() {
+        assert_eq!(hour_of(RESTING, &[], &[task(1)]), []);
+    }
+
+    #[test]
+    fn a_resting_worker_is_prodded_sooner_on_a_hooks_word_and_not_before_it_has_begun() {
+        let owed = [task(1), Task { begun: false, ..task(2) }];
+        let prod = Chore::Prod(owed[0].id);
+        assert_eq!(hour_of(RESTING, &owed, &[]), [(prod, 5)]);
+        assert_eq!(hour_of(Doing::Resting { turn_ended: true }, &owed, &[]), [(prod, 2)]);
+    }
+
+    #[test]
+    fn a_worker_may_wait_for_a_task_that_it_gave_later_but_not_for_an_earlier_one() {
+        let owed = [task(5)];
+        assert_eq!(hour_of(RESTING, &owed, &[task(6)]), []);
+        assert_eq!(hour_of(RESTING, &owed, &[task(4)]).len(), 1);
+    }
+
+    #[test]
+    fn a_dialog_and_a_limit_are_told_once_however_long_they_last() {
+        let owed = [task(1)];
+        assert_eq!(hour_of(Doing::Asking, &owed, &[]), [(Chore::Summon, 3)]);
+        assert_eq!(hour_of(Doing::Limited, &owed, &[]), [(Chore::Excuse(owed[0].id), 0)]);
+    }
+}
