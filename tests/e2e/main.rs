@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod agent_commands;
+mod approval;
 mod bad_input;
 mod crashes;
 mod demo;
@@ -18,10 +19,17 @@ mod queue;
 mod real_clis;
 mod security;
 mod states;
+mod task_tools;
+mod tasks;
 mod typing;
+mod workers;
+mod worktrees;
 
 /// Configuration under which doubt is reported soon enough to wait for.
 const QUICK_DOUBT: &str = "[delivery]\nconfirm_within = \"3s\"\n";
+
+/// Configuration under which a worker that has stopped is soon reminded.
+const QUICK_REMINDER: &str = "[tasks]\nremind_after = \"300ms\"\n";
 
 /// The part of an id that headers and pointers show.
 fn short(id: &str) -> &str {

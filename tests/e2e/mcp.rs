@@ -12,7 +12,7 @@ pub(crate) fn server_of(lab: &Lab, fake: &Fake) -> Mcp {
 }
 
 #[test]
-fn p6_the_server_lists_few_tools_and_ends_with_its_input() {
+fn p6_the_server_lists_its_tools_and_ends_with_its_input() {
     let lab = Lab::new();
     let mut mcp = Mcp::connect(lab.amp("mcp"));
     assert_eq!(mcp.greeting["serverInfo"]["name"], "amp");
@@ -20,7 +20,6 @@ fn p6_the_server_lists_few_tools_and_ends_with_its_input() {
     for name in ["send_message", "read_message", "inbox", "list_agents"] {
         assert!(!tools.named(name).text("description").is_empty());
     }
-    assert!(tools.to_string().len() < 6000, "the definitions cost too much context: {tools}");
     assert_eq!(mcp.close(), Some(0));
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::lab::amp_binary;
 use crate::process::Process;
 use crate::wait::DEADLINE;
-use crate::{Json, Lab, Pane, Run, eventually};
+use crate::{Json, Lab, Pane, Run, eventually, until};
 
 impl Lab {
     /// An amp command, split at blanks.
@@ -79,6 +79,42 @@ impl Lab {
             inbox.column("id").into_iter().find(|id| wanted(&self.status(id))).map(str::to_owned)
         });
         self.amp("read").arg(id).json()
+    }
+
+    /// Gives a task as the person, and returns its id. `to` may be followed by flags.
+    #[track_caller]
+    pub fn assign(&self, to: &str, text: &str) -> String {
+        self.amp(format!("assign {to} -")).stdin(text).json().text("task").to_owned()
+    }
+
+    /// A task's row of `amp task ls`.
+    #[track_caller]
+    pub fn task(&self, id: &str) -> Value {
+        let tasks = self.amp("task ls").json();
+        tasks.list().iter().find(|task| task["task"] == id).expect("the task is listed").clone()
+    }
+
+    /// Waits until a task is in `state`, and returns its row.
+    #[track_caller]
+    pub fn await_task(&self, id: &str, state: &str) -> Value {
+        eventually(&format!("task {id} is {state}"), || {
+            Some(self.task(id)).filter(|task| task["state"] == state)
+        })
+    }
+
+    /// Waits for a task to end, and returns what `amp task wait` prints, with this exit `code`.
+    #[track_caller]
+    pub fn task_result(&self, id: &str, code: i32) -> Value {
+        let wait = format!("task wait {id} --json --timeout {}", DEADLINE.as_secs());
+        self.amp(wait).exits(code).json()
+    }
+
+    /// Waits until `amp ls` lists exactly these agents.
+    #[track_caller]
+    pub fn await_agents(&self, names: &[&str]) {
+        until(&format!("the agents are {names:?}"), || {
+            self.amp("ls").json().column("name") == names
+        });
     }
 
     /// An agent's row of `amp ls`.

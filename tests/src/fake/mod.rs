@@ -18,6 +18,9 @@ use crate::{Json, Lab, Outcome, Pane, Run, eventually};
 /// The flags that tell amp how to read the plain look.
 pub const RULES: &str = "--idle ^>$ --busy ^working --blocked ^Allow";
 
+/// Makes each prompt start a turn that lasts until [`Steer::Finish`].
+pub const WORKS_ON: Steer = Steer::TurnLength(3_600_000);
+
 pub struct Fake<'a> {
     lab: &'a Lab,
     pub name: String,
@@ -42,6 +45,15 @@ impl Lab {
     #[track_caller]
     pub fn both_fakes(&self, setup: &[Steer]) -> [Fake<'_>; 2] {
         [self.fake("plain", setup), self.fake_claude("claude", setup)]
+    }
+
+    /// Writes a profile whose one worker at a time is this fake. `keys` are added to it.
+    pub fn fake_profile(&self, name: &str, keys: &str, setup: &[Steer]) -> Fake<'_> {
+        let fake = Fake::prepare(self, name, &[&[Steer::ClaudeLook], setup].concat());
+        let env = format!("env: {{{DIR_VARIABLE}: {}}}", fake.dir.display());
+        let text = format!("---\nprovider: claude\n{env}\n{keys}\n---\nYou are {name}.\n");
+        self.write(self.home(&format!("profiles/{name}.md")), text);
+        fake
     }
 
     /// Spawns a fake that is busy until it is told to finish.
@@ -123,6 +135,18 @@ impl<'a> Fake<'a> {
     pub fn send(&self, to: &str, body: &str) -> String {
         let words = ["amp", "send", "--json"].into_iter().chain(to.split(' ')).chain([body]);
         self.run(&words.collect::<Vec<_>>()).exits(0).json().text("id").to_owned()
+    }
+
+    /// Gives a task as this agent, and returns its id.
+    #[track_caller]
+    pub fn assign(&self, to: &str, text: &str) -> String {
+        let words = ["amp", "assign", "--json"].into_iter().chain(to.split(' ')).chain([text]);
+        self.run(&words.collect::<Vec<_>>()).exits(0).json().text("task").to_owned()
+    }
+
+    /// How often the program has been started.
+    pub fn launches(&self) -> usize {
+        self.events(|event| matches!(event, Event::Started(_)).then_some(())).len()
     }
 
     pub fn pane(&self) -> Pane<'a> {

@@ -46,6 +46,10 @@ pub enum Steer {
     Finish,
     /// Makes each submitted prompt start a turn of this many milliseconds.
     TurnLength(u64),
+    /// Answers each submitted prompt by running `amp done` with this result.
+    Report(String),
+    /// What the model says at the end of each turn.
+    Answer(String),
     /// Adds a person's characters to the input box.
     Type(String),
     /// Empties the input box.

@@ -53,6 +53,8 @@ pub(crate) struct Agent {
     drop_keys: bool,
     vi: bool,
     busy: bool,
+    report: Option<String>,
+    answer: Option<String>,
     turn_length: Duration,
     turn_ends: Option<Instant>,
     gap_ends: Option<Instant>,
@@ -127,6 +129,8 @@ impl Agent {
             Steer::Gap => self.gap_ends = Some(Instant::now() + GAP),
             Steer::Finish => self.finish(),
             Steer::TurnLength(millis) => self.turn_length = Duration::from_millis(millis),
+            Steer::Report(result) => self.report = Some(result),
+            Steer::Answer(text) => self.answer = Some(text),
             Steer::Type(text) => self.insert(&text),
             Steer::Clear => {
                 self.text.clear();
@@ -184,6 +188,9 @@ impl Agent {
         self.hooks.queue("UserPromptSubmit", json!({"prompt": prompt}));
         self.view.input.clear();
         self.view.transcript.push(Line::Prompt(prompt));
+        if let Some(result) = &self.report {
+            Command::new("amp").args(["done", result]).output().unwrap();
+        }
         self.busy = true;
         self.turn_ends = Some(Instant::now() + self.turn_length);
         self.tick();
@@ -191,8 +198,9 @@ impl Agent {
 
     fn finish(&mut self) {
         (self.busy, self.turn_ends) = (false, None);
-        self.view.transcript.push(Line::Answer("Done.".into()));
+        let answer = self.answer.clone().unwrap_or("Done.".into());
         self.hooks
-            .queue("Stop", json!({"last_assistant_message": "Done.", "stop_hook_active": false}));
+            .queue("Stop", json!({"last_assistant_message": answer, "stop_hook_active": false}));
+        self.view.transcript.push(Line::Answer(answer));
     }
 }

@@ -1,0 +1,160 @@
+//! Fresh workers, from their launch to their removal.
+
+use std::os::unix::fs::PermissionsExt;
+
+use amp_mesh_tests::fake::{Steer, WORKS_ON};
+use amp_mesh_tests::process::Process;
+use amp_mesh_tests::{Json, Lab, assert_has, eventually, files_under, until};
+
+use crate::{QUICK_REMINDER, short};
+
+fn foreman(lab: &Lab) -> Process {
+    eventually("a foreman runs", || lab.processes_with("amp foreman ").pop())
+}
+
+#[test]
+fn a_fresh_worker_gets_the_callers_surroundings_and_leaves_nothing_behind() {
+    let lab = Lab::new();
+    let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
+    let dir = lab.write("work/deep/file", "").with_file_name("");
+    let assign = "umask 027; SECRET_KEY=hunter2 amp assign coder the-job --json";
+    let given = lab.run("sh -c").arg(assign).dir(&dir).exits(0).json();
+    assert_eq!(given.text("to"), format!("coder-{}", &given.text("task")[..6]));
+    worker.await_prompt("the-job");
+    let launch = worker.launch();
+    assert_eq!((&*launch.env["SECRET_KEY"], launch.dir), ("hunter2", dir.clone()));
+    worker.run(&["touch", "made"]).exits(0);
+    assert_eq!(dir.join("made").metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    until("the secret is off the disk", || {
+        let holds = |file: &_| std::fs::read_to_string(file).is_ok_and(|it| it.contains("hunter2"));
+        !files_under(&lab.home("")).iter().filter(|file| file.is_file()).any(holds)
+    });
+
+    worker.amp("done the-result").exits(0);
+    assert_eq!(lab.task_result(given.text("task"), 0)["result"], "the-result");
+    lab.await_agents(&[]);
+    until("only the broker is left", || lab.processes_with("amp ").len() == 1);
+    assert!(!launch.process.is_alive() && lab.panes().is_empty());
+}
+
+#[test]
+fn h3_a_worker_is_removed_only_once_its_caller_has_stored_the_result() {
+    let lab = Lab::new();
+    lab.configure("[mail]\npending_messages = 1\n");
+    let (lead, worker) = (lab.busy_fake("lead"), lab.fake_profile("coder", "", &[WORKS_ON]));
+    let task = lead.assign("coder", "the job");
+    let name = lab.await_task(&task, "running").text("to").to_owned();
+    lab.send("lead --wait stored", "this fills the inbox");
+    worker.amp("done the-result").exits(0);
+    worker.steer(Steer::Finish);
+    lab.await_state(&name, "idle");
+    lab.amp(format!("wait {name} --state exited --timeout 1s")).exits(3);
+    assert_eq!(lab.task(&task)["state"], "running");
+
+    lead.steer(Steer::Finish);
+    lead.await_prompt("the-result");
+    lab.await_agents(&["lead"]);
+}
+
+#[test]
+fn h3_a_worker_that_failed_is_kept_and_can_be_given_more() {
+    let lab = Lab::new();
+    lab.configure(QUICK_REMINDER);
+    let worker = lab.fake_profile("coder", "", &[Steer::Answer("Which branch?".into())]);
+    let failed = lab.amp("handoff coder the-job --json").exits(1);
+    let name = failed.json().text("to").to_owned();
+    assert_has(failed.json().text("result"), "Which branch?");
+    assert_has(failed.stderr, format!("amp peek {name}"));
+    until("its foreman has gone", || lab.processes_with("amp foreman ").is_empty());
+    assert_has(lab.amp("peek").arg(&name).ok(), "Which branch?");
+    worker.steer(Steer::Report("merged".into()));
+    assert_eq!(lab.amp(format!("handoff {name} main")).json()["result"], "merged");
+}
+
+#[test]
+fn a_cancelled_worker_is_removed() {
+    let lab = Lab::new();
+    let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
+    for started in [false, true] {
+        let task = lab.assign("coder", "the job");
+        if started {
+            lab.await_task(&task, "running");
+        }
+        lab.amp("task cancel").arg(task).ok();
+        lab.await_agents(&[]);
+    }
+    assert!(!worker.launch().process.is_alive() && lab.panes().is_empty());
+}
+
+#[test]
+fn a_missing_cli_or_one_that_exits_at_once_fails_the_task_with_its_last_output() {
+    let lab = Lab::new();
+    lab.script("bin/claude", "#!/bin/sh\necho 'Invalid API key'\nexit 7\n");
+    let failed = lab.amp("handoff developer x --provider claude --json").exits(1).json();
+    assert_eq!(failed["state"], "failed");
+    assert_has(failed.text("result"), "status 7");
+    assert_has(failed.text("result"), "Invalid API key");
+
+    lab.write(lab.home("providers/absent.toml"), "program = 'no-such-cli'\nidle = '^>$'");
+    let missing = lab.task_result(&lab.assign("developer --provider absent", "x"), 1);
+    assert_has(missing.text("result"), "\"no-such-cli\": command not found");
+    lab.await_agents(&[failed.text("to")]);
+}
+
+#[test]
+fn c3_a_task_that_always_crashes_stops_after_three_attempts_and_alerts() {
+    let lab = Lab::new();
+    let worker = lab.fake_profile("coder", "", &[Steer::OnEnter(vec![Steer::Exit])]);
+    let once = lab.task_result(&lab.assign("coder", "the job"), 1);
+    assert_eq!((&once["cause"], worker.launches()), (&"exited".into(), 1));
+
+    let task = lab.assign("coder --retry", "the job");
+    assert_has(lab.task_result(&task, 1).text("result"), "After 3 attempts");
+    assert_has(lab.await_my_mail(|mail| mail["type"] == "alert").text("body"), short(&task));
+    until("the foremen have gone", || lab.processes_with("amp foreman ").is_empty());
+    assert_eq!((worker.launches(), lab.amp("ls").json().list().len()), (4, 2));
+}
+
+#[test]
+fn a_retry_tells_the_new_program_of_its_task() {
+    let lab = Lab::new();
+    let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
+    let task = lab.assign("coder --retry", "the job");
+    lab.await_task(&task, "running");
+    worker.launch().process.kill();
+    worker.await_prompt(&format!("started again. Task {}", short(&task)));
+    worker.amp("done second-time-lucky").exits(0);
+    assert_eq!(lab.task_result(&task, 0)["result"], "second-time-lucky");
+}
+
+#[test]
+fn a_fresh_workers_task_runs_once_whenever_its_foreman_and_the_broker_are_killed() {
+    let lab = Lab::new();
+    let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
+    let kill = || [foreman(&lab), lab.broker()].iter().for_each(|process| process.kill());
+    let task = lab.assign("coder", "the-job");
+    kill();
+    let name = lab.await_task(&task, "running").text("to").to_owned();
+    kill();
+    lab.sidecar(&name).kill();
+    worker.amp("done the-result").exits(0);
+    kill();
+    assert_eq!(lab.task_result(&task, 0)["result"], "the-result");
+    lab.await_agents(&[]);
+    assert_eq!((worker.words("the-job").len(), worker.launches()), (1, 1));
+    assert!(lab.panes().is_empty());
+}
+
+#[test]
+fn down_ends_the_foremen_and_a_resumed_worker_is_still_cleared_away() {
+    let lab = Lab::new();
+    let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
+    let task = lab.assign("coder", "the job");
+    let name = lab.await_task(&task, "running").text("to").to_owned();
+    lab.amp("down").ok();
+    assert_eq!(lab.processes_with("amp ").len(), 0);
+    lab.amp("resume").arg(&name).ok();
+    worker.amp("done after-all").exits(0);
+    assert_eq!(lab.task_result(&task, 0)["result"], "after-all");
+    lab.await_agents(&[]);
+}
