@@ -1,4 +1,4 @@
-//! Prints what amp costs: latency, rate, memory and idle CPU. Run it with `scripts/bench`.
+//! Prints what amp costs: latency, handoff, rate, memory and idle CPU. Run it with `scripts/bench`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how the benchmark fails")]
 
@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
-use amp_mesh_tests::fake::{Event, Fake};
+use amp_mesh_tests::fake::{Event, Fake, Steer};
 use amp_mesh_tests::process::Process;
 use amp_mesh_tests::{Json, Lab, eventually};
 use ed25519_dalek::{Signer, SigningKey};
@@ -21,6 +21,7 @@ const IDLE_WINDOW: Duration = Duration::from_secs(20);
 
 fn main() {
     latency();
+    handoff();
     rate();
     idle_cost();
 }
@@ -64,6 +65,26 @@ fn millis_to_prompt(fake: &Fake, send: impl FnOnce() -> String) -> f64 {
         _ => None,
     };
     eventually("the prompt arrives", || fake.events(since_start).pop()).as_secs_f64() * 1000.0
+}
+
+/// The worker starts and reports at once, so the whole time is overhead.
+fn handoff() {
+    let lab = Lab::new();
+    let reports = [Steer::Report("fine".into())];
+    lab.fake_claude("running", &reports);
+    lab.fake_profile("fresh", "", &reports);
+    let millis = |to: &str| {
+        sleep(REST);
+        let start = Instant::now();
+        assert_eq!(lab.amp(format!("handoff {to} a-task")).ok(), "fine\n");
+        let taken = start.elapsed().as_secs_f64() * 1000.0;
+        lab.await_agents(&["running"]);
+        taken
+    };
+    let rounds: Vec<[f64; 2]> = (0..ROUNDS).map(|_| ["fresh", "running"].map(millis)).collect();
+    let [fresh, running] = [0, 1].map(|way| median(rounds.iter().map(|round| round[way])));
+    println!("handoff  {fresh:.0} ms to a fresh worker that starts and reports at once (median of {ROUNDS})");
+    println!("         {running:.0} ms to a running one");
 }
 
 fn rate() {
