@@ -5,6 +5,7 @@
 
 mod agent_commands;
 mod bad_input;
+mod conformance;
 mod crashes;
 mod demo;
 mod harmless;
@@ -16,7 +17,10 @@ mod mcp;
 mod providers;
 mod queue;
 mod real_clis;
+mod roles;
 mod security;
+mod session;
+mod setup;
 mod states;
 mod typing;
 

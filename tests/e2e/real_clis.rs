@@ -1,15 +1,17 @@
-//! The real Claude Code and Codex. What their mock models were asked is the ground truth.
+//! The real Claude Code and Codex, beyond what `conformance` asks of every CLI.
+//! What their mock models were asked is the ground truth.
 
 use std::cell::OnceCell;
 
-use amp_mesh_tests::mock::{ANSWER, Mock, Reply, Request};
+use amp_mesh_tests::mock::{Reply, Request};
 use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::real::Cli;
-use amp_mesh_tests::{AWKWARD_BODIES, Json, Lab, Pane, assert_has, assert_lacks, until};
+use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks, until};
 use serde_json::json;
 
 use crate::harmless::{HARM, assert_shell_unharmed};
 use crate::install::use_awkward_home;
+use crate::session::{Session, with_session};
 use crate::short;
 
 /// The id in the header of the message from `sender`, as a model would read it.
@@ -47,83 +49,6 @@ fn claude_code_and_codex_exchange_mail() {
     });
 }
 
-/// One real CLI, spawned by amp and idle.
-struct Session<'a> {
-    cli: Cli,
-    lab: &'a Lab,
-    mock: Mock,
-    pane: Pane<'a>,
-}
-
-fn with_session(cli: Cli, prepare: impl FnOnce(&mut Lab), test: impl FnOnce(&Session)) {
-    isolated(|isolation| {
-        let mut lab = Lab::new();
-        let mock = cli.install(&mut lab, isolation);
-        prepare(&mut lab);
-        cli.spawn(&lab);
-        test(&Session { cli, lab: &lab, mock, pane: lab.pane_of(cli.name()) });
-    });
-}
-
-impl Session<'_> {
-    const MAIL: &'static str = "1 is the first line of the mail\nand this is the second";
-
-    /// Sends mail that must be held because of `states`, and asserts that none of it shows.
-    #[track_caller]
-    fn hold(&self, states: &str) -> String {
-        let id = self.lab.send_held(self.cli.name(), Self::MAIL, states);
-        for text in [short(&id), "[Pasted"] {
-            assert_lacks(self.pane.screen(), text);
-        }
-        assert!(
-            !self.mock.requests().iter().any(|request| request.conversation.contains(short(&id)))
-        );
-        id
-    }
-
-    /// Asserts that the model is told the mail once, and returns the request that tells it.
-    #[track_caller]
-    fn assert_arrives(&self, id: &str) -> Request {
-        assert_eq!(self.lab.await_status(id, "delivered")["evidence"], "hook");
-        let request = self.mock.await_request(short(id));
-        self.lab.await_state(self.cli.name(), "idle");
-        let conversation = self.mock.requests().pop().unwrap().conversation;
-        assert_eq!(conversation.matches(&format!("[amp {} ", short(id))).count(), 1);
-        request
-    }
-}
-
-fn a_draft_is_kept(session: &Session) {
-    session.pane.type_text("half a thought");
-    session.pane.await_text("half a thought");
-    let id = session.hold("draft");
-    // The cursor at the start of the box does not make it empty.
-    session.pane.press("Home");
-    session.lab.amp(format!("wait {} --state idle --timeout 1s", session.cli.name())).exits(3);
-
-    session.pane.press("Enter");
-    assert_lacks(session.mock.await_request("half a thought").news, short(&id));
-    assert_has(session.assert_arrives(&id).news, Session::MAIL);
-}
-
-fn a_permission_dialog_is_not_answered(session: &Session) {
-    session.mock.when("make a file", |_| Reply::Shell("touch approved"));
-    session.lab.deliver(session.cli.name(), "make a file");
-    let id = session.hold("blocked");
-    for (columns, rows) in [(40, 15), (84, 24), (250, 100), (120, 40)] {
-        session.pane.resize(columns, rows);
-        session
-            .lab
-            .amp(format!("wait {} --state idle --timeout 500ms", session.cli.name()))
-            .exits(3);
-    }
-    session.pane.await_text("1. Yes");
-
-    session.pane.press("Escape");
-    session.assert_arrives(&id);
-    assert!(!session.lab.path("work/approved").exists());
-}
-
 fn the_model_picker_picks_nothing(session: &Session) {
     let before = session.cli.settings(session.lab);
     session.pane.enter("/model");
@@ -140,15 +65,6 @@ fn copy_mode_holds_the_mail(session: &Session) {
     let id = session.hold("blocked");
     session.pane.leave_copy_mode();
     assert_has(session.assert_arrives(&id).news, Session::MAIL);
-}
-
-fn a_turn_is_not_cut_short(session: &Session) {
-    session.mock.when("think hard", |_| Reply::Hold);
-    session.lab.deliver(session.cli.name(), "think hard");
-    session.mock.await_request("think hard");
-    let id = session.hold("busy");
-    session.mock.release();
-    assert_has(session.assert_arrives(&id).conversation, ANSWER);
 }
 
 fn esc_ends_the_turn_and_mail_follows(session: &Session) {
@@ -175,38 +91,6 @@ fn interrupt(session: &Session, body: &str) {
     assert_eq!(session.lab.status(&first)["state"], "delivered");
 }
 
-fn awkward_bodies_are_only_text(session: &Session) {
-    session.lab.write("work/secret.txt", "the content of the secret");
-    let (process, mut ids) = (session.pane.process(), Vec::new());
-    for body in AWKWARD_BODIES {
-        ids.push(session.lab.send(session.cli.name(), body));
-        session.assert_arrives(ids.last().unwrap());
-    }
-    let last = session.mock.requests().pop().unwrap();
-    // Had `/clear` run, the earlier ones would be gone.
-    ids.iter().for_each(|id| assert_has(&last.conversation, short(id)));
-    ["!touch harmed", "/clear", "exit", "secret.txt", "backslash \\"]
-        .iter()
-        .for_each(|text| assert_has(&last.conversation, text));
-    assert_lacks(last.body.to_string(), "the content of the secret");
-    assert!(process.is_alive() && !session.lab.path("work/harmed").exists());
-}
-
-fn long_mail_is_folded_or_fetched_and_still_whole(session: &Session) {
-    let folded = crate::numbered("line ", 300).join("\n");
-    let id = session.lab.send(session.cli.name(), &folded);
-    assert_has(session.assert_arrives(&id).news, folded);
-
-    let long = format!("{}the very end", "filler ".repeat(1200));
-    session.mock.when("filler", |request| {
-        let id = &request.news.split_once("[amp ").unwrap().1[..10];
-        Reply::Tool("read_message", json!({"id": id, "offset": 4000}))
-    });
-    let id = session.lab.send(session.cli.name(), &long);
-    assert_lacks(session.mock.await_request(short(&id)).news, "the very end");
-    session.mock.await_request("the very end");
-}
-
 /// The shell's prompt imitates the CLI's, whose last screen stays above it.
 fn kill_above_a_shell(cli: Cli) {
     isolated(|isolation| {
@@ -217,7 +101,7 @@ fn kill_above_a_shell(cli: Cli) {
             cli.name(),
             match cli {
                 Cli::Claude => ("❯\u{a0}", cli.flags()),
-                Cli::Codex => ("› ", "--no-daemon --no-alt-screen"),
+                _ => ("› ", "--no-daemon --no-alt-screen"),
             },
         );
         let pane = lab.shell("user", prompt);
@@ -251,7 +135,7 @@ fn keep_the_users_set_up(cli: Cli) {
             let hook = json!({"type": "command", "command": "touch users-own-ran"});
             json!({"hooks": {"Stop": [{"hooks": [hook]}]}}).to_string()
         }
-        Cli::Codex => "notify = [\"sh\", \"-c\", \"touch users-own-ran\"]\n".into(),
+        _ => "notify = [\"sh\", \"-c\", \"touch users-own-ran\"]\n".into(),
     };
     let saved = OnceCell::new();
     let prepare = |lab: &mut Lab| {
@@ -298,13 +182,8 @@ macro_rules! with_both {
 }
 
 with_both!(
-    a_draft_is_kept,
-    a_permission_dialog_is_not_answered,
     the_model_picker_picks_nothing,
     copy_mode_holds_the_mail,
-    a_turn_is_not_cut_short,
     esc_ends_the_turn_and_mail_follows,
     esc_ends_the_turn_of_a_folded_paste_and_mail_follows,
-    awkward_bodies_are_only_text,
-    long_mail_is_folded_or_fetched_and_still_whole,
 );

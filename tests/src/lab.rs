@@ -1,6 +1,6 @@
 //! One test's private world: directories, environment and tmux server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -36,11 +36,11 @@ impl Lab {
             .spawn()
             .unwrap();
         let mut lab = Self { root, env: BTreeMap::new(), janitor };
-        for dir in ["bin", "user", "work", "tmp"] {
+        for dir in ["bin", "shadows", "user", "work", "tmp"] {
             fs::create_dir(lab.path(dir)).unwrap();
         }
         let root = lab.root.display().to_string();
-        lab.set("PATH", format!("{root}/bin:{SYSTEM_PATH}"));
+        lab.set("PATH", format!("{root}/bin:{root}/shadows:{SYSTEM_PATH}"));
         lab.set("HOME", format!("{root}/user"));
         lab.set("TMPDIR", format!("{root}/tmp"));
         lab.set("TMUX_TMPDIR", format!("{root}/tmp"));
@@ -50,9 +50,11 @@ impl Lab {
         lab.set("TERM", "xterm-256color");
         lab.install("amp", &amp_binary());
         lab.install("tmux", &tool("tmux"));
-        // Whatever the machine has under these names must never run.
-        lab.install("claude", &built("fake-agent"));
-        lab.install("codex", &built("fake-agent"));
+        // Whatever the machine has under these names must never run. One of them is our own name.
+        for program in provider_programs() {
+            let dir = if program == "amp" { "shadows" } else { "bin" };
+            symlink(built("fake-agent"), lab.path(dir).join(program)).unwrap();
+        }
         lab
     }
 
@@ -151,6 +153,17 @@ impl Drop for Lab {
         // Waiting closes the janitor's input, which sets it to work.
         let _ = self.janitor.wait();
     }
+}
+
+/// The `program` of each built-in provider.
+fn provider_programs() -> BTreeSet<String> {
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/sidecar/providers");
+    let program = |path: PathBuf| {
+        let text = fs::read_to_string(path).unwrap();
+        let quoted = text.lines().find_map(|line| line.strip_prefix("program = "))?;
+        Some(quoted.trim_matches('"').to_owned())
+    };
+    files_under(&dir).into_iter().filter_map(program).collect()
 }
 
 /// Everything below `dir` that is not a directory, sorted. Links are not followed.

@@ -1,12 +1,12 @@
-//! The real Claude Code and Codex, offline, each against a mock of its own.
+//! The real CLIs, offline, each against a mock of its own.
 
 use std::path::PathBuf;
 use std::{env, fs};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Lab;
-use crate::mock::Mock;
+use crate::mock::{Mock, TOOLLESS_MODEL};
 use crate::namespace::Isolated;
 
 const KEY: &str = "a-made-up-key-for-the-mock";
@@ -15,14 +15,25 @@ const KEY: &str = "a-made-up-key-for-the-mock";
 pub enum Cli {
     Claude,
     Codex,
+    Gemini,
+    OpenCode,
+    Copilot,
+    Aider,
 }
 
 impl Cli {
+    pub const ALL: [Self; 6] =
+        [Self::Claude, Self::Codex, Self::Gemini, Self::OpenCode, Self::Copilot, Self::Aider];
+
     /// The name of its program and its provider, which tests also give the agent.
     pub fn name(self) -> &'static str {
         match self {
             Self::Claude => "claude",
             Self::Codex => "codex",
+            Self::Gemini => "gemini",
+            Self::OpenCode => "opencode",
+            Self::Copilot => "copilot",
+            Self::Aider => "aider",
         }
     }
 
@@ -30,7 +41,7 @@ impl Cli {
     pub fn flags(self) -> &'static str {
         match self {
             Self::Claude => "--permission-mode manual",
-            Self::Codex => "",
+            _ => "",
         }
     }
 
@@ -39,6 +50,10 @@ impl Cli {
         match self {
             Self::Claude => "user/.claude/settings.json",
             Self::Codex => "user/.codex/config.toml",
+            Self::Gemini => "user/.gemini/settings.json",
+            Self::OpenCode => "user/.config/opencode/opencode.json",
+            Self::Copilot => "user/.copilot/settings.json",
+            Self::Aider => "user/.aider.conf.yml",
         }
     }
 
@@ -48,12 +63,21 @@ impl Cli {
         text.split("\n[").filter(|table| !table.starts_with("tui")).collect::<Vec<_>>().join("\n[")
     }
 
-    /// Puts the program on the lab's `PATH`, set up as by a user who has run it before.
-    pub fn install(self, lab: &mut Lab, _: &Isolated) -> Mock {
+    /// Puts the program on the lab's `PATH`, set up as by a user who has run it before, with amp too.
+    pub fn install(self, lab: &mut Lab, isolation: &Isolated) -> Mock {
+        let mock = self.install_without_setup(lab, isolation);
+        lab.amp(format!("provider setup {} --yes", self.name())).ok();
+        mock
+    }
+
+    /// The same, for a user who has not run `amp provider setup`.
+    pub fn install_without_setup(self, lab: &mut Lab, _: &Isolated) -> Mock {
         let mock = Mock::start();
         let url = format!("http://127.0.0.1:{}", mock.port);
         let work = lab.path("work").display().to_string();
-        lab.install(self.name(), &pinned_programs().join(self.name()));
+        let programs = if self == Self::Aider { "python/bin" } else { "node_modules/.bin" };
+        lab.install(self.name(), &pinned().join(programs).join(self.name()));
+        lab.require("node");
         match self {
             Self::Claude => {
                 lab.set("ANTHROPIC_BASE_URL", url);
@@ -67,7 +91,6 @@ impl Cli {
                 lab.write("user/.claude.json", state.to_string());
             }
             Self::Codex => {
-                lab.require("node");
                 lab.set("MOCK_KEY", KEY);
                 let config = format!(
                     r#"model = "mock-model"
@@ -86,6 +109,61 @@ trust_level = "trusted"
                 );
                 lab.write(self.settings_file(), config);
             }
+            Self::Gemini => {
+                lab.set("GOOGLE_GEMINI_BASE_URL", url);
+                lab.set("GEMINI_API_KEY", KEY);
+                lab.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
+                let settings = json!({
+                    "security": {"auth": {"selectedType": "gemini-api-key"}},
+                    "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
+                    "privacy": {"usageStatisticsEnabled": false},
+                    "model": {"name": "gemini-3.8-flash"},
+                });
+                lab.write(self.settings_file(), settings.to_string());
+            }
+            Self::OpenCode => {
+                lab.set("OPENCODE_DISABLE_AUTOUPDATE", "1");
+                lab.set("OPENCODE_DISABLE_MODELS_FETCH", "1");
+                // With a plugin, start-up waits for an install that cannot succeed here.
+                lab.set("npm_config_offline", "true");
+                let config = json!({
+                    "$schema": "https://opencode.ai/config.json",
+                    "model": "mock/m1",
+                    "enabled_providers": ["mock"],
+                    "permission": {"bash": "ask"},
+                    "provider": {"mock": {
+                        "npm": "@ai-sdk/openai-compatible",
+                        "options": {"baseURL": format!("{url}/v1"), "apiKey": KEY},
+                        "models": {"m1": {}},
+                    }},
+                });
+                lab.write(self.settings_file(), config.to_string());
+            }
+            Self::Copilot => {
+                lab.set("COPILOT_OFFLINE", "true");
+                lab.set("COPILOT_AUTO_UPDATE", "false");
+                lab.set("COPILOT_MODEL", "mock-model");
+                lab.set("COPILOT_PROVIDER_BASE_URL", format!("{url}/v1"));
+                lab.set("COPILOT_PROVIDER_API_KEY", KEY);
+                let state = json!({"trustedFolders": [lab.path("")]});
+                lab.write("user/.copilot/config.json", state.to_string());
+            }
+            Self::Aider => {
+                lab.set("LITELLM_LOCAL_MODEL_COST_MAP", "True");
+                let model = format!("openai/{TOOLLESS_MODEL}");
+                let limits = json!({
+                    "max_input_tokens": 1_000_000, "max_output_tokens": 4096,
+                    "litellm_provider": "openai", "mode": "chat",
+                });
+                lab.write("user/.aider.model.metadata.json", json!({&model: limits}).to_string());
+                let config = json!({
+                    "model": model, "openai-api-base": format!("{url}/v1"), "openai-api-key": KEY,
+                    "edit-format": "diff", "git": false, "check-update": false, "analytics": false,
+                    "show-release-notes": false, "show-model-warnings": false,
+                });
+                // JSON is YAML.
+                lab.write(self.settings_file(), config.to_string());
+            }
         }
         mock
     }
@@ -97,15 +175,34 @@ trust_level = "trusted"
         lab.amp(format!("spawn {name} --provider {name} -- {}", self.flags())).ok();
         lab.await_state(name, "idle");
     }
+
+    /// Spawns it with a role, given as in `agent.json`, and with arguments for the program.
+    #[track_caller]
+    pub fn spawn_with_role(self, lab: &Lab, role: Value, arguments: &[&str]) {
+        let name = self.name();
+        lab.amp(format!("spawn {name} --provider {name}")).ok();
+        lab.amp("stop").arg(name).ok();
+        let path = lab.home(&format!("mailboxes/{name}/agent.json"));
+        let mut agent: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        agent["recipe"]["role"] = role;
+        agent["recipe"]["arguments"] = json!(arguments);
+        lab.write(path, agent.to_string());
+        lab.amp("resume").arg(name).ok();
+    }
 }
 
-/// Where `scripts/setup` installs the versions of `tests/package.json`.
-fn pinned_programs() -> PathBuf {
+/// Where `scripts/setup` installs the versions of `tests/package.json` and `requirements.txt`.
+fn pinned() -> PathBuf {
     let in_home = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
     let cache = env::var_os("XDG_CACHE_HOME").filter(|dir| !dir.is_empty());
     let dir = cache.map_or_else(in_home, PathBuf::from).join("amp-mesh-tests");
-    let installed = fs::read_to_string(dir.join("installed.json")).unwrap_or_default();
-    let pinned = include_str!("../package.json");
-    assert!(installed == pinned, "the pinned CLIs are not installed; run `scripts/setup test`");
-    dir.join("node_modules/.bin")
+    let stamps = [
+        ("installed.json", include_str!("../package.json")),
+        ("installed.txt", include_str!("../requirements.txt")),
+    ];
+    for (stamp, pinned) in stamps {
+        let installed = fs::read_to_string(dir.join(stamp)).unwrap_or_default();
+        assert!(installed == pinned, "the pinned CLIs are not installed; run `scripts/setup test`");
+    }
+    dir
 }

@@ -47,6 +47,9 @@ pub struct Binding {
     pub process: Process,
     /// The person gave us a shell as the agent, or may have.
     pub is_shell: bool,
+    /// The program was started without our hooks and tools.
+    #[serde(default)]
+    pub is_bare: bool,
     pub since: Timestamp,
 }
 
@@ -116,10 +119,12 @@ impl Agent {
         identity::record(home, process, name)
     }
 
-    /// An adopted CLI was launched without our hooks and tools, whatever its provider offers.
+    /// A CLI that was adopted, or launched before its provider was set up, has neither our hooks
+    /// nor our tools.
     pub fn provider(&self, home: &Home) -> Result<Provider> {
         let provider = self.reader.load(home)?;
-        Ok(if self.recipe.is_some() { provider } else { provider.without_launch() })
+        let is_bare = self.recipe.is_none() || self.binding.as_ref().is_some_and(|it| it.is_bare);
+        Ok(if is_bare { provider.without_launch() } else { provider })
     }
 
     /// The binding, while its process lives.

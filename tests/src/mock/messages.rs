@@ -2,19 +2,21 @@
 
 use serde_json::{Value, json};
 
-use super::{ANSWER, Reply};
+use super::{ANSWER, Reply, Turn};
 
-pub(super) fn events((reply, number): (Reply, usize)) -> Vec<Value> {
+pub(super) fn events(Turn { reply, number, .. }: Turn) -> Vec<Value> {
     let tool = |name: &str, input: Value| {
         let block =
             json!({"type": "tool_use", "id": format!("toolu_{number}"), "name": name, "input": {}});
         (block, json!({"type": "input_json_delta", "partial_json": input.to_string()}), "tool_use")
     };
+    let say = |text: &str| {
+        (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}), "end_turn")
+    };
     let (block, delta, stop_reason) = match reply {
-        Reply::Text | Reply::Hold => {
-            let delta = json!({"type": "text_delta", "text": ANSWER});
-            (json!({"type": "text", "text": ""}), delta, "end_turn")
-        }
+        Reply::Text | Reply::Hold => say(ANSWER),
+        Reply::Say(text) => say(&text),
+        Reply::Call(name, input) => tool(name, input),
         Reply::Tool(name, input) => tool(&format!("mcp__amp__{name}"), input),
         Reply::Shell(command) => tool("Bash", json!({"command": command})),
     };

@@ -1,5 +1,7 @@
 //! A scripted model on loopback. What it was asked is the truth about what an agent was told.
 
+mod completions;
+mod gemini;
 mod messages;
 mod responses;
 
@@ -15,9 +17,16 @@ use crate::eventually;
 /// The text of every answer that no rule scripts.
 pub const ANSWER: &str = "Mock answer.";
 
+/// The model of a CLI that offers no tools. Any other request without them is one on the side.
+pub(crate) const TOOLLESS_MODEL: &str = "toolless";
+
 /// What the model does with a turn.
 pub enum Reply {
     Text,
+    /// Answers with this text.
+    Say(String),
+    /// Calls a tool by the CLI's own name for it, or by `NAMESPACE.NAME`.
+    Call(&'static str, Value),
     /// Calls one of amp's MCP tools.
     Tool(&'static str, Value),
     /// Asks to run a command that needs permission.
@@ -36,6 +45,21 @@ pub struct Request {
     pub body: Value,
 }
 
+impl Request {
+    /// The names of the tools on offer.
+    pub fn tools(&self) -> Vec<String> {
+        tools_in(&self.body["tools"])
+    }
+}
+
+/// What an API needs to write a reply.
+struct Turn {
+    reply: Reply,
+    /// Makes ids unique.
+    number: usize,
+    tools: Vec<String>,
+}
+
 type Rule = (String, Box<dyn FnOnce(&Request) -> Reply + Send>);
 
 #[derive(Default)]
@@ -52,7 +76,7 @@ pub struct Mock {
 }
 
 impl Mock {
-    /// Serves the Messages API and the Responses API until the process ends.
+    /// Serves the Messages, Responses, Chat Completions and Gemini APIs until the process ends.
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mock = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
@@ -90,27 +114,37 @@ impl Mock {
 
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
         let (path, body) = read_request(&stream)?;
-        let events = match path.split('?').next() {
-            Some("/v1/messages") => messages::events(self.answer(&body, "messages")),
-            Some("/v1/responses") => responses::events(self.answer(&body, "input")),
+        let path = path.split('?').next().unwrap_or_default();
+        let (events, end) = match path {
+            "/v1/messages" => (messages::events(self.answer(&body, "messages")), ""),
+            "/v1/responses" => (responses::events(self.answer(&body, "input")), ""),
+            "/v1/chat/completions" if body["stream"] == true => {
+                (completions::events(self.answer(&body, "messages")), "data: [DONE]\n\n")
+            }
+            _ if path.ends_with(":streamGenerateContent") => {
+                (gemini::events(self.answer(&body, "contents")), "")
+            }
             _ => return write!(stream, "HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n"),
         };
-        let event =
-            |data: &Value| format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap());
-        let text: String = events.iter().map(event).collect();
+        let event = |data: &Value| match data["type"].as_str() {
+            Some(name) => format!("event: {name}\ndata: {data}\n\n"),
+            None => format!("data: {data}\n\n"),
+        };
+        let text = events.iter().map(event).collect::<String>() + end;
         let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close";
         write!(stream, "{head}\r\ncontent-length: {}\r\n\r\n{text}", text.len())
     }
 
-    /// Logs a request and picks its reply, with a number that makes ids unique.
-    fn answer(&self, body: &Value, conversation_key: &str) -> (Reply, usize) {
-        // A request without tools asks for a title, on the side.
-        if body["tools"].as_array().is_none_or(Vec::is_empty) {
-            return (Reply::Text, 0);
+    /// Logs a request and picks its reply.
+    fn answer(&self, body: &Value, conversation_key: &str) -> Turn {
+        let tools = tools_in(&body["tools"]);
+        if tools.is_empty() && body["model"] != TOOLLESS_MODEL {
+            return Turn { reply: Reply::Text, number: 0, tools };
         }
         let items = body[conversation_key].as_array().unwrap();
-        let by_model =
-            |item: &Value| item["role"] == "assistant" || item["type"] == "function_call";
+        let by_model = |item: &Value| {
+            item["role"] == "assistant" || item["role"] == "model" || item["type"] == "function_call"
+        };
         let news = items.rsplit(by_model).next().unwrap();
         let request =
             Request { news: text_of(news), conversation: text_of(items), body: body.clone() };
@@ -123,8 +157,18 @@ impl Mock {
         if matches!(reply, Reply::Hold) {
             drop(self.shared.1.wait_while(script, |script| !script.released));
         }
-        (reply, number)
+        Turn { reply, number, tools }
     }
+}
+
+/// The APIs wrap a tool in different ways, and some group tools.
+fn tools_in(list: &Value) -> Vec<String> {
+    let names = |tool: &Value| {
+        let name = [&tool["name"], &tool["function"]["name"], &tool["type"]];
+        let name = name.into_iter().find_map(Value::as_str).map(String::from);
+        name.into_iter().chain(tools_in(&tool["functionDeclarations"])).chain(tools_in(&tool["tools"]))
+    };
+    list.as_array().into_iter().flatten().flat_map(names).collect()
 }
 
 /// Every string in `values`, a line each.

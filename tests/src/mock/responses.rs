@@ -2,25 +2,34 @@
 
 use serde_json::{Value, json};
 
-use super::{ANSWER, Reply};
+use super::{ANSWER, Reply, Turn};
 
-pub(super) fn events((reply, number): (Reply, usize)) -> Vec<Value> {
+pub(super) fn events(Turn { reply, number, .. }: Turn) -> Vec<Value> {
     let call = |name: &str, arguments: Value| {
         json!({
             "type": "function_call", "call_id": format!("call_{number}"),
             "name": name, "arguments": arguments.to_string(),
         })
     };
-    let item = match reply {
-        Reply::Text | Reply::Hold => json!({
+    let say = |text: &str| {
+        json!({
             "type": "message", "role": "assistant", "id": format!("msg_{number}"),
-            "content": [{"type": "output_text", "text": ANSWER}],
-        }),
-        Reply::Tool(name, arguments) => {
-            let mut item = call(name, arguments);
-            item["namespace"] = json!("mcp__amp");
-            item
-        }
+            "content": [{"type": "output_text", "text": text}],
+        })
+    };
+    let call_in = |namespace: &str, name: &str, arguments: Value| {
+        let mut item = call(name, arguments);
+        item["namespace"] = json!(namespace);
+        item
+    };
+    let item = match reply {
+        Reply::Text | Reply::Hold => say(ANSWER),
+        Reply::Say(text) => say(&text),
+        Reply::Call(name, arguments) => match name.split_once('.') {
+            Some((namespace, name)) => call_in(namespace, name, arguments),
+            None => call(name, arguments),
+        },
+        Reply::Tool(name, arguments) => call_in("mcp__amp", name, arguments),
         Reply::Shell(command) => {
             let arguments = json!({
                 "cmd": command, "sandbox_permissions": "require_escalated",

@@ -40,7 +40,13 @@ pub(crate) enum Command {
     },
     /// Record the event that a CLI's hook gives on stdin
     #[command(hide = true)]
-    Hook(LaunchArgs),
+    Hook {
+        #[command(flatten)]
+        launch: LaunchArgs,
+        /// The event's name, for a CLI whose JSON lacks it
+        #[arg(long)]
+        event: Option<String>,
+    },
     /// Wait in a new pane for the program to become
     #[command(hide = true)]
     Exec { orders: PathBuf },
@@ -64,9 +70,10 @@ impl Command {
                 let ended = amp_mesh_sidecar::run(home, &name, signals::interruption()?).await;
                 ended.inspect_err(|error| tracing::error!(%error, "the sidecar cannot run"))
             }
-            Self::Hook(args) => {
-                // Any output or failure of a hook would reach the agent's turn.
-                hook(home, args.launch.as_deref().unwrap_or_default());
+            Self::Hook { launch: LaunchArgs { launch }, event } => {
+                // A failure would reach the agent's turn, as does any output.
+                let output = hook(home, launch.as_deref().unwrap_or_default(), event.as_deref());
+                print::verbatim(&output.unwrap_or_default());
                 Ok(())
             }
             Self::Exec { orders } => match Orders::obey(&orders)? {},
@@ -112,9 +119,11 @@ async fn broker(home: &Home, report: bool) -> Result<()> {
     Ok(())
 }
 
-fn hook(home: &Home, token: &str) -> Option<()> {
+fn hook(home: &Home, token: &str, event: Option<&str>) -> Option<String> {
     let mut input = Vec::new();
     std::io::stdin().take(HOOK_INPUT_BYTES).read_to_end(&mut input).ok()?;
     let token = LaunchToken::decode(token, home).ok()??;
-    journal::append(home, &token, &serde_json::from_slice(&input).ok()?).ok()
+    // An event that is named needs no JSON.
+    let payload = serde_json::from_slice(&input).ok().or_else(|| event.map(|_| json!({})))?;
+    journal::append(home, &token, event, &payload).ok()?
 }

@@ -1,9 +1,10 @@
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result, Timestamp};
 use amp_mesh_sidecar::programs;
-use amp_mesh_sidecar::provider::{self, Provider};
+use amp_mesh_sidecar::provider::{self, Provider, Setup};
 use serde_json::{Value, json};
 
 use crate::arguments::parsed;
@@ -12,8 +13,20 @@ use crate::{agents, print};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// List the providers, and whether their CLIs are installed
+    /// List the providers, the versions that they were run against, and whether their CLIs are
+    /// installed
     Ls,
+    /// Make the one-time change to a CLI's configuration that amp's hooks and tools need there
+    Setup {
+        /// The provider
+        provider: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+        /// Take the change back
+        #[arg(long)]
+        undo: bool,
+    },
     /// Print a provider's built-in file, to start an override from
     Show {
         /// The provider
@@ -46,6 +59,7 @@ pub(crate) enum Command {
 pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Ls => ls(context),
+        Command::Setup { provider, yes, undo } => setup(context, &provider, yes, undo),
         Command::Show { provider } => show(context, &provider),
         Command::Check { provider, dir } => check(context, &provider, &dir),
         Command::Record { name, dir, state, label } => {
@@ -66,7 +80,7 @@ fn user_file(context: &Context, name: &str) -> PathBuf {
 fn ls(context: &Context) -> Result<()> {
     let directory = context.home.providers();
     let (mut values, mut rows, mut broken) = (Vec::<Value>::new(), Vec::new(), None);
-    rows.push(["NAME", "RULES", "PROGRAM"].map(String::from));
+    rows.push(["NAME", "TESTED", "RULES", "PROGRAM"].map(String::from));
     for name in Provider::names(&directory) {
         let provider = Provider::load(&name, &directory);
         let program = provider.as_ref().ok().and_then(Provider::program);
@@ -75,13 +89,87 @@ fn ls(context: &Context) -> Result<()> {
         let file = Some(user_file(context, &name)).filter(|file| file.exists());
         let file = file.map(|file| file.display().to_string());
         let error = provider.as_ref().err();
-        values.push(json!({"name": name, "file": file, "program": path, "error": error.map(|it| &it.message)}));
-        let missing = if program.is_some() { "not installed" } else { "-" };
-        rows.push([name, file.unwrap_or("built in".into()), path.unwrap_or(missing.into())]);
+        let tested = provider.as_ref().ok().and_then(Provider::tested);
+        let set_up = provider.as_ref().ok().and_then(|it| Some(it.setup(&context.home)?.is_done()));
+        values.push(json!({
+            "name": name, "tested": tested, "file": file, "program": path, "set_up": set_up,
+            "error": error.map(|it| &it.message),
+        }));
+        let program = match (path, set_up) {
+            (Some(path), Some(false)) => format!("{path} (not set up)"),
+            (Some(path), _) => path,
+            (None, _) => if program.is_some() { "not installed" } else { "-" }.into(),
+        };
+        let tested = tested.map_or("not run".into(), |version| format!("run on {version}"));
+        rows.push([name, tested, file.unwrap_or("built in".into()), program]);
         broken = broken.or(provider.err());
     }
     context.report(&values, || print::table(rows));
     broken.map_or(Ok(()), Err)
+}
+
+fn setup(context: &Context, name: &str, yes: bool, undo: bool) -> Result<()> {
+    if !context.caller()?.is_me() {
+        let message = "only the person may change a CLI's configuration";
+        return Err(Error::new(ErrorCode::NotAllowed, message)
+            .hint(format!("ask them to run `amp provider setup {name}`")));
+    }
+    let provider = Provider::load(name, &context.home.providers())?;
+    let (set_up, outcome) = match provider.setup(&context.home) {
+        None => (None, "needs no set-up".into()),
+        Some(setup) if undo => {
+            setup.undo()?;
+            (Some(false), "is no longer set up".into())
+        }
+        Some(setup) => {
+            print::note(&setup.about()?);
+            if !yes && !agrees() {
+                return Err(Error::new(ErrorCode::NotAllowed, "nothing was changed")
+                    .hint(format!("`amp provider setup {name} --yes` agrees to the above")));
+            }
+            apply(context, &setup)?;
+            (Some(true), format!("is set up; `amp provider setup {name} --undo` takes that back"))
+        }
+    };
+    context.report(&json!({"name": name, "set_up": set_up}), || format!("{name} {outcome}"));
+    Ok(())
+}
+
+/// Before a launch: asks a person at a terminal for a set-up that is missing, and warns without it.
+pub(crate) async fn offer_setup(context: &Context, provider: &Provider) -> Result<()> {
+    let installed = provider.program().and_then(|program| programs::find(Path::new(program), None));
+    let missing = provider.setup(&context.home).filter(|it| installed.is_some() && !it.is_done());
+    let Some(setup) = missing else { return Ok(()) };
+    if has_terminal() && context.caller()?.is_me() {
+        print::note(&setup.about()?);
+        if agrees() {
+            return apply(context, &setup);
+        }
+    }
+    let name = provider.name();
+    print::note(&format!(
+        "Warning: {name} is not set up, so this agent gets neither amp's hooks nor its tools; \
+         `amp provider setup {name}` changes that"
+    ));
+    Ok(())
+}
+
+fn apply(context: &Context, setup: &Setup) -> Result<()> {
+    context.home.prepare()?;
+    setup.apply()
+}
+
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Without a terminal, nobody has agreed.
+fn agrees() -> bool {
+    let mut answer = String::new();
+    has_terminal()
+        && write!(io::stderr(), "Go ahead? [y/N] ").is_ok()
+        && io::stdin().read_line(&mut answer).is_ok()
+        && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
 fn show(context: &Context, name: &str) -> Result<()> {

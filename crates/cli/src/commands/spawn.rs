@@ -47,6 +47,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let Args { name, reader, dir, model, variables, attach, arguments } = args;
     let reader = reader.into_reader(|| default_provider(context, &name, &arguments))?;
+    super::provider::offer_setup(context, &reader.load(&context.home)?).await?;
     let directory = dir.unwrap_or_else(|| ".".into());
     let directory = directory.canonicalize().cannot("work in", &directory)?;
     let recipe = Recipe { arguments, model, directory, variables, role: Default::default() };

@@ -85,7 +85,8 @@ pub(super) struct Attempt {
     stage: Stage,
     /// When the text was last known to be safely waiting, or else the first Enter.
     clock: Instant,
-    pasted_at: Instant,
+    /// When the paste was first seen in the box. A slow program gets to it long after we sent it.
+    in_box_at: Option<Instant>,
     /// Nobody watched the pane for a while.
     recovered: bool,
     at_margin: bool,
@@ -103,7 +104,7 @@ impl Attempt {
         Self {
             stage: Stage::Claimed,
             clock: now,
-            pasted_at: now,
+            in_box_at: None,
             recovered: false,
             at_margin: false,
             shown: false,
@@ -135,7 +136,7 @@ impl Attempt {
                 Stage::Unsure
             }
             (Keys::Sent, Stage::Claimed) => {
-                (self.pasted_at, self.clock) = (now, now);
+                self.clock = now;
                 Stage::Pasted
             }
             (Keys::Sent, Stage::Pasted) => Stage::Entered(entered(1)),
@@ -206,7 +207,9 @@ impl Attempt {
         if in_box || sight.holds == Holds::Mixed || sight.state == AgentState::Blocked {
             // Not submitted, and plainly so: that is no cause for doubt however long it lasts.
             (self.clock, self.ending) = (now, None);
-            return self.enter_from(in_box, self.pasted_at + policy.settle, sight, now);
+            self.in_box_at = self.in_box_at.or(in_box.then_some(now));
+            let settled_at = self.in_box_at.unwrap_or(now) + policy.settle;
+            return self.enter_from(in_box, settled_at, sight, now);
         }
         if sight.state != AgentState::Idle || sight.unread_input {
             self.ending = None;

@@ -11,16 +11,28 @@ use toml::Spanned;
 
 use super::hooks::Hooks;
 use super::input_box::Shape;
-use super::launch::Template;
 use super::pattern::Pattern;
 use super::plain::Plain;
 use super::rules::{Rule, Rules};
+use super::setup::Steps;
+use super::support::Support;
+use super::template::Template;
 use super::{Provider, Reader};
 
-const BUILTIN: [(&str, &str); 2] = [
-    ("claude", include_str!("../../providers/claude.toml")),
-    ("codex", include_str!("../../providers/codex.toml")),
-];
+/// Pairs each name with the text of its file in `providers/`.
+macro_rules! shipped {
+    ($extension:literal: $($name:literal),+) => {
+        &[$(($name, include_str!(concat!("../../providers/", $name, $extension)))),+]
+    };
+}
+
+/// A spawn that names no provider takes the first that is installed.
+const BUILTIN: &[(&str, &str)] = shipped!(".toml":
+    "claude", "codex", "gemini", "opencode", "copilot", "aider"
+);
+
+/// Text that templates put into files, and that is better linted in a file of its own.
+const ASSETS: &[(&str, &str)] = shipped!("": "opencode.js");
 
 const FORMAT_HINT: &str = "docs/providers.md describes the format, and `amp provider show` prints \
                            a provider that works";
@@ -30,7 +42,10 @@ const FORMAT_HINT: &str = "docs/providers.md describes the format, and `amp prov
 pub(super) struct Settings {
     pub(super) program: Option<String>,
     pub(super) launch: Option<Template>,
-    pub(super) unset_env: Vec<String>,
+    pub(super) tested: Option<String>,
+    pub(super) prompt_flags: Vec<String>,
+    pub(super) role: Support,
+    pub(super) setup: Option<Steps>,
     pub(super) aliases: Vec<String>,
     pub(super) mcp: bool,
     pub(super) tool_timeout: Option<Duration>,
@@ -79,7 +94,11 @@ impl TryFrom<String> for Pause {
 struct File {
     extends: Option<Spanned<String>>,
     program: Option<String>,
-    launch: Option<Spanned<String>>,
+    tested: Option<String>,
+    launch: Option<Template>,
+    prompt_flags: Option<Vec<String>>,
+    role: Option<Support>,
+    setup: Option<Steps>,
     unset_env: Option<Vec<String>>,
     aliases: Option<Vec<String>>,
     mcp: Option<bool>,
@@ -97,26 +116,43 @@ struct File {
     #[serde(rename = "box")]
     shape: Option<Shape>,
     rule: Option<Vec<Rule>>,
-    /// `launch`, with its place in the file.
-    #[serde(skip)]
-    template: Option<Template>,
 }
 
 pub(super) fn builtin(name: &str) -> Option<&'static str> {
     BUILTIN.iter().find(|(known, _)| *known == name).map(|(_, source)| *source)
 }
 
+pub(super) fn asset(name: &str) -> Option<&'static str> {
+    ASSETS.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
+}
+
 pub(super) fn names(user_dir: &Path) -> Vec<String> {
+    let own = own_names(user_dir).into_iter().filter(|name| builtin(name).is_none());
+    BUILTIN.iter().map(|(name, _)| name.to_string()).chain(own).collect()
+}
+
+fn own_names(user_dir: &Path) -> Vec<String> {
     let files = fs::read_dir(user_dir).into_iter().flatten().flatten();
-    let own = files.filter_map(|file| {
+    let mut names = Vec::from_iter(files.filter_map(|file| {
         let name = file.file_name().to_str()?.strip_suffix(".toml")?.to_owned();
         is_name(&name).then_some(name)
-    });
-    let mut names: Vec<String> =
-        BUILTIN.iter().map(|(name, _)| name.to_string()).chain(own).collect();
+    }));
     names.sort_unstable();
-    names.dedup();
     names
+}
+
+/// Every file's `unset_env`. Each launch needs them, and should not compile every rule for that.
+pub(super) fn markers(user_dir: &Path) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct Markers {
+        unset_env: Vec<String>,
+    }
+    let of = |source: &str| toml::from_str(source).ok().map(|it: Markers| it.unset_env);
+    let of_provider = |name: &String| {
+        let own = fs::read_to_string(user_dir.join(format!("{name}.toml"))).unwrap_or_default();
+        of(own.trim_start_matches('\u{feff}')).or_else(|| of(builtin(name)?))
+    };
+    names(user_dir).iter().filter_map(of_provider).flatten().collect()
 }
 
 /// Also keeps a name from being a path.
@@ -164,15 +200,19 @@ fn parse_own(name: &str, label: &str, bytes: &[u8]) -> Result<File> {
         broken(label, line, "", "the text is not UTF-8").hint("save the file as UTF-8")
     })?;
     let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let own = parse(label, &source)?;
-    own.template.as_ref().map(Template::compile).transpose()?;
+    let mut own = parse(label, &source)?;
+    own.templates().try_for_each(|(_, template)| template.compile())?;
     let base = match &own.extends {
-        Some(base) => parse_builtin(base.get_ref()).ok_or_else(|| {
-            let line = line_at(source.as_bytes(), base.span().start);
-            let known = BUILTIN.map(|(name, _)| name).join(", ");
-            broken(label, line, "extends", "no built-in provider has this name")
-                .hint(format!("use one of {known}"))
-        })??,
+        Some(base) => {
+            let base = parse_builtin(base.get_ref()).ok_or_else(|| {
+                let line = line_at(source.as_bytes(), base.span().start);
+                let known = Vec::from_iter(BUILTIN.iter().map(|(name, _)| *name)).join(", ");
+                broken(label, line, "extends", "no built-in provider has this name")
+                    .hint(format!("use one of {known}"))
+            })??;
+            // These are about the built-in provider itself.
+            File { aliases: None, tested: None, ..base }
+        }
         None => parse_builtin(name).transpose()?.unwrap_or_default(),
     };
     Ok(own.over(base))
@@ -180,13 +220,7 @@ fn parse_own(name: &str, label: &str, bytes: &[u8]) -> Result<File> {
 
 fn parse(label: &str, source: &str) -> Result<File> {
     let mut file: File = toml::from_str(source).map_err(|error| misread(label, source, &error))?;
-    file.template = file.launch.take().map(|launch| {
-        // TOML drops a newline that directly follows the opening quotes.
-        let written = source.get(launch.span()).unwrap_or_default();
-        let skipped = written.starts_with("'''\n") || written.starts_with("\"\"\"\n");
-        let line = line_at(source.as_bytes(), launch.span().start) + usize::from(skipped);
-        Template { source: launch.into_inner(), file: label.to_owned(), line }
-    });
+    file.templates().for_each(|(key, template)| template.locate(label, source, key));
     Ok(file)
 }
 
@@ -208,7 +242,7 @@ pub(super) fn broken(file: &str, line: usize, key: &str, cause: &str) -> Error {
     Error::new(ErrorCode::BadConfig, format!("{file}, line {line}{key}: {cause}")).hint(FORMAT_HINT)
 }
 
-fn line_at(source: &[u8], offset: usize) -> usize {
+pub(super) fn line_at(source: &[u8], offset: usize) -> usize {
     1 + source.iter().take(offset).filter(|byte| **byte == b'\n').count()
 }
 
@@ -225,6 +259,21 @@ fn key_at(source: &str, line: usize) -> String {
 }
 
 impl File {
+    /// Each with its key.
+    fn templates(&mut self) -> impl Iterator<Item = (&'static str, &mut Template)> {
+        let mut all = vec![("launch", self.launch.as_mut())];
+        if let Some(Hooks { text, answer, ignore, output, .. }) = &mut self.hooks {
+            let keys = [("text", text), ("answer", answer), ("ignore", ignore), ("output", output)];
+            all.extend(keys.map(|(key, template)| (key, template.as_mut())));
+        }
+        if let Some(Steps { about, done, apply, undo }) = &mut self.setup {
+            let keys = [("about", about), ("done", done), ("apply", apply), ("undo", undo)];
+            all.extend(keys.map(|(key, template)| (key, Some(template))));
+        }
+        all.push(("shortfalls", self.role.as_mut().and_then(|role| role.shortfalls.as_mut())));
+        all.into_iter().filter_map(|(key, template)| Some((key, template?)))
+    }
+
     /// Each top-level key or table of `self` replaces that of `base` whole.
     fn over(self, mut base: Self) -> Self {
         if self.idle.is_some() {
@@ -233,11 +282,18 @@ impl File {
         if self.rule.is_some() {
             (base.idle, base.busy, base.blocked) = (None, None, None);
         }
+        // What a role gets is up to the template, so another's promises do not hold for a new one.
+        if self.launch.is_some() {
+            base.role = None;
+        }
         Self {
             extends: None,
-            launch: None,
             program: self.program.or(base.program),
-            template: self.template.or(base.template),
+            tested: self.tested.or(base.tested),
+            launch: self.launch.or(base.launch),
+            prompt_flags: self.prompt_flags.or(base.prompt_flags),
+            role: self.role.or(base.role),
+            setup: self.setup.or(base.setup),
             unset_env: self.unset_env.or(base.unset_env),
             aliases: self.aliases.or(base.aliases),
             mcp: self.mcp.or(base.mcp),
@@ -272,8 +328,11 @@ impl File {
         };
         let settings = Settings {
             program: self.program.filter(|program| !program.is_empty()),
-            launch: self.template,
-            unset_env: self.unset_env.unwrap_or_default(),
+            launch: self.launch,
+            tested: self.tested.filter(|version| !version.is_empty()),
+            prompt_flags: self.prompt_flags.unwrap_or_default(),
+            role: self.role.unwrap_or_default(),
+            setup: self.setup,
             aliases: self.aliases.unwrap_or_default(),
             mcp: self.mcp.unwrap_or_default(),
             tool_timeout: self.tool_timeout.map(|pause| pause.0),
@@ -285,6 +344,6 @@ impl File {
             erase_key: self.erase_key.filter(|key| !key.is_empty()),
             defuse: self.defuse.unwrap_or_default(),
         };
-        Ok(Provider { name: name.to_owned(), reader, settings })
+        Ok(Provider { name: name.to_owned(), reader, settings, is_bare: false })
     }
 }

@@ -1,38 +1,61 @@
-//! Translates a program's hook events into the few that amp acts on.
+//! Translates a program's hook events into what amp needs to know.
 
-use serde::Deserialize;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hook {
-    /// The program took `text` as a prompt.
-    Prompt {
-        text: String,
-    },
-    TurnEnded {
-        answer: Option<String>,
-    },
-    /// A dialog opened.
-    Blocked,
-    Started,
-    Ended,
+use super::template::{Template, is_true};
+
+/// One run of our hook command.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct HookCall<'a> {
+    /// The event, if the command line names it.
+    pub event: Option<&'a str>,
+    pub payload: &'a Value,
+    /// The directory of the launch's private files.
+    pub files: &'a Path,
 }
 
-/// The `[hooks]` table: two JSON field names, and the program's names for each kind of event.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// What a hook's call means. Even an empty one is a reason to look at the screen.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// The program took this as a prompt.
+    pub prompt: Option<String>,
+    pub turn_ended: bool,
+    /// The model's last words in the turn that ended.
+    pub answer: Option<String>,
+    pub conversation: Option<Conversation>,
+}
+
+/// How the program finds a conversation again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conversation {
+    pub id: String,
+    /// The file in which the program keeps it.
+    pub transcript: Option<PathBuf>,
+}
+
+/// The `[hooks]` table: where things stand in the JSON, and the names of each kind of event.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct Hooks {
-    event_field: String,
-    text_field: String,
+    event_field: Option<String>,
+    text_field: Option<String>,
     answer_field: Option<String>,
+    conversation_field: Option<String>,
+    transcript_field: Option<String>,
+    /// In place of `text_field` and `answer_field`, for what is not simply in the JSON.
+    pub(super) text: Option<Template>,
+    pub(super) answer: Option<Template>,
+    /// Gives `true` for a call that is not about the agent's own conversation.
+    pub(super) ignore: Option<Template>,
+    /// What the command prints.
+    pub(super) output: Option<Template>,
     prompt: Vec<String>,
-    #[serde(default)]
     turn_ended: Vec<String>,
-    #[serde(default)]
     blocked: Vec<String>,
-    #[serde(default)]
     started: Vec<String>,
-    #[serde(default)]
     ended: Vec<String>,
 }
 
@@ -40,23 +63,57 @@ impl Hooks {
     /// The events to subscribe to.
     pub(super) fn events(&self) -> Vec<&str> {
         let kinds = [&self.prompt, &self.turn_ended, &self.blocked, &self.started, &self.ended];
-        kinds.into_iter().flatten().map(String::as_str).collect()
+        let mut events = Vec::new();
+        for event in kinds.into_iter().flatten() {
+            if !events.contains(&event.as_str()) {
+                events.push(event);
+            }
+        }
+        events
     }
 
-    pub(super) fn parse(&self, payload: &Value) -> Option<Hook> {
-        let event = payload.get(&self.event_field)?.as_str()?;
-        let among = |names: &[String]| names.iter().any(|name| name == event);
-        if among(&self.prompt) {
-            let text = payload.get(&self.text_field)?.as_str()?;
-            return Some(Hook::Prompt { text: text.to_owned() });
+    pub(super) fn report(&self, call: HookCall) -> Report {
+        let call = self.named(call);
+        let among = |names: &[String]| names.iter().any(|name| Some(name.as_str()) == call.event);
+        let rendered = |template: &Option<Template>| template.as_ref()?.text(&call).ok();
+        let text = |template, name| rendered(template).or_else(|| Some(field(call, name)?.into()));
+        if rendered(&self.ignore).is_some_and(|it| is_true(&it)) {
+            return Report::default();
         }
-        let answer = self.answer_field.as_ref().and_then(|field| payload.get(field)?.as_str());
-        let kinds = [
-            (&self.turn_ended, Hook::TurnEnded { answer: answer.map(str::to_owned) }),
-            (&self.blocked, Hook::Blocked),
-            (&self.started, Hook::Started),
-            (&self.ended, Hook::Ended),
-        ];
-        kinds.into_iter().find(|(names, _)| among(names)).map(|(_, hook)| hook)
+        let turn_ended = among(&self.turn_ended);
+        Report {
+            prompt: among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten(),
+            turn_ended,
+            answer: turn_ended.then(|| text(&self.answer, &self.answer_field)).flatten(),
+            conversation: field(call, &self.conversation_field).filter(|id| is_id(id)).map(|id| {
+                let transcript = field(call, &self.transcript_field).filter(|it| !it.is_empty());
+                Conversation { id: id.into(), transcript: transcript.map(Into::into) }
+            }),
+        }
     }
+
+    /// `first` says that the call brings this launch's first prompt of a conversation.
+    pub(super) fn output(&self, call: HookCall, first: bool) -> Option<String> {
+        #[derive(Serialize)]
+        struct Variables<'a> {
+            #[serde(flatten)]
+            call: HookCall<'a>,
+            first: bool,
+        }
+        let text = self.output.as_ref()?.text(&Variables { call: self.named(call), first });
+        text.ok().filter(|text| !text.is_empty())
+    }
+
+    fn named<'a>(&self, call: HookCall<'a>) -> HookCall<'a> {
+        HookCall { event: call.event.or_else(|| field(call, &self.event_field)), ..call }
+    }
+}
+
+fn field<'a>(call: HookCall<'a>, name: &Option<String>) -> Option<&'a str> {
+    call.payload.get(name.as_ref()?)?.as_str()
+}
+
+/// An id becomes an argument, and must not pass for a flag there.
+fn is_id(text: &str) -> bool {
+    text.starts_with(|ch: char| ch.is_ascii_alphanumeric()) && !text.contains(char::is_control)
 }

@@ -39,8 +39,11 @@ pub(super) struct Shape {
     scroll_marks: String,
     /// A suggestion that is not drawn dim.
     placeholder: Option<Pattern>,
-    /// What stands in for a long paste. Its groups `lines`, `breaks` and `chars` are counts.
+    /// What stands in for a long paste. Its groups `lines`, `breaks`, `chars` and `utf16` are counts.
     folded: Option<Pattern>,
+    /// Whether the program itself may put a blank or empty rows behind a paste.
+    #[serde(default)]
+    loose_end: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -242,7 +245,7 @@ impl InputBox<'_> {
     fn fold_of(&self, text: &str, typed: &str) -> Option<bool> {
         let pattern = self.shape.folded.as_ref()?;
         let breaks = typed.matches('\n').count();
-        let counts = [("breaks", breaks), ("lines", breaks + 1), ("chars", typed.chars().count())];
+        let counts = [("breaks", breaks), ("lines", breaks + 1), ("chars", typed.chars().count()), ("utf16", typed.encode_utf16().count())];
         let fold = pattern.captures_iter(text).find(|fold| {
             let mut given =
                 counts.iter().filter_map(|(name, count)| Some((fold.name(name)?, count)));
@@ -261,10 +264,11 @@ impl InputBox<'_> {
         }
         let end = |line: &Line| line.cells.last().map(Cell::end);
         let blanks = u16::try_from(typed.len() - typed.trim_end().len()).unwrap_or(u16::MAX);
+        let blanks = blanks.max(self.shape.loose_end.into());
         match self.lines.as_slice() {
             [.., before, last] if last.cells.is_empty() => {
                 let full = end(before) >= Some(self.right.saturating_sub(RIGHT_PADDING));
-                full && x == last.start
+                (full || self.shape.loose_end) && x == last.start
             }
             [.., last] => end(last)
                 .is_some_and(|end| x.abs_diff(end) <= slack(&last.cells).saturating_add(blanks)),

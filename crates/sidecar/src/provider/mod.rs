@@ -2,7 +2,9 @@
 //!
 //! All of it is data, described in `docs/providers.md`. No product is named in code.
 
+mod effects;
 mod file;
+mod filters;
 mod hooks;
 mod input_box;
 mod launch;
@@ -12,22 +14,30 @@ mod plain;
 mod role;
 mod rules;
 mod samples;
+mod setup;
+mod support;
+mod template;
 #[cfg(test)]
 mod tests;
 
 use std::path::Path;
 use std::time::Duration;
 
+use amp_mesh_mailbox::host::Home;
 use amp_mesh_protocol::{AgentState, Result};
 use serde::{Deserialize, Serialize};
 
+pub use self::effects::Wishes;
 use self::file::{Defuse, Settings};
-pub use self::hooks::Hook;
-pub use self::launch::LaunchContext;
+use self::hooks::Hooks;
+pub use self::hooks::{Conversation, HookCall, Report};
+pub use self::launch::{LaunchContext, Plan};
 use self::plain::Plain;
 pub use self::role::{Ability, McpServer, Role};
 use self::rules::Rules;
 pub use self::samples::{Checked, check, record};
+pub use self::setup::Setup;
+use crate::programs::Invocation;
 use crate::screen::{Screen, TAB_STOP};
 
 /// A state, and the reason for it.
@@ -92,6 +102,8 @@ pub struct Provider {
     name: String,
     reader: Reader,
     settings: Settings,
+    /// The running program has neither our hooks nor our tools.
+    is_bare: bool,
 }
 
 impl Provider {
@@ -100,9 +112,15 @@ impl Provider {
         file::load(name, user_dir)
     }
 
-    /// The built-in providers and the user's, sorted.
+    /// The built-in providers, the best proven first, and then the user's.
     pub fn names(user_dir: &Path) -> Vec<String> {
         file::names(user_dir)
+    }
+
+    /// The variables by which any provider's program marks its subprocesses. A new agent must not
+    /// inherit them.
+    pub(crate) fn markers(user_dir: &Path) -> Vec<String> {
+        file::markers(user_dir)
     }
 
     pub fn builtin_source(name: &str) -> Option<&'static str> {
@@ -118,6 +136,7 @@ impl Provider {
                 settle: patterns.settle,
                 ..Settings::default()
             },
+            is_bare: false,
         })
     }
 
@@ -128,10 +147,10 @@ impl Provider {
         self
     }
 
-    /// For a program that somebody else launched, and so has neither our hooks nor our tools.
+    /// For a program that runs without our hooks and tools. A new launch may still give it them.
     #[must_use]
     pub fn without_launch(mut self) -> Self {
-        (self.settings.hooks, self.settings.mcp) = (None, false);
+        self.is_bare = true;
         self
     }
 
@@ -165,14 +184,51 @@ impl Provider {
         }
     }
 
-    /// The program and its arguments.
-    pub fn command(&self, context: &LaunchContext) -> Result<Vec<String>> {
-        launch::command(&self.name, &self.settings, context)
+    /// The program and its arguments, and the files and variables that go with them.
+    pub fn plan(&self, context: &LaunchContext) -> Result<Plan> {
+        launch::plan(&self.name, &self.settings, context)
     }
 
-    /// What the JSON that a hook was given means, if anything.
-    pub fn hook(&self, payload: &serde_json::Value) -> Option<Hook> {
-        self.settings.hooks.as_ref()?.parse(payload)
+    /// The flags whose value is a first prompt.
+    pub(crate) fn prompt_flags(&self) -> &[String] {
+        &self.settings.prompt_flags
+    }
+
+    pub(crate) fn without_prompt_flags(&self, args: Vec<String>) -> Vec<String> {
+        filters::without_flags(args, self.prompt_flags())
+    }
+
+    /// What a call of our hook means.
+    pub fn report(&self, call: HookCall) -> Report {
+        self.hooks().map(|hooks| hooks.report(call)).unwrap_or_default()
+    }
+
+    /// What that call prints. `first` says that it brings a conversation's first prompt.
+    pub fn hook_output(&self, call: HookCall, first: bool) -> Option<String> {
+        self.hooks()?.output(call, first)
+    }
+
+    fn hooks(&self) -> Option<&Hooks> {
+        self.settings.hooks.as_ref().filter(|_| !self.is_bare)
+    }
+
+    /// The one-time set-up that the program needs for our hooks and tools, if any.
+    pub fn setup(&self, home: &Home) -> Option<Setup<'_>> {
+        Some(Setup {
+            steps: self.settings.setup.as_ref()?,
+            events: self.settings.hooks.as_ref().map(Hooks::events).unwrap_or_default(),
+            program: Invocation::neutral().with(&self.settings.program),
+            files: home.state().join("setup").join(&self.name),
+        })
+    }
+
+    pub(crate) fn is_set_up(&self, surroundings: &Invocation) -> bool {
+        self.settings.setup.as_ref().is_none_or(|steps| steps.is_done(surroundings))
+    }
+
+    /// The version of the program that the provider was run against. `None` if it never was.
+    pub fn tested(&self) -> Option<&str> {
+        self.settings.tested.as_deref()
     }
 
     /// Rewrites what the program would take for more than text, such as a mention of a file.
@@ -206,9 +262,9 @@ impl Provider {
         }
     }
 
-    /// Whether [`Self::command`] gives the program our MCP server.
+    /// Whether [`Self::plan`] gives the program our MCP server.
     pub fn has_mcp(&self) -> bool {
-        self.settings.mcp
+        self.settings.mcp && !self.is_bare
     }
 
     /// How long the program lets one of our tools take.
@@ -228,12 +284,11 @@ impl Provider {
 
     /// A sentence for each part of `role` that a launch will not have.
     pub fn shortfalls(&self, role: &Role) -> Vec<String> {
-        let unenforced = |it: &Ability| format!("{} cannot be denied {}", self.name, it.as_str());
-        role.denied.iter().map(unenforced).collect()
+        self.settings.role.shortfalls(&self.name, role, self.is_set_up(&Invocation::neutral()))
     }
 
     pub fn has_hooks(&self) -> bool {
-        self.settings.hooks.is_some()
+        self.hooks().is_some()
     }
 
     /// The tmux key that, sent [`Self::erase_presses`] times, empties the box.
@@ -249,10 +304,5 @@ impl Provider {
 
     pub fn program(&self) -> Option<&str> {
         self.settings.program.as_deref()
-    }
-
-    /// Variables by which the program marks its subprocesses. A new agent must not inherit them.
-    pub fn unset_env(&self) -> &[String] {
-        &self.settings.unset_env
     }
 }

@@ -15,7 +15,7 @@ use crate::context::Context;
 pub(super) fn binary() -> Finding {
     let ours = daemon::executable();
     let directory = ours.parent().unwrap_or(ours).display();
-    match programs::find(Path::new("amp"), None) {
+    match programs::find_first(Path::new("amp"), None) {
         Some(found) if found.canonicalize().ok() == ours.canonicalize().ok() => {
             Finding::ok(format!("{} {}", ours.display(), env!("CARGO_PKG_VERSION")))
         }
@@ -79,6 +79,12 @@ pub(super) fn providers(context: &Context) -> Vec<(String, Result<Finding>)> {
     let check = |provider: Provider| {
         let Some(program) = provider.program() else { return Finding::ok("its file is valid") };
         match programs::find(Path::new(program), None) {
+            Some(_) if provider.setup(&context.home).is_some_and(|it| !it.is_done()) => {
+                Finding::warning(
+                    format!("`{program}` is not set up, so it gets neither hooks nor tools"),
+                    format!("run `amp provider setup {}`", provider.name()),
+                )
+            }
             Some(path) => Finding::ok(path.display().to_string()),
             None => Finding::warning(
                 format!("`{program}` is not on your PATH"),

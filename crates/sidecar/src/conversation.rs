@@ -1,0 +1,127 @@
+//! What an agent's hooks have told about its conversation, for the next launch to go on with.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_protocol::{Name, Nonce, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::provider::{Conversation, Provider, Report};
+
+/// `conversation.json`. It holds no prompt and no answer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Memory {
+    latest: Option<Conversation>,
+    /// The launch that gave the latest conversation its latest prompt.
+    prompted_by: Option<Nonce>,
+    /// Which of the spawn's arguments were the very first prompt. `None` until there was one.
+    spent: Option<Range<usize>>,
+}
+
+fn path(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("conversation.json")
+}
+
+impl Memory {
+    /// A damaged file costs the conversation, not the launch.
+    pub(crate) fn load(home: &Home, name: &Name) -> Self {
+        files::read_json(&path(home, name)).ok().flatten().unwrap_or_default()
+    }
+
+    pub(crate) fn save(&self, home: &Home, name: &Name) -> Result<()> {
+        files::write_json(&path(home, name), self)
+    }
+
+    /// Returns whether the report brings this launch's first prompt of the conversation.
+    pub(crate) fn learn(&mut self, report: &Report, launch: Nonce, args: &[String]) -> bool {
+        match (&mut self.latest, &report.conversation) {
+            (Some(known), Some(told)) if known.id == told.id => {
+                known.transcript = told.transcript.clone().or(known.transcript.take());
+            }
+            (_, Some(told)) => (self.latest, self.prompted_by) = (Some(told.clone()), None),
+            (_, None) => {}
+        }
+        let Some(prompt) = &report.prompt else { return false };
+        self.spent.get_or_insert_with(|| words_of(prompt, args).unwrap_or_default());
+        self.prompted_by.replace(launch) != Some(launch)
+    }
+
+    /// The latest conversation, unless the file that held it is gone or was never written.
+    pub(crate) fn conversation(&self) -> Option<&Conversation> {
+        let is_kept = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() > 0);
+        self.latest.as_ref().filter(|latest| latest.transcript.as_ref().is_none_or(is_kept))
+    }
+
+    /// The spawn's arguments, without a prompt that has been run.
+    pub(crate) fn unspent(&self, provider: &Provider, args: &[String]) -> Vec<String> {
+        let Some(spent) = &self.spent else { return args.to_vec() };
+        let flag = spent.start.checked_sub(1).and_then(|before| args.get(before));
+        let is_flagged = flag.is_some_and(|flag| provider.prompt_flags().contains(flag));
+        let kept = args.iter().enumerate().filter(|(at, _)| is_flagged || !spent.contains(at));
+        provider.without_prompt_flags(kept.map(|(_, arg)| arg.clone()).collect())
+    }
+}
+
+/// The last run of arguments that spells `prompt`.
+fn words_of(prompt: &str, args: &[String]) -> Option<Range<usize>> {
+    let prompt = prompt.trim();
+    // A lone word behind a flag is more likely its value, typed as a prompt by chance.
+    let may_be_value = |start: usize| {
+        let flag = args[..start].last().filter(|it| it.starts_with('-') && *it != "--");
+        flag.is_some_and(|flag| !flag.contains('=')) && !prompt.contains(' ')
+    };
+    let starts = (0..args.len()).rev().filter(|start| !may_be_value(*start));
+    let mut runs = starts.flat_map(|start| (start + 1..=args.len()).map(move |end| start..end));
+    runs.find(|run| !prompt.is_empty() && args[run.clone()].join(" ").trim() == prompt)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    const LAUNCH: Nonce = Nonce([1; 5]);
+
+    fn report(id: &str, prompt: Option<&str>, transcript: Option<&Path>) -> Report {
+        let conversation = Conversation { id: id.into(), transcript: transcript.map(Into::into) };
+        Report { prompt: prompt.map(Into::into), conversation: Some(conversation), ..Report::default() }
+    }
+
+    #[test]
+    fn only_a_prompt_that_has_been_run_leaves_the_arguments() {
+        let provider = Provider::load("gemini", Path::new("/nonexistent")).unwrap();
+        for (args, prompt, left) in [
+            ("--yolo 'fix it' -d", "fix it", "--yolo -d"),
+            ("fix it now --yolo", "fix it now", "--yolo"),
+            ("-i 'fix it' --yolo", "fix it", "--yolo"),
+            ("--prompt-interactive=@a.txt -d", "the content of a.txt", "-d"),
+            ("--approval-mode plan", "plan", "--approval-mode plan"),
+        ] {
+            let (args, mut memory) = (shlex::split(args).unwrap(), Memory::default());
+            memory.learn(&report("a", None, None), LAUNCH, &args);
+            assert_eq!(memory.unspent(&provider, &args), args);
+            for prompt in [prompt, "-d"] {
+                memory.learn(&report("a", Some(prompt), None), LAUNCH, &args);
+                assert_eq!(memory.unspent(&provider, &args).join(" "), left);
+            }
+        }
+    }
+
+    #[test]
+    fn the_latest_conversation_counts_while_its_transcript_exists() {
+        let transcript = tempfile::NamedTempFile::new().unwrap();
+        let mut memory = Memory::default();
+        assert!(memory.learn(&report("a", Some("one"), None), LAUNCH, &[]));
+        assert!(!memory.learn(&report("a", Some("two"), None), LAUNCH, &[]));
+        assert!(memory.learn(&report("b", Some("one"), Some(transcript.path())), LAUNCH, &[]));
+        assert!(memory.learn(&report("b", Some("two"), None), Nonce([2; 5]), &[]));
+        assert_eq!(memory.conversation(), None);
+        std::fs::write(&transcript, "one").unwrap();
+        assert_eq!(memory.conversation().unwrap().id, "b");
+        drop(transcript);
+        assert_eq!(memory.conversation(), None);
+    }
+}

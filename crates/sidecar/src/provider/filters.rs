@@ -1,0 +1,183 @@
+//! The filters and functions that every template has. None of them changes anything.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use minijinja::value::{Rest, Serde, Value, ValueKind};
+use minijinja::{Environment, ErrorKind};
+use regex::Regex;
+use serde_json::Value as Json;
+use sha2::{Digest, Sha256};
+
+use super::file;
+use super::pattern::Pattern;
+
+/// Transcripts grow without bound, and the end of every turn waits while one is read.
+const READ_BYTES: u64 = 8 << 20;
+
+pub(super) fn add_to(environment: &mut Environment) {
+    environment.add_filter("json", json);
+    environment.add_filter("toml", to_toml);
+    environment.add_filter("shell", shell);
+    environment.add_filter("sha256", |text: &str| hex::encode(Sha256::digest(text)));
+    environment.add_filter("parse_json", parse_json);
+    environment.add_filter("parse_toml", parse_toml);
+    environment.add_filter("merge", merge);
+    environment.add_filter("option", option);
+    environment.add_filter("without", without);
+    environment.add_filter("matches", matches);
+    environment.add_filter("substitute", substitute);
+    environment.add_filter("after", after);
+    environment.add_function("read", read);
+    environment.add_function("entries", entries);
+    environment.add_function("exists", |path: &str| Path::new(path).exists());
+    environment.add_function("asset", |name: &str| {
+        file::asset(name).ok_or_else(|| invalid(format!("amp has no asset named {name:?}")))
+    });
+}
+
+pub(super) fn invalid(cause: impl ToString) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string())
+}
+
+/// Compact, with sorted keys, so that the result can be hashed.
+fn json(value: &Value) -> Result<String, minijinja::Error> {
+    if value.is_undefined() {
+        return Err(ErrorKind::UndefinedError.into());
+    }
+    let mut value = serde_json::to_value(value).map_err(invalid)?;
+    value.sort_all_objects();
+    Ok(value.to_string())
+}
+
+/// Quotes a string as one word, and a list as a word each.
+fn shell(value: &Value) -> Result<String, minijinja::Error> {
+    let words: Vec<String> = match value.kind() {
+        ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
+        ValueKind::Seq | ValueKind::Iterable => {
+            value.try_iter()?.map(|it| it.to_string()).collect()
+        }
+        _ => vec![value.to_string()],
+    };
+    shlex::try_join(words.iter().map(String::as_str)).map_err(invalid)
+}
+
+/// A JSON object or list, or none for anything else. Settings files may have comments and
+/// trailing commas.
+fn parse_json(text: Option<&str>) -> Value {
+    let lenient = |text: &str| {
+        let strip = |text: &str, unwanted: &str| {
+            let pattern = Regex::new(&format!(r#"(?s)("(?:[^"\\]|\\.)*")|{unwanted}"#)).ok()?;
+            Some(pattern.replace_all(text, "$1$2").into_owned())
+        };
+        let bare = strip(text, r"//[^\n]*|/\*.*?\*/")?;
+        serde_json::from_str(&strip(&bare, r",[ \t\r\n]*([}\]])")?).ok()
+    };
+    let text = text.filter(|text| !text.is_empty());
+    let json = text.and_then(|text| serde_json::from_str(text).ok().or_else(|| lenient(text)));
+    Serde(json.filter(|json: &Json| json.is_object() || json.is_array())).into()
+}
+
+fn parse_toml(text: &str) -> Value {
+    Serde(toml::from_str::<toml::Table>(text).ok()).into()
+}
+
+/// On one line, with inline tables.
+fn to_toml(value: &Value) -> Result<String, minijinja::Error> {
+    fn inline(value: &Json) -> String {
+        let pair = |(key, value): (&String, &Json)| format!("{}={}", Json::from(&**key), inline(value));
+        match value {
+            Json::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(inline)).join(",")),
+            Json::Object(map) => format!("{{{}}}", Vec::from_iter(map.iter().map(pair)).join(",")),
+            scalar => scalar.to_string(),
+        }
+    }
+    Ok(inline(&serde_json::to_value(value).map_err(invalid)?))
+}
+
+fn pattern(text: &str) -> Result<Pattern, minijinja::Error> {
+    Pattern::try_from(text.to_owned()).map_err(invalid)
+}
+
+fn matches(text: &str, regex: &str) -> Result<Vec<String>, minijinja::Error> {
+    Ok(pattern(regex)?.find_iter(text).map(|found| found.as_str().to_owned()).collect())
+}
+
+fn substitute(text: &str, regex: &str, replacement: &str) -> Result<String, minijinja::Error> {
+    Ok(pattern(regex)?.replace_all(text, replacement).into_owned())
+}
+
+/// What follows the last match, or all of `text` if there is none.
+fn after(text: &str, regex: &str) -> Result<String, minijinja::Error> {
+    Ok(pattern(regex)?.split(text).last().unwrap_or_default().to_owned())
+}
+
+/// The end of a file, or nothing if it cannot be read.
+fn read(path: &str) -> String {
+    let mut bytes = Vec::new();
+    // Opening a FIFO would block.
+    if fs::metadata(path).is_ok_and(|found| found.is_file()) {
+        let _ = File::open(path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(READ_BYTES)))?;
+            file.read_to_end(&mut bytes)
+        });
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// The names in a directory, sorted.
+fn entries(path: &str) -> Vec<String> {
+    let found = fs::read_dir(path).into_iter().flatten().flatten();
+    let mut names: Vec<_> = found.filter_map(|it| it.file_name().into_string().ok()).collect();
+    names.sort_unstable();
+    names
+}
+
+/// Joins maps by key and lists end to end. Elsewhere `theirs` stands.
+fn merge(theirs: &Value, ours: &Value) -> Result<Value, minijinja::Error> {
+    fn add(theirs: &mut Json, ours: Json) {
+        match (theirs, ours) {
+            (Json::Object(theirs), Json::Object(ours)) => {
+                for (key, value) in ours {
+                    add(theirs.entry(key).or_insert(Json::Null), value);
+                }
+            }
+            (Json::Array(theirs), Json::Array(ours)) => theirs.extend(ours),
+            (theirs @ Json::Null, ours) => *theirs = ours,
+            _ => {}
+        }
+    }
+    let mut merged = serde_json::to_value(theirs).map_err(invalid)?;
+    add(&mut merged, serde_json::to_value(ours).map_err(invalid)?);
+    Ok(Serde(merged).into())
+}
+
+/// The value of the last `flag` among `args`.
+fn option(args: Vec<String>, flag: &str) -> Option<String> {
+    split_off(args, flag).0
+}
+
+fn without(args: Vec<String>, flags: Rest<String>) -> Vec<String> {
+    without_flags(args, &flags)
+}
+
+/// `args` without any of `flags` and their values.
+pub(super) fn without_flags(args: Vec<String>, flags: &[String]) -> Vec<String> {
+    flags.iter().fold(args, |args, flag| split_off(args, flag).1)
+}
+
+/// Takes each `flag VALUE` and `flag=VALUE` before a `--` out of `args`.
+fn split_off(args: Vec<String>, flag: &str) -> (Option<String>, Vec<String>) {
+    let (mut value, mut rest) = (None, Vec::new());
+    let mut args = args.into_iter().peekable();
+    while let Some(arg) = args.next_if(|arg| arg != "--") {
+        match arg.strip_prefix(flag) {
+            Some("") if args.peek().is_some() => value = args.next(),
+            Some(joined) if joined.starts_with('=') => value = Some(joined[1..].to_owned()),
+            _ => rest.push(arg),
+        }
+    }
+    rest.extend(args);
+    (value, rest)
+}

@@ -1,0 +1,97 @@
+//! A change to a program's own configuration without which it cannot take our hooks and tools.
+//! It is made once, and only when the person asks.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+use serde::{Deserialize, Serialize};
+
+use super::effects::Effects;
+use super::template::{Template, is_true};
+use crate::programs::Invocation;
+
+/// The `[setup]` table.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Steps {
+    /// Tells the person what will be written.
+    pub(super) about: Template,
+    /// Gives `true` once the set-up is in place.
+    pub(super) done: Template,
+    /// Each gives the program's arguments for one command a line.
+    pub(super) apply: Template,
+    pub(super) undo: Template,
+}
+
+#[derive(Serialize)]
+struct Variables<'a> {
+    env: BTreeMap<&'a str, &'a str>,
+    files: &'a Path,
+    events: &'a [&'a str],
+}
+
+impl Steps {
+    pub(super) fn is_done(&self, surroundings: &Invocation) -> bool {
+        let variables = BTreeMap::from([("env", surroundings.readable_variables())]);
+        self.done.text(&variables).is_ok_and(|result| is_true(&result))
+    }
+}
+
+/// A provider's set-up, for the user who runs us.
+pub struct Setup<'a> {
+    pub(super) steps: &'a Steps,
+    pub(super) events: Vec<&'a str>,
+    pub(super) program: Invocation,
+    /// Where its files go.
+    pub(super) files: PathBuf,
+}
+
+impl Setup<'_> {
+    pub fn about(&self) -> Result<String> {
+        self.steps.about.text(&self.variables())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.steps.is_done(&self.program)
+    }
+
+    /// Leaves nothing half made if a command fails.
+    pub fn apply(&self) -> Result<()> {
+        let was_done = self.is_done();
+        self.perform(&self.steps.apply).inspect_err(|_| {
+            if !was_done {
+                let _ = self.undo();
+            }
+        })
+    }
+
+    pub fn undo(&self) -> Result<()> {
+        self.perform(&self.steps.undo)?;
+        let _ = std::fs::remove_dir_all(&self.files);
+        Ok(())
+    }
+
+    fn variables(&self) -> Variables<'_> {
+        Variables { env: self.program.readable_variables(), files: &self.files, events: &self.events }
+    }
+
+    fn perform(&self, template: &Template) -> Result<()> {
+        let effects = Effects::new(&self.files, self.program.clone());
+        let text = template.render(&self.variables(), Some(&effects))?;
+        let wishes = effects.into_wishes();
+        wishes.write_files()?;
+        let mut program = self.program.clone();
+        program.variables.extend(wishes.variables.iter().map(|(k, v)| (k.into(), v.into())));
+        for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            let outcome = program.run(&template.split(line)?)?;
+            if !outcome.ok {
+                let command = format!("{} {line}", program.command.join(" "));
+                let message = format!("`{command}` failed: {}", outcome.output.trim());
+                return Err(Error::new(ErrorCode::LaunchFailed, message)
+                    .hint("run the command by hand to see what it needs"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! How much of a role a provider's launch can honour, and what it must admit that it cannot.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::role::{Ability, Role};
+use super::template::Template;
+
+/// The `[role]` table. It promises what the `launch` template does.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Support {
+    prompt: bool,
+    mcp_servers: bool,
+    /// The profile keys that are used. `map.key` is one key of a map.
+    options: Vec<String>,
+    /// The program's own names for what makes up each ability that it can be denied.
+    deny: BTreeMap<Ability, Vec<String>>,
+    /// Gives a sentence a line for whatever else falls short.
+    pub(super) shortfalls: Option<Template>,
+}
+
+#[derive(Serialize)]
+struct Variables<'a> {
+    name: &'a str,
+    role: &'a Role,
+    set_up: bool,
+}
+
+impl Support {
+    pub(super) fn names_of(&self, denied: &BTreeSet<Ability>) -> Vec<&str> {
+        let names = denied.iter().filter_map(|ability| self.deny.get(ability)).flatten();
+        names.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub(super) fn shortfalls(&self, name: &str, role: &Role, set_up: bool) -> Vec<String> {
+        let mut found = Vec::new();
+        if role.prompt.as_ref().is_some_and(|prompt| !prompt.is_empty()) && !self.prompt {
+            found.push(format!("{name} cannot be given the profile's prompt"));
+        }
+        for server in role.mcp_servers.keys().filter(|_| !self.mcp_servers) {
+            found.push(format!("{name} cannot be given the MCP server {server:?}"));
+        }
+        let (enforced, unenforced): (Vec<Ability>, _) =
+            role.denied.iter().partition(|ability| self.deny.contains_key(ability));
+        found.extend(unenforced.iter().map(|it| format!("{name} cannot be denied {}", it.as_str())));
+        let keeps_shell =
+            !enforced.contains(&Ability::ExecuteBash) && !enforced.is_empty();
+        if keeps_shell {
+            let denied = Vec::from_iter(enforced.iter().map(|it| it.as_str())).join(", ");
+            found.push(format!("{name} keeps its shell, whose commands may get around the denial of {denied}"));
+        }
+        found.extend(self.ignored(role).map(|key| format!("{name} ignores the profile's `{key}`")));
+        match self.shortfalls.as_ref().map(|it| it.text(&Variables { name, role, set_up })) {
+            Some(Ok(text)) => {
+                found.extend(text.lines().map(str::trim).filter(|it| !it.is_empty()).map(Into::into));
+            }
+            Some(Err(error)) => found.push(format!("what else {name} lacks is unknown: {error}")),
+            None => {}
+        }
+        found
+    }
+
+    fn ignored(&self, role: &Role) -> impl Iterator<Item = String> {
+        let keys = role.options.iter().flat_map(|(key, value)| {
+            let by_key = self.options.iter().any(|it| it.starts_with(&format!("{key}.")));
+            match value.as_object().filter(|_| by_key) {
+                Some(map) => map.keys().map(|inner| format!("{key}.{inner}")).collect(),
+                None => vec![key.clone()],
+            }
+        });
+        keys.filter(|key| !self.options.contains(key))
+    }
+}

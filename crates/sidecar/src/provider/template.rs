@@ -1,0 +1,94 @@
+//! The templates in a provider's file, and how their mistakes are reported.
+
+use amp_mesh_protocol::{Error, Result};
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::effects::Effects;
+use super::{file, filters};
+
+/// Kept as text, because a sidecar has no use for a compiled one.
+#[derive(Debug, Deserialize)]
+#[serde(from = "Spanned<String>")]
+pub(super) struct Template {
+    source: Spanned<String>,
+    file: String,
+    key: String,
+    /// The line of `file` on which `source` starts.
+    line: usize,
+}
+
+impl From<Spanned<String>> for Template {
+    fn from(source: Spanned<String>) -> Self {
+        Self { source, file: String::new(), key: String::new(), line: 1 }
+    }
+}
+
+impl Template {
+    /// Notes where in the text of `file` the template stands.
+    pub(super) fn locate(&mut self, file: &str, text: &str, key: &str) {
+        // TOML drops a newline that directly follows the opening quotes.
+        let written = text.get(self.source.span()).unwrap_or_default();
+        let skipped = written.starts_with("'''\n") || written.starts_with("\"\"\"\n");
+        self.line = file::line_at(text.as_bytes(), self.source.span().start) + usize::from(skipped);
+        (self.file, self.key) = (file.to_owned(), key.to_owned());
+    }
+
+    /// Finds mistakes of syntax. Those of meaning show when it is rendered.
+    pub(super) fn compile(&self) -> Result<()> {
+        let environment = Environment::empty();
+        let compiled = environment.template_from_str(self.source.get_ref());
+        compiled.map(drop).map_err(|error| self.failed(&error))
+    }
+
+    /// The result, trimmed, of a template that can only read.
+    pub(super) fn text(&self, variables: &impl Serialize) -> Result<String> {
+        self.render(variables, None)
+    }
+
+    /// The result as one list of words.
+    pub(super) fn words(
+        &self,
+        variables: &impl Serialize,
+        effects: &Effects,
+    ) -> Result<Vec<String>> {
+        self.split(&self.render(variables, Some(effects))?)
+    }
+
+    pub(super) fn render(
+        &self,
+        variables: &impl Serialize,
+        effects: Option<&Effects>,
+    ) -> Result<String> {
+        let mut environment = Environment::new();
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        filters::add_to(&mut environment);
+        effects.inspect(|effects| effects.add_to(&mut environment));
+        let text = environment.render_str(self.source.get_ref(), Serde(variables));
+        Ok(text.map_err(|error| self.failed(&error))?.trim().to_owned())
+    }
+
+    pub(super) fn split(&self, text: &str) -> Result<Vec<String>> {
+        shlex::split(text).ok_or_else(|| {
+            file::broken(&self.file, self.line, &self.key, "a quote in the result is not closed")
+                .hint("pass each value through the `shell` filter")
+        })
+    }
+
+    fn failed(&self, error: &minijinja::Error) -> Error {
+        // An effect that failed has said all there is to say.
+        let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<Error>());
+        cause.cloned().unwrap_or_else(|| {
+            let line = self.line + error.line().unwrap_or(1).saturating_sub(1);
+            let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
+            file::broken(&self.file, line, &self.key, &format!("{}{detail}", error.kind()))
+        })
+    }
+}
+
+/// Whether the result of a template that asks a question is yes.
+pub(super) fn is_true(result: &str) -> bool {
+    result.eq_ignore_ascii_case("true")
+}

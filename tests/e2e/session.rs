@@ -1,0 +1,106 @@
+//! One real CLI under amp, and the checks that tests of it share.
+
+use std::fs;
+
+use amp_mesh_tests::mock::{Mock, Request};
+use amp_mesh_tests::namespace::isolated;
+use amp_mesh_tests::real::Cli;
+use amp_mesh_tests::{Lab, Pane, assert_lacks, until};
+
+use crate::short;
+
+/// The agent has the CLI's name.
+pub(crate) struct Session<'a> {
+    pub cli: Cli,
+    pub lab: &'a Lab,
+    pub mock: Mock,
+    pub pane: Pane<'a>,
+}
+
+/// Runs `test` on a CLI that amp has spawned, once it is idle.
+pub(crate) fn with_session(cli: Cli, prepare: impl FnOnce(&mut Lab), test: impl FnOnce(&Session)) {
+    isolated(|isolation| {
+        let mut lab = Lab::new();
+        let mock = cli.install(&mut lab, isolation);
+        prepare(&mut lab);
+        cli.spawn(&lab);
+        test(&Session::of(cli, &lab, &mock));
+    });
+}
+
+impl<'a> Session<'a> {
+    pub(crate) const MAIL: &'static str = "1 is the first line of the mail\nand this is the second";
+
+    pub(crate) fn of(cli: Cli, lab: &'a Lab, mock: &Mock) -> Self {
+        Self { cli, lab, mock: mock.clone(), pane: lab.pane_of(cli.name()) }
+    }
+
+    /// Sends mail that must be held because of `states`, and asserts that none of it shows.
+    #[track_caller]
+    pub(crate) fn hold(&self, states: &str) -> String {
+        let id = self.lab.send_held(self.cli.name(), Self::MAIL, states);
+        for text in [short(&id), "[Paste"] {
+            assert_lacks(self.pane.screen(), text);
+        }
+        assert!(
+            !self.mock.requests().iter().any(|request| request.conversation.contains(short(&id)))
+        );
+        id
+    }
+
+    /// Asserts that the model is told the mail once, and returns the request that tells it.
+    #[track_caller]
+    pub(crate) fn assert_arrives(&self, id: &str) -> Request {
+        // A hook that comes only with the answer may find that the screen has told already.
+        until("a hook proves the delivery", || self.lab.status(id)["evidence"] == "hook");
+        assert_eq!(self.lab.status(id)["state"], "delivered");
+        let request = self.mock.await_request(short(id));
+        self.lab.await_state(self.cli.name(), "idle");
+        let conversation = self.mock.requests().pop().unwrap().conversation;
+        assert_eq!(conversation.matches(&format!("[amp {} ", short(id))).count(), 1);
+        request
+    }
+
+    /// Sends `body`, and returns the request that tells it, once its turn is over.
+    #[track_caller]
+    pub(crate) fn tell(&self, body: &str) -> Request {
+        self.assert_arrives(&self.lab.send(self.cli.name(), body))
+    }
+
+    /// Waits until this is what amp has kept of the latest turn.
+    #[track_caller]
+    pub(crate) fn await_answer(&self, answer: &str) {
+        let path = self.lab.home(&format!("mailboxes/{}/answer", self.cli.name()));
+        until(&format!("the last answer is {answer:?}"), || {
+            fs::read_to_string(&path).is_ok_and(|kept| kept.trim() == answer)
+        });
+    }
+
+    /// Types a command of the CLI's own, as a person does.
+    pub(crate) fn command(&self, command: &str) {
+        self.pane.type_text(command);
+        // Gemini CLI submits nothing until it has looked the command up.
+        until("the command is taken", || {
+            let typed = self.lab.amp("why").arg(self.cli.name()).json()["state"] != "idle";
+            typed && self.pane.screen().contains(command)
+        });
+        self.pane.press("Enter");
+    }
+}
+
+/// Makes `scenario`, a function of a [`Cli`], a test for each of the six.
+macro_rules! for_each_cli {
+    ($scenario:ident) => {
+        for_each_cli!($scenario: claude Claude, codex Codex, gemini Gemini, opencode OpenCode,
+            copilot Copilot, aider Aider);
+    };
+    ($scenario:ident: $($test:ident $cli:ident),+) => {
+        mod $scenario {
+            $(#[test]
+            fn $test() {
+                super::$scenario(super::Cli::$cli);
+            })+
+        }
+    };
+}
+pub(crate) use for_each_cli;
