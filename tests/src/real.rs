@@ -180,10 +180,11 @@ trust_level = "trusted"
     #[track_caller]
     pub fn spawn_with_role(self, lab: &Lab, role: Value, arguments: &[&str]) {
         let name = self.name();
-        lab.amp(format!("spawn {name} --provider {name}")).ok();
+        lab.amp(format!("spawn {name} --idle ^$ -- cat")).ok();
         lab.amp("stop").arg(name).ok();
         let path = lab.home(&format!("mailboxes/{name}/agent.json"));
         let mut agent: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        agent["reader"] = json!({"provider": {"name": name}});
         agent["recipe"]["role"] = role;
         agent["recipe"]["arguments"] = json!(arguments);
         lab.write(path, agent.to_string());

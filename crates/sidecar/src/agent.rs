@@ -53,12 +53,14 @@ pub struct Binding {
     pub since: Timestamp,
 }
 
-/// Something that a sidecar has learnt about the bound program, kept as a file for the next one.
+/// Something that has been learnt about the bound program, kept as a file for any sidecar.
 #[derive(Clone, Copy)]
 pub(crate) enum Lesson {
     /// tmux cannot tell whether a program wants bracketed paste, and the program says so only once.
     BracketedPaste,
     NotAShell,
+    /// A hook has reported that start-up is over.
+    Started,
 }
 
 impl Lesson {
@@ -66,6 +68,7 @@ impl Lesson {
         home.mailbox(name).path().join(match self {
             Self::BracketedPaste => "bracketed-paste",
             Self::NotAShell => "not-a-shell",
+            Self::Started => "started",
         })
     }
 }
@@ -111,7 +114,7 @@ impl Agent {
     pub fn bind(&mut self, home: &Home, name: &Name, binding: Binding) -> Result<()> {
         let process = binding.process;
         if self.binding.replace(binding).is_none_or(|earlier| earlier.process != process) {
-            for lesson in [Lesson::BracketedPaste, Lesson::NotAShell] {
+            for lesson in [Lesson::BracketedPaste, Lesson::NotAShell, Lesson::Started] {
                 files::remove(&lesson.marker(home, name))?;
             }
         }

@@ -1,7 +1,7 @@
 //! What an agent's hooks have told about its conversation, for the next launch to go on with.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use amp_mesh_mailbox::host::{Home, files};
 use amp_mesh_protocol::{Name, Nonce, Result};
@@ -38,7 +38,10 @@ impl Memory {
     pub(crate) fn learn(&mut self, report: &Report, launch: Nonce, args: &[String]) -> bool {
         match (&mut self.latest, &report.conversation) {
             (Some(known), Some(told)) if known.id == told.id => {
-                known.transcript = told.transcript.clone().or(known.transcript.take());
+                // On resuming, a program may name a new file and go on writing to the old one.
+                if known.transcript.is_none() || told.transcript.as_deref().is_some_and(is_kept) {
+                    known.transcript.clone_from(&told.transcript);
+                }
             }
             (_, Some(told)) => (self.latest, self.prompted_by) = (Some(told.clone()), None),
             (_, None) => {}
@@ -50,8 +53,7 @@ impl Memory {
 
     /// The latest conversation, unless the file that held it is gone or was never written.
     pub(crate) fn conversation(&self) -> Option<&Conversation> {
-        let is_kept = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() > 0);
-        self.latest.as_ref().filter(|latest| latest.transcript.as_ref().is_none_or(is_kept))
+        self.latest.as_ref().filter(|latest| latest.transcript.as_deref().is_none_or(is_kept))
     }
 
     /// The spawn's arguments, without a prompt that has been run.
@@ -62,6 +64,10 @@ impl Memory {
         let kept = args.iter().enumerate().filter(|(at, _)| is_flagged || !spent.contains(at));
         provider.without_prompt_flags(kept.map(|(_, arg)| arg.clone()).collect())
     }
+}
+
+fn is_kept(transcript: &Path) -> bool {
+    transcript.metadata().is_ok_and(|file| file.len() > 0)
 }
 
 /// The last run of arguments that spells `prompt`.
@@ -79,8 +85,6 @@ fn words_of(prompt: &str, args: &[String]) -> Option<Range<usize>> {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
 
     const LAUNCH: Nonce = Nonce([1; 5]);

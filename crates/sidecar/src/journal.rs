@@ -11,7 +11,7 @@ use amp_mesh_protocol::{IoContext, Name, Result};
 use rustix::fs::OFlags;
 use tokio::net::unix::pipe::Receiver;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Lesson};
 use crate::compose::claims_in;
 use crate::conversation::Memory;
 use crate::delivery::Signal;
@@ -72,6 +72,9 @@ pub fn append(
     if memory != known {
         let _ = memory.save(home, name);
     }
+    if report.started {
+        let _ = files::touch(&Lesson::Started.marker(home, name));
+    }
     if let Some(answer) = &report.answer {
         let _ = keep_answer(home, name, answer);
     } else if report.prompt.is_some() {
@@ -83,6 +86,11 @@ pub fn append(
     // A full disk must not also cost the program what it is waiting to read.
     let _ = write(home, name, if signals.is_empty() { &[Signal::Other] } else { &signals });
     Ok(provider.hook_output(call, first))
+}
+
+/// Sets what follows apart from the reports of earlier launches.
+pub(crate) fn note_launch(home: &Home, name: &Name) -> Result<()> {
+    write(home, name, &[Signal::Launched])
 }
 
 fn write(home: &Home, name: &Name, signals: &[Signal]) -> Result<()> {

@@ -20,6 +20,7 @@ use crate::agent::{Agent, Binding, Recipe};
 use crate::conversation::Memory;
 use crate::environment::{self, PANE_VARIABLES, Variables};
 use crate::identity::{self, LaunchToken};
+use crate::journal;
 use crate::programs::{self, Invocation};
 use crate::provider::{LaunchContext, Plan, Provider, Wishes};
 use crate::tmux::Tmux;
@@ -123,6 +124,7 @@ impl Orders {
 
     pub fn release(&self, home: &Home, name: &Name) -> Result<()> {
         self.wishes.write_files()?;
+        journal::note_launch(home, name)?;
         files::write(&orders_path(home, name), &encode(self))
     }
 

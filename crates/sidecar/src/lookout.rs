@@ -96,13 +96,16 @@ impl Lookout {
     /// Returns the view, and when the pane last printed if it has since the previous look.
     pub(crate) async fn look(&mut self, claim: Option<&Claim>) -> (&View, Option<Instant>) {
         self.reload_provider();
+        // Before the snapshot, so that the screen is not older than the hook's word.
+        let unready = self.provider.as_ref().is_ok_and(|it| it.awaits_start())
+            && !Lesson::Started.marker(&self.home, &self.name).exists();
         let answer = self.take_snapshot().await;
         let provider = self.provider.as_deref();
         let id = claim.map(|claim| claim.id);
         self.fold.take_if(|(folded, _)| Some(*folded) != id);
         let fold = self.fold.as_ref().map(|(_, fold)| fold);
         let Self { binding, unrecognised, .. } = &*self;
-        let subject = Subject { binding, provider, claim, fold, unrecognised: *unrecognised };
+        let subject = Subject { binding, provider, claim, fold, unrecognised: *unrecognised, unready };
         let mut view = View::new(&subject, answer);
         self.fold = self.fold.take().or(id.zip(view.fold.take()));
 

@@ -15,6 +15,9 @@ use crate::tmux::Snapshot;
 /// For this long after a launch, a screen that no rule knows is taken for a start-up screen.
 const STARTING_FOR: std::time::Duration = std::time::Duration::from_secs(10);
 
+/// After this long, a hook that was to report the start is taken to be turned off.
+const READY_WITHIN: std::time::Duration = std::time::Duration::from_secs(30);
+
 /// One look at the pane, with the reasons that a person would ask for.
 pub(crate) struct View {
     pub sight: Sight,
@@ -36,6 +39,8 @@ pub(crate) struct Subject<'a> {
     pub fold: Option<&'a Fold>,
     /// No rule has recognised any screen yet.
     pub unrecognised: bool,
+    /// The hook that reports the start is still to come.
+    pub unready: bool,
 }
 
 impl Subject<'_> {
@@ -84,6 +89,12 @@ impl View {
                 Some((AgentState::Blocked, "input to the pane is turned off".into()))
             }
             (Listener::Job, _) => Some((AgentState::Busy, "a job runs in the foreground".into())),
+            _ if subject.unready
+                && view.sight.state == AgentState::Idle
+                && Timestamp::now().since(since) < READY_WITHIN =>
+            {
+                Some((AgentState::Starting, "its hook has not reported the start yet".into()))
+            }
             (Listener::Agent, _) => {
                 let starting = subject.unrecognised
                     && subject.provider.is_ok()

@@ -82,6 +82,8 @@ pub enum Signal {
     /// A prompt was submitted, with the trailers of these claims in it.
     Prompt(Vec<Nonce>),
     TurnEnded,
+    /// All before this was about an earlier launch.
+    Launched,
     /// Anything else, which is at least a reason to look.
     Other,
 }
@@ -232,7 +234,8 @@ impl Delivery {
                 }
             }
             Signal::TurnEnded => self.calm.on_turn_ended(now),
-            Signal::Other => {}
+            Signal::Launched if self.latest_claim.is_none() => self.on_launched(),
+            Signal::Launched | Signal::Other => {}
         }
     }
 

@@ -262,8 +262,8 @@ impl File {
     /// Each with its key.
     fn templates(&mut self) -> impl Iterator<Item = (&'static str, &mut Template)> {
         let mut all = vec![("launch", self.launch.as_mut())];
-        if let Some(Hooks { text, answer, ignore, output, .. }) = &mut self.hooks {
-            let keys = [("text", text), ("answer", answer), ("ignore", ignore), ("output", output)];
+        if let Some(Hooks { text, answer, ignore, wait_until, output, .. }) = &mut self.hooks {
+            let keys = [("text", text), ("answer", answer), ("ignore", ignore), ("wait_until", wait_until), ("output", output)];
             all.extend(keys.map(|(key, template)| (key, template.as_mut())));
         }
         if let Some(Steps { about, done, apply, undo }) = &mut self.setup {

@@ -1,11 +1,16 @@
 //! Translates a program's hook events into what amp needs to know.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::template::{Template, is_true};
+
+/// The program's turn waits as long as the hook does.
+const WAIT_AT_MOST: Duration = Duration::from_secs(5);
+const WAIT_STEP: Duration = Duration::from_millis(10);
 
 /// One run of our hook command.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -22,6 +27,7 @@ pub struct HookCall<'a> {
 pub struct Report {
     /// The program took this as a prompt.
     pub prompt: Option<String>,
+    pub started: bool,
     pub turn_ended: bool,
     /// The model's last words in the turn that ended.
     pub answer: Option<String>,
@@ -50,6 +56,8 @@ pub(super) struct Hooks {
     pub(super) answer: Option<Template>,
     /// Gives `true` for a call that is not about the agent's own conversation.
     pub(super) ignore: Option<Template>,
+    /// Gives `true` once the files that the other templates read are up to date.
+    pub(super) wait_until: Option<Template>,
     /// What the command prints.
     pub(super) output: Option<Template>,
     prompt: Vec<String>,
@@ -57,6 +65,8 @@ pub(super) struct Hooks {
     blocked: Vec<String>,
     started: Vec<String>,
     ended: Vec<String>,
+    /// Whether the program looks idle before it is ready, which a `started` event then tells.
+    pub(super) await_start: bool,
 }
 
 impl Hooks {
@@ -80,9 +90,14 @@ impl Hooks {
         if rendered(&self.ignore).is_some_and(|it| is_true(&it)) {
             return Report::default();
         }
+        let deadline = Instant::now() + WAIT_AT_MOST;
+        while rendered(&self.wait_until).is_some_and(|it| !is_true(&it)) && Instant::now() < deadline {
+            std::thread::sleep(WAIT_STEP);
+        }
         let turn_ended = among(&self.turn_ended);
         Report {
             prompt: among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten(),
+            started: among(&self.started),
             turn_ended,
             answer: turn_ended.then(|| text(&self.answer, &self.answer_field)).flatten(),
             conversation: field(call, &self.conversation_field).filter(|id| is_id(id)).map(|id| {

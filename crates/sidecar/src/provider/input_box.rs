@@ -37,6 +37,8 @@ pub(super) struct Shape {
     /// Characters at the right edge that say that the box is scrolled.
     #[serde(default)]
     scroll_marks: String,
+    /// How a tab is drawn, if not as blanks.
+    tab: Option<String>,
     /// A suggestion that is not drawn dim.
     placeholder: Option<Pattern>,
     /// What stands in for a long paste. Its groups `lines`, `breaks`, `chars` and `utf16` are counts.
@@ -217,7 +219,8 @@ impl InputBox<'_> {
 
     pub(super) fn holds(&self, typed: &str) -> Holds {
         let text = self.text();
-        let alone = match compare(&text, typed, self.scrolled || self.lines.len() > 1) {
+        let drawn = typed.replace('\t', self.shape.tab.as_deref().unwrap_or("\t"));
+        let alone = match compare(&text, &drawn, self.scrolled || self.lines.len() > 1) {
             Holds::Ours => true,
             other => match self.fold_of(text.trim(), typed) {
                 Some(alone) => alone,

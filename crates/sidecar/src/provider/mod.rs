@@ -208,6 +208,11 @@ impl Provider {
         self.hooks()?.output(call, first)
     }
 
+    /// Whether an idle screen is not to be believed until a hook has reported the start.
+    pub(crate) fn awaits_start(&self) -> bool {
+        self.hooks().is_some_and(|hooks| hooks.await_start)
+    }
+
     fn hooks(&self) -> Option<&Hooks> {
         self.settings.hooks.as_ref().filter(|_| !self.is_bare)
     }
