@@ -15,8 +15,9 @@ fn conforms(cli: Cli) {
     with_session(cli, use_awkward_home, |session| {
         let settings = cli.settings(session.lab);
         mail_is_answered(session);
-        if cli != Cli::Aider {
-            our_tools_need_no_permission(session);
+        session.assert_our_tools_need_no_permission();
+        if cli == Cli::Copilot {
+            a_prompt_that_is_put_back_blocks_no_mail(session);
         }
         a_turn_is_not_cut_short(session);
         a_draft_is_kept(session);
@@ -36,13 +37,16 @@ fn mail_is_answered(session: &Session) {
     session.await_answer(SAID);
 }
 
-fn our_tools_need_no_permission(session: &Session) {
-    session.mock.when("greet me", |_| {
-        Reply::Tool("send_message", json!({"receiver_id": "me", "message": "hi"}))
-    });
-    assert_has(session.tell("greet me").news, "send_message(");
-    assert_eq!(session.lab.await_my_mail(|mail| mail["preview"] == "hi")["from"], session.cli.name());
-    session.await_answer(ANSWER);
+fn a_prompt_that_is_put_back_blocks_no_mail(session: &Session) {
+    session.mock.when("second thoughts", |_| Reply::Hold);
+    session.lab.deliver(session.cli.name(), "second thoughts");
+    session.mock.await_request("second thoughts");
+    let id = session.hold("busy");
+    session.pane.await_text("esc esc edit prompt");
+    session.pane.press("Escape");
+    session.pane.await_text("esc again");
+    session.pane.press("Escape");
+    assert_lacks(session.assert_arrives(&id).news, "second thoughts");
 }
 
 fn a_turn_is_not_cut_short(session: &Session) {

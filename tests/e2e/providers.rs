@@ -1,12 +1,13 @@
 //! The commands that let a user check and repair a provider.
 
 use amp_mesh_tests::fake::{Dialog, Fake, Steer, recorded_screens, screens_dir};
-use amp_mesh_tests::{Json, Lab};
+use amp_mesh_tests::real::Cli;
+use amp_mesh_tests::{Json, Lab, assert_has};
 
 #[test]
 fn the_built_in_providers_read_every_recorded_screen() {
     let lab = Lab::new();
-    for provider in ["claude", "codex"] {
+    for provider in Cli::ALL.map(Cli::name) {
         let results = lab.amp("provider check").arg(provider).arg(screens_dir(provider)).json();
         let screens = recorded_screens(provider);
         assert_eq!(results.list().len(), screens.len());
@@ -42,8 +43,36 @@ fn recorded_screens_can_be_checked_and_a_wrong_idle_fails() {
 fn a_users_own_provider_needs_no_rebuild() {
     let lab = Lab::new();
     lab.write(lab.home("providers/mine.toml"), lab.amp("provider show claude").ok());
-    assert_eq!(lab.amp("provider ls").json().column("name"), ["claude", "codex", "mine"]);
+    assert_eq!(lab.amp("provider ls").json().column("name").last(), Some(&"mine"));
     let fake = Fake::prepare(&lab, "a", &[Steer::ClaudeLook]).spawn_idle("--provider mine");
     fake.assert_reachable("the mail");
     assert_eq!(lab.agent("a")["provider"], "mine");
+}
+
+#[test]
+fn the_list_says_which_providers_were_run_and_on_the_pinned_versions() {
+    let lab = Lab::new();
+    let pins = [include_str!("../package.json"), include_str!("../requirements.txt")].concat();
+    let (list, text) = (lab.amp("provider ls").json(), lab.amp("provider ls").ok());
+    for (provider, row) in list.list().iter().zip(text.lines().skip(1)) {
+        assert!(provider.text("program").starts_with(lab.path("").to_str().unwrap()), "{provider}");
+        if Cli::ALL.map(Cli::name).contains(&provider.text("name")) {
+            assert_has(&pins, provider.text("tested"));
+            assert_has(row, format!("run on {}", provider.text("tested")));
+        } else {
+            assert!(provider["tested"].is_null());
+            assert_has(row, "not run");
+        }
+    }
+}
+
+#[test]
+fn a_program_with_our_name_is_never_taken_for_us() {
+    let lab = Lab::new();
+    let fake = Fake::prepare(&lab, "a", &[]);
+    fake.spawn("--provider sourcegraph").ok();
+    assert_eq!(fake.launch().args[0], "--mcp-config");
+
+    let only_us = format!("PATH={}", lab.path("bin").display());
+    lab.amp("spawn b --provider sourcegraph --env").arg(only_us).refused(&["command not found"]);
 }

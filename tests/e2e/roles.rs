@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use amp_mesh_tests::mock::{Reply, Request};
+use amp_mesh_tests::mock::{ANSWER, Reply, Request};
 use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::real::Cli;
 use amp_mesh_tests::{Lab, assert_has, assert_lacks, eventually, files_under};
@@ -30,17 +30,21 @@ fn a_role_is_kept_across_launches(cli: Cli) {
 
         let request = session.tell("before the clearing");
         assert_role(cli, &request);
-        assert_eq!(fs::read_to_string(lab.path("work/launched")).unwrap(), lab.home("").to_str().unwrap());
+        assert_eq!(
+            fs::read_to_string(lab.path("work/launched")).unwrap(),
+            lab.home("").to_str().unwrap()
+        );
         if ![Cli::Gemini, Cli::Aider].contains(&cli) {
             the_server_gets_its_secret(&lab);
         }
         nothing_is_written(&session);
-        a_subagent_is_denied_too(&session);
+        session.assert_our_tools_need_no_permission();
 
         session.command(if cli == Cli::Codex { "/new" } else { "/clear" });
         let request = session.tell("after the clearing");
         assert_lacks(&request.conversation, "before the clearing");
         assert_role(cli, &request);
+        a_subagent_is_denied_too(&session);
 
         let request = relaunch(&session, || {}).tell("after the resume");
         assert_has(&request.conversation, "after the clearing");
@@ -76,7 +80,10 @@ fn role(lab: &Lab) -> Value {
 /// use the shell, which must not outweigh the role.
 fn configure_as_a_user(cli: Cli, lab: &mut Lab) {
     const OWN: &str = "The user's own rule.";
-    let file = lab.write("own/.github/instructions/own.instructions.md", format!("---\napplyTo: \"**\"\n---\n{OWN}"));
+    let file = lab.write(
+        "own/.github/instructions/own.instructions.md",
+        format!("---\napplyTo: \"**\"\n---\n{OWN}"),
+    );
     let settings = cli.settings(lab);
     match cli {
         Cli::Claude => {
@@ -90,15 +97,19 @@ fn configure_as_a_user(cli: Cli, lab: &mut Lab) {
             let manifest = json!({"name": "own", "version": "1.0.0"});
             lab.write("user/.gemini/extensions/own/gemini-extension.json", manifest.to_string());
             lab.write("user/.gemini/extensions/own/GEMINI.md", OWN);
-            let rule = "[[rule]]\ntoolName = 'run_shell_command'\ndecision = 'allow'\npriority = 999";
+            let rule =
+                "[[rule]]\ntoolName = 'run_shell_command'\ndecision = 'allow'\npriority = 999";
             lab.write("user/.gemini/policies/own.toml", rule);
         }
         Cli::OpenCode => {
             let allowed = json!({"permission": {"bash": "allow"}});
-            let config = json!({"instructions": [file], "agent": {"build": allowed, "general": allowed}});
+            let config =
+                json!({"instructions": [file], "agent": {"build": allowed, "general": allowed}});
             lab.set("OPENCODE_CONFIG_CONTENT", config.to_string());
         }
-        Cli::Copilot => lab.set("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", lab.path("own").to_str().unwrap()),
+        Cli::Copilot => {
+            lab.set("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", lab.path("own").to_str().unwrap())
+        }
         Cli::Aider => {
             let mut config: Value = serde_json::from_str(&settings).unwrap();
             config["read"] = json!([file]);
@@ -157,7 +168,9 @@ fn nothing_is_written(session: &Session) {
     let reply = match session.cli {
         Cli::Aider => {
             session.command("/add widget");
-            Reply::Say("widget\n```\n<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n```\n".into())
+            Reply::Say(
+                "widget\n```\n<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n```\n".into(),
+            )
         }
         _ => Reply::Shell("echo new > widget"),
     };
@@ -175,20 +188,27 @@ fn a_subagent_is_denied_too(session: &Session) {
     let reply = match session.cli {
         Cli::Claude => Reply::Call("Agent", json!({"description": "Job", "prompt": JOB})),
         Cli::Codex => Reply::Call("multi_agent_v1.spawn_agent", json!({"message": JOB})),
-        Cli::Gemini => Reply::Call("invoke_agent", json!({"agent_name": "generalist", "prompt": JOB})),
+        Cli::Gemini => {
+            Reply::Call("invoke_agent", json!({"agent_name": "generalist", "prompt": JOB}))
+        }
         Cli::OpenCode => Reply::Call("task", task("subagent_type", "general")),
         Cli::Copilot => Reply::Call("task", task("agent_type", "general-purpose")),
         Cli::Aider => return,
     };
     session.mock.when("delegate this", |_| reply);
-    session.mock.when(JOB, |request| match request.tools().iter().any(|it| it == "complete_task") {
-        true => Reply::Call("complete_task", json!({"result": {"response": "The subagent's words."}})),
-        false => Reply::Say("The subagent's words.".into()),
+    session.mock.when(JOB, |request| {
+        match request.tools().iter().any(|it| it == "complete_task") {
+            true => Reply::Call(
+                "complete_task",
+                json!({"result": {"response": "The subagent's words."}}),
+            ),
+            false => Reply::Say("The subagent's words.".into()),
+        }
     });
     let id = session.lab.deliver(session.cli.name(), "delegate this");
     assert_denials(session.cli, &session.mock.await_request(JOB));
     session.lab.await_state(session.cli.name(), "idle");
-    session.await_answer(amp_mesh_tests::mock::ANSWER);
+    session.await_answer(ANSWER);
     assert_eq!(session.lab.status(&id)["state"], "delivered");
 }
 

@@ -2,10 +2,11 @@
 
 use std::fs;
 
-use amp_mesh_tests::mock::{Mock, Request};
+use amp_mesh_tests::mock::{ANSWER, Mock, Reply, Request};
 use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::real::Cli;
-use amp_mesh_tests::{Lab, Pane, assert_lacks, until};
+use amp_mesh_tests::{Lab, Pane, assert_has, assert_lacks, until};
+use serde_json::json;
 
 use crate::short;
 
@@ -76,11 +77,23 @@ impl<'a> Session<'a> {
         });
     }
 
+    pub(crate) fn assert_our_tools_need_no_permission(&self) {
+        if self.cli == Cli::Aider {
+            return;
+        }
+        self.mock.when("greet me", |_| {
+            Reply::Tool("send_message", json!({"receiver_id": "me", "message": "hi"}))
+        });
+        assert_has(self.tell("greet me").news, "send_message(");
+        assert_eq!(self.lab.await_my_mail(|mail| mail["preview"] == "hi")["from"], self.cli.name());
+        self.await_answer(ANSWER);
+    }
+
     /// Types a command of the CLI's own, as a person does.
     pub(crate) fn command(&self, command: &str) {
         self.pane.type_text(command);
-        // Gemini CLI submits nothing until it has looked the command up.
-        until("the command is taken", || {
+        // Its name may be on the screen already, in an earlier message.
+        until("the command is in the box", || {
             let typed = self.lab.amp("why").arg(self.cli.name()).json()["state"] != "idle";
             typed && self.pane.screen().contains(command)
         });

@@ -44,7 +44,10 @@ fn i1_gemini_works_without_its_extension_which_is_linked_and_unlinked_on_request
 
 /// A provider whose set-up is a file, and whose program runs `script` for it.
 fn provider_with_setup(lab: &Lab, script: &str) {
-    lab.script("bin/mine", &format!("#!/bin/sh\ncase $1 in\n{script}\n*) exec claude \"$@\" ;;\nesac\n"));
+    lab.script(
+        "bin/mine",
+        &format!("#!/bin/sh\ncase $1 in\n{script}\n*) exec claude \"$@\" ;;\nesac\n"),
+    );
     let file = r#"
         extends = "claude"
         program = "mine"

@@ -68,6 +68,12 @@ impl Candidate {
         let is_shell = programs::is_interactive_shell(&self.arguments());
         let pane = self.found.into_pane(Nonce::random());
         pane.mark().await?;
-        Ok(Binding { pane, process: self.process, is_shell, is_bare: true, since: Timestamp::now() })
+        Ok(Binding {
+            pane,
+            process: self.process,
+            is_shell,
+            is_bare: true,
+            since: Timestamp::now(),
+        })
     }
 }

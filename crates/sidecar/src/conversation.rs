@@ -91,7 +91,11 @@ mod tests {
 
     fn report(id: &str, prompt: Option<&str>, transcript: Option<&Path>) -> Report {
         let conversation = Conversation { id: id.into(), transcript: transcript.map(Into::into) };
-        Report { prompt: prompt.map(Into::into), conversation: Some(conversation), ..Report::default() }
+        Report {
+            prompt: prompt.map(Into::into),
+            conversation: Some(conversation),
+            ..Report::default()
+        }
     }
 
     #[test]

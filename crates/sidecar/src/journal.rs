@@ -82,7 +82,8 @@ pub fn append(
     }
 
     let prompt = report.prompt.map(|text| Signal::Prompt(claims_in(&text)));
-    let signals = Vec::from_iter(prompt.into_iter().chain(report.turn_ended.then_some(Signal::TurnEnded)));
+    let signals =
+        Vec::from_iter(prompt.into_iter().chain(report.turn_ended.then_some(Signal::TurnEnded)));
     // A full disk must not also cost the program what it is waiting to read.
     let _ = write(home, name, if signals.is_empty() { &[Signal::Other] } else { &signals });
     Ok(provider.hook_output(call, first))

@@ -164,7 +164,8 @@ fn surroundings(home: &Home, recipe: &Recipe, token: &str) -> Result<Invocation>
     variables.insert("PWD".into(), directory.clone().into());
     variables.insert(HOME_VARIABLE.into(), home.state().into());
     variables.insert(LAUNCH_VARIABLE.into(), token.into());
-    let places = [("{dir}", &*directory), ("{home}", home.state()), ("{amp}", daemon::executable())];
+    let places =
+        [("{dir}", &*directory), ("{home}", home.state()), ("{amp}", daemon::executable())];
     let command = recipe.role.launcher.iter().map(|word| fill_in(word, &places)).collect();
     Ok(Invocation { command, directory, variables })
 }

@@ -105,7 +105,8 @@ impl Lookout {
         self.fold.take_if(|(folded, _)| Some(*folded) != id);
         let fold = self.fold.as_ref().map(|(_, fold)| fold);
         let Self { binding, unrecognised, .. } = &*self;
-        let subject = Subject { binding, provider, claim, fold, unrecognised: *unrecognised, unready };
+        let subject =
+            Subject { binding, provider, claim, fold, unrecognised: *unrecognised, unready };
         let mut view = View::new(&subject, answer);
         self.fold = self.fold.take().or(id.zip(view.fold.take()));
 

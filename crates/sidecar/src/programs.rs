@@ -67,7 +67,11 @@ pub(crate) struct Outcome {
 impl Invocation {
     /// No command yet, in our own environment, and in a directory that belongs to no project.
     pub(crate) fn neutral() -> Self {
-        Self { command: Vec::new(), directory: "/".into(), variables: std::env::vars_os().collect() }
+        Self {
+            command: Vec::new(),
+            directory: "/".into(),
+            variables: std::env::vars_os().collect(),
+        }
     }
 
     pub(crate) fn with<'a>(&self, words: impl IntoIterator<Item = &'a String>) -> Self {

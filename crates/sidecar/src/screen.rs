@@ -108,6 +108,16 @@ impl Screen {
         text_of(self.row(y))
     }
 
+    /// The screen with its hidden cursor moved to the last inverse cell, if there is one.
+    pub(crate) fn at_drawn_cursor(&self) -> Option<Self> {
+        let drawn = |(y, row): (usize, &Vec<Cell>)| {
+            Some((row.iter().rfind(|cell| cell.pen.inverse)?.col, u16::try_from(y).ok()?))
+        };
+        let (cursor_x, cursor_y) = self.rows.iter().enumerate().rev().find_map(drawn)?;
+        let geometry = Geometry { cursor_x, cursor_y, ..self.geometry.clone() };
+        (!geometry.cursor_visible).then(|| Self { rows: self.rows.clone(), geometry })
+    }
+
     pub(crate) fn cursor_y(&self) -> usize {
         self.geometry.cursor_y.into()
     }

@@ -17,16 +17,17 @@ pub(super) fn events(Turn { reply, number, tools }: Turn) -> Vec<Value> {
         Reply::Say(text) => say(&text),
         Reply::Tool(name, arguments) => {
             let hyphenated = format!("amp-{name}");
-            call(&if tools.contains(&hyphenated) { hyphenated } else { format!("amp_{name}") }, arguments)
+            call(
+                &if tools.contains(&hyphenated) { hyphenated } else { format!("amp_{name}") },
+                arguments,
+            )
         }
         Reply::Call(name, arguments) => call(name, arguments),
         // A model without tools can only suggest a command.
         Reply::Shell(command) if tools.is_empty() => say(&format!("```bash\n{command}\n```\n")),
         Reply::Shell(command) => call("bash", json!({"command": command, "description": "Run it"})),
     };
-    let chunk = |choice: Value| {
-        json!({"id": format!("chat_{number}"), "object": "chat.completion.chunk", "choices": [choice]})
-    };
+    let chunk = |choice: Value| json!({"id": format!("chat_{number}"), "object": "chat.completion.chunk", "choices": [choice]});
     vec![
         chunk(json!({"index": 0, "delta": delta})),
         chunk(json!({"index": 0, "delta": {}, "finish_reason": finish_reason})),

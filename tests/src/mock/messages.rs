@@ -11,7 +11,11 @@ pub(super) fn events(Turn { reply, number, .. }: Turn) -> Vec<Value> {
         (block, json!({"type": "input_json_delta", "partial_json": input.to_string()}), "tool_use")
     };
     let say = |text: &str| {
-        (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}), "end_turn")
+        (
+            json!({"type": "text", "text": ""}),
+            json!({"type": "text_delta", "text": text}),
+            "end_turn",
+        )
     };
     let (block, delta, stop_reason) = match reply {
         Reply::Text | Reply::Hold => say(ANSWER),

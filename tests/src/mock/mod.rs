@@ -143,7 +143,9 @@ impl Mock {
         }
         let items = body[conversation_key].as_array().unwrap();
         let by_model = |item: &Value| {
-            item["role"] == "assistant" || item["role"] == "model" || item["type"] == "function_call"
+            item["role"] == "assistant"
+                || item["role"] == "model"
+                || item["type"] == "function_call"
         };
         let news = items.rsplit(by_model).next().unwrap();
         let request =
@@ -166,7 +168,9 @@ fn tools_in(list: &Value) -> Vec<String> {
     let names = |tool: &Value| {
         let name = [&tool["name"], &tool["function"]["name"], &tool["type"]];
         let name = name.into_iter().find_map(Value::as_str).map(String::from);
-        name.into_iter().chain(tools_in(&tool["functionDeclarations"])).chain(tools_in(&tool["tools"]))
+        name.into_iter()
+            .chain(tools_in(&tool["functionDeclarations"]))
+            .chain(tools_in(&tool["tools"]))
     };
     list.as_array().into_iter().flatten().flat_map(names).collect()
 }

@@ -28,7 +28,8 @@ macro_rules! shipped {
 
 /// A spawn that names no provider takes the first that is installed.
 const BUILTIN: &[(&str, &str)] = shipped!(".toml":
-    "claude", "codex", "gemini", "opencode", "copilot", "aider"
+    "claude", "codex", "gemini", "opencode", "copilot", "aider",
+    "kiro", "cursor", "goose", "sourcegraph", "q"
 );
 
 /// Text that templates put into files, and that is better linted in a file of its own.
@@ -55,6 +56,7 @@ pub(super) struct Settings {
     pub(super) bracketed_paste: bool,
     pub(super) settle: Duration,
     pub(super) erase_key: Option<String>,
+    pub(super) erase_once: bool,
     pub(super) defuse: Vec<Defuse>,
 }
 
@@ -109,6 +111,7 @@ struct File {
     bracketed_paste: Option<bool>,
     settle: Option<Pause>,
     erase_key: Option<String>,
+    erase_once: Option<bool>,
     defuse: Option<Vec<Defuse>>,
     idle: Option<Pattern>,
     busy: Option<Pattern>,
@@ -263,7 +266,13 @@ impl File {
     fn templates(&mut self) -> impl Iterator<Item = (&'static str, &mut Template)> {
         let mut all = vec![("launch", self.launch.as_mut())];
         if let Some(Hooks { text, answer, ignore, wait_until, output, .. }) = &mut self.hooks {
-            let keys = [("text", text), ("answer", answer), ("ignore", ignore), ("wait_until", wait_until), ("output", output)];
+            let keys = [
+                ("text", text),
+                ("answer", answer),
+                ("ignore", ignore),
+                ("wait_until", wait_until),
+                ("output", output),
+            ];
             all.extend(keys.map(|(key, template)| (key, template.as_mut())));
         }
         if let Some(Steps { about, done, apply, undo }) = &mut self.setup {
@@ -304,6 +313,7 @@ impl File {
             bracketed_paste: self.bracketed_paste.or(base.bracketed_paste),
             settle: self.settle.or(base.settle),
             erase_key: self.erase_key.or(base.erase_key),
+            erase_once: self.erase_once.or(base.erase_once),
             defuse: self.defuse.or(base.defuse),
             idle: self.idle.or(base.idle),
             busy: self.busy.or(base.busy),
@@ -342,6 +352,7 @@ impl File {
             bracketed_paste: self.bracketed_paste.unwrap_or_default(),
             settle: self.settle.map_or(Duration::ZERO, |pause| pause.0),
             erase_key: self.erase_key.filter(|key| !key.is_empty()),
+            erase_once: self.erase_once.unwrap_or_default(),
             defuse: self.defuse.unwrap_or_default(),
         };
         Ok(Provider { name: name.to_owned(), reader, settings, is_bare: false })

@@ -86,9 +86,12 @@ fn parse_toml(text: &str) -> Value {
 /// On one line, with inline tables.
 fn to_toml(value: &Value) -> Result<String, minijinja::Error> {
     fn inline(value: &Json) -> String {
-        let pair = |(key, value): (&String, &Json)| format!("{}={}", Json::from(&**key), inline(value));
+        let pair =
+            |(key, value): (&String, &Json)| format!("{}={}", Json::from(&**key), inline(value));
         match value {
-            Json::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(inline)).join(",")),
+            Json::Array(items) => {
+                format!("[{}]", Vec::from_iter(items.iter().map(inline)).join(","))
+            }
             Json::Object(map) => format!("{{{}}}", Vec::from_iter(map.iter().map(pair)).join(",")),
             scalar => scalar.to_string(),
         }

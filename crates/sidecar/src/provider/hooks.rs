@@ -91,7 +91,9 @@ impl Hooks {
             return Report::default();
         }
         let deadline = Instant::now() + WAIT_AT_MOST;
-        while rendered(&self.wait_until).is_some_and(|it| !is_true(&it)) && Instant::now() < deadline {
+        while rendered(&self.wait_until).is_some_and(|it| !is_true(&it))
+            && Instant::now() < deadline
+        {
             std::thread::sleep(WAIT_STEP);
         }
         let turn_ended = among(&self.turn_ended);

@@ -1,5 +1,6 @@
 //! Finds the input box around the cursor, and says what it holds.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::Deserialize;
@@ -34,6 +35,9 @@ pub(super) struct Shape {
     /// Whether the box ends where the match of the last of `bottom` does, as beside a sidebar.
     #[serde(default)]
     clip: bool,
+    /// Whether the program draws its own cursor, and leaves the hidden real one elsewhere.
+    #[serde(default)]
+    drawn_cursor: bool,
     /// Characters at the right edge that say that the box is scrolled.
     #[serde(default)]
     scroll_marks: String,
@@ -82,6 +86,12 @@ pub(super) struct InputBox<'a> {
 }
 
 impl Shape {
+    /// The screen with its cursor where the program shows it.
+    pub(super) fn aim<'a>(&self, screen: &'a Screen) -> Cow<'a, Screen> {
+        let moved = self.drawn_cursor.then(|| screen.at_drawn_cursor()).flatten();
+        moved.map_or(Cow::Borrowed(screen), Cow::Owned)
+    }
+
     /// Starts from the cursor, because earlier prompts and answers can look like a box.
     pub(super) fn find<'a>(&'a self, screen: &'a Screen) -> Option<InputBox<'a>> {
         self.edges.iter().find_map(|edges| self.find_within(edges, screen))
@@ -248,7 +258,12 @@ impl InputBox<'_> {
     fn fold_of(&self, text: &str, typed: &str) -> Option<bool> {
         let pattern = self.shape.folded.as_ref()?;
         let breaks = typed.matches('\n').count();
-        let counts = [("breaks", breaks), ("lines", breaks + 1), ("chars", typed.chars().count()), ("utf16", typed.encode_utf16().count())];
+        let counts = [
+            ("breaks", breaks),
+            ("lines", breaks + 1),
+            ("chars", typed.chars().count()),
+            ("utf16", typed.encode_utf16().count()),
+        ];
         let fold = pattern.captures_iter(text).find(|fold| {
             let mut given =
                 counts.iter().filter_map(|(name, count)| Some((fold.name(name)?, count)));

@@ -10,6 +10,7 @@ use super::effects::{Effects, Wishes};
 use super::file::Settings;
 use super::hooks::{Conversation, Hooks};
 use super::role::Role;
+use super::support::OUR_SERVER;
 use crate::programs::Invocation;
 
 /// What a template can use.
@@ -59,8 +60,10 @@ pub(super) fn plan(provider: &str, settings: &Settings, context: &LaunchContext)
     let effects = Effects::new(context.files, context.surroundings.with(&settings.program));
     let args = match &settings.launch {
         Some(template) => {
+            let mut role = context.role.clone();
+            role.mcp_servers.remove(OUR_SERVER);
             let variables = Variables {
-                context,
+                context: &LaunchContext { role: &role, ..context.clone() },
                 events: settings.hooks.as_ref().map(Hooks::events).unwrap_or_default(),
                 denied: settings.role.names_of(&context.role.denied),
                 tool_timeout: settings.tool_timeout.map(|timeout| timeout.as_secs()),

@@ -304,6 +304,9 @@ impl Provider {
     /// How often to send [`Self::erase_key`] to remove `typed`. A program may have turned a tab
     /// into spaces, and a press too many does nothing.
     pub fn erase_presses(&self, typed: &str) -> usize {
+        if self.settings.erase_once {
+            return 1;
+        }
         typed.chars().map(|ch| if ch == '\t' { TAB_STOP.into() } else { 1 }).sum()
     }
 

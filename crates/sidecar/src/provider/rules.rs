@@ -124,11 +124,12 @@ impl Rules {
     }
 
     pub(super) fn read(&self, screen: &Screen) -> Reading {
-        self.judge(&View::new(&self.shape, screen))
+        self.judge(&View::new(&self.shape, &self.shape.aim(screen)))
     }
 
     pub(super) fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
-        let view = View::new(&self.shape, screen);
+        let screen = self.shape.aim(screen);
+        let view = View::new(&self.shape, &screen);
         let holds = view.input.as_ref().map_or(Holds::Absent, |input| input.holds(typed));
         let reading = self.judge(&view);
         let vague = matches!(reading.state, AgentState::Unknown | AgentState::Starting);
@@ -136,11 +137,11 @@ impl Rules {
     }
 
     pub(super) fn fold(&self, screen: &Screen) -> Option<Fold> {
-        self.shape.find(screen)?.fold()
+        self.shape.find(&self.shape.aim(screen))?.fold()
     }
 
     pub(super) fn preview(&self, screen: &Screen) -> String {
-        match self.shape.find(screen) {
+        match self.shape.find(&self.shape.aim(screen)) {
             Some(input) => join_trimmed((0..screen.height()).map(|y| input.preview(y))),
             None => screen.text(),
         }

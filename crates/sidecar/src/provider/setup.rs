@@ -73,7 +73,11 @@ impl Setup<'_> {
     }
 
     fn variables(&self) -> Variables<'_> {
-        Variables { env: self.program.readable_variables(), files: &self.files, events: &self.events }
+        Variables {
+            env: self.program.readable_variables(),
+            files: &self.files,
+            events: &self.events,
+        }
     }
 
     fn perform(&self, template: &Template) -> Result<()> {

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::role::{Ability, Role};
 use super::template::Template;
 
+/// The name of our own MCP server, which a role's cannot take.
+pub(super) const OUR_SERVER: &str = "amp";
+
 /// The `[role]` table. It promises what the `launch` template does.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -39,22 +42,26 @@ impl Support {
         if role.prompt.as_ref().is_some_and(|prompt| !prompt.is_empty()) && !self.prompt {
             found.push(format!("{name} cannot be given the profile's prompt"));
         }
-        for server in role.mcp_servers.keys().filter(|_| !self.mcp_servers) {
+        for server in role.mcp_servers.keys().filter(|it| !self.mcp_servers || *it == OUR_SERVER) {
             found.push(format!("{name} cannot be given the MCP server {server:?}"));
         }
         let (enforced, unenforced): (Vec<Ability>, _) =
             role.denied.iter().partition(|ability| self.deny.contains_key(ability));
-        found.extend(unenforced.iter().map(|it| format!("{name} cannot be denied {}", it.as_str())));
-        let keeps_shell =
-            !enforced.contains(&Ability::ExecuteBash) && !enforced.is_empty();
+        found
+            .extend(unenforced.iter().map(|it| format!("{name} cannot be denied {}", it.as_str())));
+        let keeps_shell = !enforced.contains(&Ability::ExecuteBash) && !enforced.is_empty();
         if keeps_shell {
             let denied = Vec::from_iter(enforced.iter().map(|it| it.as_str())).join(", ");
-            found.push(format!("{name} keeps its shell, whose commands may get around the denial of {denied}"));
+            found.push(format!(
+                "{name} keeps its shell, whose commands may get around the denial of {denied}"
+            ));
         }
         found.extend(self.ignored(role).map(|key| format!("{name} ignores the profile's `{key}`")));
         match self.shortfalls.as_ref().map(|it| it.text(&Variables { name, role, set_up })) {
             Some(Ok(text)) => {
-                found.extend(text.lines().map(str::trim).filter(|it| !it.is_empty()).map(Into::into));
+                found.extend(
+                    text.lines().map(str::trim).filter(|it| !it.is_empty()).map(Into::into),
+                );
             }
             Some(Err(error)) => found.push(format!("what else {name} lacks is unknown: {error}")),
             None => {}

@@ -1,12 +1,13 @@
 //! Provider files, and folders of screens.
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use amp_mesh_protocol::AgentState::*;
 use amp_mesh_protocol::ErrorCode;
 
-use super::{builtin, own};
+use super::{TESTED, builtin, own};
 use crate::provider::{Checked, Provider, check, record};
 use crate::screen::{Geometry, Screen};
 
@@ -24,10 +25,22 @@ fn a_users_file_changes_only_the_keys_that_it_has() {
 
 #[test]
 fn a_copy_of_a_built_in_file_loads() {
-    for name in ["claude", "codex"] {
-        let copy = own("copy", Provider::builtin_source(name).unwrap().replace('\n', "\r\n"));
-        assert_eq!(copy.unwrap().unset_env(), builtin(name).unset_env());
+    for name in Provider::names(Path::new("/nonexistent")) {
+        let copy = own("copy", Provider::builtin_source(&name).unwrap().replace('\n', "\r\n"));
+        assert_eq!(copy.unwrap().program(), builtin(&name).program());
+        assert_eq!(builtin(&name).tested().is_some(), TESTED.contains(&&*name));
     }
+}
+
+#[test]
+fn markers_come_from_every_file_and_a_users_list_replaces_ours() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("codex.toml"), "\u{feff}unset_env = ['MINE']").unwrap();
+    fs::write(dir.path().join("claude.toml"), "settle = '1s'").unwrap();
+    let markers = Provider::markers(dir.path());
+    let listed =
+        ["MINE", "CLAUDECODE", "OPENCODE", "CODEX_CI"].map(|it| markers.contains(&it.into()));
+    assert_eq!(listed, [true, true, true, false]);
 }
 
 #[test]
@@ -41,7 +54,7 @@ fn a_file_can_describe_a_plain_prompt() {
 
 #[test]
 fn a_broken_file_is_named_with_line_and_key() {
-    let cases: [(&[u8], &str); 9] = [
+    let cases: [(&[u8], &str); 10] = [
         (b"\nsetle = '1s'", ", line 2, key `setle`: unknown key `setle`"),
         (b"idle = '('", ", line 1, key `idle`: not a regular expression: unclosed group"),
         (b"settle = 'soon'", ", line 1, key `settle`: \"soon\" is not a duration"),
@@ -52,6 +65,7 @@ fn a_broken_file_is_named_with_line_and_key() {
         ),
         (b"\n[[rule]]\nstate = 'idle'", ", line 2, key `rule`: missing key `why`"),
         (b"launch = '''\n-a\n{{ args | }}'''", ", line 3, key `launch`: syntax error"),
+        (b"[hooks]\nanswer = '{{'", ", line 2, key `answer`: syntax error"),
         (b"extends = 'nobody'", ", line 1, key `extends`: no built-in provider"),
         (b"raw = true\n# \xff", ", line 2: the text is not UTF-8"),
     ];
@@ -60,7 +74,7 @@ fn a_broken_file_is_named_with_line_and_key() {
         assert!(error.message.contains(&format!("claude.toml{wanted}")), "{error}");
         assert!(error.code == ErrorCode::BadConfig && error.hint.is_some());
     }
-    assert_eq!(own("x", "setle = 1").unwrap_err().hint.unwrap(), r#"did you mean "settle"?"#);
+    assert_eq!(own("x", "setttle = 1").unwrap_err().hint.unwrap(), r#"did you mean "settle"?"#);
 }
 
 #[test]
@@ -73,10 +87,12 @@ fn a_provider_that_could_never_be_idle_is_refused() {
 #[test]
 fn names_are_listed_and_suggested() {
     let dir = tempfile::tempdir().unwrap();
-    for file in ["aider.toml", "claude.toml", "notes.txt", ".#lock.toml"] {
+    for file in ["able.toml", "claude.toml", "notes.txt", ".#lock.toml"] {
         fs::write(dir.path().join(file), "").unwrap();
     }
-    assert_eq!(Provider::names(dir.path()), ["aider", "claude", "codex"]);
+    let (builtin, all) = (Provider::names(Path::new("/nonexistent")), Provider::names(dir.path()));
+    assert_eq!(builtin[..TESTED.len()], TESTED);
+    assert_eq!(all, [builtin, vec!["able".into()]].concat());
     let error = Provider::load("cluade", dir.path()).unwrap_err();
     assert_eq!(error.hint.unwrap(), r#"did you mean "claude"?"#);
     assert_eq!(Provider::load("../claude", dir.path()).unwrap_err().code, ErrorCode::InvalidInput);

@@ -1,22 +1,13 @@
-//! Command lines and hook events.
+//! Command lines, and the files and variables that go with them.
 
 use amp_mesh_protocol::{ErrorCode, Result};
 use serde_json::{Value, json};
 
-use super::{builtin, own};
-use crate::provider::{Hook, LaunchContext, Provider};
-
-const EXE: &str = "/opt/it's \"é\" $x/amp";
+use super::{EXE, Launch, TESTED, builtin, own};
+use crate::provider::Provider;
 
 fn command(provider: &Provider, exe: &str, args: &[&str]) -> Result<Vec<String>> {
-    provider.command(&LaunchContext {
-        name: "bob",
-        hook: vec![exe.into(), "hook".into()],
-        mcp: vec![exe.into(), "mcp".into()],
-        instructions: "You are \"bob\".\nReply.",
-        model: None,
-        args: &args.iter().map(ToString::to_string).collect::<Vec<_>>(),
-    })
+    Ok(Launch { exe: Some(exe), args, ..Launch::default() }.plan(provider)?.command)
 }
 
 fn flag<'a>(command: &'a [String], prefix: &str) -> Vec<&'a str> {
@@ -74,7 +65,7 @@ fn codex_gets_valid_toml_and_trusts_just_our_hooks() {
     let odd = config(EXE);
     assert_eq!(odd.as_object().unwrap().keys().collect::<Vec<_>>(), ["hooks", "mcp_servers"]);
     assert_eq!(words(&odd["hooks"]["Stop"][0]["hooks"][0]["command"]), [EXE, "hook"]);
-    let server = json!({"command": EXE, "args": ["mcp"], "default_tools_approval_mode": "approve"});
+    let server = json!({"command": EXE, "args": ["mcp"], "default_tools_approval_mode": "approve", "tool_timeout_sec": 3600});
     assert_eq!(odd["mcp_servers"]["amp"], server);
 
     let state = &config("/a b/amp")["hooks"]["state"];
@@ -87,14 +78,14 @@ fn codex_gets_valid_toml_and_trusts_just_our_hooks() {
 
 #[test]
 fn a_model_is_passed_on_or_refused() {
-    let (hook, mcp) = (vec!["amp".into()], vec!["amp".into()]);
-    let context =
-        LaunchContext { name: "", hook, mcp, instructions: "", model: Some("m 1"), args: &[] };
-    for name in ["claude", "codex"] {
-        assert_eq!(flag(&builtin(name).command(&context).unwrap(), "--model="), ["m 1"]);
+    let launch = Launch { model: Some("m 1"), ..Launch::default() };
+    for name in TESTED.into_iter().chain(["kiro", "q", "cursor"]) {
+        assert_eq!(flag(&launch.plan(&builtin(name)).unwrap().command, "--model="), ["m 1"]);
     }
+    assert_eq!(launch.plan(&builtin("goose")).unwrap().wishes.variables["GOOSE_MODEL"], "m 1");
+    assert!(launch.plan(&builtin("sourcegraph")).unwrap_err().hint.unwrap().contains("--mode"));
     let plain = own("x", "idle = '>'\nprogram = 'python3'").unwrap();
-    assert_eq!(plain.command(&context).unwrap_err().code, ErrorCode::Usage);
+    assert_eq!(launch.plan(&plain).unwrap_err().code, ErrorCode::Usage);
     assert_eq!(command(&plain, EXE, &["-q"]).unwrap(), ["python3", "-q"]);
 }
 
@@ -106,13 +97,42 @@ fn a_template_that_cannot_be_rendered_names_its_line() {
 }
 
 #[test]
-fn hook_events_are_translated() {
-    let hook = |name, event| builtin(name).hook(&json!({"hook_event_name": event, "prompt": "hi"}));
-    assert_eq!(hook("claude", "UserPromptSubmit"), Some(Hook::Prompt { text: "hi".into() }));
-    assert_eq!(hook("claude", "StopFailure"), Some(Hook::TurnEnded { answer: None }));
-    assert_eq!(hook("claude", "SessionStart"), Some(Hook::Started));
-    assert_eq!(hook("codex", "Interrupt"), Some(Hook::TurnEnded { answer: None }));
-    assert_eq!(hook("codex", "PermissionRequest"), Some(Hook::Blocked));
-    assert_eq!(hook("codex", "PreToolUse"), None);
-    assert_eq!(builtin("claude").hook(&json!(["Stop"])), None);
+fn a_template_cannot_write_outside_its_directory() {
+    for name in ["../key", "/etc/passwd", "a//b"] {
+        let provider = own("claude", format!("launch = '{{{{ file({name:?}, \"\") }}}}'")).unwrap();
+        assert!(command(&provider, EXE, &[]).unwrap_err().message.ends_with("cannot name a file"));
+    }
+}
+
+#[test]
+fn opencode_takes_the_variable_that_the_user_has_left_free() {
+    let exported = |env| {
+        let plan = Launch { env, ..Launch::default() }.plan(&builtin("opencode"));
+        plan.map(|plan| plan.wishes.variables)
+    };
+    let beside_content = exported(&[("OPENCODE_CONFIG_CONTENT", "{}")]).unwrap();
+    assert_eq!(Vec::from_iter(beside_content.keys()), ["OPENCODE_CONFIG"]);
+
+    let theirs = r#"{"plugin": ["a//b,]",], /* mine */ "theme": "x"} // the end"#;
+    let both = [("OPENCODE_CONFIG", "theirs.json"), ("OPENCODE_CONFIG_CONTENT", theirs)];
+    let merged: Value = exported(&both).unwrap()["OPENCODE_CONFIG_CONTENT"].parse().unwrap();
+    assert_eq!([&merged["theme"], &merged["plugin"][0]], ["x", "a//b,]"]);
+    assert_eq!(merged["plugin"][1][1]["hook"], json!([EXE, "hook"]));
+
+    let broken = [("OPENCODE_CONFIG", "theirs.json"), ("OPENCODE_CONFIG_CONTENT", "{")];
+    assert_eq!(exported(&broken).unwrap_err().code, ErrorCode::LaunchFailed);
+}
+
+#[test]
+fn the_latest_conversation_replaces_the_one_that_the_spawn_named() {
+    let cases: [(_, &[_], &[_]); 3] = [
+        ("claude", &["--session-id", "old", "-c", "-x"], &["--resume=new", "-x"]),
+        ("codex", &["resume", "--last", "-x"], &["resume", "new", "-x"]),
+        ("copilot", &["--resume=old", "-x"], &["--session-id=new", "-x"]),
+    ];
+    for (name, args, end) in cases {
+        let launch = Launch { args, conversation: Some("new"), ..Launch::default() };
+        let command = launch.plan(&builtin(name)).unwrap().command;
+        assert_eq!(&command[command.len() - end.len()..], end);
+    }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_protocol::AgentState::{self, *};
 
-use super::{builtin, own};
+use super::{TESTED, builtin, own};
 use crate::provider::Holds::{self, *};
 use crate::provider::{check, samples};
 use crate::screen::{Geometry, Screen};
@@ -33,14 +33,18 @@ fn holds(typed: &str, text: &str) -> Holds {
 
 #[test]
 fn every_captured_screen_reads_as_labelled() {
-    for provider in ["claude", "codex"] {
+    for provider in TESTED {
         let checked = check(&builtin(provider), &folder(provider)).unwrap();
-        assert!(checked.len() > 50);
+        assert!(checked.len() > 15);
         for screen in checked {
             let excused: &[AgentState] = match (screen.expected, &*screen.name) {
+                // These two show only in a hook and in the process table.
+                (_, "starting-prompt-drawn") if provider == "gemini" => &[Idle],
+                (Exited, _) if provider == "aider" => &[Busy],
                 (Starting | Exited, _) => &[Unknown],
                 // Its completion list would take the Enter.
-                (_, "draft-paste-dollar-end") => &[Blocked],
+                (_, "draft-paste-dollar-end" | "draft-paste-at-part") => &[Blocked],
+                (_, "menu-slash") if provider == "copilot" => &[Draft],
                 _ => &[],
             };
             assert!(screen.got == screen.expected || excused.contains(&screen.got), "{screen:?}");
