@@ -25,7 +25,8 @@ const NESTED = "AMP_MESH_IN_OPENCODE";
  * @param {string[]} denied
  */
 function deny(holder, denied) {
-  const theirs = typeof holder.permission === "string" ? { "*": holder.permission } : holder.permission;
+  const theirs =
+    typeof holder.permission === "string" ? { "*": holder.permission } : holder.permission;
   const kept = Object.entries(theirs ?? {}).filter(([name]) => !denied.includes(name));
   holder.permission = Object.fromEntries([...kept, ...denied.map((name) => [name, "deny"])]);
 }
@@ -86,7 +87,9 @@ export async function AmpMesh({ client }, { hook, denied }) {
     "chat.message": async ({ sessionID }, { parts }) => {
       answers.set(sessionID, "");
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic);
-      await report("chat.message", sessionID, { prompt: typed.map((part) => part.text).join("\n") });
+      await report("chat.message", sessionID, {
+        prompt: typed.map((part) => part.text).join("\n"),
+      });
     },
 
     /** @type {(input: InSession, output: { text: string }) => Promise<void>} */
@@ -100,7 +103,8 @@ export async function AmpMesh({ client }, { hook, denied }) {
       if (!session) return;
       const answer = answers.get(session);
       // An interrupted turn goes idle twice.
-      if (type === "session.idle" && answers.delete(session)) await report(type, session, { answer });
+      if (type === "session.idle" && answers.delete(session))
+        await report(type, session, { answer });
       if (type === "permission.asked" || type === "question.asked") await report(type, session);
     },
   };
