@@ -12,6 +12,7 @@ mod mcp;
 mod print;
 mod recruit;
 mod scratch;
+mod setup;
 mod signals;
 mod tasks;
 

@@ -14,9 +14,9 @@ use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Provider;
 
-use crate::agents;
 use crate::arguments::ReaderArgs;
 use crate::context::Context;
+use crate::{agents, setup};
 
 /// What the command line says of a new agent. It wins over the profile.
 #[derive(clap::Args, Default)]
@@ -82,6 +82,7 @@ impl Recruit {
         }
         let provider = reader.load(home)?;
         let mut warnings = profile.map(|it| it.warnings.clone()).unwrap_or_default();
+        warnings.extend(setup::offer(context, by, &provider)?);
         warnings.extend(provider.shortfalls(&role));
 
         let directory = placement.dir.map(|dir| here.join(dir));

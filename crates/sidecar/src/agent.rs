@@ -47,15 +47,20 @@ pub struct Binding {
     pub process: Process,
     /// The person gave us a shell as the agent, or may have.
     pub is_shell: bool,
+    /// The program was started without our hooks and tools.
+    #[serde(default)]
+    pub is_bare: bool,
     pub since: Timestamp,
 }
 
-/// Something that a sidecar has learnt about the bound program, kept as a file for the next one.
+/// Something that has been learnt about the bound program, kept as a file for any sidecar.
 #[derive(Clone, Copy)]
 pub(crate) enum Lesson {
     /// tmux cannot tell whether a program wants bracketed paste, and the program says so only once.
     BracketedPaste,
     NotAShell,
+    /// A hook has reported that start-up is over.
+    Started,
 }
 
 impl Lesson {
@@ -63,6 +68,7 @@ impl Lesson {
         home.mailbox(name).path().join(match self {
             Self::BracketedPaste => "bracketed-paste",
             Self::NotAShell => "not-a-shell",
+            Self::Started => "started",
         })
     }
 }
@@ -108,7 +114,7 @@ impl Agent {
     pub fn bind(&mut self, home: &Home, name: &Name, binding: Binding) -> Result<()> {
         let process = binding.process;
         if self.binding.replace(binding).is_none_or(|earlier| earlier.process != process) {
-            for lesson in [Lesson::BracketedPaste, Lesson::NotAShell] {
+            for lesson in [Lesson::BracketedPaste, Lesson::NotAShell, Lesson::Started] {
                 files::remove(&lesson.marker(home, name))?;
             }
         }
@@ -120,10 +126,12 @@ impl Agent {
         files::write_json(&Self::path(home, name), self)
     }
 
-    /// An adopted CLI was launched without our hooks and tools, whatever its provider offers.
+    /// A CLI that was adopted, or launched before its provider was set up, has neither our hooks
+    /// nor our tools.
     pub fn provider(&self, home: &Home) -> Result<Provider> {
         let provider = self.reader.load(home)?;
-        Ok(if self.recipe.is_some() { provider } else { provider.without_launch() })
+        let is_bare = self.recipe.is_none() || self.binding.as_ref().is_some_and(|it| it.is_bare);
+        Ok(if is_bare { provider.without_launch() } else { provider })
     }
 
     /// The binding, while its process lives.

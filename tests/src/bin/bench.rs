@@ -83,7 +83,9 @@ fn handoff() {
     };
     let rounds: Vec<[f64; 2]> = (0..ROUNDS).map(|_| ["fresh", "running"].map(millis)).collect();
     let [fresh, running] = [0, 1].map(|way| median(rounds.iter().map(|round| round[way])));
-    println!("handoff  {fresh:.0} ms to a fresh worker that starts and reports at once (median of {ROUNDS})");
+    println!(
+        "handoff  {fresh:.0} ms to a fresh worker that starts and reports at once (median of {ROUNDS})"
+    );
     println!("         {running:.0} ms to a running one");
 }
 

@@ -1,5 +1,6 @@
 //! Finds the input box around the cursor, and says what it holds.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::Deserialize;
@@ -34,13 +35,21 @@ pub(super) struct Shape {
     /// Whether the box ends where the match of the last of `bottom` does, as beside a sidebar.
     #[serde(default)]
     clip: bool,
+    /// Whether the program draws its own cursor, and leaves the hidden real one elsewhere.
+    #[serde(default)]
+    drawn_cursor: bool,
     /// Characters at the right edge that say that the box is scrolled.
     #[serde(default)]
     scroll_marks: String,
+    /// How a tab is drawn, if not as blanks.
+    tab: Option<String>,
     /// A suggestion that is not drawn dim.
     placeholder: Option<Pattern>,
-    /// What stands in for a long paste. Its groups `lines`, `breaks` and `chars` are counts.
+    /// What stands in for a long paste. Its groups `lines`, `breaks`, `chars` and `utf16` are counts.
     folded: Option<Pattern>,
+    /// Whether the program itself may put a blank or empty rows behind a paste.
+    #[serde(default)]
+    loose_end: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -77,6 +86,12 @@ pub(super) struct InputBox<'a> {
 }
 
 impl Shape {
+    /// The screen with its cursor where the program shows it.
+    pub(super) fn aim<'a>(&self, screen: &'a Screen) -> Cow<'a, Screen> {
+        let moved = self.drawn_cursor.then(|| screen.at_drawn_cursor()).flatten();
+        moved.map_or(Cow::Borrowed(screen), Cow::Owned)
+    }
+
     /// Starts from the cursor, because earlier prompts and answers can look like a box.
     pub(super) fn find<'a>(&'a self, screen: &'a Screen) -> Option<InputBox<'a>> {
         self.edges.iter().find_map(|edges| self.find_within(edges, screen))
@@ -214,7 +229,8 @@ impl InputBox<'_> {
 
     pub(super) fn holds(&self, typed: &str) -> Holds {
         let text = self.text();
-        let alone = match compare(&text, typed, self.scrolled || self.lines.len() > 1) {
+        let drawn = typed.replace('\t', self.shape.tab.as_deref().unwrap_or("\t"));
+        let alone = match compare(&text, &drawn, self.scrolled || self.lines.len() > 1) {
             Holds::Ours => true,
             other => match self.fold_of(text.trim(), typed) {
                 Some(alone) => alone,
@@ -242,7 +258,12 @@ impl InputBox<'_> {
     fn fold_of(&self, text: &str, typed: &str) -> Option<bool> {
         let pattern = self.shape.folded.as_ref()?;
         let breaks = typed.matches('\n').count();
-        let counts = [("breaks", breaks), ("lines", breaks + 1), ("chars", typed.chars().count())];
+        let counts = [
+            ("breaks", breaks),
+            ("lines", breaks + 1),
+            ("chars", typed.chars().count()),
+            ("utf16", typed.encode_utf16().count()),
+        ];
         let fold = pattern.captures_iter(text).find(|fold| {
             let mut given =
                 counts.iter().filter_map(|(name, count)| Some((fold.name(name)?, count)));
@@ -261,10 +282,11 @@ impl InputBox<'_> {
         }
         let end = |line: &Line| line.cells.last().map(Cell::end);
         let blanks = u16::try_from(typed.len() - typed.trim_end().len()).unwrap_or(u16::MAX);
+        let blanks = blanks.max(self.shape.loose_end.into());
         match self.lines.as_slice() {
             [.., before, last] if last.cells.is_empty() => {
                 let full = end(before) >= Some(self.right.saturating_sub(RIGHT_PADDING));
-                full && x == last.start
+                (full || self.shape.loose_end) && x == last.start
             }
             [.., last] => end(last)
                 .is_some_and(|end| x.abs_diff(end) <= slack(&last.cells).saturating_add(blanks)),
