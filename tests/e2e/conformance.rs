@@ -34,6 +34,9 @@ fn mail_is_answered(session: &Session) {
     session.mock.when("first words", |_| Reply::Say(SAID.into()));
     let request = session.tell("first words");
     assert_has(request.body.to_string(), "on amp, a message bus between coding agents");
+    // A fresh worker may have no other turn than its first.
+    let has_done = request.tools().iter().any(|tool| tool.ends_with("done"));
+    assert_eq!(has_done, session.cli != Cli::Aider, "{:?}", request.tools());
     session.await_answer(SAID);
 }
 

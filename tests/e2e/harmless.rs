@@ -9,7 +9,7 @@ use crate::{QUICK_DOUBT, short};
 #[test]
 fn t4_a_draft_is_never_touched() {
     let lab = Lab::new();
-    lab.configure("[delivery]\nconfirm_within = \"1s\"\nalert_after = \"1s\"\n");
+    lab.configure("[timing]\nconfirm_within = \"1s\"\nalert_after = \"1s\"\n");
     for fake in lab.both_fakes(&[]) {
         fake.steer(Steer::Type("half a thought".into()));
         let id = lab.send_held(&fake.name, "the mail", "draft");

@@ -13,8 +13,10 @@ mod harmless;
 mod harness;
 mod install;
 mod lifecycle;
+mod limited;
 mod mail_commands;
 mod mcp;
+mod plugin;
 mod profiles;
 mod providers;
 mod queue;
@@ -27,11 +29,12 @@ mod states;
 mod task_tools;
 mod tasks;
 mod typing;
+mod urgent;
 mod workers;
 mod worktrees;
 
 /// Configuration under which doubt is reported soon enough to wait for.
-const QUICK_DOUBT: &str = "[delivery]\nconfirm_within = \"3s\"\n";
+const QUICK_DOUBT: &str = "[timing]\nconfirm_within = \"3s\"\n";
 
 /// Configuration under which a worker that has stopped is soon reminded.
 const QUICK_REMINDER: &str = "[tasks]\nremind_after = \"300ms\"\n";

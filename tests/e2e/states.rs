@@ -9,7 +9,7 @@ use amp_mesh_tests::{Json, Lab, assert_has, until};
 #[test]
 fn s1_an_unknown_screen_is_explained_and_raises_one_alert() {
     let lab = Lab::new();
-    lab.configure("[delivery]\nalert_after = \"500ms\"\n");
+    lab.configure("[timing]\nalert_after = \"500ms\"\n");
     let fake = lab.fake_claude("puzzling", &[]);
     fake.steer(Steer::Open(Dialog::Invented));
     let id = lab.send_held("puzzling", "the mail", "unknown");

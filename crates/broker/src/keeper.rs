@@ -126,7 +126,7 @@ fn absence(name: &Name) -> Presence {
     } else {
         (AgentState::Stopped, "the agent is stopped", format!("`amp resume {name}` starts it"))
     };
-    Presence { state, rule: rule.into(), advice, screen: None }
+    Presence { state, rule: rule.into(), advice, safe_points: false, screen: None }
 }
 
 async fn keep_sidecar(home: &Home, name: &Name, epoch: Instant) -> Infallible {

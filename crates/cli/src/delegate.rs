@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use crate::arguments::{ReaderArgs, duration, parsed};
 use crate::context::Context;
 use crate::recruit::{Placement, Recruit, Wish};
-use crate::{agents, print, tasks};
+use crate::{agents, lookup, print, tasks};
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Options {
@@ -90,10 +90,11 @@ impl Delegation<'_> {
         let mut mailbox = context.mailbox(caller);
         let (warnings, approval) = match worker {
             Worker::Running(name) => {
+                let delay = lookup::delay(context, &name, priority).await;
                 mailbox.send(order(&name, Worktree::of(&context.home, &name)?.as_ref())?).await?;
                 let offline = agents::is_offline(context, &name)
                     .then(|| format!("{name} is not running; `amp resume {name}` starts it"));
-                (Vec::from_iter(offline), None)
+                (Vec::from_iter(offline.or(delay)), None)
             }
             Worker::Fresh(profile) => {
                 let name = fresh_name(context, &profile, id)?;
@@ -161,9 +162,9 @@ impl Delegation<'_> {
 
 impl Options {
     fn wants_fresh(&self) -> bool {
-        let Placement { dir, model, worktree, variables } = &self.placement;
+        let Placement { dir, model, worktree, variables, delivery } = &self.placement;
         (self.fresh || self.retry || *worktree || !variables.is_empty())
-            || (self.provider.is_some() || dir.is_some() || model.is_some())
+            || (self.provider.is_some() || dir.is_some() || model.is_some() || delivery.is_some())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::{Client, Message, Presence, Summary};
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, IdPrefix, Name, Result, Status};
+use amp_mesh_protocol::{AgentState, Error, ErrorCode, IdPrefix, Name, Priority, Result, Status};
 
 use crate::arguments::within;
 use crate::context::Context;
@@ -86,6 +86,33 @@ pub(crate) async fn obstacle(context: &Context, message: &Summary) -> Option<Pre
     Some(answer.unwrap_or_else(trouble))
 }
 
+/// For the sender of urgent mail: what it waits for, unless it goes in at once.
+pub(crate) async fn delay(context: &Context, to: &Name, priority: Priority) -> Option<String> {
+    if priority != Priority::Urgent || to.is_me() {
+        return None;
+    }
+    let answer = within(SECOND_OPINION, Client::impatient(&context.home, to).presence(false)).await;
+    let presence = answer.and_then(|it| it.ok_or_else(silent)).unwrap_or_else(trouble);
+    let sooner = format!("`amp interrupt {to}` ends the turn now");
+    match presence.state {
+        AgentState::Idle => None,
+        AgentState::Busy if presence.safe_points => Some(format!(
+            "{to} is busy, and gets urgent mail when its next tool call or its turn ends; {sooner}"
+        )),
+        AgentState::Busy => {
+            Some(format!("{to} is busy, and even urgent mail waits for its turn to end; {sooner}"))
+        }
+        _ => Some(format!("{}. Next: {}", describe(to, &presence), presence.advice)),
+    }
+}
+
+/// The place of a message in its recipient's order of delivery, from 1.
+pub(crate) async fn position(context: &Context, message: &Summary) -> Option<usize> {
+    let recipient = context.directory().confirm(&message.to).ok()?.name;
+    let mut mailbox = Client::impatient(&context.home, &recipient);
+    within(SECOND_OPINION, mailbox.position(message.id)).await.ok()??
+}
+
 pub(crate) fn silent() -> Error {
     Error::new(ErrorCode::Unreachable, "its sidecar does not answer")
         .hint("a frozen one is replaced by itself; `amp doctor` checks")
@@ -94,7 +121,8 @@ pub(crate) fn silent() -> Error {
 /// An error where a presence was expected.
 pub(crate) fn trouble(error: Error) -> Presence {
     let advice = error.hint.unwrap_or_else(|| "amp keeps trying; `amp doctor` checks".into());
-    Presence { state: AgentState::Unknown, rule: error.message, advice, screen: None }
+    let (state, rule) = (AgentState::Unknown, error.message);
+    Presence { state, rule, advice, safe_points: false, screen: None }
 }
 
 pub(crate) fn describe(name: &Name, presence: &Presence) -> String {

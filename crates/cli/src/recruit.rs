@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use amp_mesh_crew::profile::{Library, Profile, provider_called};
 use amp_mesh_crew::{Hire, Worktree};
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::host::{Config, Consent, LAUNCH_VARIABLE};
+use amp_mesh_mailbox::host::{Config, Consent, Delivery, LAUNCH_VARIABLE};
 use amp_mesh_patterns::task::{self, Purpose, Terms};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Provider;
 
-use crate::arguments::ReaderArgs;
+use crate::arguments::{ReaderArgs, parsed};
 use crate::context::Context;
 use crate::{agents, setup};
 
@@ -30,6 +30,9 @@ pub(crate) struct Placement {
     /// Give it a git branch and a checkout of its own
     #[arg(long)]
     pub worktree: bool,
+    /// `typing`, or `plugin` to get past drafts and copy mode where the CLI has one
+    #[arg(long, value_name = "HOW", value_parser = parsed::<Delivery>)]
+    pub delivery: Option<Delivery>,
     /// Set a variable, on top of your own environment
     #[arg(long = "env", value_name = "KEY=VALUE", value_parser = assignment)]
     pub variables: Vec<(String, String)>,
@@ -72,7 +75,8 @@ impl Recruit {
         let Wish { name, profile, reader, placement, arguments } = wish;
         let (home, profile) = (&context.home, profile.as_ref());
         profile.map(|it| Library { home, here }.check_trust(it)).transpose()?;
-        let role = profile.map(Profile::role).transpose()?.unwrap_or_default();
+        let mut role = profile.map(Profile::role).transpose()?.unwrap_or_default();
+        role.delivery = placement.delivery.or(role.delivery);
         let mut reader = reader.into_reader(|| {
             let named = profile.map(|it| it.provider(home)).transpose()?.flatten();
             named.map_or_else(|| default_provider(context, by, &name, &arguments), Ok)

@@ -21,6 +21,7 @@ pub(crate) enum Request {
     Read { id: MessageId },
     Fetched { id: MessageId },
     Counts,
+    Position { id: MessageId },
     Inbox { after: Option<InboxCursor>, limit: usize },
     History { after: u64 },
     Search { text: String, after: u64 },
@@ -186,6 +187,8 @@ pub struct Counts {
     /// Received, and waiting to start a turn.
     pub pending: u64,
     pub pending_bytes: u64,
+    /// How many of the pending are urgent.
+    pub urgent: u64,
     /// Sent, and not yet stored by the recipient.
     pub queued: u64,
     pub queued_bytes: u64,
@@ -212,5 +215,7 @@ pub struct Presence {
     pub rule: String,
     /// What would let mail through.
     pub advice: String,
+    /// Urgent mail gets into a running turn, between two tool calls.
+    pub safe_points: bool,
     pub screen: Option<String>,
 }

@@ -163,6 +163,11 @@ impl Client {
         self.0.call(&Request::Fetched { id }).await
     }
 
+    /// The place of a message in the order of delivery, from 1. `None` if it does not wait here.
+    pub async fn position(&mut self, id: MessageId) -> Result<Option<usize>> {
+        self.0.call(&Request::Position { id }).await
+    }
+
     pub async fn counts(&mut self) -> Result<Counts> {
         self.0.call(&Request::Counts).await
     }

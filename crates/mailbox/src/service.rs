@@ -63,6 +63,7 @@ async fn respond(mailbox: &Mailbox, outlet: &impl Outlet, request: Request) -> R
         Request::Read { id } => ask(mailbox, move |store| store.read(id)).await,
         Request::Fetched { id } => ask(mailbox, move |store| store.fetched(id)).await,
         Request::Counts => ask(mailbox, |store| Ok(store.counts())).await,
+        Request::Position { id } => ask(mailbox, move |store| store.position(id)).await,
         Request::Inbox { after, limit } => ask(mailbox, move |it| it.inbox(after, limit)).await,
         Request::History { after } => ask(mailbox, move |store| store.history(after)).await,
         Request::Search { text, after } => ask(mailbox, move |it| it.search(&text, after)).await,

@@ -1,5 +1,5 @@
-// amp's plugin for OpenCode. It reports what the agent does to amp's hook command, and has the last
-// word on what the agent's role denies.
+// amp's plugin for OpenCode. It reports what the agent does to amp's hook command, submits mail
+// without the keyboard, and has the last word on what the agent's role denies.
 
 import { spawn } from "node:child_process";
 
@@ -7,8 +7,11 @@ import { spawn } from "node:child_process";
 const NESTED = "AMP_MESH_IN_OPENCODE";
 
 /**
+ * @typedef {[string, ...string[]]} Command
+ *
  * @typedef {object} Options
- * @property {[string, ...string[]]} hook amp's hook command.
+ * @property {Command} hook amp's hook command.
+ * @property {Command | null} inlet The command that waits for mail, if the plugin is to deliver it.
  * @property {string[]} denied The permissions that the role denies.
  *
  * @typedef {{ permission?: string | Record<string, unknown> }} Permitted
@@ -16,7 +19,9 @@ const NESTED = "AMP_MESH_IN_OPENCODE";
  * @typedef {{ sessionID: string }} InSession
  * @typedef {{ type: string, text?: string, synthetic?: boolean }} Part
  * @typedef {{ type: string, properties: Partial<InSession> }} Event
- * @typedef {(query: { path: { id: string } }) => Promise<{ data?: { parentID?: string } }>} Lookup
+ * @typedef {{ agent?: string, model?: object, variant?: string }} Manner
+ * @typedef {{ path: { id: string }, body?: object }} Query
+ * @typedef {(query: Query) => Promise<{ data?: { parentID?: string }, error?: unknown }>} Call
  */
 
 /**
@@ -32,43 +37,77 @@ function deny(holder, denied) {
 }
 
 /**
- * Never fails: a missing amp must not harm the agent.
- * @param {Options["hook"]} command
- * @param {object} payload
- * @returns {Promise<unknown>}
+ * What the command prints. Never fails: a missing amp must not harm the agent.
+ * @param {Command} command
+ * @param {object} [payload]
+ * @returns {Promise<string>}
  */
 function run([program, ...args], payload) {
   return new Promise((resolve) => {
-    const child = spawn(program, args, { stdio: ["pipe", "ignore", "ignore"] });
-    child.on("error", resolve).on("close", resolve);
-    child.stdin.on("error", resolve).end(JSON.stringify(payload));
+    let output = "";
+    const child = spawn(program, args, { stdio: ["pipe", "pipe", "ignore"] });
+    child.stdout.setEncoding("utf8").on("data", (text) => {
+      output += text;
+    });
+    child.on("error", () => resolve("")).on("close", () => resolve(output));
+    child.stdin.on("error", () => {}).end(JSON.stringify(payload));
   });
 }
 
 /**
- * @param {{ client: { session: { get: Lookup } } }} context
+ * @param {{ client: { session: { get: Call, prompt: Call, promptAsync: Call } } }} context
  * @param {Options} options
  */
-export async function AmpMesh({ client }, { hook, denied }) {
+export async function AmpMesh({ client }, { hook, inlet, denied }) {
   /** @type {Map<string, string>} The model's latest words, for each session with a turn open. */
   const answers = new Map();
-  /** @type {Promise<unknown>} Events are not waited for, and their reports must keep their order. */
-  let reports = Promise.resolve();
+  /** @type {Promise<string>} Events are not waited for, and their reports must keep their order. */
+  let reports = Promise.resolve("");
+  /** @type {{ id: string, manner: Manner } | undefined} Where the latest prompt went, and how. */
+  let latest;
 
   /**
+   * Gives what the hook command prints.
    * @param {string} event
    * @param {string} session
    * @param {object} [details]
+   * @param {Manner} [manner] Of a prompt.
    */
-  function report(event, session, details) {
+  function report(event, session, details, manner) {
     const send = async () => {
       const isSubagent = (await client.session.get({ path: { id: session } })).data?.parentID;
       // A subagent's dialog blocks the pane, but its turns are not the agent's.
-      if (!isSubagent) await run(hook, { event, session, ...details });
-      else if (event.endsWith(".asked")) await run(hook, { event });
+      if (isSubagent) return event.endsWith(".asked") ? run(hook, { event }) : "";
+      // Before the first prompt there is no session to deliver to.
+      if (manner && inlet && !latest) serve(inlet).catch(() => {});
+      if (manner) latest = { id: session, manner };
+      return run(hook, { event, session, ...details });
     };
-    if (!process.env[NESTED]) reports = reports.then(send).catch(() => {});
+    if (!process.env[NESTED]) reports = reports.then(send).catch(() => "");
     return reports;
+  }
+
+  /**
+   * Without the manner, mail would leave a read-only mode for the default one.
+   * @param {string} text
+   * @param {object} [more]
+   * @returns {Query}
+   */
+  function prompt(text, more) {
+    const body = { ...latest?.manner, ...more, parts: [{ type: "text", text }] };
+    return { path: { id: latest?.id ?? "" }, body };
+  }
+
+  /**
+   * If this ends, nobody takes amp's offers, and it types.
+   * @param {Command} command
+   */
+  async function serve(command) {
+    for (let line = await run(command); line; line = await run(command)) {
+      const { claim, text } = JSON.parse(line);
+      const { error } = await client.session.promptAsync(prompt(text));
+      if (error) await run([...command, "--refused", claim]);
+    }
   }
 
   return {
@@ -83,13 +122,20 @@ export async function AmpMesh({ client }, { hook, denied }) {
       env[NESTED] = "1";
     },
 
-    /** @type {(input: InSession, output: { parts: Part[] }) => Promise<void>} */
-    "chat.message": async ({ sessionID }, { parts }) => {
+    /** @type {(input: InSession & Manner, output: { parts: Part[] }) => Promise<void>} */
+    "chat.message": async ({ sessionID, agent, model, variant }, { parts }) => {
       answers.set(sessionID, "");
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic);
-      await report("chat.message", sessionID, {
-        prompt: typed.map((part) => part.text).join("\n"),
-      });
+      const details = { prompt: typed.map((part) => part.text).join("\n") };
+      await report("chat.message", sessionID, details, { agent, model, variant });
+    },
+
+    /** @param {InSession} input */
+    "tool.execute.after": async ({ sessionID }) => {
+      if (sessionID !== latest?.id) return;
+      const mail = await report("tool.execute.after", sessionID);
+      // The turn that is running picks it up.
+      if (mail) await client.session.prompt(prompt(mail, { noReply: true }));
     },
 
     /** @type {(input: InSession, output: { text: string }) => Promise<void>} */

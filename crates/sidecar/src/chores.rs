@@ -45,7 +45,7 @@ pub(crate) async fn run(
         let observation = seen.borrow_and_update().clone();
         if let Some(Observation { doing, rule }) = observation {
             minder.on_doing(doing, Instant::now());
-            if doing != Doing::Asking {
+            if !matches!(doing, Doing::Asking | Doing::Limited { asking: true }) {
                 let _ = files::remove(&summoned_marker(&mailbox));
             }
             if let Some(chore) = minder.poll(Instant::now()) {

@@ -4,15 +4,33 @@ use amp_mesh_mailbox::attachments;
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
 use amp_mesh_patterns::task::{Meaning, meaning};
-use amp_mesh_protocol::{Envelope, MessageId, Nonce, Origin, Status, Timestamp, limits};
+use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};
 
-use crate::compose::{Composed, Item, Style, can_type_raw, compose};
+use crate::compose::{Composed, Item, Style, can_type_raw, compose, trailer};
 
-/// Claims as much waiting mail as fits one turn. Call only while no attempt is under way.
+/// The CLIs cut short what a hook adds to a turn from 10,000 characters on.
+const MID_TURN_BYTES: usize = 9000;
+
+/// Its turn may be the one that was cut short, or it may fail again. Mail must not be spent on it.
+const PROBE: &str = "[amp] A usage limit stopped your last turn, and may be over. If that work is \
+                     unfinished, go on with it. Otherwise say nothing more than OK.";
+
+/// What a claim is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// As much waiting mail as fits one turn.
+    Turn,
+    /// The urgent part of that, for a turn that is running.
+    Urgent,
+    /// No mail, but a turn that shows whether a usage limit is over.
+    Probe,
+}
+
+/// Call only while no attempt is under way.
 pub fn claim(
     store: &mut Transaction,
     home: &Home,
-    style: &Style,
+    (scope, mut style): (Scope, Style),
     (id, target): (Nonce, Nonce),
     now: Timestamp,
 ) -> Outcome<Option<Claim>> {
@@ -20,6 +38,31 @@ pub fn claim(
     if let Some(unused) = store.latest_claim()?.filter(|claim| claim.open) {
         store.close_claim(&unused, Status::Stored)?;
     }
+    let (messages, pointers) = Default::default();
+    let mut claim = Claim { id, target, text: String::new(), messages, pointers, open: true };
+    if scope == Scope::Probe {
+        claim.text = format!("{PROBE} {}", trailer(id));
+        return store.open_claim(&claim).map(|()| Some(claim));
+    }
+    let mut waiting = front(store, &style)?;
+    if scope == Scope::Urgent {
+        waiting.retain(|it| it.envelope.priority == Priority::Urgent);
+        style.turn_bytes = style.turn_bytes.min(MID_TURN_BYTES);
+    }
+    if waiting.is_empty() {
+        return Ok(None);
+    }
+    let items: Vec<Item> = waiting.iter().map(|waiting| item(home, waiting)).collect();
+    let Composed { text, count } = compose(&items, &style, id, now);
+    for Waiting { envelope, uncertain } in waiting.iter().take(count) {
+        if *uncertain { &mut claim.pointers } else { &mut claim.messages }.push(envelope.id);
+    }
+    claim.text = text;
+    store.open_claim(&claim).map(|()| Some(claim))
+}
+
+/// The mail that is next, less what this agent cannot be given.
+fn front(store: &mut Transaction, style: &Style) -> Outcome<Vec<Waiting>> {
     let raw = style.provider.is_raw();
     let room = match (raw, style.bracketed) {
         (true, _) => 0,
@@ -27,10 +70,9 @@ pub fn claim(
         (false, false) => limits::LINE_BYTES,
     };
     // A raw agent would execute a note or a pointer.
-    let waiting = loop {
+    loop {
         let waiting = store.waiting(room, !raw)?;
         match &waiting[..] {
-            [] => return Ok(None),
             [first, ..] if raw && first.uncertain => store.pointed_out(&[first.envelope.id])?,
             [first, ..] if raw && !is_a_command(&first.envelope) => {
                 store.set_quiet(first.envelope.id, true)?;
@@ -38,19 +80,9 @@ pub fn claim(
             [first, ..] if raw && !can_type_raw(&first.envelope.content.body, style) => {
                 store.refuse(first.envelope.id)?;
             }
-            _ => break waiting,
+            _ => return Ok(waiting),
         }
-    };
-
-    let items: Vec<Item> = waiting.iter().map(|waiting| item(home, waiting)).collect();
-    let Composed { text, count } = compose(&items, style, id, now);
-    let ids = |uncertain: bool| -> Vec<MessageId> {
-        let included = waiting.iter().take(count);
-        included.filter(|it| it.uncertain == uncertain).map(|it| it.envelope.id).collect()
-    };
-    let claim = Claim { id, target, text, messages: ids(false), pointers: ids(true), open: true };
-    store.open_claim(&claim)?;
-    Ok(Some(claim))
+    }
 }
 
 /// Results and amp's own words are not meant to be executed.

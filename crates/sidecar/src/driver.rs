@@ -10,8 +10,10 @@ use amp_mesh_protocol::{AgentState, Evidence, Nonce, Result, Status, Timestamp};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::chores::{self, Observation};
+use crate::claims::{self, Scope};
 use crate::compose::Style;
-use crate::delivery::{Action, Delivery, Keys, Policy, Signal};
+use crate::delivery::{Action, Delivery, Keys, Policy, Route, Signal};
+use crate::inlet::Inlet;
 use crate::journal::{self, Journal};
 use crate::lookout::Lookout;
 use crate::minder::Doing;
@@ -36,6 +38,10 @@ pub(crate) struct Driver {
     recovered: bool,
     /// The latest claim of this launch.
     claim: Option<Claim>,
+    /// The way that claim took, unless it was typed.
+    route: Option<Route>,
+    /// What the hooks have been told about urgent mail.
+    urgent_flag: Option<bool>,
     output: watch::Receiver<Output>,
     pulse: watch::Receiver<Pulse>,
     asking: mpsc::Receiver<Question>,
@@ -57,6 +63,8 @@ impl Driver {
             journal: Journal::open(mailbox.home(), mailbox.name())?,
             recovered: false,
             claim: None,
+            route: None,
+            urgent_flag: None,
             output: lookout.output(),
             pulse: mailbox.pulse(),
             questions: Vec::new(),
@@ -116,8 +124,14 @@ impl Driver {
         self.claim = latest.filter(|claim| claim.target == launch);
         match &self.claim {
             Some(claim) => {
+                // One that is in no inlet was never offered, and the pane's marker will say the same.
+                let mut routes = [Route::Plugin, Route::MidTurn].into_iter();
+                self.route = routes.find(|route| self.inlet(*route).has(claim.id));
                 self.lookout.lose_track_of(claim.id);
-                self.machine.on_recovered(claim.id, claim.open, Instant::now());
+                match self.route.filter(|_| claim.open) {
+                    Some(route) => self.machine.on_offered(claim.id, route, Instant::now()),
+                    None => self.machine.on_recovered(claim.id, claim.open, Instant::now()),
+                }
             }
             None if self.lookout.agent.recipe.is_some() => self.machine.on_launched(),
             None => {}
@@ -130,7 +144,8 @@ impl Driver {
     fn gather(&mut self, accept_mail: bool) {
         self.take_questions();
         self.questions.retain(|question| !question.reply.is_closed());
-        self.machine.on_watchers(!self.questions.is_empty() || *self.attend.borrow_and_update());
+        self.machine.on_watchers(!self.questions.is_empty());
+        self.machine.on_tasks(*self.attend.borrow_and_update());
         if self.output.has_changed().unwrap_or_default()
             && let Some(at) = self.output.borrow_and_update().at
         {
@@ -142,9 +157,26 @@ impl Driver {
         if self.recovered && !self.machine.is_delivering() {
             self.journal.trim();
         }
-        let waits = self.pulse.borrow_and_update().counts.pending > 0;
-        self.machine.on_mail(waits && accept_mail && self.recovered, Instant::now());
+        let (counts, open) = (self.pulse.borrow_and_update().counts, accept_mail && self.recovered);
+        self.machine.on_mail(open && counts.pending > 0, Instant::now());
+        self.flag_urgent(open && counts.urgent > 0);
         self.publish();
+    }
+
+    fn flag_urgent(&mut self, waits: bool) {
+        let waits = waits && self.has_safe_points();
+        self.machine.on_urgent_mail(waits);
+        if self.urgent_flag != Some(waits) {
+            self.urgent_flag = self.inlet(Route::MidTurn).set_wanted(waits).ok().map(|()| waits);
+        }
+    }
+
+    fn has_safe_points(&self) -> bool {
+        self.lookout.provider.as_ref().is_ok_and(|provider| provider.has_safe_points())
+    }
+
+    fn inlet(&self, route: Route) -> Inlet {
+        Inlet::new(self.mailbox.home(), self.mailbox.name(), route)
     }
 
     fn publish(&self) {
@@ -177,7 +209,10 @@ impl Driver {
         tracing::trace!(?action);
         match action {
             Action::Look => self.look().await,
-            Action::Claim => self.claim().await,
+            Action::Claim => self.claim_to_type(Scope::Turn).await,
+            Action::Probe => self.claim_to_type(Scope::Probe).await,
+            Action::Offer(route) => self.offer(route).await,
+            Action::Revoke => self.revoke(),
             Action::Paste | Action::Enter | Action::Erase => self.press(action).await,
             Action::Report(status) | Action::Close(status) => self.record(action, status).await,
             Action::Alert => self.alert().await,
@@ -185,7 +220,9 @@ impl Driver {
     }
 
     async fn look(&mut self) {
-        let (view, output_at) = self.lookout.look(self.claim.as_ref()).await;
+        // Text that was never pasted is not in the box, whatever there may resemble it.
+        let typed = self.claim.as_ref().filter(|_| self.route.is_none());
+        let (view, output_at) = self.lookout.look(typed).await;
         let sight = view.sight;
         output_at.into_iter().for_each(|at| self.machine.on_output(at));
         self.machine.policy = policy(&self.mailbox, &self.lookout);
@@ -204,40 +241,66 @@ impl Driver {
         let answered = |it: &mut Question| {
             it.until.is_empty() || (it.until.contains(&state) && !about_to_type)
         };
+        let safe_points = self.has_safe_points();
         for question in self.questions.extract_if(.., answered) {
             let screen = question.with_screen.then(|| self.lookout.preview()).flatten();
-            let _ = question.reply.send(view.presence(self.mailbox.name(), screen));
+            let _ = question.reply.send(view.presence(self.mailbox.name(), safe_points, screen));
         }
     }
 
-    async fn claim(&mut self) {
-        let Lookout { provider: Ok(provider), view: Some(view), binding, .. } = &self.lookout
-        else {
-            return;
-        };
-        let announced = self.output.borrow().bracketed_paste && !view.sight.line_mode;
-        let bracketed = announced || provider.bracketed_paste();
-        let (provider, home) = (provider.clone(), self.mailbox.home().clone());
-        let turn_bytes = self.mailbox.config().mail.turn_bytes;
-        let ids = (Nonce::random(), binding.pane.launch);
-        // The turn that we are about to start would replace it.
-        let answer = journal::last_answer(&home, self.mailbox.name());
-        let had_answer = answer.is_some();
-        let claimed = self.mailbox.transact(move |store| {
-            let in_place = provider.answers_in_place();
-            answer.map(|answer| worker::on_answer(store, &answer, in_place)).transpose()?;
-            let exe = daemon::executable();
-            let style = Style { provider: &provider, bracketed, turn_bytes, exe };
-            crate::claims::claim(store, &home, &style, ids, Timestamp::now())
-        });
+    async fn claim_to_type(&mut self, scope: Scope) {
+        let line_mode = self.lookout.view.as_ref().is_none_or(|view| view.sight.line_mode);
+        let announced = self.output.borrow().bracketed_paste && !line_mode;
+        let claiming = self.claim(scope, announced);
         // The look before Enter gets ready while the claim is committed and pasted.
-        let (claimed, ()) = tokio::join!(claimed, async { self.lookout.prepare_look() });
-        let Ok(Some(claim)) = claimed else { return self.lookout.cancel_look() };
-        if had_answer {
-            journal::forget_answer(self.mailbox.home(), self.mailbox.name());
-        }
+        let (claimed, ()) = tokio::join!(claiming, async { self.lookout.prepare_look() });
+        let Some(claim) = claimed else { return self.lookout.cancel_look() };
         self.machine.on_claimed(claim.id, Instant::now());
-        self.claim = Some(claim);
+        (self.claim, self.route) = (Some(claim), None);
+    }
+
+    async fn offer(&mut self, route: Route) {
+        let inlet = self.inlet(route);
+        if !inlet.has_taker() {
+            return;
+        }
+        let scope = if route == Route::MidTurn { Scope::Urgent } else { Scope::Turn };
+        let Some(claim) = self.claim(scope, true).await else { return };
+        let offered = inlet.offer(claim.id, &claim.text);
+        tracing::debug!(claim = %claim.id, ?route, ?offered);
+        self.machine.on_offered(claim.id, route, Instant::now());
+        (self.claim, self.route) = (Some(claim), Some(route));
+    }
+
+    fn revoke(&mut self) {
+        let (Some(claim), Some(route)) = (&self.claim, self.route) else { return };
+        self.machine.on_revoked(self.inlet(route).revoke(claim.id), Instant::now());
+    }
+
+    /// Commits a claim, if there is anything to claim. `multiline` says that a newline is no key.
+    fn claim(&self, scope: Scope, multiline: bool) -> impl Future<Output = Option<Claim>> + use<> {
+        let (mailbox, provider) = (self.mailbox.clone(), self.lookout.provider.clone());
+        let ids = (Nonce::random(), self.lookout.binding.pane.launch);
+        async move {
+            let (provider, home) = (provider.ok()?, mailbox.home().clone());
+            let turn_bytes = mailbox.config().mail.turn_bytes;
+            // The turn that we are about to start would replace it.
+            let answer = journal::last_answer(&home, mailbox.name());
+            let had_answer = answer.is_some();
+            let claimed = mailbox.transact(move |store| {
+                let in_place = provider.answers_in_place();
+                answer.map(|answer| worker::on_answer(store, &answer, in_place)).transpose()?;
+                let (bracketed, exe) =
+                    (multiline || provider.bracketed_paste(), daemon::executable());
+                let style = Style { provider: &provider, bracketed, turn_bytes, exe };
+                claims::claim(store, &home, (scope, style), ids, Timestamp::now())
+            });
+            let claim = claimed.await.ok()??;
+            if had_answer {
+                journal::forget_answer(mailbox.home(), mailbox.name());
+            }
+            Some(claim)
+        }
     }
 
     async fn press(&mut self, action: Action) {
@@ -267,7 +330,7 @@ impl Driver {
             return self.machine.on_unrecorded(action, Instant::now());
         }
         latest.open &= !close;
-        tracing::info!(claim = %latest.id, messages = ?latest.messages, %status);
+        tracing::info!(claim = %latest.id, messages = ?latest.messages, route = ?self.route, %status);
     }
 
     async fn alert(&self) {
@@ -285,8 +348,9 @@ fn policy(mailbox: &Mailbox, lookout: &Lookout) -> Policy {
     let (config, provider) = (mailbox.config(), lookout.provider.as_deref().ok());
     Policy {
         settle: provider.map(Provider::settle).unwrap_or_default(),
-        confirm_within: config.delivery.confirm_within,
-        alert_after: config.delivery.alert_after,
+        confirm_within: config.timing.confirm_within,
+        alert_after: config.timing.alert_after,
+        probe_after: config.timing.probe_after,
         hooks: provider.is_some_and(Provider::has_hooks),
         busy_marker: provider.is_some_and(Provider::has_busy_rule),
         raw: provider.is_some_and(Provider::is_raw),

@@ -6,7 +6,7 @@ use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus, file
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
 use sha2::{Digest, Sha256};
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Binding};
 
 /// Names one launch of one agent in one home. It is no secret: the sockets check the user.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,8 +34,12 @@ impl LaunchToken {
 
     /// Whether this is the agent's latest launch.
     pub fn is_current(&self, home: &Home) -> bool {
-        let binding = Agent::load(home, &self.name).ok().and_then(|agent| agent.binding);
-        binding.is_some_and(|binding| binding.pane.launch == self.launch)
+        Agent::load(home, &self.name).is_ok_and(|agent| self.binding(&agent).is_some())
+    }
+
+    /// The agent's binding, if that is of this launch.
+    pub(crate) fn binding<'a>(&self, agent: &'a Agent) -> Option<&'a Binding> {
+        agent.binding.as_ref().filter(|binding| binding.pane.launch == self.launch)
     }
 }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::{
-    HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, ProcessStatus, daemon, files,
+    Config, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, ProcessStatus, daemon, files,
 };
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Nonce, Result, Timestamp};
@@ -62,11 +62,13 @@ impl Orders {
         };
         let mut surroundings = surroundings(home, recipe, &token)?;
         let set_up = provider.is_set_up(&surroundings);
+        let plugin = provider.loads_plugin(recipe.role.delivery, Config::load(home)?.delivery);
         let memory = Memory::load(home, name);
         let Plan { mut command, wishes } = provider.plan(&LaunchContext {
             name: name.as_str(),
             hook: ours("hook"),
             mcp: ours("mcp"),
+            inlet: plugin.then(|| ours("inlet")),
             instructions: &briefing(name, provider),
             model: recipe.model.as_deref(),
             args: &memory.unspent(provider, &recipe.arguments),

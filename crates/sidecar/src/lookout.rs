@@ -11,7 +11,8 @@ use tokio::sync::watch;
 
 use crate::agent::{Agent, Binding, Lesson, Reader};
 use crate::compose::claims_in;
-use crate::delivery::Marker;
+use crate::delivery::{Marker, Route};
+use crate::inlet::Inlet;
 use crate::output::{self, Output};
 use crate::programs::Listener;
 use crate::provider::{Fold, Provider};
@@ -30,6 +31,7 @@ pub(crate) struct Lookout {
     provider_modified: Option<SystemTime>,
     /// The latest look.
     pub view: Option<View>,
+    plugin: Inlet,
     prepared: Option<Started>,
     /// `None` until the pane carries an epoch that only this sidecar knows.
     epoch: Option<Nonce>,
@@ -57,6 +59,7 @@ impl Lookout {
             provider: agent.provider(home).map(Arc::new),
             unrecognised: agent.recipe.is_some(),
             view: None,
+            plugin: Inlet::new(home, name, Route::Plugin),
             prepared: None,
             epoch: None,
             unwatched: None,
@@ -105,8 +108,9 @@ impl Lookout {
         self.fold.take_if(|(folded, _)| Some(*folded) != id);
         let fold = self.fold.as_ref().map(|(_, fold)| fold);
         let Self { binding, unrecognised, .. } = &*self;
+        let (unrecognised, plugin_listens) = (*unrecognised, self.plugin.has_taker());
         let subject =
-            Subject { binding, provider, claim, fold, unrecognised: *unrecognised, unready };
+            Subject { binding, provider, claim, fold, unrecognised, unready, plugin_listens };
         let mut view = View::new(&subject, answer);
         self.fold = self.fold.take().or(id.zip(view.fold.take()));
 

@@ -24,7 +24,10 @@ pub(crate) enum Doing {
     },
     /// Showing a dialog, as opposed to being in a tmux mode.
     Asking,
-    Limited,
+    /// `asking` says that only a person can take it further.
+    Limited {
+        asking: bool,
+    },
     Exited,
     SomethingElse,
 }
@@ -57,7 +60,7 @@ impl Doing {
         match state {
             AgentState::Idle if !has_work => Self::Resting { turn_ended },
             AgentState::Blocked if dialog => Self::Asking,
-            AgentState::Limited => Self::Limited,
+            AgentState::Limited => Self::Limited { asking: dialog },
             AgentState::Exited => Self::Exited,
             _ => Self::SomethingElse,
         }
@@ -128,7 +131,10 @@ impl Minder {
                 let lost = owed.filter(|task| !task.terms.retry);
                 (lost.map(|task| Chore::Bury(task.id)).collect(), AFTER_EXIT)
             }
-            Doing::Limited => (owed.map(|task| Chore::Excuse(task.id)).collect(), Duration::ZERO),
+            Doing::Limited { asking } => {
+                let excuses = owed.map(|task| Chore::Excuse(task.id));
+                (excuses.chain(asking.then_some(Chore::Summon)).collect(), Duration::ZERO)
+            }
             Doing::Asking => (vec![Chore::Summon], DIALOG_PATIENCE),
             Doing::SomethingElse => return None,
         };
@@ -204,6 +210,9 @@ mod tests {
     fn a_dialog_and_a_limit_are_told_once_however_long_they_last() {
         let owed = [task(1)];
         assert_eq!(hour_of(Doing::Asking, &owed, &[]), [(Chore::Summon, 3)]);
-        assert_eq!(hour_of(Doing::Limited, &owed, &[]), [(Chore::Excuse(owed[0].id), 0)]);
+        let excuse = (Chore::Excuse(owed[0].id), 0);
+        assert_eq!(hour_of(Doing::Limited { asking: false }, &owed, &[]), [excuse]);
+        let both = [excuse, (Chore::Summon, 1)];
+        assert_eq!(hour_of(Doing::Limited { asking: true }, &owed, &[]), both);
     }
 }

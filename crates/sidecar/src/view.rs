@@ -9,6 +9,7 @@ use crate::compose::claims_in;
 use crate::delivery::Sight;
 use crate::programs::Listener;
 use crate::provider::{Fold, Holds, Provider, Reading};
+use crate::reset_time;
 use crate::terminal::Terminal;
 use crate::tmux::Snapshot;
 
@@ -43,6 +44,7 @@ pub(crate) struct Subject<'a> {
     pub unrecognised: bool,
     /// The hook that reports the start is still to come.
     pub unready: bool,
+    pub plugin_listens: bool,
 }
 
 impl Subject<'_> {
@@ -111,6 +113,9 @@ impl View {
             // A person who scrolls in a tmux mode has not answered the dialog under it.
             view.dialog &= state == AgentState::Blocked;
             view.advice.take_if(|_| state == AgentState::Exited);
+            if state != AgentState::Blocked || view.sight.displaced {
+                view.sight.beneath = state;
+            }
             (view.sight.state, view.rule) = (state, rule);
         }
         view
@@ -125,7 +130,7 @@ impl View {
             }
         };
         let screen = snapshot.screen();
-        let (Reading { mut state, mut rule }, mut holds) = match subject.claim {
+        let (Reading { mut state, mut rule, at_prompt, reset }, mut holds) = match subject.claim {
             Some(claim) if claim.open => provider.inspect(&screen, &claim.text),
             Some(claim) => (provider.read(&screen), provider.inspect(&screen, &claim.text).1),
             None => (provider.read(&screen), Holds::Absent),
@@ -140,8 +145,14 @@ impl View {
             (state, rule) = (AgentState::Blocked, "the program asks for hidden input".into());
         }
         let open_claim = subject.claim.filter(|claim| claim.open);
+        let reset = reset.as_deref().and_then(reset_time::clock_in);
+        rule.extend(reset.map(|clock| format!(", until {clock}")));
         let sight = Sight {
             state,
+            beneath: state,
+            at_prompt,
+            resets_in: reset.and_then(|clock| reset_time::until(clock, jiff::Timestamp::now())),
+            plugin_listens: subject.plugin_listens && provider.suits_plugin(&screen),
             holds,
             echoed: matches!(holds, Holds::Passed { .. })
                 || open_claim.is_some_and(|claim| claims_in(&screen.text()).contains(&claim.id)),
@@ -163,20 +174,13 @@ impl View {
             }
             _ => None,
         };
-        let dialog = state == AgentState::Blocked;
+        // No probe can be typed into a dialog that tells of a limit.
+        let dialog = state == AgentState::Blocked || (state == AgentState::Limited && !at_prompt);
         Self { sight, rule, dialog, advice: advice.map(Into::into), snapshot: Some(snapshot), fold }
     }
 
     fn blind(state: AgentState, rule: String) -> Self {
-        let sight = Sight {
-            state,
-            holds: Holds::Absent,
-            echoed: false,
-            marker: None,
-            unread_input: false,
-            line_mode: false,
-            displaced: false,
-        };
+        let sight = Sight::of(state);
         Self { sight, rule, dialog: false, advice: None, snapshot: None, fold: None }
     }
 
@@ -184,13 +188,23 @@ impl View {
         Self { advice, ..self }
     }
 
-    pub(crate) fn presence(&self, name: &Name, screen: Option<String>) -> Presence {
+    pub(crate) fn presence(
+        &self,
+        name: &Name,
+        safe_points: bool,
+        screen: Option<String>,
+    ) -> Presence {
         let state = self.sight.state;
         let usual = || match state {
             AgentState::Starting => "mail is typed once it is ready".into(),
             AgentState::Idle => "nothing: mail is typed at once".into(),
             AgentState::Busy => "mail is typed when the turn ends".into(),
-            AgentState::Limited => "mail is typed once the usage limit is lifted".into(),
+            AgentState::Limited if self.dialog => {
+                format!("answer its dialog once the limit is lifted: `amp attach {name}`")
+            }
+            AgentState::Limited => {
+                "amp tries again by itself, and mail is typed once the limit is lifted".into()
+            }
             AgentState::Draft => format!("submit or clear the draft: `amp attach {name}`"),
             AgentState::Blocked => {
                 format!("it is blocked on a human; answer or close that: `amp attach {name}`")
@@ -201,6 +215,6 @@ impl View {
             ),
         };
         let advice = self.advice.clone().unwrap_or_else(usual);
-        Presence { state, rule: self.rule.clone(), advice, screen }
+        Presence { state, rule: self.rule.clone(), advice, safe_points, screen }
     }
 }

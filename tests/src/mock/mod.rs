@@ -9,8 +9,9 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
+use std::time::SystemTime;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::eventually;
 
@@ -60,13 +61,18 @@ struct Turn {
     tools: Vec<String>,
 }
 
-type Rule = (String, Box<dyn FnOnce(&Request) -> Reply + Send>);
+struct Rule {
+    text: String,
+    reply: Box<dyn FnOnce(&Request) -> Reply + Send>,
+    held: bool,
+}
 
 #[derive(Default)]
 struct Script {
     rules: Vec<Rule>,
     requests: Vec<Request>,
     released: bool,
+    limited_until: Option<SystemTime>,
 }
 
 #[derive(Clone)]
@@ -92,7 +98,19 @@ impl Mock {
 
     /// Scripts the answer to the first request with `text` in its news.
     pub fn when(&self, text: &str, reply: impl FnOnce(&Request) -> Reply + Send + 'static) {
-        self.shared.0.lock().unwrap().rules.push((text.into(), Box::new(reply)));
+        let rule = Rule { text: text.into(), reply: Box::new(reply), held: false };
+        self.shared.0.lock().unwrap().rules.push(rule);
+    }
+
+    /// As [`when`](Self::when), but the reply waits for [`release`](Self::release).
+    pub fn later(&self, text: &str, reply: Reply) {
+        let rule = Rule { text: text.into(), reply: Box::new(|_| reply), held: true };
+        self.shared.0.lock().unwrap().rules.push(rule);
+    }
+
+    /// Refuses every request as over a usage limit that is said to end at `until`, or stops that.
+    pub fn limit(&self, until: Option<SystemTime>) {
+        self.shared.0.lock().unwrap().limited_until = until;
     }
 
     pub fn release(&self) {
@@ -115,6 +133,7 @@ impl Mock {
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
         let (path, body) = read_request(&stream)?;
         let path = path.split('?').next().unwrap_or_default();
+        let limited_until = self.shared.0.lock().unwrap().limited_until;
         let (events, end) = match path {
             "/v1/messages" => (messages::events(self.answer(&body, "messages")), ""),
             "/v1/responses" => (responses::events(self.answer(&body, "input")), ""),
@@ -126,6 +145,9 @@ impl Mock {
             }
             _ => return write!(stream, "HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n"),
         };
+        if let Some(until) = limited_until {
+            return stream.write_all(over_the_limit(until).as_bytes());
+        }
         let event = |data: &Value| match data["type"].as_str() {
             Some(name) => format!("event: {name}\ndata: {data}\n\n"),
             None => format!("data: {data}\n\n"),
@@ -152,15 +174,32 @@ impl Mock {
             Request { news: text_of(news), conversation: text_of(items), body: body.clone() };
 
         let mut script = self.shared.0.lock().unwrap();
-        let rule = script.rules.iter().position(|(text, _)| request.news.contains(text));
-        let reply = rule.map_or(Reply::Text, |index| script.rules.remove(index).1(&request));
+        let rule = script.rules.iter().position(|rule| request.news.contains(&rule.text));
+        let rule = rule.map(|index| script.rules.remove(index));
+        let held = rule.as_ref().is_some_and(|rule| rule.held);
+        let reply = rule.map_or(Reply::Text, |rule| (rule.reply)(&request));
         script.requests.push(request);
         let number = script.requests.len();
-        if matches!(reply, Reply::Hold) {
+        if held || matches!(reply, Reply::Hold) {
             drop(self.shared.1.wait_while(script, |script| !script.released));
         }
         Turn { reply, number, tools }
     }
+}
+
+/// Claude Code reads the headers, and Codex the body.
+fn over_the_limit(until: SystemTime) -> String {
+    let reset = until.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs();
+    let error = json!({"type": "usage_limit_reached", "message": "limit", "resets_at": reset});
+    let body = json!({"type": "error", "error": error}).to_string();
+    let limit = "anthropic-ratelimit-unified";
+    format!(
+        "HTTP/1.1 429 Too Many Requests\r\ncontent-type: application/json\r\nconnection: close\r\n\
+         {limit}-status: rejected\r\n{limit}-reset: {reset}\r\n\
+         {limit}-representative-claim: five_hour\r\nx-should-retry: false\r\n\
+         content-length: {}\r\n\r\n{body}",
+        body.len()
+    )
 }
 
 /// The APIs wrap a tool in different ways, and some group tools.

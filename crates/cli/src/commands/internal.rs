@@ -1,16 +1,16 @@
 //! The commands that amp runs itself.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::process::Stdio;
 
 use amp_mesh_broker::Broker;
 use amp_mesh_mailbox::host::{Home, daemon};
-use amp_mesh_protocol::{IoContext, Name, Result};
+use amp_mesh_protocol::{IoContext, Name, Nonce, Result};
 use amp_mesh_sidecar::identity::LaunchToken;
-use amp_mesh_sidecar::journal;
 use amp_mesh_sidecar::launch::Orders;
+use amp_mesh_sidecar::{hook, inlet};
 use rustix::fs::Mode;
 use serde_json::json;
 
@@ -56,6 +56,15 @@ pub(crate) enum Command {
         #[arg(long)]
         event: Option<String>,
     },
+    /// Wait for mail for a CLI's plugin, and print it as {claim, text}
+    #[command(hide = true)]
+    Inlet {
+        #[command(flatten)]
+        launch: LaunchArgs,
+        /// Instead, say that the CLI would not have the text of this claim
+        #[arg(long, value_parser = parsed::<Nonce>)]
+        refused: Option<Nonce>,
+    },
     /// Wait in a new pane for the program to become
     #[command(hide = true)]
     Exec { orders: PathBuf },
@@ -91,9 +100,11 @@ impl Command {
             }
             Self::Hook { launch: LaunchArgs { launch }, event } => {
                 // A failure would reach the agent's turn, as does any output.
-                let output = hook(home, launch.as_deref().unwrap_or_default(), event.as_deref());
-                print::verbatim(&output.unwrap_or_default());
+                hook(home, launch.as_deref().unwrap_or_default(), event.as_deref()).await;
                 Ok(())
+            }
+            Self::Inlet { launch: LaunchArgs { launch }, refused } => {
+                serve_plugin(home, launch.as_deref().unwrap_or_default(), refused).await
             }
             Self::Exec { orders } => match Orders::obey(&orders)? {},
         }
@@ -138,11 +149,29 @@ async fn broker(home: &Home, report: bool) -> Result<()> {
     Ok(())
 }
 
-fn hook(home: &Home, token: &str, event: Option<&str>) -> Option<String> {
+async fn hook(home: &Home, token: &str, event: Option<&str>) -> Option<()> {
     let mut input = Vec::new();
     std::io::stdin().take(HOOK_INPUT_BYTES).read_to_end(&mut input).ok()?;
     let token = LaunchToken::decode(token, home).ok()??;
     // An event that is named needs no JSON.
     let payload = serde_json::from_slice(&input).ok().or_else(|| event.map(|_| json!({})))?;
-    journal::append(home, &token, event, &payload).ok()?
+    hook::run(home, &token, event, &payload, hand_over).await.ok()
+}
+
+async fn serve_plugin(home: &Home, token: &str, refused: Option<Nonce>) -> Result<()> {
+    let Some(token) = LaunchToken::decode(token, home)? else { return Ok(()) };
+    let refused = match refused {
+        Some(claim) => Some(claim),
+        None => {
+            let offer = inlet::await_mail(home, &token).await?;
+            offer.filter(|it| !hand_over(&format!("{}\n", json!(it)))).map(|offer| offer.claim)
+        }
+    };
+    refused.map_or(Ok(()), |claim| inlet::refuse(home, &token, claim))
+}
+
+/// Whether the CLI has been given all of `text`.
+fn hand_over(text: &str) -> bool {
+    let mut stdout = std::io::stdout();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_ok()
 }

@@ -10,6 +10,7 @@ pub(crate) mod down;
 mod handoff;
 mod inbox;
 mod internal;
+mod interrupt;
 mod log;
 mod ls;
 mod peek;
@@ -51,6 +52,8 @@ pub(crate) enum Command {
     Peek(peek::Args),
     /// Go to an agent's pane
     Attach(attach::Args),
+    /// End the turn that an agent is in, as Esc would
+    Interrupt(interrupt::Args),
     /// End an agent and keep its mailbox
     Stop(stop::Args),
     /// Start a stopped or exited agent again, with its mail
@@ -120,6 +123,7 @@ impl Command {
             Self::Why(args) => why::run(&context()?, args).await,
             Self::Peek(args) => peek::run(&context()?, args).await,
             Self::Attach(args) => attach::run(&context()?, args).await,
+            Self::Interrupt(args) => interrupt::run(&context()?, args).await,
             Self::Stop(args) => stop::run(&unconfigured()?, args).await,
             Self::Resume(args) => resume::run(&context()?, args).await,
             Self::Rm(args) => rm::run(&context()?, args).await,

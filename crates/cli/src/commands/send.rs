@@ -11,7 +11,7 @@ use serde_json::json;
 use super::send_lines;
 use crate::arguments::{self, duration, parsed, within};
 use crate::context::Context;
-use crate::{agents, lookup};
+use crate::{agents, lookup, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -37,7 +37,7 @@ pub(crate) struct Args {
 /// What `send` and `reply` share.
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// low, normal, high or urgent. The most urgent mail is typed first
+    /// low, normal, high or urgent. The most urgent goes first, and `urgent` may enter a running turn
     #[arg(long, default_value = "normal", value_parser = parsed::<Priority>)]
     pub priority: Priority,
     /// A line for the header and the log
@@ -121,7 +121,10 @@ impl Options {
 
         let to = draft.to.name.clone();
         let mut mailbox = context.mailbox(caller);
+        // Before the message itself can be what keeps the agent busy.
+        let mut delay = lookup::delay(context, &to, self.priority).await;
         let (id, mut status) = mailbox.send(draft).await?;
+        print::warnings(delay.as_ref().filter(|_| !status.is_settled()));
         let mut failure = None;
         if let Some(wait) = self.wait {
             match within(self.timeout, mailbox.await_one(id, wait.into())).await {
@@ -136,7 +139,10 @@ impl Options {
             }
         }
         let offline = !status.is_settled() && agents::is_offline(context, &to);
-        let value = json!({"id": id, "state": status.as_str(), "to": to, "offline": offline});
+        delay.take_if(|_| status.is_settled());
+        let value = json!({
+            "id": id, "state": status.as_str(), "to": to, "offline": offline, "waits": delay,
+        });
         context.report(&value, || match offline {
             true => format!("{} {status}, offline: `amp resume {to}` delivers it", id.short()),
             false => format!("{} {status}", id.short()),

@@ -1,4 +1,6 @@
-use amp_mesh_protocol::Result;
+use std::time::Duration;
+
+use amp_mesh_protocol::{Result, Status, Timestamp};
 use serde_json::json;
 
 use crate::context::Context;
@@ -14,11 +16,17 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let message = lookup::find(context, &context.caller()?, &id).await?;
     let obstacle = lookup::obstacle(context, &message).await;
     let held = obstacle.map(|presence| lookup::describe(&message.to.address.name, &presence));
-    context.report(&print::merged(print::keys(&message), json!({"held": held})), || {
+    let waits = message.status == Status::Stored;
+    let position = if waits { lookup::position(context, &message).await } else { None };
+    let age = Duration::from_secs(Timestamp::now().since(message.sent_at).as_secs());
+    let more = json!({"held": held, "position": position, "age_seconds": age.as_secs()});
+    context.report(&print::merged(print::keys(&message), more), || {
         let (from, to) = (&message.from.address, &message.to.address);
-        let since = print::local_time(message.updated_at);
-        let held = held.map(|held| format!("\n{held}")).unwrap_or_default();
-        format!("{} {from} → {to}: {} since {since}{held}", message.id.short(), message.status)
+        let (since, age) = (print::local_time(message.updated_at), humantime::format_duration(age));
+        let place = position.map(|place| format!(", number {place} in line, sent {age} ago"));
+        let held = held.map(|held| format!("\n{held}"));
+        let rest = String::from_iter(place.into_iter().chain(held));
+        format!("{} {from} → {to}: {} since {since}{rest}", message.id.short(), message.status)
     });
     Ok(())
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Server, given};
 use crate::commands::reply;
 use crate::context::Context;
-use crate::{agents, print};
+use crate::{agents, lookup, print};
 
 const INBOX_PAGE: usize = 20;
 
@@ -65,6 +65,7 @@ impl Server {
         draft.priority =
             given(arguments.priority).map(|it| it.parse()).transpose()?.unwrap_or_default();
         let to = draft.to.name.clone();
+        let delay = lookup::delay(&context, &to, draft.priority).await;
         let (id, status) = mailbox.send(draft).await?;
         let mut sent = json!({
             "success": true,
@@ -75,6 +76,9 @@ impl Server {
         });
         if agents::is_offline(&context, &to) {
             sent["offline"] = true.into();
+        }
+        if let Some(delay) = delay {
+            sent["waits"] = delay.into();
         }
         Ok(sent)
     }

@@ -109,7 +109,7 @@ impl Server {
             dir: given(work.working_directory).map(Into::into),
             model: given(work.model),
             worktree: work.use_worktree.unwrap_or_default(),
-            variables: Vec::new(),
+            ..Placement::default()
         };
         let options = Options { provider: given(work.provider), placement, ..Options::default() };
         let (here, text) = (&self.here(&caller)?, work.message);

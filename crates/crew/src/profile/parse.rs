@@ -50,6 +50,10 @@ impl Profile {
         let description = text_of("description")?.map(|it| it.0).unwrap_or_default();
         let (provider, model) = (text_of("provider")?, text_of("model")?.map(|it| it.0));
         let directory = text_of("directory")?.map(|it| it.0.into());
+        let delivery = text_of("delivery")?.map(|(text, place)| {
+            text.parse().map_err(|error: amp_mesh_protocol::Error| place.broken(error.message))
+        });
+        let delivery = delivery.transpose()?;
         let (role, extra) = (text_of("role")?, text_of("prompt")?.map(|it| it.0));
         let prompt: Vec<&str> =
             [body.trim()].into_iter().chain(extra.as_deref()).filter(|it| !it.is_empty()).collect();
@@ -84,7 +88,14 @@ impl Profile {
             variables: variables.into_iter().collect(),
             warnings,
             provider,
-            role: denied.map(|denied| Role { prompt, mcp_servers, denied, options, launcher }),
+            role: denied.map(|denied| Role {
+                prompt,
+                mcp_servers,
+                denied,
+                options,
+                launcher,
+                delivery,
+            }),
             text,
         })
     }

@@ -1,24 +1,48 @@
 //! `config.toml`.
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use serde::de::value::{self, StrDeserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Home, files};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// For an agent whose command, profile and provider do not say.
+    pub delivery: Delivery,
     pub tmux: Tmux,
     pub mail: Mail,
-    pub delivery: Delivery,
+    pub timing: Timing,
     pub tasks: Tasks,
     pub spawn: Spawn,
     pub log: Log,
+}
+
+/// How mail gets into an agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Delivery {
+    #[default]
+    Typing,
+    /// Through our plugin where the CLI has one, and by typing when that fails.
+    Plugin,
+}
+
+impl FromStr for Delivery {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::deserialize(StrDeserializer::<value::Error>::new(text)).map_err(|_| {
+            Error::new(ErrorCode::InvalidInput, format!("{text:?} is not \"typing\" or \"plugin\""))
+        })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -55,18 +79,25 @@ impl Default for Mail {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Delivery {
+pub struct Timing {
     /// How long mail may wait on a screen that no rule knows before the person is told.
     #[serde(deserialize_with = "duration")]
     pub alert_after: Duration,
     /// How long typed mail may go without proof before it is `uncertain`.
     #[serde(deserialize_with = "duration")]
     pub confirm_within: Duration,
+    /// How long a usage limit that names no end lasts before it is first put to the test.
+    #[serde(deserialize_with = "duration")]
+    pub probe_after: Duration,
 }
 
-impl Default for Delivery {
+impl Default for Timing {
     fn default() -> Self {
-        Self { alert_after: Duration::from_secs(60), confirm_within: Duration::from_secs(45) }
+        Self {
+            alert_after: Duration::from_secs(60),
+            confirm_within: Duration::from_secs(45),
+            probe_after: Duration::from_secs(30),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ mod home;
 mod lock;
 mod process;
 
-pub use config::{Config, Consent, Settings, parse_duration};
+pub use config::{Config, Consent, Delivery, Settings, parse_duration};
 pub use directory::{Card, Directory, Lineage};
 pub use home::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, MailboxDir};
 pub use lock::Lock;

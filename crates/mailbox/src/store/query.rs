@@ -85,6 +85,12 @@ impl Transaction<'_> {
         Ok(Page { items: self.summaries(&rows)?, next })
     }
 
+    pub fn position(&self, id: MessageId) -> Outcome<Option<usize>> {
+        let Some(row) = self.ids.get(&id.0)?.map(|row| row.value()) else { return Ok(None) };
+        let Some(shelf) = self.record(row)?.shelf() else { return Ok(None) };
+        Ok(Some(self.inbox.range(..=(shelf, row))?.count()))
+    }
+
     /// All received mail, in order of arrival.
     pub fn history(&self, after: Row) -> Outcome<Page<Summary, Row>> {
         let Page { items, next } = self.scan(after, |row| {

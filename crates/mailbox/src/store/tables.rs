@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{
-    Envelope, Error, ErrorCode, MessageId, Party, PublicKey, Signed, Status, Timestamp,
+    Envelope, Error, ErrorCode, MessageId, Party, Priority, PublicKey, Signed, Status, Timestamp,
 };
 use redb::{Key, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
@@ -342,6 +342,7 @@ impl Totals {
         if record.is_pending() {
             counts.pending = apply(counts.pending, 1);
             counts.pending_bytes = apply(counts.pending_bytes, record.size);
+            counts.urgent = apply(counts.urgent, (record.priority == Priority::Urgent).into());
         }
         if record.is_queued() {
             counts.queued = apply(counts.queued, 1);

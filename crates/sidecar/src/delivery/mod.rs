@@ -1,22 +1,30 @@
-//! Decides when to look, claim, paste and press Enter.
+//! Decides when to look, claim, paste and press Enter, or to go in without the keyboard.
 //!
 //! There is no I/O and no clock in here: a driver feeds events to [`Delivery`] and performs what
 //! [`Delivery::poll`] returns, one action at a time. Every key is decided on a fresh [`Sight`].
 
 mod attempt;
 mod calm;
+mod events;
+mod handover;
+mod limit;
 mod pace;
+mod plugin;
 #[cfg(test)]
 mod tests;
 
 use std::time::{Duration, Instant};
 
 use amp_mesh_protocol::{AgentState, Evidence, Nonce, Status};
-use serde::{Deserialize, Serialize};
 
 use self::attempt::{Attempt, Verdict};
 use self::calm::Calm;
+pub use self::events::{Action, Keys, Marker, Policy, Sight, Signal};
+use self::handover::Handover;
+pub use self::handover::Route;
+use self::limit::Limit;
 use self::pace::Pace;
+use self::plugin::Plugin;
 use crate::provider::Holds;
 
 /// A sight older than this does not justify a paste.
@@ -33,94 +41,13 @@ const DROPS_WITHIN: Duration = Duration::from_secs(20);
 
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
-/// What the provider and the configuration say about this agent.
-#[derive(Clone, Copy, Debug)]
-pub struct Policy {
-    /// The pause between paste and Enter.
-    pub settle: Duration,
-    pub confirm_within: Duration,
-    pub alert_after: Duration,
-    /// The CLI was launched with hooks that report prompts and the ends of turns.
-    pub hooks: bool,
-    /// The prompt may be visible during work, so only the busy marker tells.
-    pub busy_marker: bool,
-    /// A paste alone may run something.
-    pub raw: bool,
-    pub can_erase: bool,
-}
-
-/// One look at the pane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sight {
-    pub state: AgentState,
-    /// Where the text of the latest claim is.
-    pub holds: Holds,
-    /// That text shows on the screen or in the scrollback, in the box or not.
-    pub echoed: bool,
-    /// What the pane has recorded of the latest claim. `None` if the pane could not be asked.
-    pub marker: Option<Marker>,
-    /// The terminal holds input that the program has not read.
-    pub unread_input: bool,
-    /// The terminal itself edits the line, so Enter always submits it.
-    pub line_mode: bool,
-    /// The program has ended or is suspended, so the screen may be a shell's doing.
-    pub displaced: bool,
-}
-
-/// tmux sets this in the same command as the keys, so it is true even after our crash.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Marker {
-    Untouched,
-    Pasted,
-    Entered,
-}
-
-/// What the CLI's hooks report.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Signal {
-    /// A prompt was submitted, with the trailers of these claims in it.
-    Prompt(Vec<Nonce>),
-    TurnEnded,
-    /// All before this was about an earlier launch.
-    Launched,
-    /// Anything else, which is at least a reason to look.
-    Other,
-}
-
-/// How a paste or an Enter went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Keys {
-    Sent,
-    /// The pane had changed since the look, and got nothing.
-    Refused,
-    /// tmux failed or took too long. The driver raises the epoch before it looks again.
-    Unknown,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    /// Answer with [`Delivery::on_sight`].
-    Look,
-    /// Commit a claim on the waiting mail. If there is one, answer with [`Delivery::on_claimed`].
-    Claim,
-    /// Answer with [`Delivery::on_keys`].
-    Paste,
-    /// Answer with [`Delivery::on_keys`].
-    Enter,
-    /// Take the text of the latest claim out of the box.
-    Erase,
-    /// Record a status for the latest claim and keep it open.
-    Report(Status),
-    /// End the latest claim, or correct how it ended. `Stored` puts its mail back.
-    Close(Status),
-    /// Tell the person that mail waits on a screen that no rule knows.
-    Alert,
-}
-
 pub struct Delivery {
     pub policy: Policy,
     mail_waits: bool,
+    urgent_waits: bool,
+    owes_task: bool,
+    /// The latest turn began with mail, and not with a person's prompt.
+    turn_is_ours: bool,
     watched: bool,
     pace: Pace,
     calm: Calm,
@@ -128,6 +55,11 @@ pub struct Delivery {
     state: Option<AgentState>,
     latest_claim: Option<Nonce>,
     attempt: Option<Attempt>,
+    /// The attempt is a probe.
+    probing: bool,
+    handover: Option<(Route, Handover)>,
+    plugin: Plugin,
+    limit: Limit,
     /// Decided on the latest sight.
     next: Option<Action>,
     /// Must reach the store before anything else is decided, and is tried until it does.
@@ -159,12 +91,19 @@ impl Delivery {
         Self {
             policy,
             mail_waits: false,
+            urgent_waits: false,
+            owes_task: false,
+            turn_is_ours: false,
             watched: false,
             pace: Pace::new(now),
             calm: Calm::new(now),
             state: None,
             latest_claim: None,
             attempt: None,
+            probing: false,
+            handover: None,
+            plugin: Plugin::new(now),
+            limit: Limit::default(),
             next: None,
             unrecorded: None,
             drops_left: 0,
@@ -181,7 +120,7 @@ impl Delivery {
 
     /// Whether a claim is open, or its end is not yet recorded.
     pub fn is_delivering(&self) -> bool {
-        self.attempt.is_some() || self.unrecorded.is_some()
+        self.attempt.is_some() || self.handover.is_some() || self.unrecorded.is_some()
     }
 
     /// Whether mail waits or is being typed.
@@ -206,6 +145,14 @@ impl Delivery {
         self.pace.stir(now);
     }
 
+    pub fn on_tasks(&mut self, any_owed: bool) {
+        self.owes_task = any_owed;
+    }
+
+    pub fn on_urgent_mail(&mut self, waits: bool) {
+        self.urgent_waits = waits;
+    }
+
     pub fn on_mail(&mut self, waits: bool, now: Instant) {
         if waits && !self.mail_waits {
             self.pace.stir(now);
@@ -226,6 +173,7 @@ impl Delivery {
     pub fn on_output(&mut self, at: Instant) {
         self.pace.on_output(at);
         self.calm.on_output(at);
+        self.plugin.on_output(at);
     }
 
     pub fn on_signal(&mut self, signal: &Signal, now: Instant) {
@@ -233,14 +181,27 @@ impl Delivery {
         match signal {
             Signal::Prompt(claims) => {
                 self.calm.on_turn_began();
+                self.plugin.on_turn_began();
+                self.turn_is_ours = !claims.is_empty();
                 (self.next, self.drops_left) = (None, 0);
                 if self.latest_claim.is_some_and(|claim| claims.contains(&claim)) {
                     self.close(Status::Delivered(Evidence::Hook), now);
                 }
             }
-            Signal::TurnEnded => self.calm.on_turn_ended(now),
+            Signal::TurnEnded => {
+                self.calm.on_turn_ended(now);
+                self.plugin.on_turn_ended(now);
+            }
             Signal::Launched if self.latest_claim.is_none() => self.on_launched(),
-            Signal::Launched | Signal::Other => {}
+            Signal::SafePoint if self.urgent_waits && !self.is_delivering() => {
+                self.next = Some(Action::Offer(Route::MidTurn));
+            }
+            Signal::Refused(claim)
+                if self.handover.is_some() && self.latest_claim == Some(*claim) =>
+            {
+                self.take_back(now);
+            }
+            Signal::Launched | Signal::SafePoint | Signal::Refused(_) | Signal::Other => {}
         }
     }
 
@@ -254,27 +215,89 @@ impl Delivery {
         if self.unrecorded.is_some() {
             return;
         }
-        let ready = state == Some(AgentState::Idle) && !sight.unread_input;
+        if state == Some(AgentState::Idle) {
+            self.limit.on_lifted();
+        }
         self.first_prompt_at = self.first_prompt_at.or(calm_at);
-        if let Some(attempt) = &mut self.attempt {
-            let may_repeat = self.drops_left > 0
-                && self.first_prompt_at.is_some_and(|at| now < at + DROPS_WITHIN);
-            match attempt.judge(&sight, &self.policy, may_repeat, now) {
-                Verdict::Wait(until) => self.pace.look_by_if_later(until, now),
-                Verdict::Paste if ready => self.next = Some(Action::Paste),
-                Verdict::Paste => self.close(Status::Stored, now),
-                Verdict::Enter => self.next = Some(Action::Enter),
-                Verdict::Doubt => self.unrecorded = Some((Action::Report(Status::Uncertain), now)),
-                Verdict::Dropped => {
-                    self.drops_left -= 1;
-                    self.close(Status::Stored, now);
-                }
-                Verdict::Over(status) => self.close(status, now),
-            }
+        let ready = state == Some(AgentState::Idle) && !sight.unread_input;
+        let plugin_at = self.plugin.on_sight(&sight, now);
+        // A person's own conversation is theirs to take up again.
+        let has_business = self.mail_waits || self.owes_task || self.turn_is_ours;
+        let probe_at = self.limit.on_sight(&sight, self.policy.probe_after, now);
+        let probe_at = probe_at.filter(|_| has_business);
+        self.pace.look_by_if_later(plugin_at.filter(|_| self.mail_waits), now);
+        self.pace.look_by_if_later(probe_at, now);
+
+        if self.handover.is_some() {
+            self.follow_handover(&sight, now);
+        } else if self.attempt.is_some() {
+            self.follow_attempt(sight, ready, now);
+        } else if self.mail_waits && plugin_at.is_some_and(|at| at <= now) {
+            self.next = Some(Action::Offer(Route::Plugin));
         } else if self.mail_waits && ready {
-            self.next = Some(Action::Claim);
+            (self.next, self.probing) = (Some(Action::Claim), false);
+        } else if probe_at.is_some_and(|at| at <= now) {
+            self.limit.on_probed();
+            (self.next, self.probing) = (Some(Action::Probe), true);
         }
         self.mind_obstacles(&sight, now);
+    }
+
+    fn follow_attempt(&mut self, mut sight: Sight, mut ready: bool, now: Instant) {
+        let Some(attempt) = &mut self.attempt else { return };
+        if self.probing && sight.state == AgentState::Limited && sight.at_prompt {
+            (sight.state, ready) = (AgentState::Idle, !sight.unread_input);
+        }
+        let may_repeat =
+            self.drops_left > 0 && self.first_prompt_at.is_some_and(|at| now < at + DROPS_WITHIN);
+        match attempt.judge(&sight, &self.policy, may_repeat, now) {
+            Verdict::Wait(until) => self.pace.look_by_if_later(until, now),
+            Verdict::Paste if ready => self.next = Some(Action::Paste),
+            Verdict::Paste => self.close(Status::Stored, now),
+            Verdict::Enter => self.next = Some(Action::Enter),
+            Verdict::Doubt => self.unrecorded = Some((Action::Report(Status::Uncertain), now)),
+            Verdict::Dropped => {
+                self.drops_left -= 1;
+                self.close(Status::Stored, now);
+            }
+            Verdict::Over(status) => self.close(status, now),
+        }
+    }
+
+    fn follow_handover(&mut self, sight: &Sight, now: Instant) {
+        let Some((route, handover)) = &mut self.handover else { return };
+        match handover.judge(sight, now) {
+            handover::Verdict::Wait(until) => self.pace.look_by_if_later(until, now),
+            handover::Verdict::Revoke => self.next = Some(Action::Revoke),
+            handover::Verdict::Over(status) => {
+                if *route == Route::Plugin {
+                    self.plugin.on_swallowed();
+                }
+                self.close(status, now);
+            }
+        }
+    }
+
+    /// Also for an offer from before a restart.
+    pub fn on_offered(&mut self, claim: Nonce, route: Route, now: Instant) {
+        self.pace.stir(now);
+        (self.latest_claim, self.handover) = (Some(claim), Some((route, Handover::offered(now))));
+    }
+
+    /// `untaken` says that nobody had taken the offer, and now nobody can.
+    pub fn on_revoked(&mut self, untaken: bool, now: Instant) {
+        match &mut self.handover {
+            Some(_) if untaken => self.take_back(now),
+            Some((_, handover)) => *handover = Handover::Taken { at_rest_since: None },
+            None => {}
+        }
+    }
+
+    fn take_back(&mut self, now: Instant) {
+        if matches!(self.handover, Some((Route::Plugin, _))) {
+            self.plugin.on_refused(now);
+        }
+        self.close(Status::Stored, now);
     }
 
     fn mind_obstacles(&mut self, sight: &Sight, now: Instant) {
@@ -324,9 +347,9 @@ impl Delivery {
 
     fn close(&mut self, status: Status, now: Instant) {
         if status != Status::Stored {
-            self.drops_left = 0;
+            (self.drops_left, self.turn_is_ours) = (0, true);
         }
-        (self.attempt, self.next) = (None, None);
+        (self.attempt, self.handover, self.next) = (None, None, None);
         self.unrecorded = Some((Action::Close(status), now));
         self.pace.stir(now);
     }
@@ -344,7 +367,8 @@ impl Delivery {
     }
 
     fn next_look(&self) -> Option<Instant> {
-        let attending = self.mail_waits || self.watched || self.attempt.is_some();
+        let claimed = self.attempt.is_some() || self.handover.is_some();
+        let attending = self.mail_waits || self.watched || self.owes_task || claimed;
         // Without hooks, only watching tells a pause in a turn from its end.
         let tracking = self.policy.busy_marker && !self.policy.hooks;
         self.pace.next_look(attending, tracking)

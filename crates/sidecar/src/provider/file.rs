@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
+use amp_mesh_mailbox::host::Delivery;
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, did_you_mean};
 use serde::Deserialize;
 use toml::Spanned;
@@ -33,7 +34,7 @@ const BUILTIN: &[(&str, &str)] = shipped!(".toml":
 );
 
 /// Text that templates put into files, and that is better linted in a file of its own.
-const ASSETS: &[(&str, &str)] = shipped!("": "opencode.js");
+const ASSETS: &[(&str, &str)] = shipped!("": "claude.js", "opencode.js");
 
 const FORMAT_HINT: &str = "docs/providers.md describes the format, and `amp provider show` prints \
                            a provider that works";
@@ -52,12 +53,23 @@ pub(super) struct Settings {
     pub(super) tool_timeout: Option<Duration>,
     pub(super) answers_in_place: bool,
     pub(super) hooks: Option<Hooks>,
+    pub(super) delivery: Option<Delivery>,
+    pub(super) plugin: Option<Plugin>,
+    pub(super) interrupt_keys: Option<Vec<String>>,
     pub(super) raw: bool,
     pub(super) bracketed_paste: bool,
     pub(super) settle: Duration,
     pub(super) erase_key: Option<String>,
     pub(super) erase_once: bool,
     pub(super) defuse: Vec<Defuse>,
+}
+
+/// The `[plugin]` table. It promises that `launch` can load one.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Plugin {
+    /// A screen on which the plugin's conversation is not the one in view.
+    pub(super) unless: Option<Pattern>,
 }
 
 /// One `[[defuse]]` table.
@@ -107,6 +119,9 @@ struct File {
     tool_timeout: Option<Pause>,
     answers_in_place: Option<bool>,
     hooks: Option<Hooks>,
+    delivery: Option<Delivery>,
+    plugin: Option<Plugin>,
+    interrupt_keys: Option<Vec<String>>,
     raw: Option<bool>,
     bracketed_paste: Option<bool>,
     settle: Option<Pause>,
@@ -293,7 +308,7 @@ impl File {
         }
         // What a role gets is up to the template, so another's promises do not hold for a new one.
         if self.launch.is_some() {
-            base.role = None;
+            (base.role, base.plugin) = (None, None);
         }
         Self {
             extends: None,
@@ -309,6 +324,9 @@ impl File {
             tool_timeout: self.tool_timeout.or(base.tool_timeout),
             answers_in_place: self.answers_in_place.or(base.answers_in_place),
             hooks: self.hooks.or(base.hooks),
+            delivery: self.delivery.or(base.delivery),
+            plugin: self.plugin.or(base.plugin),
+            interrupt_keys: self.interrupt_keys.or(base.interrupt_keys),
             raw: self.raw.or(base.raw),
             bracketed_paste: self.bracketed_paste.or(base.bracketed_paste),
             settle: self.settle.or(base.settle),
@@ -348,6 +366,9 @@ impl File {
             tool_timeout: self.tool_timeout.map(|pause| pause.0),
             answers_in_place: self.answers_in_place.unwrap_or_default(),
             hooks: self.hooks,
+            delivery: self.delivery,
+            plugin: self.plugin,
+            interrupt_keys: self.interrupt_keys,
             raw: self.raw.unwrap_or_default(),
             bracketed_paste: self.bracketed_paste.unwrap_or_default(),
             settle: self.settle.map_or(Duration::ZERO, |pause| pause.0),

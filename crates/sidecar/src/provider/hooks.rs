@@ -22,6 +22,15 @@ pub struct HookCall<'a> {
     pub files: &'a Path,
 }
 
+/// What a hook's output may depend on, besides the call.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Occasion<'a> {
+    /// The call brings this launch's first prompt of a conversation.
+    pub first: bool,
+    /// Urgent mail, for the turn that is running.
+    pub mail: Option<&'a str>,
+}
+
 /// What a hook's call means. Even an empty one is a reason to look at the screen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
@@ -29,6 +38,8 @@ pub struct Report {
     pub prompt: Option<String>,
     pub started: bool,
     pub turn_ended: bool,
+    /// What the hook prints now reaches the model in this turn.
+    pub safe_point: bool,
     /// The model's last words in the turn that ended.
     pub answer: Option<String>,
     pub conversation: Option<Conversation>,
@@ -65,6 +76,9 @@ pub(super) struct Hooks {
     blocked: Vec<String>,
     started: Vec<String>,
     ended: Vec<String>,
+    safe_point: Vec<String>,
+    /// A `prompt` event follows for mail that is printed at a safe point, and is the proof.
+    pub(super) reports_added_mail: bool,
     /// Whether the program looks idle before it is ready, which a `started` event then tells.
     pub(super) await_start: bool,
 }
@@ -72,7 +86,8 @@ pub(super) struct Hooks {
 impl Hooks {
     /// The events to subscribe to.
     pub(super) fn events(&self) -> Vec<&str> {
-        let kinds = [&self.prompt, &self.turn_ended, &self.blocked, &self.started, &self.ended];
+        let Self { prompt, turn_ended, blocked, started, ended, safe_point, .. } = self;
+        let kinds = [prompt, turn_ended, blocked, started, ended, safe_point];
         let mut events = Vec::new();
         for event in kinds.into_iter().flatten() {
             if !events.contains(&event.as_str()) {
@@ -80,6 +95,10 @@ impl Hooks {
             }
         }
         events
+    }
+
+    pub(super) fn has_safe_points(&self) -> bool {
+        !self.safe_point.is_empty() && self.output.is_some()
     }
 
     pub(super) fn report(&self, call: HookCall) -> Report {
@@ -101,6 +120,7 @@ impl Hooks {
             prompt: among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten(),
             started: among(&self.started),
             turn_ended,
+            safe_point: among(&self.safe_point) && self.has_safe_points(),
             answer: turn_ended.then(|| text(&self.answer, &self.answer_field)).flatten(),
             conversation: field(call, &self.conversation_field).filter(|id| is_id(id)).map(|id| {
                 let transcript = field(call, &self.transcript_field).filter(|it| !it.is_empty());
@@ -109,15 +129,15 @@ impl Hooks {
         }
     }
 
-    /// `first` says that the call brings this launch's first prompt of a conversation.
-    pub(super) fn output(&self, call: HookCall, first: bool) -> Option<String> {
+    pub(super) fn output(&self, call: HookCall, occasion: Occasion) -> Option<String> {
         #[derive(Serialize)]
         struct Variables<'a> {
             #[serde(flatten)]
             call: HookCall<'a>,
-            first: bool,
+            #[serde(flatten)]
+            occasion: Occasion<'a>,
         }
-        let text = self.output.as_ref()?.text(&Variables { call: self.named(call), first });
+        let text = self.output.as_ref()?.text(&Variables { call: self.named(call), occasion });
         text.ok().filter(|text| !text.is_empty())
     }
 

@@ -22,6 +22,8 @@ pub struct LaunchContext<'a> {
     pub hook: Vec<String>,
     /// Our MCP server's command.
     pub mcp: Vec<String>,
+    /// The command from which a plugin takes mail, if one is to be loaded.
+    pub inlet: Option<Vec<String>>,
     pub instructions: &'a str,
     pub model: Option<&'a str>,
     /// The user's own arguments.

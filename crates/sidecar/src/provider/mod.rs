@@ -23,14 +23,14 @@ mod tests;
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_mailbox::host::{Delivery, Home};
 use amp_mesh_protocol::{AgentState, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::effects::Wishes;
 use self::file::{Defuse, Settings};
 use self::hooks::Hooks;
-pub use self::hooks::{Conversation, HookCall, Report};
+pub use self::hooks::{Conversation, HookCall, Occasion, Report};
 pub use self::launch::{LaunchContext, Plan};
 use self::plain::Plain;
 pub use self::role::{Ability, McpServer, Role};
@@ -46,11 +46,15 @@ pub struct Reading {
     pub state: AgentState,
     /// A short phrase for `amp why`. It never quotes the screen.
     pub rule: String,
+    /// The input box is there, and empty.
+    pub at_prompt: bool,
+    /// The words in which the screen says when a usage limit ends.
+    pub reset: Option<String>,
 }
 
 impl Reading {
     fn new(state: AgentState, rule: &str) -> Self {
-        Self { state, rule: rule.to_owned() }
+        Self { state, rule: rule.to_owned(), at_prompt: state == AgentState::Idle, reset: None }
     }
 }
 
@@ -203,9 +207,37 @@ impl Provider {
         self.hooks().map(|hooks| hooks.report(call)).unwrap_or_default()
     }
 
-    /// What that call prints. `first` says that it brings a conversation's first prompt.
-    pub fn hook_output(&self, call: HookCall, first: bool) -> Option<String> {
-        self.hooks()?.output(call, first)
+    /// What that call prints.
+    pub fn hook_output(&self, call: HookCall, occasion: Occasion) -> Option<String> {
+        self.hooks()?.output(call, occasion)
+    }
+
+    /// Whether a hook can add mail to a running turn.
+    pub(crate) fn has_safe_points(&self) -> bool {
+        self.hooks().is_some_and(Hooks::has_safe_points)
+    }
+
+    /// Whether a prompt event follows for mail that a hook has printed.
+    pub(crate) fn reports_added_mail(&self) -> bool {
+        self.hooks().is_some_and(|hooks| hooks.reports_added_mail)
+    }
+
+    /// Whether a launch loads our plugin. `wanted` is the agent's own choice.
+    pub(crate) fn loads_plugin(&self, wanted: Option<Delivery>, default: Delivery) -> bool {
+        self.settings.plugin.is_some()
+            && wanted.or(self.settings.delivery).unwrap_or(default) == Delivery::Plugin
+    }
+
+    /// Whether mail that the plugin submits now would show on this screen.
+    pub(crate) fn suits_plugin(&self, screen: &Screen) -> bool {
+        let plugin = self.settings.plugin.as_ref();
+        plugin.is_some_and(|it| it.unless.as_ref().is_none_or(|it| !it.is_match(&screen.text())))
+    }
+
+    /// The tmux keys that end a running turn.
+    pub(crate) fn interrupt_keys(&self) -> Vec<&str> {
+        let keys = self.settings.interrupt_keys.as_ref();
+        keys.map_or(vec!["C-c"], |keys| keys.iter().map(String::as_str).collect())
     }
 
     /// Whether an idle screen is not to be believed until a hook has reported the start.
@@ -289,7 +321,12 @@ impl Provider {
 
     /// A sentence for each part of `role` that a launch will not have.
     pub fn shortfalls(&self, role: &Role) -> Vec<String> {
-        self.settings.role.shortfalls(&self.name, role, self.is_set_up(&Invocation::neutral()))
+        let set_up = self.is_set_up(&Invocation::neutral());
+        let mut found = self.settings.role.shortfalls(&self.name, role, set_up);
+        if role.delivery == Some(Delivery::Plugin) && self.settings.plugin.is_none() {
+            found.push(format!("{} has no plugin, so its mail is typed", self.name));
+        }
+        found
     }
 
     pub fn has_hooks(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use amp_mesh_mailbox::host::Delivery;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +18,7 @@ pub struct Role {
     pub options: BTreeMap<String, serde_json::Value>,
     /// The command that the program runs under, such as a sandbox.
     pub launcher: Vec<String>,
+    pub delivery: Option<Delivery>,
 }
 
 /// Either a `command` or a `url`.

@@ -36,6 +36,8 @@ pub(super) struct Rule {
     above: Option<Pattern>,
     below: Option<Pattern>,
     screen: Option<Pattern>,
+    /// No condition: its last match outside the box says when a usage limit ends.
+    reset: Option<Pattern>,
 }
 
 #[derive(Debug)]
@@ -149,7 +151,14 @@ impl Rules {
 
     fn judge(&self, view: &View) -> Reading {
         match (self.rules.iter().find(|rule| rule.applies(view)), view.box_is) {
-            (Some(rule), _) => Reading::new(rule.state, &rule.why),
+            (Some(rule), box_is) => {
+                let reset = rule.reset.as_ref().and_then(|it| it.find_iter(&view.outside).last());
+                Reading {
+                    at_prompt: box_is == BoxIs::Empty,
+                    reset: reset.map(|found| found.as_str().to_owned()),
+                    ..Reading::new(rule.state, &rule.why)
+                }
+            }
             (None, BoxIs::Filled) => draft(),
             (None, BoxIs::Missing) => {
                 Reading::new(AgentState::Unknown, "the cursor is in no input box, and no rule fits")

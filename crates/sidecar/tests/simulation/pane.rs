@@ -63,15 +63,7 @@ impl Pane {
         });
         let in_history = |claim: &Claim| self.prompts.iter().any(|it| it.contains(&claim.text));
         let echoed = holds != Holds::Absent || claim.is_some_and(in_history);
-        Sight {
-            state,
-            holds,
-            echoed,
-            marker,
-            unread_input: false,
-            line_mode: false,
-            displaced: false,
-        }
+        Sight { holds, echoed, marker, ..Sight::of(state) }
     }
 
     pub(crate) fn paste(&mut self, seen: Surface, claim: &Claim, deaf_until: Instant) -> Keys {

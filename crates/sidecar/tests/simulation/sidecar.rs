@@ -6,7 +6,7 @@ use std::time::Duration;
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::Nonce;
-use amp_mesh_sidecar::claims;
+use amp_mesh_sidecar::claims::{self, Scope};
 use amp_mesh_sidecar::compose::{MIN_TURN_BYTES, Style};
 use amp_mesh_sidecar::delivery::{Action, Delivery, Keys, Policy};
 use amp_mesh_sidecar::provider::Provider;
@@ -31,6 +31,7 @@ impl Sidecar {
             settle: Duration::ZERO,
             confirm_within: Duration::from_secs(45),
             alert_after: Duration::from_secs(60),
+            probe_after: Duration::from_secs(30),
             hooks: pane.hooks,
             busy_marker: true,
             raw: false,
@@ -74,8 +75,9 @@ impl Sidecar {
                 let style = Style { provider, bracketed: true, turn_bytes: MIN_TURN_BYTES, exe };
                 let ids = (Nonce(std::array::from_fn(|_| fate.random.u8(..))), LAUNCH);
                 let (home, clock) = (Home::at(Path::new("/")), fate.clock());
-                let claim =
-                    node.transact(fate, |it| claims::claim(it, &home, &style, ids, clock))?;
+                let claim = node.transact(fate, |it| {
+                    claims::claim(it, &home, (Scope::Turn, style), ids, clock)
+                })?;
                 if let Some(claim) = claim {
                     self.machine.on_claimed(claim.id, now);
                     self.claim = Some(claim);

@@ -28,10 +28,19 @@ fn claude_gets_hooks_server_and_instructions_before_the_users_arguments() {
     let command = command(&builtin("claude"), EXE, &["fix it", ""]).unwrap();
     let hooks = &json_flag(&command, "--settings=")["hooks"];
     let events: Vec<_> = hooks.as_object().unwrap().keys().collect();
-    let wanted = ["PermissionRequest", "SessionStart", "Stop", "StopFailure", "UserPromptSubmit"];
+    let wanted = [
+        "PermissionRequest",
+        "PostToolUse",
+        "PostToolUseFailure",
+        "SessionStart",
+        "Stop",
+        "StopFailure",
+        "UserPromptSubmit",
+    ];
     assert_eq!(events, wanted);
     assert_eq!(words(&hooks["Stop"][0]["hooks"][0]["command"]), [EXE, "hook"]);
-    let server = json!({"mcpServers": {"amp": {"command": EXE, "args": ["mcp"]}}});
+    let server =
+        json!({"mcpServers": {"amp": {"command": EXE, "args": ["mcp"], "alwaysLoad": true}}});
     assert_eq!(json_flag(&command, "--mcp-config="), server);
     let instructions = "--append-system-prompt=You are \"bob\".\nReply.";
     assert_eq!(command[3..], ["--allowedTools=mcp__amp", instructions, "fix it", ""]);
@@ -69,7 +78,7 @@ fn codex_gets_valid_toml_and_trusts_just_our_hooks() {
     assert_eq!(odd["mcp_servers"]["amp"], server);
 
     let state = &config("/a b/amp")["hooks"]["state"];
-    assert_eq!(state.as_object().unwrap().len(), 4);
+    assert_eq!(state.as_object().unwrap().len(), 5);
     assert_eq!(
         state["/<session-flags>/config.toml:stop:0:0"]["trusted_hash"],
         "sha256:71f8295d62d6489c3c248f544d401c142e2e7794e9e12647d4cffb80cc40847c"

@@ -40,6 +40,7 @@ impl Launch<'_> {
         let conversation =
             self.conversation.map(|id| Conversation { id: id.into(), transcript: None });
         provider.plan(&LaunchContext {
+            inlet: None,
             name: "bob",
             hook: vec![exe.into(), "hook".into()],
             mcp: vec![exe.into(), "mcp".into()],

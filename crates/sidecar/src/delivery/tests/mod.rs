@@ -1,8 +1,10 @@
+mod without_keys;
+
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::AgentState::{Blocked, Busy, Draft, Exited, Idle, Unknown};
+use amp_mesh_protocol::AgentState::{Blocked, Busy, Draft, Exited, Idle, Limited, Unknown};
 
-use super::Action::{Alert, Claim, Close, Enter, Erase, Paste, Report};
+use super::Action::{Alert, Claim, Close, Enter, Erase, Offer, Paste, Probe, Report, Revoke};
 use super::*;
 
 const CLAIM: Nonce = Nonce([1; 5]);
@@ -16,6 +18,7 @@ struct Rig {
     now: Instant,
     sight: Sight,
     looks: usize,
+    offers_are_taken: bool,
 }
 
 impl Rig {
@@ -24,6 +27,7 @@ impl Rig {
             settle: Duration::ZERO,
             confirm_within: Duration::from_secs(45),
             alert_after: Duration::from_secs(60),
+            probe_after: Duration::from_secs(30),
             hooks: false,
             busy_marker: false,
             raw: false,
@@ -31,16 +35,9 @@ impl Rig {
         };
         change(&mut policy);
         let now = Instant::now();
-        let sight = Sight {
-            state: Idle,
-            holds: Holds::Absent,
-            echoed: false,
-            marker: Some(Marker::Untouched),
-            unread_input: false,
-            line_mode: false,
-            displaced: false,
-        };
-        let mut rig = Self { machine: Delivery::new(policy, now), now, sight, looks: 0 };
+        let sight = Sight { marker: Some(Marker::Untouched), ..Sight::of(Idle) };
+        let machine = Delivery::new(policy, now);
+        let mut rig = Self { machine, now, sight, looks: 0, offers_are_taken: true };
         assert_eq!(rig.run(1000), []);
         rig
     }
@@ -65,6 +62,8 @@ impl Rig {
     fn show(&mut self, state: AgentState, holds: Holds) -> &mut Self {
         self.sight = Sight {
             state,
+            beneath: state,
+            at_prompt: matches!(state, Idle | Limited),
             holds,
             echoed: holds != Holds::Absent,
             displaced: state == Exited,
@@ -96,7 +95,9 @@ impl Rig {
                     self.machine.on_sight(self.sight, self.now);
                     continue;
                 }
-                Claim => self.machine.on_claimed(CLAIM, self.now),
+                Claim | Probe => self.machine.on_claimed(CLAIM, self.now),
+                Offer(route) => self.machine.on_offered(CLAIM, route, self.now),
+                Revoke => self.machine.on_revoked(!self.offers_are_taken, self.now),
                 Paste | Enter | Erase => self.machine.on_keys(Keys::Sent, self.now),
                 Close(Status::Stored) | Report(_) | Alert => {}
                 Close(_) => self.machine.on_mail(false, self.now),

@@ -1,0 +1,133 @@
+//! What goes into the machine, and what comes out.
+
+use std::time::Duration;
+
+use amp_mesh_protocol::{AgentState, Nonce, Status};
+use serde::{Deserialize, Serialize};
+
+use super::Route;
+use crate::provider::Holds;
+
+/// What the provider and the configuration say about this agent.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// The pause between paste and Enter.
+    pub settle: Duration,
+    pub confirm_within: Duration,
+    pub alert_after: Duration,
+    /// How long a usage limit lasts before its first probe.
+    pub probe_after: Duration,
+    /// The CLI was launched with hooks that report prompts and the ends of turns.
+    pub hooks: bool,
+    /// The prompt may be visible during work, so only the busy marker tells.
+    pub busy_marker: bool,
+    /// A paste alone may run something.
+    pub raw: bool,
+    pub can_erase: bool,
+}
+
+/// One look at the pane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sight {
+    pub state: AgentState,
+    /// The state of the program itself, where only a tmux mode blocks its pane.
+    pub beneath: AgentState,
+    /// The input box is there, and empty.
+    pub at_prompt: bool,
+    /// When the screen says that a usage limit ends.
+    pub resets_in: Option<Duration>,
+    /// Our plugin waits for mail.
+    pub plugin_listens: bool,
+    /// Where the text of the latest claim is.
+    pub holds: Holds,
+    /// That text shows on the screen or in the scrollback, in the box or not.
+    pub echoed: bool,
+    /// What the pane has recorded of the latest claim. `None` if the pane could not be asked.
+    pub marker: Option<Marker>,
+    /// The terminal holds input that the program has not read.
+    pub unread_input: bool,
+    /// The terminal itself edits the line, so Enter always submits it.
+    pub line_mode: bool,
+    /// The program has ended or is suspended, so the screen may be a shell's doing.
+    pub displaced: bool,
+}
+
+impl Sight {
+    /// Nothing is known but the state.
+    pub fn of(state: AgentState) -> Self {
+        Self {
+            state,
+            beneath: state,
+            at_prompt: state == AgentState::Idle,
+            resets_in: None,
+            plugin_listens: false,
+            holds: Holds::Absent,
+            echoed: false,
+            marker: None,
+            unread_input: false,
+            line_mode: false,
+            displaced: false,
+        }
+    }
+}
+
+/// tmux sets this in the same command as the keys, so it is true even after our crash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Marker {
+    Untouched,
+    Pasted,
+    Entered,
+}
+
+/// What the CLI's hooks report.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Signal {
+    /// A prompt was submitted, with the trailers of these claims in it.
+    Prompt(Vec<Nonce>),
+    TurnEnded,
+    /// All before this was about an earlier launch.
+    Launched,
+    /// A hook between two tools waits for urgent mail.
+    SafePoint,
+    /// The plugin took the text of this claim, and the CLI would not have it.
+    Refused(Nonce),
+    /// Anything else, which is at least a reason to look.
+    Other,
+}
+
+/// How a paste or an Enter went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keys {
+    Sent,
+    /// The pane had changed since the look, and got nothing.
+    Refused,
+    /// tmux failed or took too long. The driver raises the epoch before it looks again.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Answer with `on_sight`.
+    Look,
+    /// Commit a claim on the waiting mail. If there is one, answer with `on_claimed`.
+    Claim,
+    /// As `Claim`, for a note that asks the agent to go on after a usage limit, and no mail.
+    Probe,
+    /// Commit a claim and offer its text. If there is one, answer with `on_offered`.
+    Offer(Route),
+    /// Take the offer back, and answer with `on_revoked`.
+    Revoke,
+    /// Answer with `on_keys`.
+    Paste,
+    /// Answer with `on_keys`.
+    Enter,
+    /// Take the text of the latest claim out of the box.
+    Erase,
+    /// Record a status for the latest claim and keep it open.
+    Report(Status),
+    /// End the latest claim, or correct how it ended. `Stored` puts its mail back.
+    Close(Status),
+    /// Tell the person that mail waits on a screen that no rule knows.
+    Alert,
+}

@@ -1,0 +1,63 @@
+//! The life of one claim that goes in without the keyboard: offered once, and put back only if it
+//! provably was not taken or was refused.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::{AgentState, Status};
+
+use super::Sight;
+
+/// Whoever was listening takes an offer in a millisecond.
+const OFFER_GOOD_FOR: Duration = Duration::from_millis(1500);
+
+/// A CLI that has taken text and is at rest starts a turn with it well within this time.
+const BEGINS_WITHIN: Duration = Duration::from_secs(10);
+
+/// The way in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// Our plugin starts a turn with it.
+    Plugin,
+    /// A hook adds it to the turn that is running.
+    MidTurn,
+}
+
+pub(super) enum Verdict {
+    Wait(Option<Instant>),
+    Revoke,
+    Over(Status),
+}
+
+pub(super) enum Handover {
+    Offered {
+        until: Instant,
+    },
+    /// It may wait inside the CLI for as long as a turn or a dialog lasts.
+    Taken {
+        at_rest_since: Option<Instant>,
+    },
+}
+
+impl Handover {
+    pub(super) fn offered(now: Instant) -> Self {
+        Self::Offered { until: now + OFFER_GOOD_FOR }
+    }
+
+    pub(super) fn judge(&mut self, sight: &Sight, now: Instant) -> Verdict {
+        match self {
+            Self::Offered { until } if *until <= now => Verdict::Revoke,
+            Self::Offered { until } => Verdict::Wait(Some(*until)),
+            Self::Taken { .. } if sight.state == AgentState::Exited => {
+                Verdict::Over(Status::Uncertain)
+            }
+            Self::Taken { at_rest_since } => {
+                let at_rest = !matches!(sight.beneath, AgentState::Busy | AgentState::Blocked);
+                *at_rest_since = at_rest.then(|| at_rest_since.unwrap_or(now));
+                match at_rest_since.map(|since| since + BEGINS_WITHIN) {
+                    Some(due) if due <= now => Verdict::Over(Status::Uncertain),
+                    due => Verdict::Wait(due),
+                }
+            }
+        }
+    }
+}

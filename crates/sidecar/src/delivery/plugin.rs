@@ -1,0 +1,68 @@
+//! When our plugin inside the CLI may be offered mail. No draft or tmux mode holds it up.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::AgentState;
+
+use super::Sight;
+use super::calm::Calm;
+
+/// How long mail is typed instead, after the plugin has refused it or left it lying.
+const PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Full,
+    /// Or until the next prompt, which is what makes a CLI accept a plugin's again.
+    PausedUntil(Instant),
+    /// It has swallowed a batch, and would do that to the next one too.
+    Lost,
+}
+
+pub(super) struct Plugin {
+    trust: Trust,
+    calm: Calm,
+}
+
+impl Plugin {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { trust: Trust::Full, calm: Calm::new(now) }
+    }
+
+    pub(super) fn on_output(&mut self, at: Instant) {
+        self.calm.on_output(at);
+    }
+
+    pub(super) fn on_turn_began(&mut self) {
+        self.calm.on_turn_began();
+        if self.trust != Trust::Lost {
+            self.trust = Trust::Full;
+        }
+    }
+
+    pub(super) fn on_turn_ended(&mut self, now: Instant) {
+        self.calm.on_turn_ended(now);
+    }
+
+    pub(super) fn on_refused(&mut self, now: Instant) {
+        self.trust = Trust::PausedUntil(now + PAUSE);
+    }
+
+    pub(super) fn on_swallowed(&mut self) {
+        self.trust = Trust::Lost;
+    }
+
+    /// The time from which it may be offered mail, if the screen stays as it is.
+    pub(super) fn on_sight(&mut self, sight: &Sight, now: Instant) -> Option<Instant> {
+        let state = match sight.beneath {
+            AgentState::Draft => AgentState::Idle,
+            other => other,
+        };
+        let calm_at = self.calm.on_sight(state, false, now).filter(|_| sight.plugin_listens)?;
+        match self.trust {
+            Trust::Full => Some(calm_at),
+            Trust::PausedUntil(end) => Some(calm_at.max(end)),
+            Trust::Lost => None,
+        }
+    }
+}

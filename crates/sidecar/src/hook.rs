@@ -1,0 +1,87 @@
+//! One run of the hook command, which the CLI's turn waits for.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_protocol::{Name, Result};
+
+use crate::agent::{Agent, Lesson};
+use crate::compose::claims_in;
+use crate::conversation::Memory;
+use crate::delivery::{Route, Signal};
+use crate::identity::LaunchToken;
+use crate::inlet::{Inlet, Offer};
+use crate::journal;
+use crate::launch::files_of;
+use crate::provider::{HookCall, Occasion, Report};
+
+/// How long a turn is held up for urgent mail, if the sidecar is slow or dead.
+const OFFER_WITHIN: Duration = Duration::from_secs(1);
+
+/// Tools run in parallel, and all their hooks but one wait in vain.
+const RECHECK: Duration = Duration::from_millis(20);
+
+/// Notes what a hook of this launch was given. `print` says whether the CLI got the text.
+pub async fn run(
+    home: &Home,
+    token: &LaunchToken,
+    event: Option<&str>,
+    payload: &serde_json::Value,
+    print: impl FnOnce(&str) -> bool,
+) -> Result<()> {
+    let (name, agent) = (&token.name, Agent::load(home, &token.name)?);
+    if token.binding(&agent).is_none() {
+        return Ok(());
+    }
+    let provider = agent.provider(home)?;
+    let call = HookCall { event, payload, files: &files_of(home, name) };
+    let report = provider.report(call);
+    let first = remember(home, token, &agent, &report);
+
+    let prompt = report.prompt.map(|text| Signal::Prompt(claims_in(&text)));
+    let signals =
+        Vec::from_iter(prompt.into_iter().chain(report.turn_ended.then_some(Signal::TurnEnded)));
+    // A full disk must not also cost the program what it is waiting to read.
+    let _ =
+        journal::write(home, name, if signals.is_empty() { &[Signal::Other] } else { &signals });
+
+    let offer = if report.safe_point { urgent_mail(home, name).await } else { None };
+    let mail = offer.as_ref().map(|offer| offer.text.as_str());
+    let output = provider.hook_output(call, Occasion { first, mail });
+    let printed = output.is_some_and(|text| print(&text));
+    match offer {
+        Some(offer) if !printed => journal::write(home, name, &[Signal::Refused(offer.claim)]),
+        Some(offer) if !provider.reports_added_mail() => {
+            journal::write(home, name, &[Signal::Prompt(vec![offer.claim])])
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Returns whether this is the launch's first prompt of a conversation.
+fn remember(home: &Home, token: &LaunchToken, agent: &Agent, report: &Report) -> bool {
+    let name = &token.name;
+    let known = Memory::load(home, name);
+    let mut memory = known.clone();
+    let arguments = agent.recipe.as_ref().map_or(&[][..], |recipe| &recipe.arguments);
+    let first = memory.learn(report, token.launch, arguments);
+    if memory != known {
+        let _ = memory.save(home, name);
+    }
+    if report.started {
+        let _ = files::touch(&Lesson::Started.marker(home, name));
+    }
+    if let Some(answer) = &report.answer {
+        let _ = journal::keep_answer(home, name, answer);
+    } else if report.prompt.is_some() {
+        journal::forget_answer(home, name);
+    }
+    first
+}
+
+async fn urgent_mail(home: &Home, name: &Name) -> Option<Offer> {
+    let inlet = Some(Inlet::new(home, name, Route::MidTurn)).filter(Inlet::is_wanted)?;
+    let deadline = Instant::now() + OFFER_WITHIN;
+    let announce = || drop(journal::write(home, name, &[Signal::SafePoint]));
+    inlet.take(announce, || inlet.is_wanted() && Instant::now() < deadline, RECHECK).await.ok()?
+}

@@ -1,0 +1,52 @@
+//! Usage limits, as the real Claude Code and Codex show them.
+
+use std::time::{Duration, SystemTime};
+
+use amp_mesh_tests::mock::Reply;
+use amp_mesh_tests::real::Cli;
+use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks, until};
+use serde_json::json;
+
+use crate::session::{Session, for_each_cli, with_session};
+use crate::short;
+
+const PROBE: &str = "A usage limit stopped your last turn";
+
+for_each_cli!(s7_work_and_mail_wait_for_the_limit: claude Claude, codex Codex);
+
+fn s7_work_and_mail_wait_for_the_limit(cli: Cli) {
+    let prepare = |lab: &mut Lab| {
+        lab.configure("[timing]\nprobe_after = \"1s\"\n");
+        // Only a subscription has such a limit.
+        lab.set("ANTHROPIC_API_KEY", "");
+        lab.set("CLAUDE_CODE_OAUTH_TOKEN", "made-up");
+    };
+    with_session(cli, prepare, |session| {
+        let Session { lab, mock, .. } = session;
+        let probes = || mock.requests().iter().filter(|it| it.news.contains(PROBE)).count();
+        // A limit that outlasts the time it names, which a probe then finds out.
+        mock.limit(Some(SystemTime::now()));
+        let task = lab.assign(cli.name(), "a long job");
+        let why = lab.await_why(cli.name(), "limited");
+        assert_has(why.text("rule"), ", until ");
+        let mail = lab.send(cli.name(), "held mail");
+        until("the limit is probed twice", || probes() >= 2);
+        assert_eq!(lab.status(&mail)["state"], "stored");
+        assert_eq!(lab.task(&task)["state"], "running");
+        mock.requests().iter().for_each(|it| assert_lacks(&it.conversation, short(&mail)));
+
+        mock.when("held mail", |_| Reply::Tool("done", json!({"result": "at last"})));
+        mock.limit(None);
+        assert_eq!(lab.task_result(&task, 0)["result"], "at last");
+        let inbox = lab.amp("inbox").json().to_string();
+        assert_eq!(inbox.matches("is held up").count(), 1);
+
+        lab.await_state(cli.name(), "idle");
+        mock.limit(Some(SystemTime::now() + Duration::from_secs(7200)));
+        lab.deliver(cli.name(), "one more");
+        lab.await_why(cli.name(), "limited");
+        let before = mock.requests().len();
+        lab.amp(format!("wait {} --state busy --timeout 3s", cli.name())).exits(3);
+        assert_eq!(mock.requests().len(), before);
+    });
+}

@@ -1,0 +1,156 @@
+//! Delivery without the keyboard, into the real Claude Code and OpenCode.
+
+use amp_mesh_tests::fake::Fake;
+use amp_mesh_tests::mock::Reply;
+use amp_mesh_tests::process::Process;
+use amp_mesh_tests::real::Cli;
+use amp_mesh_tests::{AWKWARD_BODIES, Lab, assert_has, assert_lacks, eventually, until};
+use rustix::process::Signal;
+
+use crate::install::use_awkward_home;
+use crate::session::{Session, for_each_cli, with_session};
+use crate::{numbered, short};
+
+const DRAFT: &str = "half a thought";
+
+for_each_cli!(mail_needs_no_keyboard: claude Claude, opencode OpenCode);
+
+fn with_plugin(cli: Cli, test: impl FnOnce(&Session)) {
+    let prepare = |lab: &mut Lab| {
+        use_awkward_home(lab);
+        lab.configure("delivery = \"plugin\"\n");
+    };
+    with_session(cli, prepare, |session| {
+        // OpenCode has no conversation before its first prompt.
+        session.tell("first words");
+        taker(session);
+        test(session);
+    });
+}
+
+fn mail_needs_no_keyboard(cli: Cli) {
+    with_plugin(cli, |session| {
+        session.pane.type_text(DRAFT);
+        session.lab.await_state(cli.name(), "draft");
+        a_draft_and_copy_mode_are_passed(session);
+        awkward_bodies_are_only_text(session);
+        no_kill_loses_or_repeats_mail(session);
+        session.pane.press("Enter");
+        assert_lacks(session.mock.await_request(DRAFT).news, " from me");
+
+        a_dialog_holds_the_mail(session);
+        if cli == Cli::Claude {
+            what_the_cli_refuses_is_typed(session);
+        } else {
+            a_new_conversation_gets_the_mail(session);
+        }
+        what_a_silent_plugin_leaves_is_typed(session);
+    });
+}
+
+/// The plugin's child that waits for mail.
+fn taker(session: &Session) -> Process {
+    eventually("the plugin listens", || session.lab.processes_with(" inlet --home").pop())
+}
+
+/// Returns what the model is told, once the turn is over and the draft is all there is.
+#[track_caller]
+fn pass(session: &Session, body: &str) -> String {
+    let id = session.lab.deliver(session.cli.name(), body);
+    assert_eq!(session.lab.status(&id)["evidence"], "hook");
+    let news = session.mock.await_request(short(&id)).news;
+    assert_lacks(&news, DRAFT);
+    news
+}
+
+fn a_draft_and_copy_mode_are_passed(session: &Session) {
+    assert_has(pass(session, Session::MAIL), Session::MAIL);
+    session.pane.enter_copy_mode();
+    pass(session, "under copy mode");
+    assert_eq!(session.pane.format("#{pane_in_mode}"), "1");
+    session.pane.leave_copy_mode();
+}
+
+fn awkward_bodies_are_only_text(session: &Session) {
+    session.lab.write("work/secret.txt", "the content of the secret");
+    AWKWARD_BODIES.into_iter().for_each(|body| drop(pass(session, body)));
+    let last = session.mock.requests().pop().unwrap();
+    assert_has(&last.conversation, "first words");
+    assert_lacks(last.body.to_string(), "the content of the secret");
+    assert!(!session.lab.path("work/harmed").exists());
+}
+
+fn no_kill_loses_or_repeats_mail(session: &Session) {
+    let (lab, name) = (session.lab, session.cli.name());
+    let bodies = numbered("survivor-", 6);
+    for (index, body) in bodies.iter().enumerate() {
+        let (sidecar, taker) = (lab.sidecar(name), taker(session));
+        // An offer that outlives its sidecar is taken, or revoked and made again.
+        taker.signal(Signal::STOP);
+        let id = lab.send(name, &format!("{body}."));
+        let inlet = lab.home(&format!("mailboxes/{name}/inlet-plugin"));
+        until("the mail is offered", || {
+            let files = inlet.read_dir().unwrap().flatten();
+            files.into_iter().any(|file| file.path().extension().is_some_and(|it| it == "offered"))
+        });
+        if index % 2 == 0 {
+            sidecar.kill();
+            taker.signal(Signal::CONT);
+        } else {
+            taker.signal(Signal::CONT);
+            sidecar.kill();
+        }
+        lab.await_status(&id, "delivered");
+        session.mock.await_request(short(&id));
+        lab.await_state(name, "draft");
+    }
+    let conversation = session.mock.requests().pop().unwrap().conversation;
+    bodies.iter().for_each(|it| assert_eq!(conversation.matches(&format!("{it}.")).count(), 1));
+}
+
+fn a_dialog_holds_the_mail(session: &Session) {
+    session.mock.when("make a file", |_| Reply::Shell("touch approved"));
+    session.lab.deliver(session.cli.name(), "make a file");
+    let id = session.hold("blocked");
+    session.pane.press("Escape");
+    session.assert_arrives(&id);
+    assert!(!session.lab.path("work/approved").exists());
+}
+
+/// After Esc, Claude Code takes no plugin's prompt until it has had a typed one.
+fn what_the_cli_refuses_is_typed(session: &Session) {
+    session.mock.when("think hard", |_| Reply::Hold);
+    session.lab.deliver("claude", "think hard");
+    session.mock.await_request("think hard");
+    session.lab.amp("interrupt claude").ok();
+    let last_typed = || session.pane.format("#{@amp_claim}");
+    let before = last_typed();
+    session.tell("after the interrupt");
+    assert_ne!(last_typed(), before);
+}
+
+fn a_new_conversation_gets_the_mail(session: &Session) {
+    session.command("/new");
+    session.pane.await_text("Ask anything");
+    assert_lacks(session.tell("in the new one").conversation, "first words");
+    assert_has(session.tell("and again").conversation, "in the new one");
+}
+
+fn what_a_silent_plugin_leaves_is_typed(session: &Session) {
+    let taker = taker(session);
+    taker.signal(Signal::STOP);
+    session.tell("while it is frozen");
+    taker.signal(Signal::CONT);
+    let conversation = session.tell("once it has thawed").conversation;
+    assert_eq!(conversation.matches("while it is frozen").count(), 1);
+}
+
+#[test]
+fn a_provider_without_a_plugin_says_so_and_types() {
+    let lab = Lab::new();
+    let fake = Fake::prepare(&lab, "coder", &[]);
+    let spawned = fake.spawn("--delivery plugin").exits(0);
+    assert_has(spawned.stderr, "has no plugin, so its mail is typed");
+    fake.assert_reachable("hello");
+    lab.amp("spawn other --delivery pigeon").exits(2);
+}
