@@ -160,6 +160,8 @@ trust_level = "trusted"
                     "model": model, "openai-api-base": format!("{url}/v1"), "openai-api-key": KEY,
                     "edit-format": "diff", "git": false, "check-update": false, "analytics": false,
                     "show-release-notes": false, "show-model-warnings": false,
+                    // Or it would put a summary in place of a conversation that it resumes.
+                    "max-chat-history-tokens": 1_000_000,
                 });
                 // JSON is YAML.
                 lab.write(self.settings_file(), config.to_string());

@@ -230,7 +230,8 @@ impl InputBox<'_> {
     pub(super) fn holds(&self, typed: &str) -> Holds {
         let text = self.text();
         let drawn = typed.replace('\t', self.shape.tab.as_deref().unwrap_or("\t"));
-        let alone = match compare(&text, &drawn, self.scrolled || self.lines.len() > 1) {
+        let may_scroll = self.scrolled || self.lines.len() > 1 || self.may_hide_line_of(typed);
+        let alone = match compare(&text, &drawn, may_scroll) {
             Holds::Ours => true,
             other => match self.fold_of(text.trim(), typed) {
                 Some(alone) => alone,
@@ -238,6 +239,12 @@ impl InputBox<'_> {
             },
         };
         if alone && self.cursor_is_at_end(typed) { Holds::Ours } else { Holds::Mixed }
+    }
+
+    /// A box that scrolls by whole lines shows nothing of one that is too tall for it.
+    fn may_hide_line_of(&self, typed: &str) -> bool {
+        let half_the_screen = usize::from(self.right) * self.screen.height() / 2;
+        typed.lines().nth_back(1).is_some_and(|line| line.len() > half_the_screen)
     }
 
     pub(super) fn fold(&self) -> Option<Fold> {
