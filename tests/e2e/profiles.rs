@@ -3,7 +3,9 @@
 use std::fs;
 
 use amp_mesh_tests::fake::{Fake, Steer};
+use amp_mesh_tests::real::Cli;
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks};
+use serde_json::json;
 
 const FROM_CAO: &str = "---
 name: data_analyst
@@ -106,4 +108,44 @@ fn a_restriction_that_a_provider_cannot_enforce_is_reported() {
         .exits(0);
     assert_has(&done.stderr, "fs_write");
     assert_has(done.json()["warnings"].to_string(), "execute_bash");
+}
+
+/// What a fresh worker's task warns of. The worker itself fails to start.
+fn warnings(lab: &Lab, profile: &str, provider: &str) -> Vec<String> {
+    let assign = format!("assign {profile} x --provider {provider} --env PATH=/nowhere");
+    let mut given = lab.amp(assign).json();
+    serde_json::from_value::<Option<_>>(given["warnings"].take()).unwrap().unwrap_or_default()
+}
+
+#[test]
+fn a_built_in_profile_is_warned_about_only_where_it_falls_short() {
+    let lab = Lab::new();
+    // As `amp provider setup gemini` leaves it.
+    let source = lab.write("extension/gemini-extension.json", "{}").with_file_name("");
+    let link = "user/.gemini/extensions/amp-mesh/.gemini-extension-install.json";
+    lab.write(link, json!({"source": source}).to_string());
+    for provider in Cli::ALL.map(Cli::name) {
+        for profile in ["developer", "reviewer", "supervisor", "tester"] {
+            let wanted: &[&str] = match (provider, profile) {
+                ("codex", "reviewer" | "supervisor") => &[
+                    "codex reads and lists files only through its shell, so without execute_bash it \
+                     can do neither",
+                ],
+                _ => &[],
+            };
+            assert_eq!(warnings(&lab, profile, provider), wanted, "{profile} on {provider}");
+        }
+    }
+}
+
+#[test]
+fn an_option_that_names_another_provider_is_no_warning() {
+    let lab = Lab::new();
+    let keys =
+        "permissionMode: plan\nclaudeConfig: {effort: low}\ncodexProfile: deep\ncodexSpeed: 1";
+    lab.write(lab.home("profiles/any.md"), format!("---\n{keys}\n---\n"));
+    assert_eq!(warnings(&lab, "any", "claude"), [""; 0]);
+    let ignored =
+        ["codexSpeed", "permissionMode"].map(|it| format!("codex ignores the profile's `{it}`"));
+    assert_eq!(warnings(&lab, "any", "codex"), ignored);
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::file;
 use super::role::{Ability, Role};
 use super::template::Template;
 
@@ -56,7 +57,8 @@ impl Support {
                 "{name} keeps its shell, whose commands may get around the denial of {denied}"
             ));
         }
-        found.extend(self.ignored(role).map(|key| format!("{name} ignores the profile's `{key}`")));
+        let ignored = self.ignored(role).filter(|key| !is_for_another(name, key));
+        found.extend(ignored.map(|key| format!("{name} ignores the profile's `{key}`")));
         match self.shortfalls.as_ref().map(|it| it.text(&Variables { name, role, set_up })) {
             Some(Ok(text)) => {
                 found.extend(
@@ -79,4 +81,11 @@ impl Support {
         });
         keys.filter(|key| !self.options.contains(key))
     }
+}
+
+/// A key such as `codexConfig` says whom it is for. One such as `permissionMode` does not, and its
+/// writer may count on it with any provider.
+fn is_for_another(name: &str, key: &str) -> bool {
+    let Some(end) = key.find(|ch: char| !ch.is_ascii_lowercase()) else { return false };
+    key[..end] != *name && file::builtin(&key[..end]).is_some()
 }
