@@ -41,6 +41,10 @@ pub(crate) struct Options {
     pub retry: bool,
     #[command(flatten, next_help_heading = "A fresh worker")]
     pub placement: Placement,
+
+    /// These come from an MCP tool, and not from a command.
+    #[arg(skip)]
+    pub by_tool: bool,
 }
 
 pub(crate) struct Delegation<'a> {
@@ -78,7 +82,7 @@ impl Delegation<'_> {
         }
         let worker = self.worker(context)?;
         let Self { here, text, purpose, options, .. } = self;
-        let Options { deadline, priority, provider, retry, placement, .. } = options;
+        let Options { deadline, priority, provider, retry, placement, by_tool, .. } = options;
         let order = |name: &Name, worktree: Option<&Worktree>| {
             let branch = worktree.map(|worktree| worktree.branch.clone());
             let deadline = deadline.unwrap_or(context.config.tasks.deadline);
@@ -105,7 +109,8 @@ impl Delegation<'_> {
                     placement,
                     arguments: Vec::new(),
                 };
-                let recruit = Recruit::plan(context, caller, here, wish).await?;
+                let mut recruit = Recruit::plan(context, caller, here, wish).await?;
+                recruit.by_tool = by_tool;
                 let order = order(&recruit.name, recruit.worktree.as_ref())?;
                 let approval = recruit.hire(context, Some(&order)).await?;
                 if let Err(error) = mailbox.send(order).await {

@@ -1,18 +1,19 @@
 //! From flags and a profile to a new agent, for `spawn`, `handoff` and `assign`.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use amp_mesh_crew::profile::{Library, Profile, provider_called};
 use amp_mesh_crew::{Hire, Worktree};
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::host::{Config, Consent, LAUNCH_VARIABLE};
+use amp_mesh_mailbox::host::{Config, Consent, LAUNCH_VARIABLE, Process};
 use amp_mesh_patterns::task::{self, Purpose, Terms};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Provider;
+use amp_mesh_sidecar::sandbox::Sandbox;
 
 use crate::arguments::ReaderArgs;
 use crate::context::Context;
@@ -56,6 +57,8 @@ pub(crate) struct Recruit {
     pub worktree: Option<Worktree>,
     /// What its profile asks for and will not get.
     pub warnings: Vec<String>,
+    /// It was asked for by an MCP tool, and not by a command.
+    pub by_tool: bool,
     agent: Agent,
     by: Name,
     /// For the person who is asked to approve it.
@@ -109,7 +112,16 @@ impl Recruit {
         };
         let description = describe(&reader, profile, &recipe);
         let agent = Agent { reader, recipe: Some(recipe), binding: None };
-        Ok(Self { name, provider, worktree, warnings, agent, by: by.clone(), description })
+        Ok(Self {
+            name,
+            provider,
+            worktree,
+            warnings,
+            by_tool: false,
+            agent,
+            by: by.clone(),
+            description,
+        })
     }
 
     /// The file is read anew, because a broken one must not be taken for one that allows it.
@@ -134,7 +146,7 @@ impl Recruit {
         let approval = request.as_ref().map(|request| request.id);
         context.broker().register(name, self.provider.is_raw(), &self.by).await?;
         let filed = async {
-            Hire::keep_environment(home, name, &environment(context, &self.by))?;
+            Hire::keep_environment(home, name, &environment(context, &self.by, self.by_tool))?;
             self.worktree.as_ref().map(|worktree| worktree.save(home, name)).transpose()?;
             // Before the recipe, so that nothing can be resumed that is not approved.
             Hire::new(order.map(|order| order.id), approval).save(home, name)?;
@@ -187,12 +199,18 @@ fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> Stri
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-/// Ours, on top of the calling agent's own: some CLIs give their tools next to nothing.
-fn environment(context: &Context, by: &Name) -> BTreeMap<OsString, OsString> {
-    let parent = Agent::load(&context.home, by).ok().and_then(|agent| agent.binding);
-    let inherited = parent.map(|binding| binding.process.environment()).unwrap_or_default();
-    let all = inherited.into_iter().chain(std::env::vars_os());
-    all.filter(|(name, _)| name != LAUNCH_VARIABLE).collect()
+/// What the calling agent was launched with, since a CLI gives its tools next to nothing, or
+/// variables that are about its own session. A command adds ours, which its writer may have set.
+fn environment(context: &Context, by: &Name, by_tool: bool) -> BTreeMap<OsString, OsString> {
+    let parent = Agent::load(&context.home, by).ok();
+    let program = parent.and_then(|agent| Some(agent.live_binding()?.process));
+    let program = program.or_else(|| Some(Sandbox::around_us(&context.home)?.first));
+    let mut all = BTreeMap::from_iter(program.into_iter().flat_map(Process::environment));
+    if !by_tool || all.is_empty() {
+        all.extend(std::env::vars_os());
+    }
+    all.remove(OsStr::new(LAUNCH_VARIABLE));
+    all
 }
 
 /// The provider that the agent is named after, else its parent's, else the configured one, else

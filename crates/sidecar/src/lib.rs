@@ -23,6 +23,7 @@ mod minder;
 mod output;
 pub mod programs;
 pub mod provider;
+pub mod sandbox;
 pub mod screen;
 mod sidecar;
 mod terminal;

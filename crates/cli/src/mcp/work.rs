@@ -111,7 +111,12 @@ impl Server {
             worktree: work.use_worktree.unwrap_or_default(),
             variables: Vec::new(),
         };
-        let options = Options { provider: given(work.provider), placement, ..Options::default() };
+        let options = Options {
+            provider: given(work.provider),
+            placement,
+            by_tool: true,
+            ..Options::default()
+        };
         let (here, text) = (&self.here(&caller)?, work.message);
         Delegation { caller: &caller, here, target, text, purpose, options }.give(&context).await
     }
