@@ -11,6 +11,7 @@ use amp_mesh_protocol::{IoContext, Name, Result};
 use amp_mesh_sidecar::identity::LaunchToken;
 use amp_mesh_sidecar::journal;
 use amp_mesh_sidecar::launch::Orders;
+use amp_mesh_sidecar::sandbox::{self, Sandbox};
 use rustix::fs::Mode;
 use serde_json::json;
 
@@ -71,6 +72,12 @@ pub(crate) struct LaunchArgs {
 impl Command {
     pub(super) async fn run(self, home: &Home) -> Result<()> {
         match self {
+            Self::Broker { detach: true, .. } if Sandbox::around_us(home).is_some() => {
+                if let Err(error) = sandbox::await_broker(home).await {
+                    print::note(&json!(error).to_string());
+                }
+                Ok(())
+            }
             Self::Broker { detach: true, .. } => detach_broker(home),
             Self::Broker { report, .. } => broker(home, report).await,
             Self::Sidecar { name } => {
