@@ -8,6 +8,7 @@ use amp_mesh_mailbox::host::{Home, Lock, files};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, Binding};
 use amp_mesh_sidecar::launch::{self, Orders};
+use amp_mesh_sidecar::sandbox::Sandbox;
 use amp_mesh_sidecar::tmux::{Pane, Snapshot, Tmux};
 use amp_mesh_sidecar::{handshake, last_words};
 use serde::Serialize;
@@ -215,7 +216,8 @@ pub(crate) async fn vacate(context: &Context, name: &Name) -> Result<Option<(Wor
 /// Whether mail for `name` will wait until somebody resumes it.
 pub(crate) fn is_offline(context: &Context, name: &Name) -> bool {
     let lives = || Agent::load(&context.home, name).is_ok_and(|it| it.live_binding().is_some());
-    !(name.is_me() || (context.home.mailbox(name).is_running() && lives()))
+    let is_hidden = || Sandbox::around_us(&context.home).is_some_and(|it| it.hides_processes);
+    !(name.is_me() || (context.home.mailbox(name).is_running() && (lives() || is_hidden())))
 }
 
 /// What the agent is doing now.
