@@ -9,6 +9,7 @@ use amp_mesh_tests::{Lab, assert_has, assert_lacks, eventually, files_under};
 use serde_json::{Value, json};
 
 use crate::session::{Session, for_each_cli};
+use crate::team::hand_off_to_a_fake;
 
 const PROMPT: &str = "You review \"widgets\", and change nothing.";
 const SECRET: &str = "a secret's $value";
@@ -21,7 +22,8 @@ fn a_role_is_kept_across_launches(cli: Cli) {
         let mut lab = Lab::new();
         let mock = cli.install(&mut lab, isolation);
         configure_as_a_user(cli, &mut lab);
-        cli.spawn_with_role(&lab, role(&lab), opening(cli));
+        cli.write_profile(&lab, keys(&lab), PROMPT);
+        lab.amp(format!("spawn {0} --profile {0} --", cli.name())).args(opening(cli)).ok();
         let session = Session::of(cli, &lab, &mock);
         if cli != Cli::Aider {
             mock.await_request(OPENING);
@@ -39,6 +41,9 @@ fn a_role_is_kept_across_launches(cli: Cli) {
         }
         nothing_is_written(&session);
         session.assert_our_tools_need_no_permission();
+        if cli != Cli::Aider {
+            its_worker_gets_the_users_variables_and_no_part_of_its_role(&session);
+        }
 
         session.command(if cli == Cli::Codex { "/new" } else { "/clear" });
         let request = session.tell("after the clearing");
@@ -58,20 +63,17 @@ fn a_role_is_kept_across_launches(cli: Cli) {
     });
 }
 
-fn role(lab: &Lab) -> Value {
+fn keys(lab: &Lab) -> Value {
     // Any MCP server will do, and we have one.
     let server = lab.script("server", "#!/bin/sh\nprintf %s \"$TOKEN\" >\"$1\"\nexec amp mcp\n");
     json!({
-        "prompt": PROMPT,
-        "denied": ["fs_write", "execute_bash", "web_fetch"],
-        "mcp_servers": {
+        "role": "reviewer",
+        "mcpServers": {
             "extra": {"command": server, "args": [lab.path("token")], "env": {"TOKEN": SECRET}},
         },
-        "options": {
-            "permissionMode": "default",
-            "claudeConfig": {"effort": "low"},
-            "codexConfig": {"model_reasoning_effort": "low"},
-        },
+        "permissionMode": "default",
+        "claudeConfig": {"effort": "low"},
+        "codexConfig": {"model_reasoning_effort": "low"},
         "launcher": ["sh", "-c", "printf %s/ \"$1\" >\"$0\"; shift; exec \"$@\"", "{dir}/launched", "{home}"],
     })
 }
@@ -180,6 +182,22 @@ fn nothing_is_written(session: &Session) {
         session.pane.await_text("Did not apply edit");
     }
     assert_eq!(fs::read_to_string(path).unwrap(), "old\n");
+}
+
+fn its_worker_gets_the_users_variables_and_no_part_of_its_role(session: &Session) {
+    let lab = session.lab;
+    fs::remove_file(lab.path("work/launched")).unwrap();
+    let mut variables = hand_off_to_a_fake(session).env;
+    assert!(!lab.path("work/launched").exists(), "the launcher ran again");
+    for line in lab.run("env").ok().lines().filter(|line| !line.starts_with("TERM=")) {
+        let (name, value) = line.split_once('=').unwrap();
+        assert_eq!(variables.remove(name).as_deref(), Some(value), "{name}");
+    }
+    assert!(variables.remove("AMP_MESH_LAUNCH").unwrap().starts_with("worker-"));
+    let of_any_pane =
+        ["PWD", "SHLVL", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE"];
+    variables.retain(|name, _| !name.starts_with("FAKE_") && !of_any_pane.contains(&name.as_str()));
+    assert!(variables.is_empty(), "inherited: {variables:?}");
 }
 
 fn a_subagent_is_denied_too(session: &Session) {

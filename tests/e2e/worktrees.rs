@@ -7,7 +7,7 @@ use amp_mesh_tests::{Json, Lab, assert_has, eventually};
 
 const COMMIT: &str = "git add -A && git -c user.name=t -c user.email=t@example.com commit -qm work";
 
-fn repository() -> Lab {
+pub(crate) fn repository() -> Lab {
     let lab = Lab::new();
     lab.require("git");
     lab.write("work/src/lib.rs", "old");

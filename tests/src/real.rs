@@ -112,7 +112,8 @@ trust_level = "trusted"
             Self::Gemini => {
                 lab.set("GOOGLE_GEMINI_BASE_URL", url);
                 lab.set("GEMINI_API_KEY", KEY);
-                lab.set("GEMINI_CLI_TRUST_WORKSPACE", "true");
+                let trusted = json!({work: "TRUST_FOLDER"});
+                lab.write("user/.gemini/trustedFolders.json", trusted.to_string());
                 let settings = json!({
                     "security": {"auth": {"selectedType": "gemini-api-key"}},
                     "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
@@ -145,7 +146,7 @@ trust_level = "trusted"
                 lab.set("COPILOT_MODEL", "mock-model");
                 lab.set("COPILOT_PROVIDER_BASE_URL", format!("{url}/v1"));
                 lab.set("COPILOT_PROVIDER_API_KEY", KEY);
-                let state = json!({"trustedFolders": [lab.path("")]});
+                let state = json!({"trustedFolders": [work]});
                 lab.write("user/.copilot/config.json", state.to_string());
             }
             Self::Aider => {
@@ -176,19 +177,12 @@ trust_level = "trusted"
         lab.await_state(name, "idle");
     }
 
-    /// Spawns it with a role, given as in `agent.json`, and with arguments for the program.
-    #[track_caller]
-    pub fn spawn_with_role(self, lab: &Lab, role: Value, arguments: &[&str]) {
-        let name = self.name();
-        lab.amp(format!("spawn {name} --idle ^$ -- cat")).ok();
-        lab.amp("stop").arg(name).ok();
-        let path = lab.home(&format!("mailboxes/{name}/agent.json"));
-        let mut agent: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-        agent["reader"] = json!({"provider": {"name": name}});
-        agent["recipe"]["role"] = role;
-        agent["recipe"]["arguments"] = json!(arguments);
-        lab.write(path, agent.to_string());
-        lab.amp("resume").arg(name).ok();
+    /// Writes a profile for it, under its name, with further `keys`.
+    pub fn write_profile(self, lab: &Lab, mut keys: Value, prompt: &str) {
+        keys["provider"] = self.name().into();
+        // JSON is YAML.
+        let text = format!("---\n{keys:#}\n---\n{prompt}\n");
+        lab.write(lab.home(&format!("profiles/{}.md", self.name())), text);
     }
 }
 
