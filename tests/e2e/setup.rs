@@ -1,5 +1,7 @@
 //! `amp provider setup`, and launches without it.
 
+use std::fs;
+
 use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::real::Cli;
@@ -16,9 +18,14 @@ fn i1_gemini_works_without_its_extension_which_is_linked_and_unlinked_on_request
         let (cli, mut lab) = (Cli::Gemini, Lab::new());
         let mock = cli.install_without_setup(&mut lab, isolation);
         let settings = cli.settings(&lab);
+        let trust_file = lab.path("user/.gemini/trustedFolders.json");
+        let trusted = fs::read_to_string(&trust_file).unwrap();
         let is_set_up = || lab.amp("provider ls").json().named("gemini")["set_up"] == true;
         lab.run(COMMAND).refused(&["extension-enablement.json", "nothing was changed", "--yes"]);
-        assert_eq!(files_under(&lab.path("user")), [lab.path(cli.settings_file())]);
+        assert_eq!(
+            files_under(&lab.path("user")),
+            [lab.path(cli.settings_file()), trust_file.clone()]
+        );
 
         assert_has(lab.amp("spawn gemini").exits(0).stderr, COMMAND);
         lab.await_state("gemini", "idle");
@@ -39,6 +46,7 @@ fn i1_gemini_works_without_its_extension_which_is_linked_and_unlinked_on_request
         assert!(!is_set_up() && !lab.path("user/.gemini/extensions/amp-mesh").exists());
         assert!(!lab.home("setup/gemini").exists());
         assert_eq!(cli.settings(&lab), settings);
+        assert_eq!(fs::read_to_string(trust_file).unwrap(), trusted);
     });
 }
 
