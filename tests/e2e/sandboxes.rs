@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::mock::Reply;
 use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::process::Signal;
@@ -29,17 +30,17 @@ fn works_under_the_documented_launcher(cli: Cli) {
         lab.set("A_KEY", "made-up");
         // The user's home is read-only too, as it would be anywhere but in `/tmp`.
         let user = lab.path("user").display().to_string();
-        fs::create_dir_all(lab.path(&format!("user/.{name}"))).unwrap();
-        let mut launcher = format!("{} --ro-bind {user} {user}", documented_launcher());
-        for state in if cli == Cli::Claude { &[".claude", ".claude.json"][..] } else { &[".codex"] }
-        {
-            launcher += &format!(" --bind {user}/{state} {user}/{state}");
-        }
-        // Only the launcher is to stand in the way.
-        let args = match cli {
-            Cli::Claude => "--permission-mode=manual --allowedTools=Bash",
-            _ => "--sandbox=danger-full-access",
+        // The arguments leave only the launcher to stand in the way.
+        let (state, args): (&[_], _) = match cli {
+            Cli::Claude => {
+                (&[".claude", ".claude.json"], "--permission-mode=manual --allowedTools=Bash")
+            }
+            _ => (&[".codex"], "--sandbox=danger-full-access"),
         };
+        fs::create_dir_all(format!("{user}/{}", state[0])).unwrap();
+        let binds =
+            String::from_iter(state.iter().map(|it| format!(" --bind {user}/{it} {user}/{it}")));
+        let launcher = format!("{} --ro-bind {user} {user}{binds}", documented_launcher());
         cli.write_profile(&lab, json!({"launcher": launcher, "args": args}), "");
         lab.amp(format!("spawn {name} --profile {name}")).ok();
         let session = Session::of(cli, &lab, &mock);
@@ -48,10 +49,10 @@ fn works_under_the_documented_launcher(cli: Cli) {
         a_task_is_reported(&session);
         other_agents_are_reached(&session);
 
-        let inside = lab.processes_with(" --launch ");
-        assert!(inside.iter().any(|process| process.command_line().starts_with("bwrap")));
+        let inside = ["bwrap ", "amp mcp "].map(|part| lab.processes_with(part));
+        assert!(inside.iter().all(|processes| !processes.is_empty()));
         lab.amp("stop").arg(name).ok();
-        assert_eq!(inside.iter().find(|process| process.is_alive()), None);
+        assert_eq!(inside.iter().flatten().find(|process| process.is_alive()), None);
         lab.amp("resume").arg(name).ok();
         let resumed = Session::of(cli, &lab, &mock);
         assert_has(resumed.tell("back again").conversation, "write two files");
@@ -135,12 +136,9 @@ fn other_agents_are_reached(session: &Session) {
 #[test]
 fn no_broker_is_started_inside_a_sandbox() {
     let lab = Lab::new();
-    lab.require("bwrap");
-    let keys = format!("launcher: {}", documented_launcher());
-    let agent = lab.fake_profile("boxed", &keys, &[]);
-    lab.amp("spawn boxed --profile boxed").ok();
-    lab.await_state("boxed", "idle");
+    let agent = boxed_fake(&lab);
     let sidecar = lab.sidecar("boxed");
+    // Or each would bring the other back.
     sidecar.signal(Signal::STOP);
     lab.broker().kill();
     sidecar.kill();
@@ -148,4 +146,22 @@ fn no_broker_is_started_inside_a_sandbox() {
     assert_eq!(lab.processes_with(" broker --home "), []);
     lab.deliver("boxed", "still alive");
     agent.amp("send me from-inside").exits(0);
+}
+
+#[test]
+fn an_agent_that_sees_no_process_outside_is_told_how_to_get_a_worker() {
+    let lab = Lab::new();
+    let agent = boxed_fake(&lab);
+    let worker = lab.fake_profile("coder", "", &[Steer::Report("fine".into())]);
+    agent.amp("spawn coder --profile coder").refused(&["sandbox", "amp assign"]);
+    assert_eq!((worker.launches(), lab.panes().len()), (0, 1));
+    assert_eq!(agent.amp("handoff coder x --json").exits(0).json()["result"], "fine");
+}
+
+fn boxed_fake(lab: &Lab) -> Fake<'_> {
+    lab.require("bwrap");
+    let fake = lab.fake_profile("boxed", &format!("launcher: {}", documented_launcher()), &[]);
+    lab.amp("spawn boxed --profile boxed").ok();
+    lab.await_state("boxed", "idle");
+    fake
 }

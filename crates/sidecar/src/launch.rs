@@ -23,6 +23,7 @@ use crate::identity::{self, LaunchToken};
 use crate::journal;
 use crate::programs::{self, Invocation};
 use crate::provider::{LaunchContext, Plan, Provider, Wishes};
+use crate::sandbox::Sandbox;
 use crate::tmux::Tmux;
 
 /// A pane whose `spawn` has died does not wait for ever.
@@ -52,6 +53,12 @@ impl Orders {
     /// Checks all that can be checked before anything is created. The program gets the caller's
     /// environment, whatever the tmux server has collected.
     pub fn prepare(home: &Home, name: &Name, provider: &Provider, recipe: &Recipe) -> Result<Self> {
+        // The pid that tmux gives for the new pane would be nobody's here, or a stranger's.
+        if Sandbox::around_us(home).is_some_and(|it| it.hides_processes) {
+            let message = "no agent can be started from a sandbox that hides other processes";
+            return Err(Error::new(ErrorCode::NotAllowed, message)
+                .hint("`amp assign` and `amp handoff` have their workers started outside"));
+        }
         let launch = Nonce::random();
         let token = LaunchToken { name: name.clone(), launch }.encode(home);
         let ours = |subcommand: &str| {
