@@ -27,6 +27,7 @@ mod output;
 pub mod programs;
 pub mod provider;
 mod reset_time;
+pub mod sandbox;
 pub mod screen;
 mod sidecar;
 mod terminal;
