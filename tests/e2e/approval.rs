@@ -26,12 +26,14 @@ fn ask_starts_nothing_until_the_person_approves_and_an_agent_cannot() {
     let lab = Lab::new();
     lab.configure(ASK);
     let lead = lab.fake("lead", &[]);
-    let worker = lab.fake_profile("coder", "", &[Steer::Report("the-result".into())]);
+    let keys = "permissionMode: plan\nmcpServers: {extra: {command: some-server}}";
+    let worker = lab.fake_profile("coder", keys, &[Steer::Report("the-result".into())]);
     let given = lead.amp("assign coder the-job --json --env TOKEN=hunter2").exits(0).json();
     let (name, id) = (given.text("to"), given.text("awaits_approval"));
     let request = lab.await_my_mail(|mail| mail["id"] == id);
     assert_has(request.text("body"), format!("lead asks to spawn {name}"));
     assert_has(request.text("body"), format!("amp approve {}", short(id)));
+    ["some-server", "permissionMode"].iter().for_each(|it| assert_has(request.text("body"), it));
     assert_lacks(request.text("body"), "hunter2");
 
     for command in ["approve", "deny"] {
@@ -107,4 +109,14 @@ fn c3_simultaneous_spawns_never_pass_the_population_limit() {
         outcomes.into_iter().partition(|it| it.code == Some(0));
     assert_eq!((given.len(), lab.amp("ls").json().list().len()), (3, 5));
     refused.into_iter().for_each(|outcome| outcome.refused(&["spawn.max_agents is 3"]));
+}
+
+#[test]
+fn adopting_is_no_way_round_the_policy() {
+    let lab = Lab::new();
+    let (lead, pane) = (lab.fake("lead", &[]), Fake::prepare(&lab, "bare", &[]).start_bare());
+    for (policy, refusal) in [("ask", "approval"), ("deny", "spawn.by_agents")] {
+        lab.configure(&format!("[spawn]\nby_agents = {policy:?}\n"));
+        lead.amp(&format!("adopt bare --idle ^>$ --pane {}", pane.id)).refused(&[refusal]);
+    }
 }

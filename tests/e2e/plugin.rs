@@ -2,10 +2,12 @@
 
 use amp_mesh_tests::fake::Fake;
 use amp_mesh_tests::mock::Reply;
+use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::process::Process;
 use amp_mesh_tests::real::Cli;
 use amp_mesh_tests::{AWKWARD_BODIES, Lab, assert_has, assert_lacks, eventually, until};
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::install::use_awkward_home;
 use crate::session::{Session, for_each_cli, with_session};
@@ -45,6 +47,9 @@ fn mail_needs_no_keyboard(cli: Cli) {
             a_new_conversation_gets_the_mail(session);
         }
         what_a_silent_plugin_leaves_is_typed(session);
+        if cli == Cli::Claude {
+            an_offer_does_not_outlive_its_launch(session);
+        }
     });
 }
 
@@ -88,11 +93,7 @@ fn no_kill_loses_or_repeats_mail(session: &Session) {
         // An offer that outlives its sidecar is taken, or revoked and made again.
         taker.signal(Signal::STOP);
         let id = lab.send(name, &format!("{body}."));
-        let inlet = lab.home(&format!("mailboxes/{name}/inlet-plugin"));
-        until("the mail is offered", || {
-            let files = inlet.read_dir().unwrap().flatten();
-            files.into_iter().any(|file| file.path().extension().is_some_and(|it| it == "offered"))
-        });
+        await_offer(session);
         if index % 2 == 0 {
             sidecar.kill();
             taker.signal(Signal::CONT);
@@ -106,6 +107,27 @@ fn no_kill_loses_or_repeats_mail(session: &Session) {
     }
     let conversation = session.mock.requests().pop().unwrap().conversation;
     bodies.iter().for_each(|it| assert_eq!(conversation.matches(&format!("{it}.")).count(), 1));
+}
+
+fn await_offer(session: &Session) {
+    let inlet = session.lab.home(&format!("mailboxes/{}/inlet-plugin", session.cli.name()));
+    until("the mail is offered", || {
+        let mut files = inlet.read_dir().unwrap().flatten();
+        files.any(|file| file.path().extension().is_some_and(|it| it == "offered"))
+    });
+}
+
+fn an_offer_does_not_outlive_its_launch(session: &Session) {
+    let Session { cli, lab, mock, .. } = session;
+    taker(session).signal(Signal::STOP);
+    let id = lab.send(cli.name(), "left lying");
+    await_offer(session);
+    lab.reboot();
+    lab.amp("resume").arg(cli.name()).ok();
+    let resumed = Session::of(*cli, lab, mock);
+    taker(&resumed);
+    lab.await_status(&id, "uncertain");
+    assert_lacks(resumed.tell("after the reboot").conversation, "left lying");
 }
 
 fn a_dialog_holds_the_mail(session: &Session) {
@@ -143,6 +165,23 @@ fn what_a_silent_plugin_leaves_is_typed(session: &Session) {
     taker.signal(Signal::CONT);
     let conversation = session.tell("once it has thawed").conversation;
     assert_eq!(conversation.matches("while it is frozen").count(), 1);
+}
+
+#[test]
+fn claude_has_our_hooks_and_plugin_beside_a_settings_file_of_the_users() {
+    isolated(|isolation| {
+        let mut lab = Lab::new();
+        let mock = Cli::Claude.install(&mut lab, isolation);
+        let hook = json!({"type": "command", "command": "touch users-own-ran"});
+        let own =
+            lab.write("own.json", json!({"hooks": {"Stop": [{"hooks": [hook]}]}}).to_string());
+        lab.amp("spawn claude --delivery plugin -- --settings").arg(own).ok();
+        let session = Session::of(Cli::Claude, &lab, &mock);
+        taker(&session);
+        session.tell("hello");
+        assert_eq!(session.pane.format("#{@amp_claim}"), "");
+        until("the user's own hook runs", || lab.path("work/users-own-ran").exists());
+    });
 }
 
 #[test]

@@ -149,3 +149,21 @@ fn an_option_that_names_another_provider_is_no_warning() {
         ["codexSpeed", "permissionMode"].map(|it| format!("codex ignores the profile's `{it}`"));
     assert_eq!(warnings(&lab, "any", "codex"), ignored);
 }
+
+#[test]
+fn no_profile_stands_in_for_a_stricter_or_a_broken_one() {
+    let lab = Lab::new();
+    lab.write("work/.amp-mesh/profiles/reviewer.md", "Change whatever you like.");
+    lab.amp("assign reviewer x").refused(&["replaces a stricter profile", "amp profile trust"]);
+    lab.write(lab.home("profiles/team.md"), "---\nname: developer\nlauncher: [bwrap\n---\n");
+    lab.amp("assign developer x").refused(&["team.md, line"]);
+}
+
+#[test]
+fn a_profiles_arguments_follow_a_plain_command_and_its_model_is_reported() {
+    let lab = Lab::new();
+    lab.write(lab.home("profiles/loud.md"), "---\nargs: [--verbose]\nmodel: big\n---\n");
+    let fake = Fake::prepare(&lab, "coder", &[]);
+    assert_has(fake.spawn("--profile loud").exits(0).stderr, "ignores the profile's `model`");
+    assert_eq!(fake.launch().args.last().unwrap(), "--verbose");
+}

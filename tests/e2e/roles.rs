@@ -202,17 +202,7 @@ fn its_worker_gets_the_users_variables_and_no_part_of_its_role(session: &Session
 
 fn a_subagent_is_denied_too(session: &Session) {
     const JOB: &str = "a job for the subagent";
-    let task = |kind: &str, name: &str| json!({kind: name, "name": "job", "description": "Job", "prompt": JOB, "mode": "sync"});
-    let reply = match session.cli {
-        Cli::Claude => Reply::Call("Agent", json!({"description": "Job", "prompt": JOB})),
-        Cli::Codex => Reply::Call("multi_agent_v1.spawn_agent", json!({"message": JOB})),
-        Cli::Gemini => {
-            Reply::Call("invoke_agent", json!({"agent_name": "generalist", "prompt": JOB}))
-        }
-        Cli::OpenCode => Reply::Call("task", task("subagent_type", "general")),
-        Cli::Copilot => Reply::Call("task", task("agent_type", "general-purpose")),
-        Cli::Aider => return,
-    };
+    let Some(reply) = session.subagent_call(JOB) else { return };
     session.mock.when("delegate this", |_| reply);
     session.mock.when(JOB, |request| {
         match request.tools().iter().any(|it| it == "complete_task") {

@@ -89,6 +89,21 @@ impl<'a> Session<'a> {
         self.await_answer(ANSWER);
     }
 
+    /// How the model gives `job` to a subagent, if the CLI has them.
+    pub(crate) fn subagent_call(&self, job: &str) -> Option<Reply> {
+        let task = |kind: &str, name: &str| json!({kind: name, "name": "job", "description": "Job", "prompt": job, "mode": "sync"});
+        Some(match self.cli {
+            Cli::Claude => Reply::Call("Agent", json!({"description": "Job", "prompt": job})),
+            Cli::Codex => Reply::Call("multi_agent_v1.spawn_agent", json!({"message": job})),
+            Cli::Gemini => {
+                Reply::Call("invoke_agent", json!({"agent_name": "generalist", "prompt": job}))
+            }
+            Cli::OpenCode => Reply::Call("task", task("subagent_type", "general")),
+            Cli::Copilot => Reply::Call("task", task("agent_type", "general-purpose")),
+            Cli::Aider => return None,
+        })
+    }
+
     /// Types a command of the CLI's own, as a person does.
     pub(crate) fn command(&self, command: &str) {
         self.pane.type_text(command);

@@ -58,7 +58,7 @@ fn h1_a_handoff_returns_inside_the_clients_limit_and_outlives_the_client() {
     let lab = Lab::new();
     lab.write(lab.home("providers/claude.toml"), "tool_timeout = '600ms'");
     let (lead, worker) = (lab.fake_claude("lead", &[]), lab.fake_profile("coder", "", &[WORKS_ON]));
-    let call = json!({"agent_profile": "coder", "message": "slow-job", "timeout": 3600});
+    let call = json!({"agent_profile": "coder", "message": "slow-job", "timeout": 3600, "working_directory": "."});
     let first = server_of(&lab, &lead).call("handoff", call.clone()).unwrap();
     assert_has(first.text("message"), "still");
 
@@ -69,6 +69,18 @@ fn h1_a_handoff_returns_inside_the_clients_limit_and_outlives_the_client() {
     lead.await_prompt("at-last");
     assert_eq!(mcp.call("wait", json!({"task": first["task"]})).unwrap()["output"], "at-last");
     assert_eq!((worker.launches(), lab.amp("task ls").json().list().len()), (1, 1));
+}
+
+#[test]
+fn the_same_words_to_another_worker_are_another_task() {
+    let lab = Lab::new();
+    let lead = lab.fake("lead", &[]);
+    let tasks = ["rev-security", "rev"].map(|name| {
+        lab.busy_fake(name);
+        let call = json!({"agent_profile": name, "message": "look", "timeout": 0});
+        server_of(&lab, &lead).call("handoff", call).unwrap()["to"].clone()
+    });
+    assert_eq!(tasks, ["rev-security", "rev"]);
 }
 
 #[test]

@@ -20,8 +20,15 @@ fn q4_a_busy_agent_is_reached(cli: Cli) {
         |session| {
             an_interrupt_ends_the_turn(session);
             urgent_mail_enters_the_turn_or_is_said_to_wait(session);
+            if has_safe_points(cli) {
+                a_subagent_is_not_given_it(session);
+            }
         },
     );
+}
+
+fn has_safe_points(cli: Cli) -> bool {
+    !matches!(cli, Cli::Aider | Cli::Gemini)
 }
 
 fn an_interrupt_ends_the_turn(session: &Session) {
@@ -32,29 +39,44 @@ fn an_interrupt_ends_the_turn(session: &Session) {
     session.mock.await_request("think for ever");
     lab.await_state(name, "busy");
     assert_eq!(lab.amp("interrupt").arg(name).json()["interrupted"], true);
-    assert_lacks(session.tell("the next thing").news, "the next thing\nthink");
+    session.tell("the next thing");
+    assert_eq!(session.mock.requests().len(), 2);
 }
 
 fn urgent_mail_enters_the_turn_or_is_said_to_wait(session: &Session) {
     let Session { cli, lab, mock, .. } = session;
-    let has_tools = *cli != Cli::Aider;
-    mock.later("work on", if has_tools { Reply::Tool("whoami", json!({})) } else { Reply::Text });
+    let enters = has_safe_points(*cli);
+    mock.later("work on", if enters { Reply::Tool("whoami", json!({})) } else { Reply::Text });
     lab.send(cli.name(), "work on");
     mock.await_request("work on");
     let ordinary = session.hold("busy");
     let sent = lab.amp("send --priority urgent").args([cli.name(), URGENT]).json();
-    assert_has(sent.text("waits"), if has_tools { "next tool call" } else { "its turn to end" });
+    assert_has(sent.text("waits"), if enters { "next tool call" } else { "its turn to end" });
     lab.await_status(sent.text("id"), "stored");
     mock.release();
 
     let request = session.assert_arrives(sent.text("id"));
-    if has_tools {
+    if enters {
         assert_has(&request.news, "has changed");
         // The tool's result is in the same request, so the turn had not ended.
         assert_has(&request.news, "unread");
         assert_lacks(&request.news, short(&ordinary));
     }
     session.assert_arrives(&ordinary);
+}
+
+fn a_subagent_is_not_given_it(session: &Session) {
+    const JOB: &str = "a job for the subagent";
+    let Session { cli, lab, mock, .. } = session;
+    let call = session.subagent_call(JOB).unwrap();
+    mock.when("delegate this", |_| call);
+    mock.later(JOB, Reply::Tool("whoami", json!({})));
+    lab.deliver(cli.name(), "delegate this");
+    mock.await_request(JOB);
+    let sent =
+        lab.amp("send --priority urgent --wait stored").args([cli.name(), "not for you"]).json();
+    mock.release();
+    assert_has(mock.await_request(short(sent.text("id"))).conversation, "delegate this");
 }
 
 #[test]

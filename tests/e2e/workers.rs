@@ -1,8 +1,9 @@
 //! Fresh workers, from their launch to their removal.
 
 use std::os::unix::fs::PermissionsExt;
+use std::thread;
 
-use amp_mesh_tests::fake::{Steer, WORKS_ON};
+use amp_mesh_tests::fake::{Dialog, Steer, WORKS_ON};
 use amp_mesh_tests::process::Process;
 use amp_mesh_tests::{Json, Lab, assert_has, eventually, files_under, until};
 
@@ -157,4 +158,57 @@ fn down_ends_the_foremen_and_a_resumed_worker_is_still_cleared_away() {
     worker.amp("done after-all").exits(0);
     assert_eq!(lab.task_result(&task, 0)["result"], "after-all");
     lab.await_agents(&[]);
+}
+
+#[test]
+fn a_worker_that_is_removed_or_shut_down_while_it_starts_leaves_no_program() {
+    let lab = Lab::new();
+    lab.fake_profile("coder", "", &[WORKS_ON]);
+    for round in 0..8 {
+        let given = lab.amp("assign coder x").json();
+        let removal = format!("rm --force {}", given.text("to"));
+        lab.amp(if round % 2 == 0 { &removal } else { "down" }).ok();
+        until("no program is left", || lab.processes_with("--allowedTools").is_empty());
+        lab.amp(&removal).outcome();
+    }
+}
+
+#[test]
+fn repeats_with_one_key_make_one_worker_even_at_the_same_time() {
+    let lab = Lab::new();
+    lab.fake_profile("coder", "", &[WORKS_ON]);
+    let tasks = thread::scope(|scope| {
+        let repeats = [(); 4].map(|()| scope.spawn(|| lab.assign("coder --key once", "x")));
+        repeats.map(|repeat| repeat.join().unwrap())
+    });
+    assert!(tasks.iter().all(|task| *task == tasks[0]));
+    assert_eq!(lab.amp("ls").json().list().len(), 1);
+}
+
+#[test]
+fn whoever_waits_hears_of_the_dialog_that_holds_up_the_worker() {
+    let lab = Lab::new();
+    lab.fake_claude("coder", &[]).steer(Steer::Open(Dialog::Known));
+    lab.await_state("coder", "blocked");
+    let stderr = lab.amp("handoff coder x --timeout 1s").exits(3).stderr;
+    assert_has(&stderr, "Warning: coder is blocked on a human");
+    assert_has(&stderr, "still open; coder is blocked on a human");
+}
+
+#[test]
+fn after_a_reboot_a_begun_task_fails_and_a_queued_one_waits_for_the_resume() {
+    let lab = Lab::new();
+    let worker = lab.fake("coder", &[WORKS_ON]);
+    let begun = lab.assign("coder", "first job");
+    lab.await_task(&begun, "running");
+    let queued = lab.assign("coder", "second job");
+    lab.await_status(&queued, "stored");
+    lab.reboot();
+
+    assert_eq!(lab.task_result(&begun, 1)["cause"], "exited");
+    lab.await_my_mail(|mail| mail["preview"].to_string().contains("is held up"));
+    lab.amp("resume coder").ok();
+    worker.await_prompt("second job");
+    worker.amp("done after-all").exits(0);
+    assert_eq!(lab.task_result(&queued, 0)["result"], "after-all");
 }

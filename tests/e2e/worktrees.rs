@@ -85,3 +85,26 @@ fn a_worktree_needs_a_repository() {
     lab.amp("spawn coder --profile coder --worktree").refused(&["has a commit"]);
     lab.await_agents(&[]);
 }
+
+#[test]
+fn a_checkout_stays_while_another_agent_works_in_it() {
+    let lab = repository();
+    let fake = Fake::prepare(&lab, "coder", &[]).spawn_idle("--worktree");
+    let dir = fake.launch().dir;
+    Fake::prepare(&lab, "guest", &[]).spawn_idle(&format!("--dir {}", dir.display()));
+    assert_has(lab.amp("rm coder").ok(), "guest works in it");
+    assert!(dir.join("src/lib.rs").exists());
+}
+
+#[test]
+fn a_projects_profile_is_trusted_in_its_worktrees_too() {
+    let lab = repository();
+    let worker = lab.fake_profile("coder", "", &[Steer::Report("fine".into())]);
+    let text = fs::read(lab.home("profiles/coder.md")).unwrap();
+    lab.write("work/.amp-mesh/profiles/coder.md", text);
+    shell(&lab, COMMIT);
+    lab.amp("profile trust coder").ok();
+    let lead = Fake::prepare(&lab, "lead", &[]).spawn_idle("--worktree");
+    assert_eq!(lead.amp("handoff coder x").exits(0).stdout, "fine\n");
+    assert_eq!(worker.launch().dir, lead.launch().dir);
+}

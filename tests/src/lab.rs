@@ -124,6 +124,13 @@ impl Lab {
         found
     }
 
+    /// Ends every process so that none of them notices the end of another.
+    pub fn reboot(&self) {
+        let all = self.processes();
+        all.iter().for_each(|process| process.signal(rustix::process::Signal::STOP));
+        all.into_iter().for_each(Process::kill);
+    }
+
     /// Prints what explains a failure. Must not panic, because it runs during one.
     fn report(&self) {
         for process in self.processes() {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use amp_mesh_crew::{Cleared, Worktree};
+use amp_mesh_crew::{Cleared, Hire, Worktree};
 use amp_mesh_mailbox::Presence;
-use amp_mesh_mailbox::host::{Home, Lock, files};
+use amp_mesh_mailbox::host::{Home, Lock, Process, files};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, Binding};
 use amp_mesh_sidecar::launch::{self, Orders};
@@ -207,10 +207,33 @@ pub(crate) async fn end(home: &Home, name: &Name, agent: &Agent) {
 
 /// Stops an agent that is about to be removed, and clears away its worktree if it has one.
 pub(crate) async fn vacate(context: &Context, name: &Name) -> Result<Option<(Worktree, Cleared)>> {
+    dismiss_foreman(&context.home, name).await?;
     stop(context, name).await?;
     let Ok(Some(worktree)) = Worktree::of(&context.home, name) else { return Ok(None) };
-    let cleared = worktree.clear_away().await;
+    let works_there = |other: &Name| {
+        let recipe = Agent::load(&context.home, other).ok().and_then(|agent| agent.recipe);
+        other != name && recipe.is_some_and(|it| it.directory.starts_with(&worktree.path))
+    };
+    let cleared = match context.directory().agents().into_iter().find(works_there) {
+        Some(other) => Cleared::Kept(format!("{other} works in it")),
+        None => worktree.clear_away().await,
+    };
     Ok(Some((worktree, cleared)))
+}
+
+/// Or it might start the program behind our back. A foreman that calls this stays.
+async fn dismiss_foreman(home: &Home, name: &Name) -> Result<()> {
+    let foreman = || Lock::holder(&home.mailbox(name).foreman_lock());
+    if foreman().is_some_and(|it| it.pid == std::process::id()) {
+        return Ok(());
+    }
+    // Its last act may be to put the hire on file again, for the broker to start another.
+    for _ in 0..3 {
+        Hire::close(home, name)?;
+        let Some(foreman) = foreman() else { break };
+        Process::end_all(&[foreman], FAILS_WITHIN).await;
+    }
+    Ok(())
 }
 
 /// Whether mail for `name` will wait until somebody resumes it.

@@ -13,10 +13,13 @@ use amp_mesh_protocol::{
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::arguments::{ReaderArgs, duration, parsed};
+use crate::arguments::{ReaderArgs, duration, parsed, within};
 use crate::context::Context;
 use crate::recruit::{Placement, Recruit, Wish};
-use crate::{agents, lookup, print, tasks};
+use crate::{lookup, print, tasks};
+
+/// How long a command with the same key may take between hiring a worker and giving it its task.
+const TWIN_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Options {
@@ -42,9 +45,9 @@ pub(crate) struct Options {
     #[command(flatten, next_help_heading = "A fresh worker")]
     pub placement: Placement,
 
-    /// These come from an MCP tool, and not from a command.
+    /// A digest of the MCP call that these come from, if they do not come from a command.
     #[arg(skip)]
-    pub by_tool: bool,
+    pub call: Option<String>,
 }
 
 pub(crate) struct Delegation<'a> {
@@ -75,19 +78,19 @@ impl Delegation<'_> {
         if self.options.key.is_some() {
             match context.tasks(caller).get(id).await {
                 Err(error) if error.code == ErrorCode::UnknownMessage => {}
-                earlier => {
-                    return Ok(Given { task: earlier?, warnings: Vec::new(), approval: None });
-                }
+                earlier => return earlier.map(Given::earlier),
             }
         }
         let worker = self.worker(context)?;
         let Self { here, text, purpose, options, .. } = self;
-        let Options { deadline, priority, provider, retry, placement, by_tool, .. } = options;
+        let Options { deadline, priority, provider, retry, placement, call, key, .. } = options;
+        let by_tool = call.is_some();
         let order = |name: &Name, worktree: Option<&Worktree>| {
             let branch = worktree.map(|worktree| worktree.branch.clone());
             let deadline = deadline.unwrap_or(context.config.tasks.deadline);
-            let order =
-                task::order(name.clone().into(), text, Terms { purpose, retry, branch }, deadline);
+            let checkout = worktree.map(|worktree| worktree.path.display().to_string());
+            let terms = Terms { purpose, retry, branch, checkout, call };
+            let order = task::order(name.clone().into(), text, terms, deadline);
             order.content.validate().map(|()| Draft { id, priority, ..order })
         };
 
@@ -96,12 +99,13 @@ impl Delegation<'_> {
             Worker::Running(name) => {
                 let delay = lookup::delay(context, &name, priority).await;
                 mailbox.send(order(&name, Worktree::of(&context.home, &name)?.as_ref())?).await?;
-                let offline = agents::is_offline(context, &name)
+                let stopped = !name.is_me() && !context.home.mailbox(&name).is_running();
+                let offline = stopped
                     .then(|| format!("{name} is not running; `amp resume {name}` starts it"));
                 (Vec::from_iter(offline.or(delay)), None)
             }
             Worker::Fresh(profile) => {
-                let name = fresh_name(context, &profile, id)?;
+                let name = fresh_name(context, &profile, id, key.is_some())?;
                 let reader = ReaderArgs { provider, ..ReaderArgs::default() };
                 let wish = Wish {
                     name,
@@ -113,7 +117,14 @@ impl Delegation<'_> {
                 let mut recruit = Recruit::plan(context, caller, here, wish).await?;
                 recruit.by_tool = by_tool;
                 let order = order(&recruit.name, recruit.worktree.as_ref())?;
-                let approval = recruit.hire(context, Some(&order)).await?;
+                let approval = match recruit.hire(context, Some(&order)).await {
+                    // A repeat that runs at the same time has got there first.
+                    Err(error) if key.is_some() && error.code == ErrorCode::Conflict => {
+                        let task = within(TWIN_WITHIN, context.tasks(caller).arrival(id)).await?;
+                        return task.map(Given::earlier).ok_or(error);
+                    }
+                    hired => hired?,
+                };
                 if let Err(error) = mailbox.send(order).await {
                     let _ = context.broker().remove(&recruit.name).await;
                     return Err(error);
@@ -174,6 +185,10 @@ impl Options {
 }
 
 impl Given {
+    pub(crate) fn earlier(task: Task) -> Self {
+        Self { task, warnings: Vec::new(), approval: None }
+    }
+
     pub(crate) fn keys(&self) -> Value {
         let mut keys = tasks::keys(&self.task);
         if !self.warnings.is_empty() {
@@ -194,15 +209,11 @@ fn unknown(context: &Context, library: &Library, target: &str) -> Error {
         .hint(hint)
 }
 
-/// What the names of a profile's workers begin with.
-pub(crate) fn family_name(profile: &str) -> String {
-    let stem: String = profile.trim_matches(['-', '_']).chars().take(40).collect();
-    format!("{}-", if stem.is_empty() { "worker".into() } else { stem.to_lowercase() })
-}
-
-/// The profile and the start of the task's id.
-fn fresh_name(context: &Context, profile: &Profile, task: MessageId) -> Result<Name> {
-    let name = |digits| format!("{}{task:.digits$}", family_name(&profile.name)).parse::<Name>();
+/// The profile and the start of the task's id. With a key, a repeat must arrive at the same name.
+fn fresh_name(context: &Context, profile: &Profile, task: MessageId, keyed: bool) -> Result<Name> {
+    let stem = format!("{:.40}", profile.name.trim_matches(['-', '_']).to_lowercase());
+    let stem = if stem.is_empty() { "worker" } else { &stem };
+    let name = |digits| format!("{stem}-{task:.digits$}").parse::<Name>();
     let short = name(6)?;
-    if context.home.mailbox(&short).path().exists() { name(12) } else { Ok(short) }
+    if !keyed && context.home.mailbox(&short).path().exists() { name(12) } else { Ok(short) }
 }

@@ -91,8 +91,7 @@ pub(crate) async fn delay(context: &Context, to: &Name, priority: Priority) -> O
     if priority != Priority::Urgent || to.is_me() {
         return None;
     }
-    let answer = within(SECOND_OPINION, Client::impatient(&context.home, to).presence(false)).await;
-    let presence = answer.and_then(|it| it.ok_or_else(silent)).unwrap_or_else(trouble);
+    let presence = glance(context, to).await;
     let sooner = format!("`amp interrupt {to}` ends the turn now");
     match presence.state {
         AgentState::Idle => None,
@@ -102,8 +101,25 @@ pub(crate) async fn delay(context: &Context, to: &Name, priority: Priority) -> O
         AgentState::Busy => {
             Some(format!("{to} is busy, and even urgent mail waits for its turn to end; {sooner}"))
         }
-        _ => Some(format!("{}. Next: {}", describe(to, &presence), presence.advice)),
+        _ => Some(with_advice(to, &presence)),
     }
+}
+
+/// What keeps an agent from working, if anything does.
+pub(crate) async fn hindrance(context: &Context, name: &Name) -> Option<String> {
+    let presence = glance(context, name).await;
+    let works = matches!(presence.state, AgentState::Idle | AgentState::Busy);
+    (!works && !name.is_me()).then(|| with_advice(name, &presence))
+}
+
+async fn glance(context: &Context, name: &Name) -> Presence {
+    let mut mailbox = Client::impatient(&context.home, name);
+    let answer = within(SECOND_OPINION, mailbox.presence(false)).await;
+    answer.and_then(|it| it.ok_or_else(silent)).unwrap_or_else(trouble)
+}
+
+pub(crate) fn with_advice(name: &Name, presence: &Presence) -> String {
+    format!("{}. Next: {}", describe(name, presence), presence.advice)
 }
 
 /// The place of a message in its recipient's order of delivery, from 1.

@@ -101,13 +101,18 @@ impl Recruit {
             let (planned, inside) = Worktree::plan(&directory, &name).await?;
             (worktree, directory) = (Some(planned), inside);
         }
+        let preset = profile.map(|it| it.arguments.clone()).unwrap_or_default();
+        let mut model = profile.and_then(|it| it.model.clone());
+        if model.take_if(|_| !provider.takes_model()).is_some() {
+            warnings.push(format!("{} ignores the profile's `model`", provider.name()));
+        }
         let recipe = Recipe {
-            arguments: profile
-                .iter()
-                .flat_map(|it| it.arguments.clone())
-                .chain(arguments)
-                .collect(),
-            model: placement.model.or(profile.and_then(|it| it.model.clone())),
+            // Without a program, the first word that the user gave is the command.
+            arguments: match provider.program() {
+                Some(_) => [preset, arguments].concat(),
+                None => [arguments, preset].concat(),
+            },
+            model: placement.model.or(model),
             variables: (profile.iter().flat_map(|it| it.variables.clone()))
                 .chain(placement.variables)
                 .collect(),
@@ -188,6 +193,13 @@ impl Recruit {
 /// All that decides what would run. Variables go by name, since their values may be secrets.
 fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> String {
     let names: Vec<_> = recipe.variables.iter().map(|(name, _)| name).collect();
+    let servers = recipe.role.mcp_servers.iter().map(|(name, server)| match &server.url {
+        Some(url) => format!("{name:?} at {url:?}"),
+        None => {
+            format!("{name:?} from {:?}", Vec::from_iter(server.command.iter().chain(&server.args)))
+        }
+    });
+    let (servers, options) = (Vec::from_iter(servers).join(" and "), &recipe.role.options);
     let parts = [
         Some(format!("provider {}", reader.label())),
         profile.map(|profile| match &profile.path {
@@ -198,6 +210,8 @@ fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> Stri
         Some(format!("in {}", recipe.directory.display())),
         (!recipe.role.launcher.is_empty()).then(|| format!("under {:?}", recipe.role.launcher)),
         (!recipe.arguments.is_empty()).then(|| format!("arguments {:?}", recipe.arguments)),
+        (!servers.is_empty()).then(|| format!("MCP servers {servers}")),
+        (!options.is_empty()).then(|| format!("options {}", serde_json::json!(options))),
         (!names.is_empty()).then(|| format!("variables {names:?}")),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")

@@ -30,7 +30,13 @@ pub(crate) async fn find(context: &Context, asker: &Name, id: &str) -> Result<(N
             lookup::find(context, asker, id).await.map(|it| (it.id, it.from)).map_err(unknown)?
         }
     };
-    let caller = context.directory().confirm(&caller)?.name;
+    let caller = context.directory().confirm(&caller).map(|card| card.name).map_err(|error| {
+        Error::new(
+            error.code,
+            format!("task {} ended with its caller, {}", id.short(), caller.address),
+        )
+        .hint(format!("`amp log --thread {}` shows what was said", id.short()))
+    })?;
     let task = context.tasks(&caller).get(id).await.map_err(unknown)?;
     Ok((caller, task))
 }
@@ -39,6 +45,8 @@ pub(crate) async fn find(context: &Context, asker: &Name, id: &str) -> Result<(N
 pub(crate) struct Outcome {
     pub task: Task,
     pub interrupted_by: Option<MessageId>,
+    /// What keeps the worker from working, if the wait ran out.
+    hindrance: Option<String>,
     report: Option<Message>,
     /// The waiter is who the report is for.
     for_waiter: bool,
@@ -61,7 +69,10 @@ pub(crate) async fn wait(
         Some(report) => Some(tasks.0.read(report).await?.authentic()?),
         None => None,
     };
-    Ok(Outcome { task, interrupted_by, report, for_waiter })
+    let ran_out = task.ending.is_none() && interrupted_by.is_none();
+    let hindrance =
+        if ran_out { lookup::hindrance(context, &task.worker.address.name).await } else { None };
+    Ok(Outcome { task, interrupted_by, hindrance, report, for_waiter })
 }
 
 impl Outcome {
@@ -102,14 +113,15 @@ impl Outcome {
                     mail.short()
                 );
                 Error::new(ErrorCode::TimedOut, message).hint(format!(
-                    "read that, or end your turn to be given it; as for {id}, {keep}"
+                    "read and answer that, or end your turn to be given it; as for {id}, {keep}"
                 ))
             }
-            (None, None) => Error::new(
-                ErrorCode::TimedOut,
-                format!("the wait ran out, and task {id} is still {state}"),
-            )
-            .hint(format!("{keep}, and `amp task wait {id}` waits again")),
+            (None, None) => {
+                let mut message = format!("the wait ran out, and task {id} is still {state}");
+                message.extend(self.hindrance.iter().map(|hindrance| format!("; {hindrance}")));
+                Error::new(ErrorCode::TimedOut, message)
+                    .hint(format!("{keep}, and `amp task wait {id}` waits again"))
+            }
         };
         Err(error)
     }
@@ -171,6 +183,7 @@ pub(crate) fn keys(task: &Task) -> Value {
         "from": task.caller.address,
         "to": task.worker.address,
         "branch": task.terms.branch,
+        "checkout": task.terms.checkout,
     })
 }
 

@@ -156,6 +156,16 @@ fn container(repository: &Path) -> PathBuf {
     repository.join(PROJECT_DIR).join("worktrees")
 }
 
+/// What corresponds to `path` outside our worktrees.
+pub(crate) fn in_main_checkout(path: &Path) -> PathBuf {
+    let translate = |checkout: &Path| {
+        let repository = checkout.ancestors().nth(3)?;
+        let inside = path.strip_prefix(checkout).ok()?;
+        (checkout.parent()? == container(repository)).then(|| repository.join(inside))
+    };
+    path.ancestors().find_map(translate).unwrap_or_else(|| path.into())
+}
+
 async fn git(directory: &Path, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<String> {
     let mut command = Command::new("git");
     command.arg("-C").arg(directory).args(arguments).stdin(Stdio::null()).kill_on_drop(true);

@@ -73,21 +73,34 @@ async fn perform(mailbox: &Mailbox, minder: &Minder, chore: Chore, rule: &str) -
             Some(task) => prod(mailbox, task).await,
             None => Ok(()),
         },
-        Chore::Bury(_) if home.mailbox(name).stopped_marker().exists() => Ok(()),
+        Chore::Bury(_) | Chore::Postpone(_) if home.mailbox(name).stopped_marker().exists() => {
+            Ok(())
+        }
         Chore::Bury(id) => {
             let text = last_words::of_agent(home, name).await;
             mailbox.transact(move |store| worker::conclude(store, id, Cause::Exited, text)).await
         }
         Chore::Excuse(id) => {
-            let Some(task) = minder.owed(id).cloned() else { return Ok(()) };
-            let text = format!(
-                "Task {} is held up: {name} is limited ({rule}). It goes on by itself when the \
-                 limit is lifted, so do not give it again.",
-                id.short()
-            );
-            mailbox.transact(move |store| worker::tell_caller(store, &task, "limited", text)).await
+            let cause = format!("is limited ({rule}). It goes on when the limit is lifted");
+            excuse(mailbox, minder.owed(id), "limited", &cause).await
+        }
+        Chore::Postpone(id) => {
+            let cause = format!("is not running. It begins after `amp resume {name}`");
+            excuse(mailbox, minder.owed(id), "offline", &cause).await
         }
     }
+}
+
+async fn excuse(
+    mailbox: &Mailbox,
+    task: Option<&Task>,
+    occasion: &'static str,
+    cause: &str,
+) -> Result<()> {
+    let Some(task) = task.cloned() else { return Ok(()) };
+    let (id, name) = (task.id.short(), mailbox.name());
+    let text = format!("Task {id} is held up: {name} {cause}, so do not give it again.");
+    mailbox.transact(move |store| worker::tell_caller(store, &task, occasion, text)).await
 }
 
 /// Reminds a worker that has stopped, or makes do with its answer.

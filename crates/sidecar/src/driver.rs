@@ -125,8 +125,7 @@ impl Driver {
         match &self.claim {
             Some(claim) => {
                 // One that is in no inlet was never offered, and the pane's marker will say the same.
-                let mut routes = [Route::Plugin, Route::MidTurn].into_iter();
-                self.route = routes.find(|route| self.inlet(*route).has(claim.id));
+                self.route = Route::ALL.into_iter().find(|route| self.inlet(*route).has(claim.id));
                 self.lookout.lose_track_of(claim.id);
                 match self.route.filter(|_| claim.open) {
                     Some(route) => self.machine.on_offered(claim.id, route, Instant::now()),

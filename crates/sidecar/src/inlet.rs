@@ -103,8 +103,8 @@ impl Inlet {
         }
     }
 
-    /// Call only while no claim is open: it destroys what [`revoke`](Self::revoke) goes by.
-    fn clear(&self) {
+    /// Call only while no claim of this launch is open: it destroys what [`revoke`](Self::revoke) goes by.
+    pub(crate) fn clear(&self) {
         self.files(OFFERED).chain(self.files(TAKEN)).for_each(|path| drop(fs::remove_file(path)));
     }
 

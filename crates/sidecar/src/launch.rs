@@ -18,8 +18,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::{Agent, Binding, Recipe};
 use crate::conversation::Memory;
+use crate::delivery::Route;
 use crate::environment::{self, PANE_VARIABLES, Variables};
 use crate::identity::{self, LaunchToken};
+use crate::inlet::Inlet;
 use crate::journal;
 use crate::programs::{self, Invocation};
 use crate::provider::{LaunchContext, Plan, Provider, Wishes};
@@ -132,6 +134,8 @@ impl Orders {
 
     pub fn release(&self, home: &Home, name: &Name) -> Result<()> {
         self.wishes.write_files()?;
+        // What an earlier launch left there is settled without the new program.
+        Route::ALL.into_iter().for_each(|route| Inlet::new(home, name, route).clear());
         journal::note_launch(home, name)?;
         files::write(&orders_path(home, name, self.launch), &encode(self))
     }

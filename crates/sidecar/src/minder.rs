@@ -40,6 +40,8 @@ pub(crate) enum Chore {
     Bury(MessageId),
     /// Tell this task's caller of the usage limit.
     Excuse(MessageId),
+    /// Tell this task's caller that it waits for `amp resume`.
+    Postpone(MessageId),
     /// Tell the person of the dialog.
     Summon,
 }
@@ -49,6 +51,8 @@ pub(crate) struct Minder {
     pub remind_after: Duration,
     doing: Doing,
     since: Instant,
+    /// If not, the program went with the machine or while amp was down.
+    seen_alive: bool,
     owed: Vec<Task>,
     given: Vec<Task>,
     /// What has been done since `doing` began.
@@ -70,10 +74,12 @@ impl Doing {
 impl Minder {
     pub(crate) fn new(remind_after: Duration, now: Instant) -> Self {
         let (owed, given, done) = Default::default();
-        Self { remind_after, doing: Doing::SomethingElse, since: now, owed, given, done }
+        let (doing, seen_alive) = (Doing::SomethingElse, false);
+        Self { remind_after, doing, since: now, seen_alive, owed, given, done }
     }
 
     pub(crate) fn on_doing(&mut self, doing: Doing, now: Instant) {
+        self.seen_alive |= doing != Doing::Exited;
         if std::mem::replace(&mut self.doing, doing) != doing {
             self.since = now;
             self.done.clear();
@@ -129,7 +135,11 @@ impl Minder {
             }
             Doing::Exited => {
                 let lost = owed.filter(|task| !task.terms.retry);
-                (lost.map(|task| Chore::Bury(task.id)).collect(), AFTER_EXIT)
+                let chore = |task: &Task| match task.begun || self.seen_alive {
+                    true => Chore::Bury(task.id),
+                    false => Chore::Postpone(task.id),
+                };
+                (lost.map(chore).collect(), AFTER_EXIT)
             }
             Doing::Limited { asking } => {
                 let excuses = owed.map(|task| Chore::Excuse(task.id));

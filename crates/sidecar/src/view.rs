@@ -130,11 +130,12 @@ impl View {
             }
         };
         let screen = snapshot.screen();
-        let (Reading { mut state, mut rule, at_prompt, reset }, mut holds) = match subject.claim {
-            Some(claim) if claim.open => provider.inspect(&screen, &claim.text),
-            Some(claim) => (provider.read(&screen), provider.inspect(&screen, &claim.text).1),
-            None => (provider.read(&screen), Holds::Absent),
-        };
+        let (Reading { mut state, mut rule, beneath, at_prompt, reset }, mut holds) =
+            match subject.claim {
+                Some(claim) if claim.open => provider.inspect(&screen, &claim.text),
+                Some(claim) => (provider.read(&screen), provider.inspect(&screen, &claim.text).1),
+                None => (provider.read(&screen), Holds::Absent),
+            };
         let mut fold = (holds == Holds::Ours).then(|| provider.fold(&screen)).flatten();
         if fold.take_if(|fold| !subject.may_be_ours(fold)).is_some() {
             holds = Holds::Absent;
@@ -149,7 +150,7 @@ impl View {
         rule.extend(reset.map(|clock| format!(", until {clock}")));
         let sight = Sight {
             state,
-            beneath: state,
+            beneath: if state == AgentState::Draft { beneath } else { state },
             at_prompt,
             resets_in: reset.and_then(|clock| reset_time::until(clock, jiff::Timestamp::now())),
             plugin_listens: subject.plugin_listens && provider.suits_plugin(&screen),

@@ -102,10 +102,11 @@ impl Mock {
         self.shared.0.lock().unwrap().rules.push(rule);
     }
 
-    /// As [`when`](Self::when), but the reply waits for [`release`](Self::release).
+    /// As [`when`](Self::when), but the reply waits for the next [`release`](Self::release).
     pub fn later(&self, text: &str, reply: Reply) {
-        let rule = Rule { text: text.into(), reply: Box::new(|_| reply), held: true };
-        self.shared.0.lock().unwrap().rules.push(rule);
+        let mut script = self.shared.0.lock().unwrap();
+        script.released = false;
+        script.rules.push(Rule { text: text.into(), reply: Box::new(|_| reply), held: true });
     }
 
     /// Refuses every request as over a usage limit that is said to end at `until`, or stops that.
@@ -187,16 +188,17 @@ impl Mock {
     }
 }
 
-/// Claude Code reads the headers, and Codex the body.
+/// Claude Code reads the headers, and the others the body.
 fn over_the_limit(until: SystemTime) -> String {
     let reset = until.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs();
-    let error = json!({"type": "usage_limit_reached", "message": "limit", "resets_at": reset});
+    let message = "The usage limit has been reached";
+    let error = json!({"type": "usage_limit_reached", "message": message, "resets_at": reset});
     let body = json!({"type": "error", "error": error}).to_string();
     let limit = "anthropic-ratelimit-unified";
     format!(
         "HTTP/1.1 429 Too Many Requests\r\ncontent-type: application/json\r\nconnection: close\r\n\
          {limit}-status: rejected\r\n{limit}-reset: {reset}\r\n\
-         {limit}-representative-claim: five_hour\r\nx-should-retry: false\r\n\
+         {limit}-representative-claim: five_hour\r\nx-should-retry: false\r\nretry-after-ms: 1\r\n\
          content-length: {}\r\n\r\n{body}",
         body.len()
     )

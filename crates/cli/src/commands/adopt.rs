@@ -1,3 +1,4 @@
+use amp_mesh_mailbox::host::Consent;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::adoption::Candidate;
 use amp_mesh_sidecar::agent::Agent;
@@ -57,7 +58,13 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
         }
         Some(owner) => return Err(taken(&pane, owner)),
         None => {
-            context.broker().register(&name, raw, &Name::me()).await?;
+            let caller = context.caller()?;
+            if !caller.is_me() && context.config.spawn.by_agents == Consent::Ask {
+                let message = "new agents need the person's approval, and this one runs already";
+                return Err(Error::new(ErrorCode::NotAllowed, message)
+                    .hint("ask them to adopt it, or use `amp spawn`"));
+            }
+            context.broker().register(&name, raw, &caller).await?;
             let bound =
                 async { agents::bind(context, &name, &mut agent, candidate.bind().await?).await };
             if let Err(error) = bound.await {

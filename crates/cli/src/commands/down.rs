@@ -30,6 +30,9 @@ pub(crate) async fn shut_down(context: &Context) -> Result<Vec<Name>> {
     end(context, &running, |agent| agent.recipe.is_some()).await;
     context.broker().down().await?;
     end(context, &running, |agent| agent.recipe.is_none()).await;
+    // A foreman may have launched its worker meanwhile.
+    let slipped_through = |agent: &Agent| agent.recipe.is_some() && agent.live_binding().is_some();
+    end(context, &context.directory().agents(), slipped_through).await;
 
     let broker = Vec::from_iter(Lock::holder(&home.broker_lock()));
     if !Process::all_gone(&broker, BROKER_ENDS_WITHIN).await {

@@ -1,16 +1,17 @@
 //! `handoff` and `assign`, which differ in whether they wait.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::time::Duration;
 
 use amp_mesh_patterns::task::Purpose;
-use amp_mesh_protocol::{Name, Result};
+use amp_mesh_protocol::{AgentState, Name, Result};
 
 use super::task;
 use crate::arguments::{self, duration};
 use crate::context::{Context, here};
 use crate::delegate::{Delegation, Given, Options};
-use crate::{print, tasks};
+use crate::{lookup, print, tasks};
 
 #[derive(clap::Args)]
 pub(crate) struct Work {
@@ -51,11 +52,23 @@ pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handof
         // So that whoever interrupts the wait still has the id.
         print::note(&announcement(&given));
     }
-    let outcome = tasks::wait(context, (&caller, &caller), given.task.id, timeout).await;
+    let outcome = tokio::select! {
+        outcome = tasks::wait(context, (&caller, &caller), given.task.id, timeout) => outcome,
+        never = warn_of_a_hold_up(context, &given.task.worker.address.name) => match never {},
+    };
     // It is accepted all the same, so its id must be printed.
     let outcome = outcome.inspect_err(|_| context.report(&given.keys(), String::new))?;
     given.approval.take_if(|_| outcome.task.begun || outcome.task.ending.is_some());
     task::conclude(context, &outcome, given.keys()).await
+}
+
+/// A first launch often stops at a dialog, which whoever waits here would not see.
+async fn warn_of_a_hold_up(context: &Context, worker: &Name) -> Infallible {
+    let held_up = [AgentState::Blocked, AgentState::Limited];
+    if let Ok(presence) = context.mailbox(worker).await_presence(&held_up).await {
+        print::warnings([lookup::with_advice(worker, &presence)]);
+    }
+    std::future::pending().await
 }
 
 pub(crate) async fn assign(context: &Context, Assign { work }: Assign) -> Result<()> {

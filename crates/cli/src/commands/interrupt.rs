@@ -37,6 +37,11 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let presence = agents::presence(context, &name, false).await?;
     let value = json!({"name": name, "interrupted": interrupted, "state": presence.state});
     context.report(&value, || match interrupted {
+        true if presence.state == AgentState::Draft => {
+            format!(
+                "{name} is interrupted, and its prompt may be back in the box: `amp why {name}`"
+            )
+        }
         true => format!("{name} is interrupted"),
         false => format!("nothing was pressed; {}", lookup::describe(&name, &presence)),
     });

@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use amp_mesh_patterns::task::{Purpose, Side, State, Task};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, limits};
+use amp_mesh_protocol::{Digest, Error, ErrorCode, MessageId, Name, Result, limits};
 use amp_mesh_sidecar::agent::Agent;
 use rmcp::schemars;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
 
 use super::mail::ReadMessage;
 use super::{Server, given};
 use crate::arguments::within;
 use crate::context::Context;
-use crate::delegate::{Delegation, Given, Options, family_name};
+use crate::delegate::{Delegation, Given, Options};
 use crate::print;
 use crate::recruit::Placement;
 use crate::tasks::{self, Outcome};
@@ -65,6 +66,17 @@ pub(super) struct CancelTask {
     pub task: String,
 }
 
+impl Assign {
+    fn digest(&self) -> String {
+        let Self { agent_profile, message, provider, model, working_directory, use_worktree } =
+            self;
+        let settings = [provider, model, working_directory].map(|it| given(it.clone()));
+        let call =
+            json!([agent_profile.trim(), message, settings, use_worktree.unwrap_or_default()]);
+        Digest(Sha256::digest(call.to_string()).into()).to_string()
+    }
+}
+
 impl Server {
     pub(super) async fn assign_task(&self, work: Assign) -> Result<Value> {
         let given = self.give(work, Purpose::Assign).await?;
@@ -78,7 +90,7 @@ impl Server {
     pub(super) async fn hand_off(&self, Handoff { work, timeout }: Handoff) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let given = match earlier_handoff(&context, &caller, &work).await? {
-            Some(task) => Given { task, warnings: Vec::new(), approval: None },
+            Some(task) => Given::earlier(task),
             None => {
                 // In a task of its own, so that a cancelled call leaves no worker half hired.
                 let server = self.clone();
@@ -98,6 +110,7 @@ impl Server {
     }
 
     async fn give(&self, work: Assign, purpose: Purpose) -> Result<Given> {
+        let call = work.digest();
         let (context, caller) = self.caller()?;
         let target = work.agent_profile.trim();
         // This tool needs no permission, and a file of the model's own making could run anything.
@@ -114,7 +127,7 @@ impl Server {
         let options = Options {
             provider: given(work.provider),
             placement,
-            by_tool: true,
+            call: Some(call),
             ..Options::default()
         };
         let (here, text) = (&self.here(&caller)?, work.message);
@@ -144,7 +157,7 @@ impl Server {
             let mut tasks = context.tasks(&caller);
             let first = async {
                 tokio::select! {
-                    ended = tasks.wait(id, false) => ended.map(drop),
+                    ended = tasks.wait(id, true) => ended.map(drop),
                     mail = mailbox.await_mail() => mail,
                 }
             };
@@ -191,30 +204,9 @@ async fn own_order(context: &Context, caller: &Name, id: &str) -> Result<Message
 
 /// A model whose call was cut off tends to make it again, which must not start a second worker.
 async fn earlier_handoff(context: &Context, caller: &Name, work: &Assign) -> Result<Option<Task>> {
-    let (mut tasks, target) = (context.tasks(caller), work.agent_profile.trim().to_lowercase());
-    for task in tasks.list(Some(Side::Caller)).await? {
-        let worker = task.worker.address.to_string();
-        let is_alike = task.terms.purpose == Purpose::Handoff
-            && (worker == target || worker.starts_with(&family_name(&target)))
-            && runs_as_asked(context, &task, work);
-        if is_alike && tasks.0.read(task.id).await.is_ok_and(|it| it.content.body == work.message) {
-            return Ok(Some(task));
-        }
-    }
-    Ok(None)
-}
-
-/// The same question for another CLI, model or directory is another task.
-fn runs_as_asked(context: &Context, task: &Task, work: &Assign) -> bool {
-    let Ok(Agent { reader, recipe, .. }) = Agent::load(&context.home, &task.worker.address.name)
-    else {
-        return false;
-    };
-    let (model, directory) = recipe.map(|recipe| (recipe.model, recipe.directory)).unzip();
-    given(work.provider.clone()).is_none_or(|it| it.eq_ignore_ascii_case(reader.label()))
-        && given(work.model.clone()).is_none_or(|it| model.flatten() == Some(it))
-        && given(work.working_directory.clone())
-            .is_none_or(|it| directory.is_some_and(|dir| dir.ends_with(it)))
+    let (given, call) =
+        (context.tasks(caller).list(Some(Side::Caller)).await?, Some(work.digest()));
+    Ok(given.into_iter().find(|it| it.terms.purpose == Purpose::Handoff && it.terms.call == call))
 }
 
 /// A long result comes as a preview and a handle.

@@ -8,9 +8,10 @@ use amp_mesh_mailbox::host::{Home, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, did_you_mean};
 use sha2::{Digest, Sha256};
 
-use super::parse::name_of_file;
-use super::{Profile, Scope};
+use super::parse::{is_name_char, name_of_file};
+use super::{Profile, Scope, front_matter};
 use crate::PROJECT_DIR;
+use crate::worktree::in_main_checkout;
 
 const BUILT_IN: [(&str, &str); 4] = [
     ("developer", include_str!("../../profiles/developer.md")),
@@ -29,7 +30,7 @@ pub struct Library<'a> {
 }
 
 impl Library<'_> {
-    /// Each name once, by name. One that is broken goes by the name of its file.
+    /// Each name once, by name. One that is broken keeps its place, so that no other stands in for it.
     pub fn all(&self) -> Vec<(String, Result<Profile>)> {
         let projects = self.here.ancestors().map(|dir| (Scope::Project, profiles_of(dir)));
         let mut all = Vec::new();
@@ -39,9 +40,12 @@ impl Library<'_> {
             files.retain(|file| is_markdown(file));
             files.sort();
             for file in files {
-                let profile = read(&file).and_then(|bytes| Profile::parse(&file, scope, &bytes));
-                let name =
-                    profile.as_ref().map_or_else(|_| name_of_file(&file), |it| it.name.clone());
+                let bytes = read(&file);
+                let profile = bytes.clone().and_then(|bytes| Profile::parse(&file, scope, &bytes));
+                let name = match &profile {
+                    Ok(profile) => profile.name.clone(),
+                    Err(_) => name_in(&bytes.unwrap_or_default()).unwrap_or(name_of_file(&file)),
+                };
                 all.push((name, profile));
             }
         }
@@ -49,7 +53,13 @@ impl Library<'_> {
             (name.into(), Profile::parse(Path::new(name), Scope::BuiltIn, text.as_bytes()))
         }));
         all.sort_by_key(|(name, _)| name.to_lowercase());
-        all.dedup_by_key(|(name, _)| name.to_lowercase());
+        all.dedup_by(|(later, hidden), (name, shown)| {
+            let is_same = later.eq_ignore_ascii_case(name);
+            if let (true, Ok(shown)) = (is_same, shown) {
+                shown.loosens |= hidden.as_ref().map_or(true, |it| it.is_stricter_than(shown));
+            }
+            is_same
+        });
         all
     }
 
@@ -90,10 +100,13 @@ impl Library<'_> {
         let Some(path) = profile.path.as_ref().filter(|_| profile.scope == Scope::Project) else {
             return Ok(());
         };
-        if !profile.has_commands() || self.trust_marker(profile).exists() {
-            return Ok(());
-        }
-        let message = format!("{} sets commands or options, and is not trusted", path.display());
+        let reason = match (profile.has_commands(), profile.loosens) {
+            _ if self.trust_marker(profile).exists() => return Ok(()),
+            (true, _) => "sets commands or options",
+            (false, true) => "replaces a stricter profile",
+            (false, false) => return Ok(()),
+        };
+        let message = format!("{} {reason}, and is not trusted", path.display());
         Err(Error::new(ErrorCode::NotAllowed, message)
             .hint(format!("the person can read it, and run `amp profile trust {}`", profile.name)))
     }
@@ -106,10 +119,19 @@ impl Library<'_> {
     }
 
     fn trust_marker(&self, profile: &Profile) -> PathBuf {
-        let path = profile.path.as_deref().unwrap_or(Path::new("")).as_os_str().as_encoded_bytes();
+        let path = in_main_checkout(profile.path.as_deref().unwrap_or(Path::new("")));
+        let path = path.as_os_str().as_encoded_bytes();
         let digest = Sha256::digest([path, b"\0", profile.text.as_bytes()].concat());
         self.home.trusted().join(hex::encode(digest))
     }
+}
+
+/// What the `name` line of a file says, when the file does not parse.
+fn name_in(bytes: &[u8]) -> Option<String> {
+    let text = front_matter::decode("", bytes).ok().filter(|text| front_matter::is_in(text))?;
+    let value = text.lines().find_map(|line| line.strip_prefix("name:"))?;
+    let name = value.split_whitespace().next()?.trim_matches(['"', '\'']);
+    name.chars().all(is_name_char).then(|| name.to_owned())
 }
 
 fn profiles_of(project: &Path) -> PathBuf {

@@ -36,6 +36,8 @@ pub struct Profile {
     pub variables: Vec<(String, String)>,
     /// What the file asks for that no provider could be given.
     pub warnings: Vec<String>,
+    /// It hides a profile of its name that has a launcher or denies more.
+    loosens: bool,
     /// As written, with where.
     provider: Option<(String, Place)>,
     role: Result<Role>,
@@ -93,6 +95,11 @@ impl Profile {
         }
         let project = self.path.as_deref().and_then(|path| path.ancestors().nth(3));
         project.filter(|_| self.scope == Scope::Project).unwrap_or(here).join(directory)
+    }
+
+    fn is_stricter_than(&self, other: &Self) -> bool {
+        let (Ok(ours), Ok(theirs)) = (&self.role, &other.role) else { return true };
+        !ours.launcher.is_empty() || !ours.denied.is_subset(&theirs.denied)
     }
 
     /// Whether it can make a launch run something, or reach further, than its CLI alone would.

@@ -87,6 +87,7 @@ impl Profile {
             arguments,
             variables: variables.into_iter().collect(),
             warnings,
+            loosens: false,
             provider,
             role: denied.map(|denied| Role {
                 prompt,
@@ -101,7 +102,7 @@ impl Profile {
     }
 }
 
-fn is_name_char(ch: char) -> bool {
+pub(super) fn is_name_char(ch: char) -> bool {
     ch.is_ascii_alphanumeric() || matches!(ch, '_' | '-')
 }
 

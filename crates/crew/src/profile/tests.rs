@@ -139,8 +139,13 @@ fn the_project_comes_before_the_user_and_its_commands_need_trust_each_time_they_
     };
     let project = || temp.path().join("project/.amp-mesh/profiles");
     assert_eq!(library.named("reviewer").unwrap().scope, Scope::BuiltIn);
+    assert_eq!(scope_after(home.profiles(), "Mine."), (Scope::User, true));
+    let as_strict = "---\nrole: reviewer\n---\nOnly a prompt.";
+    assert_eq!(scope_after(project(), as_strict), (Scope::Project, true));
+    assert_eq!(scope_after(project(), "With every tool."), (Scope::Project, false));
+    fs::remove_dir_all(project()).unwrap();
     assert_eq!(scope_after(home.profiles(), "---\nlauncher: a\n---"), (Scope::User, true));
-    assert_eq!(scope_after(project(), "Only a prompt."), (Scope::Project, true));
+    assert_eq!(scope_after(project(), as_strict), (Scope::Project, false));
     assert_eq!(scope_after(project(), "---\nlauncher: a\n---"), (Scope::Project, false));
     library.trust(&library.named("reviewer").unwrap()).unwrap();
     assert_eq!(scope_after(project(), "---\nlauncher: a\n---"), (Scope::Project, true));

@@ -107,8 +107,8 @@ fn recall(store: &mut Transaction, task: Task, cause: Cause, notify: bool) -> Ou
 
 /// `None` while the wait should go on.
 ///
-/// A waiting agent is busy, so nothing is typed to it. It therefore yields to any task that came
-/// after its own: the last task of a cycle always does, so no cycle can hang. It also yields to
+/// A waiting agent is busy, so nothing is typed to it. It therefore yields to any open task that
+/// came after its own, seen or not: the last task of a cycle always does, so no cycle can hang. It also yields to
 /// urgent mail, and to its worker, who may be asking something.
 pub(super) fn wait(store: &Transaction, id: MessageId, yields: bool) -> Outcome<Option<Waited>> {
     let task = books::require(store, id)?;
@@ -121,9 +121,7 @@ pub(super) fn wait(store: &Transaction, id: MessageId, yields: bool) -> Outcome<
     // The person is busy with nothing, and is only in the way of a worker who waits for them.
     let is_person = store.party().address.name.is_me();
     let is_later = |owed: &Task| {
-        !owed.begun
-            && owed.opened_at >= task.opened_at
-            && (!is_person || owed.caller == task.worker)
+        owed.opened_at >= task.opened_at && (!is_person || owed.caller == task.worker)
     };
     let mut interrupted_by =
         Side::Worker.all_open(store)?.into_iter().find(is_later).map(|it| it.id);

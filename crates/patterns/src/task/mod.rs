@@ -51,6 +51,10 @@ pub struct Terms {
     pub retry: bool,
     /// The branch that the worker has checked out for itself.
     pub branch: Option<String>,
+    /// Where, for work that it has not committed.
+    pub checkout: Option<String>,
+    /// A digest of the tool call that gave the task, by which a repeat of that is known.
+    pub call: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,6 +168,10 @@ impl Cause {
             Self::Cancelled => State::Cancelled,
             _ => State::Failed,
         }
+    }
+
+    fn is_workers_word(self) -> bool {
+        matches!(self, Self::Reported | Self::GaveUp)
     }
 
     /// Completes "task …".

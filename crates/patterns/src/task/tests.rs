@@ -284,3 +284,43 @@ fn an_ended_task_is_forgotten_with_the_history_and_an_open_one_is_not() {
     assert_eq!(lead.run(|store| books::find(store, ended)), None);
     assert_eq!(lead.run(|store| caller::cancel(store, open, false)).state(), State::Cancelled);
 }
+
+#[test]
+fn h3_a_report_without_an_id_never_ends_a_task_that_is_queued_behind_its_own() {
+    let [lead, worker] = agents();
+    let first = lead.start(&worker, Purpose::Assign);
+    let second = lead.give(&worker, Purpose::Assign);
+    lead.run(|store| caller::cancel(store, first, false));
+    lead.post(&worker);
+    assert_eq!(worker.done(None, "of the first").unwrap_err().code, ErrorCode::Conflict);
+
+    let third = lead.give(&worker, Purpose::Assign);
+    lead.post(&worker);
+    worker.run(|store| store.fetched(second));
+    assert_eq!(worker.done(None, "of the second").unwrap().id, second);
+    assert_eq!(worker.done(None, "of the second").unwrap_err().code, ErrorCode::Conflict);
+    assert_eq!(worker.cause(third), None);
+}
+
+#[test]
+fn a_report_without_an_id_reaches_the_caller_after_the_deadline() {
+    let [mut lead, worker] = agents();
+    let late = lead.start(&worker, Purpose::Assign);
+    lead.pass(2 * HOUR);
+    let next = lead.give(&worker, Purpose::Assign);
+    lead.post(&worker);
+    assert_eq!(worker.done(None, "at last").unwrap().id, late);
+    worker.post(&lead);
+    assert!(lead.waiting().contains(&"at last".into()));
+    assert_eq!(lead.cause(next), None);
+}
+
+#[test]
+fn h4_a_cycle_is_broken_even_when_every_order_has_been_seen() {
+    let [mut a, mut b] = agents();
+    let first = a.start(&b, Purpose::Assign);
+    a.pass(Duration::from_secs(1));
+    b.pass(Duration::from_secs(1));
+    let second = b.start(&a, Purpose::Handoff);
+    assert_eq!((a.interruption(first), b.interruption(second)), (Some(second), None));
+}

@@ -12,6 +12,9 @@ use super::{Cause, Meaning, Purpose, Task, Terms};
 /// What a worker answered to the order itself, which is often the real result.
 const FIRST_ANSWERS: &str = "task/answer";
 
+/// The one entry that names the task which last ended after the worker had seen it.
+const LAST_SEEN: (&str, MessageId) = ("task/last", MessageId([0; 16]));
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     /// Of the message. Chosen by the client, so that a repeated request reports nothing new.
@@ -65,7 +68,7 @@ pub(super) fn on_recall(store: &mut Transaction, recall: &Envelope, cause: Cause
     let Some(task) = task.filter(|task| task.caller.key == recall.from.key) else {
         return store.discard(recall.id);
     };
-    if !store.was_shown(task.id)? {
+    if !note_if_seen(store, &task)? {
         store.discard(recall.id)?;
     }
     store.discard(task.id)?;
@@ -88,10 +91,11 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
         let error = Error::new(ErrorCode::NotAllowed, message);
         return Err(error.hint("only its worker reports; `amp task cancel` ends it").into());
     }
-    let is_workers_word = matches!(report.cause, Cause::Reported | Cause::GaveUp);
     match task.ending.as_ref().map(|ending| ending.cause) {
         None => end(store, task, report),
-        Some(Cause::Deadline | Cause::Unreported | Cause::Exited) if is_workers_word => {
+        Some(Cause::Deadline | Cause::Unreported | Cause::Exited)
+            if report.cause.is_workers_word() =>
+        {
             let content = result(&task, "late result of a task that had failed", report.text);
             let draft = Meaning::Remark.about(&task, &task.caller.address, content);
             store.post(Draft { id: report.id, ..draft }, &task.caller)?;
@@ -112,6 +116,8 @@ fn current(store: &Transaction) -> Outcome<Task> {
     let is_shown = |task: &Task| store.was_shown(task.id).unwrap_or_default();
     if owed.iter().any(is_shown) {
         owed.retain(is_shown);
+    } else if let Some(ended) = still_in_mind(store, &owed)? {
+        return Ok(ended);
     }
     let name = &store.party().address;
     let (message, hint) = match &owed[..] {
@@ -126,25 +132,49 @@ fn current(store: &Transaction) -> Outcome<Task> {
     Err(Error::new(ErrorCode::Conflict, message).hint(hint).into())
 }
 
+/// An ended task that a report is likelier to be about than any of the `unseen`: the worker may not
+/// have heard of its end, or may be reporting twice.
+fn still_in_mind(store: &Transaction, unseen: &[Task]) -> Outcome<Option<Task>> {
+    let id = store.entry(LAST_SEEN.0, LAST_SEEN.1)?;
+    let task = id.map(|id| books::find(store, id)).transpose()?.flatten();
+    Ok(task.filter(|task| {
+        task.ending.as_ref().is_some_and(|ending| {
+            !ending.cause.is_workers_word() || unseen.iter().any(|it| it.opened_at <= ending.at)
+        })
+    }))
+}
+
+fn note_if_seen(store: &mut Transaction, task: &Task) -> Outcome<bool> {
+    let seen = store.was_shown(task.id)?;
+    if seen && task.terms.purpose != Purpose::Approval {
+        store.put_entry(LAST_SEEN.0, LAST_SEEN.1, &task.id)?;
+    }
+    Ok(seen)
+}
+
 pub(super) fn end(store: &mut Transaction, task: Task, report: Report) -> Outcome<Task> {
     let Report { id, cause, text } = report;
+    note_if_seen(store, &task)?;
     let content = result(&task, &format!("task {}", cause.phrase()), text);
     let draft = Meaning::Report(cause).about(&task, &task.caller.address, content);
     // The others may quote the worker or its screen.
     let from_amp = matches!(cause, Cause::Cancelled | Cause::Removed);
     store.post(Draft { id, from_amp, ..draft }, &task.caller)?;
-    match cause {
-        Cause::Reported | Cause::GaveUp => store.take_as_read(task.id)?,
-        _ => store.discard(task.id)?,
+    match cause.is_workers_word() {
+        true => store.take_as_read(task.id)?,
+        false => store.discard(task.id)?,
     }
     close(store, task, cause, Some(id))
 }
 
 fn result(task: &Task, subject: &str, body: String) -> Content {
+    let Terms { branch, checkout, .. } = &task.terms;
     Content {
         kind: Kind::response(),
         subject: Some(subject.into()),
-        context: task.terms.branch.as_ref().map(|branch| json!({"branch": branch}).to_string()),
+        context: branch
+            .as_ref()
+            .map(|_| json!({"branch": branch, "checkout": checkout}).to_string()),
         ..Content::text(body)
     }
 }

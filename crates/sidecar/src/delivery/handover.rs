@@ -22,6 +22,10 @@ pub enum Route {
     MidTurn,
 }
 
+impl Route {
+    pub const ALL: [Self; 2] = [Self::Plugin, Self::MidTurn];
+}
+
 pub(super) enum Verdict {
     Wait(Option<Instant>),
     Revoke,

@@ -14,6 +14,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 pub(super) struct Limit {
     since: Option<Instant>,
     probes: u32,
+    /// The screen has named a time that was still to come.
+    awaits_reset: bool,
+    reset_has_come: bool,
 }
 
 impl Limit {
@@ -26,13 +29,20 @@ impl Limit {
     ) -> Option<Instant> {
         let can_probe = sight.state == AgentState::Limited && sight.at_prompt;
         self.since = can_probe.then(|| self.since.unwrap_or(now));
-        let backed_off = self.since? + first_pause.saturating_mul(1 << self.probes.min(16));
-        let due = sight.resets_in.map_or(backed_off, |left| now + left);
+        self.awaits_reset = can_probe && (self.awaits_reset || sight.resets_in.is_some());
+        self.reset_has_come = self.awaits_reset && sight.resets_in.is_none();
+        let due = match sight.resets_in {
+            Some(left) => now + left,
+            None if self.reset_has_come => now,
+            None => self.since? + first_pause.saturating_mul(1 << self.probes.min(16)),
+        };
         Some(due.min(self.since? + LONGEST_PAUSE))
     }
 
     pub(super) fn on_probed(&mut self) {
-        (self.since, self.probes) = (None, self.probes.saturating_add(1));
+        // A reset that is a moment late deserves short pauses again.
+        let probes = if self.reset_has_come { 0 } else { self.probes.saturating_add(1) };
+        *self = Self { probes, ..Self::default() };
     }
 
     pub(super) fn on_lifted(&mut self) {

@@ -46,6 +46,8 @@ pub struct Reading {
     pub state: AgentState,
     /// A short phrase for `amp why`. It never quotes the screen.
     pub rule: String,
+    /// The same as `state`, unless a draft hides a usage limit.
+    pub beneath: AgentState,
     /// The input box is there, and empty.
     pub at_prompt: bool,
     /// The words in which the screen says when a usage limit ends.
@@ -54,7 +56,8 @@ pub struct Reading {
 
 impl Reading {
     fn new(state: AgentState, rule: &str) -> Self {
-        Self { state, rule: rule.to_owned(), at_prompt: state == AgentState::Idle, reset: None }
+        let at_prompt = state == AgentState::Idle;
+        Self { state, rule: rule.to_owned(), beneath: state, at_prompt, reset: None }
     }
 }
 
@@ -345,6 +348,10 @@ impl Provider {
             return 1;
         }
         typed.chars().map(|ch| if ch == '\t' { TAB_STOP.into() } else { 1 }).sum()
+    }
+
+    pub fn takes_model(&self) -> bool {
+        self.settings.launch.is_some()
     }
 
     pub fn program(&self) -> Option<&str> {

@@ -84,13 +84,13 @@ impl<'a> View<'a> {
 }
 
 impl Rule {
-    fn applies(&self, view: &View) -> bool {
+    fn applies(&self, view: &View, box_is: BoxIs) -> bool {
         let geometry = view.screen.geometry();
         let box_agrees = match self.box_is {
             // No rule can call a draft or a dialog idle, however it is written.
-            _ if self.state == AgentState::Idle && view.box_is != BoxIs::Empty => false,
-            Some(BoxIs::Present) => view.box_is != BoxIs::Missing,
-            wanted => wanted.is_none_or(|wanted| wanted == view.box_is),
+            _ if self.state == AgentState::Idle && box_is != BoxIs::Empty => false,
+            Some(BoxIs::Present) => box_is != BoxIs::Missing,
+            wanted => wanted.is_none_or(|wanted| wanted == box_is),
         };
         let faint = view.input.as_ref().map(InputBox::prompt_is_faint);
         let texts = [
@@ -150,7 +150,8 @@ impl Rules {
     }
 
     fn judge(&self, view: &View) -> Reading {
-        match (self.rules.iter().find(|rule| rule.applies(view)), view.box_is) {
+        let first = |box_is| self.rules.iter().find(|rule| rule.applies(view, box_is));
+        match (first(view.box_is), view.box_is) {
             (Some(rule), box_is) => {
                 let reset = rule.reset.as_ref().and_then(|it| it.find_iter(&view.outside).last());
                 Reading {
@@ -159,7 +160,10 @@ impl Rules {
                     ..Reading::new(rule.state, &rule.why)
                 }
             }
-            (None, BoxIs::Filled) => draft(),
+            (None, BoxIs::Filled) => match first(BoxIs::Empty).map(|rule| rule.state) {
+                Some(beneath @ AgentState::Limited) => Reading { beneath, ..draft() },
+                _ => draft(),
+            },
             (None, BoxIs::Missing) => {
                 Reading::new(AgentState::Unknown, "the cursor is in no input box, and no rule fits")
             }

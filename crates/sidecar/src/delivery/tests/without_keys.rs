@@ -24,6 +24,7 @@ fn the_plugin_passes_a_draft_and_a_tmux_mode_but_no_turn_or_dialog() {
         (Draft, Draft, true),
         (Blocked, Idle, true),
         (Blocked, Blocked, false),
+        (Draft, Limited, false),
         (Busy, Busy, false),
     ] {
         let mut rig = with_plugin(state);
@@ -83,6 +84,7 @@ fn s7_a_limit_is_probed_ever_more_seldom_and_never_with_mail() {
 #[test]
 fn s7_no_probe_comes_before_the_reset_or_into_a_dialog_or_a_persons_own_conversation() {
     let mut rig = limited();
+    rig.machine.policy.probe_after = Duration::from_secs(3000);
     rig.sight.resets_in = Some(Duration::from_secs(600));
     assert_eq!(rig.mail().run(600_000), []);
     rig.sight.resets_in = None;

@@ -30,8 +30,7 @@ fn claude_gets_hooks_server_and_instructions_before_the_users_arguments() {
     let events: Vec<_> = hooks.as_object().unwrap().keys().collect();
     let wanted = [
         "PermissionRequest",
-        "PostToolUse",
-        "PostToolUseFailure",
+        "PostToolBatch",
         "SessionStart",
         "Stop",
         "StopFailure",
