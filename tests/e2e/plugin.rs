@@ -35,6 +35,8 @@ fn mail_needs_no_keyboard(cli: Cli) {
         session.pane.type_text(DRAFT);
         session.lab.await_state(cli.name(), "draft");
         a_draft_and_copy_mode_are_passed(session);
+        let unreported = session.lab.amp("handoff --json").args([cli.name(), "a job"]).exits(1);
+        assert_eq!(unreported.json()["cause"], "unreported");
         awkward_bodies_are_only_text(session);
         no_kill_loses_or_repeats_mail(session);
         session.pane.press("Enter");

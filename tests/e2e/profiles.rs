@@ -124,6 +124,8 @@ fn a_built_in_profile_is_warned_about_only_where_it_falls_short() {
     let source = lab.write("extension/gemini-extension.json", "{}").with_file_name("");
     let link = "user/.gemini/extensions/amp-mesh/.gemini-extension-install.json";
     lab.write(link, json!({"source": source}).to_string());
+    let rules = json!({"amp-mesh": {"overrides": ["!/*"]}});
+    lab.write("user/.gemini/extensions/extension-enablement.json", rules.to_string());
     for provider in Cli::ALL.map(Cli::name) {
         for profile in ["developer", "reviewer", "supervisor", "tester"] {
             let wanted: &[&str] = match (provider, profile) {
@@ -148,6 +150,13 @@ fn an_option_that_names_another_provider_is_no_warning() {
     let ignored =
         ["codexSpeed", "permissionMode"].map(|it| format!("codex ignores the profile's `{it}`"));
     assert_eq!(warnings(&lab, "any", "codex"), ignored);
+}
+
+#[test]
+fn a_number_that_yaml_would_change_is_refused() {
+    let lab = Lab::new();
+    lab.write(lab.home("profiles/py.md"), "---\nmodel: 4.1\nenv: {PORT: 80, PYTHON: 3.10}\n---\n");
+    lab.amp("assign py x").refused(&["line 3, key `env`", "number 3.1", "in quotes"]);
 }
 
 #[test]

@@ -46,6 +46,10 @@ fn a_role_is_kept_across_launches(cli: Cli) {
         }
 
         session.command(if cli == Cli::Codex { "/new" } else { "/clear" });
+        if cli == Cli::Copilot {
+            // Until then it looks idle, and sends a prompt without any instructions, even its own.
+            session.pane.await_text("Started a fresh session");
+        }
         let request = session.tell("after the clearing");
         assert_lacks(&request.conversation, "before the clearing");
         assert_role(cli, &request);

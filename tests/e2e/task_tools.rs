@@ -72,6 +72,20 @@ fn h1_a_handoff_returns_inside_the_clients_limit_and_outlives_the_client() {
 }
 
 #[test]
+fn h1_a_repeat_gets_a_result_that_its_model_has_not_had_and_then_means_a_new_task() {
+    let lab = Lab::new();
+    let (lead, worker) = (lab.busy_fake("lead"), lab.busy_fake("coder"));
+    let mut mcp = server_of(&lab, &lead);
+    let call = json!({"agent_profile": "coder", "message": "job", "timeout": 0});
+    let first = mcp.call("handoff", call.clone()).unwrap();
+    lab.await_status(first.text("task"), "stored");
+    worker.amp("done meanwhile").exits(0);
+    lab.await_task(first.text("task"), "done");
+    assert_eq!(mcp.call("handoff", call.clone()).unwrap()["output"], "meanwhile");
+    assert_ne!(mcp.call("handoff", call).unwrap()["task"], first["task"]);
+}
+
+#[test]
 fn the_same_words_to_another_worker_are_another_task() {
     let lab = Lab::new();
     let lead = lab.fake("lead", &[]);

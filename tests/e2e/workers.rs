@@ -212,3 +212,33 @@ fn after_a_reboot_a_begun_task_fails_and_a_queued_one_waits_for_the_resume() {
     worker.amp("done after-all").exits(0);
     assert_eq!(lab.task_result(&queued, 0)["result"], "after-all");
 }
+
+#[test]
+fn a_worker_that_has_reported_stays_for_the_work_that_it_has_delegated() {
+    let lab = Lab::new();
+    let (manager, coder) =
+        (lab.fake_profile("manager", "", &[WORKS_ON]), lab.fake("coder", &[WORKS_ON]));
+    let task = lab.assign("manager", "get it done");
+    manager.await_prompt("get it done");
+    let delegated = manager.assign("coder", "do it");
+    manager.amp("done delegated").exits(0);
+    manager.steer(Steer::Finish);
+    let name = lab.task_result(&task, 0).text("to").to_owned();
+    lab.amp(format!("wait {name} --state stopped --timeout 1s")).exits(3);
+
+    coder.amp(&format!("done --task {delegated} the-result")).exits(0);
+    manager.await_prompt("the-result");
+    manager.steer(Steer::Finish);
+    lab.await_agents(&["coder"]);
+}
+
+#[test]
+fn a_resumed_worker_is_told_of_the_task_that_it_had_begun() {
+    let lab = Lab::new();
+    let worker = lab.fake("coder", &[WORKS_ON]);
+    let task = lab.assign("coder", "the job");
+    lab.await_status(&task, "delivered");
+    lab.amp("down").ok();
+    lab.amp("resume coder").ok();
+    worker.await_prompt(&format!("started again. Task {}", short(&task)));
+}

@@ -5,6 +5,7 @@ use std::time::Duration;
 use amp_mesh_crew::{Cleared, Hire, Worktree};
 use amp_mesh_mailbox::Presence;
 use amp_mesh_mailbox::host::{Home, Lock, Process, files};
+use amp_mesh_patterns::task::Side;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, Binding};
 use amp_mesh_sidecar::launch::{self, Orders};
@@ -181,6 +182,20 @@ pub(crate) async fn bind(
     files::remove(&context.home.mailbox(name).stopped_marker())?;
     context.broker().start(name).await?;
     context.mailbox(name).presence(false).await.map(drop)
+}
+
+/// Tells a new program of the tasks that its predecessor had begun.
+pub(crate) async fn note_restart(context: &Context, name: &Name) -> Result<()> {
+    let mut tasks = context.tasks(name);
+    for task in tasks.list(Some(Side::Worker)).await?.into_iter().filter(|task| task.begun) {
+        let note = format!(
+            "Your program ended and was started again. Task {} is still open: read that message \
+             again if you no longer have it, see what is already done, and finish it.",
+            task.id.short()
+        );
+        tasks.nudge(task.id, note).await?;
+    }
+    Ok(())
 }
 
 /// Ends the agent and its sidecar, and keeps its mailbox.

@@ -27,6 +27,9 @@ const ORDER_WITHIN: Duration = Duration::from_secs(60);
 /// Lets a worker that has reported finish its turn.
 const LAST_TURN: Duration = Duration::from_secs(3);
 
+/// Lets it deal with the result of a task that it gave before it reported.
+const RESULT_TURN: Duration = Duration::from_secs(600);
+
 /// The pause after the first failed attempt, which doubles with each further one.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -154,13 +157,7 @@ impl Foreman {
         }
         (self.hire.failed_attempts, self.hire.due) = (attempts, true);
         self.save()?;
-        if task.begun {
-            let note = format!(
-                "Your program exited and was started again. Task {id} is still open: read that \
-                 message again if you no longer have it, see what is already done, and finish it."
-            );
-            self.context.tasks(name).nudge(task.id, note).await?;
-        }
+        agents::note_restart(&self.context, name).await?;
         tokio::time::sleep(RETRY_PAUSE * (1 << (attempts - 1))).await;
         Ok(())
     }
@@ -219,13 +216,20 @@ impl Foreman {
         if has_run && (task.state() == State::Failed || !stored) {
             return Hire::close(home, name);
         }
+        let at_rest = [AgentState::Idle, AgentState::Exited, AgentState::Stopped];
         if task.state() == State::Done {
-            let at_rest = [AgentState::Idle, AgentState::Exited, AgentState::Stopped];
             within(LAST_TURN, tasks.0.await_presence(&at_rest)).await?;
         }
         // Others may have given it work of their own.
         while has_run && let Some(owed) = tasks.list(Some(Side::Worker)).await?.first() {
             tasks.wait(owed.id, false).await?;
+        }
+        // What it has delegated would be cancelled with it, and it may have a use for the results.
+        while task.state() == State::Done
+            && let Some(given) = tasks.list(Some(Side::Caller)).await?.first()
+        {
+            tasks.wait(given.id, false).await?;
+            within(RESULT_TURN, tasks.0.await_presence(&at_rest)).await?;
         }
         self.dismiss(Some(task.caller.address)).await
     }

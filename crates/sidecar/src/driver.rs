@@ -180,7 +180,7 @@ impl Driver {
 
     fn publish(&self) {
         let Some(view) = &self.lookout.view else { return };
-        let state = self.machine.state().unwrap_or(AgentState::Busy);
+        let state = self.machine.state_for_mail().unwrap_or(AgentState::Busy);
         let has_work = self.machine.has_work() || !self.recovered;
         let doing = Doing::of(state, view.dialog, has_work, self.machine.turn_has_ended());
         self.seen.send_if_modified(|seen| {

@@ -34,6 +34,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
             .hint(format!("`amp why {name}` shows its state")));
     }
     if ended {
+        agents::note_restart(context, &name).await?;
         if agent.recipe.is_some() {
             refuse_a_foremans_launch(context, &name)?;
             agents::launch(context, &name, agent).await?;

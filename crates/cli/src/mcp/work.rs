@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amp_mesh_patterns::task::{Purpose, Side, State, Task};
-use amp_mesh_protocol::{Digest, Error, ErrorCode, MessageId, Name, Result, limits};
+use amp_mesh_protocol::{Digest, Error, ErrorCode, Kind, MessageId, Name, Result, limits};
 use amp_mesh_sidecar::agent::Agent;
 use rmcp::schemars;
 use serde::Deserialize;
@@ -204,9 +204,18 @@ async fn own_order(context: &Context, caller: &Name, id: &str) -> Result<Message
 
 /// A model whose call was cut off tends to make it again, which must not start a second worker.
 async fn earlier_handoff(context: &Context, caller: &Name, work: &Assign) -> Result<Option<Task>> {
-    let (given, call) =
-        (context.tasks(caller).list(Some(Side::Caller)).await?, Some(work.digest()));
-    Ok(given.into_iter().find(|it| it.terms.purpose == Purpose::Handoff && it.terms.call == call))
+    const RECENT: usize = 20;
+    let (mut tasks, call) = (context.tasks(caller), Some(work.digest()));
+    let mut unanswered = tasks.list(Some(Side::Caller)).await?;
+    // One that has ended counts until the model has had its result.
+    for mail in tasks.0.inbox(None, RECENT).await?.items {
+        if let Some(id) = mail.reply_to.filter(|_| mail.kind == Kind::response()) {
+            unanswered.extend(tasks.get(id).await);
+        }
+    }
+    Ok(unanswered
+        .into_iter()
+        .find(|it| it.terms.purpose == Purpose::Handoff && it.terms.call == call))
 }
 
 /// A long result comes as a preview and a handle.

@@ -25,7 +25,8 @@ pub(super) fn decode(file: &str, bytes: &[u8]) -> Result<String> {
         _ => String::from_utf8(bytes.into()).map_err(|error| {
             let valid = &bytes[..error.utf8_error().valid_up_to()];
             let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
-            let place = Place { file: file.into(), line, key: String::new() };
+            let place =
+                Place { file: file.into(), line, key: String::new(), written: String::new() };
             place.broken("the text is not UTF-8").hint("save the file as UTF-8")
         })?,
     };
@@ -45,7 +46,12 @@ pub(super) fn split<'a>(file: &str, text: &'a str) -> Result<Document<'a>> {
         return Ok(Document { keys: Vec::new(), body: text });
     }
     let lines: Vec<&str> = text.split_inclusive('\n').collect();
-    let place = |line: usize| Place { file: file.into(), line, key: key_at(&lines, line) };
+    let place = |line: usize| Place {
+        file: file.into(),
+        line,
+        key: key_at(&lines, line),
+        written: String::new(),
+    };
     let open = lines.iter().position(|line| !line.trim().is_empty()).unwrap_or_default();
     let close = (open + 1..lines.len()).find(|&at| is_fence(lines[at]));
     let close = close.ok_or_else(|| place(open + 1).broken("no `---` ends the front matter"))?;
@@ -58,14 +64,18 @@ pub(super) fn split<'a>(file: &str, text: &'a str) -> Result<Document<'a>> {
         serde_saphyr::from_str_with_options(&yaml, options).map_err(|error| {
             let line = error.location().map_or(0, |at| at.line() as usize).clamp(open + 1, close);
             let cause = error.to_string();
-            place(line).broken(cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause))
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+            // The rest is advice for whoever calls the parser.
+            place(line).broken(cause.split(", set ").next().unwrap_or(cause))
         })?;
     let mut keys: Vec<_> = (parsed.into_iter().flatten())
         .map(|(key, value)| {
             // A list or a map begins on the line after its key.
             let at = value.referenced.line() as usize;
             let line = (1..=at).rev().find(|&line| key_on(&lines, line) == Some(&key));
-            (Place { file: file.into(), line: line.unwrap_or(at), key }, value.value)
+            let line = line.unwrap_or(at);
+            let written = lines.get(line.saturating_sub(1)..close).unwrap_or_default().concat();
+            (Place { file: file.into(), line, key, written }, value.value)
         })
         .collect();
     keys.sort_by_key(|(place, _)| place.line);

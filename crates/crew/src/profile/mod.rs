@@ -59,11 +59,13 @@ struct Place {
     file: String,
     line: usize,
     key: String,
+    /// The front matter from that line on.
+    written: String,
 }
 
 impl Place {
     fn broken(&self, cause: impl std::fmt::Display) -> Error {
-        let Self { file, line, key } = self;
+        let Self { file, line, key, .. } = self;
         let key = if key.is_empty() { String::new() } else { format!(", key `{key}`") };
         Error::new(ErrorCode::BadConfig, format!("{file}, line {line}{key}: {cause}"))
             .hint(FORMAT_HINT)

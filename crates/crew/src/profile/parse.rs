@@ -124,14 +124,25 @@ pub(super) fn name_of_file(file: &Path) -> String {
 }
 
 impl Field {
-    /// YAML reads `model: 4.1` as a number, which its writer did not mean.
+    /// YAML reads `model: 4.1` as a number, which its writer did not mean. And `3.10` is then `3.1`.
     fn scalar(&self, value: &Value) -> Result<String> {
         match value {
             Value::String(text) if text.contains('\0') => Err(self.0.broken("it holds a NUL")),
             Value::String(text) => Ok(text.clone()),
+            Value::Number(number) if !self.is_written(&number.to_string()) => Err(self
+                .0
+                .broken(format!("YAML reads a value as the number {number}"))
+                .hint("put it in quotes")),
             Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
             other => Err(self.expected("text", other)),
         }
+    }
+
+    fn is_written(&self, word: &str) -> bool {
+        self.0
+            .written
+            .split(|ch: char| ch.is_whitespace() || ",[]{}".contains(ch))
+            .any(|it| it == word)
     }
 
     fn expected(&self, wanted: &str, found: &Value) -> amp_mesh_protocol::Error {

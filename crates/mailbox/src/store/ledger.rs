@@ -114,6 +114,9 @@ impl Transaction<'_> {
     /// Ends a received message that is no longer worth showing.
     pub fn discard(&mut self, id: MessageId) -> Outcome<()> {
         match self.lookup(id)? {
+            Some((_, record)) if record.shelf().is_some() && record.status == Status::Uncertain => {
+                self.pointed_out(&[id])
+            }
             Some((row, record)) => self.give_back(row, &record),
             None => Ok(()),
         }

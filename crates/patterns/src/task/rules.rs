@@ -1,7 +1,7 @@
 //! Routes a mailbox's events and its clients' requests to the side that they concern.
 
 use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Status};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -66,6 +66,10 @@ impl Pattern for Rules {
                 match (Side::Caller.open(store, id)?, Side::Worker.open(store, id)?) {
                     (Some(task), _) => caller::on_moved(store, task, status),
                     (_, Some(task)) => worker::on_moved(store, task, status),
+                    // The agent must not be pointed to the order of a task that has ended.
+                    _ if status == Status::Uncertain && books::find(store, id)?.is_some() => {
+                        store.discard(id)
+                    }
                     (None, None) => Ok(()),
                 }
             }

@@ -2,7 +2,9 @@
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Content, Envelope, Error, ErrorCode, Kind, MessageId, Status, limits};
+use amp_mesh_protocol::{
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, Status, limits,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -219,7 +221,9 @@ pub fn remind(store: &mut Transaction, id: MessageId, text: String) -> Outcome<(
 
 pub(super) fn nudge(store: &mut Transaction, task: &Task, text: String) -> Outcome<()> {
     let content = Content { kind: Kind::system(), ..Content::text(text) };
-    store.tell_reader(Meaning::Remark.about(task, &task.worker.address, content))
+    // Ahead of any task that waits, which would leave the worker with two.
+    let draft = Meaning::Remark.about(task, &task.worker.address, content);
+    store.tell_reader(Draft { priority: Priority::High, ..draft })
 }
 
 /// Ends a task whose worker has stopped again after its reminder, with what it said, labelled.

@@ -59,6 +59,7 @@ pub struct Delivery {
     probing: bool,
     handover: Option<(Route, Handover)>,
     plugin: Plugin,
+    plugin_is_ready: bool,
     limit: Limit,
     /// Decided on the latest sight.
     next: Option<Action>,
@@ -103,6 +104,7 @@ impl Delivery {
             probing: false,
             handover: None,
             plugin: Plugin::new(now),
+            plugin_is_ready: false,
             limit: Limit::default(),
             next: None,
             unrecorded: None,
@@ -126,6 +128,11 @@ impl Delivery {
     /// Whether mail waits or is being typed.
     pub fn has_work(&self) -> bool {
         self.mail_waits || self.is_delivering()
+    }
+
+    /// As [`state`](Self::state), but what the plugin gets past is no obstacle.
+    pub fn state_for_mail(&self) -> Option<AgentState> {
+        if self.plugin_is_ready { Some(AgentState::Idle) } else { self.state }
     }
 
     /// Whether a hook has reported the end of a turn, and none the start of another.
@@ -221,6 +228,7 @@ impl Delivery {
         self.first_prompt_at = self.first_prompt_at.or(calm_at);
         let ready = state == Some(AgentState::Idle) && !sight.unread_input;
         let plugin_at = self.plugin.on_sight(&sight, now);
+        self.plugin_is_ready = plugin_at.is_some_and(|at| at <= now);
         // A person's own conversation is theirs to take up again.
         let has_business = self.mail_waits || self.owes_task || self.turn_is_ours;
         let probe_at = self.limit.on_sight(&sight, self.policy.probe_after, now);
@@ -232,7 +240,7 @@ impl Delivery {
             self.follow_handover(&sight, now);
         } else if self.attempt.is_some() {
             self.follow_attempt(sight, ready, now);
-        } else if self.mail_waits && plugin_at.is_some_and(|at| at <= now) {
+        } else if self.mail_waits && self.plugin_is_ready {
             self.next = Some(Action::Offer(Route::Plugin));
         } else if self.mail_waits && ready {
             (self.next, self.probing) = (Some(Action::Claim), false);
