@@ -1,6 +1,6 @@
 //! SIGKILL at any moment loses nothing, repeats nothing and harms no agent.
 
-use std::fs::{self, File};
+use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -117,11 +117,7 @@ fn q6_kills_under_traffic_lose_repeat_and_reorder_nothing() {
 fn two_agents_talk_while_the_broker_is_dead() {
     let lab = Lab::new();
     let (a, b) = (lab.fake("a", &[]), lab.fake("b", &[]));
-    let lock = File::open(lab.home("broker/lock")).unwrap();
-    until("no broker can start", || {
-        lab.processes_with(" broker --home ").iter().for_each(|broker| broker.signal(Signal::KILL));
-        lock.try_lock().is_ok()
-    });
+    let lock = lab.without_broker();
 
     let question = a.send("b --wait delivered", "are you there");
     b.amp(&format!("reply {question} still-here")).exits(0);

@@ -18,6 +18,7 @@ mod lifecycle;
 mod limited;
 mod mail_commands;
 mod mcp;
+mod mesh;
 mod plugin;
 mod profiles;
 mod providers;

@@ -1,9 +1,11 @@
 //! The amp commands that most tests need.
 
+use std::fs::File;
+
 use serde_json::{Value, json};
 
 use crate::lab::amp_binary;
-use crate::process::Process;
+use crate::process::{Process, Signal};
 use crate::wait::DEADLINE;
 use crate::{Json, Lab, Pane, Run, eventually, until};
 
@@ -134,6 +136,16 @@ impl Lab {
         eventually(&format!("{name} has a sidecar"), || {
             Process::at(&self.agent(name), "sidecar_pid").filter(|process| process.is_alive())
         })
+    }
+
+    /// Kills the broker. No other can start until the result is dropped.
+    pub fn without_broker(&self) -> File {
+        let lock = File::open(self.home("broker/lock")).unwrap();
+        until("no broker can start", || {
+            self.processes_with(" broker --home ").iter().for_each(|it| it.signal(Signal::KILL));
+            lock.try_lock().is_ok()
+        });
+        lock
     }
 
     /// Waits until exactly one broker runs. Runs no amp command, which would start one.

@@ -17,6 +17,8 @@ pub struct Lab {
     root: PathBuf,
     env: BTreeMap<String, String>,
     janitor: Child,
+    /// The network namespace that its commands run in, if not the test's.
+    pub(crate) network: Option<PathBuf>,
 }
 
 impl Default for Lab {
@@ -35,7 +37,7 @@ impl Lab {
             .process_group(0)
             .spawn()
             .unwrap();
-        let mut lab = Self { root, env: BTreeMap::new(), janitor };
+        let mut lab = Self { root, env: BTreeMap::new(), janitor, network: None };
         for dir in ["bin", "shadows", "user", "work", "tmp"] {
             fs::create_dir(lab.path(dir)).unwrap();
         }
@@ -61,6 +63,10 @@ impl Lab {
     /// Sets a variable for everything started from now on.
     pub fn set(&mut self, name: &str, value: impl Into<String>) {
         self.env.insert(name.into(), value.into());
+    }
+
+    pub fn variable(&self, name: &str) -> &str {
+        &self.env[name]
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -107,7 +113,8 @@ impl Lab {
 
     /// A command for the lab, split at blanks. Arguments that hold blanks go in [`Run::arg`].
     pub fn run(&self, line: &str) -> Run {
-        let mut words = line.split_whitespace();
+        let enter = self.network.as_ref().map(|it| format!("nsenter --net={}", it.display()));
+        let mut words = enter.iter().flat_map(|it| it.split(' ')).chain(line.split_whitespace());
         let mut command = Command::new(words.next().unwrap());
         command.env_clear().envs(&self.env).current_dir(self.path("work"));
         Run::new(command).args(words)

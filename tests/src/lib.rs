@@ -8,6 +8,7 @@ mod lab;
 mod mcp;
 pub mod mock;
 pub mod namespace;
+pub mod network;
 pub mod process;
 pub mod real;
 mod run;

@@ -17,6 +17,13 @@ pub struct Isolated(());
 pub struct SmallDisk(PathBuf);
 
 impl Isolated {
+    /// `None` unless this is an [`isolated_copy`].
+    pub fn prove() -> Option<Self> {
+        assert_ne!(our_network(), env::var_os(OUTER)?, "still in the outer network namespace");
+        system("ip").args(["link", "set", "lo", "up"]).ok();
+        Some(Self(()))
+    }
+
     pub fn small_disk(&self, dir: PathBuf, megabytes: u32) -> SmallDisk {
         fs::create_dir_all(&dir).unwrap();
         let options = format!("size={megabytes}m,mode=700");
@@ -44,35 +51,39 @@ impl Drop for SmallDisk {
     }
 }
 
-fn system(program: &str) -> Run {
+pub(crate) fn system(program: &str) -> Run {
     Run::new(Command::new(tool(program)))
 }
 
 /// Runs `test` in a copy of the current test, with an empty environment, in new network and
 /// mount namespaces.
 pub fn isolated(test: impl FnOnce(&Isolated)) {
-    let network = fs::read_link("/proc/self/ns/net").unwrap();
-    if let Some(outer) = env::var_os(OUTER) {
-        assert_ne!(network, outer, "still in the outer network namespace");
-        system("ip").args(["link", "set", "lo", "up"]).ok();
-        return test(&Isolated(()));
+    if let Some(isolated) = Isolated::prove() {
+        return test(&isolated);
     }
+    let name = thread::current().name().expect("a test's thread has its name").to_owned();
+    let output = isolated_copy().args(["--exact", &name]).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(report.contains("ok. 1 passed"), "in its namespace:\n{report}{errors}");
+}
 
+/// The command that runs this program again, where [`Isolated::prove`] succeeds.
+pub fn isolated_copy() -> Command {
     let mut unshare = Command::new(tool("unshare"));
     unshare.args(["--net", "--mount"]);
     if !rustix::process::geteuid().is_root() {
         unshare.arg("--map-root-user");
     }
     let kept = ["PATH", "HOME", "XDG_CACHE_HOME", "RUST_BACKTRACE", "AMP_MESH_TEST_BIN"];
-    let output = unshare
+    unshare
         .arg(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().expect("a test's thread has its name")])
         .env_clear()
         .envs(env::vars_os().filter(|(name, _)| kept.iter().any(|kept| name == kept)))
-        .env(OUTER, network)
-        .output()
-        .unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(report.contains("ok. 1 passed"), "in its namespace:\n{report}{errors}");
+        .env(OUTER, our_network());
+    unshare
+}
+
+fn our_network() -> PathBuf {
+    fs::read_link("/proc/self/ns/net").unwrap()
 }

@@ -1,14 +1,15 @@
 //! What a local client may ask of the broker, as JSON.
 
 use amp_mesh_mailbox::Summary;
-use amp_mesh_protocol::{IdPrefix, MessageId, Name, Party, Timestamp};
+use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
     Info,
-    Register { name: Name, raw: bool, parent: Option<Name> },
+    Register { name: Name, raw: bool, parent: Option<Address> },
+    Rotate { name: Name, at_once: bool },
     Tend { name: Name },
     Start { name: Name },
     Stop { name: Name },
@@ -18,15 +19,16 @@ pub(crate) enum Request {
     Log { filter: Filter, last: Option<usize>, after: Option<Place> },
     LatestChange,
     Follow { filter: Filter, after: u64 },
+    Mesh(amp_mesh_net::api::Request),
 }
 
 /// Which messages to list. Every field that is set must match.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
-    pub from: Option<Name>,
-    pub to: Option<Name>,
+    pub from: Option<Address>,
+    pub to: Option<Address>,
     /// The sender or the recipient.
-    pub agent: Option<Name>,
+    pub agent: Option<Address>,
     pub state: Option<String>,
     pub thread: Option<MessageId>,
     pub since: Option<Timestamp>,
@@ -37,9 +39,9 @@ pub struct Filter {
 impl Filter {
     /// Everything but `search`.
     pub(crate) fn admits(&self, message: &Summary) -> bool {
-        let is = |party: &Party, name: &Name| party.address.name == *name;
-        self.from.as_ref().is_none_or(|name| is(&message.from, name))
-            && self.to.as_ref().is_none_or(|name| is(&message.to, name))
+        let is = |party: &Party, address: &Address| party.address == *address;
+        self.from.as_ref().is_none_or(|it| is(&message.from, it))
+            && self.to.as_ref().is_none_or(|it| is(&message.to, it))
             && self.agent.as_ref().is_none_or(|it| is(&message.from, it) || is(&message.to, it))
             && self.state.as_ref().is_none_or(|state| state == message.status.as_str())
             && self.thread.is_none_or(|thread| thread == message.thread)

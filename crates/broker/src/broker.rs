@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, Listener, response};
 use amp_mesh_mailbox::host::{Directory, Home, Lock, Settings, files};
-use amp_mesh_mailbox::{Client, Info, attachments};
+use amp_mesh_mailbox::{Carrier, Client, Forward, Info, attachments};
+use amp_mesh_net::Mesh;
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
@@ -17,6 +18,7 @@ use crate::api::Request;
 use crate::feed::Feed;
 use crate::keeper::{self, Keeper};
 use crate::population;
+use crate::standby;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
@@ -32,12 +34,14 @@ const LAST_WORDS: Duration = Duration::from_millis(50);
 pub struct Broker {
     shared: Arc<Shared>,
     listener: Listener,
+    pipe: Listener,
     _lock: Lock,
 }
 
 struct Shared {
     home: Home,
     feed: Feed,
+    mesh: Arc<Mesh>,
     epoch: Instant,
     /// Held while the directory changes, never while an agent is waited for.
     keepers: Mutex<BTreeMap<Name, Keeper>>,
@@ -58,11 +62,14 @@ impl Broker {
         let shared = Arc::new(Shared {
             home: home.clone(),
             feed: Feed::new(home),
+            mesh: Arc::new(Mesh::new(home)),
             epoch: Instant::now(),
             keepers: Mutex::default(),
             down: Notify::new(),
         });
-        Ok(Some(Self { shared, listener: Listener::bind(&home.broker_socket())?, _lock: lock }))
+        let (pipe, listener) =
+            (Listener::bind(&home.pipe_socket())?, Listener::bind(&home.broker_socket())?);
+        Ok(Some(Self { shared, listener, pipe, _lock: lock }))
     }
 
     /// Serves until `amp down`, until the home is deleted, or until `interrupted`. The last leaves
@@ -83,23 +90,27 @@ impl Broker {
         };
         tokio::select! {
             never = amp_mesh_link::serve(self.listener, answer) => match never {},
+            never = shared.mesh.run(self.pipe) => match never {},
+            never = standby::keep(&shared.home, &shared.mesh) => match never {},
             never = shared.prune() => match never {},
             () = shared.home_deleted() => {}
             () = down => {}
             () = interrupted => {}
         }
         shared.dismiss_all().await;
+        shared.mesh.close().await;
         tracing::info!("the broker is down");
     }
 }
 
 impl Shared {
     async fn answer(self: Arc<Self>, frame: Frame) -> Result<Frame> {
-        if frame.kind != FrameKind::REQUEST {
-            return Err(frame.unexpected());
+        if frame.kind == FrameKind::FORWARD {
+            let forward = Forward::of(&frame)?;
+            return self.mesh.carry(forward.to, &forward.into_frame()).await;
         }
         let feed = &self.feed;
-        match frame.parse_json()? {
+        match frame.of_kind(FrameKind::REQUEST)?.parse_json()? {
             Request::Info => response(Info::of_this_process()),
             Request::Find { prefix } => response(feed.find(prefix).await?),
             Request::Log { filter, last, after } => response(feed.log(filter, last, after).await?),
@@ -111,6 +122,11 @@ impl Shared {
             Request::Tend { name } => {
                 response(self.keepers.lock().await.get(&name).map(Keeper::tend))
             }
+            Request::Mesh(request) => {
+                let mesh = self.mesh.clone();
+                to_the_end(async move { mesh.answer(request).await }).await
+            }
+            Request::Rotate { name, at_once } => finish(self.rotate(name, at_once)).await,
             Request::Start { name } => finish(self.start(name)).await,
             Request::Stop { name } => finish(self.stop(name)).await,
             Request::Remove { name } => finish(self.remove(name)).await,
@@ -128,12 +144,21 @@ impl Shared {
         let changed = change(&self.home);
         if self.home.mailbox(name).path().exists() {
             let (home, feed) = (self.home.clone(), self.feed.clone());
-            keepers.insert(name.clone(), Keeper::start(home, name.clone(), feed, self.epoch));
+            keepers.insert(
+                name.clone(),
+                Keeper::start(home, name.clone(), feed, self.mesh.clone(), self.epoch),
+            );
         }
+        self.mesh.on_directory_change();
         changed
     }
 
-    async fn register(self: Arc<Self>, name: Name, raw: bool, parent: Option<Name>) -> Result<()> {
+    async fn register(
+        self: Arc<Self>,
+        name: Name,
+        raw: bool,
+        parent: Option<Address>,
+    ) -> Result<()> {
         refuse_me(&name)?;
         // Nothing is awaited between counting and creating, so the limits hold in any race.
         let lineage =
@@ -150,6 +175,17 @@ impl Shared {
         let marker = self.home.mailbox(&name).running_marker();
         self.reassign(&name, |_| files::touch(&marker).and_then(|()| files::sync_parent(&marker)))
             .await?;
+        // By now its sidecar has a port.
+        self.await_owner(&name).await.inspect(|()| self.mesh.on_directory_change())
+    }
+
+    /// The old key lasts as long as any mail that it has signed, or signs before its owner has gone.
+    async fn rotate(self: Arc<Self>, name: Name, at_once: bool) -> Result<()> {
+        let soon = Timestamp::now() + Settings::new(&self.home).current().mail.ttl;
+        let last = Client::new(&self.home, &name).last_deadline().await?.unwrap_or(soon);
+        let until = if at_once { Timestamp(1) } else { last.max(soon) };
+        self.reassign(&name, |home| Directory(home).rotate(&name, until)).await?;
+        keeper::end_sidecars(&self.home, std::slice::from_ref(&name)).await;
         self.await_owner(&name).await
     }
 
@@ -195,6 +231,7 @@ impl Shared {
         // Without the marker, only a command that is still waiting could start another broker.
         files::touch(&self.home.down_marker()).ok();
         self.dismiss_all().await;
+        standby::end(&self.home).await;
         keeper::end_foremen(&self.home, &names).await;
         keeper::end_sidecars(&self.home, &names).await;
         self.down.notify_one();
@@ -241,8 +278,15 @@ fn refuse_me(name: &Name) -> Result<()> {
     Ok(())
 }
 
-/// Runs a change to its end, even if the client that asked for it goes away.
 async fn finish(change: impl Future<Output = Result<()>> + Send + 'static) -> Result<Frame> {
-    let ended = tokio::spawn(change).await;
-    response(ended.map_err(|_| Error::new(ErrorCode::Unreachable, "the broker was cut short"))??)
+    response(to_the_end(change).await?)
+}
+
+/// Runs a change to its end, even if the client that asked for it goes away.
+async fn to_the_end<T: Send + 'static>(
+    change: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(change)
+        .await
+        .map_err(|_| Error::new(ErrorCode::Unreachable, "the broker was cut short"))?
 }

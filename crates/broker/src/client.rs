@@ -2,7 +2,8 @@
 
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::{Connection, Info, Page, Summary};
-use amp_mesh_protocol::{IdPrefix, Name, Result};
+use amp_mesh_protocol::{Address, IdPrefix, Name, Result};
+use serde::de::DeserializeOwned;
 
 use crate::api::Request;
 use crate::{Filter, Place};
@@ -14,15 +15,33 @@ impl BrokerClient {
         Self(Connection::to_broker(home))
     }
 
+    /// Fails with `Unreachable` instead of starting one.
+    pub fn impatient(home: &Home) -> Self {
+        Self(Connection::to_broker(home).impatient())
+    }
+
     pub async fn info(&mut self) -> Result<Info> {
         self.0.call(&Request::Info).await
     }
 
-    /// Creates the mailbox of an agent, which begins as stopped. If `by` is an agent, the limits
-    /// on spawning apply.
-    pub async fn register(&mut self, name: &Name, raw: bool, by: &Name) -> Result<()> {
-        let parent = Some(by.clone()).filter(|by| !by.is_me());
+    /// Creates the mailbox of an agent, which begins as stopped. Unless `by` is the person, the
+    /// limits on spawning apply.
+    pub async fn register(&mut self, name: &Name, raw: bool, by: &Address) -> Result<()> {
+        let parent = Some(by.clone()).filter(|by| !by.is_local(&Name::me()));
         self.0.call(&Request::Register { name: name.clone(), raw, parent }).await
+    }
+
+    /// Gives a mailbox a new key. Unless `at_once`, other hosts believe the old one while its mail lasts.
+    pub async fn rotate(&mut self, name: &Name, at_once: bool) -> Result<()> {
+        self.0.call(&Request::Rotate { name: name.clone(), at_once }).await
+    }
+
+    /// The broker bounds the wait, which may be for another host.
+    pub async fn mesh<T: DeserializeOwned>(
+        &mut self,
+        request: amp_mesh_net::api::Request,
+    ) -> Result<T> {
+        self.0.wait(&Request::Mesh(request)).await
     }
 
     /// Keeps a foreman running for as long as the agent's hire is on file.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_mailbox::host::daemon::{self, RESTART_PAUSE};
 use amp_mesh_mailbox::host::{Home, Lock, Process};
 use amp_mesh_mailbox::{Client, Mailbox, NoOutlet, Presence};
+use amp_mesh_net::Mesh;
 use amp_mesh_protocol::{AgentState, IoContext, Name, Result};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
@@ -35,7 +36,13 @@ pub(crate) struct Keeper {
 
 impl Keeper {
     /// The keepers of one broker share an `epoch`, so that their checks share a wake-up.
-    pub(crate) fn start(home: Home, name: Name, feed: Feed, epoch: Instant) -> Self {
+    pub(crate) fn start(
+        home: Home,
+        name: Name,
+        feed: Feed,
+        mesh: Arc<Mesh>,
+        epoch: Instant,
+    ) -> Self {
         let (dismiss, dismissed) = oneshot::channel();
         let hired = Arc::new(Notify::new());
         let news = hired.clone();
@@ -45,7 +52,7 @@ impl Keeper {
                 if home.mailbox(&name).is_running() {
                     keep_sidecar(&home, &name, epoch).await
                 } else {
-                    host(&home, &name, &mut hosted).await
+                    host(&home, &name, mesh, &mut hosted).await
                 }
             };
             tokio::select! {
@@ -100,7 +107,12 @@ async fn keep_foreman(home: &Home, name: &Name, hired: &Notify) -> Infallible {
     }
 }
 
-async fn host(home: &Home, name: &Name, hosted: &mut Option<Mailbox>) -> Infallible {
+async fn host(
+    home: &Home,
+    name: &Name,
+    mesh: Arc<Mesh>,
+    hosted: &mut Option<Mailbox>,
+) -> Infallible {
     let mut backoff = Backoff::default();
     loop {
         end_sidecars(home, std::slice::from_ref(name)).await;
@@ -110,7 +122,10 @@ async fn host(home: &Home, name: &Name, hosted: &mut Option<Mailbox>) -> Infalli
         };
         let serving = opened.and_then(|mailbox| {
             *hosted = mailbox;
-            hosted.as_ref().map(|mailbox| mailbox.serve(NoOutlet(absence(name)))).transpose()
+            hosted
+                .as_ref()
+                .map(|mailbox| mailbox.serve(NoOutlet(absence(home, name)), mesh.clone()))
+                .transpose()
         });
         match serving {
             Ok(Some(serving)) => return serving.await,
@@ -119,10 +134,19 @@ async fn host(home: &Home, name: &Name, hosted: &mut Option<Mailbox>) -> Infalli
     }
 }
 
-fn absence(name: &Name) -> Presence {
+fn absence(home: &Home, name: &Name) -> Presence {
     let (state, rule, advice) = if name.is_me() {
         let advice = "`amp inbox` lists it, and `amp read ID` takes it";
         (AgentState::Idle, "your own mail waits until you read it", advice.into())
+    } else if home.mailbox(name).paneless_marker().exists() {
+        (
+            AgentState::Idle,
+            "it has no pane",
+            "it gets its mail when it calls the tool `wait`".into(),
+        )
+    } else if home.mailbox(name).hire().exists() {
+        let advice = format!("if the person was asked about it, `amp approve {name}` starts it");
+        (AgentState::Stopped, "the agent is hired, and has not started", advice)
     } else {
         (AgentState::Stopped, "the agent is stopped", format!("`amp resume {name}` starts it"))
     };

@@ -8,6 +8,7 @@ mod feed;
 mod index;
 mod keeper;
 mod population;
+pub mod standby;
 
 pub use api::{Filter, Place};
 pub use broker::Broker;

@@ -1,20 +1,21 @@
 //! Whether an agent may spawn another.
 
 use amp_mesh_mailbox::host::{Config, Consent, Directory, Home, Lineage};
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 
 /// The lineage of a new child of `parent`. A broken config file refuses it, since the file may be
 /// the one that forbids it.
-pub(crate) fn admit_child(home: &Home, parent: &Name) -> Result<Lineage> {
+pub(crate) fn admit_child(home: &Home, parent: &Address) -> Result<Lineage> {
     let (policy, directory) = (Config::load(home)?.spawn, Directory(home));
     let refuse = |message: String, hint| Err(Error::new(ErrorCode::NotAllowed, message).hint(hint));
-    if policy.by_agents == Consent::Deny {
+    // Another host has rights of its own.
+    if policy.by_agents == Consent::Deny && parent.host.is_none() {
         let message = "agents may not spawn agents here (spawn.by_agents is \"deny\")";
         return refuse(message.into(), "give the work to a running agent, or ask the person");
     }
 
-    let parent = directory.card(parent)?;
-    let depth = parent.lineage.as_ref().map_or(0, |lineage| lineage.depth).saturating_add(1);
+    let parent = directory.find(parent)?;
+    let depth = parent.depth().saturating_add(1);
     if depth > policy.max_depth {
         let message = format!(
             "\"{}\" is at the limit of the spawn depth (spawn.max_depth is {})",
@@ -31,5 +32,5 @@ pub(crate) fn admit_child(home: &Home, parent: &Name) -> Result<Lineage> {
         );
         return refuse(message, "wait for a worker to finish; `amp rm` clears away failed ones");
     }
-    Ok(Lineage { parent: parent.party(), depth })
+    Ok(Lineage { parent: Some(parent.party()), depth })
 }

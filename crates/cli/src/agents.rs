@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use amp_mesh_broker::BrokerClient;
 use amp_mesh_crew::{Cleared, Hire, Worktree};
 use amp_mesh_mailbox::Presence;
 use amp_mesh_mailbox::host::{Home, Lock, Process, files};
+use amp_mesh_net::api::{AgentStatus, Request, Route};
 use amp_mesh_patterns::task::Side;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, Binding};
@@ -17,7 +19,7 @@ use tokio::task::JoinSet;
 
 use crate::arguments::within;
 use crate::context::Context;
-use crate::{lookup, print};
+use crate::{lookup, print, remote};
 
 /// A program that fails to start does so within this time. One that is slower to show a prompt is
 /// not waited for, since its mail is kept.
@@ -25,6 +27,9 @@ const FAILS_WITHIN: Duration = Duration::from_secs(2);
 
 /// Long enough for a frozen sidecar to be replaced.
 const ANSWER_WITHIN: Duration = Duration::from_secs(6);
+
+/// A send needs no broker, and does not wait for a frozen one.
+const ASK_BROKER_WITHIN: Duration = Duration::from_millis(200);
 
 /// One row of `amp ls`.
 #[derive(Serialize)]
@@ -42,20 +47,49 @@ pub(crate) struct Listing {
     pub branch: Option<String>,
     /// Whether its CLI has reached our MCP server. `None` if it is not meant to, or not yet.
     pub tools_connected: Option<bool>,
+    /// Its host does not answer, so the state is what it was at `seen_at`, if it was ever seen.
+    pub stale: bool,
+    pub seen_at: Option<String>,
     /// Why its mailbox cannot be read.
     pub problem: Option<Error>,
 }
 
+impl From<AgentStatus> for Listing {
+    fn from(AgentStatus { address, state, pending, stale, seen_at }: AgentStatus) -> Self {
+        let (provider, pane, sidecar_pid, rule, parent, branch, tools_connected, problem) =
+            Default::default();
+        let (name, seen_at) = (address.name.clone(), seen_at.filter(|_| stale).map(print::utc));
+        Self {
+            name,
+            address,
+            state,
+            pending,
+            provider,
+            pane,
+            sidecar_pid,
+            rule,
+            parent,
+            branch,
+            tools_connected,
+            stale,
+            seen_at,
+            problem,
+        }
+    }
+}
+
+/// This host's agents, and then those of the others.
 pub(crate) async fn list(context: &Context) -> Vec<Listing> {
     let mut asking = JoinSet::new();
     for name in context.directory().agents() {
         let context = context.clone();
         asking.spawn(async move { describe(&context, name).await });
     }
-    let mut listings = asking.join_all().await;
+    let (mut listings, remote) = tokio::join!(asking.join_all(), remote::agents(context));
     // One may have been removed while we asked.
     listings.retain(|listing| context.home.mailbox(&listing.name).path().exists());
     listings.sort_by(|a, b| a.name.cmp(&b.name));
+    listings.extend(remote.inspect_err(print::error).into_iter().flatten().map(Listing::from));
     listings
 }
 
@@ -80,9 +114,11 @@ pub(crate) async fn describe(context: &Context, name: Name) -> Listing {
             .directory()
             .card(&name)
             .ok()
-            .and_then(|it| Some(it.lineage?.parent.address)),
+            .and_then(|it| Some(it.lineage?.parent?.address)),
         branch: Worktree::of(&context.home, &name).ok().flatten().map(|worktree| worktree.branch),
         tools_connected: handshake::is_complete(&context.home, &name, presence.state),
+        stale: false,
+        seen_at: None,
         problem,
         name,
     }
@@ -152,7 +188,7 @@ pub(crate) async fn spawn(
     name: &Name,
     agent: Agent,
     worktree: Option<&Worktree>,
-    by: &Name,
+    by: &Address,
 ) -> Result<()> {
     context.broker().register(name, agent.reader.load(&context.home)?.is_raw(), by).await?;
     let launched = async {
@@ -255,7 +291,18 @@ async fn dismiss_foreman(home: &Home, name: &Name) -> Result<()> {
 pub(crate) fn is_offline(context: &Context, name: &Name) -> bool {
     let lives = || Agent::load(&context.home, name).is_ok_and(|it| it.live_binding().is_some());
     let is_hidden = || Sandbox::around_us(&context.home).is_some_and(|it| it.hides_processes);
-    !(name.is_me() || (context.home.mailbox(name).is_running() && (lives() || is_hidden())))
+    let fetches = name.is_me() || context.home.mailbox(name).paneless_marker().exists();
+    !(fetches || (context.home.mailbox(name).is_running() && (lives() || is_hidden())))
+}
+
+/// The same for any address. For another host, whether no link leads there, which costs no round trip.
+pub(crate) async fn is_away(context: &Context, address: &Address) -> bool {
+    let Some(host) = address.host.clone() else { return is_offline(context, &address.name) };
+    let mut broker = BrokerClient::impatient(&context.home);
+    matches!(
+        within(ASK_BROKER_WITHIN, broker.mesh(Request::Route { host })).await,
+        Ok(Some(Route::None))
+    )
 }
 
 /// What the agent is doing now.

@@ -6,17 +6,19 @@ use std::time::Duration;
 use amp_mesh_crew::Worktree;
 use amp_mesh_crew::profile::{Library, Profile};
 use amp_mesh_mailbox::Draft;
+use amp_mesh_net::api::Hire;
 use amp_mesh_patterns::task::{self, Purpose, Task, Terms};
 use amp_mesh_protocol::{
-    Address, Error, ErrorCode, MessageId, Name, Priority, Result, did_you_mean,
+    Address, Content, Error, ErrorCode, MessageId, Name, Priority, Result, did_you_mean,
 };
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::arguments::{ReaderArgs, duration, parsed, within};
 use crate::context::Context;
-use crate::recruit::{Placement, Recruit, Wish};
-use crate::{lookup, print, tasks};
+use crate::recruit::{Placement, Recruit, Wish, only_by_profile};
+use crate::remote::{self, Hired};
+use crate::{agents, lookup, print, tasks};
 
 /// How long a command with the same key may take between hiring a worker and giving it its task.
 const TWIN_WITHIN: Duration = Duration::from_secs(10);
@@ -68,89 +70,113 @@ pub(crate) struct Given {
 }
 
 enum Worker {
-    Running(Name),
+    Running(Address),
     Fresh(Box<Profile>),
+    /// From a profile of that host.
+    Abroad {
+        profile: Name,
+        host: Name,
+    },
 }
 
 impl Delegation<'_> {
     pub(crate) async fn give(self, context: &Context) -> Result<Given> {
-        let (id, caller) = (self.id(), self.caller);
+        let (id, caller) = (self.id(context)?, self.caller);
         if self.options.key.is_some() {
             match context.tasks(caller).get(id).await {
                 Err(error) if error.code == ErrorCode::UnknownMessage => {}
                 earlier => return earlier.map(Given::earlier),
             }
         }
-        let worker = self.worker(context)?;
+        let worker = self.worker(context).await?;
         let Self { here, text, purpose, options, .. } = self;
+        let wants_fresh = options.wants_fresh();
         let Options { deadline, priority, provider, retry, placement, call, key, .. } = options;
-        let by_tool = call.is_some();
-        let order = |name: &Name, worktree: Option<&Worktree>| {
-            let branch = worktree.map(|worktree| worktree.branch.clone());
-            let deadline = deadline.unwrap_or(context.config.tasks.deadline);
-            let checkout = worktree.map(|worktree| worktree.path.display().to_string());
-            let terms = Terms { purpose, retry, branch, checkout, call };
-            let order = task::order(name.clone().into(), text, terms, deadline);
-            order.content.validate().map(|()| Draft { id, priority, ..order })
-        };
-
-        let mut mailbox = context.mailbox(caller);
-        let (warnings, approval) = match worker {
-            Worker::Running(name) => {
-                let delay = lookup::delay(context, &name, priority).await;
-                mailbox.send(order(&name, Worktree::of(&context.home, &name)?.as_ref())?).await?;
-                let stopped = !name.is_me() && !context.home.mailbox(&name).is_running();
-                let offline = stopped
-                    .then(|| format!("{name} is not running; `amp resume {name}` starts it"));
-                (Vec::from_iter(offline.or(delay)), None)
-            }
-            Worker::Fresh(profile) => {
-                let name = fresh_name(context, &profile, id, key.is_some())?;
-                let reader = ReaderArgs { provider, ..ReaderArgs::default() };
-                let wish = Wish {
-                    name,
-                    profile: Some(*profile),
-                    reader,
-                    placement,
-                    arguments: Vec::new(),
-                };
-                let mut recruit = Recruit::plan(context, caller, here, wish).await?;
-                recruit.by_tool = by_tool;
-                let order = order(&recruit.name, recruit.worktree.as_ref())?;
-                let approval = match recruit.hire(context, Some(&order)).await {
-                    // A repeat that runs at the same time has got there first.
-                    Err(error) if key.is_some() && error.code == ErrorCode::Conflict => {
-                        let task = within(TWIN_WITHIN, context.tasks(caller).arrival(id)).await?;
-                        return task.map(Given::earlier).ok_or(error);
-                    }
-                    hired => hired?,
-                };
-                if let Err(error) = mailbox.send(order).await {
-                    let _ = context.broker().remove(&recruit.name).await;
-                    return Err(error);
+        // Before anybody is hired for it.
+        Content::text(text.as_str()).validate()?;
+        let (by, is_fresh) = (Address::from(caller.clone()), matches!(worker, Worker::Fresh(_)));
+        let hiring = async {
+            match worker {
+                Worker::Running(address) => running(context, address, priority).await,
+                Worker::Abroad { host, .. }
+                    if retry || provider.is_some() || placement.shapes_the_command() =>
+                {
+                    Err(only_by_profile(&host))
                 }
-                (recruit.warnings, approval)
+                Worker::Abroad { profile, host } => {
+                    let also = format!("there is no agent named \"{profile}@{host}\", and ");
+                    let (profile, by, worktree) =
+                        (profile.to_string(), caller.clone(), placement.worktree);
+                    remote::hire(
+                        context,
+                        &host,
+                        Hire { profile, name: None, by, task: Some(id), worktree },
+                    )
+                    .await
+                    .map_err(|error| match error.code {
+                        ErrorCode::NotAllowed if !wants_fresh => {
+                            Error { message: also + &error.message, ..error }
+                        }
+                        _ => error,
+                    })
+                }
+                Worker::Fresh(profile) => {
+                    let name = fresh_name(context, &profile, id, key.is_some())?;
+                    let (reader, profile) =
+                        (ReaderArgs { provider, ..ReaderArgs::default() }, Some(*profile));
+                    let wish = Wish { name, profile, reader, placement, arguments: Vec::new() };
+                    let mut recruit = Recruit::plan(context, &by, here, wish).await?;
+                    recruit.by_tool = call.is_some();
+                    let approval =
+                        recruit.hire(context, Some(id), recruit.needs_approval(context)?).await?;
+                    Ok((recruit.name.clone().into(), Hired { approval, ..Hired::of(&recruit) }))
+                }
             }
         };
-        Ok(Given { task: context.tasks(caller).get(id).await?, warnings, approval })
+        let (worker, Hired { name, branch, checkout, warnings, approval }) = match hiring.await {
+            // A repeat that runs at the same time has got there first.
+            Err(error) if key.is_some() && error.code == ErrorCode::Conflict => {
+                let task = within(TWIN_WITHIN, context.tasks(caller).arrival(id)).await?;
+                return task.map(Given::earlier).ok_or(error);
+            }
+            hired => hired?,
+        };
+        let terms = Terms { purpose, retry, branch, checkout, call };
+        let order =
+            task::order(worker, text, terms, deadline.unwrap_or(context.config.tasks.deadline));
+        let sent = context.mailbox(caller).send(Draft { id, priority, ..order }).await;
+        if sent.is_err() && is_fresh {
+            let _ = context.broker().remove(&name).await;
+        }
+        Ok(Given { task: context.tasks(caller).get(sent?.0).await?, warnings, approval })
     }
 
     /// With a key, the id itself makes a repeat harmless, even once its worker is gone.
-    fn id(&self) -> MessageId {
-        let Some(key) = &self.options.key else { return MessageId::random() };
-        let digest = Sha256::digest(json!([self.caller, self.target, key]).to_string());
-        MessageId(std::array::from_fn(|index| digest[index]))
+    fn id(&self, context: &Context) -> Result<MessageId> {
+        let Some(key) = &self.options.key else { return Ok(MessageId::random()) };
+        // Every host has a `me`.
+        let caller = context.directory().card(self.caller)?.key;
+        let digest = Sha256::digest(json!([caller, self.target, key]).to_string());
+        Ok(MessageId(std::array::from_fn(|index| digest[index])))
     }
 
     /// An agent wins over a profile of its name, unless it is the caller.
-    fn worker(&self, context: &Context) -> Result<Worker> {
+    async fn worker(&self, context: &Context) -> Result<Worker> {
         let target = self.target.trim();
+        if let Ok(address) = target.parse::<Address>()
+            && let Some(host) = context.directory().other_host(&address)?
+        {
+            return Ok(match remote::locate(context, &address).await {
+                Ok(agent) if !self.options.wants_fresh() => Worker::Running(agent),
+                _ => Worker::Abroad { profile: address.name, host },
+            });
+        }
         let agent = target.parse().and_then(|address: Address| context.resolve(&address));
         if let Ok(name) = &agent
             && name != self.caller
             && !self.options.wants_fresh()
         {
-            return Ok(Worker::Running(name.clone()));
+            return Ok(Worker::Running(name.clone().into()));
         }
         let library = Library { home: &context.home, here: self.here };
         match (library.find(target), agent) {
@@ -178,9 +204,8 @@ impl Delegation<'_> {
 
 impl Options {
     fn wants_fresh(&self) -> bool {
-        let Placement { dir, model, worktree, variables, delivery } = &self.placement;
-        (self.fresh || self.retry || *worktree || !variables.is_empty())
-            || (self.provider.is_some() || dir.is_some() || model.is_some() || delivery.is_some())
+        (self.fresh || self.retry || self.provider.is_some())
+            || (self.placement.worktree || self.placement.shapes_the_command())
     }
 }
 
@@ -199,6 +224,31 @@ impl Given {
     }
 }
 
+/// What a caller should know of an agent that exists already.
+async fn running(
+    context: &Context,
+    address: Address,
+    priority: Priority,
+) -> Result<(Address, Hired)> {
+    let Address { name, host } = address.clone();
+    let worktree = Worktree::of(&context.home, &name)?.filter(|_| host.is_none());
+    let absence = match (agents::is_away(context, &address).await, &host) {
+        (true, Some(host)) => {
+            Some(format!("{host} is offline; the task goes there when it is back"))
+        }
+        // The task of one whose program has exited fails, and says so itself.
+        (true, None) if !context.home.mailbox(&name).is_running() => {
+            Some(format!("{name} is not running; `amp resume {name}` starts it"))
+        }
+        _ => lookup::delay(context, &address, priority).await,
+    };
+    let (branch, checkout) = worktree.map(|it| (it.branch, it.path.display().to_string())).unzip();
+    Ok((
+        address,
+        Hired { name, branch, checkout, warnings: Vec::from_iter(absence), approval: None },
+    ))
+}
+
 fn unknown(context: &Context, library: &Library, target: &str) -> Error {
     let agents = context.directory().agents().into_iter().map(|name| name.to_string());
     let names: Vec<String> = agents.chain(library.all().into_iter().map(|it| it.0)).collect();
@@ -210,7 +260,12 @@ fn unknown(context: &Context, library: &Library, target: &str) -> Error {
 }
 
 /// The profile and the start of the task's id. With a key, a repeat must arrive at the same name.
-fn fresh_name(context: &Context, profile: &Profile, task: MessageId, keyed: bool) -> Result<Name> {
+pub(crate) fn fresh_name(
+    context: &Context,
+    profile: &Profile,
+    task: MessageId,
+    keyed: bool,
+) -> Result<Name> {
     let stem = format!("{:.40}", profile.name.trim_matches(['-', '_']).to_lowercase());
     let stem = if stem.is_empty() { "worker" } else { &stem };
     let name = |digits| format!("{stem}-{task:.digits$}").parse::<Name>();

@@ -75,7 +75,8 @@ impl Foreman {
     /// For an agent that was spawned by another, and had to be approved.
     async fn start_for_good(mut self) -> Result<()> {
         let name = self.name.clone();
-        let parent = self.context.directory().card(&name)?.lineage.map(|it| it.parent.address);
+        let parent =
+            self.context.directory().card(&name)?.lineage.and_then(|it| Some(it.parent?.address));
         let started = match self.approval().await? {
             Ok(()) => self.launch().await.map_err(|error| error.message),
             Err(refusal) => Err(refusal),

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::{Client, Message, Presence, Summary};
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, IdPrefix, Name, Priority, Result, Status};
+use amp_mesh_mailbox::{Client, Message, Presence, Summary, Transit};
+use amp_mesh_protocol::{
+    Address, AgentState, Error, ErrorCode, IdPrefix, Name, Priority, Result, Status,
+};
 
 use crate::arguments::within;
 use crate::context::Context;
+use crate::{agents, remote};
 
 /// The other side's view is a bonus, so a frozen sidecar is not waited for.
 const SECOND_OPINION: Duration = Duration::from_secs(2);
@@ -70,7 +73,20 @@ pub(crate) async fn obstacle(context: &Context, message: &Summary) -> Option<Pre
     }
     let name = &message.to.address.name;
     let ask = async {
-        context.directory().confirm(&message.to)?;
+        if let Some(host) = context.directory().recognise(&message.to)?.host {
+            let transit = transit(context, message).await;
+            if transit.is_some_and(|it| it.parked) {
+                let cause = format!("its mail waits with NATS until {host} fetches it");
+                return Err(Error::new(ErrorCode::HostAbsent, cause)
+                    .hint("nothing; this host need not stay online for that"));
+            }
+            let mut presence = remote::presence(context, name, &host, false).await?;
+            if let Some(Transit { attached_bytes: sent @ 1.., .. }) = transit {
+                presence.advice =
+                    format!("nothing; its files go first, and {sent} bytes have gone");
+            }
+            return Ok(presence);
+        }
         let mut recipient = Client::impatient(&context.home, name);
         let counts = recipient.counts().await?;
         let mut presence = recipient.presence(false).await?;
@@ -82,17 +98,28 @@ pub(crate) async fn obstacle(context: &Context, message: &Summary) -> Option<Pre
         }
         Ok(presence)
     };
-    let answer = within(SECOND_OPINION, ask).await.and_then(|it| it.ok_or_else(silent));
+    let answer = within(SECOND_OPINION, ask)
+        .await
+        .and_then(|it| it.ok_or_else(|| mute(&message.to.address)));
     Some(answer.unwrap_or_else(trouble))
 }
 
+/// For a message that is on its way to another host.
+pub(crate) async fn transit(context: &Context, message: &Summary) -> Option<Transit> {
+    if message.status != Status::Queued || message.to.address.host.is_none() {
+        return None;
+    }
+    context.mailbox(&message.from.address.name).transit(message.id).await.ok()
+}
+
 /// For the sender of urgent mail: what it waits for, unless it goes in at once.
-pub(crate) async fn delay(context: &Context, to: &Name, priority: Priority) -> Option<String> {
-    if priority != Priority::Urgent || to.is_me() {
+pub(crate) async fn delay(context: &Context, to: &Address, priority: Priority) -> Option<String> {
+    if priority != Priority::Urgent || to.name.is_me() {
         return None;
     }
     let presence = glance(context, to).await;
-    let sooner = format!("`amp interrupt {to}` ends the turn now");
+    let there = to.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+    let sooner = format!("`amp interrupt {}`{there} ends the turn now", to.name);
     match presence.state {
         AgentState::Idle => None,
         AgentState::Busy if presence.safe_points => Some(format!(
@@ -106,20 +133,45 @@ pub(crate) async fn delay(context: &Context, to: &Name, priority: Priority) -> O
 }
 
 /// What keeps an agent from working, if anything does.
-pub(crate) async fn hindrance(context: &Context, name: &Name) -> Option<String> {
-    let presence = glance(context, name).await;
+pub(crate) async fn hindrance(context: &Context, who: &Address) -> Option<String> {
+    let presence = glance(context, who).await;
     let works = matches!(presence.state, AgentState::Idle | AgentState::Busy);
-    (!works && !name.is_me()).then(|| with_advice(name, &presence))
+    (!works).then(|| with_advice(who, &presence))
 }
 
-async fn glance(context: &Context, name: &Name) -> Presence {
-    let mut mailbox = Client::impatient(&context.home, name);
-    let answer = within(SECOND_OPINION, mailbox.presence(false)).await;
-    answer.and_then(|it| it.ok_or_else(silent)).unwrap_or_else(trouble)
+async fn glance(context: &Context, who: &Address) -> Presence {
+    let ask = async {
+        match &who.host {
+            Some(host) => remote::presence(context, &who.name, host, false).await,
+            None => Client::impatient(&context.home, &who.name).presence(false).await,
+        }
+    };
+    within(SECOND_OPINION, ask)
+        .await
+        .and_then(|it| it.ok_or_else(|| mute(who)))
+        .unwrap_or_else(trouble)
 }
 
-pub(crate) fn with_advice(name: &Name, presence: &Presence) -> String {
-    format!("{}. Next: {}", describe(name, presence), presence.advice)
+/// What an agent on any host is doing now.
+pub(crate) async fn presence(
+    context: &Context,
+    who: &Address,
+    with_screen: bool,
+) -> Result<Presence> {
+    match &who.host {
+        Some(host) => remote::presence(context, &who.name, host, with_screen).await,
+        None => agents::presence(context, &who.name, with_screen).await,
+    }
+}
+
+fn mute(who: &Address) -> Error {
+    let Some(host) = &who.host else { return silent() };
+    Error::new(ErrorCode::HostAbsent, format!("the host {host} does not answer"))
+        .hint("mail for it stays queued; `amp mesh ls` shows the routes")
+}
+
+pub(crate) fn with_advice(who: &Address, presence: &Presence) -> String {
+    format!("{}. Next: {}", describe(who, presence), presence.advice)
 }
 
 /// The place of a message in its recipient's order of delivery, from 1.
@@ -141,9 +193,9 @@ pub(crate) fn trouble(error: Error) -> Presence {
     Presence { state, rule, advice, safe_points: false, screen: None }
 }
 
-pub(crate) fn describe(name: &Name, presence: &Presence) -> String {
+pub(crate) fn describe(name: &Address, presence: &Presence) -> String {
     match presence.state {
-        _ if name.is_me() => presence.rule.clone(),
+        _ if name.is_local(&Name::me()) => presence.rule.clone(),
         AgentState::Blocked => format!("{name} is blocked on a human: {}", presence.rule),
         AgentState::Draft => format!("{name} has a draft: {}", presence.rule),
         AgentState::Exited => format!("{name} has exited: {}", presence.rule),

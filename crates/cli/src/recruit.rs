@@ -9,7 +9,7 @@ use amp_mesh_crew::{Hire, Worktree};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::host::{Config, Consent, Delivery, LAUNCH_VARIABLE, Process};
 use amp_mesh_patterns::task::{self, Purpose, Terms};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Provider;
@@ -39,6 +39,23 @@ pub(crate) struct Placement {
     pub variables: Vec<(String, String)>,
 }
 
+impl Placement {
+    /// Whether it says anything that would become part of a command or its environment.
+    pub(crate) fn shapes_the_command(&self) -> bool {
+        let Self { dir, model, worktree: _, delivery, variables } = self;
+        dir.is_some() || model.is_some() || delivery.is_some() || !variables.is_empty()
+    }
+}
+
+/// For a flag that is not allowed for an agent on another host.
+pub(crate) fn only_by_profile(host: &Name) -> Error {
+    Error::new(
+        ErrorCode::Usage,
+        format!("on {host}, its own profile decides all that an agent runs"),
+    )
+    .hint("name a profile of that host, and give no other setting than a worktree")
+}
+
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("use KEY=VALUE")?;
@@ -63,7 +80,7 @@ pub(crate) struct Recruit {
     /// It was asked for by an MCP tool, and not by a command.
     pub by_tool: bool,
     agent: Agent,
-    by: Name,
+    by: Address,
     /// For the person who is asked to approve it.
     description: String,
 }
@@ -71,7 +88,7 @@ pub(crate) struct Recruit {
 impl Recruit {
     pub(crate) async fn plan(
         context: &Context,
-        by: &Name,
+        by: &Address,
         here: &Path,
         wish: Wish,
     ) -> Result<Self> {
@@ -89,7 +106,7 @@ impl Recruit {
         }
         let provider = reader.load(home)?;
         let mut warnings = profile.map(|it| it.warnings.clone()).unwrap_or_default();
-        warnings.extend(setup::offer(context, by, &provider)?);
+        warnings.extend(setup::offer(context, by.is_local(&Name::me()), &provider)?);
         warnings.extend(provider.shortfalls(&role));
 
         let directory = placement.dir.map(|dir| here.join(dir));
@@ -135,7 +152,8 @@ impl Recruit {
 
     /// The file is read anew, because a broken one must not be taken for one that allows it.
     pub(crate) fn needs_approval(&self, context: &Context) -> Result<bool> {
-        Ok(!self.by.is_me() && Config::load(&context.home)?.spawn.by_agents == Consent::Ask)
+        Ok(!self.by.is_local(&Name::me())
+            && Config::load(&context.home)?.spawn.by_agents == Consent::Ask)
     }
 
     /// Creates it and starts its program, from this process.
@@ -148,17 +166,18 @@ impl Recruit {
     pub(crate) async fn hire(
         &self,
         context: &Context,
-        order: Option<&Draft>,
+        order: Option<MessageId>,
+        needs_approval: bool,
     ) -> Result<Option<MessageId>> {
         let (home, name) = (&context.home, &self.name);
-        let request = self.needs_approval(context)?.then(|| self.request(context, order));
+        let request = needs_approval.then(|| self.request(context, order));
         let approval = request.as_ref().map(|request| request.id);
         context.broker().register(name, self.provider.is_raw(), &self.by).await?;
         let filed = async {
             Hire::keep_environment(home, name, &environment(context, &self.by, self.by_tool))?;
             self.worktree.as_ref().map(|worktree| worktree.save(home, name)).transpose()?;
             // Before the recipe, so that nothing can be resumed that is not approved.
-            Hire::new(order.map(|order| order.id), approval).save(home, name)?;
+            Hire::new(order, approval).save(home, name)?;
             self.agent.save(home, name)?;
             context.broker().tend(name).await?;
             if let Some(request) = request {
@@ -173,13 +192,13 @@ impl Recruit {
         filed
     }
 
-    fn request(&self, context: &Context, order: Option<&Draft>) -> Draft {
+    fn request(&self, context: &Context, order: Option<MessageId>) -> Draft {
         let Self { name, by, description, .. } = self;
         let terms = Terms { purpose: Purpose::Approval, ..Terms::default() };
         let deadline = context.config.tasks.deadline;
         let mut request = task::order(Name::me().into(), String::new(), terms, deadline);
         let id = request.id.short();
-        let task = order.map(|order| format!("\n`amp read {}` shows its task.", order.id.short()));
+        let task = order.map(|order| format!("\n`amp read {}` shows its task.", order.short()));
         request.content.subject = Some(format!("{by} asks to spawn {name}: amp approve {id}"));
         request.content.body = format!(
             "{by} asks to spawn {name}: {description}.{}\nAnswer with `amp approve {id}` or `amp \
@@ -217,10 +236,14 @@ fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> Stri
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
+fn local_agent(context: &Context, address: &Address) -> Option<Agent> {
+    Agent::load(&context.home, &address.name).ok().filter(|_| address.host.is_none())
+}
+
 /// What the calling agent was launched with, since a CLI gives its tools next to nothing, or
 /// variables that are about its own session. A command adds ours, which its writer may have set.
-fn environment(context: &Context, by: &Name, by_tool: bool) -> BTreeMap<OsString, OsString> {
-    let parent = Agent::load(&context.home, by).ok();
+fn environment(context: &Context, by: &Address, by_tool: bool) -> BTreeMap<OsString, OsString> {
+    let parent = local_agent(context, by);
     let program = parent.and_then(|agent| Some(agent.live_binding()?.process));
     let program = program.or_else(|| Some(Sandbox::around_us(&context.home)?.first));
     let mut all = BTreeMap::from_iter(program.into_iter().flat_map(Process::environment));
@@ -233,7 +256,12 @@ fn environment(context: &Context, by: &Name, by_tool: bool) -> BTreeMap<OsString
 
 /// The provider that the agent is named after, else its parent's, else the configured one, else
 /// the first whose CLI is installed.
-fn default_provider(context: &Context, by: &Name, name: &Name, words: &[String]) -> Result<String> {
+fn default_provider(
+    context: &Context,
+    by: &Address,
+    name: &Name,
+    words: &[String],
+) -> Result<String> {
     let directory = context.home.providers();
     let names = Provider::names(&directory);
     let program =
@@ -241,8 +269,9 @@ fn default_provider(context: &Context, by: &Name, name: &Name, words: &[String])
     let installed = |name: &&String| {
         program(name).is_some_and(|it| programs::find(it.as_ref(), None).is_some())
     };
-    let namesake = names.iter().find(|provider| *provider == name.as_str()).cloned();
-    let parents = || match Agent::load(&context.home, by).ok()?.reader {
+    // Another host chooses the name, and must have no say in the command.
+    let namesake = names.iter().find(|it| *it == name.as_str() && by.host.is_none()).cloned();
+    let parents = || match local_agent(context, by)?.reader {
         Reader::Provider { name, .. } => program(&name).map(|_| name),
         Reader::Plain(_) => None,
     };

@@ -89,6 +89,6 @@ impl Scratch {
             variables: variables.map(|(key, it)| (key.into(), it.into())).collect(),
         };
         let agent = Agent { reader: Reader::Plain(patterns), recipe: Some(recipe), binding: None };
-        agents::spawn(&self.context, name, agent, None, &Name::me()).await
+        agents::spawn(&self.context, name, agent, None, &Name::me().into()).await
     }
 }

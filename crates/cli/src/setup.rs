@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use amp_mesh_protocol::{Name, Result};
+use amp_mesh_protocol::Result;
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::{Provider, Setup};
 
@@ -12,11 +12,15 @@ use crate::print;
 
 /// Before a launch: offers a missing set-up to a person at a terminal. Returns a warning if it is
 /// still missing.
-pub(crate) fn offer(context: &Context, by: &Name, provider: &Provider) -> Result<Option<String>> {
+pub(crate) fn offer(
+    context: &Context,
+    by_person: bool,
+    provider: &Provider,
+) -> Result<Option<String>> {
     let installed = provider.program().and_then(|program| programs::find(Path::new(program), None));
     let missing = provider.setup(&context.home).filter(|it| installed.is_some() && !it.is_done());
     let Some(setup) = missing else { return Ok(None) };
-    if by.is_me() && has_terminal() {
+    if by_person && has_terminal() {
         print::note(&setup.about()?);
         if agrees() {
             return apply(context, &setup).map(|()| None);

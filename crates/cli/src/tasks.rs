@@ -7,10 +7,11 @@ use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{Cause, Side, State, Task, Waited};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp};
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
 use crate::arguments::within;
 use crate::context::Context;
-use crate::{lookup, print};
+use crate::{agents, lookup, print};
 
 /// A task as its caller has it, and that caller.
 pub(crate) async fn find(context: &Context, asker: &Name, id: &str) -> Result<(Name, Task)> {
@@ -30,6 +31,11 @@ pub(crate) async fn find(context: &Context, asker: &Name, id: &str) -> Result<(N
             lookup::find(context, asker, id).await.map(|it| (it.id, it.from)).map_err(unknown)?
         }
     };
+    if let Some(host) = &caller.address.host {
+        let message = format!("task {} was given by {}", id.short(), caller.address);
+        return Err(Error::new(ErrorCode::NotAllowed, message)
+            .hint(format!("wait for it or cancel it on {host}")));
+    }
     let caller = context.directory().confirm(&caller).map(|card| card.name).map_err(|error| {
         Error::new(
             error.code,
@@ -71,7 +77,7 @@ pub(crate) async fn wait(
     };
     let ran_out = task.ending.is_none() && interrupted_by.is_none();
     let hindrance =
-        if ran_out { lookup::hindrance(context, &task.worker.address.name).await } else { None };
+        if ran_out { lookup::hindrance(context, &task.worker.address).await } else { None };
     Ok(Outcome { task, interrupted_by, hindrance, report, for_waiter })
 }
 
@@ -193,7 +199,7 @@ pub(crate) async fn standing(context: &Context, name: &Name) -> Result<Value> {
     let mut tasks = context.tasks(name);
     let mut standing = json!({"you": name, "unread": tasks.0.counts().await?.pending});
     let lineage = context.directory().card(name)?.lineage;
-    standing["parent"] = json!(lineage.map(|lineage| lineage.parent.address));
+    standing["parent"] = json!(lineage.and_then(|lineage| Some(lineage.parent?.address)));
     for (key, side) in [("owes", Side::Worker), ("awaits", Side::Caller)] {
         let open = tasks.list(Some(side)).await?;
         let brief = |task: &Task| {
@@ -206,4 +212,39 @@ pub(crate) async fn standing(context: &Context, name: &Name) -> Result<Value> {
         }
     }
     Ok(standing)
+}
+
+/// The tasks that this host's mailboxes have given, or owe to another host. Oldest first.
+pub(crate) async fn all(context: &Context, only_open: bool) -> Result<Vec<Task>> {
+    context.broker().info().await?;
+    let mut asking = JoinSet::new();
+    for name in context.directory().names() {
+        let context = context.clone();
+        asking.spawn(async move { agents::answered(listed_by(&context, &name, only_open)).await });
+    }
+    let mut all = Vec::new();
+    for answer in asking.join_all().await {
+        match answer {
+            Ok(tasks) => all.extend(tasks),
+            // It was removed while we asked.
+            Err(error) if error.code == ErrorCode::UnknownAddress => {}
+            Err(error) => print::error(&error),
+        }
+    }
+    all.sort_by_key(|task| (task.opened_at, task.id));
+    Ok(all)
+}
+
+async fn listed_by(context: &Context, name: &Name, only_open: bool) -> Result<Vec<Task>> {
+    let mut tasks = context.tasks(name);
+    let mut listed =
+        [tasks.list(Some(Side::Caller)).await?, tasks.list(Some(Side::Worker)).await?].concat();
+    if !only_open {
+        let ended = tasks.list(None).await?;
+        // One may have ended between the questions.
+        listed.retain(|open| ended.iter().all(|task| task.id != open.id));
+        listed.extend(ended);
+    }
+    listed.retain(|task| task.caller.address.is_local(name) || task.caller.address.host.is_some());
+    Ok(listed)
 }

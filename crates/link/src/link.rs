@@ -1,11 +1,11 @@
 //! Frames over any byte stream.
 
-use std::io;
+use std::fmt::Display;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use amp_mesh_protocol::frame::{self, FrameKind, Header, Hello, VERSIONS};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -38,6 +38,20 @@ impl Frame {
         })
     }
 
+    /// An error becomes a frame like any other answer.
+    pub fn answering(result: Result<Self>) -> Self {
+        result.unwrap_or_else(|error| Self::json(FrameKind::ERROR, &error))
+    }
+
+    /// The reverse.
+    pub fn or_error(self) -> Result<Self> {
+        if self.kind == FrameKind::ERROR { Err(self.parse_json()?) } else { Ok(self) }
+    }
+
+    pub fn of_kind(self, expected: FrameKind) -> Result<Self> {
+        if self.kind == expected { Ok(self) } else { Err(self.unexpected()) }
+    }
+
     /// The answer to a frame of a kind that the receiver does not serve.
     pub fn unexpected(&self) -> Error {
         Error::new(ErrorCode::Unsupported, format!("unexpected frame of kind {}", self.kind.0))
@@ -58,49 +72,43 @@ pub struct Link {
 
 impl Link {
     /// Agrees on a version over a stream whose peer is already authenticated.
-    pub(crate) async fn handshake(
+    pub async fn handshake(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static,
     ) -> Result<Self> {
         let stream = BufReader::with_capacity(READ_BUFFER, Box::new(stream) as Box<dyn Stream>);
         let mut link = Self { stream, version: 0 };
         link.send(&Frame::json(FrameKind::HELLO, &VERSIONS)).await?;
-        let hello = link.receive().await?;
-        if hello.kind != FrameKind::HELLO {
-            return Err(hello.unexpected());
-        }
+        let hello =
+            read_frame(&mut link.stream, 0, READ_BUFFER).await?.of_kind(FrameKind::HELLO)?;
         link.version = VERSIONS.agree(hello.parse_json::<Hello>()?)?;
         Ok(link)
     }
 
     pub async fn send(&mut self, frame: &Frame) -> Result<()> {
-        let header =
-            Header { version: self.version, kind: frame.kind, length: frame.payload.len() };
-        let bytes = [&header.to_bytes()?[..], &frame.payload].concat();
-        self.stream.write_all(&bytes).await.map_err(lost)
+        write_frame(&mut self.stream, self.version, frame).await
     }
 
     pub async fn receive(&mut self) -> Result<Frame> {
-        let mut header = [0; Header::BYTES];
-        self.stream.read_exact(&mut header).await.map_err(lost)?;
-        let header = Header::from_bytes(header)?;
-        if header.version != self.version {
-            let message = format!("a frame has version {}, not {}", header.version, self.version);
-            return Err(Error::new(ErrorCode::Malformed, message));
-        }
-        let mut payload = vec![0; header.length];
-        self.stream.read_exact(&mut payload).await.map_err(lost)?;
-        Ok(Frame { kind: header.kind, payload })
+        read_frame(&mut self.stream, self.version, limits::FRAME_BYTES).await
+    }
+
+    pub(crate) fn version(&self) -> u8 {
+        self.version
+    }
+
+    pub(crate) fn split(self) -> (impl AsyncRead + Unpin, impl AsyncWrite + Unpin) {
+        tokio::io::split(self.stream)
+    }
+
+    /// Sends `request` and returns the answer, of whatever kind, or the peer's error.
+    pub async fn exchange(&mut self, request: &Frame) -> Result<Frame> {
+        self.send(request).await?;
+        self.receive().await?.or_error()
     }
 
     /// Sends `request` and returns an answer of the `expected` kind, or the peer's error.
     pub async fn ask(&mut self, request: &Frame, expected: FrameKind) -> Result<Frame> {
-        self.send(request).await?;
-        let answer = self.receive().await?;
-        match answer.kind {
-            kind if kind == expected => Ok(answer),
-            FrameKind::ERROR => Err(answer.parse_json()?),
-            _ => Err(answer.unexpected()),
-        }
+        self.exchange(request).await?.of_kind(expected)
     }
 
     /// Resolves when the peer hangs up or speaks out of turn.
@@ -114,7 +122,33 @@ impl Link {
     }
 }
 
-fn lost(cause: io::Error) -> Error {
+pub(crate) async fn write_frame(
+    to: &mut (impl AsyncWrite + Unpin),
+    version: u8,
+    frame: &Frame,
+) -> Result<()> {
+    let header = Header { version, kind: frame.kind, length: frame.payload.len() };
+    to.write_all(&[&header.to_bytes()?[..], &frame.payload].concat()).await.map_err(lost)
+}
+
+pub(crate) async fn read_frame(
+    from: &mut (impl AsyncRead + Unpin),
+    version: u8,
+    most: usize,
+) -> Result<Frame> {
+    let mut header = [0; Header::BYTES];
+    from.read_exact(&mut header).await.map_err(lost)?;
+    let header = Header::from_bytes(header)?.within(most)?;
+    if header.version != version {
+        let message = format!("a frame has version {}, not {version}", header.version);
+        return Err(Error::new(ErrorCode::Malformed, message));
+    }
+    let mut payload = vec![0; header.length];
+    from.read_exact(&mut payload).await.map_err(lost)?;
+    Ok(Frame { kind: header.kind, payload })
+}
+
+pub(crate) fn lost(cause: impl Display) -> Error {
     Error::new(ErrorCode::Unreachable, format!("the connection was lost: {cause}"))
 }
 

@@ -54,7 +54,7 @@ where
             answered = answer(request) => answered,
             () = link.closed() => return Ok(()),
         };
-        link.send(&answered.unwrap_or_else(|error| Frame::json(FrameKind::ERROR, &error))).await?;
+        link.send(&Frame::answering(answered)).await?;
     }
 }
 

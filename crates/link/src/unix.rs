@@ -33,30 +33,43 @@ impl Listener {
     pub(crate) async fn accept(&self) -> io::Result<UnixStream> {
         self.0.accept().await.map(|(stream, _)| stream)
     }
+
+    /// A stream from a process of our own user, with no hello said yet.
+    pub async fn accept_raw(&self) -> Result<UnixStream> {
+        of_our_user(self.accept().await.map_err(|cause| Error::io("accept", &cause))?)
+    }
 }
 
 pub async fn connect(path: &Path) -> Result<Link> {
+    admit(connect_raw(path).await?).await
+}
+
+/// For a process that only passes bytes on.
+pub async fn connect_raw(path: &Path) -> Result<UnixStream> {
     let connecting = async { UnixStream::connect(&ShortPath::to(path)?.path).await };
-    let stream = connecting.await.map_err(|cause| match cause.kind() {
+    connecting.await.map_err(|cause| match cause.kind() {
         io::ErrorKind::PermissionDenied => {
             let message = format!("not allowed to connect to {}: {cause}", path.display());
             Error::new(ErrorCode::NotAllowed, message)
                 .hint("amp serves only its own user; inside a sandbox, use amp's MCP tools")
         }
         _ => Error::new(ErrorCode::Unreachable, format!("nobody listens at {}", path.display())),
-    })?;
-    admit(stream).await
+    })
 }
 
-/// Makes a link of a stream whose other end is a process of our own user.
-pub(crate) async fn admit(stream: UnixStream) -> Result<Link> {
+fn of_our_user(stream: UnixStream) -> Result<UnixStream> {
     let peer = stream.peer_cred().map_err(|cause| Error::io("identify the peer", &cause))?;
     if peer.uid() != rustix::process::geteuid().as_raw() {
         let message = format!("the other end of the socket belongs to user {}", peer.uid());
         return Err(Error::new(ErrorCode::NotAllowed, message)
             .hint("each user needs an amp home of their own"));
     }
-    tokio::time::timeout(HELLO_WITHIN, Link::handshake(stream))
+    Ok(stream)
+}
+
+/// Makes a link of a stream whose other end is a process of our own user.
+pub(crate) async fn admit(stream: UnixStream) -> Result<Link> {
+    tokio::time::timeout(HELLO_WITHIN, Link::handshake(of_our_user(stream)?))
         .await
         .unwrap_or_else(|_| Err(Error::new(ErrorCode::Unreachable, "the peer does not answer")))
 }

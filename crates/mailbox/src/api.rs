@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use amp_mesh_protocol::{
-    Address, AgentState, Content, Envelope, Error, ErrorCode, IdPrefix, Kind, MessageId, Origin,
-    Party, Priority, Result, Status, Timestamp,
+    Address, AgentState, Content, Envelope, Error, ErrorCode, IdPrefix, Kind, MessageId, Name,
+    Origin, Party, Priority, Result, Status, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,10 @@ pub(crate) enum Request {
     Changes { since: u64 },
     AwaitMail,
     FailPending,
+    MeshChanged { reachable: Vec<Name> },
+    Dropped,
+    Transit { id: MessageId },
+    LastDeadline,
     Presence { until: Vec<AgentState>, with_screen: bool },
     Pattern { name: String, request: serde_json::Value },
 }

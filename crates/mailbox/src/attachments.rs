@@ -5,13 +5,17 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use amp_mesh_protocol::{Attachment, Digest, IoContext, Result, Timestamp, limits};
+use amp_mesh_protocol::{
+    Attachment, Digest, Error, ErrorCode, HostId, IoContext, Result, Timestamp, limits,
+};
 use sha2::{Digest as _, Sha256};
+use tempfile::{NamedTempFile, TempPath};
 
+use crate::abroad::Chunk;
 use crate::host::{Home, files};
 
 pub fn path(home: &Home, attachment: &Attachment) -> PathBuf {
@@ -37,14 +41,72 @@ pub fn add(home: &Home, source: &Path, until: Timestamp) -> Result<Attachment> {
         copy_and_hash(bounded, copy.as_file_mut()).cannot("attach", source)?;
     attachment.validate()?;
 
-    let target = path(home, &attachment);
-    files::make_private_dir(target.parent().unwrap_or(&target))?;
-    let promised = target.metadata().and_then(|earlier| earlier.modified());
-    let until = promised.unwrap_or(SystemTime::UNIX_EPOCH).max(until.into());
-    copy.as_file().set_modified(until).cannot("write", &target)?;
-    copy.as_file().set_permissions(Permissions::from_mode(0o400)).cannot("write", &target)?;
-    files::publish(copy, &target)?;
+    keep(copy, &path(home, &attachment), until)?;
     Ok(attachment)
+}
+
+fn keep(copy: NamedTempFile, target: &Path, until: Timestamp) -> Result<()> {
+    files::make_private_dir(target.parent().unwrap_or(target))?;
+    copy.as_file().set_modified(longest(target, until)).cannot("write", target)?;
+    copy.as_file().set_permissions(Permissions::from_mode(0o400)).cannot("write", target)?;
+    files::publish(copy, target)
+}
+
+/// An earlier message may need the file for longer.
+fn longest(file: &Path, until: Timestamp) -> SystemTime {
+    let promised = file.metadata().and_then(|earlier| earlier.modified());
+    promised.unwrap_or(SystemTime::UNIX_EPOCH).max(until.into())
+}
+
+pub(crate) fn read_part(
+    home: &Home,
+    file: &Attachment,
+    offset: u64,
+    most: usize,
+) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; file.size.saturating_sub(offset).min(most as u64) as usize];
+    let read = File::open(path(home, file)).and_then(|it| it.read_exact_at(&mut bytes, offset));
+    read.map(|()| bytes).map_err(|_| damaged(file))
+}
+
+/// Adds to a file that another host is sending, and returns how much of it is here. It gets its
+/// name only once it is whole, durable and what was signed for.
+pub(crate) fn add_part(home: &Home, host: HostId, chunk: &Chunk) -> Result<u64> {
+    let Chunk { of, until, offset, bytes } = chunk;
+    of.validate()?;
+    let (target, until) = (path(home, of), (*until).min(Timestamp::now() + limits::LONGEST_TTL));
+    if let Ok(kept) = File::open(&target) {
+        kept.set_modified(longest(&target, until)).cannot("write", &target)?;
+        return Ok(of.size);
+    }
+    let folder = home.attachments().join("partial");
+    files::make_private_dir(&folder)?;
+    let partial = folder.join(format!("{host:.16}-{}", of.sha256));
+    let file = files::private().read(true).write(true).open(&partial).cannot("write", &partial)?;
+    // Two of that host's agents may send the same file.
+    file.lock().cannot("lock", &partial)?;
+    let mut has = file.metadata().cannot("read", &partial)?.len();
+    let end = offset.saturating_add(bytes.len() as u64);
+    if (*offset..end).contains(&has) && end <= of.size {
+        file.write_all_at(bytes, *offset).cannot("write", &partial)?;
+        has = end;
+    }
+    if has < of.size || target.exists() {
+        return Ok(has);
+    }
+    let whole = copy_and_hash(&file, &mut io::sink()).cannot("read", &partial)?;
+    let copy = NamedTempFile::from_parts(
+        file,
+        TempPath::try_from_path(&partial).cannot("read", &partial)?,
+    );
+    if whole != (of.size, of.sha256) {
+        return Err(damaged(of));
+    }
+    keep(copy, &target, until).map(|()| of.size)
+}
+
+fn damaged(file: &Attachment) -> Error {
+    Error::new(ErrorCode::Damaged, format!("the attachment {:?} is altered or gone", file.name))
 }
 
 /// Whether the kept file is still the one that the sender signed for.
@@ -88,6 +150,23 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+
+    #[test]
+    fn a_file_from_another_host_is_resumed_and_named_only_if_it_is_the_one_signed_for() {
+        let temp = tempfile::tempdir().unwrap();
+        let [there, here] = ["there", "here"].map(|name| Home::at(&temp.path().join(name)));
+        fs::write(temp.path().join("notes"), "abcdef").unwrap();
+        let file = add(&there, &temp.path().join("notes"), Timestamp::now()).unwrap();
+        let send = |offset, text: &str| {
+            let chunk =
+                Chunk { of: file.clone(), until: Timestamp::now(), offset, bytes: text.into() };
+            add_part(&here, amp_mesh_protocol::PublicKey([1; 32]), &chunk).map_err(|it| it.code)
+        };
+        assert_eq!([send(0, "abc"), send(4, "ef"), send(0, ""), send(3, "defg")], [Ok(3); 4]);
+        assert_eq!((send(3, "xyz"), path(&here, &file).exists()), (Err(ErrorCode::Damaged), false));
+        assert_eq!([send(0, "abc"), send(2, "cdef"), send(0, "")], [Ok(3), Ok(6), Ok(6)]);
+        assert!(is_intact(&here, &file));
+    }
 
     #[test]
     fn a_file_is_kept_for_its_longest_lived_message() {

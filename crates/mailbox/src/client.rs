@@ -1,11 +1,14 @@
 //! How other processes talk to a mailbox, whoever owns it at the moment.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, Link};
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Status};
+use amp_mesh_protocol::{
+    AgentState, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Status, Timestamp,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -38,6 +41,12 @@ pub struct Connection {
 impl Connection {
     pub fn to_broker(home: &Home) -> Self {
         Self { home: home.clone(), mailbox: None, link: None, patient: true }
+    }
+
+    /// Fails with `Unreachable` instead of trying again.
+    #[must_use]
+    pub fn impatient(self) -> Self {
+        Self { patient: false, ..self }
     }
 
     /// For a request that is answered as soon as possible.
@@ -113,7 +122,7 @@ impl Client {
 
     /// Fails with `Unreachable` instead of trying again.
     pub fn impatient(home: &Home, name: &Name) -> Self {
-        Self(Connection { patient: false, ..Self::new(home, name).0 })
+        Self(Self::new(home, name).0.impatient())
     }
 
     pub async fn info(&mut self) -> Result<Info> {
@@ -205,6 +214,26 @@ impl Client {
     /// Fails all waiting mail, and waits until its senders have heard.
     pub async fn fail_pending(&mut self) -> Result<()> {
         self.0.wait(&Request::FailPending).await
+    }
+
+    /// Says that the roster has changed, or that some hosts have become `reachable`.
+    pub async fn mesh_changed(&mut self, reachable: &[Name]) -> Result<()> {
+        self.0.call(&Request::MeshChanged { reachable: reachable.into() }).await
+    }
+
+    /// How many frames from other hosts its sidecar has dropped, by reason.
+    pub async fn dropped(&mut self) -> Result<BTreeMap<String, u64>> {
+        self.0.call(&Request::Dropped).await
+    }
+
+    /// How many bytes of the files of a queued message have gone to its recipient's host.
+    pub async fn transit(&mut self, id: MessageId) -> Result<crate::Transit> {
+        self.0.call(&Request::Transit { id }).await
+    }
+
+    /// When the last of the unsettled mail expires.
+    pub async fn last_deadline(&mut self) -> Result<Option<Timestamp>> {
+        self.0.call(&Request::LastDeadline).await
     }
 
     /// Makes a request of a pattern. If that `waits` for something, the caller bounds the wait.

@@ -3,12 +3,22 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{Party, Post, Receipt, limits};
+use amp_mesh_protocol::{Name, Party, Post, PublicKey, Receipt, limits};
+
+use crate::store::Parked;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
 /// Retries never stop, and never get rarer than this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// In case the server has lost parked mail, an empty post follows it after this long, whose answer
+/// has the rest posted again. The pause doubles for as long as the recipient stays away.
+const FIRST_REPOST: Duration = Duration::from_secs(300);
+const LONGEST_REPOST: Duration = Duration::from_secs(12 * 3600);
+
+/// A recipient that has gone quiet after fetching some parked mail has turned the rest away.
+const AFTER_RECEIPT: Duration = Duration::from_secs(10);
 
 /// One post to make.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,15 +28,20 @@ pub struct Trip {
     pub limit: usize,
     /// Go even with nothing to carry, to say that we are back.
     pub greet: bool,
+    pub parked: Parked,
 }
 
 /// How a trip ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Return {
     /// There was nothing to carry.
     NothingLeft,
     /// The post was taken. There may be more.
     Progress,
+    /// Part of an attached file has gone, and its message waits for the rest.
+    Shipping,
+    /// A server keeps the post until the peer's host fetches it.
+    Parked(Parked),
     /// The peer's inbox is full.
     Full,
     Failed,
@@ -47,7 +62,8 @@ impl Return {
 #[derive(Debug, Default)]
 pub struct Courier {
     /// The peers that may have something coming. Each has at most one trip under way.
-    routes: BTreeMap<Party, Route>,
+    /// By key, since a host's name may change.
+    routes: BTreeMap<PublicKey, (Party, Route)>,
 }
 
 #[derive(Debug, Default)]
@@ -59,34 +75,84 @@ struct Route {
     full: bool,
     failures: u32,
     not_before: Option<Instant>,
+    /// With when to ask after it or, if it was `answered`, to post what is left of it again.
+    parked: Option<(Parked, Instant)>,
+    answered: bool,
+    reposts: u32,
 }
 
 impl Courier {
+    fn open(&mut self, peer: Party) -> &mut Route {
+        &mut self.routes.entry(peer.key).or_insert((peer, Route::default())).1
+    }
+
+    fn route(&mut self, peer: &Party) -> Option<&mut Route> {
+        self.routes.get_mut(&peer.key).map(|(_, route)| route)
+    }
+
     /// There is something new for `peer`.
     pub fn on_work(&mut self, peer: Party) {
-        let route = self.routes.entry(peer).or_default();
+        let route = self.open(peer);
         (route.stale, route.not_before) = (true, None);
     }
 
     /// We have just started: `peer` may have mail waiting for us, and we for it.
     pub fn on_start(&mut self, peer: Party) {
-        self.routes.entry(peer).or_default().greet = true;
+        self.open(peer).greet = true;
     }
 
     /// `peer` has posted to us, so it is worth trying at once.
     pub fn on_heard_from(&mut self, peer: &Party) {
-        if let Some(route) = self.routes.get_mut(peer) {
+        if let Some(route) = self.route(peer) {
             (route.failures, route.not_before) = (0, None);
+            // No trip would find out soon that it has room again.
+            route.full &= route.parked.is_none();
+        }
+    }
+
+    /// A link now leads to these hosts, so nothing for them waits any longer.
+    pub fn on_new_route(&mut self, hosts: &[Name]) {
+        let is_there =
+            |peer: &Party| peer.address.host.as_ref().is_some_and(|it| hosts.contains(it));
+        for (_, route) in self.routes.values_mut().filter(|(peer, _)| is_there(peer)) {
+            (route.failures, route.not_before) = (0, None);
+            route.parked.take_if(|_| !route.under_way);
+        }
+    }
+
+    /// `peer` has answered a post that was parked.
+    pub fn on_late_receipt(&mut self, peer: &Party, receipt: &Receipt, now: Instant) {
+        if let Some(route) = self.route(peer)
+            && let Some((_, repost_at)) = &mut route.parked
+        {
+            // One that takes nothing is for a post behind one that was lost or turned away.
+            if receipt.full || !receipt.entries.is_empty() || !route.answered {
+                *repost_at = now + if receipt.full { FIRST_REPOST } else { AFTER_RECEIPT };
+                route.full = receipt.full;
+            }
+            (route.not_before, route.reposts, route.answered) = (None, 0, true);
         }
     }
 
     pub fn on_return(&mut self, peer: &Party, outcome: Return, now: Instant) {
-        let Some(route) = self.routes.get_mut(peer) else { return };
+        let Some(route) = self.route(peer) else { return };
         route.under_way = false;
         match outcome {
-            Return::NothingLeft if !route.stale => drop(self.routes.remove(peer)),
-            Return::NothingLeft | Return::Progress => (route.failures, route.full) = (0, false),
+            Return::NothingLeft if route.stale => {
+                (route.failures, route.full) = (0, route.full && route.parked.is_some());
+            }
+            Return::NothingLeft => match &route.parked {
+                Some((_, repost_at)) => route.not_before = Some(*repost_at),
+                None => drop(self.routes.remove(&peer.key)),
+            },
+            Return::Shipping => route.failures = 0,
+            Return::Progress => (route.failures, route.full, route.parked) = (0, false, None),
+            Return::Parked(parked) => {
+                let repost_at = route.parked.as_ref().map_or(now + FIRST_REPOST, |it| it.1);
+                (route.failures, route.parked) = (0, Some((parked, repost_at)));
+            }
             Return::Full | Return::Failed => {
+                route.parked = None;
                 let pause = FIRST_PAUSE.saturating_mul(1 << route.failures.min(16));
                 route.not_before = Some(now + pause.min(LONGEST_PAUSE));
                 route.failures = route.failures.saturating_add(1);
@@ -99,16 +165,25 @@ impl Courier {
     pub fn poll(&mut self, now: Instant) -> Option<Trip> {
         let is_due =
             |route: &Route| !route.under_way && route.not_before.is_none_or(|at| at <= now);
-        let (peer, route) = self.routes.iter_mut().find(|(_, route)| is_due(route))?;
+        let (peer, route) = self.routes.values_mut().find(|(_, route)| is_due(route))?;
         (route.under_way, route.stale, route.not_before) = (true, false, None);
         // A peer in trouble is probed with one message, not sent a megabyte every second.
         let limit = if route.failures == 0 { limits::BATCH_MESSAGES } else { 1 };
-        Some(Trip { to: peer.clone(), limit, greet: std::mem::take(&mut route.greet) })
+        if let Some((_, repost_at)) = route.parked.as_mut().filter(|(_, at)| *at <= now) {
+            route.reposts = route.reposts.saturating_add(1);
+            *repost_at = now + LONGEST_REPOST.min(FIRST_REPOST * (1 << route.reposts.min(16)));
+            match std::mem::take(&mut route.answered) {
+                true => route.parked = None,
+                false => route.greet = true,
+            }
+        }
+        let parked = route.parked.as_ref().map(|(parked, _)| parked.clone()).unwrap_or_default();
+        Some(Trip { to: peer.clone(), limit, greet: std::mem::take(&mut route.greet), parked })
     }
 
     /// When [`poll`](Self::poll) will have something without any further event.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.routes.values().filter_map(|route| route.not_before).min()
+        self.routes.values().filter_map(|(_, route)| route.not_before).min()
     }
 
     /// Whether everything has been posted and answered.
@@ -116,15 +191,22 @@ impl Courier {
         self.routes.is_empty()
     }
 
+    /// Whether all that we have for `peer` waits with a server.
+    pub fn is_parked(&self, peer: &Party) -> bool {
+        self.routes
+            .get(&peer.key)
+            .is_some_and(|(_, it)| it.parked.is_some() && it.not_before.is_some())
+    }
+
     /// Whether `peer` turned our last post away for lack of room.
     pub fn is_full(&self, peer: &Party) -> bool {
-        self.routes.get(peer).is_some_and(|route| route.full)
+        self.routes.get(&peer.key).is_some_and(|(_, route)| route.full)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use amp_mesh_protocol::PublicKey;
+    use amp_mesh_protocol::Timestamp;
 
     use super::*;
 
@@ -149,6 +231,41 @@ mod tests {
 
         courier.on_heard_from(&peer());
         assert_eq!(courier.poll(now).unwrap().limit, limits::BATCH_MESSAGES);
+    }
+
+    #[test]
+    fn parked_mail_is_asked_after_ever_more_seldom_and_posted_again_soon_after_a_receipt() {
+        let (mut courier, start) = (Courier::default(), Instant::now());
+        courier.on_work(peer());
+        // Returns whether the trip only asked, and when the next is due.
+        let park = |courier: &mut Courier, now: Instant| {
+            let trips = [Return::Parked(Parked::default()), Return::NothingLeft].map(|outcome| {
+                let trip = courier.poll(now).unwrap();
+                courier.on_return(&peer(), outcome, now);
+                trip
+            });
+            (trips[0].greet, courier.poll_timeout().unwrap())
+        };
+        let first = start + FIRST_REPOST;
+        assert_eq!(park(&mut courier, start), (false, first));
+        assert_eq!(park(&mut courier, first), (true, first + 2 * FIRST_REPOST));
+        let (key, at) = (peer().key, Timestamp(0));
+        let empty = Receipt { recipient: key, sender: key, at, entries: Vec::new(), full: false };
+        let renamed = Party { address: "bob@elsewhere".parse().unwrap(), key };
+        let soon = first + AFTER_RECEIPT;
+        for now in [first, soon - FIRST_PAUSE] {
+            courier.on_late_receipt(&renamed, &empty, now);
+        }
+        assert_eq!(park(&mut courier, first).1, soon);
+        assert_eq!(park(&mut courier, soon), (false, soon + FIRST_REPOST));
+
+        for receipt in [Receipt { full: true, ..empty.clone() }, empty] {
+            courier.on_late_receipt(&peer(), &receipt, soon);
+        }
+        assert_eq!(park(&mut courier, soon).1, soon + FIRST_REPOST);
+        assert!(courier.is_full(&peer()));
+        courier.on_heard_from(&peer());
+        assert!(!courier.is_full(&peer()));
     }
 
     #[test]

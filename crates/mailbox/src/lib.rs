@@ -4,10 +4,12 @@
 //! `store::outbox` signs and commits it; [`courier`] decides when to post; `store::inbox` commits
 //! it at the recipient; `store::outlet` hands it to whatever shows it to the agent.
 
+mod abroad;
 mod api;
 pub mod attachments;
 mod client;
 pub mod courier;
+mod freight;
 pub mod host;
 mod mailbox;
 mod postman;
@@ -15,6 +17,7 @@ mod service;
 pub mod store;
 mod writer;
 
+pub use abroad::{Answer, Carrier, Forward, Transit};
 pub use api::{Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Presence, Summary};
 pub use client::{Client, Connection};
 pub use mailbox::{Mailbox, NoOutlet, Outlet};

@@ -1,21 +1,22 @@
 //! An open mailbox: its store, its socket, its courier and its upkeep.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amp_mesh_link::Listener;
+use amp_mesh_link::{Frame, Listener};
 use amp_mesh_protocol::{
-    AgentState, Content, Error, ErrorCode, MessageId, Name, Origin, Party, Result, Status,
+    AgentState, Content, Error, ErrorCode, HostId, MessageId, Name, Origin, Party, Result, Status,
     Timestamp, limits,
 };
 use tokio::sync::watch;
 
-use crate::host::{Card, Config, Directory, Home, Lock, Settings};
+use crate::host::{Card, Config, Directory, Home, Lock, Roster, Settings};
 use crate::postman::{self, Desk};
 use crate::store::{Fault, Identity, Outcome, Patterns, Quota, Transaction};
 use crate::writer::Writer;
-use crate::{Draft, Presence, Pulse, service};
+use crate::{Carrier, Draft, Presence, Pulse, service};
 
 /// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
@@ -70,6 +71,7 @@ impl Mailbox {
             party: card.party(),
             key: Directory(home).secret_key(&card)?,
             origin: if name.is_me() { Origin::Person } else { Origin::Agent },
+            raw: card.raw,
         };
         let desk = Arc::new(Desk::default());
         let writer = Writer::start(files.store(), identity, patterns, lock, {
@@ -84,18 +86,35 @@ impl Mailbox {
     pub fn serve<O: Outlet>(
         &self,
         outlet: O,
+        carrier: Arc<dyn Carrier>,
     ) -> Result<impl Future<Output = Infallible> + Send + use<O>> {
         let listener = Listener::bind(&self.home().mailbox(self.name()).socket())?;
         let (mailbox, outlet) = (self.clone(), Arc::new(outlet));
-        let answer = move |frame| service::answer(mailbox.clone(), outlet.clone(), frame);
+        let ours = carrier.clone();
+        let answer =
+            move |frame| service::answer(mailbox.clone(), outlet.clone(), ours.clone(), frame);
         let mailbox = self.clone();
         Ok(async move {
             tokio::select! {
                 never = amp_mesh_link::serve(listener, answer) => never,
-                never = postman::run(&mailbox) => never,
+                never = postman::run(&mailbox, carrier) => never,
                 never = mailbox.keep_up() => never,
             }
         })
+    }
+
+    /// Answers a frame from another host, which can bring mail, a receipt or part of a file.
+    pub async fn answer_host(&self, host: HostId, frame: Frame) -> Result<Frame> {
+        service::answer_host(self, host, frame).await
+    }
+
+    /// Settles what concerns mailboxes and hosts that are in the mesh no longer.
+    pub(crate) async fn follow_roster(&self) -> Result<()> {
+        let roster = Roster::load(self.home())?;
+        let cards = roster.iter().flat_map(|roster| roster.cards());
+        let listed: HashSet<_> = cards.map(|(_, card)| card.key).collect();
+        let revoked = roster.map(|roster| roster.revoked.clone()).unwrap_or_default();
+        self.transact(move |store| store.part_with(&revoked, |key| listed.contains(&key))).await
     }
 
     /// Closes the file and gives up ownership.
@@ -148,9 +167,8 @@ impl Mailbox {
         for mut draft in drafts {
             // Most batches have one recipient, whose card is then read once.
             recipient.take_if(|(address, _)| *address != draft.to);
-            let (_, card) = recipient.get_or_insert_with(|| {
-                (draft.to.clone(), Directory(self.home()).resolve(&draft.to))
-            });
+            let (_, card) = recipient
+                .get_or_insert_with(|| (draft.to.clone(), Directory(self.home()).find(&draft.to)));
             draft.ttl.get_or_insert(config.mail.ttl);
             vetted.push(card.clone().and_then(|card| {
                 self.vet(&draft, &card, &config)?;
@@ -185,6 +203,13 @@ impl Mailbox {
             let hint = format!("write to another; `amp ls` lists them: {}", others.join(", "));
             return refuse(ErrorCode::InvalidInput, message, hint);
         }
+        if to.raw && to.host.is_some() {
+            let message = format!(
+                "\"{}\" executes what it is sent, so it takes no mail from another host",
+                draft.to
+            );
+            return refuse(ErrorCode::NotAllowed, message, "ask an agent on that host".into());
+        }
         draft.content.validate()?;
         if draft.key.as_ref().is_some_and(|key| key.is_empty() || key.len() > limits::KEY_BYTES) {
             let message = format!("a key must have 1 to {} bytes", limits::KEY_BYTES);
@@ -210,6 +235,7 @@ impl Mailbox {
 
     /// Greets our correspondents, then expires and prunes mail as time passes.
     async fn keep_up(&self) -> Infallible {
+        let _ = self.follow_roster().await;
         let known = loop {
             match self.transact(|store| store.correspondents()).await {
                 Ok(known) => break known,

@@ -2,20 +2,22 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 use std::time::Instant;
 
 use amp_mesh_link::{Frame, Link};
 use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{Error, ErrorCode, Party, Post, Receipt, Result, Signed, Verifier};
+use amp_mesh_protocol::{Error, ErrorCode, Party, Receipt, Result, Signed};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use crate::Mailbox;
 use crate::client::answered_in_time;
 use crate::courier::{Courier, Return, Trip};
-use crate::host::Directory;
+use crate::freight::{self, Freight};
+use crate::host::{Card, Directory};
+use crate::{Carrier, Mailbox};
 
 /// Links kept open between trips. Past it, one is closed for each that is opened.
 const IDLE_LINKS: usize = 64;
@@ -25,6 +27,9 @@ const IDLE_LINKS: usize = 64;
 pub(crate) struct Desk {
     courier: Mutex<Courier>,
     news: Notify,
+    pub freight: Freight,
+    /// Posts from other hosts that had come before, be they retries or replays.
+    pub repeats: AtomicU64,
 }
 
 impl Desk {
@@ -38,18 +43,20 @@ impl Desk {
     }
 }
 
-pub(crate) async fn run(mailbox: &Mailbox) -> Infallible {
+pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infallible {
     let desk = mailbox.desk();
     let mut links: HashMap<Party, Link> = HashMap::new();
     let mut trips = JoinSet::new();
     loop {
         while let Some(trip) = desk.courier().poll(Instant::now()) {
             let (mailbox, mut link) = (mailbox.clone(), links.remove(&trip.to));
+            let carrier = carrier.clone();
             trips.spawn(async move {
-                let outcome = travel(&mailbox, &trip, &mut link).await.unwrap_or_else(|error| {
-                    tracing::debug!(to = %trip.to.address, %error, "a post failed");
-                    Return::Failed
-                });
+                let outcome =
+                    travel(&mailbox, &*carrier, &trip, &mut link).await.unwrap_or_else(|error| {
+                        tracing::debug!(to = %trip.to.address, %error, "a post failed");
+                        Return::Failed
+                    });
                 (trip.to, link, outcome)
             });
         }
@@ -59,6 +66,9 @@ pub(crate) async fn run(mailbox: &Mailbox) -> Infallible {
             () = crate::sleep_until(timeout) => {}
             never = drop_closed(&mut links) => match never {},
             Some(Ok((peer, link, outcome))) = trips.join_next() => {
+                if matches!(outcome, Return::Failed | Return::NothingLeft) {
+                    desk.freight.forget(peer.key);
+                }
                 desk.courier().on_return(&peer, outcome, Instant::now());
                 if let Some(link) = link {
                     if links.len() >= IDLE_LINKS {
@@ -80,25 +90,39 @@ async fn drop_closed(links: &mut HashMap<Party, Link>) -> Infallible {
     .await
 }
 
-async fn travel(mailbox: &Mailbox, trip: &Trip, link: &mut Option<Link>) -> Result<Return> {
-    let Trip { to, limit, greet } = trip.clone();
-    let card = match Directory(mailbox.home()).confirm(&to) {
+async fn travel(
+    mailbox: &Mailbox,
+    carrier: &dyn Carrier,
+    trip: &Trip,
+    link: &mut Option<Link>,
+) -> Result<Return> {
+    let Trip { to, limit, greet, parked } = trip.clone();
+    let card = match Directory(mailbox.home()).recognise(&to) {
         Err(error) if error.code == ErrorCode::UnknownAddress => {
             let more = mailbox.transact(move |store| store.abandon(&to)).await?;
             return Ok(if more { Return::Progress } else { Return::NothingLeft });
         }
         other => other?,
     };
-    let dispatch = mailbox.transact(move |store| store.dispatch(&to, limit)).await?;
+    let mut dispatch = mailbox.transact(move |store| store.dispatch(&to, limit, &parked)).await?;
+    let shipping =
+        card.host.is_some() && freight::ship(mailbox, carrier, &mut dispatch.post).await?;
     if dispatch.is_empty() && !greet {
-        return Ok(Return::NothingLeft);
+        return Ok(if shipping { Return::Shipping } else { Return::NothingLeft });
     }
 
-    let mut open = match link.take() {
-        Some(open) => open,
-        None => amp_mesh_link::connect(&mailbox.home().mailbox(&card.name).socket()).await?,
+    let request = Frame::postcard(FrameKind::POST, &dispatch.post);
+    let handing_over = async {
+        if card.host.is_some() {
+            return carrier.carry(card.key, &request).await;
+        }
+        let mut open = match link.take() {
+            Some(open) => open,
+            None => amp_mesh_link::connect(&mailbox.home().mailbox(&card.name).socket()).await?,
+        };
+        open.exchange(&request).await.inspect(|_| *link = Some(open))
     };
-    let receipt = match hand_over(&mut open, &dispatch.post, &trip.to, mailbox.party()).await {
+    let answer = match answered_in_time(handing_over).await {
         Err(error) if error.code == ErrorCode::BadSignature => {
             let to = trip.to.clone();
             mailbox.transact(move |store| store.weed_out(&to)).await?;
@@ -106,17 +130,20 @@ async fn travel(mailbox: &Mailbox, trip: &Trip, link: &mut Option<Link>) -> Resu
         }
         other => other?,
     };
-    *link = Some(open);
+    if answer.kind == FrameKind::PARKED {
+        let parked = dispatch.parked(trip.parked.clone());
+        mailbox.transact(move |store| store.reported(&dispatch)).await?;
+        return Ok(Return::Parked(parked));
+    }
+    let receipt = receipt_in(&answer.of_kind(FrameKind::RECEIPT)?, &card, mailbox.party())?;
     let outcome = Return::of(&dispatch.post, &receipt);
     mailbox.transact(move |store| store.answered(&dispatch, &receipt)).await?;
     Ok(outcome)
 }
 
-async fn hand_over(link: &mut Link, post: &Post, to: &Party, from: &Party) -> Result<Receipt> {
-    let request = Frame::postcard(FrameKind::POST, post);
-    let answer = answered_in_time(link.ask(&request, FrameKind::RECEIPT)).await?;
-    let receipt = decode::<Signed<Receipt>>(&answer.payload)?.verify(&Verifier::new(to.key)?)?;
-    if receipt.sender != from.key {
+pub(crate) fn receipt_in(frame: &Frame, from: &Card, us: &Party) -> Result<Receipt> {
+    let receipt = decode::<Signed<Receipt>>(&frame.payload)?.verify(&from.verifier()?)?;
+    if receipt.sender != us.key {
         return Err(Error::new(ErrorCode::Malformed, "the receipt is for another sender"));
     }
     Ok(receipt)

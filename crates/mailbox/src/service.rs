@@ -1,42 +1,125 @@
 //! Answers the frames that arrive at a mailbox's socket.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use amp_mesh_link::{Frame, response};
 use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{MessageId, Post, Result, Status};
+use amp_mesh_protocol::{
+    Attachment, Error, ErrorCode, HostId, MessageId, Opened, Post, Receipt, Result, Signed, Status,
+    VerifiedPost,
+};
 use serde::Serialize;
 
 use crate::api::Request;
-use crate::host::Directory;
+use crate::host::{Card, Directory, Roster};
 use crate::store::{Outcome, Transaction};
 use crate::writer::closing;
-use crate::{Goal, Info, Mailbox, Outlet};
+use crate::{
+    Carrier, Forward, Goal, Info, Mailbox, Message, Outlet, Transit, attachments, postman,
+};
 
 pub(crate) async fn answer(
     mailbox: Mailbox,
     outlet: Arc<impl Outlet>,
+    carrier: Arc<dyn Carrier>,
     frame: Frame,
 ) -> Result<Frame> {
     match frame.kind {
         FrameKind::POST => receive(&mailbox, decode(&frame.payload)?).await,
-        FrameKind::REQUEST => respond(&mailbox, &*outlet, frame.parse_json()?).await,
+        FrameKind::REQUEST => respond(&mailbox, &*outlet, &*carrier, frame.parse_json()?).await,
+        FrameKind::FORWARD => match Forward::of(&frame)? {
+            inner @ Forward { from: Some(host), .. } => {
+                answer_host(&mailbox, host, inner.into_frame()).await
+            }
+            _ => Err(frame.unexpected()),
+        },
         _ => Err(frame.unexpected()),
     }
 }
 
+pub(crate) async fn answer_host(mailbox: &Mailbox, host: HostId, frame: Frame) -> Result<Frame> {
+    match frame.kind {
+        FrameKind::POST => receive(mailbox, decode(&frame.payload)?).await,
+        FrameKind::RECEIPT => response(take_late_receipt(mailbox, &frame).await?),
+        FrameKind::CHUNK => {
+            let (home, chunk) = (mailbox.home().clone(), decode(&frame.payload)?);
+            let adding =
+                tokio::task::spawn_blocking(move || attachments::add_part(&home, host, &chunk));
+            response(adding.await.map_err(|_| closing())??)
+        }
+        _ => Err(frame.unexpected()),
+    }
+}
+
+/// The answer to a post that was parked.
+async fn take_late_receipt(mailbox: &Mailbox, frame: &Frame) -> Result<()> {
+    let signer = decode::<Signed<Receipt>>(&frame.payload)?.unverified()?.recipient;
+    let roster = Roster::load(mailbox.home())?;
+    let Some((_, card)) = roster.as_ref().and_then(|it| it.holder_of(signer)) else {
+        return Ok(());
+    };
+    let receipt = postman::receipt_in(frame, card, mailbox.party())?;
+    let receipt = mailbox.transact(move |it| it.apply_receipt(&receipt).map(|()| receipt)).await?;
+    mailbox.desk().tell(|courier| courier.on_late_receipt(&card.party(), &receipt, Instant::now()));
+    Ok(())
+}
+
+/// Names the sender as we know it, and puts the times by our clock. A message whose files have not
+/// arrived is left for a later post.
+fn localise(post: &mut VerifiedPost, sender: &Card, mailbox: &Mailbox) -> Result<()> {
+    let (home, roster) =
+        (mailbox.home(), sender.host.as_ref().map(|_| Roster::load(mailbox.home())));
+    let roster = roster.transpose()?.flatten();
+    let host = roster.as_ref().and_then(|it| Some(it.holder_of(sender.key)?.0));
+    if let (Some(name), None) = (&sender.host, host) {
+        return Err(Error::new(
+            ErrorCode::UnknownAddress,
+            format!("{name} has just left the mesh"),
+        ));
+    }
+    let skew = host.map_or(0, |host| host.skew);
+    post.host = host.map(|host| host.id);
+    post.manifest.from = sender.party();
+    for Opened { envelope, .. } in &mut post.envelopes {
+        envelope.from.address.host.clone_from(&sender.host);
+        envelope.to.clone_from(mailbox.party());
+        envelope.expires_at = envelope.expires_at.shifted(-skew);
+    }
+    if sender.host.is_some() && post.manifest.withdrawn.is_empty() {
+        let is_missing =
+            |file: &Attachment| file.validate().is_ok() && !attachments::path(home, file).exists();
+        post.envelopes.retain(|it| !it.envelope.content.attachments.iter().any(is_missing));
+    }
+    Ok(())
+}
+
 async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
-    let admit = |sender: &_| Directory(mailbox.home()).confirm(sender).map(drop);
-    let post = post.verify(mailbox.party().key, admit).inspect_err(|error| {
-        tracing::warn!(%error, "refused a post");
-    })?;
+    let verify = || {
+        let sender = Directory(mailbox.home()).recognise(&post.manifest.unverified()?.from)?;
+        let mut post = post.verify(mailbox.party().key, |_| sender.verifier())?;
+        localise(&mut post, &sender, mailbox).map(|()| post)
+    };
+    let post = verify().inspect_err(|error| tracing::warn!(%error, "refused a post"))?;
     mailbox.desk().tell(|courier| courier.on_heard_from(&post.manifest.from));
     let quota = mailbox.quota();
-    let receipt = mailbox.transact(move |store| store.receive(&post, quota)).await?;
+    let receiving = move |store: &mut Transaction| {
+        let last = post.envelopes.last().filter(|_| post.manifest.from.address.host.is_some());
+        let is_known = last.map(|it| store.has(it.envelope.id)).transpose()? == Some(true);
+        Ok((store.receive(&post, quota)?, is_known && post.manifest.withdrawn.is_empty()))
+    };
+    let (receipt, is_repeat) = mailbox.transact(receiving).await?;
+    mailbox.desk().repeats.fetch_add(is_repeat.into(), Ordering::Relaxed);
     Ok(Frame::postcard(FrameKind::RECEIPT, &receipt))
 }
 
-async fn respond(mailbox: &Mailbox, outlet: &impl Outlet, request: Request) -> Result<Frame> {
+async fn respond(
+    mailbox: &Mailbox,
+    outlet: &impl Outlet,
+    carrier: &dyn Carrier,
+    request: Request,
+) -> Result<Frame> {
     match request {
         Request::Info => response(Info::of_this_process()),
         Request::Send { drafts } => response(mailbox.send(drafts).await?),
@@ -57,6 +140,25 @@ async fn respond(mailbox: &Mailbox, outlet: &impl Outlet, request: Request) -> R
             let asked = Arc::new((name, request));
             response(until(mailbox, move |store| store.ask_pattern(&asked.0, &asked.1)).await?)
         }
+        Request::Dropped => {
+            let (mut dropped, repeats) = (carrier.dropped(), &mailbox.desk().repeats);
+            dropped.insert("repeated".into(), repeats.load(Ordering::Relaxed));
+            dropped.retain(|_, count| *count > 0);
+            response(dropped)
+        }
+        Request::MeshChanged { reachable } => {
+            carrier.refresh();
+            mailbox.desk().tell(|courier| courier.on_new_route(&reachable));
+            response(mailbox.follow_roster().await?)
+        }
+        Request::Transit { id } => {
+            let Message { summary, content, .. } = mailbox.transact(move |it| it.read(id)).await?;
+            let sent = |file| mailbox.desk().freight.progress(summary.to.key, file);
+            let attached_bytes = content.attachments.iter().filter_map(sent).sum();
+            let parked = mailbox.desk().courier().is_parked(&summary.to);
+            response(Transit { attached_bytes, parked })
+        }
+        Request::LastDeadline => ask(mailbox, |store| store.last_deadline()).await,
         Request::Withdraw { id } => ask(mailbox, move |store| store.withdraw(id)).await,
         Request::Find { prefix } => ask(mailbox, move |store| store.find(&prefix)).await,
         Request::Summary { id } => ask(mailbox, move |store| store.summary(id)).await,

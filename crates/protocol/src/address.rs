@@ -70,6 +70,13 @@ pub struct Address {
     pub host: Option<Name>,
 }
 
+impl Address {
+    /// Whether this is the mailbox `name` of this host.
+    pub fn is_local(&self, name: &Name) -> bool {
+        self.host.is_none() && self.name == *name
+    }
+}
+
 impl From<Name> for Address {
     fn from(name: Name) -> Self {
         Self { name, host: None }

@@ -119,7 +119,7 @@ impl fmt::Display for Kind {
 }
 
 /// A file that travels beside a message and is found by its digest.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Attachment {
     /// A file name without a directory.
     pub name: String,

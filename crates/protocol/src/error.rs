@@ -45,6 +45,10 @@ pub enum ErrorCode {
     NewerFormat,
     /// Nobody answers at the socket. Trying again may work.
     Unreachable,
+    /// The peer cannot take this now, and may soon.
+    Busy,
+    /// Another host cannot be reached.
+    HostAbsent,
     /// A wait ran out; the work itself goes on.
     TimedOut,
     /// tmux is missing, too old or did not do as asked.

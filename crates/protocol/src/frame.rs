@@ -25,6 +25,14 @@ impl FrameKind {
     pub const RESPONSE: Self = Self(4);
     /// An [`Error`] in place of any answer, as JSON.
     pub const ERROR: Self = Self(5);
+    /// A frame for a mailbox on another host, or from one, as postcard.
+    pub const FORWARD: Self = Self(6);
+    /// A frame that one host has signed and sealed for another, as postcard.
+    pub const PARCEL: Self = Self(7);
+    /// Part of an attached file, as postcard.
+    pub const CHUNK: Self = Self(8);
+    /// In place of an answer: the frame was left with a server until its host fetches it. Empty.
+    pub const PARKED: Self = Self(9);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,17 +46,17 @@ impl Header {
     pub const BYTES: usize = 6;
 
     pub fn to_bytes(self) -> Result<[u8; Self::BYTES]> {
-        let [a, b, c, d] = (self.within_limit()?.length as u32).to_be_bytes();
+        let [a, b, c, d] = (self.within(limits::FRAME_BYTES)?.length as u32).to_be_bytes();
         Ok([self.version, self.kind.0, a, b, c, d])
     }
 
     pub fn from_bytes([version, kind, length @ ..]: [u8; Self::BYTES]) -> Result<Self> {
         let length = u32::from_be_bytes(length) as usize;
-        Self { version, kind: FrameKind(kind), length }.within_limit()
+        Self { version, kind: FrameKind(kind), length }.within(limits::FRAME_BYTES)
     }
 
-    fn within_limit(self) -> Result<Self> {
-        if self.length > limits::FRAME_BYTES {
+    pub fn within(self, most: usize) -> Result<Self> {
+        if self.length > most {
             let message = format!("a frame of {} bytes is over the limit", self.length);
             return Err(Error::new(ErrorCode::TooLarge, message));
         }

@@ -44,24 +44,40 @@ impl fmt::Debug for SecretKey {
     }
 }
 
-/// A public key, unpacked once to check many signatures.
+/// The keys that sign for one identity, unpacked once to check many signatures.
 #[derive(Clone, Debug)]
-pub struct Verifier(VerifyingKey);
+pub struct Verifier {
+    identity: PublicKey,
+    keys: Vec<VerifyingKey>,
+}
 
 impl Verifier {
-    /// Refuses weak keys, for which anybody can make a signature.
+    /// For an identity whose key was never rotated.
     pub fn new(key: PublicKey) -> Result<Self> {
-        let usable = VerifyingKey::from_bytes(&key.0).ok().filter(|key| !key.is_weak());
-        usable
-            .map(Self)
-            .ok_or_else(|| Error::new(ErrorCode::BadSignature, format!("{key} is no usable key")))
+        Self::for_keys(key, [key])
     }
 
-    pub fn key(&self) -> PublicKey {
-        PublicKey(self.0.to_bytes())
+    /// Refuses weak keys, for which anybody can make a signature.
+    pub fn for_keys(
+        identity: PublicKey,
+        keys: impl IntoIterator<Item = PublicKey>,
+    ) -> Result<Self> {
+        let unpack = |key: PublicKey| {
+            let usable = VerifyingKey::from_bytes(&key.0).ok().filter(|key| !key.is_weak());
+            usable.ok_or_else(|| {
+                Error::new(ErrorCode::BadSignature, format!("{key} is no usable key"))
+            })
+        };
+        Ok(Self { identity, keys: keys.into_iter().map(unpack).collect::<Result<_>>()? })
     }
 
-    pub(crate) fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
-        self.0.verify_strict(message, &Signature::from_bytes(signature)).is_ok()
+    pub fn identity(&self) -> PublicKey {
+        self.identity
+    }
+
+    pub(crate) fn signer_of(&self, message: &[u8], signature: &[u8; 64]) -> Option<PublicKey> {
+        let signature = Signature::from_bytes(signature);
+        let key = self.keys.iter().find(|key| key.verify_strict(message, &signature).is_ok())?;
+        Some(PublicKey(key.to_bytes()))
     }
 }

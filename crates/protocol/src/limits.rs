@@ -81,6 +81,27 @@ pub const BATCH_BYTES: usize = 1 << 20;
 /// Bounds what a peer can make us allocate. A larger frame ends the link.
 pub const FRAME_BYTES: usize = 16 << 20;
 
+/// The same for another host, which sends no JSON of any size. A larger frame is dropped.
+pub const REMOTE_FRAME_BYTES: usize = 4 << 20;
+
+/// Room for a host to show its record and its sponsor's. A larger frame is dropped.
+pub const STRANGERS_FRAME_BYTES: usize = 1 << 20;
+
+/// How much of an attached file crosses the network in one frame.
+pub const CHUNK_BYTES: usize = 512 << 10;
+
+/// A host's record travels whole each time it changes. A larger one is refused.
+pub const RECORD_BYTES: usize = 250 << 10;
+
+/// The part of that for its mailboxes, enough for a thousand. Further ones are not listed, and so
+/// cannot be reached from other hosts.
+pub const LISTINGS_BYTES: usize = 160 << 10;
+
+/// Every host keeps every other's record. Further ones are refused.
+pub const HOSTS: usize = 1000;
+
+const _: () = assert!(BATCH_BYTES + BODY_BYTES + 2 * CONTEXT_BYTES < REMOTE_FRAME_BYTES);
 // JSON may spell one byte with six.
 const _: () = assert!(6 * (BATCH_BYTES + BODY_BYTES + CONTEXT_BYTES) < FRAME_BYTES);
 const _: () = assert!(PREVIEW_BYTES < TURN_BYTES / 2);
+const _: () = assert!(4 * RECORD_BYTES < STRANGERS_FRAME_BYTES, "a greeting has two, in hex");

@@ -5,8 +5,8 @@ use std::thread;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Envelope, Error, ErrorCode, MessageId, Party, PublicKey, Receipt, Result, Signable, Signed,
-    Verifier, limits,
+    Envelope, Error, ErrorCode, HostId, MessageId, Party, PublicKey, Receipt, Result, Signable,
+    Signed, Verifier, limits,
 };
 
 /// What the sender knows at the time of posting, which its envelopes, signed earlier, cannot say.
@@ -17,6 +17,9 @@ pub struct Manifest {
     /// Per priority, the lowest sequence number that the sender still wants stored. The recipient
     /// stops waiting for lower ones, so an expired or withdrawn message stalls nothing.
     pub floors: [u64; 4],
+    /// Per priority, numbers that the sender does not want stored either, from the first up to the
+    /// second. For a post that goes on behind others which have had no answer yet.
+    pub gaps: [(u64, u64); 4],
     /// The envelopes of this post that the sender takes back.
     pub withdrawn: Vec<MessageId>,
 }
@@ -43,16 +46,26 @@ pub struct Post {
 #[non_exhaustive]
 pub struct VerifiedPost {
     pub manifest: Manifest,
-    pub envelopes: Vec<(Envelope, Signed<Envelope>)>,
+    /// For the recipient to fill in, if the sender is on another host.
+    pub host: Option<HostId>,
+    pub envelopes: Vec<Opened>,
     pub receipt: Option<Receipt>,
 }
 
+#[derive(Debug)]
+pub struct Opened {
+    pub envelope: Envelope,
+    pub signed: Signed<Envelope>,
+    /// The one of its sender's keys that signed it.
+    pub key: PublicKey,
+}
+
 impl Post {
-    /// Checks every signature, once `admit` has agreed that the key is the named sender's.
+    /// Checks every signature, with the keys that `admit` knows for the named sender.
     pub fn verify(
         self,
         recipient: PublicKey,
-        admit: impl FnOnce(&Party) -> Result<()>,
+        admit: impl FnOnce(&Party) -> Result<Verifier>,
     ) -> Result<VerifiedPost> {
         let claimed = self.manifest.unverified()?;
         if claimed.to != recipient {
@@ -61,30 +74,34 @@ impl Post {
         if self.envelopes.len().max(claimed.withdrawn.len()) > limits::BATCH_MESSAGES {
             return Err(Error::new(ErrorCode::TooLarge, "too many envelopes in one post"));
         }
-        admit(&claimed.from)?;
-        let sender = Verifier::new(claimed.from.key)?;
+        let sender = admit(&claimed.from)?;
         let manifest = self.manifest.verify(&sender)?;
         let misdirected = || Error::new(ErrorCode::BadSignature, "signed for other mailboxes");
 
         let opened = verify_all(&self.envelopes, &sender)?;
-        if opened.iter().any(|it| it.from != manifest.from || it.to.key != recipient) {
+        if opened.iter().any(|(it, _)| it.from != manifest.from || it.to.key != recipient) {
             return Err(misdirected());
         }
-        let envelopes = opened.into_iter().zip(self.envelopes).collect();
+        let both = opened.into_iter().zip(self.envelopes);
+        let envelopes =
+            both.map(|((envelope, key), signed)| Opened { envelope, signed, key }).collect();
         let receipt = self.receipt.map(|receipt| receipt.verify(&sender)).transpose()?;
         if receipt.as_ref().is_some_and(|receipt| receipt.sender != recipient) {
             return Err(misdirected());
         }
-        Ok(VerifiedPost { manifest, envelopes, receipt })
+        Ok(VerifiedPost { manifest, host: None, envelopes, receipt })
     }
 }
 
 /// Checking signatures is half of what a burst costs, so a large post is shared among the cores.
-fn verify_all(envelopes: &[Signed<Envelope>], sender: &Verifier) -> Result<Vec<Envelope>> {
+fn verify_all(
+    envelopes: &[Signed<Envelope>],
+    sender: &Verifier,
+) -> Result<Vec<(Envelope, PublicKey)>> {
     /// Fewer than this are checked in less time than a thread is worth.
     const PER_THREAD: usize = 128;
     let verify = |part: &[Signed<Envelope>]| -> Result<Vec<_>> {
-        part.iter().map(|signed| signed.verify(sender)).collect()
+        part.iter().map(|signed| signed.verify_and_name_key(sender)).collect()
     };
     if envelopes.len() <= PER_THREAD {
         return verify(envelopes);

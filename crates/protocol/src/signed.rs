@@ -19,9 +19,9 @@ pub trait Signable: Serialize + DeserializeOwned {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Signed<T> {
-    #[serde(with = "serde_bytes")]
+    #[serde(with = "bytes_or_hex")]
     bytes: Vec<u8>,
-    #[serde(with = "serde_bytes")]
+    #[serde(with = "bytes_or_hex")]
     signature: [u8; 64],
     #[serde(skip)]
     of: PhantomData<T>,
@@ -36,10 +36,15 @@ impl<T: Signable> Signed<T> {
 
     /// The value, if `signer` signed it and it names that signer.
     pub fn verify(&self, signer: &Verifier) -> Result<T> {
-        if signer.verifies(&[T::TAG, &self.bytes].concat(), &self.signature) {
+        self.verify_and_name_key(signer).map(|(value, _)| value)
+    }
+
+    /// Also returns which of the signer's keys was used.
+    pub(crate) fn verify_and_name_key(&self, signer: &Verifier) -> Result<(T, PublicKey)> {
+        if let Some(key) = signer.signer_of(&[T::TAG, &self.bytes].concat(), &self.signature) {
             let value = self.unverified()?;
-            if value.signer() == signer.key() {
-                return Ok(value);
+            if value.signer() == signer.identity() {
+                return Ok((value, key));
             }
         }
         Err(Error::new(ErrorCode::BadSignature, "the signature is not the sender's"))
@@ -53,5 +58,30 @@ impl<T: Signable> Signed<T> {
     /// The length of the signed bytes.
     pub fn size(&self) -> usize {
         self.bytes.len()
+    }
+}
+
+/// Raw bytes in postcard, and hex in JSON.
+mod bytes_or_hex {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        match to.is_human_readable() {
+            true => to.serialize_str(&hex::encode(bytes)),
+            false => to.serialize_bytes(bytes),
+        }
+    }
+
+    pub(super) fn deserialize<'de, D, T>(from: D) -> Result<T, D::Error>
+    where
+        D: Deserializer<'de>,
+        T: TryFrom<Vec<u8>>,
+    {
+        let bytes: Vec<u8> = match from.is_human_readable() {
+            true => hex::decode(String::deserialize(from)?).map_err(D::Error::custom)?,
+            false => serde_bytes::deserialize(from)?,
+        };
+        bytes.try_into().map_err(|_| D::Error::custom("a signature has 64 bytes"))
     }
 }

@@ -14,6 +14,16 @@ impl Timestamp {
         SystemTime::now().into()
     }
 
+    pub fn shifted(self, millis: i64) -> Self {
+        Self(self.0.saturating_add_signed(millis))
+    }
+
+    /// How many milliseconds `self` is later than `other`.
+    pub fn lead_over(self, other: Self) -> i64 {
+        (i128::from(self.0) - i128::from(other.0)).clamp(-i128::from(i64::MAX), i64::MAX.into())
+            as i64
+    }
+
     /// The time from `earlier` to `self`, or zero if the clock went back.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))

@@ -4,7 +4,8 @@
 
 use amp_mesh_protocol::frame::{FrameKind, Header, decode, encode};
 use amp_mesh_protocol::{
-    Envelope, ErrorCode, Manifest, Post, Receipt, SecretKey, Signable, Signed, Verifier,
+    Envelope, ErrorCode, HostRecord, Keyring, Listing, Manifest, Post, Receipt, SecretKey,
+    Signable, Signed, Succession, Timestamp, Verifier,
 };
 use serde_json::Value;
 
@@ -33,7 +34,12 @@ fn check<T: Signable + PartialEq + std::fmt::Debug>(kind: &str) {
         assert_eq!(hex::encode(encode(&value)), vector["bytes"]);
         assert_eq!(hex::encode(encode(&Signed::new(&value, &key))), vector["signed"]);
 
-        let verifier = Verifier::new(key.public()).unwrap();
+        let identity = value.signer();
+        let mut keyring = Keyring::default();
+        if identity != key.public() {
+            keyring = serde_json::from_value(vector["value"]["keyring"].clone()).unwrap();
+        }
+        let verifier = keyring.verifier(identity, Timestamp(u64::MAX)).unwrap();
         let open = |wire: &[u8]| decode::<Signed<T>>(wire)?.verify(&verifier);
         assert_eq!(open(&wire).unwrap(), value);
         for position in 0..wire.len() {
@@ -61,6 +67,13 @@ fn manifests() {
     check::<Manifest>("manifests");
 }
 
+#[test]
+fn the_records_of_a_mesh() {
+    check::<Succession>("successions");
+    check::<Listing>("listings");
+    check::<HostRecord>("hosts");
+}
+
 fn post() -> Post {
     let frame = bytes(&vectors()["post_frame"]);
     let (header, payload) = frame.split_first_chunk().unwrap();
@@ -72,12 +85,15 @@ fn post() -> Post {
 #[test]
 fn a_post_verifies_for_its_recipient_alone() {
     let (lead, coder) = (key(&"lead".into()).public(), key(&"coder".into()).public());
-    let verified = post().verify(coder, |_| Ok(())).unwrap();
+    let verified = post().verify(coder, |from| Verifier::new(from.key)).unwrap();
     assert_eq!(
-        verified.envelopes[0].0.content.body,
+        verified.envelopes[0].envelope.content.body,
         vectors()["envelopes"][0]["value"]["content"]["body"]
     );
-    assert_eq!(post().verify(lead, |_| Ok(())).unwrap_err().code, ErrorCode::UnknownAddress);
+    assert_eq!(
+        post().verify(lead, |from| Verifier::new(from.key)).unwrap_err().code,
+        ErrorCode::UnknownAddress
+    );
 }
 
 #[test]
@@ -94,7 +110,7 @@ fn m1_nobody_can_post_an_envelope_in_anothers_name_or_to_another_mailbox() {
     ] {
         let post = Post { envelopes: vec![forged], ..post() };
         assert_eq!(
-            post.verify(coder.public(), |_| Ok(())).unwrap_err().code,
+            post.verify(coder.public(), |from| Verifier::new(from.key)).unwrap_err().code,
             ErrorCode::BadSignature
         );
     }

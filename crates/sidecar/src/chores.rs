@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::Instant;
 
+use amp_mesh_mailbox::host::Directory;
 use amp_mesh_mailbox::host::{daemon, files};
 use amp_mesh_mailbox::store::Transaction;
 use amp_mesh_mailbox::{Draft, Mailbox, sleep_until};
@@ -77,7 +78,10 @@ async fn perform(mailbox: &Mailbox, minder: &Minder, chore: Chore, rule: &str) -
             Ok(())
         }
         Chore::Bury(id) => {
-            let text = last_words::of_agent(home, name).await;
+            let Some(task) = minder.owed(id) else { return Ok(()) };
+            let (card, words) =
+                (Directory(home).card(name)?, last_words::of_agent(home, name).await);
+            let text = last_words::fit_for(&task.caller, &card, words);
             mailbox.transact(move |store| worker::conclude(store, id, Cause::Exited, text)).await
         }
         Chore::Excuse(id) => {

@@ -1,9 +1,11 @@
 //! The life of a sidecar process.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::{Home, daemon};
 use amp_mesh_mailbox::{Mailbox, Outlet, Presence};
+use amp_mesh_net::Direct;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -38,7 +40,8 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
     let (ask, asking) = mpsc::channel(QUESTIONS);
     let ((see, seen), (attend, attending)) = (watch::channel(None), watch::channel(false));
     let driver = Driver::new(mailbox.clone(), asking, see, attending)?;
-    let serving = tokio::spawn(mailbox.serve(PaneOutlet(ask))?);
+    let direct = Direct::new(&mailbox);
+    let serving = tokio::spawn(mailbox.serve(PaneOutlet(ask), Arc::new(direct.clone()))?);
     tracing::info!(pid = std::process::id(), "the sidecar is up");
 
     let (stop, stopping) = watch::channel(None);
@@ -52,6 +55,7 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
     };
     tokio::join!(driver.run(stopping), supervise);
     serving.abort();
+    direct.close().await;
     mailbox.close().await;
     tracing::info!("the sidecar is down");
     Ok(())

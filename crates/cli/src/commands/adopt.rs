@@ -64,7 +64,7 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
                 return Err(Error::new(ErrorCode::NotAllowed, message)
                     .hint("ask them to adopt it, or use `amp spawn`"));
             }
-            context.broker().register(&name, raw, &caller).await?;
+            context.broker().register(&name, raw, &caller.into()).await?;
             let bound =
                 async { agents::bind(context, &name, &mut agent, candidate.bind().await?).await };
             if let Err(error) = bound.await {

@@ -23,7 +23,8 @@ pub(crate) async fn shut_down(context: &Context) -> Result<Vec<Name>> {
     let home = &context.home;
     let mut running = context.directory().agents();
     running.retain(|name| home.mailbox(name).is_running());
-    if running.is_empty() && Lock::holder(&home.broker_lock()).is_none() {
+    let locks = [home.broker_lock(), home.standby_lock()];
+    if running.is_empty() && locks.iter().all(|lock| Lock::holder(lock).is_none()) {
         return Ok(running);
     }
     // In the order that `agents::stop` explains.

@@ -5,17 +5,17 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use amp_mesh_patterns::task::Purpose;
-use amp_mesh_protocol::{AgentState, Name, Result};
+use amp_mesh_protocol::{Address, AgentState, Name, Result};
 
 use super::task;
 use crate::arguments::{self, duration};
 use crate::context::{Context, here};
 use crate::delegate::{Delegation, Given, Options};
-use crate::{lookup, print, tasks};
+use crate::{lookup, print, remote, tasks};
 
 #[derive(clap::Args)]
 pub(crate) struct Work {
-    /// A running agent, or the profile of a fresh worker, by name or file
+    /// A running agent, or the profile of a fresh worker, by name or file. Either may be @HOST
     #[arg(value_name = "AGENT|PROFILE")]
     target: String,
     /// What to do, or `-` to read that from stdin
@@ -54,7 +54,7 @@ pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handof
     }
     let outcome = tokio::select! {
         outcome = tasks::wait(context, (&caller, &caller), given.task.id, timeout) => outcome,
-        never = warn_of_a_hold_up(context, &given.task.worker.address.name) => match never {},
+        never = warn_of_a_hold_up(context, &given.task.worker.address) => match never {},
     };
     // It is accepted all the same, so its id must be printed.
     let outcome = outcome.inspect_err(|_| context.report(&given.keys(), String::new))?;
@@ -63,9 +63,9 @@ pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handof
 }
 
 /// A first launch often stops at a dialog, which whoever waits here would not see.
-async fn warn_of_a_hold_up(context: &Context, worker: &Name) -> Infallible {
+async fn warn_of_a_hold_up(context: &Context, worker: &Address) -> Infallible {
     let held_up = [AgentState::Blocked, AgentState::Limited];
-    if let Ok(presence) = context.mailbox(worker).await_presence(&held_up).await {
+    if let Ok(presence) = remote::await_presence(context, worker, &held_up).await {
         print::warnings([lookup::with_advice(worker, &presence)]);
     }
     std::future::pending().await

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use amp_mesh_broker::Broker;
-use amp_mesh_mailbox::host::{Home, daemon};
+use amp_mesh_mailbox::host::{Config, Home, daemon};
 use amp_mesh_protocol::{IoContext, Name, Nonce, Result};
 use amp_mesh_sidecar::identity::LaunchToken;
 use amp_mesh_sidecar::launch::Orders;
@@ -16,7 +16,8 @@ use rustix::fs::Mode;
 use serde_json::json;
 
 use crate::arguments::parsed;
-use crate::{foreman, logging, print, signals};
+use crate::context::Context;
+use crate::{errand, foreman, logging, print, signals};
 
 /// More than any prompt that a model would take.
 const HOOK_INPUT_BYTES: u64 = 64 << 20;
@@ -33,6 +34,9 @@ pub(crate) enum Command {
         #[arg(long)]
         report: bool,
     },
+    /// Bring the broker of a host in a mesh back when it dies
+    #[command(hide = true)]
+    Standby,
     /// Be an agent's sidecar
     #[command(hide = true)]
     Sidecar {
@@ -66,6 +70,16 @@ pub(crate) enum Command {
         #[arg(long, value_parser = parsed::<Nonce>)]
         refused: Option<Nonce>,
     },
+    /// Do what another host has asked, as JSON on stdin
+    #[command(hide = true)]
+    Errand,
+    /// Join stdin and stdout to the broker, for another host that has come in over SSH
+    #[command(hide = true)]
+    Pipe {
+        /// For the first meeting, which also starts amp if it was shut down
+        #[arg(long)]
+        enrol: bool,
+    },
     /// Wait in a new pane for the program to become
     #[command(hide = true)]
     Exec { orders: PathBuf },
@@ -89,6 +103,10 @@ impl Command {
             }
             Self::Broker { detach: true, .. } => detach_broker(home),
             Self::Broker { report, .. } => broker(home, report).await,
+            Self::Standby => {
+                become_daemon();
+                amp_mesh_broker::standby::run(home).await
+            }
             Self::Sidecar { name } => {
                 become_daemon();
                 logging::start(home, name.as_str());
@@ -113,6 +131,17 @@ impl Command {
             Self::Inlet { launch: LaunchArgs { launch }, refused } => {
                 serve_plugin(home, launch.as_deref().unwrap_or_default(), refused).await
             }
+            Self::Errand => {
+                // Unlike a command, this must not undo an `amp down`.
+                let context = Config::load(home).map(|config| Context {
+                    home: home.clone(),
+                    config,
+                    json: true,
+                });
+                print::json(&async { errand::run(&context?).await }.await);
+                Ok(())
+            }
+            Self::Pipe { enrol } => pipe(home, enrol).await,
             Self::Exec { orders } => match Orders::obey(&orders)? {},
         }
     }
@@ -154,6 +183,21 @@ async fn broker(home: &Home, report: bool) -> Result<()> {
         broker.run(interrupted).await;
     }
     Ok(())
+}
+
+async fn pipe(home: &Home, enrol: bool) -> Result<()> {
+    if enrol {
+        daemon::allow_start(home)?;
+    }
+    daemon::reach_broker(home).await?;
+    let socket = if enrol { home.broker_socket() } else { home.pipe_socket() };
+    let (mut from_broker, mut to_broker) = amp_mesh_link::connect_raw(&socket).await?.into_split();
+    hand_over(&format!("\n{}\n", amp_mesh_net::ssh::START_LINE));
+    let (mut stdin, mut stdout) = (tokio::io::stdin(), tokio::io::stdout());
+    tokio::select! {
+        _ = tokio::io::copy(&mut stdin, &mut to_broker) => Ok(()),
+        _ = tokio::io::copy(&mut from_broker, &mut stdout) => Ok(()),
+    }
 }
 
 async fn hook(home: &Home, token: &str, event: Option<&str>) -> Option<()> {

@@ -43,7 +43,9 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
             )
         }
         true => format!("{name} is interrupted"),
-        false => format!("nothing was pressed; {}", lookup::describe(&name, &presence)),
+        false => {
+            format!("nothing was pressed; {}", lookup::describe(&name.clone().into(), &presence))
+        }
     });
     Ok(())
 }

@@ -8,7 +8,7 @@ use amp_mesh_protocol::{Address, Name, Result, Status, Timestamp};
 
 use crate::arguments::{duration, parsed};
 use crate::context::Context;
-use crate::{lookup, print};
+use crate::{lookup, print, remote};
 
 /// What a terminal gets without `-n`. A pipe gets everything.
 const SCREENFUL: usize = 50;
@@ -94,15 +94,15 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
 }
 
 /// A name that has a mailbox, or had one when some mail in the log was sent.
-async fn known(context: &Context, address: Option<Address>) -> Result<Option<Name>> {
+async fn known(context: &Context, address: Option<Address>) -> Result<Option<Address>> {
     let Some(address) = address else { return Ok(None) };
-    if let Err(unknown) = context.resolve(&address) {
-        let filter = Filter { agent: Some(address.name.clone()), ..Filter::default() };
-        if context.broker().log(&filter, Some(1), None).await?.items.is_empty() {
-            return Err(unknown);
-        }
-    }
-    Ok(Some(address.name))
+    let unknown = match remote::locate(context, &address).await {
+        Ok(address) => return Ok(Some(address)),
+        Err(unknown) => unknown,
+    };
+    let filter = Filter { agent: Some(address), ..Filter::default() };
+    let is_logged = !context.broker().log(&filter, Some(1), None).await?.items.is_empty();
+    if is_logged { Ok(filter.agent) } else { Err(unknown) }
 }
 
 async fn mentions(context: &Context, caller: &Name, message: &Summary, text: Option<&str>) -> bool {

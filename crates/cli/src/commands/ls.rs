@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use amp_mesh_protocol::Result;
 
 use crate::context::Context;
@@ -14,11 +16,17 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
         let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"].map(String::from);
         let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
         let rows = agents.iter().map(|agent| {
-            let (name, state) = (agent.name.to_string(), agent.state.to_string());
+            let stale = if agent.stale { " (stale)" } else { "" };
+            let (name, state) = (agent.address.to_string(), format!("{}{stale}", agent.state));
             [name, state, agent.pending.to_string(), or_dash(&agent.provider), or_dash(&agent.pane)]
         });
         print::table([heading].into_iter().chain(rows))
     });
+    let away =
+        BTreeSet::from_iter(agents.iter().filter(|it| it.stale).flat_map(|it| &it.address.host));
+    print::warnings(
+        away.iter().map(|host| format!("{host} does not answer; `amp mesh ls` says why")),
+    );
     let cut_off = agents.iter().filter(|agent| agent.tools_connected == Some(false));
     print::warnings(cut_off.map(|agent| lookup::tools_not_connected(&agent.name)));
     agents.iter().filter_map(|agent| agent.problem.as_ref()).for_each(print::error);

@@ -13,6 +13,7 @@ mod internal;
 mod interrupt;
 mod log;
 mod ls;
+mod mesh;
 mod peek;
 mod profile;
 mod provider;
@@ -94,6 +95,10 @@ pub(crate) enum Command {
     /// Refuse that
     Deny(approve::Deny),
 
+    /// Join this host with others, whose agents are then NAME@HOST
+    #[command(subcommand)]
+    Mesh(mesh::Command),
+
     /// List, show and import the profiles that workers are made from
     #[command(subcommand)]
     Profile(profile::Command),
@@ -101,7 +106,7 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Provider(provider::Command),
     /// Serve amp's tools over MCP on stdin and stdout
-    Mcp(internal::LaunchArgs),
+    Mcp(crate::mcp::Args),
     /// Check the set-up, and name the fix for each fault
     Doctor,
     /// Watch three programs do a job over the bus, with no set-up
@@ -142,9 +147,10 @@ impl Command {
             Self::Whoami => whoami::run(&unconfigured()?).await,
             Self::Approve(args) => approve::approve(&context()?, args).await,
             Self::Deny(args) => approve::deny(&context()?, args).await,
+            Self::Mesh(command) => mesh::run(&context()?, command).await,
             Self::Profile(command) => profile::run(&context()?, command),
             Self::Provider(command) => provider::run(&context()?, command).await,
-            Self::Mcp(args) => crate::mcp::serve(home, args.launch).await,
+            Self::Mcp(args) => crate::mcp::serve(home, args).await,
             Self::Doctor => doctor::run(home, json).await,
             Self::Demo(args) => demo::run(&context()?, args).await,
             Self::Internal(command) => command.run(&home).await,

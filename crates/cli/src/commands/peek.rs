@@ -3,7 +3,7 @@ use serde_json::json;
 
 use crate::arguments::parsed;
 use crate::context::Context;
-use crate::{agents, lookup};
+use crate::{lookup, remote};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -13,8 +13,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
-    let name = context.resolve(&args.name)?;
-    let presence = agents::presence(context, &name, true).await?;
+    let name = remote::locate(context, &args.name).await?;
+    let presence = lookup::presence(context, &name, true).await?;
     let Some(text) = &presence.screen else {
         let message = format!("there is no screen to show: {}", lookup::describe(&name, &presence));
         return Err(Error::new(ErrorCode::Conflict, message).hint(presence.advice));

@@ -37,9 +37,9 @@ pub(crate) fn draft(
     original: &Summary,
     content: Content,
 ) -> Result<Draft> {
-    let other = if original.from.address.name == *caller { &original.to } else { &original.from };
+    let other = if original.from.address.is_local(caller) { &original.to } else { &original.from };
     // A new agent under the same name knows nothing of the conversation.
-    context.directory().confirm(other)?;
+    let other = context.directory().recognise(other)?.party();
     let content = Content { kind: Kind::response(), ..content };
-    Ok(Draft::new(other.address.clone(), content).in_reply_to(original))
+    Ok(Draft::new(other.address, content).in_reply_to(original))
 }

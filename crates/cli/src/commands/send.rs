@@ -1,4 +1,5 @@
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use serde_json::json;
 use super::send_lines;
 use crate::arguments::{self, duration, parsed, within};
 use crate::context::Context;
-use crate::{agents, lookup, print};
+use crate::{agents, lookup, print, remote, transfer};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -90,7 +91,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         return send_lines::run(context, &caller, &args.options).await;
     };
     // Before a body is read or a file copied.
-    context.resolve(&to)?;
+    let to = remote::locate(context, &to).await?;
     let mut draft = Draft::new(to, args.options.content(arguments::body(text)?));
     if let Some(id) = &args.reply_to {
         draft = draft.in_reply_to(&lookup::find(context, &caller, id).await?);
@@ -119,12 +120,16 @@ impl Options {
             draft.content.attachments.push(attachments::add(&context.home, path, until)?);
         }
 
-        let to = draft.to.name.clone();
+        let to = draft.to.clone();
+        let attached = draft.content.attachments.iter().map(|file| file.size).sum();
         let mut mailbox = context.mailbox(caller);
         // Before the message itself can be what keeps the agent busy.
         let mut delay = lookup::delay(context, &to, self.priority).await;
         let (id, mut status) = mailbox.send(draft).await?;
         print::warnings(delay.as_ref().filter(|_| !status.is_settled()));
+        if to.host.is_some() && attached > 0 && !context.json && std::io::stderr().is_terminal() {
+            status = transfer::follow(&mut mailbox, id, attached).await.unwrap_or(status);
+        }
         let mut failure = None;
         if let Some(wait) = self.wait {
             match within(self.timeout, mailbox.await_one(id, wait.into())).await {
@@ -138,12 +143,17 @@ impl Options {
                 Err(error) => failure = Some(error),
             }
         }
-        let offline = !status.is_settled() && agents::is_offline(context, &to);
+        let may_wait =
+            if to.host.is_some() { status == Status::Queued } else { !status.is_settled() };
+        let offline = may_wait && agents::is_away(context, &to).await;
         delay.take_if(|_| status.is_settled());
         let value = json!({
             "id": id, "state": status.as_str(), "to": to, "offline": offline, "waits": delay,
         });
         context.report(&value, || match offline {
+            true if to.host.is_some() => {
+                format!("{} {status}, offline: it goes when its host is back", id.short())
+            }
             true => format!("{} {status}, offline: `amp resume {to}` delivers it", id.short()),
             false => format!("{} {status}", id.short()),
         });
@@ -165,7 +175,7 @@ pub(super) async fn still_waiting(context: &Context, message: &amp_mesh_mailbox:
     match lookup::obstacle(context, message).await {
         None => Error::new(ErrorCode::TimedOut, ran_out),
         Some(presence) => {
-            let held = lookup::describe(&message.to.address.name, &presence);
+            let held = lookup::describe(&message.to.address, &presence);
             Error::new(ErrorCode::TimedOut, format!("{ran_out}; {held}"))
                 .hint(format!("do not send it again: it is kept. Next: {}", presence.advice))
         }

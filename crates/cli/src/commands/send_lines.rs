@@ -1,6 +1,7 @@
 //! `amp send --jsonl`: three stages that run at once, so that a commit is shared by many messages
 //! and yet a program that writes one line and waits gets its answer.
 
+use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{BufRead, Read};
 
@@ -15,7 +16,7 @@ use tokio::sync::mpsc;
 use super::send::{Options, still_waiting, undelivered};
 use crate::arguments::{duration, within};
 use crate::context::Context;
-use crate::print;
+use crate::{print, remote};
 
 /// Enough for the largest body, however it is escaped.
 const LINE_BYTES: usize = 8 * limits::BODY_BYTES;
@@ -116,6 +117,10 @@ async fn queue(
             drafts.extend(draft);
             let has_room = bytes < limits::BATCH_BYTES && batch.len() < limits::BATCH_MESSAGES;
             next = has_room.then(|| lines.try_recv().ok()).flatten();
+        }
+        for address in BTreeSet::from_iter(drafts.iter().map(|it| &it.to)) {
+            // This fetches the record of an agent that is new. Any refusal comes with its line.
+            let _ = remote::locate(context, address).await;
         }
         let count = drafts.len();
         let results =

@@ -1,11 +1,14 @@
 use amp_mesh_crew::profile::Library;
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_net::api::Hire;
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use serde_json::json;
 
 use super::attach;
 use crate::arguments::{ReaderArgs, parsed};
 use crate::context::{Context, here};
-use crate::recruit::{Placement, Recruit, Wish};
-use crate::{agents, print};
+use crate::recruit::{Placement, Recruit, Wish, only_by_profile};
+use crate::remote::{self, Hired};
+use crate::{agents, lookup, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -25,6 +28,9 @@ pub(crate) struct Args {
     profile: Option<String>,
     #[command(flatten)]
     placement: Placement,
+    /// Have another host start it, from a profile of its own
+    #[arg(long, value_parser = parsed::<Name>)]
+    host: Option<Name>,
     /// Go to the pane once it is running
     #[arg(long)]
     attach: bool,
@@ -34,20 +40,54 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
-    let Args { name, reader, profile, placement, attach, arguments } = args;
-    let (caller, here) = (context.caller()?, here()?);
+    if let Some(host) = context
+        .directory()
+        .other_host(&Address { name: args.name.clone(), host: args.host.clone() })?
+    {
+        return elsewhere(context, &host, args).await;
+    }
+    let Args { name, reader, profile, placement, attach, arguments, .. } = args;
+    let (caller, here) = (context.caller()?.into(), here()?);
     let library = Library { home: &context.home, here: &here };
     let profile = profile.map(|profile| library.find(&profile)).transpose()?;
     let wish = Wish { name: name.clone(), profile, reader, placement, arguments };
     let recruit = Recruit::plan(context, &caller, &here, wish).await?;
     print::warnings(&recruit.warnings);
     if recruit.needs_approval(context)? {
-        recruit.hire(context, None).await?;
+        recruit.hire(context, None, true).await?;
         agents::announce(context, &name).await;
-        let message = format!("{name} starts once the person has approved it");
-        return Err(Error::new(ErrorCode::TimedOut, message).hint("you will be told either way"));
+        return Err(awaits_approval(&name.into()));
     }
     recruit.start(context).await?;
     agents::announce(context, &name).await;
     if attach { attach::attach(context, &name).await } else { Ok(()) }
+}
+
+async fn elsewhere(context: &Context, host: &Name, args: Args) -> Result<()> {
+    let Args { name, reader, profile, placement, attach, arguments, .. } = args;
+    let says_more = reader.provider.is_some()
+        || reader.idle.is_some()
+        || reader.settle.is_some()
+        || !arguments.is_empty();
+    let profile = profile.filter(|_| !(says_more || attach || placement.shapes_the_command()));
+    let profile = profile.ok_or_else(|| only_by_profile(host))?;
+    let (by, worktree) = (context.caller()?, placement.worktree);
+    let hire = Hire { profile, name: Some(name), by, task: None, worktree };
+    let (address, Hired { name, branch, warnings, approval, .. }) =
+        remote::hire(context, host, hire).await?;
+    print::warnings(warnings);
+    let state =
+        lookup::presence(context, &address, false).await.unwrap_or_else(lookup::trouble).state;
+    let value = json!({"name": name, "address": address, "state": state, "branch": branch, "awaits_approval": approval});
+    context.report(&value, || format!("{address} is {state}"));
+    approval.map_or(Ok(()), |_| Err(awaits_approval(&address)))
+}
+
+fn awaits_approval(agent: &Address) -> Error {
+    let there = agent.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+    Error::new(
+        ErrorCode::TimedOut,
+        format!("{agent} starts once the person{there} has approved it"),
+    )
+    .hint("you will be told either way")
 }

@@ -15,17 +15,20 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let message = lookup::find(context, &context.caller()?, &id).await?;
     let obstacle = lookup::obstacle(context, &message).await;
-    let held = obstacle.map(|presence| lookup::describe(&message.to.address.name, &presence));
+    let held = obstacle.map(|presence| lookup::describe(&message.to.address, &presence));
     let waits = message.status == Status::Stored;
     let position = if waits { lookup::position(context, &message).await } else { None };
     let age = Duration::from_secs(Timestamp::now().since(message.sent_at).as_secs());
-    let more = json!({"held": held, "position": position, "age_seconds": age.as_secs()});
+    let transit = lookup::transit(context, &message).await;
+    let sent = transit.map(|it| it.attached_bytes).filter(|bytes| *bytes > 0);
+    let more = json!({"held": held, "attached_bytes_sent": sent, "position": position, "age_seconds": age.as_secs()});
     context.report(&print::merged(print::keys(&message), more), || {
         let (from, to) = (&message.from.address, &message.to.address);
         let (since, age) = (print::local_time(message.updated_at), humantime::format_duration(age));
         let place = position.map(|place| format!(", number {place} in line, sent {age} ago"));
+        let sent = sent.map(|bytes| format!(", with {bytes} bytes of its files sent"));
         let held = held.map(|held| format!("\n{held}"));
-        let rest = String::from_iter(place.into_iter().chain(held));
+        let rest = String::from_iter(place.into_iter().chain(sent).chain(held));
         format!("{} {from} → {to}: {} since {since}{rest}", message.id.short(), message.status)
     });
     Ok(())

@@ -1,14 +1,14 @@
 use std::time::Duration;
 
-use amp_mesh_patterns::task::{Side, State, Task};
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_net::api::Call;
+use amp_mesh_patterns::task::{State, Task};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
 
-use crate::arguments::duration;
+use crate::arguments::{duration, parsed};
 use crate::context::Context;
 use crate::tasks::{self, Outcome};
-use crate::{agents, print};
+use crate::{print, remote};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -17,6 +17,9 @@ pub(crate) enum Command {
         /// Only those that have not ended
         #[arg(long)]
         open: bool,
+        /// Those of another host, if it allows that
+        #[arg(long, value_parser = parsed::<Name>)]
+        host: Option<Name>,
     },
     /// Wait for a task to end, and print its result
     Wait {
@@ -35,7 +38,7 @@ pub(crate) enum Command {
 
 pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
-        Command::Ls { open } => ls(context, open).await,
+        Command::Ls { open, host } => ls(context, open, host).await,
         Command::Wait { id, timeout } => {
             let waiter = context.caller()?;
             let (caller, task) = tasks::find(context, &waiter, &id).await?;
@@ -67,24 +70,18 @@ pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value)
     outcome.verdict()
 }
 
-async fn ls(context: &Context, only_open: bool) -> Result<()> {
-    context.broker().info().await?;
-    let mut asking = JoinSet::new();
-    for name in context.directory().names() {
-        let context = context.clone();
-        asking.spawn(async move { agents::answered(given_by(&context, &name, only_open)).await });
-    }
-    let mut all = Vec::new();
-    for answer in asking.join_all().await {
-        match answer {
-            Ok(tasks) => all.extend(tasks),
-            // It was removed while we asked.
-            Err(error) if error.code == ErrorCode::UnknownAddress => {}
-            Err(error) => print::error(&error),
+async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()> {
+    let all = match context.directory().other_host(&Address { name: Name::me(), host })? {
+        None => tasks::all(context, only_open).await?,
+        Some(host) => {
+            let mut all: Vec<Task> =
+                remote::call(context, &host, Call::Tasks { only_open }).await?;
+            for party in all.iter_mut().flat_map(|task| [&mut task.caller, &mut task.worker]) {
+                party.address.host.get_or_insert_with(|| host.clone());
+            }
+            all
         }
-    }
-    all.sort_by_key(|task| (task.opened_at, task.id));
-
+    };
     let value = |task: &Task| {
         let ended_at = task.ending.as_ref().map(|ending| print::utc(ending.at));
         let (opened_at, deadline) = (print::utc(task.opened_at), print::utc(task.deadline));
@@ -105,17 +102,4 @@ async fn ls(context: &Context, only_open: bool) -> Result<()> {
         print::table([heading].into_iter().chain(rows))
     });
     Ok(())
-}
-
-async fn given_by(context: &Context, name: &Name, only_open: bool) -> Result<Vec<Task>> {
-    let mut tasks = context.tasks(name);
-    let mut given = tasks.list(Some(Side::Caller)).await?;
-    if !only_open {
-        let mut ended = tasks.list(None).await?;
-        ended.retain(|task| task.caller.address.name == *name);
-        // One may have ended between the two questions.
-        given.retain(|open| ended.iter().all(|task| task.id != open.id));
-        given.extend(ended);
-    }
-    Ok(given)
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::arguments::{duration, parsed, within};
 use crate::context::Context;
-use crate::{agents, lookup};
+use crate::{lookup, remote};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,17 +25,17 @@ pub(crate) struct Args {
 const ONE_LOOK: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
-    let name = context.resolve(&args.name)?;
+    let name = remote::locate(context, &args.name).await?;
     let wanted: Vec<_> = args.state.iter().map(|state| state.as_str()).collect();
     let mut until = args.state;
     if until.contains(&AgentState::Exited) {
         until.push(AgentState::Stopped);
     }
-    let mut mailbox = context.mailbox(&name);
-    let reached = within(args.timeout.max(ONE_LOOK), mailbox.await_presence(&until)).await?;
+    let reached =
+        within(args.timeout.max(ONE_LOOK), remote::await_presence(context, &name, &until)).await?;
     let presence = match &reached {
         Some(presence) => presence.clone(),
-        None => agents::presence(context, &name, false).await.unwrap_or_else(lookup::trouble),
+        None => lookup::presence(context, &name, false).await.unwrap_or_else(lookup::trouble),
     };
     context.report(&json!({"name": name, "state": presence.state}), String::new);
     if reached.is_some() {

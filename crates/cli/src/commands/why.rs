@@ -3,7 +3,7 @@ use amp_mesh_sidecar::handshake;
 use serde_json::json;
 
 use crate::context::Context;
-use crate::{agents, lookup, print};
+use crate::{agents, lookup, print, remote};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -13,8 +13,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, Args { what }: Args) -> Result<()> {
-    match what.parse().and_then(|address: Address| context.resolve(&address)) {
-        Ok(name) => agent(context, &name).await,
+    match async { remote::locate(context, &what.parse()?).await }.await {
+        Ok(Address { name, host: None }) => agent(context, &name).await,
+        Ok(address) => remote_agent(context, &address).await,
         Err(no_agent) if what.parse::<IdPrefix>().is_ok() => {
             // A short word of hex digits is more likely a mistyped name.
             let is_a_word = |code| code == ErrorCode::UnknownMessage && what.len() < 6;
@@ -40,8 +41,17 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
         let shown: Vec<_> = screen.lines().filter(|line| !line.trim().is_empty()).collect();
         let shown = shown.iter().skip(shown.len().saturating_sub(SCREEN_LINES));
         let screen: String = shown.map(|line| format!("\n  | {line}")).collect();
-        let state = lookup::describe(name, &presence);
+        let state = lookup::describe(&name.clone().into(), &presence);
         format!("{state}\nWaiting: {pending}\nNext: {}{screen}", presence.advice)
+    });
+    Ok(())
+}
+
+async fn remote_agent(context: &Context, address: &Address) -> Result<()> {
+    let presence = lookup::presence(context, address, false).await.unwrap_or_else(lookup::trouble);
+    let value = print::merged(json!(presence), json!({"name": address}));
+    context.report(&value, || {
+        format!("{}\nNext: {}", lookup::describe(address, &presence), presence.advice)
     });
     Ok(())
 }
@@ -50,7 +60,7 @@ const SCREEN_LINES: usize = 12;
 
 async fn message(context: &Context, id: &str) -> Result<()> {
     let message = lookup::find(context, &context.caller()?, id).await?;
-    let (short, name) = (message.id.short(), &message.to.address.name);
+    let (short, name) = (message.id.short(), &message.to.address);
     let (rule, advice) = match (lookup::obstacle(context, &message).await, message.status) {
         (Some(presence), _) => (lookup::describe(name, &presence), presence.advice),
         (None, Status::Uncertain) => (

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Server, given};
 use crate::commands::reply;
 use crate::context::Context;
-use crate::{agents, lookup, print};
+use crate::{agents, lookup, print, remote};
 
 const INBOX_PAGE: usize = 20;
 
@@ -56,7 +56,14 @@ impl Server {
             Content { subject: given(arguments.subject), ..Content::text(arguments.message) };
         let mut draft = match (given(arguments.receiver_id), &original) {
             (Some(to), Some(original)) => {
-                Draft::new(to.trim().parse()?, content).in_reply_to(original)
+                let to = match original.from.address.host.is_some()
+                    && original.from.address.to_string() == to.trim()
+                {
+                    // Its host may have another name by now, and another host that one.
+                    true => context.directory().recognise(&original.from)?.party().address,
+                    false => to.trim().parse()?,
+                };
+                Draft::new(to, content).in_reply_to(original)
             }
             (Some(to), None) => Draft::new(to.trim().parse()?, content),
             (None, Some(original)) => reply::draft(&context, &caller, original, content)?,
@@ -64,7 +71,8 @@ impl Server {
         };
         draft.priority =
             given(arguments.priority).map(|it| it.parse()).transpose()?.unwrap_or_default();
-        let to = draft.to.name.clone();
+        draft.to = remote::locate(&context, &draft.to).await?;
+        let to = draft.to.clone();
         let delay = lookup::delay(&context, &to, draft.priority).await;
         let (id, status) = mailbox.send(draft).await?;
         let mut sent = json!({
@@ -74,7 +82,7 @@ impl Server {
             "receiver_id": to,
             "state": status.as_str(),
         });
-        if agents::is_offline(&context, &to) {
+        if agents::is_away(&context, &to).await {
             sent["offline"] = true.into();
         }
         if let Some(delay) = delay {
@@ -152,7 +160,7 @@ impl Server {
 async fn superior(context: &Context, name: &Name) -> Result<Address> {
     let owed = context.tasks(name).list(Some(Side::Worker)).await?;
     let caller = owed.into_iter().rfind(|task| task.begun).map(|task| task.caller);
-    let parent = context.directory().card(name)?.lineage.map(|lineage| lineage.parent);
+    let parent = context.directory().card(name)?.lineage.and_then(|lineage| lineage.parent);
     caller.or(parent).map(|party| party.address).ok_or_else(|| {
         Error::new(ErrorCode::Usage, "give receiver_id or reply_to")
             .hint("list_agents says who is here")

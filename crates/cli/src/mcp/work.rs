@@ -24,7 +24,7 @@ const STRICTEST_CLIENT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub(super) struct Assign {
-    /// A running agent, or the profile of a fresh worker, such as developer, reviewer or tester
+    /// A running agent, or the profile of a fresh worker, such as developer, reviewer or tester. Add @host for another host's
     agent_profile: String,
     /// The task, with all that the worker needs to know
     message: String,
@@ -80,8 +80,12 @@ impl Assign {
 impl Server {
     pub(super) async fn assign_task(&self, work: Assign) -> Result<Value> {
         let given = self.give(work, Purpose::Assign).await?;
-        let next =
-            "its result arrives as a later prompt, so end your turn when you have no more to do";
+        let next = match self.paneless {
+            Some(_) => "call wait for its result",
+            None => {
+                "its result arrives as a later prompt, so end your turn when you have no more to do"
+            }
+        };
         let ours =
             json!({"success": true, "terminal_id": given.task.worker.address, "message": next});
         Ok(print::merged(given.keys(), ours))

@@ -1,5 +1,6 @@
 //! `config.toml`.
 
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -22,6 +23,7 @@ pub struct Config {
     pub timing: Timing,
     pub tasks: Tasks,
     pub spawn: Spawn,
+    pub peers: PeerLimits,
     pub log: Log,
 }
 
@@ -39,10 +41,21 @@ impl FromStr for Delivery {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::deserialize(StrDeserializer::<value::Error>::new(text)).map_err(|_| {
-            Error::new(ErrorCode::InvalidInput, format!("{text:?} is not \"typing\" or \"plugin\""))
-        })
+        one_of(text, "typing or plugin")
     }
+}
+
+impl FromStr for Consent {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        one_of(text, "allow, ask or deny")
+    }
+}
+
+fn one_of<'de, T: Deserialize<'de>>(text: &str, choices: &str) -> Result<T> {
+    T::deserialize(StrDeserializer::<value::Error>::new(text))
+        .map_err(|_| Error::new(ErrorCode::InvalidInput, format!("{text:?} is not {choices}")))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -139,7 +152,28 @@ impl Default for Spawn {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+/// What one other host may send to the broker, and to each sidecar. Past it, its frames are
+/// refused, and its mail stays queued with it.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PeerLimits {
+    pub frames_per_second: NonZeroU64,
+    pub bytes_per_second: NonZeroU64,
+    pub bytes_per_hour: NonZeroU64,
+}
+
+impl Default for PeerLimits {
+    fn default() -> Self {
+        let at_least_one = |value: u64| NonZeroU64::MIN.saturating_add(value - 1);
+        Self {
+            frames_per_second: at_least_one(2000),
+            bytes_per_second: at_least_one(64 << 20),
+            bytes_per_hour: at_least_one(8 << 30),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Consent {
     Allow,

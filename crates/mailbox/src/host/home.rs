@@ -6,7 +6,7 @@ use std::sync::Arc;
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
 use etcetera::BaseStrategy;
 
-use super::files;
+use super::{files, roster};
 
 pub const HOME_VARIABLE: &str = "AMP_MESH_HOME";
 
@@ -18,6 +18,7 @@ pub const LAUNCH_VARIABLE: &str = "AMP_MESH_LAUNCH";
 pub struct Home {
     state: Arc<Path>,
     config: Arc<Path>,
+    roster: Arc<roster::Cache>,
 }
 
 impl Home {
@@ -35,12 +36,13 @@ impl Home {
         Ok(Self {
             state: state.join("amp-mesh").into(),
             config: platform.config_dir().join("amp-mesh").into(),
+            roster: Arc::default(),
         })
     }
 
     /// State and configuration in one directory.
     pub fn at(path: &Path) -> Self {
-        Self { state: path.into(), config: path.into() }
+        Self { state: path.into(), config: path.into(), roster: Arc::default() }
     }
 
     /// Creates the state directory, and closes it to other users.
@@ -110,6 +112,29 @@ impl Home {
         self.broker().join("sock")
     }
 
+    /// Where a link that has come in over SSH meets the broker.
+    pub fn pipe_socket(&self) -> PathBuf {
+        self.broker().join("pipe")
+    }
+
+    /// This host's keys and settings in a mesh, and the others' records.
+    pub fn membership(&self) -> PathBuf {
+        self.state.join("membership.json")
+    }
+
+    /// Derived from that, for every process to read.
+    pub fn roster(&self) -> PathBuf {
+        self.state.join("roster.json")
+    }
+
+    pub(super) fn roster_cache(&self) -> &roster::Cache {
+        &self.roster
+    }
+
+    pub fn standby_lock(&self) -> PathBuf {
+        self.broker().join("standby")
+    }
+
     pub fn broker_lock(&self) -> PathBuf {
         self.broker().join("lock")
     }
@@ -157,6 +182,11 @@ impl MailboxDir {
         self.0.join("sock")
     }
 
+    /// Holds the UDP port of its sidecar, which takes the same one each time if it can.
+    pub fn port(&self) -> PathBuf {
+        self.0.join("port")
+    }
+
     pub fn store(&self) -> PathBuf {
         self.0.join("mail.redb")
     }
@@ -169,6 +199,11 @@ impl MailboxDir {
     /// Exists while the agent was ended on purpose, which fails none of its tasks.
     pub fn stopped_marker(&self) -> PathBuf {
         self.0.join("stopped")
+    }
+
+    /// Exists if its agent has no pane, and fetches its mail.
+    pub fn paneless_marker(&self) -> PathBuf {
+        self.0.join("paneless")
     }
 
     /// Exists while the agent should have a foreman, who launches it and clears it away.

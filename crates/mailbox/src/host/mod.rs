@@ -7,9 +7,11 @@ pub mod files;
 mod home;
 mod lock;
 mod process;
+mod roster;
 
-pub use config::{Config, Consent, Delivery, Settings, parse_duration};
-pub use directory::{Card, Directory, Lineage};
+pub use config::{Config, Consent, Delivery, PeerLimits, Settings, parse_duration};
+pub use directory::{Card, Directory, Lineage, machine_name};
 pub use home::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, MailboxDir};
 pub use lock::Lock;
 pub use process::{Process, ProcessStatus};
+pub use roster::{RemoteHost, Roster};

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use amp_mesh_protocol::{
-    Envelope, Failure, MessageId, Receipt, Signed, Status, VerifiedPost, limits,
+    Failure, HostId, Manifest, MessageId, Opened, PublicKey, Receipt, Signed, Status, VerifiedPost,
+    limits,
 };
 use redb::ReadableTable;
 
@@ -28,15 +29,20 @@ impl Transaction<'_> {
         }
         let withdrawn: HashSet<_> = post.manifest.withdrawn.iter().collect();
         let mut peer = self.peer(&post.manifest.from)?;
-        for (next, floor) in peer.next_received.iter_mut().zip(post.manifest.floors) {
+        let Manifest { floors, gaps, .. } = post.manifest;
+        for ((next, floor), (start, end)) in peer.next_received.iter_mut().zip(floors).zip(gaps) {
             *next = floor.max(*next);
+            if (start..end).contains(next) {
+                *next = end;
+            }
         }
 
         let (mut entries, mut full) = (Vec::new(), false);
-        for (envelope, signed) in &post.envelopes {
+        for opened in &post.envelopes {
+            let envelope = &opened.envelope;
             let next = &mut peer.next_received[envelope.priority as usize];
             let withdrawn = withdrawn.contains(&envelope.id);
-            match self.admit(envelope, signed, *next, withdrawn, quota)? {
+            match self.admit(opened, post.host, *next, withdrawn, quota)? {
                 Verdict::Report(status) => {
                     *next = next.saturating_add(u64::from(envelope.sequence == *next));
                     entries.push((envelope.id, status));
@@ -53,10 +59,14 @@ impl Transaction<'_> {
         Ok(Signed::new(&receipt, &self.identity.key))
     }
 
+    pub(crate) fn has(&self, id: MessageId) -> Outcome<bool> {
+        Ok(self.lookup(id)?.is_some())
+    }
+
     fn admit(
         &mut self,
-        envelope: &Envelope,
-        signed: &Signed<Envelope>,
+        Opened { envelope, signed, key }: &Opened,
+        host: Option<HostId>,
         next: u64,
         withdrawn: bool,
         quota: Quota,
@@ -71,11 +81,13 @@ impl Transaction<'_> {
             return Ok(Verdict::Report(self.record(row)?.status));
         }
         let counts = self.totals.counts;
+        let is_acceptable =
+            envelope.content.validate().is_ok() && !(self.identity.raw && host.is_some());
         let status = match envelope.sequence.cmp(&next) {
             Ordering::Less => return Ok(Verdict::Report(Status::Failed(Failure::Replayed))),
-            _ if withdrawn => Status::Withdrawn,
+            _ if withdrawn && is_acceptable => Status::Withdrawn,
             Ordering::Greater => return Ok(Verdict::TooEarly),
-            _ if envelope.content.validate().is_err() => {
+            _ if !is_acceptable => {
                 return Ok(Verdict::Report(Status::Failed(Failure::Unacceptable)));
             }
             _ if envelope.expires_at <= self.now => Status::Expired,
@@ -84,7 +96,7 @@ impl Transaction<'_> {
             }
             Ordering::Equal => Status::Stored,
         };
-        self.insert(envelope, signed, status, None)?;
+        self.insert(envelope, (signed, *key, host), status, None)?;
         if status.is_settled() {
             // It is not pruned until the sender has heard, in case this receipt is lost.
             self.update(self.totals.last_row, |record| record.report_due = true)?;
@@ -123,6 +135,33 @@ impl Transaction<'_> {
             }
         }
         Ok(failed)
+    }
+
+    /// Fails the mail from `revoked` hosts that has not been shown, and gives up on what is asked of
+    /// other hosts' mailboxes that are not `listed` any more. What those have sent stays.
+    pub fn part_with(
+        &mut self,
+        revoked: &[HostId],
+        listed: impl Fn(PublicKey) -> bool,
+    ) -> Outcome<()> {
+        let abroad = self.correspondents()?.into_iter().filter(|it| it.address.host.is_some());
+        let gone = HashSet::from_iter(abroad.map(|it| it.key).filter(|key| !listed(*key)));
+        if gone.is_empty() && revoked.is_empty() {
+            return Ok(());
+        }
+        let unsettled = rows(self.deadlines.iter()?, usize::MAX)?;
+        for row in unsettled {
+            let Record { direction, peer, host, .. } = self.record(row)?;
+            let is_void = match direction {
+                Direction::Sent => gone.contains(&peer.key),
+                Direction::Received => host.is_some_and(|host| revoked.contains(&host)),
+            };
+            if is_void {
+                self.advance(row, Status::Failed(Failure::Removed))?;
+            }
+        }
+        self.events.push_back(Event::Gone(gone));
+        Ok(())
     }
 
     /// Whether any peer is still owed a message, a receipt or a withdrawal.

@@ -1,10 +1,11 @@
 //! What a pattern of messages, such as tasks, gets from a mailbox: events, entries and alarms, all
 //! in the commit of the mail that causes them.
 
+use std::collections::HashSet;
 use std::ops::Bound::{Excluded, Included};
 
 use amp_mesh_protocol::{
-    Envelope, Error, ErrorCode, MessageId, Party, Signed, Status, Timestamp, limits,
+    Envelope, Error, ErrorCode, MessageId, Party, PublicKey, Status, Timestamp, limits,
 };
 use redb::ReadableTable;
 use serde::Serialize;
@@ -43,6 +44,8 @@ pub enum Event {
     Prune(Timestamp),
     /// The mailbox is about to be deleted.
     Removal,
+    /// These mailboxes of other hosts were removed, or their hosts revoked. It may come again.
+    Gone(HashSet<PublicKey>),
 }
 
 impl Transaction<'_> {
@@ -101,7 +104,7 @@ impl Transaction<'_> {
     pub fn tell_reader(&mut self, draft: Draft) -> Outcome<()> {
         let us = &self.identity.party;
         let note = self.envelope(Draft { from_amp: true, ..draft }, us, 0);
-        self.insert(&note, &Signed::new(&note, &self.identity.key), Status::Stored, None)
+        self.insert_own(&note, Status::Stored, None)
     }
 
     /// Whether the reader may have seen a received message, proven or not.

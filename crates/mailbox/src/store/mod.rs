@@ -16,7 +16,7 @@ use amp_mesh_protocol::{Error, Origin, Party, SecretKey};
 
 pub use file::Store;
 pub use ledger::{Event, Pattern, Patterns};
-pub use outbox::Dispatch;
+pub use outbox::{Dispatch, Parked};
 pub use outlet::{Claim, Waiting};
 pub use tables::{Effects, Transaction};
 
@@ -26,6 +26,8 @@ pub struct Identity {
     pub party: Party,
     pub key: SecretKey,
     pub origin: Origin,
+    /// Its reader executes what it is sent, so it takes mail only from this host.
+    pub raw: bool,
 }
 
 /// The most undelivered mail that a mailbox holds, in each direction.

@@ -1,5 +1,7 @@
 //! Sent mail: signing it, choosing what to post, and believing receipts.
 
+use std::collections::BTreeSet;
+
 use amp_mesh_protocol::{
     Content, Envelope, Error, ErrorCode, Failure, Kind, Manifest, MessageId, Origin, Party, Post,
     Priority, Receipt, Signed, Status, limits,
@@ -19,7 +21,24 @@ pub struct Dispatch {
     reports: Vec<(Row, Status)>,
 }
 
+/// What has been left with a server for a peer, so that the next post goes on behind it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Parked {
+    next: [u64; 4],
+    withdrawals: BTreeSet<Row>,
+}
+
 impl Dispatch {
+    /// `earlier`, with this post added.
+    pub fn parked(&self, mut earlier: Parked) -> Parked {
+        earlier.withdrawals.extend(&self.withdrawals);
+        let posted = self.post.envelopes.iter().filter(|_| self.withdrawals.is_empty());
+        for envelope in posted.flat_map(Signed::unverified) {
+            earlier.next[envelope.priority as usize] = envelope.sequence + 1;
+        }
+        earlier
+    }
+
     /// Whether it does nothing but say that we are here.
     pub fn is_empty(&self) -> bool {
         self.post.envelopes.is_empty() && self.post.receipt.is_none()
@@ -59,7 +78,7 @@ impl Transaction<'_> {
         let envelope = self.envelope(draft, to, *next);
         *next += 1;
         self.save_peer(peer);
-        self.insert(&envelope, &Signed::new(&envelope, &self.identity.key), Status::Queued, key)?;
+        self.insert_own(&envelope, Status::Queued, key)?;
         Ok((envelope.id, Status::Queued))
     }
 
@@ -96,31 +115,36 @@ impl Transaction<'_> {
         self.peers.iter()?.map(|entry| Ok(stored::<Peer>(entry?.1.value())?.party)).collect()
     }
 
-    /// The next post to `to`, with at most `limit` envelopes.
-    pub fn dispatch(&mut self, to: &Party, limit: usize) -> Outcome<Dispatch> {
+    /// The next post to `to`, with at most `limit` envelopes that are not `parked`.
+    pub fn dispatch(&mut self, to: &Party, limit: usize, parked: &Parked) -> Outcome<Dispatch> {
         let (mut withdrawals, mut reports, mut entries) = (Vec::new(), Vec::new(), Vec::new());
         for row in self.errands_for(to)? {
             let record = self.record(row)?;
             if record.report_due {
                 reports.push((row, record.status));
                 entries.push((record.id, record.status));
-            } else {
+            } else if !parked.withdrawals.contains(&row) {
                 withdrawals.push(row);
             }
         }
 
         // Withdrawals travel alone and first, so a replacement never arrives before them.
         let withdrawing = !withdrawals.is_empty();
-        let candidates = if withdrawing { withdrawals } else { self.runs_for(to, limit)? };
+        let candidates =
+            if withdrawing { withdrawals } else { self.runs_for(to, limit, parked.next)? };
         let (carried, envelopes) = self.load_batch(candidates)?;
         let withdrawals = if withdrawing { carried } else { Vec::new() };
 
         let Transaction { identity, now, .. } = *self;
         let withdrawn = withdrawals.iter().map(|&row| Ok(self.record(row)?.id));
+        let floors = self.floors_for(to, [0; 4])?;
+        let resumed =
+            if parked.next == [0; 4] { [0; 4] } else { self.floors_for(to, parked.next)? };
         let manifest = Manifest {
             from: identity.party.clone(),
             to: to.key,
-            floors: self.floors_for(to)?,
+            floors,
+            gaps: std::array::from_fn(|lane| (parked.next[lane], resumed[lane])),
             withdrawn: withdrawn.collect::<Outcome<_>>()?,
         };
         let receipt = (!entries.is_empty()).then(|| {
@@ -136,18 +160,18 @@ impl Transaction<'_> {
         rows(self.errands.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))?, limits::BATCH_MESSAGES)
     }
 
-    fn lane(&self, to: &Party, priority: Priority) -> Outcome<Lane<'_>> {
+    fn lane(&self, to: &Party, priority: Priority, from: u64) -> Outcome<Lane<'_>> {
         let (key, priority) = (&to.key.0, priority as u8);
-        Ok(self.outbox.range((key, priority, 0)..=(key, priority, u64::MAX))?)
+        Ok(self.outbox.range((key, priority, from)..=(key, priority, u64::MAX))?)
     }
 
     /// From each priority, the queued mail up to the first gap. What lies behind a gap waits for
-    /// the next post, whose floor tells the recipient to skip it.
-    fn runs_for(&self, to: &Party, limit: usize) -> Outcome<Vec<Row>> {
+    /// the next post, whose manifest tells the recipient to skip it.
+    fn runs_for(&self, to: &Party, limit: usize, from: [u64; 4]) -> Outcome<Vec<Row>> {
         let mut run = Vec::new();
         for &priority in Priority::ALL {
             let mut expected = None;
-            for entry in self.lane(to, priority)? {
+            for entry in self.lane(to, priority, from[priority as usize])? {
                 let (key, row) = entry?;
                 let sequence = key.value().2;
                 if run.len() == limit || expected.is_some_and(|expected| expected != sequence) {
@@ -160,10 +184,11 @@ impl Transaction<'_> {
         Ok(run)
     }
 
-    fn floors_for(&self, to: &Party) -> Outcome<[u64; 4]> {
+    /// Per priority, the first number that is queued `from` there on, or else the next to be used.
+    fn floors_for(&self, to: &Party, from: [u64; 4]) -> Outcome<[u64; 4]> {
         let mut floors = self.peer(to)?.next_sent;
         for &priority in Priority::ALL {
-            if let Some(entry) = self.lane(to, priority)?.next() {
+            if let Some(entry) = self.lane(to, priority, from[priority as usize])?.next() {
                 floors[priority as usize] = entry?.0.value().2;
             }
         }
@@ -192,8 +217,10 @@ impl Transaction<'_> {
     /// After a refused signature: fails whatever in the post was damaged in our own file, so that
     /// it blocks nothing behind it.
     pub fn weed_out(&mut self, to: &Party) -> Outcome<()> {
-        for row in
-            self.runs_for(to, limits::BATCH_MESSAGES)?.into_iter().chain(self.errands_for(to)?)
+        for row in self
+            .runs_for(to, limits::BATCH_MESSAGES, [0; 4])?
+            .into_iter()
+            .chain(self.errands_for(to)?)
         {
             if self.record(row)?.direction == Direction::Sent {
                 self.verified_or_failed(row)?;
@@ -208,13 +235,23 @@ impl Transaction<'_> {
         for &row in &dispatch.withdrawals {
             self.update_if_kept(row, |record| record.withdrawing = false)?;
         }
+        self.reported(dispatch)
+    }
+
+    /// The receipts in a post need not be sent again.
+    pub fn reported(&mut self, dispatch: &Dispatch) -> Outcome<()> {
         for &(row, reported) in &dispatch.reports {
             self.update_if_kept(row, |record| record.report_due &= record.status != reported)?;
         }
         Ok(())
     }
 
-    pub(super) fn apply_receipt(&mut self, receipt: &Receipt) -> Outcome<()> {
+    /// A file that belongs to the message is lost or altered.
+    pub fn fail_damaged(&mut self, id: MessageId) -> Outcome<()> {
+        self.advance(self.require(id)?.0, Status::Failed(Failure::Damaged))
+    }
+
+    pub fn apply_receipt(&mut self, receipt: &Receipt) -> Outcome<()> {
         let mut previous = 0;
         for &(id, status) in &receipt.entries {
             // A mailbox may speak only of what we sent to it.
@@ -229,7 +266,8 @@ impl Transaction<'_> {
 
     /// Gives up on some of what is left for a mailbox that no longer exists. True if more is left.
     pub fn abandon(&mut self, to: &Party) -> Outcome<bool> {
-        let left = [self.runs_for(to, limits::BATCH_MESSAGES)?, self.errands_for(to)?].concat();
+        let left =
+            [self.runs_for(to, limits::BATCH_MESSAGES, [0; 4])?, self.errands_for(to)?].concat();
         for &row in &left {
             if self.record(row)?.direction == Direction::Sent {
                 self.advance(row, Status::Failed(Failure::Removed))?;

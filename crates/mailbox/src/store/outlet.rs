@@ -75,8 +75,11 @@ impl Transaction<'_> {
     }
 
     pub(super) fn verified(&self, row: Row) -> Outcome<Envelope> {
-        let signer = self.record(row)?.signer(self.identity.party.key);
-        Ok(self.signed(row)?.verify(&Verifier::new(signer)?)?)
+        let (record, us) = (self.record(row)?, &self.identity.party);
+        let signer = Verifier::for_keys(record.signer(us.key), [record.signed_with])?;
+        let mut envelope = self.signed(row)?.verify(&signer)?;
+        record.localise(&mut envelope, us);
+        Ok(envelope)
     }
 
     pub fn latest_claim(&self) -> Outcome<Option<Claim>> {

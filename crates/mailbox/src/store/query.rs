@@ -2,7 +2,7 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
-use amp_mesh_protocol::{IdPrefix, MessageId, Status, limits};
+use amp_mesh_protocol::{IdPrefix, MessageId, Status, Timestamp, limits};
 use redb::ReadableTable;
 
 use super::record::Direction;
@@ -14,6 +14,11 @@ use crate::{Changes, Counts, Goal, InboxCursor, Message, Page, Summary};
 impl Transaction<'_> {
     pub fn counts(&self) -> Counts {
         self.totals.counts
+    }
+
+    /// When the last of the unsettled mail expires.
+    pub fn last_deadline(&self) -> Outcome<Option<Timestamp>> {
+        Ok(self.deadlines.last()?.map(|(key, _)| Timestamp(key.value().0)))
     }
 
     /// The first few ids that start with `prefix`.
@@ -44,7 +49,10 @@ impl Transaction<'_> {
 
     pub fn read(&self, id: MessageId) -> Outcome<Message> {
         let (row, record) = self.require(id)?;
-        let envelope = self.signed(row)?.unverified().map_err(|_| damaged(id))?;
+        let envelope = match self.unverified(row, &record) {
+            Err(Fault::Refused(_)) => return Err(damaged(id).into()),
+            other => other?,
+        };
         Ok(Message {
             summary: Summary::of(&envelope, record.status, record.updated_at),
             content: envelope.content,
@@ -58,7 +66,7 @@ impl Transaction<'_> {
 
     fn summarise(&self, row: Row) -> Outcome<Summary> {
         let record = self.record(row)?;
-        Ok(Summary::of(&self.signed(row)?.unverified()?, record.status, record.updated_at))
+        Ok(Summary::of(&self.unverified(row, &record)?, record.status, record.updated_at))
     }
 
     /// Leaves out envelopes that are too damaged to describe.

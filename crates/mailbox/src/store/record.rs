@@ -4,7 +4,9 @@
 
 use std::time::Duration;
 
-use amp_mesh_protocol::{MessageId, Party, Priority, PublicKey, Status, Timestamp};
+use amp_mesh_protocol::{
+    Envelope, HostId, MessageId, Party, Priority, PublicKey, Status, Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
 /// Lets a post that is under way at the moment of expiry finish first.
@@ -30,8 +32,13 @@ pub(super) struct Record {
     pub id: MessageId,
     pub direction: Direction,
     pub peer: Party,
+    /// Where it came from, if that is another host. A name would not last.
+    pub host: Option<HostId>,
+    /// Kept, because its signer may have another key by the time that it is read.
+    pub signed_with: PublicKey,
     pub priority: Priority,
     pub sequence: u64,
+    /// By our clock.
     pub expires_at: Timestamp,
     pub size: u64,
     pub quiet: bool,
@@ -88,6 +95,16 @@ impl Record {
 
     pub(super) fn signer(&self, ours: PublicKey) -> PublicKey {
         if self.direction == Direction::Sent { ours } else { self.peer.key }
+    }
+
+    /// An envelope has neither its sender's host nor our time, and names us as its sender knew us.
+    pub(super) fn localise(&self, envelope: &mut Envelope, us: &Party) {
+        if self.direction == Direction::Received {
+            envelope.sent_at =
+                envelope.sent_at.shifted(self.expires_at.lead_over(envelope.expires_at));
+            (envelope.from, envelope.to) = (self.peer.clone(), us.clone());
+            envelope.expires_at = self.expires_at;
+        }
     }
 
     pub(super) fn is_finished(&self) -> bool {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{
-    Envelope, Error, ErrorCode, MessageId, Party, Priority, PublicKey, Signed, Status, Timestamp,
+    Envelope, Error, ErrorCode, HostId, MessageId, Party, Priority, PublicKey, Signed, Status,
+    Timestamp,
 };
 use redb::{Key, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
@@ -175,6 +176,24 @@ impl<'t> Transaction<'t> {
         Ok(decode(self.envelopes.get(row)?.as_ref().map_or(&[], |bytes| bytes.value()))?)
     }
 
+    /// The envelope as this mailbox sees it. It proves nothing.
+    pub(super) fn unverified(&self, row: Row, record: &Record) -> Outcome<Envelope> {
+        let mut envelope = self.signed(row)?.unverified()?;
+        record.localise(&mut envelope, &self.identity.party);
+        Ok(envelope)
+    }
+
+    /// Signs an envelope of our own, and stores it.
+    pub(super) fn insert_own(
+        &mut self,
+        envelope: &Envelope,
+        status: Status,
+        key: Option<String>,
+    ) -> Outcome<()> {
+        let secret = &self.identity.key;
+        self.insert(envelope, (&Signed::new(envelope, secret), secret.public(), None), status, key)
+    }
+
     pub(super) fn lookup(&self, id: MessageId) -> Outcome<Option<(Row, Record)>> {
         let Some(row) = self.ids.get(&id.0)?.map(|row| row.value()) else { return Ok(None) };
         Ok(Some((row, self.record(row)?)))
@@ -208,7 +227,7 @@ impl<'t> Transaction<'t> {
     pub(super) fn insert(
         &mut self,
         envelope: &Envelope,
-        signed: &Signed<Envelope>,
+        (signed, signed_with, host): (&Signed<Envelope>, PublicKey, Option<HostId>),
         status: Status,
         idempotency_key: Option<String>,
     ) -> Outcome<()> {
@@ -220,6 +239,8 @@ impl<'t> Transaction<'t> {
             id: envelope.id,
             direction,
             peer: peer.clone(),
+            host,
+            signed_with,
             priority: envelope.priority,
             sequence: envelope.sequence,
             expires_at: envelope.expires_at,

@@ -26,7 +26,7 @@ impl Side {
     fn new(name: &str) -> Self {
         let key = SecretKey::generate();
         let party = Party { address: name.parse().unwrap(), key: key.public() };
-        Self::of(Identity { party, key, origin: Origin::Agent })
+        Self::of(Identity { party, key, origin: Origin::Agent, raw: false })
     }
 
     fn of(identity: Identity) -> Self {
@@ -46,12 +46,12 @@ impl Side {
     }
 
     fn dispatch(&self, to: &Self) -> Dispatch {
-        self.run(|store| store.dispatch(&to.identity.party, 1000))
+        self.run(|store| store.dispatch(&to.identity.party, 1000, &Parked::default()))
     }
 
     fn receive(&self, post: &Post) -> Receipt {
         let key = self.identity.party.key;
-        let post = post.clone().verify(key, |_| Ok(())).unwrap();
+        let post = post.clone().verify(key, |from| Verifier::new(from.key)).unwrap();
         let receipt = self.run(|store| store.receive(&post, self.quota));
         receipt.verify(&Verifier::new(key).unwrap()).unwrap()
     }
@@ -221,7 +221,8 @@ fn q6_one_altered_record_fails_and_blocks_nothing_behind_it() {
     let (ann, bob) = pair();
     let [in_outbox, in_inbox, _] = ["a", "b", "c"].map(|body| ann.send(&bob, body, |_| {}));
     alter(&ann, 1);
-    let refused = ann.dispatch(&bob).post.verify(bob.identity.party.key, |_| Ok(()));
+    let refused =
+        ann.dispatch(&bob).post.verify(bob.identity.party.key, |from| Verifier::new(from.key));
     assert_eq!(refused.unwrap_err().code, ErrorCode::BadSignature);
     ann.run(|store| store.weed_out(&bob.identity.party));
     ann.post(&bob);

@@ -1,10 +1,13 @@
 //! The side that gives a task.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Summary};
-use amp_mesh_protocol::{Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, Status};
+use amp_mesh_protocol::{
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, PublicKey, Status,
+};
 
 use super::books::{self, Side};
 use super::{Cause, Meaning, Purpose, Task, Terms, Waited};
@@ -63,6 +66,13 @@ pub(super) fn on_alarm(store: &mut Transaction, id: MessageId) -> Outcome<()> {
     }
 }
 
+/// The worker's own word of its removal may never have reached us.
+pub(super) fn on_gone(store: &mut Transaction, workers: &HashSet<PublicKey>) -> Outcome<()> {
+    let mut orphans = Side::Caller.all_open(store)?;
+    orphans.retain(|task| workers.contains(&task.worker.key));
+    orphans.into_iter().try_for_each(|task| fail(store, task, Cause::Removed))
+}
+
 /// `notify` tells our own reader, for when somebody else cancels its task.
 pub(super) fn cancel(store: &mut Transaction, id: MessageId, notify: bool) -> Outcome<Task> {
     let task = books::require(store, id)?;
@@ -88,7 +98,7 @@ fn recall(store: &mut Transaction, task: Task, cause: Cause, notify: bool) -> Ou
     if !task.begun && store.summary(task.id).is_ok() {
         store.withdraw(task.id)?;
     }
-    if cause != Cause::Undelivered {
+    if !matches!(cause, Cause::Undelivered | Cause::Removed) {
         let text = format!("Task {id} {phrase}. Stop working on it.");
         let content = Content { kind: Kind::status(), ..Content::text(text) };
         let draft = Meaning::Recall(cause).about(&task, &task.worker.address, content);
@@ -121,7 +131,7 @@ pub(super) fn wait(store: &Transaction, id: MessageId, yields: bool) -> Outcome<
     // The person is busy with nothing, and is only in the way of a worker who waits for them.
     let is_person = store.party().address.name.is_me();
     let is_later = |owed: &Task| {
-        owed.opened_at >= task.opened_at && (!is_person || owed.caller == task.worker)
+        owed.opened_at >= task.opened_at && (!is_person || owed.caller.key == task.worker.key)
     };
     let mut interrupted_by =
         Side::Worker.all_open(store)?.into_iter().find(is_later).map(|it| it.id);
@@ -132,7 +142,7 @@ pub(super) fn wait(store: &Transaction, id: MessageId, yields: bool) -> Outcome<
         };
         let matters = |mail: &Summary| {
             mail.priority == Priority::Urgent
-                || (mail.from == task.worker && !is_other_report(mail))
+                || (mail.from.key == task.worker.key && !is_other_report(mail))
         };
         interrupted_by = store.waiting_since(id)?.into_iter().find(matters).map(|mail| mail.id);
     }

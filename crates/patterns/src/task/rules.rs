@@ -75,6 +75,7 @@ impl Pattern for Rules {
             }
             &Event::Alarm(id) => caller::on_alarm(store, id),
             &Event::Prune(before) => books::prune(store, before),
+            Event::Gone(keys) => caller::on_gone(store, keys),
             Event::Removal => {
                 for task in Side::Caller.all_open(store)? {
                     caller::cancel(store, task.id, false)?;

@@ -24,7 +24,7 @@ fn agents<const N: usize>() -> [Agent; N] {
     std::array::from_fn(|index| {
         let (key, temp) = (SecretKey::generate(), tempfile::tempdir().unwrap());
         let party = Party { address: format!("a{index}").parse().unwrap(), key: key.public() };
-        let identity = Identity { party: party.clone(), key, origin: Origin::Agent };
+        let identity = Identity { party: party.clone(), key, origin: Origin::Agent, raw: false };
         let store = Store::open(&temp.path().join("mail"), identity).unwrap().following(crate::ALL);
         Agent { store, party, now: Timestamp(1_800_000_000_000), _temp: temp }
     })
@@ -60,8 +60,9 @@ impl Agent {
     fn post(&self, to: &Self) {
         // Withdrawals take a post of their own.
         for _ in 0..2 {
-            let dispatch = self.run(|store| store.dispatch(&to.party, 100));
-            let post = dispatch.post.clone().verify(to.party.key, |_| Ok(())).unwrap();
+            let dispatch = self.run(|store| store.dispatch(&to.party, 100, &Default::default()));
+            let post =
+                dispatch.post.clone().verify(to.party.key, |from| Verifier::new(from.key)).unwrap();
             // Twice, as after a lost receipt.
             to.run(|store| store.receive(&post, ROOMY));
             let receipt = to.run(|store| store.receive(&post, ROOMY));

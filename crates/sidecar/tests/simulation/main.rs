@@ -4,11 +4,13 @@
 #![allow(clippy::unwrap_used)]
 
 mod disk;
+mod network;
 mod node;
 mod pane;
 mod sidecar;
 mod world;
 
+use network::Network;
 use world::{Crashes, Scenario, World};
 
 /// `AMP_MESH_SEEDS=1000` runs a longer search.
@@ -54,4 +56,17 @@ fn crashes_lost_posts_dialogs_and_a_typing_person_together_do_no_harm() {
     assert!(crashes > 10 * seeds() as usize, "{crashes} crashes");
     assert!(withheld > 0);
     assert!(4 * delivered > 3 * accepted, "{delivered} of {accepted} delivered");
+}
+
+#[test]
+fn m4_mail_among_five_hosts_is_stored_once_and_in_order_whatever_the_routes_do() {
+    let runs = Vec::from_iter((0..seeds() / 2).map(|seed| Network::run(seed, 120)));
+    let total = |count: fn(&network::Tally) -> usize| runs.iter().map(count).sum::<usize>();
+    let troubles = [
+        total(|run| run.relayed),
+        total(|run| run.parked),
+        total(|run| run.turned_away),
+        total(|run| run.crashes),
+    ];
+    assert!(troubles.iter().all(|count| *count > runs.len()), "{troubles:?}");
 }

@@ -60,6 +60,8 @@ pub(crate) struct Node {
     pub courier: Courier,
     /// Counts its restarts.
     pub life: usize,
+    /// How far its clock is ahead.
+    pub skew: Duration,
     pub pending: u64,
     pub next_deadline: Option<Timestamp>,
 }
@@ -68,10 +70,11 @@ impl Node {
     pub(crate) fn new(name: &str, seed: u8) -> Self {
         let key = SecretKey::from_seed([seed; 32]);
         let party = Party { address: name.parse().unwrap(), key: key.public() };
-        let (identity, disk) = (Identity { party, key, origin: Origin::Agent }, Disk::default());
+        let (identity, disk) =
+            (Identity { party, key, origin: Origin::Agent, raw: false }, Disk::default());
         let store = Store::with_backend(disk.clone(), identity.clone()).unwrap();
-        let courier = Courier::default();
-        Self { identity, disk, store, courier, life: 0, pending: 0, next_deadline: None }
+        let (courier, skew) = Default::default();
+        Self { identity, disk, store, courier, life: 0, skew, pending: 0, next_deadline: None }
     }
 
     pub(crate) fn party(&self) -> Party {
@@ -93,7 +96,7 @@ impl Node {
         fate: &Fate,
         work: impl FnOnce(&mut Transaction) -> Outcome<T>,
     ) -> T {
-        let (value, effects) = self.store.transact(fate.clock(), work).unwrap();
+        let (value, effects) = self.store.transact(fate.clock() + self.skew, work).unwrap();
         (self.pending, self.next_deadline) = (effects.counts.pending, effects.next_deadline);
         effects.peers.into_iter().for_each(|peer| self.courier.on_work(peer));
         value

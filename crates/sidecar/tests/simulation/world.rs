@@ -176,8 +176,8 @@ impl World {
 
     fn travel(&mut self, from: usize, trip: &Trip) -> Result<Return, Died> {
         let to = self.nodes.iter().position(|node| node.party() == trip.to).unwrap();
-        let dispatch =
-            self.nodes[from].transact(&mut self.fate, |it| it.dispatch(&trip.to, trip.limit))?;
+        let dispatch = self.nodes[from]
+            .transact(&mut self.fate, |it| it.dispatch(&trip.to, trip.limit, &trip.parked))?;
         if dispatch.is_empty() && !trip.greet {
             return Ok(Return::NothingLeft);
         }
@@ -194,7 +194,7 @@ impl World {
 
     fn hand_over(&mut self, to: usize, post: Post) -> Result<Receipt, Died> {
         let node = &mut self.nodes[to];
-        let post = post.verify(node.party().key, |_| Ok(())).unwrap();
+        let post = post.verify(node.party().key, |from| Verifier::new(from.key)).unwrap();
         node.courier.on_heard_from(&post.manifest.from);
         let receipt = node.transact(&mut self.fate, |store| store.receive(&post, INBOX))?;
         Ok(receipt.verify(&Verifier::new(node.party().key).unwrap()).unwrap())

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::{LAUNCH_VARIABLE, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
+use amp_mesh_net::api::{HostStatus, Request};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Status};
 use amp_mesh_sidecar::identity::LaunchToken;
 use amp_mesh_sidecar::provider::Patterns;
@@ -57,6 +58,35 @@ pub(super) async fn mailboxes(context: &Context) -> Result<Finding> {
     }
     let detail = format!("{} readable; undelivered messages: {pending}", names.len());
     Ok(warning.unwrap_or_else(|| Finding::ok(detail)))
+}
+
+/// A check for each host of the mesh, if there is one.
+pub(super) async fn hosts(context: &Context) -> Vec<(String, Result<Finding>)> {
+    if !context.home.membership().exists() {
+        return Vec::new();
+    }
+    let judge = |host: HostStatus| {
+        let ours = Info::of_this_process().version;
+        let finding = match (host.problem, host.version) {
+            (Some(problem), _) => Finding::warning(
+                problem,
+                "see `amp mesh ls` there; `amp mesh ssh HOST` needs no UDP",
+            ),
+            (_, Some(theirs)) if theirs != ours => Finding::warning(
+                format!("it runs version {theirs}, and this is {ours}"),
+                "upgrade the older of the two",
+            ),
+            _ => Finding::ok(
+                host.rtt_ms
+                    .map_or("this host".into(), |ms| format!("a round trip took {ms:.1} ms")),
+            ),
+        };
+        (format!("host {}", host.name), Ok(finding))
+    };
+    match context.broker().mesh::<Vec<HostStatus>>(Request::Hosts).await {
+        Ok(hosts) => hosts.into_iter().map(judge).collect(),
+        Err(error) => vec![("mesh".into(), Err(error))],
+    }
 }
 
 /// Processes that an agent started, and that have outlived it.

@@ -68,6 +68,9 @@ pub(crate) async fn run(home: Home, json: bool) -> Result<()> {
     add("broker", broker);
     if has_broker {
         add("mailboxes", bus::mailboxes(&context).await);
+        for (name, finding) in bus::hosts(&context).await {
+            add(&name, finding);
+        }
     }
     add("leftovers", Ok(bus::leftovers(&context)));
     add("delivery", bus::delivery(&context).await);

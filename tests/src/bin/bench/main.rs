@@ -1,12 +1,16 @@
-//! Prints what amp costs: latency, handoff, rate, memory and idle CPU. Run it with `scripts/bench`.
+//! Prints what amp costs: latency, handoff, rate, memory, idle CPU and the mesh. Run it with `scripts/bench`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how the benchmark fails")]
+
+mod mesh;
 
 use std::hint::black_box;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
 use amp_mesh_tests::fake::{Event, Fake, Steer};
+use amp_mesh_tests::namespace::{Isolated, isolated_copy};
+use amp_mesh_tests::network::Network;
 use amp_mesh_tests::process::Process;
 use amp_mesh_tests::{Json, Lab, eventually};
 use ed25519_dalek::{Signer, SigningKey};
@@ -19,11 +23,21 @@ const BODY_BYTES: usize = 250;
 const AGENTS: usize = 50;
 const IDLE_WINDOW: Duration = Duration::from_secs(20);
 
+/// With the argument `local` or `mesh`, only that part runs.
 fn main() {
-    latency();
-    handoff();
-    rate();
-    idle_cost();
+    if let Some(isolation) = Isolated::prove() {
+        return mesh::run(&Network::new(&isolation));
+    }
+    let part = std::env::args().nth(1);
+    if part.as_deref() != Some("mesh") {
+        latency();
+        handoff();
+        rate();
+        idle_cost();
+    }
+    if part.as_deref() != Some("local") {
+        assert!(isolated_copy().status().unwrap().success());
+    }
 }
 
 fn latency() {

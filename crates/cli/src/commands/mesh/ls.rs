@@ -1,0 +1,75 @@
+use amp_mesh_mailbox::host::Consent;
+use amp_mesh_net::api::{HostStatus, Request, Rights, Route};
+use amp_mesh_protocol::{Name, Result};
+use serde_json::json;
+
+use crate::context::Context;
+use crate::print;
+
+pub(super) async fn run(context: &Context) -> Result<()> {
+    let hosts: Vec<HostStatus> = context.broker().mesh(Request::Hosts).await?;
+    context.report(&hosts, || {
+        let heading = ["HOST", "ROUTE", "ROUND TRIP", "AGENTS", "RIGHTS HERE"].map(String::from);
+        let rows = hosts.iter().map(|host| {
+            let round_trip = host.rtt_ms.map_or("-".into(), |ms| format!("{ms:.1} ms"));
+            let rights = host.rights.as_ref().map_or("-".into(), words);
+            [host.name.to_string(), route(host), round_trip, host.agents.to_string(), rights]
+        });
+        let notes = hosts.iter().flat_map(|host| {
+            let dropped = Vec::from_iter(
+                host.dropped.iter().map(|(reason, count)| format!("{count} {reason}")),
+            );
+            let dropped =
+                (!dropped.is_empty()).then(|| format!("frames dropped: {}", dropped.join(", ")));
+            let nats = (!host.nats.is_empty()).then(|| format!("NATS at {}", host.nats.join(", ")));
+            let named = |note: String| match note.starts_with(&format!("{} ", host.name)) {
+                true => format!("\n{note}"),
+                false => format!("\n{}: {note}", host.name),
+            };
+            [nats, host.problem.clone(), dropped].into_iter().flatten().map(named)
+        });
+        print::table([heading].into_iter().chain(rows)) + &String::from_iter(notes)
+    });
+    Ok(())
+}
+
+/// Reports a link that has just been made.
+pub(super) fn announce(context: &Context, us: &Name, other: &HostStatus) {
+    print::warnings(&other.problem);
+    context.report(&json!({"name": us, "linked": other}), || {
+        format!(
+            "{us} is in a mesh with {} ({}); `amp ls` lists their agents",
+            other.name,
+            route(other)
+        )
+    });
+}
+
+fn route(host: &HostStatus) -> String {
+    match host.route {
+        Route::Local => "this host".into(),
+        Route::Direct => "direct".into(),
+        Route::Ssh => "ssh".into(),
+        Route::Relay => {
+            format!("through {}", Vec::from_iter(host.via.iter().map(Name::as_str)).join(", "))
+        }
+        Route::Nats => "nats".into(),
+        Route::None => "unreachable".into(),
+    }
+}
+
+pub(super) fn words(Rights { tasks, peek, spawn, profiles }: &Rights) -> String {
+    let which = if profiles.is_empty() {
+        "any profile".into()
+    } else {
+        Vec::from_iter(profiles.iter().map(String::as_str)).join("/")
+    };
+    let spawn = match spawn {
+        Consent::Deny => None,
+        Consent::Ask => Some(format!("spawn {which} if approved")),
+        Consent::Allow => Some(format!("spawn {which}")),
+    };
+    let granted =
+        [Some("mail"), tasks.then_some("tasks"), peek.then_some("peek"), spawn.as_deref()];
+    Vec::from_iter(granted.into_iter().flatten()).join(", ")
+}

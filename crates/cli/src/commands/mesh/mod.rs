@@ -1,0 +1,244 @@
+mod carriers;
+mod ls;
+
+use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use amp_mesh_mailbox::host::{Consent, machine_name};
+use amp_mesh_net::api::{Door, HostStatus, Listen, Request, Rights, RightsChange};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp};
+use clap::builder::BoolishValueParser;
+use serde_json::json;
+
+use crate::arguments::{self, duration, parsed};
+use crate::context::Context;
+use crate::print;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Found a mesh, and open this host's first network port
+    Init(Arrival),
+    /// Print a ticket with which one other host can join
+    Invite {
+        /// The ticket expires after this long
+        #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = duration)]
+        ttl: Duration,
+    },
+    /// Join a mesh
+    Join {
+        /// What `amp mesh invite` printed, or `-` to read that from stdin
+        ticket: String,
+        #[command(flatten)]
+        arrival: Arrival,
+    },
+    /// Link another host over your own ssh. Either may be new to the mesh, and no port is opened
+    Ssh(carriers::Ssh),
+    /// Leave mail with a NATS JetStream server for hosts that no link leads to
+    Nats(carriers::Nats),
+    /// List the hosts, each with its route and round trip
+    Ls,
+    /// Show or change what a host may do here besides sending mail
+    Rights(RightsArgs),
+    /// Put a host out of the mesh for good
+    Revoke {
+        /// Its name, as in `amp mesh ls`
+        #[arg(value_parser = parsed::<Name>)]
+        host: Name,
+    },
+    /// Give this host another name. Its identity, its rights and its mail stay
+    Rename {
+        /// The new one
+        #[arg(value_parser = parsed::<Name>)]
+        name: Name,
+    },
+    /// Replace the keys of this host and its mailboxes. The old ones last until their mail expires
+    Rotate {
+        /// Only this mailbox's
+        #[arg(value_parser = parsed::<Address>)]
+        agent: Option<Address>,
+    },
+    /// Forget the mesh, close its ports and replace all keys. Mail and tasks that are open there count as failed
+    Leave,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Arrival {
+    /// This host's name in addresses [default: the machine's]
+    #[arg(long, value_name = "HOST", value_parser = parsed::<Name>)]
+    name: Option<Name>,
+    /// The UDP address to listen at, or `none` to only dial out [default: port 7420 everywhere]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = listen)]
+    listen: Option<Listen>,
+    /// An address that leads here from outside, such as a forwarded port; may be repeated
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
+    advertise: Vec<String>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  amp mesh rights laptop --peek yes --spawn ask --profiles developer,tester")]
+pub(crate) struct RightsArgs {
+    /// The other host
+    #[arg(value_parser = parsed::<Name>)]
+    host: Name,
+    /// List this host's tasks
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    tasks: Option<bool>,
+    /// See its agents' screens
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    peek: Option<bool>,
+    /// Have agents spawned from its profiles
+    #[arg(long, value_name = "deny|ask|allow", value_parser = parsed::<Consent>)]
+    spawn: Option<Consent>,
+    /// Only from these, or from `all`
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = parsed::<Name>)]
+    profiles: Option<Vec<Name>>,
+}
+
+fn listen(text: &str) -> Result<Listen, &'static str> {
+    let port_alone = text
+        .trim_start_matches(':')
+        .parse()
+        .map(|port| SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)));
+    match port_alone.ok().or_else(|| text.to_socket_addrs().ok()?.next()) {
+        None if text == "none" => Ok(Listen::Nowhere),
+        address => address
+            .map(Listen::At)
+            .ok_or("use an address of this machine and a port, such as 0.0.0.0:7420"),
+    }
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let is_sound = |(host, port): &(&str, &str)| {
+        (1..=255).contains(&host.len()) && port.parse::<u16>().is_ok()
+    };
+    text.rsplit_once(':').filter(is_sound).map(|_| text.into()).ok_or("use HOST:PORT")
+}
+
+impl Arrival {
+    fn into_parts(self) -> Result<(Name, Door)> {
+        let name = self.name.or_else(machine_name).ok_or_else(|| {
+            Error::new(ErrorCode::Usage, "this host needs a name").hint("give it one with --name")
+        })?;
+        Ok((name, Door { listen: self.listen.unwrap_or_default(), advertise: self.advertise }))
+    }
+}
+
+pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
+    if !matches!(command, Command::Ls) {
+        context.require_person("change the mesh")?;
+    }
+    let mut broker = context.broker();
+    match command {
+        Command::Ls => return ls::run(context).await,
+        Command::Ssh(args) => return carriers::ssh(context, args).await,
+        Command::Nats(args) => return carriers::nats(context, args).await,
+        Command::Rights(args) => return rights(context, args).await,
+        Command::Rotate { agent } => return rotate(context, agent).await,
+        Command::Init(arrival) => {
+            let (name, door) = arrival.into_parts()?;
+            let us: HostStatus = broker.mesh(Request::Init { name, door }).await?;
+            let listens = if us.addresses.is_empty() {
+                "nowhere".into()
+            } else {
+                format!("at {}", us.addresses.join(", "))
+            };
+            context.report(&us, || {
+                format!(
+                    "{} has founded a mesh, and listens {listens}; `amp mesh invite` is next",
+                    us.name
+                )
+            });
+        }
+        Command::Invite { ttl } => {
+            if ttl.is_zero() {
+                return Err(Error::new(ErrorCode::Usage, "such a ticket would expire at once")
+                    .hint("give --ttl a time, such as 10m"));
+            }
+            let ticket: String = broker.mesh(Request::Invite { lasts: ttl }).await?;
+            let expires_at = Timestamp::now() + ttl;
+            context
+                .report(&json!({"ticket": ticket, "expires_at": print::utc(expires_at)}), || {
+                    ticket.clone()
+                });
+            if !context.json {
+                let until = print::local_time(expires_at);
+                print::note(&format!(
+                    "It admits one host, until {until}. There, run `amp mesh join TICKET --name HOST`."
+                ));
+            }
+        }
+        Command::Join { ticket, arrival } => {
+            let ((name, door), ticket) = (arrival.into_parts()?, arguments::body(ticket.into())?);
+            let sponsor = broker.mesh(Request::Join { ticket, name: name.clone(), door }).await?;
+            ls::announce(context, &name, &sponsor);
+        }
+        Command::Revoke { host } => {
+            let guests: Vec<Name> = broker.mesh(Request::Revoke { host: host.clone() }).await?;
+            context.report(&json!({"name": host, "revoked": true, "invited": guests}), || {
+                format!("{host} is revoked")
+            });
+            print::warnings(
+                guests.iter().map(|guest| {
+                    format!("{guest} came in on the word of {host}, and stays a member")
+                }),
+            );
+        }
+        Command::Rename { name } => {
+            broker.mesh::<()>(Request::Rename { name: name.clone() }).await?;
+            context.report(&json!({"name": name}), || format!("this host is now {name}"));
+        }
+        Command::Leave => {
+            let was_member = context.home.membership().exists();
+            broker.mesh::<()>(Request::Leave).await?;
+            // Stolen keys must be worth nothing when this host joins again.
+            for name in context.directory().names().iter().filter(|_| was_member) {
+                let kept = broker.rotate(name, true).await.err();
+                print::warnings(kept.map(|error| format!("{name} keeps its key: {error}")));
+            }
+            context.report(&json!({"left": was_member}), || match was_member {
+                true => {
+                    "this host has left; members keep mail for it until one runs `amp mesh revoke`"
+                        .into()
+                }
+                false => "this host was in no mesh".into(),
+            });
+        }
+    }
+    Ok(())
+}
+
+async fn rights(
+    context: &Context,
+    RightsArgs { host, tasks, peek, spawn, profiles }: RightsArgs,
+) -> Result<()> {
+    let profiles =
+        profiles.map(|names| names.iter().map(Name::to_string).filter(|it| it != "all").collect());
+    let change = RightsChange { tasks, peek, spawn, profiles };
+    let rights: Rights =
+        context.broker().mesh(Request::Rights { host: host.clone(), change }).await?;
+    context.report(&print::merged(json!({"name": host}), json!(rights)), || {
+        format!("{host} has these rights here: {}", ls::words(&rights))
+    });
+    Ok(())
+}
+
+async fn rotate(context: &Context, agent: Option<Address>) -> Result<()> {
+    let names = match &agent {
+        Some(agent) => vec![context.resolve(agent)?],
+        None => {
+            context.broker().mesh::<()>(Request::Rotate).await?;
+            context.directory().names()
+        }
+    };
+    for name in &names {
+        context.broker().rotate(name, false).await?;
+    }
+    let whose = Vec::from_iter(
+        agent.is_none().then_some("this host").into_iter().chain(names.iter().map(Name::as_str)),
+    );
+    context.report(&json!({"host": agent.is_none(), "mailboxes": names}), || {
+        format!("new keys for {}", whose.join(", "))
+    });
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! Gets attached files to another host, ahead of the messages that name them.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use amp_mesh_link::Frame;
+use amp_mesh_protocol::frame::FrameKind;
+use amp_mesh_protocol::{Attachment, Envelope, ErrorCode, Post, PublicKey, Result, limits};
+
+use crate::abroad::Chunk;
+use crate::client::answered_in_time;
+use crate::{Carrier, Mailbox, attachments};
+
+/// A trip sends files for this long, and then lets other mail have its turn.
+const SLICE: Duration = Duration::from_millis(500);
+
+/// How much of each file each recipient is believed to have.
+#[derive(Default)]
+pub(crate) struct Freight(Mutex<HashMap<(PublicKey, Attachment), u64>>);
+
+impl Freight {
+    fn sent(&self) -> MutexGuard<'_, HashMap<(PublicKey, Attachment), u64>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn progress(&self, to: PublicKey, file: &Attachment) -> Option<u64> {
+        self.sent().get(&(to, file.clone())).copied()
+    }
+
+    /// The recipient is asked anew how much it has.
+    pub(crate) fn forget(&self, to: PublicKey) {
+        self.sent().retain(|(peer, _), _| *peer != to);
+    }
+}
+
+/// Sends what it can of the files of `post`, and takes out the messages that must wait for more.
+/// Returns whether there were such.
+pub(crate) async fn ship(
+    mailbox: &Mailbox,
+    carrier: &dyn Carrier,
+    post: &mut Post,
+) -> Result<bool> {
+    let (deadline, withdrawn) = (Instant::now() + SLICE, post.manifest.unverified()?.withdrawn);
+    let mut held = [false; 4];
+    for signed in std::mem::take(&mut post.envelopes) {
+        if let Ok(envelope) = signed.unverified() {
+            let held = &mut held[envelope.priority as usize];
+            for file in envelope.content.attachments.iter().filter(|_| withdrawn.is_empty()) {
+                *held = *held || !send(mailbox, carrier, &envelope, file, deadline).await?;
+            }
+            if *held {
+                continue;
+            }
+        }
+        post.envelopes.push(signed);
+    }
+    Ok(held.contains(&true))
+}
+
+/// Whether all of the file has gone.
+async fn send(
+    mailbox: &Mailbox,
+    carrier: &dyn Carrier,
+    message: &Envelope,
+    file: &Attachment,
+    deadline: Instant,
+) -> Result<bool> {
+    let (home, to, freight) = (mailbox.home(), message.to.key, &mailbox.desk().freight);
+    loop {
+        let known = freight.progress(to, file);
+        if known == Some(file.size) || Instant::now() > deadline {
+            return Ok(known == Some(file.size));
+        }
+        // The first chunk is empty, and only asks where to go on.
+        let (offset, most) = known.map_or((0, 0), |offset| (offset, limits::CHUNK_BYTES));
+        let sending = async {
+            let bytes = attachments::read_part(home, file, offset, most)?;
+            let end = offset + bytes.len() as u64;
+            let chunk = Chunk { of: file.clone(), until: message.expires_at, offset, bytes };
+            let answer =
+                answered_in_time(carrier.carry(to, &Frame::postcard(FrameKind::CHUNK, &chunk)))
+                    .await?;
+            if answer.kind == FrameKind::PARKED { Ok(end) } else { answer.parse_json() }
+        };
+        match sending.await {
+            Ok(has) => freight.sent().insert((to, file.clone()), file.size.min(has)),
+            Err(error)
+                if error.code == ErrorCode::Damaged && !attachments::is_intact(home, file) =>
+            {
+                let id = message.id;
+                return mailbox.transact(move |store| store.fail_damaged(id)).await.map(|()| false);
+            }
+            Err(error) => return Err(error),
+        };
+    }
+}

@@ -1,0 +1,125 @@
+//! Logs in, and makes what the mesh and this host need on the server.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_protocol::{IoContext, Result, limits};
+use async_nats::ConnectOptions;
+use async_nats::jetstream::consumer::{PullConsumer, pull};
+use async_nats::jetstream::context::CreateStreamErrorKind;
+use async_nats::jetstream::{self, kv, stream};
+
+use super::{CONNECT_WITHIN, Session, failed};
+use crate::api::NatsSettings;
+use crate::node::Node;
+use crate::within;
+
+/// A request that reaches a cluster during an election is never answered.
+const REQUEST_WITHIN: Duration = Duration::from_secs(5);
+
+pub(super) async fn open(
+    node: &Node,
+    settings: &NatsSettings,
+    nodes: &[String],
+) -> Result<(Session, PullConsumer, kv::Store)> {
+    let mesh = format!("{:.16}", node.membership().members.own().mesh);
+    let (name, prefix) = (format!("amp_{mesh}"), format!("amp.{mesh}"));
+    let opening = async {
+        let servers = [&settings.servers, nodes].concat();
+        let client = options(settings)?.connect(servers).await.map_err(|cause| {
+            failed(cause).hint("check the address, the credentials and the certificates")
+        })?;
+        let mut jetstream = jetstream::new(client.clone());
+        jetstream.set_timeout(REQUEST_WITHIN);
+        let num_replicas =
+            settings.replicas.unwrap_or(if client.server_info().cluster.is_some() { 3 } else { 1 });
+        let stream = stream_of(
+            &jetstream,
+            stream::Config {
+                name: name.clone(),
+                subjects: vec![format!("{prefix}.mail.*")],
+                retention: stream::RetentionPolicy::WorkQueue,
+                max_age: limits::HISTORY,
+                num_replicas,
+                ..Default::default()
+            },
+        );
+        let (stream, durable) = (stream.await?, node.id.to_string());
+        let config = pull::Config {
+            durable_name: Some(durable.clone()),
+            filter_subject: format!("{prefix}.mail.{durable}"),
+            ..Default::default()
+        };
+        let mut consumer =
+            stream.get_or_create_consumer(&durable, config.clone()).await.map_err(failed)?;
+        if consumer.cached_info().num_ack_pending > 0 {
+            // What we fetched before we were cut off would come again only behind later mail.
+            stream.delete_consumer(&durable).await.map_err(failed)?;
+            consumer = stream.create_consumer(config).await.map_err(failed)?;
+        }
+        stream_of(&jetstream, bucket(&name, num_replicas)).await?;
+        let directory = jetstream.get_key_value(&name).await.map_err(failed)?;
+        Ok((Session { client, jetstream, prefix: prefix.clone() }, consumer, directory))
+    };
+    within(CONNECT_WITHIN, opening).await
+}
+
+/// A cluster that has just formed needs a moment to learn that its nodes have room.
+async fn stream_of(
+    jetstream: &jetstream::Context,
+    config: stream::Config,
+) -> Result<stream::Stream> {
+    let mut attempts = 0..20;
+    loop {
+        match jetstream.get_or_create_stream(config.clone()).await {
+            Err(error)
+                if matches!(error.kind(), CreateStreamErrorKind::JetStream(_))
+                    && attempts.next().is_some() =>
+            {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+            made => return made.map_err(failed),
+        }
+    }
+}
+
+/// The stream behind a key-value bucket. The client's own way to make one fails on servers before 2.10.
+fn bucket(name: &str, num_replicas: usize) -> stream::Config {
+    stream::Config {
+        name: format!("KV_{name}"),
+        subjects: vec![format!("$KV.{name}.>")],
+        max_messages_per_subject: 1,
+        discard: stream::DiscardPolicy::New,
+        allow_rollup: true,
+        deny_delete: true,
+        num_replicas,
+        ..Default::default()
+    }
+}
+
+fn options(settings: &NatsSettings) -> Result<ConnectOptions> {
+    let secret = |path: &PathBuf| {
+        let text = std::fs::read_to_string(path).cannot("read", path)?;
+        Result::<_>::Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+    };
+    let mut options = ConnectOptions::new().name("amp").ping_interval(Duration::from_secs(5));
+    // Also for the nodes that we are told of, which come with no scheme.
+    options = options.require_tls(settings.servers.iter().any(|url| url.starts_with("tls:")));
+    if let Some(path) = &settings.credentials {
+        options = options.credentials(&secret(path)?.replace('\r', "")).cannot("use", path)?;
+    }
+    if let Some(path) = &settings.token {
+        options = options.token(secret(path)?);
+    }
+    if let (Some(user), Some(path)) = (&settings.user, &settings.password) {
+        options = options.user_and_password(user.clone(), secret(path)?);
+    }
+    if let Some(authority) = &settings.authority {
+        options = options.add_root_certificates(authority.clone()).require_tls(true);
+    }
+    if let (Some(certificate), Some(key)) = (&settings.certificate, &settings.key) {
+        options =
+            options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true);
+    }
+    Ok(options)
+}

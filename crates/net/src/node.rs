@@ -1,0 +1,403 @@
+//! A broker's part in a mesh while it runs: what it knows, and the duties that keep that true.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use amp_mesh_link::{Channel, Endpoint};
+use amp_mesh_mailbox::Client;
+use amp_mesh_mailbox::host::{Directory, Home, Settings};
+use amp_mesh_protocol::{
+    Error, ErrorCode, HostId, HostRecord, MessageId, Name, Result, Signed, Timestamp,
+};
+use futures_util::future::join_all;
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::api::{AgentStatus, Call, Route};
+use crate::gate::Gate;
+use crate::links::Neighbour;
+use crate::membership::Membership;
+use crate::parcel::Epoch;
+use crate::routes::Path;
+use crate::{Routes, links, locked, nats, ssh, within};
+
+/// How often the interfaces and the sidecars' ports are looked at.
+const DESCRIBE_EVERY: Duration = Duration::from_secs(3);
+
+/// How often each host's clock is compared with ours.
+const PING_EVERY: Duration = Duration::from_secs(60);
+
+/// A mailbox that misses a change reads the roster at its next post.
+const MAILBOX_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
+
+/// Commands that run for other hosts at one time. Further ones wait.
+const ERRANDS: usize = 4;
+
+/// Waits for a state that are kept open, each of which takes up a call on a link. Further ones are
+/// answered at once, and asked again.
+const LONG_POLLS: usize = 8;
+
+pub(crate) struct Node {
+    pub home: Home,
+    pub id: HostId,
+    /// Tells this run of the broker from the last, whose links are dead.
+    pub boot: MessageId,
+    pub settings: Settings,
+    pub errands: Semaphore,
+    pub long_polls: Semaphore,
+    /// Changes with the membership, the links and the routes.
+    pub changes: watch::Sender<()>,
+    roster_changed: Notify,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub membership: Arc<Membership>,
+    pub neighbours: Vec<Neighbour>,
+    pub routes: Routes,
+    pub table: BTreeMap<HostId, Path>,
+    pub nats: Option<nats::Session>,
+    /// When the server made the bucket, by which we know that it has lost its store.
+    pub nats_since: Option<i128>,
+    pub gate: Gate,
+    pub epoch: Epoch,
+    pub their_epochs: HashMap<HostId, MessageId>,
+    pub last_seen: HashMap<HostId, Vec<AgentStatus>>,
+    pub problems: BTreeMap<Duty, Error>,
+    endpoint: Option<Endpoint>,
+    newly_reachable: BTreeSet<HostId>,
+}
+
+/// A task that runs for as long as the membership calls for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Duty {
+    Listen,
+    Dial(HostId),
+    Ssh(HostId),
+    Nats,
+    Clock(HostId),
+}
+
+impl Node {
+    pub(crate) fn new(
+        home: &Home,
+        membership: Membership,
+        endpoint: Option<Endpoint>,
+    ) -> Arc<Self> {
+        let id = membership.members.own().id;
+        let state = State {
+            membership: Arc::new(membership),
+            neighbours: Vec::new(),
+            routes: Routes::new(id),
+            table: BTreeMap::new(),
+            nats: None,
+            nats_since: None,
+            gate: Gate::default(),
+            epoch: Epoch::new(),
+            their_epochs: HashMap::new(),
+            last_seen: HashMap::new(),
+            problems: BTreeMap::new(),
+            endpoint,
+            newly_reachable: BTreeSet::new(),
+        };
+        Arc::new(Self {
+            home: home.clone(),
+            id,
+            boot: MessageId::random(),
+            settings: Settings::new(home),
+            errands: Semaphore::new(ERRANDS),
+            long_polls: Semaphore::new(LONG_POLLS),
+            changes: watch::Sender::new(()),
+            roster_changed: Notify::new(),
+            state: state.into(),
+        })
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        locked(&self.state)
+    }
+
+    pub(crate) fn membership(&self) -> Arc<Membership> {
+        self.state().membership.clone()
+    }
+
+    pub(crate) fn host_named(&self, name: &Name) -> Result<HostId> {
+        let members = &self.membership().members;
+        let former = members.former_names().get(name).copied();
+        let by_stand_in =
+            || members.others().find(|it| members.name_of(it) == *name).map(|it| it.id);
+        match members.holder_of(name).or(former).or_else(by_stand_in) {
+            Some(id) if members.own().revoked.contains(&id) => Err(Error::new(
+                ErrorCode::UnknownAddress,
+                format!("the host \"{name}\" was revoked"),
+            )
+            .hint("`amp mesh ls` lists the hosts")),
+            Some(id) if id != self.id => Ok(id),
+            Some(_) => Err(Error::new(ErrorCode::InvalidInput, format!("\"{name}\" is this host"))
+                .hint("name another; `amp mesh ls` lists them")),
+            None => Err(Error::new(ErrorCode::UnknownAddress, format!("no host named \"{name}\""))
+                .hint("`amp mesh ls` lists the hosts")),
+        }
+    }
+
+    /// Nothing of a `change` counts unless it succeeds and is durable.
+    pub(crate) fn update<T>(
+        &self,
+        change: impl FnOnce(&mut Membership, Timestamp) -> Result<T>,
+    ) -> Result<T> {
+        let earlier = self.membership();
+        let mut membership = Membership::clone(&earlier);
+        let value = change(&mut membership, Timestamp::now())?;
+        if membership != *earlier {
+            if membership.save(&self.home)? {
+                self.roster_changed.notify_one();
+            }
+            self.state().membership = Arc::new(membership);
+            self.reroute(|_| {});
+            self.changes.send_replace(());
+        }
+        Ok(value)
+    }
+
+    pub(crate) fn describe(&self) -> Result<()> {
+        self.update(|membership, now| {
+            membership.describe(&self.home, now);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn learn(&self, records: &[Signed<HostRecord>]) -> Result<Vec<Error>> {
+        if records.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.update(|membership, now| Ok(membership.members.learn(records, now)))
+    }
+
+    /// Makes a `change` to the links, cuts those of revoked hosts and keys, and works out the routes anew.
+    pub(crate) fn reroute(&self, change: impl FnOnce(&mut State)) {
+        let state = &mut *self.state();
+        change(state);
+        let is_member = |id| state.membership.members.get(id).is_some();
+        for Neighbour { host, key, channel, .. } in &state.neighbours {
+            let current = state.membership.members.get(*host).map(|it| it.keyring.current(it.id));
+            if current.is_none_or(|current| key.is_some_and(|key| key != current)) {
+                channel.close();
+            }
+        }
+        let table = state.routes.table(is_member);
+        if table != state.table {
+            let new = Vec::from_iter(table.keys().filter(|id| !state.table.contains_key(id)));
+            if !new.is_empty() {
+                state.newly_reachable.extend(new);
+                self.roster_changed.notify_one();
+            }
+            state.table = table;
+            self.changes.send_replace(());
+        }
+    }
+
+    /// Has every mailbox post again what it has parked.
+    pub(crate) fn repost(&self) {
+        let membership = self.membership();
+        self.state().newly_reachable.extend(membership.members.others().map(|it| it.id));
+        self.roster_changed.notify_one();
+    }
+
+    /// Resolves once `condition` holds.
+    pub(crate) async fn until(&self, condition: impl Fn(&State) -> bool) {
+        let _ = self.changes.subscribe().wait_for(|()| condition(&self.state())).await;
+    }
+
+    /// Bound only when it is needed, so that a host on SSH alone has no UDP socket.
+    pub(crate) fn endpoint(&self) -> Result<Endpoint> {
+        let state = &mut *self.state();
+        let (listen, key) = (state.membership.listen, state.membership.members.key());
+        match &state.endpoint {
+            Some(endpoint) => Ok(endpoint.clone()),
+            None => {
+                let address = listen.unwrap_or(SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0)));
+                Ok(state.endpoint.insert(Endpoint::bind(address, &key, listen.is_some())?).clone())
+            }
+        }
+    }
+
+    /// After a rotation.
+    pub(crate) fn use_new_key(&self) -> Result<()> {
+        let state = &mut *self.state();
+        let key = state.membership.members.key();
+        state.endpoint.as_mut().map_or(Ok(()), |endpoint| endpoint.change_key(&key))
+    }
+
+    /// Counts a frame against its host's limits.
+    pub(crate) fn meter(&self, host: HostId, bytes: usize) -> Result<()> {
+        self.state().gate.admit(host, bytes, &self.settings.current().peers, Instant::now())
+    }
+
+    pub(crate) fn note_drop(&self, error: &Error) {
+        tracing::debug!(%error, "a frame was refused");
+        self.state().gate.note(error);
+    }
+
+    /// Keeps the outcome of a duty's latest attempt, for `amp mesh ls`.
+    pub(crate) fn note_attempt(&self, duty: Duty, outcome: Result<()>) {
+        let problems = &mut self.state().problems;
+        match outcome {
+            Ok(()) => drop(problems.remove(&duty)),
+            Err(error) => {
+                if problems.get(&duty) != Some(&error) {
+                    tracing::info!(?duty, %error, "trying again");
+                }
+                problems.insert(duty, error);
+            }
+        }
+    }
+
+    pub(crate) async fn tell_mailboxes(&self) {
+        let reachable = std::mem::take(&mut self.state().newly_reachable);
+        let membership = self.membership();
+        let members = &membership.members;
+        let names = members.others().map(|it| (&it.name, &it.id)).chain(members.former_names());
+        let hosts =
+            Vec::from_iter(names.filter(|it| reachable.contains(it.1)).map(|it| it.0.clone()));
+        let tell = async |name: Name| {
+            within(
+                MAILBOX_ANSWERS_WITHIN,
+                Client::impatient(&self.home, &name).mesh_changed(&hosts),
+            )
+            .await
+        };
+        join_all(Directory(&self.home).names().into_iter().map(tell)).await;
+    }
+
+    pub(crate) async fn close(&self) {
+        let endpoint = self.state().endpoint.take();
+        self.state().neighbours.iter().for_each(|neighbour| neighbour.channel.close());
+        if let Some(endpoint) = endpoint {
+            endpoint.close().await;
+        }
+    }
+
+    pub(crate) async fn run(self: Arc<Self>) -> Infallible {
+        let inform = async {
+            loop {
+                if let Err(error) = self.describe() {
+                    tracing::debug!(%error, "cannot bring our record up to date");
+                }
+                if tokio::time::timeout(DESCRIBE_EVERY, self.roster_changed.notified())
+                    .await
+                    .is_ok()
+                {
+                    self.tell_mailboxes().await;
+                }
+            }
+        };
+        tokio::select! {
+            never = inform => never,
+            never = self.clone().assign_duties() => never,
+        }
+    }
+
+    async fn assign_duties(self: Arc<Self>) -> Infallible {
+        let (mut changes, mut tasks) = (self.changes.subscribe(), JoinSet::new());
+        let mut running = BTreeMap::<Duty, AbortHandle>::new();
+        loop {
+            let wanted = duties(&self.membership());
+            for (duty, task) in running.extract_if(.., |duty, _| !wanted.contains(duty)) {
+                task.abort();
+                self.note_attempt(duty, Ok(()));
+            }
+            for duty in wanted {
+                running.entry(duty).or_insert_with(|| tasks.spawn(self.clone().perform(duty)));
+            }
+            tokio::select! {
+                _ = changes.changed() => {}
+                Some(_) = tasks.join_next() => {}
+            }
+        }
+    }
+
+    async fn perform(self: Arc<Self>, duty: Duty) -> Infallible {
+        const FIRST_PAUSE: Duration = Duration::from_millis(100);
+        let longest = Duration::from_secs(if matches!(duty, Duty::Ssh(_)) { 10 } else { 2 });
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let began = Instant::now();
+            let Err(error) = match duty {
+                Duty::Listen => links::listen(&self).await,
+                Duty::Dial(host) => links::dial(&self, host).await,
+                Duty::Ssh(host) => ssh::keep(&self, host).await,
+                Duty::Nats => nats::keep(&self).await,
+                Duty::Clock(host) => self.follow_clock(host).await,
+            };
+            self.note_attempt(duty, Err(error));
+            pause =
+                if began.elapsed() > 10 * longest { FIRST_PAUSE } else { longest.min(2 * pause) };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Every answer tells us the host's time.
+    async fn follow_clock(&self, host: HostId) -> Result<Infallible> {
+        loop {
+            let by_link = |state: &State| state.table.contains_key(&host);
+            self.until(|state| by_link(state) || state.nats_for(host).is_some()).await;
+            let linked = by_link(&self.state());
+            let answered = self.call::<String>(host, &Call::Ping).await;
+            if linked {
+                answered?;
+            }
+            let _ = tokio::time::timeout(PING_EVERY, self.until(|state| by_link(state) != linked))
+                .await;
+        }
+    }
+}
+
+impl State {
+    /// Why members turn this host away, if it has no link to any.
+    pub(crate) fn refusal(&self) -> Option<Error> {
+        let refused = self.problems.values().find(|it| it.code == ErrorCode::NotAllowed);
+        let message = format!("the mesh turns this host away: {}", refused?.message);
+        let error = Error::new(ErrorCode::NotAllowed, message);
+        self.neighbours
+            .is_empty()
+            .then(|| error.hint("run `amp mesh leave`, and join with a new ticket"))
+    }
+
+    /// The newest link, and QUIC before SSH.
+    pub(crate) fn neighbour(&self, host: HostId) -> Option<&Neighbour> {
+        self.neighbours
+            .iter()
+            .filter(|it| it.host == host)
+            .max_by_key(|it| it.route == Route::Direct)
+    }
+
+    pub(crate) fn link_towards(&self, host: HostId) -> Option<Channel> {
+        Some(self.neighbour(*self.table.get(&host)?.first()?)?.channel.clone())
+    }
+
+    /// The way to a host that no link leads to.
+    pub(crate) fn nats_for(&self, host: HostId) -> Option<nats::Session> {
+        self.nats
+            .clone()
+            .filter(|_| self.membership.members.get(host).is_some_and(|it| it.uses_nats))
+    }
+}
+
+fn duties(membership: &Membership) -> BTreeSet<Duty> {
+    let Membership { members, sponsor, listen, ssh, nats, .. } = membership;
+    let mut duties = BTreeSet::from_iter(listen.map(|_| Duty::Listen));
+    duties.extend(nats.as_ref().map(|_| Duty::Nats));
+    for host in members.others() {
+        duties.insert(Duty::Clock(host.id));
+        // It could be reached once, which the ones below may never have been.
+        duties.extend((*sponsor == Some(host.id)).then_some(Duty::Dial(host.id)));
+        duties.extend(ssh.contains_key(&host.id).then_some(Duty::Ssh(host.id)));
+    }
+    // Every host picks the same ones, which then relay for the rest.
+    let listening = members.others().filter(|host| !host.addresses.is_empty());
+    duties.extend(listening.take(links::DIALLED).map(|host| Duty::Dial(host.id)));
+    duties
+}

@@ -1,0 +1,291 @@
+//! Links over the user's own `ssh`. At the other end, `amp pipe` joins its stdio to its broker.
+
+use std::convert::Infallible;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use amp_mesh_link::{Channel, Frame, Link};
+use amp_mesh_mailbox::host::machine_name;
+use amp_mesh_protocol::frame::FrameKind;
+use amp_mesh_protocol::{
+    Error, ErrorCode, HostId, HostRecord, IoContext, Name, Result, Signed, Timestamp,
+};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::api::{HostStatus, Request, SshLink};
+use crate::links::{self, Proof};
+use crate::membership::Membership;
+use crate::node::{Duty, Node};
+use crate::{Mesh, unreachable, within};
+
+/// `amp pipe` prints this line before its frames. What comes earlier is the remote shell's chatter.
+pub const START_LINE: &str = "amp-mesh-pipe-begins";
+const MISSING: &str = "amp-mesh-is-missing";
+
+const CHATTER_BYTES: u64 = 1 << 20;
+const CONNECT_WITHIN: Duration = Duration::from_secs(30);
+
+/// Nothing may ask, and nothing that the user's config sets up for a login is wanted.
+const OPTIONS: [&str; 8] = [
+    "BatchMode=yes",
+    "ConnectTimeout=10",
+    "ServerAliveInterval=5",
+    "ControlMaster=no",
+    "ClearAllForwardings=yes",
+    "ForwardAgent=no",
+    "RemoteCommand=none",
+    "RequestTTY=no",
+];
+
+/// A shell that is not interactive has a bare `PATH`, and other programs have our name. It has no
+/// single quote, newline or backslash, so that any login shell hands it to `sh` as it is.
+const FIND_AND_RUN: &str = concat!(
+    r#"PATH="$PATH:$("$SHELL" -lc "echo; printenv PATH" </dev/null 2>/dev/null | grep / | tail -n 1)"#,
+    r#":$HOME/.cargo/bin:$HOME/.local/bin:$HOME/bin:/usr/local/bin:/opt/homebrew/bin"; export PATH; "#,
+    r#"given=$1; shift; IFS=:; for folder in $PATH; do amp=${given:-$folder/amp}; "#,
+    r#""$amp" --help </dev/null 2>/dev/null | grep -q "message bus" && exec "$amp" pipe "$@"; done; "#,
+);
+
+fn remote_command(link: &SshLink, to_enrol: bool) -> Result<String> {
+    let mut words = vec![link.amp.as_deref().unwrap_or_default()];
+    words.extend(to_enrol.then_some("--enrol"));
+    words.extend(link.home.iter().flat_map(|home| ["--home", home]));
+    // A command starts in the remote home.
+    let words =
+        shlex::try_join(words.into_iter().map(|word| word.strip_prefix("~/").unwrap_or(word)))
+            .map_err(|_| Error::new(ErrorCode::InvalidInput, "a remote path holds a NUL"))?;
+    Ok(format!("sh -c '{FIND_AND_RUN}echo {MISSING} >&2' sh {words}"))
+}
+
+/// The stream lasts as long as the child.
+async fn connect(
+    link: &SshLink,
+    to_enrol: bool,
+) -> Result<(Child, impl AsyncRead + AsyncWrite + Unpin + Send + Sync + use<>)> {
+    let mut ssh = Command::new(&link.ssh);
+    ssh.args(OPTIONS.iter().flat_map(|option| ["-o", option]));
+    ssh.args(["--", &link.destination, &remote_command(link, to_enrol)?]);
+    // A jump host's ssh does not inherit our options. It has no terminal to ask at either.
+    ssh.env("SSH_ASKPASS_REQUIRE", "never")
+        .envs(link.agent_socket.iter().map(|it| ("SSH_AUTH_SOCK", it)));
+    ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = ssh.spawn().cannot("run", &link.ssh)?;
+    let (Some(stdin), Some(stdout), Some(mut stderr)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        return Err(unreachable("ssh has no pipes"));
+    };
+    // Read to its end, or a chatty remote would block.
+    let complaint = tokio::spawn(async move {
+        let mut said = Vec::new();
+        let _ = (&mut stderr).take(CHATTER_BYTES).read_to_end(&mut said).await;
+        let _ = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await;
+        String::from_utf8_lossy(&said).into_owned()
+    });
+    let mut stdout = BufReader::new(stdout);
+    let started = async {
+        let mut lines = (&mut stdout).take(CHATTER_BYTES).split(b'\n');
+        while let Ok(Some(line)) = lines.next_segment().await {
+            if line.ends_with(START_LINE.as_bytes()) {
+                return true;
+            }
+        }
+        false
+    };
+    if tokio::time::timeout(CONNECT_WITHIN, started).await == Ok(true) {
+        return Ok((child, tokio::io::join(stdout, stdin)));
+    }
+    let _ = tokio::time::timeout(Duration::from_secs(1), child.wait()).await;
+    drop(child);
+    let said = tokio::time::timeout(Duration::from_secs(1), complaint).await;
+    Err(failure(link, &said.into_iter().flatten().collect::<String>()))
+}
+
+/// The cause comes last, after any banner.
+fn failure(SshLink { destination, amp, .. }: &SshLink, said: &str) -> Error {
+    let lines = Vec::from_iter(said.lines().map(str::trim).filter(|line| !line.is_empty()));
+    if let Some(path) = amp.as_ref().filter(|_| lines.contains(&MISSING)) {
+        return unreachable(format!("{path} on {destination} is missing, or another program"))
+            .hint("check the path that you gave with --amp");
+    } else if lines.contains(&MISSING) {
+        return unreachable(format!("amp is not installed on {destination}, or not on its PATH"))
+            .hint("install it there, or give its path with --amp");
+    }
+    let ours = lines
+        .iter()
+        .rev()
+        .find_map(|line| line.strip_prefix("Error: ").or(line.strip_prefix("error: ")));
+    let cause = ours.or(lines.last().copied()).unwrap_or("it said nothing in time");
+    let hint = match ours {
+        Some(_) => {
+            format!("that is from amp on {destination}; both hosts need a version with `amp mesh`")
+        }
+        None => format!(
+            "`ssh {destination} true` must work without asking anything: use a key, and accept the host's once"
+        ),
+    };
+    unreachable(format!("ssh to {destination} failed: {cause:.300}")).hint(hint)
+}
+
+pub(crate) async fn keep(node: &Arc<Node>, host: HostId) -> Result<Infallible> {
+    let link =
+        node.membership().ssh.get(&host).cloned().ok_or_else(|| unreachable("it was unlinked"))?;
+    let (_ssh, stream) = connect(&link, false).await?;
+    links::attend(
+        node,
+        Channel::over_stream(stream).await?,
+        Proof::Ssh(Some(host)),
+        Some(Duty::Ssh(host)),
+    )
+    .await
+}
+
+/// Makes the two hosts members of one mesh, whichever of them had one, and keeps a link to the other.
+pub(crate) async fn introduce(
+    mesh: &Mesh,
+    link: SshLink,
+    name: Option<Name>,
+    remote_name: Option<Name>,
+) -> Result<HostStatus> {
+    let deciding = mesh.deciding.lock().await;
+    let (_ssh, stream) = connect(&link, true).await?;
+    let mut remote = within(CONNECT_WITHIN, Link::handshake(stream)).await?;
+    let remote_name = remote_name.or_else(|| name_for(&link.destination));
+    let mut enrol = async |ours: &Membership, undecided| {
+        let name = remote_name.clone().filter(|name| ours.members.holder_of(name).is_none());
+        let request =
+            json!({"mesh": Request::Enrol { record: ours.members.signed(), name, undecided }});
+        let answer = within(
+            CONNECT_WITHIN,
+            remote.ask(&Frame::json(FrameKind::REQUEST, &request), FrameKind::RESPONSE),
+        )
+        .await;
+        answer?.parse_json::<Signed<HostRecord>>()
+    };
+    let adopt = |ours: &mut Membership, theirs: &Signed<HostRecord>| {
+        let id = ours.members.admit(theirs, Timestamp::now())?;
+        ours.ssh.insert(id, link.clone());
+        Result::<_>::Ok(id)
+    };
+    let (node, host) = match mesh.node_if_any()? {
+        Some(node) => {
+            let ours = node.membership();
+            let mut theirs = enrol(&ours, ours.is_undecided()).await?;
+            let their_mesh = theirs.unverified()?.mesh;
+            if their_mesh != ours.members.own().mesh && ours.is_undecided() {
+                node.update(|ours, now| {
+                    ours.move_to(their_mesh, now);
+                    Ok(())
+                })?;
+                theirs = enrol(&node.membership(), false).await?;
+            }
+            (node.clone(), node.update(|ours, _| adopt(ours, &theirs))?)
+        }
+        None => {
+            let name = name.or_else(machine_name).ok_or_else(|| {
+                Error::new(ErrorCode::Usage, "this host needs a name")
+                    .hint("give it one with --name")
+            })?;
+            let mut ours = Membership::new(name, None);
+            let mut theirs = enrol(&ours, true).await?;
+            let their_mesh = theirs.unverified()?.mesh;
+            if their_mesh != ours.members.own().mesh {
+                ours.move_to(their_mesh, Timestamp::now());
+                theirs = enrol(&ours, false).await?;
+            }
+            let host = adopt(&mut ours, &theirs)?;
+            (mesh.start(ours, None)?, host)
+        }
+    };
+    drop(deciding);
+    node.open_doors().await?;
+    node.await_link(host).await
+}
+
+/// What the user calls the host, which for an IP address is better than nothing.
+fn name_for(destination: &str) -> Option<Name> {
+    let host = destination.rsplit('@').next()?.trim_start_matches("ssh://");
+    match host.starts_with(|ch: char| ch.is_ascii_digit()) {
+        true => host.replace(['.', ':'], "-").parse().ok(),
+        false => host.split(['.', ':']).next()?.parse().ok(),
+    }
+}
+
+/// The other side of [`introduce`]. Whoever asks has logged in as our user, and so is let in.
+pub(crate) async fn enrol(
+    mesh: &Mesh,
+    theirs: &Signed<HostRecord>,
+    name: Option<Name>,
+    undecided: bool,
+) -> Result<Signed<HostRecord>> {
+    let _deciding = mesh.deciding.try_lock().map_err(|_| {
+        Error::new(
+            ErrorCode::Conflict,
+            "the other host is this one, or is joining a mesh right now",
+        )
+    })?;
+    let node = match mesh.node_if_any()? {
+        Some(node) => {
+            node.update(|ours, now| take_in(ours, theirs, undecided, now)).map(|()| node)?
+        }
+        None => {
+            let name = name.ok_or_else(|| {
+                Error::new(ErrorCode::Conflict, "the other host needs a name that no member has")
+                    .hint("give it one with --remote-name")
+            })?;
+            let mut ours = Membership::new(name, Some(theirs.unverified()?.mesh));
+            ours.members.admit(theirs, Timestamp::now())?;
+            mesh.start(ours, None)?
+        }
+    };
+    node.open_doors().await?;
+    Ok(node.membership().members.signed())
+}
+
+/// Of two meshes, one that is still undecided gives way. If it is theirs, they ask again.
+fn take_in(
+    ours: &mut Membership,
+    theirs: &Signed<HostRecord>,
+    undecided: bool,
+    now: Timestamp,
+) -> Result<()> {
+    let mesh = theirs.unverified()?.mesh;
+    if ours.is_undecided() {
+        ours.move_to(mesh, now);
+    }
+    match (ours.members.own().mesh == mesh, undecided) {
+        (true, _) => ours.members.admit(theirs, now).map(drop),
+        (false, true) => Ok(()),
+        (false, false) => {
+            Err(Error::new(ErrorCode::Conflict, "the two hosts are in different meshes")
+                .hint("run `amp mesh leave` on the one that is to change"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn m5_the_cause_is_found_behind_a_banner() {
+        let (destination, ssh) = ("box".into(), "ssh".into());
+        let link = SshLink { destination, ssh, agent_socket: None, amp: None, home: None };
+        let cause = |said| {
+            failure(&link, &format!("Welcome!\r\nAll access is logged.\n{said}\n\n")).message
+        };
+        assert_eq!(
+            cause("me@box: Permission denied (publickey)."),
+            "ssh to box failed: me@box: Permission denied (publickey)."
+        );
+        assert_eq!(
+            cause("Error: the disk is full\nHint: free some"),
+            "ssh to box failed: the disk is full"
+        );
+        assert!(cause(MISSING).starts_with("amp is not installed on box"));
+        assert!(!FIND_AND_RUN.contains(['\'', '\n', '\\', '!']));
+    }
+}

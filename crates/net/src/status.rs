@@ -1,0 +1,182 @@
+//! What `amp mesh ls` and `amp ls` show of the hosts and their agents.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::Client;
+use amp_mesh_mailbox::host::{Directory, Roster};
+use amp_mesh_protocol::{
+    Address, AgentState, Error, ErrorCode, HostId, HostRecord, Name, Result, Timestamp,
+};
+use futures_util::future::join_all;
+
+use crate::api::{AgentStatus, Call, HostStatus, Route};
+use crate::node::{Duty, Node};
+use crate::within;
+
+/// How long a listing waits for a host before it says that the host does not answer.
+pub(crate) const GLANCE: Duration = Duration::from_millis(2500);
+
+impl Node {
+    /// Says why a host gave no answer, with what its links have last failed of.
+    pub(crate) fn absence(&self, host: HostId, error: Error) -> Error {
+        let state = self.state();
+        let Some(record) =
+            state.membership.members.get(host).filter(|_| error.code == ErrorCode::Unreachable)
+        else {
+            return error;
+        };
+        if let Some(refusal) = state.refusal() {
+            return refusal;
+        }
+        let duties = [Duty::Dial(host), Duty::Ssh(host)]
+            .into_iter()
+            .chain(record.uses_nats.then_some(Duty::Nats));
+        let causes = Vec::from_iter(
+            duties.filter_map(|duty| Some(state.problems.get(&duty)?.message.as_str())),
+        );
+        let cause = if causes.is_empty() || state.table.contains_key(&host) {
+            error.message.clone()
+        } else {
+            causes.join("; ")
+        };
+        crate::unreachable(format!("{} is unreachable: {cause}", record.name))
+            .hint("mail for it stays queued; `amp mesh ls` shows the routes, and `amp mesh ssh HOST` needs no UDP")
+    }
+
+    pub(crate) async fn hosts(self: Arc<Self>) -> Vec<HostStatus> {
+        let membership = self.membership();
+        let mut others =
+            join_all(membership.members.others().map(|record| self.status(record))).await;
+        others.sort_by(|a, b| a.name.cmp(&b.name));
+        [vec![self.own_status().await], others].concat()
+    }
+
+    pub(crate) async fn own_status(&self) -> HostStatus {
+        let ask =
+            async |name: Name| within(GLANCE, Client::impatient(&self.home, &name).dropped()).await;
+        let mailboxes = join_all(Directory(&self.home).names().into_iter().map(ask)).await;
+        let state = self.state();
+        let mut dropped = state.gate.dropped.clone();
+        for (reason, count) in mailboxes.into_iter().flatten().flatten() {
+            *dropped.entry(reason).or_default() += count;
+        }
+        let problem = [Duty::Listen, Duty::Nats]
+            .iter()
+            .find_map(|duty| Some(state.problems.get(duty)?.message.clone()));
+        let version = Some(amp_mesh_mailbox::Info::of_this_process().version);
+        HostStatus {
+            route: Route::Local,
+            version,
+            problem,
+            dropped,
+            nats: state.membership.nats.iter().flat_map(|it| it.servers.clone()).collect(),
+            ..outline(state.membership.members.own())
+        }
+    }
+
+    /// A route counts only with a round trip over it.
+    pub(crate) async fn status(&self, record: &HostRecord) -> HostStatus {
+        let ping = async || {
+            let began = Instant::now();
+            within(GLANCE, self.call::<String>(record.id, &Call::Ping))
+                .await
+                .map(|version| (version, began.elapsed()))
+        };
+        // The first may take two trips, to learn the epoch.
+        let pinged = async {
+            ping().await?;
+            ping().await
+        }
+        .await;
+        let ((route, via), membership) = (self.route_to(record.id), self.membership());
+        let members = &membership.members;
+        let mut status = HostStatus {
+            skew_ms: membership.skews.get(&record.id).copied().unwrap_or_default(),
+            rights: Some(membership.rights.get(&record.id).cloned().unwrap_or_default()),
+            ..outline(record)
+        };
+        match pinged {
+            Ok((version, round_trip)) => {
+                (status.route, status.version) = (route, Some(version));
+                status.via =
+                    via.iter().filter_map(|id| Some(members.get(*id)?.name.clone())).collect();
+                status.rtt_ms = Some(round_trip.as_micros() as f64 / 1000.0);
+            }
+            Err(error) => status.problem = Some(self.absence(record.id, error).message),
+        }
+        if !members.holds_its_name(record) {
+            status.name = members.name_of(record);
+            status.problem =
+                Some(format!("another host is {} too; run `amp mesh rename` on one", record.name));
+        }
+        status
+    }
+
+    pub(crate) async fn agents(&self) -> Result<Vec<AgentStatus>> {
+        let Some(roster) = Roster::load(&self.home)? else { return Ok(Vec::new()) };
+        let ask = |id| within(GLANCE, self.call::<Vec<AgentStatus>>(id, &Call::Agents));
+        let answers = join_all(roster.hosts.iter().map(|host| ask(host.id))).await;
+        let (mut all, last_seen) = (Vec::new(), &mut self.state().last_seen);
+        for (host, answer) in roster.hosts.iter().zip(answers) {
+            let mut agents: BTreeMap<Name, AgentStatus> = BTreeMap::new();
+            let stale = answer.is_err();
+            if let Ok(mut fresh) = answer {
+                fresh.iter_mut().for_each(|agent| agent.seen_at = Some(Timestamp::now()));
+                last_seen.insert(host.id, fresh);
+            }
+            agents.extend(
+                last_seen
+                    .get(&host.id)
+                    .into_iter()
+                    .flatten()
+                    .map(|it| (it.address.name.clone(), it.clone())),
+            );
+            if stale {
+                let listed = host.agents.iter().filter(|card| !card.name.is_me());
+                agents = listed
+                    .map(|card| {
+                        (card.name.clone(), agents.remove(&card.name).unwrap_or(unseen(&card.name)))
+                    })
+                    .collect();
+            }
+            all.extend(agents.into_iter().map(|(name, agent)| AgentStatus {
+                address: Address { name, host: Some(host.name.clone()) },
+                stale,
+                ..agent
+            }));
+        }
+        all.sort_by(|a, b| a.address.host.cmp(&b.address.host));
+        Ok(all)
+    }
+}
+
+fn unseen(name: &Name) -> AgentStatus {
+    AgentStatus {
+        address: name.clone().into(),
+        state: AgentState::Unknown,
+        pending: 0,
+        stale: true,
+        seen_at: None,
+    }
+}
+
+fn outline(record: &HostRecord) -> HostStatus {
+    HostStatus {
+        name: record.name.clone(),
+        id: record.id,
+        route: Route::None,
+        via: Vec::new(),
+        rtt_ms: None,
+        version: None,
+        skew_ms: 0,
+        addresses: record.addresses.clone(),
+        // The person's own mailbox is listed too.
+        agents: record.agents.len().saturating_sub(1),
+        rights: None,
+        problem: None,
+        dropped: BTreeMap::new(),
+        nats: Vec::new(),
+    }
+}

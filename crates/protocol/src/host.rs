@@ -1,0 +1,70 @@
+//! The directory of a mesh: one record for each host, which that host alone signs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::hex_bytes;
+use crate::{Keyring, Name, PublicKey, Signable, Signed};
+
+/// A host's first key. It outlasts the host's name and every later key.
+pub type HostId = PublicKey;
+
+hex_bytes! {
+    /// The X25519 key to which what is for a host is sealed.
+    SealingKey, 32, "a sealing key"
+}
+
+/// The fields are positional on the wire. Anything new goes into `extensions`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostRecord {
+    /// The id of the host that founded the mesh.
+    pub mesh: HostId,
+    pub id: HostId,
+    pub keyring: Keyring,
+    pub sealing_key: SealingKey,
+    /// Of two records, the one with the higher number counts.
+    pub serial: u64,
+    pub name: Name,
+    /// Where its broker listens, each as `HOST:PORT`.
+    pub addresses: Vec<String>,
+    /// It fetches what is left for it with the mesh's NATS server.
+    pub uses_nats: bool,
+    /// Hosts that it knows to be members.
+    pub vouches: BTreeSet<HostId>,
+    pub revoked: BTreeSet<HostId>,
+    pub agents: Vec<Signed<Listing>>,
+    pub extensions: BTreeMap<String, Vec<u8>>,
+}
+
+impl Signable for HostRecord {
+    const TAG: &'static [u8] = b"amp-mesh/1/host\0";
+
+    fn signer(&self) -> PublicKey {
+        self.id
+    }
+}
+
+/// A mailbox in its host's record. It is signed by the mailbox too, so that no host can list
+/// another's key as its own and be given that one's mail.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing {
+    pub host: HostId,
+    pub name: Name,
+    pub key: PublicKey,
+    pub keyring: Keyring,
+    /// It executes what it is sent, and so takes no mail from another host.
+    pub raw: bool,
+    /// How many generations of agents lie behind it.
+    pub depth: u32,
+    /// The UDP port of its sidecar, at the addresses of its host.
+    pub port: Option<u16>,
+}
+
+impl Signable for Listing {
+    const TAG: &'static [u8] = b"amp-mesh/1/listing\0";
+
+    fn signer(&self) -> PublicKey {
+        self.key
+    }
+}
