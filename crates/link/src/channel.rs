@@ -61,6 +61,7 @@ impl Channel {
         self.0.admitted.store(true, Ordering::Relaxed);
         if let Carrier::Quic(connection, _) = &self.0.carrier {
             connection.set_receive_window(WINDOW_BYTES.into());
+            connection.set_max_concurrent_bi_streams((CALLS as u32).into());
         }
     }
 
@@ -153,12 +154,13 @@ mod tests {
         for channel in [&a, &b] {
             let serving = channel.clone();
             tokio::spawn(async move { serving.serve(std::future::ready).await });
-            for size in (0..100).map(|number| number * 997) {
+            for size in (0..100).rev().map(|number| number * 997) {
                 let channel = channel.clone();
                 calls.spawn(async move { channel.ask(&frame(size)).await == Ok(frame(size)) });
             }
         }
-        assert_eq!(calls.join_all().await, [true; 200]);
+        let echoed = tokio::time::timeout(Duration::from_secs(40), calls.join_all()).await;
+        assert_eq!(echoed.expect("the calls wait for each other"), [true; 200]);
         a.close();
         assert_eq!(a.ask(&frame(1)).await.unwrap_err().code, ErrorCode::Unreachable);
     }
@@ -170,8 +172,7 @@ mod tests {
         both_sides_echo_many_calls_at_once(a, b).await;
     }
 
-    #[tokio::test]
-    async fn quic_proves_both_keys_and_takes_no_large_frame_from_a_stranger() {
+    async fn strangers_over_quic() -> (Channel, Channel) {
         let keys = [(); 2].map(|()| SecretKey::generate());
         let at = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let [client, server] = keys.each_ref().map(|key| Endpoint::bind(at(0), key, true).unwrap());
@@ -183,12 +184,25 @@ mod tests {
         let ((a, theirs), (b, ours)) =
             tokio::try_join!(client.dial(&address, |_| true), accept()).unwrap();
         assert_eq!([ours, theirs], keys.map(|key| key.public()));
+        (a, b)
+    }
 
+    #[tokio::test]
+    async fn quic_proves_both_keys_and_takes_no_large_frame_from_a_stranger() {
+        let (a, b) = strangers_over_quic().await;
         let large = frame(limits::STRANGERS_FRAME_BYTES + 1);
         tokio::select! {
             ended = b.serve(std::future::ready) => panic!("{ended}"),
             refused = a.ask(&large) => assert_eq!(refused.unwrap_err().code, ErrorCode::TooLarge),
         }
+        a.admit();
+        b.admit();
+        both_sides_echo_many_calls_at_once(a, b).await;
+    }
+
+    #[tokio::test]
+    async fn a_strangers_calls_take_turns_though_each_is_larger_than_its_window() {
+        let (a, b) = strangers_over_quic().await;
         both_sides_echo_many_calls_at_once(a, b).await;
     }
 }

@@ -15,7 +15,7 @@ use ring::hmac;
 use rustls::pki_types::CertificateDer;
 use tokio::task::JoinSet;
 
-use crate::channel::{CALLS, Channel};
+use crate::channel::Channel;
 use crate::link::lost;
 use crate::{Link, tls};
 
@@ -192,7 +192,8 @@ fn configs(key: &SecretKey) -> Result<(ClientConfig, ServerConfig)> {
         .max_idle_timeout(SILENCE.try_into().ok())
         .initial_rtt(Duration::from_millis(100))
         .receive_window(STRANGERS_WINDOW_BYTES.into())
-        .max_concurrent_bidi_streams((CALLS as u32).into())
+        // A stranger's calls are read one by one, and a second would use up the window of the first.
+        .max_concurrent_bidi_streams(1_u8.into())
         .max_concurrent_uni_streams(0_u8.into())
         .datagram_receive_buffer_size(None);
     let transport = Arc::new(transport);
