@@ -81,7 +81,7 @@ enum Worker {
 
 impl Delegation<'_> {
     pub(crate) async fn give(self, context: &Context) -> Result<Given> {
-        let (id, caller) = (self.id(context)?, self.caller);
+        let (id, caller) = (self.id(context).await?, self.caller);
         if self.options.key.is_some() {
             match context.tasks(caller).get(id).await {
                 Err(error) if error.code == ErrorCode::UnknownMessage => {}
@@ -152,9 +152,11 @@ impl Delegation<'_> {
     }
 
     /// With a key, the id itself makes a repeat harmless, even once its worker is gone.
-    fn id(&self, context: &Context) -> Result<MessageId> {
+    async fn id(&self, context: &Context) -> Result<MessageId> {
         let Some(key) = &self.options.key else { return Ok(MessageId::random()) };
-        // Every host has a `me`.
+        // In a new home, the first broker makes the person's mailbox.
+        context.mailbox(self.caller).info().await?;
+        // By its key, since every host has a `me`.
         let caller = context.directory().card(self.caller)?.key;
         let digest = Sha256::digest(json!([caller, self.target, key]).to_string());
         Ok(MessageId(std::array::from_fn(|index| digest[index])))
