@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::lab::amp_binary;
 use crate::process::{Process, Signal};
-use crate::wait::DEADLINE;
+use crate::wait::deadline;
 use crate::{Json, Lab, Pane, Run, eventually, until};
 
 impl Lab {
@@ -31,7 +31,7 @@ impl Lab {
     /// Sends, waits for delivery, and returns the id.
     #[track_caller]
     pub fn deliver(&self, to: &str, body: &str) -> String {
-        self.send(&format!("{to} --wait delivered --timeout {}", DEADLINE.as_secs()), body)
+        self.send(&format!("{to} --wait delivered --timeout {}", deadline().as_secs()), body)
     }
 
     #[track_caller]
@@ -49,7 +49,7 @@ impl Lab {
 
     #[track_caller]
     pub fn await_state(&self, name: &str, state: &str) {
-        self.amp(format!("wait {name} --state {state} --timeout {}", DEADLINE.as_secs())).ok();
+        self.amp(format!("wait {name} --state {state} --timeout {}", deadline().as_secs())).ok();
     }
 
     /// Waits until `amp why` gives one of `states`, which are separated by `|`.
@@ -107,7 +107,7 @@ impl Lab {
     /// Waits for a task to end, and returns what `amp task wait` prints, with this exit `code`.
     #[track_caller]
     pub fn task_result(&self, id: &str, code: i32) -> Value {
-        let wait = format!("task wait {id} --json --timeout {}", DEADLINE.as_secs());
+        let wait = format!("task wait {id} --json --timeout {}", deadline().as_secs());
         self.amp(wait).exits(code).json()
     }
 

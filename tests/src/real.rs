@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::Lab;
 use crate::mock::{Mock, TOOLLESS_MODEL};
 use crate::namespace::Isolated;
+use crate::wait::allow_for_a_real_cli;
 
 const KEY: &str = "a-made-up-key-for-the-mock";
 
@@ -71,7 +72,8 @@ impl Cli {
     }
 
     /// The same, for a user who has not run `amp provider setup`.
-    pub fn install_without_setup(self, lab: &mut Lab, _: &Isolated) -> Mock {
+    pub fn install_without_setup(self, lab: &mut Lab, isolation: &Isolated) -> Mock {
+        allow_for_a_real_cli(isolation);
         let mock = Mock::start();
         let url = format!("http://127.0.0.1:{}", mock.port);
         let work = lab.path("work").display().to_string();

@@ -10,7 +10,7 @@ use std::thread;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::wait::DEADLINE;
+use crate::wait::deadline;
 use crate::{assert_has, assert_lacks, eventually};
 
 /// A command that has not started yet.
@@ -75,7 +75,7 @@ impl Run {
         let (done, result) = mpsc::channel();
         thread::spawn(move || done.send(child.wait_with_output()));
         // Longer than a wait inside the command, whose own report says more.
-        let Ok(output) = result.recv_timeout(2 * DEADLINE) else { panic!("`{command}` hangs") };
+        let Ok(output) = result.recv_timeout(2 * deadline()) else { panic!("`{command}` hangs") };
         let output = output.unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
@@ -171,7 +171,8 @@ impl Stream {
     #[track_caller]
     pub fn find(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
         loop {
-            let value = parse(&self.lines.recv_timeout(DEADLINE).expect("another line of output"));
+            let value =
+                parse(&self.lines.recv_timeout(deadline()).expect("another line of output"));
             if wanted(&value) {
                 return value;
             }

@@ -1,10 +1,23 @@
 //! Bounded waiting for a condition.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use crate::namespace::Isolated;
+
+/// A test of a real CLI has a process to itself, so this reaches no other test.
+static RUNS_A_REAL_CLI: AtomicBool = AtomicBool::new(false);
+
 /// Only there to end a test that hangs, so generous enough for an overloaded machine.
-pub(crate) const DEADLINE: Duration = Duration::from_secs(40);
+pub(crate) fn deadline() -> Duration {
+    Duration::from_secs(if RUNS_A_REAL_CLI.load(Ordering::Relaxed) { 150 } else { 40 })
+}
+
+/// OpenCode computes for about 14 s before its first request, and seven CLIs may share two cores.
+pub(crate) fn allow_for_a_real_cli(_: &Isolated) {
+    RUNS_A_REAL_CLI.store(true, Ordering::Relaxed);
+}
 
 /// Polls until `probe` yields a value, and fails the test if it never does.
 #[track_caller]
@@ -15,7 +28,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(start.elapsed() < DEADLINE, "gave up waiting until {what}");
+        assert!(start.elapsed() < deadline(), "gave up waiting until {what}");
         sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(100));
     }

@@ -12,7 +12,7 @@ pub use recorded::{Recorded, recorded_screens, screens_dir};
 pub use steer::*;
 
 use crate::lab::built;
-use crate::wait::DEADLINE;
+use crate::wait::deadline;
 use crate::{Json, Lab, Outcome, Pane, Run, eventually};
 
 /// The flags that tell amp how to read the plain look.
@@ -110,7 +110,7 @@ impl<'a> Fake<'a> {
     pub fn steer(&self, steer: Steer) -> String {
         let socket = self.dir.join(SOCKET);
         let mut stream = eventually("the fake listens", || UnixStream::connect(&socket).ok());
-        stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        stream.set_read_timeout(Some(deadline())).unwrap();
         writeln!(stream, "{}", serde_json::to_string(&steer).unwrap()).unwrap();
         let mut answer = String::new();
         stream.read_to_string(&mut answer).expect("the fake answers");
