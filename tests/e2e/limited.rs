@@ -34,7 +34,10 @@ fn s7_work_and_mail_wait_for_the_limit(cli: Cli) {
         until("the limit is probed twice", || probes() >= 2);
         assert_eq!(lab.status(&mail)["state"], "stored");
         assert_eq!(lab.task(&task)["state"], "running");
-        mock.requests().iter().for_each(|it| assert_lacks(&it.conversation, short(&mail)));
+        for request in mock.requests() {
+            assert_lacks(&request.conversation, short(&mail));
+            assert_lacks(&request.conversation, "Reminder: task");
+        }
 
         mock.when("held mail", |_| Reply::Tool("done", json!({"result": "at last"})));
         mock.limit(None);

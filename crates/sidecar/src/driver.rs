@@ -182,7 +182,7 @@ impl Driver {
         let Some(view) = &self.lookout.view else { return };
         let state = self.machine.state_for_mail().unwrap_or(AgentState::Busy);
         let has_work = self.machine.has_work() || !self.recovered;
-        let doing = Doing::of(state, view.dialog, has_work, self.machine.turn_has_ended());
+        let doing = Doing::of(state, view.dialog, has_work, self.machine.turn());
         self.seen.send_if_modified(|seen| {
             let is_news =
                 seen.as_ref().is_none_or(|it| (it.doing, &it.rule) != (doing, &view.rule));

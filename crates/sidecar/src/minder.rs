@@ -6,8 +6,14 @@ use std::time::{Duration, Instant};
 use amp_mesh_patterns::task::Task;
 use amp_mesh_protocol::{AgentState, MessageId};
 
+use crate::delivery::Turn;
+
 /// A hook has said that the turn is over. This outlasts a prompt that the CLI had queued.
 const AFTER_TURN: Duration = Duration::from_secs(2);
+
+/// How many times longer an idle screen must last against a hook's word that a turn has begun. On a
+/// loaded machine a CLI can take seconds to show its turn.
+const AGAINST_HOOKS: u32 = 6;
 
 /// A person who is at the pane answers a dialog sooner than this, and needs no message about it.
 const DIALOG_PATIENCE: Duration = Duration::from_secs(3);
@@ -18,10 +24,8 @@ const AFTER_EXIT: Duration = Duration::from_millis(300);
 /// What the agent is doing, as far as that matters here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Doing {
-    /// Idle, with no mail to come. `turn_ended` is a hook's word for it.
-    Resting {
-        turn_ended: bool,
-    },
+    /// Idle, with no mail to come.
+    Resting(Turn),
     /// Showing a dialog, as opposed to being in a tmux mode.
     Asking,
     /// `asking` says that only a person can take it further.
@@ -60,9 +64,9 @@ pub(crate) struct Minder {
 }
 
 impl Doing {
-    pub(crate) fn of(state: AgentState, dialog: bool, has_work: bool, turn_ended: bool) -> Self {
+    pub(crate) fn of(state: AgentState, dialog: bool, has_work: bool, turn: Turn) -> Self {
         match state {
-            AgentState::Idle if !has_work => Self::Resting { turn_ended },
+            AgentState::Idle if !has_work => Self::Resting(turn),
             AgentState::Blocked if dialog => Self::Asking,
             AgentState::Limited => Self::Limited { asking: dialog },
             AgentState::Exited => Self::Exited,
@@ -88,9 +92,7 @@ impl Minder {
 
     /// The open tasks of the mailbox.
     pub(crate) fn on_tasks(&mut self, owed: Vec<Task>, given: Vec<Task>, now: Instant) {
-        if (&owed, &given) != (&self.owed, &self.given)
-            && matches!(self.doing, Doing::Resting { .. })
-        {
+        if (&owed, &given) != (&self.owed, &self.given) && matches!(self.doing, Doing::Resting(_)) {
             self.since = now;
             self.done.clear();
         }
@@ -125,13 +127,14 @@ impl Minder {
     fn next(&self) -> Option<(Chore, Instant)> {
         let owed = self.owed.iter();
         let (chores, patience): (Vec<Chore>, _) = match self.doing {
-            Doing::Resting { turn_ended } => {
+            Doing::Resting(turn) => {
                 let stalled = owed.filter(|task| task.begun && !self.has_delegated(task));
-                let patience = if turn_ended { AFTER_TURN } else { self.remind_after };
-                (
-                    stalled.map(|task| Chore::Prod(task.id)).collect(),
-                    patience.min(self.remind_after),
-                )
+                let patience = match turn {
+                    Turn::Ended => AFTER_TURN.min(self.remind_after),
+                    Turn::Unreported => self.remind_after,
+                    Turn::Begun => self.remind_after.saturating_mul(AGAINST_HOOKS),
+                };
+                (stalled.map(|task| Chore::Prod(task.id)).collect(), patience)
             }
             Doing::Exited => {
                 let lost = owed.filter(|task| !task.terms.retry);
@@ -165,7 +168,7 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
-    const RESTING: Doing = Doing::Resting { turn_ended: false };
+    const RESTING: Doing = Doing::Resting(Turn::Unreported);
 
     fn task(opened_at: u64) -> Task {
         let party = Party { address: "a".parse().unwrap(), key: PublicKey([1; 32]) };
@@ -202,11 +205,12 @@ mod tests {
     }
 
     #[test]
-    fn a_resting_worker_is_prodded_sooner_on_a_hooks_word_and_not_before_it_has_begun() {
+    fn a_resting_worker_is_prodded_sooner_or_later_on_a_hooks_word_and_not_before_it_has_begun() {
         let owed = [task(1), Task { begun: false, ..task(2) }];
         let prod = Chore::Prod(owed[0].id);
         assert_eq!(hour_of(RESTING, &owed, &[]), [(prod, 5)]);
-        assert_eq!(hour_of(Doing::Resting { turn_ended: true }, &owed, &[]), [(prod, 2)]);
+        assert_eq!(hour_of(Doing::Resting(Turn::Ended), &owed, &[]), [(prod, 2)]);
+        assert_eq!(hour_of(Doing::Resting(Turn::Begun), &owed, &[]), [(prod, 30)]);
     }
 
     #[test]

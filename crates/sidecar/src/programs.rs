@@ -12,8 +12,8 @@ use amp_mesh_mailbox::host::{Process, ProcessStatus, daemon};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use serde::Serialize;
 
-/// A CLI answers a question in a second or two, even on a busy machine in far less than this.
-const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+/// A CLI answers in seconds, but can need a minute while a team starts on few cores.
+const ANSWER_WITHIN: Duration = Duration::from_secs(120);
 
 const SHELLS: [&str; 13] = [
     "sh", "ash", "bash", "csh", "dash", "elvish", "fish", "ksh", "mksh", "nu", "pwsh", "tcsh",

@@ -21,6 +21,14 @@ const REPAINT_AFTER_HOOK: Duration = Duration::from_secs(1);
 /// Two idle sights further apart than this, with output between them, are no proof of calm.
 const CONTINUOUS: Duration = Duration::from_millis(300);
 
+/// What the hooks have said of the latest turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Unreported,
+    Begun,
+    Ended,
+}
+
 pub(super) struct Calm {
     output_at: Instant,
     /// The first and the latest of the idle sights in a row.
@@ -28,12 +36,14 @@ pub(super) struct Calm {
     active: bool,
     turn_open: bool,
     turn_ended_at: Option<Instant>,
+    pub(super) turn: Turn,
 }
 
 impl Calm {
     pub(super) fn new(now: Instant) -> Self {
         // What happened before we were started is unknown.
-        Self { output_at: now, idle: None, active: false, turn_open: false, turn_ended_at: None }
+        let (idle, active, turn_open, turn_ended_at) = Default::default();
+        Self { output_at: now, idle, active, turn_open, turn_ended_at, turn: Turn::Unreported }
     }
 
     pub(super) fn on_output(&mut self, at: Instant) {
@@ -46,14 +56,12 @@ impl Calm {
 
     pub(super) fn on_turn_began(&mut self) {
         (self.turn_open, self.turn_ended_at, self.idle) = (true, None, None);
+        self.turn = Turn::Begun;
     }
 
     pub(super) fn on_turn_ended(&mut self, now: Instant) {
         (self.turn_open, self.active, self.turn_ended_at) = (false, false, Some(now));
-    }
-
-    pub(super) fn turn_has_ended(&self) -> bool {
-        self.turn_ended_at.is_some()
+        self.turn = Turn::Ended;
     }
 
     /// For an idle screen, the time from which it counts as idle.

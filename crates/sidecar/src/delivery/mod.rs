@@ -19,6 +19,7 @@ use amp_mesh_protocol::{AgentState, Evidence, Nonce, Status};
 
 use self::attempt::{Attempt, Verdict};
 use self::calm::Calm;
+pub use self::calm::Turn;
 pub use self::events::{Action, Keys, Marker, Policy, Sight, Signal};
 use self::handover::Handover;
 pub use self::handover::Route;
@@ -135,9 +136,8 @@ impl Delivery {
         if self.plugin_is_ready { Some(AgentState::Idle) } else { self.state }
     }
 
-    /// Whether a hook has reported the end of a turn, and none the start of another.
-    pub fn turn_has_ended(&self) -> bool {
-        self.calm.turn_has_ended()
+    pub fn turn(&self) -> Turn {
+        self.calm.turn
     }
 
     /// The program was launched by us, and has never been typed to.

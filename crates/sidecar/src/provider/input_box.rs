@@ -173,6 +173,12 @@ fn all_match(patterns: &[Pattern], screen: &Screen, first: usize) -> bool {
 }
 
 impl InputBox<'_> {
+    /// A row of the screen, without what stands beside the box's columns.
+    pub(super) fn clipped_line(&self, y: usize) -> String {
+        let row = self.screen.row(y);
+        text_of(&row[..row.partition_point(|cell| !self.shape.clip || cell.col < self.right)])
+    }
+
     fn text(&self) -> String {
         let rows: Vec<String> = self.lines.iter().map(|line| text_of(&line.cells)).collect();
         rows.join(" ")

@@ -75,7 +75,8 @@ impl<'a> View<'a> {
             },
             cursor_row: region(screen.cursor_y()..screen.cursor_y() + 1),
             suggestion: input.as_ref().map(InputBox::suggestion),
-            above: input.as_ref().map(|input| region(0..input.frame.start)),
+            above: (input.as_ref())
+                .map(|input| join_trimmed((0..input.frame.start).map(|y| input.clipped_line(y)))),
             below: input.as_ref().map(|input| region(input.frame.end..screen.height())),
             outside: region(0..screen.height()),
             input,

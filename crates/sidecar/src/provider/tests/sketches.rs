@@ -32,6 +32,14 @@ fn a_draft_that_ends_in_empty_rows_is_no_empty_box() {
 }
 
 #[test]
+fn s7_a_sidebar_hides_no_limit() {
+    let above = ["  ┃  The usage limit has been reached", "  ┃", "", "     ▣  Build · m1", ""];
+    let above = above.map(|row| format!("{row:45}sidebar")).join("\n");
+    let input = format!("  ┃\n  ┃  ‸\n  ┃\n  ┃  Build · m1\n  ╹{}", "▀".repeat(40));
+    assert_reads("opencode", &[(&format!("{above}\n{input}\n   ctrl+p commands"), Limited)]);
+}
+
+#[test]
 fn an_enter_that_became_a_newline_leaves_the_text_ours() {
     let boxed = |rest: &str| format!("▄▄\n > {}{rest}\n▀▀", TYPED.replace('\n', "\n   "));
     assert_eq!(holds("gemini", TYPED, &boxed("\n   ‸")), Holds::Ours);
