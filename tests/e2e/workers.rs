@@ -5,7 +5,7 @@ use std::thread;
 
 use amp_mesh_tests::fake::{Dialog, Steer, WORKS_ON};
 use amp_mesh_tests::process::Process;
-use amp_mesh_tests::{Json, Lab, assert_has, eventually, files_under, until};
+use amp_mesh_tests::{Json, Lab, Step, Trap, assert_has, eventually, files_under, until};
 
 use crate::{QUICK_REMINDER, short};
 
@@ -143,7 +143,21 @@ fn a_fresh_workers_task_runs_once_whenever_its_foreman_and_the_broker_are_killed
     assert_eq!(lab.task_result(&task, 0)["result"], "the-result");
     lab.await_agents(&[]);
     assert_eq!((worker.words("the-job").len(), worker.launches()), (1, 1));
-    assert!(lab.panes().is_empty());
+    until("no pane is left", || lab.panes().is_empty());
+}
+
+#[test]
+fn p6_a_pane_closes_by_itself_if_its_foreman_dies_before_recording_it() {
+    let lab = Lab::new();
+    let trap = Trap::install(&lab, "");
+    let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
+    let task = trap.pause_at(Step::AfterOpening, || lab.assign("coder", "the-job"));
+    foreman(&lab).kill();
+    lab.await_task(&task, "running");
+    assert_eq!(lab.panes().len(), 2);
+    worker.amp("done the-result").exits(0);
+    lab.await_agents(&[]);
+    until("no pane is left", || lab.panes().is_empty());
 }
 
 #[test]

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use crate::{Lab, until};
 
-/// A moment in a delivery.
+/// A moment in a launch or a delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
+    AfterOpening,
     BeforePaste,
     AfterPaste,
     BeforeEnter,

@@ -24,6 +24,7 @@ elif [ -e "$dir/Old" ]; then
 fi
 
 case $* in
+*new-session*) step=Opening ;;
 *paste-buffer*) step=Paste ;;
 *send-keys*) step=Enter ;;
 *) exec tmux "$@" ;;

@@ -162,6 +162,7 @@ pub(crate) async fn launch(context: &Context, name: &Name, mut agent: Agent) -> 
     let pane = binding.pane.clone();
     let started = async {
         bind(context, name, &mut agent, binding).await?;
+        pane.keep_after_exit().await?;
         orders.release(home, name)?;
         let shown = |it: &AgentState| !matches!(it, AgentState::Starting | AgentState::Unknown);
         let shown: Vec<_> = AgentState::ALL.iter().copied().filter(shown).collect();

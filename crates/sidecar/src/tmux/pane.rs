@@ -132,6 +132,11 @@ impl Pane {
         self.if_ours(&[EPOCH_OPTION, CLAIM_OPTION, AGENT_OPTION].map(|it| unset(it).build())).await
     }
 
+    /// So that an exit status and the last output can still be read.
+    pub async fn keep_after_exit(&self) -> Result<()> {
+        self.if_ours(&[set(&self.id, "remain-on-exit", "on")]).await
+    }
+
     pub async fn kill(&self) -> Result<()> {
         self.if_ours(&[KillPane::new().target_pane(&self.id).build()]).await
     }

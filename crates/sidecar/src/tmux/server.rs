@@ -126,8 +126,8 @@ impl Tmux {
             create,
             stay.build(),
             set(&target, AGENT_OPTION, launch.to_string()),
-            // So that an exit status and the last output can still be read.
-            set(&target, "remain-on-exit", "on"),
+            // Until it is on record, nobody else would close it.
+            set(&target, "remain-on-exit", "off"),
             DisplayMessage::new().print().target_pane(&target).message(IDENTITY).build(),
         ])
         .await
