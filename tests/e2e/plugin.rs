@@ -5,7 +5,7 @@ use amp_mesh_tests::mock::Reply;
 use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::process::Process;
 use amp_mesh_tests::real::Cli;
-use amp_mesh_tests::{AWKWARD_BODIES, Lab, assert_has, assert_lacks, eventually, until};
+use amp_mesh_tests::{AWKWARD_BODIES, Json, Lab, assert_has, assert_lacks, eventually, until};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -111,25 +111,32 @@ fn no_kill_loses_or_repeats_mail(session: &Session) {
     bodies.iter().for_each(|it| assert_eq!(conversation.matches(&format!("{it}.")).count(), 1));
 }
 
-fn await_offer(session: &Session) {
+/// Returns its claim.
+fn await_offer(session: &Session) -> String {
     let inlet = session.lab.home(&format!("mailboxes/{}/inlet-plugin", session.cli.name()));
-    until("the mail is offered", || {
-        let mut files = inlet.read_dir().unwrap().flatten();
-        files.any(|file| file.path().extension().is_some_and(|it| it == "offered"))
-    });
+    eventually("the mail is offered", || {
+        let mut names = inlet.read_dir().unwrap().flatten().map(|file| file.file_name());
+        names.find_map(|name| Some(name.to_str()?.strip_suffix(".offered")?.to_owned()))
+    })
 }
 
 fn an_offer_does_not_outlive_its_launch(session: &Session) {
     let Session { cli, lab, mock, .. } = session;
     taker(session).signal(Signal::STOP);
     let id = lab.send(cli.name(), "left lying");
-    await_offer(session);
+    let claim = await_offer(session);
     lab.reboot();
     lab.amp("resume").arg(cli.name()).ok();
     let resumed = Session::of(*cli, lab, mock);
     taker(&resumed);
-    lab.await_status(&id, "uncertain");
-    assert_lacks(resumed.tell("after the reboot").conversation, "left lying");
+    let conversation = resumed.tell("after the reboot").conversation;
+    assert_lacks(&conversation, claim);
+    // An offer that runs out before the launch is taken back, and its mail is then sent anew.
+    let outcome = (lab.status(&id), conversation.matches("left lying").count());
+    assert!(
+        matches!((outcome.0.text("state"), outcome.1), ("uncertain", 0) | ("delivered", 1)),
+        "{outcome:?}"
+    );
 }
 
 fn a_dialog_holds_the_mail(session: &Session) {
