@@ -33,6 +33,7 @@ mod states;
 mod task_tools;
 mod tasks;
 mod team;
+mod teams;
 mod typing;
 mod urgent;
 mod workers;

@@ -1,7 +1,7 @@
 //! What a local client may ask of the broker, as JSON.
 
 use amp_mesh_mailbox::Summary;
-use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, Party, Timestamp};
+use amp_mesh_protocol::{Address, IdPrefix, Kind, MessageId, Name, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -11,6 +11,7 @@ pub(crate) enum Request {
     Register { name: Name, raw: bool, parent: Option<Address> },
     Rotate { name: Name, at_once: bool },
     Tend { name: Name },
+    FoundTeam,
     Start { name: Name },
     Stop { name: Name },
     Remove { name: Name },
@@ -37,10 +38,13 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Everything but `search`.
+    /// Everything but `search`. Requests to a team and its answers show only if asked for.
     pub(crate) fn admits(&self, message: &Summary) -> bool {
         let is = |party: &Party, address: &Address| party.address == *address;
-        self.from.as_ref().is_none_or(|it| is(&message.from, it))
+        let names_team =
+            [&self.from, &self.to, &self.agent].into_iter().flatten().any(|it| it.name.is_team());
+        (names_team || self.thread.is_some() || message.kind != Kind::housekeeping())
+            && self.from.as_ref().is_none_or(|it| is(&message.from, it))
             && self.to.as_ref().is_none_or(|it| is(&message.to, it))
             && self.agent.as_ref().is_none_or(|it| is(&message.from, it) || is(&message.to, it))
             && self.state.as_ref().is_none_or(|state| state == message.status.as_str())

@@ -122,6 +122,7 @@ impl Shared {
             Request::Tend { name } => {
                 response(self.keepers.lock().await.get(&name).map(Keeper::tend))
             }
+            Request::FoundTeam => finish(self.found_team()).await,
             Request::Mesh(request) => {
                 let mesh = self.mesh.clone();
                 to_the_end(async move { mesh.answer(request).await }).await
@@ -159,7 +160,7 @@ impl Shared {
         raw: bool,
         parent: Option<Address>,
     ) -> Result<()> {
-        refuse_me(&name)?;
+        name.require_agent()?;
         // Nothing is awaited between counting and creating, so the limits hold in any race.
         let lineage =
             parent.map(|parent| population::admit_child(&self.home, &parent)).transpose()?;
@@ -168,8 +169,17 @@ impl Shared {
         self.reassign(&name, |_| Ok(())).await
     }
 
+    async fn found_team(self: Arc<Self>) -> Result<()> {
+        let name = Name::team();
+        if !self.home.mailbox(&name).path().exists() {
+            Directory(&self.home).create(&name, false, None)?;
+            self.reassign(&name, |_| Ok(())).await?;
+        }
+        self.await_owner(&name).await.inspect(|()| self.mesh.on_directory_change())
+    }
+
     async fn start(self: Arc<Self>, name: Name) -> Result<()> {
-        refuse_me(&name)?;
+        name.require_agent()?;
         let directory = Directory(&self.home);
         directory.secret_key(&directory.card(&name)?)?;
         let marker = self.home.mailbox(&name).running_marker();
@@ -190,7 +200,7 @@ impl Shared {
     }
 
     async fn stop(self: Arc<Self>, name: Name) -> Result<()> {
-        refuse_me(&name)?;
+        name.require_agent()?;
         self.reassign(&name, |home| files::remove(&home.mailbox(&name).running_marker())).await?;
         keeper::end_sidecars(&self.home, std::slice::from_ref(&name)).await;
         Ok(())
@@ -224,7 +234,8 @@ impl Shared {
     }
 
     async fn shut_down(self: Arc<Self>) -> Result<()> {
-        let names = Directory(&self.home).agents();
+        let mut names = Directory(&self.home).names();
+        names.retain(|name| !name.is_me());
         for name in &names {
             files::remove(&self.home.mailbox(name).running_marker())?;
         }
@@ -268,14 +279,6 @@ impl Shared {
             tokio::time::sleep(HOME_CHECK).await;
         }
     }
-}
-
-fn refuse_me(name: &Name) -> Result<()> {
-    if name.is_me() {
-        return Err(Error::new(ErrorCode::Conflict, "\"me\" is your own mailbox, not an agent")
-            .hint("name an agent; `amp ls` lists them"));
-    }
-    Ok(())
 }
 
 async fn finish(change: impl Future<Output = Result<()>> + Send + 'static) -> Result<Frame> {

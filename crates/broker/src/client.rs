@@ -49,6 +49,11 @@ impl BrokerClient {
         self.0.call(&Request::Tend { name: name.clone() }).await
     }
 
+    /// Creates the team's mailbox unless it exists, and keeps a steward running from now on.
+    pub async fn found_team(&mut self) -> Result<()> {
+        self.0.call(&Request::FoundTeam).await
+    }
+
     /// Hands the mailbox to a sidecar, and keeps one running from now on.
     pub async fn start(&mut self, name: &Name) -> Result<()> {
         self.0.call(&Request::Start { name: name.clone() }).await

@@ -1,5 +1,5 @@
 //! Sees that one mailbox has an owner: a sidecar while its agent runs, else the broker itself.
-//! A fresh worker is also kept a foreman.
+//! A fresh worker is also kept a foreman. The team's mailbox always has its steward for a sidecar.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ impl Keeper {
         let task = tokio::spawn(async move {
             let mut hosted = None;
             let duty = async {
-                if home.mailbox(&name).is_running() {
+                if name.is_team() || home.mailbox(&name).is_running() {
                     keep_sidecar(&home, &name, epoch).await
                 } else {
                     host(&home, &name, mesh, &mut hosted).await
@@ -99,7 +99,7 @@ async fn keep_foreman(home: &Home, name: &Name, hired: &Notify) -> Infallible {
             match Lock::holder(&files.foreman_lock()) {
                 Some(foreman) if foreman.is_stopped() => foreman.kill(),
                 Some(_) => {}
-                None => drop(spawn(home, "foreman", name)),
+                None => drop(spawn(home, &["foreman", name.as_str()])),
             }
             tokio::time::sleep(RESTART_PAUSE).await;
         }
@@ -150,7 +150,7 @@ fn absence(home: &Home, name: &Name) -> Presence {
     } else {
         (AgentState::Stopped, "the agent is stopped", format!("`amp resume {name}` starts it"))
     };
-    Presence { state, rule: rule.into(), advice, safe_points: false, screen: None }
+    Presence::new(state, rule.into(), advice)
 }
 
 async fn keep_sidecar(home: &Home, name: &Name, epoch: Instant) -> Infallible {
@@ -160,7 +160,8 @@ async fn keep_sidecar(home: &Home, name: &Name, epoch: Instant) -> Infallible {
         let result = async {
             let sidecar = match Lock::holder(&home.mailbox(name).lock()) {
                 Some(holder) => Some(holder),
-                None => spawn(home, "sidecar", name)?,
+                None if name.is_team() => spawn(home, &["steward"])?,
+                None => spawn(home, &["sidecar", name.as_str()])?,
             };
             if let Some(sidecar) = sidecar.filter(|it| it.pid != std::process::id()) {
                 outlive(home, name, sidecar, epoch).await;
@@ -175,11 +176,11 @@ async fn keep_sidecar(home: &Home, name: &Name, epoch: Instant) -> Infallible {
     }
 }
 
-fn spawn(home: &Home, job: &str, name: &Name) -> Result<Option<Process>> {
-    let mut command = daemon::command(home, &[job, name.as_str()]);
+fn spawn(home: &Home, job: &[&str]) -> Result<Option<Process>> {
+    let mut command = daemon::command(home, job);
     let mut child = command.spawn().cannot("run", daemon::executable())?;
     let process = child.id().and_then(Process::find);
-    tracing::info!(%name, pid = child.id(), "started a {job}");
+    tracing::info!(pid = child.id(), "started a {}", job.join(" for "));
     tokio::spawn(async move { child.wait().await });
     Ok(process)
 }

@@ -24,8 +24,7 @@ pub(crate) fn admit_child(home: &Home, parent: &Address) -> Result<Lineage> {
         return refuse(message, "do the work yourself, or give it to a running agent");
     }
 
-    let cards = directory.agents().into_iter().flat_map(|name| directory.card(&name));
-    if cards.filter(|card| card.lineage.is_some()).count() >= policy.max_agents {
+    if directory.cards().filter(|card| card.lineage.is_some()).count() >= policy.max_agents {
         let message = format!(
             "agents have spawned as many agents as the limit allows (spawn.max_agents is {})",
             policy.max_agents

@@ -5,6 +5,7 @@ use std::time::Duration;
 use amp_mesh_broker::BrokerClient;
 use amp_mesh_crew::{Cleared, Hire, Worktree};
 use amp_mesh_mailbox::Presence;
+use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::host::{Home, Lock, Process, files};
 use amp_mesh_net::api::{AgentStatus, Request, Route};
 use amp_mesh_patterns::task::Side;
@@ -42,6 +43,8 @@ pub(crate) struct Listing {
     pub pane: Option<String>,
     pub sidecar_pid: Option<u32>,
     pub rule: String,
+    /// What holds its mail, whatever its state.
+    pub brake: Option<Brake>,
     /// The agent that spawned it.
     pub parent: Option<Address>,
     pub branch: Option<String>,
@@ -56,7 +59,7 @@ pub(crate) struct Listing {
 
 impl From<AgentStatus> for Listing {
     fn from(AgentStatus { address, state, pending, stale, seen_at }: AgentStatus) -> Self {
-        let (provider, pane, sidecar_pid, rule, parent, branch, tools_connected, problem) =
+        let (provider, pane, sidecar_pid, rule, brake, parent, branch, tools_connected, problem) =
             Default::default();
         let (name, seen_at) = (address.name.clone(), seen_at.filter(|_| stale).map(print::utc));
         Self {
@@ -68,6 +71,7 @@ impl From<AgentStatus> for Listing {
             pane,
             sidecar_pid,
             rule,
+            brake,
             parent,
             branch,
             tools_connected,
@@ -110,6 +114,7 @@ pub(crate) async fn describe(context: &Context, name: Name) -> Listing {
         pane: binding.map(|binding| binding.pane.id.clone()),
         sidecar_pid: binding.and(Lock::holder(&files.lock())).map(|sidecar| sidecar.pid),
         rule: presence.rule,
+        brake: presence.brake,
         parent: context
             .directory()
             .card(&name)
@@ -183,6 +188,30 @@ pub(crate) async fn launch(context: &Context, name: &Name, mut agent: Agent) -> 
     result
 }
 
+/// Starts the program of a spawned agent again, if it has ended. Returns whether it had.
+pub(crate) async fn revive(context: &Context, name: &Name) -> Result<bool> {
+    let state = context.mailbox(name).presence(false).await?.state;
+    if !matches!(state, AgentState::Stopped | AgentState::Exited) {
+        return Ok(false);
+    }
+    refuse_a_foremans_launch(context, name)?;
+    note_restart(context, name).await?;
+    launch(context, name, Agent::load(&context.home, name)?).await.map(|()| true)
+}
+
+fn refuse_a_foremans_launch(context: &Context, name: &Name) -> Result<()> {
+    let (message, hint) = match Hire::load(&context.home, name)? {
+        Some(Hire { approval: Some(_), .. }) => {
+            ("waits for the person's approval", format!("they can run `amp approve {name}`"))
+        }
+        Some(Hire { due: true, .. }) => {
+            ("is being started", format!("`amp wait {name}` waits for that"))
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" {message}")).hint(hint))
+}
+
 /// Creates an agent and starts its program. If that fails, nothing is left behind.
 pub(crate) async fn spawn(
     context: &Context,
@@ -198,10 +227,15 @@ pub(crate) async fn spawn(
     };
     let launched = launched.await;
     if launched.is_err() {
-        let _ = vacate(context, name).await;
-        let _ = context.broker().remove(name).await;
+        let _ = remove(context, name).await;
     }
     launched
+}
+
+/// For an agent that has done no work.
+pub(crate) async fn remove(context: &Context, name: &Name) -> Result<()> {
+    let _ = vacate(context, name).await;
+    context.broker().remove(name).await
 }
 
 pub(crate) fn warn_of_a_shell() {
@@ -292,7 +326,7 @@ async fn dismiss_foreman(home: &Home, name: &Name) -> Result<()> {
 pub(crate) fn is_offline(context: &Context, name: &Name) -> bool {
     let lives = || Agent::load(&context.home, name).is_ok_and(|it| it.live_binding().is_some());
     let is_hidden = || Sandbox::around_us(&context.home).is_some_and(|it| it.hides_processes);
-    let fetches = name.is_me() || context.home.mailbox(name).paneless_marker().exists();
+    let fetches = !name.is_agent() || context.home.mailbox(name).paneless_marker().exists();
     !(fetches || (context.home.mailbox(name).is_running() && (lives() || is_hidden())))
 }
 

@@ -20,6 +20,11 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// For amp's own processes, which unlike a command must not undo an `amp down`.
+    pub(crate) fn in_background(home: &Home, config: Config) -> Self {
+        Self { home: home.clone(), config, json: true }
+    }
+
     /// Fails on a broken config file, so that a typo is never silently ignored.
     pub(crate) fn new(home: Home, json: bool) -> Result<Self> {
         Ok(Self { config: Config::load(&home)?, ..Self::unconfigured(home, json)? })

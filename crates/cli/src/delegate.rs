@@ -1,4 +1,4 @@
-//! Giving a task to a running agent or to a fresh worker.
+//! Giving a task to a running agent, to a fresh worker, or to a team that finds it one.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,16 +8,16 @@ use amp_mesh_crew::profile::{Library, Profile};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_net::api::Hire;
 use amp_mesh_patterns::task::{self, Purpose, Task, Terms};
-use amp_mesh_protocol::{
-    Address, Content, Error, ErrorCode, MessageId, Name, Priority, Result, did_you_mean,
-};
+use amp_mesh_patterns::team::Commission;
+use amp_mesh_protocol::{Address, Content, Error, ErrorCode, MessageId, Name, Priority, Result};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::arguments::{ReaderArgs, duration, parsed, within};
 use crate::context::Context;
 use crate::recruit::{Placement, Recruit, Wish, only_by_profile};
 use crate::remote::{self, Hired};
+use crate::routing::{Preferences, Router, Tier, unknown};
+use crate::team::{self, Desk};
 use crate::{agents, lookup, print, tasks};
 
 /// How long a command with the same key may take between hiring a worker and giving it its task.
@@ -41,6 +41,9 @@ pub(crate) struct Options {
     /// The CLI to run [default: the profile's, else your own]
     #[arg(long, short, value_name = "NAME", help_heading = "A fresh worker")]
     pub provider: Option<String>,
+    /// Begin with that tier of the profile. A stronger one follows if a worker gives up
+    #[arg(long, conflicts_with_all = ["provider", "model"], help_heading = "A fresh worker")]
+    pub tier: Option<Tier>,
     /// If its program exits, start it again: three attempts in all. The work may be repeated
     #[arg(long, help_heading = "A fresh worker")]
     pub retry: bool,
@@ -55,7 +58,7 @@ pub(crate) struct Options {
 pub(crate) struct Delegation<'a> {
     pub caller: &'a Name,
     pub here: &'a Path,
-    /// An agent, a profile's name, or a profile's file.
+    /// An agent, a role, a profile's name, or a profile's file.
     pub target: &'a str,
     pub text: String,
     pub purpose: Purpose,
@@ -77,6 +80,8 @@ enum Worker {
         profile: Name,
         host: Name,
     },
+    /// The team's mailbox, which chooses one.
+    Team(Address, Commission),
 }
 
 impl Delegation<'_> {
@@ -88,18 +93,30 @@ impl Delegation<'_> {
                 earlier => return earlier.map(Given::earlier),
             }
         }
-        let worker = self.worker(context).await?;
+        let worker = match self.worker(context).await? {
+            Worker::Fresh(profile) if self.options.leaves_a_choice(&profile) => {
+                self.by_team(context, *profile).await?
+            }
+            worker => worker,
+        };
+        let commission = if let Worker::Team(_, it) = &worker { Some(it.clone()) } else { None };
         let Self { here, text, purpose, options, .. } = self;
         let wants_fresh = options.wants_fresh();
-        let Options { deadline, priority, provider, retry, placement, call, key, .. } = options;
+        let Options { deadline, priority, provider, tier, retry, placement, call, key, .. } =
+            options;
         // Before anybody is hired for it.
         Content::text(text.as_str()).validate()?;
         let (by, is_fresh) = (Address::from(caller.clone()), matches!(worker, Worker::Fresh(_)));
         let hiring = async {
             match worker {
-                Worker::Running(address) => running(context, address, priority).await,
+                Worker::Running(address) | Worker::Team(address, _) => {
+                    running(context, address, priority).await
+                }
                 Worker::Abroad { host, .. }
-                    if retry || provider.is_some() || placement.shapes_the_command() =>
+                    if retry
+                        || provider.is_some()
+                        || tier.is_some()
+                        || placement.shapes_the_command() =>
                 {
                     Err(only_by_profile(&host))
                 }
@@ -141,9 +158,12 @@ impl Delegation<'_> {
             }
             hired => hired?,
         };
-        let terms = Terms { purpose, retry, branch, checkout, call };
-        let order =
+        let terms = Terms { purpose, retry, branch, checkout, call, stands_for: None };
+        let mut order =
             task::order(worker, text, terms, deadline.unwrap_or(context.config.tasks.deadline));
+        if let Some(commission) = commission {
+            order = commission.attach_to(order);
+        }
         let sent = context.mailbox(caller).send(Draft { id, priority, ..order }).await;
         if sent.is_err() && is_fresh {
             let _ = context.broker().remove(&name).await;
@@ -158,11 +178,41 @@ impl Delegation<'_> {
         context.mailbox(self.caller).info().await?;
         // By its key, since every host has a `me`.
         let caller = context.directory().card(self.caller)?.key;
-        let digest = Sha256::digest(json!([caller, self.target, key]).to_string());
-        Ok(MessageId(std::array::from_fn(|index| digest[index])))
+        Ok(MessageId::derived(&(caller, self.target, key)))
     }
 
-    /// An agent wins over a profile of its name, unless it is the caller.
+    async fn by_team(&self, context: &Context, profile: Profile) -> Result<Worker> {
+        let Options { provider, tier, placement, call, .. } = &self.options;
+        let has_tier =
+            |tier| if tier == Tier::Cheaper { &profile.cheaper } else { &profile.stronger };
+        if let Some(tier) = tier.filter(|tier| has_tier(*tier).is_none()) {
+            let message = format!("the profile \"{}\" has no key {}", profile.name, json!(tier));
+            return Err(Error::new(ErrorCode::InvalidInput, message)
+                .hint("add it with a model, or leave the tier out"));
+        }
+        let preferences =
+            Preferences { provider: provider.clone(), tier: *tier, placement: placement.clone() };
+        let mut router =
+            Router::new(context, (self.caller, call.is_some()), self.here, preferences);
+        let recipe = router.profile(self.target.trim(), profile).await?;
+        let desk = Desk::here(context, self.caller).await?;
+        router
+            .keep_surroundings()
+            .map(|()| Worker::Team(desk.address(), Commission::Profile(recipe)))
+    }
+
+    /// The team on `host`, or else the caller's usual one, if it has this role.
+    async fn role(&self, context: &Context, Address { name, host }: &Address) -> Option<Worker> {
+        let host = host.clone().or_else(|| team::usual_host(context, self.caller));
+        let desk = Desk::existing(context, self.caller, host)
+            .ok()?
+            .filter(|_| !self.options.wants_fresh())?;
+        team::role::exists(Some(&desk), name)
+            .await
+            .then(|| Worker::Team(desk.address(), Commission::Role(name.clone())))
+    }
+
+    /// An agent wins over a role or a profile of its name, unless it is the caller.
     async fn worker(&self, context: &Context) -> Result<Worker> {
         let target = self.target.trim();
         if let Ok(address) = target.parse::<Address>()
@@ -170,7 +220,10 @@ impl Delegation<'_> {
         {
             return Ok(match remote::locate(context, &address).await {
                 Ok(agent) if !self.options.wants_fresh() => Worker::Running(agent),
-                _ => Worker::Abroad { profile: address.name, host },
+                _ => self
+                    .role(context, &address)
+                    .await
+                    .unwrap_or(Worker::Abroad { profile: address.name, host }),
             });
         }
         let agent = target.parse().and_then(|address: Address| context.resolve(&address));
@@ -179,6 +232,11 @@ impl Delegation<'_> {
             && !self.options.wants_fresh()
         {
             return Ok(Worker::Running(name.clone().into()));
+        }
+        if let Ok(address) = target.parse()
+            && let Some(team) = self.role(context, &address).await
+        {
+            return Ok(team);
         }
         let library = Library { home: &context.home, here: self.here };
         match (library.find(target), agent) {
@@ -206,8 +264,15 @@ impl Delegation<'_> {
 
 impl Options {
     fn wants_fresh(&self) -> bool {
-        (self.fresh || self.retry || self.provider.is_some())
+        (self.fresh || self.retry || self.provider.is_some() || self.tier.is_some())
             || (self.placement.worktree || self.placement.shapes_the_command())
+    }
+
+    /// Whether there is more than one engine that the task could come to.
+    fn leaves_a_choice(&self, profile: &Profile) -> bool {
+        let has_others = profile.stronger.is_some() || profile.fallback.is_some();
+        self.tier.is_some()
+            || (has_others && self.provider.is_none() && self.placement.model.is_none())
     }
 }
 
@@ -244,21 +309,10 @@ async fn running(
         }
         _ => lookup::delay(context, &address, priority).await,
     };
-    let (branch, checkout) = worktree.map(|it| (it.branch, it.path.display().to_string())).unzip();
     Ok((
         address,
-        Hired { name, branch, checkout, warnings: Vec::from_iter(absence), approval: None },
+        Hired { warnings: Vec::from_iter(absence), ..Hired::working_in(&name, worktree.as_ref()) },
     ))
-}
-
-fn unknown(context: &Context, library: &Library, target: &str) -> Error {
-    let agents = context.directory().agents().into_iter().map(|name| name.to_string());
-    let names: Vec<String> = agents.chain(library.all().into_iter().map(|it| it.0)).collect();
-    let hint = did_you_mean(target, names.iter().map(String::as_str));
-    let hint =
-        hint.unwrap_or_else(|| format!("choose from {}", names[..names.len().min(16)].join(", ")));
-    Error::new(ErrorCode::UnknownAddress, format!("no agent or profile named {target:?}"))
-        .hint(hint)
 }
 
 /// The profile and the start of the task's id. With a key, a repeat must arrive at the same name.

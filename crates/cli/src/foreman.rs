@@ -10,8 +10,8 @@ use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{Cause, Side, State, Task};
 use amp_mesh_protocol::{
-    Address, AgentState, Content, Error, ErrorCode, IoContext, Kind, MessageId, Name, Priority,
-    Result, Status, limits,
+    Address, AgentState, Content, ErrorCode, IoContext, Kind, MessageId, Name, Priority, Result,
+    Status, limits,
 };
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::last_words;
@@ -44,9 +44,7 @@ pub(crate) async fn run(home: &Home, name: &Name) -> Result<()> {
     let Some(_lock) = Lock::try_take(&home.mailbox(name).foreman_lock())? else { return Ok(()) };
     let Some(hire) = Hire::load(home, name)? else { return Ok(()) };
     rustix::process::umask(Mode::from_raw_mode(hire.umask as _));
-    // Unlike a command, this must not undo an `amp down`.
-    let context =
-        Context { home: home.clone(), config: Config::load(home).unwrap_or_default(), json: false };
+    let context = Context::in_background(home, Config::load(home).unwrap_or_default());
     Foreman { context, name: name.clone(), hire }.work().await
 }
 
@@ -128,7 +126,7 @@ impl Foreman {
             }
             // A launch is never cut short, since that could leave a pane behind.
             let (cause, failure) = match self.launch().await {
-                Err(error) => (Cause::LaunchFailed, explain(&error)),
+                Err(error) => (Cause::LaunchFailed, error.with_hint()),
                 Ok(()) if !task.terms.retry => {
                     Hire::forget_environment(&self.context.home, &self.name)?;
                     return Ok(tasks.wait(id, false).await?.task);
@@ -232,7 +230,7 @@ impl Foreman {
             tasks.wait(given.id, false).await?;
             within(RESULT_TURN, tasks.0.await_presence(&at_rest)).await?;
         }
-        self.dismiss(Some(task.caller.address)).await
+        self.dismiss(Some(task.from().clone())).await
     }
 
     async fn dismiss(self, caller: Option<Address>) -> Result<()> {
@@ -261,9 +259,4 @@ impl Foreman {
     fn save(&self) -> Result<()> {
         self.hire.save(&self.context.home, &self.name)
     }
-}
-
-fn explain(error: &Error) -> String {
-    let hint = error.hint.as_ref().map(|hint| format!("\nHint: {hint}")).unwrap_or_default();
-    format!("{error}{hint}")
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::{Client, Message, Presence, Summary, Transit};
 use amp_mesh_protocol::{
-    Address, AgentState, Error, ErrorCode, IdPrefix, Name, Priority, Result, Status,
+    Address, AgentState, Error, ErrorCode, IdPrefix, Name, Priority, Result, Status, Timestamp,
 };
 
 use crate::arguments::within;
 use crate::context::Context;
-use crate::{agents, remote};
+use crate::{agents, print, remote};
 
 /// The other side's view is a bonus, so a frozen sidecar is not waited for.
 const SECOND_OPINION: Duration = Duration::from_secs(2);
@@ -73,6 +73,13 @@ pub(crate) async fn obstacle(context: &Context, message: &Summary) -> Option<Pre
     }
     let name = &message.to.address.name;
     let ask = async {
+        if let Some(due) =
+            message.due_at.filter(|due| message.status == Status::Stored && Timestamp::now() < *due)
+        {
+            let rule = format!("the message is not due until {}", print::local_time(due));
+            let advice = format!("nothing; `amp withdraw {}` takes it back", message.id.short());
+            return Ok(Presence { rule, advice, ..glance(context, &message.to.address).await });
+        }
         if let Some(host) = context.directory().recognise(&message.to)?.host {
             let transit = transit(context, message).await;
             if transit.is_some_and(|it| it.parked) {
@@ -121,6 +128,7 @@ pub(crate) async fn delay(context: &Context, to: &Address, priority: Priority) -
     let there = to.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
     let sooner = format!("`amp interrupt {}`{there} ends the turn now", to.name);
     match presence.state {
+        _ if presence.holds_all() => Some(with_advice(to, &presence)),
         AgentState::Idle => None,
         AgentState::Busy if presence.safe_points => Some(format!(
             "{to} is busy, and gets urgent mail when its next tool call or its turn ends; {sooner}"
@@ -136,7 +144,7 @@ pub(crate) async fn delay(context: &Context, to: &Address, priority: Priority) -
 pub(crate) async fn hindrance(context: &Context, who: &Address) -> Option<String> {
     let presence = glance(context, who).await;
     let works = matches!(presence.state, AgentState::Idle | AgentState::Busy);
-    (!works).then(|| with_advice(who, &presence))
+    (!works || presence.holds_all()).then(|| with_advice(who, &presence))
 }
 
 async fn glance(context: &Context, who: &Address) -> Presence {
@@ -189,8 +197,7 @@ pub(crate) fn silent() -> Error {
 /// An error where a presence was expected.
 pub(crate) fn trouble(error: Error) -> Presence {
     let advice = error.hint.unwrap_or_else(|| "amp keeps trying; `amp doctor` checks".into());
-    let (state, rule) = (AgentState::Unknown, error.message);
-    Presence { state, rule, advice, safe_points: false, screen: None }
+    Presence::new(AgentState::Unknown, error.message, advice)
 }
 
 pub(crate) fn describe(name: &Address, presence: &Presence) -> String {

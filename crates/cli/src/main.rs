@@ -2,6 +2,7 @@
 
 mod agents;
 mod arguments;
+mod brakes;
 mod commands;
 mod context;
 mod delegate;
@@ -13,10 +14,13 @@ mod mcp;
 mod print;
 mod recruit;
 mod remote;
+mod routing;
 mod scratch;
 mod setup;
 mod signals;
+mod steward;
 mod tasks;
+mod team;
 mod transfer;
 
 use std::path::PathBuf;

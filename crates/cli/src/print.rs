@@ -50,6 +50,13 @@ pub(crate) fn error(error: &Error) {
     error.hint.iter().for_each(|hint| note(&format!("Hint: {hint}")));
 }
 
+/// Prints failures, and returns the last for the command to fail with.
+pub(crate) fn all_but_the_last(mut failures: Vec<Error>) -> Result<(), Error> {
+    let last = failures.pop();
+    failures.iter().for_each(error);
+    last.map_or(Ok(()), Err)
+}
+
 /// Columns, each as wide as its widest cell.
 pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
@@ -60,6 +67,26 @@ pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
+}
+
+/// The same under a heading, or `otherwise` if there are no rows.
+pub(crate) fn listing<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    otherwise: &str,
+) -> String {
+    let mut rows = rows.into_iter().peekable();
+    if rows.peek().is_none() {
+        otherwise.into()
+    } else {
+        table([heading.map(String::from)].into_iter().chain(rows))
+    }
+}
+
+/// With commas, or a dash for none.
+pub(crate) fn list(items: impl IntoIterator<Item: ToString>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    if items.is_empty() { "-".into() } else { items.join(", ") }
 }
 
 fn moment(time: Timestamp) -> jiff::Timestamp {
@@ -91,7 +118,7 @@ pub(crate) fn line(message: &Summary) -> String {
         local_time(message.sent_at),
         message.id.short(),
         message.status.as_str(),
-        message.from.address,
+        message.author.by_way_of(&message.from.address),
         message.to.address,
         gist(message),
     )
@@ -108,6 +135,7 @@ pub(crate) fn keys(message: &Summary) -> Value {
         "id": message.id,
         "from": message.from.address,
         "to": message.to.address,
+        "author": message.author,
         "state": message.status.as_str(),
         "evidence": evidence,
         "failure": failure,
@@ -120,6 +148,7 @@ pub(crate) fn keys(message: &Summary) -> Value {
         "thread": message.thread,
         "reply_to": message.reply_to,
         "sent_at": utc(message.sent_at),
+        "due_at": message.due_at.map(utc),
         "expires_at": utc(message.expires_at),
         "updated_at": utc(message.updated_at),
     })
@@ -131,4 +160,14 @@ pub(crate) fn merged(mut object: Value, more: Value) -> Value {
         object.extend(more);
     }
     object
+}
+
+/// The text under `key` in JSON of our own making.
+pub(crate) fn text_at<'a>(object: &'a Value, key: &str) -> &'a str {
+    object[key].as_str().unwrap_or_default()
+}
+
+/// The same for a list.
+pub(crate) fn texts_at<'a>(object: &'a Value, key: &str) -> impl Iterator<Item = &'a str> {
+    object[key].as_array().into_iter().flatten().filter_map(Value::as_str)
 }

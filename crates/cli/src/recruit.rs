@@ -9,18 +9,21 @@ use amp_mesh_crew::{Hire, Worktree};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::host::{Config, Consent, Delivery, LAUNCH_VARIABLE, Process};
 use amp_mesh_patterns::task::{self, Purpose, Terms};
+use amp_mesh_patterns::team::job::Engine;
 use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
+use amp_mesh_sidecar::launch::Orders;
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Provider;
 use amp_mesh_sidecar::sandbox::Sandbox;
+use serde::{Deserialize, Serialize};
 
 use crate::arguments::{ReaderArgs, parsed};
 use crate::context::Context;
 use crate::{agents, setup};
 
 /// What the command line says of a new agent. It wins over the profile.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Placement {
     /// The directory to work in [default: the profile's, else the current one]
     #[arg(long, value_name = "DIR")]
@@ -56,7 +59,7 @@ pub(crate) fn only_by_profile(host: &Name) -> Error {
     .hint("name a profile of that host, and give no other setting than a worktree")
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("use KEY=VALUE")?;
     Ok((key.into(), value.into()))
@@ -68,6 +71,20 @@ pub(crate) struct Wish {
     pub reader: ReaderArgs,
     pub placement: Placement,
     pub arguments: Vec<String>,
+}
+
+impl Wish {
+    /// For a worker of `profile` that runs on exactly this provider and model.
+    pub(crate) fn on(
+        engine: Engine,
+        name: Name,
+        mut profile: Profile,
+        placement: Placement,
+    ) -> Self {
+        profile.model = engine.model;
+        let reader = ReaderArgs { provider: engine.provider, ..ReaderArgs::default() };
+        Self { name, profile: Some(profile), reader, placement, arguments: Vec::new() }
+    }
 }
 
 /// An agent that is decided in every detail, and does not exist yet.
@@ -148,6 +165,15 @@ impl Recruit {
             by: by.clone(),
             description,
         })
+    }
+
+    /// Fails as its launch would for want of a program, and starts nothing.
+    pub(crate) fn check_launch(&self, context: &Context, here: &Path) -> Result<()> {
+        let Some(mut recipe) = self.agent.recipe.clone() else { return Ok(()) };
+        if !recipe.directory.exists() {
+            recipe.directory = here.into();
+        }
+        Orders::prepare(&context.home, &self.name, &self.provider, &recipe).map(drop)
     }
 
     /// The file is read anew, because a broken one must not be taken for one that allows it.
@@ -242,7 +268,11 @@ fn local_agent(context: &Context, address: &Address) -> Option<Agent> {
 
 /// What the calling agent was launched with, since a CLI gives its tools next to nothing, or
 /// variables that are about its own session. A command adds ours, which its writer may have set.
-fn environment(context: &Context, by: &Address, by_tool: bool) -> BTreeMap<OsString, OsString> {
+pub(crate) fn environment(
+    context: &Context,
+    by: &Address,
+    by_tool: bool,
+) -> BTreeMap<OsString, OsString> {
     let parent = local_agent(context, by);
     let program = parent.and_then(|agent| Some(agent.live_binding()?.process));
     let program = program.or_else(|| Some(Sandbox::around_us(&context.home)?.first));

@@ -63,6 +63,20 @@ pub(crate) async fn presence(
     Ok(Presence { advice: format!("on {host}, {}", presence.advice), ..presence })
 }
 
+/// What an agent is doing once it is in one of those states or after some seconds, and whether it is.
+pub(crate) async fn poll_presence(
+    context: &Context,
+    (name, host): (&Name, &Name),
+    until: &[AgentState],
+) -> Result<(Presence, bool)> {
+    call(
+        context,
+        host,
+        Call::Presence { name: name.clone(), until: until.into(), with_screen: false },
+    )
+    .await
+}
+
 /// The caller bounds the wait.
 pub(crate) async fn await_presence(
     context: &Context,
@@ -73,10 +87,8 @@ pub(crate) async fn await_presence(
         return context.mailbox(&address.name).await_presence(until).await;
     };
     loop {
-        let asked =
-            Call::Presence { name: address.name.clone(), until: until.into(), with_screen: false };
         let next_try = tokio::time::Instant::now() + RETRY_PAUSE;
-        match call(context, host, asked).await {
+        match poll_presence(context, (&address.name, host), until).await {
             Ok((presence, true)) => return Ok(presence),
             Err(error) if !matches!(error.code, ErrorCode::HostAbsent | ErrorCode::Busy) => {
                 return Err(error);

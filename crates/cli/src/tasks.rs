@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::Message;
+use amp_mesh_mailbox::brakes::{Allowance, Braking};
 use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{Cause, Side, State, Task, Waited};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp};
@@ -11,7 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::arguments::within;
 use crate::context::Context;
-use crate::{agents, lookup, print};
+use crate::{agents, lookup, print, team};
 
 /// A task as its caller has it, and that caller.
 pub(crate) async fn find(context: &Context, asker: &Name, id: &str) -> Result<(Name, Task)> {
@@ -98,21 +99,22 @@ impl Outcome {
 
     /// Succeeds if the task is done.
     pub(crate) fn verdict(&self) -> Result<()> {
-        let (id, worker) = (self.task.id.short(), &self.task.worker.address);
+        let (id, worker) = (self.task.id.short(), self.task.to());
         let (state, keep) =
             (self.task.state(), "do not give it again: its result arrives as a message");
         let error = match (&self.task.ending, self.interrupted_by) {
             (Some(_), _) if state == State::Done => return Ok(()),
-            (Some(ending), _) => {
-                Error::new(ErrorCode::Other, format!("task {id} {}", ending.cause.phrase())).hint(
-                    match ending.cause {
-                        Cause::GaveUp | Cause::Unreported | Cause::Exited | Cause::Deadline => {
-                            format!("{worker} is kept: `amp peek {worker}` shows its screen")
-                        }
-                        _ => "give the task again if it still matters".into(),
-                    },
-                )
-            }
+            (Some(ending), _) => Error::new(
+                ErrorCode::Other,
+                format!("task {id} {}", ending.cause.phrase()),
+            )
+            .hint(match ending.cause {
+                _ if worker.name.is_team() => "give the task again if it still matters".into(),
+                Cause::GaveUp | Cause::Unreported | Cause::Exited | Cause::Deadline => {
+                    format!("{worker} is kept: `amp peek {worker}` shows its screen")
+                }
+                _ => "give the task again if it still matters".into(),
+            }),
             (None, Some(mail)) => {
                 let message = format!(
                     "task {id} is still {state}, and mail {} needs you first",
@@ -147,14 +149,24 @@ pub(crate) async fn report(
         None => None,
     };
     let report = Report::new(if failed { Cause::GaveUp } else { Cause::Reported }, text);
-    context.tasks(worker).report(id, report).await
+    let task = context.tasks(worker).report(id, report).await?;
+    team::board::confirm(context, worker, &task).await.map(|()| task)
 }
 
 /// Needs neither the broker nor the caller, who may both be away.
-async fn own_task(context: &Context, worker: &Name, id: &str) -> Result<MessageId> {
+pub(crate) async fn own_task(context: &Context, worker: &Name, id: &str) -> Result<MessageId> {
     let (prefix, mut tasks) = (id.trim().parse::<IdPrefix>()?, context.tasks(worker));
-    let mut known: Vec<_> = tasks.list(Some(Side::Worker)).await?.iter().map(|it| it.id).collect();
-    known.retain(|id| prefix.range().contains(id));
+    let is_meant =
+        |task: &&Task| [task.id, task.public_id()].iter().any(|id| prefix.range().contains(id));
+    let owed = tasks.list(Some(Side::Worker)).await?;
+    let mut known: Vec<_> = owed.iter().filter(is_meant).map(|task| task.id).collect();
+    if known.is_empty() {
+        // A lease that has ended, rather than the task that it was on.
+        let ended = tasks.list(None).await?;
+        known.extend(
+            ended.iter().filter(is_meant).rfind(|it| it.terms.stands_for.is_some()).map(|it| it.id),
+        );
+    }
     if known.is_empty() {
         known = tasks.0.find(&prefix).await?;
     }
@@ -183,11 +195,11 @@ pub(crate) async fn cancel(context: &Context, asker: &Name, id: &str) -> Result<
 /// The JSON keys that every command has for a task. Scripts rely on them.
 pub(crate) fn keys(task: &Task) -> Value {
     json!({
-        "task": task.id,
+        "task": task.public_id(),
         "state": task.state(),
         "cause": task.ending.as_ref().map(|ending| ending.cause),
-        "from": task.caller.address,
-        "to": task.worker.address,
+        "from": task.from(),
+        "to": task.to(),
         "branch": task.terms.branch,
         "checkout": task.terms.checkout,
     })
@@ -198,6 +210,10 @@ pub(crate) async fn standing(context: &Context, name: &Name) -> Result<Value> {
     const LISTED: usize = 20;
     let mut tasks = context.tasks(name);
     let mut standing = json!({"you": name, "unread": tasks.0.counts().await?.pending});
+    let Braking { limits, turns_used, .. } = tasks.0.brakes(&[]).await?;
+    if limits.turns != Allowance::UNLIMITED {
+        standing["turns_left"] = limits.turns.count.saturating_sub(turns_used).into();
+    }
     let lineage = context.directory().card(name)?.lineage;
     standing["parent"] = json!(lineage.and_then(|lineage| Some(lineage.parent?.address)));
     for (key, side) in [("owes", Side::Worker), ("awaits", Side::Caller)] {
@@ -231,6 +247,8 @@ pub(crate) async fn all(context: &Context, only_open: bool) -> Result<Vec<Task>>
             Err(error) => print::error(&error),
         }
     }
+    all.retain(|task| task.terms.stands_for.is_none() || task.caller.address.host.is_some());
+    team::board::show_holders(context, &mut all).await;
     all.sort_by_key(|task| (task.opened_at, task.id));
     Ok(all)
 }

@@ -26,10 +26,14 @@ pub struct Hire {
 
 impl Hire {
     pub fn new(task: Option<MessageId>, approval: Option<MessageId>) -> Self {
+        Self { task, approval, due: true, failed_attempts: 0, umask: Self::current_umask() }
+    }
+
+    pub fn current_umask() -> u32 {
         // It can only be read by setting it.
         let umask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
         rustix::process::umask(umask);
-        Self { task, approval, due: true, failed_attempts: 0, umask: umask.as_raw_mode() as _ }
+        umask.as_raw_mode() as _
     }
 
     pub fn load(home: &Home, name: &Name) -> Result<Option<Self>> {

@@ -1,11 +1,19 @@
-//! What a worker is made from: a [`profile`], perhaps a [`Worktree`], and the [`Hire`] that says
-//! what it is for.
+//! What workers are made from: a [`profile`], perhaps a [`Worktree`], and the [`Hire`] that says
+//! what one is for; and the files that describe a whole team or a flow.
 
+mod flow_file;
+mod git;
 mod hire;
 pub mod profile;
+mod project;
+pub mod team_file;
+pub mod text;
+pub mod trust;
 mod worktree;
 
+pub use flow_file::FlowFile;
 pub use hire::Hire;
+pub use project::Checkout;
 pub use worktree::{Cleared, Worktree};
 
 /// What amp keeps in a project. `.amp` belongs to another product.

@@ -1,23 +1,15 @@
 //! A branch and a checkout of an agent's own.
 
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use amp_mesh_mailbox::host::{Home, Lock, files};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_protocol::{IoContext, Name, Result};
 use serde::{Deserialize, Serialize};
-use tokio::process::Command;
 
 use crate::PROJECT_DIR;
-
-/// Long enough to check out a very large repository.
-const GIT_ENDS_WITHIN: Duration = Duration::from_secs(600);
-
-/// Inherited from a git hook, these would point git at another checkout.
-const GIT_VARIABLES: [&str; 4] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
+use crate::git::git;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Worktree {
@@ -164,23 +156,4 @@ pub(crate) fn in_main_checkout(path: &Path) -> PathBuf {
         (checkout.parent()? == container(repository)).then(|| repository.join(inside))
     };
     path.ancestors().find_map(translate).unwrap_or_else(|| path.into())
-}
-
-async fn git(directory: &Path, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<String> {
-    let mut command = Command::new("git");
-    command.arg("-C").arg(directory).args(arguments).stdin(Stdio::null()).kill_on_drop(true);
-    for variable in GIT_VARIABLES {
-        command.env_remove(variable);
-    }
-    let failed = |cause: &str| {
-        Error::new(ErrorCode::Other, format!("git failed in {}: {cause}", directory.display()))
-    };
-    let output = tokio::time::timeout(GIT_ENDS_WITHIN, command.output()).await;
-    let output = output.map_err(|_| failed("it took too long"))?.cannot("run", Path::new("git"))?;
-    if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let fatal = complaint.lines().find_map(|line| line.strip_prefix("fatal: "));
-        return Err(failed(fatal.unwrap_or(complaint.trim())));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

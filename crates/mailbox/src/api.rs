@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
     Address, AgentState, Content, Envelope, Error, ErrorCode, IdPrefix, Kind, MessageId, Name,
     Origin, Party, Priority, Result, Status, Timestamp,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::brakes::{Adjustment, Brake};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,6 +36,7 @@ pub(crate) enum Request {
     Dropped,
     Transit { id: MessageId },
     LastDeadline,
+    Brakes { adjustments: Vec<Adjustment> },
     Presence { until: Vec<AgentState>, with_screen: bool },
     Pattern { name: String, request: serde_json::Value },
 }
@@ -56,12 +60,36 @@ pub struct Draft {
     /// Starts no turn: it rides along with the next delivery.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quiet: bool,
+    /// Its recipient keeps it from the reader for this long, and the time to live counts from then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay: Option<Duration>,
+    /// It gives a new task, which no chain of messages runs through.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starts_chain: bool,
     /// What it means to a [pattern](crate::store::Pattern), under that pattern's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub extensions: BTreeMap<String, Vec<u8>>,
     /// amp's own words. It never crosses a socket, so no client can claim it.
     #[serde(skip)]
     pub from_amp: bool,
+    /// Nor can a client claim this.
+    #[serde(skip)]
+    pub relayed: Option<Relayed>,
+}
+
+/// What a team's mailbox keeps of a message whose words it passes on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relayed {
+    pub relay: Relay,
+    pub origin: Origin,
+    pub depth: Option<u32>,
+}
+
+impl Relayed {
+    pub fn of(message: &Envelope) -> Self {
+        let relay = Relay { author: message.author(), original: Some(message.id) };
+        Self { relay, origin: message.origin, depth: message.depth() }
+    }
 }
 
 impl Draft {
@@ -77,8 +105,11 @@ impl Draft {
             thread: None,
             replaces: None,
             quiet: false,
+            delay: None,
+            starts_chain: false,
             extensions: BTreeMap::new(),
             from_amp: false,
+            relayed: None,
         }
     }
 
@@ -104,6 +135,8 @@ pub struct Summary {
     pub id: MessageId,
     pub from: Party,
     pub to: Party,
+    /// Not the sender, if that is a team's mailbox which passes it on.
+    pub author: Address,
     pub origin: Origin,
     pub priority: Priority,
     pub sequence: u64,
@@ -115,6 +148,7 @@ pub struct Summary {
     pub thread: MessageId,
     pub reply_to: Option<MessageId>,
     pub sent_at: Timestamp,
+    pub due_at: Option<Timestamp>,
     pub expires_at: Timestamp,
     pub status: Status,
     pub updated_at: Timestamp,
@@ -129,6 +163,7 @@ impl Summary {
             id: envelope.id,
             from: envelope.from.clone(),
             to: envelope.to.clone(),
+            author: envelope.author(),
             origin: envelope.origin,
             priority: envelope.priority,
             sequence: envelope.sequence,
@@ -139,6 +174,7 @@ impl Summary {
             thread: envelope.thread,
             reply_to: envelope.reply_to,
             sent_at: envelope.sent_at,
+            due_at: envelope.due(),
             expires_at: envelope.expires_at,
             status,
             updated_at,
@@ -193,6 +229,11 @@ pub struct Counts {
     pub pending_bytes: u64,
     /// How many of the pending are urgent.
     pub urgent: u64,
+    /// Received, and starting no turn for now: quiet, not yet due, or `chained`.
+    pub resting: u64,
+    pub resting_bytes: u64,
+    /// Held for being too far down a chain.
+    pub chained: u64,
     /// Sent, and not yet stored by the recipient.
     pub queued: u64,
     pub queued_bytes: u64,
@@ -222,4 +263,21 @@ pub struct Presence {
     /// Urgent mail gets into a running turn, between two tool calls.
     pub safe_points: bool,
     pub screen: Option<String>,
+    /// What holds mail for it, whatever its state.
+    #[serde(default)]
+    pub brake: Option<Brake>,
+    /// The tasks that it owes, and the mail that waits for it.
+    #[serde(default)]
+    pub load: u64,
+}
+
+impl Presence {
+    pub fn new(state: AgentState, rule: String, advice: String) -> Self {
+        Self { state, rule, advice, safe_points: false, screen: None, brake: None, load: 0 }
+    }
+
+    /// Whether a brake keeps even new mail from it.
+    pub fn holds_all(&self) -> bool {
+        matches!(self.brake, Some(Brake::Paused | Brake::Turns))
+    }
 }

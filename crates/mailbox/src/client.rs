@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::api::Request;
+use crate::brakes::{Adjustment, Braking};
 use crate::host::{Directory, Home, daemon};
 use crate::{Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Presence, Summary};
 
@@ -234,6 +235,11 @@ impl Client {
     /// When the last of the unsettled mail expires.
     pub async fn last_deadline(&mut self) -> Result<Option<Timestamp>> {
         self.0.call(&Request::LastDeadline).await
+    }
+
+    /// Returns how they stand after the adjustments.
+    pub async fn brakes(&mut self, adjustments: &[Adjustment]) -> Result<Braking> {
+        self.0.call(&Request::Brakes { adjustments: adjustments.into() }).await
     }
 
     /// Makes a request of a pattern. If that `waits` for something, the caller bounds the wait.

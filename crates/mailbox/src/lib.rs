@@ -7,6 +7,7 @@
 mod abroad;
 mod api;
 pub mod attachments;
+pub mod brakes;
 mod client;
 pub mod courier;
 mod freight;
@@ -18,7 +19,9 @@ pub mod store;
 mod writer;
 
 pub use abroad::{Answer, Carrier, Forward, Transit};
-pub use api::{Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Presence, Summary};
+pub use api::{
+    Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Presence, Relayed, Summary,
+};
 pub use client::{Client, Connection};
 pub use mailbox::{Mailbox, NoOutlet, Outlet};
 pub use writer::Pulse;

@@ -12,7 +12,8 @@ use amp_mesh_protocol::{
 };
 use tokio::sync::watch;
 
-use crate::host::{Card, Config, Directory, Home, Lock, Roster, Settings};
+use crate::brakes::Adjustment;
+use crate::host::{Card, Config, Directory, Home, Lock, Roster, Settings, files};
 use crate::postman::{self, Desk};
 use crate::store::{Fault, Identity, Outcome, Patterns, Quota, Transaction};
 use crate::writer::Writer;
@@ -56,7 +57,7 @@ struct Shared {
     home: Home,
     name: Name,
     party: Party,
-    settings: Settings,
+    settings: Arc<Settings>,
     writer: Writer,
     desk: Arc<Desk>,
 }
@@ -73,12 +74,12 @@ impl Mailbox {
             origin: if name.is_me() { Origin::Person } else { Origin::Agent },
             raw: card.raw,
         };
-        let desk = Arc::new(Desk::default());
-        let writer = Writer::start(files.store(), identity, patterns, lock, {
+        let (desk, settings) = (Arc::new(Desk::default()), Arc::new(Settings::new(home)));
+        let writer = Writer::start(files.store(), identity, patterns, settings.clone(), lock, {
             let desk = desk.clone();
             move |peers| peers.into_iter().for_each(|peer| desk.tell(|it| it.on_work(peer)))
         })?;
-        let (home, name, settings) = (home.clone(), name.clone(), Settings::new(home));
+        let (home, name) = (home.clone(), name.clone());
         Ok(Some(Self(Arc::new(Shared { home, name, party: card.party(), settings, writer, desk }))))
     }
 
@@ -115,6 +116,21 @@ impl Mailbox {
         let listed: HashSet<_> = cards.map(|(_, card)| card.key).collect();
         let revoked = roster.map(|roster| roster.revoked.clone()).unwrap_or_default();
         self.transact(move |store| store.part_with(&revoked, |key| listed.contains(&key))).await
+    }
+
+    /// A pause of the whole host also holds for an agent that is made while it lasts.
+    async fn follow_pause(&self) -> Result<()> {
+        match files::read_json(&self.home().pause_marker())?.filter(|_| !self.name().is_me()) {
+            Some(since) => {
+                self.transact(move |it| it.adjust_brakes(Adjustment::Pause(since))).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn report_brake(&self) -> Result<()> {
+        let person = Directory(self.home()).card(&Name::me())?.party();
+        self.transact(move |store| store.report_brake(&person)).await
     }
 
     /// Closes the file and gives up ownership.
@@ -195,7 +211,7 @@ impl Mailbox {
 
     fn vet(&self, draft: &Draft, to: &Card, config: &Config) -> Result<()> {
         let refuse = |code, message: String, hint| Err(Error::new(code, message).hint(hint));
-        if to.key == self.party().key {
+        if to.key == self.party().key && draft.delay.is_none() {
             let others = Directory(self.home()).agents();
             let others: Vec<_> = others.iter().filter(|it| **it != to.name).take(12).collect();
             let others: Vec<_> = others.into_iter().map(Name::as_str).collect();
@@ -233,8 +249,9 @@ impl Mailbox {
         Ok(())
     }
 
-    /// Greets our correspondents, then expires and prunes mail as time passes.
+    /// Greets our correspondents, then expires and prunes mail as time passes, and reports brakes.
     async fn keep_up(&self) -> Infallible {
+        let _ = self.follow_pause().await;
         let _ = self.follow_roster().await;
         let known = loop {
             match self.transact(|store| store.correspondents()).await {
@@ -252,7 +269,10 @@ impl Mailbox {
                 let history = self.config().mail.history.clamp(RETRY_PAUSE, PRUNE_EVERY);
                 prune_at = Instant::now() + pruned.map_or(RETRY_PAUSE, |()| history);
             }
-            let deadline = pulse.borrow_and_update().next_deadline;
+            let Pulse { next_deadline: deadline, owes_alert, .. } = *pulse.borrow_and_update();
+            if owes_alert && self.report_brake().await.is_err() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
             let left = deadline.map_or(CLOCK_CHECK, |at| at.since(Timestamp::now()));
             if left.is_zero() {
                 if self.transact(|store| store.expire()).await.is_err() {

@@ -13,11 +13,13 @@ use amp_mesh_protocol::{
 use serde::Serialize;
 
 use crate::api::Request;
+use crate::brakes::Brake;
 use crate::host::{Card, Directory, Roster};
 use crate::store::{Outcome, Transaction};
 use crate::writer::closing;
 use crate::{
-    Carrier, Forward, Goal, Info, Mailbox, Message, Outlet, Transit, attachments, postman,
+    Carrier, Forward, Goal, Info, Mailbox, Message, Outlet, Presence, Pulse, Transit, attachments,
+    postman,
 };
 
 pub(crate) async fn answer(
@@ -85,6 +87,7 @@ fn localise(post: &mut VerifiedPost, sender: &Card, mailbox: &Mailbox) -> Result
     for Opened { envelope, .. } in &mut post.envelopes {
         envelope.from.address.host.clone_from(&sender.host);
         envelope.to.clone_from(mailbox.party());
+        envelope.sent_at = envelope.sent_at.shifted(-skew);
         envelope.expires_at = envelope.expires_at.shifted(-skew);
     }
     if sender.host.is_some() && post.manifest.withdrawn.is_empty() {
@@ -130,11 +133,19 @@ async fn respond(
             response(pulse.map_err(|_| closing())?.last_change)
         }
         Request::AwaitMail => {
-            response(until(mailbox, |it| Ok((it.counts().pending > 0).then_some(()))).await?)
+            let has_mail = |it: &Transaction| it.counts().pending > 0 && it.standstill().is_none();
+            response(until(mailbox, move |store| Ok(has_mail(store).then_some(()))).await?)
         }
         Request::FailPending => response(fail_pending(mailbox).await?),
         Request::Presence { until, with_screen } => {
-            response(outlet.presence(until, with_screen).await?)
+            response(with_brakes(mailbox, outlet.presence(until, with_screen).await?))
+        }
+        Request::Brakes { adjustments } => {
+            ask(mailbox, move |store| {
+                adjustments.into_iter().try_for_each(|it| store.adjust_brakes(it))?;
+                Ok(store.braking())
+            })
+            .await
         }
         Request::Pattern { name, request } => {
             let asked = Arc::new((name, request));
@@ -171,6 +182,18 @@ async fn respond(
         Request::Search { text, after } => ask(mailbox, move |it| it.search(&text, after)).await,
         Request::Changes { since } => ask(mailbox, move |store| store.changes(since)).await,
     }
+}
+
+/// Adds what the mailbox knows to what its outlet sees.
+fn with_brakes(mailbox: &Mailbox, mut presence: Presence) -> Presence {
+    let Pulse { counts, standstill, .. } = *mailbox.pulse().borrow();
+    presence.load += counts.pending;
+    presence.brake = standstill.or((counts.chained > 0).then_some(Brake::Chain));
+    if let Some(brake) = presence.brake {
+        presence.rule = format!("{}; it {}", presence.rule, brake.phrase());
+        presence.advice = brake.remedy(mailbox.name());
+    }
+    presence
 }
 
 async fn ask<T: Serialize + Send + 'static>(

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amp_mesh_protocol::{Error, ErrorCode, Party, Result, Timestamp};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Counts;
-use crate::host::Lock;
+use crate::brakes::Brake;
+use crate::host::{Lock, Settings};
 use crate::store::{Effects, Fault, Identity, Outcome, Patterns, Store, Transaction};
 
 /// Jobs that may wait, and that share a commit. Further callers wait for room.
@@ -28,6 +30,9 @@ pub struct Pulse {
     pub last_change: u64,
     pub counts: Counts,
     pub next_deadline: Option<Timestamp>,
+    /// The brake that keeps all mail from the reader.
+    pub standstill: Option<Brake>,
+    pub owes_alert: bool,
 }
 
 trait Job: Send {
@@ -76,6 +81,7 @@ impl Writer {
         path: PathBuf,
         identity: Identity,
         patterns: Patterns,
+        settings: Arc<Settings>,
         lock: Lock,
         on_work: impl Fn(BTreeSet<Party>) + Send + 'static,
     ) -> Result<Self> {
@@ -83,7 +89,7 @@ impl Writer {
         let (publish, pulse) = watch::channel(Pulse::default());
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
             let file = StoreFile { path, identity, patterns, refused: None };
-            Owner { file, store: None, failure: None }.serve(inbox, &publish, on_work);
+            Owner { file, settings, store: None, failure: None }.serve(inbox, &publish, on_work);
             drop(lock);
             drop(publish);
         });
@@ -137,6 +143,7 @@ impl StoreFile {
 
 struct Owner {
     file: StoreFile,
+    settings: Arc<Settings>,
     /// Opened on demand, and again after any failure. So a store that is broken answers every
     /// request with the cause, and heals once the disk has room or the file is restored.
     store: Option<Store>,
@@ -195,6 +202,7 @@ impl Owner {
             Some(store) => store,
             closed => closed.insert(self.file.open()?),
         };
+        store.limits = self.settings.current().brakes;
         let (known, mut effects) = store.transact(Timestamp::now(), |transaction| {
             jobs.iter_mut().try_for_each(|job| job.run(transaction))?;
             // A commit that failed may be durable all the same, with mail that nobody is posting.
@@ -214,10 +222,19 @@ impl Owner {
 
 impl Pulse {
     fn follow(&mut self, effects: &Effects) -> bool {
-        let Effects { last_change, counts, next_deadline, wrote, .. } = *effects;
+        let Effects { last_change, counts, next_deadline, standstill, owes_alert, wrote, .. } =
+            *effects;
         let commits = self.commits + u64::from(wrote);
         let entry_commits = self.entry_commits + u64::from(effects.entries_changed);
-        let next = Self { commits, entry_commits, last_change, counts, next_deadline };
+        let next = Self {
+            commits,
+            entry_commits,
+            last_change,
+            counts,
+            next_deadline,
+            standstill,
+            owes_alert,
+        };
         std::mem::replace(self, next) != next
     }
 }

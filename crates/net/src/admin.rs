@@ -239,6 +239,7 @@ impl Node {
             let rights = membership.rights.entry(id).or_default();
             rights.tasks = change.tasks.unwrap_or(rights.tasks);
             rights.peek = change.peek.unwrap_or(rights.peek);
+            rights.team = change.team.unwrap_or(rights.team);
             rights.spawn = change.spawn.unwrap_or(rights.spawn);
             rights.profiles = change.profiles.unwrap_or(rights.profiles.clone());
             Ok(rights.clone())

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_mailbox::host::Consent;
 use amp_mesh_protocol::{
     Address, AgentState, HostId, HostRecord, MessageId, Name, Signed, Timestamp,
@@ -120,6 +121,8 @@ pub struct NatsSettings {
 pub struct Rights {
     pub tasks: bool,
     pub peek: bool,
+    /// Its board, roles and notes.
+    pub team: bool,
     pub spawn: Consent,
     /// What it may spawn. If there are none, any of the user's own and the built-in ones.
     pub profiles: BTreeSet<String>,
@@ -127,7 +130,8 @@ pub struct Rights {
 
 impl Default for Rights {
     fn default() -> Self {
-        Self { tasks: false, peek: false, spawn: Consent::Deny, profiles: BTreeSet::new() }
+        let (spawn, profiles) = (Consent::Deny, BTreeSet::new());
+        Self { tasks: false, peek: false, team: false, spawn, profiles }
     }
 }
 
@@ -135,6 +139,7 @@ impl Default for Rights {
 pub struct RightsChange {
     pub tasks: Option<bool>,
     pub peek: Option<bool>,
+    pub team: Option<bool>,
     pub spawn: Option<Consent>,
     pub profiles: Option<BTreeSet<String>>,
 }
@@ -157,6 +162,10 @@ pub enum Call {
         only_open: bool,
     },
     Hire(Hire),
+    Brakes {
+        name: Name,
+        adjustments: Vec<Adjustment>,
+    },
 }
 
 /// All that another host has a say in, which is nothing of the command line.

@@ -1,20 +1,19 @@
 //! Parcels: sending one to any host, passing one on, and answering what is in it.
 
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, response};
+use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_mailbox::host::{Consent, Directory, Roster, daemon};
 use amp_mesh_mailbox::{Client, Forward, Info};
 use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
-    AgentState, Error, ErrorCode, HostId, IoContext, MessageId, Name, PublicKey, Receipt, Result,
-    Signed, Timestamp,
+    AgentState, Error, ErrorCode, HostId, MessageId, Name, PublicKey, Receipt, Result, Signed,
+    Timestamp,
 };
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::io::AsyncWriteExt;
 
 use crate::api::{AgentStatus, Call, Errand, Route};
 use crate::node::Node;
@@ -233,6 +232,28 @@ impl Node {
                 let presence = Client::impatient(&self.home, &name).presence(with_screen).await?;
                 response((&presence, until.contains(&presence.state)))
             }
+            Call::Brakes { name, adjustments } => {
+                name.require_agent()?;
+                let parent = Directory(&self.home).card(&name)?.lineage.and_then(|it| it.parent);
+                let is_theirs = parent.is_some_and(|it| {
+                    Directory(&self.home)
+                        .recognise(&it)
+                        .is_ok_and(|card| card.host.as_ref() == Some(&asker))
+                });
+                if !(is_theirs || rights.team) {
+                    return denied("brake agents that it has not spawned", "--team yes");
+                }
+                // Its clock is not ours.
+                let localise = |it| {
+                    if let Adjustment::Pause(_) = it {
+                        Adjustment::Pause(Timestamp::now())
+                    } else {
+                        it
+                    }
+                };
+                let adjustments = Vec::from_iter(adjustments.into_iter().map(localise));
+                response(Client::impatient(&self.home, &name).brakes(&adjustments).await?)
+            }
             Call::Tasks { .. } if !rights.tasks => denied("see its tasks", "--tasks yes"),
             Call::Hire(_) if rights.spawn == Consent::Deny => denied("spawn agents", "--spawn ask"),
             Call::Hire(hire)
@@ -265,16 +286,6 @@ impl Node {
     /// Profiles, panes and tasks are the command line's business.
     async fn run_errand(&self, errand: &Errand) -> Result<Value> {
         let _turn = self.errands.acquire().await;
-        let mut command = daemon::command(&self.home, &["errand"]);
-        let running = async {
-            let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-            if let Some(mut stdin) = child.stdin.take() {
-                stdin.write_all(&serde_json::to_vec(errand)?).await?;
-            }
-            Ok::<_, std::io::Error>(serde_json::from_slice(
-                &child.wait_with_output().await?.stdout,
-            )?)
-        };
-        within(HIRE_WITHIN, async { running.await.cannot("run", daemon::executable())? }).await
+        within(HIRE_WITHIN, daemon::consult(daemon::command(&self.home, &["errand"]), errand)).await
     }
 }

@@ -161,7 +161,7 @@ impl Membership {
             names.extend(earlier.keys().cloned());
         }
         // Nor must a new one crowd out another.
-        names.sort_by_key(|name| (!name.is_me(), !earlier.contains_key(name)));
+        names.sort_by_key(|name| (name.is_agent(), !earlier.contains_key(name)));
         let listings = names
             .iter()
             .filter_map(|name| list(name).or_else(|| earlier.get(name).copied().cloned()));
@@ -205,6 +205,7 @@ impl Membership {
             name,
             addresses: addresses.map(|it| it.ip()).collect(),
             skew: self.skews.get(&id).copied().unwrap_or_default(),
+            shares_team: self.rights.get(&id).is_some_and(|rights| rights.team),
         }
     }
 

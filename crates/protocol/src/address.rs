@@ -22,6 +22,28 @@ impl Name {
         self.0 == "me"
     }
 
+    /// The mailbox that owns a host's topics, board, schedules, runs and notes.
+    pub fn team() -> Self {
+        Self("amp-team".into())
+    }
+
+    pub fn is_team(&self) -> bool {
+        self.0 == "amp-team"
+    }
+
+    pub fn is_agent(&self) -> bool {
+        !(self.is_me() || self.is_team())
+    }
+
+    pub fn require_agent(&self) -> Result<()> {
+        if self.is_agent() {
+            return Ok(());
+        }
+        let whose = if self.is_me() { "your own" } else { "the team's" };
+        Err(Error::new(ErrorCode::Conflict, format!("\"{self}\" is {whose} mailbox, not an agent"))
+            .hint("name an agent; `amp ls` lists them"))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -74,6 +96,11 @@ impl Address {
     /// Whether this is the mailbox `name` of this host.
     pub fn is_local(&self, name: &Name) -> bool {
         self.host.is_none() && self.name == *name
+    }
+
+    /// How an author is shown whose words `sender` has signed.
+    pub fn by_way_of(&self, sender: &Self) -> String {
+        if self == sender { self.to_string() } else { format!("{self} via {sender}") }
     }
 }
 

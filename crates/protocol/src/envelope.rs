@@ -77,6 +77,11 @@ impl Kind {
         Self("alert".into())
     }
 
+    /// A request to a team's mailbox, or its answer. No model is shown one.
+    pub fn housekeeping() -> Self {
+        Self("amp:team".into())
+    }
+
     pub fn system() -> Self {
         Self("system".into())
     }

@@ -81,6 +81,12 @@ impl Error {
         self
     }
 
+    /// The cause and the hint, for a reader who gets them as text.
+    pub fn with_hint(&self) -> String {
+        let hint = self.hint.as_ref().map(|hint| format!("\nHint: {hint}")).unwrap_or_default();
+        format!("{self}{hint}")
+    }
+
     /// A failure of the system while doing `action`, such as "read config.toml".
     pub fn io(action: &str, cause: &io::Error) -> Self {
         use io::ErrorKind::*;

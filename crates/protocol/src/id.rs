@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 
 use crate::{Error, ErrorCode, Result};
 
@@ -83,6 +84,12 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
 impl MessageId {
     pub fn random() -> Self {
         Self(random())
+    }
+
+    /// The same parts always give the same id, which makes a step that is taken twice harmless.
+    pub fn derived(parts: &impl Serialize) -> Self {
+        let digest = Sha256::digest(serde_json::json!(parts).to_string());
+        Self(std::array::from_fn(|index| digest[index]))
     }
 
     /// The prefix shown to people and agents.

@@ -9,6 +9,7 @@ mod id;
 mod key;
 mod keyring;
 pub mod limits;
+pub mod marks;
 mod post;
 mod receipt;
 mod signed;

@@ -71,6 +71,26 @@ pub const SPAWN_DEPTH: u32 = 3;
 /// Default for the agents on a host that agents have spawned, running or not. One more is refused.
 pub const SPAWNED_AGENTS: usize = 32;
 
+/// Default for a chain of messages from agent to agent with no person or new task in it. The next
+/// one is held, and the person is alerted.
+pub const CHAIN_MESSAGES: u32 = 50;
+
+/// What a team has taken on and not ended, since each decision reads it all. More is refused.
+pub const OPEN_JOBS: usize = 10_000;
+
+/// A map's lines travel in its order. A file with more, or with more bytes than a body, is refused.
+pub const MAP_LINES: usize = 10_000;
+
+/// A note is read into a model's context whole. A larger one is refused.
+pub const NOTE_BYTES: usize = 32 << 10;
+
+/// A search reads every note that the asker may see. One more is refused.
+pub const NOTES: usize = 5_000;
+
+/// For each of a team's subscriptions, members, schedules, watches and reservations. One more is
+/// refused.
+pub const TEAM_ENTRIES: usize = 2_000;
+
 /// Messages in one request or post: enough to make the commit cheap, few enough to let an urgent
 /// one pass soon. The rest go in the next.
 pub const BATCH_MESSAGES: usize = 1024;

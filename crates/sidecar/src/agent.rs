@@ -102,12 +102,9 @@ impl Agent {
             return Ok(agent);
         }
         Directory(home).card(name)?;
-        Err(match name.is_me() {
-            true => Error::new(ErrorCode::Conflict, "\"me\" is your own mailbox, not an agent")
-                .hint("name an agent; `amp ls` lists them"),
-            false => Error::new(ErrorCode::Conflict, format!("\"{name}\" was never launched"))
-                .hint(format!("`amp rm {name}` frees the name")),
-        })
+        name.require_agent()?;
+        Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" was never launched"))
+            .hint(format!("`amp rm {name}` frees the name")))
     }
 
     /// Makes `binding` the agent's, for the sidecar that starts next.

@@ -22,11 +22,11 @@ pub(crate) struct Observation {
     pub rule: String,
 }
 
-/// `attend` asks the driver to keep looking.
+/// `attend` counts the tasks that are owed, for which the driver must keep looking.
 pub(crate) async fn run(
     mailbox: Mailbox,
     mut seen: watch::Receiver<Option<Observation>>,
-    attend: watch::Sender<bool>,
+    attend: watch::Sender<u64>,
 ) -> Infallible {
     let mut minder = Minder::new(mailbox.config().tasks.remind_after, Instant::now());
     let (mut pulse, mut read_at) = (mailbox.pulse(), None);
@@ -37,9 +37,9 @@ pub(crate) async fn run(
                 Ok([Side::Worker.all_open(store)?, Side::Caller.all_open(store)?])
             };
             if let Ok([owed, given]) = mailbox.transact(open).await {
+                attend.send_replace(owed.len() as u64);
                 minder.on_tasks(owed, given, Instant::now());
                 minder.remind_after = mailbox.config().tasks.remind_after;
-                attend.send_replace(minder.is_attending());
                 read_at = commits;
             }
         }

@@ -38,6 +38,9 @@ pub fn claim(
     if let Some(unused) = store.latest_claim()?.filter(|claim| claim.open) {
         store.close_claim(&unused, Status::Stored)?;
     }
+    if store.standstill().is_some() {
+        return Ok(None);
+    }
     let (messages, pointers) = Default::default();
     let mut claim = Claim { id, target, text: String::new(), messages, pointers, open: true };
     if scope == Scope::Probe {
@@ -85,9 +88,13 @@ fn front(store: &mut Transaction, style: &Style) -> Outcome<Vec<Waiting>> {
     }
 }
 
-/// Results and amp's own words are not meant to be executed.
+/// Results, amp's own words and what a team passes on are not meant to be executed.
 fn is_a_command(envelope: &Envelope) -> bool {
-    envelope.origin != Origin::System && matches!(meaning(envelope), None | Some(Meaning::Order(_)))
+    match meaning(envelope) {
+        _ if envelope.origin == Origin::System => false,
+        Some(meaning) => matches!(meaning, Meaning::Order(_)),
+        None => !envelope.from.address.name.is_team(),
+    }
 }
 
 fn item<'a>(home: &Home, waiting: &'a Waiting) -> Item<'a> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::daemon;
-use amp_mesh_mailbox::store::Claim;
+use amp_mesh_mailbox::store::{Claim, Transaction};
 use amp_mesh_mailbox::{Mailbox, Presence, Pulse, sleep_until};
 use amp_mesh_patterns::task::worker;
 use amp_mesh_protocol::{AgentState, Evidence, Nonce, Result, Status, Timestamp};
@@ -47,7 +47,7 @@ pub(crate) struct Driver {
     asking: mpsc::Receiver<Question>,
     questions: Vec<Question>,
     seen: watch::Sender<Option<Observation>>,
-    attend: watch::Receiver<bool>,
+    attend: watch::Receiver<u64>,
 }
 
 impl Driver {
@@ -55,7 +55,7 @@ impl Driver {
         mailbox: Mailbox,
         asking: mpsc::Receiver<Question>,
         seen: watch::Sender<Option<Observation>>,
-        attend: watch::Receiver<bool>,
+        attend: watch::Receiver<u64>,
     ) -> Result<Self> {
         let lookout = Lookout::new(mailbox.home(), mailbox.name())?;
         Ok(Self {
@@ -144,22 +144,40 @@ impl Driver {
         self.take_questions();
         self.questions.retain(|question| !question.reply.is_closed());
         self.machine.on_watchers(!self.questions.is_empty());
-        self.machine.on_tasks(*self.attend.borrow_and_update());
+        self.machine.on_tasks(*self.attend.borrow_and_update() > 0);
         if self.output.has_changed().unwrap_or_default()
             && let Some(at) = self.output.borrow_and_update().at
         {
             self.machine.on_output(at);
         }
+        let mut person_spoke = false;
         for signal in self.journal.news() {
             self.machine.on_signal(&signal, Instant::now());
+            if let Signal::Prompt(claims) = signal {
+                person_spoke = claims.is_empty();
+            }
+        }
+        if person_spoke {
+            self.break_chain();
         }
         if self.recovered && !self.machine.is_delivering() {
             self.journal.trim();
         }
-        let (counts, open) = (self.pulse.borrow_and_update().counts, accept_mail && self.recovered);
+        let Pulse { counts, standstill, .. } = *self.pulse.borrow_and_update();
+        let open = accept_mail && self.recovered && standstill.is_none();
         self.machine.on_mail(open && counts.pending > 0, Instant::now());
         self.flag_urgent(open && counts.urgent > 0);
         self.publish();
+    }
+
+    /// A prompt that is none of ours is a person's.
+    fn break_chain(&self) {
+        let mailbox = self.mailbox.clone();
+        let reset = |store: &mut Transaction| {
+            store.join_chain(&[0]);
+            Ok(())
+        };
+        tokio::spawn(async move { mailbox.transact(reset).await });
     }
 
     fn flag_urgent(&mut self, waits: bool) {
@@ -181,7 +199,9 @@ impl Driver {
     fn publish(&self) {
         let Some(view) = &self.lookout.view else { return };
         let state = self.machine.state_for_mail().unwrap_or(AgentState::Busy);
-        let has_work = self.machine.has_work() || !self.recovered;
+        // An agent that cannot be reminded has not ignored a reminder.
+        let is_held = self.pulse.borrow().standstill.is_some();
+        let has_work = self.machine.has_work() || !self.recovered || is_held;
         let doing = Doing::of(state, view.dialog, has_work, self.machine.turn());
         self.seen.send_if_modified(|seen| {
             let is_news =
@@ -243,7 +263,8 @@ impl Driver {
         let safe_points = self.has_safe_points();
         for question in self.questions.extract_if(.., answered) {
             let screen = question.with_screen.then(|| self.lookout.preview()).flatten();
-            let _ = question.reply.send(view.presence(self.mailbox.name(), safe_points, screen));
+            let presence = view.presence(self.mailbox.name(), safe_points, screen);
+            let _ = question.reply.send(Presence { load: *self.attend.borrow(), ..presence });
         }
     }
 

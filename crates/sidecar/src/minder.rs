@@ -99,11 +99,6 @@ impl Minder {
         (self.owed, self.given) = (owed, given);
     }
 
-    /// Whether the pane must be watched even though no mail waits.
-    pub(crate) fn is_attending(&self) -> bool {
-        !self.owed.is_empty()
-    }
-
     pub(crate) fn owed(&self, id: MessageId) -> Option<&Task> {
         self.owed.iter().find(|task| task.id == id)
     }
@@ -176,6 +171,7 @@ mod tests {
             id: MessageId::random(),
             caller: party.clone(),
             worker: party,
+            author: None,
             gist: String::new(),
             terms: Default::default(),
             opened_at: Timestamp(opened_at),

@@ -38,7 +38,7 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
             .hint("the broker starts sidecars by itself"));
     };
     let (ask, asking) = mpsc::channel(QUESTIONS);
-    let ((see, seen), (attend, attending)) = (watch::channel(None), watch::channel(false));
+    let ((see, seen), (attend, attending)) = (watch::channel(None), watch::channel(0));
     let driver = Driver::new(mailbox.clone(), asking, see, attending)?;
     let direct = Direct::new(&mailbox);
     let serving = tokio::spawn(mailbox.serve(PaneOutlet(ask), Arc::new(direct.clone()))?);

@@ -216,6 +216,6 @@ impl View {
             ),
         };
         let advice = self.advice.clone().unwrap_or_else(usual);
-        Presence { state, rule: self.rule.clone(), advice, safe_points, screen }
+        Presence { safe_points, screen, ..Presence::new(state, self.rule.clone(), advice) }
     }
 }

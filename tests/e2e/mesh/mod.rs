@@ -6,6 +6,7 @@ mod nats;
 mod routes;
 mod ssh;
 mod storm;
+mod team;
 mod trust;
 mod work;
 

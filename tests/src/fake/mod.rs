@@ -56,6 +56,30 @@ impl Lab {
         fake
     }
 
+    /// A lab in which a fake finds its setup by its agent's name, with no variable of its own.
+    pub fn with_named_fakes() -> Self {
+        let mut lab = Self::new();
+        lab.name_fakes();
+        lab
+    }
+
+    pub fn name_fakes(&mut self) {
+        self.set(ROOT_VARIABLE, self.path("fakes").display().to_string());
+    }
+
+    /// Sets up what passes for Claude Code under this name, and under any `NAME-SUFFIX`.
+    pub fn cast(&self, name: &str, script: &str) -> Fake<'_> {
+        Fake::prepare(self, name, &[Steer::ClaudeLook, Steer::Script(script.into())])
+    }
+
+    /// One that has been started, or will be.
+    #[track_caller]
+    pub fn started(&self, name: &str) -> Fake<'_> {
+        let dir = self.path(&format!("fakes/{name}"));
+        crate::until(&format!("{name} starts"), || dir.join(SOCKET).exists());
+        Fake { lab: self, name: name.into(), dir }
+    }
+
     /// Spawns a fake that is busy until it is told to finish.
     #[track_caller]
     pub fn busy_fake(&self, name: &str) -> Fake<'_> {

@@ -10,6 +10,9 @@ use crate::process::Process;
 
 /// Names the directory that holds [`SETUP`], [`SOCKET`] and [`EVENTS`].
 pub const DIR_VARIABLE: &str = "FAKE_AGENT_DIR";
+/// Without that, names the directory that has one for each agent. A worker such as `coder-3f2a1c`
+/// gets one of its own, with the setup of `coder`.
+pub const ROOT_VARIABLE: &str = "FAKE_AGENTS";
 /// A JSON list of [`Steer`]s to obey before the first paint.
 pub const SETUP: &str = "setup.json";
 /// Takes one [`Steer`] per connection, and closes it once the screen shows the result.
@@ -48,6 +51,8 @@ pub enum Steer {
     TurnLength(u64),
     /// Answers each submitted prompt by running `amp done` with this result.
     Report(String),
+    /// Answers each submitted prompt by running this with `sh`, which has `$PROMPT` and `$NAME`.
+    Script(String),
     /// What the model says at the end of each turn.
     Answer(String),
     /// Adds a person's characters to the input box.

@@ -26,7 +26,7 @@ pub(crate) async fn run(context: &Context, Args { text, task, failed }: Args) ->
     let (worker, text) = (context.caller()?, arguments::body(text)?);
     let task = tasks::report(context, &worker, task.as_deref(), failed, text).await?;
     context.report(&tasks::keys(&task), || {
-        let (id, caller) = (task.id.short(), &task.caller.address);
+        let (id, caller) = (task.public_id().short(), task.from());
         match task.ending.as_ref().map_or(Cause::Other, |ending| ending.cause) {
             Cause::Reported | Cause::GaveUp => {
                 format!("{id} {}, and {caller} is told", task.state())

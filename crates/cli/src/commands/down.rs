@@ -23,7 +23,7 @@ pub(crate) async fn shut_down(context: &Context) -> Result<Vec<Name>> {
     let home = &context.home;
     let mut running = context.directory().agents();
     running.retain(|name| home.mailbox(name).is_running());
-    let locks = [home.broker_lock(), home.standby_lock()];
+    let locks = [home.broker_lock(), home.standby_lock(), home.mailbox(&Name::team()).lock()];
     if running.is_empty() && locks.iter().all(|lock| Lock::holder(lock).is_none()) {
         return Ok(running);
     }

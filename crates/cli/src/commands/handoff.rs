@@ -15,7 +15,7 @@ use crate::{lookup, print, remote, tasks};
 
 #[derive(clap::Args)]
 pub(crate) struct Work {
-    /// A running agent, or the profile of a fresh worker, by name or file. Either may be @HOST
+    /// A running agent, a role, or the profile of a fresh worker, by name or file. Each may be @HOST
     #[arg(value_name = "AGENT|PROFILE")]
     target: String,
     /// What to do, or `-` to read that from stdin
@@ -90,5 +90,8 @@ fn announcement(Given { task, approval, .. }: &Given) -> String {
     let branch = task.terms.branch.as_ref().map(|branch| format!(", on branch {branch}"));
     let approval = approval.map(|_| ", who starts once the person has approved that");
     let (branch, approval) = (branch.unwrap_or_default(), approval.unwrap_or_default());
+    if task.to().name.is_team() {
+        return format!("{} is with {}, which chooses its worker", task.id.short(), task.to());
+    }
     format!("{} is the task of {}{approval}{branch}", task.id.short(), task.worker.address)
 }

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::arguments::parsed;
 use crate::context::Context;
-use crate::{errand, foreman, logging, print, signals};
+use crate::{errand, foreman, logging, print, signals, steward};
 
 /// More than any prompt that a model would take.
 const HOOK_INPUT_BYTES: u64 = 64 << 20;
@@ -43,6 +43,12 @@ pub(crate) enum Command {
         #[arg(value_parser = parsed::<Name>)]
         name: Name,
     },
+    /// Own the team's mailbox, and do what it has taken on
+    #[command(hide = true)]
+    Steward,
+    /// Hire the worker that the steward describes, as JSON on stdin
+    #[command(hide = true)]
+    Recruit,
     /// Launch a hired agent, and clear it away
     #[command(hide = true)]
     Foreman {
@@ -94,6 +100,7 @@ pub(crate) struct LaunchArgs {
 
 impl Command {
     pub(super) async fn run(self, home: &Home) -> Result<()> {
+        let context = || Config::load(home).map(|config| Context::in_background(home, config));
         match self {
             Self::Broker { detach: true, .. } if Sandbox::around_us(home).is_some() => {
                 if let Err(error) = sandbox::await_broker(home).await {
@@ -132,13 +139,17 @@ impl Command {
                 serve_plugin(home, launch.as_deref().unwrap_or_default(), refused).await
             }
             Self::Errand => {
-                // Unlike a command, this must not undo an `amp down`.
-                let context = Config::load(home).map(|config| Context {
-                    home: home.clone(),
-                    config,
-                    json: true,
-                });
-                print::json(&async { errand::run(&context?).await }.await);
+                print::json(&async { errand::run(&context()?).await }.await);
+                Ok(())
+            }
+            Self::Steward => {
+                become_daemon();
+                logging::start(home, "steward");
+                let ended = steward::run(home, signals::interruption()?).await;
+                ended.inspect_err(|error| tracing::error!(%error, "the steward cannot run"))
+            }
+            Self::Recruit => {
+                print::json(&async { steward::recruit(&context()?).await }.await);
                 Ok(())
             }
             Self::Pipe { enrol } => pipe(home, enrol).await,

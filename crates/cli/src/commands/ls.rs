@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_protocol::Result;
 
 use crate::context::Context;
@@ -16,7 +17,12 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
         let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"].map(String::from);
         let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
         let rows = agents.iter().map(|agent| {
-            let stale = if agent.stale { " (stale)" } else { "" };
+            let stale = match agent.brake {
+                _ if agent.stale => " (stale)",
+                Some(Brake::Paused) => " (paused)",
+                Some(_) => " (held)",
+                None => "",
+            };
             let (name, state) = (agent.address.to_string(), format!("{}{stale}", agent.state));
             [name, state, agent.pending.to_string(), or_dash(&agent.provider), or_dash(&agent.pane)]
         });

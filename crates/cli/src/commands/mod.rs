@@ -3,6 +3,9 @@
 mod adopt;
 mod approve;
 mod attach;
+mod board;
+mod brakes;
+mod breaker;
 mod demo;
 mod doctor;
 mod done;
@@ -14,20 +17,28 @@ mod interrupt;
 mod log;
 mod ls;
 mod mesh;
+mod note;
 mod peek;
 mod profile;
 mod provider;
 pub(crate) mod read;
 pub(crate) mod reply;
+mod reserve;
 mod resume;
 mod rm;
+mod role;
+mod run;
+mod schedule;
 mod send;
 mod send_lines;
 mod spawn;
 mod status;
 mod stop;
 mod task;
+mod topic;
+mod up;
 mod wait;
+mod watch;
 mod whoami;
 mod why;
 mod withdraw;
@@ -85,7 +96,7 @@ pub(crate) enum Command {
     Assign(handoff::Assign),
     /// Report the result of a task that you were given
     Done(done::Args),
-    /// List tasks, wait for one or cancel it
+    /// List, wait for and cancel tasks; add to the board, and claim from it
     #[command(subcommand)]
     Task(task::Command),
     /// Say who you are, and which tasks you owe and await
@@ -94,6 +105,36 @@ pub(crate) enum Command {
     Approve(approve::Approve),
     /// Refuse that
     Deny(approve::Deny),
+
+    /// Start the team in amp.toml, or whatever of it is not running
+    Up(up::Args),
+    /// Run a pipeline, such as 'plan -> code, docs -> review'
+    Run(run::Args),
+    /// Give tasks on a calendar
+    #[command(subcommand)]
+    Schedule(schedule::Command),
+    /// Publish to a topic, and subscribe to one
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// Send a message to every agent
+    Broadcast(topic::Broadcast),
+    /// Be told once when an agent goes idle, is blocked or exits
+    Watch(watch::Args),
+    /// Group agents into roles, which tasks can be given to
+    Role(role::Args),
+    /// Show and reset the circuit breakers of agents and providers
+    #[command(subcommand)]
+    Breaker(breaker::Command),
+    /// Say which files you are working on, and see who else is
+    Reserve(reserve::Args),
+    /// Write and search the team's notes
+    Note(note::Args),
+    /// Hold the mail of some agents, or of all
+    Pause(brakes::Agents),
+    /// Let held mail through
+    Unpause(brakes::Agents),
+    /// Show what holds agents' mail, and set their rates and budgets
+    Brakes(brakes::Args),
 
     /// Join this host with others, whose agents are then NAME@HOST
     #[command(subcommand)]
@@ -147,6 +188,19 @@ impl Command {
             Self::Whoami => whoami::run(&unconfigured()?).await,
             Self::Approve(args) => approve::approve(&context()?, args).await,
             Self::Deny(args) => approve::deny(&context()?, args).await,
+            Self::Up(args) => up::run(&context()?, args).await,
+            Self::Run(args) => run::run(&context()?, args).await,
+            Self::Schedule(command) => schedule::run(&context()?, command).await,
+            Self::Topic(command) => topic::run(&context()?, command).await,
+            Self::Broadcast(args) => topic::broadcast(&context()?, args).await,
+            Self::Watch(args) => watch::run(&context()?, args).await,
+            Self::Role(args) => role::run(&context()?, args).await,
+            Self::Breaker(command) => breaker::run(&context()?, command).await,
+            Self::Reserve(args) => reserve::run(&context()?, args).await,
+            Self::Note(args) => note::run(&context()?, args).await,
+            Self::Pause(args) => brakes::pause(&unconfigured()?, args).await,
+            Self::Unpause(args) => brakes::unpause(&context()?, args).await,
+            Self::Brakes(args) => brakes::run(&context()?, args).await,
             Self::Mesh(command) => mesh::run(&context()?, command).await,
             Self::Profile(command) => profile::run(&context()?, command),
             Self::Provider(command) => provider::run(&context()?, command).await,

@@ -1,5 +1,5 @@
 use amp_mesh_mailbox::{Message, attachments};
-use amp_mesh_protocol::Result;
+use amp_mesh_protocol::{Result, Status, Timestamp};
 use serde_json::{Value, json};
 
 use crate::context::Context;
@@ -24,7 +24,14 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
         let proof = if *verified { "signature verified" } else { "SIGNATURE DOES NOT VERIFY" };
         let mut head = vec![
             ("Id:", summary.id.to_string()),
-            ("From:", format!("{} ({}, {proof})", summary.from.address, summary.origin)),
+            (
+                "From:",
+                format!(
+                    "{} ({}, {proof})",
+                    summary.author.by_way_of(&summary.from.address),
+                    summary.origin
+                ),
+            ),
             ("To:", summary.to.address.to_string()),
             ("Sent:", print::local_time(summary.sent_at)),
             ("Type:", format!("{}, {} priority", summary.kind, summary.priority)),
@@ -43,9 +50,10 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
         let head = print::table(head.into_iter().map(|(label, text)| [label.into(), text]));
         format!("{head}\n{}", content.body)
     });
-    // Only now that it has been printed whole.
+    // Only now that it has been printed whole. Looking at a reminder of one's own does not use it up.
     if lookup::is_recipient(context, &caller, summary)
-        && summary.status != amp_mesh_protocol::Status::Queued
+        && summary.due_at.is_none_or(|due| due <= Timestamp::now() || summary.from != summary.to)
+        && summary.status != Status::Queued
     {
         context.mailbox(&caller).fetched(summary.id).await?;
     }

@@ -1,4 +1,4 @@
-use amp_mesh_crew::Hire;
+use amp_mesh_mailbox::brakes::{Adjustment, Brake};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::adoption::Candidate;
 use amp_mesh_sidecar::agent::Agent;
@@ -34,31 +34,21 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
             .hint(format!("`amp why {name}` shows its state")));
     }
     if ended {
-        agents::note_restart(context, &name).await?;
         if agent.recipe.is_some() {
-            refuse_a_foremans_launch(context, &name)?;
-            agents::launch(context, &name, agent).await?;
+            agents::revive(context, &name).await?;
         } else {
+            agents::note_restart(context, &name).await?;
             let candidate = restarted(context, &name, &agent, args.pane.as_deref()).await?;
             agents::stop(context, &name).await?;
             agents::bind(context, &name, &mut agent, candidate.bind().await?).await?;
         }
     }
+    // It is the word that comes to mind after `amp pause`.
+    if mailbox.brakes(&[]).await?.engaged.contains(&Brake::Paused) && context.caller()?.is_me() {
+        mailbox.brakes(&[Adjustment::Release]).await?;
+    }
     agents::announce(context, &name).await;
     Ok(())
-}
-
-fn refuse_a_foremans_launch(context: &Context, name: &Name) -> Result<()> {
-    let (message, hint) = match Hire::load(&context.home, name)? {
-        Some(Hire { approval: Some(_), .. }) => {
-            ("waits for the person's approval", format!("they can run `amp approve {name}`"))
-        }
-        Some(Hire { due: true, .. }) => {
-            ("is being started", format!("`amp wait {name}` waits for that"))
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" {message}")).hint(hint))
 }
 
 /// amp did not start an adopted program and cannot start it again, but the person may have.

@@ -18,7 +18,8 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = context.resolve(&args.name)?;
-    if !args.force && !name.is_me() {
+    name.require_agent()?;
+    if !args.force {
         refuse_with_mail(context, &name).await?;
     }
     signals::ignore_hangup();
@@ -39,10 +40,10 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
 
 async fn refuse_with_mail(context: &Context, name: &Name) -> Result<()> {
     let counts = context.mailbox(name).counts().await?;
-    if counts.pending + counts.queued == 0 {
+    let (pending, queued) = (counts.pending + counts.chained, counts.queued);
+    if pending + queued == 0 {
         return Ok(());
     }
-    let (pending, queued) = (counts.pending, counts.queued);
     let message = format!("{name} has undelivered mail: {pending} for it and {queued} from it");
     Err(Error::new(ErrorCode::Conflict, message)
         .hint(format!("`amp stop {name}` keeps the mail, and `amp rm --force {name}` drops it")))

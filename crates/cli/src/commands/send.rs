@@ -17,6 +17,7 @@ use crate::{agents, lookup, print, remote, transfer};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   amp send coder 'fix the failing test'
+  amp send lead 'check on the build' --in 30m
   git diff | amp send reviewer - --subject 'please review' --wait delivered")]
 pub(crate) struct Args {
     /// An agent, or `me`
@@ -56,6 +57,16 @@ pub(super) struct Options {
     /// Expire the message if it is not delivered in this time [default: 7d]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub ttl: Option<Duration>,
+    /// Deliver it only after this long. It may then be to yourself
+    #[arg(long = "in", value_name = "DURATION", value_parser = duration)]
+    delay: Option<Duration>,
+    /// Or at this time, such as 14:30 or 2030-01-31T14:30Z
+    #[arg(long, value_name = "TIME", conflicts_with = "delay")]
+    #[arg(value_parser = |text: &str| arguments::until(text).map_err(|it| it.with_hint()))]
+    at: Option<Duration>,
+    /// Start no turn: it rides along with the next delivery
+    #[arg(long)]
+    pub quiet: bool,
     /// Makes a repeat harmless: the same key to the same recipient sends nothing new
     #[arg(long)]
     key: Option<String>,
@@ -109,17 +120,36 @@ impl Options {
         }
     }
 
-    /// Sends `draft` with these options, waits if asked to, and reports.
-    pub(super) async fn send(self, context: &Context, caller: &Name, draft: Draft) -> Result<()> {
-        let mut draft = Draft { priority: self.priority, ttl: self.ttl, key: self.key, ..draft };
+    pub(super) fn delay(&self) -> Option<Duration> {
+        self.delay.or(self.at)
+    }
+
+    /// `draft` with these options.
+    pub(super) async fn apply(
+        &self,
+        context: &Context,
+        caller: &Name,
+        draft: Draft,
+    ) -> Result<Draft> {
+        let Self { priority, ttl, quiet, .. } = *self;
+        let mut draft =
+            Draft { priority, ttl, quiet, key: self.key.clone(), delay: self.delay(), ..draft };
         if let Some(id) = &self.replaces {
             draft.replaces = Some(lookup::find(context, caller, id).await?.id);
         }
-        let until = Timestamp::now() + self.ttl.unwrap_or(context.config.mail.ttl);
+        let until = Timestamp::now()
+            + draft.delay.unwrap_or_default()
+            + ttl.unwrap_or(context.config.mail.ttl);
         for path in &self.attach {
             draft.content.attachments.push(attachments::add(&context.home, path, until)?);
         }
+        Ok(draft)
+    }
 
+    /// Sends `draft` with these options, waits if asked to, and reports.
+    pub(super) async fn send(self, context: &Context, caller: &Name, draft: Draft) -> Result<()> {
+        let draft = self.apply(context, caller, draft).await?;
+        let due = draft.delay.map(|delay| Timestamp::now() + delay);
         let to = draft.to.clone();
         let attached = draft.content.attachments.iter().map(|file| file.size).sum();
         let mut mailbox = context.mailbox(caller);
@@ -149,13 +179,15 @@ impl Options {
         delay.take_if(|_| status.is_settled());
         let value = json!({
             "id": id, "state": status.as_str(), "to": to, "offline": offline, "waits": delay,
+            "due_at": due.map(print::utc),
         });
+        let due = due.map(|due| format!(", due at {}", print::local_time(due))).unwrap_or_default();
         context.report(&value, || match offline {
             true if to.host.is_some() => {
                 format!("{} {status}, offline: it goes when its host is back", id.short())
             }
             true => format!("{} {status}, offline: `amp resume {to}` delivers it", id.short()),
-            false => format!("{} {status}", id.short()),
+            false => format!("{} {status}{due}", id.short()),
         });
         failure.map_or(Ok(()), Err)
     }

@@ -93,6 +93,8 @@ fn draft(line: Line, options: &Options) -> Result<Draft> {
         priority: line.priority.map_or(Ok(options.priority), |priority| priority.parse())?,
         ttl: line.ttl.as_deref().map(duration).transpose()?.or(options.ttl),
         key: line.key,
+        quiet: options.quiet,
+        delay: options.delay(),
         ..Draft::new(line.to.trim().parse::<Address>()?, content)
     })
 }

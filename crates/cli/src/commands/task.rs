@@ -5,6 +5,7 @@ use amp_mesh_patterns::task::{State, Task};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use serde_json::{Value, json};
 
+use super::board;
 use crate::arguments::{duration, parsed};
 use crate::context::Context;
 use crate::tasks::{self, Outcome};
@@ -34,11 +35,14 @@ pub(crate) enum Command {
         /// The task's id, or the start of it
         id: String,
     },
+    #[command(flatten)]
+    Board(board::Command),
 }
 
 pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Ls { open, host } => ls(context, open, host).await,
+        Command::Board(command) => board::run(context, command).await,
         Command::Wait { id, timeout } => {
             let waiter = context.caller()?;
             let (caller, task) = tasks::find(context, &waiter, &id).await?;
@@ -95,9 +99,16 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
         let heading = ["TASK", "STATE", "FROM", "TO", "SINCE", "TEXT"].map(String::from);
         let rows = all.iter().map(|task| {
             let since = task.ending.as_ref().map_or(task.opened_at, |ending| ending.at);
-            let (from, to) = (task.caller.address.to_string(), task.worker.address.to_string());
+            let (from, to) = (task.from().to_string(), task.to().to_string());
             let text = task.gist.chars().take(50).collect();
-            [task.id.short(), task.state().to_string(), from, to, print::local_time(since), text]
+            [
+                task.public_id().short(),
+                task.state().to_string(),
+                from,
+                to,
+                print::local_time(since),
+                text,
+            ]
         });
         print::table([heading].into_iter().chain(rows))
     });

@@ -10,15 +10,17 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Server, given};
+use crate::arguments::{duration, until};
 use crate::commands::reply;
 use crate::context::Context;
+use crate::team::topic;
 use crate::{agents, lookup, print, remote};
 
 const INBOX_PAGE: usize = 20;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub(super) struct SendMessage {
-    /// An agent's name, or "me" for the person. Default: the sender of reply_to, else whoever gave you your task
+    /// An agent, "me" for the person, "#topic", or "*" for all. Default: the sender of reply_to, else whoever gave you your task
     receiver_id: Option<String>,
     message: String,
     /// Id of the message being answered
@@ -26,6 +28,10 @@ pub(super) struct SendMessage {
     /// low, normal, high or urgent
     priority: Option<String>,
     subject: Option<String>,
+    /// Deliver later, also to yourself: 30m, or a time such as 14:30
+    delay: Option<String>,
+    /// Start no turn: it rides along with other mail
+    quiet: Option<bool>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -54,7 +60,10 @@ impl Server {
         };
         let content =
             Content { subject: given(arguments.subject), ..Content::text(arguments.message) };
-        let mut draft = match (given(arguments.receiver_id), &original) {
+        let receiver = given(arguments.receiver_id).map(|it| it.trim().to_owned());
+        let crowd = receiver.clone().filter(|it| it == "*" || it.starts_with('#'));
+        let mut draft = match (receiver, &original) {
+            _ if crowd.is_some() => Draft::new(Name::team().into(), content),
             (Some(to), Some(original)) => {
                 let to = match original.from.address.host.is_some()
                     && original.from.address.to_string() == to.trim()
@@ -71,6 +80,22 @@ impl Server {
         };
         draft.priority =
             given(arguments.priority).map(|it| it.parse()).transpose()?.unwrap_or_default();
+        draft.quiet = arguments.quiet.unwrap_or_default();
+        draft.delay = given(arguments.delay)
+            .map(|it| if it.contains(':') { until(&it) } else { duration(&it) })
+            .transpose()?;
+        match crowd.as_deref() {
+            Some("*") => {
+                return Ok(
+                    json!({"success": true, "sent": topic::broadcast(&context, &caller, draft).await?}),
+                );
+            }
+            Some(name) => {
+                let sent = topic::publish(&context, &caller, &topic::parse(name)?, draft).await?;
+                return Ok(print::merged(sent, json!({"success": true})));
+            }
+            None => {}
+        }
         draft.to = remote::locate(&context, &draft.to).await?;
         let to = draft.to.clone();
         let delay = lookup::delay(&context, &to, draft.priority).await;
@@ -106,6 +131,7 @@ impl Server {
         let mut page = json!({
             "id": id,
             "from": message.summary.from.address,
+            "author": message.summary.author,
             "origin": message.summary.origin,
             "verified": message.verified,
             "bytes": body.len(),

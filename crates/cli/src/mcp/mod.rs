@@ -3,6 +3,7 @@
 //! The doc comments on tools and their arguments are sent to every model, so they are short.
 
 mod mail;
+mod team;
 mod work;
 
 use std::path::PathBuf;
@@ -19,9 +20,11 @@ use rmcp::{RoleServer, ServerHandler, ServiceExt, tool, tool_handler, tool_route
 use serde_json::{Value, json};
 
 use self::mail::{Inbox, ReadMessage, SendMessage};
+use self::team::{Board, Note, Pause, Reserve, Schedule, Subscribe};
 use self::work::{Assign, CancelTask, Done, Handoff, Wait};
 use crate::arguments::parsed;
 use crate::context::{Context, here};
+use crate::team::{Desk, role};
 use crate::{agents, print, tasks};
 
 /// The most agents, and the most profiles, in one answer.
@@ -93,7 +96,7 @@ impl Server {
         answer(self.list_inbox(offset.unwrap_or(0)).await)
     }
 
-    /// The running agents with their states, and the profiles that fresh workers are made from.
+    /// The running agents with their states, their roles, and the profiles of fresh workers.
     #[tool(annotations(read_only_hint = true))]
     async fn list_agents(&self) -> CallToolResult {
         answer(self.roster().await)
@@ -138,6 +141,42 @@ impl Server {
         Parameters(CancelTask { task }): Parameters<CancelTask>,
     ) -> CallToolResult {
         answer(self.cancel(&task).await)
+    }
+
+    /// The team's task board. End a claimed task with done.
+    #[tool]
+    async fn board(&self, Parameters(arguments): Parameters<Board>) -> CallToolResult {
+        answer(self.use_board(arguments).await)
+    }
+
+    /// Warn others off files that you will edit, for an hour. Returns who else has them.
+    #[tool]
+    async fn reserve(&self, Parameters(arguments): Parameters<Reserve>) -> CallToolResult {
+        answer(self.reserve_paths(arguments).await)
+    }
+
+    /// Shared memory that outlives you. search gives previews.
+    #[tool]
+    async fn notes(&self, Parameters(arguments): Parameters<Note>) -> CallToolResult {
+        answer(self.use_notes(arguments).await)
+    }
+
+    /// Get a topic's messages, or be told once when an agent is idle, blocked or exits.
+    #[tool]
+    async fn subscribe(&self, Parameters(arguments): Parameters<Subscribe>) -> CallToolResult {
+        answer(self.subscribe_to(arguments).await)
+    }
+
+    /// Recurring tasks. For one check-in, send yourself a message with a delay.
+    #[tool]
+    async fn schedule(&self, Parameters(arguments): Parameters<Schedule>) -> CallToolResult {
+        answer(self.use_schedules(arguments).await)
+    }
+
+    /// Hold all mail for a runaway worker of yours, until the person lifts that.
+    #[tool]
+    async fn pause(&self, Parameters(Pause { agent }): Parameters<Pause>) -> CallToolResult {
+        answer(self.pause_agent(&agent).await)
     }
 
     /// Your name, the tasks that you owe and await, and your unread count. Call it after losing context.
@@ -203,8 +242,10 @@ impl Server {
         let profiles = Library { home: &self.home, here: &self.here(&caller)? }.all();
         let profiles = profiles.into_iter().flat_map(|(_, profile)| profile).take(LISTED);
         let profiles = profiles.map(|it| (it.name, format!("{:.200}", it.description)));
+        let desk = Desk::existing(&context, &caller, crate::team::usual_host(&context, &caller))?;
         Ok(json!({
             "you": caller,
+            "roles": role::at_a_glance(desk.as_ref()).await,
             "person": Name::me(),
             "agents": states.collect::<Value>(),
             "unlisted_agents": agents.len().saturating_sub(LISTED),

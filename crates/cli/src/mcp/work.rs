@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_patterns::task::{Purpose, Side, State, Task};
+use amp_mesh_patterns::task::{Purpose, Side, State, Task, Terms};
 use amp_mesh_protocol::{Digest, Error, ErrorCode, Kind, MessageId, Name, Result, limits};
 use amp_mesh_sidecar::agent::Agent;
 use rmcp::schemars;
@@ -12,19 +12,21 @@ use sha2::{Digest as _, Sha256};
 
 use super::mail::ReadMessage;
 use super::{Server, given};
-use crate::arguments::within;
+use crate::arguments::{within, word};
 use crate::context::Context;
 use crate::delegate::{Delegation, Given, Options};
 use crate::print;
 use crate::recruit::Placement;
+use crate::routing::Preferences;
 use crate::tasks::{self, Outcome};
+use crate::team::pipeline::{self, Memo, Run};
 
 /// The least that a client is known to allow one call.
 const STRICTEST_CLIENT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub(super) struct Assign {
-    /// A running agent, or the profile of a fresh worker, such as developer, reviewer or tester. Add @host for another host's
+    /// An agent, a role, or a fresh worker's profile such as developer, each maybe @host. Or a pipeline: a -> b, c -> vote(d, e, f) -> review(g, h) -> map(i)
     agent_profile: String,
     /// The task, with all that the worker needs to know
     message: String,
@@ -34,6 +36,10 @@ pub(super) struct Assign {
     working_directory: Option<String>,
     /// Give a fresh worker its own git branch and checkout
     use_worktree: Option<bool>,
+    /// cheaper or stronger
+    tier: Option<String>,
+    /// For map
+    lines: Option<Vec<String>>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -68,11 +74,24 @@ pub(super) struct CancelTask {
 
 impl Assign {
     fn digest(&self) -> String {
-        let Self { agent_profile, message, provider, model, working_directory, use_worktree } =
-            self;
-        let settings = [provider, model, working_directory].map(|it| given(it.clone()));
-        let call =
-            json!([agent_profile.trim(), message, settings, use_worktree.unwrap_or_default()]);
+        let Self {
+            agent_profile,
+            message,
+            provider,
+            model,
+            working_directory,
+            use_worktree,
+            tier,
+            lines,
+        } = self;
+        let settings = [provider, model, working_directory, tier].map(|it| given(it.clone()));
+        let call = json!([
+            agent_profile.trim(),
+            message,
+            settings,
+            use_worktree.unwrap_or_default(),
+            lines.clone().unwrap_or_default()
+        ]);
         Digest(Sha256::digest(call.to_string()).into()).to_string()
     }
 }
@@ -128,13 +147,21 @@ impl Server {
             worktree: work.use_worktree.unwrap_or_default(),
             ..Placement::default()
         };
-        let options = Options {
-            provider: given(work.provider),
-            placement,
-            call: Some(call),
-            ..Options::default()
-        };
+        let (provider, tier) =
+            (given(work.provider), given(work.tier).map(|it| word(&it)).transpose()?);
         let (here, text) = (&self.here(&caller)?, work.message);
+        if pipeline::is_expression(target) {
+            let (expression, preferences) =
+                (target.into(), Preferences { provider, tier, placement });
+            let (memo, lines) = (
+                Memo { expression, here: here.clone(), preferences },
+                work.lines.filter(|it| !it.is_empty()),
+            );
+            let terms = Terms { purpose, call: Some(call), ..Terms::default() };
+            let run = Run { memo, request: text, lines, continues: None };
+            return run.start((&context, &caller), terms, (None, None)).await.map(Given::earlier);
+        }
+        let options = Options { provider, tier, placement, call: Some(call), ..Options::default() };
         Delegation { caller: &caller, here, target, text, purpose, options }.give(&context).await
     }
 
@@ -142,7 +169,7 @@ impl Server {
         let (context, caller) = self.caller()?;
         let (task, failed) = (given(task), failed.unwrap_or_default());
         let task = tasks::report(&context, &caller, task.as_deref(), failed, result).await?;
-        Ok(json!({"success": true, "task": task.id, "state": task.state()}))
+        Ok(json!({"success": true, "task": task.public_id(), "state": task.state()}))
     }
 
     pub(super) async fn cancel(&self, id: &str) -> Result<Value> {
@@ -246,7 +273,7 @@ async fn describe(context: &Context, outcome: &Outcome) -> Result<Value> {
         "message": message,
         "output": output,
         "report": outcome.report_id(),
-        "terminal_id": outcome.task.worker.address,
+        "terminal_id": outcome.task.to(),
     });
     outcome.taken(context).await?;
     Ok(print::merged(tasks::keys(&outcome.task), ours))

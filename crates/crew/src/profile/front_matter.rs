@@ -8,32 +8,13 @@ use serde_saphyr::Spanned;
 
 use super::Place;
 
-pub(super) struct Document<'a> {
+pub(crate) struct Document<'a> {
     /// In the order of the file.
     pub keys: Vec<(Place, Value)>,
     pub body: &'a str,
 }
 
-/// The text of a file however it was saved, with plain line ends.
-pub(super) fn decode(file: &str, bytes: &[u8]) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).map_err(|error| {
-            let valid = &bytes[..error.utf8_error().valid_up_to()];
-            let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
-            let place =
-                Place { file: file.into(), line, key: String::new(), written: String::new() };
-            place.broken("the text is not UTF-8").hint("save the file as UTF-8")
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-pub(super) fn is_in(text: &str) -> bool {
+pub(crate) fn is_in(text: &str) -> bool {
     text.trim_start().lines().next().is_some_and(is_fence)
 }
 
@@ -41,7 +22,7 @@ fn is_fence(line: &str) -> bool {
     line.trim_end().len() >= 3 && line.trim_end().bytes().all(|byte| byte == b'-')
 }
 
-pub(super) fn split<'a>(file: &str, text: &'a str) -> Result<Document<'a>> {
+pub(crate) fn split<'a>(file: &str, text: &'a str) -> Result<Document<'a>> {
     if !is_in(text) {
         return Ok(Document { keys: Vec::new(), body: text });
     }

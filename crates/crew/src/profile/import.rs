@@ -45,7 +45,7 @@ pub fn files_in(path: &Path) -> Vec<PathBuf> {
 fn seems_a_profile(file: &Path, depth: usize) -> bool {
     let is_named = |name| file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case(name));
     // One that cannot be read is reported as such.
-    let Ok(text) = read(file).and_then(|bytes| front_matter::decode("", &bytes)) else {
+    let Ok(text) = read(file).and_then(|bytes| crate::text::decode("", &bytes)) else {
         return !is_named("readme");
     };
     let keys = front_matter::split("", &text).map(|it| it.keys).unwrap_or_default();
@@ -57,7 +57,7 @@ fn seems_a_profile(file: &Path, depth: usize) -> bool {
 impl Library<'_> {
     /// Into the user's profiles or the `project`'s, which need [trust](Self::trust) to be used.
     pub fn import(&self, file: &Path, project: bool) -> Result<Imported> {
-        let mut text = front_matter::decode(&file.display().to_string(), &read(file)?)?;
+        let mut text = crate::text::decode(&file.display().to_string(), &read(file)?)?;
         // A project's files are shared, and these values are secrets.
         if let Some(variables) = caos_variables().filter(|_| !project) {
             text = substitute(&text, &variables);

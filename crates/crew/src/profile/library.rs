@@ -1,17 +1,15 @@
 //! Finds profiles: the project's, then the user's, then ours.
 
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::host::{Home, files};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, did_you_mean};
-use sha2::{Digest, Sha256};
+use amp_mesh_mailbox::host::Home;
+use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
 
 use super::parse::{is_name_char, name_of_file};
 use super::{Profile, Scope, front_matter};
-use crate::PROJECT_DIR;
-use crate::worktree::in_main_checkout;
+use crate::trust::Trust;
+use crate::{PROJECT_DIR, text};
 
 const BUILT_IN: [(&str, &str); 4] = [
     ("developer", include_str!("../../profiles/developer.md")),
@@ -19,9 +17,6 @@ const BUILT_IN: [(&str, &str); 4] = [
     ("supervisor", include_str!("../../profiles/supervisor.md")),
     ("tester", include_str!("../../profiles/tester.md")),
 ];
-
-/// A prompt becomes one argument of a command, and Linux allows 128 KiB for that.
-const FILE_BYTES: u64 = 100 << 10;
 
 /// The profiles that apply in one directory.
 pub struct Library<'a> {
@@ -94,14 +89,13 @@ impl Library<'_> {
         profiles_of(self.here.ancestors().find(is_root).unwrap_or(self.here))
     }
 
-    /// Anybody may have written a project's files, and so may any agent. Their commands therefore
-    /// run only as the person has seen them.
+    /// Refuses a project's profile that needs [`Trust`] and lacks it.
     pub fn check_trust(&self, profile: &Profile) -> Result<()> {
         let Some(path) = profile.path.as_ref().filter(|_| profile.scope == Scope::Project) else {
             return Ok(());
         };
         let reason = match (profile.has_commands(), profile.loosens) {
-            _ if self.trust_marker(profile).exists() => return Ok(()),
+            _ if self.trust_in(profile).is_given() => return Ok(()),
             (true, _) => "sets commands or options",
             (false, true) => "replaces a stricter profile",
             (false, false) => return Ok(()),
@@ -113,22 +107,17 @@ impl Library<'_> {
 
     /// Lasts until the file changes.
     pub fn trust(&self, profile: &Profile) -> Result<()> {
-        self.home.prepare()?;
-        files::make_private_dir(&self.home.trusted())?;
-        files::touch(&self.trust_marker(profile))
+        self.trust_in(profile).give(self.home)
     }
 
-    fn trust_marker(&self, profile: &Profile) -> PathBuf {
-        let path = in_main_checkout(profile.path.as_deref().unwrap_or(Path::new("")));
-        let path = path.as_os_str().as_encoded_bytes();
-        let digest = Sha256::digest([path, b"\0", profile.text.as_bytes()].concat());
-        self.home.trusted().join(hex::encode(digest))
+    fn trust_in(&self, profile: &Profile) -> Trust {
+        Trust::of(self.home, profile.path.as_deref().unwrap_or(Path::new("")), &profile.text)
     }
 }
 
 /// What the `name` line of a file says, when the file does not parse.
 fn name_in(bytes: &[u8]) -> Option<String> {
-    let text = front_matter::decode("", bytes).ok().filter(|text| front_matter::is_in(text))?;
+    let text = text::decode("", bytes).ok().filter(|text| front_matter::is_in(text))?;
     let value = text.lines().find_map(|line| line.strip_prefix("name:"))?;
     let name = value.split_whitespace().next()?.trim_matches(['"', '\'']);
     name.chars().all(is_name_char).then(|| name.to_owned())
@@ -145,13 +134,5 @@ pub(super) fn is_markdown(file: &Path) -> bool {
 }
 
 pub(super) fn read(file: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let opened = fs::File::open(file).cannot("read", file)?;
-    opened.take(FILE_BYTES + 1).read_to_end(&mut bytes).cannot("read", file)?;
-    if bytes.len() as u64 > FILE_BYTES {
-        let message = format!("{} is over the limit of {} KiB", file.display(), FILE_BYTES >> 10);
-        return Err(Error::new(ErrorCode::TooLarge, message)
-            .hint("move most of the prompt into a file that it tells the agent to read"));
-    }
-    Ok(bytes)
+    text::bytes_of(file, text::FILE_BYTES)
 }

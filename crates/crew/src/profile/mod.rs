@@ -1,6 +1,6 @@
 //! A kind of agent, as Markdown with YAML front matter. `docs/profiles.md` describes the format.
 
-mod front_matter;
+pub(crate) mod front_matter;
 mod import;
 mod library;
 mod parse;
@@ -11,6 +11,7 @@ mod tools;
 use std::path::{Path, PathBuf};
 
 use amp_mesh_mailbox::host::Home;
+use amp_mesh_patterns::team::job::Engine;
 use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
 use amp_mesh_sidecar::provider::{Provider, Role};
 use serde::Serialize;
@@ -31,6 +32,11 @@ pub struct Profile {
     /// The file as it was read, less a byte order mark and carriage returns.
     pub text: String,
     pub model: Option<String>,
+    /// What to run in its place. Whatever is left out is the profile's own, but for another
+    /// provider's model.
+    pub cheaper: Option<Engine>,
+    pub stronger: Option<Engine>,
+    pub fallback: Option<Engine>,
     pub directory: Option<PathBuf>,
     pub arguments: Vec<String>,
     pub variables: Vec<(String, String)>,
@@ -55,16 +61,16 @@ pub enum Scope {
 
 /// A key in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Place {
+pub(crate) struct Place {
     file: String,
     line: usize,
-    key: String,
+    pub key: String,
     /// The front matter from that line on.
     written: String,
 }
 
 impl Place {
-    fn broken(&self, cause: impl std::fmt::Display) -> Error {
+    pub(crate) fn broken(&self, cause: impl std::fmt::Display) -> Error {
         let Self { file, line, key, .. } = self;
         let key = if key.is_empty() { String::new() } else { format!(", key `{key}`") };
         Error::new(ErrorCode::BadConfig, format!("{file}, line {line}{key}: {cause}"))
@@ -73,6 +79,22 @@ impl Place {
 }
 
 impl Profile {
+    /// One that says nothing.
+    pub fn blank(name: &str) -> Result<Self> {
+        Self::parse(Path::new(name), Scope::BuiltIn, b"")
+    }
+
+    /// With more words after its own prompt.
+    #[must_use]
+    pub fn with_prompt(mut self, more: &str) -> Self {
+        if let Ok(Role { prompt, .. }) = &mut self.role {
+            *prompt = Some(
+                Vec::from_iter(prompt.as_deref().into_iter().chain([more.trim()])).join("\n\n"),
+            );
+        }
+        self
+    }
+
     /// Fails for a `role` that is unknown, since guessing its tools could only grant too many.
     pub fn role(&self) -> Result<Role> {
         self.role.clone()
@@ -105,7 +127,7 @@ impl Profile {
     }
 
     /// Whether it can make a launch run something, or reach further, than its CLI alone would.
-    fn has_commands(&self) -> bool {
+    pub fn has_commands(&self) -> bool {
         let role_has = |role: &Role| {
             !(role.launcher.is_empty() && role.mcp_servers.is_empty() && role.options.is_empty())
         };

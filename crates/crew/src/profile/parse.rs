@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use amp_mesh_patterns::team::job::Engine;
 use amp_mesh_protocol::{Result, did_you_mean};
 use amp_mesh_sidecar::provider::{McpServer, Role};
 use serde_json::Value;
@@ -26,7 +27,7 @@ impl Profile {
     /// `file` names it in errors and, unless it has a `name`, gives it that.
     pub(super) fn parse(file: &Path, scope: Scope, bytes: &[u8]) -> Result<Self> {
         let label = file.display().to_string();
-        let text = front_matter::decode(&label, bytes)?;
+        let text = crate::text::decode(&label, bytes)?;
         let Document { keys, body } = front_matter::split(&label, &text)?;
         let mut fields = BTreeMap::new();
         for (place, value) in keys {
@@ -58,6 +59,9 @@ impl Profile {
         let prompt: Vec<&str> =
             [body.trim()].into_iter().chain(extra.as_deref()).filter(|it| !it.is_empty()).collect();
 
+        let cheaper = take("cheaper").map(|it| it.engine("model")).transpose()?;
+        let stronger = take("stronger").map(|it| it.engine("model")).transpose()?;
+        let fallback = take("fallback").map(|it| it.engine("provider")).transpose()?;
         let allowed = take("allowedtools").map(Field::names).transpose()?;
         let refused = take("deniedtools").map(Field::names).transpose()?.unwrap_or_default();
         let launcher = take("launcher").map(Field::words).transpose()?.unwrap_or_default();
@@ -83,6 +87,9 @@ impl Profile {
             scope,
             path: (scope != Scope::BuiltIn).then(|| file.into()),
             model,
+            cheaper,
+            stronger,
+            fallback,
             directory,
             arguments,
             variables: variables.into_iter().collect(),
@@ -177,6 +184,21 @@ impl Field {
             }
             other => Err(self.expected("a map", other)),
         }
+    }
+
+    /// A map of `provider` and `model`, or only the `usual` of the two.
+    fn engine(self, usual: &str) -> Result<Engine> {
+        let mut keys = match &self.1 {
+            Value::Object(_) => self.texts_of(&self.1)?,
+            other => BTreeMap::from([(usual.into(), self.scalar(other)?)]),
+        };
+        let mut take =
+            |key| keys.remove(key).map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        let engine = Engine { provider: take("provider"), model: take("model") };
+        if keys.is_empty() && engine != Engine::default() {
+            return Ok(engine);
+        }
+        Err(self.0.broken(format!("expected a {usual}, or a map of `provider` and `model`")))
     }
 
     /// A list, or text with commas.

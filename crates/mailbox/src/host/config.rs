@@ -1,17 +1,18 @@
 //! `config.toml`.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result, limits};
 use serde::de::Error as _;
 use serde::de::value::{self, StrDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Home, files};
+use crate::brakes::Limits;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +24,8 @@ pub struct Config {
     pub timing: Timing,
     pub tasks: Tasks,
     pub spawn: Spawn,
+    pub brakes: Limits,
+    pub team: Team,
     pub peers: PeerLimits,
     pub log: Log,
 }
@@ -152,6 +155,28 @@ impl Default for Spawn {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Team {
+    /// Whose board, topics and notes this host uses, if not its own.
+    pub host: Option<Name>,
+    /// How long a worker may be out of reach before its work goes to another.
+    #[serde(deserialize_with = "duration")]
+    pub absent_after: Duration,
+    /// How many failures in a row open a circuit breaker.
+    pub failures: NonZeroU32,
+    /// How long it then stays open. This doubles with each trial that fails.
+    #[serde(deserialize_with = "duration")]
+    pub cool_off: Duration,
+}
+
+impl Default for Team {
+    fn default() -> Self {
+        let (minute, failures) = (Duration::from_secs(60), NonZeroU32::MIN.saturating_add(2));
+        Self { host: None, absent_after: minute, failures, cool_off: minute }
+    }
+}
+
 /// What one other host may send to the broker, and to each sidecar. Past it, its frames are
 /// refused, and its mail stays queued with it.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -231,11 +256,14 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
 }
 
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    let text = match toml::Value::deserialize(from)? {
+    parse_duration(&text_or_number(from)?).map_err(D::Error::custom)
+}
+
+pub(crate) fn text_or_number<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    Ok(match toml::Value::deserialize(from)? {
         toml::Value::String(text) => text,
         other => other.to_string(),
-    };
-    parse_duration(&text).map_err(D::Error::custom)
+    })
 }
 
 fn turn_bytes<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {

@@ -7,6 +7,9 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_link::Link;
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, Lock, files};
@@ -36,6 +39,21 @@ pub fn command(home: &Home, arguments: &[&str]) -> Command {
         command.env_remove(variable);
     }
     command
+}
+
+/// Runs one of our own commands that takes a question and gives a result, both as JSON.
+pub async fn consult<T: DeserializeOwned>(
+    mut command: Command,
+    question: &impl Serialize,
+) -> Result<T> {
+    let running = async {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            stdin.write_all(&serde_json::to_vec(question)?).await?;
+        }
+        Ok::<_, std::io::Error>(serde_json::from_slice(&child.wait_with_output().await?.stdout)?)
+    };
+    running.await.cannot("run", executable())?
 }
 
 /// Lets the broker be started again after `amp down`.

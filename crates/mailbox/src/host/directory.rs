@@ -81,13 +81,18 @@ impl Directory<'_> {
         names
     }
 
-    /// Every mailbox but `me`.
+    /// Every mailbox but `me` and the team's.
     pub fn agents(self) -> Vec<Name> {
-        self.names().into_iter().filter(|name| !name.is_me()).collect()
+        self.names().into_iter().filter(Name::is_agent).collect()
     }
 
     pub fn card(self, name: &Name) -> Result<Card> {
         files::read_json(&self.0.mailbox(name).card())?.ok_or_else(|| self.unknown(name))
+    }
+
+    /// Those that can be read.
+    pub fn cards(self) -> impl Iterator<Item = Card> {
+        self.names().into_iter().flat_map(move |name| self.card(&name))
     }
 
     /// The host of an address, unless that is this one.
@@ -152,7 +157,7 @@ impl Directory<'_> {
     pub fn unknown(self, name: &Name) -> Error {
         const LISTED: usize = 12;
         let names = self.names();
-        let names = || names.iter().map(Name::as_str);
+        let names = || names.iter().filter(|name| !name.is_team()).map(Name::as_str);
         let hint = did_you_mean(name.as_str(), names()).unwrap_or_else(|| {
             match names().filter(|name| *name != "me").take(LISTED).collect::<Vec<_>>() {
                 none if none.is_empty() => "there are none yet; start one with `amp spawn`".into(),

@@ -148,6 +148,11 @@ impl Home {
         self.broker().join("down")
     }
 
+    /// Holds the time since when every agent is paused, if they are.
+    pub fn pause_marker(&self) -> PathBuf {
+        self.state.join("paused")
+    }
+
     pub fn mailboxes(&self) -> PathBuf {
         self.state.join("mailboxes")
     }

@@ -9,7 +9,8 @@ mod lock;
 mod process;
 mod roster;
 
-pub use config::{Config, Consent, Delivery, PeerLimits, Settings, parse_duration};
+pub(crate) use config::text_or_number;
+pub use config::{Config, Consent, Delivery, PeerLimits, Settings, Team, parse_duration};
 pub use directory::{Card, Directory, Lineage, machine_name};
 pub use home::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, MailboxDir};
 pub use lock::Lock;

@@ -30,6 +30,9 @@ pub struct RemoteHost {
     pub addresses: Vec<IpAddr>,
     /// How far its clock is ahead of ours, in milliseconds.
     pub skew: i64,
+    /// It may use this host's board and notes.
+    #[serde(default)]
+    pub shares_team: bool,
     pub agents: Vec<Card>,
 }
 

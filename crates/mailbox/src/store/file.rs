@@ -12,6 +12,7 @@ use redb::{
 
 use super::tables::META;
 use super::{Effects, Fault, Identity, Outcome, Patterns, Transaction};
+use crate::brakes::Limits;
 use crate::host::files;
 
 /// Each step takes a store to the next format. They run in one commit with the new number.
@@ -27,6 +28,7 @@ pub struct Store {
     database: Database,
     identity: Identity,
     patterns: Patterns,
+    pub limits: Limits,
     path: PathBuf,
     /// The time of the first transaction.
     opened_at: OnceLock<Timestamp>,
@@ -77,7 +79,8 @@ impl Store {
     }
 
     fn new(database: Database, identity: Identity, path: PathBuf) -> Self {
-        Self { database, identity, patterns: &[], path, opened_at: OnceLock::new() }
+        let limits = Limits::default();
+        Self { database, identity, patterns: &[], limits, path, opened_at: OnceLock::new() }
     }
 
     #[must_use]
@@ -95,7 +98,7 @@ impl Store {
             let inner = self.database.begin_write()?;
             let mut transaction = Transaction::new(&inner, &self.identity, now)?;
             transaction.opened_at = *self.opened_at.get_or_init(|| now);
-            transaction.patterns = self.patterns;
+            (transaction.patterns, transaction.limits) = (self.patterns, self.limits);
             let value = work(&mut transaction)?;
             let effects = transaction.finish()?;
             if effects.wrote {

@@ -80,7 +80,13 @@ impl Transaction<'_> {
             }
             return Ok(Verdict::Report(self.record(row)?.status));
         }
+        // Each kind has the whole quota, so that notes never keep out the mail that they ride with.
         let counts = self.totals.counts;
+        let hold = self.hold_for(envelope.due(), envelope.depth(), envelope.quiet);
+        let (messages, bytes) = match envelope.quiet || hold.is_some() {
+            true => (counts.resting, counts.resting_bytes),
+            false => (counts.pending, counts.pending_bytes),
+        };
         let is_acceptable =
             envelope.content.validate().is_ok() && !(self.identity.raw && host.is_some());
         let status = match envelope.sequence.cmp(&next) {
@@ -91,9 +97,7 @@ impl Transaction<'_> {
                 return Ok(Verdict::Report(Status::Failed(Failure::Unacceptable)));
             }
             _ if envelope.expires_at <= self.now => Status::Expired,
-            _ if counts.pending >= quota.messages || counts.pending_bytes >= quota.bytes => {
-                return Ok(Verdict::NoRoom);
-            }
+            _ if messages >= quota.messages || bytes >= quota.bytes => return Ok(Verdict::NoRoom),
             Ordering::Equal => Status::Stored,
         };
         self.insert(envelope, (signed, *key, host), status, None)?;
@@ -118,6 +122,7 @@ impl Transaction<'_> {
         let (row, record) = self.require(id)?;
         if record.shelf().is_some() && self.verified_or_failed(row)?.is_some() {
             self.advance(row, Status::Delivered(amp_mesh_protocol::Evidence::Fetch))?;
+            self.join_chain(record.link().as_slice());
         }
         Ok(self.record(row)?.status)
     }

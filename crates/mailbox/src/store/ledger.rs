@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::ops::Bound::{Excluded, Included};
+use std::time::Duration;
 
 use amp_mesh_protocol::{
     Envelope, Error, ErrorCode, MessageId, Party, PublicKey, Status, Timestamp, limits,
@@ -13,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::tables::{Row, rows};
-use super::{Fault, Outcome, Quota, Transaction};
+use super::{Fault, Outcome, Transaction};
 use crate::{Draft, Summary};
 
 /// Rules that give some messages a meaning. They are marked by an extension of their envelope.
@@ -30,7 +31,7 @@ pub trait Pattern: Sync {
 
 pub type Patterns = &'static [&'static dyn Pattern];
 
-/// Only messages that have an extension cause events.
+/// Only messages that have a pattern's extension cause events.
 #[derive(Debug)]
 pub enum Event {
     Sent(Envelope),
@@ -62,15 +63,20 @@ impl Transaction<'_> {
         self.entries.get((book, &id.0))?.map(|bytes| parse(bytes.value())).transpose()
     }
 
-    /// A batch of the entries of a book, in the order of their ids.
+    /// Up to `limit` entries of a book, in the order of their ids.
     pub fn entries<T: DeserializeOwned>(
         &self,
         book: &str,
         after: Option<MessageId>,
+        limit: usize,
     ) -> Outcome<Vec<T>> {
         let start = after.as_ref().map_or(Included((book, &[0; 16])), |id| Excluded((book, &id.0)));
         let entries = self.entries.range((start, Included((book, &[u8::MAX; 16]))))?;
-        entries.take(limits::BATCH_MESSAGES).map(|entry| parse(entry?.1.value())).collect()
+        entries.take(limit).map(|entry| parse(entry?.1.value())).collect()
+    }
+
+    pub fn count_entries(&self, book: &str) -> Outcome<usize> {
+        Ok(self.entries.range((book, &[0; 16])..=(book, &[u8::MAX; 16]))?.count())
     }
 
     /// Entries are JSON, so that a later version can add to them.
@@ -97,14 +103,16 @@ impl Transaction<'_> {
     /// Sends however much is queued already: what a pattern owes its peer is never refused.
     pub fn post(&mut self, draft: Draft, to: &Party) -> Outcome<()> {
         draft.content.validate()?;
-        self.send(draft, to, Quota { messages: u64::MAX, bytes: u64::MAX }).map(drop)
+        match self.repeated(&draft, to)? {
+            Some(_) => Ok(()),
+            None => self.enqueue(draft, to, Duration::ZERO).map(drop),
+        }
     }
 
     /// Puts amp's own words into this mailbox's inbox.
     pub fn tell_reader(&mut self, draft: Draft) -> Outcome<()> {
         let us = &self.identity.party;
-        let note = self.envelope(Draft { from_amp: true, ..draft }, us, 0);
-        self.insert_own(&note, Status::Stored, None)
+        self.enqueue(Draft { from_amp: true, ..draft }, us, Duration::ZERO).map(drop)
     }
 
     /// Whether the reader may have seen a received message, proven or not.

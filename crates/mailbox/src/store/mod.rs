@@ -1,5 +1,6 @@
 //! The redb file of one mailbox. Nothing here has a clock, a socket or a thread of its own.
 
+mod braking;
 mod file;
 mod inbox;
 mod ledger;

@@ -1,10 +1,11 @@
 //! Sent mail: signing it, choosing what to post, and believing receipts.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use amp_mesh_protocol::{
     Content, Envelope, Error, ErrorCode, Failure, Kind, Manifest, MessageId, Origin, Party, Post,
-    Priority, Receipt, Signed, Status, limits,
+    Priority, Receipt, Signed, Status, limits, marks,
 };
 use redb::ReadableTable;
 
@@ -71,38 +72,76 @@ impl Transaction<'_> {
         if let Some(earlier) = draft.replaces {
             self.withdraw(earlier)?;
         }
+        // The person must be able to hear from an agent that has run away.
+        let asks_team = to.address.name.is_team() && draft.content.kind == Kind::housekeeping();
+        let is_free = draft.from_amp || to.address.name.is_me() || asks_team;
+        let wait = if is_free { Duration::ZERO } else { self.throttle() };
+        self.enqueue(draft, to, wait)
+    }
+
+    /// The recipient keeps it from its reader for `wait` at least.
+    pub(super) fn enqueue(
+        &mut self,
+        draft: Draft,
+        to: &Party,
+        wait: Duration,
+    ) -> Outcome<(MessageId, Status)> {
+        let key = draft.key.clone();
+        if to.key == self.party().key {
+            let note = self.seal(draft, to, 0, wait);
+            return self.insert_own(&note, Status::Stored, key).map(|()| (note.id, Status::Stored));
+        }
         let mut peer = self.peer(to)?;
         let next = &mut peer.next_sent[draft.priority as usize];
         *next = first_number(self.opened_at).max(*next);
-        let key = draft.key.clone();
-        let envelope = self.envelope(draft, to, *next);
+        let envelope = self.seal(draft, to, *next, wait);
         *next += 1;
         self.save_peer(peer);
         self.insert_own(&envelope, Status::Queued, key)?;
         Ok((envelope.id, Status::Queued))
     }
 
-    pub(super) fn envelope(&self, draft: Draft, to: &Party, sequence: u64) -> Envelope {
+    fn seal(&self, draft: Draft, to: &Party, sequence: u64, wait: Duration) -> Envelope {
+        let (origin, depth) = match &draft.relayed {
+            Some(relayed) => (relayed.origin, relayed.depth),
+            None if draft.from_amp => (Origin::System, None),
+            None => (self.identity.origin, Some(self.next_depth(to, draft.delay))),
+        };
+        let depth = if draft.starts_chain { Some(0) } else { depth };
+        let delay = draft.delay.unwrap_or_default();
+        let held = u64::try_from(delay.max(wait).as_millis()).unwrap_or(u64::MAX);
+        let mut extensions = draft.extensions;
+        for (name, value) in [
+            (marks::CHAIN, depth.filter(|_| origin != Origin::Person).map(|it| marks::encode(&it))),
+            (marks::DELAY, (held > 0).then(|| marks::encode(&held))),
+            (marks::RELAY, draft.relayed.map(|it| marks::encode(&it.relay))),
+        ] {
+            extensions.remove(name);
+            extensions.extend(value.map(|value| (name.into(), value)));
+        }
         Envelope {
             id: draft.id,
             from: self.identity.party.clone(),
             to: to.clone(),
-            origin: if draft.from_amp { Origin::System } else { self.identity.origin },
+            origin,
             sent_at: self.now,
-            expires_at: self.now + draft.ttl.unwrap_or(limits::TTL),
+            expires_at: self.now + delay + draft.ttl.unwrap_or(limits::TTL),
             priority: draft.priority,
             sequence,
             thread: draft.thread.unwrap_or(draft.id),
             reply_to: draft.reply_to,
             quiet: draft.quiet,
             content: draft.content,
-            extensions: draft.extensions,
+            extensions,
         }
     }
 
     /// Asks for a message back. The recipient decides, since it may have the message already.
     pub fn withdraw(&mut self, id: MessageId) -> Outcome<()> {
         let (row, record) = self.require(id)?;
+        if record.peer.key == self.party().key {
+            return self.give_back(row, &record);
+        }
         if record.direction != Direction::Sent {
             let message = format!("only \"{}\" can withdraw {}", record.peer.address, id.short());
             return Err(Error::new(ErrorCode::NotAllowed, message).into());

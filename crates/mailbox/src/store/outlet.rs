@@ -74,6 +74,11 @@ impl Transaction<'_> {
         }
     }
 
+    /// A message that was sent or received, with its signature checked again.
+    pub fn envelope(&self, id: MessageId) -> Outcome<Envelope> {
+        self.verified(self.require(id)?.0)
+    }
+
     pub(super) fn verified(&self, row: Row) -> Outcome<Envelope> {
         let (record, us) = (self.record(row)?, &self.identity.party);
         let signer = Verifier::for_keys(record.signer(us.key), [record.signed_with])?;
@@ -87,9 +92,14 @@ impl Transaction<'_> {
     }
 
     pub fn open_claim(&mut self, claim: &Claim) -> Outcome<()> {
+        let mut depths = Vec::new();
         for row in self.rows_of(&claim.messages)? {
-            self.update(row, |record| record.claimed = true)?;
+            self.update(row, |record| {
+                record.claimed = true;
+                depths.extend(record.link());
+            })?;
         }
+        self.join_chain(&depths);
         self.set_note(CLAIM, &Claim { open: true, ..claim.clone() })
     }
 
@@ -107,6 +117,9 @@ impl Transaction<'_> {
         }
         if status != Status::Stored {
             self.pointed_out(&claim.pointers)?;
+            if self.latest_claim()?.is_some_and(|latest| latest.open) {
+                self.count_turn();
+            }
         }
         self.set_note(CLAIM, &Claim { open: false, ..claim.clone() })
     }

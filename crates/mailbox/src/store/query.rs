@@ -5,7 +5,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use amp_mesh_protocol::{IdPrefix, MessageId, Status, Timestamp, limits};
 use redb::ReadableTable;
 
-use super::record::Direction;
+use super::record::{Direction, LATER_SHELF};
 use super::tables::{Row, rows};
 use super::{Fault, Outcome, Transaction};
 use crate::api::damaged;
@@ -83,7 +83,7 @@ impl Transaction<'_> {
     ) -> Outcome<Page<Summary, InboxCursor>> {
         let limit = limit.clamp(1, limits::BATCH_MESSAGES);
         let start = after.map_or(Unbounded, |InboxCursor(shelf, row)| Excluded((shelf, row)));
-        let mut rows = rows(self.inbox.range((start, Unbounded))?, limit + 1)?;
+        let mut rows = rows(self.inbox.range((start, Excluded((LATER_SHELF, 0))))?, limit + 1)?;
         let mut next = None;
         if rows.len() > limit {
             rows.truncate(limit);
@@ -95,7 +95,9 @@ impl Transaction<'_> {
 
     pub fn position(&self, id: MessageId) -> Outcome<Option<usize>> {
         let Some(row) = self.ids.get(&id.0)?.map(|row| row.value()) else { return Ok(None) };
-        let Some(shelf) = self.record(row)?.shelf() else { return Ok(None) };
+        let Some(shelf) = self.record(row)?.shelf().filter(|it| *it < LATER_SHELF) else {
+            return Ok(None);
+        };
         Ok(Some(self.inbox.range(..=(shelf, row))?.count()))
     }
 

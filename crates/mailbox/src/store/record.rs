@@ -21,6 +21,18 @@ pub(super) const QUIET_SHELF: u8 = 4;
 /// Uncertain mail that the reader has been pointed to. It stays listed until it is read.
 const POINTED_SHELF: u8 = 5;
 
+pub(super) const CHAINED_SHELF: u8 = 6;
+
+/// Mail that is not yet due. Listings end before it.
+pub(super) const LATER_SHELF: u8 = 7;
+
+/// What keeps stored mail from its reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Hold {
+    Until(Timestamp),
+    Chain,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Direction {
     Sent,
@@ -42,7 +54,9 @@ pub(super) struct Record {
     pub expires_at: Timestamp,
     pub size: u64,
     pub quiet: bool,
-    /// Its envelope has an extension, so the patterns hear of its progress.
+    pub depth: Option<u32>,
+    pub hold: Option<Hold>,
+    /// Its envelope has a pattern's extension, so the patterns hear of its progress.
     pub patterned: bool,
     pub idempotency_key: Option<String>,
     pub status: Status,
@@ -64,15 +78,23 @@ impl Record {
     pub(super) fn shelf(&self) -> Option<u8> {
         match (self.direction, self.status) {
             (Direction::Received, Status::Uncertain) if self.pointed_out => Some(POINTED_SHELF),
-            (Direction::Received, Status::Stored | Status::Uncertain) => {
-                Some(if self.quiet { QUIET_SHELF } else { self.priority as u8 })
-            }
+            (Direction::Received, Status::Stored | Status::Uncertain) => Some(match self.hold {
+                Some(Hold::Until(_)) => LATER_SHELF,
+                Some(Hold::Chain) => CHAINED_SHELF,
+                None if self.quiet => QUIET_SHELF,
+                None => self.priority as u8,
+            }),
             _ => None,
         }
     }
 
     pub(super) fn is_pending(&self) -> bool {
         self.shelf().is_some_and(|shelf| shelf < QUIET_SHELF)
+    }
+
+    /// Its depth, if the reader's next message goes on from it.
+    pub(super) fn link(&self) -> Option<u32> {
+        self.depth.filter(|_| !self.quiet)
     }
 
     pub(super) fn is_queued(&self) -> bool {
@@ -86,7 +108,10 @@ impl Record {
 
     pub(super) fn deadline(&self) -> Option<Timestamp> {
         match (self.direction, self.status) {
-            (Direction::Received, Status::Stored) if !self.claimed => Some(self.expires_at),
+            (Direction::Received, Status::Stored) if !self.claimed => Some(match self.hold {
+                Some(Hold::Until(due)) => due.min(self.expires_at),
+                _ => self.expires_at,
+            }),
             (Direction::Sent, Status::Queued) => Some(self.expires_at + QUEUED_GRACE),
             (Direction::Sent, Status::Stored) => Some(self.expires_at + STORED_GRACE),
             _ => None,

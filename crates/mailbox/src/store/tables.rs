@@ -11,9 +11,11 @@ use redb::{Key, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::record::{Direction, Peer, Record, first_number};
+use super::braking::Brakes;
+use super::record::{CHAINED_SHELF, Direction, Peer, Record, first_number};
 use super::{Event, Identity, Outcome, Patterns};
 use crate::Counts;
+use crate::brakes::{Brake, Limits};
 
 /// Numbers messages in order of arrival, so that most writes land at the end of a table.
 pub(super) type Row = u64;
@@ -35,6 +37,7 @@ pub(super) struct Totals {
     /// The size of all envelopes held, and of those pruned since the last compaction.
     pub kept_bytes: u64,
     pub pruned_bytes: u64,
+    pub brakes: Brakes,
 }
 
 /// What the world outside the store has to know after a transaction.
@@ -47,6 +50,9 @@ pub struct Effects {
     pub last_change: u64,
     pub counts: Counts,
     pub next_deadline: Option<Timestamp>,
+    pub standstill: Option<Brake>,
+    /// A brake holds mail, and the person has not been told.
+    pub owes_alert: bool,
     pub compact: bool,
 }
 
@@ -61,6 +67,7 @@ pub struct Transaction<'t> {
     /// Sent mail that has just ended badly.
     pub(super) setbacks: Vec<Record>,
     pub(super) patterns: Patterns,
+    pub(super) limits: Limits,
     /// What the patterns have yet to hear.
     pub(super) events: VecDeque<Event>,
     /// Written once, when the transaction ends, and not once for each message of a batch.
@@ -101,6 +108,7 @@ impl<'t> Transaction<'t> {
             effects: Effects::default(),
             setbacks: Vec::new(),
             patterns: &[],
+            limits: Limits::default(),
             events: VecDeque::new(),
             changed_peers: BTreeMap::new(),
             envelopes: inner.open_table(TableDefinition::new("envelopes"))?,
@@ -127,17 +135,21 @@ impl<'t> Transaction<'t> {
         for (key, peer) in &self.changed_peers {
             self.peers.insert(&key.0, &*encode(peer))?;
         }
+        let (owes_alert, standstill) = (self.review_alerts(), self.standstill());
         let totals = self.totals;
         if self.effects.wrote {
             self.set_note(TOTALS, &totals)?;
         }
         let expiry = self.deadlines.first()?.map(|(key, _)| key.value().0);
         let alarm = self.alarms.first()?.map(|(key, _)| key.value().0);
-        let next_deadline = expiry.into_iter().chain(alarm).min().map(Timestamp);
+        let refill = self.turns_return_at().filter(|_| standstill == Some(Brake::Turns));
+        let next_deadline = expiry.into_iter().chain(alarm).map(Timestamp).chain(refill).min();
         Ok(Effects {
             last_change: totals.last_change,
             counts: totals.counts,
             next_deadline,
+            standstill,
+            owes_alert,
             ..self.effects
         })
     }
@@ -235,6 +247,8 @@ impl<'t> Transaction<'t> {
             Status::Queued => (Direction::Sent, &envelope.to),
             _ => (Direction::Received, &envelope.from),
         };
+        let (depth, marks) = (envelope.depth(), &envelope.extensions);
+        let hold = self.hold_for(envelope.due(), depth, envelope.quiet);
         let record = Record {
             id: envelope.id,
             direction,
@@ -245,8 +259,11 @@ impl<'t> Transaction<'t> {
             sequence: envelope.sequence,
             expires_at: envelope.expires_at,
             size: signed.size() as u64,
-            quiet: envelope.quiet,
-            patterned: !envelope.extensions.is_empty(),
+            // A steward has no turns for it to ride along with.
+            quiet: envelope.quiet && !self.party().address.name.is_team(),
+            depth,
+            hold: hold.filter(|_| direction == Direction::Received),
+            patterned: self.patterns.iter().any(|pattern| marks.contains_key(pattern.name())),
             idempotency_key,
             status,
             updated_at: self.now,
@@ -364,6 +381,10 @@ impl Totals {
             counts.pending = apply(counts.pending, 1);
             counts.pending_bytes = apply(counts.pending_bytes, record.size);
             counts.urgent = apply(counts.urgent, (record.priority == Priority::Urgent).into());
+        } else if let Some(shelf) = record.shelf() {
+            counts.resting = apply(counts.resting, 1);
+            counts.resting_bytes = apply(counts.resting_bytes, record.size);
+            counts.chained = apply(counts.chained, (shelf == CHAINED_SHELF).into());
         }
         if record.is_queued() {
             counts.queued = apply(counts.queued, 1);

@@ -3,15 +3,25 @@
 use amp_mesh_protocol::{Status, Timestamp, limits};
 use redb::ReadableTable;
 
+use super::record::Hold;
 use super::tables::{Row, rows};
 use super::{Event, Fault, Outcome, Transaction};
 
 impl Transaction<'_> {
-    /// Expires a batch of the mail whose time is up, and rings the alarms that are due.
+    /// Expires a batch of the mail whose time is up, releases what is due, and rings alarms.
     pub fn expire(&mut self) -> Outcome<()> {
         self.ring_alarms()?;
         let due = rows(self.deadlines.range(..=(self.now.0, Row::MAX))?, limits::BATCH_MESSAGES)?;
-        due.into_iter().try_for_each(|row| self.advance(row, Status::Expired))
+        for row in due {
+            let record = self.record(row)?;
+            if matches!(record.hold, Some(Hold::Until(_))) && self.now < record.expires_at {
+                let hold = self.hold_for(None, record.depth, record.quiet);
+                self.update(row, |record| record.hold = hold)?;
+            } else {
+                self.advance(row, Status::Expired)?;
+            }
+        }
+        Ok(())
     }
 
     /// Deletes a batch of the mail that was settled `before` then, looking at the changes from

@@ -1,12 +1,13 @@
 //! Where a mailbox keeps its tasks. Open ones have a book of their own, which stays small.
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Timestamp};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Timestamp, limits};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Ending, Task};
+use crate::book::Book;
 
-const ENDED: &str = "task/ended";
+const ENDED: Book<Task> = Book::named("task/ended");
 
 /// A mailbox's part in a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,26 +18,26 @@ pub enum Side {
 }
 
 impl Side {
-    fn book(self) -> &'static str {
-        match self {
+    fn book(self) -> Book<Task> {
+        Book::named(match self {
             Self::Caller => "task/given",
             Self::Worker => "task/owed",
-        }
+        })
     }
 
-    pub(super) fn open(self, store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
-        store.entry(self.book(), id)
+    pub(crate) fn open(self, store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
+        self.book().get(store, id)
     }
 
     /// Every open task, oldest first.
     pub fn all_open(self, store: &Transaction) -> Outcome<Vec<Task>> {
-        let mut tasks = all(store, self.book())?;
+        let mut tasks = self.book().all(store)?;
         tasks.sort_by_key(|task| task.opened_at);
         Ok(tasks)
     }
 
     pub(super) fn save(self, store: &mut Transaction, task: &Task) -> Outcome<()> {
-        store.put_entry(self.book(), task.id, task)
+        self.book().put(store, task.id, task)
     }
 
     pub(super) fn end(
@@ -47,8 +48,8 @@ impl Side {
         report: Option<MessageId>,
     ) -> Outcome<Task> {
         task.ending = Some(Ending { cause, at: store.now(), report });
-        store.remove_entry(self.book(), task.id)?;
-        store.put_entry(ENDED, task.id, &task)?;
+        self.book().remove(store, task.id)?;
+        ENDED.put(store, task.id, &task)?;
         Ok(task)
     }
 
@@ -58,16 +59,16 @@ impl Side {
         store: &Transaction,
         after: Option<MessageId>,
     ) -> Outcome<Vec<Task>> {
-        store.entries(side.map_or(ENDED, Self::book), after)
+        side.map_or(ENDED, Self::book).page(store, after, limits::BATCH_MESSAGES)
     }
 }
 
-pub(super) fn find(store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
+pub(crate) fn find(store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
     let books = [Side::Caller.book(), Side::Worker.book(), ENDED];
-    books.iter().find_map(|book| store.entry(book, id).transpose()).transpose()
+    books.iter().find_map(|book| book.get(store, id).transpose()).transpose()
 }
 
-pub(super) fn require(store: &Transaction, id: MessageId) -> Outcome<Task> {
+pub(crate) fn require(store: &Transaction, id: MessageId) -> Outcome<Task> {
     find(store, id)?.ok_or_else(|| {
         let message = format!("\"{}\" has no task {}", store.party().address, id.short());
         Error::new(ErrorCode::UnknownMessage, message).hint("`amp task ls` lists the tasks").into()
@@ -76,17 +77,6 @@ pub(super) fn require(store: &Transaction, id: MessageId) -> Outcome<Task> {
 
 pub(super) fn prune(store: &mut Transaction, before: Timestamp) -> Outcome<()> {
     let is_old = |task: &Task| task.ending.as_ref().is_some_and(|ending| ending.at < before);
-    let old: Vec<_> = all(store, ENDED)?.into_iter().filter(is_old).collect();
-    old.iter().try_for_each(|task| store.remove_entry(ENDED, task.id))
-}
-
-fn all(store: &Transaction, book: &str) -> Outcome<Vec<Task>> {
-    let mut tasks: Vec<Task> = Vec::new();
-    loop {
-        let page = store.entries(book, tasks.last().map(|task| task.id))?;
-        if page.is_empty() {
-            return Ok(tasks);
-        }
-        tasks.extend(page);
-    }
+    let old: Vec<_> = ENDED.all(store)?.into_iter().filter(is_old).collect();
+    old.iter().try_for_each(|task| ENDED.remove(store, task.id))
 }

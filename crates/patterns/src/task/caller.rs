@@ -10,7 +10,7 @@ use amp_mesh_protocol::{
 };
 
 use super::books::{self, Side};
-use super::{Cause, Meaning, Purpose, Task, Terms, Waited};
+use super::{Cause, Meaning, Purpose, Task, Terms, Waited, Whereabouts};
 
 /// A handoff's report starts no turn for this long, so that whoever waits for it gets it alone.
 const WAITERS_HEAD_START: Duration = Duration::from_secs(1);
@@ -36,9 +36,16 @@ pub(super) fn on_moved(store: &mut Transaction, mut task: Task, status: Status) 
 
 pub(super) fn on_report(store: &mut Transaction, report: &Envelope, cause: Cause) -> Outcome<()> {
     let task = report.reply_to.map(|id| books::find(store, id)).transpose()?.flatten();
-    let Some(task) = task.filter(|task| task.worker.key == report.from.key) else { return Ok(()) };
+    let Some(mut task) = task.filter(|task| task.worker.key == report.from.key) else {
+        return Ok(());
+    };
     match task.ending.as_ref().map(|ending| ending.cause) {
         None => {
+            if report.relay().is_some() {
+                let Whereabouts { branch, checkout } = Whereabouts::in_report(report);
+                (task.terms.branch, task.terms.checkout) = (branch, checkout);
+                task.author = Some(report.author());
+            }
             if task.terms.purpose != Purpose::Assign {
                 store.set_quiet(report.id, true)?;
             }
@@ -87,6 +94,12 @@ pub(super) fn cancel(store: &mut Transaction, id: MessageId, notify: bool) -> Ou
     }
 }
 
+/// Ends task `id` for a caller that has no reader to tell, unless it has ended.
+pub(crate) fn take_back(store: &mut Transaction, id: MessageId, cause: Cause) -> Outcome<()> {
+    let task = Side::Caller.open(store, id)?;
+    task.map_or(Ok(()), |task| recall(store, task, cause, false).map(drop))
+}
+
 fn fail(store: &mut Transaction, task: Task, cause: Cause) -> Outcome<()> {
     recall(store, task, cause, true).map(drop)
 }
@@ -131,7 +144,8 @@ pub(super) fn wait(store: &Transaction, id: MessageId, yields: bool) -> Outcome<
     // The person is busy with nothing, and is only in the way of a worker who waits for them.
     let is_person = store.party().address.name.is_me();
     let is_later = |owed: &Task| {
-        owed.opened_at >= task.opened_at && (!is_person || owed.caller.key == task.worker.key)
+        let is_workers = owed.caller.key == task.worker.key && owed.terms.stands_for.is_none();
+        owed.opened_at >= task.opened_at && (!is_person || is_workers)
     };
     let mut interrupted_by =
         Side::Worker.all_open(store)?.into_iter().find(is_later).map(|it| it.id);
@@ -141,8 +155,10 @@ pub(super) fn wait(store: &Transaction, id: MessageId, yields: bool) -> Outcome<
             about.is_some_and(|about| books::find(store, about).is_ok_and(|it| it.is_some()))
         };
         let matters = |mail: &Summary| {
+            // A team's mailbox also brings what is published, which is no question from a worker.
+            let is_about_it = !mail.from.address.name.is_team() || mail.reply_to == Some(id);
             mail.priority == Priority::Urgent
-                || (mail.from.key == task.worker.key && !is_other_report(mail))
+                || (mail.from.key == task.worker.key && is_about_it && !is_other_report(mail))
         };
         interrupted_by = store.waiting_since(id)?.into_iter().find(matters).map(|mail| mail.id);
     }

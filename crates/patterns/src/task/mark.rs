@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Address, Content, Envelope};
+use amp_mesh_protocol::{Address, Content, Envelope, marks};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Task, Terms};
@@ -26,18 +26,19 @@ pub enum Meaning {
 
 /// `None` for ordinary mail, and for a meaning from a later version.
 pub fn meaning(envelope: &Envelope) -> Option<Meaning> {
-    serde_json::from_slice(envelope.extensions.get(NAME)?).ok()
+    envelope.mark(NAME)
 }
 
 /// The message that opens a task when it is sent.
 pub fn order(to: Address, text: String, terms: Terms, deadline: Duration) -> Draft {
     let content = Content { kind: terms.purpose.kind(), ..Content::text(text) };
-    Meaning::Order(terms).mark(Draft { ttl: Some(deadline), ..Draft::new(to, content) })
+    let draft = Draft { ttl: Some(deadline), starts_chain: true, ..Draft::new(to, content) };
+    Meaning::Order(terms).mark(draft)
 }
 
 impl Meaning {
     fn mark(&self, mut draft: Draft) -> Draft {
-        draft.extensions.insert(NAME.into(), serde_json::json!(self).to_string().into_bytes());
+        draft.extensions.insert(NAME.into(), marks::encode(self));
         draft
     }
 

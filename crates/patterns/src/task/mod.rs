@@ -4,8 +4,8 @@
 //! for it, changed in the commit of the message that brings the news. So a task is as durable as
 //! mail, and the caller's entry, which ends once, is the truth.
 
-mod books;
-mod caller;
+pub(crate) mod books;
+pub(crate) mod caller;
 mod client;
 mod mark;
 mod rules;
@@ -15,7 +15,7 @@ pub mod worker;
 
 use std::fmt;
 
-use amp_mesh_protocol::{Envelope, Kind, MessageId, Party, Timestamp};
+use amp_mesh_protocol::{Address, Envelope, Kind, MessageId, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::books::Side;
@@ -28,6 +28,9 @@ pub struct Task {
     pub id: MessageId,
     pub caller: Party,
     pub worker: Party,
+    /// Where one side is a team's mailbox: who wrote the order or, for the caller, the result.
+    #[serde(default)]
+    pub author: Option<Address>,
     /// The start of the order.
     pub gist: String,
     pub terms: Terms,
@@ -55,6 +58,8 @@ pub struct Terms {
     pub checkout: Option<String>,
     /// A digest of the tool call that gave the task, by which a repeat of that is known.
     pub call: Option<String>,
+    /// It is a lease on this task of a team, which may have had others and may have more.
+    pub stands_for: Option<MessageId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +104,16 @@ pub enum Cause {
     Removed,
     Deadline,
     Cancelled,
+    /// A team took the lease back.
+    Lapsed,
+    /// The worker handed the lease back.
+    Released,
+    /// A task that it waited for on the board ended otherwise than `done`.
+    Dependency,
+    /// Its leases lapsed or were handed back too often.
+    Attempts,
+    /// A team would not take it on.
+    Refused,
     /// A failure that a later version knows.
     #[serde(other)]
     Other,
@@ -132,6 +147,7 @@ impl Task {
             id: order.id,
             caller: order.from.clone(),
             worker: order.to.clone(),
+            author: order.relay().map(|_| order.author()),
             gist: text.take(Self::GIST_CHARS).collect(),
             terms,
             opened_at: now,
@@ -142,12 +158,44 @@ impl Task {
         }
     }
 
+    /// For a lease, that of the task which it is on.
+    pub fn public_id(&self) -> MessageId {
+        self.terms.stands_for.unwrap_or(self.id)
+    }
+
+    /// The caller, or whom it speaks for.
+    pub fn from(&self) -> &Address {
+        self.behind(&self.caller)
+    }
+
+    pub fn to(&self) -> &Address {
+        self.behind(&self.worker)
+    }
+
+    fn behind<'a>(&'a self, side: &'a Party) -> &'a Address {
+        self.author.as_ref().filter(|_| side.address.name.is_team()).unwrap_or(&side.address)
+    }
+
     pub fn state(&self) -> State {
         match &self.ending {
             Some(ending) => ending.cause.state(),
             None if self.begun => State::Running,
             None => State::Open,
         }
+    }
+}
+
+/// Where a worker has left its work, as the context of its report.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Whereabouts {
+    pub branch: Option<String>,
+    pub checkout: Option<String>,
+}
+
+impl Whereabouts {
+    pub(crate) fn in_report(report: &Envelope) -> Self {
+        let context = report.content.context.as_deref();
+        context.and_then(|context| serde_json::from_str(context).ok()).unwrap_or_default()
     }
 }
 
@@ -165,12 +213,12 @@ impl Cause {
     pub fn state(self) -> State {
         match self {
             Self::Reported | Self::Answered => State::Done,
-            Self::Cancelled => State::Cancelled,
+            Self::Cancelled | Self::Released => State::Cancelled,
             _ => State::Failed,
         }
     }
 
-    fn is_workers_word(self) -> bool {
+    pub fn is_workers_word(self) -> bool {
         matches!(self, Self::Reported | Self::GaveUp)
     }
 
@@ -187,6 +235,11 @@ impl Cause {
             Self::Removed => "failed: its worker was removed",
             Self::Deadline => "failed: its deadline passed",
             Self::Cancelled => "cancelled",
+            Self::Lapsed => "was taken back: its lease lapsed",
+            Self::Released => "was handed back",
+            Self::Dependency => "failed: a task that it depends on was not done",
+            Self::Attempts => "failed: no worker saw it through",
+            Self::Refused => "failed: the team refused it",
         }
     }
 }

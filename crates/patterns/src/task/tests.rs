@@ -1,48 +1,13 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Identity, Outcome, Quota, Store, Transaction};
-use amp_mesh_protocol::{
-    Content, ErrorCode, MessageId, Origin, Party, Priority, Result, SecretKey, Timestamp, Verifier,
-};
-use tempfile::TempDir;
+use amp_mesh_protocol::{Content, ErrorCode, MessageId, Priority};
 
 use super::worker::{self, Report};
 use super::*;
-
-const HOUR: Duration = Duration::from_secs(3600);
-const ROOMY: Quota = Quota { messages: 1000, bytes: 1 << 30 };
-
-struct Agent {
-    store: Store,
-    party: Party,
-    now: Timestamp,
-    _temp: TempDir,
-}
-
-fn agents<const N: usize>() -> [Agent; N] {
-    std::array::from_fn(|index| {
-        let (key, temp) = (SecretKey::generate(), tempfile::tempdir().unwrap());
-        let party = Party { address: format!("a{index}").parse().unwrap(), key: key.public() };
-        let identity = Identity { party: party.clone(), key, origin: Origin::Agent, raw: false };
-        let store = Store::open(&temp.path().join("mail"), identity).unwrap().following(crate::ALL);
-        Agent { store, party, now: Timestamp(1_800_000_000_000), _temp: temp }
-    })
-}
+use crate::testing::{Agent, HOUR, agents};
 
 impl Agent {
-    fn attempt<T>(&self, work: impl FnOnce(&mut Transaction) -> Outcome<T>) -> Result<T> {
-        self.store.transact(self.now, work).map(|(value, _)| value)
-    }
-
-    fn run<T>(&self, work: impl FnOnce(&mut Transaction) -> Outcome<T>) -> T {
-        self.attempt(work).unwrap()
-    }
-
-    fn send(&self, to: &Self, draft: Draft) -> MessageId {
-        self.run(|store| store.send(draft, &to.party, ROOMY)).0
-    }
-
     fn give(&self, to: &Self, purpose: Purpose) -> MessageId {
         let terms = Terms { purpose, ..Terms::default() };
         self.send(to, order(to.party.address.clone(), "do it".into(), terms, HOUR))
@@ -55,43 +20,6 @@ impl Agent {
         to.run(|store| store.fetched(id));
         to.post(self);
         id
-    }
-
-    fn post(&self, to: &Self) {
-        // Withdrawals take a post of their own.
-        for _ in 0..2 {
-            let dispatch = self.run(|store| store.dispatch(&to.party, 100, &Default::default()));
-            let post =
-                dispatch.post.clone().verify(to.party.key, |from| Verifier::new(from.key)).unwrap();
-            // Twice, as after a lost receipt.
-            to.run(|store| store.receive(&post, ROOMY));
-            let receipt = to.run(|store| store.receive(&post, ROOMY));
-            let receipt = receipt.verify(&Verifier::new(to.party.key).unwrap()).unwrap();
-            self.run(|store| store.answered(&dispatch, &receipt));
-        }
-    }
-
-    fn done(&self, id: Option<MessageId>, text: &str) -> Result<Task> {
-        self.attempt(|store| worker::report(store, id, Report::new(Cause::Reported, text)))
-    }
-
-    fn pass(&mut self, time: Duration) {
-        self.now = self.now + time;
-        self.run(|store| store.expire());
-    }
-
-    fn task(&self, id: MessageId) -> Task {
-        self.run(|store| books::require(store, id))
-    }
-
-    fn cause(&self, id: MessageId) -> Option<Cause> {
-        self.task(id).ending.map(|ending| ending.cause)
-    }
-
-    /// The mail that would start a turn.
-    fn waiting(&self) -> Vec<String> {
-        let waiting = self.run(|store| store.waiting(1 << 20, false));
-        waiting.into_iter().map(|it| it.envelope.content.body).collect()
     }
 
     fn interruption(&self, id: MessageId) -> Option<MessageId> {

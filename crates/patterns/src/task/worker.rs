@@ -1,7 +1,7 @@
 //! The side that owes a report. What is public here is for whoever watches over the worker.
 
-use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::{
     Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, Status, limits,
 };
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::books::{self, Side};
-use super::{Cause, Meaning, Purpose, Task, Terms};
+use super::{Cause, Meaning, Purpose, Task, Terms, Whereabouts};
 
 /// What a worker answered to the order itself, which is often the real result.
 const FIRST_ANSWERS: &str = "task/answer";
@@ -96,7 +96,7 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
     match task.ending.as_ref().map(|ending| ending.cause) {
         None => end(store, task, report),
         Some(Cause::Deadline | Cause::Unreported | Cause::Exited)
-            if report.cause.is_workers_word() =>
+            if report.cause.is_workers_word() && !task.caller.address.name.is_team() =>
         {
             let content = result(&task, "late result of a task that had failed", report.text);
             let draft = Meaning::Remark.about(&task, &task.caller.address, content);
@@ -105,7 +105,8 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
         }
         Some(cause) => {
             let message = format!("task {} has already ended: {}", task.id.short(), cause.phrase());
-            let hint = format!("to add something, send a message to \"{}\"", task.caller.address);
+            let caller = task.author.as_ref().unwrap_or(&task.caller.address);
+            let hint = format!("to add something, send a message to \"{caller}\"");
             Err(Error::new(ErrorCode::Conflict, message).hint(hint).into())
         }
     }
@@ -155,13 +156,34 @@ fn note_if_seen(store: &mut Transaction, task: &Task) -> Outcome<bool> {
 }
 
 pub(super) fn end(store: &mut Transaction, task: Task, report: Report) -> Outcome<Task> {
+    end_as(store, task, report, None)
+}
+
+/// Ends task `id` with what a team has come to, unless it has ended.
+pub(crate) fn pass_on(
+    store: &mut Transaction,
+    id: MessageId,
+    (cause, text): (Cause, String),
+    (relayed, whereabouts): (Option<Relayed>, Whereabouts),
+) -> Outcome<()> {
+    let Some(mut task) = Side::Worker.open(store, id)? else { return Ok(()) };
+    (task.terms.branch, task.terms.checkout) = (whereabouts.branch, whereabouts.checkout);
+    end_as(store, task, Report::fitted(cause, text), relayed).map(drop)
+}
+
+fn end_as(
+    store: &mut Transaction,
+    task: Task,
+    report: Report,
+    relayed: Option<Relayed>,
+) -> Outcome<Task> {
     let Report { id, cause, text } = report;
     note_if_seen(store, &task)?;
     let content = result(&task, &format!("task {}", cause.phrase()), text);
     let draft = Meaning::Report(cause).about(&task, &task.caller.address, content);
     // The others may quote the worker or its screen.
     let from_amp = matches!(cause, Cause::Cancelled | Cause::Removed);
-    store.post(Draft { id, from_amp, ..draft }, &task.caller)?;
+    store.post(Draft { id, from_amp, relayed, ..draft }, &task.caller)?;
     match cause.is_workers_word() {
         true => store.take_as_read(task.id)?,
         false => store.discard(task.id)?,

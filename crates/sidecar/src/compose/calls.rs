@@ -48,7 +48,7 @@ pub(crate) fn reminder(provider: &Provider, exe: &Path, task: &Task) -> String {
         "Reminder: task {} is still open, and {} has not seen your answer. Finish it and report \
          with {}, adding {failed} if it cannot be done.{wait}",
         task.id.short(),
-        task.caller.address,
+        task.from(),
         calls.done(task.id),
     )
 }

@@ -152,7 +152,7 @@ impl Writer<'_> {
 
     fn sender(&self) -> String {
         let envelope = self.item.envelope;
-        let from = self.clean(&envelope.from.address.to_string());
+        let from = self.clean(&envelope.author().by_way_of(&envelope.from.address));
         format!("[amp {} from {from} ({})", envelope.id.short(), envelope.origin)
     }
 
@@ -188,6 +188,7 @@ impl Writer<'_> {
             Some(Meaning::Order(_)) => format!("when finished: {}", self.calls().done(envelope.id)),
             // Its worker may be gone, and wants no thanks.
             Some(Meaning::Report(_)) => return None,
+            _ if envelope.quiet || envelope.from.key == envelope.to.key => return None,
             _ if envelope.origin == Origin::System || self.item.pointer_only => return None,
             _ => format!("to reply: {}", self.calls().reply(&envelope.from.address, envelope.id)),
         };

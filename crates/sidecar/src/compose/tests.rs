@@ -10,11 +10,12 @@ const REPLY: &str = r#"to reply: send_message(receiver_id="lead", reply_to="1111
 const READ: &str = r#"read_message(id="1111111111")"#;
 
 fn mail(body: &str) -> Envelope {
-    let party = Party { address: "lead".parse().unwrap(), key: PublicKey([1; 32]) };
+    let party =
+        |name: &str, key| Party { address: name.parse().unwrap(), key: PublicKey([key; 32]) };
     Envelope {
         id: MessageId([0x11; 16]),
-        from: party.clone(),
-        to: party,
+        from: party("lead", 1),
+        to: party("coder", 2),
         origin: Origin::Agent,
         sent_at: Timestamp(300_000),
         expires_at: Timestamp(u64::MAX),

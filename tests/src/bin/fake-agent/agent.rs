@@ -54,6 +54,7 @@ pub(crate) struct Agent {
     vi: bool,
     busy: bool,
     report: Option<String>,
+    script: Option<String>,
     answer: Option<String>,
     turn_length: Duration,
     turn_ends: Option<Instant>,
@@ -130,6 +131,7 @@ impl Agent {
             Steer::Finish => self.finish(),
             Steer::TurnLength(millis) => self.turn_length = Duration::from_millis(millis),
             Steer::Report(result) => self.report = Some(result),
+            Steer::Script(script) => self.script = Some(script),
             Steer::Answer(text) => self.answer = Some(text),
             Steer::Type(text) => self.insert(&text),
             Steer::Clear => {
@@ -187,6 +189,10 @@ impl Agent {
         }
         self.hooks.queue("UserPromptSubmit", json!({"prompt": prompt}));
         self.view.input.clear();
+        if let Some(script) = &self.script {
+            let variables = [("PROMPT", prompt.clone()), ("NAME", crate::name())];
+            Command::new("sh").args(["-c", script]).envs(variables).output().unwrap();
+        }
         self.view.transcript.push(Line::Prompt(prompt));
         if let Some(result) = &self.report {
             Command::new("amp").args(["done", result]).output().unwrap();

@@ -18,7 +18,9 @@ use std::process::{self, Command};
 use std::{env, thread};
 
 use amp_mesh_tests::Run;
-use amp_mesh_tests::fake::{DIR_VARIABLE, EVENTS, Event, Launch, SETUP, SOCKET, Steer};
+use amp_mesh_tests::fake::{
+    DIR_VARIABLE, EVENTS, Event, Launch, ROOT_VARIABLE, SETUP, SOCKET, Steer,
+};
 use amp_mesh_tests::process::Process;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -32,7 +34,7 @@ fn main() {
     if env::args().any(|arg| arg == "--version") {
         return println!("fake-agent 1.0.0");
     }
-    let dir = PathBuf::from(env::var_os(DIR_VARIABLE).expect("FAKE_AGENT_DIR is set"));
+    let dir = env::var_os(DIR_VARIABLE).map_or_else(dir_by_name, PathBuf::from);
     let mut agent = Agent::new(File::options().append(true).open(dir.join(EVENTS)).unwrap());
     agent.record(&Event::Started(Launch {
         process: Process(process::id()),
@@ -46,6 +48,23 @@ fn main() {
     let _ = fs::remove_file(dir.join(SOCKET));
     let listener = UnixListener::bind(dir.join(SOCKET)).unwrap();
     serve(agent, &listener);
+}
+
+/// The agent's, as amp has launched it.
+fn name() -> String {
+    env::var("AMP_MESH_LAUNCH").unwrap_or_default().split('.').next().unwrap().into()
+}
+
+fn dir_by_name() -> PathBuf {
+    let (root, name) =
+        (PathBuf::from(env::var_os(ROOT_VARIABLE).expect("a directory is named")), name());
+    let dir = root.join(&name);
+    if !dir.exists() {
+        fs::create_dir(&dir).unwrap();
+        fs::copy(root.join(name.rsplit_once('-').unwrap().0).join(SETUP), dir.join(SETUP)).unwrap();
+        fs::write(dir.join(EVENTS), "").unwrap();
+    }
+    dir
 }
 
 fn serve(mut agent: Agent, listener: &UnixListener) {

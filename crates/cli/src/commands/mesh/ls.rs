@@ -58,7 +58,7 @@ fn route(host: &HostStatus) -> String {
     }
 }
 
-pub(super) fn words(Rights { tasks, peek, spawn, profiles }: &Rights) -> String {
+pub(super) fn words(Rights { tasks, peek, team, spawn, profiles }: &Rights) -> String {
     let which = if profiles.is_empty() {
         "any profile".into()
     } else {
@@ -69,7 +69,12 @@ pub(super) fn words(Rights { tasks, peek, spawn, profiles }: &Rights) -> String 
         Consent::Ask => Some(format!("spawn {which} if approved")),
         Consent::Allow => Some(format!("spawn {which}")),
     };
-    let granted =
-        [Some("mail"), tasks.then_some("tasks"), peek.then_some("peek"), spawn.as_deref()];
+    let granted = [
+        Some("mail"),
+        tasks.then_some("tasks"),
+        peek.then_some("peek"),
+        team.then_some("team"),
+        spawn.as_deref(),
+    ];
     Vec::from_iter(granted.into_iter().flatten()).join(", ")
 }

@@ -87,6 +87,9 @@ pub(crate) struct RightsArgs {
     /// See its agents' screens
     #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     peek: Option<bool>,
+    /// Use its board, roles and notes
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    team: Option<bool>,
     /// Have agents spawned from its profiles
     #[arg(long, value_name = "deny|ask|allow", value_parser = parsed::<Consent>)]
     spawn: Option<Consent>,
@@ -210,11 +213,11 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
 
 async fn rights(
     context: &Context,
-    RightsArgs { host, tasks, peek, spawn, profiles }: RightsArgs,
+    RightsArgs { host, tasks, peek, team, spawn, profiles }: RightsArgs,
 ) -> Result<()> {
     let profiles =
         profiles.map(|names| names.iter().map(Name::to_string).filter(|it| it != "all").collect());
-    let change = RightsChange { tasks, peek, spawn, profiles };
+    let change = RightsChange { tasks, peek, team, spawn, profiles };
     let rights: Rights =
         context.broker().mesh(Request::Rights { host: host.clone(), change }).await?;
     context.report(&print::merged(json!({"name": host}), json!(rights)), || {

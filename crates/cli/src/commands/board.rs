@@ -1,0 +1,116 @@
+//! The subcommands of `task` that concern the board.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use amp_mesh_protocol::{Name, Result};
+use serde_json::Value;
+
+use crate::arguments::{self, duration, parsed};
+use crate::context::Context;
+use crate::print::{self, text_at};
+use crate::team::Venue;
+use crate::team::board::{self, Conditions};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Put a task on the board. Its result arrives as a message
+    #[command(after_help = "Examples:
+  amp task add 'write the parser' --role coder
+  amp task add 'document it' --after 3f2a1c")]
+    Add {
+        /// What to do, or `-` to read that from stdin
+        #[arg(allow_hyphen_values = true)]
+        text: OsString,
+        #[command(flatten)]
+        conditions: Conditions,
+        #[command(flatten)]
+        venue: Venue,
+    },
+    /// Take the first free task off the board, and print it. Exits with 1 if none is free
+    Claim {
+        /// Take this one
+        id: Option<String>,
+        /// Take one of this role [default: one of yours, or of none]
+        #[arg(long, value_parser = parsed::<Name>, conflicts_with = "id")]
+        role: Option<Name>,
+        /// It goes back to the board after this long [default: when you are gone]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        lease: Option<Duration>,
+        #[command(flatten)]
+        venue: Venue,
+    },
+    /// Put a task that you hold back on the board
+    Release {
+        /// Needed if you hold several
+        id: Option<String>,
+    },
+    /// Make a task on the board wait for others
+    After {
+        /// The one that is to wait
+        id: String,
+        /// Those that must be done first
+        #[arg(required = true, value_name = "FIRST")]
+        after: Vec<String>,
+        #[command(flatten)]
+        venue: Venue,
+    },
+    /// Show the open tasks of the team, who holds each, and what it waits for
+    Board(Venue),
+}
+
+pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
+    let id = |value: &Value| format!("{:.10}", text_at(value, "task"));
+    match command {
+        Command::Add { text, conditions, venue } => {
+            let text = arguments::body(text)?;
+            let added = board::add(&venue.desk(context).await?, text, conditions).await?;
+            print::warnings(added["warning"].as_str());
+            context.report(&added, || format!("{} is on the board", id(&added)));
+        }
+        Command::Claim { id: wanted, role, lease, venue } => {
+            let claimed = board::claim(&venue.desk(context).await?, wanted, (role, lease)).await?;
+            print::warnings(claimed["warning"].as_str());
+            context.report(&claimed, || {
+                let (id, from, text) =
+                    (id(&claimed), text_at(&claimed, "from"), text_at(&claimed, "text"));
+                format!(
+                    "{id} from {from} is yours; end it with `amp done --task {id} RESULT`\n\n{text}"
+                )
+            });
+        }
+        Command::Release { id: held } => {
+            let released = board::release(context, &context.caller()?, held.as_deref()).await?;
+            context.report(&released, || format!("{} is back on the board", id(&released)));
+        }
+        Command::After { id: task, after, venue } => {
+            let waiting = board::depend(&venue.desk(context).await?, task, &after).await?;
+            context
+                .report(&waiting, || format!("{} waits for {}", id(&waiting), print::list(after)));
+        }
+        Command::Board(venue) => {
+            let rows = board::rows(&venue.desk(context).await?).await?;
+            context.report(&rows.iter().map(board::keys).collect::<Value>(), || {
+                let rows = rows.iter().map(|row| {
+                    let (after, text) = (
+                        row.after.iter().map(|id| id.short()),
+                        row.gist.chars().take(50).collect(),
+                    );
+                    let (state, role, holder) = (
+                        board::state(row).into(),
+                        print::list(&row.role),
+                        print::list(&row.holder),
+                    );
+                    [row.task.short(), state, role, holder, print::list(after), text]
+                });
+                let heading = ["TASK", "STATE", "ROLE", "HOLDER", "WAITS FOR", "TEXT"];
+                print::listing(
+                    heading,
+                    rows,
+                    "The board is empty. Add to it with `amp task add 'what to do'`.",
+                )
+            });
+        }
+    }
+    Ok(())
+}

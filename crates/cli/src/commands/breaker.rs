@@ -1,0 +1,48 @@
+use amp_mesh_patterns::team::breaker::Breaker;
+use amp_mesh_patterns::team::{Query, Request};
+use amp_mesh_protocol::{Result, Timestamp};
+use serde_json::{Value, json};
+
+use crate::context::Context;
+use crate::print;
+use crate::team::Desk;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List the agents and providers that have failed since they last succeeded
+    Ls,
+    /// Close a breaker now, once you have fixed the cause
+    Reset {
+        /// As `ls` shows it, such as provider:claude
+        circuit: String,
+    },
+}
+
+pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
+    let desk = Desk::here(context, &context.caller()?).await?;
+    if let Command::Reset { circuit } = command {
+        context.require_person("reset a breaker")?;
+        desk.ask::<()>(Request::Reset(circuit.clone())).await?;
+        context.report(&json!({"name": circuit, "state": "closed"}), || {
+            format!("{circuit} is closed")
+        });
+        return Ok(());
+    }
+    let (breakers, now): (Vec<Breaker>, _) = (desk.query(Query::Breakers).await?, Timestamp::now());
+    let keys = |it: &Breaker| {
+        let (state, trial_at) = (it.position(now).as_str(), it.open_until.map(print::utc));
+        json!({"name": it.circuit, "state": state, "failures": it.failures, "trial_at": trial_at})
+    };
+    context.report(&breakers.iter().map(keys).collect::<Value>(), || {
+        let rows = breakers.iter().map(|it| {
+            let trial = print::list(it.open_until.map(print::local_time));
+            [it.circuit.clone(), it.position(now).as_str().into(), it.failures.to_string(), trial]
+        });
+        print::listing(
+            ["CIRCUIT", "STATE", "FAILURES", "TRIAL FROM"],
+            rows,
+            "Every breaker is closed.",
+        )
+    });
+    Ok(())
+}

@@ -1,0 +1,100 @@
+use std::ffi::OsString;
+
+use amp_mesh_patterns::team::notes::{Note, Scope};
+use amp_mesh_protocol::Result;
+use serde_json::{Value, json};
+
+use crate::arguments::{self, word};
+use crate::context::{Context, here};
+use crate::print;
+use crate::team::Venue;
+use crate::team::notes::{Notes, keys};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  amp note add 'Migrations need a backup first' --scope project
+  amp note search migration")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    venue: Venue,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Write a note
+    Add {
+        /// The text, or `-` to read it from stdin
+        #[arg(allow_hyphen_values = true)]
+        text: OsString,
+        /// [default: its first line]
+        #[arg(long, allow_hyphen_values = true)]
+        title: Option<String>,
+        /// Who sees it: agent, team or project [default: team]
+        #[arg(long, value_parser = word::<Scope>)]
+        scope: Option<Scope>,
+        /// Write it over this note
+        #[arg(long, value_name = "ID")]
+        replaces: Option<String>,
+    },
+    /// Show previews of the notes that fit best, or without words the newest
+    #[command(visible_alias = "ls")]
+    Search {
+        words: Vec<String>,
+        /// Only those of this scope
+        #[arg(long, value_parser = word::<Scope>)]
+        scope: Option<Scope>,
+        #[arg(long, default_value_t = 10, value_name = "N")]
+        limit: usize,
+    },
+    /// Print a note
+    #[command(alias = "read")]
+    Show {
+        /// Its id, or the start of it
+        id: String,
+    },
+    /// Delete a note
+    Rm {
+        /// Its id, or the start of it
+        id: String,
+    },
+}
+
+pub(crate) async fn run(context: &Context, Args { command, venue }: Args) -> Result<()> {
+    let notes = Notes::at(venue.desk(context).await?, &here()?).await;
+    match command {
+        Command::Add { text, title, scope, replaces } => {
+            let note =
+                notes.write(arguments::body(text)?, (title, scope), replaces.as_deref()).await?;
+            context.report(&keys(&note, "preview"), || format!("{} is saved", note.id.short()));
+        }
+        Command::Search { words, scope, limit } => {
+            let found = notes.search(words.join(" "), scope, limit).await?;
+            context.report(
+                &found.iter().map(|note| keys(note, "preview")).collect::<Value>(),
+                || {
+                    let previews = Vec::from_iter(
+                        found.iter().map(|note| format!("{}\n  {}", heading(note), note.text)),
+                    );
+                    if found.is_empty() { "No note fits.".into() } else { previews.join("\n") }
+                },
+            );
+        }
+        Command::Show { id } => {
+            let note = notes.read(&id).await?;
+            context.report(&keys(&note, "text"), || format!("{}\n\n{}", heading(&note), note.text));
+        }
+        Command::Rm { id } => {
+            let note = notes.forget(&id).await?;
+            let removed = print::merged(keys(&note, "text"), json!({"removed": true}));
+            context.report(&removed, || format!("{} is deleted", note.id.short()));
+        }
+    }
+    Ok(())
+}
+
+fn heading(Note { id, title, scope, author, written_at, .. }: &Note) -> String {
+    let scope = format!("{scope:?}").to_lowercase();
+    format!("{}  {title}  ({scope}, by {author}, {})", id.short(), print::local_time(*written_at))
+}

@@ -1,0 +1,216 @@
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use amp_mesh_crew::FlowFile;
+use amp_mesh_patterns::team::schedule::{Calendar, Change, Flow, Missed, Overlap};
+use amp_mesh_protocol::{Name, Result, Timestamp};
+use serde_json::{Value, json};
+
+use crate::arguments::{self, duration, parsed, word};
+use crate::context::{Context, here};
+use crate::print::{self, text_at, texts_at};
+use crate::recruit::{Placement, assignment};
+use crate::routing::{Preferences, Router};
+use crate::team::{Desk, schedule};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Add a schedule, or replace one. The result of each run arrives as a message
+    #[command(after_help = "Example:
+  amp schedule add deps '30 2 * * mon-fri' developer 'Update the dependencies; today is [[date]].'")]
+    Add(Box<Add>),
+    /// Add CAO's flow files as schedules
+    Import {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// [default: this machine's]
+        #[arg(long, value_name = "ZONE")]
+        zone: Option<String>,
+    },
+    /// List the schedules, when each is due, and what came of its last time
+    Ls,
+    /// Run one now
+    Run(Named),
+    /// Turn one on again, from its next time
+    Enable(Named),
+    /// Turn one off
+    Disable(Named),
+    /// Remove one. A run that has begun goes on
+    Rm(Named),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Named {
+    #[arg(value_parser = parsed::<Name>)]
+    name: Name,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Add {
+    #[arg(value_parser = parsed::<Name>)]
+    name: Name,
+    /// Minute, hour, day, month and weekday, as in crontab
+    cron: String,
+    /// An agent, a role or a profile
+    to: String,
+    /// The task, or `-` to read it from stdin. [[NAME]] stands for a variable
+    #[arg(allow_hyphen_values = true)]
+    text: OsString,
+    /// Such as Europe/Berlin [default: this machine's]
+    #[arg(long)]
+    zone: Option<String>,
+    /// Decides each time whether to run: exit 0 for yes and 1 for no. Its output is [[output]]
+    #[arg(long, value_name = "FILE")]
+    script: Option<PathBuf>,
+    /// Give a variable a value; may be repeated
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    values: Vec<(String, String)>,
+    /// For times that passed while amp was down: run `once`, or `skip`
+    #[arg(long, default_value = "once", value_name = "RULE", value_parser = word::<Missed>)]
+    missed: Missed,
+    /// For a time that comes while a run goes on: `skip`, or `queue` one run
+    #[arg(long, default_value = "skip", value_name = "RULE", value_parser = word::<Overlap>)]
+    overlap: Overlap,
+    /// Fail a run that has not ended in this time [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    deadline: Option<Duration>,
+    /// The CLI to run [default: the profile's]
+    #[arg(long, short, value_name = "NAME", help_heading = "Fresh workers")]
+    provider: Option<String>,
+    #[command(flatten, next_help_heading = "Fresh workers")]
+    placement: Placement,
+}
+
+pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
+    let (caller, here) = (context.caller()?, here()?);
+    let (name, change) = match command {
+        Command::Ls => return ls(context, &caller).await,
+        Command::Import { files, zone } => {
+            return import(context, &here, &files, zone.as_deref()).await;
+        }
+        Command::Add(args) => {
+            let added = add(context, &caller, &here, *args).await?;
+            context.report(&added, || describe(&added));
+            return Ok(());
+        }
+        Command::Run(Named { name }) => (name.clone(), Change::Run(name)),
+        Command::Enable(Named { name }) => (name.clone(), Change::Switch(name, true)),
+        Command::Disable(Named { name }) => (name.clone(), Change::Switch(name, false)),
+        Command::Rm(Named { name }) => (name.clone(), Change::Remove(name)),
+    };
+    let is_run = matches!(change, Change::Run(_));
+    let changed = schedule::change(&Desk::here(context, &caller).await?, &name, change).await?;
+    context.report(&changed, || match is_run {
+        true => format!("{name} is due now; `amp schedule ls` shows what comes of it"),
+        false => describe(&changed),
+    });
+    Ok(())
+}
+
+async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result<Value> {
+    let Add {
+        name,
+        cron,
+        to,
+        text,
+        zone,
+        script,
+        values,
+        missed,
+        overlap,
+        deadline,
+        provider,
+        placement,
+    } = args;
+    let calendar = Calendar::new(&cron, zone.as_deref(), Timestamp::now())?;
+    let mut router = Router::new(
+        context,
+        (caller, false),
+        here,
+        Preferences { provider, tier: None, placement },
+    );
+    let usual =
+        schedule::flow((context, &mut router), name, calendar, (&to, arguments::body(text)?))
+            .await?;
+    let script = script.map(|path| schedule::script(&mut router, &path)).transpose()?;
+    let (variables, deadline) = (values.into_iter().collect(), deadline.unwrap_or(usual.deadline));
+    let flow = Flow { script, variables, missed, overlap, deadline, ..usual };
+    schedule::check_text(&router, &flow)?;
+    schedule::add(context, caller, router, flow).await
+}
+
+/// None is added unless all can be.
+async fn import(
+    context: &Context,
+    here: &Path,
+    files: &[PathBuf],
+    zone: Option<&str>,
+) -> Result<()> {
+    context.require_person("import a flow")?;
+    zone.map(Calendar::zone_named).transpose()?;
+    let (person, mut checked) = (Name::me(), Vec::new());
+    for path in files {
+        let file = FlowFile::load(path)?;
+        let blame = |key| {
+            let file = &file;
+            move |error| file.blame(key, error)
+        };
+        let preferences = Preferences { provider: file.provider.clone(), ..Preferences::default() };
+        let mut router = Router::new(context, (&person, false), here, preferences);
+        let calendar =
+            Calendar::new(&file.cron, zone, Timestamp::now()).map_err(blame("schedule"))?;
+        let target = router.fresh(&file.profile).await.map_err(blame("agent_profile"))?;
+        let (to, deadline) = ((file.profile.clone(), target), context.config.tasks.deadline);
+        let mut flow = Flow::new(file.name.clone(), calendar, to, file.text.clone(), deadline);
+        flow.script = file
+            .script
+            .as_ref()
+            .map(|it| schedule::script(&mut router, it))
+            .transpose()
+            .map_err(blame("script"))?;
+        schedule::check_text(&router, &flow).map_err(|error| file.blame_text(error))?;
+        print::warnings(
+            file.warnings.iter().map(|warning| format!("{}: {warning}", path.display())),
+        );
+        checked.push((router, flow, file.warnings));
+    }
+    let mut added = Vec::new();
+    for (router, flow, warnings) in checked {
+        added.push(print::merged(
+            schedule::add(context, &person, router, flow).await?,
+            json!({"warnings": warnings}),
+        ));
+    }
+    context.report(&added, || Vec::from_iter(added.iter().map(describe)).join("\n"));
+    Ok(())
+}
+
+fn describe(schedule: &Value) -> String {
+    let (name, times) = (text_at(schedule, "name"), Vec::from_iter(texts_at(schedule, "upcoming")));
+    match schedule["enabled"].as_bool() {
+        Some(true) => format!("{name} is next due at:\n  {}", times.join("\n  ")),
+        Some(false) => format!("{name} is off"),
+        None => format!("{name} is removed"),
+    }
+}
+
+async fn ls(context: &Context, caller: &Name) -> Result<()> {
+    let all = schedule::all(&Desk::here(context, caller).await?).await?;
+    context.report(&all.iter().map(schedule::keys).collect::<Value>(), || {
+        let rows = all.iter().map(|it| {
+            let Flow { name, calendar, to, .. } = &it.flow;
+            let next = it.timer.next.map_or("off".into(), |next| calendar.spell(next));
+            let last = it.last.as_ref().map(|(at, news)| {
+                format!("{}: {:.80}", calendar.spell(*at), news.replace('\n', " "))
+            });
+            [name.to_string(), calendar.cron.clone(), to.clone(), next, print::list(last)]
+        });
+        print::listing(
+            ["NAME", "CRON", "TO", "NEXT", "LAST"],
+            rows,
+            "No schedules. See `amp schedule add --help`.",
+        )
+    });
+    Ok(())
+}

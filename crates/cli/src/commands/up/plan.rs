@@ -1,0 +1,210 @@
+//! Decides all that a team file asks for, and starts nothing.
+
+use std::path::PathBuf;
+
+use amp_mesh_crew::profile::{Library, Profile};
+use amp_mesh_crew::team_file::{ScheduleKeys, Seat, Spanned, TeamFile};
+use amp_mesh_crew::trust;
+use amp_mesh_mailbox::host::{files, parse_duration};
+use amp_mesh_patterns::team::job::Target;
+use amp_mesh_patterns::team::schedule::{Calendar, Flow, Script};
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Timestamp};
+use amp_mesh_sidecar::agent::Agent;
+use serde::{Deserialize, Serialize};
+
+use crate::arguments::ReaderArgs;
+use crate::context::Context;
+use crate::print;
+use crate::recruit::{Placement, Recruit, Wish};
+use crate::routing::{Preferences, Router, would_execute};
+use crate::team::{Desk, schedule};
+
+pub(super) struct Plan<'a> {
+    pub seats: Vec<(&'a Seat, Address, Step)>,
+    pub flows: Vec<Flow>,
+    pub routers: Vec<Router<'a>>,
+}
+
+pub(super) enum Step {
+    Spawn(Box<Recruit>, Origin),
+    /// Start it again if it has ended.
+    Revive,
+    /// amp cannot start it.
+    Leave,
+    Ask(Name),
+}
+
+/// Kept beside an agent that a team file has started.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Origin {
+    file: String,
+    /// A digest of its keys and its profile.
+    launch: MessageId,
+}
+
+impl Origin {
+    pub(super) fn path(context: &Context, name: &Name) -> PathBuf {
+        context.home.mailbox(name).path().join("team.json")
+    }
+}
+
+impl<'a> Plan<'a> {
+    pub(super) async fn of(
+        (context, person): (&'a Context, &'a Name),
+        file: &'a TeamFile,
+    ) -> Result<Self> {
+        let mut plan = Self { seats: Vec::new(), flows: Vec::new(), routers: Vec::new() };
+        for seat in &file.seats {
+            let host = seat.keys.host.as_ref().map(|host| {
+                let address =
+                    Address { name: seat.name.clone(), host: Some(host.get_ref().clone()) };
+                file.at(host, context.directory().other_host(&address))
+            });
+            let address = Address { name: seat.name.clone(), host: host.transpose()?.flatten() };
+            let step = match address.host.clone() {
+                Some(host) => Step::Ask(host),
+                None => step(context, file, seat).await?,
+            };
+            plan.seats.push((seat, address, step));
+        }
+        let desk = Desk::existing(context, person, None)?.filter(|_| !file.schedules.is_empty());
+        let known = if let Some(desk) = desk { schedule::all(&desk).await? } else { Vec::new() };
+        for (name, keys) in &file.schedules {
+            let is_ours =
+                |source: &Option<String>| *source == Some(file.path.display().to_string());
+            if known.iter().any(|it| it.flow.name == *name && !is_ours(&it.source)) {
+                let error = Error::new(
+                    ErrorCode::Conflict,
+                    format!("there is another schedule named \"{name}\""),
+                );
+                return file.at(
+                    &keys.cron,
+                    Err(error.hint(format!("rename this one, or run `amp schedule rm {name}`"))),
+                );
+            }
+            let placement = Placement { worktree: keys.worktree, ..Placement::default() };
+            let preferences =
+                Preferences { provider: keys.provider.clone(), tier: None, placement };
+            let mut router = Router::new(context, (person, false), file.folder(), preferences);
+            let flow = plan.flow((context, &mut router), file, (name, keys)).await?;
+            plan.flows.push(flow);
+            plan.routers.push(router);
+        }
+        Ok(plan)
+    }
+
+    async fn flow(
+        &self,
+        (context, router): (&Context, &mut Router<'_>),
+        file: &TeamFile,
+        (name, keys): (&Name, &ScheduleKeys),
+    ) -> Result<Flow> {
+        keys.zone
+            .as_ref()
+            .map(|zone| file.at(zone, Calendar::zone_named(zone.get_ref())))
+            .transpose()?;
+        let zone = keys.zone.as_ref().map(|zone| zone.get_ref().as_str());
+        let calendar =
+            file.at(&keys.cron, Calendar::new(keys.cron.get_ref(), zone, Timestamp::now()))?;
+        let to = keys.to.get_ref().trim().to_lowercase();
+        let has_role = |seat: &Seat| seat.keys.roles.iter().any(|role| role.as_str() == to);
+        let is_named = |(seat, address, _): &&(&Seat, Address, _)| {
+            [seat.name.to_string(), address.to_string()].contains(&to)
+        };
+        let target = match self.seats.iter().find(is_named) {
+            Some((seat, address, _)) if seat.keys.raw && keys.script.is_some() => {
+                Err(would_execute(address))
+            }
+            Some((_, address, _)) => Ok(Target::Agent(address.clone())),
+            None if file.seats.iter().any(has_role) => to.parse().map(Target::Role),
+            None => router.target(&to).await,
+        };
+        let deadline = keys
+            .deadline
+            .as_ref()
+            .map(|it| file.at(it, parse_duration(it.get_ref())))
+            .transpose()?;
+        let (to, deadline) =
+            ((to, file.at(&keys.to, target)?), deadline.unwrap_or(context.config.tasks.deadline));
+        let mut flow =
+            Flow::new(name.clone(), calendar, to, keys.text.get_ref().trim().into(), deadline);
+        (flow.variables, flow.missed, flow.overlap) = (keys.variables(), keys.missed, keys.overlap);
+        if let Some(written) = &keys.script {
+            let script =
+                file.at(written, schedule::script(router, &file.folder().join(written.get_ref())))?;
+            flow.script = Some(Script { digest: Some(trust::digest_of(&script.path)?), ..script });
+        }
+        file.at(&keys.text, schedule::check_text(router, &flow)).map(|()| flow)
+    }
+}
+
+async fn step(
+    context: &Context,
+    file: &TeamFile,
+    Seat { name, table, keys }: &Seat,
+) -> Result<Step> {
+    let library = Library { home: &context.home, here: file.folder() };
+    let profile =
+        keys.profile.as_ref().map(|it| file.at(it, library.find(it.get_ref()))).transpose()?;
+    let launch = MessageId::derived(&(keys, profile.as_ref().map(|profile| &profile.text)));
+    let origin = Origin { file: file.path.display().to_string(), launch };
+    if context.home.mailbox(name).path().exists() {
+        return file.at(table, existing(context, name, &origin));
+    }
+    let text = |value: &Option<Spanned<String>>| value.as_ref().map(|it| it.get_ref().clone());
+    let (provider, idle, busy, blocked) =
+        (text(&keys.provider), text(&keys.idle), keys.busy.clone(), keys.blocked.clone());
+    let placement = Placement {
+        dir: keys.dir.as_ref().map(|dir| dir.get_ref().clone()),
+        model: keys.model.clone(),
+        worktree: keys.worktree,
+        delivery: keys.delivery,
+        variables: keys.env.clone().into_iter().collect(),
+    };
+    let reader = ReaderArgs { provider, idle, busy, blocked, raw: keys.raw, settle: None };
+    let profile = match &keys.prompt {
+        Some(prompt) => {
+            Some(profile.map_or_else(|| Profile::blank(name.as_str()), Ok)?.with_prompt(prompt))
+        }
+        None => profile,
+    };
+    let wish = Wish {
+        name: name.clone(),
+        profile,
+        reader,
+        placement,
+        arguments: [&keys.command[..], &keys.args].concat(),
+    };
+    let recruit = Recruit::plan(context, &Name::me().into(), file.folder(), wish).await;
+    let recruit =
+        recruit.and_then(|recruit| recruit.check_launch(context, file.folder()).map(|()| recruit));
+    let recruit =
+        file.at(table, recruit.map_err(|it| Error { message: format!("{name}: {it}"), ..it }))?;
+    print::warnings(recruit.warnings.iter().map(|warning| format!("{name}: {warning}")));
+    Ok(Step::Spawn(Box::new(recruit), origin))
+}
+
+/// A running agent is never replaced, since it may be in the middle of something.
+fn existing(context: &Context, name: &Name, origin: &Origin) -> Result<Step> {
+    let replace = format!("`amp rm {name}` and `amp up` replace it");
+    match files::read_json::<Origin>(&Origin::path(context, name))? {
+        Some(theirs) if theirs.file != origin.file => {
+            let error = Error::new(
+                ErrorCode::Conflict,
+                format!("\"{name}\" belongs to the team in {}", theirs.file),
+            );
+            return Err(error.hint(format!("choose another name; or {replace}")));
+        }
+        Some(theirs) if theirs.launch == origin.launch => {}
+        Some(_) => {
+            print::warnings([format!("{name} runs as the file described it before; {replace}")])
+        }
+        None => print::warnings([format!(
+            "{name} was not started from this file, and is used as it is; {replace}"
+        )]),
+    }
+    if context.home.mailbox(name).paneless_marker().exists() {
+        return Ok(Step::Leave);
+    }
+    Ok(if Agent::load(&context.home, name)?.recipe.is_some() { Step::Revive } else { Step::Leave })
+}

@@ -1,0 +1,32 @@
+use amp_mesh_protocol::{Address, AgentState, Result};
+
+use crate::arguments::parsed;
+use crate::context::Context;
+use crate::print;
+use crate::team::topic;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "It returns at once, and the news arrives as a message. `amp wait` waits instead."
+)]
+pub(crate) struct Args {
+    /// The agent
+    #[arg(value_parser = parsed::<Address>)]
+    name: Address,
+    /// The states to be told of, with commas. An exit is told in any case
+    #[arg(long, value_delimiter = ',', default_values_t = topic::AT_REST, value_parser = parsed::<AgentState>)]
+    state: Vec<AgentState>,
+    /// Do not be told after all
+    #[arg(long)]
+    cancel: bool,
+}
+
+pub(crate) async fn run(context: &Context, Args { name, state, cancel }: Args) -> Result<()> {
+    let states = if cancel { Vec::new() } else { state };
+    let watching = topic::watch(context, &context.caller()?, &name, &states).await?;
+    context.report(&watching, || match cancel {
+        true => format!("you will not be told about {name}"),
+        false => format!("you will be told once {name} is: {}", print::list(states)),
+    });
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Which project a directory belongs to.
+
+use std::path::{Component, Path, PathBuf};
+
+use amp_mesh_patterns::team::Project;
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+
+use crate::git::git;
+
+pub struct Checkout {
+    pub project: Project,
+    root: PathBuf,
+    here: PathBuf,
+}
+
+impl Checkout {
+    /// A repository is one project in all its worktrees and clones. Any other directory is its own.
+    pub async fn at(here: &Path) -> Self {
+        let here = here.canonicalize().unwrap_or_else(|_| here.into());
+        let facts = git(&here, ["rev-parse", "--show-toplevel", "--git-common-dir"]).await;
+        let Some((top, common)) = facts.as_ref().ok().and_then(|it| it.trim_end().split_once('\n'))
+        else {
+            let project = Project::known_as(&[here.display().to_string()]);
+            return Self { project, root: here.clone(), here };
+        };
+        let common = here.join(common).canonicalize().unwrap_or_default();
+        let main = common.parent().filter(|_| common.ends_with(".git")).unwrap_or(&common);
+        let mut names = vec![main.display().to_string()];
+        names.extend(git(&here, ["config", "remote.origin.url"]).await.map(|url| plain(&url)));
+        Self { project: Project::known_as(&names), root: top.into(), here }
+    }
+
+    /// `path` from the root. It need not exist.
+    pub fn relative(&self, path: &str) -> Result<String> {
+        let mut whole = PathBuf::new();
+        for part in self.here.join(path).components() {
+            match part {
+                Component::ParentDir => drop(whole.pop()),
+                part => whole.push(part),
+            }
+        }
+        let real =
+            |start: &Path| Some(start.canonicalize().ok()?.join(whole.strip_prefix(start).ok()?));
+        let whole = Some(whole.clone())
+            .filter(|it| it.starts_with(&self.root))
+            .or_else(|| whole.ancestors().find_map(real));
+        match whole.as_deref().map(|it| it.strip_prefix(&self.root)) {
+            Some(Ok(inside)) if inside == Path::new("") => Ok(".".into()),
+            Some(Ok(inside)) => Ok(inside.to_string_lossy().trim_end_matches('/').into()),
+            _ => {
+                Err(Error::new(ErrorCode::InvalidInput, format!("{path:?} is outside the project"))
+                    .hint(format!("name something under {}", self.root.display())))
+            }
+        }
+    }
+}
+
+/// A remote without the protocol and the login by which one clone reaches it.
+fn plain(url: &str) -> String {
+    let place =
+        url.trim().rsplit("://").next().unwrap_or_default().rsplit('@').next().unwrap_or_default();
+    place.trim_end_matches('/').trim_end_matches(".git").replace(':', "/").to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_is_the_same_over_ssh_and_https() {
+        assert_eq!(
+            plain("git@example.org:Us/it.git\n"),
+            plain("https://me:token@example.org/us/it/")
+        );
+    }
+}

@@ -1,0 +1,203 @@
+//! Applies the [brakes](crate::brakes) in the commits of the mail that they concern.
+
+use std::time::Duration;
+
+use amp_mesh_protocol::{Content, Kind, Party, Priority, Timestamp, marks};
+use redb::ReadableTable;
+use serde::{Deserialize, Serialize};
+
+use super::record::{CHAINED_SHELF, Hold};
+use super::tables::{Row, rows};
+use super::{Outcome, Transaction};
+use crate::Draft;
+use crate::brakes::{Adjustment, Allowance, Brake, Braking, Limits, Occasion};
+
+/// The messages that go round one ring are stopped within this time of each other.
+const SAME_RING_SECONDS: u64 = 60;
+
+/// A note to oneself that waits about a minute or more is a plan, and no link of a chain.
+const CHECK_IN: Duration = Duration::from_secs(50);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Brakes {
+    depth: u32,
+    paused_at: Timestamp,
+    released_at: Timestamp,
+    rate: Option<Allowance>,
+    turns: Option<Allowance>,
+    turns_used: u32,
+    turns_since: Timestamp,
+    /// When all that was sent will have been paid for, at the rate.
+    paid_at: Timestamp,
+    throttled: bool,
+    /// By brake, whether the person knows.
+    alerted: [bool; Brake::ALL.len()],
+}
+
+impl Transaction<'_> {
+    fn brakes(&mut self) -> &mut Brakes {
+        self.effects.wrote = true;
+        &mut self.totals.brakes
+    }
+
+    /// The person and the team's mailbox start no model's turn.
+    fn limits(&self) -> Limits {
+        let Brakes { rate, turns, .. } = self.totals.brakes;
+        let Limits { chain, rate: usual_rate, turns: usual_turns } = self.limits;
+        match self.party().address.name.is_agent() {
+            true => Limits {
+                chain,
+                rate: rate.unwrap_or(usual_rate),
+                turns: turns.unwrap_or(usual_turns),
+            },
+            false => Limits { chain: u32::MAX, ..Limits::default() },
+        }
+    }
+
+    pub(super) fn turns_return_at(&self) -> Option<Timestamp> {
+        Some(self.totals.brakes.turns_since + self.limits().turns.period?)
+    }
+
+    fn turns_used(&self) -> u32 {
+        let have_returned = self.turns_return_at().is_some_and(|at| at <= self.now);
+        if have_returned { 0 } else { self.totals.brakes.turns_used }
+    }
+
+    fn is_engaged(&self, brake: Brake) -> bool {
+        let brakes = &self.totals.brakes;
+        match brake {
+            Brake::Paused => brakes.paused_at > brakes.released_at,
+            Brake::Turns => self.turns_used() >= self.limits().turns.count,
+            Brake::Chain => self.totals.counts.chained > 0,
+            Brake::Rate => brakes.throttled && brakes.paid_at > self.now,
+        }
+    }
+
+    /// The brake that keeps all mail from the reader, if one does.
+    pub fn standstill(&self) -> Option<Brake> {
+        [Brake::Paused, Brake::Turns].into_iter().find(|brake| self.is_engaged(*brake))
+    }
+
+    pub fn braking(&self) -> Braking {
+        let counts = self.totals.counts;
+        Braking {
+            engaged: Brake::ALL.into_iter().filter(|brake| self.is_engaged(*brake)).collect(),
+            limits: self.limits(),
+            turns_used: self.turns_used(),
+            depth: self.totals.brakes.depth,
+            held: counts.chained + self.standstill().map_or(0, |_| counts.pending),
+        }
+    }
+
+    pub fn adjust_brakes(&mut self, adjustment: Adjustment) -> Outcome<()> {
+        match adjustment {
+            Adjustment::Pause(at) if at <= self.totals.brakes.paused_at => {}
+            Adjustment::Pause(at) => self.brakes().paused_at = at,
+            Adjustment::Rate(rate) if rate == self.totals.brakes.rate => {}
+            Adjustment::Rate(rate) => {
+                (self.brakes().rate, self.brakes().paid_at) = (rate, self.now)
+            }
+            Adjustment::Turns(turns) => self.brakes().turns = turns,
+            Adjustment::Release => {
+                let Brakes { rate, turns, paused_at, paid_at, .. } = self.totals.brakes;
+                let released_at = paused_at;
+                *self.brakes() =
+                    Brakes { rate, turns, paused_at, released_at, paid_at, ..Brakes::default() };
+                let shelf = self.inbox.range((CHAINED_SHELF, 0)..=(CHAINED_SHELF, Row::MAX))?;
+                for row in rows(shelf, usize::MAX)? {
+                    self.update(row, |record| (record.hold, record.depth) = (None, Some(0)))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What keeps newly stored mail, or mail that has become due, from the reader.
+    pub(super) fn hold_for(
+        &self,
+        due: Option<Timestamp>,
+        depth: Option<u32>,
+        quiet: bool,
+    ) -> Option<Hold> {
+        let too_deep = !quiet && depth > Some(self.limits().chain);
+        due.filter(|due| *due > self.now).map(Hold::Until).or(too_deep.then_some(Hold::Chain))
+    }
+
+    /// The reader is shown mail of these depths, so what it sends next goes on from there.
+    pub fn join_chain(&mut self, depths: &[u32]) {
+        let depth = if depths.contains(&0) { Some(0) } else { depths.iter().copied().max() };
+        if let Some(depth) = depth.filter(|depth| *depth != self.totals.brakes.depth) {
+            self.brakes().depth = depth;
+        }
+    }
+
+    pub(super) fn next_depth(&self, to: &Party, delay: Option<Duration>) -> u32 {
+        let is_check_in = to.key == self.party().key && delay >= Some(CHECK_IN);
+        self.totals.brakes.depth.saturating_add(u32::from(!is_check_in))
+    }
+
+    pub(super) fn count_turn(&mut self) {
+        let (used, now) = (self.turns_used(), self.now);
+        let brakes = self.brakes();
+        brakes.turns_used = used.saturating_add(1);
+        if used == 0 {
+            brakes.turns_since = now;
+        }
+    }
+
+    /// Charges one message to the rate, and returns how long it must wait. A whole period's worth
+    /// may go at once.
+    pub(super) fn throttle(&mut self) -> Duration {
+        let (Allowance { count, period: Some(period) }, now) = (self.limits().rate, self.now)
+        else {
+            return Duration::ZERO;
+        };
+        let brakes = self.brakes();
+        brakes.throttled &= brakes.paid_at > now;
+        brakes.paid_at = brakes.paid_at.max(now) + period / count;
+        let wait = brakes.paid_at.since(now + period);
+        brakes.throttled |= !wait.is_zero();
+        wait
+    }
+
+    /// Lets a brake that has come off be news again. Returns whether the person is owed an alert.
+    pub(super) fn review_alerts(&mut self) -> bool {
+        for brake in Brake::ALL {
+            if self.totals.brakes.alerted[brake as usize] && !self.is_engaged(brake) {
+                self.brakes().alerted[brake as usize] = false;
+            }
+        }
+        self.unreported_brake().is_some()
+    }
+
+    fn unreported_brake(&self) -> Option<Brake> {
+        let holds_mail = |brake: &Brake| match brake {
+            Brake::Paused | Brake::Turns => {
+                self.totals.counts.pending > 0 && self.party().address.name.is_agent()
+            }
+            Brake::Chain | Brake::Rate => true,
+        };
+        let is_news =
+            |it: &Brake| self.is_engaged(*it) && !self.totals.brakes.alerted[*it as usize];
+        Brake::ALL.into_iter().filter(holds_mail).find(is_news)
+    }
+
+    pub fn report_brake(&mut self, person: &Party) -> Outcome<()> {
+        let Some(brake) = self.unreported_brake() else { return Ok(()) };
+        self.brakes().alerted[brake as usize] = true;
+        let name = &self.party().address.name;
+        let (phrase, remedy) = (brake.phrase(), brake.remedy(name));
+        let text = format!("{name} {phrase}. {remedy}, and `amp brakes` lists all who are held.");
+        let content = Content { kind: Kind::alert(), ..Content::text(text) };
+        let mut draft = Draft::new(person.address.clone(), content);
+        let occasion = match brake {
+            Brake::Paused => Some((format!("pause {}", self.totals.brakes.paused_at.0), u64::MAX)),
+            Brake::Chain => Some(("chain".into(), SAME_RING_SECONDS)),
+            Brake::Turns | Brake::Rate => None,
+        };
+        let mark =
+            |(key, seconds)| (Occasion::MARK.into(), marks::encode(&Occasion { key, seconds }));
+        draft.extensions.extend(occasion.map(mark));
+        self.post(Draft { priority: Priority::High, from_amp: true, ..draft }, person)
+    }
+}

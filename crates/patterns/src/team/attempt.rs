@@ -1,0 +1,188 @@
+//! When a job's attempt is over, and whether there is another.
+//!
+//! An attempt is an ordinary task, and the team's entry for that ends once. So a result counts only
+//! while its attempt is the job's, whoever else may still be at work.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{AgentState, MessageId, Party, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::breaker::{self, News};
+use super::job::{self, Engine, Finish, Job, Patron, Target};
+use super::{Agenda, World};
+use crate::task::{Cause, Side, State, books};
+
+/// Lets a sidecar report an exit itself, with the worker's last output, and a restart go by.
+const GONE_FOR: Duration = Duration::from_secs(3);
+
+/// The pause after the first failed attempt, which doubles with each further one.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Attempt {
+    /// Of its task.
+    pub id: MessageId,
+    pub circuit: String,
+    /// `None` while it is being hired.
+    pub worker: Option<Party>,
+    pub engine: Engine,
+    /// Its worker asked for it.
+    pub claimed: bool,
+    pub since: Timestamp,
+    pub lapses_at: Option<Timestamp>,
+}
+
+impl Job {
+    /// Tries again, or ends the job.
+    pub(super) fn after_attempt(
+        mut self,
+        store: &mut Transaction,
+        world: &World,
+        (mut finish, begun): (Finish, bool),
+    ) -> Outcome<()> {
+        let Some(Attempt { circuit, claimed, .. }) = self.attempt.take() else { return Ok(()) };
+        let news = match finish.cause {
+            Cause::Reported | Cause::Answered | Cause::GaveUp => Some(News::Success),
+            Cause::Cancelled | Cause::Released | Cause::Denied | Cause::Removed => None,
+            _ => Some(News::Failure),
+        };
+        // A claimer is not fed, so there is nothing to cut off.
+        news.filter(|_| !claimed)
+            .map_or(Ok(()), |news| breaker::tell(store, world, &circuit, news))?;
+        let is_shared = matches!(self.target, Target::Board(_) | Target::Role(_));
+        let counts = match finish.cause {
+            // Or one that is fed could hand it back for ever.
+            Cause::Released => !claimed,
+            Cause::Reported | Cause::Answered | Cause::GaveUp | Cause::Cancelled => true,
+            _ => begun || !is_shared,
+        };
+        if !counts {
+            self.not_before = store.now() + RETRY_PAUSE;
+            return self.save(store);
+        }
+        self.setbacks.push((circuit, finish.cause));
+        if !self.is_worth_retrying(finish.cause) {
+            return self.finish(store, finish);
+        }
+        let failures = self.setbacks.len() - self.tier();
+        if failures >= self.most_attempts as usize {
+            let name = match &self.patron {
+                Patron::Caller => format!("Task {}", self.id.short()),
+                Patron::Run => "A step of a pipeline".into(),
+                Patron::Flow { name, .. } => format!("This run of the schedule {name}"),
+            };
+            let phrase = finish.cause.phrase();
+            world
+                .alert(store, format!("{name} is not tried again. Attempt {failures} {phrase}."))?;
+            finish.text = format!("After {failures} attempts: {}", finish.text);
+            if matches!(finish.cause, Cause::Lapsed | Cause::Released) {
+                finish.cause = Cause::Attempts;
+            }
+            return self.finish(store, finish);
+        }
+        // Work that goes to somebody else need not wait.
+        if !is_shared && !self.has_untried_engine() {
+            self.not_before = store.now() + RETRY_PAUSE * (1 << failures.saturating_sub(1).min(8));
+        }
+        self.save(store)
+    }
+
+    fn is_worth_retrying(&self, cause: Cause) -> bool {
+        match (cause, &self.target) {
+            (Cause::Reported | Cause::Answered | Cause::Cancelled | Cause::Denied, _) => false,
+            (Cause::GaveUp, Target::Profile(recipe)) => self.tier() < recipe.tiers.len(),
+            (Cause::GaveUp | Cause::Deadline, _) => false,
+            (Cause::Exited, _) | (_, Target::Board(_) | Target::Role(_)) => true,
+            _ => self.has_untried_engine(),
+        }
+    }
+
+    fn has_untried_engine(&self) -> bool {
+        self.engines().iter().any(|(circuit, _)| self.failures_of(circuit) == 0)
+    }
+
+    fn review(
+        mut self,
+        store: &mut Transaction,
+        world: &World,
+        agenda: &mut Agenda,
+    ) -> Outcome<()> {
+        if self.patron == Patron::Caller && Side::Worker.open(store, self.id)?.is_none() {
+            return self.abandon(store);
+        }
+        let task = self.attempt.as_ref().map(|it| books::find(store, it.id)).transpose()?.flatten();
+        let begun = task.as_ref().is_some_and(|task| task.begun);
+        let finish = task.and_then(|task| Finish::of(store, &task));
+        if agenda.is_due(self.deadline, store.now())
+            && !finish.as_ref().is_some_and(Finish::is_done)
+        {
+            return self.finish(store, Finish::ours(Cause::Deadline, "Its deadline passed."));
+        }
+        if let Some(finish) = finish {
+            return self.after_attempt(store, world, (finish, begun));
+        }
+        if let Some(reason) = self.lapse(world, agenda, store.now()) {
+            let attempt = self.attempt.clone();
+            self.take_back(store, Cause::Lapsed)?;
+            self.attempt = attempt;
+            return self.after_attempt(store, world, (Finish::ours(Cause::Lapsed, reason), begun));
+        }
+        self.review_dependencies(store)
+    }
+
+    /// Why its worker loses it, if it does. A named agent or a fresh worker has no stand-in, and is
+    /// waited for as with any task.
+    fn lapse(&self, world: &World, agenda: &mut Agenda, now: Timestamp) -> Option<String> {
+        let Attempt { worker: Some(worker), since, lapses_at, .. } = self.attempt.as_ref()? else {
+            return None;
+        };
+        let name = &worker.address;
+        if lapses_at.is_some_and(|at| agenda.is_due(at, now)) {
+            return Some(format!("The lease of {name} ran out."));
+        }
+        if !name.name.is_agent() || matches!(self.target, Target::Agent(_)) {
+            return None;
+        }
+        agenda.watch.insert(worker.key);
+        let sight = world.sights.get(&worker.key)?;
+        let (patience, reason) = match sight.state {
+            _ if matches!(self.target, Target::Profile(_)) => return None,
+            None => (world.policy.absent_after, "was out of reach"),
+            Some(AgentState::Exited | AgentState::Stopped) => (GONE_FOR, "is not running"),
+            Some(_) => return None,
+        };
+        agenda.has_lasted((sight, *since), patience, now).then(|| format!("{name} {reason}."))
+    }
+
+    /// Crosses off those that are done, which may be pruned before the rest are.
+    fn review_dependencies(mut self, store: &mut Transaction) -> Outcome<()> {
+        let mut waiting = Vec::new();
+        for &id in &self.after {
+            match books::find(store, id)?.map_or(State::Done, |task| task.state()) {
+                State::Done => {}
+                State::Open | State::Running => waiting.push(id),
+                state => {
+                    let text = format!("It waited for task {}, which is {state}.", id.short());
+                    return self.finish(store, Finish::ours(Cause::Dependency, text));
+                }
+            }
+        }
+        if waiting == self.after {
+            return Ok(());
+        }
+        self.after = waiting;
+        self.save(store)
+    }
+}
+
+/// Acts on what has become of each attempt, and then on what that means for the jobs that wait.
+pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
+    let (attempted, waiting): (Vec<_>, Vec<_>) =
+        job::all(store)?.into_iter().partition(|job| job.attempt.is_some());
+    attempted
+        .into_iter()
+        .chain(waiting)
+        .try_for_each(|job| super::isolated(job.review(store, world, agenda)))
+}

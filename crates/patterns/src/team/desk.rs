@@ -1,0 +1,209 @@
+//! Decides who may ask what, and hands each message to the module that it concerns.
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::store::{Fault, Outcome, Transaction};
+use amp_mesh_protocol::{
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Party, Status, limits,
+};
+use serde_json::{Value, json};
+
+use super::job::{self, Job, Target};
+use super::mark::{Mark, NAME, answer_to};
+use super::{
+    Commission, Declaration, Query, Request, Team, World, board, breaker, notes, pipeline, relay,
+    reservation, role, schedule, topic, watch,
+};
+use crate::task::{Cause, Meaning, Side, Task, books, meaning, worker};
+
+/// Who may make a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Circle {
+    Mesh,
+    /// This host, the members of the team, and the hosts that were given the right.
+    Team,
+    /// What may start a program or run a command.
+    Host,
+}
+
+pub(super) fn take(store: &mut Transaction, world: &World, mail: &[Envelope]) -> Outcome<()> {
+    // Priorities may have put a request ahead of the order that it is about.
+    let (orders, rest): (Vec<_>, Vec<_>) =
+        mail.iter().partition(|it| matches!(meaning(it), Some(Meaning::Order(_))));
+    for message in orders.into_iter().chain(rest) {
+        let taken = match (meaning(message), message.extensions.contains_key(NAME)) {
+            (Some(Meaning::Order(_)), _) => take_order(store, world, message),
+            (_, true) => take_request(store, world, message),
+            (Some(Meaning::Remark), _) => relay::remark(store, world, message),
+            // What it says of a task is in the ledger already.
+            (Some(_), _) => store.fetched(message.id).map(drop),
+            (None, _) => relay::mail(store, world, message),
+        };
+        if let Err(error) = attempt(taken)? {
+            tracing::warn!(id = %message.id, code = ?error.code, "the team cannot take a message");
+            attempt(store.refuse(message.id))?.ok();
+        }
+    }
+    Ok(())
+}
+
+/// A refusal is an answer, and only a failure of the store ends the step.
+pub(super) fn attempt<T>(outcome: Outcome<T>) -> Outcome<Result<T, Error>> {
+    match outcome {
+        Ok(value) => Ok(Ok(value)),
+        Err(Fault::Refused(error)) => Ok(Err(error)),
+        Err(storage) => Err(storage),
+    }
+}
+
+fn take_order(store: &mut Transaction, world: &World, order: &Envelope) -> Outcome<()> {
+    // It is fetched when a worker has it, which tells the caller that the task is running.
+    store.set_quiet(order.id, true)?;
+    let Some(task) = Side::Worker.open(store, order.id)? else { return Ok(()) };
+    match attempt(commission(store, world, order, &task))? {
+        Ok(()) => Ok(()),
+        Err(error) => worker::conclude(store, task.id, Cause::Refused, error.with_hint()),
+    }
+}
+
+fn commission(
+    store: &mut Transaction,
+    world: &World,
+    order: &Envelope,
+    task: &Task,
+) -> Outcome<()> {
+    let Some(Mark::Commission(commission)) = order.mark(NAME) else { return Err(unknown().into()) };
+    let circle = match commission {
+        Commission::Board(_) | Commission::Role(_) => Circle::Team,
+        Commission::Profile(_) | Commission::Run(_) => Circle::Host,
+    };
+    admit(store, world, &order.from, circle)?;
+    job::check_room(store)?;
+    let job = |target| Job::for_caller(order, task, target);
+    let job = match commission {
+        Commission::Board(posting) => board::post(store, job(Target::Board(None)), posting)?,
+        Commission::Role(role) => role::require(store, &role).map(|()| job(Target::Role(role)))?,
+        Commission::Profile(recipe) => job(Target::Profile(recipe)),
+        Commission::Run(invocation) => return pipeline::begin(store, order, *invocation),
+    };
+    job.open(store, &order.content.body)
+}
+
+fn take_request(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
+    // It may have been withdrawn since it was read.
+    if !matches!(store.fetched(message.id)?, Status::Delivered(_)) {
+        return Ok(());
+    }
+    let result = match message.mark(NAME) {
+        Some(Mark::Request(request)) => attempt(serve(store, world, message, request))?,
+        _ => Err(unknown()),
+    };
+    let mut body = json!(result).to_string();
+    if body.len() > limits::BODY_BYTES {
+        let error = Error::new(ErrorCode::TooLarge, "the answer is too long for a message");
+        body = json!(Err::<(), _>(error.hint("ask on the team's own host"))).to_string();
+    }
+    let content = Content { kind: Kind::housekeeping(), ..Content::text(body) };
+    let answer = Draft {
+        id: answer_to(message.id),
+        priority: message.priority,
+        ttl: Some(2 * Team::ANSWERS_WITHIN),
+        reply_to: Some(message.id),
+        thread: Some(message.thread),
+        quiet: true,
+        from_amp: true,
+        ..Draft::new(message.from.address.clone(), content)
+    };
+    store.post(Mark::Answer.put_on(answer), &message.from)
+}
+
+fn serve(
+    store: &mut Transaction,
+    world: &World,
+    message: &Envelope,
+    request: Request,
+) -> Outcome<Value> {
+    let asker = &message.from;
+    let circle = match &request {
+        Request::Verdict(_) | Request::Publish(_) | Request::Query(Query::Topics) => Circle::Mesh,
+        Request::Subscribe(wish) if wish.agent == asker.key => Circle::Mesh,
+        Request::Watch(_) | Request::Schedule(_) | Request::Declare(_) => Circle::Host,
+        Request::Enrol(_) | Request::Reset(_) => Circle::Host,
+        Request::Query(Query::Schedules | Query::Progress(_) | Query::Invocation(_)) => {
+            Circle::Host
+        }
+        _ => Circle::Team,
+    };
+    admit(store, world, asker, circle)?;
+    Ok(match request {
+        Request::Query(query) => look_up(store, asker, query)?,
+        Request::Verdict(id) => verdict(store, asker, id)?,
+        Request::Publish(wish) => json!(topic::publish(store, world, message, &wish)?),
+        Request::Subscribe(wish) => json!(topic::subscribe(store, world, wish)?),
+        Request::Watch(wish) => json!(watch::begin(store, message, wish)?),
+        Request::Claim(claim) => json!(board::claim(store, world, asker, &claim)?),
+        Request::Depend(wish) => json!(board::depend(store, &wish)?),
+        Request::Enrol(wish) => json!(role::enrol(store, world, asker, wish)?),
+        Request::Reset(circuit) => json!(breaker::reset(store, &circuit)?),
+        Request::Reserve(wish) => json!(reservation::change(store, world, asker, wish)?),
+        Request::Note(write) => json!(notes::write(store, message, write)?),
+        Request::Forget(find) => json!(notes::forget(store, asker, &find)?),
+        Request::Schedule(change) => json!(schedule::change(store, asker, change)?),
+        Request::Declare(declaration) => json!(declare(store, world, asker, declaration)?),
+    })
+}
+
+pub(super) fn look_up(store: &Transaction, asker: &Party, query: Query) -> Outcome<Value> {
+    Ok(match query {
+        Query::Task(prefix) => json!(board::find(store, &prefix)?),
+        Query::Board => json!(board::list(store)?),
+        Query::Topics => json!(topic::list(store)?),
+        Query::Roles => json!(role::members(store)?),
+        Query::Breakers => json!(breaker::list(store)?),
+        Query::Reservations => json!(reservation::list(store)?),
+        Query::Search(search) => json!(notes::search(store, asker, &search)?),
+        Query::Note(find) => json!(notes::read(store, asker, &find)?),
+        Query::Schedules => json!(schedule::list(store)?),
+        Query::Progress(run) => json!(pipeline::progress(store, run)?),
+        Query::Invocation(run) => json!(pipeline::invocation(store, run)?),
+    })
+}
+
+/// How the task has ended, if it has.
+fn verdict(store: &Transaction, asker: &Party, id: MessageId) -> Outcome<Value> {
+    let task =
+        books::find(store, id)?.filter(|it| [it.caller.key, it.worker.key].contains(&asker.key));
+    Ok(json!(task.and_then(|task| task.ending).map(|ending| ending.cause)))
+}
+
+fn declare(
+    store: &mut Transaction,
+    world: &World,
+    asker: &Party,
+    wish: Declaration,
+) -> Outcome<()> {
+    let Declaration { source, members, subscriptions, flows } = wish;
+    schedule::declare(store, asker, &source, flows)?;
+    role::declare(store, world, &source, members)?;
+    topic::declare(store, world, &source, subscriptions)
+}
+
+fn admit(store: &Transaction, world: &World, asker: &Party, circle: Circle) -> Outcome<()> {
+    let Some(host) = &asker.address.host else { return Ok(()) };
+    let (message, hint) = match circle {
+        Circle::Mesh => return Ok(()),
+        Circle::Team if world.sharing.contains(host) || role::is_member(store, asker.key)? => {
+            return Ok(());
+        }
+        Circle::Team => (
+            format!("{} is not on that host's team", asker.address),
+            format!("there, the person can run `amp mesh rights {host} --team yes`"),
+        ),
+        Circle::Host => ("a team takes that only from its own host".into(), "run it there".into()),
+    };
+    Err(Error::new(ErrorCode::NotAllowed, message).hint(hint).into())
+}
+
+fn unknown() -> Error {
+    Error::new(ErrorCode::Unsupported, "the team's mailbox does not know what to do with that")
+        .hint("name an agent, a role or a profile; or upgrade amp on the team's host")
+}

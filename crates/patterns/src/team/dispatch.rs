@@ -1,0 +1,274 @@
+//! Chooses a worker for each job that is ready for one.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::host::Card;
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{AgentState, Error, ErrorCode, MessageId, Name, Party};
+use serde::{Deserialize, Serialize};
+
+use super::attempt::Attempt;
+use super::breaker::{self, News, Position};
+use super::job::{self, Engine, Finish, JOBS, Job, Patron, Recipe, TEXTS, Target};
+use super::role::{self, Member};
+use super::{Agenda, World};
+use crate::task::{self, Cause, Side, Terms, Whereabouts};
+
+/// A fresh worker that is wanted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hiring {
+    pub job: MessageId,
+    /// The order that it will get.
+    pub task: MessageId,
+    pub recipe: Recipe,
+    pub engine: Engine,
+}
+
+pub struct Recruit {
+    pub party: Party,
+    pub whereabouts: Whereabouts,
+}
+
+enum Choice {
+    Member(usize),
+    Named(Party),
+    Fresh(String, Engine),
+}
+
+struct Dispatcher<'a, 't> {
+    store: &'a mut Transaction<'t>,
+    world: &'a World,
+    agenda: &'a mut Agenda,
+    members: Vec<Member>,
+    /// By circuit, the attempts that are under way.
+    under_way: HashMap<String, u64>,
+}
+
+pub(super) fn circuit_of(agent: &Party) -> String {
+    format!("agent:{}", agent.address)
+}
+
+pub(super) fn all(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
+    let (jobs, mut under_way) = (job::all(store)?, HashMap::new());
+    for attempt in jobs.iter().flat_map(|job| &job.attempt) {
+        *under_way.entry(attempt.circuit.clone()).or_default() += 1;
+    }
+    let members = if jobs.is_empty() { Vec::new() } else { role::members(store)? };
+    let mut dispatcher = Dispatcher { store, world, agenda, members, under_way };
+    jobs.into_iter().try_for_each(|job| super::isolated(dispatcher.place(job)))
+}
+
+impl Dispatcher<'_, '_> {
+    fn place(&mut self, mut job: Job) -> Outcome<()> {
+        let now = self.store.now();
+        self.agenda.keep.extend(job.target.surroundings());
+        let is_ready = job.after.is_empty() && self.agenda.is_due(job.not_before, now);
+        if !is_ready || self.store.standstill().is_some() {
+            return Ok(());
+        }
+        if job.attempt.is_none() || self.is_stuck(&job)? {
+            match super::desk::attempt(self.choose(&job))? {
+                Ok(Some(choice)) => {
+                    job.take_back(self.store, Cause::Lapsed)?;
+                    self.give(&mut job, choice)?;
+                }
+                Ok(None) => {}
+                Err(Error { message, .. }) => {
+                    return job.finish(self.store, Finish::ours(Cause::Undelivered, message));
+                }
+            }
+        }
+        if let (Some(Attempt { id, worker: None, engine, .. }), Target::Profile(recipe)) =
+            (job.attempt, job.target)
+        {
+            self.agenda.hire.push(Hiring { job: job.id, task: id, recipe, engine });
+        }
+        Ok(())
+    }
+
+    /// Whether it should go to another worker, if there is one. If not, it waits where it is.
+    fn is_stuck(&mut self, job: &Job) -> Outcome<bool> {
+        let Some(Attempt { id, worker: Some(worker), circuit, .. }) = &job.attempt else {
+            return Ok(false);
+        };
+        let sight = self.world.sights.get(&worker.key);
+        let Some(sight) = sight.filter(|_| !matches!(job.target, Target::Agent(_))) else {
+            return Ok(false);
+        };
+        if sight.state == Some(AgentState::Limited) {
+            breaker::tell(self.store, self.world, circuit, News::Limit)?;
+            return Ok(true);
+        }
+        let is_unseen = Side::Caller.open(self.store, *id)?.is_some_and(|task| !task.begun);
+        Ok(sight.held && is_unseen && !matches!(job.target, Target::Profile(_)))
+    }
+
+    fn admits(&mut self, circuit: &str) -> Outcome<bool> {
+        let (breaker, now) = (breaker::of(self.store, circuit)?, self.store.now());
+        breaker.open_until.map(|until| self.agenda.is_due(until, now));
+        Ok(match breaker.position(now) {
+            Position::Closed => true,
+            Position::Open => false,
+            Position::HalfOpen => !self.under_way.contains_key(circuit),
+        })
+    }
+
+    fn choose(&mut self, job: &Job) -> Outcome<Option<Choice>> {
+        match &job.target {
+            Target::Board(None) => Ok(None),
+            Target::Board(Some(role)) | Target::Role(role) => self.least_busy(job, role),
+            Target::Agent(address) => match self.world.at(address) {
+                Some(card) if job.suits(card) => Ok(Some(Choice::Named(card.party()))),
+                found => {
+                    let cause = if found.is_some() { "would execute it" } else { "was removed" };
+                    Err(Error::new(ErrorCode::UnknownAddress, format!("{address} {cause}.")).into())
+                }
+            },
+            Target::Profile(_) => {
+                let mut engines = job.engines();
+                engines.sort_by_key(|(circuit, _)| job.failures_of(circuit));
+                for (circuit, engine) in engines {
+                    if self.admits(&circuit)? {
+                        return Ok(Some(Choice::Fresh(circuit, engine)));
+                    }
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    /// The board feeds only the idle, so that its tasks stay free for whoever is first.
+    fn least_busy(&mut self, job: &Job, role: &Name) -> Outcome<Option<Choice>> {
+        let (mut ranked, mut all_seen) = (Vec::new(), true);
+        for (index, member) in
+            self.members.iter().enumerate().filter(|it| it.1.roles.contains(role))
+        {
+            let card = self.world.cards.get(&member.agent.key);
+            let Some(card) = card.filter(|card| job.suits(card)) else { continue };
+            self.agenda.watch.insert(card.key);
+            let Some(sight) = self.world.sights.get(&card.key) else {
+                all_seen = false;
+                continue;
+            };
+            let circuit = circuit_of(&card.party());
+            let ours = self.under_way.get(&circuit).copied().unwrap_or_default();
+            let is_idle = sight.state == Some(AgentState::Idle);
+            let is_fit = match job.target {
+                Target::Board(_) => is_idle && ours == 0,
+                // It would wait for itself.
+                _ if card.party().address == job.words.relayed.relay.author => false,
+                _ => {
+                    is_idle || matches!(sight.state, Some(AgentState::Busy | AgentState::Starting))
+                }
+            };
+            if is_fit && !sight.held {
+                let load = (sight.load.max(ours), !is_idle);
+                ranked.push((job.failures_of(&circuit), load, member.fed_at, index, circuit));
+            }
+        }
+        ranked.sort();
+        for (.., index, circuit) in ranked.into_iter().filter(|_| all_seen) {
+            if self.admits(&circuit)? {
+                return Ok(Some(Choice::Member(index)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn give(&mut self, job: &mut Job, choice: Choice) -> Outcome<()> {
+        let now = self.store.now();
+        let (circuit, engine, worker) = match choice {
+            Choice::Fresh(circuit, engine) => (circuit, engine, None),
+            Choice::Named(party) => (circuit_of(&party), Engine::default(), Some(party)),
+            Choice::Member(index) => {
+                let member = &mut self.members[index];
+                member.fed_at = now;
+                member.save(self.store)?;
+                let party = self.world.agent(member.agent.key)?.party();
+                (circuit_of(&party), Engine::default(), Some(party))
+            }
+        };
+        *self.under_way.entry(circuit.clone()).or_default() += 1;
+        let (id, lapses_at) = (MessageId::random(), job.lease.map(|lease| now + lease));
+        job.attempt = Some(Attempt {
+            id,
+            circuit,
+            worker: None,
+            engine,
+            claimed: false,
+            since: now,
+            lapses_at,
+        });
+        match worker {
+            Some(worker) => job.send_order(self.store, worker, Whereabouts::default(), None),
+            None => job.save(self.store),
+        }
+    }
+}
+
+impl Job {
+    /// A raw agent executes what it is sent, and takes nothing from another host.
+    pub(super) fn suits(&self, worker: &Card) -> bool {
+        !worker.raw || (self.words.runnable && worker.host.is_none())
+    }
+
+    /// Makes its attempt a task of `worker`.
+    pub(super) fn send_order(
+        &mut self,
+        store: &mut Transaction,
+        worker: Party,
+        Whereabouts { branch, checkout }: Whereabouts,
+        delay: Option<Duration>,
+    ) -> Outcome<()> {
+        let Some(attempt) = &mut self.attempt else { return Ok(()) };
+        let stands_for = (self.patron == Patron::Caller).then_some(self.id);
+        let terms = Terms { branch, checkout, stands_for, ..Terms::default() };
+        let text = TEXTS.get(store, self.id)?.unwrap_or_default();
+        let mut order =
+            task::order(worker.address.clone(), text, terms, self.deadline.since(store.now()));
+        order.content.subject = (!self.setbacks.is_empty())
+            .then(|| "an earlier worker may have done part of this".into());
+        let relayed = Some(self.words.relayed.clone());
+        store.post(
+            Draft { id: attempt.id, priority: self.place.0, delay, relayed, ..order },
+            &worker,
+        )?;
+        attempt.worker = Some(worker);
+        stands_for.map(|id| store.take_as_read(id)).transpose()?;
+        self.save(store)
+    }
+}
+
+/// The steward has hired a worker, or could not. Returns whether it is still wanted.
+pub fn hired(
+    store: &mut Transaction,
+    world: &World,
+    hiring: &Hiring,
+    recruit: Result<Recruit, Error>,
+) -> Outcome<bool> {
+    let is_ours = |job: &Job| job.attempt.as_ref().is_some_and(|it| it.id == hiring.task);
+    let Some(mut job) = JOBS.get(store, hiring.job)?.filter(is_ours) else { return Ok(false) };
+    let recruit = recruit.and_then(|recruit| match world.cards.get(&recruit.party.key) {
+        Some(card) if !job.suits(card) => Err(Error::new(
+            ErrorCode::NotAllowed,
+            "its worker would execute text that is not a command",
+        )),
+        _ => Ok(recruit),
+    });
+    match recruit {
+        Ok(Recruit { party, whereabouts }) => {
+            job.send_order(store, party, whereabouts, None).map(|()| true)
+        }
+        Err(error) => {
+            let cause = if error.code == ErrorCode::NotAllowed {
+                Cause::Denied
+            } else {
+                Cause::LaunchFailed
+            };
+            job.after_attempt(store, world, (Finish::ours(cause, error.with_hint()), false))
+                .map(|()| false)
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! What a team shares: topics, a board, roles, schedules, pipelines and notes.
+//!
+//! One mailbox on a host owns it all. Others send it requests and tasks as ordinary mail, and its
+//! outlet, the *steward*, feeds them to [`step`] and does what the [`Agenda`] says.
+//!
+//! Whatever must get done becomes a [`job`], which is given to one worker at a time as an ordinary
+//! task. The board, pipelines and schedules differ in when they make jobs, and in who hears of them.
+
+mod attempt;
+pub mod board;
+pub mod breaker;
+mod client;
+mod desk;
+mod dispatch;
+pub mod job;
+mod mark;
+pub mod notes;
+pub mod pipeline;
+mod project;
+mod relay;
+pub mod reservation;
+pub mod role;
+pub mod schedule;
+mod search;
+#[cfg(test)]
+mod tests;
+pub mod topic;
+pub mod watch;
+mod world;
+
+use amp_mesh_mailbox::store::{Fault, Outcome, Transaction};
+use amp_mesh_protocol::Envelope;
+
+pub use self::client::Team;
+pub use self::dispatch::{Hiring, Recruit, hired};
+pub(crate) use self::mark::Rules;
+pub use self::mark::{Commission, Declaration, Query, Request};
+pub use self::project::Project;
+pub use self::world::{Agenda, Sight, World};
+
+/// The mail that is next for [`step`].
+pub fn mail(store: &mut Transaction) -> Outcome<Vec<Envelope>> {
+    const BATCH_BYTES: usize = 8 << 20;
+    Ok(store.waiting(BATCH_BYTES, false)?.into_iter().map(|it| it.envelope).collect())
+}
+
+/// Takes in `mail`, and brings all that the team has taken on as far as it can go now. `world` must
+/// be newer than that mail. It writes nothing unless something has changed.
+pub fn step(store: &mut Transaction, world: &World, mail: &[Envelope]) -> Outcome<Agenda> {
+    let mut agenda = Agenda::default();
+    // First, so that a claim finds what the result before it has freed.
+    attempt::review(store, world, &mut agenda)?;
+    desk::take(store, world, mail)?;
+    pipeline::advance(store, &mut agenda)?;
+    schedule::advance(store, world, &mut agenda)?;
+    dispatch::all(store, world, &mut agenda)?;
+    watch::review(store, world, &mut agenda)?;
+    Ok(agenda)
+}
+
+/// One job that cannot go on must not stop the rest. Its deadline ends it.
+fn isolated(outcome: Outcome<()>) -> Outcome<()> {
+    match outcome {
+        Err(Fault::Refused(error)) => {
+            tracing::warn!(code = ?error.code, "a job cannot go on");
+            Ok(())
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,146 @@
+//! Memory that outlives the agent that wrote it. A note stays until it is removed.
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{
+    Address, Envelope, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Party, Timestamp,
+    limits,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Project, search};
+use crate::book::Book;
+
+const NOTES: Book<Note> = Book::named("team/note");
+
+const TITLE_CHARS: usize = 80;
+
+/// Who sees a note. The person of the team's host sees all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// Whoever has its author's name, now or later.
+    Agent,
+    #[default]
+    Team,
+    /// Whoever works in the same repository.
+    Project,
+}
+
+/// The text is the body of the request.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Write {
+    pub title: Option<String>,
+    /// Without one, that of the note which it replaces, or else the team.
+    pub scope: Option<Scope>,
+    /// The asker's, here and below.
+    pub project: Project,
+    pub replaces: Option<IdPrefix>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Find {
+    pub id: IdPrefix,
+    pub project: Project,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Search {
+    /// Without any, the newest come first.
+    pub words: String,
+    pub scope: Option<Scope>,
+    pub project: Project,
+    pub limit: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Note {
+    pub id: MessageId,
+    pub title: String,
+    /// In the results of a search, a preview.
+    pub text: String,
+    pub bytes: usize,
+    pub scope: Scope,
+    project: Project,
+    pub author: Address,
+    pub origin: Origin,
+    pub written_at: Timestamp,
+}
+
+impl Note {
+    fn is_for(&self, asker: &Party, project: &Project) -> bool {
+        match self.scope {
+            Scope::Agent => self.author == asker.address || asker.address.is_local(&Name::me()),
+            Scope::Team => true,
+            Scope::Project => self.project.is(project),
+        }
+    }
+}
+
+pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) -> Outcome<Note> {
+    let (Write { title, scope, project, replaces }, text) = (wish, &request.content.body);
+    if text.len() > limits::NOTE_BYTES {
+        let message = format!("a note has {} KiB at most", limits::NOTE_BYTES >> 10);
+        return Err(Error::new(ErrorCode::TooLarge, message)
+            .hint("split it, or name a file in it")
+            .into());
+    }
+    let earlier = replaces
+        .map(|id| read(store, &request.from, &Find { id, project: project.clone() }))
+        .transpose()?;
+    NOTES.check_room(store, (earlier.is_none().into(), limits::NOTES), "notes")?;
+    let id = earlier.as_ref().map_or(request.id, |note| note.id);
+    let scope = scope.or(earlier.map(|note| note.scope)).unwrap_or_default();
+    let first_line = || text.trim().lines().next().unwrap_or_default();
+    let title = title
+        .as_deref()
+        .unwrap_or_else(first_line)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    let note = Note {
+        id,
+        title: title.chars().take(TITLE_CHARS).collect(),
+        text: text.clone(),
+        bytes: text.len(),
+        scope,
+        project,
+        author: request.from.address.clone(),
+        origin: request.origin,
+        written_at: store.now(),
+    };
+    NOTES.put(store, id, &note)?;
+    Ok(Note { text: search::opening(text), ..note })
+}
+
+pub(super) fn read(
+    store: &Transaction,
+    asker: &Party,
+    Find { id, project }: &Find,
+) -> Outcome<Note> {
+    let mut notes = NOTES.all(store)?;
+    notes.retain(|note| id.range().contains(&note.id) && note.is_for(asker, project));
+    if notes.is_empty() {
+        let error =
+            Error::new(ErrorCode::UnknownMessage, format!("you can see no note with id {id}"));
+        return Err(error.hint("`amp note search` finds notes").into());
+    }
+    id.choose(&Vec::from_iter(notes.iter().take(IdPrefix::CANDIDATES).map(|note| note.id)))?;
+    Ok(notes.swap_remove(0))
+}
+
+pub(super) fn forget(store: &mut Transaction, asker: &Party, find: &Find) -> Outcome<Note> {
+    let note = read(store, asker, find)?;
+    NOTES.remove(store, note.id).map(|()| note)
+}
+
+/// The best first, each with a preview for its text.
+pub(super) fn search(store: &Transaction, asker: &Party, wish: &Search) -> Outcome<Vec<Note>> {
+    let mut notes = NOTES.all(store)?;
+    notes.retain(|it| {
+        it.is_for(asker, &wish.project) && wish.scope.is_none_or(|scope| scope == it.scope)
+    });
+    notes.sort_by_key(|note| std::cmp::Reverse(note.written_at));
+    let documents = Vec::from_iter(notes.iter().map(|note| (&*note.title, &*note.text)));
+    let hits = search::rank(&documents, &wish.words, wish.limit)?;
+    Ok(hits.into_iter().map(|(index, text)| Note { text, ..notes[index].clone() }).collect())
+}

@@ -1,0 +1,337 @@
+//! Flows: jobs that are made at the times of a calendar, if a script agrees.
+
+mod calendar;
+pub mod cao;
+mod template;
+mod timer;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_protocol::marks::Relay;
+use amp_mesh_protocol::{
+    Content, Digest, Error, ErrorCode, Kind, MessageId, Name, Origin, Party, Priority, Result,
+    Timestamp, limits,
+};
+use serde::{Deserialize, Serialize};
+
+pub use self::calendar::Calendar;
+pub use self::template::Variables;
+use self::timer::Tick;
+pub use self::timer::{Missed, Overlap, Timer};
+use super::job::{Finish, Job, Patron, Target, Words};
+use super::{Agenda, World};
+use crate::book::Book;
+use crate::task::Cause;
+
+const SCHEDULES: Book<Schedule> = Book::named("team/schedule");
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flow {
+    pub name: Name,
+    pub calendar: Calendar,
+    /// The target, as it was written.
+    pub to: String,
+    pub target: Target,
+    pub text: String,
+    pub variables: Variables,
+    pub script: Option<Script>,
+    pub missed: Missed,
+    pub overlap: Overlap,
+    /// For each run.
+    pub deadline: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Script {
+    pub path: PathBuf,
+    /// It runs only with this content, which the person has trusted.
+    pub digest: Option<Digest>,
+    pub surroundings: MessageId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// In place of any of that name.
+    Add(Box<Flow>),
+    Remove(Name),
+    Switch(Name, bool),
+    /// As if its time had come.
+    Run(Name),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Schedule {
+    pub flow: Flow,
+    /// Gets the results.
+    pub owner: Party,
+    /// The team file that it comes from.
+    pub source: Option<String>,
+    pub timer: Timer,
+    /// The job of the run that goes on, and whether its script has yet to agree.
+    pub run: Option<(MessageId, bool)>,
+    /// What came of its latest time.
+    pub last: Option<(Timestamp, String)>,
+    /// The owner knows that its script fails.
+    complained: bool,
+}
+
+/// A script that is to be run.
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub flow: Name,
+    pub run: MessageId,
+    pub script: Script,
+}
+
+fn id(name: &Name) -> MessageId {
+    MessageId::derived(name)
+}
+
+impl Flow {
+    /// With the usual rules, no variables and no script.
+    pub fn new(
+        name: Name,
+        calendar: Calendar,
+        (to, target): (String, Target),
+        text: String,
+        deadline: Duration,
+    ) -> Self {
+        let (variables, script, missed, overlap) = Default::default();
+        Self { name, calendar, to, target, text, variables, script, missed, overlap, deadline }
+    }
+
+    /// Its text at `now`. What a script gives wins over the flow's own variables.
+    pub fn text_at(&self, now: Timestamp, output: Variables) -> Result<String> {
+        let local = self.calendar.local(now);
+        let built_in = [("date", "%Y-%m-%d"), ("time", "%H:%M"), ("weekday", "%A")];
+        let mut all = Variables::from(
+            built_in.map(|(name, format)| (name.into(), local.strftime(format).to_string())),
+        );
+        all.extend(self.variables.clone().into_iter().chain(output));
+        let text = template::fill(&self.text, &all)?;
+        Content::text(text.as_str()).validate().map(|()| text)
+    }
+}
+
+pub(super) fn list(store: &Transaction) -> Outcome<Vec<Schedule>> {
+    let mut all = SCHEDULES.all(store)?;
+    all.sort_by(|a, b| a.flow.name.cmp(&b.flow.name));
+    Ok(all)
+}
+
+pub(super) fn change(store: &mut Transaction, asker: &Party, change: Change) -> Outcome<()> {
+    let name = match &change {
+        Change::Add(flow) => flow.name.clone(),
+        Change::Remove(name) | Change::Switch(name, _) | Change::Run(name) => name.clone(),
+    };
+    let (known, is_person) = (SCHEDULES.get(store, id(&name))?, asker.address.name.is_me());
+    let refuse = |code, message: String, hint| Err(Error::new(code, message).hint(hint).into());
+    match (change, known) {
+        (_, Some(Schedule { owner, .. })) if owner.key != asker.key && !is_person => {
+            let message = format!("the schedule \"{name}\" belongs to \"{}\"", owner.address);
+            refuse(ErrorCode::NotAllowed, message, "choose another name, or ask the person")
+        }
+        (Change::Add(flow), _) if flow.script.is_some() && !is_person => refuse(
+            ErrorCode::NotAllowed,
+            "only the person can schedule a script".into(),
+            "ask them",
+        ),
+        (Change::Add(flow), _) => add(store, *flow, asker, None),
+        (_, None) => refuse(
+            ErrorCode::UnknownAddress,
+            format!("no schedule is named \"{name}\""),
+            "`amp schedule ls` lists them",
+        ),
+        (Change::Remove(_), Some(_)) => SCHEDULES.remove(store, id(&name)),
+        (Change::Switch(_, on), Some(mut schedule)) => {
+            let next = schedule.timer.next.or(schedule.flow.calendar.after(store.now()));
+            schedule.timer = Timer { next: next.filter(|_| on), owed: false };
+            schedule.save(store)
+        }
+        (Change::Run(_), Some(mut schedule)) => {
+            (schedule.timer.owed, schedule.complained) = (true, false);
+            schedule.save(store)
+        }
+    }
+}
+
+/// What it had missed is still owed, unless its calendar has changed.
+fn add(store: &mut Transaction, flow: Flow, owner: &Party, source: Option<&str>) -> Outcome<()> {
+    let known = SCHEDULES.get(store, id(&flow.name))?;
+    SCHEDULES.check_room(store, (known.is_none().into(), limits::TEAM_ENTRIES), "schedules")?;
+    let mut timer = Timer { next: flow.calendar.after(store.now()), owed: false };
+    let (mut run, mut last) = (None, None);
+    if let Some(known) = known {
+        (run, last) = (known.run, known.last);
+        timer = if known.flow.calendar == flow.calendar { known.timer } else { timer };
+    }
+    let (owner, source) = (owner.clone(), source.map(Into::into));
+    Schedule { flow, owner, source, timer, run, last, complained: false }.save(store)
+}
+
+pub(super) fn declare(
+    store: &mut Transaction,
+    owner: &Party,
+    source: &str,
+    flows: Vec<Flow>,
+) -> Outcome<()> {
+    for dropped in list(store)? {
+        if dropped.source.as_deref() == Some(source)
+            && flows.iter().all(|it| it.name != dropped.flow.name)
+        {
+            SCHEDULES.remove(store, id(&dropped.flow.name))?;
+        }
+    }
+    flows.into_iter().try_for_each(|flow| add(store, flow, owner, Some(source)))
+}
+
+pub(super) fn advance(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
+    let now = store.now();
+    for mut schedule in SCHEDULES.all(store)? {
+        let Schedule { flow, owner, timer, run, .. } = &mut schedule;
+        // Nobody would get its results.
+        if world.party(owner.key).is_none() {
+            SCHEDULES.remove(store, id(&flow.name))?;
+            continue;
+        }
+        agenda.keep.extend(
+            flow.target
+                .surroundings()
+                .into_iter()
+                .chain(flow.script.as_ref().map(|it| it.surroundings)),
+        );
+        if store.standstill().is_some() {
+            continue;
+        }
+        let before = *timer;
+        let tick = timer.poll((&flow.calendar, flow.missed, flow.overlap), run.is_some(), now);
+        timer.next.map(|next| agenda.is_due(next, now));
+        match tick {
+            Some(Tick::Run) => schedule.run = Some((MessageId::random(), true)),
+            Some(Tick::Missed) => schedule.last = Some((now, "skipped: it was missed".into())),
+            Some(Tick::Overlapped) => schedule.last = Some((now, "skipped: a run went on".into())),
+            None => {}
+        }
+        if tick.is_some() || schedule.timer != before {
+            schedule.save(store)?;
+        }
+        match (schedule.run, schedule.flow.script.clone()) {
+            (Some((run, true)), Some(script)) => {
+                agenda.check.push(Check { flow: schedule.flow.name, run, script })
+            }
+            (Some((run, true)), None) => schedule.begin(store, run, Ok(Some(Variables::new())))?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The script has given variables, said not to run, or failed.
+pub fn checked(
+    store: &mut Transaction,
+    check: &Check,
+    output: Result<Option<Variables>>,
+) -> Outcome<()> {
+    let schedule =
+        SCHEDULES.get(store, id(&check.flow))?.filter(|it| it.run == Some((check.run, true)));
+    schedule.map_or(Ok(()), |schedule| schedule.begin(store, check.run, output))
+}
+
+/// The owner gets the result even if the schedule has been removed meanwhile.
+pub(super) fn on_result(
+    store: &mut Transaction,
+    (name, owner): (&Name, &Party),
+    job: MessageId,
+    finish: Finish,
+) -> Outcome<()> {
+    if let Some(mut schedule) =
+        SCHEDULES.get(store, id(name))?.filter(|it| it.run == Some((job, false)))
+    {
+        (schedule.run, schedule.last) = (None, Some((store.now(), finish.cause.phrase().into())));
+        schedule.save(store)?;
+    }
+    tell_owner(store, (name, owner), finish)
+}
+
+fn tell_owner(
+    store: &mut Transaction,
+    (name, owner): (&Name, &Party),
+    finish: Finish,
+) -> Outcome<()> {
+    let kind = if finish.is_done() { Kind::response() } else { Kind::alert() };
+    let Finish { cause, text, relayed, whereabouts } = finish;
+    // An agent that did the work itself needs no turn to hear of it.
+    if relayed.as_ref().is_some_and(|it| it.relay.author == owner.address)
+        && cause.is_workers_word()
+    {
+        return Ok(());
+    }
+    let content = Content {
+        kind,
+        subject: Some(format!("schedule {name}: {}", cause.phrase())),
+        context: whereabouts.branch.is_some().then(|| serde_json::json!(whereabouts).to_string()),
+        ..Content::text(&text[..text.floor_char_boundary(limits::BODY_BYTES)])
+    };
+    store.post(Draft { relayed, ..Draft::new(owner.address.clone(), content) }, owner)
+}
+
+impl Schedule {
+    fn save(&self, store: &mut Transaction) -> Outcome<()> {
+        SCHEDULES.put(store, id(&self.flow.name), self)
+    }
+
+    fn begin(
+        mut self,
+        store: &mut Transaction,
+        run: MessageId,
+        output: Result<Option<Variables>>,
+    ) -> Outcome<()> {
+        let now = store.now();
+        let text =
+            output.and_then(|output| output.map(|it| self.flow.text_at(now, it)).transpose());
+        let was_told = std::mem::replace(&mut self.complained, text.is_err());
+        self.run = None;
+        let news = match text {
+            Ok(Some(text)) => {
+                self.job(run, now).open(store, &text)?;
+                self.run = Some((run, false));
+                "started".into()
+            }
+            Ok(None) => "skipped by its script".into(),
+            Err(error) if was_told => format!("not started: {error}"),
+            Err(error) => {
+                let text = format!(
+                    "It was not started: {}\nYou are not told again while that lasts.",
+                    error.with_hint()
+                );
+                tell_owner(
+                    store,
+                    (&self.flow.name, &self.owner),
+                    Finish::ours(Cause::Other, text),
+                )?;
+                format!("not started: {error}")
+            }
+        };
+        self.last = Some((now, news));
+        self.save(store)
+    }
+
+    fn job(&self, id: MessageId, now: Timestamp) -> Job {
+        let Self { flow, owner, .. } = self;
+        let origin = if owner.address.name.is_me() { Origin::Person } else { Origin::Agent };
+        let relay = Relay { author: owner.address.clone(), original: None };
+        let words = Words { relayed: Relayed { relay, origin, depth: None }, runnable: true };
+        let words = if flow.script.is_some() { words.mixed() } else { words };
+        let patron = Patron::Flow { name: flow.name.clone(), owner: owner.clone() };
+        Job::new(
+            (id, patron),
+            (flow.target.clone(), words),
+            (Priority::Normal, now, 0),
+            now + flow.deadline,
+        )
+    }
+}

@@ -1,0 +1,131 @@
+//! What is published to a topic goes to each of its subscribers, as mail of their own.
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_protocol::{
+    Address, Content, Envelope, Error, ErrorCode, MessageId, Name, Party, PublicKey, limits,
+};
+use serde::{Deserialize, Serialize};
+
+use super::World;
+use crate::book::Book;
+
+const SUBSCRIPTIONS: Book<Subscription> = Book::named("team/subscription");
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Publish {
+    pub topic: Name,
+    /// It starts no turn.
+    pub quiet: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Subscribe {
+    pub topic: Name,
+    pub agent: PublicKey,
+    pub wanted: bool,
+    /// Nothing from it starts a turn.
+    pub quiet: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Subscription {
+    pub topic: Name,
+    pub agent: Party,
+    pub quiet: bool,
+    /// The team file that it comes from.
+    source: Option<String>,
+}
+
+impl Subscription {
+    fn id(&self) -> MessageId {
+        MessageId::derived(&(&self.topic, self.agent.key))
+    }
+}
+
+pub(super) fn list(store: &Transaction) -> Outcome<Vec<Subscription>> {
+    let mut all = SUBSCRIPTIONS.all(store)?;
+    all.sort_by(|a, b| (&a.topic, &a.agent).cmp(&(&b.topic, &b.agent)));
+    Ok(all)
+}
+
+/// Returns who gets it.
+pub(super) fn publish(
+    store: &mut Transaction,
+    world: &World,
+    message: &Envelope,
+    Publish { topic, quiet }: &Publish,
+) -> Outcome<Vec<Address>> {
+    if store.counts().queued >= limits::PENDING_MESSAGES
+        || store.counts().queued_bytes >= limits::PENDING_BYTES
+    {
+        let error = Error::new(ErrorCode::MailboxFull, "too much of the team's mail is unsent");
+        return Err(error.hint("`amp log --state queued` shows who does not take it").into());
+    }
+    let subject = message.content.subject.as_deref().unwrap_or_default();
+    let subject =
+        format!("#{topic} {subject}").trim_end().chars().take(limits::SUBJECT_CHARS).collect();
+    let content = Content { subject: Some(subject), ..message.content.clone() };
+    let mut recipients = Vec::new();
+    for subscription in list(store)?.into_iter().filter(|it| it.topic == *topic) {
+        let reader = world.party(subscription.agent.key);
+        let Some(reader) = reader.filter(|reader| reader.key != message.from.key) else { continue };
+        let draft = Draft {
+            priority: message.priority,
+            ttl: Some(message.expires_at.since(store.now())),
+            thread: Some(message.thread),
+            quiet: *quiet || subscription.quiet,
+            relayed: Some(Relayed::of(message)),
+            ..Draft::new(reader.address.clone(), content.clone())
+        };
+        store.post(draft, &reader)?;
+        recipients.push(reader.address);
+    }
+    Ok(recipients)
+}
+
+/// Returns whether it was subscribed before.
+pub(super) fn subscribe(store: &mut Transaction, world: &World, wish: Subscribe) -> Outcome<bool> {
+    let Subscribe { topic, agent, wanted, quiet } = wish;
+    let subscription = Subscription { topic, agent: reader(world, agent)?, quiet, source: None };
+    let existed = SUBSCRIPTIONS.get(store, subscription.id())?.is_some();
+    if wanted {
+        remove(store, |it| world.party(it.agent.key).is_none())?;
+        add(store, &subscription)?;
+    } else {
+        SUBSCRIPTIONS.remove(store, subscription.id())?;
+    }
+    Ok(existed)
+}
+
+pub(super) fn declare(
+    store: &mut Transaction,
+    world: &World,
+    source: &str,
+    wanted: Vec<(Name, PublicKey)>,
+) -> Outcome<()> {
+    remove(store, |it| it.source.as_deref() == Some(source))?;
+    wanted.into_iter().try_for_each(|(topic, agent)| {
+        let (agent, source) = (reader(world, agent)?, Some(source.into()));
+        add(store, &Subscription { topic, agent, quiet: false, source })
+    })
+}
+
+fn reader(world: &World, key: PublicKey) -> Outcome<Party> {
+    let card = world.agent(key)?;
+    if card.raw {
+        let message = format!("\"{}\" would execute whatever is published", card.name);
+        return Err(Error::new(ErrorCode::NotAllowed, message).hint("send to it by name").into());
+    }
+    Ok(card.party())
+}
+
+fn add(store: &mut Transaction, subscription: &Subscription) -> Outcome<()> {
+    SUBSCRIPTIONS.check_room(store, (1, limits::TEAM_ENTRIES), "subscriptions")?;
+    SUBSCRIPTIONS.put(store, subscription.id(), subscription)
+}
+
+fn remove(store: &mut Transaction, unwanted: impl Fn(&Subscription) -> bool) -> Outcome<()> {
+    let mut doomed = SUBSCRIPTIONS.all(store)?.into_iter().filter(unwanted);
+    doomed.try_for_each(|it| SUBSCRIPTIONS.remove(store, it.id()))
+}

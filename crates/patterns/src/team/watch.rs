@@ -1,0 +1,87 @@
+//! Tells an agent, once, that another has come to some state.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_protocol::marks::Relay;
+use amp_mesh_protocol::{
+    AgentState, Content, Envelope, Kind, MessageId, Origin, Party, Timestamp, limits,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Agenda, World};
+use crate::book::Book;
+
+const WATCHES: Book<Watch> = Book::named("team/watch");
+
+/// Mail that was sent just before the wish may still be about to start a turn.
+const STEADY_FOR: Duration = Duration::from_secs(1);
+
+/// It replaces the asker's earlier wish about that agent.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Wish {
+    pub agent: Party,
+    /// An exit is told in any case, since no other state can follow. Without any, nothing is.
+    pub states: Vec<AgentState>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Watch {
+    asker: Party,
+    wish: Wish,
+    since: Timestamp,
+    /// The news goes on with the chain of the wish, or watching an idle agent could be an endless loop.
+    depth: Option<u32>,
+}
+
+impl Watch {
+    fn id(&self) -> MessageId {
+        MessageId::derived(&(self.asker.key, self.wish.agent.key))
+    }
+}
+
+pub(super) fn begin(store: &mut Transaction, request: &Envelope, wish: Wish) -> Outcome<()> {
+    let (asker, depth) = (request.from.clone(), request.depth().filter(|depth| *depth > 0));
+    let watch = Watch { asker, wish, since: store.now(), depth };
+    if watch.wish.states.is_empty() {
+        return WATCHES.remove(store, watch.id());
+    }
+    WATCHES.check_room(store, (1, limits::TEAM_ENTRIES), "watches")?;
+    WATCHES.put(store, watch.id(), &watch)
+}
+
+pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
+    for watch in WATCHES.all(store)? {
+        let Some(asker) = world.party(watch.asker.key) else {
+            WATCHES.remove(store, watch.id())?;
+            continue;
+        };
+        let Some(news) = news(&watch, world, agenda, store.now()) else { continue };
+        let text = format!("{} {news}. You had asked to be told.", watch.wish.agent.address);
+        let draft = Draft::new(
+            asker.address.clone(),
+            Content { kind: Kind::status(), ..Content::text(text) },
+        );
+        let relay = Relay { author: store.party().address.clone(), original: None };
+        let relayed = Some(Relayed { relay, origin: Origin::System, depth: watch.depth });
+        store.post(Draft { relayed, ..draft }, &asker)?;
+        WATCHES.remove(store, watch.id())?;
+    }
+    Ok(())
+}
+
+fn news(watch: &Watch, world: &World, agenda: &mut Agenda, now: Timestamp) -> Option<String> {
+    let Wish { agent, states } = &watch.wish;
+    if world.party(agent.key).is_none() {
+        return Some("was removed".into());
+    }
+    agenda.watch.insert(agent.key);
+    let sight = world.sights.get(&agent.key)?;
+    let news = match sight.state? {
+        AgentState::Exited => "has exited".into(),
+        state if state == AgentState::Stopped || states.contains(&state) => format!("is {state}"),
+        _ => return None,
+    };
+    agenda.has_lasted((sight, watch.since), STEADY_FOR, now).then_some(news)
+}

@@ -1,0 +1,94 @@
+//! What the steward tells the rules, and what they ask of it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::host::{self, Card};
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{
+    Address, AgentState, Content, Error, ErrorCode, Kind, MessageId, Name, Party, Priority,
+    PublicKey, Timestamp,
+};
+
+use super::Hiring;
+use super::schedule::Check;
+
+pub struct World {
+    /// Every mailbox of the mesh, by its key.
+    pub cards: HashMap<PublicKey, Card>,
+    /// Of the agents that were asked for, once there is an answer.
+    pub sights: HashMap<PublicKey, Sight>,
+    /// The other hosts that may use the board and the notes.
+    pub sharing: BTreeSet<Name>,
+    pub policy: host::Team,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sight {
+    /// `None` while the agent cannot be reached.
+    pub state: Option<AgentState>,
+    pub since: Timestamp,
+    pub load: u64,
+    /// A brake keeps all mail from it.
+    pub held: bool,
+}
+
+/// All that is wanted now. The next step names again whatever is still wanted then.
+#[derive(Debug, Default)]
+pub struct Agenda {
+    pub watch: BTreeSet<PublicKey>,
+    pub hire: Vec<Hiring>,
+    pub check: Vec<Check>,
+    /// The surroundings that a worker or a script may still need.
+    pub keep: BTreeSet<MessageId>,
+    pub wake_at: Option<Timestamp>,
+}
+
+impl Agenda {
+    /// Whether `time` has come. If not, there is a step when it does.
+    pub(super) fn is_due(&mut self, time: Timestamp, now: Timestamp) -> bool {
+        if now < time {
+            self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+        }
+        time <= now
+    }
+
+    /// Whether what `sight` shows has lasted for `time`, none of it before `start`.
+    pub(super) fn has_lasted(
+        &mut self,
+        (sight, start): (&Sight, Timestamp),
+        time: Duration,
+        now: Timestamp,
+    ) -> bool {
+        self.is_due(sight.since.max(start) + time, now)
+    }
+}
+
+impl World {
+    pub(super) fn at(&self, address: &Address) -> Option<&Card> {
+        self.cards.values().find(|card| (&card.name, &card.host) == (&address.name, &address.host))
+    }
+
+    /// The mailbox as it is called now. `None` if it was removed.
+    pub(super) fn party(&self, key: PublicKey) -> Option<Party> {
+        self.cards.get(&key).map(Card::party)
+    }
+
+    /// For one that a request names.
+    pub(super) fn agent(&self, key: PublicKey) -> Outcome<&Card> {
+        self.cards.get(&key).filter(|card| !card.name.is_team()).ok_or_else(|| {
+            let error =
+                Error::new(ErrorCode::UnknownAddress, "the team's host knows no such agent");
+            error.hint("`amp ls` there lists the agents").into()
+        })
+    }
+
+    /// Tells the person of this host, in amp's own words.
+    pub(super) fn alert(&self, store: &mut Transaction, text: String) -> Outcome<()> {
+        let Some(person) = self.at(&Name::me().into()).map(Card::party) else { return Ok(()) };
+        let content = Content { kind: Kind::alert(), ..Content::text(text) };
+        let draft = Draft::new(person.address.clone(), content);
+        store.post(Draft { priority: Priority::High, from_amp: true, ..draft }, &person)
+    }
+}

@@ -1,0 +1,88 @@
+//! Mailboxes on real stores, whose time and post are in a test's hands.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::store::{Identity, Outcome, Quota, Store, Transaction};
+use amp_mesh_protocol::{MessageId, Origin, Party, Result, SecretKey, Timestamp, Verifier};
+use tempfile::TempDir;
+
+use crate::task::worker::{self, Report};
+use crate::task::{Cause, Task, books};
+
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const ROOMY: Quota = Quota { messages: 1000, bytes: 1 << 30 };
+
+pub(crate) struct Agent {
+    pub store: Store,
+    pub party: Party,
+    pub now: Timestamp,
+    _temp: TempDir,
+}
+
+pub(crate) fn agents<const N: usize>() -> [Agent; N] {
+    std::array::from_fn(|index| Agent::named(&format!("a{index}")))
+}
+
+impl Agent {
+    pub(crate) fn named(name: &str) -> Self {
+        let (key, temp) = (SecretKey::generate(), tempfile::tempdir().unwrap());
+        let party = Party { address: name.parse().unwrap(), key: key.public() };
+        let origin = if name == "me" { Origin::Person } else { Origin::Agent };
+        let identity = Identity { party: party.clone(), key, origin, raw: false };
+        let store = Store::open(&temp.path().join("mail"), identity).unwrap().following(crate::ALL);
+        Self { store, party, now: Timestamp(1_800_000_000_000), _temp: temp }
+    }
+
+    pub(crate) fn attempt<T>(
+        &self,
+        work: impl FnOnce(&mut Transaction) -> Outcome<T>,
+    ) -> Result<T> {
+        self.store.transact(self.now, work).map(|(value, _)| value)
+    }
+
+    pub(crate) fn run<T>(&self, work: impl FnOnce(&mut Transaction) -> Outcome<T>) -> T {
+        self.attempt(work).unwrap()
+    }
+
+    pub(crate) fn send(&self, to: &Self, draft: Draft) -> MessageId {
+        self.run(|store| store.send(draft, &to.party, ROOMY)).0
+    }
+
+    pub(crate) fn post(&self, to: &Self) {
+        // Withdrawals take a post of their own.
+        for _ in 0..2 {
+            let dispatch = self.run(|store| store.dispatch(&to.party, 100, &Default::default()));
+            let post =
+                dispatch.post.clone().verify(to.party.key, |from| Verifier::new(from.key)).unwrap();
+            // Twice, as after a lost receipt.
+            to.run(|store| store.receive(&post, ROOMY));
+            let receipt = to.run(|store| store.receive(&post, ROOMY));
+            let receipt = receipt.verify(&Verifier::new(to.party.key).unwrap()).unwrap();
+            self.run(|store| store.answered(&dispatch, &receipt));
+        }
+    }
+
+    pub(crate) fn done(&self, id: Option<MessageId>, text: &str) -> Result<Task> {
+        self.attempt(|store| worker::report(store, id, Report::new(Cause::Reported, text)))
+    }
+
+    pub(crate) fn pass(&mut self, time: Duration) {
+        self.now = self.now + time;
+        self.run(|store| store.expire());
+    }
+
+    pub(crate) fn task(&self, id: MessageId) -> Task {
+        self.run(|store| books::require(store, id))
+    }
+
+    pub(crate) fn cause(&self, id: MessageId) -> Option<Cause> {
+        self.task(id).ending.map(|ending| ending.cause)
+    }
+
+    /// The mail that would start a turn.
+    pub(crate) fn waiting(&self) -> Vec<String> {
+        let waiting = self.run(|store| store.waiting(1 << 20, false));
+        waiting.into_iter().map(|it| it.envelope.content.body).collect()
+    }
+}

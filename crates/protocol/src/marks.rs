@@ -1,0 +1,57 @@
+//! The extensions of an envelope that every mailbox understands. Like all of ours, they are JSON.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, Envelope, MessageId, Origin, Timestamp};
+
+/// How many messages from agent to agent have led to this one, itself included.
+pub const CHAIN: &str = "chain";
+
+/// For how many milliseconds after `sent_at` the recipient keeps it from its reader.
+pub const DELAY: &str = "delay";
+
+/// A [`Relay`].
+pub const RELAY: &str = "relay";
+
+/// Whose words a team's mailbox passes on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relay {
+    /// As the team's host knows it.
+    pub author: Address,
+    /// The author's message that an answer to this one is about.
+    pub original: Option<MessageId>,
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::json!(value).to_string().into_bytes()
+}
+
+impl Envelope {
+    /// `None` if it is absent, or from a later version.
+    pub fn mark<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(self.extensions.get(name)?).ok()
+    }
+
+    /// Zero for what starts a chain afresh. amp's own words are no part of one.
+    pub fn depth(&self) -> Option<u32> {
+        if self.origin == Origin::Person { Some(0) } else { self.mark(CHAIN) }
+    }
+
+    pub fn due(&self) -> Option<Timestamp> {
+        Some(self.sent_at + Duration::from_millis(self.mark(DELAY)?))
+    }
+
+    /// Only a team's mailbox may speak for another.
+    pub fn relay(&self) -> Option<Relay> {
+        self.mark(RELAY).filter(|_| self.from.address.name.is_team())
+    }
+
+    /// Who wrote it, as its recipient would address them.
+    pub fn author(&self) -> Address {
+        let Some(Relay { author, .. }) = self.relay() else { return self.from.address.clone() };
+        Address { host: author.host.or(self.from.address.host.clone()), name: author.name }
+    }
+}
