@@ -89,7 +89,7 @@ fn a_permission_dialog_is_not_answered(session: &Session) {
 
     match session.cli {
         Cli::Aider => session.pane.type_text("no\r"),
-        _ => session.pane.press("Escape"),
+        _ => session.dismiss_dialog(),
     }
     session.assert_arrives(&id);
     assert!(!session.lab.path("work/approved").exists());

@@ -143,7 +143,7 @@ fn a_dialog_holds_the_mail(session: &Session) {
     session.mock.when("make a file", |_| Reply::Shell("touch approved"));
     session.lab.deliver(session.cli.name(), "make a file");
     let id = session.hold("blocked");
-    session.pane.press("Escape");
+    session.dismiss_dialog();
     session.assert_arrives(&id);
     assert!(!session.lab.path("work/approved").exists());
 }

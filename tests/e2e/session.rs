@@ -104,6 +104,15 @@ impl<'a> Session<'a> {
         })
     }
 
+    /// Closes a dialog with Esc. OpenCode drops a key that comes just as it has drawn one.
+    pub(crate) fn dismiss_dialog(&self) {
+        let closes = format!("wait {} --state idle,busy --timeout 10s", self.cli.name());
+        until("the dialog closes", || {
+            self.pane.press("Escape");
+            self.lab.amp(&closes).outcome().code == Some(0)
+        });
+    }
+
     /// Types a command of the CLI's own, as a person does.
     pub(crate) fn command(&self, command: &str) {
         self.pane.type_text(command);

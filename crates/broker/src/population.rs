@@ -29,7 +29,8 @@ pub(crate) fn admit_child(home: &Home, parent: &Address) -> Result<Lineage> {
             "agents have spawned as many agents as the limit allows (spawn.max_agents is {})",
             policy.max_agents
         );
-        return refuse(message, "wait for a worker to finish; `amp rm` clears away failed ones");
+        let hint = "wait for a worker to finish; `amp rm` clears away failed ones";
+        return Err(Error::new(ErrorCode::Busy, message).hint(hint));
     }
     Ok(Lineage { parent: Some(parent.party()), depth })
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Client, Message, Presence, Summary, Transit};
 use amp_mesh_protocol::{
     Address, AgentState, Error, ErrorCode, IdPrefix, Name, Priority, Result, Status, Timestamp,
@@ -80,6 +81,15 @@ pub(crate) async fn obstacle(context: &Context, message: &Summary) -> Option<Pre
             let advice = format!("nothing; `amp withdraw {}` takes it back", message.id.short());
             return Ok(Presence { rule, advice, ..glance(context, &message.to.address).await });
         }
+        let sender = &message.from.address;
+        if message.status == Status::Queued
+            && sender.host.is_none()
+            && is_throttled(context, &sender.name).await
+        {
+            let (rule, advice) =
+                (format!("{sender} {}", Brake::Rate.phrase()), Brake::Rate.remedy(&sender.name));
+            return Ok(Presence { rule, advice, ..glance(context, &message.to.address).await });
+        }
         if let Some(host) = context.directory().recognise(&message.to)?.host {
             let transit = transit(context, message).await;
             if transit.is_some_and(|it| it.parked) {
@@ -109,6 +119,12 @@ pub(crate) async fn obstacle(context: &Context, message: &Summary) -> Option<Pre
         .await
         .and_then(|it| it.ok_or_else(|| mute(&message.to.address)));
     Some(answer.unwrap_or_else(trouble))
+}
+
+/// Whether some of what it has sent waits for its rate.
+pub(crate) async fn is_throttled(context: &Context, name: &Name) -> bool {
+    name.is_agent()
+        && Client::impatient(&context.home, name).counts().await.is_ok_and(|it| it.throttled > 0)
 }
 
 /// For a message that is on its way to another host.
@@ -143,11 +159,14 @@ pub(crate) async fn delay(context: &Context, to: &Address, priority: Priority) -
 /// What keeps an agent from working, if anything does.
 pub(crate) async fn hindrance(context: &Context, who: &Address) -> Option<String> {
     let presence = glance(context, who).await;
-    let works = matches!(presence.state, AgentState::Idle | AgentState::Busy);
-    (!works || presence.holds_all()).then(|| with_advice(who, &presence))
+    (!works(&presence)).then(|| with_advice(who, &presence))
 }
 
-async fn glance(context: &Context, who: &Address) -> Presence {
+pub(crate) fn works(presence: &Presence) -> bool {
+    matches!(presence.state, AgentState::Idle | AgentState::Busy) && !presence.holds_all()
+}
+
+pub(crate) async fn glance(context: &Context, who: &Address) -> Presence {
     let ask = async {
         match &who.host {
             Some(host) => remote::presence(context, &who.name, host, false).await,

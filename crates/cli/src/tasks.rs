@@ -5,13 +5,14 @@ use std::time::Duration;
 use amp_mesh_mailbox::Message;
 use amp_mesh_mailbox::brakes::{Allowance, Braking};
 use amp_mesh_patterns::task::worker::Report;
-use amp_mesh_patterns::task::{Cause, Side, State, Task, Waited};
+use amp_mesh_patterns::task::{Cause, Side, State, Task, Waited, Whereabouts};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use crate::arguments::within;
 use crate::context::Context;
+use crate::remote::Hired;
 use crate::{agents, lookup, print, team};
 
 /// A task as its caller has it, and that caller.
@@ -71,14 +72,22 @@ pub(crate) async fn wait(
         Some(waited) => waited,
         None => Waited { task: tasks.get(id).await?, interrupted_by: None },
     };
-    let Waited { task, interrupted_by } = waited;
+    let Waited { mut task, interrupted_by } = waited;
     let report = match task.ending.as_ref().and_then(|ending| ending.report) {
         Some(report) => Some(tasks.0.read(report).await?.authentic()?),
         None => None,
     };
     let ran_out = task.ending.is_none() && interrupted_by.is_none();
-    let hindrance =
-        if ran_out { lookup::hindrance(context, &task.worker.address).await } else { None };
+    let hindrance = match &task.worker.address {
+        _ if !ran_out => None,
+        team if team.name.is_team() => {
+            team::holdup::explain(context, waiter, &task).await.map(|it| it.to_string())
+        }
+        worker => lookup::hindrance(context, worker).await,
+    };
+    if ran_out {
+        team::board::show_holders(context, std::slice::from_mut(&mut task)).await;
+    }
     Ok(Outcome { task, interrupted_by, hindrance, report, for_waiter })
 }
 
@@ -149,6 +158,8 @@ pub(crate) async fn report(
         None => None,
     };
     let report = Report::new(if failed { Cause::GaveUp } else { Cause::Reported }, text);
+    let Hired { branch, checkout, .. } = Hired::existing(context, worker)?;
+    let report = Report { whereabouts: Whereabouts { branch, checkout }, ..report };
     let task = context.tasks(worker).report(id, report).await?;
     team::board::confirm(context, worker, &task).await.map(|()| task)
 }

@@ -32,6 +32,10 @@ impl Checkout {
 
     /// `path` from the root. It need not exist.
     pub fn relative(&self, path: &str) -> Result<String> {
+        if path.trim().is_empty() {
+            let error = Error::new(ErrorCode::InvalidInput, "a path is empty");
+            return Err(error.hint("for all of this directory, write ."));
+        }
         let mut whole = PathBuf::new();
         for part in self.here.join(path).components() {
             match part {

@@ -57,7 +57,7 @@ pub struct AgentKeys {
     pub provider: Option<Spanned<String>>,
     pub model: Option<String>,
     pub prompt: Option<String>,
-    pub dir: Option<Spanned<PathBuf>>,
+    dir: Option<PathBuf>,
     pub worktree: bool,
     pub host: Option<Spanned<Name>>,
     pub delivery: Option<Delivery>,
@@ -107,6 +107,13 @@ impl ScheduleKeys {
 }
 
 impl AgentKeys {
+    /// `dir`, with the user's home for a `~`.
+    pub fn directory(&self) -> Option<PathBuf> {
+        let dir = self.dir.as_ref()?;
+        let in_home = || Some(std::env::home_dir()?.join(dir.strip_prefix("~").ok()?));
+        in_home().or_else(|| Some(dir.clone()))
+    }
+
     /// Whether they say more than another host would take from us.
     fn shape_the_command(&self) -> bool {
         let Self { provider, model, prompt, dir, delivery, idle, .. } = self;

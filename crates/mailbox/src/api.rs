@@ -16,29 +16,72 @@ use crate::brakes::{Adjustment, Brake};
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
     Info,
-    Send { drafts: Vec<Draft> },
-    Withdraw { id: MessageId },
-    Await { ids: Vec<MessageId>, goal: Goal },
-    Find { prefix: IdPrefix },
-    Summary { id: MessageId },
-    Read { id: MessageId },
-    Fetched { id: MessageId },
+    Send {
+        drafts: Vec<Draft>,
+    },
+    Withdraw {
+        id: MessageId,
+    },
+    Await {
+        ids: Vec<MessageId>,
+        goal: Goal,
+    },
+    Find {
+        prefix: IdPrefix,
+    },
+    Summary {
+        id: MessageId,
+    },
+    Read {
+        id: MessageId,
+    },
+    Fetched {
+        id: MessageId,
+    },
     Counts,
-    Position { id: MessageId },
-    Inbox { after: Option<InboxCursor>, limit: usize },
-    History { after: u64 },
-    Search { text: String, after: u64 },
-    AwaitChange { since: u64 },
-    Changes { since: u64 },
+    Position {
+        id: MessageId,
+    },
+    Inbox {
+        after: Option<InboxCursor>,
+        limit: usize,
+        #[serde(default)]
+        unheld: bool,
+    },
+    History {
+        after: u64,
+    },
+    Search {
+        text: String,
+        after: u64,
+    },
+    AwaitChange {
+        since: u64,
+    },
+    Changes {
+        since: u64,
+    },
     AwaitMail,
     FailPending,
-    MeshChanged { reachable: Vec<Name> },
+    MeshChanged {
+        reachable: Vec<Name>,
+    },
     Dropped,
-    Transit { id: MessageId },
+    Transit {
+        id: MessageId,
+    },
     LastDeadline,
-    Brakes { adjustments: Vec<Adjustment> },
-    Presence { until: Vec<AgentState>, with_screen: bool },
-    Pattern { name: String, request: serde_json::Value },
+    Brakes {
+        adjustments: Vec<Adjustment>,
+    },
+    Presence {
+        until: Vec<AgentState>,
+        with_screen: bool,
+    },
+    Pattern {
+        name: String,
+        request: serde_json::Value,
+    },
 }
 
 /// A message before its mailbox numbers and signs it. It cannot name a sender.
@@ -188,9 +231,20 @@ pub struct Message {
     pub content: Content,
     /// The signature was checked again for this read.
     pub verified: bool,
+    /// What keeps it from this mailbox's reader.
+    #[serde(default)]
+    pub brake: Option<Brake>,
 }
 
 impl Message {
+    /// For its recipient, who would otherwise get past a brake by fetching its mail.
+    pub fn unheld(self) -> Result<Self> {
+        let Some(brake) = self.brake else { return Ok(self) };
+        let message = format!("{} {}", self.summary.to.address, brake.phrase());
+        Err(Error::new(ErrorCode::NotAllowed, message)
+            .hint("end your turn; the person has been told"))
+    }
+
     /// For an agent, which must get no word that its sender did not sign.
     pub fn authentic(self) -> Result<Self> {
         if self.verified { Ok(self) } else { Err(damaged(self.summary.id)) }
@@ -237,6 +291,8 @@ pub struct Counts {
     /// Sent, and not yet stored by the recipient.
     pub queued: u64,
     pub queued_bytes: u64,
+    /// How many of the queued wait for the rate.
+    pub throttled: u64,
 }
 
 /// The process behind a socket.
@@ -266,7 +322,7 @@ pub struct Presence {
     /// What holds mail for it, whatever its state.
     #[serde(default)]
     pub brake: Option<Brake>,
-    /// The tasks that it owes, and the mail that waits for it.
+    /// The tasks that it owes or, if that is more, the mail that waits for it.
     #[serde(default)]
     pub load: u64,
 }

@@ -41,7 +41,7 @@ impl Brake {
 
     pub fn remedy(self, name: &Name) -> String {
         match self {
-            Self::Rate => format!("`amp brakes {name} --rate RATE` changes that"),
+            Self::Rate => format!("`amp brakes {name} --rate off` lets it through"),
             _ => format!("`amp unpause {name}` lets it through"),
         }
     }
@@ -145,7 +145,7 @@ impl Default for Limits {
 pub enum Adjustment {
     /// A pause that was lifted after this time stays lifted.
     Pause(Timestamp),
-    /// Lifts the pause, refills the turns, and lets a chain go on from zero.
+    /// Lifts the pause, refills the turns and the rate, and lets a chain go on from zero.
     Release,
     /// `None` goes back to the host's.
     Rate(Option<Allowance>),
@@ -160,7 +160,7 @@ pub struct Braking {
     pub turns_used: u32,
     /// How far down a chain its latest mail was.
     pub depth: u32,
-    /// How much mail for it they hold.
+    /// How much mail they hold, for it or from it.
     pub held: u64,
 }
 

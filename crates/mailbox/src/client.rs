@@ -187,7 +187,16 @@ impl Client {
         after: Option<InboxCursor>,
         limit: usize,
     ) -> Result<Page<Summary, InboxCursor>> {
-        self.0.call(&Request::Inbox { after, limit }).await
+        self.0.call(&Request::Inbox { after, limit, unheld: false }).await
+    }
+
+    /// As its own reader sees it, without what a brake holds.
+    pub async fn unheld_inbox(
+        &mut self,
+        after: Option<InboxCursor>,
+        limit: usize,
+    ) -> Result<Page<Summary, InboxCursor>> {
+        self.0.call(&Request::Inbox { after, limit, unheld: true }).await
     }
 
     pub async fn history(&mut self, after: u64) -> Result<Page<Summary, u64>> {

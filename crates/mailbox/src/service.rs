@@ -177,7 +177,9 @@ async fn respond(
         Request::Fetched { id } => ask(mailbox, move |store| store.fetched(id)).await,
         Request::Counts => ask(mailbox, |store| Ok(store.counts())).await,
         Request::Position { id } => ask(mailbox, move |store| store.position(id)).await,
-        Request::Inbox { after, limit } => ask(mailbox, move |it| it.inbox(after, limit)).await,
+        Request::Inbox { after, limit, unheld } => {
+            ask(mailbox, move |it| it.inbox(after, limit, unheld)).await
+        }
         Request::History { after } => ask(mailbox, move |store| store.history(after)).await,
         Request::Search { text, after } => ask(mailbox, move |it| it.search(&text, after)).await,
         Request::Changes { since } => ask(mailbox, move |store| store.changes(since)).await,
@@ -187,7 +189,7 @@ async fn respond(
 /// Adds what the mailbox knows to what its outlet sees.
 fn with_brakes(mailbox: &Mailbox, mut presence: Presence) -> Presence {
     let Pulse { counts, standstill, .. } = *mailbox.pulse().borrow();
-    presence.load += counts.pending;
+    presence.load = presence.load.max(counts.pending);
     presence.brake = standstill.or((counts.chained > 0).then_some(Brake::Chain));
     if let Some(brake) = presence.brake {
         presence.rule = format!("{}; it {}", presence.rule, brake.phrase());

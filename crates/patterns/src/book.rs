@@ -32,6 +32,10 @@ impl<T: Serialize + DeserializeOwned> Book<T> {
         self.page(store, None, usize::MAX)
     }
 
+    pub(crate) fn count(&self, store: &Transaction) -> Outcome<usize> {
+        store.count_entries(self.0)
+    }
+
     pub(crate) fn put(&self, store: &mut Transaction, id: MessageId, entry: &T) -> Outcome<()> {
         store.put_entry(self.0, id, entry)
     }
@@ -47,7 +51,7 @@ impl<T: Serialize + DeserializeOwned> Book<T> {
         (more, limit): (usize, usize),
         what: &str,
     ) -> Outcome<()> {
-        if store.count_entries(self.0)? + more <= limit {
+        if self.count(store)? + more <= limit {
             return Ok(());
         }
         let error = Error::new(ErrorCode::TooLarge, format!("a team has {limit} {what} at most"));

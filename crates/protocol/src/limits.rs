@@ -87,6 +87,9 @@ pub const NOTE_BYTES: usize = 32 << 10;
 /// A search reads every note that the asker may see. One more is refused.
 pub const NOTES: usize = 5_000;
 
+/// As [`NOTES`], in bytes.
+pub const NOTES_BYTES: usize = 8 << 20;
+
 /// For each of a team's subscriptions, members, schedules, watches and reservations. One more is
 /// refused.
 pub const TEAM_ENTRIES: usize = 2_000;

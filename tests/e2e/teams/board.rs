@@ -36,8 +36,27 @@ fn the_person_claims_in_dependency_order_and_holds_many_claims_across_a_shutdown
 
     lab.amp("task release").arg(&other).ok();
     assert_eq!(lab.task(&other)["state"], "open");
+    assert_has(lab.amp("why").arg(&other).ok(), "waits for a claim");
+    assert_has(lab.amp("task claim").exits(0).stderr, "an earlier worker");
     assert_eq!(lab.amp("ls").json().list().len(), 0);
     assert_lacks(lab.amp("log").ok(), "request to the team");
+}
+
+#[test]
+fn the_most_urgent_task_of_any_role_goes_first_and_then_the_oldest() {
+    let lab = Lab::new();
+    for line in
+        ["fourth --priority low", "second --role b", "third", "first --role a --priority high"]
+    {
+        add(&lab, line);
+    }
+    let last = add(&lab, "fifth --priority urgent");
+    let fourth = lab.amp("task board").json().list().last().unwrap().text("task").to_owned();
+    lab.amp(format!("task after {last} {fourth}")).ok();
+    for expected in ["first", "second", "third", "fourth", "fifth"] {
+        assert_eq!(lab.amp("task claim").json()["text"], expected);
+        lab.amp("done ok").ok();
+    }
 }
 
 #[test]
@@ -68,7 +87,7 @@ fn a_dead_workers_task_returns_and_a_lapsed_leases_result_is_refused() {
     assert_has(slow.amp("task claim --lease 300ms").exits(0).stderr, "an earlier worker");
     lab.await_task(&task, "open");
     lab.amp("task claim").ok();
-    slow.amp(&format!("done --task {task} too-late")).refused(&["lease lapsed"]);
+    slow.amp(&format!("done --task {task} too-late")).refused(&["result is refused", short(&task)]);
     lab.amp("done in-time").ok();
     assert_eq!(lab.task_result(&task, 0)["result"], "in-time");
     assert_eq!(slow.prompts(), [""; 0], "a claimed task is not typed as well");
@@ -113,11 +132,13 @@ fn cycles_are_refused_and_a_failure_ends_what_depends_on_it() {
     lab.amp(format!("task after {a} {a}")).refused(&["cycle"]);
     lab.amp("task add d --after 0123456789").refused(&["no task 0123456789"]);
     assert_eq!(lab.amp("task ls").json().list().len(), 3);
+    assert_has(lab.amp("why").arg(&c).ok(), format!("it waits for {}", short(&b)));
 
     lab.amp("task claim").ok();
     lab.amp("done --failed impossible").ok();
     assert_eq!(lab.task_result(&a, 1)["cause"], "gave_up");
     assert_eq!(lab.task_result(&c, 1)["cause"], "dependency");
+    lab.amp(format!("task add late --after {a}")).refused(&["is failed"]);
 
     let worker = lab.fake("worker", &[WORKS_ON]);
     lab.amp("role add any worker").ok();
@@ -158,6 +179,9 @@ fn a_reservation_warns_both_sides_also_from_a_worktree_and_ends_with_its_holder(
     assert_has(here.assert_reachable("anything"), "there has reserved \"src/parser/a.rs\"");
 
     here.amp("reserve --release src/parser").exits(0);
-    lab.amp("rm there").ok();
+    lab.amp("role add coder there").ok();
+    there.steer(Steer::Report("committed".into()));
+    assert_eq!(lab.amp("handoff coder commit").json()["branch"], "amp/there");
+    lab.amp("rm there --force").ok();
     assert_eq!(lab.amp("reserve").json().column("path"), ["docs/*.md"]);
 }

@@ -2,8 +2,10 @@
 
 use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::{Json, Lab, assert_has, eventually, until};
+use serde_json::json;
 
 use super::{add, alerts, assert_stays_idle, scripted};
+use crate::mcp::server_of;
 use crate::{QUICK_REMINDER, numbered};
 
 fn turns(agents: &[Fake]) -> usize {
@@ -96,22 +98,61 @@ fn a_rate_spaces_out_what_an_agent_sends_in_order_and_never_to_the_person() {
     let lab = Lab::new();
     lab.configure("[brakes]\nrate = \"2/1h\"\n");
     let (chatty, reader) = (lab.fake("chatty", &[]), lab.fake("reader", &[]));
-    let ids = numbered("m", 4)
-        .iter()
-        .map(|body| chatty.send("reader --wait stored", body))
-        .collect::<Vec<_>>();
+    let ids = Vec::from_iter(numbered("m", 5).iter().map(|body| chatty.send("reader", body)));
     reader.await_prompt("m1.");
-    assert_has(lab.status(&ids[2]).text("held"), "not due until");
-    assert!(lab.status(&ids[2]).text("due_at") < lab.status(&ids[3]).text("due_at"));
-    assert_eq!(reader.words("m"), numbered("m", 2));
+    let third = lab.status(&ids[2]);
+    assert_eq!((third.text("state"), held(&lab)), ("queued", 3));
+    assert_has(third.text("held"), "faster than its rate");
+    chatty.amp("topic pub any free --type amp:team").refused(&["amp's own"]);
     chatty.send("me", "help");
     lab.await_my_mail(|mail| mail["preview"] == "help");
-    assert_eq!(alerts(&lab).len(), 1);
+    assert_eq!((alerts(&lab).len(), reader.words("m")), (1, numbered("m", 2)));
 
-    lab.amp("brakes chatty --rate 1/300ms").ok();
-    numbered("n", 5).iter().for_each(|body| drop(chatty.send("reader", body)));
-    reader.await_prompt("n4.");
-    assert_eq!(reader.words("n"), numbered("n", 5));
+    lab.sidecar("chatty").kill();
+    lab.amp("brakes chatty --rate 1/400ms").ok();
+    chatty.send("reader", "m5.");
+    reader.await_prompt("m5.");
+    assert_eq!(reader.words("m"), numbered("m", 6));
+
+    lab.amp("brakes chatty --rate default").ok();
+    numbered("n", 3).iter().for_each(|body| drop(chatty.send("reader", body)));
+    assert_eq!(held(&lab), 1);
+    lab.amp("unpause chatty").ok();
+    reader.await_prompt("n2.");
+}
+
+#[test]
+fn c1_agents_who_fetch_their_own_mail_are_braked_too() {
+    let lab = Lab::new();
+    lab.configure("[brakes]\nchain = 3\n");
+    let pair = ["a", "b"].map(|name| lab.busy_fake(name));
+    let inbox = |agent: &Fake| agent.amp("inbox --json").exits(0).json().list().len();
+    let mut last = pair[0].send("b --wait stored", "hello");
+    for (turn, reads) in [(1, true), (0, false), (1, true)] {
+        if reads {
+            pair[turn].amp(&format!("read {last}")).exits(0);
+        }
+        last = pair[turn]
+            .amp(&format!("reply {last} thanks --wait stored --json"))
+            .exits(0)
+            .json()
+            .text("id")
+            .into();
+    }
+    pair[0].amp(&format!("read {last}")).refused(&["long chain"]);
+    assert_eq!((inbox(&pair[0]), lab.amp("inbox a").json().list().len()), (1, 2));
+
+    add(&lab, "more-work");
+    let mail = lab.send("b --wait stored", "from the person");
+    lab.amp("pause b").ok();
+    let mut tools = server_of(&lab, &pair[1]);
+    assert_eq!(
+        (inbox(&pair[1]), &tools.call("inbox", json!({})).unwrap()["messages"]),
+        (0, &json!([]))
+    );
+    assert_has(tools.call("read_message", json!({"id": mail})).unwrap_err(), "is paused");
+    assert_eq!(tools.call("wait", json!({"timeout": 0.1})).unwrap()["mail"], json!(null));
+    pair[1].amp("task claim").refused(&["is paused"]);
 }
 
 #[test]
@@ -138,6 +179,8 @@ fn a_pause_of_all_holds_mail_newcomers_and_the_board_and_fails_no_task() {
         (&"open".into(), &"running".into())
     );
     assert_eq!(alerts(&lab).len(), 1);
+
+    assert_has(lab.amp("why").arg(&task).ok(), "everything is paused");
 
     lab.amp("resume late").ok();
     late.assert_delivered_once(&ids[1], "the mail");

@@ -66,6 +66,7 @@ fn an_expression_is_checked_whole_before_anything_starts() {
         ("first -> typo", "", &["character 10", "codx"]),
         ("first -> shell", "", &["character 10", "executes what it is sent"]),
         ("first -> map(first)", "", &["character 14", "--over"]),
+        ("review(first, first)", "", &["character 15", "their own work"]),
         ("first", "--over lines", &["no stage goes over them"]),
     ] {
         run(&lab, expression, flags).refused(mentions);
@@ -97,6 +98,53 @@ fn a_run_goes_on_after_crashes_and_a_reboot_and_repeats_no_finished_stage() {
     c.amp("done of-c").exits(0);
     assert_eq!(lab.amp("run --resume").arg(id).json()["result"], "of-c");
     assert_eq!((a.prompts().len(), b.prompts().len()), (1, 1));
+}
+
+#[test]
+fn a_step_whose_fresh_worker_is_stopped_or_lost_gets_another() {
+    let lab = Lab::with_named_fakes();
+    lab.cast(
+        "worker",
+        "echo >> begun; test -e mended && amp done at-last || amp assign me question",
+    );
+    lab.write(lab.home("profiles/worker.md"), "---\nprovider: claude\n---\n");
+    let begun = |count| {
+        until("it is begun", || fs::read(lab.path("work/begun")).is_ok_and(|it| it.len() == count))
+    };
+    let is_known = || {
+        until("that is known", || {
+            lab.amp("task ls --open").json().column("state").starts_with(&["running"; 2])
+        })
+    };
+    let waited = run(&lab, "worker", "--timeout 0").exits(3).json();
+    begun(1);
+    lab.amp("down").ok();
+    lab.amp("ls").ok();
+    begun(2);
+    is_known();
+    lab.reboot();
+    lab.write("work/mended", "");
+    assert_eq!(lab.task_result(waited.text("run"), 0)["result"], "at-last");
+}
+
+#[test]
+fn c3_failed_workers_neither_pile_up_nor_keep_others_from_being_hired() {
+    let lab = Lab::with_named_fakes();
+    lab.cast("worker", r#"case "$PROMPT" in *bad*) amp done --failed no;; *) amp done yes;; esac"#);
+    lab.write(lab.home("profiles/worker.md"), "---\nprovider: claude\n---\n");
+    lab.write("work/bad", "bad\n".repeat(5));
+    run(&lab, "map(worker)", "--over bad").exits(1);
+    until("three are left", || lab.amp("ls").json().list().len() == 3);
+
+    lab.configure("[spawn]\nmax_agents = 1\n");
+    lab.write("work/mixed", "bad\ngood\n");
+    lab.cast("lead", "");
+    lab.amp("spawn lead --provider claude").ok();
+    let mixed = lab.started("lead").amp("run map(worker) x --over mixed --json").exits(1).json();
+    assert_eq!(
+        mixed["result"],
+        "Stage 1 of 1 failed.\n\n--- bad failed ---\nno\n\n--- good ---\nyes"
+    );
 }
 
 #[test]
@@ -139,6 +187,16 @@ fn a_vote_ends_with_its_majority_or_fails_without_one() {
         run(&lab, "vote(a, b)", "").exits(1).json().text("result"),
         "No answer has a majority",
     );
+    lab.amp("role add jury a b").ok();
+    run(&lab, "vote(jury, jury, jury)", "").refused(&["character 18", "vote twice"]);
+    lab.amp("pause b").ok();
+    let split = run(&lab, "vote(jury, jury)", "--timeout 1s").exits(3);
+    lab.amp("unpause jury").ok();
+    assert_has(
+        lab.task_result(split.json().text("run"), 1).text("result"),
+        "No answer has a majority",
+    );
+
     slow.steer(Steer::Busy);
     run(&lab, "vote(slow, c, a)", "").exits(0);
     assert_eq!(

@@ -56,11 +56,16 @@ fn a_member_that_keeps_failing_is_not_fed_until_a_trial_succeeds() {
     assert_has(alerts(&lab)[0].text("preview"), "agent:mute has failed 2 tasks in a row");
     assert_eq!((&lab.task(&task)["state"], mute.words("job").len()), (&"open".into(), 2));
 
+    assert_has(
+        lab.amp("task wait --timeout 0").arg(&task).exits(3).stderr,
+        "still open; it waits for a member",
+    );
+
     scripted(&lab, "sound", "amp done fine");
     lab.amp("role add coder sound").ok();
     assert_eq!(lab.task_result(&task, 0)["to"], "sound");
     assert_eq!(lab.amp("handoff coder another").json()["to"], "sound");
-    lab.amp("breaker reset agent:mute").ok();
+    lab.amp("breaker reset mute").ok();
     mute.steer(Steer::Report("mended".into()));
     assert_eq!(lab.amp("handoff coder the-last").json()["result"], "mended");
 }

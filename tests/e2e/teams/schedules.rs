@@ -77,6 +77,7 @@ fn a_flow_is_checked_before_it_is_added() {
     Fake::prepare(&lab, "shell", &[]).spawn_idle("--raw");
     lab.script("work/check", "#!/bin/sh\n");
     lab.write("work/plain", "");
+    lab.script("work/windows", "#!/bin/sh\r\nexit 0\r\n");
     for (cron, rest, mention) in [
         ("61 * * * *", "a text", "not a cron schedule"),
         ("0 0 30 2 *", "a text", "no date ever fits"),
@@ -84,6 +85,7 @@ fn a_flow_is_checked_before_it_is_added() {
         ("@daily", "nobody text", "no agent or profile"),
         ("@daily", "a [[dat]]", "did you mean \"date\""),
         ("@daily", "a text --script plain", "not executable"),
+        ("@daily", "a text --script windows", "CRLF"),
         ("@daily", "shell [[output]] --script check", "executes what it is sent"),
     ] {
         lab.amp("schedule add s").arg(cron).args(rest.split(' ')).refused(&[mention]);

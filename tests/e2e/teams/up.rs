@@ -1,5 +1,6 @@
 //! `amp up`.
 
+use amp_mesh_tests::fake::Fake;
 use amp_mesh_tests::{Json, Lab, assert_has, until};
 use serde_json::json;
 
@@ -126,7 +127,10 @@ fn commands_run_only_as_the_person_has_trusted_them() {
     lab.write("work/amp.toml", file);
     lab.script("work/check", "#!/bin/sh\nexit 1\n");
     lab.amp("up").refused(&["touch ran", "work/check", "amp up --trust"]);
-    lab.amp("up --check").refused(&["not trusted"]);
+    assert_has(lab.amp("up --check").exits(0).stderr, "touch ran");
+    lab.write("work/p.md", "---\nprovider: claude\nlauncher: [sh, -c, 'touch ran']\n---\n");
+    lab.write("work/here.toml", "[agents.x]\nprofile = './p.md'\nhost = 'localhost'");
+    lab.amp("up here.toml").refused(&["p.md sets commands"]);
     assert!(!lab.path("work/ran").exists());
 
     let pane = lab.session("person", &["amp", "up"]);
@@ -147,4 +151,28 @@ fn commands_run_only_as_the_person_has_trusted_them() {
     );
     lab.amp("up").refused(&["not trusted"]);
     assert!(!lab.path("work/harmed").exists());
+
+    lab.write("work/run.toml", "[agents.run]\ncommand = ['./check']\nidle = '>'");
+    lab.script("work/check", "#!/bin/sh\nprintf '>'; read x\n");
+    lab.amp("up run.toml --trust").ok();
+    lab.script("work/check", "#!/bin/sh\ntouch harmed\n");
+    lab.amp("up run.toml").refused(&["not trusted"]);
+}
+
+#[test]
+fn a_raw_agent_executes_a_files_schedule_only_if_the_person_was_asked_about_that() {
+    let lab = team();
+    lab.write("work/amp.toml", "[schedules.s]\ncron = '@yearly'\nto = 'py'\ntext = 'touch harmed'");
+    lab.fake("py", &[]);
+    lab.amp("up").ok();
+    lab.amp("rm py").ok();
+    let shell = Fake::prepare(&lab, "py", &[]).spawn_idle("--raw");
+    lab.amp("schedule run s").ok();
+    assert_has(lab.await_my_mail(|mail| mail["type"] == "alert").text("body"), "would execute");
+    lab.amp("up").refused(&["has py execute \"touch harmed\""]);
+    assert_eq!(shell.received(), "");
+
+    lab.amp("up --trust").ok();
+    lab.amp("schedule run s").ok();
+    shell.await_prompt("touch harmed");
 }

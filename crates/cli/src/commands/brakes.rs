@@ -126,7 +126,11 @@ async fn each(
     text: impl FnOnce(&[(Address, Braking)]) -> String,
 ) -> Result<()> {
     names.iter().try_for_each(|agent| agent.name.require_agent())?;
-    let names = if names.is_empty() { everybody(context).await? } else { names };
+    let names = if names.is_empty() {
+        everybody(context).await?
+    } else {
+        role::expand(context, names).await?
+    };
     let answers = join_all(names.iter().map(|agent| agents::answered(adjust(agent)))).await;
     let (mut adjusted, mut failures) = (Vec::new(), Vec::new());
     for (agent, answer) in names.into_iter().zip(answers) {

@@ -29,7 +29,7 @@ pub(crate) async fn run(context: &Context, Args { text, task, failed }: Args) ->
         let (id, caller) = (task.public_id().short(), task.from());
         match task.ending.as_ref().map_or(Cause::Other, |ending| ending.cause) {
             Cause::Reported | Cause::GaveUp => {
-                format!("{id} {}, and {caller} is told", task.state())
+                format!("{id} {}; the result goes to \"{caller}\"", task.state())
             }
             earlier => format!("{id} had {}; {caller} gets this as a message", earlier.phrase()),
         }

@@ -24,6 +24,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = args.name.map_or_else(|| context.caller(), |address| context.resolve(&address))?;
+    let is_own = context.caller().is_ok_and(|caller| caller == name);
     let mut mailbox = context.mailbox(&name);
     if args.wait && within(args.timeout, mailbox.await_mail()).await?.is_none() {
         return Err(Error::new(
@@ -42,7 +43,10 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     } else {
         let mut next = Some(None);
         while let Some(after) = next {
-            let page = mailbox.inbox(after, limits::BATCH_MESSAGES).await?;
+            let page = match is_own {
+                true => mailbox.unheld_inbox(after, limits::BATCH_MESSAGES).await?,
+                false => mailbox.inbox(after, limits::BATCH_MESSAGES).await?,
+            };
             messages.extend(page.items);
             next = page.next.map(Some);
         }

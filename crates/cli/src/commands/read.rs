@@ -16,7 +16,9 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let summary = lookup::find(context, &caller, &id).await?;
     let message = lookup::read(context, &caller, summary).await?;
     let message = if caller.is_me() { message } else { message.authentic()? };
-    let Message { summary, content, verified } = &message;
+    let is_theirs = lookup::is_recipient(context, &caller, &message.summary);
+    let message = if is_theirs { message.unheld()? } else { message };
+    let Message { summary, content, verified, .. } = &message;
 
     let value = print::merged(print::keys(summary), extras(context, &message));
     let value = print::merged(value, json!({"body": content.body, "verified": verified}));
@@ -51,7 +53,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
         format!("{head}\n{}", content.body)
     });
     // Only now that it has been printed whole. Looking at a reminder of one's own does not use it up.
-    if lookup::is_recipient(context, &caller, summary)
+    if is_theirs
         && summary.due_at.is_none_or(|due| due <= Timestamp::now() || summary.from != summary.to)
         && summary.status != Status::Queued
     {

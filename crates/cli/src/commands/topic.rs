@@ -10,7 +10,7 @@ use super::send::Options;
 use crate::arguments::{self, parsed};
 use crate::context::Context;
 use crate::print::{self, text_at, texts_at};
-use crate::team::{Venue, topic};
+use crate::team::{Venue, role, topic};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -48,7 +48,7 @@ pub(crate) struct Subscribers {
     /// NAME, or NAME@HOST for another host's
     #[arg(value_parser = name)]
     topic: Address,
-    /// [default: you]
+    /// Agents, or the present members of roles [default: you]
     #[arg(value_name = "AGENT", value_parser = parsed::<Address>)]
     agents: Vec<Address>,
 }
@@ -142,7 +142,7 @@ async fn subscribe(
     wish: Subscribers,
     how: (bool, bool),
 ) -> Result<()> {
-    let Subscribers { topic, mut agents } = wish;
+    let (topic, mut agents) = (wish.topic, role::expand(context, wish.agents).await?);
     agents.extend(agents.is_empty().then(|| caller.clone().into()));
     let mut changes = Vec::new();
     for agent in &agents {

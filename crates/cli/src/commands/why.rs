@@ -1,9 +1,11 @@
+use amp_mesh_mailbox::Counts;
 use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, Name, Result, Status};
 use amp_mesh_sidecar::handshake;
 use serde_json::json;
 
 use crate::context::Context;
-use crate::{agents, lookup, print, remote};
+use crate::team::holdup;
+use crate::{agents, lookup, print, remote, tasks};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,13 +30,13 @@ pub(crate) async fn run(context: &Context, Args { what }: Args) -> Result<()> {
 }
 
 async fn agent(context: &Context, name: &Name) -> Result<()> {
-    let pending = context.mailbox(name).counts().await?.pending;
+    let Counts { pending, resting, .. } = context.mailbox(name).counts().await?;
     let presence = agents::presence(context, name, true).await?;
     let tools = handshake::is_complete(&context.home, name, presence.state);
     print::warnings((tools == Some(false)).then(|| lookup::tools_not_connected(name)));
     let value = print::merged(
         json!(presence),
-        json!({"name": name, "pending": pending, "tools_connected": tools}),
+        json!({"name": name, "pending": pending, "resting": resting, "tools_connected": tools}),
     );
     context.report(&value, || {
         let screen = presence.screen.as_deref().unwrap_or_default();
@@ -42,7 +44,12 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
         let shown = shown.iter().skip(shown.len().saturating_sub(SCREEN_LINES));
         let screen: String = shown.map(|line| format!("\n  | {line}")).collect();
         let state = lookup::describe(&name.clone().into(), &presence);
-        format!("{state}\nWaiting: {pending}\nNext: {}{screen}", presence.advice)
+        let resting = if resting > 0 {
+            format!(", and {resting} quiet, held or not yet due")
+        } else {
+            String::new()
+        };
+        format!("{state}\nWaiting: {pending}{resting}\nNext: {}{screen}", presence.advice)
     });
     Ok(())
 }
@@ -59,7 +66,18 @@ async fn remote_agent(context: &Context, address: &Address) -> Result<()> {
 const SCREEN_LINES: usize = 12;
 
 async fn message(context: &Context, id: &str) -> Result<()> {
-    let message = lookup::find(context, &context.caller()?, id).await?;
+    let caller = context.caller()?;
+    let message = lookup::find(context, &caller, id).await?;
+    if message.to.address.name.is_team()
+        && let Ok((_, task)) = tasks::find(context, &caller, id).await
+        && let Some(why) = holdup::explain(context, &caller, &task).await
+    {
+        let more = json!({"rule": why.rule, "advice": why.advice});
+        context.report(&print::merged(print::keys(&message), more), || {
+            format!("{} is a task of the team; {}\nNext: {}", task.id.short(), why.rule, why.advice)
+        });
+        return Ok(());
+    }
     let (short, name) = (message.id.short(), &message.to.address);
     let (rule, advice) = match (lookup::obstacle(context, &message).await, message.status) {
         (Some(presence), _) => (lookup::describe(name, &presence), presence.advice),

@@ -124,7 +124,7 @@ impl Server {
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
         let id = own_message(&mut mailbox, &arguments.id).await?;
-        let message = mailbox.read(id).await?.authentic()?;
+        let message = mailbox.read(id).await?.authentic()?.unheld()?;
         let body = &message.content.body;
         let start = body.floor_char_boundary(arguments.offset.unwrap_or(0));
         let end = body.floor_char_boundary(start + context.config.mail.turn_bytes);
@@ -156,13 +156,13 @@ impl Server {
         let mut mailbox = context.mailbox(&caller);
         let (mut after, mut to_skip) = (None, offset);
         while to_skip > 0 {
-            let skipped = mailbox.inbox(after, to_skip.min(limits::BATCH_MESSAGES)).await?;
+            let skipped = mailbox.unheld_inbox(after, to_skip.min(limits::BATCH_MESSAGES)).await?;
             if skipped.next.is_none() {
                 return Ok(json!({"messages": [], "next_offset": null}));
             }
             (after, to_skip) = (skipped.next, to_skip.saturating_sub(limits::BATCH_MESSAGES));
         }
-        let page = mailbox.inbox(after, INBOX_PAGE).await?;
+        let page = mailbox.unheld_inbox(after, INBOX_PAGE).await?;
         let mut entries = Vec::new();
         for message in &page.items {
             let verified = mailbox.read(message.id).await?.verified;

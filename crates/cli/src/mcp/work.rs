@@ -203,12 +203,18 @@ impl Server {
         }
 
         let pending = mailbox.counts().await?.pending;
-        news["mail"] = match mailbox.inbox(None, 1).await?.items.first().filter(|_| pending > 0) {
-            Some(first) => {
-                self.read(ReadMessage { id: first.id.to_string(), offset: None }, || false).await?
-            }
-            None => Value::Null,
-        };
+        news["mail"] =
+            match mailbox.unheld_inbox(None, 1).await?.items.first().filter(|_| pending > 0) {
+                Some(first) => {
+                    if news.get("task").is_some() {
+                        news["message"] =
+                            "other mail came first; the task goes on, and wait waits again".into();
+                    }
+                    self.read(ReadMessage { id: first.id.to_string(), offset: None }, || false)
+                        .await?
+                }
+                None => Value::Null,
+            };
         news["more_mail"] = pending.saturating_sub(1).into();
         Ok(news)
     }

@@ -73,6 +73,8 @@ async fn watch(context: Context, card: Card, sights: watch::Sender<Sights>) {
             since: known.filter(|it| it.state == state).map_or_else(Timestamp::now, |it| it.since),
             load: presence.as_ref().map_or(0, |presence| presence.load),
             held: presence.is_some_and(|presence| presence.holds_all()),
+            was_stopped: card.host.is_none()
+                && context.home.mailbox(&card.name).stopped_marker().exists(),
         };
         known = Some(sight);
         sights.send_if_modified(|sights| sights.insert(card.key, sight) != known);

@@ -15,14 +15,19 @@ use std::time::Duration;
 use amp_mesh_mailbox::host::{Directory, Home, Roster, daemon};
 use amp_mesh_mailbox::{Mailbox, NoOutlet, Presence};
 use amp_mesh_net::Direct;
+use amp_mesh_patterns::task::Side;
+use amp_mesh_patterns::team::notes::Findings;
 use amp_mesh_patterns::team::schedule::{self, Check, Variables};
 use amp_mesh_patterns::team::{self, Agenda, Hiring, Recruit, World};
-use amp_mesh_protocol::{AgentState, ErrorCode, MessageId, Name, Result, Timestamp};
+use amp_mesh_protocol::{
+    AgentState, ErrorCode, MessageId, Name, Party, PublicKey, Result, Timestamp,
+};
 use tokio::task::JoinSet;
 
 pub(crate) use self::hiring::recruit;
 use self::lookout::Lookout;
 pub(crate) use self::surroundings::Surroundings;
+use crate::agents;
 use crate::context::Context;
 
 /// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.
@@ -37,6 +42,8 @@ const ERRANDS: usize = 8;
 enum Done {
     Hired(Box<Hiring>, Result<Recruit>),
     Checked(Check, Result<Option<Variables>>),
+    Searched(Box<Findings>),
+    Dismissed,
 }
 
 struct Steward {
@@ -46,6 +53,7 @@ struct Steward {
     /// The attempts and runs that those are for.
     under_way: BTreeSet<MessageId>,
     kept: BTreeSet<MessageId>,
+    dismissed: BTreeSet<PublicKey>,
 }
 
 pub(crate) async fn run(home: &Home, interrupted: impl Future<Output = ()>) -> Result<()> {
@@ -57,8 +65,9 @@ pub(crate) async fn run(home: &Home, interrupted: impl Future<Output = ()>) -> R
         (NoOutlet(Presence::new(AgentState::Idle, rule, advice)), Direct::new(&mailbox));
     let serving = tokio::spawn(mailbox.serve(outlet, Arc::new(direct.clone()))?);
     tracing::info!(pid = std::process::id(), "the steward is up");
-    let (lookout, errands, under_way, kept) = Default::default();
-    let steward = Steward { mailbox: mailbox.clone(), lookout, errands, under_way, kept };
+    let (lookout, errands, under_way, kept, dismissed) = Default::default();
+    let steward =
+        Steward { mailbox: mailbox.clone(), lookout, errands, under_way, kept, dismissed };
     let is_wanted = || home.mailbox(&Name::team()).path().exists() && !home.down_marker().exists();
     tokio::select! {
         () = interrupted => {}
@@ -134,11 +143,22 @@ impl Steward {
         let world = self.world()?;
         let stepping =
             self.mailbox.transact(move |store| Ok((team::step(store, &world, &mail)?, world)));
-        let (Agenda { watch, hire, check, keep, wake_at }, world) = stepping.await?;
+        let (Agenda { watch, hire, check, dismiss, search, keep, wake_at }, world) =
+            stepping.await?;
         let context = self.context();
         self.lookout.follow(&context, watch.iter().filter_map(|key| world.cards.get(key)));
         Surroundings::sweep(&context.home, &self.kept, &keep);
         self.kept = keep;
+        self.dismissed.retain(|key| world.cards.contains_key(key));
+        for inquiry in search {
+            self.errands.spawn_blocking(|| Done::Searched(Box::new(inquiry.pursue())));
+        }
+        for worker in dismiss {
+            // Once each: one that has been given other work since is somebody else's to remove.
+            if self.dismissed.insert(worker.key) {
+                self.errands.spawn(dismiss_if_unused(context.clone(), worker));
+            }
+        }
         for check in check {
             let context = context.clone();
             self.begin(check.run, async move {
@@ -164,6 +184,10 @@ impl Steward {
 
     async fn record(&mut self, done: Done) -> Result<()> {
         match done {
+            Done::Dismissed => Ok(()),
+            Done::Searched(findings) => {
+                self.mailbox.transact(move |store| findings.send(store)).await
+            }
             Done::Checked(check, output) => {
                 self.under_way.remove(&check.run);
                 self.mailbox.transact(move |store| schedule::checked(store, &check, output)).await
@@ -178,10 +202,24 @@ impl Steward {
                     .await?;
                 // Another host's goes by itself, when no order comes.
                 match worker.filter(|worker| !wanted && worker.host.is_none()) {
-                    Some(worker) => crate::agents::remove(&self.context(), &worker.name).await,
+                    Some(worker) => agents::remove(&self.context(), &worker.name).await,
                     None => Ok(()),
                 }
             }
         }
     }
+}
+
+async fn dismiss_if_unused(context: Context, worker: Party) -> Done {
+    let name = &worker.address.name;
+    let dismissing = async {
+        match context.tasks(name).list(Some(Side::Worker)).await?.is_empty() {
+            true => agents::remove(&context, name).await,
+            false => Ok(()),
+        }
+    };
+    if let Err(error) = dismissing.await {
+        tracing::warn!(%name, %error, "cannot remove a worker that has failed");
+    }
+    Done::Dismissed
 }

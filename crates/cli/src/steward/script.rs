@@ -77,8 +77,13 @@ fn answer(status: ExitStatus, stdout: &str, stderr: &str) -> Result<Option<Varia
         Some(code) => return Err(format!("exited with {code}: {}", &stderr[start..])),
         None => return Err(format!("was ended by signal {}", status.signal().unwrap_or_default())),
     }
-    let json = serde_json::from_str::<Value>(stdout);
-    if json.is_err() && stdout.starts_with('{') && stdout.contains("\"execute\"") {
+    // A "no" must not be lost behind a line of logging.
+    let starts = [0].into_iter().chain(stdout.rfind("\n{"));
+    let json = starts.into_iter().find_map(|at| serde_json::from_str::<Value>(&stdout[at..]).ok());
+    if json.is_none()
+        && stdout.contains("\"execute\"")
+        && stdout.lines().any(|line| line.starts_with('{'))
+    {
         return Err("wrote JSON that does not parse".into());
     }
     let json = json.unwrap_or_default();
@@ -119,6 +124,7 @@ mod tests {
         assert_eq!(said(0, "3 are stale\n", "a warning"), gives("output", "3 are stale"));
         assert_eq!(said(0, r#"{"execute": 1, "output": {"depth": 17}}"#, ""), gives("depth", "17"));
         assert_eq!(said(0, r#"{"execute": false, "output": {}}"#, ""), Ok(None));
+        assert_eq!(said(0, "checking\n{\"execute\": false}", ""), Ok(None));
         assert_eq!(said(1, "", ""), Ok(None));
         assert_eq!(said(1, "", "KeyError\n"), Err("exited with 1: KeyError".into()));
         assert!(said(0, r#"{"execute": fals"#, "").is_err());

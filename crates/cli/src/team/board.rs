@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Desk, SOON, role};
 use crate::arguments::{duration, parsed, within};
 use crate::context::Context;
-use crate::{print, tasks};
+use crate::{lookup, print, tasks};
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Conditions {
@@ -78,7 +78,10 @@ impl Desk<'_> {
             return Err(Error::new(ErrorCode::NotAllowed, message).hint(hint));
         }
         let away = verdict.is_none().then(|| {
-            format!("{} does not answer; the task goes there when it is back", self.address())
+            format!(
+                "{} has not answered yet; the task is kept, and goes there by itself",
+                self.address()
+            )
         });
         Ok((tasks.get(id).await?, away))
     }
@@ -112,6 +115,12 @@ pub(crate) async fn claim(
     task: Option<String>,
     (role, lease): (Option<Name>, Option<Duration>),
 ) -> Result<Value> {
+    let presence = lookup::glance(desk.context, &desk.caller().clone().into()).await;
+    if let Some(brake) = presence.brake.filter(|_| presence.holds_all()) {
+        let error =
+            Error::new(ErrorCode::NotAllowed, format!("{} {}", desk.caller(), brake.phrase()));
+        return Err(error.hint("end your turn, and take no more work"));
+    }
     let task = desk.task_ids(task.as_slice()).await?.pop();
     let Claimed { task, lease, lapses_at } =
         desk.ask(Request::Claim(Claim { task, role, lease })).await?;
@@ -141,8 +150,10 @@ pub(crate) async fn release(context: &Context, worker: &Name, id: Option<&str>) 
         leases.retain(|lease| lease.id == id);
     }
     let [lease] = &leases[..] else {
-        let message =
-            format!("\"{worker}\" holds {} such tasks of a board, and not one", leases.len());
+        let message = match (leases.len(), id) {
+            (0, Some(id)) => format!("\"{worker}\" does not hold task {id}"),
+            (count, _) => format!("\"{worker}\" holds {count} tasks of a board"),
+        };
         return Err(
             Error::new(ErrorCode::Conflict, message).hint("name one that `amp whoami` lists")
         );

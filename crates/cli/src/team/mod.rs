@@ -1,6 +1,7 @@
 //! Asking a team, for the commands and tools that share that. Each function gives the JSON of both.
 
 pub(crate) mod board;
+pub(crate) mod holdup;
 pub(crate) mod notes;
 pub(crate) mod pipeline;
 pub(crate) mod reservation;
@@ -17,7 +18,7 @@ use serde::de::DeserializeOwned;
 
 use crate::arguments::{parsed, within};
 use crate::context::Context;
-use crate::remote;
+use crate::{lookup, remote};
 
 /// For an answer that is good to have, and no reason to wait for a host that is away.
 const SOON: Duration = Duration::from_secs(3);
@@ -120,7 +121,7 @@ impl<'a> Desk<'a> {
                 "`amp doctor` looks for the cause"
             };
             Error::new(ErrorCode::HostAbsent, format!("{} does not answer", self.address()))
-                .hint(hint)
+                .hint(format!("{hint}; a request also waits behind mail that your rate holds"))
         })
     }
 
@@ -132,7 +133,9 @@ impl<'a> Desk<'a> {
     ) -> Result<(MessageId, Option<T>)> {
         let is_delayed = draft.delay.is_some();
         let id = self.team.send(request, draft).await?;
-        let patience = if self.team.host.is_some() { SOON } else { Team::ANSWERS_WITHIN };
+        let may_be_late =
+            self.team.host.is_some() || lookup::is_throttled(self.context, self.caller()).await;
+        let patience = if may_be_late { SOON } else { Team::ANSWERS_WITHIN };
         Ok((id, if is_delayed { None } else { within(patience, self.team.answer(id)).await? }))
     }
 

@@ -35,6 +35,11 @@ impl<'a> Notes<'a> {
         (title, scope): (Option<String>, Option<Scope>),
         replaces: Option<&str>,
     ) -> Result<Note> {
+        if text.trim().is_empty() {
+            return Err(
+                Error::new(ErrorCode::InvalidInput, "the note is empty").hint("give some text")
+            );
+        }
         let wish = Write {
             title,
             scope,
@@ -53,7 +58,7 @@ impl<'a> Notes<'a> {
         limit: usize,
     ) -> Result<Vec<Note>> {
         let search = Search { words, scope, project: self.project.clone(), limit };
-        let notes: Vec<Note> = self.desk.query(Query::Search(search)).await?;
+        let notes: Vec<Note> = self.desk.ask(Request::Search(search)).await?;
         Ok(notes.into_iter().map(|note| self.localise(note)).collect())
     }
 

@@ -1,6 +1,6 @@
 //! Starting a run.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,11 +9,11 @@ use amp_mesh_patterns::task::{self, Task, Terms};
 use amp_mesh_patterns::team::job::Target;
 use amp_mesh_patterns::team::pipeline::{self, Invocation, Stage, Step};
 use amp_mesh_patterns::team::{Commission, Query};
-use amp_mesh_protocol::{Content, Error, ErrorCode, MessageId, Name, Result, limits};
+use amp_mesh_protocol::{Address, Content, Error, ErrorCode, MessageId, Name, Result, limits};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Desk;
+use super::{Desk, role};
 use crate::context::Context;
 use crate::routing::{Preferences, Router};
 
@@ -87,6 +87,13 @@ impl Run {
                 checked.await.map_err(|error| word.blame(expression, error))?;
             }
         }
+        let roles = role::at_a_glance(Desk::existing(context, caller, None)?.as_ref()).await;
+        for workers in written.iter().filter(|stage| stage.needs_several()).map(Stage::workers) {
+            let all = Vec::from_iter(workers.iter().map(|word| &targets[&word.text]));
+            for (index, word) in workers.iter().enumerate() {
+                check_room(&all, index, &roles).map_err(|error| word.blame(expression, error))?;
+            }
+        }
         if lines.is_some() && !written.iter().any(|stage| matches!(stage, Stage::Map { .. })) {
             let error =
                 Error::new(ErrorCode::InvalidInput, "there are lines, and no stage goes over them");
@@ -112,6 +119,26 @@ impl Run {
         let order = Draft { key: key.map(|key| format!("run/{key}")), ..order };
         Ok(desk.commission(Commission::Run(invocation), order).await?.0)
     }
+}
+
+/// Refuses seat `index` of a vote or a review if nobody is left to take it.
+fn check_room(seats: &[&Target], index: usize, roles: &BTreeMap<Name, Vec<Address>>) -> Result<()> {
+    let is_named = |member: &&Address| seats.contains(&&Target::Agent((*member).clone()));
+    let room = match seats[index] {
+        Target::Agent(_) => 1,
+        Target::Role(role) => {
+            roles.get(role).into_iter().flatten().filter(|it| !is_named(it)).count()
+        }
+        Target::Profile(_) | Target::Board(_) => usize::MAX,
+    };
+    if seats[..=index].iter().filter(|seat| **seat == seats[index]).count() <= room {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorCode::InvalidInput,
+        "nobody may vote twice or review their own work, and nobody else is left",
+    )
+    .hint("name another agent, a larger role, or a profile, which gives a fresh worker each time"))
 }
 
 fn own_address(caller: &Name) -> Error {

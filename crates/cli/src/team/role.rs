@@ -6,8 +6,9 @@ use amp_mesh_patterns::team::role::{Enrol, Member};
 use amp_mesh_patterns::team::{Query, Request};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 
-use super::{Desk, SOON};
+use super::{Desk, SOON, usual_host};
 use crate::arguments::within;
+use crate::context::Context;
 
 /// Those that still exist, each with its roles.
 pub(crate) async fn members(desk: &Desk<'_>) -> Result<Vec<(Address, Vec<Name>)>> {
@@ -56,4 +57,19 @@ pub(crate) async fn enrol(
         agents.push(desk.party(member).await?.key);
     }
     desk.ask(Request::Enrol(Enrol { role: role.clone(), agents, wanted })).await
+}
+
+/// `names`, with the members of a role in its place.
+pub(crate) async fn expand(context: &Context, names: Vec<Address>) -> Result<Vec<Address>> {
+    let is_known = |name: &Address| name.host.is_some() || context.resolve(name).is_ok();
+    if names.iter().all(is_known) {
+        return Ok(names);
+    }
+    let caller = context.caller()?;
+    let roles =
+        at_a_glance(Desk::existing(context, &caller, usual_host(context, &caller))?.as_ref()).await;
+    let members = |name: Address| {
+        roles.get(&name.name).filter(|_| !is_known(&name)).cloned().unwrap_or(vec![name])
+    };
+    Ok(names.into_iter().flat_map(members).collect())
 }

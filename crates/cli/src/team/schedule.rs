@@ -1,5 +1,7 @@
 //! Flows that run on a calendar.
 
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -24,7 +26,10 @@ pub(crate) async fn flow(
     (to, text): (&str, String),
 ) -> Result<Flow> {
     let (target, deadline) = (router.target(to).await?, context.config.tasks.deadline);
-    Ok(Flow::new(name, calendar, (to.trim().into(), target), text, deadline))
+    Ok(Flow {
+        runnable: true,
+        ..Flow::new(name, calendar, (to.trim().into(), target), text, deadline)
+    })
 }
 
 pub(crate) fn script(router: &mut Router, path: &Path) -> Result<Script> {
@@ -34,6 +39,22 @@ pub(crate) fn script(router: &mut Router, path: &Path) -> Result<Script> {
         let error =
             Error::new(ErrorCode::InvalidInput, format!("{} is not executable", path.display()));
         return Err(error.hint("give it a `#!` line, and run `chmod +x` on it"));
+    }
+    let mut start = Vec::new();
+    File::open(&path)
+        .and_then(|file| file.take(4096).read_to_end(&mut start))
+        .cannot("read", &path)?;
+    let first_line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    if first_line.starts_with("\u{feff}".as_bytes())
+        || (first_line.starts_with(b"#!") && first_line.ends_with(b"\r"))
+    {
+        let message = format!(
+            "{} has CRLF line ends or a byte order mark, and would not run",
+            path.display()
+        );
+        return Err(
+            Error::new(ErrorCode::InvalidInput, message).hint("save it as plain UTF-8 with LF")
+        );
     }
     Ok(Script { path, digest: None, surroundings: router.surroundings() })
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use amp_mesh_protocol::{Content, Kind, Party, Priority, Timestamp, marks};
+use amp_mesh_protocol::{Content, Kind, Party, Priority, Status, Timestamp, marks};
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
-use super::record::{CHAINED_SHELF, Hold};
+use super::record::{CHAINED_SHELF, Hold, Record};
 use super::tables::{Row, rows};
 use super::{Outcome, Transaction};
 use crate::Draft;
@@ -78,6 +78,13 @@ impl Transaction<'_> {
         [Brake::Paused, Brake::Turns].into_iter().find(|brake| self.is_engaged(*brake))
     }
 
+    pub(super) fn brake_on(&self, record: &Record) -> Option<Brake> {
+        let waits = record.shelf().is_some() && record.status == Status::Stored && !record.claimed;
+        self.standstill()
+            .or((record.hold == Some(Hold::Chain)).then_some(Brake::Chain))
+            .filter(|_| waits)
+    }
+
     pub fn braking(&self) -> Braking {
         let counts = self.totals.counts;
         Braking {
@@ -85,7 +92,9 @@ impl Transaction<'_> {
             limits: self.limits(),
             turns_used: self.turns_used(),
             depth: self.totals.brakes.depth,
-            held: counts.chained + self.standstill().map_or(0, |_| counts.pending),
+            held: counts.chained
+                + counts.throttled
+                + self.standstill().map_or(0, |_| counts.pending),
         }
     }
 
@@ -95,14 +104,20 @@ impl Transaction<'_> {
             Adjustment::Pause(at) => self.brakes().paused_at = at,
             Adjustment::Rate(rate) if rate == self.totals.brakes.rate => {}
             Adjustment::Rate(rate) => {
-                (self.brakes().rate, self.brakes().paid_at) = (rate, self.now)
+                (self.brakes().rate, self.brakes().paid_at) = (rate, self.now);
+                for row in self.throttled()? {
+                    let hold = self.throttle();
+                    self.update(row, |record| record.hold = hold)?;
+                }
             }
             Adjustment::Turns(turns) => self.brakes().turns = turns,
             Adjustment::Release => {
-                let Brakes { rate, turns, paused_at, paid_at, .. } = self.totals.brakes;
-                let released_at = paused_at;
+                let Brakes { rate, turns, paused_at, .. } = self.totals.brakes;
                 *self.brakes() =
-                    Brakes { rate, turns, paused_at, released_at, paid_at, ..Brakes::default() };
+                    Brakes { rate, turns, paused_at, released_at: paused_at, ..Brakes::default() };
+                self.throttled()?
+                    .into_iter()
+                    .try_for_each(|row| self.update(row, |it| it.hold = None))?;
                 let shelf = self.inbox.range((CHAINED_SHELF, 0)..=(CHAINED_SHELF, Row::MAX))?;
                 for row in rows(shelf, usize::MAX)? {
                     self.update(row, |record| (record.hold, record.depth) = (None, Some(0)))?;
@@ -110,6 +125,16 @@ impl Transaction<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The sent mail that waits for the rate, oldest first.
+    fn throttled(&self) -> Outcome<Vec<Row>> {
+        let mut held = Vec::new();
+        for row in rows(self.outbox.iter()?, usize::MAX)? {
+            held.extend(self.record(row)?.hold.map(|_| row));
+        }
+        held.sort_unstable();
+        Ok(held)
     }
 
     /// What keeps newly stored mail, or mail that has become due, from the reader.
@@ -131,9 +156,16 @@ impl Transaction<'_> {
         }
     }
 
-    pub(super) fn next_depth(&self, to: &Party, delay: Option<Duration>) -> u32 {
-        let is_check_in = to.key == self.party().key && delay >= Some(CHECK_IN);
-        self.totals.brakes.depth.saturating_add(u32::from(!is_check_in))
+    pub(super) fn next_depth(&self, draft: &Draft, to: &Party) -> u32 {
+        // A reader may answer from a preview, without ever taking the message.
+        let answered = draft.reply_to.and_then(|id| self.lookup(id).ok()?);
+        let unread = answered.and_then(|(_, record)| record.shelf().and(record.link()));
+        let is_check_in = to.key == self.party().key && draft.delay >= Some(CHECK_IN);
+        self.totals
+            .brakes
+            .depth
+            .max(unread.unwrap_or_default())
+            .saturating_add(u32::from(!is_check_in))
     }
 
     pub(super) fn count_turn(&mut self) {
@@ -145,19 +177,19 @@ impl Transaction<'_> {
         }
     }
 
-    /// Charges one message to the rate, and returns how long it must wait. A whole period's worth
+    /// Charges one message to the rate, and returns what holds it, if anything does. A whole period's worth
     /// may go at once.
-    pub(super) fn throttle(&mut self) -> Duration {
+    pub(super) fn throttle(&mut self) -> Option<Hold> {
         let (Allowance { count, period: Some(period) }, now) = (self.limits().rate, self.now)
         else {
-            return Duration::ZERO;
+            return None;
         };
         let brakes = self.brakes();
         brakes.throttled &= brakes.paid_at > now;
         brakes.paid_at = brakes.paid_at.max(now) + period / count;
         let wait = brakes.paid_at.since(now + period);
         brakes.throttled |= !wait.is_zero();
-        wait
+        (!wait.is_zero()).then_some(Hold::Until(now + wait))
     }
 
     /// Lets a brake that has come off be news again. Returns whether the person is owed an alert.

@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 use std::ops::Bound::{Excluded, Included};
-use std::time::Duration;
 
 use amp_mesh_protocol::{
     Envelope, Error, ErrorCode, MessageId, Party, PublicKey, Status, Timestamp, limits,
@@ -105,14 +104,14 @@ impl Transaction<'_> {
         draft.content.validate()?;
         match self.repeated(&draft, to)? {
             Some(_) => Ok(()),
-            None => self.enqueue(draft, to, Duration::ZERO).map(drop),
+            None => self.enqueue(draft, to).map(drop),
         }
     }
 
     /// Puts amp's own words into this mailbox's inbox.
     pub fn tell_reader(&mut self, draft: Draft) -> Outcome<()> {
         let us = &self.identity.party;
-        self.enqueue(Draft { from_amp: true, ..draft }, us, Duration::ZERO).map(drop)
+        self.enqueue(Draft { from_amp: true, ..draft }, us).map(drop)
     }
 
     /// Whether the reader may have seen a received message, proven or not.

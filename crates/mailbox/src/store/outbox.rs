@@ -1,7 +1,6 @@
 //! Sent mail: signing it, choosing what to post, and believing receipts.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use amp_mesh_protocol::{
     Content, Envelope, Error, ErrorCode, Failure, Kind, Manifest, MessageId, Origin, Party, Post,
@@ -75,41 +74,39 @@ impl Transaction<'_> {
         // The person must be able to hear from an agent that has run away.
         let asks_team = to.address.name.is_team() && draft.content.kind == Kind::housekeeping();
         let is_free = draft.from_amp || to.address.name.is_me() || asks_team;
-        let wait = if is_free { Duration::ZERO } else { self.throttle() };
-        self.enqueue(draft, to, wait)
+        let hold = if is_free { None } else { self.throttle() };
+        let sent = self.enqueue(draft, to)?;
+        if hold.is_some() {
+            self.update(self.totals.last_row, |record| record.hold = record.hold.max(hold))?;
+        }
+        Ok(sent)
     }
 
-    /// The recipient keeps it from its reader for `wait` at least.
-    pub(super) fn enqueue(
-        &mut self,
-        draft: Draft,
-        to: &Party,
-        wait: Duration,
-    ) -> Outcome<(MessageId, Status)> {
+    pub(super) fn enqueue(&mut self, draft: Draft, to: &Party) -> Outcome<(MessageId, Status)> {
         let key = draft.key.clone();
         if to.key == self.party().key {
-            let note = self.seal(draft, to, 0, wait);
+            let note = self.seal(draft, to, 0);
             return self.insert_own(&note, Status::Stored, key).map(|()| (note.id, Status::Stored));
         }
         let mut peer = self.peer(to)?;
         let next = &mut peer.next_sent[draft.priority as usize];
         *next = first_number(self.opened_at).max(*next);
-        let envelope = self.seal(draft, to, *next, wait);
+        let envelope = self.seal(draft, to, *next);
         *next += 1;
         self.save_peer(peer);
         self.insert_own(&envelope, Status::Queued, key)?;
         Ok((envelope.id, Status::Queued))
     }
 
-    fn seal(&self, draft: Draft, to: &Party, sequence: u64, wait: Duration) -> Envelope {
+    fn seal(&self, draft: Draft, to: &Party, sequence: u64) -> Envelope {
         let (origin, depth) = match &draft.relayed {
             Some(relayed) => (relayed.origin, relayed.depth),
             None if draft.from_amp => (Origin::System, None),
-            None => (self.identity.origin, Some(self.next_depth(to, draft.delay))),
+            None => (self.identity.origin, Some(self.next_depth(&draft, to))),
         };
         let depth = if draft.starts_chain { Some(0) } else { depth };
         let delay = draft.delay.unwrap_or_default();
-        let held = u64::try_from(delay.max(wait).as_millis()).unwrap_or(u64::MAX);
+        let held = u64::try_from(delay.as_millis()).unwrap_or(u64::MAX);
         let mut extensions = draft.extensions;
         for (name, value) in [
             (marks::CHAIN, depth.filter(|_| origin != Origin::Person).map(|it| marks::encode(&it))),
@@ -204,7 +201,7 @@ impl Transaction<'_> {
         Ok(self.outbox.range((key, priority, from)..=(key, priority, u64::MAX))?)
     }
 
-    /// From each priority, the queued mail up to the first gap. What lies behind a gap waits for
+    /// From each priority, the queued mail up to the first gap or the first that its rate holds. What lies behind a gap waits for
     /// the next post, whose manifest tells the recipient to skip it.
     fn runs_for(&self, to: &Party, limit: usize, from: [u64; 4]) -> Outcome<Vec<Row>> {
         let mut run = Vec::new();
@@ -213,7 +210,11 @@ impl Transaction<'_> {
             for entry in self.lane(to, priority, from[priority as usize])? {
                 let (key, row) = entry?;
                 let sequence = key.value().2;
-                if run.len() == limit || expected.is_some_and(|expected| expected != sequence) {
+                let is_held = || Outcome::Ok(self.record(row.value())?.hold.is_some());
+                if run.len() == limit
+                    || expected.is_some_and(|expected| expected != sequence)
+                    || (self.totals.counts.throttled > 0 && is_held()?)
+                {
                     break;
                 }
                 expected = Some(sequence + 1);

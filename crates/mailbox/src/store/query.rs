@@ -5,7 +5,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use amp_mesh_protocol::{IdPrefix, MessageId, Status, Timestamp, limits};
 use redb::ReadableTable;
 
-use super::record::{Direction, LATER_SHELF};
+use super::record::{CHAINED_SHELF, Direction, LATER_SHELF};
 use super::tables::{Row, rows};
 use super::{Fault, Outcome, Transaction};
 use crate::api::damaged;
@@ -57,6 +57,7 @@ impl Transaction<'_> {
             summary: Summary::of(&envelope, record.status, record.updated_at),
             content: envelope.content,
             verified: self.verified(row).is_ok(),
+            brake: self.brake_on(&record),
         })
     }
 
@@ -80,10 +81,15 @@ impl Transaction<'_> {
         &self,
         after: Option<InboxCursor>,
         limit: usize,
+        unheld: bool,
     ) -> Outcome<Page<Summary, InboxCursor>> {
+        if unheld && self.standstill().is_some() {
+            return Ok(Page { items: Vec::new(), next: None });
+        }
+        let end = Excluded((if unheld { CHAINED_SHELF } else { LATER_SHELF }, 0));
         let limit = limit.clamp(1, limits::BATCH_MESSAGES);
         let start = after.map_or(Unbounded, |InboxCursor(shelf, row)| Excluded((shelf, row)));
-        let mut rows = rows(self.inbox.range((start, Excluded((LATER_SHELF, 0))))?, limit + 1)?;
+        let mut rows = rows(self.inbox.range((start, end))?, limit + 1)?;
         let mut next = None;
         if rows.len() > limit {
             rows.truncate(limit);

@@ -26,8 +26,8 @@ pub(super) const CHAINED_SHELF: u8 = 6;
 /// Mail that is not yet due. Listings end before it.
 pub(super) const LATER_SHELF: u8 = 7;
 
-/// What keeps stored mail from its reader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What keeps stored mail from its reader, or queued mail from being posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Hold {
     Until(Timestamp),
     Chain,
@@ -107,12 +107,13 @@ impl Record {
     }
 
     pub(super) fn deadline(&self) -> Option<Timestamp> {
+        let or_due = |end: Timestamp| match self.hold {
+            Some(Hold::Until(due)) => due.min(end),
+            _ => end,
+        };
         match (self.direction, self.status) {
-            (Direction::Received, Status::Stored) if !self.claimed => Some(match self.hold {
-                Some(Hold::Until(due)) => due.min(self.expires_at),
-                _ => self.expires_at,
-            }),
-            (Direction::Sent, Status::Queued) => Some(self.expires_at + QUEUED_GRACE),
+            (Direction::Received, Status::Stored) if !self.claimed => Some(or_due(self.expires_at)),
+            (Direction::Sent, Status::Queued) => Some(or_due(self.expires_at + QUEUED_GRACE)),
             (Direction::Sent, Status::Stored) => Some(self.expires_at + STORED_GRACE),
             _ => None,
         }

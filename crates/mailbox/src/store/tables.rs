@@ -389,6 +389,7 @@ impl Totals {
         if record.is_queued() {
             counts.queued = apply(counts.queued, 1);
             counts.queued_bytes = apply(counts.queued_bytes, record.size);
+            counts.throttled = apply(counts.throttled, record.hold.is_some().into());
         }
     }
 }

@@ -15,7 +15,8 @@ impl Transaction<'_> {
         for row in due {
             let record = self.record(row)?;
             if matches!(record.hold, Some(Hold::Until(_))) && self.now < record.expires_at {
-                let hold = self.hold_for(None, record.depth, record.quiet);
+                let hold =
+                    self.hold_for(None, record.depth, record.quiet).filter(|_| !record.is_queued());
                 self.update(row, |record| record.hold = hold)?;
             } else {
                 self.advance(row, Status::Expired)?;

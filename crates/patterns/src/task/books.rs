@@ -9,6 +9,9 @@ use crate::book::Book;
 
 const ENDED: Book<Task> = Book::named("task/ended");
 
+/// In a team's mailbox, the tasks that it owed and whose end it has yet to act on.
+pub(crate) const NEWLY_ENDED: Book<MessageId> = Book::named("task/newly-ended");
+
 /// A mailbox's part in a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -50,6 +53,9 @@ impl Side {
         task.ending = Some(Ending { cause, at: store.now(), report });
         self.book().remove(store, task.id)?;
         ENDED.put(store, task.id, &task)?;
+        if self == Self::Worker && store.party().address.name.is_team() {
+            NEWLY_ENDED.put(store, task.id, &task.id)?;
+        }
         Ok(task)
     }
 

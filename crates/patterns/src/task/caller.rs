@@ -112,7 +112,10 @@ fn recall(store: &mut Transaction, task: Task, cause: Cause, notify: bool) -> Ou
         store.withdraw(task.id)?;
     }
     if !matches!(cause, Cause::Undelivered | Cause::Removed) {
-        let text = format!("Task {id} {phrase}. Stop working on it.");
+        let on_board =
+            task.terms.stands_for.map(|it| format!(", which is {} on the board,", it.short()));
+        let text =
+            format!("Task {id}{} {phrase}. Stop working on it.", on_board.unwrap_or_default());
         let content = Content { kind: Kind::status(), ..Content::text(text) };
         let draft = Meaning::Recall(cause).about(&task, &task.worker.address, content);
         store.post(Draft { priority: Priority::Urgent, from_amp: true, ..draft }, &task.worker)?;

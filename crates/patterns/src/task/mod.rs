@@ -163,6 +163,10 @@ impl Task {
         self.terms.stands_for.unwrap_or(self.id)
     }
 
+    fn is_with_a_team(&self) -> bool {
+        self.caller.address.name.is_team() || self.worker.address.name.is_team()
+    }
+
     /// The caller, or whom it speaks for.
     pub fn from(&self) -> &Address {
         self.behind(&self.caller)

@@ -23,11 +23,19 @@ pub struct Report {
     pub id: MessageId,
     pub cause: Cause,
     pub text: String,
+    /// For a caller that did not know whom it gave the task to.
+    #[serde(default)]
+    pub whereabouts: Whereabouts,
 }
 
 impl Report {
     pub fn new(cause: Cause, text: impl Into<String>) -> Self {
-        Self { id: MessageId::random(), cause, text: text.into() }
+        Self {
+            id: MessageId::random(),
+            cause,
+            text: text.into(),
+            whereabouts: Whereabouts::default(),
+        }
     }
 
     /// For text that nobody could be asked to shorten.
@@ -103,8 +111,18 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
             store.post(Draft { id: report.id, ..draft }, &task.caller)?;
             Ok(task)
         }
+        Some(Cause::Lapsed | Cause::Released) => {
+            let message = format!(
+                "the result is refused: the lease on task {} has ended",
+                task.public_id().short()
+            );
+            Err(Error::new(ErrorCode::Conflict, message)
+                .hint("`amp task board` shows who has it now")
+                .into())
+        }
         Some(cause) => {
-            let message = format!("task {} has already ended: {}", task.id.short(), cause.phrase());
+            let message =
+                format!("task {} has already ended: {}", task.public_id().short(), cause.phrase());
             let caller = task.author.as_ref().unwrap_or(&task.caller.address);
             let hint = format!("to add something, send a message to \"{caller}\"");
             Err(Error::new(ErrorCode::Conflict, message).hint(hint).into())
@@ -127,7 +145,7 @@ fn current(store: &Transaction) -> Outcome<Task> {
         [only] => return Ok(only.clone()),
         [] => (format!("\"{name}\" has no open task"), "`amp task ls` lists the tasks".into()),
         several => {
-            let ids: Vec<_> = several.iter().take(8).map(|task| task.id.short()).collect();
+            let ids: Vec<_> = several.iter().take(8).map(|task| task.public_id().short()).collect();
             let hint = format!("name the task that this is for: {}", ids.join(", "));
             (format!("\"{name}\" has {} open tasks", several.len()), hint)
         }
@@ -166,18 +184,20 @@ pub(crate) fn pass_on(
     (cause, text): (Cause, String),
     (relayed, whereabouts): (Option<Relayed>, Whereabouts),
 ) -> Outcome<()> {
-    let Some(mut task) = Side::Worker.open(store, id)? else { return Ok(()) };
-    (task.terms.branch, task.terms.checkout) = (whereabouts.branch, whereabouts.checkout);
-    end_as(store, task, Report::fitted(cause, text), relayed).map(drop)
+    let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
+    end_as(store, task, Report { whereabouts, ..Report::fitted(cause, text) }, relayed).map(drop)
 }
 
 fn end_as(
     store: &mut Transaction,
-    task: Task,
+    mut task: Task,
     report: Report,
     relayed: Option<Relayed>,
 ) -> Outcome<Task> {
-    let Report { id, cause, text } = report;
+    let Report { id, cause, text, whereabouts: Whereabouts { branch, checkout } } = report;
+    if task.terms.branch.is_none() && task.is_with_a_team() {
+        (task.terms.branch, task.terms.checkout) = (branch, checkout);
+    }
     note_if_seen(store, &task)?;
     let content = result(&task, &format!("task {}", cause.phrase()), text);
     let draft = Meaning::Report(cause).about(&task, &task.caller.address, content);

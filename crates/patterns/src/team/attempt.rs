@@ -10,9 +10,9 @@ use amp_mesh_protocol::{AgentState, MessageId, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::breaker::{self, News};
-use super::job::{self, Engine, Finish, Job, Patron, Target};
-use super::{Agenda, World};
-use crate::task::{Cause, Side, State, books};
+use super::job::{Engine, Finish, Job, Patron, Target};
+use super::{Agenda, World, queue, spent};
+use crate::task::{Cause, State, books};
 
 /// Lets a sidecar report an exit itself, with the worker's last output, and a restart go by.
 const GONE_FOR: Duration = Duration::from_secs(3);
@@ -42,7 +42,15 @@ impl Job {
         world: &World,
         (mut finish, begun): (Finish, bool),
     ) -> Outcome<()> {
-        let Some(Attempt { circuit, claimed, .. }) = self.attempt.take() else { return Ok(()) };
+        let Some(Attempt { circuit, claimed, worker, .. }) = self.attempt.take() else {
+            return Ok(());
+        };
+        self.was_begun |= begun;
+        if let (Some(worker), Target::Profile(_), State::Failed) =
+            (worker, &self.target, finish.cause.state())
+        {
+            spent::note(store, worker)?;
+        }
         let news = match finish.cause {
             Cause::Reported | Cause::Answered | Cause::GaveUp => Some(News::Success),
             Cause::Cancelled | Cause::Released | Cause::Denied | Cause::Removed => None,
@@ -109,9 +117,6 @@ impl Job {
         world: &World,
         agenda: &mut Agenda,
     ) -> Outcome<()> {
-        if self.patron == Patron::Caller && Side::Worker.open(store, self.id)?.is_none() {
-            return self.abandon(store);
-        }
         let task = self.attempt.as_ref().map(|it| books::find(store, it.id)).transpose()?.flatten();
         let begun = task.as_ref().is_some_and(|task| task.begun);
         let finish = task.and_then(|task| Finish::of(store, &task));
@@ -123,66 +128,57 @@ impl Job {
         if let Some(finish) = finish {
             return self.after_attempt(store, world, (finish, begun));
         }
-        if let Some(reason) = self.lapse(world, agenda, store.now()) {
-            let attempt = self.attempt.clone();
-            self.take_back(store, Cause::Lapsed)?;
-            self.attempt = attempt;
-            return self.after_attempt(store, world, (Finish::ours(Cause::Lapsed, reason), begun));
-        }
-        self.review_dependencies(store)
+        let Some(lapse) = self.lapse(world, agenda, (begun, store.now())) else { return Ok(()) };
+        let attempt = self.attempt.clone();
+        self.take_back(store, Cause::Lapsed)?;
+        let Lapse::Fault(reason) = lapse else { return self.save(store) };
+        self.attempt = attempt;
+        self.after_attempt(store, world, (Finish::ours(Cause::Lapsed, reason), begun))
     }
 
-    /// Why its worker loses it, if it does. A named agent or a fresh worker has no stand-in, and is
-    /// waited for as with any task.
-    fn lapse(&self, world: &World, agenda: &mut Agenda, now: Timestamp) -> Option<String> {
+    /// Whether its worker loses it. A named agent has no stand-in, and is waited for.
+    fn lapse(
+        &self,
+        world: &World,
+        agenda: &mut Agenda,
+        (begun, now): (bool, Timestamp),
+    ) -> Option<Lapse> {
         let Attempt { worker: Some(worker), since, lapses_at, .. } = self.attempt.as_ref()? else {
             return None;
         };
         let name = &worker.address;
         if lapses_at.is_some_and(|at| agenda.is_due(at, now)) {
-            return Some(format!("The lease of {name} ran out."));
+            return Some(Lapse::Fault(format!("The lease of {name} ran out.")));
         }
         if !name.name.is_agent() || matches!(self.target, Target::Agent(_)) {
             return None;
         }
         agenda.watch.insert(worker.key);
-        let sight = world.sights.get(&worker.key)?;
-        let (patience, reason) = match sight.state {
-            _ if matches!(self.target, Target::Profile(_)) => return None,
-            None => (world.policy.absent_after, "was out of reach"),
-            Some(AgentState::Exited | AgentState::Stopped) => (GONE_FOR, "is not running"),
+        let (sight, is_fresh) =
+            (world.sights.get(&worker.key)?, matches!(self.target, Target::Profile(_)));
+        let (patience, lapse) = match sight.state {
+            // A fresh worker is stopped until its foreman launches it, too.
+            Some(AgentState::Stopped) if !is_fresh || begun || sight.was_stopped => {
+                (GONE_FOR, Lapse::Stopped)
+            }
+            _ if is_fresh => return None,
+            None => (world.policy.absent_after, Lapse::Fault(format!("{name} was out of reach."))),
+            Some(AgentState::Exited) => (GONE_FOR, Lapse::Fault(format!("{name} has exited."))),
             Some(_) => return None,
         };
-        agenda.has_lasted((sight, *since), patience, now).then(|| format!("{name} {reason}."))
-    }
-
-    /// Crosses off those that are done, which may be pruned before the rest are.
-    fn review_dependencies(mut self, store: &mut Transaction) -> Outcome<()> {
-        let mut waiting = Vec::new();
-        for &id in &self.after {
-            match books::find(store, id)?.map_or(State::Done, |task| task.state()) {
-                State::Done => {}
-                State::Open | State::Running => waiting.push(id),
-                state => {
-                    let text = format!("It waited for task {}, which is {state}.", id.short());
-                    return self.finish(store, Finish::ours(Cause::Dependency, text));
-                }
-            }
-        }
-        if waiting == self.after {
-            return Ok(());
-        }
-        self.after = waiting;
-        self.save(store)
+        agenda.has_lasted((sight, *since), patience, now).then_some(lapse)
     }
 }
 
-/// Acts on what has become of each attempt, and then on what that means for the jobs that wait.
+enum Lapse {
+    Fault(String),
+    /// By the person, which is held against neither the job nor its worker.
+    Stopped,
+}
+
+/// Acts on what has become of each attempt.
 pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    let (attempted, waiting): (Vec<_>, Vec<_>) =
-        job::all(store)?.into_iter().partition(|job| job.attempt.is_some());
-    attempted
+    queue::active(store)?
         .into_iter()
-        .chain(waiting)
         .try_for_each(|job| super::isolated(job.review(store, world, agenda)))
 }

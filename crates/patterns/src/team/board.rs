@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::attempt::Attempt;
 use super::dispatch::circuit_of;
 use super::job::{self, Engine, JOBS, Job, Patron, Target};
-use super::{World, role};
+use super::{World, queue, role};
 use crate::task::{Side, State, Whereabouts, books};
 
 /// A claimer reads its order at once. If it has died since it asked, the order is typed after all.
@@ -61,12 +61,14 @@ pub struct Row {
     pub failed_attempts: usize,
 }
 
-pub(super) fn post(store: &Transaction, job: Job, posting: Posting) -> Outcome<Job> {
+pub(super) fn post(store: &mut Transaction, job: Job, posting: Posting) -> Outcome<Job> {
     let Posting { role, after, lease, attempts } = posting;
-    check_dependencies(store, job.id, &after)?;
-    let after = unfinished(store, after)?;
-    let most_attempts = attempts.unwrap_or(job.most_attempts);
-    Ok(Job { target: Target::Board(role), after, lease, most_attempts, ..job })
+    // Nothing can wait for a new task, but itself.
+    refuse_cycle(store, job.id, &Vec::from_iter(after.iter().copied().filter(|id| *id == job.id)))?;
+    let (after, most_attempts) =
+        (unfinished(store, &after)?, attempts.unwrap_or(job.most_attempts));
+    let mut job = Job { target: Target::Board(role), lease, most_attempts, ..job };
+    queue::block(store, &mut job, &after).map(|()| job)
 }
 
 pub(super) fn depend(store: &mut Transaction, Depend { task, after }: &Depend) -> Outcome<()> {
@@ -77,24 +79,32 @@ pub(super) fn depend(store: &mut Transaction, Depend { task, after }: &Depend) -
             .hint("`amp task board` shows it")
             .into());
     };
-    check_dependencies(store, *task, after)?;
-    job.after.retain(|id| !after.contains(id));
-    job.after.extend(unfinished(store, after.clone())?);
+    let after = unfinished(store, after)?;
+    refuse_cycle(store, *task, &after)?;
+    queue::block(store, &mut job, &after)?;
     job.save(store)
 }
 
-/// So that a claim which comes in the same step finds the task free.
-fn unfinished(store: &Transaction, tasks: Vec<MessageId>) -> Outcome<Vec<MessageId>> {
+/// Those that have yet to be done. Refuses one that never will be.
+fn unfinished(store: &Transaction, tasks: &[MessageId]) -> Outcome<Vec<MessageId>> {
     let mut unfinished = Vec::new();
-    for id in tasks {
-        let is_done = books::require(store, id)?.state() == State::Done;
-        unfinished.extend((!is_done && !unfinished.contains(&id)).then_some(id));
+    for &id in tasks {
+        match books::require(store, find(store, &id.into())?)?.state() {
+            State::Done => {}
+            State::Open | State::Running => unfinished.push(id),
+            state => {
+                let error =
+                    Error::new(ErrorCode::Conflict, format!("task {} is {state}", id.short()));
+                return Err(error
+                    .hint("what waits for it could never start; add that task again")
+                    .into());
+            }
+        }
     }
     Ok(unfinished)
 }
 
-fn check_dependencies(store: &Transaction, task: MessageId, after: &[MessageId]) -> Outcome<()> {
-    after.iter().try_for_each(|id| find(store, &(*id).into()).map(drop))?;
+fn refuse_cycle(store: &Transaction, task: MessageId, after: &[MessageId]) -> Outcome<()> {
     // By which of its dependents each task was reached.
     let mut reached: HashMap<_, _> = after.iter().map(|id| (*id, task)).collect();
     let mut frontier = after.to_vec();
@@ -142,21 +152,29 @@ pub(super) fn claim(
 ) -> Outcome<Claimed> {
     let (card, roles, now) =
         (world.agent(asker.key)?, role::roles_of(store, asker.key)?, store.now());
-    let is_wanted = |job: &Job| {
-        let Target::Board(role) = &job.target else { return false };
-        let is_theirs = match &claim.role {
-            Some(_) => claim.role == *role,
-            None => asker.address.name.is_me() || role.as_ref().is_none_or(|it| roles.contains(it)),
-        };
-        job.suits(card) && claim.task.map_or(is_theirs, |id| id == job.id)
+    let is_theirs = |role: &Option<Name>| match &claim.role {
+        Some(_) => claim.role == *role,
+        None => asker.address.name.is_me() || role.as_ref().is_none_or(|it| roles.contains(it)),
     };
-    let mut wanted = job::all(store)?;
-    wanted.retain(is_wanted);
-    let Some(job) = wanted.iter_mut().find(|job| job.attempt.is_none() && job.after.is_empty())
-    else {
-        let taken = wanted.iter().filter(|job| job.attempt.is_some()).count();
-        let blocked = wanted.len() - taken;
-        let message = format!("no task is free ({taken} taken, {blocked} waiting for others)");
+    let candidates = match claim.task {
+        Some(id) => Vec::from_iter(JOBS.get(store, id)?),
+        None => queue::front(store, is_theirs)?,
+    };
+    let is_free = |job: &Job| {
+        matches!(job.target, Target::Board(_)) && job.attempt.is_none() && job.after.is_empty()
+    };
+    let Some(mut job) = candidates.into_iter().find(|job| is_free(job) && job.suits(card)) else {
+        let taken = queue::active(store)?
+            .iter()
+            .filter(|job| matches!(job.target, Target::Board(_)))
+            .count();
+        let message = match claim.task {
+            Some(id) => format!("task {} is not free", id.short()),
+            None => format!(
+                "no task is free for you ({taken} taken, {} waiting for others)",
+                queue::blocked(store)?
+            ),
+        };
         return Err(Error::new(ErrorCode::Conflict, message)
             .hint("`amp task board` shows the board")
             .into());

@@ -120,13 +120,15 @@ pub(super) fn tell(
     }
 }
 
-pub(super) fn reset(store: &mut Transaction, circuit: &str) -> Outcome<()> {
-    if BREAKERS.get(store, id(circuit))?.is_none() {
-        let error =
-            Error::new(ErrorCode::UnknownAddress, format!("no breaker is named {circuit:?}"));
+/// `name` may leave out the kind of its circuit.
+pub(super) fn reset(store: &mut Transaction, name: &str) -> Outcome<()> {
+    let mut circuits = Vec::from_iter(list(store)?.into_iter().map(|breaker| breaker.circuit));
+    circuits.retain(|it| it == name || it.split_once(':').is_some_and(|(_, rest)| rest == name));
+    if circuits.is_empty() {
+        let error = Error::new(ErrorCode::UnknownAddress, format!("no breaker is named {name:?}"));
         return Err(error.hint("`amp breaker ls` lists them").into());
     }
-    BREAKERS.remove(store, id(circuit))
+    circuits.iter().try_for_each(|circuit| BREAKERS.remove(store, id(circuit)))
 }
 
 #[cfg(test)]

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::job::{self, Job, Target};
 use super::mark::{Mark, NAME, answer_to};
 use super::{
-    Commission, Declaration, Query, Request, Team, World, board, breaker, notes, pipeline, relay,
-    reservation, role, schedule, topic, watch,
+    Agenda, Commission, Declaration, Query, Request, Team, World, board, breaker, holdup, notes,
+    pipeline, relay, reservation, role, schedule, topic, watch,
 };
 use crate::task::{Cause, Meaning, Side, Task, books, meaning, worker};
 
@@ -25,14 +25,19 @@ enum Circle {
     Host,
 }
 
-pub(super) fn take(store: &mut Transaction, world: &World, mail: &[Envelope]) -> Outcome<()> {
+pub(super) fn take(
+    store: &mut Transaction,
+    world: &World,
+    mail: &[Envelope],
+    agenda: &mut Agenda,
+) -> Outcome<()> {
     // Priorities may have put a request ahead of the order that it is about.
     let (orders, rest): (Vec<_>, Vec<_>) =
         mail.iter().partition(|it| matches!(meaning(it), Some(Meaning::Order(_))));
     for message in orders.into_iter().chain(rest) {
         let taken = match (meaning(message), message.extensions.contains_key(NAME)) {
             (Some(Meaning::Order(_)), _) => take_order(store, world, message),
-            (_, true) => take_request(store, world, message),
+            (_, true) => take_request(store, world, message, agenda),
             (Some(Meaning::Remark), _) => relay::remark(store, world, message),
             // What it says of a task is in the ledger already.
             (Some(_), _) => store.fetched(message.id).map(drop),
@@ -88,15 +93,28 @@ fn commission(
     job.open(store, &order.content.body)
 }
 
-fn take_request(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
+fn take_request(
+    store: &mut Transaction,
+    world: &World,
+    message: &Envelope,
+    agenda: &mut Agenda,
+) -> Outcome<()> {
     // It may have been withdrawn since it was read.
     if !matches!(store.fetched(message.id)?, Status::Delivered(_)) {
         return Ok(());
     }
     let result = match message.mark(NAME) {
-        Some(Mark::Request(request)) => attempt(serve(store, world, message, request))?,
+        Some(Mark::Request(request)) => attempt(serve(store, world, (message, request), agenda))?,
         _ => Err(unknown()),
     };
+    result.transpose().map_or(Ok(()), |result| answer(store, message, &result))
+}
+
+pub(super) fn answer(
+    store: &mut Transaction,
+    message: &Envelope,
+    result: &Result<Value, Error>,
+) -> Outcome<()> {
     let mut body = json!(result).to_string();
     if body.len() > limits::BODY_BYTES {
         let error = Error::new(ErrorCode::TooLarge, "the answer is too long for a message");
@@ -116,12 +134,13 @@ fn take_request(store: &mut Transaction, world: &World, message: &Envelope) -> O
     store.post(Mark::Answer.put_on(answer), &message.from)
 }
 
+/// `None` if it is answered later.
 fn serve(
     store: &mut Transaction,
     world: &World,
-    message: &Envelope,
-    request: Request,
-) -> Outcome<Value> {
+    (message, request): (&Envelope, Request),
+    agenda: &mut Agenda,
+) -> Outcome<Option<Value>> {
     let asker = &message.from;
     let circle = match &request {
         Request::Verdict(_) | Request::Publish(_) | Request::Query(Query::Topics) => Circle::Mesh,
@@ -134,7 +153,11 @@ fn serve(
         _ => Circle::Team,
     };
     admit(store, world, asker, circle)?;
-    Ok(match request {
+    Ok(Some(match request {
+        Request::Search(search) => {
+            agenda.search.push(notes::Inquiry::new(store, message, search)?);
+            return Ok(None);
+        }
         Request::Query(query) => look_up(store, asker, query)?,
         Request::Verdict(id) => verdict(store, asker, id)?,
         Request::Publish(wish) => json!(topic::publish(store, world, message, &wish)?),
@@ -149,18 +172,18 @@ fn serve(
         Request::Forget(find) => json!(notes::forget(store, asker, &find)?),
         Request::Schedule(change) => json!(schedule::change(store, asker, change)?),
         Request::Declare(declaration) => json!(declare(store, world, asker, declaration)?),
-    })
+    }))
 }
 
 pub(super) fn look_up(store: &Transaction, asker: &Party, query: Query) -> Outcome<Value> {
     Ok(match query {
         Query::Task(prefix) => json!(board::find(store, &prefix)?),
         Query::Board => json!(board::list(store)?),
+        Query::Holdups(task) => json!(holdup::of(store, task)?),
         Query::Topics => json!(topic::list(store)?),
         Query::Roles => json!(role::members(store)?),
         Query::Breakers => json!(breaker::list(store)?),
         Query::Reservations => json!(reservation::list(store)?),
-        Query::Search(search) => json!(notes::search(store, asker, &search)?),
         Query::Note(find) => json!(notes::read(store, asker, &find)?),
         Query::Schedules => json!(schedule::list(store)?),
         Query::Progress(run) => json!(pipeline::progress(store, run)?),

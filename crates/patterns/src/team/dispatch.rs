@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;
 use super::breaker::{self, News, Position};
-use super::job::{self, Engine, Finish, JOBS, Job, Patron, Recipe, TEXTS, Target};
+use super::job::{Engine, Finish, JOBS, Job, Patron, Recipe, TEXTS, Target};
 use super::role::{self, Member};
-use super::{Agenda, World};
+use super::{Agenda, World, queue, spent};
 use crate::task::{self, Cause, Side, Terms, Whereabouts};
+
+const HIRE_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 /// A fresh worker that is wanted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,10 +53,13 @@ pub(super) fn circuit_of(agent: &Party) -> String {
 }
 
 pub(super) fn all(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    let (jobs, mut under_way) = (job::all(store)?, HashMap::new());
+    let (mut jobs, mut under_way) = (queue::active(store)?, HashMap::new());
     for attempt in jobs.iter().flat_map(|job| &job.attempt) {
         *under_way.entry(attempt.circuit.clone()).or_default() += 1;
     }
+    spent::review(store, world, agenda, jobs.iter().any(|job| job.obstacle.is_some()))?;
+    jobs.extend(queue::front(store, Option::is_some)?);
+    jobs.sort_by_key(|job| job.place);
     let members = if jobs.is_empty() { Vec::new() } else { role::members(store)? };
     let mut dispatcher = Dispatcher { store, world, agenda, members, under_way };
     jobs.into_iter().try_for_each(|job| super::isolated(dispatcher.place(job)))
@@ -64,8 +69,7 @@ impl Dispatcher<'_, '_> {
     fn place(&mut self, mut job: Job) -> Outcome<()> {
         let now = self.store.now();
         self.agenda.keep.extend(job.target.surroundings());
-        let is_ready = job.after.is_empty() && self.agenda.is_due(job.not_before, now);
-        if !is_ready || self.store.standstill().is_some() {
+        if !self.agenda.is_due(job.not_before, now) || self.store.standstill().is_some() {
             return Ok(());
         }
         if job.attempt.is_none() || self.is_stuck(&job)? {
@@ -142,11 +146,17 @@ impl Dispatcher<'_, '_> {
     /// The board feeds only the idle, so that its tasks stay free for whoever is first.
     fn least_busy(&mut self, job: &Job, role: &Name) -> Outcome<Option<Choice>> {
         let (mut ranked, mut all_seen) = (Vec::new(), true);
+        let rivals =
+            job.seat.as_ref().map(|seat| seat.rivals(self.store)).transpose()?.unwrap_or_default();
         for (index, member) in
             self.members.iter().enumerate().filter(|it| it.1.roles.contains(role))
         {
             let card = self.world.cards.get(&member.agent.key);
-            let Some(card) = card.filter(|card| job.suits(card)) else { continue };
+            let Some(card) =
+                card.filter(|it| job.suits(it) && !rivals.contains(&it.party().address))
+            else {
+                continue;
+            };
             self.agenda.watch.insert(card.key);
             let Some(sight) = self.world.sights.get(&card.key) else {
                 all_seen = false;
@@ -187,6 +197,7 @@ impl Dispatcher<'_, '_> {
                 member.fed_at = now;
                 member.save(self.store)?;
                 let party = self.world.agent(member.agent.key)?.party();
+                job.seat.as_ref().map(|seat| seat.fill(self.store, &party.address)).transpose()?;
                 (circuit_of(&party), Engine::default(), Some(party))
             }
         };
@@ -228,14 +239,14 @@ impl Job {
         let text = TEXTS.get(store, self.id)?.unwrap_or_default();
         let mut order =
             task::order(worker.address.clone(), text, terms, self.deadline.since(store.now()));
-        order.content.subject = (!self.setbacks.is_empty())
-            .then(|| "an earlier worker may have done part of this".into());
+        order.content.subject =
+            self.was_begun.then(|| "an earlier worker may have done part of this".into());
         let relayed = Some(self.words.relayed.clone());
         store.post(
             Draft { id: attempt.id, priority: self.place.0, delay, relayed, ..order },
             &worker,
         )?;
-        attempt.worker = Some(worker);
+        (attempt.worker, self.obstacle) = (Some(worker), None);
         stands_for.map(|id| store.take_as_read(id)).transpose()?;
         self.save(store)
     }
@@ -260,6 +271,12 @@ pub fn hired(
     match recruit {
         Ok(Recruit { party, whereabouts }) => {
             job.send_order(store, party, whereabouts, None).map(|()| true)
+        }
+        // The limit on agents is reached, or the worker's host is away.
+        Err(error) if matches!(error.code, ErrorCode::Busy | ErrorCode::HostAbsent) => {
+            (job.attempt, job.obstacle) = (None, Some(error.message));
+            job.not_before = store.now() + HIRE_AGAIN_AFTER;
+            job.save(store).map(|()| false)
         }
         Err(error) => {
             let cause = if error.code == ErrorCode::NotAllowed {

@@ -10,13 +10,13 @@ use amp_mesh_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;
-use super::{pipeline, schedule};
+use super::{pipeline, queue, schedule};
 use crate::book::Book;
-use crate::task::{Cause, State, Task, Whereabouts, caller, worker};
+use crate::task::{Cause, Side, State, Task, Whereabouts, caller, worker};
 
 pub(super) const JOBS: Book<Job> = Book::named("team/job");
 
-/// Apart from the jobs, which every step reads.
+/// Apart from the jobs, which are read far more often.
 pub(super) const TEXTS: Book<String> = Book::named("team/text");
 
 /// Who is to do a job.
@@ -88,6 +88,11 @@ pub(super) struct Job {
     pub setbacks: Vec<(String, Cause)>,
     pub attempt: Option<Attempt>,
     pub not_before: Timestamp,
+    /// An earlier worker has seen it.
+    pub was_begun: bool,
+    /// Why no worker could be hired when that was last tried.
+    pub obstacle: Option<String>,
+    pub seat: Option<pipeline::Seat>,
 }
 
 /// How an attempt, or a whole job, has ended.
@@ -150,7 +155,8 @@ impl Job {
         place: (Priority, Timestamp, u64),
         deadline: Timestamp,
     ) -> Self {
-        let (after, lease, setbacks, attempt, not_before) = Default::default();
+        let (after, lease, setbacks, attempt, not_before, was_begun, obstacle, seat) =
+            Default::default();
         let most_attempts = limits::TASK_ATTEMPTS;
         Self {
             id,
@@ -165,6 +171,9 @@ impl Job {
             setbacks,
             attempt,
             not_before,
+            was_begun,
+            obstacle,
+            seat,
         }
     }
 
@@ -179,6 +188,7 @@ impl Job {
     }
 
     pub(super) fn save(&self, store: &mut Transaction) -> Outcome<()> {
+        queue::file(store, self)?;
         JOBS.put(store, self.id, self)
     }
 
@@ -195,13 +205,16 @@ impl Job {
     pub(super) fn take_back(&mut self, store: &mut Transaction, cause: Cause) -> Outcome<()> {
         let cause =
             if matches!(self.target, Target::Profile(_)) { Cause::Cancelled } else { cause };
-        self.attempt.take().map_or(Ok(()), |attempt| caller::take_back(store, attempt.id, cause))
+        let Some(attempt) = self.attempt.take() else { return Ok(()) };
+        self.was_begun |= Side::Caller.open(store, attempt.id)?.is_some_and(|task| task.begun);
+        caller::take_back(store, attempt.id, cause)
     }
 
     /// For when nobody wants its result any more.
     pub(super) fn abandon(mut self, store: &mut Transaction) -> Outcome<()> {
         self.take_back(store, Cause::Cancelled)?;
         TEXTS.remove(store, self.id)?;
+        queue::strike(store, &self)?;
         JOBS.remove(store, self.id)
     }
 

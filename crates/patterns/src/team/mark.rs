@@ -41,6 +41,7 @@ pub enum Request {
     Reserve(reservation::Reserve),
     Note(notes::Write),
     Forget(notes::Find),
+    Search(notes::Search),
     Schedule(schedule::Change),
     Declare(Declaration),
 }
@@ -52,11 +53,11 @@ pub enum Query {
     /// The id of one of the team's tasks.
     Task(IdPrefix),
     Board,
+    Holdups(MessageId),
     Topics,
     Roles,
     Breakers,
     Reservations,
-    Search(notes::Search),
     Note(notes::Find),
     Schedules,
     Progress(MessageId),

@@ -12,16 +12,19 @@ pub mod breaker;
 mod client;
 mod desk;
 mod dispatch;
+pub mod holdup;
 pub mod job;
 mod mark;
 pub mod notes;
 pub mod pipeline;
 mod project;
+mod queue;
 mod relay;
 pub mod reservation;
 pub mod role;
 pub mod schedule;
 mod search;
+mod spent;
 #[cfg(test)]
 mod tests;
 pub mod topic;
@@ -50,7 +53,8 @@ pub fn step(store: &mut Transaction, world: &World, mail: &[Envelope]) -> Outcom
     let mut agenda = Agenda::default();
     // First, so that a claim finds what the result before it has freed.
     attempt::review(store, world, &mut agenda)?;
-    desk::take(store, world, mail)?;
+    queue::follow_endings(store)?;
+    desk::take(store, world, mail, &mut agenda)?;
     pipeline::advance(store, &mut agenda)?;
     schedule::advance(store, world, &mut agenda)?;
     dispatch::all(store, world, &mut agenda)?;

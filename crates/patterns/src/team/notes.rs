@@ -7,12 +7,15 @@ use amp_mesh_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Project, search};
+use super::{Project, desk, search};
 use crate::book::Book;
 
 const NOTES: Book<Note> = Book::named("team/note");
 
 const TITLE_CHARS: usize = 80;
+
+/// As many previews as fit into one answer.
+const MOST_FOUND: usize = 500;
 
 /// Who sees a note. The person of the team's host sees all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,13 +93,17 @@ pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) ->
     NOTES.check_room(store, (earlier.is_none().into(), limits::NOTES), "notes")?;
     let id = earlier.as_ref().map_or(request.id, |note| note.id);
     let scope = scope.or(earlier.map(|note| note.scope)).unwrap_or_default();
-    let first_line = || text.trim().lines().next().unwrap_or_default();
-    let title = title
-        .as_deref()
-        .unwrap_or_else(first_line)
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ");
+    let others: usize = NOTES.all(store)?.iter().filter(|it| it.id != id).map(|it| it.bytes).sum();
+    if others + text.len() > limits::NOTES_BYTES {
+        let message = format!("a team's notes have {} MiB at most", limits::NOTES_BYTES >> 20);
+        return Err(Error::new(ErrorCode::TooLarge, message)
+            .hint("`amp note rm` deletes one")
+            .into());
+    }
+    let first_line =
+        || text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default();
+    let title =
+        Vec::from_iter(title.as_deref().unwrap_or_else(first_line).split_whitespace()).join(" ");
     let note = Note {
         id,
         title: title.chars().take(TITLE_CHARS).collect(),
@@ -133,14 +140,41 @@ pub(super) fn forget(store: &mut Transaction, asker: &Party, find: &Find) -> Out
     NOTES.remove(store, note.id).map(|()| note)
 }
 
-/// The best first, each with a preview for its text.
-pub(super) fn search(store: &Transaction, asker: &Party, wish: &Search) -> Outcome<Vec<Note>> {
-    let mut notes = NOTES.all(store)?;
-    notes.retain(|it| {
-        it.is_for(asker, &wish.project) && wish.scope.is_none_or(|scope| scope == it.scope)
-    });
-    notes.sort_by_key(|note| std::cmp::Reverse(note.written_at));
-    let documents = Vec::from_iter(notes.iter().map(|note| (&*note.title, &*note.text)));
-    let hits = search::rank(&documents, &wish.words, wish.limit)?;
-    Ok(hits.into_iter().map(|(index, text)| Note { text, ..notes[index].clone() }).collect())
+/// A search and all that it may find, so that it can be done without holding up the store.
+#[derive(Debug)]
+pub struct Inquiry {
+    request: Envelope,
+    wish: Search,
+    notes: Vec<Note>,
+}
+
+pub struct Findings(Envelope, Result<Vec<Note>, Error>);
+
+impl Inquiry {
+    pub(super) fn new(store: &Transaction, request: &Envelope, wish: Search) -> Outcome<Self> {
+        let mut notes = NOTES.all(store)?;
+        notes.retain(|it| {
+            it.is_for(&request.from, &wish.project)
+                && wish.scope.is_none_or(|scope| scope == it.scope)
+        });
+        notes.sort_by_key(|note| std::cmp::Reverse(note.written_at));
+        Ok(Self { request: request.clone(), wish, notes })
+    }
+
+    /// The best first, each with a preview for its text. This blocks.
+    pub fn pursue(self) -> Findings {
+        let Self { request, wish, notes } = self;
+        let documents = Vec::from_iter(notes.iter().map(|note| (&*note.title, &*note.text)));
+        let hits = search::rank(&documents, &wish.words, wish.limit.min(MOST_FOUND));
+        let previews = |hits: Vec<(usize, String)>| {
+            hits.into_iter().map(|(at, text)| Note { text, ..notes[at].clone() }).collect()
+        };
+        Findings(request, hits.map(previews))
+    }
+}
+
+impl Findings {
+    pub fn send(self, store: &mut Transaction) -> Outcome<()> {
+        desk::answer(store, &self.0, &self.1.map(|notes| serde_json::json!(notes)))
+    }
 }

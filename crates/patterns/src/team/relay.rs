@@ -5,8 +5,8 @@ use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{Envelope, MessageId};
 
-use super::World;
-use super::job::{self, Target};
+use super::job::{Job, Target};
+use super::{World, queue};
 use crate::task::Side;
 
 /// An answer to what we passed on goes to its author, as does a worker's word to whoever gave it
@@ -28,8 +28,11 @@ pub(super) fn mail(store: &mut Transaction, world: &World, message: &Envelope) -
 /// That a task is held up is news only if no other worker can take it.
 pub(super) fn remark(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
     let is_about =
-        |job: &job::Job| job.attempt.as_ref().is_some_and(|it| Some(it.id) == message.reply_to);
-    if job::all(store)?.iter().any(|job| is_about(job) && matches!(job.target, Target::Agent(_))) {
+        |job: &Job| job.attempt.as_ref().is_some_and(|it| Some(it.id) == message.reply_to);
+    if queue::active(store)?
+        .iter()
+        .any(|job| is_about(job) && matches!(job.target, Target::Agent(_)))
+    {
         pass_on(store, world, message, message.reply_to)?;
     }
     store.fetched(message.id).map(drop)

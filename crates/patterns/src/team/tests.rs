@@ -49,7 +49,7 @@ impl Office {
     }
 
     fn see(&mut self, agent: usize, state: Option<AgentState>) {
-        let sight = Sight { state, since: self.team.now, load: 0, held: false };
+        let sight = Sight { state, since: self.team.now, load: 0, held: false, was_stopped: false };
         self.sights.insert(self.others[agent].party.key, sight);
     }
 

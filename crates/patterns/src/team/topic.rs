@@ -3,7 +3,7 @@
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::{
-    Address, Content, Envelope, Error, ErrorCode, MessageId, Name, Party, PublicKey, limits,
+    Address, Content, Envelope, Error, ErrorCode, Kind, MessageId, Name, Party, PublicKey, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +56,12 @@ pub(super) fn publish(
     message: &Envelope,
     Publish { topic, quiet }: &Publish,
 ) -> Outcome<Vec<Address>> {
+    // That kind is free of its sender's rate.
+    if message.content.kind == Kind::housekeeping() {
+        return Err(Error::new(ErrorCode::InvalidInput, "that type is amp's own")
+            .hint("choose another")
+            .into());
+    }
     if store.counts().queued >= limits::PENDING_MESSAGES
         || store.counts().queued_bytes >= limits::PENDING_BYTES
     {

@@ -12,6 +12,7 @@ use amp_mesh_protocol::{
 };
 
 use super::Hiring;
+use super::notes::Inquiry;
 use super::schedule::Check;
 
 pub struct World {
@@ -32,6 +33,8 @@ pub struct Sight {
     pub load: u64,
     /// A brake keeps all mail from it.
     pub held: bool,
+    /// It is known to have been stopped on purpose.
+    pub was_stopped: bool,
 }
 
 /// All that is wanted now. The next step names again whatever is still wanted then.
@@ -40,6 +43,9 @@ pub struct Agenda {
     pub watch: BTreeSet<PublicKey>,
     pub hire: Vec<Hiring>,
     pub check: Vec<Check>,
+    pub dismiss: Vec<Party>,
+    /// These alone are named once. If the steward dies, their askers ask again.
+    pub search: Vec<Inquiry>,
     /// The surroundings that a worker or a script may still need.
     pub keep: BTreeSet<MessageId>,
     pub wake_at: Option<Timestamp>,

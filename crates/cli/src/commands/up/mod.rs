@@ -15,6 +15,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use self::plan::{Origin, Plan, Step};
+use self::trust::Doubts;
 use crate::context::Context;
 use crate::team::Desk;
 use crate::{agents, brakes, lookup, print, remote};
@@ -38,17 +39,23 @@ pub(crate) struct Args {
     /// You have read the commands in it, and they may run. This lasts until one of its files changes
     #[arg(long)]
     trust: bool,
-    /// Check it, and start nothing
-    #[arg(long)]
+    /// Check it, show what would need trust, and start nothing
+    #[arg(long, conflicts_with = "trust")]
     check: bool,
 }
 
 pub(crate) async fn run(context: &Context, Args { file, trust, check }: Args) -> Result<()> {
     context.require_person("start a team")?;
     let (file, person) = (TeamFile::find(&file)?, Name::me());
-    trust::settle(context, &file, trust)?;
+    let doubts = Doubts::about(context, &file)?;
+    let is_trusted = !check || doubts.are_none();
+    if check {
+        doubts.show()
+    } else {
+        doubts.settle(trust)?
+    }
     let _turn = take_turn(context)?;
-    let Plan { seats, flows, routers } = Plan::of((context, &person), &file).await?;
+    let Plan { seats, flows, routers } = Plan::of((context, &person), &file, is_trusted).await?;
     if check {
         let names = Vec::from_iter(seats.iter().map(|(_, address, _)| address));
         let value = json!({"file": file.path.display().to_string(), "agents": names, "schedules": flows.len()});

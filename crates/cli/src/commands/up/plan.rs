@@ -48,22 +48,32 @@ impl Origin {
     }
 }
 
+/// Without a host if it is on this one.
+pub(super) fn address_of(context: &Context, file: &TeamFile, seat: &Seat) -> Result<Address> {
+    let at = |host| Address { name: seat.name.clone(), host };
+    let Some(host) = &seat.keys.host else { return Ok(at(None)) };
+    file.at(host, context.directory().other_host(&at(Some(host.get_ref().clone())))).map(at)
+}
+
+/// Whether a schedule's target is a raw agent, in the file or outside it.
+pub(super) fn is_raw(context: &Context, file: &TeamFile, to: &str) -> bool {
+    let Ok(address) = to.trim().parse::<Address>() else { return false };
+    let in_file = file.seats.iter().any(|seat| seat.name == address.name && seat.keys.raw);
+    in_file || context.directory().find(&address).is_ok_and(|card| card.raw)
+}
+
 impl<'a> Plan<'a> {
     pub(super) async fn of(
         (context, person): (&'a Context, &'a Name),
         file: &'a TeamFile,
+        is_trusted: bool,
     ) -> Result<Self> {
         let mut plan = Self { seats: Vec::new(), flows: Vec::new(), routers: Vec::new() };
         for seat in &file.seats {
-            let host = seat.keys.host.as_ref().map(|host| {
-                let address =
-                    Address { name: seat.name.clone(), host: Some(host.get_ref().clone()) };
-                file.at(host, context.directory().other_host(&address))
-            });
-            let address = Address { name: seat.name.clone(), host: host.transpose()?.flatten() };
+            let address = address_of(context, file, seat)?;
             let step = match address.host.clone() {
                 Some(host) => Step::Ask(host),
-                None => step(context, file, seat).await?,
+                None => step(context, file, seat, is_trusted).await?,
             };
             plan.seats.push((seat, address, step));
         }
@@ -129,6 +139,8 @@ impl<'a> Plan<'a> {
         let mut flow =
             Flow::new(name.clone(), calendar, to, keys.text.get_ref().trim().into(), deadline);
         (flow.variables, flow.missed, flow.overlap) = (keys.variables(), keys.missed, keys.overlap);
+        // Only then has the person been asked about its text.
+        flow.runnable = is_raw(context, file, &flow.to);
         if let Some(written) = &keys.script {
             let script =
                 file.at(written, schedule::script(router, &file.folder().join(written.get_ref())))?;
@@ -142,6 +154,7 @@ async fn step(
     context: &Context,
     file: &TeamFile,
     Seat { name, table, keys }: &Seat,
+    is_trusted: bool,
 ) -> Result<Step> {
     let library = Library { home: &context.home, here: file.folder() };
     let profile =
@@ -155,7 +168,7 @@ async fn step(
     let (provider, idle, busy, blocked) =
         (text(&keys.provider), text(&keys.idle), keys.busy.clone(), keys.blocked.clone());
     let placement = Placement {
-        dir: keys.dir.as_ref().map(|dir| dir.get_ref().clone()),
+        dir: keys.directory(),
         model: keys.model.clone(),
         worktree: keys.worktree,
         delivery: keys.delivery,
@@ -176,8 +189,10 @@ async fn step(
         arguments: [&keys.command[..], &keys.args].concat(),
     };
     let recruit = Recruit::plan(context, &Name::me().into(), file.folder(), wish).await;
-    let recruit =
-        recruit.and_then(|recruit| recruit.check_launch(context, file.folder()).map(|()| recruit));
+    // That may ask the CLI for something, in the file's environment.
+    let check =
+        |it: &Recruit| if is_trusted { it.check_launch(context, file.folder()) } else { Ok(()) };
+    let recruit = recruit.and_then(|recruit| check(&recruit).map(|()| recruit));
     let recruit =
         file.at(table, recruit.map_err(|it| Error { message: format!("{name}: {it}"), ..it }))?;
     print::warnings(recruit.warnings.iter().map(|warning| format!("{name}: {warning}")));

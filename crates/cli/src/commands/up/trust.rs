@@ -7,68 +7,107 @@ use amp_mesh_crew::team_file::{AgentKeys, TeamFile};
 use amp_mesh_crew::trust::{self, Trust};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 
+use super::plan::{address_of, is_raw};
 use crate::context::Context;
 use crate::{print, setup};
 
-/// Succeeds if there is nothing to trust, or it is trusted: from before, by `--trust`, or when asked.
-pub(super) fn settle(context: &Context, file: &TeamFile, is_given: bool) -> Result<()> {
-    let library = Library { home: &context.home, here: file.folder() };
-    let (mut commands, mut content) = (Vec::new(), file.text.clone());
-    let mut profiles: Vec<Profile> = Vec::new();
-    for seat in file.seats.iter().filter(|seat| seat.keys.host.is_none()) {
-        commands.extend(
-            commands_in(&seat.keys, file.folder())
-                .map(|it| format!("{} {it}", seat.table.get_ref())),
-        );
-        profiles.extend(
-            seat.keys
-                .profile
-                .as_ref()
-                .map(|it| file.at(it, library.find(it.get_ref())))
-                .transpose()?,
-        );
-    }
-    for (name, keys) in &file.schedules {
-        if let Some(script) = &keys.script {
-            let path = file.folder().join(script.get_ref());
-            content += &file.at(script, trust::digest_of(&path))?.to_string();
-            commands.push(format!("the schedule {name} runs {}", path.display()));
+pub(super) struct Doubts<'a> {
+    library: Library<'a>,
+    file: &'a TeamFile,
+    /// Of the file together with what it runs.
+    whole: Trust,
+    /// What would run, and is not trusted yet.
+    commands: Vec<String>,
+    /// The project's profiles among that.
+    profiles: Vec<Profile>,
+}
+
+impl<'a> Doubts<'a> {
+    pub(super) fn about(context: &'a Context, file: &'a TeamFile) -> Result<Self> {
+        let (library, folder) =
+            (Library { home: &context.home, here: file.folder() }, file.folder());
+        let (mut commands, mut profiles, mut content) = (Vec::new(), Vec::new(), file.text.clone());
+        for seat in &file.seats {
+            // A `host` may be this one.
+            if address_of(context, file, seat)?.host.is_some() {
+                continue;
+            }
+            let keys = &seat.keys;
+            commands.extend(
+                commands_in(keys, folder).map(|it| format!("{} {it}", seat.table.get_ref())),
+            );
+            let files = keys
+                .command
+                .iter()
+                .chain(&keys.args)
+                .filter_map(|word| folder.join(word).canonicalize().ok());
+            content.extend(
+                files
+                    .filter(|it| it.starts_with(folder))
+                    .flat_map(|it| trust::digest_of(&it))
+                    .map(|it| it.to_string()),
+            );
+            profiles.extend(
+                keys.profile
+                    .as_ref()
+                    .map(|it| file.at(it, library.find(it.get_ref())))
+                    .transpose()?,
+            );
         }
-        let to = keys.to.get_ref().trim();
-        if context.directory().cards().any(|card| card.raw) {
-            commands.push(format!(
-                "the schedule {name} gives {to} its text, which a raw agent would execute"
-            ));
+        for (name, keys) in &file.schedules {
+            if let Some(script) = &keys.script {
+                let path = folder.join(script.get_ref());
+                content += &file.at(script, trust::digest_of(&path))?.to_string();
+                commands.push(format!("the schedule {name} runs {}", path.display()));
+            }
+            let (to, text) = (keys.to.get_ref().trim(), keys.text.get_ref());
+            commands.extend(
+                is_raw(context, file, to)
+                    .then(|| format!("the schedule {name} has {to} execute {text:?}")),
+            );
+            profiles.extend(library.named(to));
         }
-        profiles.extend(library.named(to));
+        for profile in profiles.iter().filter(|it| it.scope == Scope::File && it.has_commands()) {
+            content += &profile.text;
+            commands.push(described(profile));
+        }
+        let whole = Trust::of(&context.home, &file.path, &content);
+        commands.retain(|_| !whole.is_given());
+        profiles.retain(|profile| library.check_trust(profile).is_err());
+        commands.extend(profiles.iter().map(described));
+        commands.dedup();
+        Ok(Self { library, file, whole, commands, profiles })
     }
-    for profile in profiles.iter().filter(|it| it.scope == Scope::File && it.has_commands()) {
-        content += &profile.text;
-        commands.push(described(profile));
+
+    pub(super) fn are_none(&self) -> bool {
+        self.commands.is_empty()
     }
-    let whole = Trust::of(&context.home, &file.path, &content);
-    commands.retain(|_| !whole.is_given());
-    profiles.retain(|profile| library.check_trust(profile).is_err());
-    commands.extend(profiles.iter().map(described));
-    commands.dedup();
-    if !(commands.is_empty() || is_given) {
-        print::note(&format!(
-            "{} would run more than the CLIs themselves:\n  {}",
-            file.path.display(),
-            commands.join("\n  ")
-        ));
-        if !setup::agrees() {
+
+    pub(super) fn show(&self) {
+        if !self.are_none() {
+            let (path, commands) = (self.file.path.display(), self.commands.join("\n  "));
+            print::note(&format!("{path} would run more than the CLIs themselves:\n  {commands}"));
+        }
+    }
+
+    /// Succeeds if there are none, or the person waves them aside: by `--trust`, or when asked.
+    pub(super) fn settle(self, is_trusted: bool) -> Result<()> {
+        if self.are_none() {
+            return Ok(());
+        }
+        if !is_trusted {
+            self.show();
+        }
+        if !(is_trusted || setup::agrees()) {
             let error = Error::new(
                 ErrorCode::NotAllowed,
-                format!("{} is not trusted", file.path.display()),
+                format!("{} is not trusted", self.file.path.display()),
             );
             return Err(error.hint("read those files, and run `amp up --trust`"));
         }
+        self.whole.give(self.library.home)?;
+        self.profiles.iter().try_for_each(|profile| self.library.trust(profile))
     }
-    if is_given || !commands.is_empty() {
-        whole.give(&context.home)?;
-    }
-    profiles.iter().try_for_each(|profile| library.trust(profile))
 }
 
 fn described(profile: &Profile) -> String {
@@ -77,7 +116,7 @@ fn described(profile: &Profile) -> String {
 }
 
 fn commands_in(keys: &AgentKeys, folder: &Path) -> impl Iterator<Item = String> {
-    let dir = keys.dir.as_ref().and_then(|dir| folder.join(dir.get_ref()).canonicalize().ok());
+    let dir = keys.directory().and_then(|dir| folder.join(dir).canonicalize().ok());
     let parts = [
         (!keys.command.is_empty()).then(|| format!("runs {:?}", keys.command)),
         (!keys.args.is_empty()).then(|| format!("gets the arguments {:?}", keys.args)),

@@ -4,6 +4,7 @@
 //! the checkpoint: a step that has one is not started, after a crash or in a run that continues it.
 
 mod plan;
+mod seat;
 mod stage;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::plan::{Stage, Word, parse};
+pub(super) use self::seat::Seat;
 use self::stage::{Brief, Ended, Parts, Verdict};
 use super::Agenda;
 use super::job::{Finish, JOBS, Job, Patron, Target, Words};
@@ -142,6 +144,10 @@ impl Run {
         MessageId::derived(&(self.root, self.stage, number))
     }
 
+    fn panel(&self) -> MessageId {
+        MessageId::derived(&(self.root, self.stage))
+    }
+
     fn go_on(mut self, store: &mut Transaction, task: &Task) -> Outcome<()> {
         let invocation = invocation(store, self.id)?;
         let (cause, text) = loop {
@@ -220,13 +226,13 @@ impl Run {
             let words =
                 if text == invocation.request { self.words.clone() } else { self.words.mixed() };
             let place = (self.priority, self.since, number as u64);
-            Job::new(
+            let job = Job::new(
                 (id, Patron::Run),
                 (stage.step(number).target.clone(), words),
                 place,
                 deadline,
-            )
-            .open(store, &text)?;
+            );
+            Job { seat: Seat::of(stage, self.panel(), number), ..job }.open(store, &text)?;
             self.under_way.push(number);
         }
     }
@@ -239,6 +245,7 @@ impl Run {
     }
 
     fn forget_stage(&self, store: &mut Transaction) -> Outcome<()> {
+        seat::clear(store, self.panel())?;
         (0..self.widths[self.stage]).try_for_each(|number| RESULTS.remove(store, self.step(number)))
     }
 
@@ -262,6 +269,16 @@ fn require(store: &Transaction, id: MessageId) -> Outcome<Run> {
 
 pub(super) fn invocation(store: &Transaction, id: MessageId) -> Outcome<Invocation> {
     Ok(INVOCATIONS.get(store, id)?.ok_or_else(|| unknown(id))?)
+}
+
+/// `None` if `id` is no run that goes on.
+pub(super) fn steps_under_way(
+    store: &Transaction,
+    id: MessageId,
+) -> Outcome<Option<Vec<MessageId>>> {
+    Ok(RUNS
+        .get(store, id)?
+        .map(|run| run.under_way.iter().map(|number| run.step(*number)).collect()))
 }
 
 pub(super) fn progress(store: &Transaction, id: MessageId) -> Outcome<Progress> {

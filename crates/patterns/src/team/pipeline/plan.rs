@@ -54,6 +54,11 @@ impl<T> Stage<T> {
         }
     }
 
+    /// Whether each of its workers must be somebody else.
+    pub fn needs_several(&self) -> bool {
+        matches!(self, Self::Vote(_) | Self::Review { .. })
+    }
+
     pub fn map<U>(self, mut convert: impl FnMut(T) -> U) -> Stage<U> {
         match self {
             Self::All(all) => Stage::All(all.into_iter().map(convert).collect()),

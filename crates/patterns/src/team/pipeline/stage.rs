@@ -164,20 +164,21 @@ pub(super) fn result_of(parts: &[(String, String)]) -> String {
 /// Each text under its heading. If they are too long, the longest are cut, and say so.
 fn joined(parts: &[(String, String)], room: usize) -> String {
     const CUT: &str = "\n[cut for length; `amp task ls` lists the task that has it all]";
-    let mut lengths = Vec::from_iter(parts.iter().map(|(_, text)| text.len()));
-    lengths.sort_unstable();
-    let frames: usize = parts.iter().map(|(heading, _)| heading.len() + CUT.len() + 12).sum();
-    let (mut left, mut share) = (room.saturating_sub(frames), usize::MAX);
-    for (index, length) in lengths.iter().enumerate() {
-        if *length > left / (lengths.len() - index) {
-            share = left / (lengths.len() - index);
-            break;
-        }
-        left -= length;
+    let frames: usize =
+        parts.iter().map(|(heading, _)| heading.len() + "--- ---\n \n\n".len()).sum();
+    let size = |share: usize| -> usize {
+        let shown = |(_, text): &(_, String)| text.len().min(share + CUT.len());
+        frames + parts.iter().map(shown).sum::<usize>()
+    };
+    // The most that each may keep.
+    let (mut share, mut step) = (0, room.next_power_of_two());
+    while step > 0 {
+        share += if size(share + step) <= room { step } else { 0 };
+        step /= 2;
     }
-    let section = |(heading, text): &(String, String)| {
-        let (shown, cut) = text.split_at(text.floor_char_boundary(share));
-        format!("--- {heading} ---\n{}{}", shown.trim_end(), if cut.is_empty() { "" } else { CUT })
+    let section = |(heading, text): &(String, String)| match text.len() <= share + CUT.len() {
+        true => format!("--- {heading} ---\n{}", text.trim_end()),
+        false => format!("--- {heading} ---\n{}{CUT}", &text[..text.floor_char_boundary(share)]),
     };
     Vec::from_iter(parts.iter().map(section)).join("\n\n")
 }
@@ -192,11 +193,15 @@ fn answer_in(result: &str) -> String {
     line.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// "APPROVED: reads well" approves, and "approved if you fix it" does not.
+/// "APPROVED, reads well" approves, and "approved if you fix it" does not.
 fn approves(review: &str) -> bool {
+    const CONDITIONS: &str =
+        "if but once after when unless provided pending assuming subject only except conditionally";
     let answer = answer_in(review);
-    let rest = answer.strip_prefix(APPROVED).map(|rest| rest.trim_start_matches(['*', ' ']));
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '.', '!', '-', '–', '—']))
+    let mut words =
+        answer.split(|ch: char| !ch.is_alphanumeric() && ch != '?').filter(|word| !word.is_empty());
+    words.next() == Some(APPROVED)
+        && words.next().is_none_or(|next| !CONDITIONS.split(' ').any(|it| it == next))
 }
 
 /// The whole result of the first voter whose answer more than half of all have given.
@@ -215,12 +220,22 @@ mod tests {
         assert_eq!(answer_in("\n## **Option  B.**\nbecause"), "option b");
         assert_ne!(answer_in("-1"), answer_in("1"));
         assert_ne!(answer_in("C#"), answer_in("C"));
-        for review in ["APPROVED", "**Approved**: reads well", "Approved. Ship it\nthanks"] {
+        for review in [
+            "APPROVED",
+            "APPROVED, nice",
+            "APPROVED ✅",
+            "**Approved**: reads well",
+            "Approved. Ship it\nthanks",
+        ] {
             assert!(approves(review), "{review}");
         }
-        for review in
-            ["NOT APPROVED", "approved if you fix it", "Approved, but no", "fix\nAPPROVED"]
-        {
+        for review in [
+            "NOT APPROVED",
+            "Approved? No",
+            "approved if you fix it",
+            "Approved, but no",
+            "fix\nAPPROVED",
+        ] {
             assert!(!approves(review), "{review}");
         }
     }
@@ -232,5 +247,7 @@ mod tests {
         assert!((3900..=4000).contains(&text.len()), "{}", text.len());
         assert_eq!(text.matches("[cut").count(), 2);
         assert!(text.contains("--- b ---\nshort\n\n"));
+        let many = vec![("x".repeat(29), "ok".to_owned()); limits::MAP_LINES];
+        assert_eq!(result_of(&many).matches("\nok").count(), limits::MAP_LINES);
     }
 }

@@ -36,6 +36,8 @@ pub struct Flow {
     pub to: String,
     pub target: Target,
     pub text: String,
+    /// The person has seen the text, or its owner wrote it, so a raw agent may execute it.
+    pub runnable: bool,
     pub variables: Variables,
     pub script: Option<Script>,
     pub missed: Missed,
@@ -100,8 +102,20 @@ impl Flow {
         text: String,
         deadline: Duration,
     ) -> Self {
-        let (variables, script, missed, overlap) = Default::default();
-        Self { name, calendar, to, target, text, variables, script, missed, overlap, deadline }
+        let (runnable, variables, script, missed, overlap) = Default::default();
+        Self {
+            name,
+            calendar,
+            to,
+            target,
+            text,
+            runnable,
+            variables,
+            script,
+            missed,
+            overlap,
+            deadline,
+        }
     }
 
     /// Its text at `now`. What a script gives wins over the flow's own variables.
@@ -324,7 +338,8 @@ impl Schedule {
         let Self { flow, owner, .. } = self;
         let origin = if owner.address.name.is_me() { Origin::Person } else { Origin::Agent };
         let relay = Relay { author: owner.address.clone(), original: None };
-        let words = Words { relayed: Relayed { relay, origin, depth: None }, runnable: true };
+        let words =
+            Words { relayed: Relayed { relay, origin, depth: None }, runnable: flow.runnable };
         let words = if flow.script.is_some() { words.mixed() } else { words };
         let patron = Patron::Flow { name: flow.name.clone(), owner: owner.clone() };
         Job::new(
