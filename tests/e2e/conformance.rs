@@ -138,9 +138,9 @@ fn mail_waits_for_a_resumed_conversation(session: &Session) {
     let Session { cli, lab, mock, .. } = session;
     session.command(if *cli == Cli::Gemini { "/quit" } else { "/exit" });
     let id = session.hold("exited");
+    mock.when(short(&id), |_| Reply::Say("Back again.".into()));
     lab.amp("resume").arg(cli.name()).ok();
     let resumed = Session::of(*cli, lab, mock);
-    mock.when(short(&id), |_| Reply::Say("Back again.".into()));
     let request = resumed.assert_arrives(&id);
     assert_has(&request.conversation, "first words");
     assert_lacks(&request.news, "first words");

@@ -22,6 +22,10 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
+/// A screen reads like this while amp itself types, so these count only once they have lasted.
+const PASSING: [AgentState; 2] = [AgentState::Draft, AgentState::Unknown];
+const PASSES_WITHIN: Duration = Duration::from_secs(2);
+
 type Sights = HashMap<PublicKey, Sight>;
 
 pub(super) struct Lookout {
@@ -66,7 +70,13 @@ impl Lookout {
 async fn watch(context: Context, card: Card, sights: watch::Sender<Sights>) {
     let (address, mut known) = (card.party().address, None::<Sight>);
     loop {
-        let presence = next_presence(&context, &address, known.and_then(|it| it.state)).await;
+        let earlier = known.and_then(|it| it.state);
+        let mut presence = next_presence(&context, &address, earlier).await;
+        let passing = presence.as_ref().map(|it| it.state).filter(|it| PASSING.contains(it));
+        if passing.is_some() && passing != earlier {
+            let next = next_presence(&context, &address, passing);
+            presence = tokio::time::timeout(PASSES_WITHIN, next).await.unwrap_or(presence);
+        }
         let state = presence.as_ref().map(|presence| presence.state);
         let sight = Sight {
             state,
