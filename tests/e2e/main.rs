@@ -9,6 +9,7 @@ mod bad_input;
 mod conformance;
 mod crashes;
 mod demo;
+mod doors;
 mod forgetting;
 mod gate;
 mod harmless;

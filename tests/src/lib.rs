@@ -4,6 +4,7 @@
 
 mod amp;
 pub mod fake;
+pub mod http;
 mod lab;
 mod mcp;
 pub mod mock;
@@ -12,6 +13,7 @@ pub mod network;
 pub mod process;
 pub mod real;
 mod run;
+pub mod services;
 mod tmux;
 mod trap;
 mod wait;

@@ -190,6 +190,10 @@ trust_level = "trusted"
     }
 }
 
+pub fn schemathesis() -> PathBuf {
+    pinned().join("python-api/bin/schemathesis")
+}
+
 /// Where `scripts/setup` installs the versions of `tests/package.json` and `requirements.txt`.
 fn pinned() -> PathBuf {
     let in_home = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
@@ -198,6 +202,7 @@ fn pinned() -> PathBuf {
     let stamps = [
         ("installed.json", include_str!("../package.json")),
         ("installed.txt", include_str!("../requirements.txt")),
+        ("installed-api.txt", include_str!("../requirements-api.txt")),
     ];
     for (stamp, pinned) in stamps {
         let installed = fs::read_to_string(dir.join(stamp)).unwrap_or_default();

@@ -183,7 +183,12 @@ impl Stream {
     #[track_caller]
     pub fn close(mut self) -> Option<i32> {
         drop(self.child.stdin.take());
-        eventually("the command ends with its input", || self.child.try_wait().unwrap()).code()
+        self.wait()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait(&mut self) -> Option<i32> {
+        eventually("the command ends", || self.child.try_wait().unwrap()).code()
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a local client may ask of the broker, as JSON.
 
 use amp_mesh_mailbox::Summary;
+use amp_mesh_mailbox::host::Door;
 use amp_mesh_protocol::{Address, IdPrefix, Kind, MessageId, Name, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Request {
     Info,
     Register { name: Name, raw: bool, parent: Option<Address> },
+    OpenDoor { name: Name, door: Door },
+    TendWeb,
     Rotate { name: Name, at_once: bool },
     Tend { name: Name },
     FoundTeam,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, Listener, response};
-use amp_mesh_mailbox::host::{Directory, Home, Lock, Settings, files};
+use amp_mesh_mailbox::host::{Directory, Door, Home, Lock, Settings, files};
 use amp_mesh_mailbox::{Carrier, Client, Forward, Info, attachments};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::frame::FrameKind;
@@ -17,8 +17,7 @@ use tokio::time::timeout;
 use crate::api::Request;
 use crate::feed::Feed;
 use crate::keeper::{self, Keeper};
-use crate::population;
-use crate::standby;
+use crate::{population, standby, web};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
@@ -45,6 +44,7 @@ struct Shared {
     epoch: Instant,
     /// Held while the directory changes, never while an agent is waited for.
     keepers: Mutex<BTreeMap<Name, Keeper>>,
+    web_turned_on: Notify,
     down: Notify,
 }
 
@@ -65,6 +65,7 @@ impl Broker {
             mesh: Arc::new(Mesh::new(home)),
             epoch: Instant::now(),
             keepers: Mutex::default(),
+            web_turned_on: Notify::new(),
             down: Notify::new(),
         });
         let (pipe, listener) =
@@ -92,6 +93,7 @@ impl Broker {
             never = amp_mesh_link::serve(self.listener, answer) => match never {},
             never = shared.mesh.run(self.pipe) => match never {},
             never = standby::keep(&shared.home, &shared.mesh) => match never {},
+            never = web::keep(&shared.home, &shared.web_turned_on) => match never {},
             never = shared.prune() => match never {},
             () = shared.home_deleted() => {}
             () = down => {}
@@ -118,6 +120,11 @@ impl Shared {
             Request::Follow { filter, after } => response(feed.follow(filter, after).await?),
             Request::Register { name, raw, parent } => {
                 finish(self.register(name, raw, parent)).await
+            }
+            Request::OpenDoor { name, door } => finish(self.open_door(name, door)).await,
+            Request::TendWeb => {
+                self.web_turned_on.notify_one();
+                response(())
             }
             Request::Tend { name } => {
                 response(self.keepers.lock().await.get(&name).map(Keeper::tend))
@@ -166,6 +173,13 @@ impl Shared {
             parent.map(|parent| population::admit_child(&self.home, &parent)).transpose()?;
         Directory(&self.home).create(&name, raw, lineage)?;
         tracing::info!(%name, "registered");
+        self.reassign(&name, |_| Ok(())).await
+    }
+
+    async fn open_door(self: Arc<Self>, name: Name, door: Door) -> Result<()> {
+        name.require_agent()?;
+        Directory(&self.home).create_door(&name, door)?;
+        tracing::info!(%name, "opened a door");
         self.reassign(&name, |_| Ok(())).await
     }
 
@@ -226,6 +240,11 @@ impl Shared {
             let _ = timeout(FAREWELL, farewell).await;
         }
         tracing::info!(%name, "removing");
+        // A gateway's keeper would start its process again.
+        if let Some(keeper) = self.keepers.lock().await.remove(&name) {
+            keeper.dismiss().await;
+        }
+        keeper::end_sidecars(&self.home, std::slice::from_ref(&name)).await;
         self.reassign(&name, |home| match home.mailbox(&name).path().exists() {
             true => Directory(home).remove(&name),
             false => Ok(()),
@@ -243,6 +262,7 @@ impl Shared {
         files::touch(&self.home.down_marker()).ok();
         self.dismiss_all().await;
         standby::end(&self.home).await;
+        web::end(&self.home).await;
         keeper::end_foremen(&self.home, &names).await;
         keeper::end_sidecars(&self.home, &names).await;
         self.down.notify_one();

@@ -1,6 +1,6 @@
 //! How other processes talk to the broker. Any call starts it if need be.
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_mailbox::host::{Door, Home};
 use amp_mesh_mailbox::{Connection, Info, Page, Summary};
 use amp_mesh_protocol::{Address, IdPrefix, Name, Result};
 use serde::de::DeserializeOwned;
@@ -31,6 +31,16 @@ impl BrokerClient {
         self.0.call(&Request::Register { name: name.clone(), raw, parent }).await
     }
 
+    /// Creates the mailbox of a gateway or of an outside agent, and gives it an owner.
+    pub async fn open_door(&mut self, name: &Name, door: Door) -> Result<()> {
+        self.0.call(&Request::OpenDoor { name: name.clone(), door }).await
+    }
+
+    /// Keeps the HTTP server running for as long as its settings are on file.
+    pub async fn tend_web(&mut self) -> Result<()> {
+        self.0.call(&Request::TendWeb).await
+    }
+
     /// Gives a mailbox a new key. Unless `at_once`, other hosts believe the old one while its mail lasts.
     pub async fn rotate(&mut self, name: &Name, at_once: bool) -> Result<()> {
         self.0.call(&Request::Rotate { name: name.clone(), at_once }).await
@@ -59,7 +69,7 @@ impl BrokerClient {
         self.0.call(&Request::Start { name: name.clone() }).await
     }
 
-    /// Ends the sidecar, and takes the mailbox back.
+    /// Ends the sidecar, and takes the mailbox back. A gateway's process is replaced.
     pub async fn stop(&mut self, name: &Name) -> Result<()> {
         self.0.call(&Request::Stop { name: name.clone() }).await
     }

@@ -1,12 +1,14 @@
 //! Sees that one mailbox has an owner: a sidecar while its agent runs, else the broker itself.
-//! A fresh worker is also kept a foreman. The team's mailbox always has its steward for a sidecar.
+//! A fresh worker is also kept a foreman. The team's mailbox and a gateway's always have a process
+//! of their own for a sidecar.
 
 use std::convert::Infallible;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::daemon::{self, RESTART_PAUSE};
-use amp_mesh_mailbox::host::{Home, Lock, Process};
+use amp_mesh_mailbox::host::{Directory, Home, Lock, Process};
 use amp_mesh_mailbox::{Client, Mailbox, NoOutlet, Presence};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::{AgentState, IoContext, Name, Result};
@@ -49,10 +51,9 @@ impl Keeper {
         let task = tokio::spawn(async move {
             let mut hosted = None;
             let duty = async {
-                if name.is_team() || home.mailbox(&name).is_running() {
-                    keep_sidecar(&home, &name, epoch).await
-                } else {
-                    host(&home, &name, mesh, &mut hosted).await
+                match owners_job(&home, &name) {
+                    Some(job) => keep_sidecar(&home, &name, &job, epoch).await,
+                    None => host(&home, &name, mesh, &mut hosted).await,
                 }
             };
             tokio::select! {
@@ -93,17 +94,28 @@ pub(crate) async fn end_foremen(home: &Home, names: &[Name]) {
 }
 
 async fn keep_foreman(home: &Home, name: &Name, hired: &Notify) -> Infallible {
-    let files = home.mailbox(name);
+    let (files, job) = (home.mailbox(name), ["foreman", name.as_str()]);
+    keep_process(home, &job, &files.foreman_lock(), || files.hire().exists(), hired).await
+}
+
+/// Sees that `job` holds `lock` while it `is_wanted`, which is asked again upon `news`.
+pub(crate) async fn keep_process(
+    home: &Home,
+    job: &[&str],
+    lock: &Path,
+    is_wanted: impl Fn() -> bool,
+    news: &Notify,
+) -> Infallible {
     loop {
-        while files.hire().exists() {
-            match Lock::holder(&files.foreman_lock()) {
-                Some(foreman) if foreman.is_stopped() => foreman.kill(),
+        while is_wanted() {
+            match Lock::holder(lock) {
+                Some(holder) if holder.is_stopped() => holder.kill(),
                 Some(_) => {}
-                None => drop(spawn(home, &["foreman", name.as_str()])),
+                None => drop(spawn(home, job)),
             }
             tokio::time::sleep(RESTART_PAUSE).await;
         }
-        hired.notified().await;
+        news.notified().await;
     }
 }
 
@@ -138,6 +150,8 @@ fn absence(home: &Home, name: &Name) -> Presence {
     let (state, rule, advice) = if name.is_me() {
         let advice = "`amp inbox` lists it, and `amp read ID` takes it";
         (AgentState::Idle, "your own mail waits until you read it", advice.into())
+    } else if Directory(home).card(name).is_ok_and(|card| card.door.is_some()) {
+        (AgentState::Idle, "it is outside, and comes over HTTP", "it fetches its mail".into())
     } else if home.mailbox(name).paneless_marker().exists() {
         (
             AgentState::Idle,
@@ -153,15 +167,25 @@ fn absence(home: &Home, name: &Name) -> Presence {
     Presence::new(state, rule.into(), advice)
 }
 
-async fn keep_sidecar(home: &Home, name: &Name, epoch: Instant) -> Infallible {
+/// `None` if the broker itself is to own the mailbox.
+fn owners_job<'a>(home: &Home, name: &'a Name) -> Option<Vec<&'a str>> {
+    if name.is_team() {
+        Some(vec!["steward"])
+    } else if Directory(home).is_gateway(name) {
+        Some(vec!["door", name.as_str()])
+    } else {
+        home.mailbox(name).is_running().then(|| vec!["sidecar", name.as_str()])
+    }
+}
+
+async fn keep_sidecar(home: &Home, name: &Name, job: &[&str], epoch: Instant) -> Infallible {
     let mut backoff = Backoff::default();
     loop {
         let began = Instant::now();
         let result = async {
             let sidecar = match Lock::holder(&home.mailbox(name).lock()) {
                 Some(holder) => Some(holder),
-                None if name.is_team() => spawn(home, &["steward"])?,
-                None => spawn(home, &["sidecar", name.as_str()])?,
+                None => spawn(home, job)?,
             };
             if let Some(sidecar) = sidecar.filter(|it| it.pid != std::process::id()) {
                 outlive(home, name, sidecar, epoch).await;

@@ -9,6 +9,7 @@ mod index;
 mod keeper;
 mod population;
 pub mod standby;
+mod web;
 
 pub use api::{Filter, Place};
 pub use broker::Broker;

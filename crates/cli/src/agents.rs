@@ -105,21 +105,20 @@ pub(crate) async fn describe(context: &Context, name: Name) -> Listing {
     let (pending, presence) = answer.unwrap_or_else(|error| (0, lookup::trouble(error)));
     let files = context.home.mailbox(&name);
     let agent = Agent::load(&context.home, &name).ok();
+    let card = context.directory().card(&name).ok();
     let binding = agent.as_ref().and_then(|it| it.binding.as_ref()).filter(|_| files.is_running());
     Listing {
         address: name.clone().into(),
         state: presence.state,
         pending,
-        provider: agent.as_ref().map(|agent| agent.reader.label().into()),
+        provider: (agent.as_ref().map(|agent| agent.reader.label().into())).or_else(|| {
+            Some(format!("outside ({})", card.as_ref()?.door.as_ref()?.source.service))
+        }),
         pane: binding.map(|binding| binding.pane.id.clone()),
         sidecar_pid: binding.and(Lock::holder(&files.lock())).map(|sidecar| sidecar.pid),
         rule: presence.rule,
         brake: presence.brake,
-        parent: context
-            .directory()
-            .card(&name)
-            .ok()
-            .and_then(|it| Some(it.lineage?.parent?.address)),
+        parent: card.and_then(|it| Some(it.lineage?.parent?.address)),
         branch: Worktree::of(&context.home, &name).ok().flatten().map(|worktree| worktree.branch),
         tools_connected: handshake::is_complete(&context.home, &name, presence.state),
         stale: false,
@@ -326,8 +325,11 @@ async fn dismiss_foreman(home: &Home, name: &Name) -> Result<()> {
 pub(crate) fn is_offline(context: &Context, name: &Name) -> bool {
     let lives = || Agent::load(&context.home, name).is_ok_and(|it| it.live_binding().is_some());
     let is_hidden = || Sandbox::around_us(&context.home).is_some_and(|it| it.hides_processes);
-    let fetches = !name.is_agent() || context.home.mailbox(name).paneless_marker().exists();
-    !(fetches || (context.home.mailbox(name).is_running() && (lives() || is_hidden())))
+    let files = context.home.mailbox(name);
+    let fetches = || {
+        !name.is_agent() || files.paneless_marker().exists() || context.directory().is_gateway(name)
+    };
+    !((files.is_running() && (lives() || is_hidden())) || fetches())
 }
 
 /// The same for any address. For another host, whether no link leads there, which costs no round trip.

@@ -31,6 +31,9 @@ pub(crate) async fn pause(
 ) -> Result<Braking> {
     agent.name.require_agent()?;
     let card = context.directory().find(&remote::locate(context, agent).await?)?;
+    if card.host.is_none() {
+        context.directory().require_agent(&card.name)?;
+    }
     let is_parent = card
         .lineage
         .as_ref()

@@ -9,14 +9,16 @@ use amp_mesh_mailbox::Draft;
 use amp_mesh_net::api::Hire;
 use amp_mesh_patterns::task::{self, Purpose, Task, Terms};
 use amp_mesh_patterns::team::Commission;
-use amp_mesh_protocol::{Address, Content, Error, ErrorCode, MessageId, Name, Priority, Result};
+use amp_mesh_protocol::{
+    Address, Content, Error, ErrorCode, MessageId, Name, Priority, Result, Source,
+};
 use serde_json::{Value, json};
 
 use crate::arguments::{ReaderArgs, duration, parsed, within};
 use crate::context::Context;
 use crate::recruit::{Placement, Recruit, Wish, only_by_profile};
 use crate::remote::{self, Hired};
-use crate::routing::{Preferences, Router, Tier, unknown};
+use crate::routing::{self, Preferences, Router, Tier, unknown};
 use crate::team::{self, Desk};
 use crate::{agents, lookup, print, tasks};
 
@@ -53,6 +55,9 @@ pub(crate) struct Options {
     /// A digest of the MCP call that these come from, if they do not come from a command.
     #[arg(skip)]
     pub call: Option<String>,
+    /// Who has written the text, if the caller is a door.
+    #[arg(skip)]
+    pub source: Option<Source>,
 }
 
 pub(crate) struct Delegation<'a> {
@@ -102,8 +107,9 @@ impl Delegation<'_> {
         let commission = if let Worker::Team(_, it) = &worker { Some(it.clone()) } else { None };
         let Self { here, text, purpose, options, .. } = self;
         let wants_fresh = options.wants_fresh();
-        let Options { deadline, priority, provider, tier, retry, placement, call, key, .. } =
-            options;
+        let Options {
+            deadline, priority, provider, tier, retry, placement, call, key, source, ..
+        } = options;
         // Before anybody is hired for it.
         Content::text(text.as_str()).validate()?;
         let (by, is_fresh) = (Address::from(caller.clone()), matches!(worker, Worker::Fresh(_)));
@@ -164,7 +170,7 @@ impl Delegation<'_> {
         if let Some(commission) = commission {
             order = commission.attach_to(order);
         }
-        let sent = context.mailbox(caller).send(Draft { id, priority, ..order }).await;
+        let sent = context.mailbox(caller).send(Draft { id, priority, source, ..order }).await;
         if sent.is_err() && is_fresh {
             let _ = context.broker().remove(&name).await;
         }
@@ -230,6 +236,7 @@ impl Delegation<'_> {
         if let Ok(name) = &agent
             && name != self.caller
             && !self.options.wants_fresh()
+            && !routing::is_an_outsiders_namesake(context, self.here, name).await
         {
             return Ok(Worker::Running(name.clone().into()));
         }

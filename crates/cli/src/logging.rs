@@ -4,9 +4,12 @@
 use std::fmt;
 
 use amp_mesh_mailbox::host::{Config, Home};
+use tracing::Level;
 use tracing_appender::rolling::{Builder, Rotation};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
+use tracing_subscriber::prelude::*;
 
 const DAYS_KEPT: usize = 14;
 
@@ -26,12 +29,17 @@ pub(crate) fn start(home: &Home, process: &str) {
     let Ok(file) = files.filename_prefix("amp").filename_suffix("log").build(home.logs()) else {
         return;
     };
+    let level = Config::load(home).unwrap_or_default().log.level;
+    // A library's own account of its work may quote tokens and mail.
+    let ours = Targets::new().with_target("amp", level).with_default(level.min(Level::WARN));
     let _ = tracing_subscriber::fmt()
         .with_writer(file)
         .with_timer(Prefix(process.into()))
-        .with_max_level(Config::load(home).unwrap_or_default().log.level)
+        .with_max_level(level)
         .with_target(false)
         .log_internal_errors(false)
+        .finish()
+        .with(ours)
         .try_init();
     // The panic's own message may quote mail.
     std::panic::set_hook(Box::new(|panic| tracing::error!(at = ?panic.location(), "panicked")));

@@ -1,11 +1,11 @@
 //! All that reaches stdout and stderr. Text goes out neutralised, because much of it is mail.
 
 use std::io::{self, Write};
-use std::time::SystemTime;
 
+pub(crate) use amp_mesh_gateway::views::utc;
+use amp_mesh_gateway::views::{self, moment};
 use amp_mesh_mailbox::Summary;
-use amp_mesh_protocol::{Error, Status, Timestamp};
-use amp_mesh_sidecar::compose::neutralise;
+use amp_mesh_protocol::{Error, Timestamp, neutralise};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -89,14 +89,6 @@ pub(crate) fn list(items: impl IntoIterator<Item: ToString>) -> String {
     if items.is_empty() { "-".into() } else { items.join(", ") }
 }
 
-fn moment(time: Timestamp) -> jiff::Timestamp {
-    jiff::Timestamp::try_from(SystemTime::from(time)).unwrap_or(jiff::Timestamp::MAX)
-}
-
-pub(crate) fn utc(time: Timestamp) -> String {
-    moment(time).to_string()
-}
-
 pub(crate) fn local_time(time: Timestamp) -> String {
     moment(time)
         .to_zoned_datetime(jiff::tz::TimeZone::system())
@@ -108,7 +100,8 @@ pub(crate) fn local_time(time: Timestamp) -> String {
 pub(crate) fn gist(message: &Summary) -> String {
     let text = message.subject.as_ref().unwrap_or(&message.preview);
     let cut = message.subject.is_none() && message.preview.len() < message.body_bytes;
-    text.split_whitespace().collect::<Vec<_>>().join(" ") + if cut { "…" } else { "" }
+    let words = message.source.iter().map(|_| "(external)").chain(text.split_whitespace());
+    Vec::from_iter(words).join(" ") + if cut { "…" } else { "" }
 }
 
 /// A message as one line of `log` or `inbox`.
@@ -126,32 +119,7 @@ pub(crate) fn line(message: &Summary) -> String {
 
 /// The JSON keys that every command has for a message. Scripts rely on them.
 pub(crate) fn keys(message: &Summary) -> Value {
-    let (evidence, failure) = match message.status {
-        Status::Delivered(evidence) => (Some(evidence), None),
-        Status::Failed(failure) => (None, Some(failure)),
-        _ => (None, None),
-    };
-    json!({
-        "id": message.id,
-        "from": message.from.address,
-        "to": message.to.address,
-        "author": message.author,
-        "state": message.status.as_str(),
-        "evidence": evidence,
-        "failure": failure,
-        "origin": message.origin,
-        "priority": message.priority,
-        "type": message.kind,
-        "subject": message.subject,
-        "preview": message.preview,
-        "bytes": message.body_bytes,
-        "thread": message.thread,
-        "reply_to": message.reply_to,
-        "sent_at": utc(message.sent_at),
-        "due_at": message.due_at.map(utc),
-        "expires_at": utc(message.expires_at),
-        "updated_at": utc(message.updated_at),
-    })
+    json!(views::Message::from(message.clone()))
 }
 
 /// One JSON object with the keys of both.

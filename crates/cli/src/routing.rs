@@ -4,7 +4,7 @@ use std::path::Path;
 
 use amp_mesh_crew::profile::{Library, Profile};
 use amp_mesh_patterns::team::job::{Engine, Recipe, Target};
-use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, did_you_mean};
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Trust, did_you_mean};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
@@ -61,6 +61,8 @@ impl<'a> Router<'a> {
         let address: Address = name.parse()?;
         let host = context.directory().other_host(&address)?;
         match remote::locate(context, &address).await {
+            Ok(Address { name, host: None })
+                if is_an_outsiders_namesake(context, self.here, &name).await => {}
             Ok(agent) if !agent.name.is_team() => {
                 let is_away = agents::is_away(context, &agent).await;
                 print::warnings(
@@ -171,6 +173,17 @@ impl<'a> Router<'a> {
         }
         Ok(())
     }
+}
+
+/// An outside agent chooses its own name, and must not get the work of a profile or a role by that.
+pub(crate) async fn is_an_outsiders_namesake(context: &Context, here: &Path, name: &Name) -> bool {
+    let door = context.directory().card(name).ok().and_then(|card| card.door);
+    if !door.is_some_and(|door| !door.gateway && door.source.trust == Trust::External) {
+        return false;
+    }
+    let desk = Desk::existing(context, &Name::me(), None).ok().flatten();
+    Library { home: &context.home, here }.named(name.as_str()).is_ok()
+        || team::role::exists(desk.as_ref(), name).await
 }
 
 pub(crate) fn would_execute(agent: &Address) -> Error {

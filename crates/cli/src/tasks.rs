@@ -96,6 +96,11 @@ impl Outcome {
         self.report.as_ref().map(|report| report.content.body.as_str())
     }
 
+    /// `text` is the result or its start.
+    pub(crate) fn for_a_model(&self, text: &str) -> String {
+        self.report.as_ref().map_or_else(String::new, |report| report.shown(text))
+    }
+
     pub(crate) fn report_id(&self) -> Option<MessageId> {
         self.report.as_ref().map(|report| report.summary.id)
     }
@@ -205,15 +210,7 @@ pub(crate) async fn cancel(context: &Context, asker: &Name, id: &str) -> Result<
 
 /// The JSON keys that every command has for a task. Scripts rely on them.
 pub(crate) fn keys(task: &Task) -> Value {
-    json!({
-        "task": task.public_id(),
-        "state": task.state(),
-        "cause": task.ending.as_ref().map(|ending| ending.cause),
-        "from": task.from(),
-        "to": task.to(),
-        "branch": task.terms.branch,
-        "checkout": task.terms.checkout,
-    })
+    json!(amp_mesh_gateway::views::Task::from(task))
 }
 
 /// All that an agent needs after it has lost its context.

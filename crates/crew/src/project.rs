@@ -30,6 +30,28 @@ impl Checkout {
         Self { project: Project::known_as(&names), root: top.into(), here }
     }
 
+    /// Whether `dir` has `branch` checked out, under that name or as its upstream. A repository
+    /// with remotes must have `repository`, such as `acme/app`, among them.
+    pub async fn is_on(dir: &Path, repository: &str, branch: &str) -> bool {
+        let Ok(head) = git(dir, ["symbolic-ref", "--short", "HEAD"]).await else { return false };
+        let upstream = git(dir, ["config", &format!("branch.{}.merge", head.trim())])
+            .await
+            .unwrap_or_default();
+        // A branch that was made from `main` may track it, and is not on it.
+        let pushed = upstream
+            .trim()
+            .strip_prefix("refs/heads/")
+            .filter(|it| !["main", "master"].contains(it));
+        let remotes =
+            git(dir, ["config", "--get-regexp", r"^remote\..*\.url$"]).await.unwrap_or_default();
+        let path = format!("/{}", repository.to_lowercase());
+        let is_it = |line: &str| {
+            line.split_once(' ').is_some_and(|(_, url)| plain(url).to_lowercase().ends_with(&path))
+        };
+        (head.trim() == branch || pushed == Some(branch))
+            && (remotes.is_empty() || remotes.lines().any(is_it))
+    }
+
     /// `path` from the root. It need not exist.
     pub fn relative(&self, path: &str) -> Result<String> {
         if path.trim().is_empty() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
     Address, AgentState, Content, Envelope, Error, ErrorCode, IdPrefix, Kind, MessageId, Name,
-    Origin, Party, Priority, Result, Status, Timestamp,
+    Origin, Party, Priority, Result, Source, Status, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -112,6 +112,9 @@ pub struct Draft {
     /// What it means to a [pattern](crate::store::Pattern), under that pattern's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub extensions: BTreeMap<String, Vec<u8>>,
+    /// Who has written it. Only a door's mailbox heeds this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
     /// amp's own words. It never crosses a socket, so no client can claim it.
     #[serde(skip)]
     pub from_amp: bool,
@@ -126,12 +129,15 @@ pub struct Relayed {
     pub relay: Relay,
     pub origin: Origin,
     pub depth: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Box<Source>>,
 }
 
 impl Relayed {
     pub fn of(message: &Envelope) -> Self {
         let relay = Relay { author: message.author(), original: Some(message.id) };
-        Self { relay, origin: message.origin, depth: message.depth() }
+        let source = message.source().map(Box::new);
+        Self { relay, origin: message.origin, depth: message.depth(), source }
     }
 }
 
@@ -151,6 +157,7 @@ impl Draft {
             delay: None,
             starts_chain: false,
             extensions: BTreeMap::new(),
+            source: None,
             from_amp: false,
             relayed: None,
         }
@@ -172,7 +179,7 @@ pub enum Goal {
     Withdrawn,
 }
 
-/// A message without its bulk.
+/// A message without its bulk. The broker's index keeps it as postcard, which can skip no field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
     pub id: MessageId,
@@ -181,6 +188,7 @@ pub struct Summary {
     /// Not the sender, if that is a team's mailbox which passes it on.
     pub author: Address,
     pub origin: Origin,
+    pub source: Option<Box<Source>>,
     pub priority: Priority,
     pub sequence: u64,
     pub kind: Kind,
@@ -208,6 +216,7 @@ impl Summary {
             to: envelope.to.clone(),
             author: envelope.author(),
             origin: envelope.origin,
+            source: envelope.source().map(Box::new),
             priority: envelope.priority,
             sequence: envelope.sequence,
             kind: content.kind.clone(),
@@ -234,9 +243,17 @@ pub struct Message {
     /// What keeps it from this mailbox's reader.
     #[serde(default)]
     pub brake: Option<Brake>,
+    /// What an external author signed in another protocol, as JSON.
+    #[serde(default)]
+    pub proof: Option<String>,
 }
 
 impl Message {
+    /// `text`, which is this message's, as a model may be shown it.
+    pub fn shown(&self, text: &str) -> String {
+        self.summary.source.as_ref().map_or_else(|| text.into(), |source| source.wrap(text, '\n'))
+    }
+
     /// For its recipient, who would otherwise get past a brake by fetching its mail.
     pub fn unheld(self) -> Result<Self> {
         let Some(brake) = self.brake else { return Ok(self) };

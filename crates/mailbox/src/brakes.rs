@@ -7,7 +7,7 @@ use std::time::Duration;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp, limits};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::host::{parse_duration, text_or_number};
+use crate::host::written::{parse_duration, text_or_number};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -57,6 +57,7 @@ struct Shared {
     home: Home,
     name: Name,
     party: Party,
+    card: Card,
     settings: Arc<Settings>,
     writer: Writer,
     desk: Arc<Desk>,
@@ -71,8 +72,13 @@ impl Mailbox {
         let identity = Identity {
             party: card.party(),
             key: Directory(home).secret_key(&card)?,
-            origin: if name.is_me() { Origin::Person } else { Origin::Agent },
+            origin: match &card.door {
+                Some(_) => Origin::External,
+                None if name.is_me() => Origin::Person,
+                None => Origin::Agent,
+            },
             raw: card.raw,
+            door: card.door.clone(),
         };
         let (desk, settings) = (Arc::new(Desk::default()), Arc::new(Settings::new(home)));
         let writer = Writer::start(files.store(), identity, patterns, settings.clone(), lock, {
@@ -80,7 +86,15 @@ impl Mailbox {
             move |peers| peers.into_iter().for_each(|peer| desk.tell(|it| it.on_work(peer)))
         })?;
         let (home, name) = (home.clone(), name.clone());
-        Ok(Some(Self(Arc::new(Shared { home, name, party: card.party(), settings, writer, desk }))))
+        Ok(Some(Self(Arc::new(Shared {
+            home,
+            name,
+            party: card.party(),
+            card,
+            settings,
+            writer,
+            desk,
+        }))))
     }
 
     /// Starts to listen. The returned future serves clients and peers until it is dropped.
@@ -120,7 +134,8 @@ impl Mailbox {
 
     /// A pause of the whole host also holds for an agent that is made while it lasts.
     async fn follow_pause(&self) -> Result<()> {
-        match files::read_json(&self.home().pause_marker())?.filter(|_| !self.name().is_me()) {
+        let is_held = !(self.name().is_me() || self.0.card.is_gateway());
+        match files::read_json(&self.home().pause_marker())?.filter(|_| is_held) {
             Some(since) => {
                 self.transact(move |it| it.adjust_brakes(Adjustment::Pause(since))).await
             }
@@ -225,6 +240,13 @@ impl Mailbox {
                 draft.to
             );
             return refuse(ErrorCode::NotAllowed, message, "ask an agent on that host".into());
+        }
+        if to.raw && self.0.card.door.is_some() {
+            let message = format!(
+                "\"{}\" executes what it is sent, so it takes no mail from outside",
+                draft.to
+            );
+            return refuse(ErrorCode::NotAllowed, message, "write to another agent".into());
         }
         draft.content.validate()?;
         if draft.key.as_ref().is_some_and(|key| key.is_empty() || key.len() > limits::KEY_BYTES) {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Card, Directory, Home, Lineage, RemoteHost, Roster, files};
+use amp_mesh_mailbox::host::{Card, Directory, Door, Home, Lineage, RemoteHost, Roster, files};
 use amp_mesh_protocol::frame::encode;
 use amp_mesh_protocol::{
     Digest, Error, ErrorCode, HostId, HostRecord, Listing, MessageId, Name, Result, SecretKey,
-    Signed, Timestamp, limits,
+    Signed, Timestamp, limits, marks,
 };
 use serde::{Deserialize, Serialize};
 
@@ -173,7 +173,12 @@ impl Membership {
         let mut agents = Vec::from_iter(listings.take_while(fits));
         agents.sort_by_cached_key(|it| it.unverified().ok().map(|listing| listing.name));
         self.departed.retain(|(_, until)| now < *until);
+        let gateways = Some(directory.gateways()).filter(|names| !names.is_empty());
         self.members.amend(now, |record| {
+            record.extensions.remove(HostRecord::GATEWAYS);
+            record
+                .extensions
+                .extend(gateways.map(|it| (HostRecord::GATEWAYS.into(), marks::encode(&it))));
             (record.agents, record.addresses, record.uses_nats) = (agents, addresses, uses_nats);
         });
     }
@@ -196,12 +201,13 @@ impl Membership {
 
     fn remote_host(&self, record: &HostRecord) -> RemoteHost {
         let (id, name) = (record.id, self.members.name_of(record));
+        let gateways = record.gateways();
         let departed = self.departed.iter().map(|it| it.0.clone()).filter(|it| it.host == id);
         let listings = record.agents.iter().flat_map(Signed::unverified).chain(departed);
         let addresses = record.addresses.iter().flat_map(|it| it.parse::<SocketAddr>());
         RemoteHost {
             id,
-            agents: listings.map(|listing| card(listing, &name)).collect(),
+            agents: listings.map(|listing| card(listing, &name, &gateways)).collect(),
             name,
             addresses: addresses.map(|it| it.ip()).collect(),
             skew: self.skews.get(&id).copied().unwrap_or_default(),
@@ -233,7 +239,9 @@ impl Membership {
     }
 }
 
-fn card(Listing { name, key, keyring, raw, depth, port, .. }: Listing, host: &Name) -> Card {
+fn card(listing: Listing, host: &Name, gateways: &[Name]) -> Card {
+    let Listing { name, key, keyring, raw, depth, port, .. } = listing;
+    let door = gateways.contains(&name).then(|| Door { gateway: true, source: Default::default() });
     let lineage = (depth > 0).then_some(Lineage { parent: None, depth });
-    Card { name, host: Some(host.clone()), key, keyring, port, raw, lineage }
+    Card { name, host: Some(host.clone()), key, keyring, port, raw, lineage, door }
 }

@@ -134,7 +134,7 @@ impl Node {
                     .map(|it| (it.address.name.clone(), it.clone())),
             );
             if stale {
-                let listed = host.agents.iter().filter(|card| card.name.is_agent());
+                let listed = host.agents.iter().filter(|card| card.is_agent());
                 agents = listed
                     .map(|card| {
                         (card.name.clone(), agents.remove(&card.name).unwrap_or(unseen(&card.name)))

@@ -30,6 +30,8 @@ word_enum! {
         Agent = "agent",
         /// amp itself, reporting on other mail.
         System = "system",
+        /// Whoever is beyond a door, such as a chat or the HTTP server.
+        External = "external",
     }
 }
 

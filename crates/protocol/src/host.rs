@@ -37,6 +37,16 @@ pub struct HostRecord {
     pub extensions: BTreeMap<String, Vec<u8>>,
 }
 
+impl HostRecord {
+    /// An extension: the names of those of its mailboxes that are gateways', as JSON.
+    pub const GATEWAYS: &str = "gateways";
+
+    pub fn gateways(&self) -> Vec<Name> {
+        let listed = self.extensions.get(Self::GATEWAYS);
+        listed.and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default()
+    }
+}
+
 impl Signable for HostRecord {
     const TAG: &'static [u8] = b"amp-mesh/1/host\0";
 

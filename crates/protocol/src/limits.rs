@@ -94,6 +94,13 @@ pub const NOTES_BYTES: usize = 8 << 20;
 /// refused.
 pub const TEAM_ENTRIES: usize = 2_000;
 
+/// What a gateway has taken in and not yet routed. Past it, the service is left to send it again.
+pub const GATEWAY_BACKLOG: usize = 10_000;
+
+/// Agents that have registered over the public protocol, each with a store that the broker keeps
+/// open. One more is refused.
+pub const GUESTS: usize = 100;
+
 /// Messages in one request or post: enough to make the commit cheap, few enough to let an urgent
 /// one pass soon. The rest go in the next.
 pub const BATCH_MESSAGES: usize = 1024;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Envelope, MessageId, Origin, Timestamp};
+use crate::{Address, Envelope, MessageId, Origin, Source, Timestamp};
 
 /// How many messages from agent to agent have led to this one, itself included.
 pub const CHAIN: &str = "chain";
@@ -15,6 +15,12 @@ pub const DELAY: &str = "delay";
 
 /// A [`Relay`].
 pub const RELAY: &str = "relay";
+
+/// A [`Source`], on external mail.
+pub const SOURCE: &str = "source";
+
+/// On external mail, what its author signed in another protocol.
+pub const PROOF: &str = "proof";
 
 /// Whose words a team's mailbox passes on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +48,11 @@ impl Envelope {
 
     pub fn due(&self) -> Option<Timestamp> {
         Some(self.sent_at + Duration::from_millis(self.mark(DELAY)?))
+    }
+
+    /// `None` unless it is external.
+    pub fn source(&self) -> Option<Source> {
+        (self.origin == Origin::External).then(|| self.mark(SOURCE).unwrap_or_default())
     }
 
     /// Only a team's mailbox may speak for another.

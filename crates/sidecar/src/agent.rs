@@ -102,7 +102,7 @@ impl Agent {
             return Ok(agent);
         }
         Directory(home).card(name)?;
-        name.require_agent()?;
+        Directory(home).require_agent(name)?;
         Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" was never launched"))
             .hint(format!("`amp rm {name}` frees the name")))
     }

@@ -1,8 +1,6 @@
-//! `approve` and `deny`. A request is a task for the person, and these are its two reports.
+//! `approve` and `deny`.
 
-use amp_mesh_patterns::task::worker::Report;
-use amp_mesh_patterns::task::{Cause, Purpose, Side, Task};
-use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, Name, Result};
+use amp_mesh_protocol::{Name, Result};
 use serde_json::json;
 
 use crate::context::Context;
@@ -24,46 +22,19 @@ pub(crate) struct Deny {
 }
 
 pub(crate) async fn approve(context: &Context, Approve { request }: Approve) -> Result<()> {
-    answer(context, &request, Report::new(Cause::Reported, "Approved.")).await
+    answer(context, &request, Ok(())).await
 }
 
 pub(crate) async fn deny(context: &Context, Deny { which, reason }: Deny) -> Result<()> {
-    let text = format!("The person denied it. {}", reason.unwrap_or_default());
-    answer(context, &which.request, Report::new(Cause::GaveUp, text.trim())).await
+    answer(context, &which.request, Err(&reason.unwrap_or_default())).await
 }
 
-async fn answer(context: &Context, which: &str, report: Report) -> Result<()> {
+async fn answer(context: &Context, which: &str, verdict: Result<(), &str>) -> Result<()> {
     context.require_person("approve or deny")?;
-    let mut tasks = context.tasks(&Name::me());
-    let mut requests = tasks.list(Some(Side::Worker)).await?;
-    requests.retain(|task| task.terms.purpose == Purpose::Approval);
-    let request = choose(&requests, which.trim())?;
-    let (approved, name) = (report.cause == Cause::Reported, &request.caller.address);
-    let ended = tasks.report(Some(request.id), report).await?;
-    if ended.ending.is_some_and(|ending| ending.cause == Cause::Deadline) {
-        return Err(Error::new(ErrorCode::Conflict, "the request has just run out")
-            .hint("the agent may ask again"));
-    }
+    let request = context.tasks(&Name::me()).decide(which, verdict, None).await?;
+    let (approved, name) = (verdict.is_ok(), &request.caller.address);
     let value = json!({"id": request.id, "name": name, "approved": approved});
     context
         .report(&value, || format!("{name} is {}", if approved { "approved" } else { "denied" }));
     Ok(())
-}
-
-fn choose<'a>(requests: &'a [Task], which: &str) -> Result<&'a Task> {
-    let by_name = |task: &&Task| task.caller.address.to_string().eq_ignore_ascii_case(which);
-    let by_id =
-        |task: &&Task| which.parse().is_ok_and(|it: IdPrefix| it.range().contains(&task.id));
-    let by_id: Vec<_> = requests.iter().filter(by_id).collect();
-    if let (Some(request), _) | (None, &[request]) = (requests.iter().find(by_name), &by_id[..]) {
-        return Ok(request);
-    }
-    let open: Vec<_> =
-        requests.iter().map(|it| format!("{} ({})", it.id.short(), it.caller.address)).collect();
-    let hint = match open.is_empty() {
-        true => "nothing waits for your approval".into(),
-        false => format!("these wait: {}", open.join(", ")),
-    };
-    Err(Error::new(ErrorCode::UnknownMessage, format!("{which:?} names no one open request"))
-        .hint(hint))
 }

@@ -23,8 +23,9 @@ pub(crate) async fn shut_down(context: &Context) -> Result<Vec<Name>> {
     let home = &context.home;
     let mut running = context.directory().agents();
     running.retain(|name| home.mailbox(name).is_running());
-    let locks = [home.broker_lock(), home.standby_lock(), home.mailbox(&Name::team()).lock()];
-    if running.is_empty() && locks.iter().all(|lock| Lock::holder(lock).is_none()) {
+    let owners = context.directory().names().into_iter().map(|name| home.mailbox(&name).lock());
+    let mut locks = owners.chain([home.broker_lock(), home.standby_lock(), home.web_lock()]);
+    if running.is_empty() && locks.all(|lock| Lock::holder(&lock).is_none()) {
         return Ok(running);
     }
     // In the order that `agents::stop` explains.

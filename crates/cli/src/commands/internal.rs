@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use amp_mesh_broker::Broker;
+use amp_mesh_gateway::{door, web};
 use amp_mesh_mailbox::host::{Config, Home, daemon};
 use amp_mesh_protocol::{IoContext, Name, Nonce, Result};
 use amp_mesh_sidecar::identity::LaunchToken;
@@ -17,6 +18,7 @@ use serde_json::json;
 
 use crate::arguments::parsed;
 use crate::context::Context;
+use crate::doors::{Switchboard, environment};
 use crate::{errand, foreman, logging, print, signals, steward};
 
 /// More than any prompt that a model would take.
@@ -46,6 +48,22 @@ pub(crate) enum Command {
     /// Own the team's mailbox, and do what it has taken on
     #[command(hide = true)]
     Steward,
+    /// Own a gateway's mailbox, and talk to its service
+    #[command(hide = true)]
+    Door {
+        #[arg(value_parser = parsed::<Name>)]
+        name: Name,
+        /// It already has the environment that it was set up in
+        #[arg(long)]
+        ready: bool,
+    },
+    /// Be the HTTP server
+    #[command(hide = true)]
+    Server {
+        /// It already has the environment that it was turned on in
+        #[arg(long)]
+        ready: bool,
+    },
     /// Hire the worker that the steward describes, as JSON on stdin
     #[command(hide = true)]
     Recruit,
@@ -147,6 +165,19 @@ impl Command {
                 logging::start(home, "steward");
                 let ended = steward::run(home, signals::interruption()?).await;
                 ended.inspect_err(|error| tracing::error!(%error, "the steward cannot run"))
+            }
+            Self::Door { name, ready } => {
+                become_daemon();
+                environment::take_on(home, Some(&name), &["door", name.as_str()], ready)?;
+                logging::start(home, name.as_str());
+                let ended = door::run(Switchboard::of(home), &name, signals::interruption()?).await;
+                ended.inspect_err(|error| tracing::error!(%error, "the gateway cannot run"))
+            }
+            Self::Server { ready } => {
+                become_daemon();
+                environment::take_on(home, None, &["server"], ready)?;
+                logging::start(home, "web");
+                web::run(Switchboard::of(home), signals::interruption()?).await
             }
             Self::Recruit => {
                 print::json(&async { steward::recruit(&context()?).await }.await);

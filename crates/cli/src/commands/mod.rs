@@ -10,6 +10,7 @@ mod demo;
 mod doctor;
 mod done;
 pub(crate) mod down;
+mod gateway;
 mod handoff;
 mod inbox;
 mod internal;
@@ -39,6 +40,7 @@ mod topic;
 mod up;
 mod wait;
 mod watch;
+mod web;
 mod whoami;
 mod why;
 mod withdraw;
@@ -139,6 +141,11 @@ pub(crate) enum Command {
     /// Join this host with others, whose agents are then NAME@HOST
     #[command(subcommand)]
     Mesh(mesh::Command),
+    /// Connect chats, notifiers and webhooks
+    #[command(subcommand)]
+    Gateway(gateway::Command),
+    /// Turn on the HTTP API, and print its URL and a token
+    Web(web::Args),
 
     /// List, show and import the profiles that workers are made from
     #[command(subcommand)]
@@ -202,6 +209,8 @@ impl Command {
             Self::Unpause(args) => brakes::unpause(&context()?, args).await,
             Self::Brakes(args) => brakes::run(&context()?, args).await,
             Self::Mesh(command) => mesh::run(&context()?, command).await,
+            Self::Gateway(command) => gateway::run(&context()?, command).await,
+            Self::Web(args) => web::run(&context()?, args).await,
             Self::Profile(command) => profile::run(&context()?, command),
             Self::Provider(command) => provider::run(&context()?, command).await,
             Self::Mcp(args) => crate::mcp::serve(home, args).await,

@@ -20,8 +20,10 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let message = if is_theirs { message.unheld()? } else { message };
     let Message { summary, content, verified, .. } = &message;
 
+    let proof = message.proof.as_deref().and_then(|it| serde_json::from_str::<Value>(it).ok());
     let value = print::merged(print::keys(summary), extras(context, &message));
-    let value = print::merged(value, json!({"body": content.body, "verified": verified}));
+    let value =
+        print::merged(value, json!({"body": content.body, "verified": verified, "proof": proof}));
     context.report(&value, || {
         let proof = if *verified { "signature verified" } else { "SIGNATURE DOES NOT VERIFY" };
         let mut head = vec![
@@ -50,7 +52,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
             ));
         }
         let head = print::table(head.into_iter().map(|(label, text)| [label.into(), text]));
-        format!("{head}\n{}", content.body)
+        format!("{head}\n{}", message.shown(&content.body))
     });
     // Only now that it has been printed whole. Looking at a reminder of one's own does not use it up.
     if is_theirs

@@ -18,7 +18,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = context.resolve(&args.name)?;
-    name.require_agent()?;
+    context.directory().require_agent(&name)?;
     if !args.force {
         refuse_with_mail(context, &name).await?;
     }
@@ -38,7 +38,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn refuse_with_mail(context: &Context, name: &Name) -> Result<()> {
+pub(super) async fn refuse_with_mail(context: &Context, name: &Name) -> Result<()> {
     let counts = context.mailbox(name).counts().await?;
     let (pending, queued) = (counts.pending + counts.chained, counts.queued);
     if pending + queued == 0 {

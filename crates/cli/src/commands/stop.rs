@@ -14,6 +14,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = context.resolve(&args.name)?;
+    context.directory().require_agent(&name)?;
     signals::ignore_hangup();
     agents::stop(context, &name).await?;
     let value = json!({"name": name, "state": AgentState::Stopped});

@@ -66,7 +66,8 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
 pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value) -> Result<()> {
     let result = json!({"result": outcome.result(), "interrupted_by": outcome.interrupted_by});
     let value = print::merged(print::merged(known, tasks::keys(&outcome.task)), result);
-    context.report(&value, || outcome.result().unwrap_or_default().into());
+    let (result, is_person) = (outcome.result().unwrap_or_default(), context.caller()?.is_me());
+    context.report(&value, || if is_person { result.into() } else { outcome.for_a_model(result) });
     if let Some(branch) = outcome.task.terms.branch.as_ref().filter(|_| !context.json) {
         print::note(&format!("Branch: {branch}"));
     }

@@ -135,7 +135,7 @@ impl Server {
             "origin": message.summary.origin,
             "verified": message.verified,
             "bytes": body.len(),
-            "body": body[start..end],
+            "body": message.shown(&body[start..end]),
             "next_offset": (end < body.len()).then_some(end),
         });
         if start == 0 {

@@ -9,13 +9,18 @@ mod work;
 use std::path::PathBuf;
 
 use amp_mesh_crew::profile::Library;
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_mailbox::host::{Config, Home, files};
 use amp_mesh_protocol::{Error, Name, Result};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::{handshake, identity, launch};
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::Response;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
 use rmcp::service::RequestContext;
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{RoleServer, ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::{Value, json};
 
@@ -45,6 +50,8 @@ struct Server {
     home: Home,
     launch: Option<String>,
     paneless: Option<Name>,
+    /// Where it works, if it comes over HTTP.
+    dir: Option<PathBuf>,
 }
 
 /// Serves stdin and stdout until stdin closes.
@@ -52,7 +59,7 @@ pub(crate) async fn serve(home: Home, Args { paneless, launch }: Args) -> Result
     if let Some(name) = &paneless {
         take_mailbox(&Context::unconfigured(home.clone(), true)?, name).await?;
     }
-    let server = Server { home, launch, paneless };
+    let server = Server { home, launch, paneless, dir: None };
     // A client that hangs up before the handshake has simply changed its mind.
     if let Ok(service) = server.serve(rmcp::transport::io::stdio_pipes()).await {
         let _ = service.waiting().await;
@@ -60,10 +67,31 @@ pub(crate) async fn serve(home: Home, Args { paneless, launch }: Args) -> Result
     Ok(())
 }
 
+/// Each request stands alone, so a restart of the server ends no session. The server has checked
+/// the token, the Host and the Origin, and bounded the body.
+pub(crate) async fn answer_http(
+    home: Home,
+    caller: Name,
+    dir: PathBuf,
+    request: Request,
+) -> Response {
+    let server = Server { home, launch: None, paneless: Some(caller), dir: Some(dir) };
+    let config = (StreamableHttpServerConfig::default().disable_allowed_hosts())
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .with_max_request_body_bytes(usize::MAX);
+    let service = StreamableHttpService::new(
+        move || Ok(server.clone()),
+        NeverSessionManager::default().into(),
+        config,
+    );
+    service.handle(request).await.map(Body::new)
+}
+
 async fn take_mailbox(context: &Context, name: &Name) -> Result<()> {
     context.require_person("choose a name")?;
     let marker = context.home.mailbox(name).paneless_marker();
-    if marker.exists() {
+    if marker.exists() && context.directory().card(name)?.door.is_none() {
         return Ok(());
     }
     context.broker().register(name, false, &Name::me().into()).await?;
@@ -219,6 +247,13 @@ impl Server {
     fn caller(&self) -> Result<(Context, Name)> {
         let by_launch = || identity::caller(&self.home, self.launch.as_deref());
         let name = self.paneless.clone().map_or_else(by_launch, Ok)?;
+        if self.dir.is_some() {
+            // Unlike an agent's own server, the HTTP server must not undo an `amp down`.
+            return Ok((
+                Context::in_background(&self.home, Config::load(&self.home).unwrap_or_default()),
+                name,
+            ));
+        }
         // A typo in the person's config is theirs to fix, and must not silence their agents.
         let context = Context::new(self.home.clone(), true)
             .or_else(|_| Context::unconfigured(self.home.clone(), true))?;
@@ -228,7 +263,7 @@ impl Server {
     /// Where the agent works. A CLI may start its servers anywhere.
     fn here(&self, caller: &Name) -> Result<PathBuf> {
         let recipe = Agent::load(&self.home, caller).ok().and_then(|agent| agent.recipe);
-        recipe.map_or_else(here, |recipe| Ok(recipe.directory))
+        recipe.map(|recipe| recipe.directory).or(self.dir.clone()).map_or_else(here, Ok)
     }
 
     async fn roster(&self) -> Result<Value> {
@@ -247,6 +282,7 @@ impl Server {
             "you": caller,
             "roles": role::at_a_glance(desk.as_ref()).await,
             "person": Name::me(),
+            "gateways": context.directory().gateways(),
             "agents": states.collect::<Value>(),
             "unlisted_agents": agents.len().saturating_sub(LISTED),
             "profiles": profiles.collect::<Value>(),

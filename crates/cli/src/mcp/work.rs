@@ -277,7 +277,7 @@ async fn describe(context: &Context, outcome: &Outcome) -> Result<Value> {
     let ours = json!({
         "success": verdict.is_ok(),
         "message": message,
-        "output": output,
+        "output": output.map(|output| outcome.for_a_model(output)),
         "report": outcome.report_id(),
         "terminal_id": outcome.task.to(),
     });

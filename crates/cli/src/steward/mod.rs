@@ -3,7 +3,6 @@
 //! It keeps nothing that the next steward would need. The broker starts one whenever there is none.
 
 mod hiring;
-mod lookout;
 mod script;
 mod surroundings;
 
@@ -25,10 +24,10 @@ use amp_mesh_protocol::{
 use tokio::task::JoinSet;
 
 pub(crate) use self::hiring::recruit;
-use self::lookout::Lookout;
 pub(crate) use self::surroundings::Surroundings;
 use crate::agents;
 use crate::context::Context;
+use crate::lookout::Lookout;
 
 /// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(20);

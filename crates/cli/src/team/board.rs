@@ -131,7 +131,7 @@ pub(crate) async fn claim(
     Ok(json!({
         "task": task,
         "state": "running",
-        "text": order.content.body,
+        "text": order.shown(&order.content.body),
         "from": order.summary.author,
         "origin": order.summary.origin,
         "warning": order.content.subject,

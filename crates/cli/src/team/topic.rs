@@ -52,9 +52,8 @@ pub(crate) async fn broadcast(
     let (directory, roster) = (context.directory(), Roster::load(&context.home)?);
     let here = directory.cards().filter(|card| card.name != *caller);
     let cards = here.chain(roster.iter().flat_map(|it| it.cards()).map(|(_, card)| card.clone()));
-    let readers = Vec::from_iter(
-        cards.filter(|it| it.name.is_agent() && !it.raw).map(|it| it.party().address),
-    );
+    let readers =
+        Vec::from_iter(cards.filter(|it| it.is_agent() && !it.raw).map(|it| it.party().address));
     if readers.is_empty() {
         return Err(Error::new(ErrorCode::UnknownAddress, "there is no agent to broadcast to")
             .hint("`amp ls` lists the agents; raw ones get no broadcast"));

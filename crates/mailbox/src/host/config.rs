@@ -1,7 +1,7 @@
 //! `config.toml`.
 
 use std::num::{NonZeroU32, NonZeroU64};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -11,7 +11,8 @@ use serde::de::Error as _;
 use serde::de::value::{self, StrDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Home, files};
+use super::written::duration;
+use super::{Home, files, parse_toml};
 use crate::brakes::Limits;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -223,47 +224,8 @@ impl Config {
     /// The defaults if there is no file.
     pub fn load(home: &Home) -> Result<Self> {
         let path = home.config_file();
-        Self::parse(&files::read(&path)?.unwrap_or_default(), &path)
+        parse_toml(&files::read(&path)?.unwrap_or_default(), &path)
     }
-
-    fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
-        let broken = |offset: usize, cause: &str| {
-            let line = 1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count();
-            let message = format!("{}, line {line}: {}", path.display(), cause.trim());
-            Error::new(ErrorCode::BadConfig, message)
-                .hint("correct that line, or delete it to get the default")
-        };
-        let text = str::from_utf8(bytes)
-            .map_err(|cause| broken(cause.valid_up_to(), "the file is not saved as UTF-8"))?;
-        toml::from_str(text)
-            .map_err(|cause| broken(cause.span().map_or(0, |span| span.start), cause.message()))
-    }
-}
-
-/// `500ms`, `30s`, `5m`, `2h`, `7d`; a bare number means seconds.
-pub fn parse_duration(text: &str) -> Result<Duration> {
-    let text = text.trim();
-    let parsed = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    // The bound keeps every sum of an instant and a duration from overflowing.
-    parsed.filter(|duration| *duration <= limits::LONGEST_TTL).ok_or_else(|| {
-        let message =
-            format!("{text:?} is not a duration of up to ten years, such as 500ms, 30s, 5m or 2h");
-        Error::new(ErrorCode::InvalidInput, message)
-    })
-}
-
-fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    parse_duration(&text_or_number(from)?).map_err(D::Error::custom)
-}
-
-pub(crate) fn text_or_number<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
-    Ok(match toml::Value::deserialize(from)? {
-        toml::Value::String(text) => text,
-        other => other.to_string(),
-    })
 }
 
 fn turn_bytes<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
@@ -325,10 +287,13 @@ impl Settings {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
+    use crate::host::parse_duration;
 
     fn parse(text: &str) -> Result<Config> {
-        Config::parse(text.as_bytes(), Path::new("config.toml"))
+        parse_toml(text.as_bytes(), Path::new("config.toml"))
     }
 
     #[test]

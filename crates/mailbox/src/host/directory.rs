@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use amp_mesh_protocol::{
     Address, Error, ErrorCode, IoContext, Keyring, Name, Party, PublicKey, Result, SecretKey,
-    Timestamp, Verifier, did_you_mean,
+    Source, Timestamp, Verifier, did_you_mean,
 };
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,17 @@ pub struct Card {
     /// `None` unless an agent spawned it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Lineage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub door: Option<Door>,
+}
+
+/// A mailbox that speaks for somebody outside. All that it sends is external.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Door {
+    /// A process of its own owns it. Otherwise it is an agent's that has no pane.
+    pub gateway: bool,
+    /// Of a message that names none.
+    pub source: Source,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +60,14 @@ impl Card {
             address: Address { name: self.name.clone(), host: self.host.clone() },
             key: self.key,
         }
+    }
+
+    pub fn is_gateway(&self) -> bool {
+        self.door.as_ref().is_some_and(|door| door.gateway)
+    }
+
+    pub fn is_agent(&self) -> bool {
+        self.name.is_agent() && !self.is_gateway()
     }
 
     pub fn current_key(&self) -> PublicKey {
@@ -81,9 +100,25 @@ impl Directory<'_> {
         names
     }
 
-    /// Every mailbox but `me` and the team's.
+    /// Every mailbox but `me`, the team's and the gateways'.
     pub fn agents(self) -> Vec<Name> {
-        self.names().into_iter().filter(Name::is_agent).collect()
+        self.names().into_iter().filter(|name| name.is_agent() && !self.is_gateway(name)).collect()
+    }
+
+    pub fn gateways(self) -> Vec<Name> {
+        self.names().into_iter().filter(|name| self.is_gateway(name)).collect()
+    }
+
+    pub fn is_gateway(self, name: &Name) -> bool {
+        matches!(files::read_json::<Card>(&self.0.mailbox(name).card()), Ok(Some(it)) if it.is_gateway())
+    }
+
+    pub fn require_agent(self, name: &Name) -> Result<()> {
+        if !self.is_gateway(name) {
+            return name.require_agent();
+        }
+        Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" is a gateway, not an agent"))
+            .hint(format!("`amp gateway ls` shows it, and `amp gateway rm {name}` removes it")))
     }
 
     pub fn card(self, name: &Name) -> Result<Card> {
@@ -169,8 +204,23 @@ impl Directory<'_> {
 
     /// Creates a mailbox with a new key. It appears whole or not at all.
     pub fn create(self, name: &Name, raw: bool, lineage: Option<Lineage>) -> Result<Card> {
+        self.create_with(name, raw, lineage, None)
+    }
+
+    pub fn create_door(self, name: &Name, door: Door) -> Result<Card> {
+        self.create_with(name, false, None, Some(door))
+    }
+
+    fn create_with(
+        self,
+        name: &Name,
+        raw: bool,
+        lineage: Option<Lineage>,
+        door: Option<Door>,
+    ) -> Result<Card> {
         let path = self.0.mailbox(name).0;
         if path.exists() {
+            self.require_agent(name)?;
             let message = format!("there is already an agent named \"{name}\"");
             return Err(Error::new(ErrorCode::Conflict, message).hint(format!(
                 "choose another name; if it has stopped, `amp resume {name}` starts it again and \
@@ -189,7 +239,11 @@ impl Directory<'_> {
             port: None,
             raw,
             lineage,
+            door,
         };
+        if card.door.as_ref().is_some_and(|door| !door.gateway) {
+            files::touch(&draft.paneless_marker())?;
+        }
         files::write(&draft.key(), hex::encode(key.seed()).as_bytes())?;
         files::write_json(&draft.card(), &card)?;
         fs::rename(draft.path(), &path).cannot("create", &path)?;

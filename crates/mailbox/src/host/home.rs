@@ -86,6 +86,25 @@ impl Home {
         self.config_dir().join("profiles")
     }
 
+    /// One file of settings for each.
+    pub fn gateways(&self) -> PathBuf {
+        self.config_dir().join("gateways")
+    }
+
+    /// What the HTTP server keeps.
+    pub fn web(&self) -> PathBuf {
+        self.state.join("web")
+    }
+
+    /// Exists while that is turned on.
+    pub fn web_settings(&self) -> PathBuf {
+        self.web().join("settings.json")
+    }
+
+    pub fn web_lock(&self) -> PathBuf {
+        self.broker().join("web")
+    }
+
     /// One file for each project file whose commands the person trusts, named by its digest.
     pub fn trusted(&self) -> PathBuf {
         self.state.join("trusted")

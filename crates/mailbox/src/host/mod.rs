@@ -8,11 +8,12 @@ mod home;
 mod lock;
 mod process;
 mod roster;
+pub mod written;
 
-pub(crate) use config::text_or_number;
-pub use config::{Config, Consent, Delivery, PeerLimits, Settings, Team, parse_duration};
-pub use directory::{Card, Directory, Lineage, machine_name};
+pub use config::{Config, Consent, Delivery, PeerLimits, Settings, Team};
+pub use directory::{Card, Directory, Door, Lineage, machine_name};
 pub use home::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, MailboxDir};
 pub use lock::Lock;
 pub use process::{Process, ProcessStatus};
 pub use roster::{RemoteHost, Roster};
+pub use written::{parse_duration, parse_toml};

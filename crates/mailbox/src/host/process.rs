@@ -103,6 +103,10 @@ impl Process {
     }
 
     /// The control group, which decides whether a logout or a service's end kills the process.
+    pub fn directory(self) -> Option<std::path::PathBuf> {
+        std::fs::read_link(format!("/proc/{}/cwd", self.pid)).ok()
+    }
+
     pub fn control_group(self) -> String {
         fs::read_to_string(format!("/proc/{}/cgroup", self.pid)).unwrap_or_default()
     }

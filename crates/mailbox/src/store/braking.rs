@@ -40,11 +40,11 @@ impl Transaction<'_> {
         &mut self.totals.brakes
     }
 
-    /// The person and the team's mailbox start no model's turn.
+    /// The person, the team's mailbox and a gateway start no model's turn.
     fn limits(&self) -> Limits {
         let Brakes { rate, turns, .. } = self.totals.brakes;
         let Limits { chain, rate: usual_rate, turns: usual_turns } = self.limits;
-        match self.party().address.name.is_agent() {
+        match self.identity.is_agent() {
             true => Limits {
                 chain,
                 rate: rate.unwrap_or(usual_rate),
@@ -205,7 +205,7 @@ impl Transaction<'_> {
     fn unreported_brake(&self) -> Option<Brake> {
         let holds_mail = |brake: &Brake| match brake {
             Brake::Paused | Brake::Turns => {
-                self.totals.counts.pending > 0 && self.party().address.name.is_agent()
+                self.totals.counts.pending > 0 && self.identity.is_agent()
             }
             Brake::Chain | Brake::Rate => true,
         };

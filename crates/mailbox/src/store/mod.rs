@@ -21,14 +21,24 @@ pub use outbox::{Dispatch, Parked};
 pub use outlet::{Claim, Waiting};
 pub use tables::{Effects, Transaction};
 
+use crate::host::Door;
+
 /// Whose mailbox this is.
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub party: Party,
     pub key: SecretKey,
     pub origin: Origin,
-    /// Its reader executes what it is sent, so it takes mail only from this host.
+    /// Its reader executes what it is sent, so it takes mail only from this host's own mailboxes.
     pub raw: bool,
+    pub door: Option<Door>,
+}
+
+impl Identity {
+    /// Whether its mail starts a model's turns, which brakes are for.
+    pub(crate) fn is_agent(&self) -> bool {
+        self.party.address.name.is_agent() && !self.door.as_ref().is_some_and(|door| door.gateway)
+    }
 }
 
 /// The most undelivered mail that a mailbox holds, in each direction.

@@ -105,12 +105,19 @@ impl Transaction<'_> {
             None => (self.identity.origin, Some(self.next_depth(&draft, to))),
         };
         let depth = if draft.starts_chain { Some(0) } else { depth };
+        let usual = || self.identity.door.as_ref().map(|door| door.source.clone());
+        let source = match &draft.relayed {
+            _ if origin != Origin::External => None,
+            Some(relayed) => relayed.source.as_deref().cloned(),
+            None => draft.source.or_else(usual),
+        };
         let delay = draft.delay.unwrap_or_default();
         let held = u64::try_from(delay.as_millis()).unwrap_or(u64::MAX);
         let mut extensions = draft.extensions;
         for (name, value) in [
             (marks::CHAIN, depth.filter(|_| origin != Origin::Person).map(|it| marks::encode(&it))),
             (marks::DELAY, (held > 0).then(|| marks::encode(&held))),
+            (marks::SOURCE, source.map(|it| marks::encode(&it))),
             (marks::RELAY, draft.relayed.map(|it| marks::encode(&it.relay))),
         ] {
             extensions.remove(name);

@@ -2,7 +2,7 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
-use amp_mesh_protocol::{IdPrefix, MessageId, Status, Timestamp, limits};
+use amp_mesh_protocol::{IdPrefix, MessageId, Origin, Status, Timestamp, limits, marks};
 use redb::ReadableTable;
 
 use super::record::{CHAINED_SHELF, Direction, LATER_SHELF};
@@ -55,6 +55,9 @@ impl Transaction<'_> {
         };
         Ok(Message {
             summary: Summary::of(&envelope, record.status, record.updated_at),
+            proof: (envelope.extensions.get(marks::PROOF))
+                .filter(|_| envelope.origin == Origin::External)
+                .and_then(|bytes| String::from_utf8(bytes.clone()).ok()),
             content: envelope.content,
             verified: self.verified(row).is_ok(),
             brake: self.brake_on(&record),

@@ -28,7 +28,7 @@ impl Side {
         })
     }
 
-    pub(crate) fn open(self, store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
+    pub fn open(self, store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
         self.book().get(store, id)
     }
 

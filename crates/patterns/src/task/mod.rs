@@ -4,6 +4,7 @@
 //! for it, changed in the commit of the message that brings the news. So a task is as durable as
 //! mail, and the caller's entry, which ends once, is the truth.
 
+mod approval;
 pub(crate) mod books;
 pub(crate) mod caller;
 mod client;
@@ -15,7 +16,7 @@ pub mod worker;
 
 use std::fmt;
 
-use amp_mesh_protocol::{Address, Envelope, Kind, MessageId, Party, Timestamp};
+use amp_mesh_protocol::{Address, Envelope, Kind, MessageId, Origin, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub use self::books::Side;
@@ -143,12 +144,13 @@ impl Task {
     fn new(order: &Envelope, terms: Terms, now: Timestamp) -> Self {
         let words = order.content.body.split_whitespace();
         let text = words.flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+        let warning = if order.origin == Origin::External { "(external) " } else { "" };
         Self {
             id: order.id,
             caller: order.from.clone(),
             worker: order.to.clone(),
             author: order.relay().map(|_| order.author()),
-            gist: text.take(Self::GIST_CHARS).collect(),
+            gist: warning.chars().chain(text).take(Self::GIST_CHARS).collect(),
             terms,
             opened_at: now,
             deadline: order.expires_at,

@@ -3,7 +3,7 @@
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::{
-    Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, Status, limits,
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, Source, Status, limits,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -26,6 +26,9 @@ pub struct Report {
     /// For a caller that did not know whom it gave the task to.
     #[serde(default)]
     pub whereabouts: Whereabouts,
+    /// Who has written it, if the worker is a door.
+    #[serde(default)]
+    pub source: Option<Source>,
 }
 
 impl Report {
@@ -35,6 +38,7 @@ impl Report {
             cause,
             text: text.into(),
             whereabouts: Whereabouts::default(),
+            source: None,
         }
     }
 
@@ -194,7 +198,7 @@ fn end_as(
     report: Report,
     relayed: Option<Relayed>,
 ) -> Outcome<Task> {
-    let Report { id, cause, text, whereabouts: Whereabouts { branch, checkout } } = report;
+    let Report { id, cause, text, source, whereabouts: Whereabouts { branch, checkout } } = report;
     if task.terms.branch.is_none() && task.is_with_a_team() {
         (task.terms.branch, task.terms.checkout) = (branch, checkout);
     }
@@ -203,7 +207,7 @@ fn end_as(
     let draft = Meaning::Report(cause).about(&task, &task.caller.address, content);
     // The others may quote the worker or its screen.
     let from_amp = matches!(cause, Cause::Cancelled | Cause::Removed);
-    store.post(Draft { id, from_amp, relayed, ..draft }, &task.caller)?;
+    store.post(Draft { id, from_amp, relayed, source, ..draft }, &task.caller)?;
     match cause.is_workers_word() {
         true => store.take_as_read(task.id)?,
         false => store.discard(task.id)?,

@@ -113,12 +113,14 @@ impl Target {
 
 impl Words {
     pub(super) fn of(order: &Envelope) -> Self {
-        Self { relayed: Relayed::of(order), runnable: order.from.address.host.is_none() }
+        let runnable = order.from.address.host.is_none() && order.origin != Origin::External;
+        Self { relayed: Relayed::of(order), runnable }
     }
 
     /// With a result or a script's output in it, which nobody may take for the person's word.
     pub(super) fn mixed(&self) -> Self {
-        Self { relayed: Relayed { origin: Origin::Agent, ..self.relayed.clone() }, runnable: false }
+        let origin = if self.relayed.source.is_some() { Origin::External } else { Origin::Agent };
+        Self { relayed: Relayed { origin, ..self.relayed.clone() }, runnable: false }
     }
 }
 

@@ -57,7 +57,7 @@ impl Office {
         let card = |it: &Agent| {
             let (name, key) = (it.party.address.name.clone(), it.party.key);
             let (host, keyring, port, raw, lineage) = Default::default();
-            (key, Card { name, key, host, keyring, port, raw, lineage })
+            (key, Card { name, key, host, keyring, port, raw, lineage, door: None })
         };
         let cards = self.others.iter().chain([&self.team]).map(card).collect();
         World {

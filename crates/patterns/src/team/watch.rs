@@ -64,7 +64,8 @@ pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda
             Content { kind: Kind::status(), ..Content::text(text) },
         );
         let relay = Relay { author: store.party().address.clone(), original: None };
-        let relayed = Some(Relayed { relay, origin: Origin::System, depth: watch.depth });
+        let relayed =
+            Some(Relayed { relay, origin: Origin::System, depth: watch.depth, source: None });
         store.post(Draft { relayed, ..draft }, &asker)?;
         WATCHES.remove(store, watch.id())?;
     }

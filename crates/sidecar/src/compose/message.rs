@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use amp_mesh_patterns::task::{Meaning, meaning};
-use amp_mesh_protocol::{Kind, Origin, Priority, Timestamp, limits};
+use amp_mesh_protocol::{Kind, Origin, Priority, Timestamp, limits, neutralise};
 
 use super::calls::Calls;
 use super::markers::mark_imitations;
-use super::{Item, Style, neutralise};
+use super::{Item, Style};
 
 /// Younger mail is simply new.
 const AGE_WORTH_TELLING: Duration = Duration::from_secs(10);
@@ -90,8 +90,11 @@ impl Writer<'_> {
             (small != context).then(|| format!("has context: {}", self.how_to_read()))
         };
         let context = small.map(|context| format!("[amp context: {}]", self.one_line(context)));
-        let lines = std::iter::once(body).chain(context).chain(self.attachments());
-        Some(self.message(note, lines.collect()))
+        let text = match self.wrapped(sent, small) {
+            Some(wrapped) => vec![wrapped],
+            None => std::iter::once(body).chain(context).collect(),
+        };
+        Some(self.message(note, text.into_iter().chain(self.attachments()).collect()))
     }
 
     fn preview(&self, room: usize) -> Option<Message> {
@@ -106,7 +109,8 @@ impl Writer<'_> {
         // The cut comes first, because it can make a trigger, and cleaning can lengthen text.
         while bytes >= LEAST_PREVIEW_BYTES {
             let start = &body[..body.floor_char_boundary(bytes)];
-            let shown = self.clean(&format!("{start}…"));
+            let start = format!("{start}…");
+            let shown = self.wrapped(&start, None).unwrap_or_else(|| self.clean(&start));
             if shown.len() <= spare.min(limits::PREVIEW_BYTES) + "…".len() {
                 message.lines.insert(0, shown);
                 return Some(message);
@@ -114,6 +118,20 @@ impl Writer<'_> {
             bytes = bytes * 3 / 4;
         }
         None
+    }
+
+    /// All that an outsider has written goes into the wrapper, and none of it into the header.
+    fn wrapped(&self, body: &str, context: Option<&str>) -> Option<String> {
+        let (envelope, separator) = (self.item.envelope, self.style.separator());
+        let mut source = envelope.source()?;
+        source.preface = source.preface.map(|preface| neutralise(&preface).replace('\n', " "));
+        let field = |name: &str, text: Option<&str>| {
+            Some(format!("{name}: {}{separator}", neutralise(text?).replace('\n', " ")))
+        };
+        let head =
+            [field("Subject", envelope.content.subject.as_deref()), field("Context", context)];
+        let head: String = head.into_iter().flatten().collect();
+        Some(self.clean(&source.wrap(&(head + body), separator)))
     }
 
     fn pointer(&self) -> Message {
@@ -161,7 +179,8 @@ impl Writer<'_> {
         let envelope = self.item.envelope;
         let content = &envelope.content;
         let age = self.now.since(envelope.sent_at);
-        let subject = content.subject.as_deref().map(|subject| self.one_line(subject));
+        let subject = content.subject.as_deref().filter(|_| envelope.origin != Origin::External);
+        let subject = subject.map(|subject| self.one_line(subject));
         let details = [
             (envelope.priority != Priority::default())
                 .then(|| format!("{} priority", envelope.priority)),
@@ -188,6 +207,7 @@ impl Writer<'_> {
             Some(Meaning::Order(_)) => format!("when finished: {}", self.calls().done(envelope.id)),
             // Its worker may be gone, and wants no thanks.
             Some(Meaning::Report(_)) => return None,
+            _ if envelope.source().is_some_and(|source| source.one_way) => return None,
             _ if envelope.quiet || envelope.from.key == envelope.to.key => return None,
             _ if envelope.origin == Origin::System || self.item.pointer_only => return None,
             _ => format!("to reply: {}", self.calls().reply(&envelope.from.address, envelope.id)),

@@ -3,20 +3,18 @@
 mod calls;
 mod markers;
 mod message;
-mod neutralise;
 #[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
 
 use amp_mesh_patterns::task::{Meaning, meaning};
-use amp_mesh_protocol::{Envelope, Nonce, Timestamp, limits};
+use amp_mesh_protocol::{Envelope, Nonce, Timestamp, limits, neutralise};
 
 pub(crate) use self::calls::reminder;
 pub(crate) use self::markers::trailer_of;
 pub use self::markers::{claims_in, trailer};
 use self::message::Message;
-pub use self::neutralise::neutralise;
 use crate::provider::Provider;
 
 /// The least room in a turn: a preview, and a header to go with it.

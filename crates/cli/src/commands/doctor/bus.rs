@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use amp_mesh_gateway::web::Site;
 use amp_mesh_mailbox::host::{LAUNCH_VARIABLE, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
 use amp_mesh_net::api::{HostStatus, Request};
@@ -12,6 +13,7 @@ use amp_mesh_sidecar::provider::Patterns;
 use super::Finding;
 use crate::agents;
 use crate::arguments::within;
+use crate::commands::{gateway, web};
 use crate::context::Context;
 use crate::scratch::Scratch;
 
@@ -128,4 +130,26 @@ pub(super) async fn delivery(context: &Context) -> Result<Finding> {
         }
     })
     .await
+}
+
+pub(super) async fn doors(context: &Context) -> Vec<(String, Result<Finding>)> {
+    let mut findings = Vec::new();
+    if let Some(site) = Site::load(&context.home).transpose() {
+        let served = async {
+            let site = site?;
+            web::await_server(&context.home, &site).await.map(|()| Finding::ok(site.url()))
+        };
+        findings.push(("web".into(), served.await));
+    }
+    for name in context.directory().gateways() {
+        let gateway::Row { name, state, detail, advice, .. } =
+            gateway::Row::of(context, name).await;
+        let finding = match state {
+            "ready" | "starting" => Ok(Finding::ok(detail)),
+            "stopped" => Err(Error::new(ErrorCode::BadConfig, detail).hint(advice)),
+            _ => Ok(Finding::warning(detail, advice)),
+        };
+        findings.push((format!("gateway {name}"), finding));
+    }
+    findings
 }

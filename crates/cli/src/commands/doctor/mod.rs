@@ -68,7 +68,9 @@ pub(crate) async fn run(home: Home, json: bool) -> Result<()> {
     add("broker", broker);
     if has_broker {
         add("mailboxes", bus::mailboxes(&context).await);
-        for (name, finding) in bus::hosts(&context).await {
+        for (name, finding) in
+            bus::hosts(&context).await.into_iter().chain(bus::doors(&context).await)
+        {
             add(&name, finding);
         }
     }

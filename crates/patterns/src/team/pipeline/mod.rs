@@ -116,7 +116,9 @@ pub(super) fn begin(
 
 pub(super) fn on_result(store: &mut Transaction, step: MessageId, finish: &Finish) -> Outcome<()> {
     let branch = finish.whereabouts.branch.as_ref().map(|it| format!("\n\n(on the branch {it})"));
-    let text = finish.text.clone() + &branch.unwrap_or_default();
+    let source = finish.relayed.as_ref().and_then(|relayed| relayed.source.as_ref());
+    let text = source.map_or_else(|| finish.text.clone(), |it| it.wrap(&finish.text, '\n'));
+    let text = text + &branch.unwrap_or_default();
     RESULTS.put(store, step, &if finish.is_done() { Ok(text) } else { Err(text) })
 }
 

@@ -338,8 +338,10 @@ impl Schedule {
         let Self { flow, owner, .. } = self;
         let origin = if owner.address.name.is_me() { Origin::Person } else { Origin::Agent };
         let relay = Relay { author: owner.address.clone(), original: None };
-        let words =
-            Words { relayed: Relayed { relay, origin, depth: None }, runnable: flow.runnable };
+        let words = Words {
+            relayed: Relayed { relay, origin, depth: None, source: None },
+            runnable: flow.runnable,
+        };
         let words = if flow.script.is_some() { words.mixed() } else { words };
         let patron = Patron::Flow { name: flow.name.clone(), owner: owner.clone() };
         Job::new(

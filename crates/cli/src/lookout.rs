@@ -1,4 +1,4 @@
-//! Follows the states of the agents that the team's work depends on, and of no others.
+//! Follows the states of the agents that somebody's work depends on, and of no others.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -28,7 +28,7 @@ const PASSES_WITHIN: Duration = Duration::from_secs(2);
 
 type Sights = HashMap<PublicKey, Sight>;
 
-pub(super) struct Lookout {
+pub(crate) struct Lookout {
     sights: watch::Sender<Sights>,
     seen: watch::Receiver<Sights>,
     watchers: JoinSet<()>,
@@ -43,15 +43,15 @@ impl Default for Lookout {
 }
 
 impl Lookout {
-    pub(super) fn sights(&self) -> Sights {
+    pub(crate) fn sights(&self) -> Sights {
         self.seen.borrow().clone()
     }
 
-    pub(super) async fn news(&mut self) {
+    pub(crate) async fn news(&mut self) {
         let _ = self.seen.changed().await;
     }
 
-    pub(super) fn follow<'a>(&mut self, context: &Context, agents: impl Iterator<Item = &'a Card>) {
+    pub(crate) fn follow<'a>(&mut self, context: &Context, agents: impl Iterator<Item = &'a Card>) {
         let mut earlier = std::mem::take(&mut self.watching);
         for card in agents {
             let start =

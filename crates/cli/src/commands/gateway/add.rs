@@ -1,0 +1,189 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_gateway::{Gateway, Occasion, Secrets, Service};
+use amp_mesh_mailbox::host::Door;
+use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Source, Trust};
+use serde_json::{Value, json};
+
+use super::Row;
+use crate::arguments::{parsed, within, word};
+use crate::context::{Context, here};
+use crate::doors::environment;
+use crate::print;
+
+/// Then it is reported as still starting.
+const CONNECTS_WITHIN: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  amp gateway add telegram                    # says what is needed
+  amp gateway add telegram --secrets ~/bot-token --allow 123456789 --agent lead
+  amp gateway add github --secrets ~/hook-secret --assignee my-bot
+  amp gateway add bridge --name irc --allow nick -- ./irc-bridge
+
+Secrets come from --secrets or from the environment, never from an argument.
+A flag that is left out keeps its earlier value.")]
+pub(crate) struct Args {
+    /// slack, discord, telegram, email, whatsapp or bridge; teams, desktop or webhook; github, gitlab, linear or jira
+    #[arg(value_parser = parsed::<Service>)]
+    service: Service,
+    /// The address that agents write to [default: the service]
+    #[arg(long, value_parser = parsed::<Name>)]
+    name: Option<Name>,
+    /// A file with lines of NAME=value, or with the one secret. It is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    secrets: Option<PathBuf>,
+    /// Who may write, by their ids at the service
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    allow: Option<Vec<String>>,
+    /// Who gets what is addressed to nobody
+    #[arg(long, value_parser = parsed::<Address>)]
+    agent: Option<Address>,
+    /// Where notices and new conversations go [default: to the first of --allow]
+    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
+    chat: Option<String>,
+    /// Any of blocked, task-ended, approval and mail, or nothing
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', num_args = 0..=1, value_parser = word::<Occasion>)]
+    notify: Option<Vec<Occasion>>,
+    /// The least time between two notices [default: 30s]
+    #[arg(long, value_name = "DURATION")]
+    group: Option<String>,
+    /// Whether those who may write may also approve [default: yes, except by email]
+    #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    approve: Option<bool>,
+    /// A webhook's target, or another server for the service's API
+    #[arg(long)]
+    url: Option<String>,
+    /// WhatsApp's phone number id
+    #[arg(long, value_name = "ID")]
+    phone: Option<String>,
+
+    /// The gateway's own
+    #[arg(long, help_heading = "Email")]
+    address: Option<String>,
+    /// For logging in [default: the address]
+    #[arg(long, help_heading = "Email")]
+    user: Option<String>,
+    /// smtps://HOST[:PORT], or smtp:// for STARTTLS
+    #[arg(long, value_name = "URL", help_heading = "Email")]
+    smtp: Option<String>,
+    /// imaps://HOST[:PORT], or imap:// for STARTTLS
+    #[arg(long, value_name = "URL", help_heading = "Email")]
+    imap: Option<String>,
+
+    /// A ticket that is assigned to one of these starts a worker
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        help_heading = "Code hosts and trackers"
+    )]
+    assignee: Option<Vec<String>>,
+    /// What that worker is made from [default: developer]
+    #[arg(long, value_name = "NAME", help_heading = "Code hosts and trackers")]
+    profile: Option<String>,
+    /// The repository that it gets a worktree of, or where a bridge runs [default: here]
+    #[arg(long, help_heading = "Code hosts and trackers")]
+    dir: Option<PathBuf>,
+
+    /// A bridge's program
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+impl Args {
+    fn keys(self, is_new: bool) -> Result<Vec<(&'static str, Value)>> {
+        let (service, here) = (self.service, here()?);
+        let has_dir = service.is_hook() || service == Service::Bridge;
+        let is_moved = (is_new && has_dir) || !self.command.is_empty();
+        let absolute = |path: Option<PathBuf>| {
+            json!(path.map(|path| here.join(path).to_string_lossy().into_owned()))
+        };
+        Ok(vec![
+            ("service", json!(service.to_string())),
+            ("secrets", absolute(self.secrets)),
+            ("allow", json!(self.allow)),
+            ("agent", json!(self.agent)),
+            ("chat", json!(self.chat)),
+            ("notify", json!(self.notify)),
+            ("group", json!(self.group)),
+            ("approve", json!(self.approve)),
+            ("url", json!(self.url)),
+            ("phone", json!(self.phone)),
+            ("address", json!(self.address)),
+            ("user", json!(self.user)),
+            ("smtp", json!(self.smtp)),
+            ("imap", json!(self.imap)),
+            ("assignee", json!(self.assignee)),
+            ("profile", json!(self.profile)),
+            ("dir", absolute(self.dir.or(is_moved.then(|| here.clone())))),
+            ("command", json!(Some(self.command).filter(|command| !command.is_empty()))),
+        ])
+    }
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
+    context.require_person("set up a gateway")?;
+    let (home, service) = (&context.home, args.service);
+    let name = args.name.clone().map_or_else(|| service.to_string().parse(), Ok)?;
+    let exists = home.mailbox(&name).path().exists();
+    let door =
+        Door { gateway: true, source: Source::new(service.to_string(), "", Trust::External) };
+    if !name.is_agent() || (exists && context.directory().card(&name)?.door.as_ref() != Some(&door))
+    {
+        return Err(Error::new(
+            ErrorCode::Conflict,
+            format!("\"{name}\" is taken, and no gateway to {service}"),
+        )
+        .hint("choose another with --name"));
+    }
+    let keys = args.keys(!Gateway::file(home, &name).exists())?;
+    let (gateway, text) = Gateway::draft(home, &name, keys, &Secrets::in_environment(service))?;
+    if !exists {
+        context.broker().open_door(&name, door).await?;
+    }
+    environment::keep(home, Some(&name))?;
+    gateway.save(home, &text)?;
+    // A new process takes on that environment, and tries again whatever the last had given up.
+    context.broker().stop(&name).await?;
+    let settled =
+        Vec::from_iter(AgentState::ALL.iter().copied().filter(|it| *it != AgentState::Starting));
+    within(CONNECTS_WITHIN, context.mailbox(&name).await_presence(&settled)).await?;
+
+    let (row, settings) = (Row::of(context, name.clone()).await, gateway.settings);
+    let next = match row.state {
+        "stopped" => {
+            context.report(&row, String::new);
+            return Err(Error::new(
+                ErrorCode::BadConfig,
+                format!("{name} is saved, and has stopped: {}", row.detail),
+            )
+            .hint(service.guide()));
+        }
+        _ if service.is_chat() && settings.allow.is_empty() => {
+            "Nobody may write yet. Write to it, and `amp gateway ls` shows your id for --allow."
+                .into()
+        }
+        _ if service.is_hook() && settings.assignee.is_empty() => {
+            format!("Now {}. No ticket starts a worker until you give --assignee.", service.guide())
+        }
+        _ if service.needs_web() => format!("Now {}.", service.guide()),
+        _ => format!("`amp gateway test {name}` sends a message through it."),
+    };
+    context.report(&row, || {
+        let saved = format!(
+            "{name} is {}; its settings are in {}",
+            row.state,
+            Gateway::file(home, &name).display()
+        );
+        [vec![saved], row.remarks(), vec![next]].concat().join("\n")
+    });
+    print::warnings(
+        settings
+            .agent
+            .filter(|it| context.directory().find(it).is_err())
+            .map(|it| format!("there is no agent named {it} yet")),
+    );
+    Ok(())
+}

@@ -1,0 +1,76 @@
+use std::time::Duration;
+
+use amp_mesh_gateway::Gateway;
+use amp_mesh_gateway::web::{self, Site};
+use amp_mesh_mailbox::{Draft, Goal};
+use amp_mesh_protocol::{AgentState, Content, Error, ErrorCode, Name, Result, Status};
+use serde_json::json;
+
+use super::Row;
+use crate::arguments::{duration, parsed, within};
+use crate::context::Context;
+
+const TEXT: &str = "This is a test of amp. A reply to it goes to `amp inbox`.";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(value_parser = parsed::<Name>)]
+    name: Name,
+    /// How long to wait for the service
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    timeout: Duration,
+}
+
+pub(super) async fn run(context: &Context, Args { name, timeout }: Args) -> Result<()> {
+    super::require(context, &name)?;
+    let gateway = Gateway::load(&context.home, &name)?;
+    let (service, mut passed) = (gateway.settings.service, Vec::new());
+    if service.needs_web() {
+        let site = Site::load(&context.home)?.ok_or_else(|| {
+            Error::new(
+                ErrorCode::BadConfig,
+                format!("the webhooks of {name} have nowhere to arrive"),
+            )
+            .hint("run `amp web`")
+        })?;
+        context.broker().info().await?;
+        crate::commands::web::await_server(&context.home, &site).await?;
+        web::ping(&site, &gateway).await?;
+        passed.push(format!(
+            "A signed webhook was stored. {service} must reach {}/hooks/{name}",
+            site.public_url()
+        ));
+    }
+    if !service.is_hook() {
+        post(context, &name, timeout).await?;
+        passed.push(format!("{service} has taken a message"));
+    }
+    context.report(&json!({"name": name, "ok": true}), || passed.join("\n"));
+    Ok(())
+}
+
+/// A test that fails leaves nothing behind to arrive later.
+async fn post(context: &Context, name: &Name, timeout: Duration) -> Result<()> {
+    let (mut ours, mut theirs) = (context.mailbox(&context.caller()?), context.mailbox(name));
+    let (id, _) = ours.send(Draft::new(name.clone().into(), Content::text(TEXT))).await?;
+    let failing = async {
+        // So that trouble from before this message is not taken for its answer.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        theirs.await_presence(&[AgentState::Blocked, AgentState::Unknown]).await
+    };
+    let ending = async {
+        tokio::select! {
+            status = ours.await_one(id, Goal::Delivered) => status.map(Some),
+            failed = failing => failed.map(|_| None),
+        }
+    };
+    let status = within(timeout, ending).await?.flatten();
+    let Row { state, detail, advice, .. } = Row::of(context, name.clone()).await;
+    match status {
+        Some(Status::Delivered(_)) if !matches!(state, "stopped" | "unreachable") => Ok(()),
+        _ => {
+            ours.withdraw(id).await?;
+            Err(Error::new(ErrorCode::Other, format!("{name} is {state}: {detail}")).hint(advice))
+        }
+    }
+}

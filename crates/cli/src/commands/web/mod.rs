@@ -1,0 +1,177 @@
+//! `amp web`.
+
+mod token;
+
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_gateway::web::{Site, Token};
+use amp_mesh_mailbox::host::{Home, Lock, Process, files};
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+use serde_json::json;
+
+use crate::context::{Context, here};
+use crate::doors::environment;
+
+const LISTENS_WITHIN: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    after_help = "Examples:
+  amp web
+  curl -H \"Authorization: Bearer $TOKEN\" $URL/bus/agents
+  amp web token add ci --scope send
+
+A flag that is left out keeps its earlier value, until `amp web off`."
+)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Any address but loopback gets TLS [default: 127.0.0.1:7433, or a free port]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// Further names that a request may use, such as a tunnel's
+    #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 0..=1, value_parser = host)]
+    host: Option<Vec<String>>,
+    /// A certificate chain in PEM [default: a self-signed one]
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+    /// Let any program on this machine register an outside agent, with no token
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes",
+        value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+    open_registration: Option<bool>,
+    /// Requests a minute, for each token and outside agent [default: 1200]
+    #[arg(long, value_name = "N")]
+    rate: Option<NonZeroU32>,
+    /// Where the workers of its tasks work [default: here]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Close the port. Tokens and outside agents are kept
+    Off,
+    /// Make, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Command),
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim().replacen("localhost:", "127.0.0.1:", 1);
+    let port = text
+        .trim_start_matches(':')
+        .parse::<u16>()
+        .map(|port| SocketAddr::new(Site::default().listen.ip(), port));
+    text.parse().or(port).map_err(|_| "write it like 127.0.0.1:7433")
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    let is_plain = !text.is_empty()
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
+    is_plain.then(|| text.to_ascii_lowercase()).ok_or("give the name alone, as in amp.example.com")
+}
+
+pub(crate) async fn run(context: &Context, mut args: Args) -> Result<()> {
+    context.require_person("turn on the HTTP API, or handle its tokens")?;
+    let home = &context.home;
+    // In a new home, this makes the person's mailbox.
+    context.broker().info().await?;
+    match args.command.take() {
+        Some(Command::Token(command)) => token::run(context, command).await,
+        Some(Command::Off) => {
+            files::remove(&home.web_settings())?;
+            end_server(home).await;
+            environment::forget(home)?;
+            context.report(&json!({"url": null}), || "the HTTP server is off".into());
+            Ok(())
+        }
+        None => turn_on(context, args).await,
+    }
+}
+
+async fn turn_on(context: &Context, args: Args) -> Result<()> {
+    let (home, here, earlier) = (&context.home, here()?, Site::load(&context.home)?);
+    let was = earlier.clone().unwrap_or_else(|| Site { dir: here.clone(), ..Site::default() });
+    let is_kept = |asked: &SocketAddr| {
+        earlier.is_some() && asked.port() == 0 && asked.ip() == was.listen.ip()
+    };
+    let mut site = Site {
+        listen: args.listen.filter(|asked| !is_kept(asked)).unwrap_or(was.listen),
+        hosts: args.host.unwrap_or(was.hosts),
+        certificate: args
+            .cert
+            .zip(args.key)
+            .map(|(it, key)| (here.join(it), here.join(key)))
+            .or(was.certificate),
+        open_registration: args.open_registration.unwrap_or(was.open_registration),
+        rate: args.rate.unwrap_or(was.rate),
+        dir: args.dir.map_or(was.dir, |dir| here.join(dir)),
+    };
+    site.try_certificate(home)?;
+    // Our own server may hold the port, and is ended only once nothing else is wrong.
+    if earlier.as_ref().is_none_or(|it| it.listen.port() != site.listen.port()) {
+        let mut tried = site.try_address();
+        if tried.is_err() && args.listen.is_none() {
+            site.listen.set_port(0);
+            tried = site.try_address();
+        }
+        tried?;
+    } else {
+        Site { listen: SocketAddr::new(site.listen.ip(), 0), ..site.clone() }.try_address()?;
+    }
+    let token = Token::own(home)?;
+    // A certificate of the person's may have been renewed.
+    if earlier.as_ref() != Some(&site) || site.certificate.is_some() {
+        environment::keep(home, None)?;
+        site.save(home)?;
+        end_server(home).await;
+    }
+    context.broker().tend_web().await?;
+    await_server(home, &site).await?;
+
+    let (url, certificate) = (site.url(), site.self_signed(home));
+    let value = json!({
+        "url": url, "token": token, "listen": site.listen, "certificate": certificate,
+        "open_registration": site.open_registration,
+    });
+    context.report(&value, || {
+        let mut lines = vec![format!("URL:    {url}"), format!("Token:  {token}")];
+        lines.extend(
+            certificate.map(|it| format!("Clients must trust the self-signed {}", it.display())),
+        );
+        lines.extend(
+            site.open_registration
+                .then(|| "Any program on this machine may register an agent.".into()),
+        );
+        lines.push(format!(
+            "The token speaks as you. {url}/openapi.json describes the API; `amp web off` ends it."
+        ));
+        lines.join("\n")
+    });
+    Ok(())
+}
+
+async fn end_server(home: &Home) {
+    Process::end_all(&Vec::from_iter(Lock::holder(&home.web_lock())), Duration::from_secs(2)).await;
+}
+
+/// Another program that has taken the port does not count.
+pub(super) async fn await_server(home: &Home, site: &Site) -> Result<()> {
+    let listening = async {
+        while !site.is_served(home) {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(LISTENS_WITHIN, listening).await.or_else(|_| {
+        site.clone().try_address()?;
+        Err(Error::new(ErrorCode::Unreachable, "the HTTP server does not start")
+            .hint(format!("its log is in {}", home.logs().display())))
+    })
+}

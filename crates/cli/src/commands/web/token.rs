@@ -1,0 +1,92 @@
+use amp_mesh_gateway::web::{Scope, Token};
+use amp_mesh_mailbox::host::Door;
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Source, Trust};
+use serde_json::{Value, json};
+
+use crate::arguments::{parsed, word};
+use crate::context::Context;
+use crate::print;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Make a token, which is shown this once
+    Add {
+        /// Also the name of the mailbox that it speaks as, whose mail is marked external
+        #[arg(value_parser = parsed::<Name>)]
+        name: Name,
+        /// Any of read, send, tasks, approve, mcp and register
+        #[arg(long, required = true, value_delimiter = ',', value_parser = word::<Scope>)]
+        scope: Vec<Scope>,
+        /// It speaks as you instead
+        #[arg(long)]
+        as_me: bool,
+    },
+    /// List the tokens
+    Ls,
+    /// End a token at once. If it is `web`, the next `amp web` makes another
+    #[command(alias = "rm")]
+    Revoke {
+        #[arg(value_parser = parsed::<Name>)]
+        name: Name,
+    },
+}
+
+pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
+    let home = &context.home;
+    match command {
+        Command::Add { name, scope, as_me } => {
+            if name.as_str() == Token::OWN || Token::load(home, &name)?.is_some() {
+                return Err(Error::new(
+                    ErrorCode::Conflict,
+                    format!("a token is named \"{name}\" already"),
+                )
+                .hint(format!("choose another name, or run `amp web token revoke {name}` first")));
+            }
+            // A token whose mailbox is still there from a revoked one goes on with its mail.
+            let door = Door {
+                gateway: false,
+                source: Source::new("http", name.as_str(), Trust::Admitted),
+            };
+            if !as_me
+                && !context
+                    .directory()
+                    .card(&name)
+                    .is_ok_and(|card| card.door.as_ref() == Some(&door))
+            {
+                context.broker().open_door(&name, door).await?;
+            }
+            let token = Token::create(
+                home,
+                &name,
+                scope.clone(),
+                &if as_me { Name::me() } else { name.clone() },
+            )?;
+            context
+                .report(&json!({"name": name, "token": token, "scopes": scope}), || token.clone());
+        }
+        Command::Ls => {
+            let row = |it: Token| json!({"name": it.name, "scopes": it.scopes, "speaks_as": it.mailbox.address, "created_at": print::utc(it.created_at)});
+            let rows = Vec::from_iter(Token::all(home).into_iter().map(row));
+            let cells = |it: &Value| {
+                [
+                    print::text_at(it, "name").into(),
+                    print::text_at(it, "speaks_as").into(),
+                    print::list(print::texts_at(it, "scopes")),
+                ]
+            };
+            context.report(&rows, || {
+                print::listing(
+                    ["NAME", "SPEAKS AS", "SCOPES"],
+                    rows.iter().map(cells),
+                    "No tokens yet.",
+                )
+            });
+        }
+        Command::Revoke { name } => {
+            Token::revoke(home, &name)?;
+            context
+                .report(&json!({"name": name, "revoked": true}), || format!("{name} is revoked"));
+        }
+    }
+    Ok(())
+}

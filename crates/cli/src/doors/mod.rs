@@ -1,0 +1,165 @@
+//! The bus as a door sees it, made of what the commands use.
+
+pub(crate) mod environment;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use amp_mesh_crew::{Checkout, Worktree};
+use amp_mesh_gateway::{Bus, Order, States, views};
+use amp_mesh_mailbox::host::{Home, Roster, Settings};
+use amp_mesh_mailbox::{Draft, Message};
+use amp_mesh_patterns::task::{Purpose, Task};
+use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result};
+use amp_mesh_sidecar::agent::Agent;
+use async_trait::async_trait;
+use axum::extract::Request;
+use axum::response::Response;
+use tokio::sync::watch;
+
+use crate::context::Context;
+use crate::delegate::{Delegation, Options};
+use crate::lookout::Lookout;
+use crate::recruit::Placement;
+use crate::team::topic;
+use crate::{agents, lookup, mcp, print, remote, tasks};
+
+/// How soon a new or removed agent is noticed.
+const DIRECTORY_CHECK: Duration = Duration::from_secs(1);
+
+pub(crate) struct Switchboard {
+    home: Home,
+    settings: Settings,
+    states: Mutex<watch::Sender<States>>,
+}
+
+impl Switchboard {
+    pub(crate) fn of(home: &Home) -> Arc<dyn Bus> {
+        Arc::new(Self {
+            home: home.clone(),
+            settings: Settings::new(home),
+            states: Mutex::default(),
+        })
+    }
+
+    fn context(&self) -> Context {
+        Context::in_background(&self.home, (*self.settings.current()).clone())
+    }
+}
+
+#[async_trait]
+impl Bus for Switchboard {
+    fn home(&self) -> &Home {
+        &self.home
+    }
+
+    async fn agents(&self) -> Vec<views::Agent> {
+        let view = |agents::Listing {
+                        address,
+                        state,
+                        rule,
+                        pending,
+                        provider,
+                        branch,
+                        parent,
+                        stale,
+                        ..
+                    }| {
+            views::Agent { address, state, rule, pending, provider, branch, parent, stale }
+        };
+        agents::list(&self.context()).await.into_iter().map(view).collect()
+    }
+
+    fn states(&self) -> watch::Receiver<States> {
+        let mut shared = self.states.lock().unwrap_or_else(PoisonError::into_inner);
+        if shared.is_closed() {
+            *shared = watch::Sender::default();
+            tokio::spawn(follow_states(self.context(), shared.clone()));
+        }
+        shared.subscribe()
+    }
+
+    async fn on_branch(&self, repository: &str, branch: &str) -> Vec<Name> {
+        let (context, mut found) = (self.context(), Vec::new());
+        for card in context.directory().cards().filter(|card| card.is_agent() && !card.raw) {
+            let Ok(agent) = Agent::load(&self.home, &card.name) else { continue };
+            let running = agent.live_binding().and_then(|binding| binding.process.directory());
+            let is_away = running.is_none();
+            let Some(dir) = agent.recipe.map(|recipe| recipe.directory).or(running) else {
+                continue;
+            };
+            if Checkout::is_on(&dir, repository, branch).await {
+                let is_a_visitor = !matches!(Worktree::of(&self.home, &card.name), Ok(Some(_)));
+                found.push((is_a_visitor, is_away, card.name));
+            }
+        }
+        found.sort();
+        found.into_iter().map(|(.., name)| name).collect()
+    }
+
+    async fn locate(&self, address: &Address) -> Result<Address> {
+        remote::locate(&self.context(), address).await
+    }
+
+    async fn message(&self, id: &str) -> Result<Message> {
+        let (context, person) = (self.context(), Name::me());
+        lookup::read(&context, &person, lookup::find(&context, &person, id).await?).await
+    }
+
+    async fn publish(&self, caller: &Name, name: &str, draft: Draft) -> Result<MessageId> {
+        let sent = topic::publish(&self.context(), caller, &topic::parse(name)?, draft).await?;
+        print::text_at(&sent, "id").parse()
+    }
+
+    async fn assign(&self, caller: &Name, order: Order) -> Result<Task> {
+        let Order { to, text, key, priority, deadline, worktree, dir, source } = order;
+        let placement = Placement { worktree, ..Placement::default() };
+        let options = Options { key, priority, deadline, placement, source, ..Options::default() };
+        let delegation =
+            Delegation { caller, here: &dir, target: &to, text, purpose: Purpose::Assign, options };
+        Ok(delegation.give(&self.context()).await?.task)
+    }
+
+    async fn tasks(&self, only_open: bool) -> Result<Vec<Task>> {
+        tasks::all(&self.context(), only_open).await
+    }
+
+    async fn task(&self, asker: &Name, id: &str) -> Result<(Name, Task)> {
+        tasks::find(&self.context(), asker, id).await
+    }
+
+    async fn cancel(&self, asker: &Name, id: &str) -> Result<Task> {
+        tasks::cancel(&self.context(), asker, id).await
+    }
+
+    async fn mcp(&self, caller: Name, dir: PathBuf, request: Request) -> Response {
+        mcp::answer_http(self.home.clone(), caller, dir, request).await
+    }
+}
+
+/// Until nobody listens.
+async fn follow_states(context: Context, states: watch::Sender<States>) {
+    let mut lookout = Lookout::default();
+    while !states.is_closed() {
+        let roster = Roster::load(&context.home).ok().flatten();
+        let abroad = roster.iter().flat_map(|roster| roster.cards()).map(|(_, card)| card.clone());
+        let cards =
+            Vec::from_iter(context.directory().cards().chain(abroad).filter(|it| it.is_agent()));
+        lookout.follow(&context, cards.iter());
+        let next_check = tokio::time::Instant::now() + DIRECTORY_CHECK;
+        loop {
+            let sights = lookout.sights();
+            let seen = cards
+                .iter()
+                .filter_map(|card| Some((card.party().address, sights.get(&card.key)?.state)));
+            let now = States::from_iter(
+                seen.map(|(agent, state)| (agent, state.unwrap_or(AgentState::Unknown))),
+            );
+            states.send_if_modified(|known| std::mem::replace(known, now) != *known);
+            if tokio::time::timeout_at(next_check, lookout.news()).await.is_err() {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The services, and what each needs of whoever sets it up.
+
+use std::fmt;
+use std::str::FromStr;
+
+use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Service {
+    Slack,
+    Discord,
+    Telegram,
+    Email,
+    WhatsApp,
+    Bridge,
+    Teams,
+    Desktop,
+    Webhook,
+    GitHub,
+    GitLab,
+    Linear,
+    Jira,
+}
+
+impl Service {
+    pub const ALL: [Self; 13] = [
+        Self::Slack,
+        Self::Discord,
+        Self::Telegram,
+        Self::Email,
+        Self::WhatsApp,
+        Self::Bridge,
+        Self::Teams,
+        Self::Desktop,
+        Self::Webhook,
+        Self::GitHub,
+        Self::GitLab,
+        Self::Linear,
+        Self::Jira,
+    ];
+
+    /// People write to agents through it.
+    pub fn is_chat(self) -> bool {
+        !(self.is_notifier() || self.is_hook())
+    }
+
+    pub fn is_notifier(self) -> bool {
+        matches!(self, Self::Teams | Self::Desktop | Self::Webhook)
+    }
+
+    /// It brings events, and takes no mail.
+    pub fn is_hook(self) -> bool {
+        matches!(self, Self::GitHub | Self::GitLab | Self::Linear | Self::Jira)
+    }
+
+    /// It calls us, at `amp web`.
+    pub fn needs_web(self) -> bool {
+        self.is_hook() || self == Self::WhatsApp
+    }
+
+    /// Whether it vouches for who has written. A From line proves nothing.
+    pub(crate) fn proves_senders(self) -> bool {
+        self != Self::Email
+    }
+
+    /// The names of its secrets.
+    pub fn secrets(self) -> &'static [&'static str] {
+        match self {
+            Self::Slack => &["SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"],
+            Self::Discord => &["DISCORD_BOT_TOKEN"],
+            Self::Telegram => &["TELEGRAM_BOT_TOKEN"],
+            Self::Email => &["EMAIL_PASSWORD"],
+            Self::WhatsApp => &["WHATSAPP_TOKEN", "WHATSAPP_APP_SECRET", "WHATSAPP_VERIFY_TOKEN"],
+            Self::Teams => &["TEAMS_WEBHOOK_URL"],
+            Self::Webhook | Self::GitHub | Self::GitLab | Self::Linear | Self::Jira => {
+                &["WEBHOOK_SECRET"]
+            }
+            Self::Bridge | Self::Desktop => &[],
+        }
+    }
+
+    /// What to do at the service, and which flags follow from that.
+    pub fn guide(self) -> &'static str {
+        match self {
+            Self::Slack => {
+                "create a Slack app with Socket Mode on, the bot scope chat:write, and the bot \
+                 events message.im, message.channels and app_mention. SLACK_BOT_TOKEN is its xoxb \
+                 token, and SLACK_APP_TOKEN an xapp token with connections:write. --allow takes \
+                 member ids"
+            }
+            Self::Discord => {
+                "create a bot in Discord's developer portal, turn on its Message Content intent, \
+                 and invite it. DISCORD_BOT_TOKEN is its token. --allow takes user ids, and --chat \
+                 a channel id"
+            }
+            Self::Telegram => {
+                "ask @BotFather for a bot; TELEGRAM_BOT_TOKEN is its token. --allow takes numeric \
+                 user ids"
+            }
+            Self::Email => {
+                "use an account that is only for amp. Give --address amp@example.com, --smtp \
+                 smtps://HOST and --imap imaps://HOST; EMAIL_PASSWORD is its password. --allow \
+                 takes addresses"
+            }
+            Self::WhatsApp => {
+                "create a Meta app with WhatsApp, and give --phone with its phone number id. \
+                 WHATSAPP_TOKEN is an access token, WHATSAPP_APP_SECRET the app's secret, and \
+                 WHATSAPP_VERIFY_TOKEN a word that you also enter with the webhook's URL. --allow \
+                 takes numbers with their country code"
+            }
+            Self::Bridge => "give its program after `--`; docs/gateways.md has the protocol",
+            Self::Teams => {
+                "add the workflow that posts a webhook's card to a channel; TEAMS_WEBHOOK_URL is \
+                 its URL"
+            }
+            Self::Desktop => "it needs notify-send, or on macOS osascript",
+            Self::Webhook => {
+                "give --url, and make WEBHOOK_SECRET with `echo whsec_$(openssl rand -base64 32)`"
+            }
+            Self::GitHub => {
+                "add a webhook with the content type application/json and WEBHOOK_SECRET as its \
+                 secret, for check runs, pull requests, reviews, review comments, issues and issue \
+                 comments"
+            }
+            Self::GitLab => {
+                "add a webhook with WEBHOOK_SECRET as its secret or signing token, for pipeline, \
+                 comment and issue events"
+            }
+            Self::Linear => "add a webhook for issues; WEBHOOK_SECRET is its signing secret",
+            Self::Jira => {
+                "add a webhook for created and updated issues, with WEBHOOK_SECRET as its secret"
+            }
+        }
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl FromStr for Service {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let names = Self::ALL.map(|service| service.to_string());
+        let found = names.iter().position(|name| name.eq_ignore_ascii_case(text.trim()));
+        found.map(|index| Self::ALL[index]).ok_or_else(|| {
+            let hint = did_you_mean(text, names.iter().map(String::as_str));
+            Error::new(ErrorCode::InvalidInput, format!("{text:?} is not a service"))
+                .hint(hint.unwrap_or_else(|| format!("choose from {}", names.join(", "))))
+        })
+    }
+}
+
+impl TryFrom<String> for Service {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}

@@ -1,0 +1,106 @@
+//! When a gateway may try again. It has no I/O and no clock.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::Trouble;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// A service that asks for more is tried again after this long.
+const LONGEST_REQUEST: Duration = Duration::from_secs(6 * 3600);
+
+#[derive(Default)]
+pub(super) struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    pub(super) fn after(&mut self, trouble: Option<&Trouble>) -> Duration {
+        let ours = (FIRST_PAUSE * (1 << self.failures.min(16))).min(LONGEST_PAUSE);
+        self.failures = self.failures.saturating_add(1);
+        match trouble {
+            Some(Trouble::Limited(Some(asked))) => ours.max(LONGEST_REQUEST.min(*asked)),
+            _ => ours,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pace {
+    backoff: Backoff,
+    /// Nothing at all is posted before then.
+    halt: Option<Instant>,
+    resting: HashMap<String, Instant>,
+}
+
+impl Pace {
+    pub(super) fn on_posted(&mut self, chat: &str, rest: Duration, now: Instant) {
+        self.backoff = Backoff::default();
+        self.resting.insert(chat.into(), now + rest.min(LONGEST_REQUEST));
+    }
+
+    pub(super) fn on_trouble(&mut self, chat: &str, trouble: &Trouble, now: Instant) {
+        match trouble {
+            Trouble::Closed(_) => {
+                self.resting.insert(chat.into(), now + self.backoff.after(Some(trouble)));
+            }
+            // A backlog that is refused whole must not hammer the service either.
+            Trouble::Rejected(_) => self.on_posted(chat, 2 * FIRST_PAUSE, now),
+            _ => self.halt = Some(now + self.backoff.after(Some(trouble))),
+        }
+    }
+
+    /// The chats to leave alone, or `None` for all of them.
+    pub(super) fn resting(&mut self, now: Instant) -> Option<Vec<String>> {
+        self.resting.retain(|_, until| now < *until);
+        self.halt.take_if(|until| *until <= now);
+        self.halt.is_none().then(|| self.resting.keys().cloned().collect())
+    }
+
+    pub(super) fn timeout(&self) -> Option<Instant> {
+        self.halt.or(self.resting.values().min().copied())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn an_outage_backs_off_to_a_minute_and_a_success_forgets_it() {
+        let (mut pace, mut now) = (Pace::default(), Instant::now());
+        let mut pauses = Vec::new();
+        for _ in 0..100 {
+            pace.on_trouble("a", &Trouble::outage("down"), now);
+            assert_eq!(pace.resting(now), None);
+            pauses.push(pace.timeout().unwrap() - now);
+            now = pace.timeout().unwrap();
+            assert_eq!(pace.resting(now), Some(vec![]));
+        }
+        assert_eq!((pauses[1], pauses[2], pauses[99]), (SECOND, 2 * SECOND, LONGEST_PAUSE));
+        pace.on_posted("a", Duration::ZERO, now);
+        pace.on_trouble("a", &Trouble::outage("down"), now);
+        assert_eq!(pace.timeout(), Some(now + FIRST_PAUSE));
+    }
+
+    #[test]
+    fn a_429_is_obeyed_within_reason() {
+        for (asked, waited) in [(3600 * SECOND, 3600 * SECOND), (Duration::MAX, LONGEST_REQUEST)] {
+            let (mut pace, now) = (Pace::default(), Instant::now());
+            pace.on_trouble("a", &Trouble::Limited(Some(asked)), now);
+            assert_eq!(pace.resting(now + waited - SECOND), None);
+            assert_eq!(pace.resting(now + waited), Some(vec![]));
+        }
+    }
+
+    #[test]
+    fn one_chat_does_not_hold_up_another() {
+        let (mut pace, now) = (Pace::default(), Instant::now());
+        pace.on_trouble("a", &Trouble::Closed("not now".into()), now);
+        assert_eq!(pace.resting(now), Some(vec!["a".into()]));
+    }
+}

@@ -1,0 +1,90 @@
+//! GitHub's events.
+
+use serde_json::Value;
+
+use super::{Event, Meaning, first};
+use crate::fields::Fields;
+
+const FAILURES: [&str; 4] = ["failure", "timed_out", "startup_failure", "error"];
+
+pub(super) fn read(kind: &str, payload: &Value) -> Event {
+    let action = payload.at("/action");
+    let (repository, pull, issue) =
+        (payload.or_empty("/repository/full_name"), &payload["pull_request"], &payload["issue"]);
+    let is_ours = |head: Option<String>| head.is_none_or(|head| head == repository);
+    let mut event = Event {
+        name: action.as_ref().map_or(kind.into(), |action| format!("{kind}.{action}")),
+        branch: (pull.at("/head/ref").filter(|_| is_ours(pull.at("/head/repo/full_name"))))
+            .or_else(|| Some(payload.at("/ref")?.strip_prefix("refs/heads/")?.into())),
+        pull: pull
+            .at("/number")
+            .or(issue.at("/number").filter(|_| issue["pull_request"].is_object())),
+        actor: payload.or_empty("/sender/login"),
+        title: first(payload, &["/pull_request/title", "/issue/title", "/release/name"]),
+        url: first(
+            payload,
+            &[
+                "/comment/html_url",
+                "/review/html_url",
+                "/pull_request/html_url",
+                "/issue/html_url",
+                "/release/html_url",
+                "/compare",
+            ],
+        ),
+        text: first(
+            payload,
+            &[
+                "/comment/body",
+                "/review/body",
+                "/pull_request/body",
+                "/issue/body",
+                "/release/body",
+                "/head_commit/message",
+            ],
+        ),
+        repository: repository.clone(),
+        ..Event::default()
+    };
+    match (kind, action.as_deref().unwrap_or_default()) {
+        ("check_run" | "workflow_run", "completed") | ("status", _) => {
+            let run = if kind == "status" { payload } else { &payload[kind] };
+            let verdict = first(run, &["/conclusion", "/state"]);
+            event.meaning = FAILURES.contains(&&*verdict).then_some(Meaning::CheckFailed);
+            let branch =
+                run.all(&["/check_suite/head_branch", "/head_branch", "/branches/0/name"]).pop();
+            event.branch = branch.filter(|_| is_ours(run.at("/head_repository/full_name")));
+            event.title = format!("{}: {verdict}", first(run, &["/context", "/name"]));
+            event.url = first(run, &["/html_url", "/details_url", "/target_url"]);
+            let commit = run.all(&["/head_sha", "/sha"]).pop().map(|sha| format!("Commit {sha}"));
+            let details =
+                run.all(&["/description", "/output/title", "/output/summary", "/output/text"]);
+            event.text = Vec::from_iter(commit.into_iter().chain(details)).join("\n");
+        }
+        ("pull_request_review_comment", "created") => {
+            let comment = &payload["comment"];
+            let line = comment.at("/line").map(|line| format!(":{line}")).unwrap_or_default();
+            event.text = format!("{}{line}\n{}", comment.or_empty("/path"), event.text);
+            event.meaning = Some(Meaning::ReviewComment);
+        }
+        ("pull_request_review", "submitted") => {
+            let (state, body) = (payload.or_empty("/review/state"), payload.at("/review/body"));
+            // One without words only carries comments, which come by themselves.
+            let says_something = body.is_some() || state.eq_ignore_ascii_case("changes_requested");
+            event.meaning = says_something.then_some(Meaning::ReviewComment);
+            event.text = format!("Review: {state}\n{}", body.unwrap_or_default());
+        }
+        ("issue_comment", "created")
+            if event.pull.is_some() && payload["sender"]["type"] != "Bot" =>
+        {
+            event.meaning = Some(Meaning::ReviewComment);
+        }
+        ("issues", "assigned") => {
+            (event.meaning, event.assignees) =
+                (Some(Meaning::TicketAssigned), payload.all(&["/assignee/login"]));
+            event.title = format!("#{} {}", issue.or_empty("/number"), event.title);
+        }
+        _ => {}
+    }
+    event
+}

@@ -1,0 +1,65 @@
+//! GitLab's events.
+
+use serde_json::Value;
+
+use super::{Event, Meaning, first};
+use crate::fields::Fields;
+
+pub(super) fn read(payload: &Value) -> Event {
+    let (kind, object) = (payload.or_empty("/object_kind"), &payload["object_attributes"]);
+    let request = if kind == "merge_request" { object } else { &payload["merge_request"] };
+    let is_fork = request.at("/source_project_id") != request.at("/target_project_id");
+    // A merge request's pipeline has a ref that is no branch.
+    let pushed = || object.at("/ref").filter(|_| object["tag"] != true).or(payload.at("/ref"));
+    let branch = request.at("/source_branch").or_else(pushed).filter(|_| !is_fork);
+    let mut event = Event {
+        name: object
+            .all(&["/action", "/status"])
+            .first()
+            .map_or(kind.clone(), |what| format!("{kind}.{what}")),
+        repository: payload.or_empty("/project/path_with_namespace"),
+        branch: branch.map(|branch| branch.trim_start_matches("refs/heads/").into()),
+        actor: first(payload, &["/user/username", "/user_username"]),
+        title: first(
+            payload,
+            &["/object_attributes/title", "/merge_request/title", "/issue/title"],
+        ),
+        url: object.or_empty("/url"),
+        text: first(object, &["/note", "/description"]),
+        ..Event::default()
+    };
+    match kind.as_str() {
+        "pipeline" if object["status"] == "failed" => {
+            let failed = payload.each("/builds").iter().filter(|job| job["status"] == "failed");
+            let jobs = failed.map(|job| {
+                format!("\nFailed job: {}", job.all(&["/name", "/failure_reason"]).join(", "))
+            });
+            event.text = format!("Commit {}{}", object.or_empty("/sha"), jobs.collect::<String>());
+            event.title = format!("Pipeline {}: failed", object.or_empty("/id"));
+            event.meaning = Some(Meaning::CheckFailed);
+        }
+        "note"
+            if request.is_object() && object["system"] != true && object["action"] != "update" =>
+        {
+            let place = object.all(&["/position/new_path", "/position/new_line"]).join(":");
+            event.text = format!("{place}\n{}", event.text).trim().into();
+            event.meaning = Some(Meaning::ReviewComment);
+        }
+        "issue" | "work_item" => {
+            let names = |pointer| {
+                Vec::from_iter(payload.each(pointer).iter().filter_map(|it| it.at("/username")))
+            };
+            let earlier = names("/changes/assignees/previous");
+            event.assignees = names(if object["action"] == "open" {
+                "/assignees"
+            } else {
+                "/changes/assignees/current"
+            });
+            event.assignees.retain(|name| !earlier.contains(name));
+            event.meaning = (!event.assignees.is_empty()).then_some(Meaning::TicketAssigned);
+            event.title = format!("#{} {}", object.or_empty("/iid"), event.title);
+        }
+        _ => {}
+    }
+    event
+}

@@ -1,0 +1,38 @@
+//! Jira's events.
+
+use serde_json::Value;
+
+use super::{Event, Meaning, first};
+use crate::fields::Fields;
+
+pub(super) fn read(payload: &Value) -> Event {
+    let (name, issue) = (payload.or_empty("/webhookEvent"), &payload["issue"]);
+    let (key, fields) = (issue.or_empty("/key"), &issue["fields"]);
+    let is_assigned = name == "jira:issue_created"
+        || payload.each("/changelog/items").iter().any(|change| change["field"] == "assignee");
+    let assignees =
+        fields["assignee"].all(&["/accountId", "/displayName", "/emailAddress", "/name"]);
+    let assignees = if is_assigned { assignees } else { Vec::new() };
+    let site = issue.at("/self").and_then(|url| Some(url.split_once("/rest/")?.0.to_owned()));
+    Event {
+        name: name.trim_start_matches("jira:").into(),
+        meaning: (!assignees.is_empty()).then_some(Meaning::TicketAssigned),
+        assignees,
+        repository: fields.or_empty("/project/key"),
+        actor: first(payload, &["/user/accountId", "/comment/author/accountId", "/user/name"]),
+        title: format!("{key} {}", fields.or_empty("/summary")),
+        url: site.map(|site| format!("{site}/browse/{key}")).unwrap_or_default(),
+        text: words(payload.pointer("/comment/body").unwrap_or(&fields["description"]))
+            .trim()
+            .into(),
+        ..Event::default()
+    }
+}
+
+/// Of a plain string, or of a document in Atlassian's format.
+fn words(node: &Value) -> String {
+    match node.as_str().or(node["text"].as_str()) {
+        Some(text) => text.into(),
+        None => node.each("/content").iter().map(words).collect::<String>() + "\n",
+    }
+}

@@ -1,0 +1,25 @@
+//! Linear's events.
+
+use serde_json::Value;
+
+use super::{Event, Meaning, first};
+use crate::fields::Fields;
+
+pub(super) fn read(payload: &Value) -> Event {
+    let data = &payload["data"];
+    let is_assigned = payload["type"] == "Issue"
+        && (payload["action"] == "create" || payload.pointer("/updatedFrom/assigneeId").is_some());
+    let assignees = data.all(&["/assigneeId", "/assignee/id", "/assignee/name", "/assignee/email"]);
+    let assignees = if is_assigned { assignees } else { Vec::new() };
+    Event {
+        name: payload.all(&["/type", "/action"]).join(".").to_lowercase(),
+        meaning: (!assignees.is_empty()).then_some(Meaning::TicketAssigned),
+        assignees,
+        repository: data.or_empty("/team/key"),
+        actor: first(payload, &["/actor/email", "/actor/name"]),
+        title: data.all(&["/identifier", "/title", "/issue/title"]).join(" "),
+        url: first(payload, &["/url", "/data/url"]),
+        text: first(data, &["/description", "/body"]),
+        ..Event::default()
+    }
+}

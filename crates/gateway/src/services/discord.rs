@@ -1,0 +1,246 @@
+//! Discord. twilight keeps the connection. Across a restart we resume its session, and where that is
+//! too late we read what the known channels have gained.
+
+use std::collections::BTreeMap;
+
+use amp_mesh_protocol::Result;
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use reqwest::RequestBuilder;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use twilight_gateway::{ConfigBuilder, Intents, Message, Session, Shard, ShardId, ShardState};
+
+use super::http::{self, Answer, Api};
+use crate::door::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::fields::Fields;
+use crate::{Gateway, Settings};
+
+/// Whatever starts markup, a mention or an emoji, anywhere in a line.
+const MARKUP: &str = "\\*_~`|<>#[]@-:";
+
+const SUPPRESS_EMBEDS: u32 = 1 << 2;
+
+const PAGE: usize = 100;
+
+/// The channels that are read after an absence: those most recently written in.
+const CHANNELS: usize = 50;
+
+pub(super) struct Discord {
+    api: Api,
+    token: String,
+    settings: Settings,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Cursor {
+    /// With the address at which it can be resumed.
+    session: Option<(Session, Option<String>)>,
+    us: String,
+    /// By channel, the last message that was seen, and whether the chat is direct.
+    channels: BTreeMap<String, (u64, bool)>,
+}
+
+impl Discord {
+    pub(super) fn new(gateway: &Gateway) -> Result<Self> {
+        let settings = gateway.settings.clone();
+        if settings.chat.as_ref().is_some_and(|chat| chat.parse::<u64>().is_err()) {
+            return Err(settings.fault("--chat must be the number of a channel"));
+        }
+        let token = gateway.secrets.get("DISCORD_BOT_TOKEN").trim_start_matches("Bot ").into();
+        Ok(Self { api: Api::new(gateway, "https://discord.com/api/v10")?, token, settings })
+    }
+
+    async fn call(&self, request: RequestBuilder) -> Result<Answer, Trouble> {
+        let agent = concat!("DiscordBot (amp-mesh, ", env!("CARGO_PKG_VERSION"), ")");
+        let request = request
+            .header("authorization", format!("Bot {}", self.token))
+            .header("user-agent", agent);
+        let answer = http::call(request).await?;
+        let cause =
+            format!("Discord answers {}: {}", answer.status, answer.body.or_empty("/message"));
+        match answer.status.as_u16() {
+            200..300 => Ok(answer),
+            401 => Err(Trouble::Revoked(cause)),
+            _ if answer.body["code"].is_number() => Err(Trouble::Rejected(cause)),
+            _ => Err(Trouble::Outage(cause)),
+        }
+    }
+
+    async fn connect(&self, cursor: &Cursor) -> Result<Shard, Trouble> {
+        let url = self.call(self.api.get("gateway/bot")).await?.body.or_empty("/url");
+        // twilight panics at one that is none.
+        let url = url
+            .parse::<axum::http::Uri>()
+            .map_err(|_| Trouble::outage("Discord names no gateway"))?;
+        let url = url.to_string().trim_end_matches('/').to_owned();
+        let intents = Intents::GUILD_MESSAGES | Intents::DIRECT_MESSAGES | Intents::MESSAGE_CONTENT;
+        let mut config = ConfigBuilder::new(self.token.clone(), intents).proxy_url(url);
+        if let Some((session, url)) = cursor.session.clone() {
+            config = url.into_iter().fold(config.session(session), ConfigBuilder::resume_url);
+        }
+        Ok(Shard::with_config(ShardId::ONE, config.build()))
+    }
+
+    /// Returns whether it is worth a commit.
+    fn follow(&self, cursor: &mut Cursor, arrival: &Arrival, is_direct: bool) -> bool {
+        let (channels, chat) = (&mut cursor.channels, &arrival.place.chat);
+        if self.settings.allows(&arrival.sender) || channels.contains_key(chat) {
+            channels.insert(chat.clone(), (arrival.id.parse().unwrap_or(0), is_direct));
+        }
+        let oldest = channels.iter().min_by_key(|(_, (last, _))| *last).map(|it| it.0.clone());
+        oldest.filter(|_| channels.len() > CHANNELS).map(|chat| channels.remove(&chat));
+        self.settings.allows(&arrival.sender) || arrival.direct
+    }
+
+    async fn catch_up(&self, intake: &Intake<'_>, cursor: &mut Cursor) -> Result<(), Trouble> {
+        for (chat, (mut last, is_direct)) in cursor.channels.clone() {
+            loop {
+                let asked =
+                    self.api.get(&format!("channels/{chat}/messages?after={last}&limit={PAGE}"));
+                let answer = match self.call(asked).await {
+                    // The channel is gone, or closed to us.
+                    Err(Trouble::Rejected(_)) => break,
+                    answer => answer?,
+                };
+                let number = |message: &&Value| message.or_empty("/id").parse().unwrap_or(0_u64);
+                let mut page =
+                    Vec::from_iter(answer.body.each("").iter().filter(|it| number(it) > last));
+                page.sort_by_key(number);
+                last = page.last().map_or(last, number);
+                cursor.channels.insert(chat.clone(), (last, is_direct));
+                let arrivals =
+                    Vec::from_iter(page.iter().filter_map(|it| arrival(it, &cursor.us, is_direct)));
+                intake.advance(arrivals, cursor).await?;
+                if page.len() < PAGE {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Adapter for Discord {
+    fn manner(&self) -> Manner {
+        Manner {
+            width: |ch| ch.len_utf16() + usize::from(MARKUP.contains(ch)),
+            ..Manner::up_to(2000)
+        }
+    }
+
+    async fn post(&self, Post { id, place, text, .. }: &Post<'_>) -> Result<Posted, Trouble> {
+        let mut body = json!({
+            "content": escape(text),
+            "allowed_mentions": {"parse": []},
+            "flags": SUPPRESS_EMBEDS,
+            "nonce": format!("{id:.25}"),
+            "enforce_nonce": true,
+        });
+        if let Some(id) = &place.reply_to {
+            body["message_reference"] = json!({"message_id": id, "fail_if_not_exists": false});
+        }
+        let answer =
+            self.call(self.api.post(&format!("channels/{}/messages", place.chat), &body)).await?;
+        let is_spent = answer.header("x-ratelimit-remaining") == Some("0");
+        let rest =
+            answer.header("x-ratelimit-reset-after").filter(|_| is_spent).and_then(http::seconds);
+        Ok(Posted { id: answer.body.at("/id"), place: None, rest: rest.unwrap_or_default() })
+    }
+
+    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+        let mut cursor: Cursor = intake.cursor().await?.unwrap_or_default();
+        let mut shard = self.connect(&cursor).await?;
+        while let Some(message) = shard.next().await {
+            let event: Value = match message {
+                Ok(Message::Text(text)) => serde_json::from_str(&text).unwrap_or_default(),
+                Ok(Message::Close(frame)) if shard.state() == ShardState::FatallyClosed => {
+                    let why = match frame.map_or(0, |frame| frame.code) {
+                        4004 => "its token is refused".into(),
+                        4014 => "its Message Content intent is not turned on".into(),
+                        code => format!("code {code}"),
+                    };
+                    return Err(Trouble::Revoked(format!(
+                        "Discord has closed the connection: {why}"
+                    )));
+                }
+                Ok(Message::Close(_)) | Err(_) => {
+                    intake.disconnected("the connection to Discord is lost");
+                    continue;
+                }
+            };
+            let (data, session) = (&event["d"], shard.session().cloned());
+            let session = session.map(|session| (session, shard.resume_url().map(Into::into)));
+            match event["t"].as_str() {
+                Some("READY") => {
+                    (cursor.us, cursor.session) = (data.or_empty("/user/id"), None);
+                    if let Some(chat) = self.settings.chat.clone() {
+                        cursor.channels.entry(chat).or_insert((id_of_now(), false));
+                    }
+                    self.catch_up(intake, &mut cursor).await?;
+                    cursor.session = session;
+                    intake.advance([], &cursor).await?;
+                    intake.connected();
+                }
+                Some("RESUMED") => intake.connected(),
+                Some("MESSAGE_CREATE") => {
+                    let is_direct = data.at("/guild_id").is_none();
+                    let arrival = arrival(data, &cursor.us, is_direct);
+                    cursor.session = session;
+                    if arrival.as_ref().is_some_and(|it| self.follow(&mut cursor, it, is_direct)) {
+                        intake.advance(arrival, &cursor).await?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An id has its time in its high bits.
+fn id_of_now() -> u64 {
+    const DISCORD_EPOCH: u64 = 1_420_070_400_000;
+    amp_mesh_protocol::Timestamp::now().0.saturating_sub(DISCORD_EPOCH) << 22
+}
+
+/// A plain link is left whole, since a backslash would become part of it.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for word in text.split_inclusive(char::is_whitespace) {
+        let is_plain = |ch: char| {
+            ch.is_ascii_alphanumeric() || ch.is_whitespace() || "/.-_?=&#%+:".contains(ch)
+        };
+        let is_link = word.starts_with("https://") && word.chars().all(is_plain);
+        for ch in word.chars() {
+            escaped.extend((!is_link && MARKUP.contains(ch)).then_some('\\'));
+            escaped.push(ch);
+        }
+    }
+    escaped
+}
+
+/// A thread is a channel whose id is that of the message that it was begun on.
+fn arrival(message: &Value, us: &str, is_direct: bool) -> Option<Arrival> {
+    let is_written = message["type"].is_null() || message.is("/type", &["0", "19"]);
+    if message["author"]["bot"] == true || !is_written {
+        return None;
+    }
+    let (id, text, mention) =
+        (message.at("/id")?, message.or_empty("/content"), format!("<@{us}>"));
+    Some(Arrival {
+        sender: message.at("/author/id")?,
+        direct: is_direct || text.contains(&mention),
+        text: text.replacen(&mention, "", 1).trim().into(),
+        follows: message.all(&["/message_reference/message_id", "/channel_id"]),
+        thread: None,
+        place: Place {
+            chat: message.at("/channel_id")?,
+            reply_to: Some(id.clone()),
+            ..Place::default()
+        },
+        has_files: !message.each("/attachments").is_empty(),
+        id,
+    })
+}

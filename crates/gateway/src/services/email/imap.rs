@@ -1,0 +1,145 @@
+//! Watches an IMAP inbox, and changes nothing in it.
+
+use std::fmt::{Debug, Display};
+use std::time::Duration;
+
+use amp_mesh_protocol::{Timestamp, limits};
+use async_imap::error::Error;
+use async_imap::{Client, Session};
+use futures_util::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use super::{Security, Server, reading};
+use crate::door::{Intake, Trouble};
+use crate::services::http::{ANSWER_WITHIN, TLS};
+
+/// A wait is renewed this often, which finds a dead connection. A server without IDLE is asked as often.
+const LOOK_EVERY: Duration = Duration::from_secs(30);
+
+/// How much of a mail is fetched. Its text comes first, and its files are not wanted.
+const FETCHED_BYTES: usize = limits::BODY_BYTES / 2;
+
+trait Wire: AsyncRead + AsyncWrite + Debug + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Debug + Send + Unpin> Wire for T {}
+
+pub(super) struct Imap {
+    pub server: Server,
+    pub user: String,
+    pub password: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Cursor {
+    account: String,
+    /// The numbers mean nothing once the server has changed this.
+    validity: Option<u32>,
+    next: u32,
+    /// Then what came before this time is old.
+    at: Timestamp,
+}
+
+fn outage(cause: impl Display) -> Trouble {
+    Trouble::Outage(format!("IMAP: {cause}"))
+}
+
+async fn in_time<T, E: Display>(work: impl Future<Output = Result<T, E>>) -> Result<T, Trouble> {
+    let ended = tokio::time::timeout(ANSWER_WITHIN, work).await;
+    ended.map_err(|_| outage("the server does not answer"))?.map_err(outage)
+}
+
+impl Imap {
+    async fn log_in(&self) -> Result<Session<Box<dyn Wire>>, Trouble> {
+        let Server { host, port, security } = &self.server;
+        let mut plain = in_time(TcpStream::connect((host.as_str(), *port))).await?;
+        if *security == Security::StartTls {
+            let mut client = Client::new(plain);
+            in_time(client.read_response()).await?;
+            in_time(client.run_command_and_check_ok("STARTTLS", None)).await?;
+            plain = client.into_inner();
+        }
+        let name = host.clone().try_into().map_err(outage)?;
+        let mut client: Client<Box<dyn Wire>> = Client::new(match security {
+            Security::None => Box::new(plain),
+            _ => Box::new(in_time(TlsConnector::from(TLS.clone()).connect(name, plain)).await?),
+        });
+        if *security != Security::StartTls {
+            in_time(client.read_response()).await?;
+        }
+        let logging_in = async { Ok::<_, Error>(client.login(&self.user, &self.password).await) };
+        in_time(logging_in).await?.map_err(|(error, _)| match error {
+            Error::No(why)
+                if !["UNAVAILABLE", "LIMIT", "INUSE"].iter().any(|it| why.contains(it)) =>
+            {
+                Trouble::Revoked("the IMAP server refuses the user or the password".into())
+            }
+            other => outage(other),
+        })
+    }
+
+    pub(super) async fn watch(&self, intake: &Intake<'_>, us: &str) -> Result<(), Trouble> {
+        let mut session = self.log_in().await?;
+        let idles = in_time(session.capabilities()).await?.has_str("IDLE");
+        let inbox = in_time(session.examine("INBOX")).await?;
+        let account = format!("{} {}", self.server.host, self.user);
+        let earlier = intake.cursor::<Cursor>().await?.filter(|it| it.account == account);
+        let (next, since) = match earlier {
+            Some(it) if it.validity == inbox.uid_validity => (it.next, Timestamp(0)),
+            Some(it) => (1, it.at - LOOK_EVERY),
+            // What was there before the gateway is no request to anybody.
+            None => inbox.uid_next.map_or((1, Timestamp::now()), |next| (next, Timestamp(0))),
+        };
+        let mut cursor =
+            Cursor { account, validity: inbox.uid_validity, next, at: Timestamp::now() };
+        if since == Timestamp(0) {
+            intake.advance([], &cursor).await?;
+        }
+        intake.connected();
+        loop {
+            let mut news = Vec::from_iter(
+                in_time(session.uid_search(format!("UID {}:*", cursor.next))).await?,
+            );
+            news.retain(|uid| *uid >= cursor.next);
+            news.sort_unstable();
+            for &uid in &news {
+                let query = format!("(INTERNALDATE BODY.PEEK[]<0.{FETCHED_BYTES}>)");
+                let fetching =
+                    async { session.uid_fetch(uid.to_string(), query).await?.try_collect().await };
+                let fetched: Vec<_> = in_time(fetching).await?;
+                let is_new = |it: &&async_imap::types::Fetch| {
+                    it.internal_date()
+                        .is_none_or(|at| at.timestamp_millis().unsigned_abs() >= since.0)
+                };
+                let mails = fetched.iter().filter(is_new).filter_map(|it| it.body());
+                let arrivals = Vec::from_iter(
+                    mails.filter_map(|it| reading::arrival(it, us, it.len() >= FETCHED_BYTES)),
+                );
+                (cursor.next, cursor.at) = (uid.saturating_add(1), Timestamp::now());
+                intake.advance(arrivals, &cursor).await?;
+            }
+            // The server may have announced more during those commands, and will not again.
+            if !news.is_empty()
+                || std::iter::from_fn(|| session.unsolicited_responses.try_recv().ok()).count() > 0
+            {
+                continue;
+            }
+            session = if idles { idle(session).await? } else { rest(session).await? };
+        }
+    }
+}
+
+async fn idle<T: Wire>(session: Session<T>) -> Result<Session<T>, Trouble> {
+    let mut idle = session.idle();
+    in_time(idle.init()).await?;
+    let (news, _keep_waiting) = idle.wait_with_timeout(LOOK_EVERY);
+    // Its own timeout starts anew with each keep-alive.
+    tokio::time::timeout(LOOK_EVERY, news).await.ok().transpose().map_err(outage)?;
+    in_time(idle.done()).await
+}
+
+async fn rest<T: Wire>(mut session: Session<T>) -> Result<Session<T>, Trouble> {
+    tokio::time::sleep(LOOK_EVERY).await;
+    in_time(session.noop()).await.map(|()| session)
+}

@@ -1,0 +1,156 @@
+//! Email: out over SMTP with lettre, and in over IMAP.
+
+mod imap;
+mod reading;
+
+use std::time::Duration;
+
+use amp_mesh_protocol::Result;
+use async_trait::async_trait;
+use lettre::message::header::{ContentType, HeaderName, HeaderValue};
+use lettre::transport::smtp::authentication::Credentials;
+use lettre::transport::smtp::client::{Tls, TlsParameters};
+use lettre::{Address, AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
+use reqwest::Url;
+
+use self::imap::Imap;
+use super::http::{self, ANSWER_WITHIN};
+use crate::Gateway;
+use crate::door::{Adapter, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::fields::one_line;
+
+const SUBJECT_CHARS: usize = 120;
+
+pub(super) struct Email {
+    address: Address,
+    smtp: AsyncSmtpTransport<Tokio1Executor>,
+    imap: Imap,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Security {
+    Tls,
+    StartTls,
+    /// For a server on this machine alone.
+    None,
+}
+
+struct Server {
+    host: String,
+    port: u16,
+    security: Security,
+}
+
+impl Server {
+    /// `ports` are the usual ones with TLS from the start, and without.
+    fn at(url: &Url, ports: (u16, u16)) -> Self {
+        let (security, port) = match url.scheme().ends_with('s') {
+            true => (Security::Tls, ports.0),
+            false if http::is_loopback(url) => (Security::None, ports.1),
+            false => (Security::StartTls, ports.1),
+        };
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).into();
+        Self { host, port: url.port().unwrap_or(port), security }
+    }
+}
+
+impl Email {
+    pub(super) fn new(Gateway { settings, secrets, .. }: &Gateway) -> Result<Self> {
+        let address = settings.require("address", &settings.address)?;
+        let mut addresses = [address]
+            .into_iter()
+            .chain(settings.allow.iter().chain(&settings.chat).map(String::as_str));
+        if let Some(wrong) = addresses.find(|it| it.parse::<Address>().is_err()) {
+            return Err(settings.fault(format!("{wrong:?} is not an email address")));
+        }
+        let address: Address = address.parse().map_err(|_| settings.fault("--address is wrong"))?;
+        let url = |key: &str, value, schemes| {
+            http::parse_url(settings, &format!("--{key}"), settings.require(key, value)?, schemes)
+        };
+        let (smtp, imap) = (
+            url("smtp", &settings.smtp, &["smtps", "smtp"])?,
+            url("imap", &settings.imap, &["imaps", "imap"])?,
+        );
+        let (user, password) =
+            (settings.user.clone().unwrap_or(address.to_string()), secrets.get("EMAIL_PASSWORD"));
+
+        crate::crypto::provider();
+        let Server { host, port, security } = Server::at(&smtp, (465, 587));
+        let tls =
+            || TlsParameters::new(host.clone()).map_err(|cause| settings.fault(cause.to_string()));
+        let tls = match security {
+            Security::Tls => Tls::Wrapper(tls()?),
+            Security::StartTls => Tls::Required(tls()?),
+            Security::None => Tls::None,
+        };
+        let smtp =
+            AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(host).port(port).tls(tls);
+        let smtp = smtp.credentials(Credentials::new(user.clone(), password.into())).build();
+        let imap = Imap { server: Server::at(&imap, (993, 143)), user, password: password.into() };
+        Ok(Self { address, smtp, imap })
+    }
+
+    /// Returns the conversation's place too, as it is once this has been sent.
+    fn compose(&self, Post { id, place, text, .. }: &Post<'_>) -> Option<(Message, Place)> {
+        let id = format!("{id}@{}", self.address.domain());
+        let begun = || one_line(text.lines().next().unwrap_or_default(), SUBJECT_CHARS);
+        let subject = place.subject.as_deref().map_or_else(begun, |it| one_line(it, SUBJECT_CHARS));
+        let is_reply = subject.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("re:"));
+        let mut mail = Message::builder()
+            .from(self.address.clone().into())
+            .to(place.chat.parse::<Address>().ok()?.into())
+            .message_id(Some(format!("<{id}>")))
+            .subject(if place.reply_to.is_none() || is_reply {
+                subject.clone()
+            } else {
+                format!("Re: {subject}")
+            })
+            // So that an out-of-office reply starts no loop.
+            .raw_header(HeaderValue::new(
+                HeaderName::new_from_ascii_str("Auto-Submitted"),
+                "auto-generated".into(),
+            ))
+            .header(ContentType::TEXT_PLAIN);
+        if let Some(answered) = &place.reply_to {
+            let root = place.thread.iter().filter(|root| *root != answered);
+            let references = Vec::from_iter(root.chain([answered]).map(|id| format!("<{id}>")));
+            mail = mail.in_reply_to(format!("<{answered}>")).references(references.join(" "));
+        }
+        let (thread, reply_to) = (place.thread.clone().or(Some(id.clone())), Some(id));
+        let onward = Place { chat: place.chat.clone(), thread, reply_to, subject: Some(subject) };
+        Some((mail.body(text.to_string()).ok()?, onward))
+    }
+}
+
+#[async_trait]
+impl Adapter for Email {
+    fn manner(&self) -> Manner {
+        Manner::up_to(usize::MAX)
+    }
+
+    async fn post(&self, post: &Post<'_>) -> Result<Posted, Trouble> {
+        let (mail, place) =
+            self.compose(post).ok_or(Trouble::Rejected("the address is not valid".into()))?;
+        let sending = tokio::time::timeout(5 * ANSWER_WITHIN, self.smtp.send(mail));
+        let Err(error) =
+            sending.await.map_err(|_| Trouble::outage("the SMTP server does not answer"))?
+        else {
+            return Ok(Posted {
+                id: place.reply_to.clone(),
+                place: Some(place),
+                rest: Duration::ZERO,
+            });
+        };
+        let cause = format!("SMTP: {error}");
+        Err(match error.status().map(u16::from) {
+            Some(530 | 534 | 535 | 538) => Trouble::Revoked(cause),
+            Some(550..) => Trouble::Rejected(cause),
+            Some(450 | 452) => Trouble::Closed(cause),
+            _ => Trouble::Outage(cause),
+        })
+    }
+
+    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+        self.imap.watch(intake, self.address.as_ref()).await
+    }
+}

@@ -1,0 +1,131 @@
+//! What a person has written in a mail.
+
+use mail_parser::{HeaderValue, MessageParser};
+
+use crate::crypto::sha256;
+use crate::door::{Arrival, Place};
+
+/// More are a long thread's history, whose root and latest are enough.
+const REFERENCES: usize = 20;
+
+/// `None` for our own mail and for a machine's, since answering that could loop.
+pub(super) fn arrival(raw: &[u8], us: &str, is_cut: bool) -> Option<Arrival> {
+    let mail = MessageParser::default().parse(raw)?;
+    let sender = mail.from()?.first()?.address()?.to_lowercase();
+    let header =
+        |name: &'static str| mail.header_raw(name).map(|value| value.trim().to_lowercase());
+    let is_automatic = header("Auto-Submitted").is_some_and(|it| it != "no")
+        || header("Precedence")
+            .is_some_and(|it| ["bulk", "junk", "list", "auto_reply"].contains(&&*it))
+        || header("X-Autoreply").is_some();
+    if is_automatic || sender.eq_ignore_ascii_case(us) {
+        return None;
+    }
+    let id = mail
+        .message_id()
+        .filter(is_id)
+        .map_or_else(|| format!("{}@amp.invalid", sha256(raw)), Into::into);
+    let (answered, references) = (ids(mail.in_reply_to()), ids(mail.references()));
+    let follows =
+        answered.iter().chain(references.iter().rev().take(REFERENCES)).chain(references.first());
+    let follows = Vec::from_iter(follows.cloned());
+    let subject = mail.subject().unwrap_or_default().trim();
+    let mut text = unquoted(&mail.body_text(0).unwrap_or_default().replace("\r\n", "\n"));
+    if text.is_empty() && follows.is_empty() {
+        text = subject.into();
+    } else if let Some(name) =
+        subject.split(' ').next().filter(|it| it.starts_with('@') && !text.starts_with('@'))
+    {
+        text = format!("{name} {text}");
+    }
+    if is_cut && mail.attachment_count() == 0 {
+        text += "\n(The mail is too long, and the rest is cut off.)";
+    }
+    Some(Arrival {
+        place: Place {
+            chat: sender.clone(),
+            thread: references.first().or(answered.first()).cloned().or(Some(id.clone())),
+            reply_to: Some(id.clone()),
+            subject: Some(subject.to_owned()).filter(|subject| !subject.is_empty()),
+        },
+        thread: None,
+        direct: true,
+        has_files: mail.attachment_count() > 0,
+        id,
+        sender,
+        text,
+        follows,
+    })
+}
+
+/// It goes back out in a header.
+fn is_id(id: &&str) -> bool {
+    (1..=250).contains(&id.len())
+        && id.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>".contains(&byte))
+}
+
+fn ids(header: &HeaderValue) -> Vec<String> {
+    let all = header.as_text_list().unwrap_or_default().iter();
+    all.map(|id| &**id).filter(is_id).map(Into::into).collect()
+}
+
+/// Without the quotation at its end, which the agent has already, and the line that introduces that.
+fn unquoted(text: &str) -> String {
+    let mut lines = Vec::from_iter(text.trim().lines());
+    let quoted = lines
+        .iter()
+        .rev()
+        .take_while(|line| line.starts_with('>') || line.trim().is_empty())
+        .count();
+    let own = lines.len() - quoted;
+    if quoted > 0
+        && own > 1
+        && lines[own - 1].trim_end().ends_with(':')
+        && lines[own - 1].contains(|it: char| it.is_ascii_digit())
+    {
+        lines.truncate(own - 1);
+    }
+    lines.join("\n").trim().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(headers: &str, body: &str) -> Option<Arrival> {
+        let raw = format!("From: A <A@example.com>\r\n{headers}\r\n\r\n{body}");
+        arrival(raw.as_bytes(), "amp@example.com", false)
+    }
+
+    #[test]
+    fn a_reply_is_decoded_and_loses_its_quotation() {
+        let headers = "Subject: =?utf-8?q?Re=3A_caf=C3=A9?=\r\nIn-Reply-To: <b@x>\r\nReferences: <a@x> <b@x>\r\n\
+                       Content-Type: text/plain; charset=iso-8859-1\r\nContent-Transfer-Encoding: quoted-printable";
+        let mail =
+            read(headers, "tr=E8s bien\r\n\r\nOn 3 May, amp wrote:\r\n> coder: done\r\n>\r\n")
+                .unwrap();
+        assert_eq!((&*mail.sender, &*mail.text), ("a@example.com", "très bien"));
+        assert_eq!((&*mail.follows[0], mail.place.subject.unwrap()), ("b@x", "Re: café".into()));
+    }
+
+    #[test]
+    fn a_quotation_that_is_the_point_stays() {
+        let body = "Look.\nIt says:\n> error";
+        assert_eq!(read("Subject: x", body).unwrap().text, body);
+    }
+
+    #[test]
+    fn the_subject_can_name_the_agent_and_html_reads_as_text() {
+        let mail =
+            read("Subject: @coder tabs\r\nContent-Type: text/html", "<p>a &lt; b</p>").unwrap();
+        assert_eq!(mail.text, "@coder a < b");
+    }
+
+    #[test]
+    fn a_machine_is_not_heard() {
+        for header in ["Auto-Submitted: auto-replied", "Precedence: Bulk", "X-Autoreply: yes"] {
+            assert_eq!(read(header, "away"), None, "{header}");
+        }
+        assert!(read("Auto-Submitted: no", "here").is_some());
+    }
+}

@@ -1,0 +1,159 @@
+//! Calling a service, with what all of them mean by a 429 and by a server's error.
+
+use std::error::Error as _;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use amp_mesh_protocol::Result;
+use reqwest::header::HeaderMap;
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use rustls::{ClientConfig, RootCertStore};
+use serde_json::Value;
+
+use crate::door::Trouble;
+use crate::fields::Fields;
+use crate::{Gateway, Settings, crypto};
+
+/// Longer than any long poll of ours.
+pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(40);
+
+/// More than a page of any service's messages. A larger answer counts as an outage.
+pub(super) const ANSWER_BYTES: usize = 8 << 20;
+
+/// It trusts the system's authorities, or those in `SSL_CERT_FILE`.
+pub(super) static TLS: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
+    let builder = ClientConfig::builder_with_provider(crypto::provider())
+        .with_safe_default_protocol_versions();
+    let builder = builder.expect("ring has suites for the usual versions");
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
+});
+
+pub(super) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+}
+
+/// `what` names it, since a URL may be a secret.
+pub(super) fn parse_url(
+    settings: &Settings,
+    what: &str,
+    text: &str,
+    schemes: &[&str],
+) -> Result<Url> {
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| url.has_host() && schemes.contains(&url.scheme()));
+    let url = url.ok_or_else(|| {
+        settings.fault(format!("{what} must start with {}://", schemes.join(":// or ")))
+    })?;
+    match url.password() {
+        Some(_) => Err(settings.fault(format!("{what} must not hold a password"))),
+        None => Ok(url),
+    }
+}
+
+pub(super) struct Api {
+    pub client: Client,
+    pub base: String,
+}
+
+impl Api {
+    /// At the service's `usual` address, unless the settings name another.
+    pub(super) fn new(Gateway { settings, .. }: &Gateway, usual: &str) -> Result<Self> {
+        Self::guarded(settings, "url", settings.url.as_deref().unwrap_or(usual))
+    }
+
+    /// For an address that gets a secret, which never crosses a network in the clear.
+    pub(super) fn guarded(settings: &Settings, what: &str, url: &str) -> Result<Self> {
+        let url = parse_url(settings, what, url, &["https", "http"])?;
+        if url.scheme() == "http" && !is_loopback(&url) {
+            return Err(settings.fault(format!("{what} must start with https://")));
+        }
+        Self::at(settings, url)
+    }
+
+    pub(super) fn at(settings: &Settings, url: Url) -> Result<Self> {
+        let builder = Client::builder()
+            .tls_backend_preconfigured(ClientConfig::clone(&TLS))
+            .redirect(reqwest::redirect::Policy::none())
+            .user_agent(concat!("amp-mesh/", env!("CARGO_PKG_VERSION")))
+            .timeout(ANSWER_WITHIN);
+        let builder = if is_loopback(&url) { builder.no_proxy() } else { builder };
+        let client = builder.build().map_err(|cause| settings.fault(describe(cause)))?;
+        Ok(Self { client, base: url.into() })
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("{}/{path}", self.base.trim_end_matches('/'))
+    }
+
+    pub(super) fn get(&self, path: &str) -> RequestBuilder {
+        self.client.get(self.url(path))
+    }
+
+    pub(super) fn post(&self, path: &str, body: &Value) -> RequestBuilder {
+        self.client.post(self.url(path)).json(body)
+    }
+}
+
+pub(super) struct Answer {
+    pub status: StatusCode,
+    headers: HeaderMap,
+    /// Null unless it is JSON.
+    pub body: Value,
+}
+
+impl Answer {
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The pause that it asks for, wherever it does.
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        let asked = self.body.all(&["/retry_after", "/parameters/retry_after"]);
+        let header = self.header("retry-after");
+        let date = || {
+            let until = jiff::fmt::rfc2822::parse(header?).ok()?.timestamp();
+            until.duration_since(jiff::Timestamp::now()).try_into().ok()
+        };
+        asked.first().map(String::as_str).or(header).and_then(seconds).or_else(date)
+    }
+}
+
+pub(super) fn seconds(text: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(text.trim().parse().ok()?).ok()
+}
+
+/// Any other refusal is an answer, which the adapter must judge.
+pub(super) async fn call(request: RequestBuilder) -> Result<Answer, Trouble> {
+    let failed = |cause: reqwest::Error| match cause.is_builder() {
+        true => Trouble::Revoked("a secret has characters that no token has".into()),
+        false => Trouble::Outage(describe(cause)),
+    };
+    let (mut response, mut bytes) = (request.send().await.map_err(failed)?, Vec::new());
+    while let Some(chunk) = response.chunk().await.map_err(failed)? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > ANSWER_BYTES {
+            return Err(Trouble::outage("the service's answer is too large"));
+        }
+    }
+    let (status, headers) = (response.status(), response.headers().clone());
+    let answer =
+        Answer { status, headers, body: serde_json::from_slice(&bytes).unwrap_or_default() };
+    match (status.as_u16(), answer.retry_after()) {
+        (429, pause) | (500.., pause @ Some(_)) => Err(Trouble::Limited(pause)),
+        (300..400 | 408 | 500.., _) => {
+            Err(Trouble::Outage(format!("the service answers {status}")))
+        }
+        _ => Ok(answer),
+    }
+}
+
+/// Without the URL, which may hold a token.
+fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    format!("cannot reach the service: {}", root.unwrap_or(&error))
+}

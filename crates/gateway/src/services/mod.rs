@@ -1,0 +1,33 @@
+//! One adapter for each service. `docs/gateways.md` says how to add one.
+
+mod bridge;
+mod desktop;
+mod discord;
+mod email;
+mod http;
+mod slack;
+mod teams;
+mod telegram;
+mod webhook;
+pub(crate) mod whatsapp;
+
+use amp_mesh_protocol::Result;
+
+use crate::door::Adapter;
+use crate::{Gateway, Service};
+
+/// `None` for a service that only calls us. It checks the settings, and reaches nothing.
+pub(crate) fn adapter(gateway: &Gateway) -> Result<Option<Box<dyn Adapter>>> {
+    Ok(Some(match gateway.settings.service {
+        Service::Slack => Box::new(slack::Slack::new(gateway)?),
+        Service::Discord => Box::new(discord::Discord::new(gateway)?),
+        Service::Telegram => Box::new(telegram::Telegram::new(gateway)?),
+        Service::Email => Box::new(email::Email::new(gateway)?),
+        Service::WhatsApp => Box::new(whatsapp::WhatsApp::new(gateway)?),
+        Service::Bridge => Box::new(bridge::Bridge::new(gateway)?),
+        Service::Teams => Box::new(teams::Teams::new(gateway)?),
+        Service::Desktop => Box::new(desktop::Desktop),
+        Service::Webhook => Box::new(webhook::Webhook::new(gateway)?),
+        Service::GitHub | Service::GitLab | Service::Linear | Service::Jira => return Ok(None),
+    }))
+}

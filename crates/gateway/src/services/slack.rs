@@ -1,0 +1,202 @@
+//! Slack, over Socket Mode.
+//!
+//! slack-morphism's listener is not used: it retries a revoked token for ever, and tells nobody.
+
+use std::time::Duration;
+
+use amp_mesh_protocol::Result;
+use async_trait::async_trait;
+use futures_util::{SinkExt, StreamExt};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::{Connector, connect_async_tls_with_config};
+
+use super::http::{self, ANSWER_BYTES, ANSWER_WITHIN, Api};
+use crate::Gateway;
+use crate::door::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::fields::Fields;
+
+/// A silent socket is pinged after this long, and given up after as long again.
+const SILENCE: Duration = Duration::from_secs(20);
+
+const REVOKED: [&str; 7] = [
+    "invalid_auth",
+    "not_authed",
+    "token_revoked",
+    "token_expired",
+    "account_inactive",
+    "missing_scope",
+    "not_allowed_token_type",
+];
+
+const PASSING: [&str; 4] =
+    ["internal_error", "fatal_error", "service_unavailable", "request_timeout"];
+
+pub(super) struct Slack {
+    api: Api,
+    bot_token: String,
+    app_token: String,
+}
+
+impl Slack {
+    pub(super) fn new(gateway: &Gateway) -> Result<Self> {
+        let [bot_token, app_token] =
+            ["SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"].map(|name| gateway.secrets.get(name).into());
+        Ok(Self { api: Api::new(gateway, "https://slack.com/api")?, bot_token, app_token })
+    }
+
+    async fn call(&self, method: &str, token: &str, body: Value) -> Result<Value, Trouble> {
+        let answer = http::call(self.api.post(method, &body).bearer_auth(token)).await?;
+        if answer.body["ok"] == true {
+            return Ok(answer.body);
+        }
+        let code = answer.body.at("/error");
+        let cause = format!(
+            "Slack answers {method} with {}",
+            code.as_deref().unwrap_or(answer.status.as_str())
+        );
+        Err(match code.as_deref() {
+            Some("rate_limited" | "ratelimited") => Trouble::Limited(answer.retry_after()),
+            Some(code) if REVOKED.contains(&code) => Trouble::Revoked(cause),
+            Some(code) if method == "chat.postMessage" && !PASSING.contains(&code) => {
+                Trouble::Rejected(cause)
+            }
+            _ => Trouble::Outage(cause),
+        })
+    }
+}
+
+#[async_trait]
+impl Adapter for Slack {
+    fn manner(&self) -> Manner {
+        Manner { width: |ch| escape(ch).map_or(ch.len_utf16(), str::len), ..Manner::up_to(4000) }
+    }
+
+    async fn post(&self, Post { place, text, .. }: &Post<'_>) -> Result<Posted, Trouble> {
+        let text: String =
+            text.chars().map(|ch| escape(ch).map_or(ch.to_string(), Into::into)).collect();
+        let mut body = json!({
+            "channel": place.chat, "text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false,
+        });
+        place.thread.iter().for_each(|thread| body["thread_ts"] = thread.as_str().into());
+        let posted = self.call("chat.postMessage", &self.bot_token, body).await?;
+        let (chat, ts) =
+            (posted.at("/channel").unwrap_or(place.chat.clone()), posted.or_empty("/ts"));
+        let (id, thread) = (Some(format!("{chat}/{ts}")), place.thread.clone().or(Some(ts)));
+        Ok(Posted {
+            id,
+            place: Some(Place { chat, thread, ..Place::default() }),
+            rest: Duration::from_secs(1),
+        })
+    }
+
+    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+        let us = self.call("auth.test", &self.bot_token, json!({})).await?.or_empty("/user_id");
+        let url =
+            self.call("apps.connections.open", &self.app_token, json!({})).await?.or_empty("/url");
+        let (limits, tls) = (
+            WebSocketConfig::default().max_message_size(Some(ANSWER_BYTES)),
+            Connector::Rustls(http::TLS.clone()),
+        );
+        let connecting = connect_async_tls_with_config(url, Some(limits), true, Some(tls));
+        let (mut socket, _) =
+            timeout(ANSWER_WITHIN, connecting).await.map_err(lost)?.map_err(lost)?;
+        let mut is_pinged = false;
+        loop {
+            let frame = match timeout(SILENCE, socket.next()).await {
+                Err(_) if !is_pinged => {
+                    is_pinged = true;
+                    socket.send(Message::Ping(Default::default())).await.map_err(lost)?;
+                    continue;
+                }
+                frame => {
+                    frame.map_err(lost)?.ok_or_else(|| lost("it was closed"))?.map_err(lost)?
+                }
+            };
+            is_pinged = false;
+            let frame: Value = serde_json::from_slice(&frame.into_data()).unwrap_or_default();
+            match frame["type"].as_str() {
+                Some("hello") => intake.connected(),
+                Some("disconnect") => return Ok(()),
+                Some("events_api") => {
+                    intake.admit(arrival(&frame["payload"]["event"], &us)).await?
+                }
+                _ => {}
+            }
+            if let Some(id) = frame.at("/envelope_id") {
+                socket
+                    .send(Message::text(json!({"envelope_id": id}).to_string()))
+                    .await
+                    .map_err(lost)?;
+            }
+        }
+    }
+}
+
+fn lost(cause: impl std::fmt::Display) -> Trouble {
+    Trouble::Outage(format!("the socket to Slack is lost: {cause}"))
+}
+
+/// Which is also what disables a mention.
+fn escape(ch: char) -> Option<&'static str> {
+    match ch {
+        '&' => Some("&amp;"),
+        '<' => Some("&lt;"),
+        '>' => Some("&gt;"),
+        _ => None,
+    }
+}
+
+/// A mention of the bot comes twice, as a message and as `app_mention`, with one `ts`.
+fn arrival(event: &Value, us: &str) -> Option<Arrival> {
+    let is_plain =
+        event.at("/subtype").is_none() || event.is("/subtype", &["thread_broadcast", "file_share"]);
+    if !event.is("/type", &["message", "app_mention"]) || !is_plain || event.at("/bot_id").is_some()
+    {
+        return None;
+    }
+    let (chat, ts, text) = (event.at("/channel")?, event.at("/ts")?, event.or_empty("/text"));
+    let (root, mention) = (event.at("/thread_ts").unwrap_or(ts.clone()), format!("<@{us}>"));
+    let thread = format!("{chat}/{root}");
+    Some(Arrival {
+        id: format!("{chat}/{ts}"),
+        sender: event.at("/user")?,
+        direct: event["channel_type"] == "im" || text.contains(&mention),
+        text: as_typed(text.replacen(&mention, "", 1).trim()),
+        follows: vec![thread.clone()],
+        thread: Some(thread),
+        place: Place { chat, thread: Some(root), ..Place::default() },
+        has_files: !event.each("/files").is_empty(),
+    })
+}
+
+/// Undoes the links that Slack makes of what a person types, and its escapes.
+fn as_typed(text: &str) -> String {
+    let mut pieces = text.split('<');
+    let mut typed = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (inside, rest) = piece.split_once('>').unwrap_or((piece, ""));
+        typed += &match inside.split_once('|') {
+            Some((target, label)) if target.ends_with(label) => label.into(),
+            Some((target, label)) => format!("{label} ({target})"),
+            None if inside.starts_with('@') => format!("<{inside}>"),
+            None => inside.into(),
+        };
+        typed += rest;
+    }
+    typed.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_arrives_as_it_was_typed() {
+        let sent = "see <http://main.rs|main.rs> &amp;&amp; <https://a.example/?b> if a &lt; b &amp;lt; <@U2>";
+        assert_eq!(
+            super::as_typed(sent),
+            "see main.rs && https://a.example/?b if a < b &lt; <@U2>"
+        );
+    }
+}

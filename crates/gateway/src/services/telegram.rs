@@ -1,0 +1,143 @@
+//! Telegram, by long polling. Three calls need no library.
+
+use std::time::Duration;
+
+use amp_mesh_protocol::Result;
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::http::{self, Api};
+use crate::Gateway;
+use crate::door::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::fields::Fields;
+
+const POLL_SECONDS: u64 = 25;
+
+/// Telegram ignores those past this many in one message.
+const ENTITIES: usize = 100;
+
+pub(super) struct Telegram {
+    api: Api,
+    token: String,
+}
+
+impl Telegram {
+    pub(super) fn new(gateway: &Gateway) -> Result<Self> {
+        let token = gateway.secrets.get("TELEGRAM_BOT_TOKEN").into();
+        Ok(Self { api: Api::new(gateway, "https://api.telegram.org")?, token })
+    }
+
+    /// A group that has become a supergroup has another id, and the call is made again with that.
+    async fn call(&self, method: &str, mut body: Value) -> Result<Value, Trouble> {
+        let path = format!("bot{}/{method}", self.token);
+        let mut answer = http::call(self.api.post(&path, &body)).await?;
+        if let Some(chat) = answer.body.at("/parameters/migrate_to_chat_id") {
+            body["chat_id"] = chat.into();
+            answer = http::call(self.api.post(&path, &body)).await?;
+        }
+        if answer.body["ok"] == true {
+            return Ok(answer.body["result"].take());
+        }
+        let cause =
+            format!("Telegram answers {}: {}", answer.status, answer.body.or_empty("/description"));
+        Err(match answer.body["error_code"].as_u64() {
+            Some(401 | 404) => Trouble::Revoked(cause),
+            Some(400 | 403) if method == "sendMessage" => Trouble::Rejected(cause),
+            // Among them 409, for a second program that polls with this token.
+            _ => Trouble::Outage(cause),
+        })
+    }
+}
+
+#[async_trait]
+impl Adapter for Telegram {
+    fn manner(&self) -> Manner {
+        Manner::up_to(4096)
+    }
+
+    async fn post(&self, Post { place, text, .. }: &Post<'_>) -> Result<Posted, Trouble> {
+        let number = |id: &String| id.parse::<i64>().map_or_else(|_| json!(id), Value::from);
+        let mut body = json!({
+            "chat_id": number(&place.chat),
+            "text": text,
+            "entities": inert(text),
+            "link_preview_options": {"is_disabled": true},
+        });
+        place.thread.iter().for_each(|topic| body["message_thread_id"] = number(topic));
+        if let Some(id) = &place.reply_to {
+            body["reply_parameters"] =
+                json!({"message_id": number(id), "allow_sending_without_reply": true});
+        }
+        let sent = self.call("sendMessage", body).await?;
+        let rest = Duration::from_secs(if sent["chat"]["type"] == "private" { 1 } else { 3 });
+        Ok(Posted { id: id_of(&sent), place: None, rest })
+    }
+
+    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+        let us = self.call("getMe", json!({})).await?;
+        // An offset confirms all below it. It is sent only right after those are stored, because
+        // after a quiet week the next id is random, and may be lower.
+        let (mut offset, mut seconds) = (None, 0);
+        loop {
+            let mut asked = json!({"timeout": seconds, "allowed_updates": ["message"]});
+            offset.into_iter().for_each(|offset: i64| asked["offset"] = offset.into());
+            let updates = self.call("getUpdates", asked).await?;
+            intake.connected();
+            intake
+                .admit(updates.each("").iter().filter_map(|it| arrival(&it["message"], &us)))
+                .await?;
+            let last = updates.each("").iter().filter_map(|it| it["update_id"].as_i64()).max();
+            (offset, seconds) = (last.map(|id| id.saturating_add(1)), POLL_SECONDS);
+        }
+    }
+}
+
+fn id_of(message: &Value) -> Option<String> {
+    Some(format!("{}/{}", message.at("/chat/id")?, message.at("/message_id")?))
+}
+
+/// Telegram makes a mention of `@name` and a button of `/approve`, except in code.
+fn inert(text: &str) -> Vec<Value> {
+    let code =
+        |offset: usize, length: usize| json!({"type": "code", "offset": offset, "length": length});
+    let (mut entities, mut offset) = (Vec::new(), 0);
+    for word in text.split_inclusive(char::is_whitespace) {
+        let is_link = word.starts_with("http://") || word.starts_with("https://");
+        if !is_link && word.contains(['@', '/']) {
+            entities.push(code(offset, word.trim_end().encode_utf16().count()));
+        }
+        offset += word.encode_utf16().count();
+    }
+    if entities.len() > ENTITIES {
+        vec![code(0, text.trim_end().encode_utf16().count())]
+    } else {
+        entities
+    }
+}
+
+fn arrival(message: &Value, us: &Value) -> Option<Arrival> {
+    let has_files =
+        ["photo", "document", "voice", "video", "audio"].iter().any(|it| !message[it].is_null());
+    let text = message.all(&["/text", "/caption"]).pop().or(has_files.then(String::new))?;
+    let (answered, mention) =
+        (&message["reply_to_message"], format!("@{}", us.or_empty("/username")));
+    let (first, rest) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
+    let is_mentioned = first.eq_ignore_ascii_case(&mention);
+    Some(Arrival {
+        id: id_of(message)?,
+        sender: message.at("/from/id")?,
+        direct: message["chat"]["type"] == "private" || is_mentioned || first.ends_with(&mention),
+        text: if is_mentioned { rest.into() } else { text.clone() },
+        follows: id_of(answered).into_iter().collect(),
+        thread: None,
+        place: Place {
+            chat: message.at("/chat/id")?,
+            thread: message
+                .at("/message_thread_id")
+                .filter(|_| message["is_topic_message"] == true),
+            reply_to: message.at("/message_id"),
+            subject: None,
+        },
+        has_files,
+    })
+}

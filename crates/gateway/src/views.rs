@@ -1,0 +1,148 @@
+//! The JSON of the HTTP API. The commands print the same keys, and scripts rely on them.
+
+use std::time::SystemTime;
+
+use amp_mesh_mailbox::Summary;
+use amp_mesh_patterns::task::{self, Cause, State};
+use amp_mesh_protocol::{
+    Address, AgentState, Evidence, Failure, Kind, MessageId, Origin, Priority, Source, Status,
+    Timestamp,
+};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub fn moment(time: Timestamp) -> jiff::Timestamp {
+    jiff::Timestamp::try_from(SystemTime::from(time)).unwrap_or(jiff::Timestamp::MAX)
+}
+
+pub fn utc(time: Timestamp) -> String {
+    moment(time).to_string()
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Agent {
+    /// `name`, or `name@host`
+    #[schema(value_type = String)]
+    pub address: Address,
+    /// starting, idle, draft, busy, blocked, limited, exited, unknown or stopped
+    #[schema(value_type = String)]
+    pub state: AgentState,
+    /// What decided the state
+    pub rule: String,
+    /// The messages that wait for it
+    pub pending: u64,
+    pub provider: Option<String>,
+    pub branch: Option<String>,
+    /// The agent that spawned it
+    #[schema(value_type = Option<String>)]
+    pub parent: Option<Address>,
+    /// Its host does not answer, so this is what was last known
+    pub stale: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Message {
+    #[schema(value_type = String)]
+    id: MessageId,
+    #[schema(value_type = String)]
+    from: Address,
+    #[schema(value_type = String)]
+    to: Address,
+    /// Not the sender, if a team passes it on
+    #[schema(value_type = String)]
+    author: Address,
+    /// queued, stored, delivered, uncertain, expired, withdrawn or failed
+    state: &'static str,
+    /// What proves a delivery: hook, screen or fetch
+    #[schema(value_type = Option<String>)]
+    evidence: Option<Evidence>,
+    #[schema(value_type = Option<String>)]
+    failure: Option<Failure>,
+    /// person, agent, system or external
+    #[schema(value_type = String)]
+    origin: Origin,
+    /// Where external mail comes from: service, sender and trust
+    #[schema(value_type = Option<Object>)]
+    source: Option<Source>,
+    #[schema(value_type = String)]
+    priority: Priority,
+    #[serde(rename = "type")]
+    #[schema(value_type = String)]
+    kind: Kind,
+    subject: Option<String>,
+    /// The start of the body
+    preview: String,
+    bytes: usize,
+    #[schema(value_type = String)]
+    thread: MessageId,
+    #[schema(value_type = Option<String>)]
+    reply_to: Option<MessageId>,
+    sent_at: String,
+    due_at: Option<String>,
+    expires_at: String,
+    updated_at: String,
+}
+
+impl From<Summary> for Message {
+    fn from(message: Summary) -> Self {
+        let (evidence, failure) = match message.status {
+            Status::Delivered(evidence) => (Some(evidence), None),
+            Status::Failed(failure) => (None, Some(failure)),
+            _ => (None, None),
+        };
+        Self {
+            id: message.id,
+            from: message.from.address,
+            to: message.to.address,
+            author: message.author,
+            state: message.status.as_str(),
+            evidence,
+            failure,
+            origin: message.origin,
+            source: message.source.map(|source| *source),
+            priority: message.priority,
+            kind: message.kind,
+            subject: message.subject,
+            preview: message.preview,
+            bytes: message.body_bytes,
+            thread: message.thread,
+            reply_to: message.reply_to,
+            sent_at: utc(message.sent_at),
+            due_at: message.due_at.map(utc),
+            expires_at: utc(message.expires_at),
+            updated_at: utc(message.updated_at),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Task {
+    #[schema(value_type = String)]
+    task: MessageId,
+    /// open, running, done, failed or cancelled
+    #[schema(value_type = String)]
+    state: State,
+    /// How it ended
+    #[schema(value_type = Option<String>)]
+    cause: Option<Cause>,
+    #[schema(value_type = String)]
+    from: Address,
+    #[schema(value_type = String)]
+    to: Address,
+    branch: Option<String>,
+    checkout: Option<String>,
+}
+
+impl From<&task::Task> for Task {
+    fn from(task: &task::Task) -> Self {
+        Self {
+            task: task.public_id(),
+            state: task.state(),
+            cause: task.ending.as_ref().map(|ending| ending.cause),
+            from: task.from().clone(),
+            to: task.to().clone(),
+            branch: task.terms.branch.clone(),
+            checkout: task.terms.checkout.clone(),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Giving tasks, following them, and reporting on them.
+
+use amp_mesh_patterns::task::worker::Report;
+use amp_mesh_patterns::task::{self, Cause, Side, Tasks};
+use amp_mesh_protocol::{Address, Content, IdPrefix, Priority};
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Patience;
+use crate::Order;
+use crate::views::{self, utc};
+use crate::web::access::Caller;
+use crate::web::body::Data;
+use crate::web::problem::{Answer, Refusal};
+use crate::web::{App, Scope};
+
+/// The latest so many.
+const LISTED: usize = 1000;
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    (OpenApiRouter::new().routes(routes!(give_task, list_tasks)))
+        .routes(routes!(show_task, cancel_task))
+        .routes(routes!(report_result))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Assignment {
+    #[serde(flatten)]
+    task: views::Task,
+    /// The start of the order
+    text: String,
+    opened_at: String,
+    deadline: String,
+    /// Only where one task is asked for, and has ended
+    result: Option<String>,
+}
+
+impl From<task::Task> for Assignment {
+    fn from(task: task::Task) -> Self {
+        let (opened_at, deadline) = (utc(task.opened_at), utc(task.deadline));
+        Self { task: (&task).into(), text: task.gist, opened_at, deadline, result: None }
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewTask {
+    /// An agent, a role, or a profile for a fresh worker
+    #[schema(value_type = String, examples("developer"))]
+    to: Address,
+    text: String,
+    #[schema(value_type = Option<String>, pattern = "^(low|normal|high|urgent)$")]
+    priority: Option<Priority>,
+    /// Makes a repeat harmless
+    key: Option<String>,
+    /// In seconds
+    deadline: Option<u32>,
+    /// A fresh worker gets a branch and a checkout of its own
+    worktree: Option<bool>,
+}
+
+/// Give a task. Its result also comes to the caller's inbox. Scope: tasks
+#[utoipa::path(post, path = "/bus/tasks", tag = "tasks", request_body = NewTask,
+    responses((status = 201, description = "It is durable", body = Assignment)))]
+async fn give_task(
+    State(app): State<App>,
+    caller: Caller,
+    Data(new): Data<NewTask>,
+) -> Answer<(StatusCode, Json<Assignment>)> {
+    let (name, NewTask { to, text, priority, key, deadline, worktree }) =
+        (caller.may(Scope::Tasks)?.clone(), new);
+    let order = Order {
+        to: to.to_string(),
+        text,
+        key,
+        priority: priority.unwrap_or_default(),
+        deadline: super::seconds("deadline", deadline)?,
+        worktree: worktree.unwrap_or_default(),
+        dir: app.site.dir.clone(),
+        source: None,
+    };
+    // Apart, so that a client that hangs up leaves no worker half hired.
+    let given = tokio::spawn(async move { app.bus.assign(&name, order).await }).await;
+    let given = given
+        .map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping"))?;
+    Ok((StatusCode::CREATED, Json(given?.into())))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Selection {
+    /// Leave out those that have ended
+    open: Option<bool>,
+}
+
+/// List the latest 1,000 tasks of this host, oldest first. Scope: read
+#[utoipa::path(get, path = "/bus/tasks", tag = "tasks", params(Selection),
+    responses((status = 200, description = "Without their results", body = [Assignment])))]
+async fn list_tasks(
+    State(app): State<App>,
+    caller: Caller,
+    Query(which): Query<Selection>,
+) -> Answer<Json<Vec<Assignment>>> {
+    caller.may(Scope::Read)?;
+    let all = app.bus.tasks(which.open.unwrap_or_default()).await?;
+    let earlier = all.len().saturating_sub(LISTED);
+    Ok(Json(all.into_iter().skip(earlier).map(Assignment::from).collect()))
+}
+
+/// Show a task, with its result once it has ended. Scope: read, or tasks for the caller's own
+#[utoipa::path(get, path = "/bus/tasks/{id}", tag = "tasks", params(("id" = String, Path), Patience),
+    responses((status = 200, description = "The task", body = Assignment)))]
+async fn show_task(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(patience): Query<Patience>,
+) -> Answer<Json<Assignment>> {
+    let asker =
+        if caller.has(Scope::Read) { caller.mailbox() } else { caller.may(Scope::Tasks)? };
+    let (giver, task) = app.bus.task(asker, &id).await?;
+    if giver != *asker {
+        caller.may(Scope::Read)?;
+    }
+    let mut tasks = Tasks(app.mailbox(&giver));
+    patience.with(tasks.wait(task.id, false)).await?;
+    let task = tasks.get(task.id).await?;
+    let result = match task.ending.as_ref().and_then(|ending| ending.report) {
+        Some(report) => Some(tasks.0.read(report).await?.authentic()?.content.body),
+        None => None,
+    };
+    Ok(Json(Assignment { result, ..task.into() }))
+}
+
+/// Cancel a task that the caller gave. The person's token may cancel any. Scope: tasks
+#[utoipa::path(delete, path = "/bus/tasks/{id}", tag = "tasks", params(("id" = String, Path)),
+    responses((status = 200, description = "As it has ended", body = Assignment)))]
+async fn cancel_task(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Answer<Json<Assignment>> {
+    Ok(Json(app.bus.cancel(caller.may(Scope::Tasks)?, &id).await?.into()))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewResult {
+    result: String,
+    failed: Option<bool>,
+}
+
+/// End a task that was given to the caller. Scope: tasks
+#[utoipa::path(post, path = "/bus/tasks/{id}/result", tag = "tasks", params(("id" = String, Path)), request_body = NewResult,
+    responses((status = 200, description = "As it has ended", body = Assignment)))]
+async fn report_result(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<String>,
+    Data(NewResult { result, failed }): Data<NewResult>,
+) -> Answer<Json<Assignment>> {
+    let (mut tasks, prefix) =
+        (Tasks(app.mailbox(caller.may(Scope::Tasks)?)), id.parse::<IdPrefix>()?);
+    Content::text(result.as_str()).validate()?;
+    let mut owed = tasks.list(Some(Side::Worker)).await?;
+    // Reporting on a request would approve it, which is another scope.
+    owed.retain(|it| {
+        prefix.range().contains(&it.id) && it.terms.purpose != task::Purpose::Approval
+    });
+    let id = prefix.choose(&Vec::from_iter(owed.iter().map(|task| task.id)))?;
+    let cause = if failed == Some(true) { Cause::GaveUp } else { Cause::Reported };
+    Ok(Json(tasks.report(Some(id), Report::new(cause, result)).await?.into()))
+}

@@ -1,0 +1,124 @@
+//! The HTTP server's process. It keeps no mail: each request is one to some mailbox.
+
+mod access;
+mod api;
+mod body;
+mod guard;
+mod hooks;
+mod listener;
+mod problem;
+mod public;
+mod site;
+mod tls;
+mod tokens;
+
+use std::sync::Arc;
+
+use amp_mesh_mailbox::Client;
+use amp_mesh_mailbox::host::{Home, Lock, daemon};
+use amp_mesh_protocol::{Name, Result};
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use tower::Layer;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{ContentBuilder, Info, OpenApi, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+
+pub use self::hooks::ping;
+pub use self::site::Site;
+pub use self::tokens::{Scope, Token};
+use crate::Bus;
+
+type App = Arc<Server>;
+
+struct Server {
+    bus: Arc<dyn Bus>,
+    site: Site,
+    rates: access::Rates,
+    hooks: hooks::Reception,
+    provider: public::Provider,
+}
+
+impl Server {
+    fn home(&self) -> &Home {
+        self.bus.home()
+    }
+
+    fn mailbox(&self, name: &Name) -> Client {
+        Client::new(self.home(), name)
+    }
+}
+
+pub async fn run(bus: Arc<dyn Bus>, interrupted: impl Future<Output = ()>) -> Result<()> {
+    let home = bus.home().clone();
+    let Some(_lock) = Lock::try_take(&home.web_lock())? else { return Ok(()) };
+    let is_wanted = || home.web_settings().exists() && !home.down_marker().exists();
+    tokio::select! {
+        () = interrupted => {}
+        () = daemon::keep_broker_running(&home, is_wanted) => {}
+        () = serve(bus) => {}
+    }
+    Ok(())
+}
+
+/// Waits for a port that is taken, and logs each new cause once.
+async fn serve(bus: Arc<dyn Bus>) {
+    let mut logged = None;
+    loop {
+        let serving = async {
+            let Some(site) = Site::load(bus.home())? else { return Ok(()) };
+            let listener = listener::Listener::open(bus.home(), &site).await?;
+            let (rates, provider) =
+                (access::Rates::new(site.rate), public::Provider::open(bus.home())?);
+            let _ = site.note_served(bus.home());
+            tracing::info!(pid = std::process::id(), url = site.url(), "the HTTP server is up");
+            let app = Server { bus: bus.clone(), site, rates, hooks: Default::default(), provider };
+            match listener.serve(router(Arc::new(app))).await {}
+        };
+        match serving.await {
+            Ok(()) => return,
+            Err::<_, amp_mesh_protocol::Error>(error) if logged.as_ref() != Some(&error) => {
+                tracing::error!(%error, "the HTTP server cannot listen");
+                logged = Some(error);
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(daemon::RESTART_PAUSE).await;
+    }
+}
+
+fn router(app: App) -> Router {
+    let routes = OpenApiRouter::with_openapi(<Shared as utoipa::OpenApi>::openapi());
+    let (routes, document) = routes
+        .merge(api::routes())
+        .merge(public::routes())
+        .merge(hooks::routes())
+        .split_for_parts();
+    let document = Json(complete(document));
+    let routes = routes.route("/openapi.json", get(async || document)).with_state(app.clone());
+    // Around the router, since the guard may change the path.
+    Router::new().fallback_service(middleware::from_fn_with_state(app, guard::guard).layer(routes))
+}
+
+#[derive(utoipa::OpenApi)]
+#[openapi(components(schemas(problem::Problem)))]
+struct Shared;
+
+/// Adds what holds for every route.
+fn complete(mut document: OpenApi) -> OpenApi {
+    document.info = Info::new("amp", env!("CARGO_PKG_VERSION"));
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
+    document.security = Some(vec![SecurityRequirement::new("bearer", [""; 0])]);
+    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
+    let refusal =
+        ResponseBuilder::new().description("Refused").content("application/json", problem).build();
+    for path in document.paths.paths.values_mut() {
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".into(), refusal.clone().into());
+        }
+    }
+    document
+}

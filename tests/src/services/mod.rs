@@ -1,0 +1,254 @@
+//! Stand-ins on loopback for the hosted services. Each keeps to its service's documented contract,
+//! and notes where amp does not. Email has real servers instead, in [`mail`].
+
+mod discord;
+pub mod mail;
+mod sink;
+mod slack;
+mod telegram;
+mod whatsapp;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use axum::Router;
+use axum::http::{HeaderMap, StatusCode};
+use ring::hmac;
+use tokio::sync::oneshot;
+
+use crate::eventually;
+
+/// The allow-listed person, and somebody else. They are numbers, which suits every service.
+pub const PERSON: &str = "15550100";
+pub const STRANGER: &str = "15550199";
+
+/// The direct chat with the person, where that has an id of its own.
+const DIRECT_CHAT: &str = "700";
+
+pub const APP_SECRET: &str = "made-up-app-secret";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Slack,
+    Discord,
+    Telegram,
+    WhatsApp,
+    /// Any endpoint that takes JSON, such as a Teams workflow.
+    Sink,
+}
+
+/// What the next post meets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// The service's form of a 429, for two seconds.
+    Limit,
+    Outage,
+    /// It is neither taken nor answered.
+    Hang,
+    /// It can never be taken, as for a chat that does not exist.
+    Reject,
+    Gone,
+}
+
+const LIMIT: Duration = Duration::from_secs(2);
+
+/// A message in the chat, from either side.
+#[derive(Clone, Debug, Default)]
+pub struct Line {
+    pub id: u64,
+    /// Empty for the bot.
+    pub sender: String,
+    /// As a reader would see it.
+    pub text: String,
+    /// The message that it answers, or the root of its thread.
+    pub follows: Option<u64>,
+    pub headers: HeaderMap,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// The one that is valid.
+    pub token: String,
+    pub faults: VecDeque<Fault>,
+    /// Where amp has broken the contract.
+    pub breaches: Vec<String>,
+    /// Calls that bore a token that is not valid.
+    pub refusals: usize,
+    pub hanging: usize,
+    /// Where WhatsApp sends its webhooks.
+    pub hook: Option<String>,
+    /// Raising it breaks every connection.
+    pub connections: u64,
+    /// Raising it ends every session of Discord's.
+    pub sessions: u64,
+    pub posts: Vec<Line>,
+    /// What people have said, each with whether amp has acknowledged it. A redelivery stands again.
+    deliveries: Vec<(Line, bool)>,
+    last_id: u64,
+    limited_until: Option<Instant>,
+    recent: Vec<Instant>,
+    nonces: HashMap<String, u64>,
+}
+
+#[derive(Clone, Default)]
+struct Shared(Arc<Mutex<State>>);
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The fault that a post meets, if any. A service that `paces` takes one a second, and bears two.
+    async fn fault(&self, paces: bool) -> Option<Fault> {
+        let fault = self.lock().next_fault(paces);
+        if fault == Some(Fault::Hang) {
+            self.lock().hanging += 1;
+            std::future::pending::<()>().await;
+        }
+        fault
+    }
+}
+
+impl State {
+    /// Like Discord's, it has the time in its high bits.
+    fn next_id(&mut self) -> u64 {
+        self.last_id = (self.last_id + 1).max((now_millis() - 1_420_070_400_000) << 22);
+        self.last_id
+    }
+
+    fn admits(&mut self, shown: Option<&str>, prefix: &str) -> bool {
+        let is_valid = shown == Some(&format!("{prefix}{}", self.token));
+        self.refusals += usize::from(!is_valid);
+        is_valid
+    }
+
+    fn require(&mut self, holds: bool, rule: &str) {
+        self.breaches.extend((!holds).then(|| rule.into()));
+    }
+
+    fn next_fault(&mut self, paces: bool) -> Option<Fault> {
+        let (now, fault) = (Instant::now(), self.faults.pop_front());
+        self.require(self.limited_until.is_none_or(|until| until <= now), "a post came too soon");
+        self.limited_until = (fault == Some(Fault::Limit)).then(|| now + LIMIT);
+        self.recent.retain(|at| now - *at < Duration::from_secs(1));
+        self.recent.extend(fault.is_none().then_some(now));
+        self.require(!paces || self.recent.len() <= 2, "posts come too fast");
+        fault
+    }
+
+    fn post(&mut self, text: String, follows: Option<u64>) -> u64 {
+        let id = self.next_id();
+        self.posts.push(Line { id, text, follows, ..Line::default() });
+        id
+    }
+}
+
+pub fn now_millis() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis().try_into().unwrap()
+}
+
+pub fn mac(key: impl AsRef<[u8]>, message: &str) -> Vec<u8> {
+    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_ref()), message.as_bytes()).as_ref().into()
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn units(text: &str) -> usize {
+    text.encode_utf16().count()
+}
+
+fn status(code: u16) -> StatusCode {
+    StatusCode::from_u16(code).unwrap()
+}
+
+async fn tick() {
+    tokio::time::sleep(Duration::from_millis(20)).await;
+}
+
+pub struct Service {
+    pub kind: Kind,
+    pub url: String,
+    shared: Shared,
+    _running: oneshot::Sender<()>,
+}
+
+impl Service {
+    pub fn start(kind: Kind) -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (url, shared) =
+            (format!("http://{}", listener.local_addr().unwrap()), Shared::default());
+        shared.lock().token = "made-up-token-1".into();
+        let routes: Router<Shared> = match kind {
+            Kind::Slack => slack::routes(),
+            Kind::Discord => discord::routes(),
+            Kind::Telegram => telegram::routes(),
+            Kind::WhatsApp => whatsapp::routes(),
+            Kind::Sink => sink::routes(),
+        };
+        if kind == Kind::WhatsApp {
+            runtime.spawn(whatsapp::send_webhooks(shared.clone()));
+        }
+        runtime.spawn(axum::serve(listener, routes.with_state(shared.clone())).into_future());
+        let (running, dropped) = oneshot::channel();
+        std::thread::spawn(move || runtime.block_on(dropped));
+        Self { kind, url, shared, _running: running }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.shared.lock()
+    }
+
+    /// What follows `amp gateway add` for a chat.
+    pub fn flags(&self) -> String {
+        let own = match self.kind {
+            Kind::Discord => format!("--chat {DIRECT_CHAT}"),
+            Kind::WhatsApp => format!("--phone {}", whatsapp::PHONE),
+            _ => String::new(),
+        };
+        format!("{:?} --name chat --url {} --allow {PERSON} {own}", self.kind, self.url)
+    }
+
+    /// The text of a file with those that are valid now.
+    pub fn secrets(&self) -> String {
+        let token = self.state().token.clone();
+        match self.kind {
+            Kind::Slack => format!("SLACK_BOT_TOKEN=xoxb-{token}\nSLACK_APP_TOKEN=xapp-{token}\n"),
+            Kind::WhatsApp => {
+                format!(
+                    "WHATSAPP_TOKEN={token}\nWHATSAPP_APP_SECRET={APP_SECRET}\nWHATSAPP_VERIFY_TOKEN=made-up-word\n"
+                )
+            }
+            _ => token,
+        }
+    }
+
+    /// Writes to the bot, perhaps in answer to `earlier`.
+    pub fn say(&self, sender: &str, text: &str, earlier: Option<&Line>) -> Line {
+        let mut state = self.state();
+        let root =
+            |line: &Line| line.follows.filter(|_| self.kind == Kind::Slack).unwrap_or(line.id);
+        let (sender, text, follows) = (sender.into(), text.into(), earlier.map(root));
+        let line = Line { id: state.next_id(), sender, text, follows, ..Line::default() };
+        state.deliveries.push((line.clone(), false));
+        line
+    }
+
+    pub fn deliver_again(&self, line: &Line) {
+        self.state().deliveries.push((line.clone(), false));
+    }
+
+    pub fn posts(&self) -> Vec<Line> {
+        self.state().posts.clone()
+    }
+
+    #[track_caller]
+    pub fn await_post(&self, text: &str) -> Line {
+        eventually(&format!("a post has {text:?}"), || {
+            self.posts().into_iter().find(|post| post.text.contains(text))
+        })
+    }
+}
