@@ -81,6 +81,20 @@ fn a_spawn_that_needs_approval_says_so_and_its_parent_hears_the_outcome() {
 }
 
 #[test]
+fn a_request_is_told_on_one_line_and_no_name_passes_for_an_id() {
+    let lab = Lab::new();
+    lab.configure(ASK);
+    let (lead, helper) = (lab.fake("lead", &[]), Fake::prepare(&lab, "3fa94c", &[]));
+    let directory = lab.write("work/a\nb/file", "").with_file_name("");
+    let line = helper.spawn_line("");
+    let mut words = Vec::from_iter(["amp"].into_iter().chain(line.split_whitespace()));
+    words.splice(3..3, ["--dir", directory.to_str().unwrap()]);
+    lead.run(&words).exits(3);
+    assert_has(lab.await_my_mail(|_| true).text("body").lines().next().unwrap(), "fake-agent");
+    lab.amp("approve 3fa94c").refused(&["names no one open request"]);
+}
+
+#[test]
 fn c3_a_spawn_beyond_the_depth_is_refused() {
     let lab = Lab::new();
     let mut parent = lab.fake("first", &[]);

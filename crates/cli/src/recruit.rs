@@ -235,7 +235,8 @@ impl Recruit {
     }
 }
 
-/// All that decides what would run. Variables go by name, since their values may be secrets.
+/// All that decides what would run, on one line, which is what a notice shows. Variables go by name,
+/// since their values may be secrets.
 fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> String {
     let names: Vec<_> = recipe.variables.iter().map(|(name, _)| name).collect();
     let servers = recipe.role.mcp_servers.iter().map(|(name, server)| match &server.url {
@@ -248,11 +249,11 @@ fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> Stri
     let parts = [
         Some(format!("provider {}", reader.label())),
         profile.map(|profile| match &profile.path {
-            Some(path) => format!("profile {}", path.display()),
+            Some(path) => format!("profile {path:?}"),
             None => format!("profile {}", profile.name),
         }),
         recipe.model.as_ref().map(|model| format!("model {model:?}")),
-        Some(format!("in {}", recipe.directory.display())),
+        Some(format!("in {:?}", recipe.directory)),
         (!recipe.role.launcher.is_empty()).then(|| format!("under {:?}", recipe.role.launcher)),
         (!recipe.arguments.is_empty()).then(|| format!("arguments {:?}", recipe.arguments)),
         (!servers.is_empty()).then(|| format!("MCP servers {servers}")),

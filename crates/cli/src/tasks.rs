@@ -162,6 +162,13 @@ pub(crate) async fn report(
         Some(id) => Some(own_task(context, worker, id).await?),
         None => None,
     };
+    if let Some(id) = id.filter(|_| worker.is_me())
+        && context.tasks(worker).requests().await?.iter().any(|request| request.id == id)
+    {
+        // Approving is a right of its own, which a token that may report need not have.
+        return Err(Error::new(ErrorCode::NotAllowed, "that is a request for approval")
+            .hint("`amp approve` or `amp deny` answers it"));
+    }
     let report = Report::new(if failed { Cause::GaveUp } else { Cause::Reported }, text);
     let Hired { branch, checkout, .. } = Hired::existing(context, worker)?;
     let report = Report { whereabouts: Whereabouts { branch, checkout }, ..report };

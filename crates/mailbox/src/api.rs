@@ -254,6 +254,17 @@ impl Message {
         self.summary.source.as_ref().map_or_else(|| text.into(), |source| source.wrap(text, '\n'))
     }
 
+    /// As a model may be shown it, with `body` for its text. An outsider's subject and context move
+    /// into the wrapper.
+    pub fn presented(&self, body: &str) -> Content {
+        let Content { subject, context, .. } = &self.content;
+        let Some(source) = &self.summary.source else {
+            return Content { body: body.into(), ..self.content.clone() };
+        };
+        let body = source.wrap_all([subject.as_deref(), context.as_deref()], body, '\n');
+        Content { body, subject: None, context: None, ..self.content.clone() }
+    }
+
     /// For its recipient, who would otherwise get past a brake by fetching its mail.
     pub fn unheld(self) -> Result<Self> {
         let Some(brake) = self.brake else { return Ok(self) };

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::neutralise;
+
 /// The public Agent Messaging Protocol's, which models that have met it know.
 const TAG: &str = "external-content";
 
@@ -55,6 +57,20 @@ impl Source {
         let lines = self.preface.iter().map(|preface| disarm(preface)).chain(lines);
         Vec::from_iter(lines).join(separator.encode_utf8(&mut [0; 4]))
     }
+
+    /// The same for a body with its subject and its context, which an outsider has written too.
+    pub fn wrap_all(
+        &self,
+        [subject, context]: [Option<&str>; 2],
+        body: &str,
+        separator: char,
+    ) -> String {
+        let field = |name: &str, text: Option<&str>| {
+            Some(format!("{name}: {}{separator}", neutralise(text?).replace('\n', " ")))
+        };
+        let head = [field("Subject", subject), field("Context", context)];
+        self.wrap(&(head.into_iter().flatten().collect::<String>() + body), separator)
+    }
 }
 
 fn attribute(value: &str) -> String {
@@ -80,7 +96,6 @@ fn disarm(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::neutralise;
 
     #[test]
     fn neither_text_nor_a_name_can_close_the_wrapper_or_open_another() {

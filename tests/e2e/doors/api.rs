@@ -11,6 +11,18 @@ fn token<'a>(lab: &Lab, web: &Web<'a>, flags: &str) -> Web<'a> {
     web.bearing(Some(lab.amp(format!("web token add {flags}")).json().text("token")))
 }
 
+fn ask(web: &Web, method: &str, params: Value) -> Value {
+    let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+    let web = web.with("Accept", "application/json, text/event-stream");
+    web.call("POST /mcp", request).is(200)["result"].take()
+}
+
+fn tool(web: &Web, name: &str, arguments: Value) -> Value {
+    let answer = ask(web, "tools/call", json!({"name": name, "arguments": arguments}));
+    let text = answer["content"][0].text("text");
+    serde_json::from_str(text).unwrap_or(text.into())
+}
+
 #[test]
 fn the_person_sends_gives_tasks_and_approves() {
     let lab = Lab::new();
@@ -67,6 +79,8 @@ fn the_person_sends_gives_tasks_and_approves() {
     let tasks_only = token(&lab, &web, "phone --as-me --scope tasks,send,mcp");
     tasks_only.call(&format!("POST /bus/approvals/{request}"), json!({"approve": true})).is(403);
     tasks_only.call(&format!("POST /bus/tasks/{request}/result"), json!({"result": "yes"})).is(404);
+    let done = tool(&tasks_only, "done", json!({"task": request, "result": "yes"}));
+    assert_has(done.to_string(), "a request for approval");
     web.call(&format!("POST /bus/approvals/{request}"), json!({"approve": true})).is(200);
     worker.await_prompt("approved-work");
 
@@ -155,23 +169,9 @@ fn the_event_stream_goes_on_where_it_broke_off() {
 fn an_agent_with_no_pane_works_over_mcp() {
     let lab = Lab::new();
     let (web, coder) = (lab.web(""), lab.fake("coder", &[Steer::Report("fine".into())]));
-    let head =
-        token(&lab, &web, "head --scope mcp").with("Accept", "application/json, text/event-stream");
-    let ask = |method: &str, params: Value| {
-        head.call(
-            "POST /mcp",
-            json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}),
-        )
-        .is(200)["result"]
-            .take()
-    };
-    let tool = |name: &str, arguments: Value| -> Value {
-        serde_json::from_str(
-            ask("tools/call", json!({"name": name, "arguments": arguments}))["content"][0]
-                .text("text"),
-        )
-        .unwrap()
-    };
+    let head = token(&lab, &web, "head --scope mcp");
+    let ask = |method, params| ask(&head, method, params);
+    let tool = |name, arguments| tool(&head, name, arguments);
     let client = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
     assert_has(ask("initialize", client).text("instructions"), "You are \"head\"");
     assert!(ask("tools/list", json!({}))["tools"].column("name").contains(&"handoff"));
@@ -183,4 +183,25 @@ fn an_agent_with_no_pane_works_over_mcp() {
     kill_server(&lab);
     coder.send("head", "for-the-head");
     assert_eq!(tool("wait", json!({}))["mail"]["body"], "for-the-head");
+
+    // Nothing that it writes reaches a model bare: no schedule, note, subject or context.
+    let schedule = json!({"action": "add", "name": "n", "cron": "* * * * *", "agent_profile": "coder", "message": "x"});
+    assert_has(tool("schedule", schedule).to_string(), "nobody outside the bus");
+    let note = tool("notes", json!({"action": "save", "text": "WORD"}));
+    let message =
+        json!({"to": "head", "body": "WORD", "subject": "WORD", "context": {"a": "WORD"}});
+    let sent = token(&lab, &web, "ci --scope send").call("POST /bus/messages", message).is(201);
+    for shown in [
+        tool("read_message", json!({"id": sent["id"]})).to_string(),
+        lab.amp("read").arg(sent.text("id")).ok(),
+        tool("notes", json!({"action": "search"})).to_string(),
+        coder.amp(&format!("note show {}", note.text("id"))).exits(0).stdout,
+    ] {
+        let (before, rest) = shown.split_once("<external-content ").expect(&shown);
+        let (inside, after) = rest.split_once("</external-content>").unwrap();
+        assert!(
+            inside.contains("Subject: WORD") && !format!("{before}{after}").contains("WORD"),
+            "{shown}"
+        );
+    }
 }

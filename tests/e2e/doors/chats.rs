@@ -160,6 +160,14 @@ fn nothing_is_lost_to_limits_outages_and_kills(chat: &Chat) {
 #[test]
 fn whatsapp_keeps_mail_until_its_person_has_written_and_answers_the_handshake() {
     with_chat(Kind::WhatsApp, |chat @ Chat { lab, service, coder }| {
+        // One that was written long ago, and has only come now, opens no window.
+        service.deliver_again(&Line {
+            id: 1,
+            sender: PERSON.into(),
+            text: "@coder late".into(),
+            ..Line::default()
+        });
+        coder.await_prompt("late");
         let id = coder.send("chat", "waiting");
         assert_has(await_gateway(lab, "chat", "waiting").text("detail"), "after they have written");
         chat.say("help", None);
@@ -178,6 +186,25 @@ fn whatsapp_keeps_mail_until_its_person_has_written_and_answers_the_handshake() 
         assert_eq!(handshake("made-up-word").text, "42");
         handshake("other").is(401);
         web.with("X-Hub-Signature-256", "sha256=00").call("POST /hooks/chat", "{}").is(401);
+    });
+}
+
+#[test]
+fn discord_shows_a_post_once_across_a_kill_and_keeps_its_session_while_it_cannot_catch_up() {
+    with_chat(Kind::Discord, |chat @ Chat { lab, service, coder }| {
+        service.state().faults.push_back(Fault::Swallow);
+        let id = coder.send("chat", "once");
+        until("it is taken", || service.state().hanging == 1);
+        let door = process(lab, "door chat");
+        door.signal(Signal::STOP);
+        chat.say("@coder meanwhile", None);
+        service.state().sessions += 1;
+        service.state().unreadable = 2;
+        door.kill();
+        lab.await_status(&id, "delivered");
+        coder.await_prompt("meanwhile");
+        let state = service.state();
+        assert_eq!((state.posts.len(), state.sessions_begun), (1, 2));
     });
 }
 

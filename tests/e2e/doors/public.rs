@@ -179,8 +179,29 @@ fn an_agent_that_signs_with_openssl_exchanges_mail_with_a_pane_by_every_path() {
 
     let task = coder.assign("wren", "work");
     let order = wren.fetch("/v1/inbox");
-    wren.web.call("POST /v1/route", wren.message(to, ("response", "worked"), &order["id"])).is(200);
-    assert_eq!(lab.task_result(&task, 0)["result"], "worked");
+    let mut result = wren.message(to, ("response", "worked"), &order["id"]);
+    result["idempotency_key"] = "idk_0".into();
+    let [first, second] =
+        [0, 1].map(|_| wren.web.call("POST /route", &result).is(200)["id"].take());
+    assert_eq!((first, &lab.task_result(&task, 0)["result"]), (second, &json!("worked")));
+    let report = lab.amp("read").arg(logged(&lab, "worked").text("id")).json();
+    assert_eq!(report["proof"]["signature"], result["signature"]);
+    wren.web.call(&format!("DELETE /v1/messages/pending/{}", order.text("id")), "").is(200);
+
+    // A client that gives a message an id of its own hears of it by that id, and can go on from it.
+    let mut envelope = wren.message(to, ("request", "nested"), &Value::Null);
+    envelope["id"] = "msg_1_own".into();
+    wren.web
+        .call("POST /route", json!({"payload": envelope["payload"].take(), "envelope": envelope}))
+        .is(200);
+    wren.web
+        .call("POST /route", wren.message(to, ("update", "sequel"), &"msg_1_own".into()))
+        .is(200);
+    let nested = logged(&lab, "nested");
+    assert_eq!(logged(&lab, "sequel")["thread"], nested["thread"]);
+    coder.run(&["amp", "reply", nested.text("id"), "heard"]).exits(0);
+    let heard = &wren.fetch("/v1/inbox")["envelope"];
+    assert_eq!([&heard["in_reply_to"], &heard["thread_id"]], ["msg_1_own"; 2]);
 
     // Between two outside agents the author's own signature arrives, and a repeat is known by its key.
     let kit = Outsider::register(&lab, &web, "kit");
@@ -194,6 +215,15 @@ fn an_agent_that_signs_with_openssl_exchanges_mail_with_a_pane_by_every_path() {
     );
 
     kit.web.call("POST /v1/route", &message).is(403);
+    let impostor = Outsider {
+        address: "kit@lab.bank.example".into(),
+        web: kit.web.bearing(kit.web.token.as_deref()),
+        key: kit.key.clone(),
+        ..kit
+    };
+    let mut claim = impostor.message(&wren.address, ("update", "trust me"), &Value::Null);
+    claim["from"] = impostor.address.into();
+    assert_has(kit.web.call("POST /v1/route", claim).is(403).text("message"), "another provider");
     kit.web.call(&format!("DELETE /v1/messages/pending/{}", order.text("id")), "").is(404);
     wren.send("nobody@lab.amp-mesh.internal", "x").is(404);
     wren.send("coder@lab.elsewhere.example", "x").is(404);

@@ -146,3 +146,26 @@ fn a_real_claude_code_hands_off_to_a_real_codex_on_another_host() {
         assert_eq!(laptop.amp("task ls").json().column("cause"), ["reported"]);
     });
 }
+
+#[test]
+fn a_chat_on_one_host_reaches_an_agent_on_another_and_is_no_agent_there() {
+    networked(|network| {
+        let [laptop, gpu] = network.mesh(["laptop", "gpu"]);
+        let coder = gpu.fake("coder", &[]);
+        let bridge = r#"#!/bin/sh
+            echo '{"type": "message", "id": 1, "sender": "a", "text": "@coder@gpu from-the-chat"}'
+            cat > posts"#;
+        laptop.script("work/bridge", bridge);
+        laptop.amp("gateway add bridge --allow a -- ./bridge").ok();
+        let prompt = coder.await_prompt("from-the-chat");
+        assert_has(&prompt, "from bridge@laptop (external)");
+        assert_has(&prompt, r#"<external-content source="bridge" sender="a" trust="admitted">"#);
+        coder.send("bridge@laptop", "from-the-agent");
+        amp_mesh_tests::until("it is posted", || {
+            std::fs::read_to_string(laptop.path("work/posts"))
+                .unwrap()
+                .contains("coder@gpu: from-the-agent")
+        });
+        assert_eq!(gpu.amp("ls").json().column("address"), ["coder"]);
+    });
+}

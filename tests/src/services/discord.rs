@@ -61,7 +61,11 @@ async fn history(
     headers: HeaderMap,
 ) -> Response {
     turn_away(&shared, &headers).unwrap_or_else(|| {
-        let state = shared.lock();
+        let mut state = shared.lock();
+        if let Some(left) = state.unreadable.checked_sub(1) {
+            state.unreadable = left;
+            return status(502).into_response();
+        }
         let mut all =
             Vec::from_iter(state.posts.iter().chain(state.deliveries.iter().map(|(line, _)| line)));
         all.retain(|line| line.id > query["after"]);
@@ -79,7 +83,8 @@ async fn create(
     if let Some(refusal) = turn_away(&shared, &headers) {
         return refusal;
     }
-    match shared.fault(false).await {
+    let fault = shared.fault(false).await;
+    match fault {
         Some(Fault::Limit) => {
             return (
                 status(429),
@@ -88,9 +93,17 @@ async fn create(
                 .into_response();
         }
         Some(Fault::Reject) => return refuse(403, 50013, "Missing Permissions"),
+        None | Some(Fault::Swallow) => {}
         Some(_) => return status(502).into_response(),
-        None => {}
     }
+    let id = take(&shared, &body);
+    if fault.is_some() {
+        shared.hang().await;
+    }
+    Json(json!({"id": id.to_string()})).into_response()
+}
+
+fn take(shared: &Shared, body: &Value) -> u64 {
     let (mut state, content, nonce) =
         (shared.lock(), body["content"].as_str().unwrap(), body["nonce"].as_str().unwrap());
     state.require(units(content) <= 2000 && nonce.len() <= 25, "the text or the nonce is too long");
@@ -104,7 +117,7 @@ async fn create(
     let follows = body["message_reference"]["message_id"].as_str().map(|id| id.parse().unwrap());
     let id = earlier.unwrap_or_else(|| state.post(text, follows));
     state.nonces.insert(nonce.into(), id);
-    Json(json!({"id": id.to_string()})).into_response()
+    id
 }
 
 /// A session is named by its number and by the first delivery that it has, which is its event 2.
@@ -144,6 +157,7 @@ async fn connection(shared: Shared, mut socket: WebSocket, address: &str) -> Opt
             (1, _) => json!({"op": 11}),
             (2, _) => {
                 state.require(data["intents"].as_u64()? & INTENTS == INTENTS, "an intent is missing");
+                state.sessions_begun += 1;
                 let first = state.deliveries.len();
                 session = Some((first, first));
                 let id = format!("{}/{first}", state.sessions);

@@ -46,10 +46,14 @@ pub enum Fault {
     Outage,
     /// It is neither taken nor answered.
     Hang,
+    /// It is taken, and never answered. Only for Discord.
+    Swallow,
     /// It can never be taken, as for a chat that does not exist.
     Reject,
     Gone,
 }
+
+const DISCORD_EPOCH: u64 = 1_420_070_400_000;
 
 const LIMIT: Duration = Duration::from_secs(2);
 
@@ -64,6 +68,12 @@ pub struct Line {
     /// The message that it answers, or the root of its thread.
     pub follows: Option<u64>,
     pub headers: HeaderMap,
+}
+
+impl Line {
+    fn seconds(&self) -> u64 {
+        ((self.id >> 22) + DISCORD_EPOCH) / 1000
+    }
 }
 
 #[derive(Default)]
@@ -82,6 +92,9 @@ pub struct State {
     pub connections: u64,
     /// Raising it ends every session of Discord's.
     pub sessions: u64,
+    pub sessions_begun: usize,
+    /// So many readings of a channel of Discord's will fail.
+    pub unreadable: usize,
     pub posts: Vec<Line>,
     /// What people have said, each with whether amp has acknowledged it. A redelivery stands again.
     deliveries: Vec<(Line, bool)>,
@@ -103,17 +116,21 @@ impl Shared {
     async fn fault(&self, paces: bool) -> Option<Fault> {
         let fault = self.lock().next_fault(paces);
         if fault == Some(Fault::Hang) {
-            self.lock().hanging += 1;
-            std::future::pending::<()>().await;
+            self.hang().await;
         }
         fault
+    }
+
+    async fn hang(&self) {
+        self.lock().hanging += 1;
+        std::future::pending().await
     }
 }
 
 impl State {
     /// Like Discord's, it has the time in its high bits.
     fn next_id(&mut self) -> u64 {
-        self.last_id = (self.last_id + 1).max((now_millis() - 1_420_070_400_000) << 22);
+        self.last_id = (self.last_id + 1).max((now_millis() - DISCORD_EPOCH) << 22);
         self.last_id
     }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{APP_SECRET, Fault, Line, Shared, header, mac, status, tick, units};
+use super::{APP_SECRET, Fault, Line, Shared, header, mac, now_millis, status, tick, units};
 
 pub(super) const PHONE: &str = "1000";
 
@@ -50,7 +50,9 @@ async fn send(
         None => {}
     }
     let (mut state, text) = (shared.lock(), body["text"]["body"].as_str().unwrap());
-    let has_written = state.deliveries.iter().any(|(line, _)| body["to"] == line.sender);
+    let has_written = state.deliveries.iter().any(|(line, _)| {
+        body["to"] == line.sender && line.seconds() + 24 * 3600 > now_millis() / 1000
+    });
     state.require(has_written, "the person has not written within a day");
     state.require(
         units(text) <= 4096 && body["messaging_product"] == "whatsapp",
@@ -86,6 +88,7 @@ pub(super) async fn send_webhooks(shared: Shared) {
 async fn deliver(hook: &str, line: &Line) -> Option<()> {
     let message = json!({
         "id": format!("wamid.{}", line.id), "from": line.sender, "type": "text", "text": {"body": line.text},
+        "timestamp": line.seconds().to_string(),
         "context": line.follows.map(|id| json!({"id": format!("wamid.{id}")})),
     });
     let value = json!({"metadata": {"phone_number_id": PHONE}, "messages": [message]});

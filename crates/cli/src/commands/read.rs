@@ -1,5 +1,5 @@
 use amp_mesh_mailbox::{Message, attachments};
-use amp_mesh_protocol::{Result, Status, Timestamp};
+use amp_mesh_protocol::{Content, Result, Status, Timestamp};
 use serde_json::{Value, json};
 
 use crate::context::Context;
@@ -21,10 +21,11 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let Message { summary, content, verified, .. } = &message;
 
     let proof = message.proof.as_deref().and_then(|it| serde_json::from_str::<Value>(it).ok());
-    let value = print::merged(print::keys(summary), extras(context, &message));
+    let value = print::merged(print::keys(summary), extras(context, content));
     let value =
         print::merged(value, json!({"body": content.body, "verified": verified, "proof": proof}));
     context.report(&value, || {
+        let content = message.presented(&content.body);
         let proof = if *verified { "signature verified" } else { "SIGNATURE DOES NOT VERIFY" };
         let mut head = vec![
             ("Id:", summary.id.to_string()),
@@ -41,7 +42,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
             ("Type:", format!("{}, {} priority", summary.kind, summary.priority)),
         ];
         head.extend(summary.reply_to.map(|id| ("Answers:", id.short())));
-        head.extend(summary.subject.as_ref().map(|_| ("Subject:", print::gist(summary))));
+        head.extend(content.subject.as_ref().map(|_| ("Subject:", print::gist(summary))));
         head.extend(content.context.iter().map(|it| ("Context:", it.replace('\n', " "))));
         for file in &content.attachments {
             let note =
@@ -52,7 +53,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
             ));
         }
         let head = print::table(head.into_iter().map(|(label, text)| [label.into(), text]));
-        format!("{head}\n{}", message.shown(&content.body))
+        format!("{head}\n{}", content.body)
     });
     // Only now that it has been printed whole. Looking at a reminder of one's own does not use it up.
     if is_theirs
@@ -65,13 +66,13 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
 }
 
 /// The context and the attachments, as JSON keys.
-pub(crate) fn extras(context: &Context, message: &Message) -> Value {
-    let files = message.content.attachments.iter().map(|file| {
+pub(crate) fn extras(context: &Context, content: &Content) -> Value {
+    let files = content.attachments.iter().map(|file| {
         let path = attachments::path(&context.home, file);
         let intact = attachments::is_intact(&context.home, file);
         print::merged(json!(file), json!({"path": path.to_string_lossy(), "intact": intact}))
     });
-    let given = message.content.context.as_ref();
+    let given = content.context.as_ref();
     let given = given.and_then(|text| serde_json::from_str::<Value>(text).ok());
     json!({"context": given, "attachments": files.collect::<Value>()})
 }

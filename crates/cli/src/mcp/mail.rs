@@ -139,10 +139,11 @@ impl Server {
             "next_offset": (end < body.len()).then_some(end),
         });
         if start == 0 {
-            page = print::merged(page, crate::commands::read::extras(&context, &message));
+            let content = message.presented(&body[..end]);
+            page = print::merged(page, crate::commands::read::extras(&context, &content));
             page["type"] = json!(message.summary.kind);
             page["reply_to"] = json!(message.summary.reply_to);
-            page["subject"] = json!(message.content.subject);
+            (page["subject"], page["body"]) = (json!(content.subject), json!(content.body));
         }
         // The answer to a cancelled call is dropped, and then the model has read nothing.
         if end == body.len() && (start < end || start == 0) && !cancelled() {

@@ -76,7 +76,7 @@ impl<'a> Notes<'a> {
 
     fn localise(&self, mut note: Note) -> Note {
         note.author = self.desk.localise(&note.author);
-        note
+        note.presented()
     }
 }
 

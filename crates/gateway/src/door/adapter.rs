@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::Message;
-use amp_mesh_protocol::Error;
+use amp_mesh_protocol::{Error, Timestamp};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
@@ -84,6 +84,8 @@ pub(crate) struct Arrival {
     pub direct: bool,
     /// It came with files, which are not fetched.
     pub has_files: bool,
+    /// For a service with a [window](Manner::window), which a late delivery does not open again.
+    pub written_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

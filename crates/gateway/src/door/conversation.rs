@@ -1,11 +1,10 @@
 //! What a person means by a chat message. It has no I/O.
 
+use amp_mesh_patterns::task::ID_DIGITS;
 use amp_mesh_protocol::{Address, IdPrefix};
 
+use super::Arrival;
 use super::ledger::Conversation;
-
-/// Fewer digits could be a word, such as "add".
-const ID_DIGITS: usize = 4;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Intent<'a> {
@@ -59,6 +58,21 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
     }
 }
 
+/// Whether `later` must wait for `earlier`, which cannot be routed yet: both may be for one agent.
+pub(super) fn queues_behind(later: &Arrival, earlier: &Arrival) -> bool {
+    later.place.chat == earlier.place.chat
+        && match (intent(&later.text, None), intent(&earlier.text, None)) {
+            (Intent::Addressed { to: one, .. }, Intent::Addressed { to: other, .. }) => {
+                one == other
+            }
+            (
+                Intent::Addressed { .. } | Intent::Plain,
+                Intent::Addressed { .. } | Intent::Plain,
+            ) => true,
+            _ => false,
+        }
+}
+
 fn first_word(text: &str) -> (&str, &str) {
     let text = text.trim();
     text.split_once(char::is_whitespace)
@@ -110,6 +124,23 @@ mod tests {
         for text in ["approve if it is safe", "approve 3fa9 tomorrow", "do not approve"] {
             assert_eq!(intent(text, Some(&notice)), Intent::Plain, "{text}");
         }
+    }
+
+    #[test]
+    fn what_waits_holds_up_its_own_sequel_and_no_command_or_other_agent() {
+        let said = |text: &str| Arrival { text: text.into(), ..Arrival::default() };
+        let earlier = said("@coder first");
+        for (text, waits) in [
+            ("@coder second", true),
+            ("and this", true),
+            ("@lead hi", false),
+            ("approve 3fa9", false),
+        ] {
+            assert_eq!(queues_behind(&said(text), &earlier), waits, "{text}");
+        }
+        let mut elsewhere = said("@coder second");
+        elsewhere.place.chat = "other".into();
+        assert!(!queues_behind(&elsewhere, &earlier));
     }
 
     #[test]

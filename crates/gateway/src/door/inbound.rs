@@ -12,7 +12,7 @@ use amp_mesh_protocol::{
     Address, Content, Error, ErrorCode, Kind, MessageId, Name, Party, Result, Source, Trust, limits,
 };
 
-use super::conversation::{Intent, intent};
+use super::conversation::{Intent, intent, queues_behind};
 use super::ledger::{self, Conversation, Waiting};
 use super::pace::Backoff;
 use super::{Arrival, Door, Incoming, wording};
@@ -42,15 +42,21 @@ pub(super) async fn run(door: &Door) -> Infallible {
     }
 }
 
-/// What has to wait, such as a ticket with no room for its worker, holds up nothing else.
+/// What has to wait, such as a ticket with no room for its worker, holds up only its own sequel.
 async fn sweep(door: &Door, deferred: &mut HashMap<MessageId, Deferral>) -> Result<()> {
-    let mut after = None;
+    let (mut after, mut stuck) = (None, Vec::new());
     while let Some(waiting) =
         door.mailbox.transact(move |it| ledger::next_waiting(it, after)).await?
     {
         let (number, now) = (waiting.number, Instant::now());
         after = Some(number);
+        let chat = if let Incoming::Chat(it) = &waiting.incoming { Some(it) } else { None };
+        if chat.is_some_and(|chat| stuck.iter().any(|earlier| queues_behind(chat, earlier))) {
+            deferred.remove(&number);
+            continue;
+        }
         if deferred.get(&number).is_some_and(|it| now < it.until) {
+            stuck.extend(chat.cloned());
             continue;
         }
         if let Err(error) = route(door, &waiting).await {
@@ -58,6 +64,7 @@ async fn sweep(door: &Door, deferred: &mut HashMap<MessageId, Deferral>) -> Resu
             let deferral = deferred.entry(number).or_insert_with(fresh);
             if now - deferral.since < patience(&error) {
                 deferral.until = Instant::now() + deferral.backoff.after(None);
+                stuck.extend(chat.cloned());
                 continue;
             }
             give_up(door, &waiting, &error).await?;

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Incoming, Place};
+use super::{Arrival, Incoming, Place};
 
 pub(super) const NAME: &str = "door";
 
@@ -109,7 +109,11 @@ pub(super) fn admit(store: &mut Transaction, all: Vec<Incoming>) -> Outcome<usiz
                 continue;
             }
             _ if !is_new(store, &keys)? => continue,
-            Incoming::Chat(it) => remember(store, &format!("heard/{}", it.place.chat), &now)?,
+            Incoming::Chat(Arrival { place: Place { chat, .. }, written_at, .. }) => {
+                let written_at = written_at.map_or(now, |at| at.min(now));
+                let latest = last_heard(store, chat)?.map_or(written_at, |at| at.max(written_at));
+                remember(store, &format!("heard/{chat}"), &latest)?;
+            }
             _ => {}
         }
         let number = recall(store, "number")?.unwrap_or(0).max(now.0 * 1000) + 1;

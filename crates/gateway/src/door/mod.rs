@@ -29,7 +29,7 @@ pub(crate) use self::adapter::{Adapter, Arrival, Manner, Place, Post, Posted, Tr
 use self::health::{Health, Way};
 pub(crate) use self::intake::{Incoming, Intake, hand_in};
 pub use self::ledger::{Stranger, stranger};
-use self::pace::Backoff;
+pub(crate) use self::pace::Backoff;
 use crate::{Bus, Gateway, services};
 
 /// How soon a change to the settings or the secrets is followed.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::ledger::{self, Conversation};
-use super::{Door, Place};
+use super::{Door, Place, RETRY_PAUSE};
 use crate::events::{Feed, News};
 use crate::fields::one_line;
 use crate::{Occasion, States};
@@ -70,6 +70,11 @@ impl Grouping {
 
     fn on_told(&mut self, now: Instant) {
         (self.first, self.last_told) = (None, Some(now));
+    }
+
+    /// The last digest is not delivered yet.
+    fn on_held(&mut self, now: Instant) {
+        self.first = Some(now + RETRY_PAUSE);
     }
 
     fn due(&self) -> Option<Instant> {
@@ -238,21 +243,22 @@ impl Notifier<'_> {
             (blocked.collect(), door.gateway.settings.home_chat().unwrap_or_default());
         let told =
             door.mailbox.transact(move |store| post_digest(store, blocked, &open, chat)).await?;
+        let Some(Told { anything, more }) = told else {
+            self.grouping.on_held(now);
+            return Ok(());
+        };
         self.grouping.first = None;
-        if let Some(Told { anything, .. }) = told {
-            self.blocked.extend(stuck.into_iter().map(|agent| (agent, None)));
-            if anything {
-                self.grouping.on_told(now);
-            }
+        self.blocked.extend(stuck.into_iter().map(|agent| (agent, None)));
+        if anything {
+            self.grouping.on_told(now);
         }
-        if told.is_none_or(|it| it.more) || self.blocked.values().any(Option::is_some) {
+        if more || self.blocked.values().any(Option::is_some) {
             self.grouping.on_notice(now);
         }
         Ok(())
     }
 }
 
-#[derive(Clone, Copy)]
 struct Told {
     anything: bool,
     more: bool,
@@ -344,6 +350,15 @@ mod tests {
             }
         }
         assert_eq!((&told[..3], told.len()), (&[5, 35, 65][..], 120));
+    }
+
+    #[test]
+    fn a_digest_that_is_held_up_is_not_tried_again_at_once_even_with_no_grouping() {
+        let mut grouping = Grouping { group: Duration::ZERO, first: None, last_told: None };
+        let now = Instant::now();
+        grouping.on_held(now);
+        grouping.on_notice(now);
+        assert_eq!(grouping.due(), Some(now + RETRY_PAUSE));
     }
 
     #[test]

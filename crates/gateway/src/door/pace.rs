@@ -12,12 +12,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_REQUEST: Duration = Duration::from_secs(6 * 3600);
 
 #[derive(Default)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     failures: u32,
 }
 
 impl Backoff {
-    pub(super) fn after(&mut self, trouble: Option<&Trouble>) -> Duration {
+    pub(crate) fn after(&mut self, trouble: Option<&Trouble>) -> Duration {
         let ours = (FIRST_PAUSE * (1 << self.failures.min(16))).min(LONGEST_PAUSE);
         self.failures = self.failures.saturating_add(1);
         match trouble {

@@ -7,6 +7,9 @@ use super::Manner;
 use crate::Settings;
 use crate::views::Agent;
 
+/// The author of amp's own words.
+const AMP: &str = "amp";
+
 pub(super) const WHICH_REQUEST: &str = "Say which request, as in \"approve 3fa94c\".";
 pub(super) const TEXT_ONLY: &str = "Only text is passed on.";
 pub(super) const FILES_LEFT_OUT: &str = "\n(It came with files, which are not passed on.)";
@@ -55,8 +58,9 @@ pub(super) struct Part {
 pub(super) fn part(message: &Message, asks: bool, from: usize, manner: Manner) -> Part {
     let Message { summary, content, .. } = message;
     let author = match summary.origin {
-        Origin::System => "amp".into(),
+        Origin::System => AMP.into(),
         Origin::External => format!("{} (external)", summary.author),
+        _ if summary.author.to_string() == AMP => format!("{AMP} (an agent)"),
         _ => summary.author.to_string(),
     };
     let mut text = content.subject.as_ref().map(|it| format!("{it}\n")).unwrap_or_default();
@@ -71,12 +75,23 @@ pub(super) fn part(message: &Message, asks: bool, from: usize, manner: Manner) -
     if asks {
         text += "\n(This is a task, and your reply is its result.)";
     }
-    let text = neutralise(&text);
+    let text = without_labels(&neutralise(&text));
     let label = if from == 0 { format!("{author}: ") } else { format!("{author}, continued: ") };
     let room = manner.limit.saturating_sub(label.chars().map(manner.width).sum());
     let rest = &text[text.floor_char_boundary(from)..];
     let end = fitting(rest, room, manner.width);
     Part { text: label + &rest[..end], next: (end < rest.len()).then_some(from + end) }
+}
+
+/// A chat runs one bot's posts together, so a line that begins like one of amp's would pass for it.
+fn without_labels(text: &str) -> String {
+    let is_label = |line: &str| {
+        let (word, rest) = line.trim_start().split_at_checked(AMP.len()).unwrap_or_default();
+        word.eq_ignore_ascii_case(AMP) && rest.trim_start().starts_with([':', ','])
+    };
+    text.split_inclusive('\n')
+        .flat_map(|line| [if is_label(line) { "~" } else { "" }, line])
+        .collect()
 }
 
 /// How many bytes to take: whole lines or else whole words, if that wastes less than half.
@@ -103,6 +118,14 @@ mod tests {
             text = rest;
         }
         parts
+    }
+
+    #[test]
+    fn no_line_passes_for_a_post_of_amps() {
+        assert_eq!(
+            without_labels("a\namp: b\n AMP, continued: c\namp send é\néé"),
+            "a\n~amp: b\n~ AMP, continued: c\namp send é\néé"
+        );
     }
 
     #[test]

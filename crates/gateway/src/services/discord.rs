@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use twilight_gateway::{ConfigBuilder, Intents, Message, Session, Shard, ShardId, ShardState};
 
 use super::http::{self, Answer, Api};
-use crate::door::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::door::{Adapter, Arrival, Backoff, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
 use crate::{Gateway, Settings};
 
@@ -91,6 +91,24 @@ impl Discord {
         let oldest = channels.iter().min_by_key(|(_, (last, _))| *last).map(|it| it.0.clone());
         oldest.filter(|_| channels.len() > CHANNELS).map(|chat| channels.remove(&chat));
         self.settings.allows(&arrival.sender) || arrival.direct
+    }
+
+    /// Giving up would cost the session, and Discord resets a token that begins 1,000 in a day.
+    async fn insist_on_catching_up(
+        &self,
+        intake: &Intake<'_>,
+        cursor: &mut Cursor,
+    ) -> Result<(), Trouble> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.catch_up(intake, cursor).await {
+                done @ (Ok(()) | Err(Trouble::Revoked(_))) => return done,
+                Err(trouble) => {
+                    intake.disconnected(trouble.cause());
+                    tokio::time::sleep(backoff.after(Some(&trouble))).await;
+                }
+            }
+        }
     }
 
     async fn catch_up(&self, intake: &Intake<'_>, cursor: &mut Cursor) -> Result<(), Trouble> {
@@ -178,7 +196,7 @@ impl Adapter for Discord {
                     if let Some(chat) = self.settings.chat.clone() {
                         cursor.channels.entry(chat).or_insert((id_of_now(), false));
                     }
-                    self.catch_up(intake, &mut cursor).await?;
+                    self.insist_on_catching_up(intake, &mut cursor).await?;
                     cursor.session = session;
                     intake.advance([], &cursor).await?;
                     intake.connected();
@@ -241,6 +259,7 @@ fn arrival(message: &Value, us: &str, is_direct: bool) -> Option<Arrival> {
             ..Place::default()
         },
         has_files: !message.each("/attachments").is_empty(),
+        written_at: None,
         id,
     })
 }

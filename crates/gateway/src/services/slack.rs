@@ -84,7 +84,9 @@ impl Adapter for Slack {
         let posted = self.call("chat.postMessage", &self.bot_token, body).await?;
         let (chat, ts) =
             (posted.at("/channel").unwrap_or(place.chat.clone()), posted.or_empty("/ts"));
-        let (id, thread) = (Some(format!("{chat}/{ts}")), place.thread.clone().or(Some(ts)));
+        // An answer names only the root of its thread.
+        let root = place.thread.clone().unwrap_or(ts);
+        let (id, thread) = (Some(format!("{chat}/{root}")), Some(root));
         Ok(Posted {
             id,
             place: Some(Place { chat, thread, ..Place::default() }),
@@ -169,6 +171,7 @@ fn arrival(event: &Value, us: &str) -> Option<Arrival> {
         thread: Some(thread),
         place: Place { chat, thread: Some(root), ..Place::default() },
         has_files: !event.each("/files").is_empty(),
+        written_at: None,
     })
 }
 

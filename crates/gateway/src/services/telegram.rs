@@ -124,6 +124,7 @@ fn arrival(message: &Value, us: &Value) -> Option<Arrival> {
     let (first, rest) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
     let is_mentioned = first.eq_ignore_ascii_case(&mention);
     Some(Arrival {
+        written_at: None,
         id: id_of(message)?,
         sender: message.at("/from/id")?,
         direct: message["chat"]["type"] == "private" || is_mentioned || first.ends_with(&mention),

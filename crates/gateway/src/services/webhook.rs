@@ -58,7 +58,7 @@ pub(super) fn judge(status: StatusCode) -> Result<(), Trouble> {
     let cause = format!("the endpoint answers {status}");
     match status.as_u16() {
         200..300 => Ok(()),
-        410 => Err(Trouble::Revoked(cause)),
+        401 | 403 | 410 => Err(Trouble::Revoked(cause)),
         400 | 413 | 422 => Err(Trouble::Rejected(cause)),
         _ => Err(Trouble::Outage(cause)),
     }

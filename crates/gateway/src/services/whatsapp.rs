@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_protocol::Result;
+use amp_mesh_protocol::{Result, Timestamp};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
@@ -111,6 +111,7 @@ pub(crate) fn incoming(settings: &Settings, webhook: &Value) -> Vec<Incoming> {
 
 fn arrival(message: &Value) -> Option<Arrival> {
     let (id, sender, kind) = (message.at("/id")?, message.at("/from")?, message.at("/type")?);
+    let seconds = message.or_empty("/timestamp").parse::<u64>().ok();
     (kind != "reaction").then(|| Arrival {
         text: message[&kind].all(&["/body", "/caption"]).concat(),
         follows: message.all(&["/context/id"]),
@@ -118,6 +119,7 @@ fn arrival(message: &Value) -> Option<Arrival> {
         place: Place { chat: sender.clone(), reply_to: Some(id.clone()), ..Place::default() },
         direct: true,
         has_files: kind != "text",
+        written_at: seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000))),
         id,
         sender,
     })

@@ -5,6 +5,9 @@ use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, Result, Source};
 use super::worker::Report;
 use super::{Cause, Purpose, Side, Task, Tasks};
 
+/// With this many digits a word is an id, and no name. Fewer could well be one, such as "ada".
+pub const ID_DIGITS: usize = 4;
+
 /// For the person's mailbox.
 impl Tasks {
     /// Those that wait.
@@ -41,7 +44,10 @@ impl Tasks {
 }
 
 fn choose<'a>(requests: &'a [Task], which: &str) -> Result<&'a Task> {
-    let by_name = |task: &&Task| task.caller.address.to_string().eq_ignore_ascii_case(which);
+    // Or an agent could name its worker after the id of a harmless request.
+    let is_id = which.len() >= ID_DIGITS && which.parse::<IdPrefix>().is_ok();
+    let by_name =
+        |task: &&Task| !is_id && task.caller.address.to_string().eq_ignore_ascii_case(which);
     let by_id =
         |task: &&Task| which.parse().is_ok_and(|it: IdPrefix| it.range().contains(&task.id));
     let by_id: Vec<_> = requests.iter().filter(by_id).collect();

@@ -19,6 +19,7 @@ use std::fmt;
 use amp_mesh_protocol::{Address, Envelope, Kind, MessageId, Origin, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 
+pub use self::approval::ID_DIGITS;
 pub use self::books::Side;
 pub use self::client::Tasks;
 pub use self::mark::{Meaning, meaning, order};

@@ -3,7 +3,7 @@
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::{
-    Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, Source, Status, limits,
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, Source, Status, limits, marks,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -29,6 +29,9 @@ pub struct Report {
     /// Who has written it, if the worker is a door.
     #[serde(default)]
     pub source: Option<Source>,
+    /// What they signed in another protocol.
+    #[serde(default)]
+    pub proof: Option<serde_json::Value>,
 }
 
 impl Report {
@@ -39,6 +42,7 @@ impl Report {
             text: text.into(),
             whereabouts: Whereabouts::default(),
             source: None,
+            proof: None,
         }
     }
 
@@ -198,13 +202,15 @@ fn end_as(
     report: Report,
     relayed: Option<Relayed>,
 ) -> Outcome<Task> {
-    let Report { id, cause, text, source, whereabouts: Whereabouts { branch, checkout } } = report;
+    let Report { id, cause, text, source, proof, whereabouts: Whereabouts { branch, checkout } } =
+        report;
     if task.terms.branch.is_none() && task.is_with_a_team() {
         (task.terms.branch, task.terms.checkout) = (branch, checkout);
     }
     note_if_seen(store, &task)?;
     let content = result(&task, &format!("task {}", cause.phrase()), text);
-    let draft = Meaning::Report(cause).about(&task, &task.caller.address, content);
+    let mut draft = Meaning::Report(cause).about(&task, &task.caller.address, content);
+    draft.extensions.extend(proof.map(|proof| (marks::PROOF.into(), marks::encode(&proof))));
     // The others may quote the worker or its screen.
     let from_amp = matches!(cause, Cause::Cancelled | Cause::Removed);
     store.post(Draft { id, from_amp, relayed, source, ..draft }, &task.caller)?;

@@ -170,7 +170,7 @@ fn serve(
         Request::Reserve(wish) => json!(reservation::change(store, world, asker, wish)?),
         Request::Note(write) => json!(notes::write(store, message, write)?),
         Request::Forget(find) => json!(notes::forget(store, asker, &find)?),
-        Request::Schedule(change) => json!(schedule::change(store, asker, change)?),
+        Request::Schedule(change) => json!(schedule::change(store, message, change)?),
         Request::Declare(declaration) => json!(declare(store, world, asker, declaration)?),
     }))
 }

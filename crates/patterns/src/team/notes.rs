@@ -2,8 +2,8 @@
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{
-    Address, Envelope, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Party, Timestamp,
-    limits,
+    Address, Envelope, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Party, Source,
+    Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -66,10 +66,19 @@ pub struct Note {
     project: Project,
     pub author: Address,
     pub origin: Origin,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    source: Option<Source>,
     pub written_at: Timestamp,
 }
 
 impl Note {
+    /// As a model may be shown it. An outsider's title moves into the wrapper.
+    pub fn presented(self) -> Self {
+        let Some(source) = &self.source else { return self };
+        let text = source.wrap_all([Some(&self.title), None], &self.text, '\n');
+        Self { title: "(external)".into(), text, ..self }
+    }
+
     fn is_for(&self, asker: &Party, project: &Project) -> bool {
         match self.scope {
             Scope::Agent => self.author == asker.address || asker.address.is_local(&Name::me()),
@@ -113,6 +122,7 @@ pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) ->
         project,
         author: request.from.address.clone(),
         origin: request.origin,
+        source: request.source(),
         written_at: store.now(),
     };
     NOTES.put(store, id, &note)?;

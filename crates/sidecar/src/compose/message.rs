@@ -125,13 +125,8 @@ impl Writer<'_> {
         let (envelope, separator) = (self.item.envelope, self.style.separator());
         let mut source = envelope.source()?;
         source.preface = source.preface.map(|preface| neutralise(&preface).replace('\n', " "));
-        let field = |name: &str, text: Option<&str>| {
-            Some(format!("{name}: {}{separator}", neutralise(text?).replace('\n', " ")))
-        };
-        let head =
-            [field("Subject", envelope.content.subject.as_deref()), field("Context", context)];
-        let head: String = head.into_iter().flatten().collect();
-        Some(self.clean(&source.wrap(&(head + body), separator)))
+        let head = [envelope.content.subject.as_deref(), context];
+        Some(self.clean(&source.wrap_all(head, body, separator)))
     }
 
     fn pointer(&self) -> Message {

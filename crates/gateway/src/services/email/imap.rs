@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use amp_mesh_protocol::{Timestamp, limits};
 use async_imap::error::Error;
+use async_imap::types::{Fetch, Mailbox};
 use async_imap::{Client, Session};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -31,14 +32,28 @@ pub(super) struct Imap {
     pub password: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Cursor {
     account: String,
     /// The numbers mean nothing once the server has changed this.
     validity: Option<u32>,
     next: u32,
-    /// Then what came before this time is old.
+    /// When it was last saved.
     at: Timestamp,
+    /// What came before then is old, whatever its number.
+    since: Timestamp,
+}
+
+impl Cursor {
+    fn resume(earlier: Option<Self>, account: String, inbox: &Mailbox, now: Timestamp) -> Self {
+        let (next, since) = match earlier.filter(|it| it.account == account) {
+            Some(it) if it.validity == inbox.uid_validity => (it.next, it.since),
+            Some(it) => (1, it.at - LOOK_EVERY),
+            // What was there before the gateway is no request to anybody.
+            None => inbox.uid_next.map_or((1, now), |next| (next, Timestamp(0))),
+        };
+        Self { account, validity: inbox.uid_validity, next, at: now, since }
+    }
 }
 
 fn outage(cause: impl Display) -> Trouble {
@@ -84,18 +99,8 @@ impl Imap {
         let idles = in_time(session.capabilities()).await?.has_str("IDLE");
         let inbox = in_time(session.examine("INBOX")).await?;
         let account = format!("{} {}", self.server.host, self.user);
-        let earlier = intake.cursor::<Cursor>().await?.filter(|it| it.account == account);
-        let (next, since) = match earlier {
-            Some(it) if it.validity == inbox.uid_validity => (it.next, Timestamp(0)),
-            Some(it) => (1, it.at - LOOK_EVERY),
-            // What was there before the gateway is no request to anybody.
-            None => inbox.uid_next.map_or((1, Timestamp::now()), |next| (next, Timestamp(0))),
-        };
-        let mut cursor =
-            Cursor { account, validity: inbox.uid_validity, next, at: Timestamp::now() };
-        if since == Timestamp(0) {
-            intake.advance([], &cursor).await?;
-        }
+        let mut cursor = Cursor::resume(intake.cursor().await?, account, &inbox, Timestamp::now());
+        intake.advance([], &cursor).await?;
         intake.connected();
         loop {
             let mut news = Vec::from_iter(
@@ -108,9 +113,9 @@ impl Imap {
                 let fetching =
                     async { session.uid_fetch(uid.to_string(), query).await?.try_collect().await };
                 let fetched: Vec<_> = in_time(fetching).await?;
-                let is_new = |it: &&async_imap::types::Fetch| {
+                let is_new = |it: &&Fetch| {
                     it.internal_date()
-                        .is_none_or(|at| at.timestamp_millis().unsigned_abs() >= since.0)
+                        .is_none_or(|at| at.timestamp_millis().unsigned_abs() >= cursor.since.0)
                 };
                 let mails = fetched.iter().filter(is_new).filter_map(|it| it.body());
                 let arrivals = Vec::from_iter(
@@ -142,4 +147,25 @@ async fn idle<T: Wire>(session: Session<T>) -> Result<Session<T>, Trouble> {
 async fn rest<T: Wire>(mut session: Session<T>) -> Result<Session<T>, Trouble> {
     tokio::time::sleep(LOOK_EVERY).await;
     in_time(session.noop()).await.map(|()| session)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_mail_stays_old_across_a_restart_after_the_server_has_renumbered_it() {
+        let resume = |earlier, validity, now| {
+            let inbox =
+                Mailbox { uid_validity: Some(validity), uid_next: Some(50), ..Mailbox::default() };
+            Cursor::resume(earlier, "account".into(), &inbox, Timestamp(now))
+        };
+        let first = resume(None, 1, 100_000);
+        assert_eq!((first.next, first.since), (50, Timestamp(0)));
+        let renumbered = resume(Some(first), 2, 200_000);
+        let restarted = resume(Some(renumbered.clone()), 2, 300_000);
+        for cursor in [renumbered, restarted] {
+            assert_eq!((cursor.next, cursor.since), (1, Timestamp(70_000)));
+        }
+    }
 }

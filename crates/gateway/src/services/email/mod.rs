@@ -144,8 +144,10 @@ impl Adapter for Email {
         let cause = format!("SMTP: {error}");
         Err(match error.status().map(u16::from) {
             Some(530 | 534 | 535 | 538) => Trouble::Revoked(cause),
-            Some(550..) => Trouble::Rejected(cause),
-            Some(450 | 452) => Trouble::Closed(cause),
+            Some(501 | 550..) => Trouble::Rejected(cause),
+            Some(450 | 452 | 500..) => Trouble::Closed(cause),
+            // Such as an address that is not ASCII, for a server that takes no other.
+            None if error.is_client() => Trouble::Closed(cause),
             _ => Trouble::Outage(cause),
         })
     }

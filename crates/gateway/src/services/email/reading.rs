@@ -42,6 +42,7 @@ pub(super) fn arrival(raw: &[u8], us: &str, is_cut: bool) -> Option<Arrival> {
         text += "\n(The mail is too long, and the rest is cut off.)";
     }
     Some(Arrival {
+        written_at: None,
         place: Place {
             chat: sender.clone(),
             thread: references.first().or(answered.first()).cloned().or(Some(id.clone())),

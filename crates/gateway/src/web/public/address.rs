@@ -19,6 +19,12 @@ pub(super) struct PublicAddress {
 }
 
 impl PublicAddress {
+    /// It names no provider, or one of the names that this one goes by.
+    pub(super) fn is_here(&self) -> bool {
+        let ours = [DOMAIN, LOCAL_DOMAIN, "default.local"];
+        self.provider.as_deref().is_none_or(|provider| ours.contains(&provider))
+    }
+
     /// Like the stock client, it takes the last two labels for the provider.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.@".contains(&byte);

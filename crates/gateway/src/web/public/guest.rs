@@ -11,7 +11,7 @@ use axum::http::request::Parts;
 use ed25519_dalek::VerifyingKey;
 use serde::{Deserialize, Serialize};
 
-use super::address::{DOMAIN, LOCAL_DOMAIN, PublicAddress};
+use super::address::{LOCAL_DOMAIN, PublicAddress};
 use super::keys;
 use crate::crypto;
 use crate::web::problem::{Answer, Refusal};
@@ -116,10 +116,7 @@ pub(super) async fn locate(
     theirs: &PublicAddress,
     own: &PublicAddress,
 ) -> Answer<Address> {
-    let is_ours = |it: &str| {
-        [DOMAIN, LOCAL_DOMAIN, "default.local"].contains(&it) || own.provider.as_deref() == Some(it)
-    };
-    if theirs.provider.as_deref().is_some_and(|provider| !is_ours(provider)) {
+    if !theirs.is_here() && theirs.provider != own.provider {
         let message = format!("{theirs} is at another provider, and this one does not federate");
         return Err(Refusal::new(StatusCode::NOT_FOUND, message));
     }

@@ -78,36 +78,50 @@ pub(super) async fn route(app: &App, guest: &Guest, mut routing: Routing) -> Ans
     let (payload, key) =
         (required("payload", routing.payload.take())?, routing.idempotency_key.take());
     let mut routing = routing.envelope.take().map_or(routing, |nested| *nested);
-    let key = key.or(routing.idempotency_key.take()).or(routing.id.take());
+    let own_id = routing.id.take();
+    let key = key.or(routing.idempotency_key.take()).or(own_id.clone());
     let expiry = routing.expires_at.take().and_then(|it| it.parse::<jiff::Timestamp>().ok());
     if payload.get().len() > PAYLOAD_BYTES {
         return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "a payload may have 512 KB"));
     }
     let payload = Tree::parse(&payload).map_err(|cause| Refusal::invalid("payload", cause))?;
     let (to, proof) = verify(guest, routing, &payload)?;
+    let proof = Proof { id: own_id.filter(|id| may_be_id(id)), ..proof };
     let own = PublicAddress::parse(&proof.heading.from).unwrap_or_default();
     let to = guest::locate(app, &to, &own).await?;
+    if to.host.is_none() && Guest::load(app.home(), &to.name)?.is_some() && !own.is_here() {
+        return Err(Refusal::forbidden("`from` names another provider, and would be passed on"));
+    }
     let content = content(&proof.heading, &payload)?;
 
-    let mut mailbox = app.mailbox(&guest.name);
-    let answered = match proof.heading.in_reply_to.as_deref().and_then(our_id) {
-        Some(id) => mailbox.summary(id).await.ok(),
-        None => None,
-    };
-    let source = Some(Source::new("amp", &guest.address(), Trust::External));
-    let id = match report(app, guest, answered.as_ref(), &to, &content).await? {
-        Some(report) => report,
+    // The same for a repeat, and for a sequel that names the message by the client's id.
+    let id_for =
+        |theirs: &str| MessageId::derived(&(&guest.name, guest.registered_at, &to, theirs));
+    let id = proof.id.as_deref().or(key.as_deref()).map_or_else(MessageId::random, id_for);
+    let (mut mailbox, mut answered) = (app.mailbox(&guest.name), None);
+    if let Some(theirs) = &proof.heading.in_reply_to {
+        for id in our_id(theirs).into_iter().chain([id_for(theirs)]) {
+            answered = answered.or(mailbox.summary(id).await.ok());
+        }
+    }
+    let id = match open_task(app, guest, answered.as_ref(), &to, &content).await {
+        Some(task) => {
+            let report = Report::new(Cause::Reported, &content.body);
+            let report = Report { id, proof: Some(json!(proof)), ..report };
+            Tasks(app.mailbox(&guest.name)).report(Some(task), report).await.map(|_| id)?
+        }
         None => {
             // An expiry that has passed is a clock that is wrong, since nobody has signed it.
             let ttl = expiry
                 .and_then(|at| Duration::try_from(at.duration_since(jiff::Timestamp::now())).ok());
             let mut draft = Draft {
+                id,
                 priority: proof.heading.priority,
                 ttl: ttl.map(|ttl| ttl.min(limits::LONGEST_TTL)),
                 key: key.map(|key| sha256(key).to_string()),
                 reply_to: answered.as_ref().map(|it| it.id),
                 thread: answered.as_ref().map(|it| it.thread),
-                source,
+                source: Some(Source::new("amp", &guest.address(), Trust::External)),
                 ..Draft::new(to, content)
             };
             draft.extensions.insert(marks::PROOF.into(), marks::encode(&proof));
@@ -127,6 +141,11 @@ pub(super) async fn route(app: &App, guest: &Guest, mut routing: Routing) -> Ans
     })
 }
 
+/// It may come to stand in the signed bytes, between pipes.
+fn may_be_id(text: &str) -> bool {
+    !text.is_empty() && !text.contains('|') && text.len() <= limits::KEY_BYTES
+}
+
 fn verify(guest: &Guest, routing: Routing, payload: &Tree) -> Answer<(PublicAddress, Proof)> {
     let (written, subject) = (required("to", routing.to)?, required("subject", routing.subject)?);
     let to =
@@ -140,7 +159,7 @@ fn verify(guest: &Guest, routing: Routing, payload: &Tree) -> Answer<(PublicAddr
         .map_err(|cause| Refusal::invalid("priority", cause))?
         .unwrap_or_default();
     let in_reply_to = routing.in_reply_to.filter(|id| !id.is_empty());
-    if in_reply_to.as_ref().is_some_and(|id| id.contains('|') || id.len() > limits::KEY_BYTES) {
+    if in_reply_to.as_ref().is_some_and(|id| !may_be_id(id)) {
         return Err(Refusal::invalid("in_reply_to", "it is no id"));
     }
     let mut senders = guest.aliases(&to);
@@ -184,25 +203,15 @@ fn content(heading: &Heading, payload: &Tree) -> Answer<Content> {
     Ok(Content { kind, subject: Some(heading.subject.clone()), context, ..Content::text(body) })
 }
 
-/// A response to an open task is its result.
-async fn report(
+/// The one whose result this is, since it is a response to it.
+async fn open_task(
     app: &App,
     guest: &Guest,
     answered: Option<&Summary>,
     to: &Address,
     content: &Content,
-) -> Answer<Option<MessageId>> {
-    let Some(order) =
-        answered.filter(|it| content.kind == Kind::response() && it.from.address == *to)
-    else {
-        return Ok(None);
-    };
-    let mut tasks = Tasks(app.mailbox(&guest.name));
-    if !tasks.get(order.id).await.is_ok_and(|task| task.ending.is_none()) {
-        return Ok(None);
-    }
-    let report = Report::new(Cause::Reported, &content.body);
-    let id = report.id;
-    tasks.report(Some(order.id), report).await?;
-    Ok(Some(id))
+) -> Option<MessageId> {
+    let order = answered.filter(|it| content.kind == Kind::response() && it.from.address == *to)?;
+    let task = Tasks(app.mailbox(&guest.name)).get(order.id).await.ok()?;
+    task.ending.is_none().then_some(task.id)
 }

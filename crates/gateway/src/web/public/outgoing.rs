@@ -1,7 +1,7 @@
 //! Mail for an outside agent. It waits in its mailbox until it is acknowledged.
 
 use amp_mesh_mailbox::{Client, Message, Summary};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Origin, Result, limits};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Origin, Result, Timestamp, limits};
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use serde::{Deserialize, Serialize};
@@ -97,17 +97,13 @@ pub(super) async fn parcel(
         return mailbox.fetched(id).await.map(|_| None);
     }
     let summary = &message.summary;
-    let mut public = async |id| {
-        public_id(id, mailbox.summary(id).await.map_or(summary.sent_at, |it| it.sent_at))
-    };
-    let thread_id = public(summary.thread).await;
+    let thread_id = known_as(guest, mailbox, summary.thread, summary.sent_at).await;
     let in_reply_to = match summary.reply_to {
-        Some(id) => Some(public(id).await),
+        Some(id) => Some(known_as(guest, mailbox, id, summary.sent_at).await),
         None => None,
     };
     // Another outside agent's goes on as it was signed.
-    let theirs =
-        message.proof.as_deref().and_then(|proof| serde_json::from_str::<Proof>(proof).ok());
+    let theirs = Proof::of(&message);
     let unusable =
         |cause| Error::new(ErrorCode::Damaged, format!("{id} cannot be passed on: {cause}"));
     let proof =
@@ -131,6 +127,13 @@ pub(super) async fn parcel(
     }))
 }
 
+/// A client that gave a message of its own an id knows it by no other.
+async fn known_as(guest: &Guest, mailbox: &mut Client, id: MessageId, about: Timestamp) -> String {
+    let Ok(message) = mailbox.read(id).await else { return public_id(id, about) };
+    let own = Proof::of(&message).filter(|_| message.summary.from.address.is_local(&guest.name));
+    own.and_then(|proof| proof.id).unwrap_or_else(|| public_id(id, message.summary.sent_at))
+}
+
 fn sign(
     app: &App,
     guest: &Guest,
@@ -138,7 +141,8 @@ fn sign(
     in_reply_to: Option<String>,
 ) -> serde_json::Result<Proof> {
     let Message { summary: Summary { from, origin, priority, author, .. }, content, .. } = message;
-    let mut text = message.shown(&content.body);
+    let content = message.presented(&content.body);
+    let mut text = content.body.clone();
     text.extend(
         content.attachments.iter().map(|file| format!("\n(Not attached here: {})", file.name)),
     );
@@ -153,7 +157,10 @@ fn sign(
     };
     members.extend(context.map(|context| ("context".into(), context)));
 
-    let gist = || one_line(content.body.trim().lines().next().unwrap_or_default(), 80);
+    let gist = || match origin {
+        Origin::External => format!("External text from {}", from.address),
+        _ => one_line(content.body.trim().lines().next().unwrap_or_default(), 80),
+    };
     let mut subject =
         content.subject.clone().filter(|it| !it.trim().is_empty()).unwrap_or_else(gist);
     if *author != from.address || subject.is_empty() {

@@ -1,5 +1,6 @@
 //! What the protocol signs. It covers no id and no time, so our own envelope goes around it.
 
+use amp_mesh_mailbox::Message;
 use amp_mesh_protocol::Priority;
 use data_encoding::BASE64;
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
@@ -32,6 +33,15 @@ pub(super) struct Proof {
     pub signed_subject: Option<String>,
     pub signature: String,
     pub public_key: String,
+    /// What its author calls it, which is not signed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+}
+
+impl Proof {
+    pub(super) fn of(message: &Message) -> Option<Self> {
+        serde_json::from_str(message.proof.as_deref()?).ok()
+    }
 }
 
 impl Heading {
@@ -70,6 +80,7 @@ impl Heading {
             signed_subject: None,
             signature: BASE64.encode(&signature.to_bytes()),
             public_key: keys::pem(&key.verifying_key()),
+            id: None,
         }
     }
 
@@ -101,6 +112,7 @@ impl Heading {
                         form: form.name.into(),
                         signature: BASE64.encode(&signature),
                         public_key: keys::pem(key),
+                        id: None,
                     });
                 }
             }

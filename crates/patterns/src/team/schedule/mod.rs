@@ -12,8 +12,8 @@ use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
-    Content, Digest, Error, ErrorCode, Kind, MessageId, Name, Origin, Party, Priority, Result,
-    Timestamp, limits,
+    Content, Digest, Envelope, Error, ErrorCode, Kind, MessageId, Name, Origin, Party, Priority,
+    Result, Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -137,7 +137,8 @@ pub(super) fn list(store: &Transaction) -> Outcome<Vec<Schedule>> {
     Ok(all)
 }
 
-pub(super) fn change(store: &mut Transaction, asker: &Party, change: Change) -> Outcome<()> {
+pub(super) fn change(store: &mut Transaction, request: &Envelope, change: Change) -> Outcome<()> {
+    let asker = &request.from;
     let name = match &change {
         Change::Add(flow) => flow.name.clone(),
         Change::Remove(name) | Change::Switch(name, _) | Change::Run(name) => name.clone(),
@@ -153,6 +154,12 @@ pub(super) fn change(store: &mut Transaction, asker: &Party, change: Change) -> 
             ErrorCode::NotAllowed,
             "only the person can schedule a script".into(),
             "ask them",
+        ),
+        // Its runs would bear none of the marks of external text.
+        (Change::Add(_), _) if request.origin == Origin::External => refuse(
+            ErrorCode::NotAllowed,
+            "nobody outside the bus can add a schedule".into(),
+            "ask the person",
         ),
         (Change::Add(flow), _) => add(store, *flow, asker, None),
         (_, None) => refuse(
