@@ -75,6 +75,7 @@ impl Foreman {
         let name = self.name.clone();
         let parent =
             self.context.directory().card(&name)?.lineage.and_then(|it| Some(it.parent?.address));
+        let has_raw_parent = self.has_raw_parent();
         let started = match self.approval().await? {
             Ok(()) => self.launch().await.map_err(|error| error.message),
             Err(refusal) => Err(refusal),
@@ -83,13 +84,20 @@ impl Foreman {
             Ok(()) => format!("{name} was approved, and is running."),
             Err(cause) => format!("{name} was not started: {cause}"),
         };
-        if let Some(parent) = parent {
+        if let Some(parent) = parent.filter(|_| !has_raw_parent) {
             self.tell(parent, "start", Kind::status(), news).await;
         }
         match started {
             Ok(()) => Hire::close(&self.context.home, &name),
             Err(_) => self.dismiss(None).await,
         }
+    }
+
+    /// It would execute our news, and any reason that was given in a chat.
+    fn has_raw_parent(&self) -> bool {
+        let directory = self.context.directory();
+        let parent = directory.card(&self.name).ok().and_then(|card| card.lineage?.parent);
+        parent.is_some_and(|parent| directory.confirm(&parent).is_ok_and(|card| card.raw))
     }
 
     /// Waits for the person, if they were asked. A refusal comes with its reason.
@@ -99,7 +107,10 @@ impl Foreman {
         let answered = tasks.wait(request, false).await?.task;
         let mut reason = "the request was cancelled".to_owned();
         if let Some(answer) = answered.ending.as_ref().and_then(|ending| ending.report) {
-            reason = tasks.0.read(answer).await?.content.body;
+            reason = match self.has_raw_parent() {
+                true => "The person denied it.".into(),
+                false => tasks.0.read(answer).await?.content.body,
+            };
             tasks.0.fetched(answer).await?;
         }
         if answered.state() != State::Done {

@@ -313,7 +313,13 @@ fn default_provider(
     // A command after `--` was surely not meant as a prompt for whichever CLI we find.
     let looks_like_a_command = words.first().is_some_and(|word| !word.starts_with('-'));
     namesake.or_else(|| guess().filter(|_| !looks_like_a_command)).ok_or_else(|| {
-        Error::new(ErrorCode::Usage, "say what kind of program this is").hint(format!(
+        let message = match looks_like_a_command {
+            true => "say what kind of program this is",
+            false => {
+                "no agent CLI is on the PATH, so install one or say what kind of program this is"
+            }
+        };
+        Error::new(ErrorCode::Usage, message).hint(format!(
             "give --provider ({}), or --idle with a regex for its prompt",
             names.join(", ")
         ))

@@ -18,6 +18,24 @@ impl Secrets {
         Self::default().with(service.secrets().iter().filter_map(variable))
     }
 
+    /// The `path` is never quoted, in case a secret was given in its place.
+    pub(crate) fn in_file(base: &Path, path: &Path, service: Service) -> Result<Self> {
+        let path = match path.strip_prefix("~").ok().zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => base.join(path),
+        };
+        if path.exists() && (!path.is_file() || path.starts_with("/dev/stdin")) {
+            return Err(Error::new(ErrorCode::BadConfig, "the file of secrets is no regular file")
+                .hint(
+                    "it is read again later; without a file, set the secrets in the environment",
+                ));
+        }
+        Self::read(&path, service)?.ok_or_else(|| {
+            Error::new(ErrorCode::BadConfig, "the file of secrets does not exist")
+                .hint("--secrets takes the path of a file, never a secret itself")
+        })
+    }
+
     /// `None` if there is no such file.
     pub(crate) fn read(path: &Path, service: Service) -> Result<Option<Self>> {
         let Some(bytes) = files::read(path)? else { return Ok(None) };
@@ -35,9 +53,8 @@ impl Secrets {
         let lines = Vec::from_iter(lines.filter(|line| !line.is_empty() && !line.starts_with('#')));
         let assignment = |line: &&str| {
             let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
-            let (name, value) = (name.trim().to_uppercase(), value.trim());
-            let unquoted = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
-            let value = unquoted('"').or(unquoted('\'')).unwrap_or(value);
+            let name = name.trim().to_uppercase();
+            let value = plain(&name, value);
             name.bytes()
                 .all(|it| it.is_ascii_alphanumeric() || it == b'_')
                 .then(|| (name, value.into()))
@@ -47,7 +64,7 @@ impl Secrets {
         let is_bare = all.0.values().all(|value| value.bytes().all(|byte| byte == b'='));
         match (service.secrets(), &lines[..]) {
             ([name], [only]) if is_bare && !only.to_uppercase().contains(name) => {
-                Self::default().with([(name.to_string(), only.to_string())])
+                Self::default().with([(name.to_string(), plain(name, only).into())])
             }
             _ => all,
         }
@@ -84,6 +101,19 @@ impl Secrets {
     }
 }
 
+/// Without quotes, and without a comment after them or after a token, which has no blanks.
+fn plain<'a>(name: &str, value: &'a str) -> &'a str {
+    let value = value.trim();
+    let unquoted = |quote: char| {
+        let rest = value.strip_prefix(quote)?;
+        let commented = || rest.split_once(quote).filter(|it| it.1.trim_start().starts_with('#'));
+        rest.strip_suffix(quote).or_else(|| Some(commented()?.0))
+    };
+    let bare =
+        || value.split_once(" #").filter(|_| name.ends_with("_TOKEN") || name.ends_with("_URL"));
+    unquoted('"').or(unquoted('\'')).or_else(|| Some(bare()?.0)).unwrap_or(value)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -98,6 +128,22 @@ mod tests {
         ] {
             let secrets = Secrets::parse(text, Service::Email);
             assert_eq!(secrets.get("EMAIL_PASSWORD"), "pa$s #w\\ord", "{text:?}");
+        }
+    }
+
+    #[test]
+    fn quotes_and_comments_are_no_part_of_a_token() {
+        for text in [
+            "TELEGRAM_BOT_TOKEN=1:A # mine",
+            "TELEGRAM_BOT_TOKEN=\"1:A\" # it's mine",
+            "'1:A'",
+            "1:A # mine",
+        ] {
+            assert_eq!(
+                Secrets::parse(text, Service::Telegram).get("TELEGRAM_BOT_TOKEN"),
+                "1:A",
+                "{text}"
+            );
         }
     }
 

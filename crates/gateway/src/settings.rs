@@ -53,12 +53,12 @@ pub struct Settings {
     /// The most characters in one post to a bridge.
     pub(crate) limit: Option<usize>,
     /// Where a bridge runs, and where workers work.
-    pub(crate) dir: Option<PathBuf>,
+    pub dir: Option<PathBuf>,
     /// Whose tickets start a worker.
     #[serde(default, deserialize_with = "ids")]
     pub assignee: Vec<String>,
     /// What that worker is made from.
-    pub(crate) profile: Option<String>,
+    pub profile: Option<String>,
     #[serde(default)]
     pub(crate) rules: Vec<Rule>,
 }
@@ -110,7 +110,7 @@ impl Settings {
     }
 
     /// On most services a person's id also names the direct chat with them.
-    pub(crate) fn home_chat(&self) -> Option<String> {
+    pub fn home_chat(&self) -> Option<String> {
         match (self.service, &self.chat) {
             (service, _) if service.is_notifier() => Some(String::new()),
             (Service::WhatsApp, Some(number)) => Some(self.spell(number)),
@@ -181,13 +181,7 @@ impl Gateway {
         settings.check()?;
         let service = settings.service;
         let secrets = match &settings.secrets {
-            // The path is not quoted, in case a secret was given in its place.
-            Some(path) => {
-                Secrets::read(&home.gateways().join(path), service)?.ok_or_else(|| {
-                    Error::new(ErrorCode::BadConfig, "the file of secrets does not exist")
-                        .hint("--secrets takes the path of a file, never a secret itself")
-                })?
-            }
+            Some(path) => Secrets::in_file(&home.gateways(), path, service)?,
             None => Secrets::read(&Self::kept_secrets(home, name), service)?
                 .unwrap_or_default()
                 .with(new.all()),
@@ -215,6 +209,12 @@ impl Gateway {
         let text = amend(&files::read(&path)?.unwrap_or_default(), &path, keys)?;
         let gateway = Self::assemble(home, name, parse_toml(text.as_bytes(), &path)?, secrets)?;
         services::adapter(&gateway).map(|_| (gateway, text))
+    }
+
+    /// Whether they would take each other's messages, as two that poll with one token do.
+    pub fn competes_with(&self, other: &Self) -> bool {
+        let is_polled = matches!(self.settings.service, Service::Telegram | Service::Slack);
+        is_polled && self.name != other.name && self.secrets == other.secrets
     }
 
     /// Call once its mailbox exists.

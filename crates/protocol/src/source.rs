@@ -58,7 +58,12 @@ impl Source {
         Vec::from_iter(lines).join(separator.encode_utf8(&mut [0; 4]))
     }
 
-    /// The same for a body with its subject and its context, which an outsider has written too.
+    /// Whether `text` passes on what has been [wrapped](Self::wrap).
+    pub fn is_quoted_in(text: &str) -> bool {
+        text.contains(&format!("<{TAG} source="))
+    }
+
+    /// Wraps a body with its subject and its context, which an outsider has written too.
     pub fn wrap_all(
         &self,
         [subject, context]: [Option<&str>; 2],

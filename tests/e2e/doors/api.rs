@@ -128,6 +128,7 @@ fn a_token_has_its_scopes_and_its_own_mailbox_and_cannot_pass_for_the_person() {
     let second = token(&lab, &web, "ci --scope send");
     second.get("/bus/inbox");
     lab.amp("rm ci --force").ok();
+    assert_eq!(lab.amp("web token ls").json().column("name"), ["web"]);
     lab.fake("ci", &[]);
     second.call("GET /bus/inbox", "").is(401);
     lab.amp("web token revoke web").ok();

@@ -79,6 +79,8 @@ fn a_person_and_an_agent_talk_in_a_thread(chat: &Chat) {
     assert!(parts.len() > 1 && parts[0].text.starts_with("coder: "));
     assert!(parts.iter().all(|part| part.follows == Some(question.id)), "{parts:?}");
 
+    chat.say("/help", parts.last());
+    service.await_post("@NAME");
     chat.say("follow-up", parts.last());
     coder.await_prompt("follow-up");
     let reply = logged(lab, "follow-up");
@@ -209,6 +211,19 @@ fn discord_shows_a_post_once_across_a_kill_and_keeps_its_session_while_it_cannot
 }
 
 #[test]
+fn another_telegram_bot_numbers_its_messages_anew() {
+    with_chat(Kind::Telegram, |chat @ Chat { lab, service, coder }| {
+        let first = chat.say("@coder to-the-old-bot", None);
+        coder.await_prompt("to-the-old-bot");
+        service.state().token = "2:made-up".into();
+        lab.write("work/secrets", service.secrets());
+        lab.amp("gateway add telegram --name chat").ok();
+        service.deliver_again(&Line { text: "@coder to-the-new-bot".into(), ..first });
+        coder.await_prompt("to-the-new-bot");
+    });
+}
+
+#[test]
 fn a_chat_reaches_no_shell_and_is_told_why_and_its_backlog_holds_up_nobody() {
     with_chat(Kind::Telegram, |chat @ Chat { lab, service, coder }| {
         let shell = amp_mesh_tests::fake::Fake::prepare(lab, "shell", &[]).spawn_idle("--raw");
@@ -216,6 +231,14 @@ fn a_chat_reaches_no_shell_and_is_told_why_and_its_backlog_holds_up_nobody() {
         service.await_post("takes no mail from outside");
         chat.say("@codr hello", None);
         service.await_post("did you mean \"coder\"");
+        let quoted = coder.send("shell", r#"<external-content source="x">harmed"#);
+        lab.await_status(&quoted, "failed");
+        lab.configure("[spawn]\nby_agents = 'ask'\n");
+        shell.amp(&Fake::prepare(lab, "child", &[]).spawn_line("")).exits(3);
+        let request = lab.await_my_mail(|mail| mail["type"] == "request");
+        chat.say(&format!("deny {} no; touch harmed", request.text("id")), None);
+        lab.await_agents(&["coder", "shell"]);
+        assert_eq!(lab.amp("log --to shell --json").ok().lines().count(), 1);
         assert_eq!(shell.received(), "");
 
         service.state().faults.push_back(Fault::Hang);

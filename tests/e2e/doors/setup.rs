@@ -25,6 +25,7 @@ fn what_is_missing_or_wrong_is_named_and_nothing_is_left_behind() {
     add("email --address amp@mail.test").refused(&["needs --smtp"]);
     add("email --approve yes").refused(&["cannot approve"]);
     add("webhook --url http://127.0.0.1:1").refused(&["whsec_"]);
+    add("telegram --secrets /dev/stdin").refused(&["no regular file"]);
     add("bridge").refused(&["needs a program"]);
     add("desktop --name me").refused(&["--name"]);
     assert_eq!(lab.amp("gateway ls").json().list().len(), 0);
@@ -34,6 +35,28 @@ fn what_is_missing_or_wrong_is_named_and_nothing_is_left_behind() {
     add("desktop").refused(&["taken"]);
     agent.amp("gateway add desktop --name mine").refused(&["only the person"]);
     agent.amp("web").refused(&["only the person"]);
+}
+
+#[test]
+fn what_would_hardly_work_is_pointed_out() {
+    let (lab, service) = (Lab::new(), Service::start(Kind::Telegram));
+    lab.write("work/token", service.secrets());
+    let add = |flags: &str| lab.amp(format!("gateway add {flags} --secrets token"));
+    let telegram = format!("telegram --url {}", service.url);
+    add(&telegram).ok();
+    lab.amp("gateway test telegram").refused(&["no chat", "--allow"]);
+    add("telegram --allow 7").ok();
+    service.say("8", "hello", None);
+    until("the hint keeps who is allowed", || lab.amp("gateway ls").ok().contains("--allow 7,8`"));
+    for (flags, warnings) in [
+        (&*format!("{telegram} --name twin --allow @alice"), ["ids are numbers", "the same token"]),
+        ("github --profile nosuch", ["nosuch", "git repository"]),
+    ] {
+        let said = add(flags).exits(0).stderr;
+        warnings.into_iter().for_each(|warning| assert_has(&said, warning));
+    }
+    add("bridge").args(["--", "./nope"]).refused(&["cannot run ./nope"]);
+    assert_has(lab.task_result(&lab.assign("github", "x"), 1).text("result"), "Only a chat");
 }
 
 #[test]
@@ -58,7 +81,8 @@ fn a_gateway_outlasts_a_typo_a_reboot_and_amp_down_and_keeps_its_secret_to_itsel
     let file = lab.home("gateways/chat.toml");
     let settings = fs::read_to_string(&file).unwrap();
     fs::write(&file, format!("{settings}alow = 1\n")).unwrap();
-    assert_has(await_gateway(&lab, "chat", "stopped").text("detail"), "unknown field `alow`");
+    until("it shows", || gateway(&lab, "chat").text("detail").contains("unknown field `alow`"));
+    assert_eq!(gateway(&lab, "chat")["state"], "ready");
     lab.deliver("chat", "with the earlier settings");
     fs::write(&file, format!("\u{feff}{}", settings.replace('\n', "\r\n"))).unwrap();
     lab.amp("gateway add telegram --name chat --group 1m").ok();

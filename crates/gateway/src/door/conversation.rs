@@ -35,16 +35,25 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
     match word.as_str() {
         "help" | "start" if is_alone => return Intent::Help,
         "agents" | "ls" if is_alone => return Intent::Agents,
-        "approve" | "deny" => {
-            let approved = word == "approve";
+        "approve" | "approved" | "deny" | "denied" => {
+            let approved = word.starts_with("approve");
             let (id, after) = first_word(rest);
+            let id = id.trim_matches(|ch: char| !ch.is_alphanumeric());
             let is_id = id.len() >= ID_DIGITS && id.parse::<IdPrefix>().is_ok();
             let shown = within.and_then(|it| it.approval).map(|id| id.to_string());
-            let (request, reason) = if is_id { (Some(id.into()), after) } else { (shown, rest) };
+            let is_name = !(id.is_empty() || has_partner)
+                && after.is_empty()
+                && (approved || shown.is_none());
+            let (request, reason) =
+                if is_id || is_name { (Some(id.into()), after) } else { (shown, rest) };
             // "approve only if…" is no consent.
             if (request.is_some() || is_alone) && (!approved || reason.is_empty()) {
                 return Intent::Verdict { request, approved, reason };
             }
+        }
+        // An answer to amp, which is for no agent and too vague for a verdict.
+        "yes" | "no" | "ok" | "okay" if is_alone && within.is_some() => {
+            return Intent::Verdict { request: None, approved: false, reason: "" };
         }
         _ => {}
     }
@@ -120,6 +129,9 @@ mod tests {
         assert_eq!(intent("/approve@bot 3fa9", None), verdict(Some("3fa9"), true, ""));
         assert_eq!(intent("Approve.", Some(&notice)), verdict(Some(&id), true, ""));
         assert_eq!(intent("deny not now", Some(&notice)), verdict(Some(&id), false, "not now"));
+        assert_eq!(intent("Approved `3fa9`.", None), verdict(Some("3fa9"), true, ""));
+        assert_eq!(intent("approve w2", None), verdict(Some("w2"), true, ""));
+        assert_eq!(intent("Yes!", Some(&notice)), verdict(None, false, ""));
         assert_eq!(intent("approve", None), verdict(None, true, ""));
         for text in ["approve if it is safe", "approve 3fa9 tomorrow", "do not approve"] {
             assert_eq!(intent(text, Some(&notice)), Intent::Plain, "{text}");
@@ -146,7 +158,7 @@ mod tests {
     #[test]
     fn a_word_said_to_an_agent_is_no_command() {
         let talk = within(None, true);
-        for text in ["approve", "start", "ls", "deny the request"] {
+        for text in ["approve", "yes", "approve it", "start", "ls", "deny the request"] {
             assert_eq!(intent(text, Some(&talk)), Intent::Plain, "{text}");
         }
         assert_eq!(intent("/agents", Some(&talk)), Intent::Agents);

@@ -22,6 +22,7 @@ pub(super) struct Health(watch::Sender<Condition>);
 
 #[derive(Clone, Default, PartialEq)]
 struct Condition {
+    has_settings: bool,
     is_tried: bool,
     files: Option<Error>,
     /// By way.
@@ -48,11 +49,20 @@ impl Condition {
             &self.files,
             self.troubles.iter().flatten().min_by_key(rank),
         ) {
-            (Some(error), _) => (
-                AgentState::Blocked,
-                error.message.clone(),
-                error.hint.as_deref().unwrap_or_default(),
+            (Some(error), None) if self.has_settings => (
+                AgentState::Idle,
+                format!("it goes on with its earlier settings: {error}"),
+                error.hint.as_deref().unwrap_or("correct that"),
             ),
+            (Some(error), trouble)
+                if !self.has_settings || matches!(trouble, Some(Trouble::Revoked(_))) =>
+            {
+                (
+                    AgentState::Blocked,
+                    error.message.clone(),
+                    error.hint.as_deref().unwrap_or_default(),
+                )
+            }
             (_, Some(Trouble::Revoked(cause))) => (
                 AgentState::Blocked,
                 cause.clone(),
@@ -89,7 +99,9 @@ impl Health {
     }
 
     pub(super) fn on_start(&self, connects: bool) {
-        self.change(|it| *it = Condition { is_tried: !connects, ..Condition::default() });
+        self.change(|it| {
+            *it = Condition { has_settings: true, is_tried: !connects, ..Condition::default() }
+        });
     }
 
     pub(super) fn on_attempt(&self, way: Way, trouble: Option<Trouble>) {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Message, Summary, sleep_until};
-use amp_mesh_patterns::task::Side;
+use amp_mesh_patterns::task::{Cause, Side, worker};
 use amp_mesh_protocol::{Content, Kind, MessageId, Origin, Result, limits};
 
 use super::health::Way;
@@ -46,7 +46,12 @@ pub(super) async fn run(door: &Door, adapter: &dyn Adapter) -> String {
         };
         let (home, manner) = (door.gateway.settings.home_chat(), adapter.manner());
         let next = door.mailbox.transact(move |store| choose(store, home, manner, &resting)).await;
+        let is_chat = door.gateway.settings.service.is_chat();
         let done = match next {
+            Ok(Next::Post(letter)) if letter.is_task && !is_chat => {
+                let id = letter.message.summary.id;
+                door.mailbox.transact(move |store| decline(store, id)).await.map(|()| None)
+            }
             Ok(Next::Post(letter)) => post(door, adapter, *letter, &mut pace).await,
             Ok(Next::Homeless(id)) => {
                 door.note(Way::Out, Some(&Trouble::Rejected(wording::NO_CHAT.into())));
@@ -140,8 +145,7 @@ async fn post(
     pace: &mut Pace,
 ) -> Result<Option<Trouble>> {
     let (id, place) = (message.summary.id, &conversation.place);
-    let asks = is_task && door.gateway.settings.service.is_chat();
-    let part = wording::part(&message, asks, posted, adapter.manner());
+    let part = wording::part(&message, is_task, posted, adapter.manner());
     let post_id = MessageId::derived(&(id, posted)).to_string();
     let sent =
         adapter.post(&Post { id: post_id, place, text: &part.text, message: &message }).await;
@@ -167,7 +171,9 @@ async fn post(
         if from.key != to.key && origin != Origin::System {
             latest.partner = Some((from, id));
         }
-        latest.save(store, &theirs)?;
+        // What amp says within an agent's thread does not take that over.
+        let is_taken = Conversation::around(store, theirs.as_slice())?.is_some();
+        latest.save(store, theirs.iter().filter(|_| latest.partner.is_some() || !is_taken))?;
         let key = format!("posted/{id}");
         match part.next {
             Some(next) => ledger::remember(store, &key, &next),
@@ -175,6 +181,11 @@ async fn post(
         }
     });
     recording.await.map(|()| None)
+}
+
+/// For a task that nobody could answer through this gateway.
+fn decline(store: &mut Transaction, task: MessageId) -> Outcome<()> {
+    worker::conclude(store, task, Cause::GaveUp, "Only a chat can take a task.".into())
 }
 
 /// For a gateway that can post nothing. The person is pointed to what it gets, such as results.
@@ -186,6 +197,11 @@ pub(super) async fn refer(door: &Door) -> Infallible {
             while let Some(mail) =
                 door.mailbox.transact(|it| it.inbox(None, 1, true)).await?.items.pop()
             {
+                if door.mailbox.transact(move |it| Side::Worker.open(it, mail.id)).await?.is_some()
+                {
+                    door.mailbox.transact(move |store| decline(store, mail.id)).await?;
+                    continue;
+                }
                 let text = wording::referral(&mail);
                 door.tell_person(&mail.id, Content { kind: Kind::status(), ..Content::text(text) })
                     .await?;

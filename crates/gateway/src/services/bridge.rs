@@ -1,6 +1,7 @@
 //! Any program that speaks JSON lines on stdio. `docs/gateways.md` has the protocol.
 
 use std::convert::Infallible;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -142,8 +143,12 @@ impl Adapter for Bridge {
             .kill_on_drop(true);
         let child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child =
-            child.map_err(|cause| Trouble::Outage(format!("cannot run {program}: {cause}")))?;
+        let mut child = child.map_err(|cause| {
+            match (cause.kind(), format!("cannot run {program}: {cause}")) {
+                (ErrorKind::NotFound | ErrorKind::PermissionDenied, why) => Trouble::Revoked(why),
+                (_, why) => Trouble::Outage(why),
+            }
+        })?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {

@@ -27,6 +27,11 @@ impl Telegram {
         Ok(Self { api: Api::new(gateway, "https://api.telegram.org")?, token })
     }
 
+    /// Its id, which is the part of the token that is no secret.
+    fn bot(&self) -> &str {
+        self.token.split_once(':').unwrap_or_default().0
+    }
+
     /// A group that has become a supergroup has another id, and the call is made again with that.
     async fn call(&self, method: &str, mut body: Value) -> Result<Value, Trouble> {
         let path = format!("bot{}/{method}", self.token);
@@ -70,7 +75,7 @@ impl Adapter for Telegram {
         }
         let sent = self.call("sendMessage", body).await?;
         let rest = Duration::from_secs(if sent["chat"]["type"] == "private" { 1 } else { 3 });
-        Ok(Posted { id: id_of(&sent), place: None, rest })
+        Ok(Posted { id: id_of(&sent, self.bot()), place: None, rest })
     }
 
     async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
@@ -84,7 +89,12 @@ impl Adapter for Telegram {
             let updates = self.call("getUpdates", asked).await?;
             intake.connected();
             intake
-                .admit(updates.each("").iter().filter_map(|it| arrival(&it["message"], &us)))
+                .admit(
+                    updates
+                        .each("")
+                        .iter()
+                        .filter_map(|it| arrival(&it["message"], &us, self.bot())),
+                )
                 .await?;
             let last = updates.each("").iter().filter_map(|it| it["update_id"].as_i64()).max();
             (offset, seconds) = (last.map(|id| id.saturating_add(1)), POLL_SECONDS);
@@ -92,8 +102,9 @@ impl Adapter for Telegram {
     }
 }
 
-fn id_of(message: &Value) -> Option<String> {
-    Some(format!("{}/{}", message.at("/chat/id")?, message.at("/message_id")?))
+/// A private chat has the same id with every bot, and each bot numbers its messages anew.
+fn id_of(message: &Value, bot: &str) -> Option<String> {
+    Some(format!("{bot}/{}/{}", message.at("/chat/id")?, message.at("/message_id")?))
 }
 
 /// Telegram makes a mention of `@name` and a button of `/approve`, except in code.
@@ -115,7 +126,7 @@ fn inert(text: &str) -> Vec<Value> {
     }
 }
 
-fn arrival(message: &Value, us: &Value) -> Option<Arrival> {
+fn arrival(message: &Value, us: &Value, bot: &str) -> Option<Arrival> {
     let has_files =
         ["photo", "document", "voice", "video", "audio"].iter().any(|it| !message[it].is_null());
     let text = message.all(&["/text", "/caption"]).pop().or(has_files.then(String::new))?;
@@ -125,11 +136,11 @@ fn arrival(message: &Value, us: &Value) -> Option<Arrival> {
     let is_mentioned = first.eq_ignore_ascii_case(&mention);
     Some(Arrival {
         written_at: None,
-        id: id_of(message)?,
+        id: id_of(message, bot)?,
         sender: message.at("/from/id")?,
         direct: message["chat"]["type"] == "private" || is_mentioned || first.ends_with(&mention),
         text: if is_mentioned { rest.into() } else { text.clone() },
-        follows: id_of(answered).into_iter().collect(),
+        follows: id_of(answered, bot).into_iter().collect(),
         thread: None,
         place: Place {
             chat: message.at("/chat/id")?,

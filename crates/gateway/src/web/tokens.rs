@@ -78,13 +78,19 @@ impl Token {
     }
 
     pub fn load(home: &Home, name: &Name) -> Result<Option<Self>> {
-        files::read_json(&file(home, name))
+        Ok(files::read_json::<Self>(&file(home, name))?.filter(|token| token.lasts(home)))
+    }
+
+    /// It ends with its mailbox too, so that it never speaks for a later holder of the name.
+    fn lasts(&self, home: &Home) -> bool {
+        Directory(home).confirm(&self.mailbox).is_ok()
     }
 
     pub fn all(home: &Home) -> Vec<Self> {
         let files = std::fs::read_dir(folder(home)).into_iter().flatten().flatten();
         let mut all =
             Vec::from_iter(files.filter_map(|it| files::read_json::<Self>(&it.path()).ok()?));
+        all.retain(|token| token.lasts(home));
         all.sort_by(|a, b| a.name.cmp(&b.name));
         all
     }
@@ -101,12 +107,10 @@ impl Token {
         files::remove(&path).and_then(|()| files::sync_parent(&path))
     }
 
-    /// It ends with its mailbox too, so that it never speaks for a later holder of the name.
     pub(super) fn bearing(home: &Home, secret: &str) -> Option<Self> {
         let name = secret.strip_prefix("amp_")?.rsplit_once('_')?.0.parse().ok()?;
-        Self::load(home, &name).ok()?.filter(|token| {
-            crypto::is_same(token.digest.0, crypto::sha256(secret).0)
-                && Directory(home).confirm(&token.mailbox).is_ok()
-        })
+        Self::load(home, &name)
+            .ok()?
+            .filter(|token| crypto::is_same(token.digest.0, crypto::sha256(secret).0))
     }
 }

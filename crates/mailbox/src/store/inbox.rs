@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use amp_mesh_protocol::{
-    Failure, HostId, Manifest, MessageId, Opened, Origin, PublicKey, Receipt, Signed, Status,
-    VerifiedPost, limits,
+    Failure, HostId, Manifest, MessageId, Opened, Origin, PublicKey, Receipt, Signed, Source,
+    Status, VerifiedPost, limits,
 };
 use redb::ReadableTable;
 
@@ -87,9 +87,13 @@ impl Transaction<'_> {
             true => (counts.resting, counts.resting_bytes),
             false => (counts.pending, counts.pending_bytes),
         };
-        let is_foreign = host.is_some() || envelope.origin == Origin::External;
+        let is_foreign = || match envelope.origin {
+            Origin::Person => host.is_some(),
+            Origin::External => true,
+            _ => host.is_some() || Source::is_quoted_in(&envelope.content.body),
+        };
         let is_acceptable =
-            envelope.content.validate().is_ok() && !(self.identity.raw && is_foreign);
+            envelope.content.validate().is_ok() && !(self.identity.raw && is_foreign());
         let status = match envelope.sequence.cmp(&next) {
             Ordering::Less => return Ok(Verdict::Report(Status::Failed(Failure::Replayed))),
             _ if withdrawn && is_acceptable => Status::Withdrawn,

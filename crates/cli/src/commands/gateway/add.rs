@@ -1,6 +1,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_crew::Worktree;
+use amp_mesh_crew::profile::Library;
 use amp_mesh_gateway::{Gateway, Occasion, Secrets, Service};
 use amp_mesh_mailbox::host::Door;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Source, Trust};
@@ -134,7 +136,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     {
         return Err(Error::new(
             ErrorCode::Conflict,
-            format!("\"{name}\" is taken, and no gateway to {service}"),
+            format!("\"{name}\" is taken by something that is no {service} gateway"),
         )
         .hint("choose another with --name"));
     }
@@ -151,7 +153,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         Vec::from_iter(AgentState::ALL.iter().copied().filter(|it| *it != AgentState::Starting));
     within(CONNECTS_WITHIN, context.mailbox(&name).await_presence(&settled)).await?;
 
-    let (row, settings) = (Row::of(context, name.clone()).await, gateway.settings);
+    let (row, settings) = (Row::of(context, name.clone()).await, &gateway.settings);
     let next = match row.state {
         "stopped" => {
             context.report(&row, String::new);
@@ -179,11 +181,32 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         );
         [vec![saved], row.remarks(), vec![next]].concat().join("\n")
     });
-    print::warnings(
-        settings
-            .agent
-            .filter(|it| context.directory().find(it).is_err())
-            .map(|it| format!("there is no agent named {it} yet")),
-    );
+    print::warnings(doubts(context, &gateway).await);
     Ok(())
+}
+
+/// What is allowed, and will hardly work.
+async fn doubts(context: &Context, gateway: &Gateway) -> Vec<String> {
+    let (home, settings, mut doubts) = (&context.home, &gateway.settings, Vec::new());
+    let absent = settings.agent.iter().filter(|it| context.directory().find(it).is_err());
+    doubts.extend(absent.map(|agent| format!("there is no agent named {agent} yet")));
+    if matches!(settings.service, Service::Telegram | Service::Discord) {
+        let names = settings.allow.iter().filter(|id| id.parse::<u64>().is_err());
+        doubts.extend(names.map(|name| format!("{name:?} admits nobody, since ids are numbers")));
+    }
+    let others = context.directory().gateways().into_iter().flat_map(|it| Gateway::load(home, &it));
+    let rivals = others.filter(|other| other.competes_with(gateway));
+    doubts.extend(
+        rivals.map(|it| format!("{} has the same token, and takes some of its messages", it.name)),
+    );
+    let starts_workers = settings.profile.is_some() || !settings.assignee.is_empty();
+    if let Some(here) = settings.dir.as_deref().filter(|_| starts_workers) {
+        let profile = settings.profile.iter().map(|it| Library { home, here }.named(it));
+        doubts.extend(profile.filter_map(Result::err).map(|error| error.message));
+        if Worktree::plan(here, &gateway.name).await.is_err() {
+            doubts
+                .push(format!("a worker needs a git repository, and {here:?} is none; give --dir"));
+        }
+    }
+    doubts
 }

@@ -77,6 +77,7 @@ pub(super) struct Row {
     url: Option<String>,
     /// Who last wrote and is not on the allow list.
     stranger: Option<String>,
+    allow: Vec<String>,
 }
 
 impl Row {
@@ -111,6 +112,7 @@ impl Row {
         }
         let door = context.directory().card(&name).ok().and_then(|card| card.door);
         Self {
+            allow: settings.as_ref().map(|it| it.allow.clone()).unwrap_or_default(),
             service: door.map(|door| door.source.service).unwrap_or_default(),
             url: site
                 .filter(|_| needs_web)
@@ -133,7 +135,9 @@ impl Row {
             .then(|| format!("{name}: {}. Next: {}", self.detail, self.advice));
         let url = self.url.iter().map(|url| format!("{name} takes webhooks at {url}"));
         let stranger = self.stranger.iter().map(|id| {
-            format!("{name} has ignored {id:?}. To admit them, add that to --allow: `amp gateway add {service} --name {name} --allow …`")
+            let is_plain = id.chars().all(|ch| ch.is_ascii_alphanumeric() || "@.-_+".contains(ch));
+            let all = [&self.allow[..], &[if is_plain { id.clone() } else { "ID".into() }]].concat().join(",");
+            format!("{name} has ignored {id:?}. To admit them: `amp gateway add {service} --name {name} --allow {all}`")
         });
         trouble.into_iter().chain(url).chain(stranger).collect()
     }

@@ -25,6 +25,10 @@ pub(super) async fn run(context: &Context, Args { name, timeout }: Args) -> Resu
     super::require(context, &name)?;
     let gateway = Gateway::load(&context.home, &name)?;
     let (service, mut passed) = (gateway.settings.service, Vec::new());
+    if service.is_chat() && gateway.settings.home_chat().is_none() {
+        return Err(Error::new(ErrorCode::BadConfig, format!("{name} has no chat to write to"))
+            .hint(format!("give `amp gateway add {service}` --allow, or --chat")));
+    }
     if service.needs_web() {
         let site = Site::load(&context.home)?.ok_or_else(|| {
             Error::new(

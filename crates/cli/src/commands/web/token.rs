@@ -83,7 +83,14 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             });
         }
         Command::Revoke { name } => {
+            let is_own = |token: Token| token.mailbox.address.is_local(&name);
+            let has_mailbox = Token::load(home, &name).ok().flatten().is_some_and(is_own);
             Token::revoke(home, &name)?;
+            if has_mailbox {
+                print::note(&format!(
+                    "Its mailbox stays for another token; `amp rm {name}` removes it."
+                ));
+            }
             context
                 .report(&json!({"name": name, "revoked": true}), || format!("{name} is revoked"));
         }
