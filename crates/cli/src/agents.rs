@@ -170,8 +170,14 @@ pub(crate) async fn launch(context: &Context, name: &Name, mut agent: Agent) -> 
         orders.release(home, name)?;
         let shown = |it: &AgentState| !matches!(it, AgentState::Starting | AgentState::Unknown);
         let shown: Vec<_> = AgentState::ALL.iter().copied().filter(shown).collect();
-        match within(FAILS_WITHIN, context.mailbox(name).await_presence(&shown)).await? {
-            Some(presence) if presence.state == AgentState::Exited => {
+        let presence =
+            match within(FAILS_WITHIN, context.mailbox(name).await_presence(&shown)).await? {
+                Some(presence) => Ok(presence),
+                // On a machine under load, it may have ended since the last look.
+                None => presence(context, name, false).await,
+            };
+        match presence {
+            Ok(presence) if presence.state == AgentState::Exited => {
                 let message = format!("the program ended at once{}", last_words::of(&pane).await);
                 Err(Error::new(ErrorCode::LaunchFailed, message)
                     .hint("run the command by hand to see what it needs"))
