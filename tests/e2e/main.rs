@@ -37,6 +37,7 @@ mod team;
 mod teams;
 mod typing;
 mod urgent;
+mod watching;
 mod workers;
 mod worktrees;
 

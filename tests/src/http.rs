@@ -32,12 +32,15 @@ impl Lab {
     pub fn web(&self, flags: &str) -> Web<'_> {
         let listen = if flags.contains("--listen") { "" } else { "--listen 127.0.0.1:0" };
         let on = self.amp(format!("web {listen} {flags}")).json();
-        let (url, token) = (on.text("url").into(), Some(on.text("token").into()));
-        Web { lab: self, url, token, headers: Vec::new() }
+        Web::at(self, on.text("url").into()).bearing(Some(on.text("token")))
     }
 }
 
-impl Web<'_> {
+impl<'a> Web<'a> {
+    pub(crate) fn at(lab: &'a Lab, url: String) -> Self {
+        Self { lab, url, token: None, headers: Vec::new() }
+    }
+
     pub fn bearing(&self, token: Option<&str>) -> Self {
         Self { token: token.map(Into::into), ..self.clone() }
     }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how the harness fails a test")]
 
 mod amp;
+pub mod browser;
 pub mod fake;
 pub mod http;
 mod lab;

@@ -190,8 +190,9 @@ trust_level = "trusted"
     }
 }
 
-pub fn schemathesis() -> PathBuf {
-    pinned().join("python-api/bin/schemathesis")
+/// A program of the Python environment that has `requirements-api.txt`.
+pub fn api_tool(name: &str) -> PathBuf {
+    pinned().join("python-api/bin").join(name)
 }
 
 /// Where `scripts/setup` installs the versions of `tests/package.json` and `requirements.txt`.

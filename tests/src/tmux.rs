@@ -29,6 +29,16 @@ impl Lab {
         self.pane(new.args(command).ok().trim())
     }
 
+    /// Starts `amp top` in a terminal of this size, and waits for its panels. `env` reads like `A=1`.
+    #[track_caller]
+    pub fn top(&self, (columns, rows): (u16, u16), env: &str) -> Pane<'_> {
+        let new =
+            format!("new-session -d -x {columns} -y {rows} -P -F #{{pane_id}} env {env} amp top");
+        let pane = self.pane(self.tmux(&new).ok().trim());
+        pane.await_text("Messages");
+        pane
+    }
+
     /// Starts a session with an interactive shell that shows `prompt`.
     pub fn shell(&self, name: &str, prompt: &str) -> Pane<'_> {
         let pane = self.session(name, &["env", &format!("PS1={prompt}"), "bash", "--norc"]);
@@ -58,6 +68,15 @@ impl Pane<'_> {
     #[track_caller]
     pub fn await_text(&self, text: &str) {
         until(&format!("pane {} shows {text:?}", self.id), || self.screen().contains(text));
+    }
+
+    /// Waits for a row that has all of `parts`.
+    #[track_caller]
+    pub fn await_row(&self, parts: &[&str]) {
+        let fits = |row: &str| parts.iter().all(|part| row.contains(part));
+        until(&format!("a row of pane {} has {parts:?}", self.id), || {
+            self.screen().lines().any(fits)
+        });
     }
 
     pub fn press(&self, key: &str) {

@@ -23,6 +23,9 @@ pub(crate) enum Request {
     Log { filter: Filter, last: Option<usize>, after: Option<Place> },
     LatestChange,
     Follow { filter: Filter, after: u64 },
+    Kin { roots: Vec<MessageId> },
+    Tally,
+    Census { after: u64 },
     Mesh(amp_mesh_net::api::Request),
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, Listener, response};
+use amp_mesh_mailbox::census::Census;
 use amp_mesh_mailbox::host::{Directory, Door, Home, Lock, Settings, files};
 use amp_mesh_mailbox::{Carrier, Client, Forward, Info, attachments};
 use amp_mesh_net::Mesh;
@@ -40,6 +41,7 @@ pub struct Broker {
 struct Shared {
     home: Home,
     feed: Feed,
+    census: Arc<Census>,
     mesh: Arc<Mesh>,
     epoch: Instant,
     /// Held while the directory changes, never while an agent is waited for.
@@ -59,10 +61,12 @@ impl Broker {
         if !home.mailbox(&Name::me()).path().exists() {
             Directory(home).create(&Name::me(), false, None)?;
         }
+        let census = Census::new(home);
         let shared = Arc::new(Shared {
             home: home.clone(),
             feed: Feed::new(home),
-            mesh: Arc::new(Mesh::new(home)),
+            mesh: Arc::new(Mesh::new(home, census.clone())),
+            census,
             epoch: Instant::now(),
             keepers: Mutex::default(),
             web_turned_on: Notify::new(),
@@ -94,6 +98,7 @@ impl Broker {
             never = shared.mesh.run(self.pipe) => match never {},
             never = standby::keep(&shared.home, &shared.mesh) => match never {},
             never = web::keep(&shared.home, &shared.web_turned_on) => match never {},
+            never = shared.census.clone().run() => match never {},
             never = shared.prune() => match never {},
             () = shared.home_deleted() => {}
             () = down => {}
@@ -118,6 +123,9 @@ impl Shared {
             Request::Log { filter, last, after } => response(feed.log(filter, last, after).await?),
             Request::LatestChange => response(feed.latest_change().await?),
             Request::Follow { filter, after } => response(feed.follow(filter, after).await?),
+            Request::Kin { roots } => response(feed.kin(roots).await?),
+            Request::Tally => response(feed.tally().await?),
+            Request::Census { after } => response(self.census.roll(after).await),
             Request::Register { name, raw, parent } => {
                 finish(self.register(name, raw, parent)).await
             }
@@ -158,6 +166,7 @@ impl Shared {
             );
         }
         self.mesh.on_directory_change();
+        self.census.on_directory_change();
         changed
     }
 

@@ -1,12 +1,13 @@
 //! How other processes talk to the broker. Any call starts it if need be.
 
+use amp_mesh_mailbox::census::Roll;
 use amp_mesh_mailbox::host::{Door, Home};
 use amp_mesh_mailbox::{Connection, Info, Page, Summary};
-use amp_mesh_protocol::{Address, IdPrefix, Name, Result};
+use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, Result};
 use serde::de::DeserializeOwned;
 
 use crate::api::Request;
-use crate::{Filter, Place};
+use crate::{Filter, Place, Tally};
 
 pub struct BrokerClient(Connection);
 
@@ -97,6 +98,20 @@ impl BrokerClient {
         after: Option<Place>,
     ) -> Result<Page<Summary, Place>> {
         self.0.call(&Request::Log { filter: filter.clone(), last, after }).await
+    }
+
+    /// Those of `roots` that this host knows, and then the mail that follows from them.
+    pub async fn kin(&mut self, roots: &[MessageId]) -> Result<Vec<Summary>> {
+        self.0.call(&Request::Kin { roots: roots.into() }).await
+    }
+
+    pub async fn tally(&mut self) -> Result<Tally> {
+        self.0.call(&Request::Tally).await
+    }
+
+    /// Waits, for some seconds at most, for a mailbox to change `after` the roll of that number.
+    pub async fn census(&mut self, after: u64) -> Result<Roll> {
+        self.0.call(&Request::Census { after }).await
     }
 
     /// Where to [`follow`](Self::follow) from, to see only what happens from now on.

@@ -15,10 +15,13 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::index::{Index, Tables};
-use crate::{Filter, Place};
+use crate::{Filter, Place, Tally};
 
 /// Changes gather this long before they are read, which keeps indexing off a message's path.
 const GATHER: Duration = Duration::from_millis(100);
+
+/// The same while somebody follows the index, which still lets a delivery finish first.
+const GATHER_WHEN_FOLLOWED: Duration = Duration::from_millis(40);
 
 /// During a burst, indexing steps aside for up to this long. Questions catch up by themselves.
 const YIELD_TO_BURST: Duration = Duration::from_secs(15);
@@ -56,7 +59,7 @@ impl Feed {
                 let mut seen = self.pull(&mut client, name).await?;
                 client.await_change(seen).await?;
                 let began = Instant::now();
-                let mut pause = GATHER;
+                let mut pause = if self.grown.is_closed() { GATHER } else { GATHER_WHEN_FOLLOWED };
                 while began.elapsed() < YIELD_TO_BURST {
                     // A burst commits in large batches, with gaps that are not its end.
                     tokio::time::sleep(std::mem::replace(&mut pause, 5 * GATHER)).await;
@@ -185,6 +188,16 @@ impl Feed {
             }
         };
         Ok(self.ask_all(search).await?.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn kin(&self, roots: Vec<MessageId>) -> Result<Vec<Summary>> {
+        self.catch_up().await?;
+        self.index(move |index| index.kin(&roots)).await
+    }
+
+    pub(crate) async fn tally(&self) -> Result<Tally> {
+        self.catch_up().await?;
+        self.index(|index| index.tally()).await
     }
 
     pub(crate) async fn latest_change(&self) -> Result<u64> {

@@ -5,14 +5,22 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use amp_mesh_mailbox::host::files;
 use amp_mesh_mailbox::{Changes, Page, Summary};
 use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, PublicKey, Result, Timestamp, limits};
+use amp_mesh_protocol::{
+    Error, ErrorCode, IdPrefix, MessageId, PublicKey, Result, Timestamp, limits,
+};
 use redb::{Builder, Database, ReadableTable, Table, TableDefinition, WriteTransaction};
+use serde::de::DeserializeOwned;
 
-use crate::Place;
+use crate::kin::{self, Descent};
+use crate::{Place, Tally};
+
+/// An answer from another host may seem this much older than its question.
+const UNNOTICED_SKEW: Duration = Duration::from_secs(5);
 
 const CACHE_BYTES: usize = 2 << 20;
 
@@ -33,6 +41,7 @@ pub(crate) struct Tables<'t> {
     changes: Table<'t, u64, PlaceKey>,
     /// How far each mailbox's own feed has been read.
     cursors: Table<'t, [u8; 32], u64>,
+    tally: Table<'t, (), &'static [u8]>,
     wrote: bool,
 }
 
@@ -99,6 +108,7 @@ impl<'t> Tables<'t> {
             ids: transaction.open_table(TableDefinition::new("ids"))?,
             changes: transaction.open_table(TableDefinition::new("changes"))?,
             cursors: transaction.open_table(TableDefinition::new("cursors"))?,
+            tally: transaction.open_table(TableDefinition::new("tally"))?,
             wrote: false,
         })
     }
@@ -127,24 +137,53 @@ impl<'t> Tables<'t> {
         self.cursors.insert(mailbox.0, changes.cursor)?;
         // From the clock, so that followers keep their place across a rebuild.
         let mut number = self.latest_change()?.max(now.0.saturating_mul(1000));
+        let mut tally = self.tally()?;
         for message in &changes.summaries {
             let Place(place) = Place::of(message);
-            match self.get(place)? {
+            let known = self.get(place)?;
+            let earlier = known.as_ref().map(|(_, known)| known.status);
+            match known {
                 Some((_, known)) if !message.status.supersedes(known.status) => continue,
                 Some((earlier, _)) => drop(self.changes.remove(earlier)?),
                 None => drop(self.ids.insert(message.id.0, place)?),
             }
+            tally.count(message, earlier);
             number += 1;
             self.changes.insert(number, place)?;
             self.messages.insert(place, (number, &*encode(message)))?;
         }
+        self.tally.insert((), &*encode(&tally))?;
         Ok(())
+    }
+
+    pub(crate) fn tally(&self) -> Stored<Tally> {
+        self.tally.get(())?.map_or(Ok(Tally::default()), |bytes| stored(bytes.value()))
+    }
+
+    fn by_id(&self, id: MessageId) -> Stored<Option<Summary>> {
+        let place = self.ids.get(id.0)?.map(|place| place.value());
+        Ok(place.map(|place| self.get(place)).transpose()?.flatten().map(|(_, message)| message))
+    }
+
+    /// Those of `roots` that are known, and what follows from them.
+    pub(crate) fn kin(&self, roots: &[MessageId]) -> Stored<Vec<Summary>> {
+        let each = |ids: &[MessageId]| {
+            ids.iter().filter_map(|id| self.by_id(*id).transpose()).collect::<Stored<Vec<_>>>()
+        };
+        let (roots, mut descent) =
+            (each(&roots[..roots.len().min(kin::MOST)])?, Descent::default());
+        if let Some(first) = roots.iter().map(|root| root.sent_at - UNNOTICED_SKEW).min() {
+            for entry in self.messages.range((first.0, 0, [0; 16])..)? {
+                descent.add(&stored(entry?.1.value().1)?);
+            }
+        }
+        each(&descent.of(&roots))
     }
 
     fn get(&self, place: PlaceKey) -> Stored<Option<(u64, Summary)>> {
         let Some(entry) = self.messages.get(place)? else { return Ok(None) };
         let (number, bytes) = entry.value();
-        Ok(Some((number, summary(bytes)?)))
+        Ok(Some((number, stored(bytes)?)))
     }
 
     /// The first few messages whose id starts with `prefix`.
@@ -165,7 +204,7 @@ impl<'t> Tables<'t> {
     ) -> Stored<Page<Summary, Place>> {
         let admitted = |start| {
             let entries = self.messages.range((start, Unbounded))?;
-            let messages = entries.map(|entry| summary(entry?.1.value().1));
+            let messages = entries.map(|entry| stored::<Summary>(entry?.1.value().1));
             Stored::Ok(messages.filter(|message| message.as_ref().map_or(true, &admits)))
         };
         let start = match (after, last) {
@@ -198,7 +237,7 @@ impl<'t> Tables<'t> {
         let mut old = Vec::new();
         for entry in self.messages.range(..(before.0, 0, [0; 16]))? {
             let entry = entry?.1;
-            let (number, message) = (entry.value().0, summary(entry.value().1)?);
+            let (number, message) = (entry.value().0, stored::<Summary>(entry.value().1)?);
             // Nobody reports the end of a message whose mailboxes were both removed.
             let settled = message.status.is_settled();
             if before > if settled { message.updated_at } else { message.expires_at } {
@@ -218,6 +257,6 @@ impl<'t> Tables<'t> {
     }
 }
 
-fn summary(bytes: &[u8]) -> Stored<Summary> {
+fn stored<T: DeserializeOwned>(bytes: &[u8]) -> Stored<T> {
     decode(bytes).map_err(|error| redb::Error::Corrupted(error.message))
 }

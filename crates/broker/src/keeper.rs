@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::daemon::{self, RESTART_PAUSE};
 use amp_mesh_mailbox::host::{Directory, Home, Lock, Process};
-use amp_mesh_mailbox::{Client, Mailbox, NoOutlet, Presence};
+use amp_mesh_mailbox::{Client, Mailbox, Presence};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::{AgentState, IoContext, Name, Result};
 use tokio::sync::{Notify, oneshot};
@@ -134,10 +134,11 @@ async fn host(
         };
         let serving = opened.and_then(|mailbox| {
             *hosted = mailbox;
-            hosted
-                .as_ref()
-                .map(|mailbox| mailbox.serve(NoOutlet(absence(home, name)), mesh.clone()))
-                .transpose()
+            let serve = |mailbox: &Mailbox| {
+                mailbox.beacon().show(absence(home, name));
+                mailbox.serve(mailbox.beacon().clone(), mesh.clone())
+            };
+            hosted.as_ref().map(serve).transpose()
         });
         match serving {
             Ok(Some(serving)) => return serving.await,

@@ -7,10 +7,13 @@ mod client;
 mod feed;
 mod index;
 mod keeper;
+mod kin;
 mod population;
 pub mod standby;
+mod tally;
 mod web;
 
 pub use api::{Filter, Place};
 pub use broker::Broker;
 pub use client::BrokerClient;
+pub use tally::Tally;

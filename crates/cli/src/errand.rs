@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_crew::Worktree;
 use amp_mesh_crew::profile::Library;
+use amp_mesh_monitor::trace;
 use amp_mesh_net::api::{Call, Errand, Hire};
 use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result};
 use serde::de::DeserializeOwned;
@@ -20,6 +21,7 @@ pub(crate) async fn run(context: &Context) -> Result<Value> {
     let Errand { host, needs_approval, call } = question()?;
     match call {
         Call::Tasks { only_open } => Ok(json!(tasks::all(context, only_open).await?)),
+        Call::Trace { ids } => Ok(json!(trace::for_host(&context.home, &host, &ids).await?)),
         Call::Hire(wanted) => Ok(json!(hire(context, host, wanted, needs_approval).await?)),
         _ => Err(not_understood()),
     }

@@ -23,6 +23,7 @@ mod signals;
 mod steward;
 mod tasks;
 mod team;
+mod top;
 mod transfer;
 
 use std::path::PathBuf;
@@ -30,16 +31,20 @@ use std::process::ExitCode;
 
 use amp_mesh_mailbox::host::{Home, daemon};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::commands::Command;
 
 /// A message bus for coding agents in tmux
 #[derive(Parser)]
-#[command(name = "amp", version, after_help = "Try `amp demo`, then `amp spawn --help`.")]
+#[command(
+    name = "amp",
+    version,
+    after_help = "With no command, amp opens `amp top`. Try `amp demo`, then `amp spawn --help`."
+)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
     /// Print JSON: one value, or one per line for streams
     #[arg(long, global = true)]
     json: bool,
@@ -62,10 +67,15 @@ fn run(cli: Cli) -> Result<()> {
     // Before an upgrade can replace the file.
     daemon::executable();
     let home = Home::locate(cli.home)?;
+    let Some(command) = cli.command.or_else(|| top::has_a_terminal().then_some(Command::Top))
+    else {
+        print::note(&Cli::command().render_help().to_string());
+        std::process::exit(2);
+    };
     // One thread: a sidecar must be small, and the work that blocks has threads of its own.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| Error::io("start", &cause))?;
-    let result = runtime.block_on(cli.command.run(home, cli.json));
+    let result = runtime.block_on(command.run(home, cli.json));
     // A read of stdin may be pending, and would hold up an orderly shutdown for ever.
     runtime.shutdown_background();
     result

@@ -33,7 +33,19 @@ pub(crate) fn text(text: &str) {
 }
 
 pub(crate) fn json(value: &impl Serialize) {
-    verbatim(&format!("{}\n", json!(value)));
+    serialised(&format!("{}\n", json!(value)));
+}
+
+/// JSON may hold DEL and the C1 controls as they are, and some terminals obey those.
+pub(crate) fn serialised(json: &str) {
+    let mut escaped = String::with_capacity(json.len());
+    for ch in json.chars() {
+        match ch {
+            '\u{7f}'..='\u{9f}' => escaped.push_str(&format!("\\u{:04x}", u32::from(ch))),
+            _ => escaped.push(ch),
+        }
+    }
+    verbatim(&escaped);
 }
 
 /// For the person, and kept out of what a script reads.
@@ -90,18 +102,11 @@ pub(crate) fn list(items: impl IntoIterator<Item: ToString>) -> String {
 }
 
 pub(crate) fn local_time(time: Timestamp) -> String {
-    moment(time)
-        .to_zoned_datetime(jiff::tz::TimeZone::system())
-        .strftime("%Y-%m-%d %H:%M:%S")
-        .to_string()
+    local_time_as("%Y-%m-%d %H:%M:%S", time)
 }
 
-/// The subject, or else the start of the body, on one line.
-pub(crate) fn gist(message: &Summary) -> String {
-    let text = message.subject.as_ref().unwrap_or(&message.preview);
-    let cut = message.subject.is_none() && message.preview.len() < message.body_bytes;
-    let words = message.source.iter().map(|_| "(external)").chain(text.split_whitespace());
-    Vec::from_iter(words).join(" ") + if cut { "…" } else { "" }
+pub(crate) fn local_time_as(format: &str, time: Timestamp) -> String {
+    moment(time).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
 }
 
 /// A message as one line of `log` or `inbox`.
@@ -113,7 +118,7 @@ pub(crate) fn line(message: &Summary) -> String {
         message.status.as_str(),
         message.author.by_way_of(&message.from.address),
         message.to.address,
-        gist(message),
+        message.gist(),
     )
 }
 

@@ -251,7 +251,9 @@ pub(crate) async fn all(context: &Context, only_open: bool) -> Result<Vec<Task>>
     let mut asking = JoinSet::new();
     for name in context.directory().names() {
         let context = context.clone();
-        asking.spawn(async move { agents::answered(listed_by(&context, &name, only_open)).await });
+        asking.spawn(async move {
+            agents::answered(context.tasks(&name).accounted(&name, only_open)).await
+        });
     }
     let mut all = Vec::new();
     for answer in asking.join_all().await {
@@ -262,22 +264,7 @@ pub(crate) async fn all(context: &Context, only_open: bool) -> Result<Vec<Task>>
             Err(error) => print::error(&error),
         }
     }
-    all.retain(|task| task.terms.stands_for.is_none() || task.caller.address.host.is_some());
     team::board::show_holders(context, &mut all).await;
     all.sort_by_key(|task| (task.opened_at, task.id));
     Ok(all)
-}
-
-async fn listed_by(context: &Context, name: &Name, only_open: bool) -> Result<Vec<Task>> {
-    let mut tasks = context.tasks(name);
-    let mut listed =
-        [tasks.list(Some(Side::Caller)).await?, tasks.list(Some(Side::Worker)).await?].concat();
-    if !only_open {
-        let ended = tasks.list(None).await?;
-        // One may have ended between the questions.
-        listed.retain(|open| ended.iter().all(|task| task.id != open.id));
-        listed.extend(ended);
-    }
-    listed.retain(|task| task.caller.address.is_local(name) || task.caller.address.host.is_some());
-    Ok(listed)
 }

@@ -18,6 +18,15 @@ pub(crate) async fn git(
     directory: &Path,
     arguments: impl IntoIterator<Item: AsRef<OsStr>>,
 ) -> Result<String> {
+    git_allowing(0, directory, arguments).await
+}
+
+/// That exit `code` is no failure either.
+pub(crate) async fn git_allowing(
+    code: i32,
+    directory: &Path,
+    arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+) -> Result<String> {
     let mut command = Command::new("git");
     command.arg("-C").arg(directory).args(arguments).stdin(Stdio::null()).kill_on_drop(true);
     for variable in GIT_VARIABLES {
@@ -28,7 +37,7 @@ pub(crate) async fn git(
     };
     let output = tokio::time::timeout(GIT_ENDS_WITHIN, command.output()).await;
     let output = output.map_err(|_| failed("it took too long"))?.cannot("run", Path::new("git"))?;
-    if !output.status.success() {
+    if !output.status.success() && output.status.code() != Some(code) {
         let complaint = String::from_utf8_lossy(&output.stderr);
         let fatal = complaint.lines().find_map(|line| line.strip_prefix("fatal: "));
         return Err(failed(fatal.unwrap_or(complaint.trim())));

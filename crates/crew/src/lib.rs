@@ -1,6 +1,7 @@
 //! What workers are made from: a [`profile`], perhaps a [`Worktree`], and the [`Hire`] that says
 //! what one is for; and the files that describe a whole team or a flow.
 
+mod diff;
 mod flow_file;
 mod git;
 mod hire;
@@ -18,3 +19,4 @@ pub use worktree::{Cleared, Worktree};
 
 /// What amp keeps in a project. `.amp` belongs to another product.
 const PROJECT_DIR: &str = ".amp-mesh";
+pub use diff::changes;

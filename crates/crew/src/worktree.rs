@@ -92,6 +92,11 @@ impl Worktree {
         fs::create_dir_all(directory).cannot("create", directory)
     }
 
+    /// Since the branch began.
+    pub async fn changes(&self) -> Result<String> {
+        crate::changes(&self.path, &self.base).await
+    }
+
     /// Removes the checkout if the branch, which always stays, has everything that is in it.
     pub async fn clear_away(&self) -> Cleared {
         if !self.path.exists() {

@@ -1,22 +1,17 @@
 //! What a door needs that no single mailbox can do. The `amp` binary supplies it.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::{Draft, Message};
 use amp_mesh_patterns::task::Task;
-use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Priority, Result, Source};
+use amp_mesh_protocol::{Address, MessageId, Name, Priority, Result, Source};
 use async_trait::async_trait;
 use axum::extract::Request;
 use axum::response::Response;
-use tokio::sync::watch;
 
 use crate::views::Agent;
-
-/// The agents of every host. One that does not answer is `unknown`.
-pub type States = BTreeMap<Address, AgentState>;
 
 pub struct Order {
     /// An agent, a role, or a profile's name.
@@ -37,9 +32,6 @@ pub trait Bus: Send + Sync + 'static {
     fn home(&self) -> &Home;
 
     async fn agents(&self) -> Vec<Agent>;
-
-    /// It is kept current for as long as anybody holds it.
-    fn states(&self) -> watch::Receiver<States>;
 
     /// The local agents that have `branch` of `repository` checked out, the likeliest owner first.
     async fn on_branch(&self, repository: &str, branch: &str) -> Vec<Name>;

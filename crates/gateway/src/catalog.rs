@@ -18,6 +18,7 @@ pub enum Service {
     Teams,
     Desktop,
     Webhook,
+    Otlp,
     GitHub,
     GitLab,
     Linear,
@@ -25,7 +26,7 @@ pub enum Service {
 }
 
 impl Service {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Slack,
         Self::Discord,
         Self::Telegram,
@@ -35,6 +36,7 @@ impl Service {
         Self::Teams,
         Self::Desktop,
         Self::Webhook,
+        Self::Otlp,
         Self::GitHub,
         Self::GitLab,
         Self::Linear,
@@ -47,7 +49,7 @@ impl Service {
     }
 
     pub fn is_notifier(self) -> bool {
-        matches!(self, Self::Teams | Self::Desktop | Self::Webhook)
+        matches!(self, Self::Teams | Self::Desktop | Self::Webhook | Self::Otlp)
     }
 
     /// It brings events, and takes no mail.
@@ -77,7 +79,7 @@ impl Service {
             Self::Webhook | Self::GitHub | Self::GitLab | Self::Linear | Self::Jira => {
                 &["WEBHOOK_SECRET"]
             }
-            Self::Bridge | Self::Desktop => &[],
+            Self::Bridge | Self::Desktop | Self::Otlp => &[],
         }
     }
 
@@ -118,6 +120,9 @@ impl Service {
             Self::Desktop => "it needs notify-send, or on macOS osascript",
             Self::Webhook => {
                 "give --url, and make WEBHOOK_SECRET with `echo whsec_$(openssl rand -base64 32)`"
+            }
+            Self::Otlp => {
+                "give --url with an OpenTelemetry collector's OTLP/HTTP port, such as http://localhost:4318"
             }
             Self::GitHub => {
                 "add a webhook with the content type application/json and WEBHOOK_SECRET as its \

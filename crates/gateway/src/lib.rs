@@ -3,13 +3,12 @@
 //! - [`door`] runs one gateway: it has all the retrying, pacing, threading and dedup, and
 //!   `services` has a thin adapter for each chat and notifier.
 //! - `hooks` reads the webhooks of code hosts and trackers, and routes them by rule.
-//! - [`web`] is the HTTP server: the API, the public AMP provider, and where webhooks arrive.
+//! - [`web`] is the HTTP server: the API, the dashboard, the public AMP provider, and where webhooks arrive.
 
 mod bus;
 mod catalog;
 mod crypto;
 pub mod door;
-mod events;
 mod fields;
 mod hooks;
 mod secrets;
@@ -18,7 +17,7 @@ mod settings;
 pub mod views;
 pub mod web;
 
-pub use bus::{Bus, Order, States};
+pub use bus::{Bus, Order};
 pub use catalog::Service;
 pub use secrets::Secrets;
 pub use settings::{Gateway, Occasion, Settings};

@@ -82,6 +82,7 @@ impl Settings {
 
     pub fn notify(&self) -> Vec<Occasion> {
         let usual = || match self.service {
+            Service::Otlp => Vec::new(),
             it if it.is_notifier() => {
                 vec![Occasion::Blocked, Occasion::TaskEnded, Occasion::Approval]
             }
@@ -140,7 +141,7 @@ impl Settings {
         if self.approve == Some(true) && !self.may_approve() {
             return refuse("cannot approve, since it does not prove who has written");
         }
-        if service.is_hook() && !self.notify().is_empty() {
+        if (service.is_hook() || service == Service::Otlp) && !self.notify().is_empty() {
             return refuse("takes no notices");
         }
         if !service.is_hook() && !self.rules.is_empty() {
@@ -208,7 +209,7 @@ impl Gateway {
         let path = Self::file(home, name);
         let text = amend(&files::read(&path)?.unwrap_or_default(), &path, keys)?;
         let gateway = Self::assemble(home, name, parse_toml(text.as_bytes(), &path)?, secrets)?;
-        services::adapter(&gateway).map(|_| (gateway, text))
+        services::adapter(home, &gateway).map(|_| (gateway, text))
     }
 
     /// Whether they would take each other's messages, as two that poll with one token do.

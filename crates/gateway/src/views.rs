@@ -1,14 +1,17 @@
 //! The JSON of the HTTP API. The commands print the same keys, and scripts rely on them.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use amp_mesh_mailbox::Summary;
+use amp_mesh_monitor::Event;
+use amp_mesh_monitor::trace::{Reason, Step, Trace};
 use amp_mesh_patterns::task::{self, Cause, State};
 use amp_mesh_protocol::{
     Address, AgentState, Evidence, Failure, Kind, MessageId, Origin, Priority, Source, Status,
     Timestamp,
 };
 use serde::Serialize;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 pub fn moment(time: Timestamp) -> jiff::Timestamp {
@@ -145,4 +148,76 @@ impl From<&task::Task> for Task {
             checkout: task.terms.checkout.clone(),
         }
     }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Assignment {
+    #[serde(flatten)]
+    task: Task,
+    /// The start of the order
+    text: String,
+    opened_at: String,
+    deadline: String,
+    /// Only where one task is asked for, and has ended
+    result: Option<String>,
+}
+
+impl From<task::Task> for Assignment {
+    fn from(task: task::Task) -> Self {
+        let (opened_at, deadline) = (utc(task.opened_at), utc(task.deadline));
+        Self { task: (&task).into(), text: task.gist, opened_at, deadline, result: None }
+    }
+}
+
+impl Assignment {
+    pub(crate) fn with_result(self, result: Option<String>) -> Self {
+        Self { result, ..self }
+    }
+}
+
+/// An event's name and its data. `None` for what is neither, but a place in the stream.
+pub fn event(event: Event) -> Option<(&'static str, Value)> {
+    Some(match event {
+        Event::Link(is_live) => {
+            ("link", json!({"state": if is_live { "live" } else { "reconnecting" }}))
+        }
+        Event::Agent(agent) => {
+            let mut data = json!(agent.standing);
+            (data["address"], data["parent"]) = (json!(agent.address), json!(agent.parent));
+            (data["needs"], data["stale"]) = (json!(agent.need()), json!(agent.stale));
+            data["since"] = json!(utc(agent.standing.since));
+            ("agent", data)
+        }
+        Event::Removed(address) => ("agent", json!({"address": address, "state": null})),
+        Event::Unread(count) => ("unread", json!({"count": count})),
+        Event::Message(message) => ("message", json!(Message::from(*message))),
+        Event::Task(task) => ("task", json!(Assignment::from(*task))),
+        Event::Approval(approval) => {
+            let mut data = json!(Assignment::from(approval.task));
+            data["request"] = json!(approval.request);
+            ("approval", data)
+        }
+        Event::Board(board) => ("board", json!(board)),
+        Event::Reached(_) => return None,
+    })
+}
+
+pub fn trace(trace: &Trace) -> Value {
+    let (root, millis) = (trace.root(), |duration: Duration| duration.as_millis() as u64);
+    let reason = |it: &Reason| json!({"cause": it.cause, "text": it.text, "duration_ms": it.duration.map(millis)});
+    let step = |message: &Summary, step: &Step| {
+        json!({
+            "message": message.id, "from": message.from.address, "to": message.to.address,
+            "step": step.name, "host": step.host, "at": utc(step.at),
+            "offset_ms": millis(step.at.since(root.sent_at)), "duration_ms": step.duration.map(millis),
+            "lasts": step.lasts, "why": Value::from_iter(step.why.iter().map(reason)),
+        })
+    };
+    let steps = trace.hops.iter().flat_map(|hop| hop.steps.iter().map(|it| step(&hop.message, it)));
+    json!({
+        "id": root.id, "kind": trace.kind, "state": trace.state, "from": root.from.address,
+        "to": root.to.address, "started_at": utc(root.sent_at), "duration_ms": millis(trace.duration),
+        "ended": trace.has_ended, "silent_hosts": trace.silent, "steps": Value::from_iter(steps),
+        "messages": Vec::from_iter(trace.hops.iter().map(|hop| Message::from(hop.message.clone()))),
+    })
 }

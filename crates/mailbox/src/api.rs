@@ -11,6 +11,7 @@ use amp_mesh_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::brakes::{Adjustment, Brake};
+use crate::{Holdup, Standing};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -77,6 +78,15 @@ pub(crate) enum Request {
     Presence {
         until: Vec<AgentState>,
         with_screen: bool,
+    },
+    Standing {
+        known: Option<Standing>,
+    },
+    Screen {
+        known: Option<u32>,
+    },
+    Passage {
+        id: MessageId,
     },
     Pattern {
         name: String,
@@ -198,6 +208,8 @@ pub struct Summary {
     pub body_bytes: usize,
     pub thread: MessageId,
     pub reply_to: Option<MessageId>,
+    /// The message whose words a team passes on in this one.
+    pub original: Option<MessageId>,
     pub sent_at: Timestamp,
     pub due_at: Option<Timestamp>,
     pub expires_at: Timestamp,
@@ -207,6 +219,20 @@ pub struct Summary {
 
 impl Summary {
     const PREVIEW_CHARS: usize = 100;
+
+    /// Whether it may give a task, whose id is then its own.
+    pub fn may_be_an_order(&self) -> bool {
+        self.id == self.thread
+            && [Kind::task(), Kind::handoff(), Kind::request()].contains(&self.kind)
+    }
+
+    /// The subject, or else the start of the body, on one line.
+    pub fn gist(&self) -> String {
+        let text = self.subject.as_ref().unwrap_or(&self.preview);
+        let cut = self.subject.is_none() && self.preview.len() < self.body_bytes;
+        let words = self.source.iter().map(|_| "(external)").chain(text.split_whitespace());
+        Vec::from_iter(words).join(" ") + if cut { "…" } else { "" }
+    }
 
     pub(crate) fn of(envelope: &Envelope, status: Status, updated_at: Timestamp) -> Self {
         let content = &envelope.content;
@@ -225,6 +251,7 @@ impl Summary {
             body_bytes: content.body.len(),
             thread: envelope.thread,
             reply_to: envelope.reply_to,
+            original: envelope.relay().and_then(|relay| relay.original),
             sent_at: envelope.sent_at,
             due_at: envelope.due(),
             expires_at: envelope.expires_at,
@@ -282,6 +309,20 @@ impl Message {
 pub(crate) fn damaged(id: MessageId) -> Error {
     Error::new(ErrorCode::Damaged, format!("the stored copy of {id} is damaged"))
         .hint("ask its sender to send it again")
+}
+
+/// What one of its two mailboxes knows of a message's way, by that host's clock.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Passage {
+    pub status: Status,
+    pub updated_at: Timestamp,
+    /// For the sender, when it heard so.
+    pub stored_at: Option<Timestamp>,
+    /// When an outlet last began to show it.
+    pub claimed_at: Option<Timestamp>,
+    pub quiet: bool,
+    pub brake: Option<Brake>,
+    pub holdups: Vec<Holdup>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -15,7 +15,10 @@ use serde::de::DeserializeOwned;
 use crate::api::Request;
 use crate::brakes::{Adjustment, Braking};
 use crate::host::{Directory, Home, daemon};
-use crate::{Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Presence, Summary};
+use crate::{
+    Capture, Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Passage, Presence,
+    Standing, Summary,
+};
 
 /// Long enough for a large store to be checked or compacted on a slow disk.
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
@@ -264,6 +267,20 @@ impl Client {
 
     pub async fn presence(&mut self, with_screen: bool) -> Result<Presence> {
         self.0.call(&Request::Presence { until: Vec::new(), with_screen }).await
+    }
+
+    /// Waits until it differs from the `known` one. Unlike a presence, it costs no look.
+    pub async fn standing(&mut self, known: Option<Standing>) -> Result<Standing> {
+        self.0.wait(&Request::Standing { known }).await
+    }
+
+    /// Waits for a screen other than the `known` version, which for a reader with no pane is for ever.
+    pub async fn screen(&mut self, known: Option<u32>) -> Result<Capture> {
+        self.0.wait(&Request::Screen { known }).await
+    }
+
+    pub async fn passage(&mut self, id: MessageId) -> Result<Passage> {
+        self.0.call(&Request::Passage { id }).await
     }
 
     /// Waits for the reader to be in one of these states.

@@ -7,10 +7,13 @@
 mod abroad;
 mod api;
 pub mod attachments;
+mod beacon;
 pub mod brakes;
+pub mod census;
 mod client;
 pub mod courier;
 mod freight;
+mod holdups;
 pub mod host;
 mod mailbox;
 mod postman;
@@ -20,10 +23,13 @@ mod writer;
 
 pub use abroad::{Answer, Carrier, Forward, Transit};
 pub use api::{
-    Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Presence, Relayed, Summary,
+    Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Passage, Presence, Relayed,
+    Summary,
 };
+pub use beacon::{Audience, Beacon, Capture, Occupation, Standing};
 pub use client::{Client, Connection};
-pub use mailbox::{Mailbox, NoOutlet, Outlet};
+pub use holdups::{Holdup, Lane};
+pub use mailbox::{Mailbox, Outlet};
 pub use writer::Pulse;
 
 /// Sleeps until a state machine's timeout, or for ever if it has none.

@@ -13,11 +13,12 @@ use amp_mesh_protocol::{
 use tokio::sync::watch;
 
 use crate::brakes::Adjustment;
+use crate::holdups::{self, Holdups};
 use crate::host::{Card, Config, Directory, Home, Lock, Roster, Settings, files};
 use crate::postman::{self, Desk};
 use crate::store::{Fault, Identity, Outcome, Patterns, Quota, Transaction};
 use crate::writer::Writer;
-use crate::{Carrier, Draft, Presence, Pulse, service};
+use crate::{Beacon, Carrier, Draft, Presence, Pulse, service};
 
 /// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
@@ -37,19 +38,6 @@ pub trait Outlet: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Presence>> + Send;
 }
 
-/// For a mailbox whose reader does nothing that we could see.
-pub struct NoOutlet(pub Presence);
-
-impl Outlet for NoOutlet {
-    async fn presence(&self, until: Vec<AgentState>, _: bool) -> Result<Presence> {
-        if !until.is_empty() && !until.contains(&self.0.state) {
-            // The asker's link closes when the mailbox passes to a sidecar.
-            std::future::pending::<()>().await;
-        }
-        Ok(self.0.clone())
-    }
-}
-
 #[derive(Clone)]
 pub struct Mailbox(Arc<Shared>);
 
@@ -61,6 +49,8 @@ struct Shared {
     settings: Arc<Settings>,
     writer: Writer,
     desk: Arc<Desk>,
+    beacon: Beacon,
+    holdups: Holdups,
 }
 
 impl Mailbox {
@@ -94,6 +84,8 @@ impl Mailbox {
             settings,
             writer,
             desk,
+            beacon: Beacon::default(),
+            holdups: Holdups::new(files.path().join("holdups")),
         }))))
     }
 
@@ -114,6 +106,7 @@ impl Mailbox {
                 never = amp_mesh_link::serve(listener, answer) => never,
                 never = postman::run(&mailbox, carrier) => never,
                 never = mailbox.keep_up() => never,
+                never = holdups::follow(&mailbox) => never,
             }
         })
     }
@@ -150,6 +143,7 @@ impl Mailbox {
 
     /// Closes the file and gives up ownership.
     pub async fn close(&self) {
+        self.0.holdups.end_all(Timestamp::now());
         self.0.writer.close().await;
     }
 
@@ -167,6 +161,14 @@ impl Mailbox {
 
     pub fn pulse(&self) -> watch::Receiver<Pulse> {
         self.0.writer.pulse.clone()
+    }
+
+    pub fn beacon(&self) -> &Beacon {
+        &self.0.beacon
+    }
+
+    pub(crate) fn holdups(&self) -> &Holdups {
+        &self.0.holdups
     }
 
     pub(crate) fn party(&self) -> &Party {

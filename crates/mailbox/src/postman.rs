@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use amp_mesh_link::{Frame, Link};
 use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{Error, ErrorCode, Party, Receipt, Result, Signed};
+use amp_mesh_protocol::{Error, ErrorCode, Party, Receipt, Result, Signed, Timestamp};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
@@ -17,7 +17,8 @@ use crate::client::answered_in_time;
 use crate::courier::{Courier, Return, Trip};
 use crate::freight::{self, Freight};
 use crate::host::{Card, Directory};
-use crate::{Carrier, Mailbox};
+use crate::store::Parked;
+use crate::{Carrier, Lane, Mailbox};
 
 /// Links kept open between trips. Past it, one is closed for each that is opened.
 const IDLE_LINKS: usize = 64;
@@ -52,11 +53,13 @@ pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infalli
             let (mailbox, mut link) = (mailbox.clone(), links.remove(&trip.to));
             let carrier = carrier.clone();
             trips.spawn(async move {
-                let outcome =
-                    travel(&mailbox, &*carrier, &trip, &mut link).await.unwrap_or_else(|error| {
-                        tracing::debug!(to = %trip.to.address, %error, "a post failed");
-                        Return::Failed
-                    });
+                let began = Timestamp::now();
+                let outcome = travel(&mailbox, &*carrier, &trip, &mut link).await;
+                note_holdup(&mailbox, &trip, &outcome, began);
+                let outcome = outcome.unwrap_or_else(|error| {
+                    tracing::debug!(to = %trip.to.address, %error, "a post failed");
+                    Return::Failed
+                });
                 (trip.to, link, outcome)
             });
         }
@@ -79,6 +82,20 @@ pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infalli
             }
         }
     }
+}
+
+fn note_holdup(mailbox: &Mailbox, trip: &Trip, outcome: &Result<Return>, began: Timestamp) {
+    let (held, at) = match outcome {
+        Err(error) => (Some(("unreachable", error.message.as_str())), began),
+        Ok(Return::Full) => (Some(("full", "")), began),
+        Ok(Return::Shipping) => (Some(("files", "")), began),
+        Ok(Return::Parked(_)) => (Some(("parked", "")), began),
+        // What is parked stays so.
+        Ok(Return::NothingLeft) if trip.parked != Parked::default() => return,
+        Ok(Return::Failed) => return,
+        Ok(Return::Progress | Return::NothingLeft) => (None, Timestamp::now()),
+    };
+    mailbox.holdups().note(Lane::Peer(trip.to.key), held, at);
 }
 
 /// A peer that is gone would otherwise cost a descriptor, and one that is back a failed trip.

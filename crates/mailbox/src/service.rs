@@ -8,18 +8,19 @@ use amp_mesh_link::{Frame, response};
 use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
     Attachment, Error, ErrorCode, HostId, MessageId, Opened, Post, Receipt, Result, Signed, Status,
-    VerifiedPost,
+    Timestamp, VerifiedPost,
 };
 use serde::Serialize;
 
 use crate::api::Request;
+use crate::beacon::Sign;
 use crate::brakes::Brake;
 use crate::host::{Card, Directory, Roster};
 use crate::store::{Outcome, Transaction};
 use crate::writer::closing;
 use crate::{
-    Carrier, Forward, Goal, Info, Mailbox, Message, Outlet, Presence, Pulse, Transit, attachments,
-    postman,
+    Carrier, Counts, Forward, Goal, Info, Mailbox, Message, Outlet, Passage, Presence, Pulse,
+    Standing, Transit, attachments, postman,
 };
 
 pub(crate) async fn answer(
@@ -140,6 +141,14 @@ async fn respond(
         Request::Presence { until, with_screen } => {
             response(with_brakes(mailbox, outlet.presence(until, with_screen).await?))
         }
+        Request::Standing { known } => response(standing(mailbox, known).await?),
+        Request::Screen { known } => response(mailbox.beacon().screen(known).await?),
+        Request::Passage { id } => {
+            let (passage, lanes, sent_at) = mailbox.transact(move |it| it.passage(id)).await?;
+            let end =
+                if passage.status.is_settled() { passage.updated_at } else { Timestamp::now() };
+            response(Passage { holdups: mailbox.holdups().during(&lanes, sent_at, end), ..passage })
+        }
         Request::Brakes { adjustments } => {
             ask(mailbox, move |store| {
                 adjustments.into_iter().try_for_each(|it| store.adjust_brakes(it))?;
@@ -196,6 +205,38 @@ fn with_brakes(mailbox: &Mailbox, mut presence: Presence) -> Presence {
         presence.advice = brake.remedy(mailbox.name());
     }
     presence
+}
+
+/// Waits until it differs from the `known` one.
+async fn standing(mailbox: &Mailbox, known: Option<Standing>) -> Result<Standing> {
+    let _seat = mailbox.beacon().seat(|audience| &mut audience.followers);
+    let (mut pulse, mut sign) = (mailbox.pulse(), mailbox.beacon().sign.subscribe());
+    // A store that has not been opened yet counts nothing, and one that cannot be says why.
+    if known.is_none() {
+        mailbox.transact(|_| Ok(())).await?;
+    }
+    loop {
+        let Counts { pending, resting, chained, queued, throttled, .. } =
+            pulse.borrow_and_update().counts;
+        let Sign { presence, since, provider, task } = sign.borrow_and_update().clone();
+        let now = presence.map(|presence| Standing {
+            provider,
+            task,
+            pending,
+            resting,
+            chained,
+            queued,
+            throttled,
+            ..Standing::of(with_brakes(mailbox, presence), since)
+        });
+        if let Some(news) = now.filter(|now| Some(now) != known.as_ref()) {
+            return Ok(news);
+        }
+        tokio::select! {
+            changed = pulse.changed() => changed.map_err(|_| closing())?,
+            Ok(()) = sign.changed() => {}
+        }
+    }
 }
 
 async fn ask<T: Serialize + Send + 'static>(

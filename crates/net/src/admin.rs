@@ -63,6 +63,10 @@ impl Mesh {
                 let node = self.node()?;
                 response(node.route_to(node.host_named(&host)?).0)
             }
+            Request::SshLink { host } => {
+                let node = self.node()?;
+                response(node.membership().ssh.get(&node.host_named(&host)?))
+            }
             Request::Refresh { host } => {
                 let node = self.node()?;
                 response(within(GLANCE, node.refresh(node.host_named(&host)?)).await?)

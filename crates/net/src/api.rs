@@ -48,6 +48,10 @@ pub enum Request {
     Route {
         host: Name,
     },
+    /// The SSH link to that host, if we have one.
+    SshLink {
+        host: Name,
+    },
     Rights {
         host: Name,
         change: RightsChange,
@@ -157,6 +161,19 @@ pub enum Call {
         name: Name,
         until: Vec<AgentState>,
         with_screen: bool,
+    },
+    /// As the broker's request, for agents alone. Their tasks need the right to see those.
+    Census {
+        after: u64,
+    },
+    /// As a mailbox's request, but after some seconds it is answered with null.
+    Screen {
+        name: Name,
+        known: Option<u32>,
+    },
+    /// What became of these messages, if they came from the asking host or went there.
+    Trace {
+        ids: Vec<MessageId>,
     },
     Tasks {
         only_open: bool,

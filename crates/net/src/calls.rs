@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, response};
 use amp_mesh_mailbox::brakes::Adjustment;
+use amp_mesh_mailbox::census::Census;
 use amp_mesh_mailbox::host::{Consent, Directory, Roster, daemon};
 use amp_mesh_mailbox::{Client, Forward, Info};
 use amp_mesh_protocol::frame::{FrameKind, decode};
@@ -217,7 +218,7 @@ impl Node {
                 self.describe().and_then(|()| response(self.membership().members.signed()))
             }
             Call::Agents => response(self.own_agents().await),
-            Call::Presence { with_screen: true, .. } if !rights.peek => {
+            Call::Presence { with_screen: true, .. } | Call::Screen { .. } if !rights.peek => {
                 denied("peek at its panes", "--peek yes")
             }
             Call::Presence { name, until, with_screen } => {
@@ -231,6 +232,21 @@ impl Node {
                 }
                 let presence = Client::impatient(&self.home, &name).presence(with_screen).await?;
                 response((&presence, until.contains(&presence.state)))
+            }
+            Call::Census { after } => {
+                let _turn = self.dashboards.try_acquire().map_err(|_| crowded())?;
+                let mut roll = self.census.roll(after).await;
+                roll.entries.retain(|entry| entry.is_agent);
+                for entry in roll.entries.iter_mut().filter(|_| !rights.tasks) {
+                    entry.standing.task = None;
+                }
+                response(roll)
+            }
+            Call::Screen { name, known } => {
+                let _turn = self.dashboards.try_acquire().map_err(|_| crowded())?;
+                Directory(&self.home).card(&name)?;
+                let mut mailbox = Client::impatient(&self.home, &name);
+                response(within(Census::HEARTBEAT, mailbox.screen(known)).await.ok())
             }
             Call::Brakes { name, adjustments } => {
                 name.require_agent()?;
@@ -288,4 +304,8 @@ impl Node {
         let _turn = self.errands.acquire().await;
         within(HIRE_WITHIN, daemon::consult(daemon::command(&self.home, &["errand"]), errand)).await
     }
+}
+
+fn crowded() -> Error {
+    Error::new(ErrorCode::Busy, "too many dashboards are watching that host").hint("close one")
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Channel, Endpoint};
 use amp_mesh_mailbox::Client;
+use amp_mesh_mailbox::census::Census;
 use amp_mesh_mailbox::host::{Directory, Home, Settings};
 use amp_mesh_protocol::{
     Error, ErrorCode, HostId, HostRecord, MessageId, Name, Result, Signed, Timestamp,
@@ -40,14 +41,19 @@ const ERRANDS: usize = 4;
 /// answered at once, and asked again.
 const LONG_POLLS: usize = 8;
 
+/// The same for the waits of dashboards, which must not crowd out a team's.
+const DASHBOARDS: usize = 12;
+
 pub(crate) struct Node {
     pub home: Home,
     pub id: HostId,
     /// Tells this run of the broker from the last, whose links are dead.
     pub boot: MessageId,
     pub settings: Settings,
+    pub census: Arc<Census>,
     pub errands: Semaphore,
     pub long_polls: Semaphore,
+    pub dashboards: Semaphore,
     /// Changes with the membership, the links and the routes.
     pub changes: watch::Sender<()>,
     roster_changed: Notify,
@@ -84,6 +90,7 @@ pub(crate) enum Duty {
 impl Node {
     pub(crate) fn new(
         home: &Home,
+        census: Arc<Census>,
         membership: Membership,
         endpoint: Option<Endpoint>,
     ) -> Arc<Self> {
@@ -108,6 +115,8 @@ impl Node {
             id,
             boot: MessageId::random(),
             settings: Settings::new(home),
+            census,
+            dashboards: Semaphore::new(DASHBOARDS),
             errands: Semaphore::new(ERRANDS),
             long_polls: Semaphore::new(LONG_POLLS),
             changes: watch::Sender::new(()),

@@ -46,18 +46,18 @@ const FIND_AND_RUN: &str = concat!(
     r#"PATH="$PATH:$("$SHELL" -lc "echo; printenv PATH" </dev/null 2>/dev/null | grep / | tail -n 1)"#,
     r#":$HOME/.cargo/bin:$HOME/.local/bin:$HOME/bin:/usr/local/bin:/opt/homebrew/bin"; export PATH; "#,
     r#"given=$1; shift; IFS=:; for folder in $PATH; do amp=${given:-$folder/amp}; "#,
-    r#""$amp" --help </dev/null 2>/dev/null | grep -q "message bus" && exec "$amp" pipe "$@"; done; "#,
+    r#""$amp" --help </dev/null 2>/dev/null | grep -q "message bus" && exec "$amp" "$@"; done; "#,
 );
 
-fn remote_command(link: &SshLink, to_enrol: bool) -> Result<String> {
-    let mut words = vec![link.amp.as_deref().unwrap_or_default()];
-    words.extend(to_enrol.then_some("--enrol"));
+/// What runs amp with these `arguments` at the other end of `link`.
+pub fn remote_command(link: &SshLink, arguments: &[&str]) -> Result<String> {
+    let mut words = [&[link.amp.as_deref().unwrap_or_default()], arguments].concat();
     words.extend(link.home.iter().flat_map(|home| ["--home", home]));
     // A command starts in the remote home.
     let words =
         shlex::try_join(words.into_iter().map(|word| word.strip_prefix("~/").unwrap_or(word)))
             .map_err(|_| Error::new(ErrorCode::InvalidInput, "a remote path holds a NUL"))?;
-    Ok(format!("sh -c '{FIND_AND_RUN}echo {MISSING} >&2' sh {words}"))
+    Ok(format!("sh -c '{FIND_AND_RUN}echo {MISSING} >&2; exit 127' sh {words}"))
 }
 
 /// The stream lasts as long as the child.
@@ -67,7 +67,8 @@ async fn connect(
 ) -> Result<(Child, impl AsyncRead + AsyncWrite + Unpin + Send + Sync + use<>)> {
     let mut ssh = Command::new(&link.ssh);
     ssh.args(OPTIONS.iter().flat_map(|option| ["-o", option]));
-    ssh.args(["--", &link.destination, &remote_command(link, to_enrol)?]);
+    let arguments = if to_enrol { &["pipe", "--enrol"][..] } else { &["pipe"] };
+    ssh.args(["--", &link.destination, &remote_command(link, arguments)?]);
     // A jump host's ssh does not inherit our options. It has no terminal to ask at either.
     ssh.env("SSH_ASKPASS_REQUIRE", "never")
         .envs(link.agent_socket.iter().map(|it| ("SSH_AUTH_SOCK", it)));

@@ -6,7 +6,7 @@ use std::time::Instant;
 use amp_mesh_mailbox::host::Directory;
 use amp_mesh_mailbox::host::{daemon, files};
 use amp_mesh_mailbox::store::Transaction;
-use amp_mesh_mailbox::{Draft, Mailbox, sleep_until};
+use amp_mesh_mailbox::{Draft, Mailbox, Occupation, sleep_until};
 use amp_mesh_patterns::task::{Cause, Side, Task, worker};
 use amp_mesh_protocol::{Content, Kind, Name, Priority, Result};
 use tokio::sync::watch;
@@ -38,6 +38,9 @@ pub(crate) async fn run(
             };
             if let Ok([owed, given]) = mailbox.transact(open).await {
                 attend.send_replace(owed.len() as u64);
+                let current = owed.iter().min_by_key(|task| (!task.begun, task.opened_at));
+                let current = current.map(|it| Occupation { id: it.id, gist: it.gist.clone() });
+                mailbox.beacon().show_task(current);
                 minder.on_tasks(owed, given, Instant::now());
                 minder.remind_after = mailbox.config().tasks.remind_after;
                 read_at = commits;

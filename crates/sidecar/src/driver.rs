@@ -1,14 +1,16 @@
 //! Feeds the [`Delivery`] machine from the pane, the hooks and the mailbox, and obeys it.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::daemon;
 use amp_mesh_mailbox::store::{Claim, Transaction};
-use amp_mesh_mailbox::{Mailbox, Presence, Pulse, sleep_until};
+use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, sleep_until};
 use amp_mesh_patterns::task::worker;
 use amp_mesh_protocol::{AgentState, Evidence, Nonce, Result, Status, Timestamp};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::billboard::Billboard;
 use crate::chores::{self, Observation};
 use crate::claims::{self, Scope};
 use crate::compose::Style;
@@ -33,6 +35,7 @@ pub(crate) struct Driver {
     machine: Delivery,
     mailbox: Mailbox,
     lookout: Lookout,
+    billboard: Billboard,
     journal: Journal,
     /// Whether the store has been read, without which nothing is claimed.
     recovered: bool,
@@ -61,6 +64,7 @@ impl Driver {
         Ok(Self {
             machine: Delivery::new(policy(&mailbox, &lookout), Instant::now()),
             journal: Journal::open(mailbox.home(), mailbox.name())?,
+            billboard: Billboard::new(&mailbox, &lookout),
             recovered: false,
             claim: None,
             route: None,
@@ -78,6 +82,7 @@ impl Driver {
 
     /// Delivers until `stop` holds a deadline, and then until the open claim ends or that passes.
     pub(crate) async fn run(mut self, mut stop: watch::Receiver<Option<Instant>>) {
+        let (mut ending, mut has_ended) = (pin!(self.lookout.binding.process.ended()), false);
         loop {
             let stop_by = *stop.borrow_and_update();
             if !self.recovered {
@@ -98,6 +103,11 @@ impl Driver {
                 () = self.journal.rung() => {}
                 Ok(()) = self.pulse.changed() => {}
                 Ok(()) = self.attend.changed() => {}
+                Ok(()) = self.billboard.audience.changed() => {}
+                () = &mut ending, if !has_ended => {
+                    has_ended = true;
+                    self.machine.on_question(Instant::now());
+                }
                 Ok(()) = self.output.changed() => self.output.mark_changed(),
                 Ok(()) = stop.changed() => self.machine.on_question(Instant::now()),
                 Some(question) = self.asking.recv() => self.take(question),
@@ -143,7 +153,10 @@ impl Driver {
     fn gather(&mut self, accept_mail: bool) {
         self.take_questions();
         self.questions.retain(|question| !question.reply.is_closed());
-        self.machine.on_watchers(!self.questions.is_empty());
+        let audience = *self.billboard.audience.borrow_and_update();
+        let must_poll = audience != Audience::default() && self.lookout.may_change_silently();
+        self.machine.on_watchers(must_poll || !self.questions.is_empty());
+        self.machine.on_audience(audience);
         self.machine.on_tasks(*self.attend.borrow_and_update() > 0);
         if self.output.has_changed().unwrap_or_default()
             && let Some(at) = self.output.borrow_and_update().at
@@ -168,6 +181,7 @@ impl Driver {
         self.machine.on_mail(open && counts.pending > 0, Instant::now());
         self.flag_urgent(open && counts.urgent > 0);
         self.publish();
+        self.billboard.show(&self.lookout, self.machine.state(), self.machine.is_delivering());
     }
 
     /// A prompt that is none of ours is a person's.

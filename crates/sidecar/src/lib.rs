@@ -6,6 +6,7 @@
 
 pub mod adoption;
 pub mod agent;
+mod billboard;
 mod chores;
 pub mod claims;
 pub mod compose;

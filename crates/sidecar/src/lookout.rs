@@ -82,6 +82,19 @@ impl Lookout {
         self.view.as_ref()?.snapshot.as_ref()
     }
 
+    /// Whether the pane, as it was last seen, could change without a byte on our pipe.
+    pub(crate) fn may_change_silently(&self) -> bool {
+        let Some(View { sight, dialog, snapshot, .. }) = &self.view else { return false };
+        match sight.state {
+            AgentState::Exited => false,
+            AgentState::Starting => true,
+            AgentState::Blocked if !dialog => true,
+            _ => {
+                snapshot.as_ref().is_none_or(|pane| pane.in_mode) || !self.output.borrow().connected
+            }
+        }
+    }
+
     /// A tmux command for `claim` may still be on its way, from us or from an earlier sidecar.
     pub(crate) fn lose_track_of(&mut self, claim: Nonce) {
         (self.epoch, self.unwatched) = (None, Some(claim));

@@ -47,7 +47,7 @@ fn process(lab: &Lab, job: &str) -> Process {
 }
 
 /// Kills the HTTP server, and waits for the next.
-fn kill_server(lab: &Lab) {
+pub(crate) fn kill_server(lab: &Lab) {
     process(lab, "server").kill();
     lab.amp("web").ok();
 }
@@ -68,7 +68,7 @@ fn logged(lab: &Lab, text: &str) -> Value {
 }
 
 /// Has `agent` ask for a fresh worker, and returns that worker and the request's id.
-fn ask_for_approval<'a>(lab: &'a Lab, agent: &Fake) -> (Fake<'a>, String) {
+pub(crate) fn ask_for_approval<'a>(lab: &'a Lab, agent: &Fake) -> (Fake<'a>, String) {
     lab.configure("[spawn]\nby_agents = 'ask'\n");
     let worker = lab.fake_profile("helper", "", &[]);
     (

@@ -143,7 +143,7 @@ fn schemathesis_finds_no_server_error() {
             lab.write("work/schemathesis.toml", format!("[parameters]\nwait = 0\n{parameters}"));
             let run = lab.run(&format!(
                 "env {} run {}/openapi.json {flags} {tags}",
-                amp_mesh_tests::real::schemathesis().display(),
+                amp_mesh_tests::real::api_tool("schemathesis").display(),
                 web.url
             ));
             let header = format!("Authorization: Bearer {}", bearer.token.as_ref().unwrap());

@@ -10,12 +10,6 @@ use super::{assert_arrives, assert_converse, noise};
 
 const NO_UDP: &str = "meta l4proto udp drop";
 
-/// Where `cargo install` puts it, which is on no `PATH` that sshd sets.
-fn install_amp(host: &Host) {
-    fs::create_dir_all(host.path("user/.cargo/bin")).unwrap();
-    std::os::unix::fs::symlink(host.path("bin/amp"), host.path("user/.cargo/bin/amp")).unwrap();
-}
-
 #[test]
 fn m5_ssh_links_two_new_hosts_past_a_noisy_profile_opens_no_port_and_reconnects() {
     networked(|network| {
@@ -53,7 +47,7 @@ fn m4_with_udp_blocked_members_fall_back_to_ssh_through_a_jump_host() {
     networked(|network| {
         let ([laptop, build], gate) = (network.mesh(["laptop", "build"]), network.host("gate"));
         let _sshd = Sshd::start(&laptop, [&build, &gate]);
-        install_amp(&build);
+        build.install_amp();
         let config = fs::read_to_string(laptop.path("user/.ssh/config")).unwrap();
         laptop.write(
             "user/.ssh/config",
@@ -79,7 +73,7 @@ fn ssh_joins_hosts_that_have_each_founded_a_mesh_unless_both_are_in_use() {
         hosts.iter().for_each(|host| host.filter(NO_UDP));
         hosts.iter().for_each(|host| host.init(""));
         let _sshd = Sshd::start(laptop, [build, guest, far]);
-        [build, guest, far].into_iter().for_each(install_amp);
+        [build, guest, far].into_iter().for_each(Host::install_amp);
         build.invite();
 
         // The laptop gives way to a mesh that has a ticket out, and then the guest to theirs.
@@ -105,7 +99,7 @@ fn m5_each_failure_of_ssh_names_its_cause_and_nothing_waits_at_a_prompt() {
             "#!/bin/sh\necho 'a message bus'\necho 'error: unrecognized subcommand' >&2\n",
         );
         link("build").refused(&["unrecognized subcommand", "version"]);
-        install_amp(&build);
+        build.install_amp();
         link("build --remote-name laptop").refused(&["name"]);
         laptop.amp("mesh ls").refused(&["in no mesh"]);
 

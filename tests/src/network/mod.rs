@@ -26,7 +26,7 @@ const PUBLIC: &str = "192.0.2";
 const PRIVATE: &str = "198.51.100";
 
 pub struct Network<'a> {
-    isolation: &'a Isolated,
+    pub isolation: &'a Isolated,
     last_address: AtomicU8,
 }
 
@@ -169,6 +169,12 @@ impl Host {
     /// Runs `work` so that the sockets which it opens are this host's.
     pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         within(&self.name, work)
+    }
+
+    /// Puts amp where `cargo install` does, which is on no `PATH` that sshd sets.
+    pub fn install_amp(&self) {
+        std::fs::create_dir_all(self.path("user/.cargo/bin")).unwrap();
+        std::os::unix::fs::symlink(self.path("bin/amp"), self.path("user/.cargo/bin/amp")).unwrap();
     }
 
     /// Installs a real CLI, with its mock on this host's loopback.

@@ -21,6 +21,8 @@ impl Sshd {
         let users = String::from_iter([user("person", 0, client)].into_iter().chain(theirs));
         system("mount").arg("--bind").arg(client.write("passwd", users)).arg("/etc/passwd").ok();
         system("mount").args(["-t", "tmpfs", "tmpfs", "/etc/ssh"]).ok();
+        // With a group `tty`, sshd would give it each terminal, which a user namespace forbids.
+        system("mount").arg("--bind").arg(client.write("group", "")).arg("/etc/group").ok();
 
         let key = new_key(client, "user/.ssh/id_ed25519");
         let (mut config, mut known, mut ids) = (String::new(), String::new(), 1000..);

@@ -54,7 +54,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
 
     if context.json {
         let objects: Vec<String> = messages.iter().map(|it| print::keys(it).to_string()).collect();
-        print::verbatim(&format!("[{}]\n", objects.join(",")));
+        print::serialised(&format!("[{}]\n", objects.join(",")));
     } else if messages.is_empty() {
         print::text(&format!("No mail waits for {name}."));
     } else {

@@ -7,6 +7,7 @@ mod board;
 mod brakes;
 mod breaker;
 mod demo;
+mod diff;
 mod doctor;
 mod done;
 pub(crate) mod down;
@@ -18,6 +19,7 @@ mod interrupt;
 mod log;
 mod ls;
 mod mesh;
+mod metrics;
 mod note;
 mod peek;
 mod profile;
@@ -35,8 +37,10 @@ mod send_lines;
 mod spawn;
 mod status;
 mod stop;
+mod summary;
 mod task;
 mod topic;
+mod trace;
 mod up;
 mod wait;
 mod watch;
@@ -58,6 +62,10 @@ pub(crate) enum Command {
     Adopt(adopt::Args),
     /// List the agents and their states
     Ls,
+    /// Open the dashboard: who needs you, their panes, the mail and the board
+    Top,
+    /// Say on one line who needs you, for a status bar
+    Summary(summary::Args),
     /// Wait until an agent is in some state
     Wait(wait::Args),
     /// Say what holds an agent's mail, or one message
@@ -66,6 +74,8 @@ pub(crate) enum Command {
     Peek(peek::Args),
     /// Go to an agent's pane
     Attach(attach::Args),
+    /// Show what an agent has changed in its worktree or directory
+    Diff(diff::Args),
     /// End the turn that an agent is in, as Esc would
     Interrupt(interrupt::Args),
     /// End an agent and keep its mailbox
@@ -91,6 +101,8 @@ pub(crate) enum Command {
     Read(read::Args),
     /// List, search or follow all mail
     Log(log::Args),
+    /// Show the timeline of a message, a task or a run, and why it waited
+    Trace(trace::Args),
 
     /// Give a task, and wait for its result
     Handoff(handoff::Handoff),
@@ -144,8 +156,10 @@ pub(crate) enum Command {
     /// Connect chats, notifiers and webhooks
     #[command(subcommand)]
     Gateway(gateway::Command),
-    /// Turn on the HTTP API, and print its URL and a token
+    /// Turn on the web dashboard and the HTTP API, and print their URL and a token
     Web(web::Args),
+    /// Print this host's metrics, for Prometheus
+    Metrics,
 
     /// List, show and import the profiles that workers are made from
     #[command(subcommand)]
@@ -172,6 +186,11 @@ impl Command {
             Self::Spawn(args) => spawn::run(&context()?, args).await,
             Self::Adopt(args) => adopt::run(&context()?, args).await,
             Self::Ls => ls::run(&context()?).await,
+            Self::Top => crate::top::run(&context()?).await,
+            Self::Summary(args) => summary::run(&home, json, args).await,
+            Self::Diff(args) => diff::run(&context()?, args).await,
+            Self::Trace(args) => trace::run(&context()?, args).await,
+            Self::Metrics => metrics::run(&context()?).await,
             Self::Wait(args) => wait::run(&context()?, args).await,
             Self::Why(args) => why::run(&context()?, args).await,
             Self::Peek(args) => peek::run(&context()?, args).await,

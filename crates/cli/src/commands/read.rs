@@ -42,7 +42,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
             ("Type:", format!("{}, {} priority", summary.kind, summary.priority)),
         ];
         head.extend(summary.reply_to.map(|id| ("Answers:", id.short())));
-        head.extend(content.subject.as_ref().map(|_| ("Subject:", print::gist(summary))));
+        head.extend(content.subject.as_ref().map(|_| ("Subject:", summary.gist())));
         head.extend(content.context.iter().map(|it| ("Context:", it.replace('\n', " "))));
         for file in &content.attachments {
             let note =

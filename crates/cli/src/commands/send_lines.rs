@@ -152,7 +152,7 @@ async fn confirm(
         let mut output = String::new();
         for (line, id) in batch {
             if id.is_ok() && done == statuses.len() && gave_up.is_none() {
-                print::verbatim(&std::mem::take(&mut output));
+                print::serialised(&std::mem::take(&mut output));
                 match within(options.timeout, mailbox.await_some(&ids[done..], goal)).await {
                     Ok(Some(reached)) => statuses.extend(reached),
                     Ok(None) => {
@@ -183,7 +183,7 @@ async fn confirm(
                 print::error(&Error { message: format!("line {line}: {error}"), ..error });
             }
         }
-        print::verbatim(&output);
+        print::serialised(&output);
     }
     match failures {
         0 => gave_up.map_or(Ok(()), Err),

@@ -3,44 +3,33 @@
 pub(crate) mod environment;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 use amp_mesh_crew::{Checkout, Worktree};
-use amp_mesh_gateway::{Bus, Order, States, views};
-use amp_mesh_mailbox::host::{Home, Roster, Settings};
+use amp_mesh_gateway::{Bus, Order, views};
+use amp_mesh_mailbox::host::{Home, Settings};
 use amp_mesh_mailbox::{Draft, Message};
 use amp_mesh_patterns::task::{Purpose, Task};
-use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result};
+use amp_mesh_protocol::{Address, MessageId, Name, Result};
 use amp_mesh_sidecar::agent::Agent;
 use async_trait::async_trait;
 use axum::extract::Request;
 use axum::response::Response;
-use tokio::sync::watch;
 
 use crate::context::Context;
 use crate::delegate::{Delegation, Options};
-use crate::lookout::Lookout;
 use crate::recruit::Placement;
 use crate::team::topic;
 use crate::{agents, lookup, mcp, print, remote, tasks};
 
-/// How soon a new or removed agent is noticed.
-const DIRECTORY_CHECK: Duration = Duration::from_secs(1);
-
 pub(crate) struct Switchboard {
     home: Home,
     settings: Settings,
-    states: Mutex<watch::Sender<States>>,
 }
 
 impl Switchboard {
     pub(crate) fn of(home: &Home) -> Arc<dyn Bus> {
-        Arc::new(Self {
-            home: home.clone(),
-            settings: Settings::new(home),
-            states: Mutex::default(),
-        })
+        Arc::new(Self { home: home.clone(), settings: Settings::new(home) })
     }
 
     fn context(&self) -> Context {
@@ -69,15 +58,6 @@ impl Bus for Switchboard {
             views::Agent { address, state, rule, pending, provider, branch, parent, stale }
         };
         agents::list(&self.context()).await.into_iter().map(view).collect()
-    }
-
-    fn states(&self) -> watch::Receiver<States> {
-        let mut shared = self.states.lock().unwrap_or_else(PoisonError::into_inner);
-        if shared.is_closed() {
-            *shared = watch::Sender::default();
-            tokio::spawn(follow_states(self.context(), shared.clone()));
-        }
-        shared.subscribe()
     }
 
     async fn on_branch(&self, repository: &str, branch: &str) -> Vec<Name> {
@@ -135,31 +115,5 @@ impl Bus for Switchboard {
 
     async fn mcp(&self, caller: Name, dir: PathBuf, request: Request) -> Response {
         mcp::answer_http(self.home.clone(), caller, dir, request).await
-    }
-}
-
-/// Until nobody listens.
-async fn follow_states(context: Context, states: watch::Sender<States>) {
-    let mut lookout = Lookout::default();
-    while !states.is_closed() {
-        let roster = Roster::load(&context.home).ok().flatten();
-        let abroad = roster.iter().flat_map(|roster| roster.cards()).map(|(_, card)| card.clone());
-        let cards =
-            Vec::from_iter(context.directory().cards().chain(abroad).filter(|it| it.is_agent()));
-        lookout.follow(&context, cards.iter());
-        let next_check = tokio::time::Instant::now() + DIRECTORY_CHECK;
-        loop {
-            let sights = lookout.sights();
-            let seen = cards
-                .iter()
-                .filter_map(|card| Some((card.party().address, sights.get(&card.key)?.state)));
-            let now = States::from_iter(
-                seen.map(|(agent, state)| (agent, state.unwrap_or(AgentState::Unknown))),
-            );
-            states.send_if_modified(|known| std::mem::replace(known, now) != *known);
-            if tokio::time::timeout_at(next_check, lookout.news()).await.is_err() {
-                break;
-            }
-        }
     }
 }

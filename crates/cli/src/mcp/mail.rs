@@ -174,7 +174,7 @@ impl Server {
                     "priority": message.priority,
                     "state": message.status.as_str(),
                     "age_seconds": Timestamp::now().since(message.sent_at).as_secs(),
-                    "preview": print::gist(message),
+                    "preview": message.gist(),
                 })
             }));
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use amp_mesh_mailbox::host::{Directory, Home, Roster, daemon};
-use amp_mesh_mailbox::{Mailbox, NoOutlet, Presence};
+use amp_mesh_mailbox::{Mailbox, Presence};
 use amp_mesh_net::Direct;
 use amp_mesh_patterns::task::Side;
 use amp_mesh_patterns::team::notes::Findings;
@@ -60,8 +60,8 @@ pub(crate) async fn run(home: &Home, interrupted: impl Future<Output = ()>) -> R
         return Ok(());
     };
     let (rule, advice) = ("its steward takes mail at once".into(), "nothing".into());
-    let (outlet, direct) =
-        (NoOutlet(Presence::new(AgentState::Idle, rule, advice)), Direct::new(&mailbox));
+    let (outlet, direct) = (mailbox.beacon().clone(), Direct::new(&mailbox));
+    outlet.show(Presence::new(AgentState::Idle, rule, advice));
     let serving = tokio::spawn(mailbox.serve(outlet, Arc::new(direct.clone()))?);
     tracing::info!(pid = std::process::id(), "the steward is up");
     let (lookout, errands, under_way, kept, dismissed) = Default::default();

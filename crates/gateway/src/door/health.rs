@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::{Outlet, Presence};
-use amp_mesh_protocol::{AgentState, Error, Result};
+use amp_mesh_mailbox::{Beacon, Presence};
+use amp_mesh_protocol::{AgentState, Error};
 use tokio::sync::watch;
 
 use super::Trouble;
@@ -17,8 +17,11 @@ pub(super) enum Way {
     Out,
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Health(watch::Sender<Condition>);
+#[derive(Clone)]
+pub(super) struct Health {
+    condition: watch::Sender<Condition>,
+    beacon: Beacon,
+}
 
 #[derive(Clone, Default, PartialEq)]
 struct Condition {
@@ -83,12 +86,18 @@ impl Condition {
 }
 
 impl Health {
+    pub(super) fn new(beacon: Beacon) -> Self {
+        beacon.show(Condition::default().presence());
+        Self { condition: watch::Sender::default(), beacon }
+    }
+
     fn change(&self, change: impl FnOnce(&mut Condition)) {
-        self.0.send_if_modified(|condition| {
+        self.condition.send_if_modified(|condition| {
             let earlier = condition.clone();
             change(condition);
             if let Some(news) = Some(condition.presence()).filter(|it| *it != earlier.presence()) {
                 tracing::info!(state = %news.state, "{}", news.rule);
+                self.beacon.show(news);
             }
             *condition != earlier
         });
@@ -118,7 +127,7 @@ impl Health {
     }
 
     async fn until(&self, holds: impl FnMut(&Condition) -> bool) -> Condition {
-        self.0.subscribe().wait_for(holds).await.map(|it| it.clone()).unwrap_or_default()
+        self.condition.subscribe().wait_for(holds).await.map(|it| it.clone()).unwrap_or_default()
     }
 
     pub(super) async fn recovery(&self) {
@@ -130,15 +139,8 @@ impl Health {
         loop {
             self.until(|it| it.outage().is_some()).await;
             if tokio::time::timeout(LONG_OUTAGE, self.recovery()).await.is_err() {
-                return self.0.borrow().outage().unwrap_or_default().into();
+                return self.condition.borrow().outage().unwrap_or_default().into();
             }
         }
-    }
-}
-
-impl Outlet for Health {
-    async fn presence(&self, until: Vec<AgentState>, _: bool) -> Result<Presence> {
-        let is_meant = |it: &Condition| until.is_empty() || until.contains(&it.presence().state);
-        Ok(self.until(is_meant).await.presence())
     }
 }

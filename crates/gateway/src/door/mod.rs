@@ -6,6 +6,7 @@
 
 mod adapter;
 mod conversation;
+mod exports;
 mod health;
 mod inbound;
 mod intake;
@@ -59,8 +60,8 @@ pub async fn run(
 ) -> Result<()> {
     let home = bus.home().clone();
     let Some(mailbox) = Mailbox::open(&home, name, &PATTERNS)? else { return Ok(()) };
-    let (health, direct) = (Health::default(), Direct::new(&mailbox));
-    let serving = tokio::spawn(mailbox.serve(health.clone(), Arc::new(direct.clone()))?);
+    let (health, direct) = (Health::new(mailbox.beacon().clone()), Direct::new(&mailbox));
+    let serving = tokio::spawn(mailbox.serve(mailbox.beacon().clone(), Arc::new(direct.clone()))?);
     tracing::info!(pid = std::process::id(), "the gateway is up");
     let is_wanted = || home.mailbox(name).path().exists() && !home.down_marker().exists();
     tokio::select! {
@@ -98,7 +99,7 @@ async fn changed(home: &Home, name: &Name, from: Option<&Gateway>, health: &Heal
     loop {
         let loaded = Gateway::load(home, name).and_then(|gateway| match Some(&gateway) == from {
             true => Ok(None),
-            false => services::adapter(&gateway).map(|adapter| Some((gateway, adapter))),
+            false => services::adapter(home, &gateway).map(|adapter| Some((gateway, adapter))),
         });
         health.on_files(loaded.as_ref().err().cloned());
         match loaded {
@@ -119,6 +120,7 @@ impl Door {
                 cause = self.listen(adapter) => cause,
                 cause = outbound::run(&self, adapter) => cause,
                 never = notices::run(&self) => match never {},
+                never = exports::run(&self) => match never {},
                 never = self.report_outages() => match never {},
             };
             let (name, cause) = (&self.gateway.name, self.gateway.secrets.redact(&cause));

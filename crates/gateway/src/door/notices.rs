@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_mailbox::host::Directory;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Client, Draft, Summary, sleep_until};
+use amp_mesh_monitor::{Event, Feed, Monitor, News};
 use amp_mesh_patterns::task::{Purpose, Task, Tasks};
 use amp_mesh_protocol::{Address, AgentState, Content, Kind, MessageId, Name, Result, Status};
 use serde::{Deserialize, Serialize};
@@ -14,9 +15,8 @@ use serde_json::json;
 
 use super::ledger::{self, Conversation};
 use super::{Door, Place, RETRY_PAUSE};
-use crate::events::{Feed, News};
+use crate::Occasion;
 use crate::fields::one_line;
-use crate::{Occasion, States};
 
 /// The first notice waits this long for company, and an agent must stay blocked this long.
 const GATHER: Duration = Duration::from_secs(5);
@@ -29,6 +29,8 @@ const KEPT: usize = 200;
 
 /// With nothing to tell, the place in the feed is still saved this often.
 const SAVE_EVERY: Duration = Duration::from_secs(60);
+
+type States = BTreeMap<Address, AgentState>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Notice {
@@ -105,6 +107,15 @@ pub(super) async fn run(door: &Door) -> Infallible {
     }
 }
 
+fn note_state(states: &mut States, event: Event) {
+    match event {
+        Event::Agent(agent) if agent.stale => states.insert(agent.address, AgentState::Unknown),
+        Event::Agent(agent) => states.insert(agent.address, agent.standing.state),
+        Event::Removed(agent) => states.remove(&agent),
+        _ => None,
+    };
+}
+
 fn pending(store: &Transaction) -> Outcome<Pending> {
     Ok(ledger::recall(store, "notices")?.unwrap_or_default())
 }
@@ -121,8 +132,9 @@ impl Notifier<'_> {
         let mut feed = Feed::open(door.mailbox.home(), cursor).await?;
         let open = News { messages: Vec::new(), tasks: self.person().requests().await? };
         self.keep(self.notices_in(open).await, feed.cursor).await?;
-        let mut states = self.wanted.contains(&Occasion::Blocked).then(|| door.bus.states());
-        states.iter_mut().for_each(|states| states.mark_changed());
+        let minds_agents = self.wanted.contains(&Occasion::Blocked);
+        let mut agents = minds_agents.then(|| Monitor::of_agents(door.mailbox.home()));
+        let mut states = States::new();
         loop {
             tokio::select! {
                 news = feed.next() => {
@@ -132,10 +144,10 @@ impl Notifier<'_> {
                         saved_at = Instant::now();
                     }
                 }
-                Some(states) = async {
-                    let states = states.as_mut()?;
-                    states.changed().await.ok().map(|()| states.borrow_and_update().clone())
-                } => self.on_states(&states, Instant::now()).await?,
+                Some(events) = async { Some(agents.as_mut()?.next().await) } => {
+                    events.into_iter().for_each(|event| note_state(&mut states, event));
+                    self.on_states(&states, Instant::now()).await?;
+                }
                 () = sleep_until(self.grouping.due()) => self.tell().await?,
             }
         }

@@ -5,19 +5,21 @@ mod desktop;
 mod discord;
 mod email;
 mod http;
+mod otlp;
 mod slack;
 mod teams;
 mod telegram;
 mod webhook;
 pub(crate) mod whatsapp;
 
+use amp_mesh_mailbox::host::Home;
 use amp_mesh_protocol::Result;
 
 use crate::door::Adapter;
 use crate::{Gateway, Service};
 
 /// `None` for a service that only calls us. It checks the settings, and reaches nothing.
-pub(crate) fn adapter(gateway: &Gateway) -> Result<Option<Box<dyn Adapter>>> {
+pub(crate) fn adapter(home: &Home, gateway: &Gateway) -> Result<Option<Box<dyn Adapter>>> {
     Ok(Some(match gateway.settings.service {
         Service::Slack => Box::new(slack::Slack::new(gateway)?),
         Service::Discord => Box::new(discord::Discord::new(gateway)?),
@@ -28,6 +30,7 @@ pub(crate) fn adapter(gateway: &Gateway) -> Result<Option<Box<dyn Adapter>>> {
         Service::Teams => Box::new(teams::Teams::new(gateway)?),
         Service::Desktop => Box::new(desktop::Desktop),
         Service::Webhook => Box::new(webhook::Webhook::new(gateway)?),
+        Service::Otlp => Box::new(otlp::Otlp::new(home, gateway)?),
         Service::GitHub | Service::GitLab | Service::Linear | Service::Jira => return Ok(None),
     }))
 }

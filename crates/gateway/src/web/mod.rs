@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod body;
+mod dashboard;
 mod guard;
 mod hooks;
 mod listener;
@@ -95,7 +96,10 @@ fn router(app: App) -> Router {
         .merge(hooks::routes())
         .split_for_parts();
     let document = Json(complete(document));
-    let routes = routes.route("/openapi.json", get(async || document)).with_state(app.clone());
+    let routes = routes
+        .merge(dashboard::routes())
+        .route("/openapi.json", get(async || document))
+        .with_state(app.clone());
     // Around the router, since the guard may change the path.
     Router::new().fallback_service(middleware::from_fn_with_state(app, guard::guard).layer(routes))
 }

@@ -22,11 +22,22 @@ pub enum Scope {
     Mcp,
     /// Registering outside agents.
     Register,
+    /// The agents' screens.
+    Panes,
+    Metrics,
 }
 
 impl Scope {
-    pub const ALL: [Self; 6] =
-        [Self::Read, Self::Send, Self::Tasks, Self::Approve, Self::Mcp, Self::Register];
+    pub const ALL: [Self; 8] = [
+        Self::Read,
+        Self::Send,
+        Self::Tasks,
+        Self::Approve,
+        Self::Mcp,
+        Self::Register,
+        Self::Panes,
+        Self::Metrics,
+    ];
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! `config.toml`.
 
+use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -21,6 +22,7 @@ pub struct Config {
     /// For an agent whose command, profile and provider do not say.
     pub delivery: Delivery,
     pub tmux: Tmux,
+    pub attach: Attach,
     pub mail: Mail,
     pub timing: Timing,
     pub tasks: Tasks,
@@ -62,11 +64,28 @@ fn one_of<'de, T: Deserialize<'de>>(text: &str, choices: &str) -> Result<T> {
         .map_err(|_| Error::new(ErrorCode::InvalidInput, format!("{text:?} is not {choices}")))
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tmux {
     pub program: Option<PathBuf>,
     pub socket: Option<PathBuf>,
+    /// A session that amp has made shows its agent's name and state.
+    pub status: bool,
+}
+
+impl Default for Tmux {
+    fn default() -> Self {
+        Self { program: None, socket: None, status: true }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Attach {
+    /// A terminal that amp knows, or the command that opens a tab.
+    pub tab: Option<String>,
+    /// Where `ssh` finds each host, if not by its name or by the mesh's own link.
+    pub ssh: BTreeMap<Name, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -3,11 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, PidfdFlags, Signal};
 use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// A process. Pids are reused; a pid and a start time together are not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,11 +105,11 @@ impl Process {
         bytes.split(|&byte| byte == 0).filter_map(pair).collect()
     }
 
-    /// The control group, which decides whether a logout or a service's end kills the process.
     pub fn directory(self) -> Option<std::path::PathBuf> {
         std::fs::read_link(format!("/proc/{}/cwd", self.pid)).ok()
     }
 
+    /// The control group, which decides whether a logout or a service's end kills the process.
     pub fn control_group(self) -> String {
         fs::read_to_string(format!("/proc/{}/cgroup", self.pid)).unwrap_or_default()
     }
@@ -119,6 +122,25 @@ impl Process {
         let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
         if let Some(pid) = pid.filter(|_| self.is_alive()) {
             let _ = rustix::process::kill_process(pid, signal);
+        }
+    }
+
+    /// Resolves once it has ended. That costs nothing meanwhile, unless the kernel is before 5.10.
+    pub async fn ended(self) {
+        let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
+        let handle =
+            pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::NONBLOCK).ok());
+        #[allow(unsafe_code)]
+        // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
+        let register =
+            |it: OwnedFd| unsafe { AsyncFd::register_with_interest(it, Interest::READABLE) };
+        let handle = handle.and_then(|it| register(it).ok());
+        // After opening, so that the handle is not a later process's.
+        if let Some(handle) = handle.filter(|_| self.is_alive()) {
+            let _ = handle.readable().await;
+        }
+        while self.is_alive() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 

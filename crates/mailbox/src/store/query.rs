@@ -5,11 +5,11 @@ use std::ops::Bound::{Excluded, Unbounded};
 use amp_mesh_protocol::{IdPrefix, MessageId, Origin, Status, Timestamp, limits, marks};
 use redb::ReadableTable;
 
-use super::record::{CHAINED_SHELF, Direction, LATER_SHELF};
+use super::record::{CHAINED_SHELF, Direction, LATER_SHELF, Record};
 use super::tables::{Row, rows};
 use super::{Fault, Outcome, Transaction};
 use crate::api::damaged;
-use crate::{Changes, Counts, Goal, InboxCursor, Message, Page, Summary};
+use crate::{Changes, Counts, Goal, InboxCursor, Lane, Message, Page, Passage, Summary};
 
 impl Transaction<'_> {
     pub fn counts(&self) -> Counts {
@@ -66,6 +66,19 @@ impl Transaction<'_> {
 
     pub fn summary(&self, id: MessageId) -> Outcome<Summary> {
         self.summarise(self.require(id)?.0)
+    }
+
+    /// Without its holdups, but with the lanes that it has waited in, and since when.
+    pub(crate) fn passage(&self, id: MessageId) -> Outcome<(Passage, Vec<Lane>, Timestamp)> {
+        let (row, record) = self.require(id)?;
+        let Record { status, updated_at, stored_at, claimed_at, quiet, .. } = record;
+        let (brake, holdups) = (self.brake_on(&record), Vec::new());
+        let lanes = match record.direction {
+            Direction::Sent => vec![Lane::Outbox, Lane::Peer(record.peer.key)],
+            Direction::Received => vec![Lane::Reader],
+        };
+        let passage = Passage { status, updated_at, stored_at, claimed_at, quiet, brake, holdups };
+        Ok((passage, lanes, self.unverified(row, &record)?.sent_at))
     }
 
     fn summarise(&self, row: Row) -> Outcome<Summary> {

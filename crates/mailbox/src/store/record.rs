@@ -61,6 +61,9 @@ pub(super) struct Record {
     pub idempotency_key: Option<String>,
     pub status: Status,
     pub updated_at: Timestamp,
+    /// For sent mail, when we heard so.
+    pub stored_at: Option<Timestamp>,
+    pub claimed_at: Option<Timestamp>,
     /// Its place in the feed of changes.
     pub change: u64,
     /// The sender wants it back, and the recipient has not yet been able to say yes or no.

@@ -267,6 +267,8 @@ impl<'t> Transaction<'t> {
             idempotency_key,
             status,
             updated_at: self.now,
+            stored_at: (direction == Direction::Received).then_some(self.now),
+            claimed_at: None,
             change: self.next_change(),
             withdrawing: false,
             report_due: false,
@@ -290,7 +292,13 @@ impl<'t> Transaction<'t> {
         change(&mut new);
         if new.status != old.status {
             (new.updated_at, new.change) = (self.now, self.next_change());
+            if matches!(new.status, Status::Stored | Status::Delivered(_) | Status::Uncertain) {
+                new.stored_at.get_or_insert(self.now);
+            }
             self.events.extend(new.patterned.then_some(Event::Moved(new.id, new.status)));
+        }
+        if new.claimed && !old.claimed {
+            new.claimed_at = Some(self.now);
         }
         if new == old { Ok(()) } else { self.save(row, Some(&old), Some(&new)) }
     }

@@ -3,7 +3,7 @@
 //! [`order`]: super::order
 
 use amp_mesh_mailbox::Client;
-use amp_mesh_protocol::{MessageId, Result};
+use amp_mesh_protocol::{Address, MessageId, Name, Result};
 use serde::de::DeserializeOwned;
 
 use super::mark::NAME;
@@ -30,6 +30,22 @@ impl Tasks {
             }
             tasks.extend(page);
         }
+    }
+
+    /// Those that this mailbox, whose `name` it is, has given or owes to another host. So no two
+    /// mailboxes of a host have the same one.
+    pub async fn accounted(&mut self, name: &Name, only_open: bool) -> Result<Vec<Task>> {
+        let mut listed =
+            [self.list(Some(Side::Caller)).await?, self.list(Some(Side::Worker)).await?].concat();
+        if !only_open {
+            let ended = self.list(None).await?;
+            // One may have ended between the questions.
+            listed.retain(|open| ended.iter().all(|task| task.id != open.id));
+            listed.extend(ended);
+        }
+        let is_ours = |caller: &Address| caller.is_local(name) || caller.host.is_some();
+        listed.retain(|task| is_ours(&task.caller.address) && task.is_listed());
+        Ok(listed)
     }
 
     /// Waits until this mailbox has the order.

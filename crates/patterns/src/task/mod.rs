@@ -166,6 +166,11 @@ impl Task {
         self.terms.stands_for.unwrap_or(self.id)
     }
 
+    /// A lease is not, on the host that lists the task which it is on.
+    pub fn is_listed(&self) -> bool {
+        self.terms.stands_for.is_none() || self.caller.address.host.is_some()
+    }
+
     fn is_with_a_team(&self) -> bool {
         self.caller.address.name.is_team() || self.worker.address.name.is_team()
     }

@@ -15,6 +15,7 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
+use amp_mesh_mailbox::Audience;
 use amp_mesh_protocol::{AgentState, Evidence, Nonce, Status};
 
 use self::attempt::{Attempt, Verdict};
@@ -50,6 +51,7 @@ pub struct Delivery {
     /// The latest turn began with mail, and not with a person's prompt.
     turn_is_ours: bool,
     watched: bool,
+    audience: Audience,
     pace: Pace,
     calm: Calm,
     /// `None` until a look, and while an idle screen has yet to prove that it stays idle.
@@ -97,6 +99,7 @@ impl Delivery {
             owes_task: false,
             turn_is_ours: false,
             watched: false,
+            audience: Audience::default(),
             pace: Pace::new(now),
             calm: Calm::new(now),
             state: None,
@@ -170,6 +173,11 @@ impl Delivery {
     /// Whether anybody waits to hear the state. Without that or mail, a quiet agent costs nothing.
     pub fn on_watchers(&mut self, any: bool) {
         self.watched = any;
+    }
+
+    /// Dashboards, for which output is followed more closely, and silence not at all.
+    pub fn on_audience(&mut self, audience: Audience) {
+        self.audience = audience;
     }
 
     /// Somebody has asked for the state as it is now.
@@ -379,6 +387,7 @@ impl Delivery {
         let attending = self.mail_waits || self.watched || self.owes_task || claimed;
         // Without hooks, only watching tells a pause in a turn from its end.
         let tracking = self.policy.busy_marker && !self.policy.hooks;
-        self.pace.next_look(attending, tracking)
+        let Audience { followers, viewers } = self.audience;
+        self.pace.next_look(attending, tracking || viewers > 0, followers > 0)
     }
 }

@@ -14,6 +14,9 @@ const TIMER_WHEN_EXITED: Duration = Duration::from_secs(5);
 /// With nobody waiting, output is still followed this closely, to notice a dialog or a usage limit.
 const UNATTENDED: Duration = Duration::from_secs(2);
 
+/// For a dashboard, a pause this long in the output is worth a look. A spinner's are shorter.
+const LULL: Duration = Duration::from_millis(150);
+
 /// Output after this much silence is news, not more of the same.
 const SILENCE: Duration = Duration::from_millis(500);
 
@@ -76,15 +79,56 @@ impl Pace {
         now.saturating_duration_since(self.looked_at)
     }
 
-    pub(super) fn next_look(&self, attending: bool, tracking: bool) -> Option<Instant> {
+    /// Only `attending` looks at a pane that prints nothing.
+    pub(super) fn next_look(
+        &self,
+        attending: bool,
+        tracking: bool,
+        followed: bool,
+    ) -> Option<Instant> {
         let uneventful = self.looked_at.saturating_duration_since(self.stirred_at);
         let slowest = if self.exited { TIMER_WHEN_EXITED } else { TIMER_SLOWEST };
         let on_output = self.dirty.then(|| match attending || tracking {
             true => (uneventful / 4).min(SLOWEST_ON_OUTPUT),
+            false if followed => {
+                let printed = self.output_at.unwrap_or(self.looked_at);
+                let lull = (printed + LULL).saturating_duration_since(self.looked_at);
+                (2 * uneventful).clamp(TIMER_FASTEST, UNATTENDED).min(lull.max(SLOWEST_ON_OUTPUT))
+            }
             false => UNATTENDED,
         });
         let on_timer = attending.then(|| uneventful.clamp(TIMER_FASTEST, slowest));
         let pauses = on_output.into_iter().chain(on_timer);
         pauses.map(|pause| self.looked_at + pause).chain(self.deadline).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    #[test]
+    fn a_dashboard_costs_no_look_at_a_quiet_pane_and_few_at_a_spinner() {
+        let start = Instant::now();
+        let mut pace = Pace::new(start);
+        pace.on_look(false, false, start);
+        assert_eq!(pace.next_look(false, false, true), None);
+
+        let mut looks = Vec::new();
+        for millis in 10_000..71_000 {
+            let now = start + millis * MS;
+            if millis % 100 == 0 && millis <= 70_000 {
+                pace.on_output(now);
+            }
+            if pace.next_look(false, false, true).is_some_and(|at| at <= now) {
+                pace.on_look(false, false, now);
+                looks.push(millis);
+            }
+        }
+        assert_eq!(looks[0], 10_000);
+        assert!(looks.len() < 40, "{looks:?}");
+        assert!((70_000..=70_200).contains(looks.last().unwrap()), "{looks:?}");
     }
 }

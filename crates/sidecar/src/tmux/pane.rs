@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{Nonce, Result};
+use amp_mesh_protocol::{AgentState, Name, Nonce, Result};
 use serde::{Deserialize, Serialize};
 use tmux_interface::{
     CapturePane, DeleteBuffer, DisplayMessage, IfShell, KillPane, LoadBuffer, PasteBuffer,
@@ -22,6 +22,12 @@ const EPOCH_OPTION: &str = "@amp_epoch";
 
 /// Holds the latest claim and how far it got.
 const CLAIM_OPTION: &str = "@amp_claim";
+
+/// For a status line or a pane border of the person's own.
+const STATE_OPTION: &str = "@amp_state";
+
+/// Holds the launch, on a session that we have made for it.
+pub(super) const SESSION_OPTION: &str = "@amp_session";
 
 /// Each option has an `x` in front, so that an empty one is still a field.
 const FACTS: &str = "#{pane_id} #{pane_pid} x#{@amp_agent} x#{@amp_epoch} x#{@amp_claim} \
@@ -129,7 +135,32 @@ impl Pane {
     /// Takes our marks off a pane that goes on without us.
     pub async fn unmark(&self) -> Result<()> {
         let unset = |option| SetOption::new().pane().unset().target_pane(&self.id).option(option);
-        self.if_ours(&[EPOCH_OPTION, CLAIM_OPTION, AGENT_OPTION].map(|it| unset(it).build())).await
+        self.if_ours(
+            &[STATE_OPTION, EPOCH_OPTION, CLAIM_OPTION, AGENT_OPTION].map(|it| unset(it).build()),
+        )
+        .await
+    }
+
+    /// Sets the pane's option and, unless the session is the person's own, its status line.
+    pub async fn show_state(&self, name: &Name, state: AgentState) -> Result<()> {
+        let style = match state {
+            AgentState::Blocked | AgentState::Exited => "fg=white,bg=red,bold",
+            AgentState::Draft | AgentState::Limited | AgentState::Unknown => "fg=black,bg=yellow",
+            AgentState::Busy => "fg=white,bg=blue",
+            _ => "reverse",
+        };
+        let option = |name, value| SetOption::new().target_pane(&self.id).option(name).value(value);
+        let status = [
+            option("status-left", format!("#[{style}] {name}: {state} #[default] ")).build(),
+            option("status-left-length", "80".into()).build(),
+        ];
+        let mut in_our_session = self.identity();
+        in_our_session.push((SESSION_OPTION, self.launch.to_string()));
+        let commands = [
+            self.guarded(&self.identity(), &[set(&self.id, STATE_OPTION, state.as_str())]),
+            self.guarded(&in_our_session, &status),
+        ];
+        self.tmux.run(&commands).await.map(drop)
     }
 
     /// So that an exit status and the last output can still be read.

@@ -7,7 +7,7 @@ use amp_mesh_mailbox::host::Config;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
 use tmux_interface::{DisplayMessage, NewSession, SetOption, TmuxCommand};
 
-use super::pane::{AGENT_OPTION, set};
+use super::pane::{AGENT_OPTION, SESSION_OPTION, set};
 use super::{Pane, Tmux, failed, literal};
 
 /// Roomy, because a CLI cuts the hints that tell its state in a narrow pane. Attaching resizes it.
@@ -122,9 +122,11 @@ impl Tmux {
         }
         let target = format!("={session}:");
         let stay = SetOption::new().target_pane(&target).option("destroy-unattached").value("off");
+        let ours = SetOption::new().target_pane(&target).option(SESSION_OPTION);
         self.run(&[
             create,
             stay.build(),
+            ours.value(launch.to_string()).build(),
             set(&target, AGENT_OPTION, launch.to_string()),
             // Until it is on record, nobody else would close it.
             set(&target, "remain-on-exit", "off"),

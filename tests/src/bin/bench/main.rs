@@ -1,7 +1,9 @@
-//! Prints what amp costs: latency, handoff, rate, memory, idle CPU and the mesh. Run it with `scripts/bench`.
+//! Prints what amp costs: latency, handoff, rate, memory, idle CPU, the mesh and the
+//! dashboards. Run it with `scripts/bench`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how the benchmark fails")]
 
+mod dashboards;
 mod mesh;
 
 use std::hint::black_box;
@@ -23,20 +25,24 @@ const BODY_BYTES: usize = 250;
 const AGENTS: usize = 50;
 const IDLE_WINDOW: Duration = Duration::from_secs(20);
 
-/// With the argument `local` or `mesh`, only that part runs.
+/// With the argument `local`, `mesh` or `dashboards`, only that part runs.
 fn main() {
-    if let Some(isolation) = Isolated::prove() {
-        return mesh::run(&Network::new(&isolation));
-    }
-    let part = std::env::args().nth(1);
-    if part.as_deref() != Some("mesh") {
+    let (chosen, isolation) = (std::env::args().nth(1), Isolated::prove());
+    let runs = |part: &str| chosen.as_ref().is_none_or(|chosen| chosen == part);
+    let Some(isolation) = isolation else {
+        return assert!(isolated_copy().args(&chosen).status().unwrap().success());
+    };
+    if runs("local") {
         latency();
         handoff();
         rate();
         idle_cost();
     }
-    if part.as_deref() != Some("local") {
-        assert!(isolated_copy().status().unwrap().success());
+    if runs("mesh") {
+        mesh::run(&Network::new(&isolation));
+    }
+    if runs("dashboards") {
+        dashboards::run(&isolation);
     }
 }
 
@@ -143,14 +149,19 @@ fn idle_cost() {
     println!("memory   {:.2} MB PSS per sidecar among {AGENTS}", pss / AGENTS as f64 / 1e6);
 
     processes.push(lab.broker());
-    let cpu_time = || processes.iter().map(|process| process.cpu_time()).sum::<Duration>();
-    sleep(5 * REST);
-    let before = cpu_time();
-    sleep(IDLE_WINDOW);
-    let share = (cpu_time() - before).div_duration_f64(IDLE_WINDOW) * 100.0;
+    let [share] = idle_shares([&processes]);
     println!(
         "idle     {share:.2}% of a core for {AGENTS} sidecars and the broker, over {IDLE_WINDOW:?}"
     );
+}
+
+/// What each group uses while nothing happens, in percent of a core.
+fn idle_shares<const N: usize>(groups: [&[Process]; N]) -> [f64; N] {
+    let cpu_time = |group: &[Process]| group.iter().map(|it| it.cpu_time()).sum::<Duration>();
+    sleep(5 * REST);
+    let before = groups.map(|group| (group, cpu_time(group)));
+    sleep(IDLE_WINDOW);
+    before.map(|(group, before)| (cpu_time(group) - before).div_duration_f64(IDLE_WINDOW) * 100.0)
 }
 
 fn median(samples: impl Iterator<Item = f64>) -> f64 {

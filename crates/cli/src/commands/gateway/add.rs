@@ -27,7 +27,7 @@ const CONNECTS_WITHIN: Duration = Duration::from_secs(15);
 Secrets come from --secrets or from the environment, never from an argument.
 A flag that is left out keeps its earlier value.")]
 pub(crate) struct Args {
-    /// slack, discord, telegram, email, whatsapp or bridge; teams, desktop or webhook; github, gitlab, linear or jira
+    /// slack, discord, telegram, email, whatsapp or bridge; teams, desktop, webhook or otlp; github, gitlab, linear or jira
     #[arg(value_parser = parsed::<Service>)]
     service: Service,
     /// The address that agents write to [default: the service]
@@ -54,7 +54,7 @@ pub(crate) struct Args {
     /// Whether those who may write may also approve [default: yes, except by email]
     #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
     approve: Option<bool>,
-    /// A webhook's target, or another server for the service's API
+    /// A webhook's or a collector's address, or another server for the service's API
     #[arg(long)]
     url: Option<String>,
     /// WhatsApp's phone number id

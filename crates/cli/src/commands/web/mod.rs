@@ -137,12 +137,18 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
     await_server(home, &site).await?;
 
     let (url, certificate) = (site.url(), site.self_signed(home));
+    // A fragment is never sent, so the token reaches no log.
+    let dashboard = format!("{url}/#token={token}");
     let value = json!({
-        "url": url, "token": token, "listen": site.listen, "certificate": certificate,
+        "url": url, "token": token, "dashboard": dashboard, "listen": site.listen, "certificate": certificate,
         "open_registration": site.open_registration,
     });
     context.report(&value, || {
-        let mut lines = vec![format!("URL:    {url}"), format!("Token:  {token}")];
+        let mut lines = vec![
+            format!("Dashboard:  {dashboard}"),
+            format!("URL:        {url}"),
+            format!("Token:      {token}"),
+        ];
         lines.extend(
             certificate.map(|it| format!("Clients must trust the self-signed {}", it.display())),
         );

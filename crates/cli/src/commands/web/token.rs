@@ -14,7 +14,7 @@ pub(super) enum Command {
         /// Also the name of the mailbox that it speaks as, whose mail is marked external
         #[arg(value_parser = parsed::<Name>)]
         name: Name,
-        /// Any of read, send, tasks, approve, mcp and register
+        /// Any of read, send, tasks, approve, mcp, register, panes and metrics
         #[arg(long, required = true, value_delimiter = ',', value_parser = word::<Scope>)]
         scope: Vec<Scope>,
         /// It speaks as you instead

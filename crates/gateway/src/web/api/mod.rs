@@ -2,6 +2,7 @@
 
 mod approvals;
 mod events;
+mod insight;
 mod messages;
 mod tasks;
 
@@ -29,6 +30,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .merge(tasks::routes())
         .merge(approvals::routes())
         .merge(events::routes())
+        .merge(insight::routes())
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -6,14 +6,14 @@ use amp_mesh_protocol::{Address, Content, IdPrefix, Priority};
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::Patience;
 use crate::Order;
-use crate::views::{self, utc};
+use crate::views::Assignment;
 use crate::web::access::Caller;
 use crate::web::body::Data;
 use crate::web::problem::{Answer, Refusal};
@@ -26,25 +26,6 @@ pub(super) fn routes() -> OpenApiRouter<App> {
     (OpenApiRouter::new().routes(routes!(give_task, list_tasks)))
         .routes(routes!(show_task, cancel_task))
         .routes(routes!(report_result))
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Assignment {
-    #[serde(flatten)]
-    task: views::Task,
-    /// The start of the order
-    text: String,
-    opened_at: String,
-    deadline: String,
-    /// Only where one task is asked for, and has ended
-    result: Option<String>,
-}
-
-impl From<task::Task> for Assignment {
-    fn from(task: task::Task) -> Self {
-        let (opened_at, deadline) = (utc(task.opened_at), utc(task.deadline));
-        Self { task: (&task).into(), text: task.gist, opened_at, deadline, result: None }
-    }
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -134,7 +115,7 @@ async fn show_task(
         Some(report) => Some(tasks.0.read(report).await?.authentic()?.content.body),
         None => None,
     };
-    Ok(Json(Assignment { result, ..task.into() }))
+    Ok(Json(Assignment::from(task).with_result(result)))
 }
 
 /// Cancel a task that the caller gave. The person's token may cancel any. Scope: tasks

@@ -1,0 +1,74 @@
+//! Running a command in a new tab of the person's terminal.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, Result};
+
+use crate::context::Context;
+
+/// An opener that runs longer is the new terminal itself.
+const FAILS_WITHIN: Duration = Duration::from_secs(2);
+
+/// Each with the variable that it sets, the start of that one's value, and what opens a tab.
+const TERMINALS: [(&str, (&str, &str), &str); 3] = [
+    ("kitty", ("KITTY_WINDOW_ID", ""), "kitty @ launch --type=tab --tab-title {name}"),
+    ("wezterm", ("WEZTERM_PANE", ""), "wezterm cli spawn --"),
+    (
+        "iterm2",
+        ("LC_TERMINAL", "iTerm2"),
+        "osascript -e 'on run argv' -e 'tell application \"iTerm2\" to tell current window to \
+         create tab with default profile command (item 1 of argv)' -e 'end run' {command}",
+    ),
+];
+
+pub(super) async fn open(context: &Context, agent: &Address, command: &Command) -> Result<()> {
+    let is_around =
+        |(name, start): (&str, &str)| std::env::var(name).is_ok_and(|it| it.starts_with(start));
+    let template = match context.config.attach.tab.as_deref().map(str::trim) {
+        Some(set) => {
+            Some(TERMINALS.iter().find(|it| it.0.eq_ignore_ascii_case(set)).map_or(set, |it| it.2))
+        }
+        None => TERMINALS.iter().find(|it| is_around(it.1)).map(|it| it.2),
+    };
+    let words = template.and_then(|template| expand(template, agent, command));
+    let Some([program, arguments @ ..]) = words.as_deref() else {
+        let cause = if template.is_some() {
+            "attach.tab is not a command"
+        } else {
+            "amp does not know this terminal"
+        };
+        return Err(Error::new(ErrorCode::BadConfig, cause).hint(
+            "under [attach] in config.toml, set tab to kitty, wezterm, iterm2, or a command such as \"xterm -e\"",
+        ));
+    };
+    let mut opener = tokio::process::Command::new(program);
+    opener.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let ending = opener.spawn().cannot("run", Path::new(program))?.wait_with_output();
+    match tokio::time::timeout(FAILS_WITHIN, ending).await {
+        Ok(Ok(output)) if !output.status.success() => {
+            let said = String::from_utf8_lossy(&output.stderr);
+            Err(Error::new(ErrorCode::Other, format!("{program} opened no tab: {}", said.trim()))
+                .hint("kitty needs allow_remote_control, and inside tmux listen_on; attach.tab sets the command"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `{command}` stands for the command as one quoted line. Without it, its words come last.
+fn expand(template: &str, agent: &Address, command: &Command) -> Option<Vec<String>> {
+    let own = [command.get_program()]
+        .into_iter()
+        .chain(command.get_args())
+        .map(|it| it.to_string_lossy());
+    // The terminal may pass on the variables of the tmux that we are in.
+    let own = Vec::from_iter(
+        ["env", "-u", "TMUX"].map(String::from).into_iter().chain(own.map(String::from)),
+    );
+    let line = shlex::try_join(own.iter().map(String::as_str)).ok()?;
+    let fill =
+        |word: String| word.replace("{name}", &agent.to_string()).replace("{command}", &line);
+    let words = shlex::split(template).filter(|words| !words.is_empty())?.into_iter().map(fill);
+    Some(words.chain(own.into_iter().filter(|_| !template.contains("{command}"))).collect())
+}

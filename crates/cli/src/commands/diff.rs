@@ -1,0 +1,40 @@
+use amp_mesh_crew::{Worktree, changes};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use amp_mesh_sidecar::agent::Agent;
+use serde_json::json;
+
+use crate::arguments::parsed;
+use crate::context::Context;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The agent
+    #[arg(value_parser = parsed::<Address>)]
+    name: Address,
+}
+
+pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+    let name = context.resolve(&args.name)?;
+    let worktree = Worktree::of(&context.home, &name)?;
+    let (diff, since) = match &worktree {
+        Some(worktree) => (worktree.changes().await?, format!("{} began", worktree.branch)),
+        None => {
+            let agent = Agent::load(&context.home, &name)?;
+            let running = agent.live_binding().and_then(|binding| binding.process.directory());
+            let directory =
+                agent.recipe.map(|recipe| recipe.directory).or(running).ok_or_else(|| {
+                    Error::new(ErrorCode::Conflict, format!("\"{name}\" works in no directory"))
+                        .hint("it was adopted, and its program has ended")
+                })?;
+            (
+                changes(&directory, "HEAD").await?,
+                format!("the last commit in {}", directory.display()),
+            )
+        }
+    };
+    let value = json!({"name": name, "branch": worktree.map(|it| it.branch), "diff": diff});
+    context.report(&value, || {
+        if diff.is_empty() { format!("No changes since {since}.") } else { diff }
+    });
+    Ok(())
+}

@@ -1,0 +1,249 @@
+//! What each key does.
+
+use std::time::Instant;
+
+use amp_mesh_mailbox::brakes::Brake;
+use amp_mesh_protocol::{Address, MessageId, Name};
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use tui_input::Input;
+use tui_input::backend::crossterm::EventHandler;
+
+use super::errand::Errand;
+use super::model::{Dialog, Focus, Model, Page, Question};
+
+const HELP: &str = "\
+↑ ↓  k j    move; also PgUp PgDn, and g G for the ends
+← →  h l    agents, messages or the board; also Tab
+Enter       attach to the agent, read the message, or trace the task
+
+a           attach to the agent's pane
+s           send it a message, or answer the selected one
+y           approve or deny a request to spawn
+p           pause its mail, or let held mail through
+x           stop it
+r           resume it
+n           spawn a new agent
+d           diff of its worktree or directory
+w           why its mail waits
+t           trace the message or the task
+
+?           this help
+q           quit";
+
+const PAGE: isize = 10;
+
+pub(super) enum Action {
+    Quit,
+    Attach(Address),
+    Run(Errand),
+}
+
+/// How far a key moves, if it does.
+fn motion(key: KeyCode) -> Option<isize> {
+    match key {
+        KeyCode::Up | KeyCode::Char('k') => Some(-1),
+        KeyCode::Down | KeyCode::Char('j') => Some(1),
+        KeyCode::PageUp => Some(-PAGE),
+        KeyCode::PageDown | KeyCode::Char(' ') => Some(PAGE),
+        KeyCode::Home | KeyCode::Char('g') => Some(isize::MIN),
+        KeyCode::End | KeyCode::Char('G') => Some(isize::MAX),
+        _ => None,
+    }
+}
+
+fn moved<T>(items: &[T], index: usize, by: isize) -> Option<&T> {
+    items.get(index.saturating_add_signed(by)).or(items.last())
+}
+
+impl Model {
+    pub(super) fn on_input(&mut self, event: &Event, now: Instant) -> Option<Action> {
+        let action = match (event, self.dialog.take()) {
+            (Event::Paste(text), Some(Dialog::Prompt(question, input))) => {
+                self.dialog = Some(Dialog::Prompt(question, pasted(&input, text)));
+                None
+            }
+            (Event::Key(key), dialog) if key.kind != KeyEventKind::Release => {
+                self.on_key(*key, dialog, now)
+            }
+            (_, dialog) => {
+                self.dialog = dialog;
+                None
+            }
+        };
+        self.open_next_page();
+        if let Some(Action::Run(errand)) = &action {
+            self.notify(format!("amp {} …", errand.words.join(" ")), now);
+        }
+        action
+    }
+
+    /// The dialog closes unless it is put back.
+    fn on_key(&mut self, key: KeyEvent, dialog: Option<Dialog>, now: Instant) -> Option<Action> {
+        let is_chord = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
+        match (dialog, key.code) {
+            (dialog, KeyCode::Char('c')) if is_chord => dialog.is_none().then_some(Action::Quit),
+            (Some(_), KeyCode::Esc) => None,
+            (Some(Dialog::Prompt(question, input)), KeyCode::Enter) => {
+                answer(question, input.value())
+            }
+            (Some(Dialog::Prompt(question, mut input)), _) => {
+                input.handle_event(&Event::Key(key));
+                self.dialog = Some(Dialog::Prompt(question, input));
+                None
+            }
+            (dialog, _) if is_chord => {
+                self.dialog = dialog;
+                None
+            }
+            (Some(Dialog::Stop(agent)), key) => (key == KeyCode::Char('y'))
+                .then(|| Action::Run(Errand::of(["stop", &agent.to_string()]))),
+            (Some(Dialog::Page(page)), key) => self.on_page_key(page, key),
+            (None, key) => self.on_plain_key(key, now),
+        }
+    }
+
+    fn on_page_key(&mut self, mut page: Page, key: KeyCode) -> Option<Action> {
+        match (key, page.request) {
+            (KeyCode::Char('y'), Some(id)) => {
+                return Some(Action::Run(Errand::of(["approve", &id.to_string()])));
+            }
+            (KeyCode::Char('n'), Some(id)) => self.ask(Question::Deny(id)),
+            (KeyCode::Char('q' | '?') | KeyCode::Enter, _) => {}
+            _ => {
+                page.scroll = page.scroll.saturating_add_signed(motion(key).unwrap_or(0));
+                self.dialog = Some(Dialog::Page(page));
+            }
+        }
+        None
+    }
+
+    fn on_plain_key(&mut self, key: KeyCode, now: Instant) -> Option<Action> {
+        let turn = |by: usize| {
+            [Focus::Agents, Focus::Messages, Focus::Board][(self.focus as usize + by) % 3]
+        };
+        let message =
+            self.messages.get(self.message_index()).filter(|_| self.focus == Focus::Messages);
+        let card = self.board.cards.get(self.card_index()).filter(|_| self.focus == Focus::Board);
+        let subject = message.map(|it| it.id).or(card.map(|it| it.task)).map(|id| id.short());
+        let answerable = message.filter(|it| it.to.address.is_local(&Name::me()));
+        let show = |command| subject.as_ref().map(|id| Action::Run(Errand::page(command, id)));
+        match key {
+            KeyCode::Char('q') => return Some(Action::Quit),
+            KeyCode::Char('?') => self.show("Keys", HELP, None),
+            KeyCode::Tab | KeyCode::Right | KeyCode::Char('l') => self.focus = turn(1),
+            KeyCode::BackTab | KeyCode::Left | KeyCode::Char('h') => self.focus = turn(2),
+            KeyCode::Char('n') => self.ask(Question::Spawn),
+            KeyCode::Char('y') => self.review(now),
+            KeyCode::Enter if self.focus == Focus::Messages => return show("read"),
+            KeyCode::Enter if self.focus == Focus::Board => return show("trace"),
+            KeyCode::Char('t') if subject.is_some() => return show("trace"),
+            KeyCode::Char('w') if subject.is_some() => return show("why"),
+            KeyCode::Char('t') => self.notify("Tab goes to the messages and the tasks".into(), now),
+            KeyCode::Char('s') if answerable.is_some() => {
+                self.ask(answerable.map(|it| Question::Reply(it.id, it.author.clone()))?);
+            }
+            _ => match motion(key) {
+                Some(by) => self.go(by),
+                None => return self.on_agent_key(key),
+            },
+        }
+        None
+    }
+
+    fn on_agent_key(&mut self, key: KeyCode) -> Option<Action> {
+        let agent = self.agent()?;
+        let (address, name) = (agent.address.clone(), agent.address.to_string());
+        let is_held = agent.standing.brake.is_some_and(|brake| brake != Brake::Rate);
+        let action = match key {
+            KeyCode::Enter | KeyCode::Char('a') => Some(Action::Attach(address.clone())),
+            KeyCode::Char('p') => {
+                Some(Action::Run(Errand::of([if is_held { "unpause" } else { "pause" }, &name])))
+            }
+            KeyCode::Char('r') => Some(Action::Run(Errand::of(["resume", &name]))),
+            KeyCode::Char('d') => Some(Action::Run(Errand::page("diff", &name))),
+            KeyCode::Char('w') => Some(Action::Run(Errand::page("why", &name))),
+            KeyCode::Char('s') => {
+                self.ask(Question::Send(address.clone()));
+                None
+            }
+            KeyCode::Char('x') => {
+                self.dialog = Some(Dialog::Stop(address.clone()));
+                None
+            }
+            _ => return None,
+        };
+        // So that the next key is for the same agent, however the order changes.
+        self.chosen_agent = Some(address);
+        action
+    }
+
+    fn go(&mut self, by: isize) {
+        match self.focus {
+            Focus::Agents => {
+                self.chosen_agent =
+                    moved(&self.rows, self.agent_index(), by).map(|it| it.address.clone());
+            }
+            Focus::Messages => {
+                let (chosen, latest) =
+                    (moved(&self.messages, self.message_index(), by), self.messages.last());
+                // At the end, it follows what comes.
+                self.chosen_message =
+                    chosen.map(|it| it.id).filter(|id| Some(*id) != latest.map(|it| it.id));
+            }
+            Focus::Board => {
+                self.chosen_card = moved(&self.board.cards, self.card_index(), by).map(|it| it.task)
+            }
+        }
+    }
+
+    /// The request about the selected agent, or else the oldest.
+    fn review(&mut self, now: Instant) {
+        let about = self.agent().and_then(|agent| self.request_about(&agent.address));
+        let Some(approval) = about.or(self.requests.first()).cloned() else {
+            return self.notify("Nothing waits for your approval".into(), now);
+        };
+        let title = format!("Spawn {}?", approval.task.caller.address);
+        self.show(&title, &approval.request, Some(approval.task.id));
+    }
+
+    fn show(&mut self, title: &str, text: &str, request: Option<MessageId>) {
+        self.dialog = Some(Dialog::Page(Page {
+            title: title.into(),
+            text: text.into(),
+            request,
+            ..Page::default()
+        }));
+    }
+
+    fn ask(&mut self, question: Question) {
+        let earlier = self.unsent.extract_if(.., |(asked, _)| *asked == question).next();
+        let input = Input::new(earlier.map(|(_, text)| text).unwrap_or_default());
+        self.dialog = Some(Dialog::Prompt(question, input));
+    }
+}
+
+fn pasted(input: &Input, text: &str) -> Input {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let (value, cursor) = (input.value().chars(), input.cursor());
+    let whole = value.clone().take(cursor).chain(text.chars()).chain(value.skip(cursor));
+    Input::new(whole.collect()).with_cursor(cursor + text.chars().count())
+}
+
+fn answer(question: Question, text: &str) -> Option<Action> {
+    let errand = match &question {
+        Question::Deny(id) => Errand::of(["deny", "--", &id.to_string(), text]),
+        _ if text.trim().is_empty() => return None,
+        Question::Send(to) => {
+            Errand { stdin: text.into(), ..Errand::of(["send", &to.to_string(), "-"]) }
+        }
+        Question::Reply(id, _) => {
+            Errand { stdin: text.into(), ..Errand::of(["reply", &id.to_string(), "-"]) }
+        }
+        Question::Spawn => {
+            // With a quote left open it is one word, which `spawn` refuses as a name.
+            let words = shlex::split(text).unwrap_or_else(|| vec![text.into()]);
+            Errand { words: [vec!["spawn".into()], words].concat(), ..Errand::default() }
+        }
+    };
+    Some(Action::Run(Errand { answer: Some((question, text.into())), ..errand }))
+}

@@ -1,0 +1,181 @@
+//! `amp top`. `model` holds what the monitor has told, `keys` decides, `view` draws, and this does
+//! the I/O. Whatever it changes, it changes by running one of amp's own commands.
+
+mod errand;
+mod keys;
+mod model;
+mod tree;
+mod view;
+
+use std::io::{self, IsTerminal};
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use amp_mesh_gateway::views;
+use amp_mesh_mailbox::host::Home;
+use amp_mesh_monitor::{Monitor, Picture, Start, Viewer, this_host};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste, EventStream};
+use crossterm::execute;
+use futures_util::StreamExt;
+use ratatui::DefaultTerminal;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
+
+use self::errand::Outcome;
+use self::keys::Action;
+use self::model::Model;
+use crate::context::Context;
+use crate::{print, signals};
+
+/// However much happens, the screen is drawn no more often than this.
+const FRAME: Duration = Duration::from_millis(25);
+
+/// The same for a pane, and for one that cannot be shown.
+const PANE_FRAME: Duration = Duration::from_millis(60);
+const PANE_RETRY: Duration = Duration::from_secs(1);
+
+pub(crate) fn has_a_terminal() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
+pub(crate) async fn run(context: &Context) -> Result<()> {
+    if !context.json && !has_a_terminal() {
+        return Err(Error::new(ErrorCode::Conflict, "the dashboard needs a terminal")
+            .hint("`amp top --json` prints its events, and `amp ls` the agents"));
+    }
+    let start = Start { after: None, history: Some(model::HISTORY) };
+    let (mut monitor, _) = Monitor::of_everything(&context.home, start).await?;
+    if context.json {
+        loop {
+            for (name, data) in monitor.next().await.into_iter().filter_map(views::event) {
+                print::json(&print::merged(data, json!({"event": name})));
+            }
+        }
+    }
+    let (home, model) = (context.home.clone(), Model::new(this_host(&context.home)));
+    let mut top = Top { home, monitor, model, errands: JoinSet::new(), pane: None };
+    let mut interrupted = pin!(signals::interruption()?);
+    loop {
+        let shown = tokio::select! {
+            shown = top.show() => shown,
+            () = &mut interrupted => return Ok(()),
+        };
+        match shown.map_err(|cause| Error::io("use the terminal", &cause))? {
+            Some(agent) => {
+                top.pane = None;
+                top.model.on_outcome(errand::attach(&top.home, &agent).await, Instant::now());
+            }
+            None => break,
+        }
+    }
+    // A message that was entered just before `q` is still sent.
+    for outcome in top.errands.join_all().await {
+        outcome.result.map_err(|failure| Error::new(ErrorCode::Other, failure))?;
+    }
+    Ok(())
+}
+
+/// The terminal, for as long as it is ours.
+struct Stage(DefaultTerminal);
+
+impl Stage {
+    fn take() -> io::Result<Self> {
+        let stage = Self(ratatui::try_init()?);
+        // Or a paste would be taken for keys.
+        execute!(io::stdout(), EnableBracketedPaste).map(|()| stage)
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        let _ = execute!(io::stdout(), DisableBracketedPaste);
+        let _ = ratatui::try_restore();
+    }
+}
+
+struct Top {
+    home: Home,
+    monitor: Monitor,
+    model: Model,
+    errands: JoinSet<Outcome>,
+    pane: Option<Watched>,
+}
+
+/// Followed in a task of its own, so that its wait outlasts our other events.
+struct Watched {
+    agent: Address,
+    pictures: mpsc::Receiver<Result<Picture>>,
+    _following: JoinSet<()>,
+}
+
+impl Top {
+    /// Until the person quits, or wants to attach to an agent.
+    async fn show(&mut self) -> io::Result<Option<Address>> {
+        let (mut stage, mut input) = (Stage::take()?, EventStream::new());
+        let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let (mut seconds, mut drawn_at) = (interval(Duration::from_secs(1)), Instant::now());
+        seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut is_dirty = true;
+        loop {
+            self.watch_the_selected();
+            tokio::select! {
+                            biased;
+                            () = sleep_until((drawn_at + FRAME).into()), if is_dirty => {
+                                stage.0.draw(|frame| view::draw(frame, &mut self.model, has_colour))?;
+                                (drawn_at, is_dirty) = (Instant::now(), false);
+                                continue;
+                            }
+                            event = input.next() => {
+                                let Some(event) = event.transpose()? else { return Ok(None) };
+                                match self.model.on_input(&event, Instant::now()) {
+                                    Some(Action::Quit) => return Ok(None),
+                                    Some(Action::Attach(agent)) => return Ok(Some(agent)),
+                                    Some(Action::Run(errand)) => drop(self.errands.spawn(errand.run(self.home.clone()))),
+                                    None => {}
+                                }
+                            }
+                            Some(Ok(outcome)) = self.errands.join_next() => self.model.on_outcome(outcome, Instant::now()),
+                            Some(picture) = async { self.pane.as_mut()?.pictures.recv().await } => {
+             self.model.picture = Some(picture);
+            }
+                            _ = seconds.tick() => self.model.on_tick(Instant::now()),
+                            events = self.monitor.next() => self.model.on_events(events),
+                        }
+            is_dirty = true;
+        }
+    }
+
+    fn watch_the_selected(&mut self) {
+        let wanted = self.model.previewed();
+        if wanted != self.pane.as_ref().map(|pane| &pane.agent) {
+            self.pane = wanted.cloned().map(|agent| Watched::start(&self.home, agent));
+            self.model.picture = None;
+        }
+    }
+}
+
+impl Watched {
+    fn start(home: &Home, agent: Address) -> Self {
+        let ((news, pictures), mut following) = (mpsc::channel(1), JoinSet::new());
+        let (home, address) = (home.clone(), agent.clone());
+        following.spawn(async move {
+            loop {
+                let mut viewer = Viewer::new(&home, address.clone(), None);
+                let error = loop {
+                    match viewer.next().await {
+                        Ok(Some(picture)) => drop(news.send(Ok(picture)).await),
+                        Ok(None) => {}
+                        Err(error) => break error,
+                    }
+                    sleep(PANE_FRAME).await;
+                };
+                let _ = news.send(Err(error)).await;
+                sleep(PANE_RETRY).await;
+            }
+        });
+        Self { agent, pictures, _following: following }
+    }
+}

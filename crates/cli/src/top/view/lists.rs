@@ -1,0 +1,196 @@
+//! The agents, the messages and the board.
+
+use amp_mesh_mailbox::brakes::Brake;
+use amp_mesh_mailbox::{Standing, Summary};
+use amp_mesh_monitor::trace::span;
+use amp_mesh_monitor::{Agent, Card, Stage};
+use amp_mesh_protocol::{Address, Name, Status, Timestamp};
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Constraint, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{HighlightSpacing, Row, Table, TableState};
+
+use super::{ACCENT, look, one_line, panel};
+use crate::print;
+use crate::top::model::{Focus, Model};
+
+pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
+    let (count, selected) = (model.rows.len(), model.agent_index());
+    let position = format!(" {}/{count}", selected + 1).dim();
+    let area = panel(frame, area, vec![title(model, Focus::Agents, "Agents"), position]);
+    let shown = window(count, selected, area.height.saturating_sub(1));
+    let rows = model.rows[shown.clone()].iter().filter_map(|row| {
+        let agent = model.agents.get(&row.address)?;
+        let name = Line::from([vec![row.branch.clone().dim()], address(&row.address)].concat());
+        let (state, doing) = condition(model, agent);
+        let Standing { pending, resting, since, .. } = agent.standing;
+        let mail = Some(pending + resting)
+            .filter(|it| *it > 0)
+            .map(|it| it.to_string())
+            .unwrap_or_default();
+        let age = Timestamp::now().since(since);
+        let age = if age.as_secs() < 10 { format!("{}s", age.as_secs()) } else { span(age) };
+        Some([
+            name,
+            state.into(),
+            Line::from(age.dim()).right_aligned(),
+            Line::from(mail.bold()).right_aligned(),
+            doing.into(),
+        ])
+    });
+    let rows = Vec::from_iter(rows);
+    let names = widest(&rows, 0).clamp(4, area.width / 5 * 2 + 4);
+    let widths = [Length(names), Length(widest(&rows, 1)), Length(6), Length(4), Fill(1)];
+    let heading = [
+        Line::from("NAME"),
+        "STATE".into(),
+        Line::from("FOR").right_aligned(),
+        "MAIL".into(),
+        "TASK".into(),
+    ];
+    let table = table(model, Focus::Agents, rows, widths).header(Row::new(heading).dim());
+    frame.render_stateful_widget(
+        table,
+        area,
+        &mut TableState::new().with_selected(selected - shown.start),
+    );
+}
+
+/// Its state, and what it works on or needs.
+fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
+    let Standing { state, brake, rule, task, .. } = &agent.standing;
+    let task = Span::from(task.as_ref().map(|task| one_line(&task.gist)).unwrap_or_default());
+    if model.request_about(&agent.address).is_some() {
+        return ("! approval".red().bold(), "y shows the request".red());
+    }
+    match (agent.need(), brake) {
+        _ if agent.stale => ("? stale".dim(), "its host does not answer".dim()),
+        (Some(_), Some(brake @ (Brake::Turns | Brake::Chain))) => {
+            (format!("! {state}, held").red().bold(), brake.phrase().red())
+        }
+        (Some(_), _) => (format!("! {state}").red().bold(), one_line(rule).red()),
+        (None, Some(_)) => (format!("‖ {state}, paused").yellow(), task),
+        (None, None) => (format!("{} {state}", look(*state).0).fg(look(*state).1), task),
+    }
+}
+
+/// `hides_board` says that the board is behind it.
+pub(super) fn messages(frame: &mut Frame, model: &Model, area: Rect, hides_board: bool) {
+    let open = model.board.cards.iter().filter(|card| card.state <= Stage::Open).count()
+        + model.board.more;
+    let behind = hides_board.then(|| format!(" ─ Board {open}").dim());
+    let area = panel(
+        frame,
+        area,
+        [title(model, Focus::Messages, "Messages")].into_iter().chain(behind).collect(),
+    );
+    if model.messages.is_empty() {
+        return frame
+            .render_widget("  None yet. `s` sends one, as `amp send NAME TEXT` does.".dim(), area);
+    }
+    let selected = model.message_index();
+    let shown = window(model.messages.len(), selected, area.height);
+    let rows = Vec::from_iter(model.messages[shown.clone()].iter().map(message));
+    let widths = [
+        Length(8),
+        Length(widest(&rows, 1).min(area.width / 5 * 2)),
+        Length(widest(&rows, 2)),
+        Fill(1),
+    ];
+    let mut state = TableState::new()
+        .with_selected((model.focus == Focus::Messages).then_some(selected - shown.start));
+    frame.render_stateful_widget(table(model, Focus::Messages, rows, widths), area, &mut state);
+}
+
+fn message(message: &Summary) -> [Line<'static>; 4] {
+    let is_unread = message.status == Status::Stored && message.to.address.is_local(&Name::me());
+    let (status, gist) = (message.status.as_str(), one_line(&message.gist()));
+    let status = match message.status {
+        _ if is_unread => "unread".magenta().bold(),
+        Status::Queued | Status::Stored => status.yellow(),
+        Status::Delivered(_) | Status::Withdrawn => status.dim(),
+        Status::Uncertain | Status::Expired | Status::Failed(_) => status.red(),
+    };
+    let route =
+        [address(&message.author), vec![" → ".dim()], address(&message.to.address)].concat();
+    let gist = if is_unread { gist.bold() } else { gist.into() };
+    [
+        print::local_time_as("%H:%M:%S", message.sent_at).dim().into(),
+        route.into(),
+        status.into(),
+        gist.into(),
+    ]
+}
+
+pub(super) fn board(frame: &mut Frame, model: &Model, area: Rect) {
+    let (cards, more) = (&model.board.cards, model.board.more);
+    let more = (more > 0).then(|| format!(" and {more} more").dim());
+    let area =
+        panel(frame, area, [title(model, Focus::Board, "Board")].into_iter().chain(more).collect());
+    if cards.is_empty() {
+        return frame.render_widget("  No tasks. `amp task add TEXT` puts one here.".dim(), area);
+    }
+    let selected = model.card_index();
+    let shown = window(cards.len(), selected, area.height);
+    let rows = Vec::from_iter(cards[shown.clone()].iter().map(card));
+    let widths = [Length(widest(&rows, 0)), Length(widest(&rows, 1).min(area.width / 3)), Fill(1)];
+    let mut state = TableState::new()
+        .with_selected((model.focus == Focus::Board).then_some(selected - shown.start));
+    frame.render_stateful_widget(table(model, Focus::Board, rows, widths), area, &mut state);
+}
+
+fn card(card: &Card) -> [Line<'static>; 3] {
+    let (state, text) = (card.state.as_str(), one_line(&card.text));
+    let state = match card.state {
+        Stage::Running => state.blue(),
+        Stage::Open if !card.after.is_empty() => "waiting".dim(),
+        Stage::Open => state.yellow(),
+        Stage::Done => state.green(),
+        Stage::Failed => state.red(),
+        Stage::Cancelled => state.dim(),
+    };
+    let role = card.role.as_ref().map_or("anybody".into(), |role| format!("any {role}"));
+    let text = if card.state > Stage::Open { text.dim() } else { text.into() };
+    [state.into(), card.to.as_ref().map_or_else(|| vec![role.dim()], address).into(), text.into()]
+}
+
+fn title(model: &Model, panel: Focus, text: &'static str) -> Span<'static> {
+    if model.focus == panel { text.fg(ACCENT).bold() } else { text.into() }
+}
+
+pub(super) fn address(Address { name, host }: &Address) -> Vec<Span<'static>> {
+    [name.to_string().into()]
+        .into_iter()
+        .chain(host.iter().map(|host| format!("@{host}").dim()))
+        .collect()
+}
+
+/// The rows that fit, with the selected one near the middle.
+fn window(count: usize, selected: usize, height: u16) -> std::ops::Range<usize> {
+    let height = usize::from(height).min(count);
+    let start = selected.saturating_sub(height / 2).min(count - height);
+    start..start + height
+}
+
+fn widest<const N: usize>(rows: &[[Line; N]], column: usize) -> u16 {
+    rows.iter()
+        .map(|row| row[column].width())
+        .max()
+        .map_or(0, |it| it.try_into().unwrap_or(u16::MAX))
+}
+
+fn table<const N: usize>(
+    model: &Model,
+    panel: Focus,
+    rows: Vec<[Line<'static>; N]>,
+    widths: [Constraint; N],
+) -> Table<'static> {
+    let marker = if model.focus == panel { "▸ ".fg(ACCENT) } else { "▹ ".dim() };
+    Table::new(rows.into_iter().map(Row::new), widths)
+        .column_spacing(2)
+        .highlight_symbol(marker)
+        .highlight_spacing(HighlightSpacing::Always)
+        .row_highlight_style(Style::new().bold())
+}

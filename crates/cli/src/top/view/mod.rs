@@ -1,0 +1,164 @@
+//! The layout, the header and the footer. It uses the terminal's own colours, so it suits any theme.
+
+mod dialog;
+mod lists;
+mod pane;
+
+use amp_mesh_protocol::{AgentState, neutralise};
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders, Paragraph};
+
+use super::model::{Focus, Model};
+
+/// From here on, the panels stand in two columns.
+const WIDE: u16 = 120;
+
+const ACCENT: Color = Color::Cyan;
+
+pub(super) fn draw(frame: &mut Frame, model: &mut Model, has_colour: bool) {
+    let [header, body, footer] =
+        Layout::vertical([Length(1), Fill(1), Length(1)]).areas(frame.area());
+    draw_header(frame, model, header);
+    if model.is_live.is_some() {
+        draw_panels(frame, model, body);
+    }
+    frame.render_widget(footer_line(model, footer.width), footer);
+    dialog::draw(frame, model, (body, footer));
+    if !has_colour {
+        for cell in &mut frame.buffer_mut().content {
+            cell.set_fg(Color::Reset).set_bg(Color::Reset);
+        }
+    }
+}
+
+fn draw_panels(frame: &mut Frame, model: &Model, body: Rect) {
+    let rows = u16::try_from(model.rows.len()).unwrap_or(u16::MAX).saturating_add(2);
+    let is_wide = body.width >= WIDE;
+    let (upper, messages, board) = if is_wide {
+        let [upper, lower] = Layout::vertical([Fill(3), Fill(2)]).areas(body);
+        let [board, messages] = columns(lower);
+        (upper, Some(messages), Some(board))
+    } else {
+        let share =
+            if model.focus == Focus::Agents { body.height * 2 / 7 } else { body.height / 2 };
+        let [upper, lower] = Layout::vertical([Fill(1), Length(share)]).areas(body);
+        let shows_board = model.focus == Focus::Board;
+        (upper, Some(lower).filter(|_| !shows_board), Some(lower).filter(|_| shows_board))
+    };
+    if model.rows.is_empty() {
+        draw_welcome(frame, upper);
+    } else {
+        let stacked = Layout::vertical([Length(rows.min(upper.height * 3 / 5)), Fill(1)]);
+        let [agents, pane] = if is_wide { columns(upper) } else { stacked.areas(upper) };
+        lists::agents(frame, model, agents);
+        pane::draw(frame, model, pane);
+    }
+    messages.into_iter().for_each(|area| lists::messages(frame, model, area, !is_wide));
+    board.into_iter().for_each(|area| lists::board(frame, model, area));
+}
+
+fn columns(area: Rect) -> [Rect; 2] {
+    Layout::horizontal([Fill(4), Fill(5)]).spacing(2).areas(area)
+}
+
+fn draw_header(frame: &mut Frame, model: &Model, area: Rect) {
+    let mut parts = vec![" amp ".fg(ACCENT).reversed().bold(), format!(" {} ", model.host).dim()];
+    match model.is_live {
+        Some(true) => {}
+        Some(false) => parts.extend([" reconnecting… ".yellow().reversed().bold(), " ".into()]),
+        None => parts.push("connecting…".dim()),
+    }
+    let needy = model.agents.values().filter(|agent| model.is_needy(agent)).count();
+    if needy > 0 {
+        let verb = if needy == 1 { "needs" } else { "need" };
+        parts.push(format!(" {needy} {verb} you ").red().reversed().bold());
+    }
+    for state in [AgentState::Busy, AgentState::Idle] {
+        let count =
+            model.agents.values().filter(|it| !it.stale && it.standing.state == state).count();
+        parts.extend((count > 0).then(|| format!("  {count} {state}").fg(look(state).1)));
+    }
+    parts.extend((model.unread > 0).then(|| format!("  {} unread", model.unread).magenta()));
+    frame.render_widget(Line::from(parts), area);
+}
+
+fn footer_line(model: &Model, width: u16) -> Line<'static> {
+    if let Some((notice, _)) = &model.notice {
+        return Line::from(one_line(notice));
+    }
+    let approve = (!model.requests.is_empty()).then_some(("y", "approve"));
+    let own: &[_] = match model.focus {
+        Focus::Agents if model.rows.is_empty() => &[("n", "spawn an agent")],
+        Focus::Agents => &[
+            ("a", "attach"),
+            ("s", "send"),
+            ("p", "pause"),
+            ("x", "stop"),
+            ("n", "spawn"),
+            ("d", "diff"),
+            ("w", "why"),
+            ("Tab", "next"),
+        ],
+        Focus::Messages => {
+            &[("Enter", "read"), ("t", "trace"), ("w", "why"), ("s", "send"), ("Tab", "board")]
+        }
+        Focus::Board => &[("Enter", "trace"), ("w", "why"), ("Tab", "agents")],
+    };
+    let mut keys = Vec::from_iter(approve.into_iter().chain(own.iter().copied()));
+    loop {
+        let line = hints(&[&keys[..], &[("?", "help"), ("q", "quit")]].concat());
+        if line.width() <= usize::from(width) + 2 || keys.pop().is_none() {
+            return line;
+        }
+    }
+}
+
+fn hints(keys: &[(&'static str, &'static str)]) -> Line<'static> {
+    keys.iter()
+        .flat_map(|(key, what)| [key.fg(ACCENT).bold(), format!(" {what}  ").dim()])
+        .collect()
+}
+
+fn draw_welcome(frame: &mut Frame, area: Rect) {
+    let command = |text: &'static str| Line::from(vec!["    ".into(), text.fg(ACCENT).bold()]);
+    let lines = vec![
+        "No agents yet.".bold().into(),
+        Line::default(),
+        "Start one with `n`, or in a shell:".into(),
+        command("amp spawn coder --provider claude"),
+        Line::default(),
+        "Or watch a team at work, with no set-up:".into(),
+        command("amp demo"),
+    ];
+    frame.render_widget(Paragraph::new(lines), area.centered(Length(42), Length(7)));
+}
+
+/// Draws a panel's rule and title, and returns the room under them.
+fn panel(frame: &mut Frame, area: Rect, title: Vec<Span<'static>>) -> Rect {
+    let title = Line::from([vec!["─ ".dim()], title, vec![" ".into()]].concat());
+    let block =
+        Block::new().borders(Borders::TOP).border_style(Style::new().dim()).title(title.not_dim());
+    frame.render_widget(&block, area);
+    block.inner(area)
+}
+
+/// A sign as well as a colour, since there may be no colours.
+fn look(state: AgentState) -> (&'static str, Color) {
+    match state {
+        AgentState::Idle => ("○", Color::Green),
+        AgentState::Busy => ("●", Color::Blue),
+        AgentState::Starting => ("◌", Color::Blue),
+        AgentState::Blocked | AgentState::Exited => ("!", Color::Red),
+        AgentState::Draft | AgentState::Limited | AgentState::Unknown => ("◐", Color::Yellow),
+        AgentState::Stopped => ("■", Color::Reset),
+    }
+}
+
+/// Anybody's text, as it may go into a cell.
+fn one_line(text: &str) -> String {
+    Vec::from_iter(neutralise(text).split_whitespace()).join(" ")
+}

@@ -1,0 +1,59 @@
+//! The selected agent's pane.
+
+use amp_mesh_monitor::{Colour, Picture};
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Modifier, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Wrap};
+
+use super::{lists, one_line, panel};
+use crate::top::model::Model;
+
+pub(super) fn draw(frame: &mut Frame, model: &Model, area: Rect) {
+    let Some(agent) = model.agent() else { return };
+    let provider = agent.standing.provider.as_ref().map(|it| format!(" · {}", one_line(it)).dim());
+    let area =
+        panel(frame, area, lists::address(&agent.address).into_iter().chain(provider).collect());
+    let lines = match (&model.picture, model.request_about(&agent.address)) {
+        (Some(Ok(picture)), _) => {
+            return frame.render_widget(Paragraph::new(rows(picture, area.height)), area);
+        }
+        (Some(Err(error)), _) => [&error.message].into_iter().chain(&error.hint).collect(),
+        (None, Some(approval)) => vec![&approval.request],
+        (None, None) if model.previewed().is_some() => Vec::new(),
+        (None, None) => vec![&agent.standing.rule, &agent.standing.advice],
+    };
+    let lines = Vec::from_iter(lines.into_iter().map(|line| Line::from(one_line(line).dim())));
+    frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }), area);
+}
+
+/// Its last rows. Where room is short, blank ones go first, since a CLI leaves most of its pane so.
+fn rows(picture: &Picture, height: u16) -> Vec<Line<'_>> {
+    let mut spare = picture.rows.len().saturating_sub(height.into());
+    let mut rows = Vec::from_iter(picture.rows.iter().filter(|row| {
+        let goes = row.is_empty() && spare > 0;
+        spare -= usize::from(goes);
+        !goes
+    }));
+    rows.drain(..spare);
+    rows.into_iter().map(|row| row.iter().map(span).collect()).collect()
+}
+
+fn span(span: &amp_mesh_monitor::Span) -> Span<'_> {
+    let colour = |colour| match colour {
+        Colour::Indexed(index) => Color::Indexed(index),
+        Colour::Rgb(red, green, blue) => Color::Rgb(red, green, blue),
+    };
+    let mut style = Style { fg: span.fg.map(colour), bg: span.bg.map(colour), ..Style::new() };
+    for (is_on, modifier) in [
+        (span.bold, Modifier::BOLD),
+        (span.dim, Modifier::DIM),
+        (span.italic, Modifier::ITALIC),
+        (span.underline, Modifier::UNDERLINED),
+        (span.inverse, Modifier::REVERSED),
+    ] {
+        style.add_modifier.set(modifier, is_on);
+    }
+    Span::styled(&span.text, style)
+}

@@ -1,0 +1,145 @@
+// The agents around the person, with lines for lineage and curves for mail.
+
+import { byId, find, show, svg } from "./dom.js";
+import { choose, condition, news, selected, state, tree } from "./store.js";
+
+/** With more agents, they are small and only those that matter have a name. */
+const ROOMY = 24;
+const EDGES = 80;
+const SPARKS = 24;
+
+/** @typedef {{x: number, y: number}} Point */
+
+/** @type {Map<string, Point>} */
+let places = new Map();
+
+/**
+ * Each leaf gets the same share of the circle, and a parent stands among its children. A crowd
+ * is set like the seeds of a sunflower.
+ * @param {ReturnType<typeof tree>} rows
+ * @param {DOMRect} room
+ */
+function arrange(rows, { width, height }) {
+  const margin = rows.length > ROOMY ? { x: 24, y: 20 } : { x: 64, y: 38 };
+  const at = (/** @type {number} */ turn, /** @type {number} */ reach) => ({
+    x: Math.round(width / 2 - Math.cos(turn * 2 * Math.PI) * reach * (width / 2 - margin.x)),
+    y: Math.round(height / 2 - 8 - Math.sin(turn * 2 * Math.PI) * reach * (height / 2 - margin.y)),
+  });
+  const isLeaf = rows.map((row, index) => (rows[index + 1]?.depth ?? 0) <= row.depth);
+  const leavesBefore = (/** @type {number} */ end) => isLeaf.slice(0, end).filter(Boolean).length;
+  const [leaves, deepest] = [leavesBefore(rows.length), Math.max(...rows.map((row) => row.depth))];
+  const arranged = new Map([["me", at(0, 0)]]);
+  for (const [index, { agent, depth }] of rows.entries()) {
+    if (rows.length > ROOMY) {
+      arranged.set(agent.address, at(index * 0.381966, Math.sqrt((index + 4) / (rows.length + 3))));
+      continue;
+    }
+    const next = rows.findIndex((row, later) => later > index && row.depth <= depth);
+    const [first, last] = [leavesBefore(index), leavesBefore(next < 0 ? rows.length : next) - 1];
+    const reach = isLeaf[index] ? 1 : (depth + 1) / (deepest + 1);
+    arranged.set(agent.address, at((first + last) / 2 / leaves, reach));
+  }
+  return arranged;
+}
+
+/**
+ * It bends to one side, so that mail in each direction has a curve of its own.
+ * @param {string} from
+ * @param {string} to
+ */
+function curve(from, to) {
+  const [a, b] = [places.get(from), places.get(to)];
+  if (!a || !b || a === b) return null;
+  const [x, y] = [(a.x + b.x) / 2 + (a.y - b.y) * 0.16, (a.y + b.y) / 2 + (b.x - a.x) * 0.16];
+  return `M${a.x} ${a.y}Q${x} ${y} ${b.x} ${b.y}`;
+}
+
+export function drawGraph() {
+  const [rows, room] = [tree(() => false), byId("canvas").getBoundingClientRect()];
+  byId("welcome").hidden = rows.length > 0;
+  places = rows.length > 0 && room.width > 0 ? arrange(rows, room) : new Map();
+  drawEdges(rows.length > ROOMY ? [] : rows.map((row) => row.agent));
+
+  const [current, isRoomy] = [selected(), rows.length <= ROOMY];
+  const person = { key: "me", word: "you", tone: "me", mail: state.unread, isCurrent: false };
+  const agents = rows.map(({ agent }) => ({
+    key: agent.address,
+    ...condition(agent),
+    mail: agent.pending,
+    isCurrent: agent === current,
+  }));
+  const nodes = [...agents, person].flatMap((node) => {
+    const place = places.get(node.key);
+    return place ? [{ ...node, ...place, isLarge: isRoomy || node === person }] : [];
+  });
+  show(find("#nodes", SVGElement), nodes, ({ key, word, tone, mail, isCurrent, x, y, isLarge }) => {
+    const [radius, label] = [isLarge ? 15 : 5, key === "me" ? "you" : key];
+    const badge = { transform: "translate(13 -12)" };
+    return svg(
+      "g",
+      {
+        class: "node",
+        "data-tone": tone,
+        transform: `translate(${x} ${y})`,
+        click: () => key !== "me" && choose(key),
+      },
+      svg("title", {}, key === "me" ? "you" : `${key}: ${word}`),
+      (isLarge || tone === "needy") && svg("circle", { class: "halo", r: radius + 6 }),
+      isCurrent && svg("circle", { class: "ring", r: radius + 5 }),
+      svg("circle", { class: "disc", r: radius }),
+      isLarge &&
+        svg("text", { class: "initial" }, tone === "needy" ? "!" : label.charAt(0).toUpperCase()),
+      (isLarge || isCurrent || tone === "needy") &&
+        svg("text", { class: "label", y: radius + 19 }, label),
+      isLarge &&
+        mail > 0 &&
+        svg(
+          "g",
+          badge,
+          svg("circle", { class: "badge", r: 9 }),
+          svg("text", { class: "count" }, mail > 99 ? "+" : String(mail)),
+        ),
+    );
+  });
+}
+
+/** @param {import("./store.js").Agent[]} agents Those whose lineage is drawn */
+function drawEdges(agents) {
+  const lineage = agents.flatMap((agent) => {
+    const [a, b] = [places.get(agent.parent ?? "me"), places.get(agent.address)];
+    return a && b ? [{ key: agent.address, path: `M${a.x} ${a.y}L${b.x} ${b.y}`, count: 0 }] : [];
+  });
+  const pairs = Map.groupBy(state.messages.values(), (message) =>
+    curve(message.author, message.to),
+  );
+  const traffic = [...pairs].flatMap(([path, { length }]) =>
+    path ? [{ key: path, path, count: length }] : [],
+  );
+  traffic.sort((a, b) => b.count - a.count);
+  show(find("#edges", SVGElement), [...lineage, ...traffic.slice(0, EDGES)], ({ path, count }) =>
+    svg(
+      "path",
+      count > 0
+        ? { class: "edge", d: path, "stroke-width": 1.2 + Math.log2(count) * 0.8 }
+        : { class: "lineage", d: path },
+    ),
+  );
+}
+
+/** @param {import("./store.js").Message} message */
+function spark(message) {
+  const [sparks, path] = [find("#sparks", SVGElement), curve(message.author, message.to)];
+  const isStill = document.hidden || matchMedia("(prefers-reduced-motion: reduce)").matches;
+  if (!path || isStill || sparks.childElementCount >= SPARKS) return;
+  const dot = sparks.appendChild(svg("circle", { class: "spark", r: 4 }));
+  dot.style.offsetPath = `path("${path}")`;
+  const flight = dot.animate(
+    { offsetDistance: ["0%", "100%"] },
+    { duration: 900, easing: "ease-in-out" },
+  );
+  flight.onfinish = () => dot.remove();
+}
+
+news.addEventListener("message", (event) => {
+  if (event instanceof CustomEvent && event.detail.isNew) spark(event.detail.message);
+});

@@ -1,0 +1,182 @@
+// The mail as threads, the search, and one thread in full.
+
+import { get, post } from "./api.js";
+import { answer } from "./compose.js";
+import { ago, byId, explain, find, html, name, pause, pill, say, show, showEmpty } from "./dom.js";
+import { byTime, changed, isUnread, news, state } from "./store.js";
+import { openTrace } from "./trace.js";
+
+/** @typedef {import("./store.js").Message} Message */
+
+/** The latest so many: of the threads, of a search's finds, and of one thread's messages. */
+const SHOWN = 60;
+
+const search = find("#search", HTMLInputElement);
+
+/** @type {{messages: Message[], remark: string} | null} */
+let found = null;
+
+/** @type {{id: string, messages: Map<string, Message>, bodies: Map<string, string>} | null} */
+let open = null;
+
+export function drawThreads() {
+  say("unread", state.unread > 0 ? `${state.unread} unread` : "");
+  byId("back").hidden = byId("thread").hidden = !open;
+  byId("thread-list").hidden = Boolean(open);
+  if (open) drawThread(open);
+  else drawList();
+}
+
+/** @param {Message} message */
+const standing = (message) => (isUnread(message) ? "unread" : message.state);
+
+/** @param {{author: string, to: string, origin: string}} message */
+function route({ author, to, origin }) {
+  const outside = origin === "external" && html("span", { class: "faint" }, " (external)");
+  return html("span", { class: "clip grow" }, name(author), outside, " → ", name(to));
+}
+
+function drawList() {
+  const messages = byTime(
+    found?.messages.map((it) => state.messages.get(it.id) ?? it) ?? state.messages.values(),
+  );
+  if (messages.length === 0) {
+    return showEmpty(byId("thread-list"), found?.remark ?? "None yet. Write the first one below.");
+  }
+  const threads = [...Map.groupBy(messages.reverse(), (message) => message.thread)];
+  const shown = threads.filter(([, all], index) => index < SHOWN || all.some(isUnread));
+  const items = shown.map(([key, all]) => {
+    const latest = /** @type {Message} */ (all[0]);
+    const tone = all.some(isUnread) ? "unread" : latest.state;
+    return { key, latest, tone, count: all.length, age: ago(latest.sent_at) };
+  });
+  show(byId("thread-list"), items, ({ key, latest, tone, count, age }) =>
+    html(
+      "button",
+      { type: "button", class: "row", click: () => openThread(key, latest) },
+      html(
+        "span",
+        { class: "bar" },
+        route(latest),
+        tone !== "delivered" && pill(tone),
+        html("span", { class: "faint" }, age),
+      ),
+      html(
+        "span",
+        { class: "bar faint" },
+        html("span", { class: "clip grow" }, latest.subject ?? latest.preview),
+        count > 1 && `${count} messages`,
+      ),
+    ),
+  );
+}
+
+/**
+ * @param {string} id
+ * @param {Message} latest
+ */
+async function openThread(id, latest) {
+  const thread = { id, messages: new Map([[latest.id, latest]]), bodies: new Map() };
+  open = thread;
+  drawThreads();
+  byId("back").focus();
+  /** @type {Message[]} */
+  const all = await get(`messages?thread=${id}&limit=${SHOWN}`).catch(() => []);
+  for (const message of all)
+    thread.messages.set(message.id, state.messages.get(message.id) ?? message);
+  if (open === thread)
+    answer(byTime(thread.messages.values()).findLast((it) => it.to === "me") ?? null);
+  changed();
+}
+
+/** @param {NonNullable<typeof open>} thread */
+function drawThread({ messages, bodies }) {
+  const [list, shown] = [byId("thread"), byTime(messages.values()).slice(-SHOWN)];
+  const isAtEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 40;
+  for (const message of shown.filter((it) => !bodies.has(it.id))) load(message, bodies);
+  const items = shown.map((message) => ({
+    key: message.id,
+    message,
+    body: bodies.get(message.id),
+  }));
+  show(list, items, ({ key, message, body }) =>
+    html(
+      "article",
+      { class: message.from === "me" ? "letter mine" : "letter" },
+      html("div", { class: "bar" }, route(message), pill(standing(message))),
+      message.subject && html("strong", { class: "clip" }, message.subject),
+      html("p", { dir: "auto" }, body),
+      html(
+        "div",
+        { class: "bar faint" },
+        html(
+          "span",
+          { class: "grow" },
+          `${new Date(message.sent_at).toLocaleString()} · ${message.type}`,
+        ),
+        html("button", { type: "button", class: "trace", click: () => openTrace(key) }, "Trace"),
+      ),
+    ),
+  );
+  if (isAtEnd) list.scrollTop = list.scrollHeight;
+}
+
+/**
+ * The person's own mail counts as read once it is shown whole.
+ * @param {Message} message
+ * @param {Map<string, string>} bodies
+ */
+async function load(message, bodies) {
+  bodies.set(message.id, message.preview);
+  try {
+    const { body, verified } = await get(`messages/${message.id}`);
+    bodies.set(message.id, verified ? body : `[Its signature does not verify.]\n${body}`);
+    changed();
+    // A token that speaks as somebody else may not say so.
+    if (isUnread(message) && !document.hidden)
+      await post(`messages/${message.id}/ack`, {}).catch(() => {});
+  } catch (error) {
+    bodies.set(message.id, `${message.preview}\n[Only its start: ${explain(error)}]`);
+    changed();
+  }
+}
+
+export function closeThread() {
+  if (!open) return;
+  open = null;
+  answer(null);
+  drawThreads();
+  if (document.activeElement !== search) byId("thread-list").querySelector("button")?.focus();
+}
+
+let searching = new AbortController();
+
+async function runSearch() {
+  searching.abort();
+  searching = new AbortController();
+  const [{ signal }, text] = [searching, search.value.trim()];
+  closeThread();
+  found = text ? { messages: [], remark: "Searching…" } : null;
+  changed();
+  if (!text) return;
+  try {
+    // A search reads every mailbox, so it waits for a pause in the typing.
+    await pause(250);
+    const messages = await get(
+      `messages?search=${encodeURIComponent(text)}&limit=${SHOWN}`,
+      signal,
+    );
+    found = { messages, remark: "No message has that." };
+  } catch (error) {
+    if (!signal.aborted) found = { messages: [], remark: explain(error) };
+  }
+  changed();
+}
+
+search.addEventListener("input", runSearch);
+byId("back").addEventListener("click", closeThread);
+news.addEventListener("choice", closeThread);
+news.addEventListener("message", (event) => {
+  const message = event instanceof CustomEvent && event.detail.message;
+  if (open && message.thread === open.id) open.messages.set(message.id, message);
+});

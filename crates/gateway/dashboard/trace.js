@@ -1,0 +1,86 @@
+// A trace as a waterfall.
+
+import { get } from "./api.js";
+import { byId, duration, explain, find, html, name, say } from "./dom.js";
+
+/**
+ * @typedef {object} Step
+ * @property {string} message
+ * @property {string} step
+ * @property {string} host
+ * @property {number} offset_ms
+ * @property {number | null} duration_ms
+ * @property {boolean} lasts
+ * @property {{text: string, duration_ms: number | null}[]} why
+ */
+
+const dialog = find("#trace", HTMLDialogElement);
+byId("trace-close").addEventListener("click", () => dialog.close());
+
+let wanted = "";
+
+/** @param {string} id */
+export async function openTrace(id) {
+  wanted = id;
+  say("trace-title", `Trace of ${id.slice(0, 10)}`);
+  byId("trace-body").replaceChildren();
+  dialog.showModal();
+  try {
+    const trace = await get(`messages/${id}/trace`);
+    if (wanted !== id) return;
+    const took = `${duration(trace.duration_ms)}${trace.ended ? "" : " so far"}`;
+    say("trace-title", `The ${trace.kind} ${id.slice(0, 10)} is ${trace.state} · ${took}`);
+    byId("trace-body").replaceChildren(...hops(trace));
+  } catch (error) {
+    byId("trace-body").replaceChildren(html("p", { class: "problem" }, explain(error)));
+  }
+}
+
+/** @param {{messages: import("./store.js").Message[], steps: Step[], duration_ms: number, silent_hosts: string[]}} trace */
+function hops({ messages, steps, duration_ms, silent_hosts }) {
+  const whole = Math.max(duration_ms, 1, ...steps.map((step) => step.offset_ms));
+  const byMessage = Map.groupBy(steps, (step) => step.message);
+  const drawn = messages.map(({ id, author, to, subject, preview }) =>
+    html(
+      "div",
+      { class: "hop" },
+      html(
+        "div",
+        { class: "clip" },
+        name(author),
+        " → ",
+        name(to),
+        html("span", { class: "faint" }, ` · ${subject ?? preview}`),
+      ),
+      ...(byMessage.get(id) ?? []).map((step) => bar(step, whole)),
+    ),
+  );
+  const warn = (/** @type {string} */ host) =>
+    html("p", { class: "problem" }, `${host} does not answer, so its steps may be missing.`);
+  return [...drawn, ...silent_hosts.map(warn)];
+}
+
+/**
+ * @param {Step} step
+ * @param {number} whole
+ */
+function bar({ step, host, offset_ms, duration_ms, lasts, why }, whole) {
+  const span = html("div", { class: "span", title: `on ${host}` });
+  span.style.left = `${(99 * offset_ms) / whole}%`;
+  span.style.width = `${(99 * Math.min(duration_ms ?? 0, whole - offset_ms)) / whole}%`;
+  const reasons = why.map(
+    ({ text, duration_ms }) => text + (duration_ms ? ` (${duration(duration_ms)})` : ""),
+  );
+  return html(
+    "div",
+    { class: "step", "data-tone": step },
+    html("span", { class: "state" }, step),
+    html(
+      "span",
+      { class: "faint" },
+      duration_ms !== null && duration(duration_ms) + (lasts ? "…" : ""),
+    ),
+    html("div", { class: "track" }, span),
+    reasons.length > 0 && html("p", { class: "faint" }, reasons.join("; ")),
+  );
+}

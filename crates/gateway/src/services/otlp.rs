@@ -1,0 +1,121 @@
+//! An OpenTelemetry collector, over OTLP/HTTP with JSON. It gets traces, and no word of any message.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use amp_mesh_mailbox::host::Home;
+use amp_mesh_monitor::this_host;
+use amp_mesh_monitor::trace::{Step, Trace};
+use amp_mesh_protocol::{ErrorCode, Kind, MessageId, Result, Timestamp};
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::http::{self, Api};
+use super::webhook;
+use crate::Gateway;
+use crate::door::{Adapter, Manner, Post, Posted, Trouble};
+
+const PATH: &str = "v1/traces";
+
+// OTLP's numbers for a span's kind and for its status.
+const INTERNAL: u8 = 1;
+const PRODUCER: u8 = 4;
+const UNSET: u8 = 0;
+const ERROR: u8 = 2;
+
+pub(super) struct Otlp {
+    api: Api,
+    home: Home,
+}
+
+impl Otlp {
+    pub(super) fn new(home: &Home, Gateway { settings, .. }: &Gateway) -> Result<Self> {
+        let url =
+            settings.require("url", &settings.url)?.trim_end_matches('/').trim_end_matches(PATH);
+        let api = Api::at(settings, http::parse_url(settings, "--url", url, &["https", "http"])?)?;
+        Ok(Self { api, home: home.clone() })
+    }
+}
+
+#[async_trait]
+impl Adapter for Otlp {
+    fn manner(&self) -> Manner {
+        Manner::up_to(usize::MAX)
+    }
+
+    /// Mail from anybody else, such as a test, exports its own trace.
+    async fn post(&self, Post { message, .. }: &Post<'_>) -> Result<Posted, Trouble> {
+        let summary = &message.summary;
+        let is_note = summary.kind == Kind::housekeeping() && summary.from == summary.to;
+        let id = if is_note { message.content.body.clone() } else { summary.id.to_string() };
+        let trace = Trace::of(&self.home, &id).await.map_err(|error| match error.code {
+            ErrorCode::UnknownMessage => Trouble::Rejected(error.message),
+            _ => error.into(),
+        })?;
+        let request = self.api.post(PATH, &export(&trace, &this_host(&self.home)));
+        webhook::judge(http::call(request).await?.status).map(|()| Posted::default())
+    }
+}
+
+/// The trace's id is the task's. The spans' are derived, so that an export that is repeated is the same.
+fn export(trace: &Trace, here: &str) -> Value {
+    let root = trace.root();
+    let span = |(id, parent): (String, String),
+                name: &str,
+                (at, duration): (Timestamp, Duration)| {
+        let nanos = |time: Timestamp| (u128::from(time.0) * 1_000_000).to_string();
+        json!({
+            "traceId": root.id, "spanId": id, "parentSpanId": parent, "name": name, "kind": INTERNAL,
+            "startTimeUnixNano": nanos(at), "endTimeUnixNano": nanos(at + duration),
+        })
+    };
+    let id =
+        |message: MessageId, part: &str| hex::encode(&MessageId::derived(&(message, part)).0[..8]);
+    let whole = id(root.id, "whole");
+    let mut top = span((whole.clone(), String::new()), trace.kind, (root.sent_at, trace.duration));
+    top["status"] = json!({"code": if trace.state == "failed" { ERROR } else { UNSET }});
+    top["attributes"] = attributes([
+        ("amp.from", root.from.address.to_string()),
+        ("amp.to", root.to.address.to_string()),
+        ("amp.state", trace.state.clone()),
+    ]);
+    let mut by_host = BTreeMap::from([(here, vec![top])]);
+    for hop in &trace.hops {
+        let (message, own) = (&hop.message, id(hop.message.id, "hop"));
+        let end = hop.steps.iter().map(|step| step.at + step.duration.unwrap_or_default()).max();
+        let time = (message.sent_at, end.unwrap_or_default().since(message.sent_at));
+        let mut sent =
+            span((own.clone(), whole.clone()), &format!("send {}", message.to.address), time);
+        sent["kind"] = PRODUCER.into();
+        sent["attributes"] = attributes([
+            ("messaging.system", "amp".into()),
+            ("messaging.message.id", message.id.to_string()),
+            ("messaging.destination.name", message.to.address.to_string()),
+            ("amp.from", message.from.address.to_string()),
+            ("amp.type", message.kind.to_string()),
+            ("amp.state", message.status.as_str().into()),
+        ]);
+        by_host.entry(hop.steps.first().map_or(here, |it| &it.host)).or_default().push(sent);
+        for Step { name, host, at, duration, why, .. } in &hop.steps {
+            let Some(duration) = duration else { continue };
+            let mut step = span((id(message.id, name), own.clone()), name, (*at, *duration));
+            let causes = Vec::from_iter(why.iter().map(|reason| reason.cause.as_str())).join(",");
+            step["attributes"] =
+                attributes((!why.is_empty()).then_some(("amp.waited_for", causes)));
+            by_host.entry(host).or_default().push(step);
+        }
+    }
+    let resource = |(host, spans): (&str, Vec<Value>)| {
+        let attributes = attributes([("service.name", "amp".into()), ("host.name", host.into())]);
+        let scope = json!({"name": "amp", "version": env!("CARGO_PKG_VERSION")});
+        json!({"resource": {"attributes": attributes}, "scopeSpans": [{"scope": scope, "spans": spans}]})
+    };
+    json!({"resourceSpans": Value::from_iter(by_host.into_iter().map(resource))})
+}
+
+fn attributes(pairs: impl IntoIterator<Item = (&'static str, String)>) -> Value {
+    pairs
+        .into_iter()
+        .map(|(key, text)| json!({"key": key, "value": {"stringValue": text}}))
+        .collect()
+}

@@ -1,0 +1,161 @@
+//! What an outlet has last seen of its reader. Following it makes nobody look.
+
+use amp_mesh_protocol::{AgentState, MessageId, Result, Timestamp};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::brakes::Brake;
+use crate::writer::closing;
+use crate::{Outlet, Presence};
+
+/// A mailbox and its reader at a glance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    pub state: AgentState,
+    /// When its owner first saw that state.
+    pub since: Timestamp,
+    pub rule: String,
+    pub advice: String,
+    pub brake: Option<Brake>,
+    pub provider: Option<String>,
+    pub task: Option<Occupation>,
+    /// These are as in [`Counts`](crate::Counts).
+    pub pending: u64,
+    pub resting: u64,
+    pub chained: u64,
+    pub queued: u64,
+    pub throttled: u64,
+}
+
+/// The task that a reader works on, or will next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Occupation {
+    pub id: MessageId,
+    pub gist: String,
+}
+
+/// A reader's screen, as `capture-pane -e` prints it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capture {
+    /// Differs whenever the rest does.
+    pub version: u32,
+    pub cols: u16,
+    pub rows: u16,
+    pub ansi: String,
+}
+
+/// How many wait for news. While nobody does, an outlet need not keep up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Audience {
+    pub followers: usize,
+    /// Of the screen.
+    pub viewers: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Beacon {
+    pub(crate) sign: watch::Sender<Sign>,
+    screen: watch::Sender<Option<Capture>>,
+    audience: watch::Sender<Audience>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Sign {
+    /// `None` until the first look.
+    pub presence: Option<Presence>,
+    pub since: Timestamp,
+    pub provider: Option<String>,
+    pub task: Option<Occupation>,
+}
+
+impl Standing {
+    /// With no mail.
+    pub fn of(presence: Presence, since: Timestamp) -> Self {
+        let Presence { state, rule, advice, brake, .. } = presence;
+        let (provider, task, [pending, resting, chained, queued, throttled]) = Default::default();
+        Self {
+            state,
+            since,
+            rule,
+            advice,
+            brake,
+            provider,
+            task,
+            pending,
+            resting,
+            chained,
+            queued,
+            throttled,
+        }
+    }
+}
+
+impl Capture {
+    pub fn new(cols: u16, rows: u16, ansi: String) -> Self {
+        let [a, b, c, d, ..] = MessageId::derived(&(cols, rows, &ansi)).0;
+        Self { version: u32::from_le_bytes([a, b, c, d]), cols, rows, ansi }
+    }
+}
+
+impl Beacon {
+    pub fn show(&self, presence: Presence) {
+        self.sign.send_if_modified(|sign| {
+            if sign.presence.as_ref().map(|it| it.state) != Some(presence.state) {
+                sign.since = Timestamp::now();
+            }
+            sign.presence.replace(presence) != sign.presence
+        });
+    }
+
+    pub fn show_provider(&self, label: &str) {
+        self.sign.send_modify(|sign| sign.provider = Some(label.into()));
+    }
+
+    pub fn show_task(&self, task: Option<Occupation>) {
+        self.sign.send_if_modified(|sign| std::mem::replace(&mut sign.task, task) != sign.task);
+    }
+
+    /// `None` while nobody views it.
+    pub fn show_screen(&self, screen: Option<Capture>) {
+        self.screen.send_if_modified(|shown| std::mem::replace(shown, screen) != *shown);
+    }
+
+    pub fn audience(&self) -> watch::Receiver<Audience> {
+        self.audience.subscribe()
+    }
+
+    /// Counts one more in the audience, until the result is dropped.
+    pub(crate) fn seat(&self, count: fn(&mut Audience) -> &mut usize) -> Seat<'_> {
+        self.audience.send_modify(|audience| *count(audience) += 1);
+        Seat { beacon: self, count }
+    }
+
+    /// Waits for a screen other than the `known` one.
+    pub(crate) async fn screen(&self, known: Option<u32>) -> Result<Capture> {
+        let (_seat, mut screen) = (self.seat(|it| &mut it.viewers), self.screen.subscribe());
+        let news = screen.wait_for(|it| it.as_ref().is_some_and(|it| Some(it.version) != known));
+        news.await.ok().and_then(|it| it.clone()).ok_or_else(closing)
+    }
+}
+
+pub(crate) struct Seat<'a> {
+    beacon: &'a Beacon,
+    count: fn(&mut Audience) -> &mut usize,
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.beacon.audience.send_modify(|audience| *(self.count)(audience) -= 1);
+    }
+}
+
+/// For a reader that has no pane to look at. A wait for a state that never comes ends when the
+/// mailbox passes to a sidecar, which closes the asker's link.
+impl Outlet for Beacon {
+    async fn presence(&self, until: Vec<AgentState>, _: bool) -> Result<Presence> {
+        let is_meant = |it: &Presence| until.is_empty() || until.contains(&it.state);
+        let mut sign = self.sign.subscribe();
+        let shown = sign.wait_for(|sign| sign.presence.as_ref().is_some_and(is_meant)).await;
+        shown.ok().and_then(|sign| sign.presence.clone()).ok_or_else(closing)
+    }
+}

@@ -1,0 +1,168 @@
+//! The work in hand: the team's board, the tasks that were given directly, and the latest to end.
+
+use std::collections::{BTreeMap, HashSet};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use amp_mesh_mailbox::Client;
+use amp_mesh_mailbox::host::{Directory, Home, Settings};
+use amp_mesh_patterns::task::{Purpose, State, Task};
+use amp_mesh_patterns::team::board::Row;
+use amp_mesh_patterns::team::{Query, Request, Team};
+use amp_mesh_protocol::{Address, MessageId, Name, Result};
+use serde::Serialize;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::agents::localise;
+use crate::{RETRY_PAUSE, within};
+
+/// Of each stage. Further ones are counted.
+const SHOWN: usize = 100;
+const ENDED: usize = 20;
+
+/// How soon a team that has just been founded is noticed.
+const TEAM_CHECK: Duration = Duration::from_millis(500);
+
+/// Another host's team is asked by mail, and cannot say when to.
+const REMOTE_CHECK: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Board {
+    /// By stage. Those that wait are in the order in which they are given out.
+    pub cards: Vec<Card>,
+    pub more: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Card {
+    pub task: MessageId,
+    pub state: Stage,
+    pub text: String,
+    pub from: Address,
+    pub to: Option<Address>,
+    pub role: Option<Name>,
+    /// The tasks that it still waits for.
+    pub after: Vec<MessageId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Running,
+    Open,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+impl Stage {
+    pub fn as_str(self) -> &'static str {
+        ["running", "open", "done", "failed", "cancelled"][self as usize]
+    }
+}
+
+impl From<&Task> for Card {
+    fn from(task: &Task) -> Self {
+        let state = match task.state() {
+            State::Open => Stage::Open,
+            State::Running => Stage::Running,
+            State::Done => Stage::Done,
+            State::Failed => Stage::Failed,
+            State::Cancelled => Stage::Cancelled,
+        };
+        let to = Some(task.to().clone()).filter(|to| !to.name.is_team());
+        let (text, from) = (task.gist.clone(), task.from().clone());
+        Self { task: task.id, state, text, from, to, role: None, after: Vec::new() }
+    }
+}
+
+/// Puts the board together from the team's rows and the tasks that the feed has brought.
+#[derive(Default)]
+pub(crate) struct Pinboard {
+    pub rows: Vec<Card>,
+    open: BTreeMap<MessageId, Task>,
+    /// Latest first.
+    ended: Vec<Task>,
+}
+
+impl Pinboard {
+    pub(crate) fn pin(&mut self, task: &Task) {
+        if task.terms.purpose == Purpose::Approval {
+            return;
+        }
+        self.open.remove(&task.id);
+        self.ended.retain(|ended| ended.id != task.id);
+        if task.ending.is_none() {
+            self.open.insert(task.id, task.clone());
+        } else {
+            self.ended.push(task.clone());
+            self.ended.sort_by_key(|it| std::cmp::Reverse(it.ending.as_ref().map(|it| it.at)));
+            self.ended.truncate(ENDED);
+        }
+    }
+
+    /// A mailbox takes the tasks that it has given with it.
+    pub(crate) fn on_removed(&mut self, agent: &Address) {
+        self.open.retain(|_, task| task.caller.address != *agent);
+    }
+
+    pub(crate) fn board(&self) -> Board {
+        let has_ended = |id| self.ended.iter().any(|task| task.id == id);
+        let rows = self.rows.iter().filter(|row| !has_ended(row.task));
+        let listed = HashSet::<_>::from_iter(self.rows.iter().map(|row| row.task));
+        let mut direct = Vec::from_iter(self.open.values().filter(|it| !listed.contains(&it.id)));
+        direct.sort_by_key(|task| task.opened_at);
+        let open = Vec::from_iter(rows.cloned().chain(direct.into_iter().map(Card::from)));
+        let at = |stage| open.iter().filter(move |card| card.state == stage).take(SHOWN).cloned();
+        let mut cards = Vec::from_iter(at(Stage::Running).chain(at(Stage::Open)));
+        let more = open.len() - cards.len();
+        cards.extend(self.ended.iter().map(Card::from));
+        Board { cards, more }
+    }
+}
+
+/// Keeps `rows` as the person's team has them.
+pub(crate) async fn follow_team(home: Home, rows: watch::Sender<Vec<Card>>) -> Infallible {
+    let (settings, mut steward) = (Settings::new(&home), Client::impatient(&home, &Name::team()));
+    let mut seen = 0;
+    loop {
+        let team = Address { name: Name::team(), host: settings.current().team.host.clone() };
+        let Ok(host) = Directory(&home).find(&team).map(|card| card.host) else {
+            sleep(TEAM_CHECK).await;
+            continue;
+        };
+        let round = async {
+            if host.is_none() {
+                seen = steward.await_change(seen).await?;
+            }
+            let began = Instant::now();
+            let listed = within(Team::ANSWERS_WITHIN, list(&home, host.clone())).await?;
+            rows.send_if_modified(|rows| std::mem::replace(rows, listed) != *rows);
+            // However large the board, the team's mailbox spends a fifth of its time on us at most.
+            Result::<_>::Ok(began + if host.is_some() { REMOTE_CHECK } else { 5 * began.elapsed() })
+        };
+        match round.await {
+            Ok(next) => sleep_until(next).await,
+            Err(_) => {
+                seen = 0;
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn list(home: &Home, host: Option<Name>) -> Result<Vec<Card>> {
+    let team = Team { home: home.clone(), asker: Directory(home).card(&Name::me())?.party(), host };
+    let here = |address: &Address| localise(home, team.host.as_ref(), address);
+    let card = |Row { task, gist, from, role, after, holder, .. }| Card {
+        task,
+        state: if holder.is_some() { Stage::Running } else { Stage::Open },
+        text: gist,
+        from: here(&from),
+        to: holder.as_ref().map(here),
+        role,
+        after,
+    };
+    Ok(team.ask::<Vec<Row>>(Request::Query(Query::Board)).await?.into_iter().map(card).collect())
+}

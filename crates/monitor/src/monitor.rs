@@ -1,0 +1,186 @@
+//! The one stream of events. It never ends: whatever it has lost, it asks for again.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+
+use amp_mesh_broker::{BrokerClient, Filter};
+use amp_mesh_mailbox::host::{Directory, Home};
+use amp_mesh_mailbox::{Client, Summary};
+use amp_mesh_patterns::task::{Purpose, Task, Tasks};
+use amp_mesh_protocol::{Address, Name, Result, limits};
+use futures_util::future::join_all;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use crate::board::{self, Pinboard};
+use crate::{Agent, Board, Card, Feed, News, RETRY_PAUSE, agents};
+
+/// Batches that may wait. A slow reader then holds up the asking, and loses nothing.
+const BATCHES: usize = 8;
+
+/// Of the person's unread mail, so much is part of any history.
+const UNREAD: usize = 100;
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// Whether the broker answers. The first says that all of this host's agents have been told.
+    Link(bool),
+    Agent(Box<Agent>),
+    Removed(Address),
+    /// How many messages wait for the person.
+    Unread(u64),
+    Message(Box<Summary>),
+    Task(Box<Task>),
+    Approval(Box<Approval>),
+    Board(Board),
+    /// The mail has been told up to this point, from which another monitor can [`Start`].
+    Reached(u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Approval {
+    pub task: Task,
+    /// Who asks, and all that decides what would run. Empty once it has ended.
+    pub request: String,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Start {
+    /// Now, without one.
+    pub after: Option<u64>,
+    /// Begin with so many of the latest messages, the unread ones, and the open tasks and requests.
+    pub history: Option<usize>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Outlet(mpsc::Sender<Vec<Event>>);
+
+impl Outlet {
+    pub(crate) async fn send(&self, events: Vec<Event>) {
+        if !events.is_empty() {
+            let _ = self.0.send(events).await;
+        }
+    }
+}
+
+pub struct Monitor {
+    events: mpsc::Receiver<Vec<Event>>,
+    rows: watch::Receiver<Vec<Card>>,
+    pinboard: Pinboard,
+    board: Board,
+    followers: JoinSet<Infallible>,
+}
+
+impl Monitor {
+    pub fn of_agents(home: &Home) -> Self {
+        let (outlet, events) = mpsc::channel(BATCHES);
+        Self::new(home, Outlet(outlet), events)
+    }
+
+    /// Also returns the point at which it starts.
+    pub async fn of_everything(
+        home: &Home,
+        Start { after, history }: Start,
+    ) -> Result<(Self, u64)> {
+        let ((outlet, events), feed) = (mpsc::channel(BATCHES), Feed::open(home, after).await?);
+        let (outlet, cursor) = (Outlet(outlet), feed.cursor);
+        if let Some(count) = history {
+            outlet.send(events_in(home, recall(home, &feed, count).await?).await).await;
+        }
+        let mut monitor = Self::new(home, outlet.clone(), events);
+        monitor.followers.spawn(follow_mail(home.clone(), feed, outlet));
+        if history.is_some() {
+            let rows = watch::Sender::default();
+            monitor.rows = rows.subscribe();
+            monitor.followers.spawn(board::follow_team(home.clone(), rows));
+        }
+        Ok((monitor, cursor))
+    }
+
+    fn new(home: &Home, outlet: Outlet, events: mpsc::Receiver<Vec<Event>>) -> Self {
+        let (mut followers, (pinboard, board)) = (JoinSet::new(), Default::default());
+        followers.spawn(agents::follow_here(home.clone(), outlet.clone()));
+        followers.spawn(agents::follow_abroad(home.clone(), outlet));
+        Self { events, rows: watch::channel(Vec::new()).1, pinboard, board, followers }
+    }
+
+    /// Cancel-safe. Only a monitor that has a history tells of the board.
+    pub async fn next(&mut self) -> Vec<Event> {
+        let (mut events, mut has_moved) = tokio::select! {
+            Some(events) = self.events.recv() => (events, false),
+            Ok(()) = self.rows.changed() => {
+                self.pinboard.rows.clone_from(&self.rows.borrow_and_update());
+                (Vec::new(), true)
+            }
+        };
+        if self.rows.has_changed().is_err() {
+            return events;
+        }
+        for event in &events {
+            match event {
+                Event::Task(task) => self.pinboard.pin(task),
+                Event::Removed(agent) => self.pinboard.on_removed(agent),
+                _ => continue,
+            }
+            has_moved = true;
+        }
+        if let Some(board) = has_moved.then(|| self.pinboard.board()).filter(|it| *it != self.board)
+        {
+            events.insert(0, Event::Board(board.clone()));
+            self.board = board;
+        }
+        events
+    }
+}
+
+async fn follow_mail(home: Home, mut feed: Feed, outlet: Outlet) -> Infallible {
+    loop {
+        let Ok(news) = feed.next().await else {
+            tokio::time::sleep(RETRY_PAUSE).await;
+            continue;
+        };
+        let mut events = events_in(&home, news).await;
+        events.extend((!events.is_empty()).then_some(Event::Reached(feed.cursor)));
+        outlet.send(events).await;
+    }
+}
+
+async fn recall(home: &Home, feed: &Feed, count: usize) -> Result<News> {
+    let (last, mut person) =
+        (count.min(limits::BATCH_MESSAGES), Tasks(Client::new(home, &Name::me())));
+    let mut messages = person.0.inbox(None, UNREAD).await?.items;
+    let latest = BrokerClient::new(home).log(&Filter::default(), Some(last), None).await?.items;
+    messages.retain(|unread| latest.iter().all(|it| it.id != unread.id));
+    messages.extend(latest);
+    messages.sort_by_key(|message| (message.sent_at, message.sequence));
+    let mut tasks = feed.tasks_behind(&messages).await;
+    // A mailbox that is changing hands is left out, and its tasks come when they next change.
+    let open =
+        async |name: Name| Tasks(Client::impatient(home, &name)).accounted(&name, true).await;
+    let open =
+        Directory(home).names().into_iter().map(|it| crate::within(2 * RETRY_PAUSE, open(it)));
+    let open = join_all(open).await.into_iter().flatten().flatten().chain(person.requests().await?);
+    let mut told = HashSet::<_>::from_iter(tasks.iter().map(|task| task.id));
+    tasks.extend(open.filter(|task| told.insert(task.id)));
+    Ok(News { messages, tasks })
+}
+
+async fn events_in(home: &Home, News { messages, tasks }: News) -> Vec<Event> {
+    let mut events = Vec::from_iter(messages.into_iter().map(|it| Event::Message(Box::new(it))));
+    for task in tasks {
+        if task.terms.purpose != Purpose::Approval {
+            events.push(Event::Task(Box::new(task)));
+            continue;
+        }
+        let request = match task.ending {
+            Some(_) => String::new(),
+            None => match Client::new(home, &Name::me()).read(task.id).await {
+                Ok(message) => message.content.body,
+                // It is told when it has arrived.
+                Err(_) => continue,
+            },
+        };
+        events.push(Event::Approval(Box::new(Approval { task, request })));
+    }
+    events
+}

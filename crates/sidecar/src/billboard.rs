@@ -1,0 +1,67 @@
+//! Shows what the driver has seen: to dashboards, and on the status line of the agent's session.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::{Audience, Capture, Mailbox};
+use amp_mesh_protocol::AgentState;
+use tokio::sync::watch;
+
+use crate::lookout::Lookout;
+use crate::tmux::Pane;
+
+/// A screen reads as a draft, or as nothing known, while we type. That is no news for this long.
+const OWN_TYPING: Duration = Duration::from_secs(2);
+
+/// Keeps the status line's tmux process off a message's path, and passing states off the line.
+const STATUS_AFTER: Duration = Duration::from_millis(300);
+
+pub(crate) struct Billboard {
+    mailbox: Mailbox,
+    pub audience: watch::Receiver<Audience>,
+    status: watch::Sender<Option<AgentState>>,
+    typing_since: Option<Instant>,
+}
+
+impl Billboard {
+    pub(crate) fn new(mailbox: &Mailbox, lookout: &Lookout) -> Self {
+        let (status, shown) = watch::channel(None);
+        mailbox.beacon().show_provider(lookout.agent.reader.label());
+        tokio::spawn(keep_status_line(mailbox.clone(), lookout.binding.pane.clone(), shown));
+        let audience = mailbox.beacon().audience();
+        Self { mailbox: mailbox.clone(), audience, status, typing_since: None }
+    }
+
+    /// `state` is `None` while an idle screen has yet to prove that it stays idle.
+    pub(crate) fn show(&mut self, lookout: &Lookout, state: Option<AgentState>, is_typing: bool) {
+        let (beacon, Some(view)) = (self.mailbox.beacon(), &lookout.view) else { return };
+        let viewed = view.snapshot.as_ref().filter(|_| self.audience.borrow().viewers > 0);
+        beacon.show_screen(
+            viewed.map(|it| Capture::new(it.geometry.cols, it.geometry.rows, it.ansi.clone())),
+        );
+
+        self.typing_since = is_typing.then(|| self.typing_since.unwrap_or_else(Instant::now));
+        let is_ours = matches!(state, Some(AgentState::Draft | AgentState::Unknown))
+            && self.typing_since.is_some_and(|since| since.elapsed() < OWN_TYPING);
+        let Some(state) = state.filter(|_| !is_ours) else { return };
+        beacon.show(view.presence(self.mailbox.name(), false, None));
+        // Whoever scrolls in the pane knows that they do.
+        let state = Some(if state == AgentState::Blocked { view.sight.beneath } else { state });
+        self.status.send_if_modified(|shown| std::mem::replace(shown, state) != state);
+    }
+}
+
+/// Until the billboard is dropped.
+async fn keep_status_line(
+    mailbox: Mailbox,
+    pane: Pane,
+    mut status: watch::Receiver<Option<AgentState>>,
+) {
+    let mut shown = None;
+    while status.changed().await.is_ok() {
+        tokio::time::sleep(STATUS_AFTER).await;
+        let latest = *status.borrow_and_update();
+        if let Some(state) = latest.filter(|_| latest != shown && mailbox.config().tmux.status) {
+            shown = pane.show_state(mailbox.name(), state).await.ok().map(|()| state);
+        }
+    }
+}

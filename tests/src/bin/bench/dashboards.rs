@@ -1,0 +1,109 @@
+//! How soon the dashboards show a change among many agents and much mail, and what they cost.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
+
+use amp_mesh_tests::browser::Browser;
+use amp_mesh_tests::fake::{Dialog, Fake, Steer};
+use amp_mesh_tests::namespace::Isolated;
+use amp_mesh_tests::{Json, Lab, Pane, until};
+use serde_json::Value;
+
+use crate::{BODY_BYTES, REST, ROUNDS, idle_shares, median};
+
+const AGENTS: usize = 200;
+const HISTORY: usize = 100_000;
+
+/// Between two looks at `amp top`. It is part of the figures, as is the look itself.
+const LOOK: Duration = Duration::from_millis(4);
+
+pub(crate) fn run(isolation: &Isolated) {
+    let lab = Lab::new();
+    let fakes = Vec::from_iter((0..AGENTS).map(|n| lab.fake(&format!("agent-{n:03}"), &[])));
+    for fake in &fakes {
+        lab.send_lines(&fake.name, (0..HISTORY / AGENTS).map(|n| format!("{n:x>BODY_BYTES$}")))
+            .ok();
+    }
+    let is_empty = |agent: &Value| agent["pending"] == 0;
+    until("all is delivered", || lab.amp("ls").json().list().iter().all(is_empty));
+    lab.send("me --wait stored", "the end of the history");
+    until("the history is indexed", || lab.amp("log").ok().contains("the end of the history"));
+    let bus = lab.processes_with(" --home ");
+    let [unwatched] = idle_shares([&bus]);
+
+    let start = Instant::now();
+    let top = lab.top((160, 44), "");
+    top.await_text(&format!("/{AGENTS}"));
+    println!(
+        "top      {} ms to open, with {AGENTS} agents and {HISTORY} messages",
+        start.elapsed().as_millis()
+    );
+    changes(&lab, &fakes, |text, change| millis_in_top(&top, text, change));
+    let [own, watched] = idle_shares([&[top.process()], &bus]);
+    println!("         {own:.2}% of a core while nothing happens");
+    println!(
+        "         {watched:.2}% for all sidecars and the broker then, and {unwatched:.2}% unwatched"
+    );
+    top.press("q");
+
+    let (web, page) = (lab.web(""), Browser::start(&lab, isolation));
+    let start = Instant::now();
+    page.sign_in(&web);
+    println!("web      {} ms to open, in headless Chromium", start.elapsed().as_millis());
+    changes(&lab, &fakes, |text, change| millis_in_page(&page, text, change));
+}
+
+/// `measure` makes a change, and times it until some text shows.
+fn changes(lab: &Lab, fakes: &[Fake], measure: impl Fn(&str, &dyn Fn()) -> f64) {
+    let round = |round: usize| {
+        // Never the one whose pane is shown, and each has been quiet for long.
+        let (fake, text) = (&fakes[AGENTS - 1 - round], format!("news-{}", now_millis()));
+        let message = measure(&text, &|| drop(lab.send("me", &text)));
+        sleep(REST);
+        let state = measure("needs you", &|| drop(fake.steer(Steer::Open(Dialog::Known))));
+        fake.steer(Steer::Dismiss);
+        lab.await_state(&fake.name, "idle");
+        sleep(REST);
+        [message, state]
+    };
+    let rounds = Vec::from_iter((0..ROUNDS).map(round));
+    for (index, what) in
+        ["starting `amp send`", "a dialog in an unselected pane"].iter().enumerate()
+    {
+        let samples = || rounds.iter().map(|round| round[index]);
+        let (median, worst) = (median(samples()), samples().fold(0.0, f64::max));
+        println!(
+            "         {median:.0} ms from {what} until it shows (median of {ROUNDS}; worst {worst:.0})"
+        );
+    }
+}
+
+fn millis_in_top(top: &Pane, text: &str, change: &dyn Fn()) -> f64 {
+    until("the last change is undone", || !top.screen().contains(text));
+    let start = Instant::now();
+    change();
+    while !top.screen().contains(text) {
+        assert!(start.elapsed().as_secs() < 30, "{text:?} never shows");
+        sleep(LOOK);
+    }
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+/// The page notes the time itself, once the frame that has the text is drawn.
+fn millis_in_page(page: &Browser, text: &str, change: &dyn Fn()) -> f64 {
+    until("the last change is undone", || !page.text("#tally").contains(text));
+    page.evaluate(&format!(
+        "window.shown = new Promise(resolve => new MutationObserver((_, observer) => {{
+            if (!document.body.textContent.includes({text:?})) return;
+            observer.disconnect();
+            setTimeout(() => resolve(Date.now()));
+        }}).observe(document.body, {{childList: true, subtree: true}}))"
+    ));
+    let start = now_millis();
+    change();
+    page.evaluate("return window.shown").as_f64().unwrap() - start as f64
+}
+
+fn now_millis() -> u128 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis()
+}

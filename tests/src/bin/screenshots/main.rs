@@ -1,0 +1,84 @@
+//! Pictures both dashboards into the directory that it is given. Run it with `scripts/screenshots`.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how it fails")]
+
+mod team;
+mod terminal;
+
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+use std::{env, fs};
+
+use amp_mesh_tests::browser::{Browser, ESCAPE};
+use amp_mesh_tests::http::Web;
+use amp_mesh_tests::namespace::{Isolated, isolated_copy};
+use amp_mesh_tests::network::{Host, Network};
+
+/// Nothing says when a picture is at rest, and a late part spoils only the picture.
+const SETTLE: Duration = Duration::from_millis(1200);
+
+const PHONE: (u32, u32) = (390, 844);
+const DESK: (u32, u32) = (1440, 900);
+
+struct Studio<'a> {
+    host: &'a Host,
+    web: Web<'a>,
+    page: Browser<'a>,
+    dir: &'a Path,
+}
+
+fn main() {
+    let dir = env::args_os().nth(1).expect("a directory is given");
+    let Some(isolation) = Isolated::prove() else {
+        return assert!(isolated_copy().arg(dir).status().unwrap().success());
+    };
+    fs::create_dir_all(&dir).unwrap();
+    let hosts = team::hosts(&Network::new(&isolation));
+    let host = &hosts[0];
+    let studio = Studio {
+        host,
+        web: host.web(""),
+        page: Browser::start(host, &isolation),
+        dir: dir.as_ref(),
+    };
+    studio.picture_all("empty");
+    team::set_to_work(&hosts);
+    studio.picture_all("busy");
+
+    studio.page.look_like(DESK, "light");
+    studio.page.click(".card[data-tone=done]");
+    studio.save("web-trace");
+    studio.page.press(ESCAPE);
+    studio.page.click("#thread-list .row");
+    studio.save("web-thread");
+}
+
+impl Studio<'_> {
+    fn picture_all(&self, scene: &str) {
+        for (shape, size) in [("wide", (150, 40)), ("narrow", (80, 24))] {
+            let top = self.host.top(size, "");
+            sleep(SETTLE);
+            terminal::show(&self.page, &top, size);
+            self.save(&format!("top-{scene}-{shape}"));
+            top.press("q");
+        }
+        self.page.sign_in(&self.web);
+        for (shape, size, scheme) in
+            [("wide", DESK, "dark"), ("wide", DESK, "light"), ("tablet", (900, 1100), "light")]
+        {
+            self.page.look_like(size, scheme);
+            self.save(&format!("web-{scene}-{shape}-{scheme}"));
+        }
+        self.page.look_like(PHONE, "dark");
+        for tab in ["graph", "mail", "board", "agents"] {
+            self.page.click(&format!("nav [value={tab}]"));
+            self.save(&format!("web-{scene}-phone-{tab}"));
+        }
+    }
+
+    fn save(&self, name: &str) {
+        sleep(SETTLE);
+        fs::write(self.dir.join(format!("{name}.png")), self.page.screenshot()).unwrap();
+    }
+}
