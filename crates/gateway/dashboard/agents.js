@@ -13,12 +13,14 @@ export function drawAgents() {
     return showEmpty(byId("agent-list"), "None yet. Start one: amp spawn coder --provider claude");
   }
   const current = selected();
+  // Another host may keep its agents' tasks to itself, but those that we gave are on the board.
+  const running = state.board.cards.filter((card) => card.state === "running");
   const items = rows.map(({ agent, depth }) => ({
     key: agent.address,
     ...condition(agent),
     depth: Math.min(depth, 5),
     mail: agent.pending + agent.resting,
-    doing: agent.task?.gist,
+    doing: agent.task?.gist ?? running.find((card) => card.to === agent.address)?.text,
     isCurrent: agent === current,
   }));
   show(byId("agent-list"), items, ({ key, word, tone, depth, mail, doing, isCurrent }) => {

@@ -1,10 +1,12 @@
-// The agents around the person, with lines for lineage and curves for mail.
+// The person and the agents, with lines for lineage and curves for mail.
 
 import { byId, find, show, svg } from "./dom.js";
 import { choose, condition, news, selected, state, tree } from "./store.js";
 
 /** With more agents, they are small and only those that matter have a name. */
-const ROOMY = 24;
+const ROOMY = 20;
+/** The room that an agent and its name need. */
+const NODE = { width: 80, height: 60 };
 const EDGES = 80;
 const SPARKS = 24;
 
@@ -14,30 +16,47 @@ const SPARKS = 24;
 let places = new Map();
 
 /**
- * Each leaf gets the same share of the circle, and a parent stands among its children. A crowd
- * is set like the seeds of a sunflower.
+ * A family tree under the person, lying on its side where the room is tall. Each leaf gets the same
+ * share, and where their names would touch, every other one steps back.
  * @param {ReturnType<typeof tree>} rows
  * @param {DOMRect} room
  */
-function arrange(rows, { width, height }) {
-  const margin = rows.length > ROOMY ? { x: 24, y: 20 } : { x: 64, y: 38 };
-  const at = (/** @type {number} */ turn, /** @type {number} */ reach) => ({
-    x: Math.round(width / 2 - Math.cos(turn * 2 * Math.PI) * reach * (width / 2 - margin.x)),
-    y: Math.round(height / 2 - 8 - Math.sin(turn * 2 * Math.PI) * reach * (height / 2 - margin.y)),
-  });
+function asTree(rows, { width, height }) {
   const isLeaf = rows.map((row, index) => (rows[index + 1]?.depth ?? 0) <= row.depth);
   const leavesBefore = (/** @type {number} */ end) => isLeaf.slice(0, end).filter(Boolean).length;
-  const [leaves, deepest] = [leavesBefore(rows.length), Math.max(...rows.map((row) => row.depth))];
-  const arranged = new Map([["me", at(0, 0)]]);
+  const [leaves, levels] = [leavesBefore(rows.length), 1 + Math.max(...rows.map((it) => it.depth))];
+  const isTall = height > width;
+  const isTight = isTall ? height / leaves < NODE.height : width / leaves < NODE.width;
+  const at = (/** @type {number} */ across, /** @type {number} */ level) => {
+    const down = level / (levels + (isTight ? 0.6 : 0));
+    const [x, y] = isTall
+      ? [NODE.width / 2 + down * (width - NODE.width * 1.1), across * height - 8]
+      : [across * width, NODE.height / 2 - 4 + down * (height - NODE.height * 1.2)];
+    return { x: Math.round(x), y: Math.round(y) };
+  };
+  const arranged = new Map([["me", at(0.5, 0)]]);
   for (const [index, { agent, depth }] of rows.entries()) {
-    if (rows.length > ROOMY) {
-      arranged.set(agent.address, at(index * 0.381966, Math.sqrt((index + 4) / (rows.length + 3))));
-      continue;
-    }
     const next = rows.findIndex((row, later) => later > index && row.depth <= depth);
-    const [first, last] = [leavesBefore(index), leavesBefore(next < 0 ? rows.length : next) - 1];
-    const reach = isLeaf[index] ? 1 : (depth + 1) / (deepest + 1);
-    arranged.set(agent.address, at((first + last) / 2 / leaves, reach));
+    const [first, end] = [leavesBefore(index), leavesBefore(next < 0 ? rows.length : next)];
+    const stepsBack = isTight && isLeaf[index] && first % 2 === 1;
+    arranged.set(agent.address, at((first + end) / 2 / leaves, depth + (stepsBack ? 1.6 : 1)));
+  }
+  return arranged;
+}
+
+/**
+ * Around the person, like the seeds of a sunflower.
+ * @param {ReturnType<typeof tree>} rows
+ * @param {DOMRect} room
+ */
+function asCrowd(rows, { width, height }) {
+  const at = (/** @type {number} */ turn, /** @type {number} */ reach) => ({
+    x: Math.round(width / 2 - Math.cos(turn * 2 * Math.PI) * reach * (width / 2 - 24)),
+    y: Math.round(height / 2 - 8 - Math.sin(turn * 2 * Math.PI) * reach * (height / 2 - 20)),
+  });
+  const arranged = new Map([["me", at(0, 0)]]);
+  for (const [index, { agent }] of rows.entries()) {
+    arranged.set(agent.address, at(index * 0.381966, Math.sqrt((index + 4) / (rows.length + 3))));
   }
   return arranged;
 }
@@ -57,6 +76,7 @@ function curve(from, to) {
 export function drawGraph() {
   const [rows, room] = [tree(() => false), byId("canvas").getBoundingClientRect()];
   byId("welcome").hidden = rows.length > 0;
+  const arrange = rows.length > ROOMY ? asCrowd : asTree;
   places = rows.length > 0 && room.width > 0 ? arrange(rows, room) : new Map();
   drawEdges(rows.length > ROOMY ? [] : rows.map((row) => row.agent));
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::Summary;
-use amp_mesh_monitor::{Agent, Approval, Board, Event, Picture};
+use amp_mesh_monitor::{Agent, Approval, Board, Card, Event, Picture, Stage};
 use amp_mesh_protocol::{Address, AgentState, MessageId, Result};
 use tui_input::Input;
 
@@ -148,6 +148,14 @@ impl Model {
 
     pub(super) fn request_about(&self, agent: &Address) -> Option<&Approval> {
         self.requests.iter().find(|request| request.task.caller.address == *agent)
+    }
+
+    /// Another host may keep its agents' tasks to itself, but those that we gave are on the board.
+    pub(super) fn task_of<'a>(&'a self, agent: &'a Agent) -> Option<&'a str> {
+        let is_its =
+            |card: &&Card| card.state == Stage::Running && card.to.as_ref() == Some(&agent.address);
+        let given = || Some(&*self.board.cards.iter().find(is_its)?.text);
+        agent.standing.task.as_ref().map(|task| &*task.gist).or_else(given)
     }
 
     pub(super) fn is_needy(&self, agent: &Agent) -> bool {

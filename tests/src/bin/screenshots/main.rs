@@ -34,8 +34,12 @@ fn main() {
         return assert!(isolated_copy().arg(dir).status().unwrap().success());
     };
     fs::create_dir_all(&dir).unwrap();
+    let _private = isolation.small_disk("/srv".into(), 1);
+    fs::create_dir(team::PROJECT).unwrap();
     let hosts = team::hosts(&Network::new(&isolation));
     let host = &hosts[0];
+    // tmux refuses a new session while it ends with its last one.
+    host.shell("keeper", "> ");
     let studio = Studio {
         host,
         web: host.web(""),
@@ -56,8 +60,10 @@ fn main() {
 
 impl Studio<'_> {
     fn picture_all(&self, scene: &str) {
-        for (shape, size) in [("wide", (150, 40)), ("narrow", (80, 24))] {
+        for (shape, size) in [("wide", (160, 34)), ("narrow", (80, 24))] {
             let top = self.host.top(size, "");
+            // From the request for approval to the agent with a dialog.
+            top.press("j");
             sleep(SETTLE);
             terminal::show(&self.page, &top, size);
             self.save(&format!("top-{scene}-{shape}"));

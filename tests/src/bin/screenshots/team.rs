@@ -4,10 +4,14 @@ use amp_mesh_tests::Json;
 use amp_mesh_tests::fake::{Fake, Recording, Steer, WORKS_ON, recorded_screens};
 use amp_mesh_tests::network::{Host, Network, found};
 
+/// As in the recorded screens.
+pub(crate) const PROJECT: &str = "/srv/webapp";
+
 pub(crate) fn hosts(network: &Network) -> [Host; 3] {
     let mut hosts = ["laptop", "build", "gpu"].map(|name| network.host(name));
     hosts.iter_mut().for_each(|host| host.name_fakes());
     found(&hosts);
+    hosts[1].amp("mesh rights laptop --peek yes --tasks yes").ok();
     hosts
 }
 
@@ -49,6 +53,7 @@ pub(crate) fn set_to_work([laptop, build, gpu]: &[Host; 3]) {
     work(&lead, "migrations", &migrations, "Add the saved_carts table");
     work(&lead, "evals@gpu", &evals, "Compare recommendations");
     work(&tester, "fuzzer", &fuzzer, "Fuzz the coupon parser");
+    migrations.pane().resize(120, 40);
     migrations.steer(Steer::Replay(Some(permission_prompt())));
     laptop.await_state("migrations", "blocked");
     api.send("migrations", "Please make quantity NOT NULL as well.");
@@ -59,8 +64,7 @@ pub(crate) fn set_to_work([laptop, build, gpu]: &[Host; 3]) {
     add(&format!("--after {}", notes.text("task")), "Tag 2.4.0");
     add("--role ops", "Load-test the checkout");
     laptop.configure("[spawn]\nby_agents = 'ask'\n");
-    laptop.fake_profile("writer", "", &[]);
-    lead.amp("spawn docs --profile writer").exits(3);
+    lead.amp(&format!("spawn docs --provider codex --dir {PROJECT}")).exits(3);
     lead.send("me", "The migration wants your yes. All else is on track.");
 }
 
@@ -78,6 +82,10 @@ fn permission_prompt() -> Recording {
     for (recorded, ours) in [
         ("run {shell sleep 4; touch claude1.txt}", "Add the saved_carts table"),
         ("sleep 4; touch claude1.txt", "npm run db:migrate"),
+        ("hello", "Which migration is the latest?"),
+        ("Mock answer.", "0041_coupons.sql."),
+        // Few fonts have it.
+        ("⎿", "└"),
         ("Run a command", "Apply 0042_saved_carts.sql to the local database"),
     ] {
         recording.ansi = recording.ansi.replace(recorded, ours);

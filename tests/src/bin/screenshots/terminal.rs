@@ -5,7 +5,7 @@ use amp_mesh_tests::browser::Browser;
 use serde_json::json;
 use vt100::{Cell, Color};
 
-const CELL: (u32, u32) = (9, 18);
+const CELL: (u32, u32) = (10, 20);
 const MARGIN: u32 = 16;
 const INK: &str = "#d7dae5";
 const PAPER: &str = "#10121b";
@@ -26,7 +26,7 @@ pub(crate) fn show(page: &Browser, pane: &Pane, (columns, rows): (u16, u16)) {
     let cells = String::from_iter(places.map(|(y, x)| cell(terminal.screen().cell(y, x).unwrap())));
     let (width, height) = CELL;
     let html = format!(
-        "<body style=\"margin: {MARGIN}px; background: {PAPER}; font: 15px/{height}px 'DejaVu Sans Mono'; \
+        "<body style=\"margin: {MARGIN}px; background: {PAPER}; font: 16.6px/{height}px 'DejaVu Sans Mono'; \
          display: grid; grid: auto-flow {height}px / repeat({columns}, {width}px)\">{cells}"
     );
     page.open("about:blank");

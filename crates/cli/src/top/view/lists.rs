@@ -60,8 +60,8 @@ pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
 
 /// Its state, and what it works on or needs.
 fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
-    let Standing { state, brake, rule, task, .. } = &agent.standing;
-    let task = Span::from(task.as_ref().map(|task| one_line(&task.gist)).unwrap_or_default());
+    let Standing { state, brake, rule, .. } = &agent.standing;
+    let task = Span::from(model.task_of(agent).map(one_line).unwrap_or_default());
     if model.request_about(&agent.address).is_some() {
         return ("! approval".red().bold(), "y shows the request".red());
     }

@@ -62,7 +62,7 @@ fn draw_panels(frame: &mut Frame, model: &Model, body: Rect) {
 }
 
 fn columns(area: Rect) -> [Rect; 2] {
-    Layout::horizontal([Fill(4), Fill(5)]).spacing(2).areas(area)
+    Layout::horizontal([Fill(1), Fill(1)]).spacing(2).areas(area)
 }
 
 fn draw_header(frame: &mut Frame, model: &Model, area: Rect) {
