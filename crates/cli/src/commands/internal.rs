@@ -211,8 +211,18 @@ fn detach_broker(home: &Home) -> Result<()> {
     broker.spawn().map(drop).cannot("run", daemon::executable())
 }
 
+/// The broker has several for each mailbox, and a login often starts with 256 or 1024 in all.
+fn allow_many_descriptors() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    const WANTED: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|it| it.max(WANTED).min(maximum.unwrap_or(u64::MAX)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}
+
 async fn broker(home: &Home, report: bool) -> Result<()> {
     become_daemon();
+    allow_many_descriptors();
     let interrupted = signals::interruption()?;
     let opened = Broker::open(home);
     if report {
