@@ -125,7 +125,7 @@ impl Shared {
             Request::Follow { filter, after } => response(feed.follow(filter, after).await?),
             Request::Kin { roots } => response(feed.kin(roots).await?),
             Request::Tally => response(feed.tally().await?),
-            Request::Census { after } => response(self.census.roll(after).await),
+            Request::Census { after } => response(self.census.roll(after, Census::HEARTBEAT).await),
             Request::Register { name, raw, parent } => {
                 finish(self.register(name, raw, parent)).await
             }

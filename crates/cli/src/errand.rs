@@ -18,10 +18,12 @@ use crate::remote::{self, Hired};
 use crate::{agents, tasks};
 
 pub(crate) async fn run(context: &Context) -> Result<Value> {
-    let Errand { host, needs_approval, call } = question()?;
+    let Errand { host, needs_approval, sees_others, call } = question()?;
     match call {
         Call::Tasks { only_open } => Ok(json!(tasks::all(context, only_open).await?)),
-        Call::Trace { ids } => Ok(json!(trace::for_host(&context.home, &host, &ids).await?)),
+        Call::Trace { ids } => {
+            Ok(json!(trace::for_host(&context.home, &host, &ids, sees_others).await?))
+        }
         Call::Hire(wanted) => Ok(json!(hire(context, host, wanted, needs_approval).await?)),
         _ => Err(not_understood()),
     }

@@ -2,12 +2,19 @@
 
 import { post } from "./api.js";
 import { ago, byId, explain, html, name, pill, say, show, showEmpty } from "./dom.js";
-import { choose, condition, isNeedy, selected, state, tree } from "./store.js";
+import { asks, choose, condition, isNeedy, selected, state, tree } from "./store.js";
+
+/** After a request has gone, the next one moves under the pointer. It takes no click for so long. */
+const SHIFT = 700;
+
+/** @type {string[]} */
+let shownRequests = [];
+let shiftedAt = -SHIFT;
 
 export function drawAgents() {
   const rows = tree(isNeedy);
   drawTally(rows.map((row) => row.agent));
-  drawNeeds(rows.map((row) => row.agent).filter((agent) => agent.needs));
+  drawNeeds(rows.map((row) => row.agent).filter((agent) => agent.needs && !asks(agent)));
   say("agent-count", rows.length > 0 ? String(rows.length) : "");
   if (rows.length === 0) {
     return showEmpty(byId("agent-list"), "None yet. Start one: amp spawn coder --provider claude");
@@ -75,6 +82,9 @@ function drawNeeds(agents) {
     text: request.split("\n")[0] ?? "",
     age: "",
   }));
+  if (shownRequests.some((key, index) => key !== requests[index]?.key))
+    shiftedAt = performance.now();
+  shownRequests = requests.map((request) => request.key);
   const stuck = agents.map((agent) => ({
     key: agent.address,
     who: agent.address,
@@ -105,6 +115,7 @@ function verdicts(request) {
   const reason = html("input", { class: "grow", "aria-label": "Why not", placeholder: "Why not?" });
   const problem = html("p", { class: "problem", role: "alert" });
   const answer = (/** @type {boolean} */ approve) => async () => {
+    if (performance.now() < shiftedAt + SHIFT) return;
     for (const button of buttons) button.disabled = true;
     try {
       await post(`approvals/${request}`, { approve, reason: reason.value });

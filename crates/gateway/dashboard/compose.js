@@ -24,12 +24,13 @@ export function drawCompose() {
 /**
  * Makes the next message an answer to this one, unless the person is in the middle of another.
  * @param {import("./store.js").Message | null} message
+ * @param {string} recipient For a thread that has nothing to answer
  */
-export function answer(message) {
+export function answer(message, recipient = to.value) {
   if (body.value) return;
   answered = message;
   body.placeholder = message ? `Answer ${message.author}` : "Write a message";
-  if (message) to.value = message.from;
+  to.value = message?.from ?? recipient;
 }
 
 async function send() {

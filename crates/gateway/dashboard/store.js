@@ -87,6 +87,7 @@ export function apply({ name, data }) {
   } else if (name === "link") {
     Object.assign(state, incoming, { link: data.state });
     incoming = null;
+    if (data.state === "live") news.dispatchEvent(new Event("live"));
   } else if (name === "agent") {
     if (data.state) into.agents.set(data.address, data);
     else into.agents.delete(data.address);
@@ -136,7 +137,10 @@ export const isNeedy = (agent) => agent.needs !== null || asks(agent);
 export function condition(agent) {
   if (agent.stale) return { word: "unreachable", tone: "stale" };
   if (isNeedy(agent)) {
-    return { word: asks(agent) ? "approval" : (agent.needs ?? agent.state), tone: "needy" };
+    return {
+      word: asks(agent) ? "approval" : (agent.needs?.replace("answer", "asks") ?? agent.state),
+      tone: "needy",
+    };
   }
   const word = agent.brake === "paused" ? "paused" : agent.state;
   return { word, tone: word };

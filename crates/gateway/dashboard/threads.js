@@ -16,7 +16,7 @@ const search = find("#search", HTMLInputElement);
 /** @type {{messages: Message[], remark: string} | null} */
 let found = null;
 
-/** @type {{id: string, messages: Map<string, Message>, bodies: Map<string, string>} | null} */
+/** @type {{id: string, messages: Map<string, Message>, bodies: Map<string, string>, whole: Set<string>} | null} */
 let open = null;
 
 export function drawThreads() {
@@ -76,24 +76,42 @@ function drawList() {
  * @param {Message} latest
  */
 async function openThread(id, latest) {
-  const thread = { id, messages: new Map([[latest.id, latest]]), bodies: new Map() };
+  const thread = {
+    id,
+    messages: new Map([[latest.id, latest]]),
+    bodies: new Map(),
+    whole: new Set(),
+  };
   open = thread;
   drawThreads();
   byId("back").focus();
+  await complete(thread);
+  if (open !== thread) return;
+  const letters = byTime(thread.messages.values());
+  const other = letters.findLast((it) => it.from === "me")?.to ?? "";
+  answer(letters.findLast((it) => it.to === "me") ?? null, other);
+}
+
+/** @param {NonNullable<typeof open>} thread */
+async function complete({ id, messages }) {
   /** @type {Message[]} */
   const all = await get(`messages?thread=${id}&limit=${SHOWN}`).catch(() => []);
-  for (const message of all)
-    thread.messages.set(message.id, state.messages.get(message.id) ?? message);
-  if (open === thread)
-    answer(byTime(thread.messages.values()).findLast((it) => it.to === "me") ?? null);
+  for (const message of all) messages.set(message.id, state.messages.get(message.id) ?? message);
   changed();
 }
 
 /** @param {NonNullable<typeof open>} thread */
-function drawThread({ messages, bodies }) {
+function drawThread(thread) {
+  const { messages, bodies, whole } = thread;
   const [list, shown] = [byId("thread"), byTime(messages.values()).slice(-SHOWN)];
   const isAtEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 40;
-  for (const message of shown.filter((it) => !bodies.has(it.id))) load(message, bodies);
+  for (const message of shown.filter((it) => !bodies.has(it.id))) load(message, thread);
+  // The person's own mail counts as read once it is shown whole, unless the token is somebody else's.
+  for (const { id } of shown.filter(
+    (it) => isUnread(it) && !document.hidden && whole.delete(it.id),
+  )) {
+    post(`messages/${id}/ack`, {}).catch(() => {});
+  }
   const items = shown.map((message) => ({
     key: message.id,
     message,
@@ -122,19 +140,16 @@ function drawThread({ messages, bodies }) {
 }
 
 /**
- * The person's own mail counts as read once it is shown whole.
  * @param {Message} message
- * @param {Map<string, string>} bodies
+ * @param {NonNullable<typeof open>} thread
  */
-async function load(message, bodies) {
+async function load(message, { bodies, whole }) {
   bodies.set(message.id, message.preview);
   try {
     const { body, verified } = await get(`messages/${message.id}`);
     bodies.set(message.id, verified ? body : `[Its signature does not verify.]\n${body}`);
+    whole.add(message.id);
     changed();
-    // A token that speaks as somebody else may not say so.
-    if (isUnread(message) && !document.hidden)
-      await post(`messages/${message.id}/ack`, {}).catch(() => {});
   } catch (error) {
     bodies.set(message.id, `${message.preview}\n[Only its start: ${explain(error)}]`);
     changed();
@@ -176,6 +191,7 @@ async function runSearch() {
 search.addEventListener("input", runSearch);
 byId("back").addEventListener("click", closeThread);
 news.addEventListener("choice", closeThread);
+news.addEventListener("live", () => open && complete(open));
 news.addEventListener("message", (event) => {
   const message = event instanceof CustomEvent && event.detail.message;
   if (open && message.thread === open.id) open.messages.set(message.id, message);

@@ -362,6 +362,8 @@ pub struct Counts {
     pub queued_bytes: u64,
     /// How many of the queued wait for the rate.
     pub throttled: u64,
+    /// Tasks and requests that it has put to a person, and that are still open.
+    pub asking: u64,
 }
 
 /// The process behind a socket.

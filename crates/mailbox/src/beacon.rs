@@ -25,6 +25,7 @@ pub struct Standing {
     pub chained: u64,
     pub queued: u64,
     pub throttled: u64,
+    pub asking: u64,
 }
 
 /// The task that a reader works on, or will next.
@@ -72,7 +73,8 @@ impl Standing {
     /// With no mail.
     pub fn of(presence: Presence, since: Timestamp) -> Self {
         let Presence { state, rule, advice, brake, .. } = presence;
-        let (provider, task, [pending, resting, chained, queued, throttled]) = Default::default();
+        let (provider, task, [pending, resting, chained, queued, throttled, asking]) =
+            Default::default();
         Self {
             state,
             since,
@@ -86,6 +88,7 @@ impl Standing {
             chained,
             queued,
             throttled,
+            asking,
         }
     }
 }

@@ -105,11 +105,11 @@ impl Census {
     }
 
     /// What has changed `after` the roll of that number, or everything for zero.
-    pub async fn roll(&self, after: u64) -> Roll {
+    pub async fn roll(&self, after: u64, patience: Duration) -> Roll {
         let mut register = self.register.subscribe();
         self.asked.notify_one();
         let _ = register.wait_for(|it| it.is_ready).await;
-        let _ = timeout(Self::HEARTBEAT, register.wait_for(|it| it.number != after)).await;
+        let _ = timeout(patience, register.wait_for(|it| it.number != after)).await;
         self.register.borrow().roll(after)
     }
 

@@ -216,7 +216,7 @@ async fn standing(mailbox: &Mailbox, known: Option<Standing>) -> Result<Standing
         mailbox.transact(|_| Ok(())).await?;
     }
     loop {
-        let Counts { pending, resting, chained, queued, throttled, .. } =
+        let Counts { pending, resting, chained, queued, throttled, asking, .. } =
             pulse.borrow_and_update().counts;
         let Sign { presence, since, provider, task } = sign.borrow_and_update().clone();
         let now = presence.map(|presence| Standing {
@@ -227,6 +227,7 @@ async fn standing(mailbox: &Mailbox, known: Option<Standing>) -> Result<Standing
             chained,
             queued,
             throttled,
+            asking,
             ..Standing::of(with_brakes(mailbox, presence), since)
         });
         if let Some(news) = now.filter(|now| Some(now) != known.as_ref()) {

@@ -28,6 +28,9 @@ const LATE: Duration = Duration::from_secs(4);
 /// How soon a host that has joined or left is noticed.
 const ROSTER_CHECK: Duration = Duration::from_secs(2);
 
+/// Of one host's agents, whatever it claims to have.
+const MOST: usize = 2000;
+
 /// How long one question waits for another host.
 const GLANCE: Duration = Duration::from_secs(2);
 
@@ -48,6 +51,8 @@ pub enum Need {
     /// A brake that the person did not set holds its mail.
     Held,
     Exited,
+    /// It has given a person a task, or waits for approval.
+    Answer,
     /// Mail waits behind a draft.
     Draft,
     /// Mail waits on a screen that no rule knows.
@@ -56,12 +61,13 @@ pub enum Need {
 
 impl Agent {
     pub fn need(&self) -> Option<Need> {
-        let Standing { state, brake, pending, .. } = self.standing;
+        let Standing { state, brake, pending, asking, .. } = self.standing;
         match state {
             _ if self.stale => None,
             AgentState::Blocked => Some(Need::Blocked),
             AgentState::Exited => Some(Need::Exited),
             _ if matches!(brake, Some(Brake::Turns | Brake::Chain)) => Some(Need::Held),
+            _ if asking > 0 => Some(Need::Answer),
             AgentState::Draft if pending > 0 => Some(Need::Draft),
             AgentState::Unknown if pending > 0 => Some(Need::Unknown),
             _ => None,
@@ -74,6 +80,11 @@ impl Agent {
         host: Option<&Name>,
         Entry { name, parent, mut standing, .. }: Entry,
     ) -> Self {
+        let is_otherwise_fine = !matches!(standing.state, AgentState::Blocked | AgentState::Exited);
+        if standing.asking > 0 && is_otherwise_fine {
+            standing.rule = "it waits for a person's approval or answer".into();
+            standing.advice = "`amp inbox` lists what it asks".into();
+        }
         if let Some(host) = host {
             standing.advice = format!("on {host}, {}", standing.advice);
             standing.since = standing.since.shifted(-skew_of(home, host));
@@ -106,6 +117,9 @@ impl Told {
         let gone = self.0.extract_if(.., |address, _| complete && !agents.contains_key(address));
         let mut events = Vec::from_iter(gone.map(|(address, _)| Event::Removed(address)));
         for (address, agent) in agents {
+            if self.0.len() >= MOST && !self.0.contains_key(&address) {
+                continue;
+            }
             if self.0.insert(address, agent.clone()).as_ref() != Some(&agent) {
                 events.push(Event::Agent(Box::new(agent)));
             }

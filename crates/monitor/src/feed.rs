@@ -1,12 +1,23 @@
 //! What happens to the mail and the tasks of a host, from a point that can be returned to.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use amp_mesh_broker::{BrokerClient, Filter};
 use amp_mesh_mailbox::host::{Directory, Home};
 use amp_mesh_mailbox::{Client, Summary};
 use amp_mesh_patterns::task::{Task, Tasks};
-use amp_mesh_protocol::Result;
+use amp_mesh_protocol::{ErrorCode, Result, Status};
+use futures_util::{StreamExt, stream};
+use tokio::time::sleep;
+
+use crate::{RETRY_PAUSE, within};
+
+/// A mailbox that takes longer holds up no other news, and is asked again.
+const LOOKUP: Duration = Duration::from_secs(1);
+
+/// Tasks that are looked up at one time, and that are remembered for asking again.
+const AT_ONCE: usize = 64;
 
 /// Each in its latest state. What changes twice in quick succession may be seen once.
 pub struct News {
@@ -18,6 +29,8 @@ pub struct Feed {
     home: Home,
     broker: BrokerClient,
     pub cursor: u64,
+    /// Messages whose task could not be looked up.
+    unexplained: Vec<Summary>,
 }
 
 impl Feed {
@@ -25,38 +38,65 @@ impl Feed {
     pub async fn open(home: &Home, cursor: Option<u64>) -> Result<Self> {
         let mut broker = BrokerClient::new(home);
         let latest = broker.latest_change().await?;
-        Ok(Self { home: home.clone(), broker, cursor: cursor.unwrap_or(latest).min(latest) })
+        let cursor = cursor.unwrap_or(latest).min(latest);
+        Ok(Self { home: home.clone(), broker, cursor, unexplained: Vec::new() })
     }
 
     /// Cancel-safe.
     pub async fn next(&mut self) -> Result<News> {
-        let (messages, reached) = self.broker.follow(&Filter::default(), self.cursor).await?;
+        let everything = Filter::default();
+        let (messages, reached) = tokio::select! {
+            news = self.broker.follow(&everything, self.cursor) => news?,
+            () = sleep(RETRY_PAUSE), if !self.unexplained.is_empty() => (Vec::new(), self.cursor),
+        };
         let tasks = self.tasks_behind(&messages).await;
         self.cursor = reached;
         Ok(News { messages, tasks })
     }
 
-    pub(crate) async fn tasks_behind(&self, messages: &[Summary]) -> Vec<Task> {
-        let (mut tasks, mut asked) = (Vec::new(), HashSet::new());
-        for message in messages {
-            if (message.may_be_an_order() || message.reply_to == Some(message.thread))
-                && asked.insert(message.thread)
-            {
-                tasks.extend(task_behind(&self.home, message).await.filter(Task::is_listed));
+    pub(crate) async fn tasks_behind(&mut self, messages: &[Summary]) -> Vec<Task> {
+        let mut asked = HashSet::new();
+        // The latest word on each task, and then the earlier ones that are left over.
+        let concerned = messages.iter().rev().chain(&self.unexplained).filter(|it| {
+            (it.may_be_an_order() || it.reply_to == Some(it.thread)) && asked.insert(it.thread)
+        });
+        let home = self.home.clone();
+        let ask = |message: Summary| {
+            let home = home.clone();
+            async move { (within(LOOKUP, task_behind(&home, &message)).await, message) }
+        };
+        let concerned = Vec::from_iter(concerned.cloned());
+        let answers: Vec<_> = stream::iter(concerned).map(ask).buffered(AT_ONCE).collect().await;
+        let (mut tasks, mut unexplained) = (Vec::new(), Vec::new());
+        for (answer, message) in answers.into_iter().rev() {
+            match answer {
+                Ok(task) => tasks.extend(task.filter(Task::is_listed)),
+                Err(_) => unexplained.push(message),
             }
         }
+        self.unexplained = unexplained.split_off(unexplained.len().saturating_sub(AT_ONCE));
         tasks
     }
 }
 
-/// As its caller has it, since that is the truth, or else as its worker does.
-pub(crate) async fn task_behind(home: &Home, message: &Summary) -> Option<Task> {
-    let mut found = None;
-    for party in [&message.to, &message.from] {
+/// As its caller has it, since that is the truth, or else as its worker does. An error says that a
+/// mailbox which may know does not answer.
+pub(crate) async fn task_behind(home: &Home, message: &Summary) -> Result<Option<Task>> {
+    let mut found = Ok(None);
+    for party in [&message.from, &message.to] {
         let Ok(card) = Directory(home).confirm(party) else { continue };
-        match Tasks(Client::new(home, &card.name)).get(message.thread).await {
-            Ok(task) if task.caller.key == card.key => return Some(task),
-            task => found = task.ok().or(found),
+        match Tasks(Client::impatient(home, &card.name)).get(message.thread).await {
+            Ok(mut task) => {
+                // The caller's receipt may still be on its way, and will be no news to the index.
+                task.begun |= message.id == task.id
+                    && matches!(message.status, Status::Delivered(_) | Status::Uncertain);
+                if task.caller.key == card.key {
+                    return Ok(Some(task));
+                }
+                found = found.map(|_| Some(task));
+            }
+            Err(error) if error.code == ErrorCode::Unreachable => found = Err(error),
+            Err(_) => {}
         }
     }
     found

@@ -82,10 +82,10 @@ impl Monitor {
         home: &Home,
         Start { after, history }: Start,
     ) -> Result<(Self, u64)> {
-        let ((outlet, events), feed) = (mpsc::channel(BATCHES), Feed::open(home, after).await?);
+        let ((outlet, events), mut feed) = (mpsc::channel(BATCHES), Feed::open(home, after).await?);
         let (outlet, cursor) = (Outlet(outlet), feed.cursor);
         if let Some(count) = history {
-            outlet.send(events_in(home, recall(home, &feed, count).await?).await).await;
+            outlet.send(events_in(home, recall(home, &mut feed, count).await?).await).await;
         }
         let mut monitor = Self::new(home, outlet.clone(), events);
         monitor.followers.spawn(follow_mail(home.clone(), feed, outlet));
@@ -145,7 +145,7 @@ async fn follow_mail(home: Home, mut feed: Feed, outlet: Outlet) -> Infallible {
     }
 }
 
-async fn recall(home: &Home, feed: &Feed, count: usize) -> Result<News> {
+async fn recall(home: &Home, feed: &mut Feed, count: usize) -> Result<News> {
     let (last, mut person) =
         (count.min(limits::BATCH_MESSAGES), Tasks(Client::new(home, &Name::me())));
     let mut messages = person.0.inbox(None, UNREAD).await?.items;

@@ -203,6 +203,8 @@ pub struct Hire {
 pub struct Errand {
     pub host: Name,
     pub needs_approval: bool,
+    /// It may see what our agents ask of each other.
+    pub sees_others: bool,
     pub call: Call,
 }
 

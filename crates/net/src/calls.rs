@@ -15,6 +15,7 @@ use amp_mesh_protocol::{
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::SemaphorePermit;
 
 use crate::api::{AgentStatus, Call, Errand, Route};
 use crate::node::Node;
@@ -234,8 +235,8 @@ impl Node {
                 response((&presence, until.contains(&presence.state)))
             }
             Call::Census { after } => {
-                let _turn = self.dashboards.try_acquire().map_err(|_| crowded())?;
-                let mut roll = self.census.roll(after).await;
+                let (_turn, patience) = self.dashboards_turn();
+                let mut roll = self.census.roll(after, patience).await;
                 roll.entries.retain(|entry| entry.is_agent);
                 for entry in roll.entries.iter_mut().filter(|_| !rights.tasks) {
                     entry.standing.task = None;
@@ -243,10 +244,10 @@ impl Node {
                 response(roll)
             }
             Call::Screen { name, known } => {
-                let _turn = self.dashboards.try_acquire().map_err(|_| crowded())?;
+                let (_turn, patience) = self.dashboards_turn();
                 Directory(&self.home).card(&name)?;
                 let mut mailbox = Client::impatient(&self.home, &name);
-                response(within(Census::HEARTBEAT, mailbox.screen(known)).await.ok())
+                response(within(patience, mailbox.screen(known)).await.ok())
             }
             Call::Brakes { name, adjustments } => {
                 name.require_agent()?;
@@ -279,11 +280,19 @@ impl Node {
                 denied(&format!("spawn the profile {:?}", hire.profile), "--profiles NAME,...")
             }
             call => {
-                let errand =
-                    Errand { host: asker, needs_approval: rights.spawn != Consent::Allow, call };
+                let (needs_approval, sees_others) =
+                    (rights.spawn != Consent::Allow, rights.tasks || rights.team);
+                let errand = Errand { host: asker, needs_approval, sees_others, call };
                 response(self.run_errand(&errand).await?)
             }
         }
+    }
+
+    /// How long a dashboard's call may wait for news. Past their number, they only look in.
+    fn dashboards_turn(&self) -> (Option<SemaphorePermit<'_>>, Duration) {
+        let turn = self.dashboards.try_acquire().ok();
+        let patience = if turn.is_some() { Census::HEARTBEAT } else { Duration::from_millis(250) };
+        (turn, patience)
     }
 
     async fn own_agents(&self) -> Vec<AgentStatus> {
@@ -304,8 +313,4 @@ impl Node {
         let _turn = self.errands.acquire().await;
         within(HIRE_WITHIN, daemon::consult(daemon::command(&self.home, &["errand"]), errand)).await
     }
-}
-
-fn crowded() -> Error {
-    Error::new(ErrorCode::Busy, "too many dashboards are watching that host").hint("close one")
 }

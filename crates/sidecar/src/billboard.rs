@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::{Audience, Capture, Mailbox};
+use amp_mesh_mailbox::{Audience, Capture, Mailbox, Presence};
 use amp_mesh_protocol::AgentState;
 use tokio::sync::watch;
 
@@ -43,9 +43,12 @@ impl Billboard {
         let is_ours = matches!(state, Some(AgentState::Draft | AgentState::Unknown))
             && self.typing_since.is_some_and(|since| since.elapsed() < OWN_TYPING);
         let Some(state) = state.filter(|_| !is_ours) else { return };
-        beacon.show(view.presence(self.mailbox.name(), false, None));
-        // Whoever scrolls in the pane knows that they do.
-        let state = Some(if state == AgentState::Blocked { view.sight.beneath } else { state });
+        // Whoever scrolls in the pane knows that they do, and needs telling only if mail waits.
+        let beneath = if state == AgentState::Blocked { view.sight.beneath } else { state };
+        let presence = view.presence(self.mailbox.name(), false, None);
+        let has_mail = self.mailbox.pulse().borrow().counts.pending > 0;
+        beacon.show(if has_mail { presence } else { Presence { state: beneath, ..presence } });
+        let state = Some(beneath);
         self.status.send_if_modified(|shown| std::mem::replace(shown, state) != state);
     }
 }

@@ -79,3 +79,26 @@ fn attach_reaches_a_remote_agent_through_ssh() {
         assert_eq!(tester.await_prompt("by hand"), "by hand");
     });
 }
+
+#[test]
+fn another_hosts_approval_shows_and_its_tasks_only_with_the_right() {
+    networked(|network| {
+        let [laptop, build] = network.mesh(["laptop", "build"]);
+        let (lead, helper) = (build.fake("lead", &[]), build.fake("helper", &[]));
+        lead.assign("helper", "private work");
+        helper.await_prompt("private work");
+        build.configure("[spawn]\nby_agents = 'ask'\n");
+        lead.amp("spawn hired --provider claude").exits(3);
+        until("it is summed up", || {
+            laptop.amp("summary").ok().starts_with("1 needs you: hired@build")
+        });
+
+        let task_of_helper = || {
+            let mut events = laptop.amp("top --json").stream();
+            events.find(|it| it["address"] == "helper@build" && it["stale"] == false)["task"].take()
+        };
+        assert!(task_of_helper().is_null());
+        build.amp("mesh rights laptop --tasks yes").ok();
+        until("the task shows", || task_of_helper()["gist"] == "private work");
+    });
+}

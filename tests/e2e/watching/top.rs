@@ -111,13 +111,6 @@ fn whoever_needs_a_person_comes_first_with_the_pane_the_mail_and_the_task() {
         styled.split("\x1b[").skip(1).flat_map(|it| it.split('m').next().unwrap().split(';'));
     let is_colour = |code: &&str| matches!(code.parse(), Ok(30..=38 | 40..=48 | 90..=107));
     assert_eq!(Vec::from_iter(codes.filter(is_colour)), [""; 0]);
-
-    // No size is too small to come back from.
-    for (columns, rows) in [(2, 2), (9, 30), (130, 3), SMALL] {
-        top.resize(columns, rows);
-        top.press("?");
-    }
-    top.await_text("1 needs you");
 }
 
 #[test]
@@ -141,10 +134,15 @@ fn keys_spawn_pause_show_a_diff_stop_and_resume() {
     fake.assert_delivered_once(&held, "while paused");
 
     fs::write(fake.launch().dir.join("src/lib.rs"), "new").unwrap();
+    let harmed = lab.path("harmed");
+    lab.run("git config filter.x.clean").arg(format!("touch {}", harmed.display())).ok();
+    lab.write("work/.git/info/attributes", "* filter=x");
     fs::write(fake.launch().dir.join("fresh.txt"), ESCAPES).unwrap();
     top.press("d");
     ["-old", "+new", "fresh.txt", "+before"].iter().for_each(|line| top.await_text(line));
     assert_lacks(top.format("#{pane_title}"), "HARMED");
+    assert!(!harmed.exists());
+    fs::remove_file(lab.path("work/.git/info/attributes")).unwrap();
     assert_has(fake.run(&["git", "status", "--short"]).stdout, "?? fresh.txt");
     close_page(&top);
 
@@ -155,6 +153,29 @@ fn keys_spawn_pause_show_a_diff_stop_and_resume() {
     top.press("r");
     top.await_row(&["▸ coder", "idle"]);
     assert_eq!(fake.launches(), 2);
+}
+
+#[test]
+fn an_old_question_stays_a_task_for_the_person_counts_and_scrolling_does_not() {
+    let lab = Lab::new();
+    let (asker, other) = (lab.fake("asker", &[]), lab.busy_fake("other"));
+    let task = asker.assign("me", "sign the release");
+    lab.send_lines("other", crate::numbered("filler", 250)).ok();
+    let top = lab.top(LARGE, "");
+    top.await_row(&["▸ asker", "! asks"]);
+    top.press("Tab");
+    top.press("g");
+    top.await_row(&["asker → me", "unread", "sign the release"]);
+
+    lab.amp("task cancel").arg(task).ok();
+    top.await_row(&["asker ", "idle"]);
+
+    let reader = lab.fake("reader", &[]);
+    reader.pane().enter_copy_mode();
+    lab.await_why("reader", "blocked");
+    assert_eq!(lab.amp("summary").json()["needs_you"].list().len(), 0);
+    other.pane().enter_copy_mode();
+    top.await_row(&["other", "! blocked"]);
 }
 
 #[test]

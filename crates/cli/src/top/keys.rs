@@ -95,8 +95,9 @@ impl Model {
                 self.dialog = dialog;
                 None
             }
-            (Some(Dialog::Stop(agent)), key) => (key == KeyCode::Char('y'))
-                .then(|| Action::Run(Errand::of(["stop", &agent.to_string()]))),
+            (Some(Dialog::Confirm(_, errand)), key) => {
+                (key == KeyCode::Char('y')).then_some(Action::Run(errand))
+            }
             (Some(Dialog::Page(page)), key) => self.on_page_key(page, key),
             (None, key) => self.on_plain_key(key, now),
         }
@@ -144,37 +145,48 @@ impl Model {
             }
             _ => match motion(key) {
                 Some(by) => self.go(by),
-                None => return self.on_agent_key(key),
+                None => return self.on_agent_key(key, now),
             },
         }
         None
     }
 
-    fn on_agent_key(&mut self, key: KeyCode) -> Option<Action> {
+    fn on_agent_key(&mut self, key: KeyCode, now: Instant) -> Option<Action> {
         let agent = self.agent()?;
-        let (address, name) = (agent.address.clone(), agent.address.to_string());
-        let is_held = agent.standing.brake.is_some_and(|brake| brake != Brake::Rate);
-        let action = match key {
-            KeyCode::Enter | KeyCode::Char('a') => Some(Action::Attach(address.clone())),
-            KeyCode::Char('p') => {
-                Some(Action::Run(Errand::of([if is_held { "unpause" } else { "pause" }, &name])))
-            }
-            KeyCode::Char('r') => Some(Action::Run(Errand::of(["resume", &name]))),
-            KeyCode::Char('d') => Some(Action::Run(Errand::page("diff", &name))),
-            KeyCode::Char('w') => Some(Action::Run(Errand::page("why", &name))),
-            KeyCode::Char('s') => {
-                self.ask(Question::Send(address.clone()));
-                None
-            }
-            KeyCode::Char('x') => {
-                self.dialog = Some(Dialog::Stop(address.clone()));
-                None
-            }
-            _ => return None,
+        let (address, name, brake) =
+            (agent.address.clone(), agent.address.to_string(), agent.standing.brake);
+        let key = if key == KeyCode::Enter {
+            'a'
+        } else {
+            key.as_char().filter(|it| "asprdwx".contains(*it))?
         };
         // So that the next key is for the same agent, however the order changes.
-        self.chosen_agent = Some(address);
-        action
+        self.chosen_agent = Some(address.clone());
+        let run = |command| Some(Action::Run(Errand::of([command, &name])));
+        let confirm = |question: &str, command| {
+            Some(Dialog::Confirm(question.into(), Errand::of([command, &name])))
+        };
+        match (key, brake) {
+            ('s', _) => self.ask(Question::Send(address)),
+            _ if self.focus != Focus::Agents => self.notify("Tab goes to the agents".into(), now),
+            ('x' | 'r' | 'd', _) if address.host.is_some() => {
+                self.notify(format!("Only a command on its own host can do that to {name}"), now);
+            }
+            ('a', _) => return Some(Action::Attach(address)),
+            ('p', Some(Brake::Paused)) => return run("unpause"),
+            ('p', Some(brake @ (Brake::Chain | Brake::Turns))) => {
+                self.dialog = confirm(
+                    &format!("Lift the brake \"{}\" from {name}?", brake.as_str()),
+                    "unpause",
+                );
+            }
+            ('p', _) => return run("pause"),
+            ('r', _) => return run("resume"),
+            ('d', _) => return Some(Action::Run(Errand::page("diff", &name))),
+            ('w', _) => return Some(Action::Run(Errand::page("why", &name))),
+            _ => self.dialog = confirm(&format!("Stop {name}? Its mail is kept."), "stop"),
+        }
+        None
     }
 
     fn go(&mut self, by: isize) {

@@ -8,7 +8,6 @@ mod tree;
 mod view;
 
 use std::io::{self, IsTerminal};
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use amp_mesh_gateway::views;
@@ -56,12 +55,14 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
         }
     }
     let (home, model) = (context.home.clone(), Model::new(this_host(&context.home)));
-    let mut top = Top { home, monitor, model, errands: JoinSet::new(), pane: None };
-    let mut interrupted = pin!(signals::interruption()?);
+    let mut top =
+        Top { home, monitor, model, errands: JoinSet::new(), pages: JoinSet::new(), pane: None };
     loop {
+        // Anew each time, since a Ctrl-C for what was attached is not for us.
+        let interrupted = signals::interruption()?;
         let shown = tokio::select! {
             shown = top.show() => shown,
-            () = &mut interrupted => return Ok(()),
+            () = interrupted => return Ok(()),
         };
         match shown.map_err(|cause| Error::io("use the terminal", &cause))? {
             Some(agent) => {
@@ -101,6 +102,8 @@ struct Top {
     monitor: Monitor,
     model: Model,
     errands: JoinSet<Outcome>,
+    /// The errands that only show something.
+    pages: JoinSet<Outcome>,
     pane: Option<Watched>,
 }
 
@@ -133,12 +136,16 @@ impl Top {
                                 match self.model.on_input(&event, Instant::now()) {
                                     Some(Action::Quit) => return Ok(None),
                                     Some(Action::Attach(agent)) => return Ok(Some(agent)),
-                                    Some(Action::Run(errand)) => drop(self.errands.spawn(errand.run(self.home.clone()))),
+                                    Some(Action::Run(errand)) => {
+                            let running = if errand.title.is_some() { &mut self.pages } else { &mut self.errands };
+                            running.spawn(errand.run(self.home.clone()));
+                        }
                                     None => {}
                                 }
                             }
                             Some(Ok(outcome)) = self.errands.join_next() => self.model.on_outcome(outcome, Instant::now()),
-                            Some(picture) = async { self.pane.as_mut()?.pictures.recv().await } => {
+                            Some(Ok(outcome)) = self.pages.join_next() => self.model.on_outcome(outcome, Instant::now()),
+                Some(picture) = async { self.pane.as_mut()?.pictures.recv().await } => {
              self.model.picture = Some(picture);
             }
                             _ = seconds.tick() => self.model.on_tick(Instant::now()),

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::Summary;
 use amp_mesh_monitor::{Agent, Approval, Board, Card, Event, Picture, Stage};
-use amp_mesh_protocol::{Address, AgentState, MessageId, Result};
+use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result, Status};
 use tui_input::Input;
 
 use super::errand::{Errand, Outcome};
 use super::tree::{self, Row};
 
-/// How many of the latest messages are kept.
+/// How many of the latest messages are kept, and how many older ones that are unread.
 pub(super) const HISTORY: usize = 200;
 
 const NOTICE_LASTS: Duration = Duration::from_secs(5);
@@ -35,7 +35,8 @@ pub(super) enum Question {
 
 pub(super) enum Dialog {
     Prompt(Question, Input),
-    Stop(Address),
+    /// A question, and what `y` does.
+    Confirm(String, Errand),
     Page(Page),
 }
 
@@ -80,6 +81,10 @@ pub(super) struct Model {
     pub backlog: Vec<Page>,
 }
 
+pub(super) fn is_unread(message: &Summary) -> bool {
+    message.status == Status::Stored && message.to.address.is_local(&Name::me())
+}
+
 impl Model {
     pub(super) fn new(host: String) -> Self {
         Self { host, ..Self::default() }
@@ -102,7 +107,9 @@ impl Model {
                 Event::Task(_) | Event::Reached(_) => {}
             }
         }
-        self.messages.drain(..self.messages.len().saturating_sub(HISTORY));
+        let older = self.messages.drain(..self.messages.len().saturating_sub(HISTORY));
+        let mut unread = Vec::from_iter(older.filter(is_unread));
+        self.messages.splice(..0, unread.drain(unread.len().saturating_sub(HISTORY)..));
         self.rows = tree::rows(&self.agents, |agent| self.is_needy(agent));
     }
 

@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use amp_mesh_monitor::Agent;
 use amp_mesh_protocol::Address;
 
+/// A deeper agent is indented no further.
+const DEEPEST: usize = 8;
+
 pub(super) struct Row {
     pub address: Address,
     /// The lines that lead to it.
@@ -43,7 +46,8 @@ pub(super) fn rows(
             children.get(&Some(address)).into_iter().flatten().rev().enumerate()
         {
             let (twig, further) = if from_last == 0 { ("└ ", "  ") } else { ("├ ", "│ ") };
-            stack.push((child, format!("{indent}{below}"), twig, further));
+            let indent = indent.chars().chain(below.chars()).take(2 * DEEPEST).collect();
+            stack.push((child, indent, twig, further));
         }
     }
     rows

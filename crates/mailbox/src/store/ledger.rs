@@ -49,6 +49,12 @@ pub enum Event {
 }
 
 impl Transaction<'_> {
+    /// Something has been put to a person, or with -1 has ended.
+    pub fn count_asking(&mut self, change: i64) {
+        let asking = &mut self.totals.counts.asking;
+        (*asking, self.effects.wrote) = (asking.saturating_add_signed(change), true);
+    }
+
     pub fn now(&self) -> Timestamp {
         self.now
     }

@@ -70,16 +70,22 @@ pub(super) async fn gather(home: &Home, root: Summary) -> Result<(Leg, Vec<Leg>,
 }
 
 /// For another host, which may ask about mail that it has sent or got. What followed from that is
-/// its business only if it has sent it, and is told without its words.
-pub async fn for_host(home: &Home, host: &Name, ids: &[MessageId]) -> Result<Vec<Leg>> {
+/// its business only if it has sent it. Mail between others needs a right, and is told without its words.
+pub async fn for_host(
+    home: &Home,
+    host: &Name,
+    ids: &[MessageId],
+    sees_others: bool,
+) -> Result<Vec<Leg>> {
     let (mut broker, is_there) =
         (BrokerClient::new(home), |it: &Party| host_of(home, it).as_ref() == Some(host));
     let mut asked = broker.kin(ids).await?;
     asked.retain(|it| ids.contains(&it.id) && (is_there(&it.from) || is_there(&it.to)));
     let (sent, got): (Vec<_>, Vec<_>) = asked.into_iter().partition(|it| is_there(&it.from));
     let mut messages = broker.kin(&Vec::from_iter(sent.iter().map(|it| it.id))).await?;
+    messages.retain(|it| sees_others || is_there(&it.from) || is_there(&it.to));
     for message in messages.iter_mut().filter(|it| !is_there(&it.from) && !is_there(&it.to)) {
-        (message.subject, message.preview, message.body_bytes) = Default::default();
+        (message.subject, message.preview, message.body_bytes, message.source) = Default::default();
     }
     messages.extend(got);
     Ok(here(home, messages).await)
@@ -99,8 +105,11 @@ async fn leg(home: &Home, message: Summary) -> Leg {
         within(ANSWER_WITHIN, mailbox.passage(message.id)).await.ok()
     };
     let (sender, recipient) = (passage(&message.from).await, passage(&message.to).await);
-    let task =
-        if message.may_be_an_order() { feed::task_behind(home, &message).await } else { None };
+    let task = if message.may_be_an_order() {
+        within(ANSWER_WITHIN, feed::task_behind(home, &message)).await.ok().flatten()
+    } else {
+        None
+    };
     let work = task.map(|task| Work { stands_for: task.terms.stands_for, ending: task.ending });
     Leg { message, sender, recipient, work }
 }

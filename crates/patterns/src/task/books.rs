@@ -53,6 +53,7 @@ impl Side {
         task.ending = Some(Ending { cause, at: store.now(), report });
         self.book().remove(store, task.id)?;
         ENDED.put(store, task.id, &task)?;
+        store.count_asking(-i64::from(self == Self::Caller && task.to().name.is_me()));
         if self == Self::Worker && store.party().address.name.is_team() {
             NEWLY_ENDED.put(store, task.id, &task.id)?;
         }

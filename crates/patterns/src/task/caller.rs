@@ -18,6 +18,7 @@ const WAITERS_HEAD_START: Duration = Duration::from_secs(1);
 pub(super) fn on_order(store: &mut Transaction, order: &Envelope, terms: Terms) -> Outcome<()> {
     let task = Task::new(order, terms, store.now());
     store.set_alarm(task.deadline, task.id)?;
+    store.count_asking(task.to().name.is_me().into());
     Side::Caller.save(store, &task)
 }
 

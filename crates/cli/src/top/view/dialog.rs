@@ -21,9 +21,9 @@ pub(super) fn draw(frame: &mut Frame, model: &mut Model, (body, footer): (Rect, 
     frame.render_widget(Clear, footer);
     match dialog {
         Dialog::Prompt(question, input) => draw_prompt(frame, question, input, footer),
-        Dialog::Stop(agent) => {
-            let mut line = hints(&[("y", "stop it"), ("Esc", "cancel")]);
-            line.spans.insert(0, format!("Stop {agent}? Its mail is kept.  ").bold());
+        Dialog::Confirm(question, _) => {
+            let mut line = hints(&[("y", "yes"), ("Esc", "cancel")]);
+            line.spans.insert(0, format!("{question}  ").bold());
             frame.render_widget(line, footer);
         }
         Dialog::Page(page) => {
@@ -57,7 +57,10 @@ fn draw_prompt(frame: &mut Frame, question: &Question, input: &Input, area: Rect
     let before = &before[hidden.map_or(0, |(index, ch)| index + ch.len_utf8())..];
     match input.value() {
         "" => frame.render_widget(example.dim(), field),
-        _ => frame.render_widget(format!("{before}{}", shown(chars.skip(cursor).collect())), field),
+        _ => frame.render_widget(
+            Line::from(format!("{before}{}", shown(chars.skip(cursor).collect()))),
+            field,
+        ),
     }
     frame.set_cursor_position((field.x + before.width() as u16, field.y));
 }

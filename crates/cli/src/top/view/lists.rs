@@ -3,8 +3,8 @@
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Standing, Summary};
 use amp_mesh_monitor::trace::span;
-use amp_mesh_monitor::{Agent, Card, Stage};
-use amp_mesh_protocol::{Address, Name, Status, Timestamp};
+use amp_mesh_monitor::{Agent, Card, Need, Stage};
+use amp_mesh_protocol::{Address, Status, Timestamp};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Constraint, Rect};
@@ -14,7 +14,7 @@ use ratatui::widgets::{HighlightSpacing, Row, Table, TableState};
 
 use super::{ACCENT, look, one_line, panel};
 use crate::print;
-use crate::top::model::{Focus, Model};
+use crate::top::model::{Focus, Model, is_unread};
 
 pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
     let (count, selected) = (model.rows.len(), model.agent_index());
@@ -26,7 +26,7 @@ pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
         let name = Line::from([vec![row.branch.clone().dim()], address(&row.address)].concat());
         let (state, doing) = condition(model, agent);
         let Standing { pending, resting, since, .. } = agent.standing;
-        let mail = Some(pending + resting)
+        let mail = Some(pending.saturating_add(resting))
             .filter(|it| *it > 0)
             .map(|it| it.to_string())
             .unwrap_or_default();
@@ -70,6 +70,7 @@ fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
         (Some(_), Some(brake @ (Brake::Turns | Brake::Chain))) => {
             (format!("! {state}, held").red().bold(), brake.phrase().red())
         }
+        (Some(Need::Answer), _) => ("! asks".red().bold(), one_line(rule).red()),
         (Some(_), _) => (format!("! {state}").red().bold(), one_line(rule).red()),
         (None, Some(_)) => (format!("‖ {state}, paused").yellow(), task),
         (None, None) => (format!("{} {state}", look(*state).0).fg(look(*state).1), task),
@@ -105,7 +106,7 @@ pub(super) fn messages(frame: &mut Frame, model: &Model, area: Rect, hides_board
 }
 
 fn message(message: &Summary) -> [Line<'static>; 4] {
-    let is_unread = message.status == Status::Stored && message.to.address.is_local(&Name::me());
+    let is_unread = is_unread(message);
     let (status, gist) = (message.status.as_str(), one_line(&message.gist()));
     let status = match message.status {
         _ if is_unread => "unread".magenta().bold(),

@@ -4,6 +4,7 @@ mod dialog;
 mod lists;
 mod pane;
 
+use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_protocol::{AgentState, neutralise};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -91,12 +92,14 @@ fn footer_line(model: &Model, width: u16) -> Line<'static> {
         return Line::from(one_line(notice));
     }
     let approve = (!model.requests.is_empty()).then_some(("y", "approve"));
+    let is_held =
+        model.agent().and_then(|it| it.standing.brake).is_some_and(|it| it != Brake::Rate);
     let own: &[_] = match model.focus {
         Focus::Agents if model.rows.is_empty() => &[("n", "spawn an agent")],
         Focus::Agents => &[
             ("a", "attach"),
             ("s", "send"),
-            ("p", "pause"),
+            ("p", if is_held { "unpause" } else { "pause" }),
             ("x", "stop"),
             ("n", "spawn"),
             ("d", "diff"),
@@ -161,4 +164,47 @@ fn look(state: AgentState) -> (&'static str, Color) {
 /// Anybody's text, as it may go into a cell.
 fn one_line(text: &str) -> String {
     Vec::from_iter(neutralise(text).split_whitespace()).join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use amp_mesh_mailbox::{Capture, Presence, Standing};
+    use amp_mesh_monitor::{Agent, Event};
+    use amp_mesh_protocol::Timestamp;
+    use crossterm::event::KeyCode;
+    use ratatui::Terminal;
+    use ratatui::backend::TestBackend;
+
+    use super::*;
+
+    #[test]
+    fn no_size_is_too_small_for_any_panel_or_dialog() {
+        let presence = Presence::new(AgentState::Blocked, "日本語 ".repeat(40), String::new());
+        let standing =
+            Standing { pending: u64::MAX, resting: 1, ..Standing::of(presence, Timestamp(0)) };
+        let agent = Agent { address: "a".parse().unwrap(), parent: None, standing, stale: false };
+        for keys in ["", "l", "h", "?", "x", "s日本語 text"] {
+            let mut model = Model::new("host".into());
+            model.on_events(vec![Event::Agent(Box::new(agent.clone())), Event::Link(true)]);
+            model.picture = Some(Ok(Capture::new(9, 3, "日本語\n\nrow".into()).into()));
+            for key in
+                keys.chars().map(|key| crossterm::event::Event::Key(KeyCode::Char(key).into()))
+            {
+                model.on_input(&key, Instant::now());
+            }
+            for (width, height) in
+                (0..12).chain([80, WIDE]).flat_map(|it| (0..9).map(move |rows| (it, rows)))
+            {
+                let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+                terminal.draw(|frame| draw(frame, &mut model, true)).unwrap();
+                let corner = terminal.backend().buffer().cell((1, 0)).map(|cell| cell.symbol());
+                assert!(
+                    height < 2 || corner.is_none_or(|it| it == "a"),
+                    "{keys:?} at {width}x{height}"
+                );
+            }
+        }
+    }
 }
