@@ -41,7 +41,9 @@ pub(crate) fn serialised(json: &str) {
     let mut escaped = String::with_capacity(json.len());
     for ch in json.chars() {
         match ch {
-            '\u{7f}'..='\u{9f}' => escaped.push_str(&format!("\\u{:04x}", u32::from(ch))),
+            '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                escaped.push_str(&format!("\\u{:04x}", u32::from(ch)))
+            }
             _ => escaped.push(ch),
         }
     }

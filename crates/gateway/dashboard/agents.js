@@ -104,11 +104,15 @@ function drawNeeds(agents) {
         html("span", { class: "faint" }, age),
         pill("needy", word),
       ),
-      html("p", { class: "faint" }, text),
+      html("p", { class: "faint" }, ...(key === who ? withCode(text) : [text])),
       key !== who && verdicts(key),
     ),
   );
 }
+
+/** @param {string} text With commands between backticks */
+const withCode = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 
 /** @param {string} request */
 function verdicts(request) {

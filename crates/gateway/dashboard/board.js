@@ -27,7 +27,7 @@ export function drawBoard() {
     heading.textContent = `${title} · ${items.length}`;
     show(list, items, ({ task, state, text, to, role, after }) => {
       const facts = [
-        to ?? (role ? `any ${role}` : "anybody"),
+        to ?? (role ? `any ${role}` : state === "open" ? "anybody" : "the team"),
         after.length > 0 && `after ${after.length} more`,
         ["failed", "cancelled"].includes(state) && state,
       ];

@@ -3,8 +3,9 @@
 import { byId, find, show, svg } from "./dom.js";
 import { choose, condition, news, selected, state, tree } from "./store.js";
 
-/** With more agents, they are small and only those that matter have a name. */
+/** With more agents, they are small; and with more again, only those that matter have a name. */
 const ROOMY = 20;
+const NAMED = 50;
 /** The room that an agent and its name need. */
 const NODE = { width: 80, height: 60 };
 const EDGES = 80;
@@ -78,7 +79,7 @@ export function drawGraph() {
   byId("welcome").hidden = rows.length > 0;
   const arrange = rows.length > ROOMY ? asCrowd : asTree;
   places = rows.length > 0 && room.width > 0 ? arrange(rows, room) : new Map();
-  drawEdges(rows.length > ROOMY ? [] : rows.map((row) => row.agent));
+  drawEdges(rows.map((row) => row.agent).filter((it) => rows.length <= ROOMY || it.parent));
 
   const [current, isRoomy] = [selected(), rows.length <= ROOMY];
   const person = { key: "me", word: "you", tone: "me", mail: state.unread, isCurrent: false };
@@ -93,7 +94,7 @@ export function drawGraph() {
     return place ? [{ ...node, ...place, isLarge: isRoomy || node === person }] : [];
   });
   show(find("#nodes", SVGElement), nodes, ({ key, word, tone, mail, isCurrent, x, y, isLarge }) => {
-    const [radius, label] = [isLarge ? 15 : 5, key === "me" ? "you" : key];
+    const [radius, label] = [isLarge ? 15 : 5, key === "me" ? "you" : shortened(key)];
     const badge = { transform: "translate(13 -12)" };
     return svg(
       "g",
@@ -108,9 +109,17 @@ export function drawGraph() {
       isCurrent && svg("circle", { class: "ring", r: radius + 5 }),
       svg("circle", { class: "disc", r: radius }),
       isLarge &&
-        svg("text", { class: "initial" }, tone === "needy" ? "!" : label.charAt(0).toUpperCase()),
-      (isLarge || isCurrent || tone === "needy") &&
-        svg("text", { class: "label", y: radius + 19 }, label),
+        svg(
+          "text",
+          { class: "initial" },
+          tone === "needy" ? "!" : key === "me" ? "★" : label.charAt(0).toUpperCase(),
+        ),
+      (isLarge || rows.length <= NAMED || isCurrent || tone === "needy") &&
+        svg(
+          "text",
+          { class: isLarge ? "label" : "label small", y: radius + (isLarge ? 19 : 12) },
+          label,
+        ),
       isLarge &&
         mail > 0 &&
         svg(
@@ -122,6 +131,12 @@ export function drawGraph() {
     );
   });
 }
+
+/**
+ * Both ends, since long names tend to differ in only one.
+ * @param {string} name
+ */
+const shortened = (name) => (name.length > 13 ? `${name.slice(0, 6)}…${name.slice(-6)}` : name);
 
 /** @param {import("./store.js").Agent[]} agents Those whose lineage is drawn */
 function drawEdges(agents) {

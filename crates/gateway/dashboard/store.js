@@ -37,6 +37,8 @@
 /** How many of the latest messages are kept, besides the person's unread ones. */
 export const HISTORY = 200;
 
+const ORDER = new Intl.Collator("en", { numeric: true });
+
 const blank = () => ({
   /** @type {Map<string, Agent>} */
   agents: new Map(),
@@ -123,6 +125,16 @@ export function byTime(messages) {
 /** @param {Message} message */
 export const isUnread = (message) => message.to === "me" && message.state === "stored";
 
+/**
+ * A subject such as "task done" says little alone.
+ * @param {Message} message
+ */
+export function gist({ subject, preview }) {
+  return subject && !preview.startsWith(subject)
+    ? [subject, preview].filter(Boolean).join(": ")
+    : preview;
+}
+
 /** @param {Agent} agent */
 export const asks = (agent) =>
   [...state.approvals.values()].some((it) => it.from === agent.address);
@@ -166,7 +178,7 @@ export function tree(isUrgent) {
     const [name, host = ""] = agent.address.split("@");
     return `${urgent.has(agent) ? 0 : 1} ${host} ${name}`;
   };
-  const sorted = [...state.agents.values()].sort((a, b) => (place(a) < place(b) ? -1 : 1));
+  const sorted = [...state.agents.values()].sort((a, b) => ORDER.compare(place(a), place(b)));
   const children = Map.groupBy(sorted, parent);
   /** @type {Map<Agent, {agent: Agent, depth: number}>} */
   const rows = new Map();
@@ -184,7 +196,7 @@ export function tree(isUrgent) {
 export function selected() {
   const chosen = state.agents.get(state.chosen ?? "");
   const all = chosen ? [] : tree(isNeedy).map((row) => row.agent);
-  return chosen ?? all.find((it) => it.needs) ?? all.find((it) => it.provider) ?? all.at(0);
+  return chosen ?? all.find((it) => it.needs && it.provider) ?? all.find((it) => it.provider) ?? all.at(0);
 }
 
 /** @param {string} address */

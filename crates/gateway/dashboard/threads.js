@@ -3,7 +3,7 @@
 import { get, post } from "./api.js";
 import { answer } from "./compose.js";
 import { ago, byId, explain, find, html, name, pause, pill, say, show, showEmpty } from "./dom.js";
-import { byTime, changed, isUnread, news, state } from "./store.js";
+import { byTime, changed, gist, isUnread, news, state } from "./store.js";
 import { openTrace } from "./trace.js";
 
 /** @typedef {import("./store.js").Message} Message */
@@ -64,7 +64,7 @@ function drawList() {
       html(
         "span",
         { class: "bar faint" },
-        html("span", { class: "clip grow" }, latest.subject ?? latest.preview),
+        html("span", { class: "clip grow" }, gist(latest)),
         count > 1 && `${count} messages`,
       ),
     ),

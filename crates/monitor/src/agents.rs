@@ -39,7 +39,7 @@ pub struct Agent {
     pub address: Address,
     pub parent: Option<Address>,
     pub standing: Standing,
-    /// Its host does not answer, so this is what was last known.
+    /// Its host's broker does not answer, so this is what was last known.
     pub stale: bool,
 }
 
@@ -72,6 +72,10 @@ impl Agent {
             AgentState::Unknown if pending > 0 => Some(Need::Unknown),
             _ => None,
         }
+    }
+
+    fn as_last_known(&self) -> Self {
+        Self { stale: true, ..self.clone() }
     }
 
     /// An entry as it reads on this host. `host` is whose it is.
@@ -132,7 +136,7 @@ impl Told {
         let roster = Roster::load(home).ok().flatten();
         let cards = roster.iter().flat_map(|it| it.host(host)).flat_map(|it| &it.agents);
         let stale = |address: Address| match self.0.get(&address) {
-            Some(seen) => Agent { stale: true, ..seen.clone() },
+            Some(seen) => seen.as_last_known(),
             None => {
                 let advice = "`amp mesh ls` shows the routes".into();
                 let presence = Presence::new(AgentState::Unknown, cause.message.clone(), advice);
@@ -174,14 +178,16 @@ pub(crate) async fn follow_here(home: Home, outlet: Outlet) -> Infallible {
     let (mut broker, mut told) = (BrokerClient::impatient(&home), Told::default());
     let (mut after, mut is_live, mut unread) = (0, None, None);
     loop {
-        let (roll, mut events) =
-            (within(Census::HEARTBEAT + LATE, broker.census(after)).await, Vec::new());
+        let roll = within(Census::HEARTBEAT + LATE, broker.census(after)).await;
+        let mut events;
         after = roll.as_ref().map_or(0, |roll| roll.number);
         let answered = roll.is_ok();
         if let Ok(Roll { entries, complete, .. }) = roll {
             let person = entries.iter().find(|it| it.name.is_me()).map(|it| it.standing.pending);
             events = told.update(agents_in(&home, None, entries), complete);
             events.extend(person.filter(|it| unread.replace(*it) != Some(*it)).map(Event::Unread));
+        } else {
+            events = told.update(told.0.values().map(Agent::as_last_known).collect(), true);
         }
         events
             .extend((is_live.replace(answered) != Some(answered)).then_some(Event::Link(answered)));

@@ -134,7 +134,7 @@ fn of_mailboxes(entries: &[Entry]) -> Vec<Family> {
         )
     });
     let held = entries.iter().flat_map(|entry| {
-        held(&entry.standing).into_iter().filter(|(_, count)| *count > 0).map(|(reason, count)| {
+        held(entry).into_iter().filter(|(_, count)| *count > 0).map(|(reason, count)| {
             (vec![("mailbox", entry.name.to_string()), ("reason", reason.into())], count as f64)
         })
     });
@@ -160,7 +160,7 @@ fn of_mailboxes(entries: &[Entry]) -> Vec<Family> {
     ]
 }
 
-fn held(standing: &Standing) -> [(&'static str, u64); 4] {
+fn held(Entry { name, standing, .. }: &Entry) -> [(&'static str, u64); 4] {
     let Standing { state, brake, pending, resting, chained, throttled, .. } = *standing;
     let reason = match (brake, state) {
         (Some(brake @ (Brake::Paused | Brake::Turns)), _) => brake.as_str(),
@@ -170,7 +170,10 @@ fn held(standing: &Standing) -> [(&'static str, u64); 4] {
     [
         (reason, pending),
         (Brake::Chain.as_str(), chained),
-        ("quiet_or_delayed", resting.saturating_sub(chained)),
+        (
+            if name.is_team() { "board" } else { "quiet_or_delayed" },
+            resting.saturating_sub(chained),
+        ),
         (Brake::Rate.as_str(), throttled),
     ]
 }

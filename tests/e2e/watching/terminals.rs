@@ -101,9 +101,7 @@ fn no_command_lets_a_messages_escape_sequence_reach_the_terminal() {
             ["", "--json"].into_iter().filter(|it| it.is_empty() || !command.contains("mermaid"))
         {
             let ran = lab.amp(format!("{command} {json}")).exits(0);
-            let acts = |it: &char| {
-                (it.is_control() && *it != '\n') || (json.is_empty() && *it == '\u{202e}')
-            };
+            let acts = |it: &char| (it.is_control() && *it != '\n') || *it == '\u{202e}';
             assert_eq!((ran.stdout + &ran.stderr).chars().find(acts), None, "amp {command} {json}");
         }
     }

@@ -67,7 +67,7 @@ fn a_message_is_sent_a_reply_answered_and_an_approval_given_at_80_by_24() {
     assert_has(lead.await_prompt("the main one"), crate::short(&question));
 
     let (worker, _) = ask_for_approval(&lab, &lead);
-    top.await_row(&["└ helper", "approval"]);
+    top.await_row(&["└ helper", "! approval"]);
     top.await_text("1 needs you");
     top.press("y");
     top.await_text("y approve  n deny");
@@ -94,6 +94,8 @@ fn whoever_needs_a_person_comes_first_with_the_pane_the_mail_and_the_task() {
     zed.steer(Steer::Open(Dialog::Known));
     lab.send_held("zed", "behind the dialog", "blocked");
     top.await_row(&["▸ zed", "! blocked", " 1 "]);
+    top.press("y");
+    top.await_text("amp answers no dialog");
     top.await_text("Allow");
     let screen = top.screen();
     assert!(screen.find("zed") < screen.find("able"), "{screen}");

@@ -48,6 +48,7 @@ fn mail_that_never_arrives_says_how_it_ended() {
     lab.amp("stop a").ok();
     let (brief, late) = (lab.send("a --ttl 1s", "brief"), lab.send("a --in 1h", "late"));
     await_holdup(&lab, &late, "delay");
+    await_holdup(&lab, &crate::teams::add(&lab, "unclaimed"), "board");
     lab.await_status(&brief, "expired");
     let trace = lab.amp("trace").arg(&brief).json();
     assert_eq!(trace["steps"].column("step"), ["queued", "stored", "expired"]);

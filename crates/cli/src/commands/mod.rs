@@ -63,6 +63,8 @@ pub(crate) enum Command {
     /// List the agents and their states
     Ls,
     /// Open the dashboard: who needs you, their panes, the mail and the board
+    ///
+    /// With --json it prints its events instead, one a line, until it is ended.
     Top,
     /// Say on one line who needs you, for a status bar
     Summary(summary::Args),

@@ -33,7 +33,7 @@ fn text(trace: &Trace) -> String {
     let mut text = match trace.has_ended {
         true => format!("The {kind} {id} of {sent} is {state}, after {took}.\n"),
         false => format!(
-            "The {kind} {id} of {sent} is {state}, {took} on; `amp why {id}` says what is next.\n"
+            "The {kind} {id} of {sent} is still {state} after {took}; `amp why {id}` says what is next.\n"
         ),
     };
     // One table, so that the columns line up across messages.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use amp_mesh_mailbox::brakes::Brake;
-use amp_mesh_protocol::{Address, MessageId, Name};
+use amp_mesh_protocol::{Address, AgentState, MessageId, Name};
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use tui_input::Input;
 use tui_input::backend::crossterm::EventHandler;
@@ -79,6 +79,7 @@ impl Model {
 
     /// The dialog closes unless it is put back.
     fn on_key(&mut self, key: KeyEvent, dialog: Option<Dialog>, now: Instant) -> Option<Action> {
+        self.notice = None;
         let is_chord = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
         match (dialog, key.code) {
             (dialog, KeyCode::Char('c')) if is_chord => dialog.is_none().then_some(Action::Quit),
@@ -211,6 +212,12 @@ impl Model {
     /// The request about the selected agent, or else the oldest.
     fn review(&mut self, now: Instant) {
         let about = self.agent().and_then(|agent| self.request_about(&agent.address));
+        // Whoever means to answer its dialog must not approve something else with the next `y`.
+        if about.is_none()
+            && self.agent().is_some_and(|it| it.standing.state == AgentState::Blocked)
+        {
+            return self.notify("amp answers no dialog: `a` attaches".into(), now);
+        }
         let Some(approval) = about.or(self.requests.first()).cloned() else {
             return self.notify("Nothing waits for your approval".into(), now);
         };

@@ -26,7 +26,7 @@ pub(super) fn rows(
     }
     let mut sorted = Vec::from_iter(agents.values());
     sorted.sort_by_key(|Agent { address, .. }| {
-        (!urgent.contains(address), &address.host, &address.name)
+        (!urgent.contains(address), &address.host, numbered(address.name.as_str()))
     });
     let mut children = BTreeMap::<_, Vec<_>>::new();
     for agent in &sorted {
@@ -51,6 +51,11 @@ pub(super) fn rows(
         }
     }
     rows
+}
+
+/// So that `worker-2` comes before `worker-10`.
+fn numbered(name: &str) -> (&str, usize, &str) {
+    (name.trim_end_matches(|ch: char| ch.is_ascii_digit()), name.len(), name)
 }
 
 #[cfg(test)]

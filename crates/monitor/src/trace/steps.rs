@@ -12,6 +12,8 @@ use super::{Hop, Reason, Step, Trace};
 /// A shorter wait needs no reason.
 const BRIEF: Duration = Duration::from_millis(250);
 
+const ON_THE_BOARD: &str = "it waited for a worker, or for the tasks before it";
+
 pub(super) fn trace(root: Leg, mut rest: Vec<Leg>, here: &str, now: Timestamp) -> Trace {
     rest.sort_by_key(|leg| (leg.message.sent_at, leg.message.sequence));
     // A team passes a task on as itself, and a run as steps that are tasks of their own.
@@ -128,8 +130,9 @@ fn work_steps(line: &mut Timeline, (order, work): (&Summary, &Work), others: &[L
         let is_lease = |leg: &&Leg| leg.work.is_some() && leg.message.original == Some(order.id);
         let given_at = others.iter().find(is_lease).map(|leg| leg.message.sent_at);
         line.stretch("waiting", host, given_at.or(end), |from, until| {
-            throughout("board", "it waited for a worker, or for the tasks before it", from, until)
+            throughout("board", ON_THE_BOARD, from, until)
         });
+        line.steps.pop_if(|step| !step.lasts && step.duration == Some(Duration::ZERO));
         is_begun = given_at.is_some();
     }
     if is_begun {
@@ -163,6 +166,7 @@ fn why_stored(
         Some(it) if it.brake == Some(Brake::Chain) => {
             throughout("chain", "agents had kept answering each other in a long chain", due, until)
         }
+        Some(_) if to.name.is_team() => throughout("board", ON_THE_BOARD, due, until),
         Some(it) if it.quiet => throughout(
             "quiet",
             "it is quiet, and waited for other mail to start a turn",
@@ -171,7 +175,7 @@ fn why_stored(
         ),
         Some(it) => match reasons(message, &it.holdups, due, until) {
             none if none.is_empty() && it.claimed_at.is_none() => {
-                throughout("unread", &format!("{to} had not read it"), due, until)
+                throughout("unread", "it had not been read", due, until)
             }
             reasons => reasons,
         },

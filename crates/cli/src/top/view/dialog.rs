@@ -3,7 +3,7 @@
 use amp_mesh_protocol::neutralise;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Rect};
+use ratatui::layout::{Layout, Margin, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Paragraph};
@@ -40,7 +40,9 @@ fn draw_prompt(frame: &mut Frame, question: &Question, input: &Input, area: Rect
     let (label, example) = match question {
         Question::Send(to) => (format!("To {to}: "), "Enter sends, Esc cancels"),
         Question::Reply(_, to) => (format!("Answer {to}: "), "Enter sends, Esc cancels"),
-        Question::Spawn => ("amp spawn ".into(), "coder --provider claude"),
+        Question::Spawn => {
+            ("amp spawn ".into(), "NAME and flags, such as: coder --provider claude")
+        }
         Question::Deny(_) => ("Deny, because: ".into(), "Enter denies, with or without a reason"),
     };
     let [left, field] = Layout::horizontal([Length(label.width() as u16), Fill(1)]).areas(area);
@@ -92,7 +94,7 @@ fn draw_page(frame: &mut Frame, page: &mut Page, body: Rect) {
         let place = format!(" {} of {} rows ", page.scroll + height, rows.len());
         block = block.title_bottom(Line::from(place).right_aligned());
     }
-    frame.render_widget(Clear, area);
+    frame.render_widget(Clear, area.outer(Margin::new(1, 0)).intersection(body));
     frame.render_widget(Paragraph::new(rows[page.scroll..][..height].to_vec()).block(block), area);
 }
 

@@ -6,11 +6,11 @@ use amp_mesh_monitor::trace::span;
 use amp_mesh_monitor::{Agent, Card, Need, Stage};
 use amp_mesh_protocol::{Address, Status, Timestamp};
 use ratatui::Frame;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Constraint, Rect};
+use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{HighlightSpacing, Row, Table, TableState};
+use unicode_width::UnicodeWidthChar;
 
 use super::{ACCENT, look, one_line, panel};
 use crate::print;
@@ -42,7 +42,7 @@ pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
     });
     let rows = Vec::from_iter(rows);
     let names = widest(&rows, 0).clamp(4, area.width / 5 * 2 + 4);
-    let widths = [Length(names), Length(widest(&rows, 1)), Length(6), Length(4), Fill(1)];
+    let widths = [names, widest(&rows, 1), 6, 4];
     let heading = [
         Line::from("NAME"),
         "STATE".into(),
@@ -50,7 +50,7 @@ pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
         "MAIL".into(),
         "TASK".into(),
     ];
-    let table = table(model, Focus::Agents, rows, widths).header(Row::new(heading).dim());
+    let table = table(model, Focus::Agents, rows, &widths, area).header(Row::new(heading).dim());
     frame.render_stateful_widget(
         table,
         area,
@@ -66,7 +66,7 @@ fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
         return ("! approval".red().bold(), "y shows the request".red());
     }
     match (agent.need(), brake) {
-        _ if agent.stale => ("? stale".dim(), "its host does not answer".dim()),
+        _ if agent.stale => ("? stale".dim(), "its broker does not answer".dim()),
         (Some(_), Some(brake @ (Brake::Turns | Brake::Chain))) => {
             (format!("! {state}, held").red().bold(), brake.phrase().red())
         }
@@ -88,26 +88,31 @@ pub(super) fn messages(frame: &mut Frame, model: &Model, area: Rect, hides_board
         [title(model, Focus::Messages, "Messages")].into_iter().chain(behind).collect(),
     );
     if model.messages.is_empty() {
-        return frame
-            .render_widget("  None yet. `s` sends one, as `amp send NAME TEXT` does.".dim(), area);
+        return frame.render_widget("  None yet. `s` writes to the selected agent.".dim(), area);
     }
     let selected = model.message_index();
     let shown = window(model.messages.len(), selected, area.height);
     let rows = Vec::from_iter(model.messages[shown.clone()].iter().map(message));
-    let widths = [
-        Length(8),
-        Length(widest(&rows, 1).min(area.width / 5 * 2)),
-        Length(widest(&rows, 2)),
-        Fill(1),
-    ];
+    let widths = [8, widest(&rows, 1).min(area.width / 5 * 2), widest(&rows, 2)];
     let mut state = TableState::new()
         .with_selected((model.focus == Focus::Messages).then_some(selected - shown.start));
-    frame.render_stateful_widget(table(model, Focus::Messages, rows, widths), area, &mut state);
+    frame.render_stateful_widget(
+        table(model, Focus::Messages, rows, &widths, area),
+        area,
+        &mut state,
+    );
 }
 
 fn message(message: &Summary) -> [Line<'static>; 4] {
     let is_unread = is_unread(message);
-    let (status, gist) = (message.status.as_str(), one_line(&message.gist()));
+    // A subject such as "task done" says little alone.
+    let more = message
+        .subject
+        .as_ref()
+        .filter(|it| !message.preview.starts_with(*it))
+        .map(|_| format!(": {}", message.preview));
+    let (status, gist) =
+        (message.status.as_str(), one_line(&(message.gist() + &more.unwrap_or_default())));
     let status = match message.status {
         _ if is_unread => "unread".magenta().bold(),
         Status::Queued | Status::Stored => status.yellow(),
@@ -136,10 +141,10 @@ pub(super) fn board(frame: &mut Frame, model: &Model, area: Rect) {
     let selected = model.card_index();
     let shown = window(cards.len(), selected, area.height);
     let rows = Vec::from_iter(cards[shown.clone()].iter().map(card));
-    let widths = [Length(widest(&rows, 0)), Length(widest(&rows, 1).min(area.width / 3)), Fill(1)];
+    let widths = [widest(&rows, 0), widest(&rows, 1).min(area.width / 3)];
     let mut state = TableState::new()
         .with_selected((model.focus == Focus::Board).then_some(selected - shown.start));
-    frame.render_stateful_widget(table(model, Focus::Board, rows, widths), area, &mut state);
+    frame.render_stateful_widget(table(model, Focus::Board, rows, &widths, area), area, &mut state);
 }
 
 fn card(card: &Card) -> [Line<'static>; 3] {
@@ -152,7 +157,8 @@ fn card(card: &Card) -> [Line<'static>; 3] {
         Stage::Failed => state.red(),
         Stage::Cancelled => state.dim(),
     };
-    let role = card.role.as_ref().map_or("anybody".into(), |role| format!("any {role}"));
+    let nobody = if card.state == Stage::Open { "anybody" } else { "the team" };
+    let role = card.role.as_ref().map_or(nobody.into(), |role| format!("any {role}"));
     let text = if card.state > Stage::Open { text.dim() } else { text.into() };
     [state.into(), card.to.as_ref().map_or_else(|| vec![role.dim()], address).into(), text.into()]
 }
@@ -162,10 +168,12 @@ fn title(model: &Model, panel: Focus, text: &'static str) -> Span<'static> {
 }
 
 pub(super) fn address(Address { name, host }: &Address) -> Vec<Span<'static>> {
-    [name.to_string().into()]
-        .into_iter()
-        .chain(host.iter().map(|host| format!("@{host}").dim()))
-        .collect()
+    // Both ends, since long names tend to differ in only one.
+    let name = match name.as_str().split_at_checked(12) {
+        Some((start, rest)) if rest.len() > 10 => format!("{start}…{}", &rest[rest.len() - 9..]),
+        _ => name.to_string(),
+    };
+    [name.into()].into_iter().chain(host.iter().map(|host| format!("@{host}").dim())).collect()
 }
 
 /// The rows that fit, with the selected one near the middle.
@@ -182,16 +190,45 @@ fn widest<const N: usize>(rows: &[[Line; N]], column: usize) -> u16 {
         .map_or(0, |it| it.try_into().unwrap_or(u16::MAX))
 }
 
+/// `widths` are of all columns but the last, which has the rest.
 fn table<const N: usize>(
     model: &Model,
     panel: Focus,
     rows: Vec<[Line<'static>; N]>,
-    widths: [Constraint; N],
+    widths: &[u16],
+    area: Rect,
 ) -> Table<'static> {
+    const GAP: u16 = 2;
     let marker = if model.focus == panel { "▸ ".fg(ACCENT) } else { "▹ ".dim() };
-    Table::new(rows.into_iter().map(Row::new), widths)
-        .column_spacing(2)
+    let rest = widths
+        .iter()
+        .fold(area.width.saturating_sub(GAP), |rest, width| rest.saturating_sub(width + GAP));
+    let widths = [widths, &[rest]].concat();
+    let row = |cells: [Line<'static>; N]| {
+        Row::new(cells.into_iter().zip(&widths).map(|(cell, width)| clipped(cell, *width)))
+    };
+    Table::new(Vec::from_iter(rows.into_iter().map(row)), widths)
+        .column_spacing(GAP)
         .highlight_symbol(marker)
         .highlight_spacing(HighlightSpacing::Always)
         .row_highlight_style(Style::new().bold())
+}
+
+/// It ends in an ellipsis if it is cut, so that nobody takes half an id for a whole one.
+fn clipped(mut line: Line<'static>, width: u16) -> Line<'static> {
+    while line.width() > usize::from(width) && line.width() > 1 {
+        let Some(mut span) = line.spans.pop() else { break };
+        let mut room = usize::from(width).saturating_sub(line.width() + 1);
+        let fits =
+            |ch: &char| room.checked_sub(ch.width().unwrap_or(0)).map(|left| room = left).is_some();
+        if line.width() < usize::from(width) {
+            span.content =
+                String::from_iter(span.content.chars().take_while(fits).chain(['…'])).into();
+            line.spans.push(span);
+            break;
+        }
+        // The span before it fills the width, or more, and gets the ellipsis.
+        line.spans.last_mut().into_iter().for_each(|last| last.content.to_mut().push(' '));
+    }
+    line
 }

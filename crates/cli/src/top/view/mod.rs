@@ -99,12 +99,12 @@ fn footer_line(model: &Model, width: u16) -> Line<'static> {
         Focus::Agents => &[
             ("a", "attach"),
             ("s", "send"),
+            ("Tab", "next"),
+            ("w", "why"),
             ("p", if is_held { "unpause" } else { "pause" }),
             ("x", "stop"),
             ("n", "spawn"),
             ("d", "diff"),
-            ("w", "why"),
-            ("Tab", "next"),
         ],
         Focus::Messages => {
             &[("Enter", "read"), ("t", "trace"), ("w", "why"), ("s", "send"), ("Tab", "board")]
