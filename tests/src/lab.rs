@@ -17,8 +17,8 @@ pub struct Lab {
     root: PathBuf,
     env: BTreeMap<String, String>,
     janitor: Child,
-    /// The network namespace that its commands run in, if not the test's.
-    pub(crate) network: Option<PathBuf>,
+    /// The words before each of its commands, which put that into a namespace.
+    pub(crate) launcher: String,
 }
 
 impl Default for Lab {
@@ -37,7 +37,7 @@ impl Lab {
             .process_group(0)
             .spawn()
             .unwrap();
-        let mut lab = Self { root, env: BTreeMap::new(), janitor, network: None };
+        let mut lab = Self { root, env: BTreeMap::new(), janitor, launcher: String::new() };
         for dir in ["bin", "shadows", "user", "work", "tmp"] {
             fs::create_dir(lab.path(dir)).unwrap();
         }
@@ -63,6 +63,11 @@ impl Lab {
     /// Sets a variable for everything started from now on.
     pub fn set(&mut self, name: &str, value: impl Into<String>) {
         self.env.insert(name.into(), value.into());
+    }
+
+    /// For everything started from now on, whoever runs the test.
+    pub fn run_as_ordinary_user(&mut self) {
+        self.launcher += " unshare --map-user=1000 --map-group=1000";
     }
 
     pub fn variable(&self, name: &str) -> &str {
@@ -113,9 +118,13 @@ impl Lab {
 
     /// A command for the lab, split at blanks. Arguments that hold blanks go in [`Run::arg`].
     pub fn run(&self, line: &str) -> Run {
-        let enter = self.network.as_ref().map(|it| format!("nsenter --net={}", it.display()));
-        let mut words = enter.iter().flat_map(|it| it.split(' ')).chain(line.split_whitespace());
-        let mut command = Command::new(words.next().unwrap());
+        let mut words = self.launcher.split_whitespace().chain(line.split_whitespace());
+        // With a whole path it is spawned, and not forked, which would add to the benchmark's times.
+        let program = words.next().unwrap();
+        let found = env::split_paths(&self.env["PATH"])
+            .map(|dir| dir.join(program))
+            .find(|it| it.is_file());
+        let mut command = Command::new(found.unwrap_or_else(|| program.into()));
         command.env_clear().envs(&self.env).current_dir(self.path("work"));
         Run::new(command).args(words)
     }

@@ -65,6 +65,12 @@ impl Process {
         self.read("cmdline").replace('\0', " ").trim_end().to_owned()
     }
 
+    /// The name of the file that it runs.
+    pub fn program(self) -> String {
+        let path = fs::read_link(format!("/proc/{}/exe", self.0)).unwrap_or_default();
+        path.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
     /// What each open descriptor points to.
     pub fn descriptors(self) -> Vec<String> {
         let entries = fs::read_dir(format!("/proc/{}/fd", self.0)).into_iter().flatten().flatten();
@@ -81,8 +87,17 @@ impl Process {
 
     /// Resident memory, with shared pages divided among those that share them.
     pub fn pss_bytes(self) -> u64 {
+        self.memory("Pss:")
+    }
+
+    /// Its heap and stacks, which do not depend on who else runs its program.
+    pub fn private_bytes(self) -> u64 {
+        self.memory("Anonymous:")
+    }
+
+    fn memory(self, field: &str) -> u64 {
         let rollup = self.read("smaps_rollup");
-        let value = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).unwrap();
+        let value = rollup.lines().find_map(|line| line.strip_prefix(field)).unwrap_or("0");
         value.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
     }
 

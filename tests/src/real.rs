@@ -77,8 +77,11 @@ impl Cli {
         let mock = Mock::start();
         let url = format!("http://127.0.0.1:{}", mock.port);
         let work = lab.path("work").display().to_string();
-        let programs = if self == Self::Aider { "python/bin" } else { "node_modules/.bin" };
-        lab.install(self.name(), &pinned().join(programs).join(self.name()));
+        let programs = match self {
+            Self::Aider => pinned("python", include_str!("../requirements.txt")).join("bin"),
+            _ => pinned("node_modules", include_str!("../package.json")).join(".bin"),
+        };
+        lab.install(self.name(), &programs.join(self.name()));
         lab.require("node");
         match self {
             Self::Claude => {
@@ -87,6 +90,7 @@ impl Cli {
                 lab.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
                 let state = json!({
                     "hasCompletedOnboarding": true,
+                    "hasSeenAutoDefaultNudge": true,
                     "customApiKeyResponses": {"approved": [KEY[KEY.len() - 20..]]},
                     "projects": {work: {"hasTrustDialogAccepted": true}},
                 });
@@ -190,24 +194,21 @@ trust_level = "trusted"
     }
 }
 
-/// A program of the Python environment that has `requirements-api.txt`.
 pub fn api_tool(name: &str) -> PathBuf {
-    pinned().join("python-api/bin").join(name)
+    pinned("python-api", include_str!("../requirements-api.txt")).join("bin").join(name)
 }
 
-/// Where `scripts/setup` installs the versions of `tests/package.json` and `requirements.txt`.
-fn pinned() -> PathBuf {
+/// A program of hcom or CAO, which only the benchmark installs.
+pub fn peer_tool(name: &str) -> PathBuf {
+    pinned("python-peers", include_str!("../requirements-peers.txt")).join("bin").join(name)
+}
+
+/// The directory of this name, into which `scripts/setup` has installed these `versions`.
+fn pinned(name: &str, versions: &str) -> PathBuf {
     let in_home = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
     let cache = env::var_os("XDG_CACHE_HOME").filter(|dir| !dir.is_empty());
-    let dir = cache.map_or_else(in_home, PathBuf::from).join("amp-mesh-tests");
-    let stamps = [
-        ("installed.json", include_str!("../package.json")),
-        ("installed.txt", include_str!("../requirements.txt")),
-        ("installed-api.txt", include_str!("../requirements-api.txt")),
-    ];
-    for (stamp, pinned) in stamps {
-        let installed = fs::read_to_string(dir.join(stamp)).unwrap_or_default();
-        assert!(installed == pinned, "the pinned CLIs are not installed; run `scripts/setup test`");
-    }
+    let dir = cache.map_or_else(in_home, PathBuf::from).join("amp-mesh-tests").join(name);
+    let installed = fs::read_to_string(dir.join("pinned")).unwrap_or_default();
+    assert!(installed == versions, "{} is not up to date; run `scripts/setup`", dir.display());
     dir
 }

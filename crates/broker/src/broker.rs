@@ -82,7 +82,10 @@ impl Broker {
     pub async fn run(self, interrupted: impl Future<Output = ()>) {
         let shared = self.shared;
         tracing::info!(pid = std::process::id(), "the broker is up");
-        for name in Directory(&shared.home).names() {
+        let mut names = Directory(&shared.home).names();
+        // Whoever has started us most likely waits for that one.
+        names.sort_by_key(|name| !name.is_me());
+        for name in names {
             shared.reassign(&name, |_| Ok(())).await.ok();
         }
         let answer = {

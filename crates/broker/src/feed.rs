@@ -54,6 +54,7 @@ impl Feed {
     /// Keeps the index up with one mailbox, whoever owns it.
     pub(crate) async fn track(&self, name: &Name) -> Infallible {
         let mut client = Client::impatient(&self.home, name);
+        tokio::time::sleep(GATHER).await;
         loop {
             let round = async {
                 let mut seen = self.pull(&mut client, name).await?;

@@ -86,7 +86,9 @@ impl Index {
                 Builder::new().set_cache_size(CACHE_BYTES).create(&self.path)?
             }
         };
-        let transaction = database.begin_write()?;
+        let mut transaction = database.begin_write()?;
+        // Or the next broker would read every page, if this one is killed.
+        transaction.set_quick_repair(true);
         let mut tables = Tables::open(&transaction)?;
         let value = work(&mut tables)?;
         let wrote = tables.wrote;

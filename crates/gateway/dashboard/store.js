@@ -196,7 +196,12 @@ export function tree(isUrgent) {
 export function selected() {
   const chosen = state.agents.get(state.chosen ?? "");
   const all = chosen ? [] : tree(isNeedy).map((row) => row.agent);
-  return chosen ?? all.find((it) => it.needs && it.provider) ?? all.find((it) => it.provider) ?? all.at(0);
+  return (
+    chosen ??
+    all.find((it) => it.needs && it.provider) ??
+    all.find((it) => it.provider) ??
+    all.at(0)
+  );
 }
 
 /** @param {string} address */

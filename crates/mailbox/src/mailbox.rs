@@ -106,6 +106,7 @@ impl Mailbox {
                 never = amp_mesh_link::serve(listener, answer) => never,
                 never = postman::run(&mailbox, carrier) => never,
                 never = mailbox.keep_up() => never,
+                never = mailbox.0.writer.keep_checkpoints() => never,
                 never = holdups::follow(&mailbox) => never,
             }
         })

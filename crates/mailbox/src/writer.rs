@@ -1,6 +1,7 @@
 //! The thread that owns a store. Whatever waits for it shares one transaction and one fsync.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,6 +20,9 @@ const QUEUE: usize = 64;
 
 /// Opening reads the whole file, so a failing disk is not tried for every request.
 const REOPEN_PAUSE: Duration = Duration::from_millis(200);
+
+/// Longer than the gaps between the commits of one delivery.
+const AT_REST: Duration = Duration::from_millis(150);
 
 /// The state of a mailbox after its latest commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,6 +70,7 @@ impl<W: FnOnce(&mut Transaction) -> Outcome<T> + Send, T: Send> Job for Call<W, 
 
 enum Order {
     Run(Box<dyn Job>),
+    Checkpoint,
     Close,
 }
 
@@ -108,6 +113,16 @@ impl Writer {
         answer.await.map_err(|_| closing())?
     }
 
+    /// Has the store [checkpointed](Store::checkpoint) whenever it comes to rest.
+    pub(crate) async fn keep_checkpoints(&self) -> Infallible {
+        let mut pulse = self.pulse.clone();
+        while pulse.changed().await.is_ok() {
+            while let Ok(Ok(())) = tokio::time::timeout(AT_REST, pulse.changed()).await {}
+            let _ = self.orders.send(Order::Checkpoint).await;
+        }
+        std::future::pending().await
+    }
+
     /// Returns once the file is closed and its lock is free.
     pub(crate) async fn close(&self) {
         let _ = self.orders.send(Order::Close).await;
@@ -129,12 +144,13 @@ struct StoreFile {
 
 impl StoreFile {
     /// Opening reads every page, so a file that was refused is left alone until it changes.
-    fn open(&mut self) -> Result<Store> {
+    fn open(&mut self, has_failed: bool) -> Result<Store> {
         let version = self.path.metadata().ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
         if let Some((error, _)) = self.refused.as_ref().filter(|(_, was)| version == Some(*was)) {
             return Err(error.clone());
         }
-        let opened = Store::open(&self.path, self.identity.clone());
+        let open = if has_failed { Store::open } else { Store::open_trusting };
+        let opened = open(&self.path, self.identity.clone());
         let lasts = |it: &&Error| matches!(it.code, ErrorCode::Damaged | ErrorCode::NewerFormat);
         self.refused = opened.as_ref().err().filter(lasts).cloned().zip(version);
         opened.map(|store| store.following(self.patterns))
@@ -163,6 +179,11 @@ impl Owner {
             for order in batch.drain(..) {
                 match order {
                     Order::Run(job) => jobs.push(job),
+                    Order::Checkpoint => {
+                        if let Some(Err(error)) = self.store.as_ref().map(Store::checkpoint) {
+                            self.fail(&error);
+                        }
+                    }
                     Order::Close => orders.close(),
                 }
             }
@@ -200,7 +221,7 @@ impl Owner {
         let reopened = self.store.is_none();
         let store = match &mut self.store {
             Some(store) => store,
-            closed => closed.insert(self.file.open()?),
+            closed => closed.insert(self.file.open(self.failure.is_some())?),
         };
         store.limits = self.settings.current().brakes;
         let (known, mut effects) = store.transact(Timestamp::now(), |transaction| {

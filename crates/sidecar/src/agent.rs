@@ -8,7 +8,7 @@ use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::identity;
-use crate::provider::{Patterns, Provider, Role};
+use crate::provider::{Hooks, Patterns, Provider, Role};
 use crate::tmux::Pane;
 
 /// `agent.json`. Commands write it while no sidecar runs; the sidecar only reads it.
@@ -127,8 +127,16 @@ impl Agent {
     /// nor our tools.
     pub fn provider(&self, home: &Home) -> Result<Provider> {
         let provider = self.reader.load(home)?;
-        let is_bare = self.recipe.is_none() || self.binding.as_ref().is_some_and(|it| it.is_bare);
-        Ok(if is_bare { provider.without_launch() } else { provider })
+        Ok(if self.is_bare() { provider.without_launch() } else { provider })
+    }
+
+    pub(crate) fn hooks(&self, home: &Home) -> Option<Hooks> {
+        let Reader::Provider { name, .. } = &self.reader else { return None };
+        Hooks::load(name, &home.providers()).filter(|_| !self.is_bare())
+    }
+
+    fn is_bare(&self) -> bool {
+        self.recipe.is_none() || self.binding.as_ref().is_some_and(|it| it.is_bare)
     }
 
     /// The binding, while its process lives.

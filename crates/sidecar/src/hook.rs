@@ -33,25 +33,28 @@ pub async fn run(
     if token.binding(&agent).is_none() {
         return Ok(());
     }
-    let provider = agent.provider(home)?;
+    let hooks = agent.hooks(home).unwrap_or_default();
     let call = HookCall { event, payload, files: &files_of(home, name) };
-    let report = provider.report(call);
+    let report = hooks.report(call);
     let first = remember(home, token, &agent, &report);
 
     let prompt = report.prompt.map(|text| Signal::Prompt(claims_in(&text)));
-    let signals =
-        Vec::from_iter(prompt.into_iter().chain(report.turn_ended.then_some(Signal::TurnEnded)));
+    let ends = [
+        report.turn_ended.then_some(Signal::TurnEnded),
+        report.finished.then_some(Signal::Finished),
+    ];
+    let signals = Vec::from_iter(prompt.into_iter().chain(ends.into_iter().flatten()));
     // A full disk must not also cost the program what it is waiting to read.
     let _ =
         journal::write(home, name, if signals.is_empty() { &[Signal::Other] } else { &signals });
 
     let offer = if report.safe_point { urgent_mail(home, name).await } else { None };
     let mail = offer.as_ref().map(|offer| offer.text.as_str());
-    let output = provider.hook_output(call, Occasion { first, mail });
+    let output = hooks.output(call, Occasion { first, mail });
     let printed = output.is_some_and(|text| print(&text));
     match offer {
         Some(offer) if !printed => journal::write(home, name, &[Signal::Refused(offer.claim)]),
-        Some(offer) if !provider.reports_added_mail() => {
+        Some(offer) if !hooks.reports_added_mail => {
             journal::write(home, name, &[Signal::Prompt(vec![offer.claim])])
         }
         _ => Ok(()),

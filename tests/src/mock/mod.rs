@@ -9,11 +9,11 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::eventually;
+use crate::wait::deadline;
 
 /// The text of every answer that no rule scripts.
 pub const ANSWER: &str = "Mock answer.";
@@ -44,6 +44,8 @@ pub struct Request {
     /// The text of the whole conversation.
     pub conversation: String,
     pub body: Value,
+    /// When its last byte had come.
+    pub at: Instant,
 }
 
 impl Request {
@@ -126,23 +128,37 @@ impl Mock {
     /// Waits for a request with `text` in its news.
     #[track_caller]
     pub fn await_request(&self, text: &str) -> Request {
-        eventually(&format!("the model is told {text:?}"), || {
-            self.requests().into_iter().find(|request| request.news.contains(text))
-        })
+        let request = self.request_within(deadline(), |request| request.news.contains(text));
+        request.unwrap_or_else(|| panic!("gave up waiting until the model is told {text:?}"))
+    }
+
+    pub fn request_within(
+        &self,
+        limit: Duration,
+        wanted: impl Fn(&Request) -> bool,
+    ) -> Option<Request> {
+        let (script, news) = &*self.shared;
+        let is_missing = |script: &mut Script| !script.requests.iter().any(&wanted);
+        let (script, _) =
+            news.wait_timeout_while(script.lock().unwrap(), limit, is_missing).unwrap();
+        script.requests.iter().find(|request| wanted(request)).cloned()
     }
 
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
-        let (path, body) = read_request(&stream)?;
+        let (path, bytes) = read_request(&stream)?;
+        let at = Instant::now();
+        let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let answer = |conversation_key| self.answer(&body, conversation_key, at);
         let path = path.split('?').next().unwrap_or_default();
         let limited_until = self.shared.0.lock().unwrap().limited_until;
         let (events, end) = match path {
-            "/v1/messages" => (messages::events(self.answer(&body, "messages")), ""),
-            "/v1/responses" => (responses::events(self.answer(&body, "input")), ""),
+            "/v1/messages" => (messages::events(answer("messages")), ""),
+            "/v1/responses" => (responses::events(answer("input")), ""),
             "/v1/chat/completions" if body["stream"] == true => {
-                (completions::events(self.answer(&body, "messages")), "data: [DONE]\n\n")
+                (completions::events(answer("messages")), "data: [DONE]\n\n")
             }
             _ if path.ends_with(":streamGenerateContent") => {
-                (gemini::events(self.answer(&body, "contents")), "")
+                (gemini::events(answer("contents")), "")
             }
             _ => return write!(stream, "HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n"),
         };
@@ -155,11 +171,12 @@ impl Mock {
         };
         let text = events.iter().map(event).collect::<String>() + end;
         let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close";
-        write!(stream, "{head}\r\ncontent-length: {}\r\n\r\n{text}", text.len())
+        stream
+            .write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{text}", text.len()).as_bytes())
     }
 
     /// Logs a request and picks its reply.
-    fn answer(&self, body: &Value, conversation_key: &str) -> Turn {
+    fn answer(&self, body: &Value, conversation_key: &str, at: Instant) -> Turn {
         let tools = tools_in(&body["tools"]);
         if tools.is_empty() && body["model"] != TOOLLESS_MODEL {
             return Turn { reply: Reply::Text, number: 0, tools };
@@ -172,7 +189,7 @@ impl Mock {
         };
         let news = items.rsplit(by_model).next().unwrap();
         let request =
-            Request { news: text_of(news), conversation: text_of(items), body: body.clone() };
+            Request { news: text_of(news), conversation: text_of(items), body: body.clone(), at };
 
         let mut script = self.shared.0.lock().unwrap();
         let rule = script.rules.iter().position(|rule| request.news.contains(&rule.text));
@@ -180,6 +197,7 @@ impl Mock {
         let held = rule.as_ref().is_some_and(|rule| rule.held);
         let reply = rule.map_or(Reply::Text, |rule| (rule.reply)(&request));
         script.requests.push(request);
+        self.shared.1.notify_all();
         let number = script.requests.len();
         if held || matches!(reply, Reply::Hold) {
             drop(self.shared.1.wait_while(script, |script| !script.released));
@@ -227,7 +245,7 @@ fn text_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> String {
     values.into_iter().map(text).collect()
 }
 
-fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
+fn read_request(stream: &TcpStream) -> io::Result<(String, Vec<u8>)> {
     let mut reader = BufReader::new(stream);
     let lines = reader.by_ref().lines().map_while(Result::ok);
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
@@ -235,5 +253,5 @@ fn read_request(stream: &TcpStream) -> io::Result<(String, Value)> {
     let length = |line: &String| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok();
     let mut body = vec![0; head.iter().find_map(length).unwrap_or(0)];
     reader.read_exact(&mut body)?;
-    Ok((path.into(), serde_json::from_slice(&body).unwrap_or_default()))
+    Ok((path.into(), body))
 }

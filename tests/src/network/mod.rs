@@ -122,7 +122,7 @@ impl Host {
     fn unplugged(name: &str) -> Self {
         ip(&format!("netns add {name}"));
         let mut lab = Lab::new();
-        lab.network = Some(format!("/run/netns/{name}").into());
+        lab.launcher = format!("nsenter --net=/run/netns/{name}");
         let host = Self { lab, name: name.into(), ip: String::new() };
         host.ip("link set lo up");
         host

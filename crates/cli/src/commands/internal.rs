@@ -25,6 +25,7 @@ use crate::{errand, foreman, logging, print, signals, steward};
 const HOOK_INPUT_BYTES: u64 = 64 << 20;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Be the broker
     #[command(hide = true)]

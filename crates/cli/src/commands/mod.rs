@@ -54,7 +54,9 @@ use amp_mesh_protocol::Result;
 
 use crate::context::Context;
 
+// Building the arguments of every command would cost each process a millisecond and 0.7 MB.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Start an agent in a tmux session of its own
     Spawn(spawn::Args),

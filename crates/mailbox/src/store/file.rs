@@ -24,6 +24,10 @@ const MIGRATIONS: &[Migration] = &[|_| Ok(())];
 /// redb's default lets the cache grow to 1 GiB; the kernel's page cache serves us nearly as well.
 const CACHE_BYTES: usize = 1 << 20;
 
+/// Reading every page of a larger file would delay its mail noticeably. It is checked only once it
+/// has failed, or if a crash finds it without a [checkpoint](Store::checkpoint).
+const LARGE_BYTES: u64 = 16 << 20;
+
 pub struct Store {
     database: Database,
     identity: Identity,
@@ -40,6 +44,18 @@ impl Store {
         Self::open_at_format(path, identity, MIGRATIONS)
     }
 
+    /// As [`open`](Self::open), for a file that has given no reason to doubt it.
+    pub fn open_trusting(path: &Path, identity: Identity) -> Result<Self> {
+        let unchecked = || {
+            look_at_format(path, MIGRATIONS)?;
+            migrate(builder().open(path)?, path, MIGRATIONS)
+        };
+        match is_large(path).then(|| guarded(path, unchecked)) {
+            Some(Ok(database)) => Ok(Self::new(database, identity, path.to_owned())),
+            _ => Self::open(path, identity),
+        }
+    }
+
     pub(super) fn open_at_format(
         path: &Path,
         identity: Identity,
@@ -52,12 +68,7 @@ impl Store {
                 builder().create(draft.path())?.close()?;
                 files::publish(draft, path)?;
             }
-            // Opening to write changes the file, so look first. After a crash that cannot be done.
-            match builder().open_read_only(path) {
-                Ok(database) => drop(format_of(&database, path, migrations)?),
-                Err(redb::DatabaseError::RepairAborted) => {}
-                Err(other) => return Err(other.into()),
-            }
+            look_at_format(path, migrations)?;
             let database = match open_checked(path) {
                 Err(damage @ redb::DatabaseError::Storage(redb::StorageError::Corrupted(_))) => {
                     mend(path, &identity, migrations).map_err(|_| damage)?;
@@ -110,6 +121,19 @@ impl Store {
         })
     }
 
+    /// Saves what redb would otherwise work out from every page after a crash. That holds until the
+    /// next commit, and costs too much to be part of each.
+    pub fn checkpoint(&self) -> Result<()> {
+        guarded(&self.path, || {
+            if is_large(&self.path) {
+                let mut transaction = self.database.begin_write()?;
+                transaction.set_quick_repair(true);
+                transaction.commit()?;
+            }
+            Ok(())
+        })
+    }
+
     /// Gives the space of pruned mail back to the file system.
     pub fn compact(&mut self) -> Result<()> {
         guarded(&self.path, || Ok(self.database.compact(CompactionMode::Balanced).map(drop)?))
@@ -120,6 +144,19 @@ fn builder() -> Builder {
     let mut builder = Builder::new();
     builder.set_cache_size(CACHE_BYTES);
     builder
+}
+
+fn is_large(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.len() > LARGE_BYTES)
+}
+
+/// Opening to write changes the file, so look first. After a crash that cannot be done.
+fn look_at_format(path: &Path, migrations: &[Migration]) -> Outcome<()> {
+    match builder().open_read_only(path) {
+        Ok(database) => format_of(&database, path, migrations).map(drop),
+        Err(redb::DatabaseError::RepairAborted) => Ok(()),
+        Err(other) => Err(other.into()),
+    }
 }
 
 fn open_checked(path: &Path) -> Result<Database, redb::DatabaseError> {

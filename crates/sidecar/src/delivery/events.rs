@@ -86,6 +86,8 @@ pub enum Signal {
     /// A prompt was submitted, with the trailers of these claims in it.
     Prompt(Vec<Nonce>),
     TurnEnded,
+    /// That turn ended well, and the CLI will queue a plugin's prompt until its screen is ready.
+    Finished,
     /// All before this was about an earlier launch.
     Launched,
     /// A hook between two tools waits for urgent mail.

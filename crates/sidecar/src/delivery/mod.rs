@@ -207,6 +207,11 @@ impl Delivery {
                 self.calm.on_turn_ended(now);
                 self.plugin.on_turn_ended(now);
             }
+            Signal::Finished
+                if self.mail_waits && !self.is_delivering() && self.plugin.may_follow_a_turn() =>
+            {
+                self.next = Some(Action::Offer(Route::Plugin));
+            }
             Signal::Launched if self.latest_claim.is_none() => self.on_launched(),
             Signal::SafePoint if self.urgent_waits && !self.is_delivering() => {
                 self.next = Some(Action::Offer(Route::MidTurn));
@@ -216,7 +221,11 @@ impl Delivery {
             {
                 self.take_back(now);
             }
-            Signal::Launched | Signal::SafePoint | Signal::Refused(_) | Signal::Other => {}
+            Signal::Launched
+            | Signal::Finished
+            | Signal::SafePoint
+            | Signal::Refused(_)
+            | Signal::Other => {}
         }
     }
 
@@ -297,6 +306,7 @@ impl Delivery {
     /// Also for an offer from before a restart.
     pub fn on_offered(&mut self, claim: Nonce, route: Route, now: Instant) {
         self.pace.stir(now);
+        self.pace.hush(now);
         (self.latest_claim, self.handover) = (Some(claim), Some((route, Handover::offered(now))));
     }
 
@@ -353,6 +363,9 @@ impl Delivery {
         self.pace.expect_echo(now);
         if keys == Keys::Sent && attempt.is_entered() && self.policy.busy_marker {
             self.calm.on_submitted();
+        }
+        if keys == Keys::Sent && attempt.is_entered() && self.policy.hooks {
+            self.pace.hush(now);
         }
     }
 

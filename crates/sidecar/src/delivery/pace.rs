@@ -20,6 +20,9 @@ const LULL: Duration = Duration::from_millis(150);
 /// Output after this much silence is news, not more of the same.
 const SILENCE: Duration = Duration::from_millis(500);
 
+/// A CLI that has been given a prompt needs the processor for this long, and its hook will tell us.
+const HUSH: Duration = Duration::from_millis(100);
+
 pub(super) struct Pace {
     looked_at: Instant,
     /// The latest event that makes a change likely.
@@ -28,6 +31,8 @@ pub(super) struct Pace {
     /// Something has happened that no look has seen.
     dirty: bool,
     deadline: Option<Instant>,
+    /// Until then, only a deadline brings a look.
+    hushed_until: Instant,
     exited: bool,
 }
 
@@ -40,6 +45,7 @@ impl Pace {
             output_at: None,
             dirty: true,
             deadline,
+            hushed_until: now,
             exited: false,
         }
     }
@@ -51,6 +57,10 @@ impl Pace {
     /// We have typed. The next look waits for the echo, or for the timer.
     pub(super) fn expect_echo(&mut self, now: Instant) {
         (self.stirred_at, self.looked_at) = (now, now);
+    }
+
+    pub(super) fn hush(&mut self, now: Instant) {
+        self.hushed_until = now + HUSH;
     }
 
     pub(super) fn on_output(&mut self, at: Instant) {
@@ -99,7 +109,7 @@ impl Pace {
         });
         let on_timer = attending.then(|| uneventful.clamp(TIMER_FASTEST, slowest));
         let pauses = on_output.into_iter().chain(on_timer);
-        pauses.map(|pause| self.looked_at + pause).chain(self.deadline).min()
+        pauses.map(|pause| self.hushed_until.max(self.looked_at + pause)).chain(self.deadline).min()
     }
 }
 

@@ -22,11 +22,13 @@ enum Trust {
 pub(super) struct Plugin {
     trust: Trust,
     calm: Calm,
+    /// At the latest sight, only a turn was in its way.
+    awaits_turn_end: bool,
 }
 
 impl Plugin {
     pub(super) fn new(now: Instant) -> Self {
-        Self { trust: Trust::Full, calm: Calm::new(now) }
+        Self { trust: Trust::Full, calm: Calm::new(now), awaits_turn_end: false }
     }
 
     pub(super) fn on_output(&mut self, at: Instant) {
@@ -52,12 +54,17 @@ impl Plugin {
         self.trust = Trust::Lost;
     }
 
+    pub(super) fn may_follow_a_turn(&self) -> bool {
+        self.awaits_turn_end && self.trust == Trust::Full
+    }
+
     /// The time from which it may be offered mail, if the screen stays as it is.
     pub(super) fn on_sight(&mut self, sight: &Sight, now: Instant) -> Option<Instant> {
         let state = match sight.beneath {
             AgentState::Draft => AgentState::Idle,
             other => other,
         };
+        self.awaits_turn_end = sight.plugin_listens && state == AgentState::Busy;
         let calm_at = self.calm.on_sight(state, false, now).filter(|_| sight.plugin_listens)?;
         match self.trust {
             Trust::Full => Some(calm_at),

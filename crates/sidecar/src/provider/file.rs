@@ -173,6 +173,21 @@ pub(super) fn markers(user_dir: &Path) -> Vec<String> {
     names(user_dir).iter().filter_map(of_provider).flatten().collect()
 }
 
+/// One provider's `[hooks]`. A turn waits for each hook, which should not compile any rule either.
+pub(super) fn hooks(name: &str, user_dir: &Path) -> Option<Hooks> {
+    #[derive(Default, Deserialize)]
+    struct Part {
+        extends: Option<String>,
+        hooks: Option<Hooks>,
+    }
+    let own = fs::read_to_string(user_dir.join(format!("{name}.toml"))).unwrap_or_default();
+    let own = own.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let Part { extends, hooks } = toml::from_str(&own).unwrap_or_default();
+    hooks.or_else(|| {
+        toml::from_str::<Part>(builtin(extends.as_deref().unwrap_or(name))?).ok()?.hooks
+    })
+}
+
 /// Also keeps a name from being a path.
 fn is_name(name: &str) -> bool {
     name.parse::<Name>().is_ok()

@@ -38,6 +38,8 @@ pub struct Report {
     pub prompt: Option<String>,
     pub started: bool,
     pub turn_ended: bool,
+    /// It ended well, and a plugin's prompt may be queued behind it.
+    pub finished: bool,
     /// What the hook prints now reaches the model in this turn.
     pub safe_point: bool,
     /// The model's last words in the turn that ended.
@@ -56,7 +58,7 @@ pub struct Conversation {
 /// The `[hooks]` table: where things stand in the JSON, and the names of each kind of event.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Hooks {
+pub(crate) struct Hooks {
     event_field: Option<String>,
     text_field: Option<String>,
     answer_field: Option<String>,
@@ -73,17 +75,24 @@ pub(super) struct Hooks {
     pub(super) output: Option<Template>,
     prompt: Vec<String>,
     turn_ended: Vec<String>,
+    /// Those of `turn_ended` after which the plugin need not wait for the screen.
+    finished: Vec<String>,
     blocked: Vec<String>,
     started: Vec<String>,
     ended: Vec<String>,
     safe_point: Vec<String>,
     /// A `prompt` event follows for mail that is printed at a safe point, and is the proof.
-    pub(super) reports_added_mail: bool,
+    pub(crate) reports_added_mail: bool,
     /// Whether the program looks idle before it is ready, which a `started` event then tells.
     pub(super) await_start: bool,
 }
 
 impl Hooks {
+    /// Those of the provider of this name, without the rest of it.
+    pub(crate) fn load(name: &str, user_dir: &Path) -> Option<Self> {
+        super::file::hooks(name, user_dir)
+    }
+
     /// The events to subscribe to.
     pub(super) fn events(&self) -> Vec<&str> {
         let Self { prompt, turn_ended, blocked, started, ended, safe_point, .. } = self;
@@ -101,7 +110,7 @@ impl Hooks {
         !self.safe_point.is_empty() && self.output.is_some()
     }
 
-    pub(super) fn report(&self, call: HookCall) -> Report {
+    pub(crate) fn report(&self, call: HookCall) -> Report {
         let call = self.named(call);
         let among = |names: &[String]| names.iter().any(|name| Some(name.as_str()) == call.event);
         let rendered = |template: &Option<Template>| template.as_ref()?.text(&call).ok();
@@ -120,6 +129,7 @@ impl Hooks {
             prompt: among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten(),
             started: among(&self.started),
             turn_ended,
+            finished: turn_ended && among(&self.finished),
             safe_point: among(&self.safe_point) && self.has_safe_points(),
             answer: turn_ended.then(|| text(&self.answer, &self.answer_field)).flatten(),
             conversation: field(call, &self.conversation_field).filter(|id| is_id(id)).map(|id| {
@@ -129,7 +139,8 @@ impl Hooks {
         }
     }
 
-    pub(super) fn output(&self, call: HookCall, occasion: Occasion) -> Option<String> {
+    /// What that call prints.
+    pub(crate) fn output(&self, call: HookCall, occasion: Occasion) -> Option<String> {
         #[derive(Serialize)]
         struct Variables<'a> {
             #[serde(flatten)]

@@ -29,7 +29,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::effects::Wishes;
 use self::file::{Defuse, Settings};
-use self::hooks::Hooks;
+pub(crate) use self::hooks::Hooks;
 pub use self::hooks::{Conversation, HookCall, Occasion, Report};
 pub use self::launch::{LaunchContext, Plan};
 use self::plain::Plain;
@@ -205,24 +205,9 @@ impl Provider {
         filters::without_flags(args, self.prompt_flags())
     }
 
-    /// What a call of our hook means.
-    pub fn report(&self, call: HookCall) -> Report {
-        self.hooks().map(|hooks| hooks.report(call)).unwrap_or_default()
-    }
-
-    /// What that call prints.
-    pub fn hook_output(&self, call: HookCall, occasion: Occasion) -> Option<String> {
-        self.hooks()?.output(call, occasion)
-    }
-
     /// Whether a hook can add mail to a running turn.
     pub(crate) fn has_safe_points(&self) -> bool {
         self.hooks().is_some_and(Hooks::has_safe_points)
-    }
-
-    /// Whether a prompt event follows for mail that a hook has printed.
-    pub(crate) fn reports_added_mail(&self) -> bool {
-        self.hooks().is_some_and(|hooks| hooks.reports_added_mail)
     }
 
     /// Whether a launch loads our plugin. `wanted` is the agent's own choice.

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 use amp_mesh_tests::browser::Browser;
 use amp_mesh_tests::fake::{Dialog, Fake, Steer};
 use amp_mesh_tests::namespace::Isolated;
-use amp_mesh_tests::{Json, Lab, Pane, until};
-use serde_json::Value;
+use amp_mesh_tests::{Lab, Pane, until};
 
-use crate::{BODY_BYTES, REST, ROUNDS, idle_shares, median};
+use crate::figures::{aim, idle_shares, interleave, millis};
+use crate::{BODY_BYTES, REST, ROUNDS};
 
 const AGENTS: usize = 200;
 const HISTORY: usize = 100_000;
@@ -21,35 +21,30 @@ pub(crate) fn run(isolation: &Isolated) {
     let lab = Lab::new();
     let fakes = Vec::from_iter((0..AGENTS).map(|n| lab.fake(&format!("agent-{n:03}"), &[])));
     for fake in &fakes {
-        lab.send_lines(&fake.name, (0..HISTORY / AGENTS).map(|n| format!("{n:x>BODY_BYTES$}")))
-            .ok();
+        let bodies = (0..HISTORY / AGENTS).map(|n| format!("{n:x>BODY_BYTES$}"));
+        // It starts no turn, so the agents stay idle.
+        lab.send_lines(&fake.name, bodies).arg("--quiet").ok();
     }
-    let is_empty = |agent: &Value| agent["pending"] == 0;
-    until("all is delivered", || lab.amp("ls").json().list().iter().all(is_empty));
-    lab.send("me --wait stored", "the end of the history");
+    lab.send("agent-001 --quiet --wait stored", "the end of the history");
     until("the history is indexed", || lab.amp("log").ok().contains("the end of the history"));
     let bus = lab.processes_with(" --home ");
     let [unwatched] = idle_shares([&bus]);
 
+    println!("The dashboards, with {AGENTS} agents and {HISTORY} messages");
     let start = Instant::now();
     let top = lab.top((160, 44), "");
     top.await_text(&format!("/{AGENTS}"));
-    println!(
-        "top      {} ms to open, with {AGENTS} agents and {HISTORY} messages",
-        start.elapsed().as_millis()
-    );
+    println!("  `amp top` opens in {} ms", start.elapsed().as_millis());
     changes(&lab, &fakes, |text, change| millis_in_top(&top, text, change));
     let [own, watched] = idle_shares([&[top.process()], &bus]);
-    println!("         {own:.2}% of a core while nothing happens");
-    println!(
-        "         {watched:.2}% for all sidecars and the broker then, and {unwatched:.2}% unwatched"
-    );
+    aim("% of a core while nothing happens", own, 1.0);
+    println!("  the sidecars and the broker use {watched:.2}% then, and {unwatched:.2}% unwatched");
     top.press("q");
 
     let (web, page) = (lab.web(""), Browser::start(&lab, isolation));
     let start = Instant::now();
     page.sign_in(&web);
-    println!("web      {} ms to open, in headless Chromium", start.elapsed().as_millis());
+    println!("  the page opens in {} ms, in headless Chromium", start.elapsed().as_millis());
     changes(&lab, &fakes, |text, change| millis_in_page(&page, text, change));
 }
 
@@ -58,7 +53,7 @@ fn changes(lab: &Lab, fakes: &[Fake], measure: impl Fn(&str, &dyn Fn()) -> f64) 
     let round = |round: usize| {
         // Never the one whose pane is shown, and each has been quiet for long.
         let (fake, text) = (&fakes[AGENTS - 1 - round], format!("news-{}", now_millis()));
-        let message = measure(&text, &|| drop(lab.send("me", &text)));
+        let message = measure(&text, &|| drop(lab.send("agent-001 --quiet", &text)));
         sleep(REST);
         let state = measure("needs you", &|| drop(fake.steer(Steer::Open(Dialog::Known))));
         fake.steer(Steer::Dismiss);
@@ -66,15 +61,10 @@ fn changes(lab: &Lab, fakes: &[Fake], measure: impl Fn(&str, &dyn Fn()) -> f64) 
         sleep(REST);
         [message, state]
     };
-    let rounds = Vec::from_iter((0..ROUNDS).map(round));
-    for (index, what) in
-        ["starting `amp send`", "a dialog in an unselected pane"].iter().enumerate()
-    {
-        let samples = || rounds.iter().map(|round| round[index]);
-        let (median, worst) = (median(samples()), samples().fold(0.0, f64::max));
-        println!(
-            "         {median:.0} ms from {what} until it shows (median of {ROUNDS}; worst {worst:.0})"
-        );
+    let kinds = ["starting `amp send`", "a dialog in a pane that is not shown"];
+    for (what, samples) in kinds.iter().zip(interleave(ROUNDS, round)) {
+        println!("  from {what}: {samples}");
+        aim("ms until it shows, at worst", samples.worst(), 200.0);
     }
 }
 
@@ -86,7 +76,7 @@ fn millis_in_top(top: &Pane, text: &str, change: &dyn Fn()) -> f64 {
         assert!(start.elapsed().as_secs() < 30, "{text:?} never shows");
         sleep(LOOK);
     }
-    start.elapsed().as_secs_f64() * 1000.0
+    millis(start.elapsed())
 }
 
 /// The page notes the time itself, once the frame that has the text is drawn.

@@ -7,7 +7,8 @@ use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::network::{Host, Network, found};
 use amp_mesh_tests::{Lab, until};
 
-use crate::{BODY_BYTES, IDLE_WINDOW, REST, median};
+use crate::figures::{IDLE_WINDOW, median};
+use crate::{BODY_BYTES, REST};
 
 const ROUNDS: usize = 101;
 const PAUSE: Duration = Duration::from_millis(20);

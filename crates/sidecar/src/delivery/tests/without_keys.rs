@@ -34,6 +34,22 @@ fn the_plugin_passes_a_draft_and_a_tmux_mode_but_no_turn_or_dialog() {
 }
 
 #[test]
+fn after_a_turn_that_ended_well_the_plugin_does_not_wait_for_the_screen() {
+    for (beneath, last, offered) in [
+        (Busy, Signal::Finished, true),
+        (Busy, Signal::Other, false),
+        (Blocked, Signal::Finished, false),
+    ] {
+        let mut rig = with_plugin(beneath);
+        assert_eq!(rig.mail().run(1000), []);
+        assert_eq!(
+            rig.hook(Signal::TurnEnded).hook(last).run(0),
+            Vec::from_iter(offered.then_some(BY_PLUGIN))
+        );
+    }
+}
+
+#[test]
 fn mail_that_the_plugin_leaves_lying_or_refuses_is_typed() {
     let mut silent = with_plugin(Idle);
     silent.offers_are_taken = false;

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::builtin;
+use crate::provider::Hooks;
 use crate::provider::{HookCall, Report};
 
 fn report(name: &str, event: Option<&str>, payload: Value, files: &Path) -> Report {
-    builtin(name).report(HookCall { event, payload: &payload, files })
+    Hooks::load(name, files).unwrap().report(HookCall { event, payload: &payload, files })
 }
 
 #[test]
