@@ -323,6 +323,7 @@ impl Delivery {
         if matches!(self.handover, Some((Route::Plugin, _))) {
             self.plugin.on_refused(now);
         }
+        self.pace.look_by(now);
         self.close(Status::Stored, now);
     }
 
