@@ -41,7 +41,7 @@ fn m2_joining_grants_mail_alone_and_each_other_right_is_given_and_taken_by_itsel
         assert_eq!(spawn("coder").json()["address"], "helper@build");
         let id = laptop.deliver("helper@build", "welcome");
         coder.assert_delivered_once(&id, "welcome");
-        for command in ["stop", "rm", "resume", "interrupt", "attach"] {
+        for command in ["stop", "rm", "resume", "interrupt", "diff"] {
             laptop.amp(format!("{command} tester@build")).refused(&["another host"]);
         }
         tester.assert_reachable("unharmed");

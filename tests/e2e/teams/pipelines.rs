@@ -152,8 +152,8 @@ fn a_map_keeps_to_its_cap_and_a_resumed_one_repeats_only_what_failed() {
     let lab = Lab::with_named_fakes();
     lab.cast(
         "worker",
-        r#"item=$(printf %s "$PROMPT" | sed -n 's/^fix //p'); echo "$item" >> begun
-           mkdir -p busy; touch "busy/$NAME"; ls busy | wc -l >> crowd
+        r#"item=$(printf %s "$PROMPT" | sed -n 's/^fix //p')
+           mkdir -p busy; touch "busy/$NAME"; ls busy | wc -l >> crowd; echo "$item" >> begun
            until [ $(wc -l < begun) -ge 2 ]; do sleep 0.05; done; rm "busy/$NAME"
            if [ "$item" = c ] && [ ! -e mended ]; then amp done --failed stuck; else amp done "did $item"; fi"#,
     );
