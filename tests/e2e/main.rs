@@ -17,6 +17,7 @@ mod harness;
 mod install;
 mod lifecycle;
 mod limited;
+mod limits;
 mod mail_commands;
 mod mcp;
 mod mesh;

@@ -51,7 +51,10 @@ impl Lab {
         lab.set("SHELL", "/bin/sh");
         lab.set("TERM", "xterm-256color");
         lab.install("amp", &amp_binary());
-        lab.install("tmux", &tool("tmux"));
+        lab.install(
+            "tmux",
+            &env::var_os("AMP_MESH_TEST_TMUX").map_or_else(|| tool("tmux"), PathBuf::from),
+        );
         // Whatever the machine has under these names must never run. One of them is our own name.
         for program in provider_programs() {
             let dir = if program == "amp" { "shadows" } else { "bin" };
@@ -68,6 +71,11 @@ impl Lab {
     /// For everything started from now on, whoever runs the test.
     pub fn run_as_ordinary_user(&mut self) {
         self.launcher += " unshare --map-user=1000 --map-group=1000";
+    }
+
+    /// Each process that is started from now on fails if it allocates more.
+    pub fn cap_memory(&mut self, megabytes: u64) {
+        self.launcher += &format!(" prlimit --data={}", megabytes << 20);
     }
 
     pub fn variable(&self, name: &str) -> &str {

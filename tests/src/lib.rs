@@ -15,6 +15,7 @@ pub mod process;
 pub mod real;
 mod run;
 pub mod services;
+pub mod soak;
 mod tmux;
 mod trap;
 mod wait;

@@ -75,11 +75,12 @@ pub fn isolated_copy() -> Command {
     if !rustix::process::geteuid().is_root() {
         unshare.arg("--map-root-user");
     }
-    let kept = ["PATH", "HOME", "XDG_CACHE_HOME", "RUST_BACKTRACE", "AMP_MESH_TEST_BIN"];
+    let kept = ["PATH", "HOME", "XDG_CACHE_HOME", "RUST_BACKTRACE"];
+    let is_kept = |name: &str| kept.contains(&name) || name.starts_with("AMP_MESH_TEST_");
     unshare
         .arg(env::current_exe().unwrap())
         .env_clear()
-        .envs(env::vars_os().filter(|(name, _)| kept.iter().any(|kept| name == kept)))
+        .envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept)))
         .env(OUTER, our_network());
     unshare
 }

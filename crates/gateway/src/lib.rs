@@ -19,5 +19,7 @@ pub mod web;
 
 pub use bus::{Bus, Order};
 pub use catalog::Service;
+#[cfg(feature = "fuzzing")]
+pub use hooks::read_webhook;
 pub use secrets::Secrets;
 pub use settings::{Gateway, Occasion, Settings};

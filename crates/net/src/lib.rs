@@ -31,6 +31,8 @@ pub use self::direct::Direct;
 pub use self::members::{Editions, Members};
 pub use self::mesh::Mesh;
 pub use self::routes::{Path, Routes};
+#[cfg(feature = "fuzzing")]
+pub use self::ticket::reprint_ticket;
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -66,6 +66,12 @@ impl FromStr for Ticket {
     }
 }
 
+/// A ticket as it would be printed, if `text` is one.
+#[cfg(feature = "fuzzing")]
+pub fn reprint_ticket(text: &str) -> Result<String> {
+    text.parse::<Ticket>().map(|ticket| ticket.to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

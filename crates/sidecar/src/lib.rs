@@ -35,4 +35,6 @@ mod terminal;
 pub mod tmux;
 mod view;
 
+#[cfg(feature = "fuzzing")]
+pub use reset_time::read_reset_time;
 pub use sidecar::run;

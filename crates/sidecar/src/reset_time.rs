@@ -37,6 +37,11 @@ pub(crate) fn until(text: &str, now: Timestamp) -> Option<Duration> {
     (1..DAY - JUST_PASSED).contains(&seconds).then(|| Duration::from_secs(seconds))
 }
 
+#[cfg(feature = "fuzzing")]
+pub fn read_reset_time(text: &str) -> Option<Duration> {
+    until(clock_in(text)?, Timestamp::UNIX_EPOCH)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

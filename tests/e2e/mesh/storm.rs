@@ -1,11 +1,13 @@
-//! Five hosts, and everything going wrong at once.
+//! Several hosts, and everything going wrong at once.
 
 use std::collections::BTreeMap;
 use std::thread;
+use std::time::Duration;
 
 use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::network::{Host, found, networked};
 use amp_mesh_tests::process::Signal;
+use amp_mesh_tests::soak::{self, Plan};
 use amp_mesh_tests::{Json, until};
 use serde_json::json;
 
@@ -97,5 +99,12 @@ fn ten_thousand_messages_are_stored_once_and_in_order_through_loss_partitions_an
         for host in &hosts {
             until("every sender knows", || host.amp("log --state queued --json").ok().is_empty());
         }
+    });
+}
+
+#[test]
+fn a_short_soak_through_every_fault_loses_and_leaks_nothing() {
+    networked(|network| {
+        drop(soak::run(network, Plan { agents: 9, lasts: Duration::from_secs(24), seed: 1 }))
     });
 }

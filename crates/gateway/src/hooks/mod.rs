@@ -19,7 +19,7 @@ use crate::crypto::{self, WebhookKey};
 use crate::door::Incoming;
 use crate::fields::Fields;
 use crate::services::whatsapp;
-use crate::{Gateway, Service};
+use crate::{Gateway, Service, Settings};
 
 /// Of a comment or a description. Its link leads to the rest.
 const TEXT_BYTES: usize = 128 << 10;
@@ -117,7 +117,7 @@ impl Delivery<'_> {
     }
 
     /// Call once it is verified.
-    pub(crate) fn read(&self, Gateway { settings, .. }: &Gateway) -> Result<Vec<Incoming>> {
+    pub(crate) fn read(&self, settings: &Settings) -> Result<Vec<Incoming>> {
         let payload =
             serde_json::from_slice(self.body).ok().filter(Value::is_object).ok_or_else(|| {
                 Error::new(ErrorCode::InvalidInput, "the body is not a JSON object")
@@ -171,4 +171,30 @@ pub(crate) fn ping(
         _ => ("x-hub-signature-256", format!("sha256={mac}")),
     };
     (header, body)
+}
+
+/// The mail that each service would make of a body, once its signature has passed.
+#[cfg(feature = "fuzzing")]
+pub fn read_webhook(github_event: &str, body: &[u8]) -> Vec<amp_mesh_protocol::Content> {
+    let headers = HeaderMap::from_iter(
+        github_event.parse().map(|it| (axum::http::HeaderName::from_static("x-github-event"), it)),
+    );
+    let read = |service: &str| {
+        let settings = amp_mesh_mailbox::host::parse_toml(
+            format!("service = '{service}'\nallow = ['1']").as_bytes(),
+            service.as_ref(),
+        )
+        .ok()?;
+        Delivery { headers: &headers, body }.read(&settings).ok()
+    };
+    let content = |incoming| match incoming {
+        Incoming::Event(event) => Some(event.content()),
+        _ => None,
+    };
+    ["github", "gitlab", "linear", "jira", "whatsapp"]
+        .into_iter()
+        .filter_map(read)
+        .flatten()
+        .filter_map(content)
+        .collect()
 }

@@ -163,7 +163,7 @@ impl Event {
         Source { preface, one_way: true, ..source }
     }
 
-    fn content(&self) -> Content {
+    pub(super) fn content(&self) -> Content {
         let branch =
             self.branch.as_ref().map(|branch| format!(", branch {branch}")).unwrap_or_default();
         let head =

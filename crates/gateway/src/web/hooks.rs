@@ -75,7 +75,7 @@ async fn deliver(
     if !delivery.is_signed_for(&gateway) {
         return Err(unproven());
     }
-    let new = door::hand_in(app.home(), &gateway.name, delivery.read(&gateway)?).await;
+    let new = door::hand_in(app.home(), &gateway.name, delivery.read(&gateway.settings)?).await;
     // Only a server's error makes every service that ever retries do so.
     let new = new.map_err(|error| Error { code: ErrorCode::Unreachable, ..error })?;
     Ok(Json(json!({"new": new})))

@@ -26,6 +26,8 @@ use utoipa::openapi::{ContentBuilder, Info, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use self::hooks::ping;
+#[cfg(feature = "fuzzing")]
+pub use self::public::read_routing;
 pub use self::site::Site;
 pub use self::tokens::{Scope, Token};
 use crate::Bus;

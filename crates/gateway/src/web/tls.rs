@@ -27,7 +27,8 @@ pub(super) fn acceptor(home: &Home, site: &Site) -> Result<Option<TlsAcceptor>> 
             .hint("--cert takes a certificate chain and --key its private key, both in PEM")
     };
     let pem = |path: &Path| {
-        let bytes = std::fs::read(path).map_err(|cause| unusable(path, &cause))?;
+        let bytes = amp_mesh_mailbox::host::files::read_bounded(path)
+            .map_err(|cause| unusable(path, &cause))?;
         Result::<_>::Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
     };
     let chain: Result<_, _> = CertificateDer::pem_slice_iter(&pem(&certificate)?).collect();

@@ -1,7 +1,7 @@
 //! Owner-only files that are whole or absent after a crash.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
@@ -9,6 +9,9 @@ use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
+
+/// Far more than any file of settings or keys has, for a path that leads to something else.
+const READ_BYTES: u64 = 32 << 20;
 
 pub fn make_private_dir(path: &Path) -> Result<()> {
     match fs::metadata(path) {
@@ -63,7 +66,8 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
 
 /// `None` if there is no such file.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let Some(bytes) = read(path)? else { return Ok(None) };
+    // Our own, and the records of a large mesh may be past any bound.
+    let Some(bytes) = if_present(fs::read(path), path)? else { return Ok(None) };
     serde_json::from_slice(&bytes).map(Some).map_err(|cause| {
         Error::new(ErrorCode::Damaged, format!("{} is damaged: {cause}", path.display()))
             .hint("restore it from a backup, or remove the agent with `amp rm --force`")
@@ -72,7 +76,19 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 
 /// `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
-    match fs::read(path) {
+    if_present(read_bounded(path), path)
+}
+
+pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(READ_BYTES + 1).read_to_end(&mut bytes)? as u64 > READ_BYTES {
+        return Err(io::Error::other(format!("it has more than {} MiB", READ_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+fn if_present(read: io::Result<Vec<u8>>, path: &Path) -> Result<Option<Vec<u8>>> {
+    match read {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some).cannot("read", path),
     }

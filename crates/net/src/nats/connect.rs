@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::{IoContext, Result, limits};
 use async_nats::ConnectOptions;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
@@ -99,7 +100,8 @@ fn bucket(name: &str, num_replicas: usize) -> stream::Config {
 
 fn options(settings: &NatsSettings) -> Result<ConnectOptions> {
     let secret = |path: &PathBuf| {
-        let text = std::fs::read_to_string(path).cannot("read", path)?;
+        let text = files::read_bounded(path).cannot("read", path)?;
+        let text = String::from_utf8_lossy(&text);
         Result::<_>::Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
     };
     let mut options = ConnectOptions::new().name("amp").ping_interval(Duration::from_secs(5));

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
-use amp_mesh_mailbox::host::Delivery;
+use amp_mesh_mailbox::host::{Delivery, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, did_you_mean};
 use serde::Deserialize;
 use toml::Spanned;
@@ -167,8 +167,8 @@ pub(super) fn markers(user_dir: &Path) -> Vec<String> {
     }
     let of = |source: &str| toml::from_str(source).ok().map(|it: Markers| it.unset_env);
     let of_provider = |name: &String| {
-        let own = fs::read_to_string(user_dir.join(format!("{name}.toml"))).unwrap_or_default();
-        of(own.trim_start_matches('\u{feff}')).or_else(|| of(builtin(name)?))
+        let own = own_source(name, user_dir);
+        of(&own).or_else(|| of(builtin(name)?))
     };
     names(user_dir).iter().filter_map(of_provider).flatten().collect()
 }
@@ -180,12 +180,17 @@ pub(super) fn hooks(name: &str, user_dir: &Path) -> Option<Hooks> {
         extends: Option<String>,
         hooks: Option<Hooks>,
     }
-    let own = fs::read_to_string(user_dir.join(format!("{name}.toml"))).unwrap_or_default();
-    let own = own.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let own = own_source(name, user_dir);
     let Part { extends, hooks } = toml::from_str(&own).unwrap_or_default();
     hooks.or_else(|| {
         toml::from_str::<Part>(builtin(extends.as_deref().unwrap_or(name))?).ok()?.hooks
     })
+}
+
+/// Empty if the user has no such file, or it is no text.
+fn own_source(name: &str, user_dir: &Path) -> String {
+    let bytes = files::read_bounded(&user_dir.join(format!("{name}.toml"))).unwrap_or_default();
+    str::from_utf8(&bytes).unwrap_or_default().trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 
 /// Also keeps a name from being a path.
@@ -199,7 +204,7 @@ pub(super) fn load(name: &str, user_dir: &Path) -> Result<Provider> {
     }
     let path = user_dir.join(format!("{name}.toml"));
     let label = path.display().to_string();
-    let file = match fs::read(&path) {
+    let file = match files::read_bounded(&path) {
         Ok(bytes) => parse_own(name, &label, &bytes)?,
         Err(error) if is_missing(&error) => {
             parse_builtin(name).ok_or_else(|| unknown(name, user_dir))??

@@ -7,10 +7,12 @@ mod disk;
 mod network;
 mod node;
 mod pane;
+mod power;
 mod sidecar;
 mod world;
 
 use network::Network;
+use power::{Cut, Unsynced};
 use world::{Crashes, Scenario, World};
 
 /// `AMP_MESH_SEEDS=1000` runs a longer search.
@@ -32,6 +34,17 @@ fn q6_a_crash_at_any_one_step_loses_nothing_and_leaves_no_doubt() {
                 (outcome.accepted, 0),
                 "step {step}"
             );
+        }
+    }
+}
+
+#[test]
+fn q6_a_power_cut_at_any_one_write_loses_nothing_that_was_acknowledged() {
+    for strikes_the_sender in [true, false] {
+        for unsynced in [Unsynced::Lost, Unsynced::Kept, Unsynced::Torn] {
+            let cut = |after_operations| Cut { strikes_the_sender, after_operations, unsynced };
+            let cuts = (0..).take_while(|operations| power::run(cut(*operations))).count();
+            assert!(cuts > 40, "only {cuts} writes could fail");
         }
     }
 }

@@ -53,6 +53,12 @@ impl Fate {
     }
 }
 
+pub(crate) fn identity(name: &str, seed: u8) -> Identity {
+    let key = SecretKey::from_seed([seed; 32]);
+    let party = Party { address: name.parse().unwrap(), key: key.public() };
+    Identity { party, key, origin: Origin::Agent, raw: false, door: None }
+}
+
 pub(crate) struct Node {
     identity: Identity,
     disk: Disk,
@@ -68,12 +74,7 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn new(name: &str, seed: u8) -> Self {
-        let key = SecretKey::from_seed([seed; 32]);
-        let party = Party { address: name.parse().unwrap(), key: key.public() };
-        let (identity, disk) = (
-            Identity { party, key, origin: Origin::Agent, raw: false, door: None },
-            Disk::default(),
-        );
+        let (identity, disk) = (identity(name, seed), Disk::default());
         let store = Store::with_backend(disk.clone(), identity.clone()).unwrap();
         let (courier, skew) = Default::default();
         Self { identity, disk, store, courier, life: 0, skew, pending: 0, next_deadline: None }

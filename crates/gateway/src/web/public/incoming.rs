@@ -215,3 +215,18 @@ async fn open_task(
     let task = Tasks(app.mailbox(&guest.name)).get(order.id).await.ok()?;
     task.ending.is_none().then_some(task.id)
 }
+
+/// The payload of a request in each form that may have been signed, and the mail that it would be.
+#[cfg(feature = "fuzzing")]
+pub fn read_routing(body: &[u8]) -> Option<(Vec<String>, Option<Content>)> {
+    let mut routing: Routing = serde_json::from_slice(body).ok()?;
+    let payload = Tree::parse(&routing.payload.take()?).ok()?;
+    let Routing { to, subject, in_reply_to, signature, .. } =
+        routing.envelope.take().map_or(routing, |it| *it);
+    let to = to.and_then(|it| PublicAddress::parse(&it)).unwrap_or_default().to_string();
+    let (subject, priority) = (subject.unwrap_or_default(), Default::default());
+    let heading = Heading { from: to.clone(), to, subject, priority, in_reply_to };
+    heading.in_reply_to.as_deref().and_then(our_id);
+    super::keys::decode(&signature.unwrap_or_default());
+    Some((Form::ALL.map(|form| payload.serialise(form)).into(), content(&heading, &payload).ok()))
+}

@@ -11,6 +11,9 @@ mod registration;
 mod signature;
 mod socket;
 
+#[cfg(feature = "fuzzing")]
+pub use self::incoming::read_routing;
+
 use std::time::Instant;
 
 use amp_mesh_mailbox::host::{Home, files};
