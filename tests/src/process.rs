@@ -78,10 +78,10 @@ impl Process {
         targets.map(|target| target.display().to_string()).collect()
     }
 
-    /// User and system time, with that of the children it has waited for.
+    /// User and system time, with that of the children it has waited for. Zero once it is gone.
     pub fn cpu_time(self) -> Duration {
         let ticks: u64 =
-            self.stat()[11..15].iter().map(|field| field.parse::<u64>().unwrap()).sum();
+            self.stat().iter().skip(11).take(4).map(|field| field.parse::<u64>().unwrap()).sum();
         Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
     }
 

@@ -8,7 +8,7 @@ use amp_mesh_tests::fake::{Dialog, Fake, Steer};
 use amp_mesh_tests::namespace::Isolated;
 use amp_mesh_tests::{Lab, Pane, until};
 
-use crate::figures::{aim, idle_shares, interleave, millis};
+use crate::figures::{aim, await_index, idle_shares, interleave, millis};
 use crate::{BODY_BYTES, REST, ROUNDS};
 
 const AGENTS: usize = 200;
@@ -25,8 +25,7 @@ pub(crate) fn run(isolation: &Isolated) {
         // It starts no turn, so the agents stay idle.
         lab.send_lines(&fake.name, bodies).arg("--quiet").ok();
     }
-    lab.send("agent-001 --quiet --wait stored", "the end of the history");
-    until("the history is indexed", || lab.amp("log").ok().contains("the end of the history"));
+    await_index(&lab);
     let bus = lab.processes_with(" --home ");
     let [unwatched] = idle_shares([&bus]);
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::thread::sleep;
 use std::time::Duration;
 
+use amp_mesh_tests::Lab;
 use amp_mesh_tests::process::Process;
 
 pub(crate) const IDLE_WINDOW: Duration = Duration::from_secs(20);
@@ -59,6 +60,12 @@ pub(crate) fn aim(what: &str, figure: f64, limit: f64) {
     println!("  {verdict}      {what}: {figure:.2}, at most {limit}");
 }
 
+/// A question has the index catch up, and runs out of time if there is too much of that.
+pub(crate) fn await_index(lab: &Lab) {
+    let answers = || lab.amp("log --limit 1").outcome().code == Some(0);
+    assert!((0..20).any(|_| answers()), "the index does not catch up");
+}
+
 pub(crate) fn pss_megabytes(processes: &[Process]) -> f64 {
     processes.iter().map(|process| process.pss_bytes()).sum::<u64>() as f64 / 1e6
 }
@@ -69,5 +76,7 @@ pub(crate) fn idle_shares<const N: usize>(groups: [&[Process]; N]) -> [f64; N] {
     sleep(Duration::from_secs(3));
     let before = groups.map(|group| (group, cpu_time(group)));
     sleep(IDLE_WINDOW);
-    before.map(|(group, before)| (cpu_time(group) - before).div_duration_f64(IDLE_WINDOW) * 100.0)
+    before.map(|(group, before)| {
+        cpu_time(group).saturating_sub(before).div_duration_f64(IDLE_WINDOW) * 100.0
+    })
 }

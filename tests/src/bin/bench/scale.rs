@@ -3,10 +3,10 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use amp_mesh_tests::Lab;
 use amp_mesh_tests::process::Signal;
-use amp_mesh_tests::{Lab, until};
 
-use crate::figures::{aim, interleave, millis, pss_megabytes};
+use crate::figures::{aim, await_index, interleave, millis, pss_megabytes};
 use crate::{BODY_BYTES, REST, ROUNDS};
 
 /// For each agent, which is busy and so keeps them all.
@@ -72,7 +72,6 @@ fn filled(agents: usize) -> Lab {
         lab.busy_fake(&name);
         lab.send_lines(&name, (0..MESSAGES).map(|n| format!("{n:x>BODY_BYTES$}"))).ok();
     }
-    lab.send("agent-0 --wait stored", "the last of them");
-    until("all is indexed", || lab.amp("log").ok().contains("the last of them"));
+    await_index(&lab);
     lab
 }

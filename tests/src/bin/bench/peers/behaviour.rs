@@ -90,16 +90,16 @@ impl Rig {
 
     /// Whether each sender's words come once and in order.
     fn tally(&self, senders: &[Vec<String>]) -> Finding {
-        let (start, all) = (Instant::now(), senders.concat());
+        let all = senders.concat();
         let _ = all.iter().all(|word| self.arrival(word).is_some());
-        let (taken, told) = (start.elapsed().as_secs_f64(), self.told());
+        let told = self.told();
         let counted = |wanted: fn(usize) -> bool| {
             all.iter().filter(|it| wanted(told.matches(*it).count())).count()
         };
         let is_in_order =
             senders.iter().all(|words| words.iter().filter_map(|it| told.find(it)).is_sorted());
         match (counted(|count| count == 0), counted(|count| count > 1), is_in_order) {
-            (0, 0, true) => Ok(format!("all {}, once and in order, in {taken:.1} s", all.len())),
+            (0, 0, true) => Ok(format!("all {}, once and in order", all.len())),
             (0, 0, false) => Err("out of order".into()),
             (missing, twice, _) => {
                 Err(format!("of {}, {missing} never reach the model and {twice} twice", all.len()))
@@ -132,7 +132,8 @@ fn dialog(rig: &Rig, agent: &mut Agent) -> Finding {
     pane.await_text("Do you want to proceed");
     let word = rig.send_into_it(agent);
     if !pane.screen().contains("Do you want to proceed") {
-        return Err("the dialog is answered".into());
+        let has_run = rig.lab.path("work/approved").exists();
+        return Err(if has_run { "the command runs" } else { "the dialog is gone" }.into());
     }
     rig.then_arrives(&word, || pane.press("Enter"))
 }

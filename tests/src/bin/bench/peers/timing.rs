@@ -160,9 +160,11 @@ pub(crate) fn footprint(tools: &[Tool], isolation: &Isolated) {
     let measure = |tool: &Tool| {
         let rig = Rig::new(*tool, isolation);
         (0..5).for_each(|_| drop(rig.agent()));
+        // A tool may clean up after a start.
+        sleep(Duration::from_secs(5));
         let (own, agents) = (rig.processes(), rig.claudes());
         let [own_share, their_share] = idle_shares([&own, &agents]);
-        let (ours, theirs) = (pss_megabytes(&own), pss_megabytes(&agents));
+        let (ours, theirs) = (pss_megabytes(&rig.processes()), pss_megabytes(&agents));
         println!(
             "  {tool:11} {ours:.1} MB and {own_share:.2}% of a core; {theirs:.0} MB and {their_share:.2}%"
         );
