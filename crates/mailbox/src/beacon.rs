@@ -58,6 +58,7 @@ pub struct Beacon {
     pub(crate) sign: watch::Sender<Sign>,
     screen: watch::Sender<Option<Capture>>,
     audience: watch::Sender<Audience>,
+    pub(crate) knock: watch::Sender<()>,
 }
 
 #[derive(Clone, Default)]
@@ -125,6 +126,11 @@ impl Beacon {
 
     pub fn audience(&self) -> watch::Receiver<Audience> {
         self.audience.subscribe()
+    }
+
+    /// Changes when mail has arrived and is about to be stored, so that an outlet can get ready.
+    pub fn knocks(&self) -> watch::Receiver<()> {
+        self.knock.subscribe()
     }
 
     /// Counts one more in the audience, until the result is dropped.

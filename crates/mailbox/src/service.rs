@@ -107,6 +107,7 @@ async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
     };
     let post = verify().inspect_err(|error| tracing::warn!(%error, "refused a post"))?;
     mailbox.desk().tell(|courier| courier.on_heard_from(&post.manifest.from));
+    mailbox.beacon().knock.send_if_modified(|()| !post.envelopes.is_empty());
     let quota = mailbox.quota();
     let receiving = move |store: &mut Transaction| {
         let last = post.envelopes.last().filter(|_| post.manifest.from.address.host.is_some());

@@ -39,6 +39,7 @@ pub(crate) struct Driver {
     journal: Journal,
     /// Whether the store has been read, without which nothing is claimed.
     recovered: bool,
+    is_stopping: bool,
     /// The latest claim of this launch.
     claim: Option<Claim>,
     /// The way that claim took, unless it was typed.
@@ -47,6 +48,7 @@ pub(crate) struct Driver {
     urgent_flag: Option<bool>,
     output: watch::Receiver<Output>,
     pulse: watch::Receiver<Pulse>,
+    knocks: watch::Receiver<()>,
     asking: mpsc::Receiver<Question>,
     questions: Vec<Question>,
     seen: watch::Sender<Option<Observation>>,
@@ -66,11 +68,13 @@ impl Driver {
             journal: Journal::open(mailbox.home(), mailbox.name())?,
             billboard: Billboard::new(&mailbox, &lookout),
             recovered: false,
+            is_stopping: false,
             claim: None,
             route: None,
             urgent_flag: None,
             output: lookout.output(),
             pulse: mailbox.pulse(),
+            knocks: mailbox.beacon().knocks(),
             questions: Vec::new(),
             asking,
             seen,
@@ -88,7 +92,8 @@ impl Driver {
             if !self.recovered {
                 self.recovered = self.recover().await.is_ok();
             }
-            self.gather(stop_by.is_none());
+            self.is_stopping = stop_by.is_some();
+            self.gather();
             if stop_by.is_some_and(|at| at <= Instant::now() || !self.machine.is_delivering()) {
                 break;
             }
@@ -102,6 +107,7 @@ impl Driver {
                 () = sleep_until(wake) => {}
                 () = self.journal.rung() => {}
                 Ok(()) = self.pulse.changed() => {}
+                Ok(()) = self.knocks.changed() => self.machine.on_knock(Instant::now()),
                 Ok(()) = self.attend.changed() => {}
                 Ok(()) = self.billboard.audience.changed() => {}
                 () = &mut ending, if !has_ended => {
@@ -150,7 +156,7 @@ impl Driver {
     }
 
     /// Tells the machine all that has happened while we waited or acted.
-    fn gather(&mut self, accept_mail: bool) {
+    fn gather(&mut self) {
         self.take_questions();
         self.questions.retain(|question| !question.reply.is_closed());
         let audience = *self.billboard.audience.borrow_and_update();
@@ -176,12 +182,16 @@ impl Driver {
         if self.recovered && !self.machine.is_delivering() {
             self.journal.trim();
         }
-        let Pulse { counts, standstill, .. } = *self.pulse.borrow_and_update();
-        let open = accept_mail && self.recovered && standstill.is_none();
-        self.machine.on_mail(open && counts.pending > 0, Instant::now());
-        self.flag_urgent(open && counts.urgent > 0);
+        self.count_mail();
         self.publish();
         self.billboard.show(&self.lookout, self.machine.state(), self.machine.is_delivering());
+    }
+
+    fn count_mail(&mut self) {
+        let Pulse { counts, standstill, .. } = *self.pulse.borrow_and_update();
+        let open = self.recovered && !self.is_stopping && standstill.is_none();
+        self.machine.on_mail(open && counts.pending > 0, Instant::now());
+        self.flag_urgent(open && counts.urgent > 0);
     }
 
     /// A prompt that is none of ours is a person's.
@@ -263,6 +273,7 @@ impl Driver {
         if self.lookout.snapshot().is_none() {
             self.take_questions();
         }
+        self.count_mail();
         self.machine.on_sight(sight, Instant::now());
         self.answer_questions();
     }
@@ -285,10 +296,10 @@ impl Driver {
     async fn claim_to_type(&mut self, scope: Scope) {
         let line_mode = self.lookout.view.as_ref().is_none_or(|view| view.sight.line_mode);
         let announced = self.output.borrow().bracketed_paste && !line_mode;
-        let claiming = self.claim(scope, announced);
-        // The look before Enter gets ready while the claim is committed and pasted.
-        let (claimed, ()) = tokio::join!(claiming, async { self.lookout.prepare_look() });
-        let Some(claim) = claimed else { return self.lookout.cancel_look() };
+        let id = Nonce::random();
+        let claiming = self.claim(id, scope, announced);
+        let (claimed, ()) = tokio::join!(claiming, async { self.lookout.prepare_typing(id) });
+        let Some(claim) = claimed else { return self.lookout.cancel_typing() };
         self.machine.on_claimed(claim.id, Instant::now());
         (self.claim, self.route) = (Some(claim), None);
     }
@@ -299,7 +310,7 @@ impl Driver {
             return;
         }
         let scope = if route == Route::MidTurn { Scope::Urgent } else { Scope::Turn };
-        let Some(claim) = self.claim(scope, true).await else { return };
+        let Some(claim) = self.claim(Nonce::random(), scope, true).await else { return };
         let offered = inlet.offer(claim.id, &claim.text);
         tracing::debug!(claim = %claim.id, ?route, ?offered);
         self.machine.on_offered(claim.id, route, Instant::now());
@@ -312,9 +323,14 @@ impl Driver {
     }
 
     /// Commits a claim, if there is anything to claim. `multiline` says that a newline is no key.
-    fn claim(&self, scope: Scope, multiline: bool) -> impl Future<Output = Option<Claim>> + use<> {
+    fn claim(
+        &self,
+        id: Nonce,
+        scope: Scope,
+        multiline: bool,
+    ) -> impl Future<Output = Option<Claim>> + use<> {
         let (mailbox, provider) = (self.mailbox.clone(), self.lookout.provider.clone());
-        let ids = (Nonce::random(), self.lookout.binding.pane.launch);
+        let ids = (id, self.lookout.binding.pane.launch);
         async move {
             let (provider, home) = (provider.ok()?, mailbox.home().clone());
             let turn_bytes = mailbox.config().mail.turn_bytes;
@@ -338,10 +354,14 @@ impl Driver {
     }
 
     async fn press(&mut self, action: Action) {
+        let prepared = self.lookout.take_paste();
         let (Some(claim), Some(seen)) = (&self.claim, self.lookout.snapshot()) else { return };
         let (pane, provider) = (&self.lookout.binding.pane, self.lookout.provider.as_ref().ok());
         let keys = match (action, provider.and_then(|it| Some((it, it.erase_key()?)))) {
-            (Action::Paste, _) => pane.paste(seen, claim.id, &claim.text).await,
+            (Action::Paste, _) => {
+                let paste = prepared.unwrap_or_else(|| pane.prepare_paste(seen, claim.id));
+                paste.finish(&claim.text).await
+            }
             (Action::Enter, _) => pane.enter(seen, claim.id).await,
             (_, Some((it, key))) => pane.repeat_key(seen, key, it.erase_presses(&claim.text)).await,
             (_, None) => Keys::Refused,

@@ -16,7 +16,7 @@ use crate::inlet::Inlet;
 use crate::output::{self, Output};
 use crate::programs::Listener;
 use crate::provider::{Fold, Provider};
-use crate::tmux::{Snapshot, Started};
+use crate::tmux::{Press, Snapshot, Started};
 use crate::view::{Subject, View};
 
 /// A screen that changes this often without a byte on our pipe means that the pipe has stalled.
@@ -32,7 +32,9 @@ pub(crate) struct Lookout {
     /// The latest look.
     pub view: Option<View>,
     plugin: Inlet,
-    prepared: Option<Started>,
+    prepared_look: Option<Started>,
+    /// Guarded by the latest look, and dropped with it.
+    prepared_paste: Option<Press>,
     /// `None` until the pane carries an epoch that only this sidecar knows.
     epoch: Option<Nonce>,
     /// The pane went unwatched while this claim was open, so its text may have scrolled away.
@@ -60,7 +62,8 @@ impl Lookout {
             unrecognised: agent.recipe.is_some(),
             view: None,
             plugin: Inlet::new(home, name, Route::Plugin),
-            prepared: None,
+            prepared_look: None,
+            prepared_paste: None,
             epoch: None,
             unwatched: None,
             fold: None,
@@ -100,17 +103,25 @@ impl Lookout {
         (self.epoch, self.unwatched) = (None, Some(claim));
     }
 
-    /// Another look will be needed in a moment, and should then cost no time.
-    pub(crate) fn prepare_look(&mut self) {
-        self.prepared = self.binding.pane.prepare_snapshot().ok();
+    /// Starts the tmux clients for the paste and for the look before Enter, while `claim` is still
+    /// being committed.
+    pub(crate) fn prepare_typing(&mut self, claim: Nonce) {
+        let pane = &self.binding.pane;
+        self.prepared_paste = self.snapshot().map(|seen| pane.prepare_paste(seen, claim));
+        self.prepared_look = pane.prepare_snapshot().ok();
     }
 
-    pub(crate) fn cancel_look(&mut self) {
-        self.prepared = None;
+    pub(crate) fn cancel_typing(&mut self) {
+        (self.prepared_paste, self.prepared_look) = (None, None);
+    }
+
+    pub(crate) fn take_paste(&mut self) -> Option<Press> {
+        self.prepared_paste.take()
     }
 
     /// Returns the view, and when the pane last printed if it has since the previous look.
     pub(crate) async fn look(&mut self, claim: Option<&Claim>) -> (&View, Option<Instant>) {
+        self.prepared_paste = None;
         self.reload_provider();
         // Before the snapshot, so that the screen is not older than the hook's word.
         let unready = self.provider.as_ref().is_ok_and(|it| it.awaits_start())
@@ -144,7 +155,7 @@ impl Lookout {
 
     /// A snapshot taken under our own epoch, with the pipe in place if it can be.
     async fn take_snapshot(&mut self) -> Result<Option<Snapshot>> {
-        let (pane, prepared) = (&self.binding.pane, self.prepared.take());
+        let (pane, prepared) = (&self.binding.pane, self.prepared_look.take());
         if self.epoch.is_none() {
             let epoch = Nonce::random();
             pane.raise_epoch(epoch).await?;

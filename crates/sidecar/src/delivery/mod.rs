@@ -163,6 +163,13 @@ impl Delivery {
         self.urgent_waits = waits;
     }
 
+    /// Mail is being stored. If it could go in at once, the look need not wait for the disk.
+    pub fn on_knock(&mut self, now: Instant) {
+        if self.state == Some(AgentState::Idle) && !self.has_work() {
+            self.pace.look_by(now);
+        }
+    }
+
     pub fn on_mail(&mut self, waits: bool, now: Instant) {
         if waits && !self.mail_waits {
             self.pace.stir(now);

@@ -15,6 +15,7 @@ use tmux_interface::{LoadBuffer, TmuxCommand};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
+pub(crate) use pane::Press;
 pub use pane::{Pane, Snapshot};
 pub use server::{Found, Version};
 
@@ -53,12 +54,7 @@ impl Tmux {
 
     /// Runs the commands as one list, which the server performs without interleaving others.
     pub async fn run(&self, commands: &[TmuxCommand<'_>]) -> Result<String> {
-        self.feed(commands, None).await
-    }
-
-    async fn feed(&self, commands: &[TmuxCommand<'_>], input: Option<&str>) -> Result<String> {
-        let stdin = if input.is_some() { Stdio::piped() } else { Stdio::null() };
-        self.start(commands, stdin)?.finish(input.unwrap_or_default()).await
+        self.start(commands, Stdio::null())?.finish("").await
     }
 
     /// Starts a client that performs `commands` once it is told to [finish](Started::finish).

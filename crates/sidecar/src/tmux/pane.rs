@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use amp_mesh_protocol::{AgentState, Name, Nonce, Result};
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,23 @@ impl Snapshot {
             Some(":pasted") => Marker::Pasted,
             Some(":entered") => Marker::Entered,
             _ => Marker::Untouched,
+        }
+    }
+}
+
+/// A client that will press keys, or `None` if no guard could be made for them.
+pub(crate) struct Press(Option<Result<Started>>);
+
+impl Press {
+    pub(crate) async fn finish(self, input: &str) -> Keys {
+        let Some(started) = self.0 else { return Keys::Refused };
+        match async { started?.finish(input).await }.await {
+            Ok(answer) if answer.contains(REFUSED) => Keys::Refused,
+            Ok(_) => Keys::Sent,
+            Err(error) => {
+                tracing::warn!(%error, "cannot tell whether the keys arrived");
+                Keys::Unknown
+            }
         }
     }
 }
@@ -189,25 +207,26 @@ impl Pane {
     }
 
     /// The text goes through stdin, and tmux adds the brackets if the program has asked for them.
-    pub async fn paste(&self, seen: &Snapshot, claim: Nonce, text: &str) -> Keys {
+    /// If we die before giving the text, there is no buffer, and tmux neither pastes nor marks.
+    pub(crate) fn prepare_paste(&self, seen: &Snapshot, claim: Nonce) -> Press {
         let buffer = format!("amp-{claim}");
         let load = LoadBuffer::new().buffer_name(&buffer).path("-").build();
         let paste = self.paste_buffer(&buffer).bracket_codes().build();
         let keys = [paste, set(&self.id, CLAIM_OPTION, format!("{claim}:pasted"))];
-        self.press(seen, &keys, Some((load, &buffer)), Some(text)).await
+        self.press(seen, &keys, Some((load, &buffer)))
     }
 
     pub async fn enter(&self, seen: &Snapshot, claim: Nonce) -> Keys {
         let mark = set(&self.id, CLAIM_OPTION, format!("{claim}:entered"));
         if !seen.synchronized {
             let enter = SendKeys::new().target_pane(&self.id).key("Enter").build();
-            return self.press(seen, &[enter, mark], None, None).await;
+            return self.press(seen, &[enter, mark], None).finish("").await;
         }
         // A key would reach every pane of the window. A paste reaches this one.
         let buffer = format!("amp-{claim}-enter");
         let fill = SetBuffer::new().buffer_name(&buffer).data("\r").build();
         let keys = [self.paste_buffer(&buffer).build(), mark];
-        self.press(seen, &keys, Some((fill, &buffer)), None).await
+        self.press(seen, &keys, Some((fill, &buffer))).finish("").await
     }
 
     pub async fn repeat_key(&self, seen: &Snapshot, key: &str, times: usize) -> Keys {
@@ -215,7 +234,7 @@ impl Pane {
             return Keys::Refused;
         }
         let keys = SendKeys::new().repeat_count(times).target_pane(&self.id).key(key).build();
-        self.press(seen, &[keys], None, None).await
+        self.press(seen, &[keys], None).finish("").await
     }
 
     fn paste_buffer<'a>(&'a self, buffer: &'a str) -> PasteBuffer<'a> {
@@ -224,14 +243,13 @@ impl Pane {
 
     /// Performs `keys` only if the pane is still as it was `seen`. `buffer` is the command that
     /// fills one for them, and its name.
-    async fn press(
+    fn press(
         &self,
         seen: &Snapshot,
         keys: &[TmuxCommand<'_>],
         buffer: Option<(TmuxCommand<'_>, &str)>,
-        input: Option<&str>,
-    ) -> Keys {
-        let Some(epoch) = seen.epoch else { return Keys::Refused };
+    ) -> Press {
+        let Some(epoch) = seen.epoch else { return Press(None) };
         let Geometry { cursor_x, cursor_y, .. } = seen.geometry;
         let mut expected = self.identity();
         expected.extend([
@@ -254,14 +272,7 @@ impl Pane {
         let mut guarded = self.guarded(&expected, keys);
         guarded.push_param(script(&otherwise));
         let commands: Vec<_> = fill.into_iter().chain([guarded]).collect();
-        match self.tmux.feed(&commands, input).await {
-            Ok(answer) if answer.contains(REFUSED) => Keys::Refused,
-            Ok(_) => Keys::Sent,
-            Err(error) => {
-                tracing::warn!(%error, "cannot tell whether the keys arrived");
-                Keys::Unknown
-            }
-        }
+        Press(Some(self.tmux.start(&commands, Stdio::piped())))
     }
 
     fn identity(&self) -> Vec<(&'static str, String)> {

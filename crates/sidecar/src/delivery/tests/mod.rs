@@ -126,6 +126,17 @@ fn p7_an_agent_without_mail_is_looked_at_only_after_output_and_a_noisy_one_seldo
 }
 
 #[test]
+fn mail_on_its_way_to_the_disk_brings_a_look_only_at_an_idle_agent() {
+    for (state, looks) in [(Idle, 1), (Busy, 0)] {
+        let mut rig = Rig::new(|_| {});
+        rig.show(state, Holds::Absent).run(HOUR);
+        rig.looks = 0;
+        rig.machine.on_knock(rig.now);
+        assert_eq!((rig.run(HOUR), rig.looks), (vec![], looks), "{state}");
+    }
+}
+
+#[test]
 fn t1_enter_is_repeated_with_growing_pauses_and_text_that_stays_is_not_delivered() {
     let mut rig = Rig::entered(|_| {});
     assert_eq!(rig.run(2300), [Enter; 4]);
