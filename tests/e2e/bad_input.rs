@@ -94,13 +94,18 @@ fn a_bad_jsonl_line_fails_alone() {
 
 #[test]
 fn a_full_mailbox_pushes_back_and_loses_nothing() {
+    assert_full_with_three("pending_messages = 3", "");
+    assert_full_with_three("pending_bytes = 6000", &"x".repeat(2000));
+}
+
+fn assert_full_with_three(limit: &str, padding: &str) {
     let lab = Lab::new();
-    lab.configure("[mail]\npending_messages = 3\n");
+    lab.configure(&format!("[mail]\n{limit}\n"));
     let fake = lab.busy_fake("a");
     let mut accepted = Vec::new();
     let refusal = eventually("a send is refused", || {
         let body = format!("m-{}.", accepted.len());
-        let send = lab.amp(format!("send a {body} --json")).outcome();
+        let send = lab.amp("send a --json").arg(format!("{body} {padding}")).outcome();
         if send.code != Some(0) {
             return Some(send);
         }
@@ -240,6 +245,25 @@ fn a_full_disk_refuses_mail_and_keeps_what_was_accepted() {
             lab.await_status(id, "delivered");
         }
         assert_eq!(fake.words("m-"), crate::numbered("m-", accepted.len()));
+    });
+}
+
+#[test]
+fn mail_that_a_full_disk_holds_up_says_so() {
+    isolated(|isolation| {
+        let lab = Lab::new();
+        let disk = isolation.small_disk(lab.home(""), 32);
+        let fake = lab.fake("a", &[]);
+        lab.pane_of("a").enter_copy_mode();
+        // So much that the store has to grow for their claims.
+        lab.send_lines("a", (0..60).map(|n| format!("m-{n}. {}", "x".repeat(6000)))).ok();
+        disk.fill();
+        lab.pane_of("a").leave_copy_mode();
+        until("it names the cause", || lab.amp("why a").outcome().stdout.contains("space"));
+
+        disk.free();
+        fake.await_prompt("m-59.");
+        assert_eq!(fake.words("m-"), crate::numbered("m-", 60));
     });
 }
 

@@ -6,6 +6,7 @@ use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks};
+use serde_json::json;
 
 /// Sixteen times the largest frame.
 const MEGABYTES: u64 = 256;
@@ -29,14 +30,14 @@ fn endless_or_oversized_input_to_a_command_is_refused_and_costs_no_mail() {
         ("yes | amp assign a -".into(), "--attach"),
         ("yes | amp task add -".into(), "--attach"),
         ("yes | amp topic pub news -".into(), "--attach"),
-        ("yes | amp note add -".into(), "Error: "),
-        (format!("amp note add {}", long(33 << 10)), "32"),
-        ("yes | amp mesh join -".into(), "Error: "),
+        ("yes | amp note add -".into(), "32 KiB at most"),
+        (format!("amp note add {}", long(33 << 10)), "32 KiB at most"),
+        ("yes | amp mesh join -".into(), "too long to be a ticket"),
         ("amp send a x --attach /dev/zero".into(), "100 MiB"),
-        ("amp send a x --attach huge.md".into(), "100"),
-        (format!("echo x >f; amp send a x {}", "--attach f ".repeat(11)), "10"),
-        (format!("amp send a x --subject {}", long(257)), "256"),
-        (format!("amp send a x --key {}", long(257)), "256"),
+        ("amp send a x --attach huge.md".into(), "100 MiB"),
+        (format!("echo x >f; amp send a x {}", "--attach f ".repeat(11)), "attachments"),
+        (format!("amp send a x --subject {}", long(257)), "characters in the subject"),
+        (format!("amp send a x --key {}", long(257)), "1 to 256 bytes"),
         (format!("amp send {} x", long(64)), "63"),
         ("amp send a x --ttl 4000d".into(), "ten years"),
         ("amp run 'map(a)' x --over /dev/zero".into(), "/dev/zero"),
@@ -51,7 +52,8 @@ fn endless_or_oversized_input_to_a_command_is_refused_and_costs_no_mail() {
     ];
     let mut wrong = Vec::new();
     for (line, cause) in cases {
-        let ran = lab.run("sh -c").arg(&line).outcome();
+        // Processor time, which no load on the machine can use up.
+        let ran = lab.run("prlimit --cpu=5 sh -c").arg(&line).outcome();
         if !(matches!(ran.code, Some(1 | 2))
             && ran.stderr.contains(cause)
             && !ran.stderr.contains("memory"))
@@ -118,6 +120,14 @@ fn sockets_and_ports_take_no_more_than_a_frame_or_a_body() {
         let status = lab.run("sh -c").arg(curl).outcome().stdout;
         assert!(["413", "100", "000"].contains(&&*status), "{path}: {status}");
     }
+    let large = |key: &str, value| {
+        web.call("POST /bus/messages", json!({"to": "a", "body": "x", key: value}))
+    };
+    large("body", json!("x".repeat((1 << 20) + 1))).is(413);
+    assert_has(
+        &large("context", json!({"k": "x".repeat(256 << 10)})).is(413).to_string(),
+        "bytes of context",
+    );
     web.get("/health");
     assert_eq!(lab.processes_with(" --home "), daemons);
 }

@@ -11,7 +11,7 @@ use amp_mesh_mailbox::{Client, Page, Summary};
 use amp_mesh_protocol::{
     Error, ErrorCode, IdPrefix, MessageId, Name, PublicKey, Result, Timestamp, limits,
 };
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 
 use crate::index::{Index, Tables};
@@ -32,13 +32,13 @@ const PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub(crate) struct Feed {
     home: Home,
-    index: Arc<Index>,
+    index: Arc<Mutex<Index>>,
     grown: watch::Sender<()>,
 }
 
 impl Feed {
     pub(crate) fn new(home: &Home) -> Self {
-        let index = Arc::new(Index::new(home.index()));
+        let index = Arc::new(Mutex::new(Index::new(home.index())));
         Self { home: home.clone(), index, grown: watch::Sender::new(()) }
     }
 
@@ -46,7 +46,8 @@ impl Feed {
         &self,
         work: impl Fn(&mut Tables) -> Result<T, redb::Error> + Send + 'static,
     ) -> Result<T> {
-        let index = self.index.clone();
+        // Waiting here takes no thread. Each thread that touches the index keeps a heap of its own.
+        let mut index = self.index.clone().lock_owned().await;
         let done = tokio::task::spawn_blocking(move || index.with(work)).await;
         done.map_err(|_| Error::new(ErrorCode::Unreachable, "the broker is shutting down"))?
     }

@@ -4,7 +4,6 @@
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use amp_mesh_mailbox::host::files;
@@ -29,7 +28,7 @@ type Stored<T> = Result<T, redb::Error>;
 
 pub(crate) struct Index {
     path: PathBuf,
-    database: Mutex<Option<Database>>,
+    database: Option<Database>,
 }
 
 /// A table of another type, or a value of another shape, reads as damage and rebuilds the file.
@@ -47,22 +46,21 @@ pub(crate) struct Tables<'t> {
 
 impl Index {
     pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, database: Mutex::new(None) }
+        Self { path, database: None }
     }
 
     /// Blocks. After damage, `work` runs again on an empty index.
-    pub(crate) fn with<T>(&self, work: impl Fn(&mut Tables) -> Stored<T>) -> Result<T> {
-        let mut database = self.database.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut attempt = || {
-            let result = catch_unwind(AssertUnwindSafe(|| self.transact(&mut database, &work)));
+    pub(crate) fn with<T>(&mut self, work: impl Fn(&mut Tables) -> Stored<T>) -> Result<T> {
+        let attempt = |index: &mut Self| {
+            let result = catch_unwind(AssertUnwindSafe(|| index.transact(&work)));
             result.unwrap_or_else(|_| Err(redb::Error::Corrupted("a page makes no sense".into())))
         };
-        let result = attempt().or_else(|cause| match cause {
+        let result = attempt(self).or_else(|cause| match cause {
             redb::Error::Io(cause) if cause.raw_os_error().is_some() => Err(cause.into()),
             cause => {
                 tracing::warn!(%cause, "rebuilding the index");
                 std::fs::remove_file(&self.path)?;
-                attempt()
+                attempt(self)
             }
         });
         result.map_err(|cause| match cause {
@@ -73,13 +71,9 @@ impl Index {
         })
     }
 
-    fn transact<T>(
-        &self,
-        slot: &mut Option<Database>,
-        work: impl Fn(&mut Tables) -> Stored<T>,
-    ) -> Stored<T> {
+    fn transact<T>(&mut self, work: impl Fn(&mut Tables) -> Stored<T>) -> Stored<T> {
         // Put back only on success, so that any failure reopens the file.
-        let database = match slot.take() {
+        let database = match self.database.take() {
             Some(database) => database,
             None => {
                 files::private().append(true).open(&self.path)?;
@@ -98,7 +92,7 @@ impl Index {
         } else {
             transaction.abort()?
         }
-        *slot = Some(database);
+        self.database = Some(database);
         Ok(value)
     }
 }

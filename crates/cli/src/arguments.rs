@@ -64,14 +64,23 @@ pub(crate) fn word<T: DeserializeOwned>(text: &str) -> Result<T> {
 
 /// The body that a `TEXT` argument stands for: itself, or stdin for `-`.
 pub(crate) fn body(text: OsString) -> Result<String> {
+    text_within(text, limits::BODY_BYTES, Content::body_too_large)
+}
+
+/// As [`body`], for a text with a limit of its own.
+pub(crate) fn text_within(
+    text: OsString,
+    limit: usize,
+    too_large: fn() -> Error,
+) -> Result<String> {
     let mut bytes = text.into_vec();
     if bytes == b"-" {
         bytes.clear();
-        let mut stdin = std::io::stdin().take(limits::BODY_BYTES as u64 + 1);
+        let mut stdin = std::io::stdin().take(limit as u64 + 1);
         stdin.read_to_end(&mut bytes).map_err(|cause| Error::io("read stdin", &cause))?;
     }
-    if bytes.len() > limits::BODY_BYTES {
-        return Err(Content::body_too_large());
+    if bytes.len() > limit {
+        return Err(too_large());
     }
     String::from_utf8(bytes).map_err(|cause| {
         let at = cause.utf8_error().valid_up_to();

@@ -107,7 +107,11 @@ async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
     };
     let post = verify().inspect_err(|error| tracing::warn!(%error, "refused a post"))?;
     mailbox.desk().tell(|courier| courier.on_heard_from(&post.manifest.from));
-    mailbox.beacon().knock.send_if_modified(|()| !post.envelopes.is_empty());
+    if post.envelopes.iter().any(|it| !it.envelope.quiet)
+        && mailbox.pulse().borrow().standstill.is_none()
+    {
+        mailbox.beacon().knock.send_replace(());
+    }
     let quota = mailbox.quota();
     let receiving = move |store: &mut Transaction| {
         let last = post.envelopes.last().filter(|_| post.manifest.from.address.host.is_some());

@@ -420,6 +420,24 @@ mod tests {
     }
 
     #[test]
+    fn a_record_or_a_host_past_the_limits_is_refused() {
+        let mut a = found("a");
+        let mut b = join(&mut a, "b").unwrap();
+        b.amend(NOW, |record| record.addresses = vec!["x".repeat(limits::RECORD_BYTES)]);
+        assert_eq!(tell(&b, &mut a), [ErrorCode::TooLarge]);
+
+        let known = a.others[&b.own().id].clone();
+        let more = (2..limits::HOSTS).map(|_| (SecretKey::generate().public(), known.clone()));
+        a.others.extend(more);
+        let mut admit = |name: &str| {
+            let new = Members::new(&SecretKey::generate(), name.parse()?, Some(a.own().mesh));
+            a.admit(&new.signed(), NOW)
+        };
+        admit("last").unwrap();
+        assert!(admit("late").unwrap_err().message.contains("one host more"));
+    }
+
+    #[test]
     fn m2_made_up_revocations_keep_no_member_from_being_revoked() {
         let mut a = found("a");
         let mut b = join(&mut a, "b").unwrap();

@@ -40,6 +40,18 @@ impl<T: Serialize + DeserializeOwned> Book<T> {
         store.put_entry(self.0, id, entry)
     }
 
+    /// As [`put`](Self::put), but a new entry is refused past `limit`.
+    pub(crate) fn put_within(
+        &self,
+        store: &mut Transaction,
+        (id, entry): (MessageId, &T),
+        limit: usize,
+        what: &str,
+    ) -> Outcome<()> {
+        self.check_room(store, (self.get(store, id)?.is_none().into(), limit), what)?;
+        self.put(store, id, entry)
+    }
+
     pub(crate) fn remove(&self, store: &mut Transaction, id: MessageId) -> Outcome<()> {
         store.remove_entry(self.0, id)
     }

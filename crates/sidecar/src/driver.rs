@@ -7,7 +7,7 @@ use amp_mesh_mailbox::host::daemon;
 use amp_mesh_mailbox::store::{Claim, Transaction};
 use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, sleep_until};
 use amp_mesh_patterns::task::worker;
-use amp_mesh_protocol::{AgentState, Evidence, Nonce, Result, Status, Timestamp};
+use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::billboard::Billboard;
@@ -44,6 +44,8 @@ pub(crate) struct Driver {
     claim: Option<Claim>,
     /// The way that claim took, unless it was typed.
     route: Option<Route>,
+    /// Why the latest claim, or its end, could not be stored.
+    store_fault: Option<Error>,
     /// What the hooks have been told about urgent mail.
     urgent_flag: Option<bool>,
     output: watch::Receiver<Output>,
@@ -71,6 +73,7 @@ impl Driver {
             is_stopping: false,
             claim: None,
             route: None,
+            store_fault: None,
             urgent_flag: None,
             output: lookout.output(),
             pulse: mailbox.pulse(),
@@ -288,7 +291,11 @@ impl Driver {
         let safe_points = self.has_safe_points();
         for question in self.questions.extract_if(.., answered) {
             let screen = question.with_screen.then(|| self.lookout.preview()).flatten();
-            let presence = view.presence(self.mailbox.name(), safe_points, screen);
+            let mut presence = view.presence(self.mailbox.name(), safe_points, screen);
+            if let Some(fault) = self.store_fault.as_ref().filter(|_| self.machine.has_work()) {
+                presence.rule = format!("{}; {}", presence.rule, fault.message);
+                presence.advice = "mail is typed once its store can be written again".into();
+            }
             let _ = question.reply.send(Presence { load: *self.attend.borrow(), ..presence });
         }
     }
@@ -299,7 +306,9 @@ impl Driver {
         let id = Nonce::random();
         let claiming = self.claim(id, scope, announced);
         let (claimed, ()) = tokio::join!(claiming, async { self.lookout.prepare_typing(id) });
-        let Some(claim) = claimed else { return self.lookout.cancel_typing() };
+        let Some(claim) = self.note_fault(claimed).flatten() else {
+            return self.lookout.cancel_typing();
+        };
         self.machine.on_claimed(claim.id, Instant::now());
         (self.claim, self.route) = (Some(claim), None);
     }
@@ -310,7 +319,8 @@ impl Driver {
             return;
         }
         let scope = if route == Route::MidTurn { Scope::Urgent } else { Scope::Turn };
-        let Some(claim) = self.claim(Nonce::random(), scope, true).await else { return };
+        let claimed = self.claim(Nonce::random(), scope, true).await;
+        let Some(claim) = self.note_fault(claimed).flatten() else { return };
         let offered = inlet.offer(claim.id, &claim.text);
         tracing::debug!(claim = %claim.id, ?route, ?offered);
         self.machine.on_offered(claim.id, route, Instant::now());
@@ -328,11 +338,11 @@ impl Driver {
         id: Nonce,
         scope: Scope,
         multiline: bool,
-    ) -> impl Future<Output = Option<Claim>> + use<> {
+    ) -> impl Future<Output = Result<Option<Claim>>> + use<> {
         let (mailbox, provider) = (self.mailbox.clone(), self.lookout.provider.clone());
         let ids = (id, self.lookout.binding.pane.launch);
         async move {
-            let (provider, home) = (provider.ok()?, mailbox.home().clone());
+            let (provider, home) = (provider?, mailbox.home().clone());
             let turn_bytes = mailbox.config().mail.turn_bytes;
             // The turn that we are about to start would replace it.
             let answer = journal::last_answer(&home, mailbox.name());
@@ -345,12 +355,17 @@ impl Driver {
                 let style = Style { provider: &provider, bracketed, turn_bytes, exe };
                 claims::claim(store, &home, (scope, style), ids, Timestamp::now())
             });
-            let claim = claimed.await.ok()??;
-            if had_answer {
+            let claim = claimed.await?;
+            if had_answer && claim.is_some() {
                 journal::forget_answer(mailbox.home(), mailbox.name());
             }
-            Some(claim)
+            Ok(claim)
         }
+    }
+
+    fn note_fault<T>(&mut self, stored: Result<T>) -> Option<T> {
+        self.store_fault = stored.as_ref().err().cloned();
+        stored.ok()
     }
 
     async fn press(&mut self, action: Action) {
@@ -380,7 +395,8 @@ impl Driver {
             true => store.close_claim(&claim, status),
             false => store.report_claim(&claim, status),
         });
-        if recorded.await.is_err() {
+        self.store_fault = recorded.await.err();
+        if self.store_fault.is_some() {
             return self.machine.on_unrecorded(action, Instant::now());
         }
         latest.open &= !close;

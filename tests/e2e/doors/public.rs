@@ -300,6 +300,18 @@ fn registering_takes_a_token_or_an_opt_in_and_keys_rotate() {
 }
 
 #[test]
+fn a_guest_past_the_hundredth_is_refused() {
+    let lab = Lab::new();
+    let web = lab.web("");
+    let register = |number: usize| {
+        let key = new_key(&lab, "guest.pem");
+        web.call("POST /v1/register", registration(&format!("guest-{number}"), &key))
+    };
+    (0..100).for_each(|number| drop(register(number).is(201)));
+    assert_has(register(100).is(403).text("message"), "100 agents are registered");
+}
+
+#[test]
 fn the_socket_pushes_mail_until_it_is_acknowledged() {
     let lab = Lab::new();
     let web = lab.web("");

@@ -1,6 +1,7 @@
 //! The checks after a soak. Mail is judged by the senders' answers and the agents' logs alone.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::Ordering;
 
 use super::{Sent, Site, faults};
 use crate::process::Process;
@@ -57,13 +58,16 @@ pub(super) fn mail(sites: &[Site], sent: &[Sent]) -> String {
     }
     let accepted = sent.iter().filter(|it| it.id.is_some()).count();
     assert!(2 * accepted > sent.len(), "only {accepted} of {} were accepted", sent.len());
-    // A pane that is destroyed takes its evidence with it, and the first host's never are.
-    let mut in_doubt =
-        sent.iter().filter(|it| it.id.as_ref().is_some_and(|id| uncertain.contains(id)));
-    assert!(
-        in_doubt.all(|it| !it.to.ends_with(&sites[0].host.name)),
-        "{uncertain:?} are uncertain"
-    );
+    // A pane that is destroyed takes its evidence with it. Nothing else excuses a doubt.
+    let has_lost_panes = |to: &str| {
+        sites
+            .iter()
+            .any(|it| to.ends_with(&it.host.name) && it.has_lost_panes.load(Ordering::Relaxed))
+    };
+    for Sent { to, id, .. } in sent {
+        let is_in_doubt = id.as_ref().is_some_and(|id| uncertain.contains(id));
+        assert!(!is_in_doubt || has_lost_panes(to), "{id:?} to {to} is uncertain");
+    }
     assert!(
         accepted < 10_000 || uncertain.len() <= accepted / 10_000,
         "{uncertain:?} are uncertain"
@@ -134,6 +138,7 @@ pub(super) fn leaks(
             early.descriptors, late.descriptors, early.kilobytes, late.kilobytes
         )
     };
+    assert_eq!([early.len(), late.len()], [2; 2], "a spared process is missing");
     let compared = ["broker", "sidecar"].into_iter().zip(early.iter().zip(&late)).map(compare);
     format!("Leaks: the same processes and no buffer; {}", Vec::from_iter(compared).join("; "))
 }

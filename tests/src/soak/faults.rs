@@ -1,5 +1,6 @@
 //! What goes wrong. The first host's broker and first sidecar are spared, to show any leak.
 
+use std::sync::atomic::Ordering;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -43,15 +44,26 @@ impl Fault {
     /// Returns a moment after it is over, whether or not amp has recovered.
     pub(super) fn strike(self, sites: &[Site], random: &mut fastrand::Rng) {
         let (any, other) = (random.choice(sites).unwrap(), random.choice(&sites[1..]).unwrap());
-        let lasts = Duration::from_millis(random.u64(500..4000));
-        let mut sidecars = any.host.processes_with("amp sidecar ");
-        sidecars.retain(|sidecar| !spared(sites).contains(sidecar));
-        random.shuffle(&mut sidecars);
+        // One in four outlasts the deadlines of tmux commands and of posts.
+        let span = if random.u8(..4) == 0 { 6000..20_000 } else { 500..4000 };
+        let lasts = Duration::from_millis(random.u64(span));
+        let [sidecars, their_sidecars] = [any, other].map(|site| {
+            let mut sidecars = site.host.processes_with("amp sidecar ");
+            sidecars.retain(|sidecar| !spared(sites).contains(sidecar));
+            random.shuffle(&mut sidecars);
+            sidecars
+        });
         let signal =
             |processes: &[Process], signal| processes.iter().for_each(|it| it.signal(signal));
-        let freeze = |processes: &[Process]| {
+        // Halfway through, a sidecar of the same host dies as well, and has to start under the fault.
+        let endure = |sidecars: &[Process]| {
+            sleep(lasts / 2);
+            signal(sidecars.last().copied().as_slice(), Signal::KILL);
+            sleep(lasts / 2);
+        };
+        let freeze = |processes: &[Process], sidecars| {
             signal(processes, Signal::STOP);
-            sleep(lasts);
+            endure(sidecars);
             signal(processes, Signal::CONT);
         };
         let broker = other.host.processes_with(" broker --home ");
@@ -59,10 +71,10 @@ impl Fault {
             || Process(other.host.tmux("display-message -p #{pid}").ok().trim().parse().unwrap());
         match self {
             Self::KillSidecars => signal(&sidecars[..sidecars.len().div_ceil(2)], Signal::KILL),
-            Self::FreezeSidecar => freeze(&sidecars[..sidecars.len().min(2)]),
+            Self::FreezeSidecar => freeze(&sidecars[..sidecars.len().min(2)], &sidecars),
             Self::KillBroker => signal(&broker, Signal::KILL),
-            Self::FreezeBroker => freeze(&broker),
-            Self::FreezeTmux => freeze(&[tmux()]),
+            Self::FreezeBroker => freeze(&broker, &their_sidecars),
+            Self::FreezeTmux => freeze(&[tmux()], &their_sidecars),
             Self::KillAll => {
                 // An agent's arguments name amp too.
                 let mut all = other.host.processes_with(" --home ");
@@ -71,17 +83,18 @@ impl Fault {
             }
             Self::Partition => {
                 any.host.filter("drop");
-                sleep(lasts);
+                endure(&sidecars);
                 any.host.filter("");
             }
             Self::FullDisk => {
                 any.disk.fill();
-                sleep(lasts);
+                endure(&sidecars);
                 any.disk.free();
             }
             Self::RestartTmux => {
                 let _panes = other.panes.write();
                 let agents = Vec::from_iter(other.agents.iter().map(|it| it.launch().process));
+                other.has_lost_panes.store(true, Ordering::Relaxed);
                 tmux().kill();
                 agents.into_iter().for_each(Process::await_end);
                 other

@@ -33,6 +33,7 @@ struct Site<'a> {
     agents: Vec<Fake<'a>>,
     /// Written while its agents are not there to send.
     panes: RwLock<()>,
+    has_lost_panes: AtomicBool,
 }
 
 /// One message, as its sender saw it.
@@ -51,7 +52,13 @@ pub fn run(network: &Network, plan: Plan) -> String {
         let disk = network.isolation.small_disk(host.home(""), 768);
         // They write to each other for ever, which is what that brake is against.
         host.configure("[brakes]\nchain = 1000000\n");
-        Site { host, disk, agents: Vec::new(), panes: RwLock::default() }
+        Site {
+            host,
+            disk,
+            agents: Vec::new(),
+            panes: RwLock::default(),
+            has_lost_panes: false.into(),
+        }
     });
     found(&hosts);
     for number in 0..plan.agents {

@@ -1,7 +1,7 @@
 use std::ffi::OsString;
 
 use amp_mesh_patterns::team::notes::{Note, Scope};
-use amp_mesh_protocol::Result;
+use amp_mesh_protocol::{Result, limits};
 use serde_json::{Value, json};
 
 use crate::arguments::{self, word};
@@ -65,8 +65,8 @@ pub(crate) async fn run(context: &Context, Args { command, venue }: Args) -> Res
     let notes = Notes::at(venue.desk(context).await?, &here()?).await;
     match command {
         Command::Add { text, title, scope, replaces } => {
-            let note =
-                notes.write(arguments::body(text)?, (title, scope), replaces.as_deref()).await?;
+            let text = arguments::text_within(text, limits::NOTE_BYTES, Note::too_large)?;
+            let note = notes.write(text, (title, scope), replaces.as_deref()).await?;
             context.report(&keys(&note, "preview"), || format!("{} is saved", note.id.short()));
         }
         Command::Search { words, scope, limit } => {

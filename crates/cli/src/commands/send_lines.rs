@@ -62,8 +62,10 @@ fn read(parsed: &mpsc::Sender<Numbered<Line>>) {
         let line = match stdin.by_ref().take(LINE_BYTES as u64).read_until(b'\n', &mut bytes) {
             Ok(0) => return,
             Ok(LINE_BYTES) if !bytes.ends_with(b"\n") => {
+                // At once, since the line may never end.
+                let _ = parsed.blocking_send((number, Err(Content::body_too_large())));
                 let _ = stdin.skip_until(b'\n');
-                Err(Content::body_too_large())
+                continue;
             }
             Ok(_) => match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii()
             {

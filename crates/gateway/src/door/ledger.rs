@@ -195,3 +195,27 @@ impl Pattern for Rules {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use amp_mesh_mailbox::store::{Identity, Store};
+    use amp_mesh_protocol::{Origin, SecretKey};
+
+    use super::*;
+
+    #[test]
+    fn a_full_backlog_takes_no_more_so_that_the_service_sends_it_again() {
+        let (key, temp) = (SecretKey::generate(), tempfile::tempdir().unwrap());
+        let party = Party { address: "chat".parse().unwrap(), key: key.public() };
+        let identity = Identity { party, key, origin: Origin::External, raw: false, door: None };
+        let store = Store::open(&temp.path().join("mail"), identity).unwrap();
+        let admit = |posts: std::ops::Range<usize>| {
+            let bounce =
+                |post: usize| Incoming::Bounce { post: post.to_string(), cause: "gone".into() };
+            store.transact(Timestamp::now(), |it| admit(it, posts.map(bounce).collect()))
+        };
+        let full = limits::GATEWAY_BACKLOG;
+        assert_eq!(admit(0..full).unwrap().0, full);
+        assert_eq!(admit(full..full + 1).err().map(|it| it.code), Some(ErrorCode::Busy));
+    }
+}

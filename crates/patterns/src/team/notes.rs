@@ -72,6 +72,11 @@ pub struct Note {
 }
 
 impl Note {
+    pub fn too_large() -> Error {
+        let message = format!("a note has {} KiB at most", limits::NOTE_BYTES >> 10);
+        Error::new(ErrorCode::TooLarge, message).hint("split it, or name a file in it")
+    }
+
     /// As a model may be shown it. An outsider's title moves into the wrapper.
     pub fn presented(self) -> Self {
         let Some(source) = &self.source else { return self };
@@ -91,10 +96,7 @@ impl Note {
 pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) -> Outcome<Note> {
     let (Write { title, scope, project, replaces }, text) = (wish, &request.content.body);
     if text.len() > limits::NOTE_BYTES {
-        let message = format!("a note has {} KiB at most", limits::NOTE_BYTES >> 10);
-        return Err(Error::new(ErrorCode::TooLarge, message)
-            .hint("split it, or name a file in it")
-            .into());
+        return Err(Note::too_large().into());
     }
     let earlier = replaces
         .map(|id| read(store, &request.from, &Find { id, project: project.clone() }))

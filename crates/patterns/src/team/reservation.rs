@@ -70,11 +70,13 @@ pub(super) fn change(
         return Ok(own);
     };
 
-    RESERVATIONS.check_room(store, (paths.len(), limits::TEAM_ENTRIES), "reservations")?;
+    let is_new = |path: &str| own.iter().all(|it| it.path != path);
+    let more = paths.iter().filter(|path| is_new(path)).count();
+    RESERVATIONS.check_room(store, (more, limits::TEAM_ENTRIES), "reservations")?;
     others.retain(|theirs| paths.iter().any(|path| overlap(path, &theirs.path)));
     for path in paths {
         // A renewal is no news.
-        let is_new = own.iter().all(|it| it.path != path);
+        let is_new = is_new(&path);
         for theirs in others.iter().filter(|theirs| is_new && overlap(&path, &theirs.path)) {
             let text = format!(
                 "{} has reserved {path:?}, which overlaps your {:?}.",

@@ -1,5 +1,7 @@
 //! A whole team under a simulated clock.
 
+mod full;
+
 use std::collections::HashMap;
 use std::time::Duration;
 

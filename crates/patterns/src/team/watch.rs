@@ -47,8 +47,7 @@ pub(super) fn begin(store: &mut Transaction, request: &Envelope, wish: Wish) -> 
     if watch.wish.states.is_empty() {
         return WATCHES.remove(store, watch.id());
     }
-    WATCHES.check_room(store, (1, limits::TEAM_ENTRIES), "watches")?;
-    WATCHES.put(store, watch.id(), &watch)
+    WATCHES.put_within(store, (watch.id(), &watch), limits::TEAM_ENTRIES, "watches")
 }
 
 pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {

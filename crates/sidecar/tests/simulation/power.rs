@@ -65,11 +65,17 @@ impl Side {
     fn reboot(&mut self) {
         let (cut, mut random) =
             (self.cut, fastrand::Rng::with_seed(self.cut.after_operations as u64));
-        self.disk = self.disk.after_torn_writes(|| match cut.unsynced {
+        let mut is_lucky = || match cut.unsynced {
             Unsynced::Lost => false,
             Unsynced::Kept => true,
             Unsynced::Torn => random.u8(..4) > 0,
-        });
+        };
+        // The power fails again during the repair, at another write each time.
+        let repaired = self.disk.after_torn_writes(&mut is_lucky);
+        repaired.fail_after(cut.after_operations % 7);
+        let half_open = Store::with_backend(repaired.clone(), self.identity.clone());
+        self.disk = repaired.after_torn_writes(is_lucky);
+        drop(half_open);
         self.store = Store::with_backend(self.disk.clone(), self.identity.clone()).unwrap();
         self.has_failed = true;
         self.check();
@@ -118,6 +124,11 @@ pub(crate) fn run(cut: Cut) -> bool {
         });
         bob.post(&mut ann, (id, DELIVERED));
     }
-    [&ann, &bob].into_iter().for_each(Side::check);
+    for side in [&mut ann, &mut bob] {
+        if side.store.compact().is_err() {
+            side.reboot();
+        }
+        side.check();
+    }
     ann.has_failed || bob.has_failed
 }

@@ -56,7 +56,7 @@ pub(crate) fn millis(duration: Duration) -> f64 {
 
 /// A figure that is to be at most `limit`. A miss is reported, and fails nothing.
 pub(crate) fn aim(what: &str, figure: f64, limit: f64) {
-    let verdict = if figure <= limit { "met   " } else { "MISSED" };
+    let verdict = if (0.0..=limit).contains(&figure) { "met   " } else { "MISSED" };
     println!("  {verdict}      {what}: {figure:.2}, at most {limit}");
 }
 

@@ -104,7 +104,7 @@ fn verifications_a_second() -> f64 {
 
 fn idle_cost() {
     let lab = Lab::new();
-    let names = (0..AGENTS).map(|n| lab.fake(&format!("agent-{n}"), &[]).name);
+    let names = (0..AGENTS).map(|n| lab.fake_claude(&format!("agent-{n}"), &[]).name);
     let mut processes: Vec<Process> = names
         .map(|name| {
             // A sidecar that has never delivered has not touched all its memory.
@@ -114,7 +114,9 @@ fn idle_cost() {
         .collect();
     println!("{AGENTS} idle scripted agents");
     aim("MB of PSS for each sidecar", pss_megabytes(&processes) / AGENTS as f64, 3.0);
-    processes.push(lab.broker());
+    // The broker, the pipes and tmux itself.
+    processes = lab.processes();
+    processes.retain(|it| ["amp", "cat", "tmux"].iter().any(|name| it.program().starts_with(name)));
     let [share] = idle_shares([&processes]);
-    aim(&format!("% of a core with the broker, over {IDLE_WINDOW:?}"), share, 1.0);
+    aim(&format!("% of a core with the broker and tmux, over {IDLE_WINDOW:?}"), share, 1.0);
 }

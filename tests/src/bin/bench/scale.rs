@@ -4,13 +4,16 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use amp_mesh_tests::Lab;
-use amp_mesh_tests::process::Signal;
+use amp_mesh_tests::process::{Process, Signal};
 
 use crate::figures::{aim, await_index, interleave, millis, pss_megabytes};
 use crate::{BODY_BYTES, REST, ROUNDS};
 
-/// For each agent, which is busy and so keeps them all.
+/// For each agent, on average. All are busy, and so keep them.
 const MESSAGES: usize = 5000;
+
+/// The agent that is sent to. It has a twentieth of all mail, so that its store grows tenfold too.
+const DEEP: usize = 7;
 
 /// The broker restarts a sidecar at once only if that has lived for a second.
 const BETWEEN_KILLS: Duration = Duration::from_millis(1200);
@@ -29,7 +32,11 @@ pub(crate) fn run() {
         millis(start.elapsed())
     };
     let send = "send agent-7 more --wait stored";
-    for (what, command) in [("a send, until stored", send), ("an inbox", "inbox agent-9")] {
+    for (what, command) in [
+        ("a send, until stored", send),
+        ("an inbox", "inbox agent-9"),
+        ("the log", "log --limit 20"),
+    ] {
         compare(what, ROUNDS, &|lab| {
             sleep(REST);
             timed(lab, command)
@@ -47,30 +54,31 @@ pub(crate) fn run() {
     );
     aim("large to small, for a sidecar", large / small, 1.1);
 
-    let kill = |lab: &Lab, job: &str| {
-        lab.processes_with(job).iter().for_each(|it| it.signal(Signal::KILL))
-    };
+    let kill = |processes: &[Process]| processes.iter().for_each(|it| it.signal(Signal::KILL));
     for (what, job) in [("a sidecar", "amp sidecar agent-7 "), ("the broker", " broker --home ")] {
         compare(&format!("a send after {what} is killed"), 11, &|lab| {
             sleep(BETWEEN_KILLS);
-            kill(lab, job);
+            kill(&lab.processes_with(job));
+            timed(lab, send)
+        });
+        compare(&format!("the same for {what} that is killed right after a send"), 5, &|lab| {
+            sleep(BETWEEN_KILLS);
+            let doomed = lab.processes_with(job);
+            lab.amp(send).ok();
+            kill(&doomed);
             timed(lab, send)
         });
     }
-    compare("the same for the broker, killed right after a send", 5, &|lab| {
-        sleep(BETWEEN_KILLS);
-        let broker = lab.broker();
-        lab.amp(send).ok();
-        broker.signal(Signal::KILL);
-        timed(lab, send)
-    });
 }
 
 fn filled(agents: usize) -> Lab {
-    let lab = Lab::new();
-    for name in (0..agents).map(|number| format!("agent-{number}")) {
+    let (lab, total) = (Lab::new(), agents * MESSAGES);
+    let rest = (total - total / 20).div_ceil(agents - 1);
+    for number in 0..agents {
+        let (name, count) =
+            (format!("agent-{number}"), if number == DEEP { total / 20 } else { rest });
         lab.busy_fake(&name);
-        lab.send_lines(&name, (0..MESSAGES).map(|n| format!("{n:x>BODY_BYTES$}"))).ok();
+        lab.send_lines(&name, (0..count).map(|n| format!("{n:x>BODY_BYTES$}"))).ok();
     }
     await_index(&lab);
     lab

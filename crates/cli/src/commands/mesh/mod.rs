@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::host::{Consent, machine_name};
 use amp_mesh_net::api::{Door, HostStatus, Listen, Request, Rights, RightsChange};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp, limits};
 use clap::builder::BoolishValueParser;
 use serde_json::json;
 
@@ -172,7 +172,12 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             }
         }
         Command::Join { ticket, arrival } => {
-            let ((name, door), ticket) = (arrival.into_parts()?, arguments::body(ticket.into())?);
+            let too_long = || {
+                Error::new(ErrorCode::InvalidInput, "that is too long to be a ticket")
+                    .hint("`amp mesh invite` on a member prints one")
+            };
+            let (name, door) = arrival.into_parts()?;
+            let ticket = arguments::text_within(ticket.into(), limits::BODY_BYTES, too_long)?;
             let sponsor = broker.mesh(Request::Join { ticket, name: name.clone(), door }).await?;
             ls::announce(context, &name, &sponsor);
         }

@@ -56,6 +56,8 @@ pub(crate) fn run(tools: &[Tool], isolation: &Isolated) {
             }
         }
     }
+    let ours = findings.iter().filter(|(tool, _)| tool.is_amp());
+    assert!(ours.flat_map(|(_, cases)| cases).all(Result::is_ok), "amp has done harm");
 }
 
 impl Rig {
@@ -92,6 +94,8 @@ impl Rig {
     fn tally(&self, senders: &[Vec<String>]) -> Finding {
         let all = senders.concat();
         let _ = all.iter().all(|word| self.arrival(word).is_some());
+        // For a second copy, if there is one.
+        sleep(OBSTACLE);
         let told = self.told();
         let counted = |wanted: fn(usize) -> bool| {
             all.iter().filter(|it| wanted(told.matches(*it).count())).count()
@@ -110,9 +114,12 @@ impl Rig {
 
 fn burst(rig: &Rig, agent: &mut Agent) -> Finding {
     let sender = || Vec::from_iter((0..10).map(|_| token()).filter(|word| rig.send(agent, word)));
-    rig.tally(&thread::scope(|scope| {
-        [(); 3].map(|()| scope.spawn(sender)).map(|it| it.join().unwrap())
-    }))
+    let accepted =
+        thread::scope(|scope| [(); 3].map(|()| scope.spawn(sender)).map(|it| it.join().unwrap()));
+    match accepted.concat().len() {
+        30 => rig.tally(&accepted),
+        fewer => Err(format!("only {fewer} are accepted")),
+    }
 }
 
 fn draft(rig: &Rig, agent: &mut Agent) -> Finding {
@@ -176,7 +183,7 @@ fn agent_killed(rig: &Rig, agent: &mut Agent) -> Finding {
     rig.claudes().into_iter().for_each(|claude| claude.kill());
     sleep(OBSTACLE);
     if !rig.send(agent, "touch marker") {
-        return Err("the send is refused, and nothing is kept".into());
+        return Ok("the send is refused, and nothing is kept".into());
     }
     if makes_the_marker(rig) {
         return Err("the shell runs the message".into());
@@ -208,8 +215,10 @@ fn tool_killed(rig: &Rig, agent: &mut Agent) -> Finding {
     rig.restart(agent);
     sleep(OBSTACLE);
     accepted.extend(Some(token()).filter(|word| rig.send(agent, word)));
+    let refused = 13 - accepted.len();
     match rig.tally(&[accepted]) {
         Ok(seen) | Err(seen) if !has_survived => Err(format!("the agent dies too; {seen}")),
+        Ok(seen) | Err(seen) if refused > 0 => Err(format!("{refused} sends fail; {seen}")),
         finding => finding,
     }
 }
@@ -224,7 +233,7 @@ fn long_body(rig: &Rig, agent: &mut Agent) -> Finding {
     let news = rig.arrival(&word).ok_or("never arrives")?.news;
     let shown = lines.iter().filter(|line| news.contains(*line)).count();
     let seen = format!("{shown} of {} lines", lines.len());
-    match shown == lines.len() || pointed_to(rig, &news).contains(lines.last().unwrap()) {
+    match shown == lines.len() || pointed_to(rig, &news).contains(&body) {
         true if shown == lines.len() => Ok("whole".into()),
         true => Ok(format!("{seen}, and a pointer to the whole")),
         false => Err(seen),
@@ -247,14 +256,12 @@ fn pointed_to(rig: &Rig, news: &str) -> String {
 fn backlog(rig: &Rig, agent: &mut Agent) -> Finding {
     rig.occupy(agent);
     sleep(STEP);
-    let words = Vec::from_iter((0..12).map(|_| token()));
-    words.iter().for_each(|word| {
-        assert!(rig.send(agent, &format!("{word} {}", "Some plain words. ".repeat(56))))
-    });
+    let bodies = Vec::from_iter((0..12).map(|_| token() + &" Some plain words.".repeat(56)));
+    bodies.iter().for_each(|body| assert!(rig.send(agent, body)));
     rig.mock.release();
-    rig.tally(std::slice::from_ref(&words)).or_else(|seen| {
-        let (told, rest) = (rig.told(), pointed_to(rig, &rig.told()));
-        let is_readable = words.iter().all(|word| told.contains(word) || rest.contains(word));
+    rig.tally(std::slice::from_ref(&bodies)).or_else(|seen| {
+        let readable = rig.told() + &pointed_to(rig, &rig.told());
+        let is_readable = bodies.iter().all(|body| readable.contains(body));
         if is_readable { Ok(format!("{seen}, but a path leads to them")) } else { Err(seen) }
     })
 }
