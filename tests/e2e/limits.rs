@@ -125,7 +125,7 @@ fn sockets_and_ports_take_no_more_than_a_frame_or_a_body() {
     };
     large("body", json!("x".repeat((1 << 20) + 1))).is(413);
     assert_has(
-        &large("context", json!({"k": "x".repeat(256 << 10)})).is(413).to_string(),
+        large("context", json!({"k": "x".repeat(256 << 10)})).is(413).to_string(),
         "bytes of context",
     );
     web.get("/health");
