@@ -11,7 +11,7 @@ impl Office {
         let draft = Draft::new(self.team.party.address.clone(), Content::text(text));
         let id = self.others[ME].send(&self.team, draft);
         self.others[ME].post(&self.team);
-        self.team.run(|store| mail(store)).into_iter().find(|it| it.id == id).unwrap()
+        self.team.run(mail).into_iter().find(|it| it.id == id).unwrap()
     }
 
     /// Copies the first entry of `book` until it has `count`.
