@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use crate::api::Request;
 use crate::feed::Feed;
 use crate::keeper::{self, Keeper};
-use crate::{population, standby, web};
+use crate::{population, standby, upgrade, web};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
@@ -36,6 +36,14 @@ pub struct Broker {
     listener: Listener,
     pipe: Listener,
     _lock: Lock,
+}
+
+/// Whether a broker that has ended is to start the next, since there may be no sidecar to do so.
+#[must_use]
+#[derive(PartialEq)]
+pub enum Successor {
+    None,
+    Wanted,
 }
 
 struct Shared {
@@ -77,9 +85,9 @@ impl Broker {
         Ok(Some(Self { shared, listener, pipe, _lock: lock }))
     }
 
-    /// Serves until `amp down`, until the home is deleted, or until `interrupted`. The last leaves
-    /// the sidecars running, and they start another broker.
-    pub async fn run(self, interrupted: impl Future<Output = ()>) {
+    /// Serves until `amp down`, until the home is deleted, until `interrupted`, or until an upgrade.
+    /// The last two leave the sidecars running.
+    pub async fn run(self, interrupted: impl Future<Output = ()>) -> Successor {
         let shared = self.shared;
         tracing::info!(pid = std::process::id(), "the broker is up");
         let mut names = Directory(&shared.home).names();
@@ -96,20 +104,23 @@ impl Broker {
             shared.down.notified().await;
             tokio::time::sleep(LAST_WORDS).await;
         };
-        tokio::select! {
+        let successor = tokio::select! {
             never = amp_mesh_link::serve(self.listener, answer) => match never {},
             never = shared.mesh.run(self.pipe) => match never {},
             never = standby::keep(&shared.home, &shared.mesh) => match never {},
             never = web::keep(&shared.home, &shared.web_turned_on) => match never {},
             never = shared.census.clone().run() => match never {},
             never = shared.prune() => match never {},
-            () = shared.home_deleted() => {}
-            () = down => {}
-            () = interrupted => {}
-        }
+            never = upgrade::roll_over(&shared.home) => match never {},
+            () = upgrade::installed(&shared.home) => Successor::Wanted,
+            () = shared.home_deleted() => Successor::None,
+            () = down => Successor::None,
+            () = interrupted => Successor::None,
+        };
         shared.dismiss_all().await;
         shared.mesh.close().await;
         tracing::info!("the broker is down");
+        successor
     }
 }
 

@@ -28,7 +28,7 @@ const ASK_EVERY: u32 = 10;
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 /// Lets a sidecar finish the delivery that it has begun.
-const STOP_GRACE: Duration = Duration::from_secs(3);
+pub(crate) const STOP_GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Keeper {
     dismiss: oneshot::Sender<()>,

@@ -11,9 +11,10 @@ mod kin;
 mod population;
 pub mod standby;
 mod tally;
+mod upgrade;
 mod web;
 
 pub use api::{Filter, Place};
-pub use broker::Broker;
+pub use broker::{Broker, Successor};
 pub use client::BrokerClient;
 pub use tally::Tally;

@@ -3,24 +3,11 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
-use std::str::FromStr;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::parse_duration;
 use amp_mesh_protocol::{Content, Error, ErrorCode, Result, limits};
-use amp_mesh_sidecar::agent::Reader;
-use amp_mesh_sidecar::provider::Patterns;
 use jiff::{ZonedDateTime, civil};
 use serde::de::DeserializeOwned;
-
-/// Parses one of our own types for clap, keeping the hint.
-pub(crate) fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: Error| error.with_hint())
-}
-
-pub(crate) fn duration(text: &str) -> Result<Duration> {
-    parse_duration(text)
-}
 
 /// How long it is until a time: `14:30`, which is the next such, or one with a date. It is local
 /// unless it names an offset or a zone.
@@ -87,49 +74,4 @@ pub(crate) fn text_within(
         Error::new(ErrorCode::InvalidInput, format!("the body is not UTF-8 text (from byte {at})"))
             .hint("convert it, for example with iconv, or send it as a file with --attach")
     })
-}
-
-/// How an agent's screen is read.
-#[derive(clap::Args, Default)]
-pub(crate) struct ReaderArgs {
-    /// The CLI that it is, such as claude or codex (see `amp provider ls`)
-    #[arg(long, short, value_name = "NAME", conflicts_with = "idle")]
-    pub provider: Option<String>,
-    /// For any other program: matches the cursor's row, less trailing blanks, at an empty prompt
-    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
-    pub idle: Option<String>,
-    /// Matches near the prompt while the program works
-    #[arg(long, value_name = "REGEX", requires = "idle", allow_hyphen_values = true)]
-    pub busy: Option<String>,
-    /// Matches near the prompt while the program waits for a person
-    #[arg(long, value_name = "REGEX", requires = "idle", allow_hyphen_values = true)]
-    pub blocked: Option<String>,
-    /// Type bodies alone, without a header. For a shell or REPL, which will execute them
-    #[arg(long, requires = "idle")]
-    pub raw: bool,
-    /// Pause between pasting and Enter, for a program that takes a quick Enter as text
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    pub settle: Option<Duration>,
-}
-
-impl ReaderArgs {
-    /// `guess` names a provider when the flags name none.
-    pub(crate) fn into_reader(self, guess: impl FnOnce() -> Result<String>) -> Result<Reader> {
-        let Self { provider, idle, busy, blocked, raw, settle } = self;
-        let Some(idle) = idle else {
-            return Ok(Reader::Provider {
-                name: provider.map_or_else(guess, Ok)?.to_lowercase(),
-                settle,
-            });
-        };
-        Ok(Reader::Plain(Patterns { idle, busy, blocked, raw, settle: settle.unwrap_or_default() }))
-    }
-}
-
-/// `None` if the wait runs out.
-pub(crate) async fn within<T>(
-    timeout: Duration,
-    work: impl Future<Output = Result<T>>,
-) -> Result<Option<T>> {
-    tokio::time::timeout(timeout, work).await.ok().transpose()
 }

@@ -1,35 +1,21 @@
 //! The `amp` binary. It wires the other crates together, and prints.
 
-mod agents;
 mod arguments;
-mod brakes;
 mod commands;
-mod context;
-mod delegate;
 mod doors;
-mod errand;
-mod foreman;
+mod help;
 mod logging;
-mod lookout;
-mod lookup;
 mod mcp;
 mod print;
-mod recruit;
-mod remote;
-mod routing;
 mod scratch;
-mod setup;
 mod signals;
-mod steward;
-mod tasks;
-mod team;
 mod top;
 mod transfer;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use amp_mesh_mailbox::host::{Home, daemon};
+use amp_mesh_mailbox::host::{Build, Home};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use clap::{CommandFactory, Parser};
 
@@ -40,7 +26,8 @@ use crate::commands::Command;
 #[command(
     name = "amp",
     version,
-    after_help = "With no command, amp opens `amp top`. Try `amp demo`, then `amp spawn --help`."
+    override_usage = "amp [--json] [--home DIR] [COMMAND]",
+    help_template = help::overview()
 )]
 struct Cli {
     #[command(subcommand)]
@@ -54,6 +41,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    commands::answer_shell();
     let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
     print::error(&error);
     ExitCode::from(match error.code {
@@ -65,7 +53,8 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result<()> {
     // Before an upgrade can replace the file.
-    daemon::executable();
+    Build::ours();
+    print::choose_json(cli.json);
     let home = Home::locate(cli.home)?;
     let Some(command) = cli.command.or_else(|| top::has_a_terminal().then_some(Command::Top))
     else {
@@ -75,7 +64,7 @@ fn run(cli: Cli) -> Result<()> {
     // One thread: a sidecar must be small, and the work that blocks has threads of its own.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| Error::io("start", &cause))?;
-    let result = runtime.block_on(command.run(home, cli.json));
+    let result = runtime.block_on(command.run(home));
     // A read of stdin may be pending, and would hold up an orderly shutdown for ever.
     runtime.shutdown_background();
     result

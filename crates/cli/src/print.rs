@@ -1,16 +1,35 @@
 //! All that reaches stdout and stderr. Text goes out neutralised, because much of it is mail.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) use amp_mesh_gateway::views::utc;
-use amp_mesh_gateway::views::{self, moment};
+pub(crate) use amp_mesh_actions::print::{
+    error, list, local_time, local_time_as, merged, note, utc, warnings,
+};
+use amp_mesh_gateway::views;
 use amp_mesh_mailbox::Summary;
-use amp_mesh_protocol::{Error, Timestamp, neutralise};
+use amp_mesh_protocol::{Error, neutralise};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 /// What a shell reports for a program that SIGPIPE ended.
 const BROKEN_PIPE: i32 = 141;
+
+/// `--json`, which holds for the whole process as stdout does.
+static WANTS_JSON: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn choose_json(wanted: bool) {
+    WANTS_JSON.store(wanted, Ordering::Relaxed);
+}
+
+pub(crate) fn wants_json() -> bool {
+    WANTS_JSON.load(Ordering::Relaxed)
+}
+
+/// Prints `value` with `--json`, and otherwise `words`.
+pub(crate) fn report(value: &impl Serialize, words: impl FnOnce() -> String) {
+    if wants_json() { json(value) } else { text(&words()) }
+}
 
 /// Writes as is, for what is known to be harmless.
 pub(crate) fn verbatim(text: &str) {
@@ -50,20 +69,6 @@ pub(crate) fn serialised(json: &str) {
     verbatim(&escaped);
 }
 
-/// For the person, and kept out of what a script reads.
-pub(crate) fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", neutralise(text));
-}
-
-pub(crate) fn warnings(warnings: impl IntoIterator<Item: std::fmt::Display>) {
-    warnings.into_iter().for_each(|warning| note(&format!("Warning: {warning}")));
-}
-
-pub(crate) fn error(error: &Error) {
-    note(&format!("Error: {error}"));
-    error.hint.iter().for_each(|hint| note(&format!("Hint: {hint}")));
-}
-
 /// Prints failures, and returns the last for the command to fail with.
 pub(crate) fn all_but_the_last(mut failures: Vec<Error>) -> Result<(), Error> {
     let last = failures.pop();
@@ -97,20 +102,6 @@ pub(crate) fn listing<const N: usize>(
     }
 }
 
-/// With commas, or a dash for none.
-pub(crate) fn list(items: impl IntoIterator<Item: ToString>) -> String {
-    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
-    if items.is_empty() { "-".into() } else { items.join(", ") }
-}
-
-pub(crate) fn local_time(time: Timestamp) -> String {
-    local_time_as("%Y-%m-%d %H:%M:%S", time)
-}
-
-pub(crate) fn local_time_as(format: &str, time: Timestamp) -> String {
-    moment(time).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
-}
-
 /// A message as one line of `log` or `inbox`.
 pub(crate) fn line(message: &Summary) -> String {
     format!(
@@ -127,14 +118,6 @@ pub(crate) fn line(message: &Summary) -> String {
 /// The JSON keys that every command has for a message. Scripts rely on them.
 pub(crate) fn keys(message: &Summary) -> Value {
     json!(views::Message::from(message.clone()))
-}
-
-/// One JSON object with the keys of both.
-pub(crate) fn merged(mut object: Value, more: Value) -> Value {
-    if let (Some(object), Value::Object(more)) = (object.as_object_mut(), more) {
-        object.extend(more);
-    }
-    object
 }
 
 /// The text under `key` in JSON of our own making.

@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{agents, down};
 use amp_mesh_mailbox::host::{Home, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::provider::Patterns;
 use amp_mesh_sidecar::tmux::Tmux;
 
-use crate::context::Context;
-use crate::{agents, commands, signals};
+use crate::signals;
 
 /// Leaves room in a socket address for what we add to the temporary directory's path.
 const SHORT_PATH: usize = 60;
@@ -34,7 +35,7 @@ impl Scratch {
         let temp = temp.cannot("write to", &parent)?;
 
         let tmux = Tmux { program, socket: Some(temp.path().join("tmux")) };
-        let mut context = Context::unconfigured(Home::at(&temp.path().join("home")), user.json)?;
+        let mut context = Context::unconfigured(Home::at(&temp.path().join("home")))?;
         context.config.tmux.program = Some(tmux.program.clone());
         context.config.tmux.socket.clone_from(&tmux.socket);
         let scratch = Self { context, tmux, directory: temp.path().join("work") };
@@ -56,7 +57,7 @@ impl Scratch {
             result = working => result,
             () = interrupted => Err(Error::new(ErrorCode::Other, "interrupted")),
         };
-        let _ = commands::down::shut_down(&scratch.context).await;
+        let _ = down::shut_down(&scratch.context).await;
         let _ = scratch.tmux(&["kill-server"]);
         result
     }

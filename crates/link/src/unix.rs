@@ -1,12 +1,12 @@
 //! Unix sockets between processes of one user.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use amp_mesh_platform::Shortcut;
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use tokio::net::{UnixListener, UnixStream};
 
@@ -77,16 +77,15 @@ pub(crate) async fn admit(stream: UnixStream) -> Result<Link> {
 /// A spelling of a path that fits a socket address, valid for as long as this value lives.
 struct ShortPath {
     path: PathBuf,
-    _directory: Option<File>,
+    _directory: Option<Shortcut>,
 }
 
 impl ShortPath {
     fn to(path: &Path) -> io::Result<Self> {
         match (path.parent(), path.file_name()) {
             (Some(parent), Some(name)) if path.as_os_str().len() > PATH_BYTES => {
-                let directory = File::open(parent)?;
-                let path = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string());
-                Ok(Self { path: path.join(name), _directory: Some(directory) })
+                let directory = Shortcut::to(parent)?;
+                Ok(Self { path: directory.path().join(name), _directory: Some(directory) })
             }
             _ => Ok(Self { path: path.to_owned(), _directory: None }),
         }

@@ -14,7 +14,7 @@ mod client;
 pub mod courier;
 mod freight;
 mod holdups;
-pub mod host;
+pub use amp_mesh_host as host;
 mod mailbox;
 mod postman;
 mod service;

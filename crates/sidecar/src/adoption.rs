@@ -22,7 +22,7 @@ impl Candidate {
             message: format!("cannot find the pane {target:?}: {}", error.message),
             ..error.hint("`tmux list-panes -a` lists panes and their ids, such as %7")
         })?;
-        let foreground = ProcessStatus::of(found.pid).and_then(|first| first.foreground_group);
+        let foreground = ProcessStatus::of(found.pid).and_then(|first| first.foreground_group());
         let process = foreground.and_then(Process::find).ok_or_else(|| {
             Error::new(ErrorCode::Conflict, format!("nothing runs in the pane {}", found.id))
                 .hint("start the agent there first")

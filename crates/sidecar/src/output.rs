@@ -1,16 +1,12 @@
 //! The pane's output, read only to learn that there was some and whether pastes are bracketed.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub(crate) use amp_mesh_mailbox::host::fifo::{open_bell, open_fifo};
 use amp_mesh_mailbox::host::files;
-use amp_mesh_protocol::{IoContext, Result};
-use rustix::fs::{CWD, Mode, OFlags};
+use amp_mesh_protocol::Result;
 use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe::{OpenOptions, Receiver};
 use tokio::sync::watch;
 
 const PASTE_MODE: &[u8] = b"2004";
@@ -21,19 +17,6 @@ pub(crate) struct Output {
     pub bracketed_paste: bool,
     /// The pane's one pipe leads to us, and not to somebody's log.
     pub connected: bool,
-}
-
-/// Opens a FIFO, creating it if need be. One that is `kept_open` never reads as ended.
-pub(crate) fn open_fifo(path: &Path, kept_open: bool) -> Result<Receiver> {
-    if !path.exists() {
-        rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR).cannot("create", path)?;
-    }
-    OpenOptions::new().read_write(kept_open).open_receiver(path).cannot("open", path)
-}
-
-/// Opens a FIFO to wake its reader. Fails if it has none.
-pub(crate) fn open_bell(path: &Path) -> io::Result<File> {
-    File::options().write(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)
 }
 
 /// Drains `fifo` in a task of its own, since tmux buffers without bound what is not read.

@@ -177,7 +177,7 @@ impl Listener {
         if is_interactive_shell(&arguments) && !is_shell_agent {
             return Self::Shell;
         }
-        let Some(group) = status.foreground_group.filter(|_| !status.stopped) else {
+        let Some(group) = status.foreground_group().filter(|_| !status.stopped) else {
             return Self::Away;
         };
         if group == status.group {

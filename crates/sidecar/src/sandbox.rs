@@ -1,6 +1,5 @@
 //! What our own commands must know when they run inside a profile's launcher.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
@@ -36,9 +35,8 @@ impl Sandbox {
         if recipe?.role.launcher.is_empty() {
             return None;
         }
-        let mounts = |process: Process| fs::read_link(format!("/proc/{}/ns/mnt", process.pid)).ok();
         let hides_processes = !launcher.is_alive();
-        (hides_processes || mounts(launcher) != mounts(us.process))
+        (hides_processes || !launcher.shares_mounts_with(us.process))
             .then_some(Self { hides_processes, first })
     }
 }

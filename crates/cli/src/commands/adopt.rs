@@ -1,3 +1,7 @@
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::wish::ReaderArgs;
+use amp_mesh_actions::{agents, presence};
 use amp_mesh_mailbox::host::Consent;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::adoption::Candidate;
@@ -5,9 +9,7 @@ use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::tmux::Tmux;
 
-use crate::agents;
-use crate::arguments::{ReaderArgs, parsed};
-use crate::context::Context;
+use super::announce::announce;
 
 #[derive(clap::Args)]
 #[command(
@@ -48,7 +50,7 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
     let mut agent = Agent { reader, recipe: None, binding: None };
     match candidate.owner() {
         // Its program was started again in the same pane, which is a resume.
-        Some(owner) if *owner == name && agents::is_offline(context, &name) => {
+        Some(owner) if *owner == name && presence::is_offline(context, &name) => {
             if context.directory().card(&name)?.raw != raw {
                 return Err(Error::new(ErrorCode::Conflict, "--raw must stay as it was")
                     .hint(format!("`amp rm {name}` first")));
@@ -74,7 +76,7 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
             }
         }
     }
-    agents::announce(context, &name).await;
+    announce(context, &name).await;
     Ok(())
 }
 

@@ -1,9 +1,10 @@
 //! `approve` and `deny`.
 
+use amp_mesh_actions::context::Context;
 use amp_mesh_protocol::{Name, Result};
 use serde_json::json;
 
-use crate::context::Context;
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Approve {
@@ -34,7 +35,6 @@ async fn answer(context: &Context, which: &str, verdict: Result<(), &str>) -> Re
     let request = context.tasks(&Name::me()).decide(which, verdict, None).await?;
     let (approved, name) = (verdict.is_ok(), &request.caller.address);
     let value = json!({"id": request.id, "name": name, "approved": approved});
-    context
-        .report(&value, || format!("{name} is {}", if approved { "approved" } else { "denied" }));
+    print::report(&value, || format!("{name} is {}", if approved { "approved" } else { "denied" }));
     Ok(())
 }

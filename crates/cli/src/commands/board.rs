@@ -3,14 +3,15 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::Venue;
+use amp_mesh_actions::team::board::{self, Conditions};
 use amp_mesh_protocol::{Name, Result};
 use serde_json::Value;
 
-use crate::arguments::{self, duration, parsed};
-use crate::context::Context;
+use crate::arguments;
 use crate::print::{self, text_at};
-use crate::team::Venue;
-use crate::team::board::{self, Conditions};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -28,6 +29,7 @@ pub(crate) enum Command {
         venue: Venue,
     },
     /// Take the first free task off the board, and print it. Exits with 1 if none is free
+    #[command(after_help = "Example:\n  amp task claim --lease 30m")]
     Claim {
         /// Take this one
         id: Option<String>,
@@ -41,11 +43,13 @@ pub(crate) enum Command {
         venue: Venue,
     },
     /// Put a task that you hold back on the board
+    #[command(after_help = "Example:\n  amp task release 3f2a1c")]
     Release {
         /// Needed if you hold several
         id: Option<String>,
     },
     /// Make a task on the board wait for others
+    #[command(after_help = "Example:\n  amp task after 3f2a1c 9b7d04")]
     After {
         /// The one that is to wait
         id: String,
@@ -56,6 +60,7 @@ pub(crate) enum Command {
         venue: Venue,
     },
     /// Show the open tasks of the team, who holds each, and what it waits for
+    #[command(after_help = "Example:\n  amp task board")]
     Board(Venue),
 }
 
@@ -66,12 +71,12 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let text = arguments::body(text)?;
             let added = board::add(&venue.desk(context).await?, text, conditions).await?;
             print::warnings(added["warning"].as_str());
-            context.report(&added, || format!("{} is on the board", id(&added)));
+            print::report(&added, || format!("{} is on the board", id(&added)));
         }
         Command::Claim { id: wanted, role, lease, venue } => {
             let claimed = board::claim(&venue.desk(context).await?, wanted, (role, lease)).await?;
             print::warnings(claimed["warning"].as_str());
-            context.report(&claimed, || {
+            print::report(&claimed, || {
                 let (id, from, text) =
                     (id(&claimed), text_at(&claimed, "from"), text_at(&claimed, "text"));
                 format!(
@@ -81,16 +86,17 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Release { id: held } => {
             let released = board::release(context, &context.caller()?, held.as_deref()).await?;
-            context.report(&released, || format!("{} is back on the board", id(&released)));
+            print::report(&released, || format!("{} is back on the board", id(&released)));
         }
         Command::After { id: task, after, venue } => {
             let waiting = board::depend(&venue.desk(context).await?, task, &after).await?;
-            context
-                .report(&waiting, || format!("{} waits for {}", id(&waiting), print::list(after)));
+            print::report(&waiting, || {
+                format!("{} waits for {}", id(&waiting), print::list(after))
+            });
         }
         Command::Board(venue) => {
             let rows = board::rows(&venue.desk(context).await?).await?;
-            context.report(&rows.iter().map(board::keys).collect::<Value>(), || {
+            print::report(&rows.iter().map(board::keys).collect::<Value>(), || {
                 let rows = rows.iter().map(|row| {
                     let (after, text) = (
                         row.after.iter().map(|id| id.short()),

@@ -1,15 +1,16 @@
 //! `pause`, `unpause` and `brakes`.
 
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::{Desk, role};
+use amp_mesh_actions::{brakes, presence};
 use amp_mesh_mailbox::brakes::{Adjustment, Allowance, Braking, Occasion};
 use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::{Address, Error, Name, Result, Timestamp};
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use crate::arguments::parsed;
-use crate::context::Context;
-use crate::team::{Desk, role};
-use crate::{agents, brakes, print};
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Agents {
@@ -104,7 +105,8 @@ pub(crate) async fn run(context: &Context, Args { names, rate, turns }: Args) ->
 /// A paused steward gives out no work and starts no schedule.
 async fn steward_too(context: &Context, adjustment: Adjustment) {
     if context.home.mailbox(&Name::team()).path().exists() {
-        let adjusted = agents::answered(context.mailbox(&Name::team()).brakes(&[adjustment])).await;
+        let adjusted =
+            presence::answered(context.mailbox(&Name::team()).brakes(&[adjustment])).await;
         print::warnings(adjusted.err().map(|error| format!("{}: {error}", Name::team())));
     }
 }
@@ -112,7 +114,7 @@ async fn steward_too(context: &Context, adjustment: Adjustment) {
 async fn everybody(context: &Context) -> Result<Vec<Address>> {
     let mut all = Vec::from_iter(context.directory().agents().into_iter().map(Address::from));
     if let Some(desk) = Desk::existing(context, &Name::me(), None)? {
-        let members = agents::answered(role::members(&desk)).await.unwrap_or_default();
+        let members = presence::answered(role::members(&desk)).await.unwrap_or_default();
         all.extend(members.into_iter().map(|(agent, _)| agent).filter(|it| it.host.is_some()));
     }
     Ok(all)
@@ -131,7 +133,7 @@ async fn each(
     } else {
         role::expand(context, names).await?
     };
-    let answers = join_all(names.iter().map(|agent| agents::answered(adjust(agent)))).await;
+    let answers = join_all(names.iter().map(|agent| presence::answered(adjust(agent)))).await;
     let (mut adjusted, mut failures) = (Vec::new(), Vec::new());
     for (agent, answer) in names.into_iter().zip(answers) {
         match answer {
@@ -141,7 +143,7 @@ async fn each(
     }
     if failures.is_empty() || !adjusted.is_empty() {
         let keys = adjusted.iter().map(|(agent, braking)| brakes::keys(agent, braking));
-        context.report(&keys.collect::<Value>(), || text(&adjusted));
+        print::report(&keys.collect::<Value>(), || text(&adjusted));
     }
     print::all_but_the_last(failures)
 }

@@ -1,17 +1,19 @@
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::Desk;
 use amp_mesh_patterns::team::breaker::Breaker;
 use amp_mesh_patterns::team::{Query, Request};
 use amp_mesh_protocol::{Result, Timestamp};
 use serde_json::{Value, json};
 
-use crate::context::Context;
 use crate::print;
-use crate::team::Desk;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List the agents and providers that have failed since they last succeeded
+    #[command(after_help = "Example:\n  amp breaker ls")]
     Ls,
     /// Close a breaker now, once you have fixed the cause
+    #[command(after_help = "Example:\n  amp breaker reset coder")]
     Reset {
         /// As `ls` shows it, such as provider:claude
         circuit: String,
@@ -23,7 +25,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     if let Command::Reset { circuit } = command {
         context.require_person("reset a breaker")?;
         desk.ask::<()>(Request::Reset(circuit.clone())).await?;
-        context.report(&json!({"name": circuit, "state": "closed"}), || {
+        print::report(&json!({"name": circuit, "state": "closed"}), || {
             format!("{circuit} is closed")
         });
         return Ok(());
@@ -33,7 +35,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         let (state, trial_at) = (it.position(now).as_str(), it.open_until.map(print::utc));
         json!({"name": it.circuit, "state": state, "failures": it.failures, "trial_at": trial_at})
     };
-    context.report(&breakers.iter().map(keys).collect::<Value>(), || {
+    print::report(&breakers.iter().map(keys).collect::<Value>(), || {
         let rows = breakers.iter().map(|it| {
             let trial = print::list(it.open_until.map(print::local_time));
             [it.circuit.clone(), it.position(now).as_str().into(), it.failures.to_string(), trial]

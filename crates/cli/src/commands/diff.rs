@@ -1,10 +1,11 @@
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
 use amp_mesh_crew::{Worktree, changes};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 use amp_mesh_sidecar::agent::Agent;
 use serde_json::json;
 
-use crate::arguments::parsed;
-use crate::context::Context;
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -33,7 +34,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         }
     };
     let value = json!({"name": name, "branch": worktree.map(|it| it.branch), "diff": diff});
-    context.report(&value, || {
+    print::report(&value, || {
         if diff.is_empty() { format!("No changes since {since}.") } else { diff }
     });
     Ok(())

@@ -1,10 +1,11 @@
 use std::ffi::OsString;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::tasks;
 use amp_mesh_patterns::task::Cause;
 use amp_mesh_protocol::Result;
 
-use crate::context::Context;
-use crate::{arguments, tasks};
+use crate::{arguments, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -25,7 +26,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, Args { text, task, failed }: Args) -> Result<()> {
     let (worker, text) = (context.caller()?, arguments::body(text)?);
     let task = tasks::report(context, &worker, task.as_deref(), failed, text).await?;
-    context.report(&tasks::keys(&task), || {
+    print::report(&tasks::keys(&task), || {
         let (id, caller) = (task.public_id().short(), task.from());
         match task.ending.as_ref().map_or(Cause::Other, |ending| ending.cause) {
             Cause::Reported | Cause::GaveUp => {

@@ -4,14 +4,15 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::duration;
+use amp_mesh_actions::context::{Context, here};
+use amp_mesh_actions::delegate::{Delegation, Given, Options};
+use amp_mesh_actions::{presence, remote, tasks};
 use amp_mesh_patterns::task::Purpose;
 use amp_mesh_protocol::{Address, AgentState, Name, Result};
 
 use super::task;
-use crate::arguments::{self, duration};
-use crate::context::{Context, here};
-use crate::delegate::{Delegation, Given, Options};
-use crate::{lookup, print, remote, tasks};
+use crate::{arguments, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Work {
@@ -48,7 +49,7 @@ pub(crate) struct Assign {
 pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handoff) -> Result<()> {
     let caller = context.caller()?;
     let mut given = work.give(context, &caller, Purpose::Handoff).await?;
-    if !context.json {
+    if !print::wants_json() {
         // So that whoever interrupts the wait still has the id.
         print::note(&announcement(&given));
     }
@@ -57,7 +58,7 @@ pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handof
         never = warn_of_a_hold_up(context, &given.task.worker.address) => match never {},
     };
     // It is accepted all the same, so its id must be printed.
-    let outcome = outcome.inspect_err(|_| context.report(&given.keys(), String::new))?;
+    let outcome = outcome.inspect_err(|_| print::report(&given.keys(), String::new))?;
     given.approval.take_if(|_| outcome.task.begun || outcome.task.ending.is_some());
     task::conclude(context, &outcome, given.keys()).await
 }
@@ -66,14 +67,14 @@ pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handof
 async fn warn_of_a_hold_up(context: &Context, worker: &Address) -> Infallible {
     let held_up = [AgentState::Blocked, AgentState::Limited];
     if let Ok(presence) = remote::await_presence(context, worker, &held_up).await {
-        print::warnings([lookup::with_advice(worker, &presence)]);
+        print::warnings([presence::with_advice(worker, &presence)]);
     }
     std::future::pending().await
 }
 
 pub(crate) async fn assign(context: &Context, Assign { work }: Assign) -> Result<()> {
     let given = work.give(context, &context.caller()?, Purpose::Assign).await?;
-    context.report(&given.keys(), || announcement(&given));
+    print::report(&given.keys(), || announcement(&given));
     Ok(())
 }
 

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::within;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result, limits};
 
-use crate::arguments::{duration, parsed, within};
-use crate::context::Context;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -52,7 +53,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         }
     }
 
-    if context.json {
+    if print::wants_json() {
         let objects: Vec<String> = messages.iter().map(|it| print::keys(it).to_string()).collect();
         print::serialised(&format!("[{}]\n", objects.join(",")));
     } else if messages.is_empty() {

@@ -5,7 +5,10 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use amp_mesh_broker::Broker;
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{errand, foreman, steward};
+use amp_mesh_broker::{Broker, Successor};
 use amp_mesh_gateway::{door, web};
 use amp_mesh_mailbox::host::{Config, Home, daemon};
 use amp_mesh_protocol::{IoContext, Name, Nonce, Result};
@@ -16,10 +19,8 @@ use amp_mesh_sidecar::{hook, inlet};
 use rustix::fs::Mode;
 use serde_json::json;
 
-use crate::arguments::parsed;
-use crate::context::Context;
 use crate::doors::{Switchboard, environment};
-use crate::{errand, foreman, logging, print, signals, steward};
+use crate::{logging, print, signals};
 
 /// More than any prompt that a model would take.
 const HOOK_INPUT_BYTES: u64 = 64 << 20;
@@ -37,6 +38,9 @@ pub(crate) enum Command {
         #[arg(long)]
         report: bool,
     },
+    /// Say that this is amp, to a broker that is about to make way for it
+    #[command(hide = true, name = daemon::PROBE)]
+    Probe,
     /// Bring the broker of a host in a mesh back when it dies
     #[command(hide = true)]
     Standby,
@@ -129,6 +133,10 @@ impl Command {
             }
             Self::Broker { detach: true, .. } => detach_broker(home),
             Self::Broker { report, .. } => broker(home, report).await,
+            Self::Probe => {
+                print::text(&format!("{}{}", daemon::PROBE_ANSWER, env!("CARGO_PKG_VERSION")));
+                Ok(())
+            }
             Self::Standby => {
                 become_daemon();
                 amp_mesh_broker::standby::run(home).await
@@ -233,7 +241,9 @@ async fn broker(home: &Home, report: bool) -> Result<()> {
     }
     if let Some(broker) = opened? {
         logging::start(home, "broker");
-        broker.run(interrupted).await;
+        if broker.run(interrupted).await == Successor::Wanted {
+            drop(daemon::command(home, &["broker"]).spawn());
+        }
     }
     Ok(())
 }

@@ -1,12 +1,13 @@
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{presence, within};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result};
 use amp_mesh_sidecar::interrupt::interrupt;
 use serde_json::json;
 
-use crate::arguments::{parsed, within};
-use crate::context::Context;
-use crate::{agents, lookup};
+use crate::print;
 
 const STOPS_WITHIN: Duration = Duration::from_secs(10);
 
@@ -23,7 +24,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = context.resolve(&args.name)?;
     let waiting = context.mailbox(&name).counts().await?.pending;
     // Its sidecar gives the pane the epoch that guards every key.
-    agents::presence(context, &name, false).await?;
+    presence::local(context, &name, false).await?;
     let interrupted = interrupt(&context.home, &name).await?;
     // Waiting mail starts the next turn at once, and then no pause need ever show.
     if interrupted && waiting == 0 {
@@ -34,9 +35,9 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
                 .hint(format!("`amp peek {name}` shows it, and `amp stop {name}` ends it"))
         })?;
     }
-    let presence = agents::presence(context, &name, false).await?;
+    let presence = presence::local(context, &name, false).await?;
     let value = json!({"name": name, "interrupted": interrupted, "state": presence.state});
-    context.report(&value, || match interrupted {
+    print::report(&value, || match interrupted {
         true if presence.state == AgentState::Draft => {
             format!(
                 "{name} is interrupted, and its prompt may be back in the box: `amp why {name}`"
@@ -44,7 +45,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         }
         true => format!("{name} is interrupted"),
         false => {
-            format!("nothing was pressed; {}", lookup::describe(&name.clone().into(), &presence))
+            format!("nothing was pressed; {}", presence::describe(&name.clone().into(), &presence))
         }
     });
     Ok(())

@@ -2,13 +2,14 @@ use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{lookup, remote};
 use amp_mesh_broker::Filter;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Address, Name, Result, Status, Timestamp};
 
-use crate::arguments::{duration, parsed};
-use crate::context::Context;
-use crate::{lookup, print, remote};
+use crate::print;
 
 /// What a terminal gets without `-n`. A pipe gets everything.
 const SCREENFUL: usize = 50;
@@ -72,7 +73,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let (mut next, mut overlap) = (Some(None), HashMap::new());
     while let Some(after) = next {
         let page = broker.log(&filter, last, after).await?;
-        page.items.iter().for_each(|message| show(context, message));
+        page.items.iter().for_each(show);
         let recent = page.items.iter().filter(|message| message.updated_at >= recently);
         overlap.extend(recent.map(|message| (message.id, message.status)));
         next = page.next.map(Some);
@@ -87,7 +88,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         for message in changed {
             let is_news = overlap.get(&message.id).is_none_or(|&it| message.status.supersedes(it));
             if is_news && mentions(context, &caller, &message, filter.search.as_deref()).await {
-                show(context, &message);
+                show(&message);
             }
         }
     }
@@ -110,6 +111,6 @@ async fn mentions(context: &Context, caller: &Name, message: &Summary, text: Opt
     lookup::read(context, caller, message.clone()).await.is_ok_and(|it| it.content.mentions(text))
 }
 
-fn show(context: &Context, message: &Summary) {
-    context.report(&print::keys(message), || print::line(message));
+fn show(message: &Summary) {
+    print::report(&print::keys(message), || print::line(message));
 }

@@ -1,16 +1,17 @@
 use std::collections::BTreeSet;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{listing, presence};
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_protocol::Result;
 
-use crate::context::Context;
-use crate::{agents, lookup, print};
+use crate::print;
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
     // It restarts the sidecars that a reboot or a kill took.
     context.broker().info().await?;
-    let agents = agents::list(context).await;
-    context.report(&agents, || {
+    let agents = listing::list(context).await;
+    print::report(&agents, || {
         if agents.is_empty() {
             return "No agents yet. Start one with `amp spawn coder --provider claude`.".into();
         }
@@ -34,7 +35,7 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
         away.iter().map(|host| format!("{host} does not answer; `amp mesh ls` says why")),
     );
     let cut_off = agents.iter().filter(|agent| agent.tools_connected == Some(false));
-    print::warnings(cut_off.map(|agent| lookup::tools_not_connected(&agent.name)));
+    print::warnings(cut_off.map(|agent| presence::tools_not_connected(&agent.name)));
     agents.iter().filter_map(|agent| agent.problem.as_ref()).for_each(print::error);
     Ok(())
 }

@@ -1,10 +1,11 @@
+use amp_mesh_actions::context::Context;
 use amp_mesh_monitor::metrics::Metrics;
 use amp_mesh_protocol::Result;
 
-use crate::context::Context;
+use crate::print;
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
     let metrics = Metrics::read(&context.home).await?;
-    context.report(&metrics.to_json(), || metrics.into_text());
+    print::report(&metrics.to_json(), || metrics.into_text());
     Ok(())
 }

@@ -1,31 +1,35 @@
 //! One file per command.
 
 mod adopt;
+mod announce;
 mod approve;
 mod attach;
 mod board;
 mod brakes;
 mod breaker;
+mod completions;
 mod demo;
 mod diff;
 mod doctor;
 mod done;
-pub(crate) mod down;
+mod down;
 mod gateway;
 mod handoff;
 mod inbox;
 mod internal;
 mod interrupt;
+mod list;
 mod log;
 mod ls;
+mod man;
 mod mesh;
 mod metrics;
 mod note;
 mod peek;
 mod profile;
 mod provider;
-pub(crate) mod read;
-pub(crate) mod reply;
+mod read;
+mod reply;
 mod reserve;
 mod resume;
 mod rm;
@@ -34,6 +38,7 @@ mod run;
 mod schedule;
 mod send;
 mod send_lines;
+mod service;
 mod spawn;
 mod status;
 mod stop;
@@ -49,10 +54,11 @@ mod whoami;
 mod why;
 mod withdraw;
 
+use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_protocol::Result;
 
-use crate::context::Context;
+pub(crate) use self::completions::answer_shell;
 
 // Building the arguments of every command would cost each process a millisecond and 0.7 MB.
 #[derive(clap::Subcommand)]
@@ -63,45 +69,64 @@ pub(crate) enum Command {
     /// Make an agent of a pane that is already running
     Adopt(adopt::Args),
     /// List the agents and their states
+    #[command(after_help = "Example:\n  amp ls")]
     Ls,
     /// Open the dashboard: who needs you, their panes, the mail and the board
     ///
     /// With --json it prints its events instead, one a line, until it is ended.
+    #[command(after_help = "Example:\n  amp top")]
     Top,
     /// Say on one line who needs you, for a status bar
     Summary(summary::Args),
     /// Wait until an agent is in some state
+    #[command(after_help = "Example:\n  amp wait coder --state idle --timeout 10m")]
     Wait(wait::Args),
     /// Say what holds an agent's mail, or one message
+    #[command(after_help = "Examples:
+  amp why coder
+  amp why 3f2a1c")]
     Why(why::Args),
     /// Print an agent's screen
+    #[command(after_help = "Example:\n  amp peek coder")]
     Peek(peek::Args),
     /// Go to an agent's pane
     Attach(attach::Args),
     /// Show what an agent has changed in its worktree or directory
+    #[command(after_help = "Example:\n  amp diff coder")]
     Diff(diff::Args),
     /// End the turn that an agent is in, as Esc would
     Interrupt(interrupt::Args),
     /// End an agent and keep its mailbox
+    #[command(after_help = "Example:\n  amp stop coder")]
     Stop(stop::Args),
     /// Start a stopped or exited agent again, with its mail
+    #[command(after_help = "Example:\n  amp resume coder")]
     Resume(resume::Args),
     /// End an agent and delete its mailbox
+    #[command(after_help = "Example:\n  amp rm coder")]
     Rm(rm::Args),
     /// Stop the spawned agents and all of amp, and keep the mail
+    #[command(after_help = "Example:\n  amp down")]
     Down,
 
     /// Send a message
     Send(send::Args),
     /// Answer a message
+    #[command(after_help = "Example:\n  amp reply 3f2a1c 'Yes, go ahead.'")]
     Reply(reply::Args),
     /// Take back a message that has not been delivered
+    #[command(after_help = "Example:\n  amp withdraw 3f2a1c")]
     Withdraw(withdraw::Args),
     /// Show how far a message has come
+    #[command(after_help = "Example:\n  amp status 3f2a1c")]
     Status(status::Args),
     /// List the mail that waits
+    #[command(after_help = "Examples:
+  amp inbox --wait
+  amp inbox coder --all")]
     Inbox(inbox::Args),
     /// Print a message
+    #[command(after_help = "Example:\n  amp read 3f2a1c")]
     Read(read::Args),
     /// List, search or follow all mail
     Log(log::Args),
@@ -115,13 +140,21 @@ pub(crate) enum Command {
     /// Report the result of a task that you were given
     Done(done::Args),
     /// List, wait for and cancel tasks; add to the board, and claim from it
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  amp task ls --open
+  amp task add 'write the parser'"
+    )]
     Task(task::Command),
     /// Say who you are, and which tasks you owe and await
+    #[command(after_help = "Example:\n  amp whoami")]
     Whoami,
     /// Let an agent spawn the agent that it asked for
+    #[command(after_help = "Example:\n  amp approve 3f2a1c")]
     Approve(approve::Approve),
-    /// Refuse that
+    /// Refuse an agent the agent that it asked to spawn
+    #[command(after_help = "Example:\n  amp deny 3f2a1c 'Do it yourself.'")]
     Deny(approve::Deny),
 
     /// Start the team in amp.toml, or whatever of it is not running
@@ -129,69 +162,106 @@ pub(crate) enum Command {
     /// Run a pipeline, such as 'plan -> code, docs -> review'
     Run(run::Args),
     /// Give tasks on a calendar
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  amp schedule add deps '30 2 * * *' developer 'Update the dependencies.'"
+    )]
     Schedule(schedule::Command),
     /// Publish to a topic, and subscribe to one
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  amp topic sub builds coder
+  amp topic pub builds 'main is green again'"
+    )]
     Topic(topic::Command),
     /// Send a message to every agent
+    #[command(after_help = "Example:\n  amp broadcast 'Rebase on main before you push.'")]
     Broadcast(topic::Broadcast),
     /// Be told once when an agent goes idle, is blocked or exits
     Watch(watch::Args),
     /// Group agents into roles, which tasks can be given to
     Role(role::Args),
     /// Show and reset the circuit breakers of agents and providers
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  amp breaker ls")]
     Breaker(breaker::Command),
     /// Say which files you are working on, and see who else is
     Reserve(reserve::Args),
     /// Write and search the team's notes
     Note(note::Args),
     /// Hold the mail of some agents, or of all
+    #[command(after_help = "Examples:
+  amp pause coder
+  amp pause --all")]
     Pause(brakes::Agents),
     /// Let held mail through
+    #[command(after_help = "Example:\n  amp unpause --all")]
     Unpause(brakes::Agents),
     /// Show what holds agents' mail, and set their rates and budgets
     Brakes(brakes::Args),
 
     /// Join this host with others, whose agents are then NAME@HOST
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  amp mesh ssh build
+  amp send tester@build 'Run the slow suite.'"
+    )]
     Mesh(mesh::Command),
     /// Connect chats, notifiers and webhooks
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  amp gateway add slack")]
     Gateway(gateway::Command),
     /// Turn on the web dashboard and the HTTP API, and print their URL and a token
     Web(web::Args),
     /// Print this host's metrics, for Prometheus
+    #[command(after_help = "Example:\n  amp metrics")]
     Metrics,
 
     /// List, show and import the profiles that workers are made from
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  amp profile ls")]
     Profile(profile::Command),
     /// List, check and fix the rules by which screens are read
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  amp provider ls")]
     Provider(provider::Command),
     /// Serve amp's tools over MCP on stdin and stdout
+    #[command(after_help = "Example:\n  amp mcp --as editor")]
     Mcp(crate::mcp::Args),
     /// Check the set-up, and name the fix for each fault
+    #[command(after_help = "Example:\n  amp doctor")]
     Doctor,
     /// Watch three programs do a job over the bus, with no set-up
+    #[command(after_help = "Example:\n  amp demo")]
     Demo(demo::Args),
+    /// Run amp under systemd or launchd, and restart its processes
+    #[command(subcommand, after_help = "Example:\n  amp service install")]
+    Service(service::Command),
+    /// Print the script with which a shell completes commands, flags and names
+    #[command(after_help = "Examples:
+  amp completions bash > ~/.local/share/bash-completion/completions/amp
+  amp completions fish > ~/.config/fish/completions/amp.fish
+  echo 'source <(amp completions zsh)' >> ~/.zshrc")]
+    Completions(completions::Args),
+    /// Write the manual pages
+    #[command(after_help = "Example:\n  amp man ~/.local/share/man/man1")]
+    Man(man::Args),
+    /// List every command with what it does
+    #[command(name = "commands", after_help = "Example:\n  amp commands")]
+    List(list::Args),
 
     #[command(flatten)]
     Internal(internal::Command),
 }
 
 impl Command {
-    pub(crate) async fn run(self, home: Home, json: bool) -> Result<()> {
-        let context = || Context::new(home.clone(), json);
-        let unconfigured = || Context::unconfigured(home.clone(), json);
+    pub(crate) async fn run(self, home: Home) -> Result<()> {
+        let context = || Context::new(home.clone());
+        let unconfigured = || Context::unconfigured(home.clone());
         match self {
             Self::Spawn(args) => spawn::run(&context()?, args).await,
             Self::Adopt(args) => adopt::run(&context()?, args).await,
             Self::Ls => ls::run(&context()?).await,
             Self::Top => crate::top::run(&context()?).await,
-            Self::Summary(args) => summary::run(&home, json, args).await,
+            Self::Summary(args) => summary::run(&home, args).await,
             Self::Diff(args) => diff::run(&context()?, args).await,
             Self::Trace(args) => trace::run(&context()?, args).await,
             Self::Metrics => metrics::run(&context()?).await,
@@ -237,8 +307,15 @@ impl Command {
             Self::Profile(command) => profile::run(&context()?, command),
             Self::Provider(command) => provider::run(&context()?, command).await,
             Self::Mcp(args) => crate::mcp::serve(home, args).await,
-            Self::Doctor => doctor::run(home, json).await,
+            Self::Doctor => doctor::run(home).await,
             Self::Demo(args) => demo::run(&context()?, args).await,
+            Self::Service(command) => service::run(&unconfigured()?, command).await,
+            Self::Completions(args) => completions::run(args),
+            Self::Man(args) => man::run(args),
+            Self::List(args) => {
+                list::run(args);
+                Ok(())
+            }
             Self::Internal(command) => command.run(&home).await,
         }
     }

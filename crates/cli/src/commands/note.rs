@@ -1,14 +1,14 @@
 use std::ffi::OsString;
 
+use amp_mesh_actions::context::{Context, here};
+use amp_mesh_actions::team::Venue;
+use amp_mesh_actions::team::notes::{Notes, keys};
 use amp_mesh_patterns::team::notes::{Note, Scope};
 use amp_mesh_protocol::{Result, limits};
 use serde_json::{Value, json};
 
 use crate::arguments::{self, word};
-use crate::context::{Context, here};
 use crate::print;
-use crate::team::Venue;
-use crate::team::notes::{Notes, keys};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -24,6 +24,9 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Write a note
+    #[command(
+        after_help = "Example:\n  amp note add 'Migrations need a backup first' --scope project"
+    )]
     Add {
         /// The text, or `-` to read it from stdin
         #[arg(allow_hyphen_values = true)]
@@ -39,7 +42,7 @@ enum Command {
         replaces: Option<String>,
     },
     /// Show previews of the notes that fit best, or without words the newest
-    #[command(visible_alias = "ls")]
+    #[command(visible_alias = "ls", after_help = "Example:\n  amp note search migration backup")]
     Search {
         words: Vec<String>,
         /// Only those of this scope
@@ -49,12 +52,13 @@ enum Command {
         limit: usize,
     },
     /// Print a note
-    #[command(alias = "read")]
+    #[command(alias = "read", after_help = "Example:\n  amp note show 3f2a1c")]
     Show {
         /// Its id, or the start of it
         id: String,
     },
     /// Delete a note
+    #[command(after_help = "Example:\n  amp note rm 3f2a1c")]
     Rm {
         /// Its id, or the start of it
         id: String,
@@ -67,11 +71,11 @@ pub(crate) async fn run(context: &Context, Args { command, venue }: Args) -> Res
         Command::Add { text, title, scope, replaces } => {
             let text = arguments::text_within(text, limits::NOTE_BYTES, Note::too_large)?;
             let note = notes.write(text, (title, scope), replaces.as_deref()).await?;
-            context.report(&keys(&note, "preview"), || format!("{} is saved", note.id.short()));
+            print::report(&keys(&note, "preview"), || format!("{} is saved", note.id.short()));
         }
         Command::Search { words, scope, limit } => {
             let found = notes.search(words.join(" "), scope, limit).await?;
-            context.report(
+            print::report(
                 &found.iter().map(|note| keys(note, "preview")).collect::<Value>(),
                 || {
                     let previews = Vec::from_iter(
@@ -83,12 +87,12 @@ pub(crate) async fn run(context: &Context, Args { command, venue }: Args) -> Res
         }
         Command::Show { id } => {
             let note = notes.read(&id).await?;
-            context.report(&keys(&note, "text"), || format!("{}\n\n{}", heading(&note), note.text));
+            print::report(&keys(&note, "text"), || format!("{}\n\n{}", heading(&note), note.text));
         }
         Command::Rm { id } => {
             let note = notes.forget(&id).await?;
             let removed = print::merged(keys(&note, "text"), json!({"removed": true}));
-            context.report(&removed, || format!("{} is deleted", note.id.short()));
+            print::report(&removed, || format!("{} is deleted", note.id.short()));
         }
     }
     Ok(())

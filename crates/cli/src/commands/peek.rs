@@ -1,9 +1,10 @@
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{presence, remote};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 use serde_json::json;
 
-use crate::arguments::parsed;
-use crate::context::Context;
-use crate::{lookup, remote};
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -14,11 +15,12 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = remote::locate(context, &args.name).await?;
-    let presence = lookup::presence(context, &name, true).await?;
+    let presence = presence::of(context, &name, true).await?;
     let Some(text) = &presence.screen else {
-        let message = format!("there is no screen to show: {}", lookup::describe(&name, &presence));
+        let message =
+            format!("there is no screen to show: {}", presence::describe(&name, &presence));
         return Err(Error::new(ErrorCode::Conflict, message).hint(presence.advice));
     };
-    context.report(&json!({"name": name, "state": presence.state, "text": text}), || text.clone());
+    print::report(&json!({"name": name, "state": presence.state, "text": text}), || text.clone());
     Ok(())
 }

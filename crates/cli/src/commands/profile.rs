@@ -1,23 +1,26 @@
 use std::path::PathBuf;
 
+use amp_mesh_actions::context::{Context, here};
 use amp_mesh_crew::profile::{self, Imported, Library, Profile, Scope};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use amp_mesh_sidecar::provider::Provider;
 use serde_json::{Value, json};
 
-use crate::context::{Context, here};
 use crate::print;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List the profiles that apply here
+    #[command(after_help = "Example:\n  amp profile ls")]
     Ls,
     /// Print a profile
+    #[command(after_help = "Example:\n  amp profile show reviewer")]
     Show {
         /// The profile
         name: String,
     },
     /// Copy profiles, such as CAO's, to where amp finds them
+    #[command(after_help = "Example:\n  amp profile import ~/profiles")]
     Import {
         /// Markdown files, or folders of them
         #[arg(required = true, value_name = "PATH")]
@@ -27,6 +30,7 @@ pub(crate) enum Command {
         project: bool,
     },
     /// Let a profile of this project set commands and options, until it changes
+    #[command(after_help = "Example:\n  amp profile trust deployer")]
     Trust {
         /// The profile
         name: String,
@@ -40,14 +44,14 @@ pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
         Command::Show { name } => {
             let profile = library.find(&name)?;
             let value = print::merged(keys(context, &profile), json!({"source": profile.text}));
-            context.report(&value, || profile.text.clone());
+            print::report(&value, || profile.text.clone());
         }
         Command::Import { paths, project } => return import(context, &library, &paths, project),
         Command::Trust { name } => {
             context.require_person("trust a profile")?;
             let profile = library.named(&name)?;
             library.trust(&profile)?;
-            context.report(&keys(context, &profile), || format!("{} is trusted", profile.name));
+            print::report(&keys(context, &profile), || format!("{} is trusted", profile.name));
         }
     }
     Ok(())
@@ -76,7 +80,7 @@ fn ls(context: &Context, library: &Library) {
             }
         }
     }
-    context.report(&values, || print::table(rows));
+    print::report(&values, || print::table(rows));
 }
 
 /// One that is broken keeps no other from being imported.
@@ -106,7 +110,7 @@ fn import(context: &Context, library: &Library, paths: &[PathBuf], project: bool
         lines.push(format!("imported {}", profile.name));
         values.push(keys(context, &profile));
     }
-    context.report(&values, || lines.join("\n"));
+    print::report(&values, || lines.join("\n"));
     let last = errors.pop();
     errors.iter().for_each(print::error);
     last.map_or(Ok(()), Err)

@@ -1,22 +1,25 @@
 use std::path::{Path, PathBuf};
 
+use amp_mesh_actions::agents;
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::setup::{agrees, apply};
 use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result, Timestamp};
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::{self, Provider};
 use serde_json::{Value, json};
 
-use crate::arguments::parsed;
-use crate::context::Context;
-use crate::setup::{agrees, apply};
-use crate::{agents, print};
+use crate::print;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List the providers, the versions that they were run against, and whether their CLIs are
     /// installed
+    #[command(after_help = "Example:\n  amp provider ls")]
     Ls,
     /// Make the one-time change to a CLI's configuration that amp's hooks and tools need there
+    #[command(after_help = "Example:\n  amp provider setup gemini")]
     Setup {
         /// The provider
         provider: String,
@@ -28,12 +31,16 @@ pub(crate) enum Command {
         undo: bool,
     },
     /// Print a provider's built-in file, to start an override from
+    #[command(
+        after_help = "Example:\n  amp provider show codex > ~/.config/amp-mesh/providers/codex.toml"
+    )]
     Show {
         /// The provider
         provider: String,
     },
     /// Classify a folder of recorded screens. Fails if idle is mistaken for another state or the
     /// reverse
+    #[command(after_help = "Example:\n  amp provider check codex screens/codex")]
     Check {
         /// The provider
         provider: String,
@@ -41,6 +48,7 @@ pub(crate) enum Command {
         dir: PathBuf,
     },
     /// Add an agent's screen, as it is now, to such a folder
+    #[command(after_help = "Example:\n  amp provider record coder screens/codex --state idle")]
     Record {
         /// The agent
         #[arg(value_parser = parsed::<Address>)]
@@ -67,7 +75,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             let label = label.unwrap_or_else(|| format!("{state}-{}", Timestamp::now().0));
             provider::record(&dir, &label, state, &seen.ansi, &seen.geometry)?;
             let value = json!({"name": label, "state": state});
-            context.report(&value, || format!("recorded {label} in {}", dir.display()));
+            print::report(&value, || format!("recorded {label} in {}", dir.display()));
             Ok(())
         }
     }
@@ -104,7 +112,7 @@ fn ls(context: &Context) -> Result<()> {
         rows.push([name, tested, file.unwrap_or("built in".into()), program]);
         broken = broken.or(provider.err());
     }
-    context.report(&values, || print::table(rows));
+    print::report(&values, || print::table(rows));
     broken.map_or(Ok(()), Err)
 }
 
@@ -131,7 +139,7 @@ fn setup(context: &Context, name: &str, yes: bool, undo: bool) -> Result<()> {
             (Some(true), format!("is set up; `amp provider setup {name} --undo` takes that back"))
         }
     };
-    context.report(&json!({"name": name, "set_up": set_up}), || format!("{name} {outcome}"));
+    print::report(&json!({"name": name, "set_up": set_up}), || format!("{name} {outcome}"));
     Ok(())
 }
 
@@ -144,8 +152,8 @@ fn show(context: &Context, name: &str) -> Result<()> {
             String::from_utf8_lossy(&files::read(&file)?.unwrap_or_default()).into_owned()
         }
     };
-    context.report(&json!({"name": name, "source": source}), || source.clone());
-    if !context.json {
+    print::report(&json!({"name": name, "source": source}), || source.clone());
+    if !print::wants_json() {
         print::note(&format!("Your own rules for it go into {}", file.display()));
     }
     Ok(())
@@ -154,7 +162,7 @@ fn show(context: &Context, name: &str) -> Result<()> {
 fn check(context: &Context, name: &str, dir: &Path) -> Result<()> {
     let checked = provider::check(&Provider::load(name, &context.home.providers())?, dir)?;
     let value = |it: &provider::Checked| json!({"name": it.name, "expected": it.expected, "got": it.got, "rule": it.rule});
-    context.report(&checked.iter().map(value).collect::<Value>(), || {
+    print::report(&checked.iter().map(value).collect::<Value>(), || {
         let heading = ["", "SCREEN", "EXPECTED", "GOT", "RULE"].map(String::from);
         let rows = checked.iter().map(|it| {
             let verdict = if it.is_mistake() { "WRONG" } else { "ok" };

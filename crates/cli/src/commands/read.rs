@@ -1,9 +1,10 @@
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{lookup, mail};
 use amp_mesh_mailbox::{Message, attachments};
-use amp_mesh_protocol::{Content, Result, Status, Timestamp};
+use amp_mesh_protocol::{Result, Status, Timestamp};
 use serde_json::{Value, json};
 
-use crate::context::Context;
-use crate::{lookup, print};
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -21,10 +22,10 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let Message { summary, content, verified, .. } = &message;
 
     let proof = message.proof.as_deref().and_then(|it| serde_json::from_str::<Value>(it).ok());
-    let value = print::merged(print::keys(summary), extras(context, content));
+    let value = print::merged(print::keys(summary), mail::extras(context, content));
     let value =
         print::merged(value, json!({"body": content.body, "verified": verified, "proof": proof}));
-    context.report(&value, || {
+    print::report(&value, || {
         let content = message.presented(&content.body);
         let proof = if *verified { "signature verified" } else { "SIGNATURE DOES NOT VERIFY" };
         let mut head = vec![
@@ -63,16 +64,4 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
         context.mailbox(&caller).fetched(summary.id).await?;
     }
     Ok(())
-}
-
-/// The context and the attachments, as JSON keys.
-pub(crate) fn extras(context: &Context, content: &Content) -> Value {
-    let files = content.attachments.iter().map(|file| {
-        let path = attachments::path(&context.home, file);
-        let intact = attachments::is_intact(&context.home, file);
-        print::merged(json!(file), json!({"path": path.to_string_lossy(), "intact": intact}))
-    });
-    let given = content.context.as_ref();
-    let given = given.and_then(|text| serde_json::from_str::<Value>(text).ok());
-    json!({"context": given, "attachments": files.collect::<Value>()})
 }

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::duration;
+use amp_mesh_actions::context::{Context, here};
+use amp_mesh_actions::team::{Venue, reservation};
 use amp_mesh_protocol::Result;
 use serde_json::Value;
 
-use crate::arguments::duration;
-use crate::context::{Context, here};
 use crate::print::{self, text_at, texts_at};
-use crate::team::{Venue, reservation};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -38,7 +38,7 @@ pub(crate) async fn run(
     };
     if paths.is_empty() && !release {
         let all = reservation::list(&desk, &here).await?;
-        context.report(&all, || {
+        print::report(&all, || {
             print::listing(["PATH", "HOLDER", "UNTIL"], rows(&all), "Nothing is reserved here.")
         });
         return Ok(());
@@ -50,6 +50,6 @@ pub(crate) async fn run(
     };
     print::warnings(rows(&changed["conflicts"]).map(warning));
     let key = if release { "released" } else { "reserved" };
-    context.report(&changed, || format!("{key}: {}", print::list(texts_at(&changed, key))));
+    print::report(&changed, || format!("{key}: {}", print::list(texts_at(&changed, key))));
     Ok(())
 }

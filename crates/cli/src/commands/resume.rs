@@ -1,3 +1,6 @@
+use amp_mesh_actions::agents;
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::brakes::{Adjustment, Brake};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::adoption::Candidate;
@@ -6,9 +9,7 @@ use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::tmux::Tmux;
 
 use super::adopt;
-use crate::agents;
-use crate::arguments::parsed;
-use crate::context::Context;
+use super::announce::announce;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -47,7 +48,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     if mailbox.brakes(&[]).await?.engaged.contains(&Brake::Paused) && context.caller()?.is_me() {
         mailbox.brakes(&[Adjustment::Release]).await?;
     }
-    agents::announce(context, &name).await;
+    announce(context, &name).await;
     Ok(())
 }
 

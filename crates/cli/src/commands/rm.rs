@@ -1,10 +1,11 @@
+use amp_mesh_actions::agents;
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
 use amp_mesh_crew::Cleared;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use serde_json::json;
 
-use crate::arguments::parsed;
-use crate::context::Context;
-use crate::{agents, signals};
+use crate::{print, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,7 +32,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     };
     context.broker().remove(&name).await?;
     let value = json!({"name": name, "removed": true, "kept": kept.as_ref().map(|(path, _)| path)});
-    context.report(&value, || match kept {
+    print::report(&value, || match kept {
         Some((path, reason)) => format!("{name} is removed, and {path} is kept: {reason}"),
         None => format!("{name} is removed"),
     });

@@ -1,10 +1,10 @@
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::{Venue, role};
 use amp_mesh_protocol::{Address, Name, Result};
 use serde_json::{Value, json};
 
-use crate::arguments::parsed;
-use crate::context::Context;
 use crate::print;
-use crate::team::{Venue, role};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:
@@ -19,10 +19,13 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Give agents a role
+    #[command(after_help = "Example:\n  amp role add coder alice bob@build")]
     Add(Members),
     /// Take it from them. They finish what they hold
+    #[command(after_help = "Example:\n  amp role rm coder alice")]
     Rm(Members),
     /// List the roles and their members
+    #[command(after_help = "Example:\n  amp role ls")]
     Ls,
 }
 
@@ -42,7 +45,7 @@ pub(crate) async fn run(context: &Context, Args { command, venue }: Args) -> Res
     }
     let roles = role::all(&desk).await?;
     let keys = roles.iter().map(|(role, members)| json!({"name": role, "members": members}));
-    context.report(&keys.collect::<Value>(), || {
+    print::report(&keys.collect::<Value>(), || {
         let rows = roles.iter().map(|(role, members)| [role.to_string(), print::list(members)]);
         print::listing(
             ["ROLE", "MEMBERS"],

@@ -4,6 +4,13 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::duration;
+use amp_mesh_actions::context::{Context, here};
+use amp_mesh_actions::routing::{Preferences, Tier};
+use amp_mesh_actions::tasks;
+use amp_mesh_actions::team::Desk;
+use amp_mesh_actions::team::pipeline::{Memo, Run};
+use amp_mesh_actions::wish::Placement;
 use amp_mesh_crew::text;
 use amp_mesh_patterns::task::{Purpose, State, Task, Terms};
 use amp_mesh_patterns::team::Query;
@@ -12,13 +19,8 @@ use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, limits};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use crate::arguments::{self, duration};
-use crate::context::{Context, here};
-use crate::recruit::Placement;
-use crate::routing::{Preferences, Tier};
-use crate::team::Desk;
-use crate::team::pipeline::{Memo, Run};
-use crate::{print, tasks};
+use crate::arguments;
+use crate::print;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
 
@@ -64,7 +66,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let (caller, timeout) = (context.caller()?, args.timeout);
     let run = begin(context, &caller, args).await?;
     let (id, known) = (run.id.short(), json!({"run": run.id}));
-    if !context.json {
+    if !print::wants_json() {
         print::note(&format!(
             "{id} is the run; it goes on if you leave, and `amp run --resume {id}` comes back to it"
         ));
@@ -74,7 +76,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         never = show_progress(context, &caller, run.id) => match never {},
     };
     let outcome = outcome.inspect_err(|_| {
-        context.report(&print::merged(tasks::keys(&run), known.clone()), String::new)
+        print::report(&print::merged(tasks::keys(&run), known.clone()), String::new)
     })?;
     super::task::conclude(context, &outcome, known).await.map_err(|error| {
         match outcome.task.ending {
@@ -135,7 +137,8 @@ fn lines_of(file: PathBuf) -> Result<Vec<String>> {
 /// The bar goes when this is dropped.
 async fn show_progress(context: &Context, caller: &Name, run: MessageId) -> Infallible {
     let desk = Desk::existing(context, caller, None).ok().flatten();
-    let Some(desk) = desk.filter(|_| std::io::stderr().is_terminal() && !context.json) else {
+    let Some(desk) = desk.filter(|_| std::io::stderr().is_terminal() && !print::wants_json())
+    else {
         return std::future::pending().await;
     };
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos} of {len}, {elapsed}");

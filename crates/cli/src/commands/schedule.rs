@@ -2,17 +2,18 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::{Context, here};
+use amp_mesh_actions::routing::{Preferences, Router};
+use amp_mesh_actions::team::{Desk, schedule};
+use amp_mesh_actions::wish::{Placement, assignment};
 use amp_mesh_crew::FlowFile;
 use amp_mesh_patterns::team::schedule::{Calendar, Change, Flow, Missed, Overlap};
 use amp_mesh_protocol::{Name, Result, Timestamp};
 use serde_json::{Value, json};
 
-use crate::arguments::{self, duration, parsed, word};
-use crate::context::{Context, here};
+use crate::arguments::{self, word};
 use crate::print::{self, text_at, texts_at};
-use crate::recruit::{Placement, assignment};
-use crate::routing::{Preferences, Router};
-use crate::team::{Desk, schedule};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -21,6 +22,7 @@ pub(crate) enum Command {
   amp schedule add deps '30 2 * * mon-fri' developer 'Update the dependencies; today is [[date]].'")]
     Add(Box<Add>),
     /// Add CAO's flow files as schedules
+    #[command(after_help = "Example:\n  amp schedule import flows/nightly.md")]
     Import {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
@@ -29,14 +31,19 @@ pub(crate) enum Command {
         zone: Option<String>,
     },
     /// List the schedules, when each is due, and what came of its last time
+    #[command(after_help = "Example:\n  amp schedule ls")]
     Ls,
     /// Run one now
+    #[command(after_help = "Example:\n  amp schedule run deps")]
     Run(Named),
     /// Turn one on again, from its next time
+    #[command(after_help = "Example:\n  amp schedule enable deps")]
     Enable(Named),
     /// Turn one off
+    #[command(after_help = "Example:\n  amp schedule disable deps")]
     Disable(Named),
     /// Remove one. A run that has begun goes on
+    #[command(after_help = "Example:\n  amp schedule rm deps")]
     Rm(Named),
 }
 
@@ -91,7 +98,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Add(args) => {
             let added = add(context, &caller, &here, *args).await?;
-            context.report(&added, || describe(&added));
+            print::report(&added, || describe(&added));
             return Ok(());
         }
         Command::Run(Named { name }) => (name.clone(), Change::Run(name)),
@@ -101,7 +108,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     };
     let is_run = matches!(change, Change::Run(_));
     let changed = schedule::change(&Desk::here(context, &caller).await?, &name, change).await?;
-    context.report(&changed, || match is_run {
+    print::report(&changed, || match is_run {
         true => format!("{name} is due now; `amp schedule ls` shows what comes of it"),
         false => describe(&changed),
     });
@@ -182,7 +189,7 @@ async fn import(
             json!({"warnings": warnings}),
         ));
     }
-    context.report(&added, || Vec::from_iter(added.iter().map(describe)).join("\n"));
+    print::report(&added, || Vec::from_iter(added.iter().map(describe)).join("\n"));
     Ok(())
 }
 
@@ -197,7 +204,7 @@ fn describe(schedule: &Value) -> String {
 
 async fn ls(context: &Context, caller: &Name) -> Result<()> {
     let all = schedule::all(&Desk::here(context, caller).await?).await?;
-    context.report(&all.iter().map(schedule::keys).collect::<Value>(), || {
+    print::report(&all.iter().map(schedule::keys).collect::<Value>(), || {
         let rows = all.iter().map(|it| {
             let Flow { name, calendar, to, .. } = &it.flow;
             let next = it.timer.next.map_or("off".into(), |next| calendar.spell(next));

@@ -3,6 +3,9 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{lookup, presence, remote, within};
 use amp_mesh_mailbox::{Draft, Goal, attachments};
 use amp_mesh_protocol::{
     Address, Content, Error, ErrorCode, Kind, MessageId, Name, Priority, Result, Status, Timestamp,
@@ -10,9 +13,7 @@ use amp_mesh_protocol::{
 use serde_json::json;
 
 use super::send_lines;
-use crate::arguments::{self, duration, parsed, within};
-use crate::context::Context;
-use crate::{agents, lookup, print, remote, transfer};
+use crate::{arguments, print, transfer};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -36,7 +37,7 @@ pub(crate) struct Args {
     jsonl: bool,
 }
 
-/// What `send` and `reply` share.
+// What `send` and `reply` share.
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// low, normal, high or urgent. The most urgent goes first, and `urgent` may enter a running turn
@@ -154,10 +155,14 @@ impl Options {
         let attached = draft.content.attachments.iter().map(|file| file.size).sum();
         let mut mailbox = context.mailbox(caller);
         // Before the message itself can be what keeps the agent busy.
-        let mut delay = lookup::delay(context, &to, self.priority).await;
+        let mut delay = presence::delay(context, &to, self.priority).await;
         let (id, mut status) = mailbox.send(draft).await?;
         print::warnings(delay.as_ref().filter(|_| !status.is_settled()));
-        if to.host.is_some() && attached > 0 && !context.json && std::io::stderr().is_terminal() {
+        if to.host.is_some()
+            && attached > 0
+            && !print::wants_json()
+            && std::io::stderr().is_terminal()
+        {
             status = transfer::follow(&mut mailbox, id, attached).await.unwrap_or(status);
         }
         let mut failure = None;
@@ -175,14 +180,14 @@ impl Options {
         }
         let may_wait =
             if to.host.is_some() { status == Status::Queued } else { !status.is_settled() };
-        let offline = may_wait && agents::is_away(context, &to).await;
+        let offline = may_wait && presence::is_away(context, &to).await;
         delay.take_if(|_| status.is_settled());
         let value = json!({
             "id": id, "state": status.as_str(), "to": to, "offline": offline, "waits": delay,
             "due_at": due.map(print::utc),
         });
         let due = due.map(|due| format!(", due at {}", print::local_time(due))).unwrap_or_default();
-        context.report(&value, || match offline {
+        print::report(&value, || match offline {
             true if to.host.is_some() => {
                 format!("{} {status}, offline: it goes when its host is back", id.short())
             }
@@ -207,7 +212,7 @@ pub(super) async fn still_waiting(context: &Context, message: &amp_mesh_mailbox:
     match lookup::obstacle(context, message).await {
         None => Error::new(ErrorCode::TimedOut, ran_out),
         Some(presence) => {
-            let held = lookup::describe(&message.to.address, &presence);
+            let held = presence::describe(&message.to.address, &presence);
             Error::new(ErrorCode::TimedOut, format!("{ran_out}; {held}"))
                 .hint(format!("do not send it again: it is kept. Next: {}", presence.advice))
         }

@@ -5,6 +5,9 @@ use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{BufRead, Read};
 
+use amp_mesh_actions::arguments::duration;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{remote, within};
 use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_protocol::{
     Address, Content, Error, ErrorCode, MessageId, Name, Result, Status, limits,
@@ -14,9 +17,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::send::{Options, still_waiting, undelivered};
-use crate::arguments::{duration, within};
-use crate::context::Context;
-use crate::{print, remote};
+use crate::print;
 
 /// Enough for the largest body, however it is escaped.
 const LINE_BYTES: usize = 8 * limits::BODY_BYTES;

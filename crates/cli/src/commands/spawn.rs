@@ -1,14 +1,17 @@
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::{Context, here};
+use amp_mesh_actions::hired::Hired;
+use amp_mesh_actions::recruit::Recruit;
+use amp_mesh_actions::wish::{Placement, ReaderArgs, Wish, only_by_profile};
+use amp_mesh_actions::{presence, remote};
 use amp_mesh_crew::profile::Library;
 use amp_mesh_net::api::Hire;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use serde_json::json;
 
+use super::announce::announce;
 use super::attach;
-use crate::arguments::{ReaderArgs, parsed};
-use crate::context::{Context, here};
-use crate::recruit::{Placement, Recruit, Wish, only_by_profile};
-use crate::remote::{self, Hired};
-use crate::{agents, lookup, print};
+use crate::print;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -55,11 +58,11 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     print::warnings(&recruit.warnings);
     if recruit.needs_approval(context)? {
         recruit.hire(context, None, true).await?;
-        agents::announce(context, &name).await;
+        announce(context, &name).await;
         return Err(awaits_approval(&name.into()));
     }
     recruit.start(context).await?;
-    agents::announce(context, &name).await;
+    announce(context, &name).await;
     if attach { attach::attach(context, &name).await } else { Ok(()) }
 }
 
@@ -77,9 +80,9 @@ async fn elsewhere(context: &Context, host: &Name, args: Args) -> Result<()> {
         remote::hire(context, host, hire).await?;
     print::warnings(warnings);
     let state =
-        lookup::presence(context, &address, false).await.unwrap_or_else(lookup::trouble).state;
+        presence::of(context, &address, false).await.unwrap_or_else(presence::trouble).state;
     let value = json!({"name": name, "address": address, "state": state, "branch": branch, "awaits_approval": approval});
-    context.report(&value, || format!("{address} is {state}"));
+    print::report(&value, || format!("{address} is {state}"));
     approval.map_or(Ok(()), |_| Err(awaits_approval(&address)))
 }
 

@@ -1,10 +1,11 @@
 use std::time::Duration;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{lookup, presence};
 use amp_mesh_protocol::{Result, Status, Timestamp};
 use serde_json::json;
 
-use crate::context::Context;
-use crate::{lookup, print};
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -15,14 +16,14 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let message = lookup::find(context, &context.caller()?, &id).await?;
     let obstacle = lookup::obstacle(context, &message).await;
-    let held = obstacle.map(|presence| lookup::describe(&message.to.address, &presence));
+    let held = obstacle.map(|presence| presence::describe(&message.to.address, &presence));
     let waits = message.status == Status::Stored;
     let position = if waits { lookup::position(context, &message).await } else { None };
     let age = Duration::from_secs(Timestamp::now().since(message.sent_at).as_secs());
     let transit = lookup::transit(context, &message).await;
     let sent = transit.map(|it| it.attached_bytes).filter(|bytes| *bytes > 0);
     let more = json!({"held": held, "attached_bytes_sent": sent, "position": position, "age_seconds": age.as_secs()});
-    context.report(&print::merged(print::keys(&message), more), || {
+    print::report(&print::merged(print::keys(&message), more), || {
         let (from, to) = (&message.from.address, &message.to.address);
         let (since, age) = (print::local_time(message.updated_at), humantime::format_duration(age));
         let place = position.map(|place| format!(", number {place} in line, sent {age} ago"));

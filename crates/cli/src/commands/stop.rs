@@ -1,9 +1,10 @@
+use amp_mesh_actions::agents;
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
 use amp_mesh_protocol::{Address, AgentState, Result};
 use serde_json::json;
 
-use crate::arguments::parsed;
-use crate::context::Context;
-use crate::{agents, signals};
+use crate::{print, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -18,6 +19,6 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     signals::ignore_hangup();
     agents::stop(context, &name).await?;
     let value = json!({"name": name, "state": AgentState::Stopped});
-    context.report(&value, || format!("{name} is stopped, and its mail is kept"));
+    print::report(&value, || format!("{name} is stopped, and its mail is kept"));
     Ok(())
 }

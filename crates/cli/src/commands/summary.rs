@@ -1,14 +1,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use amp_mesh_actions::within;
 use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::host::{Config, Home};
+use amp_mesh_mailbox::host::Home;
 use amp_mesh_patterns::task::Tasks;
 use amp_mesh_protocol::{ErrorCode, Name, Result};
 use serde_json::json;
 
-use crate::arguments::within;
-use crate::context::Context;
 use crate::print;
 
 /// Further ones are only counted.
@@ -27,8 +26,7 @@ pub(crate) struct Args {
 }
 
 /// It runs every few seconds, so it must neither start amp nor undo an `amp down`.
-pub(crate) async fn run(home: &Home, json: bool, Args { tmux }: Args) -> Result<()> {
-    let context = Context { json, ..Context::in_background(home, Config::default()) };
+pub(crate) async fn run(home: &Home, Args { tmux }: Args) -> Result<()> {
     let asking = async {
         let glance = amp_mesh_monitor::glance(home).await?;
         Ok((glance, Tasks(Client::impatient(home, &Name::me())).requests().await?))
@@ -52,7 +50,7 @@ pub(crate) async fn run(home: &Home, json: bool, Args { tmux }: Args) -> Result<
         "running": is_running, "agents": agents.len(), "needs_you": needy, "states": states,
         "approvals": requests.len(), "unread": unread,
     });
-    context.report(&value, || {
+    print::report(&value, || {
         let alarm = (!needy.is_empty()).then(|| {
             let verb = if needy.len() == 1 { "needs" } else { "need" };
             let more = if needy.len() > NAMED { ", …" } else { "" };

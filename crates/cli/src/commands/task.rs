@@ -1,19 +1,21 @@
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::remote;
+use amp_mesh_actions::tasks::{self, Outcome};
 use amp_mesh_net::api::Call;
 use amp_mesh_patterns::task::{State, Task};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use serde_json::{Value, json};
 
 use super::board;
-use crate::arguments::{duration, parsed};
-use crate::context::Context;
-use crate::tasks::{self, Outcome};
-use crate::{print, remote};
+use crate::print;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List everybody's tasks, oldest first
+    #[command(after_help = "Example:\n  amp task ls --open")]
     Ls {
         /// Only those that have not ended
         #[arg(long)]
@@ -23,6 +25,7 @@ pub(crate) enum Command {
         host: Option<Name>,
     },
     /// Wait for a task to end, and print its result
+    #[command(after_help = "Example:\n  amp task wait 3f2a1c --timeout 1h")]
     Wait {
         /// The task's id, or the start of it
         id: String,
@@ -31,6 +34,7 @@ pub(crate) enum Command {
         timeout: Duration,
     },
     /// End a task. Its worker is told to stop, and a fresh one is removed
+    #[command(after_help = "Example:\n  amp task cancel 3f2a1c")]
     Cancel {
         /// The task's id, or the start of it
         id: String,
@@ -52,7 +56,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Cancel { id } => {
             let task = tasks::cancel(context, &context.caller()?, &id).await?;
             let (id, state) = (task.id.short(), task.state());
-            context.report(&tasks::keys(&task), || format!("{id} {state}"));
+            print::report(&tasks::keys(&task), || format!("{id} {state}"));
             if state == State::Cancelled {
                 return Ok(());
             }
@@ -67,8 +71,8 @@ pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value)
     let result = json!({"result": outcome.result(), "interrupted_by": outcome.interrupted_by});
     let value = print::merged(print::merged(known, tasks::keys(&outcome.task)), result);
     let (result, is_person) = (outcome.result().unwrap_or_default(), context.caller()?.is_me());
-    context.report(&value, || if is_person { result.into() } else { outcome.for_a_model(result) });
-    if let Some(branch) = outcome.task.terms.branch.as_ref().filter(|_| !context.json) {
+    print::report(&value, || if is_person { result.into() } else { outcome.for_a_model(result) });
+    if let Some(branch) = outcome.task.terms.branch.as_ref().filter(|_| !print::wants_json()) {
         print::note(&format!("Branch: {branch}"));
     }
     outcome.taken(context).await?;
@@ -93,7 +97,7 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
         let more = json!({"text": task.gist, "opened_at": opened_at, "deadline": deadline, "ended_at": ended_at});
         print::merged(tasks::keys(task), more)
     };
-    context.report(&all.iter().map(value).collect::<Value>(), || {
+    print::report(&all.iter().map(value).collect::<Value>(), || {
         if all.is_empty() {
             return "No tasks. Give one with `amp assign developer 'what to do'`.".into();
         }

@@ -2,15 +2,16 @@
 
 use std::ffi::OsString;
 
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::{Venue, role, topic};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use serde_json::{Value, json};
 
 use super::send::Options;
-use crate::arguments::{self, parsed};
-use crate::context::Context;
+use crate::arguments;
 use crate::print::{self, text_at, texts_at};
-use crate::team::{Venue, role, topic};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -28,7 +29,7 @@ pub(crate) enum Command {
         message: Box<Broadcast>,
     },
     /// Get what is published from now on, also while stopped
-    #[command(alias = "subscribe")]
+    #[command(alias = "subscribe", after_help = "Example:\n  amp topic sub builds coder")]
     Sub {
         #[command(flatten)]
         subscribers: Subscribers,
@@ -36,10 +37,11 @@ pub(crate) enum Command {
         #[arg(long)]
         quiet: bool,
     },
-    /// End that
-    #[command(alias = "unsubscribe")]
+    /// End a subscription
+    #[command(alias = "unsubscribe", after_help = "Example:\n  amp topic unsub builds coder")]
     Unsub(Subscribers),
     /// List the topics and their subscribers
+    #[command(after_help = "Example:\n  amp topic ls")]
     Ls(Venue),
 }
 
@@ -94,7 +96,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
                 topic::publish(context, &caller, &topic, message.draft(context, &caller).await?)
                     .await?;
             print::warnings(sent["warning"].as_str());
-            context.report(&sent, || match sent["recipients"].is_null() {
+            print::report(&sent, || match sent["recipients"].is_null() {
                 true => format!("{:.10} queued", text_at(&sent, "id")),
                 false => format!(
                     "{:.10} goes to: {}",
@@ -118,7 +120,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
                 };
                 json!({"name": name, "subscribers": those(false), "quiet": those(true)})
             });
-            context.report(&keys.collect::<Value>(), || {
+            print::report(&keys.collect::<Value>(), || {
                 let reader = |(agent, quiet): &(Address, bool)| {
                     format!("{agent}{}", if *quiet { " (quiet)" } else { "" })
                 };
@@ -149,7 +151,7 @@ async fn subscribe(
         changes.push(topic::subscribe(context, caller, (&topic, agent), how).await?);
     }
     let state = if how.0 { "subscribed to" } else { "not subscribed to" };
-    context.report(&changes, || format!("{state} {topic}: {}", print::list(&agents)));
+    print::report(&changes, || format!("{state} {topic}: {}", print::list(&agents)));
     Ok(())
 }
 
@@ -163,7 +165,7 @@ pub(crate) async fn broadcast(context: &Context, message: Broadcast) -> Result<(
             text_at(it, "state").into(),
         ]
     };
-    context.report(&sent, || print::table(sent.iter().map(row)));
+    print::report(&sent, || print::table(sent.iter().map(row)));
     let failure = |it: &Value| {
         let error = Error::new(
             ErrorCode::Other,

@@ -1,8 +1,8 @@
+use amp_mesh_actions::context::Context;
 use amp_mesh_gateway::views;
 use amp_mesh_monitor::trace::{Hop, Trace, span};
 use amp_mesh_protocol::Result;
 
-use crate::context::Context;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, Args { id, mermaid }: Args) -> Result<()> {
     let trace = Trace::of(&context.home, &id).await?;
-    context.report(&views::trace(&trace), || if mermaid { trace.mermaid() } else { text(&trace) });
+    print::report(&views::trace(&trace), || if mermaid { trace.mermaid() } else { text(&trace) });
     let silent = trace.silent.iter();
     print::warnings(
         silent.map(|host| format!("{host} does not answer, so its steps may be missing")),

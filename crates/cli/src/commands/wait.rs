@@ -1,11 +1,12 @@
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{presence, remote, within};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result};
 use serde_json::json;
 
-use crate::arguments::{duration, parsed, within};
-use crate::context::Context;
-use crate::{lookup, remote};
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -35,13 +36,13 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         within(args.timeout.max(ONE_LOOK), remote::await_presence(context, &name, &until)).await?;
     let presence = match &reached {
         Some(presence) => presence.clone(),
-        None => lookup::presence(context, &name, false).await.unwrap_or_else(lookup::trouble),
+        None => presence::of(context, &name, false).await.unwrap_or_else(presence::trouble),
     };
-    context.report(&json!({"name": name, "state": presence.state}), String::new);
+    print::report(&json!({"name": name, "state": presence.state}), String::new);
     if reached.is_some() {
         return Ok(());
     }
-    let now = lookup::describe(&name, &presence);
+    let now = presence::describe(&name, &presence);
     let message = format!("the wait for {} ran out; {now}", wanted.join(" or "));
     Err(Error::new(ErrorCode::TimedOut, message).hint(format!("`amp why {name}` says more")))
 }

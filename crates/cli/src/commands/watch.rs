@@ -1,13 +1,16 @@
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::topic;
 use amp_mesh_protocol::{Address, AgentState, Result};
 
-use crate::arguments::parsed;
-use crate::context::Context;
 use crate::print;
-use crate::team::topic;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "It returns at once, and the news arrives as a message. `amp wait` waits instead."
+    after_help = "It returns at once, and the news arrives as a message. `amp wait` waits instead.
+
+Example:
+  amp watch coder --state idle"
 )]
 pub(crate) struct Args {
     /// The agent
@@ -24,7 +27,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, Args { name, state, cancel }: Args) -> Result<()> {
     let states = if cancel { Vec::new() } else { state };
     let watching = topic::watch(context, &context.caller()?, &name, &states).await?;
-    context.report(&watching, || match cancel {
+    print::report(&watching, || match cancel {
         true => format!("you will not be told about {name}"),
         false => format!("you will be told once {name} is: {}", print::list(states)),
     });

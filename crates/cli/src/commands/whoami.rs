@@ -1,13 +1,14 @@
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::tasks;
 use amp_mesh_protocol::Result;
 use serde_json::Value;
 
-use crate::context::Context;
-use crate::tasks;
+use crate::print;
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
     let name = context.caller()?;
     let standing = tasks::standing(context, &name).await?;
-    context.report(&standing, || {
+    print::report(&standing, || {
         let parent = standing["parent"].as_str().map(|parent| format!(", spawned by {parent}"));
         let (parent, unread) = (parent.unwrap_or_default(), &standing["unread"]);
         let mut lines = vec![format!("You are {name}{parent}. Unread messages: {unread}.")];

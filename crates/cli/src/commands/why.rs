@@ -1,11 +1,12 @@
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::holdup;
+use amp_mesh_actions::{lookup, presence, remote, tasks};
 use amp_mesh_mailbox::Counts;
 use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, Name, Result, Status};
 use amp_mesh_sidecar::handshake;
 use serde_json::json;
 
-use crate::context::Context;
-use crate::team::holdup;
-use crate::{agents, lookup, print, remote, tasks};
+use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,19 +32,19 @@ pub(crate) async fn run(context: &Context, Args { what }: Args) -> Result<()> {
 
 async fn agent(context: &Context, name: &Name) -> Result<()> {
     let Counts { pending, resting, .. } = context.mailbox(name).counts().await?;
-    let presence = agents::presence(context, name, true).await?;
+    let presence = presence::local(context, name, true).await?;
     let tools = handshake::is_complete(&context.home, name, presence.state);
-    print::warnings((tools == Some(false)).then(|| lookup::tools_not_connected(name)));
+    print::warnings((tools == Some(false)).then(|| presence::tools_not_connected(name)));
     let value = print::merged(
         json!(presence),
         json!({"name": name, "pending": pending, "resting": resting, "tools_connected": tools}),
     );
-    context.report(&value, || {
+    print::report(&value, || {
         let screen = presence.screen.as_deref().unwrap_or_default();
         let shown: Vec<_> = screen.lines().filter(|line| !line.trim().is_empty()).collect();
         let shown = shown.iter().skip(shown.len().saturating_sub(SCREEN_LINES));
         let screen: String = shown.map(|line| format!("\n  | {line}")).collect();
-        let state = lookup::describe(&name.clone().into(), &presence);
+        let state = presence::describe(&name.clone().into(), &presence);
         let resting = if resting > 0 {
             format!(", and {resting} quiet, held or not yet due")
         } else {
@@ -55,10 +56,10 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
 }
 
 async fn remote_agent(context: &Context, address: &Address) -> Result<()> {
-    let presence = lookup::presence(context, address, false).await.unwrap_or_else(lookup::trouble);
+    let presence = presence::of(context, address, false).await.unwrap_or_else(presence::trouble);
     let value = print::merged(json!(presence), json!({"name": address}));
-    context.report(&value, || {
-        format!("{}\nNext: {}", lookup::describe(address, &presence), presence.advice)
+    print::report(&value, || {
+        format!("{}\nNext: {}", presence::describe(address, &presence), presence.advice)
     });
     Ok(())
 }
@@ -73,14 +74,14 @@ async fn message(context: &Context, id: &str) -> Result<()> {
         && let Some(why) = holdup::explain(context, &caller, &task).await
     {
         let more = json!({"rule": why.rule, "advice": why.advice});
-        context.report(&print::merged(print::keys(&message), more), || {
+        print::report(&print::merged(print::keys(&message), more), || {
             format!("{} is a task of the team; {}\nNext: {}", task.id.short(), why.rule, why.advice)
         });
         return Ok(());
     }
     let (short, name) = (message.id.short(), &message.to.address);
     let (rule, advice) = match (lookup::obstacle(context, &message).await, message.status) {
-        (Some(presence), _) => (lookup::describe(name, &presence), presence.advice),
+        (Some(presence), _) => (presence::describe(name, &presence), presence.advice),
         (None, Status::Uncertain) => (
             "it was typed, with no proof that the agent took it".into(),
             match context.directory().confirm(&message.to).is_ok_and(|card| card.raw) {
@@ -92,6 +93,6 @@ async fn message(context: &Context, id: &str) -> Result<()> {
         (None, _) => ("it will not be delivered".into(), "send it again if it matters".into()),
     };
     let value = print::merged(print::keys(&message), json!({"rule": rule, "advice": advice}));
-    context.report(&value, || format!("{short} is {}; {rule}\nNext: {advice}", message.status));
+    print::report(&value, || format!("{short} is {}; {rule}\nNext: {advice}", message.status));
     Ok(())
 }

@@ -1,11 +1,11 @@
 use std::time::Duration;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{lookup, within};
 use amp_mesh_mailbox::Goal;
 use amp_mesh_protocol::{Error, ErrorCode, Result, Status};
 
-use crate::arguments::within;
-use crate::context::Context;
-use crate::{lookup, print};
+use crate::print;
 
 /// The recipient's mailbox has an owner again well within this time.
 const ANSWERED_WITHIN: Duration = Duration::from_secs(15);
@@ -30,7 +30,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     mailbox.withdraw(message.id).await?;
     let answer = within(ANSWERED_WITHIN, mailbox.await_one(message.id, Goal::Withdrawn)).await?;
     message.status = answer.unwrap_or(message.status);
-    context.report(&print::keys(&message), || format!("{short} {}", message.status));
+    print::report(&print::keys(&message), || format!("{short} {}", message.status));
 
     let too_late = |what: String| {
         Err(Error::new(ErrorCode::Conflict, format!("too late to withdraw {short}: it is {what}"))

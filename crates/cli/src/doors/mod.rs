@@ -5,6 +5,11 @@ pub(crate) mod environment;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::delegate::{Delegation, Options};
+use amp_mesh_actions::team::topic;
+use amp_mesh_actions::wish::Placement;
+use amp_mesh_actions::{listing, lookup, remote, tasks};
 use amp_mesh_crew::{Checkout, Worktree};
 use amp_mesh_gateway::{Bus, Order, views};
 use amp_mesh_mailbox::host::{Home, Settings};
@@ -16,11 +21,7 @@ use async_trait::async_trait;
 use axum::extract::Request;
 use axum::response::Response;
 
-use crate::context::Context;
-use crate::delegate::{Delegation, Options};
-use crate::recruit::Placement;
-use crate::team::topic;
-use crate::{agents, lookup, mcp, print, remote, tasks};
+use crate::{mcp, print};
 
 pub(crate) struct Switchboard {
     home: Home,
@@ -44,7 +45,7 @@ impl Bus for Switchboard {
     }
 
     async fn agents(&self) -> Vec<views::Agent> {
-        let view = |agents::Listing {
+        let view = |listing::Listing {
                         address,
                         state,
                         rule,
@@ -57,7 +58,7 @@ impl Bus for Switchboard {
                     }| {
             views::Agent { address, state, rule, pending, provider, branch, parent, stale }
         };
-        agents::list(&self.context()).await.into_iter().map(view).collect()
+        listing::list(&self.context()).await.into_iter().map(view).collect()
     }
 
     async fn on_branch(&self, repository: &str, branch: &str) -> Vec<Name> {

@@ -1,5 +1,9 @@
 //! The tools for messages.
 
+use amp_mesh_actions::arguments::duration;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::topic;
+use amp_mesh_actions::{mail, presence, remote};
 use amp_mesh_mailbox::{Client, Draft};
 use amp_mesh_patterns::task::Side;
 use amp_mesh_protocol::{
@@ -10,11 +14,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Server, given};
-use crate::arguments::{duration, until};
-use crate::commands::reply;
-use crate::context::Context;
-use crate::team::topic;
-use crate::{agents, lookup, print, remote};
+use crate::arguments::until;
+use crate::print;
 
 const INBOX_PAGE: usize = 20;
 
@@ -75,7 +76,7 @@ impl Server {
                 Draft::new(to, content).in_reply_to(original)
             }
             (Some(to), None) => Draft::new(to.trim().parse()?, content),
-            (None, Some(original)) => reply::draft(&context, &caller, original, content)?,
+            (None, Some(original)) => mail::reply(&context, &caller, original, content)?,
             (None, None) => Draft::new(superior(&context, &caller).await?, content),
         };
         draft.priority =
@@ -98,7 +99,7 @@ impl Server {
         }
         draft.to = remote::locate(&context, &draft.to).await?;
         let to = draft.to.clone();
-        let delay = lookup::delay(&context, &to, draft.priority).await;
+        let delay = presence::delay(&context, &to, draft.priority).await;
         let (id, status) = mailbox.send(draft).await?;
         let mut sent = json!({
             "success": true,
@@ -107,7 +108,7 @@ impl Server {
             "receiver_id": to,
             "state": status.as_str(),
         });
-        if agents::is_away(&context, &to).await {
+        if presence::is_away(&context, &to).await {
             sent["offline"] = true.into();
         }
         if let Some(delay) = delay {
@@ -140,7 +141,7 @@ impl Server {
         });
         if start == 0 {
             let content = message.presented(&body[..end]);
-            page = print::merged(page, crate::commands::read::extras(&context, &content));
+            page = print::merged(page, mail::extras(&context, &content));
             page["type"] = json!(message.summary.kind);
             page["reply_to"] = json!(message.summary.reply_to);
             (page["subject"], page["body"]) = (json!(content.subject), json!(content.body));

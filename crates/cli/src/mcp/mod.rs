@@ -8,6 +8,10 @@ mod work;
 
 use std::path::PathBuf;
 
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::{Context, here};
+use amp_mesh_actions::team::{Desk, role, usual_host};
+use amp_mesh_actions::{listing, tasks};
 use amp_mesh_crew::profile::Library;
 use amp_mesh_mailbox::host::{Config, Home, files};
 use amp_mesh_protocol::{Error, Name, Result};
@@ -27,10 +31,7 @@ use serde_json::{Value, json};
 use self::mail::{Inbox, ReadMessage, SendMessage};
 use self::team::{Board, Note, Pause, Reserve, Schedule, Subscribe};
 use self::work::{Assign, CancelTask, Done, Handoff, Wait};
-use crate::arguments::parsed;
-use crate::context::{Context, here};
-use crate::team::{Desk, role};
-use crate::{agents, print, tasks};
+use crate::print;
 
 /// The most agents, and the most profiles, in one answer.
 const LISTED: usize = 100;
@@ -57,7 +58,7 @@ struct Server {
 /// Serves stdin and stdout until stdin closes.
 pub(crate) async fn serve(home: Home, Args { paneless, launch }: Args) -> Result<()> {
     if let Some(name) = &paneless {
-        take_mailbox(&Context::unconfigured(home.clone(), true)?, name).await?;
+        take_mailbox(&Context::unconfigured(home.clone())?, name).await?;
     }
     let server = Server { home, launch, paneless, dir: None };
     // A client that hangs up before the handshake has simply changed its mind.
@@ -255,8 +256,8 @@ impl Server {
             ));
         }
         // A typo in the person's config is theirs to fix, and must not silence their agents.
-        let context = Context::new(self.home.clone(), true)
-            .or_else(|_| Context::unconfigured(self.home.clone(), true))?;
+        let context = Context::new(self.home.clone())
+            .or_else(|_| Context::unconfigured(self.home.clone()))?;
         Ok((context, name))
     }
 
@@ -268,7 +269,7 @@ impl Server {
 
     async fn roster(&self) -> Result<Value> {
         let (context, caller) = self.caller()?;
-        let agents = agents::list(&context).await;
+        let agents = listing::list(&context).await;
         let states = agents.iter().take(LISTED).map(|agent| {
             let known =
                 json!({"name": agent.address, "state": agent.state, "pending": agent.pending});
@@ -277,7 +278,7 @@ impl Server {
         let profiles = Library { home: &self.home, here: &self.here(&caller)? }.all();
         let profiles = profiles.into_iter().flat_map(|(_, profile)| profile).take(LISTED);
         let profiles = profiles.map(|it| (it.name, format!("{:.200}", it.description)));
-        let desk = Desk::existing(&context, &caller, crate::team::usual_host(&context, &caller))?;
+        let desk = Desk::existing(&context, &caller, usual_host(&context, &caller))?;
         Ok(json!({
             "you": caller,
             "roles": role::at_a_glance(desk.as_ref()).await,

@@ -1,5 +1,10 @@
 //! The tools for what a team shares. Few, with an `action`, since each costs every model context.
 
+use amp_mesh_actions::brakes;
+use amp_mesh_actions::routing::{Preferences, Router};
+use amp_mesh_actions::team::board::Conditions;
+use amp_mesh_actions::team::notes::{self, Notes};
+use amp_mesh_actions::team::{Desk, board, reservation, schedule, topic};
 use amp_mesh_patterns::team::notes::{self as shared, Scope};
 use amp_mesh_patterns::team::schedule::{Calendar, Change};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
@@ -9,11 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Server, given};
 use crate::arguments::word;
-use crate::routing::{Preferences, Router};
-use crate::team::board::Conditions;
-use crate::team::notes::{self, Notes};
-use crate::team::{Desk, board, reservation, schedule, topic};
-use crate::{brakes, print};
+use crate::print;
 
 /// The most rows in one answer.
 const BOARD_ROWS: usize = 30;

@@ -2,6 +2,13 @@
 
 use std::time::Duration;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::delegate::{Delegation, Given, Options};
+use amp_mesh_actions::routing::Preferences;
+use amp_mesh_actions::tasks::{self, Outcome};
+use amp_mesh_actions::team::pipeline::{self, Memo, Run};
+use amp_mesh_actions::wish::Placement;
+use amp_mesh_actions::within;
 use amp_mesh_patterns::task::{Purpose, Side, State, Task, Terms};
 use amp_mesh_protocol::{Digest, Error, ErrorCode, Kind, MessageId, Name, Result, limits};
 use amp_mesh_sidecar::agent::Agent;
@@ -12,14 +19,8 @@ use sha2::{Digest as _, Sha256};
 
 use super::mail::ReadMessage;
 use super::{Server, given};
-use crate::arguments::{within, word};
-use crate::context::Context;
-use crate::delegate::{Delegation, Given, Options};
+use crate::arguments::word;
 use crate::print;
-use crate::recruit::Placement;
-use crate::routing::Preferences;
-use crate::tasks::{self, Outcome};
-use crate::team::pipeline::{self, Memo, Run};
 
 /// The least that a client is known to allow one call.
 const STRICTEST_CLIENT: Duration = Duration::from_secs(60);

@@ -10,6 +10,7 @@ mod view;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
+use amp_mesh_actions::context::Context;
 use amp_mesh_gateway::views;
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_monitor::{Monitor, Picture, Start, Viewer, this_host};
@@ -26,7 +27,6 @@ use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
 use self::errand::Outcome;
 use self::keys::Action;
 use self::model::Model;
-use crate::context::Context;
 use crate::{print, signals};
 
 /// However much happens, the screen is drawn no more often than this.
@@ -41,13 +41,13 @@ pub(crate) fn has_a_terminal() -> bool {
 }
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
-    if !context.json && !has_a_terminal() {
+    if !print::wants_json() && !has_a_terminal() {
         return Err(Error::new(ErrorCode::Conflict, "the dashboard needs a terminal")
             .hint("`amp top --json` prints its events, and `amp ls` the agents"));
     }
     let start = Start { after: None, history: Some(model::HISTORY) };
     let (mut monitor, _) = Monitor::of_everything(&context.home, start).await?;
-    if context.json {
+    if print::wants_json() {
         loop {
             for (name, data) in monitor.next().await.into_iter().filter_map(views::event) {
                 print::json(&print::merged(data, json!({"event": name})));

@@ -5,15 +5,16 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{agents, remote};
 use amp_mesh_net::api::{Request, SshLink};
 use amp_mesh_net::ssh;
 use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, Name, Result};
 use amp_mesh_sidecar::tmux::Pane;
 use serde_json::json;
 
-use crate::arguments::parsed;
-use crate::context::Context;
-use crate::{agents, remote};
+use crate::print;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -37,7 +38,7 @@ pub(crate) async fn run(context: &Context, Args { name, tab }: Args) -> Result<(
     };
     if tab {
         tab::open(context, &agent, &command).await?;
-        context.report(&json!({"name": agent}), || format!("{agent} is in a new tab"));
+        print::report(&json!({"name": agent}), || format!("{agent} is in a new tab"));
         return Ok(());
     }
     require_terminal(&agent)?;

@@ -4,9 +4,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use amp_mesh_actions::context::Context;
 use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, Result};
-
-use crate::context::Context;
 
 /// An opener that runs longer is the new terminal itself.
 const FAILS_WITHIN: Duration = Duration::from_secs(2);

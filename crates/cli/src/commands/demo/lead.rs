@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{Content, Result};
 
-use crate::context::Context;
 use crate::print;
 
 pub(super) const IDLE: &str = "^lead>$";

@@ -6,6 +6,8 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{agents, lookup, within};
 use amp_mesh_broker::Filter;
 use amp_mesh_mailbox::host::daemon;
 use amp_mesh_mailbox::{Draft, Message};
@@ -14,11 +16,8 @@ use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Patterns;
 use serde_json::{Value, json};
 
-use crate::agents;
-use crate::arguments::within;
-use crate::context::Context;
+use crate::print;
 use crate::scratch::Scratch;
-use crate::{lookup, print};
 
 const JOB: &str = "How much do the programs in /usr/bin weigh?";
 
@@ -41,7 +40,8 @@ pub(crate) async fn run(user: &Context, args: Args) -> Result<()> {
     if let Some(calculator) = args.lead {
         return lead::run(user, &calculator, args.slow).await;
     }
-    let watched = std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !user.json;
+    let watched =
+        std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !print::wants_json();
     let exchange = Scratch::run(user, async |scratch| perform(scratch, watched).await).await?;
     let value = |it: &Message| {
         let more = json!({"body": it.content.body, "verified": it.verified});
@@ -49,7 +49,7 @@ pub(crate) async fn run(user: &Context, args: Args) -> Result<()> {
     };
     let value =
         json!({"scripted": ["lead"], "messages": exchange.iter().map(value).collect::<Value>()});
-    user.report(&value, || {
+    print::report(&value, || {
         let mut text =
             "The lead is scripted; the other two are real programs. This went over the bus:\n"
                 .to_owned();

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{presence, within};
 use amp_mesh_gateway::web::Site;
 use amp_mesh_mailbox::host::{LAUNCH_VARIABLE, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
@@ -11,10 +13,7 @@ use amp_mesh_sidecar::identity::LaunchToken;
 use amp_mesh_sidecar::provider::Patterns;
 
 use super::Finding;
-use crate::agents;
-use crate::arguments::within;
 use crate::commands::{gateway, web};
-use crate::context::Context;
 use crate::scratch::Scratch;
 
 /// A commit needs little, but a nearly full disk will soon be a full one.
@@ -45,7 +44,7 @@ fn outdated(who: &str, info: &Info) -> Option<Finding> {
     (info.version != Info::of_this_process().version).then(|| {
         Finding::warning(
             format!("{who} runs version {}", info.version),
-            format!("`kill {}` has it replaced, and harms no agent", info.pid),
+            "`amp service restart` replaces it, and harms no agent",
         )
     })
 }
@@ -96,7 +95,7 @@ pub(super) fn leftovers(context: &Context) -> Finding {
     let is_left_over = |status: &ProcessStatus| {
         let token = status.process.variable(LAUNCH_VARIABLE).unwrap_or_default();
         LaunchToken::decode(&token, &context.home).ok().flatten().is_some_and(|token| {
-            !token.is_current(&context.home) || agents::is_offline(context, &token.name)
+            !token.is_current(&context.home) || presence::is_offline(context, &token.name)
         })
     };
     let found: Vec<_> = ProcessStatus::all().into_iter().filter(is_left_over).collect();

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::host::{Process, daemon};
 use amp_mesh_protocol::Result;
 use amp_mesh_sidecar::programs;
@@ -9,7 +10,6 @@ use amp_mesh_sidecar::provider::Provider;
 use amp_mesh_sidecar::tmux::Tmux;
 
 use super::Finding;
-use crate::context::Context;
 
 /// Other programs are called `amp` too.
 pub(super) fn binary() -> Finding {
@@ -70,7 +70,9 @@ fn peril(control_group: &str, logind_kills: bool, lingers: bool) -> Option<&'sta
     } else if control_group.contains("/user@") && !lingers {
         Some("when your last session closes")
     } else {
-        unit.ends_with(".service").then_some("when the service that started it is restarted")
+        // Ours ends only its own process.
+        let is_service = unit.ends_with(".service") && !unit.starts_with("amp-mesh");
+        is_service.then_some("when the service that started it is restarted")
     }
 }
 
@@ -109,6 +111,7 @@ mod tests {
         assert_eq!(peril(scope, false, false), Some("when your last session closes"));
         assert_eq!(peril(scope, true, true), None);
         assert!(peril("0::/system.slice/ci.service\n", false, false).is_some());
+        assert_eq!(peril("0::/user@1.service/app.slice/amp-mesh.service\n", true, true), None);
         assert_eq!(peril("0::/\n", true, false), None);
     }
 }

@@ -3,12 +3,12 @@
 mod bus;
 mod machine;
 
+use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::host::{Config, Home, Lock};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::context::Context;
 use crate::print;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -48,9 +48,9 @@ struct Check {
     finding: Finding,
 }
 
-pub(crate) async fn run(home: Home, json: bool) -> Result<()> {
+pub(crate) async fn run(home: Home) -> Result<()> {
     let config = Config::load(&home);
-    let context = Context { config: config.clone().unwrap_or_default(), home, json };
+    let context = Context { config: config.clone().unwrap_or_default(), home };
     let mut checks = Vec::new();
     let mut add = |name: &str, finding: Result<Finding>| {
         checks.push(Check { name: name.into(), finding: finding.unwrap_or_else(Finding::failed) });
@@ -79,7 +79,7 @@ pub(crate) async fn run(home: Home, json: bool) -> Result<()> {
 
     let failed = checks.iter().filter(|check| check.finding.status == Health::Failed).count();
     let broker_pid = Lock::holder(&context.home.broker_lock()).map(|broker| broker.pid);
-    context.report(&json!({"ok": failed == 0, "broker_pid": broker_pid, "checks": checks}), || {
+    print::report(&json!({"ok": failed == 0, "broker_pid": broker_pid, "checks": checks}), || {
         print::table(checks.iter().flat_map(|Check { name, finding }| {
             let status = match finding.status {
                 Health::Ok => "ok",

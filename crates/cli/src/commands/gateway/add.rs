@@ -1,6 +1,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::{Context, here};
+use amp_mesh_actions::within;
 use amp_mesh_crew::Worktree;
 use amp_mesh_crew::profile::Library;
 use amp_mesh_gateway::{Gateway, Occasion, Secrets, Service};
@@ -9,8 +12,7 @@ use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Sou
 use serde_json::{Value, json};
 
 use super::Row;
-use crate::arguments::{parsed, within, word};
-use crate::context::{Context, here};
+use crate::arguments::word;
 use crate::doors::environment;
 use crate::print;
 
@@ -156,7 +158,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let (row, settings) = (Row::of(context, name.clone()).await, &gateway.settings);
     let next = match row.state {
         "stopped" => {
-            context.report(&row, String::new);
+            print::report(&row, String::new);
             return Err(Error::new(
                 ErrorCode::BadConfig,
                 format!("{name} is saved, and has stopped: {}", row.detail),
@@ -173,7 +175,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         _ if service.needs_web() => format!("Now {}.", service.guide()),
         _ => format!("`amp gateway test {name}` sends a message through it."),
     };
-    context.report(&row, || {
+    print::report(&row, || {
         let saved = format!(
             "{name} is {}; its settings are in {}",
             row.state,

@@ -3,6 +3,9 @@
 mod add;
 mod test;
 
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::presence;
 use amp_mesh_gateway::web::Site;
 use amp_mesh_gateway::{Gateway, door};
 use amp_mesh_mailbox::Presence;
@@ -11,19 +14,20 @@ use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::arguments::parsed;
-use crate::context::Context;
-use crate::{agents, lookup, print};
+use crate::print;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Connect a chat, a notifier or a source of webhooks, or change one
     Add(Box<add::Args>),
     /// List the gateways, and say how each is doing
+    #[command(after_help = "Example:\n  amp gateway ls")]
     Ls,
     /// Send something through a gateway, and say what went wrong
+    #[command(after_help = "Example:\n  amp gateway test slack")]
     Test(test::Args),
     /// Remove a gateway with its mailbox, its settings and the secrets that amp keeps for it
+    #[command(after_help = "Example:\n  amp gateway rm slack")]
     Rm {
         #[arg(value_parser = parsed::<Name>)]
         name: Name,
@@ -49,8 +53,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             }
             context.broker().remove(&name).await?;
             files::remove(&Gateway::file(&context.home, &name))?;
-            context
-                .report(&json!({"name": name, "removed": true}), || format!("{name} is removed"));
+            print::report(&json!({"name": name, "removed": true}), || format!("{name} is removed"));
             Ok(())
         }
     }
@@ -90,9 +93,9 @@ impl Row {
                 door::stranger(home, &name).await?,
             ))
         };
-        let (presence, pending, stranger) = agents::answered(asking)
+        let (presence, pending, stranger) = presence::answered(asking)
             .await
-            .unwrap_or_else(|error| (lookup::trouble(error), 0, None));
+            .unwrap_or_else(|error| (presence::trouble(error), 0, None));
         let Presence { state, rule: mut detail, mut advice, .. } = presence;
         let mut state = match state {
             AgentState::Idle => "ready",
@@ -146,7 +149,7 @@ impl Row {
 async fn ls(context: &Context) -> Result<()> {
     let rows = context.directory().gateways().into_iter().map(|name| Row::of(context, name));
     let rows = futures_util::future::join_all(rows).await;
-    context.report(&rows, || {
+    print::report(&rows, || {
         let cells = |it: &Row| {
             [it.name.to_string(), it.service.clone(), it.state.into(), it.pending.to_string()]
         };

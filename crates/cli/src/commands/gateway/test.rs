@@ -1,5 +1,8 @@
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::within;
 use amp_mesh_gateway::Gateway;
 use amp_mesh_gateway::web::{self, Site};
 use amp_mesh_mailbox::{Draft, Goal};
@@ -7,8 +10,7 @@ use amp_mesh_protocol::{AgentState, Content, Error, ErrorCode, Name, Result, Sta
 use serde_json::json;
 
 use super::Row;
-use crate::arguments::{duration, parsed, within};
-use crate::context::Context;
+use crate::print;
 
 const TEXT: &str = "This is a test of amp. A reply to it goes to `amp inbox`.";
 
@@ -49,7 +51,7 @@ pub(super) async fn run(context: &Context, Args { name, timeout }: Args) -> Resu
         post(context, &name, timeout).await?;
         passed.push(format!("{service} has taken a message"));
     }
-    context.report(&json!({"name": name, "ok": true}), || passed.join("\n"));
+    print::report(&json!({"name": name, "ok": true}), || passed.join("\n"));
     Ok(())
 }
 

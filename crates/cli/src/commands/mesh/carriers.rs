@@ -2,18 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::host::Roster;
 use amp_mesh_net::api::{HostStatus, NatsSettings, Request, SshLink};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
 use amp_mesh_sidecar::programs;
 use serde_json::json;
 
-use crate::arguments::parsed;
-use crate::context::Context;
+use crate::print;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Ports, keys and jump hosts come from your ssh config. It must connect without asking."
+    after_help = "Ports, keys and jump hosts come from your ssh config. It must connect without asking.
+
+Example:
+  amp mesh ssh me@build.example.com --name laptop"
 )]
 pub(crate) struct Ssh {
     /// As you would give it to ssh
@@ -83,7 +87,7 @@ pub(super) async fn ssh(context: &Context, args: Ssh) -> Result<()> {
     let link = SshLink { destination, ssh, agent_socket, amp, home };
     let other: HostStatus = context.broker().mesh(Request::Ssh { link, name, remote_name }).await?;
     let us = Roster::load(&context.home)?.map(|roster| roster.name.clone());
-    us.inspect(|us| super::ls::announce(context, us, &other));
+    us.inspect(|us| super::ls::announce(us, &other));
     Ok(())
 }
 
@@ -113,7 +117,7 @@ pub(super) async fn nats(context: &Context, args: Nats) -> Result<()> {
         .broker()
         .mesh::<()>(Request::Nats { settings: (!args.off).then_some(settings) })
         .await?;
-    context.report(&json!({"servers": args.servers}), || match args.off {
+    print::report(&json!({"servers": args.servers}), || match args.off {
         true => "this host no longer uses NATS".into(),
         false => format!("this host uses NATS at {}", args.servers.join(", ")),
     });

@@ -1,14 +1,14 @@
+use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::host::Consent;
 use amp_mesh_net::api::{HostStatus, Request, Rights, Route};
 use amp_mesh_protocol::{Name, Result};
 use serde_json::json;
 
-use crate::context::Context;
 use crate::print;
 
 pub(super) async fn run(context: &Context) -> Result<()> {
     let hosts: Vec<HostStatus> = context.broker().mesh(Request::Hosts).await?;
-    context.report(&hosts, || {
+    print::report(&hosts, || {
         let heading = ["HOST", "ROUTE", "ROUND TRIP", "AGENTS", "RIGHTS HERE"].map(String::from);
         let rows = hosts.iter().map(|host| {
             let round_trip = host.rtt_ms.map_or("-".into(), |ms| format!("{ms:.1} ms"));
@@ -34,9 +34,9 @@ pub(super) async fn run(context: &Context) -> Result<()> {
 }
 
 /// Reports a link that has just been made.
-pub(super) fn announce(context: &Context, us: &Name, other: &HostStatus) {
+pub(super) fn announce(us: &Name, other: &HostStatus) {
     print::warnings(&other.problem);
-    context.report(&json!({"name": us, "linked": other}), || {
+    print::report(&json!({"name": us, "linked": other}), || {
         format!(
             "{us} is in a mesh with {} ({}); `amp ls` lists their agents",
             other.name,

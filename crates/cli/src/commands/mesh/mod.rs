@@ -4,27 +4,30 @@ mod ls;
 use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::host::{Consent, machine_name};
 use amp_mesh_net::api::{Door, HostStatus, Listen, Request, Rights, RightsChange};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp, limits};
 use clap::builder::BoolishValueParser;
 use serde_json::json;
 
-use crate::arguments::{self, duration, parsed};
-use crate::context::Context;
-use crate::print;
+use crate::{arguments, print};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Found a mesh, and open this host's first network port
+    #[command(after_help = "Example:\n  amp mesh init --name laptop")]
     Init(Arrival),
     /// Print a ticket with which one other host can join
+    #[command(after_help = "Example:\n  amp mesh invite --ttl 10m")]
     Invite {
         /// The ticket expires after this long
         #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = duration)]
         ttl: Duration,
     },
     /// Join a mesh
+    #[command(after_help = "Example:\n  amp mesh join \"$TICKET\" --name build")]
     Join {
         /// What `amp mesh invite` printed, or `-` to read that from stdin
         ticket: String,
@@ -36,28 +39,33 @@ pub(crate) enum Command {
     /// Leave mail with a NATS JetStream server for hosts that no link leads to
     Nats(carriers::Nats),
     /// List the hosts, each with its route and round trip
+    #[command(after_help = "Example:\n  amp mesh ls")]
     Ls,
     /// Show or change what a host may do here besides sending mail
     Rights(RightsArgs),
     /// Put a host out of the mesh for good
+    #[command(after_help = "Example:\n  amp mesh revoke build")]
     Revoke {
         /// Its name, as in `amp mesh ls`
         #[arg(value_parser = parsed::<Name>)]
         host: Name,
     },
     /// Give this host another name. Its identity, its rights and its mail stay
+    #[command(after_help = "Example:\n  amp mesh rename desk")]
     Rename {
         /// The new one
         #[arg(value_parser = parsed::<Name>)]
         name: Name,
     },
     /// Replace the keys of this host and its mailboxes. The old ones last until their mail expires
+    #[command(after_help = "Example:\n  amp mesh rotate coder")]
     Rotate {
         /// Only this mailbox's
         #[arg(value_parser = parsed::<Address>)]
         agent: Option<Address>,
     },
     /// Forget the mesh, close its ports and replace all keys. Mail and tasks that are open there count as failed
+    #[command(after_help = "Example:\n  amp mesh leave")]
     Leave,
 }
 
@@ -146,7 +154,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             } else {
                 format!("at {}", us.addresses.join(", "))
             };
-            context.report(&us, || {
+            print::report(&us, || {
                 format!(
                     "{} has founded a mesh, and listens {listens}; `amp mesh invite` is next",
                     us.name
@@ -160,11 +168,10 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             }
             let ticket: String = broker.mesh(Request::Invite { lasts: ttl }).await?;
             let expires_at = Timestamp::now() + ttl;
-            context
-                .report(&json!({"ticket": ticket, "expires_at": print::utc(expires_at)}), || {
-                    ticket.clone()
-                });
-            if !context.json {
+            print::report(&json!({"ticket": ticket, "expires_at": print::utc(expires_at)}), || {
+                ticket.clone()
+            });
+            if !print::wants_json() {
                 let until = print::local_time(expires_at);
                 print::note(&format!(
                     "It admits one host, until {until}. There, run `amp mesh join TICKET --name HOST`."
@@ -179,11 +186,11 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             let (name, door) = arrival.into_parts()?;
             let ticket = arguments::text_within(ticket.into(), limits::BODY_BYTES, too_long)?;
             let sponsor = broker.mesh(Request::Join { ticket, name: name.clone(), door }).await?;
-            ls::announce(context, &name, &sponsor);
+            ls::announce(&name, &sponsor);
         }
         Command::Revoke { host } => {
             let guests: Vec<Name> = broker.mesh(Request::Revoke { host: host.clone() }).await?;
-            context.report(&json!({"name": host, "revoked": true, "invited": guests}), || {
+            print::report(&json!({"name": host, "revoked": true, "invited": guests}), || {
                 format!("{host} is revoked")
             });
             print::warnings(
@@ -194,7 +201,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Rename { name } => {
             broker.mesh::<()>(Request::Rename { name: name.clone() }).await?;
-            context.report(&json!({"name": name}), || format!("this host is now {name}"));
+            print::report(&json!({"name": name}), || format!("this host is now {name}"));
         }
         Command::Leave => {
             let was_member = context.home.membership().exists();
@@ -204,7 +211,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
                 let kept = broker.rotate(name, true).await.err();
                 print::warnings(kept.map(|error| format!("{name} keeps its key: {error}")));
             }
-            context.report(&json!({"left": was_member}), || match was_member {
+            print::report(&json!({"left": was_member}), || match was_member {
                 true => {
                     "this host has left; members keep mail for it until one runs `amp mesh revoke`"
                         .into()
@@ -225,7 +232,7 @@ async fn rights(
     let change = RightsChange { tasks, peek, team, spawn, profiles };
     let rights: Rights =
         context.broker().mesh(Request::Rights { host: host.clone(), change }).await?;
-    context.report(&print::merged(json!({"name": host}), json!(rights)), || {
+    print::report(&print::merged(json!({"name": host}), json!(rights)), || {
         format!("{host} has these rights here: {}", ls::words(&rights))
     });
     Ok(())
@@ -245,7 +252,7 @@ async fn rotate(context: &Context, agent: Option<Address>) -> Result<()> {
     let whose = Vec::from_iter(
         agent.is_none().then_some("this host").into_iter().chain(names.iter().map(Name::as_str)),
     );
-    context.report(&json!({"host": agent.is_none(), "mailboxes": names}), || {
+    print::report(&json!({"host": agent.is_none(), "mailboxes": names}), || {
         format!("new keys for {}", whose.join(", "))
     });
     Ok(())

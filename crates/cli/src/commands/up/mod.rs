@@ -5,6 +5,9 @@ mod trust;
 
 use std::path::PathBuf;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::Desk;
+use amp_mesh_actions::{agents, brakes, presence, remote};
 use amp_mesh_crew::team_file::{Seat, TeamFile};
 use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_mailbox::host::{Lock, files};
@@ -16,15 +19,17 @@ use serde_json::{Value, json};
 
 use self::plan::{Origin, Plan, Step};
 use self::trust::Doubts;
-use crate::context::Context;
-use crate::team::Desk;
-use crate::{agents, brakes, lookup, print, remote};
+use crate::print;
 
 /// A CLI computes for seconds as it starts.
 const STARTS_AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
-#[command(after_help = "An amp.toml:
+#[command(after_help = "Examples:
+  amp up
+  amp up teams/review.toml --check
+
+An amp.toml:
   [agents.lead]
   profile = \"supervisor\"
 
@@ -59,7 +64,7 @@ pub(crate) async fn run(context: &Context, Args { file, trust, check }: Args) ->
     if check {
         let names = Vec::from_iter(seats.iter().map(|(_, address, _)| address));
         let value = json!({"file": file.path.display().to_string(), "agents": names, "schedules": flows.len()});
-        context.report(&value, || format!("{} is sound", file.path.display()));
+        print::report(&value, || format!("{} is sound", file.path.display()));
         return Ok(());
     }
 
@@ -95,19 +100,19 @@ pub(crate) async fn run(context: &Context, Args { file, trust, check }: Args) ->
     let (mut rows, mut failures) = (Vec::new(), Vec::new());
     for (_, address, done) in started {
         let action = done.as_ref().map_or("failed", |action| action);
-        let presence = lookup::presence(context, &address, false).await.ok();
+        let presence = presence::of(context, &address, false).await.ok();
         print::warnings(
             presence
                 .iter()
                 .filter(|it| it.state == AgentState::Blocked || it.brake.is_some())
-                .map(|it| lookup::with_advice(&address, it)),
+                .map(|it| presence::with_advice(&address, it)),
         );
         rows.push(json!({"name": address.name, "address": address, "action": action, "state": presence.map(|it| it.state)}));
         failures.extend(
             done.err().map(|error| Error { message: format!("{address}: {error}"), ..error }),
         );
     }
-    context.report(
+    print::report(
         &json!({"file": file.path.display().to_string(), "agents": rows, "schedules": schedules}),
         || {
             let row = |it: &Value| {

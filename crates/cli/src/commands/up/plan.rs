@@ -2,6 +2,11 @@
 
 use std::path::PathBuf;
 
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::recruit::Recruit;
+use amp_mesh_actions::routing::{Preferences, Router, would_execute};
+use amp_mesh_actions::team::{Desk, schedule};
+use amp_mesh_actions::wish::{Placement, ReaderArgs, Wish};
 use amp_mesh_crew::profile::{Library, Profile};
 use amp_mesh_crew::team_file::{ScheduleKeys, Seat, Spanned, TeamFile};
 use amp_mesh_crew::trust;
@@ -12,12 +17,7 @@ use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Time
 use amp_mesh_sidecar::agent::Agent;
 use serde::{Deserialize, Serialize};
 
-use crate::arguments::ReaderArgs;
-use crate::context::Context;
 use crate::print;
-use crate::recruit::{Placement, Recruit, Wish};
-use crate::routing::{Preferences, Router, would_execute};
-use crate::team::{Desk, schedule};
 
 pub(super) struct Plan<'a> {
     pub seats: Vec<(&'a Seat, Address, Step)>,

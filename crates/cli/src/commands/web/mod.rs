@@ -7,13 +7,14 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_actions::context::{Context, here};
 use amp_mesh_gateway::web::{Site, Token};
 use amp_mesh_mailbox::host::{Home, Lock, Process, files};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde_json::json;
 
-use crate::context::{Context, here};
 use crate::doors::environment;
+use crate::print;
 
 const LISTENS_WITHIN: Duration = Duration::from_secs(15);
 
@@ -57,9 +58,10 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Close the port. Tokens and outside agents are kept
+    #[command(after_help = "Example:\n  amp web off")]
     Off,
     /// Make, list and revoke tokens
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  amp web token add ci --scope send")]
     Token(token::Command),
 }
 
@@ -89,7 +91,7 @@ pub(crate) async fn run(context: &Context, mut args: Args) -> Result<()> {
             files::remove(&home.web_settings())?;
             end_server(home).await;
             environment::forget(home)?;
-            context.report(&json!({"url": null}), || "the HTTP server is off".into());
+            print::report(&json!({"url": null}), || "the HTTP server is off".into());
             Ok(())
         }
         None => turn_on(context, args).await,
@@ -143,7 +145,7 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
         "url": url, "token": token, "dashboard": dashboard, "listen": site.listen, "certificate": certificate,
         "open_registration": site.open_registration,
     });
-    context.report(&value, || {
+    print::report(&value, || {
         let mut lines = vec![
             format!("Dashboard:  {dashboard}"),
             format!("URL:        {url}"),

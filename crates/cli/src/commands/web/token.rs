@@ -1,15 +1,17 @@
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
 use amp_mesh_gateway::web::{Scope, Token};
 use amp_mesh_mailbox::host::Door;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Source, Trust};
 use serde_json::{Value, json};
 
-use crate::arguments::{parsed, word};
-use crate::context::Context;
+use crate::arguments::word;
 use crate::print;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Make a token, which is shown this once
+    #[command(after_help = "Example:\n  amp web token add ci --scope send")]
     Add {
         /// Also the name of the mailbox that it speaks as, whose mail is marked external
         #[arg(value_parser = parsed::<Name>)]
@@ -22,9 +24,10 @@ pub(super) enum Command {
         as_me: bool,
     },
     /// List the tokens
+    #[command(after_help = "Example:\n  amp web token ls")]
     Ls,
     /// End a token at once. If it is `web`, the next `amp web` makes another
-    #[command(alias = "rm")]
+    #[command(alias = "rm", after_help = "Example:\n  amp web token revoke ci")]
     Revoke {
         #[arg(value_parser = parsed::<Name>)]
         name: Name,
@@ -61,8 +64,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 scope.clone(),
                 &if as_me { Name::me() } else { name.clone() },
             )?;
-            context
-                .report(&json!({"name": name, "token": token, "scopes": scope}), || token.clone());
+            print::report(&json!({"name": name, "token": token, "scopes": scope}), || {
+                token.clone()
+            });
         }
         Command::Ls => {
             let row = |it: Token| json!({"name": it.name, "scopes": it.scopes, "speaks_as": it.mailbox.address, "created_at": print::utc(it.created_at)});
@@ -74,7 +78,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                     print::list(print::texts_at(it, "scopes")),
                 ]
             };
-            context.report(&rows, || {
+            print::report(&rows, || {
                 print::listing(
                     ["NAME", "SPEAKS AS", "SCOPES"],
                     rows.iter().map(cells),
@@ -91,8 +95,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                     "Its mailbox stays for another token; `amp rm {name}` removes it."
                 ));
             }
-            context
-                .report(&json!({"name": name, "revoked": true}), || format!("{name} is revoked"));
+            print::report(&json!({"name": name, "revoked": true}), || format!("{name} is revoked"));
         }
     }
     Ok(())

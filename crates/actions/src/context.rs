@@ -1,0 +1,78 @@
+//! What every command works with.
+
+use std::path::PathBuf;
+
+use amp_mesh_broker::BrokerClient;
+use amp_mesh_mailbox::Client;
+use amp_mesh_mailbox::host::{Config, Directory, Home, daemon};
+use amp_mesh_patterns::task::Tasks;
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_sidecar::identity;
+
+#[derive(Clone)]
+pub struct Context {
+    pub home: Home,
+    pub config: Config,
+}
+
+impl Context {
+    /// For amp's own processes, which unlike a command must not undo an `amp down`.
+    pub fn in_background(home: &Home, config: Config) -> Self {
+        Self { home: home.clone(), config }
+    }
+
+    /// Fails on a broken config file, so that a typo is never silently ignored.
+    pub fn new(home: Home) -> Result<Self> {
+        Ok(Self { config: Config::load(&home)?, ..Self::unconfigured(home)? })
+    }
+
+    /// For the commands that must work however broken the config file is.
+    pub fn unconfigured(home: Home) -> Result<Self> {
+        daemon::allow_start(&home)?;
+        Ok(Self { home, config: Config::default() })
+    }
+
+    pub fn directory(&self) -> Directory<'_> {
+        Directory(&self.home)
+    }
+
+    /// The name of the mailbox at `address`, which must exist.
+    pub fn resolve(&self, address: &Address) -> Result<Name> {
+        let name = self.directory().local_name(address)?;
+        // `me` is made by the first broker, and a damaged mailbox must still be nameable.
+        if name.is_me() || self.home.mailbox(&name).path().is_dir() {
+            return Ok(name);
+        }
+        Err(self.directory().unknown(&name))
+    }
+
+    pub fn caller(&self) -> Result<Name> {
+        identity::caller(&self.home, None)
+    }
+
+    /// Refuses an agent. `action` completes "only the person can".
+    pub fn require_person(&self, action: &str) -> Result<()> {
+        let caller = self.caller()?;
+        if caller.is_me() {
+            return Ok(());
+        }
+        let message = format!("only the person can {action}, and this is the agent \"{caller}\"");
+        Err(Error::new(ErrorCode::NotAllowed, message).hint("ask them with `amp send me TEXT`"))
+    }
+
+    pub fn mailbox(&self, name: &Name) -> Client {
+        Client::new(&self.home, name)
+    }
+
+    pub fn tasks(&self, name: &Name) -> Tasks {
+        Tasks(self.mailbox(name))
+    }
+
+    pub fn broker(&self) -> BrokerClient {
+        BrokerClient::new(&self.home)
+    }
+}
+
+pub fn here() -> Result<PathBuf> {
+    std::env::current_dir().map_err(|cause| Error::io("find the current directory", &cause))
+}

@@ -1,0 +1,68 @@
+//! Does for another host what the broker has found that it may ask.
+
+use std::path::{Path, PathBuf};
+
+use amp_mesh_crew::profile::Library;
+use amp_mesh_mailbox::host::daemon;
+use amp_mesh_monitor::trace;
+use amp_mesh_net::api::{Call, Errand, Hire};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use serde_json::{Value, json};
+
+use crate::context::Context;
+use crate::hired::{Hired, fresh_name};
+use crate::recruit::Recruit;
+use crate::wish::{Placement, ReaderArgs, Wish};
+use crate::{agents, remote, tasks};
+
+pub async fn run(context: &Context) -> Result<Value> {
+    let Errand { host, needs_approval, sees_others, call } = daemon::question()?;
+    match call {
+        Call::Tasks { only_open } => Ok(json!(tasks::all(context, only_open).await?)),
+        Call::Trace { ids } => {
+            Ok(json!(trace::for_host(&context.home, &host, &ids, sees_others).await?))
+        }
+        Call::Hire(wanted) => Ok(json!(hire(context, host, wanted, needs_approval).await?)),
+        _ => Err(daemon::not_understood()),
+    }
+}
+
+async fn hire(context: &Context, host: Name, wanted: Hire, needs_approval: bool) -> Result<Hired> {
+    let Hire { profile, name, by, task, worktree } = wanted;
+    let by = remote::locate(context, &Address { name: by, host: Some(host) }).await?;
+    // By name alone, and from no project: the person has chosen what these run.
+    let profile = Library { home: &context.home, here: Path::new("/") }.named(&profile)?;
+    let name = match task {
+        Some(task) => fresh_name(context, &profile, task, true)?,
+        None => name.ok_or_else(|| Error::new(ErrorCode::Usage, "the agent needs a name"))?,
+    };
+    if let Some(hired) =
+        task.map(|task| Hired::earlier(context, &name, task)).transpose()?.flatten()
+    {
+        return Ok(hired);
+    }
+    // Whoever has spawned an agent may have it started again, as a team file does after a reboot.
+    let parent = context.directory().card(&name).ok().and_then(|card| card.lineage?.parent);
+    if parent == Some(context.directory().find(&by)?.party())
+        && !needs_approval
+        && agents::revive(context, &name).await?
+    {
+        return Hired::existing(context, &name);
+    }
+    let here = std::env::home_dir().unwrap_or_else(|| PathBuf::from("/"));
+    let wish = Wish {
+        name: name.clone(),
+        profile: Some(profile),
+        reader: ReaderArgs::default(),
+        placement: Placement { worktree, ..Placement::default() },
+        arguments: Vec::new(),
+    };
+    let recruit = Recruit::plan(context, &by, &here, wish).await?;
+    let mut hired = recruit.hired();
+    if task.is_some() || needs_approval {
+        hired.approval = recruit.hire(context, task, needs_approval).await?;
+    } else {
+        recruit.start(context).await?;
+    }
+    Ok(hired)
+}

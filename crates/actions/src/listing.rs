@@ -1,0 +1,110 @@
+//! The agents as `amp ls` lists them.
+
+use amp_mesh_crew::Worktree;
+use amp_mesh_mailbox::brakes::Brake;
+use amp_mesh_mailbox::host::Lock;
+use amp_mesh_net::api::AgentStatus;
+use amp_mesh_protocol::{Address, AgentState, Error, Name};
+use amp_mesh_sidecar::agent::Agent;
+use amp_mesh_sidecar::handshake;
+use serde::Serialize;
+use tokio::task::JoinSet;
+
+use crate::context::Context;
+use crate::{presence, print, remote};
+
+/// One row of `amp ls`.
+#[derive(Serialize)]
+pub struct Listing {
+    pub name: Name,
+    pub address: Address,
+    pub state: AgentState,
+    pub pending: u64,
+    pub provider: Option<String>,
+    pub pane: Option<String>,
+    pub sidecar_pid: Option<u32>,
+    pub rule: String,
+    /// What holds its mail, whatever its state.
+    pub brake: Option<Brake>,
+    /// The agent that spawned it.
+    pub parent: Option<Address>,
+    pub branch: Option<String>,
+    /// Whether its CLI has reached our MCP server. `None` if it is not meant to, or not yet.
+    pub tools_connected: Option<bool>,
+    /// Its host does not answer, so the state is what it was at `seen_at`, if it was ever seen.
+    pub stale: bool,
+    pub seen_at: Option<String>,
+    /// Why its mailbox cannot be read.
+    pub problem: Option<Error>,
+}
+
+impl From<AgentStatus> for Listing {
+    fn from(AgentStatus { address, state, pending, stale, seen_at }: AgentStatus) -> Self {
+        let (provider, pane, sidecar_pid, rule, brake, parent, branch, tools_connected, problem) =
+            Default::default();
+        let (name, seen_at) = (address.name.clone(), seen_at.filter(|_| stale).map(print::utc));
+        Self {
+            name,
+            address,
+            state,
+            pending,
+            provider,
+            pane,
+            sidecar_pid,
+            rule,
+            brake,
+            parent,
+            branch,
+            tools_connected,
+            stale,
+            seen_at,
+            problem,
+        }
+    }
+}
+
+/// This host's agents, and then those of the others.
+pub async fn list(context: &Context) -> Vec<Listing> {
+    let mut asking = JoinSet::new();
+    for name in context.directory().agents() {
+        let context = context.clone();
+        asking.spawn(async move { describe(&context, name).await });
+    }
+    let (mut listings, remote) = tokio::join!(asking.join_all(), remote::agents(context));
+    // One may have been removed while we asked.
+    listings.retain(|listing| context.home.mailbox(&listing.name).path().exists());
+    listings.sort_by(|a, b| a.name.cmp(&b.name));
+    listings.extend(remote.inspect_err(print::error).into_iter().flatten().map(Listing::from));
+    listings
+}
+
+pub async fn describe(context: &Context, name: Name) -> Listing {
+    let mut mailbox = context.mailbox(&name);
+    let ask = async { Ok((mailbox.counts().await?.pending, mailbox.presence(false).await?)) };
+    let answer = presence::answered(ask).await;
+    let problem = answer.as_ref().err().cloned();
+    let (pending, presence) = answer.unwrap_or_else(|error| (0, presence::trouble(error)));
+    let files = context.home.mailbox(&name);
+    let agent = Agent::load(&context.home, &name).ok();
+    let card = context.directory().card(&name).ok();
+    let binding = agent.as_ref().and_then(|it| it.binding.as_ref()).filter(|_| files.is_running());
+    Listing {
+        address: name.clone().into(),
+        state: presence.state,
+        pending,
+        provider: (agent.as_ref().map(|agent| agent.reader.label().into())).or_else(|| {
+            Some(format!("outside ({})", card.as_ref()?.door.as_ref()?.source.service))
+        }),
+        pane: binding.map(|binding| binding.pane.id.clone()),
+        sidecar_pid: binding.and(Lock::holder(&files.lock())).map(|sidecar| sidecar.pid),
+        rule: presence.rule,
+        brake: presence.brake,
+        parent: card.and_then(|it| Some(it.lineage?.parent?.address)),
+        branch: Worktree::of(&context.home, &name).ok().flatten().map(|worktree| worktree.branch),
+        tools_connected: handshake::is_complete(&context.home, &name, presence.state),
+        stale: false,
+        seen_at: None,
+        problem,
+        name,
+    }
+}

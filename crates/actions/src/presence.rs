@@ -1,0 +1,141 @@
+//! What an agent on any host is doing, and how to say so.
+
+use std::time::Duration;
+
+use amp_mesh_broker::BrokerClient;
+use amp_mesh_mailbox::{Client, Presence};
+use amp_mesh_net::api::{Request, Route};
+use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Priority, Result};
+use amp_mesh_sidecar::agent::Agent;
+use amp_mesh_sidecar::sandbox::Sandbox;
+
+use crate::context::Context;
+use crate::{remote, within};
+
+/// Long enough for a frozen sidecar to be replaced.
+const ANSWER_WITHIN: Duration = Duration::from_secs(6);
+
+/// A send needs no broker, and does not wait for a frozen one.
+const ASK_BROKER_WITHIN: Duration = Duration::from_millis(200);
+
+/// The other side's view is a bonus, so a frozen sidecar is not waited for.
+pub const SECOND_OPINION: Duration = Duration::from_secs(2);
+
+/// What an agent on any host is doing now.
+pub async fn of(context: &Context, who: &Address, with_screen: bool) -> Result<Presence> {
+    match &who.host {
+        Some(host) => remote::presence(context, &who.name, host, with_screen).await,
+        None => local(context, &who.name, with_screen).await,
+    }
+}
+
+/// What the agent is doing now.
+pub async fn local(context: &Context, name: &Name, with_screen: bool) -> Result<Presence> {
+    answered(context.mailbox(name).presence(with_screen)).await
+}
+
+pub async fn glance(context: &Context, who: &Address) -> Presence {
+    let ask = async {
+        match &who.host {
+            Some(host) => remote::presence(context, &who.name, host, false).await,
+            None => Client::impatient(&context.home, &who.name).presence(false).await,
+        }
+    };
+    within(SECOND_OPINION, ask)
+        .await
+        .and_then(|it| it.ok_or_else(|| mute(who)))
+        .unwrap_or_else(trouble)
+}
+
+pub async fn answered<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
+    within(ANSWER_WITHIN, question).await?.ok_or_else(silent)
+}
+
+/// Whether mail for `name` will wait until somebody resumes it.
+pub fn is_offline(context: &Context, name: &Name) -> bool {
+    let lives = || Agent::load(&context.home, name).is_ok_and(|it| it.live_binding().is_some());
+    let is_hidden = || Sandbox::around_us(&context.home).is_some_and(|it| it.hides_processes);
+    let files = context.home.mailbox(name);
+    let fetches = || {
+        !name.is_agent() || files.paneless_marker().exists() || context.directory().is_gateway(name)
+    };
+    !((files.is_running() && (lives() || is_hidden())) || fetches())
+}
+
+/// The same for any address. For another host, whether no link leads there, which costs no round trip.
+pub async fn is_away(context: &Context, address: &Address) -> bool {
+    let Some(host) = address.host.clone() else { return is_offline(context, &address.name) };
+    let mut broker = BrokerClient::impatient(&context.home);
+    matches!(
+        within(ASK_BROKER_WITHIN, broker.mesh(Request::Route { host })).await,
+        Ok(Some(Route::None))
+    )
+}
+
+pub fn works(presence: &Presence) -> bool {
+    matches!(presence.state, AgentState::Idle | AgentState::Busy) && !presence.holds_all()
+}
+
+/// What keeps an agent from working, if anything does.
+pub async fn hindrance(context: &Context, who: &Address) -> Option<String> {
+    let presence = glance(context, who).await;
+    (!works(&presence)).then(|| with_advice(who, &presence))
+}
+
+/// For the sender of urgent mail: what it waits for, unless it goes in at once.
+pub async fn delay(context: &Context, to: &Address, priority: Priority) -> Option<String> {
+    if priority != Priority::Urgent || to.name.is_me() {
+        return None;
+    }
+    let presence = glance(context, to).await;
+    let there = to.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+    let sooner = format!("`amp interrupt {}`{there} ends the turn now", to.name);
+    match presence.state {
+        _ if presence.holds_all() => Some(with_advice(to, &presence)),
+        AgentState::Idle => None,
+        AgentState::Busy if presence.safe_points => Some(format!(
+            "{to} is busy, and gets urgent mail when its next tool call or its turn ends; {sooner}"
+        )),
+        AgentState::Busy => {
+            Some(format!("{to} is busy, and even urgent mail waits for its turn to end; {sooner}"))
+        }
+        _ => Some(with_advice(to, &presence)),
+    }
+}
+
+pub fn describe(name: &Address, presence: &Presence) -> String {
+    match presence.state {
+        _ if name.is_local(&Name::me()) => presence.rule.clone(),
+        AgentState::Blocked => format!("{name} is blocked on a human: {}", presence.rule),
+        AgentState::Draft => format!("{name} has a draft: {}", presence.rule),
+        AgentState::Exited => format!("{name} has exited: {}", presence.rule),
+        AgentState::Unknown => format!("the state of {name} is unknown: {}", presence.rule),
+        AgentState::Stopped => format!("{name} is stopped"),
+        state => format!("{name} is {state}: {}", presence.rule),
+    }
+}
+
+pub fn with_advice(who: &Address, presence: &Presence) -> String {
+    format!("{}. Next: {}", describe(who, presence), presence.advice)
+}
+
+/// An error where a presence was expected.
+pub fn trouble(error: Error) -> Presence {
+    let advice = error.hint.unwrap_or_else(|| "amp keeps trying; `amp doctor` checks".into());
+    Presence::new(AgentState::Unknown, error.message, advice)
+}
+
+pub fn silent() -> Error {
+    Error::new(ErrorCode::Unreachable, "its sidecar does not answer")
+        .hint("a frozen one is replaced by itself; `amp doctor` checks")
+}
+
+pub fn mute(who: &Address) -> Error {
+    let Some(host) = &who.host else { return silent() };
+    Error::new(ErrorCode::HostAbsent, format!("the host {host} does not answer"))
+        .hint("mail for it stays queued; `amp mesh ls` shows the routes")
+}
+
+pub fn tools_not_connected(name: &Name) -> String {
+    format!("tools not connected: the CLI of {name} has not started amp's MCP server")
+}

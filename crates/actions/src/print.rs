@@ -1,0 +1,45 @@
+//! Warnings for the person, and the forms in which values are shown. Stdout is the binary's.
+
+use std::io::{self, Write};
+
+use amp_mesh_gateway::views::moment;
+use amp_mesh_protocol::{Error, Timestamp, neutralise};
+use serde_json::Value;
+
+pub use amp_mesh_gateway::views::utc;
+
+/// For the person, and kept out of what a script reads.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", neutralise(text));
+}
+
+pub fn warnings(warnings: impl IntoIterator<Item: std::fmt::Display>) {
+    warnings.into_iter().for_each(|warning| note(&format!("Warning: {warning}")));
+}
+
+pub fn error(error: &Error) {
+    note(&format!("Error: {error}"));
+    error.hint.iter().for_each(|hint| note(&format!("Hint: {hint}")));
+}
+
+/// With commas, or a dash for none.
+pub fn list(items: impl IntoIterator<Item: ToString>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    if items.is_empty() { "-".into() } else { items.join(", ") }
+}
+
+pub fn local_time(time: Timestamp) -> String {
+    local_time_as("%Y-%m-%d %H:%M:%S", time)
+}
+
+pub fn local_time_as(format: &str, time: Timestamp) -> String {
+    moment(time).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
+}
+
+/// One JSON object with the keys of both.
+pub fn merged(mut object: Value, more: Value) -> Value {
+    if let (Some(object), Value::Object(more)) = (object.as_object_mut(), more) {
+        object.extend(more);
+    }
+    object
+}

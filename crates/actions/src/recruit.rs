@@ -1,0 +1,257 @@
+//! From flags and a profile to a new agent, for `spawn`, `handoff` and `assign`.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use amp_mesh_crew::profile::{Library, Profile, provider_called};
+use amp_mesh_crew::{Hire, Worktree};
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::host::{Config, Consent, LAUNCH_VARIABLE, Process};
+use amp_mesh_patterns::task::{self, Purpose, Terms};
+use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
+use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
+use amp_mesh_sidecar::launch::Orders;
+use amp_mesh_sidecar::programs;
+use amp_mesh_sidecar::provider::Provider;
+use amp_mesh_sidecar::sandbox::Sandbox;
+
+use crate::context::Context;
+use crate::hired::Hired;
+use crate::wish::Wish;
+use crate::{agents, setup};
+
+/// An agent that is decided in every detail, and does not exist yet.
+pub struct Recruit {
+    pub name: Name,
+    pub provider: Provider,
+    pub worktree: Option<Worktree>,
+    /// What its profile asks for and will not get.
+    pub warnings: Vec<String>,
+    /// It was asked for by an MCP tool, and not by a command.
+    pub by_tool: bool,
+    agent: Agent,
+    by: Address,
+    /// For the person who is asked to approve it.
+    description: String,
+}
+
+impl Recruit {
+    pub async fn plan(context: &Context, by: &Address, here: &Path, wish: Wish) -> Result<Self> {
+        let Wish { name, profile, reader, placement, arguments } = wish;
+        let (home, profile) = (&context.home, profile.as_ref());
+        profile.map(|it| Library { home, here }.check_trust(it)).transpose()?;
+        let mut role = profile.map(Profile::role).transpose()?.unwrap_or_default();
+        role.delivery = placement.delivery.or(role.delivery);
+        let mut reader = reader.into_reader(|| {
+            let named = profile.map(|it| it.provider(home)).transpose()?.flatten();
+            named.map_or_else(|| default_provider(context, by, &name, &arguments), Ok)
+        })?;
+        if let Reader::Provider { name, .. } = &mut reader {
+            *name = provider_called(home, name).unwrap_or(name.clone());
+        }
+        let provider = reader.load(home)?;
+        let mut warnings = profile.map(|it| it.warnings.clone()).unwrap_or_default();
+        warnings.extend(setup::offer(context, by.is_local(&Name::me()), &provider)?);
+        warnings.extend(provider.shortfalls(&role));
+
+        let directory = placement.dir.map(|dir| here.join(dir));
+        let directory = directory.or(profile.map(|it| it.directory_from(here)));
+        let directory = directory.unwrap_or_else(|| here.into());
+        let mut directory = directory.canonicalize().cannot("work in", &directory)?;
+        let mut worktree = None;
+        if placement.worktree {
+            let (planned, inside) = Worktree::plan(&directory, &name).await?;
+            (worktree, directory) = (Some(planned), inside);
+        }
+        let preset = profile.map(|it| it.arguments.clone()).unwrap_or_default();
+        let mut model = profile.and_then(|it| it.model.clone());
+        if model.take_if(|_| !provider.takes_model()).is_some() {
+            warnings.push(format!("{} ignores the profile's `model`", provider.name()));
+        }
+        let recipe = Recipe {
+            // Without a program, the first word that the user gave is the command.
+            arguments: match provider.program() {
+                Some(_) => [preset, arguments].concat(),
+                None => [arguments, preset].concat(),
+            },
+            model: placement.model.or(model),
+            variables: (profile.iter().flat_map(|it| it.variables.clone()))
+                .chain(placement.variables)
+                .collect(),
+            directory,
+            role,
+        };
+        let description = describe(&reader, profile, &recipe);
+        let agent = Agent { reader, recipe: Some(recipe), binding: None };
+        Ok(Self {
+            name,
+            provider,
+            worktree,
+            warnings,
+            by_tool: false,
+            agent,
+            by: by.clone(),
+            description,
+        })
+    }
+
+    pub fn hired(&self) -> Hired {
+        let warnings = self.warnings.clone();
+        Hired { warnings, ..Hired::working_in(&self.name, self.worktree.as_ref()) }
+    }
+
+    /// Fails as its launch would for want of a program, and starts nothing.
+    pub fn check_launch(&self, context: &Context, here: &Path) -> Result<()> {
+        let Some(mut recipe) = self.agent.recipe.clone() else { return Ok(()) };
+        if !recipe.directory.exists() {
+            recipe.directory = here.into();
+        }
+        Orders::prepare(&context.home, &self.name, &self.provider, &recipe).map(drop)
+    }
+
+    /// The file is read anew, because a broken one must not be taken for one that allows it.
+    pub fn needs_approval(&self, context: &Context) -> Result<bool> {
+        Ok(!self.by.is_local(&Name::me())
+            && Config::load(&context.home)?.spawn.by_agents == Consent::Ask)
+    }
+
+    /// Creates it and starts its program, from this process.
+    pub async fn start(self, context: &Context) -> Result<()> {
+        agents::spawn(context, &self.name, self.agent, self.worktree.as_ref(), &self.by).await
+    }
+
+    /// Creates it, and has a foreman start it once its `order` has arrived. Returns the request
+    /// that the person must approve first, if there is one.
+    pub async fn hire(
+        &self,
+        context: &Context,
+        order: Option<MessageId>,
+        needs_approval: bool,
+    ) -> Result<Option<MessageId>> {
+        let (home, name) = (&context.home, &self.name);
+        let request = needs_approval.then(|| self.request(context, order));
+        let approval = request.as_ref().map(|request| request.id);
+        context.broker().register(name, self.provider.is_raw(), &self.by).await?;
+        let filed = async {
+            Hire::keep_environment(home, name, &environment(context, &self.by, self.by_tool))?;
+            self.worktree.as_ref().map(|worktree| worktree.save(home, name)).transpose()?;
+            // Before the recipe, so that nothing can be resumed that is not approved.
+            Hire::new(order, approval).save(home, name)?;
+            self.agent.save(home, name)?;
+            context.broker().tend(name).await?;
+            if let Some(request) = request {
+                context.mailbox(name).send(request).await?;
+            }
+            Ok(approval)
+        };
+        let filed = filed.await;
+        if filed.is_err() {
+            let _ = context.broker().remove(name).await;
+        }
+        filed
+    }
+
+    fn request(&self, context: &Context, order: Option<MessageId>) -> Draft {
+        let Self { name, by, description, .. } = self;
+        let terms = Terms { purpose: Purpose::Approval, ..Terms::default() };
+        let deadline = context.config.tasks.deadline;
+        let mut request = task::order(Name::me().into(), String::new(), terms, deadline);
+        let id = request.id.short();
+        let task = order.map(|order| format!("\n`amp read {}` shows its task.", order.short()));
+        request.content.subject = Some(format!("{by} asks to spawn {name}: amp approve {id}"));
+        request.content.body = format!(
+            "{by} asks to spawn {name}: {description}.{}\nAnswer with `amp approve {id}` or `amp \
+             deny {id}`.",
+            task.unwrap_or_default()
+        );
+        Draft { priority: Priority::High, ..request }
+    }
+}
+
+/// All that decides what would run, on one line, which is what a notice shows. Variables go by name,
+/// since their values may be secrets.
+fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> String {
+    let names: Vec<_> = recipe.variables.iter().map(|(name, _)| name).collect();
+    let servers = recipe.role.mcp_servers.iter().map(|(name, server)| match &server.url {
+        Some(url) => format!("{name:?} at {url:?}"),
+        None => {
+            format!("{name:?} from {:?}", Vec::from_iter(server.command.iter().chain(&server.args)))
+        }
+    });
+    let (servers, options) = (Vec::from_iter(servers).join(" and "), &recipe.role.options);
+    let parts = [
+        Some(format!("provider {}", reader.label())),
+        profile.map(|profile| match &profile.path {
+            Some(path) => format!("profile {path:?}"),
+            None => format!("profile {}", profile.name),
+        }),
+        recipe.model.as_ref().map(|model| format!("model {model:?}")),
+        Some(format!("in {:?}", recipe.directory)),
+        (!recipe.role.launcher.is_empty()).then(|| format!("under {:?}", recipe.role.launcher)),
+        (!recipe.arguments.is_empty()).then(|| format!("arguments {:?}", recipe.arguments)),
+        (!servers.is_empty()).then(|| format!("MCP servers {servers}")),
+        (!options.is_empty()).then(|| format!("options {}", serde_json::json!(options))),
+        (!names.is_empty()).then(|| format!("variables {names:?}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn local_agent(context: &Context, address: &Address) -> Option<Agent> {
+    Agent::load(&context.home, &address.name).ok().filter(|_| address.host.is_none())
+}
+
+/// What the calling agent was launched with, since a CLI gives its tools next to nothing, or
+/// variables that are about its own session. A command adds ours, which its writer may have set.
+pub fn environment(context: &Context, by: &Address, by_tool: bool) -> BTreeMap<OsString, OsString> {
+    let parent = local_agent(context, by);
+    let program = parent.and_then(|agent| Some(agent.live_binding()?.process));
+    let program = program.or_else(|| Some(Sandbox::around_us(&context.home)?.first));
+    let mut all = BTreeMap::from_iter(program.into_iter().flat_map(Process::environment));
+    if !by_tool || all.is_empty() {
+        all.extend(std::env::vars_os());
+    }
+    all.remove(OsStr::new(LAUNCH_VARIABLE));
+    all
+}
+
+/// The provider that the agent is named after, else its parent's, else the configured one, else
+/// the first whose CLI is installed.
+fn default_provider(
+    context: &Context,
+    by: &Address,
+    name: &Name,
+    words: &[String],
+) -> Result<String> {
+    let directory = context.home.providers();
+    let names = Provider::names(&directory);
+    let program =
+        |name: &String| Some(Provider::load(name, &directory).ok()?.program()?.to_owned());
+    let installed = |name: &&String| {
+        program(name).is_some_and(|it| programs::find(it.as_ref(), None).is_some())
+    };
+    // Another host chooses the name, and must have no say in the command.
+    let namesake = names.iter().find(|it| *it == name.as_str() && by.host.is_none()).cloned();
+    let parents = || match local_agent(context, by)?.reader {
+        Reader::Provider { name, .. } => program(&name).map(|_| name),
+        Reader::Plain(_) => None,
+    };
+    let guess = || {
+        let configured = || context.config.spawn.provider.clone();
+        parents().or_else(configured).or_else(|| names.iter().find(installed).cloned())
+    };
+    // A command after `--` was surely not meant as a prompt for whichever CLI we find.
+    let looks_like_a_command = words.first().is_some_and(|word| !word.starts_with('-'));
+    namesake.or_else(|| guess().filter(|_| !looks_like_a_command)).ok_or_else(|| {
+        let message = match looks_like_a_command {
+            true => "say what kind of program this is",
+            false => {
+                "no agent CLI is on the PATH, so install one or say what kind of program this is"
+            }
+        };
+        Error::new(ErrorCode::Usage, message).hint(format!(
+            "give --provider ({}), or --idle with a regex for its prompt",
+            names.join(", ")
+        ))
+    })
+}

@@ -1,0 +1,64 @@
+//! Hires a fresh worker for the team, as whoever asked for the work would have.
+
+use std::path::Path;
+use std::time::Duration;
+
+use amp_mesh_crew::profile::Library;
+use amp_mesh_mailbox::host::daemon;
+use amp_mesh_net::api::Hire;
+use amp_mesh_patterns::task::Whereabouts;
+use amp_mesh_patterns::team::{self, Hiring};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use rustix::fs::Mode;
+
+use crate::context::Context;
+use crate::hired::{Hired, fresh_name};
+use crate::recruit::Recruit;
+use crate::surroundings::Surroundings;
+use crate::wish::Wish;
+use crate::{remote, within};
+
+/// It launches nothing, but may ask git and a CLI some questions.
+const HIRED_WITHIN: Duration = Duration::from_secs(120);
+
+/// Safe to repeat: the worker is named after its task.
+pub(super) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::Recruit> {
+    let (home, recipe) = (&context.home, &hiring.recipe);
+    let Surroundings { by, placement, variables, .. } =
+        Surroundings::load(home, recipe.surroundings)?;
+    let asking = async {
+        let Some(host) = &recipe.host else {
+            // A launch goes by the environment of its process.
+            let mut command = daemon::command(home, &["recruit"]);
+            command.env_clear().envs(variables);
+            return daemon::consult(command, hiring).await;
+        };
+        let (profile, task, worktree) =
+            (recipe.profile.clone(), Some(hiring.task), placement.worktree);
+        Ok(remote::hire(context, host, Hire { profile, name: None, by, task, worktree }).await?.1)
+    };
+    let Hired { name, branch, checkout, .. } = within(HIRED_WITHIN, asking)
+        .await?
+        .ok_or_else(|| Error::new(ErrorCode::LaunchFailed, "hiring its worker took too long"))?;
+    let party = context.directory().find(&Address { name, host: recipe.host.clone() })?.party();
+    Ok(team::Recruit { party, whereabouts: Whereabouts { branch, checkout } })
+}
+
+/// Is that process.
+pub async fn recruit(context: &Context) -> Result<Hired> {
+    let Hiring { task, recipe, engine, .. } = daemon::question()?;
+    let Surroundings { by, here, placement, umask, .. } =
+        Surroundings::load(&context.home, recipe.surroundings)?;
+    rustix::process::umask(Mode::from_raw_mode(umask as _));
+    let here = Path::new(&here);
+    let profile = Library { home: &context.home, here }.find(&recipe.profile)?;
+    let name = fresh_name(context, &profile, task, true)?;
+    if let Some(hired) = Hired::earlier(context, &name, task)? {
+        return Ok(hired);
+    }
+    let recruit =
+        Recruit::plan(context, &by.into(), here, Wish::on(engine, name, profile, placement))
+            .await?;
+    let approval = recruit.hire(context, Some(task), recruit.needs_approval(context)?).await?;
+    Ok(Hired { approval, ..recruit.hired() })
+}

@@ -1,0 +1,223 @@
+//! The shared board.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_patterns::task::worker::Report;
+use amp_mesh_patterns::task::{self, Cause, Side, Task, Terms};
+use amp_mesh_patterns::team::board::{Claim, Claimed, Depend, Posting, Row};
+use amp_mesh_patterns::team::{Commission, Query, Request};
+use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, MessageId, Name, Priority, Result};
+use serde_json::{Value, json};
+
+use super::{Desk, SOON, role};
+use crate::arguments::{duration, parsed};
+use crate::context::Context;
+use crate::{presence, print, tasks, within};
+
+#[derive(clap::Args, Default)]
+pub struct Conditions {
+    /// It waits until that task is done; may be repeated
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    pub after: Vec<String>,
+    /// Feed it to an idle agent of this role. Without one it waits for a claim
+    #[arg(long, value_parser = parsed::<Name>)]
+    pub role: Option<Name>,
+    /// low, normal, high or urgent. The most urgent goes first
+    #[arg(long, default_value = "normal", value_parser = parsed::<Priority>)]
+    pub priority: Priority,
+    /// Take it back from a worker after this long [default: when the worker is gone]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub lease: Option<Duration>,
+    /// Fail it once this many workers have been lost on it [default: 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    pub attempts: Option<u32>,
+    /// Fail it if it has not ended in this time [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub deadline: Option<Duration>,
+    /// Makes a repeat harmless: the same key is the same task
+    #[arg(long)]
+    pub key: Option<String>,
+}
+
+impl Desk<'_> {
+    async fn task_ids(&self, prefixes: &[String]) -> Result<Vec<MessageId>> {
+        let mut ids = Vec::new();
+        for prefix in prefixes {
+            let prefix: IdPrefix = prefix.trim().parse()?;
+            ids.push(match prefix.whole().filter(|_| self.team.host.is_some()) {
+                // So that tasks can be added while the team's host is away.
+                Some(id) => id,
+                None => self.query(Query::Task(prefix)).await?,
+            });
+        }
+        Ok(ids)
+    }
+
+    /// How a task has ended at the team, which has then seen all that we sent before with `priority`.
+    async fn verdict(&self, task: MessageId, priority: Priority) -> Result<Option<Option<Cause>>> {
+        Ok(self.submit(Request::Verdict(task), Draft { priority, ..self.team.blank() }).await?.1)
+    }
+
+    /// Sends an order, and returns once the team has taken it on or is found to be away.
+    pub(super) async fn commission(
+        &self,
+        commission: Commission,
+        order: Draft,
+    ) -> Result<(Task, Option<String>)> {
+        let (mut tasks, priority) = (self.context.tasks(self.caller()), order.priority);
+        let (id, _) = tasks.0.send(commission.attach_to(order)).await?;
+        let verdict = self.verdict(id, priority).await?;
+        if verdict == Some(Some(Cause::Refused)) {
+            let outcome =
+                tasks::wait(self.context, (self.caller(), self.caller()), id, SOON).await?;
+            outcome.taken(self.context).await?;
+            let reason = outcome.result().unwrap_or(Cause::Refused.phrase());
+            let (message, hint) =
+                reason.split_once("\nHint: ").unwrap_or((reason, "nothing was begun"));
+            return Err(Error::new(ErrorCode::NotAllowed, message).hint(hint));
+        }
+        let away = verdict.is_none().then(|| {
+            format!(
+                "{} has not answered yet; the task is kept, and goes there by itself",
+                self.address()
+            )
+        });
+        Ok((tasks.get(id).await?, away))
+    }
+}
+
+pub async fn add(desk: &Desk<'_>, text: String, conditions: Conditions) -> Result<Value> {
+    let Conditions { after, role, priority, lease, attempts, deadline, key } = conditions;
+    let posting =
+        Posting { role: role.clone(), after: desk.task_ids(&after).await?, lease, attempts };
+    let order = task::order(
+        desk.address(),
+        text,
+        Terms::default(),
+        deadline.unwrap_or(desk.context.config.mail.ttl),
+    );
+    let key = key.map(|key| format!("board/{key}"));
+    let (task, mut warning) =
+        desk.commission(Commission::Board(posting), Draft { priority, key, ..order }).await?;
+    if let Some(role) = role.filter(|_| warning.is_none())
+        && !role::exists(Some(desk), &role).await
+    {
+        warning = Some(format!(
+            "nobody has the role \"{role}\" yet; `amp role add {role} AGENT` gives it"
+        ));
+    }
+    Ok(print::merged(tasks::keys(&task), json!({"warning": warning})))
+}
+
+pub async fn claim(
+    desk: &Desk<'_>,
+    task: Option<String>,
+    (role, lease): (Option<Name>, Option<Duration>),
+) -> Result<Value> {
+    let presence = presence::glance(desk.context, &desk.caller().clone().into()).await;
+    if let Some(brake) = presence.brake.filter(|_| presence.holds_all()) {
+        let error =
+            Error::new(ErrorCode::NotAllowed, format!("{} {}", desk.caller(), brake.phrase()));
+        return Err(error.hint("end your turn, and take no more work"));
+    }
+    let task = desk.task_ids(task.as_slice()).await?.pop();
+    let Claimed { task, lease, lapses_at } =
+        desk.ask(Request::Claim(Claim { task, role, lease })).await?;
+    let mut tasks = desk.context.tasks(desk.caller());
+    desk.in_time(tasks.arrival(lease)).await?;
+    let order = tasks.0.read(lease).await?.authentic()?;
+    tasks.0.fetched(lease).await?;
+    Ok(json!({
+        "task": task,
+        "state": "running",
+        "text": order.shown(&order.content.body),
+        "from": order.summary.author,
+        "origin": order.summary.origin,
+        "warning": order.content.subject,
+        "lease": lease,
+        "lapses_at": lapses_at.map(print::utc),
+    }))
+}
+
+/// Hands a lease back.
+pub async fn release(context: &Context, worker: &Name, id: Option<&str>) -> Result<Value> {
+    let mut tasks = context.tasks(worker);
+    let mut leases = tasks.list(Some(Side::Worker)).await?;
+    leases.retain(|task| task.terms.stands_for.is_some());
+    if let Some(id) = id {
+        let id = tasks::own_task(context, worker, id).await?;
+        leases.retain(|lease| lease.id == id);
+    }
+    let [lease] = &leases[..] else {
+        let message = match (leases.len(), id) {
+            (0, Some(id)) => format!("\"{worker}\" does not hold task {id}"),
+            (count, _) => format!("\"{worker}\" holds {count} tasks of a board"),
+        };
+        return Err(
+            Error::new(ErrorCode::Conflict, message).hint("name one that `amp whoami` lists")
+        );
+    };
+    let lease =
+        tasks.report(Some(lease.id), Report::new(Cause::Released, "It was handed back.")).await?;
+    confirm(context, worker, &lease).await?;
+    Ok(json!({"task": lease.public_id(), "state": "open"}))
+}
+
+/// Fails if the team had taken the lease back before the report on it came.
+pub async fn confirm(context: &Context, worker: &Name, lease: &Task) -> Result<()> {
+    let (Some(task), Some(ours)) = (lease.terms.stands_for, &lease.ending) else { return Ok(()) };
+    let asking = async {
+        let desk = Desk::existing(context, worker, lease.caller.address.host.clone()).ok()??;
+        within(SOON, desk.verdict(lease.id, Priority::Normal)).await.ok()???
+    };
+    match asking.await.filter(|theirs| *theirs != ours.cause) {
+        Some(theirs) => {
+            let message =
+                format!("the result is refused: task {} {}", task.short(), theirs.phrase());
+            Err(Error::new(ErrorCode::Conflict, message).hint("stop working on it"))
+        }
+        None => Ok(()),
+    }
+}
+
+pub async fn depend(desk: &Desk<'_>, task: String, after: &[String]) -> Result<Value> {
+    let (task, after) = (desk.task_ids(&[task]).await?[0], desk.task_ids(after).await?);
+    desk.ask::<()>(Request::Depend(Depend { task, after: after.clone() })).await?;
+    Ok(json!({"task": task, "after": after}))
+}
+
+/// The open tasks, in the order in which they are given out.
+pub async fn rows(desk: &Desk<'_>) -> Result<Vec<Row>> {
+    let rows: Vec<Row> = desk.query(Query::Board).await?;
+    let localise = |row: Row| Row {
+        from: desk.localise(&row.from),
+        holder: row.holder.map(|it| desk.localise(&it)),
+        ..row
+    };
+    Ok(rows.into_iter().map(localise).collect())
+}
+
+pub fn state(row: &Row) -> &'static str {
+    if row.holder.is_some() { "running" } else { "open" }
+}
+
+pub fn keys(row: &Row) -> Value {
+    let Row { task, gist, from, role, after, holder, failed_attempts } = row;
+    json!({
+        "task": task, "state": state(row), "text": gist, "from": from, "to": holder, "role": role,
+        "after": after, "failed_attempts": failed_attempts,
+    })
+}
+
+/// A caller hears that its task has begun, and not who has it or that it is on the board again.
+pub async fn show_holders(context: &Context, tasks: &mut [Task]) {
+    let Ok(Some(desk)) = Desk::existing(context, &Name::me(), None) else { return };
+    for row in within(SOON, rows(&desk)).await.ok().flatten().unwrap_or_default() {
+        if let Some(task) =
+            tasks.iter_mut().find(|task| task.id == row.task && task.ending.is_none())
+        {
+            (task.begun, task.author) = (row.holder.is_some(), row.holder);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Flows that run on a calendar.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use amp_mesh_patterns::team::schedule::{Calendar, Change, Flow, Schedule, Script, Variables};
+use amp_mesh_patterns::team::{Query, Request};
+use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Timestamp};
+use serde_json::{Value, json};
+
+use super::Desk;
+use crate::context::Context;
+use crate::print;
+use crate::routing::Router;
+
+/// Enough to see a wrong weekday.
+const UPCOMING: usize = 5;
+
+/// A flow with the usual rules, no variables and no script.
+pub async fn flow(
+    (context, router): (&Context, &mut Router<'_>),
+    name: Name,
+    calendar: Calendar,
+    (to, text): (&str, String),
+) -> Result<Flow> {
+    let (target, deadline) = (router.target(to).await?, context.config.tasks.deadline);
+    Ok(Flow {
+        runnable: true,
+        ..Flow::new(name, calendar, (to.trim().into(), target), text, deadline)
+    })
+}
+
+pub fn script(router: &mut Router, path: &Path) -> Result<Script> {
+    let path = std::path::absolute(path).cannot("find", path)?;
+    let file = path.metadata().cannot("run", &path)?;
+    if !file.is_file() || file.permissions().mode() & 0o111 == 0 {
+        let error =
+            Error::new(ErrorCode::InvalidInput, format!("{} is not executable", path.display()));
+        return Err(error.hint("give it a `#!` line, and run `chmod +x` on it"));
+    }
+    let mut start = Vec::new();
+    File::open(&path)
+        .and_then(|file| file.take(4096).read_to_end(&mut start))
+        .cannot("read", &path)?;
+    let first_line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    if first_line.starts_with("\u{feff}".as_bytes())
+        || (first_line.starts_with(b"#!") && first_line.ends_with(b"\r"))
+    {
+        let message = format!(
+            "{} has CRLF line ends or a byte order mark, and would not run",
+            path.display()
+        );
+        return Err(
+            Error::new(ErrorCode::InvalidInput, message).hint("save it as plain UTF-8 with LF")
+        );
+    }
+    Ok(Script { path, digest: None, surroundings: router.surroundings() })
+}
+
+/// What a script will give is not known yet.
+pub fn check_text(router: &Router, flow: &Flow) -> Result<()> {
+    match flow.script {
+        Some(_) => {
+            Content::text(flow.text.as_str()).validate().and(router.refuse_raw(&flow.target))
+        }
+        None => flow.text_at(Timestamp::now(), Variables::new()).map(drop),
+    }
+}
+
+pub async fn add(
+    context: &Context,
+    caller: &Name,
+    router: Router<'_>,
+    flow: Flow,
+) -> Result<Value> {
+    let (desk, name) = (Desk::here(context, caller).await?, flow.name.clone());
+    router.keep_surroundings()?;
+    change(&desk, &name, Change::Add(Box::new(flow))).await
+}
+
+/// Returns the schedule as it is afterwards.
+pub async fn change(desk: &Desk<'_>, name: &Name, change: Change) -> Result<Value> {
+    desk.ask::<()>(Request::Schedule(change)).await?;
+    let schedule = all(desk).await?.into_iter().find(|it| it.flow.name == *name);
+    Ok(schedule.map_or_else(|| json!({"name": name, "removed": true}), |it| keys(&it)))
+}
+
+pub async fn all(desk: &Desk<'_>) -> Result<Vec<Schedule>> {
+    desk.query(Query::Schedules).await
+}
+
+pub fn keys(Schedule { flow, owner, source, timer, run, last, .. }: &Schedule) -> Value {
+    let Flow { name, calendar, to, missed, overlap, script, .. } = flow;
+    let upcoming =
+        timer.next.map(|_| calendar.upcoming(Timestamp::now(), UPCOMING)).unwrap_or_default();
+    json!({
+        "name": name, "cron": calendar.cron, "zone": calendar.zone, "to": to, "owner": owner.address,
+        "file": source, "script": script.as_ref().map(|it| it.path.display().to_string()),
+        "missed": missed, "overlap": overlap, "enabled": timer.next.is_some(), "running": run.is_some(),
+        "next_at": timer.next.map(print::utc), "upcoming": upcoming,
+        "last_at": last.as_ref().map(|it| print::utc(it.0)), "last": last.as_ref().map(|it| &it.1),
+    })
+}

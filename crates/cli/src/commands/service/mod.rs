@@ -1,0 +1,112 @@
+//! The service is one small process that keeps the broker running. The broker, the sidecars and
+//! tmux are not part of it, so its manager can stop or restart it without harm to an agent.
+
+mod manager;
+
+use std::path::Path;
+
+use amp_mesh_actions::context::Context;
+use amp_mesh_mailbox::host::{Home, Lock, daemon, files};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use serde_json::json;
+
+use self::manager::{Manager, Service};
+use crate::{print, signals};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Start amp at login or boot, so that schedules, gateways and the mesh need no first command
+    #[command(after_help = "Examples:
+  amp service install
+  amp service install --manager launchd --print")]
+    Install {
+        #[command(flatten)]
+        choice: Choice,
+        /// Only print the file
+        #[arg(long)]
+        print: bool,
+    },
+    /// Take that back. amp and its agents go on running
+    #[command(after_help = "Example:\n  amp service uninstall")]
+    Uninstall(Choice),
+    /// Move all of amp's processes to this binary, with or without a service. Agents go on
+    #[command(after_help = "Example:\n  amp service restart")]
+    Restart,
+    /// Do that, and then keep the broker running. This is what a service manager runs
+    #[command(after_help = "Example:\n  amp service run --home ~/.local/state/amp-mesh")]
+    Run,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Choice {
+    /// [default: launchd on macOS, else systemd]
+    #[arg(long)]
+    manager: Option<Manager>,
+}
+
+pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
+    context.require_person("manage amp's processes")?;
+    let home = &context.home;
+    let service = |Choice { manager }| Service::of(home, manager.unwrap_or_default());
+    match command {
+        Command::Install { choice, print: true } => {
+            let Service { path, text, .. } = service(choice)?;
+            print::report(&json!({"path": path.to_string_lossy(), "text": text}), || text.clone());
+        }
+        Command::Install { choice, .. } => install(home, &service(choice)?).await?,
+        Command::Uninstall(choice) => uninstall(&service(choice)?).await?,
+        Command::Restart => {
+            daemon::replace_broker(home).await?;
+            let pid = context.broker().info().await?.pid;
+            let words = || format!("amp now runs from {}", daemon::executable().display());
+            print::report(&json!({"broker_pid": pid}), words);
+        }
+        Command::Run => keep_running(home).await?,
+    }
+    Ok(())
+}
+
+async fn install(home: &Home, service: &Service) -> Result<()> {
+    home.prepare()?;
+    home.share_config()?;
+    let folder = service.path.parent().unwrap_or(Path::new("/"));
+    std::fs::create_dir_all(folder).cannot("create", folder)?;
+    files::write(&service.path, service.text.as_bytes())?;
+    // The file is of use without a manager to talk to, as in an image that is being built.
+    let started = service.start().await.inspect_err(|it| print::warnings([it.with_hint()])).is_ok();
+    let path = service.path.display();
+    print::report(&json!({"path": path.to_string(), "started": started}), || match started {
+        true => format!("{path} is installed and running. {}", service.advice()),
+        false => format!("{path} is written, and not running yet"),
+    });
+    Ok(())
+}
+
+async fn uninstall(service: &Service) -> Result<()> {
+    let (path, existed) = (service.path.display(), service.path.exists());
+    if existed {
+        print::warnings(service.stop().await.err().map(|it| it.message));
+        files::remove(&service.path)?;
+    }
+    print::report(&json!({"path": path.to_string(), "removed": existed}), || match existed {
+        true => format!("{path} is removed; `amp down` stops amp itself"),
+        false => format!("there is no {path}"),
+    });
+    Ok(())
+}
+
+/// After `amp down` it waits, and goes on once a command has started amp again.
+async fn keep_running(home: &Home) -> Result<()> {
+    let interrupted = signals::interruption()?;
+    home.prepare()?;
+    let _lock = Lock::try_take(&home.service_lock())?.ok_or_else(|| {
+        Error::new(ErrorCode::Conflict, "a service is already running for this home")
+            .hint("stop that one first")
+    })?;
+    daemon::replace_broker(home).await?;
+    tokio::select! {
+        () = interrupted => {}
+        () = daemon::keep_broker_running(home, || home.service_lock().exists()) => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! How much an agent may do before a brake holds its mail.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::written::{parse_duration, text_or_number};
+
+/// So many in each period, or in all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allowance {
+    pub count: u32,
+    pub period: Option<Duration>,
+}
+
+impl Allowance {
+    pub const UNLIMITED: Self = Self { count: u32::MAX, period: None };
+
+    /// For a rate, which makes no sense without a period.
+    pub fn periodic(self) -> Result<Self> {
+        if self.period.is_some() || self == Self::UNLIMITED {
+            return Ok(self);
+        }
+        let message = format!("a rate needs a period, such as {self}/1m");
+        Err(Error::new(ErrorCode::InvalidInput, message))
+    }
+}
+
+impl FromStr for Allowance {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let plain = text.trim().to_lowercase();
+        let parse = || {
+            let (count, period) = match plain.split_once('/') {
+                None => (&*plain, None),
+                Some((_, "")) => return None,
+                Some((count, period)) => {
+                    let period = parse_duration(period)
+                        .or_else(|_| parse_duration(&format!("1{}", period.trim())));
+                    (count, Some(period.ok().filter(|it| !it.is_zero())?))
+                }
+            };
+            Some(Self { count: count.trim().parse().ok().filter(|count| *count > 0)?, period })
+        };
+        (plain == "off").then_some(Self::UNLIMITED).or_else(parse).ok_or_else(|| {
+            let message = format!("{text:?} is not an allowance such as 30/1m, 200/1d, 200 or off");
+            Error::new(ErrorCode::InvalidInput, message)
+        })
+    }
+}
+
+/// People write a bare number without quotes.
+impl<'de> Deserialize<'de> for Allowance {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = match from.is_human_readable() {
+            true => text_or_number(from)?,
+            false => String::deserialize(from)?,
+        };
+        text.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl Serialize for Allowance {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+impl fmt::Display for Allowance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.period {
+            Some(period) => write!(f, "{}/{}", self.count, humantime::format_duration(period)),
+            None if *self == Self::UNLIMITED => f.pad("off"),
+            None => self.count.fmt(f),
+        }
+    }
+}
+
+/// What holds for an agent that has no allowances of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub chain: u32,
+    #[serde(deserialize_with = "rate")]
+    pub rate: Allowance,
+    pub turns: Allowance,
+}
+
+fn rate<'de, D: Deserializer<'de>>(from: D) -> Result<Allowance, D::Error> {
+    Allowance::deserialize(from)?.periodic().map_err(serde::de::Error::custom)
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let off = Allowance::UNLIMITED;
+        Self { chain: limits::CHAIN_MESSAGES, rate: off, turns: off }
+    }
+}

@@ -1,0 +1,347 @@
+//! `config.toml`.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result, limits};
+use serde::de::Error as _;
+use serde::de::value::{self, StrDeserializer};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::written::duration;
+use crate::{Home, Limits, files, parse_toml};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// For an agent whose command, profile and provider do not say.
+    pub delivery: Delivery,
+    pub tmux: Tmux,
+    pub attach: Attach,
+    pub mail: Mail,
+    pub timing: Timing,
+    pub tasks: Tasks,
+    pub spawn: Spawn,
+    pub brakes: Limits,
+    pub team: Team,
+    pub peers: PeerLimits,
+    pub log: Log,
+}
+
+/// How mail gets into an agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Delivery {
+    #[default]
+    Typing,
+    /// Through our plugin where the CLI has one, and by typing when that fails.
+    Plugin,
+}
+
+impl FromStr for Delivery {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        one_of(text, "typing or plugin")
+    }
+}
+
+impl FromStr for Consent {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        one_of(text, "allow, ask or deny")
+    }
+}
+
+fn one_of<'de, T: Deserialize<'de>>(text: &str, choices: &str) -> Result<T> {
+    T::deserialize(StrDeserializer::<value::Error>::new(text))
+        .map_err(|_| Error::new(ErrorCode::InvalidInput, format!("{text:?} is not {choices}")))
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tmux {
+    pub program: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
+    /// A session that amp has made shows its agent's name and state.
+    pub status: bool,
+}
+
+impl Default for Tmux {
+    fn default() -> Self {
+        Self { program: None, socket: None, status: true }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Attach {
+    /// A terminal that amp knows, or the command that opens a tab.
+    pub tab: Option<String>,
+    /// Where `ssh` finds each host, if not by its name or by the mesh's own link.
+    pub ssh: BTreeMap<Name, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mail {
+    #[serde(deserialize_with = "duration")]
+    pub ttl: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub history: Duration,
+    #[serde(deserialize_with = "turn_bytes")]
+    pub turn_bytes: usize,
+    pub pending_messages: u64,
+    pub pending_bytes: u64,
+}
+
+impl Default for Mail {
+    fn default() -> Self {
+        Self {
+            ttl: limits::TTL,
+            history: limits::HISTORY,
+            turn_bytes: limits::TURN_BYTES,
+            pending_messages: limits::PENDING_MESSAGES,
+            pending_bytes: limits::PENDING_BYTES,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timing {
+    /// How long mail may wait on a screen that no rule knows before the person is told.
+    #[serde(deserialize_with = "duration")]
+    pub alert_after: Duration,
+    /// How long typed mail may go without proof before it is `uncertain`.
+    #[serde(deserialize_with = "duration")]
+    pub confirm_within: Duration,
+    /// How long a usage limit that names no end lasts before it is first put to the test.
+    #[serde(deserialize_with = "duration")]
+    pub probe_after: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            alert_after: Duration::from_secs(60),
+            confirm_within: Duration::from_secs(45),
+            probe_after: Duration::from_secs(30),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tasks {
+    #[serde(deserialize_with = "duration")]
+    pub deadline: Duration,
+    /// How long a worker may sit idle, with no hook to say that its turn is over, before it counts
+    /// as having stopped.
+    #[serde(deserialize_with = "duration")]
+    pub remind_after: Duration,
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        Self { deadline: limits::TASK_DEADLINE, remind_after: Duration::from_secs(5) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Spawn {
+    /// For an agent whose command, profile and parent name none.
+    pub provider: Option<String>,
+    pub by_agents: Consent,
+    pub max_depth: u32,
+    pub max_agents: usize,
+}
+
+impl Default for Spawn {
+    fn default() -> Self {
+        Self {
+            provider: None,
+            by_agents: Consent::Allow,
+            max_depth: limits::SPAWN_DEPTH,
+            max_agents: limits::SPAWNED_AGENTS,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Team {
+    /// Whose board, topics and notes this host uses, if not its own.
+    pub host: Option<Name>,
+    /// How long a worker may be out of reach before its work goes to another.
+    #[serde(deserialize_with = "duration")]
+    pub absent_after: Duration,
+    /// How many failures in a row open a circuit breaker.
+    pub failures: NonZeroU32,
+    /// How long it then stays open. This doubles with each trial that fails.
+    #[serde(deserialize_with = "duration")]
+    pub cool_off: Duration,
+}
+
+impl Default for Team {
+    fn default() -> Self {
+        let (minute, failures) = (Duration::from_secs(60), NonZeroU32::MIN.saturating_add(2));
+        Self { host: None, absent_after: minute, failures, cool_off: minute }
+    }
+}
+
+/// What one other host may send to the broker, and to each sidecar. Past it, its frames are
+/// refused, and its mail stays queued with it.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PeerLimits {
+    pub frames_per_second: NonZeroU64,
+    pub bytes_per_second: NonZeroU64,
+    pub bytes_per_hour: NonZeroU64,
+}
+
+impl Default for PeerLimits {
+    fn default() -> Self {
+        let at_least_one = |value: u64| NonZeroU64::MIN.saturating_add(value - 1);
+        Self {
+            frames_per_second: at_least_one(2000),
+            bytes_per_second: at_least_one(64 << 20),
+            bytes_per_hour: at_least_one(8 << 30),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Consent {
+    Allow,
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    #[serde(deserialize_with = "level")]
+    pub level: tracing::Level,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self { level: tracing::Level::INFO }
+    }
+}
+
+impl Config {
+    /// The defaults if there is no file.
+    pub fn load(home: &Home) -> Result<Self> {
+        let path = home.config_file();
+        parse_toml(&files::read(&path)?.unwrap_or_default(), &path)
+    }
+}
+
+fn turn_bytes<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    let range = limits::TURN_BYTES_RANGE;
+    Some(usize::deserialize(from)?).filter(|bytes| range.contains(bytes)).ok_or_else(|| {
+        D::Error::custom(format!("turn_bytes must be from {} to {}", range.start(), range.end()))
+    })
+}
+
+fn level<'de, D: Deserializer<'de>>(from: D) -> Result<tracing::Level, D::Error> {
+    let parsed = String::deserialize(from)?.trim().parse();
+    parsed.map_err(|_| D::Error::custom("level must be error, warn, info, debug or trace"))
+}
+
+/// The configuration of a long-running process, which follows the file.
+pub struct Settings {
+    home: Home,
+    path: PathBuf,
+    loaded: Mutex<Loaded>,
+}
+
+#[derive(Default)]
+struct Loaded {
+    modified: Option<SystemTime>,
+    config: Arc<Config>,
+    broken: bool,
+}
+
+impl Settings {
+    pub fn new(home: &Home) -> Self {
+        Self { home: home.clone(), path: home.config_file(), loaded: Mutex::default() }
+    }
+
+    /// The last settings that could be read. A typo in the file must not stop delivery.
+    pub fn current(&self) -> Arc<Config> {
+        self.refresh().0
+    }
+
+    /// The settings, unless the file is broken: nothing is deleted on a guess.
+    pub fn certain(&self) -> Option<Arc<Config>> {
+        let (config, broken) = self.refresh();
+        (!broken).then_some(config)
+    }
+
+    fn refresh(&self) -> (Arc<Config>, bool) {
+        let modified = self.path.metadata().and_then(|file| file.modified()).ok();
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        if modified != loaded.modified {
+            let result = Config::load(&self.home);
+            (loaded.modified, loaded.broken) = (modified, result.is_err());
+            match result {
+                Ok(config) => loaded.config = Arc::new(config),
+                Err(error) => tracing::warn!(%error, "keeping the earlier settings"),
+            }
+        }
+        (loaded.config.clone(), loaded.broken)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::parse_duration;
+
+    fn parse(text: &str) -> Result<Config> {
+        parse_toml(text.as_bytes(), Path::new("config.toml"))
+    }
+
+    #[test]
+    fn a_bom_and_crlf_read_like_a_clean_file() {
+        let clean = "# mine\n[mail]\nttl = \"2h\"\nhistory = 90\n";
+        let config = parse(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))).unwrap();
+        assert_eq!(config, parse(clean).unwrap());
+        assert_eq!((config.mail.ttl.as_secs(), config.mail.history.as_secs()), (7200, 90));
+    }
+
+    #[test]
+    fn errors_name_the_file_the_line_and_the_cause() {
+        for (text, expected) in [
+            ("[mail]\n\ntll = 3", "config.toml, line 3: unknown field `tll`"),
+            ("[mail]\nttl = \"soon\"", "config.toml, line 2: \"soon\" is not a duration"),
+            ("[mail]\nturn_bytes = 5", "config.toml, line 2: turn_bytes must be from"),
+            ("[mail", "config.toml, line 1: "),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.message.starts_with(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn durations() {
+        for (text, millis) in [("500ms", 500), ("30s", 30_000), ("5m", 300_000), ("1.5", 1500)] {
+            assert_eq!(parse_duration(text).unwrap(), Duration::from_millis(millis));
+        }
+        for text in ["", "-1", "nan", "inf", "1e30", "5 parsecs"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Starts amp's background processes, and keeps the broker running.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use amp_mesh_link::Link;
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::{Build, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Lock, Process, files};
+
+/// Also how long a broker that is not suspended may stay mute before it is replaced.
+const BROKER_ANSWERS_WITHIN: Duration = Duration::from_secs(10);
+
+/// The longest pause between attempts to bring a process back.
+pub const RESTART_PAUSE: Duration = Duration::from_secs(1);
+
+/// The command by which a running version tells that a file is amp, and how the answer begins.
+pub const PROBE: &str = "probe";
+pub const PROBE_ANSWER: &str = "amp-mesh ";
+
+/// The absolute path of this program. After an upgrade it leads to the new version.
+pub fn executable() -> &'static Path {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    PATH.get_or_init(|| amp_mesh_platform::program_path().unwrap_or_else(|_| "amp".into()))
+}
+
+/// A background process of this program, tied to no directory, terminal, pane or agent.
+pub fn command(home: &Home, arguments: &[&str]) -> Command {
+    let mut command = Command::new(executable());
+    command.args(arguments).arg("--home").arg(home.state()).current_dir("/");
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    for variable in [HOME_VARIABLE, LAUNCH_VARIABLE, "TMUX", "TMUX_PANE"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+/// Runs one of our own commands that takes a question and gives a result, both as JSON.
+pub async fn consult<T: DeserializeOwned>(
+    mut command: Command,
+    question: &impl Serialize,
+) -> Result<T> {
+    let running = async {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            stdin.write_all(&serde_json::to_vec(question)?).await?;
+        }
+        Ok::<_, std::io::Error>(serde_json::from_slice(&child.wait_with_output().await?.stdout)?)
+    };
+    running.await.cannot("run", executable())?
+}
+
+/// The other side of [`consult`].
+pub fn question<T: DeserializeOwned>() -> Result<T> {
+    serde_json::from_reader(std::io::stdin().lock()).map_err(|_| not_understood())
+}
+
+pub fn not_understood() -> Error {
+    Error::new(ErrorCode::Unsupported, "the broker and the amp command are of different versions")
+        .hint("on that host, run `amp service restart`")
+}
+
+/// Lets the broker be started again after `amp down`.
+pub fn allow_start(home: &Home) -> Result<()> {
+    files::remove(&home.down_marker())
+}
+
+/// A link to the broker, which is started if it is dead and replaced if it is frozen.
+pub async fn reach_broker(home: &Home) -> Result<Link> {
+    let began = Instant::now();
+    let mut pause = Duration::from_millis(2);
+    let first_holder = Lock::holder(&home.broker_lock());
+    loop {
+        let error = match amp_mesh_link::connect(&home.broker_socket()).await {
+            Err(error) if error.code == ErrorCode::Unreachable => error,
+            reached_or_refused => return reached_or_refused,
+        };
+        if home.down_marker().exists() {
+            return Err(Error::new(ErrorCode::Conflict, "amp was shut down with `amp down`")
+                .hint("run the command again to start it"));
+        }
+        let overdue = began.elapsed() > BROKER_ANSWERS_WITHIN;
+        match Lock::holder(&home.broker_lock()) {
+            None => start_broker(home).await?,
+            Some(broker) if broker.is_stopped() || (overdue && first_holder == Some(broker)) => {
+                tracing::warn!(pid = broker.pid, "replacing a frozen broker");
+                broker.kill();
+            }
+            Some(_) => {}
+        }
+        if began.elapsed() > BROKER_ANSWERS_WITHIN + 3 * RESTART_PAUSE {
+            return Err(Error { message: format!("the broker does not answer: {error}"), ..error }
+                .hint(format!("its log is in {}", home.logs().display())));
+        }
+        tokio::time::sleep(pause).await;
+        pause = (2 * pause).min(RESTART_PAUSE / 2);
+    }
+}
+
+/// Ends the broker, and starts one of this build, which then replaces the processes of others.
+pub async fn replace_broker(home: &Home) -> Result<()> {
+    /// The sidecars of another build may be quicker to start their own.
+    const ATTEMPTS: usize = 20;
+    allow_start(home)?;
+    for _ in 0..ATTEMPTS {
+        Process::end_all(Lock::holder(&home.broker_lock()).as_slice(), BROKER_ANSWERS_WITHIN).await;
+        reach_broker(home).await?;
+        if Lock::build(&home.broker_lock()) == Build::installed() {
+            return Ok(());
+        }
+    }
+    Err(Error::new(ErrorCode::Conflict, "another amp keeps starting its own broker")
+        .hint("`amp down` ends all of it, and the agents too"))
+}
+
+/// Runs `amp broker --detach`, which returns once the broker listens or says why it cannot.
+async fn start_broker(home: &Home) -> Result<()> {
+    home.prepare()?;
+    home.share_config()?;
+    let mut starter = command(home, &["broker", "--detach"]);
+    // `output` would pipe stdout too.
+    let child = starter.stderr(Stdio::piped()).kill_on_drop(true).spawn();
+    let ended = child.cannot("run", executable())?.wait_with_output();
+    match tokio::time::timeout(BROKER_ANSWERS_WITHIN, ended).await {
+        Ok(Ok(output)) => serde_json::from_slice::<Error>(&output.stderr).map_or(Ok(()), Err),
+        _ => Ok(()),
+    }
+}
+
+/// Brings the broker back whenever it dies or freezes, for as long as `wanted` holds.
+pub async fn keep_broker_running(home: &Home, wanted: impl Fn() -> bool) {
+    /// Rare, because every idle sidecar wakes for it.
+    const CHECK_EVERY: Duration = Duration::from_secs(4);
+    while wanted() {
+        let Ok(mut link) = reach_broker(home).await else {
+            tokio::time::sleep(RESTART_PAUSE).await;
+            continue;
+        };
+        let broker = Lock::holder(&home.broker_lock());
+        while tokio::time::timeout(CHECK_EVERY, link.closed()).await.is_err() {
+            if !wanted() || broker.is_some_and(|broker| broker.is_stopped()) {
+                break;
+            }
+        }
+        // Spread out, so that fifty sidecars do not each start one.
+        let jitter = u64::from(std::process::id()) * 37 % 300;
+        tokio::time::sleep(Duration::from_millis(20 + jitter)).await;
+    }
+}

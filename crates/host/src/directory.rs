@@ -1,0 +1,304 @@
+//! The mailboxes of this host and of its mesh, and their keys.
+//!
+//! The broker alone writes here. Everybody reads the files themselves, which is why mail keeps
+//! flowing while the broker is dead.
+
+use std::fs;
+use std::sync::Arc;
+
+use amp_mesh_protocol::{
+    Address, Error, ErrorCode, IoContext, Keyring, Name, Party, PublicKey, Result, SecretKey,
+    Source, Timestamp, Verifier, did_you_mean,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Home, MailboxDir, Roster, files};
+
+/// What others need to know to write to a mailbox.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Card {
+    pub name: Name,
+    /// `None` on this host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<Name>,
+    /// Its first key, which names it for good.
+    pub key: PublicKey,
+    #[serde(default, skip_serializing_if = "Keyring::is_empty")]
+    pub keyring: Keyring,
+    /// Where the sidecar of another host's agent listens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// Its agent executes what it is sent, so a body must be typed whole or not at all.
+    pub raw: bool,
+    /// `None` unless an agent spawned it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Lineage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub door: Option<Door>,
+}
+
+/// A mailbox that speaks for somebody outside. All that it sends is external.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Door {
+    /// A process of its own owns it. Otherwise it is an agent's that has no pane.
+    pub gateway: bool,
+    /// Of a message that names none.
+    pub source: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// `None` for another host's agent.
+    pub parent: Option<Party>,
+    /// One for the child of an agent that the person started.
+    pub depth: u32,
+}
+
+impl Card {
+    pub fn party(&self) -> Party {
+        Party {
+            address: Address { name: self.name.clone(), host: self.host.clone() },
+            key: self.key,
+        }
+    }
+
+    pub fn is_gateway(&self) -> bool {
+        self.door.as_ref().is_some_and(|door| door.gateway)
+    }
+
+    pub fn is_agent(&self) -> bool {
+        self.name.is_agent() && !self.is_gateway()
+    }
+
+    pub fn current_key(&self) -> PublicKey {
+        self.keyring.current(self.key)
+    }
+
+    /// On this host old keys stay good, since whoever could use one here can read the new one too.
+    pub fn verifier(&self) -> Result<Verifier> {
+        let now = if self.host.is_some() { Timestamp::now() } else { Timestamp(0) };
+        self.keyring.verifier(self.key, now)
+    }
+
+    pub fn depth(&self) -> u32 {
+        self.lineage.as_ref().map_or(0, |lineage| lineage.depth)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Directory<'a>(pub &'a Home);
+
+impl Directory<'_> {
+    /// Every mailbox, `me` included, in order.
+    pub fn names(self) -> Vec<Name> {
+        let entries = fs::read_dir(self.0.mailboxes()).into_iter().flatten().flatten();
+        let mut names: Vec<Name> = entries
+            .filter(|entry| entry.path().is_dir())
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect();
+        names.sort();
+        names
+    }
+
+    /// Every mailbox but `me`, the team's and the gateways'.
+    pub fn agents(self) -> Vec<Name> {
+        self.names().into_iter().filter(|name| name.is_agent() && !self.is_gateway(name)).collect()
+    }
+
+    pub fn gateways(self) -> Vec<Name> {
+        self.names().into_iter().filter(|name| self.is_gateway(name)).collect()
+    }
+
+    pub fn is_gateway(self, name: &Name) -> bool {
+        matches!(files::read_json::<Card>(&self.0.mailbox(name).card()), Ok(Some(it)) if it.is_gateway())
+    }
+
+    pub fn require_agent(self, name: &Name) -> Result<()> {
+        if !self.is_gateway(name) {
+            return name.require_agent();
+        }
+        Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" is a gateway, not an agent"))
+            .hint(format!("`amp gateway ls` shows it, and `amp gateway rm {name}` removes it")))
+    }
+
+    pub fn card(self, name: &Name) -> Result<Card> {
+        files::read_json(&self.0.mailbox(name).card())?.ok_or_else(|| self.unknown(name))
+    }
+
+    /// Those that can be read.
+    pub fn cards(self) -> impl Iterator<Item = Card> {
+        self.names().into_iter().flat_map(move |name| self.card(&name))
+    }
+
+    /// The host of an address, unless that is this one.
+    pub fn other_host(self, address: &Address) -> Result<Option<Name>> {
+        let Some(host) = &address.host else { return Ok(None) };
+        let known = |it: Arc<Roster>| (it.is_us(host), it.host(host).map(|it| it.name.clone()));
+        match Roster::load(self.0)?.map(known) {
+            Some((true, _)) => Ok(None),
+            Some((_, Ok(current))) => Ok(Some(current)),
+            _ if is_this_machine(host) => Ok(None),
+            Some((_, Err(unknown))) => Err(unknown),
+            None => Err(Error::new(ErrorCode::UnknownAddress, format!("no host named \"{host}\""))
+                .hint(format!("an agent on this machine is plain \"{}\"", address.name))),
+        }
+    }
+
+    /// The name that an address has on this host.
+    pub fn local_name(self, address: &Address) -> Result<Name> {
+        let Some(host) = self.other_host(address)? else { return Ok(address.name.clone()) };
+        Err(Error::new(ErrorCode::NotAllowed, format!("\"{address}\" is on another host"))
+            .hint(format!("only a command on {host} can do that")))
+    }
+
+    pub fn resolve(self, address: &Address) -> Result<Card> {
+        self.card(&self.local_name(address)?)
+    }
+
+    /// The mailbox at `address`, on whichever host.
+    pub fn find(self, address: &Address) -> Result<Card> {
+        match (self.other_host(address)?, Roster::load(self.0)) {
+            (Some(host), Ok(Some(roster))) => roster.host(&host)?.card(&address.name).cloned(),
+            _ => self.resolve(address),
+        }
+    }
+
+    /// The mailbox of `party`, on whichever host and whatever that is called by now.
+    pub fn recognise(self, party: &Party) -> Result<Card> {
+        let here = Party { address: party.address.name.clone().into(), key: party.key };
+        let unknown = match self.confirm(&here) {
+            Ok(card) => return Ok(card),
+            Err(error) if party.address.host.is_none() => error,
+            Err(_) => {
+                let message = format!("\"{}\" was removed, or its host revoked", party.address);
+                Error::new(ErrorCode::UnknownAddress, message)
+            }
+        };
+        let roster = Roster::load(self.0)?;
+        let held = roster.as_ref().and_then(|roster| roster.holder_of(party.key));
+        held.map(|(_, card)| card.clone())
+            .filter(|card| card.name == here.address.name)
+            .ok_or(unknown)
+    }
+
+    /// Succeeds if `party` still holds its address, on this host.
+    pub fn confirm(self, party: &Party) -> Result<Card> {
+        Some(self.resolve(&party.address)?).filter(|card| card.key == party.key).ok_or_else(|| {
+            let message = format!("\"{}\" is another agent now", party.address);
+            Error::new(ErrorCode::UnknownAddress, message)
+        })
+    }
+
+    pub fn unknown(self, name: &Name) -> Error {
+        const LISTED: usize = 12;
+        let names = self.names();
+        let names = || names.iter().filter(|name| !name.is_team()).map(Name::as_str);
+        let hint = did_you_mean(name.as_str(), names()).unwrap_or_else(|| {
+            match names().filter(|name| *name != "me").take(LISTED).collect::<Vec<_>>() {
+                none if none.is_empty() => "there are none yet; start one with `amp spawn`".into(),
+                some => format!("`amp ls` lists the agents: {}", some.join(", ")),
+            }
+        });
+        Error::new(ErrorCode::UnknownAddress, format!("no agent named \"{name}\"")).hint(hint)
+    }
+
+    /// Creates a mailbox with a new key. It appears whole or not at all.
+    pub fn create(self, name: &Name, raw: bool, lineage: Option<Lineage>) -> Result<Card> {
+        self.create_with(name, raw, lineage, None)
+    }
+
+    pub fn create_door(self, name: &Name, door: Door) -> Result<Card> {
+        self.create_with(name, false, None, Some(door))
+    }
+
+    fn create_with(
+        self,
+        name: &Name,
+        raw: bool,
+        lineage: Option<Lineage>,
+        door: Option<Door>,
+    ) -> Result<Card> {
+        let path = self.0.mailbox(name).0;
+        if path.exists() {
+            self.require_agent(name)?;
+            let message = format!("there is already an agent named \"{name}\"");
+            return Err(Error::new(ErrorCode::Conflict, message).hint(format!(
+                "choose another name; if it has stopped, `amp resume {name}` starts it again and \
+                 `amp rm {name}` frees the name"
+            )));
+        }
+        let scratch = self.scratch()?;
+        let draft = MailboxDir(scratch.path().join("new"));
+        files::make_private_dir(draft.path())?;
+        let key = SecretKey::generate();
+        let card = Card {
+            name: name.clone(),
+            host: None,
+            key: key.public(),
+            keyring: Keyring::default(),
+            port: None,
+            raw,
+            lineage,
+            door,
+        };
+        if card.door.as_ref().is_some_and(|door| !door.gateway) {
+            files::touch(&draft.paneless_marker())?;
+        }
+        files::write(&draft.key(), hex::encode(key.seed()).as_bytes())?;
+        files::write_json(&draft.card(), &card)?;
+        fs::rename(draft.path(), &path).cannot("create", &path)?;
+        files::sync_parent(&path)?;
+        Ok(card)
+    }
+
+    /// Deletes a mailbox that nobody has open.
+    pub fn remove(self, name: &Name) -> Result<()> {
+        let path = self.0.mailbox(name).0;
+        // The name goes in one step. A rename needs no room, so this works on a full disk.
+        let doomed = self.0.mailboxes().join(format!(".removed-{name}"));
+        let _ = fs::remove_dir_all(&doomed);
+        fs::rename(&path, &doomed).cannot("remove", &path)?;
+        fs::remove_dir_all(&doomed).cannot("remove", &doomed)
+    }
+
+    pub fn secret_key(self, card: &Card) -> Result<SecretKey> {
+        let path = self.0.mailbox(&card.name).key();
+        let text = files::read(&path)?.unwrap_or_default();
+        let seeds = text
+            .split(|&byte| byte == b'\n')
+            .flat_map(|it| hex::FromHex::from_hex(it.trim_ascii()));
+        seeds.map(SecretKey::from_seed).find(|key| key.public() == card.current_key()).ok_or_else(
+            || {
+                Error::new(ErrorCode::Damaged, format!("the key {} is damaged", path.display()))
+                    .hint("restore it from a backup, or remove the agent with `amp rm --force`")
+            },
+        )
+    }
+
+    /// Gives a mailbox a new key, which its next owner signs with. The old one is believed `until`.
+    pub fn rotate(self, name: &Name, until: Timestamp) -> Result<()> {
+        let (mut card, files) = (self.card(name)?, self.0.mailbox(name));
+        let (old, new) = (self.secret_key(&card)?, SecretKey::generate());
+        card.keyring.rotate(card.key, &old, new.public(), until);
+        let [old, new] = [old, new].map(|key| hex::encode(key.seed()));
+        // Both are on file for the moment in which the card may name either.
+        files::write(&files.key(), format!("{old}\n{new}").as_bytes())?;
+        files::write_json(&files.card(), &card)?;
+        files::write(&files.key(), new.as_bytes())
+    }
+
+    /// A directory whose leading dot keeps it from being taken for a mailbox.
+    fn scratch(self) -> Result<tempfile::TempDir> {
+        let parent = self.0.mailboxes();
+        tempfile::Builder::new().prefix(".new-").tempdir_in(&parent).cannot("write to", &parent)
+    }
+}
+
+/// What this machine calls itself, if that will do as a name.
+pub fn machine_name() -> Option<Name> {
+    rustix::system::uname().nodename().to_string_lossy().split('.').next()?.parse().ok()
+}
+
+fn is_this_machine(host: &Name) -> bool {
+    ["local", "localhost"].contains(&host.as_str()) || machine_name().as_ref() == Some(host)
+}

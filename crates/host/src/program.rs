@@ -1,0 +1,50 @@
+//! Which build of amp a process runs, so that an upgrade can be noticed.
+
+use std::fmt;
+use std::fs::Metadata;
+use std::num::ParseIntError;
+use std::os::unix::fs::MetadataExt;
+use std::str::FromStr;
+use std::sync::OnceLock;
+
+use crate::daemon::executable;
+
+/// Stands for one file of the program. A version would not tell two builds of it apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Build(u64);
+
+impl Build {
+    /// The first call also fixes the [`executable`], so make it before an upgrade can come between.
+    pub fn ours() -> Self {
+        static OURS: OnceLock<Build> = OnceLock::new();
+        *OURS.get_or_init(|| {
+            executable();
+            amp_mesh_platform::program_file().map(Self::of).unwrap_or_default()
+        })
+    }
+
+    /// The one that a process started now would run.
+    pub fn installed() -> Option<Self> {
+        executable().metadata().ok().map(Self::of)
+    }
+
+    /// Other versions compare this with their own, so it must stay as it is.
+    fn of(file: Metadata) -> Self {
+        let modified = file.mtime().wrapping_mul(1_000_000_000).wrapping_add(file.mtime_nsec());
+        Self(file.ino().rotate_left(32) ^ file.len() ^ modified.cast_unsigned())
+    }
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for Build {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}

@@ -1,0 +1,132 @@
+//! By `/proc` and pidfds.
+
+// In a test of the portable feature, nothing here is exported.
+#![cfg_attr(feature = "portable", allow(unreachable_pub))]
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode};
+use rustix::process::{Pid, PidfdFlags};
+
+use crate::Facts;
+
+/// `None` if the process is gone or a zombie.
+pub fn facts(pid: u32) -> Option<Facts> {
+    Some(stat(pid)?.0)
+}
+
+/// The group that the input of its terminal goes to.
+pub fn foreground_group(pid: u32) -> Option<u32> {
+    stat(pid)?.1
+}
+
+fn stat(pid: u32) -> Option<(Facts, Option<u32>)> {
+    // One read, since every idle sidecar is checked this way. Our fields are near the front.
+    let mut stat = [0; 1024];
+    let length = File::open(entry(pid, "stat")).ok()?.read(&mut stat).ok()?;
+    parse_stat(&String::from_utf8_lossy(&stat[..length]))
+}
+
+fn parse_stat(stat: &str) -> Option<(Facts, Option<u32>)> {
+    // The name in front may itself hold blanks and brackets.
+    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let number = |index: usize| fields.get(index)?.parse::<u32>().ok();
+    let state = *fields.first().filter(|state| !matches!(**state, "Z" | "X"))?;
+    let facts = Facts {
+        started: fields.get(19)?.parse().ok()?,
+        stopped: state == "T",
+        parent: number(1)?,
+        group: number(2)?,
+        session: number(3)?,
+    };
+    Some((facts, number(5)))
+}
+
+pub fn pids() -> Vec<u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn arguments(pid: u32) -> Vec<OsString> {
+    words(&entry(pid, "cmdline"))
+}
+
+/// Each `NAME=value` that the process started with.
+pub fn environment(pid: u32) -> Vec<OsString> {
+    words(&entry(pid, "environ"))
+}
+
+pub fn directory(pid: u32) -> Option<PathBuf> {
+    entry(pid, "cwd").read_link().ok()
+}
+
+/// It decides whether a logout or the end of a service kills the process.
+pub fn control_group(pid: u32) -> Option<String> {
+    fs::read_to_string(entry(pid, "cgroup")).ok()
+}
+
+/// The same for two processes that see the same mounts.
+pub fn mount_namespace(pid: u32) -> Option<PathBuf> {
+    entry(pid, "ns/mnt").read_link().ok()
+}
+
+/// Becomes readable once the process has ended. `None` before Linux 5.10.
+pub fn exit_handle(pid: u32) -> Option<OwnedFd> {
+    rustix::process::pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::NONBLOCK).ok()
+}
+
+/// Where this program was started from, even if that file has been replaced since.
+pub fn program_path() -> io::Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    let replaced = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
+    Ok(replaced.map(|it| OsStr::from_bytes(it).into()).unwrap_or(path))
+}
+
+/// The file that this process runs.
+pub fn program_file() -> io::Result<Metadata> {
+    fs::metadata("/proc/self/exe")
+}
+
+pub fn make_fifo(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?)
+}
+
+/// A short path to a directory, for as long as this value lives.
+pub struct Shortcut(File);
+
+impl Shortcut {
+    pub fn to(directory: &Path) -> io::Result<Self> {
+        File::open(directory).map(Self)
+    }
+
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
+}
+
+fn entry(pid: u32, name: &str) -> PathBuf {
+    format!("/proc/{pid}/{name}").into()
+}
+
+fn words(path: &Path) -> Vec<OsString> {
+    let bytes = fs::read(path).unwrap_or_default();
+    let word = |it: &[u8]| OsStr::from_bytes(it.strip_suffix(b"\0").unwrap_or(it)).into();
+    bytes.split_inclusive(|&byte| byte == 0).map(word).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_imitates_the_fields_does_not_shift_them() {
+        let stat = "7 (a) R 1 (b) T 2 3 4 34816 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 555 0";
+        let facts = Facts { started: 555, stopped: true, parent: 2, group: 3, session: 4 };
+        assert_eq!(parse_stat(stat), Some((facts, None)));
+    }
+}
