@@ -6,7 +6,8 @@ use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
 use amp_mesh_patterns::task::{Meaning, meaning};
 use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};
 
-use crate::compose::{Composed, Item, Style, can_type_raw, compose, trailer};
+use crate::compose::{Composed, Item, Style, can_type_raw, compose};
+use crate::markers::trailer;
 
 /// The CLIs cut short what a hook adds to a turn from 10,000 characters on.
 const MID_TURN_BYTES: usize = 9000;

@@ -7,7 +7,7 @@ use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 
 use crate::agent::Agent;
 use crate::delivery::Keys;
-use crate::view::{Subject, View};
+use crate::observer::{Subject, View};
 
 /// Two keys any closer are read as one escape sequence.
 const BETWEEN_KEYS: Duration = Duration::from_millis(200);

@@ -1,40 +1,39 @@
 //! One process per agent: a mailbox whose outlet is a tmux pane.
 //!
-//! A message's path reads in this order: [`delivery`] decides, `driver` obeys, `lookout` looks,
-//! [`claims`] and [`compose`] make the text, and [`tmux`] types it. Beside that, `minder` decides
-//! when a task's caller or the person must hear of the agent's state, and `chores` tells them.
+//! A message's path from the inbox to the pane reads in this order:
+//!
+//! 1. `driver/mod.rs` wakes for new mail, output or a hook, and does what the machine asks.
+//! 2. `observer/mod.rs` looks at the pane, and has the agent's [`provider`] name its state.
+//! 3. `delivery/mod.rs` is that machine. It decides when mail may go in, with no I/O and no clock.
+//! 4. `claims.rs` commits the mail that is next, as the text that [`compose`] makes of it.
+//! 5. `tmux/keys.rs` pastes that text and presses Enter, each under a guard that tmux checks.
+//! 6. `delivery/attempt.rs` judges when Enter is safe, and whether the agent took the text.
+//!
+//! Around that path, [`launch`] starts or adopts a program, [`agent`] is what is on record about
+//! it, [`hook`] runs inside its CLI, and `oversight` tells others when it stops or is stuck.
 
-pub mod adoption;
 pub mod agent;
-mod billboard;
-mod chores;
 pub mod claims;
 pub mod compose;
-mod conversation;
 pub mod delivery;
 mod driver;
-mod environment;
-pub mod handshake;
 pub mod hook;
-pub mod identity;
-pub mod inlet;
 pub mod interrupt;
-pub mod journal;
-pub mod last_words;
 pub mod launch;
-mod lookout;
-mod minder;
+mod markers;
+mod observer;
 mod output;
+mod oversight;
 pub mod programs;
 pub mod provider;
-mod reset_time;
-pub mod sandbox;
 pub mod screen;
 mod sidecar;
-mod terminal;
 pub mod tmux;
-mod view;
 
+pub use agent::{handshake, identity, last_words};
+pub use hook::inlet;
+pub use launch::{adoption, sandbox};
 #[cfg(feature = "fuzzing")]
-pub use reset_time::read_reset_time;
+pub use observer::reset_time::read_reset_time;
+use oversight as chores;
 pub use sidecar::run;

@@ -6,8 +6,8 @@ use amp_mesh_patterns::task::{Meaning, meaning};
 use amp_mesh_protocol::{Kind, Origin, Priority, Timestamp, limits, neutralise};
 
 use super::calls::Calls;
-use super::markers::mark_imitations;
 use super::{Item, Style};
+use crate::markers::mark_imitations;
 
 /// Younger mail is simply new.
 const AGE_WORTH_TELLING: Duration = Duration::from_secs(10);

@@ -1,7 +1,6 @@
 //! Turns waiting mail into the text that is typed.
 
 mod calls;
-mod markers;
 mod message;
 #[cfg(test)]
 mod tests;
@@ -12,9 +11,9 @@ use amp_mesh_patterns::task::{Meaning, meaning};
 use amp_mesh_protocol::{Envelope, Nonce, Timestamp, limits, neutralise};
 
 pub(crate) use self::calls::reminder;
-pub(crate) use self::markers::trailer_of;
-pub use self::markers::{claims_in, trailer};
 use self::message::Message;
+pub use crate::markers::claims_in;
+use crate::markers::trailer;
 use crate::provider::Provider;
 
 /// The least room in a turn: a preview, and a header to go with it.

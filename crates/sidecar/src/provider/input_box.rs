@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::likeness::{is_fragile, skeleton, slack, squeeze};
 use super::pattern::Pattern;
 use super::{Fold, Holds};
-use crate::compose::trailer_of;
+use crate::markers::trailer_of;
 use crate::screen::{Cell, Screen, cells_in, text_of};
 
 /// A box keeps at most this many columns free on its right. Text that reaches them may have

@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::prompt::{Prompt, is_text};
-use crate::compose::trailer_of;
+use crate::markers::trailer_of;
 use crate::provider::Holds;
 use crate::provider::likeness::{shows, slack};
 use crate::provider::pattern::Pattern;

@@ -12,7 +12,7 @@ use self::prompt::Prompt;
 use super::likeness::squeeze;
 use super::pattern::Pattern;
 use super::{Holds, Patterns, Reading};
-use crate::compose::trailer_of;
+use crate::markers::trailer_of;
 use crate::screen::{Cell, Screen, join_trimmed, text_of};
 
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use amp_mesh_mailbox::host::{Card, Home};
 use amp_mesh_protocol::{Name, Party};
 
-use crate::agent::Agent;
+use super::Agent;
 use crate::tmux::Pane;
 
 const LAST_LINES: usize = 15;

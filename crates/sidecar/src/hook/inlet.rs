@@ -15,10 +15,10 @@ use rustix::process::getppid;
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
 
+use super::journal;
 use crate::agent::Agent;
+use crate::agent::identity::LaunchToken;
 use crate::delivery::{Route, Signal};
-use crate::identity::LaunchToken;
-use crate::journal;
 use crate::output::{open_bell, open_fifo};
 
 const OFFERED: &str = "offered";

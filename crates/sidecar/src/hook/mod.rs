@@ -1,18 +1,20 @@
 //! One run of the hook command, which the CLI's turn waits for.
 
+pub mod inlet;
+pub(crate) mod journal;
+
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::{Home, files};
 use amp_mesh_protocol::{Name, Result};
 
+use self::inlet::{Inlet, Offer};
+use crate::agent::conversation::Memory;
+use crate::agent::identity::LaunchToken;
 use crate::agent::{Agent, Lesson};
-use crate::compose::claims_in;
-use crate::conversation::Memory;
 use crate::delivery::{Route, Signal};
-use crate::identity::LaunchToken;
-use crate::inlet::{Inlet, Offer};
-use crate::journal;
 use crate::launch::files_of;
+use crate::markers::claims_in;
 use crate::provider::{HookCall, Occasion, Report};
 
 /// How long a turn is held up for urgent mail, if the sidecar is slow or dead.

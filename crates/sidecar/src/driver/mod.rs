@@ -1,5 +1,7 @@
 //! Feeds the [`Delivery`] machine from the pane, the hooks and the mailbox, and obeys it.
 
+mod display;
+
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -10,16 +12,15 @@ use amp_mesh_patterns::task::worker;
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::billboard::Billboard;
-use crate::chores::{self, Observation};
+use self::display::StateDisplay;
 use crate::claims::{self, Scope};
 use crate::compose::Style;
 use crate::delivery::{Action, Delivery, Keys, Policy, Route, Signal};
-use crate::inlet::Inlet;
-use crate::journal::{self, Journal};
-use crate::lookout::Lookout;
-use crate::minder::Doing;
+use crate::hook::inlet::Inlet;
+use crate::hook::journal::{self, Journal};
+use crate::observer::Observer;
 use crate::output::Output;
+use crate::oversight::{self, Doing, Observation};
 use crate::provider::Provider;
 
 const STORE_RETRY: Duration = Duration::from_secs(1);
@@ -34,8 +35,8 @@ pub(crate) struct Question {
 pub(crate) struct Driver {
     machine: Delivery,
     mailbox: Mailbox,
-    lookout: Lookout,
-    billboard: Billboard,
+    observer: Observer,
+    display: StateDisplay,
     journal: Journal,
     /// Whether the store has been read, without which nothing is claimed.
     recovered: bool,
@@ -64,32 +65,32 @@ impl Driver {
         seen: watch::Sender<Option<Observation>>,
         attend: watch::Receiver<u64>,
     ) -> Result<Self> {
-        let lookout = Lookout::new(mailbox.home(), mailbox.name())?;
+        let observer = Observer::new(mailbox.home(), mailbox.name())?;
         Ok(Self {
-            machine: Delivery::new(policy(&mailbox, &lookout), Instant::now()),
+            machine: Delivery::new(policy(&mailbox, &observer), Instant::now()),
             journal: Journal::open(mailbox.home(), mailbox.name())?,
-            billboard: Billboard::new(&mailbox, &lookout),
+            display: StateDisplay::new(&mailbox, &observer),
             recovered: false,
             is_stopping: false,
             claim: None,
             route: None,
             store_fault: None,
             urgent_flag: None,
-            output: lookout.output(),
+            output: observer.output(),
             pulse: mailbox.pulse(),
             knocks: mailbox.beacon().knocks(),
             questions: Vec::new(),
             asking,
             seen,
             attend,
-            lookout,
+            observer,
             mailbox,
         })
     }
 
     /// Delivers until `stop` holds a deadline, and then until the open claim ends or that passes.
     pub(crate) async fn run(mut self, mut stop: watch::Receiver<Option<Instant>>) {
-        let (mut ending, mut has_ended) = (pin!(self.lookout.binding.process.ended()), false);
+        let (mut ending, mut has_ended) = (pin!(self.observer.binding.process.ended()), false);
         loop {
             let stop_by = *stop.borrow_and_update();
             if !self.recovered {
@@ -112,7 +113,7 @@ impl Driver {
                 Ok(()) = self.pulse.changed() => {}
                 Ok(()) = self.knocks.changed() => self.machine.on_knock(Instant::now()),
                 Ok(()) = self.attend.changed() => {}
-                Ok(()) = self.billboard.audience.changed() => {}
+                Ok(()) = self.display.audience.changed() => {}
                 () = &mut ending, if !has_ended => {
                     has_ended = true;
                     self.machine.on_question(Instant::now());
@@ -123,13 +124,13 @@ impl Driver {
             }
         }
         if !self.mailbox.home().mailbox(self.mailbox.name()).is_running() {
-            self.lookout.leave().await;
+            self.observer.leave().await;
         }
     }
 
     async fn recover(&mut self) -> Result<()> {
         let latest = self.mailbox.transact(|store| store.latest_claim()).await?;
-        let launch = self.lookout.binding.pane.launch;
+        let launch = self.observer.binding.pane.launch;
         if let Some(stale) = latest.clone().filter(|claim| claim.open && claim.target != launch) {
             // Its pane is gone, and with it all evidence but what the hooks wrote down.
             let proves = |it: &Signal| matches!(it, Signal::Prompt(ids) if ids.contains(&stale.id));
@@ -145,13 +146,13 @@ impl Driver {
             Some(claim) => {
                 // One that is in no inlet was never offered, and the pane's marker will say the same.
                 self.route = Route::ALL.into_iter().find(|route| self.inlet(*route).has(claim.id));
-                self.lookout.lose_track_of(claim.id);
+                self.observer.lose_track_of(claim.id);
                 match self.route.filter(|_| claim.open) {
                     Some(route) => self.machine.on_offered(claim.id, route, Instant::now()),
                     None => self.machine.on_recovered(claim.id, claim.open, Instant::now()),
                 }
             }
-            None if self.lookout.agent.recipe.is_some() => self.machine.on_launched(),
+            None if self.observer.agent.recipe.is_some() => self.machine.on_launched(),
             None => {}
         }
         self.journal.rewind();
@@ -162,8 +163,8 @@ impl Driver {
     fn gather(&mut self) {
         self.take_questions();
         self.questions.retain(|question| !question.reply.is_closed());
-        let audience = *self.billboard.audience.borrow_and_update();
-        let must_poll = audience != Audience::default() && self.lookout.may_change_silently();
+        let audience = *self.display.audience.borrow_and_update();
+        let must_poll = audience != Audience::default() && self.observer.may_change_silently();
         self.machine.on_watchers(must_poll || !self.questions.is_empty());
         self.machine.on_audience(audience);
         self.machine.on_tasks(*self.attend.borrow_and_update() > 0);
@@ -187,7 +188,7 @@ impl Driver {
         }
         self.count_mail();
         self.publish();
-        self.billboard.show(&self.lookout, self.machine.state(), self.machine.is_delivering());
+        self.display.show(&self.observer, self.machine.state(), self.machine.is_delivering());
     }
 
     fn count_mail(&mut self) {
@@ -216,7 +217,7 @@ impl Driver {
     }
 
     fn has_safe_points(&self) -> bool {
-        self.lookout.provider.as_ref().is_ok_and(|provider| provider.has_safe_points())
+        self.observer.provider.as_ref().is_ok_and(|provider| provider.has_safe_points())
     }
 
     fn inlet(&self, route: Route) -> Inlet {
@@ -224,7 +225,7 @@ impl Driver {
     }
 
     fn publish(&self) {
-        let Some(view) = &self.lookout.view else { return };
+        let Some(view) = &self.observer.view else { return };
         let state = self.machine.state_for_mail().unwrap_or(AgentState::Busy);
         // An agent that cannot be reminded has not ignored a reminder.
         let is_held = self.pulse.borrow().standstill.is_some();
@@ -268,12 +269,12 @@ impl Driver {
     async fn look(&mut self) {
         // Text that was never pasted is not in the box, whatever there may resemble it.
         let typed = self.claim.as_ref().filter(|_| self.route.is_none());
-        let (view, output_at) = self.lookout.look(typed).await;
+        let (view, output_at) = self.observer.look(typed).await;
         let sight = view.sight;
         output_at.into_iter().for_each(|at| self.machine.on_output(at));
-        self.machine.policy = policy(&self.mailbox, &self.lookout);
+        self.machine.policy = policy(&self.mailbox, &self.observer);
         // After a tmux that hung, those who asked meanwhile need not wait for it to hang again.
-        if self.lookout.snapshot().is_none() {
+        if self.observer.snapshot().is_none() {
             self.take_questions();
         }
         self.count_mail();
@@ -282,7 +283,7 @@ impl Driver {
     }
 
     fn answer_questions(&mut self) {
-        let (Some(state), Some(view)) = (self.machine.state(), &self.lookout.view) else { return };
+        let (Some(state), Some(view)) = (self.machine.state(), &self.observer.view) else { return };
         // Idle with mail about to be typed is no end of the work that a script waits for.
         let about_to_type = state == AgentState::Idle && self.machine.has_work();
         let answered = |it: &mut Question| {
@@ -290,7 +291,7 @@ impl Driver {
         };
         let safe_points = self.has_safe_points();
         for question in self.questions.extract_if(.., answered) {
-            let screen = question.with_screen.then(|| self.lookout.preview()).flatten();
+            let screen = question.with_screen.then(|| self.observer.preview()).flatten();
             let mut presence = view.presence(self.mailbox.name(), safe_points, screen);
             if let Some(fault) = self.store_fault.as_ref().filter(|_| self.machine.has_work()) {
                 presence.rule = format!("{}; {}", presence.rule, fault.message);
@@ -301,13 +302,13 @@ impl Driver {
     }
 
     async fn claim_to_type(&mut self, scope: Scope) {
-        let line_mode = self.lookout.view.as_ref().is_none_or(|view| view.sight.line_mode);
+        let line_mode = self.observer.view.as_ref().is_none_or(|view| view.sight.line_mode);
         let announced = self.output.borrow().bracketed_paste && !line_mode;
         let id = Nonce::random();
         let claiming = self.claim(id, scope, announced);
-        let (claimed, ()) = tokio::join!(claiming, async { self.lookout.prepare_typing(id) });
+        let (claimed, ()) = tokio::join!(claiming, async { self.observer.prepare_typing(id) });
         let Some(claim) = self.note_fault(claimed).flatten() else {
-            return self.lookout.cancel_typing();
+            return self.observer.cancel_typing();
         };
         self.machine.on_claimed(claim.id, Instant::now());
         (self.claim, self.route) = (Some(claim), None);
@@ -339,8 +340,8 @@ impl Driver {
         scope: Scope,
         multiline: bool,
     ) -> impl Future<Output = Result<Option<Claim>>> + use<> {
-        let (mailbox, provider) = (self.mailbox.clone(), self.lookout.provider.clone());
-        let ids = (id, self.lookout.binding.pane.launch);
+        let (mailbox, provider) = (self.mailbox.clone(), self.observer.provider.clone());
+        let ids = (id, self.observer.binding.pane.launch);
         async move {
             let (provider, home) = (provider?, mailbox.home().clone());
             let turn_bytes = mailbox.config().mail.turn_bytes;
@@ -369,9 +370,9 @@ impl Driver {
     }
 
     async fn press(&mut self, action: Action) {
-        let prepared = self.lookout.take_paste();
-        let (Some(claim), Some(seen)) = (&self.claim, self.lookout.snapshot()) else { return };
-        let (pane, provider) = (&self.lookout.binding.pane, self.lookout.provider.as_ref().ok());
+        let prepared = self.observer.take_paste();
+        let (Some(claim), Some(seen)) = (&self.claim, self.observer.snapshot()) else { return };
+        let (pane, provider) = (&self.observer.binding.pane, self.observer.provider.as_ref().ok());
         let keys = match (action, provider.and_then(|it| Some((it, it.erase_key()?)))) {
             (Action::Paste, _) => {
                 let paste = prepared.unwrap_or_else(|| pane.prepare_paste(seen, claim.id));
@@ -383,7 +384,7 @@ impl Driver {
         };
         tracing::debug!(claim = %claim.id, ?action, ?keys);
         if keys == Keys::Unknown {
-            self.lookout.lose_track_of(claim.id);
+            self.observer.lose_track_of(claim.id);
         }
         self.machine.on_keys(keys, Instant::now());
     }
@@ -410,12 +411,12 @@ impl Driver {
              `amp why {name}` shows it."
         );
         tracing::warn!("mail waits on a screen that no rule knows");
-        let _ = chores::alert(&self.mailbox, text).await;
+        let _ = oversight::alert(&self.mailbox, text).await;
     }
 }
 
-fn policy(mailbox: &Mailbox, lookout: &Lookout) -> Policy {
-    let (config, provider) = (mailbox.config(), lookout.provider.as_deref().ok());
+fn policy(mailbox: &Mailbox, observer: &Observer) -> Policy {
+    let (config, provider) = (mailbox.config(), observer.provider.as_deref().ok());
     Policy {
         settle: provider.map(Provider::settle).unwrap_or_default(),
         confirm_within: config.timing.confirm_within,

@@ -1,5 +1,9 @@
 //! Looks at one pane: keeps its epoch and its pipe in place, and its provider up to date.
 
+pub(crate) mod reset_time;
+mod terminal;
+mod view;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -9,20 +13,20 @@ use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Nonce, Result};
 use tokio::sync::watch;
 
+pub(crate) use self::view::{Subject, View};
 use crate::agent::{Agent, Binding, Lesson, Reader};
-use crate::compose::claims_in;
 use crate::delivery::{Marker, Route};
-use crate::inlet::Inlet;
+use crate::hook::inlet::Inlet;
+use crate::markers::claims_in;
 use crate::output::{self, Output};
 use crate::programs::Listener;
 use crate::provider::{Fold, Provider};
 use crate::tmux::{Press, Snapshot, Started};
-use crate::view::{Subject, View};
 
 /// A screen that changes this often without a byte on our pipe means that the pipe has stalled.
 const SILENT_CHANGES: u32 = 3;
 
-pub(crate) struct Lookout {
+pub(crate) struct Observer {
     home: Home,
     name: Name,
     pub agent: Agent,
@@ -48,7 +52,7 @@ pub(crate) struct Lookout {
     silent_changes: u32,
 }
 
-impl Lookout {
+impl Observer {
     pub(crate) fn new(home: &Home, name: &Name) -> Result<Self> {
         let agent = Agent::load(home, name)?;
         let mut binding = agent.binding.clone().ok_or_else(|| {

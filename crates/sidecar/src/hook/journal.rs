@@ -37,7 +37,7 @@ pub(crate) fn keep_answer(home: &Home, name: &Name, answer: &str) -> Result<()> 
 }
 
 /// What the model said at the end of its latest turn, if a hook reported that.
-pub fn last_answer(home: &Home, name: &Name) -> Option<String> {
+pub(crate) fn last_answer(home: &Home, name: &Name) -> Option<String> {
     let answer = String::from_utf8(files::read(&answer_path(home, name)).ok()??).ok()?;
     Some(answer).filter(|answer| !answer.trim().is_empty())
 }

@@ -7,7 +7,7 @@ use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 
 use crate::agent::Agent;
-use crate::identity::LaunchToken;
+use crate::agent::identity::LaunchToken;
 
 /// A sidecar that runs brings the broker back in far less than this.
 const BROKER_RETURNS_WITHIN: Duration = Duration::from_secs(5);

@@ -4,6 +4,10 @@
 //! program. So the sidecar is watching before the first byte of output, and no argument or secret
 //! passes through tmux or a shell.
 
+pub mod adoption;
+mod environment;
+pub mod sandbox;
+
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -16,16 +20,16 @@ use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Nonce, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use self::environment::{PANE_VARIABLES, Variables};
+use self::sandbox::Sandbox;
+use crate::agent::conversation::Memory;
+use crate::agent::identity::{self, LaunchToken};
 use crate::agent::{Agent, Binding, Recipe};
-use crate::conversation::Memory;
 use crate::delivery::Route;
-use crate::environment::{self, PANE_VARIABLES, Variables};
-use crate::identity::{self, LaunchToken};
-use crate::inlet::Inlet;
-use crate::journal;
+use crate::hook::inlet::Inlet;
+use crate::hook::journal;
 use crate::programs::{self, Invocation};
 use crate::provider::{LaunchContext, Plan, Provider, Wishes};
-use crate::sandbox::Sandbox;
 use crate::tmux::Tmux;
 
 /// A pane whose `spawn` has died does not wait for ever.

@@ -6,7 +6,7 @@ const MARK: &str = "amp";
 const TRAILER_START: &str = "[amp end ";
 
 /// Ends everything typed under `claim`.
-pub fn trailer(claim: Nonce) -> String {
+pub(crate) fn trailer(claim: Nonce) -> String {
     format!("{TRAILER_START}{claim}]")
 }
 
@@ -24,7 +24,7 @@ pub(crate) fn trailer_of(text: &str) -> Option<&str> {
 }
 
 /// Turns `[amp ` into `[~amp `, so that no text can pass for a header or a trailer.
-pub(super) fn mark_imitations(text: &str) -> String {
+pub(crate) fn mark_imitations(text: &str) -> String {
     let mut marked = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(at) = rest.find('[') {

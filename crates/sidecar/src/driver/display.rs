@@ -6,7 +6,7 @@ use amp_mesh_mailbox::{Audience, Capture, Mailbox, Presence};
 use amp_mesh_protocol::AgentState;
 use tokio::sync::watch;
 
-use crate::lookout::Lookout;
+use crate::observer::Observer;
 use crate::tmux::Pane;
 
 /// A screen reads as a draft, or as nothing known, while we type. That is no news for this long.
@@ -15,25 +15,25 @@ const OWN_TYPING: Duration = Duration::from_secs(2);
 /// Keeps the status line's tmux process off a message's path, and passing states off the line.
 const STATUS_AFTER: Duration = Duration::from_millis(300);
 
-pub(crate) struct Billboard {
+pub(crate) struct StateDisplay {
     mailbox: Mailbox,
     pub audience: watch::Receiver<Audience>,
     status: watch::Sender<Option<AgentState>>,
     typing_since: Option<Instant>,
 }
 
-impl Billboard {
-    pub(crate) fn new(mailbox: &Mailbox, lookout: &Lookout) -> Self {
+impl StateDisplay {
+    pub(crate) fn new(mailbox: &Mailbox, observer: &Observer) -> Self {
         let (status, shown) = watch::channel(None);
-        mailbox.beacon().show_provider(lookout.agent.reader.label());
-        tokio::spawn(keep_status_line(mailbox.clone(), lookout.binding.pane.clone(), shown));
+        mailbox.beacon().show_provider(observer.agent.reader.label());
+        tokio::spawn(keep_status_line(mailbox.clone(), observer.binding.pane.clone(), shown));
         let audience = mailbox.beacon().audience();
         Self { mailbox: mailbox.clone(), audience, status, typing_since: None }
     }
 
     /// `state` is `None` while an idle screen has yet to prove that it stays idle.
-    pub(crate) fn show(&mut self, lookout: &Lookout, state: Option<AgentState>, is_typing: bool) {
-        let (beacon, Some(view)) = (self.mailbox.beacon(), &lookout.view) else { return };
+    pub(crate) fn show(&mut self, observer: &Observer, state: Option<AgentState>, is_typing: bool) {
+        let (beacon, Some(view)) = (self.mailbox.beacon(), &observer.view) else { return };
         let viewed = view.snapshot.as_ref().filter(|_| self.audience.borrow().viewers > 0);
         beacon.show_screen(
             viewed.map(|it| Capture::new(it.geometry.cols, it.geometry.rows, it.ansi.clone())),
@@ -53,7 +53,7 @@ impl Billboard {
     }
 }
 
-/// Until the billboard is dropped.
+/// Until the display is dropped.
 async fn keep_status_line(
     mailbox: Mailbox,
     pane: Pane,

@@ -6,7 +6,7 @@ use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus, file
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
 use sha2::{Digest, Sha256};
 
-use crate::agent::{Agent, Binding};
+use super::{Agent, Binding};
 
 /// Names one launch of one agent in one home. It is no secret: the sockets check the user.
 #[derive(Clone, Debug, PartialEq, Eq)]

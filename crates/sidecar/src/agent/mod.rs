@@ -1,5 +1,10 @@
 //! What is kept about an agent beside its mailbox: how to read it, start it and find it.
 
+pub(crate) mod conversation;
+pub mod handshake;
+pub mod identity;
+pub mod last_words;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -7,7 +12,6 @@ use amp_mesh_mailbox::host::{Directory, Home, Process, files};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::identity;
 use crate::provider::{Hooks, Patterns, Provider, Role};
 use crate::tmux::Pane;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use amp_mesh_mailbox::host::{Home, files};
 use amp_mesh_protocol::{AgentState, Name, Timestamp};
 
-use crate::agent::Agent;
+use super::Agent;
 
 /// Some CLIs show their prompt first, and start their servers behind it.
 const CONNECTS_WITHIN: Duration = Duration::from_secs(5);

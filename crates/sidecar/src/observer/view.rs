@@ -4,13 +4,13 @@ use amp_mesh_mailbox::Presence;
 use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{AgentState, Error, Name, Timestamp};
 
+use super::reset_time;
+use super::terminal::Terminal;
 use crate::agent::Binding;
-use crate::compose::claims_in;
 use crate::delivery::Sight;
+use crate::markers::claims_in;
 use crate::programs::Listener;
 use crate::provider::{Fold, Holds, Provider, Reading};
-use crate::reset_time;
-use crate::terminal::Terminal;
 use crate::tmux::Snapshot;
 
 /// For this long after a launch, a screen that no rule knows is taken for a start-up screen.

@@ -1,5 +1,7 @@
 //! Feeds the [`Minder`] from the mailbox and from what the driver sees, and obeys it.
 
+mod minder;
+
 use std::convert::Infallible;
 use std::time::Instant;
 
@@ -11,9 +13,11 @@ use amp_mesh_patterns::task::{Cause, Side, Task, worker};
 use amp_mesh_protocol::{Content, Kind, Name, Priority, Result};
 use tokio::sync::watch;
 
-use crate::agent::Agent;
-use crate::minder::{Chore, Doing, Minder};
-use crate::{compose, journal, last_words};
+pub(crate) use self::minder::Doing;
+use self::minder::{Chore, Minder};
+use crate::agent::{Agent, last_words};
+use crate::compose;
+use crate::hook::journal;
 
 /// What the driver saw at its latest look.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use amp_mesh_mailbox::host::{Directory, Home, Process, ProcessStatus};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result, Timestamp};
 
 use crate::agent::Binding;
-use crate::identity::LaunchToken;
+use crate::agent::identity::LaunchToken;
 use crate::programs;
 use crate::provider::Provider;
 use crate::tmux::{Found, Pane, Tmux};
