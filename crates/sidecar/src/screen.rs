@@ -86,7 +86,7 @@ impl Screen {
         Self { rows: painter.rows, geometry }
     }
 
-    pub fn geometry(&self) -> &Geometry {
+    pub(crate) fn geometry(&self) -> &Geometry {
         &self.geometry
     }
 

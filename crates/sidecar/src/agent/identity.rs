@@ -1,12 +1,10 @@
 //! Who is calling. Between processes of one user this guards against mistakes, and is no sandbox.
 
-use std::path::{Path, PathBuf};
-
-use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus, files};
+use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
 use sha2::{Digest, Sha256};
 
-use super::{Agent, Binding};
+use super::{Agent, Binding, bound_pids};
 
 /// Names one launch of one agent in one home. It is no secret: the sockets check the user.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +14,7 @@ pub struct LaunchToken {
 }
 
 impl LaunchToken {
-    pub fn encode(&self, home: &Home) -> String {
+    pub(crate) fn encode(&self, home: &Home) -> String {
         format!("{}.{}.{}", self.name, self.launch, home_tag(home))
     }
 
@@ -77,20 +75,7 @@ fn enclosing_agent(home: &Home) -> Option<Name> {
 }
 
 /// The agent that `process` is bound to. Costs one `readlink` when it is none.
-pub fn agent_of(home: &Home, process: Process) -> Option<Name> {
-    let name: Name = link(home, process).read_link().ok()?.to_str()?.parse().ok()?;
+fn agent_of(home: &Home, process: Process) -> Option<Name> {
+    let name = bound_pids::name_of(home, process)?;
     (Agent::load(home, &name).ok()?.binding?.process == process).then_some(name)
-}
-
-pub(crate) fn record(home: &Home, process: Process, name: &Name) -> Result<()> {
-    files::make_private_dir(&home.bound_pids())?;
-    files::replace_link(&link(home, process), Path::new(name.as_str()))
-}
-
-pub(crate) fn forget(home: &Home, process: Process) {
-    let _ = files::remove(&link(home, process));
-}
-
-fn link(home: &Home, process: Process) -> PathBuf {
-    home.bound_pids().join(format!("{}.{}", process.pid, process.started))
 }

@@ -1,5 +1,6 @@
 //! What is kept about an agent beside its mailbox: how to read it, start it and find it.
 
+pub(crate) mod bound_pids;
 pub(crate) mod conversation;
 pub mod handshake;
 pub mod identity;
@@ -53,7 +54,7 @@ pub struct Binding {
     pub is_shell: bool,
     /// The program was started without our hooks and tools.
     #[serde(default)]
-    pub is_bare: bool,
+    pub(crate) is_bare: bool,
     pub since: Timestamp,
 }
 
@@ -75,6 +76,11 @@ impl Lesson {
             Self::Started => "started",
         })
     }
+}
+
+/// The directory for the files that a provider's templates write.
+pub(crate) fn template_files(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("launch")
 }
 
 impl Reader {
@@ -120,7 +126,7 @@ impl Agent {
             }
         }
         self.save(home, name)?;
-        identity::record(home, process, name)
+        bound_pids::record(home, process, name)
     }
 
     pub fn save(&self, home: &Home, name: &Name) -> Result<()> {
@@ -136,7 +142,7 @@ impl Agent {
 
     pub(crate) fn hooks(&self, home: &Home) -> Option<Hooks> {
         let Reader::Provider { name, .. } = &self.reader else { return None };
-        Hooks::load(name, &home.providers()).filter(|_| !self.is_bare())
+        Provider::load_hooks(name, &home.providers()).filter(|_| !self.is_bare())
     }
 
     fn is_bare(&self) -> bool {

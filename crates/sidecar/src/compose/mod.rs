@@ -20,7 +20,7 @@ use crate::provider::Provider;
 pub const MIN_TURN_BYTES: usize = *limits::TURN_BYTES_RANGE.start();
 
 #[derive(Clone, Debug)]
-pub struct Item<'a> {
+pub(crate) struct Item<'a> {
     pub envelope: &'a Envelope,
     /// For an `uncertain` message: one line says that it may not have arrived, and how to read it.
     pub pointer_only: bool,
@@ -38,7 +38,7 @@ pub struct Style<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Composed {
+pub(crate) struct Composed {
     pub text: String,
     /// How many of the leading items `text` has: at least one, if there is one.
     pub count: usize,
@@ -62,7 +62,7 @@ impl Style<'_> {
 }
 
 /// Puts as many of `items` as fit into one turn, and ends it with the trailer of `claim`.
-pub fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestamp) -> Composed {
+pub(crate) fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestamp) -> Composed {
     if style.provider.is_raw() {
         let text = items.first().map(|item| raw(&item.envelope.content.body, style));
         return Composed { count: text.iter().count(), text: text.unwrap_or_default() };
@@ -88,7 +88,7 @@ pub fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestamp) -> C
 }
 
 /// Made safe, a body may be empty, or have a line that a terminal would cut short and then run.
-pub fn can_type_raw(body: &str, style: &Style) -> bool {
+pub(crate) fn can_type_raw(body: &str, style: &Style) -> bool {
     let text = raw(body, style);
     !text.trim().is_empty() && text.lines().all(|line| line.len() <= limits::LINE_BYTES)
 }

@@ -29,6 +29,16 @@ const HOOK_GRACE: Duration = Duration::from_secs(5);
 /// How long a starting program may take to show a paste that it has read.
 const ECHO_WITHIN: Duration = Duration::from_secs(2);
 
+/// What a verdict goes by.
+#[derive(Clone, Copy)]
+pub(super) struct Moment<'a> {
+    pub sight: &'a Sight,
+    pub policy: &'a Policy,
+    /// The program may still be starting, so a paste that it has dropped may be made again.
+    pub may_repeat: bool,
+    pub now: Instant,
+}
+
 pub(super) enum Verdict {
     /// Until the next event, or that time.
     Wait(Option<Instant>),
@@ -144,21 +154,16 @@ impl Attempt {
         };
     }
 
-    pub(super) fn judge(
-        &mut self,
-        sight: &Sight,
-        policy: &Policy,
-        may_repeat: bool,
-        now: Instant,
-    ) -> Verdict {
+    pub(super) fn judge(&mut self, moment: Moment) -> Verdict {
+        let Moment { sight, policy, now, .. } = moment;
         self.observe(sight, now);
         let verdict = match self.stage {
             Stage::Claimed if self.recovered => Verdict::Over(Status::Stored),
             Stage::Claimed => Verdict::Paste,
             Stage::Unsure if sight.state == AgentState::Exited => Verdict::Over(Status::Uncertain),
             Stage::Unsure => Verdict::Wait(None),
-            Stage::Pasted => self.after_paste(sight, policy, may_repeat, now),
-            Stage::Entered(entered) => self.after_enter(entered, sight, policy, now),
+            Stage::Pasted => self.after_paste(moment),
+            Stage::Entered(entered) => self.after_enter(entered, moment),
         };
         let overdue = !self.doubted && now >= self.clock + policy.confirm_within;
         if overdue && matches!(verdict, Verdict::Wait(_)) && self.ending.is_none() {
@@ -191,13 +196,7 @@ impl Attempt {
         }
     }
 
-    fn after_paste(
-        &mut self,
-        sight: &Sight,
-        policy: &Policy,
-        may_repeat: bool,
-        now: Instant,
-    ) -> Verdict {
+    fn after_paste(&mut self, Moment { sight, policy, may_repeat, now }: Moment) -> Verdict {
         let only_we_could_submit = !(self.recovered || self.person_typed || policy.raw);
         if sight.state == AgentState::Exited {
             let unread = only_we_could_submit && !self.interrupted;
@@ -231,13 +230,8 @@ impl Attempt {
         }
     }
 
-    fn after_enter(
-        &mut self,
-        mut entered: Entered,
-        sight: &Sight,
-        policy: &Policy,
-        now: Instant,
-    ) -> Verdict {
+    fn after_enter(&mut self, mut entered: Entered, moment: Moment) -> Verdict {
+        let Moment { sight, policy, now, .. } = moment;
         let in_box = sight.holds == Holds::Ours || (self.at_margin && entered.at_margin);
         let lingers = in_box || sight.holds == Holds::Mixed;
         let was_in_box = std::mem::replace(&mut entered.in_box, in_box);

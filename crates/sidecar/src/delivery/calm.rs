@@ -23,7 +23,7 @@ const CONTINUOUS: Duration = Duration::from_millis(300);
 
 /// What the hooks have said of the latest turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub(crate) enum Turn {
     Unreported,
     Begun,
     Ended,

@@ -23,7 +23,7 @@ pub enum Route {
 }
 
 impl Route {
-    pub const ALL: [Self; 2] = [Self::Plugin, Self::MidTurn];
+    pub(crate) const ALL: [Self; 2] = [Self::Plugin, Self::MidTurn];
 }
 
 pub(super) enum Verdict {

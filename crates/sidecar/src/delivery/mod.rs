@@ -7,26 +7,26 @@ mod attempt;
 mod calm;
 mod events;
 mod handover;
-mod limit;
 mod pace;
 mod plugin;
 #[cfg(test)]
 mod tests;
+mod usage_limit;
 
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::Audience;
 use amp_mesh_protocol::{AgentState, Evidence, Nonce, Status};
 
-use self::attempt::{Attempt, Verdict};
+use self::attempt::{Attempt, Moment, Verdict};
 use self::calm::Calm;
-pub use self::calm::Turn;
+pub(crate) use self::calm::Turn;
 pub use self::events::{Action, Keys, Marker, Policy, Sight, Signal};
 use self::handover::Handover;
 pub use self::handover::Route;
-use self::limit::Limit;
 use self::pace::Pace;
 use self::plugin::Plugin;
+use self::usage_limit::UsageLimit;
 use crate::provider::Holds;
 
 /// A sight older than this does not justify a paste.
@@ -41,10 +41,11 @@ const ERASURES: u32 = 3;
 const DROPS: u32 = 8;
 const DROPS_WITHIN: Duration = Duration::from_secs(20);
 
-const STORE_RETRY: Duration = Duration::from_secs(1);
+/// The pause before a store that has failed is tried again.
+pub(crate) const STORE_RETRY: Duration = Duration::from_secs(1);
 
 pub struct Delivery {
-    pub policy: Policy,
+    pub(crate) policy: Policy,
     mail_waits: bool,
     urgent_waits: bool,
     owes_task: bool,
@@ -63,7 +64,7 @@ pub struct Delivery {
     handover: Option<(Route, Handover)>,
     plugin: Plugin,
     plugin_is_ready: bool,
-    limit: Limit,
+    limit: UsageLimit,
     /// Decided on the latest sight.
     next: Option<Action>,
     /// Must reach the store before anything else is decided, and is tried until it does.
@@ -109,7 +110,7 @@ impl Delivery {
             handover: None,
             plugin: Plugin::new(now),
             plugin_is_ready: false,
-            limit: Limit::default(),
+            limit: UsageLimit::default(),
             next: None,
             unrecorded: None,
             drops_left: 0,
@@ -120,7 +121,7 @@ impl Delivery {
     }
 
     /// The state as of the latest look.
-    pub fn state(&self) -> Option<AgentState> {
+    pub(crate) fn state(&self) -> Option<AgentState> {
         self.state
     }
 
@@ -130,21 +131,21 @@ impl Delivery {
     }
 
     /// Whether mail waits or is being typed.
-    pub fn has_work(&self) -> bool {
+    pub(crate) fn has_work(&self) -> bool {
         self.mail_waits || self.is_delivering()
     }
 
     /// As [`state`](Self::state), but what the plugin gets past is no obstacle.
-    pub fn state_for_mail(&self) -> Option<AgentState> {
+    pub(crate) fn state_for_mail(&self) -> Option<AgentState> {
         if self.plugin_is_ready { Some(AgentState::Idle) } else { self.state }
     }
 
-    pub fn turn(&self) -> Turn {
+    pub(crate) fn turn(&self) -> Turn {
         self.calm.turn
     }
 
     /// The program was launched by us, and has never been typed to.
-    pub fn on_launched(&mut self) {
+    pub(crate) fn on_launched(&mut self) {
         self.drops_left = DROPS;
     }
 
@@ -155,16 +156,16 @@ impl Delivery {
         self.pace.stir(now);
     }
 
-    pub fn on_tasks(&mut self, any_owed: bool) {
+    pub(crate) fn on_tasks(&mut self, any_owed: bool) {
         self.owes_task = any_owed;
     }
 
-    pub fn on_urgent_mail(&mut self, waits: bool) {
+    pub(crate) fn on_urgent_mail(&mut self, waits: bool) {
         self.urgent_waits = waits;
     }
 
     /// Mail is being stored. If it could go in at once, the look need not wait for the disk.
-    pub fn on_knock(&mut self, now: Instant) {
+    pub(crate) fn on_knock(&mut self, now: Instant) {
         if self.state == Some(AgentState::Idle) && !self.has_work() {
             self.pace.look_by(now);
         }
@@ -178,17 +179,17 @@ impl Delivery {
     }
 
     /// Whether anybody waits to hear the state. Without that or mail, a quiet agent costs nothing.
-    pub fn on_watchers(&mut self, any: bool) {
+    pub(crate) fn on_watchers(&mut self, any: bool) {
         self.watched = any;
     }
 
     /// Dashboards, for which output is followed more closely, and silence not at all.
-    pub fn on_audience(&mut self, audience: Audience) {
+    pub(crate) fn on_audience(&mut self, audience: Audience) {
         self.audience = audience;
     }
 
     /// Somebody has asked for the state as it is now.
-    pub fn on_question(&mut self, now: Instant) {
+    pub(crate) fn on_question(&mut self, now: Instant) {
         self.pace.look_by(now);
     }
 
@@ -282,7 +283,7 @@ impl Delivery {
         }
         let may_repeat =
             self.drops_left > 0 && self.first_prompt_at.is_some_and(|at| now < at + DROPS_WITHIN);
-        match attempt.judge(&sight, &self.policy, may_repeat, now) {
+        match attempt.judge(Moment { sight: &sight, policy: &self.policy, may_repeat, now }) {
             Verdict::Wait(until) => self.pace.look_by_if_later(until, now),
             Verdict::Paste if ready => self.next = Some(Action::Paste),
             Verdict::Paste => self.close(Status::Stored, now),
@@ -311,14 +312,14 @@ impl Delivery {
     }
 
     /// Also for an offer from before a restart.
-    pub fn on_offered(&mut self, claim: Nonce, route: Route, now: Instant) {
+    pub(crate) fn on_offered(&mut self, claim: Nonce, route: Route, now: Instant) {
         self.pace.stir(now);
         self.pace.hush(now);
         (self.latest_claim, self.handover) = (Some(claim), Some((route, Handover::offered(now))));
     }
 
     /// `untaken` says that nobody had taken the offer, and now nobody can.
-    pub fn on_revoked(&mut self, untaken: bool, now: Instant) {
+    pub(crate) fn on_revoked(&mut self, untaken: bool, now: Instant) {
         match &mut self.handover {
             Some(_) if untaken => self.take_back(now),
             Some((_, handover)) => *handover = Handover::Taken { at_rest_since: None },
@@ -378,7 +379,7 @@ impl Delivery {
     }
 
     /// The store failed to record this `Report` or `Close`.
-    pub fn on_unrecorded(&mut self, action: Action, now: Instant) {
+    pub(crate) fn on_unrecorded(&mut self, action: Action, now: Instant) {
         self.unrecorded.get_or_insert((action, now + STORE_RETRY));
     }
 
@@ -399,7 +400,7 @@ impl Delivery {
     }
 
     /// When [`poll`](Self::poll) will have something without any further event.
-    pub fn poll_timeout(&self) -> Option<Instant> {
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
         self.next_look().into_iter().chain(self.unrecorded.map(|(_, at)| at)).min()
     }
 

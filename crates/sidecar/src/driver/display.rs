@@ -15,7 +15,7 @@ const OWN_TYPING: Duration = Duration::from_secs(2);
 /// Keeps the status line's tmux process off a message's path, and passing states off the line.
 const STATUS_AFTER: Duration = Duration::from_millis(300);
 
-pub(crate) struct StateDisplay {
+pub(super) struct StateDisplay {
     mailbox: Mailbox,
     pub audience: watch::Receiver<Audience>,
     status: watch::Sender<Option<AgentState>>,
@@ -23,7 +23,7 @@ pub(crate) struct StateDisplay {
 }
 
 impl StateDisplay {
-    pub(crate) fn new(mailbox: &Mailbox, observer: &Observer) -> Self {
+    pub(super) fn new(mailbox: &Mailbox, observer: &Observer) -> Self {
         let (status, shown) = watch::channel(None);
         mailbox.beacon().show_provider(observer.agent.reader.label());
         tokio::spawn(keep_status_line(mailbox.clone(), observer.binding.pane.clone(), shown));
@@ -32,7 +32,7 @@ impl StateDisplay {
     }
 
     /// `state` is `None` while an idle screen has yet to prove that it stays idle.
-    pub(crate) fn show(&mut self, observer: &Observer, state: Option<AgentState>, is_typing: bool) {
+    pub(super) fn show(&mut self, observer: &Observer, state: Option<AgentState>, is_typing: bool) {
         let (beacon, Some(view)) = (self.mailbox.beacon(), &observer.view) else { return };
         let viewed = view.snapshot.as_ref().filter(|_| self.audience.borrow().viewers > 0);
         beacon.show_screen(

@@ -1,36 +1,30 @@
 //! Feeds the [`Delivery`] machine from the pane, the hooks and the mailbox, and obeys it.
 
 mod display;
+mod questions;
 
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use amp_mesh_mailbox::host::daemon;
 use amp_mesh_mailbox::store::{Claim, Transaction};
-use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, sleep_until};
+use amp_mesh_mailbox::{Audience, Mailbox, Pulse, sleep_until};
 use amp_mesh_patterns::task::worker;
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
 use self::display::StateDisplay;
+pub(crate) use self::questions::Question;
 use crate::claims::{self, Scope};
 use crate::compose::Style;
-use crate::delivery::{Action, Delivery, Keys, Policy, Route, Signal};
+use crate::delivery::{Action, Delivery, Keys, Policy, Route, STORE_RETRY, Signal};
+use crate::hook::answer;
 use crate::hook::inlet::Inlet;
-use crate::hook::journal::{self, Journal};
+use crate::hook::journal::Journal;
 use crate::observer::Observer;
 use crate::output::Output;
 use crate::oversight::{self, Doing, Observation};
 use crate::provider::Provider;
-
-const STORE_RETRY: Duration = Duration::from_secs(1);
-
-/// Somebody who waits to hear the agent's state.
-pub(crate) struct Question {
-    pub until: Vec<AgentState>,
-    pub with_screen: bool,
-    pub reply: oneshot::Sender<Presence>,
-}
 
 pub(crate) struct Driver {
     machine: Delivery,
@@ -55,7 +49,7 @@ pub(crate) struct Driver {
     asking: mpsc::Receiver<Question>,
     questions: Vec<Question>,
     seen: watch::Sender<Option<Observation>>,
-    attend: watch::Receiver<u64>,
+    owed_tasks: watch::Receiver<u64>,
 }
 
 impl Driver {
@@ -63,7 +57,7 @@ impl Driver {
         mailbox: Mailbox,
         asking: mpsc::Receiver<Question>,
         seen: watch::Sender<Option<Observation>>,
-        attend: watch::Receiver<u64>,
+        owed_tasks: watch::Receiver<u64>,
     ) -> Result<Self> {
         let observer = Observer::new(mailbox.home(), mailbox.name())?;
         Ok(Self {
@@ -82,7 +76,7 @@ impl Driver {
             questions: Vec::new(),
             asking,
             seen,
-            attend,
+            owed_tasks,
             observer,
             mailbox,
         })
@@ -112,7 +106,7 @@ impl Driver {
                 () = self.journal.rung() => {}
                 Ok(()) = self.pulse.changed() => {}
                 Ok(()) = self.knocks.changed() => self.machine.on_knock(Instant::now()),
-                Ok(()) = self.attend.changed() => {}
+                Ok(()) = self.owed_tasks.changed() => {}
                 Ok(()) = self.display.audience.changed() => {}
                 () = &mut ending, if !has_ended => {
                     has_ended = true;
@@ -120,7 +114,7 @@ impl Driver {
                 }
                 Ok(()) = self.output.changed() => self.output.mark_changed(),
                 Ok(()) = stop.changed() => self.machine.on_question(Instant::now()),
-                Some(question) = self.asking.recv() => self.take(question),
+                Some(question) = self.asking.recv() => self.take_question(question),
             }
         }
         if !self.mailbox.home().mailbox(self.mailbox.name()).is_running() {
@@ -167,7 +161,7 @@ impl Driver {
         let must_poll = audience != Audience::default() && self.observer.may_change_silently();
         self.machine.on_watchers(must_poll || !self.questions.is_empty());
         self.machine.on_audience(audience);
-        self.machine.on_tasks(*self.attend.borrow_and_update() > 0);
+        self.machine.on_tasks(*self.owed_tasks.borrow_and_update() > 0);
         if self.output.has_changed().unwrap_or_default()
             && let Some(at) = self.output.borrow_and_update().at
         {
@@ -241,17 +235,6 @@ impl Driver {
         });
     }
 
-    fn take_questions(&mut self) {
-        while let Ok(question) = self.asking.try_recv() {
-            self.take(question);
-        }
-    }
-
-    fn take(&mut self, question: Question) {
-        self.questions.push(question);
-        self.machine.on_question(Instant::now());
-    }
-
     async fn perform(&mut self, action: Action) {
         tracing::trace!(?action);
         match action {
@@ -280,25 +263,6 @@ impl Driver {
         self.count_mail();
         self.machine.on_sight(sight, Instant::now());
         self.answer_questions();
-    }
-
-    fn answer_questions(&mut self) {
-        let (Some(state), Some(view)) = (self.machine.state(), &self.observer.view) else { return };
-        // Idle with mail about to be typed is no end of the work that a script waits for.
-        let about_to_type = state == AgentState::Idle && self.machine.has_work();
-        let answered = |it: &mut Question| {
-            it.until.is_empty() || (it.until.contains(&state) && !about_to_type)
-        };
-        let safe_points = self.has_safe_points();
-        for question in self.questions.extract_if(.., answered) {
-            let screen = question.with_screen.then(|| self.observer.preview()).flatten();
-            let mut presence = view.presence(self.mailbox.name(), safe_points, screen);
-            if let Some(fault) = self.store_fault.as_ref().filter(|_| self.machine.has_work()) {
-                presence.rule = format!("{}; {}", presence.rule, fault.message);
-                presence.advice = "mail is typed once its store can be written again".into();
-            }
-            let _ = question.reply.send(Presence { load: *self.attend.borrow(), ..presence });
-        }
     }
 
     async fn claim_to_type(&mut self, scope: Scope) {
@@ -346,7 +310,7 @@ impl Driver {
             let (provider, home) = (provider?, mailbox.home().clone());
             let turn_bytes = mailbox.config().mail.turn_bytes;
             // The turn that we are about to start would replace it.
-            let answer = journal::last_answer(&home, mailbox.name());
+            let answer = answer::last(&home, mailbox.name());
             let had_answer = answer.is_some();
             let claimed = mailbox.transact(move |store| {
                 let in_place = provider.answers_in_place();
@@ -358,7 +322,7 @@ impl Driver {
             });
             let claim = claimed.await?;
             if had_answer && claim.is_some() {
-                journal::forget_answer(mailbox.home(), mailbox.name());
+                answer::forget(mailbox.home(), mailbox.name());
             }
             Ok(claim)
         }

@@ -24,24 +24,6 @@ fn bell(home: &Home, name: &Name) -> PathBuf {
     home.mailbox(name).path().join("bell")
 }
 
-fn answer_path(home: &Home, name: &Name) -> PathBuf {
-    home.mailbox(name).path().join("answer")
-}
-
-/// Not synced: the end of every turn waits for this, and a power cut ends the agent anyway.
-pub(crate) fn keep_answer(home: &Home, name: &Name, answer: &str) -> Result<()> {
-    let path = answer_path(home, name);
-    let mut draft = files::draft_of(&path)?;
-    draft.write_all(answer.as_bytes()).cannot("write", &path)?;
-    draft.persist(&path).map(drop).cannot("write", &path)
-}
-
-/// What the model said at the end of its latest turn, if a hook reported that.
-pub(crate) fn last_answer(home: &Home, name: &Name) -> Option<String> {
-    let answer = String::from_utf8(files::read(&answer_path(home, name)).ok()??).ok()?;
-    Some(answer).filter(|answer| !answer.trim().is_empty())
-}
-
 /// Sets what follows apart from the reports of earlier launches.
 pub(crate) fn note_launch(home: &Home, name: &Name) -> Result<()> {
     write(home, name, &[Signal::Launched])
@@ -57,10 +39,6 @@ pub(crate) fn write(home: &Home, name: &Name, signals: &[Signal]) -> Result<()> 
     // With no sidecar listening, the next one reads the file when it starts.
     let _ = open_bell(&bell(home, name)).and_then(|mut bell| bell.write(b"\n"));
     Ok(())
-}
-
-pub(crate) fn forget_answer(home: &Home, name: &Name) {
-    let _ = files::remove(&answer_path(home, name));
 }
 
 pub(crate) struct Journal {

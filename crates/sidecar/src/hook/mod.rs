@@ -1,5 +1,7 @@
-//! One run of the hook command, which the CLI's turn waits for.
+//! One run of the hook command, which the CLI's turn waits for. It never calls the sidecar: the
+//! two meet in the files of `journal`, `answer` and [`inlet`].
 
+pub(crate) mod answer;
 pub mod inlet;
 pub(crate) mod journal;
 
@@ -11,9 +13,8 @@ use amp_mesh_protocol::{Name, Result};
 use self::inlet::{Inlet, Offer};
 use crate::agent::conversation::Memory;
 use crate::agent::identity::LaunchToken;
-use crate::agent::{Agent, Lesson};
+use crate::agent::{Agent, Lesson, template_files};
 use crate::delivery::{Route, Signal};
-use crate::launch::files_of;
 use crate::markers::claims_in;
 use crate::provider::{HookCall, Occasion, Report};
 
@@ -36,7 +37,7 @@ pub async fn run(
         return Ok(());
     }
     let hooks = agent.hooks(home).unwrap_or_default();
-    let call = HookCall { event, payload, files: &files_of(home, name) };
+    let call = HookCall { event, payload, files: &template_files(home, name) };
     let report = hooks.report(call);
     let first = remember(home, token, &agent, &report);
 
@@ -77,9 +78,9 @@ fn remember(home: &Home, token: &LaunchToken, agent: &Agent, report: &Report) ->
         let _ = files::touch(&Lesson::Started.marker(home, name));
     }
     if let Some(answer) = &report.answer {
-        let _ = journal::keep_answer(home, name, answer);
+        let _ = answer::keep(home, name, answer);
     } else if report.prompt.is_some() {
-        journal::forget_answer(home, name);
+        answer::forget(home, name);
     }
     first
 }

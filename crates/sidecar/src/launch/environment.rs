@@ -7,10 +7,10 @@ use amp_mesh_mailbox::host::Home;
 
 use crate::provider::Provider;
 
-pub(crate) type Variables = BTreeMap<OsString, OsString>;
+pub(super) type Variables = BTreeMap<OsString, OsString>;
 
 /// These describe the new pane, not the caller's terminal.
-pub(crate) const PANE_VARIABLES: [&str; 5] =
+pub(super) const PANE_VARIABLES: [&str; 5] =
     ["TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSION", "TMUX", "TMUX_PANE"];
 
 /// These would be wrong in the new pane, and it can do without.
@@ -22,7 +22,7 @@ const REPLACED_VARIABLE: &str = "AMP_MESH_REPLACED";
 
 type Replaced = BTreeMap<String, Option<String>>;
 
-pub(crate) fn inherited(home: &Home) -> Variables {
+pub(super) fn inherited(home: &Home) -> Variables {
     let mut variables: Variables = std::env::vars_os().collect();
     restore(&mut variables);
     // The caller may be an agent of any kind.
@@ -35,7 +35,7 @@ pub(crate) fn inherited(home: &Home) -> Variables {
 }
 
 /// Sets variables for one launch alone.
-pub(crate) fn replace(variables: &mut Variables, wanted: &BTreeMap<String, String>) {
+pub(super) fn replace(variables: &mut Variables, wanted: &BTreeMap<String, String>) {
     let mut replaced = Replaced::new();
     for (name, value) in wanted {
         let earlier = variables.insert(name.into(), value.into());

@@ -36,6 +36,7 @@ impl Sandbox {
         if recipe?.role.launcher.is_empty() {
             return None;
         }
+        // Only Linux has these. Elsewhere both are `None`, since all share one view of the files.
         let mounts = |process: Process| fs::read_link(format!("/proc/{}/ns/mnt", process.pid)).ok();
         let hides_processes = !launcher.is_alive();
         (hides_processes || mounts(launcher) != mounts(us.process))

@@ -1,5 +1,6 @@
 //! Looks at one pane: keeps its epoch and its pipe in place, and its provider up to date.
 
+mod listener;
 pub(crate) mod reset_time;
 mod terminal;
 mod view;
@@ -13,13 +14,13 @@ use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Nonce, Result};
 use tokio::sync::watch;
 
+use self::listener::Listener;
 pub(crate) use self::view::{Subject, View};
 use crate::agent::{Agent, Binding, Lesson, Reader};
 use crate::delivery::{Marker, Route};
 use crate::hook::inlet::Inlet;
 use crate::markers::claims_in;
 use crate::output::{self, Output};
-use crate::programs::Listener;
 use crate::provider::{Fold, Provider};
 use crate::tmux::{Press, Snapshot, Started};
 
@@ -246,5 +247,5 @@ fn fifo(home: &Home, name: &Name) -> PathBuf {
 
 fn provider_modified(home: &Home, agent: &Agent) -> Option<SystemTime> {
     let Reader::Provider { name, .. } = &agent.reader else { return None };
-    home.providers().join(format!("{name}.toml")).metadata().ok()?.modified().ok()
+    Provider::user_file(name, &home.providers()).metadata().ok()?.modified().ok()
 }

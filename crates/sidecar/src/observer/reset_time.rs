@@ -18,12 +18,12 @@ static CLOCK: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 /// The time of day in `text`, such as `6:21 AM` or `3pm (Europe/Rome)`, and nothing else of it.
-pub(crate) fn clock_in(text: &str) -> Option<&str> {
+pub(super) fn clock_in(text: &str) -> Option<&str> {
     Some(CLOCK.as_ref()?.find(text)?.as_str())
 }
 
 /// How long it is until then. A date beside it is ignored, which can only lead to a probe too early.
-pub(crate) fn until(text: &str, now: Timestamp) -> Option<Duration> {
+pub(super) fn until(text: &str, now: Timestamp) -> Option<Duration> {
     let found = CLOCK.as_ref()?.captures(text)?;
     let mut hour: i8 = found[1].parse().ok()?;
     if let Some(half) = found.get(3).or(found.get(4)) {

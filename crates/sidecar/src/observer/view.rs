@@ -1,23 +1,25 @@
 //! Puts together what the process table, tmux, the terminal and the provider say about a pane.
 
+use std::time::Duration;
+
 use amp_mesh_mailbox::Presence;
 use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{AgentState, Error, Name, Timestamp};
 
+use super::listener::Listener;
 use super::reset_time;
 use super::terminal::Terminal;
 use crate::agent::Binding;
 use crate::delivery::Sight;
 use crate::markers::claims_in;
-use crate::programs::Listener;
 use crate::provider::{Fold, Holds, Provider, Reading};
 use crate::tmux::Snapshot;
 
 /// For this long after a launch, a screen that no rule knows is taken for a start-up screen.
-const STARTING_FOR: std::time::Duration = std::time::Duration::from_secs(10);
+const STARTING_FOR: Duration = Duration::from_secs(10);
 
 /// After this long, a hook that was to report the start is taken to be turned off.
-const READY_WITHIN: std::time::Duration = std::time::Duration::from_secs(30);
+const READY_WITHIN: Duration = Duration::from_secs(30);
 
 /// One look at the pane, with the reasons that a person would ask for.
 pub(crate) struct View {

@@ -14,7 +14,7 @@ use crate::programs::Invocation;
 
 /// What a template has asked for. Nothing of it exists yet.
 #[derive(Clone, Debug, Default)]
-pub struct Wishes {
+pub(crate) struct Wishes {
     pub variables: BTreeMap<String, String>,
     pub files: BTreeMap<PathBuf, String>,
 }

@@ -10,7 +10,7 @@ use regex::Regex;
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
-use super::file;
+use super::builtin;
 use super::pattern::Pattern;
 
 /// Transcripts grow without bound, and the end of every turn waits while one is read.
@@ -33,7 +33,7 @@ pub(super) fn add_to(environment: &mut Environment) {
     environment.add_function("entries", entries);
     environment.add_function("exists", |path: &str| Path::new(path).exists());
     environment.add_function("asset", |name: &str| {
-        file::asset(name).ok_or_else(|| invalid(format!("amp has no asset named {name:?}")))
+        builtin::asset(name).ok_or_else(|| invalid(format!("amp has no asset named {name:?}")))
     });
 }
 

@@ -14,7 +14,7 @@ const WAIT_STEP: Duration = Duration::from_millis(10);
 
 /// One run of our hook command.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct HookCall<'a> {
+pub(crate) struct HookCall<'a> {
     /// The event, if the command line names it.
     pub event: Option<&'a str>,
     pub payload: &'a Value,
@@ -24,7 +24,7 @@ pub struct HookCall<'a> {
 
 /// What a hook's output may depend on, besides the call.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Occasion<'a> {
+pub(crate) struct Occasion<'a> {
     /// The call brings this launch's first prompt of a conversation.
     pub first: bool,
     /// Urgent mail, for the turn that is running.
@@ -33,7 +33,7 @@ pub struct Occasion<'a> {
 
 /// What a hook's call means. Even an empty one is a reason to look at the screen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report {
+pub(crate) struct Report {
     /// The program took this as a prompt.
     pub prompt: Option<String>,
     pub started: bool,
@@ -49,7 +49,7 @@ pub struct Report {
 
 /// How the program finds a conversation again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Conversation {
+pub(crate) struct Conversation {
     pub id: String,
     /// The file in which the program keeps it.
     pub transcript: Option<PathBuf>,
@@ -88,11 +88,6 @@ pub(crate) struct Hooks {
 }
 
 impl Hooks {
-    /// Those of the provider of this name, without the rest of it.
-    pub(crate) fn load(name: &str, user_dir: &Path) -> Option<Self> {
-        super::file::hooks(name, user_dir)
-    }
-
     /// The events to subscribe to.
     pub(super) fn events(&self) -> Vec<&str> {
         let Self { prompt, turn_ended, blocked, started, ended, safe_point, .. } = self;

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use super::likeness::{is_fragile, skeleton, slack, squeeze};
+use super::likeness::{is_fragile, skeleton, slack, squeeze, trailing_blanks};
 use super::pattern::Pattern;
-use super::{Fold, Holds};
+use super::reading::{Fold, Holds};
 use crate::markers::trailer_of;
 use crate::screen::{Cell, Screen, cells_in, text_of};
 
@@ -294,8 +294,7 @@ impl InputBox<'_> {
             return false;
         }
         let end = |line: &Line| line.cells.last().map(Cell::end);
-        let blanks = u16::try_from(typed.len() - typed.trim_end().len()).unwrap_or(u16::MAX);
-        let blanks = blanks.max(self.shape.loose_end.into());
+        let blanks = trailing_blanks(typed).max(self.shape.loose_end.into());
         match self.lines.as_slice() {
             [.., before, last] if last.cells.is_empty() => {
                 let full = end(before) >= Some(self.right.saturating_sub(RIGHT_PADDING));

@@ -7,15 +7,15 @@ use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde::Serialize;
 
 use super::effects::{Effects, Wishes};
-use super::file::Settings;
 use super::hooks::{Conversation, Hooks};
 use super::role::Role;
+use super::settings::Settings;
 use super::support::OUR_SERVER;
 use crate::programs::Invocation;
 
 /// What a template can use.
 #[derive(Clone, Debug, Serialize)]
-pub struct LaunchContext<'a> {
+pub(crate) struct LaunchContext<'a> {
     /// The agent's name.
     pub name: &'a str,
     /// Our hook command, the same for every event.
@@ -42,7 +42,7 @@ pub struct LaunchContext<'a> {
 
 /// All that a launch needs.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub(crate) struct Plan {
     /// The program and its arguments, without the launcher.
     pub command: Vec<String>,
     pub wishes: Wishes,

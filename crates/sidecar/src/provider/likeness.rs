@@ -40,3 +40,8 @@ pub(super) fn slack(cells: &[Cell]) -> u16 {
     let fragile = cells.iter().filter(|cell| is_fragile(cell.ch)).count();
     u16::try_from(2 * fragile).unwrap_or(u16::MAX)
 }
+
+/// How far behind the last visible character of `typed` the cursor may stand.
+pub(super) fn trailing_blanks(typed: &str) -> u16 {
+    u16::try_from(typed.len() - typed.trim_end().len()).unwrap_or(u16::MAX)
+}

@@ -1,113 +1,55 @@
 //! What amp knows about an agent's program: how to launch it, and how to read its screen.
 //!
-//! All of it is data, described in `docs/providers.md`. No product is named in code.
+//! All of it is data, described in `docs/writing-a-provider.md`. No product is named in code.
 
+mod builtin;
 mod effects;
 mod file;
 mod filters;
 mod hooks;
 mod input_box;
 mod launch;
+mod library;
 mod likeness;
+mod mistakes;
 mod pattern;
 mod plain;
+mod reading;
+mod recogniser;
 mod role;
 mod rules;
 mod samples;
+mod settings;
 mod setup;
 mod support;
 mod template;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amp_mesh_mailbox::host::{Delivery, Home};
-use amp_mesh_protocol::{AgentState, Result};
-use serde::{Deserialize, Serialize};
+use amp_mesh_protocol::Result;
 
-pub use self::effects::Wishes;
-use self::file::{Defuse, Settings};
-pub(crate) use self::hooks::Hooks;
-pub use self::hooks::{Conversation, HookCall, Occasion, Report};
-pub use self::launch::{LaunchContext, Plan};
+pub(crate) use self::effects::Wishes;
+pub(crate) use self::hooks::{Conversation, HookCall, Hooks, Occasion, Report};
+pub(crate) use self::launch::{LaunchContext, Plan};
+pub use self::plain::Patterns;
 use self::plain::Plain;
+pub use self::reading::{Fold, Holds, Reading};
+use self::recogniser::Recogniser;
 pub use self::role::{Ability, McpServer, Role};
-use self::rules::Rules;
 pub use self::samples::{Checked, check, record};
+use self::settings::Settings;
 pub use self::setup::Setup;
 use crate::programs::Invocation;
 use crate::screen::{Screen, TAB_STOP};
 
-/// A state, and the reason for it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reading {
-    pub state: AgentState,
-    /// A short phrase for `amp why`. It never quotes the screen.
-    pub rule: String,
-    /// The same as `state`, unless a draft hides a usage limit.
-    pub beneath: AgentState,
-    /// The input box is there, and empty.
-    pub at_prompt: bool,
-    /// The words in which the screen says when a usage limit ends.
-    pub reset: Option<String>,
-}
-
-impl Reading {
-    fn new(state: AgentState, rule: &str) -> Self {
-        let at_prompt = state == AgentState::Idle;
-        Self { state, rule: rule.to_owned(), beneath: state, at_prompt, reset: None }
-    }
-}
-
-/// What became of the text that we pasted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holds {
-    /// The box holds our text and nothing else, though perhaps folded or scrolled.
-    Ours,
-    /// Plain only: our text ends at the right edge, and the cursor starts the next row. That is
-    /// how it looks both before and after Enter.
-    AtMargin,
-    /// Ours and something else, or the cursor was moved into it.
-    Mixed,
-    /// Plain only: the cursor is on a later row than the end of our text.
-    Passed {
-        /// A row with text lies between the two.
-        answered: bool,
-    },
-    /// Not in the box, which is empty, holds another draft or part of the paste, or is not there.
-    Absent,
-}
-
-/// A placeholder for a long paste, alone in the box.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fold {
-    pub placeholder: String,
-    /// The end of the conversation above the box.
-    pub backdrop: String,
-}
-
-/// Describes a program by its prompt, as `--idle` and its companions do.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Patterns {
-    pub idle: String,
-    pub busy: Option<String>,
-    pub blocked: Option<String>,
-    pub raw: bool,
-    pub settle: Duration,
-}
-
-#[derive(Debug)]
-enum Reader {
-    Plain(Plain),
-    Rules(Box<Rules>),
-}
-
 #[derive(Debug)]
 pub struct Provider {
     name: String,
-    reader: Reader,
+    recogniser: Recogniser,
     settings: Settings,
     /// The running program has neither our hooks nor our tools.
     is_bare: bool,
@@ -116,28 +58,38 @@ pub struct Provider {
 impl Provider {
     /// Loads `NAME.toml` from `user_dir`, laid over the built-in provider of that name.
     pub fn load(name: &str, user_dir: &Path) -> Result<Self> {
-        file::load(name, user_dir)
+        let (recogniser, settings) = library::load(name, user_dir)?;
+        Ok(Self { name: name.to_owned(), recogniser, settings, is_bare: false })
+    }
+
+    /// The `[hooks]` of that provider, without the cost of the rest.
+    pub(crate) fn load_hooks(name: &str, user_dir: &Path) -> Option<Hooks> {
+        library::hooks(name, user_dir)
+    }
+
+    pub(crate) fn user_file(name: &str, user_dir: &Path) -> PathBuf {
+        library::user_file(name, user_dir)
     }
 
     /// The built-in providers, the best proven first, and then the user's.
     pub fn names(user_dir: &Path) -> Vec<String> {
-        file::names(user_dir)
+        library::names(user_dir)
     }
 
     /// The variables by which any provider's program marks its subprocesses. A new agent must not
     /// inherit them.
     pub(crate) fn markers(user_dir: &Path) -> Vec<String> {
-        file::markers(user_dir)
+        library::markers(user_dir)
     }
 
     pub fn builtin_source(name: &str) -> Option<&'static str> {
-        file::builtin(name)
+        builtin::source(name)
     }
 
     pub fn plain(patterns: &Patterns) -> Result<Self> {
         Ok(Self {
             name: "plain".into(),
-            reader: Reader::Plain(Plain::new(patterns)?),
+            recogniser: Recogniser::Plain(Plain::new(patterns)?),
             settings: Settings {
                 raw: patterns.raw,
                 settle: patterns.settle,
@@ -149,50 +101,38 @@ impl Provider {
 
     /// Overrides the file's pause between a paste and Enter.
     #[must_use]
-    pub fn with_settle(mut self, settle: Option<Duration>) -> Self {
+    pub(crate) fn with_settle(mut self, settle: Option<Duration>) -> Self {
         self.settings.settle = settle.unwrap_or(self.settings.settle);
         self
     }
 
     /// For a program that runs without our hooks and tools. A new launch may still give it them.
     #[must_use]
-    pub fn without_launch(mut self) -> Self {
+    pub(crate) fn without_launch(mut self) -> Self {
         self.is_bare = true;
         self
     }
 
     pub fn read(&self, screen: &Screen) -> Reading {
-        match &self.reader {
-            Reader::Plain(plain) => plain.read(screen),
-            Reader::Rules(rules) => rules.read(screen),
-        }
+        self.recogniser.read(screen)
     }
 
     /// Reads the screen after `typed` was pasted, which then counts as evidence of no state.
     pub fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
-        match &self.reader {
-            Reader::Plain(plain) => plain.inspect(screen, typed),
-            Reader::Rules(rules) => rules.inspect(screen, typed),
-        }
+        self.recogniser.inspect(screen, typed)
     }
 
     pub fn fold(&self, screen: &Screen) -> Option<Fold> {
-        match &self.reader {
-            Reader::Plain(_) => None,
-            Reader::Rules(rules) => rules.fold(screen),
-        }
+        self.recogniser.fold(screen)
     }
 
     /// The screen's text without the suggestion in the box, which a reader would take for an order.
     pub fn preview(&self, screen: &Screen) -> String {
-        match &self.reader {
-            Reader::Plain(plain) => plain.preview(screen),
-            Reader::Rules(rules) => rules.preview(screen),
-        }
+        self.recogniser.preview(screen)
     }
 
     /// The program and its arguments, and the files and variables that go with them.
-    pub fn plan(&self, context: &LaunchContext) -> Result<Plan> {
+    pub(crate) fn plan(&self, context: &LaunchContext) -> Result<Plan> {
         launch::plan(&self.name, &self.settings, context)
     }
 
@@ -258,7 +198,7 @@ impl Provider {
 
     /// Rewrites what the program would take for more than text, such as a mention of a file.
     pub(crate) fn defuse(&self, text: String) -> String {
-        self.settings.defuse.iter().fold(text, |text, rule: &Defuse| rule.apply(text))
+        self.settings.defuse.iter().fold(text, |text, rule| rule.apply(text))
     }
 
     pub fn name(&self) -> &str {
@@ -271,24 +211,21 @@ impl Provider {
     }
 
     /// How long the program needs between a paste and Enter.
-    pub fn settle(&self) -> Duration {
+    pub(crate) fn settle(&self) -> Duration {
         self.settings.settle
     }
 
     /// Whether the program always has bracketed paste on.
-    pub fn bracketed_paste(&self) -> bool {
+    pub(crate) fn bracketed_paste(&self) -> bool {
         self.settings.bracketed_paste
     }
 
-    pub fn has_busy_rule(&self) -> bool {
-        match &self.reader {
-            Reader::Plain(plain) => plain.has_busy_rule(),
-            Reader::Rules(rules) => rules.has_busy_rule(),
-        }
+    pub(crate) fn has_busy_rule(&self) -> bool {
+        self.recogniser.has_busy_rule()
     }
 
     /// Whether [`Self::plan`] gives the program our MCP server.
-    pub fn has_mcp(&self) -> bool {
+    pub(crate) fn has_mcp(&self) -> bool {
         self.settings.mcp && !self.is_bare
     }
 
@@ -298,7 +235,7 @@ impl Provider {
     }
 
     /// Whether the model can run no tool or command, so that its answer is a task's result.
-    pub fn answers_in_place(&self) -> bool {
+    pub(crate) fn answers_in_place(&self) -> bool {
         self.settings.answers_in_place
     }
 
@@ -317,18 +254,18 @@ impl Provider {
         found
     }
 
-    pub fn has_hooks(&self) -> bool {
+    pub(crate) fn has_hooks(&self) -> bool {
         self.hooks().is_some()
     }
 
     /// The tmux key that, sent [`Self::erase_presses`] times, empties the box.
-    pub fn erase_key(&self) -> Option<&str> {
+    pub(crate) fn erase_key(&self) -> Option<&str> {
         self.settings.erase_key.as_deref()
     }
 
     /// How often to send [`Self::erase_key`] to remove `typed`. A program may have turned a tab
     /// into spaces, and a press too many does nothing.
-    pub fn erase_presses(&self, typed: &str) -> usize {
+    pub(crate) fn erase_presses(&self, typed: &str) -> usize {
         if self.settings.erase_once {
             return 1;
         }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::input_box::{InputBox, Shape};
 use super::pattern::Pattern;
-use super::{Fold, Holds, Reading};
+use super::reading::{Fold, Holds, Reading};
 use crate::screen::{Screen, join_trimmed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -48,7 +48,7 @@ pub(super) struct Rules {
 
 /// A screen cut into the regions that rules ask about. None has the text in the box, so neither
 /// mail nor a draft can pass for a state.
-struct View<'a> {
+struct Regions<'a> {
     screen: &'a Screen,
     input: Option<InputBox<'a>>,
     box_is: BoxIs,
@@ -59,7 +59,7 @@ struct View<'a> {
     outside: String,
 }
 
-impl<'a> View<'a> {
+impl<'a> Regions<'a> {
     fn new(shape: &'a Shape, screen: &'a Screen) -> Self {
         let input = shape.find(screen);
         let inside = input.as_ref().map_or(0..0, |input| input.rows.clone());
@@ -85,22 +85,22 @@ impl<'a> View<'a> {
 }
 
 impl Rule {
-    fn applies(&self, view: &View, box_is: BoxIs) -> bool {
-        let geometry = view.screen.geometry();
+    fn applies(&self, regions: &Regions, box_is: BoxIs) -> bool {
+        let geometry = regions.screen.geometry();
         let box_agrees = match self.box_is {
             // No rule can call a draft or a dialog idle, however it is written.
             _ if self.state == AgentState::Idle && box_is != BoxIs::Empty => false,
             Some(BoxIs::Present) => box_is != BoxIs::Missing,
             wanted => wanted.is_none_or(|wanted| wanted == box_is),
         };
-        let faint = view.input.as_ref().map(InputBox::prompt_is_faint);
+        let faint = regions.input.as_ref().map(InputBox::prompt_is_faint);
         let texts = [
             (&self.title, Some(&geometry.title)),
-            (&self.cursor_row, Some(&view.cursor_row)),
-            (&self.suggestion, view.suggestion.as_ref()),
-            (&self.below, view.below.as_ref()),
-            (&self.above, view.above.as_ref()),
-            (&self.screen, Some(&view.outside)),
+            (&self.cursor_row, Some(&regions.cursor_row)),
+            (&self.suggestion, regions.suggestion.as_ref()),
+            (&self.below, regions.below.as_ref()),
+            (&self.above, regions.above.as_ref()),
+            (&self.screen, Some(&regions.outside)),
         ];
         box_agrees
             && self.faint_prompt.is_none_or(|wanted| faint == Some(wanted))
@@ -127,14 +127,14 @@ impl Rules {
     }
 
     pub(super) fn read(&self, screen: &Screen) -> Reading {
-        self.judge(&View::new(&self.shape, &self.shape.aim(screen)))
+        self.judge(&Regions::new(&self.shape, &self.shape.aim(screen)))
     }
 
     pub(super) fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
         let screen = self.shape.aim(screen);
-        let view = View::new(&self.shape, &screen);
-        let holds = view.input.as_ref().map_or(Holds::Absent, |input| input.holds(typed));
-        let reading = self.judge(&view);
+        let regions = Regions::new(&self.shape, &screen);
+        let holds = regions.input.as_ref().map_or(Holds::Absent, |input| input.holds(typed));
+        let reading = self.judge(&regions);
         let vague = matches!(reading.state, AgentState::Unknown | AgentState::Starting);
         (if vague && holds == Holds::Ours { draft() } else { reading }, holds)
     }
@@ -150,11 +150,12 @@ impl Rules {
         }
     }
 
-    fn judge(&self, view: &View) -> Reading {
-        let first = |box_is| self.rules.iter().find(|rule| rule.applies(view, box_is));
-        match (first(view.box_is), view.box_is) {
+    fn judge(&self, regions: &Regions) -> Reading {
+        let first = |box_is| self.rules.iter().find(|rule| rule.applies(regions, box_is));
+        match (first(regions.box_is), regions.box_is) {
             (Some(rule), box_is) => {
-                let reset = rule.reset.as_ref().and_then(|it| it.find_iter(&view.outside).last());
+                let reset =
+                    rule.reset.as_ref().and_then(|it| it.find_iter(&regions.outside).last());
                 Reading {
                     at_prompt: box_is == BoxIs::Empty,
                     reset: reset.map(|found| found.as_str().to_owned()),

@@ -14,7 +14,7 @@ const COLUMNS: [&str; 8] =
     ["name", "state", "cols", "rows", "cursor_x", "cursor_y", "cursor_visible", "title"];
 
 const LAYOUT_HINT: &str =
-    "`amp provider record` writes such a folder; docs/providers.md describes it";
+    "`amp provider record` writes such a folder; docs/writing-a-provider.md describes it";
 
 /// How a provider read one labelled screen.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

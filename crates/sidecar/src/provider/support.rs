@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::file;
+use super::builtin;
 use super::role::{Ability, Role};
 use super::template::Template;
 
@@ -83,9 +83,9 @@ impl Support {
     }
 }
 
-/// A key such as `codexConfig` says whom it is for. One such as `permissionMode` does not, and its
-/// writer may count on it with any provider.
+/// A key that starts with a provider's name says whom it is for. The writer of any other may count
+/// on it with every provider.
 fn is_for_another(name: &str, key: &str) -> bool {
     let Some(end) = key.find(|ch: char| !ch.is_ascii_lowercase()) else { return false };
-    key[..end] != *name && file::builtin(&key[..end]).is_some()
+    key[..end] != *name && builtin::source(&key[..end]).is_some()
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::effects::Effects;
-use super::{file, filters};
+use super::{filters, mistakes};
 
 /// Kept as text, because a sidecar has no use for a compiled one.
 #[derive(Debug, Deserialize)]
@@ -32,7 +32,8 @@ impl Template {
         // TOML drops a newline that directly follows the opening quotes.
         let written = text.get(self.source.span()).unwrap_or_default();
         let skipped = written.starts_with("'''\n") || written.starts_with("\"\"\"\n");
-        self.line = file::line_at(text.as_bytes(), self.source.span().start) + usize::from(skipped);
+        self.line =
+            mistakes::line_at(text.as_bytes(), self.source.span().start) + usize::from(skipped);
         (self.file, self.key) = (file.to_owned(), key.to_owned());
     }
 
@@ -72,8 +73,13 @@ impl Template {
 
     pub(super) fn split(&self, text: &str) -> Result<Vec<String>> {
         shlex::split(text).ok_or_else(|| {
-            file::broken(&self.file, self.line, &self.key, "a quote in the result is not closed")
-                .hint("pass each value through the `shell` filter")
+            mistakes::broken(
+                &self.file,
+                self.line,
+                &self.key,
+                "a quote in the result is not closed",
+            )
+            .hint("pass each value through the `shell` filter")
         })
     }
 
@@ -83,7 +89,7 @@ impl Template {
         cause.cloned().unwrap_or_else(|| {
             let line = self.line + error.line().unwrap_or(1).saturating_sub(1);
             let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
-            file::broken(&self.file, line, &self.key, &format!("{}{detail}", error.kind()))
+            mistakes::broken(&self.file, line, &self.key, &format!("{}{detail}", error.kind()))
         })
     }
 }

@@ -1,48 +1,27 @@
 //! Finding and creating panes.
 
-use std::fmt;
 use std::path::Path;
 
 use amp_mesh_mailbox::host::Config;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
 use tmux_interface::{DisplayMessage, NewSession, SetOption, TmuxCommand};
 
-use super::pane::{AGENT_OPTION, SESSION_OPTION, set};
-use super::{Pane, Tmux, failed, literal};
+use super::client::{Tmux, failed, literal};
+use super::pane::{AGENT_OPTION, Pane, SESSION_OPTION, set};
+use super::version::Version;
 
 /// Roomy, because a CLI cuts the hints that tell its state in a narrow pane. Attaching resizes it.
 const DETACHED_SIZE: (usize, usize) = (160, 48);
 
-const IDENTITY: &str = "#{pane_id} #{pane_pid} #{pid} x#{@amp_agent} #{socket_path}";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(u32, u32);
-
-impl Version {
-    /// The first with all the pane options and formats that our guards use.
-    pub const OLDEST: Self = Self(3, 2);
-
-    /// From `tmux 3.3a` or `next-3.7`. `None` for builds that give no number.
-    fn parse(text: &str) -> Option<Self> {
-        let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|it| !it.is_empty());
-        Some(Self(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
-    }
-}
+const IDENTITY: &str = "#{pane_id} #{pane_pid} x#{@amp_agent} #{socket_path}";
 
 /// A pane as tmux describes it.
 #[derive(Clone, Debug)]
-pub struct Found {
+pub(crate) struct Found {
     /// With the socket spelled out, so that any process reaches the same server.
     pub tmux: Tmux,
     pub id: String,
     pub pid: u32,
-    pub server_pid: u32,
     /// The launch that it is marked with.
     pub launch: Option<Nonce>,
 }
@@ -76,7 +55,7 @@ impl Tmux {
         Ok(answer.trim().to_owned())
     }
 
-    pub async fn find_pane(&self, target: &str) -> Result<Found> {
+    pub(crate) async fn find_pane(&self, target: &str) -> Result<Found> {
         // display-message falls back to some other pane for a target that does not exist.
         let exists = tmux_interface::HasSession::new().target_session(target).build();
         let describe = DisplayMessage::new().print().target_pane(target).message(IDENTITY).build();
@@ -84,7 +63,7 @@ impl Tmux {
     }
 
     /// Starts `command` in a new session, named after the agent if that name is free.
-    pub async fn new_session(
+    pub(crate) async fn new_session(
         &self,
         name: &Name,
         directory: &Path,
@@ -137,11 +116,10 @@ impl Tmux {
 
     fn parse_found(&self, answer: &str) -> Result<Found> {
         let parse = || {
-            let mut fields = answer.trim_end_matches('\n').splitn(5, ' ');
+            let mut fields = answer.trim_end_matches('\n').splitn(4, ' ');
             Some(Found {
                 id: fields.next().filter(|id| id.starts_with('%'))?.to_owned(),
                 pid: fields.next()?.parse().ok()?,
-                server_pid: fields.next()?.parse().ok()?,
                 launch: fields.next()?.strip_prefix('x')?.parse().ok(),
                 tmux: Self {
                     socket: Some(std::path::absolute(fields.next()?).ok()?),
@@ -154,19 +132,7 @@ impl Tmux {
 }
 
 impl Found {
-    pub fn into_pane(self, launch: Nonce) -> Pane {
+    pub(crate) fn into_pane(self, launch: Nonce) -> Pane {
         Pane { tmux: self.tmux, id: self.id, pid: self.pid, launch }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn versions_compare_by_number() {
-        assert!(Version::parse("3.1c").unwrap() < Version::OLDEST);
-        assert!(Version::parse("next-3.10").unwrap() > Version::OLDEST);
-        assert_eq!(Version::parse("master"), None);
     }
 }

@@ -4,9 +4,9 @@ use unicode_width::UnicodeWidthStr;
 
 use super::prompt::{Prompt, is_text};
 use crate::markers::trailer_of;
-use crate::provider::Holds;
-use crate::provider::likeness::{shows, slack};
+use crate::provider::likeness::{shows, slack, trailing_blanks};
 use crate::provider::pattern::Pattern;
+use crate::provider::reading::Holds;
 use crate::screen::{Cell, Screen, is_border};
 
 /// How much of a line is searched for: enough to be ours, and little enough to fit a small pane.
@@ -47,7 +47,7 @@ impl Extent {
         let columns = usize::from(screen.geometry().cols.max(1));
         let rows: usize = typed.lines().map(|line| line.width() / columns + 1).sum();
         Self {
-            blanks: u16::try_from(typed.len() - typed.trim_end().len()).unwrap_or(u16::MAX),
+            blanks: trailing_blanks(typed),
             ends_in_blank_line: typed.ends_with('\n'),
             overflows: rows >= usize::from(screen.geometry().rows),
         }

@@ -5,15 +5,28 @@ mod prompt;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Result};
+use serde::{Deserialize, Serialize};
 
 use self::echo::Echo;
 use self::prompt::Prompt;
 use super::likeness::squeeze;
 use super::pattern::Pattern;
-use super::{Holds, Patterns, Reading};
+use super::reading::{Holds, Reading};
 use crate::markers::trailer_of;
 use crate::screen::{Cell, Screen, join_trimmed, text_of};
+
+/// Describes a program by its prompt, as `--idle` and its companions do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Patterns {
+    pub idle: String,
+    pub busy: Option<String>,
+    pub blocked: Option<String>,
+    pub raw: bool,
+    pub settle: Duration,
+}
 
 #[derive(Debug)]
 pub(super) struct Plain {

@@ -5,11 +5,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::provider::Hooks;
-use crate::provider::{HookCall, Report};
+use crate::provider::{HookCall, Provider, Report};
 
 fn report(name: &str, event: Option<&str>, payload: Value, files: &Path) -> Report {
-    Hooks::load(name, files).unwrap().report(HookCall { event, payload: &payload, files })
+    Provider::load_hooks(name, files).unwrap().report(HookCall { event, payload: &payload, files })
 }
 
 #[test]

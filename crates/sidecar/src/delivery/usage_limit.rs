@@ -11,7 +11,7 @@ use super::Sight;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub(super) struct Limit {
+pub(super) struct UsageLimit {
     since: Option<Instant>,
     probes: u32,
     /// The screen has named a time that was still to come.
@@ -19,7 +19,7 @@ pub(super) struct Limit {
     reset_has_come: bool,
 }
 
-impl Limit {
+impl UsageLimit {
     /// When a probe is due. `first_pause` doubles with each that fails.
     pub(super) fn on_sight(
         &mut self,

@@ -1,0 +1,48 @@
+//! Answers those who ask for the agent's state, or wait for one.
+
+use std::time::Instant;
+
+use amp_mesh_mailbox::Presence;
+use amp_mesh_protocol::AgentState;
+use tokio::sync::oneshot;
+
+use super::Driver;
+
+/// Somebody who waits to hear the agent's state.
+pub(crate) struct Question {
+    pub until: Vec<AgentState>,
+    pub with_screen: bool,
+    pub reply: oneshot::Sender<Presence>,
+}
+
+impl Driver {
+    pub(super) fn take_questions(&mut self) {
+        while let Ok(question) = self.asking.try_recv() {
+            self.take_question(question);
+        }
+    }
+
+    pub(super) fn take_question(&mut self, question: Question) {
+        self.questions.push(question);
+        self.machine.on_question(Instant::now());
+    }
+
+    pub(super) fn answer_questions(&mut self) {
+        let (Some(state), Some(view)) = (self.machine.state(), &self.observer.view) else { return };
+        // Idle with mail about to be typed is no end of the work that a script waits for.
+        let about_to_type = state == AgentState::Idle && self.machine.has_work();
+        let answered = |it: &mut Question| {
+            it.until.is_empty() || (it.until.contains(&state) && !about_to_type)
+        };
+        let safe_points = self.has_safe_points();
+        for question in self.questions.extract_if(.., answered) {
+            let screen = question.with_screen.then(|| self.observer.preview()).flatten();
+            let mut presence = view.presence(self.mailbox.name(), safe_points, screen);
+            if let Some(fault) = self.store_fault.as_ref().filter(|_| self.machine.has_work()) {
+                presence.rule = format!("{}; {}", presence.rule, fault.message);
+                presence.advice = "mail is typed once its store can be written again".into();
+            }
+            let _ = question.reply.send(Presence { load: *self.owed_tasks.borrow(), ..presence });
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Starting an agent in a pane.
+//!
+//! A spawned pane starts as `amp exec`, which waits for its [`Orders`] and then becomes the
+//! program. So the sidecar is watching before the first byte of output, and no argument or secret
+//! passes through tmux or a shell.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::host::{
+    Config, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, daemon, files,
+};
+use amp_mesh_protocol::frame::{decode, encode};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Nonce, Result, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::briefing::briefing;
+use super::environment::{self, PANE_VARIABLES, Variables};
+use super::sandbox::Sandbox;
+use crate::agent::conversation::Memory;
+use crate::agent::identity::LaunchToken;
+use crate::agent::{Binding, Recipe, template_files};
+use crate::delivery::Route;
+use crate::hook::inlet::Inlet;
+use crate::hook::journal;
+use crate::programs::{self, Invocation};
+use crate::provider::{LaunchContext, Plan, Provider, Wishes};
+use crate::tmux::Tmux;
+
+/// A pane whose `spawn` has died does not wait for ever.
+const ORDERS_WITHIN: Duration = Duration::from_secs(60);
+
+/// What a waiting pane is to become.
+#[derive(Serialize, Deserialize)]
+pub struct Orders {
+    launch: Nonce,
+    program: OsString,
+    command: Vec<String>,
+    directory: OsString,
+    variables: Variables,
+    /// The rest is for our side, and does not reach the pane.
+    #[serde(skip)]
+    wishes: Wishes,
+    #[serde(skip)]
+    is_shell: bool,
+    #[serde(skip)]
+    is_bare: bool,
+}
+
+impl Orders {
+    /// Checks all that can be checked before anything is created. The program gets the caller's
+    /// environment, whatever the tmux server has collected.
+    pub fn prepare(home: &Home, name: &Name, provider: &Provider, recipe: &Recipe) -> Result<Self> {
+        // The pid that tmux gives for the new pane would be nobody's here, or a stranger's.
+        if Sandbox::around_us(home).is_some_and(|it| it.hides_processes) {
+            let message = "no agent can be started from a sandbox that hides other processes";
+            return Err(Error::new(ErrorCode::NotAllowed, message)
+                .hint("`amp assign` and `amp handoff` have their workers started outside"));
+        }
+        let launch = Nonce::random();
+        let token = LaunchToken { name: name.clone(), launch }.encode(home);
+        let ours = |subcommand: &str| {
+            let (program, home) = (daemon::executable().display(), home.state().display());
+            [&program.to_string(), subcommand, "--home", &home.to_string(), "--launch", &token]
+                .map(String::from)
+                .to_vec()
+        };
+        let mut surroundings = surroundings(home, recipe, &token)?;
+        let set_up = provider.is_set_up(&surroundings);
+        let plugin = provider.loads_plugin(recipe.role.delivery, Config::load(home)?.delivery);
+        let memory = Memory::load(home, name);
+        let Plan { mut command, wishes } = provider.plan(&LaunchContext {
+            name: name.as_str(),
+            hook: ours("hook"),
+            mcp: ours("mcp"),
+            inlet: plugin.then(|| ours("inlet")),
+            instructions: &briefing(name, provider),
+            model: recipe.model.as_deref(),
+            args: &memory.unspent(provider, &recipe.arguments),
+            role: &recipe.role,
+            conversation: memory.conversation(),
+            files: &template_files(home, name),
+            set_up,
+            surroundings: &surroundings,
+        })?;
+        if let (Some(_), Some(program)) = (provider.program(), command.first_mut()) {
+            tell_apart_from_us(program, &surroundings)?;
+        }
+        environment::replace(&mut surroundings.variables, &wishes.variables);
+        let whole = surroundings.with(&command);
+        Ok(Self {
+            launch,
+            program: whole.locate()?.into(),
+            command: whole.command,
+            directory: whole.directory.into(),
+            variables: whole.variables,
+            wishes,
+            is_shell: is_bare_shell(&command),
+            is_bare: !set_up,
+        })
+    }
+
+    pub fn runs_a_shell(&self) -> bool {
+        self.is_shell
+    }
+
+    /// Opens the pane, which waits until [`release`](Self::release).
+    pub async fn open_pane(
+        &self,
+        home: &Home,
+        name: &Name,
+        tmux: &Tmux,
+        raw: bool,
+    ) -> Result<Binding> {
+        let path = orders_path(home, name, self.launch);
+        let waiting = [daemon::executable(), Path::new("exec"), &path];
+        let waiting = waiting.map(|word| word.to_string_lossy().into_owned());
+        let found =
+            tmux.new_session(name, Path::new(&self.directory), &waiting, self.launch).await?;
+        let process = Process::find(found.pid);
+        let pane = found.into_pane(self.launch);
+        let Some(process) = process else {
+            let _ = pane.kill().await;
+            return Err(Error::new(ErrorCode::Tmux, "the new pane's process cannot be seen")
+                .hint("amp and the tmux server must run on one machine, in one container"));
+        };
+        let (is_shell, is_bare) = (raw || self.is_shell, self.is_bare);
+        Ok(Binding { pane, process, is_shell, is_bare, since: Timestamp::now() })
+    }
+
+    pub fn release(&self, home: &Home, name: &Name) -> Result<()> {
+        self.wishes.write_files()?;
+        // What an earlier launch left there is settled without the new program.
+        Route::ALL.into_iter().for_each(|route| Inlet::new(home, name, route).clear());
+        journal::note_launch(home, name)?;
+        files::write(&orders_path(home, name, self.launch), &encode(self))
+    }
+
+    /// Runs in the pane: waits for the orders at `path`, and becomes their program.
+    pub fn obey(path: &Path) -> Result<std::convert::Infallible> {
+        let deadline = Instant::now() + ORDERS_WITHIN;
+        let orders: Self = loop {
+            if let Some(bytes) = files::read(path)? {
+                // They hold the caller's environment, with its secrets.
+                files::remove(path)?;
+                break decode(&bytes)?;
+            }
+            if Instant::now() > deadline || !path.parent().is_some_and(Path::exists) {
+                return Err(Error::new(ErrorCode::LaunchFailed, "the launch was abandoned"));
+            }
+            std::thread::sleep(Duration::from_millis(3));
+        };
+        let of_pane = PANE_VARIABLES.iter().filter_map(|key| Some((key, std::env::var_os(key)?)));
+        let mut command = std::process::Command::new(&orders.program);
+        command.env_clear().envs(of_pane).envs(&orders.variables).current_dir(&orders.directory);
+        if let Some((name, arguments)) = orders.command.split_first() {
+            command.arg0(name).args(arguments);
+        }
+        Err(command.exec()).cannot("run", Path::new(&orders.program))
+    }
+}
+
+/// The launcher, the directory and the variables that the program gets.
+fn surroundings(home: &Home, recipe: &Recipe, token: &str) -> Result<Invocation> {
+    let directory = recipe.directory.clone();
+    if !directory.is_dir() {
+        let message = format!("there is no directory {}", directory.display());
+        return Err(Error::new(ErrorCode::InvalidInput, message).hint("check --dir"));
+    }
+    let mut variables = environment::inherited(home);
+    variables.extend(recipe.variables.iter().map(|(key, value)| (key.into(), value.into())));
+    variables.insert("PWD".into(), directory.clone().into());
+    variables.insert(HOME_VARIABLE.into(), home.state().into());
+    variables.insert(LAUNCH_VARIABLE.into(), token.into());
+    let places =
+        [("{dir}", &*directory), ("{home}", home.state()), ("{amp}", daemon::executable())];
+    let command = recipe.role.launcher.iter().map(|word| fill_in(word, &places)).collect();
+    Ok(Invocation { command, directory, variables })
+}
+
+/// In one pass, so that a path which itself has braces stays as it is.
+fn fill_in(word: &str, places: &[(&str, &Path)]) -> String {
+    let fill = |piece: &str| {
+        let filled = |(mark, path): &(&str, &Path)| {
+            Some(format!("{}{}", piece.strip_suffix(mark)?, path.display()))
+        };
+        places.iter().find_map(filled).unwrap_or_else(|| piece.into())
+    };
+    word.split_inclusive('}').map(fill).collect()
+}
+
+/// Where a provider's program has our name, and we come first on `PATH`, only its path will do.
+fn tell_apart_from_us(program: &mut String, surroundings: &Invocation) -> Result<()> {
+    let (name, path) = (Path::new(program), surroundings.search_path());
+    let theirs = programs::find(name, path);
+    if theirs != programs::find_first(name, path) {
+        *program = theirs.ok_or_else(|| programs::not_found(program))?.display().to_string();
+    }
+    Ok(())
+}
+
+/// Whether the command is a bare shell, perhaps behind `env` and its assignments.
+fn is_bare_shell(command: &[String]) -> bool {
+    let is_prefix = |word: &&String| programs::base_name(word) == "env" || word.contains('=');
+    programs::is_interactive_shell(&command[command.iter().take_while(is_prefix).count()..])
+}
+
+/// One for each launch, so that a pane left waiting by a killed one never takes another's.
+pub(super) fn orders_path(home: &Home, name: &Name, launch: Nonce) -> PathBuf {
+    home.mailbox(name).path().join(format!("orders-{launch}"))
+}

@@ -1,0 +1,62 @@
+//! What a provider's file says, apart from how to read the screen.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use amp_mesh_mailbox::host::Delivery;
+use serde::Deserialize;
+
+use super::hooks::Hooks;
+use super::pattern::Pattern;
+use super::setup::Steps;
+use super::support::Support;
+use super::template::Template;
+
+#[derive(Debug, Default)]
+pub(super) struct Settings {
+    pub(super) program: Option<String>,
+    pub(super) launch: Option<Template>,
+    pub(super) tested: Option<String>,
+    pub(super) prompt_flags: Vec<String>,
+    pub(super) role: Support,
+    pub(super) setup: Option<Steps>,
+    pub(super) aliases: Vec<String>,
+    pub(super) mcp: bool,
+    pub(super) tool_timeout: Option<Duration>,
+    pub(super) answers_in_place: bool,
+    pub(super) hooks: Option<Hooks>,
+    pub(super) delivery: Option<Delivery>,
+    pub(super) plugin: Option<Plugin>,
+    pub(super) interrupt_keys: Option<Vec<String>>,
+    pub(super) raw: bool,
+    pub(super) bracketed_paste: bool,
+    pub(super) settle: Duration,
+    pub(super) erase_key: Option<String>,
+    pub(super) erase_once: bool,
+    pub(super) defuse: Vec<Defuse>,
+}
+
+/// The `[plugin]` table. It promises that `launch` can load one.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Plugin {
+    /// A screen on which the plugin's conversation is not the one in view.
+    pub(super) unless: Option<Pattern>,
+}
+
+/// One `[[defuse]]` table.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Defuse {
+    find: Pattern,
+    replace: String,
+}
+
+impl Defuse {
+    pub(super) fn apply(&self, text: String) -> String {
+        match self.find.replace_all(&text, &self.replace) {
+            Cow::Borrowed(_) => text,
+            Cow::Owned(changed) => changed,
+        }
+    }
+}

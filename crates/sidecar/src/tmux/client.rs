@@ -1,0 +1,130 @@
+//! Short tmux commands, each its own process with a deadline. Control mode is never used: it can
+//! crash the server, and a stalled control client freezes the pane.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use amp_mesh_mailbox::host::{Config, LAUNCH_VARIABLE};
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+use serde::{Deserialize, Serialize};
+use tmux_interface::{LoadBuffer, TmuxCommand};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+
+use super::version::Version;
+use crate::programs;
+
+/// tmux answers in milliseconds. Past this its answer is "unknown", which never means "gone".
+const DEADLINE: Duration = Duration::from_secs(5);
+
+/// One tmux server, and the program that talks to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tmux {
+    pub program: PathBuf,
+    /// `None` is the server that a plain `tmux` would use.
+    pub socket: Option<PathBuf>,
+}
+
+impl Tmux {
+    pub fn configured(config: &Config) -> Result<Self> {
+        let program = config.tmux.program.as_deref().unwrap_or(Path::new("tmux"));
+        let program = programs::find(program, None).ok_or_else(|| missing(program))?;
+        Ok(Self { program, socket: config.tmux.socket.clone() })
+    }
+
+    /// A client of this server, still without a command.
+    pub fn client(&self) -> std::process::Command {
+        // An upgrade may have moved the program since the agent was launched.
+        let program = Some(&*self.program).filter(|it| it.exists()).unwrap_or(Path::new("tmux"));
+        let mut command = std::process::Command::new(program);
+        // Without -u, a client in the C locale prints `_` for all that is not ASCII.
+        command.arg("-u").env_remove(LAUNCH_VARIABLE);
+        if let Some(socket) = &self.socket {
+            command.arg("-S").arg(socket);
+        }
+        command
+    }
+
+    /// Runs the commands as one list, which the server performs without interleaving others.
+    pub(crate) async fn run(&self, commands: &[TmuxCommand<'_>]) -> Result<String> {
+        self.start(commands, Stdio::null())?.finish("").await
+    }
+
+    /// Starts a client that performs `commands` once it is told to [finish](Started::finish).
+    /// Starting is nine tenths of its time. They must be harmless, since our death releases them.
+    pub(super) fn stand_by(&self, commands: &[TmuxCommand<'_>]) -> Result<Started> {
+        // This waits for the end of its input, and makes no buffer of an empty one.
+        let gate = LoadBuffer::new().buffer_name("amp-gate").path("-").build();
+        self.start(&[&[gate], commands].concat(), Stdio::piped())
+    }
+
+    pub(super) fn start(&self, commands: &[TmuxCommand<'_>], stdin: Stdio) -> Result<Started> {
+        let mut client = Command::from(self.client());
+        for (index, command) in commands.iter().enumerate() {
+            client.args((index > 0).then_some(";"));
+            client.args(command.to_vec().iter().map(|word| argument(word)));
+        }
+        client.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        client.spawn().map(Started).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::NotFound => missing(&self.program),
+            _ => Error::io("run tmux", &cause),
+        })
+    }
+}
+
+/// A running client, which is killed if it is dropped.
+pub(crate) struct Started(Child);
+
+impl Started {
+    pub(super) async fn finish(mut self, input: &str) -> Result<String> {
+        let finished = async {
+            if let Some(mut stdin) = self.0.stdin.take() {
+                // A client that ends early says why on stderr.
+                let _ = stdin.write_all(input.as_bytes()).await;
+            }
+            self.0.wait_with_output().await
+        };
+        let output = tokio::time::timeout(DEADLINE, finished)
+            .await
+            .map_err(|_| failed("it did not answer in time"))?
+            .map_err(|cause| Error::io("run tmux", &cause))?;
+        if !output.status.success() {
+            return Err(failed(String::from_utf8_lossy(&output.stderr).trim()));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+pub(super) fn failed(cause: &str) -> Error {
+    Error::new(ErrorCode::Tmux, format!("tmux failed: {cause}")).hint("`amp doctor` checks tmux")
+}
+
+fn missing(program: &Path) -> Error {
+    Error::new(ErrorCode::Tmux, format!("cannot find tmux (looked for {})", program.display()))
+        .hint(format!("install tmux {} or later, for example with apt or brew", Version::OLDEST))
+}
+
+/// tmux reads a final `;` as a separator even in an argument list.
+fn argument(word: &str) -> String {
+    word.strip_suffix(';').map_or_else(|| word.into(), |rest| format!("{rest}\\;"))
+}
+
+/// Commands as the one string that `if-shell` takes, with every word quoted.
+pub(super) fn script(commands: &[TmuxCommand<'_>]) -> String {
+    let line = |command: &TmuxCommand| {
+        let words = command.to_vec().into_iter();
+        words.map(|word| quoted(&word)).collect::<Vec<_>>().join(" ")
+    };
+    commands.iter().map(line).collect::<Vec<_>>().join(" ; ")
+}
+
+/// One word, for tmux's parser and for a shell alike.
+pub(super) fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// Text for an argument in which tmux expands formats.
+pub(super) fn literal(text: &str) -> String {
+    text.replace('#', "##")
+}
