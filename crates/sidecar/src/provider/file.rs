@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::host::Delivery;
-use amp_mesh_protocol::Result;
+use amp_mesh_protocol::{Result, limits};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -27,8 +27,11 @@ impl TryFrom<String> for Pause {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let parsed = humantime::parse_duration(&text);
-        parsed.map(Self).map_err(|_| format!("{text:?} is not a duration such as \"50ms\""))
+        // A longer one could overflow when it is added to an instant.
+        let parsed = humantime::parse_duration(&text).ok().filter(|it| *it <= limits::LONGEST_TTL);
+        parsed.map(Self).ok_or_else(|| {
+            format!("{text:?} is not a duration of up to ten years, such as \"50ms\"")
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, IoContext, Result};
 use serde::Serialize;
 
@@ -108,7 +109,8 @@ fn is_label(label: &str) -> bool {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).cannot("read", path).map_err(|error| error.hint(LAYOUT_HINT))?;
+    let bytes =
+        files::read_bounded(path).cannot("read", path).map_err(|error| error.hint(LAYOUT_HINT))?;
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 

@@ -54,10 +54,11 @@ fn a_file_can_describe_a_plain_prompt() {
 
 #[test]
 fn a_broken_file_is_named_with_line_and_key() {
-    let cases: [(&[u8], &str); 10] = [
+    let cases: [(&[u8], &str); 11] = [
         (b"\nsetle = '1s'", ", line 2, key `setle`: unknown key `setle`"),
         (b"idle = '('", ", line 1, key `idle`: not a regular expression: unclosed group"),
         (b"settle = 'soon'", ", line 1, key `settle`: \"soon\" is not a duration"),
+        (b"settle = '500000000000y'", ", line 1, key `settle`: \"500000000000y\" is not a"),
         (b"raw = 'yes'", ", line 1, key `raw`: invalid type"),
         (
             b"[[rule]]\nstate = 'idle'\nwhy = ''\nbelow = '['",
