@@ -6,8 +6,7 @@ use amp_mesh_crew::{Cleared, Hire, Worktree};
 use amp_mesh_mailbox::host::{Home, Lock, Process, files};
 use amp_mesh_patterns::task::Side;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
-use amp_mesh_sidecar::agent::{Agent, Binding};
-use amp_mesh_sidecar::last_words;
+use amp_mesh_sidecar::agent::{Agent, Binding, last_words};
 use amp_mesh_sidecar::launch::{self, Orders};
 use amp_mesh_sidecar::tmux::{Pane, Snapshot, Tmux};
 

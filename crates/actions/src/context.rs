@@ -7,7 +7,7 @@ use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::host::{Config, Directory, Home, daemon};
 use amp_mesh_patterns::task::Tasks;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
-use amp_mesh_sidecar::identity;
+use amp_mesh_sidecar::agent::identity;
 
 #[derive(Clone)]
 pub struct Context {

@@ -9,12 +9,8 @@ use amp_mesh_mailbox::host::{Config, Home, Lock, daemon};
 use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{Cause, Side, State, Task};
-use amp_mesh_protocol::{
-    Address, AgentState, Content, ErrorCode, IoContext, Kind, MessageId, Name, Priority, Result,
-    Status, limits,
-};
-use amp_mesh_sidecar::agent::Agent;
-use amp_mesh_sidecar::last_words;
+use amp_mesh_protocol::{Address, AgentState, Content, ErrorCode, IoContext, Kind, MessageId, Name, Priority, Result, Status, limits};
+use amp_mesh_sidecar::agent::{Agent, last_words};
 use rustix::fs::Mode;
 
 use crate::context::Context;

@@ -5,8 +5,7 @@ use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::host::Lock;
 use amp_mesh_net::api::AgentStatus;
 use amp_mesh_protocol::{Address, AgentState, Error, Name};
-use amp_mesh_sidecar::agent::Agent;
-use amp_mesh_sidecar::handshake;
+use amp_mesh_sidecar::agent::{Agent, handshake};
 use serde::Serialize;
 use tokio::task::JoinSet;
 

@@ -7,7 +7,7 @@ use amp_mesh_mailbox::{Client, Presence};
 use amp_mesh_net::api::{Request, Route};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Priority, Result};
 use amp_mesh_sidecar::agent::Agent;
-use amp_mesh_sidecar::sandbox::Sandbox;
+use amp_mesh_sidecar::launch::sandbox::Sandbox;
 
 use crate::context::Context;
 use crate::{remote, within};

@@ -12,9 +12,9 @@ use amp_mesh_patterns::task::{self, Purpose, Terms};
 use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::launch::Orders;
+use amp_mesh_sidecar::launch::sandbox::Sandbox;
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Provider;
-use amp_mesh_sidecar::sandbox::Sandbox;
 
 use crate::context::Context;
 use crate::hired::Hired;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub(crate) use amp_mesh_mailbox::host::fifo::{open_bell, open_fifo};
+use amp_mesh_mailbox::host::fifo::open_fifo;
 use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::Result;
 use tokio::io::AsyncReadExt;

@@ -9,7 +9,7 @@ use amp_mesh_net::Direct;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::chores;
+use crate::oversight;
 use crate::driver::{Driver, Question};
 
 /// Questions that wait for the driver's attention. Further askers wait for room.
@@ -49,7 +49,7 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
         tokio::select! {
             () = interrupted => {}
             () = daemon::keep_broker_running(home, || files.is_running()) => {}
-            never = chores::run(mailbox.clone(), seen, attend) => match never {},
+            never = oversight::run(mailbox.clone(), seen, attend) => match never {},
         }
         stop.send_replace(Some(Instant::now() + FINISH_WITHIN));
     };

@@ -4,8 +4,8 @@ use amp_mesh_actions::wish::ReaderArgs;
 use amp_mesh_actions::{agents, presence};
 use amp_mesh_mailbox::host::Consent;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
-use amp_mesh_sidecar::adoption::Candidate;
 use amp_mesh_sidecar::agent::Agent;
+use amp_mesh_sidecar::launch::adoption::Candidate;
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::tmux::Tmux;
 

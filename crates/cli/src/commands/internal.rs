@@ -12,10 +12,11 @@ use amp_mesh_broker::{Broker, Successor};
 use amp_mesh_gateway::{door, web};
 use amp_mesh_mailbox::host::{Config, Home, daemon};
 use amp_mesh_protocol::{IoContext, Name, Nonce, Result};
-use amp_mesh_sidecar::identity::LaunchToken;
+use amp_mesh_sidecar::agent::identity::LaunchToken;
+use amp_mesh_sidecar::hook::inlet;
+use amp_mesh_sidecar::hook;
 use amp_mesh_sidecar::launch::Orders;
-use amp_mesh_sidecar::sandbox::{self, Sandbox};
-use amp_mesh_sidecar::{hook, inlet};
+use amp_mesh_sidecar::launch::sandbox::{self, Sandbox};
 use rustix::fs::Mode;
 use serde_json::json;
 

@@ -3,8 +3,8 @@ use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::brakes::{Adjustment, Brake};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
-use amp_mesh_sidecar::adoption::Candidate;
 use amp_mesh_sidecar::agent::Agent;
+use amp_mesh_sidecar::launch::adoption::Candidate;
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::tmux::Tmux;
 

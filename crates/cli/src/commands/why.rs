@@ -3,7 +3,7 @@ use amp_mesh_actions::team::holdup;
 use amp_mesh_actions::{lookup, presence, remote, tasks};
 use amp_mesh_mailbox::Counts;
 use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, Name, Result, Status};
-use amp_mesh_sidecar::handshake;
+use amp_mesh_sidecar::agent::handshake;
 use serde_json::json;
 
 use crate::print;

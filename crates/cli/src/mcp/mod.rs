@@ -15,8 +15,8 @@ use amp_mesh_actions::{listing, tasks};
 use amp_mesh_crew::profile::Library;
 use amp_mesh_mailbox::host::{Config, Home, files};
 use amp_mesh_protocol::{Error, Name, Result};
-use amp_mesh_sidecar::agent::Agent;
-use amp_mesh_sidecar::{handshake, identity, launch};
+use amp_mesh_sidecar::agent::{Agent, handshake, identity};
+use amp_mesh_sidecar::launch;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
@@ -28,10 +28,10 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use rmcp::{RoleServer, ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::{Value, json};
 
+use crate::print;
 use self::mail::{Inbox, ReadMessage, SendMessage};
 use self::team::{Board, Note, Pause, Reserve, Schedule, Subscribe};
 use self::work::{Assign, CancelTask, Done, Handoff, Wait};
-use crate::print;
 
 /// The most agents, and the most profiles, in one answer.
 const LISTED: usize = 100;

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, IoContext, Result};
 use serde::Serialize;
 
@@ -14,7 +15,7 @@ const COLUMNS: [&str; 8] =
     ["name", "state", "cols", "rows", "cursor_x", "cursor_y", "cursor_visible", "title"];
 
 const LAYOUT_HINT: &str =
-    "`amp provider record` writes such a folder; docs/providers.md describes it";
+    "`amp provider record` writes such a folder; docs/writing-a-provider.md describes it";
 
 /// How a provider read one labelled screen.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -108,7 +109,8 @@ fn is_label(label: &str) -> bool {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).cannot("read", path).map_err(|error| error.hint(LAYOUT_HINT))?;
+    let bytes =
+        files::read_bounded(path).cannot("read", path).map_err(|error| error.hint(LAYOUT_HINT))?;
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 

@@ -9,12 +9,12 @@ use amp_mesh_mailbox::host::{LAUNCH_VARIABLE, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
 use amp_mesh_net::api::{HostStatus, Request};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Status};
-use amp_mesh_sidecar::identity::LaunchToken;
+use amp_mesh_sidecar::agent::identity::LaunchToken;
 use amp_mesh_sidecar::provider::Patterns;
 
-use super::Finding;
 use crate::commands::{gateway, web};
 use crate::scratch::Scratch;
+use super::Finding;
 
 /// A commit needs little, but a nearly full disk will soon be a full one.
 const LOW_SPACE: u64 = 64 << 20;

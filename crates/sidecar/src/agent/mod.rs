@@ -1,0 +1,156 @@
+//! What is kept about an agent beside its mailbox: how to read it, start it and find it.
+
+pub(crate) mod bound_pids;
+pub(crate) mod conversation;
+pub mod handshake;
+pub mod identity;
+pub mod last_words;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_mailbox::host::{Directory, Home, Process, files};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::provider::{Hooks, Patterns, Provider, Role};
+use crate::tmux::Pane;
+
+/// `agent.json`. Commands write it while no sidecar runs; the sidecar only reads it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Agent {
+    pub reader: Reader,
+    /// `None` for a pane that was adopted.
+    pub recipe: Option<Recipe>,
+    /// The latest launch or adoption.
+    pub binding: Option<Binding>,
+}
+
+/// How the screen is read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reader {
+    Provider { name: String, settle: Option<Duration> },
+    Plain(Patterns),
+}
+
+/// What `spawn` was told, for `resume` to do again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Recipe {
+    /// For a provider with a program, its arguments; otherwise the whole command.
+    pub arguments: Vec<String>,
+    pub model: Option<String>,
+    pub directory: PathBuf,
+    pub variables: Vec<(String, String)>,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Binding {
+    pub pane: Pane,
+    /// Nothing is typed unless this process is in the foreground.
+    pub process: Process,
+    /// The person gave us a shell as the agent, or may have.
+    pub is_shell: bool,
+    /// The program was started without our hooks and tools.
+    #[serde(default)]
+    pub(crate) is_bare: bool,
+    pub since: Timestamp,
+}
+
+/// Something that has been learnt about the bound program, kept as a file for any sidecar.
+#[derive(Clone, Copy)]
+pub(crate) enum Lesson {
+    /// tmux cannot tell whether a program wants bracketed paste, and the program says so only once.
+    BracketedPaste,
+    NotAShell,
+    /// A hook has reported that start-up is over.
+    Started,
+}
+
+impl Lesson {
+    pub(crate) fn marker(self, home: &Home, name: &Name) -> PathBuf {
+        home.mailbox(name).path().join(match self {
+            Self::BracketedPaste => "bracketed-paste",
+            Self::NotAShell => "not-a-shell",
+            Self::Started => "started",
+        })
+    }
+}
+
+/// The directory for the files that a provider's templates write.
+pub(crate) fn template_files(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("launch")
+}
+
+impl Reader {
+    pub fn label(&self) -> &str {
+        match self {
+            Self::Provider { name, .. } => name,
+            Self::Plain(patterns) if patterns.raw => "raw",
+            Self::Plain(_) => "plain",
+        }
+    }
+
+    pub fn load(&self, home: &Home) -> Result<Provider> {
+        match self {
+            Self::Provider { name, settle } => {
+                Ok(Provider::load(name, &home.providers())?.with_settle(*settle))
+            }
+            Self::Plain(patterns) => Provider::plain(patterns),
+        }
+    }
+}
+
+impl Agent {
+    fn path(home: &Home, name: &Name) -> PathBuf {
+        home.mailbox(name).path().join("agent.json")
+    }
+
+    pub fn load(home: &Home, name: &Name) -> Result<Self> {
+        if let Some(agent) = files::read_json(&Self::path(home, name))? {
+            return Ok(agent);
+        }
+        Directory(home).card(name)?;
+        Directory(home).require_agent(name)?;
+        Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" was never launched"))
+            .hint(format!("`amp rm {name}` frees the name")))
+    }
+
+    /// Makes `binding` the agent's, for the sidecar that starts next.
+    pub fn bind(&mut self, home: &Home, name: &Name, binding: Binding) -> Result<()> {
+        let process = binding.process;
+        if self.binding.replace(binding).is_none_or(|earlier| earlier.process != process) {
+            for lesson in [Lesson::BracketedPaste, Lesson::NotAShell, Lesson::Started] {
+                files::remove(&lesson.marker(home, name))?;
+            }
+        }
+        self.save(home, name)?;
+        bound_pids::record(home, process, name)
+    }
+
+    pub fn save(&self, home: &Home, name: &Name) -> Result<()> {
+        files::write_json(&Self::path(home, name), self)
+    }
+
+    /// A CLI that was adopted, or launched before its provider was set up, has neither our hooks
+    /// nor our tools.
+    pub fn provider(&self, home: &Home) -> Result<Provider> {
+        let provider = self.reader.load(home)?;
+        Ok(if self.is_bare() { provider.without_launch() } else { provider })
+    }
+
+    pub(crate) fn hooks(&self, home: &Home) -> Option<Hooks> {
+        let Reader::Provider { name, .. } = &self.reader else { return None };
+        Provider::load_hooks(name, &home.providers()).filter(|_| !self.is_bare())
+    }
+
+    fn is_bare(&self) -> bool {
+        self.recipe.is_none() || self.binding.as_ref().is_some_and(|it| it.is_bare)
+    }
+
+    /// The binding, while its process lives.
+    pub fn live_binding(&self) -> Option<&Binding> {
+        self.binding.as_ref().filter(|binding| binding.process.is_alive())
+    }
+}

@@ -1,0 +1,51 @@
+//! When to try whether a usage limit has been lifted. A CLI's screen shows the limit until its next
+//! turn, so only a turn can tell, and mail must not be spent on one that fails.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::AgentState;
+
+use super::Sight;
+
+/// However far away the reset is said to be: the person may have bought more.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub(super) struct UsageLimit {
+    since: Option<Instant>,
+    probes: u32,
+    /// The screen has named a time that was still to come.
+    awaits_reset: bool,
+    reset_has_come: bool,
+}
+
+impl UsageLimit {
+    /// When a probe is due. `first_pause` doubles with each that fails.
+    pub(super) fn on_sight(
+        &mut self,
+        sight: &Sight,
+        first_pause: Duration,
+        now: Instant,
+    ) -> Option<Instant> {
+        let can_probe = sight.state == AgentState::Limited && sight.at_prompt;
+        self.since = can_probe.then(|| self.since.unwrap_or(now));
+        self.awaits_reset = can_probe && (self.awaits_reset || sight.resets_in.is_some());
+        self.reset_has_come = self.awaits_reset && sight.resets_in.is_none();
+        let due = match sight.resets_in {
+            Some(left) => now + left,
+            None if self.reset_has_come => now,
+            None => self.since? + first_pause.saturating_mul(1 << self.probes.min(16)),
+        };
+        Some(due.min(self.since? + LONGEST_PAUSE))
+    }
+
+    pub(super) fn on_probed(&mut self) {
+        // A reset that is a moment late deserves short pauses again.
+        let probes = if self.reset_has_come { 0 } else { self.probes.saturating_add(1) };
+        *self = Self { probes, ..Self::default() };
+    }
+
+    pub(super) fn on_lifted(&mut self) {
+        self.probes = 0;
+    }
+}

@@ -1,0 +1,70 @@
+//! Shows what the driver has seen: to dashboards, and on the status line of the agent's session.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::{Audience, Capture, Mailbox, Presence};
+use amp_mesh_protocol::AgentState;
+use tokio::sync::watch;
+
+use crate::observer::Observer;
+use crate::tmux::Pane;
+
+/// A screen reads as a draft, or as nothing known, while we type. That is no news for this long.
+const OWN_TYPING: Duration = Duration::from_secs(2);
+
+/// Keeps the status line's tmux process off a message's path, and passing states off the line.
+const STATUS_AFTER: Duration = Duration::from_millis(300);
+
+pub(super) struct StateDisplay {
+    mailbox: Mailbox,
+    pub audience: watch::Receiver<Audience>,
+    status: watch::Sender<Option<AgentState>>,
+    typing_since: Option<Instant>,
+}
+
+impl StateDisplay {
+    pub(super) fn new(mailbox: &Mailbox, observer: &Observer) -> Self {
+        let (status, shown) = watch::channel(None);
+        mailbox.beacon().show_provider(observer.agent.reader.label());
+        tokio::spawn(keep_status_line(mailbox.clone(), observer.binding.pane.clone(), shown));
+        let audience = mailbox.beacon().audience();
+        Self { mailbox: mailbox.clone(), audience, status, typing_since: None }
+    }
+
+    /// `state` is `None` while an idle screen has yet to prove that it stays idle.
+    pub(super) fn show(&mut self, observer: &Observer, state: Option<AgentState>, is_typing: bool) {
+        let (beacon, Some(view)) = (self.mailbox.beacon(), &observer.view) else { return };
+        let viewed = view.snapshot.as_ref().filter(|_| self.audience.borrow().viewers > 0);
+        beacon.show_screen(
+            viewed.map(|it| Capture::new(it.geometry.cols, it.geometry.rows, it.ansi.clone())),
+        );
+
+        self.typing_since = is_typing.then(|| self.typing_since.unwrap_or_else(Instant::now));
+        let is_ours = matches!(state, Some(AgentState::Draft | AgentState::Unknown))
+            && self.typing_since.is_some_and(|since| since.elapsed() < OWN_TYPING);
+        let Some(state) = state.filter(|_| !is_ours) else { return };
+        // Whoever scrolls in the pane knows that they do, and needs telling only if mail waits.
+        let beneath = if state == AgentState::Blocked { view.sight.beneath } else { state };
+        let presence = view.presence(self.mailbox.name(), false, None);
+        let has_mail = self.mailbox.pulse().borrow().counts.pending > 0;
+        beacon.show(if has_mail { presence } else { Presence { state: beneath, ..presence } });
+        let state = Some(beneath);
+        self.status.send_if_modified(|shown| std::mem::replace(shown, state) != state);
+    }
+}
+
+/// Until the display is dropped.
+async fn keep_status_line(
+    mailbox: Mailbox,
+    pane: Pane,
+    mut status: watch::Receiver<Option<AgentState>>,
+) {
+    let mut shown = None;
+    while status.changed().await.is_ok() {
+        tokio::time::sleep(STATUS_AFTER).await;
+        let latest = *status.borrow_and_update();
+        if let Some(state) = latest.filter(|_| latest != shown && mailbox.config().tmux.status) {
+            shown = pane.show_state(mailbox.name(), state).await.ok().map(|()| state);
+        }
+    }
+}

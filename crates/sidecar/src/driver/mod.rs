@@ -1,0 +1,394 @@
+//! Feeds the [`Delivery`] machine from the pane, the hooks and the mailbox, and obeys it.
+
+mod display;
+mod questions;
+
+use std::pin::pin;
+use std::time::Instant;
+
+use amp_mesh_mailbox::host::daemon;
+use amp_mesh_mailbox::store::{Claim, Transaction};
+use amp_mesh_mailbox::{Audience, Mailbox, Pulse, sleep_until};
+use amp_mesh_patterns::task::worker;
+use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
+use tokio::sync::{mpsc, watch};
+
+use self::display::StateDisplay;
+pub(crate) use self::questions::Question;
+use crate::claims::{self, Scope};
+use crate::compose::Style;
+use crate::delivery::{Action, Delivery, Keys, Policy, Route, STORE_RETRY, Signal};
+use crate::hook::answer;
+use crate::hook::inlet::Inlet;
+use crate::hook::journal::Journal;
+use crate::observer::Observer;
+use crate::output::Output;
+use crate::oversight::{self, Doing, Observation};
+use crate::provider::Provider;
+
+pub(crate) struct Driver {
+    machine: Delivery,
+    mailbox: Mailbox,
+    observer: Observer,
+    display: StateDisplay,
+    journal: Journal,
+    /// Whether the store has been read, without which nothing is claimed.
+    recovered: bool,
+    is_stopping: bool,
+    /// The latest claim of this launch.
+    claim: Option<Claim>,
+    /// The way that claim took, unless it was typed.
+    route: Option<Route>,
+    /// Why the latest claim, or its end, could not be stored.
+    store_fault: Option<Error>,
+    /// What the hooks have been told about urgent mail.
+    urgent_flag: Option<bool>,
+    output: watch::Receiver<Output>,
+    pulse: watch::Receiver<Pulse>,
+    knocks: watch::Receiver<()>,
+    asking: mpsc::Receiver<Question>,
+    questions: Vec<Question>,
+    seen: watch::Sender<Option<Observation>>,
+    owed_tasks: watch::Receiver<u64>,
+}
+
+impl Driver {
+    pub(crate) fn new(
+        mailbox: Mailbox,
+        asking: mpsc::Receiver<Question>,
+        seen: watch::Sender<Option<Observation>>,
+        owed_tasks: watch::Receiver<u64>,
+    ) -> Result<Self> {
+        let observer = Observer::new(mailbox.home(), mailbox.name())?;
+        Ok(Self {
+            machine: Delivery::new(policy(&mailbox, &observer), Instant::now()),
+            journal: Journal::open(mailbox.home(), mailbox.name())?,
+            display: StateDisplay::new(&mailbox, &observer),
+            recovered: false,
+            is_stopping: false,
+            claim: None,
+            route: None,
+            store_fault: None,
+            urgent_flag: None,
+            output: observer.output(),
+            pulse: mailbox.pulse(),
+            knocks: mailbox.beacon().knocks(),
+            questions: Vec::new(),
+            asking,
+            seen,
+            owed_tasks,
+            observer,
+            mailbox,
+        })
+    }
+
+    /// Delivers until `stop` holds a deadline, and then until the open claim ends or that passes.
+    pub(crate) async fn run(mut self, mut stop: watch::Receiver<Option<Instant>>) {
+        let (mut ending, mut has_ended) = (pin!(self.observer.binding.process.ended()), false);
+        loop {
+            let stop_by = *stop.borrow_and_update();
+            if !self.recovered {
+                self.recovered = self.recover().await.is_ok();
+            }
+            self.is_stopping = stop_by.is_some();
+            self.gather();
+            if stop_by.is_some_and(|at| at <= Instant::now() || !self.machine.is_delivering()) {
+                break;
+            }
+            if let Some(action) = self.machine.poll(Instant::now()) {
+                self.perform(action).await;
+                continue;
+            }
+            let retry = (!self.recovered).then(|| Instant::now() + STORE_RETRY);
+            let wake = [self.machine.poll_timeout(), retry, stop_by].into_iter().flatten().min();
+            tokio::select! {
+                () = sleep_until(wake) => {}
+                () = self.journal.rung() => {}
+                Ok(()) = self.pulse.changed() => {}
+                Ok(()) = self.knocks.changed() => self.machine.on_knock(Instant::now()),
+                Ok(()) = self.owed_tasks.changed() => {}
+                Ok(()) = self.display.audience.changed() => {}
+                () = &mut ending, if !has_ended => {
+                    has_ended = true;
+                    self.machine.on_question(Instant::now());
+                }
+                Ok(()) = self.output.changed() => self.output.mark_changed(),
+                Ok(()) = stop.changed() => self.machine.on_question(Instant::now()),
+                Some(question) = self.asking.recv() => self.take_question(question),
+            }
+        }
+        if !self.mailbox.home().mailbox(self.mailbox.name()).is_running() {
+            self.observer.leave().await;
+        }
+    }
+
+    async fn recover(&mut self) -> Result<()> {
+        let latest = self.mailbox.transact(|store| store.latest_claim()).await?;
+        let launch = self.observer.binding.pane.launch;
+        if let Some(stale) = latest.clone().filter(|claim| claim.open && claim.target != launch) {
+            // Its pane is gone, and with it all evidence but what the hooks wrote down.
+            let proves = |it: &Signal| matches!(it, Signal::Prompt(ids) if ids.contains(&stale.id));
+            self.journal.rewind();
+            let status = match self.journal.news().iter().any(proves) {
+                true => Status::Delivered(Evidence::Hook),
+                false => Status::Uncertain,
+            };
+            self.mailbox.transact(move |store| store.close_claim(&stale, status)).await?;
+        }
+        self.claim = latest.filter(|claim| claim.target == launch);
+        match &self.claim {
+            Some(claim) => {
+                // One that is in no inlet was never offered, and the pane's marker will say the same.
+                self.route = Route::ALL.into_iter().find(|route| self.inlet(*route).has(claim.id));
+                self.observer.lose_track_of(claim.id);
+                match self.route.filter(|_| claim.open) {
+                    Some(route) => self.machine.on_offered(claim.id, route, Instant::now()),
+                    None => self.machine.on_recovered(claim.id, claim.open, Instant::now()),
+                }
+            }
+            None if self.observer.agent.recipe.is_some() => self.machine.on_launched(),
+            None => {}
+        }
+        self.journal.rewind();
+        Ok(())
+    }
+
+    /// Tells the machine all that has happened while we waited or acted.
+    fn gather(&mut self) {
+        self.take_questions();
+        self.questions.retain(|question| !question.reply.is_closed());
+        let audience = *self.display.audience.borrow_and_update();
+        let must_poll = audience != Audience::default() && self.observer.may_change_silently();
+        self.machine.on_watchers(must_poll || !self.questions.is_empty());
+        self.machine.on_audience(audience);
+        self.machine.on_tasks(*self.owed_tasks.borrow_and_update() > 0);
+        if self.output.has_changed().unwrap_or_default()
+            && let Some(at) = self.output.borrow_and_update().at
+        {
+            self.machine.on_output(at);
+        }
+        let mut person_spoke = false;
+        for signal in self.journal.news() {
+            self.machine.on_signal(&signal, Instant::now());
+            if let Signal::Prompt(claims) = signal {
+                person_spoke = claims.is_empty();
+            }
+        }
+        if person_spoke {
+            self.break_chain();
+        }
+        if self.recovered && !self.machine.is_delivering() {
+            self.journal.trim();
+        }
+        self.count_mail();
+        self.publish();
+        self.display.show(&self.observer, self.machine.state(), self.machine.is_delivering());
+    }
+
+    fn count_mail(&mut self) {
+        let Pulse { counts, standstill, .. } = *self.pulse.borrow_and_update();
+        let open = self.recovered && !self.is_stopping && standstill.is_none();
+        self.machine.on_mail(open && counts.pending > 0, Instant::now());
+        self.flag_urgent(open && counts.urgent > 0);
+    }
+
+    /// A prompt that is none of ours is a person's.
+    fn break_chain(&self) {
+        let mailbox = self.mailbox.clone();
+        let reset = |store: &mut Transaction| {
+            store.join_chain(&[0]);
+            Ok(())
+        };
+        tokio::spawn(async move { mailbox.transact(reset).await });
+    }
+
+    fn flag_urgent(&mut self, waits: bool) {
+        let waits = waits && self.has_safe_points();
+        self.machine.on_urgent_mail(waits);
+        if self.urgent_flag != Some(waits) {
+            self.urgent_flag = self.inlet(Route::MidTurn).set_wanted(waits).ok().map(|()| waits);
+        }
+    }
+
+    fn has_safe_points(&self) -> bool {
+        self.observer.provider.as_ref().is_ok_and(|provider| provider.has_safe_points())
+    }
+
+    fn inlet(&self, route: Route) -> Inlet {
+        Inlet::new(self.mailbox.home(), self.mailbox.name(), route)
+    }
+
+    fn publish(&self) {
+        let Some(view) = &self.observer.view else { return };
+        let state = self.machine.state_for_mail().unwrap_or(AgentState::Busy);
+        // An agent that cannot be reminded has not ignored a reminder.
+        let is_held = self.pulse.borrow().standstill.is_some();
+        let has_work = self.machine.has_work() || !self.recovered || is_held;
+        let doing = Doing::of(state, view.dialog, has_work, self.machine.turn());
+        self.seen.send_if_modified(|seen| {
+            let is_news =
+                seen.as_ref().is_none_or(|it| (it.doing, &it.rule) != (doing, &view.rule));
+            if is_news {
+                *seen = Some(Observation { doing, rule: view.rule.clone() });
+            }
+            is_news
+        });
+    }
+
+    async fn perform(&mut self, action: Action) {
+        tracing::trace!(?action);
+        match action {
+            Action::Look => self.look().await,
+            Action::Claim => self.claim_to_type(Scope::Turn).await,
+            Action::Probe => self.claim_to_type(Scope::Probe).await,
+            Action::Offer(route) => self.offer(route).await,
+            Action::Revoke => self.revoke(),
+            Action::Paste | Action::Enter | Action::Erase => self.press(action).await,
+            Action::Report(status) | Action::Close(status) => self.record(action, status).await,
+            Action::Alert => self.alert().await,
+        }
+    }
+
+    async fn look(&mut self) {
+        // Text that was never pasted is not in the box, whatever there may resemble it.
+        let typed = self.claim.as_ref().filter(|_| self.route.is_none());
+        let (view, output_at) = self.observer.look(typed).await;
+        let sight = view.sight;
+        output_at.into_iter().for_each(|at| self.machine.on_output(at));
+        self.machine.policy = policy(&self.mailbox, &self.observer);
+        // After a tmux that hung, those who asked meanwhile need not wait for it to hang again.
+        if self.observer.snapshot().is_none() {
+            self.take_questions();
+        }
+        self.count_mail();
+        self.machine.on_sight(sight, Instant::now());
+        self.answer_questions();
+    }
+
+    async fn claim_to_type(&mut self, scope: Scope) {
+        let line_mode = self.observer.view.as_ref().is_none_or(|view| view.sight.line_mode);
+        let announced = self.output.borrow().bracketed_paste && !line_mode;
+        let id = Nonce::random();
+        let claiming = self.claim(id, scope, announced);
+        let (claimed, ()) = tokio::join!(claiming, async { self.observer.prepare_typing(id) });
+        let Some(claim) = self.note_fault(claimed).flatten() else {
+            return self.observer.cancel_typing();
+        };
+        self.machine.on_claimed(claim.id, Instant::now());
+        (self.claim, self.route) = (Some(claim), None);
+    }
+
+    async fn offer(&mut self, route: Route) {
+        let inlet = self.inlet(route);
+        if !inlet.has_taker() {
+            return;
+        }
+        let scope = if route == Route::MidTurn { Scope::Urgent } else { Scope::Turn };
+        let claimed = self.claim(Nonce::random(), scope, true).await;
+        let Some(claim) = self.note_fault(claimed).flatten() else { return };
+        let offered = inlet.offer(claim.id, &claim.text);
+        tracing::debug!(claim = %claim.id, ?route, ?offered);
+        self.machine.on_offered(claim.id, route, Instant::now());
+        (self.claim, self.route) = (Some(claim), Some(route));
+    }
+
+    fn revoke(&mut self) {
+        let (Some(claim), Some(route)) = (&self.claim, self.route) else { return };
+        self.machine.on_revoked(self.inlet(route).revoke(claim.id), Instant::now());
+    }
+
+    /// Commits a claim, if there is anything to claim. `multiline` says that a newline is no key.
+    fn claim(
+        &self,
+        id: Nonce,
+        scope: Scope,
+        multiline: bool,
+    ) -> impl Future<Output = Result<Option<Claim>>> + use<> {
+        let (mailbox, provider) = (self.mailbox.clone(), self.observer.provider.clone());
+        let ids = (id, self.observer.binding.pane.launch);
+        async move {
+            let (provider, home) = (provider?, mailbox.home().clone());
+            let turn_bytes = mailbox.config().mail.turn_bytes;
+            // The turn that we are about to start would replace it.
+            let answer = answer::last(&home, mailbox.name());
+            let had_answer = answer.is_some();
+            let claimed = mailbox.transact(move |store| {
+                let in_place = provider.answers_in_place();
+                answer.map(|answer| worker::on_answer(store, &answer, in_place)).transpose()?;
+                let (bracketed, exe) =
+                    (multiline || provider.bracketed_paste(), daemon::executable());
+                let style = Style { provider: &provider, bracketed, turn_bytes, exe };
+                claims::claim(store, &home, (scope, style), ids, Timestamp::now())
+            });
+            let claim = claimed.await?;
+            if had_answer && claim.is_some() {
+                answer::forget(mailbox.home(), mailbox.name());
+            }
+            Ok(claim)
+        }
+    }
+
+    fn note_fault<T>(&mut self, stored: Result<T>) -> Option<T> {
+        self.store_fault = stored.as_ref().err().cloned();
+        stored.ok()
+    }
+
+    async fn press(&mut self, action: Action) {
+        let prepared = self.observer.take_paste();
+        let (Some(claim), Some(seen)) = (&self.claim, self.observer.snapshot()) else { return };
+        let (pane, provider) = (&self.observer.binding.pane, self.observer.provider.as_ref().ok());
+        let keys = match (action, provider.and_then(|it| Some((it, it.erase_key()?)))) {
+            (Action::Paste, _) => {
+                let paste = prepared.unwrap_or_else(|| pane.prepare_paste(seen, claim.id));
+                paste.finish(&claim.text).await
+            }
+            (Action::Enter, _) => pane.enter(seen, claim.id).await,
+            (_, Some((it, key))) => pane.repeat_key(seen, key, it.erase_presses(&claim.text)).await,
+            (_, None) => Keys::Refused,
+        };
+        tracing::debug!(claim = %claim.id, ?action, ?keys);
+        if keys == Keys::Unknown {
+            self.observer.lose_track_of(claim.id);
+        }
+        self.machine.on_keys(keys, Instant::now());
+    }
+
+    async fn record(&mut self, action: Action, status: Status) {
+        let Some(latest) = &mut self.claim else { return };
+        let (claim, close) = (latest.clone(), matches!(action, Action::Close(_)));
+        let recorded = self.mailbox.transact(move |store| match close {
+            true => store.close_claim(&claim, status),
+            false => store.report_claim(&claim, status),
+        });
+        self.store_fault = recorded.await.err();
+        if self.store_fault.is_some() {
+            return self.machine.on_unrecorded(action, Instant::now());
+        }
+        latest.open &= !close;
+        tracing::info!(claim = %latest.id, messages = ?latest.messages, route = ?self.route, %status);
+    }
+
+    async fn alert(&self) {
+        let name = self.mailbox.name();
+        let text = format!(
+            "Mail for {name} is waiting, because amp does not recognise its screen. \
+             `amp why {name}` shows it."
+        );
+        tracing::warn!("mail waits on a screen that no rule knows");
+        let _ = oversight::alert(&self.mailbox, text).await;
+    }
+}
+
+fn policy(mailbox: &Mailbox, observer: &Observer) -> Policy {
+    let (config, provider) = (mailbox.config(), observer.provider.as_deref().ok());
+    Policy {
+        settle: provider.map(Provider::settle).unwrap_or_default(),
+        confirm_within: config.timing.confirm_within,
+        alert_after: config.timing.alert_after,
+        probe_after: config.timing.probe_after,
+        hooks: provider.is_some_and(Provider::has_hooks),
+        busy_marker: provider.is_some_and(Provider::has_busy_rule),
+        raw: provider.is_some_and(Provider::is_raw),
+        can_erase: provider.is_some_and(|provider| provider.erase_key().is_some()),
+    }
+}

@@ -1,0 +1,12 @@
+//! How a program becomes an agent, by a launch or by adoption, and how it is ended.
+
+pub mod adoption;
+mod briefing;
+mod ending;
+mod environment;
+mod orders;
+pub mod sandbox;
+
+pub use self::briefing::instructions;
+pub use self::ending::end;
+pub use self::orders::Orders;
