@@ -173,26 +173,6 @@ fn p5_a_killed_or_frozen_broker_is_replaced_unasked() {
     }
 }
 
-#[test]
-fn p5_an_agent_outlives_an_upgrade_of_the_binary() {
-    let lab = Lab::new();
-    let (link, installed) = (lab.path("bin/amp"), lab.path("bin/amp-new"));
-    let upgrade = || {
-        // By a process of its own: a file that any thread has open for writing cannot be run.
-        lab.run("cp -L").arg(&link).arg(&installed).ok();
-        fs::rename(&installed, &link).unwrap();
-    };
-    upgrade();
-    let fake = lab.fake_claude("a", &[]);
-    upgrade();
-    lab.sidecar("a").kill();
-    fake.assert_reachable("with a new sidecar under the old broker");
-    upgrade();
-    lab.broker().kill();
-    lab.broker();
-    fake.assert_reachable("with a new broker over the old sidecar");
-}
-
 fn helper_of(fake: &Fake) -> Process {
     let pick = |event| if let Event::Helper(process) = event { Some(process) } else { None };
     eventually("the helper runs", || fake.events(pick).pop())

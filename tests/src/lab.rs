@@ -119,6 +119,14 @@ impl Lab {
         symlink(program, link).unwrap();
     }
 
+    /// Puts a new copy of amp on the lab's `PATH`, as an upgrade does.
+    pub fn upgrade(&self) {
+        let (installed, new) = (self.path("bin/amp"), self.path("bin/amp-new"));
+        // By a process of its own: a file that any thread has open for writing cannot be run.
+        self.run("cp").arg(amp_binary()).arg(&new).ok();
+        fs::rename(new, installed).unwrap();
+    }
+
     /// Puts one of the machine's programs on the lab's `PATH`, or fails the test.
     pub fn require(&self, name: &str) {
         self.install(name, &tool(name));
@@ -218,7 +226,7 @@ pub(crate) fn built(name: &str) -> PathBuf {
     dir.join(name)
 }
 
-pub(crate) fn amp_binary() -> PathBuf {
+pub fn amp_binary() -> PathBuf {
     let chosen = env::var_os("AMP_MESH_TEST_BIN").map(|path| std::path::absolute(path).unwrap());
     chosen.unwrap_or_else(|| built("amp"))
 }

@@ -20,7 +20,7 @@ mod tmux;
 mod trap;
 mod wait;
 
-pub use lab::{Lab, files_under};
+pub use lab::{Lab, amp_binary, files_under};
 pub use mcp::Mcp;
 pub use run::{Outcome, Run, Stream};
 pub use tmux::Pane;

@@ -71,6 +71,11 @@ impl Process {
         path.file_name().unwrap_or_default().to_string_lossy().into()
     }
 
+    /// Whether the file that it runs has been replaced or removed.
+    pub fn is_outdated(self) -> bool {
+        self.program().ends_with(" (deleted)")
+    }
+
     /// What each open descriptor points to.
     pub fn descriptors(self) -> Vec<String> {
         let entries = fs::read_dir(format!("/proc/{}/fd", self.0)).into_iter().flatten().flatten();

@@ -15,6 +15,7 @@ pub mod hired;
 pub mod listing;
 pub mod lookup;
 pub mod mail;
+pub mod moving;
 pub mod presence;
 pub mod print;
 pub mod recruit;

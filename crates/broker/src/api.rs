@@ -18,6 +18,8 @@ pub(crate) enum Request {
     Start { name: Name },
     Stop { name: Name },
     Remove { name: Name },
+    Lend { name: Name },
+    Admit { name: Name },
     Down,
     Find { prefix: IdPrefix },
     Log { filter: Filter, last: Option<usize>, after: Option<Place> },

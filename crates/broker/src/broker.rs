@@ -160,6 +160,8 @@ impl Shared {
             Request::Start { name } => finish(self.start(name)).await,
             Request::Stop { name } => finish(self.stop(name)).await,
             Request::Remove { name } => finish(self.remove(name)).await,
+            Request::Lend { name } => finish(self.lend(name)).await,
+            Request::Admit { name } => finish(self.admit(name)).await,
             Request::Down => finish(self.shut_down()).await,
         }
     }
@@ -243,6 +245,19 @@ impl Shared {
         Ok(())
     }
 
+    async fn lend(self: Arc<Self>, name: Name) -> Result<()> {
+        let _ = timeout(FAREWELL, self.feed.catch_up_with(&name)).await;
+        self.reassign(&name, |_| Ok(())).await?;
+        keeper::end_sidecars(&self.home, std::slice::from_ref(&name)).await;
+        Ok(())
+    }
+
+    async fn admit(self: Arc<Self>, name: Name) -> Result<()> {
+        name.require_agent()?;
+        tracing::info!(%name, "importing");
+        self.reassign(&name, |home| Directory(home).admit(&name)).await
+    }
+
     async fn await_owner(&self, name: &Name) -> Result<()> {
         if keeper::answers(&self.home, name).await {
             return Ok(());
@@ -254,8 +269,11 @@ impl Shared {
     async fn remove(self: Arc<Self>, name: Name) -> Result<()> {
         self.clone().stop(name.clone()).await?;
         // A damaged mailbox can tell nobody anything, and must be removable all the same.
+        // The mail of one that is lent has not failed: it has been exported.
         let directory = Directory(&self.home);
-        if directory.card(&name).and_then(|card| directory.secret_key(&card)).is_ok() {
+        if directory.card(&name).and_then(|card| directory.secret_key(&card)).is_ok()
+            && !keeper::is_lent(&self.home, &name)
+        {
             let farewell = async {
                 Client::new(&self.home, &name).fail_pending().await?;
                 self.feed.catch_up_with(&name).await

@@ -80,6 +80,16 @@ impl BrokerClient {
         self.0.call(&Request::Remove { name: name.clone() }).await
     }
 
+    /// Leaves the mailbox without an owner for as long as the caller holds its loan lock.
+    pub async fn lend(&mut self, name: &Name) -> Result<()> {
+        self.0.call(&Request::Lend { name: name.clone() }).await
+    }
+
+    /// Takes in a mailbox that has been put together among the arrivals.
+    pub async fn admit(&mut self, name: &Name) -> Result<()> {
+        self.0.call(&Request::Admit { name: name.clone() }).await
+    }
+
     /// Ends every sidecar and closes every mailbox. The broker exits when it has answered.
     pub async fn down(&mut self) -> Result<()> {
         self.0.call(&Request::Down).await

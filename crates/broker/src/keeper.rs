@@ -30,6 +30,8 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 /// Lets a sidecar finish the delivery that it has begun.
 pub(crate) const STOP_GRACE: Duration = Duration::from_secs(3);
 
+const LOAN_CHECK: Duration = Duration::from_millis(50);
+
 pub(crate) struct Keeper {
     dismiss: oneshot::Sender<()>,
     hired: Arc<Notify>,
@@ -51,6 +53,9 @@ impl Keeper {
         let task = tokio::spawn(async move {
             let mut hosted = None;
             let duty = async {
+                while is_lent(&home, &name) {
+                    tokio::time::sleep(LOAN_CHECK).await;
+                }
                 match owners_job(&home, &name) {
                     Some(job) => keep_sidecar(&home, &name, &job, epoch).await,
                     None => host(&home, &name, mesh, &mut hosted).await,
@@ -79,6 +84,10 @@ impl Keeper {
         drop(self.dismiss);
         let _ = self.task.await;
     }
+}
+
+pub(crate) fn is_lent(home: &Home, name: &Name) -> bool {
+    Lock::holder(&home.mailbox(name).loan_lock()).is_some()
 }
 
 /// Ends the sidecars that own these mailboxes.

@@ -13,7 +13,7 @@ pub(crate) const JOBS: [(&str, &str); 8] = [
     ("Teams", "up run schedule topic broadcast watch role reserve note"),
     ("Brakes", "pause unpause brakes breaker"),
     ("Watching", "top summary web trace metrics"),
-    ("Elsewhere", "mesh gateway mcp"),
+    ("Elsewhere", "mesh gateway mcp export import"),
     ("Set-up", "demo doctor profile provider service completions man commands down"),
 ];
 

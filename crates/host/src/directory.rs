@@ -251,6 +251,14 @@ impl Directory<'_> {
         Ok(card)
     }
 
+    /// Moves a mailbox here from among the [arrivals](Home::arrivals).
+    pub fn admit(self, name: &Name) -> Result<()> {
+        let (from, to) = (self.0.arrivals().mailbox(name).0, self.0.mailbox(name).0);
+        // This fails where there is a mailbox, since that is no empty directory.
+        fs::rename(from, &to).cannot("create", &to)?;
+        files::sync_parent(&to)
+    }
+
     /// Deletes a mailbox that nobody has open.
     pub fn remove(self, name: &Name) -> Result<()> {
         let path = self.0.mailbox(name).0;

@@ -180,6 +180,15 @@ impl Home {
         self.state.join("paused")
     }
 
+    /// Where an agent that is being imported is put together.
+    pub fn arrivals(&self) -> Self {
+        Self::at(&self.state.join("arrivals"))
+    }
+
+    pub fn import_lock(&self) -> PathBuf {
+        self.broker().join("import")
+    }
+
     pub fn mailboxes(&self) -> PathBuf {
         self.state.join("mailboxes")
     }
@@ -245,6 +254,11 @@ impl MailboxDir {
 
     pub fn foreman_lock(&self) -> PathBuf {
         self.0.join("foreman")
+    }
+
+    /// While a command holds this, the broker gives the mailbox no owner.
+    pub fn loan_lock(&self) -> PathBuf {
+        self.0.join("loan")
     }
 
     pub fn is_running(&self) -> bool {

@@ -36,7 +36,7 @@ fn signed_text(from: &str, envelope: &Value, payload: &Value) -> String {
     format!("{from}|{to}|{subject}|{priority}|{answered}|{hash}")
 }
 
-fn registration(name: &str, key: &str) -> Value {
+pub(crate) fn registration(name: &str, key: &str) -> Value {
     json!({"name": name, "tenant": "lab", "public_key": key, "key_algorithm": "Ed25519"})
 }
 

@@ -80,6 +80,27 @@ impl<'a> Notes<'a> {
     }
 }
 
+/// All that the desk's caller has written, whole and in any project.
+pub(crate) async fn own(desk: &Desk<'_>) -> Result<Vec<Note>> {
+    let (mut notes, mut after) = (Vec::new(), None);
+    loop {
+        let page: Vec<Note> = desk.query(Query::OwnNotes { after }).await?;
+        let Some(last) = page.last() else { return Ok(notes) };
+        after = Some(last.id);
+        notes.extend(page);
+    }
+}
+
+/// Makes them the caller's. One that the team has already is left as it is.
+pub(crate) async fn restore(desk: &Desk<'_>, notes: &[Note]) -> Result<()> {
+    for note in notes {
+        let request = Request::RestoreNote(Box::new(note.clone().without_text()));
+        let id = desk.team.send(request, desk.team.with_text(note.text.clone())).await?;
+        desk.in_time(desk.team.answer::<()>(id)).await?;
+    }
+    Ok(())
+}
+
 /// `text_key` says what its text is: `text` or `preview`.
 pub fn keys(note: &Note, text_key: &str) -> Value {
     let Note { id, title, text, bytes, scope, author, origin, written_at, .. } = note;

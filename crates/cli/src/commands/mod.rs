@@ -13,8 +13,10 @@ mod diff;
 mod doctor;
 mod done;
 mod down;
+mod export;
 mod gateway;
 mod handoff;
+mod import;
 mod inbox;
 mod internal;
 mod interrupt;
@@ -213,6 +215,10 @@ pub(crate) enum Command {
     Gateway(gateway::Command),
     /// Turn on the web dashboard and the HTTP API, and print their URL and a token
     Web(web::Args),
+    /// Put an agent's identity, mail and notes into a file, to move it to another machine
+    Export(export::Args),
+    /// Take in an agent that was exported
+    Import(import::Args),
     /// Print this host's metrics, for Prometheus
     #[command(after_help = "Example:\n  amp metrics")]
     Metrics,
@@ -304,6 +310,8 @@ impl Command {
             Self::Mesh(command) => mesh::run(&context()?, command).await,
             Self::Gateway(command) => gateway::run(&context()?, command).await,
             Self::Web(args) => web::run(&context()?, args).await,
+            Self::Export(args) => export::run(&context()?, args).await,
+            Self::Import(args) => import::run(&context()?, args).await,
             Self::Profile(command) => profile::run(&context()?, command),
             Self::Provider(command) => provider::run(&context()?, command).await,
             Self::Mcp(args) => crate::mcp::serve(home, args).await,

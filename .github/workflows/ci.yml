@@ -1,0 +1,34 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  ci:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    # Debian has Chromium as a package, and the tests make network namespaces and mounts.
+    container:
+      image: node:20-bookworm
+      options: --privileged --init
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/amp-mesh-tests
+            ~/.cargo/registry
+            target
+          key: ci-${{ hashFiles('Cargo.lock', 'scripts/setup', 'tests/package.json', 'tests/requirements*.txt') }}
+          restore-keys: ci-
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: .ci/run

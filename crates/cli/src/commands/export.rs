@@ -1,0 +1,48 @@
+use std::path::PathBuf;
+
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::moving::{self, Moved};
+use amp_mesh_protocol::{Address, Result};
+use serde_json::json;
+
+use crate::{print, signals};
+
+#[derive(clap::Args)]
+#[command(after_help = "The file holds the agent's secret key. Only you can read it.
+
+Examples:
+  amp export coder && scp coder.amp.tar build: && ssh build amp import coder.amp.tar
+  amp export coder backup.tar --keep")]
+pub(crate) struct Args {
+    /// The agent. It is stopped, and removed from this host once the file is safe
+    #[arg(value_parser = parsed::<Address>)]
+    name: Address,
+    /// [default: NAME.amp.tar]
+    file: Option<PathBuf>,
+    /// Leave the agent here and running, so that the file is a backup
+    #[arg(long)]
+    keep: bool,
+}
+
+pub(crate) async fn run(context: &Context, Args { name, file, keep }: Args) -> Result<()> {
+    context.require_person("export an agent")?;
+    let name = context.resolve(&name)?;
+    let file = file.unwrap_or_else(|| format!("{name}.amp.tar").into());
+    signals::ignore_hangup();
+    let moved = moving::export(context, &name, &file, keep).await?;
+    let file = file.display();
+    let value = print::merged(json!(moved), json!({"file": file.to_string(), "removed": !keep}));
+    print::report(&value, || match keep {
+        true => format!("{file} is a copy of {name} ({})", contents(&moved)),
+        false => format!(
+            "{name} is now in {file} alone ({}). `amp import` puts it on any machine.",
+            contents(&moved)
+        ),
+    });
+    Ok(())
+}
+
+pub(super) fn contents(Moved { pending, attachments, notes, .. }: &Moved) -> String {
+    format!("waiting messages: {pending}, attachments: {attachments}, notes: {notes}")
+}

@@ -1,0 +1,31 @@
+use std::path::PathBuf;
+
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::moving;
+use amp_mesh_protocol::Result;
+
+use super::export::contents;
+use crate::print;
+
+#[derive(clap::Args)]
+#[command(after_help = "Import only your own files: `amp resume` runs the command that is in one.
+
+Example:
+  amp import coder.amp.tar --dir ~/src/api && amp resume coder")]
+pub(crate) struct Args {
+    /// What `amp export` has written
+    file: PathBuf,
+    /// Where it is to work [default: its old directory if that is here, else the current one]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+}
+
+pub(crate) async fn run(context: &Context, Args { file, dir }: Args) -> Result<()> {
+    context.require_person("import an agent")?;
+    let moved = moving::import(context, &file, dir).await?;
+    let name = &moved.name;
+    print::report(&moved, || {
+        format!("{name} is here ({}). `amp resume {name}` starts it.", contents(&moved))
+    });
+    Ok(())
+}

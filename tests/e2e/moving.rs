@@ -1,0 +1,124 @@
+//! `amp export` and `amp import`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use amp_mesh_tests::fake::Fake;
+use amp_mesh_tests::network::networked;
+use amp_mesh_tests::{Json, Lab, assert_has, until};
+
+/// An agent that needs nothing of the lab that it was spawned in.
+fn spawn_mover(lab: &mut Lab) {
+    lab.name_fakes();
+    Fake::prepare(lab, "mover", &[]);
+    lab.amp("spawn mover --idle ^>$ -- fake-agent").ok();
+}
+
+fn resume_mover(lab: &Lab) -> Fake<'_> {
+    let fake = Fake::prepare(lab, "mover", &[]);
+    lab.amp("resume mover").ok();
+    fake
+}
+
+#[test]
+fn an_agent_moves_with_its_key_mail_attachments_and_notes() {
+    let (mut old, new) = (Lab::new(), Lab::with_named_fakes());
+    spawn_mover(&mut old);
+    let (mover, seen) = (old.started("mover"), old.deliver("mover", "seen before"));
+    mover.amp("note add private-thought --scope agent").exits(0);
+    mover.amp("note add project-fact --scope project").exits(0);
+    old.amp("note add not-its-own").ok();
+    old.amp("stop mover").ok();
+    old.write("work/data.bin", [0, 255, 7]);
+    let waiting = old.send("mover --attach data.bin --wait stored", "waits for it");
+    let card = fs::read(old.home("mailboxes/mover/card.json")).unwrap();
+
+    let exported = old.amp("export mover").json();
+    assert_eq!([&exported["pending"], &exported["attachments"], &exported["notes"]], [1, 1, 2]);
+    let file = old.path("work/mover.amp.tar");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    old.await_agents(&[]);
+    assert_eq!(old.status(&waiting)["state"], "stored");
+
+    new.amp("import --dir .").arg(&file).ok();
+    assert_eq!(fs::read(new.home("mailboxes/mover/card.json")).unwrap(), card);
+    assert_eq!(new.amp("read").arg(&seen).json()["verified"], true);
+    let attached = new.amp("read").arg(&waiting).json()["attachments"][0].clone();
+    assert_eq!(fs::read(attached.text("path")).unwrap(), [0, 255, 7]);
+    let mover = resume_mover(&new);
+    mover.assert_delivered_once(&waiting, "waits for it");
+    assert!(!mover.received().contains("seen before"));
+    assert_eq!(mover.launch().dir, new.path("work"));
+    let notes = || mover.amp("note ls --scope agent --json").exits(0).json();
+    assert_eq!(notes().column("preview"), ["private-thought"]);
+
+    assert_has(new.amp("import").arg(&file).exits(0).stderr, "here already");
+    assert_eq!(notes().list().len(), 1);
+    mover.assert_reachable("in its new place");
+    assert_eq!(mover.words("waits").len(), 1);
+}
+
+#[test]
+fn in_a_mesh_a_moved_agent_answers_those_it_left() {
+    networked(|network| {
+        let [mut laptop, mut build] = ["laptop", "build"].map(|name| network.host(name));
+        spawn_mover(&mut laptop);
+        build.name_fakes();
+        laptop.init("");
+        build.join(&laptop, "").ok();
+        laptop.amp("stop mover").ok();
+        let question = laptop.send("mover --wait stored", "a question");
+        laptop.amp("export mover copy.tar --keep").ok();
+        until("build knows of it", || build.amp("ls").json().column("name") == ["mover"]);
+        build.amp("import").arg(laptop.path("work/copy.tar")).refused(&["still on laptop"]);
+
+        laptop.amp("export mover").ok();
+        build.await_agents(&[]);
+        build.amp("import").arg(laptop.path("work/mover.amp.tar")).ok();
+        let mover = resume_mover(&build);
+        mover.await_prompt("a question");
+        assert_eq!(laptop.await_status(&question, "delivered")["id"], question);
+        mover.amp(&format!("reply {question} an-answer")).exits(0);
+        let answer = laptop.await_my_mail(|it| it["thread"] == question);
+        assert_eq!((answer.text("from"), answer.text("body")), ("mover@build", "an-answer"));
+        mover.assert_delivered_once(&laptop.deliver("mover@build", "more"), "more");
+    });
+}
+
+#[test]
+fn a_backup_leaves_the_agent_running_and_a_refusal_changes_nothing() {
+    let lab = Lab::new();
+    let fake = lab.fake("a", &[]);
+    lab.amp("export a backup.tar --keep").ok();
+    fake.assert_reachable("after the backup");
+
+    lab.amp("export a backup.tar").refused(&["exists"]);
+    lab.amp("export a missing/a.tar").refused(&["missing/a.tar"]);
+    lab.amp("export me").exits(1);
+    fake.amp("export a").refused(&["only the person"]);
+    let task = lab.assign("a", "some work");
+    lab.amp("export a").refused(&["tasks"]);
+    lab.amp("task cancel").arg(task).ok();
+    fake.assert_reachable("after the refusals");
+    assert_eq!(fake.launches(), 1);
+
+    let other = Lab::new();
+    let whole = fs::read(lab.path("work/backup.tar")).unwrap();
+    let changed = |from: &str, to: &str| {
+        let at = whole.windows(from.len()).position(|it| it == from.as_bytes()).unwrap();
+        [&whole[..at], to.as_bytes(), &whole[at + from.len()..]].concat()
+    };
+    for (bytes, cause) in [
+        (Vec::new(), "lacks amp-mesh-agent.json"),
+        (b"some text".repeat(200), "lacks amp-mesh-agent.json"),
+        (whole[..whole.len() / 2].to_vec(), "cut short"),
+        (changed("\"format\": 1", "\"format\": 2"), "newer amp"),
+        (changed("redb\x1a", "oops\x1a"), "damaged"),
+    ] {
+        other.amp("import").arg(other.write("work/bad.tar", bytes)).refused(&[cause]);
+    }
+    other.await_agents(&[]);
+    let namesake = other.fake("a", &[]);
+    other.amp("import").arg(lab.path("work/backup.tar")).refused(&["another agent"]);
+    namesake.assert_reachable("still itself");
+}

@@ -1,0 +1,109 @@
+//! Replacing the binary under running agents.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use amp_mesh_tests::process::Process;
+use amp_mesh_tests::{Json, Lab, amp_binary, files_under, until};
+
+use crate::numbered;
+
+fn background(lab: &Lab) -> Vec<Process> {
+    lab.processes_with(" --home ")
+}
+
+#[test]
+fn p5_every_process_rolls_over_to_a_new_binary_while_mail_flows() {
+    let lab = Lab::new();
+    lab.upgrade();
+    let fakes = lab.both_fakes(&[]);
+    let web = lab.web("");
+    lab.amp("note add remember").ok();
+    lab.amp("gateway add desktop").ok();
+    let jobs = ["broker", "sidecar plain", "sidecar claude", "steward", "door desktop", "server"];
+    let runs_the_new = |job: &&str| {
+        lab.processes_with(&format!("amp {job} --home ")).iter().any(|it| !it.is_outdated())
+    };
+    until("all of amp runs", || jobs.iter().all(runs_the_new));
+
+    let has_rolled_over = AtomicBool::new(false);
+    let ids = std::thread::scope(|scope| {
+        let sending = scope.spawn(|| {
+            let wanted = (0..).take_while(|_| !has_rolled_over.load(Ordering::Relaxed));
+            let send = |n| ["plain", "claude"].map(|to| lab.deliver(to, &format!("word{n}.")));
+            wanted.map(send).count()
+        });
+        lab.upgrade();
+        // The sender must stop even if this fails.
+        let waited = scope.spawn(|| until("all has rolled over", || jobs.iter().all(runs_the_new)));
+        let waited = waited.join();
+        has_rolled_over.store(true, Ordering::Relaxed);
+        waited.and(sending.join()).unwrap()
+    });
+    for fake in &fakes {
+        assert_eq!(fake.words("word"), numbered("word", ids));
+        assert_eq!(fake.launches(), 1);
+        fake.assert_reachable("afterwards");
+    }
+    lab.amp("web").ok();
+    assert_eq!(web.get("/bus/agents").list().len(), 2);
+    assert!(!background(&lab).into_iter().any(Process::is_outdated));
+}
+
+#[test]
+fn p5_old_and_new_processes_work_together() {
+    let lab = Lab::new();
+    lab.upgrade();
+    let fake = lab.fake_claude("a", &[]);
+    lab.upgrade();
+    lab.sidecar("a").kill();
+    fake.assert_reachable("with a new sidecar under the old broker");
+    lab.upgrade();
+    lab.broker().kill();
+    lab.broker();
+    fake.assert_reachable("with a new broker over the old sidecar");
+}
+
+#[test]
+fn a_broker_with_no_agents_starts_its_successor() {
+    let lab = Lab::new();
+    lab.upgrade();
+    lab.amp("ls").ok();
+    let old = lab.broker();
+    lab.upgrade();
+    old.await_end();
+    assert!(!lab.broker().is_outdated());
+}
+
+#[test]
+fn another_program_in_its_place_ends_nothing() {
+    let lab = Lab::new();
+    lab.upgrade();
+    let fake = lab.fake("a", &[]);
+    let before = (lab.broker(), lab.sidecar("a"));
+    lab.script("bin/amp", "#!/bin/sh\necho 'a text editor'\n");
+    until("the broker has noticed", || {
+        let logs = files_under(&lab.home("logs"));
+        logs.iter().any(|it| fs::read_to_string(it).unwrap().contains("is not a working amp"))
+    });
+    lab.run(amp_binary().to_str().unwrap()).args(["send", "a", "still-there"]).ok();
+    fake.await_prompt("still-there");
+    assert!(before.0.is_alive() && before.1.is_alive());
+
+    lab.upgrade();
+    before.1.await_end();
+    fake.assert_reachable("and after a good one");
+}
+
+#[test]
+fn restart_moves_everything_to_a_binary_at_another_path() {
+    let lab = Lab::new();
+    let fake = lab.fake("a", &[]);
+    let other = lab.path("bin/amp-next");
+    lab.run("cp").arg(amp_binary()).arg(other).ok();
+    lab.run("amp-next service restart").ok();
+    until("the sidecar runs the other", || lab.sidecar("a").program() == "amp-next");
+    assert_eq!(lab.broker().program(), "amp-next");
+    fake.assert_reachable("hello");
+    assert_eq!(fake.launches(), 1);
+}
