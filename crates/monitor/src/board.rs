@@ -14,8 +14,8 @@ use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::agents::localise;
-use crate::{RETRY_PAUSE, within};
+use crate::asking::{RETRY_PAUSE, within};
+use crate::hosts::localise;
 
 /// Of each stage. Further ones are counted.
 const SHOWN: usize = 100;

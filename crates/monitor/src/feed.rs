@@ -11,7 +11,7 @@ use amp_mesh_protocol::{ErrorCode, Result, Status};
 use futures_util::{StreamExt, stream};
 use tokio::time::sleep;
 
-use crate::{RETRY_PAUSE, within};
+use crate::asking::{RETRY_PAUSE, within};
 
 /// A mailbox that takes longer holds up no other news, and is asked again.
 const LOOKUP: Duration = Duration::from_secs(1);

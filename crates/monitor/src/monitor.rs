@@ -4,45 +4,21 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 
 use amp_mesh_broker::{BrokerClient, Filter};
+use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::host::{Directory, Home};
-use amp_mesh_mailbox::{Client, Summary};
-use amp_mesh_patterns::task::{Purpose, Task, Tasks};
-use amp_mesh_protocol::{Address, Name, Result, limits};
+use amp_mesh_patterns::task::{Purpose, Tasks};
+use amp_mesh_protocol::{Name, Result, limits};
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use crate::asking::{RETRY_PAUSE, within};
 use crate::board::{self, Pinboard};
-use crate::{Agent, Board, Card, Feed, News, RETRY_PAUSE, agents};
-
-/// Batches that may wait. A slow reader then holds up the asking, and loses nothing.
-const BATCHES: usize = 8;
+use crate::event::{Approval, Event, Outlet};
+use crate::{Board, Card, Feed, News, census};
 
 /// Of the person's unread mail, so much is part of any history.
 const UNREAD: usize = 100;
-
-#[derive(Clone, Debug)]
-pub enum Event {
-    /// Whether the broker answers. The first says that all of this host's agents have been told.
-    Link(bool),
-    Agent(Box<Agent>),
-    Removed(Address),
-    /// How many messages wait for the person.
-    Unread(u64),
-    Message(Box<Summary>),
-    Task(Box<Task>),
-    Approval(Box<Approval>),
-    Board(Board),
-    /// The mail has been told up to this point, from which another monitor can [`Start`].
-    Reached(u64),
-}
-
-#[derive(Clone, Debug)]
-pub struct Approval {
-    pub task: Task,
-    /// Who asks, and all that decides what would run. Empty once it has ended.
-    pub request: String,
-}
 
 #[derive(Clone, Copy, Default)]
 pub struct Start {
@@ -50,17 +26,6 @@ pub struct Start {
     pub after: Option<u64>,
     /// Begin with so many of the latest messages, the unread ones, and the open tasks and requests.
     pub history: Option<usize>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Outlet(mpsc::Sender<Vec<Event>>);
-
-impl Outlet {
-    pub(crate) async fn send(&self, events: Vec<Event>) {
-        if !events.is_empty() {
-            let _ = self.0.send(events).await;
-        }
-    }
 }
 
 pub struct Monitor {
@@ -73,8 +38,8 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn of_agents(home: &Home) -> Self {
-        let (outlet, events) = mpsc::channel(BATCHES);
-        Self::new(home, Outlet(outlet), events)
+        let (outlet, events) = Outlet::channel();
+        Self::new(home, outlet, events)
     }
 
     /// Also returns the point at which it starts.
@@ -82,8 +47,8 @@ impl Monitor {
         home: &Home,
         Start { after, history }: Start,
     ) -> Result<(Self, u64)> {
-        let ((outlet, events), mut feed) = (mpsc::channel(BATCHES), Feed::open(home, after).await?);
-        let (outlet, cursor) = (Outlet(outlet), feed.cursor);
+        let ((outlet, events), mut feed) = (Outlet::channel(), Feed::open(home, after).await?);
+        let cursor = feed.cursor;
         if let Some(count) = history {
             outlet.send(events_in(home, recall(home, &mut feed, count).await?).await).await;
         }
@@ -99,8 +64,8 @@ impl Monitor {
 
     fn new(home: &Home, outlet: Outlet, events: mpsc::Receiver<Vec<Event>>) -> Self {
         let (mut followers, (pinboard, board)) = (JoinSet::new(), Default::default());
-        followers.spawn(agents::follow_here(home.clone(), outlet.clone()));
-        followers.spawn(agents::follow_abroad(home.clone(), outlet));
+        followers.spawn(census::follow_here(home.clone(), outlet.clone()));
+        followers.spawn(census::follow_abroad(home.clone(), outlet));
         Self { events, rows: watch::channel(Vec::new()).1, pinboard, board, followers }
     }
 
@@ -157,8 +122,7 @@ async fn recall(home: &Home, feed: &mut Feed, count: usize) -> Result<News> {
     // A mailbox that is changing hands is left out, and its tasks come when they next change.
     let open =
         async |name: Name| Tasks(Client::impatient(home, &name)).accounted(&name, true).await;
-    let open =
-        Directory(home).names().into_iter().map(|it| crate::within(2 * RETRY_PAUSE, open(it)));
+    let open = Directory(home).names().into_iter().map(|it| within(2 * RETRY_PAUSE, open(it)));
     let open = join_all(open).await.into_iter().flatten().flatten().chain(person.requests().await?);
     let mut told = HashSet::<_>::from_iter(tasks.iter().map(|task| task.id));
     tasks.extend(open.filter(|task| told.insert(task.id)));

@@ -9,6 +9,8 @@ use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, Result, neutralise};
 use serde::Serialize;
 
+use crate::asking::call;
+
 /// A larger pane, or another host's claim of one, is cut to this.
 const MOST_COLS: u16 = 500;
 const MOST_ROWS: u16 = 200;
@@ -64,7 +66,7 @@ impl Span {
         }
     }
 
-    pub fn is_blank(&self) -> bool {
+    fn is_blank(&self) -> bool {
         self.bg.is_none() && !self.inverse && self.text.trim().is_empty()
     }
 }
@@ -116,8 +118,8 @@ impl Viewer {
     pub async fn next(&mut self) -> Result<Option<Picture>> {
         let capture = match &self.agent.host {
             Some(host) => {
-                let call = Call::Screen { name: self.agent.name.clone(), known: self.known };
-                crate::call(&self.home, host, call).await?
+                let screen = Call::Screen { name: self.agent.name.clone(), known: self.known };
+                call(&self.home, host, screen).await?
             }
             None => {
                 let waiting =

@@ -13,8 +13,9 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::agents::{localise, skew_of};
-use crate::{call, feed, within};
+use crate::asking::{call, within};
+use crate::feed;
+use crate::hosts::{localise, skew_of};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 

@@ -1,23 +1,23 @@
-//! The agents of every host, and which of them need a person.
+//! Follows the agents of every host.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
-use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::census::{Census, Entry, Roll};
-use amp_mesh_mailbox::host::{Directory, Home, Roster, daemon};
+use amp_mesh_mailbox::host::{Home, Roster, daemon};
 use amp_mesh_mailbox::{Presence, Standing};
 use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, AgentState, Error, Name, Result, Timestamp};
 use futures_util::future::join_all;
-use serde::Serialize;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
-use crate::monitor::Outlet;
-use crate::{Event, RETRY_PAUSE, call, within};
+use crate::Agent;
+use crate::asking::{RETRY_PAUSE, call, within};
+use crate::event::{Event, Outlet};
+use crate::hosts::other_hosts;
 
 /// Changes that come this close together travel in one roll.
 const PACE: Duration = Duration::from_millis(15);
@@ -33,82 +33,6 @@ const MOST: usize = 2000;
 
 /// How long one question waits for another host.
 const GLANCE: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Agent {
-    pub address: Address,
-    pub parent: Option<Address>,
-    pub standing: Standing,
-    /// Its host's broker does not answer, so this is what was last known.
-    pub stale: bool,
-}
-
-/// Why an agent gets no further without a person.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Need {
-    Blocked,
-    /// A brake that the person did not set holds its mail.
-    Held,
-    Exited,
-    /// It has given a person a task, or waits for approval.
-    Answer,
-    /// Mail waits behind a draft.
-    Draft,
-    /// Mail waits on a screen that no rule knows.
-    Unknown,
-}
-
-impl Agent {
-    pub fn need(&self) -> Option<Need> {
-        let Standing { state, brake, pending, asking, .. } = self.standing;
-        match state {
-            _ if self.stale => None,
-            AgentState::Blocked => Some(Need::Blocked),
-            AgentState::Exited => Some(Need::Exited),
-            _ if matches!(brake, Some(Brake::Turns | Brake::Chain)) => Some(Need::Held),
-            _ if asking > 0 => Some(Need::Answer),
-            AgentState::Draft if pending > 0 => Some(Need::Draft),
-            AgentState::Unknown if pending > 0 => Some(Need::Unknown),
-            _ => None,
-        }
-    }
-
-    fn as_last_known(&self) -> Self {
-        Self { stale: true, ..self.clone() }
-    }
-
-    /// An entry as it reads on this host. `host` is whose it is.
-    fn of(
-        home: &Home,
-        host: Option<&Name>,
-        Entry { name, parent, mut standing, .. }: Entry,
-    ) -> Self {
-        let is_otherwise_fine = !matches!(standing.state, AgentState::Blocked | AgentState::Exited);
-        if standing.asking > 0 && is_otherwise_fine {
-            standing.rule = "it waits for a person's approval or answer".into();
-            standing.advice = "`amp inbox` lists what it asks".into();
-        }
-        if let Some(host) = host {
-            standing.advice = format!("on {host}, {}", standing.advice);
-            standing.since = standing.since.shifted(-skew_of(home, host));
-        }
-        let parent = parent.map(|parent| localise(home, host, &parent));
-        Self { address: Address { name, host: host.cloned() }, parent, standing, stale: false }
-    }
-}
-
-/// An address that `host` has given, as it reads here.
-pub(crate) fn localise(home: &Home, host: Option<&Name>, address: &Address) -> Address {
-    let given =
-        Address { name: address.name.clone(), host: address.host.as_ref().or(host).cloned() };
-    Address { host: Directory(home).other_host(&given).unwrap_or(given.host.clone()), ..given }
-}
-
-/// How many milliseconds its clock is ahead of ours.
-pub(crate) fn skew_of(home: &Home, host: &Name) -> i64 {
-    Roster::load(home).ok().flatten().and_then(|it| Some(it.host(host).ok()?.skew)).unwrap_or(0)
-}
 
 /// What has been told of one host's agents.
 #[derive(Default)]
@@ -150,11 +74,6 @@ impl Told {
 
 fn agents_in(home: &Home, host: Option<&Name>, entries: Vec<Entry>) -> Vec<Agent> {
     entries.into_iter().filter(|it| it.is_agent).map(|it| Agent::of(home, host, it)).collect()
-}
-
-fn other_hosts(home: &Home) -> Vec<Name> {
-    let roster = Roster::load(home).ok().flatten();
-    roster.iter().flat_map(|roster| &roster.hosts).map(|host| host.name.clone()).collect()
 }
 
 /// The agents of every host, and how many messages wait for the person. It starts no broker.

@@ -1,0 +1,27 @@
+//! The hosts of the mesh, and how their addresses and clocks read here.
+
+use amp_mesh_mailbox::host::{Directory, Home, Roster, machine_name};
+use amp_mesh_protocol::{Address, Name};
+
+/// What this host is called in its mesh, or else by its system.
+pub fn this_host(home: &Home) -> String {
+    let name = Roster::load(home).ok().flatten().map(|roster| roster.name.clone());
+    name.or_else(machine_name).map_or_else(|| "localhost".into(), |name| name.to_string())
+}
+
+pub(crate) fn other_hosts(home: &Home) -> Vec<Name> {
+    let roster = Roster::load(home).ok().flatten();
+    roster.iter().flat_map(|roster| &roster.hosts).map(|host| host.name.clone()).collect()
+}
+
+/// An address that `host` has given, as it reads here.
+pub(crate) fn localise(home: &Home, host: Option<&Name>, address: &Address) -> Address {
+    let given =
+        Address { name: address.name.clone(), host: address.host.as_ref().or(host).cloned() };
+    Address { host: Directory(home).other_host(&given).unwrap_or(given.host.clone()), ..given }
+}
+
+/// How many milliseconds its clock is ahead of ours.
+pub(crate) fn skew_of(home: &Home, host: &Name) -> i64 {
+    Roster::load(home).ok().flatten().and_then(|it| Some(it.host(host).ok()?.skew)).unwrap_or(0)
+}
