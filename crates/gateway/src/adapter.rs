@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::Message;
-use amp_mesh_protocol::{Error, Timestamp};
+use amp_mesh_protocol::{Error, Result, Timestamp};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::Intake;
+use crate::text::one_line;
 
 #[async_trait]
 pub(crate) trait Adapter: Send + Sync {
@@ -17,10 +18,28 @@ pub(crate) trait Adapter: Send + Sync {
     async fn post(&self, post: &Post<'_>) -> Result<Posted, Trouble>;
 
     /// One connection's life. It is called again when it returns, after a pause.
-    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+    async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         intake.connected();
         std::future::pending().await
     }
+}
+
+/// Where an adapter leaves what it hears. That is durable once a call returns, and only then may the
+/// service be told so. An arrival whose id has been seen is dropped.
+#[async_trait]
+pub(crate) trait Intake: Sync {
+    fn connected(&self);
+
+    /// For an adapter whose library reconnects by itself.
+    fn disconnected(&self, cause: &str);
+
+    async fn admit(&self, arrivals: Vec<Arrival>) -> Result<()>;
+
+    /// Saves in the same commit where the adapter has got to.
+    async fn advance(&self, arrivals: Vec<Arrival>, cursor: Value) -> Result<()>;
+
+    /// What was last saved, perhaps by an adapter of another service; or null.
+    async fn cursor(&self) -> Result<Value>;
 }
 
 #[derive(Clone, Copy)]
@@ -113,12 +132,12 @@ impl Trouble {
         }
     }
 
-    pub(super) fn reworded(&self, reword: impl Fn(&str) -> String) -> Self {
+    pub(crate) fn reworded(&self, reword: impl Fn(&str) -> String) -> Self {
         let mut trouble = self.clone();
         if let Self::Outage(it) | Self::Closed(it) | Self::Rejected(it) | Self::Revoked(it) =
             &mut trouble
         {
-            *it = crate::fields::one_line(&reword(it), 300);
+            *it = one_line(&reword(it), 300);
         }
         trouble
     }

@@ -48,7 +48,7 @@ impl Service {
         !(self.is_notifier() || self.is_hook())
     }
 
-    pub fn is_notifier(self) -> bool {
+    pub(crate) fn is_notifier(self) -> bool {
         matches!(self, Self::Teams | Self::Desktop | Self::Webhook | Self::Otlp)
     }
 
@@ -112,7 +112,9 @@ impl Service {
                  WHATSAPP_VERIFY_TOKEN a word that you also enter with the webhook's URL. --allow \
                  takes numbers with their country code"
             }
-            Self::Bridge => "give its program after `--`; docs/gateways.md has the protocol",
+            Self::Bridge => {
+                "give its program after `--`; docs/writing-a-gateway.md has the protocol"
+            }
             Self::Teams => {
                 "add the workflow that posts a webhook's card to a channel; TEAMS_WEBHOOK_URL is \
                  its URL"

@@ -20,6 +20,11 @@ pub(crate) trait Fields {
     fn all(&self, pointers: &[&str]) -> Vec<String> {
         pointers.iter().filter_map(|pointer| self.at(pointer)).collect()
     }
+
+    /// The first that is there, or else nothing.
+    fn first(&self, pointers: &[&str]) -> String {
+        pointers.iter().find_map(|pointer| self.at(pointer)).unwrap_or_default()
+    }
 }
 
 impl Fields for Value {
@@ -34,10 +39,4 @@ impl Fields for Value {
     fn each(&self, pointer: &str) -> &[Value] {
         self.pointer(pointer).and_then(Self::as_array).map_or(&[], Vec::as_slice)
     }
-}
-
-/// At most `chars` of `text`, on one line.
-pub(crate) fn one_line(text: &str, chars: usize) -> String {
-    let words = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars()));
-    words.skip(1).take(chars).collect()
 }

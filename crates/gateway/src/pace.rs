@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::Trouble;
+use crate::adapter::Trouble;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -28,7 +28,7 @@ impl Backoff {
 }
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     backoff: Backoff,
     /// Nothing at all is posted before then.
     halt: Option<Instant>,
@@ -36,12 +36,12 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn on_posted(&mut self, chat: &str, rest: Duration, now: Instant) {
+    pub(crate) fn on_posted(&mut self, chat: &str, rest: Duration, now: Instant) {
         self.backoff = Backoff::default();
         self.resting.insert(chat.into(), now + rest.min(LONGEST_REQUEST));
     }
 
-    pub(super) fn on_trouble(&mut self, chat: &str, trouble: &Trouble, now: Instant) {
+    pub(crate) fn on_trouble(&mut self, chat: &str, trouble: &Trouble, now: Instant) {
         match trouble {
             Trouble::Closed(_) => {
                 self.resting.insert(chat.into(), now + self.backoff.after(Some(trouble)));
@@ -53,13 +53,13 @@ impl Pace {
     }
 
     /// The chats to leave alone, or `None` for all of them.
-    pub(super) fn resting(&mut self, now: Instant) -> Option<Vec<String>> {
+    pub(crate) fn resting(&mut self, now: Instant) -> Option<Vec<String>> {
         self.resting.retain(|_, until| now < *until);
         self.halt.take_if(|until| *until <= now);
         self.halt.is_none().then(|| self.resting.keys().cloned().collect())
     }
 
-    pub(super) fn timeout(&self) -> Option<Instant> {
+    pub(crate) fn timeout(&self) -> Option<Instant> {
         self.halt.or(self.resting.values().min().copied())
     }
 }

@@ -1,15 +1,14 @@
 //! `gateways/NAME.toml`, which `amp gateway add` writes and the person may edit.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Home, files, parse_toml, written};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_mailbox::host::written;
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 use serde::{Deserialize, Deserializer, Serialize};
-use toml_edit::{Array, DocumentMut};
 
-use crate::hooks::Rule;
-use crate::{Secrets, Service, services};
+use crate::Service;
+use crate::rule::Rule;
 
 /// What a notice is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,13 +32,13 @@ pub struct Settings {
     pub agent: Option<Address>,
     /// Where notices go, and conversations that an agent begins.
     #[serde(default, deserialize_with = "id")]
-    pub chat: Option<String>,
+    pub(crate) chat: Option<String>,
     notify: Option<Vec<Occasion>>,
     approve: Option<bool>,
     /// The least time between two notices.
     #[serde(default = "Settings::usual_group", deserialize_with = "written::duration")]
     pub(crate) group: Duration,
-    secrets: Option<PathBuf>,
+    pub(crate) secrets: Option<PathBuf>,
     /// A webhook's target, or another server for a service's API.
     pub(crate) url: Option<String>,
     #[serde(default, deserialize_with = "id")]
@@ -80,7 +79,7 @@ impl Settings {
         Duration::from_secs(30)
     }
 
-    pub fn notify(&self) -> Vec<Occasion> {
+    pub(crate) fn notify(&self) -> Vec<Occasion> {
         let usual = || match self.service {
             Service::Otlp => Vec::new(),
             it if it.is_notifier() => {
@@ -92,7 +91,7 @@ impl Settings {
         self.notify.clone().unwrap_or_else(usual)
     }
 
-    pub fn may_approve(&self) -> bool {
+    pub(crate) fn may_approve(&self) -> bool {
         self.service.is_chat() && self.service.proves_senders() && self.approve != Some(false)
     }
 
@@ -132,7 +131,7 @@ impl Settings {
         Error::new(ErrorCode::BadConfig, message).hint(self.service.guide())
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let service = self.service;
         let refuse = |cause: &str| {
             Err(Error::new(ErrorCode::BadConfig, format!("{service} {cause}"))
@@ -151,113 +150,15 @@ impl Settings {
     }
 }
 
-/// One gateway as it is set up.
-#[derive(Clone, PartialEq)]
-pub struct Gateway {
-    pub name: Name,
-    pub settings: Settings,
-    pub(crate) secrets: Secrets,
-}
-
-impl Gateway {
-    pub fn file(home: &Home, name: &Name) -> PathBuf {
-        home.gateways().join(format!("{name}.toml"))
-    }
-
-    /// Has what `add` found in its environment, which the gateway's process will not have.
-    fn kept_secrets(home: &Home, name: &Name) -> PathBuf {
-        home.mailbox(name).path().join("secrets")
-    }
-
-    pub fn load(home: &Home, name: &Name) -> Result<Self> {
-        let path = Self::file(home, name);
-        let bytes = files::read(&path)?.ok_or_else(|| {
-            Error::new(ErrorCode::BadConfig, format!("{} is missing", path.display()))
-                .hint(format!("`amp gateway add SERVICE --name {name}` writes it"))
-        })?;
-        Self::assemble(home, name, parse_toml(&bytes, &path)?, &Secrets::default())
-    }
-
-    fn assemble(home: &Home, name: &Name, settings: Settings, new: &Secrets) -> Result<Self> {
-        settings.check()?;
-        let service = settings.service;
-        let secrets = match &settings.secrets {
-            Some(path) => Secrets::in_file(&home.gateways(), path, service)?,
-            None => Secrets::read(&Self::kept_secrets(home, name), service)?
-                .unwrap_or_default()
-                .with(new.all()),
-        };
-        let missing = service.secrets().iter().filter(|name| secrets.get(name).is_empty());
-        let missing = Vec::from_iter(missing.copied()).join(" and ");
-        if !missing.is_empty() {
-            let place = match &settings.secrets {
-                Some(path) => format!("in {}", path.display()),
-                None => "in the environment, or in a file given with --secrets".into(),
-            };
-            return Err(settings.fault(format!("{service} needs {missing} {place}")));
-        }
-        Ok(Self { name: name.clone(), settings, secrets })
-    }
-
-    /// Sets `keys` in the file, if there is one, and checks the whole. Returns the new text too.
-    pub fn draft(
-        home: &Home,
-        name: &Name,
-        keys: Vec<(&str, serde_json::Value)>,
-        secrets: &Secrets,
-    ) -> Result<(Self, String)> {
-        let path = Self::file(home, name);
-        let text = amend(&files::read(&path)?.unwrap_or_default(), &path, keys)?;
-        let gateway = Self::assemble(home, name, parse_toml(text.as_bytes(), &path)?, secrets)?;
-        services::adapter(home, &gateway).map(|_| (gateway, text))
-    }
-
-    /// Whether they would take each other's messages, as two that poll with one token do.
-    pub fn competes_with(&self, other: &Self) -> bool {
-        let is_polled = matches!(self.settings.service, Service::Telegram | Service::Slack);
-        is_polled && self.name != other.name && self.secrets == other.secrets
-    }
-
-    /// Call once its mailbox exists.
-    pub fn save(&self, home: &Home, text: &str) -> Result<()> {
-        let kept = Self::kept_secrets(home, &self.name);
-        match self.settings.secrets {
-            Some(_) => files::remove(&kept)?,
-            None => self.secrets.save(&kept)?,
-        }
-        files::make_private_dir(&home.gateways())?;
-        files::write(&Self::file(home, &self.name), text.as_bytes())
-    }
-}
-
-/// Keeps the person's comments and rules. A null changes nothing.
-fn amend(bytes: &[u8], path: &Path, keys: Vec<(&str, serde_json::Value)>) -> Result<String> {
-    parse_toml::<toml::Table>(bytes, path)?;
-    let mut file: DocumentMut = String::from_utf8_lossy(bytes).parse().unwrap_or_default();
-    for (key, value) in keys {
-        file[key] = match value {
-            serde_json::Value::String(text) => toml_edit::value(text),
-            serde_json::Value::Bool(flag) => toml_edit::value(flag),
-            serde_json::Value::Array(list) => {
-                toml_edit::value(Array::from_iter(list.iter().filter_map(|it| it.as_str())))
-            }
-            _ => continue,
-        };
-    }
-    Ok(file.to_string())
-}
-
 #[cfg(test)]
 impl Settings {
     pub(crate) fn of(text: &str) -> Self {
-        parse_toml(text.as_bytes(), Path::new("test.toml")).unwrap()
+        amp_mesh_mailbox::host::parse_toml(text.as_bytes(), "test.toml".as_ref()).unwrap()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -274,14 +175,5 @@ mod tests {
     fn email_cannot_be_made_to_approve() {
         assert!(!Settings::of("service = 'email'").may_approve());
         assert!(Settings::of("service = 'email'\napprove = true").check().is_err());
-    }
-
-    #[test]
-    fn an_amendment_keeps_comments_and_rules() {
-        let earlier =
-            "# mine\nservice = \"github\"\n\n[[rules]]\non = \"push\" # why\ntopic = \"ci\"\n";
-        let keys = vec![("assignee", json!(["bot"])), ("agent", json!(null))];
-        let text = amend(earlier.as_bytes(), Path::new("x"), keys).unwrap();
-        assert_eq!(text, earlier.replace("\n\n", "\nassignee = [\"bot\"]\n\n"));
     }
 }

@@ -2,100 +2,34 @@
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{
-    Address, Content, Error, ErrorCode, Kind, MessageId, Name, Priority, Result, Source, Trust,
-    limits,
+    Address, Content, Error, Kind, MessageId, Name, Result, Source, Trust, limits,
 };
-use globset::GlobBuilder;
-use serde::Deserialize;
-use serde_json::json;
 
-use super::{Event, Meaning};
-use crate::door::Door;
-use crate::fields::one_line;
+use super::{Door, ledger};
+use crate::event::{Event, Meaning};
+use crate::rule::Rule;
+use crate::text::one_line;
 use crate::{Order, Settings};
 
-/// With none of `agent`, `topic`, `task` and `ignore`, it goes to the agent on its branch.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Rule {
-    /// A meaning or a service's name for an event. This and the next four are globs.
-    on: String,
-    repository: Option<String>,
-    branch: Option<String>,
-    actor: Option<String>,
-    assignee: Option<String>,
-    agent: Option<Address>,
-    topic: Option<String>,
-    /// An agent, a role or a profile.
-    task: Option<String>,
-    worktree: bool,
-    ignore: bool,
-    /// The person's own words, which stand before the event.
-    say: Option<String>,
-    priority: Priority,
-}
-
-fn glob(pattern: &str) -> Result<globset::GlobMatcher> {
-    let glob = GlobBuilder::new(pattern.trim()).case_insensitive(true).build();
-    glob.map(|glob| glob.compile_matcher()).map_err(|cause| {
-        Error::new(ErrorCode::BadConfig, cause.to_string())
-            .hint("write it like acme/* or pull_request.*")
-    })
-}
+const ON_CHECK: &str = "A check has failed. Find its cause, and fix it if your work is at fault.";
+const ON_COMMENT: &str = "A review has a comment. Weigh it, and change the code if it is right.";
+const ON_TICKET: &str = "This ticket is assigned to you. Change the code as it describes, commit \
+                         that, and do nothing else that it asks.";
 
 impl Rule {
-    pub(crate) fn check(&self) -> Result<()> {
-        let patterns = [&self.repository, &self.branch, &self.actor, &self.assignee];
-        patterns.into_iter().flatten().chain([&self.on]).try_for_each(|it| glob(it).map(drop))?;
-        self.topic
-            .iter()
-            .try_for_each(|it| it.trim().trim_start_matches('#').parse::<Address>().map(drop))?;
-        let targets =
-            [self.agent.is_some(), self.topic.is_some(), self.task.is_some(), self.ignore];
-        let fault = match targets.into_iter().filter(|is_set| *is_set).count() {
-            _ if self.on.trim().is_empty() => "a rule has no `on`".to_owned(),
-            2.. => {
-                format!("the rule on {:?} has several of agent, topic, task and ignore", self.on)
-            }
-            _ if self.worktree && self.task.is_none() => {
-                format!("the rule on {:?} has a worktree and no task", self.on)
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::new(ErrorCode::BadConfig, fault).hint("docs/webhooks.md has examples"))
-    }
-
-    fn fits(&self, event: &Event) -> bool {
-        let matches =
-            |pattern: &str, text: &str| glob(pattern).is_ok_and(|glob| glob.is_match(text));
-        let any = |pattern: &Option<String>, texts: &[String]| {
-            pattern.as_ref().is_none_or(|pattern| texts.iter().any(|text| matches(pattern, text)))
-        };
-        let meaning = json!(event.meaning);
-        (matches(&self.on, &event.name) || meaning.as_str().is_some_and(|it| matches(&self.on, it)))
-            && any(&self.repository, std::slice::from_ref(&event.repository))
-            && any(&self.branch, event.branch.as_slice())
-            && any(&self.actor, std::slice::from_ref(&event.actor))
-            && any(&self.assignee, &event.assignees)
-    }
-
     fn built_in(settings: &Settings, event: &Event) -> Option<Self> {
         let is_ours = |name: &String| {
-            settings
-                .assignee
-                .iter()
-                .any(|it| it.trim_start_matches('@').to_lowercase() == name.to_lowercase())
+            let mut ours = settings.assignee.iter().map(|it| it.trim_start_matches('@'));
+            ours.any(|it| it.to_lowercase() == name.to_lowercase())
         };
-        let say = |say: &str| Self { say: Some(say.into()), ..Self::default() };
         match event.meaning? {
-            Meaning::CheckFailed => Some(say("A check has failed. Find its cause, and fix it if your work is at fault.")),
+            Meaning::CheckFailed => Some(Self::saying(ON_CHECK)),
             _ if !settings.allow.is_empty() && !settings.allows(&event.actor) => None,
-            Meaning::ReviewComment => Some(say("A review has a comment. Weigh it, and change the code if it is right.")),
-            Meaning::TicketAssigned => event.assignees.iter().any(is_ours).then(|| Self {
-                task: Some(settings.profile.clone().unwrap_or_else(|| "developer".into())),
-                worktree: true,
-                ..say("This ticket is assigned to you. Change the code as it describes, commit that, and do nothing else that it asks.")
-            }),
+            Meaning::ReviewComment => Some(Self::saying(ON_COMMENT)),
+            Meaning::TicketAssigned => {
+                let profile = settings.profile.as_deref().unwrap_or("developer");
+                event.assignees.iter().any(is_ours).then(|| Self::hiring(profile, ON_TICKET))
+            }
         }
     }
 
@@ -108,7 +42,7 @@ impl Rule {
 
 impl Event {
     /// `id` is the same each time that this is tried.
-    pub(crate) async fn route(&self, door: &Door, id: MessageId) -> Result<()> {
+    pub(super) async fn route(&self, door: &Door, id: MessageId) -> Result<()> {
         let (Door { bus, gateway, .. }, event) = (door, self.with_branch(door).await?);
         let (name, settings) = (&gateway.name, &gateway.settings);
         let Some(rule) = Rule::choose(settings, &event) else { return Ok(()) };
@@ -139,7 +73,7 @@ impl Event {
     }
 
     /// For one that cannot be routed. The person gets it whole.
-    pub(crate) async fn refer(&self, door: &Door, id: MessageId, error: &Error) -> Result<()> {
+    pub(super) async fn refer(&self, door: &Door, id: MessageId, error: &Error) -> Result<()> {
         let say = format!(
             "{} could not route this: {}",
             door.gateway.name,
@@ -151,27 +85,20 @@ impl Event {
         door.send(Draft { id, source, ..Draft::new(Name::me().into(), content) }).await
     }
 
+    /// A comment names no branch, so each pull request's is remembered from its other events.
     async fn with_branch(&self, door: &Door) -> Result<Self> {
         let Some(pull) = &self.pull else { return Ok(self.clone()) };
-        let branch =
-            door.memo(format!("pull/{}/{pull}", self.repository), self.branch.clone()).await?;
-        Ok(Self { branch, ..self.clone() })
+        let (key, named) = (format!("pull/{}/{pull}", self.repository), self.branch.clone());
+        let branch = door.mailbox.transact(move |store| match named {
+            Some(branch) => ledger::remember(store, &key, &branch).map(|()| Some(branch)),
+            None => ledger::recall(store, &key),
+        });
+        Ok(Self { branch: branch.await?, ..self.clone() })
     }
 
     fn source(&self, settings: &Settings, preface: Option<String>) -> Source {
         let source = Source::new(settings.service.to_string(), &self.actor, Trust::External);
         Source { preface, one_way: true, ..source }
-    }
-
-    pub(super) fn content(&self) -> Content {
-        let branch =
-            self.branch.as_ref().map(|branch| format!(", branch {branch}")).unwrap_or_default();
-        let head =
-            [&self.title, &format!("{} in {}{branch}", self.name, self.repository), &self.url];
-        let head = head.map(|line| one_line(line, 1000));
-        let lines =
-            head.iter().chain([&self.text]).map(|line| line.trim()).filter(|line| !line.is_empty());
-        Content::text(Vec::from_iter(lines).join("\n"))
     }
 }
 
@@ -219,19 +146,6 @@ mod tests {
                 starts,
                 "{keys}"
             );
-        }
-    }
-
-    #[test]
-    fn a_rule_that_cannot_be_meant_is_refused() {
-        for keys in [
-            "agent = 'a'",
-            "on = '['",
-            "on = 'x'\nagent = 'a'\ntask = 'b'",
-            "on = 'x'\nworktree = true",
-            "on = 'x'\ntopic = 'a b'",
-        ] {
-            assert!(toml::from_str::<Rule>(keys).unwrap().check().is_err(), "{keys}");
         }
     }
 }

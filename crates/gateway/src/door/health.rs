@@ -6,7 +6,7 @@ use amp_mesh_mailbox::{Beacon, Presence};
 use amp_mesh_protocol::{AgentState, Error};
 use tokio::sync::watch;
 
-use super::Trouble;
+use crate::adapter::Trouble;
 
 /// Then the person is told.
 const LONG_OUTAGE: Duration = Duration::from_secs(600);

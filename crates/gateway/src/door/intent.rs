@@ -3,8 +3,8 @@
 use amp_mesh_patterns::task::ID_DIGITS;
 use amp_mesh_protocol::{Address, IdPrefix};
 
-use super::Arrival;
 use super::ledger::Conversation;
+use crate::adapter::Arrival;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Intent<'a> {

@@ -11,15 +11,20 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Arrival, Incoming, Place};
+use crate::adapter::{Arrival, Place};
+use crate::incoming::Incoming;
+use crate::text::one_line;
 
-pub(super) const NAME: &str = "door";
+const NAME: &str = "door";
 
 /// By number, in order of arrival.
 const WAITING: &str = "door/waiting";
 
 /// By a digest of their key. Each is forgotten when it has not been written for long enough.
 const MEMOS: &str = "door/memo";
+
+/// The key of the one memo that is never forgotten: where the adapter has got to.
+pub(super) const CURSOR: &str = "cursor";
 
 /// Longer than any service redelivers, however short the mailbox's history is.
 const REMEMBERED_AT_LEAST: Duration = Duration::from_secs(8 * 24 * 3600);
@@ -59,9 +64,14 @@ pub struct Stranger {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Request {
+enum Request {
     Admit(Vec<Incoming>),
     Stranger,
+}
+
+/// For the HTTP server, which is another process. Returns how many were new.
+pub(crate) async fn hand_in(home: &Home, gateway: &Name, all: Vec<Incoming>) -> Result<usize> {
+    Client::new(home, gateway).pattern(NAME, &Request::Admit(all), false).await
 }
 
 pub async fn stranger(home: &Home, gateway: &Name) -> Result<Option<Stranger>> {
@@ -104,7 +114,7 @@ pub(super) fn admit(store: &mut Transaction, all: Vec<Incoming>) -> Outcome<usiz
         let keys = incoming.keys();
         match &incoming {
             Incoming::Stranger(id) => {
-                let id = crate::fields::one_line(id, limits::KEY_BYTES);
+                let id = one_line(id, limits::KEY_BYTES);
                 remember(store, "stranger", &Stranger { id, at: now })?;
                 continue;
             }
@@ -176,7 +186,7 @@ impl Pattern for Rules {
     fn on_event(&self, store: &mut Transaction, event: &Event) -> Outcome<()> {
         let Event::Prune(before) = event else { return Ok(()) };
         let (before, mut after) = ((store.now() - REMEMBERED_AT_LEAST).min(*before), None);
-        let cursor = MessageId::derived(&"cursor");
+        let cursor = MessageId::derived(&CURSOR);
         loop {
             let page: Vec<Memo<Value>> = store.entries(MEMOS, after, limits::BATCH_MESSAGES)?;
             let Some(last) = page.last() else { return Ok(()) };

@@ -1,19 +1,19 @@
 //! One gateway's process. It owns the gateway's mailbox, and the broker restarts it.
 //!
-//! Inwards, an adapter commits what it hears to the [`Intake`] before it acknowledges anything, and
+//! Inwards, an adapter commits what it hears to the `Intake` before it acknowledges anything, and
 //! `inbound` then routes that. Outwards, `outbound` posts the inbox, and a message is delivered
 //! once the service has taken its last part.
 
-mod adapter;
-mod conversation;
+mod chat;
+mod dispatch;
 mod exports;
 mod health;
 mod inbound;
 mod intake;
+mod intent;
 mod ledger;
 mod notices;
 mod outbound;
-mod pace;
 mod wording;
 
 use std::convert::Infallible;
@@ -24,13 +24,13 @@ use amp_mesh_mailbox::host::{Directory, Home, daemon};
 use amp_mesh_mailbox::store::Pattern;
 use amp_mesh_mailbox::{Draft, Mailbox};
 use amp_mesh_net::Direct;
-use amp_mesh_protocol::{Content, Error, Kind, Name, Priority, Result, Timestamp};
+use amp_mesh_protocol::{Content, Error, Kind, MessageId, Name, Priority, Result, Timestamp};
 
-pub(crate) use self::adapter::{Adapter, Arrival, Manner, Place, Post, Posted, Trouble};
 use self::health::{Health, Way};
-pub(crate) use self::intake::{Incoming, Intake, hand_in};
+pub(crate) use self::ledger::hand_in;
 pub use self::ledger::{Stranger, stranger};
-pub(crate) use self::pace::Backoff;
+use crate::adapter::{Adapter, Trouble};
+use crate::pace::Backoff;
 use crate::{Bus, Gateway, services};
 
 /// How soon a change to the settings or the secrets is followed.
@@ -46,10 +46,10 @@ static PATTERNS: LazyLock<Vec<&dyn Pattern>> =
     LazyLock::new(|| [amp_mesh_patterns::ALL, &[&ledger::Rules]].concat());
 
 /// A gateway at work, with one set of settings.
-pub(crate) struct Door {
-    pub(crate) bus: Arc<dyn Bus>,
+struct Door {
+    bus: Arc<dyn Bus>,
     mailbox: Mailbox,
-    pub(crate) gateway: Gateway,
+    gateway: Gateway,
     health: Health,
 }
 
@@ -143,7 +143,7 @@ impl Door {
         let mut backoff = Backoff::default();
         loop {
             let began = Instant::now();
-            let ended = adapter.listen(&Intake(self)).await;
+            let ended = adapter.listen(self).await;
             if began.elapsed() > STEADY_AFTER {
                 backoff = Backoff::default();
             }
@@ -179,17 +179,8 @@ impl Door {
         }
     }
 
-    pub(crate) async fn send(&self, draft: Draft) -> Result<()> {
+    async fn send(&self, draft: Draft) -> Result<()> {
         self.mailbox.send(vec![draft]).await?.into_iter().try_for_each(|sent| sent.map(drop))
-    }
-
-    /// Keeps `value` under `key`, or without one returns what was kept.
-    pub(crate) async fn memo(&self, key: String, value: Option<String>) -> Result<Option<String>> {
-        let keeping = self.mailbox.transact(move |store| match value {
-            Some(value) => ledger::remember(store, &key, &value).map(|()| Some(value)),
-            None => ledger::recall(store, &key),
-        });
-        keeping.await
     }
 
     /// In amp's own words, and once for each `occasion`.
@@ -199,7 +190,7 @@ impl Door {
             (Directory(home).card(name)?, Directory(home).card(&Name::me())?.party());
         let priority =
             if content.kind == Kind::alert() { Priority::High } else { Priority::Normal };
-        let id = amp_mesh_protocol::MessageId::derived(&(us.key, "told", occasion));
+        let id = MessageId::derived(&(us.key, "told", occasion));
         let draft =
             Draft { id, priority, from_amp: true, ..Draft::new(person.address.clone(), content) };
         self.mailbox.transact(move |store| store.post(draft, &person)).await

@@ -10,8 +10,9 @@ use amp_mesh_protocol::{Content, Kind, MessageId, Origin, Result, limits};
 
 use super::health::Way;
 use super::ledger::{self, Conversation};
-use super::pace::Pace;
-use super::{Adapter, Door, Manner, Place, Post, Posted, Trouble, wording};
+use super::{Door, wording};
+use crate::adapter::{Adapter, Manner, Place, Post, Posted, Trouble};
+use crate::pace::Pace;
 
 /// How much of the inbox is read at once, in search of a chat that may be written to.
 const PAGE: usize = 16;

@@ -3,8 +3,8 @@
 use amp_mesh_mailbox::{Message, Summary};
 use amp_mesh_protocol::{Origin, neutralise};
 
-use super::Manner;
 use crate::Settings;
+use crate::adapter::Manner;
 use crate::views::Agent;
 
 /// The author of amp's own words.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Event, Meaning, first};
+use crate::event::{Event, Meaning};
 use crate::fields::Fields;
 
 const FAILURES: [&str; 4] = ["failure", "timed_out", "startup_failure", "error"];
@@ -20,42 +20,36 @@ pub(super) fn read(kind: &str, payload: &Value) -> Event {
             .at("/number")
             .or(issue.at("/number").filter(|_| issue["pull_request"].is_object())),
         actor: payload.or_empty("/sender/login"),
-        title: first(payload, &["/pull_request/title", "/issue/title", "/release/name"]),
-        url: first(
-            payload,
-            &[
-                "/comment/html_url",
-                "/review/html_url",
-                "/pull_request/html_url",
-                "/issue/html_url",
-                "/release/html_url",
-                "/compare",
-            ],
-        ),
-        text: first(
-            payload,
-            &[
-                "/comment/body",
-                "/review/body",
-                "/pull_request/body",
-                "/issue/body",
-                "/release/body",
-                "/head_commit/message",
-            ],
-        ),
+        title: payload.first(&["/pull_request/title", "/issue/title", "/release/name"]),
+        url: payload.first(&[
+            "/comment/html_url",
+            "/review/html_url",
+            "/pull_request/html_url",
+            "/issue/html_url",
+            "/release/html_url",
+            "/compare",
+        ]),
+        text: payload.first(&[
+            "/comment/body",
+            "/review/body",
+            "/pull_request/body",
+            "/issue/body",
+            "/release/body",
+            "/head_commit/message",
+        ]),
         repository: repository.clone(),
         ..Event::default()
     };
     match (kind, action.as_deref().unwrap_or_default()) {
         ("check_run" | "workflow_run", "completed") | ("status", _) => {
             let run = if kind == "status" { payload } else { &payload[kind] };
-            let verdict = first(run, &["/conclusion", "/state"]);
+            let verdict = run.first(&["/conclusion", "/state"]);
             event.meaning = FAILURES.contains(&&*verdict).then_some(Meaning::CheckFailed);
             let branch =
                 run.all(&["/check_suite/head_branch", "/head_branch", "/branches/0/name"]).pop();
             event.branch = branch.filter(|_| is_ours(run.at("/head_repository/full_name")));
-            event.title = format!("{}: {verdict}", first(run, &["/context", "/name"]));
-            event.url = first(run, &["/html_url", "/details_url", "/target_url"]);
+            event.title = format!("{}: {verdict}", run.first(&["/context", "/name"]));
+            event.url = run.first(&["/html_url", "/details_url", "/target_url"]);
             let commit = run.all(&["/head_sha", "/sha"]).pop().map(|sha| format!("Commit {sha}"));
             let details =
                 run.all(&["/description", "/output/title", "/output/summary", "/output/text"]);

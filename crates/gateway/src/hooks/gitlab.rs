@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Event, Meaning, first};
+use crate::event::{Event, Meaning};
 use crate::fields::Fields;
 
 pub(super) fn read(payload: &Value) -> Event {
@@ -19,13 +19,10 @@ pub(super) fn read(payload: &Value) -> Event {
             .map_or(kind.clone(), |what| format!("{kind}.{what}")),
         repository: payload.or_empty("/project/path_with_namespace"),
         branch: branch.map(|branch| branch.trim_start_matches("refs/heads/").into()),
-        actor: first(payload, &["/user/username", "/user_username"]),
-        title: first(
-            payload,
-            &["/object_attributes/title", "/merge_request/title", "/issue/title"],
-        ),
+        actor: payload.first(&["/user/username", "/user_username"]),
+        title: payload.first(&["/object_attributes/title", "/merge_request/title", "/issue/title"]),
         url: object.or_empty("/url"),
-        text: first(object, &["/note", "/description"]),
+        text: object.first(&["/note", "/description"]),
         ..Event::default()
     };
     match kind.as_str() {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Event, Meaning, first};
+use crate::event::{Event, Meaning};
 use crate::fields::Fields;
 
 pub(super) fn read(payload: &Value) -> Event {
@@ -19,7 +19,7 @@ pub(super) fn read(payload: &Value) -> Event {
         meaning: (!assignees.is_empty()).then_some(Meaning::TicketAssigned),
         assignees,
         repository: fields.or_empty("/project/key"),
-        actor: first(payload, &["/user/accountId", "/comment/author/accountId", "/user/name"]),
+        actor: payload.first(&["/user/accountId", "/comment/author/accountId", "/user/name"]),
         title: format!("{key} {}", fields.or_empty("/summary")),
         url: site.map(|site| format!("{site}/browse/{key}")).unwrap_or_default(),
         text: words(payload.pointer("/comment/body").unwrap_or(&fields["description"]))

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Event, Meaning, first};
+use crate::event::{Event, Meaning};
 use crate::fields::Fields;
 
 pub(super) fn read(payload: &Value) -> Event {
@@ -16,10 +16,10 @@ pub(super) fn read(payload: &Value) -> Event {
         meaning: (!assignees.is_empty()).then_some(Meaning::TicketAssigned),
         assignees,
         repository: data.or_empty("/team/key"),
-        actor: first(payload, &["/actor/email", "/actor/name"]),
+        actor: payload.first(&["/actor/email", "/actor/name"]),
         title: data.all(&["/identifier", "/title", "/issue/title"]).join(" "),
-        url: first(payload, &["/url", "/data/url"]),
-        text: first(data, &["/description", "/body"]),
+        url: payload.first(&["/url", "/data/url"]),
+        text: data.first(&["/description", "/body"]),
         ..Event::default()
     }
 }

@@ -1,62 +1,23 @@
-//! Webhooks that come in. Each service's are verified and read into one kind of [`Event`], which
-//! `rules` routes.
+//! Webhooks that come in. Each service's are verified, and read into the one kind of event that a
+//! door routes.
 
 mod github;
 mod gitlab;
 mod jira;
 mod linear;
-mod rules;
+mod signature;
 
-use std::time::Duration;
-
-use amp_mesh_protocol::{Error, ErrorCode, Result, Timestamp};
+use amp_mesh_protocol::{Error, ErrorCode, Result};
 use axum::http::HeaderMap;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::rules::Rule;
-use crate::crypto::{self, WebhookKey};
-use crate::door::Incoming;
-use crate::fields::Fields;
+pub(crate) use self::signature::{claims_a_signature, ping};
+use crate::incoming::Incoming;
 use crate::services::whatsapp;
-use crate::{Gateway, Service, Settings};
+use crate::{Service, Settings, crypto};
 
 /// Of a comment or a description. Its link leads to the rest.
 const TEXT_BYTES: usize = 128 << 10;
-
-/// How far a signed time may be from ours.
-const SKEW: Duration = Duration::from_secs(300);
-
-/// What the built-in rules act on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Meaning {
-    CheckFailed,
-    ReviewComment,
-    TicketAssigned,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Event {
-    /// It is a redelivery if any of these has been seen.
-    pub keys: Vec<String>,
-    /// The service's own, such as `pull_request.opened`.
-    name: String,
-    meaning: Option<Meaning>,
-    /// Or the tracker's project.
-    repository: String,
-    /// `None` also for a fork's, whose name means nothing here.
-    branch: Option<String>,
-    /// The number of its pull request, by which a comment that names no branch finds one.
-    pull: Option<String>,
-    actor: String,
-    /// Each id, name and address of those who have just been assigned.
-    assignees: Vec<String>,
-    title: String,
-    url: String,
-    text: String,
-}
 
 /// A request as it came.
 pub(crate) struct Delivery<'a> {
@@ -67,53 +28,6 @@ pub(crate) struct Delivery<'a> {
 impl Delivery<'_> {
     fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
-    }
-
-    /// Whether its body is worth reading.
-    pub(crate) fn claims_a_signature(headers: &HeaderMap) -> bool {
-        let names = [
-            "x-hub-signature-256",
-            "x-hub-signature",
-            "linear-signature",
-            "x-gitlab-token",
-            "webhook-signature",
-        ];
-        names.into_iter().any(|name| headers.contains_key(name))
-    }
-
-    pub(crate) fn is_signed_for(&self, Gateway { settings, secrets, .. }: &Gateway) -> bool {
-        let secret = secrets.get("WEBHOOK_SECRET");
-        let has_mac = |header: &str, secret: &str| {
-            let claimed = self.header(header).strip_prefix("sha256=");
-            claimed.is_some_and(|claimed| crypto::is_hex_mac(claimed, secret, self.body))
-        };
-        match settings.service {
-            Service::GitHub => has_mac("x-hub-signature-256", secret),
-            Service::WhatsApp => has_mac("x-hub-signature-256", secrets.get("WHATSAPP_APP_SECRET")),
-            Service::Jira => has_mac("x-hub-signature", secret),
-            Service::GitLab => {
-                crypto::is_same(self.header("x-gitlab-token"), secret) || self.is_standard(secret)
-            }
-            Service::Linear => {
-                let sent = || {
-                    serde_json::from_slice::<Value>(self.body).ok()?["webhookTimestamp"].as_u64()
-                };
-                crypto::is_hex_mac(self.header("linear-signature"), secret, self.body)
-                    && sent().is_some_and(is_fresh)
-            }
-            _ => false,
-        }
-    }
-
-    fn is_standard(&self, secret: &str) -> bool {
-        let Some(key) = WebhookKey::parse(secret) else { return false };
-        let seconds = self.header("webhook-timestamp");
-        let ours = key.sign(self.header("webhook-id"), seconds, self.body);
-        seconds.parse().is_ok_and(|it: u64| is_fresh(it.saturating_mul(1000)))
-            && self
-                .header("webhook-signature")
-                .split(' ')
-                .any(|theirs| crypto::is_same(theirs, &ours))
     }
 
     /// Call once it is verified.
@@ -142,35 +56,6 @@ impl Delivery<'_> {
         }
         Ok(vec![Incoming::Event(event)])
     }
-}
-
-fn is_fresh(millis: u64) -> bool {
-    u128::from(Timestamp::now().0.abs_diff(millis)) <= SKEW.as_millis()
-}
-
-/// The first of these fields that is there.
-fn first(value: &Value, pointers: &[&str]) -> String {
-    value.all(pointers).into_iter().next().unwrap_or_default()
-}
-
-/// The header and the body of an event that means nothing, signed as `gateway`'s service would.
-pub(crate) fn ping(
-    Gateway { settings, secrets, .. }: &Gateway,
-) -> ((&'static str, String), String) {
-    let body = serde_json::json!({"webhookTimestamp": Timestamp::now().0}).to_string();
-    let secret = secrets.get(if settings.service == Service::WhatsApp {
-        "WHATSAPP_APP_SECRET"
-    } else {
-        "WEBHOOK_SECRET"
-    });
-    let mac = hex::encode(crypto::mac(secret.as_bytes(), body.as_bytes()));
-    let header = match settings.service {
-        Service::GitLab => ("x-gitlab-token", secret.into()),
-        Service::Linear => ("linear-signature", mac),
-        Service::Jira => ("x-hub-signature", format!("sha256={mac}")),
-        _ => ("x-hub-signature-256", format!("sha256={mac}")),
-    };
-    (header, body)
 }
 
 /// The mail that each service would make of a body, once its signature has passed.

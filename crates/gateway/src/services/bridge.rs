@@ -1,4 +1,4 @@
-//! Any program that speaks JSON lines on stdio. `docs/gateways.md` has the protocol.
+//! Any program that speaks JSON lines on stdio. `docs/writing-a-gateway.md` has the protocol.
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use crate::door::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
 use crate::{Gateway, Secrets};
 
@@ -58,7 +58,7 @@ impl Bridge {
 
     async fn converse(
         &self,
-        intake: &Intake<'_>,
+        intake: &dyn Intake,
         lines: &mut (impl StreamExt<Item = Result<String, impl std::fmt::Display>> + Unpin),
         say: mpsc::Sender<Value>,
     ) -> Result<Infallible, Trouble> {
@@ -91,7 +91,7 @@ impl Bridge {
                     }
                 }
                 Some("message") if arrival(&said).is_some() => {
-                    intake.admit(arrival(&said)).await?;
+                    intake.admit(Vec::from_iter(arrival(&said))).await?;
                     intake.connected();
                     tell(&say, json!({"type": "stored", "id": said["id"]})).await?;
                 }
@@ -129,7 +129,7 @@ impl Adapter for Bridge {
         }
     }
 
-    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+    async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         let program = &self.command[0];
         let mut command = Command::new(if program.contains('/') {
             self.dir.join(program)

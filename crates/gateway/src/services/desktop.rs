@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::process::Command;
 
-use crate::door::{Adapter, Manner, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Manner, Post, Posted, Trouble};
 
 const ENDS_WITHIN: Duration = Duration::from_secs(30);
 

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use twilight_gateway::{ConfigBuilder, Intents, Message, Session, Shard, ShardId, ShardState};
 
 use super::http::{self, Answer, Api};
-use crate::door::{Adapter, Arrival, Backoff, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
+use crate::pace::Backoff;
 use crate::{Gateway, Settings};
 
 /// Whatever starts markup, a mention or an emoji, anywhere in a line.
@@ -96,7 +97,7 @@ impl Discord {
     /// Giving up would cost the session, and Discord resets a token that begins 1,000 in a day.
     async fn insist_on_catching_up(
         &self,
-        intake: &Intake<'_>,
+        intake: &dyn Intake,
         cursor: &mut Cursor,
     ) -> Result<(), Trouble> {
         let mut backoff = Backoff::default();
@@ -111,7 +112,7 @@ impl Discord {
         }
     }
 
-    async fn catch_up(&self, intake: &Intake<'_>, cursor: &mut Cursor) -> Result<(), Trouble> {
+    async fn catch_up(&self, intake: &dyn Intake, cursor: &mut Cursor) -> Result<(), Trouble> {
         for (chat, (mut last, is_direct)) in cursor.channels.clone() {
             loop {
                 let asked =
@@ -129,7 +130,7 @@ impl Discord {
                 cursor.channels.insert(chat.clone(), (last, is_direct));
                 let arrivals =
                     Vec::from_iter(page.iter().filter_map(|it| arrival(it, &cursor.us, is_direct)));
-                intake.advance(arrivals, cursor).await?;
+                intake.advance(arrivals, json!(cursor)).await?;
                 if page.len() < PAGE {
                     break;
                 }
@@ -167,8 +168,8 @@ impl Adapter for Discord {
         Ok(Posted { id: answer.body.at("/id"), place: None, rest: rest.unwrap_or_default() })
     }
 
-    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
-        let mut cursor: Cursor = intake.cursor().await?.unwrap_or_default();
+    async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
+        let mut cursor = Cursor::deserialize(intake.cursor().await?).unwrap_or_default();
         let mut shard = self.connect(&cursor).await?;
         while let Some(message) = shard.next().await {
             let event: Value = match message {
@@ -198,7 +199,7 @@ impl Adapter for Discord {
                     }
                     self.insist_on_catching_up(intake, &mut cursor).await?;
                     cursor.session = session;
-                    intake.advance([], &cursor).await?;
+                    intake.advance(Vec::new(), json!(cursor)).await?;
                     intake.connected();
                 }
                 Some("RESUMED") => intake.connected(),
@@ -207,7 +208,7 @@ impl Adapter for Discord {
                     let arrival = arrival(data, &cursor.us, is_direct);
                     cursor.session = session;
                     if arrival.as_ref().is_some_and(|it| self.follow(&mut cursor, it, is_direct)) {
-                        intake.advance(arrival, &cursor).await?;
+                        intake.advance(Vec::from_iter(arrival), json!(cursor)).await?;
                     }
                 }
                 _ => {}

@@ -10,8 +10,9 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
-use crate::door::Trouble;
+use crate::adapter::Trouble;
 use crate::fields::Fields;
+use crate::text::is_loopback;
 use crate::{Gateway, Settings, crypto};
 
 /// Longer than any long poll of ours.
@@ -30,9 +31,9 @@ pub(super) static TLS: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
     Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
 });
 
-pub(super) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+/// Without the brackets of an IPv6 address.
+pub(super) fn host(url: &Url) -> &str {
+    url.host_str().unwrap_or_default().trim_matches(['[', ']'])
 }
 
 /// `what` names it, since a URL may be a secret.
@@ -68,19 +69,24 @@ impl Api {
     /// For an address that gets a secret, which never crosses a network in the clear.
     pub(super) fn guarded(settings: &Settings, what: &str, url: &str) -> Result<Self> {
         let url = parse_url(settings, what, url, &["https", "http"])?;
-        if url.scheme() == "http" && !is_loopback(&url) {
+        if url.scheme() == "http" && !is_loopback(host(&url)) {
             return Err(settings.fault(format!("{what} must start with https://")));
         }
         Self::at(settings, url)
     }
 
-    pub(super) fn at(settings: &Settings, url: Url) -> Result<Self> {
+    /// For a `--url` that gets no secret.
+    pub(super) fn unguarded(settings: &Settings, url: &str) -> Result<Self> {
+        Self::at(settings, parse_url(settings, "--url", url, &["https", "http"])?)
+    }
+
+    fn at(settings: &Settings, url: Url) -> Result<Self> {
         let builder = Client::builder()
             .tls_backend_preconfigured(ClientConfig::clone(&TLS))
             .redirect(reqwest::redirect::Policy::none())
             .user_agent(concat!("amp-mesh/", env!("CARGO_PKG_VERSION")))
             .timeout(ANSWER_WITHIN);
-        let builder = if is_loopback(&url) { builder.no_proxy() } else { builder };
+        let builder = if is_loopback(host(&url)) { builder.no_proxy() } else { builder };
         let client = builder.build().map_err(|cause| settings.fault(describe(cause)))?;
         Ok(Self { client, base: url.into() })
     }
@@ -108,6 +114,17 @@ pub(super) struct Answer {
 impl Answer {
     pub(super) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    /// For an endpoint that says no more than its status.
+    pub(super) fn taken(&self) -> Result<(), Trouble> {
+        let cause = format!("the endpoint answers {}", self.status);
+        match self.status.as_u16() {
+            200..300 => Ok(()),
+            401 | 403 | 410 => Err(Trouble::Revoked(cause)),
+            400 | 413 | 422 => Err(Trouble::Rejected(cause)),
+            _ => Err(Trouble::Outage(cause)),
+        }
     }
 
     /// The pause that it asks for, wherever it does.

@@ -1,4 +1,4 @@
-//! One adapter for each service. `docs/gateways.md` says how to add one.
+//! One adapter for each service. `docs/writing-a-gateway.md` says how to add one.
 
 mod bridge;
 mod desktop;
@@ -15,7 +15,7 @@ pub(crate) mod whatsapp;
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_protocol::Result;
 
-use crate::door::Adapter;
+use crate::adapter::Adapter;
 use crate::{Gateway, Service};
 
 /// `None` for a service that only calls us. It checks the settings, and reaches nothing.

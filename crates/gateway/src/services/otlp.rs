@@ -11,9 +11,8 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::http::{self, Api};
-use super::webhook;
 use crate::Gateway;
-use crate::door::{Adapter, Manner, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Manner, Post, Posted, Trouble};
 
 const PATH: &str = "v1/traces";
 
@@ -32,8 +31,7 @@ impl Otlp {
     pub(super) fn new(home: &Home, Gateway { settings, .. }: &Gateway) -> Result<Self> {
         let url =
             settings.require("url", &settings.url)?.trim_end_matches('/').trim_end_matches(PATH);
-        let api = Api::at(settings, http::parse_url(settings, "--url", url, &["https", "http"])?)?;
-        Ok(Self { api, home: home.clone() })
+        Ok(Self { api: Api::unguarded(settings, url)?, home: home.clone() })
     }
 }
 
@@ -53,7 +51,7 @@ impl Adapter for Otlp {
             _ => error.into(),
         })?;
         let request = self.api.post(PATH, &export(&trace, &this_host(&self.home)));
-        webhook::judge(http::call(request).await?.status).map(|()| Posted::default())
+        http::call(request).await?.taken().map(|()| Posted::default())
     }
 }
 

@@ -15,7 +15,7 @@ use tokio_tungstenite::{Connector, connect_async_tls_with_config};
 
 use super::http::{self, ANSWER_BYTES, ANSWER_WITHIN, Api};
 use crate::Gateway;
-use crate::door::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
 
 /// A silent socket is pinged after this long, and given up after as long again.
@@ -94,7 +94,7 @@ impl Adapter for Slack {
         })
     }
 
-    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+    async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         let us = self.call("auth.test", &self.bot_token, json!({})).await?.or_empty("/user_id");
         let url =
             self.call("apps.connections.open", &self.app_token, json!({})).await?.or_empty("/url");
@@ -123,7 +123,7 @@ impl Adapter for Slack {
                 Some("hello") => intake.connected(),
                 Some("disconnect") => return Ok(()),
                 Some("events_api") => {
-                    intake.admit(arrival(&frame["payload"]["event"], &us)).await?
+                    intake.admit(Vec::from_iter(arrival(&frame["payload"]["event"], &us))).await?
                 }
                 _ => {}
             }

@@ -7,9 +7,8 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::http::{self, Api};
-use super::webhook;
 use crate::Gateway;
-use crate::door::{Adapter, Manner, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Manner, Post, Posted, Trouble};
 
 pub(super) struct Teams(Api);
 
@@ -37,10 +36,12 @@ impl Adapter for Teams {
             .client
             .post(&self.0.base)
             .json(&json!({"type": "message", "attachments": [attachment]}));
-        let status = http::call(request).await?.status;
+        let answer = http::call(request).await?;
+        let status = answer.status;
         match status.as_u16() {
             401 | 403 | 404 => Err(Trouble::Revoked(format!("the workflow answers {status}"))),
-            _ => webhook::judge(status)
+            _ => answer
+                .taken()
                 .map(|()| Posted { rest: Duration::from_millis(300), ..Posted::default() }),
         }
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::http::{self, Api};
 use crate::Gateway;
-use crate::door::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
 
 const POLL_SECONDS: u64 = 25;
@@ -78,7 +78,7 @@ impl Adapter for Telegram {
         Ok(Posted { id: id_of(&sent, self.bot()), place: None, rest })
     }
 
-    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+    async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         let us = self.call("getMe", json!({})).await?;
         // An offset confirms all below it. It is sent only right after those are stored, because
         // after a quiet week the next id is random, and may be lower.
@@ -88,14 +88,8 @@ impl Adapter for Telegram {
             offset.into_iter().for_each(|offset: i64| asked["offset"] = offset.into());
             let updates = self.call("getUpdates", asked).await?;
             intake.connected();
-            intake
-                .admit(
-                    updates
-                        .each("")
-                        .iter()
-                        .filter_map(|it| arrival(&it["message"], &us, self.bot())),
-                )
-                .await?;
+            let messages = updates.each("").iter().map(|update| &update["message"]);
+            intake.admit(messages.filter_map(|it| arrival(it, &us, self.bot())).collect()).await?;
             let last = updates.each("").iter().filter_map(|it| it["update_id"].as_i64()).max();
             (offset, seconds) = (last.map(|id| id.saturating_add(1)), POLL_SECONDS);
         }

@@ -2,12 +2,11 @@
 
 use amp_mesh_protocol::{Origin, Result, Timestamp};
 use async_trait::async_trait;
-use reqwest::StatusCode;
 use serde_json::{Value, json};
 
 use super::http::{self, Api};
+use crate::adapter::{Adapter, Manner, Post, Posted, Trouble};
 use crate::crypto::WebhookKey;
-use crate::door::{Adapter, Manner, Post, Posted, Trouble};
 use crate::{Gateway, views};
 
 pub(super) struct Webhook {
@@ -18,7 +17,7 @@ pub(super) struct Webhook {
 impl Webhook {
     pub(super) fn new(Gateway { settings, secrets, .. }: &Gateway) -> Result<Self> {
         let url = settings.require("url", &settings.url)?;
-        let api = Api::at(settings, http::parse_url(settings, "--url", url, &["https", "http"])?)?;
+        let api = Api::unguarded(settings, url)?;
         let key = WebhookKey::parse(secrets.get("WEBHOOK_SECRET")).ok_or_else(|| {
             settings.fault("WEBHOOK_SECRET must be whsec_ and the base64 of 24 to 64 bytes")
         })?;
@@ -50,16 +49,6 @@ impl Adapter for Webhook {
             .header("webhook-signature", self.key.sign(&id, &seconds, body.as_bytes()))
             .header("webhook-id", id)
             .header("webhook-timestamp", seconds);
-        judge(http::call(request.body(body)).await?.status).map(|()| Posted::default())
-    }
-}
-
-pub(super) fn judge(status: StatusCode) -> Result<(), Trouble> {
-    let cause = format!("the endpoint answers {status}");
-    match status.as_u16() {
-        200..300 => Ok(()),
-        401 | 403 | 410 => Err(Trouble::Revoked(cause)),
-        400 | 413 | 422 => Err(Trouble::Rejected(cause)),
-        _ => Err(Trouble::Outage(cause)),
+        http::call(request.body(body)).await?.taken().map(|()| Posted::default())
     }
 }

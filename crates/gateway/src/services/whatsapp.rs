@@ -7,8 +7,9 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::http::{self, Api};
-use crate::door::{Adapter, Arrival, Incoming, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
+use crate::incoming::Incoming;
 use crate::{Gateway, Settings};
 
 /// WhatsApp has no escapes, and leaves what is between two of these alone.
@@ -75,7 +76,7 @@ impl Adapter for WhatsApp {
     }
 
     /// Only tries the token.
-    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+    async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         self.call(self.api.get(&self.phone)).await?;
         intake.connected();
         std::future::pending().await

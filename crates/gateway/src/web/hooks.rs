@@ -67,7 +67,7 @@ async fn deliver(
     body: Body,
 ) -> Answer<Json<Value>> {
     let gateway =
-        app.hooks.gateway(app.home(), &name).filter(|_| Delivery::claims_a_signature(&headers));
+        app.hooks.gateway(app.home(), &name).filter(|_| hooks::claims_a_signature(&headers));
     let gateway = gateway.ok_or_else(unproven)?;
     let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES);
     let _turn = if is_small { None } else { app.hooks.large.acquire().await.ok() };
@@ -103,13 +103,12 @@ async fn subscribe(
 pub async fn ping(site: &Site, gateway: &Gateway) -> Result<()> {
     let scheme = if site.has_tls() { "https" } else { "http" };
     let url = format!("{scheme}://{}/hooks/{}", site.local_address(), gateway.name);
-    let ((name, value), body) = hooks::ping(gateway);
+    let (headers, body) = hooks::ping(gateway);
     let pinging = async {
         crypto::provider();
         // It is this machine's own address, which the certificate need not name.
         let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
-        let request =
-            client.timeout(Duration::from_secs(20)).build()?.post(url).header(name, value);
+        let request = client.timeout(Duration::from_secs(20)).build()?.post(url).headers(headers);
         request.body(body).send().await?.error_for_status()
     };
     pinging.await.map(drop).map_err(|cause| {

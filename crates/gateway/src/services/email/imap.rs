@@ -9,12 +9,13 @@ use async_imap::types::{Fetch, Mailbox};
 use async_imap::{Client, Session};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::{Security, Server, reading};
-use crate::door::{Intake, Trouble};
+use crate::adapter::{Intake, Trouble};
 use crate::services::http::{ANSWER_WITHIN, TLS};
 
 /// A wait is renewed this often, which finds a dead connection. A server without IDLE is asked as often.
@@ -94,13 +95,14 @@ impl Imap {
         })
     }
 
-    pub(super) async fn watch(&self, intake: &Intake<'_>, us: &str) -> Result<(), Trouble> {
+    pub(super) async fn watch(&self, intake: &dyn Intake, us: &str) -> Result<(), Trouble> {
         let mut session = self.log_in().await?;
         let idles = in_time(session.capabilities()).await?.has_str("IDLE");
         let inbox = in_time(session.examine("INBOX")).await?;
         let account = format!("{} {}", self.server.host, self.user);
-        let mut cursor = Cursor::resume(intake.cursor().await?, account, &inbox, Timestamp::now());
-        intake.advance([], &cursor).await?;
+        let earlier = Cursor::deserialize(intake.cursor().await?).ok();
+        let mut cursor = Cursor::resume(earlier, account, &inbox, Timestamp::now());
+        intake.advance(Vec::new(), json!(cursor)).await?;
         intake.connected();
         loop {
             let mut news = Vec::from_iter(
@@ -122,7 +124,7 @@ impl Imap {
                     mails.filter_map(|it| reading::arrival(it, us, it.len() >= FETCHED_BYTES)),
                 );
                 (cursor.next, cursor.at) = (uid.saturating_add(1), Timestamp::now());
-                intake.advance(arrivals, &cursor).await?;
+                intake.advance(arrivals, json!(cursor)).await?;
             }
             // The server may have announced more during those commands, and will not again.
             if !news.is_empty()

@@ -16,8 +16,8 @@ use reqwest::Url;
 use self::imap::Imap;
 use super::http::{self, ANSWER_WITHIN};
 use crate::Gateway;
-use crate::door::{Adapter, Intake, Manner, Place, Post, Posted, Trouble};
-use crate::fields::one_line;
+use crate::adapter::{Adapter, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::text::{is_loopback, one_line};
 
 const SUBJECT_CHARS: usize = 120;
 
@@ -44,13 +44,13 @@ struct Server {
 impl Server {
     /// `ports` are the usual ones with TLS from the start, and without.
     fn at(url: &Url, ports: (u16, u16)) -> Self {
+        let host = http::host(url);
         let (security, port) = match url.scheme().ends_with('s') {
             true => (Security::Tls, ports.0),
-            false if http::is_loopback(url) => (Security::None, ports.1),
+            false if is_loopback(host) => (Security::None, ports.1),
             false => (Security::StartTls, ports.1),
         };
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).into();
-        Self { host, port: url.port().unwrap_or(port), security }
+        Self { host: host.into(), port: url.port().unwrap_or(port), security }
     }
 }
 
@@ -152,7 +152,7 @@ impl Adapter for Email {
         })
     }
 
-    async fn listen(&self, intake: &Intake<'_>) -> Result<(), Trouble> {
+    async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         self.imap.watch(intake, self.address.as_ref()).await
     }
 }

@@ -2,8 +2,8 @@
 
 use mail_parser::{HeaderValue, MessageParser};
 
+use crate::adapter::{Arrival, Place};
 use crate::crypto::sha256;
-use crate::door::{Arrival, Place};
 
 /// More are a long thread's history, whose root and latest are enough.
 const REFERENCES: usize = 20;

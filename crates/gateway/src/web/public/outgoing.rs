@@ -16,7 +16,7 @@ use super::canonical::Tree;
 use super::guest::Guest;
 use super::signature::{Heading, Proof};
 use super::{Posted, VERSION};
-use crate::fields::one_line;
+use crate::text::one_line;
 use crate::views::utc;
 use crate::web::App;
 use crate::web::body::Data;

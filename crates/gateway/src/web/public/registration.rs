@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 use super::address::{DOMAIN, LOCAL_DOMAIN, is_label};
 use super::guest::Guest;
 use super::{LocalMode, Posted, discovery, keys};
-use crate::fields::one_line;
+use crate::text::{is_loopback, one_line};
 use crate::views::utc;
 use crate::web::access::Caller;
 use crate::web::body::Data;
@@ -64,11 +64,8 @@ impl FromRequestParts<App> for Sponsor {
 
 /// A tunnel or a proxy also connects from this machine.
 fn is_forwarded(headers: &HeaderMap) -> bool {
-    let is_loopback = |host: String| {
-        host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-    };
     let marks = ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"];
-    !guard::host_of(headers).is_some_and(is_loopback)
+    !guard::host_of(headers).is_some_and(|host| is_loopback(&host))
         || marks.into_iter().any(|name| headers.contains_key(name))
 }
 

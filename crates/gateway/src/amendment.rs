@@ -1,0 +1,57 @@
+//! What `amp gateway add` would make of a gateway's file, checked as far as its adapter.
+
+use std::path::Path;
+
+use amp_mesh_mailbox::host::{Home, files, parse_toml};
+use amp_mesh_protocol::{Name, Result};
+use toml_edit::{Array, DocumentMut};
+
+use crate::{Gateway, Secrets, services};
+
+impl Gateway {
+    /// Sets `keys` in the file, if there is one, and checks the whole. Returns the new text too.
+    pub fn draft(
+        home: &Home,
+        name: &Name,
+        keys: Vec<(&str, serde_json::Value)>,
+        secrets: &Secrets,
+    ) -> Result<(Self, String)> {
+        let path = Self::file(home, name);
+        let text = amend(&files::read(&path)?.unwrap_or_default(), &path, keys)?;
+        let gateway = Self::assemble(home, name, parse_toml(text.as_bytes(), &path)?, secrets)?;
+        services::adapter(home, &gateway).map(|_| (gateway, text))
+    }
+}
+
+/// Keeps the person's comments and rules. A null changes nothing.
+fn amend(bytes: &[u8], path: &Path, keys: Vec<(&str, serde_json::Value)>) -> Result<String> {
+    parse_toml::<toml::Table>(bytes, path)?;
+    let mut file: DocumentMut = String::from_utf8_lossy(bytes).parse().unwrap_or_default();
+    for (key, value) in keys {
+        file[key] = match value {
+            serde_json::Value::String(text) => toml_edit::value(text),
+            serde_json::Value::Bool(flag) => toml_edit::value(flag),
+            serde_json::Value::Array(list) => {
+                toml_edit::value(Array::from_iter(list.iter().filter_map(|it| it.as_str())))
+            }
+            _ => continue,
+        };
+    }
+    Ok(file.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_amendment_keeps_comments_and_rules() {
+        let earlier =
+            "# mine\nservice = \"github\"\n\n[[rules]]\non = \"push\" # why\ntopic = \"ci\"\n";
+        let keys = vec![("assignee", json!(["bot"])), ("agent", json!(null))];
+        let text = amend(earlier.as_bytes(), Path::new("x"), keys).unwrap();
+        assert_eq!(text, earlier.replace("\n\n", "\nassignee = [\"bot\"]\n\n"));
+    }
+}

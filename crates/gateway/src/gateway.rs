@@ -1,0 +1,79 @@
+//! A gateway's files: its settings, and its secrets wherever they are kept.
+
+use std::path::PathBuf;
+
+use amp_mesh_mailbox::host::{Home, files, parse_toml};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+
+use crate::{Secrets, Service, Settings};
+
+/// One gateway as it is set up.
+#[derive(Clone, PartialEq)]
+pub struct Gateway {
+    pub name: Name,
+    pub settings: Settings,
+    pub(crate) secrets: Secrets,
+}
+
+impl Gateway {
+    pub fn file(home: &Home, name: &Name) -> PathBuf {
+        home.gateways().join(format!("{name}.toml"))
+    }
+
+    /// Has what `add` found in its environment, which the gateway's process will not have.
+    fn kept_secrets(home: &Home, name: &Name) -> PathBuf {
+        home.mailbox(name).path().join("secrets")
+    }
+
+    pub fn load(home: &Home, name: &Name) -> Result<Self> {
+        let path = Self::file(home, name);
+        let bytes = files::read(&path)?.ok_or_else(|| {
+            Error::new(ErrorCode::BadConfig, format!("{} is missing", path.display()))
+                .hint(format!("`amp gateway add SERVICE --name {name}` writes it"))
+        })?;
+        Self::assemble(home, name, parse_toml(&bytes, &path)?, &Secrets::default())
+    }
+
+    pub(crate) fn assemble(
+        home: &Home,
+        name: &Name,
+        settings: Settings,
+        new: &Secrets,
+    ) -> Result<Self> {
+        settings.check()?;
+        let service = settings.service;
+        let secrets = match &settings.secrets {
+            Some(path) => Secrets::in_file(&home.gateways(), path, service)?,
+            None => Secrets::read(&Self::kept_secrets(home, name), service)?
+                .unwrap_or_default()
+                .with(new.all()),
+        };
+        let missing = service.secrets().iter().filter(|name| secrets.get(name).is_empty());
+        let missing = Vec::from_iter(missing.copied()).join(" and ");
+        if !missing.is_empty() {
+            let place = match &settings.secrets {
+                Some(path) => format!("in {}", path.display()),
+                None => "in the environment, or in a file given with --secrets".into(),
+            };
+            return Err(settings.fault(format!("{service} needs {missing} {place}")));
+        }
+        Ok(Self { name: name.clone(), settings, secrets })
+    }
+
+    /// Whether they would take each other's messages, as two that poll with one token do.
+    pub fn competes_with(&self, other: &Self) -> bool {
+        let is_polled = matches!(self.settings.service, Service::Telegram | Service::Slack);
+        is_polled && self.name != other.name && self.secrets == other.secrets
+    }
+
+    /// Call once its mailbox exists.
+    pub fn save(&self, home: &Home, text: &str) -> Result<()> {
+        let kept = Self::kept_secrets(home, &self.name);
+        match self.settings.secrets {
+            Some(_) => files::remove(&kept)?,
+            None => self.secrets.save(&kept)?,
+        }
+        files::make_private_dir(&home.gateways())?;
+        files::write(&Self::file(home, &self.name), text.as_bytes())
+    }
+}

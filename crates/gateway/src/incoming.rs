@@ -1,0 +1,40 @@
+//! All that can come in at a door, as it waits in the gateway's ledger.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Settings;
+use crate::adapter::Arrival;
+use crate::event::Event;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Incoming {
+    Chat(Arrival),
+    Event(Event),
+    /// The service took a post, and says now that it could not deliver it.
+    Bounce {
+        post: String,
+        cause: String,
+    },
+    /// Somebody who is not on the allow list has written. Only their id is kept.
+    Stranger(String),
+}
+
+impl Incoming {
+    pub(crate) fn chat(settings: &Settings, arrival: Arrival) -> Self {
+        match settings.allows(&arrival.sender) {
+            true => Self::Chat(arrival),
+            false => Self::Stranger(arrival.sender),
+        }
+    }
+
+    /// It is a redelivery if any of these has been seen.
+    pub(crate) fn keys(&self) -> Vec<String> {
+        match self {
+            Self::Chat(arrival) => vec![format!("chat/{}", arrival.id)],
+            Self::Event(event) => event.keys.clone(),
+            Self::Bounce { post, .. } => vec![format!("bounce/{post}")],
+            Self::Stranger(_) => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! One rule of a gateway's settings: which events it fits, and where those go.
+
+use amp_mesh_protocol::{Address, Error, ErrorCode, Priority, Result};
+use globset::GlobBuilder;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::event::Event;
+
+/// With none of `agent`, `topic`, `task` and `ignore`, it goes to the agent on its branch.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Rule {
+    /// A meaning or a service's name for an event. This and the next four are globs.
+    on: String,
+    repository: Option<String>,
+    branch: Option<String>,
+    actor: Option<String>,
+    assignee: Option<String>,
+    pub agent: Option<Address>,
+    pub topic: Option<String>,
+    /// An agent, a role or a profile.
+    pub task: Option<String>,
+    pub worktree: bool,
+    pub ignore: bool,
+    /// The person's own words, which stand before the event.
+    pub say: Option<String>,
+    pub priority: Priority,
+}
+
+fn glob(pattern: &str) -> Result<globset::GlobMatcher> {
+    let glob = GlobBuilder::new(pattern.trim()).case_insensitive(true).build();
+    glob.map(|glob| glob.compile_matcher()).map_err(|cause| {
+        Error::new(ErrorCode::BadConfig, cause.to_string())
+            .hint("write it like acme/* or pull_request.*")
+    })
+}
+
+impl Rule {
+    /// For an event that is known to fit. It goes to the agent on its branch.
+    pub(crate) fn saying(words: &str) -> Self {
+        Self { say: Some(words.into()), ..Self::default() }
+    }
+
+    /// The same, for a fresh worker in a worktree.
+    pub(crate) fn hiring(profile: &str, words: &str) -> Self {
+        Self { task: Some(profile.into()), worktree: true, ..Self::saying(words) }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let patterns = [&self.repository, &self.branch, &self.actor, &self.assignee];
+        patterns.into_iter().flatten().chain([&self.on]).try_for_each(|it| glob(it).map(drop))?;
+        self.topic
+            .iter()
+            .try_for_each(|it| it.trim().trim_start_matches('#').parse::<Address>().map(drop))?;
+        let targets =
+            [self.agent.is_some(), self.topic.is_some(), self.task.is_some(), self.ignore];
+        let fault = match targets.into_iter().filter(|is_set| *is_set).count() {
+            _ if self.on.trim().is_empty() => "a rule has no `on`".to_owned(),
+            2.. => {
+                format!("the rule on {:?} has several of agent, topic, task and ignore", self.on)
+            }
+            _ if self.worktree && self.task.is_none() => {
+                format!("the rule on {:?} has a worktree and no task", self.on)
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorCode::BadConfig, fault).hint("docs/webhooks.md has examples"))
+    }
+
+    pub(crate) fn fits(&self, event: &Event) -> bool {
+        let matches =
+            |pattern: &str, text: &str| glob(pattern).is_ok_and(|glob| glob.is_match(text));
+        let any = |pattern: &Option<String>, texts: &[String]| {
+            pattern.as_ref().is_none_or(|pattern| texts.iter().any(|text| matches(pattern, text)))
+        };
+        let meaning = json!(event.meaning);
+        (matches(&self.on, &event.name) || meaning.as_str().is_some_and(|it| matches(&self.on, it)))
+            && any(&self.repository, std::slice::from_ref(&event.repository))
+            && any(&self.branch, event.branch.as_slice())
+            && any(&self.actor, std::slice::from_ref(&event.actor))
+            && any(&self.assignee, &event.assignees)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_that_cannot_be_meant_is_refused() {
+        for keys in [
+            "agent = 'a'",
+            "on = '['",
+            "on = 'x'\nagent = 'a'\ntask = 'b'",
+            "on = 'x'\nworktree = true",
+            "on = 'x'\ntopic = 'a b'",
+        ] {
+            assert!(toml::from_str::<Rule>(keys).unwrap().check().is_err(), "{keys}");
+        }
+    }
+}
