@@ -17,7 +17,7 @@ export function drawAgents() {
   drawNeeds(rows.map((row) => row.agent).filter((agent) => agent.needs && !asks(agent)));
   say("agent-count", rows.length > 0 ? String(rows.length) : "");
   if (rows.length === 0) {
-    return showEmpty(byId("agent-list"), "None yet. Start one: amp spawn coder --provider claude");
+    return showEmpty(byId("agent-list"), "None yet. amp spawn starts one.");
   }
   const current = selected();
   // Another host may keep its agents' tasks to itself, but those that we gave are on the board.
