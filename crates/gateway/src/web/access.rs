@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use amp_mesh_protocol::Name;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
 use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota};
@@ -33,6 +34,13 @@ impl Rates {
                 .retry_after(until.wait_time_from(self.0.clock().now()))
         })
     }
+}
+
+/// In lower case, and without its port.
+pub(super) fn host_of(headers: &HeaderMap) -> Option<String> {
+    let authority: Authority = headers.get(header::HOST)?.to_str().ok()?.parse().ok()?;
+    let is_plain = !authority.as_str().contains('@');
+    is_plain.then(|| authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_lowercase())
 }
 
 pub(super) fn bearer(headers: &HeaderMap) -> Answer<&str> {

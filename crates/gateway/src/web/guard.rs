@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use axum::extract::{Extension, Request, State};
-use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use super::access::host_of;
 use super::listener::Peer;
 use super::problem::{Answer, Refusal};
 use super::{App, Site, public};
@@ -39,13 +39,6 @@ pub(super) async fn guard(
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
-}
-
-/// In lower case, and without its port.
-pub(super) fn host_of(headers: &HeaderMap) -> Option<String> {
-    let authority: Authority = headers.get(header::HOST)?.to_str().ok()?.parse().ok()?;
-    let is_plain = !authority.as_str().contains('@');
-    is_plain.then(|| authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_lowercase())
 }
 
 fn check(site: &Site, headers: &HeaderMap) -> Answer<()> {

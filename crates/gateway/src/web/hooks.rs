@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 use amp_mesh_mailbox::host::{Directory, Home};
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Error, ErrorCode, Name};
 use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Path, Query, State};
@@ -16,7 +15,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::problem::{Answer, Refusal};
-use super::{App, Site, body};
+use super::{App, body};
 use crate::hooks::{self, Delivery};
 use crate::{Gateway, Service, crypto, door};
 
@@ -97,22 +96,4 @@ async fn subscribe(
     };
     app.hooks.gateway(app.home(), &name).filter(is_proven).ok_or_else(unproven)?;
     Ok(field("hub.challenge"))
-}
-
-/// Sends our own server what the gateway's service would, but with no meaning.
-pub async fn ping(site: &Site, gateway: &Gateway) -> Result<()> {
-    let scheme = if site.has_tls() { "https" } else { "http" };
-    let url = format!("{scheme}://{}/hooks/{}", site.local_address(), gateway.name);
-    let (headers, body) = hooks::ping(gateway);
-    let pinging = async {
-        crypto::provider();
-        // It is this machine's own address, which the certificate need not name.
-        let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
-        let request = client.timeout(Duration::from_secs(20)).build()?.post(url).headers(headers);
-        request.body(body).send().await?.error_for_status()
-    };
-    pinging.await.map(drop).map_err(|cause| {
-        Error::new(ErrorCode::Other, format!("the HTTP server does not take its webhooks: {cause}"))
-            .hint("`amp web` starts it, and `amp doctor` checks it")
-    })
 }

@@ -7,6 +7,8 @@ mod dashboard;
 mod guard;
 mod hooks;
 mod listener;
+mod openapi;
+mod ping;
 mod problem;
 mod public;
 mod site;
@@ -21,11 +23,9 @@ use amp_mesh_protocol::{Name, Result};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use tower::Layer;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{ContentBuilder, Info, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-pub use self::hooks::ping;
+pub use self::ping::ping;
 #[cfg(feature = "fuzzing")]
 pub use self::public::read_routing;
 pub use self::site::Site;
@@ -91,40 +91,17 @@ async fn serve(bus: Arc<dyn Bus>) {
 }
 
 fn router(app: App) -> Router {
-    let routes = OpenApiRouter::with_openapi(<Shared as utoipa::OpenApi>::openapi());
+    let routes = OpenApiRouter::with_openapi(openapi::blank());
     let (routes, document) = routes
         .merge(api::routes())
         .merge(public::routes())
         .merge(hooks::routes())
         .split_for_parts();
-    let document = Json(complete(document));
+    let document = Json(openapi::complete(document));
     let routes = routes
         .merge(dashboard::routes())
         .route("/openapi.json", get(async || document))
         .with_state(app.clone());
     // Around the router, since the guard may change the path.
     Router::new().fallback_service(middleware::from_fn_with_state(app, guard::guard).layer(routes))
-}
-
-#[derive(utoipa::OpenApi)]
-#[openapi(components(schemas(problem::Problem)))]
-struct Shared;
-
-/// Adds what holds for every route.
-fn complete(mut document: OpenApi) -> OpenApi {
-    document.info = Info::new("amp", env!("CARGO_PKG_VERSION"));
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
-    document.security = Some(vec![SecurityRequirement::new("bearer", [""; 0])]);
-    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
-    let refusal =
-        ResponseBuilder::new().description("Refused").content("application/json", problem).build();
-    for path in document.paths.paths.values_mut() {
-        for operation in
-            [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten()
-        {
-            operation.responses.responses.insert("default".into(), refusal.clone().into());
-        }
-    }
-    document
 }

@@ -8,7 +8,7 @@ use amp_mesh_mailbox::host::{Home, Lock, files, machine_name};
 use amp_mesh_protocol::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::tls;
+const USUAL_RATE: NonZeroU32 = NonZeroU32::new(1200).unwrap();
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,7 +33,7 @@ impl Default for Site {
             hosts: Vec::new(),
             certificate: None,
             open_registration: false,
-            rate: NonZeroU32::MIN.saturating_add(1199),
+            rate: USUAL_RATE,
             dir: PathBuf::new(),
         }
     }
@@ -48,17 +48,12 @@ impl Site {
         files::write_json(&home.web_settings(), self)
     }
 
-    pub fn has_tls(&self) -> bool {
+    pub(super) fn has_tls(&self) -> bool {
         self.certificate.is_some() || !self.listen.ip().is_loopback()
     }
 
-    /// The file that a client must trust, if no authority has signed it.
-    pub fn self_signed(&self, home: &Home) -> Option<PathBuf> {
-        (self.has_tls() && self.certificate.is_none()).then(|| tls::own_certificate(home))
-    }
-
     /// How a program on this machine reaches it.
-    pub fn local_address(&self) -> SocketAddr {
+    pub(super) fn local_address(&self) -> SocketAddr {
         match self.listen.ip() {
             IpAddr::V4(ip) if ip.is_unspecified() => {
                 (Ipv4Addr::LOCALHOST, self.listen.port()).into()
@@ -115,10 +110,5 @@ impl Site {
                 .hint("choose another with --listen")
         })?;
         Ok(())
-    }
-
-    pub fn try_certificate(&self, home: &Home) -> Result<()> {
-        files::make_private_dir(&home.web())?;
-        tls::acceptor(home, self).map(drop)
     }
 }

@@ -12,7 +12,20 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Site;
 
-pub(super) fn own_certificate(home: &Home) -> PathBuf {
+impl Site {
+    /// The file that a client must trust, if no authority has signed it.
+    pub fn self_signed(&self, home: &Home) -> Option<PathBuf> {
+        (self.has_tls() && self.certificate.is_none()).then(|| own_certificate(home))
+    }
+
+    /// Fails as the server would.
+    pub fn try_certificate(&self, home: &Home) -> Result<()> {
+        files::make_private_dir(&home.web())?;
+        acceptor(home, self).map(drop)
+    }
+}
+
+fn own_certificate(home: &Home) -> PathBuf {
     home.web().join("certificate.pem")
 }
 
@@ -27,8 +40,7 @@ pub(super) fn acceptor(home: &Home, site: &Site) -> Result<Option<TlsAcceptor>> 
             .hint("--cert takes a certificate chain and --key its private key, both in PEM")
     };
     let pem = |path: &Path| {
-        let bytes = amp_mesh_mailbox::host::files::read_bounded(path)
-            .map_err(|cause| unusable(path, &cause))?;
+        let bytes = files::read_bounded(path).map_err(|cause| unusable(path, &cause))?;
         Result::<_>::Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
     };
     let chain: Result<_, _> = CertificateDer::pem_slice_iter(&pem(&certificate)?).collect();

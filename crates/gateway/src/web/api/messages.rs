@@ -2,13 +2,14 @@
 
 use amp_mesh_broker::{BrokerClient, Filter};
 use amp_mesh_mailbox::host::Directory;
-use amp_mesh_mailbox::{Draft, Goal};
+use amp_mesh_mailbox::{Client, Draft, Goal};
 use amp_mesh_protocol::{
     Address, Content, IdPrefix, Kind, MessageId, Name, Priority, Result, Status, limits,
 };
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
@@ -70,6 +71,25 @@ fn progress(id: MessageId, status: Status) -> Json<Progress> {
 async fn own(app: &App, mailbox: &Name, id: &str) -> Result<MessageId> {
     let prefix: IdPrefix = id.parse()?;
     prefix.choose(&app.mailbox(mailbox).find(&prefix).await?)
+}
+
+/// The message that a route's path names, in the mailbox of a caller who may send.
+struct OwnMessage {
+    name: Name,
+    mailbox: Client,
+    id: MessageId,
+}
+
+impl FromRequestParts<App> for OwnMessage {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+        let name = Caller::of(app, &parts.headers)?.may(Scope::Send)?.clone();
+        let Path(id) = Path::<String>::from_request_parts(parts, app)
+            .await
+            .map_err(|rejection| Refusal::new(rejection.status(), rejection.body_text()))?;
+        Ok(Self { id: own(app, &name, &id).await?, mailbox: app.mailbox(&name), name })
+    }
 }
 
 /// Send a message. It is durable once this answers. Scope: send
@@ -189,12 +209,8 @@ async fn read_message(
 #[utoipa::path(delete, path = "/bus/messages/{id}", tag = "messages", params(("id" = String, Path)),
     responses((status = 200, description = "`withdrawn`, unless it is too late or the recipient is away", body = Progress)))]
 async fn withdraw_message(
-    State(app): State<App>,
-    caller: Caller,
-    Path(id): Path<String>,
+    OwnMessage { mut mailbox, id, .. }: OwnMessage,
 ) -> Answer<Json<Progress>> {
-    let name = caller.may(Scope::Send)?;
-    let (id, mut mailbox) = (own(&app, name, &id).await?, app.mailbox(name));
     mailbox.withdraw(id).await?;
     Patience { wait: Some(5) }.with(mailbox.await_one(id, Goal::Withdrawn)).await?;
     Ok(progress(id, mailbox.summary(id).await?.status))
@@ -205,12 +221,9 @@ async fn withdraw_message(
     responses((status = 200, description = "Its state", body = Progress)))]
 async fn acknowledge_message(
     State(app): State<App>,
-    caller: Caller,
-    Path(id): Path<String>,
+    OwnMessage { name, mut mailbox, id }: OwnMessage,
 ) -> Answer<Json<Progress>> {
-    let name = caller.may(Scope::Send)?;
-    let (id, mut mailbox) = (own(&app, name, &id).await?, app.mailbox(name));
-    if mailbox.summary(id).await?.to.key != Directory(app.home()).card(name)?.key {
+    if mailbox.summary(id).await?.to.key != Directory(app.home()).card(&name)?.key {
         return Err(Refusal::forbidden("only its recipient acknowledges a message"));
     }
     Ok(progress(id, mailbox.fetched(id).await?))

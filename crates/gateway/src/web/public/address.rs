@@ -10,6 +10,9 @@ pub(super) const LOCAL_DOMAIN: &str = "aimaestro.local";
 /// Ours, for a client that registers with it as with any other provider.
 pub(super) const DOMAIN: &str = "amp-mesh.internal";
 
+/// For a client that names none.
+pub(super) const TENANT: &str = "default";
+
 /// `name@[scope.]tenant.provider`, in lower case. A short one has no tenant, or no provider.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct PublicAddress {

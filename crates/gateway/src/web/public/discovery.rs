@@ -12,7 +12,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::address::{DOMAIN, LOCAL_DOMAIN, PublicAddress};
+use super::address::{DOMAIN, PublicAddress, TENANT};
 use super::guest::{self, Guest};
 use super::{LocalMode, VERSION, keys};
 use crate::web::access::{self, Caller};
@@ -28,16 +28,12 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 }
 
 /// By the name that the client has used, which the guard has checked.
-pub(super) fn endpoint(app: &App, headers: &HeaderMap, is_local: bool) -> String {
+pub(super) fn endpoint(app: &App, headers: &HeaderMap, LocalMode(is_local): LocalMode) -> String {
     let header =
         |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let scheme =
         if app.site.has_tls() || header("x-forwarded-proto") == "https" { "https" } else { "http" };
     format!("{scheme}://{}{}/v1", header(header::HOST.as_str()), if is_local { "/api" } else { "" })
-}
-
-fn domain(LocalMode(is_local): LocalMode) -> &'static str {
-    if is_local { LOCAL_DOMAIN } else { DOMAIN }
 }
 
 /// Whether the server is up. It is also at `/health`
@@ -47,7 +43,7 @@ async fn health(State(app): State<App>, Extension(mode): Extension<LocalMode>) -
     Json(json!({
         "status": "healthy",
         "version": env!("CARGO_PKG_VERSION"),
-        "provider": domain(mode),
+        "provider": mode.domain(),
         "federation": false,
         "agents_online": Directory(home).names().iter().filter(|it| home.mailbox(it).is_running()).count(),
         "uptime_seconds": app.provider.started.elapsed().as_secs(),
@@ -59,7 +55,7 @@ async fn health(State(app): State<App>, Extension(mode): Extension<LocalMode>) -
 async fn info(State(app): State<App>, Extension(mode): Extension<LocalMode>) -> Json<Value> {
     let (key, site) = (app.provider.key_for(None).verifying_key(), &app.site);
     Json(json!({
-        "provider": domain(mode),
+        "provider": mode.domain(),
         "version": VERSION,
         "public_key": keys::pem(&key),
         "fingerprint": keys::fingerprint(&key),
@@ -77,7 +73,7 @@ async fn well_known(State(app): State<App>, headers: HeaderMap) -> Json<Value> {
     Json(json!({
         "version": "AMP1",
         "provider": DOMAIN,
-        "endpoint": endpoint(&app, &headers, false),
+        "endpoint": endpoint(&app, &headers, LocalMode(false)),
         "public_key": keys::pem(&key),
         "fingerprint": keys::fingerprint(&key),
         "capabilities": CAPABILITIES,
@@ -104,8 +100,8 @@ impl FromRequestParts<App> for Asker {
         }
         Caller::of(app, headers)?.may(Scope::Read)?;
         Ok(Self {
-            tenant: "default".into(),
-            provider: domain(extensions.get().copied().unwrap_or(LocalMode(false))).into(),
+            tenant: TENANT.into(),
+            provider: extensions.get().copied().unwrap_or(LocalMode(false)).domain().into(),
         })
     }
 }

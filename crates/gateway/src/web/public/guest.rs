@@ -10,14 +10,19 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use ed25519_dalek::VerifyingKey;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::address::{LOCAL_DOMAIN, PublicAddress};
 use super::keys;
 use crate::crypto;
+use crate::text::one_line;
+use crate::views::utc;
 use crate::web::problem::{Answer, Refusal};
 use crate::web::{App, access};
 
 const KEY_PREFIX: &str = "amp_live_sk_";
+
+const ALIAS_CHARS: usize = 100;
 
 /// How long an API key lasts once it has a successor.
 const OVERLAP: Duration = Duration::from_secs(24 * 3600);
@@ -68,7 +73,16 @@ impl Guest {
         let guest = Self::bearing(app.home(), secret);
         let guest =
             guest.ok_or_else(|| Refusal::unauthorized("the API key is wrong, or revoked"))?;
-        app.rates.admit(&format!("guest/{}", guest.name)).map(|()| guest)
+        guest.count_request(app).map(|()| guest)
+    }
+
+    pub(super) fn count_request(&self, app: &App) -> Answer<()> {
+        app.rates.admit(&format!("guest/{}", self.name))
+    }
+
+    /// `None` leaves it as it is.
+    pub(super) fn set_alias(&mut self, alias: Option<String>) {
+        self.alias = alias.map(|alias| one_line(&alias, ALIAS_CHARS)).or(self.alias.take());
     }
 
     /// It ends in the name, by which its record is found. Returns the old one's end too.
@@ -84,6 +98,21 @@ impl Guest {
     pub(super) fn key(&self) -> Answer<VerifyingKey> {
         keys::parse(&self.public_key)
             .ok_or_else(|| Refusal::unauthorized("the registered key is damaged"))
+    }
+
+    /// As the protocol shows it to the agent itself.
+    pub(super) fn record(&self) -> Answer<Value> {
+        Ok(json!({
+            "address": self.address(),
+            "short_address": self.address(),
+            "local_name": self.name,
+            "agent_id": self.agent_id,
+            "tenant": self.tenant,
+            "tenant_id": self.tenant,
+            "alias": self.alias,
+            "fingerprint": keys::fingerprint(&self.key()?),
+            "registered_at": utc(self.registered_at),
+        }))
     }
 
     pub(super) fn address(&self) -> String {

@@ -6,6 +6,7 @@ use ed25519_dalek::pkcs8::{DecodePublicKey, EncodePublicKey};
 use ed25519_dalek::{Signature, VerifyingKey};
 
 use crate::crypto::sha256;
+use crate::web::problem::{Answer, Refusal};
 
 /// SPKI in PEM, or the raw key in hex. A weak one, for which anybody can sign, is refused.
 pub(super) fn parse(text: &str) -> Option<VerifyingKey> {
@@ -30,4 +31,16 @@ pub(super) fn has_signed(key: &VerifyingKey, message: &str, signature: &[u8]) ->
 /// Empty if it is no base64. `openssl base64` breaks its lines.
 pub(super) fn decode(signature: &str) -> Vec<u8> {
     BASE64.decode(signature.split_whitespace().collect::<String>().as_bytes()).unwrap_or_default()
+}
+
+/// The key that a request gives in `field`.
+pub(super) fn given(
+    field: &'static str,
+    text: &str,
+    algorithm: Option<String>,
+) -> Answer<VerifyingKey> {
+    if algorithm.is_some_and(|algorithm| !algorithm.eq_ignore_ascii_case("Ed25519")) {
+        return Err(Refusal::invalid("key_algorithm", "only Ed25519 is supported"));
+    }
+    parse(text).ok_or_else(|| Refusal::invalid(field, "it is no usable Ed25519 key in PEM"))
 }

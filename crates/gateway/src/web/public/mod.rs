@@ -1,5 +1,6 @@
 //! A provider of the public Agent Messaging Protocol. Each outside agent is a mailbox with no pane.
 
+mod account;
 mod address;
 mod canonical;
 mod discovery;
@@ -83,14 +84,23 @@ impl Provider {
 }
 
 pub(super) fn routes() -> OpenApiRouter<App> {
-    (discovery::routes().merge(registration::routes()).merge(incoming::routes()))
-        .merge(outgoing::routes())
-        .merge(socket::routes())
+    (discovery::routes()
+        .merge(registration::routes())
+        .merge(account::routes())
+        .merge(incoming::routes()))
+    .merge(outgoing::routes())
+    .merge(socket::routes())
 }
 
 /// The request has come by the paths of the stock client's local mode.
 #[derive(Clone, Copy)]
 struct LocalMode(bool);
+
+impl LocalMode {
+    fn domain(self) -> &'static str {
+        if self.0 { address::LOCAL_DOMAIN } else { address::DOMAIN }
+    }
+}
 
 /// The stock client puts `/api`, and `/v1` up to twice, before a route.
 pub(super) fn settle_path(request: &mut Request) {

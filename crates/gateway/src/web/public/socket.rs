@@ -174,7 +174,7 @@ impl Session {
                     .map(|()| None)
             }
             "route" => {
-                self.app.rates.admit(&format!("guest/{}", guest.name))?;
+                guest.count_request(&self.app)?;
                 let data =
                     incoming::route(&self.app, guest, serde_json::from_str(data).map_err(invalid)?)
                         .await?;
