@@ -17,6 +17,7 @@ pub mod door;
 mod event;
 mod fields;
 mod gateway;
+mod hints;
 mod hooks;
 mod incoming;
 mod pace;

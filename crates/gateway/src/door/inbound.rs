@@ -11,6 +11,7 @@ use super::Door;
 use super::chat::Chat;
 use super::intent::queues_behind;
 use super::ledger::{self, Conversation, Waiting};
+use crate::hints::for_outsider;
 use crate::incoming::Incoming;
 use crate::pace::Backoff;
 
@@ -99,9 +100,8 @@ async fn route(door: &Door, Waiting { id, incoming, .. }: &Waiting) -> Result<()
 async fn give_up(door: &Door, Waiting { id, incoming, .. }: &Waiting, error: &Error) -> Result<()> {
     match incoming {
         Incoming::Chat(arrival) => {
-            Chat { door, id: *id, arrival }
-                .answer(format!("That did not work: {}", error.with_hint()))
-                .await
+            let cause = for_outsider(error.clone()).with_hint();
+            Chat { door, id: *id, arrival }.answer(format!("That did not work: {cause}")).await
         }
         Incoming::Event(event) => event.refer(door, *id, error).await,
         _ => Ok(()),

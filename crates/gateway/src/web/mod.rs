@@ -11,6 +11,7 @@ mod openapi;
 mod ping;
 mod problem;
 mod public;
+mod query;
 mod site;
 mod tls;
 mod tokens;

@@ -9,6 +9,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::hints::for_outsider;
+
 pub(super) type Answer<T> = Result<T, Refusal>;
 
 #[derive(Debug, Default, Serialize, utoipa::ToSchema)]
@@ -19,7 +21,7 @@ pub(super) struct Problem {
     #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    field: Option<&'static str>,
+    field: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     details: Option<Value>,
@@ -60,10 +62,10 @@ impl Refusal {
         Self::new(StatusCode::FORBIDDEN, message)
     }
 
-    pub(super) fn invalid(field: &'static str, cause: impl std::fmt::Display) -> Self {
+    pub(super) fn invalid(field: &str, cause: impl std::fmt::Display) -> Self {
         let mut refusal =
             Self::new(StatusCode::BAD_REQUEST, format!("{field}: {cause}")).called("invalid_field");
-        refusal.problem.field = Some(field);
+        refusal.problem.field = Some(field.into());
         refusal
     }
 
@@ -95,8 +97,9 @@ impl Refusal {
 }
 
 impl From<Error> for Refusal {
-    fn from(Error { code, message, hint }: Error) -> Self {
+    fn from(error: Error) -> Self {
         use ErrorCode::*;
+        let Error { code, message, hint } = for_outsider(error);
         let status = match code {
             Usage | InvalidInput | AmbiguousId | Malformed | Unsupported => StatusCode::BAD_REQUEST,
             NotAllowed | BadSignature => StatusCode::FORBIDDEN,

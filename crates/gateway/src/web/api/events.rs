@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use amp_mesh_monitor::{Monitor, this_host};
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Sse};
@@ -18,6 +18,7 @@ use utoipa_axum::routes;
 use crate::views;
 use crate::web::access::Caller;
 use crate::web::problem::{Answer, Refusal};
+use crate::web::query::Query;
 use crate::web::{App, Scope};
 
 /// A stream on which nothing happens ends this soon after its token is revoked.

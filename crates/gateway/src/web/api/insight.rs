@@ -4,7 +4,7 @@ use amp_mesh_monitor::metrics::{self, Metrics};
 use amp_mesh_monitor::trace::Trace;
 use amp_mesh_monitor::{Picture, Viewer};
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::http::header;
 use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use utoipa_axum::routes;
 use crate::views;
 use crate::web::access::Caller;
 use crate::web::problem::Answer;
+use crate::web::query::Query;
 use crate::web::{App, Scope};
 
 pub(super) fn routes() -> OpenApiRouter<App> {

@@ -7,7 +7,7 @@ use amp_mesh_protocol::{
     Address, Content, IdPrefix, Kind, MessageId, Name, Priority, Result, Status, limits,
 };
 use axum::Json;
-use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::extract::{FromRequestParts, Path, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,7 @@ use crate::views::Message;
 use crate::web::access::Caller;
 use crate::web::body::Data;
 use crate::web::problem::{Answer, Refusal};
+use crate::web::query::Query;
 use crate::web::{App, Scope};
 
 const LISTED: usize = 100;

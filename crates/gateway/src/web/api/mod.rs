@@ -36,7 +36,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Patience {
-    /// Wait up to this many seconds for it, and 60 at most
+    /// How long to wait for it, as a whole number of seconds with no unit; 60 at most
     wait: Option<u32>,
 }
 

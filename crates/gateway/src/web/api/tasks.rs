@@ -4,7 +4,7 @@ use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{self, Cause, Side, Tasks};
 use amp_mesh_protocol::{Address, Content, IdPrefix, Priority};
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -17,6 +17,7 @@ use crate::views::Assignment;
 use crate::web::access::Caller;
 use crate::web::body::Data;
 use crate::web::problem::{Answer, Refusal};
+use crate::web::query::Query;
 use crate::web::{App, Scope};
 
 /// The latest so many.
@@ -75,7 +76,7 @@ async fn give_task(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Selection {
-    /// Leave out those that have ended
+    /// `true` leaves out those that have ended
     open: Option<bool>,
 }
 

@@ -3,7 +3,7 @@
 use amp_mesh_mailbox::host::Directory;
 use amp_mesh_protocol::{Address, AgentState, Name};
 use axum::Json;
-use axum::extract::{Extension, FromRequestParts, Path, Query, State};
+use axum::extract::{Extension, FromRequestParts, Path, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use serde::Deserialize;
@@ -17,6 +17,7 @@ use super::guest::{self, Guest};
 use super::{LocalMode, VERSION, keys};
 use crate::web::access::{self, Caller};
 use crate::web::problem::{Answer, Refusal};
+use crate::web::query::Query;
 use crate::web::{App, Scope};
 
 const CAPABILITIES: [&str; 3] = ["registration", "relay-queue", "websocket"];

@@ -3,7 +3,7 @@
 use amp_mesh_mailbox::{Client, Message, Summary};
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Origin, Result, Timestamp, limits};
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -21,6 +21,7 @@ use crate::views::utc;
 use crate::web::App;
 use crate::web::body::Data;
 use crate::web::problem::{Answer, Refusal};
+use crate::web::query::Query;
 
 /// The most in one answer. Without `limit` too, since the stock client fetches one page, and never
 /// acknowledges a message that it has already.
