@@ -132,7 +132,7 @@ impl<'t> Tables<'t> {
         self.wrote = true;
         self.cursors.insert(mailbox.0, changes.cursor)?;
         // From the clock, so that followers keep their place across a rebuild.
-        let mut number = self.latest_change()?.max(now.0.saturating_mul(1000));
+        let mut number = self.latest_change()?.max(now.as_micros());
         let mut tally = self.tally()?;
         for message in &changes.summaries {
             let Place(place) = Place::of(message);

@@ -14,6 +14,11 @@ impl Timestamp {
         SystemTime::now().into()
     }
 
+    /// Where a counter starts so as to go on above the one that it replaces.
+    pub fn as_micros(self) -> u64 {
+        self.0.saturating_mul(1000)
+    }
+
     pub fn shifted(self, millis: i64) -> Self {
         Self(self.0.saturating_add_signed(millis))
     }
