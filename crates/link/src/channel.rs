@@ -8,12 +8,10 @@ use amp_mesh_protocol::{Error, Result, limits};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
-use crate::link::{lost, read_frame, write_frame};
-use crate::mux::Mux;
+use crate::failure::lost;
+use crate::frame::{read_frame, write_frame};
+use crate::mux::{CALLS, Mux};
 use crate::{Frame, Link};
-
-/// Calls that one side may have open. Further ones wait for room.
-pub(crate) const CALLS: usize = 32;
 
 /// Bounds what one connection can make us buffer.
 const WINDOW_BYTES: u32 = 8 << 20;
@@ -26,23 +24,23 @@ const HELLO_WITHIN: Duration = Duration::from_secs(20);
 pub struct Channel(Arc<Shared>);
 
 struct Shared {
-    carrier: Carrier,
+    transport: Transport,
     admitted: AtomicBool,
 }
 
-enum Carrier {
+enum Transport {
     /// A stream for each call.
     Quic(quinn::Connection, u8),
     Stream(Box<Mux>),
 }
 
 impl Channel {
-    fn new(carrier: Carrier) -> Self {
-        Self(Arc::new(Shared { carrier, admitted: false.into() }))
+    fn new(transport: Transport) -> Self {
+        Self(Arc::new(Shared { transport, admitted: false.into() }))
     }
 
     pub(crate) fn over_quic(connection: quinn::Connection, version: u8) -> Self {
-        Self::new(Carrier::Quic(connection, version))
+        Self::new(Transport::Quic(connection, version))
     }
 
     /// Agrees on a version over a stream whose peer is already authenticated.
@@ -51,7 +49,7 @@ impl Channel {
     ) -> Result<Self> {
         let link =
             tokio::time::timeout(HELLO_WITHIN, Link::handshake(stream)).await.map_err(lost)??;
-        let channel = Self::new(Carrier::Stream(Mux::new(link).into()));
+        let channel = Self::new(Transport::Stream(Mux::new(link).into()));
         channel.admit();
         Ok(channel)
     }
@@ -59,7 +57,7 @@ impl Channel {
     /// The peer is known, and may send frames of the full size, and many at once.
     pub fn admit(&self) {
         self.0.admitted.store(true, Ordering::Relaxed);
-        if let Carrier::Quic(connection, _) = &self.0.carrier {
+        if let Transport::Quic(connection, _) = &self.0.transport {
             connection.set_receive_window(WINDOW_BYTES.into());
             connection.set_max_concurrent_bi_streams((CALLS as u32).into());
         }
@@ -79,9 +77,9 @@ impl Channel {
 
     /// Returns the answer, of whatever kind, or the peer's error. Cancel-safe.
     pub async fn ask(&self, request: &Frame) -> Result<Frame> {
-        let answer = match &self.0.carrier {
-            Carrier::Stream(mux) => mux.ask(request).await?,
-            Carrier::Quic(connection, version) => {
+        let answer = match &self.0.transport {
+            Transport::Stream(mux) => mux.ask(request).await?,
+            Transport::Quic(connection, version) => {
                 let (mut send, mut receive) = connection.open_bi().await.map_err(lost)?;
                 // A peer that stops reading says why in its answer.
                 let _ = write_frame(&mut send, *version, request).await;
@@ -101,9 +99,9 @@ impl Channel {
     where
         F: Future<Output = Result<Frame>> + Send + 'static,
     {
-        let (connection, version) = match &self.0.carrier {
-            Carrier::Stream(mux) => return mux.serve(answer).await,
-            Carrier::Quic(connection, version) => (connection, *version),
+        let (connection, version) = match &self.0.transport {
+            Transport::Stream(mux) => return mux.serve(answer).await,
+            Transport::Quic(connection, version) => (connection, *version),
         };
         let mut calls = JoinSet::new();
         loop {
@@ -128,9 +126,9 @@ impl Channel {
     }
 
     pub fn close(&self) {
-        match &self.0.carrier {
-            Carrier::Quic(connection, _) => connection.close(0_u8.into(), b""),
-            Carrier::Stream(mux) => mux.close(),
+        match &self.0.transport {
+            Transport::Quic(connection, _) => connection.close(0_u8.into(), b""),
+            Transport::Stream(mux) => mux.close(),
         }
     }
 }

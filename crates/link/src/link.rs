@@ -1,62 +1,16 @@
-//! Frames over any byte stream.
+//! Requests and answers in turn, over any byte stream.
 
-use std::fmt::Display;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use amp_mesh_protocol::frame::{self, FrameKind, Header, Hello, VERSIONS};
-use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use amp_mesh_protocol::frame::{FrameKind, Hello, VERSIONS};
+use amp_mesh_protocol::{Result, limits};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader};
+
+use crate::frame::{Frame, read_frame, write_frame};
 
 /// Holds a small frame whole. Larger payloads bypass the buffer, and idle links stay cheap.
 const READ_BUFFER: usize = 1024;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Frame {
-    pub kind: FrameKind,
-    pub payload: Vec<u8>,
-}
-
-impl Frame {
-    pub fn postcard(kind: FrameKind, value: &impl Serialize) -> Self {
-        Self { kind, payload: frame::encode(value) }
-    }
-
-    pub fn json(kind: FrameKind, value: &impl Serialize) -> Self {
-        let payload = serde_json::to_vec(value).expect("our types use only what JSON can encode");
-        Self { kind, payload }
-    }
-
-    pub fn parse_json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(&self.payload).map_err(|cause| {
-            // serde's own message may quote the payload, and errors are logged.
-            let message = format!("a frame is not understood from column {}", cause.column());
-            Error::new(ErrorCode::Unsupported, message)
-                .hint("two versions of amp may be running; `amp doctor` lists them")
-        })
-    }
-
-    /// An error becomes a frame like any other answer.
-    pub fn answering(result: Result<Self>) -> Self {
-        result.unwrap_or_else(|error| Self::json(FrameKind::ERROR, &error))
-    }
-
-    /// The reverse.
-    pub fn or_error(self) -> Result<Self> {
-        if self.kind == FrameKind::ERROR { Err(self.parse_json()?) } else { Ok(self) }
-    }
-
-    pub fn of_kind(self, expected: FrameKind) -> Result<Self> {
-        if self.kind == expected { Ok(self) } else { Err(self.unexpected()) }
-    }
-
-    /// The answer to a frame of a kind that the receiver does not serve.
-    pub fn unexpected(&self) -> Error {
-        Error::new(ErrorCode::Unsupported, format!("unexpected frame of kind {}", self.kind.0))
-    }
-}
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
@@ -84,11 +38,11 @@ impl Link {
         Ok(link)
     }
 
-    pub async fn send(&mut self, frame: &Frame) -> Result<()> {
+    pub(crate) async fn send(&mut self, frame: &Frame) -> Result<()> {
         write_frame(&mut self.stream, self.version, frame).await
     }
 
-    pub async fn receive(&mut self) -> Result<Frame> {
+    pub(crate) async fn receive(&mut self) -> Result<Frame> {
         read_frame(&mut self.stream, self.version, limits::FRAME_BYTES).await
     }
 
@@ -122,38 +76,11 @@ impl Link {
     }
 }
 
-pub(crate) async fn write_frame(
-    to: &mut (impl AsyncWrite + Unpin),
-    version: u8,
-    frame: &Frame,
-) -> Result<()> {
-    let header = Header { version, kind: frame.kind, length: frame.payload.len() };
-    to.write_all(&[&header.to_bytes()?[..], &frame.payload].concat()).await.map_err(lost)
-}
-
-pub(crate) async fn read_frame(
-    from: &mut (impl AsyncRead + Unpin),
-    version: u8,
-    most: usize,
-) -> Result<Frame> {
-    let mut header = [0; Header::BYTES];
-    from.read_exact(&mut header).await.map_err(lost)?;
-    let header = Header::from_bytes(header)?.within(most)?;
-    if header.version != version {
-        let message = format!("a frame has version {}, not {version}", header.version);
-        return Err(Error::new(ErrorCode::Malformed, message));
-    }
-    let mut payload = vec![0; header.length];
-    from.read_exact(&mut payload).await.map_err(lost)?;
-    Ok(Frame { kind: header.kind, payload })
-}
-
-pub(crate) fn lost(cause: impl Display) -> Error {
-    Error::new(ErrorCode::Unreachable, format!("the connection was lost: {cause}"))
-}
-
 #[cfg(test)]
 mod tests {
+    use amp_mesh_protocol::ErrorCode;
+    use tokio::io::AsyncWriteExt;
+
     use super::*;
 
     #[tokio::test]

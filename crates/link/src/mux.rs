@@ -8,9 +8,12 @@ use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use crate::channel::CALLS;
-use crate::link::{lost, read_frame, write_frame};
+use crate::failure::lost;
+use crate::frame::{read_frame, write_frame};
 use crate::{Frame, Link};
+
+/// Calls that one side may have open. Further ones wait for room.
+pub(crate) const CALLS: usize = 32;
 
 /// Set in the number of an answer.
 const ANSWER: u32 = 1 << 31;

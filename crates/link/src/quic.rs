@@ -16,7 +16,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::task::JoinSet;
 
 use crate::channel::Channel;
-use crate::link::lost;
+use crate::failure::lost;
 use crate::{Link, tls};
 
 /// Well under the time after which a NAT forgets a quiet flow.
