@@ -1,48 +1,19 @@
 //! What an outlet has last seen of its reader. Following it makes nobody look.
 
-use amp_mesh_protocol::{AgentState, MessageId, Result, Timestamp};
-use serde::{Deserialize, Serialize};
+use amp_mesh_protocol::{AgentState, Result, Timestamp};
 use tokio::sync::watch;
 
-use crate::brakes::Brake;
 use crate::writer::closing;
-use crate::{Outlet, Presence};
+use crate::{Capture, Occupation, Presence};
 
-/// A mailbox and its reader at a glance.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
-    pub state: AgentState,
-    /// When its owner first saw that state.
-    pub since: Timestamp,
-    pub rule: String,
-    pub advice: String,
-    pub brake: Option<Brake>,
-    pub provider: Option<String>,
-    pub task: Option<Occupation>,
-    /// These are as in [`Counts`](crate::Counts).
-    pub pending: u64,
-    pub resting: u64,
-    pub chained: u64,
-    pub queued: u64,
-    pub throttled: u64,
-    pub asking: u64,
-}
-
-/// The task that a reader works on, or will next.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Occupation {
-    pub id: MessageId,
-    pub gist: String,
-}
-
-/// A reader's screen, as `capture-pane -e` prints it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Capture {
-    /// Differs whenever the rest does.
-    pub version: u32,
-    pub cols: u16,
-    pub rows: u16,
-    pub ansi: String,
+/// Whatever shows a mailbox's mail to its reader.
+pub trait Outlet: Send + Sync + 'static {
+    /// What the reader is doing now or, if `until` is not empty, once it is in one of those states.
+    fn presence(
+        &self,
+        until: Vec<AgentState>,
+        with_screen: bool,
+    ) -> impl Future<Output = Result<Presence>> + Send;
 }
 
 /// How many wait for news. While nobody does, an outlet need not keep up.
@@ -68,37 +39,6 @@ pub(crate) struct Sign {
     pub since: Timestamp,
     pub provider: Option<String>,
     pub task: Option<Occupation>,
-}
-
-impl Standing {
-    /// With no mail.
-    pub fn of(presence: Presence, since: Timestamp) -> Self {
-        let Presence { state, rule, advice, brake, .. } = presence;
-        let (provider, task, [pending, resting, chained, queued, throttled, asking]) =
-            Default::default();
-        Self {
-            state,
-            since,
-            rule,
-            advice,
-            brake,
-            provider,
-            task,
-            pending,
-            resting,
-            chained,
-            queued,
-            throttled,
-            asking,
-        }
-    }
-}
-
-impl Capture {
-    pub fn new(cols: u16, rows: u16, ansi: String) -> Self {
-        let [a, b, c, d, ..] = MessageId::derived(&(cols, rows, &ansi)).0;
-        Self { version: u32::from_le_bytes([a, b, c, d]), cols, rows, ansi }
-    }
 }
 
 impl Beacon {

@@ -62,7 +62,7 @@ struct Register {
 impl Register {
     /// Numbers start at the time, so that they go on above those of an earlier broker.
     fn new(now: Timestamp) -> Self {
-        let number = now.0.saturating_mul(1000);
+        let number = now.as_micros();
         Self { number, complete_from: number, ..Self::default() }
     }
 

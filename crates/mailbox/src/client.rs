@@ -1,11 +1,7 @@
 //! How other processes talk to a mailbox, whoever owns it at the moment.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
-use amp_mesh_link::{Frame, Link};
-use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{
     AgentState, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Status, Timestamp,
 };
@@ -14,119 +10,23 @@ use serde::de::DeserializeOwned;
 
 use crate::api::Request;
 use crate::brakes::{Adjustment, Braking};
-use crate::host::{Directory, Home, daemon};
+use crate::host::Home;
 use crate::{
-    Capture, Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Passage, Presence,
-    Standing, Summary,
+    Capture, Changes, Connection, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Passage,
+    Presence, Standing, Summary, Transit,
 };
-
-/// Long enough for a large store to be checked or compacted on a slow disk.
-const ANSWER_WITHIN: Duration = Duration::from_secs(30);
-
-/// Long enough for a frozen owner to be noticed and replaced.
-const OWNER_RETURNS_WITHIN: Duration = Duration::from_secs(15);
-
-pub(crate) async fn answered_in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(ANSWER_WITHIN, answer)
-        .await
-        .unwrap_or_else(|_| Err(Error::new(ErrorCode::Unreachable, "no answer came in time")))
-}
-
-/// Requests and responses with a mailbox or the broker, across restarts of either.
-///
-/// Cancelling a call is safe: the next one opens a new link.
-pub struct Connection {
-    home: Home,
-    mailbox: Option<Name>,
-    link: Option<Link>,
-    patient: bool,
-}
-
-impl Connection {
-    pub fn to_broker(home: &Home) -> Self {
-        Self { home: home.clone(), mailbox: None, link: None, patient: true }
-    }
-
-    /// Fails with `Unreachable` instead of trying again.
-    #[must_use]
-    pub fn impatient(self) -> Self {
-        Self { patient: false, ..self }
-    }
-
-    /// For a request that is answered as soon as possible.
-    pub async fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
-        self.exchange(request, true).await
-    }
-
-    /// For a request that is answered when something happens. The caller bounds the wait.
-    pub async fn wait<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<T> {
-        self.exchange(request, false).await
-    }
-
-    async fn exchange<T: DeserializeOwned>(
-        &mut self,
-        request: &impl Serialize,
-        prompt: bool,
-    ) -> Result<T> {
-        let request = Frame::json(FrameKind::REQUEST, request);
-        let mut failing_since = None;
-        let mut pause = Duration::from_millis(1);
-        loop {
-            let began = Instant::now();
-            let error = match self.attempt(&request, prompt).await {
-                Ok(answer) => return answer.parse_json(),
-                Err(error) if error.code == ErrorCode::Unreachable && self.patient => error,
-                Err(error) => return Err(error),
-            };
-            if !prompt && began.elapsed() > OWNER_RETURNS_WITHIN / 3 {
-                failing_since = None;
-            }
-            if failing_since.get_or_insert_with(Instant::now).elapsed() > OWNER_RETURNS_WITHIN {
-                let whom = self.mailbox.as_ref().map_or("the broker", Name::as_str);
-                return Err(Error::new(error.code, format!("{whom} does not answer: {error}"))
-                    .hint("`amp doctor` looks for the cause"));
-            }
-            // The broker is who gives a mailbox a new owner.
-            daemon::reach_broker(&self.home).await?;
-            if let Some(name) = &self.mailbox {
-                let directory = Directory(&self.home);
-                directory.secret_key(&directory.card(name)?)?;
-            }
-            tokio::time::sleep(pause).await;
-            pause = (2 * pause).min(Duration::from_millis(100));
-        }
-    }
-
-    async fn attempt(&mut self, request: &Frame, prompt: bool) -> Result<Frame> {
-        let mut link = match self.link.take() {
-            Some(link) => link,
-            None => amp_mesh_link::connect(&self.socket()).await?,
-        };
-        let answer = link.ask(request, FrameKind::RESPONSE);
-        let answer = if prompt { answered_in_time(answer).await? } else { answer.await? };
-        self.link = Some(link);
-        Ok(answer)
-    }
-
-    fn socket(&self) -> PathBuf {
-        match &self.mailbox {
-            Some(name) => self.home.mailbox(name).socket(),
-            None => self.home.broker_socket(),
-        }
-    }
-}
 
 pub struct Client(Connection);
 
 impl Client {
     /// Waits for the mailbox to have an owner, and starts the broker if that is what it takes.
     pub fn new(home: &Home, name: &Name) -> Self {
-        Self(Connection { mailbox: Some(name.clone()), ..Connection::to_broker(home) })
+        Self(Connection::to_mailbox(home, name))
     }
 
     /// Fails with `Unreachable` instead of trying again.
     pub fn impatient(home: &Home, name: &Name) -> Self {
-        Self(Self::new(home, name).0.impatient())
+        Self(Connection::to_mailbox(home, name).impatient())
     }
 
     pub async fn info(&mut self) -> Result<Info> {
@@ -240,7 +140,7 @@ impl Client {
     }
 
     /// How many bytes of the files of a queued message have gone to its recipient's host.
-    pub async fn transit(&mut self, id: MessageId) -> Result<crate::Transit> {
+    pub async fn transit(&mut self, id: MessageId) -> Result<Transit> {
         self.0.call(&Request::Transit { id }).await
     }
 
@@ -262,7 +162,7 @@ impl Client {
         waits: bool,
     ) -> Result<T> {
         let request = Request::Pattern { name: name.into(), request: serde_json::json!(request) };
-        self.0.exchange(&request, !waits).await
+        if waits { self.0.wait(&request).await } else { self.0.call(&request).await }
     }
 
     pub async fn presence(&mut self, with_screen: bool) -> Result<Presence> {

@@ -111,7 +111,7 @@ impl Courier {
     }
 
     /// A link now leads to these hosts, so nothing for them waits any longer.
-    pub fn on_new_route(&mut self, hosts: &[Name]) {
+    pub(crate) fn on_new_route(&mut self, hosts: &[Name]) {
         let is_there =
             |peer: &Party| peer.address.host.as_ref().is_some_and(|it| hosts.contains(it));
         for (_, route) in self.routes.values_mut().filter(|(peer, _)| is_there(peer)) {
@@ -192,14 +192,14 @@ impl Courier {
     }
 
     /// Whether all that we have for `peer` waits with a server.
-    pub fn is_parked(&self, peer: &Party) -> bool {
+    pub(crate) fn is_parked(&self, peer: &Party) -> bool {
         self.routes
             .get(&peer.key)
             .is_some_and(|(_, it)| it.parked.is_some() && it.not_before.is_some())
     }
 
     /// Whether `peer` turned our last post away for lack of room.
-    pub fn is_full(&self, peer: &Party) -> bool {
+    pub(crate) fn is_full(&self, peer: &Party) -> bool {
         self.routes.get(&peer.key).is_some_and(|(_, route)| route.full)
     }
 }

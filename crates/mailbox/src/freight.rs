@@ -1,38 +1,17 @@
 //! Gets attached files to another host, ahead of the messages that name them.
 
-use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use amp_mesh_link::Frame;
+use amp_mesh_link::{Frame, within};
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Attachment, Envelope, ErrorCode, Post, PublicKey, Result, limits};
+use amp_mesh_protocol::{Attachment, Envelope, ErrorCode, Post, Result, limits};
 
 use crate::abroad::Chunk;
-use crate::client::answered_in_time;
+use crate::connection::ANSWER_WITHIN;
 use crate::{Carrier, Mailbox, attachments};
 
 /// A trip sends files for this long, and then lets other mail have its turn.
 const SLICE: Duration = Duration::from_millis(500);
-
-/// How much of each file each recipient is believed to have.
-#[derive(Default)]
-pub(crate) struct Freight(Mutex<HashMap<(PublicKey, Attachment), u64>>);
-
-impl Freight {
-    fn sent(&self) -> MutexGuard<'_, HashMap<(PublicKey, Attachment), u64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(crate) fn progress(&self, to: PublicKey, file: &Attachment) -> Option<u64> {
-        self.sent().get(&(to, file.clone())).copied()
-    }
-
-    /// The recipient is asked anew how much it has.
-    pub(crate) fn forget(&self, to: PublicKey) {
-        self.sent().retain(|(peer, _), _| *peer != to);
-    }
-}
 
 /// Sends what it can of the files of `post`, and takes out the messages that must wait for more.
 /// Returns whether there were such.
@@ -78,13 +57,12 @@ async fn send(
             let bytes = attachments::read_part(home, file, offset, most)?;
             let end = offset + bytes.len() as u64;
             let chunk = Chunk { of: file.clone(), until: message.expires_at, offset, bytes };
-            let answer =
-                answered_in_time(carrier.carry(to, &Frame::postcard(FrameKind::CHUNK, &chunk)))
-                    .await?;
+            let frame = Frame::postcard(FrameKind::CHUNK, &chunk);
+            let answer = within(ANSWER_WITHIN, carrier.carry(to, &frame)).await?;
             if answer.kind == FrameKind::PARKED { Ok(end) } else { answer.parse_json() }
         };
         match sending.await {
-            Ok(has) => freight.sent().insert((to, file.clone()), file.size.min(has)),
+            Ok(has) => freight.note_progress(to, file, has),
             Err(error)
                 if error.code == ErrorCode::Damaged && !attachments::is_intact(home, file) =>
             {
@@ -92,6 +70,6 @@ async fn send(
                 return mailbox.transact(move |store| store.fail_damaged(id)).await.map(|()| false);
             }
             Err(error) => return Err(error),
-        };
+        }
     }
 }

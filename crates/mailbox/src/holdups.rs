@@ -4,18 +4,15 @@
 //! still lasts is only in memory, and is lost if its process is killed.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use amp_mesh_protocol::{AgentState, PublicKey, Timestamp};
+use amp_mesh_protocol::{PublicKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::brakes::Brake;
 use crate::host::files;
-use crate::{Mailbox, Pulse};
 
 /// A shorter one is part of an ordinary delivery.
 const WORTH_NOTING: Duration = Duration::from_millis(100);
@@ -107,25 +104,6 @@ impl Holdups {
         found.extend(self.lasting().values().map(|it| Holdup { until, ..it.clone() }));
         found.retain(|it| lanes.contains(&it.lane) && it.from < until && from < it.until);
         found
-    }
-}
-
-/// Notes what the reader and the brakes hold. The postman notes what peers do.
-pub(crate) async fn follow(mailbox: &Mailbox) -> Infallible {
-    let (mut pulse, mut sign) = (mailbox.pulse(), mailbox.beacon().sign.subscribe());
-    loop {
-        let Pulse { counts, standstill, .. } = *pulse.borrow_and_update();
-        let (presence, now) = (sign.borrow_and_update().presence.clone(), Timestamp::now());
-        let reader = presence.as_ref().filter(|it| it.state != AgentState::Idle);
-        let reader = reader.map(|it| (it.state.as_str(), it.rule.as_str()));
-        let held = standstill.map(|brake| (brake.as_str(), "")).or(reader);
-        mailbox.holdups().note(Lane::Reader, held.filter(|_| counts.pending > 0), now);
-        let throttled = (counts.throttled > 0).then_some((Brake::Rate.as_str(), ""));
-        mailbox.holdups().note(Lane::Outbox, throttled, now);
-        tokio::select! {
-            Ok(()) = pulse.changed() => {}
-            Ok(()) = sign.changed() => {}
-        }
     }
 }
 

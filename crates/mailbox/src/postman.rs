@@ -2,47 +2,25 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
-use amp_mesh_link::{Frame, Link};
-use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{Error, ErrorCode, Party, Receipt, Result, Signed, Timestamp};
-use tokio::sync::Notify;
+use amp_mesh_link::{Frame, Link, within};
+use amp_mesh_protocol::frame::FrameKind;
+use amp_mesh_protocol::{ErrorCode, Party, Result, Timestamp};
 use tokio::task::JoinSet;
 
-use crate::client::answered_in_time;
-use crate::courier::{Courier, Return, Trip};
-use crate::freight::{self, Freight};
-use crate::host::{Card, Directory};
+use crate::connection::ANSWER_WITHIN;
+use crate::courier::{Return, Trip};
+use crate::freight;
+use crate::host::Directory;
+use crate::receiving::receipt_in;
 use crate::store::Parked;
 use crate::{Carrier, Lane, Mailbox};
 
 /// Links kept open between trips. Past it, one is closed for each that is opened.
 const IDLE_LINKS: usize = 64;
-
-/// The courier, shared with those who have news for it.
-#[derive(Default)]
-pub(crate) struct Desk {
-    courier: Mutex<Courier>,
-    news: Notify,
-    pub freight: Freight,
-    /// Posts from other hosts that had come before, be they retries or replays.
-    pub repeats: AtomicU64,
-}
-
-impl Desk {
-    pub(crate) fn courier(&self) -> MutexGuard<'_, Courier> {
-        self.courier.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(crate) fn tell(&self, event: impl FnOnce(&mut Courier)) {
-        event(&mut self.courier());
-        self.news.notify_one();
-    }
-}
 
 pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infallible {
     let desk = mailbox.desk();
@@ -84,29 +62,7 @@ pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infalli
     }
 }
 
-fn note_holdup(mailbox: &Mailbox, trip: &Trip, outcome: &Result<Return>, began: Timestamp) {
-    let (held, at) = match outcome {
-        Err(error) => (Some(("unreachable", error.message.as_str())), began),
-        Ok(Return::Full) => (Some(("full", "")), began),
-        Ok(Return::Shipping) => (Some(("files", "")), began),
-        Ok(Return::Parked(_)) => (Some(("parked", "")), began),
-        // What is parked stays so.
-        Ok(Return::NothingLeft) if trip.parked != Parked::default() => return,
-        Ok(Return::Failed) => return,
-        Ok(Return::Progress | Return::NothingLeft) => (None, Timestamp::now()),
-    };
-    mailbox.holdups().note(Lane::Peer(trip.to.key), held, at);
-}
-
-/// A peer that is gone would otherwise cost a descriptor, and one that is back a failed trip.
-async fn drop_closed(links: &mut HashMap<Party, Link>) -> Infallible {
-    std::future::poll_fn(|context| {
-        links.retain(|_, link| link.poll_closed(context).is_pending());
-        Poll::Pending
-    })
-    .await
-}
-
+/// Makes one post, hands it to the recipient or a carrier, and takes in the receipt.
 async fn travel(
     mailbox: &Mailbox,
     carrier: &dyn Carrier,
@@ -139,7 +95,7 @@ async fn travel(
         };
         open.exchange(&request).await.inspect(|_| *link = Some(open))
     };
-    let answer = match answered_in_time(handing_over).await {
+    let answer = match within(ANSWER_WITHIN, handing_over).await {
         Err(error) if error.code == ErrorCode::BadSignature => {
             let to = trip.to.clone();
             mailbox.transact(move |store| store.weed_out(&to)).await?;
@@ -158,10 +114,25 @@ async fn travel(
     Ok(outcome)
 }
 
-pub(crate) fn receipt_in(frame: &Frame, from: &Card, us: &Party) -> Result<Receipt> {
-    let receipt = decode::<Signed<Receipt>>(&frame.payload)?.verify(&from.verifier()?)?;
-    if receipt.sender != us.key {
-        return Err(Error::new(ErrorCode::Malformed, "the receipt is for another sender"));
-    }
-    Ok(receipt)
+fn note_holdup(mailbox: &Mailbox, trip: &Trip, outcome: &Result<Return>, began: Timestamp) {
+    let (held, at) = match outcome {
+        Err(error) => (Some(("unreachable", error.message.as_str())), began),
+        Ok(Return::Full) => (Some(("full", "")), began),
+        Ok(Return::Shipping) => (Some(("files", "")), began),
+        Ok(Return::Parked(_)) => (Some(("parked", "")), began),
+        // What is parked stays so.
+        Ok(Return::NothingLeft) if trip.parked != Parked::default() => return,
+        Ok(Return::Failed) => return,
+        Ok(Return::Progress | Return::NothingLeft) => (None, Timestamp::now()),
+    };
+    mailbox.holdups().note(Lane::Peer(trip.to.key), held, at);
+}
+
+/// A peer that is gone would otherwise cost a descriptor, and one that is back a failed trip.
+async fn drop_closed(links: &mut HashMap<Party, Link>) -> Infallible {
+    std::future::poll_fn(|context| {
+        links.retain(|_, link| link.poll_closed(context).is_pending());
+        Poll::Pending
+    })
+    .await
 }

@@ -1,126 +1,65 @@
-//! Answers the frames that arrive at a mailbox's socket.
+//! Runs a mailbox, and answers the frames that arrive at its socket.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
-use amp_mesh_link::{Frame, response};
+use amp_mesh_link::{Frame, Listener, response};
 use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{
-    Attachment, Error, ErrorCode, HostId, MessageId, Opened, Post, Receipt, Result, Signed, Status,
-    Timestamp, VerifiedPost,
-};
+use amp_mesh_protocol::{MessageId, Result, Status, Timestamp};
 use serde::Serialize;
 
 use crate::api::Request;
 use crate::beacon::Sign;
 use crate::brakes::Brake;
-use crate::host::{Card, Directory, Roster};
 use crate::store::{Outcome, Transaction};
 use crate::writer::closing;
 use crate::{
-    Carrier, Counts, Forward, Goal, Info, Mailbox, Message, Outlet, Passage, Presence, Pulse,
-    Standing, Transit, attachments, postman,
+    Carrier, Forward, Goal, Info, Mailbox, Message, Outlet, Passage, Presence, Pulse, Standing,
+    Transit, postman, receiving,
 };
 
-pub(crate) async fn answer(
+impl Mailbox {
+    /// Starts to listen. The returned future serves clients and peers until it is dropped.
+    pub fn serve<O: Outlet>(
+        &self,
+        outlet: O,
+        carrier: Arc<dyn Carrier>,
+    ) -> Result<impl Future<Output = Infallible> + Send + use<O>> {
+        let listener = Listener::bind(&self.home().mailbox(self.name()).socket())?;
+        let (mailbox, outlet) = (self.clone(), Arc::new(outlet));
+        let ours = carrier.clone();
+        let answer = move |frame| answer(mailbox.clone(), outlet.clone(), ours.clone(), frame);
+        let mailbox = self.clone();
+        Ok(async move {
+            tokio::select! {
+                never = amp_mesh_link::serve(listener, answer) => never,
+                never = postman::run(&mailbox, carrier) => never,
+                never = mailbox.keep_up() => never,
+                never = mailbox.writer().keep_checkpoints() => never,
+                never = mailbox.note_holdups() => never,
+            }
+        })
+    }
+}
+
+async fn answer(
     mailbox: Mailbox,
     outlet: Arc<impl Outlet>,
     carrier: Arc<dyn Carrier>,
     frame: Frame,
 ) -> Result<Frame> {
     match frame.kind {
-        FrameKind::POST => receive(&mailbox, decode(&frame.payload)?).await,
+        FrameKind::POST => receiving::receive(&mailbox, decode(&frame.payload)?).await,
         FrameKind::REQUEST => respond(&mailbox, &*outlet, &*carrier, frame.parse_json()?).await,
         FrameKind::FORWARD => match Forward::of(&frame)? {
             inner @ Forward { from: Some(host), .. } => {
-                answer_host(&mailbox, host, inner.into_frame()).await
+                mailbox.answer_host(host, inner.into_frame()).await
             }
             _ => Err(frame.unexpected()),
         },
         _ => Err(frame.unexpected()),
     }
-}
-
-pub(crate) async fn answer_host(mailbox: &Mailbox, host: HostId, frame: Frame) -> Result<Frame> {
-    match frame.kind {
-        FrameKind::POST => receive(mailbox, decode(&frame.payload)?).await,
-        FrameKind::RECEIPT => response(take_late_receipt(mailbox, &frame).await?),
-        FrameKind::CHUNK => {
-            let (home, chunk) = (mailbox.home().clone(), decode(&frame.payload)?);
-            let adding =
-                tokio::task::spawn_blocking(move || attachments::add_part(&home, host, &chunk));
-            response(adding.await.map_err(|_| closing())??)
-        }
-        _ => Err(frame.unexpected()),
-    }
-}
-
-/// The answer to a post that was parked.
-async fn take_late_receipt(mailbox: &Mailbox, frame: &Frame) -> Result<()> {
-    let signer = decode::<Signed<Receipt>>(&frame.payload)?.unverified()?.recipient;
-    let roster = Roster::load(mailbox.home())?;
-    let Some((_, card)) = roster.as_ref().and_then(|it| it.holder_of(signer)) else {
-        return Ok(());
-    };
-    let receipt = postman::receipt_in(frame, card, mailbox.party())?;
-    let receipt = mailbox.transact(move |it| it.apply_receipt(&receipt).map(|()| receipt)).await?;
-    mailbox.desk().tell(|courier| courier.on_late_receipt(&card.party(), &receipt, Instant::now()));
-    Ok(())
-}
-
-/// Names the sender as we know it, and puts the times by our clock. A message whose files have not
-/// arrived is left for a later post.
-fn localise(post: &mut VerifiedPost, sender: &Card, mailbox: &Mailbox) -> Result<()> {
-    let (home, roster) =
-        (mailbox.home(), sender.host.as_ref().map(|_| Roster::load(mailbox.home())));
-    let roster = roster.transpose()?.flatten();
-    let host = roster.as_ref().and_then(|it| Some(it.holder_of(sender.key)?.0));
-    if let (Some(name), None) = (&sender.host, host) {
-        return Err(Error::new(
-            ErrorCode::UnknownAddress,
-            format!("{name} has just left the mesh"),
-        ));
-    }
-    let skew = host.map_or(0, |host| host.skew);
-    post.host = host.map(|host| host.id);
-    post.manifest.from = sender.party();
-    for Opened { envelope, .. } in &mut post.envelopes {
-        envelope.from.address.host.clone_from(&sender.host);
-        envelope.to.clone_from(mailbox.party());
-        envelope.sent_at = envelope.sent_at.shifted(-skew);
-        envelope.expires_at = envelope.expires_at.shifted(-skew);
-    }
-    if sender.host.is_some() && post.manifest.withdrawn.is_empty() {
-        let is_missing =
-            |file: &Attachment| file.validate().is_ok() && !attachments::path(home, file).exists();
-        post.envelopes.retain(|it| !it.envelope.content.attachments.iter().any(is_missing));
-    }
-    Ok(())
-}
-
-async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
-    let verify = || {
-        let sender = Directory(mailbox.home()).recognise(&post.manifest.unverified()?.from)?;
-        let mut post = post.verify(mailbox.party().key, |_| sender.verifier())?;
-        localise(&mut post, &sender, mailbox).map(|()| post)
-    };
-    let post = verify().inspect_err(|error| tracing::warn!(%error, "refused a post"))?;
-    mailbox.desk().tell(|courier| courier.on_heard_from(&post.manifest.from));
-    if post.envelopes.iter().any(|it| !it.envelope.quiet)
-        && mailbox.pulse().borrow().standstill.is_none()
-    {
-        mailbox.beacon().knock.send_replace(());
-    }
-    let quota = mailbox.quota();
-    let receiving = move |store: &mut Transaction| {
-        let last = post.envelopes.last().filter(|_| post.manifest.from.address.host.is_some());
-        let is_known = last.map(|it| store.has(it.envelope.id)).transpose()? == Some(true);
-        Ok((store.receive(&post, quota)?, is_known && post.manifest.withdrawn.is_empty()))
-    };
-    let (receipt, is_repeat) = mailbox.transact(receiving).await?;
-    mailbox.desk().repeats.fetch_add(is_repeat.into(), Ordering::Relaxed);
-    Ok(Frame::postcard(FrameKind::RECEIPT, &receipt))
 }
 
 async fn respond(
@@ -221,19 +160,12 @@ async fn standing(mailbox: &Mailbox, known: Option<Standing>) -> Result<Standing
         mailbox.transact(|_| Ok(())).await?;
     }
     loop {
-        let Counts { pending, resting, chained, queued, throttled, asking, .. } =
-            pulse.borrow_and_update().counts;
+        let counts = pulse.borrow_and_update().counts;
         let Sign { presence, since, provider, task } = sign.borrow_and_update().clone();
         let now = presence.map(|presence| Standing {
             provider,
             task,
-            pending,
-            resting,
-            chained,
-            queued,
-            throttled,
-            asking,
-            ..Standing::of(with_brakes(mailbox, presence), since)
+            ..Standing::with_mail(with_brakes(mailbox, presence), since, counts)
         });
         if let Some(news) = now.filter(|now| Some(now) != known.as_ref()) {
             return Ok(news);

@@ -85,7 +85,7 @@ impl Transaction<'_> {
             .filter(|_| waits)
     }
 
-    pub fn braking(&self) -> Braking {
+    pub(crate) fn braking(&self) -> Braking {
         let counts = self.totals.counts;
         Braking {
             engaged: Brake::ALL.into_iter().filter(|brake| self.is_engaged(*brake)).collect(),
@@ -159,7 +159,7 @@ impl Transaction<'_> {
     pub(super) fn next_depth(&self, draft: &Draft, to: &Party) -> u32 {
         // A reader may answer from a preview, without ever taking the message.
         let answered = draft.reply_to.and_then(|id| self.lookup(id).ok()?);
-        let unread = answered.and_then(|(_, record)| record.shelf().and(record.link()));
+        let unread = answered.and_then(|(_, record)| record.shelf().and(record.chain_depth()));
         let is_check_in = to.key == self.party().key && draft.delay >= Some(CHECK_IN);
         self.totals
             .brakes
@@ -177,8 +177,8 @@ impl Transaction<'_> {
         }
     }
 
-    /// Charges one message to the rate, and returns what holds it, if anything does. A whole period's worth
-    /// may go at once.
+    /// Charges one message to the rate, and returns what holds it, if anything does. A whole
+    /// period's worth may go at once.
     pub(super) fn throttle(&mut self) -> Option<Hold> {
         let (Allowance { count, period: Some(period) }, now) = (self.limits().rate, self.now)
         else {
@@ -214,7 +214,7 @@ impl Transaction<'_> {
         Brake::ALL.into_iter().filter(holds_mail).find(is_news)
     }
 
-    pub fn report_brake(&mut self, person: &Party) -> Outcome<()> {
+    pub(crate) fn report_brake(&mut self, person: &Party) -> Outcome<()> {
         let Some(brake) = self.unreported_brake() else { return Ok(()) };
         self.brakes().alerted[brake as usize] = true;
         let name = &self.party().address.name;

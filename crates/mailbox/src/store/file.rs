@@ -32,7 +32,7 @@ pub struct Store {
     database: Database,
     identity: Identity,
     patterns: Patterns,
-    pub limits: Limits,
+    pub(crate) limits: Limits,
     path: PathBuf,
     /// The time of the first transaction.
     opened_at: OnceLock<Timestamp>,
@@ -45,7 +45,7 @@ impl Store {
     }
 
     /// As [`open`](Self::open), for a file that has given no reason to doubt it.
-    pub fn open_trusting(path: &Path, identity: Identity) -> Result<Self> {
+    pub(crate) fn open_trusting(path: &Path, identity: Identity) -> Result<Self> {
         let unchecked = || {
             look_at_format(path, MIGRATIONS)?;
             migrate(builder().open(path)?, path, MIGRATIONS)
@@ -123,7 +123,7 @@ impl Store {
 
     /// Saves what redb would otherwise work out from every page after a crash. That holds until the
     /// next commit, and costs too much to be part of each.
-    pub fn checkpoint(&self) -> Result<()> {
+    pub(crate) fn checkpoint(&self) -> Result<()> {
         guarded(&self.path, || {
             if is_large(&self.path) {
                 let mut transaction = self.database.begin_write()?;

@@ -122,16 +122,6 @@ impl Transaction<'_> {
         }
     }
 
-    /// The reader has read the message by its id, so it need not be typed.
-    pub fn fetched(&mut self, id: MessageId) -> Outcome<Status> {
-        let (row, record) = self.require(id)?;
-        if record.shelf().is_some() && self.verified_or_failed(row)?.is_some() {
-            self.advance(row, Status::Delivered(amp_mesh_protocol::Evidence::Fetch))?;
-            self.join_chain(record.link().as_slice());
-        }
-        Ok(self.record(row)?.status)
-    }
-
     /// Fails some of the waiting mail, before the mailbox is removed. True if more is left.
     pub fn fail_pending(&mut self) -> Outcome<bool> {
         self.events.push_back(Event::Removal);
@@ -149,7 +139,7 @@ impl Transaction<'_> {
 
     /// Fails the mail from `revoked` hosts that has not been shown, and gives up on what is asked of
     /// other hosts' mailboxes that are not `listed` any more. What those have sent stays.
-    pub fn part_with(
+    pub(crate) fn part_with(
         &mut self,
         revoked: &[HostId],
         listed: impl Fn(PublicKey) -> bool,
@@ -172,10 +162,5 @@ impl Transaction<'_> {
         }
         self.events.push_back(Event::Gone(gone));
         Ok(())
-    }
-
-    /// Whether any peer is still owed a message, a receipt or a withdrawal.
-    pub fn has_errands(&self) -> Outcome<bool> {
-        Ok(self.errands.first()?.is_some() || self.totals.counts.queued > 0)
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::record::QUIET_SHELF;
 use super::tables::{Row, rows};
 use super::{Fault, Outcome, Transaction};
 use crate::{Draft, Summary};
@@ -156,7 +157,7 @@ impl Transaction<'_> {
         const PER_PRIORITY: usize = 32;
         let since = self.lookup(id)?.map_or(0, |(row, _)| row);
         let mut waiting = Vec::new();
-        for shelf in 0..super::record::QUIET_SHELF {
+        for shelf in 0..QUIET_SHELF {
             let later = self.inbox.range((shelf, since)..=(shelf, Row::MAX))?;
             waiting.extend(rows(later, PER_PRIORITY)?);
         }

@@ -1,9 +1,14 @@
 //! The redb file of one mailbox. Nothing here has a clock, a socket or a thread of its own.
+//!
+//! All work is a method of [`Transaction`]. `file`, `tables`, `record` and `messages` keep the data,
+//! and each other module has the rules of one step on a message's way.
 
 mod braking;
+mod dispatch;
 mod file;
 mod inbox;
 mod ledger;
+mod messages;
 mod outbox;
 mod outlet;
 mod query;
@@ -15,9 +20,9 @@ mod upkeep;
 
 use amp_mesh_protocol::{Error, Origin, Party, SecretKey};
 
+pub use dispatch::{Dispatch, Parked};
 pub use file::Store;
 pub use ledger::{Event, Pattern, Patterns};
-pub use outbox::{Dispatch, Parked};
 pub use outlet::{Claim, Waiting};
 pub use tables::{Effects, Transaction};
 

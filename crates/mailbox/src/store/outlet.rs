@@ -1,12 +1,12 @@
 //! Handing mail to an outlet under a claim, so that a crash never shows a message twice.
 
-use amp_mesh_protocol::{Envelope, Failure, MessageId, Nonce, Status, Verifier};
+use amp_mesh_protocol::{Envelope, Evidence, Failure, MessageId, Nonce, Status};
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
 use super::record::QUIET_SHELF;
 use super::tables::{Row, rows};
-use super::{Fault, Outcome, Transaction};
+use super::{Outcome, Transaction};
 
 const CLAIM: &str = "claim";
 
@@ -62,29 +62,9 @@ impl Transaction<'_> {
         Ok(waiting)
     }
 
-    /// The envelope, if it still verifies. If not it has failed, and blocks nothing behind it.
-    pub(super) fn verified_or_failed(&mut self, row: Row) -> Outcome<Option<Envelope>> {
-        match self.verified(row) {
-            Err(Fault::Refused(_)) => {
-                self.advance(row, Status::Failed(Failure::Damaged))?;
-                self.update(row, |record| record.pointed_out = true)?;
-                Ok(None)
-            }
-            other => other.map(Some),
-        }
-    }
-
     /// A message that was sent or received, with its signature checked again.
     pub fn envelope(&self, id: MessageId) -> Outcome<Envelope> {
         self.verified(self.require(id)?.0)
-    }
-
-    pub(super) fn verified(&self, row: Row) -> Outcome<Envelope> {
-        let (record, us) = (self.record(row)?, &self.identity.party);
-        let signer = Verifier::for_keys(record.signer(us.key), [record.signed_with])?;
-        let mut envelope = self.signed(row)?.verify(&signer)?;
-        record.localise(&mut envelope, us);
-        Ok(envelope)
     }
 
     pub fn latest_claim(&self) -> Outcome<Option<Claim>> {
@@ -96,7 +76,7 @@ impl Transaction<'_> {
         for row in self.rows_of(&claim.messages)? {
             self.update(row, |record| {
                 record.claimed = true;
-                depths.extend(record.link());
+                depths.extend(record.chain_depth());
             })?;
         }
         self.join_chain(&depths);
@@ -122,6 +102,16 @@ impl Transaction<'_> {
             }
         }
         self.set_note(CLAIM, &Claim { open: false, ..claim.clone() })
+    }
+
+    /// The reader has read the message by its id, so it need not be typed.
+    pub fn fetched(&mut self, id: MessageId) -> Outcome<Status> {
+        let (row, record) = self.require(id)?;
+        if record.shelf().is_some() && self.verified_or_failed(row)?.is_some() {
+            self.advance(row, Status::Delivered(Evidence::Fetch))?;
+            self.join_chain(record.chain_depth().as_slice());
+        }
+        Ok(self.record(row)?.status)
     }
 
     /// The outlet has no safe way to show this message.

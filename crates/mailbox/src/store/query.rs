@@ -17,7 +17,7 @@ impl Transaction<'_> {
     }
 
     /// When the last of the unsettled mail expires.
-    pub fn last_deadline(&self) -> Outcome<Option<Timestamp>> {
+    pub(crate) fn last_deadline(&self) -> Outcome<Option<Timestamp>> {
         Ok(self.deadlines.last()?.map(|(key, _)| Timestamp(key.value().0)))
     }
 
@@ -29,7 +29,7 @@ impl Transaction<'_> {
     }
 
     /// The statuses of the leading messages that have met `goal`.
-    pub fn reached(&self, ids: &[MessageId], goal: Goal) -> Outcome<Vec<Status>> {
+    pub(crate) fn reached(&self, ids: &[MessageId], goal: Goal) -> Outcome<Vec<Status>> {
         let (mut statuses, mut previous) = (Vec::new(), 0);
         for &id in ids {
             let (_, record) =
@@ -115,7 +115,7 @@ impl Transaction<'_> {
         Ok(Page { items: self.summaries(&rows)?, next })
     }
 
-    pub fn position(&self, id: MessageId) -> Outcome<Option<usize>> {
+    pub(crate) fn position(&self, id: MessageId) -> Outcome<Option<usize>> {
         let Some(row) = self.ids.get(&id.0)?.map(|row| row.value()) else { return Ok(None) };
         let Some(shelf) = self.record(row)?.shelf().filter(|it| *it < LATER_SHELF) else {
             return Ok(None);
@@ -124,7 +124,7 @@ impl Transaction<'_> {
     }
 
     /// All received mail, in order of arrival.
-    pub fn history(&self, after: Row) -> Outcome<Page<Summary, Row>> {
+    pub(crate) fn history(&self, after: Row) -> Outcome<Page<Summary, Row>> {
         let Page { items, next } = self.scan(after, |row| {
             Ok((self.record(row)?.direction == Direction::Received).then_some(row))
         })?;
@@ -132,7 +132,7 @@ impl Transaction<'_> {
     }
 
     /// The messages that mention `text`.
-    pub fn search(&self, text: &str, after: Row) -> Outcome<Page<MessageId, Row>> {
+    pub(crate) fn search(&self, text: &str, after: Row) -> Outcome<Page<MessageId, Row>> {
         self.scan(after, |row| {
             let Ok(Ok(envelope)) = self.signed(row).map(|it| it.unverified()) else {
                 return Ok(None);

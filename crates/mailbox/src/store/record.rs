@@ -96,7 +96,7 @@ impl Record {
     }
 
     /// Its depth, if the reader's next message goes on from it.
-    pub(super) fn link(&self) -> Option<u32> {
+    pub(super) fn chain_depth(&self) -> Option<u32> {
         self.depth.filter(|_| !self.quiet)
     }
 
@@ -149,10 +149,4 @@ pub(super) struct Peer {
     pub party: Party,
     pub next_sent: [u64; 4],
     pub next_received: [u64; 4],
-}
-
-/// Counters start at the time, so that a store made anew or restored from a backup continues above
-/// the one it replaces.
-pub(super) fn first_number(now: Timestamp) -> u64 {
-    now.0.saturating_mul(1000)
 }

@@ -1,0 +1,95 @@
+//! What a client asks a mailbox to send.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use amp_mesh_protocol::marks::Relay;
+use amp_mesh_protocol::{Address, Content, Envelope, MessageId, Origin, Priority, Source};
+use serde::{Deserialize, Serialize};
+
+use super::Summary;
+
+/// A message before its mailbox numbers and signs it. It cannot name a sender.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Draft {
+    /// Chosen by the client, so that repeating a request whose answer was lost sends nothing new.
+    pub id: MessageId,
+    pub to: Address,
+    pub priority: Priority,
+    pub content: Content,
+    pub ttl: Option<Duration>,
+    /// A second draft with the same key and recipient is answered with the first message.
+    pub key: Option<String>,
+    pub reply_to: Option<MessageId>,
+    /// The thread of `reply_to`. Without it the message starts one.
+    pub thread: Option<MessageId>,
+    /// An earlier message of ours, withdrawn in the same commit.
+    pub replaces: Option<MessageId>,
+    /// Starts no turn: it rides along with the next delivery.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quiet: bool,
+    /// Its recipient keeps it from the reader for this long, and the time to live counts from then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay: Option<Duration>,
+    /// It gives a new task, which no chain of messages runs through.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starts_chain: bool,
+    /// What it means to a [pattern](crate::store::Pattern), under that pattern's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub extensions: BTreeMap<String, Vec<u8>>,
+    /// Who has written it. Only a door's mailbox heeds this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    /// amp's own words. It never crosses a socket, so no client can claim it.
+    #[serde(skip)]
+    pub from_amp: bool,
+    /// Nor can a client claim this.
+    #[serde(skip)]
+    pub relayed: Option<Relayed>,
+}
+
+impl Draft {
+    pub fn new(to: Address, content: Content) -> Self {
+        Self {
+            id: MessageId::random(),
+            to,
+            priority: Priority::default(),
+            content,
+            ttl: None,
+            key: None,
+            reply_to: None,
+            thread: None,
+            replaces: None,
+            quiet: false,
+            delay: None,
+            starts_chain: false,
+            extensions: BTreeMap::new(),
+            source: None,
+            from_amp: false,
+            relayed: None,
+        }
+    }
+
+    #[must_use]
+    pub fn in_reply_to(self, original: &Summary) -> Self {
+        Self { reply_to: Some(original.id), thread: Some(original.thread), ..self }
+    }
+}
+
+/// What a team's mailbox keeps of a message whose words it passes on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relayed {
+    pub relay: Relay,
+    pub origin: Origin,
+    pub depth: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Box<Source>>,
+}
+
+impl Relayed {
+    pub fn of(message: &Envelope) -> Self {
+        let relay = Relay { author: message.author(), original: Some(message.id) };
+        let source = message.source().map(Box::new);
+        Self { relay, origin: message.origin, depth: message.depth(), source }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a mailbox tells of its reader.
+
+use amp_mesh_protocol::{AgentState, MessageId, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::Counts;
+use crate::brakes::Brake;
+
+/// What the reader behind a mailbox is doing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Presence {
+    pub state: AgentState,
+    /// The rule that decided the state.
+    pub rule: String,
+    /// What would let mail through.
+    pub advice: String,
+    /// Urgent mail gets into a running turn, between two tool calls.
+    pub safe_points: bool,
+    pub screen: Option<String>,
+    /// What holds mail for it, whatever its state.
+    #[serde(default)]
+    pub brake: Option<Brake>,
+    /// The tasks that it owes or, if that is more, the mail that waits for it.
+    #[serde(default)]
+    pub load: u64,
+}
+
+impl Presence {
+    pub fn new(state: AgentState, rule: String, advice: String) -> Self {
+        Self { state, rule, advice, safe_points: false, screen: None, brake: None, load: 0 }
+    }
+
+    /// Whether a brake keeps even new mail from it.
+    pub fn holds_all(&self) -> bool {
+        matches!(self.brake, Some(Brake::Paused | Brake::Turns))
+    }
+}
+
+/// A mailbox and its reader at a glance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    pub state: AgentState,
+    /// When its owner first saw that state.
+    pub since: Timestamp,
+    pub rule: String,
+    pub advice: String,
+    pub brake: Option<Brake>,
+    pub provider: Option<String>,
+    pub task: Option<Occupation>,
+    /// These are as in [`Counts`].
+    pub pending: u64,
+    pub resting: u64,
+    pub chained: u64,
+    pub queued: u64,
+    pub throttled: u64,
+    pub asking: u64,
+}
+
+impl Standing {
+    /// With no mail.
+    pub fn of(presence: Presence, since: Timestamp) -> Self {
+        Self::with_mail(presence, since, Counts::default())
+    }
+
+    pub(crate) fn with_mail(presence: Presence, since: Timestamp, counts: Counts) -> Self {
+        Self {
+            state: presence.state,
+            since,
+            rule: presence.rule,
+            advice: presence.advice,
+            brake: presence.brake,
+            provider: None,
+            task: None,
+            pending: counts.pending,
+            resting: counts.resting,
+            chained: counts.chained,
+            queued: counts.queued,
+            throttled: counts.throttled,
+            asking: counts.asking,
+        }
+    }
+}
+
+/// The task that a reader works on, or will next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Occupation {
+    pub id: MessageId,
+    pub gist: String,
+}
+
+/// A reader's screen, as `capture-pane -e` prints it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capture {
+    /// Differs whenever the rest does.
+    pub version: u32,
+    pub cols: u16,
+    pub rows: u16,
+    pub ansi: String,
+}
+
+impl Capture {
+    pub fn new(cols: u16, rows: u16, ansi: String) -> Self {
+        let [a, b, c, d, ..] = MessageId::derived(&(cols, rows, &ansi)).0;
+        Self { version: u32::from_le_bytes([a, b, c, d]), cols, rows, ansi }
+    }
+}

@@ -1,0 +1,109 @@
+//! Takes in what other mailboxes send. Nothing reaches the store before its signature is checked.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use amp_mesh_link::{Frame, response};
+use amp_mesh_protocol::frame::{FrameKind, decode};
+use amp_mesh_protocol::{
+    Attachment, Error, ErrorCode, HostId, Opened, Party, Post, Receipt, Result, Signed,
+    VerifiedPost,
+};
+
+use crate::host::{Card, Directory, Roster};
+use crate::store::Transaction;
+use crate::writer::closing;
+use crate::{Mailbox, attachments};
+
+/// Returns the signed receipt, once what it reports is durable.
+pub(crate) async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
+    let verify = || {
+        let sender = Directory(mailbox.home()).recognise(&post.manifest.unverified()?.from)?;
+        let mut post = post.verify(mailbox.party().key, |_| sender.verifier())?;
+        localise(&mut post, &sender, mailbox).map(|()| post)
+    };
+    let post = verify().inspect_err(|error| tracing::warn!(%error, "refused a post"))?;
+    mailbox.desk().tell(|courier| courier.on_heard_from(&post.manifest.from));
+    if post.envelopes.iter().any(|it| !it.envelope.quiet)
+        && mailbox.pulse().borrow().standstill.is_none()
+    {
+        mailbox.beacon().knock.send_replace(());
+    }
+    let quota = mailbox.quota();
+    let receiving = move |store: &mut Transaction| {
+        let last = post.envelopes.last().filter(|_| post.manifest.from.address.host.is_some());
+        let is_known = last.map(|it| store.has(it.envelope.id)).transpose()? == Some(true);
+        Ok((store.receive(&post, quota)?, is_known && post.manifest.withdrawn.is_empty()))
+    };
+    let (receipt, is_repeat) = mailbox.transact(receiving).await?;
+    mailbox.desk().repeats.fetch_add(is_repeat.into(), Ordering::Relaxed);
+    Ok(Frame::postcard(FrameKind::RECEIPT, &receipt))
+}
+
+/// Names the sender as we know it, and puts the times by our clock. A message whose files have not
+/// arrived is left for a later post.
+fn localise(post: &mut VerifiedPost, sender: &Card, mailbox: &Mailbox) -> Result<()> {
+    let (home, roster) =
+        (mailbox.home(), sender.host.as_ref().map(|_| Roster::load(mailbox.home())));
+    let roster = roster.transpose()?.flatten();
+    let host = roster.as_ref().and_then(|it| Some(it.holder_of(sender.key)?.0));
+    if let (Some(name), None) = (&sender.host, host) {
+        return Err(Error::new(
+            ErrorCode::UnknownAddress,
+            format!("{name} has just left the mesh"),
+        ));
+    }
+    let skew = host.map_or(0, |host| host.skew);
+    post.host = host.map(|host| host.id);
+    post.manifest.from = sender.party();
+    for Opened { envelope, .. } in &mut post.envelopes {
+        envelope.from.address.host.clone_from(&sender.host);
+        envelope.to.clone_from(mailbox.party());
+        envelope.sent_at = envelope.sent_at.shifted(-skew);
+        envelope.expires_at = envelope.expires_at.shifted(-skew);
+    }
+    if sender.host.is_some() && post.manifest.withdrawn.is_empty() {
+        let is_missing =
+            |file: &Attachment| file.validate().is_ok() && !attachments::path(home, file).exists();
+        post.envelopes.retain(|it| !it.envelope.content.attachments.iter().any(is_missing));
+    }
+    Ok(())
+}
+
+impl Mailbox {
+    /// Answers a frame from another host, which can bring mail, a receipt or part of a file.
+    pub async fn answer_host(&self, host: HostId, frame: Frame) -> Result<Frame> {
+        match frame.kind {
+            FrameKind::POST => receive(self, decode(&frame.payload)?).await,
+            FrameKind::RECEIPT => response(take_late_receipt(self, &frame).await?),
+            FrameKind::CHUNK => {
+                let (home, chunk) = (self.home().clone(), decode(&frame.payload)?);
+                let adding =
+                    tokio::task::spawn_blocking(move || attachments::add_part(&home, host, &chunk));
+                response(adding.await.map_err(|_| closing())??)
+            }
+            _ => Err(frame.unexpected()),
+        }
+    }
+}
+
+/// The answer to a post that was parked.
+async fn take_late_receipt(mailbox: &Mailbox, frame: &Frame) -> Result<()> {
+    let signer = decode::<Signed<Receipt>>(&frame.payload)?.unverified()?.recipient;
+    let roster = Roster::load(mailbox.home())?;
+    let Some((_, card)) = roster.as_ref().and_then(|it| it.holder_of(signer)) else {
+        return Ok(());
+    };
+    let receipt = receipt_in(frame, card, mailbox.party())?;
+    let receipt = mailbox.transact(move |it| it.apply_receipt(&receipt).map(|()| receipt)).await?;
+    mailbox.desk().tell(|courier| courier.on_late_receipt(&card.party(), &receipt, Instant::now()));
+    Ok(())
+}
+
+pub(crate) fn receipt_in(frame: &Frame, from: &Card, us: &Party) -> Result<Receipt> {
+    let receipt = decode::<Signed<Receipt>>(&frame.payload)?.verify(&from.verifier()?)?;
+    if receipt.sender != us.key {
+        return Err(Error::new(ErrorCode::Malformed, "the receipt is for another sender"));
+    }
+    Ok(receipt)
+}

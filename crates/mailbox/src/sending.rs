@@ -1,0 +1,99 @@
+//! Takes drafts from a client: finds each recipient, refuses what it could not take, and queues the
+//! rest.
+
+use amp_mesh_protocol::{
+    Content, Error, ErrorCode, MessageId, Name, Party, Result, Status, limits,
+};
+
+use crate::host::{Card, Config, Directory};
+use crate::store::Fault;
+use crate::{Draft, Mailbox};
+
+impl Mailbox {
+    /// Queues the drafts in one commit. Each is accepted or refused by itself.
+    pub async fn send(&self, drafts: Vec<Draft>) -> Result<Vec<Result<(MessageId, Status)>>> {
+        let (config, quota) = (self.config(), self.quota());
+        let mut recipient: Option<(_, Result<Card>)> = None;
+        let mut vetted = Vec::with_capacity(drafts.len());
+        for mut draft in drafts {
+            // Most batches have one recipient, whose card is then read once.
+            recipient.take_if(|(address, _)| *address != draft.to);
+            let (_, card) = recipient
+                .get_or_insert_with(|| (draft.to.clone(), Directory(self.home()).find(&draft.to)));
+            draft.ttl.get_or_insert(config.mail.ttl);
+            vetted.push(card.clone().and_then(|card| {
+                self.vet(&draft, &card, &config)?;
+                let full = self.desk().courier().is_full(&card.party());
+                Ok((draft, card.party(), full))
+            }));
+        }
+        self.transact(move |store| {
+            let mut queue = |(draft, to, full): (Draft, Party, bool)| {
+                if full && store.repeated(&draft, &to)?.is_none() {
+                    return Err(inbox_full(&to).into());
+                }
+                store.send(draft, &to, quota)
+            };
+            let each = |it: Result<_>| match it.map_err(Fault::from).and_then(&mut queue) {
+                Ok(sent) => Ok(Ok(sent)),
+                Err(Fault::Refused(error)) => Ok(Err(error)),
+                Err(storage) => Err(storage),
+            };
+            vetted.into_iter().map(each).collect()
+        })
+        .await
+    }
+
+    fn vet(&self, draft: &Draft, to: &Card, config: &Config) -> Result<()> {
+        let refuse = |code, message: String, hint| Err(Error::new(code, message).hint(hint));
+        if to.key == self.party().key && draft.delay.is_none() {
+            let others = Directory(self.home()).agents();
+            let others: Vec<_> = others.iter().filter(|it| **it != to.name).take(12).collect();
+            let others: Vec<_> = others.into_iter().map(Name::as_str).collect();
+            let message = format!("\"{}\" is the sender's own address", to.name);
+            let hint = format!("write to another; `amp ls` lists them: {}", others.join(", "));
+            return refuse(ErrorCode::InvalidInput, message, hint);
+        }
+        if to.raw && to.host.is_some() {
+            let message = format!(
+                "\"{}\" executes what it is sent, so it takes no mail from another host",
+                draft.to
+            );
+            return refuse(ErrorCode::NotAllowed, message, "ask an agent on that host".into());
+        }
+        if to.raw && self.card().door.is_some() {
+            let message = format!(
+                "\"{}\" executes what it is sent, so it takes no mail from outside",
+                draft.to
+            );
+            return refuse(ErrorCode::NotAllowed, message, "write to another agent".into());
+        }
+        draft.content.validate()?;
+        if draft.key.as_ref().is_some_and(|key| key.is_empty() || key.len() > limits::KEY_BYTES) {
+            let message = format!("a key must have 1 to {} bytes", limits::KEY_BYTES);
+            return refuse(ErrorCode::InvalidInput, message, "use a hash of a long one".into());
+        }
+        let turn_bytes = config.mail.turn_bytes;
+        let Content { body, attachments, .. } = &draft.content;
+        let cut_short = |line: &str| line.len() > limits::LINE_BYTES;
+        if to.raw
+            && (body.len() > turn_bytes || !attachments.is_empty() || body.lines().any(cut_short))
+        {
+            let message = format!(
+                "\"{}\" executes what it is sent, so it takes no attachment and at most \
+                 {turn_bytes} bytes, {} of them in one line",
+                to.name,
+                limits::LINE_BYTES
+            );
+            let hint = "put the text into a file, and send a command that reads it";
+            return refuse(ErrorCode::TooLarge, message, hint.into());
+        }
+        Ok(())
+    }
+}
+
+fn inbox_full(to: &Party) -> Error {
+    let message = format!("the inbox of \"{}\" is full", to.address);
+    Error::new(ErrorCode::MailboxFull, message)
+        .hint(format!("try again later; `amp why {}` says what holds its mail", to.address))
+}

@@ -1,0 +1,224 @@
+//! Choosing what to post to a peer, and believing its receipts.
+
+use std::collections::BTreeSet;
+
+use amp_mesh_protocol::{
+    Envelope, Failure, Manifest, MessageId, Party, Post, Priority, Receipt, Signed, Status, limits,
+};
+use redb::ReadableTable;
+
+use super::record::{Direction, Peer};
+use super::tables::{KeyBytes, Row, rows, stored};
+use super::{Fault, Outcome, Transaction};
+
+type OutboxRange<'a> = redb::Range<'a, (KeyBytes, u8, u64), Row>;
+
+/// A post, and what to cross off once it is answered.
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub post: Post,
+    withdrawals: Vec<Row>,
+    reports: Vec<(Row, Status)>,
+}
+
+/// What has been left with a server for a peer, so that the next post goes on behind it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Parked {
+    next: [u64; 4],
+    withdrawals: BTreeSet<Row>,
+}
+
+impl Dispatch {
+    /// `earlier`, with this post added.
+    pub fn parked(&self, mut earlier: Parked) -> Parked {
+        earlier.withdrawals.extend(&self.withdrawals);
+        let posted = self.post.envelopes.iter().filter(|_| self.withdrawals.is_empty());
+        for envelope in posted.flat_map(Signed::unverified) {
+            earlier.next[envelope.priority as usize] = envelope.sequence + 1;
+        }
+        earlier
+    }
+
+    /// Whether it does nothing but say that we are here.
+    pub fn is_empty(&self) -> bool {
+        self.post.envelopes.is_empty() && self.post.receipt.is_none()
+    }
+}
+
+impl Transaction<'_> {
+    /// The next post to `to`, with at most `limit` envelopes that are not `parked`.
+    pub fn dispatch(&mut self, to: &Party, limit: usize, parked: &Parked) -> Outcome<Dispatch> {
+        let (mut withdrawals, mut reports, mut entries) = (Vec::new(), Vec::new(), Vec::new());
+        for row in self.errands_for(to)? {
+            let record = self.record(row)?;
+            if record.report_due {
+                reports.push((row, record.status));
+                entries.push((record.id, record.status));
+            } else if !parked.withdrawals.contains(&row) {
+                withdrawals.push(row);
+            }
+        }
+
+        // Withdrawals travel alone and first, so a replacement never arrives before them.
+        let withdrawing = !withdrawals.is_empty();
+        let candidates =
+            if withdrawing { withdrawals } else { self.runs_for(to, limit, parked.next)? };
+        let (carried, envelopes) = self.load_batch(candidates)?;
+        let withdrawals = if withdrawing { carried } else { Vec::new() };
+
+        let Transaction { identity, now, .. } = *self;
+        let withdrawn = withdrawals.iter().map(|&row| Ok(self.record(row)?.id));
+        let floors = self.floors_for(to, [0; 4])?;
+        let resumed =
+            if parked.next == [0; 4] { [0; 4] } else { self.floors_for(to, parked.next)? };
+        let manifest = Manifest {
+            from: identity.party.clone(),
+            to: to.key,
+            floors,
+            gaps: std::array::from_fn(|lane| (parked.next[lane], resumed[lane])),
+            withdrawn: withdrawn.collect::<Outcome<_>>()?,
+        };
+        let receipt = (!entries.is_empty()).then(|| {
+            let recipient = identity.party.key;
+            let receipt = Receipt { recipient, sender: to.key, at: now, entries, full: false };
+            Signed::new(&receipt, &identity.key)
+        });
+        let post = Post { manifest: Signed::new(&manifest, &identity.key), envelopes, receipt };
+        Ok(Dispatch { post, withdrawals, reports })
+    }
+
+    fn errands_for(&self, to: &Party) -> Outcome<Vec<Row>> {
+        rows(self.errands.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))?, limits::BATCH_MESSAGES)
+    }
+
+    fn queued_for(&self, to: &Party, priority: Priority, from: u64) -> Outcome<OutboxRange<'_>> {
+        let (key, priority) = (&to.key.0, priority as u8);
+        Ok(self.outbox.range((key, priority, from)..=(key, priority, u64::MAX))?)
+    }
+
+    /// From each priority, the queued mail up to the first gap or the first that its rate holds.
+    /// What lies behind a gap waits for the next post, whose manifest tells the recipient to skip it.
+    fn runs_for(&self, to: &Party, limit: usize, from: [u64; 4]) -> Outcome<Vec<Row>> {
+        let mut run = Vec::new();
+        for &priority in Priority::ALL {
+            let mut expected = None;
+            for entry in self.queued_for(to, priority, from[priority as usize])? {
+                let (key, row) = entry?;
+                let sequence = key.value().2;
+                let is_held = || Outcome::Ok(self.record(row.value())?.hold.is_some());
+                if run.len() == limit
+                    || expected.is_some_and(|expected| expected != sequence)
+                    || (self.totals.counts.throttled > 0 && is_held()?)
+                {
+                    break;
+                }
+                expected = Some(sequence + 1);
+                run.push(row.value());
+            }
+        }
+        Ok(run)
+    }
+
+    /// Per priority, the first number that is queued `from` there on, or else the next to be used.
+    fn floors_for(&self, to: &Party, from: [u64; 4]) -> Outcome<[u64; 4]> {
+        let mut floors = self.peer(to)?.next_sent;
+        for &priority in Priority::ALL {
+            if let Some(entry) = self.queued_for(to, priority, from[priority as usize])?.next() {
+                floors[priority as usize] = entry?.0.value().2;
+            }
+        }
+        Ok(floors)
+    }
+
+    fn load_batch(&mut self, candidates: Vec<Row>) -> Outcome<(Vec<Row>, Vec<Signed<Envelope>>)> {
+        let (mut carried, mut envelopes, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for row in candidates {
+            match self.signed(row) {
+                Ok(signed) => {
+                    bytes += signed.size();
+                    carried.push(row);
+                    envelopes.push(signed);
+                }
+                Err(Fault::Refused(_)) => self.advance(row, Status::Failed(Failure::Damaged))?,
+                Err(storage) => return Err(storage),
+            }
+            if bytes >= limits::BATCH_BYTES {
+                break;
+            }
+        }
+        Ok((carried, envelopes))
+    }
+
+    /// Takes in the verified answer to a post.
+    pub fn answered(&mut self, dispatch: &Dispatch, receipt: &Receipt) -> Outcome<()> {
+        self.apply_receipt(receipt)?;
+        for &row in &dispatch.withdrawals {
+            self.update_if_kept(row, |record| record.withdrawing = false)?;
+        }
+        self.reported(dispatch)
+    }
+
+    /// The receipts in a post need not be sent again.
+    pub fn reported(&mut self, dispatch: &Dispatch) -> Outcome<()> {
+        for &(row, reported) in &dispatch.reports {
+            self.update_if_kept(row, |record| record.report_due &= record.status != reported)?;
+        }
+        Ok(())
+    }
+
+    pub fn apply_receipt(&mut self, receipt: &Receipt) -> Outcome<()> {
+        let mut previous = 0;
+        for &(id, status) in &receipt.entries {
+            // A mailbox may speak only of what we sent to it.
+            if let Some((row, record)) = self.lookup_next(id, &mut previous)?
+                && (record.direction, record.peer.key) == (Direction::Sent, receipt.recipient)
+            {
+                self.advance(row, status)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// After a refused signature: fails whatever in the post was damaged in our own file, so that
+    /// it blocks nothing behind it.
+    pub(crate) fn weed_out(&mut self, to: &Party) -> Outcome<()> {
+        for row in self
+            .runs_for(to, limits::BATCH_MESSAGES, [0; 4])?
+            .into_iter()
+            .chain(self.errands_for(to)?)
+        {
+            if self.record(row)?.direction == Direction::Sent {
+                self.verified_or_failed(row)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A file that belongs to the message is lost or altered.
+    pub(crate) fn fail_damaged(&mut self, id: MessageId) -> Outcome<()> {
+        self.advance(self.require(id)?.0, Status::Failed(Failure::Damaged))
+    }
+
+    /// Gives up on some of what is left for a mailbox that no longer exists. True if more is left.
+    pub fn abandon(&mut self, to: &Party) -> Outcome<bool> {
+        let left =
+            [self.runs_for(to, limits::BATCH_MESSAGES, [0; 4])?, self.errands_for(to)?].concat();
+        for &row in &left {
+            if self.record(row)?.direction == Direction::Sent {
+                self.advance(row, Status::Failed(Failure::Removed))?;
+            }
+            self.update(row, |record| record.report_due = false)?;
+        }
+        Ok(!left.is_empty())
+    }
+
+    /// Everybody that we had exchanged mail with before this transaction.
+    pub fn correspondents(&self) -> Outcome<Vec<Party>> {
+        self.peers.iter()?.map(|entry| Ok(stored::<Peer>(entry?.1.value())?.party)).collect()
+    }
+
+    /// Whether any peer is still owed a message, a receipt or a withdrawal.
+    pub(crate) fn has_errands(&self) -> Outcome<bool> {
+        Ok(self.errands.first()?.is_some() || self.totals.counts.queued > 0)
+    }
+}

@@ -1,0 +1,115 @@
+//! What an open mailbox does without being asked.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::{AgentState, Name, Result, Timestamp};
+
+use crate::brakes::{Adjustment, Brake};
+use crate::holdups::Lane;
+use crate::host::{Directory, Roster, files};
+use crate::{Mailbox, Pulse};
+
+/// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.
+const CLOCK_CHECK: Duration = Duration::from_secs(60);
+
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+
+/// How soon upkeep tries a broken store again.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+impl Mailbox {
+    /// Greets our correspondents, then expires and prunes mail as time passes, and reports brakes.
+    pub(crate) async fn keep_up(&self) -> Infallible {
+        let _ = self.follow_pause().await;
+        let _ = self.follow_roster().await;
+        let known = loop {
+            match self.transact(|store| store.correspondents()).await {
+                Ok(known) => break known,
+                Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
+            }
+        };
+        known.into_iter().for_each(|peer| self.desk().tell(|courier| courier.on_start(peer)));
+
+        let mut pulse = self.pulse();
+        let mut prune_at = Instant::now();
+        loop {
+            if prune_at <= Instant::now() {
+                let pruned = self.prune().await;
+                let history = self.config().mail.history.clamp(RETRY_PAUSE, PRUNE_EVERY);
+                prune_at = Instant::now() + pruned.map_or(RETRY_PAUSE, |()| history);
+            }
+            let Pulse { next_deadline: deadline, owes_alert, .. } = *pulse.borrow_and_update();
+            if owes_alert && self.report_brake().await.is_err() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            let left = deadline.map_or(CLOCK_CHECK, |at| at.since(Timestamp::now()));
+            if left.is_zero() {
+                if self.transact(|store| store.expire()).await.is_err() {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                continue;
+            }
+            let wake = prune_at.min(Instant::now() + left.min(CLOCK_CHECK));
+            tokio::select! {
+                () = tokio::time::sleep_until(wake.into()) => {}
+                Ok(()) = pulse.changed() => {}
+            }
+        }
+    }
+
+    /// A pause of the whole host also holds for an agent that is made while it lasts.
+    async fn follow_pause(&self) -> Result<()> {
+        let is_held = !(self.name().is_me() || self.card().is_gateway());
+        match files::read_json(&self.home().pause_marker())?.filter(|_| is_held) {
+            Some(since) => {
+                self.transact(move |it| it.adjust_brakes(Adjustment::Pause(since))).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Settles what concerns mailboxes and hosts that are in the mesh no longer.
+    pub(crate) async fn follow_roster(&self) -> Result<()> {
+        let roster = Roster::load(self.home())?;
+        let cards = roster.iter().flat_map(|roster| roster.cards());
+        let listed: HashSet<_> = cards.map(|(_, card)| card.key).collect();
+        let revoked = roster.map(|roster| roster.revoked.clone()).unwrap_or_default();
+        self.transact(move |store| store.part_with(&revoked, |key| listed.contains(&key))).await
+    }
+
+    async fn report_brake(&self) -> Result<()> {
+        let person = Directory(self.home()).card(&Name::me())?.party();
+        self.transact(move |store| store.report_brake(&person)).await
+    }
+
+    async fn prune(&self) -> Result<()> {
+        let Some(config) = self.settings().certain() else { return Ok(()) };
+        let before = Timestamp::now() - config.mail.history;
+        let mut next = Some(0);
+        while let Some(from) = next {
+            next = self.transact(move |store| store.prune(before, from)).await?;
+        }
+        Ok(())
+    }
+
+    /// Notes what the reader and the brakes hold. The postman notes what peers do.
+    pub(crate) async fn note_holdups(&self) -> Infallible {
+        let (mut pulse, mut sign) = (self.pulse(), self.beacon().sign.subscribe());
+        loop {
+            let Pulse { counts, standstill, .. } = *pulse.borrow_and_update();
+            let (presence, now) = (sign.borrow_and_update().presence.clone(), Timestamp::now());
+            let reader = presence.as_ref().filter(|it| it.state != AgentState::Idle);
+            let reader = reader.map(|it| (it.state.as_str(), it.rule.as_str()));
+            let held = standstill.map(|brake| (brake.as_str(), "")).or(reader);
+            self.holdups().note(Lane::Reader, held.filter(|_| counts.pending > 0), now);
+            let throttled = (counts.throttled > 0).then_some((Brake::Rate.as_str(), ""));
+            self.holdups().note(Lane::Outbox, throttled, now);
+            tokio::select! {
+                Ok(()) = pulse.changed() => {}
+                Ok(()) = sign.changed() => {}
+            }
+        }
+    }
+}
