@@ -1,36 +1,23 @@
-//! Parcels: sending one to any host, passing one on, and answering what is in it.
+//! Parcels: sending one to any host, passing one on, and opening one that is for us.
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_link::{Frame, response};
-use amp_mesh_mailbox::brakes::Adjustment;
-use amp_mesh_mailbox::census::Census;
-use amp_mesh_mailbox::host::{Consent, Directory, Roster, daemon};
-use amp_mesh_mailbox::{Client, Forward, Info};
+use amp_mesh_link::{Frame, within};
+use amp_mesh_mailbox::Forward;
+use amp_mesh_mailbox::host::Roster;
 use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
-    AgentState, Error, ErrorCode, HostId, MessageId, Name, PublicKey, Receipt, Result, Signed,
-    Timestamp,
+    Error, ErrorCode, HostId, MessageId, PublicKey, Receipt, Result, Signed, Timestamp,
 };
-use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
-use tokio::sync::SemaphorePermit;
 
-use crate::api::{AgentStatus, Call, Errand, Route};
+use crate::answers::HIRE_WITHIN;
+use crate::api::{Call, Route};
 use crate::node::Node;
 use crate::parcel::{Freshness, Note, Parcel};
-use crate::{unreachable, within};
+use crate::unreachable;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
-
-/// A launch waits for a checkout and for the program.
-const HIRE_WITHIN: Duration = Duration::from_secs(120);
-
-/// How long a wait for a state lasts before it is answered anyway.
-const LONG_POLL: Duration = Duration::from_secs(8);
-
-const MAILBOX_ANSWERS_WITHIN: Duration = Duration::from_millis(1500);
 
 /// A clock is read no better than this over a network, and expiry needs no more.
 const SKEW_STEP: Duration = Duration::from_secs(2);
@@ -65,6 +52,11 @@ impl Node {
         };
         let patience = if matches!(call, Call::Hire(_)) { HIRE_WITHIN } else { ANSWER_WITHIN };
         within(patience, asking).await?.of_kind(FrameKind::RESPONSE)?.parse_json()
+    }
+
+    /// Fetches a host's record now.
+    pub(crate) async fn refresh(&self, host: HostId) -> Result<()> {
+        self.learn(&[self.call(host, &Call::Record).await?]).map(drop)
     }
 
     /// The route that a parcel would take now, with the hosts that would relay it.
@@ -151,7 +143,7 @@ impl Node {
             // A mailbox takes mail only once, however often it comes.
             None => self.deliver(note.from, &request).await.inspect_err(|it| self.note_drop(it)),
             Some(Freshness::Fresh) => {
-                async { self.serve(note.from, request.parse_json()?).await }.await
+                async { self.answer_call(note.from, request.parse_json()?).await }.await
             }
             Some(Freshness::Outdated) => Ok(Frame { kind: FrameKind::HELLO, payload: Vec::new() }),
             Some(Freshness::Replayed) => {
@@ -200,117 +192,5 @@ impl Node {
             .await?
             .exchange(&inward)
             .await
-    }
-
-    async fn serve(&self, host: HostId, call: Call) -> Result<Frame> {
-        let membership = self.membership();
-        let (members, rights) =
-            (&membership.members, membership.rights.get(&host).cloned().unwrap_or_default());
-        let asker =
-            members.name_of(members.get(host).ok_or_else(|| unreachable("it is no member"))?);
-        let denied = |what: &str, flags: &str| {
-            let here = &members.own().name;
-            Err(Error::new(ErrorCode::NotAllowed, format!("{here} does not let {asker} {what}"))
-                .hint(format!("on {here}, the person can run `amp mesh rights {asker} {flags}`")))
-        };
-        match call {
-            Call::Ping => response(Info::of_this_process().version),
-            Call::Record => {
-                self.describe().and_then(|()| response(self.membership().members.signed()))
-            }
-            Call::Agents => response(self.own_agents().await),
-            Call::Presence { with_screen: true, .. } | Call::Screen { .. } if !rights.peek => {
-                denied("peek at its panes", "--peek yes")
-            }
-            Call::Presence { name, until, with_screen } => {
-                Directory(&self.home).card(&name)?;
-                let mut mailbox = Client::impatient(&self.home, &name);
-                if !until.is_empty()
-                    && let Ok(_turn) = self.long_polls.try_acquire()
-                    && let Ok(presence) = within(LONG_POLL, mailbox.await_presence(&until)).await
-                {
-                    return response((presence, true));
-                }
-                let presence = Client::impatient(&self.home, &name).presence(with_screen).await?;
-                response((&presence, until.contains(&presence.state)))
-            }
-            Call::Census { after } => {
-                let (_turn, patience) = self.dashboards_turn();
-                let mut roll = self.census.roll(after, patience).await;
-                roll.entries.retain(|entry| entry.is_agent);
-                for entry in roll.entries.iter_mut().filter(|_| !rights.tasks) {
-                    entry.standing.task = None;
-                }
-                response(roll)
-            }
-            Call::Screen { name, known } => {
-                let (_turn, patience) = self.dashboards_turn();
-                Directory(&self.home).card(&name)?;
-                let mut mailbox = Client::impatient(&self.home, &name);
-                response(within(patience, mailbox.screen(known)).await.ok())
-            }
-            Call::Brakes { name, adjustments } => {
-                name.require_agent()?;
-                let parent = Directory(&self.home).card(&name)?.lineage.and_then(|it| it.parent);
-                let is_theirs = parent.is_some_and(|it| {
-                    Directory(&self.home)
-                        .recognise(&it)
-                        .is_ok_and(|card| card.host.as_ref() == Some(&asker))
-                });
-                if !(is_theirs || rights.team) {
-                    return denied("brake agents that it has not spawned", "--team yes");
-                }
-                // Its clock is not ours.
-                let localise = |it| {
-                    if let Adjustment::Pause(_) = it {
-                        Adjustment::Pause(Timestamp::now())
-                    } else {
-                        it
-                    }
-                };
-                let adjustments = Vec::from_iter(adjustments.into_iter().map(localise));
-                response(Client::impatient(&self.home, &name).brakes(&adjustments).await?)
-            }
-            Call::Tasks { .. } if !rights.tasks => denied("see its tasks", "--tasks yes"),
-            Call::Hire(_) if rights.spawn == Consent::Deny => denied("spawn agents", "--spawn ask"),
-            Call::Hire(hire)
-                if !(rights.profiles.is_empty()
-                    || rights.profiles.contains(&hire.profile.to_lowercase())) =>
-            {
-                denied(&format!("spawn the profile {:?}", hire.profile), "--profiles NAME,...")
-            }
-            call => {
-                let (needs_approval, sees_others) =
-                    (rights.spawn != Consent::Allow, rights.tasks || rights.team);
-                let errand = Errand { host: asker, needs_approval, sees_others, call };
-                response(self.run_errand(&errand).await?)
-            }
-        }
-    }
-
-    /// How long a dashboard's call may wait for news. Past their number, they only look in.
-    fn dashboards_turn(&self) -> (Option<SemaphorePermit<'_>>, Duration) {
-        let turn = self.dashboards.try_acquire().ok();
-        let patience = if turn.is_some() { Census::HEARTBEAT } else { Duration::from_millis(250) };
-        (turn, patience)
-    }
-
-    async fn own_agents(&self) -> Vec<AgentStatus> {
-        let describe = async |name: Name| {
-            let mut mailbox = Client::impatient(&self.home, &name);
-            let asking = async {
-                Ok((mailbox.presence(false).await?.state, mailbox.counts().await?.pending))
-            };
-            let (state, pending) =
-                within(MAILBOX_ANSWERS_WITHIN, asking).await.unwrap_or((AgentState::Unknown, 0));
-            AgentStatus { address: name.into(), state, pending, stale: false, seen_at: None }
-        };
-        join_all(Directory(&self.home).agents().into_iter().map(describe)).await
-    }
-
-    /// Profiles, panes and tasks are the command line's business.
-    async fn run_errand(&self, errand: &Errand) -> Result<Value> {
-        let _turn = self.errands.acquire().await;
-        within(HIRE_WITHIN, daemon::consult(daemon::command(&self.home, &["errand"]), errand)).await
     }
 }

@@ -2,12 +2,20 @@
 //!
 //! [`Members`] and [`Routes`] decide, with no I/O and no clock. A broker's [`Mesh`] drives them over
 //! QUIC, SSH and NATS. A sidecar's [`Direct`] goes straight to another sidecar where it can.
+//!
+//! In a broker, `node` has the state and `duties` keeps `links`, `ssh` and `nats` connected. Mail and
+//! requests travel by `calls`, and `answers` has what another host may ask. `admin` takes the
+//! person's commands, among them `joining` with a ticket and `enrolment` over SSH.
 
 mod admin;
+mod answers;
 pub mod api;
 mod calls;
 mod direct;
+mod duties;
+mod enrolment;
 mod gate;
+mod joining;
 mod links;
 mod members;
 mod membership;
@@ -16,6 +24,7 @@ mod nats;
 mod node;
 mod parcel;
 mod routes;
+mod sealing;
 pub mod ssh;
 mod status;
 mod ticket;
@@ -23,9 +32,8 @@ mod ticket;
 mod vectors;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Error, ErrorCode};
 
 pub use self::direct::Direct;
 pub use self::members::{Editions, Members};
@@ -40,8 +48,4 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn unreachable(cause: impl Into<String>) -> Error {
     Error::new(ErrorCode::Unreachable, cause)
-}
-
-async fn within<T>(limit: Duration, answer: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, answer).await.map_err(|_| unreachable("no answer came in time"))?
 }

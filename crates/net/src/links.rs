@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use amp_mesh_link::{Channel, Frame, response};
+use amp_mesh_link::{Channel, Frame, response, within};
 use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{
     Error, ErrorCode, HostId, HostRecord, MessageId, PublicKey, Result, Signed, limits,
@@ -17,12 +17,9 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::api::Route;
-use crate::node::{Duty, Node};
+use crate::node::{Duty, Neighbour, Node};
 use crate::routes::Path;
-use crate::{Editions, unreachable, within};
-
-/// The most hosts that one host dials.
-pub(crate) const DIALLED: usize = 32;
+use crate::{Editions, unreachable};
 
 /// Both may dial, and there may be SSH too. Past it, a host's oldest link is closed.
 const LINKS_PER_HOST: usize = 3;
@@ -35,16 +32,6 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 const GATHER_FOR: Duration = Duration::from_millis(5);
 
 const LOOK_UP_WITHIN: Duration = Duration::from_secs(3);
-
-#[derive(Clone)]
-pub(crate) struct Neighbour {
-    pub host: HostId,
-    pub channel: Channel,
-    pub route: Route,
-    /// The key that it has proven, which a rotation makes void.
-    pub key: Option<PublicKey>,
-    boot: MessageId,
-}
 
 /// What is said on a link itself, as opposed to the parcels that pass over it.
 #[derive(Serialize, Deserialize)]

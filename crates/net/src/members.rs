@@ -10,7 +10,7 @@ use amp_mesh_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::parcel;
+use crate::sealing::sealing_key;
 
 /// More than any host has interfaces worth trying.
 pub(crate) const ADDRESSES: usize = 12;
@@ -83,7 +83,7 @@ impl Members {
             mesh: mesh.unwrap_or(id),
             id,
             keyring: Keyring::default(),
-            sealing_key: parcel::sealing_key(key),
+            sealing_key: sealing_key(key),
             serial: 0,
             name: name.clone(),
             addresses: Vec::new(),
@@ -167,7 +167,7 @@ impl Members {
     }
 
     /// Changes our record. Its serial starts from the time, to get past a backup's.
-    pub fn amend(&mut self, now: Timestamp, change: impl FnOnce(&mut HostRecord)) {
+    pub(crate) fn amend(&mut self, now: Timestamp, change: impl FnOnce(&mut HostRecord)) {
         let mut record = self.own().clone();
         change(&mut record);
         if record != *self.own() {
@@ -177,19 +177,19 @@ impl Members {
         }
     }
 
-    pub fn rename(&mut self, name: Name, now: Timestamp) -> Result<()> {
+    pub(crate) fn rename(&mut self, name: Name, now: Timestamp) -> Result<()> {
         self.require_free(&name, self.own().id)?;
         self.amend(now, |record| record.name = name);
         Ok(())
     }
 
     /// The old key is believed `until` then.
-    pub fn rotate(&mut self, new: &SecretKey, now: Timestamp, until: Timestamp) {
+    pub(crate) fn rotate(&mut self, new: &SecretKey, now: Timestamp, until: Timestamp) {
         let old = self.key();
         self.seeds.push(Seed(new.seed()));
         self.amend(now, |record| {
             record.keyring.rotate(record.id, &old, new.public(), until);
-            (record.sealing_key, record.serial) = (parcel::sealing_key(new), 0);
+            (record.sealing_key, record.serial) = (sealing_key(new), 0);
         });
     }
 

@@ -1,4 +1,4 @@
-//! What one broker says to another, signed by it and sealed to the other with HPKE. So it makes no
+//! What one broker says to another, signed by it and sealed to the other. So it makes no
 //! difference which hosts and servers it passes.
 
 use std::collections::HashSet;
@@ -6,19 +6,13 @@ use std::collections::HashSet;
 use amp_mesh_link::Frame;
 use amp_mesh_protocol::frame::{FrameKind, decode, encode};
 use amp_mesh_protocol::{
-    Error, ErrorCode, HostId, HostRecord, MessageId, PublicKey, Result, SealingKey, SecretKey,
-    Signable, Signed, Timestamp,
+    Error, ErrorCode, HostId, HostRecord, MessageId, PublicKey, Result, SecretKey, Signable,
+    Signed, Timestamp,
 };
-use hpke::aead::ChaCha20Poly1305;
-use hpke::kdf::HkdfSha256;
-use hpke::kem::X25519HkdfSha256 as X25519;
-use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use serde::{Deserialize, Serialize};
 
-use crate::Members;
 use crate::routes::HOPS;
-
-const INFO: &[u8] = b"amp-mesh/1/parcel";
+use crate::{Members, sealing};
 
 /// The requests that one epoch remembers.
 const REMEMBERED: usize = 4096;
@@ -58,14 +52,6 @@ impl Signable for Note {
     }
 }
 
-fn sealing_pair(key: &SecretKey) -> (<X25519 as Kem>::PrivateKey, <X25519 as Kem>::PublicKey) {
-    X25519::derive_keypair(&[INFO, &key.seed()].concat())
-}
-
-pub(crate) fn sealing_key(key: &SecretKey) -> SealingKey {
-    SealingKey(sealing_pair(key).1.to_bytes().into())
-}
-
 impl Note {
     pub(crate) fn request(from: HostId, to: HostId, epoch: MessageId, frame: &Frame) -> Self {
         let (call, at) = (MessageId::random(), Timestamp::now());
@@ -83,22 +69,10 @@ impl Note {
 
     pub(crate) fn seal(&self, key: &SecretKey, to: &HostRecord) -> Result<Frame> {
         let signed = encode(&Signed::new(self, key));
-        let sealing = Deserializable::from_bytes(&to.sealing_key.0).and_then(|theirs| {
-            hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, X25519>(
-                &OpModeS::Base,
-                &theirs,
-                INFO,
-                &signed,
-                &to.id.0,
-            )
-        });
-        let (encapsulated, sealed) = sealing.map_err(|_| {
-            Error::new(
-                ErrorCode::BadSignature,
-                format!("\"{}\" has no usable sealing key", to.name),
-            )
+        let (encapsulated, sealed) = sealing::seal(&signed, to).ok_or_else(|| {
+            let message = format!("\"{}\" has no usable sealing key", to.name);
+            Error::new(ErrorCode::BadSignature, message)
         })?;
-        let encapsulated = encapsulated.to_bytes().into();
         Ok(Frame::postcard(
             FrameKind::PARCEL,
             &Parcel { to: to.id, hops_left: HOPS, encapsulated, sealed },
@@ -118,19 +92,7 @@ impl Parcel {
     /// The note, if it is for us and a member has signed it.
     pub(crate) fn open(&self, members: &Members, now: Timestamp) -> Result<Note> {
         let us = members.own().id;
-        let unseal = |key: SecretKey| {
-            let (secret, encapsulated) =
-                (sealing_pair(&key).0, Deserializable::from_bytes(&self.encapsulated).ok()?);
-            hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
-                &OpModeR::Base,
-                &secret,
-                &encapsulated,
-                INFO,
-                &self.sealed,
-                &us.0,
-            )
-            .ok()
-        };
+        let unseal = |key| sealing::unseal(&self.encapsulated, &self.sealed, us, &key);
         let forged =
             || Error::new(ErrorCode::BadSignature, "a parcel is altered, or for another host");
         let signed: Signed<Note> = decode(&members.keys().find_map(unseal).ok_or_else(forged)?)?;

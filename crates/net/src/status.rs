@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use amp_mesh_link::within;
 use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::host::{Directory, Roster};
 use amp_mesh_protocol::{
@@ -13,7 +14,7 @@ use futures_util::future::join_all;
 
 use crate::api::{AgentStatus, Call, HostStatus, Route};
 use crate::node::{Duty, Node};
-use crate::within;
+use crate::unreachable;
 
 /// How long a listing waits for a host before it says that the host does not answer.
 pub(crate) const GLANCE: Duration = Duration::from_millis(2500);
@@ -41,7 +42,7 @@ impl Node {
         } else {
             causes.join("; ")
         };
-        crate::unreachable(format!("{} is unreachable: {cause}", record.name))
+        unreachable(format!("{} is unreachable: {cause}", record.name))
             .hint("mail for it stays queued; `amp mesh ls` shows the routes, and `amp mesh ssh HOST` needs no UDP")
     }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_link::within;
 use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::{IoContext, Result, limits};
 use async_nats::ConnectOptions;
@@ -10,10 +11,10 @@ use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::context::CreateStreamErrorKind;
 use async_nats::jetstream::{self, kv, stream};
 
-use super::{CONNECT_WITHIN, Session, failed};
+use super::CONNECT_WITHIN;
+use super::session::{Session, failed};
 use crate::api::NatsSettings;
 use crate::node::Node;
-use crate::within;
 
 /// A request that reaches a cluster during an election is never answered.
 const REQUEST_WITHIN: Duration = Duration::from_secs(5);

@@ -4,21 +4,22 @@
 mod connect;
 mod directory;
 mod parked;
+mod session;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use amp_mesh_link::Frame;
+use amp_mesh_protocol::Result;
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Error, HostId, Result};
-use async_nats::{Client, Request, jetstream};
 use futures_util::StreamExt;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+pub(crate) use self::session::Session;
+use self::session::failed;
 use crate::api::NatsSettings;
 use crate::node::{Duty, Node};
 use crate::unreachable;
@@ -27,29 +28,6 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(15);
 
 const CALLS: usize = 32;
 const NODES: usize = 16;
-
-#[derive(Clone)]
-pub(crate) struct Session {
-    client: Client,
-    jetstream: jetstream::Context,
-    /// What the subjects of this mesh start with.
-    prefix: String,
-}
-
-fn failed(cause: impl Display) -> Error {
-    unreachable(format!("NATS: {cause}"))
-}
-
-impl Session {
-    /// For a host that is online. The caller bounds the wait.
-    pub(crate) async fn ask(&self, host: HostId, parcel: &Frame) -> Result<Frame> {
-        let request = Request::new().payload(parcel.payload.clone().into()).timeout(None);
-        let answer =
-            self.client.send_request(format!("{}.call.{host}", self.prefix), request).await;
-        let answer = answer.map_err(|_| unreachable("it is not connected to NATS"))?;
-        Ok(Frame { kind: FrameKind::PARCEL, payload: answer.payload.into() })
-    }
-}
 
 /// Keeps the settings only if they work.
 pub(crate) async fn configure(node: &Node, settings: Option<NatsSettings>) -> Result<()> {

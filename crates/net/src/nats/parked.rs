@@ -1,23 +1,19 @@
-//! Leaves parcels in the stream, in pieces, and fetches those for this host.
+//! Fetches the parcels that were left for this host, and puts their pieces together.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use amp_mesh_link::Frame;
-use amp_mesh_protocol::frame::{FrameKind, decode, encode};
-use amp_mesh_protocol::{Error, ErrorCode, HostId, MessageId, Result, limits};
+use amp_mesh_link::{Frame, within};
+use amp_mesh_protocol::frame::{FrameKind, decode};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Result, limits};
 use async_nats::jetstream;
 use async_nats::jetstream::consumer::PullConsumer;
 use futures_util::StreamExt;
-use serde::{Deserialize, Serialize};
 
-use super::{CONNECT_WITHIN, Session, failed};
+use super::CONNECT_WITHIN;
+use super::session::{PIECE_BYTES, Piece, failed};
 use crate::node::Node;
-use crate::within;
-
-/// Well under a server's usual limit of 1 MiB for a message.
-const PIECE_BYTES: usize = 600 << 10;
 
 /// Parcels of which only some pieces have come. Past it, they are left to be delivered again.
 const INCOMPLETE: usize = 16;
@@ -33,30 +29,6 @@ const DELIVERY_PAUSE: Duration = Duration::from_millis(250);
 /// of the doubt is given only once in the second time.
 const DOUBT_FOR: Duration = Duration::from_secs(1);
 const DOUBT_EVERY: Duration = Duration::from_secs(10);
-
-#[derive(Serialize, Deserialize)]
-struct Piece {
-    parcel: MessageId,
-    index: usize,
-    count: usize,
-    #[serde(with = "serde_bytes")]
-    bytes: Vec<u8>,
-}
-
-impl Session {
-    /// Returns once the stream has the parcel.
-    pub(crate) async fn park(&self, host: HostId, parcel: &Frame) -> Result<Frame> {
-        let (id, pieces) = (MessageId::random(), parcel.payload.chunks(PIECE_BYTES));
-        let count = pieces.len();
-        for (index, bytes) in pieces.enumerate() {
-            let piece = encode(&Piece { parcel: id, index, count, bytes: bytes.into() });
-            let publishing =
-                self.jetstream.publish(format!("{}.mail.{host}", self.prefix), piece.into());
-            publishing.await.map_err(failed)?.await.map_err(failed)?;
-        }
-        Ok(Frame { kind: FrameKind::PARKED, payload: Vec::new() })
-    }
-}
 
 pub(super) async fn fetch(node: &Node, consumer: &PullConsumer) -> Result<Infallible> {
     let mut incomplete: HashMap<MessageId, Vec<(Piece, jetstream::Message)>> = HashMap::new();

@@ -1,0 +1,116 @@
+//! The tasks that a node keeps running: each is begun when the membership calls for it, and again
+//! whenever it fails.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::{HostId, Result};
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::api::Call;
+use crate::membership::Membership;
+use crate::node::{Duty, Node, State};
+use crate::{links, nats, ssh};
+
+/// How often the interfaces and the sidecars' ports are looked at.
+const DESCRIBE_EVERY: Duration = Duration::from_secs(3);
+
+/// How often each host's clock is compared with ours.
+const PING_EVERY: Duration = Duration::from_secs(60);
+
+/// The most hosts that one host dials.
+const DIALLED: usize = 32;
+
+impl Node {
+    pub(crate) async fn run(self: Arc<Self>) -> Infallible {
+        let inform = async {
+            loop {
+                if let Err(error) = self.describe() {
+                    tracing::debug!(%error, "cannot bring our record up to date");
+                }
+                if tokio::time::timeout(DESCRIBE_EVERY, self.roster_changed.notified())
+                    .await
+                    .is_ok()
+                {
+                    self.tell_mailboxes().await;
+                }
+            }
+        };
+        tokio::select! {
+            never = inform => never,
+            never = self.clone().assign_duties() => never,
+        }
+    }
+
+    async fn assign_duties(self: Arc<Self>) -> Infallible {
+        let (mut changes, mut tasks) = (self.changes.subscribe(), JoinSet::new());
+        let mut running = BTreeMap::<Duty, AbortHandle>::new();
+        loop {
+            let wanted = duties(&self.membership());
+            for (duty, task) in running.extract_if(.., |duty, _| !wanted.contains(duty)) {
+                task.abort();
+                self.note_attempt(duty, Ok(()));
+            }
+            for duty in wanted {
+                running.entry(duty).or_insert_with(|| tasks.spawn(self.clone().perform(duty)));
+            }
+            tokio::select! {
+                _ = changes.changed() => {}
+                Some(_) = tasks.join_next() => {}
+            }
+        }
+    }
+
+    async fn perform(self: Arc<Self>, duty: Duty) -> Infallible {
+        const FIRST_PAUSE: Duration = Duration::from_millis(100);
+        let longest = Duration::from_secs(if matches!(duty, Duty::Ssh(_)) { 10 } else { 2 });
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let began = Instant::now();
+            let Err(error) = match duty {
+                Duty::Listen => links::listen(&self).await,
+                Duty::Dial(host) => links::dial(&self, host).await,
+                Duty::Ssh(host) => ssh::keep(&self, host).await,
+                Duty::Nats => nats::keep(&self).await,
+                Duty::Clock(host) => self.follow_clock(host).await,
+            };
+            self.note_attempt(duty, Err(error));
+            pause =
+                if began.elapsed() > 10 * longest { FIRST_PAUSE } else { longest.min(2 * pause) };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// Every answer tells us the host's time.
+    async fn follow_clock(&self, host: HostId) -> Result<Infallible> {
+        loop {
+            let by_link = |state: &State| state.table.contains_key(&host);
+            self.until(|state| by_link(state) || state.nats_for(host).is_some()).await;
+            let linked = by_link(&self.state());
+            let answered = self.call::<String>(host, &Call::Ping).await;
+            if linked {
+                answered?;
+            }
+            let _ = tokio::time::timeout(PING_EVERY, self.until(|state| by_link(state) != linked))
+                .await;
+        }
+    }
+}
+
+fn duties(membership: &Membership) -> BTreeSet<Duty> {
+    let Membership { members, sponsor, listen, ssh, nats, .. } = membership;
+    let mut duties = BTreeSet::from_iter(listen.map(|_| Duty::Listen));
+    duties.extend(nats.as_ref().map(|_| Duty::Nats));
+    for host in members.others() {
+        duties.insert(Duty::Clock(host.id));
+        // It could be reached once, which the ones below may never have been.
+        duties.extend((*sponsor == Some(host.id)).then_some(Duty::Dial(host.id)));
+        duties.extend(ssh.contains_key(&host.id).then_some(Duty::Ssh(host.id)));
+    }
+    // Every host picks the same ones, which then relay for the rest.
+    let listening = members.others().filter(|host| !host.addresses.is_empty());
+    duties.extend(listening.take(DIALLED).map(|host| Duty::Dial(host.id)));
+    duties
+}

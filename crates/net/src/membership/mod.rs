@@ -1,0 +1,140 @@
+//! All that a host keeps about its mesh.
+
+mod own_record;
+mod roster;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use amp_mesh_mailbox::host::{Home, Roster, files};
+use amp_mesh_protocol::{
+    Digest, Error, ErrorCode, HostId, HostRecord, Listing, MessageId, Name, Result, SecretKey,
+    Signed, Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Members;
+use crate::api::{NatsSettings, Rights, SshLink};
+use crate::ticket::stub_of;
+
+/// Tickets that are remembered, used or not. Past it, those that expire first are forgotten.
+const TICKETS: usize = 256;
+
+/// How long, and how many of them, removed mailboxes stay known. See `learn_ahead_of_mail`.
+const LAST_WORDS_WITHIN: Duration = Duration::from_secs(30);
+const DEPARTED: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Membership {
+    pub members: Members,
+    /// The host whose ticket we came with.
+    pub sponsor: Option<HostId>,
+    pub listen: Option<SocketAddr>,
+    pub advertise: Vec<String>,
+    pub rights: BTreeMap<HostId, Rights>,
+    /// How far each host's clock is ahead of ours, in milliseconds.
+    pub skews: BTreeMap<HostId, i64>,
+    pub ssh: BTreeMap<HostId, SshLink>,
+    pub nats: Option<NatsSettings>,
+    /// The nodes of its cluster, as the server last gave them.
+    pub nats_nodes: Vec<String>,
+    tickets: BTreeMap<Digest, Issued>,
+    departed: Vec<(Listing, Timestamp)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Issued {
+    expires_at: Timestamp,
+    used_by: Option<HostId>,
+}
+
+impl Membership {
+    /// With a new key. Without a `mesh`, it founds one.
+    pub(crate) fn new(name: Name, mesh: Option<HostId>) -> Self {
+        let (advertise, rights, skews, ssh, nats_nodes, tickets) = Default::default();
+        let members = Members::new(&SecretKey::generate(), name, mesh);
+        Self {
+            members,
+            sponsor: None,
+            listen: None,
+            advertise,
+            rights,
+            skews,
+            ssh,
+            nats: None,
+            nats_nodes,
+            tickets,
+            departed: Vec::new(),
+        }
+    }
+
+    pub(crate) fn load(home: &Home) -> Result<Option<Self>> {
+        let hint = "restore it from a backup, or run `amp mesh leave` and join again";
+        files::read_json(&home.membership()).map_err(|error| error.hint(hint))
+    }
+
+    /// Returns whether the roster has changed.
+    pub(crate) fn save(&self, home: &Home) -> Result<bool> {
+        files::write_json(&home.membership(), self)?;
+        let roster = self.roster();
+        let is_news = Roster::load(home).ok().flatten().is_none_or(|known| *known != roster);
+        is_news.then(|| files::write_json(&home.roster(), &roster)).transpose().map(|_| is_news)
+    }
+
+    /// Whether nothing depends yet on which mesh this is.
+    pub(crate) fn is_undecided(&self) -> bool {
+        self.members.others().next().is_none() && self.tickets.is_empty() && self.nats.is_none()
+    }
+
+    pub(crate) fn move_to(&mut self, mesh: HostId, now: Timestamp) {
+        self.members.amend(now, |record| record.mesh = mesh);
+    }
+
+    pub(crate) fn issue(&mut self, secret: MessageId, expires_at: Timestamp) {
+        let first = self.tickets.iter().min_by_key(|(_, it)| it.expires_at).map(|(stub, _)| *stub);
+        first.filter(|_| self.tickets.len() >= TICKETS).map(|stub| self.tickets.remove(&stub));
+        self.tickets.insert(stub_of(secret), Issued { expires_at, used_by: None });
+    }
+
+    /// Only our own clock counts. A host that is refused for its name can use the ticket again.
+    pub(crate) fn redeem(
+        &mut self,
+        secret: MessageId,
+        record: &Signed<HostRecord>,
+        now: Timestamp,
+    ) -> Result<()> {
+        let (id, stub) = (record.unverified()?.id, stub_of(secret));
+        let cause = match self.tickets.get(&stub) {
+            None => "the ticket is not known to the host that it names",
+            Some(issued) if issued.used_by.is_some_and(|user| user != id) => {
+                "the ticket has already been used"
+            }
+            Some(issued) if issued.expires_at <= now => "the ticket has expired",
+            Some(_) => {
+                self.members.admit(record, now)?;
+                self.tickets.entry(stub).and_modify(|issued| issued.used_by = Some(id));
+                return Ok(());
+            }
+        };
+        Err(Error::new(ErrorCode::NotAllowed, cause).hint("get a new one with `amp mesh invite`"))
+    }
+
+    /// For records that may have overtaken parked mail. A mailbox that they no longer list stays
+    /// known for a while, so that its last receipts and results still count.
+    pub(crate) fn learn_ahead_of_mail(&mut self, records: &[Signed<HostRecord>], now: Timestamp) {
+        let listings = |members: &Members| -> BTreeMap<_, _> {
+            let all = members.others().flat_map(|it| &it.agents).flat_map(Signed::unverified);
+            all.map(|listing| (listing.key, listing)).collect()
+        };
+        let earlier = self.members.clone();
+        self.members.learn(records, now);
+        if self.members != earlier {
+            let still_listed = listings(&self.members);
+            let gone =
+                listings(&earlier).into_values().filter(|it| !still_listed.contains_key(&it.key));
+            self.departed.extend(gone.map(|listing| (listing, now + LAST_WORDS_WITHIN)));
+            self.departed.truncate(DEPARTED);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What this host tells the others of itself.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use amp_mesh_mailbox::host::{Directory, Home, files};
+use amp_mesh_protocol::frame::encode;
+use amp_mesh_protocol::{HostRecord, Listing, Name, Signed, Timestamp, limits, marks};
+
+use super::Membership;
+use crate::members::ADDRESSES;
+
+impl Membership {
+    /// Brings our record up to date with our mailboxes and our network interfaces.
+    pub(crate) fn describe(&mut self, home: &Home, now: Timestamp) {
+        let (addresses, uses_nats) = (self.addresses(), self.nats.is_some());
+        let (directory, own) = (Directory(home), self.members.own());
+        let earlier: BTreeMap<_, _> =
+            own.agents.iter().filter_map(|it| Some((it.unverified().ok()?.name, it))).collect();
+        let list = |name: &Name| {
+            let (card, files) = (directory.card(name).ok()?, home.mailbox(name));
+            let port = files::read_json(&files.port()).ok().flatten();
+            let port = port.filter(|_| files.is_running() && self.listen.is_some());
+            let (key, keyring, depth, name) =
+                (card.key, card.keyring.clone(), card.depth(), name.clone());
+            let listing = Listing { host: own.id, name, key, keyring, raw: card.raw, depth, port };
+            let is_news = earlier
+                .get(&listing.name)
+                .is_none_or(|it| it.unverified().as_ref() != Ok(&listing));
+            is_news.then(|| Some(Signed::new(&listing, &directory.secret_key(&card).ok()?)))?
+        };
+        // A mailbox whose files cannot be read just now must not look removed.
+        let mut names = directory.names();
+        if names.is_empty() {
+            names.extend(earlier.keys().cloned());
+        }
+        // Nor must a new one crowd out another.
+        names.sort_by_key(|name| (name.is_agent(), !earlier.contains_key(name)));
+        let listings = names
+            .iter()
+            .filter_map(|name| list(name).or_else(|| earlier.get(name).copied().cloned()));
+        let mut bytes = 0;
+        let fits = |listing: &Signed<Listing>| {
+            bytes += encode(listing).len();
+            bytes <= limits::LISTINGS_BYTES
+        };
+        let mut agents = Vec::from_iter(listings.take_while(fits));
+        agents.sort_by_cached_key(|it| it.unverified().ok().map(|listing| listing.name));
+        self.departed.retain(|(_, until)| now < *until);
+        let gateways = Some(directory.gateways()).filter(|names| !names.is_empty());
+        self.members.amend(now, |record| {
+            record.extensions.remove(HostRecord::GATEWAYS);
+            record
+                .extensions
+                .extend(gateways.map(|it| (HostRecord::GATEWAYS.into(), marks::encode(&it))));
+            (record.agents, record.addresses, record.uses_nats) = (agents, addresses, uses_nats);
+        });
+    }
+
+    fn addresses(&self) -> Vec<String> {
+        let Some(listen) = self.listen else { return Vec::new() };
+        let mut ours = vec![listen.ip()];
+        if listen.ip().is_unspecified() {
+            ours = if_addrs::get_if_addrs().into_iter().flatten().map(|it| it.ip()).collect();
+            ours.retain(|ip| listen.is_ipv6() || ip.is_ipv4());
+            // Enough for two homes on a machine that is offline.
+            if !ours.iter().all(IpAddr::is_loopback) {
+                ours.retain(|ip| !ip.is_loopback());
+            }
+            ours.sort();
+        }
+        let ours = ours.into_iter().map(|ip| SocketAddr::new(ip, listen.port()).to_string());
+        self.advertise.iter().cloned().chain(ours).take(ADDRESSES).collect()
+    }
+}
