@@ -8,7 +8,7 @@ use amp_mesh_link::within;
 use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::host::{Directory, Roster};
 use amp_mesh_protocol::{
-    Address, AgentState, Error, ErrorCode, HostId, HostRecord, Name, Result, Timestamp,
+    Address, AgentState, Error, ErrorCode, HostId, HostRecord, Name, Result, Signed, Timestamp,
 };
 use futures_util::future::join_all;
 
@@ -173,11 +173,45 @@ fn outline(record: &HostRecord) -> HostStatus {
         version: None,
         skew_ms: 0,
         addresses: record.addresses.clone(),
-        // The person's own mailbox is listed too.
-        agents: record.agents.len().saturating_sub(1),
+        agents: agents_in(record),
         rights: None,
         problem: None,
         dropped: BTreeMap::new(),
         nats: Vec::new(),
+    }
+}
+
+/// The person's mailbox, the team's and the gateways' are listed too.
+fn agents_in(record: &HostRecord) -> usize {
+    let (listings, gateways) =
+        (record.agents.iter().flat_map(Signed::unverified), record.gateways());
+    listings.filter(|it| it.name.is_agent() && !gateways.contains(&it.name)).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use amp_mesh_protocol::{Keyring, Listing, SecretKey, marks};
+
+    use super::*;
+    use crate::Members;
+
+    #[test]
+    fn neither_the_team_nor_a_gateway_counts_among_the_agents_of_a_host() {
+        let key = SecretKey::generate();
+        let mut record = Members::new(&key, "build".parse().unwrap(), None).own().clone();
+        record.extensions.insert(HostRecord::GATEWAYS.into(), marks::encode(&["slack"]));
+        for name in ["me", "amp-team", "slack", "coder"] {
+            let listing = Listing {
+                host: record.id,
+                name: name.parse().unwrap(),
+                key: key.public(),
+                keyring: Keyring::default(),
+                raw: false,
+                depth: 0,
+                port: None,
+            };
+            record.agents.push(Signed::new(&listing, &key));
+        }
+        assert_eq!(outline(&record).agents, 1);
     }
 }
