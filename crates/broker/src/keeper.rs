@@ -3,20 +3,20 @@
 //! of their own for a sidecar.
 
 use std::convert::Infallible;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::daemon::{self, RESTART_PAUSE};
+use amp_mesh_mailbox::host::daemon::RESTART_PAUSE;
 use amp_mesh_mailbox::host::{Directory, Home, Lock, Process};
 use amp_mesh_mailbox::{Client, Mailbox, Presence};
 use amp_mesh_net::Mesh;
-use amp_mesh_protocol::{AgentState, IoContext, Name, Result};
+use amp_mesh_protocol::{AgentState, Name, Result};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{MissedTickBehavior, timeout};
 
 use crate::feed::Feed;
+use crate::supervision::{keep_process, spawn};
 
 /// How often a sidecar is checked for having been suspended. This does not wake it.
 const CHECK_EVERY: Duration = Duration::from_millis(1500);
@@ -51,14 +51,14 @@ impl Keeper {
         let hired = Arc::new(Notify::new());
         let news = hired.clone();
         let task = tokio::spawn(async move {
-            let mut hosted = None;
+            let mut owned = None;
             let duty = async {
                 while is_lent(&home, &name) {
                     tokio::time::sleep(LOAN_CHECK).await;
                 }
                 match owners_job(&home, &name) {
                     Some(job) => keep_sidecar(&home, &name, &job, epoch).await,
-                    None => host(&home, &name, mesh, &mut hosted).await,
+                    None => own(&home, &name, mesh, &mut owned).await,
                 }
             };
             tokio::select! {
@@ -67,7 +67,7 @@ impl Keeper {
                 never = keep_foreman(&home, &name, &news) => match never {},
                 never = feed.track(&name) => match never {},
             }
-            if let Some(mailbox) = hosted {
+            if let Some(mailbox) = owned {
                 mailbox.close().await;
             }
         });
@@ -107,47 +107,26 @@ async fn keep_foreman(home: &Home, name: &Name, hired: &Notify) -> Infallible {
     keep_process(home, &job, &files.foreman_lock(), || files.hire().exists(), hired).await
 }
 
-/// Sees that `job` holds `lock` while it `is_wanted`, which is asked again upon `news`.
-pub(crate) async fn keep_process(
-    home: &Home,
-    job: &[&str],
-    lock: &Path,
-    is_wanted: impl Fn() -> bool,
-    news: &Notify,
-) -> Infallible {
-    loop {
-        while is_wanted() {
-            match Lock::holder(lock) {
-                Some(holder) if holder.is_stopped() => holder.kill(),
-                Some(_) => {}
-                None => drop(spawn(home, job)),
-            }
-            tokio::time::sleep(RESTART_PAUSE).await;
-        }
-        news.notified().await;
-    }
-}
-
-async fn host(
+async fn own(
     home: &Home,
     name: &Name,
     mesh: Arc<Mesh>,
-    hosted: &mut Option<Mailbox>,
+    owned: &mut Option<Mailbox>,
 ) -> Infallible {
     let mut backoff = Backoff::default();
     loop {
         end_sidecars(home, std::slice::from_ref(name)).await;
-        let opened = match hosted.take() {
+        let opened = match owned.take() {
             Some(mailbox) => Ok(Some(mailbox)),
             None => Mailbox::open(home, name, amp_mesh_patterns::ALL),
         };
         let serving = opened.and_then(|mailbox| {
-            *hosted = mailbox;
+            *owned = mailbox;
             let serve = |mailbox: &Mailbox| {
                 mailbox.beacon().show(absence(home, name));
                 mailbox.serve(mailbox.beacon().clone(), mesh.clone())
             };
-            hosted.as_ref().map(serve).transpose()
+            owned.as_ref().map(serve).transpose()
         });
         match serving {
             Ok(Some(serving)) => return serving.await,
@@ -208,15 +187,6 @@ async fn keep_sidecar(home: &Home, name: &Name, job: &[&str], epoch: Instant) ->
         }
         backoff.pause(name, result).await;
     }
-}
-
-fn spawn(home: &Home, job: &[&str]) -> Result<Option<Process>> {
-    let mut command = daemon::command(home, job);
-    let mut child = command.spawn().cannot("run", daemon::executable())?;
-    let process = child.id().and_then(Process::find);
-    tracing::info!(pid = child.id(), "started a {}", job.join(" for "));
-    tokio::spawn(async move { child.wait().await });
-    Ok(process)
 }
 
 /// Returns once `sidecar` has ended, which it is made to do if it freezes.

@@ -3,6 +3,7 @@
 
 mod api;
 mod broker;
+mod changes;
 mod client;
 mod feed;
 mod index;
@@ -10,6 +11,7 @@ mod keeper;
 mod kin;
 mod population;
 pub mod standby;
+mod supervision;
 mod tally;
 mod upgrade;
 mod web;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use amp_mesh_mailbox::host::{Home, Lock, Process};
 use tokio::sync::Notify;
 
-use crate::keeper;
+use crate::supervision::keep_process;
 
 pub(crate) async fn keep(home: &Home, turned_on: &Notify) -> Infallible {
     let is_wanted = || home.web_settings().exists() && !home.down_marker().exists();
-    keeper::keep_process(home, &["server"], &home.web_lock(), is_wanted, turned_on).await
+    keep_process(home, &["server"], &home.web_lock(), is_wanted, turned_on).await
 }
 
 pub(crate) async fn end(home: &Home) {

@@ -100,3 +100,22 @@ impl Default for Limits {
         Self { chain: limits::CHAIN_MESSAGES, rate: off, turns: off }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_allowance_reads_as_people_write_it_and_reads_back() {
+        for (text, normal) in
+            [("30/1m", "30/1m"), (" 30 / Min", "30/1m"), ("2/90", "2/1m 30s"), ("OFF", "off")]
+        {
+            let allowance: Allowance = text.parse().unwrap();
+            assert_eq!(allowance.to_string(), normal);
+            assert_eq!(normal.parse(), Ok(allowance));
+        }
+        for text in ["", "0", "-1/m", "5/0s", "5/", "many"] {
+            assert!(text.parse::<Allowance>().is_err(), "{text}");
+        }
+    }
+}

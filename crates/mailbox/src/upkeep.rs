@@ -22,9 +22,10 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 impl Mailbox {
     /// Greets our correspondents, then expires and prunes mail as time passes, and reports brakes.
     pub(crate) async fn keep_up(&self) -> Infallible {
-        let _ = self.follow_pause().await;
-        let _ = self.follow_roster().await;
         let known = loop {
+            // Again with each try, or a store that fails at first would miss them.
+            let _ = self.follow_pause().await;
+            let _ = self.follow_roster().await;
             match self.transact(|store| store.correspondents()).await {
                 Ok(known) => break known,
                 Err(_) => tokio::time::sleep(RETRY_PAUSE).await,

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub enum Request {
     Init {
         name: Name,
-        door: Door,
+        reach: Reach,
     },
     Invite {
         lasts: Duration,
@@ -25,7 +25,7 @@ pub enum Request {
     Join {
         ticket: String,
         name: Name,
-        door: Door,
+        reach: Reach,
     },
     /// `name` is ours and `remote_name` the other's, for whichever is not in the mesh yet.
     Ssh {
@@ -76,7 +76,7 @@ pub enum Request {
 
 /// How a host can be reached over UDP.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Door {
+pub struct Reach {
     pub listen: Listen,
     /// Addresses that lead here from outside, such as a forwarded port.
     pub advertise: Vec<String>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use amp_mesh_link::{Endpoint, within};
 use amp_mesh_protocol::{Error, ErrorCode, HostId, MessageId, Name, Result, Timestamp};
 
-use crate::api::{Door, HostStatus, Listen};
+use crate::api::{Reach, HostStatus, Listen};
 use crate::links::{self, Greeting};
 use crate::membership::Membership;
 use crate::node::Node;
@@ -19,18 +19,18 @@ const PORT_CHECK: Duration = Duration::from_millis(50);
 const LINKED_WITHIN: Duration = Duration::from_secs(20);
 
 impl Mesh {
-    pub(crate) async fn init(&self, name: Name, door: Door) -> Result<HostStatus> {
+    pub(crate) async fn init(&self, name: Name, reach: Reach) -> Result<HostStatus> {
         let _deciding = self.deciding.lock().await;
-        let (membership, endpoint) = self.prepare(name, None, door).await?;
+        let (membership, endpoint) = self.prepare(name, None, reach).await?;
         let endpoint = membership.listen.map(|_| endpoint);
         let node = self.start(membership, endpoint)?;
         node.open_doors().await?;
         Ok(node.own_status().await)
     }
 
-    pub(crate) async fn join(&self, ticket: Ticket, name: Name, door: Door) -> Result<HostStatus> {
+    pub(crate) async fn join(&self, ticket: Ticket, name: Name, reach: Reach) -> Result<HostStatus> {
         let _deciding = self.deciding.lock().await;
-        let (mut membership, endpoint) = self.prepare(name, Some(ticket.mesh), door).await?;
+        let (mut membership, endpoint) = self.prepare(name, Some(ticket.mesh), reach).await?;
         let knocking = async {
             let addresses = links::look_up(&ticket.addresses).await;
             let (channel, _) = endpoint
@@ -68,7 +68,7 @@ impl Mesh {
         &self,
         name: Name,
         mesh: Option<HostId>,
-        door: Door,
+        reach: Reach,
     ) -> Result<(Membership, Endpoint)> {
         if let Some(node) = self.node_if_any()? {
             let message = format!(
@@ -82,7 +82,7 @@ impl Mesh {
         let (key, anywhere) =
             (membership.members.key(), |port| SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)));
         let bind = |address: SocketAddr| {
-            let endpoint = Endpoint::bind(address, &key, door.listen != Listen::Nowhere)?;
+            let endpoint = Endpoint::bind(address, &key, reach.listen != Listen::Nowhere)?;
             Result::<_>::Ok((SocketAddr::new(address.ip(), endpoint.port()), endpoint))
         };
         let bind_once_free = async |address| loop {
@@ -91,7 +91,7 @@ impl Mesh {
                 bound => return bound,
             }
         };
-        let (address, endpoint) = match door.listen {
+        let (address, endpoint) = match reach.listen {
             Listen::At(address) => bind_once_free(address)
                 .await
                 .map_err(|it| it.hint("give --listen another address"))?,
@@ -100,8 +100,8 @@ impl Mesh {
             }
             Listen::Nowhere => bind(anywhere(0))?,
         };
-        membership.listen = Some(address).filter(|_| door.listen != Listen::Nowhere);
-        membership.advertise = door.advertise;
+        membership.listen = Some(address).filter(|_| reach.listen != Listen::Nowhere);
+        membership.advertise = reach.advertise;
         membership.describe(&self.home, Timestamp::now());
         Ok((membership, endpoint))
     }

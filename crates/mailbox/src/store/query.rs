@@ -2,14 +2,14 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
-use amp_mesh_protocol::{IdPrefix, MessageId, Origin, Status, Timestamp, limits, marks};
+use amp_mesh_protocol::{IdPrefix, MessageId, Origin, Status, Timestamp, limits, marks, Attachment};
 use redb::ReadableTable;
 
+use crate::api::damaged;
+use crate::{Changes, Counts, Goal, InboxCursor, Lane, Message, Page, Passage, Summary};
 use super::record::{CHAINED_SHELF, Direction, LATER_SHELF, Record};
 use super::tables::{Row, rows};
 use super::{Fault, Outcome, Transaction};
-use crate::api::damaged;
-use crate::{Changes, Counts, Goal, InboxCursor, Lane, Message, Page, Passage, Summary};
 
 impl Transaction<'_> {
     pub fn counts(&self) -> Counts {
@@ -139,6 +139,17 @@ impl Transaction<'_> {
             };
             Ok(envelope.content.mentions(text).then_some(envelope.id))
         })
+    }
+
+    /// The files of all messages. This reads the whole store, so it is for one that serves nobody.
+    pub fn attachments(&self) -> Outcome<Vec<Attachment>> {
+        let mut files = Vec::new();
+        for entry in self.records.iter()? {
+            if let Ok(Ok(envelope)) = self.signed(entry?.0.value()).map(|it| it.unverified()) {
+                files.extend(envelope.content.attachments);
+            }
+        }
+        Ok(files)
     }
 
     /// One batch of rows, so that a long listing never holds up new mail.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use amp_mesh_actions::arguments::{duration, parsed};
 use amp_mesh_actions::context::Context;
 use amp_mesh_mailbox::host::{Consent, machine_name};
-use amp_mesh_net::api::{Door, HostStatus, Listen, Request, Rights, RightsChange};
+use amp_mesh_net::api::{Reach, HostStatus, Listen, Request, Rights, RightsChange};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp, limits};
 use clap::builder::BoolishValueParser;
 use serde_json::json;
@@ -127,11 +127,11 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 }
 
 impl Arrival {
-    fn into_parts(self) -> Result<(Name, Door)> {
+    fn into_parts(self) -> Result<(Name, Reach)> {
         let name = self.name.or_else(machine_name).ok_or_else(|| {
             Error::new(ErrorCode::Usage, "this host needs a name").hint("give it one with --name")
         })?;
-        Ok((name, Door { listen: self.listen.unwrap_or_default(), advertise: self.advertise }))
+        Ok((name, Reach { listen: self.listen.unwrap_or_default(), advertise: self.advertise }))
     }
 }
 
@@ -147,8 +147,8 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Rights(args) => return rights(context, args).await,
         Command::Rotate { agent } => return rotate(context, agent).await,
         Command::Init(arrival) => {
-            let (name, door) = arrival.into_parts()?;
-            let us: HostStatus = broker.mesh(Request::Init { name, door }).await?;
+            let (name, reach) = arrival.into_parts()?;
+            let us: HostStatus = broker.mesh(Request::Init { name, reach }).await?;
             let listens = if us.addresses.is_empty() {
                 "nowhere".into()
             } else {
@@ -183,9 +183,9 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
                 Error::new(ErrorCode::InvalidInput, "that is too long to be a ticket")
                     .hint("`amp mesh invite` on a member prints one")
             };
-            let (name, door) = arrival.into_parts()?;
+            let (name, reach) = arrival.into_parts()?;
             let ticket = arguments::text_within(ticket.into(), limits::BODY_BYTES, too_long)?;
-            let sponsor = broker.mesh(Request::Join { ticket, name: name.clone(), door }).await?;
+            let sponsor = broker.mesh(Request::Join { ticket, name: name.clone(), reach }).await?;
             ls::announce(&name, &sponsor);
         }
         Command::Revoke { host } => {
