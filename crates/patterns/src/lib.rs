@@ -7,6 +7,7 @@ pub mod task;
 pub mod team;
 #[cfg(test)]
 mod testing;
+mod text;
 
 use amp_mesh_mailbox::store::Patterns;
 

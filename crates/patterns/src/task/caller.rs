@@ -135,8 +135,8 @@ fn recall(store: &mut Transaction, task: Task, cause: Cause, notify: bool) -> Ou
 /// `None` while the wait should go on.
 ///
 /// A waiting agent is busy, so nothing is typed to it. It therefore yields to any open task that
-/// came after its own, seen or not: the last task of a cycle always does, so no cycle can hang. It also yields to
-/// urgent mail, and to its worker, who may be asking something.
+/// came after its own, seen or not: the last task of a cycle always does, so no cycle can hang. It
+/// also yields to urgent mail, and to its worker, who may be asking something.
 pub(super) fn wait(store: &Transaction, id: MessageId, yields: bool) -> Outcome<Option<Waited>> {
     let task = books::require(store, id)?;
     if task.ending.is_some() {

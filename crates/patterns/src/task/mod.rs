@@ -24,6 +24,7 @@ pub use self::books::Side;
 pub use self::client::Tasks;
 pub use self::mark::{Meaning, meaning, order};
 pub(crate) use self::rules::Rules;
+use crate::text::on_one_line;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
@@ -143,8 +144,7 @@ impl Task {
     const GIST_CHARS: usize = 100;
 
     fn new(order: &Envelope, terms: Terms, now: Timestamp) -> Self {
-        let words = order.content.body.split_whitespace();
-        let text = words.flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+        let text = on_one_line(&order.content.body);
         let warning = if order.origin == Origin::External { "(external) " } else { "" };
         Self {
             id: order.id,
@@ -230,7 +230,7 @@ impl Cause {
         }
     }
 
-    pub fn is_workers_word(self) -> bool {
+    pub(crate) fn is_workers_word(self) -> bool {
         matches!(self, Self::Reported | Self::GaveUp)
     }
 

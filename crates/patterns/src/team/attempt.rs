@@ -6,12 +6,12 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{AgentState, MessageId, Party, Timestamp};
-use serde::{Deserialize, Serialize};
+use amp_mesh_protocol::{AgentState, Timestamp};
 
 use super::breaker::{self, News};
-use super::job::{Engine, Finish, Job, Patron, Target};
-use super::{Agenda, World, queue, spent};
+use super::job::{Attempt, Finish, Job, Patron, Target, queue};
+use super::refusal::isolated;
+use super::{Agenda, World, spent};
 use crate::task::{Cause, State, books};
 
 /// Lets a sidecar report an exit itself, with the worker's last output, and a restart go by.
@@ -19,20 +19,6 @@ const GONE_FOR: Duration = Duration::from_secs(3);
 
 /// The pause after the first failed attempt, which doubles with each further one.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Attempt {
-    /// Of its task.
-    pub id: MessageId,
-    pub circuit: String,
-    /// `None` while it is being hired.
-    pub worker: Option<Party>,
-    pub engine: Engine,
-    /// Its worker asked for it.
-    pub claimed: bool,
-    pub since: Timestamp,
-    pub lapses_at: Option<Timestamp>,
-}
 
 impl Job {
     /// Tries again, or ends the job.
@@ -117,7 +103,7 @@ impl Job {
         world: &World,
         agenda: &mut Agenda,
     ) -> Outcome<()> {
-        let task = self.attempt.as_ref().map(|it| books::find(store, it.id)).transpose()?.flatten();
+        let task = self.attempt_id().map(|id| books::find(store, id)).transpose()?.flatten();
         let begun = task.as_ref().is_some_and(|task| task.begun);
         let finish = task.and_then(|task| Finish::of(store, &task));
         if agenda.is_due(self.deadline, store.now())
@@ -178,7 +164,5 @@ enum Lapse {
 
 /// Acts on what has become of each attempt.
 pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    queue::active(store)?
-        .into_iter()
-        .try_for_each(|job| super::isolated(job.review(store, world, agenda)))
+    queue::active(store)?.into_iter().try_for_each(|job| isolated(job.review(store, world, agenda)))
 }

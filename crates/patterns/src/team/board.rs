@@ -7,10 +7,9 @@ use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Address, Error, ErrorCode, IdPrefix, MessageId, Name, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::attempt::Attempt;
-use super::dispatch::circuit_of;
-use super::job::{self, Engine, JOBS, Job, Patron, Target};
-use super::{World, queue, role};
+use super::breaker::circuit_of;
+use super::job::{self, Attempt, JOBS, Job, Patron, Target, queue};
+use super::{World, role};
 use crate::task::{Side, State, Whereabouts, books};
 
 /// A claimer reads its order at once. If it has died since it asked, the order is typed after all.
@@ -179,12 +178,11 @@ pub(super) fn claim(
             .hint("`amp task board` shows the board")
             .into());
     };
-    let (id, circuit, engine) = (MessageId::random(), circuit_of(asker), Engine::default());
-    let lapses_at = claim.lease.or(job.lease).map(|lease| now + lease);
-    job.attempt =
-        Some(Attempt { id, circuit, worker: None, engine, claimed: true, since: now, lapses_at });
+    let attempt = Attempt::new(circuit_of(asker), claim.lease.or(job.lease), now);
+    let claimed = Claimed { task: job.id, lease: attempt.id, lapses_at: attempt.lapses_at };
+    job.attempt = Some(Attempt { claimed: true, ..attempt });
     job.send_order(store, asker.clone(), Whereabouts::default(), Some(CLAIMERS_HEAD_START))?;
-    Ok(Claimed { task: job.id, lease: id, lapses_at })
+    Ok(claimed)
 }
 
 pub(super) fn list(store: &Transaction) -> Outcome<Vec<Row>> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::host;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Timestamp};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::World;
@@ -17,7 +17,7 @@ const LONGEST_COOL_OFF: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Breaker {
-    /// Such as `agent:coder` or `provider:claude`.
+    /// Such as `agent:coder` or `provider:NAME/MODEL`.
     pub circuit: String,
     /// In a row.
     pub failures: u32,
@@ -76,6 +76,10 @@ impl Breaker {
             }
         }
     }
+}
+
+pub(super) fn circuit_of(agent: &Party) -> String {
+    format!("agent:{}", agent.address)
 }
 
 fn id(circuit: &str) -> MessageId {

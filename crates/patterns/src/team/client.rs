@@ -7,8 +7,9 @@ use amp_mesh_mailbox::{Client, Draft};
 use amp_mesh_protocol::{Address, Content, Kind, MessageId, Name, Party, Result};
 use serde::de::DeserializeOwned;
 
-use super::mark::{Call, Mark, NAME};
-use super::{Query, Request};
+use super::answer;
+use super::mark::{Mark, NAME, Query, Request};
+use super::rules::Call;
 
 pub struct Team {
     pub home: Home,
@@ -19,7 +20,7 @@ pub struct Team {
 
 impl Team {
     /// A request that nobody waits for any more must not be carried out.
-    pub const ANSWERS_WITHIN: Duration = Duration::from_secs(30);
+    pub const ANSWERS_WITHIN: Duration = answer::DUE_WITHIN;
 
     pub fn address(&self) -> Address {
         Address { name: Name::team(), host: self.host.clone() }

@@ -1,17 +1,15 @@
 //! Decides who may ask what, and hands each message to the module that it concerns.
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Fault, Outcome, Transaction};
-use amp_mesh_protocol::{
-    Content, Envelope, Error, ErrorCode, Kind, MessageId, Party, Status, limits,
-};
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Envelope, Error, ErrorCode, MessageId, Party, Status};
 use serde_json::{Value, json};
 
 use super::job::{self, Job, Target};
-use super::mark::{Mark, NAME, answer_to};
+use super::mark::{Commission, Declaration, Mark, NAME, Query, Request};
+use super::refusal::caught;
 use super::{
-    Agenda, Commission, Declaration, Query, Request, Team, World, board, breaker, holdup, notes,
-    pipeline, relay, reservation, role, schedule, topic, watch,
+    Agenda, World, answer, board, breaker, holdup, notes, pipeline, relay, reservation, role,
+    schedule, topic, watch,
 };
 use crate::task::{Cause, Meaning, Side, Task, books, meaning, worker};
 
@@ -43,28 +41,19 @@ pub(super) fn take(
             (Some(_), _) => store.fetched(message.id).map(drop),
             (None, _) => relay::mail(store, world, message),
         };
-        if let Err(error) = attempt(taken)? {
+        if let Err(error) = caught(taken)? {
             tracing::warn!(id = %message.id, code = ?error.code, "the team cannot take a message");
-            attempt(store.refuse(message.id))?.ok();
+            caught(store.refuse(message.id))?.ok();
         }
     }
     Ok(())
-}
-
-/// A refusal is an answer, and only a failure of the store ends the step.
-pub(super) fn attempt<T>(outcome: Outcome<T>) -> Outcome<Result<T, Error>> {
-    match outcome {
-        Ok(value) => Ok(Ok(value)),
-        Err(Fault::Refused(error)) => Ok(Err(error)),
-        Err(storage) => Err(storage),
-    }
 }
 
 fn take_order(store: &mut Transaction, world: &World, order: &Envelope) -> Outcome<()> {
     // It is fetched when a worker has it, which tells the caller that the task is running.
     store.set_quiet(order.id, true)?;
     let Some(task) = Side::Worker.open(store, order.id)? else { return Ok(()) };
-    match attempt(commission(store, world, order, &task))? {
+    match caught(commission(store, world, order, &task))? {
         Ok(()) => Ok(()),
         Err(error) => worker::conclude(store, task.id, Cause::Refused, error.with_hint()),
     }
@@ -104,34 +93,10 @@ fn take_request(
         return Ok(());
     }
     let result = match message.mark(NAME) {
-        Some(Mark::Request(request)) => attempt(serve(store, world, (message, request), agenda))?,
+        Some(Mark::Request(request)) => caught(serve(store, world, (message, request), agenda))?,
         _ => Err(unknown()),
     };
-    result.transpose().map_or(Ok(()), |result| answer(store, message, &result))
-}
-
-pub(super) fn answer(
-    store: &mut Transaction,
-    message: &Envelope,
-    result: &Result<Value, Error>,
-) -> Outcome<()> {
-    let mut body = json!(result).to_string();
-    if body.len() > limits::BODY_BYTES {
-        let error = Error::new(ErrorCode::TooLarge, "the answer is too long for a message");
-        body = json!(Err::<(), _>(error.hint("ask on the team's own host"))).to_string();
-    }
-    let content = Content { kind: Kind::housekeeping(), ..Content::text(body) };
-    let answer = Draft {
-        id: answer_to(message.id),
-        priority: message.priority,
-        ttl: Some(2 * Team::ANSWERS_WITHIN),
-        reply_to: Some(message.id),
-        thread: Some(message.thread),
-        quiet: true,
-        from_amp: true,
-        ..Draft::new(message.from.address.clone(), content)
-    };
-    store.post(Mark::Answer.put_on(answer), &message.from)
+    result.transpose().map_or(Ok(()), |result| answer::send(store, message, &result))
 }
 
 /// `None` if it is answered later.

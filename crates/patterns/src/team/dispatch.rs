@@ -1,37 +1,16 @@
 //! Chooses a worker for each job that is ready for one.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::host::Card;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, MessageId, Name, Party};
-use serde::{Deserialize, Serialize};
+use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Party};
 
-use super::attempt::Attempt;
-use super::breaker::{self, News, Position};
-use super::job::{Engine, Finish, JOBS, Job, Patron, Recipe, TEXTS, Target};
+use super::breaker::{self, News, Position, circuit_of};
+use super::job::{Attempt, Engine, Finish, Job, Target, queue};
+use super::refusal::{caught, isolated};
 use super::role::{self, Member};
-use super::{Agenda, World, queue, spent};
-use crate::task::{self, Cause, Side, Terms, Whereabouts};
-
-const HIRE_AGAIN_AFTER: Duration = Duration::from_secs(2);
-
-/// A fresh worker that is wanted.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Hiring {
-    pub job: MessageId,
-    /// The order that it will get.
-    pub task: MessageId,
-    pub recipe: Recipe,
-    pub engine: Engine,
-}
-
-pub struct Recruit {
-    pub party: Party,
-    pub whereabouts: Whereabouts,
-}
+use super::{Agenda, Hiring, World, spent};
+use crate::task::{Cause, Side, Whereabouts};
 
 enum Choice {
     Member(usize),
@@ -48,10 +27,6 @@ struct Dispatcher<'a, 't> {
     under_way: HashMap<String, u64>,
 }
 
-pub(super) fn circuit_of(agent: &Party) -> String {
-    format!("agent:{}", agent.address)
-}
-
 pub(super) fn all(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
     let (mut jobs, mut under_way) = (queue::active(store)?, HashMap::new());
     for attempt in jobs.iter().flat_map(|job| &job.attempt) {
@@ -62,7 +37,7 @@ pub(super) fn all(store: &mut Transaction, world: &World, agenda: &mut Agenda) -
     jobs.sort_by_key(|job| job.place);
     let members = if jobs.is_empty() { Vec::new() } else { role::members(store)? };
     let mut dispatcher = Dispatcher { store, world, agenda, members, under_way };
-    jobs.into_iter().try_for_each(|job| super::isolated(dispatcher.place(job)))
+    jobs.into_iter().try_for_each(|job| isolated(dispatcher.place(job)))
 }
 
 impl Dispatcher<'_, '_> {
@@ -73,7 +48,7 @@ impl Dispatcher<'_, '_> {
             return Ok(());
         }
         if job.attempt.is_none() || self.is_stuck(&job)? {
-            match super::desk::attempt(self.choose(&job))? {
+            match caught(self.choose(&job))? {
                 Ok(Some(choice)) => {
                     job.take_back(self.store, Cause::Lapsed)?;
                     self.give(&mut job, choice)?;
@@ -202,90 +177,10 @@ impl Dispatcher<'_, '_> {
             }
         };
         *self.under_way.entry(circuit.clone()).or_default() += 1;
-        let (id, lapses_at) = (MessageId::random(), job.lease.map(|lease| now + lease));
-        job.attempt = Some(Attempt {
-            id,
-            circuit,
-            worker: None,
-            engine,
-            claimed: false,
-            since: now,
-            lapses_at,
-        });
+        job.attempt = Some(Attempt { engine, ..Attempt::new(circuit, job.lease, now) });
         match worker {
             Some(worker) => job.send_order(self.store, worker, Whereabouts::default(), None),
             None => job.save(self.store),
-        }
-    }
-}
-
-impl Job {
-    /// A raw agent executes what it is sent, and takes nothing from another host.
-    pub(super) fn suits(&self, worker: &Card) -> bool {
-        !worker.raw || (self.words.runnable && worker.host.is_none())
-    }
-
-    /// Makes its attempt a task of `worker`.
-    pub(super) fn send_order(
-        &mut self,
-        store: &mut Transaction,
-        worker: Party,
-        Whereabouts { branch, checkout }: Whereabouts,
-        delay: Option<Duration>,
-    ) -> Outcome<()> {
-        let Some(attempt) = &mut self.attempt else { return Ok(()) };
-        let stands_for = (self.patron == Patron::Caller).then_some(self.id);
-        let terms = Terms { branch, checkout, stands_for, ..Terms::default() };
-        let text = TEXTS.get(store, self.id)?.unwrap_or_default();
-        let mut order =
-            task::order(worker.address.clone(), text, terms, self.deadline.since(store.now()));
-        order.content.subject =
-            self.was_begun.then(|| "an earlier worker may have done part of this".into());
-        let relayed = Some(self.words.relayed.clone());
-        store.post(
-            Draft { id: attempt.id, priority: self.place.0, delay, relayed, ..order },
-            &worker,
-        )?;
-        (attempt.worker, self.obstacle) = (Some(worker), None);
-        stands_for.map(|id| store.take_as_read(id)).transpose()?;
-        self.save(store)
-    }
-}
-
-/// The steward has hired a worker, or could not. Returns whether it is still wanted.
-pub fn hired(
-    store: &mut Transaction,
-    world: &World,
-    hiring: &Hiring,
-    recruit: Result<Recruit, Error>,
-) -> Outcome<bool> {
-    let is_ours = |job: &Job| job.attempt.as_ref().is_some_and(|it| it.id == hiring.task);
-    let Some(mut job) = JOBS.get(store, hiring.job)?.filter(is_ours) else { return Ok(false) };
-    let recruit = recruit.and_then(|recruit| match world.cards.get(&recruit.party.key) {
-        Some(card) if !job.suits(card) => Err(Error::new(
-            ErrorCode::NotAllowed,
-            "its worker would execute text that is not a command",
-        )),
-        _ => Ok(recruit),
-    });
-    match recruit {
-        Ok(Recruit { party, whereabouts }) => {
-            job.send_order(store, party, whereabouts, None).map(|()| true)
-        }
-        // The limit on agents is reached, or the worker's host is away.
-        Err(error) if matches!(error.code, ErrorCode::Busy | ErrorCode::HostAbsent) => {
-            (job.attempt, job.obstacle) = (None, Some(error.message));
-            job.not_before = store.now() + HIRE_AGAIN_AFTER;
-            job.save(store).map(|()| false)
-        }
-        Err(error) => {
-            let cause = if error.code == ErrorCode::NotAllowed {
-                Cause::Denied
-            } else {
-                Cause::LaunchFailed
-            };
-            job.after_attempt(store, world, (Finish::ours(cause, error.with_hint()), false))
-                .map(|()| false)
         }
     }
 }

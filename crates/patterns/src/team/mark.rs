@@ -1,15 +1,11 @@
-//! The signed extension that makes a message a matter for a team, and what every mailbox does about it.
+//! The signed extension that makes a message a matter for a team.
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
-use amp_mesh_protocol::{
-    Error, ErrorCode, IdPrefix, MessageId, Name, Party, PublicKey, Status, marks,
-};
+use amp_mesh_protocol::{IdPrefix, MessageId, Name, PublicKey, marks};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::job::Recipe;
-use super::{board, desk, notes, pipeline, reservation, role, schedule, topic, watch};
+use super::{board, notes, pipeline, reservation, role, schedule, topic, watch};
 
 pub(super) const NAME: &str = "team";
 
@@ -95,67 +91,5 @@ impl Mark {
     pub(super) fn put_on(&self, mut draft: Draft) -> Draft {
         draft.extensions.insert(NAME.into(), marks::encode(self));
         draft
-    }
-}
-
-/// So that the asker needs no entry to find it by.
-pub(super) fn answer_to(request: MessageId) -> MessageId {
-    MessageId::derived(&("answer", request))
-}
-
-/// From a process to a mailbox of its host.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Call {
-    /// Waits for the answer to a request that this mailbox has sent.
-    Answer(MessageId),
-    Query(Party, Query),
-}
-
-pub(crate) struct Rules;
-
-impl Pattern for Rules {
-    fn name(&self) -> &'static str {
-        NAME
-    }
-
-    fn on_event(&self, store: &mut Transaction, event: &Event) -> Outcome<()> {
-        match event {
-            Event::Received(mail, _) if matches!(mail.mark(NAME), Some(Mark::Answer)) => {
-                store.fetched(mail.id).map(drop)
-            }
-            &Event::Prune(before) => pipeline::prune(store, before),
-            _ => Ok(()),
-        }
-    }
-
-    fn answer(&self, store: &mut Transaction, call: &Value) -> Outcome<Option<Value>> {
-        let call = Call::deserialize(call).map_err(|cause| {
-            Error::new(ErrorCode::Unsupported, format!("not a request about a team: {cause}"))
-        })?;
-        match call {
-            Call::Query(asker, query) => desk::look_up(store, &asker, query).map(Some),
-            Call::Answer(id) => await_answer(store, id),
-        }
-    }
-}
-
-fn await_answer(store: &Transaction, id: MessageId) -> Outcome<Option<Value>> {
-    let request = store.summary(id)?;
-    if let Ok(answer) = store.envelope(answer_to(id))
-        && answer.from.key == request.to.key
-    {
-        let result: Result<Value, Error> = serde_json::from_str(&answer.content.body)
-            .map_err(|_| Error::new(ErrorCode::Malformed, "the team's answer makes no sense"))?;
-        return Ok(Some(json!(result?)));
-    }
-    match request.status {
-        Status::Queued | Status::Stored | Status::Delivered(_) => Ok(None),
-        end => {
-            let message = format!("the request to {} is {end}", request.to.address);
-            Err(Error::new(ErrorCode::HostAbsent, message)
-                .hint("`amp doctor` looks for the cause")
-                .into())
-        }
     }
 }

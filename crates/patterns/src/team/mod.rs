@@ -6,24 +6,28 @@
 //! Whatever must get done becomes a [`job`], which is given to one worker at a time as an ordinary
 //! task. The board, pipelines and schedules differ in when they make jobs, and in who hears of them.
 
+mod agenda;
+mod answer;
 mod attempt;
 pub mod board;
 pub mod breaker;
 mod client;
 mod desk;
 mod dispatch;
+mod ending;
+mod hiring;
 pub mod holdup;
 pub mod job;
 mod mark;
 pub mod notes;
 pub mod pipeline;
 mod project;
-mod queue;
+mod refusal;
 mod relay;
 pub mod reservation;
 pub mod role;
+mod rules;
 pub mod schedule;
-mod search;
 mod spent;
 #[cfg(test)]
 mod tests;
@@ -31,15 +35,16 @@ pub mod topic;
 pub mod watch;
 mod world;
 
-use amp_mesh_mailbox::store::{Fault, Outcome, Transaction};
+use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::Envelope;
 
+pub use self::agenda::{Agenda, Hiring};
 pub use self::client::Team;
-pub use self::dispatch::{Hiring, Recruit, hired};
-pub(crate) use self::mark::Rules;
+pub use self::hiring::{Recruit, hired};
 pub use self::mark::{Commission, Declaration, Query, Request};
 pub use self::project::Project;
-pub use self::world::{Agenda, Sight, World};
+pub(crate) use self::rules::Rules;
+pub use self::world::{Sight, World};
 
 /// The mail that is next for [`step`].
 pub fn mail(store: &mut Transaction) -> Outcome<Vec<Envelope>> {
@@ -53,22 +58,11 @@ pub fn step(store: &mut Transaction, world: &World, mail: &[Envelope]) -> Outcom
     let mut agenda = Agenda::default();
     // First, so that a claim finds what the result before it has freed.
     attempt::review(store, world, &mut agenda)?;
-    queue::follow_endings(store)?;
+    ending::follow_all(store)?;
     desk::take(store, world, mail, &mut agenda)?;
     pipeline::advance(store, &mut agenda)?;
     schedule::advance(store, world, &mut agenda)?;
     dispatch::all(store, world, &mut agenda)?;
     watch::review(store, world, &mut agenda)?;
     Ok(agenda)
-}
-
-/// One job that cannot go on must not stop the rest. Its deadline ends it.
-fn isolated(outcome: Outcome<()>) -> Outcome<()> {
-    match outcome {
-        Err(Fault::Refused(error)) => {
-            tracing::warn!(code = ?error.code, "a job cannot go on");
-            Ok(())
-        }
-        other => other,
-    }
 }

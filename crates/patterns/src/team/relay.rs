@@ -5,8 +5,8 @@ use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{Envelope, MessageId};
 
-use super::job::{Job, Target};
-use super::{World, queue};
+use super::World;
+use super::job::{Job, Target, queue};
 use crate::task::Side;
 
 /// An answer to what we passed on goes to its author, as does a worker's word to whoever gave it
@@ -27,8 +27,7 @@ pub(super) fn mail(store: &mut Transaction, world: &World, message: &Envelope) -
 
 /// That a task is held up is news only if no other worker can take it.
 pub(super) fn remark(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
-    let is_about =
-        |job: &Job| job.attempt.as_ref().is_some_and(|it| Some(it.id) == message.reply_to);
+    let is_about = |job: &Job| message.reply_to.is_some() && job.attempt_id() == message.reply_to;
     if queue::active(store)?
         .iter()
         .any(|job| is_about(job) && matches!(job.target, Target::Agent(_)))

@@ -1,19 +1,14 @@
-//! What the steward tells the rules, and what they ask of it.
+//! What the steward tells the rules.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::host::{self, Card};
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{
-    Address, AgentState, Content, Error, ErrorCode, Kind, MessageId, Name, Party, Priority,
-    PublicKey, Timestamp,
+    Address, AgentState, Content, Error, ErrorCode, Kind, Name, Party, Priority, PublicKey,
+    Timestamp,
 };
-
-use super::Hiring;
-use super::notes::Inquiry;
-use super::schedule::Check;
 
 pub struct World {
     /// Every mailbox of the mesh, by its key.
@@ -35,40 +30,6 @@ pub struct Sight {
     pub held: bool,
     /// It is known to have been stopped on purpose.
     pub was_stopped: bool,
-}
-
-/// All that is wanted now. The next step names again whatever is still wanted then.
-#[derive(Debug, Default)]
-pub struct Agenda {
-    pub watch: BTreeSet<PublicKey>,
-    pub hire: Vec<Hiring>,
-    pub check: Vec<Check>,
-    pub dismiss: Vec<Party>,
-    /// These alone are named once. If the steward dies, their askers ask again.
-    pub search: Vec<Inquiry>,
-    /// The surroundings that a worker or a script may still need.
-    pub keep: BTreeSet<MessageId>,
-    pub wake_at: Option<Timestamp>,
-}
-
-impl Agenda {
-    /// Whether `time` has come. If not, there is a step when it does.
-    pub(super) fn is_due(&mut self, time: Timestamp, now: Timestamp) -> bool {
-        if now < time {
-            self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
-        }
-        time <= now
-    }
-
-    /// Whether what `sight` shows has lasted for `time`, none of it before `start`.
-    pub(super) fn has_lasted(
-        &mut self,
-        (sight, start): (&Sight, Timestamp),
-        time: Duration,
-        now: Timestamp,
-    ) -> bool {
-        self.is_due(sight.since.max(start) + time, now)
-    }
 }
 
 impl World {

@@ -4,7 +4,6 @@
 //! the checkpoint: a step that has one is not started, after a crash or in a run that continues it.
 
 mod plan;
-mod seat;
 mod stage;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
@@ -13,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::plan::{Stage, Word, parse};
-pub(super) use self::seat::Seat;
 use self::stage::{Brief, Ended, Parts, Verdict};
 use super::Agenda;
-use super::job::{Finish, JOBS, Job, Patron, Target, Words};
+use super::job::{Finish, JOBS, Job, Patron, Target, Words, seat};
+use super::refusal::isolated;
 use crate::book::Book;
 use crate::task::{Cause, Side, Task, Whereabouts, worker};
 
@@ -135,7 +134,7 @@ pub(super) fn advance(store: &mut Transaction, agenda: &mut Agenda) -> Outcome<(
         }
         if run.started == 0 || under_way != run.under_way {
             run.under_way = under_way;
-            super::isolated(run.go_on(store, &task))?;
+            isolated(run.go_on(store, &task))?;
         }
     }
     Ok(())
@@ -234,7 +233,7 @@ impl Run {
                 place,
                 deadline,
             );
-            Job { seat: Seat::of(stage, self.panel(), number), ..job }.open(store, &text)?;
+            Job { seat: stage.seat(self.panel(), number), ..job }.open(store, &text)?;
             self.under_way.push(number);
         }
     }

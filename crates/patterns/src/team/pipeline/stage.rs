@@ -4,9 +4,11 @@
 
 use std::collections::BTreeMap;
 
-use amp_mesh_protocol::limits;
+use amp_mesh_protocol::{MessageId, limits};
 
 use super::{Stage, Step};
+use crate::team::job::Target;
+use crate::team::job::seat::Seat;
 
 /// What a map's request may hold in place of the line.
 const LINE: &str = "[[line]]";
@@ -56,6 +58,16 @@ impl Stage<Step> {
     pub(super) fn step(&self, number: usize) -> &Step {
         let workers = self.workers();
         workers[number % workers.len()]
+    }
+
+    /// `None` if one agent may do several of its steps.
+    pub(super) fn seat(&self, panel: MessageId, step: usize) -> Option<Seat> {
+        let workers = Some(self.workers()).filter(|_| self.needs_several())?;
+        let named = workers.iter().filter_map(|step| match &step.target {
+            Target::Agent(agent) => Some(agent.clone()),
+            _ => None,
+        });
+        Some(Seat { panel, number: step % workers.len(), named: named.collect() })
     }
 
     /// The text for a step. `earlier` gives the result of another.

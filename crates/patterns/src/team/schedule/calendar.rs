@@ -51,7 +51,7 @@ impl Calendar {
         .hint("give minute, hour, day, month and weekday, like \"30 2 * * mon-fri\"")
     }
 
-    pub fn local(&self, time: Timestamp) -> ZonedDateTime {
+    pub(super) fn local(&self, time: Timestamp) -> ZonedDateTime {
         let zone = self.zone.as_ref().and_then(|name| TimeZone::get(name).ok());
         let time =
             jiff::Timestamp::try_from(SystemTime::from(time)).unwrap_or(jiff::Timestamp::MAX);

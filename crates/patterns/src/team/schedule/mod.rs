@@ -2,57 +2,30 @@
 
 mod calendar;
 pub mod cao;
+mod flow;
 mod template;
 mod timer;
-
-use std::path::PathBuf;
-use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
-    Content, Digest, Envelope, Error, ErrorCode, Kind, MessageId, Name, Origin, Party, Priority,
-    Result, Timestamp, limits,
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Name, Origin, Party, Priority, Result,
+    Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
 pub use self::calendar::Calendar;
+pub use self::flow::{Check, Flow, Script};
 pub use self::template::Variables;
 use self::timer::Tick;
 pub use self::timer::{Missed, Overlap, Timer};
-use super::job::{Finish, Job, Patron, Target, Words};
+use super::job::{Finish, Job, Patron, Words};
 use super::{Agenda, World};
 use crate::book::Book;
 use crate::task::Cause;
 
 const SCHEDULES: Book<Schedule> = Book::named("team/schedule");
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Flow {
-    pub name: Name,
-    pub calendar: Calendar,
-    /// The target, as it was written.
-    pub to: String,
-    pub target: Target,
-    pub text: String,
-    /// The person has seen the text, or its owner wrote it, so a raw agent may execute it.
-    pub runnable: bool,
-    pub variables: Variables,
-    pub script: Option<Script>,
-    pub missed: Missed,
-    pub overlap: Overlap,
-    /// For each run.
-    pub deadline: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Script {
-    pub path: PathBuf,
-    /// It runs only with this content, which the person has trusted.
-    pub digest: Option<Digest>,
-    pub surroundings: MessageId,
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -81,54 +54,8 @@ pub struct Schedule {
     complained: bool,
 }
 
-/// A script that is to be run.
-#[derive(Clone, Debug)]
-pub struct Check {
-    pub flow: Name,
-    pub run: MessageId,
-    pub script: Script,
-}
-
 fn id(name: &Name) -> MessageId {
     MessageId::derived(name)
-}
-
-impl Flow {
-    /// With the usual rules, no variables and no script.
-    pub fn new(
-        name: Name,
-        calendar: Calendar,
-        (to, target): (String, Target),
-        text: String,
-        deadline: Duration,
-    ) -> Self {
-        let (runnable, variables, script, missed, overlap) = Default::default();
-        Self {
-            name,
-            calendar,
-            to,
-            target,
-            text,
-            runnable,
-            variables,
-            script,
-            missed,
-            overlap,
-            deadline,
-        }
-    }
-
-    /// Its text at `now`. What a script gives wins over the flow's own variables.
-    pub fn text_at(&self, now: Timestamp, output: Variables) -> Result<String> {
-        let local = self.calendar.local(now);
-        let built_in = [("date", "%Y-%m-%d"), ("time", "%H:%M"), ("weekday", "%A")];
-        let mut all = Variables::from(
-            built_in.map(|(name, format)| (name.into(), local.strftime(format).to_string())),
-        );
-        all.extend(self.variables.clone().into_iter().chain(output));
-        let text = template::fill(&self.text, &all)?;
-        Content::text(text.as_str()).validate().map(|()| text)
-    }
 }
 
 pub(super) fn list(store: &Transaction) -> Outcome<Vec<Schedule>> {

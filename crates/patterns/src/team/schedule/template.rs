@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -10,14 +12,10 @@ pub(super) fn fill(template: &str, variables: &Variables) -> Result<String> {
     let (mut filled, mut rest) = (String::new(), template);
     while let Some(start) = rest.find("[[") {
         let inside = &rest[start + 2..];
-        let end =
-            inside.find(|ch: char| !ch.is_alphanumeric() && ch != '_').unwrap_or(inside.len());
+        let end = inside.find(|ch| !is_in_a_name(ch)).unwrap_or(inside.len());
         match (&inside[..end], inside[end..].strip_prefix("]]")) {
             (name, Some(after)) if end > 0 => {
-                filled.extend([
-                    &rest[..start],
-                    variables.get(name).ok_or_else(|| unknown(name, variables))?,
-                ]);
+                filled.extend([&rest[..start], value_of(name, variables)?]);
                 rest = after;
             }
             _ => {
@@ -27,6 +25,16 @@ pub(super) fn fill(template: &str, variables: &Variables) -> Result<String> {
         }
     }
     Ok(filled + rest)
+}
+
+fn is_in_a_name(ch: char) -> bool {
+    ch.is_alphanumeric() || ch == '_' || is_combining_mark(ch)
+}
+
+/// An accent is the same whether or not it is composed with its letter.
+fn value_of<'a>(name: &str, variables: &'a Variables) -> Result<&'a str> {
+    let alike = || variables.iter().find(|(known, _)| known.nfc().eq(name.nfc())).map(|it| it.1);
+    variables.get(name).or_else(alike).map(String::as_str).ok_or_else(|| unknown(name, variables))
 }
 
 fn unknown(name: &str, variables: &Variables) -> Error {
@@ -39,6 +47,14 @@ fn unknown(name: &str, variables: &Variables) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_with_an_accent_is_filled_however_either_side_spells_it() {
+        for known in ["größe", "gro\u{308}ße"] {
+            let variables = Variables::from([(known.into(), "3".into())]);
+            assert_eq!(fill("[[größe]] [[gro\u{308}ße]]", &variables).unwrap(), "3 3");
+        }
+    }
 
     #[test]
     fn a_value_stays_text_and_other_brackets_stay_as_they_are() {

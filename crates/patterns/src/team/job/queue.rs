@@ -7,10 +7,8 @@ use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Name};
 use serde::{Deserialize, Serialize};
 
-use super::job::{Finish, JOBS, Job, Target};
+use super::{JOBS, Job, Target};
 use crate::book::Book;
-use crate::task::books::{self, NEWLY_ENDED};
-use crate::task::{Cause, State};
 
 const ACTIVE: Book<MessageId> = Book::named("team/job/active");
 /// By lane, and then in the order in which they are given out.
@@ -62,7 +60,7 @@ pub(super) fn strike(store: &mut Transaction, job: &Job) -> Outcome<()> {
 }
 
 /// Has `job` wait for these open tasks too.
-pub(super) fn block(store: &mut Transaction, job: &mut Job, tasks: &[MessageId]) -> Outcome<()> {
+pub(crate) fn block(store: &mut Transaction, job: &mut Job, tasks: &[MessageId]) -> Outcome<()> {
     for &task in tasks {
         if !job.after.contains(&task) {
             let mut waiters = WAITERS.get(store, task)?.unwrap_or_default();
@@ -74,6 +72,13 @@ pub(super) fn block(store: &mut Transaction, job: &mut Job, tasks: &[MessageId])
     Ok(())
 }
 
+/// The jobs that wait for `task`, which is struck from the index but not from them.
+pub(crate) fn take_waiters(store: &mut Transaction, task: MessageId) -> Outcome<Vec<Job>> {
+    let waiters = WAITERS.get(store, task)?.unwrap_or_default();
+    WAITERS.remove(store, task)?;
+    in_order(store, waiters)
+}
+
 fn in_order(store: &Transaction, ids: Vec<MessageId>) -> Outcome<Vec<Job>> {
     let jobs = ids.into_iter().filter_map(|id| JOBS.get(store, id).transpose());
     let mut jobs: Vec<Job> = jobs.collect::<Outcome<_>>()?;
@@ -81,12 +86,12 @@ fn in_order(store: &Transaction, ids: Vec<MessageId>) -> Outcome<Vec<Job>> {
     Ok(jobs)
 }
 
-pub(super) fn active(store: &Transaction) -> Outcome<Vec<Job>> {
+pub(crate) fn active(store: &Transaction) -> Outcome<Vec<Job>> {
     in_order(store, ACTIVE.all(store)?)
 }
 
 /// The first few free jobs of each role that is `wanted`.
-pub(super) fn front(
+pub(crate) fn front(
     store: &Transaction,
     wanted: impl Fn(&Option<Name>) -> bool,
 ) -> Outcome<Vec<Job>> {
@@ -102,25 +107,6 @@ pub(super) fn front(
 }
 
 /// How many jobs are blocked.
-pub(super) fn blocked(store: &Transaction) -> Outcome<usize> {
+pub(crate) fn blocked(store: &Transaction) -> Outcome<usize> {
     Ok(JOBS.count(store)?.saturating_sub(ACTIVE.count(store)? + FREE.count(store)?))
-}
-
-/// Drops the job of each task that has ended, and frees or fails those that waited for it.
-pub(super) fn follow_endings(store: &mut Transaction) -> Outcome<()> {
-    while let Some(id) = NEWLY_ENDED.page(store, None, 1)?.pop() {
-        NEWLY_ENDED.remove(store, id)?;
-        JOBS.get(store, id)?.map(|job| super::isolated(job.abandon(store))).transpose()?;
-        let state = books::find(store, id)?.map_or(State::Failed, |task| task.state());
-        for mut job in in_order(store, WAITERS.get(store, id)?.unwrap_or_default())? {
-            job.after.retain(|task| *task != id);
-            let text = || format!("It waited for task {}, which is {state}.", id.short());
-            super::isolated(match state {
-                State::Done => job.save(store),
-                _ => job.finish(store, Finish::ours(Cause::Dependency, text())),
-            })?;
-        }
-        WAITERS.remove(store, id)?;
-    }
-    Ok(())
 }

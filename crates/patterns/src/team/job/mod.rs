@@ -1,58 +1,33 @@
 //! Work that the team has taken on. It has one attempt at a time, and one result.
 
+pub(super) mod queue;
+pub(super) mod seat;
+mod target;
+mod words;
+
 use std::time::Duration;
 
-use amp_mesh_mailbox::Relayed;
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::host::Card;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{
-    Address, Envelope, MessageId, Name, Origin, Party, Priority, Timestamp, limits,
-};
+use amp_mesh_protocol::{Envelope, MessageId, Name, Party, Priority, Timestamp, limits};
 use serde::{Deserialize, Serialize};
 
-use super::attempt::Attempt;
-use super::{pipeline, queue, schedule};
+use self::seat::Seat;
+pub use self::target::{Engine, Recipe, Target};
+pub(super) use self::words::{Finish, Words};
 use crate::book::Book;
-use crate::task::{Cause, Side, State, Task, Whereabouts, caller, worker};
+use crate::task::{self, Cause, Side, Task, Terms, Whereabouts, caller};
 
 pub(super) const JOBS: Book<Job> = Book::named("team/job");
 
 /// Apart from the jobs, which are read far more often.
-pub(super) const TEXTS: Book<String> = Book::named("team/text");
-
-/// Who is to do a job.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    /// Whoever claims it or, with a role, is idle in that.
-    Board(Option<Name>),
-    Role(Name),
-    Agent(Address),
-    Profile(Recipe),
-}
-
-/// How fresh workers are made.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Recipe {
-    pub profile: String,
-    /// Another host, whose profile then decides all.
-    pub host: Option<Name>,
-    /// The first is tried first, and each further one when a worker gives up.
-    pub tiers: Vec<Engine>,
-    pub fallback: Option<Engine>,
-    /// Names the directory and environment that the steward has on file.
-    pub surroundings: MessageId,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Engine {
-    pub provider: Option<String>,
-    pub model: Option<String>,
-}
+const TEXTS: Book<String> = Book::named("team/text");
 
 /// Who gets a job's result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Patron {
+pub(crate) enum Patron {
     /// Whoever gave the team the task that has the job's id.
     Caller,
     Run,
@@ -62,16 +37,8 @@ pub(super) enum Patron {
     },
 }
 
-/// Whose words a job's text is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Words {
-    pub relayed: Relayed,
-    /// All of it was written on this host by whoever asked, so a raw agent may execute it.
-    pub runnable: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Job {
+pub(crate) struct Job {
     pub id: MessageId,
     pub patron: Patron,
     pub target: Target,
@@ -92,57 +59,35 @@ pub(super) struct Job {
     pub was_begun: bool,
     /// Why no worker could be hired when that was last tried.
     pub obstacle: Option<String>,
-    pub seat: Option<pipeline::Seat>,
+    pub seat: Option<Seat>,
 }
 
-/// How an attempt, or a whole job, has ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Finish {
-    pub cause: Cause,
-    pub text: String,
-    /// `None` for amp's own words.
-    pub relayed: Option<Relayed>,
-    pub whereabouts: Whereabouts,
+pub(crate) struct Attempt {
+    /// Of its task.
+    pub id: MessageId,
+    pub circuit: String,
+    /// `None` while it is being hired.
+    pub worker: Option<Party>,
+    pub engine: Engine,
+    /// Its worker asked for it.
+    pub claimed: bool,
+    pub since: Timestamp,
+    pub lapses_at: Option<Timestamp>,
 }
 
-impl Target {
-    pub fn surroundings(&self) -> Option<MessageId> {
-        if let Self::Profile(recipe) = self { Some(recipe.surroundings) } else { None }
-    }
-}
-
-impl Words {
-    pub(super) fn of(order: &Envelope) -> Self {
-        let runnable = order.from.address.host.is_none() && order.origin != Origin::External;
-        Self { relayed: Relayed::of(order), runnable }
-    }
-
-    /// With a result or a script's output in it, which nobody may take for the person's word.
-    pub(super) fn mixed(&self) -> Self {
-        let origin = if self.relayed.source.is_some() { Origin::External } else { Origin::Agent };
-        Self { relayed: Relayed { origin, ..self.relayed.clone() }, runnable: false }
-    }
-}
-
-impl Finish {
-    pub(super) fn ours(cause: Cause, text: impl Into<String>) -> Self {
-        Self { cause, text: text.into(), relayed: None, whereabouts: Whereabouts::default() }
-    }
-
-    pub(super) fn is_done(&self) -> bool {
-        self.cause.state() == State::Done
-    }
-
-    /// `None` while the task goes on.
-    pub(super) fn of(store: &Transaction, task: &Task) -> Option<Self> {
-        let ending = task.ending.as_ref()?;
-        let report = ending.report.and_then(|id| store.envelope(id).ok());
-        let Some(report) = report.filter(|report| report.from.key == task.worker.key) else {
-            let text = format!("The task of {} {}.", task.worker.address, ending.cause.phrase());
-            return Some(Self::ours(ending.cause, text));
-        };
-        let (relayed, whereabouts) = (Some(Relayed::of(&report)), Whereabouts::in_report(&report));
-        Some(Self { cause: ending.cause, text: report.content.body, relayed, whereabouts })
+impl Attempt {
+    /// It has no worker yet.
+    pub(super) fn new(circuit: String, lease: Option<Duration>, now: Timestamp) -> Self {
+        Self {
+            id: MessageId::random(),
+            circuit,
+            worker: None,
+            engine: Engine::default(),
+            claimed: false,
+            since: now,
+            lapses_at: lease.map(|lease| now + lease),
+        }
     }
 }
 
@@ -203,6 +148,41 @@ impl Job {
         self.setbacks.iter().filter(|(failed, _)| failed == circuit).count()
     }
 
+    pub(super) fn attempt_id(&self) -> Option<MessageId> {
+        self.attempt.as_ref().map(|attempt| attempt.id)
+    }
+
+    /// A raw agent executes what it is sent, and takes nothing from another host.
+    pub(super) fn suits(&self, worker: &Card) -> bool {
+        !worker.raw || (self.words.runnable && worker.host.is_none())
+    }
+
+    /// Makes its attempt a task of `worker`.
+    pub(super) fn send_order(
+        &mut self,
+        store: &mut Transaction,
+        worker: Party,
+        Whereabouts { branch, checkout }: Whereabouts,
+        delay: Option<Duration>,
+    ) -> Outcome<()> {
+        let Some(attempt) = &mut self.attempt else { return Ok(()) };
+        let stands_for = (self.patron == Patron::Caller).then_some(self.id);
+        let terms = Terms { branch, checkout, stands_for, ..Terms::default() };
+        let text = TEXTS.get(store, self.id)?.unwrap_or_default();
+        let mut order =
+            task::order(worker.address.clone(), text, terms, self.deadline.since(store.now()));
+        order.content.subject =
+            self.was_begun.then(|| "an earlier worker may have done part of this".into());
+        let relayed = Some(self.words.relayed.clone());
+        store.post(
+            Draft { id: attempt.id, priority: self.place.0, delay, relayed, ..order },
+            &worker,
+        )?;
+        (attempt.worker, self.obstacle) = (Some(worker), None);
+        stands_for.map(|id| store.take_as_read(id)).transpose()?;
+        self.save(store)
+    }
+
     /// Ends the attempt, and tells its worker to stop. A fresh one is then removed.
     pub(super) fn take_back(&mut self, store: &mut Transaction, cause: Cause) -> Outcome<()> {
         let cause =
@@ -218,19 +198,6 @@ impl Job {
         TEXTS.remove(store, self.id)?;
         queue::strike(store, &self)?;
         JOBS.remove(store, self.id)
-    }
-
-    pub(super) fn finish(self, store: &mut Transaction, finish: Finish) -> Outcome<()> {
-        let (id, patron) = (self.id, self.patron.clone());
-        self.abandon(store)?;
-        match patron {
-            Patron::Caller => {
-                let Finish { cause, text, relayed, whereabouts } = finish;
-                worker::pass_on(store, id, (cause, text), (relayed, whereabouts))
-            }
-            Patron::Run => pipeline::on_result(store, id, &finish),
-            Patron::Flow { name, owner } => schedule::on_result(store, (&name, &owner), id, finish),
-        }
     }
 
     /// What its next fresh worker could run on, best first, each with its circuit.

@@ -1,5 +1,8 @@
 //! Memory that outlives the agent that wrote it. A note stays until it is removed.
 
+mod inquiry;
+mod search;
+
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{
     Address, Envelope, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Party, Source,
@@ -7,15 +10,14 @@ use amp_mesh_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Project, desk, search};
+pub use self::inquiry::{Findings, Inquiry};
+use super::Project;
 use crate::book::Book;
+use crate::text::on_one_line;
 
 const NOTES: Book<Note> = Book::named("team/note");
 
 const TITLE_CHARS: usize = 80;
-
-/// As many previews as fit into one answer.
-const MOST_FOUND: usize = 500;
 
 /// Who sees a note. The person of the team's host sees all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,11 +115,10 @@ pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) ->
     }
     let first_line =
         || text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default();
-    let title =
-        Vec::from_iter(title.as_deref().unwrap_or_else(first_line).split_whitespace()).join(" ");
+    let title = on_one_line(title.as_deref().unwrap_or_else(first_line));
     let note = Note {
         id,
-        title: title.chars().take(TITLE_CHARS).collect(),
+        title: title.take(TITLE_CHARS).collect(),
         text: text.clone(),
         bytes: text.len(),
         scope,
@@ -150,43 +151,4 @@ pub(super) fn read(
 pub(super) fn forget(store: &mut Transaction, asker: &Party, find: &Find) -> Outcome<Note> {
     let note = read(store, asker, find)?;
     NOTES.remove(store, note.id).map(|()| note)
-}
-
-/// A search and all that it may find, so that it can be done without holding up the store.
-#[derive(Debug)]
-pub struct Inquiry {
-    request: Envelope,
-    wish: Search,
-    notes: Vec<Note>,
-}
-
-pub struct Findings(Envelope, Result<Vec<Note>, Error>);
-
-impl Inquiry {
-    pub(super) fn new(store: &Transaction, request: &Envelope, wish: Search) -> Outcome<Self> {
-        let mut notes = NOTES.all(store)?;
-        notes.retain(|it| {
-            it.is_for(&request.from, &wish.project)
-                && wish.scope.is_none_or(|scope| scope == it.scope)
-        });
-        notes.sort_by_key(|note| std::cmp::Reverse(note.written_at));
-        Ok(Self { request: request.clone(), wish, notes })
-    }
-
-    /// The best first, each with a preview for its text. This blocks.
-    pub fn pursue(self) -> Findings {
-        let Self { request, wish, notes } = self;
-        let documents = Vec::from_iter(notes.iter().map(|note| (&*note.title, &*note.text)));
-        let hits = search::rank(&documents, &wish.words, wish.limit.min(MOST_FOUND));
-        let previews = |hits: Vec<(usize, String)>| {
-            hits.into_iter().map(|(at, text)| Note { text, ..notes[at].clone() }).collect()
-        };
-        Findings(request, hits.map(previews))
-    }
-}
-
-impl Findings {
-    pub fn send(self, store: &mut Transaction) -> Outcome<()> {
-        desk::answer(store, &self.0, &self.1.map(|notes| serde_json::json!(notes)))
-    }
 }

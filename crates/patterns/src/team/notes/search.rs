@@ -12,6 +12,9 @@ use tantivy::tokenizer::{
     AsciiFoldingFilter, Language, LowerCaser, SimpleTokenizer, Stemmer, TextAnalyzer,
 };
 use tantivy::{Index, IndexWriter, ReloadPolicy, Term, doc};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::text::on_one_line;
 
 const PREVIEW_CHARS: usize = 160;
 const TITLE_WEIGHT: f32 = 2.0;
@@ -25,8 +28,7 @@ const INDEX_BYTES: usize = 1 << 30;
 
 /// The start of a text, on one line.
 pub(super) fn opening(text: &str) -> String {
-    let mut words =
-        text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars())).skip(1);
+    let mut words = on_one_line(text);
     let start: String = words.by_ref().take(PREVIEW_CHARS).collect();
     start + if words.next().is_some() { "…" } else { "" }
 }
@@ -97,10 +99,11 @@ fn ranked(
     Ok(hits.into_iter().filter_map(|(_, hit)| preview(hit.doc_id as usize)).collect())
 }
 
-/// Chinese and Japanese put no blanks between words, so each character counts as one.
+/// Chinese and Japanese put no blanks between words, so each character counts as one. An accent
+/// joins its letter, or it would end the word.
 fn spaced(text: &str) -> String {
     let stands_alone = |ch: char| matches!(ch, '\u{3040}'..='\u{9fff}');
-    text.chars()
+    text.nfc()
         .flat_map(|ch| [stands_alone(ch).then_some(' '), Some(ch), stands_alone(ch).then_some(' ')])
         .flatten()
         .collect()
@@ -109,6 +112,14 @@ fn spaced(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_accent_matches_whether_or_not_it_is_composed() {
+        let documents = [("a", "re\u{301}sume\u{301}"), ("b", "résumé")];
+        for words in ["resume", "résumé", "re\u{301}sume\u{301}"] {
+            assert_eq!(rank(&documents, words, 10).unwrap().len(), 2, "{words:?}");
+        }
+    }
 
     #[test]
     fn the_best_match_is_first_and_its_preview_shows_the_match() {
