@@ -6,7 +6,7 @@ use std::time::Duration;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Content, Error, ErrorCode, MessageId, Party, Result, Timestamp, limits};
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Project, World};
@@ -15,6 +15,8 @@ use crate::book::Book;
 const RESERVATIONS: Book<Reservation> = Book::named("team/reservation");
 
 const PATH_BYTES: usize = 4096;
+
+const SHOWN_BYTES: usize = 100;
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
@@ -92,16 +94,18 @@ pub(super) fn change(
     Ok(others)
 }
 
-fn matcher(path: &str) -> Result<GlobMatcher> {
+fn matcher(path: &str) -> Result<GlobSet> {
     let refuse = |cause: &dyn std::fmt::Display| {
-        Error::new(ErrorCode::InvalidInput, format!("{path:.100?} cannot be reserved: {cause}"))
+        let path = &path[..path.floor_char_boundary(SHOWN_BYTES)];
+        Error::new(ErrorCode::InvalidInput, format!("{path:?} cannot be reserved: {cause}"))
             .hint("give a file, a directory, or a glob such as src/**/*.rs")
     };
     if path.len() > PATH_BYTES {
         return Err(refuse(&"it is too long"));
     }
     let glob = GlobBuilder::new(path).literal_separator(true).build();
-    glob.map(|glob| glob.compile_matcher()).map_err(|cause| refuse(cause.kind()))
+    // Unlike a lone matcher, a set does not panic on a glob that is too deep to compile.
+    glob.and_then(|glob| GlobSet::new([glob])).map_err(|cause| refuse(cause.kind()))
 }
 
 /// Whether some file could be under both. In doubt it could.
@@ -151,6 +155,14 @@ fn may_be_same(one: &str, other: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_glob_that_is_too_deep_or_too_long_is_refused_in_few_words() {
+        for path in ["{a,b".repeat(99) + &"}".repeat(99), "x".repeat(PATH_BYTES + 1)] {
+            let error = matcher(&path).unwrap_err();
+            assert!(error.code == ErrorCode::InvalidInput && error.message.len() < 300, "{error}");
+        }
+    }
 
     #[test]
     fn files_directories_and_globs_overlap_whichever_comes_first() {
