@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_patterns::team::schedule::cao;
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
-use serde_json::Value;
 
-use crate::profile::Place;
-use crate::profile::front_matter::{self, Document};
+use crate::front_matter::{self, Document, Place, spelling};
 use crate::text;
 
 const FORMAT_HINT: &str =
@@ -31,37 +29,36 @@ impl FlowFile {
     pub fn load(file: &Path) -> Result<Self> {
         let label = file.display().to_string();
         let whole = text::read(file, text::FILE_BYTES)?;
-        let Document { keys, body } =
-            front_matter::split(&label, &whole).map_err(|it| it.hint(FORMAT_HINT))?;
-        let field =
-            |key: &str| match keys.iter().find(|(place, _)| place.key.eq_ignore_ascii_case(key)) {
-                None | Some((_, Value::Null)) => Ok(None),
-                Some((place, Value::String(text))) => Ok(Some((text.trim().to_owned(), place))),
-                Some((place, Value::Number(number))) => Ok(Some((number.to_string(), place))),
-                Some((place, _)) => Err(place.broken("expected text").hint(FORMAT_HINT)),
-            };
-        let required = |key: &str| {
+        if !front_matter::is_in(&whole) {
+            let message = format!("{label}, line 1: no `---` starts the front matter");
+            return Err(Error::new(ErrorCode::BadConfig, message).hint(FORMAT_HINT));
+        }
+        let Document { mut fields, body } = front_matter::split(&label, &whole, FORMAT_HINT)?;
+        let (provider, script) = (fields.text("provider")?, fields.text("script")?);
+        let mut required = |key: &str| {
             let message = format!("{label}, line 1: the front matter has no `{key}`");
-            field(key)?.ok_or_else(|| Error::new(ErrorCode::BadConfig, message).hint(FORMAT_HINT))
+            let missing = Error::new(ErrorCode::BadConfig, message).hint(FORMAT_HINT);
+            fields.text(key)?.ok_or(missing)
         };
-        let (name, schedule) = (required("name")?, required("schedule")?);
+        let (name, schedule, profile) =
+            (required("name")?, required("schedule")?, required("agent_profile")?);
         let (cron, mut warnings) =
-            cao::translate(&schedule.0).map_err(|it| placed(schedule.1, it))?;
-        let known = ["name", "schedule", "agent_profile", "provider", "script"];
-        let others = keys.iter().filter(|(place, _)| !known.contains(&&*place.key.to_lowercase()));
-        warnings.extend(others.map(|(place, _)| format!("the key `{}` is ignored", place.key)));
+            cao::translate(&schedule.0).map_err(|it| schedule.1.blame(it))?;
+        warnings.extend(fields.rest().map(|it| format!("the key `{}` is ignored", it.place.key)));
+        let places = [&name, &schedule, &profile].into_iter().chain(&provider).chain(&script);
+        let places = places.map(|(_, place)| place.clone()).collect();
         let folder = std::path::absolute(file).cannot("find", file)?.with_file_name("");
         Ok(Self {
-            name: name.0.parse().map_err(|error| placed(name.1, error))?,
+            name: name.0.parse().map_err(|error| name.1.blame(error))?,
             cron,
-            profile: required("agent_profile")?.0,
-            provider: field("provider")?.map(|it| it.0),
-            script: field("script")?.map(|it| folder.join(it.0)),
+            profile: profile.0,
+            provider: provider.map(|it| it.0),
+            script: script.map(|it| folder.join(it.0)),
             text: body.trim().into(),
             warnings,
-            label: label.clone(),
-            text_line: 1 + whole[..whole.len() - body.trim_start().len()].matches('\n').count(),
-            places: keys.iter().map(|(place, _)| place.clone()).collect(),
+            label,
+            text_line: text::line_at(&whole, whole.len() - body.trim_start().len()),
+            places,
         })
     }
 
@@ -71,11 +68,42 @@ impl FlowFile {
 
     /// Points `error` at the line of `key`.
     pub fn blame(&self, key: &str, error: Error) -> Error {
-        let place = self.places.iter().find(|place| place.key.eq_ignore_ascii_case(key));
-        place.map_or(error.clone(), |place| placed(place, error))
+        let place = self.places.iter().find(|place| spelling(&place.key) == spelling(key));
+        place.map_or(error.clone(), |place| place.blame(error))
     }
 }
 
-fn placed(place: &Place, error: Error) -> Error {
-    place.broken(&error).hint(error.hint.unwrap_or_else(|| FORMAT_HINT.into()))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "---\nname: nightly\nschedule: 0 9 * * mon\nagent_profile: developer\nscript: go.sh\n---\nGo.";
+
+    fn load(text: &str) -> Result<FlowFile> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        FlowFile::load(file.path())
+    }
+
+    #[test]
+    fn a_flow_reads_the_same_however_its_keys_are_typed() {
+        for (from, to) in [("agent_profile", "AgentProfile"), (": ", ":\u{a0}"), (":", "\u{a0}:")] {
+            let flow = load(&CLEAN.replace(from, to)).unwrap();
+            assert_eq!((&*flow.cron, &*flow.profile), ("0 9 * * mon", "developer"));
+            assert!(flow.script.unwrap().ends_with("go.sh") && flow.warnings.is_empty());
+        }
+    }
+
+    #[test]
+    fn an_error_names_its_line_and_its_cause() {
+        for (from, to, expected) in [
+            ("---", "—", "line 1: no `---` starts"),
+            ("script: go.sh", "Name: other", "line 5, key `Name`: it repeats line 2"),
+            ("nightly", "1.10", "line 2, key `name`: YAML reads"),
+            ("go.sh", "“go.sh”", "line 5, key `script`: \"“go.sh”\" starts with the typographic"),
+        ] {
+            let error = load(&CLEAN.replace(from, to)).err().unwrap();
+            assert!(error.message.contains(expected), "{error}");
+        }
+    }
 }

@@ -9,7 +9,7 @@ use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use tokio::process::Command;
 
 /// Long enough to check out a very large repository.
-const GIT_ENDS_WITHIN: Duration = Duration::from_secs(600);
+pub(crate) const GIT_ENDS_WITHIN: Duration = Duration::from_secs(600);
 
 /// Inherited from a git hook, these would point git at another checkout.
 const GIT_VARIABLES: [&str; 4] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];

@@ -3,6 +3,7 @@
 
 mod diff;
 mod flow_file;
+mod front_matter;
 mod git;
 mod hire;
 pub mod profile;
@@ -12,6 +13,7 @@ pub mod text;
 pub mod trust;
 mod worktree;
 
+pub use diff::changes;
 pub use flow_file::FlowFile;
 pub use hire::Hire;
 pub use project::Checkout;
@@ -19,4 +21,3 @@ pub use worktree::{Cleared, Worktree};
 
 /// What amp keeps in a project. `.amp` belongs to another product.
 const PROJECT_DIR: &str = ".amp-mesh";
-pub use diff::changes;

@@ -14,7 +14,7 @@ pub use toml::Spanned;
 
 use crate::text;
 
-pub const FILE_NAME: &str = "amp.toml";
+const FILE_NAME: &str = "amp.toml";
 
 const FORMAT_HINT: &str = "docs/teams.md describes the format, and examples/ has teams that work";
 
@@ -109,9 +109,7 @@ impl ScheduleKeys {
 impl AgentKeys {
     /// `dir`, with the user's home for a `~`.
     pub fn directory(&self) -> Option<PathBuf> {
-        let dir = self.dir.as_ref()?;
-        let in_home = || Some(std::env::home_dir()?.join(dir.strip_prefix("~").ok()?));
-        in_home().or_else(|| Some(dir.clone()))
+        self.dir.as_deref().map(text::with_home)
     }
 
     /// Whether they say more than another host would take from us.
@@ -157,9 +155,8 @@ impl TeamFile {
     fn parse(path: PathBuf, text: String) -> Result<Self> {
         let (seats, subscriptions, schedules) = Default::default();
         let mut file = Self { path, text, seats, subscriptions, schedules };
-        let Tables { agents, topics, schedules } = toml::from_str(&file.text).map_err(|cause| {
-            file.broken(cause.span().unwrap_or_default(), cause.message().trim())
-        })?;
+        let Tables { agents, topics, schedules } =
+            toml::from_str(&file.text).map_err(|cause| file.unreadable(&cause))?;
         for (name, keys) in file.named(schedules)? {
             file.schedules.push((name.into_inner(), keys));
         }
@@ -214,6 +211,7 @@ impl TeamFile {
                 );
             }
             let mut keys = keys.clone();
+            keys.model = keys.model.map(|model| model.trim().into());
             keys.roles.extend(keys.count.as_ref().map(|_| table.get_ref().clone()));
             self.seats.push(Seat { name, table: table.clone(), keys });
         }
@@ -257,8 +255,15 @@ impl TeamFile {
         })
     }
 
+    fn unreadable(&self, cause: &toml::de::Error) -> Error {
+        let span = cause.span().unwrap_or_default();
+        let line = self.text.lines().nth(text::line_at(&self.text, span.start) - 1);
+        let error = self.broken(span, cause.message().trim());
+        Error { hint: line.and_then(text::hint_at_lookalikes).or(error.hint), ..error }
+    }
+
     fn broken(&self, span: Range<usize>, cause: &str) -> Error {
-        let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+        let line = text::line_at(&self.text, span.start);
         Error::new(ErrorCode::BadConfig, format!("{}, line {line}: {cause}", self.path.display()))
             .hint(FORMAT_HINT)
     }
@@ -284,6 +289,24 @@ mod tests {
             Vec::from_iter(file.subscriptions.iter().map(|it| it.1.as_str())),
             ["dev-1", "dev-2", "me"]
         );
+    }
+
+    #[test]
+    fn spaces_around_a_model_are_dropped() {
+        let file = parse("[agents.a]\nmodel = ' fast\u{a0}'").unwrap();
+        assert_eq!(file.seats[0].keys.model.as_deref(), Some("fast"));
+    }
+
+    #[test]
+    fn a_sign_that_only_looks_right_is_named() {
+        for (line, expected) in [
+            ("model\u{a0}= 'x'", "non-breaking space"),
+            ("model = “x”", "typographic sign “"),
+            ("modle = 'x'", "docs/teams.md"),
+        ] {
+            let error = parse(&format!("[agents.a]\n{line}")).err().unwrap();
+            assert!(error.message.contains("line 2") && error.with_hint().contains(expected));
+        }
     }
 
     #[test]

@@ -2,13 +2,17 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 
 /// For a profile, a flow or a team. A prompt becomes one argument of a command, and Linux allows
 /// 128 KiB for that.
 pub(crate) const FILE_BYTES: usize = 100 << 10;
+
+/// What editors and web pages put in place of a space, and of plain quotes and dashes.
+pub(crate) const NO_BREAK_SPACE: char = '\u{a0}';
+pub(crate) const TYPOGRAPHIC: [char; 7] = ['“', '”', '„', '‘', '’', '–', '—'];
 
 pub fn read(file: &Path, limit: usize) -> Result<String> {
     decode(&file.display().to_string(), &bytes_of(file, limit)?)
@@ -28,18 +32,32 @@ pub(crate) fn bytes_of(file: &Path, limit: usize) -> Result<Vec<u8>> {
 
 /// Without a byte order mark, and with plain line ends.
 pub(crate) fn decode(file: &str, bytes: &[u8]) -> Result<String> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    // UTF-16 with no byte order mark can pass for UTF-8 that is full of NULs.
+    let is_fault = |ch| ch == '\0' || (is_malformed && ch == char::REPLACEMENT_CHARACTER);
+    let Some(fault) = text.find(is_fault) else { return Ok(text) };
+    let cause = if text[fault..].starts_with('\0') { "holds a NUL, or is" } else { "is" };
+    let message = format!("{file}, line {}: the text {cause} not UTF-8", line_at(&text, fault));
+    Err(Error::new(ErrorCode::BadConfig, message).hint("save the file as UTF-8"))
+}
+
+/// For a line that does not parse, since its writer cannot see what is wrong with it.
+pub(crate) fn hint_at_lookalikes(line: &str) -> Option<String> {
+    let found = match line.chars().find(|ch| *ch == NO_BREAK_SPACE || TYPOGRAPHIC.contains(ch))? {
+        NO_BREAK_SPACE => "a non-breaking space".into(),
+        sign => format!("the typographic sign {sign}"),
     };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).map_err(|error| {
-            let valid = &bytes[..error.utf8_error().valid_up_to()];
-            let line = 1 + valid.iter().filter(|&&byte| byte == b'\n').count();
-            Error::new(ErrorCode::BadConfig, format!("{file}, line {line}: the text is not UTF-8"))
-                .hint("save the file as UTF-8")
-        })?,
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Some(format!("that line has {found}; type a plain one"))
+}
+
+/// From one.
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}
+
+/// With the user's home for a `~`.
+pub(crate) fn with_home(path: &Path) -> PathBuf {
+    let in_home = || Some(std::env::home_dir()?.join(path.strip_prefix("~").ok()?));
+    in_home().unwrap_or_else(|| path.into())
 }

@@ -2,14 +2,17 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::host::{Home, Lock, files};
-use amp_mesh_protocol::{IoContext, Name, Result};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::PROJECT_DIR;
-use crate::git::git;
+use crate::git::{GIT_ENDS_WITHIN, git};
+
+/// Several others may be ahead, each for as long as git takes.
+const TURN_WITHIN: Duration = GIT_ENDS_WITHIN.saturating_mul(3);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Worktree {
@@ -139,13 +142,15 @@ impl Worktree {
         if !ignore.exists() {
             fs::write(&ignore, "*\n").cannot("write", &ignore)?;
         }
-        loop {
-            // Its holder is bounded by git's own limit.
+        let start = Instant::now();
+        while start.elapsed() < TURN_WITHIN {
             match Lock::try_take(&container.join(".lock"))? {
                 Some(lock) => return Ok(lock),
                 None => tokio::time::sleep(Duration::from_millis(10)).await,
             }
         }
+        let message = format!("another amp has been at {} for too long", container.display());
+        Err(Error::new(ErrorCode::Other, message).hint("look for one that is suspended"))
     }
 }
 

@@ -8,8 +8,9 @@ use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::{IoContext, Result};
 use regex::{Captures, Regex};
 
-use super::library::{is_markdown, read};
-use super::{Library, Profile, Scope, front_matter};
+use super::library::{is_markdown, markdown_in, read};
+use super::{Library, Profile, Scope};
+use crate::front_matter;
 
 const DEEPEST_FOLDER: usize = 8;
 
@@ -48,8 +49,8 @@ fn seems_a_profile(file: &Path, depth: usize) -> bool {
     let Ok(text) = read(file).and_then(|bytes| crate::text::decode("", &bytes)) else {
         return !is_named("readme");
     };
-    let keys = front_matter::split("", &text).map(|it| it.keys).unwrap_or_default();
-    let is_flow = keys.iter().any(|(place, _)| place.key == "agent_profile");
+    let document = front_matter::split("", &text, "");
+    let is_flow = document.is_ok_and(|mut it| it.fields.take("agent_profile").is_some());
     (front_matter::is_in(&text) || depth == 0 || is_named("agent"))
         && !(is_flow || is_named("readme") || is_named("skill"))
 }
@@ -67,7 +68,11 @@ impl Library<'_> {
             false => (Scope::User, self.home.profiles()),
         };
         let profile = Profile::parse(file, scope, text.as_bytes())?;
-        let path = folder.join(format!("{}.md", profile.name));
+        // A file whose name differs only in case could hide a new one beside it.
+        let name = format!("{}.md", profile.name);
+        let is_namesake =
+            |file: &PathBuf| file.file_name().is_some_and(|it| it.eq_ignore_ascii_case(&name));
+        let path = markdown_in(&folder).into_iter().find(is_namesake).unwrap_or(folder.join(&name));
         fs::create_dir_all(&folder).cannot("create", &folder)?;
         let earlier = files::read(&path)?.filter(|earlier| earlier != text.as_bytes());
         let replaced = earlier.map(|earlier| back_up(&path, &earlier)).transpose()?;

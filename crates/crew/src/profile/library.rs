@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
 
-use super::parse::{is_name_char, name_of_file};
-use super::{Profile, Scope, front_matter};
+use super::{Profile, Scope, name};
 use crate::trust::Trust;
 use crate::{PROJECT_DIR, text};
 
@@ -30,16 +29,14 @@ impl Library<'_> {
         let projects = self.here.ancestors().map(|dir| (Scope::Project, profiles_of(dir)));
         let mut all = Vec::new();
         for (scope, folder) in projects.chain([(Scope::User, self.home.profiles())]) {
-            let mut files: Vec<_> =
-                fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect();
-            files.retain(|file| is_markdown(file));
-            files.sort();
-            for file in files {
+            for file in markdown_in(&folder) {
                 let bytes = read(&file);
                 let profile = bytes.clone().and_then(|bytes| Profile::parse(&file, scope, &bytes));
                 let name = match &profile {
                     Ok(profile) => profile.name.clone(),
-                    Err(_) => name_in(&bytes.unwrap_or_default()).unwrap_or(name_of_file(&file)),
+                    Err(_) => {
+                        name::written_in(&bytes.unwrap_or_default()).unwrap_or(name::of_file(&file))
+                    }
                 };
                 all.push((name, profile));
             }
@@ -63,7 +60,7 @@ impl Library<'_> {
         let mut all = self.all();
         let by_file = |(_, profile): &(_, Result<Profile>)| {
             let file = profile.as_ref().ok().and_then(|it| it.path.as_deref());
-            file.is_some_and(|file| name_of_file(file).eq_ignore_ascii_case(name))
+            file.is_some_and(|file| name::of_file(file).eq_ignore_ascii_case(name))
         };
         let found = all.iter().position(|(known, _)| known.eq_ignore_ascii_case(name));
         if let Some(at) = found.or_else(|| all.iter().position(by_file)) {
@@ -115,16 +112,16 @@ impl Library<'_> {
     }
 }
 
-/// What the `name` line of a file says, when the file does not parse.
-fn name_in(bytes: &[u8]) -> Option<String> {
-    let text = text::decode("", bytes).ok().filter(|text| front_matter::is_in(text))?;
-    let value = text.lines().find_map(|line| line.strip_prefix("name:"))?;
-    let name = value.split_whitespace().next()?.trim_matches(['"', '\'']);
-    name.chars().all(is_name_char).then(|| name.to_owned())
-}
-
 fn profiles_of(project: &Path) -> PathBuf {
     project.join(PROJECT_DIR).join("profiles")
+}
+
+/// By name.
+pub(super) fn markdown_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut files = Vec::from_iter(entries.map(|it| it.path()).filter(|file| is_markdown(file)));
+    files.sort();
+    files
 }
 
 /// Editors and macOS leave hidden companions beside a file.

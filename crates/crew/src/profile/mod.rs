@@ -1,8 +1,8 @@
 //! A kind of agent, as Markdown with YAML front matter. `docs/profiles.md` describes the format.
 
-pub(crate) mod front_matter;
 mod import;
 mod library;
+mod name;
 mod parse;
 #[cfg(test)]
 mod tests;
@@ -12,15 +12,14 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_mailbox::host::Home;
 use amp_mesh_patterns::team::job::Engine;
-use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
+use amp_mesh_protocol::{Result, did_you_mean};
 use amp_mesh_sidecar::provider::{Provider, Role};
 use serde::Serialize;
 
 pub use self::import::{Imported, files_in};
 pub use self::library::Library;
-
-const FORMAT_HINT: &str =
-    "docs/profiles.md describes the format, and `amp profile show developer` prints one that works";
+use crate::front_matter::Place;
+use crate::text::with_home;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Profile {
@@ -59,25 +58,6 @@ pub enum Scope {
     File,
 }
 
-/// A key in a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
-    file: String,
-    line: usize,
-    pub key: String,
-    /// The front matter from that line on.
-    written: String,
-}
-
-impl Place {
-    pub(crate) fn broken(&self, cause: impl std::fmt::Display) -> Error {
-        let Self { file, line, key, .. } = self;
-        let key = if key.is_empty() { String::new() } else { format!(", key `{key}`") };
-        Error::new(ErrorCode::BadConfig, format!("{file}, line {line}{key}: {cause}"))
-            .hint(FORMAT_HINT)
-    }
-}
-
 impl Profile {
     /// One that says nothing.
     pub fn blank(name: &str) -> Result<Self> {
@@ -114,11 +94,8 @@ impl Profile {
     /// Where its agent works when it is started from `here`.
     pub fn directory_from(&self, here: &Path) -> PathBuf {
         let Some(directory) = &self.directory else { return here.into() };
-        if let (Ok(rest), Some(home)) = (directory.strip_prefix("~"), std::env::home_dir()) {
-            return home.join(rest);
-        }
         let project = self.path.as_deref().and_then(|path| path.ancestors().nth(3));
-        project.filter(|_| self.scope == Scope::Project).unwrap_or(here).join(directory)
+        project.filter(|_| self.scope == Scope::Project).unwrap_or(here).join(with_home(directory))
     }
 
     fn is_stricter_than(&self, other: &Self) -> bool {

@@ -60,6 +60,12 @@ fn a_file_reads_the_same_however_it_was_saved() {
         CLEAN.replace('\n', "\r"),
         format!("\n\n{}", CLEAN.replacen("---\n", "--- \t\n", 2)),
         CLEAN.replace("mcpServers", "MCP_Servers").replace("role: reviewer", "Role:   Reviewer "),
+        CLEAN
+            .replace(' ', "\u{a0}")
+            .replace("Summarise\u{a0}merged\u{a0}", "Summarise merged ")
+            .replace("Be\u{a0}", "Be "),
+        CLEAN.replace("role:", "\u{200b}“role”\u{a0}:"),
+        CLEAN.replace("command:", "Command:").replace("args:", "Args:").replace("env:", "ENV:"),
     ];
     let essence = |it: Profile| (it.role(), it.name, it.description, it.provider.map(|it| it.0));
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
@@ -88,6 +94,10 @@ fn an_error_names_the_file_the_line_and_the_key() {
         ("launcher: bwrap 'x", "line 3, key `launcher`: a quote is not closed"),
         ("mcpServers:\n  x: {args: []}", "line 3, key `mcpServers.x`: a server needs"),
         ("mcpServers:\n  x: 5", "line 3, key `mcpServers.x`: a server needs"),
+        ("model: “fast”", "line 3, key `model`: \"“fast”\" starts with the typographic sign “"),
+        ("deniedTools: Read, ‘Bash’", "line 3, key `deniedTools`: \"‘Bash’\" starts with"),
+        ("launcher: bwrap —unshare-net", "line 3, key `launcher`: \"—unshare-net\" starts with"),
+        ("dir: a\ndirectory: b", "line 4, key `directory`: it repeats line 3"),
         ("name: ../up", "line 3, key `name`: a name is"),
         ("description: again", "line 3, key `description`: "),
         ("Description: again", "line 3, key `Description`: it repeats line 2"),
@@ -95,8 +105,69 @@ fn an_error_names_the_file_the_line_and_the_key() {
         let error = parse(format!("---\ndescription: d\n{keys}\n---\nbody")).unwrap_err();
         assert!(error.message.starts_with(&format!("p.md, {expected}")), "{error}");
     }
+    let unspaced = parse("---\nmodel: a\nrole:reviewer\nname: b\n---").unwrap_err();
+    assert!(unspaced.with_hint().contains("a space must follow the colon"), "{unspaced}");
     assert!(parse("---\nrole: reviewer\nbody").unwrap_err().message.contains("line 1: no `---`"));
     assert!(parse(b"---\n\nname: \xe9\n---").unwrap_err().message.contains("line 3: the text is"));
+}
+
+#[test]
+fn utf16_with_no_byte_order_mark_is_not_taken_for_a_prompt() {
+    let bytes =
+        Vec::from_iter("---\nrole: reviewer\n---".encode_utf16().flat_map(u16::to_le_bytes));
+    assert_eq!(
+        parse(bytes).unwrap_err().message,
+        "p.md, line 1: the text holds a NUL, or is not UTF-8"
+    );
+}
+
+#[test]
+fn typographic_signs_are_kept_in_prose_and_inside_plain_quotes() {
+    let profile = parse("---\ndescription: “Quick” checks\nargs: ['“hi”', it’s]\n---").unwrap();
+    assert_eq!(profile.description, "“Quick” checks");
+    assert_eq!(profile.arguments, ["“hi”", "it’s"]);
+}
+
+#[test]
+fn keys_that_are_not_front_matter_are_warned_of() {
+    let warnings = |text| parse(text).unwrap().warnings.concat();
+    assert!(warnings("—\nrole: reviewer\n—\nLook.").contains("after line 1"));
+    assert!(warnings("# Mine\n---\nallowedTools: [fs_read]\n---").contains("after line 2"));
+    assert_eq!(warnings("Role: you review.\n---\nNote: be brief."), "");
+}
+
+#[test]
+fn a_tier_is_a_model_or_a_map() {
+    let profile = parse("---\ncheaper: small\nfallback: {Provider: p, MODEL: m}\n---").unwrap();
+    assert_eq!(profile.cheaper, Some(Engine { provider: None, model: Some("small".into()) }));
+    assert_eq!(
+        profile.fallback,
+        Some(Engine { provider: Some("p".into()), model: Some("m".into()) })
+    );
+    assert!(parse("---\nstronger: {model: m, speed: 1}\n---").is_err());
+}
+
+#[test]
+fn a_file_gives_the_same_name_whatever_its_case_and_accents() {
+    for (file, expected) in
+        [("prüfer.md", "pr-fer"), ("pru\u{308}fer.md", "pr-fer"), ("audit/AGENT.MD", "audit")]
+    {
+        assert_eq!(name::of_file(Path::new(file)), expected);
+    }
+    assert_eq!(name::written_in(b"---\nName: audit\nmodel: [").as_deref(), Some("audit"));
+}
+
+#[test]
+fn an_import_replaces_a_file_whose_name_differs_in_case() {
+    let temp = tempfile::tempdir().unwrap();
+    let home = Home::at(&temp.path().join("home"));
+    let (library, new) = (Library { home: &home, here: temp.path() }, temp.path().join("mine.md"));
+    fs::create_dir_all(home.profiles()).unwrap();
+    fs::write(home.profiles().join("Mine.MD"), "Old.").unwrap();
+    fs::write(&new, "New.").unwrap();
+    let replaced = library.import(&new, false).unwrap().replaced.unwrap();
+    assert_eq!(library.named("mine").unwrap().text, "New.");
+    assert_eq!(fs::read_to_string(replaced).unwrap(), "Old.");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use amp_mesh_protocol::Result;
 use amp_mesh_sidecar::provider::Ability::{self, *};
 
-use super::Place;
+use crate::front_matter::Place;
 
 const ROLES: [(&str, &[Ability]); 4] = [
     ("supervisor", &[FsRead, FsList]),

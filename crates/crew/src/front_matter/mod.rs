@@ -1,16 +1,21 @@
 //! Splits a Markdown file into its YAML keys and its body. Only this module knows the YAML library.
 
+mod field;
+mod place;
+
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use amp_mesh_protocol::Result;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::Place;
+pub(crate) use self::field::{Field, Fields, spelling};
+pub(crate) use self::place::Place;
+use crate::text::{NO_BREAK_SPACE, TYPOGRAPHIC};
 
 pub(crate) struct Document<'a> {
-    /// In the order of the file.
-    pub keys: Vec<(Place, Value)>,
+    pub fields: Fields,
     pub body: &'a str,
 }
 
@@ -22,17 +27,13 @@ fn is_fence(line: &str) -> bool {
     line.trim_end().len() >= 3 && line.trim_end().bytes().all(|byte| byte == b'-')
 }
 
-pub(crate) fn split<'a>(file: &str, text: &'a str) -> Result<Document<'a>> {
+/// `hint` goes with each error about the file.
+pub(crate) fn split<'a>(file: &str, text: &'a str, hint: &'static str) -> Result<Document<'a>> {
     if !is_in(text) {
-        return Ok(Document { keys: Vec::new(), body: text });
+        return Ok(Document { fields: Fields::default(), body: text });
     }
     let lines: Vec<&str> = text.split_inclusive('\n').collect();
-    let place = |line: usize| Place {
-        file: file.into(),
-        line,
-        key: key_at(&lines, line),
-        written: String::new(),
-    };
+    let place = |line: usize| Place { file: file.into(), line, key: key_at(&lines, line), hint };
     let open = lines.iter().position(|line| !line.trim().is_empty()).unwrap_or_default();
     let close = (open + 1..lines.len()).find(|&at| is_fence(lines[at]));
     let close = close.ok_or_else(|| place(open + 1).broken("no `---` ends the front matter"))?;
@@ -40,6 +41,8 @@ pub(crate) fn split<'a>(file: &str, text: &'a str) -> Result<Document<'a>> {
 
     // Padded, so that the parser's lines are the file's.
     let yaml = "\n".repeat(open + 1) + &lines[open + 1..close].concat();
+    // To YAML that is a letter, so a pasted indent would take a key out of its map.
+    let yaml: Rc<str> = yaml.replace(NO_BREAK_SPACE, " ").into();
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let parsed: Option<BTreeMap<String, Spanned<Value>>> =
         serde_saphyr::from_str_with_options(&yaml, options).map_err(|error| {
@@ -47,7 +50,13 @@ pub(crate) fn split<'a>(file: &str, text: &'a str) -> Result<Document<'a>> {
             let cause = error.to_string();
             let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
             // The rest is advice for whoever calls the parser.
-            place(line).broken(cause.split(", set ").next().unwrap_or(cause))
+            let error = place(line).broken(cause.split(", set ").next().unwrap_or(cause));
+            match lines[line - 1].split_once(':') {
+                Some((_, value)) if !value.starts_with(char::is_whitespace) => {
+                    error.hint("a space must follow the colon after a key")
+                }
+                _ => error,
+            }
         })?;
     let mut keys: Vec<_> = (parsed.into_iter().flatten())
         .map(|(key, value)| {
@@ -55,12 +64,38 @@ pub(crate) fn split<'a>(file: &str, text: &'a str) -> Result<Document<'a>> {
             let at = value.referenced.line() as usize;
             let line = (1..=at).rev().find(|&line| key_on(&lines, line) == Some(&key));
             let line = line.unwrap_or(at);
-            let written = lines.get(line.saturating_sub(1)..close).unwrap_or_default().concat();
-            (Place { file: file.into(), line, key, written }, value.value)
+            Field { place: Place { key, ..place(line) }, value: value.value, yaml: yaml.clone() }
         })
         .collect();
-    keys.sort_by_key(|(place, _)| place.line);
-    Ok(Document { keys, body })
+    keys.sort_by_key(|field| field.place.line);
+    let mut fields = Fields::default();
+    keys.into_iter().try_for_each(|field| fields.insert(&field.place.key.clone(), field))?;
+    Ok(Document { fields, body })
+}
+
+/// The line of what looks like front matter with one of `keys`, in a text that has none: something
+/// stands above it, or an editor has made a dash of its `---`.
+pub(crate) fn misplaced(text: &str, keys: &[&str]) -> Option<usize> {
+    if is_in(text) {
+        return None;
+    }
+    let lines = Vec::from_iter(text.lines());
+    let is_rule = |line: &str| {
+        !line.is_empty() && line.chars().all(|ch| ch == '-' || TYPOGRAPHIC.contains(&ch))
+    };
+    (1..lines.len()).find(|&line| {
+        is_rule(lines[line - 1].trim())
+            && key_on(&lines, line + 1).is_some_and(|key| keys.contains(&&*spelling(key)))
+    })
+}
+
+/// What follows `key` on its line. This works on YAML that does not parse.
+pub(crate) fn written_value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
+    let is_it = |written: &str| {
+        !written.starts_with(char::is_whitespace) && spelling(written) == spelling(key)
+    };
+    pairs.find(|(written, _)| is_it(written)).map(|(_, value)| value).filter(|_| is_in(text))
 }
 
 fn key_on<'a>(lines: &[&'a str], line: usize) -> Option<&'a str> {

@@ -1,0 +1,180 @@
+//! Reads the values of keys, as people write them.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use amp_mesh_protocol::{Error, Result};
+use serde_json::Value;
+
+use super::place::Place;
+use crate::text::TYPOGRAPHIC;
+
+/// The value of one key.
+pub(crate) struct Field {
+    pub place: Place,
+    pub value: Value,
+    /// All the front matter, line for line as in the file.
+    pub(super) yaml: Rc<str>,
+}
+
+/// Keys that have a meaning of ours, by their [`spelling`].
+#[derive(Default)]
+pub(crate) struct Fields(BTreeMap<String, Field>);
+
+/// What is the same in `mcpServers`, `MCP_Servers` and `mcp-servers`.
+pub(crate) fn spelling(key: &str) -> String {
+    key.to_lowercase().replace(|ch: char| !ch.is_alphanumeric(), "")
+}
+
+impl Fields {
+    pub(super) fn insert(&mut self, key: &str, field: Field) -> Result<()> {
+        let place = field.place.clone();
+        let Some(other) = self.0.insert(spelling(key), field) else { return Ok(()) };
+        let (earlier, later) = if other.place.line <= place.line {
+            (other.place, place)
+        } else {
+            (place, other.place)
+        };
+        Err(later.broken(format!("it repeats line {}", earlier.line)))
+    }
+
+    /// Makes `alias` another name of `key`.
+    pub(crate) fn alias(&mut self, alias: &str, key: &str) -> Result<()> {
+        self.0.remove(&spelling(alias)).map_or(Ok(()), |field| self.insert(key, field))
+    }
+
+    /// `None` if it is missing or has no value.
+    pub(crate) fn take(&mut self, key: &str) -> Option<Field> {
+        self.0.remove(&spelling(key)).filter(|field| !field.value.is_null())
+    }
+
+    pub(crate) fn read<T>(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(Field) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.take(key).map(read).transpose()
+    }
+
+    /// `None` also if it is blank.
+    pub(crate) fn text(&mut self, key: &str) -> Result<Option<(String, Place)>> {
+        Ok(self.read(key, Field::text)?.flatten())
+    }
+
+    /// Those that have a value and were not taken.
+    pub(crate) fn rest(self) -> impl Iterator<Item = Field> {
+        self.0.into_values().filter(|field| !field.value.is_null())
+    }
+}
+
+impl Field {
+    /// YAML reads `model: 4.1` as a number, which its writer did not mean. And `3.10` is then `3.1`.
+    fn scalar(&self, value: &Value) -> Result<String> {
+        match value {
+            Value::String(text) if text.contains('\0') => Err(self.place.broken("it holds a NUL")),
+            Value::String(text) => Ok(text.clone()),
+            Value::Number(number) if !self.is_written(&number.to_string()) => Err(self
+                .place
+                .broken(format!("YAML reads a value as the number {number}"))
+                .hint("put it in quotes")),
+            Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+            other => Err(self.expected("text", other)),
+        }
+    }
+
+    /// From the key's line on.
+    fn written(&self) -> impl Iterator<Item = &str> {
+        self.yaml.lines().skip(self.place.line.saturating_sub(1))
+    }
+
+    fn is_written(&self, word: &str) -> bool {
+        let ends_a_word = |ch: char| ch.is_whitespace() || ",[]{}".contains(ch);
+        self.written().flat_map(|line| line.split(ends_a_word)).any(|it| it == word)
+    }
+
+    /// A program would get the quote or the dash that an editor has put in place of a plain one.
+    fn plain(&self, word: String) -> Result<String> {
+        let is_quoted = |sign: &char| {
+            let starts = ['"', '\''].map(|quote| format!("{quote}{sign}"));
+            self.written().any(|line| starts.iter().any(|start| line.contains(start)))
+        };
+        match word.chars().next().filter(|ch| TYPOGRAPHIC.contains(ch) && !is_quoted(ch)) {
+            None => Ok(word),
+            Some(sign) => Err(self
+                .place
+                .broken(format!("{word:?} starts with the typographic sign {sign}"))
+                .hint("type plain quotes and dashes; if it is meant, put it inside plain quotes")),
+        }
+    }
+
+    fn word(&self, value: &Value) -> Result<String> {
+        self.plain(self.scalar(value)?)
+    }
+
+    fn expected(&self, wanted: &str, found: &Value) -> Error {
+        let found = match found {
+            Value::Array(_) => "a list",
+            Value::Object(_) => "a map",
+            Value::Null => "nothing",
+            _ => "a single value",
+        };
+        self.place.broken(format!("expected {wanted}, found {found}"))
+    }
+
+    /// Text for a reader, in which any sign may be meant.
+    pub(crate) fn prose(self) -> Result<String> {
+        Ok(self.scalar(&self.value)?.trim().into())
+    }
+
+    /// `None` if it is blank.
+    pub(crate) fn text(self) -> Result<Option<(String, Place)>> {
+        let text = self.word(&self.value)?.trim().to_owned();
+        Ok((!text.is_empty()).then_some((text, self.place)))
+    }
+
+    pub(crate) fn list(self) -> Result<Vec<String>> {
+        let items = self.value.as_array().ok_or_else(|| self.expected("a list", &self.value))?;
+        items.iter().map(|item| self.word(item)).collect()
+    }
+
+    /// A list, or text with commas.
+    pub(crate) fn names(self) -> Result<Vec<String>> {
+        let names = match &self.value {
+            Value::String(text) => {
+                text.split(',').map(|name| self.plain(name.trim().into())).collect::<Result<_>>()?
+            }
+            _ => self.list()?,
+        };
+        Ok(names.iter().map(|name| name.trim().to_owned()).filter(|it| !it.is_empty()).collect())
+    }
+
+    /// A list, or text that is quoted as for a shell. No shell runs it.
+    pub(crate) fn words(self) -> Result<Vec<String>> {
+        let Value::String(text) = &self.value else { return self.list() };
+        let words = shlex::split(text).ok_or_else(|| self.place.broken("a quote is not closed"))?;
+        words.into_iter().map(|word| self.plain(word)).collect()
+    }
+
+    /// A map whose keys are the writer's own.
+    pub(crate) fn entries(&self) -> Result<Vec<(String, Self)>> {
+        let map = self.value.as_object().ok_or_else(|| self.expected("a map", &self.value))?;
+        let entry = |(name, value): (&String, &Value)| {
+            let place = Place { key: format!("{}.{name}", self.place.key), ..self.place.clone() };
+            (name.clone(), Self { place, value: value.clone(), yaml: self.yaml.clone() })
+        };
+        Ok(map.iter().map(entry).collect())
+    }
+
+    pub(crate) fn texts(self) -> Result<BTreeMap<String, String>> {
+        self.entries()?.into_iter().map(|(name, it)| Ok((name, it.word(&it.value)?))).collect()
+    }
+
+    /// A map whose keys are ours. Any other value has none.
+    pub(crate) fn fields(&self) -> Result<Fields> {
+        let mut fields = Fields::default();
+        for (key, field) in self.entries().unwrap_or_default() {
+            fields.insert(&key, field)?;
+        }
+        Ok(fields)
+    }
+}
