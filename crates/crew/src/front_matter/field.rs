@@ -166,7 +166,7 @@ impl Field {
     }
 
     pub(crate) fn texts(self) -> Result<BTreeMap<String, String>> {
-        self.entries()?.into_iter().map(|(name, it)| Ok((name, it.word(&it.value)?))).collect()
+        self.entries()?.into_iter().map(|(name, it)| Ok((name, self.word(&it.value)?))).collect()
     }
 
     /// A map whose keys are ours. Any other value has none.

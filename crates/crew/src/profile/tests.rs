@@ -98,6 +98,7 @@ fn an_error_names_the_file_the_line_and_the_key() {
         ("deniedTools: Read, ‘Bash’", "line 3, key `deniedTools`: \"‘Bash’\" starts with"),
         ("launcher: bwrap —unshare-net", "line 3, key `launcher`: \"—unshare-net\" starts with"),
         ("dir: a\ndirectory: b", "line 4, key `directory`: it repeats line 3"),
+        ("env:\n  V: 3.10", "line 3, key `env`: YAML reads a value as the number 3.1"),
         ("name: ../up", "line 3, key `name`: a name is"),
         ("description: again", "line 3, key `description`: "),
         ("Description: again", "line 3, key `Description`: it repeats line 2"),
