@@ -112,7 +112,11 @@ fn freeze(network: &Network, folder: &Path) {
         let left_out = ["logs", "pids", "output", "bell"].map(|it| format!("--exclude={it}"));
         let tar = host.run("tar --owner=0 --group=0 -cz").args(left_out).dir(host.path(""));
         let exported = host.path("agent.tar").exists().then_some("agent.tar");
-        tar.arg("-f").arg(folder.join(format!("{}.tar.gz", host.name))).arg("amp").args(exported).ok();
+        tar.arg("-f")
+            .arg(folder.join(format!("{}.tar.gz", host.name)))
+            .arg("amp")
+            .args(exported)
+            .ok();
     }
     fs::copy(in_repository("spec/vectors.json"), folder.join("vectors.json")).unwrap();
     fs::write(folder.join("facts.json"), format!("{facts:#}\n")).unwrap();

@@ -42,7 +42,8 @@ fn the_property_list_reads_back_and_the_usual_home_has_the_plain_name() {
     let printed = lab.amp("service install --manager launchd --print").json();
     assert!(printed.text("path").ends_with("/Library/LaunchAgents/amp-mesh.plist"));
     assert!(!Path::new(printed.text("path")).exists());
-    let read = "import json, plistlib, sys; print(json.dumps(plistlib.loads(sys.stdin.buffer.read())))";
+    let read =
+        "import json, plistlib, sys; print(json.dumps(plistlib.loads(sys.stdin.buffer.read())))";
     let job: Value = lab.run("python3 -c").arg(read).stdin(printed.text("text")).exits(0).json();
     let words = &job["ProgramArguments"].list()[1..];
     assert_eq!(json!(words), json!(["service", "run", "--home", lab.path("R&D <1>/amp-mesh")]));

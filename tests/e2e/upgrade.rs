@@ -27,11 +27,11 @@ fn p5_every_process_rolls_over_to_a_new_binary_while_mail_flows() {
     until("all of amp runs", || jobs.iter().all(runs_the_new));
 
     let has_rolled_over = AtomicBool::new(false);
-    let ids = std::thread::scope(|scope| {
+    let rounds = std::thread::scope(|scope| {
         let sending = scope.spawn(|| {
             let wanted = (0..).take_while(|_| !has_rolled_over.load(Ordering::Relaxed));
             let send = |n| ["plain", "claude"].map(|to| lab.deliver(to, &format!("word{n}.")));
-            wanted.map(send).count()
+            Vec::from_iter(wanted.map(send)).len()
         });
         lab.upgrade();
         // The sender must stop even if this fails.
@@ -41,7 +41,7 @@ fn p5_every_process_rolls_over_to_a_new_binary_while_mail_flows() {
         waited.and(sending.join()).unwrap()
     });
     for fake in &fakes {
-        assert_eq!(fake.words("word"), numbered("word", ids));
+        assert_eq!(fake.words("word"), numbered("word", rounds));
         assert_eq!(fake.launches(), 1);
         fake.assert_reachable("afterwards");
     }

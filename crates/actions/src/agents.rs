@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amp_mesh_crew::{Cleared, Hire, Worktree};
-use amp_mesh_mailbox::host::{Home, Lock, Process, files};
+use amp_mesh_host::{Home, Lock, Process, files};
 use amp_mesh_patterns::task::Side;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, Binding, last_words};

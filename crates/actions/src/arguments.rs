@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-pub use amp_mesh_mailbox::host::parse_duration as duration;
+pub use amp_mesh_host::parse_duration as duration;
 use amp_mesh_protocol::Error;
 
 /// Parses one of our own types for clap, keeping the hint.

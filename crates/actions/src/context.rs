@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use amp_mesh_broker::BrokerClient;
+use amp_mesh_host::{Config, Directory, Home, daemon};
 use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::host::{Config, Directory, Home, daemon};
 use amp_mesh_patterns::task::Tasks;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::identity;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Lock, Process};
+use amp_mesh_host::{Lock, Process};
 use amp_mesh_protocol::{Name, Result};
 use amp_mesh_sidecar::agent::Agent;
 use tokio::task::JoinSet;

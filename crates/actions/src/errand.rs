@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use amp_mesh_crew::profile::Library;
-use amp_mesh_mailbox::host::daemon;
+use amp_mesh_host::daemon;
 use amp_mesh_monitor::trace;
 use amp_mesh_net::api::{Call, Errand, Hire};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};

@@ -5,11 +5,14 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use amp_mesh_crew::{Cleared, Hire};
-use amp_mesh_mailbox::host::{Config, Home, Lock, daemon};
+use amp_mesh_host::{Config, Home, Lock, daemon};
 use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{Cause, Side, State, Task};
-use amp_mesh_protocol::{Address, AgentState, Content, ErrorCode, IoContext, Kind, MessageId, Name, Priority, Result, Status, limits};
+use amp_mesh_protocol::{
+    Address, AgentState, Content, ErrorCode, IoContext, Kind, MessageId, Name, Priority, Result,
+    Status, limits,
+};
 use amp_mesh_sidecar::agent::{Agent, last_words};
 use rustix::fs::Mode;
 

@@ -30,7 +30,7 @@ impl Hired {
             .transpose()
     }
 
-    pub fn working_in(name: &Name, worktree: Option<&Worktree>) -> Self {
+    pub(crate) fn working_in(name: &Name, worktree: Option<&Worktree>) -> Self {
         Self {
             name: name.clone(),
             branch: worktree.map(|it| it.branch.clone()),
@@ -42,7 +42,7 @@ impl Hired {
 }
 
 /// The profile and the start of the task's id. With a key, a repeat must arrive at the same name.
-pub fn fresh_name(
+pub(crate) fn fresh_name(
     context: &Context,
     profile: &Profile,
     task: MessageId,

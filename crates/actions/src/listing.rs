@@ -1,8 +1,8 @@
 //! The agents as `amp ls` lists them.
 
 use amp_mesh_crew::Worktree;
+use amp_mesh_host::Lock;
 use amp_mesh_mailbox::brakes::Brake;
-use amp_mesh_mailbox::host::Lock;
 use amp_mesh_net::api::AgentStatus;
 use amp_mesh_protocol::{Address, AgentState, Error, Name};
 use amp_mesh_sidecar::agent::{Agent, handshake};

@@ -115,7 +115,7 @@ pub async fn obstacle(context: &Context, message: &Summary) -> Option<Presence> 
 }
 
 /// Whether some of what it has sent waits for its rate.
-pub async fn is_throttled(context: &Context, name: &Name) -> bool {
+pub(crate) async fn is_throttled(context: &Context, name: &Name) -> bool {
     name.is_agent()
         && Client::impatient(&context.home, name).counts().await.is_ok_and(|it| it.throttled > 0)
 }

@@ -19,7 +19,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(6);
 const ASK_BROKER_WITHIN: Duration = Duration::from_millis(200);
 
 /// The other side's view is a bonus, so a frozen sidecar is not waited for.
-pub const SECOND_OPINION: Duration = Duration::from_secs(2);
+pub(crate) const SECOND_OPINION: Duration = Duration::from_secs(2);
 
 /// What an agent on any host is doing now.
 pub async fn of(context: &Context, who: &Address, with_screen: bool) -> Result<Presence> {
@@ -77,7 +77,7 @@ pub fn works(presence: &Presence) -> bool {
 }
 
 /// What keeps an agent from working, if anything does.
-pub async fn hindrance(context: &Context, who: &Address) -> Option<String> {
+pub(crate) async fn hindrance(context: &Context, who: &Address) -> Option<String> {
     let presence = glance(context, who).await;
     (!works(&presence)).then(|| with_advice(who, &presence))
 }
@@ -130,7 +130,7 @@ pub fn silent() -> Error {
         .hint("a frozen one is replaced by itself; `amp doctor` checks")
 }
 
-pub fn mute(who: &Address) -> Error {
+pub(crate) fn mute(who: &Address) -> Error {
     let Some(host) = &who.host else { return silent() };
     Error::new(ErrorCode::HostAbsent, format!("the host {host} does not answer"))
         .hint("mail for it stays queued; `amp mesh ls` shows the routes")

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use amp_mesh_crew::profile::{Library, Profile, provider_called};
 use amp_mesh_crew::{Hire, Worktree};
+use amp_mesh_host::{Config, Consent, LAUNCH_VARIABLE, Process};
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::host::{Config, Consent, LAUNCH_VARIABLE, Process};
 use amp_mesh_patterns::task::{self, Purpose, Terms};
 use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use amp_mesh_host::Roster;
 use amp_mesh_mailbox::Presence;
-use amp_mesh_mailbox::host::Roster;
 use amp_mesh_net::api::{AgentStatus, Call, Hire, Request};
 use amp_mesh_protocol::{Address, AgentState, ErrorCode, Name, Result};
 use serde::de::DeserializeOwned;
@@ -49,7 +49,7 @@ pub async fn presence(
 }
 
 /// What an agent is doing once it is in one of those states or after some seconds, and whether it is.
-pub async fn poll_presence(
+pub(crate) async fn poll_presence(
     context: &Context,
     (name, host): (&Name, &Name),
     until: &[AgentState],

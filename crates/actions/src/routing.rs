@@ -167,7 +167,7 @@ impl<'a> Router<'a> {
     }
 
     /// Refuses a raw agent, for text that is not all of the caller's writing.
-    pub fn refuse_raw(&self, target: &Target) -> Result<()> {
+    pub(crate) fn refuse_raw(&self, target: &Target) -> Result<()> {
         let Target::Agent(agent) = target else { return Ok(()) };
         if self.context.directory().find(agent).is_ok_and(|card| card.raw) {
             return Err(would_execute(agent));
@@ -177,7 +177,7 @@ impl<'a> Router<'a> {
 }
 
 /// An outside agent chooses its own name, and must not get the work of a profile or a role by that.
-pub async fn is_an_outsiders_namesake(context: &Context, here: &Path, name: &Name) -> bool {
+pub(crate) async fn is_an_outsiders_namesake(context: &Context, here: &Path, name: &Name) -> bool {
     let door = context.directory().card(name).ok().and_then(|card| card.door);
     if !door.is_some_and(|door| !door.gateway && door.source.trust == Trust::External) {
         return false;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use amp_mesh_host::Allowance;
 use amp_mesh_mailbox::Message;
-use amp_mesh_mailbox::brakes::{Allowance, Braking};
+use amp_mesh_mailbox::brakes::Braking;
 use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{Cause, Side, State, Task, Waited, Whereabouts};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp};
@@ -176,7 +177,7 @@ pub async fn report(
 }
 
 /// Needs neither the broker nor the caller, who may both be away.
-pub async fn own_task(context: &Context, worker: &Name, id: &str) -> Result<MessageId> {
+pub(crate) async fn own_task(context: &Context, worker: &Name, id: &str) -> Result<MessageId> {
     let (prefix, mut tasks) = (id.trim().parse::<IdPrefix>()?, context.tasks(worker));
     let is_meant =
         |task: &&Task| [task.id, task.public_id()].iter().any(|id| prefix.range().contains(id));

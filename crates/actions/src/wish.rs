@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_crew::profile::Profile;
-use amp_mesh_mailbox::host::Delivery;
+use amp_mesh_host::Delivery;
 use amp_mesh_patterns::team::job::Engine;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::Reader;

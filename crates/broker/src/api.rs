@@ -1,7 +1,7 @@
 //! What a local client may ask of the broker, as JSON.
 
+use amp_mesh_host::Door;
 use amp_mesh_mailbox::Summary;
-use amp_mesh_mailbox::host::Door;
 use amp_mesh_protocol::{Address, IdPrefix, Kind, MessageId, Name, Party, Timestamp};
 use serde::{Deserialize, Serialize};
 

@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::{Directory, Home, Lock, Settings};
 use amp_mesh_link::{Frame, Listener, response};
 use amp_mesh_mailbox::census::Census;
-use amp_mesh_mailbox::host::{Directory, Home, Lock, Settings};
 use amp_mesh_mailbox::{Carrier, Forward, Info, attachments};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::frame::FrameKind;

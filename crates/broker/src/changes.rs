@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use amp_mesh_host::{Directory, Door, Home, Settings, files};
 use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::host::{Directory, Door, Home, Settings, files};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp};
 use tokio::time::timeout;
 
@@ -18,7 +18,11 @@ const FAREWELL: Duration = Duration::from_secs(5);
 impl Shared {
     /// Makes a `change` to the directory while the broker holds nothing of that mailbox, then
     /// gives it the keeper that it needs now.
-    pub(crate) async fn reassign(&self, name: &Name, change: impl FnOnce(&Home) -> Result<()>) -> Result<()> {
+    pub(crate) async fn reassign(
+        &self,
+        name: &Name,
+        change: impl FnOnce(&Home) -> Result<()>,
+    ) -> Result<()> {
         let mut keepers = self.keepers.lock().await;
         if let Some(keeper) = keepers.remove(name) {
             keeper.dismiss().await;

@@ -1,7 +1,7 @@
 //! How other processes talk to the broker. Any call starts it if need be.
 
+use amp_mesh_host::{Door, Home};
 use amp_mesh_mailbox::census::Roll;
-use amp_mesh_mailbox::host::{Door, Home};
 use amp_mesh_mailbox::{Connection, Info, Page, Summary};
 use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, Result};
 use serde::de::DeserializeOwned;

@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::daemon::RESTART_PAUSE;
-use amp_mesh_mailbox::host::{Directory, Home};
+use amp_mesh_host::daemon::RESTART_PAUSE;
+use amp_mesh_host::{Directory, Home};
 use amp_mesh_mailbox::{Client, Page, Summary};
 use amp_mesh_protocol::{
     Error, ErrorCode, IdPrefix, MessageId, Name, PublicKey, Result, Timestamp, limits,

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::files;
+use amp_mesh_host::files;
 use amp_mesh_mailbox::{Changes, Page, Summary};
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{

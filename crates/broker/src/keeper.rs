@@ -6,8 +6,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::daemon::RESTART_PAUSE;
-use amp_mesh_mailbox::host::{Directory, Home, Lock, Process};
+use amp_mesh_host::daemon::RESTART_PAUSE;
+use amp_mesh_host::{Directory, Home, Lock, Process};
 use amp_mesh_mailbox::{Client, Mailbox, Presence};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::{AgentState, Name, Result};
@@ -107,12 +107,7 @@ async fn keep_foreman(home: &Home, name: &Name, hired: &Notify) -> Infallible {
     keep_process(home, &job, &files.foreman_lock(), || files.hire().exists(), hired).await
 }
 
-async fn own(
-    home: &Home,
-    name: &Name,
-    mesh: Arc<Mesh>,
-    owned: &mut Option<Mailbox>,
-) -> Infallible {
+async fn own(home: &Home, name: &Name, mesh: Arc<Mesh>, owned: &mut Option<Mailbox>) -> Infallible {
     let mut backoff = Backoff::default();
     loop {
         end_sidecars(home, std::slice::from_ref(name)).await;

@@ -1,6 +1,6 @@
 //! Whether an agent may spawn another.
 
-use amp_mesh_mailbox::host::{Config, Consent, Directory, Home, Lineage};
+use amp_mesh_host::{Config, Consent, Directory, Home, Lineage};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 
 /// The lineage of a new child of `parent`. A broken config file refuses it, since the file may be

@@ -4,8 +4,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::daemon::{self, RESTART_PAUSE};
-use amp_mesh_mailbox::host::{Home, Lock, Process};
+use amp_mesh_host::daemon::{self, RESTART_PAUSE};
+use amp_mesh_host::{Home, Lock, Process};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::Result;
 

@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::path::Path;
 
-use amp_mesh_mailbox::host::daemon::{self, RESTART_PAUSE};
-use amp_mesh_mailbox::host::{Home, Lock, Process};
+use amp_mesh_host::daemon::{self, RESTART_PAUSE};
+use amp_mesh_host::{Home, Lock, Process};
 use amp_mesh_protocol::{IoContext, Result};
 use tokio::sync::Notify;
 
@@ -37,4 +37,3 @@ pub(crate) fn spawn(home: &Home, job: &[&str]) -> Result<Option<Process>> {
     tokio::spawn(async move { child.wait().await });
     Ok(process)
 }
-

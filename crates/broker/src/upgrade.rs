@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Build, Directory, Home, Lock, Process, daemon};
+use amp_mesh_host::{Build, Directory, Home, Lock, Process, daemon};
 
 use crate::keeper::STOP_GRACE;
 

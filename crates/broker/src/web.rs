@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Home, Lock, Process};
+use amp_mesh_host::{Home, Lock, Process};
 use tokio::sync::Notify;
 
 use crate::supervision::keep_process;

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use amp_mesh_mailbox::host::{Config, Home};
+use amp_mesh_host::{Config, Home};
 use tracing::Level;
 use tracing_appender::rolling::{Builder, Rotation};
 use tracing_subscriber::filter::Targets;

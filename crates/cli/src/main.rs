@@ -15,7 +15,7 @@ mod transfer;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use amp_mesh_mailbox::host::{Build, Home};
+use amp_mesh_host::{Build, Home};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use clap::{CommandFactory, Parser};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{agents, down};
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::provider::Patterns;

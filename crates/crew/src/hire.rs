@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{MessageId, Name, Result};
 use rustix::fs::Mode;

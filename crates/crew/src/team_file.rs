@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::brakes::Allowance;
-use amp_mesh_mailbox::host::Delivery;
+use amp_mesh_host::{Allowance, Delivery};
 use amp_mesh_patterns::team::schedule::{Missed, Overlap};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, did_you_mean};
 use serde::{Deserialize, Serialize};
-pub use toml::Spanned;
 
 use crate::text;
+pub use toml::Spanned;
 
 const FILE_NAME: &str = "amp.toml";
 

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Digest, IoContext, Result};
 use sha2::{Digest as _, Sha256};
 

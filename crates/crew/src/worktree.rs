@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::{Home, Lock, files};
+use amp_mesh_host::{Home, Lock, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use amp_mesh_mailbox::host::{Home, files, parse_toml};
+use amp_mesh_host::{Home, files, parse_toml};
 use amp_mesh_protocol::{Name, Result};
 use toml_edit::{Array, DocumentMut};
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_mailbox::{Draft, Message};
 use amp_mesh_patterns::task::Task;
 use amp_mesh_protocol::{Address, MessageId, Name, Priority, Result, Source};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use amp_mesh_mailbox::host::{Home, files, parse_toml};
+use amp_mesh_host::{Home, files, parse_toml};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
 
 use crate::{Secrets, Service, Settings};

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use amp_mesh_mailbox::host::files;
+use amp_mesh_host::files;
+use amp_mesh_host::written::with_home;
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 
 use crate::Service;
@@ -20,10 +21,7 @@ impl Secrets {
 
     /// The `path` is never quoted, in case a secret was given in its place.
     pub(crate) fn in_file(base: &Path, path: &Path, service: Service) -> Result<Self> {
-        let path = match path.strip_prefix("~").ok().zip(std::env::home_dir()) {
-            Some((rest, home)) => home.join(rest),
-            None => base.join(path),
-        };
+        let path = base.join(with_home(path));
         if path.exists() && (!path.is_file() || path.starts_with("/dev/stdin")) {
             return Err(Error::new(ErrorCode::BadConfig, "the file of secrets is no regular file")
                 .hint(

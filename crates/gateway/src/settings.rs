@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::written;
+use amp_mesh_host::written;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -153,7 +153,7 @@ impl Settings {
 #[cfg(test)]
 impl Settings {
     pub(crate) fn of(text: &str) -> Self {
-        amp_mesh_mailbox::host::parse_toml(text.as_bytes(), "test.toml".as_ref()).unwrap()
+        amp_mesh_host::parse_toml(text.as_bytes(), "test.toml".as_ref()).unwrap()
     }
 }
 

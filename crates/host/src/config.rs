@@ -323,6 +323,23 @@ mod tests {
     }
 
     #[test]
+    fn utf16_and_lone_carriage_returns_read_like_a_clean_file() {
+        let clean = "# Grüße\n[mail]\nttl = \"2h\"\n";
+        let wide = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [wide, clean.replace('\n', "\r").into_bytes()] {
+            assert_eq!(parse_toml(&bytes, Path::new("config.toml")), parse(clean));
+        }
+    }
+
+    #[test]
+    fn a_sign_that_only_looks_right_is_named() {
+        for (text, sign) in [("[mail]\nttl = “2h”", "“"), ("[mail]\nttl =\u{a0}2", "non-breaking")]
+        {
+            assert!(parse(text).unwrap_err().hint.unwrap().contains(sign), "{text}");
+        }
+    }
+
+    #[test]
     fn errors_name_the_file_the_line_and_the_cause() {
         for (text, expected) in [
             ("[mail]\n\ntll = 3", "config.toml, line 3: unknown field `tll`"),
@@ -337,7 +354,9 @@ mod tests {
 
     #[test]
     fn durations() {
-        for (text, millis) in [("500ms", 500), ("30s", 30_000), ("5m", 300_000), ("1.5", 1500)] {
+        for (text, millis) in
+            [("500ms", 500), ("30S", 30_000), ("5m", 300_000), ("5M", 300_000), ("1.5", 1500)]
+        {
             assert_eq!(parse_duration(text).unwrap(), Duration::from_millis(millis));
         }
         for text in ["", "-1", "nan", "inf", "1e30", "5 parsecs"] {

@@ -9,6 +9,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{
     Attachment, Digest, Error, ErrorCode, HostId, IoContext, Result, Timestamp, limits,
 };
@@ -16,7 +17,6 @@ use sha2::{Digest as _, Sha256};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::abroad::Chunk;
-use crate::host::{Home, files};
 
 pub fn path(home: &Home, attachment: &Attachment) -> PathBuf {
     home.attachments().join(attachment.sha256.to_string()).join(&attachment.name)

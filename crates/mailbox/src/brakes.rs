@@ -1,9 +1,8 @@
 //! What keeps an agent from running away. Each brake holds mail and loses none.
 
+use amp_mesh_host::{Allowance, Limits};
 use amp_mesh_protocol::{Name, Timestamp};
 use serde::{Deserialize, Serialize};
-
-pub use crate::host::{Allowance, Limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -5,13 +5,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::{Directory, Home};
 use amp_mesh_protocol::{Address, AgentState, Name, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::host::{Directory, Home};
 use crate::{Client, Presence, Standing};
 
 /// A mailbox that has changed is asked again after this long, which bounds the cost of a burst.

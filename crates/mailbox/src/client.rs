@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use amp_mesh_host::Home;
 use amp_mesh_protocol::{
     AgentState, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Status, Timestamp,
 };
@@ -10,7 +11,6 @@ use serde::de::DeserializeOwned;
 
 use crate::api::Request;
 use crate::brakes::{Adjustment, Braking};
-use crate::host::Home;
 use crate::{
     Capture, Changes, Connection, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Passage,
     Presence, Standing, Summary, Transit,

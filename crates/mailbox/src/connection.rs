@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::{Directory, Home, daemon};
 use amp_mesh_link::{Frame, Link, within};
 use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use crate::host::{Directory, Home, daemon};
 
 /// Long enough for a large store to be checked or compacted on a slow disk.
 pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(30);

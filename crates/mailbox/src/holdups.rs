@@ -9,10 +9,9 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use amp_mesh_host::files;
 use amp_mesh_protocol::{PublicKey, Timestamp};
 use serde::{Deserialize, Serialize};
-
-use crate::host::files;
 
 /// A shorter one is part of an ordinary delivery.
 const WORTH_NOTING: Duration = Duration::from_millis(100);

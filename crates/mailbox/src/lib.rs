@@ -26,7 +26,6 @@ pub mod courier;
 mod desk;
 mod freight;
 mod holdups;
-pub use amp_mesh_host as host;
 mod mailbox;
 mod postman;
 mod receiving;

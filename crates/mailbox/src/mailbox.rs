@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use amp_mesh_host::{Card, Config, Directory, Home, Lock, Settings};
 use amp_mesh_protocol::{Name, Origin, Party, Result, Timestamp};
 use tokio::sync::watch;
 
 use crate::desk::Desk;
 use crate::holdups::Holdups;
-use crate::host::{Card, Config, Directory, Home, Lock, Settings};
 use crate::store::{Identity, Outcome, Patterns, Quota, Transaction};
 use crate::writer::Writer;
 use crate::{Beacon, Pulse};

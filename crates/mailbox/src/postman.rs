@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
+use amp_mesh_host::Directory;
 use amp_mesh_link::{Frame, Link, within};
 use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{ErrorCode, Party, Result, Timestamp};
@@ -13,11 +14,9 @@ use tokio::task::JoinSet;
 
 use crate::connection::ANSWER_WITHIN;
 use crate::courier::{Return, Trip};
-use crate::freight;
-use crate::host::Directory;
 use crate::receiving::receipt_in;
 use crate::store::Parked;
-use crate::{Carrier, Lane, Mailbox};
+use crate::{Carrier, Lane, Mailbox, freight};
 
 /// Links kept open between trips. Past it, one is closed for each that is opened.
 const IDLE_LINKS: usize = 64;

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use amp_mesh_host::{Card, Directory, Roster};
 use amp_mesh_link::{Frame, response};
 use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
@@ -10,7 +11,6 @@ use amp_mesh_protocol::{
     VerifiedPost,
 };
 
-use crate::host::{Card, Directory, Roster};
 use crate::store::Transaction;
 use crate::writer::closing;
 use crate::{Mailbox, attachments};

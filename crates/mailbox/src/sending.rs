@@ -1,11 +1,11 @@
 //! Takes drafts from a client: finds each recipient, refuses what it could not take, and queues the
 //! rest.
 
+use amp_mesh_host::{Card, Config, Directory};
 use amp_mesh_protocol::{
     Content, Error, ErrorCode, MessageId, Name, Party, Result, Status, limits,
 };
 
-use crate::host::{Card, Config, Directory};
 use crate::store::Fault;
 use crate::{Draft, Mailbox};
 

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::{Directory, Roster, files};
 use amp_mesh_protocol::{AgentState, Name, Result, Timestamp};
 
 use crate::brakes::{Adjustment, Brake};
 use crate::holdups::Lane;
-use crate::host::{Directory, Roster, files};
 use crate::{Mailbox, Pulse};
 
 /// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.

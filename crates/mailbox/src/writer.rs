@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::{Lock, Settings};
 use amp_mesh_protocol::{Error, ErrorCode, Party, Result, Timestamp};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Counts;
 use crate::brakes::Brake;
-use crate::host::{Lock, Settings};
 use crate::store::{Effects, Fault, Identity, Outcome, Patterns, Store, Transaction};
 
 /// Jobs that may wait, and that share a commit. Further callers wait for room.

@@ -1,9 +1,9 @@
 //! One agent of any host, and whether it needs a person.
 
+use amp_mesh_host::Home;
 use amp_mesh_mailbox::Standing;
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::census::Entry;
-use amp_mesh_mailbox::host::Home;
 use amp_mesh_protocol::{Address, AgentState, Name};
 use serde::Serialize;
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use amp_mesh_host::{Directory, Home, Settings};
 use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::host::{Directory, Home, Settings};
 use amp_mesh_patterns::task::{Purpose, State, Task};
 use amp_mesh_patterns::team::board::Row;
 use amp_mesh_patterns::team::{Query, Request, Team};

@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
+use amp_mesh_host::{Home, Roster, daemon};
 use amp_mesh_mailbox::census::{Census, Entry, Roll};
-use amp_mesh_mailbox::host::{Home, Roster, daemon};
 use amp_mesh_mailbox::{Presence, Standing};
 use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, AgentState, Error, Name, Result, Timestamp};

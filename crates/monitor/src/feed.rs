@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use amp_mesh_broker::{BrokerClient, Filter};
-use amp_mesh_mailbox::host::{Directory, Home};
+use amp_mesh_host::{Directory, Home};
 use amp_mesh_mailbox::{Client, Summary};
 use amp_mesh_patterns::task::{Task, Tasks};
 use amp_mesh_protocol::{ErrorCode, Result, Status};

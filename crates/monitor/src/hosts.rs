@@ -1,6 +1,6 @@
 //! The hosts of the mesh, and how their addresses and clocks read here.
 
-use amp_mesh_mailbox::host::{Directory, Home, Roster, machine_name};
+use amp_mesh_host::{Directory, Home, Roster, machine_name};
 use amp_mesh_protocol::{Address, Name};
 
 /// What this host is called in its mesh, or else by its system.

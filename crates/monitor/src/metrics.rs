@@ -3,10 +3,10 @@
 use std::fmt;
 
 use amp_mesh_broker::{BrokerClient, Tally};
+use amp_mesh_host::{Home, Roster};
 use amp_mesh_mailbox::Standing;
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::census::Entry;
-use amp_mesh_mailbox::host::{Home, Roster};
 use amp_mesh_net::api::{HostStatus, Request, Route};
 use amp_mesh_protocol::{AgentState, Result, Status};
 use prometheus_client::collector::Collector;

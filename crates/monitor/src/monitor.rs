@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 
 use amp_mesh_broker::{BrokerClient, Filter};
+use amp_mesh_host::{Directory, Home};
 use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::host::{Directory, Home};
 use amp_mesh_patterns::task::{Purpose, Tasks};
 use amp_mesh_protocol::{Name, Result, limits};
 use futures_util::future::join_all;

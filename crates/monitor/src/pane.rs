@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU16;
 
+use amp_mesh_host::Home;
 use amp_mesh_mailbox::census::Census;
-use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::{Capture, Client};
 use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, Result, neutralise};

@@ -20,9 +20,9 @@ impl Mesh {
 
     async fn carry_out(&self, request: Request) -> Result<Frame> {
         match request {
-            Request::Init { name, door } => response(self.init(name, door).await?),
-            Request::Join { ticket, name, door } => {
-                response(self.join(ticket.parse()?, name, door).await?)
+            Request::Init { name, reach } => response(self.init(name, reach).await?),
+            Request::Join { ticket, name, reach } => {
+                response(self.join(ticket.parse()?, name, reach).await?)
             }
             Request::Ssh { link, name, remote_name } => {
                 response(enrolment::introduce(self, link, name, remote_name).await?)

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use amp_mesh_host::{Consent, Directory, daemon};
 use amp_mesh_link::{Frame, response, within};
 use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_mailbox::census::Census;
-use amp_mesh_mailbox::host::{Consent, Directory, daemon};
 use amp_mesh_mailbox::{Client, Info};
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, HostId, Name, Result, Timestamp};
 use futures_util::future::join_all;

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_host::Consent;
 use amp_mesh_mailbox::brakes::Adjustment;
-use amp_mesh_mailbox::host::Consent;
 use amp_mesh_protocol::{
     Address, AgentState, HostId, HostRecord, MessageId, Name, Signed, Timestamp,
 };

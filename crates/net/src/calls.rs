@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::Roster;
 use amp_mesh_link::{Frame, within};
 use amp_mesh_mailbox::Forward;
-use amp_mesh_mailbox::host::Roster;
 use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
     Error, ErrorCode, HostId, MessageId, PublicKey, Receipt, Result, Signed, Timestamp,

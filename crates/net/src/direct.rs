@@ -6,8 +6,8 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::{Directory, Roster, files};
 use amp_mesh_link::{Channel, Endpoint, Frame};
-use amp_mesh_mailbox::host::{Directory, Roster, files};
 use amp_mesh_mailbox::{Answer, Carrier, Forward, Mailbox};
 use amp_mesh_protocol::{Error, ErrorCode, HostId, PublicKey, Result};
 use tokio::sync::Notify;

@@ -1,7 +1,7 @@
 //! Joining a mesh over SSH, where the login stands in for a ticket.
 
+use amp_mesh_host::machine_name;
 use amp_mesh_link::{Frame, Link, within};
-use amp_mesh_mailbox::host::machine_name;
 use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{Error, ErrorCode, HostRecord, Name, Result, Signed, Timestamp};
 use serde_json::json;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::PeerLimits;
+use amp_mesh_host::PeerLimits;
 use amp_mesh_protocol::{Error, ErrorCode, HostId, Result};
 
 const SECOND: Duration = Duration::from_secs(1);

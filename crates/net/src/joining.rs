@@ -6,7 +6,7 @@ use std::time::Duration;
 use amp_mesh_link::{Endpoint, within};
 use amp_mesh_protocol::{Error, ErrorCode, HostId, MessageId, Name, Result, Timestamp};
 
-use crate::api::{Reach, HostStatus, Listen};
+use crate::api::{HostStatus, Listen, Reach};
 use crate::links::{self, Greeting};
 use crate::membership::Membership;
 use crate::node::Node;
@@ -28,7 +28,12 @@ impl Mesh {
         Ok(node.own_status().await)
     }
 
-    pub(crate) async fn join(&self, ticket: Ticket, name: Name, reach: Reach) -> Result<HostStatus> {
+    pub(crate) async fn join(
+        &self,
+        ticket: Ticket,
+        name: Name,
+        reach: Reach,
+    ) -> Result<HostStatus> {
         let _deciding = self.deciding.lock().await;
         let (mut membership, endpoint) = self.prepare(name, Some(ticket.mesh), reach).await?;
         let knocking = async {

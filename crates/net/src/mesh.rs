@@ -4,9 +4,9 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::{Home, files};
 use amp_mesh_link::{Channel, Endpoint, Frame, Listener};
 use amp_mesh_mailbox::census::Census;
-use amp_mesh_mailbox::host::{Home, files};
 use amp_mesh_mailbox::{Answer, Carrier};
 use amp_mesh_protocol::{Error, ErrorCode, PublicKey, Result, Timestamp};
 use tokio::sync::Notify;

@@ -5,10 +5,10 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::{Directory, Home, Settings};
 use amp_mesh_link::{Channel, Endpoint, within};
 use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::census::Census;
-use amp_mesh_mailbox::host::{Directory, Home, Settings};
 use amp_mesh_protocol::{
     Error, ErrorCode, HostId, HostRecord, MessageId, Name, PublicKey, Result, Signed, Timestamp,
 };

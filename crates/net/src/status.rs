@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::{Directory, Roster};
 use amp_mesh_link::within;
 use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::host::{Directory, Roster};
 use amp_mesh_protocol::{
     Address, AgentState, Error, ErrorCode, HostId, HostRecord, Name, Result, Signed, Timestamp,
 };

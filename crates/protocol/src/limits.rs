@@ -18,7 +18,7 @@ pub const SUBJECT_CHARS: usize = 256;
 pub const CONTEXT_BYTES: usize = 256 << 10;
 
 /// Each attachment adds a line to the agent's turn. More are refused.
-pub const ATTACHMENTS: usize = 10;
+pub(crate) const ATTACHMENTS: usize = 10;
 
 /// An attachment is copied and hashed before `send` returns. Larger ones are refused.
 pub const ATTACHMENT_BYTES: u64 = 100 << 20;

@@ -1,7 +1,7 @@
 //! Turns the front of the inbox into the text of one claim.
 
+use amp_mesh_host::Home;
 use amp_mesh_mailbox::attachments;
-use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
 use amp_mesh_patterns::task::{Meaning, meaning};
 use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};

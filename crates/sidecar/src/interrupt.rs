@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 
 use crate::agent::Agent;

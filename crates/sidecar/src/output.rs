@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::fifo::open_fifo;
-use amp_mesh_mailbox::host::files;
+use amp_mesh_host::fifo::open_fifo;
+use amp_mesh_host::files;
 use amp_mesh_protocol::Result;
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;

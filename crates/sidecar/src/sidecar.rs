@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::{Home, daemon};
+use amp_mesh_host::{Home, daemon};
 use amp_mesh_mailbox::{Mailbox, Outlet, Presence};
 use amp_mesh_net::Direct;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::oversight;
 use crate::driver::{Driver, Question};
+use crate::oversight;
 
 /// Questions that wait for the driver's attention. Further askers wait for room.
 const QUESTIONS: usize = 16;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use amp_mesh_crew::FlowFile;
 use amp_mesh_crew::profile::Library;
 use amp_mesh_crew::team_file::TeamFile;
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_patterns::team::pipeline::{self, Stage, Word};
 use amp_mesh_patterns::team::schedule::{Calendar, cao};
 use amp_mesh_protocol::Timestamp;

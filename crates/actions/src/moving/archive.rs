@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::host::{Card, MailboxDir, files};
+use amp_mesh_host::{Card, MailboxDir, files};
 use amp_mesh_patterns::team::notes::Note;
 use amp_mesh_protocol::{Attachment, Error, ErrorCode, IoContext, Result, Timestamp};
 use amp_mesh_sidecar::agent::Agent;

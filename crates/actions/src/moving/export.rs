@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use amp_mesh_crew::Cleared;
-use amp_mesh_mailbox::host::{Lock, files};
+use amp_mesh_host::{Lock, files};
 use amp_mesh_mailbox::{Mailbox, attachments};
 use amp_mesh_patterns::task::Side;
 use amp_mesh_patterns::team::notes::Note;
@@ -63,7 +63,8 @@ pub async fn export(context: &Context, name: &Name, path: &Path, stay: bool) -> 
 
 async fn has_open_tasks(context: &Context, name: &Name) -> Result<bool> {
     let mut tasks = context.tasks(name);
-    let (owed, given) = (tasks.list(Some(Side::Worker)).await?, tasks.list(Some(Side::Caller)).await?);
+    let (owed, given) =
+        (tasks.list(Some(Side::Worker)).await?, tasks.list(Some(Side::Caller)).await?);
     Ok(!owed.is_empty() || !given.is_empty())
 }
 
@@ -79,7 +80,8 @@ async fn contents(context: &Context, name: &Name) -> Result<(u64, Vec<(Attachmen
     let mailbox = Mailbox::open(&context.home, name, amp_mesh_patterns::ALL)?.ok_or_else(|| {
         Error::new(ErrorCode::Busy, format!("\"{name}\" still has an owner")).hint("try again")
     })?;
-    let reading = mailbox.transact(|store| Ok((store.counts().pending, store.attachments()?))).await;
+    let reading =
+        mailbox.transact(|store| Ok((store.counts().pending, store.attachments()?))).await;
     mailbox.close().await;
     let (pending, files) = reading?;
     let kept = files.into_iter().filter_map(|file| {

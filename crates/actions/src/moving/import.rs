@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::host::{Card, Home, Lock, Roster, files};
+use amp_mesh_host::{Card, Home, Lock, Roster, files};
 use amp_mesh_mailbox::{Mailbox, attachments};
 use amp_mesh_protocol::{Attachment, Error, ErrorCode, IoContext, Result};
 use amp_mesh_sidecar::agent::Recipe;
@@ -74,8 +74,11 @@ fn is_here(context: &Context, Card { name, key, .. }: &Card) -> Result<bool> {
     name.require_agent()?;
     let roster = Roster::load(&context.home)?;
     if let Some((host, _)) = roster.as_ref().and_then(|it| it.holder_of(*key)) {
-        return Err(Error::new(ErrorCode::Conflict, format!("this agent is still on {}", host.name))
-            .hint(format!("remove it there, and wait until `amp ls` has no {name}@{}", host.name)));
+        return Err(Error::new(
+            ErrorCode::Conflict,
+            format!("this agent is still on {}", host.name),
+        )
+        .hint(format!("remove it there, and wait until `amp ls` has no {name}@{}", host.name)));
     }
     match context.directory().card(name) {
         Ok(card) if card.key == *key => Ok(true),

@@ -23,6 +23,11 @@ pub struct Moved {
 
 impl Moved {
     fn of(Manifest { card, notes, attachments, .. }: &Manifest, pending: u64) -> Self {
-        Self { name: card.name.clone(), pending, attachments: attachments.len(), notes: notes.len() }
+        Self {
+            name: card.name.clone(),
+            pending,
+            attachments: attachments.len(),
+            notes: notes.len(),
+        }
     }
 }

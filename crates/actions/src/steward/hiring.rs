@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use amp_mesh_crew::profile::Library;
-use amp_mesh_mailbox::host::daemon;
+use amp_mesh_host::daemon;
 use amp_mesh_net::api::Hire;
 use amp_mesh_patterns::task::Whereabouts;
 use amp_mesh_patterns::team::{self, Hiring};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::Card;
+use amp_mesh_host::Card;
 use amp_mesh_mailbox::{Client, Presence};
 use amp_mesh_patterns::team::Sight;
 use amp_mesh_protocol::{Address, AgentState, PublicKey, Timestamp};

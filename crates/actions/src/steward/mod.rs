@@ -11,7 +11,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Directory, Home, Roster, daemon};
+use amp_mesh_host::{Directory, Home, Roster, daemon};
 use amp_mesh_mailbox::{Mailbox, Presence};
 use amp_mesh_net::Direct;
 use amp_mesh_patterns::task::Side;

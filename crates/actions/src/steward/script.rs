@@ -5,7 +5,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use amp_mesh_crew::trust;
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_patterns::team::schedule::{Script, Variables};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, limits};
 use rustix::process::{Pid, Signal};

@@ -211,7 +211,7 @@ pub fn keys(row: &Row) -> Value {
 }
 
 /// A caller hears that its task has begun, and not who has it or that it is on the board again.
-pub async fn show_holders(context: &Context, tasks: &mut [Task]) {
+pub(crate) async fn show_holders(context: &Context, tasks: &mut [Task]) {
     let Ok(Some(desk)) = Desk::existing(context, &Name::me(), None) else { return };
     for row in within(SOON, rows(&desk)).await.ok().flatten().unwrap_or_default() {
         if let Some(task) =

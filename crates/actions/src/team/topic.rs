@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use amp_mesh_host::Roster;
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::host::Roster;
 use amp_mesh_patterns::team::topic::{Publish, Subscribe, Subscription};
 use amp_mesh_patterns::team::watch::Wish;
 use amp_mesh_patterns::team::{Query, Request};

@@ -2,7 +2,7 @@ use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::wish::ReaderArgs;
 use amp_mesh_actions::{agents, presence};
-use amp_mesh_mailbox::host::Consent;
+use amp_mesh_host::Consent;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::launch::adoption::Candidate;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use amp_mesh_actions::context::here;
 use amp_mesh_crew::profile::Library;
-use amp_mesh_mailbox::host::{Directory, Home, Roster, daemon};
+use amp_mesh_host::{Directory, Home, Roster, daemon};
 use amp_mesh_protocol::{Address, IoContext, Result};
 use amp_mesh_sidecar::provider::Provider;
 use clap::{Arg, Command};

@@ -57,7 +57,7 @@ mod why;
 mod withdraw;
 
 use amp_mesh_actions::context::Context;
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_protocol::Result;
 
 pub(crate) use self::completions::answer_shell;

@@ -4,7 +4,7 @@ use amp_mesh_actions::agents;
 use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::setup::{agrees, apply};
-use amp_mesh_mailbox::host::files;
+use amp_mesh_host::files;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result, Timestamp};
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::{self, Provider};

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use amp_mesh_crew::Hire;
 use amp_mesh_gateway::Service;
-use amp_mesh_mailbox::host::{Home, daemon, files};
+use amp_mesh_host::{Home, daemon, files};
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{IoContext, Name, Result};
 use rustix::fs::Mode;

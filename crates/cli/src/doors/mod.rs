@@ -12,7 +12,7 @@ use amp_mesh_actions::wish::Placement;
 use amp_mesh_actions::{listing, lookup, remote, tasks};
 use amp_mesh_crew::{Checkout, Worktree};
 use amp_mesh_gateway::{Bus, Order, views};
-use amp_mesh_mailbox::host::{Home, Settings};
+use amp_mesh_host::{Home, Settings};
 use amp_mesh_mailbox::{Draft, Message};
 use amp_mesh_patterns::task::{Purpose, Task};
 use amp_mesh_protocol::{Address, MessageId, Name, Result};

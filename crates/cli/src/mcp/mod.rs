@@ -13,7 +13,7 @@ use amp_mesh_actions::context::{Context, here};
 use amp_mesh_actions::team::{Desk, role, usual_host};
 use amp_mesh_actions::{listing, tasks};
 use amp_mesh_crew::profile::Library;
-use amp_mesh_mailbox::host::{Config, Home, files};
+use amp_mesh_host::{Config, Home, files};
 use amp_mesh_protocol::{Error, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, handshake, identity};
 use amp_mesh_sidecar::launch;
@@ -28,10 +28,10 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use rmcp::{RoleServer, ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::{Value, json};
 
-use crate::print;
 use self::mail::{Inbox, ReadMessage, SendMessage};
 use self::team::{Board, Note, Pause, Reserve, Schedule, Subscribe};
 use self::work::{Assign, CancelTask, Done, Handoff, Wait};
+use crate::print;
 
 /// The most agents, and the most profiles, in one answer.
 const LISTED: usize = 100;

@@ -2,7 +2,7 @@
 
 use std::process::{Output, Stdio};
 
-use amp_mesh_mailbox::host::{Home, daemon};
+use amp_mesh_host::{Home, daemon};
 use amp_mesh_protocol::Address;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_actions::context::Context;
 use amp_mesh_gateway::views;
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_monitor::{Monitor, Picture, Start, Viewer, this_host};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste, EventStream};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::host::files;
+use amp_mesh_host::files;
 use amp_mesh_protocol::{IoContext, Result};
 use regex::{Captures, Regex};
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
 
 use super::{Profile, Scope, name};

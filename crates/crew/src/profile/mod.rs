@@ -10,7 +10,7 @@ mod tools;
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_patterns::team::job::Engine;
 use amp_mesh_protocol::{Result, did_you_mean};
 use amp_mesh_sidecar::provider::{Provider, Role};

@@ -1,6 +1,6 @@
 //! Acts on what a person has written: passes it to an agent, decides a request, or answers it.
 
-use amp_mesh_mailbox::host::Directory;
+use amp_mesh_host::Directory;
 use amp_mesh_mailbox::{Client, Draft};
 use amp_mesh_patterns::task::worker::{self, Report};
 use amp_mesh_patterns::task::{Cause, Side, Tasks};

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
+use amp_mesh_host::Home;
 use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::host::Home;
 use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Party, Result, Timestamp, limits};
 use serde::de::DeserializeOwned;

@@ -20,7 +20,7 @@ use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::{Directory, Home, daemon};
+use amp_mesh_host::{Directory, Home, daemon};
 use amp_mesh_mailbox::store::Pattern;
 use amp_mesh_mailbox::{Draft, Mailbox};
 use amp_mesh_net::Direct;

@@ -65,7 +65,7 @@ pub fn read_webhook(github_event: &str, body: &[u8]) -> Vec<amp_mesh_protocol::C
         github_event.parse().map(|it| (axum::http::HeaderName::from_static("x-github-event"), it)),
     );
     let read = |service: &str| {
-        let settings = amp_mesh_mailbox::host::parse_toml(
+        let settings = amp_mesh_host::parse_toml(
             format!("service = '{service}'\nallow = ['1']").as_bytes(),
             service.as_ref(),
         )

@@ -12,7 +12,7 @@ mod telegram;
 mod webhook;
 pub(crate) mod whatsapp;
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_protocol::Result;
 
 use crate::adapter::Adapter;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_monitor::this_host;
 use amp_mesh_monitor::trace::{Step, Trace};
 use amp_mesh_protocol::{ErrorCode, Kind, MessageId, Result, Timestamp};

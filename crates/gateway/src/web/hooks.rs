@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
-use amp_mesh_mailbox::host::{Directory, Home};
+use amp_mesh_host::{Directory, Home};
 use amp_mesh_protocol::{Error, ErrorCode, Name};
 use axum::Json;
 use axum::body::{Body, HttpBody};

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_protocol::{Error, Result};
 use axum::{Extension, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};

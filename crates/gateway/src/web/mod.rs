@@ -18,8 +18,8 @@ mod tokens;
 
 use std::sync::Arc;
 
+use amp_mesh_host::{Home, Lock, daemon};
 use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::host::{Home, Lock, daemon};
 use amp_mesh_protocol::{Name, Result};
 use axum::routing::get;
 use axum::{Json, Router, middleware};

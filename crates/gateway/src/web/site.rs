@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use amp_mesh_mailbox::host::{Home, Lock, files, machine_name};
+use amp_mesh_host::{Home, Lock, files, machine_name};
 use amp_mesh_protocol::{Error, Result};
 use serde::{Deserialize, Serialize};
 

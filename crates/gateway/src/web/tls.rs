@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use amp_mesh_mailbox::host::{Directory, Home, files};
+use amp_mesh_host::{Directory, Home, files};
 use amp_mesh_protocol::{Digest, Error, ErrorCode, Name, Party, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 

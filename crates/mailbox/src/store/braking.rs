@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use amp_mesh_host::{Allowance, Limits};
 use amp_mesh_protocol::{Content, Kind, Party, Priority, Status, Timestamp, marks};
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use super::record::{CHAINED_SHELF, Hold, Record};
 use super::tables::{Row, rows};
 use super::{Outcome, Transaction};
 use crate::Draft;
-use crate::brakes::{Adjustment, Allowance, Brake, Braking, Limits, Occasion};
+use crate::brakes::{Adjustment, Brake, Braking, Occasion};
 
 /// The messages that go round one ring are stopped within this time of each other.
 const SAME_RING_SECONDS: u64 = 60;

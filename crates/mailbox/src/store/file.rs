@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use amp_mesh_host::{Limits, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, Timestamp};
 use redb::{
     Builder, CompactionMode, Database, ReadableDatabase, ReadableTable, StorageBackend,
@@ -12,8 +13,6 @@ use redb::{
 
 use super::tables::META;
 use super::{Effects, Fault, Identity, Outcome, Patterns, Transaction};
-use crate::brakes::Limits;
-use crate::host::files;
 
 /// Each step takes a store to the next format. They run in one commit with the new number.
 type Migration = fn(&WriteTransaction) -> Outcome<()>;

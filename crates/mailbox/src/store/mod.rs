@@ -18,6 +18,7 @@ mod tables;
 mod tests;
 mod upkeep;
 
+use amp_mesh_host::Door;
 use amp_mesh_protocol::{Error, Origin, Party, SecretKey};
 
 pub use dispatch::{Dispatch, Parked};
@@ -25,8 +26,6 @@ pub use file::Store;
 pub use ledger::{Event, Pattern, Patterns};
 pub use outlet::{Claim, Waiting};
 pub use tables::{Effects, Transaction};
-
-use crate::host::Door;
 
 /// Whose mailbox this is.
 #[derive(Clone, Debug)]

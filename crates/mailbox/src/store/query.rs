@@ -2,14 +2,16 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
-use amp_mesh_protocol::{IdPrefix, MessageId, Origin, Status, Timestamp, limits, marks, Attachment};
+use amp_mesh_protocol::{
+    Attachment, IdPrefix, MessageId, Origin, Status, Timestamp, limits, marks,
+};
 use redb::ReadableTable;
 
-use crate::api::damaged;
-use crate::{Changes, Counts, Goal, InboxCursor, Lane, Message, Page, Passage, Summary};
 use super::record::{CHAINED_SHELF, Direction, LATER_SHELF, Record};
 use super::tables::{Row, rows};
 use super::{Fault, Outcome, Transaction};
+use crate::api::damaged;
+use crate::{Changes, Counts, Goal, InboxCursor, Lane, Message, Page, Passage, Summary};
 
 impl Transaction<'_> {
     pub fn counts(&self) -> Counts {

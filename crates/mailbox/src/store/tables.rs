@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use amp_mesh_host::Limits;
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Party, PublicKey, Timestamp};
 use redb::{Key, ReadableTable, Table, TableDefinition, WriteTransaction};
@@ -12,7 +13,7 @@ use super::braking::Brakes;
 use super::record::{Peer, Record};
 use super::{Event, Identity, Outcome, Patterns};
 use crate::Counts;
-use crate::brakes::{Brake, Limits};
+use crate::brakes::Brake;
 
 /// Numbers messages in order of arrival, so that most writes land at the end of a table.
 pub(super) type Row = u64;

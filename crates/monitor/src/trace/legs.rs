@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
-use amp_mesh_mailbox::host::{Directory, Home};
+use amp_mesh_host::{Directory, Home};
 use amp_mesh_mailbox::{Client, Passage, Summary};
 use amp_mesh_net::api::Call;
 use amp_mesh_patterns::task::Ending;

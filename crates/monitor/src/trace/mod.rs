@@ -9,8 +9,8 @@ mod steps;
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
+use amp_mesh_host::Home;
 use amp_mesh_mailbox::Summary;
-use amp_mesh_mailbox::host::Home;
 use amp_mesh_protocol::{IdPrefix, Name, Result, Timestamp};
 
 pub use self::legs::{Leg, for_host};

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Home, Roster, files};
+use amp_mesh_host::{Home, Roster, files};
 use amp_mesh_protocol::{
     Digest, Error, ErrorCode, HostId, HostRecord, Listing, MessageId, Name, Result, SecretKey,
     Signed, Timestamp,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use amp_mesh_mailbox::host::{Directory, Home, files};
+use amp_mesh_host::{Directory, Home, files};
 use amp_mesh_protocol::frame::encode;
 use amp_mesh_protocol::{HostRecord, Listing, Name, Signed, Timestamp, limits, marks};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use amp_mesh_mailbox::host::{Card, Door, Lineage, RemoteHost, Roster};
+use amp_mesh_host::{Card, Door, Lineage, RemoteHost, Roster};
 use amp_mesh_protocol::{HostRecord, Listing, Name, Signed};
 
 use super::Membership;

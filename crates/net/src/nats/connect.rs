@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_host::files;
 use amp_mesh_link::within;
-use amp_mesh_mailbox::host::files;
 use amp_mesh_protocol::{IoContext, Result, limits};
 use async_nats::ConnectOptions;
 use async_nats::jetstream::consumer::{PullConsumer, pull};

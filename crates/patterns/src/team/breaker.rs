@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::host;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Party, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -60,7 +59,7 @@ impl Breaker {
         }
     }
 
-    fn on(&mut self, news: News, policy: &host::Team, now: Timestamp) {
+    fn on(&mut self, news: News, policy: &amp_mesh_host::Team, now: Timestamp) {
         match (news, self.position(now)) {
             (News::Success, _) => (self.failures, self.openings, self.open_until) = (0, 0, None),
             // Work that was given before it opened is no further news.
@@ -141,7 +140,7 @@ mod tests {
 
     #[test]
     fn it_opens_after_three_failures_waits_longer_after_each_trial_and_closes_on_success() {
-        let (policy, mut breaker) = (host::Team::default(), Breaker::default());
+        let (policy, mut breaker) = (amp_mesh_host::Team::default(), Breaker::default());
         let minute = |count: u64| Timestamp(count * 60_000);
         for news in [News::Failure, News::Failure, News::Success, News::Failure, News::Failure] {
             breaker.on(news, &policy, minute(0));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_mailbox::{Client, Draft};
 use amp_mesh_protocol::{Address, Content, Kind, MessageId, Name, Party, Result};
 use serde::de::DeserializeOwned;

@@ -37,6 +37,8 @@ pub enum Request {
     Reserve(reservation::Reserve),
     Note(notes::Write),
     Forget(notes::Find),
+    /// One that the asker wrote before it moved here. Its text is the body.
+    RestoreNote(Box<notes::Note>),
     Search(notes::Search),
     Schedule(schedule::Change),
     Declare(Declaration),
@@ -55,6 +57,10 @@ pub enum Query {
     Breakers,
     Reservations,
     Note(notes::Find),
+    /// A page of those that the asker wrote, whole and by id.
+    OwnNotes {
+        after: Option<MessageId>,
+    },
     Schedules,
     Progress(MessageId),
     /// What a run was given.

@@ -5,9 +5,9 @@ mod full;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use amp_mesh_host::Card;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::brakes::Adjustment;
-use amp_mesh_mailbox::host::Card;
 use amp_mesh_protocol::{AgentState, Content, MessageId, PublicKey, Timestamp};
 
 use super::job::Target;

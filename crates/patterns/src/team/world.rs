@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use amp_mesh_host::Card;
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::host::{self, Card};
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{
     Address, AgentState, Content, Error, ErrorCode, Kind, Name, Party, Priority, PublicKey,
@@ -17,7 +17,7 @@ pub struct World {
     pub sights: HashMap<PublicKey, Sight>,
     /// The other hosts that may use the board and the notes.
     pub sharing: BTreeSet<Name>,
-    pub policy: host::Team,
+    pub policy: amp_mesh_host::Team,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::host::{Home, Process, files};
+use amp_mesh_host::{Home, Process, files};
 use amp_mesh_protocol::{Name, Result};
 
 pub(super) fn record(home: &Home, process: Process, name: &Name) -> Result<()> {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{AgentState, Name, Timestamp};
 
 use super::Agent;

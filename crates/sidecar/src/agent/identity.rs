@@ -1,6 +1,6 @@
 //! Who is calling. Between processes of one user this guards against mistakes, and is no sandbox.
 
-use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
+use amp_mesh_host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
 use sha2::{Digest, Sha256};
 

@@ -1,6 +1,6 @@
 //! What a program that has ended left in its pane.
 
-use amp_mesh_mailbox::host::{Card, Home};
+use amp_mesh_host::{Card, Home};
 use amp_mesh_protocol::{Name, Party};
 
 use super::Agent;

@@ -9,7 +9,7 @@ pub mod last_words;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Directory, Home, Process, files};
+use amp_mesh_host::{Directory, Home, Process, files};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 

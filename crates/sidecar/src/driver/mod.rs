@@ -6,7 +6,7 @@ mod questions;
 use std::pin::pin;
 use std::time::Instant;
 
-use amp_mesh_mailbox::host::daemon;
+use amp_mesh_host::daemon;
 use amp_mesh_mailbox::store::{Claim, Transaction};
 use amp_mesh_mailbox::{Audience, Mailbox, Pulse, sleep_until};
 use amp_mesh_patterns::task::worker;

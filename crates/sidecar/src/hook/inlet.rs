@@ -9,17 +9,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::fifo::{open_bell, open_fifo};
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::fifo::{open_bell, open_fifo};
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{IoContext, Name, Nonce, Result};
 use rustix::process::getppid;
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
 
+use super::journal;
 use crate::agent::Agent;
 use crate::agent::identity::LaunchToken;
 use crate::delivery::{Route, Signal};
-use super::journal;
 
 const OFFERED: &str = "offered";
 const TAKEN: &str = "taken";

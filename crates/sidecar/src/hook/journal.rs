@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 
-use amp_mesh_mailbox::host::fifo::{open_bell, open_fifo};
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::fifo::{open_bell, open_fifo};
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{IoContext, Name, Result};
 use tokio::net::unix::pipe::Receiver;
 

@@ -7,7 +7,7 @@ pub(crate) mod journal;
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Name, Result};
 
 use self::inlet::{Inlet, Offer};

@@ -1,6 +1,6 @@
 //! Making an agent of a pane that somebody else has started.
 
-use amp_mesh_mailbox::host::{Directory, Home, Process, ProcessStatus};
+use amp_mesh_host::{Directory, Home, Process, ProcessStatus};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result, Timestamp};
 
 use crate::agent::Binding;

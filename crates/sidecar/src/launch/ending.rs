@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus, files};
+use amp_mesh_host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus, files};
 use amp_mesh_protocol::Name;
 
 use super::orders::orders_path;

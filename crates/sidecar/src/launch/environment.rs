@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 
 use crate::provider::Provider;
 

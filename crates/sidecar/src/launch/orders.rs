@@ -9,9 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::{
-    Config, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, daemon, files,
-};
+use amp_mesh_host::{Config, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, daemon, files};
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Nonce, Result, Timestamp};
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
+use amp_mesh_host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 
 use crate::agent::Agent;

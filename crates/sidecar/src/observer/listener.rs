@@ -1,6 +1,6 @@
 //! What the process table says about a pane.
 
-use amp_mesh_mailbox::host::{Process, ProcessStatus};
+use amp_mesh_host::{Process, ProcessStatus};
 
 use crate::programs::{is_interactive_shell, is_shell};
 

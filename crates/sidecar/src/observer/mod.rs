@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::{Home, files};
 use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Nonce, Result};
 use tokio::sync::watch;

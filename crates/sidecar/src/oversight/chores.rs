@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use amp_mesh_mailbox::host::{Directory, daemon, files};
+use amp_mesh_host::{Directory, daemon, files};
 use amp_mesh_mailbox::{Draft, Mailbox};
 use amp_mesh_patterns::task::{Cause, Task, worker};
 use amp_mesh_protocol::{Content, Kind, Name, Priority, Result};

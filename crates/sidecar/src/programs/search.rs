@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_mailbox::host::daemon;
+use amp_mesh_host::daemon;
 use amp_mesh_protocol::{Error, ErrorCode};
 
 /// The executable that `program` names, on `search_path` or else on ours. A search passes over our

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use amp_mesh_mailbox::host::files;
+use amp_mesh_host::files;
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use minijinja::Environment;
 use minijinja::value::{Serde, Value};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::Delivery;
+use amp_mesh_host::Delivery;
 use amp_mesh_protocol::{Result, limits};
 use serde::Deserialize;
 use toml::Spanned;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use amp_mesh_mailbox::host::files;
+use amp_mesh_host::files;
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, did_you_mean};
 use serde::Deserialize;
 

@@ -29,7 +29,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Delivery, Home};
+use amp_mesh_host::{Delivery, Home};
 use amp_mesh_protocol::Result;
 
 pub(crate) use self::effects::Wishes;

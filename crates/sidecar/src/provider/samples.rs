@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use amp_mesh_mailbox::host::files;
+use amp_mesh_host::files;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, IoContext, Result};
 use serde::Serialize;
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::Delivery;
+use amp_mesh_host::Delivery;
 use serde::Deserialize;
 
 use super::hooks::Hooks;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Config, LAUNCH_VARIABLE};
+use amp_mesh_host::{Config, LAUNCH_VARIABLE};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 use tmux_interface::{LoadBuffer, TmuxCommand};

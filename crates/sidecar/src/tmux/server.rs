@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use amp_mesh_mailbox::host::Config;
+use amp_mesh_host::Config;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
 use tmux_interface::{DisplayMessage, NewSession, SetOption, TmuxCommand};
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::Home;
+use amp_mesh_host::Home;
 use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::Nonce;
 use amp_mesh_sidecar::claims::{self, Scope};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{agents, lookup, within};
 use amp_mesh_broker::Filter;
-use amp_mesh_mailbox::host::daemon;
+use amp_mesh_host::daemon;
 use amp_mesh_mailbox::{Draft, Message};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result};
 use amp_mesh_sidecar::programs;

@@ -5,16 +5,16 @@ use std::time::{Duration, Instant};
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{presence, within};
 use amp_mesh_gateway::web::Site;
-use amp_mesh_mailbox::host::{LAUNCH_VARIABLE, ProcessStatus, daemon};
+use amp_mesh_host::{LAUNCH_VARIABLE, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
 use amp_mesh_net::api::{HostStatus, Request};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Status};
 use amp_mesh_sidecar::agent::identity::LaunchToken;
 use amp_mesh_sidecar::provider::Patterns;
 
+use super::Finding;
 use crate::commands::{gateway, web};
 use crate::scratch::Scratch;
-use super::Finding;
 
 /// A commit needs little, but a nearly full disk will soon be a full one.
 const LOW_SPACE: u64 = 64 << 20;

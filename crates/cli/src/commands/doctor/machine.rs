@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use amp_mesh_actions::context::Context;
-use amp_mesh_mailbox::host::{Process, daemon};
+use amp_mesh_host::{Process, daemon};
 use amp_mesh_protocol::Result;
 use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Provider;

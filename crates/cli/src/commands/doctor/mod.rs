@@ -4,7 +4,7 @@ mod bus;
 mod machine;
 
 use amp_mesh_actions::context::Context;
-use amp_mesh_mailbox::host::{Config, Home, Lock};
+use amp_mesh_host::{Config, Home, Lock};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde::Serialize;
 use serde_json::json;

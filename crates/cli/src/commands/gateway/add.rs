@@ -7,7 +7,7 @@ use amp_mesh_actions::within;
 use amp_mesh_crew::Worktree;
 use amp_mesh_crew::profile::Library;
 use amp_mesh_gateway::{Gateway, Occasion, Secrets, Service};
-use amp_mesh_mailbox::host::Door;
+use amp_mesh_host::Door;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Source, Trust};
 use serde_json::{Value, json};
 

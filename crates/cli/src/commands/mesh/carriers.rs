@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
-use amp_mesh_mailbox::host::Roster;
+use amp_mesh_host::Roster;
 use amp_mesh_net::api::{HostStatus, NatsSettings, Request, SshLink};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
 use amp_mesh_sidecar::programs;

@@ -1,5 +1,5 @@
 use amp_mesh_actions::context::Context;
-use amp_mesh_mailbox::host::Consent;
+use amp_mesh_host::Consent;
 use amp_mesh_net::api::{HostStatus, Request, Rights, Route};
 use amp_mesh_protocol::{Name, Result};
 use serde_json::json;

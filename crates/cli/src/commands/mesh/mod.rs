@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use amp_mesh_actions::arguments::{duration, parsed};
 use amp_mesh_actions::context::Context;
-use amp_mesh_mailbox::host::{Consent, machine_name};
-use amp_mesh_net::api::{Reach, HostStatus, Listen, Request, Rights, RightsChange};
+use amp_mesh_host::{Consent, machine_name};
+use amp_mesh_net::api::{HostStatus, Listen, Reach, Request, Rights, RightsChange};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp, limits};
 use clap::builder::BoolishValueParser;
 use serde_json::json;

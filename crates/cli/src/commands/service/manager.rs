@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amp_mesh_actions::within;
-use amp_mesh_mailbox::host::{Home, daemon};
+use amp_mesh_host::{Home, daemon};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;

@@ -6,7 +6,7 @@ mod manager;
 use std::path::Path;
 
 use amp_mesh_actions::context::Context;
-use amp_mesh_mailbox::host::{Home, Lock, daemon, files};
+use amp_mesh_host::{Home, Lock, daemon, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use serde_json::json;
 

@@ -10,7 +10,7 @@ use amp_mesh_actions::wish::{Placement, ReaderArgs, Wish};
 use amp_mesh_crew::profile::{Library, Profile};
 use amp_mesh_crew::team_file::{ScheduleKeys, Seat, Spanned, TeamFile};
 use amp_mesh_crew::trust;
-use amp_mesh_mailbox::host::{files, parse_duration};
+use amp_mesh_host::{files, parse_duration};
 use amp_mesh_patterns::team::job::Target;
 use amp_mesh_patterns::team::schedule::{Calendar, Flow, Script};
 use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Timestamp};

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use amp_mesh_actions::context::{Context, here};
 use amp_mesh_gateway::web::{Site, Token};
-use amp_mesh_mailbox::host::{Home, Lock, Process, files};
+use amp_mesh_host::{Home, Lock, Process, files};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde_json::json;
 

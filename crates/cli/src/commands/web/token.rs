@@ -1,7 +1,7 @@
 use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
 use amp_mesh_gateway::web::{Scope, Token};
-use amp_mesh_mailbox::host::Door;
+use amp_mesh_host::Door;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Source, Trust};
 use serde_json::{Value, json};
 

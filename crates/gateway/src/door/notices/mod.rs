@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::host::Directory;
+use amp_mesh_host::Directory;
 use amp_mesh_mailbox::{Client, Summary, sleep_until};
 use amp_mesh_monitor::{Event, Feed, Monitor, News};
 use amp_mesh_patterns::task::{Purpose, Task, Tasks};

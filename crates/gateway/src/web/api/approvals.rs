@@ -1,6 +1,6 @@
 //! What waits for the person's consent.
 
-use amp_mesh_mailbox::host::Directory;
+use amp_mesh_host::Directory;
 use amp_mesh_patterns::task::Tasks;
 use amp_mesh_protocol::{Address, MessageId, Name};
 use axum::Json;

@@ -1,7 +1,7 @@
 //! Sending, listing and reading mail.
 
 use amp_mesh_broker::{BrokerClient, Filter};
-use amp_mesh_mailbox::host::Directory;
+use amp_mesh_host::Directory;
 use amp_mesh_mailbox::{Client, Draft, Goal};
 use amp_mesh_protocol::{
     Address, Content, IdPrefix, Kind, MessageId, Name, Priority, Result, Status, limits,

@@ -1,6 +1,6 @@
 //! What the provider says of itself, and of the agents that can be written to.
 
-use amp_mesh_mailbox::host::Directory;
+use amp_mesh_host::Directory;
 use amp_mesh_protocol::{Address, AgentState, Name};
 use axum::Json;
 use axum::extract::{Extension, FromRequestParts, Path, State};

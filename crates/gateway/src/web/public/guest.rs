@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_mailbox::host::{Directory, Home, files};
+use amp_mesh_host::{Directory, Home, files};
 use amp_mesh_protocol::{Address, Digest, Name, Result, Timestamp};
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;

@@ -17,7 +17,7 @@ pub use self::incoming::read_routing;
 
 use std::time::Instant;
 
-use amp_mesh_mailbox::host::{Home, files};
+use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{PublicKey, Result};
 use axum::extract::Request;
 use ed25519_dalek::SigningKey;

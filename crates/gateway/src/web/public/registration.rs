@@ -1,7 +1,7 @@
 //! How an outside agent gets a mailbox, and an API key for it.
 
 use amp_mesh_broker::BrokerClient;
-use amp_mesh_mailbox::host::Door;
+use amp_mesh_host::Door;
 use amp_mesh_protocol::{ErrorCode, MessageId, Name, Source, Timestamp, Trust, limits};
 use axum::Json;
 use axum::extract::{Extension, FromRequestParts, State};

@@ -7,8 +7,8 @@ mod words;
 
 use std::time::Duration;
 
+use amp_mesh_host::Card;
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::host::Card;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, MessageId, Name, Party, Priority, Timestamp, limits};
 use serde::{Deserialize, Serialize};

@@ -19,6 +19,9 @@ const NOTES: Book<Note> = Book::named("team/note");
 
 const TITLE_CHARS: usize = 80;
 
+/// Fits into one answer, even if JSON escapes every byte.
+const PAGE_BYTES: usize = 4 * limits::NOTE_BYTES;
+
 /// Who sees a note. The person of the team's host sees all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -86,6 +89,10 @@ impl Note {
         Self { title: "(external)".into(), text, ..self }
     }
 
+    pub fn without_text(self) -> Self {
+        Self { text: String::new(), ..self }
+    }
+
     fn is_for(&self, asker: &Party, project: &Project) -> bool {
         match self.scope {
             Scope::Agent => self.author == asker.address || asker.address.is_local(&Name::me()),
@@ -97,22 +104,11 @@ impl Note {
 
 pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) -> Outcome<Note> {
     let (Write { title, scope, project, replaces }, text) = (wish, &request.content.body);
-    if text.len() > limits::NOTE_BYTES {
-        return Err(Note::too_large().into());
-    }
     let earlier = replaces
         .map(|id| read(store, &request.from, &Find { id, project: project.clone() }))
         .transpose()?;
-    NOTES.check_room(store, (earlier.is_none().into(), limits::NOTES), "notes")?;
     let id = earlier.as_ref().map_or(request.id, |note| note.id);
     let scope = scope.or(earlier.map(|note| note.scope)).unwrap_or_default();
-    let others: usize = NOTES.all(store)?.iter().filter(|it| it.id != id).map(|it| it.bytes).sum();
-    if others + text.len() > limits::NOTES_BYTES {
-        let message = format!("a team's notes have {} MiB at most", limits::NOTES_BYTES >> 20);
-        return Err(Error::new(ErrorCode::TooLarge, message)
-            .hint("`amp note rm` deletes one")
-            .into());
-    }
     let first_line =
         || text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default();
     let title = on_one_line(title.as_deref().unwrap_or_else(first_line));
@@ -128,8 +124,59 @@ pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) ->
         source: request.source(),
         written_at: store.now(),
     };
-    NOTES.put(store, id, &note)?;
+    keep(store, &note)?;
     Ok(Note { text: search::opening(text), ..note })
+}
+
+/// It keeps its id unless that is taken. If the asker can see the note that has it, that is this one.
+pub(super) fn restore(store: &mut Transaction, request: &Envelope, note: Note) -> Outcome<()> {
+    let id = match NOTES.get(store, note.id)? {
+        Some(same) if same.is_for(&request.from, &note.project) => return Ok(()),
+        Some(_) => MessageId::derived(&(note.id, request.from.key)),
+        None => note.id,
+    };
+    let text = request.content.body.clone();
+    let note = Note {
+        id,
+        title: on_one_line(&note.title).take(TITLE_CHARS).collect(),
+        bytes: text.len(),
+        text,
+        author: request.from.address.clone(),
+        origin: request.origin,
+        source: request.source().or(note.source),
+        written_at: note.written_at.min(store.now()),
+        ..note
+    };
+    keep(store, &note)
+}
+
+fn keep(store: &mut Transaction, note: &Note) -> Outcome<()> {
+    let Note { id, text, .. } = note;
+    if text.len() > limits::NOTE_BYTES {
+        return Err(Note::too_large().into());
+    }
+    let others: usize = NOTES.all(store)?.iter().filter(|it| it.id != *id).map(|it| it.bytes).sum();
+    if others + text.len() > limits::NOTES_BYTES {
+        let message = format!("a team's notes have {} MiB at most", limits::NOTES_BYTES >> 20);
+        return Err(Error::new(ErrorCode::TooLarge, message)
+            .hint("`amp note rm` deletes one")
+            .into());
+    }
+    NOTES.put_within(store, (*id, note), limits::NOTES, "notes")
+}
+
+pub(super) fn own(
+    store: &Transaction,
+    asker: &Party,
+    after: Option<MessageId>,
+) -> Outcome<Vec<Note>> {
+    let mut bytes = 0;
+    let has_room = |note: &Note| {
+        bytes += note.bytes.max(limits::NOTE_BYTES / 32);
+        bytes <= PAGE_BYTES
+    };
+    let later = NOTES.page(store, after, usize::MAX)?.into_iter();
+    Ok(later.filter(|note| note.author == asker.address).take_while(has_room).collect())
 }
 
 pub(super) fn read(
