@@ -115,8 +115,10 @@ fn every_page_shows_only_commands_and_flags_that_exist() {
         let text = shell_blocks(&page).concat().replace("\\\n", " ");
         for command in text.lines().flat_map(|line| line.split(['|', '&', ';'])) {
             let mut words = shlex::split(command).unwrap_or_default();
-            let is_shell_syntax = |it: &String| it == "--" || it.starts_with(['<', '>', '$']);
+            let is_shell_syntax = |it: &String| it == "--" || it.starts_with(['<', '>']);
             words.truncate(words.iter().position(is_shell_syntax).unwrap_or(words.len()));
+            // Stands in for what a variable or a substitution would give.
+            words.iter_mut().filter(|it| it.starts_with('$')).for_each(|it| *it = "3f2a1c".into());
             if words.first().is_some_and(|program| program == "amp") {
                 lab.amp("").args(&words[1..]).arg("--help").ok();
             }

@@ -97,11 +97,10 @@ fn freeze(network: &Network, folder: &Path) {
     found(&hosts);
     let [laptop, build] = &hosts;
     let mut facts = populate(laptop, build);
-    let id = laptop.send("me --wait stored", "the last word");
     until("all has settled", || laptop.amp("log --state queued --json").ok().is_empty());
     laptop.amp("down").ok();
-    let reads = [facts.text("waiting"), &id].map(|id| format!("status {id}"));
-    for line in LISTINGS.into_iter().chain(reads.iter().map(String::as_str)) {
+    let status = format!("status {}", facts.text("waiting"));
+    for line in LISTINGS.into_iter().chain([status.as_str()]) {
         facts["printed"][line] = listing(laptop, line);
     }
     facts["frozen_at"] = (now_millis() / 1000).into();
