@@ -18,6 +18,9 @@ const BRIDGE: &str = r#"echo '{"type":"ready"}'
 echo '{"type":"message","id":"1","sender":"member","text":"@coder from a chat"}'
 exec cat >/dev/null"#;
 
+/// Reservations belong to a directory, and a lab has a new one each time.
+const PROJECT: &str = "/usr";
+
 const LISTINGS: [&str; 16] = [
     "inbox --all",
     "inbox coder --all",
@@ -38,7 +41,7 @@ const LISTINGS: [&str; 16] = [
 ];
 
 /// These go by the clock, or by where the home is.
-const VOLATILE: [&str; 3] = ["age_seconds", "seconds_left", "path"];
+const VOLATILE: [&str; 2] = ["age_seconds", "path"];
 
 /// Gives the homes a mailbox of each kind, and something of all else that is stored.
 fn populate(laptop: &Host, build: &Host) -> Value {
@@ -71,7 +74,7 @@ fn populate(laptop: &Host, build: &Host) -> Value {
         "task add on-the-board",
         "mesh rights build --peek yes",
     ] {
-        laptop.amp(line).ok();
+        laptop.amp(line).dir(PROJECT).ok();
     }
     laptop.amp("schedule add yearly").args(["0 0 29 2 *", "coder", "leap", "--zone", "UTC"]).ok();
     laptop.amp("gateway add bridge --allow member --dir / -- sh -c").arg(BRIDGE).ok();
@@ -88,12 +91,14 @@ fn populate(laptop: &Host, build: &Host) -> Value {
 }
 
 fn listing(lab: &Lab, line: &str) -> Value {
-    let printed = lab.amp(format!("{line} --json")).exits(0);
+    let printed = lab.amp(format!("{line} --json")).dir(PROJECT).exits(0);
     if line.starts_with("log") { printed.json_lines() } else { printed.json() }
 }
 
 fn freeze(network: &Network, folder: &Path) {
     let hosts = ["laptop", "build"].map(|name| network.host(name));
+    // A copy, or the stores would name the directory that amp was built in.
+    hosts.iter().for_each(|host| host.upgrade());
     found(&hosts);
     let [laptop, build] = &hosts;
     let mut facts = populate(laptop, build);
@@ -151,8 +156,8 @@ fn thaw(network: &Network, folder: &Path) {
         let mut host = network.host(name);
         let tar = host.run("tar --no-same-owner -xzf").arg(folder.join(format!("{name}.tar.gz")));
         tar.dir(host.path("")).ok();
-        let age = now_millis() / 1000 - facts["frozen_at"].as_u64().unwrap();
-        host.skew_clock(&format!("-{}", age.saturating_sub(60)));
+        let a_minute_later = facts["frozen_at"].as_i64().unwrap() + 60;
+        host.skew_clock(&format!("{:+}", a_minute_later - (now_millis() / 1000).cast_signed()));
         host
     });
     for (line, then) in facts["printed"].as_object().unwrap() {
