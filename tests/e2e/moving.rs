@@ -94,6 +94,7 @@ fn a_backup_leaves_the_agent_running_and_a_refusal_changes_nothing() {
 
     lab.amp("export a backup.tar").refused(&["exists"]);
     lab.amp("export a missing/a.tar").refused(&["missing/a.tar"]);
+    lab.amp("export a -").refused(&["pipe"]);
     lab.amp("export me").exits(1);
     fake.amp("export a").refused(&["only the person"]);
     let task = lab.assign("a", "some work");
@@ -113,7 +114,8 @@ fn a_backup_leaves_the_agent_running_and_a_refusal_changes_nothing() {
         (b"some text".repeat(200), "lacks amp-mesh-agent.json"),
         (whole[..whole.len() / 2].to_vec(), "cut short"),
         (changed("\"format\": 1", "\"format\": 2"), "newer amp"),
-        (changed("redb\x1a", "oops\x1a"), "damaged"),
+        (changed("redb\x1a", "oops\x1a"), "digests"),
+        (changed("\"^>$\"", "\"^<$\""), "digests"),
     ] {
         other.amp("import").arg(other.write("work/bad.tar", bytes)).refused(&[cause]);
     }
@@ -121,4 +123,20 @@ fn a_backup_leaves_the_agent_running_and_a_refusal_changes_nothing() {
     let namesake = other.fake("a", &[]);
     other.amp("import").arg(lab.path("work/backup.tar")).refused(&["another agent"]);
     namesake.assert_reachable("still itself");
+}
+
+#[test]
+fn an_adopted_agent_and_one_without_a_pane_are_told_how_to_start() {
+    let lab = Lab::new();
+    let fake = Fake::prepare(&lab, "adopted", &[]);
+    let pane = fake.start_bare();
+    lab.amp(format!("adopt adopted --pane {} --idle ^>$", pane.id)).ok();
+    lab.amp("mcp --as editor").ok();
+    for (name, start) in [("adopted", "--pane %N"), ("editor", "amp mcp --as editor")] {
+        lab.amp("export").arg(name).ok();
+        assert_has(lab.amp(format!("import {name}.amp.tar")).ok(), start);
+    }
+    lab.amp(format!("resume adopted --pane {}", pane.id)).ok();
+    fake.assert_reachable("back again");
+    lab.send("editor --wait stored", "hello");
 }

@@ -16,7 +16,7 @@ const AGENT: &str = "while printf 'ready> ' && read -r line; do echo taken; done
 /// Says the same at each start, and only its gateway's ledger knows that that is nothing new.
 const BRIDGE: &str = r#"echo '{"type":"ready"}'
 echo '{"type":"message","id":"1","sender":"member","text":"@coder from a chat"}'
-exec cat >/dev/null"#;
+while read -r line; do :; done"#;
 
 /// Reservations belong to a directory, and a lab has a new one each time.
 const PROJECT: &str = "/usr";
@@ -160,6 +160,8 @@ fn thaw(network: &Network, folder: &Path) {
         host.skew_clock(&format!("{:+}", a_minute_later - (now_millis() / 1000).cast_signed()));
         host
     });
+    // With the environment of that day, it would miss the clock of that day. The server reads its own.
+    fs::remove_file(laptop.home("mailboxes/bridge/surroundings")).unwrap();
     for (line, then) in facts["printed"].as_object().unwrap() {
         assert_kept(then, &listing(&laptop, line), line);
     }

@@ -21,6 +21,7 @@ fn tab_completes_commands_flags_and_names_and_starts_no_broker() {
             ("amp send zeb", "amp send zebra-agent"),
             ("amp why zeb", "amp why zebra-agent"),
             ("amp handoff superv", "amp handoff supervisor"),
+            ("amp send a b --priority ur", "--priority urgent"),
             ("amp log --foll", "amp log --follow"),
             ("amp spawn x --provider openc", "--provider opencode"),
         ] {

@@ -101,6 +101,12 @@ fn restart_moves_everything_to_a_binary_at_another_path() {
     let fake = lab.fake("a", &[]);
     let other = lab.path("bin/amp-next");
     lab.run("cp").arg(amp_binary()).arg(other).ok();
+    let (broker, service) = (lab.broker(), lab.amp("service run").stream());
+    broker.await_end();
+    lab.run("amp-next service restart").refused(&["amp service install"]);
+    drop(service);
+
+    assert_eq!(lab.run("amp-next doctor").json()["checks"].named("broker")["status"], "warning");
     lab.run("amp-next service restart").ok();
     until("the sidecar runs the other", || lab.sidecar("a").program() == "amp-next");
     assert_eq!(lab.broker().program(), "amp-next");

@@ -250,7 +250,7 @@ fn default_provider(
             }
         };
         Error::new(ErrorCode::Usage, message).hint(format!(
-            "give --provider ({}), or --idle with a regex for its prompt",
+            "give --provider ({}), or have `amp spawn` read its prompt by --idle",
             names.join(", ")
         ))
     })

@@ -25,6 +25,7 @@ pub(crate) async fn installed(home: &Home) {
         }
         // It may be half copied, made for another system, or another program of the same name.
         if is_amp(home).await {
+            let _ = daemon::claim_succession(home);
             return tracing::info!("making way for a new build");
         }
         if std::mem::replace(&mut rejected, found) != found {

@@ -288,16 +288,33 @@ impl Settings {
         (!broken).then_some(config)
     }
 
+    /// Keeps a copy of a file that is good.
+    fn read(&self) -> Result<Config> {
+        let (bytes, copy) =
+            (files::read(&self.path)?.unwrap_or_default(), self.home.last_good_config());
+        let config = parse_toml(&bytes, &self.path)?;
+        if files::read(&copy).ok().flatten().as_ref() != Some(&bytes)
+            && files::write(&copy, &bytes).is_err()
+        {
+            // On a full disk, an older copy must not pass for this one.
+            let _ = files::remove(&copy);
+        }
+        Ok(config)
+    }
+
     fn refresh(&self) -> (Arc<Config>, bool) {
         let modified = self.path.metadata().and_then(|file| file.modified()).ok();
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if modified != loaded.modified {
-            let result = Config::load(&self.home);
+            let result = self.read();
             (loaded.modified, loaded.broken) = (modified, result.is_err());
-            match result {
-                Ok(config) => loaded.config = Arc::new(config),
-                Err(error) => tracing::warn!(%error, "keeping the earlier settings"),
-            }
+            let result = result.or_else(|error| {
+                tracing::warn!(%error, "keeping the earlier settings");
+                // This process may be newer than the typo.
+                let copy = self.home.last_good_config();
+                parse_toml(&files::read(&copy)?.ok_or(error)?, &copy)
+            });
+            result.into_iter().for_each(|config| loaded.config = Arc::new(config));
         }
         (loaded.config.clone(), loaded.broken)
     }
@@ -337,6 +354,17 @@ mod tests {
         {
             assert!(parse(text).unwrap_err().hint.unwrap().contains(sign), "{text}");
         }
+    }
+
+    #[test]
+    fn a_process_that_starts_after_a_typo_has_the_settings_from_before_it() {
+        let temp = tempfile::tempdir().unwrap();
+        let home = Home::at(temp.path());
+        std::fs::write(home.config_file(), "[brakes]\nchain = 7\n").unwrap();
+        assert_eq!(Settings::new(&home).current().brakes.chain, 7);
+        std::fs::write(home.config_file(), "[brakes]\nchain = 8\noops").unwrap();
+        assert_eq!(Settings::new(&home).current().brakes.chain, 7);
+        assert_eq!(Settings::new(&home).certain(), None);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::{Build, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Lock, Process, files};
+use crate::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, Lock, Process, files};
 
 /// Also how long a broker that is not suspended may stay mute before it is replaced.
 const BROKER_ANSWERS_WITHIN: Duration = Duration::from_secs(10);
@@ -32,7 +32,11 @@ pub fn executable() -> &'static Path {
 
 /// A background process of this program, tied to no directory, terminal, pane or agent.
 pub fn command(home: &Home, arguments: &[&str]) -> Command {
-    let mut command = Command::new(executable());
+    command_of(executable(), home, arguments)
+}
+
+fn command_of(program: &Path, home: &Home, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
     command.args(arguments).arg("--home").arg(home.state()).current_dir("/");
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     for variable in [HOME_VARIABLE, LAUNCH_VARIABLE, "TMUX", "TMUX_PANE"] {
@@ -105,28 +109,34 @@ pub async fn reach_broker(home: &Home) -> Result<Link> {
 
 /// Ends the broker, and starts one of this build, which then replaces the processes of others.
 pub async fn replace_broker(home: &Home) -> Result<()> {
-    /// The sidecars of another build may be quicker to start their own.
-    const ATTEMPTS: usize = 20;
     allow_start(home)?;
-    for _ in 0..ATTEMPTS {
-        Process::end_all(Lock::holder(&home.broker_lock()).as_slice(), BROKER_ANSWERS_WITHIN).await;
-        reach_broker(home).await?;
-        if Lock::build(&home.broker_lock()) == Build::installed() {
-            return Ok(());
-        }
-    }
-    Err(Error::new(ErrorCode::Conflict, "another amp keeps starting its own broker")
-        .hint("`amp down` ends all of it, and the agents too"))
+    home.prepare()?;
+    claim_succession(home)?;
+    Process::end_all(Lock::holder(&home.broker_lock()).as_slice(), BROKER_ANSWERS_WITHIN).await;
+    reach_broker(home).await.map(drop)
+}
+
+/// Whoever is first to find the broker gone starts the next, and may be an amp at another path.
+/// For a while, all start the one at ours.
+pub fn claim_succession(home: &Home) -> Result<()> {
+    files::remove(&home.successor())?;
+    files::replace_link(&home.successor(), executable())
+}
+
+fn successor(home: &Home) -> Option<PathBuf> {
+    let age = home.successor().symlink_metadata().ok()?.modified().ok()?.elapsed().ok()?;
+    home.successor().read_link().ok().filter(|it| age < BROKER_ANSWERS_WITHIN && it.exists())
 }
 
 /// Runs `amp broker --detach`, which returns once the broker listens or says why it cannot.
 async fn start_broker(home: &Home) -> Result<()> {
     home.prepare()?;
     home.share_config()?;
-    let mut starter = command(home, &["broker", "--detach"]);
+    let program = successor(home).unwrap_or_else(|| executable().into());
+    let mut starter = command_of(&program, home, &["broker", "--detach"]);
     // `output` would pipe stdout too.
     let child = starter.stderr(Stdio::piped()).kill_on_drop(true).spawn();
-    let ended = child.cannot("run", executable())?.wait_with_output();
+    let ended = child.cannot("run", &program)?.wait_with_output();
     match tokio::time::timeout(BROKER_ANSWERS_WITHIN, ended).await {
         Ok(Ok(output)) => serde_json::from_slice::<Error>(&output.stderr).map_or(Ok(()), Err),
         _ => Ok(()),

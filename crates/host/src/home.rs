@@ -81,6 +81,10 @@ impl Home {
         self.config_dir().join("config.toml")
     }
 
+    pub(crate) fn last_good_config(&self) -> PathBuf {
+        self.state.join("last-good-config")
+    }
+
     pub fn providers(&self) -> PathBuf {
         self.config_dir().join("providers")
     }
@@ -160,6 +164,11 @@ impl Home {
     /// Held by the process that a service manager runs.
     pub fn service_lock(&self) -> PathBuf {
         self.broker().join("service")
+    }
+
+    /// A link to the program that the next broker is to be.
+    pub(crate) fn successor(&self) -> PathBuf {
+        self.broker().join("successor")
     }
 
     pub fn broker_lock(&self) -> PathBuf {

@@ -47,10 +47,10 @@ fn m3_every_route_but_health_and_discovery_wants_credentials() {
 #[test]
 fn m3_other_sites_large_bodies_and_floods_are_refused() {
     let lab = Lab::new();
-    let web = lab.web("--host amp.example");
+    let web = lab.web("--allow-host amp.example");
     assert_has(
         web.with("Host", "rebound.example").call("GET /health", "").is(403).text("hint"),
-        "--host",
+        "--allow-host",
     );
     web.with("Origin", "https://other.example").call("GET /bus/agents", "").is(403);
     web.with("Origin", &web.url).get("/bus/agents");

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use amp_mesh_crew::Cleared;
+use amp_mesh_crew::Worktree;
 use amp_mesh_host::{Lock, files};
 use amp_mesh_mailbox::{Mailbox, attachments};
 use amp_mesh_patterns::task::Side;
@@ -24,6 +24,9 @@ pub async fn export(context: &Context, name: &Name, path: &Path, stay: bool) -> 
     let refuse = |cause: String, hint| Err(Error::new(ErrorCode::Conflict, cause).hint(hint));
     if card.door.is_some() {
         return refuse(format!("\"{name}\" is outside"), "register it with the other host");
+    }
+    if path == Path::new("-") {
+        return refuse("a pipe could lose the only copy".into(), "name a file");
     }
     if path.symlink_metadata().is_ok() {
         return refuse(format!("{} exists", path.display()), "name another file");
@@ -53,9 +56,8 @@ pub async fn export(context: &Context, name: &Name, path: &Path, stay: bool) -> 
         .cannot("write", &path)?;
     files::publish(draft, &path)?;
     if !stay {
-        if let Some((worktree, Cleared::Kept(reason))) = agents::vacate(context, name).await? {
-            print::warnings([format!("{} is kept: {reason}", worktree.path.display())]);
-        }
+        let worktree = Worktree::of(home, name)?;
+        print::warnings(worktree.map(|it| format!("its checkout stays at {}", it.path.display())));
         context.broker().remove(name).await?;
     }
     Ok(Moved::of(&manifest, pending))

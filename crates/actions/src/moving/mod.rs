@@ -19,15 +19,18 @@ pub struct Moved {
     pub pending: u64,
     pub attachments: usize,
     pub notes: usize,
+    /// The command that starts it, once it is imported.
+    pub start: String,
 }
 
 impl Moved {
-    fn of(Manifest { card, notes, attachments, .. }: &Manifest, pending: u64) -> Self {
-        Self {
-            name: card.name.clone(),
-            pending,
-            attachments: attachments.len(),
-            notes: notes.len(),
-        }
+    fn of(Manifest { card, agent, notes, attachments }: &Manifest, pending: u64) -> Self {
+        let name = card.name.clone();
+        let start = match agent {
+            Some(agent) if agent.recipe.is_some() => format!("amp resume {name}"),
+            Some(_adopted) => format!("amp resume {name} --pane %N"),
+            None => format!("amp mcp --as {name}"),
+        };
+        Self { name, pending, attachments: attachments.len(), notes: notes.len(), start }
     }
 }

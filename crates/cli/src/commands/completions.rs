@@ -2,12 +2,13 @@
 //! and starts no broker.
 
 use std::any::TypeId;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use amp_mesh_actions::context::here;
 use amp_mesh_crew::profile::Library;
 use amp_mesh_host::{Directory, Home, Roster, daemon};
-use amp_mesh_protocol::{Address, IoContext, Result};
+use amp_mesh_protocol::{Address, AgentState, IoContext, Priority, Result};
+use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Provider;
 use clap::{Arg, Command};
 use clap_complete::env::{Bash, Elvish, EnvCompleter, Fish, Zsh};
@@ -40,7 +41,10 @@ pub(crate) fn run(Args { shell }: Args) -> Result<()> {
         Shell::Fish => &Fish,
         Shell::Elvish => &Elvish,
     };
-    let (amp, mut script) = (daemon::executable(), Vec::new());
+    // The plain name outlasts an upgrade that moves the file, but may be another program's.
+    let (plain, ours, mut script) = (Path::new("amp"), daemon::executable(), Vec::new());
+    let found = programs::find_first(plain, None).and_then(|it| it.canonicalize().ok());
+    let amp = if found == ours.canonicalize().ok() { plain } else { ours };
     shell
         .write_registration(VARIABLE, "amp", "amp", &amp.to_string_lossy(), &mut script)
         .cannot("complete", amp)?;
@@ -73,8 +77,11 @@ fn with_names(command: Command) -> Command {
 }
 
 fn sources(command: &str, argument: &Arg) -> &'static [Names] {
+    let parser = argument.get_value_parser().type_id();
     match (command, argument.get_id().as_str()) {
-        _ if argument.get_value_parser().type_id() == TypeId::of::<Address>() => &[mailboxes],
+        _ if parser == TypeId::of::<Address>() => &[mailboxes],
+        _ if parser == TypeId::of::<Priority>() => &[|_| words(Priority::ALL)],
+        _ if parser == TypeId::of::<AgentState>() => &[|_| words(AgentState::ALL)],
         ("amp why" | "amp approve" | "amp deny", _) if argument.get_index() == Some(1) => {
             &[mailboxes]
         }
@@ -89,6 +96,10 @@ fn sources(command: &str, argument: &Arg) -> &'static [Names] {
     }
 }
 
+fn words(all: &[impl ToString]) -> Vec<String> {
+    all.iter().map(ToString::to_string).collect()
+}
+
 fn home_on_the_line() -> Option<PathBuf> {
     std::env::args_os().skip_while(|word| word != "--home").nth(1).map(PathBuf::from)
 }
@@ -101,7 +112,7 @@ fn mailboxes(home: &Home) -> Vec<String> {
 }
 
 fn gateways(home: &Home) -> Vec<String> {
-    Directory(home).gateways().iter().map(ToString::to_string).collect()
+    words(&Directory(home).gateways())
 }
 
 fn hosts(home: &Home) -> Vec<String> {

@@ -29,7 +29,8 @@ pub(crate) async fn run(context: &Context, Args { name, file, keep }: Args) -> R
     context.require_person("export an agent")?;
     let name = context.resolve(&name)?;
     let file = file.unwrap_or_else(|| format!("{name}.amp.tar").into());
-    signals::ignore_hangup();
+    // Cut short, it could leave the agent both here and in the file.
+    let _ignored = signals::interruption()?;
     let moved = moving::export(context, &name, &file, keep).await?;
     let file = file.display();
     let value = print::merged(json!(moved), json!({"file": file.to_string(), "removed": !keep}));

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use amp_mesh_actions::context::Context;
-use amp_mesh_actions::moving;
+use amp_mesh_actions::moving::{self, Moved};
 use amp_mesh_protocol::Result;
 
 use super::export::contents;
@@ -23,9 +23,9 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, Args { file, dir }: Args) -> Result<()> {
     context.require_person("import an agent")?;
     let moved = moving::import(context, &file, dir).await?;
-    let name = &moved.name;
+    let Moved { name, start, .. } = &moved;
     print::report(&moved, || {
-        format!("{name} is here ({}). `amp resume {name}` starts it.", contents(&moved))
+        format!("{name} is here ({}). `{start}` starts it.", contents(&moved))
     });
     Ok(())
 }

@@ -67,18 +67,13 @@ fn section(amp: &clap::Command, command: &clap::Command) -> String {
 fn table<'a>(arguments: impl Iterator<Item = &'a clap::Arg>) -> String {
     let row = |argument: &clap::Arg| {
         let mut meaning = text(argument.get_help());
-        if argument.get_action().takes_values() {
-            let values = Vec::from_iter(
-                argument.get_possible_values().iter().map(|it| it.get_name().to_owned()),
-            );
-            meaning
-                .extend((!values.is_empty()).then(|| format!(" [one of: {}]", values.join(", "))));
-            meaning.extend(
-                argument
-                    .get_default_values()
-                    .iter()
-                    .map(|it| format!(" [default: {}]", it.display())),
-            );
+        let values = argument.get_possible_values().into_iter().map(|it| it.get_name().to_owned());
+        let defaults = argument.get_default_values().iter().map(|it| it.display().to_string());
+        for (label, words) in [("one of", Vec::from_iter(values)), ("default", defaults.collect())]
+        {
+            if argument.get_action().takes_values() && !words.is_empty() {
+                meaning += &format!(" [{label}: {}]", words.join(", "));
+            }
         }
         let short = argument.get_short().map(|it| format!("-{it}, ")).unwrap_or_default();
         let cells = [format!("`{short}{argument}`"), meaning.trim().into()];

@@ -48,7 +48,7 @@ fn check(site: &Site, headers: &HeaderMap) -> Answer<()> {
     };
     if !host_of(headers).is_some_and(|host| is_ours(&host)) {
         return Err(Refusal::forbidden("the Host header does not name this server")
-            .hint("`amp web --host NAME` adds a name, such as a tunnel's"));
+            .hint("`amp web --allow-host NAME` adds a name, such as a tunnel's"));
     }
     let text = |value: &HeaderValue| value.to_str().unwrap_or_default().to_lowercase();
     let host = headers.get(header::HOST).map(text).unwrap_or_default();

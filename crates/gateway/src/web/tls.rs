@@ -62,7 +62,7 @@ fn self_signed(home: &Home, site: &Site) -> Result<(PathBuf, PathBuf)> {
     if files::read_json(&made_for)?.as_ref() != Some(&names) || !certificate.exists() {
         let made = rcgen::generate_simple_self_signed(names.clone()).map_err(|cause| {
             Error::new(ErrorCode::BadConfig, format!("cannot make a certificate: {cause}"))
-                .hint("check --host")
+                .hint("check --allow-host")
         })?;
         files::remove(&made_for)?;
         files::write(&key, made.signing_key.serialize_pem().as_bytes())?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{presence, within};
 use amp_mesh_gateway::web::Site;
-use amp_mesh_host::{LAUNCH_VARIABLE, ProcessStatus, daemon};
+use amp_mesh_host::{Build, LAUNCH_VARIABLE, Lock, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
 use amp_mesh_net::api::{HostStatus, Request};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Status};
@@ -37,7 +37,13 @@ pub(super) fn home(context: &Context) -> Result<Finding> {
 pub(super) async fn broker(context: &Context) -> Result<Finding> {
     daemon::allow_start(&context.home)?;
     let info = context.broker().info().await?;
-    Ok(outdated("the broker", &info).unwrap_or_else(|| Finding::ok(format!("pid {}", info.pid))))
+    if Lock::build(&context.home.broker_lock()).is_some_and(|it| it != Build::ours()) {
+        return Ok(Finding::warning(
+            format!("the broker runs another binary, of version {}", info.version),
+            "it follows an upgrade within seconds; otherwise run `amp service restart`",
+        ));
+    }
+    Ok(Finding::ok(format!("pid {}", info.pid)))
 }
 
 fn outdated(who: &str, info: &Info) -> Option<Finding> {

@@ -6,7 +6,7 @@ mod manager;
 use std::path::Path;
 
 use amp_mesh_actions::context::Context;
-use amp_mesh_host::{Home, Lock, daemon, files};
+use amp_mesh_host::{Build, Home, Lock, daemon, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use serde_json::json;
 
@@ -29,7 +29,7 @@ pub(crate) enum Command {
     /// Take that back. amp and its agents go on running
     #[command(after_help = "Example:\n  amp service uninstall")]
     Uninstall(Choice),
-    /// Move all of amp's processes to this binary, with or without a service. Agents go on
+    /// Move all of amp's processes to this binary. Agents go on
     #[command(after_help = "Example:\n  amp service restart")]
     Restart,
     /// Do that, and then keep the broker running. This is what a service manager runs
@@ -56,6 +56,11 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Install { choice, .. } => install(home, &service(choice)?).await?,
         Command::Uninstall(choice) => uninstall(&service(choice)?).await?,
         Command::Restart => {
+            if Lock::build(&home.service_lock()).is_some_and(|it| it != Build::ours()) {
+                let message = "the service runs another binary, and would move amp back to that";
+                return Err(Error::new(ErrorCode::Conflict, message)
+                    .hint("`amp service install` moves the service and amp to this one"));
+            }
             daemon::replace_broker(home).await?;
             let pid = context.broker().info().await?.pid;
             let words = || format!("amp now runs from {}", daemon::executable().display());

@@ -35,7 +35,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDR:PORT", value_parser = address)]
     listen: Option<SocketAddr>,
     /// Further names that a request may use, such as a tunnel's
-    #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 0..=1, value_parser = host)]
+    #[arg(long = "allow-host", value_name = "NAME", value_delimiter = ',', num_args = 0..=1, value_parser = host)]
     host: Option<Vec<String>>,
     /// A certificate chain in PEM [default: a self-signed one]
     #[arg(long, value_name = "FILE", requires = "key")]
