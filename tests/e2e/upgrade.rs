@@ -113,3 +113,27 @@ fn restart_moves_everything_to_a_binary_at_another_path() {
     fake.assert_reachable("hello");
     assert_eq!(fake.launches(), 1);
 }
+
+#[test]
+fn an_amp_at_another_path_that_finds_the_broker_gone_does_not_capture_the_upgrade() {
+    let lab = Lab::new();
+    lab.upgrade();
+    lab.run("cp").arg(amp_binary()).arg(lab.path("bin/amp-other")).ok();
+    // With no sidecar, `finder` is the only one to notice. The claim's age is set, and not waited for.
+    let next_broker = |finder: &str, claimed: &str| {
+        lab.broker().kill();
+        lab.run("touch -c -h -d").arg(claimed).arg(lab.home("broker/successor")).ok();
+        lab.run(finder).arg("ls").ok();
+        lab.broker().program()
+    };
+
+    lab.amp("ls").ok();
+    let old = lab.broker();
+    lab.upgrade();
+    old.await_end();
+    assert_eq!(next_broker("amp-other", "now"), "amp");
+
+    lab.run("amp-other service restart").ok();
+    assert_eq!(next_broker("amp", "now"), "amp-other");
+    assert_eq!(next_broker("amp", "1 minute ago"), "amp");
+}
