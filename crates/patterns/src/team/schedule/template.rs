@@ -31,9 +31,10 @@ fn is_in_a_name(ch: char) -> bool {
     ch.is_alphanumeric() || ch == '_' || is_combining_mark(ch)
 }
 
-/// An accent is the same whether or not it is composed with its letter.
+/// Failing the exact name, one that differs only in its letter case or in how its accents are composed.
 fn value_of<'a>(name: &str, variables: &'a Variables) -> Result<&'a str> {
-    let alike = || variables.iter().find(|(known, _)| known.nfc().eq(name.nfc())).map(|it| it.1);
+    let folded = |name: &str| String::from_iter(name.to_lowercase().nfc());
+    let alike = || variables.iter().find(|(known, _)| folded(known) == folded(name)).map(|it| it.1);
     variables.get(name).or_else(alike).map(String::as_str).ok_or_else(|| unknown(name, variables))
 }
 
@@ -54,6 +55,16 @@ mod tests {
             let variables = Variables::from([(known.into(), "3".into())]);
             assert_eq!(fill("[[größe]] [[gro\u{308}ße]]", &variables).unwrap(), "3 3");
         }
+    }
+
+    #[test]
+    fn letter_case_matters_only_between_names_that_differ_in_nothing_else() {
+        let variables = [("weekday", "Monday"), ("id", "1"), ("ID", "2")];
+        let variables = Variables::from(variables.map(|(name, it)| (name.into(), it.into())));
+        assert_eq!(
+            fill("[[Weekday]] [[WEEKDAY]] [[id]] [[ID]]", &variables).unwrap(),
+            "Monday Monday 1 2"
+        );
     }
 
     #[test]
