@@ -33,7 +33,7 @@ impl Wish {
 // How an agent's screen is read.
 #[derive(clap::Args, Default)]
 pub struct ReaderArgs {
-    /// The CLI that it is, such as claude or codex (see `amp provider ls`)
+    /// The CLI that it is, as `amp provider ls` names it
     #[arg(long, short, value_name = "NAME", conflicts_with = "idle")]
     pub provider: Option<String>,
     /// For any other program: matches the cursor's row, less trailing blanks, at an empty prompt

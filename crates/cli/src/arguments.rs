@@ -51,7 +51,13 @@ pub(crate) fn word<T: DeserializeOwned>(text: &str) -> Result<T> {
 
 /// The body that a `TEXT` argument stands for: itself, or stdin for `-`.
 pub(crate) fn body(text: OsString) -> Result<String> {
-    text_within(text, limits::BODY_BYTES, Content::body_too_large)
+    text_within(text, limits::BODY_BYTES, body_too_large)
+}
+
+/// Only the command line can send a file.
+pub(crate) fn body_too_large() -> Error {
+    Content::body_too_large()
+        .hint("put it in a file, and name its path or send it with `amp send --attach`")
 }
 
 /// As [`body`], for a text with a limit of its own.

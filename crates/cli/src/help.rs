@@ -1,5 +1,6 @@
 //! The commands by job, as `amp --help` shows them on one screen.
 
+use amp_mesh_sidecar::provider::Provider;
 use clap::CommandFactory;
 use clap::builder::StyledStr;
 use clap::builder::styling::Style;
@@ -20,22 +21,31 @@ pub(crate) const JOBS: [(&str, &str); 8] = [
 pub(crate) fn overview() -> StyledStr {
     let bold = Style::new().bold();
     let jobs = JOBS.map(|(job, names)| format!("  {bold}{job:<10}{bold:#} {names}\n")).concat();
+    let example = with_providers(
+        "Example:
+  amp spawn coder --provider {first}
+  amp spawn reviewer --provider {second}
+  amp send coder 'Fix the failing test, then ask reviewer to check it.'",
+    );
     format!(
         "{{about}}
 
 {{usage-heading}} {{usage}}
 
 {jobs}
-Example:
-  amp spawn coder --provider claude
-  amp spawn reviewer --provider codex
-  amp send coder 'Fix the failing test, then ask reviewer to check it.'
+{example}
 
 `amp commands` says what each does, and `amp COMMAND --help` how to use it.
 With no command, amp opens its dashboard. `amp demo` needs no set-up.
 "
     )
     .into()
+}
+
+/// An example, with the best proven providers in place of `{first}` and `{second}`.
+pub(crate) fn with_providers(example: &str) -> String {
+    let names = ["{first}", "{second}"].into_iter().zip(Provider::builtin_names());
+    names.fold(example.into(), |example, (blank, name)| example.replace(blank, name))
 }
 
 /// Every command with its arguments, which parsing builds only for the one that is run.

@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::Message;
-use amp_mesh_protocol::{Error, Result, Timestamp};
+use amp_mesh_protocol::{Error, Result, Timestamp, excerpt};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::text::one_line;
 
 #[async_trait]
 pub(crate) trait Adapter: Send + Sync {
@@ -137,7 +135,7 @@ impl Trouble {
         if let Self::Outage(it) | Self::Closed(it) | Self::Rejected(it) | Self::Revoked(it) =
             &mut trouble
         {
-            *it = one_line(&reword(it), 300);
+            *it = excerpt(&reword(it), 300);
         }
         trouble
     }

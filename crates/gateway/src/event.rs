@@ -1,9 +1,7 @@
 //! What has happened at a code host or a tracker, in the same terms for all of them.
 
-use amp_mesh_protocol::Content;
+use amp_mesh_protocol::{Content, excerpt};
 use serde::{Deserialize, Serialize};
-
-use crate::text::one_line;
 
 /// What the built-in rules act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +40,7 @@ impl Event {
             self.branch.as_ref().map(|branch| format!(", branch {branch}")).unwrap_or_default();
         let head =
             [&self.title, &format!("{} in {}{branch}", self.name, self.repository), &self.url];
-        let head = head.map(|line| one_line(line, 1000));
+        let head = head.map(|line| excerpt(line, 1000));
         let lines =
             head.iter().chain([&self.text]).map(|line| line.trim()).filter(|line| !line.is_empty());
         Content::text(Vec::from_iter(lines).join("\n"))

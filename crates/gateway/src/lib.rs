@@ -17,15 +17,14 @@ pub mod door;
 mod event;
 mod fields;
 mod gateway;
-mod hints;
 mod hooks;
 mod incoming;
+mod loopback;
 mod pace;
 mod rule;
 mod secrets;
 mod services;
 mod settings;
-mod text;
 pub mod views;
 pub mod web;
 

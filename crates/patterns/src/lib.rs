@@ -7,7 +7,6 @@ pub mod task;
 pub mod team;
 #[cfg(test)]
 mod testing;
-mod text;
 
 use amp_mesh_mailbox::store::Patterns;
 

@@ -167,8 +167,9 @@ impl Content {
             return Err(Self::body_too_large());
         }
         if self.body.trim().is_empty() && self.attachments.is_empty() {
-            return Err(Error::new(ErrorCode::InvalidInput, "the message is empty")
-                .hint("give some text, or a file with --attach"));
+            return Err(
+                Error::new(ErrorCode::InvalidInput, "the message is empty").hint("give some text")
+            );
         }
         let subject = self.subject.as_deref().unwrap_or_default();
         at_most(subject.chars().count(), limits::SUBJECT_CHARS, "characters in the subject")?;
@@ -185,7 +186,8 @@ impl Content {
 
     pub fn body_too_large() -> Error {
         let message = format!("the body is over the limit of {} MiB", limits::BODY_BYTES >> 20);
-        Error::new(ErrorCode::TooLarge, message).hint("send it as a file with --attach")
+        Error::new(ErrorCode::TooLarge, message)
+            .hint("send it as several messages, or send a path or a link to the text")
     }
 }
 

@@ -8,7 +8,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// A name is a DNS label's length. Longer ones are refused.
 pub const NAME_BYTES: usize = 63;
 
-/// A body is held in memory and signed whole. Larger ones are refused, pointing to `--attach`.
+/// A body is held in memory and signed whole. Larger ones are refused.
 pub const BODY_BYTES: usize = 1 << 20;
 
 /// A subject goes into the one-line header. Longer ones are refused.

@@ -33,7 +33,7 @@ fn a_bare_amp_teaches_the_first_command_helps_and_gives_the_terminal_back() {
     let shell = lab.shell("person", "ready> ");
     shell.resize(SMALL.0, SMALL.1);
     shell.enter("amp; echo \"ended with $?\"");
-    shell.await_text("amp spawn coder --provider claude");
+    shell.await_text("amp spawn coder");
     shell.press("?");
     for key in
         ["attach to", "send it", "approve or", "pause its", "stop it", "spawn a", "diff of", "quit"]

@@ -24,7 +24,7 @@ fn with_dashboard(test: impl FnOnce(&Lab, &Web, &Browser)) {
 #[test]
 fn a_message_is_sent_an_approval_given_and_a_thread_found_and_answered() {
     with_dashboard(|lab, _, page| {
-        page.await_text("#welcome", "amp spawn coder --provider claude");
+        page.await_text("#welcome", "amp spawn coder");
         let lead = lab.fake("lead", &[]);
         page.click(".agent");
         page.fill("#body", "written in the page");

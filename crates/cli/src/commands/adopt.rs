@@ -10,13 +10,14 @@ use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::tmux::Tmux;
 
 use super::announce::announce;
+use crate::help::with_providers;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "An adopted CLI has none of amp's hooks or MCP tools, and answers with `amp reply`.
+    after_help = with_providers("An adopted CLI has none of amp's hooks or MCP tools, and answers with `amp reply`.
 
 Example:
-  amp adopt coder --pane %7 --provider claude"
+  amp adopt coder --pane %7 --provider {first}")
 )]
 pub(crate) struct Args {
     /// Letters, digits, `-` and `_`

@@ -15,7 +15,7 @@ pub(crate) enum Command {
     /// Close a breaker now, once you have fixed the cause
     #[command(after_help = "Example:\n  amp breaker reset coder")]
     Reset {
-        /// As `ls` shows it, such as provider:claude
+        /// An agent or provider:NAME, as `ls` shows it
         circuit: String,
     },
 }

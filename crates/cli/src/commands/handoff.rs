@@ -12,6 +12,7 @@ use amp_mesh_patterns::task::Purpose;
 use amp_mesh_protocol::{Address, AgentState, Name, Result};
 
 use super::task;
+use crate::help::with_providers;
 use crate::{arguments, print};
 
 #[derive(clap::Args)]
@@ -27,9 +28,9 @@ pub(crate) struct Work {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(after_help = with_providers("Examples:
   git diff | amp handoff reviewer -
-  amp handoff developer 'fix the failing test' --provider codex --worktree")]
+  amp handoff developer 'fix the failing test' --provider {second} --worktree"))]
 pub(crate) struct Handoff {
     /// Exit with 3 after this long. The work goes on, and its result arrives as a message
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]

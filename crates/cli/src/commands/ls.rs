@@ -13,7 +13,7 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     let agents = listing::list(context).await;
     print::report(&agents, || {
         if agents.is_empty() {
-            return "No agents yet. Start one with `amp spawn coder --provider claude`.".into();
+            return "No agents yet. Start one with `amp spawn coder`.".into();
         }
         let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"].map(String::from);
         let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());

@@ -10,6 +10,7 @@ use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::{self, Provider};
 use serde_json::{Value, json};
 
+use crate::help::with_providers;
 use crate::print;
 
 #[derive(clap::Subcommand)]
@@ -19,7 +20,10 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  amp provider ls")]
     Ls,
     /// Make the one-time change to a CLI's configuration that amp's hooks and tools need there
-    #[command(after_help = "Example:\n  amp provider setup gemini")]
+    #[command(after_help = "`amp provider ls` says which are not set up.
+
+Example:
+  amp provider setup \"$PROVIDER\"")]
     Setup {
         /// The provider
         provider: String,
@@ -32,7 +36,7 @@ pub(crate) enum Command {
     },
     /// Print a provider's built-in file, to start an override from
     #[command(
-        after_help = "Example:\n  amp provider show codex > ~/.config/amp-mesh/providers/codex.toml"
+        after_help = with_providers("Example:\n  amp provider show {second} > ~/.config/amp-mesh/providers/{second}.toml")
     )]
     Show {
         /// The provider
@@ -40,7 +44,7 @@ pub(crate) enum Command {
     },
     /// Classify a folder of recorded screens. Fails if idle is mistaken for another state or the
     /// reverse
-    #[command(after_help = "Example:\n  amp provider check codex screens/codex")]
+    #[command(after_help = with_providers("Example:\n  amp provider check {second} screens/{second}"))]
     Check {
         /// The provider
         provider: String,
@@ -48,7 +52,7 @@ pub(crate) enum Command {
         dir: PathBuf,
     },
     /// Add an agent's screen, as it is now, to such a folder
-    #[command(after_help = "Example:\n  amp provider record coder screens/codex --state idle")]
+    #[command(after_help = with_providers("Example:\n  amp provider record coder screens/{second} --state idle"))]
     Record {
         /// The agent
         #[arg(value_parser = parsed::<Address>)]

@@ -1,7 +1,7 @@
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{lookup, mail};
 use amp_mesh_mailbox::{Message, attachments};
-use amp_mesh_protocol::{Result, Status, Timestamp};
+use amp_mesh_protocol::{Result, Status, Timestamp, one_line};
 use serde_json::{Value, json};
 
 use crate::print;
@@ -44,7 +44,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
         ];
         head.extend(summary.reply_to.map(|id| ("Answers:", id.short())));
         head.extend(content.subject.as_ref().map(|_| ("Subject:", summary.gist())));
-        head.extend(content.context.iter().map(|it| ("Context:", it.replace('\n', " "))));
+        head.extend(content.context.iter().map(|it| ("Context:", one_line(it))));
         for file in &content.attachments {
             let note =
                 if attachments::is_intact(&context.home, file) { "" } else { " (ALTERED OR GONE)" };

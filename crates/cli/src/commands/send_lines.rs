@@ -9,14 +9,13 @@ use amp_mesh_actions::arguments::duration;
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{remote, within};
 use amp_mesh_mailbox::{Draft, Goal};
-use amp_mesh_protocol::{
-    Address, Content, Error, ErrorCode, MessageId, Name, Result, Status, limits,
-};
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status, limits};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::send::{Options, still_waiting, undelivered};
+use crate::arguments::body_too_large;
 use crate::print;
 
 /// Enough for the largest body, however it is escaped.
@@ -64,7 +63,7 @@ fn read(parsed: &mpsc::Sender<Numbered<Line>>) {
             Ok(0) => return,
             Ok(LINE_BYTES) if !bytes.ends_with(b"\n") => {
                 // At once, since the line may never end.
-                let _ = parsed.blocking_send((number, Err(Content::body_too_large())));
+                let _ = parsed.blocking_send((number, Err(body_too_large())));
                 let _ = stdin.skip_until(b'\n');
                 continue;
             }

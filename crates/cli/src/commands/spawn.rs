@@ -11,14 +11,15 @@ use serde_json::json;
 
 use super::announce::announce;
 use super::attach;
+use crate::help::with_providers;
 use crate::print;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
-  amp spawn coder --provider claude
+#[command(after_help = with_providers("Examples:
+  amp spawn coder --provider {first}
   amp spawn lead --profile supervisor --attach
-  amp spawn reviewer --provider codex --dir ../api -- --search
-  amp spawn py --idle '^>>>$' --raw -- python3")]
+  amp spawn reviewer --provider {second} --dir ../api --worktree
+  amp spawn py --idle '^>>>$' --raw -- python3"))]
 #[command(mut_arg("model", |model| model.conflicts_with("idle")))]
 pub(crate) struct Args {
     /// Letters, digits, `-` and `_`

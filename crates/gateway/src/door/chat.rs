@@ -5,14 +5,14 @@ use amp_mesh_mailbox::{Client, Draft};
 use amp_mesh_patterns::task::worker::{self, Report};
 use amp_mesh_patterns::task::{Cause, Side, Tasks};
 use amp_mesh_protocol::{
-    Address, Content, ErrorCode, Kind, MessageId, Name, Party, Result, Source, Trust, limits,
+    Address, Content, ErrorCode, Kind, MessageId, Name, Party, Result, Source, Trust, excerpt,
+    limits,
 };
 
 use super::intent::{Intent, intent};
 use super::ledger::{self, Conversation};
 use super::{Door, wording};
 use crate::adapter::Arrival;
-use crate::text::one_line;
 
 pub(super) struct Chat<'a> {
     pub door: &'a Door,
@@ -95,7 +95,7 @@ impl Chat<'_> {
         let subject = arrival.place.subject.as_ref().filter(|_| thread.is_none());
         let content = Content {
             kind: if thread.is_some() { Kind::response() } else { Kind::request() },
-            subject: subject.map(|subject| one_line(subject, limits::SUBJECT_CHARS)),
+            subject: subject.map(|subject| excerpt(subject, limits::SUBJECT_CHARS)),
             ..Content::text(format!("{text}{files}"))
         };
         content.validate()?;

@@ -2,13 +2,12 @@
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{
-    Address, Content, Error, Kind, MessageId, Name, Result, Source, Trust, limits,
+    Address, Content, Error, Kind, MessageId, Name, Result, Source, Trust, excerpt, limits,
 };
 
 use super::{Door, ledger};
 use crate::event::{Event, Meaning};
 use crate::rule::Rule;
-use crate::text::one_line;
 use crate::{Order, Settings};
 
 const ON_CHECK: &str = "A check has failed. Find its cause, and fix it if your work is at fault.";
@@ -77,9 +76,9 @@ impl Event {
         let say = format!(
             "{} could not route this: {}",
             door.gateway.name,
-            one_line(&error.with_hint(), 500)
+            excerpt(&error.with_hint(), 500)
         );
-        let subject = Some(one_line(&say, limits::SUBJECT_CHARS));
+        let subject = Some(excerpt(&say, limits::SUBJECT_CHARS));
         let content = Content { kind: Kind::alert(), subject, ..self.content() };
         let source = Some(self.source(&door.gateway.settings, Some(say)));
         door.send(Draft { id, source, ..Draft::new(Name::me().into(), content) }).await

@@ -11,7 +11,6 @@ use super::Door;
 use super::chat::Chat;
 use super::intent::queues_behind;
 use super::ledger::{self, Conversation, Waiting};
-use crate::hints::for_outsider;
 use crate::incoming::Incoming;
 use crate::pace::Backoff;
 
@@ -100,7 +99,7 @@ async fn route(door: &Door, Waiting { id, incoming, .. }: &Waiting) -> Result<()
 async fn give_up(door: &Door, Waiting { id, incoming, .. }: &Waiting, error: &Error) -> Result<()> {
     match incoming {
         Incoming::Chat(arrival) => {
-            let cause = for_outsider(error.clone()).with_hint();
+            let cause = error.with_hint();
             Chat { door, id: *id, arrival }.answer(format!("That did not work: {cause}")).await
         }
         Incoming::Event(event) => event.refer(door, *id, error).await,

@@ -6,14 +6,15 @@ use std::time::Duration;
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Party, Result, Timestamp, limits};
+use amp_mesh_protocol::{
+    Error, ErrorCode, MessageId, Name, Party, Result, Timestamp, excerpt, limits,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::adapter::{Arrival, Place};
 use crate::incoming::Incoming;
-use crate::text::one_line;
 
 const NAME: &str = "door";
 
@@ -114,7 +115,7 @@ pub(super) fn admit(store: &mut Transaction, all: Vec<Incoming>) -> Outcome<usiz
         let keys = incoming.keys();
         match &incoming {
             Incoming::Stranger(id) => {
-                let id = one_line(id, limits::KEY_BYTES);
+                let id = excerpt(id, limits::KEY_BYTES);
                 remember(store, "stranger", &Stranger { id, at: now })?;
                 continue;
             }

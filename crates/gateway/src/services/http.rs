@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::adapter::Trouble;
 use crate::fields::Fields;
-use crate::text::is_loopback;
+use crate::loopback::is_loopback;
 use crate::{Gateway, Settings, crypto};
 
 /// Longer than any long poll of ours.

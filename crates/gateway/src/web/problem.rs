@@ -9,8 +9,6 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::hints::for_outsider;
-
 pub(super) type Answer<T> = Result<T, Refusal>;
 
 #[derive(Debug, Default, Serialize, utoipa::ToSchema)]
@@ -97,9 +95,8 @@ impl Refusal {
 }
 
 impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
+    fn from(Error { code, message, hint }: Error) -> Self {
         use ErrorCode::*;
-        let Error { code, message, hint } = for_outsider(error);
         let status = match code {
             Usage | InvalidInput | AmbiguousId | Malformed | Unsupported => StatusCode::BAD_REQUEST,
             NotAllowed | BadSignature => StatusCode::FORBIDDEN,

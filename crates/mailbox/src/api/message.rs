@@ -2,7 +2,7 @@
 
 use amp_mesh_protocol::{
     Address, Content, Envelope, Error, ErrorCode, Kind, MessageId, Origin, Party, Priority, Result,
-    Source, Status, Timestamp,
+    Source, Status, Timestamp, one_line,
 };
 use serde::{Deserialize, Serialize};
 
@@ -50,8 +50,8 @@ impl Summary {
     pub fn gist(&self) -> String {
         let text = self.subject.as_ref().unwrap_or(&self.preview);
         let cut = self.subject.is_none() && self.preview.len() < self.body_bytes;
-        let words = self.source.iter().map(|_| "(external)").chain(text.split_whitespace());
-        Vec::from_iter(words).join(" ") + if cut { "…" } else { "" }
+        let mark = if self.source.is_some() { "(external)" } else { "" };
+        one_line(&format!("{mark} {text}")) + if cut { "…" } else { "" }
     }
 
     pub(crate) fn of(envelope: &Envelope, status: Status, updated_at: Timestamp) -> Self {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Holdup, Passage, Summary};
-use amp_mesh_protocol::{Address, Status, Timestamp};
+use amp_mesh_protocol::{Address, Status, Timestamp, one_line};
 
 use super::legs::{Leg, Work};
 use super::{Hop, Reason, Step, Trace};
@@ -226,7 +226,7 @@ fn phrase(Summary { from, to, .. }: &Summary, Holdup { cause, detail, .. }: &Hol
         "unknown" => format!("the state of {to} was unknown"),
         state => format!("{to} was {state}"),
     };
-    let detail = Vec::from_iter(detail.split_whitespace()).join(" ");
+    let detail = one_line(detail);
     if detail.is_empty() { fact } else { format!("{fact}: {detail}") }
 }
 

@@ -16,7 +16,7 @@ pub mod worker;
 
 use std::fmt;
 
-use amp_mesh_protocol::{Address, Envelope, Kind, MessageId, Origin, Party, Timestamp};
+use amp_mesh_protocol::{Address, Envelope, Kind, MessageId, Origin, Party, Timestamp, excerpt};
 use serde::{Deserialize, Serialize};
 
 pub use self::approval::ID_DIGITS;
@@ -24,7 +24,6 @@ pub use self::books::Side;
 pub use self::client::Tasks;
 pub use self::mark::{Meaning, meaning, order};
 pub(crate) use self::rules::Rules;
-use crate::text::on_one_line;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
@@ -144,14 +143,14 @@ impl Task {
     const GIST_CHARS: usize = 100;
 
     fn new(order: &Envelope, terms: Terms, now: Timestamp) -> Self {
-        let text = on_one_line(&order.content.body);
         let warning = if order.origin == Origin::External { "(external) " } else { "" };
         Self {
             id: order.id,
             caller: order.from.clone(),
             worker: order.to.clone(),
             author: order.relay().map(|_| order.author()),
-            gist: warning.chars().chain(text).take(Self::GIST_CHARS).collect(),
+            gist: warning.to_owned()
+                + &excerpt(&order.content.body, Self::GIST_CHARS - warning.len()),
             terms,
             opened_at: now,
             deadline: order.expires_at,

@@ -82,6 +82,11 @@ impl Provider {
         library::markers(user_dir)
     }
 
+    /// In the order of [`Self::names`].
+    pub fn builtin_names() -> impl Iterator<Item = &'static str> {
+        builtin::names()
+    }
+
     pub fn builtin_source(name: &str) -> Option<&'static str> {
         builtin::source(name)
     }

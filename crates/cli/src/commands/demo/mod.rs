@@ -57,7 +57,7 @@ pub(crate) async fn run(user: &Context, args: Args) -> Result<()> {
             let (from, to) = (&summary.from.address, &summary.to.address);
             text += &format!("\n{from} → {to}, {}\n    {}\n", summary.status, content.body);
         }
-        text + "\nAll of it is cleaned up. Next: amp spawn coder --provider claude"
+        text + "\nAll of it is cleaned up. Next: amp spawn coder"
     });
     Ok(())
 }

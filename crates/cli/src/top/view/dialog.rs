@@ -41,7 +41,7 @@ fn draw_prompt(frame: &mut Frame, question: &Question, input: &Input, area: Rect
         Question::Send(to) => (format!("To {to}: "), "Enter sends, Esc cancels"),
         Question::Reply(_, to) => (format!("Answer {to}: "), "Enter sends, Esc cancels"),
         Question::Spawn => {
-            ("amp spawn ".into(), "NAME and flags, such as: coder --provider claude")
+            ("amp spawn ".into(), "NAME and flags, such as: coder --profile developer")
         }
         Question::Deny(_) => ("Deny, because: ".into(), "Enter denies, with or without a reason"),
     };

@@ -12,7 +12,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{HighlightSpacing, Row, Table, TableState};
 use unicode_width::UnicodeWidthChar;
 
-use super::{ACCENT, look, one_line, panel};
+use super::{ACCENT, cell_text, look, panel};
 use crate::print;
 use crate::top::model::{Focus, Model, is_unread};
 
@@ -61,7 +61,7 @@ pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
 /// Its state, and what it works on or needs.
 fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
     let Standing { state, brake, rule, .. } = &agent.standing;
-    let task = Span::from(model.task_of(agent).map(one_line).unwrap_or_default());
+    let task = Span::from(model.task_of(agent).map(cell_text).unwrap_or_default());
     if model.request_about(&agent.address).is_some() {
         return ("! approval".red().bold(), "y shows the request".red());
     }
@@ -70,8 +70,8 @@ fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
         (Some(_), Some(brake @ (Brake::Turns | Brake::Chain))) => {
             (format!("! {state}, held").red().bold(), brake.phrase().red())
         }
-        (Some(Need::Answer), _) => ("! asks".red().bold(), one_line(rule).red()),
-        (Some(_), _) => (format!("! {state}").red().bold(), one_line(rule).red()),
+        (Some(Need::Answer), _) => ("! asks".red().bold(), cell_text(rule).red()),
+        (Some(_), _) => (format!("! {state}").red().bold(), cell_text(rule).red()),
         (None, Some(_)) => (format!("‖ {state}, paused").yellow(), task),
         (None, None) => (format!("{} {state}", look(*state).0).fg(look(*state).1), task),
     }
@@ -112,7 +112,7 @@ fn message(message: &Summary) -> [Line<'static>; 4] {
         .filter(|it| !message.preview.starts_with(*it))
         .map(|_| format!(": {}", message.preview));
     let (status, gist) =
-        (message.status.as_str(), one_line(&(message.gist() + &more.unwrap_or_default())));
+        (message.status.as_str(), cell_text(&(message.gist() + &more.unwrap_or_default())));
     let status = match message.status {
         _ if is_unread => "unread".magenta().bold(),
         Status::Queued | Status::Stored => status.yellow(),
@@ -148,7 +148,7 @@ pub(super) fn board(frame: &mut Frame, model: &Model, area: Rect) {
 }
 
 fn card(card: &Card) -> [Line<'static>; 3] {
-    let (state, text) = (card.state.as_str(), one_line(&card.text));
+    let (state, text) = (card.state.as_str(), cell_text(&card.text));
     let state = match card.state {
         Stage::Running => state.blue(),
         Stage::Open if !card.after.is_empty() => "waiting".dim(),

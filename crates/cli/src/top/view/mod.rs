@@ -5,7 +5,7 @@ mod lists;
 mod pane;
 
 use amp_mesh_mailbox::brakes::Brake;
-use amp_mesh_protocol::{AgentState, neutralise};
+use amp_mesh_protocol::{AgentState, neutralise, one_line};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -89,7 +89,7 @@ fn draw_header(frame: &mut Frame, model: &Model, area: Rect) {
 
 fn footer_line(model: &Model, width: u16) -> Line<'static> {
     if let Some((notice, _)) = &model.notice {
-        return Line::from(one_line(notice));
+        return Line::from(cell_text(notice));
     }
     let approve = (!model.requests.is_empty()).then_some(("y", "approve"));
     let is_held =
@@ -132,7 +132,7 @@ fn draw_welcome(frame: &mut Frame, area: Rect) {
         "No agents yet.".bold().into(),
         Line::default(),
         "Start one with `n`, or in a shell:".into(),
-        command("amp spawn coder --provider claude"),
+        command("amp spawn coder"),
         Line::default(),
         "Or watch a team at work, with no set-up:".into(),
         command("amp demo"),
@@ -162,8 +162,8 @@ fn look(state: AgentState) -> (&'static str, Color) {
 }
 
 /// Anybody's text, as it may go into a cell.
-fn one_line(text: &str) -> String {
-    Vec::from_iter(neutralise(text).split_whitespace()).join(" ")
+fn cell_text(text: &str) -> String {
+    one_line(&neutralise(text))
 }
 
 #[cfg(test)]

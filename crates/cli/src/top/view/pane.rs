@@ -7,12 +7,12 @@ use ratatui::style::{Color, Modifier, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Wrap};
 
-use super::{lists, one_line, panel};
+use super::{cell_text, lists, panel};
 use crate::top::model::Model;
 
 pub(super) fn draw(frame: &mut Frame, model: &Model, area: Rect) {
     let Some(agent) = model.agent() else { return };
-    let provider = agent.standing.provider.as_ref().map(|it| format!(" · {}", one_line(it)).dim());
+    let provider = agent.standing.provider.as_ref().map(|it| format!(" · {}", cell_text(it)).dim());
     let area =
         panel(frame, area, lists::address(&agent.address).into_iter().chain(provider).collect());
     let lines = match (&model.picture, model.request_about(&agent.address)) {
@@ -24,7 +24,7 @@ pub(super) fn draw(frame: &mut Frame, model: &Model, area: Rect) {
         (None, None) if model.previewed().is_some() => Vec::new(),
         (None, None) => vec![&agent.standing.rule, &agent.standing.advice],
     };
-    let lines = Vec::from_iter(lines.into_iter().map(|line| Line::from(one_line(line).dim())));
+    let lines = Vec::from_iter(lines.into_iter().map(|line| Line::from(cell_text(line).dim())));
     frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }), area);
 }
 

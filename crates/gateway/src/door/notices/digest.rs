@@ -2,12 +2,11 @@
 
 use amp_mesh_mailbox::Summary;
 use amp_mesh_patterns::task::Task;
-use amp_mesh_protocol::{Address, Content, Kind, MessageId, limits};
+use amp_mesh_protocol::{Address, Content, Kind, MessageId, excerpt, limits};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::Occasion;
-use crate::text::one_line;
 use crate::views::Agent;
 
 /// Of each occasion in one digest. The rest are counted, except requests, which go in the next.
@@ -36,7 +35,7 @@ impl Notice {
     }
 
     pub(super) fn of_blocked(Agent { address, rule, .. }: Agent) -> Self {
-        let text = format!("{address} is blocked on a person: {}", one_line(&rule, 200));
+        let text = format!("{address} is blocked on a person: {}", excerpt(&rule, 200));
         Self { occasion: Occasion::Blocked, agent: address, id: None, text }
     }
 
@@ -48,7 +47,7 @@ impl Notice {
     }
 
     pub(super) fn of_mail(message: &Summary) -> Self {
-        let gist = one_line(message.subject.as_ref().unwrap_or(&message.preview), 200);
+        let gist = excerpt(message.subject.as_ref().unwrap_or(&message.preview), 200);
         let text = format!("Mail {} from {}: {gist}", message.id.short(), message.author);
         Self { occasion: Occasion::Mail, agent: message.author.clone(), id: Some(message.id), text }
     }
@@ -71,7 +70,7 @@ pub(super) fn digest(notices: &[Notice], unlisted: usize) -> Content {
     lines.extend(
         (more > 0).then(|| format!("And {more} more; `amp task ls` and `amp inbox` list them.")),
     );
-    let brief = |it: &&Notice| Notice { text: one_line(&it.text, 300), ..(*it).clone() };
+    let brief = |it: &&Notice| Notice { text: excerpt(&it.text, 300), ..(*it).clone() };
     let context = json!({"notices": Vec::from_iter(listed.iter().map(brief)), "more": more});
     let mut body = lines.join("\n");
     body.truncate(body.floor_char_boundary(limits::BODY_BYTES));

@@ -5,7 +5,7 @@ mod reading;
 
 use std::time::Duration;
 
-use amp_mesh_protocol::Result;
+use amp_mesh_protocol::{Result, excerpt};
 use async_trait::async_trait;
 use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 use lettre::transport::smtp::authentication::Credentials;
@@ -17,7 +17,7 @@ use self::imap::Imap;
 use super::http::{self, ANSWER_WITHIN};
 use crate::Gateway;
 use crate::adapter::{Adapter, Intake, Manner, Place, Post, Posted, Trouble};
-use crate::text::{is_loopback, one_line};
+use crate::loopback::is_loopback;
 
 const SUBJECT_CHARS: usize = 120;
 
@@ -93,8 +93,8 @@ impl Email {
     /// Returns the conversation's place too, as it is once this has been sent.
     fn compose(&self, Post { id, place, text, .. }: &Post<'_>) -> Option<(Message, Place)> {
         let id = format!("{id}@{}", self.address.domain());
-        let begun = || one_line(text.lines().next().unwrap_or_default(), SUBJECT_CHARS);
-        let subject = place.subject.as_deref().map_or_else(begun, |it| one_line(it, SUBJECT_CHARS));
+        let begun = || excerpt(text.lines().next().unwrap_or_default(), SUBJECT_CHARS);
+        let subject = place.subject.as_deref().map_or_else(begun, |it| excerpt(it, SUBJECT_CHARS));
         let is_reply = subject.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("re:"));
         let mut mail = Message::builder()
             .from(self.address.clone().into())

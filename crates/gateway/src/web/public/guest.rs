@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_host::{Directory, Home, files};
-use amp_mesh_protocol::{Address, Digest, Name, Result, Timestamp};
+use amp_mesh_protocol::{Address, Digest, Name, Result, Timestamp, excerpt};
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 use super::address::{LOCAL_DOMAIN, PublicAddress};
 use super::keys;
 use crate::crypto;
-use crate::text::one_line;
 use crate::views::utc;
 use crate::web::problem::{Answer, Refusal};
 use crate::web::{App, access};
@@ -82,7 +81,7 @@ impl Guest {
 
     /// `None` leaves it as it is.
     pub(super) fn set_alias(&mut self, alias: Option<String>) {
-        self.alias = alias.map(|alias| one_line(&alias, ALIAS_CHARS)).or(self.alias.take());
+        self.alias = alias.map(|alias| excerpt(&alias, ALIAS_CHARS)).or(self.alias.take());
     }
 
     /// It ends in the name, by which its record is found. Returns the old one's end too.

@@ -1,7 +1,7 @@
 //! Mail for an outside agent. It waits in its mailbox until it is acknowledged.
 
 use amp_mesh_mailbox::{Client, Message, Summary};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Origin, Result, Timestamp, limits};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Origin, Result, Timestamp, excerpt, limits};
 use axum::Json;
 use axum::extract::{Path, State};
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,6 @@ use super::canonical::Tree;
 use super::guest::Guest;
 use super::signature::{Heading, Proof};
 use super::{Posted, VERSION};
-use crate::text::one_line;
 use crate::views::utc;
 use crate::web::App;
 use crate::web::body::Data;
@@ -160,12 +159,12 @@ fn sign(
 
     let gist = || match origin {
         Origin::External => format!("External text from {}", from.address),
-        _ => one_line(content.body.trim().lines().next().unwrap_or_default(), 80),
+        _ => excerpt(content.body.trim().lines().next().unwrap_or_default(), 80),
     };
     let mut subject =
         content.subject.clone().filter(|it| !it.trim().is_empty()).unwrap_or_else(gist);
     if *author != from.address || subject.is_empty() {
-        subject = one_line(&format!("From {author}: {subject}"), limits::SUBJECT_CHARS);
+        subject = excerpt(&format!("From {author}: {subject}"), limits::SUBJECT_CHARS);
     }
     let (from, key) = match origin {
         Origin::System => (format!("_provider@{}.{}", guest.tenant, guest.provider), None),

@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 use super::address::{TENANT, is_label};
 use super::guest::Guest;
 use super::{LocalMode, Posted, discovery, keys};
-use crate::text::is_loopback;
+use crate::loopback::is_loopback;
 use crate::web::access::{Caller, host_of};
 use crate::web::body::Data;
 use crate::web::listener::Peer;

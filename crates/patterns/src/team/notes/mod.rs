@@ -6,14 +6,13 @@ mod search;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{
     Address, Envelope, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Party, Source,
-    Timestamp, limits,
+    Timestamp, excerpt, limits,
 };
 use serde::{Deserialize, Serialize};
 
 pub use self::inquiry::{Findings, Inquiry};
 use super::Project;
 use crate::book::Book;
-use crate::text::on_one_line;
 
 const NOTES: Book<Note> = Book::named("team/note");
 
@@ -111,10 +110,10 @@ pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) ->
     let scope = scope.or(earlier.map(|note| note.scope)).unwrap_or_default();
     let first_line =
         || text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default();
-    let title = on_one_line(title.as_deref().unwrap_or_else(first_line));
+    let title = title.as_deref().unwrap_or_else(first_line);
     let note = Note {
         id,
-        title: title.take(TITLE_CHARS).collect(),
+        title: excerpt(title, TITLE_CHARS),
         text: text.clone(),
         bytes: text.len(),
         scope,
@@ -138,7 +137,7 @@ pub(super) fn restore(store: &mut Transaction, request: &Envelope, note: Note) -
     let text = request.content.body.clone();
     let note = Note {
         id,
-        title: on_one_line(&note.title).take(TITLE_CHARS).collect(),
+        title: excerpt(&note.title, TITLE_CHARS),
         bytes: text.len(),
         text,
         author: request.from.address.clone(),

@@ -3,7 +3,7 @@
 //! The index is made for each search, from just what the asker may see. So there is no second copy
 //! to keep in step with the ledger, and no memory in use between searches.
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Error, ErrorCode, Result, excerpt};
 use tantivy::collector::TopDocs;
 use tantivy::query::{BooleanQuery, BoostQuery, Query, TermQuery};
 use tantivy::schema::{IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
@@ -13,8 +13,6 @@ use tantivy::tokenizer::{
 };
 use tantivy::{Index, IndexWriter, ReloadPolicy, Term, doc};
 use unicode_normalization::UnicodeNormalization;
-
-use crate::text::on_one_line;
 
 const PREVIEW_CHARS: usize = 160;
 const TITLE_WEIGHT: f32 = 2.0;
@@ -28,9 +26,8 @@ const INDEX_BYTES: usize = 1 << 30;
 
 /// The start of a text, on one line.
 pub(super) fn opening(text: &str) -> String {
-    let mut words = on_one_line(text);
-    let start: String = words.by_ref().take(PREVIEW_CHARS).collect();
-    start + if words.next().is_some() { "…" } else { "" }
+    let (start, more) = (excerpt(text, PREVIEW_CHARS), excerpt(text, PREVIEW_CHARS + 1));
+    if start == more { start } else { start + "…" }
 }
 
 /// The places of the best of `documents`, which are titles and texts, each with a preview. Words

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use amp_mesh_protocol::{MessageId, limits};
+use amp_mesh_protocol::{MessageId, limits, one_line};
 
 use super::{Stage, Step};
 use crate::team::job::Target;
@@ -202,7 +202,7 @@ fn answer_in(result: &str) -> String {
     let is_dressing = |ch: char| ch.is_whitespace() || "*_`\"'“”".contains(ch);
     let line = line.trim_start_matches(|ch| is_dressing(ch) || ch == '#');
     let line = line.trim_end_matches(|ch| is_dressing(ch) || ".!".contains(ch));
-    line.split_whitespace().collect::<Vec<_>>().join(" ")
+    one_line(line)
 }
 
 /// "APPROVED, reads well" approves, and "approved if you fix it" does not.

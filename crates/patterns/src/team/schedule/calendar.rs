@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, Timestamp};
+use amp_mesh_protocol::{Error, ErrorCode, Result, Timestamp, one_line};
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Year};
 use jiff::ZonedDateTime;
@@ -20,8 +20,7 @@ impl Calendar {
     /// Without a `zone`, that of this process is fixed, since the steward may have another.
     pub fn new(cron: &str, zone: Option<&str>, now: Timestamp) -> Result<Self> {
         let zone = zone.map_or_else(|| Ok(TimeZone::system()), Self::zone_named)?;
-        let cron = cron.split_whitespace().collect::<Vec<_>>().join(" ");
-        let calendar = Self { cron, zone: zone.iana_name().map(Into::into) };
+        let calendar = Self { cron: one_line(cron), zone: zone.iana_name().map(Into::into) };
         calendar.parsed()?;
         if calendar.after(now).is_none() {
             return Err(calendar.broken("no date ever fits it"));
