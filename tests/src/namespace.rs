@@ -18,7 +18,7 @@ pub struct SmallDisk(PathBuf);
 
 impl Isolated {
     /// `None` unless this is an [`isolated_copy`].
-    pub fn prove() -> Option<Self> {
+    fn prove() -> Option<Self> {
         assert_ne!(our_network(), env::var_os(OUTER)?, "still in the outer network namespace");
         system("ip").args(["link", "set", "lo", "up"]).ok();
         Some(Self(()))
@@ -68,8 +68,16 @@ pub fn isolated(test: impl FnOnce(&Isolated)) {
     assert!(report.contains("ok. 1 passed"), "in its namespace:\n{report}{errors}");
 }
 
+/// The same for a program's `main`, which is run again with its arguments.
+pub fn isolated_main(main: impl FnOnce(&Isolated)) {
+    match Isolated::prove() {
+        Some(isolated) => main(&isolated),
+        None => assert!(isolated_copy().args(env::args_os().skip(1)).status().unwrap().success()),
+    }
+}
+
 /// The command that runs this program again, where [`Isolated::prove`] succeeds.
-pub fn isolated_copy() -> Command {
+fn isolated_copy() -> Command {
     let mut unshare = Command::new(tool("unshare"));
     unshare.args(["--net", "--mount"]);
     if !rustix::process::geteuid().is_root() {

@@ -4,18 +4,19 @@
 
 use std::time::Duration;
 
-use amp_mesh_tests::namespace::{Isolated, isolated_copy};
+use amp_mesh_tests::namespace::{Isolated, isolated_main};
 use amp_mesh_tests::network::Network;
 use amp_mesh_tests::soak::{self, Plan};
 
 fn main() {
+    isolated_main(soak);
+}
+
+fn soak(isolation: &Isolated) {
     let arguments = Vec::from_iter(std::env::args().skip(1));
-    let Some(isolation) = Isolated::prove() else {
-        return assert!(isolated_copy().args(arguments).status().unwrap().success());
-    };
     let number =
         |index: usize, default| arguments.get(index).map_or(default, |it| it.parse().unwrap());
     let plan =
         Plan { agents: 50, lasts: Duration::from_secs(60 * number(0, 30)), seed: number(1, 1) };
-    println!("{}", soak::run(&Network::new(&isolation), plan));
+    println!("{}", soak::run(&Network::new(isolation), plan));
 }

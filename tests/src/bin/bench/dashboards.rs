@@ -1,11 +1,12 @@
 //! How soon the dashboards show a change among many agents and much mail, and what they cost.
 
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use amp_mesh_tests::browser::Browser;
 use amp_mesh_tests::fake::{Dialog, Fake, Steer};
 use amp_mesh_tests::namespace::Isolated;
+use amp_mesh_tests::services::now_millis;
 use amp_mesh_tests::{Lab, Pane, until};
 
 use crate::figures::{aim, await_index, idle_shares, interleave, millis};
@@ -91,8 +92,4 @@ fn millis_in_page(page: &Browser, text: &str, change: &dyn Fn()) -> f64 {
     let start = now_millis();
     change();
     page.evaluate("return window.shown").as_f64().unwrap() - start as f64
-}
-
-fn now_millis() -> u128 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis()
 }

@@ -15,7 +15,9 @@ pub(crate) struct Samples(pub Vec<f64>);
 
 impl Samples {
     pub(crate) fn median(&self) -> f64 {
-        median(self.0.iter().copied())
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted[sorted.len() / 2]
     }
 
     pub(crate) fn worst(&self) -> f64 {
@@ -42,12 +44,6 @@ pub(crate) fn interleave<const N: usize>(
 ) -> [Samples; N] {
     let rounds = Vec::from_iter((0..rounds).map(round));
     std::array::from_fn(|index| Samples(rounds.iter().map(|round| round[index]).collect()))
-}
-
-pub(crate) fn median(samples: impl Iterator<Item = f64>) -> f64 {
-    let mut samples = Vec::from_iter(samples);
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
 }
 
 pub(crate) fn millis(duration: Duration) -> f64 {

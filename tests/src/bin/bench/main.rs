@@ -11,7 +11,7 @@ mod scale;
 
 use std::time::Duration;
 
-use amp_mesh_tests::namespace::{Isolated, isolated_copy};
+use amp_mesh_tests::namespace::{Isolated, isolated_main};
 use amp_mesh_tests::network::Network;
 
 use self::peers::{Tool, behaviour, timing};
@@ -38,16 +38,17 @@ const PARTS: [(&str, Part); 10] = [
 
 /// The arguments choose among the parts, and among the tools.
 fn main() {
+    isolated_main(measure);
+}
+
+fn measure(isolation: &Isolated) {
     let words = Vec::from_iter(std::env::args().skip(1));
-    let Some(isolation) = Isolated::prove() else {
-        return assert!(isolated_copy().args(words).status().unwrap().success());
-    };
     let tools = Tool::ALL.map(|tool| (tool.to_string(), tool));
     let parts = PARTS.map(|(name, part)| (name.to_owned(), part));
     let names = Vec::from_iter(parts.iter().map(|it| &it.0).chain(tools.iter().map(|it| &it.0)));
     assert!(words.iter().all(|word| names.contains(&word)), "choose among {names:?}");
     let tools = chosen(&tools, &words);
-    chosen(&parts, &words).into_iter().for_each(|part| part(&tools, &isolation));
+    chosen(&parts, &words).into_iter().for_each(|part| part(&tools, isolation));
 }
 
 /// Those that are named, or all if none is.

@@ -7,8 +7,8 @@ use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::network::{Host, Network, found};
 use amp_mesh_tests::{Lab, until};
 
-use crate::figures::{IDLE_WINDOW, median};
-use crate::{BODY_BYTES, REST};
+use crate::BODY_BYTES;
+use crate::figures::{idle_shares, interleave, millis, pss_megabytes};
 
 const ROUNDS: usize = 101;
 const PAUSE: Duration = Duration::from_millis(20);
@@ -40,20 +40,22 @@ fn measure(hosts: &[Host]) {
     let (here, there) = (&hosts[0], &hosts[1]);
     here.busy_fake("neighbour");
     let remote = format!("agent@{}", there.name);
-    // Interleaved, so that all see the same changes in load.
-    let rounds = Vec::from_iter((0..ROUNDS).map(|_| {
+    let samples = interleave(ROUNDS, |_| {
         [
-            here.round_trip(there).as_secs_f64() * 1000.0,
+            millis(here.round_trip(there)),
             millis_to_store(here, Some(&agents[0]), "neighbour"),
             millis_to_store(here, Some(&agents[0]), &remote),
             millis_to_store(here, None, "neighbour"),
             millis_to_store(here, None, &remote),
         ]
-    }));
-    let way = |way: usize| median(rounds.iter().map(|round| round[way]));
-    println!("         {:.2} ms for a bare round trip (medians of {ROUNDS})", way(0));
-    for (who, local, remote) in [("an agent", way(1), way(2)), ("the person", way(3), way(4))] {
-        let extra = remote - local - way(0);
+    });
+    let [round_trip, agent_local, agent_remote, my_local, my_remote] =
+        samples.map(|it| it.median());
+    println!("         {round_trip:.2} ms for a bare round trip (medians of {ROUNDS})");
+    for (who, local, remote) in
+        [("an agent", agent_local, agent_remote), ("the person", my_local, my_remote)]
+    {
+        let extra = remote - local - round_trip;
         println!(
             "         from {who}: {remote:.1} ms until stored, {local:.1} ms locally: a round trip {extra:+.2} ms"
         );
@@ -74,25 +76,19 @@ fn millis_to_store(lab: &Lab, sender: Option<&Fake>, to: &str) -> f64 {
     sleep(PAUSE);
     let start = Instant::now();
     send.ok();
-    start.elapsed().as_secs_f64() * 1000.0
+    millis(start.elapsed())
 }
 
 fn cost(hosts: &[Host]) {
     let all = |part| Vec::from_iter(hosts.iter().flat_map(|host| host.processes_with(part)));
     let [brokers, sidecars, standbys] =
         [" broker --home ", "amp sidecar ", "amp standby "].map(all);
-    let [broker, sidecar, standby] = [&brokers, &sidecars, &standbys].map(|each| {
-        each.iter().map(|it| it.pss_bytes()).sum::<u64>() as f64 / each.len() as f64 / 1e6
-    });
+    let [broker, sidecar, standby] =
+        [&brokers, &sidecars, &standbys].map(|each| pss_megabytes(each) / each.len() as f64);
     println!(
         "         PSS of {broker:.1} MB for a broker, {standby:.1} for its standby, {sidecar:.1} for a sidecar"
     );
 
-    let processes = [brokers, sidecars, standbys].concat();
-    let cpu_time = || processes.iter().map(|process| process.cpu_time()).sum::<Duration>();
-    sleep(5 * REST);
-    let before = cpu_time();
-    sleep(IDLE_WINDOW);
-    let share = (cpu_time() - before).div_duration_f64(IDLE_WINDOW) * 100.0 / hosts.len() as f64;
-    println!("         {share:.2}% of a core for each idle host");
+    let [share] = idle_shares([&[brokers, sidecars, standbys].concat()]);
+    println!("         {:.2}% of a core for each idle host", share / hosts.len() as f64);
 }

@@ -12,7 +12,7 @@ use std::{env, fs};
 
 use amp_mesh_tests::browser::{Browser, ESCAPE};
 use amp_mesh_tests::http::Web;
-use amp_mesh_tests::namespace::{Isolated, isolated_copy};
+use amp_mesh_tests::namespace::{Isolated, isolated_main};
 use amp_mesh_tests::network::{Host, Network};
 
 /// Nothing says when a picture is at rest, and a late part spoils only the picture.
@@ -29,21 +29,22 @@ struct Studio<'a> {
 }
 
 fn main() {
+    isolated_main(picture);
+}
+
+fn picture(isolation: &Isolated) {
     let dir = env::args_os().nth(1).expect("a directory is given");
-    let Some(isolation) = Isolated::prove() else {
-        return assert!(isolated_copy().arg(dir).status().unwrap().success());
-    };
     fs::create_dir_all(&dir).unwrap();
     let _private = isolation.small_disk("/srv".into(), 1);
     fs::create_dir(team::PROJECT).unwrap();
-    let hosts = team::hosts(&Network::new(&isolation));
+    let hosts = team::hosts(&Network::new(isolation));
     let host = &hosts[0];
     // tmux refuses a new session while it ends with its last one.
     host.shell("keeper", "> ");
     let studio = Studio {
         host,
         web: host.web(""),
-        page: Browser::start(host, &isolation),
+        page: Browser::start(host, isolation),
         dir: dir.as_ref(),
     };
     studio.picture_all("empty");
