@@ -199,8 +199,8 @@ impl Delegation<'_> {
         }
         let preferences =
             Preferences { provider: provider.clone(), tier: *tier, placement: placement.clone() };
-        let mut router =
-            Router::new(context, (self.caller, call.is_some()), self.here, preferences);
+        let mut router = Router::new(context, self.caller, self.here, preferences);
+        router.by_tool = call.is_some();
         let recipe = router.profile(self.target.trim(), profile).await?;
         let desk = Desk::here(context, self.caller).await?;
         router

@@ -5,6 +5,7 @@
 
 pub mod agents;
 pub mod arguments;
+pub mod bearings;
 pub mod brakes;
 pub mod context;
 pub mod delegate;

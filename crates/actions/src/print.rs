@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use amp_mesh_gateway::views::moment;
 use amp_mesh_protocol::{Error, Timestamp, neutralise};
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 pub use amp_mesh_gateway::views::utc;
 
@@ -26,6 +27,11 @@ pub fn error(error: &Error) {
 pub fn list(items: impl IntoIterator<Item: ToString>) -> String {
     let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
     if items.is_empty() { "-".into() } else { items.join(", ") }
+}
+
+/// The word that JSON has for a variant.
+pub fn word(variant: impl Serialize) -> String {
+    json!(variant).as_str().unwrap_or_default().into()
 }
 
 pub fn local_time(time: Timestamp) -> String {

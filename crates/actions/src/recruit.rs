@@ -102,7 +102,7 @@ impl Recruit {
     }
 
     /// Fails as its launch would for want of a program, and starts nothing.
-    pub fn check_launch(&self, context: &Context, here: &Path) -> Result<()> {
+    pub(crate) fn check_launch(&self, context: &Context, here: &Path) -> Result<()> {
         let Some(mut recipe) = self.agent.recipe.clone() else { return Ok(()) };
         if !recipe.directory.exists() {
             recipe.directory = here.into();
@@ -203,7 +203,11 @@ fn local_agent(context: &Context, address: &Address) -> Option<Agent> {
 
 /// What the calling agent was launched with, since a CLI gives its tools next to nothing, or
 /// variables that are about its own session. A command adds ours, which its writer may have set.
-pub fn environment(context: &Context, by: &Address, by_tool: bool) -> BTreeMap<OsString, OsString> {
+pub(crate) fn environment(
+    context: &Context,
+    by: &Address,
+    by_tool: bool,
+) -> BTreeMap<OsString, OsString> {
     let parent = local_agent(context, by);
     let program = parent.and_then(|agent| Some(agent.live_binding()?.process));
     let program = program.or_else(|| Some(Sandbox::around_us(&context.home)?.first));

@@ -37,7 +37,7 @@ pub async fn agents(context: &Context) -> Result<Vec<AgentStatus>> {
     }
 }
 
-pub async fn presence(
+pub(crate) async fn presence(
     context: &Context,
     name: &Name,
     host: &Name,
@@ -51,7 +51,8 @@ pub async fn presence(
 /// What an agent is doing once it is in one of those states or after some seconds, and whether it is.
 pub(crate) async fn poll_presence(
     context: &Context,
-    (name, host): (&Name, &Name),
+    name: &Name,
+    host: &Name,
     until: &[AgentState],
 ) -> Result<(Presence, bool)> {
     call(
@@ -73,7 +74,7 @@ pub async fn await_presence(
     };
     loop {
         let next_try = tokio::time::Instant::now() + RETRY_PAUSE;
-        match poll_presence(context, (&address.name, host), until).await {
+        match poll_presence(context, &address.name, host, until).await {
             Ok((presence, true)) => return Ok(presence),
             Err(error) if !matches!(error.code, ErrorCode::HostAbsent | ErrorCode::Busy) => {
                 return Err(error);

@@ -30,8 +30,10 @@ pub struct Preferences {
 }
 
 pub struct Router<'a> {
-    context: &'a Context,
-    caller: (&'a Name, bool),
+    pub(crate) context: &'a Context,
+    caller: &'a Name,
+    /// The caller asks through an MCP tool, whose environment is not its own.
+    pub by_tool: bool,
     here: &'a Path,
     preferences: Preferences,
     surroundings: MessageId,
@@ -39,16 +41,16 @@ pub struct Router<'a> {
 }
 
 impl<'a> Router<'a> {
-    /// `caller` says who asks, and whether by a tool.
     pub fn new(
         context: &'a Context,
-        caller: (&'a Name, bool),
+        caller: &'a Name,
         here: &'a Path,
         preferences: Preferences,
     ) -> Self {
         Self {
             context,
             caller,
+            by_tool: false,
             here,
             preferences,
             surroundings: MessageId::random(),
@@ -57,7 +59,7 @@ impl<'a> Router<'a> {
     }
 
     /// An agent wins over a role of this host's team, and that over a profile.
-    pub async fn target(&mut self, name: &str) -> Result<Target> {
+    pub(crate) async fn target(&mut self, name: &str) -> Result<Target> {
         let (context, name) = (self.context, name.trim());
         let address: Address = name.parse()?;
         let host = context.directory().other_host(&address)?;
@@ -88,7 +90,7 @@ impl<'a> Router<'a> {
                 surroundings,
             }));
         }
-        if team::role::exists(Desk::existing(context, self.caller.0, None)?.as_ref(), &address.name)
+        if team::role::exists(Desk::existing(context, self.caller, None)?.as_ref(), &address.name)
             .await
         {
             return Ok(Target::Role(address.name));
@@ -103,13 +105,13 @@ impl<'a> Router<'a> {
     }
 
     /// The profile of that name, whatever else has it.
-    pub async fn fresh(&mut self, name: &str) -> Result<Target> {
+    pub(crate) async fn fresh(&mut self, name: &str) -> Result<Target> {
         let profile = Library { home: &self.context.home, here: self.here }.named(name)?;
         self.profile(name, profile).await.map(Target::Profile)
     }
 
     /// Checks every engine that it may come to, so that none fails in the night for a typo.
-    pub async fn profile(&mut self, written: &str, profile: Profile) -> Result<Recipe> {
+    pub(crate) async fn profile(&mut self, written: &str, profile: Profile) -> Result<Recipe> {
         let Preferences { provider, tier, placement } = self.preferences.clone();
         let is_chosen = provider.is_some() || placement.model.is_some();
         let own = Engine { provider, model: placement.model.or(profile.model.clone()) };
@@ -145,24 +147,24 @@ impl<'a> Router<'a> {
         let placement = Placement { model: None, ..self.preferences.placement.clone() };
         let wish = Wish::on(engine.clone(), "worker".parse()?, profile.clone(), placement);
         let recruit =
-            Recruit::plan(self.context, &self.caller.0.clone().into(), self.here, wish).await?;
+            Recruit::plan(self.context, &self.caller.clone().into(), self.here, wish).await?;
         print::warnings(&recruit.warnings);
         Ok(Engine { provider: Some(recruit.provider.name().into()), ..engine })
     }
 
     /// Their id, for something that will need them.
-    pub fn surroundings(&mut self) -> MessageId {
+    pub(crate) fn surroundings(&mut self) -> MessageId {
         self.is_needed = true;
         self.surroundings
     }
 
     /// Call once all is checked and the team's mailbox exists, before the team is asked.
-    pub fn keep_surroundings(self) -> Result<()> {
+    pub(crate) fn keep_surroundings(self) -> Result<()> {
         if !self.is_needed {
             return Ok(());
         }
         let placement = Placement { model: None, ..self.preferences.placement };
-        Surroundings::of(self.context, self.caller, self.here, placement)
+        Surroundings::of(self.context, self.caller, self.by_tool, self.here, placement)
             .save(&self.context.home, self.surroundings)
     }
 
@@ -187,7 +189,7 @@ pub(crate) async fn is_an_outsiders_namesake(context: &Context, here: &Path, nam
         || team::role::exists(desk.as_ref(), name).await
 }
 
-pub fn would_execute(agent: &Address) -> Error {
+pub(crate) fn would_execute(agent: &Address) -> Error {
     Error::new(
         ErrorCode::NotAllowed,
         format!("\"{agent}\" executes what it is sent, and this would hold text of others"),
@@ -195,7 +197,7 @@ pub fn would_execute(agent: &Address) -> Error {
     .hint("give that step to an agent that is not raw")
 }
 
-pub fn unknown(context: &Context, library: &Library, target: &str) -> Error {
+pub(crate) fn unknown(context: &Context, library: &Library, target: &str) -> Error {
     let agents = context.directory().agents().into_iter().map(|name| name.to_string());
     let names: Vec<String> = agents.chain(library.all().into_iter().map(|it| it.0)).collect();
     let hint = did_you_mean(target, names.iter().map(String::as_str));

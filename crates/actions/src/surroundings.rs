@@ -37,7 +37,8 @@ impl Surroundings {
     /// Those of this process, or for a tool those of its agent.
     pub(crate) fn of(
         context: &Context,
-        (by, by_tool): (&Name, bool),
+        by: &Name,
+        by_tool: bool,
         here: &Path,
         placement: Placement,
     ) -> Self {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use amp_mesh_host::Allowance;
 use amp_mesh_mailbox::Message;
-use amp_mesh_mailbox::brakes::Braking;
 use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{Cause, Side, State, Task, Waited, Whereabouts};
-use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp};
+use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -63,7 +62,8 @@ pub struct Outcome {
 /// `caller` gave the task, and `waiter` waits for it.
 pub async fn wait(
     context: &Context,
-    (waiter, caller): (&Name, &Name),
+    waiter: &Name,
+    caller: &Name,
     id: MessageId,
     timeout: Duration,
 ) -> Result<Outcome> {
@@ -220,29 +220,9 @@ pub fn keys(task: &Task) -> Value {
     json!(amp_mesh_gateway::views::Task::from(task))
 }
 
-/// All that an agent needs after it has lost its context.
-pub async fn standing(context: &Context, name: &Name) -> Result<Value> {
-    const LISTED: usize = 20;
-    let mut tasks = context.tasks(name);
-    let mut standing = json!({"you": name, "unread": tasks.0.counts().await?.pending});
-    let Braking { limits, turns_used, .. } = tasks.0.brakes(&[]).await?;
-    if limits.turns != Allowance::UNLIMITED {
-        standing["turns_left"] = limits.turns.count.saturating_sub(turns_used).into();
-    }
-    let lineage = context.directory().card(name)?.lineage;
-    standing["parent"] = json!(lineage.and_then(|lineage| Some(lineage.parent?.address)));
-    for (key, side) in [("owes", Side::Worker), ("awaits", Side::Caller)] {
-        let open = tasks.list(Some(side)).await?;
-        let brief = |task: &Task| {
-            let left = task.deadline.since(Timestamp::now()).as_secs();
-            print::merged(keys(task), json!({"text": task.gist, "seconds_left": left}))
-        };
-        standing[key] = open.iter().take(LISTED).map(brief).collect();
-        if open.len() > LISTED {
-            standing[format!("{key}_more")] = (open.len() - LISTED).into();
-        }
-    }
-    Ok(standing)
+/// The same, for a flattened field.
+pub(crate) fn as_keys<S: Serializer>(task: &Task, serializer: S) -> Result<S::Ok, S::Error> {
+    keys(task).serialize(serializer)
 }
 
 /// The tasks that this host's mailboxes have given, or owe to another host. Oldest first.

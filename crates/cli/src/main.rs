@@ -10,7 +10,6 @@ mod print;
 mod scratch;
 mod signals;
 mod top;
-mod transfer;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

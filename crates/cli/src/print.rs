@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use amp_mesh_actions::print::{
-    error, list, local_time, local_time_as, merged, note, utc, warnings,
+    error, list, local_time, local_time_as, merged, note, utc, warnings, word,
 };
 use amp_mesh_gateway::views;
 use amp_mesh_mailbox::Summary;
@@ -118,14 +118,4 @@ pub(crate) fn line(message: &Summary) -> String {
 /// The JSON keys that every command has for a message. Scripts rely on them.
 pub(crate) fn keys(message: &Summary) -> Value {
     json!(views::Message::from(message.clone()))
-}
-
-/// The text under `key` in JSON of our own making.
-pub(crate) fn text_at<'a>(object: &'a Value, key: &str) -> &'a str {
-    object[key].as_str().unwrap_or_default()
-}
-
-/// The same for a list.
-pub(crate) fn texts_at<'a>(object: &'a Value, key: &str) -> impl Iterator<Item = &'a str> {
-    object[key].as_array().into_iter().flatten().filter_map(Value::as_str)
 }

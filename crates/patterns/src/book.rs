@@ -44,11 +44,12 @@ impl<T: Serialize + DeserializeOwned> Book<T> {
     pub(crate) fn put_within(
         &self,
         store: &mut Transaction,
-        (id, entry): (MessageId, &T),
+        id: MessageId,
+        entry: &T,
         limit: usize,
         what: &str,
     ) -> Outcome<()> {
-        self.check_room(store, (self.get(store, id)?.is_none().into(), limit), what)?;
+        self.check_room(store, self.get(store, id)?.is_none().into(), limit, what)?;
         self.put(store, id, entry)
     }
 
@@ -60,7 +61,8 @@ impl<T: Serialize + DeserializeOwned> Book<T> {
     pub(crate) fn check_room(
         &self,
         store: &Transaction,
-        (more, limit): (usize, usize),
+        more: usize,
+        limit: usize,
         what: &str,
     ) -> Outcome<()> {
         if self.count(store)? + more <= limit {

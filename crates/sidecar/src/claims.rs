@@ -31,8 +31,10 @@ pub enum Scope {
 pub fn claim(
     store: &mut Transaction,
     home: &Home,
-    (scope, mut style): (Scope, Style),
-    (id, target): (Nonce, Nonce),
+    scope: Scope,
+    mut style: Style,
+    id: Nonce,
+    target: Nonce,
     now: Timestamp,
 ) -> Outcome<Option<Claim>> {
     // A commit that was reported as failed may be durable. Nothing was typed for it.

@@ -116,6 +116,9 @@ fn a_file_is_checked_whole_before_anything_starts() {
     }
     lab.write("work/amp.toml", TEAM);
     assert_has(lab.amp("up --check").ok(), "is sound");
+    let checked = lab.amp("up --check").json();
+    assert_eq!(checked["agents"].column("name"), ["lead", "dev-1", "dev-2"]);
+    assert_eq!(checked["schedules"], json!(["yearly"]));
     assert!(lab.panes().is_empty() && lab.amp("ls").json().list().is_empty());
 }
 

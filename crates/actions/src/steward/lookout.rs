@@ -100,9 +100,7 @@ async fn next_presence(
     state: Option<AgentState>,
 ) -> Option<Presence> {
     let ask = async |until: &[AgentState]| match &agent.host {
-        Some(host) => {
-            remote::poll_presence(context, (&agent.name, host), until).await.map(|it| it.0)
-        }
+        Some(host) => remote::poll_presence(context, &agent.name, host, until).await.map(|it| it.0),
         None => Client::impatient(&context.home, &agent.name).await_presence(until).await,
     };
     if state.is_some() {

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_patterns::task::worker::Report;
-use amp_mesh_patterns::task::{self, Cause, Side, Task, Terms};
+use amp_mesh_patterns::task::{self, Cause, Side, State, Task, Terms};
 use amp_mesh_patterns::team::board::{Claim, Claimed, Depend, Posting, Row};
 use amp_mesh_patterns::team::{Commission, Query, Request};
-use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, MessageId, Name, Priority, Result};
+use amp_mesh_protocol::{
+    Address, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Priority, Result,
+};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Desk, SOON, role};
@@ -40,6 +43,39 @@ pub struct Conditions {
     pub key: Option<String>,
 }
 
+#[derive(Serialize)]
+pub struct Added {
+    #[serde(flatten, serialize_with = "tasks::as_keys")]
+    pub task: Task,
+    pub warning: Option<String>,
+}
+
+/// A task that the caller now holds.
+#[derive(Serialize)]
+pub struct Held {
+    pub task: MessageId,
+    state: State,
+    pub text: String,
+    pub from: Address,
+    origin: Origin,
+    pub warning: Option<String>,
+    /// The message that has the text.
+    pub lease: MessageId,
+    lapses_at: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Released {
+    pub task: MessageId,
+    state: State,
+}
+
+#[derive(Serialize)]
+pub struct Waiting {
+    pub task: MessageId,
+    after: Vec<MessageId>,
+}
+
 impl Desk<'_> {
     async fn task_ids(&self, prefixes: &[String]) -> Result<Vec<MessageId>> {
         let mut ids = Vec::new();
@@ -69,8 +105,7 @@ impl Desk<'_> {
         let (id, _) = tasks.0.send(commission.attach_to(order)).await?;
         let verdict = self.verdict(id, priority).await?;
         if verdict == Some(Some(Cause::Refused)) {
-            let outcome =
-                tasks::wait(self.context, (self.caller(), self.caller()), id, SOON).await?;
+            let outcome = tasks::wait(self.context, self.caller(), self.caller(), id, SOON).await?;
             outcome.taken(self.context).await?;
             let reason = outcome.result().unwrap_or(Cause::Refused.phrase());
             let (message, hint) =
@@ -87,7 +122,7 @@ impl Desk<'_> {
     }
 }
 
-pub async fn add(desk: &Desk<'_>, text: String, conditions: Conditions) -> Result<Value> {
+pub async fn add(desk: &Desk<'_>, text: String, conditions: Conditions) -> Result<Added> {
     let Conditions { after, role, priority, lease, attempts, deadline, key } = conditions;
     let posting =
         Posting { role: role.clone(), after: desk.task_ids(&after).await?, lease, attempts };
@@ -107,14 +142,15 @@ pub async fn add(desk: &Desk<'_>, text: String, conditions: Conditions) -> Resul
             "nobody has the role \"{role}\" yet; `amp role add {role} AGENT` gives it"
         ));
     }
-    Ok(print::merged(tasks::keys(&task), json!({"warning": warning})))
+    Ok(Added { task, warning })
 }
 
 pub async fn claim(
     desk: &Desk<'_>,
     task: Option<String>,
-    (role, lease): (Option<Name>, Option<Duration>),
-) -> Result<Value> {
+    role: Option<Name>,
+    lease: Option<Duration>,
+) -> Result<Held> {
     let presence = presence::glance(desk.context, &desk.caller().clone().into()).await;
     if let Some(brake) = presence.brake.filter(|_| presence.holds_all()) {
         let error =
@@ -128,20 +164,20 @@ pub async fn claim(
     desk.in_time(tasks.arrival(lease)).await?;
     let order = tasks.0.read(lease).await?.authentic()?;
     tasks.0.fetched(lease).await?;
-    Ok(json!({
-        "task": task,
-        "state": "running",
-        "text": order.shown(&order.content.body),
-        "from": order.summary.author,
-        "origin": order.summary.origin,
-        "warning": order.content.subject,
-        "lease": lease,
-        "lapses_at": lapses_at.map(print::utc),
-    }))
+    Ok(Held {
+        task,
+        state: State::Running,
+        text: order.shown(&order.content.body),
+        from: order.summary.author,
+        origin: order.summary.origin,
+        warning: order.content.subject,
+        lease,
+        lapses_at: lapses_at.map(print::utc),
+    })
 }
 
 /// Hands a lease back.
-pub async fn release(context: &Context, worker: &Name, id: Option<&str>) -> Result<Value> {
+pub async fn release(context: &Context, worker: &Name, id: Option<&str>) -> Result<Released> {
     let mut tasks = context.tasks(worker);
     let mut leases = tasks.list(Some(Side::Worker)).await?;
     leases.retain(|task| task.terms.stands_for.is_some());
@@ -161,11 +197,11 @@ pub async fn release(context: &Context, worker: &Name, id: Option<&str>) -> Resu
     let lease =
         tasks.report(Some(lease.id), Report::new(Cause::Released, "It was handed back.")).await?;
     confirm(context, worker, &lease).await?;
-    Ok(json!({"task": lease.public_id(), "state": "open"}))
+    Ok(Released { task: lease.public_id(), state: State::Open })
 }
 
 /// Fails if the team had taken the lease back before the report on it came.
-pub async fn confirm(context: &Context, worker: &Name, lease: &Task) -> Result<()> {
+pub(crate) async fn confirm(context: &Context, worker: &Name, lease: &Task) -> Result<()> {
     let (Some(task), Some(ours)) = (lease.terms.stands_for, &lease.ending) else { return Ok(()) };
     let asking = async {
         let desk = Desk::existing(context, worker, lease.caller.address.host.clone()).ok()??;
@@ -181,10 +217,10 @@ pub async fn confirm(context: &Context, worker: &Name, lease: &Task) -> Result<(
     }
 }
 
-pub async fn depend(desk: &Desk<'_>, task: String, after: &[String]) -> Result<Value> {
+pub async fn depend(desk: &Desk<'_>, task: String, after: &[String]) -> Result<Waiting> {
     let (task, after) = (desk.task_ids(&[task]).await?[0], desk.task_ids(after).await?);
     desk.ask::<()>(Request::Depend(Depend { task, after: after.clone() })).await?;
-    Ok(json!({"task": task, "after": after}))
+    Ok(Waiting { task, after })
 }
 
 /// The open tasks, in the order in which they are given out.
@@ -198,8 +234,8 @@ pub async fn rows(desk: &Desk<'_>) -> Result<Vec<Row>> {
     Ok(rows.into_iter().map(localise).collect())
 }
 
-pub fn state(row: &Row) -> &'static str {
-    if row.holder.is_some() { "running" } else { "open" }
+pub fn state(row: &Row) -> State {
+    if row.holder.is_some() { State::Running } else { State::Open }
 }
 
 pub fn keys(row: &Row) -> Value {

@@ -1,4 +1,4 @@
-//! Asking a team, for the commands and tools that share that. Each function gives the JSON of both.
+//! Asking a team, for the commands and tools that share that. What is serialised here is the JSON of both.
 
 pub mod board;
 pub mod holdup;
@@ -8,6 +8,7 @@ pub mod reservation;
 pub mod role;
 pub mod schedule;
 pub mod topic;
+pub mod up;
 
 use std::time::Duration;
 
@@ -50,6 +51,10 @@ pub fn usual_host(context: &Context, caller: &Name) -> Option<Name> {
     let spawner = stranger.and_then(|it| context.directory().recognise(&it).ok()?.host);
     let has_team = |host: &Name| context.directory().find(&team_of(Some(host.clone()))).is_ok();
     context.config.team.host.clone().or(spawner.filter(has_team))
+}
+
+fn own_address(caller: &Name) -> Error {
+    Error::new(ErrorCode::InvalidInput, format!("\"{caller}\" is the caller's own address"))
 }
 
 fn team_of(host: Option<Name>) -> Address {

@@ -32,7 +32,8 @@ impl<'a> Notes<'a> {
     pub async fn write(
         &self,
         text: String,
-        (title, scope): (Option<String>, Option<Scope>),
+        title: Option<String>,
+        scope: Option<Scope>,
         replaces: Option<&str>,
     ) -> Result<Note> {
         if text.trim().is_empty() {

@@ -13,7 +13,7 @@ use amp_mesh_protocol::{Address, Content, Error, ErrorCode, MessageId, Name, Res
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Desk, role};
+use super::{Desk, own_address, role};
 use crate::context::Context;
 use crate::routing::{Preferences, Router};
 
@@ -53,19 +53,17 @@ impl Run {
     /// Checks it whole, and then gives it to this host's team.
     pub async fn start(
         self,
-        (context, caller): (&Context, &Name),
+        context: &Context,
+        caller: &Name,
         terms: Terms,
-        (deadline, key): (Option<Duration>, Option<String>),
+        deadline: Option<Duration>,
+        key: Option<String>,
     ) -> Result<Task> {
         let Self { mut memo, request, lines, continues } = self;
         let (expression, written) = (&memo.expression, pipeline::parse(&memo.expression)?);
         Content::text(request.as_str()).validate()?;
-        let mut router = Router::new(
-            context,
-            (caller, terms.call.is_some()),
-            &memo.here,
-            memo.preferences.clone(),
-        );
+        let mut router = Router::new(context, caller, &memo.here, memo.preferences.clone());
+        router.by_tool = terms.call.is_some();
         let mut targets = HashMap::new();
         for (number, stage) in written.iter().enumerate() {
             if let Stage::Map { worker, .. } = stage {
@@ -78,7 +76,7 @@ impl Run {
                     }
                     match &targets[&word.text] {
                         Target::Agent(agent) if agent.is_local(caller) && caller.is_agent() => {
-                            Err(own_address(caller))
+                            Err(own_address(caller).hint("do that step before or after the run"))
                         }
                         _ if number == 0 && matches!(stage, Stage::All(_)) => Ok(()),
                         target => router.refuse_raw(target),
@@ -139,11 +137,6 @@ fn check_room(seats: &[&Target], index: usize, roles: &BTreeMap<Name, Vec<Addres
         "nobody may vote twice or review their own work, and nobody else is left",
     )
     .hint("name another agent, a larger role, or a profile, which gives a fresh worker each time"))
-}
-
-fn own_address(caller: &Name) -> Error {
-    Error::new(ErrorCode::InvalidInput, format!("\"{caller}\" is the caller's own address"))
-        .hint("do that step before or after the run")
 }
 
 fn check_lines(lines: Option<&[String]>) -> Result<()> {

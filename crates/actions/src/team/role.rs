@@ -25,7 +25,7 @@ pub async fn all(desk: &Desk<'_>) -> Result<BTreeMap<Name, Vec<Address>>> {
     Ok(all)
 }
 
-pub async fn exists(desk: Option<&Desk<'_>>, role: &Name) -> bool {
+pub(crate) async fn exists(desk: Option<&Desk<'_>>, role: &Name) -> bool {
     at_a_glance(desk).await.contains_key(role)
 }
 

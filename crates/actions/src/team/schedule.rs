@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use amp_mesh_crew::FlowFile;
 use amp_mesh_patterns::team::schedule::{Calendar, Change, Flow, Schedule, Script, Variables};
 use amp_mesh_patterns::team::{Query, Request};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Timestamp};
@@ -18,18 +19,53 @@ use crate::routing::Router;
 /// Enough to see a wrong weekday.
 const UPCOMING: usize = 5;
 
+/// A schedule after a change.
+pub enum Changed {
+    Kept(Box<Schedule>),
+    Removed(Name),
+}
+
+impl Changed {
+    pub fn keys(&self) -> Value {
+        match self {
+            Self::Kept(schedule) => keys(schedule),
+            Self::Removed(name) => json!({"name": name, "removed": true}),
+        }
+    }
+}
+
 /// A flow with the usual rules, no variables and no script.
 pub async fn flow(
-    (context, router): (&Context, &mut Router<'_>),
+    router: &mut Router<'_>,
     name: Name,
     calendar: Calendar,
-    (to, text): (&str, String),
+    to: &str,
+    text: String,
 ) -> Result<Flow> {
-    let (target, deadline) = (router.target(to).await?, context.config.tasks.deadline);
+    let (target, deadline) = (router.target(to).await?, router.context.config.tasks.deadline);
     Ok(Flow {
         runnable: true,
-        ..Flow::new(name, calendar, (to.trim().into(), target), text, deadline)
+        ..Flow::new(name, calendar, to.trim().into(), target, text, deadline)
     })
+}
+
+/// The flow in one of CAO's files, checked. An error names its place there.
+pub async fn imported(
+    router: &mut Router<'_>,
+    file: &FlowFile,
+    zone: Option<&str>,
+) -> Result<Flow> {
+    let blame = |key| move |error| file.blame(key, error);
+    let FlowFile { name, cron, profile, text, .. } = file;
+    let calendar = Calendar::new(cron, zone, Timestamp::now()).map_err(blame("schedule"))?;
+    let target = router.fresh(profile).await.map_err(blame("agent_profile"))?;
+    let deadline = router.context.config.tasks.deadline;
+    let mut flow =
+        Flow::new(name.clone(), calendar, profile.clone(), target, text.clone(), deadline);
+    if let Some(path) = &file.script {
+        flow.script = Some(script(router, path).map_err(blame("script"))?);
+    }
+    check_text(router, &flow).map_err(|error| file.blame_text(error)).map(|()| flow)
 }
 
 pub fn script(router: &mut Router, path: &Path) -> Result<Script> {
@@ -74,32 +110,35 @@ pub async fn add(
     caller: &Name,
     router: Router<'_>,
     flow: Flow,
-) -> Result<Value> {
+) -> Result<Changed> {
     let (desk, name) = (Desk::here(context, caller).await?, flow.name.clone());
     router.keep_surroundings()?;
     change(&desk, &name, Change::Add(Box::new(flow))).await
 }
 
-/// Returns the schedule as it is afterwards.
-pub async fn change(desk: &Desk<'_>, name: &Name, change: Change) -> Result<Value> {
+pub async fn change(desk: &Desk<'_>, name: &Name, change: Change) -> Result<Changed> {
     desk.ask::<()>(Request::Schedule(change)).await?;
     let schedule = all(desk).await?.into_iter().find(|it| it.flow.name == *name);
-    Ok(schedule.map_or_else(|| json!({"name": name, "removed": true}), |it| keys(&it)))
+    Ok(schedule.map_or_else(|| Changed::Removed(name.clone()), |it| Changed::Kept(it.into())))
 }
 
 pub async fn all(desk: &Desk<'_>) -> Result<Vec<Schedule>> {
     desk.query(Query::Schedules).await
 }
 
-pub fn keys(Schedule { flow, owner, source, timer, run, last, .. }: &Schedule) -> Value {
+/// Its next times, as its own zone has them. None while it is off.
+pub fn upcoming(Schedule { flow, timer, .. }: &Schedule) -> Vec<String> {
+    timer.next.map(|_| flow.calendar.upcoming(Timestamp::now(), UPCOMING)).unwrap_or_default()
+}
+
+pub fn keys(schedule: &Schedule) -> Value {
+    let Schedule { flow, owner, source, timer, run, last, .. } = schedule;
     let Flow { name, calendar, to, missed, overlap, script, .. } = flow;
-    let upcoming =
-        timer.next.map(|_| calendar.upcoming(Timestamp::now(), UPCOMING)).unwrap_or_default();
     json!({
         "name": name, "cron": calendar.cron, "zone": calendar.zone, "to": to, "owner": owner.address,
         "file": source, "script": script.as_ref().map(|it| it.path.display().to_string()),
         "missed": missed, "overlap": overlap, "enabled": timer.next.is_some(), "running": run.is_some(),
-        "next_at": timer.next.map(print::utc), "upcoming": upcoming,
+        "next_at": timer.next.map(print::utc), "upcoming": upcoming(schedule),
         "last_at": last.as_ref().map(|it| print::utc(it.0)), "last": last.as_ref().map(|it| &it.1),
     })
 }

@@ -8,13 +8,65 @@ use amp_mesh_patterns::team::topic::{Publish, Subscribe, Subscription};
 use amp_mesh_patterns::team::watch::Wish;
 use amp_mesh_patterns::team::{Query, Request};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, MessageId, Name, Result};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::Desk;
+use super::{Desk, own_address};
 use crate::context::Context;
 
 /// What is watched for unless states are named.
 pub const AT_REST: [AgentState; 3] = [AgentState::Idle, AgentState::Blocked, AgentState::Exited];
+
+#[derive(Serialize)]
+pub struct Published {
+    pub id: MessageId,
+    state: &'static str,
+    topic: Address,
+    /// `None` until the team has answered.
+    pub recipients: Option<Vec<Address>>,
+    pub warning: Option<String>,
+}
+
+/// One agent's copy of a broadcast. It has an id or an error.
+#[derive(Serialize)]
+pub struct SentCopy {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<MessageId>,
+    pub to: Address,
+    pub state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// What a subscriber wants of a topic.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Interest {
+    Nothing,
+    /// Its messages, none of which starts a turn.
+    Quiet,
+    Everything,
+}
+
+#[derive(Serialize)]
+pub struct Subscribed {
+    topic: Address,
+    agent: Address,
+    subscribed: bool,
+    changed: bool,
+}
+
+#[derive(Serialize)]
+pub struct Topic {
+    pub name: Name,
+    pub subscribers: Vec<Address>,
+    /// Those of them for whom it starts no turn.
+    pub quiet: Vec<Address>,
+}
+
+#[derive(Serialize)]
+pub struct Watching {
+    agent: Address,
+    states: Vec<AgentState>,
+}
 
 /// `NAME` or `NAME@HOST`, perhaps after a `#`.
 pub fn parse(text: &str) -> Result<Address> {
@@ -27,7 +79,7 @@ pub async fn publish(
     caller: &Name,
     topic: &Address,
     draft: Draft,
-) -> Result<Value> {
+) -> Result<Published> {
     let desk = Desk::open(context, caller, topic.host.clone()).await?;
     let request = Request::Publish(Publish { topic: topic.name.clone(), quiet: draft.quiet });
     let draft = Draft { to: desk.address(), quiet: false, ..draft };
@@ -37,12 +89,12 @@ pub async fn publish(
         .as_ref()
         .filter(|it| it.is_empty())
         .map(|_| format!("nobody else subscribes to {topic}"));
-    let readers = readers.map(|all| Vec::from_iter(all.iter().map(|it| desk.localise(it))));
-    Ok(json!({"id": id, "state": state, "topic": topic, "recipients": readers, "warning": warning}))
+    let recipients = readers.map(|all| all.iter().map(|it| desk.localise(it)).collect());
+    Ok(Published { id, state, topic: topic.clone(), recipients, warning })
 }
 
 /// To every agent of the mesh that would not execute it.
-pub async fn broadcast(context: &Context, caller: &Name, draft: Draft) -> Result<Vec<Value>> {
+pub async fn broadcast(context: &Context, caller: &Name, draft: Draft) -> Result<Vec<SentCopy>> {
     context.broker().info().await?;
     let (directory, roster) = (context.directory(), Roster::load(&context.home)?);
     let here = directory.cards().filter(|card| card.name != *caller);
@@ -63,8 +115,8 @@ pub async fn broadcast(context: &Context, caller: &Name, draft: Draft) -> Result
             ..draft.clone()
         };
         sent.push(match mailbox.send(copy).await {
-            Ok((id, status)) => json!({"id": id, "to": to, "state": status.as_str()}),
-            Err(error) => json!({"to": to, "state": "failed", "error": error.message}),
+            Ok((id, status)) => SentCopy { id: Some(id), to, state: status.as_str(), error: None },
+            Err(error) => SentCopy { id: None, to, state: "failed", error: Some(error.message) },
         });
     }
     Ok(sent)
@@ -73,25 +125,30 @@ pub async fn broadcast(context: &Context, caller: &Name, draft: Draft) -> Result
 pub async fn subscribe(
     context: &Context,
     caller: &Name,
-    (topic, agent): (&Address, &Address),
-    (wanted, quiet): (bool, bool),
-) -> Result<Value> {
+    topic: &Address,
+    agent: &Address,
+    interest: Interest,
+) -> Result<Subscribed> {
     let desk = Desk::open(context, caller, topic.host.clone()).await?;
+    let (wanted, quiet) = (interest != Interest::Nothing, interest == Interest::Quiet);
     let wish =
         Subscribe { topic: topic.name.clone(), agent: desk.party(agent).await?.key, wanted, quiet };
     let before: bool = desk.ask(Request::Subscribe(wish)).await?;
-    Ok(json!({"topic": topic, "agent": agent, "subscribed": wanted, "changed": before != wanted}))
+    let (topic, agent) = (topic.clone(), agent.clone());
+    Ok(Subscribed { topic, agent, subscribed: wanted, changed: before != wanted })
 }
 
-/// By topic, the subscribers and whether each takes it quietly.
-pub async fn all(desk: &Desk<'_>) -> Result<BTreeMap<Name, Vec<(Address, bool)>>> {
-    let mut all = BTreeMap::<_, Vec<_>>::new();
+/// Those that have a subscriber, by name.
+pub async fn all(desk: &Desk<'_>) -> Result<Vec<Topic>> {
+    let mut all = BTreeMap::new();
     for Subscription { topic, agent, quiet, .. } in desk.query::<Vec<_>>(Query::Topics).await? {
-        if let Some(agent) = desk.whereabouts(&agent) {
-            all.entry(topic).or_default().push((agent, quiet));
-        }
+        let Some(agent) = desk.whereabouts(&agent) else { continue };
+        let empty = Topic { name: topic.clone(), subscribers: Vec::new(), quiet: Vec::new() };
+        let topic = all.entry(topic).or_insert(empty);
+        topic.quiet.extend(quiet.then(|| agent.clone()));
+        topic.subscribers.push(agent);
     }
-    Ok(all)
+    Ok(all.into_values().collect())
 }
 
 /// No states end the watch.
@@ -100,17 +157,14 @@ pub async fn watch(
     caller: &Name,
     agent: &Address,
     states: &[AgentState],
-) -> Result<Value> {
+) -> Result<Watching> {
     agent.name.require_agent()?;
     let desk = Desk::here(context, caller).await?;
     let agent = desk.party(agent).await?;
     if agent.address.is_local(caller) {
-        let error = Error::new(
-            ErrorCode::InvalidInput,
-            format!("\"{caller}\" is the caller's own address"),
-        );
-        return Err(error.hint("to be woken later, send yourself a message with a delay"));
+        let hint = "to be woken later, send yourself a message with a delay";
+        return Err(own_address(caller).hint(hint));
     }
-    let watching = json!({"agent": agent.address, "states": states});
+    let watching = Watching { agent: agent.address.clone(), states: states.into() };
     desk.ask::<()>(Request::Watch(Wish { agent, states: states.into() })).await.map(|()| watching)
 }

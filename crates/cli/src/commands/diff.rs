@@ -20,13 +20,10 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let (diff, since) = match &worktree {
         Some(worktree) => (worktree.changes().await?, format!("{} began", worktree.branch)),
         None => {
-            let agent = Agent::load(&context.home, &name)?;
-            let running = agent.live_binding().and_then(|binding| binding.process.directory());
-            let directory =
-                agent.recipe.map(|recipe| recipe.directory).or(running).ok_or_else(|| {
-                    Error::new(ErrorCode::Conflict, format!("\"{name}\" works in no directory"))
-                        .hint("it was adopted, and its program has ended")
-                })?;
+            let directory = Agent::load(&context.home, &name)?.directory().ok_or_else(|| {
+                Error::new(ErrorCode::Conflict, format!("\"{name}\" works in no directory"))
+                    .hint("it was adopted, and its program has ended")
+            })?;
             (
                 changes(&directory, "HEAD").await?,
                 format!("the last commit in {}", directory.display()),

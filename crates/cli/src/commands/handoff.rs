@@ -55,7 +55,7 @@ pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handof
         print::note(&announcement(&given));
     }
     let outcome = tokio::select! {
-        outcome = tasks::wait(context, (&caller, &caller), given.task.id, timeout) => outcome,
+        outcome = tasks::wait(context, &caller, &caller, given.task.id, timeout) => outcome,
         never = warn_of_a_hold_up(context, &given.task.worker.address) => match never {},
     };
     // It is accepted all the same, so its id must be printed.

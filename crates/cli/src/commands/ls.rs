@@ -12,11 +12,7 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     context.broker().info().await?;
     let agents = listing::list(context).await;
     print::report(&agents, || {
-        if agents.is_empty() {
-            return "No agents yet. Start one with `amp spawn coder`.".into();
-        }
-        let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"].map(String::from);
-        let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
+        let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"];
         let rows = agents.iter().map(|agent| {
             let stale = match agent.brake {
                 _ if agent.stale => " (stale)",
@@ -25,9 +21,15 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
                 None => "",
             };
             let (name, state) = (agent.address.to_string(), format!("{}{stale}", agent.state));
-            [name, state, agent.pending.to_string(), or_dash(&agent.provider), or_dash(&agent.pane)]
+            [
+                name,
+                state,
+                agent.pending.to_string(),
+                print::list(&agent.provider),
+                print::list(&agent.pane),
+            ]
         });
-        print::table([heading].into_iter().chain(rows))
+        print::listing(heading, rows, "No agents yet. Start one with `amp spawn coder`.")
     });
     let away =
         BTreeSet::from_iter(agents.iter().filter(|it| it.stale).flat_map(|it| &it.address.host));

@@ -70,7 +70,7 @@ pub(crate) async fn run(context: &Context, Args { command, venue }: Args) -> Res
     match command {
         Command::Add { text, title, scope, replaces } => {
             let text = arguments::text_within(text, limits::NOTE_BYTES, Note::too_large)?;
-            let note = notes.write(text, (title, scope), replaces.as_deref()).await?;
+            let note = notes.write(text, title, scope, replaces.as_deref()).await?;
             print::report(&keys(&note, "preview"), || format!("{} is saved", note.id.short()));
         }
         Command::Search { words, scope, limit } => {
@@ -99,6 +99,6 @@ pub(crate) async fn run(context: &Context, Args { command, venue }: Args) -> Res
 }
 
 fn heading(Note { id, title, scope, author, written_at, .. }: &Note) -> String {
-    let scope = format!("{scope:?}").to_lowercase();
+    let scope = print::word(scope);
     format!("{}  {title}  ({scope}, by {author}, {})", id.short(), print::local_time(*written_at))
 }

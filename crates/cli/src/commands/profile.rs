@@ -111,9 +111,7 @@ fn import(context: &Context, library: &Library, paths: &[PathBuf], project: bool
         values.push(keys(context, &profile));
     }
     print::report(&values, || lines.join("\n"));
-    let last = errors.pop();
-    errors.iter().for_each(print::error);
-    last.map_or(Ok(()), Err)
+    print::all_but_the_last(errors)
 }
 
 fn keys(context: &Context, profile: &Profile) -> Value {

@@ -4,7 +4,7 @@ use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{lookup, mail};
 use amp_mesh_protocol::Result;
 
-use super::send::Options;
+use super::send::{Options, send};
 use crate::arguments;
 
 #[derive(clap::Args)]
@@ -28,5 +28,5 @@ pub(crate) async fn run(context: &Context, Args { id, text, options }: Args) -> 
     if lookup::is_recipient(context, &caller, &original) && caller.is_me() {
         context.mailbox(&caller).fetched(original.id).await?;
     }
-    options.send(context, &caller, draft).await
+    send(context, &caller, draft, &options).await
 }

@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use amp_mesh_actions::arguments::duration;
 use amp_mesh_actions::context::{Context, here};
-use amp_mesh_actions::team::{Venue, reservation};
+use amp_mesh_actions::team::Venue;
+use amp_mesh_actions::team::reservation::{self, Change, Reserved};
 use amp_mesh_protocol::Result;
-use serde_json::Value;
 
-use crate::print::{self, text_at, texts_at};
+use crate::print;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -31,25 +31,28 @@ pub(crate) async fn run(
     Args { paths, lasts, release, venue }: Args,
 ) -> Result<()> {
     let (desk, here) = (venue.desk(context).await?, here()?);
-    let rows = |list: &Value| {
-        let all = list.as_array().cloned().unwrap_or_default();
-        all.into_iter()
-            .map(|it| ["path", "holder", "until"].map(|key| text_at(&it, key).to_owned()))
-    };
     if paths.is_empty() && !release {
         let all = reservation::list(&desk, &here).await?;
         print::report(&all, || {
-            print::listing(["PATH", "HOLDER", "UNTIL"], rows(&all), "Nothing is reserved here.")
+            let rows =
+                all.iter().map(|it| [it.path.clone(), it.holder.to_string(), it.until.clone()]);
+            print::listing(["PATH", "HOLDER", "UNTIL"], rows, "Nothing is reserved here.")
         });
         return Ok(());
     }
     let lasts = (!release).then(|| lasts.unwrap_or(reservation::LASTS));
-    let changed = reservation::change(&desk, &here, &paths, lasts).await?;
-    let warning = |[path, holder, until]: [String; 3]| {
-        format!("{holder} has reserved {path} until {until}; agree with them before you edit it")
+    let change = reservation::change(&desk, &here, &paths, lasts).await?;
+    let words = match &change {
+        Change::Made { reserved, conflicts } => {
+            print::warnings(conflicts.iter().map(warning));
+            format!("reserved: {}", print::list(reserved))
+        }
+        Change::Ended { released } => format!("released: {}", print::list(released)),
     };
-    print::warnings(rows(&changed["conflicts"]).map(warning));
-    let key = if release { "released" } else { "reserved" };
-    print::report(&changed, || format!("{key}: {}", print::list(texts_at(&changed, key))));
+    print::report(&change, || words);
     Ok(())
+}
+
+fn warning(Reserved { path, holder, until }: &Reserved) -> String {
+    format!("{holder} has reserved {path} until {until}; agree with them before you edit it")
 }

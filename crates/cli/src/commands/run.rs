@@ -72,7 +72,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         ));
     }
     let outcome = tokio::select! {
-        outcome = tasks::wait(context, (&caller, &run.caller.address.name), run.id, timeout) => outcome,
+        outcome = tasks::wait(context, &caller, &run.caller.address.name, run.id, timeout) => outcome,
         never = show_progress(context, &caller, run.id) => match never {},
     };
     let outcome = outcome.inspect_err(|_| {
@@ -120,9 +120,11 @@ async fn begin(context: &Context, caller: &Name, args: Args) -> Result<Task> {
         }
     };
     run.start(
-        (context, caller),
+        context,
+        caller,
         Terms { purpose: Purpose::Handoff, ..Terms::default() },
-        (deadline, key),
+        deadline,
+        key,
     )
     .await
 }

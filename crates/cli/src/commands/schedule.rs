@@ -5,15 +5,16 @@ use std::time::Duration;
 use amp_mesh_actions::arguments::{duration, parsed};
 use amp_mesh_actions::context::{Context, here};
 use amp_mesh_actions::routing::{Preferences, Router};
-use amp_mesh_actions::team::{Desk, schedule};
+use amp_mesh_actions::team::Desk;
+use amp_mesh_actions::team::schedule::{self, Changed};
 use amp_mesh_actions::wish::{Placement, assignment};
 use amp_mesh_crew::FlowFile;
 use amp_mesh_patterns::team::schedule::{Calendar, Change, Flow, Missed, Overlap};
-use amp_mesh_protocol::{Name, Result, Timestamp};
+use amp_mesh_protocol::{Name, Result, Timestamp, excerpt};
 use serde_json::{Value, json};
 
 use crate::arguments::{self, word};
-use crate::print::{self, text_at, texts_at};
+use crate::print;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -98,7 +99,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Add(args) => {
             let added = add(context, &caller, &here, *args).await?;
-            print::report(&added, || describe(&added));
+            print::report(&added.keys(), || describe(&added));
             return Ok(());
         }
         Command::Run(Named { name }) => (name.clone(), Change::Run(name)),
@@ -108,14 +109,14 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     };
     let is_run = matches!(change, Change::Run(_));
     let changed = schedule::change(&Desk::here(context, &caller).await?, &name, change).await?;
-    print::report(&changed, || match is_run {
+    print::report(&changed.keys(), || match is_run {
         true => format!("{name} is due now; `amp schedule ls` shows what comes of it"),
         false => describe(&changed),
     });
     Ok(())
 }
 
-async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result<Value> {
+async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result<Changed> {
     let Add {
         name,
         cron,
@@ -131,15 +132,9 @@ async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result
         placement,
     } = args;
     let calendar = Calendar::new(&cron, zone.as_deref(), Timestamp::now())?;
-    let mut router = Router::new(
-        context,
-        (caller, false),
-        here,
-        Preferences { provider, tier: None, placement },
-    );
-    let usual =
-        schedule::flow((context, &mut router), name, calendar, (&to, arguments::body(text)?))
-            .await?;
+    let mut router =
+        Router::new(context, caller, here, Preferences { provider, tier: None, placement });
+    let usual = schedule::flow(&mut router, name, calendar, &to, arguments::body(text)?).await?;
     let script = script.map(|path| schedule::script(&mut router, &path)).transpose()?;
     let (variables, deadline) = (values.into_iter().collect(), deadline.unwrap_or(usual.deadline));
     let flow = Flow { script, variables, missed, overlap, deadline, ..usual };
@@ -159,46 +154,31 @@ async fn import(
     let (person, mut checked) = (Name::me(), Vec::new());
     for path in files {
         let file = FlowFile::load(path)?;
-        let blame = |key| {
-            let file = &file;
-            move |error| file.blame(key, error)
-        };
         let preferences = Preferences { provider: file.provider.clone(), ..Preferences::default() };
-        let mut router = Router::new(context, (&person, false), here, preferences);
-        let calendar =
-            Calendar::new(&file.cron, zone, Timestamp::now()).map_err(blame("schedule"))?;
-        let target = router.fresh(&file.profile).await.map_err(blame("agent_profile"))?;
-        let (to, deadline) = ((file.profile.clone(), target), context.config.tasks.deadline);
-        let mut flow = Flow::new(file.name.clone(), calendar, to, file.text.clone(), deadline);
-        flow.script = file
-            .script
-            .as_ref()
-            .map(|it| schedule::script(&mut router, it))
-            .transpose()
-            .map_err(blame("script"))?;
-        schedule::check_text(&router, &flow).map_err(|error| file.blame_text(error))?;
+        let mut router = Router::new(context, &person, here, preferences);
+        let flow = schedule::imported(&mut router, &file, zone).await?;
         print::warnings(
             file.warnings.iter().map(|warning| format!("{}: {warning}", path.display())),
         );
         checked.push((router, flow, file.warnings));
     }
-    let mut added = Vec::new();
+    let (mut values, mut lines) = (Vec::new(), Vec::new());
     for (router, flow, warnings) in checked {
-        added.push(print::merged(
-            schedule::add(context, &person, router, flow).await?,
-            json!({"warnings": warnings}),
-        ));
+        let added = schedule::add(context, &person, router, flow).await?;
+        values.push(print::merged(added.keys(), json!({"warnings": warnings})));
+        lines.push(describe(&added));
     }
-    print::report(&added, || Vec::from_iter(added.iter().map(describe)).join("\n"));
+    print::report(&values, || lines.join("\n"));
     Ok(())
 }
 
-fn describe(schedule: &Value) -> String {
-    let (name, times) = (text_at(schedule, "name"), Vec::from_iter(texts_at(schedule, "upcoming")));
-    match schedule["enabled"].as_bool() {
-        Some(true) => format!("{name} is next due at:\n  {}", times.join("\n  ")),
-        Some(false) => format!("{name} is off"),
-        None => format!("{name} is removed"),
+fn describe(changed: &Changed) -> String {
+    match changed {
+        Changed::Kept(it) if it.timer.next.is_none() => format!("{} is off", it.flow.name),
+        Changed::Kept(it) => {
+            format!("{} is next due at:\n  {}", it.flow.name, schedule::upcoming(it).join("\n  "))
+        }
+        Changed::Removed(name) => format!("{name} is removed"),
     }
 }
 
@@ -208,9 +188,10 @@ async fn ls(context: &Context, caller: &Name) -> Result<()> {
         let rows = all.iter().map(|it| {
             let Flow { name, calendar, to, .. } = &it.flow;
             let next = it.timer.next.map_or("off".into(), |next| calendar.spell(next));
-            let last = it.last.as_ref().map(|(at, news)| {
-                format!("{}: {:.80}", calendar.spell(*at), news.replace('\n', " "))
-            });
+            let last = it
+                .last
+                .as_ref()
+                .map(|(at, news)| format!("{}: {}", calendar.spell(*at), excerpt(news, 80)));
             [name.to_string(), calendar.cron.clone(), to.clone(), next, print::list(last)]
         });
         print::listing(

@@ -4,14 +4,13 @@ use std::ffi::OsString;
 
 use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
-use amp_mesh_actions::team::{Venue, role, topic};
+use amp_mesh_actions::team::topic::{self, Interest, SentCopy, Topic};
+use amp_mesh_actions::team::{Venue, role};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
-use serde_json::{Value, json};
 
 use super::send::Options;
-use crate::arguments;
-use crate::print::{self, text_at, texts_at};
+use crate::{arguments, print};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -92,65 +91,51 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     let caller = context.caller()?;
     match command {
         Command::Pub { topic, message } => {
-            let sent =
-                topic::publish(context, &caller, &topic, message.draft(context, &caller).await?)
-                    .await?;
-            print::warnings(sent["warning"].as_str());
-            print::report(&sent, || match sent["recipients"].is_null() {
-                true => format!("{:.10} queued", text_at(&sent, "id")),
-                false => format!(
-                    "{:.10} goes to: {}",
-                    text_at(&sent, "id"),
-                    print::list(texts_at(&sent, "recipients"))
-                ),
+            let draft = message.draft(context, &caller).await?;
+            let sent = topic::publish(context, &caller, &topic, draft).await?;
+            print::warnings(&sent.warning);
+            print::report(&sent, || match &sent.recipients {
+                None => format!("{} queued", sent.id.short()),
+                Some(all) => format!("{} goes to: {}", sent.id.short(), print::list(all)),
             });
             Ok(())
         }
         Command::Sub { subscribers, quiet } => {
-            subscribe(context, &caller, subscribers, (true, quiet)).await
+            let interest = if quiet { Interest::Quiet } else { Interest::Everything };
+            subscribe(context, &caller, subscribers, interest).await
         }
         Command::Unsub(subscribers) => {
-            subscribe(context, &caller, subscribers, (false, false)).await
+            subscribe(context, &caller, subscribers, Interest::Nothing).await
         }
         Command::Ls(venue) => {
             let topics = topic::all(&venue.desk(context).await?).await?;
-            let keys = topics.iter().map(|(name, readers)| {
-                let those = |only_quiet: bool| {
-                    Vec::from_iter(readers.iter().filter(|it| it.1 || !only_quiet).map(|it| &it.0))
-                };
-                json!({"name": name, "subscribers": those(false), "quiet": those(true)})
-            });
-            print::report(&keys.collect::<Value>(), || {
-                let reader = |(agent, quiet): &(Address, bool)| {
-                    format!("{agent}{}", if *quiet { " (quiet)" } else { "" })
-                };
-                let rows = topics.iter().map(|(name, readers)| {
-                    [name.to_string(), print::list(readers.iter().map(reader))]
-                });
-                print::listing(
-                    ["TOPIC", "SUBSCRIBERS"],
-                    rows,
-                    "No topics. `amp topic sub TOPIC AGENT` makes one.",
-                )
+            print::report(&topics, || {
+                let none = "No topics. `amp topic sub TOPIC AGENT` makes one.";
+                print::listing(["TOPIC", "SUBSCRIBERS"], topics.iter().map(cells), none)
             });
             Ok(())
         }
     }
 }
 
+fn cells(Topic { name, subscribers, quiet }: &Topic) -> [String; 2] {
+    let marked = |agent| format!("{agent}{}", if quiet.contains(agent) { " (quiet)" } else { "" });
+    [name.to_string(), print::list(subscribers.iter().map(marked))]
+}
+
 async fn subscribe(
     context: &Context,
     caller: &Name,
-    wish: Subscribers,
-    how: (bool, bool),
+    Subscribers { topic, agents }: Subscribers,
+    interest: Interest,
 ) -> Result<()> {
-    let (topic, mut agents) = (wish.topic, role::expand(context, wish.agents).await?);
+    let mut agents = role::expand(context, agents).await?;
     agents.extend(agents.is_empty().then(|| caller.clone().into()));
     let mut changes = Vec::new();
     for agent in &agents {
-        changes.push(topic::subscribe(context, caller, (&topic, agent), how).await?);
+        changes.push(topic::subscribe(context, caller, &topic, agent, interest).await?);
     }
-    let state = if how.0 { "subscribed to" } else { "not subscribed to" };
+    let state = if interest == Interest::Nothing { "not subscribed to" } else { "subscribed to" };
     print::report(&changes, || format!("{state} {topic}: {}", print::list(&agents)));
     Ok(())
 }
@@ -158,20 +143,13 @@ async fn subscribe(
 pub(crate) async fn broadcast(context: &Context, message: Broadcast) -> Result<()> {
     let caller = context.caller()?;
     let sent = topic::broadcast(context, &caller, message.draft(context, &caller).await?).await?;
-    let row = |it: &Value| {
-        [
-            format!("{:.10}", text_at(it, "id")),
-            text_at(it, "to").into(),
-            text_at(it, "state").into(),
-        ]
+    let cells = |SentCopy { id, to, state, .. }: &SentCopy| {
+        [id.map(|id| id.short()).unwrap_or_default(), to.to_string(), state.to_string()]
     };
-    print::report(&sent, || print::table(sent.iter().map(row)));
-    let failure = |it: &Value| {
-        let error = Error::new(
-            ErrorCode::Other,
-            format!("{}: {}", text_at(it, "to"), it["error"].as_str()?),
-        );
+    print::report(&sent, || print::table(sent.iter().map(cells)));
+    let failure = |SentCopy { to, error, .. }| {
+        let error = Error::new(ErrorCode::Other, format!("{to}: {}", error?));
         Some(error.hint("the others have it, so send it to that one alone"))
     };
-    print::all_but_the_last(sent.iter().filter_map(failure).collect())
+    print::all_but_the_last(sent.into_iter().filter_map(failure).collect())
 }

@@ -1,25 +1,20 @@
+use amp_mesh_actions::bearings::{Bearings, OpenTask};
 use amp_mesh_actions::context::Context;
-use amp_mesh_actions::tasks;
 use amp_mesh_protocol::Result;
-use serde_json::Value;
 
 use crate::print;
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
-    let name = context.caller()?;
-    let standing = tasks::standing(context, &name).await?;
-    print::report(&standing, || {
-        let parent = standing["parent"].as_str().map(|parent| format!(", spawned by {parent}"));
-        let (parent, unread) = (parent.unwrap_or_default(), &standing["unread"]);
-        let mut lines = vec![format!("You are {name}{parent}. Unread messages: {unread}.")];
-        for (key, verb, whom) in [("owes", "owe", "from"), ("awaits", "await", "to")] {
-            lines.extend(standing[key].as_array().into_iter().flatten().map(|task: &Value| {
-                let [id, whom, text] =
-                    ["task", whom, "text"].map(|it| task[it].as_str().unwrap_or_default());
-                format!("You {verb} task {id:.10} ({whom}): {text}")
-            }));
-        }
-        lines.join("\n")
+    let bearings = Bearings::of(context, &context.caller()?).await?;
+    print::report(&bearings, || {
+        let Bearings { you, parent, unread, owes, awaits, .. } = &bearings;
+        let parent = String::from_iter(parent.iter().map(|it| format!(", spawned by {it}")));
+        let owed = owes.iter().map(|OpenTask { task, .. }| ("owe", task, task.from()));
+        let awaited = awaits.iter().map(|OpenTask { task, .. }| ("await", task, task.to()));
+        let tasks = String::from_iter(owed.chain(awaited).map(|(verb, task, whom)| {
+            format!("\nYou {verb} task {} ({whom}): {}", task.public_id().short(), task.gist)
+        }));
+        format!("You are {you}{parent}. Unread messages: {unread}.{tasks}")
     });
     Ok(())
 }

@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use axum::extract::Request;
 use axum::response::Response;
 
-use crate::{mcp, print};
+use crate::mcp;
 
 pub(crate) struct Switchboard {
     home: Home,
@@ -65,13 +65,10 @@ impl Bus for Switchboard {
         let (context, mut found) = (self.context(), Vec::new());
         for card in context.directory().cards().filter(|card| card.is_agent() && !card.raw) {
             let Ok(agent) = Agent::load(&self.home, &card.name) else { continue };
-            let running = agent.live_binding().and_then(|binding| binding.process.directory());
-            let is_away = running.is_none();
-            let Some(dir) = agent.recipe.map(|recipe| recipe.directory).or(running) else {
-                continue;
-            };
+            let Some(dir) = agent.directory() else { continue };
             if Checkout::is_on(&dir, repository, branch).await {
                 let is_a_visitor = !matches!(Worktree::of(&self.home, &card.name), Ok(Some(_)));
+                let is_away = agent.live_binding().is_none();
                 found.push((is_a_visitor, is_away, card.name));
             }
         }
@@ -89,8 +86,7 @@ impl Bus for Switchboard {
     }
 
     async fn publish(&self, caller: &Name, name: &str, draft: Draft) -> Result<MessageId> {
-        let sent = topic::publish(&self.context(), caller, &topic::parse(name)?, draft).await?;
-        print::text_at(&sent, "id").parse()
+        Ok(topic::publish(&self.context(), caller, &topic::parse(name)?, draft).await?.id)
     }
 
     async fn assign(&self, caller: &Name, order: Order) -> Result<Task> {

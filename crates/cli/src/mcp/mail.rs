@@ -13,7 +13,7 @@ use rmcp::schemars;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Server, given};
+use super::{Server, given, success};
 use crate::arguments::until;
 use crate::print;
 
@@ -67,15 +67,15 @@ impl Server {
             _ if crowd.is_some() => Draft::new(Name::team().into(), content),
             (Some(to), Some(original)) => {
                 let to = match original.from.address.host.is_some()
-                    && original.from.address.to_string() == to.trim()
+                    && original.from.address.to_string() == to
                 {
                     // Its host may have another name by now, and another host that one.
                     true => context.directory().recognise(&original.from)?.party().address,
-                    false => to.trim().parse()?,
+                    false => to.parse()?,
                 };
                 Draft::new(to, content).in_reply_to(original)
             }
-            (Some(to), None) => Draft::new(to.trim().parse()?, content),
+            (Some(to), None) => Draft::new(to.parse()?, content),
             (None, Some(original)) => mail::reply(&context, &caller, original, content)?,
             (None, None) => Draft::new(superior(&context, &caller).await?, content),
         };
@@ -87,13 +87,12 @@ impl Server {
             .transpose()?;
         match crowd.as_deref() {
             Some("*") => {
-                return Ok(
-                    json!({"success": true, "sent": topic::broadcast(&context, &caller, draft).await?}),
-                );
+                let sent = topic::broadcast(&context, &caller, draft).await?;
+                return Ok(success(json!({"sent": sent})));
             }
             Some(name) => {
-                let sent = topic::publish(&context, &caller, &topic::parse(name)?, draft).await?;
-                return Ok(print::merged(sent, json!({"success": true})));
+                let topic = topic::parse(name)?;
+                return topic::publish(&context, &caller, &topic, draft).await.map(success);
             }
             None => {}
         }

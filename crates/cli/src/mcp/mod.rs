@@ -4,47 +4,35 @@
 
 mod mail;
 mod team;
+mod transport;
 mod work;
 
 use std::path::PathBuf;
 
-use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::bearings::Bearings;
 use amp_mesh_actions::context::{Context, here};
+use amp_mesh_actions::listing;
 use amp_mesh_actions::team::{Desk, role, usual_host};
-use amp_mesh_actions::{listing, tasks};
 use amp_mesh_crew::profile::Library;
-use amp_mesh_host::{Config, Home, files};
+use amp_mesh_host::{Config, Home};
 use amp_mesh_protocol::{Error, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, handshake, identity};
 use amp_mesh_sidecar::launch;
-use axum::body::Body;
-use axum::extract::Request;
-use axum::response::Response;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
 use rmcp::service::RequestContext;
-use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
-use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
-use rmcp::{RoleServer, ServerHandler, ServiceExt, tool, tool_handler, tool_router};
+use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::mail::{Inbox, ReadMessage, SendMessage};
 use self::team::{Board, Note, Pause, Reserve, Schedule, Subscribe};
+pub(crate) use self::transport::{Args, answer_http, serve};
 use self::work::{Assign, CancelTask, Done, Handoff, Wait};
 use crate::print;
 
 /// The most agents, and the most profiles, in one answer.
 const LISTED: usize = 100;
-
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// Speak as an agent that has no pane, and fetches its mail. Its mailbox is made if need be
-    #[arg(long = "as", value_name = "NAME", value_parser = parsed::<Name>, conflicts_with = "launch")]
-    paneless: Option<Name>,
-    /// The launch token, for a CLI that does not pass on its environment
-    #[arg(long, hide = true)]
-    launch: Option<String>,
-}
 
 #[derive(Clone)]
 struct Server {
@@ -53,52 +41,6 @@ struct Server {
     paneless: Option<Name>,
     /// Where it works, if it comes over HTTP.
     dir: Option<PathBuf>,
-}
-
-/// Serves stdin and stdout until stdin closes.
-pub(crate) async fn serve(home: Home, Args { paneless, launch }: Args) -> Result<()> {
-    if let Some(name) = &paneless {
-        take_mailbox(&Context::unconfigured(home.clone())?, name).await?;
-    }
-    let server = Server { home, launch, paneless, dir: None };
-    // A client that hangs up before the handshake has simply changed its mind.
-    if let Ok(service) = server.serve(rmcp::transport::io::stdio_pipes()).await {
-        let _ = service.waiting().await;
-    }
-    Ok(())
-}
-
-/// Each request stands alone, so a restart of the server ends no session. The server has checked
-/// the token, the Host and the Origin, and bounded the body.
-pub(crate) async fn answer_http(
-    home: Home,
-    caller: Name,
-    dir: PathBuf,
-    request: Request,
-) -> Response {
-    let server = Server { home, launch: None, paneless: Some(caller), dir: Some(dir) };
-    let config = (StreamableHttpServerConfig::default().disable_allowed_hosts())
-        .with_legacy_session_mode(false)
-        .with_json_response(true)
-        .with_max_request_body_bytes(usize::MAX);
-    let service = StreamableHttpService::new(
-        move || Ok(server.clone()),
-        NeverSessionManager::default().into(),
-        config,
-    );
-    service.handle(request).await.map(Body::new)
-}
-
-async fn take_mailbox(context: &Context, name: &Name) -> Result<()> {
-    context.require_person("choose a name")?;
-    let marker = context.home.mailbox(name).paneless_marker();
-    if marker.exists() && context.directory().card(name)?.door.is_none() {
-        return Ok(());
-    }
-    context.broker().register(name, false, &Name::me().into()).await?;
-    files::touch(&marker)?;
-    // So that the broker opens it anew, and sees the marker.
-    context.broker().stop(name).await
 }
 
 #[tool_router]
@@ -211,13 +153,7 @@ impl Server {
     /// Your name, the tasks that you owe and await, and your unread count. Call it after losing context.
     #[tool(annotations(read_only_hint = true))]
     async fn whoami(&self) -> CallToolResult {
-        answer(
-            async {
-                let (context, caller) = self.caller()?;
-                tasks::standing(&context, &caller).await
-            }
-            .await,
-        )
+        answer(self.bearings().await)
     }
 }
 
@@ -267,6 +203,11 @@ impl Server {
         recipe.map(|recipe| recipe.directory).or(self.dir.clone()).map_or_else(here, Ok)
     }
 
+    async fn bearings(&self) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        Ok(json!(Bearings::of(&context, &caller).await?))
+    }
+
     async fn roster(&self) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let agents = listing::list(&context).await;
@@ -294,6 +235,11 @@ impl Server {
 /// Models often fill an optional argument with an empty string.
 fn given(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
+}
+
+/// `keys` and the one that CAO's tools answer with.
+fn success(keys: impl Serialize) -> Value {
+    print::merged(json!({"success": true}), json!(keys))
 }
 
 /// The answer to a cancelled call is dropped, so a wait must end with it and take no result.

@@ -4,20 +4,21 @@ use amp_mesh_actions::brakes;
 use amp_mesh_actions::routing::{Preferences, Router};
 use amp_mesh_actions::team::board::Conditions;
 use amp_mesh_actions::team::notes::{self, Notes};
-use amp_mesh_actions::team::{Desk, board, reservation, schedule, topic};
+use amp_mesh_actions::team::topic::{self, Interest};
+use amp_mesh_actions::team::{Desk, board, reservation, schedule};
 use amp_mesh_patterns::team::notes::{self as shared, Scope};
-use amp_mesh_patterns::team::schedule::{Calendar, Change};
+use amp_mesh_patterns::team::schedule::{Calendar, Change, Schedule as Kept};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
 use rmcp::schemars;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Server, given};
+use super::{Server, given, success};
 use crate::arguments::word;
 use crate::print;
 
 /// The most rows in one answer.
-const BOARD_ROWS: usize = 30;
+const ROWS: usize = 30;
 const PREVIEWS: usize = 8;
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -77,13 +78,13 @@ fn needed(text: Option<String>, what: &str) -> Result<String> {
     given(text).ok_or_else(|| Error::new(ErrorCode::Usage, format!("that action needs `{what}`")))
 }
 
+fn all_given(list: Option<Vec<String>>) -> Vec<String> {
+    list.into_iter().flatten().filter_map(|text| given(Some(text))).collect()
+}
+
 fn no_such(action: &str, actions: &str) -> Error {
     Error::new(ErrorCode::Usage, format!("{action:?} is no action"))
         .hint(format!("choose {actions}"))
-}
-
-fn success(keys: Value) -> Value {
-    print::merged(json!({"success": true}), keys)
 }
 
 impl Server {
@@ -92,49 +93,36 @@ impl Server {
         Board { action, text, after, role, task }: Board,
     ) -> Result<Value> {
         let (context, caller) = self.caller()?;
-        let (desk, role) = (
-            Desk::open(&context, &caller, None).await?,
-            given(role).map(|it| it.trim().parse()).transpose()?,
-        );
-        let keys = match action.trim() {
+        let desk = Desk::open(&context, &caller, None).await?;
+        let role = given(role).map(|it| it.trim().parse()).transpose()?;
+        Ok(match action.trim() {
             "add" => {
-                let after = after.into_iter().flatten().filter_map(|id| given(Some(id))).collect();
-                board::add(
-                    &desk,
-                    needed(text, "text")?,
-                    Conditions { after, role, ..Conditions::default() },
-                )
-                .await?
+                let conditions =
+                    Conditions { after: all_given(after), role, ..Conditions::default() };
+                success(board::add(&desk, needed(text, "text")?, conditions).await?)
             }
             "claim" => {
-                let mut claimed = board::claim(&desk, given(task), (role, None)).await?;
-                let (text, id) =
-                    (print::text_at(&claimed, "text"), print::text_at(&claimed, "lease"));
-                if text.len() > context.config.mail.turn_bytes {
-                    claimed["text"] = format!(
-                        "{} bytes; read them with read_message(id=\"{id:.10}\")",
-                        text.len()
-                    )
-                    .into();
+                let mut held = board::claim(&desk, given(task), role, None).await?;
+                let (bytes, id) = (held.text.len(), held.lease.short());
+                if bytes > context.config.mail.turn_bytes {
+                    held.text = format!("{bytes} bytes; read them with read_message(id=\"{id}\")");
                 }
-                claimed
+                success(held)
             }
-            "release" => board::release(&context, &caller, given(task).as_deref()).await?,
+            "release" => success(board::release(&context, &caller, given(task).as_deref()).await?),
             "list" => {
                 let rows = board::rows(&desk).await?;
-                let listed: Value = rows.iter().take(BOARD_ROWS).map(board::keys).collect();
-                json!({"tasks": listed, "more": rows.len().saturating_sub(BOARD_ROWS)})
+                let listed: Value = rows.iter().take(ROWS).map(board::keys).collect();
+                success(json!({"tasks": listed, "more": rows.len().saturating_sub(ROWS)}))
             }
             other => return Err(no_such(other, "add, claim, release or list")),
-        };
-        Ok(success(keys))
+        })
     }
 
     pub(super) async fn reserve_paths(&self, Reserve { paths, release }: Reserve) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let (desk, here) = (Desk::open(&context, &caller, None).await?, self.here(&caller)?);
-        let paths =
-            Vec::from_iter(paths.into_iter().flatten().filter_map(|path| given(Some(path))));
+        let paths = all_given(paths);
         let lasts = (release != Some(true)).then_some(reservation::LASTS);
         if paths.is_empty() && lasts.is_some() {
             return Ok(success(json!({"reservations": reservation::list(&desk, &here).await?})));
@@ -150,12 +138,16 @@ impl Server {
         Ok(success(match action.trim() {
             "search" => {
                 let found = book.search(text.unwrap_or_default(), scope, PREVIEWS).await?;
-                let brief = |note: &shared::Note| json!({"id": note.id.short(), "title": note.title, "preview": note.text, "bytes": note.bytes, "author": note.author});
+                let brief = |shared::Note { id, title, text, bytes, author, .. }: &shared::Note| {
+                    let id = id.short();
+                    json!({"id": id, "title": title, "preview": text, "bytes": bytes, "author": author})
+                };
                 json!({"notes": found.iter().map(brief).collect::<Value>()})
             }
             "read" => notes::keys(&book.read(&needed(id, "id")?).await?, "text"),
             "save" => {
-                json!({"id": book.write(needed(text, "text")?, (None, scope), given(id).as_deref()).await?.id})
+                let (text, replaces) = (needed(text, "text")?, given(id));
+                json!({"id": book.write(text, None, scope, replaces.as_deref()).await?.id})
             }
             "forget" => json!({"id": book.forget(&needed(id, "id")?).await?.id}),
             other => return Err(no_such(other, "search, read, save or forget")),
@@ -163,48 +155,46 @@ impl Server {
     }
 
     pub(super) async fn subscribe_to(&self, Subscribe { to, stop }: Subscribe) -> Result<Value> {
-        let ((context, caller), wanted) = (self.caller()?, stop != Some(true));
-        let (address, own) = (topic::parse(&to)?, caller.clone().into());
-        let keys = match to.trim().starts_with('#') {
-            true => topic::subscribe(&context, &caller, (&address, &own), (wanted, false)).await,
-            false => {
-                topic::watch(
-                    &context,
-                    &caller,
-                    &address,
-                    if wanted { &topic::AT_REST } else { &[] },
-                )
+        let (context, caller) = self.caller()?;
+        let (address, stops) = (topic::parse(&to)?, stop == Some(true));
+        if to.trim().starts_with('#') {
+            let interest = if stops { Interest::Nothing } else { Interest::Everything };
+            let own = caller.clone().into();
+            return topic::subscribe(&context, &caller, &address, &own, interest)
                 .await
-            }
-        };
-        keys.map(success)
+                .map(success);
+        }
+        let states = if stops { &[][..] } else { &topic::AT_REST };
+        topic::watch(&context, &caller, &address, states).await.map(success)
     }
 
     pub(super) async fn use_schedules(&self, wish: Schedule) -> Result<Value> {
-        let (Schedule { action, name, cron, agent_profile, message }, (context, caller)) =
-            (wish, self.caller()?);
+        let Schedule { action, name, cron, agent_profile, message } = wish;
+        let (context, caller) = self.caller()?;
         let (desk, here) = (Desk::here(&context, &caller).await?, self.here(&caller)?);
         let name = || needed(name, "name")?.trim().parse::<Name>();
         Ok(success(match action.trim() {
             "add" => {
                 let calendar = Calendar::new(&needed(cron, "cron")?, None, Timestamp::now())?;
-                let mut router =
-                    Router::new(&context, (&caller, true), &here, Preferences::default());
-                let work = (
-                    &*given(agent_profile).unwrap_or(caller.to_string()),
-                    needed(message, "message")?,
-                );
-                let flow = schedule::flow((&context, &mut router), name()?, calendar, work).await?;
+                let mut router = Router::new(&context, &caller, &here, Preferences::default());
+                router.by_tool = true;
+                let to = given(agent_profile).unwrap_or(caller.to_string());
+                let text = needed(message, "message")?;
+                let flow = schedule::flow(&mut router, name()?, calendar, &to, text).await?;
                 schedule::check_text(&router, &flow)?;
-                schedule::add(&context, &caller, router, flow).await?
+                schedule::add(&context, &caller, router, flow).await?.keys()
             }
             "remove" => {
                 let name = name()?;
-                schedule::change(&desk, &name, Change::Remove(name.clone())).await?
+                schedule::change(&desk, &name, Change::Remove(name.clone())).await?.keys()
             }
             "list" => {
-                let brief = |it: Value| json!({"name": it["name"], "cron": it["cron"], "to": it["to"], "next_at": it["next_at"]});
-                json!({"schedules": schedule::all(&desk).await?.iter().take(BOARD_ROWS).map(schedule::keys).map(brief).collect::<Value>()})
+                let brief = |Kept { flow, timer, .. }: &Kept| {
+                    let (cron, next_at) = (&flow.calendar.cron, timer.next.map(print::utc));
+                    json!({"name": flow.name, "cron": cron, "to": flow.to, "next_at": next_at})
+                };
+                let all = schedule::all(&desk).await?;
+                json!({"schedules": all.iter().take(ROWS).map(brief).collect::<Value>()})
             }
             other => return Err(no_such(other, "add, remove or list")),
         }))

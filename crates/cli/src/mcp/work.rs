@@ -125,7 +125,7 @@ impl Server {
             }
         };
         let patience = self.patience(&caller, timeout);
-        let outcome = tasks::wait(&context, (&caller, &caller), given.task.id, patience).await;
+        let outcome = tasks::wait(&context, &caller, &caller, given.task.id, patience).await;
         // The task exists, and a bare error would invite a second one.
         let outcome = outcome.map_err(|error| {
             error.hint(format!("task {} goes on; do not give it again", given.task.id.short()))
@@ -160,7 +160,7 @@ impl Server {
             );
             let terms = Terms { purpose, call: Some(call), ..Terms::default() };
             let run = Run { memo, request: text, lines, continues: None };
-            return run.start((&context, &caller), terms, (None, None)).await.map(Given::earlier);
+            return run.start(&context, &caller, terms, None, None).await.map(Given::earlier);
         }
         let options = Options { provider, tier, placement, call: Some(call), ..Options::default() };
         Delegation { caller: &caller, here, target, text, purpose, options }.give(&context).await
@@ -194,7 +194,7 @@ impl Server {
                 }
             };
             within(patience, first).await?;
-            let outcome = tasks::wait(&context, (&caller, &caller), id, Duration::ZERO).await?;
+            let outcome = tasks::wait(&context, &caller, &caller, id, Duration::ZERO).await?;
             news = describe(&context, &outcome).await?;
             if outcome.task.ending.is_some() {
                 return Ok(news);

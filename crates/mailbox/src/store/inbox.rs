@@ -105,7 +105,7 @@ impl Transaction<'_> {
             _ if messages >= quota.messages || bytes >= quota.bytes => return Ok(Verdict::NoRoom),
             Ordering::Equal => Status::Stored,
         };
-        self.insert(envelope, (signed, *key, host), status, None)?;
+        self.insert(envelope, signed, *key, host, status, None)?;
         if status.is_settled() {
             // It is not pruned until the sender has heard, in case this receipt is lost.
             self.update(self.totals.last_row, |record| record.report_due = true)?;

@@ -87,13 +87,15 @@ impl Transaction<'_> {
         key: Option<String>,
     ) -> Outcome<()> {
         let secret = &self.identity.key;
-        self.insert(envelope, (&Signed::new(envelope, secret), secret.public(), None), status, key)
+        self.insert(envelope, &Signed::new(envelope, secret), secret.public(), None, status, key)
     }
 
     pub(super) fn insert(
         &mut self,
         envelope: &Envelope,
-        (signed, signed_with, host): (&Signed<Envelope>, PublicKey, Option<HostId>),
+        signed: &Signed<Envelope>,
+        signed_with: PublicKey,
+        host: Option<HostId>,
         status: Status,
         idempotency_key: Option<String>,
     ) -> Outcome<()> {

@@ -116,12 +116,12 @@ fn hop(leg: &Leg, others: &[Leg], here: &str, now: Timestamp) -> Hop {
         line.ending(message.status.as_str(), place, verdict(message.status));
     }
     if let Some(work) = &leg.work {
-        work_steps(&mut line, (&message, work), others, &destination);
+        work_steps(&mut line, &message, work, others, &destination);
     }
     Hop { message, steps: line.steps }
 }
 
-fn work_steps(line: &mut Timeline, (order, work): (&Summary, &Work), others: &[Leg], host: &str) {
+fn work_steps(line: &mut Timeline, order: &Summary, work: &Work, others: &[Leg], host: &str) {
     let report = work.ending.as_ref().and_then(|ending| ending.report);
     let report = others.iter().find(|leg| Some(leg.message.id) == report);
     let end = report.map(|leg| leg.message.sent_at).or(work.ending.as_ref().map(|it| it.at));

@@ -189,8 +189,10 @@ pub(super) fn end(store: &mut Transaction, task: Task, report: Report) -> Outcom
 pub(crate) fn pass_on(
     store: &mut Transaction,
     id: MessageId,
-    (cause, text): (Cause, String),
-    (relayed, whereabouts): (Option<Relayed>, Whereabouts),
+    cause: Cause,
+    text: String,
+    relayed: Option<Relayed>,
+    whereabouts: Whereabouts,
 ) -> Outcome<()> {
     let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
     end_as(store, task, Report { whereabouts, ..Report::fitted(cause, text) }, relayed).map(drop)

@@ -47,7 +47,8 @@ impl Agenda {
     /// Whether what `sight` shows has lasted for `time`, none of it before `start`.
     pub(super) fn has_lasted(
         &mut self,
-        (sight, start): (&Sight, Timestamp),
+        sight: &Sight,
+        start: Timestamp,
         time: Duration,
         now: Timestamp,
     ) -> bool {

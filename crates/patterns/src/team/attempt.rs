@@ -114,7 +114,7 @@ impl Job {
         if let Some(finish) = finish {
             return self.after_attempt(store, world, (finish, begun));
         }
-        let Some(lapse) = self.lapse(world, agenda, (begun, store.now())) else { return Ok(()) };
+        let Some(lapse) = self.lapse(world, agenda, begun, store.now()) else { return Ok(()) };
         let attempt = self.attempt.clone();
         self.take_back(store, Cause::Lapsed)?;
         let Lapse::Fault(reason) = lapse else { return self.save(store) };
@@ -127,7 +127,8 @@ impl Job {
         &self,
         world: &World,
         agenda: &mut Agenda,
-        (begun, now): (bool, Timestamp),
+        begun: bool,
+        now: Timestamp,
     ) -> Option<Lapse> {
         let Attempt { worker: Some(worker), since, lapses_at, .. } = self.attempt.as_ref()? else {
             return None;
@@ -152,7 +153,7 @@ impl Job {
             Some(AgentState::Exited) => (GONE_FOR, Lapse::Fault(format!("{name} has exited."))),
             Some(_) => return None,
         };
-        agenda.has_lasted((sight, *since), patience, now).then_some(lapse)
+        agenda.has_lasted(sight, *since, patience, now).then_some(lapse)
     }
 }
 

@@ -93,7 +93,7 @@ fn take_request(
         return Ok(());
     }
     let result = match message.mark(NAME) {
-        Some(Mark::Request(request)) => caught(serve(store, world, (message, request), agenda))?,
+        Some(Mark::Request(request)) => caught(serve(store, world, message, request, agenda))?,
         _ => Err(unknown()),
     };
     result.transpose().map_or(Ok(()), |result| answer::send(store, message, &result))
@@ -103,7 +103,8 @@ fn take_request(
 fn serve(
     store: &mut Transaction,
     world: &World,
-    (message, request): (&Envelope, Request),
+    message: &Envelope,
+    request: Request,
     agenda: &mut Agenda,
 ) -> Outcome<Option<Value>> {
     let asker = &message.from;

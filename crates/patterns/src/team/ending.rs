@@ -15,10 +15,10 @@ impl Job {
         match patron {
             Patron::Caller => {
                 let Finish { cause, text, relayed, whereabouts } = finish;
-                worker::pass_on(store, id, (cause, text), (relayed, whereabouts))
+                worker::pass_on(store, id, cause, text, relayed, whereabouts)
             }
             Patron::Run => pipeline::on_result(store, id, &finish),
-            Patron::Flow { name, owner } => schedule::on_result(store, (&name, &owner), id, finish),
+            Patron::Flow { name, owner } => schedule::on_result(store, &name, &owner, id, finish),
         }
     }
 }

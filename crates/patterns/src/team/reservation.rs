@@ -74,7 +74,7 @@ pub(super) fn change(
 
     let is_new = |path: &str| own.iter().all(|it| it.path != path);
     let more = paths.iter().filter(|path| is_new(path)).count();
-    RESERVATIONS.check_room(store, (more, limits::TEAM_ENTRIES), "reservations")?;
+    RESERVATIONS.check_room(store, more, limits::TEAM_ENTRIES, "reservations")?;
     others.retain(|theirs| paths.iter().any(|path| overlap(path, &theirs.path)));
     for path in paths {
         // A renewal is no news.

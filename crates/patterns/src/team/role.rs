@@ -36,7 +36,7 @@ impl Member {
     fn of(store: &Transaction, agent: Party) -> Outcome<Self> {
         let known = MEMBERS.get(store, id(agent.key))?;
         if known.is_none() {
-            MEMBERS.check_room(store, (1, limits::TEAM_ENTRIES), "members")?;
+            MEMBERS.check_room(store, 1, limits::TEAM_ENTRIES, "members")?;
         }
         let (roles, declared, fed_at) = Default::default();
         Ok(known.unwrap_or(Self { agent, roles, declared, fed_at }))

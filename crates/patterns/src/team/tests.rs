@@ -122,11 +122,11 @@ impl Office {
 
     fn schedule(&self, cron: &str) {
         let calendar = Calendar::new(cron, Some("America/New_York"), self.team.now).unwrap();
-        let to = ("a".into(), Target::Agent("a".parse().unwrap()));
         let flow = Flow::new(
             "nightly".parse().unwrap(),
             calendar,
-            to,
+            "a".into(),
+            Target::Agent("a".parse().unwrap()),
             "[[date]] [[time]]".into(),
             48 * HOUR,
         );

@@ -127,8 +127,8 @@ fn reader(world: &World, key: PublicKey) -> Outcome<Party> {
 }
 
 fn add(store: &mut Transaction, subscription: &Subscription) -> Outcome<()> {
-    let entry = (subscription.id(), subscription);
-    SUBSCRIPTIONS.put_within(store, entry, limits::TEAM_ENTRIES, "subscriptions")
+    let id = subscription.id();
+    SUBSCRIPTIONS.put_within(store, id, subscription, limits::TEAM_ENTRIES, "subscriptions")
 }
 
 fn remove(store: &mut Transaction, unwanted: impl Fn(&Subscription) -> bool) -> Outcome<()> {

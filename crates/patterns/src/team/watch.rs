@@ -47,7 +47,7 @@ pub(super) fn begin(store: &mut Transaction, request: &Envelope, wish: Wish) -> 
     if watch.wish.states.is_empty() {
         return WATCHES.remove(store, watch.id());
     }
-    WATCHES.put_within(store, (watch.id(), &watch), limits::TEAM_ENTRIES, "watches")
+    WATCHES.put_within(store, watch.id(), &watch, limits::TEAM_ENTRIES, "watches")
 }
 
 pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
@@ -83,5 +83,5 @@ fn news(watch: &Watch, world: &World, agenda: &mut Agenda, now: Timestamp) -> Op
         state if state == AgentState::Stopped || states.contains(&state) => format!("is {state}"),
         _ => return None,
     };
-    agenda.has_lasted((sight, watch.since), STEADY_FOR, now).then_some(news)
+    agenda.has_lasted(sight, watch.since, STEADY_FOR, now).then_some(news)
 }

@@ -149,6 +149,12 @@ impl Agent {
         self.recipe.is_none() || self.binding.as_ref().is_some_and(|it| it.is_bare)
     }
 
+    /// Where it works. For an adopted agent that is known only while its program runs.
+    pub fn directory(&self) -> Option<PathBuf> {
+        let launched = self.recipe.as_ref().map(|recipe| recipe.directory.clone());
+        launched.or_else(|| self.live_binding()?.process.directory())
+    }
+
     /// The binding, while its process lives.
     pub fn live_binding(&self) -> Option<&Binding> {
         self.binding.as_ref().filter(|binding| binding.process.is_alive())

@@ -305,7 +305,7 @@ impl Driver {
         multiline: bool,
     ) -> impl Future<Output = Result<Option<Claim>>> + use<> {
         let (mailbox, provider) = (self.mailbox.clone(), self.observer.provider.clone());
-        let ids = (id, self.observer.binding.pane.launch);
+        let target = self.observer.binding.pane.launch;
         async move {
             let (provider, home) = (provider?, mailbox.home().clone());
             let turn_bytes = mailbox.config().mail.turn_bytes;
@@ -318,7 +318,7 @@ impl Driver {
                 let (bracketed, exe) =
                     (multiline || provider.bracketed_paste(), daemon::executable());
                 let style = Style { provider: &provider, bracketed, turn_bytes, exe };
-                claims::claim(store, &home, (scope, style), ids, Timestamp::now())
+                claims::claim(store, &home, scope, style, id, target, Timestamp::now())
             });
             let claim = claimed.await?;
             if had_answer && claim.is_some() {

@@ -73,10 +73,10 @@ impl Sidecar {
             (Some(Action::Claim), _) => {
                 let exe = Path::new("/bin/amp");
                 let style = Style { provider, bracketed: true, turn_bytes: MIN_TURN_BYTES, exe };
-                let ids = (Nonce(std::array::from_fn(|_| fate.random.u8(..))), LAUNCH);
+                let id = Nonce(std::array::from_fn(|_| fate.random.u8(..)));
                 let (home, clock) = (Home::at(Path::new("/")), fate.clock());
                 let claim = node.transact(fate, |it| {
-                    claims::claim(it, &home, (Scope::Turn, style), ids, clock)
+                    claims::claim(it, &home, Scope::Turn, style, id, LAUNCH, clock)
                 })?;
                 if let Some(claim) = claim {
                     self.machine.on_claimed(claim.id, now);

@@ -13,7 +13,8 @@ use amp_mesh_sidecar::agent::identity::LaunchToken;
 use amp_mesh_sidecar::provider::Patterns;
 
 use super::Finding;
-use crate::commands::{gateway, web};
+use crate::commands::gateway::{Row, State};
+use crate::commands::web;
 use crate::scratch::Scratch;
 
 /// A commit needs little, but a nearly full disk will soon be a full one.
@@ -147,12 +148,11 @@ pub(super) async fn doors(context: &Context) -> Vec<(String, Result<Finding>)> {
         findings.push(("web".into(), served.await));
     }
     for name in context.directory().gateways() {
-        let gateway::Row { name, state, detail, advice, .. } =
-            gateway::Row::of(context, name).await;
+        let Row { name, state, detail, advice, .. } = Row::of(context, name).await;
         let finding = match state {
-            "ready" | "starting" => Ok(Finding::ok(detail)),
-            "stopped" => Err(Error::new(ErrorCode::BadConfig, detail).hint(advice)),
-            _ => Ok(Finding::warning(detail, advice)),
+            State::Ready | State::Starting => Ok(Finding::ok(detail)),
+            State::Stopped => Err(Error::new(ErrorCode::BadConfig, detail).hint(advice)),
+            State::Waiting | State::Unreachable => Ok(Finding::warning(detail, advice)),
         };
         findings.push((format!("gateway {name}"), finding));
     }

@@ -11,7 +11,7 @@ use amp_mesh_host::Door;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Source, Trust};
 use serde_json::{Value, json};
 
-use super::Row;
+use super::{Row, State};
 use crate::arguments::word;
 use crate::doors::environment;
 use crate::print;
@@ -157,7 +157,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
 
     let (row, settings) = (Row::of(context, name.clone()).await, &gateway.settings);
     let next = match row.state {
-        "stopped" => {
+        State::Stopped => {
             print::report(&row, String::new);
             return Err(Error::new(
                 ErrorCode::BadConfig,
@@ -178,7 +178,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     print::report(&row, || {
         let saved = format!(
             "{name} is {}; its settings are in {}",
-            row.state,
+            print::word(row.state),
             Gateway::file(home, &name).display()
         );
         [vec![saved], row.remarks(), vec![next]].concat().join("\n")

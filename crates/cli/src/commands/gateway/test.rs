@@ -9,7 +9,7 @@ use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_protocol::{AgentState, Content, Error, ErrorCode, Name, Result, Status};
 use serde_json::json;
 
-use super::Row;
+use super::{Row, State};
 use crate::print;
 
 const TEXT: &str = "This is a test of amp. A reply to it goes to `amp inbox`.";
@@ -73,9 +73,12 @@ async fn post(context: &Context, name: &Name, timeout: Duration) -> Result<()> {
     let status = within(timeout, ending).await?.flatten();
     let Row { state, detail, advice, .. } = Row::of(context, name.clone()).await;
     match status {
-        Some(Status::Delivered(_)) if !matches!(state, "stopped" | "unreachable") => Ok(()),
+        Some(Status::Delivered(_)) if !matches!(state, State::Stopped | State::Unreachable) => {
+            Ok(())
+        }
         _ => {
             ours.withdraw(id).await?;
+            let state = print::word(state);
             Err(Error::new(ErrorCode::Other, format!("{name} is {state}: {detail}")).hint(advice))
         }
     }

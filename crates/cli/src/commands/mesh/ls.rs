@@ -1,9 +1,9 @@
 use amp_mesh_actions::context::Context;
-use amp_mesh_host::Consent;
-use amp_mesh_net::api::{HostStatus, Request, Rights, Route};
+use amp_mesh_net::api::{HostStatus, Request, Route};
 use amp_mesh_protocol::{Name, Result};
 use serde_json::json;
 
+use super::rights;
 use crate::print;
 
 pub(super) async fn run(context: &Context) -> Result<()> {
@@ -12,7 +12,7 @@ pub(super) async fn run(context: &Context) -> Result<()> {
         let heading = ["HOST", "ROUTE", "ROUND TRIP", "AGENTS", "RIGHTS HERE"].map(String::from);
         let rows = hosts.iter().map(|host| {
             let round_trip = host.rtt_ms.map_or("-".into(), |ms| format!("{ms:.1} ms"));
-            let rights = host.rights.as_ref().map_or("-".into(), words);
+            let rights = host.rights.as_ref().map_or("-".into(), rights::words);
             [host.name.to_string(), route(host), round_trip, host.agents.to_string(), rights]
         });
         let notes = hosts.iter().flat_map(|host| {
@@ -56,25 +56,4 @@ fn route(host: &HostStatus) -> String {
         Route::Nats => "nats".into(),
         Route::None => "unreachable".into(),
     }
-}
-
-pub(super) fn words(Rights { tasks, peek, team, spawn, profiles }: &Rights) -> String {
-    let which = if profiles.is_empty() {
-        "any profile".into()
-    } else {
-        Vec::from_iter(profiles.iter().map(String::as_str)).join("/")
-    };
-    let spawn = match spawn {
-        Consent::Deny => None,
-        Consent::Ask => Some(format!("spawn {which} if approved")),
-        Consent::Allow => Some(format!("spawn {which}")),
-    };
-    let granted = [
-        Some("mail"),
-        tasks.then_some("tasks"),
-        peek.then_some("peek"),
-        team.then_some("team"),
-        spawn.as_deref(),
-    ];
-    Vec::from_iter(granted.into_iter().flatten()).join(", ")
 }

@@ -1,15 +1,15 @@
 mod carriers;
 mod ls;
+mod rights;
 
 use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use amp_mesh_actions::arguments::{duration, parsed};
 use amp_mesh_actions::context::Context;
-use amp_mesh_host::{Consent, machine_name};
-use amp_mesh_net::api::{HostStatus, Listen, Reach, Request, Rights, RightsChange};
+use amp_mesh_host::machine_name;
+use amp_mesh_net::api::{HostStatus, Listen, Reach, Request};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp, limits};
-use clap::builder::BoolishValueParser;
 use serde_json::json;
 
 use crate::{arguments, print};
@@ -42,7 +42,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  amp mesh ls")]
     Ls,
     /// Show or change what a host may do here besides sending mail
-    Rights(RightsArgs),
+    Rights(rights::Args),
     /// Put a host out of the mesh for good
     #[command(after_help = "Example:\n  amp mesh revoke build")]
     Revoke {
@@ -80,30 +80,6 @@ pub(crate) struct Arrival {
     /// An address that leads here from outside, such as a forwarded port; may be repeated
     #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
     advertise: Vec<String>,
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "Example:
-  amp mesh rights laptop --peek yes --spawn ask --profiles developer,tester")]
-pub(crate) struct RightsArgs {
-    /// The other host
-    #[arg(value_parser = parsed::<Name>)]
-    host: Name,
-    /// List this host's tasks
-    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    tasks: Option<bool>,
-    /// See its agents' screens
-    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    peek: Option<bool>,
-    /// Use its board, roles and notes
-    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    team: Option<bool>,
-    /// Have agents spawned from its profiles
-    #[arg(long, value_name = "deny|ask|allow", value_parser = parsed::<Consent>)]
-    spawn: Option<Consent>,
-    /// Only from these, or from `all`
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = parsed::<Name>)]
-    profiles: Option<Vec<Name>>,
 }
 
 fn listen(text: &str) -> Result<Listen, &'static str> {
@@ -144,7 +120,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Ls => return ls::run(context).await,
         Command::Ssh(args) => return carriers::ssh(context, args).await,
         Command::Nats(args) => return carriers::nats(context, args).await,
-        Command::Rights(args) => return rights(context, args).await,
+        Command::Rights(args) => return rights::run(context, args).await,
         Command::Rotate { agent } => return rotate(context, agent).await,
         Command::Init(arrival) => {
             let (name, reach) = arrival.into_parts()?;
@@ -220,21 +196,6 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             });
         }
     }
-    Ok(())
-}
-
-async fn rights(
-    context: &Context,
-    RightsArgs { host, tasks, peek, team, spawn, profiles }: RightsArgs,
-) -> Result<()> {
-    let profiles =
-        profiles.map(|names| names.iter().map(Name::to_string).filter(|it| it != "all").collect());
-    let change = RightsChange { tasks, peek, team, spawn, profiles };
-    let rights: Rights =
-        context.broker().mesh(Request::Rights { host: host.clone(), change }).await?;
-    print::report(&print::merged(json!({"name": host}), json!(rights)), || {
-        format!("{host} has these rights here: {}", ls::words(&rights))
-    });
     Ok(())
 }
 

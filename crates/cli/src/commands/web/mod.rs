@@ -35,8 +35,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDR:PORT", value_parser = address)]
     listen: Option<SocketAddr>,
     /// Further names that a request may use, such as a tunnel's
-    #[arg(long = "allow-host", value_name = "NAME", value_delimiter = ',', num_args = 0..=1, value_parser = host)]
-    host: Option<Vec<String>>,
+    #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 0..=1, value_parser = host)]
+    allow_host: Option<Vec<String>>,
     /// A certificate chain in PEM [default: a self-signed one]
     #[arg(long, value_name = "FILE", requires = "key")]
     cert: Option<PathBuf>,
@@ -106,7 +106,7 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
     };
     let mut site = Site {
         listen: args.listen.filter(|asked| !is_kept(asked)).unwrap_or(was.listen),
-        hosts: args.host.unwrap_or(was.hosts),
+        hosts: args.allow_host.unwrap_or(was.hosts),
         certificate: args
             .cert
             .zip(args.key)

@@ -68,24 +68,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 token.clone()
             });
         }
-        Command::Ls => {
-            let row = |it: Token| json!({"name": it.name, "scopes": it.scopes, "speaks_as": it.mailbox.address, "created_at": print::utc(it.created_at)});
-            let rows = Vec::from_iter(Token::all(home).into_iter().map(row));
-            let cells = |it: &Value| {
-                [
-                    print::text_at(it, "name").into(),
-                    print::text_at(it, "speaks_as").into(),
-                    print::list(print::texts_at(it, "scopes")),
-                ]
-            };
-            print::report(&rows, || {
-                print::listing(
-                    ["NAME", "SPEAKS AS", "SCOPES"],
-                    rows.iter().map(cells),
-                    "No tokens yet.",
-                )
-            });
-        }
+        Command::Ls => ls(&Token::all(home)),
         Command::Revoke { name } => {
             let is_own = |token: Token| token.mailbox.address.is_local(&name);
             let has_mailbox = Token::load(home, &name).ok().flatten().is_some_and(is_own);
@@ -99,4 +82,17 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn ls(tokens: &[Token]) {
+    let keys = |Token { name, scopes, mailbox, created_at, .. }: &Token| {
+        let (address, created_at) = (&mailbox.address, print::utc(*created_at));
+        json!({"name": name, "scopes": scopes, "speaks_as": address, "created_at": created_at})
+    };
+    let cells = |Token { name, scopes, mailbox, .. }: &Token| {
+        [name.to_string(), mailbox.address.to_string(), print::list(scopes.iter().map(print::word))]
+    };
+    print::report(&tokens.iter().map(keys).collect::<Value>(), || {
+        print::listing(["NAME", "SPEAKS AS", "SCOPES"], tokens.iter().map(cells), "No tokens yet.")
+    });
 }

@@ -16,7 +16,7 @@ use crate::top::model::{Dialog, Model, Page, Question};
 /// The border and the padding, on both sides.
 const FRAME_COLS: u16 = 4;
 
-pub(super) fn draw(frame: &mut Frame, model: &mut Model, (body, footer): (Rect, Rect)) {
+pub(super) fn draw(frame: &mut Frame, model: &mut Model, body: Rect, footer: Rect) {
     let Some(dialog) = &mut model.dialog else { return };
     frame.render_widget(Clear, footer);
     match dialog {

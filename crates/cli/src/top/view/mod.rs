@@ -28,7 +28,7 @@ pub(super) fn draw(frame: &mut Frame, model: &mut Model, has_colour: bool) {
         draw_panels(frame, model, body);
     }
     frame.render_widget(footer_line(model, footer.width), footer);
-    dialog::draw(frame, model, (body, footer));
+    dialog::draw(frame, model, body, footer);
     if !has_colour {
         for cell in &mut frame.buffer_mut().content {
             cell.set_fg(Color::Reset).set_bg(Color::Reset);

@@ -92,13 +92,15 @@ impl Attempt {
 }
 
 pub(super) fn check_room(store: &Transaction) -> Outcome<()> {
-    JOBS.check_room(store, (1, limits::OPEN_JOBS), "open tasks")
+    JOBS.check_room(store, 1, limits::OPEN_JOBS, "open tasks")
 }
 
 impl Job {
     pub(super) fn new(
-        (id, patron): (MessageId, Patron),
-        (target, words): (Target, Words),
+        id: MessageId,
+        patron: Patron,
+        target: Target,
+        words: Words,
         place: (Priority, Timestamp, u64),
         deadline: Timestamp,
     ) -> Self {
@@ -126,7 +128,7 @@ impl Job {
 
     pub(super) fn for_caller(order: &Envelope, task: &Task, target: Target) -> Self {
         let place = (order.priority, task.opened_at, order.sequence);
-        Self::new((task.id, Patron::Caller), (target, Words::of(order)), place, task.deadline)
+        Self::new(task.id, Patron::Caller, target, Words::of(order), place, task.deadline)
     }
 
     pub(super) fn open(self, store: &mut Transaction, text: &str) -> Outcome<()> {

@@ -161,7 +161,7 @@ fn keep(store: &mut Transaction, note: &Note) -> Outcome<()> {
             .hint("`amp note rm` deletes one")
             .into());
     }
-    NOTES.put_within(store, (*id, note), limits::NOTES, "notes")
+    NOTES.put_within(store, *id, note, limits::NOTES, "notes")
 }
 
 pub(super) fn own(

@@ -158,7 +158,7 @@ impl Run {
                     stage::result_of(&INPUTS.get(store, self.id)?.unwrap_or_default()),
                 );
             };
-            let text = match self.work_on(store, (stage, &invocation), task.deadline)? {
+            let text = match self.work_on(store, stage, &invocation, task.deadline)? {
                 None => return RUNS.put(store, self.id, &self),
                 Some(Verdict::Passed(parts)) => {
                     self.stop_steps(store)?;
@@ -174,7 +174,7 @@ impl Run {
                 format!("Stage {} of {} failed.\n\n{text}", self.stage + 1, self.widths.len()),
             );
         };
-        worker::pass_on(store, self.id, (cause, text), (None, Whereabouts::default()))?;
+        worker::pass_on(store, self.id, cause, text, None, Whereabouts::default())?;
         self.close(store)
     }
 
@@ -182,7 +182,8 @@ impl Run {
     fn work_on(
         &mut self,
         store: &mut Transaction,
-        (stage, invocation): (&Stage<Step>, &Invocation),
+        stage: &Stage<Step>,
+        invocation: &Invocation,
         deadline: Timestamp,
     ) -> Outcome<Option<Verdict>> {
         let (lines, input) = (&invocation.lines, INPUTS.get(store, self.id)?.unwrap_or_default());
@@ -228,8 +229,10 @@ impl Run {
                 if text == invocation.request { self.words.clone() } else { self.words.mixed() };
             let place = (self.priority, self.since, number as u64);
             let job = Job::new(
-                (id, Patron::Run),
-                (stage.step(number).target.clone(), words),
+                id,
+                Patron::Run,
+                stage.step(number).target.clone(),
+                words,
                 place,
                 deadline,
             );

@@ -50,7 +50,8 @@ impl Flow {
     pub fn new(
         name: Name,
         calendar: Calendar,
-        (to, target): (String, Target),
+        to: String,
+        target: Target,
         text: String,
         deadline: Duration,
     ) -> Self {

@@ -110,7 +110,7 @@ pub(super) fn change(store: &mut Transaction, request: &Envelope, change: Change
 /// What it had missed is still owed, unless its calendar has changed.
 fn add(store: &mut Transaction, flow: Flow, owner: &Party, source: Option<&str>) -> Outcome<()> {
     let known = SCHEDULES.get(store, id(&flow.name))?;
-    SCHEDULES.check_room(store, (known.is_none().into(), limits::TEAM_ENTRIES), "schedules")?;
+    SCHEDULES.check_room(store, known.is_none().into(), limits::TEAM_ENTRIES, "schedules")?;
     let mut timer = Timer { next: flow.calendar.after(store.now()), owed: false };
     let (mut run, mut last) = (None, None);
     if let Some(known) = known {
@@ -156,7 +156,7 @@ pub(super) fn advance(store: &mut Transaction, world: &World, agenda: &mut Agend
             continue;
         }
         let before = *timer;
-        let tick = timer.poll((&flow.calendar, flow.missed, flow.overlap), run.is_some(), now);
+        let tick = timer.poll(&flow.calendar, flow.missed, flow.overlap, run.is_some(), now);
         timer.next.map(|next| agenda.is_due(next, now));
         match tick {
             Some(Tick::Run) => schedule.run = Some((MessageId::random(), true)),
@@ -192,7 +192,8 @@ pub fn checked(
 /// The owner gets the result even if the schedule has been removed meanwhile.
 pub(super) fn on_result(
     store: &mut Transaction,
-    (name, owner): (&Name, &Party),
+    name: &Name,
+    owner: &Party,
     job: MessageId,
     finish: Finish,
 ) -> Outcome<()> {
@@ -202,14 +203,10 @@ pub(super) fn on_result(
         (schedule.run, schedule.last) = (None, Some((store.now(), finish.cause.phrase().into())));
         schedule.save(store)?;
     }
-    tell_owner(store, (name, owner), finish)
+    tell_owner(store, name, owner, finish)
 }
 
-fn tell_owner(
-    store: &mut Transaction,
-    (name, owner): (&Name, &Party),
-    finish: Finish,
-) -> Outcome<()> {
+fn tell_owner(store: &mut Transaction, name: &Name, owner: &Party, finish: Finish) -> Outcome<()> {
     let kind = if finish.is_done() { Kind::response() } else { Kind::alert() };
     let Finish { cause, text, relayed, whereabouts } = finish;
     // An agent that did the work itself needs no turn to hear of it.
@@ -256,11 +253,7 @@ impl Schedule {
                     "It was not started: {}\nYou are not told again while that lasts.",
                     error.with_hint()
                 );
-                tell_owner(
-                    store,
-                    (&self.flow.name, &self.owner),
-                    Finish::ours(Cause::Other, text),
-                )?;
+                tell_owner(store, &self.flow.name, &self.owner, Finish::ours(Cause::Other, text))?;
                 format!("not started: {error}")
             }
         };
@@ -279,8 +272,10 @@ impl Schedule {
         let words = if flow.script.is_some() { words.mixed() } else { words };
         let patron = Patron::Flow { name: flow.name.clone(), owner: owner.clone() };
         Job::new(
-            (id, patron),
-            (flow.target.clone(), words),
+            id,
+            patron,
+            flow.target.clone(),
+            words,
             (Priority::Normal, now, 0),
             now + flow.deadline,
         )

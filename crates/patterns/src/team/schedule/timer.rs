@@ -48,7 +48,9 @@ pub struct Timer {
 impl Timer {
     pub(super) fn poll(
         &mut self,
-        (calendar, missed, overlap): (&Calendar, Missed, Overlap),
+        calendar: &Calendar,
+        missed: Missed,
+        overlap: Overlap,
         busy: bool,
         now: Timestamp,
     ) -> Option<Tick> {
@@ -103,7 +105,7 @@ mod tests {
             let happen = |minute| {
                 let now = start + MINUTE * minute;
                 let tick =
-                    timer.poll((&calendar, self.missed, self.overlap), now < busy_until, now)?;
+                    timer.poll(&calendar, self.missed, self.overlap, now < busy_until, now)?;
                 if tick == Tick::Run {
                     busy_until = now + MINUTE * self.run_minutes;
                 }

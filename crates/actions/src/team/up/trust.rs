@@ -2,15 +2,14 @@
 
 use std::path::Path;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::setup;
 use amp_mesh_crew::profile::{Library, Profile, Scope};
 use amp_mesh_crew::team_file::{AgentKeys, TeamFile};
 use amp_mesh_crew::trust::{self, Trust};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 
 use super::plan::{address_of, is_raw};
-use crate::print;
+use crate::context::Context;
+use crate::{print, setup};
 
 pub(super) struct Doubts<'a> {
     library: Library<'a>,

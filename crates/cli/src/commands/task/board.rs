@@ -6,12 +6,13 @@ use std::time::Duration;
 use amp_mesh_actions::arguments::{duration, parsed};
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::team::Venue;
-use amp_mesh_actions::team::board::{self, Conditions};
-use amp_mesh_protocol::{Name, Result};
+use amp_mesh_actions::team::board::{self, Conditions, Held};
+use amp_mesh_patterns::team::board::Row;
+use amp_mesh_protocol::{Name, Result, excerpt};
 use serde_json::Value;
 
-use crate::arguments;
-use crate::print::{self, text_at};
+use super::TEXT_CHARS;
+use crate::{arguments, print};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -65,58 +66,52 @@ pub(crate) enum Command {
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
-    let id = |value: &Value| format!("{:.10}", text_at(value, "task"));
     match command {
         Command::Add { text, conditions, venue } => {
             let text = arguments::body(text)?;
             let added = board::add(&venue.desk(context).await?, text, conditions).await?;
-            print::warnings(added["warning"].as_str());
-            print::report(&added, || format!("{} is on the board", id(&added)));
+            print::warnings(&added.warning);
+            print::report(&added, || format!("{} is on the board", added.task.id.short()));
         }
-        Command::Claim { id: wanted, role, lease, venue } => {
-            let claimed = board::claim(&venue.desk(context).await?, wanted, (role, lease)).await?;
-            print::warnings(claimed["warning"].as_str());
-            print::report(&claimed, || {
-                let (id, from, text) =
-                    (id(&claimed), text_at(&claimed, "from"), text_at(&claimed, "text"));
+        Command::Claim { id, role, lease, venue } => {
+            let held = board::claim(&venue.desk(context).await?, id, role, lease).await?;
+            print::warnings(&held.warning);
+            let (id, Held { from, text, .. }) = (held.task.short(), &held);
+            print::report(&held, || {
                 format!(
                     "{id} from {from} is yours; end it with `amp done --task {id} RESULT`\n\n{text}"
                 )
             });
         }
-        Command::Release { id: held } => {
-            let released = board::release(context, &context.caller()?, held.as_deref()).await?;
-            print::report(&released, || format!("{} is back on the board", id(&released)));
+        Command::Release { id } => {
+            let released = board::release(context, &context.caller()?, id.as_deref()).await?;
+            print::report(&released, || format!("{} is back on the board", released.task.short()));
         }
-        Command::After { id: task, after, venue } => {
-            let waiting = board::depend(&venue.desk(context).await?, task, &after).await?;
+        Command::After { id, after, venue } => {
+            let waiting = board::depend(&venue.desk(context).await?, id, &after).await?;
             print::report(&waiting, || {
-                format!("{} waits for {}", id(&waiting), print::list(after))
+                format!("{} waits for {}", waiting.task.short(), print::list(after))
             });
         }
         Command::Board(venue) => {
             let rows = board::rows(&venue.desk(context).await?).await?;
             print::report(&rows.iter().map(board::keys).collect::<Value>(), || {
-                let rows = rows.iter().map(|row| {
-                    let (after, text) = (
-                        row.after.iter().map(|id| id.short()),
-                        row.gist.chars().take(50).collect(),
-                    );
-                    let (state, role, holder) = (
-                        board::state(row).into(),
-                        print::list(&row.role),
-                        print::list(&row.holder),
-                    );
-                    [row.task.short(), state, role, holder, print::list(after), text]
-                });
                 let heading = ["TASK", "STATE", "ROLE", "HOLDER", "WAITS FOR", "TEXT"];
-                print::listing(
-                    heading,
-                    rows,
-                    "The board is empty. Add to it with `amp task add 'what to do'`.",
-                )
+                let none = "The board is empty. Add to it with `amp task add 'what to do'`.";
+                print::listing(heading, rows.iter().map(cells), none)
             });
         }
     }
     Ok(())
+}
+
+fn cells(row: &Row) -> [String; 6] {
+    [
+        row.task.short(),
+        board::state(row).to_string(),
+        print::list(&row.role),
+        print::list(&row.holder),
+        print::list(row.after.iter().map(|id| id.short())),
+        excerpt(&row.gist, TEXT_CHARS),
+    ]
 }

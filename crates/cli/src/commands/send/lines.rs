@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::send::{Options, still_waiting, undelivered};
+use super::{Options, still_waiting, undelivered};
 use crate::arguments::body_too_large;
 use crate::print;
 

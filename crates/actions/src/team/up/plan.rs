@@ -2,11 +2,6 @@
 
 use std::path::PathBuf;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::recruit::Recruit;
-use amp_mesh_actions::routing::{Preferences, Router, would_execute};
-use amp_mesh_actions::team::{Desk, schedule};
-use amp_mesh_actions::wish::{Placement, ReaderArgs, Wish};
 use amp_mesh_crew::profile::{Library, Profile};
 use amp_mesh_crew::team_file::{ScheduleKeys, Seat, Spanned, TeamFile};
 use amp_mesh_crew::trust;
@@ -17,12 +12,24 @@ use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Time
 use amp_mesh_sidecar::agent::Agent;
 use serde::{Deserialize, Serialize};
 
+use crate::context::Context;
 use crate::print;
+use crate::recruit::Recruit;
+use crate::routing::{Preferences, Router, would_execute};
+use crate::team::{Desk, schedule};
+use crate::wish::{Placement, ReaderArgs, Wish};
 
 pub(super) struct Plan<'a> {
-    pub seats: Vec<(&'a Seat, Address, Step)>,
+    pub places: Vec<Place<'a>>,
     pub flows: Vec<Flow>,
     pub routers: Vec<Router<'a>>,
+}
+
+/// Where one of the file's agents is to be, and what gets it there.
+pub(super) struct Place<'a> {
+    pub seat: &'a Seat,
+    pub address: Address,
+    pub step: Step,
 }
 
 pub(super) enum Step {
@@ -64,18 +71,19 @@ pub(super) fn is_raw(context: &Context, file: &TeamFile, to: &str) -> bool {
 
 impl<'a> Plan<'a> {
     pub(super) async fn of(
-        (context, person): (&'a Context, &'a Name),
+        context: &'a Context,
+        person: &'a Name,
         file: &'a TeamFile,
         is_trusted: bool,
     ) -> Result<Self> {
-        let mut plan = Self { seats: Vec::new(), flows: Vec::new(), routers: Vec::new() };
+        let mut plan = Self { places: Vec::new(), flows: Vec::new(), routers: Vec::new() };
         for seat in &file.seats {
             let address = address_of(context, file, seat)?;
             let step = match address.host.clone() {
                 Some(host) => Step::Ask(host),
                 None => step(context, file, seat, is_trusted).await?,
             };
-            plan.seats.push((seat, address, step));
+            plan.places.push(Place { seat, address, step });
         }
         let desk = Desk::existing(context, person, None)?.filter(|_| !file.schedules.is_empty());
         let known = if let Some(desk) = desk { schedule::all(&desk).await? } else { Vec::new() };
@@ -95,8 +103,8 @@ impl<'a> Plan<'a> {
             let placement = Placement { worktree: keys.worktree, ..Placement::default() };
             let preferences =
                 Preferences { provider: keys.provider.clone(), tier: None, placement };
-            let mut router = Router::new(context, (person, false), file.folder(), preferences);
-            let flow = plan.flow((context, &mut router), file, (name, keys)).await?;
+            let mut router = Router::new(context, person, file.folder(), preferences);
+            let flow = plan.flow(&mut router, file, name, keys).await?;
             plan.flows.push(flow);
             plan.routers.push(router);
         }
@@ -105,10 +113,12 @@ impl<'a> Plan<'a> {
 
     async fn flow(
         &self,
-        (context, router): (&Context, &mut Router<'_>),
+        router: &mut Router<'_>,
         file: &TeamFile,
-        (name, keys): (&Name, &ScheduleKeys),
+        name: &Name,
+        keys: &ScheduleKeys,
     ) -> Result<Flow> {
+        let context = router.context;
         keys.zone
             .as_ref()
             .map(|zone| file.at(zone, Calendar::zone_named(zone.get_ref())))
@@ -118,14 +128,14 @@ impl<'a> Plan<'a> {
             file.at(&keys.cron, Calendar::new(keys.cron.get_ref(), zone, Timestamp::now()))?;
         let to = keys.to.get_ref().trim().to_lowercase();
         let has_role = |seat: &Seat| seat.keys.roles.iter().any(|role| role.as_str() == to);
-        let is_named = |(seat, address, _): &&(&Seat, Address, _)| {
+        let is_named = |Place { seat, address, .. }: &&Place| {
             [seat.name.to_string(), address.to_string()].contains(&to)
         };
-        let target = match self.seats.iter().find(is_named) {
-            Some((seat, address, _)) if seat.keys.raw && keys.script.is_some() => {
+        let target = match self.places.iter().find(is_named) {
+            Some(Place { seat, address, .. }) if seat.keys.raw && keys.script.is_some() => {
                 Err(would_execute(address))
             }
-            Some((_, address, _)) => Ok(Target::Agent(address.clone())),
+            Some(Place { address, .. }) => Ok(Target::Agent(address.clone())),
             None if file.seats.iter().any(has_role) => to.parse().map(Target::Role),
             None => router.target(&to).await,
         };
@@ -134,10 +144,9 @@ impl<'a> Plan<'a> {
             .as_ref()
             .map(|it| file.at(it, parse_duration(it.get_ref())))
             .transpose()?;
-        let (to, deadline) =
-            ((to, file.at(&keys.to, target)?), deadline.unwrap_or(context.config.tasks.deadline));
-        let mut flow =
-            Flow::new(name.clone(), calendar, to, keys.text.get_ref().trim().into(), deadline);
+        let deadline = deadline.unwrap_or(context.config.tasks.deadline);
+        let (target, text) = (file.at(&keys.to, target)?, keys.text.get_ref().trim().into());
+        let mut flow = Flow::new(name.clone(), calendar, to, target, text, deadline);
         (flow.variables, flow.missed, flow.overlap) = (keys.variables(), keys.missed, keys.overlap);
         // Only then has the person been asked about its text.
         flow.runnable = is_raw(context, file, &flow.to);

@@ -1,3 +1,5 @@
+mod board;
+
 use std::time::Duration;
 
 use amp_mesh_actions::arguments::{duration, parsed};
@@ -6,11 +8,13 @@ use amp_mesh_actions::remote;
 use amp_mesh_actions::tasks::{self, Outcome};
 use amp_mesh_net::api::Call;
 use amp_mesh_patterns::task::{State, Task};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, excerpt};
 use serde_json::{Value, json};
 
-use super::board;
 use crate::print;
+
+/// Of a task's text, in a table.
+const TEXT_CHARS: usize = 50;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -50,7 +54,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Wait { id, timeout } => {
             let waiter = context.caller()?;
             let (caller, task) = tasks::find(context, &waiter, &id).await?;
-            let outcome = tasks::wait(context, (&waiter, &caller), task.id, timeout).await?;
+            let outcome = tasks::wait(context, &waiter, &caller, task.id, timeout).await?;
             conclude(context, &outcome, json!({})).await
         }
         Command::Cancel { id } => {
@@ -98,14 +102,11 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
         print::merged(tasks::keys(task), more)
     };
     print::report(&all.iter().map(value).collect::<Value>(), || {
-        if all.is_empty() {
-            return "No tasks. Give one with `amp assign developer 'what to do'`.".into();
-        }
-        let heading = ["TASK", "STATE", "FROM", "TO", "SINCE", "TEXT"].map(String::from);
+        let heading = ["TASK", "STATE", "FROM", "TO", "SINCE", "TEXT"];
         let rows = all.iter().map(|task| {
             let since = task.ending.as_ref().map_or(task.opened_at, |ending| ending.at);
             let (from, to) = (task.from().to_string(), task.to().to_string());
-            let text = task.gist.chars().take(50).collect();
+            let text = excerpt(&task.gist, TEXT_CHARS);
             [
                 task.public_id().short(),
                 task.state().to_string(),
@@ -115,7 +116,11 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
                 text,
             ]
         });
-        print::table([heading].into_iter().chain(rows))
+        print::listing(
+            heading,
+            rows,
+            "No tasks. Give one with `amp assign developer 'what to do'`.",
+        )
     });
     Ok(())
 }

@@ -12,7 +12,7 @@ const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const STALLED_AFTER: Duration = Duration::from_secs(3);
 
 /// Returns once the message is stored, or its transfer has stalled.
-pub(crate) async fn follow(mailbox: &mut Client, id: MessageId, bytes: u64) -> Result<Status> {
+pub(super) async fn follow(mailbox: &mut Client, id: MessageId, bytes: u64) -> Result<Status> {
     let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left");
     let bar = ProgressBar::new(bytes).with_style(style.unwrap_or(ProgressStyle::default_bar()));
     let mut moved_at = Instant::now();

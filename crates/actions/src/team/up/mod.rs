@@ -1,0 +1,105 @@
+//! Checks a team file whole, and then makes it so.
+
+mod plan;
+mod start;
+mod trust;
+
+use amp_mesh_crew::team_file::TeamFile;
+use amp_mesh_host::Lock;
+use amp_mesh_patterns::team::schedule::Flow;
+use amp_mesh_patterns::team::{Declaration, Request};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+
+use self::plan::Plan;
+pub use self::start::{Action, Started};
+use self::trust::Doubts;
+use super::Desk;
+use crate::context::Context;
+use crate::routing::Router;
+
+/// A CLI computes for seconds as it starts.
+const STARTS_AT_ONCE: usize = 4;
+
+/// What a file holds.
+#[derive(Serialize)]
+pub struct Team<Agent> {
+    pub file: String,
+    pub agents: Vec<Agent>,
+    pub schedules: Vec<Name>,
+}
+
+#[derive(Serialize)]
+pub struct Planned {
+    name: Name,
+    address: Address,
+}
+
+impl<Agent> Team<Agent> {
+    fn of(file: &TeamFile, agents: Vec<Agent>, flows: &[Flow]) -> Self {
+        let schedules = flows.iter().map(|flow| flow.name.clone()).collect();
+        Self { file: file.path.display().to_string(), agents, schedules }
+    }
+}
+
+/// Shows what would need trust, and starts nothing.
+pub async fn check(context: &Context, file: &TeamFile) -> Result<Team<Planned>> {
+    let (doubts, person) = (Doubts::about(context, file)?, Name::me());
+    doubts.show();
+    let _turn = take_turn(context)?;
+    let Plan { places, flows, .. } = Plan::of(context, &person, file, doubts.are_none()).await?;
+    let planned = |address: Address| Planned { name: address.name.clone(), address };
+    Ok(Team::of(file, places.into_iter().map(|it| planned(it.address)).collect(), &flows))
+}
+
+/// An agent that fails keeps no other from starting. Unless `is_trusted`, the person may be asked.
+pub async fn start(context: &Context, file: &TeamFile, is_trusted: bool) -> Result<Team<Started>> {
+    Doubts::about(context, file)?.settle(is_trusted)?;
+    let (_turn, person) = (take_turn(context)?, Name::me());
+    let Plan { places, flows, routers } = Plan::of(context, &person, file, true).await?;
+
+    // First, since agents of other hosts find their team by it.
+    let desk = Desk::here(context, &person).await?;
+    let starting = stream::iter(places).map(|place| Started::at(context, file, place));
+    let mut team = Team::of(file, starting.buffered(STARTS_AT_ONCE).collect().await, &flows);
+
+    routers.into_iter().try_for_each(Router::keep_surroundings)?;
+    desk.ask::<()>(Request::Declare(declaration(context, file, &team, flows))).await?;
+    for agent in &mut team.agents {
+        agent.look(context).await;
+    }
+    Ok(team)
+}
+
+/// The roles, subscriptions and schedules, for those agents that now exist.
+fn declaration(
+    context: &Context,
+    file: &TeamFile,
+    team: &Team<Started>,
+    flows: Vec<Flow>,
+) -> Declaration {
+    let key = |name: &Name| {
+        let in_file = team.agents.iter().find(|agent| agent.name == *name);
+        let address = in_file.map_or_else(|| name.clone().into(), |it| it.address.clone());
+        context.directory().find(&address).ok().map(|card| card.key)
+    };
+    let members = file.seats.iter().filter_map(|it| Some((key(&it.name)?, it.keys.roles.clone())));
+    let subscriptions =
+        file.subscriptions.iter().filter_map(|(topic, name)| Some((topic.clone(), key(name)?)));
+    Declaration {
+        source: team.file.clone(),
+        members: members.collect(),
+        subscriptions: subscriptions.collect(),
+        flows,
+    }
+}
+
+/// Two at once would both start what is missing.
+fn take_turn(context: &Context) -> Result<Lock> {
+    context.home.prepare()?;
+    Lock::try_take(&context.home.state().join("up"))?.ok_or_else(|| {
+        Error::new(ErrorCode::Busy, "another `amp up` is under way")
+            .hint("run it again when that has ended")
+    })
+}

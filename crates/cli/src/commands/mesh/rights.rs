@@ -1,0 +1,69 @@
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_host::Consent;
+use amp_mesh_net::api::{Request, Rights, RightsChange};
+use amp_mesh_protocol::{Name, Result};
+use clap::builder::BoolishValueParser;
+use serde_json::json;
+
+use crate::print;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  amp mesh rights laptop --peek yes --spawn ask --profiles developer,tester")]
+pub(crate) struct Args {
+    /// The other host
+    #[arg(value_parser = parsed::<Name>)]
+    host: Name,
+    /// List this host's tasks
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    tasks: Option<bool>,
+    /// See its agents' screens
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    peek: Option<bool>,
+    /// Use its board, roles and notes
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    team: Option<bool>,
+    /// Have agents spawned from its profiles
+    #[arg(long, value_name = "deny|ask|allow", value_parser = parsed::<Consent>)]
+    spawn: Option<Consent>,
+    /// Only from these, or from `all`
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = parsed::<Name>)]
+    profiles: Option<Vec<Name>>,
+}
+
+pub(super) async fn run(
+    context: &Context,
+    Args { host, tasks, peek, team, spawn, profiles }: Args,
+) -> Result<()> {
+    let profiles =
+        profiles.map(|names| names.iter().map(Name::to_string).filter(|it| it != "all").collect());
+    let change = RightsChange { tasks, peek, team, spawn, profiles };
+    let rights: Rights =
+        context.broker().mesh(Request::Rights { host: host.clone(), change }).await?;
+    print::report(&print::merged(json!({"name": host}), json!(rights)), || {
+        format!("{host} has these rights here: {}", words(&rights))
+    });
+    Ok(())
+}
+
+pub(super) fn words(Rights { tasks, peek, team, spawn, profiles }: &Rights) -> String {
+    let which = if profiles.is_empty() {
+        "any profile".into()
+    } else {
+        Vec::from_iter(profiles.iter().map(String::as_str)).join("/")
+    };
+    let spawn = match spawn {
+        Consent::Deny => None,
+        Consent::Ask => Some(format!("spawn {which} if approved")),
+        Consent::Allow => Some(format!("spawn {which}")),
+    };
+    let granted = [
+        Some("mail"),
+        tasks.then_some("tasks"),
+        peek.then_some("peek"),
+        team.then_some("team"),
+        spawn.as_deref(),
+    ];
+    Vec::from_iter(granted.into_iter().flatten()).join(", ")
+}

@@ -1,0 +1,123 @@
+mod lines;
+mod options;
+mod transfer;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+
+use amp_mesh_actions::arguments::parsed;
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{lookup, presence, remote, within};
+use amp_mesh_mailbox::{Draft, Summary};
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status, Timestamp};
+use serde_json::json;
+
+pub(super) use self::options::Options;
+use crate::{arguments, print};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  amp send coder 'fix the failing test'
+  amp send lead 'check on the build' --in 30m
+  git diff | amp send reviewer - --subject 'please review' --wait delivered")]
+pub(crate) struct Args {
+    /// An agent, or `me`
+    #[arg(required_unless_present = "jsonl", value_parser = parsed::<Address>)]
+    to: Option<Address>,
+    /// The body, or `-` to read it from stdin
+    #[arg(required_unless_present = "jsonl", allow_hyphen_values = true)]
+    text: Option<OsString>,
+    /// The message that this one answers
+    #[arg(long, value_name = "ID")]
+    reply_to: Option<String>,
+    #[command(flatten)]
+    options: Options,
+    /// Read {to, body, priority?} per line, and print {id, state} for each once it is stored
+    #[arg(long, conflicts_with_all = ["to", "text", "reply_to", "attach", "key", "replaces"])]
+    jsonl: bool,
+}
+
+pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+    let caller = context.caller()?;
+    let (Some(to), Some(text)) = (args.to, args.text) else {
+        return lines::run(context, &caller, &args.options).await;
+    };
+    // Before a body is read or a file copied.
+    let to = remote::locate(context, &to).await?;
+    let mut draft = Draft::new(to, args.options.content(arguments::body(text)?));
+    if let Some(id) = &args.reply_to {
+        draft = draft.in_reply_to(&lookup::find(context, &caller, id).await?);
+    }
+    send(context, &caller, draft, &args.options).await
+}
+
+/// Sends `draft` with `options`, waits if asked to, and reports.
+pub(super) async fn send(
+    context: &Context,
+    caller: &Name,
+    draft: Draft,
+    options: &Options,
+) -> Result<()> {
+    let draft = options.apply(context, caller, draft).await?;
+    let due = draft.delay.map(|delay| Timestamp::now() + delay);
+    let to = draft.to.clone();
+    let attached = draft.content.attachments.iter().map(|file| file.size).sum();
+    let mut mailbox = context.mailbox(caller);
+    // Before the message itself can be what keeps the agent busy.
+    let mut delay = presence::delay(context, &to, options.priority).await;
+    let (id, mut status) = mailbox.send(draft).await?;
+    print::warnings(delay.as_ref().filter(|_| !status.is_settled()));
+    if to.host.is_some() && attached > 0 && !print::wants_json() && std::io::stderr().is_terminal()
+    {
+        status = transfer::follow(&mut mailbox, id, attached).await.unwrap_or(status);
+    }
+    let mut failure = None;
+    if let Some(wait) = options.wait {
+        match within(options.timeout, mailbox.await_one(id, wait.into())).await {
+            Ok(Some(reached)) => (status, failure) = (reached, undelivered(id, reached)),
+            Ok(None) => {
+                let message = mailbox.summary(id).await?;
+                (status, failure) = (message.status, Some(still_waiting(context, &message).await));
+            }
+            // It is accepted all the same, so its id must be printed.
+            Err(error) => failure = Some(error),
+        }
+    }
+    let may_wait = if to.host.is_some() { status == Status::Queued } else { !status.is_settled() };
+    let offline = may_wait && presence::is_away(context, &to).await;
+    delay.take_if(|_| status.is_settled());
+    let value = json!({
+        "id": id, "state": status.as_str(), "to": to, "offline": offline, "waits": delay,
+        "due_at": due.map(print::utc),
+    });
+    let due = due.map(|due| format!(", due at {}", print::local_time(due))).unwrap_or_default();
+    print::report(&value, || match offline {
+        true if to.host.is_some() => {
+            format!("{} {status}, offline: it goes when its host is back", id.short())
+        }
+        true => format!("{} {status}, offline: `amp resume {to}` delivers it", id.short()),
+        false => format!("{} {status}{due}", id.short()),
+    });
+    failure.map_or(Ok(()), Err)
+}
+
+/// An error if the message has ended in any other way than by delivery.
+fn undelivered(id: MessageId, status: Status) -> Option<Error> {
+    (status.is_settled() && !matches!(status, Status::Delivered(_))).then(|| {
+        Error::new(ErrorCode::Other, format!("the message is {status}"))
+            .hint(format!("`amp why {}` says more", id.short()))
+    })
+}
+
+async fn still_waiting(context: &Context, message: &Summary) -> Error {
+    let ran_out =
+        format!("the wait ran out, and {} is still {}", message.id.short(), message.status);
+    match lookup::obstacle(context, message).await {
+        None => Error::new(ErrorCode::TimedOut, ran_out),
+        Some(presence) => {
+            let held = presence::describe(&message.to.address, &presence);
+            Error::new(ErrorCode::TimedOut, format!("{ran_out}; {held}"))
+                .hint(format!("do not send it again: it is kept. Next: {}", presence.advice))
+        }
+    }
+}

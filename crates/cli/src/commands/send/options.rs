@@ -1,0 +1,108 @@
+//! The flags that `send`, `reply`, `broadcast` and `topic pub` share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_actions::arguments::{duration, parsed};
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::lookup;
+use amp_mesh_mailbox::{Draft, Goal, attachments};
+use amp_mesh_protocol::{Content, Kind, Name, Priority, Result, Timestamp};
+
+use crate::arguments;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// low, normal, high or urgent. The most urgent goes first, and `urgent` may enter a running turn
+    #[arg(long, default_value = "normal", value_parser = parsed::<Priority>)]
+    pub priority: Priority,
+    /// A line for the header and the log
+    #[arg(long, allow_hyphen_values = true)]
+    subject: Option<String>,
+    /// request, response, notification, task, alert and so on, or NAMESPACE:NAME
+    #[arg(long = "type", value_name = "TYPE", value_parser = parsed::<Kind>)]
+    pub kind: Option<Kind>,
+    /// A JSON object that travels with the message
+    #[arg(long, value_name = "JSON")]
+    context: Option<String>,
+    /// Send a copy of a file; may be repeated
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
+    /// Expire the message if it is not delivered in this time [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub ttl: Option<Duration>,
+    /// Deliver it only after this long. It may then be to yourself
+    #[arg(long = "in", value_name = "DURATION", value_parser = duration)]
+    delay: Option<Duration>,
+    /// Or at this time, such as 14:30 or 2030-01-31T14:30Z
+    #[arg(long, value_name = "TIME", conflicts_with = "delay")]
+    #[arg(value_parser = |text: &str| arguments::until(text).map_err(|it| it.with_hint()))]
+    at: Option<Duration>,
+    /// Start no turn: it rides along with the next delivery
+    #[arg(long)]
+    pub quiet: bool,
+    /// Makes a repeat harmless: the same key to the same recipient sends nothing new
+    #[arg(long)]
+    key: Option<String>,
+    /// Withdraw this earlier message of yours, unless it has been delivered
+    #[arg(long, value_name = "ID")]
+    replaces: Option<String>,
+    /// Return only once the message has come this far
+    #[arg(long, value_name = "STATE")]
+    pub wait: Option<Wait>,
+    /// Exit with 3 if the wait takes longer. The message is still delivered
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Wait {
+    Stored,
+    Delivered,
+}
+
+impl From<Wait> for Goal {
+    fn from(wait: Wait) -> Self {
+        match wait {
+            Wait::Stored => Self::Stored,
+            Wait::Delivered => Self::Delivered,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn content(&self, body: String) -> Content {
+        Content {
+            kind: self.kind.clone().unwrap_or_default(),
+            subject: self.subject.clone(),
+            context: self.context.clone(),
+            ..Content::text(body)
+        }
+    }
+
+    pub(crate) fn delay(&self) -> Option<Duration> {
+        self.delay.or(self.at)
+    }
+
+    /// `draft` with these options.
+    pub(crate) async fn apply(
+        &self,
+        context: &Context,
+        caller: &Name,
+        draft: Draft,
+    ) -> Result<Draft> {
+        let Self { priority, ttl, quiet, .. } = *self;
+        let mut draft =
+            Draft { priority, ttl, quiet, key: self.key.clone(), delay: self.delay(), ..draft };
+        if let Some(id) = &self.replaces {
+            draft.replaces = Some(lookup::find(context, caller, id).await?.id);
+        }
+        let until = Timestamp::now()
+            + draft.delay.unwrap_or_default()
+            + ttl.unwrap_or(context.config.mail.ttl);
+        for path in &self.attach {
+            draft.content.attachments.push(attachments::add(&context.home, path, until)?);
+        }
+        Ok(draft)
+    }
+}

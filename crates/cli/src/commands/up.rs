@@ -1,0 +1,56 @@
+use std::path::PathBuf;
+
+use amp_mesh_actions::context::Context;
+use amp_mesh_actions::team::up::{self, Started};
+use amp_mesh_crew::team_file::TeamFile;
+use amp_mesh_protocol::Result;
+
+use crate::print;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  amp up
+  amp up teams/review.toml --check
+
+An amp.toml:
+  [agents.lead]
+  profile = \"supervisor\"
+
+  [agents.coder]
+  profile = \"developer\"
+  count = 2
+  worktree = true")]
+pub(crate) struct Args {
+    /// The team file, or its directory [default: the nearest amp.toml]
+    #[arg(default_value = ".", hide_default_value = true)]
+    file: PathBuf,
+    /// You have read the commands in it, and they may run. This lasts until one of its files changes
+    #[arg(long)]
+    trust: bool,
+    /// Check it, show what would need trust, and start nothing
+    #[arg(long, conflicts_with = "trust")]
+    check: bool,
+}
+
+pub(crate) async fn run(context: &Context, Args { file, trust, check }: Args) -> Result<()> {
+    context.require_person("start a team")?;
+    let file = TeamFile::find(&file)?;
+    if check {
+        let team = up::check(context, &file).await?;
+        print::report(&team, || format!("{} is sound", team.file));
+        return Ok(());
+    }
+    let team = up::start(context, &file, trust).await?;
+    print::report(&team, || {
+        let table = print::listing(["NAME", "ACTION", "STATE"], team.agents.iter().map(cells), "");
+        match &team.schedules[..] {
+            [] => table,
+            schedules => format!("{table}Schedules: {}", print::list(schedules)),
+        }
+    });
+    print::all_but_the_last(team.agents.into_iter().filter_map(|it| it.failure).collect())
+}
+
+fn cells(Started { address, action, state, .. }: &Started) -> [String; 3] {
+    [address.to_string(), print::word(action), print::list(state)]
+}
