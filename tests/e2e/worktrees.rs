@@ -108,3 +108,21 @@ fn a_projects_profile_is_trusted_in_its_worktrees_too() {
     assert_eq!(lead.amp("handoff coder x").exits(0).stdout, "fine\n");
     assert_eq!(worker.launch().dir, lead.launch().dir);
 }
+
+#[test]
+fn a_diff_shows_staged_and_new_files_also_before_the_first_commit() {
+    let lab = Lab::new();
+    lab.require("git");
+    lab.fake("a", &[]);
+    lab.amp("diff a").refused(&["needs a git repository"]);
+
+    shell(&lab, "git init -q && echo first >staged && git add staged && echo second >new");
+    let diff = lab.amp("diff a").ok();
+    assert_has(&diff, "+++ b/staged\n@@ -0,0 +1 @@\n+first\n");
+    assert_has(&diff, "+++ b/new\n@@ -0,0 +1 @@\n+second\n");
+
+    shell(&lab, COMMIT);
+    assert_has(lab.amp("diff a").ok(), "No changes since the last commit");
+    lab.write("work/new", "third\n");
+    assert_has(lab.amp("diff a").ok(), "-second\n+third\n");
+}

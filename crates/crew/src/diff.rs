@@ -17,10 +17,22 @@ const LOOK: [&str; 5] =
     ["--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"];
 const DIFF: [&str; 4] = ["diff", "--no-color", "--no-ext-diff", "--no-textconv"];
 
-/// All that differs from the commit `base`, be it committed, staged or not even tracked.
-pub async fn changes(directory: &Path, base: &str) -> Result<String> {
+const NEEDS_A_REPOSITORY: &str = "a diff needs a git repository";
+
+/// All that differs from the last commit, or everything if there is none yet.
+pub async fn uncommitted(directory: &Path) -> Result<String> {
+    let head = git_allowing(1, directory, ["rev-parse", "--quiet", "--verify", "HEAD"]).await;
+    let base = match head.map_err(|error| error.hint(NEEDS_A_REPOSITORY))?.trim() {
+        "" => git(directory, ["hash-object", "-t", "tree", "/dev/null"]).await?,
+        _ => "HEAD".into(),
+    };
+    changes(directory, base.trim()).await
+}
+
+/// All that differs from `base`, be it committed, staged or not even tracked.
+pub(crate) async fn changes(directory: &Path, base: &str) -> Result<String> {
     let top = git(directory, ["rev-parse", "--show-toplevel"]).await;
-    let top = top.map_err(|error| error.hint("a diff needs a git repository that has a commit"))?;
+    let top = top.map_err(|error| error.hint(NEEDS_A_REPOSITORY))?;
     let top = Path::new(top.trim_end_matches('\n'));
     let unfiltered = without_own_filters(top).await?;
     let look = Vec::from_iter(LOOK.into_iter().chain(unfiltered.iter().flat_map(|it| ["-c", it])));

@@ -13,7 +13,7 @@ pub mod text;
 pub mod trust;
 mod worktree;
 
-pub use diff::changes;
+pub use diff::uncommitted;
 pub use flow_file::FlowFile;
 pub use hire::Hire;
 pub use project::Checkout;

@@ -97,7 +97,7 @@ impl Worktree {
 
     /// Since the branch began.
     pub async fn changes(&self) -> Result<String> {
-        crate::changes(&self.path, &self.base).await
+        crate::diff::changes(&self.path, &self.base).await
     }
 
     /// Removes the checkout if the branch, which always stays, has everything that is in it.

@@ -1,6 +1,6 @@
 use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
-use amp_mesh_crew::{Worktree, changes};
+use amp_mesh_crew::{Worktree, uncommitted};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 use amp_mesh_sidecar::agent::Agent;
 use serde_json::json;
@@ -24,10 +24,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
                 Error::new(ErrorCode::Conflict, format!("\"{name}\" works in no directory"))
                     .hint("it was adopted, and its program has ended")
             })?;
-            (
-                changes(&directory, "HEAD").await?,
-                format!("the last commit in {}", directory.display()),
-            )
+            (uncommitted(&directory).await?, format!("the last commit in {}", directory.display()))
         }
     };
     let value = json!({"name": name, "branch": worktree.map(|it| it.branch), "diff": diff});
