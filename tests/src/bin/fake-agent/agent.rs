@@ -55,6 +55,8 @@ pub(crate) struct Agent {
     busy: bool,
     report: Option<String>,
     script: Option<String>,
+    /// The prompt that the script has yet to run for.
+    unanswered: Option<String>,
     answer: Option<String>,
     turn_length: Duration,
     turn_ends: Option<Instant>,
@@ -189,17 +191,26 @@ impl Agent {
         }
         self.hooks.queue("UserPromptSubmit", json!({"prompt": prompt}));
         self.view.input.clear();
-        if let Some(script) = &self.script {
-            let variables = [("PROMPT", prompt.clone()), ("NAME", crate::name())];
-            Command::new("sh").args(["-c", script]).envs(variables).output().unwrap();
-        }
+        self.unanswered = self.script.as_ref().map(|_| prompt.clone());
         self.view.transcript.push(Line::Prompt(prompt));
         if let Some(result) = &self.report {
             Command::new("amp").args(["done", result]).output().unwrap();
         }
         self.busy = true;
-        self.turn_ends = Some(Instant::now() + self.turn_length);
+        self.turn_ends = self.unanswered.is_none().then(|| Instant::now() + self.turn_length);
         self.tick();
+    }
+
+    /// Call once the prompt shows as taken, or a slow script would earn a second Enter. Returns
+    /// whether there was one to run.
+    pub(crate) fn run_script(&mut self) -> bool {
+        let Some((prompt, script)) = self.unanswered.take().zip(self.script.as_ref()) else {
+            return false;
+        };
+        let variables = [("PROMPT", prompt), ("NAME", crate::name())];
+        Command::new("sh").args(["-c", script]).envs(variables).output().unwrap();
+        self.turn_ends = Some(Instant::now() + self.turn_length);
+        true
     }
 
     fn finish(&mut self) {

@@ -77,6 +77,9 @@ fn serve(mut agent: Agent, listener: &UnixListener) {
             terminal.paint(&agent.view);
             agent.hooks.run_due();
         }
+        if agent.run_script() {
+            continue;
+        }
         // Hanging up tells the caller that its steer has taken effect.
         drop(caller.take());
         let mut timeout = agent.has_timers().then_some(TICK);
