@@ -30,7 +30,10 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         }
         assert!(start.elapsed() < deadline(), "gave up waiting until {what}");
         sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(100));
+        // Most probes start a process, and in a long wait take the cores from what it is for.
+        let longest =
+            (start.elapsed() / 5).clamp(Duration::from_millis(100), Duration::from_millis(500));
+        pause = (pause * 2).min(longest);
     }
 }
 
