@@ -9,7 +9,7 @@ use std::path::Path;
 
 use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::namespace::isolated;
-use amp_mesh_tests::{Fault, Json, Lab, Trap, assert_has, eventually, until};
+use amp_mesh_tests::{Fault, Json, Lab, Mcp, Trap, assert_has, eventually, until};
 use serde_json::json;
 
 #[test]
@@ -150,6 +150,23 @@ fn a_config_broken_under_running_agents_costs_no_mail() {
     lab.configure("");
     fake.steer(Steer::Finish);
     fake.assert_delivered_once(&id, "accepted");
+}
+
+#[test]
+fn under_a_broken_config_schedules_still_hire_and_tools_keep_the_last_good_settings() {
+    let lab = Lab::new();
+    lab.configure("[tasks]\ndeadline = '5m'\n");
+    let (worker, _busy) = (lab.fake_profile("sweeper", "", &[]), lab.busy_fake("a"));
+    let mut editor = Mcp::connect(lab.amp("mcp --as editor"));
+    lab.script("work/check", "#!/bin/sh\nrm go 2>/dev/null\n");
+    lab.amp("schedule add sweep --script check").args(["* * * * * *", "sweeper", "Sweep."]).ok();
+
+    lab.configure("[tasks\n");
+    lab.write("work/go", "");
+    worker.await_prompt("Sweep.");
+    editor.call("assign", json!({"agent_profile": "a", "message": "a job"})).unwrap();
+    let left = editor.call("whoami", json!({})).unwrap()["awaits"][0]["seconds_left"].as_u64();
+    assert!(left.is_some_and(|seconds| seconds <= 300), "{left:?}");
 }
 
 #[test]

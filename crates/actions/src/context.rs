@@ -17,19 +17,21 @@ pub struct Context {
 
 impl Context {
     /// For amp's own processes, which unlike a command must not undo an `amp down`.
-    pub fn in_background(home: &Home, config: Config) -> Self {
-        Self { home: home.clone(), config }
+    pub fn in_background(home: &Home) -> Self {
+        Self { home: home.clone(), config: Config::last_good(home) }
     }
 
     /// Fails on a broken config file, so that a typo is never silently ignored.
     pub fn new(home: Home) -> Result<Self> {
-        Ok(Self { config: Config::load(&home)?, ..Self::unconfigured(home)? })
+        let config = Config::load(&home)?;
+        daemon::allow_start(&home)?;
+        Ok(Self { home, config })
     }
 
-    /// For the commands that must work however broken the config file is.
-    pub fn unconfigured(home: Home) -> Result<Self> {
+    /// For the commands and tools that must work however broken the config file is.
+    pub fn lenient(home: Home) -> Result<Self> {
         daemon::allow_start(&home)?;
-        Ok(Self { home, config: Config::default() })
+        Ok(Self::in_background(&home))
     }
 
     pub fn directory(&self) -> Directory<'_> {

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use amp_mesh_crew::{Cleared, Hire};
-use amp_mesh_host::{Config, Home, Lock, daemon};
+use amp_mesh_host::{Home, Lock, daemon};
 use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{Cause, Side, State, Task};
@@ -42,7 +42,7 @@ pub async fn run(home: &Home, name: &Name) -> Result<()> {
     let Some(_lock) = Lock::try_take(&home.mailbox(name).foreman_lock())? else { return Ok(()) };
     let Some(hire) = Hire::load(home, name)? else { return Ok(()) };
     rustix::process::umask(Mode::from_raw_mode(hire.umask as _));
-    let context = Context::in_background(home, Config::load(home).unwrap_or_default());
+    let context = Context::in_background(home);
     Foreman { context, name: name.clone(), hire }.work().await
 }
 

@@ -29,7 +29,7 @@ pub(crate) fn start(home: &Home, process: &str) {
     let Ok(file) = files.filename_prefix("amp").filename_suffix("log").build(home.logs()) else {
         return;
     };
-    let level = Config::load(home).unwrap_or_default().log.level;
+    let level = Config::last_good(home).log.level;
     // A library's own account of its work may quote tokens and mail.
     let ours = Targets::new().with_target("amp", level).with_default(level.min(Level::WARN));
     let _ = tracing_subscriber::fmt()

@@ -35,7 +35,7 @@ impl Scratch {
         let temp = temp.cannot("write to", &parent)?;
 
         let tmux = Tmux { program, socket: Some(temp.path().join("tmux")) };
-        let mut context = Context::unconfigured(Home::at(&temp.path().join("home")))?;
+        let mut context = Context::lenient(Home::at(&temp.path().join("home")))?;
         context.config.tmux.program = Some(tmux.program.clone());
         context.config.tmux.socket.clone_from(&tmux.socket);
         let scratch = Self { context, tmux, directory: temp.path().join("work") };

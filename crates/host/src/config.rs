@@ -244,6 +244,11 @@ impl Config {
         let path = home.config_file();
         parse_toml(&files::read(&path)?.unwrap_or_default(), &path)
     }
+
+    /// For what nobody would be there to see fail: a broken file gives its last good version.
+    pub fn last_good(home: &Home) -> Self {
+        Arc::unwrap_or_clone(Settings::new(home).current())
+    }
 }
 
 fn turn_bytes<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {

@@ -107,7 +107,7 @@ impl Steward {
     }
 
     fn context(&self) -> Context {
-        Context::in_background(self.mailbox.home(), (*self.mailbox.config()).clone())
+        Context { home: self.mailbox.home().clone(), config: (*self.mailbox.config()).clone() }
     }
 
     fn world(&self) -> Result<World> {

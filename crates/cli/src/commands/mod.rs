@@ -259,7 +259,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, home: Home) -> Result<()> {
         let context = || Context::new(home.clone());
-        let unconfigured = || Context::unconfigured(home.clone());
+        let lenient = || Context::lenient(home.clone());
         match self {
             Self::Spawn(args) => spawn::run(&context()?, args).await,
             Self::Adopt(args) => adopt::run(&context()?, args).await,
@@ -274,10 +274,10 @@ impl Command {
             Self::Peek(args) => peek::run(&context()?, args).await,
             Self::Attach(args) => attach::run(&context()?, args).await,
             Self::Interrupt(args) => interrupt::run(&context()?, args).await,
-            Self::Stop(args) => stop::run(&unconfigured()?, args).await,
+            Self::Stop(args) => stop::run(&lenient()?, args).await,
             Self::Resume(args) => resume::run(&context()?, args).await,
             Self::Rm(args) => rm::run(&context()?, args).await,
-            Self::Down => down::run(&unconfigured()?).await,
+            Self::Down => down::run(&lenient()?).await,
             Self::Send(args) => send::run(&context()?, args).await,
             Self::Reply(args) => reply::run(&context()?, args).await,
             Self::Withdraw(args) => withdraw::run(&context()?, args).await,
@@ -287,9 +287,9 @@ impl Command {
             Self::Log(args) => log::run(&context()?, args).await,
             Self::Handoff(args) => handoff::handoff(&context()?, args).await,
             Self::Assign(args) => handoff::assign(&context()?, args).await,
-            Self::Done(args) => done::run(&unconfigured()?, args).await,
+            Self::Done(args) => done::run(&lenient()?, args).await,
             Self::Task(command) => task::run(&context()?, command).await,
-            Self::Whoami => whoami::run(&unconfigured()?).await,
+            Self::Whoami => whoami::run(&lenient()?).await,
             Self::Approve(args) => approve::approve(&context()?, args).await,
             Self::Deny(args) => approve::deny(&context()?, args).await,
             Self::Up(args) => up::run(&context()?, args).await,
@@ -302,7 +302,7 @@ impl Command {
             Self::Breaker(command) => breaker::run(&context()?, command).await,
             Self::Reserve(args) => reserve::run(&context()?, args).await,
             Self::Note(args) => note::run(&context()?, args).await,
-            Self::Pause(args) => brakes::pause(&unconfigured()?, args).await,
+            Self::Pause(args) => brakes::pause(&lenient()?, args).await,
             Self::Unpause(args) => brakes::unpause(&context()?, args).await,
             Self::Brakes(args) => brakes::run(&context()?, args).await,
             Self::Mesh(command) => mesh::run(&context()?, command).await,
@@ -315,7 +315,7 @@ impl Command {
             Self::Mcp(args) => crate::mcp::serve(home, args).await,
             Self::Doctor => doctor::run(home).await,
             Self::Demo(args) => demo::run(&context()?, args).await,
-            Self::Service(command) => service::run(&unconfigured()?, command).await,
+            Self::Service(command) => service::run(&lenient()?, command).await,
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
             Self::List(args) => {

@@ -34,7 +34,7 @@ impl Switchboard {
     }
 
     fn context(&self) -> Context {
-        Context::in_background(&self.home, (*self.settings.current()).clone())
+        Context { home: self.home.clone(), config: (*self.settings.current()).clone() }
     }
 }
 

@@ -14,7 +14,7 @@ use amp_mesh_actions::context::{Context, here};
 use amp_mesh_actions::listing;
 use amp_mesh_actions::team::{Desk, role, usual_host};
 use amp_mesh_crew::profile::Library;
-use amp_mesh_host::{Config, Home};
+use amp_mesh_host::Home;
 use amp_mesh_protocol::{Error, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, handshake, identity};
 use amp_mesh_sidecar::launch;
@@ -186,14 +186,10 @@ impl Server {
         let name = self.paneless.clone().map_or_else(by_launch, Ok)?;
         if self.dir.is_some() {
             // Unlike an agent's own server, the HTTP server must not undo an `amp down`.
-            return Ok((
-                Context::in_background(&self.home, Config::load(&self.home).unwrap_or_default()),
-                name,
-            ));
+            return Ok((Context::in_background(&self.home), name));
         }
         // A typo in the person's config is theirs to fix, and must not silence their agents.
-        let context = Context::new(self.home.clone())
-            .or_else(|_| Context::unconfigured(self.home.clone()))?;
+        let context = Context::lenient(self.home.clone())?;
         Ok((context, name))
     }
 

@@ -28,7 +28,7 @@ pub(crate) struct Args {
 /// Serves stdin and stdout until stdin closes.
 pub(crate) async fn serve(home: Home, Args { paneless, launch }: Args) -> Result<()> {
     if let Some(name) = &paneless {
-        take_mailbox(&Context::unconfigured(home.clone())?, name).await?;
+        take_mailbox(&Context::lenient(home.clone())?, name).await?;
     }
     let server = Server { home, launch, paneless, dir: None };
     // A client that hangs up before the handshake has simply changed its mind.

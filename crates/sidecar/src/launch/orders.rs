@@ -67,7 +67,7 @@ impl Orders {
         };
         let mut surroundings = surroundings(home, recipe, &token)?;
         let set_up = provider.is_set_up(&surroundings);
-        let plugin = provider.loads_plugin(recipe.role.delivery, Config::load(home)?.delivery);
+        let plugin = provider.loads_plugin(recipe.role.delivery, Config::last_good(home).delivery);
         let memory = Memory::load(home, name);
         let Plan { mut command, wishes } = provider.plan(&LaunchContext {
             name: name.as_str(),

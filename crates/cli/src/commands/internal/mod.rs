@@ -11,7 +11,7 @@ use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{errand, foreman, steward};
 use amp_mesh_gateway::{door, web};
-use amp_mesh_host::{Config, Home, daemon};
+use amp_mesh_host::{Home, daemon};
 use amp_mesh_protocol::{Name, Nonce, Result};
 use amp_mesh_sidecar::launch::Orders;
 use rustix::fs::Mode;
@@ -117,7 +117,6 @@ pub(crate) struct LaunchArgs {
 
 impl Command {
     pub(super) async fn run(self, home: &Home) -> Result<()> {
-        let context = || Config::load(home).map(|config| Context::in_background(home, config));
         match self {
             Self::Broker { detach: true, .. } => broker::detach(home).await,
             Self::Broker { report, .. } => broker::run(home, report).await,
@@ -155,7 +154,7 @@ impl Command {
                 callbacks::plugin(home, launch.as_deref().unwrap_or_default(), refused).await
             }
             Self::Errand => {
-                print::json(&async { errand::run(&context()?).await }.await);
+                print::json(&errand::run(&Context::in_background(home)).await);
                 Ok(())
             }
             Self::Steward => {
@@ -178,7 +177,7 @@ impl Command {
                 web::run(Switchboard::of(home), signals::interruption()?).await
             }
             Self::Recruit => {
-                print::json(&async { steward::recruit(&context()?).await }.await);
+                print::json(&steward::recruit(&Context::in_background(home)).await);
                 Ok(())
             }
             Self::Pipe { enrol } => pipe::run(home, enrol).await,
