@@ -96,6 +96,17 @@ fn another_program_in_its_place_ends_nothing() {
 }
 
 #[test]
+fn restart_is_not_refused_for_a_service_that_has_yet_to_follow_an_upgrade() {
+    let lab = Lab::new();
+    lab.upgrade();
+    let _service = lab.amp("service run").stream();
+    lab.broker();
+    lab.upgrade();
+    lab.amp("service restart").ok();
+    assert!(!lab.broker().is_outdated());
+}
+
+#[test]
 fn restart_moves_everything_to_a_binary_at_another_path() {
     let lab = Lab::new();
     let fake = lab.fake("a", &[]);

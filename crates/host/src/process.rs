@@ -88,6 +88,11 @@ impl Process {
         platform::environment(self.pid).iter().filter_map(pair).collect()
     }
 
+    /// The path that it was started from, whatever is there now.
+    pub fn program(self) -> Option<PathBuf> {
+        platform::program(self.pid)
+    }
+
     pub fn directory(self) -> Option<PathBuf> {
         platform::directory(self.pid)
     }

@@ -61,6 +61,10 @@ pub fn environment(pid: u32) -> Vec<OsString> {
     words(&entry(pid, "environ"))
 }
 
+pub fn program(pid: u32) -> Option<PathBuf> {
+    entry(pid, "exe").read_link().ok().map(as_it_was_named)
+}
+
 pub fn directory(pid: u32) -> Option<PathBuf> {
     entry(pid, "cwd").read_link().ok()
 }
@@ -82,9 +86,13 @@ pub fn exit_handle(pid: u32) -> Option<OwnedFd> {
 
 /// Where this program was started from, even if that file has been replaced since.
 pub fn program_path() -> io::Result<PathBuf> {
-    let path = std::env::current_exe()?;
+    std::env::current_exe().map(as_it_was_named)
+}
+
+/// The kernel marks the path of a program whose file has been replaced.
+fn as_it_was_named(path: PathBuf) -> PathBuf {
     let replaced = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
-    Ok(replaced.map(|it| OsStr::from_bytes(it).into()).unwrap_or(path))
+    replaced.map(|it| OsStr::from_bytes(it).into()).unwrap_or(path)
 }
 
 /// The file that this process runs.

@@ -54,6 +54,10 @@ pub fn environment(pid: u32) -> Vec<OsString> {
     ask(pid, basics().with_environ(Always), |process| process.environ().into()).unwrap_or_default()
 }
 
+pub fn program(pid: u32) -> Option<PathBuf> {
+    ask(pid, basics().with_exe(Always), |process| process.exe().map(PathBuf::from))?
+}
+
 pub fn directory(pid: u32) -> Option<PathBuf> {
     ask(pid, basics().with_cwd(Always), |process| process.cwd().map(PathBuf::from))?
 }

@@ -42,6 +42,7 @@ macro_rules! check {
                 assert_eq!(arguments(pid), ["sh", "-c", "echo; read line", "two words"]);
                 assert!(environment(pid).contains(&"MARK=a=b".into()));
                 assert_eq!(directory(pid), temp.path().canonicalize().ok());
+                assert_eq!(program(us), program_path().ok());
                 assert_eq!(foreground_group(pid), foreground_group(us));
                 assert_eq!(control_group(pid), control_group(us));
                 assert_eq!(mount_namespace(pid), mount_namespace(us));

@@ -6,7 +6,7 @@ mod manager;
 use std::path::Path;
 
 use amp_mesh_actions::context::Context;
-use amp_mesh_host::{Build, Home, Lock, daemon, files};
+use amp_mesh_host::{Home, Lock, Process, daemon, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use serde_json::json;
 
@@ -56,7 +56,8 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Install { choice, .. } => install(home, &service(choice)?).await?,
         Command::Uninstall(choice) => uninstall(&service(choice)?).await?,
         Command::Restart => {
-            if Lock::build(&home.service_lock()).is_some_and(|it| it != Build::ours()) {
+            let theirs = Lock::holder(&home.service_lock()).and_then(Process::program);
+            if theirs.is_some_and(|path| path != daemon::executable()) {
                 let message = "the service runs another binary, and would move amp back to that";
                 return Err(Error::new(ErrorCode::Conflict, message)
                     .hint("`amp service install` moves the service and amp to this one"));
