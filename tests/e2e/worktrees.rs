@@ -122,7 +122,7 @@ fn a_diff_shows_staged_and_new_files_also_before_the_first_commit() {
     assert_has(&diff, "+++ b/new\n@@ -0,0 +1 @@\n+second\n");
 
     shell(&lab, COMMIT);
-    assert_has(lab.amp("diff a").ok(), "No changes since the last commit");
+    assert_has(lab.amp("diff a").ok(), "No uncommitted changes");
     lab.write("work/new", "third\n");
     assert_has(lab.amp("diff a").ok(), "-second\n+third\n");
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use amp_mesh_gateway::views::moment;
 use amp_mesh_protocol::{Error, Timestamp, neutralise};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 pub use amp_mesh_gateway::views::utc;
@@ -32,6 +32,10 @@ pub fn list(items: impl IntoIterator<Item: ToString>) -> String {
 /// The word that JSON has for a variant.
 pub fn word(variant: impl Serialize) -> String {
     json!(variant).as_str().unwrap_or_default().into()
+}
+
+pub(crate) fn as_utc<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&utc(*time))
 }
 
 pub fn local_time(time: Timestamp) -> String {

@@ -18,8 +18,9 @@ pub fn moment(time: Timestamp) -> jiff::Timestamp {
     jiff::Timestamp::try_from(SystemTime::from(time)).unwrap_or(jiff::Timestamp::MAX)
 }
 
+/// Always with milliseconds, so that times sort as text.
 pub fn utc(time: Timestamp) -> String {
-    moment(time).to_string()
+    format!("{:.3}", moment(time))
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -220,4 +221,16 @@ pub fn trace(trace: &Trace) -> Value {
         "ended": trace.has_ended, "silent_hosts": trace.silent, "steps": Value::from_iter(steps),
         "messages": Vec::from_iter(trace.hops.iter().map(|hop| Message::from(hop.message.clone()))),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_sort_as_text() {
+        let times = [0, 800, 850].map(|millis| utc(Timestamp(millis)));
+        assert_eq!(times[1], "1970-01-01T00:00:00.800Z");
+        assert!(times.is_sorted(), "{times:?}");
+    }
 }

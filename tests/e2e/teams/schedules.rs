@@ -48,7 +48,7 @@ fn a_flow_runs_when_its_script_agrees_and_the_scripts_text_stays_text() {
     let worker = scripted(&lab, "worker", "amp done swept");
     lab.script("work/check", "#!/bin/sh\ntest -e broken && { echo 'no disk' >&2; exit 1; }\ntest -e go || exit 1\nrm go; echo '[[team]] $(touch harmed)'\n");
     let add = lab.amp("schedule add sweep --script check --var team=blue");
-    add.args(["* * * * * *", "worker", "For [[team]]: [[output]]"]).ok();
+    add.args(["* * * * * *", "worker", "For [[Team]]: [[OUTPUT]]"]).ok();
     until("it is skipped", || schedule(&lab, "sweep")["last"] == "skipped by its script");
     assert_eq!(worker.received(), "");
 

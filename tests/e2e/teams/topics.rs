@@ -52,7 +52,9 @@ fn c1_quiet_notes_start_no_turn_and_ride_with_the_next_delivery() {
     let lab = Lab::new();
     let a = lab.fake("a", &[]);
     lab.amp("topic sub loud a").ok();
-    lab.amp("topic sub soft a --quiet").ok();
+    for (flag, changes) in [("", true), ("", false), ("--quiet", true), ("--quiet", false)] {
+        assert_eq!(lab.amp(format!("topic sub soft a {flag}")).json()[0]["changed"], changes);
+    }
     let note = lab.send("a --quiet --priority urgent --wait stored", "note1.");
     for line in
         ["broadcast note2. --quiet", "topic pub loud note3. --quiet", "topic pub soft note4."]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use amp_mesh_crew::Checkout;
 use amp_mesh_patterns::team::reservation::{Reservation, Reserve};
 use amp_mesh_patterns::team::{Query, Request};
-use amp_mesh_protocol::{Address, Result};
+use amp_mesh_protocol::{Address, Result, Timestamp};
 use serde::Serialize;
 
 use super::Desk;
@@ -19,7 +19,8 @@ pub const LASTS: Duration = Duration::from_secs(3600);
 pub struct Reserved {
     pub path: String,
     pub holder: Address,
-    pub until: String,
+    #[serde(serialize_with = "print::as_utc")]
+    pub until: Timestamp,
 }
 
 #[derive(Serialize)]
@@ -57,7 +58,7 @@ pub async fn list(desk: &Desk<'_>, here: &Path) -> Result<Vec<Reserved>> {
 /// Without those of agents that have been removed.
 fn still_held(desk: &Desk, reservations: Vec<Reservation>) -> Vec<Reserved> {
     let held = |Reservation { path, holder, until, .. }| {
-        Some(Reserved { path, holder: desk.whereabouts(&holder)?, until: print::utc(until) })
+        Some(Reserved { path, holder: desk.whereabouts(&holder)?, until })
     };
     reservations.into_iter().filter_map(held).collect()
 }

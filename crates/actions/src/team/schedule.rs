@@ -126,9 +126,14 @@ pub async fn all(desk: &Desk<'_>) -> Result<Vec<Schedule>> {
     desk.query(Query::Schedules).await
 }
 
-/// Its next times, as its own zone has them. None while it is off.
-pub fn upcoming(Schedule { flow, timer, .. }: &Schedule) -> Vec<String> {
-    timer.next.map(|_| flow.calendar.upcoming(Timestamp::now(), UPCOMING)).unwrap_or_default()
+/// None while it is off.
+fn upcoming(Schedule { flow, timer, .. }: &Schedule) -> impl Iterator<Item = Timestamp> {
+    timer.next.into_iter().flat_map(|_| flow.calendar.upcoming(Timestamp::now(), UPCOMING))
+}
+
+/// Its next times with their weekdays, in its own zone.
+pub fn upcoming_text(schedule: &Schedule) -> Vec<String> {
+    upcoming(schedule).map(|time| schedule.flow.calendar.spell(time)).collect()
 }
 
 pub fn keys(schedule: &Schedule) -> Value {
@@ -138,7 +143,9 @@ pub fn keys(schedule: &Schedule) -> Value {
         "name": name, "cron": calendar.cron, "zone": calendar.zone, "to": to, "owner": owner.address,
         "file": source, "script": script.as_ref().map(|it| it.path.display().to_string()),
         "missed": missed, "overlap": overlap, "enabled": timer.next.is_some(), "running": run.is_some(),
-        "next_at": timer.next.map(print::utc), "upcoming": upcoming(schedule),
+        "next_at": timer.next.map(print::utc),
+        "upcoming": Vec::from_iter(upcoming(schedule).map(print::utc)),
+        "upcoming_text": upcoming_text(schedule),
         "last_at": last.as_ref().map(|it| print::utc(it.0)), "last": last.as_ref().map(|it| &it.1),
     })
 }

@@ -51,6 +51,7 @@ pub struct Subscribed {
     topic: Address,
     agent: Address,
     subscribed: bool,
+    quiet: bool,
     changed: bool,
 }
 
@@ -133,9 +134,9 @@ pub async fn subscribe(
     let (wanted, quiet) = (interest != Interest::Nothing, interest == Interest::Quiet);
     let wish =
         Subscribe { topic: topic.name.clone(), agent: desk.party(agent).await?.key, wanted, quiet };
-    let before: bool = desk.ask(Request::Subscribe(wish)).await?;
+    let changed = desk.ask(Request::Subscribe(wish)).await?;
     let (topic, agent) = (topic.clone(), agent.clone());
-    Ok(Subscribed { topic, agent, subscribed: wanted, changed: before != wanted })
+    Ok(Subscribed { topic, agent, subscribed: wanted, quiet, changed })
 }
 
 /// Those that have a subscriber, by name.

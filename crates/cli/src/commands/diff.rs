@@ -17,19 +17,22 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = context.resolve(&args.name)?;
     let worktree = Worktree::of(&context.home, &name)?;
-    let (diff, since) = match &worktree {
-        Some(worktree) => (worktree.changes().await?, format!("{} began", worktree.branch)),
+    let (diff, none) = match &worktree {
+        Some(worktree) => {
+            (worktree.changes().await?, format!("No changes since {} began.", worktree.branch))
+        }
         None => {
             let directory = Agent::load(&context.home, &name)?.directory().ok_or_else(|| {
                 Error::new(ErrorCode::Conflict, format!("\"{name}\" works in no directory"))
                     .hint("it was adopted, and its program has ended")
             })?;
-            (uncommitted(&directory).await?, format!("the last commit in {}", directory.display()))
+            (
+                uncommitted(&directory).await?,
+                format!("No uncommitted changes in {}.", directory.display()),
+            )
         }
     };
     let value = json!({"name": name, "branch": worktree.map(|it| it.branch), "diff": diff});
-    print::report(&value, || {
-        if diff.is_empty() { format!("No changes since {since}.") } else { diff }
-    });
+    print::report(&value, || if diff.is_empty() { none } else { diff });
     Ok(())
 }

@@ -34,8 +34,9 @@ pub(crate) async fn run(
     if paths.is_empty() && !release {
         let all = reservation::list(&desk, &here).await?;
         print::report(&all, || {
-            let rows =
-                all.iter().map(|it| [it.path.clone(), it.holder.to_string(), it.until.clone()]);
+            let rows = all
+                .iter()
+                .map(|it| [it.path.clone(), it.holder.to_string(), print::local_time(it.until)]);
             print::listing(["PATH", "HOLDER", "UNTIL"], rows, "Nothing is reserved here.")
         });
         return Ok(());
@@ -54,5 +55,6 @@ pub(crate) async fn run(
 }
 
 fn warning(Reserved { path, holder, until }: &Reserved) -> String {
+    let until = print::local_time(*until);
     format!("{holder} has reserved {path} until {until}; agree with them before you edit it")
 }

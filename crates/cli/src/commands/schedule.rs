@@ -176,7 +176,11 @@ fn describe(changed: &Changed) -> String {
     match changed {
         Changed::Kept(it) if it.timer.next.is_none() => format!("{} is off", it.flow.name),
         Changed::Kept(it) => {
-            format!("{} is next due at:\n  {}", it.flow.name, schedule::upcoming(it).join("\n  "))
+            format!(
+                "{} is next due at:\n  {}",
+                it.flow.name,
+                schedule::upcoming_text(it).join("\n  ")
+            )
         }
         Changed::Removed(name) => format!("{name} is removed"),
     }

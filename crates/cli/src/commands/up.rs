@@ -52,5 +52,5 @@ pub(crate) async fn run(context: &Context, Args { file, trust, check }: Args) ->
 }
 
 fn cells(Started { address, action, state, .. }: &Started) -> [String; 3] {
-    [address.to_string(), print::word(action), print::list(state)]
+    [address.to_string(), print::word(action).replace('_', " "), print::list(state)]
 }

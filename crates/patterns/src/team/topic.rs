@@ -90,18 +90,18 @@ pub(super) fn publish(
     Ok(recipients)
 }
 
-/// Returns whether it was subscribed before.
+/// Returns whether that has changed anything.
 pub(super) fn subscribe(store: &mut Transaction, world: &World, wish: Subscribe) -> Outcome<bool> {
     let Subscribe { topic, agent, wanted, quiet } = wish;
     let subscription = Subscription { topic, agent: reader(world, agent)?, quiet, source: None };
-    let existed = SUBSCRIPTIONS.get(store, subscription.id())?.is_some();
+    let before = SUBSCRIPTIONS.get(store, subscription.id())?.map(|it| it.quiet);
     if wanted {
         remove(store, |it| world.party(it.agent.key).is_none())?;
         add(store, &subscription)?;
     } else {
         SUBSCRIPTIONS.remove(store, subscription.id())?;
     }
-    Ok(existed)
+    Ok(before != wanted.then_some(quiet))
 }
 
 pub(super) fn declare(

@@ -17,7 +17,6 @@ pub enum Action {
     Started,
     Resumed,
     Kept,
-    #[serde(rename = "awaits approval")]
     AwaitsApproval,
     Failed,
 }

@@ -89,7 +89,10 @@ pub(super) fn providers(context: &Context) -> Vec<(String, Result<Finding>)> {
             }
             Some(path) => Finding::ok(path.display().to_string()),
             None => Finding::warning(
-                format!("`{program}` is not on your PATH"),
+                match programs::find_first(Path::new(program), None) {
+                    Some(_) => format!("the only `{program}` on your PATH is this program"),
+                    None => format!("`{program}` is not on your PATH"),
+                },
                 "install it if you want agents of this kind",
             ),
         }

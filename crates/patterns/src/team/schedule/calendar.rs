@@ -64,12 +64,11 @@ impl Calendar {
         u64::try_from(next.timestamp().as_millisecond()).ok().map(Timestamp)
     }
 
-    /// The next few, as a person reads them.
-    pub fn upcoming(&self, now: Timestamp, count: usize) -> Vec<String> {
-        let times = std::iter::successors(self.after(now), |time| self.after(*time));
-        times.take(count).map(|time| self.spell(time)).collect()
+    pub fn upcoming(&self, now: Timestamp, count: usize) -> Vec<Timestamp> {
+        std::iter::successors(self.after(now), |time| self.after(*time)).take(count).collect()
     }
 
+    /// As a person reads it.
     pub fn spell(&self, time: Timestamp) -> String {
         let format = if time.0.is_multiple_of(60_000) {
             "%a %Y-%m-%d %H:%M %Z"

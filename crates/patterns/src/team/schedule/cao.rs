@@ -104,7 +104,9 @@ mod tests {
         ] {
             let (standard, warned) = translate(cron).unwrap();
             let calendar = Calendar::new(&standard, Some("UTC"), NOW).unwrap();
-            assert_eq!(calendar.upcoming(NOW, 3), next.map(|it| format!("{it} UTC")), "{cron}");
+            let spelt =
+                Vec::from_iter(calendar.upcoming(NOW, 3).into_iter().map(|it| calendar.spell(it)));
+            assert_eq!(spelt, next.map(|it| format!("{it} UTC")), "{cron}");
             assert_eq!(warned.len(), warnings, "{cron}");
         }
         for cron in ["0 9 * * 7", "0 9 * * sun-thu", "@daily", "0 0 9 * * *", "0 9 * * */0"] {

@@ -78,7 +78,8 @@ impl Flow {
         let mut all = Variables::from(
             built_in.map(|(name, format)| (name.into(), local.strftime(format).to_string())),
         );
-        all.extend(self.variables.clone().into_iter().chain(output));
+        template::overlay(&mut all, self.variables.clone());
+        template::overlay(&mut all, output);
         let text = template::fill(&self.text, &all)?;
         Content::text(text.as_str()).validate().map(|()| text)
     }

@@ -1,6 +1,6 @@
 //! `[[name]]` in a schedule's text. One pass, so that a value is never read as a template.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
 use unicode_normalization::UnicodeNormalization;
@@ -31,9 +31,19 @@ fn is_in_a_name(ch: char) -> bool {
     ch.is_alphanumeric() || ch == '_' || is_combining_mark(ch)
 }
 
-/// Failing the exact name, one that differs only in its letter case or in how its accents are composed.
+/// Adds `more`, whose names hide those that are alike.
+pub(super) fn overlay(variables: &mut Variables, more: Variables) {
+    let hidden = BTreeSet::from_iter(more.keys().map(|name| folded(name)));
+    variables.retain(|name, _| !hidden.contains(&folded(name)));
+    variables.extend(more);
+}
+
+/// Names are alike if they differ only in letter case, or in how their accents are composed.
+fn folded(name: &str) -> String {
+    name.to_lowercase().nfc().collect()
+}
+
 fn value_of<'a>(name: &str, variables: &'a Variables) -> Result<&'a str> {
-    let folded = |name: &str| String::from_iter(name.to_lowercase().nfc());
     let alike = || variables.iter().find(|(known, _)| folded(known) == folded(name)).map(|it| it.1);
     variables.get(name).or_else(alike).map(String::as_str).ok_or_else(|| unknown(name, variables))
 }
@@ -65,6 +75,13 @@ mod tests {
             fill("[[Weekday]] [[WEEKDAY]] [[id]] [[ID]]", &variables).unwrap(),
             "Monday Monday 1 2"
         );
+    }
+
+    #[test]
+    fn a_later_source_wins_in_any_spelling() {
+        let mut variables = Variables::from([("Count".into(), "0".into())]);
+        overlay(&mut variables, Variables::from([("count".into(), "3".into())]));
+        assert_eq!(fill("[[Count]] [[COUNT]] [[count]]", &variables).unwrap(), "3 3 3");
     }
 
     #[test]
