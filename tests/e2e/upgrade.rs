@@ -99,11 +99,17 @@ fn another_program_in_its_place_ends_nothing() {
 fn restart_is_not_refused_for_a_service_that_has_yet_to_follow_an_upgrade() {
     let lab = Lab::new();
     lab.upgrade();
-    let _service = lab.amp("service run").stream();
-    lab.broker();
-    lab.upgrade();
-    lab.amp("service restart").ok();
-    assert!(!lab.broker().is_outdated());
+    for keeps_the_old in [false, true] {
+        let _service = lab.amp("service run").stream();
+        lab.broker();
+        if keeps_the_old {
+            fs::rename(lab.path("bin/amp"), lab.path("bin/amp-old")).unwrap();
+        }
+        lab.upgrade();
+        lab.amp("service restart").ok();
+        assert_eq!(lab.broker().program(), "amp");
+        lab.amp("down").ok();
+    }
 }
 
 #[test]

@@ -272,7 +272,8 @@ pub struct Settings {
 
 #[derive(Default)]
 struct Loaded {
-    modified: Option<SystemTime>,
+    /// When the file was modified, if there was one. `None` until the first look.
+    seen: Option<Option<SystemTime>>,
     config: Arc<Config>,
     broken: bool,
 }
@@ -298,10 +299,12 @@ impl Settings {
         let (bytes, copy) =
             (files::read(&self.path)?.unwrap_or_default(), self.home.last_good_config());
         let config = parse_toml(&bytes, &self.path)?;
-        if files::read(&copy).ok().flatten().as_ref() != Some(&bytes)
-            && files::write(&copy, &bytes).is_err()
-        {
-            // On a full disk, an older copy must not pass for this one.
+        let is_copied = || {
+            files::read(&copy).ok().flatten().as_ref() == Some(&bytes)
+                || files::write(&copy, &bytes).is_ok()
+        };
+        // Where the file is gone or the disk is full, an older copy must not pass for this one.
+        if bytes.is_empty() || !is_copied() {
             let _ = files::remove(&copy);
         }
         Ok(config)
@@ -310,9 +313,9 @@ impl Settings {
     fn refresh(&self) -> (Arc<Config>, bool) {
         let modified = self.path.metadata().and_then(|file| file.modified()).ok();
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        if modified != loaded.modified {
+        if Some(modified) != loaded.seen {
             let result = self.read();
-            (loaded.modified, loaded.broken) = (modified, result.is_err());
+            (loaded.seen, loaded.broken) = (Some(modified), result.is_err());
             let result = result.or_else(|error| {
                 tracing::warn!(%error, "keeping the earlier settings");
                 // This process may be newer than the typo.
@@ -370,6 +373,11 @@ mod tests {
         std::fs::write(home.config_file(), "[brakes]\nchain = 8\noops").unwrap();
         assert_eq!(Settings::new(&home).current().brakes.chain, 7);
         assert_eq!(Settings::new(&home).certain(), None);
+
+        std::fs::remove_file(home.config_file()).unwrap();
+        assert_eq!(Config::last_good(&home), Config::default());
+        std::fs::write(home.config_file(), "oops").unwrap();
+        assert_eq!(Config::last_good(&home), Config::default());
     }
 
     #[test]

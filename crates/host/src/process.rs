@@ -88,7 +88,7 @@ impl Process {
         platform::environment(self.pid).iter().filter_map(pair).collect()
     }
 
-    /// The path that it was started from, whatever is there now.
+    /// The path of the file that it runs, or the last one if that file has been replaced.
     pub fn program(self) -> Option<PathBuf> {
         platform::program(self.pid)
     }

@@ -16,10 +16,12 @@ fn delayed_mail_waits_for_its_time_through_a_shutdown_and_holds_up_nothing() {
     let a = lab.fake("a", &[]);
     let distant = lab.send("a --at 2030-01-31T14:30+01:00 --ttl 1m --wait stored", "distant");
     assert!(lab.status(&distant).text("due_at").starts_with("2030-01-31T13:30:00"));
-    let withdrawn = lab.send("a --in 1h", "withdrawn");
+    let sent = lab.amp("send a withdrawn --in 1h").json();
+    let withdrawn = sent.text("id");
+    assert_eq!(sent.text("due_at"), lab.status(withdrawn)["due_at"]);
     a.assert_reachable("at once");
     assert_eq!(lab.amp("inbox a").json().list().len(), 0);
-    assert_eq!(lab.amp("withdraw").arg(&withdrawn).json()["state"], "withdrawn");
+    assert_eq!(lab.amp("withdraw").arg(withdrawn).json()["state"], "withdrawn");
 
     a.amp("send a now").refused(&["own address"]);
     let check_in = a.send("a --in 2s", "check-the-build");

@@ -93,7 +93,7 @@ pub(super) fn providers(context: &Context) -> Vec<(String, Result<Finding>)> {
                     Some(_) => format!("the only `{program}` on your PATH is this program"),
                     None => format!("`{program}` is not on your PATH"),
                 },
-                "install it if you want agents of this kind",
+                format!("install that CLI if you want {} agents", provider.name()),
             ),
         }
     };

@@ -50,7 +50,7 @@ struct Check {
 
 pub(crate) async fn run(home: Home) -> Result<()> {
     let config = Config::load(&home);
-    let context = Context { config: config.clone().unwrap_or_default(), home };
+    let context = Context::in_background(&home);
     let mut checks = Vec::new();
     let mut add = |name: &str, finding: Result<Finding>| {
         checks.push(Check { name: name.into(), finding: finding.unwrap_or_else(Finding::failed) });

@@ -9,7 +9,7 @@ use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{lookup, presence, remote, within};
 use amp_mesh_mailbox::{Draft, Summary};
-use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status, Timestamp};
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status};
 use serde_json::json;
 
 pub(super) use self::options::Options;
@@ -59,13 +59,14 @@ pub(super) async fn send(
     options: &Options,
 ) -> Result<()> {
     let draft = options.apply(context, caller, draft).await?;
-    let due = draft.delay.map(|delay| Timestamp::now() + delay);
-    let to = draft.to.clone();
+    let (to, is_delayed) = (draft.to.clone(), draft.delay.is_some());
     let attached = draft.content.attachments.iter().map(|file| file.size).sum();
     let mut mailbox = context.mailbox(caller);
     // Before the message itself can be what keeps the agent busy.
     let mut delay = presence::delay(context, &to, options.priority).await;
     let (id, mut status) = mailbox.send(draft).await?;
+    let due =
+        if is_delayed { mailbox.summary(id).await.ok().and_then(|it| it.due_at) } else { None };
     print::warnings(delay.as_ref().filter(|_| !status.is_settled()));
     if to.host.is_some() && attached > 0 && !print::wants_json() && std::io::stderr().is_terminal()
     {

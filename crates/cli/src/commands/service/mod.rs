@@ -3,7 +3,7 @@
 
 mod manager;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use amp_mesh_actions::context::Context;
 use amp_mesh_host::{Home, Lock, Process, daemon, files};
@@ -56,8 +56,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Install { choice, .. } => install(home, &service(choice)?).await?,
         Command::Uninstall(choice) => uninstall(&service(choice)?).await?,
         Command::Restart => {
-            let theirs = Lock::holder(&home.service_lock()).and_then(Process::program);
-            if theirs.is_some_and(|path| path != daemon::executable()) {
+            if Lock::holder(&home.service_lock()).is_some_and(|it| !has_our_path(it)) {
                 let message = "the service runs another binary, and would move amp back to that";
                 return Err(Error::new(ErrorCode::Conflict, message)
                     .hint("`amp service install` moves the service and amp to this one"));
@@ -70,6 +69,12 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Run => keep_running(home).await?,
     }
     Ok(())
+}
+
+/// Its file may have been renamed to make way for ours. A manager starts it by its whole path.
+fn has_our_path(service: Process) -> bool {
+    let started_as = service.arguments().first().map(PathBuf::from);
+    service.program().into_iter().chain(started_as).any(|path| path == daemon::executable())
 }
 
 async fn install(home: &Home, service: &Service) -> Result<()> {
