@@ -316,7 +316,10 @@ fn a_shell_can_be_a_worker_and_never_runs_a_result() {
     let done = lab.amp("handoff sh").arg("amp done \"$(amp assign worker job --json)\"").json();
     let inner: serde_json::Value = serde_json::from_str(done.text("result")).unwrap();
     lab.task_result(inner.text("task"), 0);
-    assert_eq!(lab.amp("handoff sh").arg("amp done again").json()["result"], "again");
+    let again = lab.amp("handoff sh").arg("amp done again").json();
+    assert_eq!(again["result"], "again");
+    // A result can overtake the proof that its order was delivered.
+    lab.await_status(again.text("task"), "delivered");
     assert!(!lab.path("work/harmed").exists());
     assert_eq!(lab.amp("inbox sh").json().column("preview"), ["touch harmed"]);
 }
