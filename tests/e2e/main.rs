@@ -21,6 +21,7 @@ mod limits;
 mod mail_commands;
 mod manual;
 mod mcp;
+mod mcp_cancel;
 mod mesh;
 mod moving;
 mod plugin;

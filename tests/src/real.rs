@@ -198,6 +198,11 @@ pub fn api_tool(name: &str) -> PathBuf {
     pinned("python-api", include_str!("../requirements-api.txt")).join("bin").join(name)
 }
 
+/// The `node_modules` with the official MCP clients.
+pub fn mcp_sdks() -> PathBuf {
+    pinned("mcp-sdk", include_str!("../mcp-sdk/package.json")).join("node_modules")
+}
+
 /// A program of hcom or CAO, which only the benchmark installs.
 pub fn peer_tool(name: &str) -> PathBuf {
     pinned("python-peers", include_str!("../requirements-peers.txt")).join("bin").join(name)

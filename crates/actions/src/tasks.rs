@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::Message;
+use amp_mesh_mailbox::{Message, Summary};
 use amp_mesh_patterns::task::worker::Report;
 use amp_mesh_patterns::task::{Cause, Side, State, Task, Waited, Whereabouts};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result};
@@ -105,10 +105,15 @@ impl Outcome {
         self.report.as_ref().map(|report| report.summary.id)
     }
 
+    /// The report, if it is the waiter's own mail.
+    pub fn report_for_waiter(&self) -> Option<&Summary> {
+        self.report.as_ref().filter(|_| self.for_waiter).map(|report| &report.summary)
+    }
+
     /// Call once the waiter has the result, which is then not typed to it as well.
     pub async fn taken(&self, context: &Context) -> Result<()> {
-        let Some(report) = self.report.as_ref().filter(|_| self.for_waiter) else { return Ok(()) };
-        context.mailbox(&self.task.caller.address.name).fetched(report.summary.id).await.map(drop)
+        let Some(report) = self.report_for_waiter() else { return Ok(()) };
+        context.mailbox(&self.task.caller.address.name).fetched(report.id).await.map(drop)
     }
 
     /// Succeeds if the task is done.

@@ -8,6 +8,7 @@ use amp_mesh_mailbox::{Draft, Message};
 use amp_mesh_patterns::task::Task;
 use amp_mesh_protocol::{Address, MessageId, Name, Priority, Result, Source};
 use async_trait::async_trait;
+use axum::body::Bytes;
 use axum::extract::Request;
 use axum::response::Response;
 
@@ -54,5 +55,5 @@ pub trait Bus: Send + Sync + 'static {
     async fn cancel(&self, asker: &Name, id: &str) -> Result<Task>;
 
     /// Answers one request of MCP's streamable HTTP.
-    async fn mcp(&self, caller: Name, dir: PathBuf, request: Request) -> Response;
+    async fn mcp(&self, caller: Name, dir: PathBuf, request: Request<Bytes>) -> Response;
 }

@@ -18,6 +18,7 @@ use amp_mesh_patterns::task::{Purpose, Task};
 use amp_mesh_protocol::{Address, MessageId, Name, Result};
 use amp_mesh_sidecar::agent::Agent;
 use async_trait::async_trait;
+use axum::body::Bytes;
 use axum::extract::Request;
 use axum::response::Response;
 
@@ -26,11 +27,16 @@ use crate::mcp;
 pub(crate) struct Switchboard {
     home: Home,
     settings: Settings,
+    mcp_calls: mcp::Tracking,
 }
 
 impl Switchboard {
     pub(crate) fn of(home: &Home) -> Arc<dyn Bus> {
-        Arc::new(Self { home: home.clone(), settings: Settings::new(home) })
+        Arc::new(Self {
+            home: home.clone(),
+            settings: Settings::new(home),
+            mcp_calls: mcp::Tracking::default(),
+        })
     }
 
     fn context(&self) -> Context {
@@ -110,7 +116,7 @@ impl Bus for Switchboard {
         tasks::cancel(&self.context(), asker, id).await
     }
 
-    async fn mcp(&self, caller: Name, dir: PathBuf, request: Request) -> Response {
-        mcp::answer_http(self.home.clone(), caller, dir, request).await
+    async fn mcp(&self, caller: Name, dir: PathBuf, request: Request<Bytes>) -> Response {
+        mcp::answer_http(self.home.clone(), caller, dir, &self.mcp_calls, request).await
     }
 }

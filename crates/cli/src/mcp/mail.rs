@@ -116,11 +116,7 @@ impl Server {
         Ok(sent)
     }
 
-    pub(super) async fn read(
-        &self,
-        arguments: ReadMessage,
-        cancelled: impl Fn() -> bool,
-    ) -> Result<Value> {
+    pub(super) async fn read(&self, arguments: ReadMessage) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
         let id = own_message(&mut mailbox, &arguments.id).await?;
@@ -145,9 +141,8 @@ impl Server {
             page["reply_to"] = json!(message.summary.reply_to);
             (page["subject"], page["body"]) = (json!(content.subject), json!(content.body));
         }
-        // The answer to a cancelled call is dropped, and then the model has read nothing.
-        if end == body.len() && (start < end || start == 0) && !cancelled() {
-            mailbox.fetched(id).await?;
+        if end == body.len() && (start < end || start == 0) {
+            self.deliver_if_waiting(&message.summary);
         }
         Ok(page)
     }

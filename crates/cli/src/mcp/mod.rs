@@ -2,6 +2,8 @@
 //!
 //! The doc comments on tools and their arguments are sent to every model, so they are short.
 
+mod calls;
+mod delivery;
 mod mail;
 mod team;
 mod transport;
@@ -15,16 +17,20 @@ use amp_mesh_actions::listing;
 use amp_mesh_actions::team::{Desk, role, usual_host};
 use amp_mesh_crew::profile::Library;
 use amp_mesh_host::Home;
-use amp_mesh_protocol::{Error, Name, Result};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, handshake, identity};
 use amp_mesh_sidecar::launch;
 use rmcp::handler::server::wrapper::Parameters;
-use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ServerCapabilities, ServerConfig,
+};
 use rmcp::service::RequestContext;
-use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
+use rmcp::{ErrorData, RoleServer, ServerHandler, tool, tool_handler, tool_router};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub(crate) use self::delivery::Tracking;
 use self::mail::{Inbox, ReadMessage, SendMessage};
 use self::team::{Board, Note, Pause, Reserve, Schedule, Subscribe};
 pub(crate) use self::transport::{Args, answer_http, serve};
@@ -41,6 +47,7 @@ struct Server {
     paneless: Option<Name>,
     /// Where it works, if it comes over HTTP.
     dir: Option<PathBuf>,
+    tracking: Tracking,
 }
 
 #[tool_router]
@@ -53,12 +60,8 @@ impl Server {
 
     /// Read a message's exact text, a page at a time. One that is read is not typed to you again.
     #[tool(annotations(read_only_hint = true))]
-    async fn read_message(
-        &self,
-        Parameters(arguments): Parameters<ReadMessage>,
-        request: RequestContext<RoleServer>,
-    ) -> CallToolResult {
-        answer(self.read(arguments, || request.ct.is_cancelled()).await)
+    async fn read_message(&self, Parameters(arguments): Parameters<ReadMessage>) -> CallToolResult {
+        answer(self.read(arguments).await)
     }
 
     /// List the mail that waits for you. Changes nothing.
@@ -159,6 +162,14 @@ impl Server {
 
 #[tool_handler]
 impl ServerHandler for Server {
+    async fn call_tool(
+        &self,
+        parameters: CallToolRequestParams,
+        request: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        self.run_tool(parameters, request).await
+    }
+
     fn get_info(&self) -> ServerConfig {
         let config = ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("amp", env!("CARGO_PKG_VERSION")));
@@ -243,7 +254,8 @@ async fn until_cancelled(
     request: &RequestContext<RoleServer>,
     work: impl Future<Output = Result<Value>>,
 ) -> CallToolResult {
-    answer(request.ct.run_until_cancelled(work).await.unwrap_or(Ok(Value::Null)))
+    let cancelled = || Err(Error::new(ErrorCode::Other, "the call was cancelled"));
+    answer(request.ct.run_until_cancelled(work).await.unwrap_or_else(cancelled))
 }
 
 /// A failure is a result too, so that the model sees its cause and hint.

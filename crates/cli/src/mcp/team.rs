@@ -103,6 +103,7 @@ impl Server {
             }
             "claim" => {
                 let mut held = board::claim(&desk, given(task), role, None).await?;
+                self.deliver_with_answer(held.lease);
                 let (bytes, id) = (held.text.len(), held.lease.short());
                 if bytes > context.config.mail.turn_bytes {
                     held.text = format!("{bytes} bytes; read them with read_message(id=\"{id}\")");

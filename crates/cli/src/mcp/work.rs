@@ -130,7 +130,7 @@ impl Server {
         let outcome = outcome.map_err(|error| {
             error.hint(format!("task {} goes on; do not give it again", given.task.id.short()))
         })?;
-        Ok(print::merged(given.keys(), describe(&context, &outcome).await?))
+        Ok(print::merged(given.keys(), self.describe(&context, &outcome)))
     }
 
     async fn give(&self, work: Assign, purpose: Purpose) -> Result<Given> {
@@ -195,7 +195,7 @@ impl Server {
             };
             within(patience, first).await?;
             let outcome = tasks::wait(&context, &caller, &caller, id, Duration::ZERO).await?;
-            news = describe(&context, &outcome).await?;
+            news = self.describe(&context, &outcome);
             if outcome.task.ending.is_some() {
                 return Ok(news);
             }
@@ -211,13 +211,45 @@ impl Server {
                         news["message"] =
                             "other mail came first; the task goes on, and wait waits again".into();
                     }
-                    self.read(ReadMessage { id: first.id.to_string(), offset: None }, || false)
-                        .await?
+                    self.read(ReadMessage { id: first.id.to_string(), offset: None }).await?
                 }
                 None => Value::Null,
             };
         news["more_mail"] = pending.saturating_sub(1).into();
         Ok(news)
+    }
+
+    /// A long result comes as a preview and a handle.
+    fn describe(&self, context: &Context, outcome: &Outcome) -> Value {
+        let verdict = outcome.verdict();
+        let mut message = match &verdict {
+            Ok(()) => "done".into(),
+            Err(error) if outcome.task.ending.is_some() => error.message.clone(),
+            Err(error) => {
+                format!("{error}. Do not give it again: end your turn, and all arrives by itself")
+            }
+        };
+        let mut output = outcome.result();
+        if let Some((report, whole)) = outcome.report_id().zip(output)
+            && whole.len() > context.config.mail.turn_bytes
+        {
+            output = Some(&whole[..whole.floor_char_boundary(limits::PREVIEW_BYTES)]);
+            let (bytes, id) = (whole.len(), report.short());
+            message += &format!(
+                "; output is a preview of {bytes} bytes, read all: read_message(id=\"{id}\")"
+            );
+        }
+        let ours = json!({
+            "success": verdict.is_ok(),
+            "message": message,
+            "output": output.map(|output| outcome.for_a_model(output)),
+            "report": outcome.report_id(),
+            "terminal_id": outcome.task.to(),
+        });
+        if let Some(report) = outcome.report_for_waiter() {
+            self.deliver_if_waiting(report);
+        }
+        print::merged(tasks::keys(&outcome.task), ours)
     }
 
     /// What the model asked for, if its client would wait that long.
@@ -254,34 +286,4 @@ async fn earlier_handoff(context: &Context, caller: &Name, work: &Assign) -> Res
     Ok(unanswered
         .into_iter()
         .find(|it| it.terms.purpose == Purpose::Handoff && it.terms.call == call))
-}
-
-/// A long result comes as a preview and a handle.
-async fn describe(context: &Context, outcome: &Outcome) -> Result<Value> {
-    let verdict = outcome.verdict();
-    let mut message = match &verdict {
-        Ok(()) => "done".into(),
-        Err(error) if outcome.task.ending.is_some() => error.message.clone(),
-        Err(error) => {
-            format!("{error}. Do not give it again: end your turn, and all arrives by itself")
-        }
-    };
-    let mut output = outcome.result();
-    if let Some((report, whole)) = outcome.report_id().zip(output)
-        && whole.len() > context.config.mail.turn_bytes
-    {
-        output = Some(&whole[..whole.floor_char_boundary(limits::PREVIEW_BYTES)]);
-        let (bytes, id) = (whole.len(), report.short());
-        message +=
-            &format!("; output is a preview of {bytes} bytes, read all: read_message(id=\"{id}\")");
-    }
-    let ours = json!({
-        "success": verdict.is_ok(),
-        "message": message,
-        "output": output.map(|output| outcome.for_a_model(output)),
-        "report": outcome.report_id(),
-        "terminal_id": outcome.task.to(),
-    });
-    outcome.taken(context).await?;
-    Ok(print::merged(tasks::keys(&outcome.task), ours))
 }

@@ -85,7 +85,7 @@ async fn show_agent(
     })
 }
 
-/// MCP over streamable HTTP, with no sessions, as the token's agent. Scope: mcp
+/// MCP over streamable HTTP, as the token's agent. Scope: mcp
 #[utoipa::path(post, path = "/mcp", tag = "mcp", request_body = Object,
     responses((status = 200, description = "A JSON-RPC answer", body = Object), (status = 202, description = "A notification was taken")))]
 async fn mcp(State(app): State<App>, caller: Caller, request: Request) -> Answer<Response> {
