@@ -14,6 +14,7 @@ mod forgetting;
 mod gate;
 mod harmless;
 mod harness;
+mod input_files;
 mod install;
 mod lifecycle;
 mod limited;

@@ -209,7 +209,7 @@ fn t3_a_raw_command_is_never_cut_short_and_never_blocks_the_next() {
     lab.amp("spawn sh --raw --idle ^ready$ --env PS1=ready -- sh").ok();
     lab.amp("send sh").arg(format!("touch harmed {}", "x".repeat(5000))).refused(&["one line"]);
     // One grows and the other vanishes on the way to the terminal.
-    for body in [format!("touch harmed{}x", "\t".repeat(1500)), "\u{feff}".into()] {
+    for body in [format!("touch harmed{}x", "\t".repeat(1500)), "\u{200b}".into()] {
         assert_eq!(lab.await_status(&lab.send("sh", &body), "failed")["failure"], "unacceptable");
     }
     lab.deliver("sh", "true");

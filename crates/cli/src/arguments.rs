@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
+use amp_mesh_host::written;
 use amp_mesh_protocol::{Content, Error, ErrorCode, Result, limits};
 use jiff::{ZonedDateTime, civil};
 use serde::de::DeserializeOwned;
@@ -69,7 +70,7 @@ pub(crate) fn text_within(
     let mut bytes = text.into_vec();
     if bytes == b"-" {
         bytes.clear();
-        let mut stdin = std::io::stdin().take(limit as u64 + 1);
+        let mut stdin = written::as_utf8(std::io::stdin()).take(limit as u64 + 1);
         stdin.read_to_end(&mut bytes).map_err(|cause| Error::io("read stdin", &cause))?;
     }
     if bytes.len() > limit {

@@ -140,9 +140,14 @@ impl AgentKeys {
 impl TeamFile {
     /// A file, or the nearest one at or above a directory.
     pub fn find(path: &Path) -> Result<Self> {
+        if path.exists() && path.canonicalize().is_err() {
+            // A pipe such as `<(command)` is in no folder, so its paths start from ours.
+            let name = std::path::absolute("-").cannot("read", path)?;
+            return Self::parse(name, text::read(path, text::FILE_BYTES)?);
+        }
         let path = path.canonicalize().cannot("read", path)?;
         let mut nearest = path.ancestors().map(|dir| dir.join(FILE_NAME));
-        let file = if path.is_dir() { nearest.find(|it| it.is_file()) } else { Some(path.clone()) };
+        let file = if path.is_dir() { nearest.find(|it| it.exists()) } else { Some(path.clone()) };
         let file = file.ok_or_else(|| {
             let message = format!("there is no {FILE_NAME} in {} or above it", path.display());
             Error::new(ErrorCode::BadConfig, message).hint(FORMAT_HINT)

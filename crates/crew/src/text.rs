@@ -1,9 +1,9 @@
 //! The text of a file that a person wrote, however it was saved.
 
-use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
+use amp_mesh_host::input;
 pub(crate) use amp_mesh_host::written::{
     NO_BREAK_SPACE, TYPOGRAPHIC, decode, hint_at_lookalikes, line_at, with_home,
 };
@@ -13,14 +13,18 @@ use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 /// 128 KiB for that.
 pub(crate) const FILE_BYTES: usize = 100 << 10;
 
+/// For a file that a command was given, which may be a pipe.
 pub fn read(file: &Path, limit: usize) -> Result<String> {
-    decode(&file.display().to_string(), &bytes_of(file, limit)?)
+    decode(&file.display().to_string(), &bytes_of(file, input::open_stream(file), limit)?)
 }
 
-pub(crate) fn bytes_of(file: &Path, limit: usize) -> Result<Vec<u8>> {
+pub(crate) fn bytes_of(
+    file: &Path,
+    opened: io::Result<impl Read>,
+    limit: usize,
+) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let opened = File::open(file).cannot("read", file)?;
-    opened.take(limit as u64 + 1).read_to_end(&mut bytes).cannot("read", file)?;
+    opened.and_then(|it| it.take(limit as u64 + 1).read_to_end(&mut bytes)).cannot("read", file)?;
     if bytes.len() > limit {
         let message = format!("{} is over the limit of {} KiB", file.display(), limit >> 10);
         return Err(Error::new(ErrorCode::TooLarge, message)

@@ -1,6 +1,7 @@
 //! Anybody may have written a project's files, and so may any agent. Their commands therefore run
 //! only as the person has seen them.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use amp_mesh_host::{Home, files};
@@ -32,5 +33,9 @@ impl Trust {
 }
 
 pub fn digest_of(file: &Path) -> Result<Digest> {
+    if !file.metadata().cannot("read", file)?.is_file() {
+        let cause = io::Error::new(io::ErrorKind::NotSeekable, "it is not a regular file");
+        return Err(cause).cannot("read", file);
+    }
     Ok(Digest(Sha256::digest(std::fs::read(file).cannot("read", file)?).into()))
 }

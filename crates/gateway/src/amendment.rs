@@ -17,16 +17,16 @@ impl Gateway {
         secrets: &Secrets,
     ) -> Result<(Self, String)> {
         let path = Self::file(home, name);
-        let text = amend(&files::read(&path)?.unwrap_or_default(), &path, keys)?;
+        let text = amend(&files::read_text(&path)?.unwrap_or_default(), &path, keys)?;
         let gateway = Self::assemble(home, name, parse_toml(text.as_bytes(), &path)?, secrets)?;
         services::adapter(home, &gateway).map(|_| (gateway, text))
     }
 }
 
 /// Keeps the person's comments and rules. A null changes nothing.
-fn amend(bytes: &[u8], path: &Path, keys: Vec<(&str, serde_json::Value)>) -> Result<String> {
-    parse_toml::<toml::Table>(bytes, path)?;
-    let mut file: DocumentMut = String::from_utf8_lossy(bytes).parse().unwrap_or_default();
+fn amend(text: &str, path: &Path, keys: Vec<(&str, serde_json::Value)>) -> Result<String> {
+    parse_toml::<toml::Table>(text.as_bytes(), path)?;
+    let mut file: DocumentMut = text.parse().unwrap_or_default();
     for (key, value) in keys {
         file[key] = match value {
             serde_json::Value::String(text) => toml_edit::value(text),
@@ -51,7 +51,7 @@ mod tests {
         let earlier =
             "# mine\nservice = \"github\"\n\n[[rules]]\non = \"push\" # why\ntopic = \"ci\"\n";
         let keys = vec![("assignee", json!(["bot"])), ("agent", json!(null))];
-        let text = amend(earlier.as_bytes(), Path::new("x"), keys).unwrap();
+        let text = amend(earlier, Path::new("x"), keys).unwrap();
         assert_eq!(text, earlier.replace("\n\n", "\nassignee = [\"bot\"]\n\n"));
     }
 }

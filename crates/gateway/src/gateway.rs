@@ -44,9 +44,7 @@ impl Gateway {
         let service = settings.service;
         let secrets = match &settings.secrets {
             Some(path) => Secrets::in_file(&home.gateways(), path, service)?,
-            None => Secrets::read(&Self::kept_secrets(home, name), service)?
-                .unwrap_or_default()
-                .with(new.all()),
+            None => Secrets::saved(&Self::kept_secrets(home, name))?.with(new.all()),
         };
         let missing = service.secrets().iter().filter(|name| secrets.get(name).is_empty());
         let missing = Vec::from_iter(missing.copied()).join(" and ");

@@ -28,44 +28,46 @@ impl Secrets {
                     "it is read again later; without a file, set the secrets in the environment",
                 ));
         }
-        Self::read(&path, service)?.ok_or_else(|| {
+        let text = files::read_text(&path)?.ok_or_else(|| {
             Error::new(ErrorCode::BadConfig, "the file of secrets does not exist")
                 .hint("--secrets takes the path of a file, never a secret itself")
+        })?;
+        Self::parse(&text, service).map_err(|name| {
+            let message = format!("{}: the value of {name} cannot be read", path.display());
+            Error::new(ErrorCode::BadConfig, message)
+                .hint("close its quotes; inside double quotes, write \\\\ for a backslash")
         })
     }
 
-    /// `None` if there is no such file.
-    pub(crate) fn read(path: &Path, service: Service) -> Result<Option<Self>> {
-        let Some(bytes) = files::read(path)? else { return Ok(None) };
-        let text = String::from_utf8(bytes).map_err(|_| {
-            Error::new(ErrorCode::BadConfig, format!("{} is not saved as UTF-8", path.display()))
-                .hint("save it again as plain UTF-8 text")
-        })?;
-        Ok(Some(Self::parse(&text, service)))
+    /// A `.env` file, or the bare value for a service that has one secret. The file may be shared
+    /// with other programs, so only a line of ours can fail, which gives the name of its secret.
+    fn parse(text: &str, service: Service) -> Result<Self, &'static str> {
+        let mut lines = text.lines().filter(|it| !it.trim().is_empty() && !is_comment(it));
+        let env: String = match (service.secrets(), lines.next(), lines.next()) {
+            ([name], Some(only), None) if is_bare(only, name) => literal(&format!("{name}={only}")),
+            _ => text.lines().map(literal).collect(),
+        };
+        // Their errors quote the text.
+        let variables = Vec::from_iter(dotenvy::from_read_iter(env.as_bytes()).map(Result::ok));
+        let has_errors = variables.contains(&None);
+        let variables = variables.into_iter().flatten();
+        let secrets = Self::default().with(variables.map(|(name, it)| (name.to_uppercase(), it)));
+        let is_lost =
+            |name: &&&str| secrets.get(name).is_empty() && env.to_uppercase().contains(**name);
+        match service.secrets().iter().find(is_lost) {
+            Some(name) if has_errors => Err(name),
+            _ => Ok(secrets),
+        }
     }
 
-    /// Lines of `NAME=value`, or the bare value for a service that has one secret. Nothing is
-    /// expanded, since a password may hold any character.
-    fn parse(text: &str, service: Service) -> Self {
-        let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim);
-        let lines = Vec::from_iter(lines.filter(|line| !line.is_empty() && !line.starts_with('#')));
-        let assignment = |line: &&str| {
-            let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
-            let name = name.trim().to_uppercase();
-            let value = plain(&name, value);
-            name.bytes()
-                .all(|it| it.is_ascii_alphanumeric() || it == b'_')
-                .then(|| (name, value.into()))
+    /// What [`save`](Self::save) wrote, in which nothing is escaped.
+    pub(crate) fn saved(path: &Path) -> Result<Self> {
+        let text = files::read_text(path)?.unwrap_or_default();
+        let variable = |line: &str| {
+            let (name, value) = line.strip_suffix('\'')?.split_once("='")?;
+            Some((name.to_owned(), value.to_owned()))
         };
-        let all = Self::default().with(lines.iter().filter_map(assignment));
-        // Base64 may end in `=`, but has nothing after it.
-        let is_bare = all.0.values().all(|value| value.bytes().all(|byte| byte == b'='));
-        match (service.secrets(), &lines[..]) {
-            ([name], [only]) if is_bare && !only.to_uppercase().contains(name) => {
-                Self::default().with([(name.to_string(), plain(name, only).into())])
-            }
-            _ => all,
-        }
+        Ok(Self::default().with(text.lines().filter_map(variable)))
     }
 
     #[must_use]
@@ -95,59 +97,98 @@ impl Secrets {
     }
 }
 
-/// Without quotes, and without a comment after them or after a token, which has no blanks.
-fn plain<'a>(name: &str, value: &'a str) -> &'a str {
-    let value = value.trim();
-    let unquoted = |quote: char| {
-        let rest = value.strip_prefix(quote)?;
-        let commented = || rest.split_once(quote).filter(|it| it.1.trim_start().starts_with('#'));
-        rest.strip_suffix(quote).or_else(|| Some(commented()?.0))
+fn is_comment(line: &str) -> bool {
+    line.trim_start().starts_with('#')
+}
+
+/// The name and the value, if the line sets a variable.
+fn assignment(line: &str) -> Option<(&str, &str)> {
+    let is_name = |ch: char| ch.is_ascii_alphanumeric() || "_ \t".contains(ch);
+    line.split_once('=').filter(|(name, _)| name.chars().all(is_name))
+}
+
+/// Whether the line is the secret itself. Base64 may end in `=`, but has nothing after it.
+fn is_bare(line: &str, name: &str) -> bool {
+    !line.to_uppercase().contains(name)
+        && assignment(line).is_none_or(|(_, value)| value.trim().bytes().all(|it| it == b'='))
+}
+
+/// Quotes a line's value for dotenvy, which reads it as a shell would. People paste passwords with
+/// spaces, quotes and `$` as they are, and of all that only `${NAME}` means something in a `.env`.
+fn literal(line: &str) -> String {
+    let Some((name, written)) = assignment(line) else { return format!("{line}\n") };
+    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte);
+    let value = match written.trim() {
+        value if value.starts_with('\'') || value.bytes().all(is_base64) => {
+            return format!("{line}\n");
+        }
+        value if value.starts_with('"') => value.replace(r"\$", "$"),
+        _ => {
+            let end = [" #", "\t#"].into_iter().filter_map(|comment| written.find(comment)).min();
+            let value = written[..end.unwrap_or(written.len())].trim();
+            format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\""))
+        }
     };
-    let bare =
-        || value.split_once(" #").filter(|_| name.ends_with("_TOKEN") || name.ends_with("_URL"));
-    unquoted('"').or(unquoted('\'')).or_else(|| Some(bare()?.0)).unwrap_or(value)
+    format!("{name}={}\n", value.replace('$', r"\$").replace(r"\${", "${"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn password(text: &str) -> String {
+        Secrets::parse(text, Service::Email).unwrap().get("EMAIL_PASSWORD").into()
+    }
+
     #[test]
-    fn a_file_reads_the_same_however_it_is_saved() {
-        for text in [
-            "EMAIL_PASSWORD=pa$s #w\\ord",
-            "\u{feff}# mine\r\n\r\nexport email_password = 'pa$s #w\\ord' \r\nOTHER=1\r\n",
-            "EMAIL_PASSWORD=\"pa$s #w\\ord\"\r",
-            "\u{feff}pa$s #w\\ord\r\n",
+    fn l13_secrets_read_as_in_a_dotenv_file() {
+        for (text, expected) in [
+            ("EMAIL_PASSWORD=abc # mine", "abc"),
+            ("EMAIL_PASSWORD=\"abc\" # it's \"mine\"", "abc"),
+            ("# mine\n\nexport\temail_password = 'pa$s #w\\ord' \nOTHER=1\n", "pa$s #w\\ord"),
+            (r#"EMAIL_PASSWORD="a\"b\\c\$d""#, r#"a"b\c$d"#),
+            ("FIRST_PART=ab\nEMAIL_PASSWORD=${FIRST_PART}c", "abc"),
+            ("EMAIL_PASSWORD=old\nEMAIL_PASSWORD=new", "new"),
+            ("EMAIL_PASSWORD=a\nKEY=\"one\nEMAIL_PASSWORD=b\n\"\nnot a variable", "a"),
         ] {
-            let secrets = Secrets::parse(text, Service::Email);
-            assert_eq!(secrets.get("EMAIL_PASSWORD"), "pa$s #w\\ord", "{text:?}");
+            assert_eq!(password(text), expected, "{text}");
         }
     }
 
     #[test]
-    fn quotes_and_comments_are_no_part_of_a_token() {
-        for text in [
-            "TELEGRAM_BOT_TOKEN=1:A # mine",
-            "TELEGRAM_BOT_TOKEN=\"1:A\" # it's mine",
-            "'1:A'",
-            "1:A # mine",
-        ] {
-            assert_eq!(
-                Secrets::parse(text, Service::Telegram).get("TELEGRAM_BOT_TOKEN"),
-                "1:A",
-                "{text}"
-            );
+    fn a_pasted_password_keeps_every_character() {
+        for pasted in ["abcd efgh ijkl", "pa$s$$", "it's", "a\"b\"c", r"w\ord\", "#a#b", "grüß=e"]
+        {
+            assert_eq!(password(&format!("EMAIL_PASSWORD={pasted}\nOTHER=1")), pasted);
+        }
+        assert_eq!(password("EMAIL_PASSWORD=\"pa$s #word\""), "pa$s #word");
+    }
+
+    #[test]
+    fn a_value_that_cannot_be_read_is_named_and_not_quoted() {
+        for text in ["EMAIL_PASSWORD=\"open", r#"EMAIL_PASSWORD="w\ord""#] {
+            assert_eq!(Secrets::parse(text, Service::Email).err(), Some("EMAIL_PASSWORD"));
         }
     }
 
     #[test]
     fn a_bare_value_may_hold_an_equals_sign_and_a_misnamed_one_is_not_taken() {
-        for bare in ["whsec_YWJj=", "whsec_YQ==", "https://example.com/?sig=a"] {
-            assert_eq!(Secrets::parse(bare, Service::GitHub).get("WEBHOOK_SECRET"), bare);
+        for bare in ["whsec_YWJj=", "whsec_YQ==", "https://example.com/?sig=a", "pa$s w\\ord"] {
+            assert_eq!(password(bare), bare);
         }
-        for wrong in ["WEBHOOK_SECRTE=abc", "WEBHOOK_SECRET=", ""] {
-            assert_eq!(Secrets::parse(wrong, Service::GitHub).get("WEBHOOK_SECRET"), "");
+        for written in ["'1:A'", "1:A # mine", "# the bot's\n1:A\n"] {
+            assert_eq!(password(written), "1:A");
         }
+        for wrong in ["EMAIL_PASWORD=abc", "EMAIL_PASSWORD=", ""] {
+            assert_eq!(password(wrong), "");
+        }
+    }
+
+    #[test]
+    fn saved_secrets_come_back_whole() {
+        let temp = tempfile::tempdir().unwrap();
+        let secrets = Secrets::default().with([("A".into(), r#"it's ='a' #"b\"#.into())]);
+        secrets.save(&temp.path().join("secrets")).unwrap();
+        assert!(Secrets::saved(&temp.path().join("secrets")).unwrap() == secrets);
     }
 }

@@ -10,6 +10,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
+use crate::{input, written};
+
 /// Far more than any file of settings or keys has, for a path that leads to something else.
 const READ_BYTES: u64 = 32 << 20;
 
@@ -67,7 +69,9 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
 /// `None` if there is no such file.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     // Our own, and the records of a large mesh may be past any bound.
-    let Some(bytes) = if_present(fs::read(path), path)? else { return Ok(None) };
+    let mut bytes = Vec::new();
+    let read = input::open(path).and_then(|mut file| file.read_to_end(&mut bytes));
+    let Some(bytes) = if_present(read.map(|_| bytes), path)? else { return Ok(None) };
     serde_json::from_slice(&bytes).map(Some).map_err(|cause| {
         Error::new(ErrorCode::Damaged, format!("{} is damaged: {cause}", path.display()))
             .hint("restore it from a backup, or remove the agent with `amp rm --force`")
@@ -79,9 +83,14 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     if_present(read_bounded(path), path)
 }
 
+/// A text file that a person wrote. `None` if there is no such file.
+pub fn read_text(path: &Path) -> Result<Option<String>> {
+    read(path)?.map(|bytes| written::decode(&path.display().to_string(), &bytes)).transpose()
+}
+
 pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if File::open(path)?.take(READ_BYTES + 1).read_to_end(&mut bytes)? as u64 > READ_BYTES {
+    if input::open(path)?.take(READ_BYTES + 1).read_to_end(&mut bytes)? as u64 > READ_BYTES {
         return Err(io::Error::other(format!("it has more than {} MiB", READ_BYTES >> 20)));
     }
     Ok(bytes)

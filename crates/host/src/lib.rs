@@ -7,6 +7,7 @@ mod directory;
 pub mod fifo;
 pub mod files;
 mod home;
+pub mod input;
 mod lock;
 mod process;
 mod program;

@@ -1,9 +1,11 @@
 //! Text files, paths and durations, as people write and save them.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 
@@ -23,12 +25,26 @@ pub fn parse_toml<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T> {
     })
 }
 
-/// Without a byte order mark, and with plain line ends.
+/// The same text in UTF-8, without a byte order mark. UTF-16 is known by its mark, and all other
+/// bytes pass as they are. Nothing else in amp deals with encodings.
+pub fn as_utf8<R: Read>(text: R) -> impl Read + use<R> {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(text)
+}
+
+/// [`as_utf8`], for text that is in memory.
+pub fn to_utf8(bytes: &[u8]) -> Vec<u8> {
+    let mut text = Vec::with_capacity(bytes.len());
+    // Reading from memory cannot fail.
+    let _ = as_utf8(bytes).read_to_end(&mut text);
+    text
+}
+
+/// The text of a file, with plain line ends. An error names the first line that is not text.
 pub fn decode(file: &str, bytes: &[u8]) -> Result<String> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = String::from_utf8_lossy(&to_utf8(bytes)).replace("\r\n", "\n").replace('\r', "\n");
+    let was_utf8 = str::from_utf8(bytes).is_ok();
     // UTF-16 with no byte order mark can pass for UTF-8 that is full of NULs.
-    let is_fault = |ch| ch == '\0' || (is_malformed && ch == char::REPLACEMENT_CHARACTER);
+    let is_fault = |ch| ch == '\0' || (!was_utf8 && ch == char::REPLACEMENT_CHARACTER);
     let Some(fault) = text.find(is_fault) else { return Ok(text) };
     let cause = if text[fault..].starts_with('\0') { "holds a NUL, or is" } else { "is" };
     let message = format!("{file}, line {}: the text {cause} not UTF-8", line_at(&text, fault));
@@ -44,7 +60,7 @@ pub fn hint_at_lookalikes(line: &str) -> Option<String> {
     Some(format!("that line has {found}; type a plain one"))
 }
 
-/// From one.
+/// The 1-based number of the line that contains this byte offset.
 pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }

@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use amp_mesh_host::{Home, files};
+use amp_mesh_host::{Home, files, input};
 use amp_mesh_protocol::{
     Attachment, Digest, Error, ErrorCode, HostId, IoContext, Result, Timestamp, limits,
 };
@@ -25,8 +25,8 @@ pub fn path(home: &Home, attachment: &Attachment) -> PathBuf {
 /// Copies a file into the home, durably, for a message that lives `until` then.
 pub fn add(home: &Home, source: &Path, until: Timestamp) -> Result<Attachment> {
     let name = source.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let file = File::open(source).cannot("attach", source)?;
-    let found = file.metadata().cannot("attach", source)?;
+    let file = input::open_stream(source).cannot("attach", source)?;
+    let found = source.metadata().cannot("attach", source)?;
     if found.is_dir() {
         return Err(io::ErrorKind::IsADirectory).cannot("attach", source);
     }

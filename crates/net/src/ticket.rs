@@ -42,7 +42,7 @@ impl FromStr for Ticket {
     fn from_str(text: &str) -> Result<Self> {
         let text = text
             .to_lowercase()
-            .replace(|ch: char| ch.is_whitespace() || "\"'`\u{feff}".contains(ch), "");
+            .replace(|ch: char| !ch.is_ascii_graphic() || "\"'`".contains(ch), "");
         let parse = || {
             let checked =
                 BASE32_NOPAD.decode(text.strip_prefix(PREFIX)?.to_uppercase().as_bytes()).ok()?;

@@ -100,6 +100,7 @@ impl Error {
             NotFound | NotADirectory | IsADirectory => {
                 error(ErrorCode::Other).hint("check the path")
             }
+            NotSeekable => error(ErrorCode::Other).hint("put the content into an ordinary file"),
             _ => error(ErrorCode::Other),
         }
     }

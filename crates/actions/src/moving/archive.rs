@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use amp_mesh_host::{Card, MailboxDir, files};
+use amp_mesh_host::{Card, MailboxDir, files, input};
 use amp_mesh_patterns::team::notes::Note;
 use amp_mesh_protocol::{Attachment, Digest, Error, ErrorCode, IoContext, Result, Timestamp};
 use amp_mesh_sidecar::agent::Agent;
@@ -110,7 +110,8 @@ pub(super) fn read<P: Fn(&Attachment) -> PathBuf>(
     path: &Path,
     places: impl FnOnce(&Manifest) -> Result<(MailboxDir, P)>,
 ) -> Result<Manifest> {
-    let mut tar = tar::Archive::new(BufReader::new(File::open(path).cannot("read", path)?));
+    let file = input::open_stream(path).cannot("read", path)?;
+    let mut tar = tar::Archive::new(BufReader::new(file));
     let mut entries = tar.entries().cannot("read", path)?;
     let mut next = |name: &str| {
         let entry = entries.next().and_then(Result::ok);

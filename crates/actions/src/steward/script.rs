@@ -5,7 +5,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use amp_mesh_crew::trust;
-use amp_mesh_host::Home;
+use amp_mesh_host::{Home, written};
 use amp_mesh_patterns::team::schedule::{Script, Variables};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, limits};
 use rustix::process::{Pid, Signal};
@@ -63,12 +63,12 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>) -> String {
     if let Some(pipe) = pipe {
         let _ = pipe.take(limits::BODY_BYTES as u64 + 1).read_to_end(&mut bytes).await;
     }
-    String::from_utf8_lossy(&bytes).into_owned()
+    String::from_utf8_lossy(&written::to_utf8(&bytes)).into_owned()
 }
 
 /// An exit with 1 and a complaint is how most programs crash, which must not pass for a "no".
 fn answer(status: ExitStatus, stdout: &str, stderr: &str) -> Result<Option<Variables>, String> {
-    let (stdout, stderr) = (stdout.trim_start_matches('\u{feff}').trim(), stderr.trim());
+    let (stdout, stderr) = (stdout.trim(), stderr.trim());
     let start = stderr.char_indices().rev().nth(COMPLAINT_CHARS).map_or(0, |(at, _)| at);
     match status.code() {
         _ if stdout.len() >= limits::BODY_BYTES => return Err("wrote over 1 MiB".into()),

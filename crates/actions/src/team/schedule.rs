@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use amp_mesh_crew::FlowFile;
+use amp_mesh_host::written;
 use amp_mesh_patterns::team::schedule::{Calendar, Change, Flow, Schedule, Script, Variables};
 use amp_mesh_patterns::team::{Query, Request};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Timestamp};
@@ -81,7 +82,7 @@ pub fn script(router: &mut Router, path: &Path) -> Result<Script> {
         .and_then(|file| file.take(4096).read_to_end(&mut start))
         .cannot("read", &path)?;
     let first_line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    if first_line.starts_with("\u{feff}".as_bytes())
+    if written::to_utf8(&start) != start
         || (first_line.starts_with(b"#!") && first_line.ends_with(b"\r"))
     {
         let message = format!(

@@ -153,7 +153,7 @@ fn show(context: &Context, name: &str) -> Result<()> {
         Some(source) => source.to_owned(),
         None => {
             Provider::load(name, &context.home.providers())?;
-            String::from_utf8_lossy(&files::read(&file)?.unwrap_or_default()).into_owned()
+            files::read_text(&file)?.unwrap_or_default()
         }
     };
     print::report(&json!({"name": name, "source": source}), || source.clone());

@@ -10,7 +10,7 @@ use regex::{Captures, Regex};
 
 use super::library::{is_markdown, markdown_in, read};
 use super::{Library, Profile, Scope};
-use crate::front_matter;
+use crate::{front_matter, text};
 
 const DEEPEST_FOLDER: usize = 8;
 
@@ -46,7 +46,7 @@ pub fn files_in(path: &Path) -> Vec<PathBuf> {
 fn seems_a_profile(file: &Path, depth: usize) -> bool {
     let is_named = |name| file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case(name));
     // One that cannot be read is reported as such.
-    let Ok(text) = read(file).and_then(|bytes| crate::text::decode("", &bytes)) else {
+    let Ok(text) = read(file).and_then(|bytes| text::decode("", &bytes)) else {
         return !is_named("readme");
     };
     let document = front_matter::split("", &text, "");
@@ -58,9 +58,9 @@ fn seems_a_profile(file: &Path, depth: usize) -> bool {
 impl Library<'_> {
     /// Into the user's profiles or the `project`'s, which need [trust](Self::trust) to be used.
     pub fn import(&self, file: &Path, project: bool) -> Result<Imported> {
-        let mut text = crate::text::decode(&file.display().to_string(), &read(file)?)?;
+        let mut text = text::read(file, text::FILE_BYTES)?;
         // A project's files are shared, and these values are secrets.
-        if let Some(variables) = caos_variables().filter(|_| !project) {
+        if !project && let Some(variables) = caos_variables()? {
             text = substitute(&text, &variables);
         }
         let (scope, folder) = match project {
@@ -93,10 +93,11 @@ fn back_up(path: &Path, content: &[u8]) -> Result<PathBuf> {
 }
 
 /// What `cao env set` has stored, which CAO puts into a profile whenever it reads one.
-fn caos_variables() -> Option<HashMap<String, String>> {
+fn caos_variables() -> Result<Option<HashMap<String, String>>> {
     let usual = || Some(std::env::home_dir()?.join(".aws/cli-agent-orchestrator"));
-    let home = std::env::var_os("CAO_HOME_DIR").map(PathBuf::from).or_else(usual)?;
-    Some(dotenvy::from_path_iter(home.join(".env")).ok()?.flatten().collect())
+    let home = std::env::var_os("CAO_HOME_DIR").map(PathBuf::from).or_else(usual);
+    let text = home.map(|home| files::read_text(&home.join(".env"))).transpose()?.flatten();
+    Ok(text.map(|text| dotenvy::from_read_iter(text.as_bytes()).flatten().collect()))
 }
 
 /// `$NAME` and `${NAME}` where the name is known, and `$$`.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_host::Home;
+use amp_mesh_host::{Home, input};
 use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
 
 use super::{Profile, Scope, name};
@@ -75,7 +75,11 @@ impl Library<'_> {
     pub fn find(&self, name_or_path: &str) -> Result<Profile> {
         let path = self.here.join(name_or_path);
         if name_or_path.contains('/') || is_markdown(&path) {
-            return Profile::parse(&path, Scope::File, &read(&path)?);
+            return Profile::parse(
+                &path,
+                Scope::File,
+                text::read(&path, text::FILE_BYTES)?.as_bytes(),
+            );
         }
         self.named(name_or_path)
     }
@@ -130,6 +134,7 @@ pub(super) fn is_markdown(file: &Path) -> bool {
     !hidden && file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
 }
 
+/// For a file that was found in a folder.
 pub(super) fn read(file: &Path) -> Result<Vec<u8>> {
-    text::bytes_of(file, text::FILE_BYTES)
+    text::bytes_of(file, input::open(file), text::FILE_BYTES)
 }

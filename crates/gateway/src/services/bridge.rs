@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
+use amp_mesh_host::written;
 use amp_mesh_protocol::{Result, limits};
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -80,7 +81,7 @@ impl Bridge {
             let line =
                 line.map_err(|cause| Trouble::Outage(format!("the bridge's output: {cause}")))?;
             let said: Value =
-                serde_json::from_str(line.trim_start_matches('\u{feff}')).unwrap_or_default();
+                serde_json::from_slice(&written::to_utf8(line.as_bytes())).unwrap_or_default();
             match said["type"].as_str() {
                 Some("ready") => intake.connected(),
                 Some("revoked") => return Err(Trouble::Revoked(complaint(&said))),

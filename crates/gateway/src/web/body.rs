@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use amp_mesh_host::written;
 use amp_mesh_protocol::limits;
 use axum::body::Body;
 use axum::extract::{FromRequest, Request};
@@ -52,12 +53,12 @@ impl<T: DeserializeOwned, S: Send + Sync, const LIMIT: usize> FromRequest<S> for
 
     async fn from_request(request: Request, _: &S) -> Answer<Self> {
         let bytes = read(request.into_body(), LIMIT).await?;
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let text = written::to_utf8(&bytes);
         // serde would also take a struct's fields as a list.
         if !text.trim_ascii_start().starts_with(b"{") {
             return Err(Refusal::new(StatusCode::BAD_REQUEST, "the body must be a JSON object"));
         }
-        serde_json::from_slice(text).map(Self).map_err(|cause| {
+        serde_json::from_slice(&text).map(Self).map_err(|cause| {
             let refusal = Refusal::new(StatusCode::BAD_REQUEST, cause.to_string());
             if cause.to_string().starts_with("missing field") {
                 refusal.called("missing_field")

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use amp_mesh_host::{Home, files};
+use amp_mesh_host::{Home, files, written};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
@@ -40,8 +40,8 @@ pub(super) fn acceptor(home: &Home, site: &Site) -> Result<Option<TlsAcceptor>> 
             .hint("--cert takes a certificate chain and --key its private key, both in PEM")
     };
     let pem = |path: &Path| {
-        let bytes = files::read_bounded(path).map_err(|cause| unusable(path, &cause))?;
-        Result::<_>::Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+        let bytes = files::read_bounded(path).map_err(|cause| unusable(path, &cause));
+        bytes.map(|bytes| written::to_utf8(&bytes))
     };
     let chain: Result<_, _> = CertificateDer::pem_slice_iter(&pem(&certificate)?).collect();
     let chain = chain.map_err(|cause| unusable(&certificate, &cause))?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_host::files;
+use amp_mesh_host::{files, written};
 use amp_mesh_link::within;
 use amp_mesh_protocol::{IoContext, Result, limits};
 use async_nats::ConnectOptions;
@@ -102,14 +102,13 @@ fn bucket(name: &str, num_replicas: usize) -> stream::Config {
 fn options(settings: &NatsSettings) -> Result<ConnectOptions> {
     let secret = |path: &PathBuf| {
         let text = files::read_bounded(path).cannot("read", path)?;
-        let text = String::from_utf8_lossy(&text);
-        Result::<_>::Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+        written::decode(&path.display().to_string(), &text).map(|text| text.trim().to_owned())
     };
     let mut options = ConnectOptions::new().name("amp").ping_interval(Duration::from_secs(5));
     // Also for the nodes that we are told of, which come with no scheme.
     options = options.require_tls(settings.servers.iter().any(|url| url.starts_with("tls:")));
     if let Some(path) = &settings.credentials {
-        options = options.credentials(&secret(path)?.replace('\r', "")).cannot("use", path)?;
+        options = options.credentials(&secret(path)?).cannot("use", path)?;
     }
     if let Some(path) = &settings.token {
         options = options.token(secret(path)?);

@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use amp_mesh_host::files;
+use amp_mesh_host::{files, written};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, did_you_mean};
 use serde::Deserialize;
 
 use super::builtin;
 use super::file::File;
 use super::hooks::Hooks;
-use super::mistakes::{FORMAT_HINT, broken, line_at};
+use super::mistakes::{FORMAT_HINT, broken};
 use super::recogniser::Recogniser;
 use super::settings::Settings;
 
@@ -63,13 +63,7 @@ pub(super) fn hooks(name: &str, user_dir: &Path) -> Option<Hooks> {
 
 /// Empty if the user has no such file, or it is no text.
 fn own_source(name: &str, user_dir: &Path) -> String {
-    let bytes = files::read_bounded(&user_file(name, user_dir)).unwrap_or_default();
-    normalise(str::from_utf8(&bytes).unwrap_or_default())
-}
-
-/// Undoes what an editor on Windows adds.
-fn normalise(source: &str) -> String {
-    source.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+    files::read_text(&user_file(name, user_dir)).ok().flatten().unwrap_or_default()
 }
 
 /// Also keeps a name from being a path.
@@ -112,17 +106,13 @@ fn parse_builtin(name: &str) -> Option<Result<File>> {
 }
 
 fn parse_own(name: &str, label: &str, bytes: &[u8]) -> Result<File> {
-    let source = str::from_utf8(bytes).map_err(|error| {
-        let line = line_at(bytes, error.valid_up_to());
-        broken(label, line, "", "the text is not UTF-8").hint("save the file as UTF-8")
-    })?;
-    let source = normalise(source);
+    let source = written::decode(label, bytes)?;
     let mut own = File::parse(label, &source)?;
     own.check_templates()?;
     let base = match &own.extends {
         Some(base) => {
             let base = parse_builtin(base.get_ref()).ok_or_else(|| {
-                let line = line_at(source.as_bytes(), base.span().start);
+                let line = written::line_at(&source, base.span().start);
                 let known = Vec::from_iter(builtin::names()).join(", ");
                 broken(label, line, "extends", "no built-in provider has this name")
                     .hint(format!("use one of {known}"))

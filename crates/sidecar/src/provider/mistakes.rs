@@ -1,12 +1,13 @@
 //! Errors that point to a line and a key of a provider's file.
 
+use amp_mesh_host::written::line_at;
 use amp_mesh_protocol::{Error, ErrorCode, did_you_mean};
 
 pub(super) const FORMAT_HINT: &str = "docs/writing-a-provider.md describes the format, and \
                                       `amp provider show` prints a provider that works";
 
 pub(super) fn misread(label: &str, source: &str, error: &toml::de::Error) -> Error {
-    let line = line_at(source.as_bytes(), error.span().map_or(0, |span| span.start));
+    let line = line_at(source, error.span().map_or(0, |span| span.start));
     let cause = error.message().replace("unknown field", "unknown key");
     let cause = cause.replace("missing field", "missing key");
     let broken = broken(label, line, &key_at(source, line), &cause);
@@ -21,10 +22,6 @@ pub(super) fn misread(label: &str, source: &str, error: &toml::de::Error) -> Err
 pub(super) fn broken(file: &str, line: usize, key: &str, cause: &str) -> Error {
     let key = if key.is_empty() { String::new() } else { format!(", key `{key}`") };
     Error::new(ErrorCode::BadConfig, format!("{file}, line {line}{key}: {cause}")).hint(FORMAT_HINT)
-}
-
-pub(super) fn line_at(source: &[u8], offset: usize) -> usize {
-    1 + source.iter().take(offset).filter(|byte| **byte == b'\n').count()
 }
 
 /// The key or table that `line` belongs to. This has to work on a file that does not parse.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use amp_mesh_host::files;
+use amp_mesh_host::{files, written};
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, IoContext, Result};
 use serde::Serialize;
 
@@ -111,7 +111,7 @@ fn is_label(label: &str) -> bool {
 fn read_text(path: &Path) -> Result<String> {
     let bytes =
         files::read_bounded(path).cannot("read", path).map_err(|error| error.hint(LAYOUT_HINT))?;
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    Ok(String::from_utf8_lossy(&written::to_utf8(&bytes)).into_owned())
 }
 
 struct Row {

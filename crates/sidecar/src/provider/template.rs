@@ -33,7 +33,7 @@ impl Template {
         let written = text.get(self.source.span()).unwrap_or_default();
         let skipped = written.starts_with("'''\n") || written.starts_with("\"\"\"\n");
         self.line =
-            mistakes::line_at(text.as_bytes(), self.source.span().start) + usize::from(skipped);
+            amp_mesh_host::written::line_at(text, self.source.span().start) + usize::from(skipped);
         (self.file, self.key) = (file.to_owned(), key.to_owned());
     }
 

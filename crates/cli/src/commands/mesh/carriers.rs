@@ -99,9 +99,11 @@ pub(super) async fn nats(context: &Context, args: Nats) -> Result<()> {
         )
         .hint("use --user and --password-file, or --token-file"));
     }
-    // The broker has another working directory.
-    let found =
-        |file: Option<PathBuf>| file.map(|it| it.canonicalize().cannot("read", &it)).transpose();
+    // The broker has another working directory, and reads these again whenever it connects.
+    let lasting = |file: PathBuf| {
+        amp_mesh_host::input::open(&file).and_then(|_| file.canonicalize()).cannot("read", &file)
+    };
+    let found = |file: Option<PathBuf>| file.map(lasting).transpose();
     let settings = NatsSettings {
         servers: args.servers.clone(),
         credentials: found(args.creds)?,

@@ -3,11 +3,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read};
 
 use amp_mesh_actions::arguments::duration;
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{remote, within};
+use amp_mesh_host::written;
 use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status, limits};
 use serde::Deserialize;
@@ -55,7 +56,7 @@ pub(super) async fn run(context: &Context, caller: &Name, options: &Options) -> 
 }
 
 fn read(parsed: &mpsc::Sender<Numbered<Line>>) {
-    let mut stdin = std::io::stdin().lock();
+    let mut stdin = BufReader::new(written::as_utf8(std::io::stdin().lock()));
     let mut bytes = Vec::new();
     for number in 1.. {
         bytes.clear();
@@ -67,8 +68,8 @@ fn read(parsed: &mpsc::Sender<Numbered<Line>>) {
                 let _ = stdin.skip_until(b'\n');
                 continue;
             }
-            Ok(_) => match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii()
-            {
+            // Any line may be the first of a file, as after `cat *.jsonl`.
+            Ok(_) => match written::to_utf8(&bytes).trim_ascii() {
                 [] => continue,
                 json => serde_json::from_slice(json).map_err(|cause| {
                     let cause = cause.to_string().replace("at line 1 column", "at column");

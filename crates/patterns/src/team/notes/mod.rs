@@ -108,8 +108,7 @@ pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) ->
         .transpose()?;
     let id = earlier.as_ref().map_or(request.id, |note| note.id);
     let scope = scope.or(earlier.map(|note| note.scope)).unwrap_or_default();
-    let first_line =
-        || text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default();
+    let first_line = || text.trim().lines().next().unwrap_or_default();
     let title = title.as_deref().unwrap_or_else(first_line);
     let note = Note {
         id,
