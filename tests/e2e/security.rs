@@ -146,3 +146,20 @@ fn m3_secrets_stay_out_of_logs_and_process_listings() {
     }
     assert_lacks(logs, token);
 }
+
+#[test]
+fn l17_a_process_that_listens_on_the_network_is_at_a_new_address_each_time() {
+    let lab = Lab::new();
+    let load_address = || {
+        lab.web("");
+        let server = lab.processes_with("amp server --home ")[0];
+        let program = fs::read_link(format!("/proc/{}/exe", server.0)).unwrap();
+        let maps = fs::read_to_string(format!("/proc/{}/maps", server.0)).unwrap();
+        lab.amp("web off").ok();
+        server.await_end();
+        let own = maps.lines().find(|line| line.ends_with(program.to_str().unwrap()));
+        own.unwrap().split('-').next().unwrap().to_owned()
+    };
+    // The broker and the sidecars are the same program.
+    assert_ne!(load_address(), load_address());
+}
