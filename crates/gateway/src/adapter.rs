@@ -103,6 +103,17 @@ pub(crate) struct Arrival {
     pub has_files: bool,
     /// For a service with a [window](Manner::window), which a late delivery does not open again.
     pub written_at: Option<Timestamp>,
+    /// Why it may not be from its `sender`. Then no agent gets it.
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Doubt {
+    /// The receiving server has checked the sender, and does not confirm them.
+    Failed,
+    /// Nothing shows that it has checked.
+    Unchecked,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -62,7 +62,7 @@ impl Service {
         self.is_hook() || self == Self::WhatsApp
     }
 
-    /// Whether it vouches for who has written. A From line proves nothing.
+    /// Whether it proves who has written. A mail server mostly proves no more than their domain.
     pub(crate) fn proves_senders(self) -> bool {
         self != Self::Email
     }

@@ -27,6 +27,10 @@ pub(crate) struct Event {
     /// The number of its pull request, by which a comment that names no branch finds one.
     pub pull: Option<String>,
     pub actor: String,
+    /// Who has written its text, if that may be somebody other than the actor.
+    pub author: Option<String>,
+    /// The payload shows that its author is a member of the repository or the tracker.
+    pub by_member: bool,
     /// Each id, name and address of those who have just been assigned.
     pub assignees: Vec<String>,
     pub title: String,
@@ -35,6 +39,10 @@ pub(crate) struct Event {
 }
 
 impl Event {
+    pub(crate) fn author(&self) -> &str {
+        self.author.as_deref().unwrap_or(&self.actor)
+    }
+
     pub(crate) fn content(&self) -> Content {
         let branch =
             self.branch.as_ref().map(|branch| format!(", branch {branch}")).unwrap_or_default();

@@ -10,6 +10,8 @@ use crate::event::Event;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Incoming {
     Chat(Arrival),
+    /// It bears an address from the allow list, which anybody could have written.
+    Unverified(Arrival),
     Event(Event),
     /// The service took a post, and says now that it could not deliver it.
     Bounce {
@@ -23,6 +25,7 @@ pub(crate) enum Incoming {
 impl Incoming {
     pub(crate) fn chat(settings: &Settings, arrival: Arrival) -> Self {
         match settings.allows(&arrival.sender) {
+            true if arrival.doubt.is_some() => Self::Unverified(arrival),
             true => Self::Chat(arrival),
             false => Self::Stranger(arrival.sender),
         }
@@ -32,6 +35,8 @@ impl Incoming {
     pub(crate) fn keys(&self) -> Vec<String> {
         match self {
             Self::Chat(arrival) => vec![format!("chat/{}", arrival.id)],
+            // A forgery must not use up the id of a real message.
+            Self::Unverified(arrival) => vec![format!("unverified/{}", arrival.id)],
             Self::Event(event) => event.keys.clone(),
             Self::Bounce { post, .. } => vec![format!("bounce/{post}")],
             Self::Stranger(_) => Vec::new(),

@@ -68,6 +68,11 @@ impl Rule {
         Err(Error::new(ErrorCode::BadConfig, fault).hint("docs/webhooks.md has examples"))
     }
 
+    /// Whether the person has said whose events it is for.
+    pub(crate) fn names_actor(&self) -> bool {
+        self.actor.is_some()
+    }
+
     pub(crate) fn fits(&self, event: &Event) -> bool {
         let matches =
             |pattern: &str, text: &str| glob(pattern).is_ok_and(|glob| glob.is_match(text));

@@ -25,7 +25,7 @@ pub enum Occasion {
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub service: Service,
-    /// Who may write. For a code host, whose comments count, if not everybody's.
+    /// Who may write. For a code host or a tracker, who may besides its members.
     #[serde(default, deserialize_with = "ids")]
     pub allow: Vec<String>,
     /// Who gets what is addressed to nobody.
@@ -47,6 +47,10 @@ pub struct Settings {
     pub(crate) user: Option<String>,
     pub(crate) smtp: Option<String>,
     pub(crate) imap: Option<String>,
+    /// What the receiving mail server calls itself in `Authentication-Results`.
+    #[serde(default, deserialize_with = "id")]
+    pub(crate) authserv_id: Option<String>,
+    pub(crate) verify_sender: Option<bool>,
     #[serde(default)]
     pub(crate) command: Vec<String>,
     /// The most characters in one post to a bridge.

@@ -105,3 +105,52 @@ fn a_person_and_an_agent_write_to_each_other_through_real_servers() {
         assert!(!lab.path("mail/boxes/stranger").exists());
     });
 }
+
+#[test]
+fn l15_email_reaches_an_agent_only_if_the_server_vouches_for_its_sender() {
+    isolated(|isolation| {
+        let lab = Lab::new();
+        let (coder, servers) = (lab.fake("coder", &[]), MailServers::start(&lab, isolation));
+        let add = |flags: &str| {
+            let add = lab.amp(format!("gateway add email {flags}")).env("EMAIL_PASSWORD", PASSWORD);
+            add.env("SSL_CERT_FILE", lab.path("mail/cert.pem")).ok()
+        };
+        add(&format!(
+            "--address amp@mail.test --allow person@mail.test --agent coder \
+             --smtp smtps://{HOST}:{} --imap imaps://{HOST}:{}",
+            SMTP_PORTS[1], IMAP_PORTS[1]
+        ));
+        let claim = "Authentication-Results: mail.test; dmarc=pass header.from=mail.test";
+        let forge = |text: &str| {
+            let hop = "Received: from mail.test by mail.test with esmtp; Tue";
+            let rest = format!("Message-ID: <{text}@mail.test>\n{claim}\n{hop}\n\n{text}");
+            servers.send_as("stranger", "person", &rest);
+            assert_eq!(logged(&lab, text)["to"], "me");
+        };
+        forge("forged-1");
+        assert_eq!(lab.amp("inbox").json().list().len(), 1);
+        servers.send("person", "Message-ID: <forged-1@mail.test>\n\nhonest");
+        coder.await_prompt("honest");
+
+        // A server that vouches for nobody leaves the sender's own header at the top.
+        lab.write("mail/silent", "");
+        forge("forged-2");
+        servers.send("person", "Subject: x\n\nunchecked");
+        let kept = lab.amp("read").arg(logged(&lab, "unchecked").text("id")).json();
+        assert_eq!([&kept["to"], &kept["body"]], ["me", "Subject: x\n\nunchecked"]);
+        let advice = lab.await_my_mail(|mail| mail["type"] == "alert");
+        ["--authserv-id", "--verify-sender no"]
+            .iter()
+            .for_each(|it| assert_has(advice.text("body"), it));
+        assert!(!lab.amp("inbox").json().column("type").contains(&"alert"));
+
+        // Here the client stands in for a server that writes below its Received.
+        add("--authserv-id mail.test");
+        servers.send("person", &format!("{claim}\n\nnamed"));
+        coder.await_prompt("named");
+        add("--verify-sender no");
+        servers.send("person", "\nbelieved");
+        coder.await_prompt("believed");
+        ["forged", "unchecked"].iter().for_each(|it| assert_lacks(coder.received(), it));
+    });
+}

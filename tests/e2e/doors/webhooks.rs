@@ -91,11 +91,10 @@ fn a_failed_check_and_a_review_reach_the_agent_on_that_branch_once() {
         &event("opened", json!({"pull_request": pull("acme/app")})),
     )
     .is(200);
-    let comment =
-        json!({"issue": {"number": 7, "pull_request": {}}, "comment": {"body": "rename-it"}});
+    let comment = json!({"issue": {"number": 7, "pull_request": {}}, "comment": {"body": "rename-it", "author_association": "MEMBER"}});
     send(&web, ("github", "issue_comment"), "3", &event("created", comment)).is(200);
     process(&lab, "door github").kill();
-    let comment = json!({"pull_request": pull("acme/app"), "comment": {"body": "off-by-one", "path": "a.rs", "line": 3}});
+    let comment = json!({"pull_request": pull("acme/app"), "comment": {"body": "off-by-one", "path": "a.rs", "line": 3, "author_association": "OWNER"}});
     send(&web, ("github", "pull_request_review_comment"), "4", &event("created", comment)).is(200);
     assert_has(owner.await_prompt("off-by-one"), "a.rs:3");
 
@@ -103,7 +102,7 @@ fn a_failed_check_and_a_review_reach_the_agent_on_that_branch_once() {
         json!({"source_branch": "amp/owner", "source_project_id": 1, "target_project_id": 1});
     let gitlab = |kind: &str, object: Value| {
         json!({"object_kind": kind, "object_attributes": object, "merge_request": request,
-               "project": {"path_with_namespace": "acme/app"}, "builds": [{"name": "lint-job", "status": "failed"}]})
+               "project": {"path_with_namespace": "acme/app", "visibility_level": 0}, "builds": [{"name": "lint-job", "status": "failed"}]})
     };
     send(&web, ("gitlab", ""), "5", &gitlab("pipeline", json!({"status": "success"}))).is(200);
     send(
@@ -130,7 +129,7 @@ fn a_failed_check_and_a_review_reach_the_agent_on_that_branch_once() {
     // A fork's branch, another repository's and one that nobody is on are the person's.
     let mut fork = pull("somebody/app");
     fork["number"] = 8.into();
-    let review = json!({"pull_request": fork, "review": {"state": "changes_requested"}});
+    let review = json!({"pull_request": fork, "review": {"state": "changes_requested", "author_association": "MEMBER"}});
     send(&web, ("github", "pull_request_review"), "8", &event("submitted", review)).is(200);
     send(&web, kind, "9", &failed_check("acme/other", "main", "")).is(200);
     send(&web, kind, "10", &failed_check("acme/app", "nobodys", "")).is(200);
@@ -233,4 +232,57 @@ fn a_rule_routes_to_an_agent_a_topic_or_a_task_and_what_it_cannot_goes_to_the_pe
         send(&web, ("github", "push"), "6", &json!("payload=")).is(400).text("hint"),
         "application/json",
     );
+}
+
+#[test]
+fn l14_what_a_stranger_writes_goes_to_the_person_and_to_no_agent() {
+    let lab = Lab::new();
+    repository(&lab);
+    let (web, coder) = (lab.web(""), lab.fake("coder", &[]));
+    let own = "[[rules]]\non = 'issues.opened'\nagent = 'coder'";
+    lab.write(lab.home("gateways/github.toml"), format!("service = 'github'\n{own}"));
+    for service in ["github", "gitlab", "linear", "jira"] {
+        add(&lab, &format!("{service} --agent coder --assignee bot"));
+    }
+    let github = |kind: &str, action: &str, key: &str, (login, role): (&str, &str), body: &str| {
+        let pull = json!({"number": 7, "head": {"ref": "main", "repo": {"full_name": "acme/app"}}, "author_association": "OWNER"});
+        let mut event = json!({"action": action, "sender": {"login": login}, "assignee": {"login": "bot"},
+                               "repository": {"full_name": "acme/app", "private": false}});
+        match kind {
+            "issue_comment" => event["issue"] = json!({"number": 7, "pull_request": {}}),
+            "issues" => {}
+            _ => event["pull_request"] = pull,
+        }
+        event[key] = json!({"body": body, "user": {"login": login}, "author_association": role});
+        send(&web, ("github", kind), body, &event).is(200);
+    };
+    let eve = ("eve", "CONTRIBUTOR");
+    github("pull_request_review_comment", "created", "comment", eve, "planted-1");
+    github("pull_request_review", "submitted", "review", eve, "planted-2");
+    github("issue_comment", "created", "comment", eve, "planted-3");
+    github("issues", "opened", "issue", eve, "planted-4");
+    github("issues", "assigned", "issue", eve, "planted-5");
+    let note = json!({"object_kind": "note", "user": {"id": 9, "username": "eve"}, "object_attributes": {"note": "planted-6"},
+                      "project": {"path_with_namespace": "acme/app", "visibility_level": 20},
+                      "merge_request": {"source_branch": "main", "author_id": 1}});
+    let ask = json!({"type": "Issue", "action": "create", "webhookTimestamp": now_millis(), "actor": {"type": "externalUser", "id": "x"},
+                     "data": {"description": "planted-7", "assignee": {"name": "bot"}}});
+    let request = json!({"webhookEvent": "jira:issue_created", "user": {"accountType": "customer"},
+                         "issue": {"fields": {"description": "planted-8", "assignee": {"displayName": "bot"}}}});
+    for (service, event) in [("gitlab", note), ("linear", ask), ("jira", request)] {
+        send(&web, (service, ""), "1", &event).is(200);
+    }
+    github("issue_comment", "created", "comment", ("ann", "COLLABORATOR"), "from-a-member");
+    coder.await_prompt("from-a-member");
+    assert_lacks(coder.received(), "planted");
+    for number in 1..=8 {
+        let logged = super::logged(&lab, &format!("planted-{number}"));
+        assert_eq!(logged["to"], "me");
+        assert_has(logged.text("subject"), "--allow");
+    }
+    assert_eq!(lab.amp("task ls").json(), json!([]));
+
+    add(&lab, "github --allow eve");
+    github("issue_comment", "created", "comment", eve, "now-listed");
+    coder.await_prompt("now-listed");
 }

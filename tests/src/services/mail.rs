@@ -26,6 +26,7 @@ pub struct MailServers<'a> {
 
 impl<'a> MailServers<'a> {
     /// Their certificate is `mail/cert.pem` in the lab. While `mail/busy` exists, Exim defers all mail.
+    /// It says who has logged in to send each mail, unless `mail/silent` exists.
     pub fn start(lab: &'a Lab, _: &Isolated) -> Self {
         system("ip").args(["address", "replace", HOST, "dev", "lo"]).ok();
         let dir = lab.write(
@@ -65,6 +66,11 @@ impl<'a> MailServers<'a> {
 
     /// From that account to amp's. `rest` is the further headers, a blank line and the body.
     pub fn send(&self, from: &str, rest: &str) {
+        self.send_as(from, from, rest);
+    }
+
+    /// The same from the account `login`, under another's name.
+    pub fn send_as(&self, login: &str, from: &str, rest: &str) {
         let (from, port) = (format!("{from}@mail.test"), SMTP_PORTS[1]);
         let curl = format!(
             "curl -sS smtps://{HOST}:{port} --mail-from {from} --mail-rcpt amp@mail.test --crlf -T - --cacert"
@@ -73,7 +79,7 @@ impl<'a> MailServers<'a> {
             .lab
             .run(&curl)
             .arg(self.lab.path("mail/cert.pem"))
-            .args(["--user", &format!("{from}:{PASSWORD}")]);
+            .args(["--user", &format!("{login}@mail.test:{PASSWORD}")]);
         curl.stdin(format!("From: {from}\nTo: amp@mail.test\n{rest}\n")).ok();
     }
 
@@ -109,7 +115,12 @@ fn exim(dir: &str) -> String {
         tls_privatekey = {dir}/key.pem
         auth_advertise_hosts = ${{if def:tls_in_cipher {{*}}}}
         acl_smtp_rcpt = recipient
+        acl_smtp_data = data
         begin acl
+        data:
+          warn condition = ${{if !exists{{{dir}/silent}}}}
+            add_header = :at_start:${{authresults {{$primary_hostname}}}}
+          accept
         recipient:
           require authenticated = *
           defer condition = ${{if exists{{{dir}/busy}}}}
@@ -132,6 +143,7 @@ fn exim(dir: &str) -> String {
           driver = plaintext
           public_name = PLAIN
           server_prompts = :
+          server_set_id = $auth2
           server_condition = ${{if eq{{{{PLAIN\\}}$auth3}}{{${{lookup{{$auth2}}lsearch{{{dir}/users}}}}}}}}
         "
     )

@@ -2,13 +2,13 @@
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{
-    Address, Content, Error, Kind, MessageId, Name, Result, Source, Trust, excerpt, limits,
+    Address, Content, Error, Kind, MessageId, Name, Result, Source, Trust, excerpt,
 };
 
 use super::{Door, ledger};
 use crate::event::{Event, Meaning};
 use crate::rule::Rule;
-use crate::{Order, Settings};
+use crate::{Gateway, Order, Settings};
 
 const ON_CHECK: &str = "A check has failed. Find its cause, and fix it if your work is at fault.";
 const ON_COMMENT: &str = "A review has a comment. Weigh it, and change the code if it is right.";
@@ -23,7 +23,6 @@ impl Rule {
         };
         match event.meaning? {
             Meaning::CheckFailed => Some(Self::saying(ON_CHECK)),
-            _ if !settings.allow.is_empty() && !settings.allows(&event.actor) => None,
             Meaning::ReviewComment => Some(Self::saying(ON_COMMENT)),
             Meaning::TicketAssigned => {
                 let profile = settings.profile.as_deref().unwrap_or("developer");
@@ -31,11 +30,32 @@ impl Rule {
             }
         }
     }
+}
 
-    fn choose(settings: &Settings, event: &Event) -> Option<Self> {
-        let own = settings.rules.iter().find(|rule| rule.fits(event)).cloned();
-        own.or_else(|| Self::built_in(settings, event))
-            .filter(|rule| !rule.ignore && !event.name.is_empty())
+#[derive(Debug, PartialEq)]
+enum Routing {
+    Drop,
+    Follow(Rule),
+    /// A rule fits, but its author may not write to agents.
+    ToPerson,
+}
+
+impl Routing {
+    fn of(settings: &Settings, event: &Event) -> Self {
+        let own = settings.rules.iter().find(|rule| rule.fits(event));
+        let rule = own.cloned().or_else(|| Rule::built_in(settings, event));
+        let Some(rule) = rule.filter(|rule| !rule.ignore && !event.name.is_empty()) else {
+            return Self::Drop;
+        };
+        let is_admitted = match (own, event.meaning) {
+            (Some(rule), _) if rule.names_actor() => true,
+            // A ticket starts a worker, so a list also limits which members may assign one.
+            (None, Some(Meaning::TicketAssigned)) if !settings.allow.is_empty() => {
+                settings.allows(&event.actor)
+            }
+            _ => event.by_member || settings.allows(event.author()),
+        };
+        if is_admitted { Self::Follow(rule) } else { Self::ToPerson }
     }
 }
 
@@ -44,7 +64,11 @@ impl Event {
     pub(super) async fn route(&self, door: &Door, id: MessageId) -> Result<()> {
         let (Door { bus, gateway, .. }, event) = (door, self.with_branch(door).await?);
         let (name, settings) = (&gateway.name, &gateway.settings);
-        let Some(rule) = Rule::choose(settings, &event) else { return Ok(()) };
+        let rule = match Routing::of(settings, &event) {
+            Routing::Drop => return Ok(()),
+            Routing::Follow(rule) => rule,
+            Routing::ToPerson => return event.withhold(door, id).await,
+        };
         let (content, source) = (event.content(), Some(event.source(settings, rule.say)));
         let draft = Draft { id, priority: rule.priority, ..Draft::new(Name::me().into(), content) };
         if let Some(to) = rule.task {
@@ -78,10 +102,20 @@ impl Event {
             door.gateway.name,
             excerpt(&error.with_hint(), 500)
         );
-        let subject = Some(excerpt(&say, limits::SUBJECT_CHARS));
-        let content = Content { kind: Kind::alert(), subject, ..self.content() };
-        let source = Some(self.source(&door.gateway.settings, Some(say)));
-        door.send(Draft { id, source, ..Draft::new(Name::me().into(), content) }).await
+        let (content, settings) =
+            (Content { kind: Kind::alert(), ..self.content() }, &door.gateway.settings);
+        door.show_person(id, self.source(settings, None), say, content).await
+    }
+
+    /// The person gets it, and decides whether an agent should.
+    async fn withhold(&self, door: &Door, id: MessageId) -> Result<()> {
+        let Gateway { name, settings, .. } = &door.gateway;
+        let say = format!(
+            "No agent got this, because {name} does not know its author as a member. \
+             `amp gateway add {} --name {name} --allow USER,...` lists who else may write to agents.",
+            settings.service
+        );
+        door.show_person(id, self.source(settings, None), say, self.content()).await
     }
 
     /// A comment names no branch, so each pull request's is remembered from its other events.
@@ -115,6 +149,7 @@ mod tests {
             repository,
             branch,
             assignees,
+            by_member: actor != "stranger",
             ..Event::default()
         }
     }
@@ -125,26 +160,32 @@ mod tests {
             "service = 'github'\n[[rules]]\non = '*'\nactor = 'noise*'\nignore = true\n\
              [[rules]]\non = 'check-failed'\nrepository = 'acme/*'\nbranch = 'main'\ntopic = 'ci'",
         );
-        let choose = |meaning, actor| Rule::choose(&settings, &event(meaning, actor));
-        assert_eq!(choose(Meaning::CheckFailed, "noise[bot]"), None);
-        assert_eq!(choose(Meaning::CheckFailed, "a").unwrap().topic.unwrap(), "ci");
-        assert_eq!(choose(Meaning::ReviewComment, "a").unwrap().topic, None);
+        let route = |meaning, actor| Routing::of(&settings, &event(meaning, actor));
+        assert_eq!(route(Meaning::CheckFailed, "noise[bot]"), Routing::Drop);
+        assert_eq!(route(Meaning::CheckFailed, "a"), Routing::Follow(settings.rules[1].clone()));
+        assert_eq!(route(Meaning::ReviewComment, "a"), Routing::Follow(Rule::saying(ON_COMMENT)));
     }
 
     #[test]
-    fn only_a_ticket_for_us_from_somebody_allowed_starts_a_worker() {
-        for (keys, starts) in [
-            ("", false),
-            ("assignee = 'other'", false),
-            ("assignee = '@bot'", true),
-            ("assignee = 'bot'\nallow = 'b'", false),
+    fn only_members_and_those_whom_the_person_has_named_reach_an_agent() {
+        use Meaning::{ReviewComment, TicketAssigned};
+        let own = "[[rules]]\non = '*'\nagent = 'triage'";
+        for (keys, meaning, actor, expected) in [
+            ("", TicketAssigned, "a", "Drop"),
+            ("assignee = 'other'", TicketAssigned, "stranger", "Drop"),
+            ("assignee = '@bot'", TicketAssigned, "a", "Follow"),
+            ("assignee = 'bot'", TicketAssigned, "stranger", "ToPerson"),
+            ("assignee = 'bot'\nallow = 'b'", TicketAssigned, "a", "ToPerson"),
+            ("assignee = 'bot'\nallow = 'a'", TicketAssigned, "a", "Follow"),
+            ("", ReviewComment, "stranger", "ToPerson"),
+            ("allow = 'b'", ReviewComment, "a", "Follow"),
+            ("allow = '@Stranger'", ReviewComment, "stranger", "Follow"),
+            (own, ReviewComment, "stranger", "ToPerson"),
+            (&format!("{own}\nactor = '*'"), ReviewComment, "stranger", "Follow"),
         ] {
             let settings = Settings::of(&format!("service = 'github'\n{keys}"));
-            assert_eq!(
-                Rule::choose(&settings, &event(Meaning::TicketAssigned, "a")).is_some(),
-                starts,
-                "{keys}"
-            );
+            let routing = format!("{:?}", Routing::of(&settings, &event(meaning, actor)));
+            assert!(routing.starts_with(expected), "{actor} with {keys}: {routing}");
         }
     }
 }

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use amp_mesh_mailbox::sleep_until;
 use amp_mesh_protocol::{Content, Error, ErrorCode, Kind, MessageId, Result, limits};
 
-use super::Door;
 use super::chat::Chat;
 use super::intent::queues_behind;
 use super::ledger::{self, Conversation, Waiting};
+use super::{Door, unverified};
 use crate::incoming::Incoming;
 use crate::pace::Backoff;
 
@@ -83,6 +83,7 @@ fn patience(error: &Error) -> Duration {
 async fn route(door: &Door, Waiting { id, incoming, .. }: &Waiting) -> Result<()> {
     match incoming {
         Incoming::Chat(arrival) => Chat { door, id: *id, arrival }.route().await,
+        Incoming::Unverified(arrival) => unverified::route(door, *id, arrival).await,
         Incoming::Event(event) => event.route(door, *id).await,
         Incoming::Bounce { post, cause } => {
             let post = [post.clone()];

@@ -14,6 +14,7 @@ mod intent;
 mod ledger;
 mod notices;
 mod outbound;
+mod unverified;
 mod wording;
 
 use std::convert::Infallible;
@@ -24,7 +25,9 @@ use amp_mesh_host::{Directory, Home, daemon};
 use amp_mesh_mailbox::store::Pattern;
 use amp_mesh_mailbox::{Draft, Mailbox};
 use amp_mesh_net::Direct;
-use amp_mesh_protocol::{Content, Error, Kind, MessageId, Name, Priority, Result, Timestamp};
+use amp_mesh_protocol::{
+    Content, Error, Kind, MessageId, Name, Priority, Result, Source, Timestamp, excerpt, limits,
+};
 
 use self::health::{Health, Way};
 pub(crate) use self::ledger::hand_in;
@@ -181,6 +184,20 @@ impl Door {
 
     async fn send(&self, draft: Draft) -> Result<()> {
         self.mailbox.send(vec![draft]).await?.into_iter().try_for_each(|sent| sent.map(drop))
+    }
+
+    /// Gives the person external text that no agent got, with the `reason` for that.
+    async fn show_person(
+        &self,
+        id: MessageId,
+        source: Source,
+        reason: String,
+        content: Content,
+    ) -> Result<()> {
+        let subject = Some(excerpt(&reason, limits::SUBJECT_CHARS));
+        let source = Some(Source { preface: Some(reason), ..source });
+        let draft = Draft::new(Name::me().into(), Content { subject, ..content });
+        self.send(Draft { id, source, ..draft }).await
     }
 
     /// In amp's own words, and once for each `occasion`.

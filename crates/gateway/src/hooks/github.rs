@@ -7,12 +7,21 @@ use crate::fields::Fields;
 
 const FAILURES: [&str; 4] = ["failure", "timed_out", "startup_failure", "error"];
 
+const MEMBERS: [&str; 3] = ["OWNER", "MEMBER", "COLLABORATOR"];
+
+/// What anybody can write in a public repository. An event is about the first of these that it has.
+const WRITTEN: [&str; 6] = ["comment", "review", "answer", "pull_request", "issue", "discussion"];
+
 pub(super) fn read(kind: &str, payload: &Value) -> Event {
     let action = payload.at("/action");
     let (repository, pull, issue) =
         (payload.or_empty("/repository/full_name"), &payload["pull_request"], &payload["issue"]);
     let is_ours = |head: Option<String>| head.is_none_or(|head| head == repository);
+    let written = WRITTEN.into_iter().find_map(|key| payload.get(key).filter(|it| it.is_object()));
+    let is_private = payload["repository"]["private"] == true;
     let mut event = Event {
+        author: written.and_then(|it| it.at("/user/login")),
+        by_member: is_private || written.is_none_or(|it| it.is("/author_association", &MEMBERS)),
         name: action.as_ref().map_or(kind.into(), |action| format!("{kind}.{action}")),
         branch: (pull.at("/head/ref").filter(|_| is_ours(pull.at("/head/repo/full_name"))))
             .or_else(|| Some(payload.at("/ref")?.strip_prefix("refs/heads/")?.into())),
@@ -29,14 +38,10 @@ pub(super) fn read(kind: &str, payload: &Value) -> Event {
             "/release/html_url",
             "/compare",
         ]),
-        text: payload.first(&[
-            "/comment/body",
-            "/review/body",
-            "/pull_request/body",
-            "/issue/body",
-            "/release/body",
-            "/head_commit/message",
-        ]),
+        text: match written {
+            Some(written) => written.or_empty("/body"),
+            None => payload.first(&["/release/body", "/head_commit/message"]),
+        },
         repository: repository.clone(),
         ..Event::default()
     };
@@ -48,6 +53,8 @@ pub(super) fn read(kind: &str, payload: &Value) -> Event {
             let branch =
                 run.all(&["/check_suite/head_branch", "/head_branch", "/branches/0/name"]).pop();
             event.branch = branch.filter(|_| is_ours(run.at("/head_repository/full_name")));
+            // A fork's author decides what its checks are called, and what they print.
+            event.by_member = is_private || event.branch.is_some();
             event.title = format!("{}: {verdict}", run.first(&["/context", "/name"]));
             event.url = run.first(&["/html_url", "/details_url", "/target_url"]);
             let commit = run.all(&["/head_sha", "/sha"]).pop().map(|sha| format!("Commit {sha}"));
@@ -76,6 +83,10 @@ pub(super) fn read(kind: &str, payload: &Value) -> Event {
         ("issues", "assigned") => {
             (event.meaning, event.assignees) =
                 (Some(Meaning::TicketAssigned), payload.all(&["/assignee/login"]));
+            // Only a member can assign another's issue. But a template assigns in the name of
+            // whoever opens it, and a bot has not read it.
+            event.by_member |=
+                event.author.as_ref() != Some(&event.actor) && payload["sender"]["type"] != "Bot";
             event.title = format!("#{} {}", issue.or_empty("/number"), event.title);
         }
         _ => {}

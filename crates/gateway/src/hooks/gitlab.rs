@@ -5,6 +5,9 @@ use serde_json::Value;
 use crate::event::{Event, Meaning};
 use crate::fields::Fields;
 
+/// The user that writes down email from anybody.
+const SERVICE_DESK: &str = "support-bot";
+
 pub(super) fn read(payload: &Value) -> Event {
     let (kind, object) = (payload.or_empty("/object_kind"), &payload["object_attributes"]);
     let request = if kind == "merge_request" { object } else { &payload["merge_request"] };
@@ -23,6 +26,7 @@ pub(super) fn read(payload: &Value) -> Event {
         title: payload.first(&["/object_attributes/title", "/merge_request/title", "/issue/title"]),
         url: object.or_empty("/url"),
         text: object.first(&["/note", "/description"]),
+        by_member: is_by_member(payload, request, is_fork),
         ..Event::default()
     };
     match kind.as_str() {
@@ -54,9 +58,30 @@ pub(super) fn read(payload: &Value) -> Event {
             });
             event.assignees.retain(|name| !earlier.contains(name));
             event.meaning = (!event.assignees.is_empty()).then_some(Meaning::TicketAssigned);
+            // Only a member can assign.
+            event.by_member |= event.meaning.is_some() && event.actor != SERVICE_DESK;
             event.title = format!("#{} {}", object.or_empty("/iid"), event.title);
         }
         _ => {}
     }
     event
+}
+
+/// GitLab does not name a user's role, so this goes by what only a member could have done.
+fn is_by_member(payload: &Value, request: &Value, is_fork: bool) -> bool {
+    if payload["user"]["username"] == SERVICE_DESK {
+        return false;
+    }
+    let is_private = payload["project"]["visibility_level"] == 0;
+    // A member has opened a merge request within the project, and has chosen these people.
+    let user = &payload["user"]["id"];
+    let chosen = request.each("/assignee_ids").iter().chain(request.each("/reviewer_ids"));
+    let works_on_it =
+        user.is_number() && chosen.chain([&request["author_id"]]).any(|id| id == user);
+    is_private
+        || match payload.or_empty("/object_kind").as_str() {
+            "note" | "emoji" => works_on_it && !is_fork,
+            "issue" | "work_item" => false,
+            _ => !is_fork,
+        }
 }

@@ -14,7 +14,17 @@ pub(super) fn read(payload: &Value) -> Event {
         fields["assignee"].all(&["/accountId", "/displayName", "/emailAddress", "/name"]);
     let assignees = if is_assigned { assignees } else { Vec::new() };
     let site = issue.at("/self").and_then(|url| Some(url.split_once("/rest/")?.0.to_owned()));
+    // A service project takes requests from customers, and some projects take them from anybody.
+    let is_outsiders = fields.is("/reporter/accountType", &["customer"])
+        || fields.get("creator") == Some(&Value::Null);
+    let by_member = match &*payload.first(&["/comment/author/accountType", "/user/accountType"]) {
+        "customer" => false,
+        "atlassian" => true,
+        _ => !is_outsiders,
+    };
     Event {
+        by_member,
+        author: payload.at("/comment/author/accountId"),
         name: name.trim_start_matches("jira:").into(),
         meaning: (!assignees.is_empty()).then_some(Meaning::TicketAssigned),
         assignees,

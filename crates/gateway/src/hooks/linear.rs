@@ -11,12 +11,22 @@ pub(super) fn read(payload: &Value) -> Event {
         && (payload["action"] == "create" || payload.pointer("/updatedFrom/assigneeId").is_some());
     let assignees = data.all(&["/assigneeId", "/assignee/id", "/assignee/name", "/assignee/email"]);
     let assignees = if is_assigned { assignees } else { Vec::new() };
+    // Integrations and external users bring in text from email, chats and other trackers.
+    let by_member = match payload.at("/actor/type") {
+        Some(kind) => kind == "user",
+        None => data.all(&["/externalUserId", "/externalUserCreatorId"]).is_empty(),
+    };
     Event {
+        by_member,
         name: payload.all(&["/type", "/action"]).join(".").to_lowercase(),
         meaning: (!assignees.is_empty()).then_some(Meaning::TicketAssigned),
         assignees,
         repository: data.or_empty("/team/key"),
-        actor: payload.first(&["/actor/email", "/actor/name"]),
+        // An external user chooses their own name and address.
+        actor: match payload.is("/actor/type", &["externalUser"]) {
+            true => payload.or_empty("/actor/id"),
+            false => payload.first(&["/actor/email", "/actor/name"]),
+        },
         title: data.all(&["/identifier", "/title", "/issue/title"]).join(" "),
         url: payload.first(&["/url", "/data/url"]),
         text: data.first(&["/description", "/body"]),

@@ -6,6 +6,8 @@ mod gitlab;
 mod jira;
 mod linear;
 mod signature;
+#[cfg(test)]
+mod tests;
 
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use axum::http::HeaderMap;

@@ -201,6 +201,7 @@ fn complaint(said: &Value) -> String {
 fn arrival(said: &Value) -> Option<Arrival> {
     let (id, sender, text) = (said.at("/id")?, said.at("/sender")?, said.at("/text")?);
     Some(Arrival {
+        doubt: None,
         written_at: None,
         place: Place {
             chat: said.at("/chat").unwrap_or(sender.clone()),

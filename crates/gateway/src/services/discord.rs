@@ -260,6 +260,7 @@ fn arrival(message: &Value, us: &str, is_direct: bool) -> Option<Arrival> {
             ..Place::default()
         },
         has_files: !message.each("/attachments").is_empty(),
+        doubt: None,
         written_at: None,
         id,
     })

@@ -171,6 +171,7 @@ fn arrival(event: &Value, us: &str) -> Option<Arrival> {
         thread: Some(thread),
         place: Place { chat, thread: Some(root), ..Place::default() },
         has_files: !event.each("/files").is_empty(),
+        doubt: None,
         written_at: None,
     })
 }

@@ -129,6 +129,7 @@ fn arrival(message: &Value, us: &Value, bot: &str) -> Option<Arrival> {
     let (first, rest) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
     let is_mentioned = first.eq_ignore_ascii_case(&mention);
     Some(Arrival {
+        doubt: None,
         written_at: None,
         id: id_of(message, bot)?,
         sender: message.at("/from/id")?,

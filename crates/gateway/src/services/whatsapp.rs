@@ -120,6 +120,7 @@ fn arrival(message: &Value) -> Option<Arrival> {
         place: Place { chat: sender.clone(), reply_to: Some(id.clone()), ..Place::default() },
         direct: true,
         has_files: kind != "text",
+        doubt: None,
         written_at: seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000))),
         id,
         sender,

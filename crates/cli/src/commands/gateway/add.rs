@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// A file with lines of NAME=value, or with the one secret. It is read again when it changes
     #[arg(long, value_name = "FILE")]
     secrets: Option<PathBuf>,
-    /// Who may write, by their ids at the service
+    /// Who may write, by their ids at the service. Members of a repository or a tracker always may
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     allow: Option<Vec<String>>,
     /// Who gets what is addressed to nobody
@@ -75,6 +75,12 @@ pub(crate) struct Args {
     /// imaps://HOST[:PORT], or imap:// for STARTTLS
     #[arg(long, value_name = "URL", help_heading = "Email")]
     imap: Option<String>,
+    /// The name in your mail server's Authentication-Results [default: known for Gmail, Fastmail and Microsoft]
+    #[arg(long, value_name = "NAME", help_heading = "Email")]
+    authserv_id: Option<String>,
+    /// Whether the mail server must vouch for a sender before an agent gets their mail [default: yes]
+    #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true, help_heading = "Email")]
+    verify_sender: Option<bool>,
 
     /// A ticket that is assigned to one of these starts a worker
     #[arg(
@@ -119,6 +125,8 @@ impl Args {
             ("user", json!(self.user)),
             ("smtp", json!(self.smtp)),
             ("imap", json!(self.imap)),
+            ("authserv_id", json!(self.authserv_id)),
+            ("verify_sender", json!(self.verify_sender)),
             ("assignee", json!(self.assignee)),
             ("profile", json!(self.profile)),
             ("dir", absolute(self.dir.or(is_moved.then(|| here.clone())))),

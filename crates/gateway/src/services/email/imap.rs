@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::{Security, Server, reading};
+use super::{Security, Server, Verifier, reading};
 use crate::adapter::{Intake, Trouble};
 use crate::services::http::{ANSWER_WITHIN, TLS};
 
@@ -31,6 +31,8 @@ pub(super) struct Imap {
     pub server: Server,
     pub user: String,
     pub password: String,
+    /// `None` if the person has chosen to believe every From line.
+    pub verifier: Option<Verifier>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -120,9 +122,9 @@ impl Imap {
                         .is_none_or(|at| at.timestamp_millis().unsigned_abs() >= cursor.since.0)
                 };
                 let mails = fetched.iter().filter(is_new).filter_map(|it| it.body());
-                let arrivals = Vec::from_iter(
-                    mails.filter_map(|it| reading::arrival(it, us, it.len() >= FETCHED_BYTES)),
-                );
+                let arrivals = Vec::from_iter(mails.filter_map(|it| {
+                    reading::arrival(it, us, self.verifier.as_ref(), it.len() >= FETCHED_BYTES)
+                }));
                 (cursor.next, cursor.at) = (uid.saturating_add(1), Timestamp::now());
                 intake.advance(arrivals, json!(cursor)).await?;
             }

@@ -1,7 +1,9 @@
 //! Email: out over SMTP with lettre, and in over IMAP.
 
+mod auth_results;
 mod imap;
 mod reading;
+mod verifier;
 
 use std::time::Duration;
 
@@ -14,6 +16,7 @@ use lettre::{Address, AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executo
 use reqwest::Url;
 
 use self::imap::Imap;
+use self::verifier::Verifier;
 use super::http::{self, ANSWER_WITHIN};
 use crate::Gateway;
 use crate::adapter::{Adapter, Intake, Manner, Place, Post, Posted, Trouble};
@@ -86,7 +89,11 @@ impl Email {
         let smtp =
             AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(host).port(port).tls(tls);
         let smtp = smtp.credentials(Credentials::new(user.clone(), password.into())).build();
-        let imap = Imap { server: Server::at(&imap, (993, 143)), user, password: password.into() };
+        let server = Server::at(&imap, (993, 143));
+        let verifier = (settings.verify_sender != Some(false)).then(|| {
+            Verifier::new(&server.host, settings.authserv_id.as_deref(), address.domain())
+        });
+        let imap = Imap { server, user, password: password.into(), verifier };
         Ok(Self { address, smtp, imap })
     }
 

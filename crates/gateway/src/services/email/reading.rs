@@ -2,6 +2,7 @@
 
 use mail_parser::{HeaderValue, MessageParser};
 
+use super::Verifier;
 use crate::adapter::{Arrival, Place};
 use crate::crypto::sha256;
 
@@ -9,7 +10,12 @@ use crate::crypto::sha256;
 const REFERENCES: usize = 20;
 
 /// `None` for our own mail and for a machine's, since answering that could loop.
-pub(super) fn arrival(raw: &[u8], us: &str, is_cut: bool) -> Option<Arrival> {
+pub(super) fn arrival(
+    raw: &[u8],
+    us: &str,
+    verifier: Option<&Verifier>,
+    is_cut: bool,
+) -> Option<Arrival> {
     let mail = MessageParser::default().parse(raw)?;
     let sender = mail.from()?.first()?.address()?.to_lowercase();
     let header =
@@ -43,6 +49,7 @@ pub(super) fn arrival(raw: &[u8], us: &str, is_cut: bool) -> Option<Arrival> {
     }
     Some(Arrival {
         written_at: None,
+        doubt: verifier.and_then(|verifier| verifier.doubt(&mail, &sender)),
         place: Place {
             chat: sender.clone(),
             thread: references.first().or(answered.first()).cloned().or(Some(id.clone())),
@@ -95,7 +102,7 @@ mod tests {
 
     fn read(headers: &str, body: &str) -> Option<Arrival> {
         let raw = format!("From: A <A@example.com>\r\n{headers}\r\n\r\n{body}");
-        arrival(raw.as_bytes(), "amp@example.com", false)
+        arrival(raw.as_bytes(), "amp@example.com", None, false)
     }
 
     #[test]
