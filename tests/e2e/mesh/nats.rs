@@ -166,3 +166,62 @@ fn the_servers_own_tls_and_passwords_are_used_and_each_failure_is_named() {
         laptop.await_route("build", "none");
     });
 }
+
+/// The configuration of an account with these JetStream limits, for clients that do not log in.
+fn account(limits: &str, more: &str) -> String {
+    let account = format!("jetstream {{ {limits} }}, users: [{{user: amp, password: x}}], {more}");
+    format!("accounts {{ AMP {{ {account} }} }}\nno_auth_user: amp")
+}
+
+/// Sends a 700 KB message with a file and then a short one, and expects both whole and in order.
+#[track_caller]
+fn assert_large_mail_arrives(config: &str) {
+    networked(|network| {
+        let ([day, night], hub) = (network.mesh(["day", "night"]), network.host("hub"));
+        let server = NatsServer::start(&hub, config);
+        only_by_nats([&day, &night], &server.url());
+        let (file, body) = (day.write("work/data", noise(600_000)), "long ".repeat(140_000));
+        let large = day.send("me@night --attach data", &body);
+        let short = day.send("me@night", "behind it");
+        day.await_status(&short, "stored");
+        assert_eq!(night.amp("inbox").json().column("id"), [&large, &short]);
+        let read = night.amp("read").arg(&large).json();
+        assert!(read["body"] == body);
+        assert!(fs::read(read["attachments"][0].text("path")).unwrap() == fs::read(file).unwrap());
+        day.await_status(&large, "delivered");
+    });
+}
+
+#[test]
+fn l10_mail_larger_than_the_servers_max_payload_arrives() {
+    assert_large_mail_arrives("max_payload: 512KB");
+}
+
+#[test]
+fn l10_an_account_that_requires_max_bytes_is_used() {
+    assert_large_mail_arrives(&account("max_bytes_required: true", ""));
+}
+
+#[test]
+fn l10_mail_passes_an_account_with_less_room_than_it_needs_and_few_acknowledgements() {
+    let limits = "max_file: 1MB, max_streams: 2, max_consumers: 2, max_ack_pending: 3";
+    assert_large_mail_arrives(&account(limits, "limits { max_payload: 16KB }"));
+}
+
+#[test]
+fn l10_a_full_stream_keeps_what_it_has_and_the_rest_follows() {
+    networked(|network| {
+        let ([day, night], hub) = (network.mesh(["day", "night"]), network.host("hub"));
+        let limits = "max_bytes_required: true, disk_max_stream_bytes: 1MB";
+        let server = NatsServer::start(&hub, &account(limits, ""));
+        only_by_nats([&day, &night], &server.url());
+        night.amp("down").ok();
+        let ids = [0; 3].map(|_| day.send("me@night", &"long ".repeat(80_000)));
+        until("the sender knows why it waits", || {
+            day.amp("trace").arg(&ids[2]).ok().contains("NATS has no room")
+        });
+        night.amp("ls").ok();
+        day.await_status(&ids[2], "stored");
+        assert_eq!(night.amp("inbox").json().column("id"), ids);
+    });
+}

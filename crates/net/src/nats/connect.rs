@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use amp_mesh_host::{files, written};
 use amp_mesh_link::within;
-use amp_mesh_protocol::{IoContext, Result, limits};
+use amp_mesh_protocol::{IoContext, Result};
 use async_nats::ConnectOptions;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
-use async_nats::jetstream::context::CreateStreamErrorKind;
-use async_nats::jetstream::{self, kv, stream};
+use async_nats::jetstream::{self, kv};
 
-use super::CONNECT_WITHIN;
 use super::session::{Session, failed};
+use super::{CONNECT_WITHIN, streams};
 use crate::api::NatsSettings;
 use crate::node::Node;
 
@@ -35,18 +34,8 @@ pub(super) async fn open(
         jetstream.set_timeout(REQUEST_WITHIN);
         let num_replicas =
             settings.replicas.unwrap_or(if client.server_info().cluster.is_some() { 3 } else { 1 });
-        let stream = stream_of(
-            &jetstream,
-            stream::Config {
-                name: name.clone(),
-                subjects: vec![format!("{prefix}.mail.*")],
-                retention: stream::RetentionPolicy::WorkQueue,
-                max_age: limits::HISTORY,
-                num_replicas,
-                ..Default::default()
-            },
-        );
-        let (stream, durable) = (stream.await?, node.id.to_string());
+        let stream = streams::make(&jetstream, &name, &prefix, num_replicas).await?;
+        let durable = node.id.to_string();
         let config = pull::Config {
             durable_name: Some(durable.clone()),
             filter_subject: format!("{prefix}.mail.{durable}"),
@@ -59,44 +48,10 @@ pub(super) async fn open(
             stream.delete_consumer(&durable).await.map_err(failed)?;
             consumer = stream.create_consumer(config).await.map_err(failed)?;
         }
-        stream_of(&jetstream, bucket(&name, num_replicas)).await?;
         let directory = jetstream.get_key_value(&name).await.map_err(failed)?;
-        Ok((Session { client, jetstream, prefix: prefix.clone() }, consumer, directory))
+        Ok((Session { client, jetstream, stream, prefix: prefix.clone() }, consumer, directory))
     };
     within(CONNECT_WITHIN, opening).await
-}
-
-/// A cluster that has just formed needs a moment to learn that its nodes have room.
-async fn stream_of(
-    jetstream: &jetstream::Context,
-    config: stream::Config,
-) -> Result<stream::Stream> {
-    let mut attempts = 0..20;
-    loop {
-        match jetstream.get_or_create_stream(config.clone()).await {
-            Err(error)
-                if matches!(error.kind(), CreateStreamErrorKind::JetStream(_))
-                    && attempts.next().is_some() =>
-            {
-                tokio::time::sleep(Duration::from_millis(250)).await;
-            }
-            made => return made.map_err(failed),
-        }
-    }
-}
-
-/// The stream behind a key-value bucket. The client's own way to make one fails on servers before 2.10.
-fn bucket(name: &str, num_replicas: usize) -> stream::Config {
-    stream::Config {
-        name: format!("KV_{name}"),
-        subjects: vec![format!("$KV.{name}.>")],
-        max_messages_per_subject: 1,
-        discard: stream::DiscardPolicy::New,
-        allow_rollup: true,
-        deny_delete: true,
-        num_replicas,
-        ..Default::default()
-    }
 }
 
 fn options(settings: &NatsSettings) -> Result<ConnectOptions> {

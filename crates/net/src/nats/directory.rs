@@ -13,18 +13,27 @@ use futures_util::StreamExt;
 use tokio::sync::Notify;
 
 use super::session::{Session, failed};
-use crate::node::Node;
+use crate::node::{Duty, Node};
 
 /// Changes are heard as they are made, except while we reconnect.
 const READ_DIRECTORY_EVERY: Duration = Duration::from_secs(10);
 
+const PUT_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
 pub(super) async fn publish_record(node: &Node, directory: &kv::Store) -> Result<Infallible> {
     loop {
         let members = &node.membership().members;
-        directory
-            .put(node.id.to_string(), encode(&members.signed()).into())
-            .await
-            .map_err(failed)?;
+        let record = encode(&members.signed());
+        // A server that is full refuses this, and makes room only if we go on fetching mail.
+        if let Err(error) = directory.put(node.id.to_string(), record.into()).await {
+            node.note_attempt(
+                Duty::Nats,
+                Err(failed(format!("it refuses this host's record: {error}"))),
+            );
+            tokio::time::sleep(PUT_AGAIN_AFTER).await;
+            continue;
+        }
+        node.note_attempt(Duty::Nats, Ok(()));
         node.until(|state| state.membership.members.own() != members.own()).await;
     }
 }

@@ -4,7 +4,9 @@
 mod connect;
 mod directory;
 mod parked;
+mod pieces;
 mod session;
+mod streams;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -32,7 +34,7 @@ const NODES: usize = 16;
 /// Keeps the settings only if they work.
 pub(crate) async fn configure(node: &Node, settings: Option<NatsSettings>) -> Result<()> {
     if let Some(settings) = &settings {
-        let hint = "check that the server runs with JetStream, and that this user may make streams; a cluster of fewer than three needs --replicas";
+        let hint = "check that the server runs with JetStream, and that this account may have two more streams and a consumer for each host; a cluster of fewer than three needs --replicas";
         let opened = connect::open(node, settings, &[]).await;
         opened.map_err(|error| if error.hint.is_some() { error } else { error.hint(hint) })?;
     }
@@ -115,7 +117,9 @@ async fn answer_calls(node: &Arc<Node>, session: &Session) -> Result<Infallible>
                 calls.spawn(async move {
                     let parcel = Frame { kind: FrameKind::PARCEL, payload: request.payload.into() };
                     let answer = node.on_parcel(None, &parcel).await.inspect_err(|it| node.note_drop(it)).ok()?;
-                    client.publish(request.reply?, answer.payload.into()).await.ok()
+                    // An empty answer says that the real one does not fit.
+                    let payload = Some(answer.payload).filter(|it| it.len() <= client.max_payload());
+                    client.publish(request.reply?, payload.unwrap_or_default().into()).await.ok()
                 });
             }
         }

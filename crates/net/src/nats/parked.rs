@@ -1,22 +1,25 @@
-//! Fetches the parcels that were left for this host, and puts their pieces together.
+//! Fetches the parcels that were left for this host.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, within};
 use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Result, limits};
+use amp_mesh_protocol::{ErrorCode, MessageId, Result};
 use async_nats::jetstream;
 use async_nats::jetstream::consumer::PullConsumer;
 use futures_util::StreamExt;
 
 use super::CONNECT_WITHIN;
-use super::session::{PIECE_BYTES, Piece, failed};
+use super::pieces::{Assembler, Piece};
+use super::session::failed;
 use crate::node::Node;
 
-/// Parcels of which only some pieces have come. Past it, they are left to be delivered again.
-const INCOMPLETE: usize = 16;
+/// The most pieces in one pull, unless the server allows fewer.
+const PULLED: i64 = 4;
+
+/// The most pieces that wait for their acknowledgement, unless the server allows fewer.
+const UNACKNOWLEDGED: i64 = 64;
 
 /// A pull ends after this long, so that one which a failed server took with it is made again.
 const PULL_FOR: Duration = Duration::from_secs(3);
@@ -31,54 +34,52 @@ const DOUBT_FOR: Duration = Duration::from_secs(1);
 const DOUBT_EVERY: Duration = Duration::from_secs(10);
 
 pub(super) async fn fetch(node: &Node, consumer: &PullConsumer) -> Result<Infallible> {
-    let mut incomplete: HashMap<MessageId, Vec<(Piece, jetstream::Message)>> = HashMap::new();
-    let mut doubted_at = None;
-    let mut expected = consumer.cached_info().delivered.consumer_sequence;
+    let info = consumer.cached_info();
+    let at_most =
+        |ours: i64, theirs: i64| if theirs > 0 { ours.min(theirs) } else { ours } as usize;
+    let pulled = at_most(PULLED, info.config.max_batch);
+    let most_held = at_most(UNACKNOWLEDGED, info.config.max_ack_pending);
+    let (mut assembler, mut doubted_at) = (Assembler::default(), None);
+    let mut held: Vec<(Option<MessageId>, jetstream::Message)> = Vec::new();
+    let mut expected = info.delivered.consumer_sequence;
     loop {
-        let mut batch =
-            consumer.batch().max_messages(4).expires(PULL_FOR).messages().await.map_err(failed)?;
+        let batch = consumer.batch().max_messages(pulled).expires(PULL_FOR);
+        let mut batch = batch.messages().await.map_err(failed)?;
         while let Some(message) = batch.next().await {
             let message = message.map_err(failed)?;
+            let jetstream::message::Info { consumer_sequence, pending, .. } =
+                message.info().map_err(failed)?;
             expected += 1;
-            if message.info().map_err(failed)?.consumer_sequence != expected {
+            if consumer_sequence != expected {
                 return Err(failed("a parcel was lost on the way from the server"));
             }
-            let fits = |piece: &Piece| {
-                piece.index < piece.count && piece.count <= limits::REMOTE_FRAME_BYTES / PIECE_BYTES
-            };
-            let Some(piece) = decode(&message.payload).ok().filter(fits) else {
-                node.note_drop(&Error::new(
-                    ErrorCode::Malformed,
-                    "the stream holds what is no parcel",
-                ));
-                message.ack().await.map_err(failed)?;
-                continue;
-            };
-            if incomplete.len() >= INCOMPLETE && !incomplete.contains_key(&piece.parcel) {
-                // Their sender died halfway, and has posted again since.
-                for (_, message) in incomplete.drain().flat_map(|(_, pieces)| pieces) {
-                    message.ack().await.map_err(failed)?;
+            let piece = decode::<Piece>(&message.payload);
+            let parcel = piece.as_ref().ok().map(Piece::parcel);
+            held.push((parcel, message));
+            let is_finished = match piece.and_then(|piece| assembler.add(piece)).transpose() {
+                None => false,
+                Some(Ok(whole)) => {
+                    take_in(node, whole, &mut doubted_at).await;
+                    true
                 }
-            }
-            let (id, count) = (piece.parcel, piece.count);
-            let pieces = incomplete.entry(id).or_default();
-            pieces.retain(|(earlier, _)| earlier.index != piece.index);
-            pieces.push((piece, message));
-            if pieces.len() >= count {
-                take_in(node, incomplete.remove(&id).unwrap_or_default(), &mut doubted_at).await?;
+                Some(Err(error)) => {
+                    node.note_drop(&error);
+                    true
+                }
+            };
+            // A piece stays on the server until its parcel is stored, unless that could keep the
+            // rest from coming. If we die before it does, the sender posts the parcel again.
+            let is_in_the_way = pending == 0 || held.len() >= most_held;
+            let done = held.extract_if(.., |it| is_in_the_way || (is_finished && it.0 == parcel));
+            for (_, message) in Vec::from_iter(done) {
+                message.ack().await.map_err(failed)?;
             }
         }
     }
 }
 
 /// A parcel that cannot be delivered is dropped. Its mail is still queued, and is posted again.
-async fn take_in(
-    node: &Node,
-    mut pieces: Vec<(Piece, jetstream::Message)>,
-    doubted_at: &mut Option<Instant>,
-) -> Result<()> {
-    pieces.sort_by_key(|(piece, _)| piece.index);
-    let payload = pieces.iter().flat_map(|(piece, _)| &piece.bytes).copied().collect();
+async fn take_in(node: &Node, payload: Vec<u8>, doubted_at: &mut Option<Instant>) {
     let parcel = Frame { kind: FrameKind::PARCEL, payload };
     for attempts_left in (0..DELIVERY_ATTEMPTS).rev() {
         let Err(error) = within(CONNECT_WITHIN * 2, node.on_parked(&parcel)).await else { break };
@@ -95,8 +96,4 @@ async fn take_in(
         };
         tokio::time::sleep(pause).await;
     }
-    for (_, message) in pieces {
-        message.ack().await.map_err(failed)?;
-    }
-    Ok(())
 }

@@ -1,31 +1,25 @@
 //! A connection to the server, and the two ways to send a parcel over it.
 
 use std::fmt::Display;
+use std::time::{Duration, Instant};
 
 use amp_mesh_link::Frame;
 use amp_mesh_protocol::frame::{FrameKind, encode};
-use amp_mesh_protocol::{Error, HostId, MessageId, Result};
+use amp_mesh_protocol::{Error, ErrorCode, HostId, Result};
 use async_nats::{Client, Request, jetstream};
-use serde::{Deserialize, Serialize};
 
+use super::{pieces, streams};
 use crate::unreachable;
 
-/// Well under a server's usual limit of 1 MiB for a message.
-pub(super) const PIECE_BYTES: usize = 600 << 10;
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Piece {
-    pub parcel: MessageId,
-    pub index: usize,
-    pub count: usize,
-    #[serde(with = "serde_bytes")]
-    pub bytes: Vec<u8>,
-}
+/// A host that is online makes room in a full stream as it fetches a parcel's earlier pieces.
+const ROOM_WITHIN: Duration = Duration::from_secs(3);
+const ROOM_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(crate) struct Session {
     pub(super) client: Client,
     pub(super) jetstream: jetstream::Context,
+    pub(super) stream: jetstream::stream::Stream,
     /// What the subjects of this mesh start with.
     pub(super) prefix: String,
 }
@@ -33,25 +27,74 @@ pub(crate) struct Session {
 impl Session {
     /// For a host that is online. The caller bounds the wait.
     pub(crate) async fn ask(&self, host: HostId, parcel: &Frame) -> Result<Frame> {
+        let too_large = || failed("the request or its answer is over the server's max_payload");
+        if parcel.payload.len() > self.client.max_payload() {
+            return Err(too_large());
+        }
         let request = Request::new().payload(parcel.payload.clone().into()).timeout(None);
         let answer =
             self.client.send_request(format!("{}.call.{host}", self.prefix), request).await;
         let answer = answer.map_err(|_| unreachable("it is not connected to NATS"))?;
+        if answer.payload.is_empty() {
+            return Err(too_large());
+        }
         Ok(Frame { kind: FrameKind::PARCEL, payload: answer.payload.into() })
     }
 
-    /// Returns once the stream has the parcel.
+    /// Returns once the stream has the parcel. Fails with `Busy` if it has no room for that.
     pub(crate) async fn park(&self, host: HostId, parcel: &Frame) -> Result<Frame> {
-        let (id, pieces) = (MessageId::random(), parcel.payload.chunks(PIECE_BYTES));
-        let count = pieces.len();
-        for (index, bytes) in pieces.enumerate() {
-            let piece = encode(&Piece { parcel: id, index, count, bytes: bytes.into() });
-            let publishing =
-                self.jetstream.publish(format!("{}.mail.{host}", self.prefix), piece.into());
-            publishing.await.map_err(failed)?.await.map_err(failed)?;
+        let mut stored = Vec::new();
+        for piece in pieces::cut(&parcel.payload, self.largest_message()) {
+            let patience = if stored.is_empty() { Duration::ZERO } else { ROOM_WITHIN };
+            match self.publish(host, encode(&piece), patience).await {
+                Ok(sequence) => stored.push(sequence),
+                Err(error) if error.code == ErrorCode::Busy => {
+                    // Or each further attempt would leave more pieces in the way of other mail.
+                    for sequence in stored {
+                        let _ = self.stream.delete_message(sequence).await;
+                    }
+                    return Err(error);
+                }
+                Err(error) => return Err(error),
+            }
         }
         Ok(Frame { kind: FrameKind::PARKED, payload: Vec::new() })
     }
+
+    /// The least of the server's limit, the stream's, and a quarter of the stream's size.
+    fn largest_message(&self) -> usize {
+        let config = &self.stream.cached_info().config;
+        // The server gives -1 or 0 for a limit that is not set.
+        let limits = [config.max_message_size.into(), config.max_bytes / 4];
+        let limits = limits.into_iter().flat_map(usize::try_from).filter(|bytes| *bytes > 0);
+        limits.fold(self.client.max_payload(), usize::min)
+    }
+
+    /// Returns the piece's number in the stream.
+    async fn publish(&self, host: HostId, piece: Vec<u8>, patience: Duration) -> Result<u64> {
+        let (subject, began) = (format!("{}.mail.{host}", self.prefix), Instant::now());
+        loop {
+            let sent = self.jetstream.publish(subject.clone(), piece.clone().into()).await;
+            let error = match sent.map_err(failed)?.await {
+                Ok(stored) => return Ok(stored.sequence),
+                Err(error) => error,
+            };
+            let refusal = std::error::Error::source(&error).and_then(|it| it.downcast_ref());
+            let Some(refusal) = refusal.filter(|it| is_out_of_room(it)) else {
+                return Err(failed(error));
+            };
+            if began.elapsed() >= patience {
+                let message = format!("NATS has no room until hosts fetch their mail: {refusal}");
+                return Err(Error::new(ErrorCode::Busy, message));
+            }
+            tokio::time::sleep(ROOM_PAUSE).await;
+        }
+    }
+}
+
+fn is_out_of_room(refusal: &jetstream::Error) -> bool {
+    let code = refusal.error_code();
+    code == jetstream::ErrorCode::STREAM_STORE_FAILED || streams::NO_ROOM.contains(&code)
 }
 
 pub(super) fn failed(cause: impl Display) -> Error {
