@@ -39,6 +39,7 @@ mod session;
 mod setup;
 mod shells;
 mod states;
+mod store_faults;
 mod task_tools;
 mod tasks;
 mod team;

@@ -86,6 +86,59 @@ fn in_a_mesh_a_moved_agent_answers_those_it_left() {
 }
 
 #[test]
+fn l7_mail_that_is_on_its_way_during_an_export_waits_for_the_import() {
+    let mut lab = Lab::new();
+    spawn_mover(&mut lab);
+    let sender = lab.fake("sender", &[]);
+    lab.amp("stop mover").ok();
+    lab.amp("brakes sender --rate 1/1h").ok();
+    let ids = [sender.send("mover --wait stored", "m-0."), sender.send("mover", "m-1.")];
+    lab.amp("export mover").ok();
+    lab.amp("unpause sender").ok();
+    lab.send("sender --wait delivered", "anything");
+    assert_has(lab.amp("why").arg(&ids[1]).ok(), "was exported");
+    assert_eq!(ids.each_ref().map(|id| lab.status(id)["state"].clone()), ["stored", "queued"]);
+
+    lab.amp("import mover.amp.tar").ok();
+    let mover = resume_mover(&lab);
+    ids.iter().for_each(|id| drop(lab.await_status(id, "delivered")));
+    assert_eq!(mover.words("m-"), crate::numbered("m-", 2));
+}
+
+#[test]
+fn l7_a_sender_on_another_host_is_never_told_that_exported_mail_has_failed() {
+    networked(|network| {
+        let [mut laptop, mut build] = ["laptop", "build"].map(|name| network.host(name));
+        spawn_mover(&mut laptop);
+        build.name_fakes();
+        laptop.init("");
+        build.join(&laptop, "").ok();
+        laptop.amp("stop mover").ok();
+        build.await_agents(&["mover"]);
+        let waiting = build.send("mover@laptop --wait stored", "m-0.");
+        // Each mailbox looks at the list of hosts when it is opened, before it does anything else.
+        let after_a_look = |body| {
+            build.amp("down").ok();
+            build.send("me --in 1ms --wait stored", body);
+            until("it has looked", || build.amp("inbox").ok().contains(body));
+        };
+
+        laptop.amp("export mover").ok();
+        build.await_agents(&[]);
+        after_a_look("while-exported");
+        assert_eq!(build.status(&waiting)["state"], "stored");
+        build.amp("import").arg(laptop.path("work/mover.amp.tar")).ok();
+        let later = build.send("mover --wait stored", "m-1.");
+        after_a_look("now-on-this-host");
+        assert_eq!([&waiting, &later].map(|id| build.status(id)["state"].clone()), ["stored"; 2]);
+
+        let mover = resume_mover(&build);
+        [&waiting, &later].iter().for_each(|id| drop(build.await_status(id, "delivered")));
+        assert_eq!(mover.words("m-"), crate::numbered("m-", 2));
+    });
+}
+
+#[test]
 fn a_backup_leaves_the_agent_running_and_a_refusal_changes_nothing() {
     let lab = Lab::new();
     let fake = lab.fake("a", &[]);

@@ -39,6 +39,11 @@ impl SmallDisk {
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
     }
 
+    /// Returns whether that worked, which it does not while a file is open for writing.
+    pub fn make_read_only(&self) -> bool {
+        system("mount").args(["-o", "remount,ro"]).arg(&self.0).outcome().code == Some(0)
+    }
+
     pub fn free(&self) {
         fs::remove_file(self.0.join("ballast")).unwrap();
     }

@@ -9,6 +9,8 @@ use amp_mesh_patterns::task::Tasks;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::identity;
 
+use crate::print;
+
 #[derive(Clone)]
 pub struct Context {
     pub home: Home,
@@ -26,6 +28,24 @@ impl Context {
         let config = Config::load(&home)?;
         daemon::allow_start(&home)?;
         Ok(Self { home, config })
+    }
+
+    /// For the commands that can read the home's files themselves if amp cannot be started.
+    pub fn for_reading(home: Home) -> Result<Self> {
+        let config = Config::load(&home)?;
+        let _ = daemon::allow_start(&home);
+        Ok(Self { home, config })
+    }
+
+    /// Warns that such a command does so, because of `error`. Fails with that if it cannot.
+    pub fn resort_to_files(&self, error: Error) -> Result<()> {
+        // Where `amp down` cannot be undone, that is the cause.
+        let error = daemon::allow_start(&self.home).err().unwrap_or(error);
+        if self.directory().list().is_err() {
+            return Err(error);
+        }
+        print::warnings([format!("{error}; this is read from amp's files")]);
+        Ok(())
     }
 
     /// For the commands and tools that must work however broken the config file is.

@@ -220,7 +220,8 @@ impl Foreman {
             },
             None => true,
         };
-        let has_run = Agent::load(home, name).is_ok_and(|agent| agent.binding.is_some());
+        // One whose file cannot be read may have run, and have work that is worth keeping.
+        let has_run = Agent::load(home, name).ok().is_none_or(|agent| agent.binding.is_some());
         if has_run && (task.state() == State::Failed || !stored) {
             return Hire::close(home, name);
         }

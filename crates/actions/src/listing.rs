@@ -3,9 +3,11 @@
 use amp_mesh_crew::Worktree;
 use amp_mesh_host::Lock;
 use amp_mesh_mailbox::brakes::Brake;
+use amp_mesh_mailbox::{Mailbox, Presence};
 use amp_mesh_net::api::AgentStatus;
-use amp_mesh_protocol::{Address, AgentState, Error, Name};
+use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Timestamp};
 use amp_mesh_sidecar::agent::{Agent, handshake};
+use futures_util::future::join_all;
 use serde::Serialize;
 use tokio::task::JoinSet;
 
@@ -77,10 +79,42 @@ pub async fn list(context: &Context) -> Vec<Listing> {
     listings
 }
 
+/// This host's agents, from their files and from any sidecar that still runs.
+pub async fn without_broker(context: &Context) -> Vec<Listing> {
+    let describe = async |name: Name| {
+        let presence = match context.home.mailbox(&name).is_running() {
+            true => presence::glance(context, &name.clone().into()).await,
+            false => {
+                Presence::new(AgentState::Stopped, "the agent is stopped".into(), String::new())
+            }
+        };
+        let answer = pending_on_disk(context, &name).map(|pending| (pending, presence));
+        listing(context, name, answer)
+    };
+    join_all(context.directory().agents().into_iter().map(describe)).await
+}
+
+fn pending_on_disk(context: &Context, name: &Name) -> Result<u64> {
+    let store = Mailbox::snapshot(&context.home, name)?;
+    Ok(store.transact(Timestamp::now(), |store| Ok(store.counts().pending))?.0)
+}
+
 pub async fn describe(context: &Context, name: Name) -> Listing {
     let mut mailbox = context.mailbox(&name);
-    let ask = async { Ok((mailbox.counts().await?.pending, mailbox.presence(false).await?)) };
+    let ask = async {
+        let pending = match mailbox.counts().await {
+            // Its owner cannot open a store without writing to it.
+            Err(error) if error.code == ErrorCode::DiskFull => pending_on_disk(context, &name),
+            counts => counts.map(|counts| counts.pending),
+        };
+        Ok((pending?, mailbox.presence(false).await?))
+    };
     let answer = presence::answered(ask).await;
+    listing(context, name, answer)
+}
+
+/// `answer` has how much mail waits for it, and what it is doing.
+fn listing(context: &Context, name: Name, answer: Result<(u64, Presence)>) -> Listing {
     let problem = answer.as_ref().err().cloned();
     let (pending, presence) = answer.unwrap_or_else(|error| (0, presence::trouble(error)));
     let files = context.home.mailbox(&name);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::{Directory, Home, Lock, Settings};
 use amp_mesh_link::{Frame, Listener, response};
 use amp_mesh_mailbox::census::Census;
-use amp_mesh_mailbox::{Carrier, Forward, Info, attachments};
+use amp_mesh_mailbox::{Carrier, Client, Forward, Info, attachments};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
@@ -29,6 +29,8 @@ const LAST_WORDS: Duration = Duration::from_millis(50);
 
 pub struct Broker {
     shared: Arc<Shared>,
+    /// The mailboxes that there were when it opened.
+    names: Vec<Name>,
     listener: Listener,
     pipe: Listener,
     _lock: Lock,
@@ -65,7 +67,7 @@ impl Broker {
         if !home.mailbox(&Name::me()).path().exists() {
             Directory(home).create(&Name::me(), false, None)?;
         }
-        let census = Census::new(home);
+        let (names, census) = (Directory(home).list()?, Census::new(home));
         let shared = Arc::new(Shared {
             home: home.clone(),
             feed: Feed::new(home),
@@ -78,7 +80,7 @@ impl Broker {
         });
         let (pipe, listener) =
             (Listener::bind(&home.pipe_socket())?, Listener::bind(&home.broker_socket())?);
-        Ok(Some(Self { shared, listener, pipe, _lock: lock }))
+        Ok(Some(Self { shared, names, listener, pipe, _lock: lock }))
     }
 
     /// Serves until `amp down`, until the home is deleted, until `interrupted`, or until an upgrade.
@@ -86,7 +88,7 @@ impl Broker {
     pub async fn run(self, interrupted: impl Future<Output = ()>) -> Successor {
         let shared = self.shared;
         tracing::info!(pid = std::process::id(), "the broker is up");
-        let mut names = Directory(&shared.home).names();
+        let mut names = self.names;
         // Whoever has started us most likely waits for that one.
         names.sort_by_key(|name| !name.is_me());
         for name in names {
@@ -167,7 +169,9 @@ impl Shared {
         loop {
             if let Some(config) = settings.certain() {
                 let before = Timestamp::now() - config.mail.history;
-                attachments::prune(&self.home, before);
+                if let Err(error) = self.prune_attachments(before).await {
+                    tracing::warn!(%error, "cannot prune the attachments");
+                }
                 if let Err(error) = self.feed.prune(before).await {
                     tracing::warn!(%error, "cannot prune the index");
                 }
@@ -175,6 +179,19 @@ impl Shared {
             tokio::time::sleep(settings.current().mail.history.clamp(HOME_CHECK, PRUNE_EVERY))
                 .await;
         }
+    }
+
+    /// Mail for a person outlives the date on its files, so the mailboxes are asked first.
+    async fn prune_attachments(&self, before: Timestamp) -> Result<()> {
+        if attachments::has_outdated(&self.home, before) {
+            for name in Directory(&self.home).list()? {
+                for file in Client::new(&self.home, &name).files_for_people().await? {
+                    attachments::renew(&self.home, &file, Timestamp::now())?;
+                }
+            }
+        }
+        attachments::prune(&self.home, before);
+        Ok(())
     }
 
     /// Otherwise every scratch home would leave a broker behind.

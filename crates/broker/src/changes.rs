@@ -28,7 +28,7 @@ impl Shared {
             keeper.dismiss().await;
         }
         let changed = change(&self.home);
-        if self.home.mailbox(name).path().exists() {
+        if !Directory(&self.home).lacks(name) {
             let (home, feed) = (self.home.clone(), self.feed.clone());
             keepers.insert(
                 name.clone(),
@@ -109,7 +109,12 @@ impl Shared {
     pub(crate) async fn admit(self: Arc<Self>, name: Name) -> Result<()> {
         name.require_agent()?;
         tracing::info!(%name, "importing");
-        self.reassign(&name, |home| Directory(home).admit(&name)).await
+        self.reassign(&name, |home| {
+            let directory = Directory(home);
+            directory.admit(&name)?;
+            directory.set_exported(directory.card(&name)?.key, false)
+        })
+        .await
     }
 
     async fn await_owner(&self, name: &Name) -> Result<()> {
@@ -122,12 +127,12 @@ impl Shared {
 
     pub(crate) async fn remove(self: Arc<Self>, name: Name) -> Result<()> {
         self.clone().stop(name.clone()).await?;
-        // A damaged mailbox can tell nobody anything, and must be removable all the same.
-        // The mail of one that is lent has not failed: it has been exported.
         let directory = Directory(&self.home);
-        if directory.card(&name).and_then(|card| directory.secret_key(&card)).is_ok()
-            && !keeper::is_lent(&self.home, &name)
-        {
+        if keeper::is_lent(&self.home, &name) {
+            // Its mail has not failed: it has been exported.
+            directory.set_exported(directory.card(&name)?.key, true)?;
+        } else if directory.card(&name).and_then(|card| directory.secret_key(&card)).is_ok() {
+            // A damaged mailbox can tell nobody anything, and must be removable all the same.
             let farewell = async {
                 Client::new(&self.home, &name).fail_pending().await?;
                 self.feed.catch_up_with(&name).await

@@ -113,7 +113,7 @@ impl Feed {
         T: Send + 'static,
     {
         let mut asking = JoinSet::new();
-        for name in Directory(&self.home).names() {
+        for name in Directory(&self.home).list()? {
             let (home, ask, began) = (self.home.clone(), ask.clone(), Instant::now());
             asking.spawn(async move {
                 loop {

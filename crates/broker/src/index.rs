@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_host::files;
+use amp_mesh_mailbox::store::Snapshot;
 use amp_mesh_mailbox::{Changes, Page, Summary};
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{
@@ -29,6 +30,10 @@ type Stored<T> = Result<T, redb::Error>;
 pub(crate) struct Index {
     path: PathBuf,
     database: Option<Database>,
+    /// Its changes stay in memory.
+    is_snapshot: bool,
+    /// The file of a snapshot is damaged, and cannot be deleted.
+    ignores_file: bool,
 }
 
 /// A table of another type, or a value of another shape, reads as damage and rebuilds the file.
@@ -46,7 +51,12 @@ pub(crate) struct Tables<'t> {
 
 impl Index {
     pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, database: None }
+        Self { path, database: None, is_snapshot: false, ignores_file: false }
+    }
+
+    /// One that never writes to its file.
+    pub(crate) fn snapshot(path: PathBuf) -> Self {
+        Self { is_snapshot: true, ..Self::new(path) }
     }
 
     /// Blocks. After damage, `work` runs again on an empty index.
@@ -57,6 +67,10 @@ impl Index {
         };
         let result = attempt(self).or_else(|cause| match cause {
             redb::Error::Io(cause) if cause.raw_os_error().is_some() => Err(cause.into()),
+            _ if self.is_snapshot => {
+                self.ignores_file = true;
+                attempt(self)
+            }
             cause => {
                 tracing::warn!(%cause, "rebuilding the index");
                 std::fs::remove_file(&self.path)?;
@@ -75,6 +89,11 @@ impl Index {
         // Put back only on success, so that any failure reopens the file.
         let database = match self.database.take() {
             Some(database) => database,
+            None if self.is_snapshot => {
+                let snapshot =
+                    if self.ignores_file { Snapshot::default() } else { Snapshot::of(&self.path)? };
+                Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(snapshot)?
+            }
             None => {
                 files::private().append(true).open(&self.path)?;
                 Builder::new().set_cache_size(CACHE_BYTES).create(&self.path)?

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_host::daemon::RESTART_PAUSE;
 use amp_mesh_host::{Directory, Home, Lock, Process};
-use amp_mesh_mailbox::{Client, Mailbox, Presence};
+use amp_mesh_mailbox::{Client, Mailbox, Presence, catch_panic};
 use amp_mesh_net::Mesh;
-use amp_mesh_protocol::{AgentState, Name, Result};
+use amp_mesh_protocol::{AgentState, IoContext, Name, Result};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{MissedTickBehavior, timeout};
@@ -51,19 +51,30 @@ impl Keeper {
         let hired = Arc::new(Notify::new());
         let news = hired.clone();
         let task = tokio::spawn(async move {
-            let mut owned = None;
+            let mut owned: Option<Mailbox> = None;
             let duty = async {
                 while is_lent(&home, &name) {
                     tokio::time::sleep(LOAN_CHECK).await;
                 }
-                match owners_job(&home, &name) {
-                    Some(job) => keep_sidecar(&home, &name, &job, epoch).await,
-                    None => own(&home, &name, mesh, &mut owned).await,
+                let mut backoff = Backoff::default();
+                loop {
+                    let keeping = async {
+                        match owners_job(&home, &name)? {
+                            Some(job) => Ok(keep_sidecar(&home, &name, &job, epoch).await),
+                            None => Ok(own(&home, &name, mesh.clone(), &mut owned).await),
+                        }
+                    };
+                    let Err(error) = catch_panic(keeping).await.and_then(|ended| ended);
+                    if let Some(mailbox) = &owned {
+                        mailbox.close().await;
+                    }
+                    owned = None;
+                    backoff.pause(&name, Err(error)).await;
                 }
             };
             tokio::select! {
                 _ = dismissed => {}
-                never = duty => match never {},
+                () = duty => {}
                 never = keep_foreman(&home, &name, &news) => match never {},
                 never = feed.track(&name) => match never {},
             }
@@ -151,15 +162,18 @@ fn absence(home: &Home, name: &Name) -> Presence {
     Presence::new(state, rule.into(), advice)
 }
 
-/// `None` if the broker itself is to own the mailbox.
-fn owners_job<'a>(home: &Home, name: &'a Name) -> Option<Vec<&'a str>> {
-    if name.is_team() {
+/// `None` if the broker itself is to own the mailbox. Since it would end any sidecar for that, it
+/// does not guess.
+fn owners_job<'a>(home: &Home, name: &'a Name) -> Result<Option<Vec<&'a str>>> {
+    let marker = home.mailbox(name).running_marker();
+    let is_running = marker.try_exists().cannot("read", &marker)?;
+    Ok(if name.is_team() {
         Some(vec!["steward"])
-    } else if Directory(home).is_gateway(name) {
-        Some(vec!["door", name.as_str()])
+    } else if is_running && !Directory(home).is_gateway(name) {
+        Some(vec!["sidecar", name.as_str()])
     } else {
-        home.mailbox(name).is_running().then(|| vec!["sidecar", name.as_str()])
-    }
+        Directory(home).card(name)?.is_gateway().then(|| vec!["door", name.as_str()])
+    })
 }
 
 async fn keep_sidecar(home: &Home, name: &Name, job: &[&str], epoch: Instant) -> Infallible {

@@ -9,6 +9,7 @@ mod feed;
 mod index;
 mod keeper;
 mod kin;
+pub mod offline;
 mod population;
 pub mod standby;
 mod supervision;

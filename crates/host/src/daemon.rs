@@ -72,7 +72,8 @@ pub fn not_understood() -> Error {
 
 /// Lets the broker be started again after `amp down`.
 pub fn allow_start(home: &Home) -> Result<()> {
-    files::remove(&home.down_marker())
+    // A read-only disk refuses even to remove a file that is not there.
+    if home.down_marker().exists() { files::remove(&home.down_marker()) } else { Ok(()) }
 }
 
 /// A link to the broker, which is started if it is dead and replaced if it is frozen.

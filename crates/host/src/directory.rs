@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use amp_mesh_protocol::{
     Address, Error, ErrorCode, IoContext, Keyring, Name, Party, PublicKey, Result, SecretKey,
-    Source, Timestamp, Verifier, did_you_mean,
+    Source, Timestamp, Verifier, did_you_mean, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -90,14 +90,35 @@ pub struct Directory<'a>(pub &'a Home);
 
 impl Directory<'_> {
     /// Every mailbox, `me` included, in order.
-    pub fn names(self) -> Vec<Name> {
-        let entries = fs::read_dir(self.0.mailboxes()).into_iter().flatten().flatten();
-        let mut names: Vec<Name> = entries
-            .filter(|entry| entry.path().is_dir())
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect();
+    pub fn list(self) -> Result<Vec<Name>> {
+        let folder = self.0.mailboxes();
+        let mut names = Vec::new();
+        for entry in fs::read_dir(&folder).cannot("list", &folder)? {
+            let entry = entry.cannot("list", &folder)?;
+            let is_no_folder = entry.path().metadata().is_ok_and(|it| !it.is_dir());
+            let name = entry.file_name().to_str().and_then(|name| name.parse::<Name>().ok());
+            names.extend(name.filter(|_| !is_no_folder));
+        }
         names.sort();
-        names
+        // There is always `me`, so something else is in the folder's place.
+        if names.is_empty() { Err(self.out_of_reach()) } else { Ok(names) }
+    }
+
+    /// As [`list`](Self::list), but empty if that fails. Nothing may be ended or deleted by this.
+    pub fn names(self) -> Vec<Name> {
+        self.list().unwrap_or_default()
+    }
+
+    /// Whether it is certain that no mailbox has this name.
+    pub fn lacks(self, name: &Name) -> bool {
+        self.0.mailbox(name).path().try_exists().is_ok_and(|exists| !exists)
+            && self.0.mailbox(&Name::me()).path().exists()
+    }
+
+    fn out_of_reach(self) -> Error {
+        let message = format!("the mailboxes in {} are not there", self.0.mailboxes().display());
+        Error::new(ErrorCode::Other, message)
+            .hint("check that the folder is in its place, and can be read")
     }
 
     /// Every mailbox but `me`, the team's and the gateways'.
@@ -122,7 +143,19 @@ impl Directory<'_> {
     }
 
     pub fn card(self, name: &Name) -> Result<Card> {
-        files::read_json(&self.0.mailbox(name).card())?.ok_or_else(|| self.unknown(name))
+        let files = self.0.mailbox(name);
+        match files::read_json(&files.card())? {
+            Some(card) => Ok(card),
+            None if !files.path().is_dir() => Err(self.unknown(name)),
+            // A mailbox appears and goes whole, so this one is either brand new or damaged.
+            None => files::read_json(&files.card())?.ok_or_else(|| {
+                if !files.path().is_dir() {
+                    return self.unknown(name);
+                }
+                Error::new(ErrorCode::Damaged, format!("{} is missing", files.card().display()))
+                    .hint("restore it from a backup, or remove the agent with `amp rm --force`")
+            }),
+        }
     }
 
     /// Those that can be read.
@@ -163,22 +196,67 @@ impl Directory<'_> {
         }
     }
 
+    /// As [`find`](Self::find), with `None` if there is none. One that cannot be read is an error.
+    pub fn find_if_any(self, address: &Address) -> Result<Option<Card>> {
+        match self.find(address) {
+            Err(error) if error.code == ErrorCode::UnknownAddress => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
     /// The mailbox of `party`, on whichever host and whatever that is called by now.
+    ///
+    /// It fails with `UnknownAddress` only if that mailbox is certainly gone, and with `HostAbsent`
+    /// while it is exported.
     pub fn recognise(self, party: &Party) -> Result<Card> {
         let here = Party { address: party.address.name.clone().into(), key: party.key };
-        let unknown = match self.confirm(&here) {
+        let error = match self.confirm(&here) {
             Ok(card) => return Ok(card),
-            Err(error) if party.address.host.is_none() => error,
-            Err(_) => {
-                let message = format!("\"{}\" was removed, or its host revoked", party.address);
-                Error::new(ErrorCode::UnknownAddress, message)
-            }
+            Err(error) => error,
         };
         let roster = Roster::load(self.0)?;
         let held = roster.as_ref().and_then(|roster| roster.holder_of(party.key));
-        held.map(|(_, card)| card.clone())
-            .filter(|card| card.name == here.address.name)
-            .ok_or(unknown)
+        if let Some((_, card)) = held.filter(|(_, card)| card.name == here.address.name) {
+            return Ok(card.clone());
+        }
+        if error.code != ErrorCode::UnknownAddress {
+            return Err(error);
+        }
+        // The whole folder may have been away, and be back by now.
+        if self.list()?.contains(&here.address.name)
+            && self.card(&here.address.name)?.key == party.key
+        {
+            return self.confirm(&here);
+        }
+        if self.all_exported()?.contains(&party.key) {
+            let message = format!("\"{}\" was exported", party.address);
+            return Err(Error::new(ErrorCode::HostAbsent, message)
+                .hint("its mail waits for `amp import`, on any host of the mesh"));
+        }
+        let message = format!("\"{}\" was removed, or its host revoked", party.address);
+        Err(if party.address.host.is_none() { error } else { Error::new(error.code, message) })
+    }
+
+    /// The latest agents that have left this host in a file, by key.
+    pub fn exported(self) -> Result<Vec<PublicKey>> {
+        let hint = "restore it from a backup, or delete it";
+        Ok(files::read_json(&self.0.exported()).map_err(|it| it.hint(hint))?.unwrap_or_default())
+    }
+
+    /// The same for every host of the mesh.
+    pub fn all_exported(self) -> Result<Vec<PublicKey>> {
+        let (mut keys, roster) = (self.exported()?, Roster::load(self.0)?);
+        keys.extend(roster.iter().flat_map(|it| &it.hosts).flat_map(|host| &host.exported));
+        Ok(keys)
+    }
+
+    /// Notes that an agent has left in a file, or is back.
+    pub fn set_exported(self, key: PublicKey, is_exported: bool) -> Result<()> {
+        let earlier = self.exported()?;
+        let mut keys = Vec::from_iter(is_exported.then_some(key));
+        keys.extend(earlier.iter().filter(|it| **it != key));
+        keys.truncate(limits::EXPORTED_AGENTS);
+        if keys == earlier { Ok(()) } else { files::write_json(&self.0.exported(), &keys) }
     }
 
     /// Succeeds if `party` still holds its address, on this host.

@@ -194,6 +194,11 @@ impl Home {
         Self::at(&self.state.join("arrivals"))
     }
 
+    /// Lists the agents that have left in a file.
+    pub(crate) fn exported(&self) -> PathBuf {
+        self.state.join("exported.json")
+    }
+
     pub fn import_lock(&self) -> PathBuf {
         self.broker().join("import")
     }

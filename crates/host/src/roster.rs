@@ -34,6 +34,9 @@ pub struct RemoteHost {
     #[serde(default)]
     pub shares_team: bool,
     pub agents: Vec<Card>,
+    /// The agents that have left it in a file, and may turn up on any host.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exported: Vec<PublicKey>,
 }
 
 /// The roster as last read, with the version of the file.

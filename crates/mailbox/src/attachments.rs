@@ -66,7 +66,11 @@ pub(crate) fn read_part(
 ) -> Result<Vec<u8>> {
     let mut bytes = vec![0; file.size.saturating_sub(offset).min(most as u64) as usize];
     let read = File::open(path(home, file)).and_then(|it| it.read_exact_at(&mut bytes, offset));
-    read.map(|()| bytes).map_err(|_| damaged(file))
+    match read.as_ref().map_err(io::Error::kind) {
+        Err(io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => Err(damaged(file)),
+        // Any other fault may pass, and must not fail the message.
+        _ => read.map(|()| bytes).cannot("read", &path(home, file)),
+    }
 }
 
 /// Adds to a file that another host is sending, and returns how much of it is here. It gets its
@@ -116,18 +120,34 @@ pub fn is_intact(home: &Home, attachment: &Attachment) -> bool {
         .is_ok_and(|found| found == (attachment.size, attachment.sha256))
 }
 
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn is_older(path: &Path, than: Timestamp) -> bool {
+    path.metadata().and_then(|file| file.modified()).is_ok_and(|it| Timestamp::from(it) < than)
+}
+
+/// Whether [`prune`] would delete a file.
+pub fn has_outdated(home: &Home, before: Timestamp) -> bool {
+    entries(&home.attachments()).flat_map(|it| entries(&it)).any(|file| is_older(&file, before))
+}
+
+/// Says that a message needs this file `until` then, if the file is still here.
+pub fn renew(home: &Home, attachment: &Attachment, until: Timestamp) -> Result<()> {
+    let path = path(home, attachment);
+    match File::open(&path).and_then(|file| file.set_modified(longest(&path, until))) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other.cannot("write", &path),
+    }
+}
+
 /// Deletes the files whose messages all expired `before` then, and abandoned copies.
 pub fn prune(home: &Home, before: Timestamp) {
-    let entries = |path: PathBuf| fs::read_dir(path).into_iter().flatten().flatten();
-    let remove_if_old = |path: PathBuf| {
-        let until = path.metadata().and_then(|file| file.modified());
-        if until.is_ok_and(|until| Timestamp::from(until) < before) {
+    for digest in entries(&home.attachments()) {
+        for path in entries(&digest).chain([digest.clone()]).filter(|it| is_older(it, before)) {
             let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir(&path));
         }
-    };
-    for digest in entries(home.attachments()) {
-        entries(digest.path()).for_each(|file| remove_if_old(file.path()));
-        remove_if_old(digest.path());
     }
 }
 

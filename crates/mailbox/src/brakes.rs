@@ -1,7 +1,7 @@
 //! What keeps an agent from running away. Each brake holds mail and loses none.
 
 use amp_mesh_host::{Allowance, Limits};
-use amp_mesh_protocol::{Name, Timestamp};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,7 +11,7 @@ pub enum Brake {
     Paused,
     /// The same, once it has been given as many turns as it may.
     Turns,
-    /// Holds the mail that is too far down a chain.
+    /// Holds the mail that is too far down a chain of messages or of tasks.
     Chain,
     /// Spaces out what the agent sends.
     Rate,
@@ -29,9 +29,17 @@ impl Brake {
         match self {
             Self::Paused => "is paused, so its mail is held",
             Self::Turns => "has used up its budget of turns, so its mail is held",
-            Self::Chain => "has mail held, since agents keep answering each other in a long chain",
+            Self::Chain => {
+                "has mail held, since a long chain of messages or tasks looks like a loop"
+            }
             Self::Rate => "sends faster than its rate allows, so its mail is held and spaced out",
         }
+    }
+
+    /// For an agent that reaches for mail which this brake holds.
+    pub(crate) fn refusal(self, agent: &Address) -> Error {
+        Error::new(ErrorCode::NotAllowed, format!("{agent} {}", self.phrase()))
+            .hint("end your turn; the person has been told")
     }
 
     pub fn remedy(self, name: &Name) -> String {

@@ -136,7 +136,10 @@ impl Census {
     async fn follow_all(self: Arc<Self>) -> Infallible {
         let (mut followers, mut following) = (JoinSet::new(), BTreeMap::<_, AbortHandle>::new());
         loop {
-            let names = Directory(&self.home).names();
+            let Ok(names) = Directory(&self.home).list() else {
+                sleep(OWNERLESS).await;
+                continue;
+            };
             following.extract_if(.., |name, _| !names.contains(name)).for_each(|it| it.1.abort());
             while followers.try_join_next().is_some() {}
             self.register.send_if_modified(|register| register.keep_only(&names));

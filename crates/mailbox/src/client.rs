@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use amp_mesh_host::Home;
 use amp_mesh_protocol::{
-    AgentState, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Status, Timestamp,
+    AgentState, Attachment, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Status, Timestamp,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -147,6 +147,18 @@ impl Client {
     /// When the last of the unsettled mail expires.
     pub async fn last_deadline(&mut self) -> Result<Option<Timestamp>> {
         self.0.call(&Request::LastDeadline).await
+    }
+
+    /// The attached files that mail for a person needs, however old they are.
+    pub async fn files_for_people(&mut self) -> Result<Vec<Attachment>> {
+        let (mut files, mut next) = (Vec::new(), Some(0));
+        while let Some(after) = next {
+            let page: Page<Vec<Attachment>, u64> =
+                self.0.call(&Request::FilesForPeople { after }).await?;
+            files.extend(page.items.into_iter().flatten());
+            next = page.next;
+        }
+        Ok(files)
     }
 
     /// Returns how they stand after the adjustments.

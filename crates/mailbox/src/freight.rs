@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, within};
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Attachment, Envelope, ErrorCode, Post, Result, limits};
+use amp_mesh_protocol::{Attachment, Envelope, ErrorCode, Post, Result, Timestamp, limits};
 
 use crate::abroad::Chunk;
 use crate::connection::ANSWER_WITHIN;
@@ -56,7 +56,13 @@ async fn send(
         let sending = async {
             let bytes = attachments::read_part(home, file, offset, most)?;
             let end = offset + bytes.len() as u64;
-            let chunk = Chunk { of: file.clone(), until: message.expires_at, offset, bytes };
+            // A person's mailbox keeps a file for as long as it has the message, and no longer.
+            let until = if message.to.address.name.is_me() {
+                Timestamp::now() + limits::TTL
+            } else {
+                message.expires_at
+            };
+            let chunk = Chunk { of: file.clone(), until, offset, bytes };
             let frame = Frame::postcard(FrameKind::CHUNK, &chunk);
             let answer = within(ANSWER_WITHIN, carrier.carry(to, &frame)).await?;
             if answer.kind == FrameKind::PARKED { Ok(end) } else { answer.parse_json() }

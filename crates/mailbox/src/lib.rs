@@ -27,6 +27,7 @@ mod desk;
 mod freight;
 mod holdups;
 mod mailbox;
+mod panics;
 mod postman;
 mod receiving;
 mod sending;
@@ -45,6 +46,7 @@ pub use client::Client;
 pub use connection::Connection;
 pub use holdups::{Holdup, Lane};
 pub use mailbox::Mailbox;
+pub use panics::catch_panic;
 pub use writer::Pulse;
 
 /// Sleeps until a state machine's timeout, or for ever if it has none.

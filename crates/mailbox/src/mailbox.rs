@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use amp_mesh_host::{Card, Config, Directory, Home, Lock, Settings};
-use amp_mesh_protocol::{Name, Origin, Party, Result, Timestamp};
+use amp_mesh_protocol::{IoContext, Name, Origin, Party, Result, Timestamp};
 use tokio::sync::watch;
 
 use crate::desk::Desk;
 use crate::holdups::Holdups;
-use crate::store::{Identity, Outcome, Patterns, Quota, Transaction};
+use crate::store::{Identity, Outcome, Patterns, Quota, Snapshot, Store, Transaction};
 use crate::writer::Writer;
 use crate::{Beacon, Pulse};
 
@@ -33,17 +33,7 @@ impl Mailbox {
         let card = Directory(home).card(name)?;
         let files = home.mailbox(name);
         let Some(lock) = Lock::try_take(&files.lock())? else { return Ok(None) };
-        let identity = Identity {
-            party: card.party(),
-            key: Directory(home).secret_key(&card)?,
-            origin: match &card.door {
-                Some(_) => Origin::External,
-                None if name.is_me() => Origin::Person,
-                None => Origin::Agent,
-            },
-            raw: card.raw,
-            door: card.door.clone(),
-        };
+        let identity = identity(home, &card)?;
         let (desk, settings) = (Arc::new(Desk::default()), Arc::new(Settings::new(home)));
         let writer = Writer::start(files.store(), identity, patterns, settings.clone(), lock, {
             let desk = desk.clone();
@@ -60,6 +50,12 @@ impl Mailbox {
             beacon: Beacon::default(),
             holdups: Holdups::new(files.path().join("holdups")),
         }))))
+    }
+
+    /// The store as it is on disk, for looking at when no owner can. Nothing is written to the file.
+    pub fn snapshot(home: &Home, name: &Name) -> Result<Store> {
+        let (card, path) = (Directory(home).card(name)?, home.mailbox(name).store());
+        Store::with_backend(Snapshot::of(&path).cannot("read", &path)?, identity(home, &card)?)
     }
 
     /// Closes the file and gives up ownership.
@@ -124,4 +120,18 @@ impl Mailbox {
     ) -> Result<T> {
         self.0.writer.run(work).await
     }
+}
+
+fn identity(home: &Home, card: &Card) -> Result<Identity> {
+    Ok(Identity {
+        party: card.party(),
+        key: Directory(home).secret_key(card)?,
+        origin: match &card.door {
+            Some(_) => Origin::External,
+            None if card.name.is_me() => Origin::Person,
+            None => Origin::Agent,
+        },
+        raw: card.raw,
+        door: card.door.clone(),
+    })
 }

@@ -31,7 +31,7 @@ pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infalli
             let carrier = carrier.clone();
             trips.spawn(async move {
                 let began = Timestamp::now();
-                let outcome = travel(&mailbox, &*carrier, &trip, &mut link).await;
+                let outcome = mailbox.survive(travel(&mailbox, &*carrier, &trip, &mut link)).await;
                 note_holdup(&mailbox, &trip, &outcome, began);
                 let outcome = outcome.unwrap_or_else(|error| {
                     tracing::debug!(to = %trip.to.address, %error, "a post failed");
@@ -73,6 +73,11 @@ async fn travel(
         Err(error) if error.code == ErrorCode::UnknownAddress => {
             let more = mailbox.transact(move |store| store.abandon(&to)).await?;
             return Ok(if more { Return::Progress } else { Return::NothingLeft });
+        }
+        // It was exported, and what we have for it waits until it is imported.
+        Err(error) if error.code == ErrorCode::HostAbsent => {
+            let owes = mailbox.transact(move |store| store.has_anything_for(&to)).await?;
+            return if owes { Err(error) } else { Ok(Return::NothingLeft) };
         }
         other => other?,
     };

@@ -7,13 +7,16 @@ use amp_mesh_host::{Card, Directory, Roster};
 use amp_mesh_link::{Frame, response};
 use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
-    Attachment, Error, ErrorCode, HostId, Opened, Party, Post, Receipt, Result, Signed,
+    Attachment, Error, ErrorCode, HostId, Opened, Party, Post, Receipt, Result, Signed, Timestamp,
     VerifiedPost,
 };
 
 use crate::store::Transaction;
 use crate::writer::closing;
 use crate::{Mailbox, attachments};
+
+/// A clock that is this many milliseconds fast is likely to be put right.
+const DOUBTFUL_SKEW: i64 = 3_600_000;
 
 /// Returns the signed receipt, once what it reports is durable.
 pub(crate) async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
@@ -53,12 +56,17 @@ fn localise(post: &mut VerifiedPost, sender: &Card, mailbox: &Mailbox) -> Result
             format!("{name} has just left the mesh"),
         ));
     }
-    let skew = host.map_or(0, |host| host.skew);
+    let (skew, now) = (host.map_or(0, |host| host.skew), Timestamp::now());
     post.host = host.map(|host| host.id);
     post.manifest.from = sender.party();
     for Opened { envelope, .. } in &mut post.envelopes {
         envelope.from.address.host.clone_from(&sender.host);
         envelope.to.clone_from(mailbox.party());
+        // That host's clock may have been put right since it was last compared with ours.
+        let is_outdated = skew > DOUBTFUL_SKEW
+            && envelope.expires_at.shifted(-skew) <= now
+            && envelope.sent_at.lead_over(now) < skew / 2;
+        let skew = if is_outdated { 0 } else { skew };
         envelope.sent_at = envelope.sent_at.shifted(-skew);
         envelope.expires_at = envelope.expires_at.shifted(-skew);
     }

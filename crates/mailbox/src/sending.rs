@@ -20,7 +20,7 @@ impl Mailbox {
             recipient.take_if(|(address, _)| *address != draft.to);
             let (_, card) = recipient
                 .get_or_insert_with(|| (draft.to.clone(), Directory(self.home()).find(&draft.to)));
-            draft.ttl.get_or_insert(config.mail.ttl);
+            draft.ttl = draft.ttl.or((!draft.to.name.is_me()).then_some(config.mail.ttl));
             vetted.push(card.clone().and_then(|card| {
                 self.vet(&draft, &card, &config)?;
                 let full = self.desk().courier().is_full(&card.party());
@@ -32,7 +32,7 @@ impl Mailbox {
                 if full && store.repeated(&draft, &to)?.is_none() {
                     return Err(inbox_full(&to).into());
                 }
-                store.send(draft, &to, quota)
+                store.atomically(|store| store.send(draft, &to, quota))
             };
             let each = |it: Result<_>| match it.map_err(Fault::from).and_then(&mut queue) {
                 Ok(sent) => Ok(Ok(sent)),

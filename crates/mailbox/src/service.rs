@@ -123,6 +123,9 @@ async fn respond(
             response(Transit { attached_bytes, parked })
         }
         Request::LastDeadline => ask(mailbox, |store| store.last_deadline()).await,
+        Request::FilesForPeople { after } => {
+            ask(mailbox, move |store| store.files_for_people(after)).await
+        }
         Request::Withdraw { id } => ask(mailbox, move |store| store.withdraw(id)).await,
         Request::Find { prefix } => ask(mailbox, move |store| store.find(&prefix)).await,
         Request::Summary { id } => ask(mailbox, move |store| store.summary(id)).await,

@@ -1,19 +1,21 @@
 //! What an open mailbox does without being asked.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Directory, Roster, files};
-use amp_mesh_protocol::{AgentState, Name, Result, Timestamp};
+use amp_mesh_protocol::{AgentState, Failure, Name, PublicKey, Result, Status, Timestamp};
 
 use crate::brakes::{Adjustment, Brake};
 use crate::holdups::Lane;
-use crate::{Mailbox, Pulse};
+use crate::{Draft, Mailbox, Pulse};
 
 /// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
 
+/// A wall clock that falls behind the steady one by more than this has been set back.
+const CLOCK_SLACK: Duration = Duration::from_secs(1);
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 /// How soon upkeep tries a broken store again.
@@ -34,20 +36,32 @@ impl Mailbox {
         known.into_iter().for_each(|peer| self.desk().tell(|courier| courier.on_start(peer)));
 
         let mut pulse = self.pulse();
-        let mut prune_at = Instant::now();
+        let (mut prune_at, mut clocks, mut has_reported_bug) = (Instant::now(), None, false);
         loop {
+            let now = (Timestamp::now(), Instant::now());
+            // At first too, since the clock may have been put right while nobody had the mailbox open.
+            let went_back = clocks.is_none_or(|(wall, steady): (Timestamp, Instant)| {
+                now.0 + CLOCK_SLACK < wall + (now.1 - steady)
+            });
+            if !went_back || self.transact(|store| store.follow_clock()).await.is_ok() {
+                clocks = Some(now);
+            }
             if prune_at <= Instant::now() {
                 let pruned = self.prune().await;
                 let history = self.config().mail.history.clamp(RETRY_PAUSE, PRUNE_EVERY);
                 prune_at = Instant::now() + pruned.map_or(RETRY_PAUSE, |()| history);
             }
-            let Pulse { next_deadline: deadline, owes_alert, .. } = *pulse.borrow_and_update();
+            let Pulse { next_deadline: deadline, owes_alert, has_panicked, .. } =
+                *pulse.borrow_and_update();
+            if has_panicked && !has_reported_bug {
+                has_reported_bug = self.report_bug().await.is_ok();
+            }
             if owes_alert && self.report_brake().await.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             let left = deadline.map_or(CLOCK_CHECK, |at| at.since(Timestamp::now()));
             if left.is_zero() {
-                if self.transact(|store| store.expire()).await.is_err() {
+                if self.expire().await.is_err() {
                     tokio::time::sleep(RETRY_PAUSE).await;
                 }
                 continue;
@@ -73,11 +87,51 @@ impl Mailbox {
 
     /// Settles what concerns mailboxes and hosts that are in the mesh no longer.
     pub(crate) async fn follow_roster(&self) -> Result<()> {
-        let roster = Roster::load(self.home())?;
-        let cards = roster.iter().flat_map(|roster| roster.cards());
-        let listed: HashSet<_> = cards.map(|(_, card)| card.key).collect();
+        let mut abroad = self.transact(|store| store.correspondents()).await?;
+        let (directory, roster) = (Directory(self.home()), Roster::load(self.home())?);
+        let mut known = HashSet::<PublicKey>::from_iter(directory.all_exported()?);
+        known.extend(roster.iter().flat_map(|roster| roster.cards()).map(|(_, card)| card.key));
+        abroad.retain(|peer| !known.contains(&peer.key));
+        let mut gone = HashMap::new();
+        for peer in abroad {
+            let Some(host) = &peer.address.host else { continue };
+            // It may have moved to this host.
+            let name = &peer.address.name;
+            if !directory.lacks(name)
+                && directory.card(name).ok().is_none_or(|card| card.key == peer.key)
+            {
+                continue;
+            }
+            // If it is we who have left or moved, it still has the mail that it has stored.
+            let is_our_mesh = roster
+                .as_ref()
+                .is_some_and(|it| it.host(host).is_ok() || it.former_names.contains_key(host));
+            gone.insert(
+                peer.key,
+                if is_our_mesh { Status::Failed(Failure::Removed) } else { Status::Uncertain },
+            );
+        }
         let revoked = roster.map(|roster| roster.revoked.clone()).unwrap_or_default();
-        self.transact(move |store| store.part_with(&revoked, |key| listed.contains(&key))).await
+        self.transact(move |store| store.part_with(&revoked, gone)).await
+    }
+
+    async fn expire(&self) -> Result<()> {
+        // Alarms and delayed mail must not wait for a list that cannot be read.
+        let exported = Directory(self.home()).all_exported().unwrap_or_default();
+        self.transact(move |store| store.doubt(&exported).and_then(|()| store.expire())).await
+    }
+
+    /// Once a day at most, however often the process is started again.
+    async fn report_bug(&self) -> Result<()> {
+        let person = Directory(self.home()).card(&Name::me())?.party();
+        let text = format!(
+            "A bug in amp has stopped one operation in the mailbox of {}. Its stored mail is safe, and \
+ other work goes on. Please report the bug, with the lines `panicked` in {}.",
+            self.name(),
+            self.home().logs().display()
+        );
+        let key = Some(format!("bug/{}", Timestamp::now().0 / 86_400_000));
+        self.transact(move |store| store.post(Draft { key, ..Draft::alert(text) }, &person)).await
     }
 
     async fn report_brake(&self) -> Result<()> {

@@ -24,6 +24,9 @@ const REOPEN_PAUSE: Duration = Duration::from_millis(200);
 /// Longer than the gaps between the commits of one delivery.
 const AT_REST: Duration = Duration::from_millis(150);
 
+/// A bug that strikes again and again does not have the whole file read each time.
+const CHECK_PAUSE: Duration = Duration::from_secs(60);
+
 /// The state of a mailbox after its latest commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pulse {
@@ -37,6 +40,8 @@ pub struct Pulse {
     /// The brake that keeps all mail from the reader.
     pub standstill: Option<Brake>,
     pub owes_alert: bool,
+    /// Something has panicked since the mailbox was opened.
+    pub has_panicked: bool,
 }
 
 trait Job: Send {
@@ -54,13 +59,13 @@ struct Call<W, T> {
 
 impl<W: FnOnce(&mut Transaction) -> Outcome<T> + Send, T: Send> Job for Call<W, T> {
     fn run(&mut self, transaction: &mut Transaction) -> Outcome<()> {
-        match self.work.take().map(|work| work(transaction)) {
+        match self.work.take().map(|work| transaction.atomically(work)) {
             Some(Ok(value)) => self.result = Ok(value),
             Some(Err(Fault::Refused(error))) => self.result = Err(error),
             Some(Err(storage)) => return Err(storage),
             None => {}
         }
-        Ok(())
+        transaction.follow_events()
     }
 
     fn answer(self: Box<Self>, group: &Result<()>) {
@@ -71,6 +76,7 @@ impl<W: FnOnce(&mut Transaction) -> Outcome<T> + Send, T: Send> Job for Call<W, 
 enum Order {
     Run(Box<dyn Job>),
     Checkpoint,
+    NotePanic,
     Close,
 }
 
@@ -94,7 +100,8 @@ impl Writer {
         let (publish, pulse) = watch::channel(Pulse::default());
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
             let file = StoreFile { path, identity, patterns, refused: None };
-            Owner { file, settings, store: None, failure: None }.serve(inbox, &publish, on_work);
+            Owner { file, settings, store: None, failure: None, checked_at: None }
+                .serve(inbox, &publish, on_work);
             drop(lock);
             drop(publish);
         });
@@ -121,6 +128,11 @@ impl Writer {
             let _ = self.orders.send(Order::Checkpoint).await;
         }
         std::future::pending().await
+    }
+
+    /// For a panic outside the store. If the queue is full, the log alone has it.
+    pub(crate) fn note_panic(&self) {
+        let _ = self.orders.try_send(Order::NotePanic);
     }
 
     /// Returns once the file is closed and its lock is free.
@@ -164,6 +176,8 @@ struct Owner {
     /// request with the cause, and heals once the disk has room or the file is restored.
     store: Option<Store>,
     failure: Option<(Instant, Error)>,
+    /// When the file was last checked because of a panic.
+    checked_at: Option<Instant>,
 }
 
 impl Owner {
@@ -183,6 +197,10 @@ impl Owner {
                         if let Some(Err(error)) = self.store.as_ref().map(Store::checkpoint) {
                             self.fail(&error);
                         }
+                    }
+                    Order::NotePanic => {
+                        publish
+                            .send_if_modified(|it| !std::mem::replace(&mut it.has_panicked, true));
                     }
                     Order::Close => orders.close(),
                 }
@@ -230,6 +248,12 @@ impl Owner {
             if reopened { transaction.correspondents() } else { Ok(Vec::new()) }
         })?;
         effects.peers.extend(known);
+        // redb may panic on a damaged page. Only a file that passes its check shows that the bug is ours.
+        if effects.panicked && self.checked_at.is_none_or(|at| at.elapsed() > CHECK_PAUSE) {
+            self.store = None;
+            self.store = Some(self.file.open(true)?);
+            self.checked_at = Some(Instant::now());
+        }
         Ok(effects)
     }
 
@@ -255,6 +279,7 @@ impl Pulse {
             next_deadline,
             standstill,
             owes_alert,
+            has_panicked: self.has_panicked || effects.panicked,
         };
         std::mem::replace(self, next) != next
     }

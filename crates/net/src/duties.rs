@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use amp_mesh_mailbox::catch_panic;
 use amp_mesh_protocol::{HostId, Result};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -69,13 +70,16 @@ impl Node {
         let mut pause = FIRST_PAUSE;
         loop {
             let began = Instant::now();
-            let Err(error) = match duty {
-                Duty::Listen => links::listen(&self).await,
-                Duty::Dial(host) => links::dial(&self, host).await,
-                Duty::Ssh(host) => ssh::keep(&self, host).await,
-                Duty::Nats => nats::keep(&self).await,
-                Duty::Clock(host) => self.follow_clock(host).await,
+            let attempt = async {
+                match duty {
+                    Duty::Listen => links::listen(&self).await,
+                    Duty::Dial(host) => links::dial(&self, host).await,
+                    Duty::Ssh(host) => ssh::keep(&self, host).await,
+                    Duty::Nats => nats::keep(&self).await,
+                    Duty::Clock(host) => self.follow_clock(host).await,
+                }
             };
+            let Err(error) = catch_panic(attempt).await.and_then(|ended| ended);
             self.note_attempt(duty, Err(error));
             pause =
                 if began.elapsed() > 10 * longest { FIRST_PAUSE } else { longest.min(2 * pause) };

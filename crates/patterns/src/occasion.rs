@@ -33,7 +33,10 @@ impl Pattern for Rules {
                 };
                 let (id, at) = (MessageId::derived(&(key, &alert.from.address.host)), store.now());
                 match TOLD.get(store, id)? {
-                    Some(told) if at.since(told.at) < Duration::from_secs(seconds) => {
+                    // One that was told in the future was told by a clock that was wrong.
+                    Some(told)
+                        if told.at <= at && at.since(told.at) < Duration::from_secs(seconds) =>
+                    {
                         store.discard(alert.id)
                     }
                     _ => TOLD.put(store, id, &Told { id, at }),

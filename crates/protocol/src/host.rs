@@ -41,8 +41,19 @@ impl HostRecord {
     /// An extension: the names of those of its mailboxes that are gateways', as JSON.
     pub const GATEWAYS: &str = "gateways";
 
+    /// An extension: the keys of the agents that it has exported, as JSON.
+    pub const EXPORTED: &str = "exported";
+
     pub fn gateways(&self) -> Vec<Name> {
-        let listed = self.extensions.get(Self::GATEWAYS);
+        self.listed(Self::GATEWAYS)
+    }
+
+    pub fn exported(&self) -> Vec<PublicKey> {
+        self.listed(Self::EXPORTED)
+    }
+
+    fn listed<T: serde::de::DeserializeOwned>(&self, extension: &str) -> Vec<T> {
+        let listed = self.extensions.get(extension);
         listed.and_then(|bytes| serde_json::from_slice(bytes).ok()).unwrap_or_default()
     }
 }

@@ -49,7 +49,7 @@ pub const PENDING_MESSAGES: u64 = 100_000;
 pub const PENDING_BYTES: u64 = 1 << 30;
 
 /// Default time to live, so that stale orders are not carried out. Then the message is `expired`
-/// and its sender is told.
+/// and its sender is told. Mail for a person waits for [`LONGEST_TTL`] instead.
 pub const TTL: Duration = DAY.saturating_mul(7);
 
 /// Keeps expiry a date that file systems and people can handle. A longer time to live is refused.
@@ -71,10 +71,17 @@ pub const SPAWN_DEPTH: u32 = 3;
 /// Default for the agents on a host that agents have spawned, running or not. One more is refused.
 pub const SPAWNED_AGENTS: usize = 32;
 
-/// Default for a chain of messages from agent to agent with no person or new task in it. The next
+/// Default for a chain of messages, or of tasks, from agent to agent with no person in it. The next
 /// one is held, and the person is alerted.
 pub const CHAIN_MESSAGES: u32 = 50;
-
+/// An agent may give this many times as many tasks without a rest or a word from a person. Only
+/// their number tells a loop from a long job. Then mail for it is held, and the person is alerted.
+pub const TASKS_PER_LINK: u32 = 30;
+/// A pause of this length between two tasks, check-ins or runs of a schedule is such a rest.
+pub const REST: Duration = Duration::from_secs(20 * 60);
+/// A note to oneself or a schedule that waits about a minute or more is a plan. It counts as one
+/// such task, and not as a link of a chain.
+pub const CHECK_IN: Duration = Duration::from_secs(50);
 /// What a team has taken on and not ended, since each decision reads it all. More is refused.
 pub const OPEN_JOBS: usize = 10_000;
 
@@ -127,6 +134,9 @@ pub const RECORD_BYTES: usize = 250 << 10;
 /// cannot be reached from other hosts.
 pub const LISTINGS_BYTES: usize = 160 << 10;
 
+/// A host lists the agents that it has exported, so that mail for them waits. Past this, the oldest
+/// counts as removed.
+pub const EXPORTED_AGENTS: usize = 200;
 /// Every host keeps every other's record. Further ones are refused.
 pub const HOSTS: usize = 1000;
 

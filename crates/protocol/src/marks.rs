@@ -10,6 +10,8 @@ use crate::{Address, Envelope, MessageId, Origin, Source, Timestamp};
 /// How many messages from agent to agent have led to this one, itself included.
 pub const CHAIN: &str = "chain";
 
+/// How many tasks from agent to agent have led to this task, itself included.
+pub const TASK_CHAIN: &str = "task-chain";
 /// For how many milliseconds after `sent_at` the recipient keeps it from its reader.
 pub const DELAY: &str = "delay";
 
@@ -44,6 +46,11 @@ impl Envelope {
     /// Zero for what starts a chain afresh. amp's own words are no part of one.
     pub fn depth(&self) -> Option<u32> {
         if self.origin == Origin::Person { Some(0) } else { self.mark(CHAIN) }
+    }
+
+    /// `None` unless an agent gives a task with it.
+    pub fn task_depth(&self) -> Option<u32> {
+        self.mark(TASK_CHAIN)
     }
 
     pub fn due(&self) -> Option<Timestamp> {

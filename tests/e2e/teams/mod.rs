@@ -3,6 +3,7 @@
 mod board;
 mod brakes;
 mod examples;
+mod loops;
 mod notes;
 mod pipelines;
 mod routing;

@@ -86,10 +86,14 @@ async fn contents(context: &Context, name: &Name) -> Result<(u64, Vec<(Attachmen
         mailbox.transact(|store| Ok((store.counts().pending, store.attachments()?))).await;
     mailbox.close().await;
     let (pending, files) = reading?;
-    let kept = files.into_iter().filter_map(|file| {
+    let mut kept = BTreeMap::new();
+    for file in files {
         let path = attachments::path(&context.home, &file);
-        let until = path.metadata().and_then(|it| it.modified()).ok()?;
-        Some((path, (file, until.into())))
-    });
-    Ok((pending, BTreeMap::from_iter(kept).into_values().collect()))
+        let until = match path.metadata().and_then(|it| it.modified()) {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => continue,
+            other => other.cannot("read", &path)?,
+        };
+        kept.insert(path, (file, until.into()));
+    }
+    Ok((pending, kept.into_values().collect()))
 }

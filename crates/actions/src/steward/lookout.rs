@@ -55,7 +55,10 @@ impl Lookout {
         for card in agents {
             let start =
                 || self.watchers.spawn(watch(context.clone(), card.clone(), self.sights.clone()));
-            self.watching.insert(card.key, earlier.remove(&card.key).unwrap_or_else(start));
+            self.watching.insert(
+                card.key,
+                earlier.remove(&card.key).filter(|it| !it.is_finished()).unwrap_or_else(start),
+            );
         }
         earlier.values().for_each(AbortHandle::abort);
         while self.watchers.try_join_next().is_some() {}
@@ -76,10 +79,10 @@ async fn watch(context: Context, card: Card, sights: watch::Sender<Sights>) {
             let next = next_presence(&context, &address, passing);
             presence = tokio::time::timeout(PASSES_WITHIN, next).await.unwrap_or(presence);
         }
-        let state = presence.as_ref().map(|presence| presence.state);
+        let (state, now) = (presence.as_ref().map(|presence| presence.state), Timestamp::now());
         let sight = Sight {
             state,
-            since: known.filter(|it| it.state == state).map_or_else(Timestamp::now, |it| it.since),
+            since: known.filter(|it| it.state == state).map_or(now, |it| it.since.min(now)),
             load: presence.as_ref().map_or(0, |presence| presence.load),
             held: presence.is_some_and(|presence| presence.holds_all()),
             was_stopped: card.host.is_none()

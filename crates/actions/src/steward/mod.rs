@@ -18,9 +18,7 @@ use amp_mesh_patterns::task::Side;
 use amp_mesh_patterns::team::notes::Findings;
 use amp_mesh_patterns::team::schedule::{self, Check, Variables};
 use amp_mesh_patterns::team::{self, Agenda, Hiring, Recruit, World};
-use amp_mesh_protocol::{
-    AgentState, ErrorCode, MessageId, Name, Party, PublicKey, Result, Timestamp,
-};
+use amp_mesh_protocol::{AgentState, MessageId, Name, Party, PublicKey, Result, Timestamp};
 use tokio::task::JoinSet;
 
 pub use self::hiring::recruit;
@@ -113,14 +111,12 @@ impl Steward {
     fn world(&self) -> Result<World> {
         let (directory, roster) =
             (Directory(self.mailbox.home()), Roster::load(self.mailbox.home())?);
-        let mut cards = HashMap::new();
-        for name in directory.names() {
+        let (mut cards, mut unreadable) = (HashMap::new(), BTreeSet::new());
+        for name in directory.list()? {
             match directory.card(&name) {
                 Ok(card) => drop(cards.insert(card.key, card)),
-                Err(error)
-                    if matches!(error.code, ErrorCode::UnknownAddress | ErrorCode::Damaged) => {}
-                // Or a passing fault would be taken for a removal.
-                Err(error) => return Err(error),
+                // Also one that has just been removed, which the next step will see.
+                Err(_) => drop(unreadable.insert(name)),
             }
         }
         cards.extend(
@@ -130,6 +126,7 @@ impl Steward {
         let sharing = hosts.filter(|host| host.shares_team).map(|host| host.name.clone()).collect();
         Ok(World {
             cards,
+            unreadable,
             sights: self.lookout.sights(),
             sharing,
             policy: self.mailbox.config().team.clone(),
@@ -159,20 +156,21 @@ impl Steward {
             }
         }
         for check in check {
-            let context = context.clone();
+            let mailbox = self.mailbox.clone();
             self.begin(check.run, async move {
-                let output = script::run(&context.home, &check.script).await;
+                let output = mailbox.survive(script::run(mailbox.home(), &check.script)).await;
                 Done::Checked(check, output)
             });
         }
         for hiring in hire {
-            let context = context.clone();
+            let (context, mailbox) = (context.clone(), self.mailbox.clone());
             self.begin(hiring.task, async move {
-                let recruit = hiring::hire(&context, &hiring).await;
+                let recruit = mailbox.survive(hiring::hire(&context, &hiring)).await;
                 Done::Hired(Box::new(hiring), recruit)
             });
         }
-        Ok(wake_at)
+        let look_again = (!world.unreadable.is_empty()).then(|| Timestamp::now() + RETRY_PAUSE);
+        Ok(wake_at.into_iter().chain(look_again).min())
     }
 
     fn begin(&mut self, id: MessageId, errand: impl Future<Output = Done> + Send + 'static) {

@@ -89,7 +89,7 @@ impl<'a> Desk<'a> {
         caller: &Name,
         host: Option<Name>,
     ) -> Result<Option<Self>> {
-        let card = context.directory().find(&team_of(host)).ok();
+        let card = context.directory().find_if_any(&team_of(host))?;
         card.map(|card| Self::new(context, caller, card.host)).transpose()
     }
 

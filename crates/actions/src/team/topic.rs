@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use amp_mesh_host::Roster;
+use amp_mesh_host::{Card, Roster};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_patterns::team::topic::{Publish, Subscribe, Subscription};
 use amp_mesh_patterns::team::watch::Wish;
@@ -82,7 +82,8 @@ pub async fn publish(
     draft: Draft,
 ) -> Result<Published> {
     let desk = Desk::open(context, caller, topic.host.clone()).await?;
-    let request = Request::Publish(Publish { topic: topic.name.clone(), quiet: draft.quiet });
+    let (quiet, has_ttl) = (draft.quiet, draft.ttl.is_some());
+    let request = Request::Publish(Publish { topic: topic.name.clone(), quiet, has_ttl });
     let draft = Draft { to: desk.address(), quiet: false, ..draft };
     let (id, readers) = desk.submit::<Vec<Address>>(request, draft).await?;
     let state = if readers.is_some() { "delivered" } else { "queued" };
@@ -98,10 +99,13 @@ pub async fn publish(
 pub async fn broadcast(context: &Context, caller: &Name, draft: Draft) -> Result<Vec<SentCopy>> {
     context.broker().info().await?;
     let (directory, roster) = (context.directory(), Roster::load(&context.home)?);
-    let here = directory.cards().filter(|card| card.name != *caller);
-    let cards = here.chain(roster.iter().flat_map(|it| it.cards()).map(|(_, card)| card.clone()));
+    let is_reader = |card: &Card| card.is_agent() && !card.raw;
+    // One whose card cannot be read is among them, so that the sender hears why it gets no copy.
+    let here = directory.list()?.into_iter().filter(|name| name != caller && name.is_agent());
+    let here = here.filter(|name| directory.card(name).ok().is_none_or(|card| is_reader(&card)));
+    let abroad = roster.iter().flat_map(|it| it.cards()).filter(|(_, card)| is_reader(card));
     let readers =
-        Vec::from_iter(cards.filter(|it| it.is_agent() && !it.raw).map(|it| it.party().address));
+        Vec::from_iter(here.map(Address::from).chain(abroad.map(|(_, card)| card.party().address)));
     if readers.is_empty() {
         return Err(Error::new(ErrorCode::UnknownAddress, "there is no agent to broadcast to")
             .hint("`amp ls` lists the agents; raw ones get no broadcast"));

@@ -9,8 +9,17 @@ use crate::print;
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
     // It restarts the sidecars that a reboot or a kill took.
-    context.broker().info().await?;
-    let agents = listing::list(context).await;
+    let agents = match context.broker().info().await {
+        Ok(_) => {
+            // A folder that cannot be listed must not pass for an empty one.
+            context.directory().list()?;
+            listing::list(context).await
+        }
+        Err(error) => {
+            context.resort_to_files(error)?;
+            listing::without_broker(context).await
+        }
+    };
     print::report(&agents, || {
         let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"];
         let rows = agents.iter().map(|agent| {

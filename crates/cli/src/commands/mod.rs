@@ -263,7 +263,7 @@ impl Command {
         match self {
             Self::Spawn(args) => spawn::run(&context()?, args).await,
             Self::Adopt(args) => adopt::run(&context()?, args).await,
-            Self::Ls => ls::run(&context()?).await,
+            Self::Ls => ls::run(&Context::for_reading(home)?).await,
             Self::Top => crate::top::run(&context()?).await,
             Self::Summary(args) => summary::run(&home, args).await,
             Self::Diff(args) => diff::run(&context()?, args).await,
@@ -284,7 +284,7 @@ impl Command {
             Self::Status(args) => status::run(&context()?, args).await,
             Self::Inbox(args) => inbox::run(&context()?, args).await,
             Self::Read(args) => read::run(&context()?, args).await,
-            Self::Log(args) => log::run(&context()?, args).await,
+            Self::Log(args) => log::run(&Context::for_reading(home)?, args).await,
             Self::Handoff(args) => handoff::handoff(&context()?, args).await,
             Self::Assign(args) => handoff::assign(&context()?, args).await,
             Self::Done(args) => done::run(&lenient()?, args).await,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use amp_mesh_protocol::marks::Relay;
-use amp_mesh_protocol::{Address, Content, Envelope, MessageId, Origin, Priority, Source};
+use amp_mesh_protocol::{
+    Address, Content, Envelope, Kind, MessageId, Name, Origin, Priority, Source,
+};
 use serde::{Deserialize, Serialize};
 
 use super::Summary;
@@ -31,7 +33,8 @@ pub struct Draft {
     /// Its recipient keeps it from the reader for this long, and the time to live counts from then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delay: Option<Duration>,
-    /// It gives a new task, which no chain of messages runs through.
+    /// No chain of messages runs through it. From an agent it gives a task, and so adds to a chain
+    /// of tasks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub starts_chain: bool,
     /// What it means to a [pattern](crate::store::Pattern), under that pattern's name.
@@ -70,6 +73,12 @@ impl Draft {
         }
     }
 
+    /// Tells the person of this host, in amp's own words.
+    pub fn alert(text: String) -> Self {
+        let content = Content { kind: Kind::alert(), ..Content::text(text) };
+        Self { priority: Priority::High, from_amp: true, ..Self::new(Name::me().into(), content) }
+    }
+
     #[must_use]
     pub fn in_reply_to(self, original: &Summary) -> Self {
         Self { reply_to: Some(original.id), thread: Some(original.thread), ..self }
@@ -83,6 +92,8 @@ pub struct Relayed {
     pub origin: Origin,
     pub depth: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_depth: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Box<Source>>,
 }
 
@@ -90,6 +101,12 @@ impl Relayed {
     pub fn of(message: &Envelope) -> Self {
         let relay = Relay { author: message.author(), original: Some(message.id) };
         let source = message.source().map(Box::new);
-        Self { relay, origin: message.origin, depth: message.depth(), source }
+        Self {
+            relay,
+            origin: message.origin,
+            depth: message.depth(),
+            task_depth: message.task_depth(),
+            source,
+        }
     }
 }

@@ -115,9 +115,7 @@ impl Message {
     /// For its recipient, who would otherwise get past a brake by fetching its mail.
     pub fn unheld(self) -> Result<Self> {
         let Some(brake) = self.brake else { return Ok(self) };
-        let message = format!("{} {}", self.summary.to.address, brake.phrase());
-        Err(Error::new(ErrorCode::NotAllowed, message)
-            .hint("end your turn; the person has been told"))
+        Err(brake.refusal(&self.summary.to.address))
     }
 
     /// For an agent, which must get no word that its sender did not sign.

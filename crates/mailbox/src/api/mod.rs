@@ -74,6 +74,9 @@ pub(crate) enum Request {
         id: MessageId,
     },
     LastDeadline,
+    FilesForPeople {
+        after: u64,
+    },
     Brakes {
         adjustments: Vec<Adjustment>,
     },

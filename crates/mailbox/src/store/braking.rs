@@ -1,23 +1,19 @@
 //! Applies the [brakes](crate::brakes) in the commits of the mail that they concern.
 
-use std::time::Duration;
-
 use amp_mesh_host::{Allowance, Limits};
-use amp_mesh_protocol::{Content, Kind, Party, Priority, Status, Timestamp, marks};
+use amp_mesh_protocol::{Envelope, Party, PublicKey, Status, Timestamp, limits, marks};
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
-use super::record::{CHAINED_SHELF, Hold, Record};
+use super::record::{CHAINED_SHELF, Hold, LATER_SHELF, Record};
 use super::tables::{Row, rows};
+use super::task_chain::TaskChain;
 use super::{Outcome, Transaction};
 use crate::Draft;
 use crate::brakes::{Adjustment, Brake, Braking, Occasion};
 
 /// The messages that go round one ring are stopped within this time of each other.
 const SAME_RING_SECONDS: u64 = 60;
-
-/// A note to oneself that waits about a minute or more is a plan, and no link of a chain.
-const CHECK_IN: Duration = Duration::from_secs(50);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Brakes {
@@ -53,6 +49,11 @@ impl Transaction<'_> {
             },
             false => Limits { chain: u32::MAX, ..Limits::default() },
         }
+    }
+
+    /// How long a chain may get on this host.
+    pub fn chain_limit(&self) -> u32 {
+        self.limits.chain
     }
 
     pub(super) fn turns_return_at(&self) -> Option<Timestamp> {
@@ -92,7 +93,7 @@ impl Transaction<'_> {
             engaged: Brake::ALL.into_iter().filter(|brake| self.is_engaged(*brake)).collect(),
             limits: self.limits(),
             turns_used: self.turns_used(),
-            depth: self.totals.brakes.depth,
+            depth: self.totals.brakes.depth.max(self.task_chain.depth),
             held: counts.chained
                 + counts.throttled
                 + self.standstill().map_or(0, |_| counts.pending),
@@ -101,21 +102,25 @@ impl Transaction<'_> {
 
     pub fn adjust_brakes(&mut self, adjustment: Adjustment) -> Outcome<()> {
         match adjustment {
-            Adjustment::Pause(at) if at <= self.totals.brakes.paused_at => {}
-            Adjustment::Pause(at) => self.brakes().paused_at = at,
+            Adjustment::Pause(at) => {
+                let Brakes { paused_at, released_at, .. } = self.totals.brakes;
+                // A pause in the future was made by a clock that was wrong, and outranks no other.
+                if at > paused_at || (at < paused_at && paused_at > self.now) {
+                    (self.brakes().paused_at, self.brakes().released_at) =
+                        (at, released_at.min(at.shifted(-1)));
+                }
+            }
             Adjustment::Rate(rate) if rate == self.totals.brakes.rate => {}
             Adjustment::Rate(rate) => {
-                (self.brakes().rate, self.brakes().paid_at) = (rate, self.now);
-                for row in self.throttled()? {
-                    let hold = self.throttle();
-                    self.update(row, |record| record.hold = hold)?;
-                }
+                self.brakes().rate = rate;
+                self.throttle_anew()?;
             }
             Adjustment::Turns(turns) => self.brakes().turns = turns,
             Adjustment::Release => {
                 let Brakes { rate, turns, paused_at, .. } = self.totals.brakes;
                 *self.brakes() =
                     Brakes { rate, turns, paused_at, released_at: paused_at, ..Brakes::default() };
+                self.set_task_chain(TaskChain::default());
                 self.throttled()?
                     .into_iter()
                     .try_for_each(|row| self.update(row, |it| it.hold = None))?;
@@ -124,6 +129,42 @@ impl Transaction<'_> {
                     self.update(row, |record| (record.hold, record.depth) = (None, Some(0)))?;
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Brings forward what a clock that was fast, and has been put right, has left in the future.
+    pub fn follow_clock(&mut self) -> Outcome<()> {
+        let (Brakes { turns_since, paid_at, .. }, now) = (self.totals.brakes, self.now);
+        if turns_since > now {
+            self.brakes().turns_since = now;
+        }
+        if let Allowance { count, period: Some(period) } = self.limits().rate {
+            let held = u32::try_from(self.totals.counts.throttled).unwrap_or(u32::MAX);
+            if paid_at > now + period + (period / count).saturating_mul(held) {
+                self.throttle_anew()?;
+            }
+        }
+        let delayed = self.inbox.range((LATER_SHELF, 0)..=(LATER_SHELF, Row::MAX))?;
+        for row in rows(delayed, usize::MAX)? {
+            self.update(row, |record| {
+                if let (Some(Hold::Until(due)), Some(stored_at)) = (record.hold, record.stored_at)
+                    && stored_at > now
+                {
+                    (record.hold, record.stored_at) =
+                        (Some(Hold::Until(now + due.since(stored_at))), Some(now));
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Spaces out the mail that the rate holds, from now on.
+    fn throttle_anew(&mut self) -> Outcome<()> {
+        self.brakes().paid_at = self.now;
+        for row in self.throttled()? {
+            let hold = self.throttle();
+            self.update(row, |record| record.hold = hold)?;
         }
         Ok(())
     }
@@ -138,35 +179,101 @@ impl Transaction<'_> {
         Ok(held)
     }
 
-    /// What keeps newly stored mail, or mail that has become due, from the reader.
-    pub(super) fn hold_for(
+    /// What keeps newly stored mail from the reader.
+    pub(super) fn hold_for(&self, mail: &Envelope) -> Option<Hold> {
+        // Before its delay, during which whoever has claimed a task may read it.
+        if mail.task_depth() > Some(self.limits().chain) {
+            return Some(Hold::Chain);
+        }
+        // It may have been sent by a clock that was fast.
+        let due = mail.due().map(|due| due.min(self.now + due.since(mail.sent_at)));
+        let delay = due.filter(|due| *due > self.now).map(Hold::Until);
+        delay.or(self.chain_hold(mail.from.key, mail.depth(), mail.quiet))
+    }
+
+    /// Whether mail that is due would keep a loop going.
+    pub(super) fn chain_hold(
         &self,
-        due: Option<Timestamp>,
+        from: PublicKey,
         depth: Option<u32>,
         quiet: bool,
     ) -> Option<Hold> {
-        let too_deep = !quiet && depth > Some(self.limits().chain);
-        due.filter(|due| *due > self.now).map(Hold::Until).or(too_deep.then_some(Hold::Chain))
+        let (depth, limit) = (depth.filter(|_| !quiet)?, self.limits().chain);
+        // Behind a door there may be a program that gives tasks all year.
+        let is_spent =
+            self.identity.door.is_none() && self.task_chain.has_given_too_many(limit, self.now);
+        let starts_afresh = depth == 0 && from != self.party().key;
+        (depth > limit || (is_spent && !starts_afresh)).then_some(Hold::Chain)
     }
 
-    /// The reader is shown mail of these depths, so what it sends next goes on from there.
+    /// The reader is shown this mail, so what it sends next goes on from there.
+    pub(super) fn join_chains(&mut self, shown: &[Row]) -> Outcome<()> {
+        let (mut depths, mut task_depths) = (Vec::new(), Vec::new());
+        for &row in shown {
+            let record = self.record(row)?;
+            depths.extend(record.chain_depth());
+            if record.chain_depth() == Some(0)
+                && record.peer.key != self.party().key
+                && self.identity.is_agent()
+            {
+                let order = record.patterned.then(|| self.unverified(row, &record)).transpose()?;
+                task_depths.push(order.and_then(|it| it.task_depth()).unwrap_or_default());
+            }
+        }
+        self.set_depth(if depths.contains(&0) { Some(0) } else { depths.into_iter().max() });
+        task_depths.sort_unstable();
+        let limit = self.limits().chain;
+        self.set_task_chain(
+            task_depths.into_iter().fold(self.task_chain, |it, depth| it.shown(depth, limit)),
+        );
+        Ok(())
+    }
+
+    /// The reader has had a prompt of these depths that was no mail. A person's is zero.
     pub fn join_chain(&mut self, depths: &[u32]) {
-        let depth = if depths.contains(&0) { Some(0) } else { depths.iter().copied().max() };
+        self.set_depth(depths.iter().copied().min());
+        self.set_task_chain(TaskChain::default());
+    }
+
+    fn set_depth(&mut self, depth: Option<u32>) {
         if let Some(depth) = depth.filter(|depth| *depth != self.totals.brakes.depth) {
             self.brakes().depth = depth;
         }
+    }
+
+    /// Counts a task or a check-in that the reader sends. Returns the depth of a task.
+    pub(super) fn count_task(&mut self, draft: &Draft, to: &Party) -> Option<u32> {
+        if let Some(relayed) = &draft.relayed {
+            return relayed.task_depth.filter(|_| draft.starts_chain);
+        }
+        if draft.from_amp || !self.identity.is_agent() {
+            return None;
+        }
+        if draft.starts_chain {
+            let (chain, depth) = self.task_chain.giving(self.now);
+            self.set_task_chain(chain);
+            return Some(depth);
+        }
+        if self.is_check_in(draft, to) {
+            self.set_task_chain(self.task_chain.counting(self.now));
+        }
+        None
+    }
+
+    fn is_check_in(&self, draft: &Draft, to: &Party) -> bool {
+        to.key == self.party().key && draft.delay >= Some(limits::CHECK_IN)
     }
 
     pub(super) fn next_depth(&self, draft: &Draft, to: &Party) -> u32 {
         // A reader may answer from a preview, without ever taking the message.
         let answered = draft.reply_to.and_then(|id| self.lookup(id).ok()?);
         let unread = answered.and_then(|(_, record)| record.shelf().and(record.chain_depth()));
-        let is_check_in = to.key == self.party().key && draft.delay >= Some(CHECK_IN);
+
         self.totals
             .brakes
             .depth
             .max(unread.unwrap_or_default())
-            .saturating_add(u32::from(!is_check_in))
+            .saturating_add(u32::from(!self.is_check_in(draft, to)))
     }
 
     pub(super) fn count_turn(&mut self) {
@@ -221,8 +328,7 @@ impl Transaction<'_> {
         let name = &self.party().address.name;
         let (phrase, remedy) = (brake.phrase(), brake.remedy(name));
         let text = format!("{name} {phrase}. {remedy}, and `amp brakes` lists all who are held.");
-        let content = Content { kind: Kind::alert(), ..Content::text(text) };
-        let mut draft = Draft::new(person.address.clone(), content);
+        let mut draft = Draft::alert(text);
         let occasion = match brake {
             Brake::Paused => Some((format!("pause {}", self.totals.brakes.paused_at.0), u64::MAX)),
             Brake::Chain => Some(("chain".into(), SAME_RING_SECONDS)),
@@ -231,6 +337,6 @@ impl Transaction<'_> {
         let mark =
             |(key, seconds)| (Occasion::MARK.into(), marks::encode(&Occasion { key, seconds }));
         draft.extensions.extend(occasion.map(mark));
-        self.post(Draft { priority: Priority::High, from_amp: true, ..draft }, person)
+        self.post(draft, person)
     }
 }

@@ -199,6 +199,11 @@ impl Transaction<'_> {
         self.advance(self.require(id)?.0, Status::Failed(Failure::Damaged))
     }
 
+    pub(crate) fn has_anything_for(&self, to: &Party) -> Outcome<bool> {
+        let mut queued = self.outbox.range((&to.key.0, 0, 0)..=(&to.key.0, u8::MAX, u64::MAX))?;
+        Ok(queued.next().is_some() || !self.errands_for(to)?.is_empty())
+    }
+
     /// Gives up on some of what is left for a mailbox that no longer exists. True if more is left.
     pub fn abandon(&mut self, to: &Party) -> Outcome<bool> {
         let left =

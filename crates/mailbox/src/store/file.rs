@@ -13,6 +13,7 @@ use redb::{
 
 use super::tables::META;
 use super::{Effects, Fault, Identity, Outcome, Patterns, Transaction};
+use crate::panics::bug;
 
 /// Each step takes a store to the next format. They run in one commit with the new number.
 type Migration = fn(&WriteTransaction) -> Outcome<()>;
@@ -61,7 +62,7 @@ impl Store {
         migrations: &[Migration],
     ) -> Result<Self> {
         let database = guarded(path, || {
-            if !path.exists() {
+            if !path.try_exists().cannot("read", path)? {
                 // Under another name first, so that a crash leaves no half-made store.
                 let draft = files::draft_of(path)?;
                 builder().create(draft.path())?.close()?;
@@ -104,7 +105,8 @@ impl Store {
         now: Timestamp,
         work: impl FnOnce(&mut Transaction) -> Outcome<T>,
     ) -> Result<(T, Effects)> {
-        guarded(&self.path, || {
+        // If the cause of a panic is damage, opening the store again finds it.
+        explained(&self.path, bug, || {
             let inner = self.database.begin_write()?;
             let mut transaction = Transaction::new(&inner, &self.identity, now)?;
             transaction.opened_at = *self.opened_at.get_or_init(|| now);
@@ -210,13 +212,23 @@ fn migrate(database: Database, path: &Path, migrations: &[Migration]) -> Outcome
     Ok(database)
 }
 
-/// Explains a fault. redb may panic on a damaged file, which is outside input.
+fn damaged(path: &Path, cause: &dyn std::fmt::Display) -> Error {
+    Error::new(ErrorCode::Damaged, format!("the store {} is damaged: {cause}", path.display()))
+        .hint("restore it from a backup, or move it away to start with an empty mailbox")
+}
+
+/// For redb's own work. It may panic on a damaged file, which is outside input.
 fn guarded<T>(path: &Path, work: impl FnOnce() -> Outcome<T>) -> Result<T> {
+    explained(path, || damaged(path, &"its pages make no sense"), work)
+}
+
+/// Turns a fault or a panic into an error for people.
+fn explained<T>(
+    path: &Path,
+    on_panic: impl FnOnce() -> Error,
+    work: impl FnOnce() -> Outcome<T>,
+) -> Result<T> {
     use std::io::ErrorKind::{InvalidData, UnexpectedEof};
-    let damaged = |cause: &dyn std::fmt::Display| {
-        Error::new(ErrorCode::Damaged, format!("the store {} is damaged: {cause}", path.display()))
-            .hint("restore it from a backup, or move it away to start with an empty mailbox")
-    };
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(Fault::Refused(error))) => Err(error),
@@ -231,8 +243,8 @@ fn guarded<T>(path: &Path, work: impl FnOnce() -> Outcome<T>) -> Result<T> {
             cause @ (redb::Error::PreviousIo | redb::Error::Backend(_)) => {
                 Error::new(ErrorCode::Other, format!("cannot use {}: {cause}", path.display()))
             }
-            cause => damaged(&cause),
+            cause => damaged(path, &cause),
         }),
-        Err(_) => Err(damaged(&"its pages make no sense")),
+        Err(_) => Err(on_panic()),
     }
 }

@@ -1,7 +1,7 @@
 //! Received mail: each message once, and in its sender's order.
 
 use std::cmp::Ordering;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use amp_mesh_protocol::{
     Failure, HostId, Manifest, MessageId, Opened, Origin, PublicKey, Receipt, Signed, Source,
@@ -82,7 +82,7 @@ impl Transaction<'_> {
         }
         // Each kind has the whole quota, so that notes never keep out the mail that they ride with.
         let counts = self.totals.counts;
-        let hold = self.hold_for(envelope.due(), envelope.depth(), envelope.quiet);
+        let hold = self.hold_for(envelope);
         let (messages, bytes) = match envelope.quiet || hold.is_some() {
             true => (counts.resting, counts.resting_bytes),
             false => (counts.pending, counts.pending_bytes),
@@ -138,29 +138,28 @@ impl Transaction<'_> {
     }
 
     /// Fails the mail from `revoked` hosts that has not been shown, and gives up on what is asked of
-    /// other hosts' mailboxes that are not `listed` any more. What those have sent stays.
+    /// mailboxes that are `gone`. Each has the status for the mail that it had stored. What they have
+    /// sent stays.
     pub(crate) fn part_with(
         &mut self,
         revoked: &[HostId],
-        listed: impl Fn(PublicKey) -> bool,
+        gone: HashMap<PublicKey, Status>,
     ) -> Outcome<()> {
-        let abroad = self.correspondents()?.into_iter().filter(|it| it.address.host.is_some());
-        let gone = HashSet::from_iter(abroad.map(|it| it.key).filter(|key| !listed(*key)));
         if gone.is_empty() && revoked.is_empty() {
             return Ok(());
         }
         let unsettled = rows(self.deadlines.iter()?, usize::MAX)?;
         for row in unsettled {
-            let Record { direction, peer, host, .. } = self.record(row)?;
-            let is_void = match direction {
-                Direction::Sent => gone.contains(&peer.key),
-                Direction::Received => host.is_some_and(|host| revoked.contains(&host)),
+            let Record { direction, peer, host, status, .. } = self.record(row)?;
+            let failed = Status::Failed(Failure::Removed);
+            let end = match (direction, status) {
+                (Direction::Sent, Status::Stored) => gone.get(&peer.key).copied(),
+                (Direction::Sent, _) => gone.contains_key(&peer.key).then_some(failed),
+                (Direction::Received, _) => host.filter(|it| revoked.contains(it)).map(|_| failed),
             };
-            if is_void {
-                self.advance(row, Status::Failed(Failure::Removed))?;
-            }
+            end.map(|end| self.advance(row, end)).transpose()?;
         }
-        self.events.push_back(Event::Gone(gone));
+        self.events.push_back(Event::Gone(gone.into_keys().collect()));
         Ok(())
     }
 }

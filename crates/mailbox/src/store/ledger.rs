@@ -12,9 +12,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::record::QUIET_SHELF;
+use super::record::{CHAINED_SHELF, QUIET_SHELF};
 use super::tables::{Row, rows};
 use super::{Fault, Outcome, Transaction};
+use crate::brakes::Brake;
 use crate::{Draft, Summary};
 
 /// Rules that give some messages a meaning. They are marked by an extension of their envelope.
@@ -22,7 +23,7 @@ pub trait Pattern: Sync {
     /// The key of that extension, and the name that requests go by.
     fn name(&self) -> &'static str;
 
-    /// A refusal is logged and otherwise ignored, since the mail itself must still be committed.
+    /// A refusal or a panic is undone and logged. The mail itself is still committed.
     fn on_event(&self, store: &mut Transaction, event: &Event) -> Outcome<()>;
 
     /// `None` leaves the client waiting, and the request is made again after the next commit.
@@ -94,7 +95,7 @@ impl Transaction<'_> {
     }
 
     pub fn remove_entry(&mut self, book: &str, id: MessageId) -> Outcome<()> {
-        if self.entries.remove((book, &id.0))?.is_some() {
+        if self.entries.remove((book, &id.0))? {
             (self.effects.wrote, self.effects.entries_changed) = (true, true);
         }
         Ok(())
@@ -140,7 +141,12 @@ impl Transaction<'_> {
     }
 
     /// The reader evidently has a received message, so it need not be shown any more.
+    ///
+    /// It cannot have one that a chain holds, or a loop could go on by reporting on tasks unseen.
     pub fn take_as_read(&mut self, id: MessageId) -> Outcome<()> {
+        if self.lookup(id)?.is_some_and(|(_, record)| record.shelf() == Some(CHAINED_SHELF)) {
+            return Err(Brake::Chain.refusal(&self.party().address).into());
+        }
         if self.was_shown(id)? { Ok(()) } else { self.fetched(id).map(drop) }
     }
 
@@ -169,7 +175,6 @@ impl Transaction<'_> {
             let error = Error::new(ErrorCode::Unsupported, format!("no pattern is named {name:?}"));
             return Err(error.hint("the mailbox's owner may be an older amp; restart it").into());
         };
-        self.follow_events()?;
         pattern.answer(self, request)
     }
 
@@ -187,10 +192,10 @@ impl Transaction<'_> {
     }
 
     /// Gives the patterns what has happened, and what they cause in turn.
-    pub(super) fn follow_events(&mut self) -> Outcome<()> {
+    pub(crate) fn follow_events(&mut self) -> Outcome<()> {
         while let Some(event) = self.events.pop_front() {
             for pattern in self.patterns {
-                match pattern.on_event(self, &event) {
+                match self.atomically(|store| pattern.on_event(store, &event)) {
                     Err(Fault::Refused(error)) => {
                         tracing::warn!(pattern = pattern.name(), %error, "an event was not followed");
                     }

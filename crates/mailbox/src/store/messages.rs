@@ -6,10 +6,11 @@ use amp_mesh_protocol::{
     Envelope, Error, ErrorCode, Failure, HostId, MessageId, Priority, PublicKey, Signed, Status,
     Verifier,
 };
-use redb::{Key, ReadableTable, Table};
+use redb::{Key, ReadableTable};
 
 use super::record::{CHAINED_SHELF, Direction, Record};
 use super::tables::{Row, Totals, stored};
+use super::undo::Table;
 use super::{Event, Fault, Outcome, Transaction};
 
 impl Transaction<'_> {
@@ -104,7 +105,7 @@ impl Transaction<'_> {
             _ => (Direction::Received, &envelope.from),
         };
         let (depth, marks) = (envelope.depth(), &envelope.extensions);
-        let hold = self.hold_for(envelope.due(), depth, envelope.quiet);
+        let hold = self.hold_for(envelope);
         let record = Record {
             id: envelope.id,
             direction,
@@ -206,8 +207,11 @@ impl Transaction<'_> {
     ) -> Outcome<()> {
         self.effects.wrote = true;
         match new {
-            Some(record) => drop(self.records.insert(row, &*encode(record))?),
-            None => drop((self.records.remove(row)?, self.envelopes.remove(row)?)),
+            Some(record) => self.records.insert(row, &*encode(record))?,
+            None => {
+                self.records.remove(row)?;
+                self.envelopes.remove(row)?;
+            }
         }
 
         let change = (row, old, new);
@@ -268,8 +272,8 @@ where
 {
     let (old, new) = (old.and_then(&key), new.and_then(&key));
     if old != new {
-        old.map(|key| index.remove(key).map(drop)).transpose()?;
-        new.map(|key| index.insert(key, row).map(drop)).transpose()?;
+        old.map(|key| index.remove(key)).transpose()?;
+        new.map(|key| index.insert(key, row)).transpose()?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The redb file of one mailbox. Nothing here has a clock, a socket or a thread of its own.
 //!
-//! All work is a method of [`Transaction`]. `file`, `tables`, `record` and `messages` keep the data,
-//! and each other module has the rules of one step on a message's way.
+//! All work is a method of [`Transaction`]. `file`, `tables`, `undo`, `record` and `messages` keep the
+//! data, and each other module has the rules of one step on a message's way.
 
 mod braking;
 mod dispatch;
@@ -13,9 +13,12 @@ mod outbox;
 mod outlet;
 mod query;
 mod record;
+mod snapshot;
 mod tables;
+mod task_chain;
 #[cfg(test)]
 mod tests;
+mod undo;
 mod upkeep;
 
 use amp_mesh_host::Door;
@@ -25,6 +28,7 @@ pub use dispatch::{Dispatch, Parked};
 pub use file::Store;
 pub use ledger::{Event, Pattern, Patterns};
 pub use outlet::{Claim, Waiting};
+pub use snapshot::Snapshot;
 pub use tables::{Effects, Transaction};
 
 /// Whose mailbox this is.
@@ -55,7 +59,7 @@ pub struct Quota {
 /// Why an operation in a transaction did not happen.
 #[derive(Debug)]
 pub enum Fault {
-    /// It was refused before anything was written, so the transaction is still good.
+    /// It was refused. [`Transaction::atomically`] undoes what it wrote, and the rest goes on.
     Refused(Error),
     /// The file failed, and the whole transaction must be dropped.
     Storage(Box<redb::Error>),

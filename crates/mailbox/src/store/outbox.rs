@@ -36,23 +36,23 @@ impl Transaction<'_> {
     }
 
     pub(super) fn enqueue(&mut self, draft: Draft, to: &Party) -> Outcome<(MessageId, Status)> {
-        let key = draft.key.clone();
+        let (key, task_depth) = (draft.key.clone(), self.count_task(&draft, to));
         if to.key == self.party().key {
-            let note = self.seal(draft, to, 0);
+            let note = self.seal(draft, to, 0, task_depth);
             return self.insert_own(&note, Status::Stored, key).map(|()| (note.id, Status::Stored));
         }
         let mut peer = self.peer(to)?;
         let next = &mut peer.next_sent[draft.priority as usize];
         // A store that is new, or restored from a backup, must go on above the one that it replaces.
         *next = self.opened_at.as_micros().max(*next);
-        let envelope = self.seal(draft, to, *next);
+        let envelope = self.seal(draft, to, *next, task_depth);
         *next += 1;
         self.save_peer(peer);
         self.insert_own(&envelope, Status::Queued, key)?;
         Ok((envelope.id, Status::Queued))
     }
 
-    fn seal(&self, draft: Draft, to: &Party, sequence: u64) -> Envelope {
+    fn seal(&self, draft: Draft, to: &Party, sequence: u64, task_depth: Option<u32>) -> Envelope {
         let (origin, depth) = match &draft.relayed {
             Some(relayed) => (relayed.origin, relayed.depth),
             None if draft.from_amp => (Origin::System, None),
@@ -67,9 +67,12 @@ impl Transaction<'_> {
         };
         let delay = draft.delay.unwrap_or_default();
         let held = u64::try_from(delay.as_millis()).unwrap_or(u64::MAX);
+        // A person does not carry out a stale order, and may be away for weeks.
+        let usual_ttl = if to.address.name.is_me() { limits::LONGEST_TTL } else { limits::TTL };
         let mut extensions = draft.extensions;
         for (name, value) in [
             (marks::CHAIN, depth.filter(|_| origin != Origin::Person).map(|it| marks::encode(&it))),
+            (marks::TASK_CHAIN, task_depth.map(|it| marks::encode(&it))),
             (marks::DELAY, (held > 0).then(|| marks::encode(&held))),
             (marks::SOURCE, source.map(|it| marks::encode(&it))),
             (marks::RELAY, draft.relayed.map(|it| marks::encode(&it.relay))),
@@ -83,7 +86,7 @@ impl Transaction<'_> {
             to: to.clone(),
             origin,
             sent_at: self.now,
-            expires_at: self.now + delay + draft.ttl.unwrap_or(limits::TTL),
+            expires_at: self.now + delay + draft.ttl.unwrap_or(usual_ttl),
             priority: draft.priority,
             sequence,
             thread: draft.thread.unwrap_or(draft.id),

@@ -72,14 +72,9 @@ impl Transaction<'_> {
     }
 
     pub fn open_claim(&mut self, claim: &Claim) -> Outcome<()> {
-        let mut depths = Vec::new();
-        for row in self.rows_of(&claim.messages)? {
-            self.update(row, |record| {
-                record.claimed = true;
-                depths.extend(record.chain_depth());
-            })?;
-        }
-        self.join_chain(&depths);
+        let rows = self.rows_of(&claim.messages)?;
+        rows.iter().try_for_each(|&row| self.update(row, |record| record.claimed = true))?;
+        self.join_chains(&rows)?;
         self.set_note(CLAIM, &Claim { open: true, ..claim.clone() })
     }
 
@@ -109,7 +104,7 @@ impl Transaction<'_> {
         let (row, record) = self.require(id)?;
         if record.shelf().is_some() && self.verified_or_failed(row)?.is_some() {
             self.advance(row, Status::Delivered(Evidence::Fetch))?;
-            self.join_chain(record.chain_depth().as_slice());
+            self.join_chains(&[row])?;
         }
         Ok(self.record(row)?.status)
     }

@@ -18,9 +18,37 @@ impl Transaction<'_> {
         self.totals.counts
     }
 
-    /// When the last of the unsettled mail expires.
+    /// When the last of the unsettled mail expires. Mail that a person has stored is left out: it
+    /// may wait for years, and an old key must not be believed for that long.
     pub(crate) fn last_deadline(&self) -> Outcome<Option<Timestamp>> {
-        Ok(self.deadlines.last()?.map(|(key, _)| Timestamp(key.value().0)))
+        for entry in self.deadlines.iter()?.rev() {
+            let (at, row) = entry?.0.value();
+            let record = self.record(row)?;
+            if record.is_queued() || !self.is_for_a_person(&record) {
+                return Ok(Some(Timestamp(at)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_for_a_person(&self, record: &Record) -> bool {
+        let recipient =
+            if record.direction == Direction::Sent { &record.peer } else { self.party() };
+        recipient.address.name.is_me()
+    }
+
+    /// The files of the mail for a person that this mailbox still has to keep.
+    pub(crate) fn files_for_people(&self, after: Row) -> Outcome<Page<Vec<Attachment>, Row>> {
+        self.scan(after, |row| {
+            let record = self.record(row)?;
+            let is_ours = record.direction == Direction::Received || record.is_queued();
+            let envelope =
+                (is_ours && self.is_for_a_person(&record)).then(|| self.unverified(row, &record));
+            match envelope.transpose() {
+                Err(Fault::Refused(_)) => Ok(None),
+                other => Ok(other?.map(|it| it.content.attachments).filter(|it| !it.is_empty())),
+            }
+        })
     }
 
     /// The first few ids that start with `prefix`.
@@ -134,7 +162,7 @@ impl Transaction<'_> {
     }
 
     /// The messages that mention `text`.
-    pub(crate) fn search(&self, text: &str, after: Row) -> Outcome<Page<MessageId, Row>> {
+    pub fn search(&self, text: &str, after: Row) -> Outcome<Page<MessageId, Row>> {
         self.scan(after, |row| {
             let Ok(Ok(envelope)) = self.signed(row).map(|it| it.unverified()) else {
                 return Ok(None);

@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use amp_mesh_host::Limits;
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Party, PublicKey, Timestamp};
-use redb::{Key, ReadableTable, Table, TableDefinition, WriteTransaction};
+use redb::{Key, ReadableTable, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::braking::Brakes;
 use super::record::{Peer, Record};
+use super::task_chain::TaskChain;
+use super::undo::{Table, Undo};
 use super::{Event, Identity, Outcome, Patterns};
 use crate::Counts;
 use crate::brakes::Brake;
@@ -26,6 +28,7 @@ type Bytes = &'static [u8];
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 
 const TOTALS: &str = "totals";
+const TASK_CHAIN: &str = "task chain";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Totals {
@@ -52,6 +55,8 @@ pub struct Effects {
     /// A brake holds mail, and the person has not been told.
     pub owes_alert: bool,
     pub compact: bool,
+    /// An operation has panicked, and was undone.
+    pub panicked: bool,
 }
 
 /// Any number of operations that become durable together.
@@ -61,6 +66,7 @@ pub struct Transaction<'t> {
     /// Counters go on from this time at the least, since the file may be an old copy.
     pub(super) opened_at: Timestamp,
     pub(super) totals: Totals,
+    pub(super) task_chain: TaskChain,
     pub(super) effects: Effects,
     /// Sent mail that has just ended badly.
     pub(super) setbacks: Vec<Record>,
@@ -69,7 +75,9 @@ pub struct Transaction<'t> {
     /// What the patterns have yet to hear.
     pub(super) events: VecDeque<Event>,
     /// Written once, when the transaction ends, and not once for each message of a batch.
-    changed_peers: BTreeMap<PublicKey, Peer>,
+    pub(super) changed_peers: BTreeMap<PublicKey, Peer>,
+    /// What each of those changes has replaced.
+    pub(super) replaced_peers: Vec<(PublicKey, Option<Peer>)>,
 
     pub(super) envelopes: Table<'t, Row, Bytes>,
     pub(super) records: Table<'t, Row, Bytes>,
@@ -103,28 +111,53 @@ impl<'t> Transaction<'t> {
             now,
             opened_at: now,
             totals: Totals::default(),
+            task_chain: TaskChain::default(),
             effects: Effects::default(),
             setbacks: Vec::new(),
             patterns: &[],
             limits: Limits::default(),
             events: VecDeque::new(),
             changed_peers: BTreeMap::new(),
-            envelopes: inner.open_table(TableDefinition::new("envelopes"))?,
-            records: inner.open_table(TableDefinition::new("records"))?,
-            peers: inner.open_table(TableDefinition::new("peers"))?,
-            ledger: inner.open_table(TableDefinition::new("ledger"))?,
-            entries: inner.open_table(TableDefinition::new("entries"))?,
-            alarms: inner.open_table(TableDefinition::new("alarms"))?,
-            ids: inner.open_table(TableDefinition::new("ids"))?,
-            idempotency_keys: inner.open_table(TableDefinition::new("idempotency_keys"))?,
-            inbox: inner.open_table(TableDefinition::new("inbox"))?,
-            outbox: inner.open_table(TableDefinition::new("outbox"))?,
-            errands: inner.open_table(TableDefinition::new("errands"))?,
-            deadlines: inner.open_table(TableDefinition::new("deadlines"))?,
-            changes: inner.open_table(TableDefinition::new("changes"))?,
+            replaced_peers: Vec::new(),
+            envelopes: Table::open(inner, "envelopes")?,
+            records: Table::open(inner, "records")?,
+            peers: Table::open(inner, "peers")?,
+            ledger: Table::open(inner, "ledger")?,
+            entries: Table::open(inner, "entries")?,
+            alarms: Table::open(inner, "alarms")?,
+            ids: Table::open(inner, "ids")?,
+            idempotency_keys: Table::open(inner, "idempotency_keys")?,
+            inbox: Table::open(inner, "inbox")?,
+            outbox: Table::open(inner, "outbox")?,
+            errands: Table::open(inner, "errands")?,
+            deadlines: Table::open(inner, "deadlines")?,
+            changes: Table::open(inner, "changes")?,
         };
         transaction.totals = transaction.note(TOTALS)?.unwrap_or_default();
+        transaction.task_chain = transaction.note(TASK_CHAIN)?.unwrap_or_default();
         Ok(transaction)
+    }
+
+    pub(super) fn tables(&mut self) -> [&mut dyn Undo; 13] {
+        [
+            &mut self.envelopes,
+            &mut self.records,
+            &mut self.peers,
+            &mut self.ledger,
+            &mut self.entries,
+            &mut self.alarms,
+            &mut self.ids,
+            &mut self.idempotency_keys,
+            &mut self.inbox,
+            &mut self.outbox,
+            &mut self.errands,
+            &mut self.deadlines,
+            &mut self.changes,
+        ]
+    }
+
+    pub(super) fn set_task_chain(&mut self, chain: TaskChain) {
+        self.effects.wrote |= std::mem::replace(&mut self.task_chain, chain) != chain;
     }
 
     pub(super) fn finish(mut self) -> Outcome<Effects> {
@@ -134,9 +167,10 @@ impl<'t> Transaction<'t> {
             self.peers.insert(&key.0, &*encode(peer))?;
         }
         let (owes_alert, standstill) = (self.review_alerts(), self.standstill());
-        let totals = self.totals;
+        let (totals, task_chain) = (self.totals, self.task_chain);
         if self.effects.wrote {
             self.set_note(TOTALS, &totals)?;
+            self.set_note(TASK_CHAIN, &task_chain)?;
         }
         let expiry = self.deadlines.first()?.map(|(key, _)| key.value().0);
         let alarm = self.alarms.first()?.map(|(key, _)| key.value().0);
@@ -158,8 +192,7 @@ impl<'t> Transaction<'t> {
 
     pub(super) fn set_note(&mut self, name: &str, value: &impl Serialize) -> Outcome<()> {
         self.effects.wrote = true;
-        self.ledger.insert(name, &*encode(value))?;
-        Ok(())
+        self.ledger.insert(name, &*encode(value))
     }
 
     pub(super) fn peer(&self, party: &Party) -> Outcome<Peer> {
@@ -174,7 +207,8 @@ impl<'t> Transaction<'t> {
 
     pub(super) fn save_peer(&mut self, peer: Peer) {
         self.effects.wrote = true;
-        self.changed_peers.insert(peer.party.key, peer);
+        let key = peer.party.key;
+        self.replaced_peers.push((key, self.changed_peers.insert(key, peer)));
     }
 }
 

@@ -1,3 +1,5 @@
+mod faults;
+
 use std::time::Duration;
 
 use amp_mesh_protocol::{

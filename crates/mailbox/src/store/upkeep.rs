@@ -1,11 +1,13 @@
 //! Expiry, retention and rot.
 
-use amp_mesh_protocol::{Status, Timestamp, limits};
+use amp_mesh_protocol::{PublicKey, Status, Timestamp, limits};
 use redb::ReadableTable;
 
-use super::record::Hold;
+use super::record::{Direction, Hold, Record};
 use super::tables::{Row, rows};
 use super::{Event, Fault, Outcome, Transaction};
+
+const PRUNED_AT_ONCE: u64 = 8 << 20;
 
 impl Transaction<'_> {
     /// Expires a batch of the mail whose time is up, releases what is due, and rings alarms.
@@ -15,11 +17,27 @@ impl Transaction<'_> {
         for row in due {
             let record = self.record(row)?;
             if matches!(record.hold, Some(Hold::Until(_))) && self.now < record.expires_at {
-                let hold =
-                    self.hold_for(None, record.depth, record.quiet).filter(|_| !record.is_queued());
+                let hold = self
+                    .chain_hold(record.peer.key, record.depth, record.quiet)
+                    .filter(|_| !record.is_queued());
                 self.update(row, |record| record.hold = hold)?;
             } else {
                 self.advance(row, Status::Expired)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Comes before [`expire`](Self::expire). An agent that was `exported` took its stored mail
+    /// along, and may have been given it where no receipt can reach us.
+    pub(crate) fn doubt(&mut self, exported: &[PublicKey]) -> Outcome<()> {
+        let due = rows(self.deadlines.range(..=(self.now.0, Row::MAX))?, limits::BATCH_MESSAGES)?;
+        for row in due {
+            let Record { direction, status, peer, .. } = self.record(row)?;
+            if (direction, status) == (Direction::Sent, Status::Stored)
+                && exported.contains(&peer.key)
+            {
+                self.advance(row, Status::Uncertain)?;
             }
         }
         Ok(())
@@ -29,7 +47,8 @@ impl Transaction<'_> {
     /// number `from` on. Returns where to go on.
     pub fn prune(&mut self, before: Timestamp, from: u64) -> Outcome<Option<u64>> {
         self.events.extend((from == 0).then_some(Event::Prune(before)));
-        let mut next = None;
+        // What is deleted stays in memory until the commit, in case it has to be undone.
+        let (mut next, enough) = (None, self.totals.pruned_bytes + PRUNED_AT_ONCE);
         let oldest = rows(self.changes.range(from..)?, limits::BATCH_MESSAGES)?;
         for row in oldest {
             let record = self.record(row)?;
@@ -40,6 +59,9 @@ impl Transaction<'_> {
             if record.is_finished() {
                 self.totals.pruned_bytes += record.size;
                 self.save(row, Some(&record), None)?;
+            }
+            if self.totals.pruned_bytes >= enough {
+                break;
             }
         }
         // Compaction rewrites the file, so it waits until it can win back a fifth.

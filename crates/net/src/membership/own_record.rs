@@ -30,10 +30,7 @@ impl Membership {
             is_news.then(|| Some(Signed::new(&listing, &directory.secret_key(&card).ok()?)))?
         };
         // A mailbox whose files cannot be read just now must not look removed.
-        let mut names = directory.names();
-        if names.is_empty() {
-            names.extend(earlier.keys().cloned());
-        }
+        let mut names = directory.list().unwrap_or_else(|_| earlier.keys().cloned().collect());
         // Nor must a new one crowd out another.
         names.sort_by_key(|name| (name.is_agent(), !earlier.contains_key(name)));
         let listings = names
@@ -47,12 +44,22 @@ impl Membership {
         let mut agents = Vec::from_iter(listings.take_while(fits));
         agents.sort_by_cached_key(|it| it.unverified().ok().map(|listing| listing.name));
         self.departed.retain(|(_, until)| now < *until);
-        let gateways = Some(directory.gateways()).filter(|names| !names.is_empty());
+        let was_gateway = own.gateways();
+        names.retain(|name| {
+            directory.card(name).map_or(was_gateway.contains(name), |it| it.is_gateway())
+        });
+        names.sort();
+        // After the listing, since an agent is noted there before it goes.
+        let exported = directory.exported().unwrap_or_else(|_| own.exported());
+        let lists = [
+            (HostRecord::GATEWAYS, (!names.is_empty()).then(|| marks::encode(&names))),
+            (HostRecord::EXPORTED, (!exported.is_empty()).then(|| marks::encode(&exported))),
+        ];
         self.members.amend(now, |record| {
-            record.extensions.remove(HostRecord::GATEWAYS);
-            record
-                .extensions
-                .extend(gateways.map(|it| (HostRecord::GATEWAYS.into(), marks::encode(&it))));
+            for (name, list) in lists {
+                record.extensions.remove(name);
+                record.extensions.extend(list.map(|list| (name.into(), list)));
+            }
             (record.agents, record.addresses, record.uses_nats) = (agents, addresses, uses_nats);
         });
     }

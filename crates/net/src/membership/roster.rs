@@ -41,6 +41,7 @@ impl Membership {
         RemoteHost {
             id,
             agents: listings.map(|listing| card(listing, &name, &gateways)).collect(),
+            exported: record.exported(),
             name,
             addresses: addresses.map(|it| it.ip()).collect(),
             skew: self.skews.get(&id).copied().unwrap_or_default(),

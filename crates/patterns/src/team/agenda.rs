@@ -52,6 +52,8 @@ impl Agenda {
         time: Duration,
         now: Timestamp,
     ) -> bool {
+        // A start in the future was noted by a clock that has since been put right.
+        let start = if start > now { sight.since } else { start };
         self.is_due(sight.since.max(start) + time, now)
     }
 }

@@ -19,6 +19,7 @@ const GONE_FOR: Duration = Duration::from_secs(3);
 
 /// The pause after the first failed attempt, which doubles with each further one.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const DOUBLINGS: usize = 8;
 
 impl Job {
     /// Tries again, or ends the job.
@@ -78,7 +79,8 @@ impl Job {
         }
         // Work that goes to somebody else need not wait.
         if !is_shared && !self.has_untried_engine() {
-            self.not_before = store.now() + RETRY_PAUSE * (1 << failures.saturating_sub(1).min(8));
+            self.not_before =
+                store.now() + RETRY_PAUSE * (1 << failures.saturating_sub(1).min(DOUBLINGS));
         }
         self.save(store)
     }
@@ -103,6 +105,7 @@ impl Job {
         world: &World,
         agenda: &mut Agenda,
     ) -> Outcome<()> {
+        self.follow_clock(store)?;
         let task = self.attempt_id().map(|id| books::find(store, id)).transpose()?.flatten();
         let begun = task.as_ref().is_some_and(|task| task.begun);
         let finish = task.and_then(|task| Finish::of(store, &task));
@@ -120,6 +123,22 @@ impl Job {
         let Lapse::Fault(reason) = lapse else { return self.save(store) };
         self.attempt = attempt;
         self.after_attempt(store, world, (Finish::ours(Cause::Lapsed, reason), begun))
+    }
+
+    /// An attempt that began in the future was timed by a clock that has since been put right.
+    fn follow_clock(&mut self, store: &mut Transaction) -> Outcome<()> {
+        let now = store.now();
+        let Some(attempt) = self.attempt.as_mut().filter(|it| it.since > now) else {
+            return Ok(());
+        };
+        attempt.lapses_at = attempt.lapses_at.map(|at| now + at.since(attempt.since));
+        attempt.since = now;
+        self.save(store)
+    }
+
+    /// When its pause ends. One that is longer than any we make was timed by a clock that was fast.
+    pub(super) fn ready_at(&self, now: Timestamp) -> Timestamp {
+        if self.not_before > now + RETRY_PAUSE * (1 << DOUBLINGS) { now } else { self.not_before }
     }
 
     /// Whether its worker loses it. A named agent has no stand-in, and is waited for.
@@ -165,5 +184,7 @@ enum Lapse {
 
 /// Acts on what has become of each attempt.
 pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    queue::active(store)?.into_iter().try_for_each(|job| isolated(job.review(store, world, agenda)))
+    queue::active(store)?
+        .into_iter()
+        .try_for_each(|job| isolated(store, |store| job.review(store, world, agenda)))
 }

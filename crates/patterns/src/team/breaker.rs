@@ -23,6 +23,9 @@ pub struct Breaker {
     /// How often it has opened since it was last closed.
     openings: u32,
     pub open_until: Option<Timestamp>,
+    /// If that is in the future, the clock has been put right since, and a trial is due.
+    #[serde(default)]
+    opened_at: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,14 +57,14 @@ impl Breaker {
     pub fn position(&self, now: Timestamp) -> Position {
         match self.open_until {
             None => Position::Closed,
-            Some(until) if now < until => Position::Open,
+            Some(until) if (self.opened_at..until).contains(&now) => Position::Open,
             Some(_) => Position::HalfOpen,
         }
     }
 
     fn on(&mut self, news: News, policy: &amp_mesh_host::Team, now: Timestamp) {
         match (news, self.position(now)) {
-            (News::Success, _) => (self.failures, self.openings, self.open_until) = (0, 0, None),
+            (News::Success, _) => *self = Self { circuit: self.circuit.clone(), ..Self::default() },
             // Work that was given before it opened is no further news.
             (_, Position::Open) => {}
             (_, position) => {
@@ -70,7 +73,7 @@ impl Breaker {
                 if is_enough || position == Position::HalfOpen {
                     let pause = policy.cool_off.saturating_mul(1 << self.openings.min(16));
                     self.open_until = Some(now + pause.min(LONGEST_COOL_OFF.max(policy.cool_off)));
-                    self.openings = self.openings.saturating_add(1);
+                    (self.openings, self.opened_at) = (self.openings.saturating_add(1), now);
                 }
             }
         }

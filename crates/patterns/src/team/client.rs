@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::answer;
 use super::mark::{Mark, NAME, Query, Request};
 use super::rules::Call;
+use super::schedule::Change;
 
 pub struct Team {
     pub home: Home,
@@ -42,6 +43,9 @@ impl Team {
 
     /// Returns once the request is durable here.
     pub async fn send(&self, request: Request, draft: Draft) -> Result<MessageId> {
+        // A schedule gives tasks in its owner's place, so its runs go on with the owner's chain.
+        let gives_tasks = matches!(request, Request::Schedule(Change::Add(_)));
+        let draft = Draft { starts_chain: gives_tasks, ..draft };
         Ok(self.mailbox().send(Mark::Request(request).put_on(draft)).await?.0)
     }
 

@@ -33,7 +33,10 @@ pub(super) fn take(
     let (orders, rest): (Vec<_>, Vec<_>) =
         mail.iter().partition(|it| matches!(meaning(it), Some(Meaning::Order(_))));
     for message in orders.into_iter().chain(rest) {
-        let taken = match (meaning(message), message.extensions.contains_key(NAME)) {
+        let take = |store: &mut Transaction| match (
+            meaning(message),
+            message.extensions.contains_key(NAME),
+        ) {
             (Some(Meaning::Order(_)), _) => take_order(store, world, message),
             (_, true) => take_request(store, world, message, agenda),
             (Some(Meaning::Remark), _) => relay::remark(store, world, message),
@@ -41,9 +44,9 @@ pub(super) fn take(
             (Some(_), _) => store.fetched(message.id).map(drop),
             (None, _) => relay::mail(store, world, message),
         };
-        if let Err(error) = caught(taken)? {
+        if let Err(error) = caught(store, take)? {
             tracing::warn!(id = %message.id, code = ?error.code, "the team cannot take a message");
-            caught(store.refuse(message.id))?.ok();
+            caught(store, |store| store.refuse(message.id))?.ok();
         }
     }
     Ok(())
@@ -53,7 +56,7 @@ fn take_order(store: &mut Transaction, world: &World, order: &Envelope) -> Outco
     // It is fetched when a worker has it, which tells the caller that the task is running.
     store.set_quiet(order.id, true)?;
     let Some(task) = Side::Worker.open(store, order.id)? else { return Ok(()) };
-    match caught(commission(store, world, order, &task))? {
+    match caught(store, |store| commission(store, world, order, &task))? {
         Ok(()) => Ok(()),
         Err(error) => worker::conclude(store, task.id, Cause::Refused, error.with_hint()),
     }
@@ -93,7 +96,9 @@ fn take_request(
         return Ok(());
     }
     let result = match message.mark(NAME) {
-        Some(Mark::Request(request)) => caught(serve(store, world, message, request, agenda))?,
+        Some(Mark::Request(request)) => {
+            caught(store, |store| serve(store, world, message, request, agenda))?
+        }
         _ => Err(unknown()),
     };
     result.transpose().map_or(Ok(()), |result| answer::send(store, message, &result))

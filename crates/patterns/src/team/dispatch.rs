@@ -7,7 +7,7 @@ use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Party};
 
 use super::breaker::{self, News, Position, circuit_of};
 use super::job::{Attempt, Engine, Finish, Job, Target, queue};
-use super::refusal::{caught, isolated};
+use super::refusal::{isolated, refusal_in};
 use super::role::{self, Member};
 use super::{Agenda, Hiring, World, spent};
 use crate::task::{Cause, Side, Whereabouts};
@@ -22,9 +22,9 @@ struct Dispatcher<'a, 't> {
     store: &'a mut Transaction<'t>,
     world: &'a World,
     agenda: &'a mut Agenda,
-    members: Vec<Member>,
+    members: &'a mut [Member],
     /// By circuit, the attempts that are under way.
-    under_way: HashMap<String, u64>,
+    under_way: &'a mut HashMap<String, u64>,
 }
 
 pub(super) fn all(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
@@ -35,20 +35,22 @@ pub(super) fn all(store: &mut Transaction, world: &World, agenda: &mut Agenda) -
     spent::review(store, world, agenda, jobs.iter().any(|job| job.obstacle.is_some()))?;
     jobs.extend(queue::front(store, Option::is_some)?);
     jobs.sort_by_key(|job| job.place);
-    let members = if jobs.is_empty() { Vec::new() } else { role::members(store)? };
-    let mut dispatcher = Dispatcher { store, world, agenda, members, under_way };
-    jobs.into_iter().try_for_each(|job| isolated(dispatcher.place(job)))
+    let mut members = if jobs.is_empty() { Vec::new() } else { role::members(store)? };
+    let (members, under_way) = (&mut members, &mut under_way);
+    jobs.into_iter().try_for_each(|job| {
+        isolated(store, |store| Dispatcher { store, world, agenda, members, under_way }.place(job))
+    })
 }
 
 impl Dispatcher<'_, '_> {
     fn place(&mut self, mut job: Job) -> Outcome<()> {
         let now = self.store.now();
         self.agenda.keep.extend(job.target.surroundings());
-        if !self.agenda.is_due(job.not_before, now) || self.store.standstill().is_some() {
+        if !self.agenda.is_due(job.ready_at(now), now) || self.store.standstill().is_some() {
             return Ok(());
         }
         if job.attempt.is_none() || self.is_stuck(&job)? {
-            match caught(self.choose(&job))? {
+            match refusal_in(self.choose(&job))? {
                 Ok(Some(choice)) => {
                     job.take_back(self.store, Cause::Lapsed)?;
                     self.give(&mut job, choice)?;
@@ -98,6 +100,7 @@ impl Dispatcher<'_, '_> {
         match &job.target {
             Target::Board(None) => Ok(None),
             Target::Board(Some(role)) | Target::Role(role) => self.least_busy(job, role),
+            Target::Agent(address) if self.world.is_unreadable(address) => Ok(None),
             Target::Agent(address) => match self.world.at(address) {
                 Some(card) if job.suits(card) => Ok(Some(Choice::Named(card.party()))),
                 found => {
@@ -150,7 +153,9 @@ impl Dispatcher<'_, '_> {
             };
             if is_fit && !sight.held {
                 let load = (sight.load.max(ours), !is_idle);
-                ranked.push((job.failures_of(&circuit), load, member.fed_at, index, circuit));
+                // A time in the future, from a clock that was fast, would put it last for that long.
+                let fed_at = Some(member.fed_at).filter(|at| *at <= self.store.now());
+                ranked.push((job.failures_of(&circuit), load, fed_at, index, circuit));
             }
         }
         ranked.sort();

@@ -27,12 +27,12 @@ impl Job {
 pub(super) fn follow_all(store: &mut Transaction) -> Outcome<()> {
     while let Some(id) = NEWLY_ENDED.page(store, None, 1)?.pop() {
         NEWLY_ENDED.remove(store, id)?;
-        JOBS.get(store, id)?.map(|job| isolated(job.abandon(store))).transpose()?;
+        JOBS.get(store, id)?.map(|job| isolated(store, |store| job.abandon(store))).transpose()?;
         let state = books::find(store, id)?.map_or(State::Failed, |task| task.state());
         for mut job in queue::take_waiters(store, id)? {
             job.after.retain(|task| *task != id);
             let text = || format!("It waited for task {}, which is {state}.", id.short());
-            isolated(match state {
+            isolated(store, |store| match state {
                 State::Done => job.save(store),
                 _ => job.finish(store, Finish::ours(Cause::Dependency, text())),
             })?;

@@ -1,9 +1,18 @@
-//! A refusal concerns one request or job. Only a failure of the store ends a step.
+//! A refusal or a panic concerns one request or job, and what that had changed is undone. Only a
+//! failure of the store ends a step.
 
-use amp_mesh_mailbox::store::{Fault, Outcome};
+use amp_mesh_mailbox::store::{Fault, Outcome, Transaction};
 use amp_mesh_protocol::Error;
 
-pub(super) fn caught<T>(outcome: Outcome<T>) -> Outcome<Result<T, Error>> {
+pub(super) fn caught<'t, T>(
+    store: &mut Transaction<'t>,
+    work: impl FnOnce(&mut Transaction<'t>) -> Outcome<T>,
+) -> Outcome<Result<T, Error>> {
+    refusal_in(store.atomically(work))
+}
+
+/// For work that writes nothing before it refuses.
+pub(super) fn refusal_in<T>(outcome: Outcome<T>) -> Outcome<Result<T, Error>> {
     match outcome {
         Ok(value) => Ok(Ok(value)),
         Err(Fault::Refused(error)) => Ok(Err(error)),
@@ -11,9 +20,12 @@ pub(super) fn caught<T>(outcome: Outcome<T>) -> Outcome<Result<T, Error>> {
     }
 }
 
-/// One job that cannot go on must not stop the rest. Its deadline ends it.
-pub(super) fn isolated(outcome: Outcome<()>) -> Outcome<()> {
-    if let Err(error) = caught(outcome)? {
+/// One job that cannot go on must not stop the rest. Each step tries it again, until its deadline.
+pub(super) fn isolated<'t>(
+    store: &mut Transaction<'t>,
+    work: impl FnOnce(&mut Transaction<'t>) -> Outcome<()>,
+) -> Outcome<()> {
+    if let Err(error) = caught(store, work)? {
         tracing::warn!(code = ?error.code, "a job cannot go on");
     }
     Ok(())

@@ -19,9 +19,13 @@ pub(super) fn mail(store: &mut Transaction, world: &World, message: &Envelope) -
             given.iter().rfind(|task| task.worker.key == message.from.key).map(|task| task.id)
         }
     };
-    match pass_on(store, world, message, about)? {
-        true => store.fetched(message.id).map(drop),
-        false => store.refuse(message.id),
+    match relay_of(store, message, about) {
+        // It stays in the inbox for a later step.
+        Some(relay) if world.is_unreadable(&relay.author) => Ok(()),
+        relay => match pass_on(store, world, message, relay)? {
+            true => store.fetched(message.id).map(drop),
+            false => store.refuse(message.id),
+        },
     }
 }
 
@@ -32,23 +36,28 @@ pub(super) fn remark(store: &mut Transaction, world: &World, message: &Envelope)
         .iter()
         .any(|job| is_about(job) && matches!(job.target, Target::Agent(_)))
     {
-        pass_on(store, world, message, message.reply_to)?;
+        let relay = relay_of(store, message, message.reply_to);
+        if relay.as_ref().is_some_and(|relay| world.is_unreadable(&relay.author)) {
+            return Ok(());
+        }
+        pass_on(store, world, message, relay)?;
     }
     store.fetched(message.id).map(drop)
 }
 
-/// Returns whether `about` is something of ours that had an author.
+/// Whose words we passed on to the sender of `message`, in the one that it is `about`.
+fn relay_of(store: &Transaction, message: &Envelope, about: Option<MessageId>) -> Option<Relay> {
+    store.envelope(about?).ok().filter(|ours| ours.to.key == message.from.key)?.relay()
+}
+
+/// Returns whether there is an author to pass it on to.
 fn pass_on(
     store: &mut Transaction,
     world: &World,
     message: &Envelope,
-    about: Option<MessageId>,
+    relay: Option<Relay>,
 ) -> Outcome<bool> {
-    let ours =
-        about.and_then(|id| store.envelope(id).ok()).filter(|it| it.to.key == message.from.key);
-    let Some(Relay { author, original }) = ours.and_then(|ours| ours.relay()) else {
-        return Ok(false);
-    };
+    let Some(Relay { author, original }) = relay else { return Ok(false) };
     let Some(author) =
         world.at(&author).filter(|card| !card.name.is_team()).map(|card| card.party())
     else {

@@ -59,7 +59,7 @@ pub(super) fn change(
 ) -> Outcome<Vec<Reservation>> {
     paths.iter().try_for_each(|path| matcher(path).map(drop))?;
     let now = store.now();
-    let is_void = |it: &Reservation| it.until <= now || world.party(it.holder.key).is_none();
+    let is_void = |it: &Reservation| it.until <= now || world.party(&it.holder).is_none();
     let (void, mut live): (Vec<_>, Vec<_>) =
         RESERVATIONS.all(store)?.into_iter().partition(is_void);
     void.iter().try_for_each(|it| RESERVATIONS.remove(store, it.id()))?;

@@ -117,6 +117,6 @@ pub(super) fn declare(
 }
 
 fn forget_the_removed(store: &mut Transaction, world: &World) -> Outcome<()> {
-    let mut removed = members(store)?.into_iter().filter(|it| world.party(it.agent.key).is_none());
+    let mut removed = members(store)?.into_iter().filter(|it| world.party(&it.agent).is_none());
     removed.try_for_each(|member| MEMBERS.remove(store, id(member.agent.key)))
 }

@@ -32,7 +32,7 @@ pub(super) fn review(
     is_in_the_way: bool,
 ) -> Outcome<()> {
     let (mut present, gone): (Vec<_>, Vec<_>) =
-        SPENT.all(store)?.into_iter().partition(|it| world.party(it.worker.key).is_some());
+        SPENT.all(store)?.into_iter().partition(|it| world.party(&it.worker).is_some());
     present.sort_by_key(|spent| std::cmp::Reverse(spent.at));
     agenda
         .dismiss

@@ -1,14 +1,16 @@
 //! A whole team under a simulated clock.
 
+mod faults;
 mod full;
+mod loops;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use amp_mesh_host::Card;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::brakes::Adjustment;
-use amp_mesh_protocol::{AgentState, Content, MessageId, PublicKey, Timestamp};
+use amp_mesh_protocol::{AgentState, Content, MessageId, Name, PublicKey, Timestamp};
 
 use super::job::Target;
 use super::mark::Mark;
@@ -27,12 +29,14 @@ struct Office {
     /// The person, and two agents of the role `worker`.
     others: [Agent; 3],
     sights: HashMap<PublicKey, Sight>,
+    /// Those whose cards cannot be read.
+    unreadable: BTreeSet<Name>,
 }
 
 impl Office {
     fn at(start: &str) -> Self {
         let (team, others) = (Agent::named("amp-team"), ["me", "a", "b"].map(Agent::named));
-        let mut office = Self { team, others, sights: HashMap::new() };
+        let mut office = Self { team, others, sights: HashMap::new(), unreadable: BTreeSet::new() };
         office.set_clock(Timestamp(
             start.parse::<jiff::Timestamp>().unwrap().as_millisecond() as u64
         ));
@@ -61,9 +65,11 @@ impl Office {
             let (host, keyring, port, raw, lineage) = Default::default();
             (key, Card { name, key, host, keyring, port, raw, lineage, door: None })
         };
-        let cards = self.others.iter().chain([&self.team]).map(card).collect();
+        let is_readable = |it: &&Agent| !self.unreadable.contains(&it.party.address.name);
+        let cards = self.others.iter().chain([&self.team]).filter(is_readable).map(card).collect();
         World {
             cards,
+            unreadable: self.unreadable.clone(),
             sights: self.sights.clone(),
             sharing: Default::default(),
             policy: Default::default(),
@@ -120,17 +126,20 @@ impl Office {
         owed.into_iter().map(|task| task.gist).collect()
     }
 
-    fn schedule(&self, cron: &str) {
+    fn flow(&self, cron: &str) -> Flow {
         let calendar = Calendar::new(cron, Some("America/New_York"), self.team.now).unwrap();
-        let flow = Flow::new(
+        Flow::new(
             "nightly".parse().unwrap(),
             calendar,
             "a".into(),
             Target::Agent("a".parse().unwrap()),
             "[[date]] [[time]]".into(),
             48 * HOUR,
-        );
-        self.ask(Request::Schedule(Change::Add(Box::new(flow))));
+        )
+    }
+
+    fn schedule(&self, cron: &str) {
+        self.ask(Request::Schedule(Change::Add(Box::new(self.flow(cron)))));
     }
 
     /// Sleeps as long as the steward asks to, and has the run done.

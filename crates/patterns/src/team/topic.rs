@@ -17,6 +17,9 @@ pub struct Publish {
     pub topic: Name,
     /// It starts no turn.
     pub quiet: bool,
+    /// Its author has chosen its time to live, which then holds for a person too.
+    #[serde(default)]
+    pub has_ttl: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,7 +57,7 @@ pub(super) fn publish(
     store: &mut Transaction,
     world: &World,
     message: &Envelope,
-    Publish { topic, quiet }: &Publish,
+    Publish { topic, quiet, has_ttl }: &Publish,
 ) -> Outcome<Vec<Address>> {
     // That kind is free of its sender's rate.
     if message.content.kind == Kind::housekeeping() {
@@ -74,11 +77,12 @@ pub(super) fn publish(
     let content = Content { subject: Some(subject), ..message.content.clone() };
     let mut recipients = Vec::new();
     for subscription in list(store)?.into_iter().filter(|it| it.topic == *topic) {
-        let reader = world.party(subscription.agent.key);
+        let reader = world.party(&subscription.agent);
         let Some(reader) = reader.filter(|reader| reader.key != message.from.key) else { continue };
         let draft = Draft {
             priority: message.priority,
-            ttl: Some(message.expires_at.since(store.now())),
+            ttl: (*has_ttl || !reader.address.name.is_me())
+                .then(|| message.expires_at.since(store.now())),
             thread: Some(message.thread),
             quiet: *quiet || subscription.quiet,
             relayed: Some(Relayed::of(message)),
@@ -96,7 +100,7 @@ pub(super) fn subscribe(store: &mut Transaction, world: &World, wish: Subscribe)
     let subscription = Subscription { topic, agent: reader(world, agent)?, quiet, source: None };
     let before = SUBSCRIPTIONS.get(store, subscription.id())?.map(|it| it.quiet);
     if wanted {
-        remove(store, |it| world.party(it.agent.key).is_none())?;
+        remove(store, |it| world.party(&it.agent).is_none())?;
         add(store, &subscription)?;
     } else {
         SUBSCRIPTIONS.remove(store, subscription.id())?;

@@ -10,6 +10,7 @@ use amp_mesh_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::refusal::isolated;
 use super::{Agenda, World};
 use crate::book::Book;
 
@@ -51,29 +52,33 @@ pub(super) fn begin(store: &mut Transaction, request: &Envelope, wish: Wish) -> 
 }
 
 pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    for watch in WATCHES.all(store)? {
-        let Some(asker) = world.party(watch.asker.key) else {
-            WATCHES.remove(store, watch.id())?;
-            continue;
-        };
-        let Some(news) = news(&watch, world, agenda, store.now()) else { continue };
-        let text = format!("{} {news}. You had asked to be told.", watch.wish.agent.address);
-        let draft = Draft::new(
-            asker.address.clone(),
-            Content { kind: Kind::status(), ..Content::text(text) },
-        );
-        let relay = Relay { author: store.party().address.clone(), original: None };
-        let relayed =
-            Some(Relayed { relay, origin: Origin::System, depth: watch.depth, source: None });
-        store.post(Draft { relayed, ..draft }, &asker)?;
-        WATCHES.remove(store, watch.id())?;
-    }
-    Ok(())
+    WATCHES
+        .all(store)?
+        .iter()
+        .try_for_each(|watch| isolated(store, |store| tell(store, world, agenda, watch)))
+}
+
+fn tell(store: &mut Transaction, world: &World, agenda: &mut Agenda, watch: &Watch) -> Outcome<()> {
+    let Some(asker) = world.party(&watch.asker) else { return WATCHES.remove(store, watch.id()) };
+    let Some(news) = news(watch, world, agenda, store.now()) else { return Ok(()) };
+    let text = format!("{} {news}. You had asked to be told.", watch.wish.agent.address);
+    let draft =
+        Draft::new(asker.address.clone(), Content { kind: Kind::status(), ..Content::text(text) });
+    let relay = Relay { author: store.party().address.clone(), original: None };
+    let relayed = Some(Relayed {
+        relay,
+        origin: Origin::System,
+        depth: watch.depth,
+        task_depth: None,
+        source: None,
+    });
+    store.post(Draft { relayed, ..draft }, &asker)?;
+    WATCHES.remove(store, watch.id())
 }
 
 fn news(watch: &Watch, world: &World, agenda: &mut Agenda, now: Timestamp) -> Option<String> {
     let Wish { agent, states } = &watch.wish;
-    if world.party(agent.key).is_none() {
+    if world.party(agent).is_none() {
         return Some("was removed".into());
     }
     agenda.watch.insert(agent.key);

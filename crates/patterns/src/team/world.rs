@@ -5,14 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use amp_mesh_host::Card;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{
-    Address, AgentState, Content, Error, ErrorCode, Kind, Name, Party, Priority, PublicKey,
-    Timestamp,
-};
+use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Party, PublicKey, Timestamp};
 
 pub struct World {
     /// Every mailbox of the mesh, by its key.
     pub cards: HashMap<PublicKey, Card>,
+    /// The mailboxes of this host whose cards cannot be read just now. They are not removed.
+    pub unreadable: BTreeSet<Name>,
     /// Of the agents that were asked for, once there is an answer.
     pub sights: HashMap<PublicKey, Sight>,
     /// The other hosts that may use the board and the notes.
@@ -37,9 +36,14 @@ impl World {
         self.cards.values().find(|card| (&card.name, &card.host) == (&address.name, &address.host))
     }
 
-    /// The mailbox as it is called now. `None` if it was removed.
-    pub(super) fn party(&self, key: PublicKey) -> Option<Party> {
-        self.cards.get(&key).map(Card::party)
+    pub(super) fn is_unreadable(&self, address: &Address) -> bool {
+        address.host.is_none() && self.unreadable.contains(&address.name)
+    }
+
+    /// The mailbox as it is called now. `None` only if it was certainly removed.
+    pub(super) fn party(&self, known: &Party) -> Option<Party> {
+        let unreadable = || self.is_unreadable(&known.address).then(|| known.clone());
+        self.cards.get(&known.key).map(Card::party).or_else(unreadable)
     }
 
     /// For one that a request names.
@@ -53,9 +57,14 @@ impl World {
 
     /// Tells the person of this host, in amp's own words.
     pub(super) fn alert(&self, store: &mut Transaction, text: String) -> Outcome<()> {
-        let Some(person) = self.at(&Name::me().into()).map(Card::party) else { return Ok(()) };
-        let content = Content { kind: Kind::alert(), ..Content::text(text) };
-        let draft = Draft::new(person.address.clone(), content);
-        store.post(Draft { priority: Priority::High, from_amp: true, ..draft }, &person)
+        let person = Name::me().into();
+        match self.at(&person) {
+            Some(card) => store.post(Draft::alert(text), &card.party()),
+            // What has caused the alert is undone, and happens again in a later step.
+            None if self.is_unreadable(&person) => {
+                Err(Error::new(ErrorCode::Damaged, "the person's card cannot be read").into())
+            }
+            None => Ok(()),
+        }
     }
 }

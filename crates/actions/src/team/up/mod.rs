@@ -65,7 +65,7 @@ pub async fn start(context: &Context, file: &TeamFile, is_trusted: bool) -> Resu
     let mut team = Team::of(file, starting.buffered(STARTS_AT_ONCE).collect().await, &flows);
 
     routers.into_iter().try_for_each(Router::keep_surroundings)?;
-    desk.ask::<()>(Request::Declare(declaration(context, file, &team, flows))).await?;
+    desk.ask::<()>(Request::Declare(declaration(context, file, &team, flows)?)).await?;
     for agent in &mut team.agents {
         agent.look(context).await;
     }
@@ -78,21 +78,20 @@ fn declaration(
     file: &TeamFile,
     team: &Team<Started>,
     flows: Vec<Flow>,
-) -> Declaration {
+) -> Result<Declaration> {
     let key = |name: &Name| {
         let in_file = team.agents.iter().find(|agent| agent.name == *name);
         let address = in_file.map_or_else(|| name.clone().into(), |it| it.address.clone());
-        context.directory().find(&address).ok().map(|card| card.key)
+        Ok::<_, Error>(context.directory().find_if_any(&address)?.map(|card| card.key))
     };
-    let members = file.seats.iter().filter_map(|it| Some((key(&it.name)?, it.keys.roles.clone())));
-    let subscriptions =
-        file.subscriptions.iter().filter_map(|(topic, name)| Some((topic.clone(), key(name)?)));
-    Declaration {
-        source: team.file.clone(),
-        members: members.collect(),
-        subscriptions: subscriptions.collect(),
-        flows,
+    let (mut members, mut subscriptions) = (Vec::new(), Vec::new());
+    for seat in &file.seats {
+        members.extend(key(&seat.name)?.map(|key| (key, seat.keys.roles.clone())));
     }
+    for (topic, name) in &file.subscriptions {
+        subscriptions.extend(key(name)?.map(|key| (topic.clone(), key)));
+    }
+    Ok(Declaration { source: team.file.clone(), members, subscriptions, flows })
 }
 
 /// Two at once would both start what is missing.

@@ -125,7 +125,7 @@ pub(super) fn advance(store: &mut Transaction, agenda: &mut Agenda) -> Outcome<(
     for mut run in RUNS.all(store)? {
         agenda.keep.extend(&run.surroundings);
         let Some(task) = Side::Worker.open(store, run.id)? else {
-            run.close(store)?;
+            isolated(store, |store| run.close(store))?;
             continue;
         };
         let mut under_way = Vec::new();
@@ -134,7 +134,7 @@ pub(super) fn advance(store: &mut Transaction, agenda: &mut Agenda) -> Outcome<(
         }
         if run.started == 0 || under_way != run.under_way {
             run.under_way = under_way;
-            isolated(run.go_on(store, &task))?;
+            isolated(store, |store| run.go_on(store, &task))?;
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod calendar;
 pub mod cao;
 mod flow;
+mod streak;
 mod template;
 mod timer;
 
@@ -17,10 +18,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::calendar::Calendar;
 pub use self::flow::{Check, Flow, Script};
+use self::streak::Streak;
 pub use self::template::Variables;
 use self::timer::Tick;
 pub use self::timer::{Missed, Overlap, Timer};
 use super::job::{Finish, Job, Patron, Words};
+use super::refusal::isolated;
 use super::{Agenda, World};
 use crate::book::Book;
 use crate::task::Cause;
@@ -52,6 +55,8 @@ pub struct Schedule {
     pub last: Option<(Timestamp, String)>,
     /// The owner knows that its script fails.
     complained: bool,
+    #[serde(default)]
+    streak: Streak,
 }
 
 fn id(name: &Name) -> MessageId {
@@ -88,7 +93,7 @@ pub(super) fn change(store: &mut Transaction, request: &Envelope, change: Change
             "nobody outside the bus can add a schedule".into(),
             "ask the person",
         ),
-        (Change::Add(flow), _) => add(store, *flow, asker, None),
+        (Change::Add(flow), _) => add(store, *flow, asker, None, request.task_depth()),
         (_, None) => refuse(
             ErrorCode::UnknownAddress,
             format!("no schedule is named \"{name}\""),
@@ -108,17 +113,33 @@ pub(super) fn change(store: &mut Transaction, request: &Envelope, change: Change
 }
 
 /// What it had missed is still owed, unless its calendar has changed.
-fn add(store: &mut Transaction, flow: Flow, owner: &Party, source: Option<&str>) -> Outcome<()> {
+fn add(
+    store: &mut Transaction,
+    flow: Flow,
+    owner: &Party,
+    source: Option<&str>,
+    depth: Option<u32>,
+) -> Outcome<()> {
     let known = SCHEDULES.get(store, id(&flow.name))?;
     SCHEDULES.check_room(store, known.is_none().into(), limits::TEAM_ENTRIES, "schedules")?;
     let mut timer = Timer { next: flow.calendar.after(store.now()), owed: false };
-    let (mut run, mut last) = (None, None);
+    let (mut run, mut last, mut streak) = (None, None, Streak::default());
     if let Some(known) = known {
-        (run, last) = (known.run, known.last);
+        (run, last, streak) = (known.run, known.last, known.streak);
         timer = if known.flow.calendar == flow.calendar { known.timer } else { timer };
     }
     let (owner, source) = (owner.clone(), source.map(Into::into));
-    Schedule { flow, owner, source, timer, run, last, complained: false }.save(store)
+    Schedule {
+        flow,
+        owner,
+        source,
+        timer,
+        run,
+        last,
+        complained: false,
+        streak: streak.added_at(depth),
+    }
+    .save(store)
 }
 
 pub(super) fn declare(
@@ -134,46 +155,49 @@ pub(super) fn declare(
             SCHEDULES.remove(store, id(&dropped.flow.name))?;
         }
     }
-    flows.into_iter().try_for_each(|flow| add(store, flow, owner, Some(source)))
+    flows.into_iter().try_for_each(|flow| add(store, flow, owner, Some(source), None))
 }
 
 pub(super) fn advance(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    let now = store.now();
-    for mut schedule in SCHEDULES.all(store)? {
-        let Schedule { flow, owner, timer, run, .. } = &mut schedule;
-        // Nobody would get its results.
-        if world.party(owner.key).is_none() {
-            SCHEDULES.remove(store, id(&flow.name))?;
-            continue;
+    SCHEDULES.all(store)?.into_iter().try_for_each(|schedule| {
+        isolated(store, |store| advance_one(store, world, agenda, schedule))
+    })
+}
+
+fn advance_one(
+    store: &mut Transaction,
+    world: &World,
+    agenda: &mut Agenda,
+    mut schedule: Schedule,
+) -> Outcome<()> {
+    let (Schedule { flow, owner, timer, run, .. }, now) = (&mut schedule, store.now());
+    let script = flow.script.as_ref().map(|it| it.surroundings);
+    agenda.keep.extend(flow.target.surroundings().into_iter().chain(script));
+    // Nobody would get its results.
+    if world.party(owner).is_none() {
+        return SCHEDULES.remove(store, id(&flow.name));
+    }
+    if store.standstill().is_some() {
+        return Ok(());
+    }
+    let before = *timer;
+    let tick = timer.poll(&flow.calendar, flow.missed, flow.overlap, run.is_some(), now);
+    timer.next.map(|next| agenda.is_due(next, now));
+    match tick {
+        Some(Tick::Run) => schedule.run = Some((MessageId::random(), true)),
+        Some(Tick::Missed) => schedule.last = Some((now, "skipped: it was missed".into())),
+        Some(Tick::Overlapped) => schedule.last = Some((now, "skipped: a run went on".into())),
+        None => {}
+    }
+    if tick.is_some() || schedule.timer != before {
+        schedule.save(store)?;
+    }
+    match (schedule.run, schedule.flow.script.clone()) {
+        (Some((run, true)), Some(script)) => {
+            agenda.check.push(Check { flow: schedule.flow.name, run, script })
         }
-        agenda.keep.extend(
-            flow.target
-                .surroundings()
-                .into_iter()
-                .chain(flow.script.as_ref().map(|it| it.surroundings)),
-        );
-        if store.standstill().is_some() {
-            continue;
-        }
-        let before = *timer;
-        let tick = timer.poll(&flow.calendar, flow.missed, flow.overlap, run.is_some(), now);
-        timer.next.map(|next| agenda.is_due(next, now));
-        match tick {
-            Some(Tick::Run) => schedule.run = Some((MessageId::random(), true)),
-            Some(Tick::Missed) => schedule.last = Some((now, "skipped: it was missed".into())),
-            Some(Tick::Overlapped) => schedule.last = Some((now, "skipped: a run went on".into())),
-            None => {}
-        }
-        if tick.is_some() || schedule.timer != before {
-            schedule.save(store)?;
-        }
-        match (schedule.run, schedule.flow.script.clone()) {
-            (Some((run, true)), Some(script)) => {
-                agenda.check.push(Check { flow: schedule.flow.name, run, script })
-            }
-            (Some((run, true)), None) => schedule.begin(store, run, Ok(Some(Variables::new())))?,
-            _ => {}
-        }
+        (Some((run, true)), None) => schedule.begin(store, run, Ok(Some(Variables::new())))?,
+        _ => {}
     }
     Ok(())
 }
@@ -201,6 +225,11 @@ pub(super) fn on_result(
         SCHEDULES.get(store, id(name))?.filter(|it| it.run == Some((job, false)))
     {
         (schedule.run, schedule.last) = (None, Some((store.now(), finish.cause.phrase().into())));
+        // A run that was held ends by its deadline, unless the person has let it through.
+        let limit = store.chain_limit();
+        if schedule.streak.depth(limit) > limit && finish.cause != Cause::Deadline {
+            schedule.streak = Streak::default();
+        }
         schedule.save(store)?;
     }
     tell_owner(store, name, owner, finish)
@@ -242,7 +271,8 @@ impl Schedule {
         self.run = None;
         let news = match text {
             Ok(Some(text)) => {
-                self.job(run, now).open(store, &text)?;
+                self.streak = self.streak.after(self.last.as_ref().map(|(at, _)| now.since(*at)));
+                self.job(run, now, self.streak.depth(store.chain_limit())).open(store, &text)?;
                 self.run = Some((run, false));
                 "started".into()
             }
@@ -261,12 +291,13 @@ impl Schedule {
         self.save(store)
     }
 
-    fn job(&self, id: MessageId, now: Timestamp) -> Job {
+    fn job(&self, id: MessageId, now: Timestamp, depth: u32) -> Job {
         let Self { flow, owner, .. } = self;
         let origin = if owner.address.name.is_me() { Origin::Person } else { Origin::Agent };
         let relay = Relay { author: owner.address.clone(), original: None };
+        let task_depth = (origin == Origin::Agent).then_some(depth);
         let words = Words {
-            relayed: Relayed { relay, origin, depth: None, source: None },
+            relayed: Relayed { relay, origin, depth: None, task_depth, source: None },
             runnable: flow.runnable,
         };
         let words = if flow.script.is_some() { words.mixed() } else { words };

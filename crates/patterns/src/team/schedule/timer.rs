@@ -9,6 +9,8 @@ use super::Calendar;
 
 /// A time that is noticed later than this was missed. It outlasts a restart, and a laptop's waking.
 const LATE_AFTER: Duration = Duration::from_secs(5 * 60);
+/// A clock that is set back by less than this is waited for, so that nothing runs twice.
+const SET_BACK: Duration = Duration::from_secs(60);
 
 /// For the times that pass while amp is down or paused, or the machine sleeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,6 +56,12 @@ impl Timer {
         busy: bool,
         now: Timestamp,
     ) -> Option<Tick> {
+        // A time beyond the coming one was worked out by a clock that has since been put right.
+        if self.next.is_some_and(|next| {
+            next > now + SET_BACK && Some(next) > calendar.after(now + SET_BACK)
+        }) {
+            self.next = calendar.after(now);
+        }
         if let Some(due) = self.next.filter(|next| *next <= now) {
             self.next = calendar.after(now);
             let is_recent = now.since(due) <= LATE_AFTER

@@ -1,0 +1,26 @@
+//! A panic is a bug in amp. It costs the one operation, and is reported as what it is.
+
+use std::panic::AssertUnwindSafe;
+
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+use futures_util::FutureExt;
+
+use crate::Mailbox;
+
+/// It leaves out the panic's own message, which may quote mail.
+pub(crate) fn bug() -> Error {
+    Error::new(ErrorCode::Other, "a bug in amp stopped this operation")
+        .hint("stored mail is safe; please report the bug, with the line `panicked` of amp's log")
+}
+
+/// Runs `work`, and gives an error if it panics.
+pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|_| bug())
+}
+
+impl Mailbox {
+    /// As [`catch_panic`], for work that no command waits for. The person gets an alert instead.
+    pub async fn survive<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        catch_panic(work).await.inspect_err(|_| self.writer().note_panic())?
+    }
+}

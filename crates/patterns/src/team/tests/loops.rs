@@ -1,0 +1,195 @@
+//! Loops of tasks are stopped, and long jobs are not.
+
+use amp_mesh_protocol::{Kind, limits};
+
+use super::pipeline::{Invocation, Stage, Step};
+use super::*;
+
+const LIMIT: usize = limits::CHAIN_MESSAGES as usize;
+
+impl Office {
+    fn assign(&self, from: usize, to: usize) {
+        let [from, to] = [from, to].map(|it| &self.others[it]);
+        from.send(
+            to,
+            task::order(to.party.address.clone(), "work".into(), Terms::default(), 100 * HOUR),
+        );
+        from.post(to);
+    }
+
+    fn commission(&self, from: usize, commission: Commission) {
+        let order = task::order(
+            self.team.party.address.clone(),
+            "work".into(),
+            Terms::default(),
+            100 * HOUR,
+        );
+        self.others[from].send(&self.team, commission.attach_to(order));
+    }
+
+    /// The agent is shown its mail up to the next task, and reports on that. False if there is none.
+    fn work(&self, agent: usize) -> bool {
+        let is_order = |kind: &Kind| *kind == Kind::task();
+        let task = self.others[agent].run(|store| {
+            for mail in store.waiting(1 << 20, false)? {
+                store.fetched(mail.envelope.id)?;
+                if is_order(&mail.envelope.content.kind) {
+                    return Ok(Some(mail.envelope.id));
+                }
+            }
+            Ok(None)
+        });
+        task.map(|id| self.others[agent].done(Some(id), "ok").unwrap()).is_some()
+    }
+
+    /// Has both agents answer each task with `then`, and returns how many they did before it ended.
+    fn go_round(&self, then: impl Fn(usize, usize)) -> usize {
+        let mut tasks = 0;
+        loop {
+            let before = tasks;
+            for (agent, other) in [(A, B), (B, A)] {
+                if self.work(agent) {
+                    tasks += 1;
+                    self.others[agent].post(&self.others[other]);
+                    then(agent, other);
+                    self.settle();
+                }
+            }
+            if tasks == before {
+                return tasks;
+            }
+            assert!(tasks < 10 * LIMIT, "it is never stopped");
+        }
+    }
+
+    fn held(&self) -> u64 {
+        self.others.iter().map(|it| it.run(|store| Ok(store.counts().chained))).sum()
+    }
+
+    fn release(&self) {
+        self.others.iter().for_each(|it| it.run(|store| store.adjust_brakes(Adjustment::Release)));
+    }
+}
+
+fn step_for(agent: &str) -> Step {
+    Step { name: agent.into(), target: Target::Agent(agent.parse().unwrap()) }
+}
+
+fn run_of(stage: Stage<Step>) -> Commission {
+    let (lines, continues, request, memo) = Default::default();
+    Commission::Run(Box::new(Invocation { stages: vec![stage], lines, continues, request, memo }))
+}
+
+#[test]
+fn l4_tasks_that_beget_tasks_are_held_on_every_route_and_go_on_when_released() {
+    let worker = || "worker".parse::<Name>().unwrap();
+    let routes: [&dyn Fn(&Office, usize, usize); 4] = [
+        &Office::assign,
+        &|office, from, _| office.commission(from, Commission::Role(worker())),
+        &|office, from, _| {
+            let posting = board::Posting { role: Some(worker()), ..Default::default() };
+            office.commission(from, Commission::Board(posting));
+        },
+        &|office, from, to| {
+            office.commission(from, run_of(Stage::All(vec![step_for(["", "a", "b"][to])])))
+        },
+    ];
+    for route in routes {
+        let office = Office::at("2027-01-01T00:00Z");
+        office.assign(ME, A);
+        assert_eq!(
+            (office.go_round(|from, to| route(&office, from, to)), office.held()),
+            (LIMIT + 1, 1)
+        );
+        // Nor can a report on the task that is held keep it going.
+        assert!([A, B].iter().all(|agent| office.others[*agent].done(None, "unseen").is_err()));
+        office.release();
+        assert_eq!((office.go_round(|_, _| ()), office.held()), (1, 0));
+    }
+}
+
+#[test]
+fn l4_tasks_that_multiply_are_held_too() {
+    let office = Office::at("2027-01-01T00:00Z");
+    office.assign(ME, A);
+    office.go_round(|from, to| (0..2).for_each(|_| office.assign(from, to)));
+    assert!(office.held() > 0);
+}
+
+#[test]
+fn l4_a_lead_is_held_only_after_far_more_than_500_tasks_and_until_the_person_speaks() {
+    let office = Office::at("2027-01-01T00:00Z");
+    let round = |tasks: u32| {
+        (0..tasks).for_each(|_| office.assign(A, B));
+        while office.work(B) {}
+        (0..=tasks / 100).for_each(|_| office.others[B].post(&office.others[A]));
+        office.work(A);
+    };
+    (0..2 * LIMIT).for_each(|_| round(1));
+    round(500);
+    assert_eq!(office.held(), 0);
+
+    // The rest is counted, and need not be done.
+    let rest = limits::CHAIN_MESSAGES * (limits::TASKS_PER_LINK - 2) - 500;
+    let (lead, nobody) = (&office.others[A], Agent::named("nobody").party);
+    let order = || task::order(nobody.address.clone(), "work".into(), Terms::default(), HOUR);
+    lead.run(|store| (1..rest).try_for_each(|_| store.post(order(), &nobody)));
+    round(1);
+    assert_eq!(office.held(), 0);
+    round(1);
+    assert_eq!(office.held(), 1);
+    office.assign(ME, A);
+    assert!(office.work(A));
+    round(1);
+    assert_eq!(office.held(), 1);
+}
+
+#[test]
+fn l4_a_long_review_loop_is_not_held() {
+    let office = Office::at("2027-01-01T00:00Z");
+    let (author, reviewer) = (step_for("a"), step_for("b"));
+    office.commission(A, run_of(Stage::Review { author, reviewer, rounds: 40 }));
+    office.settle();
+    assert_eq!((office.go_round(|_, _| ()), office.held()), (80, 0));
+}
+
+#[test]
+fn l4_an_agents_restless_schedule_is_held_and_the_persons_is_not() {
+    for (owner, expected) in [(A, LIMIT), (ME, LIMIT + 10)] {
+        let mut office = Office::at("2027-01-01T00:00Z");
+        let request = Request::Schedule(Change::Add(Box::new(office.flow("* * * * * *"))));
+        let draft = Draft::new(office.team.party.address.clone(), Content::text("-"));
+        office.others[owner].send(
+            &office.team,
+            Mark::Request(request).put_on(Draft { starts_chain: true, ..draft }),
+        );
+        office.settle();
+        let runs = |office: &mut Office, seconds| {
+            let mut tick = || {
+                office.pass(Duration::from_secs(1));
+                office.work(A)
+            };
+            (0..seconds).filter(|_| tick()).count()
+        };
+        assert_eq!(runs(&mut office, LIMIT + 10), expected);
+        office.release();
+        assert_eq!(runs(&mut office, 5), 5);
+    }
+}
+
+#[test]
+fn l4_check_ins_without_a_rest_are_held_in_the_end() {
+    for (pause, held) in [(MINUTE, 1), (HOUR, 0)] {
+        let mut agent = Agent::named("a");
+        let plan = |store: &mut Transaction, party: &amp_mesh_protocol::Party| {
+            let note = Draft::new(party.address.clone(), Content::text("look again"));
+            store.post(Draft { delay: Some(pause), ..note }, party)
+        };
+        let most = limits::CHAIN_MESSAGES * limits::TASKS_PER_LINK;
+        agent.run(|store| (0..most).try_for_each(|_| plan(store, &agent.party)));
+        (0..2).for_each(|_| agent.pass(pause));
+        agent.run(|store| plan(store, &agent.party));
+        agent.pass(pause);
+        assert_eq!(agent.run(|store| Ok(store.counts().chained)), held);
+    }
+}
