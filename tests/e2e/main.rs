@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod agent_commands;
+mod answers;
 mod approval;
 mod bad_input;
 mod conformance;
@@ -47,6 +48,7 @@ mod teams;
 mod typing;
 mod upgrade;
 mod urgent;
+mod waiting;
 mod watching;
 mod workers;
 mod worktrees;

@@ -29,6 +29,11 @@ fn shell_blocks(page: &Path) -> Vec<String> {
     text.split("\n```sh\n").skip(1).map(block).collect()
 }
 
+/// The README's block of commands that starts with `start`.
+pub(crate) fn readme_block(start: &str) -> String {
+    shell_blocks(&in_repository("README.md")).into_iter().find(|it| it.starts_with(start)).unwrap()
+}
+
 #[track_caller]
 fn run_script(lab: &Lab, script: &str) -> String {
     lab.run("sh -exc").arg(script).ok()

@@ -1,8 +1,6 @@
 //! One real CLI under amp, and the checks that tests of it share.
 
-use std::fs;
-
-use amp_mesh_tests::mock::{ANSWER, Mock, Reply, Request};
+use amp_mesh_tests::mock::{Mock, Reply, Request};
 use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::real::Cli;
 use amp_mesh_tests::{Lab, Pane, assert_has, assert_lacks, until};
@@ -68,13 +66,11 @@ impl<'a> Session<'a> {
         self.assert_arrives(&self.lab.send(self.cli.name(), body))
     }
 
-    /// Waits until this is what amp has kept of the latest turn.
+    /// Waits until the person has this as a reply.
     #[track_caller]
     pub(crate) fn await_answer(&self, answer: &str) {
-        let path = self.lab.home(&format!("mailboxes/{}/answer", self.cli.name()));
-        until(&format!("the last answer is {answer:?}"), || {
-            fs::read_to_string(&path).is_ok_and(|kept| kept.trim() == answer)
-        });
+        let reply = self.lab.await_my_mail(|mail| mail["bytes"] == answer.len());
+        assert_eq!([&reply["from"], &reply["body"]], [self.cli.name(), answer]);
     }
 
     pub(crate) fn assert_our_tools_need_no_permission(&self) {
@@ -86,7 +82,6 @@ impl<'a> Session<'a> {
         });
         assert_has(self.tell("greet me").news, "send_message(");
         assert_eq!(self.lab.await_my_mail(|mail| mail["preview"] == "hi")["from"], self.cli.name());
-        self.await_answer(ANSWER);
     }
 
     /// How the model gives `job` to a subagent, if the CLI has them.

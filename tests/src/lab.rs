@@ -78,6 +78,16 @@ impl Lab {
         self.launcher += &format!(" prlimit --data={}", megabytes << 20);
     }
 
+    /// For what is started from now on. `offset` reads like `+10m`.
+    pub fn skew_clock(&mut self, offset: &str) {
+        let faketime = self.run(tool("faketime").to_str().unwrap());
+        let library = faketime.args(["-f", "+0", "printenv", "LD_PRELOAD"]).ok();
+        self.set("LD_PRELOAD", library.trim());
+        self.set("FAKETIME", offset);
+        self.set("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        self.set("NO_FAKE_STAT", "1");
+    }
+
     pub fn variable(&self, name: &str) -> &str {
         &self.env[name]
     }

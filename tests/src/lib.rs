@@ -6,6 +6,7 @@ mod amp;
 pub mod browser;
 mod expect;
 pub mod fake;
+mod habits;
 pub mod http;
 mod lab;
 mod mcp;

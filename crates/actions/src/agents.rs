@@ -140,7 +140,8 @@ pub async fn note_restart(context: &Context, name: &Name) -> Result<()> {
     for task in tasks.list(Some(Side::Worker)).await?.into_iter().filter(|task| task.begun) {
         let note = format!(
             "Your program ended and was started again. Task {} is still open: read that message \
-             again if you no longer have it, see what is already done, and finish it.",
+             again if you no longer have it, see what is already done, then finish it and report. \
+             Your background jobs have ended.",
             task.id.short()
         );
         tasks.nudge(task.id, note).await?;

@@ -165,9 +165,13 @@ impl Delegation<'_> {
             }
             hired => hired?,
         };
-        let terms = Terms { purpose, retry, branch, checkout, call, stands_for: None };
-        let mut order =
-            task::order(worker, text, terms, deadline.unwrap_or(context.config.tasks.deadline));
+        let terms = Terms { purpose, retry, branch, checkout, call, ..Terms::default() };
+        let mut order = task::order(
+            worker,
+            text,
+            terms,
+            task::Deadline::chosen_or(deadline, context.config.tasks.deadline),
+        );
         if let Some(commission) = commission {
             order = commission.attach_to(order);
         }

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
-use amp_mesh_mailbox::{Client, Presence};
+use amp_mesh_mailbox::{Client, Draft, Presence};
 use amp_mesh_net::api::{Request, Route};
-use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Priority, Result};
+use amp_mesh_protocol::{
+    Address, AgentState, Error, ErrorCode, MessageId, Name, Priority, Result, Status,
+};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
 
@@ -17,6 +19,13 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(6);
 
 /// A send needs no broker, and does not wait for a frozen one.
 const ASK_BROKER_WITHIN: Duration = Duration::from_millis(200);
+
+/// How long a sender waits to hear whether its recipient is blocked.
+const HEAR_WITHIN: Duration = Duration::from_secs(1);
+const HEAR_FROM_AFAR_WITHIN: Duration = Duration::from_millis(300);
+
+/// Enough of a screen to show a dialog.
+const DIALOG_LINES: usize = 12;
 
 /// The other side's view is a bonus, so a frozen sidecar is not waited for.
 pub(crate) const SECOND_OPINION: Duration = Duration::from_secs(2);
@@ -80,6 +89,51 @@ pub fn works(presence: &Presence) -> bool {
 pub(crate) async fn hindrance(context: &Context, who: &Address) -> Option<String> {
     let presence = glance(context, who).await;
     (!works(&presence)).then(|| with_advice(who, &presence))
+}
+
+/// Sends `draft`, and says what it will have to wait for, if that is more than the end of a turn.
+pub async fn send(
+    context: &Context,
+    mailbox: &mut Client,
+    draft: Draft,
+) -> Result<((MessageId, Status), Option<String>)> {
+    let (to, is_for_later) = (draft.to.clone(), draft.quiet || draft.delay.is_some());
+    // Before the message itself can be what keeps the agent busy.
+    let delay = delay(context, &to, draft.priority).await;
+    if draft.priority == Priority::Urgent || is_for_later || !to.name.is_agent() {
+        return Ok((mailbox.send(draft).await?, delay));
+    }
+    let (obstacle, sent) = tokio::join!(obstacle(context, &to), mailbox.send(draft));
+    Ok((sent?, obstacle))
+}
+
+/// What would hold mail until somebody acts, or until a usage limit ends.
+async fn obstacle(context: &Context, to: &Address) -> Option<String> {
+    let mut mailbox = Client::impatient(&context.home, &to.name);
+    let presence = match &to.host {
+        Some(host) => {
+            within(HEAR_FROM_AFAR_WITHIN, remote::presence(context, &to.name, host, false)).await
+        }
+        None => within(HEAR_WITHIN, mailbox.await_presence(AgentState::ALL)).await,
+    };
+    let presence = presence.ok()??;
+    let is_blocked = presence.state == AgentState::Blocked;
+    if !(is_blocked || presence.state == AgentState::Limited || presence.holds_all()) {
+        return None;
+    }
+    let mut text = with_advice(to, &presence);
+    if is_blocked && to.host.is_none() && context.caller().is_ok_and(|caller| caller.is_me()) {
+        let shown = within(HEAR_WITHIN, mailbox.presence(true)).await.ok().flatten();
+        text += &end_of_screen(&shown.and_then(|it| it.screen).unwrap_or_default());
+    }
+    Some(text)
+}
+
+/// Its last rows that are not blank, each after a line break and a bar.
+pub fn end_of_screen(screen: &str) -> String {
+    let rows = Vec::from_iter(screen.lines().filter(|row| !row.trim().is_empty()));
+    let last = rows.iter().skip(rows.len().saturating_sub(DIALOG_LINES));
+    last.map(|row| format!("\n  | {row}")).collect()
 }
 
 /// For the sender of urgent mail: what it waits for, unless it goes in at once.

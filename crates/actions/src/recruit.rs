@@ -155,7 +155,7 @@ impl Recruit {
     fn request(&self, context: &Context, order: Option<MessageId>) -> Draft {
         let Self { name, by, description, .. } = self;
         let terms = Terms { purpose: Purpose::Approval, ..Terms::default() };
-        let deadline = context.config.tasks.deadline;
+        let deadline = task::Deadline::Default(context.config.tasks.deadline);
         let mut request = task::order(Name::me().into(), String::new(), terms, deadline);
         let id = request.id.short();
         let task = order.map(|order| format!("\n`amp read {}` shows its task.", order.short()));

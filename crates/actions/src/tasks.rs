@@ -55,6 +55,8 @@ pub struct Outcome {
     /// What keeps the worker from working, if the wait ran out.
     hindrance: Option<String>,
     report: Option<Message>,
+    /// What the worker has reported after the task had ended.
+    pub late_result: Option<Message>,
     /// The waiter is who the report is for.
     for_waiter: bool,
 }
@@ -77,9 +79,14 @@ pub async fn wait(
         Some(report) => Some(tasks.0.read(report).await?.authentic()?),
         None => None,
     };
+    let late_result = match task.late_result {
+        Some(late) => tasks.0.read(late).await.and_then(Message::authentic).ok(),
+        None => None,
+    };
     let ran_out = task.ending.is_none() && interrupted_by.is_none();
     let hindrance = match &task.worker.address {
         _ if !ran_out => None,
+        _ if task.waiting.is_some() => task.waiting.clone().map(|waiting| waiting.detail),
         team if team.name.is_team() => {
             team::holdup::explain(context, waiter, &task).await.map(|it| it.to_string())
         }
@@ -88,7 +95,7 @@ pub async fn wait(
     if ran_out {
         team::board::show_holders(context, std::slice::from_mut(&mut task)).await;
     }
-    Ok(Outcome { task, interrupted_by, hindrance, report, for_waiter })
+    Ok(Outcome { task, interrupted_by, hindrance, report, late_result, for_waiter })
 }
 
 impl Outcome {
@@ -128,8 +135,9 @@ impl Outcome {
                 format!("task {id} {}", ending.cause.phrase()),
             )
             .hint(match ending.cause {
+                _ if self.late_result.is_some() => "its worker has reported since then".into(),
                 _ if worker.name.is_team() => "give the task again if it still matters".into(),
-                Cause::GaveUp | Cause::Unreported | Cause::Exited | Cause::Deadline => {
+                cause if cause == Cause::GaveUp || cause.takes_late_result() => {
                     format!("{worker} is kept: `amp peek {worker}` shows its screen")
                 }
                 _ => "give the task again if it still matters".into(),

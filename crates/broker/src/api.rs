@@ -43,6 +43,9 @@ pub struct Filter {
     pub since: Option<Timestamp>,
     /// The index holds no bodies, so this is asked of the mailboxes.
     pub search: Option<String>,
+    /// Also the messages in which workers say what their tasks wait for.
+    #[serde(default)]
+    pub with_waits: bool,
 }
 
 impl Filter {
@@ -52,6 +55,7 @@ impl Filter {
         let names_team =
             [&self.from, &self.to, &self.agent].into_iter().flatten().any(|it| it.name.is_team());
         (names_team || self.thread.is_some() || message.kind != Kind::housekeeping())
+            && (self.with_waits || self.thread.is_some() || message.kind != Kind::waiting())
             && self.from.as_ref().is_none_or(|it| is(&message.from, it))
             && self.to.as_ref().is_none_or(|it| is(&message.to, it))
             && self.agent.as_ref().is_none_or(|it| is(&message.from, it) || is(&message.to, it))

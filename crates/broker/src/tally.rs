@@ -24,7 +24,7 @@ impl Tally {
         let state = message.status.as_str();
         if !message.status.is_settled()
             || earlier.is_some_and(|it| it.as_str() == state)
-            || message.kind == Kind::housekeeping()
+            || [Kind::housekeeping(), Kind::waiting()].contains(&message.kind)
         {
             return;
         }

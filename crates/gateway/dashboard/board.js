@@ -25,10 +25,11 @@ export function drawBoard() {
       .filter((card) => states.includes(card.state))
       .map((card) => ({ key: card.task, ...card }));
     heading.textContent = `${title} · ${items.length}`;
-    show(list, items, ({ task, state, text, to, role, after }) => {
+    show(list, items, ({ task, state, text, to, role, after, waiting_for, waiting }) => {
       const facts = [
         to ?? (role ? `any ${role}` : state === "open" ? "anybody" : "the team"),
         after.length > 0 && `after ${after.length} more`,
+        waiting_for && `waiting for ${waiting_for}`,
         ["failed", "cancelled"].includes(state) && state,
       ];
       return html(
@@ -37,7 +38,7 @@ export function drawBoard() {
           type: "button",
           class: "row card",
           "data-tone": state,
-          title: text,
+          title: waiting ? `${text}\n${waiting}` : text,
           click: () => openTrace(task),
         },
         html("span", { class: "clip" }, text),

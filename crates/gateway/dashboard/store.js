@@ -31,7 +31,7 @@
  * @property {string} sent_at
  *
  * @typedef {{task: string, from: string, state: string, request: string}} Approval
- * @typedef {{task: string, state: string, text: string, to: string | null, role: string | null, after: string[]}} Card
+ * @typedef {{task: string, state: string, text: string, to: string | null, role: string | null, after: string[], waiting_for: string | null, waiting: string | null}} Card
  */
 
 /** How many of the latest messages are kept, besides the person's unread ones. */

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use amp_mesh_mailbox::Summary;
 use amp_mesh_monitor::Event;
 use amp_mesh_monitor::trace::{Reason, Step, Trace};
-use amp_mesh_patterns::task::{self, Cause, State};
+use amp_mesh_patterns::task::{self, Cause, State, WaitingFor};
 use amp_mesh_protocol::{
     Address, AgentState, Evidence, Failure, Kind, MessageId, Origin, Priority, Source, Status,
     Timestamp,
@@ -129,6 +129,14 @@ pub struct Task {
     /// How it ended
     #[schema(value_type = Option<String>)]
     cause: Option<Cause>,
+    /// What keeps an open task from going on: background, answer, permission, api, brake or resume
+    #[schema(value_type = Option<String>)]
+    waiting_for: Option<WaitingFor>,
+    /// Says that in a sentence
+    waiting: Option<String>,
+    /// What the worker has asked: the `id` of the message to reply to, and its `text`
+    #[schema(value_type = Option<Object>)]
+    question: Option<task::Question>,
     #[schema(value_type = String)]
     from: Address,
     #[schema(value_type = String)]
@@ -143,6 +151,9 @@ impl From<&task::Task> for Task {
             task: task.public_id(),
             state: task.state(),
             cause: task.ending.as_ref().map(|ending| ending.cause),
+            waiting_for: task.waiting_for(),
+            waiting: task.waiting.as_ref().map(|waiting| waiting.detail.clone()),
+            question: task.waiting.as_ref().and_then(|waiting| waiting.question.clone()),
             from: task.from().clone(),
             to: task.to().clone(),
             branch: task.terms.branch.clone(),

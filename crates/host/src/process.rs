@@ -61,6 +61,11 @@ impl Process {
         ProcessStatus::of(self.pid).filter(|status| status.process == self)
     }
 
+    /// At least how long ago it was started.
+    pub fn age(self) -> Option<Duration> {
+        platform::age(self.pid)
+    }
+
     pub fn is_alive(self) -> bool {
         self.status().is_some()
     }

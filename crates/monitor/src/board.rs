@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use amp_mesh_host::{Directory, Home, Settings};
 use amp_mesh_mailbox::Client;
-use amp_mesh_patterns::task::{Purpose, State, Task};
+use amp_mesh_patterns::task::{Purpose, State, Task, WaitingFor};
 use amp_mesh_patterns::team::board::Row;
 use amp_mesh_patterns::team::{Query, Request, Team};
 use amp_mesh_protocol::{Address, MessageId, Name, Result};
@@ -44,6 +44,9 @@ pub struct Card {
     pub role: Option<Name>,
     /// The tasks that it still waits for.
     pub after: Vec<MessageId>,
+    pub waiting_for: Option<WaitingFor>,
+    /// Says that in a sentence.
+    pub waiting: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -73,7 +76,18 @@ impl From<&Task> for Card {
         };
         let to = Some(task.to().clone()).filter(|to| !to.name.is_team());
         let (text, from) = (task.gist.clone(), task.from().clone());
-        Self { task: task.id, state, text, from, to, role: None, after: Vec::new() }
+        let (waiting_for, waiting) = (task.waiting_for(), task.waiting.clone().map(|it| it.detail));
+        Self {
+            task: task.id,
+            state,
+            text,
+            from,
+            to,
+            role: None,
+            after: Vec::new(),
+            waiting_for,
+            waiting,
+        }
     }
 }
 
@@ -113,7 +127,12 @@ impl Pinboard {
         let listed = HashSet::<_>::from_iter(self.rows.iter().map(|row| row.task));
         let mut direct = Vec::from_iter(self.open.values().filter(|it| !listed.contains(&it.id)));
         direct.sort_by_key(|task| task.opened_at);
-        let open = Vec::from_iter(rows.cloned().chain(direct.into_iter().map(Card::from)));
+        // The task's caller knows what it waits for, and the team's row does not.
+        let rows = rows.map(|row| match self.open.get(&row.task).map(Card::from) {
+            Some(Card { waiting_for, waiting, .. }) => Card { waiting_for, waiting, ..row.clone() },
+            None => row.clone(),
+        });
+        let open = Vec::from_iter(rows.chain(direct.into_iter().map(Card::from)));
         let at = |stage| open.iter().filter(move |card| card.state == stage).take(SHOWN).cloned();
         let mut cards = Vec::from_iter(at(Stage::Running).chain(at(Stage::Open)));
         let more = open.len() - cards.len();
@@ -163,6 +182,8 @@ async fn list(home: &Home, host: Option<Name>) -> Result<Vec<Card>> {
         to: holder.as_ref().map(here),
         role,
         after,
+        waiting_for: None,
+        waiting: None,
     };
     Ok(team.ask::<Vec<Row>>(Request::Query(Query::Board)).await?.into_iter().map(card).collect())
 }

@@ -7,7 +7,7 @@ use amp_mesh_broker::{BrokerClient, Filter};
 use amp_mesh_host::{Directory, Home};
 use amp_mesh_mailbox::{Client, Summary};
 use amp_mesh_patterns::task::{Task, Tasks};
-use amp_mesh_protocol::{ErrorCode, Result, Status};
+use amp_mesh_protocol::{ErrorCode, Kind, Result, Status};
 use futures_util::{StreamExt, stream};
 use tokio::time::sleep;
 
@@ -44,12 +44,13 @@ impl Feed {
 
     /// Cancel-safe.
     pub async fn next(&mut self) -> Result<News> {
-        let everything = Filter::default();
-        let (messages, reached) = tokio::select! {
+        let everything = Filter { with_waits: true, ..Filter::default() };
+        let (mut messages, reached) = tokio::select! {
             news = self.broker.follow(&everything, self.cursor) => news?,
             () = sleep(RETRY_PAUSE), if !self.unexplained.is_empty() => (Vec::new(), self.cursor),
         };
         let tasks = self.tasks_behind(&messages).await;
+        messages.retain(|message| message.kind != Kind::waiting());
         self.cursor = reached;
         Ok(News { messages, tasks })
     }

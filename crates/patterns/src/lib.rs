@@ -3,6 +3,7 @@
 
 mod book;
 mod occasion;
+pub mod reply;
 pub mod task;
 pub mod team;
 #[cfg(test)]
@@ -11,4 +12,4 @@ mod testing;
 use amp_mesh_mailbox::store::Patterns;
 
 /// What every mailbox follows.
-pub const ALL: Patterns = &[&task::Rules, &team::Rules, &occasion::Rules];
+pub const ALL: Patterns = &[&task::Rules, &team::Rules, &reply::Rules, &occasion::Rules];

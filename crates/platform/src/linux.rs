@@ -9,6 +9,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{CWD, Mode};
 use rustix::process::{Pid, PidfdFlags};
@@ -18,6 +19,14 @@ use crate::Facts;
 /// `None` if the process is gone or a zombie.
 pub fn facts(pid: u32) -> Option<Facts> {
     Some(stat(pid)?.0)
+}
+
+/// At least how long ago the process was started.
+pub fn age(pid: u32) -> Option<Duration> {
+    // Both times are in hundredths of a second, and rounded down.
+    let uptime = fs::read_to_string("/proc/uptime").ok()?;
+    let now: u64 = uptime.split(' ').next()?.replace('.', "").parse().ok()?;
+    Some(Duration::from_millis(10 * now.saturating_sub(facts(pid)?.started + 1)))
 }
 
 /// The group that the input of its terminal goes to.

@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use nix::sys::stat::Mode;
 use nix::unistd;
@@ -31,6 +32,11 @@ pub fn facts(pid: u32) -> Option<Facts> {
             session: unistd::getsid(raw).ok()?.as_raw().try_into().ok()?,
         })
     })?
+}
+
+pub fn age(pid: u32) -> Option<Duration> {
+    // The time is in whole seconds, and rounded down.
+    ask(pid, basics(), |process| Duration::from_secs(process.run_time().saturating_sub(1)))
 }
 
 /// POSIX tells this only of the caller's own terminal, and `sysinfo` not at all.

@@ -39,6 +39,7 @@ macro_rules! check {
                 assert_eq!((first.parent, first.group, first.stopped), (us, pid, false));
                 assert_eq!(first.session, facts(us).unwrap().session);
                 assert!(pids().contains(&pid));
+                assert!(age(pid).unwrap() <= age(us).unwrap());
                 assert_eq!(arguments(pid), ["sh", "-c", "echo; read line", "two words"]);
                 assert!(environment(pid).contains(&"MARK=a=b".into()));
                 assert_eq!(directory(pid), temp.path().canonicalize().ok());

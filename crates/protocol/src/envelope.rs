@@ -84,6 +84,11 @@ impl Kind {
         Self("amp:team".into())
     }
 
+    /// A worker's word of what its task waits for. No model is shown one.
+    pub fn waiting() -> Self {
+        Self("amp:waiting".into())
+    }
+
     pub fn system() -> Self {
         Self("system".into())
     }

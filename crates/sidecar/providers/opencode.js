@@ -18,7 +18,8 @@ const NESTED = "AMP_MESH_IN_OPENCODE";
  * @typedef {Permitted & { agent?: Record<string, Permitted> }} Config
  * @typedef {{ sessionID: string }} InSession
  * @typedef {{ type: string, text?: string, synthetic?: boolean }} Part
- * @typedef {{ type: string, properties: Partial<InSession> }} Event
+ * @typedef {{ name: string, data?: { message?: string, statusCode?: number } }} Failure
+ * @typedef {{ type: string, properties: Partial<InSession> & { error?: Failure } }} Event
  * @typedef {{ agent?: string, model?: object, variant?: string }} Manner
  * @typedef {{ path: { id: string }, body?: object }} Query
  * @typedef {(query: Query) => Promise<{ data?: { parentID?: string }, error?: unknown }>} Call
@@ -61,6 +62,8 @@ function run([program, ...args], payload) {
 export async function AmpMesh({ client }, { hook, inlet, denied }) {
   /** @type {Map<string, string>} The model's latest words, for each session with a turn open. */
   const answers = new Map();
+  /** @type {Map<string, string>} What has cut the open turn of a session short. */
+  const errors = new Map();
   /** @type {Promise<string>} Events are not waited for, and their reports must keep their order. */
   let reports = Promise.resolve("");
   /** @type {{ id: string, manner: Manner } | undefined} Where the latest prompt went, and how. */
@@ -125,6 +128,7 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
     /** @type {(input: InSession & Manner, output: { parts: Part[] }) => Promise<void>} */
     "chat.message": async ({ sessionID, agent, model, variant }, { parts }) => {
       answers.set(sessionID, "");
+      errors.delete(sessionID);
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic);
       const details = { prompt: typed.map((part) => part.text).join("\n") };
       await report("chat.message", sessionID, details, { agent, model, variant });
@@ -141,6 +145,8 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
     /** @type {(input: InSession, output: { text: string }) => Promise<void>} */
     "experimental.text.complete": async ({ sessionID }, { text }) => {
       if (answers.has(sessionID) && text.trim()) answers.set(sessionID, text);
+      // The model is back, as after a context that overflowed and was compacted.
+      errors.delete(sessionID);
     },
 
     /** @param {{ event: Event }} input */
@@ -148,9 +154,12 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
       const session = properties.sessionID;
       if (!session) return;
       const answer = answers.get(session);
+      const { name, data } = properties.error ?? {};
+      if (type === "session.error" && name && name !== "MessageAbortedError")
+        errors.set(session, [data?.statusCode, data?.message ?? name].join(" "));
       // An interrupted turn goes idle twice.
       if (type === "session.idle" && answers.delete(session))
-        await report(type, session, { answer });
+        await report(type, session, { answer, error: errors.get(session) });
       if (type === "permission.asked" || type === "question.asked") await report(type, session);
     },
   };

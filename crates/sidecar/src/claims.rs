@@ -3,6 +3,7 @@
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::attachments;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
+use amp_mesh_patterns::reply;
 use amp_mesh_patterns::task::{Meaning, meaning};
 use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};
 
@@ -14,7 +15,8 @@ const MID_TURN_BYTES: usize = 9000;
 
 /// Its turn may be the one that was cut short, or it may fail again. Mail must not be spent on it.
 const PROBE: &str = "[amp] A usage limit stopped your last turn, and may be over. If that work is \
-                     unfinished, go on with it. Otherwise say nothing more than OK.";
+                     unfinished, go on with it, and answer or report as its mail asked. Otherwise \
+                     say nothing more than OK.";
 
 /// What a claim is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +60,7 @@ pub fn claim(
     if waiting.is_empty() {
         return Ok(None);
     }
-    let items: Vec<Item> = waiting.iter().map(|waiting| item(home, waiting)).collect();
+    let items: Vec<Item> = waiting.iter().map(|waiting| item(store, home, waiting)).collect();
     let Composed { text, count } = compose(&items, &style, id, now);
     for Waiting { envelope, uncertain } in waiting.iter().take(count) {
         if *uncertain { &mut claim.pointers } else { &mut claim.messages }.push(envelope.id);
@@ -91,20 +93,21 @@ fn front(store: &mut Transaction, style: &Style) -> Outcome<Vec<Waiting>> {
     }
 }
 
-/// Results, amp's own words and what a team passes on are not meant to be executed.
+/// Results, plain answers, amp's own words and what a team passes on are not meant to be executed.
 fn is_a_command(envelope: &Envelope) -> bool {
     match meaning(envelope) {
-        _ if envelope.origin == Origin::System => false,
+        _ if envelope.origin == Origin::System || reply::is_automatic(envelope) => false,
         Some(meaning) => matches!(meaning, Meaning::Order(_)),
         None => !envelope.from.address.name.is_team(),
     }
 }
 
-fn item<'a>(home: &Home, waiting: &'a Waiting) -> Item<'a> {
+fn item<'a>(store: &Transaction, home: &Home, waiting: &'a Waiting) -> Item<'a> {
     let attached = waiting.envelope.content.attachments.iter();
     Item {
         envelope: &waiting.envelope,
         pointer_only: waiting.uncertain,
+        expects_answer: reply::expects_answer(store, &waiting.envelope),
         attachment_paths: attached.map(|it| attachments::path(home, it)).collect(),
     }
 }

@@ -54,6 +54,9 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
         stop.send_replace(Some(Instant::now() + FINISH_WITHIN));
     };
     tokio::join!(driver.run(stopping), supervise);
+    if !files.is_running() {
+        let _ = oversight::note_stop(&mailbox).await;
+    }
     serving.abort();
     direct.close().await;
     mailbox.close().await;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use amp_mesh_tests::fake::Fake;
+use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::process::Signal;
 use amp_mesh_tests::services::{Fault, Kind, Line, PERSON, STRANGER, Service};
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks, files_under, until};
@@ -49,6 +49,19 @@ for_each_service!(
     a_person_and_an_agent_talk_in_a_thread,
     nothing_is_lost_to_limits_outages_and_kills
 );
+
+#[test]
+fn w4_a_plain_answer_goes_back_to_the_chat_in_its_thread() {
+    with_chat(Kind::Slack, |chat| {
+        let tester = chat.lab.fake_claude("tester", &[Steer::Answer("Three fail.".into())]);
+        let question = chat.say("@tester How many tests fail?", None);
+        let answer = chat.service.await_post("tester: Three fail.");
+        assert_eq!(answer.follows, Some(question.id));
+        tester.steer(Steer::Answer("In the parser.".into()));
+        chat.say("Tell me where.", Some(&answer));
+        assert_eq!(chat.service.await_post("In the parser.").follows, Some(question.id));
+    });
+}
 
 impl Chat<'_> {
     fn say(&self, text: &str, earlier: Option<&Line>) -> Line {

@@ -53,7 +53,7 @@ pub enum Steer {
     Report(String),
     /// Answers each submitted prompt by running this with `sh`, which has `$PROMPT` and `$NAME`.
     Script(String),
-    /// What the model says at the end of each turn.
+    /// What the model says at the end of each turn. Without it, the hook reports no answer.
     Answer(String),
     /// Adds a person's characters to the input box.
     Type(String),

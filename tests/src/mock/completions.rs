@@ -13,7 +13,7 @@ pub(super) fn events(Turn { reply, number, tools }: Turn) -> Vec<Value> {
         (json!({"role": "assistant", "tool_calls": [call]}), "tool_calls")
     };
     let (delta, finish_reason) = match reply {
-        Reply::Text | Reply::Hold => say(ANSWER),
+        Reply::Text | Reply::Hold | Reply::Error(_) => say(ANSWER),
         Reply::Say(text) => say(&text),
         Reply::Tool(name, arguments) => {
             let hyphenated = format!("amp-{name}");
@@ -23,6 +23,9 @@ pub(super) fn events(Turn { reply, number, tools }: Turn) -> Vec<Value> {
             )
         }
         Reply::Call(name, arguments) => call(name, arguments),
+        Reply::Background(command) => {
+            call("bash", json!({"command": command, "description": "Run it", "mode": "async"}))
+        }
         // A model without tools can only suggest a command.
         Reply::Shell(command) if tools.is_empty() => say(&format!("```bash\n{command}\n```\n")),
         Reply::Shell(command) => call("bash", json!({"command": command, "description": "Run it"})),

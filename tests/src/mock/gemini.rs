@@ -7,10 +7,13 @@ use super::{ANSWER, Reply, Turn};
 pub(super) fn events(Turn { reply, .. }: Turn) -> Vec<Value> {
     let call = |name: &str, args: Value| json!({"functionCall": {"name": name, "args": args}});
     let part = match reply {
-        Reply::Text | Reply::Hold => json!({"text": ANSWER}),
+        Reply::Text | Reply::Hold | Reply::Error(_) => json!({"text": ANSWER}),
         Reply::Say(text) => json!({"text": text}),
         Reply::Tool(name, args) => call(&format!("mcp_amp_{name}"), args),
         Reply::Call(name, args) => call(name, args),
+        Reply::Background(command) => {
+            call("run_shell_command", json!({"command": command, "is_background": true}))
+        }
         Reply::Shell(command) => call("run_shell_command", json!({"command": command})),
     };
     let content = json!({"role": "model", "parts": [part]});

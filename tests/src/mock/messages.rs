@@ -18,10 +18,13 @@ pub(super) fn events(Turn { reply, number, .. }: Turn) -> Vec<Value> {
         )
     };
     let (block, delta, stop_reason) = match reply {
-        Reply::Text | Reply::Hold => say(ANSWER),
+        Reply::Text | Reply::Hold | Reply::Error(_) => say(ANSWER),
         Reply::Say(text) => say(&text),
         Reply::Call(name, input) => tool(name, input),
         Reply::Tool(name, input) => tool(&format!("mcp__amp__{name}"), input),
+        Reply::Background(command) => {
+            tool("Bash", json!({"command": command, "run_in_background": true}))
+        }
         Reply::Shell(command) => tool("Bash", json!({"command": command})),
     };
     let usage = json!({"input_tokens": 1, "output_tokens": 1});

@@ -2,6 +2,7 @@
 
 mod completions;
 mod gemini;
+mod lifelike;
 mod messages;
 mod responses;
 
@@ -13,6 +14,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 
+use self::lifelike::Lifelike;
+pub use self::lifelike::{Habit, JOB, JOB_MAY_END, QUESTION};
+use crate::Lab;
 use crate::wait::deadline;
 
 /// The text of every answer that no rule scripts.
@@ -32,6 +36,10 @@ pub enum Reply {
     Tool(&'static str, Value),
     /// Asks to run a command that needs permission.
     Shell(&'static str),
+    /// Starts a command that goes on after the call has returned.
+    Background(&'static str),
+    /// The API refuses the request with this status.
+    Error(u16),
     /// Says nothing until [`Mock::release`].
     Hold,
 }
@@ -75,6 +83,8 @@ struct Script {
     requests: Vec<Request>,
     released: bool,
     limited_until: Option<SystemTime>,
+    failing: Option<u16>,
+    lifelike: Option<Lifelike>,
 }
 
 #[derive(Clone)]
@@ -116,6 +126,23 @@ impl Mock {
         self.shared.0.lock().unwrap().limited_until = until;
     }
 
+    /// Refuses every request of the main conversation with this status, or stops that.
+    pub fn fail(&self, status: Option<u16>) {
+        self.shared.0.lock().unwrap().failing = status;
+    }
+
+    /// Gives the model these habits in every turn that no rule scripts. `result` gets a task's text.
+    pub fn behave(
+        &self,
+        lab: &Lab,
+        habits: &[Habit],
+        result: impl Fn(&str) -> String + Send + 'static,
+    ) {
+        let (habits, work, result) = (habits.into(), lab.path("work"), Box::new(result));
+        let lifelike = Lifelike { habits, work, result, tasks: Default::default() };
+        self.shared.0.lock().unwrap().lifelike = Some(lifelike);
+    }
+
     pub fn release(&self) {
         self.shared.0.lock().unwrap().released = true;
         self.shared.1.notify_all();
@@ -151,20 +178,24 @@ impl Mock {
         let answer = |conversation_key| self.answer(&body, conversation_key, at);
         let path = path.split('?').next().unwrap_or_default();
         let limited_until = self.shared.0.lock().unwrap().limited_until;
-        let (events, end) = match path {
-            "/v1/messages" => (messages::events(answer("messages")), ""),
-            "/v1/responses" => (responses::events(answer("input")), ""),
+        let (turn, events, end): (_, fn(Turn) -> Vec<Value>, _) = match path {
+            "/v1/messages" => (answer("messages"), messages::events, ""),
+            "/v1/responses" => (answer("input"), responses::events, ""),
             "/v1/chat/completions" if body["stream"] == true => {
-                (completions::events(answer("messages")), "data: [DONE]\n\n")
+                (answer("messages"), completions::events, "data: [DONE]\n\n")
             }
             _ if path.ends_with(":streamGenerateContent") => {
-                (gemini::events(answer("contents")), "")
+                (answer("contents"), gemini::events, "")
             }
             _ => return write!(stream, "HTTP/1.1 404 Not Found\r\nconnection: close\r\n\r\n"),
         };
         if let Some(until) = limited_until {
             return stream.write_all(over_the_limit(until).as_bytes());
         }
+        if let Reply::Error(status) = turn.reply {
+            return stream.write_all(refusal(status).as_bytes());
+        }
+        let events = events(turn);
         let event = |data: &Value| match data["type"].as_str() {
             Some(name) => format!("event: {name}\ndata: {data}\n\n"),
             None => format!("data: {data}\n\n"),
@@ -195,7 +226,12 @@ impl Mock {
         let rule = script.rules.iter().position(|rule| request.news.contains(&rule.text));
         let rule = rule.map(|index| script.rules.remove(index));
         let held = rule.as_ref().is_some_and(|rule| rule.held);
-        let reply = rule.map_or(Reply::Text, |rule| (rule.reply)(&request));
+        let reply = match (rule, script.failing, &mut script.lifelike) {
+            (Some(rule), ..) => (rule.reply)(&request),
+            (None, Some(status), _) => Reply::Error(status),
+            (None, None, Some(lifelike)) => lifelike.reply(&request),
+            (None, None, None) => Reply::Text,
+        };
         script.requests.push(request);
         self.shared.1.notify_all();
         let number = script.requests.len();
@@ -204,6 +240,23 @@ impl Mock {
         }
         Turn { reply, number, tools }
     }
+}
+
+/// In a form that all four APIs' clients can read.
+fn refusal(status: u16) -> String {
+    let (kind, message) = match status {
+        400 => ("invalid_request_error", "The request is malformed"),
+        401 => ("authentication_error", "invalid x-api-key"),
+        429 => ("rate_limit_error", "Too many requests"),
+        _ => ("overloaded_error", "Overloaded"),
+    };
+    let error = json!({"type": kind, "message": message, "code": status});
+    let body = json!({"type": "error", "error": error}).to_string();
+    format!(
+        "HTTP/1.1 {status} Refused\r\ncontent-type: application/json\r\nconnection: close\r\n\
+         retry-after-ms: 1\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    )
 }
 
 /// Claude Code reads the headers, and the others the body.

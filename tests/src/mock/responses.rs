@@ -23,13 +23,16 @@ pub(super) fn events(Turn { reply, number, .. }: Turn) -> Vec<Value> {
         item
     };
     let item = match reply {
-        Reply::Text | Reply::Hold => say(ANSWER),
+        Reply::Text | Reply::Hold | Reply::Error(_) => say(ANSWER),
         Reply::Say(text) => say(&text),
         Reply::Call(name, arguments) => match name.split_once('.') {
             Some((namespace, name)) => call_in(namespace, name, arguments),
             None => call(name, arguments),
         },
         Reply::Tool(name, arguments) => call_in("mcp__amp", name, arguments),
+        Reply::Background(command) => {
+            call("exec_command", json!({"cmd": command, "yield_time_ms": 250}))
+        }
         Reply::Shell(command) => {
             let arguments = json!({
                 "cmd": command, "sandbox_permissions": "require_escalated",

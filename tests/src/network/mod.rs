@@ -157,15 +157,6 @@ impl Host {
         (number(2), number(1))
     }
 
-    /// For what is started from now on. `offset` reads like `+10m`.
-    pub fn skew_clock(&mut self, offset: &str) {
-        let library = self.tool("faketime").args(["-f", "+0", "printenv", "LD_PRELOAD"]).ok();
-        self.set("LD_PRELOAD", library.trim());
-        self.set("FAKETIME", offset);
-        self.set("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-        self.set("NO_FAKE_STAT", "1");
-    }
-
     /// Runs `work` so that the sockets which it opens are this host's.
     pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         within(&self.name, work)

@@ -130,7 +130,7 @@ pub async fn add(desk: &Desk<'_>, text: String, conditions: Conditions) -> Resul
         desk.address(),
         text,
         Terms::default(),
-        deadline.unwrap_or(desk.context.config.mail.ttl),
+        task::Deadline::chosen_or(deadline, desk.context.config.mail.ttl),
     );
     let key = key.map(|key| format!("board/{key}"));
     let (task, mut warning) =
@@ -203,6 +203,9 @@ pub async fn release(context: &Context, worker: &Name, id: Option<&str>) -> Resu
 /// Fails if the team had taken the lease back before the report on it came.
 pub(crate) async fn confirm(context: &Context, worker: &Name, lease: &Task) -> Result<()> {
     let (Some(task), Some(ours)) = (lease.terms.stands_for, &lease.ending) else { return Ok(()) };
+    if ours.cause.takes_late_result() {
+        return Ok(());
+    }
     let asking = async {
         let desk = Desk::existing(context, worker, lease.caller.address.host.clone()).ok()??;
         within(SOON, desk.verdict(lease.id, Priority::Normal)).await.ok()???

@@ -112,7 +112,7 @@ impl Run {
             desk.address(),
             request,
             terms,
-            deadline.unwrap_or(context.config.tasks.deadline),
+            task::Deadline::chosen_or(deadline, context.config.tasks.deadline),
         );
         let order = Draft { key: key.map(|key| format!("run/{key}")), ..order };
         Ok(desk.commission(Commission::Run(invocation), order).await?.0)

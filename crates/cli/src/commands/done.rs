@@ -4,6 +4,7 @@ use amp_mesh_actions::context::Context;
 use amp_mesh_actions::tasks;
 use amp_mesh_patterns::task::Cause;
 use amp_mesh_protocol::Result;
+use amp_mesh_sidecar::agent::identity;
 
 use crate::{arguments, print};
 
@@ -15,7 +16,7 @@ pub(crate) struct Args {
     /// The result, or `-` to read it from stdin
     #[arg(allow_hyphen_values = true)]
     text: OsString,
-    /// The task [default: the one that you were given]
+    /// The task [default: the one that you were working on when this command or its script began]
     #[arg(long, value_name = "ID")]
     task: Option<String>,
     /// It could not be done, and TEXT says why
@@ -25,6 +26,10 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, Args { text, task, failed }: Args) -> Result<()> {
     let (worker, text) = (context.caller()?, arguments::body(text)?);
+    let task = match identity::ancestry(&context.home, &worker).filter(|_| task.is_none()) {
+        Some(ancestry) => context.tasks(&worker).of_job(ancestry).await?.map(|id| id.to_string()),
+        None => task,
+    };
     let task = tasks::report(context, &worker, task.as_deref(), failed, text).await?;
     print::report(&tasks::keys(&task), || {
         let (id, caller) = (task.public_id().short(), task.from());
@@ -32,7 +37,11 @@ pub(crate) async fn run(context: &Context, Args { text, task, failed }: Args) ->
             Cause::Reported | Cause::GaveUp => {
                 format!("{id} {}; the result goes to \"{caller}\"", task.state())
             }
-            earlier => format!("{id} had {}; {caller} gets this as a message", earlier.phrase()),
+            earlier => format!(
+                "{id} had {}; \"{caller}\" gets this as its late result. If it was meant for another \
+                 task, report again with --task",
+                earlier.phrase()
+            ),
         }
     });
     Ok(())

@@ -56,6 +56,7 @@ pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handof
     }
     let outcome = tokio::select! {
         outcome = tasks::wait(context, &caller, &caller, given.task.id, timeout) => outcome,
+        never = task::waits::show(context, &caller, given.task.id) => match never {},
         never = warn_of_a_hold_up(context, &given.task.worker.address) => match never {},
     };
     // It is accepted all the same, so its id must be printed.

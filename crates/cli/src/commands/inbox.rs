@@ -3,7 +3,7 @@ use std::time::Duration;
 use amp_mesh_actions::arguments::{duration, parsed};
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::within;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Result, limits};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Kind, Result, limits};
 
 use crate::print;
 
@@ -38,7 +38,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         let mut next = Some(0);
         while let Some(after) = next {
             let page = mailbox.history(after).await?;
-            messages.extend(page.items);
+            messages.extend(page.items.into_iter().filter(|it| it.kind != Kind::waiting()));
             next = page.next;
         }
     } else {

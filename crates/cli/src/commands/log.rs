@@ -57,6 +57,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         None => None,
     };
     let filter = Filter {
+        with_waits: false,
         from: known(context, args.from).await?,
         to: known(context, args.to).await?,
         agent: known(context, args.agent).await?,

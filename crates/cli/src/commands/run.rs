@@ -73,6 +73,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     }
     let outcome = tokio::select! {
         outcome = tasks::wait(context, &caller, &run.caller.address.name, run.id, timeout) => outcome,
+        never = super::task::waits::show(context, &run.caller.address.name, run.id) => match never {},
         never = show_progress(context, &caller, run.id) => match never {},
     };
     let outcome = outcome.inspect_err(|_| {

@@ -136,8 +136,9 @@ async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result
         Router::new(context, caller, here, Preferences { provider, tier: None, placement });
     let usual = schedule::flow(&mut router, name, calendar, &to, arguments::body(text)?).await?;
     let script = script.map(|path| schedule::script(&mut router, &path)).transpose()?;
+    let has_default_deadline = deadline.is_none();
     let (variables, deadline) = (values.into_iter().collect(), deadline.unwrap_or(usual.deadline));
-    let flow = Flow { script, variables, missed, overlap, deadline, ..usual };
+    let flow = Flow { script, variables, missed, overlap, deadline, has_default_deadline, ..usual };
     schedule::check_text(&router, &flow)?;
     schedule::add(context, caller, router, flow).await
 }

@@ -2,10 +2,12 @@ use amp_mesh_actions::context::Context;
 use amp_mesh_actions::team::holdup;
 use amp_mesh_actions::{lookup, presence, remote, tasks};
 use amp_mesh_mailbox::Counts;
+use amp_mesh_patterns::task::{Side, Task};
 use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, Name, Result, Status};
 use amp_mesh_sidecar::agent::handshake;
 use serde_json::json;
 
+use super::task::waits;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -35,22 +37,26 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
     let presence = presence::local(context, name, true).await?;
     let tools = handshake::is_complete(&context.home, name, presence.state);
     print::warnings((tools == Some(false)).then(|| presence::tools_not_connected(name)));
-    let value = print::merged(
-        json!(presence),
-        json!({"name": name, "pending": pending, "resting": resting, "tools_connected": tools}),
-    );
+    let owed = context.tasks(name).list(Some(Side::Worker)).await?;
+    let more = json!({
+        "name": name, "pending": pending, "resting": resting, "tools_connected": tools,
+        "waiting_for": owed.iter().find_map(Task::waiting_for),
+        "tasks": owed.iter().map(tasks::keys).collect::<Vec<_>>(),
+    });
+    let value = print::merged(json!(presence), more);
     print::report(&value, || {
-        let screen = presence.screen.as_deref().unwrap_or_default();
-        let shown: Vec<_> = screen.lines().filter(|line| !line.trim().is_empty()).collect();
-        let shown = shown.iter().skip(shown.len().saturating_sub(SCREEN_LINES));
-        let screen: String = shown.map(|line| format!("\n  | {line}")).collect();
+        let screen = presence::end_of_screen(presence.screen.as_deref().unwrap_or_default());
         let state = presence::describe(&name.clone().into(), &presence);
         let resting = if resting > 0 {
             format!(", and {resting} quiet, held or not yet due")
         } else {
             String::new()
         };
-        format!("{state}\nWaiting: {pending}{resting}\nNext: {}{screen}", presence.advice)
+        let waits = owed.iter().filter_map(|task| {
+            Some(format!("\n{}", waits::describe(task.public_id(), task.waiting.as_ref()?)))
+        });
+        let (waits, advice) = (waits.collect::<String>(), &presence.advice);
+        format!("{state}{waits}\nWaiting: {pending}{resting}\nNext: {advice}{screen}")
     });
     Ok(())
 }
@@ -64,11 +70,24 @@ async fn remote_agent(context: &Context, address: &Address) -> Result<()> {
     Ok(())
 }
 
-const SCREEN_LINES: usize = 12;
-
 async fn message(context: &Context, id: &str) -> Result<()> {
     let caller = context.caller()?;
     let message = lookup::find(context, &caller, id).await?;
+    if message.may_be_an_order()
+        && let Ok((_, task)) = tasks::find(context, &caller, id).await
+        && let Some(waiting) = &task.waiting
+    {
+        let advice =
+            if waiting.on_person { "it waits for you" } else { "nothing: it goes on by itself" };
+        let more = json!({
+            "waiting_for": waiting.reason, "question": waiting.question, "rule": waiting.detail,
+            "advice": advice,
+        });
+        print::report(&print::merged(print::keys(&message), more), || {
+            format!("{}\nNext: {advice}", waits::describe(task.id, waiting))
+        });
+        return Ok(());
+    }
     if message.to.address.name.is_team()
         && let Ok((_, task)) = tasks::find(context, &caller, id).await
         && let Some(why) = holdup::explain(context, &caller, &task).await

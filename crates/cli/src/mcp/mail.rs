@@ -31,7 +31,7 @@ pub(super) struct SendMessage {
     subject: Option<String>,
     /// Deliver later, also to yourself: 30m, or a time such as 14:30
     delay: Option<String>,
-    /// Start no turn: it rides along with other mail
+    /// For news that needs no answer. It starts no turn
     quiet: Option<bool>,
 }
 
@@ -98,8 +98,7 @@ impl Server {
         }
         draft.to = remote::locate(&context, &draft.to).await?;
         let to = draft.to.clone();
-        let delay = presence::delay(&context, &to, draft.priority).await;
-        let (id, status) = mailbox.send(draft).await?;
+        let ((id, status), delay) = presence::send(&context, &mut mailbox, draft).await?;
         let mut sent = json!({
             "success": true,
             "message_id": id,

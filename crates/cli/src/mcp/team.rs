@@ -54,7 +54,7 @@ pub(super) struct Note {
 
 #[derive(Deserialize, schemars::JsonSchema)]
 pub(super) struct Subscribe {
-    /// #topic, or an agent's name
+    /// An agent, or a #topic
     to: String,
     stop: Option<bool>,
 }

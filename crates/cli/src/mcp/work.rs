@@ -55,9 +55,9 @@ pub(super) struct Handoff {
 pub(super) struct Done {
     /// Complete in itself: the caller sees nothing else of your work
     result: String,
-    /// Needed if you have several
+    /// The id in its header
     task: Option<String>,
-    /// It could not be done
+    /// It cannot be done, and result says why
     failed: Option<bool>,
 }
 
@@ -130,7 +130,23 @@ impl Server {
         let outcome = outcome.map_err(|error| {
             error.hint(format!("task {} goes on; do not give it again", given.task.id.short()))
         })?;
-        Ok(print::merged(given.keys(), self.describe(&context, &outcome)))
+        let mut news = print::merged(given.keys(), self.describe(&context, &outcome));
+        // A worker's question must not cost its caller another call to see.
+        if let Some(id) = outcome.interrupted_by
+            && context.mailbox(&caller).summary(id).await.is_ok_and(|it| !it.may_be_an_order())
+            && let Ok(mail) = self.read(ReadMessage { id: id.to_string(), offset: None }).await
+        {
+            news["message"] = format!(
+                "task {} goes on, and the message in mail needs you first. Answer it with \
+                 send_message(reply_to=\"{}\", message). {}",
+                given.task.id.short(),
+                id.short(),
+                self.how_to_go_on()
+            )
+            .into();
+            news["mail"] = mail;
+        }
+        Ok(news)
     }
 
     async fn give(&self, work: Assign, purpose: Purpose) -> Result<Given> {
@@ -225,10 +241,12 @@ impl Server {
         let mut message = match &verdict {
             Ok(()) => "done".into(),
             Err(error) if outcome.task.ending.is_some() => error.message.clone(),
-            Err(error) => {
-                format!("{error}. Do not give it again: end your turn, and all arrives by itself")
-            }
+            Err(error) => format!("{error}. {}", self.how_to_go_on()),
         };
+        if let Some(late) = &outcome.late_result {
+            let id = late.summary.id.short();
+            message += &format!("; a result came after that: read_message(id=\"{id}\")");
+        }
         let mut output = outcome.result();
         if let Some((report, whole)) = outcome.report_id().zip(output)
             && whole.len() > context.config.mail.turn_bytes
@@ -244,12 +262,21 @@ impl Server {
             "message": message,
             "output": output.map(|output| outcome.for_a_model(output)),
             "report": outcome.report_id(),
+            "late_result": outcome.late_result.as_ref().map(|late| late.summary.id),
             "terminal_id": outcome.task.to(),
         });
         if let Some(report) = outcome.report_for_waiter() {
             self.deliver_if_waiting(report);
         }
         print::merged(tasks::keys(&outcome.task), ours)
+    }
+
+    /// For a caller whose wait has ended before its task.
+    fn how_to_go_on(&self) -> &'static str {
+        match self.paneless {
+            Some(_) => "Do not give the task again: call wait for its result",
+            None => "Do not give the task again: end your turn, and its result comes as a prompt",
+        }
     }
 
     /// What the model asked for, if its client would wait that long.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::ops::Bound::{Excluded, Included};
 
 use amp_mesh_protocol::{
-    Envelope, Error, ErrorCode, MessageId, Party, PublicKey, Status, Timestamp, limits,
+    Envelope, Error, ErrorCode, MessageId, Nonce, Party, PublicKey, Status, Timestamp, limits,
 };
 use redb::ReadableTable;
 use serde::Serialize;
@@ -32,7 +32,7 @@ pub trait Pattern: Sync {
 
 pub type Patterns = &'static [&'static dyn Pattern];
 
-/// Only messages that have a pattern's extension cause events.
+/// Only messages that have a pattern's extension cause the first three.
 #[derive(Debug)]
 pub enum Event {
     Sent(Envelope),
@@ -40,6 +40,10 @@ pub enum Event {
     Received(Envelope, Status),
     /// A sent or received message has a new status.
     Moved(MessageId, Status),
+    /// An agent has sent an ordinary message in its own words.
+    Wrote(MessageId),
+    /// An agent has fetched these messages, or is about to be shown them under this claim.
+    Shown(Vec<MessageId>, Option<Nonce>),
     /// The time of [`Transaction::set_alarm`] has come.
     Alarm(MessageId),
     /// What had ended before this time may be forgotten.
@@ -127,6 +131,12 @@ impl Transaction<'_> {
         Ok(self.lookup(id)?.is_none_or(|(_, record)| {
             record.claimed || matches!(record.status, Status::Delivered(_) | Status::Uncertain)
         }))
+    }
+
+    /// When the reader began to be shown a received message, unless that has come to nothing.
+    pub fn shown_at(&self, id: MessageId) -> Outcome<Option<Timestamp>> {
+        let Some((_, record)) = self.lookup(id)? else { return Ok(None) };
+        Ok(self.was_shown(id)?.then(|| record.claimed_at.unwrap_or(record.updated_at)))
     }
 
     /// Ends a received message that is no longer worth showing.

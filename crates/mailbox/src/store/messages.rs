@@ -3,8 +3,8 @@
 
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{
-    Envelope, Error, ErrorCode, Failure, HostId, MessageId, Priority, PublicKey, Signed, Status,
-    Verifier,
+    Envelope, Error, ErrorCode, Failure, HostId, MessageId, Origin, Priority, PublicKey, Signed,
+    Status, Verifier,
 };
 use redb::{Key, ReadableTable};
 
@@ -137,6 +137,10 @@ impl Transaction<'_> {
                 Direction::Sent => Event::Sent(envelope.clone()),
                 Direction::Received => Event::Received(envelope.clone(), status),
             });
+        } else if (direction, envelope.origin) == (Direction::Sent, Origin::Agent)
+            && self.identity.is_agent()
+        {
+            self.events.push_back(Event::Wrote(envelope.id));
         }
         self.totals.last_row += 1;
         self.envelopes.insert(self.totals.last_row, &*encode(signed))?;

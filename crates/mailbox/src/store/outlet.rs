@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::QUIET_SHELF;
 use super::tables::{Row, rows};
-use super::{Outcome, Transaction};
+use super::{Event, Outcome, Transaction};
 
 const CLAIM: &str = "claim";
 
@@ -75,6 +75,7 @@ impl Transaction<'_> {
         let rows = self.rows_of(&claim.messages)?;
         rows.iter().try_for_each(|&row| self.update(row, |record| record.claimed = true))?;
         self.join_chains(&rows)?;
+        self.note_shown(claim.messages.clone(), Some(claim.id));
         self.set_note(CLAIM, &Claim { open: true, ..claim.clone() })
     }
 
@@ -105,8 +106,15 @@ impl Transaction<'_> {
         if record.shelf().is_some() && self.verified_or_failed(row)?.is_some() {
             self.advance(row, Status::Delivered(Evidence::Fetch))?;
             self.join_chains(&[row])?;
+            self.note_shown(vec![id], None);
         }
         Ok(self.record(row)?.status)
+    }
+
+    fn note_shown(&mut self, ids: Vec<MessageId>, claim: Option<Nonce>) {
+        if self.identity.is_agent() {
+            self.events.push_back(Event::Shown(ids, claim));
+        }
     }
 
     /// The outlet has no safe way to show this message.

@@ -50,6 +50,7 @@ impl Side {
         cause: Cause,
         report: Option<MessageId>,
     ) -> Outcome<Task> {
+        (task.waiting, task.asked) = (None, Vec::new());
         task.ending = Some(Ending { cause, at: store.now(), report });
         self.book().remove(store, task.id)?;
         ENDED.put(store, task.id, &task)?;
@@ -68,6 +69,11 @@ impl Side {
     ) -> Outcome<Vec<Task>> {
         side.map_or(ENDED, Self::book).page(store, after, limits::BATCH_MESSAGES)
     }
+}
+
+/// Notes a result that has come after the task ended.
+pub(super) fn add_late_result(store: &mut Transaction, task: Task, id: MessageId) -> Outcome<()> {
+    ENDED.put(store, task.id, &Task { late_result: Some(id), ..task })
 }
 
 pub(crate) fn find(store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {

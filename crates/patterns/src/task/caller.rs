@@ -10,16 +10,20 @@ use amp_mesh_protocol::{
 };
 
 use super::books::{self, Side};
-use super::{Cause, Meaning, Purpose, Task, Terms, Waited, Whereabouts};
+use super::{Cause, Meaning, Purpose, Task, Terms, Waited, Whereabouts, deadline};
 
 /// A handoff's report starts no turn for this long, so that whoever waits for it gets it alone.
 const WAITERS_HEAD_START: Duration = Duration::from_secs(1);
 
 pub(super) fn on_order(store: &mut Transaction, order: &Envelope, terms: Terms) -> Outcome<()> {
-    let task = Task::new(order, terms, store.now());
-    store.set_alarm(task.deadline, task.id)?;
-    store.count_asking(task.to().name.is_me().into());
-    Side::Caller.save(store, &task)
+    let mut task = Task::new(order, terms, store.now());
+    let is_for_person = task.to().name.is_me();
+    if is_for_person && task.terms.working_time.is_some() && task.terms.purpose != Purpose::Approval
+    {
+        task.paused_at = Some(store.now());
+    }
+    store.count_asking(is_for_person.into());
+    deadline::start(store, Side::Caller, &task)
 }
 
 pub(super) fn on_moved(store: &mut Transaction, mut task: Task, status: Status) -> Outcome<()> {
@@ -57,15 +61,28 @@ pub(super) fn on_report(store: &mut Transaction, report: &Envelope, cause: Cause
         }
         // It crossed our recall. A real result is kept, and anything else is no news.
         Some(ours) if matches!(cause, Cause::Reported | Cause::Answered | Cause::GaveUp) => {
-            store.set_quiet(report.id, ours == Cause::Cancelled)
+            store.set_quiet(report.id, ours == Cause::Cancelled)?;
+            books::add_late_result(store, task, report.id)
         }
         Some(_) => store.discard(report.id),
     }
 }
 
+/// A remark that is a response is the result of a task which has failed meanwhile.
+pub(super) fn on_remark(store: &mut Transaction, remark: &Envelope) -> Outcome<()> {
+    let task = remark.reply_to.map(|id| books::find(store, id)).transpose()?.flatten();
+    let is_late_result = |task: &Task| {
+        let is_workers = task.worker.key == remark.from.key;
+        is_workers && task.ending.is_some() && remark.content.kind == Kind::response()
+    };
+    task.filter(is_late_result).map_or(Ok(()), |it| books::add_late_result(store, it, remark.id))
+}
+
 pub(super) fn on_alarm(store: &mut Transaction, id: MessageId) -> Outcome<()> {
+    deadline::catch_up(store)?;
     if let Some(task) = Side::Caller.open(store, id)? {
-        return fail(store, task, Cause::Deadline);
+        let has_passed = deadline::has_passed(&task, store.now());
+        return if has_passed { fail(store, task, Cause::Deadline) } else { Ok(()) };
     }
     let handoff = books::find(store, id)?.filter(|task| task.terms.purpose == Purpose::Handoff);
     match handoff.and_then(|task| task.ending?.report) {

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::mark::NAME;
 use super::rules::Request;
 use super::worker::Report;
-use super::{Side, Task, Waited};
+use super::{Ancestry, Side, Task, Waited, Waiting};
 
 pub struct Tasks(pub Client);
 
@@ -59,6 +59,20 @@ impl Tasks {
         self.ask(Request::Wait { id, yields }).await
     }
 
+    /// Waits until a task that this mailbox has given waits for something other than what is `known`.
+    pub async fn waiting(
+        &mut self,
+        id: MessageId,
+        known: Option<Waiting>,
+    ) -> Result<Option<Waiting>> {
+        self.ask(Request::Waiting { id, known }).await
+    }
+
+    /// The task for which a background job was started, if the worker has been shown another since.
+    pub async fn of_job(&mut self, ancestry: Ancestry) -> Result<Option<MessageId>> {
+        self.ask(Request::OfJob(ancestry)).await
+    }
+
     /// See [`worker::report`](super::worker::report).
     pub async fn report(&mut self, id: Option<MessageId>, report: Report) -> Result<Task> {
         self.ask(Request::Report { id, report }).await
@@ -76,7 +90,10 @@ impl Tasks {
     }
 
     async fn ask<T: DeserializeOwned>(&mut self, request: Request) -> Result<T> {
-        let waits = matches!(request, Request::Arrival { .. } | Request::Wait { .. });
+        let waits = matches!(
+            request,
+            Request::Arrival { .. } | Request::Wait { .. } | Request::Waiting { .. }
+        );
         self.0.pattern(NAME, &request, waits).await
     }
 }

@@ -1,20 +1,18 @@
 //! The signed extension that makes a message part of a task.
 
-use std::time::Duration;
-
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{Address, Content, Envelope, marks};
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Task, Terms};
+use super::{Cause, Deadline, Task, Terms, Waiting};
 
-pub(super) const NAME: &str = "task";
+pub(crate) const NAME: &str = "task";
 
 /// All but an order name their task in `reply_to`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Meaning {
-    /// Opens a task, whose deadline is the message's expiry.
+    /// Opens a task. Its deadline is the message's expiry, unless the terms give a working time.
     Order(Terms),
     /// From the worker: the task has ended, and the body is its result.
     Report(Cause),
@@ -22,6 +20,8 @@ pub enum Meaning {
     Recall(Cause),
     /// Changes nothing, such as a reminder or a result that came too late.
     Remark,
+    /// From the worker: what the task waits for now.
+    Waiting(Option<Waiting>),
 }
 
 /// `None` for ordinary mail, and for a meaning from a later version.
@@ -30,9 +30,11 @@ pub fn meaning(envelope: &Envelope) -> Option<Meaning> {
 }
 
 /// The message that opens a task when it is sent.
-pub fn order(to: Address, text: String, terms: Terms, deadline: Duration) -> Draft {
+pub fn order(to: Address, text: String, terms: Terms, deadline: impl Into<Deadline>) -> Draft {
+    let deadline = deadline.into();
+    let terms = Terms { working_time: deadline.working_time(), ..terms };
     let content = Content { kind: terms.purpose.kind(), ..Content::text(text) };
-    let draft = Draft { ttl: Some(deadline), starts_chain: true, ..Draft::new(to, content) };
+    let draft = Draft { ttl: Some(deadline.ttl()), starts_chain: true, ..Draft::new(to, content) };
     Meaning::Order(terms).mark(draft)
 }
 

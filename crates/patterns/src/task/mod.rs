@@ -5,25 +5,36 @@
 //! mail, and the caller's entry, which ends once, is the truth.
 
 mod approval;
+mod attribution;
 pub(crate) mod books;
 pub(crate) mod caller;
 mod client;
+mod deadline;
 mod mark;
+pub(crate) mod questions;
 mod rules;
+pub mod stall;
 #[cfg(test)]
 mod tests;
+pub mod waiting;
 pub mod worker;
 
 use std::fmt;
+use std::time::Duration;
 
 use amp_mesh_protocol::{Address, Envelope, Kind, MessageId, Origin, Party, Timestamp, excerpt};
 use serde::{Deserialize, Serialize};
 
 pub use self::approval::ID_DIGITS;
+pub use self::attribution::Ancestry;
 pub use self::books::Side;
 pub use self::client::Tasks;
+pub use self::deadline::Deadline;
+pub(crate) use self::mark::NAME;
 pub use self::mark::{Meaning, meaning, order};
+pub use self::questions::Asked;
 pub(crate) use self::rules::Rules;
+pub use self::waiting::{Question, Waiting, WaitingFor};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
@@ -41,10 +52,23 @@ pub struct Task {
     pub deadline: Timestamp,
     /// The worker has been shown the order.
     pub begun: bool,
-    /// Known to the worker alone.
+    #[serde(default)]
+    pub waiting: Option<Waiting>,
+    /// Since when its deadline has stood still.
+    #[serde(default)]
+    pub paused_at: Option<Timestamp>,
+    /// Known to the worker alone, as are `check_ins` and `asked`.
     #[serde(default)]
     pub reminded: bool,
+    /// How often the worker was asked whether it still has to wait.
+    #[serde(default)]
+    pub check_ins: u32,
+    #[serde(default)]
+    pub asked: Vec<Asked>,
     pub ending: Option<Ending>,
+    /// The message with a result that came after the task had ended.
+    #[serde(default)]
+    pub late_result: Option<MessageId>,
 }
 
 /// What an order says besides its text.
@@ -62,6 +86,9 @@ pub struct Terms {
     pub call: Option<String>,
     /// It is a lease on this task of a team, which may have had others and may have more.
     pub stands_for: Option<MessageId>,
+    /// Its deadline is the default one, which allows it this much time to be worked on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working_time: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +123,8 @@ pub enum Cause {
     GaveUp,
     /// The worker stopped without a report, also after its reminder.
     Unreported,
+    /// The API of the worker's model refuses it, in a way that waiting will not mend.
+    ApiError,
     Exited,
     LaunchFailed,
     /// The person did not let the worker be spawned.
@@ -143,6 +172,7 @@ impl Task {
     const GIST_CHARS: usize = 100;
 
     fn new(order: &Envelope, terms: Terms, now: Timestamp) -> Self {
+        let deadline = terms.working_time.map_or(order.expires_at, |time| order.sent_at + time);
         let warning = if order.origin == Origin::External { "(external) " } else { "" };
         Self {
             id: order.id,
@@ -153,10 +183,15 @@ impl Task {
                 + &excerpt(&order.content.body, Self::GIST_CHARS - warning.len()),
             terms,
             opened_at: now,
-            deadline: order.expires_at,
+            deadline,
             begun: false,
+            waiting: None,
+            paused_at: None,
             reminded: false,
+            check_ins: 0,
+            asked: Vec::new(),
             ending: None,
+            late_result: None,
         }
     }
 
@@ -185,6 +220,10 @@ impl Task {
 
     fn behind<'a>(&'a self, side: &'a Party) -> &'a Address {
         self.author.as_ref().filter(|_| side.address.name.is_team()).unwrap_or(&side.address)
+    }
+
+    pub fn waiting_for(&self) -> Option<WaitingFor> {
+        self.waiting.as_ref().map(|waiting| waiting.reason)
     }
 
     pub fn state(&self) -> State {
@@ -233,12 +272,18 @@ impl Cause {
         matches!(self, Self::Reported | Self::GaveUp)
     }
 
+    /// Whether the worker may yet come up with a result that the caller has a use for.
+    pub fn takes_late_result(self) -> bool {
+        matches!(self, Self::Deadline | Self::Unreported | Self::Exited | Self::ApiError)
+    }
+
     /// Completes "task …".
     pub fn phrase(self) -> &'static str {
         match self {
             Self::Reported | Self::Answered => "done",
             Self::GaveUp | Self::Other => "failed",
             Self::Unreported => "ended without result",
+            Self::ApiError => "failed: its worker cannot use its model",
             Self::Exited => "failed: its worker exited",
             Self::LaunchFailed => "failed: its worker did not start",
             Self::Denied => "failed: the person denied its worker",

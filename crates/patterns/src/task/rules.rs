@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::books::{self, Side};
 use super::worker::{self, Report};
-use super::{Cause, Meaning, caller, mark, meaning};
+use super::{Ancestry, Cause, Meaning, Waiting};
+use super::{attribution, caller, mark, meaning, questions, stall, waiting};
 
 /// Each is safe to repeat.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,6 +30,12 @@ pub(super) enum Request {
         id: MessageId,
         yields: bool,
     },
+    /// Waits until an open task waits for something other than what is `known`.
+    Waiting {
+        id: MessageId,
+        known: Option<Waiting>,
+    },
+    OfJob(Ancestry),
     Report {
         id: Option<MessageId>,
         report: Report,
@@ -60,8 +67,15 @@ impl Pattern for Rules {
                 Some(Meaning::Order(terms)) => worker::on_order(store, mail, terms, *status),
                 Some(Meaning::Report(cause)) => caller::on_report(store, mail, cause),
                 Some(Meaning::Recall(cause)) => worker::on_recall(store, mail, cause),
-                Some(Meaning::Remark) | None => Ok(()),
+                Some(Meaning::Remark) => caller::on_remark(store, mail),
+                Some(Meaning::Waiting(news)) => waiting::on_news(store, mail, news),
+                None => Ok(()),
             },
+            &Event::Wrote(id) => questions::on_wrote(store, id),
+            Event::Shown(ids, _) => {
+                attribution::on_shown(store, ids)?;
+                questions::on_shown(store, ids)
+            }
             &Event::Moved(id, status) => {
                 match (Side::Caller.open(store, id)?, Side::Worker.open(store, id)?) {
                     (Some(task), _) => caller::on_moved(store, task, status),
@@ -100,10 +114,15 @@ impl Pattern for Rules {
             Request::Wait { id, yields } => {
                 return Ok(caller::wait(store, id, yields)?.map(|waited| json!(waited)));
             }
+            Request::Waiting { id, known } => {
+                let task = Side::Caller.open(store, id)?.filter(|task| task.waiting != known);
+                return Ok(task.map(|task| json!(task.waiting)));
+            }
+            Request::OfJob(ancestry) => json!(attribution::of_job(store, &ancestry)?),
             Request::Report { id, report } => json!(worker::report(store, id, report)?),
             Request::Nudge { id, text } => {
                 let task = Side::Worker.open(store, id)?;
-                json!(task.map(|task| worker::nudge(store, &task, text)).transpose()?)
+                json!(task.map(|task| stall::nudge(store, &task, text)).transpose()?)
             }
             Request::Cancel { id, notify } => json!(caller::cancel(store, id, notify)?),
         }))

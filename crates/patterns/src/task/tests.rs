@@ -178,11 +178,12 @@ fn a_silent_worker_is_reminded_once_and_both_its_answers_are_returned() {
     let [lead, worker] = agents();
     let id = lead.start(&worker, Purpose::Assign);
     for answer in ["It is 42.", "About other mail."] {
-        worker.run(|store| worker::on_answer(store, answer, false));
-        worker.run(|store| worker::remind(store, id, "report".into()));
+        worker.run(|store| stall::on_answer(store, answer, worker.now));
+        worker.run(|store| stall::remind(store, id, "report".into()));
     }
     assert_eq!(worker.waiting(), ["report"]);
-    worker.run(|store| worker::give_up(store, id, Some("As I said.".into())));
+    worker.run(|store| stall::on_answer(store, "As I said.", worker.now));
+    worker.run(|store| stall::give_up(store, id));
     worker.post(&lead);
     assert_eq!(lead.cause(id), Some(Cause::Unreported));
     for part in ["ended without result", "last answer:\n\nAs I said.", "It is 42."] {
@@ -252,4 +253,101 @@ fn h4_a_cycle_is_broken_even_when_every_order_has_been_seen() {
     b.pass(Duration::from_secs(1));
     let second = b.start(&a, Purpose::Handoff);
     assert_eq!((a.interruption(first), b.interruption(second)), (Some(second), None));
+}
+
+#[test]
+fn w2_a_question_in_plain_text_after_the_reminder_goes_to_the_caller_and_the_task_waits() {
+    let [lead, worker] = agents();
+    let id = lead.start(&worker, Purpose::Assign);
+    worker.run(|store| stall::remind(store, id, "report".into()));
+    worker.run(|store| stall::on_answer(store, "Which database?", worker.now));
+    worker.run(|store| stall::give_up(store, id));
+    worker.post(&lead);
+    assert_eq!((lead.cause(id), lead.waiting()), (None, vec!["Which database?".into()]));
+    assert!(worker.task(id).asked[0].is_question);
+
+    let answer =
+        lead.send(&worker, Draft::new(worker.party.address.clone(), Content::text("redb")));
+    lead.post(&worker);
+    assert_eq!(worker.task(id).asked.len(), 1);
+    worker.run(|store| store.fetched(answer));
+    assert_eq!((worker.task(id).asked, worker.task(id).reminded), (Vec::new(), false));
+}
+
+#[test]
+fn w5_a_job_reports_on_the_task_that_it_was_started_for() {
+    let [mut lead, mut worker] = agents();
+    let launched_at = worker.now;
+    let mut times = Vec::new();
+    let [first, _] = [(); 2].map(|()| {
+        [&mut lead, &mut worker].into_iter().for_each(|it| it.pass(Duration::from_secs(1)));
+        times.push(worker.now);
+        lead.start(&worker, Purpose::Assign)
+    });
+    let of_job = |started_at: &[Timestamp]| {
+        let ancestry = Ancestry { launched_at, started_at: started_at.into() };
+        worker.run(|store| attribution::of_job(store, &ancestry))
+    };
+    assert_eq!(of_job(&[times[1], times[0], launched_at]), Some(first));
+    assert_eq!(of_job(&[times[1], launched_at]), None);
+}
+
+#[test]
+fn w6_a_late_result_is_found_from_its_task() {
+    let [lead, worker] = agents();
+    let id = lead.start(&worker, Purpose::Assign);
+    worker.run(|store| stall::give_up(store, id));
+    worker.done(Some(id), "42").unwrap();
+    worker.post(&lead);
+    let late = lead.task(id).late_result.unwrap();
+    assert_eq!(lead.run(|store| store.read(late)).content.body, "42");
+}
+
+impl Agent {
+    fn start_with_default_deadline(&self, to: &Self) -> MessageId {
+        let deadline = Deadline::Default(24 * HOUR);
+        let id =
+            self.send(to, order(to.party.address.clone(), "it".into(), Terms::default(), deadline));
+        self.post(to);
+        id
+    }
+
+    fn stay_awake(&mut self, hours: u32) {
+        (0..12 * hours).for_each(|_| self.pass(HOUR / 12));
+    }
+}
+
+#[test]
+fn w7_a_default_deadline_leaves_out_sleep_and_a_chosen_one_does_not() {
+    let [mut lead, mut worker] = agents();
+    let (default, chosen) =
+        (lead.start_with_default_deadline(&worker), lead.give(&worker, Purpose::Assign));
+    lead.pass(60 * HOUR);
+    worker.pass(60 * HOUR);
+    assert_eq!([lead.cause(default), lead.cause(chosen)], [None, Some(Cause::Deadline)]);
+    assert_eq!(worker.waiting(), ["it"]);
+    lead.stay_awake(23);
+    assert_eq!(lead.cause(default), None);
+    lead.stay_awake(1);
+    assert_eq!(lead.cause(default), Some(Cause::Deadline));
+}
+
+#[test]
+fn w7_a_default_deadline_stands_still_while_the_person_is_waited_for() {
+    for (reason, ends) in [(WaitingFor::Permission, false), (WaitingFor::Background, true)] {
+        let [mut lead, worker] = agents();
+        let id = lead.start_with_default_deadline(&worker);
+        worker.run(|store| waiting::set(store, id, Some(Waiting::new(reason, "waits".into()))));
+        worker.post(&lead);
+        assert_eq!((lead.task(id).waiting_for(), lead.waiting()), (Some(reason), Vec::new()));
+        lead.stay_awake(25);
+        assert_eq!(lead.cause(id).is_some(), ends);
+
+        worker.run(|store| waiting::set(store, id, None));
+        worker.post(&lead);
+        lead.stay_awake(23);
+        assert_eq!(lead.cause(id).is_some(), ends);
+        lead.stay_awake(1);
+        assert_eq!(lead.cause(id), Some(Cause::Deadline));
+    }
 }

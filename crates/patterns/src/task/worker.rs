@@ -3,19 +3,14 @@
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::{
-    Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, Source, Status, limits, marks,
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Source, Status, limits, marks,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::attribution::{current, note_if_seen};
 use super::books::{self, Side};
-use super::{Cause, Meaning, Purpose, Task, Terms, Whereabouts};
-
-/// What a worker answered to the order itself, which is often the real result.
-const FIRST_ANSWERS: &str = "task/answer";
-
-/// The one entry that names the task which last ended after the worker had seen it.
-const LAST_SEEN: (&str, MessageId) = ("task/last", MessageId([0; 16]));
+use super::{Cause, Meaning, Task, Terms, Whereabouts, deadline, stall};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -59,8 +54,12 @@ pub(super) fn on_order(
     terms: Terms,
     status: Status,
 ) -> Outcome<()> {
-    let task = Task::new(order, terms, store.now());
-    Side::Worker.save(store, &task)?;
+    let mut task = Task::new(order, terms, store.now());
+    if store.party().address.name.is_team() {
+        // The caller alone knows how far a default deadline has moved, and recalls the task then.
+        task.deadline = order.expires_at;
+    }
+    deadline::start(store, Side::Worker, &task)?;
     on_moved(store, task, status)
 }
 
@@ -111,9 +110,7 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
     }
     match task.ending.as_ref().map(|ending| ending.cause) {
         None => end(store, task, report),
-        Some(Cause::Deadline | Cause::Unreported | Cause::Exited)
-            if report.cause.is_workers_word() && !task.caller.address.name.is_team() =>
-        {
+        Some(cause) if cause.takes_late_result() && report.cause.is_workers_word() => {
             let content = result(&task, "late result of a task that had failed", report.text);
             let draft = Meaning::Remark.about(&task, &task.caller.address, content);
             store.post(Draft { id: report.id, ..draft }, &task.caller)?;
@@ -132,53 +129,13 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
             let message =
                 format!("task {} has already ended: {}", task.public_id().short(), cause.phrase());
             let caller = task.author.as_ref().unwrap_or(&task.caller.address);
-            let hint = format!("to add something, send a message to \"{caller}\"");
+            let hint = format!(
+                "to add something, send a message to \"{caller}\"; if this is for another task, \
+                 name that"
+            );
             Err(Error::new(ErrorCode::Conflict, message).hint(hint).into())
         }
     }
-}
-
-/// The one open task that the reader has been shown, or failing that its only one.
-fn current(store: &Transaction) -> Outcome<Task> {
-    let mut owed = Side::Worker.all_open(store)?;
-    owed.retain(|task| task.terms.purpose != Purpose::Approval);
-    let is_shown = |task: &Task| store.was_shown(task.id).unwrap_or_default();
-    if owed.iter().any(is_shown) {
-        owed.retain(is_shown);
-    } else if let Some(ended) = still_in_mind(store, &owed)? {
-        return Ok(ended);
-    }
-    let name = &store.party().address;
-    let (message, hint) = match &owed[..] {
-        [only] => return Ok(only.clone()),
-        [] => (format!("\"{name}\" has no open task"), "`amp task ls` lists the tasks".into()),
-        several => {
-            let ids: Vec<_> = several.iter().take(8).map(|task| task.public_id().short()).collect();
-            let hint = format!("name the task that this is for: {}", ids.join(", "));
-            (format!("\"{name}\" has {} open tasks", several.len()), hint)
-        }
-    };
-    Err(Error::new(ErrorCode::Conflict, message).hint(hint).into())
-}
-
-/// An ended task that a report is likelier to be about than any of the `unseen`: the worker may not
-/// have heard of its end, or may be reporting twice.
-fn still_in_mind(store: &Transaction, unseen: &[Task]) -> Outcome<Option<Task>> {
-    let id = store.entry(LAST_SEEN.0, LAST_SEEN.1)?;
-    let task = id.map(|id| books::find(store, id)).transpose()?.flatten();
-    Ok(task.filter(|task| {
-        task.ending.as_ref().is_some_and(|ending| {
-            !ending.cause.is_workers_word() || unseen.iter().any(|it| it.opened_at <= ending.at)
-        })
-    }))
-}
-
-fn note_if_seen(store: &mut Transaction, task: &Task) -> Outcome<bool> {
-    let seen = store.was_shown(task.id)?;
-    if seen && task.terms.purpose != Purpose::Approval {
-        store.put_entry(LAST_SEEN.0, LAST_SEEN.1, &task.id)?;
-    }
-    Ok(seen)
 }
 
 pub(super) fn end(store: &mut Transaction, task: Task, report: Report) -> Outcome<Task> {
@@ -241,7 +198,7 @@ fn close(
     cause: Cause,
     report: Option<MessageId>,
 ) -> Outcome<Task> {
-    store.remove_entry(FIRST_ANSWERS, task.id)?;
+    stall::forget_answers(store, task.id)?;
     Side::Worker.end(store, task, cause, report)
 }
 
@@ -249,61 +206,4 @@ fn close(
 pub fn conclude(store: &mut Transaction, id: MessageId, cause: Cause, text: String) -> Outcome<()> {
     let task = Side::Worker.open(store, id)?;
     task.map_or(Ok(()), |task| end(store, task, Report::fitted(cause, text)).map(drop))
-}
-
-/// The worker ended a turn with `answer`. If it can only answer `in_place`, that is its result.
-pub fn on_answer(store: &mut Transaction, answer: &str, in_place: bool) -> Outcome<()> {
-    for task in Side::Worker.all_open(store)?.into_iter().filter(|task| task.begun) {
-        if in_place {
-            conclude(store, task.id, Cause::Answered, answer.into())?;
-        } else if store.entry::<String>(FIRST_ANSWERS, task.id)?.is_none() {
-            store.put_entry(FIRST_ANSWERS, task.id, &answer)?;
-        }
-    }
-    Ok(())
-}
-
-/// Tells the worker, once, that it has yet to report.
-pub fn remind(store: &mut Transaction, id: MessageId, text: String) -> Outcome<()> {
-    let Some(mut task) = Side::Worker.open(store, id)?.filter(|task| !task.reminded) else {
-        return Ok(());
-    };
-    task.reminded = true;
-    Side::Worker.save(store, &task)?;
-    nudge(store, &task, text)
-}
-
-pub(super) fn nudge(store: &mut Transaction, task: &Task, text: String) -> Outcome<()> {
-    let content = Content { kind: Kind::system(), ..Content::text(text) };
-    // Ahead of any task that waits, which would leave the worker with two.
-    let draft = Meaning::Remark.about(task, &task.worker.address, content);
-    store.tell_reader(Draft { priority: Priority::High, ..draft })
-}
-
-/// Ends a task whose worker has stopped again after its reminder, with what it said, labelled.
-pub fn give_up(store: &mut Transaction, id: MessageId, answer: Option<String>) -> Outcome<()> {
-    let earlier: Option<String> = store.entry(FIRST_ANSWERS, id)?;
-    let name = &store.party().address;
-    let start = format!("The task ended without result: {name} stopped and did not report.");
-    let text = match (earlier.filter(|earlier| Some(earlier) != answer.as_ref()), answer) {
-        (None, None) => format!("{start} `amp peek {name}` shows its screen."),
-        (None, Some(last)) | (Some(last), None) => format!("{start} Its last answer:\n\n{last}"),
-        (Some(earlier), Some(last)) => {
-            format!("{start} Its last answer:\n\n{last}\n\nIts first answer:\n\n{earlier}")
-        }
-    };
-    conclude(store, id, Cause::Unreported, text)
-}
-
-/// Tells the caller of `task` why it is held up. The same `occasion` is told once.
-pub fn tell_caller(
-    store: &mut Transaction,
-    task: &Task,
-    occasion: &str,
-    text: String,
-) -> Outcome<()> {
-    let content = Content { kind: Kind::status(), ..Content::text(text) };
-    let draft = Meaning::Remark.about(task, &task.caller.address, content);
-    let key = Some(format!("task/{}/{occasion}", task.id));
-    store.post(Draft { key, from_amp: true, ..draft }, &task.caller)
 }

@@ -109,7 +109,9 @@ impl Job {
         let task = self.attempt_id().map(|id| books::find(store, id)).transpose()?.flatten();
         let begun = task.as_ref().is_some_and(|task| task.begun);
         let finish = task.and_then(|task| Finish::of(store, &task));
-        if agenda.is_due(self.deadline, store.now())
+        let is_with_worker = self.attempt.as_ref().is_some_and(|it| it.worker.is_some());
+        if !(is_with_worker && self.working_time.is_some())
+            && agenda.is_due(self.deadline, store.now())
             && !finish.as_ref().is_some_and(Finish::is_done)
         {
             return self.finish(store, Finish::ours(Cause::Deadline, "Its deadline passed."));

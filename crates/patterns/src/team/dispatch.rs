@@ -1,6 +1,7 @@
 //! Chooses a worker for each job that is ready for one.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Party};
@@ -10,7 +11,10 @@ use super::job::{Attempt, Engine, Finish, Job, Target, queue};
 use super::refusal::{isolated, refusal_in};
 use super::role::{self, Member};
 use super::{Agenda, Hiring, World, spent};
-use crate::task::{Cause, Side, Whereabouts};
+use crate::task::{Cause, Side, Task, WaitingFor, Whereabouts};
+
+/// How long a worker at its usage limit is given to say whether it has a job running.
+const SILENT_FOR: Duration = Duration::from_secs(30);
 
 enum Choice {
     Member(usize),
@@ -71,18 +75,25 @@ impl Dispatcher<'_, '_> {
 
     /// Whether it should go to another worker, if there is one. If not, it waits where it is.
     fn is_stuck(&mut self, job: &Job) -> Outcome<bool> {
-        let Some(Attempt { id, worker: Some(worker), circuit, .. }) = &job.attempt else {
+        let Some(Attempt { id, worker: Some(worker), circuit, since, .. }) = &job.attempt else {
             return Ok(false);
         };
         let sight = self.world.sights.get(&worker.key);
         let Some(sight) = sight.filter(|_| !matches!(job.target, Target::Agent(_))) else {
             return Ok(false);
         };
+        let task = Side::Caller.open(self.store, *id)?;
+        let is_unseen = task.as_ref().is_some_and(|task| !task.begun);
         if sight.state == Some(AgentState::Limited) {
             breaker::tell(self.store, self.world, circuit, News::Limit)?;
-            return Ok(true);
+            // A worker that has begun may have left a job running, so it must say that it has not.
+            return Ok(match task.as_ref().and_then(Task::waiting_for) {
+                Some(reason) => reason != WaitingFor::Background,
+                None => {
+                    is_unseen || self.agenda.has_lasted(sight, *since, SILENT_FOR, self.store.now())
+                }
+            });
         }
-        let is_unseen = Side::Caller.open(self.store, *id)?.is_some_and(|task| !task.begun);
         Ok(sight.held && is_unseen && !matches!(job.target, Target::Profile(_)))
     }
 

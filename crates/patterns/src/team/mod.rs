@@ -32,6 +32,7 @@ mod spent;
 #[cfg(test)]
 mod tests;
 pub mod topic;
+mod waiting;
 pub mod watch;
 mod world;
 
@@ -63,6 +64,7 @@ pub fn step(store: &mut Transaction, world: &World, mail: &[Envelope]) -> Outcom
     pipeline::advance(store, &mut agenda)?;
     schedule::advance(store, world, &mut agenda)?;
     dispatch::all(store, world, &mut agenda)?;
+    waiting::pass_on(store)?;
     watch::review(store, world, &mut agenda)?;
     Ok(agenda)
 }

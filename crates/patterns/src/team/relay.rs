@@ -3,11 +3,12 @@
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::marks::Relay;
-use amp_mesh_protocol::{Envelope, MessageId};
+use amp_mesh_protocol::{Envelope, Kind, MessageId};
 
 use super::World;
 use super::job::{Job, Target, queue};
-use crate::task::Side;
+use crate::reply;
+use crate::task::{self, Meaning, Side, Task, WaitingFor};
 
 /// An answer to what we passed on goes to its author, as does a worker's word to whoever gave it
 /// its task. Anything else fails, which its sender is told.
@@ -29,12 +30,17 @@ pub(super) fn mail(store: &mut Transaction, world: &World, message: &Envelope) -
     }
 }
 
-/// That a task is held up is news only if no other worker can take it.
+/// A late result is always news. That a task is held up is, if no other worker will take it.
 pub(super) fn remark(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
     let is_about = |job: &Job| message.reply_to.is_some() && job.attempt_id() == message.reply_to;
-    if queue::active(store)?
-        .iter()
-        .any(|job| is_about(job) && matches!(job.target, Target::Agent(_)))
+    let attempt = message.reply_to.map(|id| Side::Caller.open(store, id)).transpose()?.flatten();
+    let waiting_for = attempt.as_ref().and_then(Task::waiting_for);
+    let stays = |job: &Job| {
+        matches!(job.target, Target::Agent(_))
+            || matches!(waiting_for, Some(WaitingFor::Background | WaitingFor::Answer))
+    };
+    if message.content.kind == Kind::response()
+        || queue::active(store)?.iter().any(|job| is_about(job) && stays(job))
     {
         let relay = relay_of(store, message, message.reply_to);
         if relay.as_ref().is_some_and(|relay| world.is_unreadable(&relay.author)) {
@@ -63,7 +69,12 @@ fn pass_on(
     else {
         return Ok(false);
     };
+    // Without its mark, a remark or an automatic reply would be answered like any message.
+    let mut extensions = message.extensions.clone();
+    let is_remark = task::meaning(message) == Some(Meaning::Remark);
+    extensions.retain(|name, _| name == reply::NAME || (name == task::NAME && is_remark));
     let draft = Draft {
+        extensions,
         priority: message.priority,
         reply_to: original,
         thread: original,

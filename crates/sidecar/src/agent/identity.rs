@@ -1,7 +1,8 @@
 //! Who is calling. Between processes of one user this guards against mistakes, and is no sandbox.
 
 use amp_mesh_host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
-use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
+use amp_mesh_patterns::task::Ancestry;
+use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result, Timestamp};
 use sha2::{Digest, Sha256};
 
 use super::{Agent, Binding, bound_pids};
@@ -78,4 +79,14 @@ fn enclosing_agent(home: &Home) -> Option<Name> {
 fn agent_of(home: &Home, process: Process) -> Option<Name> {
     let name = bound_pids::name_of(home, process)?;
     (Agent::load(home, &name).ok()?.binding?.process == process).then_some(name)
+}
+
+/// When this process and those between it and the program of agent `name` were started.
+pub fn ancestry(home: &Home, name: &Name) -> Option<Ancestry> {
+    let (binding, us) =
+        (Agent::load(home, name).ok()?.binding?, ProcessStatus::of(std::process::id())?);
+    let ancestors = us.ancestors();
+    let below = std::iter::once(us).chain(ancestors).take_while(|it| it.process != binding.process);
+    let started_at = below.filter_map(|it| it.process.age()).map(|age| Timestamp::now() - age);
+    Some(Ancestry { launched_at: binding.since, started_at: started_at.collect() })
 }

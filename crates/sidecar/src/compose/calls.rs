@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use amp_mesh_patterns::task::Task;
 use amp_mesh_protocol::{Address, MessageId};
 
 use crate::provider::Provider;
@@ -29,26 +28,20 @@ impl Calls<'_> {
         self.either(format!("done(task=\"{id}\", result)"), &format!("done --task {id} RESULT"))
     }
 
+    /// Goes after a call that is no tool's, for an agent that has had no instructions either.
+    pub(super) fn kind(&self) -> &'static str {
+        if self.provider.has_mcp() { "" } else { " (a shell command)" }
+    }
+
+    pub(super) fn failed(&self) -> &'static str {
+        if self.provider.has_mcp() { "failed=true" } else { "--failed" }
+    }
+
     fn either(&self, tool: String, arguments: &str) -> String {
         if self.provider.has_mcp() {
             return tool;
         }
-        format!("{} {arguments}", shlex::try_quote(&self.exe.to_string_lossy()).unwrap_or_default())
+        let exe = self.exe.to_string_lossy();
+        format!("{} {arguments}", shlex::try_quote(&exe).unwrap_or_default())
     }
-}
-
-/// For a worker that has stopped without a report. It never quotes the task.
-pub(crate) fn reminder(provider: &Provider, exe: &Path, task: &Task) -> String {
-    let calls = Calls { provider, exe };
-    let (failed, wait) = match provider.has_mcp() {
-        true => ("failed=true", " If you are waiting for mail, call wait()."),
-        false => ("--failed", ""),
-    };
-    format!(
-        "Reminder: task {} is still open, and {} has not seen your answer. Finish it and report \
-         with {}, adding {failed} if it cannot be done.{wait}",
-        task.id.short(),
-        task.from(),
-        calls.done(task.id),
-    )
 }

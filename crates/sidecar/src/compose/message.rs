@@ -165,8 +165,22 @@ impl Writer<'_> {
 
     fn sender(&self) -> String {
         let envelope = self.item.envelope;
-        let from = self.clean(&envelope.author().by_way_of(&envelope.from.address));
-        format!("[amp {} from {from} ({})", envelope.id.short(), envelope.origin)
+        let (author, sender) = (envelope.author(), &envelope.from.address);
+        // This host's own team is amp itself, and no concern of the model's.
+        let from =
+            if sender.host.is_none() { author.to_string() } else { author.by_way_of(sender) };
+        let (id, from) = (envelope.id.short(), self.clean(&from));
+        match envelope.origin {
+            Origin::System if envelope.from.key == envelope.to.key || author.name.is_team() => {
+                format!("[amp {id} from amp (system)")
+            }
+            Origin::System => format!("[amp {id} from amp (system), about {from}"),
+            // A pipeline or a schedule of the person's, into which other text has been put.
+            Origin::Agent if author.name.is_me() => {
+                format!("[amp {id} from {from} (the person's request, with others' output in it)")
+            }
+            origin => format!("[amp {id} from {from} ({origin})"),
+        }
     }
 
     /// What is not the default, each after a comma.
@@ -196,16 +210,34 @@ impl Writer<'_> {
     }
 
     fn how_to_reply(&self) -> Option<String> {
-        let envelope = self.item.envelope;
+        let (envelope, provider, calls) = (self.item.envelope, self.style.provider, self.calls());
+        let reply = calls.reply(&envelope.from.address, envelope.id);
+        let is_heard = self.item.expects_answer && provider.reports_answers();
+        let can_call = !(provider.answers_in_place() && provider.reports_answers());
         let how = match meaning(envelope) {
-            Some(Meaning::Order(_)) if self.style.provider.answers_in_place() => return None,
-            Some(Meaning::Order(_)) => format!("when finished: {}", self.calls().done(envelope.id)),
+            Some(Meaning::Order(_)) if !can_call => "your answer is the result".into(),
+            Some(Meaning::Order(_)) if provider.has_mcp() => {
+                format!("when finished: {}", calls.done(envelope.id))
+            }
+            // An agent without our tools has had no instructions either.
+            Some(Meaning::Order(_)) => format!(
+                "when finished: {}{}, with {} if it cannot be done; to ask first: {reply}",
+                calls.done(envelope.id),
+                calls.kind(),
+                calls.failed()
+            ),
             // Its worker may be gone, and wants no thanks.
-            Some(Meaning::Report(_)) => return None,
+            Some(_) => return None,
             _ if envelope.source().is_some_and(|source| source.one_way) => return None,
             _ if envelope.quiet || envelope.from.key == envelope.to.key => return None,
             _ if envelope.origin == Origin::System || self.item.pointer_only => return None,
-            _ => format!("to reply: {}", self.calls().reply(&envelope.from.address, envelope.id)),
+            _ if is_heard && !can_call => "your answer is the reply".into(),
+            _ if is_heard => format!("to reply: {reply}, or just answer"),
+            _ if !can_call => return None,
+            _ if self.item.expects_answer => {
+                format!("to reply: {reply}{}; a plain answer is not seen", calls.kind())
+            }
+            _ => format!("to reply: {reply}{}, only if there is more to say", calls.kind()),
         };
         Some(self.one_line(&how))
     }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod message;
+mod reminders;
 #[cfg(test)]
 mod tests;
 
@@ -10,8 +11,8 @@ use std::path::{Path, PathBuf};
 use amp_mesh_patterns::task::{Meaning, meaning};
 use amp_mesh_protocol::{Envelope, Nonce, Timestamp, limits, neutralise};
 
-pub(crate) use self::calls::reminder;
 use self::message::Message;
+pub(crate) use self::reminders::Reminders;
 pub use crate::markers::claims_in;
 use crate::markers::trailer;
 use crate::provider::Provider;
@@ -24,6 +25,8 @@ pub(crate) struct Item<'a> {
     pub envelope: &'a Envelope,
     /// For an `uncertain` message: one line says that it may not have arrived, and how to read it.
     pub pointer_only: bool,
+    /// The agent's last answer goes to its sender, if amp gets to know that answer.
+    pub expects_answer: bool,
     pub attachment_paths: Vec<PathBuf>,
 }
 
@@ -70,10 +73,12 @@ pub(crate) fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestam
     let trailer = trailer(claim);
     let room = style.limit() - trailer.len();
     let mut composed = Composed { text: String::new(), count: 0 };
-    let (mut told_how_to_reply, mut has_order) = (false, false);
+    let (mut told_how_to_reply, mut has_order) = (Vec::new(), false);
     for item in items {
         let message = Message::fit(item, style, now, room);
-        let text = message.text(item.is_order() || !told_how_to_reply);
+        // Once for each sender and way of answering.
+        let way = (&item.envelope.from, item.expects_answer);
+        let text = message.text(item.is_order() || !told_how_to_reply.contains(&way));
         // One task a turn, so that a report, or an answer in its place, is about that one.
         let second_order = item.is_order() && std::mem::replace(&mut has_order, true);
         if second_order || (composed.count > 0 && composed.text.len() + text.len() > room) {
@@ -81,7 +86,7 @@ pub(crate) fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestam
         }
         composed.text.push_str(&text);
         composed.count += 1;
-        told_how_to_reply |= message.tells_how_to_reply() && !item.is_order();
+        told_how_to_reply.extend((message.tells_how_to_reply() && !item.is_order()).then_some(way));
     }
     composed.text.push_str(&trailer);
     composed

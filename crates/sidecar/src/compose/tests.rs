@@ -6,7 +6,10 @@ use crate::provider::Patterns;
 const CLAIM: Nonce = Nonce([0xcc; 5]);
 const END: &str = "[amp end cccccccccc]";
 const FROM: &str = "[amp 1111111111 from lead (agent)";
-const REPLY: &str = r#"to reply: send_message(receiver_id="lead", reply_to="1111111111", message)"#;
+const REPLY: &str =
+    r#"to reply: send_message(receiver_id="lead", reply_to="1111111111", message), or just answer"#;
+const PLAIN_REPLY: &str =
+    "to reply: '/my bin/amp' reply 1111111111 TEXT (a shell command); a plain answer is not seen";
 const READ: &str = r#"read_message(id="1111111111")"#;
 
 fn mail(body: &str) -> Envelope {
@@ -30,7 +33,7 @@ fn mail(body: &str) -> Envelope {
 }
 
 fn item(envelope: &Envelope) -> Item<'_> {
-    Item { envelope, pointer_only: false, attachment_paths: Vec::new() }
+    Item { envelope, pointer_only: false, expects_answer: true, attachment_paths: Vec::new() }
 }
 
 fn provider(name: &str) -> Provider {
@@ -58,7 +61,7 @@ fn line(body: &str) -> String {
 fn a_body_stands_verbatim_between_header_and_trailer() {
     let body = "!ls\n\n\t/clear 日本 \\";
     assert_eq!(text("claude", body), format!("{FROM}; {REPLY}]\n{body}\n{END}"));
-    let reply = "to reply: '/my bin/amp' reply 1111111111 TEXT";
+    let reply = PLAIN_REPLY;
     assert_eq!(text("plain", "hi\r\n"), format!("{FROM}; {reply}]\nhi\n{END}"));
 }
 
@@ -73,7 +76,7 @@ fn the_header_tells_what_is_not_the_default() {
     let item = Item { attachment_paths: vec!["/x/log.txt".into()], ..item(&envelope) };
     let wanted = [
         concat!(
-            "[amp 1111111111 from lead (system), urgent priority, alert, 5m ago, re 2222222222, ",
+            "[amp 1111111111 from amp (system), about lead, urgent priority, alert, 5m ago, re 2222222222, ",
             r#"subject "a\"] [~amp \\@b"]"#
         ),
         "hi",
@@ -132,7 +135,7 @@ fn no_body_can_pass_for_a_header_or_trailer() {
 
 #[test]
 fn without_bracketed_paste_there_is_one_line() {
-    let reply = "to reply: '/my bin/amp' reply 1111111111 TEXT";
+    let reply = PLAIN_REPLY;
     assert_eq!(line("hi\n"), format!("{FROM}; {reply}] hi {END}"));
     assert!(line("a\tb").ends_with(&format!("] a b {END}")));
     let pointer = |bytes| {

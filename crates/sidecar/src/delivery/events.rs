@@ -85,6 +85,10 @@ pub enum Marker {
 pub enum Signal {
     /// A prompt was submitted, with the trailers of these claims in it.
     Prompt(Vec<Nonce>),
+    /// The CLI has begun a turn by itself, as it does when a background job ends.
+    Notice,
+    /// Whether the turn that is about to end leaves work running in the background.
+    Background(bool),
     TurnEnded,
     /// That turn ended well, and the CLI will queue a plugin's prompt until its screen is ready.
     Finished,

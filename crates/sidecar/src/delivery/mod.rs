@@ -144,6 +144,10 @@ impl Delivery {
         self.calm.turn
     }
 
+    pub(crate) fn turn_is_ours(&self) -> bool {
+        self.turn_is_ours
+    }
+
     /// The program was launched by us, and has never been typed to.
     pub(crate) fn on_launched(&mut self) {
         self.drops_left = DROPS;
@@ -211,6 +215,11 @@ impl Delivery {
                     self.close(Status::Delivered(Evidence::Hook), now);
                 }
             }
+            Signal::Notice => {
+                self.calm.on_turn_began();
+                self.plugin.on_turn_began();
+                self.next = None;
+            }
             Signal::TurnEnded => {
                 self.calm.on_turn_ended(now);
                 self.plugin.on_turn_ended(now);
@@ -230,6 +239,7 @@ impl Delivery {
                 self.take_back(now);
             }
             Signal::Launched
+            | Signal::Background(_)
             | Signal::Finished
             | Signal::SafePoint
             | Signal::Refused(_)

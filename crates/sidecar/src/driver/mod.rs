@@ -2,6 +2,7 @@
 
 mod display;
 mod questions;
+mod turns;
 
 use std::pin::pin;
 use std::time::Instant;
@@ -9,22 +10,22 @@ use std::time::Instant;
 use amp_mesh_host::daemon;
 use amp_mesh_mailbox::store::{Claim, Transaction};
 use amp_mesh_mailbox::{Audience, Mailbox, Pulse, sleep_until};
-use amp_mesh_patterns::task::worker;
+use amp_mesh_patterns::task::stall;
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
 use tokio::sync::{mpsc, watch};
 
 use self::display::StateDisplay;
 pub(crate) use self::questions::Question;
+use self::turns::TurnTracker;
 use crate::claims::{self, Scope};
 use crate::compose::Style;
 use crate::delivery::{Action, Delivery, Keys, Policy, Route, STORE_RETRY, Signal};
-use crate::hook::answer;
 use crate::hook::inlet::Inlet;
 use crate::hook::journal::Journal;
 use crate::observer::Observer;
 use crate::output::Output;
 use crate::oversight::{self, Doing, Observation};
-use crate::provider::Provider;
+use crate::provider::{Provider, Signs};
 
 pub(crate) struct Driver {
     machine: Delivery,
@@ -32,6 +33,9 @@ pub(crate) struct Driver {
     observer: Observer,
     display: StateDisplay,
     journal: Journal,
+    turns: TurnTracker,
+    /// What the screen said at the latest look, unless the agent was at work.
+    signs: Signs,
     /// Whether the store has been read, without which nothing is claimed.
     recovered: bool,
     is_stopping: bool,
@@ -64,6 +68,8 @@ impl Driver {
             machine: Delivery::new(policy(&mailbox, &observer), Instant::now()),
             journal: Journal::open(mailbox.home(), mailbox.name())?,
             display: StateDisplay::new(&mailbox, &observer),
+            turns: TurnTracker::default(),
+            signs: Signs::default(),
             recovered: false,
             is_stopping: false,
             claim: None,
@@ -92,6 +98,11 @@ impl Driver {
             }
             self.is_stopping = stop_by.is_some();
             self.gather();
+            // Before any claim, so that an answer is never taken for that to later mail.
+            if self.recovered && self.turns.due.is_some_and(|at| at <= Instant::now()) {
+                self.follow_turns().await;
+                continue;
+            }
             if stop_by.is_some_and(|at| at <= Instant::now() || !self.machine.is_delivering()) {
                 break;
             }
@@ -100,7 +111,9 @@ impl Driver {
                 continue;
             }
             let retry = (!self.recovered).then(|| Instant::now() + STORE_RETRY);
-            let wake = [self.machine.poll_timeout(), retry, stop_by].into_iter().flatten().min();
+            let turns = self.turns.due.filter(|_| self.recovered);
+            let wake =
+                [self.machine.poll_timeout(), retry, turns, stop_by].into_iter().flatten().min();
             tokio::select! {
                 () = sleep_until(wake) => {}
                 () = self.journal.rung() => {}
@@ -150,6 +163,7 @@ impl Driver {
             None => {}
         }
         self.journal.rewind();
+        self.turns.due = Some(Instant::now());
         Ok(())
     }
 
@@ -159,7 +173,8 @@ impl Driver {
         self.questions.retain(|question| !question.reply.is_closed());
         let audience = *self.display.audience.borrow_and_update();
         let must_poll = audience != Audience::default() && self.observer.may_change_silently();
-        self.machine.on_watchers(must_poll || !self.questions.is_empty());
+        let awaits_answer = self.turns.is_open && self.machine.turn_is_ours();
+        self.machine.on_watchers(must_poll || awaits_answer || !self.questions.is_empty());
         self.machine.on_audience(audience);
         self.machine.on_tasks(*self.owed_tasks.borrow_and_update() > 0);
         if self.output.has_changed().unwrap_or_default()
@@ -170,6 +185,7 @@ impl Driver {
         let mut person_spoke = false;
         for signal in self.journal.news() {
             self.machine.on_signal(&signal, Instant::now());
+            self.turns.on_signal(&signal, Instant::now());
             if let Signal::Prompt(claims) = signal {
                 person_spoke = claims.is_empty();
             }
@@ -220,19 +236,15 @@ impl Driver {
 
     fn publish(&self) {
         let Some(view) = &self.observer.view else { return };
-        let state = self.machine.state_for_mail().unwrap_or(AgentState::Busy);
-        // An agent that cannot be reminded has not ignored a reminder.
-        let is_held = self.pulse.borrow().standstill.is_some();
-        let has_work = self.machine.has_work() || !self.recovered || is_held;
-        let doing = Doing::of(state, view.dialog, has_work, self.machine.turn());
-        self.seen.send_if_modified(|seen| {
-            let is_news =
-                seen.as_ref().is_none_or(|it| (it.doing, &it.rule) != (doing, &view.rule));
-            if is_news {
-                *seen = Some(Observation { doing, rule: view.rule.clone() });
-            }
-            is_news
-        });
+        let state = self.machine.state_for_mail().unwrap_or(AgentState::Unknown);
+        let has_work = self.machine.has_work() || !self.recovered || self.turns.due.is_some();
+        let doing = match self.pulse.borrow().standstill {
+            Some(_) if state == AgentState::Idle => Doing::Held,
+            _ => Doing::of(state, view.dialog, has_work, self.machine.turn()),
+        };
+        let latest =
+            Some(Observation { doing, rule: view.rule.clone(), signs: self.signs.clone() });
+        self.seen.send_if_modified(|seen| std::mem::replace(seen, latest) != *seen);
     }
 
     async fn perform(&mut self, action: Action) {
@@ -262,6 +274,9 @@ impl Driver {
         }
         self.count_mail();
         self.machine.on_sight(sight, Instant::now());
+        let at_rest = !matches!(sight.beneath, AgentState::Busy | AgentState::Unknown);
+        self.signs = if at_rest { self.observer.signs() } else { Signs::default() };
+        self.note_silent_end();
         self.answer_questions();
     }
 
@@ -309,22 +324,16 @@ impl Driver {
         async move {
             let (provider, home) = (provider?, mailbox.home().clone());
             let turn_bytes = mailbox.config().mail.turn_bytes;
-            // The turn that we are about to start would replace it.
-            let answer = answer::last(&home, mailbox.name());
-            let had_answer = answer.is_some();
             let claimed = mailbox.transact(move |store| {
-                let in_place = provider.answers_in_place();
-                answer.map(|answer| worker::on_answer(store, &answer, in_place)).transpose()?;
+                if provider.answers_in_place() {
+                    stall::accept_answers(store)?;
+                }
                 let (bracketed, exe) =
                     (multiline || provider.bracketed_paste(), daemon::executable());
                 let style = Style { provider: &provider, bracketed, turn_bytes, exe };
                 claims::claim(store, &home, scope, style, id, target, Timestamp::now())
             });
-            let claim = claimed.await?;
-            if had_answer && claim.is_some() {
-                answer::forget(mailbox.home(), mailbox.name());
-            }
-            Ok(claim)
+            claimed.await
         }
     }
 

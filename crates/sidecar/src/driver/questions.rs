@@ -28,7 +28,16 @@ impl Driver {
     }
 
     pub(super) fn answer_questions(&mut self) {
-        let (Some(state), Some(view)) = (self.machine.state(), &self.observer.view) else { return };
+        let Some(view) = &self.observer.view else { return };
+        // Whoever would take any state wants to know what holds mail, and need not wait for proof
+        // that nothing does.
+        let holding = self.machine.state_for_mail().unwrap_or(AgentState::Idle);
+        let takes_any = |it: &mut Question| it.until.len() == AgentState::ALL.len();
+        for question in self.questions.extract_if(.., takes_any) {
+            let presence = view.presence(self.mailbox.name(), false, None);
+            let _ = question.reply.send(Presence { state: holding, ..presence });
+        }
+        let Some(state) = self.machine.state() else { return };
         // Idle with mail about to be typed is no end of the work that a script waits for.
         let about_to_type = state == AgentState::Idle && self.machine.has_work();
         let answered = |it: &mut Question| {

@@ -7,9 +7,11 @@ use std::path::PathBuf;
 
 use amp_mesh_host::fifo::{open_bell, open_fifo};
 use amp_mesh_host::{Home, files};
+use amp_mesh_patterns::reply::TurnEvent;
 use amp_mesh_protocol::{IoContext, Name, Result};
 use tokio::net::unix::pipe::Receiver;
 
+use super::turns::Turns;
 use crate::delivery::Signal;
 
 /// Past this size the file is emptied, at a moment when no claim depends on it.
@@ -26,6 +28,7 @@ fn bell(home: &Home, name: &Name) -> PathBuf {
 
 /// Sets what follows apart from the reports of earlier launches.
 pub(crate) fn note_launch(home: &Home, name: &Name) -> Result<()> {
+    Turns::new(home, name).add(&TurnEvent::Launched)?;
     write(home, name, &[Signal::Launched])
 }
 

@@ -1,16 +1,18 @@
 //! One run of the hook command, which the CLI's turn waits for. It never calls the sidecar: the
-//! two meet in the files of `journal`, `answer` and [`inlet`].
+//! two meet in the files of `journal`, `turns` and [`inlet`].
 
-pub(crate) mod answer;
 pub mod inlet;
 pub(crate) mod journal;
+pub(crate) mod turns;
 
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Home, files};
-use amp_mesh_protocol::{Name, Result};
+use amp_mesh_patterns::reply::{TurnEnd, TurnEvent};
+use amp_mesh_protocol::{Name, Result, Timestamp};
 
 use self::inlet::{Inlet, Offer};
+use self::turns::Turns;
 use crate::agent::conversation::Memory;
 use crate::agent::identity::LaunchToken;
 use crate::agent::{Agent, Lesson, template_files};
@@ -41,8 +43,16 @@ pub async fn run(
     let report = hooks.report(call);
     let first = remember(home, token, &agent, &report);
 
-    let prompt = report.prompt.map(|text| Signal::Prompt(claims_in(&text)));
+    let prompt = report.prompt.as_ref().map(|text| match report.is_notice {
+        true => Signal::Notice,
+        false => Signal::Prompt(claims_in(text)),
+    });
+    if hooks.reports_answers() {
+        // Before the journal, which has the sidecar read them.
+        note_turn(&Turns::new(home, name), prompt.as_ref(), &report);
+    }
     let ends = [
+        report.background.as_ref().map(|jobs| Signal::Background(!jobs.is_empty())),
         report.turn_ended.then_some(Signal::TurnEnded),
         report.finished.then_some(Signal::Finished),
     ];
@@ -58,6 +68,8 @@ pub async fn run(
     match offer {
         Some(offer) if !printed => journal::write(home, name, &[Signal::Refused(offer.claim)]),
         Some(offer) if !hooks.reports_added_mail => {
+            let prompt = TurnEvent::Prompt { at: Timestamp::now(), claims: vec![offer.claim] };
+            let _ = Turns::new(home, name).add(&prompt);
             journal::write(home, name, &[Signal::Prompt(vec![offer.claim])])
         }
         _ => Ok(()),
@@ -77,12 +89,20 @@ fn remember(home: &Home, token: &LaunchToken, agent: &Agent, report: &Report) ->
     if report.started {
         let _ = files::touch(&Lesson::Started.marker(home, name));
     }
-    if let Some(answer) = &report.answer {
-        let _ = answer::keep(home, name, answer);
-    } else if report.prompt.is_some() {
-        answer::forget(home, name);
-    }
     first
+}
+
+fn note_turn(turns: &Turns, prompt: Option<&Signal>, report: &Report) {
+    let at = Timestamp::now();
+    let began = prompt.map(|signal| match signal {
+        Signal::Prompt(claims) => TurnEvent::Prompt { at, claims: claims.clone() },
+        _ => TurnEvent::Notice { at },
+    });
+    let ended = report.turn_ended.then(|| {
+        let Report { answer, error, background, .. } = report.clone();
+        TurnEvent::End(TurnEnd { at, answer, error, background })
+    });
+    began.iter().chain(&ended).for_each(|event| drop(turns.add(event)));
 }
 
 async fn urgent_mail(home: &Home, name: &Name) -> Option<Offer> {

@@ -21,7 +21,7 @@ use crate::delivery::{Marker, Route};
 use crate::hook::inlet::Inlet;
 use crate::markers::claims_in;
 use crate::output::{self, Output};
-use crate::provider::{Fold, Provider};
+use crate::provider::{Fold, Provider, Signs};
 use crate::tmux::{Press, Snapshot, Started};
 
 /// A screen that changes this often without a byte on our pipe means that the pipe has stalled.
@@ -225,6 +225,12 @@ impl Observer {
                 loaded => self.provider = loaded.map(Arc::new),
             }
         }
+    }
+
+    /// What the screen says of the turn that has ended, if one has.
+    pub(crate) fn signs(&self) -> Signs {
+        let seen = self.snapshot().zip(self.provider.as_ref().ok());
+        seen.map(|(snapshot, provider)| provider.signs(&snapshot.screen())).unwrap_or_default()
     }
 
     /// The screen as text for a person or an agent.

@@ -3,34 +3,50 @@
 use std::path::PathBuf;
 
 use amp_mesh_host::{Directory, daemon, files};
+use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Mailbox};
-use amp_mesh_patterns::task::{Cause, Task, worker};
+use amp_mesh_patterns::reply::Conversation;
+use amp_mesh_patterns::task::{Cause, Side, Task, stall, waiting, worker};
 use amp_mesh_protocol::{Content, Kind, Name, Priority, Result};
 
-use super::minder::{Chore, Minder};
+use super::minder::Chore;
+use super::situation::{Doing, Situation, until_resumed};
 use crate::agent::{Agent, last_words};
-use crate::compose;
-use crate::hook::answer;
+use crate::compose::Reminders;
 
-pub(super) async fn perform(
-    mailbox: &Mailbox,
-    minder: &Minder,
-    chore: Chore,
-    rule: &str,
-) -> Result<()> {
-    tracing::info!(?chore);
-    let (home, name) = (mailbox.home(), mailbox.name());
+pub(super) async fn perform(mailbox: &Mailbox, situation: &Situation, chore: Chore) -> Result<()> {
+    let (home, name, rule) = (mailbox.home(), mailbox.name(), &situation.rule);
+    let error = situation.error.clone().unwrap_or_default();
+    // An announcement may quote a message, and no log does.
+    if !matches!(chore, Chore::Announce(..)) {
+        tracing::info!(?chore);
+    }
     match chore {
+        Chore::Announce(id, news) => mailbox.transact(move |it| waiting::set(it, id, news)).await,
         Chore::Summon => summon(mailbox, rule).await,
-        Chore::Prod(id) => match minder.owed(id) {
-            Some(task) => prod(mailbox, task).await,
+        Chore::Prod(id) | Chore::CheckIn(id) => match situation.owed(id) {
+            Some(task) => remind(mailbox, task, chore == Chore::CheckIn(id)).await,
             None => Ok(()),
         },
+        Chore::Retry => mailbox.transact(move |store| retry(store, error)).await,
+        Chore::ReportError => {
+            let text =
+                format!("{name} cannot use its model: {error}. `amp attach {name}` shows it.");
+            alert(mailbox, text).await
+        }
+        Chore::GiveUp => mailbox.transact(move |store| give_up(store, &error)).await,
+        Chore::Decline => {
+            let cause = match situation.doing {
+                Doing::Exited => "has exited",
+                _ => "ended its turn without one",
+            };
+            mailbox.transact(move |store| decline(store, cause)).await
+        }
         Chore::Bury(_) | Chore::Postpone(_) if home.mailbox(name).stopped_marker().exists() => {
             Ok(())
         }
         Chore::Bury(id) => {
-            let Some(task) = minder.owed(id) else { return Ok(()) };
+            let Some(task) = situation.owed(id) else { return Ok(()) };
             let (card, words) =
                 (Directory(home).card(name)?, last_words::of_agent(home, name).await);
             let text = last_words::fit_for(&task.caller, &card, words);
@@ -38,13 +54,23 @@ pub(super) async fn perform(
         }
         Chore::Excuse(id) => {
             let cause = format!("is limited ({rule}). It goes on when the limit is lifted");
-            excuse(mailbox, minder.owed(id), "limited", &cause).await
+            excuse(mailbox, situation.owed(id), "limited", &cause).await
         }
         Chore::Postpone(id) => {
             let cause = format!("is not running. It begins after `amp resume {name}`");
-            excuse(mailbox, minder.owed(id), "offline", &cause).await
+            excuse(mailbox, situation.owed(id), "offline", &cause).await
         }
     }
+}
+
+/// The agent has been stopped on purpose, so its tasks wait until it is resumed.
+pub(crate) async fn note_stop(mailbox: &Mailbox) -> Result<()> {
+    let news = Some(until_resumed(mailbox.name()));
+    let noting = mailbox.transact(move |store| {
+        let owed = Side::Worker.all_open(store)?;
+        owed.iter().try_for_each(|task| waiting::set(store, task.id, news.clone()))
+    });
+    noting.await
 }
 
 async fn excuse(
@@ -56,25 +82,58 @@ async fn excuse(
     let Some(task) = task.cloned() else { return Ok(()) };
     let (id, name) = (task.id.short(), mailbox.name());
     let text = format!("Task {id} is held up: {name} {cause}, so do not give it again.");
-    mailbox.transact(move |store| worker::tell_caller(store, &task, occasion, text)).await
+    mailbox.transact(move |store| stall::tell_caller(store, &task, occasion, text)).await
 }
 
-/// Reminds a worker that has stopped, or makes do with its answer.
-async fn prod(mailbox: &Mailbox, task: &Task) -> Result<()> {
+/// Reminds a worker that has stopped, or makes do with its answer. One that `is_waiting` is only
+/// asked whether it still must.
+async fn remind(mailbox: &Mailbox, task: &Task, is_waiting: bool) -> Result<()> {
     let (home, name, id) = (mailbox.home(), mailbox.name(), task.id);
     let provider = Agent::load(home, name)?.provider(home)?;
-    let (answer, in_place) = (answer::last(home, name), provider.answers_in_place());
-    let reminder = (!task.reminded && !in_place)
-        .then(|| compose::reminder(&provider, daemon::executable(), task));
-    mailbox
-        .transact(move |store| {
-            answer.as_ref().map(|it| worker::on_answer(store, it, in_place)).transpose()?;
-            match reminder {
-                Some(text) => worker::remind(store, id, text),
-                None => worker::give_up(store, id, answer),
-            }
-        })
-        .await
+    let reminders = Reminders::new(&provider, daemon::executable());
+    if is_waiting {
+        let text = reminders.check_in(task);
+        return mailbox.transact(move |store| stall::check_in(store, id, text)).await;
+    }
+    let in_place = provider.answers_in_place() && provider.reports_answers();
+    let reminder = (!task.reminded && !in_place).then(|| reminders.report(task));
+    let reminding = mailbox.transact(move |store| match reminder {
+        Some(text) => stall::remind(store, id, text),
+        None => {
+            in_place.then(|| stall::accept_answers(store)).transpose()?;
+            stall::give_up(store, id)
+        }
+    });
+    reminding.await
+}
+
+fn retry(store: &mut Transaction, error: String) -> Outcome<()> {
+    if let Some(mut conversation) = Conversation::load(store)? {
+        // Only the screen may have told, and those who wait for an answer must go on waiting.
+        conversation.error = Some(error);
+        conversation.save(store)?;
+    }
+    stall::forget_reminders(store)?;
+    let content = Content { kind: Kind::system(), ..Content::text(Reminders::retry()) };
+    let draft = Draft::new(store.party().address.clone(), content);
+    store.tell_reader(Draft { priority: Priority::High, ..draft })
+}
+
+fn give_up(store: &mut Transaction, error: &str) -> Outcome<()> {
+    let cause = format!("cannot use its model: {error}");
+    for task in Side::Worker.all_open(store)?.into_iter().filter(|task| task.begun) {
+        let text = format!("{} {cause}", task.worker.address);
+        worker::conclude(store, task.id, Cause::ApiError, text)?;
+    }
+    let Some(mut conversation) = Conversation::load(store)? else { return Ok(()) };
+    conversation.fail(store, &cause)?;
+    conversation.save(store)
+}
+
+fn decline(store: &mut Transaction, cause: &str) -> Outcome<()> {
+    let Some(mut conversation) = Conversation::load(store)? else { return Ok(()) };
+    conversation.decline(store, cause)?;
+    conversation.save(store)
 }
 
 /// Exists while the person knows of the dialog, so that a new sidecar does not tell them again.

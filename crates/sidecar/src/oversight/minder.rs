@@ -3,9 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_patterns::task::Task;
-use amp_mesh_protocol::{AgentState, MessageId};
+use amp_mesh_patterns::task::{Task, Waiting};
+use amp_mesh_protocol::MessageId;
 
+use super::api_error;
+use super::situation::{Doing, Situation};
 use crate::delivery::Turn;
 
 /// A hook has said that the turn is over. This outlasts a prompt that the CLI had queued.
@@ -21,25 +23,41 @@ const DIALOG_PATIENCE: Duration = Duration::from_secs(3);
 /// Lets a report arrive that the program sent as its last act.
 const AFTER_EXIT: Duration = Duration::from_millis(300);
 
-/// What the agent is doing, as far as that matters here.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Doing {
-    /// Idle, with no mail to come.
-    Resting(Turn),
-    /// Showing a dialog, as opposed to being in a tmux mode.
-    Asking,
-    /// `asking` says that only a person can take it further.
-    Limited {
-        asking: bool,
-    },
-    Exited,
-    SomethingElse,
-}
+/// A shorter turn between two waits is not worth two messages to the caller.
+const WORTH_TELLING: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The pause before the first check-in, as a multiple of `remind_after`. It doubles with each.
+const FIRST_CHECK_IN: u32 = 12;
+const FIRST_CHECK_IN_ON_A_COLLEAGUE: u32 = 120;
+const LONGEST_CHECK_IN_PAUSE: Duration = Duration::from_secs(4 * 3600);
+
+/// After this many check-ins, a message to the caller that asked nothing is taken for news.
+const CHECK_INS_FOR_NEWS: u32 = 3;
+
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(600);
+
+/// The person hears of an outage that has outlasted this many retries, which is over a minute.
+const RETRIES_BEFORE_ALERT: u32 = 4;
+
+/// About a day's worth.
+const MOST_RETRIES: u32 = 150;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Chore {
+    /// Tell this task's caller what it waits for now.
+    Announce(MessageId, Option<Waiting>),
     /// The worker has stopped without a report on this task.
     Prod(MessageId),
+    /// Ask the worker whether this task still has to wait.
+    CheckIn(MessageId),
+    /// Ask the agent to go on with the turn that an error cut short.
+    Retry,
+    /// Tell the person of the error.
+    ReportError,
+    /// The error lasts, so fail what the agent has begun.
+    GiveUp,
+    /// Tell those who wait for an answer that none will come.
+    Decline,
     /// Fail this task, whose worker is dead.
     Bury(MessageId),
     /// Tell this task's caller of the usage limit.
@@ -53,65 +71,57 @@ pub(crate) enum Chore {
 pub(crate) struct Minder {
     /// How long resting must last when no hook confirms it.
     pub remind_after: Duration,
-    doing: Doing,
+    pub situation: Situation,
     since: Instant,
     /// If not, the program went with the machine or while amp was down.
     seen_alive: bool,
-    owed: Vec<Task>,
-    given: Vec<Task>,
-    /// What has been done since `doing` began.
+    /// Since the last turn that ended without an error.
+    retries: u32,
+    error_reported: bool,
+    /// What has been done since the situation began.
     done: Vec<Chore>,
 }
 
-impl Doing {
-    pub(crate) fn of(state: AgentState, dialog: bool, has_work: bool, turn: Turn) -> Self {
-        match state {
-            AgentState::Idle if !has_work => Self::Resting(turn),
-            AgentState::Blocked if dialog => Self::Asking,
-            AgentState::Limited => Self::Limited { asking: dialog },
-            AgentState::Exited => Self::Exited,
-            _ => Self::SomethingElse,
-        }
-    }
-}
-
 impl Minder {
-    pub(crate) fn new(remind_after: Duration, now: Instant) -> Self {
-        let (owed, given, done) = Default::default();
-        let (doing, seen_alive) = (Doing::SomethingElse, false);
-        Self { remind_after, doing, since: now, seen_alive, owed, given, done }
+    pub(crate) fn new(remind_after: Duration, situation: Situation, now: Instant) -> Self {
+        let (seen_alive, retries, error_reported, done) = Default::default();
+        Self { remind_after, situation, since: now, seen_alive, retries, error_reported, done }
     }
 
-    pub(crate) fn on_doing(&mut self, doing: Doing, now: Instant) {
-        self.seen_alive |= doing != Doing::Exited;
-        if std::mem::replace(&mut self.doing, doing) != doing {
+    pub(crate) fn on_situation(&mut self, situation: Situation, now: Instant) {
+        self.seen_alive |= situation.doing != Doing::Exited;
+        let is_resting = matches!(situation.doing, Doing::Resting(_));
+        if is_resting && situation.error.is_none() {
+            (self.retries, self.error_reported) = (0, false);
+        }
+        if situation.doing != self.situation.doing
+            || (is_resting && situation.progress() != self.situation.progress())
+        {
             self.since = now;
             self.done.clear();
         }
-    }
-
-    /// The open tasks of the mailbox.
-    pub(crate) fn on_tasks(&mut self, owed: Vec<Task>, given: Vec<Task>, now: Instant) {
-        if (&owed, &given) != (&self.owed, &self.given) && matches!(self.doing, Doing::Resting(_)) {
-            self.since = now;
-            self.done.clear();
-        }
-        (self.owed, self.given) = (owed, given);
-    }
-
-    pub(crate) fn owed(&self, id: MessageId) -> Option<&Task> {
-        self.owed.iter().find(|task| task.id == id)
+        self.situation = situation;
     }
 
     /// A chore that could not be done comes up again.
-    pub(crate) fn on_failed(&mut self, chore: Chore, now: Instant) {
-        self.done.retain(|done| *done != chore);
+    pub(crate) fn on_failed(&mut self, chore: &Chore, now: Instant) {
+        self.done.retain(|done| done != chore);
+        self.error_reported &= *chore != Chore::ReportError;
         self.since = now + Duration::from_secs(1);
     }
 
     pub(crate) fn poll(&mut self, now: Instant) -> Option<Chore> {
         let (chore, _) = self.next().filter(|(_, due)| *due <= now)?;
-        self.done.push(chore);
+        match &chore {
+            Chore::Retry => self.retries += 1,
+            Chore::ReportError => self.error_reported = true,
+            // A task may come to wait for the same thing again.
+            Chore::Announce(id, _) => {
+                self.done.retain(|done| !matches!(done, Chore::Announce(it, _) if it == id));
+            }
+            _ => {}
+        }
+        self.done.push(chore.clone());
         Some(chore)
     }
 
@@ -120,109 +130,101 @@ impl Minder {
     }
 
     fn next(&self) -> Option<(Chore, Instant)> {
-        let owed = self.owed.iter();
-        let (chores, patience): (Vec<Chore>, _) = match self.doing {
+        let chores = self.announcements().chain(self.chores());
+        let chores = chores.filter(|(chore, _)| !self.done.contains(chore));
+        let (chore, patience) = chores.min_by_key(|(_, patience)| *patience)?;
+        Some((chore, self.since + patience))
+    }
+
+    fn announcements(&self) -> impl Iterator<Item = (Chore, Duration)> {
+        self.situation.owed.iter().filter_map(|task| {
+            let waiting = self.situation.waiting(task, self.seen_alive);
+            let patience = match self.situation.doing {
+                Doing::Asking => DIALOG_PATIENCE,
+                Doing::Working if waiting.is_none() => WORTH_TELLING,
+                _ => Duration::ZERO,
+            };
+            (waiting != task.waiting).then_some((Chore::Announce(task.id, waiting), patience))
+        })
+    }
+
+    /// Each with how long the situation must have lasted.
+    fn chores(&self) -> Vec<(Chore, Duration)> {
+        let Situation { owed, owes_answer, .. } = &self.situation;
+        let decline = |patience| owes_answer.then_some((Chore::Decline, patience));
+        match self.situation.doing {
             Doing::Resting(turn) => {
-                let stalled = owed.filter(|task| task.begun && !self.has_delegated(task));
                 let patience = match turn {
                     Turn::Ended => AFTER_TURN.min(self.remind_after),
                     Turn::Unreported => self.remind_after,
                     Turn::Begun => self.remind_after.saturating_mul(AGAINST_HOOKS),
                 };
-                (stalled.map(|task| Chore::Prod(task.id)).collect(), patience)
+                if let Some(error) = &self.situation.error {
+                    return self.after_error(error);
+                }
+                let begun = owed.iter().filter(|task| task.begun);
+                let chores = begun.filter_map(|task| self.at_rest(task, patience));
+                chores.chain(decline(patience)).collect()
             }
             Doing::Exited => {
-                let lost = owed.filter(|task| !task.terms.retry);
+                let lost = owed.iter().filter(|task| !task.terms.retry);
                 let chore = |task: &Task| match task.begun || self.seen_alive {
-                    true => Chore::Bury(task.id),
-                    false => Chore::Postpone(task.id),
+                    true => (Chore::Bury(task.id), AFTER_EXIT),
+                    false => (Chore::Postpone(task.id), AFTER_EXIT),
                 };
-                (lost.map(chore).collect(), AFTER_EXIT)
+                lost.map(chore).chain(decline(AFTER_EXIT)).collect()
             }
             Doing::Limited { asking } => {
-                let excuses = owed.map(|task| Chore::Excuse(task.id));
-                (excuses.chain(asking.then_some(Chore::Summon)).collect(), Duration::ZERO)
+                let excuses = owed.iter().map(|task| Chore::Excuse(task.id));
+                let chores = excuses.chain(asking.then_some(Chore::Summon));
+                chores.map(|chore| (chore, Duration::ZERO)).collect()
             }
-            Doing::Asking => (vec![Chore::Summon], DIALOG_PATIENCE),
-            Doing::SomethingElse => return None,
-        };
-        Some((chores.into_iter().find(|chore| !self.done.contains(chore))?, self.since + patience))
-    }
-
-    /// A worker may rest while it waits for a task of its own. Only a later one counts, so that
-    /// two agents who ignore each other's tasks are not excused by each other.
-    fn has_delegated(&self, task: &Task) -> bool {
-        self.given.iter().any(|given| given.opened_at > task.opened_at)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use amp_mesh_protocol::{Party, PublicKey, Timestamp};
-
-    use super::*;
-
-    const SECOND: Duration = Duration::from_secs(1);
-    const RESTING: Doing = Doing::Resting(Turn::Unreported);
-
-    fn task(opened_at: u64) -> Task {
-        let party = Party { address: "a".parse().unwrap(), key: PublicKey([1; 32]) };
-        Task {
-            id: MessageId::random(),
-            caller: party.clone(),
-            worker: party,
-            author: None,
-            gist: String::new(),
-            terms: Default::default(),
-            opened_at: Timestamp(opened_at),
-            deadline: Timestamp(u64::MAX),
-            begun: true,
-            reminded: false,
-            ending: None,
+            Doing::Asking => vec![(Chore::Summon, DIALOG_PATIENCE)],
+            Doing::Working | Doing::Held | Doing::SomethingElse => Vec::new(),
         }
     }
 
-    /// All that is done within an hour of `doing`, and after how many seconds.
-    fn hour_of(doing: Doing, owed: &[Task], given: &[Task]) -> Vec<(Chore, u64)> {
-        let start = Instant::now();
-        let mut minder = Minder::new(5 * SECOND, start);
-        let look = |second| {
-            let now = start + SECOND * second;
-            minder.on_tasks(owed.to_vec(), given.to_vec(), now);
-            minder.on_doing(doing, now);
-            Some((minder.poll(now)?, u64::from(second)))
+    fn at_rest(&self, task: &Task, patience: Duration) -> Option<(Chore, Duration)> {
+        let awaits_person = task.asked.iter().any(|it| it.is_question && it.is_for_person(task));
+        if awaits_person || self.situation.delegated(task).is_some() {
+            return None;
+        }
+        let awaits_agent = (task.asked.iter())
+            .any(|it| it.is_question || !(it.is_for_caller(task) || it.is_for_person(task)));
+        let may_have_asked =
+            !task.asked.is_empty() && task.reminded && task.check_ins < CHECK_INS_FOR_NEWS;
+        let first = if awaits_agent {
+            FIRST_CHECK_IN_ON_A_COLLEAGUE
+        } else if self.situation.background || may_have_asked {
+            FIRST_CHECK_IN
+        } else {
+            return Some((Chore::Prod(task.id), patience));
         };
-        (0..3600).filter_map(look).collect()
+        let pause = doubled(self.remind_after.saturating_mul(first), task.check_ins);
+        Some((Chore::CheckIn(task.id), pause.min(LONGEST_CHECK_IN_PAUSE).max(patience)))
     }
 
-    #[test]
-    fn c2_an_idle_agent_with_no_task_causes_nothing_in_an_hour() {
-        assert_eq!(hour_of(RESTING, &[], &[task(1)]), []);
+    fn after_error(&self, error: &str) -> Vec<(Chore, Duration)> {
+        let Situation { owed, by_mail, background, .. } = &self.situation;
+        // A person's own conversation is theirs to take up again.
+        let has_business = *by_mail || owed.iter().any(|task| task.begun);
+        // Until a retry has had its turn, the error is the one from before.
+        if !has_business || self.done.contains(&Chore::Retry) {
+            return Vec::new();
+        }
+        // One refusal may be a login that is just being renewed.
+        let lasts = (api_error::lasts(error) && self.retries > 0) || self.retries >= MOST_RETRIES;
+        let report = !self.error_reported && (lasts || self.retries >= RETRIES_BEFORE_ALERT);
+        let next = match lasts && !background {
+            true => (Chore::GiveUp, Duration::ZERO),
+            false => {
+                (Chore::Retry, doubled(self.remind_after, self.retries).min(LONGEST_RETRY_PAUSE))
+            }
+        };
+        report.then_some((Chore::ReportError, Duration::ZERO)).into_iter().chain([next]).collect()
     }
+}
 
-    #[test]
-    fn a_resting_worker_is_prodded_sooner_or_later_on_a_hooks_word_and_not_before_it_has_begun() {
-        let owed = [task(1), Task { begun: false, ..task(2) }];
-        let prod = Chore::Prod(owed[0].id);
-        assert_eq!(hour_of(RESTING, &owed, &[]), [(prod, 5)]);
-        assert_eq!(hour_of(Doing::Resting(Turn::Ended), &owed, &[]), [(prod, 2)]);
-        assert_eq!(hour_of(Doing::Resting(Turn::Begun), &owed, &[]), [(prod, 30)]);
-    }
-
-    #[test]
-    fn a_worker_may_wait_for_a_task_that_it_gave_later_but_not_for_an_earlier_one() {
-        let owed = [task(5)];
-        assert_eq!(hour_of(RESTING, &owed, &[task(6)]), []);
-        assert_eq!(hour_of(RESTING, &owed, &[task(4)]).len(), 1);
-    }
-
-    #[test]
-    fn a_dialog_and_a_limit_are_told_once_however_long_they_last() {
-        let owed = [task(1)];
-        assert_eq!(hour_of(Doing::Asking, &owed, &[]), [(Chore::Summon, 3)]);
-        let excuse = (Chore::Excuse(owed[0].id), 0);
-        assert_eq!(hour_of(Doing::Limited { asking: false }, &owed, &[]), [excuse]);
-        let both = [excuse, (Chore::Summon, 1)];
-        assert_eq!(hour_of(Doing::Limited { asking: true }, &owed, &[]), both);
-    }
+fn doubled(pause: Duration, times: u32) -> Duration {
+    pause.saturating_mul(1 << times.min(16))
 }

@@ -1,26 +1,38 @@
 //! Tells a task's caller or the person when the agent's state is news for them. The [`Minder`]
 //! decides, from the mailbox and from what the driver sees, and `chores` does it.
 
+mod api_error;
 mod chores;
 mod minder;
+mod situation;
+#[cfg(test)]
+mod tests;
 
 use std::convert::Infallible;
 use std::time::Instant;
 
 use amp_mesh_mailbox::store::Transaction;
 use amp_mesh_mailbox::{Mailbox, Occupation, sleep_until};
+use amp_mesh_patterns::reply::Conversation;
 use amp_mesh_patterns::task::Side;
+use amp_mesh_protocol::excerpt;
 use tokio::sync::watch;
 
-pub(crate) use self::chores::alert;
-pub(crate) use self::minder::Doing;
+pub(crate) use self::chores::{alert, note_stop};
 use self::minder::Minder;
+pub(crate) use self::situation::Doing;
+use self::situation::Situation;
+use crate::provider::Signs;
+
+/// Of an API's error, in what a caller or the person is told.
+const ERROR_CHARS: usize = 300;
 
 /// What the driver saw at its latest look.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Observation {
     pub doing: Doing,
     pub rule: String,
+    pub signs: Signs,
 }
 
 /// The driver must keep looking while `owed_tasks` is above zero.
@@ -29,34 +41,51 @@ pub(crate) async fn run(
     mut seen: watch::Receiver<Option<Observation>>,
     owed_tasks: watch::Sender<u64>,
 ) -> Infallible {
-    let mut minder = Minder::new(mailbox.config().tasks.remind_after, Instant::now());
+    let mut stored = Situation::unknown(mailbox.name().clone());
+    let mut minder =
+        Minder::new(mailbox.config().tasks.remind_after, stored.clone(), Instant::now());
     let (mut pulse, mut read_at) = (mailbox.pulse(), None);
     loop {
+        // Before the store, which is then no older than what the driver has seen.
+        let observation = seen.borrow_and_update().clone();
         let commits = Some(pulse.borrow_and_update().entry_commits);
         if commits != read_at {
             let open = |store: &mut Transaction| {
-                Ok([Side::Worker.all_open(store)?, Side::Caller.all_open(store)?])
+                let tasks = [Side::Worker.all_open(store)?, Side::Caller.all_open(store)?];
+                Ok((tasks, Conversation::load(store)?.unwrap_or_default()))
             };
-            if let Ok([owed, given]) = mailbox.transact(open).await {
+            if let Ok(([owed, given], conversation)) = mailbox.transact(open).await {
                 owed_tasks.send_replace(owed.len() as u64);
                 let current = owed.iter().min_by_key(|task| (!task.begun, task.opened_at));
                 let current = current.map(|it| Occupation { id: it.id, gist: it.gist.clone() });
                 mailbox.beacon().show_task(current);
-                minder.on_tasks(owed, given, Instant::now());
+                stored = Situation {
+                    owed,
+                    given,
+                    background: !conversation.background.is_empty(),
+                    by_mail: conversation.by_mail,
+                    owes_answer: conversation.owes_answer(),
+                    error: conversation.error,
+                    ..stored
+                };
                 minder.remind_after = mailbox.config().tasks.remind_after;
                 read_at = commits;
             }
         }
-        let observation = seen.borrow_and_update().clone();
-        if let Some(Observation { doing, rule }) = observation {
-            minder.on_doing(doing, Instant::now());
+        if let Some(Observation { doing, rule, signs }) = observation {
+            let error = stored.error.clone().or(signs.error).map(|it| excerpt(&it, ERROR_CHARS));
+            let background = stored.background || signs.background;
+            let situation = Situation { doing, rule, error, background, ..stored.clone() };
+            minder.on_situation(situation, Instant::now());
             if !matches!(doing, Doing::Asking | Doing::Limited { asking: true }) {
                 chores::forget_summons(&mailbox);
             }
             if let Some(chore) = minder.poll(Instant::now()) {
-                if let Err(error) = chores::perform(&mailbox, &minder, chore, &rule).await {
-                    tracing::warn!(%error, ?chore, "trying again");
-                    minder.on_failed(chore, Instant::now());
+                if let Err(error) =
+                    chores::perform(&mailbox, &minder.situation, chore.clone()).await
+                {
+                    tracing::warn!(%error, "trying again");
+                    minder.on_failed(&chore, Instant::now());
                 }
                 continue;
             }

@@ -16,6 +16,7 @@ use super::recogniser::Recogniser;
 use super::rules::{Rule, Rules};
 use super::settings::{Defuse, Plugin, Settings};
 use super::setup::Steps;
+use super::signs::SignPatterns;
 use super::support::Support;
 use super::template::Template;
 
@@ -52,6 +53,7 @@ pub(super) struct File {
     tool_timeout: Option<Pause>,
     answers_in_place: Option<bool>,
     hooks: Option<Hooks>,
+    signs: Option<SignPatterns>,
     delivery: Option<Delivery>,
     plugin: Option<Plugin>,
     interrupt_keys: Option<Vec<String>>,
@@ -90,10 +92,24 @@ impl File {
     /// Each with its key.
     fn templates(&mut self) -> impl Iterator<Item = (&'static str, &mut Template)> {
         let mut all = vec![("launch", self.launch.as_mut())];
-        if let Some(Hooks { text, answer, ignore, wait_until, output, .. }) = &mut self.hooks {
+        if let Some(Hooks {
+            text,
+            answer,
+            error,
+            background,
+            notice,
+            ignore,
+            wait_until,
+            output,
+            ..
+        }) = &mut self.hooks
+        {
             let keys = [
                 ("text", text),
                 ("answer", answer),
+                ("error", error),
+                ("background", background),
+                ("notice", notice),
                 ("ignore", ignore),
                 ("wait_until", wait_until),
                 ("output", output),
@@ -134,6 +150,7 @@ impl File {
             tool_timeout: self.tool_timeout.or(base.tool_timeout),
             answers_in_place: self.answers_in_place.or(base.answers_in_place),
             hooks: self.hooks.or(base.hooks),
+            signs: self.signs.or(base.signs),
             delivery: self.delivery.or(base.delivery),
             plugin: self.plugin.or(base.plugin),
             interrupt_keys: self.interrupt_keys.or(base.interrupt_keys),
@@ -176,6 +193,7 @@ impl File {
             tool_timeout: self.tool_timeout.map(|pause| pause.0),
             answers_in_place: self.answers_in_place.unwrap_or_default(),
             hooks: self.hooks,
+            signs: self.signs.unwrap_or_default(),
             delivery: self.delivery,
             plugin: self.plugin,
             interrupt_keys: self.interrupt_keys,

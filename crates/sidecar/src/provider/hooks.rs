@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use amp_mesh_protocol::one_line;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -36,6 +37,8 @@ pub(crate) struct Occasion<'a> {
 pub(crate) struct Report {
     /// The program took this as a prompt.
     pub prompt: Option<String>,
+    /// The program wrote that itself.
+    pub is_notice: bool,
     pub started: bool,
     pub turn_ended: bool,
     /// It ended well, and a plugin's prompt may be queued behind it.
@@ -44,6 +47,10 @@ pub(crate) struct Report {
     pub safe_point: bool,
     /// The model's last words in the turn that ended.
     pub answer: Option<String>,
+    /// Why the model could not be asked in that turn.
+    pub error: Option<String>,
+    /// The ids of the jobs that go on after it, if the program says.
+    pub background: Option<Vec<String>>,
     pub conversation: Option<Conversation>,
 }
 
@@ -67,6 +74,12 @@ pub(crate) struct Hooks {
     /// In place of `text_field` and `answer_field`, for what is not simply in the JSON.
     pub(super) text: Option<Template>,
     pub(super) answer: Option<Template>,
+    /// Gives the error that has ended a turn, if one has.
+    pub(super) error: Option<Template>,
+    /// Gives a JSON list of the ids of the jobs that go on after a turn, if the call tells.
+    pub(super) background: Option<Template>,
+    /// Gives `true` for a prompt that the program has written itself.
+    pub(super) notice: Option<Template>,
     /// Gives `true` for a call that is not about the agent's own conversation.
     pub(super) ignore: Option<Template>,
     /// Gives `true` once the files that the other templates read are up to date.
@@ -105,6 +118,10 @@ impl Hooks {
         !self.safe_point.is_empty() && self.output.is_some()
     }
 
+    pub(crate) fn reports_answers(&self) -> bool {
+        self.answer.is_some() || self.answer_field.is_some()
+    }
+
     pub(crate) fn report(&self, call: HookCall) -> Report {
         let call = self.named(call);
         let among = |names: &[String]| names.iter().any(|name| Some(name.as_str()) == call.event);
@@ -120,7 +137,11 @@ impl Hooks {
             std::thread::sleep(WAIT_STEP);
         }
         let turn_ended = among(&self.turn_ended);
+        let at_the_end = |template| turn_ended.then(|| rendered(template)).flatten();
         Report {
+            is_notice: among(&self.prompt) && rendered(&self.notice).is_some_and(|it| is_true(&it)),
+            error: at_the_end(&self.error).map(|it| one_line(&it)).filter(|it| !it.is_empty()),
+            background: at_the_end(&self.background).and_then(|it| serde_json::from_str(&it).ok()),
             prompt: among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten(),
             started: among(&self.started),
             turn_ended,

@@ -21,6 +21,7 @@ mod rules;
 mod samples;
 mod settings;
 mod setup;
+mod signs;
 mod support;
 mod template;
 #[cfg(test)]
@@ -43,6 +44,7 @@ pub use self::role::{Ability, McpServer, Role};
 pub use self::samples::{Checked, check, record};
 use self::settings::Settings;
 pub use self::setup::Setup;
+pub use self::signs::Signs;
 use crate::programs::Invocation;
 use crate::screen::{Screen, TAB_STOP};
 
@@ -125,6 +127,11 @@ impl Provider {
     /// Reads the screen after `typed` was pasted, which then counts as evidence of no state.
     pub fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
         self.recogniser.inspect(screen, typed)
+    }
+
+    pub fn signs(&self, screen: &Screen) -> Signs {
+        let around = self.recogniser.around_box(screen);
+        around.map(|(above, below)| self.settings.signs.read(&above, &below)).unwrap_or_default()
     }
 
     pub fn fold(&self, screen: &Screen) -> Option<Fold> {
@@ -242,6 +249,11 @@ impl Provider {
     /// Whether the model can run no tool or command, so that its answer is a task's result.
     pub(crate) fn answers_in_place(&self) -> bool {
         self.settings.answers_in_place
+    }
+
+    /// Whether a hook tells what the model says at the end of a turn.
+    pub(crate) fn reports_answers(&self) -> bool {
+        self.hooks().is_some_and(Hooks::reports_answers)
     }
 
     /// What other tools' profiles call this provider.

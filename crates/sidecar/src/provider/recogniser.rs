@@ -26,6 +26,14 @@ impl Recogniser {
         }
     }
 
+    /// The text above the input box and below it. A plain program has no box.
+    pub(super) fn around_box(&self, screen: &Screen) -> Option<(String, String)> {
+        match self {
+            Self::Plain(_) => Some((screen.text(), String::new())),
+            Self::Rules(rules) => rules.around_box(screen),
+        }
+    }
+
     pub(super) fn fold(&self, screen: &Screen) -> Option<Fold> {
         match self {
             Self::Plain(_) => None,

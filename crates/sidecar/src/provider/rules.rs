@@ -139,6 +139,13 @@ impl Rules {
         (if vague && holds == Holds::Ours { draft() } else { reading }, holds)
     }
 
+    /// The text above the input box and below it.
+    pub(super) fn around_box(&self, screen: &Screen) -> Option<(String, String)> {
+        let screen = self.shape.aim(screen);
+        let Regions { above, below, .. } = Regions::new(&self.shape, &screen);
+        above.zip(below)
+    }
+
     pub(super) fn fold(&self, screen: &Screen) -> Option<Fold> {
         self.shape.find(&self.shape.aim(screen))?.fold()
     }

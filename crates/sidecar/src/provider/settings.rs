@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::hooks::Hooks;
 use super::pattern::Pattern;
 use super::setup::Steps;
+use super::signs::SignPatterns;
 use super::support::Support;
 use super::template::Template;
 
@@ -25,6 +26,7 @@ pub(super) struct Settings {
     pub(super) tool_timeout: Option<Duration>,
     pub(super) answers_in_place: bool,
     pub(super) hooks: Option<Hooks>,
+    pub(super) signs: SignPatterns,
     pub(super) delivery: Option<Delivery>,
     pub(super) plugin: Option<Plugin>,
     pub(super) interrupt_keys: Option<Vec<String>>,

@@ -215,9 +215,11 @@ impl Agent {
 
     fn finish(&mut self) {
         (self.busy, self.turn_ends) = (false, None);
-        let answer = self.answer.clone().unwrap_or("Done.".into());
-        self.hooks
-            .queue("Stop", json!({"last_assistant_message": answer, "stop_hook_active": false}));
-        self.view.transcript.push(Line::Answer(answer));
+        let stop = json!({
+            "last_assistant_message": self.answer.clone().unwrap_or_default(),
+            "stop_hook_active": false, "background_tasks": [],
+        });
+        self.hooks.queue("Stop", stop);
+        self.view.transcript.push(Line::Answer(self.answer.clone().unwrap_or("Done.".into())));
     }
 }

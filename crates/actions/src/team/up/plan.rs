@@ -144,10 +144,12 @@ impl<'a> Plan<'a> {
             .as_ref()
             .map(|it| file.at(it, parse_duration(it.get_ref())))
             .transpose()?;
+        let has_default_deadline = deadline.is_none();
         let deadline = deadline.unwrap_or(context.config.tasks.deadline);
         let (target, text) = (file.at(&keys.to, target)?, keys.text.get_ref().trim().into());
         let mut flow = Flow::new(name.clone(), calendar, to, target, text, deadline);
         (flow.variables, flow.missed, flow.overlap) = (keys.variables(), keys.missed, keys.overlap);
+        flow.has_default_deadline = has_default_deadline;
         // Only then has the person been asked about its text.
         flow.runnable = is_raw(context, file, &flow.to);
         if let Some(written) = &keys.script {

@@ -1,5 +1,6 @@
 mod lines;
 mod options;
+mod reply;
 mod transfer;
 
 use std::ffi::OsString;
@@ -9,15 +10,19 @@ use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{lookup, presence, remote, within};
 use amp_mesh_mailbox::{Draft, Summary};
-use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status};
+use amp_mesh_patterns::reply::insist;
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Origin, Result, Status};
 use serde_json::json;
 
 pub(super) use self::options::Options;
+use self::options::Wait;
+use self::reply::Waited;
 use crate::{arguments, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   amp send coder 'fix the failing test'
+  amp send coder 'How many tests fail?' --wait reply
   amp send lead 'check on the build' --in 30m
   git diff | amp send reviewer - --subject 'please review' --wait delivered")]
 pub(crate) struct Args {
@@ -40,6 +45,13 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let caller = context.caller()?;
     let (Some(to), Some(text)) = (args.to, args.text) else {
+        if args.options.wait == Some(Wait::Reply) {
+            return Err(Error::new(
+                ErrorCode::Usage,
+                "--wait reply is for one message, not --jsonl",
+            )
+            .hint("`amp inbox --wait` waits for any mail"));
+        }
         return lines::run(context, &caller, &args.options).await;
     };
     // Before a body is read or a file copied.
@@ -62,9 +74,12 @@ pub(super) async fn send(
     let (to, is_delayed) = (draft.to.clone(), draft.delay.is_some());
     let attached = draft.content.attachments.iter().map(|file| file.size).sum();
     let mut mailbox = context.mailbox(caller);
-    // Before the message itself can be what keeps the agent busy.
-    let mut delay = presence::delay(context, &to, options.priority).await;
-    let (id, mut status) = mailbox.send(draft).await?;
+    let wants_reply = options.wait == Some(Wait::Reply);
+    // With a key, the message and its reply may both be from an earlier run.
+    let is_new = wants_reply && draft.key.is_none();
+    let since = if is_new { mailbox.changes(u64::MAX).await?.cursor } else { 0 };
+    let draft = if wants_reply { insist(draft) } else { draft };
+    let ((id, mut status), mut delay) = presence::send(context, &mut mailbox, draft).await?;
     let due =
         if is_delayed { mailbox.summary(id).await.ok().and_then(|it| it.due_at) } else { None };
     print::warnings(delay.as_ref().filter(|_| !status.is_settled()));
@@ -72,8 +87,16 @@ pub(super) async fn send(
     {
         status = transfer::follow(&mut mailbox, id, attached).await.unwrap_or(status);
     }
-    let mut failure = None;
-    if let Some(wait) = options.wait {
+    let (mut failure, mut answer) = (None, None);
+    if wants_reply {
+        match within(options.timeout, reply::wait(&mut mailbox, id, since)).await {
+            Ok(Some(Waited::Reply { message, more })) => answer = Some((message, more)),
+            Ok(Some(Waited::Lost(status))) => failure = undelivered(id, status),
+            Ok(None) => failure = Some(still_waiting(context, &mailbox.summary(id).await?).await),
+            Err(error) => failure = Some(error),
+        }
+        status = mailbox.summary(id).await.map_or(status, |message| message.status);
+    } else if let Some(wait) = options.wait {
         match within(options.timeout, mailbox.await_one(id, wait.into())).await {
             Ok(Some(reached)) => (status, failure) = (reached, undelivered(id, reached)),
             Ok(None) => {
@@ -91,6 +114,28 @@ pub(super) async fn send(
         "id": id, "state": status.as_str(), "to": to, "offline": offline, "waits": delay,
         "due_at": due.map(print::utc),
     });
+    if let Some((message, more)) = answer {
+        let (reply_id, body) = (message.summary.id, &message.content.body);
+        if message.summary.origin == Origin::System {
+            print::report(&print::merged(value, json!({"reply": null})), String::new);
+            failure = Some(
+                Error::new(ErrorCode::Other, body)
+                    .hint(format!("`amp peek {to}` shows its screen")),
+            );
+        } else {
+            let value =
+                print::merged(value, json!({"reply": body, "reply_id": reply_id, "more": more}));
+            print::report(
+                &value,
+                || if caller.is_me() { body.clone() } else { message.shown(body) },
+            );
+        }
+        if more {
+            print::note(&format!("{to} may have more to say, which then comes as a message."));
+        }
+        mailbox.fetched(reply_id).await?;
+        return failure.map_or(Ok(()), Err);
+    }
     let due = due.map(|due| format!(", due at {}", print::local_time(due))).unwrap_or_default();
     print::report(&value, || match offline {
         true if to.host.is_some() => {
@@ -111,6 +156,13 @@ fn undelivered(id: MessageId, status: Status) -> Option<Error> {
 }
 
 async fn still_waiting(context: &Context, message: &Summary) -> Error {
+    if message.status.is_settled() {
+        let (id, to) = (message.id.short(), &message.to.address);
+        let doing = presence::describe(to, &presence::glance(context, to).await);
+        let ran_out = format!("the wait ran out, and {id} has no reply yet; {doing}");
+        return Error::new(ErrorCode::TimedOut, ran_out)
+            .hint("do not send it again: the reply comes as a message, which `amp inbox` shows");
+    }
     let ran_out =
         format!("the wait ran out, and {} is still {}", message.id.short(), message.status);
     match lookup::obstacle(context, message).await {

@@ -47,7 +47,7 @@ pub(crate) struct Options {
     /// Withdraw this earlier message of yours, unless it has been delivered
     #[arg(long, value_name = "ID")]
     replaces: Option<String>,
-    /// Return only once the message has come this far
+    /// Return only once the message has come this far, or print its reply
     #[arg(long, value_name = "STATE")]
     pub wait: Option<Wait>,
     /// Exit with 3 if the wait takes longer. The message is still delivered
@@ -55,17 +55,18 @@ pub(crate) struct Options {
     pub timeout: Duration,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Wait {
     Stored,
     Delivered,
+    Reply,
 }
 
 impl From<Wait> for Goal {
     fn from(wait: Wait) -> Self {
         match wait {
             Wait::Stored => Self::Stored,
-            Wait::Delivered => Self::Delivered,
+            Wait::Delivered | Wait::Reply => Self::Delivered,
         }
     }
 }

@@ -1,4 +1,5 @@
 mod board;
+pub(super) mod waits;
 
 use std::time::Duration;
 
@@ -54,7 +55,10 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Wait { id, timeout } => {
             let waiter = context.caller()?;
             let (caller, task) = tasks::find(context, &waiter, &id).await?;
-            let outcome = tasks::wait(context, &waiter, &caller, task.id, timeout).await?;
+            let outcome = tokio::select! {
+                outcome = tasks::wait(context, &waiter, &caller, task.id, timeout) => outcome?,
+                never = waits::show(context, &caller, task.id) => match never {},
+            };
             conclude(context, &outcome, json!({})).await
         }
         Command::Cancel { id } => {
@@ -72,10 +76,23 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
 
 /// Prints how a wait went, with the keys of `known`, and fails unless the task is done.
 pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value) -> Result<()> {
-    let result = json!({"result": outcome.result(), "interrupted_by": outcome.interrupted_by});
+    let late = outcome.late_result.as_ref();
+    let result = json!({
+        "result": outcome.result(),
+        "late_result": late.map(|late| &late.content.body),
+        "interrupted_by": outcome.interrupted_by,
+    });
     let value = print::merged(print::merged(known, tasks::keys(&outcome.task)), result);
     let (result, is_person) = (outcome.result().unwrap_or_default(), context.caller()?.is_me());
-    print::report(&value, || if is_person { result.into() } else { outcome.for_a_model(result) });
+    print::report(&value, || {
+        let result = if is_person { result.into() } else { outcome.for_a_model(result) };
+        let late = late
+            .map(|it| if is_person { it.content.body.clone() } else { it.shown(&it.content.body) });
+        result
+            + &late
+                .map(|late| format!("\n\nA result came after that:\n\n{late}"))
+                .unwrap_or_default()
+    });
     if let Some(branch) = outcome.task.terms.branch.as_ref().filter(|_| !print::wants_json()) {
         print::note(&format!("Branch: {branch}"));
     }
@@ -102,7 +119,7 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
         print::merged(tasks::keys(task), more)
     };
     print::report(&all.iter().map(value).collect::<Value>(), || {
-        let heading = ["TASK", "STATE", "FROM", "TO", "SINCE", "TEXT"];
+        let heading = ["TASK", "STATE", "WAITING FOR", "FROM", "TO", "SINCE", "TEXT"];
         let rows = all.iter().map(|task| {
             let since = task.ending.as_ref().map_or(task.opened_at, |ending| ending.at);
             let (from, to) = (task.from().to_string(), task.to().to_string());
@@ -110,6 +127,7 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
             [
                 task.public_id().short(),
                 task.state().to_string(),
+                task.waiting_for().map_or("-", |reason| reason.as_str()).to_owned(),
                 from,
                 to,
                 print::local_time(since),

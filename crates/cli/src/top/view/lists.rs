@@ -149,7 +149,12 @@ pub(super) fn board(frame: &mut Frame, model: &Model, area: Rect) {
 
 fn card(card: &Card) -> [Line<'static>; 3] {
     let (state, text) = (card.state.as_str(), cell_text(&card.text));
+    let text = match card.waiting_for {
+        Some(reason) => format!("({}) {text}", reason.as_str()),
+        None => text.to_string(),
+    };
     let state = match card.state {
+        _ if card.waiting_for.is_some() => "waiting".yellow(),
         Stage::Running => state.blue(),
         Stage::Open if !card.after.is_empty() => "waiting".dim(),
         Stage::Open => state.yellow(),

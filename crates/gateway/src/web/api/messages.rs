@@ -158,7 +158,7 @@ async fn list_messages(
 ) -> Answer<Json<Vec<Message>>> {
     caller.may(Scope::Read)?;
     let Selection { agent, from, to, state, thread, search, limit } = which;
-    let filter = Filter { agent, from, to, state, thread, search, since: None };
+    let filter = Filter { agent, from, to, state, thread, search, ..Filter::default() };
     let (last, mut broker) =
         (limit.unwrap_or(LISTED).min(limits::BATCH_MESSAGES), BrokerClient::new(app.home()));
     let (mut listed, mut next) = (Vec::new(), Some(None));

@@ -17,7 +17,7 @@ use self::seat::Seat;
 pub use self::target::{Engine, Recipe, Target};
 pub(super) use self::words::{Finish, Words};
 use crate::book::Book;
-use crate::task::{self, Cause, Side, Task, Terms, Whereabouts, caller};
+use crate::task::{self, Cause, Deadline, Side, Task, Terms, Whereabouts, caller};
 
 pub(super) const JOBS: Book<Job> = Book::named("team/job");
 
@@ -46,6 +46,9 @@ pub(crate) struct Job {
     /// Lowest first.
     pub place: (Priority, Timestamp, u64),
     pub deadline: Timestamp,
+    /// The deadline is a default one. It holds until a worker has the job, who then gets this long.
+    #[serde(default)]
+    pub working_time: Option<Duration>,
     /// The tasks that it waits for.
     pub after: Vec<MessageId>,
     /// How long one attempt may take.
@@ -114,6 +117,7 @@ impl Job {
             words,
             place,
             deadline,
+            working_time: None,
             after,
             lease,
             most_attempts,
@@ -171,8 +175,9 @@ impl Job {
         let stands_for = (self.patron == Patron::Caller).then_some(self.id);
         let terms = Terms { branch, checkout, stands_for, ..Terms::default() };
         let text = TEXTS.get(store, self.id)?.unwrap_or_default();
-        let mut order =
-            task::order(worker.address.clone(), text, terms, self.deadline.since(store.now()));
+        let left = Deadline::Fixed(self.deadline.since(store.now()));
+        let deadline = self.working_time.map_or(left, Deadline::Default);
+        let mut order = task::order(worker.address.clone(), text, terms, deadline);
         order.content.subject =
             self.was_begun.then(|| "an earlier worker may have done part of this".into());
         let relayed = Some(self.words.relayed.clone());

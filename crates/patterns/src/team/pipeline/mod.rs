@@ -285,6 +285,12 @@ pub(super) fn steps_under_way(
         .map(|run| run.under_way.iter().map(|number| run.step(*number)).collect()))
 }
 
+/// Each run, with the ids of its steps that are under way.
+pub(super) fn all_under_way(store: &Transaction) -> Outcome<Vec<(MessageId, Vec<MessageId>)>> {
+    let steps = |run: &Run| run.under_way.iter().map(|number| run.step(*number)).collect();
+    Ok(RUNS.all(store)?.iter().map(|run| (run.id, steps(run))).collect())
+}
+
 pub(super) fn progress(store: &Transaction, id: MessageId) -> Outcome<Progress> {
     let Run { stage, widths, started, under_way, .. } = require(store, id)?;
     let steps = widths.get(stage).copied().unwrap_or_default();

@@ -27,6 +27,8 @@ pub struct Flow {
     pub overlap: Overlap,
     /// For each run.
     pub deadline: Duration,
+    #[serde(default)]
+    pub has_default_deadline: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +70,7 @@ impl Flow {
             missed,
             overlap,
             deadline,
+            has_default_deadline: true,
         }
     }
 

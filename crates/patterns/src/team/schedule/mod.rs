@@ -302,13 +302,8 @@ impl Schedule {
         };
         let words = if flow.script.is_some() { words.mixed() } else { words };
         let patron = Patron::Flow { name: flow.name.clone(), owner: owner.clone() };
-        Job::new(
-            id,
-            patron,
-            flow.target.clone(),
-            words,
-            (Priority::Normal, now, 0),
-            now + flow.deadline,
-        )
+        let (place, deadline) = ((Priority::Normal, now, 0), now + flow.deadline);
+        let working_time = flow.has_default_deadline.then_some(flow.deadline);
+        Job { working_time, ..Job::new(id, patron, flow.target.clone(), words, place, deadline) }
     }
 }

@@ -1,0 +1,24 @@
+//! `--wait reply`.
+
+use amp_mesh_mailbox::{Client, Goal, Message};
+use amp_mesh_patterns::reply::{self, Reply};
+use amp_mesh_protocol::{MessageId, Result, Status};
+
+/// How the wait has ended.
+pub(super) enum Waited {
+    /// `more` says that a further answer may follow.
+    Reply { message: Box<Message>, more: bool },
+    /// The message will never be shown, so there will be no reply.
+    Lost(Status),
+}
+
+/// `since` is the mailbox's change number from before the message was sent.
+pub(super) async fn wait(mailbox: &mut Client, id: MessageId, since: u64) -> Result<Waited> {
+    // An uncertain message has probably arrived, and may well be answered.
+    let status = mailbox.await_one(id, Goal::Delivered).await?;
+    if !matches!(status, Status::Delivered(_) | Status::Uncertain) {
+        return Ok(Waited::Lost(status));
+    }
+    let Reply { id, more } = reply::wait(mailbox, id, since).await?;
+    Ok(Waited::Reply { message: Box::new(mailbox.read(id).await?.authentic()?), more })
+}

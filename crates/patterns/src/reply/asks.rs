@@ -1,0 +1,132 @@
+//! Which mail is owed an agent's last answer, and how that is sent.
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::store::{Outcome, Quota, Transaction};
+use amp_mesh_protocol::{
+    Content, Envelope, Kind, MessageId, Origin, Party, Timestamp, limits, marks,
+};
+use serde::{Deserialize, Serialize};
+
+use super::NAME;
+use crate::task::questions::has_question;
+use crate::task::{books, meaning};
+
+/// The extension of a message whose sender is waiting for the reply.
+const AWAITED: &str = "awaited";
+
+/// An answer is never refused for a full outbox, though the rate holds it like any other mail.
+const NO_QUOTA: Quota = Quota { messages: u64::MAX, bytes: u64::MAX };
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Mark {
+    /// Further messages of the same sender that it answers.
+    pub also: Vec<MessageId>,
+    pub more: bool,
+}
+
+/// A message that is owed an answer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Ask {
+    pub id: MessageId,
+    pub from: Party,
+    pub thread: MessageId,
+    pub shown_at: Timestamp,
+    pub is_reply: bool,
+    /// It comes through a gateway, where only a reply in its thread finds its author.
+    pub is_external: bool,
+    /// Its sender must be told if there is no answer.
+    pub insists: bool,
+}
+
+/// Marks a message whose sender will wait for the reply.
+pub fn insist(mut draft: Draft) -> Draft {
+    draft.extensions.insert(AWAITED.into(), marks::encode(&true));
+    draft
+}
+
+/// Whether it was made from an agent's last answer.
+pub fn is_automatic(mail: &Envelope) -> bool {
+    mail.extensions.contains_key(NAME)
+}
+
+/// Whether the agent's last answer goes to the sender of `mail`, if the agent does not reply itself.
+pub fn expects_answer(store: &Transaction, mail: &Envelope) -> bool {
+    let is_published = mail.from.address.name.is_team()
+        && mail.content.subject.as_ref().is_some_and(|subject| subject.starts_with('#'));
+    if mail.origin == Origin::System
+        || mail.from.key == mail.to.key
+        || mail.source().is_some_and(|source| source.one_way)
+        || meaning(mail).is_some()
+        || is_automatic(mail)
+        || is_published
+    {
+        return false;
+    }
+    if mail.quiet || mail.extensions.contains_key(AWAITED) {
+        return mail.extensions.contains_key(AWAITED);
+    }
+    let Some(answered) = mail.reply_to else { return true };
+    // A reply needs none, unless it asks something in its turn.
+    let is_from_a_person = mail.depth() == Some(0);
+    let is_from_our_worker = books::find(store, answered).is_ok_and(|task| task.is_some());
+    let follows_up = store.summary(mail.thread).is_ok_and(|first| first.from.key == mail.from.key);
+    is_from_a_person || is_from_our_worker || follows_up || has_question(&mail.content.body)
+}
+
+impl Ask {
+    pub(super) fn of(mail: &Envelope, shown_at: Timestamp) -> Self {
+        Self {
+            id: mail.id,
+            from: mail.from.clone(),
+            thread: mail.thread,
+            shown_at,
+            is_reply: mail.reply_to.is_some(),
+            is_external: mail.origin == Origin::External,
+            insists: mail.extensions.contains_key(AWAITED) || has_question(&mail.content.body),
+        }
+    }
+
+    /// Whether one reply serves for both.
+    fn goes_with(&self, other: &Self) -> bool {
+        // A gateway and a team's mailbox each speak for many.
+        let speaks_for_many = self.is_external || self.from.address.name.is_team();
+        self.from.key == other.from.key && (!speaks_for_many || self.thread == other.thread)
+    }
+
+    fn reply(&self, content: Content) -> Draft {
+        let draft = Draft::new(self.from.address.clone(), content);
+        Draft { reply_to: Some(self.id), thread: Some(self.thread), ..draft }
+    }
+}
+
+/// Sends `answer` once to each sender. `has_more` says whether another answer may follow.
+pub(super) fn answer(
+    store: &mut Transaction,
+    mut asks: Vec<Ask>,
+    answer: &str,
+    has_more: impl Fn(&Ask) -> bool,
+) -> Outcome<()> {
+    let body = &answer[..answer.floor_char_boundary(limits::BODY_BYTES)];
+    while let Some(latest) = asks.pop() {
+        let also = asks.extract_if(.., |ask| ask.goes_with(&latest)).map(|ask| ask.id).collect();
+        let mut draft = latest.reply(Content { kind: Kind::response(), ..Content::text(body) });
+        draft.content.validate()?;
+        draft
+            .extensions
+            .insert(NAME.into(), marks::encode(&Mark { also, more: has_more(&latest) }));
+        store.send(draft, &latest.from, NO_QUOTA)?;
+    }
+    Ok(())
+}
+
+/// Tells those who would go on waiting that there is no answer. `cause` follows the agent's name.
+pub(super) fn decline(store: &mut Transaction, asks: Vec<Ask>, cause: &str) -> Outcome<()> {
+    for ask in asks.into_iter().filter(|ask| ask.insists) {
+        let (name, id) = (&store.party().address, ask.id.short());
+        let text = format!("There is no answer to {id}: {name} {cause}.");
+        let draft = ask.reply(Content { kind: Kind::status(), ..Content::text(text) });
+        store.post(Draft { from_amp: true, ..draft }, &ask.from)?;
+    }
+    Ok(())
+}

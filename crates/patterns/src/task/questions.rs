@@ -1,0 +1,131 @@
+//! The messages that a worker has sent in the course of a task, and whose answer it has not had.
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Envelope, MessageId, Origin, Party};
+use serde::{Deserialize, Serialize};
+
+use super::{Side, Task, meaning};
+
+/// For each task. A worker that writes to more than this waits for the latest.
+const KEPT: usize = 8;
+
+/// Of a question, for whoever waits for the task. The message has the rest.
+const TEXT_BYTES: usize = 2000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asked {
+    pub id: MessageId,
+    pub to: Party,
+    pub text: String,
+    /// If not, it may be a request, or only news.
+    pub is_question: bool,
+    thread: MessageId,
+}
+
+/// Whether a question mark ends one of its sentences.
+pub(crate) fn has_question(text: &str) -> bool {
+    let ends_sentence = |(at, _): (usize, &str)| {
+        let rest = text[at + 1..].trim_start_matches(['*', '_', '"', '\'', ')']);
+        let follows_word = !text[..at].ends_with(char::is_whitespace) || rest.trim().is_empty();
+        follows_word && rest.chars().next().is_none_or(char::is_whitespace)
+    };
+    text.contains(['？', '؟']) || text.match_indices('?').any(ends_sentence)
+}
+
+impl Asked {
+    /// Whether it went to the person, or to the team that passes it on to them.
+    pub fn is_for_person(&self, task: &Task) -> bool {
+        self.to.address.name.is_me() || (self.is_for_caller(task) && task.from().name.is_me())
+    }
+
+    pub fn is_for_caller(&self, task: &Task) -> bool {
+        self.to.key == task.caller.key
+    }
+
+    fn is_answered_by(&self, mail: &Envelope) -> bool {
+        let is_theirs = mail.from.key == self.to.key || mail.origin == Origin::Person;
+        let may_answer = is_theirs && mail.origin != Origin::System && meaning(mail).is_none();
+        mail.reply_to == Some(self.id)
+            || (may_answer && (mail.reply_to.is_none() || mail.thread == self.thread))
+    }
+}
+
+/// The worker has sent an ordinary message.
+pub(super) fn on_wrote(store: &mut Transaction, id: MessageId) -> Outcome<()> {
+    let mut tasks = Side::Worker.all_open(store)?;
+    tasks.retain(|task| store.was_shown(task.id).unwrap_or_default());
+    if tasks.is_empty() {
+        return Ok(());
+    }
+    let mail = store.envelope(id)?;
+    let (body, is_question) = (&mail.content.body, has_question(&mail.content.body));
+    if tasks.iter().any(|task| task.id == mail.thread) {
+        tasks.retain(|task| task.id == mail.thread);
+    } else if !is_question && answers_another(store, &mail) {
+        return Ok(());
+    }
+    let text = body[..body.floor_char_boundary(TEXT_BYTES)].to_owned();
+    let asked = Asked { id, to: mail.to.clone(), text, is_question, thread: mail.thread };
+    for mut task in tasks.into_iter().filter(|_| !mail.quiet) {
+        // News does not take the place of a question.
+        task.asked.retain(|it| it.to.key != mail.to.key || (it.is_question && !is_question));
+        task.asked.drain(..task.asked.len().saturating_sub(KEPT - 1));
+        task.asked.push(asked.clone());
+        Side::Worker.save(store, &task)?;
+    }
+    Ok(())
+}
+
+/// Whether `mail` is in a thread that its recipient has started.
+fn answers_another(store: &Transaction, mail: &Envelope) -> bool {
+    store.summary(mail.thread).is_ok_and(|first| first.from.key == mail.to.key)
+}
+
+/// The worker is shown these messages.
+pub(super) fn on_shown(store: &mut Transaction, ids: &[MessageId]) -> Outcome<()> {
+    if Side::Worker.all_open(store)?.iter().all(|task| task.asked.is_empty()) {
+        return Ok(());
+    }
+    let mail = Vec::from_iter(ids.iter().filter_map(|id| store.envelope(*id).ok()));
+    settle(store, |asked| mail.iter().any(|mail| asked.is_answered_by(mail)), |_| false)
+}
+
+/// The person has typed a prompt into the worker's pane, which may be their answer.
+pub(crate) fn on_person_spoke(store: &mut Transaction) -> Outcome<()> {
+    settle(store, |_| false, |(asked, task)| asked.is_for_person(task))
+}
+
+fn settle(
+    store: &mut Transaction,
+    by_mail: impl Fn(&Asked) -> bool,
+    at_the_pane: impl Fn((&Asked, &Task)) -> bool,
+) -> Outcome<()> {
+    for mut task in Side::Worker.all_open(store)? {
+        let (answered, open): (Vec<_>, Vec<_>) = std::mem::take(&mut task.asked)
+            .into_iter()
+            .partition(|it| by_mail(it) || at_the_pane((it, &task)));
+        if !answered.is_empty() {
+            // News that is only acknowledged earns no second reminder, or that could go on for ever.
+            task.reminded &= !answered.iter().any(|it| it.is_question);
+            Side::Worker.save(store, &Task { asked: open, ..task })?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_question_mark_counts_at_the_end_of_a_sentence_and_not_in_code_or_a_link() {
+        for text in
+            ["Which one?", "**Which one?** I can do both.", "Lequel ?", "哪个？", "A?\n1. b"]
+        {
+            assert!(has_question(text), "{text}");
+        }
+        for text in ["Done.", "See /a?b=1", "x ? y : z", "It uses `a?.b` and f()?;"] {
+            assert!(!has_question(text), "{text}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What an open task waits for. Its worker's side finds that out, and tells the caller's.
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Content, Envelope, Kind, MessageId};
+use serde::{Deserialize, Serialize};
+
+use super::{Meaning, Side, Task, deadline};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitingFor {
+    /// A command or a subagent that the worker has started.
+    Background,
+    /// To a question, or to a task that the worker has given.
+    Answer,
+    /// A dialog in the worker's pane.
+    Permission,
+    /// An outage or a usage limit of the worker's model.
+    Api,
+    Brake,
+    Resume,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub reason: WaitingFor,
+    /// A sentence that starts with the worker's name.
+    pub detail: String,
+    /// Only the person can end the wait, so a default deadline does not count it.
+    pub on_person: bool,
+    /// What the worker has asked, if the caller may read that.
+    pub question: Option<Question>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Question {
+    /// Of the message, to which the answer is a reply.
+    pub id: MessageId,
+    pub text: String,
+}
+
+impl WaitingFor {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Background => "background",
+            Self::Answer => "answer",
+            Self::Permission => "permission",
+            Self::Api => "api",
+            Self::Brake => "brake",
+            Self::Resume => "resume",
+        }
+    }
+}
+
+impl Waiting {
+    pub fn new(reason: WaitingFor, detail: String) -> Self {
+        use WaitingFor::{Brake, Permission, Resume};
+        let on_person = matches!(reason, Permission | Brake | Resume);
+        Self { reason, detail, on_person, question: None }
+    }
+}
+
+/// Records what a task that this mailbox owes is waiting for, and tells its caller if that is news.
+pub fn set(store: &mut Transaction, id: MessageId, waiting: Option<Waiting>) -> Outcome<()> {
+    let Some(task) = Side::Worker.open(store, id)?.filter(|task| task.waiting != waiting) else {
+        return Ok(());
+    };
+    let text = waiting.as_ref().map_or("The work goes on.".into(), |it| it.detail.clone());
+    let content = Content { kind: Kind::waiting(), ..Content::text(text) };
+    let draft = Meaning::Waiting(waiting.clone()).about(&task, &task.caller.address, content);
+    // Quiet, for a caller that runs an earlier amp and takes it for ordinary mail.
+    store.post(Draft { quiet: true, from_amp: true, ..draft }, &task.caller)?;
+    record(store, Side::Worker, task, waiting)
+}
+
+/// The caller's side hears of it. No reader is shown the message.
+pub(super) fn on_news(
+    store: &mut Transaction,
+    news: &Envelope,
+    waiting: Option<Waiting>,
+) -> Outcome<()> {
+    store.fetched(news.id)?;
+    let task = news.reply_to.map(|id| Side::Caller.open(store, id)).transpose()?.flatten();
+    let task = task.filter(|task| task.worker.key == news.from.key);
+    task.map_or(Ok(()), |task| record(store, Side::Caller, task, waiting))
+}
+
+fn record(
+    store: &mut Transaction,
+    side: Side,
+    mut task: Task,
+    waiting: Option<Waiting>,
+) -> Outcome<()> {
+    let on_person = waiting.as_ref().is_some_and(|it| it.on_person);
+    task.waiting = waiting;
+    deadline::set_paused(store, side, task, on_person)
+}

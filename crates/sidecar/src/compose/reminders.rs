@@ -1,0 +1,74 @@
+//! What amp itself says to an agent that has stopped. None of it quotes a task.
+
+use std::path::Path;
+
+use amp_mesh_patterns::task::{Task, WaitingFor};
+use amp_mesh_protocol::Address;
+
+use super::calls::Calls;
+use crate::provider::Provider;
+
+pub(crate) struct Reminders<'a>(Calls<'a>);
+
+impl<'a> Reminders<'a> {
+    pub(crate) fn new(provider: &'a Provider, exe: &'a Path) -> Self {
+        Self(Calls { provider, exe })
+    }
+
+    /// For a worker that has stopped without a report, and waits for nothing that amp knows of.
+    pub(crate) fn report(&self, task: &Task) -> String {
+        format!(
+            "Reminder: task {} is still open. What you say in plain text does not end it, and {} \
+             has no result yet.\n{}\n\
+             - Still working, or a job of yours is running: go on with it, or wait for it, in this turn.\n\
+             If you end this turn with none of these, the task fails.",
+            task.id.short(),
+            named(task.from()),
+            self.choices(task),
+        )
+    }
+
+    /// For one that has long been waiting.
+    pub(crate) fn check_in(&self, task: &Task) -> String {
+        let (cause, wait) = match task.waiting_for() {
+            Some(WaitingFor::Background) => (
+                "you have work running in the background. A server or a watcher that never ends is \
+                 no reason to wait",
+                "Waiting for that work: check that it is making progress",
+            ),
+            _ => (
+                "a message of yours has had no answer. If you can finish without one, do so",
+                "Waiting for that answer: do not ask again",
+            ),
+        };
+        format!(
+            "Reminder: task {} is still open, and {cause}.\n{}\n\
+             - {wait}, and end your turn. The task stays open.",
+            task.id.short(),
+            self.choices(task),
+        )
+    }
+
+    fn choices(&self, task: &Task) -> String {
+        let Self(calls) = self;
+        format!(
+            "- Finished: {}{}, with the whole result.\n\
+             - Cannot do it: the same with {}, and say why.\n\
+             - Need an answer: ask a question with {}, and end your turn. The task waits for it.",
+            calls.done(task.id),
+            calls.kind(),
+            calls.failed(),
+            calls.reply(&task.caller.address, task.id),
+        )
+    }
+
+    pub(crate) fn retry() -> String {
+        "An API error cut your last turn short. Go on from where you were, without repeating what \
+         is already done, and answer or report as that mail asked."
+            .into()
+    }
+}
+
+fn named(address: &Address) -> String {
+    if address.name.is_me() { "the person".into() } else { address.to_string() }
+}

@@ -1,0 +1,142 @@
+//! What is known of an agent and its tasks at one moment, and what each task therefore waits for.
+
+use amp_mesh_patterns::task::{Asked, Question, Task, Waiting, WaitingFor};
+use amp_mesh_protocol::{AgentState, MessageId, Name};
+
+use crate::delivery::Turn;
+
+/// What the agent is doing, as far as that matters here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doing {
+    /// Idle, with no mail to come.
+    Resting(Turn),
+    /// Idle, and a brake keeps all mail from it. It has not ignored a reminder that it cannot get.
+    Held,
+    Working,
+    /// Showing a dialog, as opposed to being in a tmux mode.
+    Asking,
+    /// `asking` says that only a person can take it further.
+    Limited {
+        asking: bool,
+    },
+    Exited,
+    SomethingElse,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Situation {
+    pub name: Name,
+    pub doing: Doing,
+    /// Why the screen reads as it does.
+    pub rule: String,
+    /// The open tasks of the mailbox.
+    pub owed: Vec<Task>,
+    pub given: Vec<Task>,
+    pub background: bool,
+    /// What cut the latest turn short.
+    pub error: Option<String>,
+    /// Mail began that turn.
+    pub by_mail: bool,
+    /// It has left somebody without an answer.
+    pub owes_answer: bool,
+}
+
+impl Doing {
+    pub(crate) fn of(state: AgentState, dialog: bool, has_work: bool, turn: Turn) -> Self {
+        match state {
+            AgentState::Idle if !has_work => Self::Resting(turn),
+            AgentState::Busy => Self::Working,
+            AgentState::Blocked if dialog => Self::Asking,
+            AgentState::Limited => Self::Limited { asking: dialog },
+            AgentState::Exited => Self::Exited,
+            _ => Self::SomethingElse,
+        }
+    }
+}
+
+impl Situation {
+    pub(crate) fn unknown(name: Name) -> Self {
+        let (rule, owed, given, background, error, by_mail, owes_answer) = Default::default();
+        let doing = Doing::SomethingElse;
+        Self { name, doing, rule, owed, given, background, error, by_mail, owes_answer }
+    }
+
+    pub(crate) fn owed(&self, id: MessageId) -> Option<&Task> {
+        self.owed.iter().find(|task| task.id == id)
+    }
+
+    /// Changes when a resting agent's pause should start again.
+    pub(super) fn progress(&self) -> impl PartialEq + use<> {
+        let of =
+            |task: &Task| (task.id, task.begun, task.reminded, task.check_ins, task.asked.len());
+        let tasks = Vec::from_iter(self.owed.iter().chain(&self.given).map(of));
+        (tasks, self.background, self.error.is_some())
+    }
+
+    /// A worker may rest while it waits for a task of its own. Only a later one counts, so that
+    /// two agents who ignore each other's tasks are not excused by each other.
+    pub(super) fn delegated(&self, task: &Task) -> Option<&Task> {
+        let later = self.given.iter().filter(|given| given.opened_at > task.opened_at);
+        later.min_by_key(|given| given.paused_at.is_none())
+    }
+
+    pub(super) fn waiting(&self, task: &Task, seen_alive: bool) -> Option<Waiting> {
+        let Self { name, rule, .. } = self;
+        let because = |reason, what: &str| Some(Waiting::new(reason, format!("{name} {what}")));
+        let in_background =
+            || because(WaitingFor::Background, "has work running in the background");
+        let question = task.asked.iter().rfind(|asked| asked.is_question);
+        match (self.doing, &self.error) {
+            (Doing::Asking, _) => because(
+                WaitingFor::Permission,
+                &format!("has a dialog open, which the person must answer: `amp attach {name}`"),
+            ),
+            (Doing::Held, _) => because(WaitingFor::Brake, "is held by a brake: `amp brakes`"),
+            (Doing::Limited { .. }, _) if self.background && task.begun => in_background(),
+            (Doing::Limited { .. }, _) => because(WaitingFor::Api, &format!("is limited: {rule}")),
+            (Doing::Exited, _) if !task.begun && !seen_alive && !task.terms.retry => {
+                Some(until_resumed(name))
+            }
+            (Doing::Resting(_), Some(error)) if task.begun => because(
+                WaitingFor::Api,
+                &format!("cannot reach its model, and amp retries: {error}"),
+            ),
+            _ if question.is_some() => question.map(|asked| self.for_answer(task, asked)),
+            (Doing::Resting(_), _) if task.begun && self.background => in_background(),
+            (Doing::Resting(_), _) if task.begun => match self.delegated(task) {
+                Some(given) => Some(self.for_task(given)),
+                None => task.asked.last().map(|asked| self.for_answer(task, asked)),
+            },
+            (Doing::Resting(_) | Doing::Working, _) => None,
+            // A draft or an unknown screen says nothing new.
+            (Doing::Exited | Doing::SomethingElse, _) => task.waiting.clone(),
+        }
+    }
+
+    fn for_answer(&self, task: &Task, asked: &Asked) -> Waiting {
+        let whom = match asked.is_for_caller(task) {
+            _ if asked.is_for_person(task) => "the person".into(),
+            true => task.from().to_string(),
+            false => asked.to.address.to_string(),
+        };
+        // What it writes to others is not for the caller to read.
+        let may_read = asked.is_for_caller(task)
+            || (asked.is_for_person(task) && task.caller.address.host.is_none());
+        Waiting {
+            reason: WaitingFor::Answer,
+            detail: format!("{} waits for an answer from {whom}", self.name),
+            on_person: asked.is_question && asked.is_for_person(task),
+            question: may_read.then(|| Question { id: asked.id, text: asked.text.clone() }),
+        }
+    }
+
+    fn for_task(&self, given: &Task) -> Waiting {
+        let (name, id, worker) = (&self.name, given.id.short(), given.to());
+        let detail = format!("{name} waits for task {id}, which it gave to {worker}");
+        Waiting { on_person: given.paused_at.is_some(), ..Waiting::new(WaitingFor::Answer, detail) }
+    }
+}
+
+pub(super) fn until_resumed(name: &Name) -> Waiting {
+    Waiting::new(WaitingFor::Resume, format!("{name} is not running: `amp resume {name}`"))
+}

@@ -1,0 +1,146 @@
+use std::time::{Duration, Instant};
+
+use amp_mesh_patterns::task::{Task, WaitingFor};
+use amp_mesh_protocol::{MessageId, Party, PublicKey};
+use serde_json::json;
+
+use super::minder::{Chore, Minder};
+use super::situation::{Doing, Situation};
+use crate::delivery::Turn;
+
+const SECOND: Duration = Duration::from_secs(1);
+const RESTING: Doing = Doing::Resting(Turn::Unreported);
+
+fn party(name: &str) -> Party {
+    Party { address: name.parse().unwrap(), key: PublicKey([name.as_bytes()[0]; 32]) }
+}
+
+fn task(opened_at: u64) -> Task {
+    let task = json!({
+        "id": MessageId::random(), "caller": party("me"), "worker": party("a"), "gist": "",
+        "terms": {}, "opened_at": opened_at, "deadline": u64::MAX, "begun": true,
+    });
+    serde_json::from_value(task).unwrap()
+}
+
+fn has_written(to: &str, is_question: bool) -> Task {
+    let id = MessageId::random();
+    let asked =
+        json!([{"id": id, "thread": id, "to": party(to), "text": "", "is_question": is_question}]);
+    Task { asked: serde_json::from_value(asked).unwrap(), ..task(1) }
+}
+
+fn at(doing: Doing, owed: &[Task]) -> Situation {
+    Situation { doing, owed: owed.to_vec(), ..Situation::unknown("a".parse().unwrap()) }
+}
+
+/// All that is done within an hour, and after how many seconds. The agent takes a second over each
+/// thing that it is told, and then is as it was.
+fn hour_of(mut situation: Situation) -> Vec<(String, u64)> {
+    let start = Instant::now();
+    let mut minder = Minder::new(5 * SECOND, situation.clone(), start);
+    let mut log = Vec::new();
+    for second in 0..3600 {
+        let now = start + SECOND * second;
+        minder.on_situation(situation.clone(), now);
+        while let Some(chore) = minder.poll(now) {
+            let word = match &chore {
+                Chore::Announce(_, waiting) => {
+                    situation.owed[0].waiting.clone_from(waiting);
+                    waiting.as_ref().map_or("nothing", |it| it.reason.as_str()).to_owned()
+                }
+                other => format!("{other:?}").split('(').next().unwrap().to_owned(),
+            };
+            log.push((word, u64::from(second)));
+            if let Chore::CheckIn(_) = chore {
+                situation.owed[0].check_ins += 1;
+            }
+            if chore == Chore::Retry {
+                minder.on_situation(Situation { doing: Doing::Working, ..situation.clone() }, now);
+            }
+            minder.on_situation(situation.clone(), now);
+        }
+    }
+    log
+}
+
+#[track_caller]
+fn assert_hour(situation: Situation, wanted: &[(&str, u64)]) {
+    let done = hour_of(situation);
+    assert_eq!(Vec::from_iter(done.iter().map(|(word, at)| (word.as_str(), *at))), wanted);
+}
+
+#[test]
+fn c2_an_idle_agent_with_no_task_causes_nothing_in_an_hour() {
+    assert_hour(Situation { given: vec![task(1)], ..at(RESTING, &[]) }, &[]);
+}
+
+#[test]
+fn a_resting_worker_is_prodded_sooner_or_later_on_a_hooks_word_and_not_before_it_has_begun() {
+    let owed = [task(1), Task { begun: false, ..task(2) }];
+    assert_hour(at(RESTING, &owed), &[("Prod", 5)]);
+    assert_hour(at(Doing::Resting(Turn::Ended), &owed), &[("Prod", 2)]);
+    assert_hour(at(Doing::Resting(Turn::Begun), &owed), &[("Prod", 30)]);
+}
+
+#[test]
+fn a_worker_may_wait_for_a_task_that_it_gave_later_but_not_for_an_earlier_one() {
+    let with = |given| Situation { given: vec![task(given)], ..at(RESTING, &[task(5)]) };
+    assert_hour(with(6), &[("answer", 0)]);
+    assert_hour(with(4), &[("Prod", 5)]);
+}
+
+#[test]
+fn a_dialog_and_a_limit_are_told_once_however_long_they_last() {
+    let owed = [task(1)];
+    assert_hour(at(Doing::Asking, &owed), &[("permission", 3), ("Summon", 3)]);
+    assert_hour(at(Doing::Limited { asking: false }, &owed), &[("api", 0), ("Excuse", 0)]);
+    let all = [("api", 0), ("Excuse", 0), ("Summon", 0)];
+    assert_hour(at(Doing::Limited { asking: true }, &owed), &all);
+    assert_hour(at(Doing::Held, &owed), &[("brake", 0)]);
+}
+
+#[test]
+fn w1_background_work_earns_check_ins_with_growing_pauses_and_never_a_failure() {
+    let situation = Situation { background: true, ..at(RESTING, &[task(1)]) };
+    let check_ins = [60, 180, 420, 900, 1860].map(|second| ("CheckIn", second));
+    assert_hour(situation.clone(), &[&[("background", 0)], &check_ins[..]].concat());
+
+    let limited = Situation { doing: Doing::Limited { asking: false }, ..situation };
+    let waiting = limited.waiting(&limited.owed[0], true).unwrap();
+    assert_eq!(waiting.reason, WaitingFor::Background);
+}
+
+#[test]
+fn w2_a_question_to_the_person_waits_in_silence_and_one_to_a_colleague_is_checked_on() {
+    assert_hour(at(RESTING, &[has_written("me", true)]), &[("answer", 0)]);
+    let checked = [("answer", 0), ("CheckIn", 600), ("CheckIn", 1800)];
+    assert_hour(at(RESTING, &[has_written("reviewer", false)]), &checked);
+}
+
+#[test]
+fn w2_a_message_to_the_caller_that_asks_nothing_excuses_a_worker_for_some_minutes() {
+    let news = has_written("me", false);
+    assert_hour(at(RESTING, std::slice::from_ref(&news)), &[("answer", 0), ("Prod", 5)]);
+    let wanted =
+        [("answer", 0), ("CheckIn", 60), ("CheckIn", 180), ("CheckIn", 420), ("Prod", 425)];
+    assert_hour(at(RESTING, &[Task { reminded: true, ..news }]), &wanted);
+}
+
+#[test]
+fn w3_an_outage_is_retried_with_growing_pauses_and_a_bad_key_ends_the_task() {
+    let failing =
+        |error: &str, owed: &[Task]| Situation { error: Some(error.into()), ..at(RESTING, owed) };
+    let retries = |seconds: &[u64]| Vec::from_iter(seconds.iter().map(|second| ("Retry", *second)));
+    let wanted = [
+        vec![("api", 0)],
+        retries(&[5, 15, 35, 75]),
+        vec![("ReportError", 75)],
+        retries(&[155, 315, 635, 1235, 1835, 2435, 3035]),
+    ];
+    assert_hour(failing("529 Overloaded", &[task(1)]), &wanted.concat());
+    let wanted = [("api", 0), ("Retry", 5), ("ReportError", 5), ("GiveUp", 5)];
+    assert_hour(failing("401 invalid key", &[task(1)]), &wanted);
+    // The person's own conversation.
+    assert_hour(failing("529 Overloaded", &[]), &[]);
+}
