@@ -6,6 +6,7 @@ use amp_mesh_actions::arguments::{duration, parsed};
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{lookup, remote};
 use amp_mesh_broker::Filter;
+use amp_mesh_broker::offline::Log;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Address, Name, Result, Status, Timestamp};
 
@@ -50,7 +51,37 @@ pub(crate) struct Args {
     last: Option<usize>,
 }
 
-pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+pub(crate) async fn run(context: &Context, mut args: Args) -> Result<()> {
+    args.last = args.last.or(std::io::stdout().is_terminal().then_some(SCREENFUL));
+    // This brings the index up to date, which a disk that takes no writes does not allow.
+    match context.broker().latest_change().await {
+        Ok(_) => from_broker(context, args).await,
+        Err(error) if args.follow => Err(error),
+        Err(error) => context.resort_to_files(error).and_then(|()| from_files(context, args)),
+    }
+}
+
+fn from_files(context: &Context, args: Args) -> Result<()> {
+    let mut log = Log::read(&context.home, args.search.as_deref())?;
+    log.problems.iter().for_each(print::error);
+    let thread = args.thread.map(|id| log.find(&id.trim().parse()?)).transpose()?;
+    let current = |address: Option<Address>| {
+        address.map(|it| context.directory().find(&it).map_or(it, |card| card.party().address))
+    };
+    let filter = Filter {
+        with_waits: false,
+        from: current(args.from),
+        to: current(args.to),
+        agent: current(args.agent),
+        state: args.state,
+        thread: thread.map(|message| message.thread),
+        since: args.since.map(|age| Timestamp::now() - age),
+        search: None,
+    };
+    log.list(&filter, args.last, show)
+}
+
+async fn from_broker(context: &Context, args: Args) -> Result<()> {
     let caller = context.caller()?;
     let thread = match &args.thread {
         Some(id) => Some(lookup::find(context, &caller, id).await?.thread),
@@ -70,10 +101,10 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let recently = Timestamp::now() - OVERLAP;
     // Taken first, so that nothing falls between the listing and what follows it.
     let mut reached = if args.follow { broker.latest_change().await? } else { 0 };
-    let last = args.last.or(std::io::stdout().is_terminal().then_some(SCREENFUL));
+
     let (mut next, mut overlap) = (Some(None), HashMap::new());
     while let Some(after) = next {
-        let page = broker.log(&filter, last, after).await?;
+        let page = broker.log(&filter, args.last, after).await?;
         page.items.iter().for_each(show);
         let recent = page.items.iter().filter(|message| message.updated_at >= recently);
         overlap.extend(recent.map(|message| (message.id, message.status)));
