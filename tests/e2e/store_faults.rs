@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use amp_mesh_tests::fake::Steer;
+use amp_mesh_tests::fake::{Fake, Steer};
+use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::network::networked;
-use amp_mesh_tests::{Json, Lab, until};
+use amp_mesh_tests::process::Signal;
+use amp_mesh_tests::{Json, Lab, assert_has, until};
 use serde_json::Value;
 
 /// The roles, subscriptions and schedules.
@@ -44,6 +46,15 @@ fn l1_a_card_that_is_cut_short_or_missing_for_a_while_costs_nothing() {
 }
 
 #[test]
+fn l1_an_agent_whose_record_cannot_be_read_does_not_pass_for_the_person() {
+    let lab = Lab::new();
+    let fake = Fake::prepare(&lab, "adopted", &[]);
+    lab.amp(format!("adopt adopted --pane {} --idle ^>$", fake.start_bare().id)).ok();
+    lab.write(lab.home("mailboxes/adopted/agent.json"), "{");
+    fake.amp("unpause").refused(&["only the person"]);
+}
+
+#[test]
 fn l1_nor_does_a_folder_of_mailboxes_that_is_away_for_a_while() {
     let lab = Lab::new();
     let before = arrange(&lab);
@@ -66,6 +77,54 @@ fn l1_nor_does_a_folder_of_mailboxes_that_is_away_for_a_while() {
     assert_eq!(c.words("m-"), crate::numbered("m-", 4));
     lab.amp("schedule rm tick").ok();
     assert_eq!(arrangements(&lab), before);
+}
+
+#[test]
+fn l3_amp_up_that_is_refused_for_a_removed_agent_leaves_the_team_as_it_was() {
+    let lab = Lab::with_named_fakes();
+    let write_file = |schedule: &str, agents: &[&str]| {
+        let agent = |name| {
+            format!("[agents.{name}]\ncommand = ['fake-agent']\nidle = '^>$'\nroles = ['coder']\n")
+        };
+        let schedule = format!("[schedules.{schedule}]\ncron = '@yearly'\nto = 'b'\ntext = 'text'");
+        lab.write("work/amp.toml", agents.iter().map(agent).collect::<String>() + &schedule);
+    };
+    let _fakes = ["a", "b", "c"].map(|name| Fake::prepare(&lab, name, &[]));
+    write_file("old", &["a", "b"]);
+    lab.amp("up --trust").ok();
+
+    // A new agent's launch holds `amp up` between its plan and its declaration.
+    write_file("new", &["a", "b", "c"]);
+    let tmux = lab.path("bin/tmux").read_link().unwrap();
+    let [launching, go_on] = ["launching", "go-on"].map(|name| lab.path(name));
+    let pause = format!(
+        "touch {}; until [ -e {} ]; do sleep 0.05; done",
+        launching.display(),
+        go_on.display()
+    );
+    let script =
+        format!("case \"$*\" in *new-session*) {pause};; esac\nexec {} \"$@\"", tmux.display());
+    lab.script("bin/tmux", &format!("#!/bin/sh\n{script}\n"));
+    std::thread::scope(|scope| {
+        let up = scope.spawn(|| lab.amp("up --trust").outcome());
+        until("it launches", || launching.exists());
+        // With no steward, the declaration waits in the person's outbox until `a` is gone.
+        let lock = fs::File::open(lab.home("mailboxes/amp-team/lock")).unwrap();
+        until("no steward can start", || {
+            lab.processes_with("amp steward ").iter().for_each(|it| it.signal(Signal::KILL));
+            lock.try_lock().is_ok()
+        });
+        lab.write(&go_on, "");
+        until("the declaration waits", || {
+            !lab.amp("log --to amp-team --state queued").ok().is_empty()
+        });
+        lab.amp("rm a").ok();
+        drop(lock);
+        up.join().unwrap().refused(&["no such agent"]);
+    });
+    let [roles, _, schedules] = arrangements(&lab);
+    assert_has(roles.to_string(), r#"["b"]"#);
+    assert_eq!(schedules, serde_json::json!(["old"]));
 }
 
 /// Has all that is started from now on read the time that the returned file says.
@@ -96,6 +155,7 @@ fn l6_mail_for_the_person_and_its_file_are_still_there_after_two_months() {
         let a = lab.busy_fake("a");
         let kept = a.send("me --attach notes.txt --wait stored", "read me");
         let brief = a.send("me --ttl 7d --wait stored", "brief");
+        let task = a.assign("me", "decide");
         let stale = lab.send("a --attach stale.txt --wait stored", "stale");
         let file = |id| lab.amp("read").arg(id).json()["attachments"][0].text("path").to_owned();
         let stale = file(&stale);
@@ -104,7 +164,8 @@ fn l6_mail_for_the_person_and_its_file_are_still_there_after_two_months() {
         set_clock(&clock, "+60d");
         lab.await_status(&brief, "expired");
         until("old files are deleted", || !Path::new(&stale).exists());
-        assert!(lab.amp("inbox").json().column("id").contains(&kept.as_str()));
+        let inbox = lab.amp("inbox").json();
+        assert!([&kept, &task].iter().all(|id| inbox.column("id").contains(&id.as_str())));
         assert_eq!(fs::read_to_string(file(&kept)).unwrap(), "the notes");
     });
 }
@@ -126,5 +187,39 @@ fn l8_a_schedule_and_a_rate_go_on_when_a_fast_clock_is_put_right() {
         assert_eq!(b.words("m-"), crate::numbered("m-", 4));
         let ticks = b.words("tick").len();
         until("the schedule runs again", || b.words("tick").len() > ticks + 1);
+    });
+}
+
+#[test]
+fn l19_ls_and_log_work_on_a_full_and_on_a_read_only_disk() {
+    isolated(|isolation| {
+        let lab = Lab::new();
+        let disk = isolation.small_disk(lab.home(""), 32);
+        lab.busy_fake("a");
+        let first = lab.send("a --wait stored", "a needle");
+        lab.amp("log").ok();
+        let mut sent = vec![first.clone()];
+        let check = |sent: &[String], state: &str| {
+            let agent = lab.agent("a");
+            assert_eq!((agent.text("state"), &agent["pending"]), (state, &sent.len().into()));
+            let log = |flags: &str| lab.amp(format!("log --json {flags}")).exits(0).json_lines();
+            assert_eq!(log("--to a").column("id"), sent);
+            assert_eq!(log("--search NEEDLE").column("id"), [&first]);
+            assert_eq!(log(&format!("--thread {first} -n 1")).column("id"), [&first]);
+        };
+
+        // The index has to be made anew, for which there is no room.
+        let no_broker = lab.without_broker();
+        fs::remove_file(lab.home("broker/index.redb")).unwrap();
+        disk.fill();
+        drop(no_broker);
+        check(&sent, "busy");
+
+        disk.free();
+        sent.push(lab.send("a --wait stored", "more"));
+        lab.amp("down").ok();
+        until("nothing writes any more", || disk.make_read_only());
+        check(&sent, "stopped");
+        assert_has(lab.amp("ls").exits(0).stderr, "Read-only");
     });
 }

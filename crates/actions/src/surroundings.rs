@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amp_mesh_crew::Hire;
-use amp_mesh_host::{Home, files};
+use amp_mesh_host::{Directory, Home, files};
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result};
 use serde::{Deserialize, Serialize};
@@ -58,7 +58,10 @@ impl Surroundings {
     }
 
     pub(crate) fn load(home: &Home, id: MessageId) -> Result<Self> {
-        let bytes = files::read(&folder(home).join(id.to_string()))?;
+        let read = files::read(&folder(home).join(id.to_string()));
+        // The team tries a busy job again, and the file may be readable by then.
+        let bytes =
+            Directory(home).list().and(read).map_err(|it| Error { code: ErrorCode::Busy, ..it })?;
         decode(&bytes.ok_or_else(|| {
             Error::new(ErrorCode::NotAllowed, "the environment that it was given in is gone")
                 .hint("give it again")

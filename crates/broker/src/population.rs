@@ -1,7 +1,7 @@
 //! Whether an agent may spawn another.
 
 use amp_mesh_host::{Config, Consent, Directory, Home, Lineage};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 
 /// The lineage of a new child of `parent`. A broken config file refuses it, since the file may be
 /// the one that forbids it.
@@ -24,7 +24,9 @@ pub(crate) fn admit_child(home: &Home, parent: &Address) -> Result<Lineage> {
         return refuse(message, "do the work yourself, or give it to a running agent");
     }
 
-    if directory.cards().filter(|card| card.lineage.is_some()).count() >= policy.max_agents {
+    let may_be_spawned =
+        |name: &&Name| directory.card(name).ok().is_none_or(|it| it.lineage.is_some());
+    if directory.list()?.iter().filter(may_be_spawned).count() >= policy.max_agents {
         let message = format!(
             "agents have spawned as many agents as the limit allows (spawn.max_agents is {})",
             policy.max_agents

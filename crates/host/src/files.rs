@@ -98,7 +98,8 @@ pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
 
 fn if_present(read: io::Result<Vec<u8>>, path: &Path) -> Result<Option<Vec<u8>>> {
     match read {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        // A link that leads nowhere stands for a file that is out of reach, as on an unmounted disk.
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(None),
         other => other.map(Some).cannot("read", path),
     }
 }
@@ -127,4 +128,18 @@ pub fn replace_link(link: &Path, target: &Path) -> Result<()> {
 pub fn sync_parent(path: &Path) -> Result<()> {
     let parent = path.parent().unwrap_or(path);
     File::open(parent).and_then(|directory| directory.sync_all()).cannot("write", parent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn l1_a_link_to_a_file_that_is_out_of_reach_is_an_error_and_no_file_is_none() {
+        let temp = tempfile::tempdir().unwrap();
+        let [link, target] = ["config.toml", "dotfile"].map(|name| temp.path().join(name));
+        std::os::unix::fs::symlink(&target, &link).unwrap();
+        assert_eq!(read(&target), Ok(None));
+        assert!(read(&link).unwrap_err().message.contains("config.toml"));
+    }
 }

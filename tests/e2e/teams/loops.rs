@@ -21,6 +21,7 @@ fn l4_two_agents_that_answer_each_task_with_another_are_stopped_with_one_alert()
     assert_stays_idle(&lab, "b");
     assert_eq!((tasks(), alerts(&lab).len()), (51, 1));
     assert_eq!(lab.amp("task ls --open").json().column("state"), ["open"]);
+    until("its caller knows", || lab.amp("task ls --open").json()[0]["waiting_for"] == "brake");
 
     lab.amp("unpause b").ok();
     until("it goes on", || tasks() > 53);

@@ -250,7 +250,7 @@ impl Transaction<'_> {
             return None;
         }
         if draft.starts_chain {
-            let (chain, depth) = self.task_chain.giving(self.now);
+            let (chain, depth) = self.task_chain.giving(self.limits().chain, self.now);
             self.set_task_chain(chain);
             return Some(depth);
         }

@@ -139,6 +139,11 @@ impl Transaction<'_> {
         Ok(self.was_shown(id)?.then(|| record.claimed_at.unwrap_or(record.updated_at)))
     }
 
+    /// Whether the chain brake keeps a received message from the reader.
+    pub fn is_held_as_a_loop(&self, id: MessageId) -> Outcome<bool> {
+        Ok(self.lookup(id)?.is_some_and(|(_, record)| record.shelf() == Some(CHAINED_SHELF)))
+    }
+
     /// Ends a received message that is no longer worth showing.
     pub fn discard(&mut self, id: MessageId) -> Outcome<()> {
         match self.lookup(id)? {
@@ -154,7 +159,7 @@ impl Transaction<'_> {
     ///
     /// It cannot have one that a chain holds, or a loop could go on by reporting on tasks unseen.
     pub fn take_as_read(&mut self, id: MessageId) -> Outcome<()> {
-        if self.lookup(id)?.is_some_and(|(_, record)| record.shelf() == Some(CHAINED_SHELF)) {
+        if self.is_held_as_a_loop(id)? {
             return Err(Brake::Chain.refusal(&self.party().address).into());
         }
         if self.was_shown(id)? { Ok(()) } else { self.fetched(id).map(drop) }

@@ -34,9 +34,12 @@ impl TaskChain {
     }
 
     /// After the agent gives a task, with the depth of that task.
-    pub(super) fn giving(self, now: Timestamp) -> (Self, u32) {
+    pub(super) fn giving(self, limit: u32, now: Timestamp) -> (Self, u32) {
         let last_given = self.depth.saturating_add(1);
-        (Self { last_given, ..self.counting(now) }, last_given)
+        // An agent this deep is in a loop. It must not pass for a lead once only results reach it.
+        let is_near_limit = self.depth > SHALLOW.max(limit - limit / 4);
+        let depth = if is_near_limit { last_given } else { self.depth };
+        (Self { depth, last_given, ..self.counting(now) }, last_given)
     }
 
     /// After the agent gives a task or plans a check-in.

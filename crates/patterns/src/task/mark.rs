@@ -34,7 +34,9 @@ pub fn order(to: Address, text: String, terms: Terms, deadline: impl Into<Deadli
     let deadline = deadline.into();
     let terms = Terms { working_time: deadline.working_time(), ..terms };
     let content = Content { kind: terms.purpose.kind(), ..Content::text(text) };
-    let draft = Draft { ttl: Some(deadline.ttl()), starts_chain: true, ..Draft::new(to, content) };
+    // A task for a person that has no chosen deadline waits as long as their other mail.
+    let ttl = (!to.name.is_me() || terms.working_time.is_none()).then(|| deadline.ttl());
+    let draft = Draft { ttl, starts_chain: true, ..Draft::new(to, content) };
     Meaning::Order(terms).mark(draft)
 }
 

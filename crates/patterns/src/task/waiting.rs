@@ -2,7 +2,7 @@
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Content, Envelope, Kind, MessageId};
+use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Name};
 use serde::{Deserialize, Serialize};
 
 use super::{Meaning, Side, Task, deadline};
@@ -58,6 +58,14 @@ impl Waiting {
         use WaitingFor::{Brake, Permission, Resume};
         let on_person = matches!(reason, Permission | Brake | Resume);
         Self { reason, detail, on_person, question: None }
+    }
+
+    /// For a task whose order the chain brake holds.
+    pub fn as_a_loop(worker: &Name) -> Self {
+        Self::new(
+            WaitingFor::Brake,
+            format!("{worker} has it held as part of a loop: `amp unpause {worker}`"),
+        )
     }
 }
 

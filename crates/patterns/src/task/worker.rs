@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::attribution::{current, note_if_seen};
 use super::books::{self, Side};
-use super::{Cause, Meaning, Task, Terms, Whereabouts, deadline, stall};
+use super::{Cause, Meaning, Task, Terms, Waiting, Whereabouts, deadline, stall, waiting};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -60,6 +60,9 @@ pub(super) fn on_order(
         task.deadline = order.expires_at;
     }
     deadline::start(store, Side::Worker, &task)?;
+    if store.is_held_as_a_loop(task.id)? {
+        return waiting::set(store, task.id, Some(Waiting::as_a_loop(&task.worker.address.name)));
+    }
     on_moved(store, task, status)
 }
 
@@ -68,7 +71,9 @@ pub(super) fn on_moved(store: &mut Transaction, mut task: Task, status: Status) 
         Status::Queued | Status::Stored => Ok(()),
         Status::Delivered(_) | Status::Uncertain => {
             task.begun = true;
-            Side::Worker.save(store, &task)
+            Side::Worker.save(store, &task)?;
+            let was_held = task.waiting == Some(Waiting::as_a_loop(&task.worker.address.name));
+            if was_held { waiting::set(store, task.id, None) } else { Ok(()) }
         }
         Status::Withdrawn => {
             let report = Report::new(Cause::Cancelled, "The order was withdrawn.");

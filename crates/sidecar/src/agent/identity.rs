@@ -78,7 +78,12 @@ fn enclosing_agent(home: &Home) -> Option<Name> {
 /// The agent that `process` is bound to. Costs one `readlink` when it is none.
 fn agent_of(home: &Home, process: Process) -> Option<Name> {
     let name = bound_pids::name_of(home, process)?;
-    (Agent::load(home, &name).ok()?.binding?.process == process).then_some(name)
+    match Agent::load(home, &name) {
+        Ok(agent) => (agent.binding?.process == process).then_some(name),
+        Err(error) if matches!(error.code, ErrorCode::UnknownAddress | ErrorCode::Conflict) => None,
+        // An agent whose record cannot be read must not pass for the person.
+        Err(_) => Some(name),
+    }
 }
 
 /// When this process and those between it and the program of agent `name` were started.

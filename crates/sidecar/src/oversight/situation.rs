@@ -87,6 +87,8 @@ impl Situation {
             || because(WaitingFor::Background, "has work running in the background");
         let question = task.asked.iter().rfind(|asked| asked.is_question);
         match (self.doing, &self.error) {
+            // The mailbox has said so, and takes it back once the task is shown.
+            _ if task.waiting == Some(Waiting::as_a_loop(name)) => task.waiting.clone(),
             (Doing::Asking, _) => because(
                 WaitingFor::Permission,
                 &format!("has a dialog open, which the person must answer: `amp attach {name}`"),

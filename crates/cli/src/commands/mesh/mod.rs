@@ -183,7 +183,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             let was_member = context.home.membership().exists();
             broker.mesh::<()>(Request::Leave).await?;
             // Stolen keys must be worth nothing when this host joins again.
-            for name in context.directory().names().iter().filter(|_| was_member) {
+            for name in context.directory().list()?.iter().filter(|_| was_member) {
                 let kept = broker.rotate(name, true).await.err();
                 print::warnings(kept.map(|error| format!("{name} keeps its key: {error}")));
             }
@@ -204,7 +204,7 @@ async fn rotate(context: &Context, agent: Option<Address>) -> Result<()> {
         Some(agent) => vec![context.resolve(agent)?],
         None => {
             context.broker().mesh::<()>(Request::Rotate).await?;
-            context.directory().names()
+            context.directory().list()?
         }
     };
     for name in &names {

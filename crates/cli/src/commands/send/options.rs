@@ -28,7 +28,7 @@ pub(crate) struct Options {
     /// Send a copy of a file; may be repeated
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
-    /// Expire the message if it is not delivered in this time [default: 7d]
+    /// Expire the message if it is not delivered in this time [default: 7d; mail for `me` waits]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub ttl: Option<Duration>,
     /// Deliver it only after this long. It may then be to yourself

@@ -31,7 +31,7 @@ impl Office {
     fn work(&self, agent: usize) -> bool {
         let is_order = |kind: &Kind| *kind == Kind::task();
         let task = self.others[agent].run(|store| {
-            for mail in store.waiting(1 << 20, false)? {
+            while let Some(mail) = store.waiting(0, false)?.pop() {
                 store.fetched(mail.envelope.id)?;
                 if is_order(&mail.envelope.content.kind) {
                     return Ok(Some(mail.envelope.id));
@@ -109,6 +109,31 @@ fn l4_tasks_that_beget_tasks_are_held_on_every_route_and_go_on_when_released() {
 }
 
 #[test]
+fn l4_a_task_that_is_held_outlasts_its_default_deadline() {
+    let mut office = Office::at("2027-01-01T00:00Z");
+    office.assign(ME, A);
+    let last = std::cell::Cell::new(MessageId::random());
+    office.go_round(|from, to| {
+        let [from, to] = [from, to].map(|it| &office.others[it]);
+        let deadline = task::Deadline::Default(HOUR);
+        last.set(from.send(
+            to,
+            task::order(to.party.address.clone(), "work".into(), Terms::default(), deadline),
+        ));
+        from.post(to);
+        to.post(from);
+    });
+    // In steps that are too short to pass for sleep.
+    (0..30).for_each(|_| office.others.iter_mut().for_each(|it| it.pass(5 * MINUTE)));
+    let waits_for = |office: &Office| office.others[A].task(last.get()).waiting_for();
+    assert_eq!(waits_for(&office), Some(task::WaitingFor::Brake));
+    office.release();
+    office.others[B].run(|store| store.fetched(last.get()));
+    office.others[B].post(&office.others[A]);
+    assert_eq!((waits_for(&office), office.others[A].cause(last.get())), (None, None));
+}
+
+#[test]
 fn l4_tasks_that_multiply_are_held_too() {
     let office = Office::at("2027-01-01T00:00Z");
     office.assign(ME, A);
@@ -117,12 +142,36 @@ fn l4_tasks_that_multiply_are_held_too() {
 }
 
 #[test]
+fn l4_so_are_agents_that_answer_results_with_tasks_as_well() {
+    let office = Office::at("2027-01-01T00:00Z");
+    office.assign(ME, A);
+    let has_mail = |agent: usize| office.others[agent].run(|store| Ok(store.counts().pending > 0));
+    let mut turns = 0;
+    while has_mail(A) || has_mail(B) {
+        // One is quicker than the other, and so gets results with no task behind them.
+        for (agent, other) in [(A, B), (B, A), (B, A)] {
+            if has_mail(agent) {
+                turns += 1;
+                office.work(agent);
+                office.assign(agent, other);
+            }
+        }
+        assert!(turns < 10 * LIMIT, "it is never stopped");
+    }
+    assert!(office.held() > 0);
+}
+
+#[test]
 fn l4_a_lead_is_held_only_after_far_more_than_500_tasks_and_until_the_person_speaks() {
     let office = Office::at("2027-01-01T00:00Z");
     let round = |tasks: u32| {
-        (0..tasks).for_each(|_| office.assign(A, B));
+        let [lead, worker] = [A, B].map(|it| &office.others[it]);
+        let order =
+            || task::order(worker.party.address.clone(), "work".into(), Terms::default(), HOUR);
+        lead.run(|store| (0..tasks).try_for_each(|_| store.post(order(), &worker.party)));
+        (0..=tasks / 200).for_each(|_| lead.post(worker));
         while office.work(B) {}
-        (0..=tasks / 100).for_each(|_| office.others[B].post(&office.others[A]));
+        (0..=tasks / 200).for_each(|_| worker.post(lead));
         office.work(A);
     };
     (0..2 * LIMIT).for_each(|_| round(1));
