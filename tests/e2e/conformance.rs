@@ -20,6 +20,8 @@ fn conforms(cli: Cli) {
             a_prompt_that_is_put_back_blocks_no_mail(session);
         }
         a_turn_is_not_cut_short(session);
+        // The rest is about typing, which a plugin would go around.
+        session.lab.configure("delivery = \"typing\"\n");
         a_draft_is_kept(session);
         a_permission_dialog_is_not_answered(session);
         awkward_bodies_are_only_text(session);

@@ -60,7 +60,8 @@ fn the_model_picker_picks_nothing(session: &Session) {
     assert_eq!(session.cli.settings(session.lab), before);
 }
 
-fn copy_mode_holds_the_mail(session: &Session) {
+fn copy_mode_holds_typed_mail(session: &Session) {
+    session.lab.configure("delivery = \"typing\"\n");
     session.pane.enter_copy_mode();
     let id = session.hold("blocked");
     session.pane.leave_copy_mode();
@@ -183,7 +184,7 @@ macro_rules! with_both {
 
 with_both!(
     the_model_picker_picks_nothing,
-    copy_mode_holds_the_mail,
+    copy_mode_holds_typed_mail,
     esc_ends_the_turn_and_mail_follows,
     esc_ends_the_turn_of_a_folded_paste_and_mail_follows,
 );

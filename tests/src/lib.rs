@@ -14,6 +14,7 @@ pub mod mock;
 pub mod namespace;
 pub mod network;
 pub mod process;
+pub mod races;
 pub mod real;
 mod run;
 pub mod services;

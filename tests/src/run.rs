@@ -164,7 +164,11 @@ impl Outcome {
 
 impl Stream {
     pub fn write(&mut self, value: &Value) {
-        self.child.stdin.as_mut().unwrap().write_all(format!("{value}\n").as_bytes()).unwrap();
+        self.write_text(&format!("{value}\n"));
+    }
+
+    pub fn write_text(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
     /// Skips output up to the next value that is `wanted`.

@@ -1,7 +1,7 @@
 //! The lab's tmux server, used as a person would use it.
 
 use crate::process::Process;
-use crate::{Lab, Run, until};
+use crate::{Lab, Run, Stream, until};
 
 pub struct Pane<'a> {
     lab: &'a Lab,
@@ -55,6 +55,20 @@ impl Pane<'_> {
 
     pub fn format(&self, format: &str) -> String {
         self.tmux("display-message -p").arg(format).ok().trim_end().to_owned()
+    }
+
+    /// Attaches a real client on a terminal of its own. What is written to it is a person's keys.
+    #[track_caller]
+    pub fn attach(&self, flags: &str) -> Stream {
+        let viewers = || self.format("#{window_active_clients}");
+        let before = viewers();
+        // With the status line, this is the size of a window that amp has made.
+        let client = format!("stty rows 49 cols 160; exec tmux attach {flags}");
+        let client = if flags.contains("-t") { client } else { format!("{client} -t {}", self.id) };
+        let terminal = self.lab.run("sh -c").arg("exec script -qfc \"$0\" /dev/null >/dev/null");
+        let terminal = terminal.arg(client).stream();
+        until("the client is attached", || viewers() != before);
+        terminal
     }
 
     pub fn process(&self) -> Process {

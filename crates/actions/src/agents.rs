@@ -36,7 +36,9 @@ pub async fn launch(context: &Context, name: &Name, mut agent: Agent) -> Result<
         warn_of_a_shell();
     }
 
-    let binding = orders.open_pane(home, name, &tmux, provider.is_raw()).await?;
+    let (binding, warnings) = orders.open_pane(home, name, &tmux, provider.is_raw()).await?;
+    warnings.iter().for_each(|warning| tracing::warn!(agent = %name, warning));
+    print::warnings(warnings);
     let pane = binding.pane.clone();
     let started = async {
         bind(context, name, &mut agent, binding).await?;
@@ -209,7 +211,7 @@ pub async fn pane(context: &Context, name: &Name) -> Result<(Pane, Snapshot)> {
             .hint(format!("`amp resume {name}` starts it"))
     };
     let binding = Agent::load(&context.home, name)?.binding.ok_or_else(none)?;
-    match binding.pane.snapshot().await {
+    match binding.snapshot().await {
         Ok(Some(snapshot)) => Ok((binding.pane, snapshot)),
         Err(error) if binding.process.is_alive() => Err(error),
         _ => Err(none()),

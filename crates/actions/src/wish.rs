@@ -79,7 +79,7 @@ pub struct Placement {
     /// Give it a git branch and a checkout of its own
     #[arg(long)]
     pub worktree: bool,
-    /// `typing`, or `plugin` to get past drafts and copy mode where the CLI has one
+    /// How mail goes in: `typing`, the CLI's `plugin`, or `auto`, which types unless something is in the way
     #[arg(long, value_name = "HOW", value_parser = parsed::<Delivery>)]
     pub delivery: Option<Delivery>,
     /// Set a variable, on top of your own environment

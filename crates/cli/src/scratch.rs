@@ -34,7 +34,7 @@ impl Scratch {
         let temp = tempfile::Builder::new().prefix("amp-").tempdir_in(&parent);
         let temp = temp.cannot("write to", &parent)?;
 
-        let tmux = Tmux { program, socket: Some(temp.path().join("tmux")) };
+        let tmux = Tmux { program, socket: Some(temp.path().join("tmux")), aliases: Vec::new() };
         let mut context = Context::lenient(Home::at(&temp.path().join("home")))?;
         context.config.tmux.program = Some(tmux.program.clone());
         context.config.tmux.socket.clone_from(&tmux.socket);

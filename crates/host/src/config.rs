@@ -36,17 +36,19 @@ pub struct Config {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
-    #[default]
     Typing,
     /// Through our plugin where the CLI has one, and by typing when that fails.
     Plugin,
+    /// By typing, and through our plugin whenever typing would have to wait or could race.
+    #[default]
+    Auto,
 }
 
 impl FromStr for Delivery {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        one_of(text, "typing or plugin")
+        one_of(text, "auto, typing or plugin")
     }
 }
 

@@ -115,7 +115,7 @@ impl Process {
         self.signal(Signal::KILL);
     }
 
-    fn signal(self, signal: Signal) {
+    pub fn signal(self, signal: Signal) {
         let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
         if let Some(pid) = pid.filter(|_| self.is_alive()) {
             let _ = rustix::process::kill_process(pid, signal);

@@ -34,7 +34,7 @@ pub async fn interrupt(home: &Home, name: &Name) -> Result<bool> {
     let (keys, mut pressed) = (provider.interrupt_keys(), 0);
     let deadline = Instant::now() + KEEP_TRYING;
     while let Some(key) = keys.get(pressed) {
-        let view = View::new(&subject, binding.pane.snapshot().await);
+        let view = View::new(&subject, binding.snapshot().await);
         let Some(seen) = view.snapshot.filter(|_| view.sight.state == AgentState::Busy) else {
             break;
         };

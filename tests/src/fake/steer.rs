@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +40,16 @@ pub enum Steer {
     Clock,
     /// Stops or resumes painting and running hooks, while input is still taken.
     HoldEcho(bool),
+    /// Shows what it has read only this many milliseconds later.
+    LateEcho(u64),
     Open(Dialog),
+    /// The plain look keeps its input, and draws dialogs under it.
+    DialogsBelow,
+    /// After this many microseconds, opens a permission prompt that leaves the input and the cursor
+    /// where they are. Enter answers and closes it.
+    Overlay(u64),
+    /// Forgets the transcript, and starts again at the top of the screen.
+    ClearScreen,
     Dismiss,
     /// Starts a turn that lasts until [`Steer::Finish`]. The prompt stays visible.
     Busy,
@@ -57,6 +66,8 @@ pub enum Steer {
     Answer(String),
     /// Adds a person's characters to the input box.
     Type(String),
+    /// Takes this character out of the input box.
+    Remove(char),
     /// Empties the input box.
     Clear,
     /// Shows a faint suggestion in the empty box.
@@ -119,6 +130,9 @@ pub enum Event {
     },
     /// A key that did something other than edit or submit, such as answer a dialog.
     Misfired(String),
+    OverlayDrawn,
+    /// An Enter was read this long after the overlay had been drawn.
+    OverlayAnswered(Duration),
     Helper(Process),
     /// Another megabyte of flood has been written.
     Flooded,

@@ -14,7 +14,7 @@ use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::provider::{Hooks, Patterns, Provider, Role};
-use crate::tmux::Pane;
+use crate::tmux::{Pane, Snapshot};
 
 /// `agent.json`. Commands write it while no sidecar runs; the sidecar only reads it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +56,30 @@ pub struct Binding {
     #[serde(default)]
     pub(crate) is_bare: bool,
     pub since: Timestamp,
+}
+
+impl Binding {
+    /// As [`Pane::snapshot`], but a deleted socket is restored, and never passes for a closed pane.
+    pub async fn snapshot(&self) -> Result<Option<Snapshot>> {
+        let answer = self.pane.snapshot().await;
+        if !matches!(answer, Ok(Some(_))) && self.pane.restore_socket(self.process).await? {
+            return self.pane.snapshot().await;
+        }
+        answer
+    }
+}
+
+/// Restores the socket of each tmux server that has a live agent. Returns whether any was missing.
+pub async fn restore_sockets(home: &Home) -> Result<bool> {
+    let mut outcome = Ok(false);
+    for name in Directory(home).agents() {
+        let Some(binding) = Agent::load(home, &name).ok().and_then(|it| it.binding) else {
+            continue;
+        };
+        let restored = binding.pane.restore_socket(binding.process).await;
+        outcome = outcome.and_then(|earlier| Ok(restored? || earlier));
+    }
+    outcome
 }
 
 /// Something that has been learnt about the bound program, kept as a file for any sidecar.

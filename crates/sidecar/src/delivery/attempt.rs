@@ -29,6 +29,9 @@ const HOOK_GRACE: Duration = Duration::from_secs(5);
 /// How long a starting program may take to show a paste that it has read.
 const ECHO_WITHIN: Duration = Duration::from_secs(2);
 
+/// A screen that no rule knows may be a dialog that took our Enter, and is about to close.
+const UNKNOWN_FOR: Duration = Duration::from_secs(1);
+
 /// What a verdict goes by.
 #[derive(Clone, Copy)]
 pub(super) struct Moment<'a> {
@@ -36,6 +39,8 @@ pub(super) struct Moment<'a> {
     pub policy: &'a Policy,
     /// The program may still be starting, so a paste that it has dropped may be made again.
     pub may_repeat: bool,
+    /// Until then, a person's key may be on its way to the screen.
+    pub typing_until: Option<Instant>,
     pub now: Instant,
 }
 
@@ -104,6 +109,7 @@ pub(super) struct Attempt {
     person_typed: bool,
     interrupted: bool,
     no_enter_before: Instant,
+    typing_until: Option<Instant>,
     /// Since when the sights have pointed to the same end.
     ending: Option<(Status, Instant)>,
     doubted: bool,
@@ -121,6 +127,7 @@ impl Attempt {
             person_typed: false,
             interrupted: false,
             no_enter_before: now,
+            typing_until: None,
             ending: None,
             doubted: false,
         }
@@ -132,6 +139,12 @@ impl Attempt {
 
     pub(super) fn is_entered(&self) -> bool {
         matches!(self.stage, Stage::Entered(_))
+    }
+
+    /// The text was taken for delivered, and is in the box again.
+    pub(super) fn reopen(mut self, now: Instant) -> Self {
+        (self.stage, self.ending, self.clock) = (Stage::Entered(Entered::new(now, 1)), None, now);
+        self
     }
 
     pub(super) fn on_keys(&mut self, keys: Keys, now: Instant) {
@@ -157,6 +170,7 @@ impl Attempt {
     pub(super) fn judge(&mut self, moment: Moment) -> Verdict {
         let Moment { sight, policy, now, .. } = moment;
         self.observe(sight, now);
+        self.typing_until = moment.typing_until;
         let verdict = match self.stage {
             Stage::Claimed if self.recovered => Verdict::Over(Status::Stored),
             Stage::Claimed => Verdict::Paste,
@@ -177,6 +191,8 @@ impl Attempt {
         self.at_margin = sight.holds == Holds::AtMargin;
         if let (Stage::Unsure, Some(marker)) = (self.stage, sight.marker) {
             self.stage = match marker {
+                // A hook of tmux's that never ends comes between the paste and its marker.
+                Marker::Untouched if sight.echoed && sight.holds == Holds::Ours => Stage::Pasted,
                 Marker::Untouched => Stage::Claimed,
                 Marker::Pasted => Stage::Pasted,
                 Marker::Entered => Stage::Entered(Entered::new(now, 1)),
@@ -196,7 +212,9 @@ impl Attempt {
         }
     }
 
-    fn after_paste(&mut self, Moment { sight, policy, may_repeat, now }: Moment) -> Verdict {
+    fn after_paste(&mut self, moment: Moment) -> Verdict {
+        let Moment { sight, policy, may_repeat, now, .. } = moment;
+        self.person_typed |= self.typing_until.is_some();
         let only_we_could_submit = !(self.recovered || self.person_typed || policy.raw);
         if sight.state == AgentState::Exited {
             let unread = only_we_could_submit && !self.interrupted;
@@ -239,7 +257,10 @@ impl Attempt {
             entered.at = now;
         }
         let late = sight.state != AgentState::Busy && now > entered.at + TAKEN_WITHIN;
-        let hidden = sight.state == AgentState::Blocked && sight.holds == Holds::Absent;
+        let line_was_read = sight.line_mode && !sight.unread_input;
+        // A dialog under our text moves the cursor past it, just as an answer does.
+        let hidden = sight.state == AgentState::Blocked
+            && (sight.holds == Holds::Absent || !(lingers || line_was_read));
         entered.disturbed |= sight.displaced || (late && sight.holds == Holds::Mixed);
         entered.in_doubt |=
             entered.disturbed || (late && in_box) || hidden || sight.holds == Holds::Mixed;
@@ -254,9 +275,8 @@ impl Attempt {
 
         // Nothing suggests that the text left the box in any other way than by our Enter.
         let trusted = !entered.in_doubt && (sight.echoed || !self.recovered);
-        let line_was_read = sight.line_mode && !sight.unread_input;
         let proven = in_transcript(sight)
-            || (sight.holds == Holds::Passed { answered: true } && !entered.disturbed)
+            || (sight.holds == Holds::Passed { answered: true } && !entered.disturbed && !hidden)
             || (sight.state == AgentState::Busy && (trusted || was_in_box))
             || (trusted
                 && matches!(sight.holds, Holds::Passed { .. } | Holds::AtMargin)
@@ -265,10 +285,11 @@ impl Attempt {
         let vanished =
             trusted && sight.holds == Holds::Absent && (shows_box(sight) || line_was_read);
         // A hook may be waited for long after the screen has moved on.
-        let proven_earlier = self.ending.is_some() && entered.proven;
+        let proven_earlier = self.ending.is_some() && entered.proven && (policy.hooks || !hidden);
         if proven || proven_earlier {
             self.stage = Stage::Entered(Entered { proven: true, ..entered });
-            self.end_on_screen(Duration::ZERO, policy, now)
+            let is_vague = sight.state == AgentState::Unknown && !line_was_read;
+            self.end_on_screen(if is_vague { UNKNOWN_FOR } else { Duration::ZERO }, policy, now)
         } else if vanished {
             self.end_on_screen(GONE_FOR, policy, now)
         } else if exited {
@@ -286,7 +307,7 @@ impl Attempt {
         if !in_box || sight.state != AgentState::Draft || sight.unread_input {
             return Verdict::Wait(None);
         }
-        match earliest.max(self.no_enter_before) {
+        match earliest.max(self.no_enter_before).max(self.typing_until.unwrap_or(now)) {
             at if at <= now => Verdict::Enter,
             at => Verdict::Wait(Some(at)),
         }

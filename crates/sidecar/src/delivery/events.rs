@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use amp_mesh_host::Delivery as Method;
 use amp_mesh_protocol::{AgentState, Nonce, Status};
 use serde::{Deserialize, Serialize};
 
-use super::Route;
+use super::{Keyboard, Route};
 use crate::provider::Holds;
 
 /// What the provider and the configuration say about this agent.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
+    pub method: Method,
     /// The pause between paste and Enter.
     pub settle: Duration,
     pub confirm_within: Duration,
@@ -50,6 +52,8 @@ pub struct Sight {
     pub line_mode: bool,
     /// The program has ended or is suspended, so the screen may be a shell's doing.
     pub displaced: bool,
+    /// `None` if nobody has been attached.
+    pub keyboard: Option<Keyboard>,
 }
 
 impl Sight {
@@ -67,6 +71,7 @@ impl Sight {
             unread_input: false,
             line_mode: false,
             displaced: false,
+            keyboard: None,
         }
     }
 }

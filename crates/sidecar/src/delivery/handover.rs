@@ -13,6 +13,9 @@ const OFFER_GOOD_FOR: Duration = Duration::from_millis(1500);
 /// A CLI that has taken text and is at rest starts a turn with it well within this time.
 const BEGINS_WITHIN: Duration = Duration::from_secs(10);
 
+/// A screen that no rule knows may be a dialog, behind which the text waits.
+const BEGINS_UNSEEN_WITHIN: Duration = Duration::from_secs(60);
+
 /// The way in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -57,7 +60,11 @@ impl Handover {
             Self::Taken { at_rest_since } => {
                 let at_rest = !matches!(sight.beneath, AgentState::Busy | AgentState::Blocked);
                 *at_rest_since = at_rest.then(|| at_rest_since.unwrap_or(now));
-                match at_rest_since.map(|since| since + BEGINS_WITHIN) {
+                let patience = match sight.beneath {
+                    AgentState::Unknown => BEGINS_UNSEEN_WITHIN,
+                    _ => BEGINS_WITHIN,
+                };
+                match at_rest_since.map(|since| since + patience) {
                     Some(due) if due <= now => Verdict::Over(Status::Uncertain),
                     due => Verdict::Wait(due),
                 }

@@ -8,6 +8,7 @@ mod calm;
 mod events;
 mod handover;
 mod pace;
+mod person;
 mod plugin;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ mod usage_limit;
 
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::Delivery as Method;
 use amp_mesh_mailbox::Audience;
 use amp_mesh_protocol::{AgentState, Evidence, Nonce, Status};
 
@@ -25,6 +27,8 @@ pub use self::events::{Action, Keys, Marker, Policy, Sight, Signal};
 use self::handover::Handover;
 pub use self::handover::Route;
 use self::pace::Pace;
+use self::person::Person;
+pub use self::person::{Focus, Keyboard};
 use self::plugin::Plugin;
 use self::usage_limit::UsageLimit;
 use crate::provider::Holds;
@@ -55,10 +59,17 @@ pub struct Delivery {
     audience: Audience,
     pace: Pace,
     calm: Calm,
+    person: Person,
+    /// The mail that waits has had to wait for a turn.
+    waited_for_turn: bool,
+    /// Work in the background may open a dialog at any moment.
+    has_background_work: bool,
     /// `None` until a look, and while an idle screen has yet to prove that it stays idle.
     state: Option<AgentState>,
     latest_claim: Option<Nonce>,
     attempt: Option<Attempt>,
+    /// An attempt that the screen has proven, until the box has been seen empty.
+    unsettled: Option<Attempt>,
     /// The attempt is a probe.
     probing: bool,
     handover: Option<(Route, Handover)>,
@@ -103,9 +114,13 @@ impl Delivery {
             audience: Audience::default(),
             pace: Pace::new(now),
             calm: Calm::new(now),
+            person: Person::default(),
+            waited_for_turn: false,
+            has_background_work: false,
             state: None,
             latest_claim: None,
             attempt: None,
+            unsettled: None,
             probing: false,
             handover: None,
             plugin: Plugin::new(now),
@@ -128,6 +143,17 @@ impl Delivery {
     /// Whether a claim is open, or its end is not yet recorded.
     pub fn is_delivering(&self) -> bool {
         self.attempt.is_some() || self.handover.is_some() || self.unrecorded.is_some()
+    }
+
+    pub(crate) fn is_typing(&self) -> bool {
+        self.attempt.is_some()
+    }
+
+    /// Whether only a person's keys hold up mail.
+    pub(crate) fn waits_for_person(&self) -> bool {
+        self.person.typing_until.is_some()
+            && (self.state, self.mail_waits, self.plugin_is_ready)
+                == (Some(AgentState::Idle), true, false)
     }
 
     /// Whether mail waits or is being typed.
@@ -180,6 +206,7 @@ impl Delivery {
             self.pace.stir(now);
         }
         self.mail_waits = waits;
+        self.waited_for_turn &= waits;
     }
 
     /// Whether anybody waits to hear the state. Without that or mail, a quiet agent costs nothing.
@@ -205,6 +232,9 @@ impl Delivery {
 
     pub fn on_signal(&mut self, signal: &Signal, now: Instant) {
         self.pace.stir(now);
+        if *signal == Signal::Launched {
+            (self.plugin, self.has_background_work) = (Plugin::new(now), false);
+        }
         match signal {
             Signal::Prompt(claims) => {
                 self.calm.on_turn_began();
@@ -229,6 +259,7 @@ impl Delivery {
             {
                 self.next = Some(Action::Offer(Route::Plugin));
             }
+            Signal::Background(any) => self.has_background_work = *any,
             Signal::Launched if self.latest_claim.is_none() => self.on_launched(),
             Signal::SafePoint if self.urgent_waits && !self.is_delivering() => {
                 self.next = Some(Action::Offer(Route::MidTurn));
@@ -239,7 +270,6 @@ impl Delivery {
                 self.take_back(now);
             }
             Signal::Launched
-            | Signal::Background(_)
             | Signal::Finished
             | Signal::SafePoint
             | Signal::Refused(_)
@@ -247,7 +277,9 @@ impl Delivery {
         }
     }
 
-    pub fn on_sight(&mut self, sight: Sight, now: Instant) {
+    pub fn on_sight(&mut self, mut sight: Sight, now: Instant) {
+        sight.plugin_listens &= self.policy.method != Method::Typing;
+        self.person.on_sight(sight.keyboard, now);
         let ours_in_box = self.attempt.is_some() && sight.state == AgentState::Draft;
         let calm_at = self.calm.on_sight(sight.state, ours_in_box, now);
         let state = Some(sight.state).filter(|_| calm_at.is_none_or(|at| at <= now));
@@ -261,39 +293,72 @@ impl Delivery {
             self.limit.on_lifted();
         }
         self.first_prompt_at = self.first_prompt_at.or(calm_at);
-        let ready = state == Some(AgentState::Idle) && !sight.unread_input;
+        if self.reopen_if_text_is_back(&sight, now) {
+            return self.pace.look_by(now);
+        }
+        let may_type = !sight.unread_input && self.person.typing_until.is_none();
+        let ready = state == Some(AgentState::Idle) && may_type;
+        self.waited_for_turn |=
+            self.mail_waits && !self.is_delivering() && sight.state == AgentState::Busy;
         let plugin_at = self.plugin.on_sight(&sight, now);
-        self.plugin_is_ready = plugin_at.is_some_and(|at| at <= now);
+        // After the Esc that put our text back, the CLI refuses its plugins until it is typed to.
+        self.plugin_is_ready = plugin_at.is_some_and(|at| at <= now) && !self.must_erase(&sight);
         // A person's own conversation is theirs to take up again.
         let has_business = self.mail_waits || self.owes_task || self.turn_is_ours;
         let probe_at = self.limit.on_sight(&sight, self.policy.probe_after, now);
         let probe_at = probe_at.filter(|_| has_business);
         self.pace.look_by_if_later(plugin_at.filter(|_| self.mail_waits), now);
         self.pace.look_by_if_later(probe_at, now);
+        self.pace.look_by_if_later(self.person.typing_until.filter(|_| self.mail_waits), now);
 
         if self.handover.is_some() {
             self.follow_handover(&sight, now);
         } else if self.attempt.is_some() {
             self.follow_attempt(sight, ready, now);
-        } else if self.mail_waits && self.plugin_is_ready {
+        } else if self.mail_waits && self.plugin_is_ready && (!ready || self.prefers_plugin()) {
             self.next = Some(Action::Offer(Route::Plugin));
         } else if self.mail_waits && ready {
             (self.next, self.probing) = (Some(Action::Claim), false);
-        } else if probe_at.is_some_and(|at| at <= now) {
+        } else if probe_at.is_some_and(|at| at <= now) && self.person.typing_until.is_none() {
             self.limit.on_probed();
             (self.next, self.probing) = (Some(Action::Probe), true);
         }
         self.mind_obstacles(&sight, now);
     }
 
+    /// Whether the plugin is the better way even into a pane that could be typed into now.
+    fn prefers_plugin(&self) -> bool {
+        self.policy.method == Method::Plugin
+            || self.person.is_present
+            || self.has_background_work
+            || self.waited_for_turn
+    }
+
+    /// A dialog that takes our Enter can look like an answer. Its end brings the text back.
+    fn reopen_if_text_is_back(&mut self, sight: &Sight, now: Instant) -> bool {
+        let Some(attempt) = self.unsettled.take() else { return false };
+        // From here on, only a person could put the text there.
+        let is_settled = self.person.typing_until.is_some()
+            || sight.displaced
+            || (sight.at_prompt && self.state.is_some());
+        match (is_settled, sight.holds) {
+            (true, _) => {}
+            (false, Holds::Ours) => self.attempt = Some(attempt.reopen(now)),
+            (false, _) => self.unsettled = Some(attempt),
+        }
+        self.attempt.is_some()
+    }
+
     fn follow_attempt(&mut self, mut sight: Sight, mut ready: bool, now: Instant) {
         let Some(attempt) = &mut self.attempt else { return };
+        let (policy, typing_until) = (&self.policy, self.person.typing_until);
         if self.probing && sight.state == AgentState::Limited && sight.at_prompt {
-            (sight.state, ready) = (AgentState::Idle, !sight.unread_input);
+            (sight.state, ready) =
+                (AgentState::Idle, !sight.unread_input && typing_until.is_none());
         }
         let may_repeat =
             self.drops_left > 0 && self.first_prompt_at.is_some_and(|at| now < at + DROPS_WITHIN);
-        match attempt.judge(Moment { sight: &sight, policy: &self.policy, may_repeat, now }) {
+        match attempt.judge(Moment { sight: &sight, policy, may_repeat, typing_until, now }) {
             Verdict::Wait(until) => self.pace.look_by_if_later(until, now),
             Verdict::Paste if ready => self.next = Some(Action::Paste),
             Verdict::Paste => self.close(Status::Stored, now),
@@ -303,7 +368,14 @@ impl Delivery {
                 self.drops_left -= 1;
                 self.close(Status::Stored, now);
             }
-            Verdict::Over(status) => self.close(status, now),
+            Verdict::Over(status) => {
+                // A raw agent would run its command twice, and a whole line is always taken.
+                let may_return = matches!(status, Status::Delivered(_))
+                    && !(policy.hooks || policy.raw || sight.line_mode)
+                    && !(sight.at_prompt && self.state.is_some());
+                self.unsettled = self.attempt.take().filter(|_| may_return);
+                self.close(status, now);
+            }
         }
     }
 
@@ -325,6 +397,7 @@ impl Delivery {
     pub(crate) fn on_offered(&mut self, claim: Nonce, route: Route, now: Instant) {
         self.pace.stir(now);
         self.pace.hush(now);
+        self.waited_for_turn = false;
         (self.latest_claim, self.handover) = (Some(claim), Some((route, Handover::offered(now))));
     }
 
@@ -345,12 +418,16 @@ impl Delivery {
         self.close(Status::Stored, now);
     }
 
-    fn mind_obstacles(&mut self, sight: &Sight, now: Instant) {
-        let put_back = self.policy.can_erase
+    fn must_erase(&self, sight: &Sight) -> bool {
+        self.policy.can_erase
             && self.mail_waits
             && !self.is_delivering()
             && (sight.state, sight.holds) == (AgentState::Draft, Holds::Ours)
-            && self.leftover.actions < ERASURES;
+            && self.leftover.actions < ERASURES
+    }
+
+    fn mind_obstacles(&mut self, sight: &Sight, now: Instant) {
+        let put_back = self.must_erase(sight) && self.person.typing_until.is_none();
         if self.leftover.due(put_back, LEFTOVER_GRACE, now).is_some_and(|due| due <= now) {
             self.leftover = Episode { since: None, actions: self.leftover.actions + 1 };
             self.next = Some(Action::Erase);
@@ -369,7 +446,8 @@ impl Delivery {
 
     pub fn on_claimed(&mut self, claim: Nonce, now: Instant) {
         (self.latest_claim, self.leftover) = (Some(claim), Episode::default());
-        self.attempt = Some(Attempt::claimed(now));
+        (self.attempt, self.unsettled) = (Some(Attempt::claimed(now)), None);
+        self.waited_for_turn = false;
         match self.pace.since_look(now) < SIGHT_GOOD_FOR {
             true => self.next = Some(Action::Paste),
             false => self.pace.look_by(now),
@@ -418,7 +496,7 @@ impl Delivery {
         let claimed = self.attempt.is_some() || self.handover.is_some();
         let attending = self.mail_waits || self.watched || self.owes_task || claimed;
         // Without hooks, only watching tells a pause in a turn from its end.
-        let tracking = self.policy.busy_marker && !self.policy.hooks;
+        let tracking = (self.policy.busy_marker && !self.policy.hooks) || self.unsettled.is_some();
         let Audience { followers, viewers } = self.audience;
         self.pace.next_look(attending, tracking || viewers > 0, followers > 0)
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_protocol::AgentState;
 
 use super::Sight;
-use super::calm::Calm;
+use super::calm::{Calm, Turn};
 
 /// How long mail is typed instead, after the plugin has refused it or left it lying.
 const PAUSE: Duration = Duration::from_secs(30);
@@ -62,6 +62,8 @@ impl Plugin {
     pub(super) fn on_sight(&mut self, sight: &Sight, now: Instant) -> Option<Instant> {
         let state = match sight.beneath {
             AgentState::Draft => AgentState::Idle,
+            // If that screen is a dialog, the CLI keeps the prompt until it is closed.
+            AgentState::Unknown if self.calm.turn != Turn::Begun => AgentState::Idle,
             other => other,
         };
         self.awaits_turn_end = sight.plugin_listens && state == AgentState::Busy;

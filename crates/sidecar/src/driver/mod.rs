@@ -19,7 +19,7 @@ pub(crate) use self::questions::Question;
 use self::turns::TurnTracker;
 use crate::claims::{self, Scope};
 use crate::compose::Style;
-use crate::delivery::{Action, Delivery, Keys, Policy, Route, STORE_RETRY, Signal};
+use crate::delivery::{Action, Delivery, Policy, Route, STORE_RETRY, Signal};
 use crate::hook::inlet::Inlet;
 use crate::hook::journal::Journal;
 use crate::observer::Observer;
@@ -188,6 +188,9 @@ impl Driver {
             self.turns.on_signal(&signal, Instant::now());
             if let Signal::Prompt(claims) = signal {
                 person_spoke = claims.is_empty();
+                if (person_spoke || self.route.is_none()) && self.observer.on_typed_prompt() {
+                    self.machine.on_question(Instant::now());
+                }
             }
         }
         if person_spoke {
@@ -262,6 +265,10 @@ impl Driver {
     }
 
     async fn look(&mut self) {
+        if let Some(claim) = self.claim.as_mut().filter(|_| self.machine.is_typing()) {
+            // It may have been closed, and its text have come back into the box.
+            claim.open = true;
+        }
         // Text that was never pasted is not in the box, whatever there may resemble it.
         let typed = self.claim.as_ref().filter(|_| self.route.is_none());
         let (view, output_at) = self.observer.look(typed).await;
@@ -343,22 +350,9 @@ impl Driver {
     }
 
     async fn press(&mut self, action: Action) {
-        let prepared = self.observer.take_paste();
-        let (Some(claim), Some(seen)) = (&self.claim, self.observer.snapshot()) else { return };
-        let (pane, provider) = (&self.observer.binding.pane, self.observer.provider.as_ref().ok());
-        let keys = match (action, provider.and_then(|it| Some((it, it.erase_key()?)))) {
-            (Action::Paste, _) => {
-                let paste = prepared.unwrap_or_else(|| pane.prepare_paste(seen, claim.id));
-                paste.finish(&claim.text).await
-            }
-            (Action::Enter, _) => pane.enter(seen, claim.id).await,
-            (_, Some((it, key))) => pane.repeat_key(seen, key, it.erase_presses(&claim.text)).await,
-            (_, None) => Keys::Refused,
-        };
+        let Some(claim) = &self.claim else { return };
+        let keys = self.observer.press(action, claim).await;
         tracing::debug!(claim = %claim.id, ?action, ?keys);
-        if keys == Keys::Unknown {
-            self.observer.lose_track_of(claim.id);
-        }
         self.machine.on_keys(keys, Instant::now());
     }
 
@@ -379,10 +373,12 @@ impl Driver {
 
     async fn alert(&self) {
         let name = self.mailbox.name();
-        let text = format!(
-            "Mail for {name} is waiting, because amp does not recognise its screen. \
-             `amp why {name}` shows it."
-        );
+        let cause = match &self.observer.view {
+            Some(view) if view.snapshot.is_none() => &view.rule,
+            _ => "amp does not recognise its screen",
+        };
+        let text =
+            format!("Mail for {name} is waiting, because {cause}. `amp why {name}` shows it.");
         tracing::warn!("mail waits on a screen that no rule knows");
         let _ = oversight::alert(&self.mailbox, text).await;
     }
@@ -390,7 +386,9 @@ impl Driver {
 
 fn policy(mailbox: &Mailbox, observer: &Observer) -> Policy {
     let (config, provider) = (mailbox.config(), observer.provider.as_deref().ok());
+    let wanted = observer.agent.recipe.as_ref().and_then(|recipe| recipe.role.delivery);
     Policy {
+        method: provider.map_or(config.delivery, |it| it.delivery(wanted, config.delivery)),
         settle: provider.map(Provider::settle).unwrap_or_default(),
         confirm_within: config.timing.confirm_within,
         alert_after: config.timing.alert_after,

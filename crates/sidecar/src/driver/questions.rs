@@ -47,6 +47,10 @@ impl Driver {
         for question in self.questions.extract_if(.., answered) {
             let screen = question.with_screen.then(|| self.observer.preview()).flatten();
             let mut presence = view.presence(self.mailbox.name(), safe_points, screen);
+            if self.machine.waits_for_person() {
+                presence.rule = format!("{}, but somebody is typing there", presence.rule);
+                presence.advice = "mail is typed once they have paused for 3 s".into();
+            }
             if let Some(fault) = self.store_fault.as_ref().filter(|_| self.machine.has_work()) {
                 presence.rule = format!("{}; {}", presence.rule, fault.message);
                 presence.advice = "mail is typed once its store can be written again".into();

@@ -3,8 +3,8 @@
 use amp_mesh_host::{Directory, Home, Process, ProcessStatus};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result, Timestamp};
 
-use crate::agent::Binding;
 use crate::agent::identity::LaunchToken;
+use crate::agent::{Binding, restore_sockets};
 use crate::programs;
 use crate::provider::Provider;
 use crate::tmux::{Found, Pane, Tmux};
@@ -18,6 +18,9 @@ pub struct Candidate {
 
 impl Candidate {
     pub async fn find(home: &Home, tmux: &Tmux, target: &str) -> Result<Self> {
+        if tmux.ask("#{pid}").await.is_err() {
+            let _ = restore_sockets(home).await;
+        }
         let found = tmux.find_pane(target).await.map_err(|error| Error {
             message: format!("cannot find the pane {target:?}: {}", error.message),
             ..error.hint("`tmux list-panes -a` lists panes and their ids, such as %7")

@@ -15,6 +15,7 @@ const EXIT_GRACE: Duration = Duration::from_secs(1);
 /// Ends a spawned agent with all that it started in its pane. An adopted one is only let go.
 pub async fn end(home: &Home, name: &Name, agent: &Agent) {
     let Some(Binding { pane, process, .. }) = &agent.binding else { return };
+    let _ = pane.restore_socket(*process).await;
     if agent.recipe.is_none() {
         let _ = pane.unmark().await;
     } else {

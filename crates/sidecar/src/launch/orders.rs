@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::{Config, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, daemon, files};
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Nonce, Result, Timestamp};
+use rustix::termios::{QueueSelector, tcflush};
 use serde::{Deserialize, Serialize};
 
 use super::briefing::briefing;
@@ -19,7 +20,7 @@ use super::environment::{self, PANE_VARIABLES, Variables};
 use super::sandbox::Sandbox;
 use crate::agent::conversation::Memory;
 use crate::agent::identity::LaunchToken;
-use crate::agent::{Binding, Recipe, template_files};
+use crate::agent::{Binding, Recipe, restore_sockets, template_files};
 use crate::delivery::Route;
 use crate::hook::inlet::Inlet;
 use crate::hook::journal;
@@ -29,6 +30,8 @@ use crate::tmux::Tmux;
 
 /// A pane whose `spawn` has died does not wait for ever.
 const ORDERS_WITHIN: Duration = Duration::from_secs(60);
+
+const CLEAR_ROW: &[u8] = b"\r\x1b[K";
 
 /// What a waiting pane is to become.
 #[derive(Serialize, Deserialize)]
@@ -104,28 +107,30 @@ impl Orders {
         self.is_shell
     }
 
-    /// Opens the pane, which waits until [`release`](Self::release).
+    /// Opens the pane, which waits until [`release`](Self::release). Also returns warnings.
     pub async fn open_pane(
         &self,
         home: &Home,
         name: &Name,
         tmux: &Tmux,
         raw: bool,
-    ) -> Result<Binding> {
+    ) -> Result<(Binding, Vec<String>)> {
         let path = orders_path(home, name, self.launch);
         let waiting = [daemon::executable(), Path::new("exec"), &path];
         let waiting = waiting.map(|word| word.to_string_lossy().into_owned());
-        let found =
+        // A second server would take the place of one whose socket has been deleted.
+        if tmux.ask("#{pid}").await.is_err() {
+            let _ = restore_sockets(home).await;
+        }
+        let (pane, warnings) =
             tmux.new_session(name, Path::new(&self.directory), &waiting, self.launch).await?;
-        let process = Process::find(found.pid);
-        let pane = found.into_pane(self.launch);
-        let Some(process) = process else {
+        let Some(process) = Process::find(pane.pid) else {
             let _ = pane.kill().await;
             return Err(Error::new(ErrorCode::Tmux, "the new pane's process cannot be seen")
                 .hint("amp and the tmux server must run on one machine, in one container"));
         };
         let (is_shell, is_bare) = (raw || self.is_shell, self.is_bare);
-        Ok(Binding { pane, process, is_shell, is_bare, since: Timestamp::now() })
+        Ok((Binding { pane, process, is_shell, is_bare, since: Timestamp::now() }, warnings))
     }
 
     pub fn release(&self, home: &Home, name: &Name) -> Result<()> {
@@ -150,6 +155,9 @@ impl Orders {
             }
             std::thread::sleep(Duration::from_millis(3));
         };
+        // What a hook of tmux's has typed into the new pane was meant for a shell.
+        let _ = tcflush(std::io::stdin(), QueueSelector::IFlush);
+        let _ = rustix::io::write(std::io::stdout(), CLEAR_ROW);
         let of_pane = PANE_VARIABLES.iter().filter_map(|key| Some((key, std::env::var_os(key)?)));
         let mut command = std::process::Command::new(&orders.program);
         command.env_clear().envs(of_pane).envs(&orders.variables).current_dir(&orders.directory);

@@ -17,12 +17,12 @@ use tokio::sync::watch;
 use self::listener::Listener;
 pub(crate) use self::view::{Subject, View};
 use crate::agent::{Agent, Binding, Lesson, Reader};
-use crate::delivery::{Marker, Route};
+use crate::delivery::{Action, Keys, Marker, Route};
 use crate::hook::inlet::Inlet;
 use crate::markers::claims_in;
 use crate::output::{self, Output};
 use crate::provider::{Fold, Provider, Signs};
-use crate::tmux::{Press, Snapshot, Started};
+use crate::tmux::{Guard, Press, Snapshot, Started};
 
 /// A screen that changes this often without a byte on our pipe means that the pipe has stalled.
 const SILENT_CHANGES: u32 = 3;
@@ -37,9 +37,12 @@ pub(crate) struct Observer {
     /// The latest look.
     pub view: Option<View>,
     plugin: Inlet,
+    /// What the screen showed as its mode just after the latest typed prompt.
+    prompt_mode: Option<String>,
     prepared_look: Option<Started>,
     /// Guarded by the latest look, and dropped with it.
     prepared_paste: Option<Press>,
+    guard: Guard,
     /// `None` until the pane carries an epoch that only this sidecar knows.
     epoch: Option<Nonce>,
     /// The pane went unwatched while this claim was open, so its text may have scrolled away.
@@ -67,8 +70,10 @@ impl Observer {
             unrecognised: agent.recipe.is_some(),
             view: None,
             plugin: Inlet::new(home, name, Route::Plugin),
+            prompt_mode: None,
             prepared_look: None,
             prepared_paste: None,
+            guard: Guard::default(),
             epoch: None,
             unwatched: None,
             fold: None,
@@ -103,6 +108,11 @@ impl Observer {
         }
     }
 
+    /// Returns whether a look is needed to learn the prompt's mode.
+    pub(crate) fn on_typed_prompt(&mut self) -> bool {
+        self.prompt_mode.take().is_some()
+    }
+
     /// A tmux command for `claim` may still be on its way, from us or from an earlier sidecar.
     pub(crate) fn lose_track_of(&mut self, claim: Nonce) {
         (self.epoch, self.unwatched) = (None, Some(claim));
@@ -111,17 +121,43 @@ impl Observer {
     /// Starts the tmux clients for the paste and for the look before Enter, while `claim` is still
     /// being committed.
     pub(crate) fn prepare_typing(&mut self, claim: Nonce) {
-        let pane = &self.binding.pane;
-        self.prepared_paste = self.snapshot().map(|seen| pane.prepare_paste(seen, claim));
-        self.prepared_look = pane.prepare_snapshot().ok();
+        self.prepared_paste = self.prepare_paste(claim);
+        self.prepared_look = self.binding.pane.prepare_snapshot().ok();
+    }
+
+    fn prepare_paste(&mut self, claim: Nonce) -> Option<Press> {
+        let seen = self.view.as_ref()?.snapshot.as_ref()?;
+        Some(self.binding.pane.prepare_paste(seen, self.guard.checks_for(seen), claim))
     }
 
     pub(crate) fn cancel_typing(&mut self) {
         (self.prepared_paste, self.prepared_look) = (None, None);
     }
 
-    pub(crate) fn take_paste(&mut self) -> Option<Press> {
-        self.prepared_paste.take()
+    /// Performs a `Paste`, an `Enter` or an `Erase`, if the pane is as it was at the latest look.
+    pub(crate) async fn press(&mut self, action: Action, claim: &Claim) -> Keys {
+        let keys = self.press_guarded(action, claim).await.unwrap_or(Keys::Refused);
+        match keys {
+            Keys::Sent => self.guard.reset(),
+            Keys::Refused => self.guard.on_refused(),
+            Keys::Unknown => self.lose_track_of(claim.id),
+        }
+        keys
+    }
+
+    async fn press_guarded(&mut self, action: Action, claim: &Claim) -> Option<Keys> {
+        if action == Action::Paste {
+            let paste = self.prepared_paste.take().or_else(|| self.prepare_paste(claim.id))?;
+            return Some(paste.finish(&claim.text).await);
+        }
+        let (pane, seen) = (&self.binding.pane, self.view.as_ref()?.snapshot.as_ref()?);
+        if action == Action::Enter {
+            return Some(pane.enter(seen, self.guard.checks_for(seen), claim.id).await);
+        }
+        let provider = self.provider.as_ref().ok()?;
+        Some(
+            pane.repeat_key(seen, provider.erase_key()?, provider.erase_presses(&claim.text)).await,
+        )
     }
 
     /// Returns the view, and when the pane last printed if it has since the previous look.
@@ -131,7 +167,14 @@ impl Observer {
         // Before the snapshot, so that the screen is not older than the hook's word.
         let unready = self.provider.as_ref().is_ok_and(|it| it.awaits_start())
             && !Lesson::Started.marker(&self.home, &self.name).exists();
-        let answer = self.take_snapshot().await;
+        let mut answer = self.take_snapshot().await;
+        if !matches!(answer, Ok(Some(_))) {
+            match self.binding.pane.restore_socket(self.binding.process).await {
+                Ok(true) => answer = self.take_snapshot().await,
+                Ok(false) => {}
+                Err(error) => answer = Err(error),
+            }
+        }
         let provider = self.provider.as_deref();
         let id = claim.map(|claim| claim.id);
         self.fold.take_if(|(folded, _)| Some(*folded) != id);
@@ -144,6 +187,11 @@ impl Observer {
         self.fold = self.fold.take().or(id.zip(view.fold.take()));
 
         let sight = &mut view.sight;
+        let seen = provider.ok().zip(view.snapshot.as_ref());
+        if let Some(mode) = seen.and_then(|(provider, pane)| provider.mode_shown(|| pane.screen()))
+        {
+            sight.plugin_listens &= *self.prompt_mode.get_or_insert_with(|| mode.clone()) == mode;
+        }
         if let Some(claim) = claim.filter(|it| it.open && self.unwatched == Some(it.id))
             && (sight.marker, sight.echoed) == (Some(Marker::Entered), false)
             // A draft may be about to get an Enter, which must follow the look at once.
@@ -175,6 +223,13 @@ impl Observer {
             self.epoch = None;
             return Err(Error::new(ErrorCode::Tmux, "the pane's epoch was changed under us"));
         }
+        let mut snapshot = Some(snapshot);
+        if snapshot.take_if(|it| it.has_unattended_message()).is_some() {
+            let message = pane.close_message().await?;
+            tracing::warn!(message, "closed a message that tmux had laid over the pane");
+            snapshot = pane.snapshot().await?;
+        }
+        let Some(snapshot) = snapshot else { return Ok(None) };
         // A pane has one pipe. If it is somebody else's, the timer has to do.
         let stalled = self.silent_changes >= SILENT_CHANGES && self.output.borrow().connected;
         if !snapshot.dead && (!snapshot.piped || stalled) {
@@ -202,6 +257,7 @@ impl Observer {
     fn learn(&mut self, state: AgentState) {
         if self.view.as_ref().map(|earlier| earlier.sight.state) != Some(state) {
             tracing::debug!(%state);
+            self.guard.reset();
         }
         self.unrecognised &= matches!(state, AgentState::Starting | AgentState::Unknown);
         // A raw agent's command may lead to a shell or to a REPL. Whoever shows the first prompt

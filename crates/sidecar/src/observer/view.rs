@@ -163,6 +163,7 @@ impl View {
             unread_input: terminal.unread_input,
             line_mode: terminal.line_mode,
             displaced: false,
+            keyboard: snapshot.keyboard(),
         };
         let advice = match (open_claim, holds) {
             (Some(_), Holds::Mixed) => Some(

@@ -164,14 +164,23 @@ impl Provider {
 
     /// Whether a launch loads our plugin. `wanted` is the agent's own choice.
     pub(crate) fn loads_plugin(&self, wanted: Option<Delivery>, default: Delivery) -> bool {
-        self.settings.plugin.is_some()
-            && wanted.or(self.settings.delivery).unwrap_or(default) == Delivery::Plugin
+        self.settings.plugin.is_some() && self.delivery(wanted, default) != Delivery::Typing
+    }
+
+    pub(crate) fn delivery(&self, wanted: Option<Delivery>, default: Delivery) -> Delivery {
+        wanted.or(self.settings.delivery).unwrap_or(default)
     }
 
     /// Whether mail that the plugin submits now would show on this screen.
     pub(crate) fn suits_plugin(&self, screen: &Screen) -> bool {
         let plugin = self.settings.plugin.as_ref();
         plugin.is_some_and(|it| it.unless.as_ref().is_none_or(|it| !it.is_match(&screen.text())))
+    }
+
+    /// The mode that a typed prompt would have, where the plugin's may have another.
+    pub(crate) fn mode_shown(&self, screen: impl FnOnce() -> Screen) -> Option<String> {
+        let pattern = self.settings.plugin.as_ref()?.mode.as_ref()?;
+        Some(pattern.captures_iter(&screen().text()).last()?.get(1)?.as_str().to_owned())
     }
 
     /// The tmux keys that end a running turn.

@@ -44,6 +44,8 @@ pub(super) struct Settings {
 pub(super) struct Plugin {
     /// A screen on which the plugin's conversation is not the one in view.
     pub(super) unless: Option<Pattern>,
+    /// Its first group shows a choice, such as a mode, that the plugin learns only from a prompt.
+    pub(super) mode: Option<Pattern>,
 }
 
 /// One `[[defuse]]` table.

@@ -1,5 +1,8 @@
 //! Short tmux commands, each its own process with a deadline. Control mode is never used: it can
 //! crash the server, and a stalled control client freezes the pane.
+//!
+//! The hooks of a `tmux.conf` run among our commands, and share their output and exit status. So
+//! each of our own answers is a line with a tag.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -8,7 +11,7 @@ use std::time::Duration;
 use amp_mesh_host::{Config, LAUNCH_VARIABLE};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
-use tmux_interface::{LoadBuffer, TmuxCommand};
+use tmux_interface::{DisplayMessage, LoadBuffer, TmuxCommand};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
@@ -18,19 +21,30 @@ use crate::programs;
 /// tmux answers in milliseconds. Past this its answer is "unknown", which never means "gone".
 const DEADLINE: Duration = Duration::from_secs(5);
 
+/// For commands that must not be cut short, and that a slow `tmux.conf` or hook holds up.
+pub(super) const LONG_DEADLINE: Duration = Duration::from_secs(30);
+
+pub(super) const TAG: &str = "amp-says ";
+
+/// Ends each list. A command of ours that fails stops the list before this, and a hook does not.
+const END: &str = "that is all";
+
 /// One tmux server, and the program that talks to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tmux {
     pub program: PathBuf,
     /// `None` is the server that a plain `tmux` would use.
     pub socket: Option<PathBuf>,
+    /// The names to which the server's `command-alias` gives another meaning.
+    #[serde(default)]
+    pub aliases: Vec<String>,
 }
 
 impl Tmux {
     pub fn configured(config: &Config) -> Result<Self> {
         let program = config.tmux.program.as_deref().unwrap_or(Path::new("tmux"));
         let program = programs::find(program, None).ok_or_else(|| missing(program))?;
-        Ok(Self { program, socket: config.tmux.socket.clone() })
+        Ok(Self { program, socket: config.tmux.socket.clone(), aliases: Vec::new() })
     }
 
     /// A client of this server, still without a command.
@@ -60,16 +74,40 @@ impl Tmux {
     }
 
     pub(super) fn start(&self, commands: &[TmuxCommand<'_>], stdin: Stdio) -> Result<Started> {
-        let mut client = Command::from(self.client());
-        for (index, command) in commands.iter().enumerate() {
-            client.args((index > 0).then_some(";"));
-            client.args(command.to_vec().iter().map(|word| argument(word)));
+        let mut words = Vec::new();
+        for command in commands {
+            words.extend(self.words(command).iter().map(|word| argument(word)));
+            words.push(";".into());
         }
+        words.extend(self.words(&say(END).build()));
+        self.spawn(&words, stdin)
+    }
+
+    pub(super) fn spawn(&self, words: &[String], stdin: Stdio) -> Result<Started> {
+        let mut client = Command::from(self.client());
+        client.args(words);
         client.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         client.spawn().map(Started).map_err(|cause| match cause.kind() {
             std::io::ErrorKind::NotFound => missing(&self.program),
             _ => Error::io("run tmux", &cause),
         })
+    }
+
+    /// An alias replaces only a command's whole name, and tmux also takes the start of one.
+    fn words(&self, command: &TmuxCommand<'_>) -> Vec<String> {
+        let mut words: Vec<String> = command.to_vec().into_iter().map(Into::into).collect();
+        if let Some(name) = words.first_mut().filter(|name| self.aliases.contains(name)) {
+            name.pop();
+        }
+        words
+    }
+
+    /// Commands as the one string that `if-shell` takes, with every word quoted.
+    pub(super) fn script(&self, commands: &[TmuxCommand<'_>]) -> String {
+        let line = |command: &TmuxCommand| {
+            self.words(command).iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
+        };
+        commands.iter().map(line).collect::<Vec<_>>().join(" ; ")
     }
 }
 
@@ -77,7 +115,11 @@ impl Tmux {
 pub(crate) struct Started(Child);
 
 impl Started {
-    pub(super) async fn finish(mut self, input: &str) -> Result<String> {
+    pub(super) async fn finish(self, input: &str) -> Result<String> {
+        self.finish_within(DEADLINE, input).await
+    }
+
+    pub(super) async fn finish_within(mut self, deadline: Duration, input: &str) -> Result<String> {
         let finished = async {
             if let Some(mut stdin) = self.0.stdin.take() {
                 // A client that ends early says why on stderr.
@@ -85,15 +127,29 @@ impl Started {
             }
             self.0.wait_with_output().await
         };
-        let output = tokio::time::timeout(DEADLINE, finished)
+        let output = tokio::time::timeout(deadline, finished)
             .await
-            .map_err(|_| failed("it did not answer in time"))?
+            .map_err(|_| {
+                failed("it did not answer in time")
+                    .hint("a slow hook can cause that: see `tmux show-hooks -g`, and `amp doctor`")
+            })?
             .map_err(|cause| Error::io("run tmux", &cause))?;
-        if !output.status.success() {
-            return Err(failed(String::from_utf8_lossy(&output.stderr).trim()));
+        let answer = String::from_utf8_lossy(&output.stdout);
+        match answer.rsplit_once(&format!("{TAG}{END}\n")) {
+            Some((answer, _)) => Ok(answer.into()),
+            None if output.status.success() => Ok(answer.into()),
+            None => Err(failed(String::from_utf8_lossy(&output.stderr).trim())),
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
+}
+
+/// The command that expands `format` into a line for [`said`].
+pub(super) fn say<'a>(format: &str) -> DisplayMessage<'a> {
+    DisplayMessage::new().print().message(format!("{TAG}{format}"))
+}
+
+pub(super) fn said(answer: &str) -> impl Iterator<Item = &str> {
+    answer.lines().filter_map(|line| line.strip_prefix(TAG))
 }
 
 pub(super) fn failed(cause: &str) -> Error {
@@ -108,15 +164,6 @@ fn missing(program: &Path) -> Error {
 /// tmux reads a final `;` as a separator even in an argument list.
 fn argument(word: &str) -> String {
     word.strip_suffix(';').map_or_else(|| word.into(), |rest| format!("{rest}\\;"))
-}
-
-/// Commands as the one string that `if-shell` takes, with every word quoted.
-pub(super) fn script(commands: &[TmuxCommand<'_>]) -> String {
-    let line = |command: &TmuxCommand| {
-        let words = command.to_vec().into_iter();
-        words.map(|word| quoted(&word)).collect::<Vec<_>>().join(" ")
-    };
-    commands.iter().map(line).collect::<Vec<_>>().join(" ; ")
 }
 
 /// One word, for tmux's parser and for a shell alike.

@@ -3,16 +3,16 @@
 use std::process::Stdio;
 
 use amp_mesh_protocol::{Nonce, Result};
-use tmux_interface::{
-    DeleteBuffer, DisplayMessage, LoadBuffer, PasteBuffer, SendKeys, SetBuffer, TmuxCommand,
-};
+use tmux_interface::{DeleteBuffer, LoadBuffer, PasteBuffer, SendKeys, SetBuffer, TmuxCommand};
 
-use super::client::{Started, script};
-use super::pane::{CLAIM_OPTION, EPOCH_OPTION, Pane, set};
+use super::client::{LONG_DEADLINE, Started, said, say};
+use super::guard::ScreenChecks;
+use super::pane::{CLAIM_OPTION, EPOCH_OPTION, Pane, check, set};
 use super::snapshot::Snapshot;
 use crate::delivery::Keys;
 use crate::screen::Geometry;
 
+const SENT: &str = "sent";
 const REFUSED: &str = "refused";
 
 /// A client that will press keys, or `None` if no guard could be made for them.
@@ -21,11 +21,11 @@ pub(crate) struct Press(Option<Result<Started>>);
 impl Press {
     pub(crate) async fn finish(self, input: &str) -> Keys {
         let Some(started) = self.0 else { return Keys::Refused };
-        match async { started?.finish(input).await }.await {
-            Ok(answer) if answer.contains(REFUSED) => Keys::Refused,
-            Ok(_) => Keys::Sent,
-            Err(error) => {
-                tracing::warn!(%error, "cannot tell whether the keys arrived");
+        match async { started?.finish_within(LONG_DEADLINE, input).await }.await {
+            Ok(answer) if said(&answer).any(|it| it == REFUSED) => Keys::Refused,
+            Ok(answer) if said(&answer).any(|it| it == SENT) => Keys::Sent,
+            answer => {
+                tracing::warn!(?answer, "cannot tell whether the keys arrived");
                 Keys::Unknown
             }
         }
@@ -35,25 +35,30 @@ impl Press {
 impl Pane {
     /// The text goes through stdin, and tmux adds the brackets if the program has asked for them.
     /// If we die before giving the text, there is no buffer, and tmux neither pastes nor marks.
-    pub(crate) fn prepare_paste(&self, seen: &Snapshot, claim: Nonce) -> Press {
+    pub(crate) fn prepare_paste(
+        &self,
+        seen: &Snapshot,
+        screen: &ScreenChecks,
+        claim: Nonce,
+    ) -> Press {
         let buffer = format!("amp-{claim}");
         let load = LoadBuffer::new().buffer_name(&buffer).path("-").build();
         let paste = self.paste_buffer(&buffer).bracket_codes().build();
         let keys = [paste, set(&self.id, CLAIM_OPTION, format!("{claim}:pasted"))];
-        self.press(seen, &keys, Some((load, &buffer)))
+        self.press(seen, screen, &keys, Some((load, &buffer)))
     }
 
-    pub(crate) async fn enter(&self, seen: &Snapshot, claim: Nonce) -> Keys {
+    pub(crate) async fn enter(&self, seen: &Snapshot, screen: &ScreenChecks, claim: Nonce) -> Keys {
         let mark = set(&self.id, CLAIM_OPTION, format!("{claim}:entered"));
         if !seen.synchronized {
             let enter = SendKeys::new().target_pane(&self.id).key("Enter").build();
-            return self.press(seen, &[enter, mark], None).finish("").await;
+            return self.press(seen, screen, &[enter, give_way(), mark], None).finish("").await;
         }
         // A key would reach every pane of the window. A paste reaches this one.
         let buffer = format!("amp-{claim}-enter");
         let fill = SetBuffer::new().buffer_name(&buffer).data("\r").build();
-        let keys = [self.paste_buffer(&buffer).build(), mark];
-        self.press(seen, &keys, Some((fill, &buffer))).finish("").await
+        let keys = [self.paste_buffer(&buffer).build(), give_way(), mark];
+        self.press(seen, screen, &keys, Some((fill, &buffer))).finish("").await
     }
 
     pub(crate) async fn repeat_key(&self, seen: &Snapshot, key: &str, times: usize) -> Keys {
@@ -61,7 +66,7 @@ impl Pane {
             return Keys::Refused;
         }
         let keys = SendKeys::new().repeat_count(times).target_pane(&self.id).key(key).build();
-        self.press(seen, &[keys], None).finish("").await
+        self.press(seen, &ScreenChecks::default(), &[keys], None).finish("").await
     }
 
     fn paste_buffer<'a>(&'a self, buffer: &'a str) -> PasteBuffer<'a> {
@@ -73,32 +78,57 @@ impl Pane {
     fn press(
         &self,
         seen: &Snapshot,
+        screen: &ScreenChecks,
         keys: &[TmuxCommand<'_>],
         buffer: Option<(TmuxCommand<'_>, &str)>,
     ) -> Press {
         let Some(epoch) = seen.epoch else { return Press(None) };
         let Geometry { cursor_x, cursor_y, .. } = seen.geometry;
+        // Any key of a person's moves this, unless their last one was within the same second.
+        let no_new_key = check("session_activity", seen.keyboard.second);
         let mut expected = self.identity();
         expected.extend([
-            (EPOCH_OPTION, epoch.to_string()),
-            ("pane_dead", "0".into()),
-            ("pane_in_mode", "0".into()),
-            ("pane_input_off", "0".into()),
-            ("pane_synchronized", u8::from(seen.synchronized).to_string()),
-            ("cursor_x", cursor_x.to_string()),
-            ("cursor_y", cursor_y.to_string()),
+            check(EPOCH_OPTION, epoch),
+            check("pane_dead", 0),
+            check("pane_in_mode", 0),
+            check("pane_input_off", 0),
+            check("pane_synchronized", u8::from(seen.synchronized)),
+            check("cursor_x", cursor_x),
+            check("cursor_y", cursor_y),
+            no_new_key.clone(),
+            // Somebody who is typing elsewhere in the session must not have come here.
+            check("window_active_clients", seen.viewers),
+            check("pane_active", u8::from(seen.active)),
         ]);
         // This notices a shell that has taken over since the look.
         if !seen.command.contains(['#', ',', '{', '}']) {
-            expected.push(("pane_current_command", seen.command.clone()));
+            expected.push(check("pane_current_command", &seen.command));
         }
+        expected.extend_from_slice(&screen.last);
 
         let (fill, name) = buffer.unzip();
-        let mut otherwise = vec![DisplayMessage::new().print().message(REFUSED).build()];
+        let mut otherwise = vec![say(REFUSED).build()];
         otherwise.extend(name.map(|name| DeleteBuffer::new().buffer_name(name).build()));
-        let mut guarded = self.guarded(&expected, keys);
-        guarded.push_param(script(&otherwise));
-        let commands: Vec<_> = fill.into_iter().chain([guarded]).collect();
-        Press(Some(self.tmux.start(&commands, Stdio::piped())))
+        let otherwise = self.tmux.script(&otherwise);
+        let guarded = |expected, then: &[TmuxCommand<'_>]| {
+            let mut guarded = self.guarded(expected, then);
+            guarded.push_param(otherwise.clone());
+            guarded
+        };
+        let press = guarded(&expected, &[keys, &[say(SENT).build()]].concat());
+        // A hook on one of our own commands may have laid its output over the pane.
+        let hooks_output = [self.shows_message(), vec![no_new_key]].concat();
+        let commands = fill.into_iter().chain([
+            self.guarded(&hooks_output, &[self.leave_modes()]),
+            guarded(&screen.rows, &[give_way(), press]),
+        ]);
+        Press(Some(self.tmux.start(&Vec::from_iter(commands), Stdio::piped())))
     }
+}
+
+/// Lets tmux read what the program has printed, and write the keys that it holds, before it goes on.
+fn give_way() -> TmuxCommand<'static> {
+    let mut pause = TmuxCommand::with_name("run-shell");
+    pause.push_option("-d", "0");
+    pause
 }

@@ -1,14 +1,18 @@
 //! All that amp asks of tmux: finding and creating panes, reading them, and typing into them.
 
 mod client;
+mod guard;
 mod keys;
+mod messages;
 mod pane;
 mod server;
 mod snapshot;
+mod socket;
 mod version;
 
 pub(crate) use self::client::Started;
 pub use self::client::Tmux;
+pub(crate) use self::guard::Guard;
 pub(crate) use self::keys::Press;
 pub use self::pane::Pane;
 pub(crate) use self::server::Found;

@@ -7,7 +7,7 @@ use amp_mesh_protocol::{AgentState, Name, Nonce, Result};
 use serde::{Deserialize, Serialize};
 use tmux_interface::{IfShell, KillPane, PipePane, SetOption, TmuxCommand};
 
-use super::client::{Tmux, literal, quoted, script};
+use super::client::{Tmux, literal, quoted};
 
 /// Holds the launch. Pane ids start again with each server; this does not come back.
 pub(super) const AGENT_OPTION: &str = "@amp_agent";
@@ -23,6 +23,13 @@ const STATE_OPTION: &str = "@amp_state";
 
 /// Holds the launch, on a session that we have made for it.
 pub(super) const SESSION_OPTION: &str = "@amp_session";
+
+/// A format, and what it must expand to.
+pub(super) type Check = (String, String);
+
+pub(super) fn check(format: &str, value: impl ToString) -> Check {
+    (format.into(), value.to_string())
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pane {
@@ -62,7 +69,7 @@ impl Pane {
             option("status-left-length", "80".into()).build(),
         ];
         let mut in_our_session = self.identity();
-        in_our_session.push((SESSION_OPTION, self.launch.to_string()));
+        in_our_session.push(check(SESSION_OPTION, self.launch));
         let commands = [
             self.guarded(&self.identity(), &[set(&self.id, STATE_OPTION, state.as_str())]),
             self.guarded(&in_our_session, &status),
@@ -94,11 +101,11 @@ impl Pane {
         self.if_ours(&[pipe.build()]).await
     }
 
-    pub(super) fn identity(&self) -> Vec<(&'static str, String)> {
+    pub(super) fn identity(&self) -> Vec<Check> {
         vec![
-            ("pane_id", self.id.clone()),
-            ("pane_pid", self.pid.to_string()),
-            (AGENT_OPTION, self.launch.to_string()),
+            check("pane_id", &self.id),
+            check("pane_pid", self.pid),
+            check(AGENT_OPTION, self.launch),
         ]
     }
 
@@ -106,16 +113,12 @@ impl Pane {
         self.tmux.run(&[self.guarded(&self.identity(), commands)]).await.map(drop)
     }
 
-    pub(super) fn guarded(
-        &self,
-        expected: &[(&str, String)],
-        then: &[TmuxCommand<'_>],
-    ) -> TmuxCommand<'_> {
+    pub(super) fn guarded(&self, expected: &[Check], then: &[TmuxCommand<'_>]) -> TmuxCommand<'_> {
         let formats: Vec<_> = expected.iter().map(|(name, _)| format!("#{{{name}}}")).collect();
         let values: Vec<_> = expected.iter().map(|(_, value)| value.as_str()).collect();
         let guard = format!("#{{==:{},{}}}", formats.join("|"), values.join("|"));
         let test = IfShell::new().not_execute().target_pane(&self.id).shell_command(guard);
-        test.command(script(then)).build()
+        test.command(self.tmux.script(then)).build()
     }
 }
 

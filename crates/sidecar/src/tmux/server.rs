@@ -1,13 +1,14 @@
 //! Finding and creating panes.
 
 use std::path::Path;
+use std::process::Stdio;
 
 use amp_mesh_host::Config;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
-use tmux_interface::{DisplayMessage, NewSession, SetOption, TmuxCommand};
+use tmux_interface::{HasSession, NewSession, RenameSession, SetOption, TmuxCommand};
 
-use super::client::{Tmux, failed, literal};
-use super::pane::{AGENT_OPTION, Pane, SESSION_OPTION, set};
+use super::client::{LONG_DEADLINE, TAG, Tmux, failed, literal, said, say};
+use super::pane::{AGENT_OPTION, Pane, SESSION_OPTION};
 use super::version::Version;
 
 /// Roomy, because a CLI cuts the hints that tell its state in a narrow pane. Attaching resizes it.
@@ -38,7 +39,7 @@ impl Tmux {
     pub async fn checked_version(&self) -> Result<String> {
         let text = match self.ask("#{version}").await {
             Ok(running) if !running.is_empty() => running,
-            _ => self.run(&[TmuxCommand::with_name("-V")]).await?,
+            _ => self.spawn(&["-V".into()], Stdio::null())?.finish("").await?,
         };
         let text = text.trim().trim_start_matches("tmux ").to_owned();
         if Version::parse(&text).is_some_and(|version| version < Version::OLDEST) {
@@ -51,33 +52,93 @@ impl Tmux {
 
     /// Expands a format on the running server.
     pub async fn ask(&self, format: &str) -> Result<String> {
-        let answer = self.run(&[DisplayMessage::new().print().message(format).build()]).await?;
-        Ok(answer.trim().to_owned())
+        let answer = self.run(&[say(format).build()]).await?;
+        Ok(said(&answer).next().unwrap_or_default().trim().to_owned())
+    }
+
+    /// The same server, with its aliases as they are now.
+    async fn with_aliases(&self) -> Result<Self> {
+        // Each list ends in this command.
+        let asking = Self { aliases: vec!["display-message".into()], ..self.clone() };
+        let options = asking.show_option("-s", "command-alias").await?;
+        let aliases = options.lines().filter_map(|line| Some(line.split_once('=')?.0.to_owned()));
+        Ok(Self { aliases: aliases.collect(), ..self.clone() })
+    }
+
+    async fn show_option(&self, scope: &str, option: &str) -> Result<String> {
+        let mut show = TmuxCommand::with_name("show-options");
+        show.push_flag(scope).push_flag("-v").push_param(option);
+        self.run(&[show]).await
     }
 
     pub(crate) async fn find_pane(&self, target: &str) -> Result<Found> {
+        let tmux = self.with_aliases().await?;
         // display-message falls back to some other pane for a target that does not exist.
-        let exists = tmux_interface::HasSession::new().target_session(target).build();
-        let describe = DisplayMessage::new().print().target_pane(target).message(IDENTITY).build();
-        self.parse_found(&self.run(&[exists, describe]).await?)
+        let exists = HasSession::new().target_session(target).build();
+        tmux.parse_found(&tmux.run(&[exists, say(IDENTITY).target_pane(target).build()]).await?)
     }
 
-    /// Starts `command` in a new session, named after the agent if that name is free.
+    /// Starts `command`, which must have `launch` in it, in a new session. That is named after the
+    /// agent if the name is free. Also returns what the person should hear of their `tmux.conf`.
     pub(crate) async fn new_session(
         &self,
         name: &Name,
         directory: &Path,
         command: &[String],
         launch: Nonce,
-    ) -> Result<Found> {
-        let mut created = self.create(name.as_str(), directory, command, launch).await;
-        if created.as_ref().is_err_and(|error| error.message.contains("duplicate session")) {
-            created = self.create(&format!("{name}-{launch}"), directory, command, launch).await;
-        } else if created.as_ref().is_err_and(|error| error.message.contains("server exited")) {
-            // We met a server on its way out, after its last session had closed.
-            created = self.create(name.as_str(), directory, command, launch).await;
+    ) -> Result<(Pane, Vec<String>)> {
+        let running = self.with_aliases().await.ok();
+        if let Some(running) = &running {
+            running.refuse_manual_size().await?;
         }
-        self.parse_found(&created?)
+        let (tmux, unique) = (running.as_ref().unwrap_or(self), format!("{name}-{launch}"));
+        let mut created = tmux.create(name.as_str(), directory, command, launch).await;
+        if let Err(error) = &created {
+            let tmux = self.with_aliases().await.unwrap_or_else(|_| self.clone());
+            let is_taken = error.message.contains("duplicate session");
+            // We cannot know the aliases of a server that we start.
+            let met_alias = running.is_none() && tmux.aliases.iter().any(|it| it == "new-session");
+            // A server exits if we meet it on its way out, after its last session has closed.
+            if is_taken || error.message.contains("server exited") || met_alias {
+                let session = if is_taken { &unique } else { name.as_str() };
+                created = tmux.create(session, directory, command, launch).await;
+            }
+        }
+        let created = created.map_err(blame_manual_size)?;
+        let facts = said(&created).next().map(|line| Vec::from_iter(line.split(' ')));
+        let Some(&[id, exits_unattached, restores]) = facts.as_deref() else {
+            return Err(failed("it did not describe the pane"));
+        };
+        let found = self.find_pane(id).await.ok().filter(|it| it.launch == Some(launch));
+        let pane = found.ok_or_else(closed_at_once)?.into_pane(launch);
+
+        if running.is_none() && restores == "on" {
+            // tmux-continuum is about to restore the saved sessions. It replaces a server's only
+            // pane if that has the name of a saved one.
+            let rename = RenameSession::new().target_session(id).new_name(&unique);
+            pane.tmux.run(&[rename.build()]).await?;
+        }
+        let complaints = pane.take_message().await.unwrap_or_default();
+        let mut warnings = Vec::from_iter(complaints.iter().map(|it| format!("tmux says: {it}")));
+        if exits_unattached == "1" {
+            warnings.push(format!(
+                "tmux's `exit-unattached` would end {name}, so it is off until this server ends"
+            ));
+        }
+        Ok((pane, warnings))
+    }
+
+    /// The crash would take every other session with it.
+    async fn refuse_manual_size(&self) -> Result<()> {
+        if self.show_option("-g", "window-size").await?.lines().next() == Some("manual")
+            && Version::parse(&self.checked_version().await?)
+                .is_some_and(Version::fails_with_manual_size)
+        {
+            let message = "this tmux crashes when it makes a session under `window-size manual`";
+            return Err(Error::new(ErrorCode::Tmux, message)
+                .hint("run `tmux set -g window-size latest`, and change it in tmux.conf too"));
+        }
+        Ok(())
     }
 
     async fn create(
@@ -89,6 +150,8 @@ impl Tmux {
     ) -> Result<String> {
         let mut create = NewSession::new()
             .detached()
+            .print()
+            .format(format!("{TAG}#{{pane_id}} #{{exit-unattached}} #{{@continuum-restore}}"))
             .session_name(session)
             .window_name(session)
             .start_directory(literal(&directory.to_string_lossy()))
@@ -99,24 +162,36 @@ impl Tmux {
         for word in command {
             create.push_param(word.as_str());
         }
-        let target = format!("={session}:");
-        let stay = SetOption::new().target_pane(&target).option("destroy-unattached").value("off");
-        let ours = SetOption::new().target_pane(&target).option(SESSION_OPTION);
-        self.run(&[
-            create,
-            stay.build(),
-            ours.value(launch.to_string()).build(),
-            set(&target, AGENT_OPTION, launch.to_string()),
+        // A server that this starts defines its aliases before it comes to these.
+        let mut tmux = self.clone();
+        tmux.aliases.extend(["run-shell", "set-option"].map(String::from));
+        let commands = [create, tmux.claim_new_pane(launch)];
+        tmux.start(&commands, Stdio::null())?.finish_within(LONG_DEADLINE, "").await
+    }
+
+    /// Marks the pane, and keeps it alive once our client has left. A hook may have renamed its
+    /// session or selected another pane by then, so it is found by its command.
+    fn claim_new_pane(&self, launch: Nonce) -> TmuxCommand<'static> {
+        let option = |name, value: &str| {
+            SetOption::new().target_pane("#{pane_id}").option(name).value(value.to_owned())
+        };
+        let settings = self.script(&[
+            option("destroy-unattached", "off").build(),
+            option("exit-unattached", "off").build(),
+            option(SESSION_OPTION, &launch.to_string()).build(),
+            option(AGENT_OPTION, &launch.to_string()).pane().build(),
             // Until it is on record, nobody else would close it.
-            set(&target, "remain-on-exit", "off"),
-            DisplayMessage::new().print().target_pane(&target).message(IDENTITY).build(),
-        ])
-        .await
+            option("remain-on-exit", "off").pane().build(),
+        ]);
+        let if_ours = format!("#{{?#{{m:*{launch}*,#{{pane_start_command}}}},{settings} ; ,}}");
+        let mut for_each_pane = TmuxCommand::with_name("run-shell");
+        for_each_pane.push_flag("-C").push_param(format!("#{{S:#{{W:#{{P:{if_ours}}}}}}}"));
+        for_each_pane
     }
 
     fn parse_found(&self, answer: &str) -> Result<Found> {
         let parse = || {
-            let mut fields = answer.trim_end_matches('\n').splitn(4, ' ');
+            let mut fields = said(answer).next()?.splitn(4, ' ');
             Some(Found {
                 id: fields.next().filter(|id| id.starts_with('%'))?.to_owned(),
                 pid: fields.next()?.parse().ok()?,
@@ -129,6 +204,22 @@ impl Tmux {
         };
         parse().ok_or_else(|| failed("it did not describe the pane"))
     }
+}
+
+fn blame_manual_size(error: Error) -> Error {
+    match error.message.contains("server exited") {
+        true => error.hint(
+            "look in tmux.conf for `window-size manual`, which crashes some versions of tmux, \
+             and for a hook that ends the server",
+        ),
+        false => error,
+    }
+}
+
+fn closed_at_once() -> Error {
+    Error::new(ErrorCode::Tmux, "tmux closed or replaced the new pane at once").hint(
+        "look in tmux.conf for a hook that does so, such as after-new-session or session-created",
+    )
 }
 
 impl Found {

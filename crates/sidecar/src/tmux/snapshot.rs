@@ -1,37 +1,57 @@
 //! Reading a pane.
 
 use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::{Duration, UNIX_EPOCH};
 
 use amp_mesh_protocol::{Nonce, Result};
-use tmux_interface::{CapturePane, DisplayMessage, RunShell, TmuxCommand};
+use tmux_interface::{CapturePane, ListClients, RunShell, TmuxCommand};
 
-use super::client::{Started, failed};
+use super::client::{Started, TAG, failed, say};
+use super::messages::VIEW_MODE;
 use super::pane::Pane;
-use crate::delivery::Marker;
+use crate::delivery::{Focus, Keyboard, Marker};
 use crate::screen::{Geometry, Screen};
 
 /// Each option has an `x` in front, so that an empty one is still a field.
-const FACTS: &str = "#{pane_id} #{pane_pid} x#{@amp_agent} x#{@amp_epoch} x#{@amp_claim} \
-    #{pane_dead} x#{pane_dead_status} #{pane_in_mode} #{pane_input_off} #{pane_synchronized} \
-    #{pane_pipe} #{pane_width} #{pane_height} #{cursor_x} #{cursor_y} #{cursor_flag} x#{pane_tty} \
-    #{pane_current_command}";
+const FACTS: &str = "pane #{pane_id} #{pane_pid} x#{@amp_agent} x#{@amp_epoch} x#{@amp_claim} \
+    #{pane_dead} x#{pane_dead_status} #{pane_in_mode} x#{pane_mode} #{pane_input_off} \
+    #{pane_synchronized} #{pane_pipe} #{pane_width} #{pane_height} #{cursor_x} #{cursor_y} \
+    #{cursor_flag} x#{pane_tty} #{history_bytes} #{window_id} #{window_active_clients} \
+    #{pane_active} #{session_activity} x#{session_last_attached} #{pane_current_command}";
+
+/// An attached client: the window that it shows, and its flags.
+const CLIENT: &str = "client #{window_id} #{client_flags}";
+
+/// Somebody who is looking at a message of tmux's has this long after their last key to read it.
+const READING_TIME: Duration = Duration::from_secs(60);
 
 /// How far back a claim's text is looked for after a crash.
 const SCROLLBACK: &str = "-2000";
 
 /// All that one tmux process reports of a pane, at one instant.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     pub(crate) epoch: Option<Nonce>,
     claim: String,
     pub(crate) dead: bool,
     pub(crate) exit_status: Option<i32>,
     pub(crate) in_mode: bool,
+    shows_message: bool,
     pub(crate) input_off: bool,
     pub(crate) synchronized: bool,
     pub(crate) piped: bool,
     pub(crate) tty: PathBuf,
     pub(super) command: String,
+    /// How much memory the screen and its scrollback take, which most new text changes.
+    pub(super) history_bytes: String,
+    /// How many clients show its window.
+    pub(super) viewers: u32,
+    /// It is the window's selected pane.
+    pub(super) active: bool,
+    /// For a pane that several sessions share, tmux answers with the most recently used.
+    pub(super) keyboard: Keyboard,
+    ever_attached: bool,
     pub geometry: Geometry,
     /// The rows, with their attributes as escape sequences.
     pub ansi: String,
@@ -40,6 +60,16 @@ pub struct Snapshot {
 impl Snapshot {
     pub(crate) fn screen(&self) -> Screen {
         Screen::parse(&self.ansi, self.geometry.clone())
+    }
+
+    /// `None` if nobody has ever been at it. tmux counts the start of a session as a key.
+    pub(crate) fn keyboard(&self) -> Option<Keyboard> {
+        (self.ever_attached || self.viewers > 0).then_some(self.keyboard)
+    }
+
+    /// Whether a message of tmux's covers the pane, and nobody is reading it.
+    pub(crate) fn has_unattended_message(&self) -> bool {
+        self.shows_message && (self.viewers == 0 || self.keyboard.age > READING_TIME)
     }
 
     pub(crate) fn marker(&self, claim: Nonce) -> Marker {
@@ -67,20 +97,21 @@ impl Pane {
         self.interpret(&prepared.finish("").await?)
     }
 
-    fn description(&self) -> [TmuxCommand<'_>; 3] {
-        let show = |format| DisplayMessage::new().print().target_pane(&self.id).message(format);
+    fn description(&self) -> [TmuxCommand<'_>; 4] {
+        let clients = ListClients::new().format(format!("{TAG}{CLIENT}"));
+        let show = |format| say(format).target_pane(&self.id).build();
         let capture = CapturePane::new().stdout().escape_sequences().target_pane(&self.id);
-        [show(FACTS).build(), show("#{pane_title}").build(), capture.build()]
+        [clients.build(), show(FACTS), show("#{pane_title}"), capture.build()]
     }
 
     fn interpret(&self, answer: &str) -> Result<Option<Snapshot>> {
-        if !answer.starts_with(&format!("{} {} x{} ", self.id, self.pid, self.launch)) {
-            return match answer.starts_with('%') {
-                true => Ok(None),
-                false => Err(failed("it did not describe the pane")),
-            };
-        }
-        parse(answer).map(Some).ok_or_else(|| failed("its description of the pane makes no sense"))
+        let Some((clients, pane)) = answer.split_once(&format!("{TAG}pane ")) else {
+            return Err(failed("it did not describe the pane"));
+        };
+        let identity = format!("{} {} x{} ", self.id, self.pid, self.launch);
+        let Some(pane) = pane.strip_prefix(&identity) else { return Ok(None) };
+        let snapshot = parse(pane, clients);
+        snapshot.map(Some).ok_or_else(|| failed("its description of the pane makes no sense"))
     }
 
     /// The screen and what has scrolled off it, with wrapped rows joined.
@@ -97,32 +128,83 @@ impl Pane {
     }
 }
 
-fn parse(answer: &str) -> Option<Snapshot> {
-    let mut lines = answer.splitn(3, '\n');
-    let (facts, title, ansi) = (lines.next()?, lines.next()?, lines.next()?);
-    let fields: Vec<&str> = facts.splitn(18, ' ').collect();
-    let text = |index: usize| fields.get(index)?.strip_prefix('x');
-    let flag = |index: usize| Some(*fields.get(index)? != "0");
-    let number = |index: usize| fields.get(index)?.parse::<u16>().ok();
-    Some(Snapshot {
-        epoch: text(3)?.parse().ok(),
-        claim: text(4)?.into(),
-        dead: flag(5)?,
-        exit_status: text(6)?.parse().ok(),
-        in_mode: flag(7)?,
-        input_off: flag(8)?,
-        synchronized: flag(9)?,
-        piped: flag(10)?,
+/// The rest of a line of [`FACTS`].
+struct Fields<'a>(&'a str);
+
+impl<'a> Fields<'a> {
+    fn word(&mut self) -> Option<&'a str> {
+        let (word, rest) = self.0.split_once(' ')?;
+        self.0 = rest;
+        Some(word)
+    }
+
+    fn text(&mut self) -> Option<&'a str> {
+        self.word()?.strip_prefix('x')
+    }
+
+    fn flag(&mut self) -> Option<bool> {
+        Some(self.word()? != "0")
+    }
+
+    fn number<T: FromStr>(&mut self) -> Option<T> {
+        self.word()?.parse().ok()
+    }
+}
+
+fn parse(pane: &str, clients: &str) -> Option<Snapshot> {
+    let (facts, rest) = pane.split_once('\n')?;
+    let (noise, rest) = rest.split_once(TAG)?;
+    let (title, rest) = rest.split_once('\n')?;
+    // What a hook has printed after the facts, it has printed after the title too.
+    let rows = rest.split_inclusive('\n').skip(noise.lines().count());
+
+    let mut fields = Fields(facts);
+    let mut seen = Snapshot {
+        epoch: fields.text()?.parse().ok(),
+        claim: fields.text()?.into(),
+        dead: fields.flag()?,
+        exit_status: fields.text()?.parse().ok(),
+        in_mode: fields.flag()?,
+        shows_message: fields.text()? == VIEW_MODE,
+        input_off: fields.flag()?,
+        synchronized: fields.flag()?,
+        piped: fields.flag()?,
         geometry: Geometry {
-            cols: number(11)?,
-            rows: number(12)?,
-            cursor_x: number(13)?,
-            cursor_y: number(14)?,
-            cursor_visible: flag(15)?,
+            cols: fields.number()?,
+            rows: fields.number()?,
+            cursor_x: fields.number()?,
+            cursor_y: fields.number()?,
+            cursor_visible: fields.flag()?,
             title: title.into(),
         },
-        tty: text(16)?.into(),
-        command: (*fields.get(17)?).into(),
-        ansi: ansi.into(),
-    })
+        tty: fields.text()?.into(),
+        history_bytes: fields.word()?.into(),
+        ..Snapshot::default()
+    };
+    let window = fields.word()?;
+    (seen.viewers, seen.active) = (fields.number()?, fields.flag()?);
+    let second = fields.number()?;
+    let age = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(Duration::from_secs(second));
+    let focus = focus(clients, window, seen.active || seen.synchronized);
+    seen.keyboard = Keyboard { second, age, focus };
+    seen.ever_attached = !matches!(fields.text()?, "" | "0");
+    seen.command = fields.0.into();
+    seen.ansi = rows.take(seen.geometry.rows.into()).collect();
+    Some(seen)
+}
+
+/// `gets_keys` says that keys for the window go to our pane.
+fn focus(clients: &str, window: &str, gets_keys: bool) -> Focus {
+    let shows_window = format!("{TAG}client {window} ");
+    let focus_of = |flags: &str| {
+        let has = |flag| flags.split(',').any(|it| it == flag);
+        // With `active-pane`, a client selects a pane of its own, and tmux does not say which.
+        match (!has("read-only") && (gets_keys || has("active-pane")), has("control-mode")) {
+            (false, _) => Focus::Elsewhere,
+            (true, false) => Focus::Pane,
+            (true, true) => Focus::PaneUntimed,
+        }
+    };
+    let flags = clients.lines().filter_map(|line| line.strip_prefix(&shows_window));
+    flags.map(focus_of).max().unwrap_or_default()
 }

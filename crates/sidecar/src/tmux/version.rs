@@ -9,6 +9,11 @@ impl Version {
     /// The first with all the pane options and formats that our guards use.
     pub(super) const OLDEST: Self = Self(3, 2);
 
+    /// Whether its server crashes when it makes a session under `window-size manual`.
+    pub(super) fn fails_with_manual_size(self) -> bool {
+        (Self(3, 3)..=Self(3, 6)).contains(&self)
+    }
+
     /// From `tmux 3.3a` or `next-3.7`. `None` for builds that give no number.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|it| !it.is_empty());

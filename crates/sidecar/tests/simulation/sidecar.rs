@@ -28,6 +28,7 @@ pub(crate) struct Sidecar {
 impl Sidecar {
     pub(crate) fn start(node: &mut Node, pane: &Pane, fate: &Fate) -> Self {
         let policy = Policy {
+            method: Default::default(),
             settle: Duration::ZERO,
             confirm_within: Duration::from_secs(45),
             alert_after: Duration::from_secs(60),

@@ -14,6 +14,7 @@ use crate::hooks::Hooks;
 use crate::keys::Key;
 
 const CTRL_C: char = '\x03';
+const TICK: Duration = Duration::from_millis(50);
 const GAP: Duration = Duration::from_millis(300);
 
 /// All that the screen depends on.
@@ -32,6 +33,10 @@ pub(crate) struct View {
     pub ghost: String,
     pub busy_marker: bool,
     pub dialog: Option<Dialog>,
+    pub dialogs_below: bool,
+    pub overlay: bool,
+    /// How often the screen has been cleared.
+    pub clearings: usize,
     pub extra_footer: usize,
     pub replay: Option<Recording>,
 }
@@ -61,6 +66,10 @@ pub(crate) struct Agent {
     turn_length: Duration,
     turn_ends: Option<Instant>,
     gap_ends: Option<Instant>,
+    late_echo: Duration,
+    echo_due: Option<Instant>,
+    overlay_due: Option<Instant>,
+    overlay_drawn: Option<Instant>,
     on_paste: Vec<Steer>,
     on_enter: Vec<Steer>,
 }
@@ -76,14 +85,30 @@ impl Agent {
         self.log.as_ref().unwrap().write_all(line.as_bytes()).unwrap();
     }
 
-    /// Whether the screen will change without further input.
-    pub(crate) fn has_timers(&self) -> bool {
-        self.view.clock || self.turn_ends.is_some() || self.gap_ends.is_some()
+    /// How long the screen stays as it is without further input.
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        let ticks = self.view.clock || self.turn_ends.is_some() || self.gap_ends.is_some();
+        let due = [self.echo_due, self.overlay_due].into_iter().flatten();
+        let due = due.map(|at| at.saturating_duration_since(Instant::now()));
+        due.chain(ticks.then_some(TICK)).min()
+    }
+
+    pub(crate) fn may_paint(&self) -> bool {
+        !self.view.held && self.echo_due.is_none()
+    }
+
+    pub(crate) fn on_painted(&mut self) {
+        if self.view.overlay && self.overlay_drawn.is_none() {
+            self.overlay_drawn = Some(Instant::now());
+            self.record(&Event::OverlayDrawn);
+        }
     }
 
     pub(crate) fn tick(&mut self) {
         let now = Instant::now();
         self.gap_ends.take_if(|end| *end <= now);
+        self.echo_due.take_if(|due| *due <= now);
+        self.view.overlay |= self.overlay_due.take_if(|due| *due <= now).is_some();
         if self.turn_ends.take_if(|end| *end <= now).is_some() {
             self.finish();
         }
@@ -94,8 +119,15 @@ impl Agent {
         if matches!(key, Key::Enter) {
             mem::take(&mut self.on_enter).into_iter().for_each(|steer| self.obey(steer));
         }
-        let covered = self.view.dialog.is_some() || self.view.replay.is_some();
+        self.echo_due.get_or_insert(Instant::now() + self.late_echo);
+        let covered = self.view.dialog.is_some() || self.view.replay.is_some() || self.view.overlay;
         match key {
+            Key::Enter if self.view.overlay => {
+                let shown_for = self.overlay_drawn.map(|at| at.elapsed());
+                self.record(&Event::OverlayAnswered(shown_for.unwrap_or_default()));
+                self.misfire(&key);
+                self.obey(Steer::Dismiss);
+            }
             _ if self.drop_keys => self.drop_keys = !matches!(key, Key::Paste(_)),
             _ if covered => self.misfire(&key),
             Key::Paste(text) => self.paste(&text),
@@ -124,7 +156,22 @@ impl Agent {
             Steer::Clock => self.view.clock = true,
             Steer::HoldEcho(on) => self.view.held = on,
             Steer::Open(dialog) => self.view.dialog = Some(dialog),
-            Steer::Dismiss => self.view.dialog = None,
+            Steer::LateEcho(millis) => self.late_echo = Duration::from_millis(millis),
+            Steer::DialogsBelow => self.view.dialogs_below = true,
+            Steer::Overlay(micros) => {
+                self.overlay_due = Some(Instant::now() + Duration::from_micros(micros));
+            }
+            Steer::Dismiss => {
+                (self.view.dialog, self.view.overlay, self.overlay_drawn) = (None, false, None);
+            }
+            Steer::ClearScreen => {
+                self.view.transcript.clear();
+                self.view.clearings += 1;
+            }
+            Steer::Remove(ch) => {
+                self.text.retain(|it| it != ch);
+                self.view.input.retain(|it| it != ch);
+            }
             Steer::Busy => {
                 self.busy = true;
                 self.hooks.queue("UserPromptSubmit", json!({"prompt": "a long job"}));

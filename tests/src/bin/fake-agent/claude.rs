@@ -5,6 +5,8 @@ use amp_mesh_tests::fake::{Dialog, Recording};
 use crate::agent::{Line, View};
 
 const PERMISSION: &str = " Bash command\n\n touch made.txt\n\n Do you want to proceed?\n ❯ 1. Yes\n   2. No\n\n tab to amend · esc to cancel";
+const OVER_THE_BOX: &str =
+    " Do you want to proceed?\n ❯ 1. Yes\n   2. No\n\n  Send or clear your message to answer";
 const SURVEY: &str = " How are we doing?\n\n * fine\n   reinstall everything";
 
 pub(crate) fn screen(view: &View, columns: usize, rows: usize) -> Recording {
@@ -20,6 +22,9 @@ pub(crate) fn screen(view: &View, columns: usize, rows: usize) -> Recording {
         lines.extend(["✢ Leavening…".into(), String::new()]);
     }
     let rule = "─".repeat(columns);
+    if view.overlay {
+        lines.extend([rule.as_str()].into_iter().chain(OVER_THE_BOX.lines()).map(str::to_owned));
+    }
     lines.push(rule.clone());
 
     let (x, y);

@@ -28,8 +28,6 @@ use crate::agent::Agent;
 use crate::keys::Keyboard;
 use crate::terminal::Terminal;
 
-const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
-
 fn main() {
     if env::args().any(|arg| arg == "--version") {
         return println!("fake-agent 1.0.0");
@@ -73,8 +71,9 @@ fn serve(mut agent: Agent, listener: &UnixListener) {
     let mut caller: Option<UnixStream> = None;
     loop {
         agent.tick();
-        if !agent.view.held {
+        if agent.may_paint() {
             terminal.paint(&agent.view);
+            agent.on_painted();
             agent.hooks.run_due();
         }
         if agent.run_script() {
@@ -82,7 +81,7 @@ fn serve(mut agent: Agent, listener: &UnixListener) {
         }
         // Hanging up tells the caller that its steer has taken effect.
         drop(caller.take());
-        let mut timeout = agent.has_timers().then_some(TICK);
+        let mut timeout = agent.timeout().map(|it| Timespec::try_from(it).unwrap());
         if agent.view.flood {
             terminal::write(&format!("{:.<63}\n", "flood").repeat(1 << 14));
             agent.record(&Event::Flooded);

@@ -5,9 +5,9 @@ use std::path::Path;
 use amp_mesh_actions::context::Context;
 use amp_mesh_host::{Process, daemon};
 use amp_mesh_protocol::Result;
-use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::provider::Provider;
 use amp_mesh_sidecar::tmux::Tmux;
+use amp_mesh_sidecar::{agent, programs};
 
 use super::Finding;
 
@@ -29,7 +29,21 @@ pub(super) fn binary() -> Finding {
 
 pub(super) async fn tmux(context: &Context) -> Result<Finding> {
     let tmux = Tmux::configured(&context.config)?;
-    Ok(Finding::ok(format!("{} {}", tmux.program.display(), tmux.checked_version().await?)))
+    let restored = agent::restore_sockets(&context.home).await?;
+    let found = format!("{} {}", tmux.program.display(), tmux.checked_version().await?);
+    Ok(if restored {
+        Finding::warning(
+            format!("{found}; its socket had been deleted, and is back"),
+            "keep whatever cleans /tmp away from tmux's directory, or set TMUX_TMPDIR",
+        )
+    } else if tmux.ask("#{exit-unattached}").await.is_ok_and(|on| on == "1") {
+        Finding::warning(
+            format!("{found}; `exit-unattached` ends every agent in it when you detach"),
+            "run `tmux set -s exit-unattached off`, and change it in tmux.conf too",
+        )
+    } else {
+        Finding::ok(found)
+    })
 }
 
 /// Agents live in the tmux server, so whatever ends its control group ends them all.

@@ -1,3 +1,4 @@
+mod races;
 mod without_keys;
 
 use std::time::{Duration, Instant};
@@ -24,6 +25,7 @@ struct Rig {
 impl Rig {
     fn new(change: impl FnOnce(&mut Policy)) -> Self {
         let mut policy = Policy {
+            method: Method::Auto,
             settle: Duration::ZERO,
             confirm_within: Duration::from_secs(45),
             alert_after: Duration::from_secs(60),

@@ -2,11 +2,11 @@
 
 use super::*;
 
-const BY_PLUGIN: Action = Offer(Route::Plugin);
+pub(super) const BY_PLUGIN: Action = Offer(Route::Plugin);
 const PUT_BACK: Action = Close(Status::Stored);
 
-fn with_plugin(state: AgentState) -> Rig {
-    let mut rig = Rig::new(|policy| policy.hooks = true);
+pub(super) fn with_plugin(state: AgentState) -> Rig {
+    let mut rig = Rig::new(|policy| (policy.hooks, policy.method) = (true, Method::Plugin));
     rig.sight.plugin_listens = true;
     rig.show(state, Holds::Absent).run(1000);
     rig

@@ -72,7 +72,8 @@ impl Rig {
         let shell = lab.script("bin/bash", "#!/bin/sh\nexec /bin/bash --noprofile --norc \"$@\"\n");
         lab.set("SHELL", shell.display().to_string());
         match tool {
-            Tool::Tmux | Tool::Typing => {}
+            Tool::Tmux => {}
+            Tool::Typing => lab.configure("delivery = 'typing'"),
             Tool::Plugin => lab.configure("delivery = 'plugin'"),
             Tool::Hcom => {
                 lab.install("hcom", &peer_tool("hcom"));

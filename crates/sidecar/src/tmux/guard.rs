@@ -1,0 +1,137 @@
+//! What tmux checks in the same step as it writes keys, so that they meet the screen that we saw.
+//!
+//! tmux cannot compare a whole screen, but it can search one and say how much memory it takes.
+
+use super::pane::{Check, check};
+use super::snapshot::Snapshot;
+use crate::screen::Screen;
+
+/// Each row costs tmux a search, and a command may have 16 KB.
+const ROWS: usize = 60;
+const WORD_BYTES: usize = 12;
+
+/// After this many refusals in a row, what keeps changing is taken for a clock or an animation.
+const REFUSALS_UNTIL_ANIMATED: u32 = 3;
+
+/// After this many, the program repaints too fast for any part of its screen to be compared.
+const REFUSALS_UNTIL_UNSTEADY: u32 = 12;
+
+/// Facts about a screen that a dialog would change, even one that leaves the cursor alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ScreenChecks {
+    /// Where each row of text is. These take tmux up to 2 ms, in which it reads no output.
+    pub(super) rows: Vec<Check>,
+    /// These notice new text, and are quick enough to come last.
+    pub(super) last: Vec<Check>,
+}
+
+impl ScreenChecks {
+    fn of(seen: &Snapshot) -> Self {
+        // tmux searches the letters that stand for lines, and not the lines.
+        let screen = Screen::parse(&seen.ansi.replace('\x0e', ""), seen.geometry.clone());
+        let lines: Vec<String> = (0..screen.height()).map(|y| screen.line(y)).collect();
+        let mut last = vec![check("history_bytes", &seen.history_bytes)];
+        last.extend(no_new_letter(&lines));
+        Self { rows: rows_in_place(&lines, screen.cursor_y()), last }
+    }
+
+    fn keep_those_in(&mut self, earlier: &Self) {
+        self.rows.retain(|it| earlier.rows.contains(it));
+        self.last.retain(|it| earlier.last.contains(it));
+    }
+}
+
+/// Chooses the checks for each key, so that a screen which never stands still gets its mail too.
+#[derive(Default)]
+pub(crate) struct Guard {
+    refusals: u32,
+    latest: ScreenChecks,
+}
+
+impl Guard {
+    pub(crate) fn checks_for(&mut self, seen: &Snapshot) -> &ScreenChecks {
+        let mut checks = ScreenChecks::of(seen);
+        match self.refusals {
+            ..REFUSALS_UNTIL_ANIMATED => {}
+            REFUSALS_UNTIL_UNSTEADY.. => checks = ScreenChecks::default(),
+            _ => checks.keep_those_in(&self.latest),
+        }
+        self.latest = checks;
+        &self.latest
+    }
+
+    pub(crate) fn on_refused(&mut self) {
+        self.refusals = self.refusals.saturating_add(1);
+    }
+
+    /// The keys went in, or the state has changed, which explains the refusals.
+    pub(crate) fn reset(&mut self) {
+        self.refusals = 0;
+    }
+}
+
+/// A search gives the first row that matches. Only ASCII words are searched for, since they need
+/// no quoting and look the same in every version of tmux.
+fn rows_in_place(lines: &[String], cursor_y: usize) -> Vec<Check> {
+    let mut nearest: Vec<usize> = (0..lines.len()).collect();
+    nearest.sort_by_key(|y| y.abs_diff(cursor_y));
+    let in_place = |y: usize| {
+        let words = landmarks(&lines[y])?;
+        let is_first = !lines[..y].iter().any(|line| has_in_order(line, &words));
+        is_first.then(|| check(&format!("C:{}", words.join("*")), y + 1))
+    };
+    nearest.into_iter().filter_map(in_place).take(ROWS).collect()
+}
+
+/// The first, the middle and the last word of a row.
+fn landmarks(line: &str) -> Option<Vec<&str>> {
+    let words = line.split(|ch: char| !ch.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+    let words: Vec<&str> = words.map(|word| &word[..word.len().min(WORD_BYTES)]).collect();
+    let mut places = vec![0, words.len() / 2, words.len().checked_sub(1)?];
+    places.dedup();
+    Some(places.into_iter().map(|place| words[place]).collect())
+}
+
+fn has_in_order(line: &str, words: &[&str]) -> bool {
+    words.iter().try_fold(line, |rest, word| Some(rest.split_once(word)?.1)).is_some()
+}
+
+/// A search cannot show that a row is still blank, but it can show that a letter is still missing.
+fn no_new_letter(lines: &[String]) -> Option<Check> {
+    let letters = ('A'..='Z').chain('a'..='z').chain(['?']);
+    let missing: String = letters.filter(|ch| !lines.iter().any(|it| it.contains(*ch))).collect();
+    (!missing.is_empty()).then(|| check(&format!("C/r:[{missing}]"), 0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(guard: &mut Guard, ansi: &str) -> Vec<String> {
+        let mut seen = Snapshot::default();
+        seen.ansi += ansi;
+        guard.checks_for(&seen).rows.iter().map(|(name, row)| format!("{name}={row}")).collect()
+    }
+
+    #[test]
+    fn a_row_is_searched_for_only_by_words_that_no_earlier_row_has() {
+        let screen = "> #{a}, é b\tc d e\n\n───\n\x0eqq\x0f\nq\nb e\ne b\n";
+        assert_eq!(rows(&mut Guard::default(), screen), ["C:a*c*e=1", "C:qq=4", "C:e*b=7"]);
+    }
+
+    #[test]
+    fn a_clock_is_left_out_only_once_it_has_caused_several_refusals() {
+        let mut guard = Guard::default();
+        let mut count = |second: u32| {
+            let count = rows(&mut guard, &format!("at {second}\n> mail\n")).len();
+            guard.on_refused();
+            count
+        };
+        assert_eq!(
+            Vec::from_iter((0..13).map(&mut count)),
+            [2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0]
+        );
+        guard.reset();
+        assert_eq!(rows(&mut guard, "at 0\n> mail\n").len(), 2);
+    }
+}
