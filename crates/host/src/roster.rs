@@ -30,7 +30,7 @@ pub struct RemoteHost {
     pub addresses: Vec<IpAddr>,
     /// How far its clock is ahead of ours, in milliseconds.
     pub skew: i64,
-    /// It may use this host's board and notes.
+    /// It may use this host's board, notes, topics and gateways.
     #[serde(default)]
     pub shares_team: bool,
     pub agents: Vec<Card>,

@@ -44,6 +44,8 @@ pub enum Return {
     Parked(Parked),
     /// The peer's inbox is full.
     Full,
+    /// The way there takes no more for now. What has gone is still good.
+    Busy,
     Failed,
 }
 
@@ -78,6 +80,8 @@ struct Route {
     /// With when to ask after it or, if it was `answered`, to post what is left of it again.
     parked: Option<(Parked, Instant)>,
     answered: bool,
+    /// The peer has posted to us since the last trip.
+    heard: bool,
     reposts: u32,
 }
 
@@ -104,7 +108,7 @@ impl Courier {
     /// `peer` has posted to us, so it is worth trying at once.
     pub fn on_heard_from(&mut self, peer: &Party) {
         if let Some(route) = self.route(peer) {
-            (route.failures, route.not_before) = (0, None);
+            (route.failures, route.not_before, route.heard) = (0, None, true);
             // No trip would find out soon that it has room again.
             route.full &= route.parked.is_none();
         }
@@ -151,8 +155,8 @@ impl Courier {
                 let repost_at = route.parked.as_ref().map_or(now + FIRST_REPOST, |it| it.1);
                 (route.failures, route.parked) = (0, Some((parked, repost_at)));
             }
-            Return::Full | Return::Failed => {
-                route.parked = None;
+            Return::Full | Return::Busy | Return::Failed => {
+                route.parked.take_if(|_| outcome != Return::Busy);
                 let pause = FIRST_PAUSE.saturating_mul(1 << route.failures.min(16));
                 route.not_before = Some(now + pause.min(LONGEST_PAUSE));
                 route.failures = route.failures.saturating_add(1);
@@ -169,6 +173,12 @@ impl Courier {
         (route.under_way, route.stale, route.not_before) = (true, false, None);
         // A peer in trouble is probed with one message, not sent a megabyte every second.
         let limit = if route.failures == 0 { limits::BATCH_MESSAGES } else { 1 };
+        // A peer that is online answers what is parked for it, unless the server has lost that.
+        if std::mem::take(&mut route.heard)
+            && let Some((_, repost_at)) = route.parked.as_mut().filter(|_| !route.answered)
+        {
+            *repost_at = (*repost_at).min(now + AFTER_RECEIPT);
+        }
         if let Some((_, repost_at)) = route.parked.as_mut().filter(|(_, at)| *at <= now) {
             route.reposts = route.reposts.saturating_add(1);
             *repost_at = now + LONGEST_REPOST.min(FIRST_REPOST * (1 << route.reposts.min(16)));
@@ -266,6 +276,21 @@ mod tests {
         assert!(courier.is_full(&peer()));
         courier.on_heard_from(&peer());
         assert!(!courier.is_full(&peer()));
+    }
+
+    #[test]
+    fn what_is_parked_outlasts_a_full_server_and_is_asked_after_soon_once_the_peer_is_heard() {
+        let (mut courier, now) = (Courier::default(), Instant::now());
+        courier.on_work(peer());
+        for outcome in [Return::Parked(Parked::default()), Return::Busy] {
+            courier.poll(now).unwrap();
+            courier.on_return(&peer(), outcome, now);
+        }
+        courier.on_heard_from(&peer());
+        assert!(!courier.poll(now).unwrap().greet);
+        courier.on_return(&peer(), Return::NothingLeft, now);
+        assert_eq!(courier.poll_timeout(), Some(now + AFTER_RECEIPT));
+        assert!(courier.poll(now + AFTER_RECEIPT).unwrap().greet);
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infalli
                 note_holdup(&mailbox, &trip, &outcome, began);
                 let outcome = outcome.unwrap_or_else(|error| {
                     tracing::debug!(to = %trip.to.address, %error, "a post failed");
-                    Return::Failed
+                    if error.code == ErrorCode::Busy { Return::Busy } else { Return::Failed }
                 });
                 (trip.to, link, outcome)
             });
@@ -108,9 +108,7 @@ async fn travel(
         other => other?,
     };
     if answer.kind == FrameKind::PARKED {
-        let parked = dispatch.parked(trip.parked.clone());
-        mailbox.transact(move |store| store.reported(&dispatch)).await?;
-        return Ok(Return::Parked(parked));
+        return Ok(Return::Parked(dispatch.parked(trip.parked.clone())));
     }
     let receipt = receipt_in(&answer.of_kind(FrameKind::RECEIPT)?, &card, mailbox.party())?;
     let outcome = Return::of(&dispatch.post, &receipt);
@@ -126,7 +124,7 @@ fn note_holdup(mailbox: &Mailbox, trip: &Trip, outcome: &Result<Return>, began: 
         Ok(Return::Parked(_)) => (Some(("parked", "")), began),
         // What is parked stays so.
         Ok(Return::NothingLeft) if trip.parked != Parked::default() => return,
-        Ok(Return::Failed) => return,
+        Ok(Return::Failed | Return::Busy) => return,
         Ok(Return::Progress | Return::NothingLeft) => (None, Timestamp::now()),
     };
     mailbox.holdups().note(Lane::Peer(trip.to.key), held, at);

@@ -58,6 +58,7 @@ fn localise(post: &mut VerifiedPost, sender: &Card, mailbox: &Mailbox) -> Result
     }
     let (skew, now) = (host.map_or(0, |host| host.skew), Timestamp::now());
     post.host = host.map(|host| host.id);
+    post.only_answers = mailbox.card().is_gateway() && host.is_some_and(|host| !host.shares_team);
     post.manifest.from = sender.party();
     for Opened { envelope, .. } in &mut post.envelopes {
         envelope.from.address.host.clone_from(&sender.host);
@@ -103,7 +104,10 @@ async fn take_late_receipt(mailbox: &Mailbox, frame: &Frame) -> Result<()> {
         return Ok(());
     };
     let receipt = receipt_in(frame, card, mailbox.party())?;
-    let receipt = mailbox.transact(move |it| it.apply_receipt(&receipt).map(|()| receipt)).await?;
+    // What only confirms our reports must not put off posting lost mail again.
+    let applying =
+        move |it: &mut Transaction| Ok(Receipt { entries: it.apply_receipt(&receipt)?, ..receipt });
+    let receipt = mailbox.transact(applying).await?;
     mailbox.desk().tell(|courier| courier.on_late_receipt(&card.party(), &receipt, Instant::now()));
     Ok(())
 }

@@ -125,7 +125,7 @@ pub struct NatsSettings {
 pub struct Rights {
     pub tasks: bool,
     pub peek: bool,
-    /// Its board, roles and notes.
+    /// Its board, roles, notes, topics and gateways.
     pub team: bool,
     pub spawn: Consent,
     /// What it may spawn. If there are none, any of the user's own and the built-in ones.

@@ -48,6 +48,8 @@ pub struct VerifiedPost {
     pub manifest: Manifest,
     /// For the recipient to fill in, if the sender is on another host.
     pub host: Option<HostId>,
+    /// For the recipient to set, if it takes from this sender only answers to its own mail.
+    pub only_answers: bool,
     pub envelopes: Vec<Opened>,
     pub receipt: Option<Receipt>,
 }
@@ -89,7 +91,7 @@ impl Post {
         if receipt.as_ref().is_some_and(|receipt| receipt.sender != recipient) {
             return Err(misdirected());
         }
-        Ok(VerifiedPost { manifest, host: None, envelopes, receipt })
+        Ok(VerifiedPost { manifest, host: None, only_answers: false, envelopes, receipt })
     }
 }
 

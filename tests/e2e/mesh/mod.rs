@@ -3,6 +3,7 @@
 mod hostile;
 mod joining;
 mod nats;
+mod rights;
 mod routes;
 mod ssh;
 mod storm;

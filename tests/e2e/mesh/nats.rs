@@ -225,3 +225,26 @@ fn l10_a_full_stream_keeps_what_it_has_and_the_rest_follows() {
         assert_eq!(night.amp("inbox").json().column("id"), ids);
     });
 }
+
+#[test]
+fn l10_a_delivered_receipt_that_the_server_has_lost_is_left_again() {
+    networked(|network| {
+        let ([day, night], hub) = (network.mesh(["day", "night"]), network.host("hub"));
+        let server = NatsServer::start(&hub, "");
+        only_by_nats([&day, &night], &server.url());
+        let id = day.send("me@night --wait stored", "read while its sender is away");
+        day.amp("down").ok();
+        night.amp("read").arg(&id).ok();
+        // Its receipt goes with this at the latest.
+        let later = night.send("me@day", "later");
+        until("both are left", || night.amp("why").arg(&later).ok().contains("waits with NATS"));
+        night.amp("down").ok();
+        drop(server);
+        fs::remove_dir_all(hub.path("nats")).unwrap();
+
+        let _server = NatsServer::start(&hub, "");
+        night.amp("ls").ok();
+        day.await_my_mail(|mail| mail["id"] == *later);
+        assert_eq!(day.status(&id)["state"], "delivered");
+    });
+}

@@ -167,14 +167,14 @@ fn a_team_file_starts_restores_and_brakes_agents_on_another_host() {
 }
 
 #[test]
-fn another_host_may_use_topics_and_needs_a_right_for_the_rest() {
+fn another_host_may_publish_and_needs_a_right_for_the_rest() {
     networked(|network| {
         let [hub, gpu] = two_hosts(network);
         let (near, far) = (hub.fake("near", &[WORKS_ON]), gpu.fake("far", &[]));
         let shell = Fake::prepare(&hub, "shell", &[]).spawn_idle("--raw");
         far.amp("topic sub news@hub").refused(&["hub has no team yet"]);
         hub.amp("topic sub news near").ok();
-        far.amp("topic sub news@hub").exits(0);
+        hub.amp("topic sub news far@gpu").ok();
         assert_eq!(
             gpu.amp("topic pub news@hub hello").json()["recipients"],
             json!(["far", "near@hub"])

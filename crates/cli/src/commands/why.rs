@@ -1,9 +1,10 @@
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::team::holdup;
 use amp_mesh_actions::{lookup, presence, remote, tasks};
+use amp_mesh_host::Roster;
 use amp_mesh_mailbox::Counts;
 use amp_mesh_patterns::task::{Side, Task};
-use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, Name, Result, Status};
+use amp_mesh_protocol::{Address, ErrorCode, Failure, IdPrefix, Name, Result, Status};
 use amp_mesh_sidecar::agent::handshake;
 use serde_json::json;
 
@@ -99,6 +100,10 @@ async fn message(context: &Context, id: &str) -> Result<()> {
         return Ok(());
     }
     let (short, name) = (message.id.short(), &message.to.address);
+    let roster = Roster::load(&context.home).ok().flatten();
+    let this_host = roster.map_or("HOST".into(), |roster| roster.name.to_string());
+    let recipient = context.directory().recognise(&message.to);
+    let is_anothers_gateway = recipient.is_ok_and(|card| card.is_gateway() && card.host.is_some());
     let (rule, advice) = match (lookup::obstacle(context, &message).await, message.status) {
         (Some(presence), _) => (presence::describe(name, &presence), presence.advice),
         (None, Status::Uncertain) => (
@@ -109,6 +114,10 @@ async fn message(context: &Context, id: &str) -> Result<()> {
             },
         ),
         (None, Status::Delivered(_)) => ("nothing holds it".into(), "nothing".into()),
+        (None, Status::Failed(Failure::Unacceptable)) if is_anothers_gateway => (
+            "another host's gateway takes only answers to its own mail, unless this host has the right".into(),
+            format!("on that host, the person can run `amp mesh rights {this_host} --team yes`"),
+        ),
         (None, _) => ("it will not be delivered".into(), "send it again if it matters".into()),
     };
     let value = print::merged(print::keys(&message), json!({"rule": rule, "advice": advice}));

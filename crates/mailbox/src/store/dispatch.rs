@@ -1,6 +1,6 @@
 //! Choosing what to post to a peer, and believing its receipts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use amp_mesh_protocol::{
     Envelope, Failure, Manifest, MessageId, Party, Post, Priority, Receipt, Signed, Status, limits,
@@ -19,6 +19,8 @@ pub struct Dispatch {
     pub post: Post,
     withdrawals: Vec<Row>,
     reports: Vec<(Row, Status)>,
+    /// The peer has heard all that there is to report of the rows before this one.
+    first_errand: Row,
 }
 
 /// What has been left with a server for a peer, so that the next post goes on behind it.
@@ -26,12 +28,16 @@ pub struct Dispatch {
 pub struct Parked {
     next: [u64; 4],
     withdrawals: BTreeSet<Row>,
+    /// They stay due until the peer confirms them, since the server may lose them.
+    reports: BTreeMap<Row, Status>,
 }
 
 impl Dispatch {
     /// `earlier`, with this post added.
     pub fn parked(&self, mut earlier: Parked) -> Parked {
         earlier.withdrawals.extend(&self.withdrawals);
+        earlier.reports = earlier.reports.split_off(&self.first_errand);
+        earlier.reports.extend(self.reports.iter().copied());
         let posted = self.post.envelopes.iter().filter(|_| self.withdrawals.is_empty());
         for envelope in posted.flat_map(Signed::unverified) {
             earlier.next[envelope.priority as usize] = envelope.sequence + 1;
@@ -49,13 +55,19 @@ impl Transaction<'_> {
     /// The next post to `to`, with at most `limit` envelopes that are not `parked`.
     pub fn dispatch(&mut self, to: &Party, limit: usize, parked: &Parked) -> Outcome<Dispatch> {
         let (mut withdrawals, mut reports, mut entries) = (Vec::new(), Vec::new(), Vec::new());
-        for row in self.errands_for(to)? {
+        let mut first_errand = Row::MAX;
+        for entry in self.errands.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))? {
+            let row = entry?.1.value();
             let record = self.record(row)?;
-            if record.report_due {
+            first_errand = first_errand.min(row);
+            if record.report_due && parked.reports.get(&row) != Some(&record.status) {
                 reports.push((row, record.status));
                 entries.push((record.id, record.status));
-            } else if !parked.withdrawals.contains(&row) {
+            } else if !record.report_due && !parked.withdrawals.contains(&row) {
                 withdrawals.push(row);
+            }
+            if reports.len() + withdrawals.len() == limits::BATCH_MESSAGES {
+                break;
             }
         }
 
@@ -84,7 +96,7 @@ impl Transaction<'_> {
             Signed::new(&receipt, &identity.key)
         });
         let post = Post { manifest: Signed::new(&manifest, &identity.key), envelopes, receipt };
-        Ok(Dispatch { post, withdrawals, reports })
+        Ok(Dispatch { post, withdrawals, reports, first_errand })
     }
 
     fn errands_for(&self, to: &Party) -> Outcome<Vec<Row>> {
@@ -155,28 +167,33 @@ impl Transaction<'_> {
         for &row in &dispatch.withdrawals {
             self.update_if_kept(row, |record| record.withdrawing = false)?;
         }
-        self.reported(dispatch)
-    }
-
-    /// The receipts in a post need not be sent again.
-    pub fn reported(&mut self, dispatch: &Dispatch) -> Outcome<()> {
         for &(row, reported) in &dispatch.reports {
             self.update_if_kept(row, |record| record.report_due &= record.status != reported)?;
         }
         Ok(())
     }
 
-    pub fn apply_receipt(&mut self, receipt: &Receipt) -> Outcome<()> {
-        let mut previous = 0;
+    /// Returns the entries that are about our own mail.
+    pub fn apply_receipt(&mut self, receipt: &Receipt) -> Outcome<Vec<(MessageId, Status)>> {
+        let (mut previous, mut ours) = (0, Vec::new());
         for &(id, status) in &receipt.entries {
-            // A mailbox may speak only of what we sent to it.
-            if let Some((row, record)) = self.lookup_next(id, &mut previous)?
-                && (record.direction, record.peer.key) == (Direction::Sent, receipt.recipient)
-            {
-                self.advance(row, status)?;
+            // A mailbox may speak only of mail between it and us.
+            let found = self.lookup_next(id, &mut previous)?;
+            let Some((row, record)) = found.filter(|it| it.1.peer.key == receipt.recipient) else {
+                continue;
+            };
+            match record.direction {
+                Direction::Sent => {
+                    self.advance(row, status)?;
+                    ours.push((id, status));
+                }
+                // It confirms that it has heard our report.
+                Direction::Received => {
+                    self.update(row, |it| it.report_due &= it.status != status)?
+                }
             }
         }
-        Ok(())
+        Ok(ours)
     }
 
     /// After a refused signature: fails whatever in the post was damaged in our own file, so that

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 
 use amp_mesh_protocol::{
-    Failure, HostId, Manifest, MessageId, Opened, Origin, PublicKey, Receipt, Signed, Source,
-    Status, VerifiedPost, limits,
+    Envelope, Failure, HostId, Manifest, MessageId, Opened, Origin, PublicKey, Receipt, Signed,
+    Source, Status, VerifiedPost, limits,
 };
 use redb::ReadableTable;
 
@@ -42,7 +42,7 @@ impl Transaction<'_> {
             let envelope = &opened.envelope;
             let next = &mut peer.next_received[envelope.priority as usize];
             let withdrawn = withdrawn.contains(&envelope.id);
-            match self.admit(opened, post.host, *next, withdrawn, quota)? {
+            match self.admit(opened, post, *next, withdrawn, quota)? {
                 Verdict::Report(status) => {
                     *next = next.saturating_add(u64::from(envelope.sequence == *next));
                     entries.push((envelope.id, status));
@@ -54,6 +54,9 @@ impl Transaction<'_> {
         if !entries.is_empty() {
             self.save_peer(peer);
         }
+        // The post may have been parked, and then this is how its sender learns what we have heard.
+        let heard = post.receipt.iter().flat_map(|receipt| &receipt.entries);
+        entries.extend(heard.take(limits::BATCH_MESSAGES));
         let (recipient, sender) = (self.identity.party.key, post.manifest.from.key);
         let receipt = Receipt { recipient, sender, at: self.now, entries, full };
         Ok(Signed::new(&receipt, &self.identity.key))
@@ -66,7 +69,7 @@ impl Transaction<'_> {
     fn admit(
         &mut self,
         Opened { envelope, signed, key }: &Opened,
-        host: Option<HostId>,
+        &VerifiedPost { host, only_answers, .. }: &VerifiedPost,
         next: u64,
         withdrawn: bool,
         quota: Quota,
@@ -92,8 +95,9 @@ impl Transaction<'_> {
             Origin::External => true,
             _ => host.is_some() || Source::is_quoted_in(&envelope.content.body),
         };
-        let is_acceptable =
-            envelope.content.validate().is_ok() && !(self.identity.raw && is_foreign());
+        let is_acceptable = envelope.content.validate().is_ok()
+            && !(self.identity.raw && is_foreign())
+            && (!only_answers || self.is_answer(envelope)?);
         let status = match envelope.sequence.cmp(&next) {
             Ordering::Less => return Ok(Verdict::Report(Status::Failed(Failure::Replayed))),
             _ if withdrawn && is_acceptable => Status::Withdrawn,
@@ -111,6 +115,19 @@ impl Transaction<'_> {
             self.update(self.totals.last_row, |record| record.report_due = true)?;
         }
         Ok(Verdict::Report(status))
+    }
+
+    /// Whether it is in the thread of a message that we have sent to its sender, and names that.
+    fn is_answer(&self, envelope: &Envelope) -> Outcome<bool> {
+        for id in envelope.reply_to.into_iter().chain([envelope.thread]) {
+            if let Some((row, record)) = self.lookup(id)?
+                && (record.direction, record.peer.key) == (Direction::Sent, envelope.from.key)
+                && self.unverified(row, &record).is_ok_and(|it| it.thread == envelope.thread)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn give_back(&mut self, row: Row, record: &Record) -> Outcome<()> {

@@ -114,8 +114,8 @@ fn serve(
 ) -> Outcome<Option<Value>> {
     let asker = &message.from;
     let circle = match &request {
-        Request::Verdict(_) | Request::Publish(_) | Request::Query(Query::Topics) => Circle::Mesh,
-        Request::Subscribe(wish) if wish.agent == asker.key => Circle::Mesh,
+        Request::Verdict(_) | Request::Publish(_) => Circle::Mesh,
+        Request::Subscribe(wish) if wish.agent == asker.key && !wish.wanted => Circle::Mesh,
         Request::Watch(_) | Request::Schedule(_) | Request::Declare(_) => Circle::Host,
         Request::Enrol(_) | Request::Reset(_) => Circle::Host,
         Request::Query(Query::Schedules | Query::Progress(_) | Query::Invocation(_)) => {
@@ -132,7 +132,7 @@ fn serve(
         Request::Query(query) => look_up(store, asker, query)?,
         Request::Verdict(id) => verdict(store, asker, id)?,
         Request::Publish(wish) => json!(topic::publish(store, world, message, &wish)?),
-        Request::Subscribe(wish) => json!(topic::subscribe(store, world, wish)?),
+        Request::Subscribe(wish) => json!(topic::subscribe(store, world, asker, wish)?),
         Request::Watch(wish) => json!(watch::begin(store, message, wish)?),
         Request::Claim(claim) => json!(board::claim(store, world, asker, &claim)?),
         Request::Depend(wish) => json!(board::depend(store, &wish)?),
@@ -187,9 +187,7 @@ fn admit(store: &Transaction, world: &World, asker: &Party, circle: Circle) -> O
     let Some(host) = &asker.address.host else { return Ok(()) };
     let (message, hint) = match circle {
         Circle::Mesh => return Ok(()),
-        Circle::Team if world.sharing.contains(host) || role::is_member(store, asker.key)? => {
-            return Ok(());
-        }
+        Circle::Team if role::is_on_team(store, world, asker)? => return Ok(()),
         Circle::Team => (
             format!("{} is not on that host's team", asker.address),
             format!("there, the person can run `amp mesh rights {host} --team yes`"),

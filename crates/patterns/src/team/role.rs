@@ -60,6 +60,12 @@ pub(super) fn is_member(store: &Transaction, agent: PublicKey) -> Outcome<bool> 
     Ok(MEMBERS.get(store, id(agent))?.is_some())
 }
 
+/// Whether it is of this host, is a member, or is of a host that was given the right.
+pub(super) fn is_on_team(store: &Transaction, world: &World, who: &Party) -> Outcome<bool> {
+    let has_right = who.address.host.as_ref().is_none_or(|host| world.sharing.contains(host));
+    Ok(has_right || is_member(store, who.key)?)
+}
+
 pub(super) fn roles_of(store: &Transaction, agent: PublicKey) -> Outcome<BTreeSet<Name>> {
     Ok(MEMBERS.get(store, id(agent))?.map(|member| member.roles).unwrap_or_default())
 }

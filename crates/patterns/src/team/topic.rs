@@ -7,7 +7,7 @@ use amp_mesh_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::World;
+use super::{World, role};
 use crate::book::Book;
 
 const SUBSCRIPTIONS: Book<Subscription> = Book::named("team/subscription");
@@ -38,11 +38,37 @@ pub struct Subscription {
     pub quiet: bool,
     /// The team file that it comes from.
     source: Option<String>,
+    /// This host has subscribed the agent, which therefore needs no right.
+    #[serde(default)]
+    invited: bool,
+    /// The person has been told that the agent lacks the right.
+    #[serde(default)]
+    alerted: bool,
 }
 
 impl Subscription {
     fn id(&self) -> MessageId {
         MessageId::derived(&(&self.topic, self.agent.key))
+    }
+
+    /// Whether `reader` may still have the topic. If not, the person is told once.
+    fn admits(&mut self, store: &mut Transaction, world: &World, reader: &Party) -> Outcome<bool> {
+        let may_read =
+            self.invited || self.source.is_some() || role::is_on_team(store, world, reader)?;
+        let Some(host) = reader.address.host.as_ref().filter(|_| !may_read) else {
+            return Ok(true);
+        };
+        if !std::mem::replace(&mut self.alerted, true) {
+            SUBSCRIPTIONS.put(store, self.id(), self)?;
+            let (topic, reader) = (&self.topic, &reader.address);
+            let text = format!(
+                "{reader} subscribes to #{topic}, but gets none of it because {host} has no right \
+                 to this host's topics. `amp topic sub {topic} {reader}` lets it have this one, \
+                 and `amp mesh rights {host} --team yes` all of them."
+            );
+            world.alert(store, text)?;
+        }
+        Ok(false)
     }
 }
 
@@ -76,9 +102,14 @@ pub(super) fn publish(
         format!("#{topic} {subject}").trim_end().chars().take(limits::SUBJECT_CHARS).collect();
     let content = Content { subject: Some(subject), ..message.content.clone() };
     let mut recipients = Vec::new();
-    for subscription in list(store)?.into_iter().filter(|it| it.topic == *topic) {
+    let may_use_gateways = role::is_on_team(store, world, &message.from)?;
+    for mut subscription in list(store)?.into_iter().filter(|it| it.topic == *topic) {
         let reader = world.party(&subscription.agent);
         let Some(reader) = reader.filter(|reader| reader.key != message.from.key) else { continue };
+        let is_gateway = world.cards.get(&reader.key).is_some_and(|card| card.is_gateway());
+        if (is_gateway && !may_use_gateways) || !subscription.admits(store, world, &reader)? {
+            continue;
+        }
         let draft = Draft {
             priority: message.priority,
             ttl: (*has_ttl || !reader.address.name.is_me())
@@ -95,9 +126,15 @@ pub(super) fn publish(
 }
 
 /// Returns whether that has changed anything.
-pub(super) fn subscribe(store: &mut Transaction, world: &World, wish: Subscribe) -> Outcome<bool> {
+pub(super) fn subscribe(
+    store: &mut Transaction,
+    world: &World,
+    asker: &Party,
+    wish: Subscribe,
+) -> Outcome<bool> {
     let Subscribe { topic, agent, wanted, quiet } = wish;
-    let subscription = Subscription { topic, agent: reader(world, agent)?, quiet, source: None };
+    let (agent, invited) = (reader(world, agent)?, asker.address.host.is_none());
+    let subscription = Subscription { topic, agent, quiet, source: None, invited, alerted: false };
     let before = SUBSCRIPTIONS.get(store, subscription.id())?.map(|it| it.quiet);
     if wanted {
         remove(store, |it| world.party(&it.agent).is_none())?;
@@ -117,7 +154,10 @@ pub(super) fn declare(
     remove(store, |it| it.source.as_deref() == Some(source))?;
     wanted.into_iter().try_for_each(|(topic, agent)| {
         let (agent, source) = (reader(world, agent)?, Some(source.into()));
-        add(store, &Subscription { topic, agent, quiet: false, source })
+        add(
+            store,
+            &Subscription { topic, agent, quiet: false, source, invited: true, alerted: false },
+        )
     })
 }
 

@@ -233,7 +233,6 @@ impl Network {
         if dispatch.is_empty() && (is_revoked || !trip.greet) {
             node.courier.on_return(&trip.to, Return::NothingLeft, fate.now());
         } else if is_parked {
-            node.transact(fate, |it| it.reported(&dispatch))?;
             let parked = Return::Parked(dispatch.parked(trip.parked));
             node.courier.on_return(&trip.to, parked, fate.now());
             self.hosts[to].stream.push_back(Parcel::Post(from, dispatch.post));
@@ -282,7 +281,9 @@ impl Network {
             }
             Parcel::LateReceipt(from, receipt) => {
                 let (peer, node) = (self.party(from), &mut self.hosts[to].node);
-                if node.transact(&mut self.fate, |store| store.apply_receipt(&receipt)).is_ok() {
+                if let Ok(entries) = node.transact(&mut self.fate, |it| it.apply_receipt(&receipt))
+                {
+                    let receipt = Receipt { entries, ..receipt };
                     node.courier.on_late_receipt(&peer, &receipt, self.fate.now());
                 }
             }

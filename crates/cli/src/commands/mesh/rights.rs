@@ -21,7 +21,7 @@ pub(crate) struct Args {
     /// See its agents' screens
     #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     peek: Option<bool>,
-    /// Use its board, roles and notes
+    /// Use its board, roles and notes, subscribe to its topics, and post through its gateways
     #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     team: Option<bool>,
     /// Have agents spawned from its profiles

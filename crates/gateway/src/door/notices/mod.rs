@@ -138,7 +138,10 @@ impl Notifier<'_> {
     }
 
     async fn request(&self, task: &Task) -> Option<Notice> {
-        if task.ending.is_some() || !task.worker.address.is_local(&Name::me()) {
+        // A real request comes from a worker of this host. Another host could post any text so.
+        let is_ours =
+            task.worker.address.is_local(&Name::me()) && task.caller.address.host.is_none();
+        if task.ending.is_some() || !is_ours {
             return None;
         }
         let body = self.person().0.read(task.id).await.ok()?.content.body;

@@ -63,7 +63,8 @@ fn a_full_team_refuses_one_more_and_renews_what_it_has() {
     office.assert_limit("team/subscription", limits::TEAM_ENTRIES, |store, number| {
         let (topic, agent) = (format!("topic-{number}").parse()?, office.others[A].party.key);
         let wish = topic::Subscribe { topic, agent, wanted: true, quiet: false };
-        topic::subscribe(store, &world, wish).map(drop)
+        let asker = store.party().clone();
+        topic::subscribe(store, &world, &asker, wish).map(drop)
     });
 }
 
