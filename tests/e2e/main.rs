@@ -43,6 +43,7 @@ mod setup;
 mod shells;
 mod states;
 mod store_faults;
+mod submodules;
 mod task_tools;
 mod tasks;
 mod team;

@@ -27,7 +27,7 @@ pub async fn launch(context: &Context, name: &Name, mut agent: Agent) -> Result<
     let provider = agent.reader.load(home)?;
     let tmux = Tmux::usable(&context.config).await?;
     if let Some(worktree) = Worktree::of(home, name)? {
-        worktree.check_out(&recipe.directory).await?;
+        print::warnings(worktree.check_out(&recipe.directory).await?);
     }
     let orders = Orders::prepare(home, name, &provider, recipe)?;
     if agent.binding.is_some() {
@@ -179,8 +179,8 @@ pub async fn vacate(context: &Context, name: &Name) -> Result<Option<(Worktree, 
     stop(context, name).await?;
     let Ok(Some(worktree)) = Worktree::of(&context.home, name) else { return Ok(None) };
     let works_there = |other: &Name| {
-        let recipe = Agent::load(&context.home, other).ok().and_then(|agent| agent.recipe);
-        other != name && recipe.is_some_and(|it| it.directory.starts_with(&worktree.path))
+        let directory = Agent::load(&context.home, other).ok().and_then(|it| it.directory());
+        other != name && directory.is_some_and(|it| it.starts_with(&worktree.path))
     };
     let cleared = match context.directory().agents().into_iter().find(works_there) {
         Some(other) => Cleared::Kept(format!("{other} works in it")),

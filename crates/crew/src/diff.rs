@@ -1,71 +1,138 @@
-//! What has changed in a checkout.
+//! What has changed in a checkout, and in the repositories inside it.
 
+use std::collections::VecDeque;
 use std::path::Path;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::Result;
 
-use crate::git::{git, git_allowing};
+use crate::repository::{Repository, leaves};
 
-/// Further ones are only named.
-const NEW_FILES: usize = 100;
+/// How many files that take a git of their own are shown. Further ones are only named.
+const SINGLE_FILES: usize = 100;
 
 /// More than a person reads.
 const BYTES: usize = 4 << 20;
 
-/// Looking takes no lock from the agent's own git, and runs no viewer that the checkout sets up.
-const LOOK: [&str; 5] =
-    ["--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false"];
-const DIFF: [&str; 4] = ["diff", "--no-color", "--no-ext-diff", "--no-textconv"];
-
-const NEEDS_A_REPOSITORY: &str = "a diff needs a git repository";
+/// These hold whatever the checkout's settings say. A submodule's files get a diff of their own.
+const DIFF: [&str; 6] = [
+    "diff",
+    "--no-color",
+    "--no-ext-diff",
+    "--no-textconv",
+    "--ignore-submodules=dirty",
+    "--submodule=short",
+];
 
 /// All that differs from the last commit, or everything if there is none yet.
 pub async fn uncommitted(directory: &Path) -> Result<String> {
-    let head = git_allowing(1, directory, ["rev-parse", "--quiet", "--verify", "HEAD"]).await;
-    let base = match head.map_err(|error| error.hint(NEEDS_A_REPOSITORY))?.trim() {
-        "" => git(directory, ["hash-object", "-t", "tree", "/dev/null"]).await?,
-        _ => "HEAD".into(),
-    };
-    changes(directory, base.trim()).await
+    let repository = Repository::around(directory).await;
+    let repository = repository.map_err(|error| error.hint("a diff needs a git repository"))?;
+    let head = repository.resolve("HEAD").await?;
+    changes(repository, head).await
 }
 
 /// All that differs from `base`, be it committed, staged or not even tracked.
-pub(crate) async fn changes(directory: &Path, base: &str) -> Result<String> {
-    let top = git(directory, ["rev-parse", "--show-toplevel"]).await;
-    let top = top.map_err(|error| error.hint(NEEDS_A_REPOSITORY))?;
-    let top = Path::new(top.trim_end_matches('\n'));
-    let unfiltered = without_own_filters(top).await?;
-    let look = Vec::from_iter(LOOK.into_iter().chain(unfiltered.iter().flat_map(|it| ["-c", it])));
-    let mut diff = git(top, [&look[..], &DIFF, &[base, "--"]].concat()).await?;
-    let new = git(top, [&look[..], &["ls-files", "--others", "--exclude-standard", "-z"]].concat())
-        .await?;
-    for (index, file) in new.split_terminator('\0').enumerate() {
-        let against_nothing = [&look[..], &DIFF, &["--no-index", "--", "/dev/null", file]].concat();
-        let shown = match index < NEW_FILES && diff.len() < BYTES {
-            // It exits with 1 for a difference.
-            true => git_allowing(1, top, against_nothing).await.unwrap_or_default(),
-            false => String::new(),
-        };
-        diff += &if shown.is_empty() { format!("new, and not shown: {file}\n") } else { shown };
+pub(crate) async fn changes(repository: Repository, base: Option<String>) -> Result<String> {
+    let top = repository.top.clone();
+    let mut diff = Diff::default();
+    diff.parts.push_back(Part { repository, base, prefix: String::new() });
+    while let Some(part) = diff.parts.pop_front().filter(|_| diff.text.len() <= BYTES) {
+        diff.add(part).await?;
     }
-    if diff.len() > BYTES {
-        diff.truncate(diff.floor_char_boundary(BYTES));
-        diff += &format!("\n… cut here; `git diff {base}` in {} has the rest\n", top.display());
+    let mut text = diff.text;
+    if text.len() > BYTES {
+        text.truncate(text.floor_char_boundary(BYTES));
+        text += &format!("\n… cut here; the rest is in {}\n", top.display());
     }
-    Ok(diff)
+    Ok(text)
 }
 
-/// Settings that turn off the filters which the checkout itself sets up. Each is a command, and an
-/// agent may have written it.
-async fn without_own_filters(top: &Path) -> Result<Vec<String>> {
-    let list = ["config", "-z", "--show-scope", "--name-only", "--get-regexp", r"^filter\."];
-    let listed = git_allowing(1, top, list).await?;
-    let words = Vec::from_iter(listed.split_terminator('\0'));
-    let own = words.chunks_exact(2).filter(|pair| ["local", "worktree"].contains(&pair[0]));
-    // `-c` would end such a name early.
-    if let Some(odd) = own.clone().find(|pair| pair[1].contains('=')) {
-        let cause = format!("the checkout sets up {:?}, which cannot be turned off", odd[1]);
-        return Err(Error::new(ErrorCode::NotAllowed, cause).hint("read its .git/config"));
+#[derive(Default)]
+struct Diff {
+    text: String,
+    single_files: usize,
+    /// The repositories that have yet to be added.
+    parts: VecDeque<Part>,
+}
+
+struct Part {
+    repository: Repository,
+    /// Without one, all of it is new.
+    base: Option<String>,
+    /// Its path from the outermost checkout, with a slash.
+    prefix: String,
+}
+
+impl Diff {
+    async fn add(&mut self, part: Part) -> Result<()> {
+        let Part { repository, prefix, .. } = &part;
+        let base = match &part.base {
+            Some(base) => base.clone(),
+            None => {
+                repository.git(&["hash-object", "-t", "tree", "/dev/null"]).await?.trim().into()
+            }
+        };
+        self.text += &part.diff(0, &[&base, "--"]).await?;
+
+        let index = repository.index().await?;
+        for file in index.overlooked.iter().filter(|file| repository.top.join(file).exists()) {
+            let was = format!("{base}:{file}");
+            self.add_file(&part, file, &[&was, "--", file], "perhaps changed").await;
+        }
+        let others = repository.git(&["ls-files", "--others", "--exclude-standard", "-z"]).await?;
+        // git names a repository that it finds, with a slash, and nothing inside it.
+        let (nested, new): (Vec<_>, Vec<_>) =
+            others.split_terminator('\0').partition(|path| path.ends_with('/'));
+        for file in new {
+            self.add_new_file(&part, file).await;
+        }
+        let submodules = index.submodules.iter().map(|(path, _)| path.as_str());
+        for path in submodules.chain(nested.iter().map(|path| path.trim_end_matches('/'))) {
+            let folder = repository.top.join(path);
+            if let Some(inner) = Repository::at(&folder).await? {
+                let base = match repository.resolve(&format!("{base}:{path}")).await? {
+                    Some(commit) if inner.has_commit(&commit).await? => Some(commit),
+                    Some(_) => inner.resolve("HEAD").await?,
+                    None => None,
+                };
+                let prefix = format!("{prefix}{path}/");
+                self.parts.push_back(Part { repository: inner, base, prefix });
+            } else if folder.is_dir() && !folder.is_symlink() {
+                // Nor does it look into the folder of a submodule that is not initialised.
+                for file in leaves(&folder, |_| false)? {
+                    let file = file.strip_prefix(&repository.top).unwrap_or(&file);
+                    self.add_new_file(&part, &file.to_string_lossy()).await;
+                }
+            }
+        }
+        Ok(())
     }
-    Ok(own.map(|pair| format!("{}=", pair[1])).collect())
+
+    async fn add_new_file(&mut self, part: &Part, file: &str) {
+        self.add_file(part, file, &["--no-index", "--", "/dev/null", file], "new").await;
+    }
+
+    /// A file that cannot be shown is named, and said to be `what`.
+    async fn add_file(&mut self, part: &Part, file: &str, arguments: &[&str], what: &str) {
+        self.single_files += 1;
+        let has_room = self.single_files <= SINGLE_FILES && self.text.len() < BYTES;
+        // git would follow a link to a FIFO, and wait for a writer.
+        let is_special = part.repository.top.join(file).metadata().is_ok_and(|it| !it.is_file());
+        let shown = match has_room && !is_special {
+            // It exits with 1 for a difference, and also for a new file that it cannot read.
+            true => part.diff(1, arguments).await.ok().filter(|it| what != "new" || !it.is_empty()),
+            false => None,
+        };
+        let named = || format!("{what}, and not shown: {}{file}\n", part.prefix);
+        self.text += &shown.unwrap_or_else(named);
+    }
+}
+
+impl Part {
+    async fn diff(&self, allowed_code: i32, arguments: &[&str]) -> Result<String> {
+        let prefix = &self.prefix;
+        let (old, new) = (format!("--src-prefix=a/{prefix}"), format!("--dst-prefix=b/{prefix}"));
+        let arguments = [&DIFF[..], &[&old, &new], arguments].concat();
+        self.repository.git_allowing(allowed_code, &arguments).await
+    }
 }

@@ -8,6 +8,7 @@ mod git;
 mod hire;
 pub mod profile;
 mod project;
+mod repository;
 pub mod team_file;
 pub mod text;
 pub mod trust;

@@ -1,5 +1,8 @@
 //! A branch and a checkout of an agent's own.
 
+mod submodules;
+mod unsaved;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::PROJECT_DIR;
 use crate::git::{GIT_ENDS_WITHIN, git};
+use crate::repository::Repository;
 
 /// Several others may be ahead, each for as long as git takes.
 const TURN_WITHIN: Duration = GIT_ENDS_WITHIN.saturating_mul(3);
@@ -23,6 +27,8 @@ pub struct Worktree {
     pub branch: String,
     /// The commit that the branch starts from.
     base: String,
+    /// The checkout that it was made from, whose submodules may be ahead of the main one's.
+    source: Option<PathBuf>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -63,7 +69,7 @@ impl Worktree {
             }
         };
         let inside = path.join(prefix).components().collect();
-        Ok((Self { repository, path, branch, base: base.into() }, inside))
+        Ok((Self { repository, path, branch, base: base.into(), source: Some(top.into()) }, inside))
     }
 
     fn record(home: &Home, name: &Name) -> PathBuf {
@@ -79,7 +85,8 @@ impl Worktree {
     }
 
     /// Creates the checkout unless it exists, with `directory` in it, which git may not track.
-    pub async fn check_out(&self, directory: &Path) -> Result<()> {
+    /// Returns warnings.
+    pub async fn check_out(&self, directory: &Path) -> Result<Vec<String>> {
         let _turn = self.take_turn().await?;
         if !self.path.exists() {
             let reference = format!("refs/heads/{}", self.branch);
@@ -92,12 +99,42 @@ impl Worktree {
             };
             git(&self.repository, add).await?;
         }
-        fs::create_dir_all(directory).cannot("create", directory)
+        let sources = Vec::from_iter(self.source.as_deref().into_iter().chain([&*self.repository]));
+        let scratch = container(&self.repository).join(".submodule");
+        let stale = submodules::fill(&self.path, &sources, &scratch).await?;
+        fs::create_dir_all(directory).cannot("create", directory)?;
+        let warning = |path: &PathBuf| {
+            format!(
+                "the submodule {} is left empty, because your checkout lacks its commit; `git \
+                 submodule update` fetches that",
+                path.display()
+            )
+        };
+        Ok(stale.iter().map(warning).collect())
     }
 
-    /// Since the branch began.
+    async fn open(&self) -> Result<Repository> {
+        Repository::at(&self.path).await?.ok_or_else(|| {
+            let message = format!("{} is not a git checkout", self.path.display());
+            Error::new(ErrorCode::Other, message)
+                .hint(format!("what was committed is on the branch {}", self.branch))
+        })
+    }
+
+    /// Since the branch began. Work that no diff can show is named at the end.
     pub async fn changes(&self) -> Result<String> {
-        crate::diff::changes(&self.path, &self.base).await
+        let mut diff = crate::diff::changes(self.open().await?, Some(self.base.clone())).await?;
+        let (checkout, branch) = (self.open().await?, &self.branch);
+        let elsewhere = format!("HEAD..refs/heads/{branch}");
+        if checkout.git(&["rev-list", "-1", &elsewhere, "--"]).await.is_ok_and(|it| !it.is_empty())
+        {
+            diff +=
+                &format!("note on the checkout: {branch} has commits that are not checked out\n");
+        }
+        for finding in unsaved::inspect(checkout, &self.repository).await?.hidden() {
+            diff += &format!("note on the checkout: {finding}\n");
+        }
+        Ok(diff)
     }
 
     /// Removes the checkout if the branch, which always stays, has everything that is in it.
@@ -106,32 +143,18 @@ impl Worktree {
             return Cleared::Removed;
         }
         let cleared = async {
-            if let Some(reason) = self.unsaved().await? {
-                return Ok(Cleared::Kept(reason.into()));
-            }
             let _turn = self.take_turn().await?;
-            git(&self.repository, ["worktree", "remove", &self.path.to_string_lossy()]).await?;
+            let report = unsaved::inspect(self.open().await?, &self.repository).await?;
+            if let Some(finding) = report.first() {
+                return Ok(Cleared::Kept(finding.into()));
+            }
+            // git refuses any checkout that has a submodule.
+            let force = report.has_submodules.then_some("--force");
+            let path = self.path.to_string_lossy();
+            git(&self.repository, ["worktree", "remove", &path].into_iter().chain(force)).await?;
             Result::<_>::Ok(Cleared::Removed)
         };
         cleared.await.unwrap_or_else(|error| Cleared::Kept(error.message))
-    }
-
-    /// Stricter than `git worktree remove`, which deletes all of these but the first.
-    async fn unsaved(&self) -> Result<Option<&'static str>> {
-        let status = ["status", "--porcelain", "--untracked-files=normal", "--ignored"];
-        let status = git(&self.path, status).await?;
-        let flags = git(&self.path, ["ls-files", "-v"]).await?;
-        Ok(if status.lines().any(|line| !line.starts_with("!!")) {
-            Some("it has uncommitted changes")
-        } else if !status.is_empty() {
-            Some("it has files that git ignores")
-        } else if flags.lines().any(|line| !line.starts_with('H')) {
-            Some("git was told to overlook some of its files")
-        } else if git(&self.path, ["symbolic-ref", "--quiet", "HEAD"]).await.is_err() {
-            Some("its commits may be on no branch")
-        } else {
-            None
-        })
     }
 
     /// git can trip over a checkout that another git is in the middle of adding or removing.

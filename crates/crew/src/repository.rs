@@ -1,0 +1,116 @@
+//! Looks into a checkout without changing it, and without running anything that it sets up.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+
+use crate::git::git_allowing;
+
+/// Looking takes no lock from the agent's own git, and believes no cache of what has changed.
+const SETTINGS: [&str; 3] =
+    ["core.fsmonitor=false", "core.untrackedCache=false", "core.quotePath=false"];
+
+/// The mode of an entry of the index that is a commit of another repository.
+const GITLINK: &str = "160000";
+
+pub(crate) struct Repository {
+    /// The top of the checkout.
+    pub top: PathBuf,
+    options: Vec<String>,
+}
+
+/// What the index holds beside ordinary files, with paths from the top.
+#[derive(Default)]
+pub(crate) struct Index {
+    /// Each with the commit that it should be at.
+    pub submodules: Vec<(String, String)>,
+    /// The files whose changes git was told to overlook.
+    pub overlooked: Vec<String>,
+}
+
+impl Repository {
+    /// `None` if `top` is no checkout of its own, as the folder of an uninitialised submodule is
+    /// not. git would then answer for the repository around it.
+    pub(crate) async fn at(top: &Path) -> Result<Option<Self>> {
+        if top.is_symlink() || !top.join(".git").try_exists().cannot("read", top)? {
+            return Ok(None);
+        }
+        let found = Self::around(top).await?;
+        Ok((found.top == top.canonicalize().cannot("find", top)?).then_some(found))
+    }
+
+    pub(crate) async fn around(directory: &Path) -> Result<Self> {
+        let top = git_allowing(0, directory, ["rev-parse", "--show-toplevel"]).await?;
+        let top = PathBuf::from(top.trim_end_matches('\n'));
+        let settings = SETTINGS.map(String::from).into_iter().chain(no_own_filters(&top).await?);
+        let settings = settings.flat_map(|setting| ["-c".into(), setting]);
+        Ok(Self { top, options: settings.chain(["--no-optional-locks".into()]).collect() })
+    }
+
+    pub(crate) async fn git(&self, arguments: &[&str]) -> Result<String> {
+        self.git_allowing(0, arguments).await
+    }
+
+    /// That exit `code` is no failure either.
+    pub(crate) async fn git_allowing(&self, code: i32, arguments: &[&str]) -> Result<String> {
+        let all = Vec::from_iter(self.options.iter().map(String::as_str));
+        git_allowing(code, &self.top, [&all[..], arguments].concat()).await
+    }
+
+    /// The id of the object that `revision` names, if there is one.
+    pub(crate) async fn resolve(&self, revision: &str) -> Result<Option<String>> {
+        let id = self.git_allowing(1, &["rev-parse", "--quiet", "--verify", revision]).await?;
+        Ok(Some(id.trim().to_owned()).filter(|id| !id.is_empty()))
+    }
+
+    pub(crate) async fn has_commit(&self, id: &str) -> Result<bool> {
+        Ok(self.resolve(&format!("{id}^{{commit}}")).await?.is_some())
+    }
+
+    pub(crate) async fn index(&self) -> Result<Index> {
+        let mut index = Index::default();
+        for entry in self.git(&["ls-files", "--stage", "-v", "-z"]).await?.split_terminator('\0') {
+            let (facts, path) = entry.split_once('\t').unwrap_or_default();
+            match Vec::from_iter(facts.split(' '))[..] {
+                [_, GITLINK, commit, _] => index.submodules.push((path.into(), commit.into())),
+                ["H" | "M", ..] => {}
+                _ => index.overlooked.push(path.into()),
+            }
+        }
+        // One that is in conflict is listed for each side.
+        index.submodules.dedup_by(|later, earlier| later.0 == earlier.0);
+        Ok(index)
+    }
+}
+
+/// Settings that turn off the filters which the checkout itself sets up. Each is a command, and an
+/// agent may have written it.
+async fn no_own_filters(top: &Path) -> Result<Vec<String>> {
+    let list = ["config", "-z", "--show-scope", "--name-only", "--get-regexp", r"^filter\."];
+    let listed = git_allowing(1, top, list).await?;
+    let words = Vec::from_iter(listed.split_terminator('\0'));
+    let own = words.chunks_exact(2).filter(|pair| ["local", "worktree"].contains(&pair[0]));
+    // `-c` would end such a name early.
+    if let Some(odd) = own.clone().find(|pair| pair[1].contains('=')) {
+        let cause = format!("the checkout sets up {:?}, which cannot be turned off", odd[1]);
+        return Err(Error::new(ErrorCode::NotAllowed, cause).hint("read its .git/config"));
+    }
+    Ok(own.map(|pair| format!("{}=", pair[1])).collect())
+}
+
+/// Everything below `folder` that is no folder itself. Links are not followed, and a folder for
+/// which `is_leaf` holds is listed in place of its content.
+pub(crate) fn leaves(folder: &Path, is_leaf: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    let (mut found, mut folders) = (Vec::new(), vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(&folder).cannot("read", &folder)? {
+            let entry = entry.cannot("read", &folder)?;
+            let opens = entry.file_type().cannot("read", &folder)?.is_dir();
+            if opens && !is_leaf(&entry.path()) { &mut folders } else { &mut found }
+                .push(entry.path());
+        }
+    }
+    found.sort();
+    Ok(found)
+}

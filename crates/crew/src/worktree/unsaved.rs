@@ -1,0 +1,143 @@
+//! Finds work that exists only in a checkout. `git worktree remove` would delete most of it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_protocol::Result;
+
+use crate::repository::{Repository, leaves};
+
+/// These hold whatever the checkout's settings say. A submodule's files get a look of their own.
+const STATUS: [&str; 5] =
+    ["status", "--porcelain", "--untracked-files=normal", "--ignored", "--ignore-submodules=dirty"];
+
+/// What would be lost, in sentences about the checkout.
+#[derive(Default)]
+pub(super) struct Report {
+    /// A diff shows these.
+    changes: Vec<String>,
+    hidden: Vec<String>,
+    pub has_submodules: bool,
+}
+
+impl Report {
+    pub(super) fn first(&self) -> Option<&str> {
+        self.changes.iter().chain(&self.hidden).next().map(String::as_str)
+    }
+
+    /// What a diff of its files does not show.
+    pub(super) fn hidden(&self) -> &[String] {
+        &self.hidden
+    }
+}
+
+/// `main` is the checkout that stays. Its submodules may have the commits of those in `checkout`.
+pub(super) async fn inspect(checkout: Repository, main: &Path) -> Result<Report> {
+    let (mut report, top) = (Report::default(), checkout.top.clone());
+    if checkout.git(&["symbolic-ref", "--quiet", "HEAD"]).await.is_err() {
+        report.changes.push("its commits may be on no branch".into());
+    }
+    let stray = stray_commit(&checkout).await?;
+    report.hidden.extend(stray.map(|commit| format!("its commit {commit} is on no branch")));
+
+    let (mut waiting, mut seen) = (vec![checkout], Seen::default());
+    while let Some(repository) = waiting.pop() {
+        let path = repository.top.strip_prefix(&top).unwrap_or(&repository.top);
+        let is_submodule = repository.top != top;
+        let it =
+            if is_submodule { format!("its submodule {}", path.display()) } else { "it".into() };
+        let (status, index) = (repository.git(&STATUS).await?, repository.index().await?);
+        if status.lines().any(|line| !line.starts_with("!!")) {
+            report.changes.push(format!("{it} has uncommitted changes"));
+        }
+        if let Some(file) = status.lines().find_map(|line| line.strip_prefix("!! ")) {
+            report.hidden.push(format!("{it} has files that git ignores, such as {file}"));
+        }
+        if !index.overlooked.is_empty() {
+            report.changes.push(format!("{it} has files that git was told to overlook"));
+        }
+        if is_submodule && has_own_commits(&repository, &main.join(path)).await? {
+            report.hidden.push(format!("{it} has commits that exist nowhere else"));
+        }
+        for (name, _) in &index.submodules {
+            let folder = repository.top.join(name);
+            match Repository::at(&folder).await? {
+                Some(submodule) => waiting.push(submodule),
+                None if leaves(&folder, |_| false).is_ok_and(|files| files.is_empty()) => {}
+                None => report
+                    .changes
+                    .push(format!("{it} has files in the uninitialised submodule {name}")),
+            }
+        }
+        let git_dir = repository.git(&["rev-parse", "--absolute-git-dir"]).await?;
+        seen.git_dirs.insert(git_dir.trim_end_matches('\n').into());
+        seen.tops.insert(repository.top);
+    }
+    // Only where nothing else keeps the checkout, since a folder such as `target` is slow to search.
+    if report.first().is_none() {
+        let other = seen.other_repository(&top)?;
+        report
+            .hidden
+            .extend(other.map(|it| format!("it has another repository, {}", it.display())));
+    }
+    Ok(Report { has_submodules: seen.tops.len() > 1, ..report })
+}
+
+/// The repositories that have been inspected.
+#[derive(Default)]
+struct Seen {
+    tops: BTreeSet<PathBuf>,
+    git_dirs: BTreeSet<PathBuf>,
+}
+
+impl Seen {
+    /// `git status` does not show one that was made in a tracked folder. Nor does it show what git
+    /// keeps of a submodule that was taken out, or of a worktree that was added to a submodule.
+    fn other_repository(&self, top: &Path) -> Result<Option<PathBuf>> {
+        let is_git = |path: &Path| path.ends_with(".git");
+        let is_seen = |git: &Path| git.parent().is_some_and(|top| self.tops.contains(top));
+        let mut others = leaves(top, is_git)?;
+        others.retain(|path| is_git(path) && !is_seen(path));
+        let stores = self.git_dirs.iter().flat_map(|it| [it.join("modules"), it.join("worktrees")]);
+        for store in stores.filter(|store| store.exists()) {
+            let kept = leaves(&store, |folder| folder.join("HEAD").is_file())?;
+            others.extend(kept.into_iter().filter(|git_dir| !self.git_dirs.contains(git_dir)));
+        }
+        Ok(others.into_iter().next())
+    }
+}
+
+/// A commit that was made on a detached `HEAD` and then left. Only this checkout's own log
+/// remembers it, unlike one that was amended or rebased, which its branch's log has too.
+async fn stray_commit(checkout: &Repository) -> Result<Option<String>> {
+    let log = ["log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs"];
+    let moves = checkout.git(&[&log[..], &["HEAD", "--"]].concat()).await?;
+    let made = moves.lines().filter_map(|line| line.split_once(' '));
+    let made = made.filter(|(_, how)| how.starts_with("commit")).map(|(commit, _)| commit);
+    let mut made = BTreeSet::from_iter(made);
+    if made.is_empty() {
+        return Ok(None);
+    }
+    let on_branches = checkout.git(&[&log[..], &["--branches", "--"]].concat()).await?;
+    for (commit, _) in on_branches.lines().filter_map(|line| line.split_once(' ')) {
+        made.remove(commit);
+    }
+    let kept = ["--not", "HEAD", "--branches", "--tags", "--remotes", "--"];
+    let list = [&["rev-list", "-1", "--abbrev-commit"][..], &Vec::from_iter(made), &kept].concat();
+    Ok(checkout.git(&list).await?.lines().next().map(Into::into))
+}
+
+/// Whether it has a commit, on any branch, in a stash or only in its log, that is neither pushed
+/// nor in the `main` checkout's copy.
+async fn has_own_commits(submodule: &Repository, main: &Path) -> Result<bool> {
+    let tips = submodule.git(&["rev-list", "--no-walk", "--all", "--reflog"]).await?;
+    let unpushed = submodule.git(&["rev-list", "--all", "--reflog", "--not", "--remotes"]).await?;
+    let unpushed = BTreeSet::from_iter(unpushed.lines());
+    let tips = Vec::from_iter(tips.lines().filter(|tip| unpushed.contains(tip)));
+    if tips.is_empty() {
+        return Ok(false);
+    }
+    let Some(main) = Repository::at(main).await? else { return Ok(true) };
+    let known = [&["rev-list", "--no-walk", "--ignore-missing"][..], &tips].concat();
+    Ok(main.git(&known).await?.lines().count() < tips.len())
+}
