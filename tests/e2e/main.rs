@@ -34,6 +34,7 @@ mod queue;
 mod races;
 mod real_clis;
 mod releases;
+mod rights;
 mod roles;
 mod sandboxes;
 mod security;

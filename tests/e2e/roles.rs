@@ -72,6 +72,7 @@ fn keys(lab: &Lab) -> Value {
     let server = lab.script("server", "#!/bin/sh\nprintf %s \"$TOKEN\" >\"$1\"\nexec amp mcp\n");
     json!({
         "role": "reviewer",
+        "hires": ["worker"],
         "mcpServers": {
             "extra": {"command": server, "args": [lab.path("token")], "env": {"TOKEN": SECRET}},
         },

@@ -129,20 +129,15 @@ impl Delegation<'_> {
                 }
                 Worker::Abroad { profile, host } => {
                     let also = format!("there is no agent named \"{profile}@{host}\", and ");
-                    let (profile, by, worktree) =
-                        (profile.to_string(), caller.clone(), placement.worktree);
-                    remote::hire(
-                        context,
-                        &host,
-                        Hire { profile, name: None, by, task: Some(id), worktree },
+                    let hire = Hire::new(profile.to_string(), caller.clone(), placement.worktree);
+                    remote::hire(context, &host, Hire { task: Some(id), ..hire }).await.map_err(
+                        |error| match error.code {
+                            ErrorCode::NotAllowed if !wants_fresh => {
+                                Error { message: also + &error.message, ..error }
+                            }
+                            _ => error,
+                        },
                     )
-                    .await
-                    .map_err(|error| match error.code {
-                        ErrorCode::NotAllowed if !wants_fresh => {
-                            Error { message: also + &error.message, ..error }
-                        }
-                        _ => error,
-                    })
                 }
                 Worker::Fresh(profile) => {
                     let name = fresh_name(context, &profile, id, key.is_some())?;

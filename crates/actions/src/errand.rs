@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::context::Context;
 use crate::hired::{Hired, fresh_name};
 use crate::recruit::Recruit;
+use crate::rights::Hirer;
 use crate::wish::{Placement, ReaderArgs, Wish};
 use crate::{agents, remote, tasks};
 
@@ -28,7 +29,7 @@ pub async fn run(context: &Context) -> Result<Value> {
 }
 
 async fn hire(context: &Context, host: Name, wanted: Hire, needs_approval: bool) -> Result<Hired> {
-    let Hire { profile, name, by, task, worktree } = wanted;
+    let Hire { profile, name, by, task, worktree, limited } = wanted;
     let by = remote::locate(context, &Address { name: by, host: Some(host) }).await?;
     // By name alone, and from no project: the person has chosen what these run.
     let profile = Library { home: &context.home, here: Path::new("/") }.named(&profile)?;
@@ -57,7 +58,8 @@ async fn hire(context: &Context, host: Name, wanted: Hire, needs_approval: bool)
         placement: Placement { worktree, ..Placement::default() },
         arguments: Vec::new(),
     };
-    let recruit = Recruit::plan(context, &by, &here, wish).await?;
+    let hirer = if limited { Hirer::Remote } else { Hirer::Unlimited };
+    let recruit = Recruit::plan_within(context, hirer, &by, &here, wish).await?;
     let mut hired = recruit.hired();
     if task.is_some() || needs_approval {
         hired.approval = recruit.hire(context, task, needs_approval).await?;

@@ -21,6 +21,7 @@ pub mod presence;
 pub mod print;
 pub mod recruit;
 pub mod remote;
+pub mod rights;
 pub mod routing;
 pub mod setup;
 pub mod steward;

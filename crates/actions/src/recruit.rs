@@ -18,6 +18,7 @@ use amp_mesh_sidecar::provider::Provider;
 
 use crate::context::Context;
 use crate::hired::Hired;
+use crate::rights::{Hirer, Wanted};
 use crate::wish::Wish;
 use crate::{agents, setup};
 
@@ -38,9 +39,25 @@ pub struct Recruit {
 
 impl Recruit {
     pub async fn plan(context: &Context, by: &Address, here: &Path, wish: Wish) -> Result<Self> {
+        Self::plan_within(context, Hirer::of(context, by)?, by, here, wish).await
+    }
+
+    /// With no more rights than `hirer`, which stands for `by`.
+    pub(crate) async fn plan_within(
+        context: &Context,
+        hirer: Hirer,
+        by: &Address,
+        here: &Path,
+        wish: Wish,
+    ) -> Result<Self> {
         let Wish { name, profile, reader, placement, arguments } = wish;
         let (home, profile) = (&context.home, profile.as_ref());
         profile.map(|it| Library { home, here }.check_trust(it)).transpose()?;
+        if hirer.has_launcher() && !placement.variables.is_empty() {
+            let message =
+                format!("{by} runs under a launcher, and cannot set a worker's variables");
+            return Err(Error::new(ErrorCode::NotAllowed, message).hint("leave out --env"));
+        }
         let mut role = profile.map(Profile::role).transpose()?.unwrap_or_default();
         role.delivery = placement.delivery.or(role.delivery);
         let mut reader = reader.into_reader(|| {
@@ -53,17 +70,11 @@ impl Recruit {
         let provider = reader.load(home)?;
         let mut warnings = profile.map(|it| it.warnings.clone()).unwrap_or_default();
         warnings.extend(setup::offer(context, by.is_local(&Name::me()), &provider)?);
-        warnings.extend(provider.shortfalls(&role));
 
         let directory = placement.dir.map(|dir| here.join(dir));
         let directory = directory.or(profile.map(|it| it.directory_from(here)));
         let directory = directory.unwrap_or_else(|| here.into());
-        let mut directory = directory.canonicalize().cannot("work in", &directory)?;
-        let mut worktree = None;
-        if placement.worktree {
-            let (planned, inside) = Worktree::plan(&directory, &name).await?;
-            (worktree, directory) = (Some(planned), inside);
-        }
+        let directory = directory.canonicalize().cannot("work in", &directory)?;
         let preset = profile.map(|it| it.arguments.clone()).unwrap_or_default();
         let mut model = profile.and_then(|it| it.model.clone());
         if model.take_if(|_| !provider.takes_model()).is_some() {
@@ -81,7 +92,16 @@ impl Recruit {
                 .collect(),
             directory,
             role,
+            hirer: None,
         };
+        let (mut recipe, limited) =
+            hirer.limit(home, by, Wanted { reader: &reader, profile, recipe })?;
+        warnings.extend(limited.into_iter().chain(provider.shortfalls(&recipe.role)));
+        let mut worktree = None;
+        if placement.worktree {
+            let (planned, inside) = Worktree::plan(&recipe.directory, &name).await?;
+            (worktree, recipe.directory) = (Some(planned), inside);
+        }
         let description = describe(&reader, profile, &recipe);
         let agent = Agent { reader, recipe: Some(recipe), binding: None };
         Ok(Self {
@@ -202,17 +222,20 @@ fn local_agent(context: &Context, address: &Address) -> Option<Agent> {
 }
 
 /// What the calling agent was launched with, since a CLI gives its tools next to nothing, or
-/// variables that are about its own session. A command adds ours, which its writer may have set.
+/// variables that are about its own session. A command adds ours, which its writer may have set,
+/// unless that runs under a launcher: they would reach what prepares the worker outside it.
 pub(crate) fn environment(
     context: &Context,
     by: &Address,
     by_tool: bool,
 ) -> BTreeMap<OsString, OsString> {
     let parent = local_agent(context, by);
+    let recipe = parent.as_ref().and_then(|agent| agent.recipe.as_ref());
+    let has_launcher = recipe.is_some_and(|recipe| !recipe.role.launcher.is_empty());
     let program = parent.and_then(|agent| Some(agent.live_binding()?.process));
     let program = program.or_else(|| Some(Sandbox::around_us(&context.home)?.first));
     let mut all = BTreeMap::from_iter(program.into_iter().flat_map(Process::environment));
-    if !by_tool || all.is_empty() {
+    if !(by_tool || has_launcher) || all.is_empty() {
         all.extend(std::env::vars_os());
     }
     all.remove(OsStr::new(LAUNCH_VARIABLE));

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::context::Context;
 use crate::hired::Hired;
+use crate::rights;
 
 /// Between tries, while a wait's host is away or answers at once.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -86,7 +87,8 @@ pub async fn await_presence(
 
 /// Returns once mail can be sent to the new agent.
 pub async fn hire(context: &Context, host: &Name, hire: Hire) -> Result<(Address, Hired)> {
-    let hired: Hired = call(context, host, Call::Hire(hire)).await?;
+    let limited = rights::check_remote(context, &hire.by, &format!("{}@{host}", hire.profile))?;
+    let hired: Hired = call(context, host, Call::Hire(Hire { limited, ..hire })).await?;
     let address = Address { name: hired.name.clone(), host: Some(host.clone()) };
     // An earlier agent of that name may still be in our copy.
     let _: Result<()> = context.broker().mesh(Request::Refresh { host: host.clone() }).await;

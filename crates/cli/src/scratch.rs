@@ -84,10 +84,9 @@ impl Scratch {
         let variables = variables.iter().copied().chain([("HOME", &*home)]);
         let recipe = Recipe {
             arguments: command.iter().map(ToString::to_string).collect(),
-            model: None,
-            role: Default::default(),
             directory: self.directory.clone(),
             variables: variables.map(|(key, it)| (key.into(), it.into())).collect(),
+            ..Recipe::default()
         };
         let agent = Agent { reader: Reader::Plain(patterns), recipe: Some(recipe), binding: None };
         agents::spawn(&self.context, name, agent, None, &Name::me().into()).await

@@ -196,6 +196,15 @@ pub struct Hire {
     /// The order that it will be sent. Without one, it stays.
     pub task: Option<MessageId>,
     pub worktree: bool,
+    /// The asker's CLI asks before it acts, so the worker's must too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub limited: bool,
+}
+
+impl Hire {
+    pub fn new(profile: String, by: Name, worktree: bool) -> Self {
+        Self { profile, name: None, by, task: None, worktree, limited: false }
+    }
 }
 
 /// A call that the host has the right to make, for the command that carries it out.

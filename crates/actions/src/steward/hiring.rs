@@ -33,9 +33,8 @@ pub(super) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::Rec
             command.env_clear().envs(variables);
             return daemon::consult(command, hiring).await;
         };
-        let (profile, task, worktree) =
-            (recipe.profile.clone(), Some(hiring.task), placement.worktree);
-        Ok(remote::hire(context, host, Hire { profile, name: None, by, task, worktree }).await?.1)
+        let hire = Hire::new(recipe.profile.clone(), by, placement.worktree);
+        Ok(remote::hire(context, host, Hire { task: Some(hiring.task), ..hire }).await?.1)
     };
     let Hired { name, branch, checkout, .. } = within(HIRED_WITHIN, asking)
         .await?

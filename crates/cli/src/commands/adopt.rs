@@ -1,7 +1,7 @@
 use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::wish::ReaderArgs;
-use amp_mesh_actions::{agents, presence};
+use amp_mesh_actions::{agents, presence, rights};
 use amp_mesh_host::Consent;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::Agent;
@@ -48,6 +48,8 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
         agents::warn_of_a_shell();
     }
 
+    rights::check_adoption(context, &name, &reader, candidate.arguments())?;
+
     let mut agent = Agent { reader, recipe: None, binding: None };
     match candidate.owner() {
         // Its program was started again in the same pane, which is a resume.
@@ -56,6 +58,7 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
                 return Err(Error::new(ErrorCode::Conflict, "--raw must stay as it was")
                     .hint(format!("`amp rm {name}` first")));
             }
+            rights::check_resume(context, &name, &agent)?;
             context.broker().stop(&name).await?;
             agents::bind(context, &name, &mut agent, candidate.bind().await?).await?;
         }

@@ -132,9 +132,21 @@ fn concerns(context: &Context, profile: &Profile) -> Vec<String> {
     let mut concerns: Vec<_> =
         refusals.map(|it| format!("{it}, so it cannot be spawned")).collect();
     concerns.extend(profile.warnings.clone());
-    if let (Ok(role), Ok(Some(name))) = (role, provider) {
-        let provider = Provider::load(&name, &context.home.providers());
-        concerns.extend(provider.iter().flat_map(|provider| provider.shortfalls(&role)));
+    let directory = context.home.providers();
+    match (role, provider) {
+        (Ok(role), Ok(Some(name))) => {
+            let provider = Provider::load(&name, &directory);
+            concerns.extend(provider.iter().flat_map(|provider| provider.shortfalls(&role)));
+        }
+        (Ok(role), Ok(None)) if !role.options.is_empty() => {
+            let names = Provider::names(&directory);
+            let all = Vec::from_iter(names.iter().flat_map(|it| Provider::load(it, &directory)));
+            let unused =
+                role.options.keys().filter(|key| !all.iter().any(|it| it.uses_option(key)));
+            concerns
+                .extend(unused.map(|key| format!("no provider uses `{key}`, so it is ignored")));
+        }
+        _ => {}
     }
     concerns
 }

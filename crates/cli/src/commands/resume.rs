@@ -1,6 +1,6 @@
-use amp_mesh_actions::agents;
 use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
+use amp_mesh_actions::{agents, rights};
 use amp_mesh_mailbox::brakes::{Adjustment, Brake};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
 use amp_mesh_sidecar::agent::Agent;
@@ -35,11 +35,13 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
             .hint(format!("`amp why {name}` shows its state")));
     }
     if ended {
+        rights::check_resume(context, &name, &agent)?;
         if agent.recipe.is_some() {
             agents::revive(context, &name).await?;
         } else {
             agents::note_restart(context, &name).await?;
             let candidate = restarted(context, &name, &agent, args.pane.as_deref()).await?;
+            rights::check_adoption(context, &name, &agent.reader, candidate.arguments())?;
             agents::stop(context, &name).await?;
             agents::bind(context, &name, &mut agent, candidate.bind().await?).await?;
         }

@@ -75,8 +75,8 @@ async fn elsewhere(context: &Context, host: &Name, args: Args) -> Result<()> {
         || !arguments.is_empty();
     let profile = profile.filter(|_| !(says_more || attach || placement.shapes_the_command()));
     let profile = profile.ok_or_else(|| only_by_profile(host))?;
-    let (by, worktree) = (context.caller()?, placement.worktree);
-    let hire = Hire { profile, name: Some(name), by, task: None, worktree };
+    let hire =
+        Hire { name: Some(name), ..Hire::new(profile, context.caller()?, placement.worktree) };
     let (address, Hired { name, branch, warnings, approval, .. }) =
         remote::hire(context, host, hire).await?;
     print::warnings(warnings);

@@ -48,6 +48,16 @@ impl Fields {
         self.0.remove(&spelling(key)).filter(|field| !field.value.is_null())
     }
 
+    /// As [`take`](Self::take), but it stays.
+    pub(crate) fn get(&self, key: &str) -> Option<&Field> {
+        self.0.get(&spelling(key)).filter(|field| !field.value.is_null())
+    }
+
+    /// Whether it is there, with no value.
+    pub(crate) fn is_blank(&self, key: &str) -> bool {
+        self.0.get(&spelling(key)).is_some_and(|field| field.value.is_null())
+    }
+
     pub(crate) fn read<T>(
         &mut self,
         key: &str,
@@ -137,11 +147,24 @@ impl Field {
         items.iter().map(|item| self.word(item)).collect()
     }
 
-    /// A list, or text with commas.
+    /// `None` if it is no list.
+    pub(crate) fn items(&self) -> Option<Vec<Self>> {
+        let (place, yaml) = (&self.place, &self.yaml);
+        let item =
+            |it: &Value| Self { place: place.clone(), value: it.clone(), yaml: yaml.clone() };
+        Some(self.value.as_array()?.iter().map(item).collect())
+    }
+
+    /// A list, or text with commas or spaces. Those in brackets, as in `Bash(git log)`, part nothing.
     pub(crate) fn names(self) -> Result<Vec<String>> {
         let names = match &self.value {
             Value::String(text) => {
-                text.split(',').map(|name| self.plain(name.trim().into())).collect::<Result<_>>()?
+                let mut depth = 0;
+                let is_gap = |ch: char| {
+                    depth += i32::from(ch == '(') - i32::from(ch == ')');
+                    depth <= 0 && (ch == ',' || ch.is_whitespace())
+                };
+                text.split(is_gap).map(|name| self.plain(name.into())).collect::<Result<_>>()?
             }
             _ => self.list()?,
         };

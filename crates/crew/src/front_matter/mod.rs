@@ -12,7 +12,7 @@ use serde_saphyr::Spanned;
 
 pub(crate) use self::field::{Field, Fields, spelling};
 pub(crate) use self::place::Place;
-use crate::text::{NO_BREAK_SPACE, TYPOGRAPHIC};
+use crate::text::NO_BREAK_SPACE;
 
 pub(crate) struct Document<'a> {
     pub fields: Fields,
@@ -40,7 +40,8 @@ pub(crate) fn split<'a>(file: &str, text: &'a str, hint: &'static str) -> Result
     let body = &text[lines[..=close].iter().map(|line| line.len()).sum()..];
 
     // Padded, so that the parser's lines are the file's.
-    let yaml = "\n".repeat(open + 1) + &lines[open + 1..close].concat();
+    let keys = lines[open + 1..close].iter().map(|line| with_quoted_description(line));
+    let yaml = "\n".repeat(open + 1) + &String::from_iter(keys);
     // To YAML that is a letter, so a pasted indent would take a key out of its map.
     let yaml: Rc<str> = yaml.replace(NO_BREAK_SPACE, " ").into();
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
@@ -73,20 +74,14 @@ pub(crate) fn split<'a>(file: &str, text: &'a str, hint: &'static str) -> Result
     Ok(Document { fields, body })
 }
 
-/// The line of what looks like front matter with one of `keys`, in a text that has none: something
-/// stands above it, or an editor has made a dash of its `---`.
-pub(crate) fn misplaced(text: &str, keys: &[&str]) -> Option<usize> {
-    if is_in(text) {
-        return None;
+/// Claude Code writes a description as it is, colons and all, which is not YAML.
+fn with_quoted_description(line: &str) -> String {
+    match line.strip_prefix("description: ").map(str::trim) {
+        Some(text) if text.starts_with(char::is_alphanumeric) && text.contains(": ") => {
+            format!("description: '{}'\n", text.replace('\'', "''"))
+        }
+        _ => line.into(),
     }
-    let lines = Vec::from_iter(text.lines());
-    let is_rule = |line: &str| {
-        !line.is_empty() && line.chars().all(|ch| ch == '-' || TYPOGRAPHIC.contains(&ch))
-    };
-    (1..lines.len()).find(|&line| {
-        is_rule(lines[line - 1].trim())
-            && key_on(&lines, line + 1).is_some_and(|key| keys.contains(&&*spelling(key)))
-    })
 }
 
 /// What follows `key` on its line. This works on YAML that does not parse.

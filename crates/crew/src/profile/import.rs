@@ -9,7 +9,7 @@ use amp_mesh_protocol::{IoContext, Result};
 use regex::{Captures, Regex};
 
 use super::library::{is_markdown, markdown_in, read};
-use super::{Library, Profile, Scope};
+use super::{Library, Profile, Scope, stray_keys};
 use crate::{front_matter, text};
 
 const DEEPEST_FOLDER: usize = 8;
@@ -51,7 +51,8 @@ fn seems_a_profile(file: &Path, depth: usize) -> bool {
     };
     let document = front_matter::split("", &text, "");
     let is_flow = document.is_ok_and(|mut it| it.fields.take("agent_profile").is_some());
-    (front_matter::is_in(&text) || depth == 0 || is_named("agent"))
+    let has_keys = front_matter::is_in(&text) || stray_keys::check("", &text, &text).is_err();
+    (has_keys || depth == 0 || is_named("agent"))
         && !(is_flow || is_named("readme") || is_named("skill"))
 }
 

@@ -1,11 +1,16 @@
 //! A kind of agent, as Markdown with YAML front matter. `docs/profiles.md` describes the format.
 
+#[cfg(test)]
+mod foreign_tests;
 mod import;
 mod library;
 mod name;
 mod parse;
+mod servers;
+mod stray_keys;
 #[cfg(test)]
 mod tests;
+mod tool_names;
 mod tools;
 
 use std::path::{Path, PathBuf};
@@ -41,7 +46,7 @@ pub struct Profile {
     pub variables: Vec<(String, String)>,
     /// What the file asks for that no provider could be given.
     pub warnings: Vec<String>,
-    /// It hides a profile of its name that has a launcher or denies more.
+    /// It hides a profile of its name that has a launcher, denies more or may hire fewer.
     loosens: bool,
     /// As written, with where.
     provider: Option<(String, Place)>,
@@ -75,7 +80,7 @@ impl Profile {
         self
     }
 
-    /// Fails for a `role` that is unknown, since guessing its tools could only grant too many.
+    /// Fails for a limit that amp cannot keep, such as a `role` that is unknown.
     pub fn role(&self) -> Result<Role> {
         self.role.clone()
     }
@@ -100,7 +105,10 @@ impl Profile {
 
     fn is_stricter_than(&self, other: &Self) -> bool {
         let (Ok(ours), Ok(theirs)) = (&self.role, &other.role) else { return true };
-        !ours.launcher.is_empty() || !ours.denied.is_subset(&theirs.denied)
+        let may_hire = |name: &String| ours.hires.iter().any(|it| it == name || it == "*");
+        !ours.launcher.is_empty()
+            || !ours.denied.is_subset(&theirs.denied)
+            || !theirs.hires.iter().all(may_hire)
     }
 
     /// Whether it can make a launch run something, or reach further, than its CLI alone would.

@@ -21,12 +21,18 @@ pub(super) fn checked(name: String, place: &Place) -> Result<String> {
     Ok(name)
 }
 
-/// `NAME.md`, or `NAME/agent.md`.
+/// Copilot's agents have titles, such as `API Architect`.
+pub(super) fn without_spaces(title: &str) -> String {
+    Vec::from_iter(title.split_whitespace()).join("-")
+}
+
+/// `NAME.md`, `NAME.agent.md` or `NAME/agent.md`.
 pub(super) fn of_file(file: &Path) -> String {
     let folder = file.parent().and_then(Path::file_name);
     let is_named = file.file_name().is_some_and(|name| name.eq_ignore_ascii_case("agent.md"));
     let folder = folder.filter(|folder| is_named && *folder != "profiles");
     let stem = folder.or(file.file_stem()).unwrap_or_default().to_string_lossy();
+    let stem = stem.strip_suffix(".agent").unwrap_or(&stem);
     stem.nfc().map(|ch| if is_allowed(ch) { ch } else { '-' }).take(BYTES).collect()
 }
 

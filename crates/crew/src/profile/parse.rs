@@ -5,20 +5,22 @@ use std::path::Path;
 
 use amp_mesh_patterns::team::job::Engine;
 use amp_mesh_protocol::{Result, did_you_mean};
-use amp_mesh_sidecar::provider::{McpServer, Role};
+use amp_mesh_sidecar::provider::Role;
 use serde_json::Value;
 
-use super::{Profile, Scope, name, tools};
+use super::tools::Tools;
+use super::{Profile, Scope, name, servers, stray_keys};
 use crate::front_matter::{self, Document, Field, Fields, spelling};
 
 const FORMAT_HINT: &str =
     "docs/profiles.md describes the format, and `amp profile show developer` prints one that works";
 
-const ALIASES: [(&str, &str); 4] = [
+const ALIASES: [(&str, &str); 5] = [
     ("dir", "directory"),
     ("cwd", "directory"),
     ("workingDirectory", "directory"),
     ("disallowedTools", "deniedTools"),
+    ("permissions", "permission"),
 ];
 
 /// Only for people and for searches.
@@ -28,8 +30,9 @@ const REMARKS: [&str; 6] =
 /// A slip in one of these would leave an agent with more than it was meant to have.
 const SAFEGUARDS: [&str; 3] = ["allowedtools", "deniedtools", "launcher"];
 
-/// Front matter usually starts with one of these.
-const OPENERS: [&str; 5] = ["name", "description", "provider", "model", "role"];
+/// These speak of tools or permissions, and are known: CAO's limit nothing, and the provider takes
+/// the last.
+const KNOWN_OPTIONS: [&str; 3] = ["toolaliases", "toolssettings", "permissionmode"];
 
 impl Profile {
     /// `file` names it in errors and, unless it has a `name`, gives it that.
@@ -37,39 +40,39 @@ impl Profile {
         let label = file.display().to_string();
         let text = crate::text::decode(&label, bytes)?;
         let Document { mut fields, body } = front_matter::split(&label, &text, FORMAT_HINT)?;
+        stray_keys::check(&label, &text, body)?;
         ALIASES.iter().try_for_each(|(alias, key)| fields.alias(alias, key))?;
 
         let name = match fields.text("name")? {
-            Some((name, place)) => name::checked(name, &place)?,
+            Some((name, place)) => name::checked(name::without_spaces(&name), &place)?,
             None => name::of_file(file),
         };
-        let description = fields.read("description", Field::prose)?.unwrap_or_default();
+        let description = fields.read("description", description)?.unwrap_or_default();
         let (provider, model) = (fields.text("provider")?, fields.text("model")?.map(|it| it.0));
+        let model = model.filter(|model| !model.eq_ignore_ascii_case("inherit"));
         let directory = fields.text("directory")?.map(|it| it.0.into());
         let delivery = (fields.text("delivery")?)
             .map(|(text, place)| text.to_lowercase().parse().map_err(|it| place.blame(it)))
             .transpose()?;
-        let (role, extra) = (fields.text("role")?, fields.read("prompt", Field::prose)?);
+        let extra = fields.read("prompt", Field::prose)?;
         let prompt: Vec<&str> =
             [body.trim()].into_iter().chain(extra.as_deref()).filter(|it| !it.is_empty()).collect();
 
         let cheaper = fields.read("cheaper", |it| engine(it, "model"))?;
         let stronger = fields.read("stronger", |it| engine(it, "model"))?;
         let fallback = fields.read("fallback", |it| engine(it, "provider"))?;
-        let allowed = fields.read("allowedTools", Field::names)?;
-        let refused = fields.read("deniedTools", Field::names)?.unwrap_or_default();
+        let Tools { denied, is_supervisor, mut warnings, obstacle } =
+            Tools::take_from(&mut fields)?;
+        let hires = fields.read("hires", Field::names)?;
+        let hires = hires.unwrap_or_else(|| Vec::from_iter(is_supervisor.then(|| "*".into())));
         let launcher = fields.read("launcher", Field::words)?.unwrap_or_default();
         let arguments = fields.read("args", Field::words)?.unwrap_or_default();
         let variables = fields.read("env", Field::texts)?.unwrap_or_default();
-        let mcp_servers = fields.read("mcpServers", servers)?.unwrap_or_default();
-        let options = options(fields)?;
+        let mcp_servers = fields.read("mcpServers", |it| servers::read(it, &mut warnings))?;
+        let (mcp_servers, options) = (mcp_servers.unwrap_or_default(), options(fields)?);
 
-        let misplaced = front_matter::misplaced(&text, &[&OPENERS[..], &SAFEGUARDS].concat());
-        let mut warnings = Vec::from_iter(misplaced.map(|line| {
-            format!("the keys after line {line} are only prompt: front matter needs `---` first in the file")
-        }));
-        let denied = tools::denied(role, allowed, &refused, &mut warnings);
         let prompt = Some(prompt.join("\n\n")).filter(|prompt| !prompt.is_empty());
+        let role = Role { prompt, mcp_servers, denied, hires, options, launcher, delivery };
         Ok(Self {
             name,
             description,
@@ -85,32 +88,48 @@ impl Profile {
             warnings,
             loosens: false,
             provider,
-            role: denied.map(|denied| Role {
-                prompt,
-                mcp_servers,
-                denied,
-                options,
-                launcher,
-                delivery,
-            }),
+            role: obstacle.map_or(Ok(role), Err),
             text,
         })
+    }
+}
+
+fn description(field: Field) -> Result<String> {
+    let (place, text) = (field.place.clone(), field.prose()?);
+    match stray_keys::swallowed_by(&text) {
+        Some(key) => Err(place
+            .broken(format!("`{key}:` has become part of its text"))
+            .hint("put that key at the start of a line of its own, or reword the description")),
+        None => Ok(text),
     }
 }
 
 /// The keys that are left are for the provider.
 fn options(fields: Fields) -> Result<BTreeMap<String, Value>> {
     let mut options = BTreeMap::new();
-    for Field { place, value, .. } in fields.rest() {
-        let key = spelling(&place.key);
+    for field in fields.rest() {
+        let (place, key) = (&field.place, spelling(&field.place.key));
         if let Some(hint) = did_you_mean(&key, SAFEGUARDS) {
             return Err(place.broken("this key is unknown").hint(hint.replace("dtools", "dTools")));
         }
+        if looks_like_a_limit(&key, &field) {
+            let hint = "amp limits tools by `tools`, `disallowedTools` and `permission`, each at \
+                        the start of a line";
+            return Err(place.broken("this key is unknown").hint(hint));
+        }
         if !REMARKS.contains(&key.as_str()) {
-            options.insert(place.key, value);
+            options.insert(field.place.key, field.value);
         }
     }
     Ok(options)
+}
+
+/// By its name, or by a key below it. A provider's own `…Config` may hold anything.
+fn looks_like_a_limit(key: &str, field: &Field) -> bool {
+    let below = field.fields().unwrap_or_default();
+    let limits = ["tools", "allowedTools", "disallowedTools", "permission"];
+    ((key.contains("tool") || key.starts_with("perm")) && !KNOWN_OPTIONS.contains(&key))
+        || (limits.iter().any(|it| below.get(it).is_some()) && !key.ends_with("config"))
 }
 
 /// A map of `provider` and `model`, or only the `usual` of the two.
@@ -126,35 +145,4 @@ fn engine(field: Field, usual: &str) -> Result<Engine> {
         return Ok(engine);
     }
     Err(place.broken(format!("expected a {usual}, or a map of `provider` and `model`")))
-}
-
-/// Without the bus's own, which every launch adds.
-fn servers(field: Field) -> Result<BTreeMap<String, McpServer>> {
-    let mut servers = BTreeMap::new();
-    for (name, entry) in field.entries()? {
-        let mut keys = entry.fields()?;
-        let server = McpServer {
-            command: keys.text("command")?.map(|it| it.0),
-            args: keys.read("args", Field::list)?.unwrap_or_default(),
-            env: keys.read("env", Field::texts)?.unwrap_or_default(),
-            url: keys.text("url")?.map(|it| it.0),
-            headers: keys.read("headers", Field::texts)?.unwrap_or_default(),
-        };
-        if is_the_bus(&name, &server) {
-            continue;
-        }
-        if server.command.is_some() == server.url.is_some() {
-            return Err(entry.place.broken("a server needs either a `command` or a `url`"));
-        }
-        servers.insert(name::checked(name, &entry.place)?, server);
-    }
-    Ok(servers)
-}
-
-/// Ours, or CAO's, which `amp mcp` stands in for however it is run.
-fn is_the_bus(name: &str, server: &McpServer) -> bool {
-    let is_caos = |word: &str| word.rsplit('/').next() == Some("cao-mcp-server");
-    name == "amp"
-        || is_caos(name)
-        || server.command.iter().chain(&server.args).any(|it| is_caos(it))
 }

@@ -130,14 +130,6 @@ fn typographic_signs_are_kept_in_prose_and_inside_plain_quotes() {
 }
 
 #[test]
-fn keys_that_are_not_front_matter_are_warned_of() {
-    let warnings = |text| parse(text).unwrap().warnings.concat();
-    assert!(warnings("—\nrole: reviewer\n—\nLook.").contains("after line 1"));
-    assert!(warnings("# Mine\n---\nallowedTools: [fs_read]\n---").contains("after line 2"));
-    assert_eq!(warnings("Role: you review.\n---\nNote: be brief."), "");
-}
-
-#[test]
 fn a_tier_is_a_model_or_a_map() {
     let profile = parse("---\ncheaper: small\nfallback: {Provider: p, MODEL: m}\n---").unwrap();
     assert_eq!(profile.cheaper, Some(Engine { provider: None, model: Some("small".into()) }));
@@ -179,8 +171,8 @@ fn what_is_not_allowed_is_denied() {
     assert_eq!(denied("allowedTools: Read, Grep, Bash"), [FsWrite, WebFetch]);
     assert_eq!(denied("allowedTools: []"), Ability::ALL);
     assert_eq!(denied("disallowedTools: [Bash]"), [ExecuteBash]);
-    let odd = parse("---\nallowedTools: [use_aws, '@notes/read']\ndeniedTools: [x]\n---").unwrap();
-    assert_eq!(odd.warnings.len(), 3);
+    let odd = parse("---\nallowedTools: [use_aws, '@notes/read']\n---").unwrap();
+    assert_eq!(odd.warnings.len(), 2);
 }
 
 #[test]

@@ -35,7 +35,7 @@ pub enum Reader {
 }
 
 /// What `spawn` was told, for `resume` to do again.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Recipe {
     /// For a provider with a program, its arguments; otherwise the whole command.
     pub arguments: Vec<String>,
@@ -43,6 +43,9 @@ pub struct Recipe {
     pub directory: PathBuf,
     pub variables: Vec<(String, String)>,
     pub role: Role,
+    /// The agent that hired it, whose limits also hold for the profiles that it may hire.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hirer: Option<Box<Agent>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

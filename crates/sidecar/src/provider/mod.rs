@@ -13,6 +13,7 @@ mod library;
 mod likeness;
 mod mistakes;
 mod pattern;
+mod permissions;
 mod plain;
 mod reading;
 mod recogniser;
@@ -36,6 +37,7 @@ use amp_mesh_protocol::Result;
 pub(crate) use self::effects::Wishes;
 pub(crate) use self::hooks::{Conversation, HookCall, Hooks, Occasion, Report};
 pub(crate) use self::launch::{LaunchContext, Plan};
+pub use self::permissions::{Permissions, SettingPatterns};
 pub use self::plain::Patterns;
 use self::plain::Plain;
 pub use self::reading::{Fold, Holds, Reading};
@@ -300,6 +302,19 @@ impl Provider {
 
     pub fn takes_model(&self) -> bool {
         self.settings.launch.is_some()
+    }
+
+    pub fn can_deny(&self, ability: Ability) -> bool {
+        self.settings.role.can_deny(ability)
+    }
+
+    /// Whether its launch makes use of that key of a profile.
+    pub fn uses_option(&self, key: &str) -> bool {
+        self.settings.role.uses(key)
+    }
+
+    pub fn permissions(&self) -> &Permissions {
+        &self.settings.role.permissions
     }
 
     pub fn program(&self) -> Option<&str> {

@@ -14,11 +14,19 @@ pub struct Role {
     pub mcp_servers: BTreeMap<String, McpServer>,
     /// What the program must not be able to do.
     pub denied: BTreeSet<Ability>,
+    /// The profiles that it may hire though they have more rights, or `*` for any. An agent whose
+    /// record lacks this was started with that right.
+    #[serde(default = "any_profile")]
+    pub hires: Vec<String>,
     /// The profile's other keys, for a provider that knows them.
     pub options: BTreeMap<String, serde_json::Value>,
     /// The command that the program runs under, such as a sandbox.
     pub launcher: Vec<String>,
     pub delivery: Option<Delivery>,
+}
+
+fn any_profile() -> Vec<String> {
+    vec!["*".into()]
 }
 
 /// Either a `command` or a `url`.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::builtin;
+use super::permissions::Permissions;
 use super::role::{Ability, Role};
 use super::template::Template;
 
@@ -21,6 +22,7 @@ pub(super) struct Support {
     options: Vec<String>,
     /// The program's own names for what makes up each ability that it can be denied.
     deny: BTreeMap<Ability, Vec<String>>,
+    pub(super) permissions: Permissions,
     /// Gives a sentence a line for whatever else falls short.
     pub(super) shortfalls: Option<Template>,
 }
@@ -33,6 +35,18 @@ struct Variables<'a> {
 }
 
 impl Support {
+    pub(super) fn can_deny(&self, ability: Ability) -> bool {
+        self.deny.contains_key(&ability)
+    }
+
+    /// `key` may be a map of which some keys are used, or one of those as `map.key`.
+    pub(super) fn uses(&self, key: &str) -> bool {
+        self.options.iter().any(|it| {
+            let is_in = |map: &str, name: &str| name.split_once('.').is_some_and(|it| it.0 == map);
+            it == key || is_in(key, it) || is_in(it, key)
+        })
+    }
+
     pub(super) fn names_of(&self, denied: &BTreeSet<Ability>) -> Vec<&str> {
         let names = denied.iter().filter_map(|ability| self.deny.get(ability)).flatten();
         names.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()

@@ -83,13 +83,8 @@ async fn ask(
             return Ok(Action::Kept);
         }
     }
-    let hire = Hire {
-        profile: keys.profile.as_ref().map(|it| it.get_ref().clone()).unwrap_or_default(),
-        name: Some(name.clone()),
-        by: Name::me(),
-        task: None,
-        worktree: keys.worktree,
-    };
+    let profile = keys.profile.as_ref().map(|it| it.get_ref().clone()).unwrap_or_default();
+    let hire = Hire { name: Some(name.clone()), ..Hire::new(profile, Name::me(), keys.worktree) };
     let (_, hired) = file.at(table, remote::hire(context, host, hire).await)?;
     print::warnings(hired.warnings);
     Ok(match hired.approval {
