@@ -133,6 +133,11 @@ fn a_limit_under_a_wrong_key_is_refused() {
 }
 
 #[test]
+fn an_empty_file_is_no_profile() {
+    assert_eq!(parse(" \n").unwrap_err().message, "p.md is empty");
+}
+
+#[test]
 fn prose_that_resembles_keys_stays_prompt() {
     for text in [
         "Role: you review.\n---\nNote: be brief.",

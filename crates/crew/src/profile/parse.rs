@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use amp_mesh_patterns::team::job::Engine;
-use amp_mesh_protocol::{Result, did_you_mean};
+use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
 use amp_mesh_sidecar::provider::Role;
 use serde_json::Value;
 
@@ -39,6 +39,12 @@ impl Profile {
     pub(super) fn parse(file: &Path, scope: Scope, bytes: &[u8]) -> Result<Self> {
         let label = file.display().to_string();
         let text = crate::text::decode(&label, bytes)?;
+        // As a failed download leaves it, it would stand for an agent with every tool.
+        if text.trim().is_empty() && scope != Scope::BuiltIn {
+            return Err(
+                Error::new(ErrorCode::BadConfig, format!("{label} is empty")).hint(FORMAT_HINT)
+            );
+        }
         let Document { mut fields, body } = front_matter::split(&label, &text, FORMAT_HINT)?;
         stray_keys::check(&label, &text, body)?;
         ALIASES.iter().try_for_each(|(alias, key)| fields.alias(alias, key))?;
