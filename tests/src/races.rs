@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 use std::thread::{self, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, panic};
 
 use fastrand::Rng;
@@ -12,7 +12,7 @@ use crate::{Json, Lab, Stream, eventually, until};
 
 /// No mail has this character.
 const KEY: char = 'Z';
-const KEY_WITHIN_MICROS: u64 = 25_000;
+const KEY_WITHIN: Duration = Duration::from_millis(25);
 const ECHO_MILLIS: u64 = 30;
 
 /// The start of such mail scrolls out of sight.
@@ -76,15 +76,25 @@ pub fn keys(count: usize, agents: usize) -> KeyFigures {
         drop(starting);
         // Attaching counts as a key, and mail that waits for that would not race.
         fake.assert_reachable("to begin with");
+        let takes = time_a_delivery(&lab, &fake, track);
         let mut random = Rng::with_seed(index as u64);
         let mut race = |round| {
-            let delay = Duration::from_micros(random.u64(..KEY_WITHIN_MICROS));
+            // Every other key aims at all of a delivery, however long one takes on this machine.
+            let span = if round % 2 == 0 { KEY_WITHIN } else { takes };
+            let delay = span.mul_f64(random.f64());
             race_a_key(&lab, &fake, &mut client, track, round, delay)
         };
         (0..share).map(&mut race).collect()
     });
     let submitted = races.iter().filter(|(_, submitted)| *submitted).count();
     KeyFigures { arrivals: races.into_iter().map(|(arrival, _)| arrival).collect(), submitted }
+}
+
+fn time_a_delivery(lab: &Lab, fake: &Fake, track: &Mutex<()>) -> Duration {
+    lab.await_state(&fake.name, "idle");
+    let (_timing, start) = (track.lock().unwrap(), Instant::now());
+    lab.deliver(&fake.name, "to be timed");
+    start.elapsed()
 }
 
 fn race_a_key(
