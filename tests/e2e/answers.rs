@@ -99,3 +99,22 @@ fn send_says_at_once_that_its_recipient_is_blocked_and_on_what() {
         assert_has(said, "Do you want to proceed?");
     }
 }
+
+#[test]
+fn an_adopted_codex_is_told_of_no_tool_that_it_lacks_and_how_to_get_past_its_sandbox() {
+    isolated(|isolation| {
+        let mut lab = Lab::new();
+        let mock = Cli::Codex.install(&mut lab, isolation);
+        let pane = lab.session("user", &["codex", "--no-daemon"]);
+        pane.await_text("─────");
+        lab.amp(format!("adopt old --pane {} --provider codex", pane.id)).ok();
+        mock.when("How many tests fail?", |_| {
+            Reply::Call("exec_command", json!({"cmd": "amp send me 3"}))
+        });
+        lab.send("old", "How many tests fail?");
+        let told = mock.await_request("Hint: ").conversation;
+        assert_has(&told, " TEXT (a shell command); a plain answer is not seen");
+        assert_has(&told, "ask to run this command outside it");
+        assert_lacks(&told, "send_message");
+    });
+}

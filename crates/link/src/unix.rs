@@ -51,7 +51,8 @@ pub async fn connect_raw(path: &Path) -> Result<UnixStream> {
         io::ErrorKind::PermissionDenied => {
             let message = format!("not allowed to connect to {}: {cause}", path.display());
             Error::new(ErrorCode::NotAllowed, message)
-                .hint("amp serves only its own user; inside a sandbox, use amp's MCP tools")
+                .hint("amp serves only its own user. Inside a sandbox, ask to run this command outside it, or \
+                 use amp's MCP tools if you have them")
         }
         _ => Error::new(ErrorCode::Unreachable, format!("nobody listens at {}", path.display())),
     })

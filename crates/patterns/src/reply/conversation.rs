@@ -55,7 +55,11 @@ pub struct Conversation {
     pub background: Vec<String>,
     /// Mail began the latest turn, or the work that it went on with.
     pub by_mail: bool,
+    /// The latest turn ended with an answer, so what the screen shows after that is no API error.
+    pub has_answered: bool,
+    /// The person has typed a prompt in that turn, and perhaps its first.
     by_person: bool,
+    began_by_person: bool,
     /// When the running turn began.
     began_at: Option<Timestamp>,
     /// Mail that is not yet known to be part of a turn.
@@ -187,7 +191,7 @@ impl Conversation {
             TurnEvent::Prompt { at, claims } => self.on_prompt(store, at, &claims),
             TurnEvent::Notice { at } => {
                 if self.began_at.is_none() {
-                    (self.began_at, self.error, self.by_person) = (Some(at), None, false);
+                    self.begin_turn(at, false);
                     // A job that was over before the turn's end was never on the list.
                     let is_job = |it: &FollowUp| matches!(it.trigger, Trigger::Job(_));
                     if self.background.is_empty() || !self.follow_ups.iter().any(is_job) {
@@ -200,6 +204,11 @@ impl Conversation {
         }
     }
 
+    fn begin_turn(&mut self, at: Timestamp, by_person: bool) {
+        (self.began_at, self.error, self.has_answered) = (Some(at), None, false);
+        (self.by_person, self.began_by_person) = (by_person, by_person);
+    }
+
     fn on_prompt(
         &mut self,
         store: &mut Transaction,
@@ -208,10 +217,11 @@ impl Conversation {
     ) -> Outcome<()> {
         if self.began_at.is_none() {
             // After an error the work is taken up again. Otherwise this turn is about something else.
-            if self.error.take().is_none() {
+            if self.error.is_none() {
                 self.decline(store, "ended its turn without one")?;
             }
-            (self.began_at, self.by_person, self.answered) = (Some(at), false, Vec::new());
+            self.begin_turn(at, claims.is_empty());
+            self.answered.clear();
         }
         for shown in &mut self.shown {
             shown.prompted |= shown.claim.is_some_and(|claim| claims.contains(&claim));
@@ -231,7 +241,7 @@ impl Conversation {
         }
         self.take_shown(store, at);
         let new_jobs = background.map(|jobs| self.note_jobs(jobs)).unwrap_or_default();
-        (self.began_at, self.error) = (None, error);
+        (self.began_at, self.error, self.has_answered) = (None, error, answer.is_some());
 
         let (wrote, later): (Vec<_>, _) =
             take(&mut self.wrote).into_iter().partition(|it| it.at <= at);
@@ -294,7 +304,8 @@ impl Conversation {
                     self.follow_up(&mail);
                     // An outsider whose mail the model has only come across is not sent what it
                     // tells others.
-                    let is_chance = is_fetched && mail.origin == Origin::External;
+                    let is_chance =
+                        (is_fetched || self.began_by_person) && mail.origin == Origin::External;
                     if expects_answer(store, &mail) && !is_chance {
                         self.add(Ask::of(&mail, shown.at));
                     }

@@ -45,6 +45,7 @@ pub(crate) async fn run(
     let mut minder =
         Minder::new(mailbox.config().tasks.remind_after, stored.clone(), Instant::now());
     let (mut pulse, mut read_at) = (mailbox.pulse(), None);
+    let mut has_answered = false;
     loop {
         // Before the store, which is then no older than what the driver has seen.
         let observation = seen.borrow_and_update().clone();
@@ -59,6 +60,7 @@ pub(crate) async fn run(
                 let current = owed.iter().min_by_key(|task| (!task.begun, task.opened_at));
                 let current = current.map(|it| Occupation { id: it.id, gist: it.gist.clone() });
                 mailbox.beacon().show_task(current);
+                has_answered = conversation.has_answered;
                 stored = Situation {
                     owed,
                     given,
@@ -73,7 +75,8 @@ pub(crate) async fn run(
             }
         }
         if let Some(Observation { doing, rule, signs }) = observation {
-            let error = stored.error.clone().or(signs.error).map(|it| excerpt(&it, ERROR_CHARS));
+            let shown = signs.error.filter(|_| !has_answered);
+            let error = stored.error.clone().or(shown).map(|it| excerpt(&it, ERROR_CHARS));
             let background = stored.background || signs.background;
             let situation = Situation { doing, rule, error, background, ..stored.clone() };
             minder.on_situation(situation, Instant::now());

@@ -183,3 +183,26 @@ fn no_cursor_position_or_cut_capture_causes_a_panic() {
         }
     }
 }
+
+#[test]
+fn only_an_error_or_a_job_of_the_last_turn_is_a_sign() {
+    let errors = [
+        ("claude", "idle-error-400"),
+        ("claude", "idle-error-429-inline"),
+        ("codex", "error-400"),
+        ("gemini", "idle-error-400"),
+        ("copilot", "error-400"),
+    ];
+    let jobs = [("claude", "mcp-backgrounded"), ("codex", "idle-background-terminal")];
+    for name in TESTED {
+        let provider = builtin(name);
+        let mut screens = samples::read(&folder(name)).unwrap();
+        screens.retain(|sample| provider.read(&sample.screen).state == Idle);
+        for sample in screens {
+            let (signs, which) = (provider.signs(&sample.screen), (name, sample.name.as_str()));
+            let has_cause = signs.error.as_ref().map(|error| error.contains("mock failure"));
+            assert_eq!(has_cause, errors.contains(&which).then_some(true), "{which:?}: {signs:?}");
+            assert_eq!(signs.background, jobs.contains(&which), "{which:?}");
+        }
+    }
+}
