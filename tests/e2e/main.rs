@@ -8,6 +8,7 @@ mod answers;
 mod approval;
 mod auto;
 mod bad_input;
+mod cli_settings;
 mod conformance;
 mod crashes;
 mod demo;

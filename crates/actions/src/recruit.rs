@@ -14,7 +14,7 @@ use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::launch::Orders;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
 use amp_mesh_sidecar::programs;
-use amp_mesh_sidecar::provider::Provider;
+use amp_mesh_sidecar::provider::{Provider, Situation};
 
 use crate::context::Context;
 use crate::hired::Hired;
@@ -97,6 +97,8 @@ impl Recruit {
         let (mut recipe, limited) =
             hirer.limit(home, by, Wanted { reader: &reader, profile, recipe })?;
         warnings.extend(limited.into_iter().chain(provider.shortfalls(&recipe.role)));
+        let situation = Situation::planned(&recipe.directory, &recipe.arguments, &recipe.variables);
+        warnings.extend(provider.hooks_warning(&situation));
         let mut worktree = None;
         if placement.worktree {
             let (planned, inside) = Worktree::plan(&recipe.directory, &name).await?;

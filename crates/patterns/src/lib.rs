@@ -3,6 +3,7 @@
 
 mod book;
 mod occasion;
+pub mod refusal;
 pub mod reply;
 pub mod task;
 pub mod team;

@@ -17,12 +17,12 @@ const NESTED = "AMP_MESH_IN_OPENCODE";
  * @typedef {{ permission?: string | Record<string, unknown> }} Permitted
  * @typedef {Permitted & { agent?: Record<string, Permitted> }} Config
  * @typedef {{ sessionID: string }} InSession
- * @typedef {{ type: string, text?: string, synthetic?: boolean }} Part
+ * @typedef {{ type: string, text?: string, synthetic?: boolean, messageID?: string }} Part
  * @typedef {{ name: string, data?: { message?: string, statusCode?: number } }} Failure
- * @typedef {{ type: string, properties: Partial<InSession> & { error?: Failure } }} Event
+ * @typedef {{ type: string, properties: Partial<InSession> & { error?: Failure, part?: Part } }} Event
  * @typedef {{ agent?: string, model?: object, variant?: string }} Manner
  * @typedef {{ path: { id: string }, body?: object }} Query
- * @typedef {(query: Query) => Promise<{ data?: { parentID?: string }, error?: unknown }>} Call
+ * @typedef {(query: Query) => Promise<{ data?: { parentID?: string }, error?: unknown, response?: { status: number } }>} Call
  */
 
 /**
@@ -56,7 +56,7 @@ function run([program, ...args], payload) {
 }
 
 /**
- * @param {{ client: { session: { get: Call, prompt: Call, promptAsync: Call } } }} context
+ * @param {{ client: { session: { get: Call, prompt: Call } } }} context
  * @param {Options} options
  */
 export async function AmpMesh({ client }, { hook, inlet, denied }) {
@@ -64,10 +64,14 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
   const answers = new Map();
   /** @type {Map<string, string>} What has cut the open turn of a session short. */
   const errors = new Map();
+  /** @type {Map<string, { id: string, prompt: string, manner: Manner }>} The latest prompt of each session, until it is stored. */
+  const submitted = new Map();
   /** @type {Promise<string>} Events are not waited for, and their reports must keep their order. */
   let reports = Promise.resolve("");
   /** @type {{ id: string, manner: Manner } | undefined} Where the latest prompt went, and how. */
   let latest;
+  /** @type {string | undefined} The latest mail, until it is in the conversation. */
+  let unstored;
 
   /**
    * Gives what the hook command prints.
@@ -102,14 +106,27 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
   }
 
   /**
+   * Only the call that waits for the whole turn tells that another plugin has thrown.
+   * @param {Command} command
+   * @param {string} claim
+   * @param {string} text
+   */
+  async function submit(command, claim, text) {
+    unstored = text;
+    const { error, response } = await client.session.prompt(prompt(text)).catch(() => ({}));
+    if (!error || unstored !== text) return;
+    if (response?.status === 500) await run(hook, { prompt: text, refused: "a plugin has failed" });
+    else await run([...command, "--refused", claim]);
+  }
+
+  /**
    * If this ends, nobody takes amp's offers, and it types.
    * @param {Command} command
    */
   async function serve(command) {
     for (let line = await run(command); line; line = await run(command)) {
       const { claim, text } = JSON.parse(line);
-      const { error } = await client.session.promptAsync(prompt(text));
-      if (error) await run([...command, "--refused", claim]);
+      void submit(command, claim, text);
     }
   }
 
@@ -125,13 +142,12 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
       env[NESTED] = "1";
     },
 
-    /** @type {(input: InSession & Manner, output: { parts: Part[] }) => Promise<void>} */
-    "chat.message": async ({ sessionID, agent, model, variant }, { parts }) => {
-      answers.set(sessionID, "");
-      errors.delete(sessionID);
+    /** @type {(input: InSession & Manner, output: { message: { id: string }, parts: Part[] }) => Promise<void>} */
+    "chat.message": async ({ sessionID, agent, model, variant }, { message, parts }) => {
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic);
-      const details = { prompt: typed.map((part) => part.text).join("\n") };
-      await report("chat.message", sessionID, details, { agent, model, variant });
+      const prompt = typed.map((part) => part.text).join("\n");
+      // A later plugin may still throw, so the prompt counts only once it is stored.
+      submitted.set(sessionID, { id: message.id, prompt, manner: { agent, model, variant } });
     },
 
     /** @param {InSession} input */
@@ -153,6 +169,14 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
     async event({ event: { type, properties } }) {
       const session = properties.sessionID;
       if (!session) return;
+      const taken = submitted.get(session);
+      if (taken && taken.id === properties.part?.messageID) {
+        submitted.delete(session);
+        if (taken.prompt === unstored) unstored = undefined;
+        answers.set(session, "");
+        errors.delete(session);
+        await report("chat.message", session, { prompt: taken.prompt }, taken.manner);
+      }
       const answer = answers.get(session);
       const { name, data } = properties.error ?? {};
       if (type === "session.error" && name && name !== "MessageAbortedError")

@@ -23,6 +23,8 @@ const PROBE: &str = "[amp] A usage limit stopped your last turn, and may be over
 pub enum Scope {
     /// As much waiting mail as fits one turn.
     Turn,
+    /// Only the first message of that.
+    One,
     /// The urgent part of that, for a turn that is running.
     Urgent,
     /// No mail, but a turn that shows whether a usage limit is over.
@@ -53,6 +55,9 @@ pub fn claim(
         return store.open_claim(&claim).map(|()| Some(claim));
     }
     let mut waiting = front(store, &style)?;
+    if scope == Scope::One {
+        waiting.truncate(1);
+    }
     if scope == Scope::Urgent {
         waiting.retain(|it| it.envelope.priority == Priority::Urgent);
         style.turn_bytes = style.turn_bytes.min(MID_TURN_BYTES);

@@ -7,17 +7,18 @@ use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 
 use crate::agent::Agent;
 use crate::delivery::Keys;
-use crate::observer::{Subject, View};
+use crate::observer::{Subject, Terminal, View};
+use crate::provider::KeyAction;
 
-/// Two keys any closer are read as one escape sequence.
-const BETWEEN_KEYS: Duration = Duration::from_millis(200);
+const RECHECK: Duration = Duration::from_millis(20);
 
 /// A key is refused whenever the cursor has moved since the look, as it does while text streams.
 const KEEP_TRYING: Duration = Duration::from_secs(3);
 
 /// Presses the provider's keys, each only while the agent is busy, where they neither answer a
-/// dialog nor clear a draft nor end the program. Returns whether it pressed any.
-pub async fn interrupt(home: &Home, name: &Name) -> Result<bool> {
+/// dialog nor clear a draft nor end the program. `is_busy` asks the sidecar, which knows of a turn
+/// that the screen does not show. Returns whether it pressed any.
+pub async fn interrupt(home: &Home, name: &Name, is_busy: impl AsyncFn() -> bool) -> Result<bool> {
     let agent = Agent::load(home, name)?;
     let (provider, Some(binding)) = (agent.provider(home)?, agent.live_binding()) else {
         return Ok(false);
@@ -27,17 +28,28 @@ pub async fn interrupt(home: &Home, name: &Name) -> Result<bool> {
         provider: Ok(&provider),
         claim: None,
         fold: None,
+        just_refused: false,
         unrecognised: false,
         unready: false,
         plugin_listens: false,
     };
-    let (keys, mut pressed) = (provider.interrupt_keys(), 0);
-    let deadline = Instant::now() + KEEP_TRYING;
+    let busy_pane = async || {
+        let look = async || View::new(&subject, binding.snapshot().await);
+        let seems_over =
+            |view: &View| matches!(view.sight.state, AgentState::Idle | AgentState::Draft);
+        let view = look().await;
+        if !(seems_over(&view) && is_busy().await) {
+            return view.snapshot.filter(|_| view.sight.state == AgentState::Busy);
+        }
+        let view = look().await;
+        let may_press = seems_over(&view) || view.sight.state == AgentState::Busy;
+        view.snapshot.filter(|_| may_press)
+    };
+    let Some(first) = busy_pane().await else { return Ok(false) };
+    let keys = provider.keys(KeyAction::Interrupt, binding.process, &first.screen())?;
+    let (mut pressed, mut deadline) = (0, Instant::now() + KEEP_TRYING);
     while let Some(key) = keys.get(pressed) {
-        let view = View::new(&subject, binding.snapshot().await);
-        let Some(seen) = view.snapshot.filter(|_| view.sight.state == AgentState::Busy) else {
-            break;
-        };
+        let Some(seen) = busy_pane().await else { break };
         match binding.pane.repeat_key(&seen, key, 1).await {
             Keys::Sent => pressed += 1,
             Keys::Refused if Instant::now() < deadline => continue,
@@ -47,7 +59,13 @@ pub async fn interrupt(home: &Home, name: &Name) -> Result<bool> {
             }
         }
         if pressed < keys.len() {
-            tokio::time::sleep(BETWEEN_KEYS).await;
+            // A slow program would get both keys in one read, however long we had paused.
+            deadline = Instant::now() + KEEP_TRYING;
+            while Terminal::inspect(&seen.tty).unread_input && Instant::now() < deadline {
+                tokio::time::sleep(RECHECK).await;
+            }
+            tokio::time::sleep(provider.pause_between_keys()).await;
+            deadline = Instant::now() + KEEP_TRYING;
         }
     }
     Ok(pressed > 0)

@@ -25,7 +25,10 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let waiting = context.mailbox(&name).counts().await?.pending;
     // Its sidecar gives the pane the epoch that guards every key.
     presence::local(context, &name, false).await?;
-    let interrupted = interrupt(&context.home, &name).await?;
+    let is_busy = async || {
+        presence::local(context, &name, false).await.is_ok_and(|it| it.state == AgentState::Busy)
+    };
+    let interrupted = interrupt(&context.home, &name, is_busy).await?;
     // Waiting mail starts the next turn at once, and then no pause need ever show.
     if interrupted && waiting == 0 {
         let others = AgentState::ALL.iter().copied().filter(|state| *state != AgentState::Busy);

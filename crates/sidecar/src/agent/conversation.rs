@@ -56,6 +56,11 @@ impl Memory {
         self.latest.as_ref().filter(|latest| latest.transcript.as_deref().is_none_or(is_kept))
     }
 
+    /// The file of the latest conversation, which may be yet to be written.
+    pub(crate) fn transcript(&self) -> Option<PathBuf> {
+        self.latest.as_ref()?.transcript.clone()
+    }
+
     /// The spawn's arguments, without a prompt that has been run.
     pub(crate) fn unspent(&self, provider: &Provider, args: &[String]) -> Vec<String> {
         let Some(spent) = &self.spent else { return args.to_vec() };

@@ -254,7 +254,7 @@ impl Writer<'_> {
     fn clean(&self, text: &str) -> String {
         let text = neutralise(text);
         let text = if self.style.bracketed { text } else { text.replace('\t', " ") };
-        self.style.provider.defuse(mark_imitations(&text))
+        self.style.provider.defuse(mark_imitations(&text), self.style.files)
     }
 
     fn one_line(&self, text: &str) -> String {

@@ -6,6 +6,7 @@ mod reminders;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use amp_mesh_patterns::task::{Meaning, meaning};
@@ -38,6 +39,8 @@ pub struct Style<'a> {
     pub turn_bytes: usize,
     /// Our executable, for a program without our MCP tools.
     pub exe: &'a Path,
+    /// The files of the agent's repository, if its program would act on their names.
+    pub files: &'a BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

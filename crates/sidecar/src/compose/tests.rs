@@ -42,7 +42,8 @@ fn provider(name: &str) -> Provider {
 }
 
 fn style(provider: &Provider, bracketed: bool) -> Style<'_> {
-    Style { provider, bracketed, turn_bytes: limits::TURN_BYTES, exe: Path::new("/my bin/amp") }
+    let (exe, files) = (Path::new("/my bin/amp"), const { &std::collections::BTreeSet::new() });
+    Style { provider, bracketed, turn_bytes: limits::TURN_BYTES, exe, files }
 }
 
 fn typed(name: &str, bracketed: bool, items: &[Item]) -> Composed {

@@ -113,6 +113,8 @@ pub(super) struct Attempt {
     /// Since when the sights have pointed to the same end.
     ending: Option<(Status, Instant)>,
     doubted: bool,
+    /// The turn that is running may be no more than the user's own hooks at work.
+    may_be_refused: bool,
 }
 
 impl Attempt {
@@ -130,6 +132,7 @@ impl Attempt {
             typing_until: None,
             ending: None,
             doubted: false,
+            may_be_refused: false,
         }
     }
 
@@ -170,6 +173,7 @@ impl Attempt {
     pub(super) fn judge(&mut self, moment: Moment) -> Verdict {
         let Moment { sight, policy, now, .. } = moment;
         self.observe(sight, now);
+        self.may_be_refused = policy.shows_refusals && sight.state == AgentState::Busy;
         self.typing_until = moment.typing_until;
         let verdict = match self.stage {
             Stage::Claimed if self.recovered => Verdict::Over(Status::Stored),
@@ -314,7 +318,7 @@ impl Attempt {
     }
 
     fn end_on_screen(&mut self, hold: Duration, policy: &Policy, now: Instant) -> Verdict {
-        let hold = if policy.hooks { HOOK_GRACE } else { hold };
+        let hold = if policy.hooks || self.may_be_refused { HOOK_GRACE } else { hold };
         self.end(Status::Delivered(Evidence::Screen), hold, now)
     }
 

@@ -1,12 +1,13 @@
 //! What goes into the machine, and what comes out.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_host::Delivery as Method;
 use amp_mesh_protocol::{AgentState, Nonce, Status};
 use serde::{Deserialize, Serialize};
 
-use super::{Keyboard, Route};
+use super::{Keyboard, Route, Uptake};
 use crate::provider::Holds;
 
 /// What the provider and the configuration say about this agent.
@@ -21,6 +22,10 @@ pub struct Policy {
     pub probe_after: Duration,
     /// The CLI was launched with hooks that report prompts and the ends of turns.
     pub hooks: bool,
+    /// The CLI's transcript shows whether a prompt got past the user's own hooks.
+    pub transcript: bool,
+    /// So does its screen, a little after the prompt has left the box.
+    pub shows_refusals: bool,
     /// The prompt may be visible during work, so only the busy marker tells.
     pub busy_marker: bool,
     /// A paste alone may run something.
@@ -44,6 +49,9 @@ pub struct Sight {
     pub holds: Holds,
     /// That text shows on the screen or in the scrollback, in the box or not.
     pub echoed: bool,
+    pub uptake: Uptake,
+    /// The program would drop a paste until it is given a key.
+    pub needs_key: bool,
     /// What the pane has recorded of the latest claim. `None` if the pane could not be asked.
     pub marker: Option<Marker>,
     /// The terminal holds input that the program has not read.
@@ -67,6 +75,8 @@ impl Sight {
             plugin_listens: false,
             holds: Holds::Absent,
             echoed: false,
+            uptake: Uptake::Unknown,
+            needs_key: false,
             marker: None,
             unread_input: false,
             line_mode: false,
@@ -90,6 +100,12 @@ pub enum Marker {
 pub enum Signal {
     /// A prompt was submitted, with the trailers of these claims in it.
     Prompt(Vec<Nonce>),
+    /// What becomes of the prompt that comes next is written to this file, from this offset on.
+    Transcript(PathBuf, u64),
+    /// A prompt with these claims went to a subagent.
+    Strayed(Vec<Nonce>),
+    /// A prompt with these claims was blocked, for this reason.
+    Blocked(Vec<Nonce>, String),
     /// The CLI has begun a turn by itself, as it does when a background job ends.
     Notice,
     /// Whether the turn that is about to end leaves work running in the background.
@@ -129,6 +145,8 @@ pub enum Action {
     Offer(Route),
     /// Take the offer back, and answer with `on_revoked`.
     Revoke,
+    /// Press the key that makes the program accept a paste.
+    Prepare,
     /// Answer with `on_keys`.
     Paste,
     /// Answer with `on_keys`.
@@ -139,6 +157,8 @@ pub enum Action {
     Report(Status),
     /// End the latest claim, or correct how it ended. `Stored` puts its mail back.
     Close(Status),
+    /// End the latest claim, whose prompt the CLI has refused, and tell its senders.
+    Refuse,
     /// Tell the person that mail waits on a screen that no rule knows.
     Alert,
 }

@@ -13,12 +13,13 @@ mod plugin;
 #[cfg(test)]
 mod tests;
 mod usage_limit;
+mod vetting;
 
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::Delivery as Method;
 use amp_mesh_mailbox::Audience;
-use amp_mesh_protocol::{AgentState, Evidence, Nonce, Status};
+use amp_mesh_protocol::{AgentState, Nonce, Status};
 
 use self::attempt::{Attempt, Moment, Verdict};
 use self::calm::Calm;
@@ -31,6 +32,8 @@ use self::person::Person;
 pub use self::person::{Focus, Keyboard};
 use self::plugin::Plugin;
 use self::usage_limit::UsageLimit;
+pub use self::vetting::Uptake;
+use self::vetting::Vetting;
 use crate::provider::Holds;
 
 /// A sight older than this does not justify a paste.
@@ -39,6 +42,9 @@ const SIGHT_GOOD_FOR: Duration = Duration::from_millis(100);
 /// How long our own text must sit untouched in the box, after the CLI put it back, to be erased.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(3);
 const ERASURES: u32 = 3;
+
+/// A refused prompt that the CLI puts back within this time is erased even if no mail waits.
+const REFUSED_LEFTOVER_WITHIN: Duration = Duration::from_secs(15);
 
 /// How often, and for how long after its first prompt, a program may drop a paste before we stop
 /// believing that it is starting.
@@ -73,6 +79,11 @@ pub struct Delivery {
     /// The attempt is a probe.
     probing: bool,
     handover: Option<(Route, Handover)>,
+    vetting: Option<Vetting>,
+    /// The next prompt's fate will be in a transcript.
+    expects_record: bool,
+    erases_until: Option<Instant>,
+    needs_key: Episode,
     plugin: Plugin,
     plugin_is_ready: bool,
     limit: UsageLimit,
@@ -123,6 +134,10 @@ impl Delivery {
             unsettled: None,
             probing: false,
             handover: None,
+            vetting: None,
+            expects_record: false,
+            erases_until: None,
+            needs_key: Episode::default(),
             plugin: Plugin::new(now),
             plugin_is_ready: false,
             limit: UsageLimit::default(),
@@ -142,7 +157,17 @@ impl Delivery {
 
     /// Whether a claim is open, or its end is not yet recorded.
     pub fn is_delivering(&self) -> bool {
-        self.attempt.is_some() || self.handover.is_some() || self.unrecorded.is_some()
+        self.has_open_claim() || self.unrecorded.is_some()
+    }
+
+    fn has_open_claim(&self) -> bool {
+        let is_vetted = self.vetting.as_ref().is_some_and(|it| it.is_open);
+        self.attempt.is_some() || self.handover.is_some() || is_vetted
+    }
+
+    /// The claim of which it matters whether the CLI has taken or refused it.
+    pub(crate) fn unproven_claim(&self) -> Option<Nonce> {
+        self.latest_claim.filter(|_| self.has_open_claim() || self.vetting.is_some())
     }
 
     pub(crate) fn is_typing(&self) -> bool {
@@ -235,15 +260,13 @@ impl Delivery {
         if *signal == Signal::Launched {
             (self.plugin, self.has_background_work) = (Plugin::new(now), false);
         }
+        self.seek_proof(signal, now);
         match signal {
             Signal::Prompt(claims) => {
                 self.calm.on_turn_began();
                 self.plugin.on_turn_began();
                 self.turn_is_ours = !claims.is_empty();
                 (self.next, self.drops_left) = (None, 0);
-                if self.latest_claim.is_some_and(|claim| claims.contains(&claim)) {
-                    self.close(Status::Delivered(Evidence::Hook), now);
-                }
             }
             Signal::Notice => {
                 self.calm.on_turn_began();
@@ -270,6 +293,9 @@ impl Delivery {
                 self.take_back(now);
             }
             Signal::Launched
+            | Signal::Transcript(..)
+            | Signal::Strayed(_)
+            | Signal::Blocked(..)
             | Signal::Finished
             | Signal::SafePoint
             | Signal::Refused(_)
@@ -296,7 +322,8 @@ impl Delivery {
         if self.reopen_if_text_is_back(&sight, now) {
             return self.pace.look_by(now);
         }
-        let may_type = !sight.unread_input && self.person.typing_until.is_none();
+        let may_type =
+            !sight.needs_key && !sight.unread_input && self.person.typing_until.is_none();
         let ready = state == Some(AgentState::Idle) && may_type;
         self.waited_for_turn |=
             self.mail_waits && !self.is_delivering() && sight.state == AgentState::Busy;
@@ -311,7 +338,9 @@ impl Delivery {
         self.pace.look_by_if_later(probe_at, now);
         self.pace.look_by_if_later(self.person.typing_until.filter(|_| self.mail_waits), now);
 
-        if self.handover.is_some() {
+        if self.vet(&sight, now) {
+            // Nothing else may go in before the claim has ended.
+        } else if self.handover.is_some() {
             self.follow_handover(&sight, now);
         } else if self.attempt.is_some() {
             self.follow_attempt(sight, ready, now);
@@ -398,6 +427,7 @@ impl Delivery {
         self.pace.stir(now);
         self.pace.hush(now);
         self.waited_for_turn = false;
+        self.vetting = None;
         (self.latest_claim, self.handover) = (Some(claim), Some((route, Handover::offered(now))));
     }
 
@@ -420,17 +450,27 @@ impl Delivery {
 
     fn must_erase(&self, sight: &Sight) -> bool {
         self.policy.can_erase
-            && self.mail_waits
+            && (self.mail_waits || self.erases_until.is_some())
             && !self.is_delivering()
             && (sight.state, sight.holds) == (AgentState::Draft, Holds::Ours)
             && self.leftover.actions < ERASURES
     }
 
     fn mind_obstacles(&mut self, sight: &Sight, now: Instant) {
+        self.erases_until.take_if(|until| *until <= now);
         let put_back = self.must_erase(sight) && self.person.typing_until.is_none();
         if self.leftover.due(put_back, LEFTOVER_GRACE, now).is_some_and(|due| due <= now) {
             self.leftover = Episode { since: None, actions: self.leftover.actions + 1 };
             self.next = Some(Action::Erase);
+        }
+
+        // A second press, before the first shows, would be a letter in the box.
+        let needs_key = sight.needs_key
+            && (self.mail_waits, self.state, self.next) == (true, Some(AgentState::Idle), None)
+            && !sight.unread_input
+            && self.person.typing_until.is_none();
+        if self.needs_key.due(needs_key, LEFTOVER_GRACE, now).is_some_and(|due| due <= now) {
+            (self.needs_key, self.next) = (Episode::default(), Some(Action::Prepare));
         }
 
         let stuck = self.mail_waits && sight.state == AgentState::Unknown;
@@ -445,6 +485,7 @@ impl Delivery {
     }
 
     pub fn on_claimed(&mut self, claim: Nonce, now: Instant) {
+        (self.vetting, self.erases_until) = (None, None);
         (self.latest_claim, self.leftover) = (Some(claim), Episode::default());
         (self.attempt, self.unsettled) = (Some(Attempt::claimed(now)), None);
         self.waited_for_turn = false;
@@ -476,6 +517,7 @@ impl Delivery {
             (self.drops_left, self.turn_is_ours) = (0, true);
         }
         (self.attempt, self.handover, self.next) = (None, None, None);
+        self.vetting = None;
         self.unrecorded = Some((Action::Close(status), now));
         self.pace.stir(now);
     }
@@ -493,7 +535,7 @@ impl Delivery {
     }
 
     fn next_look(&self) -> Option<Instant> {
-        let claimed = self.attempt.is_some() || self.handover.is_some();
+        let claimed = self.unproven_claim().is_some() || self.erases_until.is_some();
         let attending = self.mail_waits || self.watched || self.owes_task || claimed;
         // Without hooks, only watching tells a pause in a turn from its end.
         let tracking = (self.policy.busy_marker && !self.policy.hooks) || self.unsettled.is_some();

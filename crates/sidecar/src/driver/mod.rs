@@ -2,8 +2,10 @@
 
 mod display;
 mod questions;
+mod refusal;
 mod turns;
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Instant;
 
@@ -13,6 +15,7 @@ use amp_mesh_mailbox::{Audience, Mailbox, Pulse, sleep_until};
 use amp_mesh_patterns::task::stall;
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
 use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
 
 use self::display::StateDisplay;
 pub(crate) use self::questions::Question;
@@ -25,6 +28,7 @@ use crate::hook::journal::Journal;
 use crate::observer::Observer;
 use crate::output::Output;
 use crate::oversight::{self, Doing, Observation};
+use crate::programs::tracked_files;
 use crate::provider::{Provider, Signs};
 
 pub(crate) struct Driver {
@@ -43,6 +47,8 @@ pub(crate) struct Driver {
     claim: Option<Claim>,
     /// The way that claim took, unless it was typed.
     route: Option<Route>,
+    /// How many more messages go in alone, because the CLI has refused them as a batch.
+    alone: usize,
     /// Why the latest claim, or its end, could not be stored.
     store_fault: Option<Error>,
     /// What the hooks have been told about urgent mail.
@@ -74,6 +80,7 @@ impl Driver {
             is_stopping: false,
             claim: None,
             route: None,
+            alone: 0,
             store_fault: None,
             urgent_flag: None,
             output: observer.output(),
@@ -185,6 +192,7 @@ impl Driver {
         let mut person_spoke = false;
         for signal in self.journal.news() {
             self.machine.on_signal(&signal, Instant::now());
+            self.observer.records.on_signal(&signal);
             self.turns.on_signal(&signal, Instant::now());
             if let Signal::Prompt(claims) = signal {
                 person_spoke = claims.is_empty();
@@ -260,6 +268,8 @@ impl Driver {
             Action::Revoke => self.revoke(),
             Action::Paste | Action::Enter | Action::Erase => self.press(action).await,
             Action::Report(status) | Action::Close(status) => self.record(action, status).await,
+            Action::Prepare => self.observer.press_first().await,
+            Action::Refuse => self.refuse().await,
             Action::Alert => self.alert().await,
         }
     }
@@ -271,7 +281,7 @@ impl Driver {
         }
         // Text that was never pasted is not in the box, whatever there may resemble it.
         let typed = self.claim.as_ref().filter(|_| self.route.is_none());
-        let (view, output_at) = self.observer.look(typed).await;
+        let (view, output_at) = self.observer.look(typed, self.machine.unproven_claim()).await;
         let sight = view.sight;
         output_at.into_iter().for_each(|at| self.machine.on_output(at));
         self.machine.policy = policy(&self.mailbox, &self.observer);
@@ -289,7 +299,9 @@ impl Driver {
 
     async fn claim_to_type(&mut self, scope: Scope) {
         let line_mode = self.observer.view.as_ref().is_none_or(|view| view.sight.line_mode);
-        let announced = self.output.borrow().bracketed_paste && !line_mode;
+        let always = self.observer.provider.as_ref().is_ok_and(|it| it.bracketed_paste());
+        // A program that leaves its line to the terminal takes each newline as Enter.
+        let announced = (always || self.output.borrow().bracketed_paste) && !line_mode;
         let id = Nonce::random();
         let claiming = self.claim(id, scope, announced);
         let (claimed, ()) = tokio::join!(claiming, async { self.observer.prepare_typing(id) });
@@ -328,16 +340,22 @@ impl Driver {
     ) -> impl Future<Output = Result<Option<Claim>>> + use<> {
         let (mailbox, provider) = (self.mailbox.clone(), self.observer.provider.clone());
         let target = self.observer.binding.pane.launch;
+        let scope = if scope == Scope::Turn && self.alone > 0 { Scope::One } else { scope };
+        let process = self.observer.binding.process;
         async move {
             let (provider, home) = (provider?, mailbox.home().clone());
             let turn_bytes = mailbox.config().mail.turn_bytes;
+            let files = match provider.defuses_files().then(|| process.directory()).flatten() {
+                Some(dir) => spawn_blocking(|| tracked_files(dir)).await.unwrap_or_default(),
+                None => BTreeSet::new(),
+            };
             let claimed = mailbox.transact(move |store| {
                 if provider.answers_in_place() {
                     stall::accept_answers(store)?;
                 }
-                let (bracketed, exe) =
-                    (multiline || provider.bracketed_paste(), daemon::executable());
-                let style = Style { provider: &provider, bracketed, turn_bytes, exe };
+                let (bracketed, exe) = (multiline, daemon::executable());
+                let style =
+                    Style { provider: &provider, bracketed, turn_bytes, exe, files: &files };
                 claims::claim(store, &home, scope, style, id, target, Timestamp::now())
             });
             claimed.await
@@ -368,6 +386,7 @@ impl Driver {
             return self.machine.on_unrecorded(action, Instant::now());
         }
         latest.open &= !close;
+        self.alone = self.alone.saturating_sub((close && status != Status::Stored).into());
         tracing::info!(claim = %latest.id, messages = ?latest.messages, route = ?self.route, %status);
     }
 
@@ -394,8 +413,10 @@ fn policy(mailbox: &Mailbox, observer: &Observer) -> Policy {
         alert_after: config.timing.alert_after,
         probe_after: config.timing.probe_after,
         hooks: provider.is_some_and(Provider::has_hooks),
+        transcript: provider.is_some_and(|it| it.transcript().is_some()),
+        shows_refusals: provider.is_some_and(Provider::shows_refusals),
         busy_marker: provider.is_some_and(Provider::has_busy_rule),
         raw: provider.is_some_and(Provider::is_raw),
-        can_erase: provider.is_some_and(|provider| provider.erase_key().is_some()),
+        can_erase: provider.is_some_and(Provider::can_erase),
     }
 }

@@ -5,6 +5,7 @@ pub mod inlet;
 pub(crate) mod journal;
 pub(crate) mod turns;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Home, files};
@@ -41,7 +42,7 @@ pub async fn run(
     let hooks = agent.hooks(home).unwrap_or_default();
     let call = HookCall { event, payload, files: &template_files(home, name) };
     let report = hooks.report(call);
-    let first = remember(home, token, &agent, &report);
+    let (first, transcript) = remember(home, token, &agent, &report);
 
     let prompt = report.prompt.as_ref().map(|text| match report.is_notice {
         true => Signal::Notice,
@@ -56,7 +57,16 @@ pub async fn run(
         report.turn_ended.then_some(Signal::TurnEnded),
         report.finished.then_some(Signal::Finished),
     ];
-    let signals = Vec::from_iter(prompt.into_iter().chain(ends.into_iter().flatten()));
+    let beginnings = [
+        report.strayed.as_deref().map(|text| Signal::Strayed(claims_in(text))),
+        report.refused.clone().map(|(text, reason)| Signal::Blocked(claims_in(&text), reason)),
+        transcript.filter(|_| prompt.is_some()).map(|path| {
+            let length = path.metadata().map_or(0, |file| file.len());
+            Signal::Transcript(path, length)
+        }),
+        prompt,
+    ];
+    let signals = Vec::from_iter(beginnings.into_iter().chain(ends).flatten());
     // A full disk must not also cost the program what it is waiting to read.
     let _ =
         journal::write(home, name, if signals.is_empty() { &[Signal::Other] } else { &signals });
@@ -76,8 +86,13 @@ pub async fn run(
     }
 }
 
-/// Returns whether this is the launch's first prompt of a conversation.
-fn remember(home: &Home, token: &LaunchToken, agent: &Agent, report: &Report) -> bool {
+/// Returns whether this is the launch's first prompt of a conversation, and where that is kept.
+fn remember(
+    home: &Home,
+    token: &LaunchToken,
+    agent: &Agent,
+    report: &Report,
+) -> (bool, Option<PathBuf>) {
     let name = &token.name;
     let known = Memory::load(home, name);
     let mut memory = known.clone();
@@ -89,7 +104,7 @@ fn remember(home: &Home, token: &LaunchToken, agent: &Agent, report: &Report) ->
     if report.started {
         let _ = files::touch(&Lesson::Started.marker(home, name));
     }
-    first
+    (first, memory.transcript())
 }
 
 fn note_turn(turns: &Turns, prompt: Option<&Signal>, report: &Report) {

@@ -1,8 +1,10 @@
 //! Looks at one pane: keeps its epoch and its pipe in place, and its provider up to date.
 
 mod listener;
+mod records;
 pub(crate) mod reset_time;
 mod terminal;
+mod turn;
 mod view;
 
 use std::path::PathBuf;
@@ -15,14 +17,16 @@ use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Nonce, Result};
 use tokio::sync::watch;
 
 use self::listener::Listener;
+use self::records::Records;
+pub(crate) use self::terminal::Terminal;
 pub(crate) use self::view::{Subject, View};
 use crate::agent::{Agent, Binding, Lesson, Reader};
 use crate::delivery::{Action, Keys, Marker, Route};
 use crate::hook::inlet::Inlet;
 use crate::markers::claims_in;
 use crate::output::{self, Output};
-use crate::provider::{Fold, Provider, Signs};
-use crate::tmux::{Guard, Press, Snapshot, Started};
+use crate::provider::{Fold, KeyAction, Provider, Signs};
+use crate::tmux::{Guard, Key, Press, Snapshot, Started};
 
 /// A screen that changes this often without a byte on our pipe means that the pipe has stalled.
 const SILENT_CHANGES: u32 = 3;
@@ -50,6 +54,7 @@ pub(crate) struct Observer {
     /// The placeholder that a claim's text was folded into.
     fold: Option<(Nonce, Fold)>,
     unrecognised: bool,
+    pub records: Records,
     output: watch::Sender<Output>,
     /// The latest output that the pipe had reported by the previous look.
     heard_at: Option<Instant>,
@@ -77,6 +82,7 @@ impl Observer {
             epoch: None,
             unwatched: None,
             fold: None,
+            records: Records::new(Instant::now()),
             heard_at: None,
             silent_changes: 0,
             home: home.clone(),
@@ -134,6 +140,13 @@ impl Observer {
         (self.prepared_paste, self.prepared_look) = (None, None);
     }
 
+    /// Presses the key that the latest look's rule asks for before a paste.
+    pub(crate) async fn press_first(&self) {
+        if let Some(View { snapshot: Some(seen), press_first: Some(key), .. }) = &self.view {
+            self.binding.pane.repeat_key(seen, &Key::Named(key.clone()), 1).await;
+        }
+    }
+
     /// Performs a `Paste`, an `Enter` or an `Erase`, if the pane is as it was at the latest look.
     pub(crate) async fn press(&mut self, action: Action, claim: &Claim) -> Keys {
         let keys = self.press_guarded(action, claim).await.unwrap_or(Keys::Refused);
@@ -151,17 +164,26 @@ impl Observer {
             return Some(paste.finish(&claim.text).await);
         }
         let (pane, seen) = (&self.binding.pane, self.view.as_ref()?.snapshot.as_ref()?);
-        if action == Action::Enter {
-            return Some(pane.enter(seen, self.guard.checks_for(seen), claim.id).await);
-        }
         let provider = self.provider.as_ref().ok()?;
-        Some(
-            pane.repeat_key(seen, provider.erase_key()?, provider.erase_presses(&claim.text)).await,
-        )
+        let key = |action| provider.keys(action, self.binding.process, &seen.screen()).ok()?.pop();
+        if action == Action::Enter {
+            let key = key(KeyAction::Submit)?;
+            return Some(pane.enter(seen, self.guard.checks_for(seen), claim.id, &key).await);
+        }
+        // A keymap's key empties the box at once.
+        let key = key(KeyAction::Erase)?;
+        let times =
+            if matches!(key, Key::Named(_)) { provider.erase_presses(&claim.text) } else { 1 };
+        Some(pane.repeat_key(seen, &key, times).await)
     }
 
     /// Returns the view, and when the pane last printed if it has since the previous look.
-    pub(crate) async fn look(&mut self, claim: Option<&Claim>) -> (&View, Option<Instant>) {
+    /// `claim` is the latest if it was typed, and `unproven` if its fate is still open.
+    pub(crate) async fn look(
+        &mut self,
+        claim: Option<&Claim>,
+        unproven: Option<Nonce>,
+    ) -> (&View, Option<Instant>) {
         self.prepared_paste = None;
         self.reload_provider();
         // Before the snapshot, so that the screen is not older than the hook's word.
@@ -177,17 +199,31 @@ impl Observer {
         }
         let provider = self.provider.as_deref();
         let id = claim.map(|claim| claim.id);
-        self.fold.take_if(|(folded, _)| Some(*folded) != id);
+        let just_refused = self.records.has_just_refused(id);
+        self.fold.take_if(|(folded, _)| Some(*folded) != id || just_refused);
         let fold = self.fold.as_ref().map(|(_, fold)| fold);
         let Self { binding, unrecognised, .. } = &*self;
         let (unrecognised, plugin_listens) = (*unrecognised, self.plugin.has_taker());
-        let subject =
-            Subject { binding, provider, claim, fold, unrecognised, unready, plugin_listens };
+        let subject = Subject {
+            binding,
+            provider,
+            claim,
+            fold,
+            just_refused,
+            unrecognised,
+            unready,
+            plugin_listens,
+        };
         let mut view = View::new(&subject, answer);
         self.fold = self.fold.take().or(id.zip(view.fold.take()));
+        let output_at = self.output_since_last_look(&view);
+        if let Ok(provider) = &self.provider {
+            self.records.on_output(output_at);
+            self.records.complete(&mut view, provider, self.binding.process, unproven);
+        }
 
         let sight = &mut view.sight;
-        let seen = provider.ok().zip(view.snapshot.as_ref());
+        let seen = self.provider.as_deref().ok().zip(view.snapshot.as_ref());
         if let Some(mode) = seen.and_then(|(provider, pane)| provider.mode_shown(|| pane.screen()))
         {
             sight.plugin_listens &= *self.prompt_mode.get_or_insert_with(|| mode.clone()) == mode;
@@ -202,7 +238,6 @@ impl Observer {
             self.unwatched.take_if(|_| !sight.echoed);
         }
         self.learn(sight.state);
-        let output_at = self.output_since_last_look(&view);
         (self.view.insert(view), output_at)
     }
 

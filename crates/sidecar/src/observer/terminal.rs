@@ -6,7 +6,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::termios::LocalModes;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Terminal {
+pub(crate) struct Terminal {
     pub unread_input: bool,
     pub line_mode: bool,
     /// Line mode without echo, which is how programs ask for a password.
@@ -15,7 +15,7 @@ pub(super) struct Terminal {
 
 impl Terminal {
     /// Reads nothing from the terminal and changes nothing. All false if it cannot be opened.
-    pub(super) fn inspect(tty: &Path) -> Self {
+    pub(crate) fn inspect(tty: &Path) -> Self {
         let inspect = || {
             let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
             let tty = rustix::fs::open(tty, flags, Mode::empty())?;

@@ -10,7 +10,7 @@ use super::listener::Listener;
 use super::reset_time;
 use super::terminal::Terminal;
 use crate::agent::Binding;
-use crate::delivery::Sight;
+use crate::delivery::{Sight, Uptake};
 use crate::markers::claims_in;
 use crate::provider::{Fold, Holds, Provider, Reading};
 use crate::tmux::Snapshot;
@@ -32,6 +32,9 @@ pub(crate) struct View {
     pub snapshot: Option<Snapshot>,
     /// The placeholder that stands for the claim's text in the box.
     pub fold: Option<Fold>,
+    pub(super) other_conversation: bool,
+    pub(super) unless_silent: bool,
+    pub(super) press_first: Option<String>,
 }
 
 /// What a look goes by.
@@ -42,6 +45,8 @@ pub(crate) struct Subject<'a> {
     pub claim: Option<&'a Claim>,
     /// The placeholder that its text was first seen as.
     pub fold: Option<&'a Fold>,
+    /// The CLI has just refused that claim, and may put its text back under a new placeholder.
+    pub just_refused: bool,
     /// No rule has recognised any screen yet.
     pub unrecognised: bool,
     /// The hook that reports the start is still to come.
@@ -55,6 +60,7 @@ impl Subject<'_> {
     fn may_be_ours(&self, fold: &Fold) -> bool {
         match self.claim.is_some_and(|claim| claim.open) {
             true => self.fold.is_none_or(|ours| ours.placeholder == fold.placeholder),
+            false if self.just_refused => true,
             false => self.fold.is_some_and(|ours| ours.backdrop == fold.backdrop),
         }
     }
@@ -132,12 +138,13 @@ impl View {
             }
         };
         let screen = snapshot.screen();
-        let (Reading { mut state, mut rule, beneath, at_prompt, reset }, mut holds) =
-            match subject.claim {
-                Some(claim) if claim.open => provider.inspect(&screen, &claim.text),
-                Some(claim) => (provider.read(&screen), provider.inspect(&screen, &claim.text).1),
-                None => (provider.read(&screen), Holds::Absent),
-            };
+        let (reading, mut holds) = match subject.claim {
+            Some(claim) if claim.open => provider.inspect(&screen, &claim.text),
+            Some(claim) => (provider.read(&screen), provider.inspect(&screen, &claim.text).1),
+            None => (provider.read(&screen), Holds::Absent),
+        };
+        let Reading { mut state, mut rule, beneath, at_prompt, reset, .. } = reading;
+        let Reading { other_conversation, unless_silent, .. } = reading;
         let mut fold = (holds == Holds::Ours).then(|| provider.fold(&screen)).flatten();
         if fold.take_if(|fold| !subject.may_be_ours(fold)).is_some() {
             holds = Holds::Absent;
@@ -159,6 +166,8 @@ impl View {
             holds,
             echoed: matches!(holds, Holds::Passed { .. })
                 || open_claim.is_some_and(|claim| claims_in(&screen.text()).contains(&claim.id)),
+            uptake: Uptake::Unknown,
+            needs_key: reading.press_first.is_some(),
             marker: subject.claim.map(|claim| snapshot.marker(claim.id)),
             unread_input: terminal.unread_input,
             line_mode: terminal.line_mode,
@@ -176,16 +185,51 @@ impl View {
             _ if terminal.unread_input && state == AgentState::Idle => {
                 Some("mail is typed once the program has read its pending input")
             }
-            _ => None,
+            _ => reading.advice.as_deref(),
         };
         // No probe can be typed into a dialog that tells of a limit.
         let dialog = state == AgentState::Blocked || (state == AgentState::Limited && !at_prompt);
-        Self { sight, rule, dialog, advice: advice.map(Into::into), snapshot: Some(snapshot), fold }
+        let (advice, snapshot) = (advice.map(Into::into), Some(snapshot));
+        let dialog = dialog && !other_conversation;
+        Self {
+            sight,
+            rule,
+            dialog,
+            advice,
+            snapshot,
+            fold,
+            other_conversation,
+            unless_silent,
+            press_first: reading.press_first,
+        }
     }
 
     fn blind(state: AgentState, rule: String) -> Self {
         let sight = Sight::of(state);
-        Self { sight, rule, dialog: false, advice: None, snapshot: None, fold: None }
+        Self {
+            sight,
+            rule,
+            dialog: false,
+            advice: None,
+            snapshot: None,
+            fold: None,
+            other_conversation: false,
+            unless_silent: false,
+            press_first: None,
+        }
+    }
+
+    /// Sets the state of the program itself, which a tmux mode may still hide.
+    pub(super) fn correct(&mut self, state: AgentState, rule: &str) {
+        if self.sight.state != AgentState::Blocked {
+            (self.sight.state, self.rule, self.advice) = (state, rule.into(), None);
+        }
+        self.sight.beneath = state;
+    }
+
+    pub(super) fn cannot_type(&mut self, error: Error) {
+        (self.sight.state, self.rule, self.advice) =
+            (AgentState::Unknown, error.message, error.hint);
     }
 
     fn advise(self, advice: Option<String>) -> Self {

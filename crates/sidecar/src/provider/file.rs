@@ -9,6 +9,7 @@ use toml::Spanned;
 
 use super::hooks::Hooks;
 use super::input_box::Shape;
+use super::keymap::Keymap;
 use super::mistakes::misread;
 use super::pattern::Pattern;
 use super::plain::Plain;
@@ -19,10 +20,11 @@ use super::setup::Steps;
 use super::signs::SignPatterns;
 use super::support::Support;
 use super::template::Template;
+use super::transcript::TranscriptPatterns;
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-struct Pause(Duration);
+pub(super) struct Pause(pub Duration);
 
 impl TryFrom<String> for Pause {
     type Error = String;
@@ -53,6 +55,11 @@ pub(super) struct File {
     tool_timeout: Option<Pause>,
     answers_in_place: Option<bool>,
     hooks: Option<Hooks>,
+    hooks_off: Option<Template>,
+    transcript: Option<TranscriptPatterns>,
+    running: Option<Template>,
+    refusal: Option<Pattern>,
+    keymap: Option<Keymap>,
     signs: Option<SignPatterns>,
     delivery: Option<Delivery>,
     plugin: Option<Plugin>,
@@ -68,6 +75,7 @@ pub(super) struct File {
     blocked: Option<Pattern>,
     #[serde(rename = "box")]
     shape: Option<Shape>,
+    other_box: Option<Vec<Shape>>,
     rule: Option<Vec<Rule>>,
 }
 
@@ -91,13 +99,20 @@ impl File {
 
     /// Each with its key.
     fn templates(&mut self) -> impl Iterator<Item = (&'static str, &mut Template)> {
-        let mut all = vec![("launch", self.launch.as_mut())];
+        let mut all = vec![
+            ("launch", self.launch.as_mut()),
+            ("hooks_off", self.hooks_off.as_mut()),
+            ("running", self.running.as_mut()),
+            ("keys", self.keymap.as_mut().map(|keymap| &mut keymap.keys)),
+        ];
         if let Some(Hooks {
             text,
             answer,
             error,
             background,
             notice,
+            refused,
+            transcript,
             ignore,
             wait_until,
             output,
@@ -110,6 +125,8 @@ impl File {
                 ("error", error),
                 ("background", background),
                 ("notice", notice),
+                ("refused", refused),
+                ("transcript", transcript),
                 ("ignore", ignore),
                 ("wait_until", wait_until),
                 ("output", output),
@@ -132,6 +149,10 @@ impl File {
         if self.rule.is_some() {
             (base.idle, base.busy, base.blocked) = (None, None, None);
         }
+        // Keys that the user has named must not be overruled by those that a template finds.
+        if self.interrupt_keys.is_some() || self.erase_key.is_some() {
+            base.keymap.iter_mut().for_each(Keymap::keep_to_submitting);
+        }
         // What a role gets is up to the template, so another's promises do not hold for a new one.
         if self.launch.is_some() {
             (base.role, base.plugin) = (None, None);
@@ -150,6 +171,11 @@ impl File {
             tool_timeout: self.tool_timeout.or(base.tool_timeout),
             answers_in_place: self.answers_in_place.or(base.answers_in_place),
             hooks: self.hooks.or(base.hooks),
+            hooks_off: self.hooks_off.or(base.hooks_off),
+            transcript: self.transcript.or(base.transcript),
+            running: self.running.or(base.running),
+            refusal: self.refusal.or(base.refusal),
+            keymap: self.keymap.or(base.keymap),
             signs: self.signs.or(base.signs),
             delivery: self.delivery.or(base.delivery),
             plugin: self.plugin.or(base.plugin),
@@ -164,6 +190,7 @@ impl File {
             busy: self.busy.or(base.busy),
             blocked: self.blocked.or(base.blocked),
             shape: self.shape.or(base.shape),
+            other_box: self.other_box.or(base.other_box),
             rule: self.rule.or(base.rule),
         }
     }
@@ -174,7 +201,11 @@ impl File {
                 Recogniser::Plain(Plain { idle, busy: self.busy, blocked: self.blocked })
             }
             (None, Some(shape), Some(rules)) if self.busy.is_none() && self.blocked.is_none() => {
-                Recogniser::Rules(Box::new(Rules::new(shape, rules)?))
+                Recogniser::Rules(Box::new(Rules::new(
+                    shape,
+                    self.other_box.unwrap_or_default(),
+                    rules,
+                )?))
             }
             (None, None, _) | (None, _, None) => {
                 return Err("a provider needs either `idle`, or a [box] and [[rule]] tables");
@@ -193,6 +224,11 @@ impl File {
             tool_timeout: self.tool_timeout.map(|pause| pause.0),
             answers_in_place: self.answers_in_place.unwrap_or_default(),
             hooks: self.hooks,
+            hooks_off: self.hooks_off,
+            transcript: self.transcript,
+            running: self.running,
+            refusal: self.refusal,
+            keymap: self.keymap,
             signs: self.signs.unwrap_or_default(),
             delivery: self.delivery,
             plugin: self.plugin,

@@ -25,12 +25,15 @@ pub(super) fn add_to(environment: &mut Environment) {
     environment.add_filter("parse_toml", parse_toml);
     environment.add_filter("merge", merge);
     environment.add_filter("option", option);
+    environment.add_filter("options", options);
     environment.add_filter("without", without);
     environment.add_filter("matches", matches);
     environment.add_filter("substitute", substitute);
     environment.add_filter("after", after);
     environment.add_function("read", read);
     environment.add_function("entries", entries);
+    environment.add_function("settings", settings);
+    environment.add_function("upwards", upwards);
     environment.add_function("exists", |path: &str| Path::new(path).exists());
     environment.add_function("asset", |name: &str| {
         builtin::asset(name).ok_or_else(|| invalid(format!("amp has no asset named {name:?}")))
@@ -137,6 +140,38 @@ fn entries(path: &str) -> Vec<String> {
     names
 }
 
+/// The paths that `names` would have in each directory from the root down to `directory`.
+fn upwards(directory: &str, names: Rest<String>) -> Vec<String> {
+    let directories = Vec::from_iter(Path::new(directory).ancestors()).into_iter().rev();
+    let paths = directories.flat_map(|it| names.iter().map(move |name| it.join(name)));
+    paths.map(|path| path.display().to_string()).collect()
+}
+
+/// Lays maps, and the JSON or TOML files at paths, over each other. A later value wins.
+fn settings(layers: Vec<Value>) -> Value {
+    fn lay(under: &mut Json, over: Json) {
+        match (under, over) {
+            (Json::Object(under), Json::Object(over)) => {
+                over.into_iter()
+                    .for_each(|(key, it)| lay(under.entry(key).or_insert(Json::Null), it));
+            }
+            (under, over) => *under = over,
+        }
+    }
+    let mut all = serde_json::json!({});
+    for layer in layers {
+        let layer = match layer.as_str() {
+            Some(path) if path.ends_with(".toml") => parse_toml(&read(path)),
+            Some(path) => parse_json(Some(&read(path))),
+            None => layer,
+        };
+        if let Ok(layer @ Json::Object(_)) = serde_json::to_value(layer) {
+            lay(&mut all, layer);
+        }
+    }
+    Serde(all).into()
+}
+
 /// Joins maps by key and lists end to end. Elsewhere `theirs` stands.
 fn merge(theirs: &Value, ours: &Value) -> Result<Value, minijinja::Error> {
     fn add(theirs: &mut Json, ours: Json) {
@@ -158,7 +193,11 @@ fn merge(theirs: &Value, ours: &Value) -> Result<Value, minijinja::Error> {
 
 /// The value of the last `flag` among `args`.
 fn option(args: Vec<String>, flag: &str) -> Option<String> {
-    split_off(args, flag).0
+    split_off(args, flag).0.pop()
+}
+
+fn options(args: Vec<String>, flags: Rest<String>) -> Vec<String> {
+    flags.iter().flat_map(|flag| split_off(args.clone(), flag).0).collect()
 }
 
 fn without(args: Vec<String>, flags: Rest<String>) -> Vec<String> {
@@ -171,16 +210,16 @@ pub(super) fn without_flags(args: Vec<String>, flags: &[String]) -> Vec<String> 
 }
 
 /// Takes each `flag VALUE` and `flag=VALUE` before a `--` out of `args`.
-fn split_off(args: Vec<String>, flag: &str) -> (Option<String>, Vec<String>) {
-    let (mut value, mut rest) = (None, Vec::new());
+fn split_off(args: Vec<String>, flag: &str) -> (Vec<String>, Vec<String>) {
+    let (mut values, mut rest) = (Vec::new(), Vec::new());
     let mut args = args.into_iter().peekable();
     while let Some(arg) = args.next_if(|arg| arg != "--") {
         match arg.strip_prefix(flag) {
-            Some("") if args.peek().is_some() => value = args.next(),
-            Some(joined) if joined.starts_with('=') => value = Some(joined[1..].to_owned()),
+            Some("") if args.peek().is_some() => values.extend(args.next()),
+            Some(joined) if joined.starts_with('=') => values.push(joined[1..].to_owned()),
             _ => rest.push(arg),
         }
     }
     rest.extend(args);
-    (value, rest)
+    (values, rest)
 }

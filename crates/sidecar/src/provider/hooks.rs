@@ -1,5 +1,6 @@
 //! Translates a program's hook events into what amp needs to know.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use amp_mesh_protocol::one_line;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::situation::readable;
 use super::template::{Template, is_true};
 
 /// The program's turn waits as long as the hook does.
@@ -39,6 +41,10 @@ pub(crate) struct Report {
     pub prompt: Option<String>,
     /// The program wrote that itself.
     pub is_notice: bool,
+    /// A prompt that went to another conversation than the agent's own.
+    pub strayed: Option<String>,
+    /// A prompt that the program would not have, and why.
+    pub refused: Option<(String, String)>,
     pub started: bool,
     pub turn_ended: bool,
     /// It ended well, and a plugin's prompt may be queued behind it.
@@ -80,6 +86,10 @@ pub(crate) struct Hooks {
     pub(super) background: Option<Template>,
     /// Gives `true` for a prompt that the program has written itself.
     pub(super) notice: Option<Template>,
+    /// Gives the reason, for a call that tells of a prompt which was blocked.
+    pub(super) refused: Option<Template>,
+    /// In place of `transcript_field`. It also has the variable `env`.
+    pub(super) transcript: Option<Template>,
     /// Gives `true` for a call that is not about the agent's own conversation.
     pub(super) ignore: Option<Template>,
     /// Gives `true` once the files that the other templates read are up to date.
@@ -128,7 +138,12 @@ impl Hooks {
         let rendered = |template: &Option<Template>| template.as_ref()?.text(&call).ok();
         let text = |template, name| rendered(template).or_else(|| Some(field(call, name)?.into()));
         if rendered(&self.ignore).is_some_and(|it| is_true(&it)) {
-            return Report::default();
+            let strayed = among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten();
+            return Report { strayed, ..Report::default() };
+        }
+        if let Some(reason) = rendered(&self.refused).filter(|it| !it.is_empty()) {
+            let refused = text(&self.text, &self.text_field).zip(Some(reason));
+            return Report { refused, ..Report::default() };
         }
         let deadline = Instant::now() + WAIT_AT_MOST;
         while rendered(&self.wait_until).is_some_and(|it| !is_true(&it))
@@ -139,6 +154,8 @@ impl Hooks {
         let turn_ended = among(&self.turn_ended);
         let at_the_end = |template| turn_ended.then(|| rendered(template)).flatten();
         Report {
+            strayed: None,
+            refused: None,
             is_notice: among(&self.prompt) && rendered(&self.notice).is_some_and(|it| is_true(&it)),
             error: at_the_end(&self.error).map(|it| one_line(&it)).filter(|it| !it.is_empty()),
             background: at_the_end(&self.background).and_then(|it| serde_json::from_str(&it).ok()),
@@ -149,10 +166,22 @@ impl Hooks {
             safe_point: among(&self.safe_point) && self.has_safe_points(),
             answer: turn_ended.then(|| text(&self.answer, &self.answer_field)).flatten(),
             conversation: field(call, &self.conversation_field).filter(|id| is_id(id)).map(|id| {
-                let transcript = field(call, &self.transcript_field).filter(|it| !it.is_empty());
+                let transcript = self.transcript_of(call).filter(|it| !it.is_empty());
                 Conversation { id: id.into(), transcript: transcript.map(Into::into) }
             }),
         }
+    }
+
+    fn transcript_of(&self, call: HookCall) -> Option<String> {
+        #[derive(Serialize)]
+        struct Variables<'a> {
+            payload: &'a Value,
+            env: BTreeMap<String, String>,
+        }
+        let Some(template) = &self.transcript else {
+            return field(call, &self.transcript_field).map(Into::into);
+        };
+        template.text(&Variables { payload: call.payload, env: readable(std::env::vars_os()) }).ok()
     }
 
     /// What that call prints.

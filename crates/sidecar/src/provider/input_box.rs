@@ -300,8 +300,11 @@ impl InputBox<'_> {
                 let full = end(before) >= Some(self.right.saturating_sub(RIGHT_PADDING));
                 (full || self.shape.loose_end) && x == last.start
             }
-            [.., last] => end(last)
-                .is_some_and(|end| x.abs_diff(end) <= slack(&last.cells).saturating_add(blanks)),
+            // In vim's normal mode the cursor stands on the last character.
+            [.., last] => end(last).is_some_and(|end| {
+                end.checked_sub(1) == Some(x)
+                    || x.abs_diff(end) <= slack(&last.cells).saturating_add(blanks)
+            }),
             [] => false,
         }
     }

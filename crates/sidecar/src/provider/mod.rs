@@ -8,9 +8,12 @@ mod file;
 mod filters;
 mod hooks;
 mod input_box;
+mod keymap;
+mod keystrokes;
 mod launch;
 mod library;
 mod likeness;
+mod live;
 mod mistakes;
 mod pattern;
 mod permissions;
@@ -23,11 +26,14 @@ mod samples;
 mod settings;
 mod setup;
 mod signs;
+mod situation;
 mod support;
 mod template;
 #[cfg(test)]
 mod tests;
+mod transcript;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -36,6 +42,7 @@ use amp_mesh_protocol::Result;
 
 pub(crate) use self::effects::Wishes;
 pub(crate) use self::hooks::{Conversation, HookCall, Hooks, Occasion, Report};
+pub(crate) use self::keymap::KeyAction;
 pub(crate) use self::launch::{LaunchContext, Plan};
 pub use self::permissions::{Permissions, SettingPatterns};
 pub use self::plain::Patterns;
@@ -47,6 +54,8 @@ pub use self::samples::{Checked, check, record};
 use self::settings::Settings;
 pub use self::setup::Setup;
 pub use self::signs::Signs;
+pub use self::situation::Situation;
+pub(crate) use self::transcript::{Findings, Refusal, TranscriptPatterns};
 use crate::programs::Invocation;
 use crate::screen::{Screen, TAB_STOP};
 
@@ -185,12 +194,6 @@ impl Provider {
         Some(pattern.captures_iter(&screen().text()).last()?.get(1)?.as_str().to_owned())
     }
 
-    /// The tmux keys that end a running turn.
-    pub(crate) fn interrupt_keys(&self) -> Vec<&str> {
-        let keys = self.settings.interrupt_keys.as_ref();
-        keys.map_or(vec!["C-c"], |keys| keys.iter().map(String::as_str).collect())
-    }
-
     /// Whether an idle screen is not to be believed until a hook has reported the start.
     pub(crate) fn awaits_start(&self) -> bool {
         self.hooks().is_some_and(|hooks| hooks.await_start)
@@ -220,8 +223,13 @@ impl Provider {
     }
 
     /// Rewrites what the program would take for more than text, such as a mention of a file.
-    pub(crate) fn defuse(&self, text: String) -> String {
-        self.settings.defuse.iter().fold(text, |text, rule| rule.apply(text))
+    /// `files` are those of the agent's repository, if [`Self::defuses_files`].
+    pub(crate) fn defuse(&self, text: String, files: &BTreeSet<String>) -> String {
+        self.settings.defuse.iter().fold(text, |text, rule| rule.apply(&text, files))
+    }
+
+    pub(crate) fn defuses_files(&self) -> bool {
+        self.settings.defuse.iter().any(settings::Defuse::is_about_files)
     }
 
     pub fn name(&self) -> &str {
@@ -286,9 +294,8 @@ impl Provider {
         self.hooks().is_some()
     }
 
-    /// The tmux key that, sent [`Self::erase_presses`] times, empties the box.
-    pub(crate) fn erase_key(&self) -> Option<&str> {
-        self.settings.erase_key.as_deref()
+    pub(crate) fn can_erase(&self) -> bool {
+        self.settings.erase_key.is_some()
     }
 
     /// How often to send [`Self::erase_key`] to remove `typed`. A program may have turned a tab

@@ -14,12 +14,30 @@ pub struct Reading {
     pub at_prompt: bool,
     /// The words in which the screen says when a usage limit ends.
     pub(crate) reset: Option<String>,
+    /// What the person can do about it, if the rule says.
+    pub(crate) advice: Option<String>,
+    /// The tmux key that makes the program accept a paste.
+    pub(crate) press_first: Option<String>,
+    /// The screen is about another conversation, and tells nothing of the agent's own.
+    pub(crate) other_conversation: bool,
+    /// The state is a passing one, so a pane that stays silent is idle.
+    pub(crate) unless_silent: bool,
 }
 
 impl Reading {
     pub(super) fn new(state: AgentState, rule: &str) -> Self {
         let at_prompt = state == AgentState::Idle;
-        Self { state, rule: rule.to_owned(), beneath: state, at_prompt, reset: None }
+        Self {
+            state,
+            rule: rule.to_owned(),
+            beneath: state,
+            at_prompt,
+            reset: None,
+            advice: None,
+            press_first: None,
+            other_conversation: false,
+            unless_silent: false,
+        }
     }
 }
 

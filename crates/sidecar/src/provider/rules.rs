@@ -1,5 +1,6 @@
 //! Reads a screen by an ordered list of rules about the input box and what surrounds it.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use amp_mesh_protocol::AgentState;
@@ -26,6 +27,12 @@ enum BoxIs {
 pub(super) struct Rule {
     state: AgentState,
     why: String,
+    advice: Option<String>,
+    press_first: Option<String>,
+    #[serde(default)]
+    other_conversation: bool,
+    #[serde(default)]
+    unless_silent: bool,
     #[serde(rename = "box")]
     box_is: Option<BoxIs>,
     faint_prompt: Option<bool>,
@@ -43,6 +50,8 @@ pub(super) struct Rule {
 #[derive(Debug)]
 pub(super) struct Rules {
     shape: Shape,
+    /// How the box looks under other settings.
+    other_shapes: Vec<Shape>,
     rules: Vec<Rule>,
 }
 
@@ -112,27 +121,40 @@ impl Rule {
 }
 
 impl Rules {
-    pub(super) fn new(shape: Shape, rules: Vec<Rule>) -> Result<Self, &'static str> {
+    pub(super) fn new(
+        shape: Shape,
+        other_shapes: Vec<Shape>,
+        rules: Vec<Rule>,
+    ) -> Result<Self, &'static str> {
         if !rules.iter().any(|rule| rule.state == AgentState::Idle) {
             return Err("no [[rule]] has state = \"idle\", so mail would never be typed");
         }
         if rules.iter().any(|rule| rule.state == AgentState::Stopped) {
             return Err("a [[rule]] has state = \"stopped\", which no screen can show");
         }
-        Ok(Self { shape, rules })
+        Ok(Self { shape, other_shapes, rules })
     }
 
     pub(super) fn has_busy_rule(&self) -> bool {
         self.rules.iter().any(|rule| rule.state == AgentState::Busy)
     }
 
+    /// The first shape that finds a box, and the screen with its cursor where that shape has it.
+    fn shape_of<'a>(&self, screen: &'a Screen) -> (&Shape, Cow<'a, Screen>) {
+        let shapes = std::iter::once(&self.shape).chain(&self.other_shapes);
+        let mut aimed = shapes.map(|shape| (shape, shape.aim(screen)));
+        let found = aimed.find(|(shape, screen)| shape.find(screen).is_some());
+        found.unwrap_or_else(|| (&self.shape, self.shape.aim(screen)))
+    }
+
     pub(super) fn read(&self, screen: &Screen) -> Reading {
-        self.judge(&Regions::new(&self.shape, &self.shape.aim(screen)))
+        let (shape, screen) = self.shape_of(screen);
+        self.judge(&Regions::new(shape, &screen))
     }
 
     pub(super) fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
-        let screen = self.shape.aim(screen);
-        let regions = Regions::new(&self.shape, &screen);
+        let (shape, screen) = self.shape_of(screen);
+        let regions = Regions::new(shape, &screen);
         let holds = regions.input.as_ref().map_or(Holds::Absent, |input| input.holds(typed));
         let reading = self.judge(&regions);
         let vague = matches!(reading.state, AgentState::Unknown | AgentState::Starting);
@@ -141,17 +163,19 @@ impl Rules {
 
     /// The text above the input box and below it.
     pub(super) fn around_box(&self, screen: &Screen) -> Option<(String, String)> {
-        let screen = self.shape.aim(screen);
-        let Regions { above, below, .. } = Regions::new(&self.shape, &screen);
+        let (shape, screen) = self.shape_of(screen);
+        let Regions { above, below, .. } = Regions::new(shape, &screen);
         above.zip(below)
     }
 
     pub(super) fn fold(&self, screen: &Screen) -> Option<Fold> {
-        self.shape.find(&self.shape.aim(screen))?.fold()
+        let (shape, screen) = self.shape_of(screen);
+        shape.find(&screen)?.fold()
     }
 
     pub(super) fn preview(&self, screen: &Screen) -> String {
-        match self.shape.find(&self.shape.aim(screen)) {
+        let (shape, screen) = self.shape_of(screen);
+        match shape.find(&screen) {
             Some(input) => join_trimmed((0..screen.height()).map(|y| input.preview(y))),
             None => screen.text(),
         }
@@ -166,6 +190,10 @@ impl Rules {
                 Reading {
                     at_prompt: box_is == BoxIs::Empty,
                     reset: reset.map(|found| found.as_str().to_owned()),
+                    advice: rule.advice.clone(),
+                    press_first: rule.press_first.clone(),
+                    other_conversation: rule.other_conversation,
+                    unless_silent: rule.unless_silent,
                     ..Reading::new(rule.state, &rule.why)
                 }
             }

@@ -1,17 +1,20 @@
 //! What a provider's file says, apart from how to read the screen.
 
-use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use amp_mesh_host::Delivery;
+use regex::Captures;
 use serde::Deserialize;
 
 use super::hooks::Hooks;
+use super::keymap::Keymap;
 use super::pattern::Pattern;
 use super::setup::Steps;
 use super::signs::SignPatterns;
 use super::support::Support;
 use super::template::Template;
+use super::transcript::TranscriptPatterns;
 
 #[derive(Debug, Default)]
 pub(super) struct Settings {
@@ -26,6 +29,11 @@ pub(super) struct Settings {
     pub(super) tool_timeout: Option<Duration>,
     pub(super) answers_in_place: bool,
     pub(super) hooks: Option<Hooks>,
+    pub(super) hooks_off: Option<Template>,
+    pub(super) transcript: Option<TranscriptPatterns>,
+    pub(super) running: Option<Template>,
+    pub(super) refusal: Option<Pattern>,
+    pub(super) keymap: Option<Keymap>,
     pub(super) signs: SignPatterns,
     pub(super) delivery: Option<Delivery>,
     pub(super) plugin: Option<Plugin>,
@@ -57,10 +65,21 @@ pub(super) struct Defuse {
 }
 
 impl Defuse {
-    pub(super) fn apply(&self, text: String) -> String {
-        match self.find.replace_all(&text, &self.replace) {
-            Cow::Borrowed(_) => text,
-            Cow::Owned(changed) => changed,
-        }
+    /// Whether it applies only where its group `file` names a file of the repository.
+    pub(super) fn is_about_files(&self) -> bool {
+        self.find.capture_names().any(|name| name == Some("file"))
+    }
+
+    pub(super) fn apply(&self, text: &str, files: &BTreeSet<String>) -> String {
+        let replace = |found: &Captures| {
+            if found.name("file").is_some_and(|it| !files.contains(&it.as_str().replace('\\', "/")))
+            {
+                return found[0].to_owned();
+            }
+            let mut replaced = String::new();
+            found.expand(&self.replace, &mut replaced);
+            replaced
+        };
+        self.find.replace_all(text, replace).into_owned()
     }
 }

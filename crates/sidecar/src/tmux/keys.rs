@@ -15,6 +15,40 @@ use crate::screen::Geometry;
 const SENT: &str = "sent";
 const REFUSED: &str = "refused";
 
+/// Something to press.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Key {
+    /// By tmux's name for it.
+    Named(String),
+    /// What a terminal sends for it.
+    Bytes(String),
+}
+
+impl Key {
+    /// Enter and Esc go by name, so that tmux sends them as the program has asked.
+    pub(crate) fn from_bytes(bytes: String) -> Self {
+        match bytes.as_str() {
+            "\r" => Self::Named("Enter".into()),
+            "\x1b" => Self::Named("Escape".into()),
+            _ => Self::Bytes(bytes),
+        }
+    }
+
+    fn command<'a>(&'a self, send: SendKeys<'a>) -> TmuxCommand<'a> {
+        match self {
+            Self::Named(name) => send.key(name).build(),
+            Self::Bytes(bytes) => {
+                let mut command = send.build();
+                command.push_flag("-H");
+                for byte in bytes.bytes() {
+                    command.push_param(format!("{byte:x}"));
+                }
+                command
+            }
+        }
+    }
+}
+
 /// A client that will press keys, or `None` if no guard could be made for them.
 pub(crate) struct Press(Option<Result<Started>>);
 
@@ -48,24 +82,31 @@ impl Pane {
         self.press(seen, screen, &keys, Some((load, &buffer)))
     }
 
-    pub(crate) async fn enter(&self, seen: &Snapshot, screen: &ScreenChecks, claim: Nonce) -> Keys {
+    pub(crate) async fn enter(
+        &self,
+        seen: &Snapshot,
+        screen: &ScreenChecks,
+        claim: Nonce,
+        key: &Key,
+    ) -> Keys {
         let mark = set(&self.id, CLAIM_OPTION, format!("{claim}:entered"));
         if !seen.synchronized {
-            let enter = SendKeys::new().target_pane(&self.id).key("Enter").build();
+            let enter = key.command(SendKeys::new().target_pane(&self.id));
             return self.press(seen, screen, &[enter, give_way(), mark], None).finish("").await;
         }
         // A key would reach every pane of the window. A paste reaches this one.
         let buffer = format!("amp-{claim}-enter");
-        let fill = SetBuffer::new().buffer_name(&buffer).data("\r").build();
+        let bytes = if let Key::Bytes(bytes) = key { bytes } else { "\r" };
+        let fill = SetBuffer::new().buffer_name(&buffer).data(bytes).build();
         let keys = [self.paste_buffer(&buffer).build(), give_way(), mark];
         self.press(seen, screen, &keys, Some((fill, &buffer))).finish("").await
     }
 
-    pub(crate) async fn repeat_key(&self, seen: &Snapshot, key: &str, times: usize) -> Keys {
+    pub(crate) async fn repeat_key(&self, seen: &Snapshot, key: &Key, times: usize) -> Keys {
         if seen.synchronized {
             return Keys::Refused;
         }
-        let keys = SendKeys::new().repeat_count(times).target_pane(&self.id).key(key).build();
+        let keys = key.command(SendKeys::new().repeat_count(times).target_pane(&self.id));
         self.press(seen, &ScreenChecks::default(), &[keys], None).finish("").await
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Sidecar {
 impl Sidecar {
     pub(crate) fn start(node: &mut Node, pane: &Pane, fate: &Fate) -> Self {
         let policy = Policy {
+            transcript: false,
+            shows_refusals: false,
             method: Default::default(),
             settle: Duration::ZERO,
             confirm_within: Duration::from_secs(45),
@@ -73,7 +75,13 @@ impl Sidecar {
             }
             (Some(Action::Claim), _) => {
                 let exe = Path::new("/bin/amp");
-                let style = Style { provider, bracketed: true, turn_bytes: MIN_TURN_BYTES, exe };
+                let style = Style {
+                    provider,
+                    bracketed: true,
+                    turn_bytes: MIN_TURN_BYTES,
+                    exe,
+                    files: &Default::default(),
+                };
                 let id = Nonce(std::array::from_fn(|_| fate.random.u8(..)));
                 let (home, clock) = (Home::at(Path::new("/")), fate.clock());
                 let claim = node.transact(fate, |it| {

@@ -11,7 +11,9 @@ use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{lookup, presence, remote, within};
 use amp_mesh_mailbox::{Draft, Summary};
 use amp_mesh_patterns::reply::insist;
-use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Origin, Result, Status};
+use amp_mesh_protocol::{
+    Address, Error, ErrorCode, Failure, MessageId, Name, Origin, Result, Status,
+};
 use serde_json::json;
 
 pub(super) use self::options::Options;
@@ -76,7 +78,7 @@ pub(super) async fn send(
     let mut mailbox = context.mailbox(caller);
     let wants_reply = options.wait == Some(Wait::Reply);
     // With a key, the message and its reply may both be from an earlier run.
-    let is_new = wants_reply && draft.key.is_none();
+    let is_new = options.wait.is_some() && draft.key.is_none();
     let since = if is_new { mailbox.changes(u64::MAX).await?.cursor } else { 0 };
     let draft = if wants_reply { insist(draft) } else { draft };
     let ((id, mut status), mut delay) = presence::send(context, &mut mailbox, draft).await?;
@@ -106,6 +108,13 @@ pub(super) async fn send(
             // It is accepted all the same, so its id must be printed.
             Err(error) => failure = Some(error),
         }
+    }
+    if let Some(error) =
+        failure.as_mut().filter(|_| status == Status::Failed(Failure::Unacceptable))
+    {
+        error
+            .message
+            .extend(reply::excuse(&mut mailbox, id, since).await.map(|it| format!(": {it}")));
     }
     let may_wait = if to.host.is_some() { status == Status::Queued } else { !status.is_settled() };
     let offline = may_wait && presence::is_away(context, &to).await;

@@ -1,8 +1,13 @@
 //! `--wait reply`.
 
+use std::time::Duration;
+
 use amp_mesh_mailbox::{Client, Goal, Message};
 use amp_mesh_patterns::reply::{self, Reply};
-use amp_mesh_protocol::{MessageId, Result, Status};
+use amp_mesh_protocol::{MessageId, Origin, Result, Status};
+
+/// A note that says why a message was refused is sent together with the receipt.
+const EXCUSE_WITHIN: Duration = Duration::from_secs(2);
 
 /// How the wait has ended.
 pub(super) enum Waited {
@@ -21,4 +26,12 @@ pub(super) async fn wait(mailbox: &mut Client, id: MessageId, since: u64) -> Res
     }
     let Reply { id, more } = reply::wait(mailbox, id, since).await?;
     Ok(Waited::Reply { message: Box::new(mailbox.read(id).await?.authentic()?), more })
+}
+
+/// Why the recipient has refused the message, if it says.
+pub(super) async fn excuse(mailbox: &mut Client, id: MessageId, since: u64) -> Option<String> {
+    let note =
+        tokio::time::timeout(EXCUSE_WITHIN, reply::wait(mailbox, id, since)).await.ok()?.ok()?;
+    let note = mailbox.read(note.id).await.ok()?.authentic().ok()?;
+    (note.summary.origin == Origin::System).then_some(note.content.body)
 }

@@ -1,4 +1,5 @@
 mod races;
+mod vetting;
 mod without_keys;
 
 use std::time::{Duration, Instant};
@@ -25,6 +26,8 @@ struct Rig {
 impl Rig {
     fn new(change: impl FnOnce(&mut Policy)) -> Self {
         let mut policy = Policy {
+            transcript: false,
+            shows_refusals: false,
             method: Method::Auto,
             settle: Duration::ZERO,
             confirm_within: Duration::from_secs(45),
@@ -101,7 +104,7 @@ impl Rig {
                 Offer(route) => self.machine.on_offered(CLAIM, route, self.now),
                 Revoke => self.machine.on_revoked(!self.offers_are_taken, self.now),
                 Paste | Enter | Erase => self.machine.on_keys(Keys::Sent, self.now),
-                Close(Status::Stored) | Report(_) | Alert => {}
+                Close(Status::Stored) | Report(_) | Alert | Action::Refuse | Action::Prepare => {}
                 Close(_) => self.machine.on_mail(false, self.now),
             }
             actions.push(action);

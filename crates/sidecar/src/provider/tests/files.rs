@@ -15,7 +15,7 @@ use crate::screen::{Geometry, Screen};
 fn a_users_file_changes_only_the_keys_that_it_has() {
     let provider = own("claude", "\u{feff}settle = \"40ms\"\r\nerase_key = \"\"\r\n").unwrap();
     assert_eq!(provider.settle(), Duration::from_millis(40));
-    assert_eq!((provider.erase_key(), provider.program()), (None, Some("claude")));
+    assert_eq!((provider.can_erase(), provider.program()), (false, Some("claude")));
     assert!(provider.has_hooks() && provider.has_mcp() && provider.has_busy_rule());
 
     let wrapper = own("mine", "extends = \"codex\"\nprogram = \"wrapper\"").unwrap();

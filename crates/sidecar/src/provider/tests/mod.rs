@@ -4,6 +4,7 @@ mod launching;
 mod roles;
 mod screens;
 mod sketches;
+mod user_settings;
 
 use std::path::Path;
 

@@ -41,6 +41,8 @@ fn every_captured_screen_reads_as_labelled() {
                 // These two show only in a hook and in the process table.
                 (_, "starting-prompt-drawn") if provider == "gemini" => &[Idle],
                 (Exited, _) if provider == "aider" => &[Busy],
+                // A shell's `$` is also the prompt for a screen reader.
+                (_, "exited-first-run-offline") => &[Draft],
                 (Starting | Exited, _) => &[Unknown],
                 // Its completion list would take the Enter.
                 (_, "draft-paste-dollar-end" | "draft-paste-at-part") => &[Blocked],

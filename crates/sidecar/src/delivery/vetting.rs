@@ -1,0 +1,151 @@
+//! The life of one claim after the CLI has taken it as a prompt, while the user's own hooks may
+//! still block it.
+
+use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::{AgentState, Evidence, Status};
+
+use super::{Action, Delivery, REFUSED_LEFTOVER_WITHIN, Sight, Signal};
+use crate::provider::Holds;
+
+/// A CLI at rest has written down what it did well within this time.
+const RECORDED_WITHIN: Duration = Duration::from_secs(5);
+
+/// The screen may give the reason for a refusal, and is drawn a little later.
+const REASON_WITHIN: Duration = Duration::from_secs(1);
+
+/// Writing to a transcript prints nothing, so nothing else would bring a look.
+const FIRST_RECHECK: Duration = Duration::from_millis(100);
+
+/// What the CLI's transcript or screen says of the latest claim.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Uptake {
+    #[default]
+    Unknown,
+    Taken,
+    Refused,
+    /// The screen shows a refusal, and not of what.
+    Suspect,
+}
+
+enum Verdict {
+    Wait(Option<Instant>),
+    Refused,
+    Over(Status),
+    /// A claim that was closed already stays as it is.
+    Nothing,
+}
+
+pub(super) struct Vetting {
+    pub is_open: bool,
+    /// Our hook has named the claim, and no prompt has come since. A blocked prompt has no turn,
+    /// so any sign of one proves the delivery.
+    owns_turn: bool,
+    since: Instant,
+    suspect: bool,
+    refused_at: Option<Instant>,
+    at_rest_since: Option<Instant>,
+}
+
+impl Vetting {
+    fn new(is_open: bool, owns_turn: bool, now: Instant) -> Self {
+        Self {
+            is_open,
+            owns_turn,
+            since: now,
+            suspect: false,
+            refused_at: None,
+            at_rest_since: None,
+        }
+    }
+
+    fn judge(&mut self, sight: &Sight, now: Instant) -> Verdict {
+        let is_busy = sight.beneath == AgentState::Busy;
+        let at_rest = !is_busy && sight.beneath != AgentState::Blocked;
+        self.at_rest_since = at_rest.then(|| self.at_rest_since.unwrap_or(now));
+        self.suspect |= sight.uptake == Uptake::Suspect;
+        let given_up_at = match sight.state {
+            AgentState::Exited => Some(now),
+            _ => self.at_rest_since.map(|since| since + RECORDED_WITHIN),
+        };
+        let verdict = match sight.uptake {
+            Uptake::Taken => return Verdict::Over(Status::Delivered(Evidence::Hook)),
+            Uptake::Refused => match *self.refused_at.get_or_insert(now) + REASON_WITHIN {
+                due if is_busy && now < due => return Verdict::Wait(Some(due)),
+                _ => Verdict::Refused,
+            },
+            _ if given_up_at.is_none_or(|at| now < at) => {
+                let recheck = Some(self.since + FIRST_RECHECK).filter(|at| now < *at);
+                return Verdict::Wait(recheck.or(given_up_at));
+            }
+            _ if self.suspect => Verdict::Refused,
+            _ => Verdict::Over(Status::Uncertain),
+        };
+        if self.is_open { verdict } else { Verdict::Nothing }
+    }
+}
+
+impl Delivery {
+    /// What a hook's word means for the latest claim.
+    pub(super) fn seek_proof(&mut self, signal: &Signal, now: Instant) {
+        let latest = self.latest_claim;
+        let names_it = |claims: &[_]| latest.is_some_and(|claim| claims.contains(&claim));
+        let is_recorded = std::mem::take(&mut self.expects_record);
+        match signal {
+            Signal::Transcript(..) => self.expects_record = self.policy.transcript,
+            Signal::Prompt(claims) if names_it(claims) && is_recorded => {
+                self.begin_vetting(true, now)
+            }
+            Signal::Prompt(claims) if names_it(claims) => {
+                self.close(Status::Delivered(Evidence::Hook), now);
+            }
+            Signal::Prompt(_) | Signal::Notice | Signal::Launched => {
+                self.vetting.iter_mut().for_each(|it| it.owns_turn = false);
+            }
+            Signal::TurnEnded | Signal::SafePoint
+                if self.vetting.as_ref().is_some_and(|it| it.owns_turn) =>
+            {
+                self.close(Status::Delivered(Evidence::Hook), now);
+            }
+            Signal::Strayed(claims) if names_it(claims) && self.attempt.is_some() => {
+                self.close(Status::Uncertain, now);
+            }
+            _ => {}
+        }
+    }
+
+    fn begin_vetting(&mut self, owns_turn: bool, now: Instant) {
+        self.vetting = Some(Vetting::new(self.has_open_claim(), owns_turn, now));
+        (self.attempt, self.handover, self.unsettled) = (None, None, None);
+    }
+
+    /// Returns whether the claim is still open, or has just ended.
+    pub(super) fn vet(&mut self, sight: &Sight, now: Instant) -> bool {
+        let has_gone_in =
+            self.attempt.as_ref().map_or(self.handover.is_some(), |it| it.is_entered());
+        let is_suspect = sight.uptake == Uptake::Suspect && sight.holds == Holds::Absent;
+        if has_gone_in
+            && (sight.uptake == Uptake::Refused || (is_suspect && self.attempt.is_some()))
+        {
+            self.begin_vetting(false, now);
+        }
+        let Some(vetting) = &mut self.vetting else { return false };
+        match vetting.judge(sight, now) {
+            Verdict::Wait(until) => {
+                self.pace.look_by_if_later(until, now);
+                return vetting.is_open;
+            }
+            Verdict::Nothing => {
+                self.vetting = None;
+                return false;
+            }
+            Verdict::Over(status) => self.close(status, now),
+            Verdict::Refused => {
+                (self.vetting, self.unrecorded) = (None, Some((Action::Refuse, now)));
+                self.erases_until = Some(now + REFUSED_LEFTOVER_WITHIN);
+                self.pace.stir(now);
+            }
+        }
+        true
+    }
+}
