@@ -20,7 +20,7 @@ pub(crate) fn in_repository(relative: &str) -> PathBuf {
 fn pages() -> Vec<PathBuf> {
     let mut pages = ["docs", "spec"].map(|dir| files_under(&in_repository(dir))).concat();
     pages.retain(|page| page.extension().is_some_and(|it| it == "md"));
-    pages.into_iter().chain([in_repository("README.md")]).collect()
+    pages.into_iter().chain(["README.md", "CHANGELOG.md"].map(in_repository)).collect()
 }
 
 fn shell_blocks(page: &Path) -> Vec<String> {
