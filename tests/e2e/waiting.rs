@@ -26,13 +26,14 @@ fn told(mock: &Mock, text: &str) -> usize {
     mock.requests().last().map_or(0, |request| request.conversation.matches(text).count())
 }
 
-/// The person answers the worker's question.
+/// The person answers the worker's question, with the command that the task names.
 #[track_caller]
 fn answer_question(lab: &Lab, task: &str) {
     let row = await_waiting(lab, task, "answer");
     assert_eq!(row["question"]["text"], QUESTION);
-    let question = lab.await_my_mail(|mail| mail["preview"] == QUESTION);
-    lab.amp("reply").arg(question.text("id")).arg("Use redb.").ok();
+    let id = row["question"].text("id");
+    assert_eq!(lab.await_my_mail(|mail| mail["id"] == id)["preview"], QUESTION);
+    lab.amp("reply").arg(id).arg("Use redb.").ok();
 }
 
 /// The person approves the command in the dialog.
@@ -152,9 +153,23 @@ fn w1_a_subagent_is_waited_for_and_a_server_earns_reminders_and_one_notice() {
     });
 }
 
-for_each_cli!(w3_an_error_that_lasts_ends_the_task_with_its_cause);
+/// Aider has no tools, so it asks and gives up by the first word of its answer.
+fn see_aider_ask_and_fail(lab: &Lab, mock: &Mock) {
+    let long = format!("{} the end of the task", "word ".repeat(4000));
+    mock.when("the end of the task", |_| Reply::Say(format!("QUESTION: {QUESTION}")));
+    mock.when("Use redb.", |_| Reply::Say("FAILED: redb is not installed.".into()));
+    let task = lab.assign("aider", &long);
+    let question = await_waiting(lab, &task, "answer")["question"].clone();
+    lab.amp("reply").arg(question.text("id")).arg("Use redb.").ok();
+    assert_eq!(lab.task_result(&task, 1)["cause"], "gave_up");
 
-fn w3_an_error_that_lasts_ends_the_task_with_its_cause(cli: Cli) {
+    let too_long = lab.task_result(&lab.assign("aider", &long.repeat(3)), 1);
+    assert_has(too_long.text("result"), "Give it a shorter one");
+}
+
+for_each_cli!(w2_w3_a_question_is_waited_for_and_a_lasting_error_ends_the_task);
+
+fn w2_w3_a_question_is_waited_for_and_a_lasting_error_ends_the_task(cli: Cli) {
     let prepare = |lab: &mut Lab| {
         cli.prepare_for_habits(lab);
         lab.configure("[tasks]\nremind_after = \"1s\"\n");
@@ -165,6 +180,16 @@ fn w3_an_error_that_lasts_ends_the_task_with_its_cause(cli: Cli) {
         mock.when("An API error cut your last turn short", |_| Reply::Say("Three.".into()));
         lab.send(cli.name(), "How many tests fail?");
         assert_eq!(lab.await_my_mail(|_| true)["body"], "Three.");
+        lab.await_state(cli.name(), "idle");
+
+        if cli == Cli::Aider {
+            see_aider_ask_and_fail(lab, mock);
+        } else {
+            mock.behave(lab, &[Habit::Asks, Habit::PlainText], |_| "It works.".into());
+            let task = lab.assign(cli.name(), "a first job");
+            answer_question(lab, &task);
+            assert_eq!(lab.task_result(&task, 0)["result"], "It works.");
+        }
         lab.await_state(cli.name(), "idle");
 
         mock.fail(Some(if cli == Cli::Gemini { 400 } else { 401 }));

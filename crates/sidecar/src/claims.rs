@@ -4,7 +4,7 @@ use amp_mesh_host::Home;
 use amp_mesh_mailbox::attachments;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
 use amp_mesh_patterns::reply;
-use amp_mesh_patterns::task::{Meaning, meaning};
+use amp_mesh_patterns::task::{Cause, Meaning, meaning, worker};
 use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};
 
 use crate::compose::{Composed, Item, Style, can_type_raw, compose};
@@ -12,6 +12,9 @@ use crate::markers::trailer;
 
 /// The CLIs cut short what a hook adds to a turn from 10,000 characters on.
 const MID_TURN_BYTES: usize = 9000;
+
+/// The longest task for an agent that cannot fetch one. It leaves room for escapes and the header.
+const WHOLE_BYTES: usize = 40 << 10;
 
 /// Its turn may be the one that was cut short, or it may fail again. Mail must not be spent on it.
 const PROBE: &str = "[amp] A usage limit stopped your last turn, and may be over. If that work is \
@@ -65,7 +68,10 @@ pub fn claim(
     if waiting.is_empty() {
         return Ok(None);
     }
-    let items: Vec<Item> = waiting.iter().map(|waiting| item(store, home, waiting)).collect();
+    let items = Vec::from_iter(waiting.iter().map(|it| item(store, home, it, scope)));
+    if items.iter().any(|item| must_be_whole(item.envelope, &style)) {
+        style.turn_bytes = *limits::TURN_BYTES_RANGE.end();
+    }
     let Composed { text, count } = compose(&items, &style, id, now);
     for Waiting { envelope, uncertain } in waiting.iter().take(count) {
         if *uncertain { &mut claim.pointers } else { &mut claim.messages }.push(envelope.id);
@@ -85,6 +91,22 @@ fn front(store: &mut Transaction, style: &Style) -> Outcome<Vec<Waiting>> {
     // A raw agent would execute a note or a pointer.
     loop {
         let waiting = store.waiting(room, !raw)?;
+        let is_too_long = |it: &&Waiting| {
+            let Waiting { envelope, uncertain } = it;
+            !uncertain
+                && must_be_whole(envelope, style)
+                && envelope.content.body.len() > WHOLE_BYTES
+        };
+        if let Some(Waiting { envelope, .. }) = waiting.iter().find(is_too_long) {
+            let text = format!(
+                "{} cannot take a task of over {WHOLE_BYTES} bytes, since it has no tool to read the \
+                 rest with. Give it a shorter one.",
+                envelope.to.address
+            );
+            worker::conclude(store, envelope.id, Cause::Undelivered, text)?;
+            store.discard(envelope.id)?;
+            continue;
+        }
         match &waiting[..] {
             [first, ..] if raw && first.uncertain => store.pointed_out(&[first.envelope.id])?,
             [first, ..] if raw && !is_a_command(&first.envelope) => {
@@ -98,6 +120,11 @@ fn front(store: &mut Transaction, style: &Style) -> Outcome<Vec<Waiting>> {
     }
 }
 
+/// An answer to a preview would pass for the result of the whole task.
+fn must_be_whole(envelope: &Envelope, style: &Style) -> bool {
+    style.provider.answers_in_place() && matches!(meaning(envelope), Some(Meaning::Order(_)))
+}
+
 /// Results, plain answers, amp's own words and what a team passes on are not meant to be executed.
 fn is_a_command(envelope: &Envelope) -> bool {
     match meaning(envelope) {
@@ -107,12 +134,13 @@ fn is_a_command(envelope: &Envelope) -> bool {
     }
 }
 
-fn item<'a>(store: &Transaction, home: &Home, waiting: &'a Waiting) -> Item<'a> {
+fn item<'a>(store: &Transaction, home: &Home, waiting: &'a Waiting, scope: Scope) -> Item<'a> {
     let attached = waiting.envelope.content.attachments.iter();
     Item {
         envelope: &waiting.envelope,
         pointer_only: waiting.uncertain,
         expects_answer: reply::expects_answer(store, &waiting.envelope),
+        begins_turn: scope != Scope::Urgent,
         attachment_paths: attached.map(|it| attachments::path(home, it)).collect(),
     }
 }

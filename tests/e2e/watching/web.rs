@@ -50,6 +50,9 @@ fn a_message_is_sent_an_approval_given_and_a_thread_found_and_answered() {
         worker.await_prompt("approved-work");
         page.await_text("#columns [data-tone=running]", "approved-work");
         page.await_text("#nodes", "helper");
+        worker.steer(Steer::Open(Dialog::Known));
+        page.await_text("#columns [data-tone=running]", "waiting for permission");
+        worker.steer(Steer::Dismiss);
         until("nobody needs the person", || page.text("#needs").is_empty());
 
         let question = lead.send("me", &format!("{} which zebra?", "long ".repeat(100)));

@@ -53,10 +53,7 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
         } else {
             String::new()
         };
-        let waits = owed.iter().filter_map(|task| {
-            Some(format!("\n{}", waits::describe(task.public_id(), task.waiting.as_ref()?)))
-        });
-        let (waits, advice) = (waits.collect::<String>(), &presence.advice);
+        let (waits, advice) = (describe_waits(&owed), &presence.advice);
         format!("{state}{waits}\nWaiting: {pending}{resting}\nNext: {advice}{screen}")
     });
     Ok(())
@@ -64,11 +61,22 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
 
 async fn remote_agent(context: &Context, address: &Address) -> Result<()> {
     let presence = presence::of(context, address, false).await.unwrap_or_else(presence::trouble);
-    let value = print::merged(json!(presence), json!({"name": address}));
-    print::report(&value, || {
-        format!("{}\nNext: {}", presence::describe(address, &presence), presence.advice)
+    // Its other tasks are its own host's business.
+    let mut given = context.tasks(&context.caller()?).list(Some(Side::Caller)).await?;
+    given.retain(|task| task.to() == address);
+    let more = json!({"name": address, "waiting_for": given.iter().find_map(Task::waiting_for)});
+    print::report(&print::merged(json!(presence), more), || {
+        let state = presence::describe(address, &presence);
+        format!("{state}{}\nNext: {}", describe_waits(&given), presence.advice)
     });
     Ok(())
+}
+
+fn describe_waits(tasks: &[Task]) -> String {
+    let describe = |task: &Task| {
+        Some(format!("\n{}", waits::describe(task.public_id(), task.waiting.as_ref()?)))
+    };
+    tasks.iter().filter_map(describe).collect()
 }
 
 async fn message(context: &Context, id: &str) -> Result<()> {

@@ -133,17 +133,21 @@ impl Server {
         let mut news = print::merged(given.keys(), self.describe(&context, &outcome));
         // A worker's question must not cost its caller another call to see.
         if let Some(id) = outcome.interrupted_by
-            && context.mailbox(&caller).summary(id).await.is_ok_and(|it| !it.may_be_an_order())
+            && let Ok(summary) = context.mailbox(&caller).summary(id).await
+            && !summary.may_be_an_order()
             && let Ok(mail) = self.read(ReadMessage { id: id.to_string(), offset: None }).await
         {
-            news["message"] = format!(
-                "task {} goes on, and the message in mail needs you first. Answer it with \
-                 send_message(reply_to=\"{}\", message). {}",
-                given.task.id.short(),
-                id.short(),
-                self.how_to_go_on()
-            )
-            .into();
+            let about = match summary.kind == Kind::status() {
+                true => "mail says why it is held up".into(),
+                false => format!(
+                    "the message in mail needs you first. Answer it with \
+                     send_message(reply_to=\"{}\", message)",
+                    id.short()
+                ),
+            };
+            let task = given.task.id.short();
+            news["message"] =
+                format!("task {task} goes on, and {about}. {}", self.how_to_go_on()).into();
             news["mail"] = mail;
         }
         Ok(news)
@@ -186,7 +190,13 @@ impl Server {
         let (context, caller) = self.caller()?;
         let (task, failed) = (given(task), failed.unwrap_or_default());
         let task = tasks::report(&context, &caller, task.as_deref(), failed, result).await?;
-        Ok(json!({"success": true, "task": task.public_id(), "state": task.state()}))
+        let mut news = json!({"success": true, "task": task.public_id(), "state": task.state()});
+        if task.ending.as_ref().is_some_and(|ending| ending.cause.takes_late_result()) {
+            news["message"] =
+                "the task had already failed; its caller gets this as a late result, so do no more"
+                    .into();
+        }
+        Ok(news)
     }
 
     pub(super) async fn cancel(&self, id: &str) -> Result<Value> {

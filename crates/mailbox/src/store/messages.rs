@@ -137,7 +137,7 @@ impl Transaction<'_> {
                 Direction::Sent => Event::Sent(envelope.clone()),
                 Direction::Received => Event::Received(envelope.clone(), status),
             });
-        } else if (direction, envelope.origin) == (Direction::Sent, Origin::Agent)
+        } else if (envelope.from.key, envelope.origin) == (self.party().key, Origin::Agent)
             && self.identity.is_agent()
         {
             self.events.push_back(Event::Wrote(envelope.id));

@@ -3,13 +3,13 @@
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Quota, Transaction};
 use amp_mesh_protocol::{
-    Content, Envelope, Kind, MessageId, Origin, Party, Timestamp, limits, marks,
+    Content, Envelope, Kind, MessageId, Name, Origin, Party, PublicKey, Timestamp, limits, marks,
 };
 use serde::{Deserialize, Serialize};
 
 use super::NAME;
 use crate::task::questions::has_question;
-use crate::task::{books, meaning};
+use crate::task::{Task, books, meaning};
 
 /// The extension of a message whose sender is waiting for the reply.
 const AWAITED: &str = "awaited";
@@ -35,8 +35,29 @@ pub(super) struct Ask {
     pub is_reply: bool,
     /// It comes through a gateway, where only a reply in its thread finds its author.
     pub is_external: bool,
+    /// Its author is neither the person nor an agent of this host.
+    pub is_outsider: bool,
     /// Its sender must be told if there is no answer.
     pub insists: bool,
+}
+
+/// Who may read an answer to a message. No answer goes to two audiences.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Audience {
+    ThisHost,
+    Host(Name),
+    /// One conversation of a gateway.
+    Thread(PublicKey, MessageId),
+}
+
+impl Audience {
+    pub fn of(mail: &Envelope) -> Self {
+        match mail.author().host {
+            _ if mail.origin == Origin::External => Self::Thread(mail.from.key, mail.thread),
+            Some(host) => Self::Host(host),
+            None => Self::ThisHost,
+        }
+    }
 }
 
 /// Marks a message whose sender will wait for the reply.
@@ -48,6 +69,11 @@ pub fn insist(mut draft: Draft) -> Draft {
 /// Whether it was made from an agent's last answer.
 pub fn is_automatic(mail: &Envelope) -> bool {
     mail.extensions.contains_key(NAME)
+}
+
+/// Whether it is such an answer, and its author still waits for a colleague or a job.
+pub fn has_more(mail: &Envelope) -> bool {
+    mail.mark::<Mark>(NAME).is_some_and(|mark| mark.more)
 }
 
 /// Whether the agent's last answer goes to the sender of `mail`, if the agent does not reply itself.
@@ -66,7 +92,9 @@ pub fn expects_answer(store: &Transaction, mail: &Envelope) -> bool {
     if mail.quiet || mail.extensions.contains_key(AWAITED) {
         return mail.extensions.contains_key(AWAITED);
     }
-    let Some(answered) = mail.reply_to else { return true };
+    // A model may copy `reply_to` from a header that has nothing to do with this recipient.
+    let is_ours = |id: &MessageId| store.summary(*id).is_ok_and(|it| it.from.key == mail.to.key);
+    let Some(answered) = mail.reply_to.filter(is_ours) else { return true };
     // A reply needs none, unless it asks something in its turn.
     let is_from_a_person = mail.depth() == Some(0);
     let is_from_our_worker = books::find(store, answered).is_ok_and(|task| task.is_some());
@@ -83,8 +111,13 @@ impl Ask {
             shown_at,
             is_reply: mail.reply_to.is_some(),
             is_external: mail.origin == Origin::External,
+            is_outsider: Audience::of(mail) != Audience::ThisHost,
             insists: mail.extensions.contains_key(AWAITED) || has_question(&mail.content.body),
         }
+    }
+
+    pub(super) fn is_about(&self, task: &Task) -> bool {
+        self.from.key == task.caller.key || self.thread == task.id
     }
 
     /// Whether one reply serves for both.

@@ -6,9 +6,9 @@ use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, MessageId, Nonce, Origin, PublicKey, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::asks::{self, Ask, expects_answer};
+use super::asks::{self, Ask, Audience, expects_answer};
 use crate::book::Book;
-use crate::task::{Meaning, meaning, questions, stall};
+use crate::task::{Meaning, Task, meaning, questions, stall};
 
 const CONVERSATION: Book<Conversation> = Book::named("reply/conversation");
 const ONLY: MessageId = MessageId([0; 16]);
@@ -60,6 +60,7 @@ pub struct Conversation {
     /// The person has typed a prompt in that turn, and perhaps its first.
     by_person: bool,
     began_by_person: bool,
+    began_by_notice: bool,
     /// When the running turn began.
     began_at: Option<Timestamp>,
     /// Mail that is not yet known to be part of a turn.
@@ -68,8 +69,10 @@ pub struct Conversation {
     wrote: Vec<Wrote>,
     /// What the next answer is for.
     asks: Vec<Ask>,
-    /// What the last answer was for, in case the CLI goes on with that work by itself.
+    /// What the last answer was for, in case a hook of the user's makes the model go on.
     answered: Vec<Ask>,
+    /// Whom it concerns if the CLI next tells of a job that is no longer on its list.
+    next_notice_for: Vec<Ask>,
     last_answer: Option<MessageId>,
     follow_ups: Vec<FollowUp>,
 }
@@ -109,8 +112,8 @@ struct FollowUp {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Trigger {
-    /// Each reply to this message or task. Until the first, any message from `colleague` counts.
-    Reply { to: MessageId, colleague: Option<PublicKey> },
+    /// Each reply to this message or task. Until the last, any message from `colleague` counts.
+    Reply { to: MessageId, colleague: Option<PublicKey>, is_awaited: bool },
     /// The end of this background job.
     Job(String),
 }
@@ -124,6 +127,13 @@ impl Conversation {
         fn bound<T>(list: &mut Vec<T>) {
             list.drain(..list.len().saturating_sub(KEPT));
         }
+        // A long turn may fetch any number of messages, and the one that began it must stay.
+        let mut excess = self.shown.len().saturating_sub(KEPT);
+        self.shown.retain(|shown| {
+            let makes_way = excess > 0 && shown.claim.is_none();
+            excess -= usize::from(makes_way);
+            !makes_way
+        });
         bound(&mut self.shown);
         bound(&mut self.wrote);
         bound(&mut self.asks);
@@ -186,17 +196,16 @@ impl Conversation {
         match event {
             TurnEvent::Launched => {
                 (self.error, self.background, self.began_at) = (None, Vec::new(), None);
+                // The jobs have ended with the program that ran them.
+                self.follow_ups.retain(|it| !matches!(it.trigger, Trigger::Job(_)));
+                self.next_notice_for.clear();
                 Ok(())
             }
             TurnEvent::Prompt { at, claims } => self.on_prompt(store, at, &claims),
             TurnEvent::Notice { at } => {
                 if self.began_at.is_none() {
                     self.begin_turn(at, false);
-                    // A job that was over before the turn's end was never on the list.
-                    let is_job = |it: &FollowUp| matches!(it.trigger, Trigger::Job(_));
-                    if self.background.is_empty() || !self.follow_ups.iter().any(is_job) {
-                        self.go_on_with_the_same();
-                    }
+                    self.began_by_notice = true;
                 }
                 Ok(())
             }
@@ -207,6 +216,7 @@ impl Conversation {
     fn begin_turn(&mut self, at: Timestamp, by_person: bool) {
         (self.began_at, self.error, self.has_answered) = (Some(at), None, false);
         (self.by_person, self.began_by_person) = (by_person, by_person);
+        self.began_by_notice = false;
     }
 
     fn on_prompt(
@@ -237,41 +247,77 @@ impl Conversation {
         let digest = answer.as_ref().map(MessageId::derived);
         // A hook of the user's own has made the model go on after its answer.
         if self.began_at.is_none() && digest.is_some() && digest != self.last_answer {
-            self.go_on_with_the_same();
+            take(&mut self.answered).into_iter().for_each(|ask| self.add(ask));
         }
         self.take_shown(store, at);
-        let new_jobs = background.map(|jobs| self.note_jobs(jobs)).unwrap_or_default();
+        let jobs = background.unwrap_or_else(|| self.background.clone());
+        let ended_for = self.follow_jobs(&jobs);
+        self.keep_the_persons_words_private(store)?;
+        let new_jobs = jobs.iter().filter(|job| !self.background.contains(job)).cloned().collect();
+        let unanswered = self.follow_writing(at, new_jobs);
         (self.began_at, self.error, self.has_answered) = (None, error, answer.is_some());
+        self.background = jobs;
 
-        let (wrote, later): (Vec<_>, _) =
-            take(&mut self.wrote).into_iter().partition(|it| it.at <= at);
-        self.wrote = later;
-        let (mut unanswered, mut has_more) = (Vec::new(), Vec::new());
-        for ask in self.asks.clone() {
-            let triggers = wrote.iter().filter_map(|it| it.trigger_for(&ask));
-            let triggers = triggers.chain(new_jobs.iter().cloned().map(Trigger::Job));
-            for trigger in triggers {
-                has_more.push(ask.id);
-                self.follow_ups.push(FollowUp { ask: ask.clone(), trigger });
-            }
-            if !wrote.iter().any(|it| it.replies_to(&ask)) {
-                unanswered.push(ask);
-            }
-        }
         let Some(answer) = answer else {
-            self.asks = unanswered;
+            (self.asks, self.next_notice_for) = (unanswered, ended_for.unwrap_or_default());
             return Ok(());
         };
         let asks = take(&mut self.asks);
-        // What follows a person's own prompt is for them alone.
-        self.answered = if self.by_person { Vec::new() } else { asks };
-        self.last_answer = digest;
-        stall::on_answer(store, &answer, at)?;
-        asks::answer(store, unanswered, answer.trim(), |ask| has_more.contains(&ask.id))
+        if !self.began_by_person {
+            let is_about = |task: &Task| asks.is_empty() || asks.iter().any(|it| it.is_about(task));
+            stall::on_answer(store, &answer, at, is_about)?;
+        }
+        // A job that was over before the turn's end was never on the list.
+        self.next_notice_for = ended_for.unwrap_or_else(|| asks.clone());
+        (self.answered, self.last_answer) = (asks, digest);
+        let is_awaited = |ask: &Ask| {
+            self.follow_ups.iter().any(|it| it.ask.id == ask.id && it.trigger.is_awaited())
+        };
+        asks::answer(store, unanswered, answer.trim(), is_awaited)
     }
 
-    fn go_on_with_the_same(&mut self) {
-        take(&mut self.answered).into_iter().for_each(|ask| self.add(ask));
+    /// Adds those whom the answer concerns because their job has ended. If a job has ended of which
+    /// the CLI has yet to tell, returns whom that job was for.
+    fn follow_jobs(&mut self, jobs: &[String]) -> Option<Vec<Ask>> {
+        let has_ended =
+            |it: &mut FollowUp| matches!(&it.trigger, Trigger::Job(job) if !jobs.contains(job));
+        let ended = Vec::from_iter(self.follow_ups.extract_if(.., has_ended).map(|it| it.ask));
+        let any_ended = self.background.iter().any(|job| !jobs.contains(job));
+        let was_notice = take(&mut self.began_by_notice);
+        let asks = match (was_notice, any_ended) {
+            (true, true) => ended.clone(),
+            (true, false) => take(&mut self.next_notice_for),
+            _ if self.by_person => Vec::new(),
+            // The CLI may have told of it in the midst of a turn that was for somebody else.
+            _ => ended.iter().filter(|ask| !ask.is_outsider).cloned().collect(),
+        };
+        asks.into_iter().for_each(|ask| self.add(ask));
+        (any_ended && !was_notice).then_some(ended)
+    }
+
+    /// A turn that the person has begun at the pane is theirs alone. One into which they have only
+    /// put a word still answers this host's agents.
+    fn keep_the_persons_words_private(&mut self, store: &mut Transaction) -> Outcome<()> {
+        let (by_person, began_by_person) = (self.by_person, self.began_by_person);
+        let is_left_out = |ask: &mut Ask| {
+            (by_person && ask.is_outsider) || (began_by_person && !ask.from.address.name.is_me())
+        };
+        let mut left_out = Vec::from_iter(self.asks.extract_if(.., is_left_out));
+        left_out.retain(|ask| !self.wrote.iter().any(|it| it.replies_to(ask)));
+        asks::decline(store, left_out, "was talking with the person at its pane")
+    }
+
+    /// Notes what the turn that ends `at` has set going, and returns the asks that it has not
+    /// replied to.
+    fn follow_writing(&mut self, at: Timestamp, new_jobs: Vec<String>) -> Vec<Ask> {
+        let wrote = Vec::from_iter(self.wrote.extract_if(.., |it| it.at <= at));
+        for ask in &self.asks {
+            let triggers = wrote.iter().filter_map(|it| it.trigger_for(ask));
+            let triggers = triggers.chain(new_jobs.iter().cloned().map(Trigger::Job));
+            self.follow_ups.extend(triggers.map(|trigger| FollowUp { ask: ask.clone(), trigger }));
+        }
+        let is_unanswered = |ask: &&Ask| !wrote.iter().any(|it| it.replies_to(ask));
+        self.asks.iter().filter(is_unanswered).cloned().collect()
     }
 
     fn add(&mut self, ask: Ask) {
@@ -304,8 +350,7 @@ impl Conversation {
                     self.follow_up(&mail);
                     // An outsider whose mail the model has only come across is not sent what it
                     // tells others.
-                    let is_chance =
-                        (is_fetched || self.began_by_person) && mail.origin == Origin::External;
+                    let is_chance = is_fetched && Audience::of(&mail) != Audience::ThisHost;
                     if expects_answer(store, &mail) && !is_chance {
                         self.add(Ask::of(&mail, shown.at));
                     }
@@ -318,28 +363,25 @@ impl Conversation {
         let is_unnamed = mail.reply_to.is_none() && mail.origin == Origin::Agent && !mail.quiet;
         let mut asks = Vec::new();
         for FollowUp { ask, trigger } in &mut self.follow_ups {
-            if let Trigger::Reply { to, colleague } = trigger
+            if let Trigger::Reply { to, colleague, is_awaited } = trigger
                 && (mail.reply_to == Some(*to) || (is_unnamed && *colleague == Some(mail.from.key)))
                 && !(mail.quiet && mail.origin == Origin::System)
             {
-                *colleague = None;
+                // A remark on a task, such as that it still waits, is not its result.
+                let is_remark = meaning(mail) == Some(Meaning::Remark);
+                if !asks::has_more(mail) && !is_remark {
+                    (*colleague, *is_awaited) = (None, false);
+                }
                 asks.push(ask.clone());
             }
         }
         asks.into_iter().for_each(|ask| self.add(ask));
     }
+}
 
-    /// Follows up on the jobs that have ended, and returns those that are new.
-    fn note_jobs(&mut self, jobs: Vec<String>) -> Vec<String> {
-        let has_ended =
-            |it: &mut FollowUp| matches!(&it.trigger, Trigger::Job(job) if !jobs.contains(job));
-        if !self.by_person {
-            let ended = Vec::from_iter(self.follow_ups.extract_if(.., has_ended));
-            ended.into_iter().for_each(|it| self.add(it.ask));
-        }
-        let new = jobs.iter().filter(|job| !self.background.contains(job)).cloned().collect();
-        self.background = jobs;
-        new
+impl Trigger {
+    fn is_awaited(&self) -> bool {
+        !matches!(self, Self::Reply { is_awaited: false, .. })
     }
 }
 
@@ -358,12 +400,14 @@ impl Wrote {
     /// If it has put something to a colleague on the way to answering `ask`.
     fn trigger_for(&self, ask: &Ask) -> Option<Trigger> {
         let colleague = match self.kind {
+            // Otherwise three agents who ask each other could pass their answers round for ever.
+            _ if self.at < ask.shown_at => return None,
             Writing::Order => None,
             Writing::Message if self.to != ask.from.key => {
                 self.reply_to.is_none().then_some(self.to)
             }
             _ => return None,
         };
-        Some(Trigger::Reply { to: self.id, colleague })
+        Some(Trigger::Reply { to: self.id, colleague, is_awaited: true })
     }
 }

@@ -9,6 +9,8 @@ mod conversation;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Origin, Result, Status};
@@ -16,12 +18,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::asks::Mark;
-pub use self::asks::{expects_answer, insist, is_automatic};
+pub use self::asks::{Audience, expects_answer, has_more, insist, is_automatic};
 pub use self::conversation::{Conversation, TurnEnd, TurnEvent};
 use crate::task::{Meaning, meaning};
 
 /// The extension of a reply that was made from an agent's last answer.
 pub(crate) const NAME: &str = "reply";
+
+/// A quick reply can overtake the proof that the question was delivered.
+const PROOF_LAG: Duration = Duration::from_secs(2);
 
 /// Asks for the reply to message `id`, among the changes after number `since`.
 #[derive(Serialize, Deserialize)]
@@ -63,10 +68,11 @@ fn search(store: &Transaction, Request { id, since }: Request) -> Outcome<Option
         if !is_theirs || (mail.origin == Origin::System && mail.reply_to != Some(id)) {
             continue;
         }
-        let mark = store.envelope(mail.id).ok().and_then(|it| it.mark::<Mark>(NAME));
-        let Mark { also, more } = mark.unwrap_or_default();
+        let Ok(envelope) = store.envelope(mail.id) else { continue };
+        let Mark { also, more } = envelope.mark(NAME).unwrap_or_default();
         // A model may write back without naming what it answers.
-        let is_unnamed = mail.reply_to.is_none() && was_seen && asked.sent_at <= mail.sent_at;
+        let is_plain = mail.reply_to.is_none() && !envelope.quiet && meaning(&envelope).is_none();
+        let is_unnamed = is_plain && was_seen && asked.updated_at <= mail.updated_at + PROOF_LAG;
         if mail.reply_to == Some(id) || also.contains(&id) || is_unnamed {
             return Ok(Some(Progress::Found(Reply { id: mail.id, more })));
         }

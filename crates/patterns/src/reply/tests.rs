@@ -5,8 +5,8 @@ use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{Content, Evidence, MessageId, Nonce, Status};
 
 use super::*;
-use crate::task::{Terms, order};
-use crate::testing::{Agent, HOUR};
+use crate::task::{Terms, order, stall};
+use crate::testing::{Agent, HOUR, ROOMY};
 
 impl Agent {
     fn with_hooks(name: &str) -> Self {
@@ -220,4 +220,169 @@ fn a_task_or_a_quiet_note_is_not_answered() {
     me.post(&coder);
     coder.answers("Fixed.");
     assert_eq!(me.mail_from(&coder), [""; 0]);
+}
+
+#[test]
+fn what_follows_the_persons_job_goes_to_nobody_who_has_asked_since() {
+    for ends_within_their_turn in [false, true] {
+        let (_, mut coder, reviewer) = team();
+        coder.hook(TurnEvent::Prompt { at: coder.now, claims: Vec::new() });
+        coder.end_turn("Started.", &["job"]);
+        reviewer.write(&coder, "How many?", None);
+        coder.begin_turn();
+        coder.end_turn("Three.", if ends_within_their_turn { &[] } else { &["job"] });
+        coder.hook(TurnEvent::Notice { at: coder.now });
+        coder.end_turn("A secret.", &[]);
+        assert_eq!(reviewer.mail_from(&coder), ["Three."]);
+    }
+}
+
+#[test]
+fn what_follows_a_job_that_was_too_short_to_be_listed_goes_to_whoever_asked() {
+    let (me, mut coder, _) = team();
+    me.write(&coder, "Run the tests.", None);
+    coder.answers("Running.");
+    coder.hook(TurnEvent::Notice { at: coder.now });
+    coder.end_turn("All pass.", &[]);
+    assert_eq!(me.mail_from(&coder), ["Running.", "All pass."]);
+}
+
+#[test]
+fn a_job_that_has_ended_unseen_brings_its_asker_no_later_answer() {
+    for is_relaunched in [false, true] {
+        let (me, mut coder, reviewer) = team();
+        reviewer.write(&coder, "Start the server.", None);
+        coder.begin_turn();
+        coder.end_turn("Started.", &["server"]);
+        if is_relaunched {
+            coder.hook(TurnEvent::Launched);
+        } else {
+            coder.hook(TurnEvent::Prompt { at: coder.now, claims: Vec::new() });
+            coder.end_turn("I have stopped it.", &[]);
+        }
+        me.write(&coder, "How many?", None);
+        coder.answers("Three.");
+        assert_eq!(reviewer.mail_from(&coder), ["Started."]);
+    }
+}
+
+#[test]
+fn the_persons_prompt_after_an_error_is_answered_to_no_asker_and_no_caller() {
+    let (me, mut coder, reviewer) = team();
+    let to = coder.party.address.clone();
+    let task = me.send(&coder, order(to, "Fix it.".into(), Terms::default(), HOUR));
+    me.post(&coder);
+    reviewer.write(&coder, "How many?", None);
+    coder.begin_turn();
+    let error = Some("API Error: 529".to_owned());
+    coder.hook(TurnEvent::End(TurnEnd { at: coder.now, error, ..TurnEnd::default() }));
+    coder.hook(TurnEvent::Prompt { at: coder.now, claims: Vec::new() });
+    coder.end_turn("A secret.", &[]);
+    coder.run(|store| stall::give_up(store, task));
+    assert!(reviewer.mail_from(&coder)[0].ends_with("was talking with the person at its pane."));
+    assert!(!me.mail_from(&coder)[0].contains("A secret."));
+}
+
+#[test]
+fn a_word_of_the_persons_within_a_turn_keeps_its_answer_on_this_host() {
+    for (name, is_answered) in [("reviewer", true), ("reviewer@far", false)] {
+        let (mut coder, asker) = (Agent::with_hooks("coder"), Agent::named(name));
+        asker.write(&coder, "How many?", None);
+        coder.begin_turn();
+        coder.hook(TurnEvent::Prompt { at: coder.now, claims: Vec::new() });
+        coder.end_turn("Three.", &[]);
+        assert_eq!(asker.mail_from(&coder) == ["Three."], is_answered);
+    }
+}
+
+#[test]
+fn w4_a_request_that_names_somebody_elses_message_is_answered() {
+    let (me, mut coder, mut reviewer) = team();
+    let asked = me.write(&coder, "Fix it, and have it checked.", None);
+    coder.begin_turn();
+    coder.write(&reviewer, "Please check my fix.", Some(asked));
+    coder.end_turn("I have asked.", &[]);
+    reviewer.answers("Sound.");
+    reviewer.post(&coder);
+    coder.answers("Fixed and checked.");
+    assert_eq!(me.mail_from(&coder), ["I have asked.", "Fixed and checked."]);
+}
+
+#[test]
+fn w2_a_worker_goes_on_waiting_for_a_colleague_who_is_waiting_too() {
+    let (me, mut coder, mut reviewer) = team();
+    let to = coder.party.address.clone();
+    let task = me.send(&coder, order(to, "Fix it.".into(), Terms::default(), HOUR));
+    me.post(&coder);
+    coder.begin_turn();
+    coder.write(&reviewer, "Is it safe?", None);
+    coder.end_turn("I have asked.", &[]);
+    reviewer.begin_turn();
+    reviewer.end_turn("One moment.", &["tests"]);
+    reviewer.post(&coder);
+    coder.answers("Still waiting.");
+    assert_eq!(coder.task(task).asked.len(), 1);
+    reviewer.hook(TurnEvent::Notice { at: reviewer.now });
+    reviewer.end_turn("It is safe.", &[]);
+    reviewer.post(&coder);
+    coder.answers("Good.");
+    assert_eq!(coder.task(task).asked, []);
+}
+
+#[test]
+fn three_agents_who_ask_each_other_come_to_rest() {
+    let (mut a, mut b, mut c) =
+        (Agent::with_hooks("a"), Agent::with_hooks("b"), Agent::with_hooks("c"));
+    Agent::named("me").write(&a, "Ask b.", None);
+    a.begin_turn();
+    a.write(&b, "What do you say?", None);
+    b.begin_turn();
+    b.write(&c, "What do you say?", None);
+    b.end_turn("I have asked c.", &[]);
+    c.begin_turn();
+    let last = c.write(&a, "What do you say?", None);
+    c.end_turn("I have asked a.", &[]);
+    a.pass(Duration::from_secs(1));
+    a.run(|store| store.fetched(last));
+    a.end_turn("Yes.", &[]);
+    for _ in 0..4 {
+        a.post(&c);
+        c.answers("Yes.");
+        c.post(&b);
+        b.answers("Yes.");
+        b.post(&a);
+        a.answers("Yes.");
+    }
+    assert_eq!(c.mail_from(&a), [""; 0]);
+}
+
+#[test]
+fn a_turn_that_fetches_hundreds_of_messages_still_answers_the_one_that_began_it() {
+    let (me, mut coder, reviewer) = team();
+    me.write(&coder, "Sum it up.", None);
+    coder.begin_turn();
+    let to = coder.party.address.clone();
+    let note = || Draft { quiet: true, ..Draft::new(to.clone(), Content::text("news")) };
+    let notes = reviewer.run(|store| {
+        (0..300)
+            .map(|_| Ok(store.send(note(), &coder.party, ROOMY)?.0))
+            .collect::<Outcome<Vec<_>>>()
+    });
+    (0..2).for_each(|_| reviewer.post(&coder));
+    coder.run(|store| notes.iter().try_for_each(|id| store.fetched(*id).map(drop)));
+    coder.end_turn("All is well.", &[]);
+    assert_eq!(me.mail_from(&coder), ["All is well."]);
+}
+
+#[test]
+fn what_an_agent_wrote_before_it_saw_a_question_is_not_the_reply() {
+    let (mut me, mut coder, _) = team();
+    let asked = me.write(&coder, "How many?", None);
+    coder.write(&me, "The build is green.", None);
+    me.pass(Duration::from_secs(3));
+    coder.begin_turn();
+    coder.post(&me);
+    assert_eq!(me.reply_to(asked), None);
+    let reply = coder.write(&me, "Three.", None);
+    assert_eq!(me.reply_to(asked).map(|it| it.id), Some(reply));
 }

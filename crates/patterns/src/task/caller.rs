@@ -10,7 +10,7 @@ use amp_mesh_protocol::{
 };
 
 use super::books::{self, Side};
-use super::{Cause, Meaning, Purpose, Task, Terms, Waited, Whereabouts, deadline};
+use super::{Cause, Meaning, Purpose, Task, Terms, Waited, Whereabouts, deadline, stall};
 
 /// A handoff's report starts no turn for this long, so that whoever waits for it gets it alone.
 const WAITERS_HEAD_START: Duration = Duration::from_secs(1);
@@ -23,6 +23,9 @@ pub(super) fn on_order(store: &mut Transaction, order: &Envelope, terms: Terms) 
         task.paused_at = Some(store.now());
     }
     store.count_asking(is_for_person.into());
+    if !task.caller.address.name.is_team() {
+        stall::forget_reminders(store)?;
+    }
     deadline::start(store, Side::Caller, &task)
 }
 
@@ -79,9 +82,8 @@ pub(super) fn on_remark(store: &mut Transaction, remark: &Envelope) -> Outcome<(
 }
 
 pub(super) fn on_alarm(store: &mut Transaction, id: MessageId) -> Outcome<()> {
-    deadline::catch_up(store)?;
     if let Some(task) = Side::Caller.open(store, id)? {
-        let has_passed = deadline::has_passed(&task, store.now());
+        let has_passed = deadline::has_passed(store, Side::Caller, &task)?;
         return if has_passed { fail(store, task, Cause::Deadline) } else { Ok(()) };
     }
     let handoff = books::find(store, id)?.filter(|task| task.terms.purpose == Purpose::Handoff);

@@ -23,6 +23,9 @@ const LONGEST_BEAT: Duration = Duration::from_secs(7 * 60);
 /// How much longer than a default deadline its order may wait to be shown.
 const LONGEST_EXTENSION: Duration = Duration::from_secs(30 * 24 * 3600);
 
+/// How long past a default deadline a caller waits for a worker's host, which may be gone for good.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(7 * 24 * 3600);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deadline {
     Fixed(Duration),
@@ -80,9 +83,24 @@ pub(super) fn set_paused(
     save(store, side, &task)
 }
 
-/// Call after [`catch_up`].
-pub(super) fn has_passed(task: &Task, now: Timestamp) -> bool {
-    task.paused_at.is_none() && task.deadline <= now
+/// Only a worker on another host knows how long that host has slept, so it ends the task itself.
+pub(super) fn is_kept_by_worker(task: &Task) -> bool {
+    let (caller, worker) = (&task.caller.address, &task.worker.address);
+    let is_agent = !worker.name.is_team() && !worker.name.is_me();
+    task.terms.working_time.is_some() && caller.host != worker.host && is_agent
+}
+
+/// Whether `side` is to end the task now. Call after [`catch_up`].
+pub(super) fn has_passed(store: &mut Transaction, side: Side, task: &Task) -> Outcome<bool> {
+    if task.paused_at.is_some() || task.deadline > store.now() {
+        return Ok(false);
+    }
+    let is_workers = task.begun && is_kept_by_worker(task);
+    let latest = task.deadline + LONGEST_ABSENCE;
+    if side == Side::Caller && is_workers && latest > store.now() {
+        return store.set_alarm(latest, task.id).map(|()| false);
+    }
+    Ok(side == Side::Caller || is_workers)
 }
 
 /// Gives the open tasks back the time that the mailbox has slept through.
@@ -113,9 +131,8 @@ fn beat(store: &mut Transaction) -> Outcome<()> {
     store.set_alarm(now + BEAT_EVERY, HEARTBEAT)
 }
 
-/// Only the caller ends a task at its deadline.
 fn save(store: &mut Transaction, side: Side, task: &Task) -> Outcome<()> {
-    if side == Side::Caller && task.paused_at.is_none() {
+    if (side == Side::Caller || is_kept_by_worker(task)) && task.paused_at.is_none() {
         store.set_alarm(task.deadline, task.id)?;
     }
     side.save(store, task)

@@ -57,12 +57,18 @@ pub struct Task {
     /// Since when its deadline has stood still.
     #[serde(default)]
     pub paused_at: Option<Timestamp>,
-    /// Known to the worker alone, as are `check_ins` and `asked`.
+    /// The order came through a gateway or the HTTP API.
+    #[serde(default)]
+    pub is_external: bool,
+    /// Known to the worker alone, as are the counts below and `asked`.
     #[serde(default)]
     pub reminded: bool,
     /// How often the worker was asked whether it still has to wait.
     #[serde(default)]
     pub check_ins: u32,
+    /// How many questions amp has taken from the worker's plain answers.
+    #[serde(default)]
+    pub plain_questions: u32,
     #[serde(default)]
     pub asked: Vec<Asked>,
     pub ending: Option<Ending>,
@@ -173,7 +179,8 @@ impl Task {
 
     fn new(order: &Envelope, terms: Terms, now: Timestamp) -> Self {
         let deadline = terms.working_time.map_or(order.expires_at, |time| order.sent_at + time);
-        let warning = if order.origin == Origin::External { "(external) " } else { "" };
+        let is_external = order.origin == Origin::External;
+        let warning = if is_external { "(external) " } else { "" };
         Self {
             id: order.id,
             caller: order.from.clone(),
@@ -187,8 +194,10 @@ impl Task {
             begun: false,
             waiting: None,
             paused_at: None,
+            is_external,
             reminded: false,
             check_ins: 0,
+            plain_questions: 0,
             asked: Vec::new(),
             ending: None,
             late_result: None,

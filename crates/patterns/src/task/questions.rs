@@ -1,10 +1,11 @@
 //! The messages that a worker has sent in the course of a task, and whose answer it has not had.
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Envelope, MessageId, Origin, Party};
+use amp_mesh_protocol::{Envelope, MessageId, Origin, Party, Trust};
 use serde::{Deserialize, Serialize};
 
-use super::{Side, Task, meaning};
+use super::{Side, Task, meaning, stall};
+use crate::reply;
 
 /// For each task. A worker that writes to more than this waits for the latest.
 const KEPT: usize = 8;
@@ -42,8 +43,19 @@ impl Asked {
         self.to.key == task.caller.key
     }
 
+    /// A delayed note, by which the worker has planned to take the task up again.
+    pub fn is_for_itself(&self, task: &Task) -> bool {
+        self.to.key == task.worker.key
+    }
+
     fn is_answered_by(&self, mail: &Envelope) -> bool {
-        let is_theirs = mail.from.key == self.to.key || mail.origin == Origin::Person;
+        if self.to.key == mail.to.key || reply::has_more(mail) {
+            return mail.id == self.id;
+        }
+        let is_from_a_chat = mail.source().is_some_and(|it| it.trust == Trust::Admitted);
+        let is_persons =
+            mail.origin == Origin::Person || (is_from_a_chat && self.to.address.name.is_me());
+        let is_theirs = mail.from.key == self.to.key || is_persons;
         let may_answer = is_theirs && mail.origin != Origin::System && meaning(mail).is_none();
         mail.reply_to == Some(self.id)
             || (may_answer && (mail.reply_to.is_none() || mail.thread == self.thread))
@@ -58,10 +70,11 @@ pub(super) fn on_wrote(store: &mut Transaction, id: MessageId) -> Outcome<()> {
         return Ok(());
     }
     let mail = store.envelope(id)?;
-    let (body, is_question) = (&mail.content.body, has_question(&mail.content.body));
+    let (body, is_own_note) = (&mail.content.body, mail.to.key == mail.from.key);
+    let is_question = !is_own_note && (has_question(body) || body.contains(stall::QUESTION));
     if tasks.iter().any(|task| task.id == mail.thread) {
         tasks.retain(|task| task.id == mail.thread);
-    } else if !is_question && answers_another(store, &mail) {
+    } else if !is_question && !is_own_note && answers_another(store, &mail) {
         return Ok(());
     }
     let text = body[..body.floor_char_boundary(TEXT_BYTES)].to_owned();

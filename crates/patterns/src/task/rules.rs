@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::books::{self, Side};
 use super::worker::{self, Report};
 use super::{Ancestry, Cause, Meaning, Waiting};
-use super::{attribution, caller, mark, meaning, questions, stall, waiting};
+use super::{attribution, caller, deadline, mark, meaning, questions, stall, waiting};
 
 /// Each is safe to repeat.
 #[derive(Debug, Serialize, Deserialize)]
@@ -87,7 +87,11 @@ impl Pattern for Rules {
                     (None, None) => Ok(()),
                 }
             }
-            &Event::Alarm(id) => caller::on_alarm(store, id),
+            &Event::Alarm(id) => {
+                deadline::catch_up(store)?;
+                worker::on_alarm(store, id)?;
+                caller::on_alarm(store, id)
+            }
             &Event::Prune(before) => books::prune(store, before),
             Event::Gone(keys) => caller::on_gone(store, keys),
             Event::Removal => {

@@ -16,15 +16,32 @@ const LAST_ANSWERS: Book<String> = Book::named("task/last-answer");
 /// Of a worker's last answer, in a notice to its caller.
 const QUOTED_CHARS: usize = 500;
 
-/// The worker ended a turn with `answer` at this time.
-pub(crate) fn on_answer(store: &mut Transaction, answer: &str, at: Timestamp) -> Outcome<()> {
+/// An agent answers each of them by itself, so more would be a loop that needs no tool call.
+const PLAIN_QUESTIONS_FOR_AN_AGENT: u32 = 3;
+
+/// How a worker that has no tools starts an answer which is not the result.
+pub const FAILED: &str = "FAILED:";
+pub const QUESTION: &str = "QUESTION:";
+
+/// The worker ended a turn with `answer` at this time. A task keeps it if this was the task's first
+/// turn, or if the turn `is_about` it.
+pub(crate) fn on_answer(
+    store: &mut Transaction,
+    answer: &str,
+    at: Timestamp,
+    is_about: impl Fn(&Task) -> bool,
+) -> Outcome<()> {
     let answer = answer[..answer.floor_char_boundary(limits::BODY_BYTES)].to_owned();
-    for Task { id, .. } in Side::Worker.all_open(store)? {
-        if store.shown_at(id)?.is_some_and(|shown| shown <= at) {
-            if FIRST_ANSWERS.get(store, id)?.is_none() {
-                FIRST_ANSWERS.put(store, id, &answer)?;
-            }
-            LAST_ANSWERS.put(store, id, &answer)?;
+    for task in Side::Worker.all_open(store)? {
+        if store.shown_at(task.id)?.is_none_or(|shown| shown > at) {
+            continue;
+        }
+        let is_first = FIRST_ANSWERS.get(store, task.id)?.is_none();
+        if is_first {
+            FIRST_ANSWERS.put(store, task.id, &answer)?;
+        }
+        if is_first || is_about(&task) {
+            LAST_ANSWERS.put(store, task.id, &answer)?;
         }
     }
     Ok(())
@@ -35,14 +52,38 @@ pub(super) fn forget_answers(store: &mut Transaction, id: MessageId) -> Outcome<
     LAST_ANSWERS.remove(store, id)
 }
 
-/// For a worker that has no way to report, so that its answer is the result.
-pub fn accept_answers(store: &mut Transaction) -> Outcome<()> {
-    for Task { id, .. } in Side::Worker.all_open(store)? {
-        if let Some(answer) = LAST_ANSWERS.get(store, id)? {
-            conclude(store, id, Cause::Answered, answer)?;
+/// For a worker that has no way to report, so that its answer is the result. Returns the tasks that
+/// had one.
+pub fn accept_answers(store: &mut Transaction) -> Outcome<Vec<MessageId>> {
+    let mut answered = Vec::new();
+    for task in Side::Worker.all_open(store)? {
+        let Some(answer) = LAST_ANSWERS.get(store, task.id)? else { continue };
+        answered.push(task.id);
+        // A model likes to put such a word in bold, or into a heading.
+        let start = answer.trim_start_matches(|ch: char| !ch.is_alphanumeric());
+        if start.starts_with(QUESTION) && may_ask(&task) {
+            ask_caller(store, task, answer)?;
+        } else if start.starts_with(QUESTION) || start.starts_with(FAILED) {
+            conclude(store, task.id, Cause::GaveUp, answer)?;
+        } else {
+            conclude(store, task.id, Cause::Answered, answer)?;
         }
     }
-    Ok(())
+    Ok(answered)
+}
+
+fn may_ask(task: &Task) -> bool {
+    let is_for_a_person = task.from().name.is_me() || task.is_external;
+    is_for_a_person || task.plain_questions < PLAIN_QUESTIONS_FOR_AN_AGENT
+}
+
+fn ask_caller(store: &mut Transaction, task: Task, question: String) -> Outcome<()> {
+    let content = Content { kind: Kind::request(), ..Content::text(question) };
+    let draft = Draft::new(task.caller.address.clone(), content);
+    LAST_ANSWERS.remove(store, task.id)?;
+    store.post(Draft { reply_to: Some(task.id), thread: Some(task.id), ..draft }, &task.caller)?;
+    let plain_questions = task.plain_questions.saturating_add(1);
+    Side::Worker.save(store, &Task { plain_questions, ..task })
 }
 
 /// Tells the worker, once, that it has yet to report.
@@ -75,7 +116,7 @@ pub fn check_in(store: &mut Transaction, id: MessageId, text: String) -> Outcome
     Side::Worker.save(store, &Task { check_ins, ..task })
 }
 
-/// A reminder that was spent on a turn which failed is owed again.
+/// A reminder is owed again after a turn that failed, and after the worker has delegated.
 pub fn forget_reminders(store: &mut Transaction) -> Outcome<()> {
     let mut reminded = Side::Worker.all_open(store)?.into_iter().filter(|task| task.reminded);
     reminded.try_for_each(|task| Side::Worker.save(store, &Task { reminded: false, ..task }))
@@ -94,11 +135,8 @@ pub fn give_up(store: &mut Transaction, id: MessageId) -> Outcome<()> {
     let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
     let (first, last) = (FIRST_ANSWERS.get(store, id)?, LAST_ANSWERS.get(store, id)?);
     let ends_on_question = |text: &&String| text.trim().rsplit("\n\n").take(2).any(has_question);
-    if let Some(question) = last.as_ref().filter(ends_on_question) {
-        let content = Content { kind: Kind::request(), ..Content::text(question) };
-        let draft = Draft::new(task.caller.address.clone(), content);
-        LAST_ANSWERS.remove(store, id)?;
-        return store.post(Draft { reply_to: Some(id), thread: Some(id), ..draft }, &task.caller);
+    if let Some(question) = last.as_ref().filter(ends_on_question).filter(|_| may_ask(&task)) {
+        return ask_caller(store, task, question.clone());
     }
     let name = &store.party().address;
     let start = format!("The task ended without result: {name} stopped and did not report.");

@@ -178,11 +178,11 @@ fn a_silent_worker_is_reminded_once_and_both_its_answers_are_returned() {
     let [lead, worker] = agents();
     let id = lead.start(&worker, Purpose::Assign);
     for answer in ["It is 42.", "About other mail."] {
-        worker.run(|store| stall::on_answer(store, answer, worker.now));
+        worker.run(|store| stall::on_answer(store, answer, worker.now, |_| true));
         worker.run(|store| stall::remind(store, id, "report".into()));
     }
     assert_eq!(worker.waiting(), ["report"]);
-    worker.run(|store| stall::on_answer(store, "As I said.", worker.now));
+    worker.run(|store| stall::on_answer(store, "As I said.", worker.now, |_| true));
     worker.run(|store| stall::give_up(store, id));
     worker.post(&lead);
     assert_eq!(lead.cause(id), Some(Cause::Unreported));
@@ -260,7 +260,7 @@ fn w2_a_question_in_plain_text_after_the_reminder_goes_to_the_caller_and_the_tas
     let [lead, worker] = agents();
     let id = lead.start(&worker, Purpose::Assign);
     worker.run(|store| stall::remind(store, id, "report".into()));
-    worker.run(|store| stall::on_answer(store, "Which database?", worker.now));
+    worker.run(|store| stall::on_answer(store, "Which database?", worker.now, |_| true));
     worker.run(|store| stall::give_up(store, id));
     worker.post(&lead);
     assert_eq!((lead.cause(id), lead.waiting()), (None, vec!["Which database?".into()]));
@@ -349,5 +349,89 @@ fn w7_a_default_deadline_stands_still_while_the_person_is_waited_for() {
         assert_eq!(lead.cause(id).is_some(), ends);
         lead.stay_awake(1);
         assert_eq!(lead.cause(id), Some(Cause::Deadline));
+    }
+}
+
+#[test]
+fn w7_a_default_deadline_leaves_out_the_sleep_of_a_worker_on_another_host() {
+    let (mut lead, mut worker) = (Agent::named("lead"), Agent::named("worker@far"));
+    let [kept, abandoned] = [(); 2].map(|()| lead.start_with_default_deadline(&worker));
+    worker
+        .run(|store| [kept, abandoned].into_iter().try_for_each(|id| store.fetched(id).map(drop)));
+    worker.post(&lead);
+    lead.stay_awake(60);
+    worker.pass(60 * HOUR);
+    worker.stay_awake(23);
+    assert_eq!([lead.cause(kept), worker.cause(kept)], [None; 2]);
+    worker.done(Some(kept), "42").unwrap();
+    worker.post(&lead);
+    assert_eq!(lead.cause(kept), Some(Cause::Reported));
+
+    worker.stay_awake(1);
+    assert_eq!(worker.cause(abandoned), Some(Cause::Deadline));
+    assert!(worker.waiting()[0].ends_with("Stop working on it."));
+    // That news never arrives.
+    lead.stay_awake(8 * 24 - 61);
+    assert_eq!(lead.cause(abandoned), None);
+    lead.stay_awake(1);
+    assert_eq!(lead.cause(abandoned), Some(Cause::Deadline));
+}
+
+#[test]
+fn w1_a_reminder_is_owed_again_after_a_job_and_after_a_task_of_the_workers_own() {
+    let [lead, worker, helper] = agents();
+    let id = lead.start(&worker, Purpose::Assign);
+    worker.run(|store| stall::remind(store, id, "report".into()));
+    assert!(worker.task(id).reminded);
+    let job = Waiting::new(WaitingFor::Background, "waits".into());
+    worker.run(|store| waiting::set(store, id, Some(job)));
+    assert!(!worker.task(id).reminded);
+
+    worker.run(|store| stall::remind(store, id, "report".into()));
+    worker.give(&helper, Purpose::Assign);
+    assert!(!worker.task(id).reminded);
+}
+
+#[test]
+fn w1_a_note_to_oneself_is_waited_for_until_it_comes() {
+    let [lead, mut worker] = agents();
+    let id = lead.start(&worker, Purpose::Assign);
+    let note = Draft::new(worker.party.address.clone(), Content::text("Is the build done?"));
+    let note = worker.send(&worker, Draft { delay: Some(HOUR), ..note });
+    let task = worker.task(id);
+    assert!(task.asked[0].is_for_itself(&task) && !task.asked[0].is_question);
+    worker.pass(HOUR);
+    worker.run(|store| store.fetched(note));
+    assert_eq!(worker.task(id).asked, []);
+}
+
+#[test]
+fn w2_only_a_person_is_sent_any_number_of_questions_in_plain_text() {
+    for (caller, cause) in [("me", None), ("lead", Some(Cause::Unreported))] {
+        let (caller, worker) = (Agent::named(caller), Agent::named("worker"));
+        let id = caller.start(&worker, Purpose::Assign);
+        for _ in 0..4 {
+            assert_eq!(worker.cause(id), None);
+            worker.run(|store| stall::on_answer(store, "Anything else?", worker.now, |_| true));
+            worker.run(|store| stall::give_up(store, id));
+        }
+        assert_eq!(worker.cause(id), cause);
+    }
+}
+
+#[test]
+fn a_worker_with_no_tools_can_fail_or_ask_by_its_first_word() {
+    for (answer, cause, asks) in [
+        ("No test FAILED: all pass.", Some(Cause::Answered), false),
+        ("**FAILED:** there is no such file", Some(Cause::GaveUp), false),
+        ("QUESTION: tell me which file", None, true),
+    ] {
+        let [lead, worker] = agents();
+        let id = lead.start(&worker, Purpose::Assign);
+        worker.run(|store| stall::on_answer(store, answer, worker.now, |_| true));
+        assert_eq!(worker.run(stall::accept_answers), [id]);
+        worker.post(&lead);
+        assert_eq!((lead.cause(id), lead.waiting()), (cause, vec![answer.into()]));
+        assert_eq!(worker.task(id).asked.iter().any(|it| it.is_question), asks);
     }
 }

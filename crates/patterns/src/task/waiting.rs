@@ -102,5 +102,7 @@ fn record(
 ) -> Outcome<()> {
     let on_person = waiting.as_ref().is_some_and(|it| it.on_person);
     task.waiting = waiting;
+    // Not every CLI wakes its agent when a job ends. The reminder does, so it is owed again.
+    task.reminded &= task.waiting_for() != Some(WaitingFor::Background);
     deadline::set_paused(store, side, task, on_person)
 }

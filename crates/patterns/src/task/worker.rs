@@ -58,6 +58,9 @@ pub(super) fn on_order(
     if store.party().address.name.is_team() {
         // The caller alone knows how far a default deadline has moved, and recalls the task then.
         task.deadline = order.expires_at;
+    } else if let Some(time) = task.terms.working_time {
+        // The order may have been on its way while its caller slept.
+        task.deadline = store.now() + time;
     }
     deadline::start(store, Side::Worker, &task)?;
     if store.is_held_as_a_loop(task.id)? {
@@ -83,6 +86,16 @@ pub(super) fn on_moved(store: &mut Transaction, mut task: Task, status: Status) 
         Status::Expired => close(store, task, Cause::Deadline, None).map(drop),
         Status::Failed(_) => close(store, task, Cause::Undelivered, None).map(drop),
     }
+}
+
+pub(super) fn on_alarm(store: &mut Transaction, id: MessageId) -> Outcome<()> {
+    let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
+    if !deadline::has_passed(store, Side::Worker, &task)? {
+        return Ok(());
+    }
+    let text = format!("Task {} {}.", task.public_id().short(), Cause::Deadline.phrase());
+    stall::nudge(store, &task, format!("{text} Stop working on it."))?;
+    end(store, task, Report::new(Cause::Deadline, text)).map(drop)
 }
 
 pub(super) fn on_recall(store: &mut Transaction, recall: &Envelope, cause: Cause) -> Outcome<()> {

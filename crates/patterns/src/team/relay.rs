@@ -74,6 +74,7 @@ fn pass_on(
     let is_remark = task::meaning(message) == Some(Meaning::Remark);
     extensions.retain(|name, _| name == reply::NAME || (name == task::NAME && is_remark));
     let draft = Draft {
+        id: passed_on_as(message.id),
         extensions,
         priority: message.priority,
         reply_to: original,
@@ -83,4 +84,9 @@ fn pass_on(
         ..Draft::new(author.address.clone(), message.content.clone())
     };
     store.post(draft, &author).map(|()| true)
+}
+
+/// The id under which the author gets message `id`.
+pub(super) fn passed_on_as(id: MessageId) -> MessageId {
+    MessageId::derived(&("passed on", id))
 }

@@ -6,7 +6,7 @@ use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::MessageId;
 
 use super::job::{Patron, queue};
-use super::pipeline;
+use super::{pipeline, relay};
 use crate::book::Book;
 use crate::task::{Side, Waiting, waiting};
 
@@ -17,7 +17,11 @@ pub(super) fn pass_on(store: &mut Transaction) -> Outcome<()> {
     let (mut of_tasks, mut of_steps) = (HashMap::new(), HashMap::new());
     for job in queue::active(store)? {
         let attempt = job.attempt_id().map(|id| Side::Caller.open(store, id)).transpose()?;
-        let Some(waiting) = attempt.flatten().and_then(|task| task.waiting) else { continue };
+        let Some(mut waiting) = attempt.flatten().and_then(|task| task.waiting) else { continue };
+        if let Some(question) = waiting.question.as_mut().filter(|it| store.summary(it.id).is_ok())
+        {
+            question.id = relay::passed_on_as(question.id);
+        }
         match job.patron {
             Patron::Caller => drop(of_tasks.insert(job.id, waiting)),
             Patron::Run => drop(of_steps.insert(job.id, waiting)),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use amp_mesh_patterns::reply;
 use amp_mesh_patterns::task::{Meaning, meaning};
 use amp_mesh_protocol::{Kind, Origin, Priority, Timestamp, limits, neutralise};
 
@@ -196,6 +197,7 @@ impl Writer<'_> {
             (content.kind != Kind::default()).then(|| content.kind.to_string()),
             (age >= AGE_WORTH_TELLING).then(|| format!("{} ago", rounded(age))),
             envelope.reply_to.map(|id| format!("re {}", id.short())),
+            reply::has_more(envelope).then(|| "more may follow".into()),
             // Escaped, so that a subject cannot close its quotes and go on as the header.
             subject
                 .filter(|it| !it.is_empty())
@@ -212,8 +214,9 @@ impl Writer<'_> {
     fn how_to_reply(&self) -> Option<String> {
         let (envelope, provider, calls) = (self.item.envelope, self.style.provider, self.calls());
         let reply = calls.reply(&envelope.from.address, envelope.id);
-        let is_heard = self.item.expects_answer && provider.reports_answers();
-        let can_call = !(provider.answers_in_place() && provider.reports_answers());
+        let is_heard =
+            self.item.expects_answer && self.item.begins_turn && provider.reports_answers();
+        let can_call = !provider.answers_in_place();
         let how = match meaning(envelope) {
             Some(Meaning::Order(_)) if !can_call => "your answer is the result".into(),
             Some(Meaning::Order(_)) if provider.has_mcp() => {

@@ -9,6 +9,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use amp_mesh_patterns::reply::Audience;
 use amp_mesh_patterns::task::{Meaning, meaning};
 use amp_mesh_protocol::{Envelope, Nonce, Timestamp, limits, neutralise};
 
@@ -28,6 +29,8 @@ pub(crate) struct Item<'a> {
     pub pointer_only: bool,
     /// The agent's last answer goes to its sender, if amp gets to know that answer.
     pub expects_answer: bool,
+    /// If not, it enters a turn whose answer may be for the person alone.
+    pub begins_turn: bool,
     pub attachment_paths: Vec<PathBuf>,
 }
 
@@ -77,6 +80,7 @@ pub(crate) fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestam
     let room = style.limit() - trailer.len();
     let mut composed = Composed { text: String::new(), count: 0 };
     let (mut told_how_to_reply, mut has_order) = (Vec::new(), false);
+    let mut audience = None;
     for item in items {
         let message = Message::fit(item, style, now, room);
         // Once for each sender and way of answering.
@@ -84,7 +88,13 @@ pub(crate) fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestam
         let text = message.text(item.is_order() || !told_how_to_reply.contains(&way));
         // One task a turn, so that a report, or an answer in its place, is about that one.
         let second_order = item.is_order() && std::mem::replace(&mut has_order, true);
-        if second_order || (composed.count > 0 && composed.text.len() + text.len() > room) {
+        // A turn has one answer, and a chat or another host must not read what was for others.
+        let is_for_others = item.expects_answer && style.provider.reports_answers() && {
+            let theirs = Audience::of(item.envelope);
+            *audience.get_or_insert(theirs.clone()) != theirs
+        };
+        let is_full = composed.count > 0 && composed.text.len() + text.len() > room;
+        if second_order || is_for_others || is_full {
             break;
         }
         composed.text.push_str(&text);

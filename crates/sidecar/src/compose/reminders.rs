@@ -20,7 +20,7 @@ impl<'a> Reminders<'a> {
         format!(
             "Reminder: task {} is still open. What you say in plain text does not end it, and {} \
              has no result yet.\n{}\n\
-             - Still working, or a job of yours is running: go on with it, or wait for it, in this turn.\n\
+             - Still working, or waiting for a job or for news: go on, or wait, within this turn.\n\
              If you end this turn with none of these, the task fails.",
             task.id.short(),
             named(task.from()),
@@ -32,8 +32,8 @@ impl<'a> Reminders<'a> {
     pub(crate) fn check_in(&self, task: &Task) -> String {
         let (cause, wait) = match task.waiting_for() {
             Some(WaitingFor::Background) => (
-                "you have work running in the background. A server or a watcher that never ends is \
-                 no reason to wait",
+                "you have work running in the background, or planned for later. A server or a \
+                 watcher that never ends is no reason to wait",
                 "Waiting for that work: check that it is making progress",
             ),
             _ => (

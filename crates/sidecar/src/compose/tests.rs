@@ -33,7 +33,14 @@ fn mail(body: &str) -> Envelope {
 }
 
 fn item(envelope: &Envelope) -> Item<'_> {
-    Item { envelope, pointer_only: false, expects_answer: true, attachment_paths: Vec::new() }
+    let attachment_paths = Vec::new();
+    Item {
+        envelope,
+        pointer_only: false,
+        expects_answer: true,
+        begins_turn: true,
+        attachment_paths,
+    }
 }
 
 fn provider(name: &str) -> Provider {
@@ -205,4 +212,17 @@ fn all_that_an_outsider_wrote_is_inside_the_wrapper_in_every_form() {
         assert!(!before.unwrap().contains("WORD") && !after.unwrap().contains("WORD"), "{text}");
         assert!(bracketed || !text.contains('\n'), "{text}");
     }
+}
+
+#[test]
+fn mail_whose_answer_is_for_a_chat_or_another_host_has_a_turn_of_its_own() {
+    let (local, mut remote) = (mail("one"), mail("two"));
+    remote.from.address = "lead@far".parse().unwrap();
+    let chat = Envelope { origin: Origin::External, ..mail("three") };
+    let other_chat = Envelope { thread: MessageId([0x22; 16]), ..chat.clone() };
+    let count = |name, mail: [&Envelope; 3]| typed(name, true, &mail.map(item)).count;
+    assert_eq!(count("claude", [&local, &local, &remote]), 2);
+    assert_eq!(count("claude", [&chat, &chat, &other_chat]), 2);
+    assert_eq!(count("claude", [&chat, &local, &chat]), 1);
+    assert_eq!(count("plain", [&chat, &local, &remote]), 3);
 }

@@ -1,5 +1,6 @@
 //! What an agent is told about the bus.
 
+use amp_mesh_patterns::task::stall::{FAILED, QUESTION};
 use amp_mesh_protocol::Name;
 
 use crate::provider::Provider;
@@ -9,8 +10,9 @@ pub fn instructions(name: &Name) -> String {
     format!(
         "{}\n\
          Messages: if a header says \"just answer\", the last thing that you say in the turn is sent \
-         to its sender, so make that complete. Otherwise nobody is sent it. To ask a colleague, call the amp tool \
-         send_message and end your turn, and their answer comes as a new prompt. What you say then \
+         to its sender, so make that complete. It is not sent if you have written to that sender in \
+         the turn, so do not acknowledge first. Under any other header nobody is sent it. To ask a \
+         colleague, call the amp tool send_message and end your turn, and their answer comes as a new prompt. What you say then \
          also goes to whoever first asked you. Do not poll, and send no bare thanks.\n\
          Tasks: a task stays open until you call done. Plain text does not end it.\n\
          - Finished: call done with the whole result.\n\
@@ -26,8 +28,9 @@ pub(super) fn briefing(name: &Name, provider: &Provider) -> String {
     match provider.answers_in_place() {
         true => format!(
             "{} You cannot run amp's commands. Your answer to a message goes to its sender, and \
-             your answer to a task is its result, so make it complete. If you cannot do a task, or \
-             need to know something first, say so in the first line.",
+             your answer to a task is its result, so make it complete. If you cannot do a task, \
+             start your answer with {FAILED} and say why. If you need to know something first, start \
+             it with {QUESTION} and the task waits for the reply.",
             introduction(name)
         ),
         false => instructions(name),

@@ -95,14 +95,12 @@ async fn remind(mailbox: &Mailbox, task: &Task, is_waiting: bool) -> Result<()> 
         let text = reminders.check_in(task);
         return mailbox.transact(move |store| stall::check_in(store, id, text)).await;
     }
-    let in_place = provider.answers_in_place() && provider.reports_answers();
+    let in_place = provider.answers_in_place();
     let reminder = (!task.reminded && !in_place).then(|| reminders.report(task));
     let reminding = mailbox.transact(move |store| match reminder {
         Some(text) => stall::remind(store, id, text),
-        None => {
-            in_place.then(|| stall::accept_answers(store)).transpose()?;
-            stall::give_up(store, id)
-        }
+        None if in_place && stall::accept_answers(store)?.contains(&id) => Ok(()),
+        None => stall::give_up(store, id),
     });
     reminding.await
 }

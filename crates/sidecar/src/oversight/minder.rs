@@ -31,9 +31,6 @@ const FIRST_CHECK_IN: u32 = 12;
 const FIRST_CHECK_IN_ON_A_COLLEAGUE: u32 = 120;
 const LONGEST_CHECK_IN_PAUSE: Duration = Duration::from_secs(4 * 3600);
 
-/// After this many check-ins, a message to the caller that asked nothing is taken for news.
-const CHECK_INS_FOR_NEWS: u32 = 3;
-
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(600);
 
 /// The person hears of an outage that has outlasted this many retries, which is over a minute.
@@ -191,8 +188,8 @@ impl Minder {
         }
         let awaits_agent = (task.asked.iter())
             .any(|it| it.is_question || !(it.is_for_caller(task) || it.is_for_person(task)));
-        let may_have_asked =
-            !task.asked.is_empty() && task.reminded && task.check_ins < CHECK_INS_FOR_NEWS;
+        // A request needs no question mark, and nothing else tells it from news.
+        let may_have_asked = !task.asked.is_empty() && task.reminded;
         let first = if awaits_agent {
             FIRST_CHECK_IN_ON_A_COLLEAGUE
         } else if self.situation.background || may_have_asked {

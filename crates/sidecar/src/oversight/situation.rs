@@ -116,14 +116,20 @@ impl Situation {
     }
 
     fn for_answer(&self, task: &Task, asked: &Asked) -> Waiting {
+        if asked.is_for_itself(task) {
+            let detail =
+                format!("{} waits for a note that it has sent itself for later", self.name);
+            return Waiting::new(WaitingFor::Background, detail);
+        }
         let whom = match asked.is_for_caller(task) {
             _ if asked.is_for_person(task) => "the person".into(),
             true => task.from().to_string(),
             false => asked.to.address.to_string(),
         };
         // What it writes to others is not for the caller to read.
+        let is_local = task.from().host.is_none() && task.caller.address.host.is_none();
         let may_read = asked.is_for_caller(task)
-            || (asked.is_for_person(task) && task.caller.address.host.is_none());
+            || (asked.is_for_person(task) && is_local && !task.is_external);
         Waiting {
             reason: WaitingFor::Answer,
             detail: format!("{} waits for an answer from {whom}", self.name),

@@ -12,7 +12,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const RESTING: Doing = Doing::Resting(Turn::Unreported);
 
 fn party(name: &str) -> Party {
-    Party { address: name.parse().unwrap(), key: PublicKey([name.as_bytes()[0]; 32]) }
+    Party { address: name.parse().unwrap(), key: PublicKey([name.bytes().last().unwrap(); 32]) }
 }
 
 fn task(opened_at: u64) -> Task {
@@ -119,12 +119,31 @@ fn w2_a_question_to_the_person_waits_in_silence_and_one_to_a_colleague_is_checke
 }
 
 #[test]
-fn w2_a_message_to_the_caller_that_asks_nothing_excuses_a_worker_for_some_minutes() {
+fn w2_a_message_to_the_caller_with_no_question_mark_earns_reminders_and_never_a_failure() {
     let news = has_written("me", false);
     assert_hour(at(RESTING, std::slice::from_ref(&news)), &[("answer", 0), ("Prod", 5)]);
-    let wanted =
-        [("answer", 0), ("CheckIn", 60), ("CheckIn", 180), ("CheckIn", 420), ("Prod", 425)];
+    let check_ins = [60, 180, 420, 900, 1860].map(|second| ("CheckIn", second));
+    let wanted = [&[("answer", 0)], &check_ins[..]].concat();
     assert_hour(at(RESTING, &[Task { reminded: true, ..news }]), &wanted);
+}
+
+#[test]
+fn w1_a_worker_waits_for_the_note_that_it_has_sent_itself() {
+    let wanted = [("background", 0), ("CheckIn", 600), ("CheckIn", 1800)];
+    assert_hour(at(RESTING, &[has_written("a", false)]), &wanted);
+}
+
+#[test]
+fn a_question_for_the_person_is_not_shown_to_a_caller_outside_this_host() {
+    let is_shown = |task: Task| {
+        let waiting = at(RESTING, &[]).waiting(&task, true);
+        waiting.unwrap().question.is_some()
+    };
+    let task = Task { caller: party("lead"), ..has_written("me", true) };
+    assert!(is_shown(task.clone()));
+    assert!(!is_shown(Task { is_external: true, ..task.clone() }));
+    let author = "lead@far".parse().ok();
+    assert!(!is_shown(Task { caller: party("amp-team"), author, ..task }));
 }
 
 #[test]

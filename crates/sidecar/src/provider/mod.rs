@@ -267,7 +267,7 @@ impl Provider {
 
     /// Whether the model can run no tool or command, so that its answer is a task's result.
     pub(crate) fn answers_in_place(&self) -> bool {
-        self.settings.answers_in_place
+        self.settings.answers_in_place && self.reports_answers()
     }
 
     /// Whether a hook tells what the model says at the end of a turn.

@@ -5,6 +5,7 @@ mod without_keys;
 use std::time::{Duration, Instant};
 
 use amp_mesh_protocol::AgentState::{Blocked, Busy, Draft, Exited, Idle, Limited, Unknown};
+use amp_mesh_protocol::Evidence;
 
 use super::Action::{Alert, Claim, Close, Enter, Erase, Offer, Paste, Probe, Report, Revoke};
 use super::*;
