@@ -108,8 +108,10 @@ fn an_adopted_codex_is_told_of_no_tool_that_it_lacks_and_how_to_get_past_its_san
         let pane = lab.session("user", &["codex", "--no-daemon"]);
         pane.await_text("─────");
         lab.amp(format!("adopt old --pane {} --provider codex", pane.id)).ok();
-        mock.when("How many tests fail?", |_| {
-            Reply::Call("exec_command", json!({"cmd": "amp send me 3"}))
+        mock.when("How many tests fail?", |request| {
+            let command =
+                request.news.split("to reply: ").nth(1).unwrap().split(" (a shell").next();
+            Reply::Call("exec_command", json!({"cmd": command}))
         });
         lab.send("old", "How many tests fail?");
         let told = mock.await_request("Hint: ").conversation;

@@ -38,7 +38,9 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
     let presence = presence::local(context, name, true).await?;
     let tools = handshake::is_complete(&context.home, name, presence.state);
     print::warnings((tools == Some(false)).then(|| presence::tools_not_connected(name)));
-    let owed = context.tasks(name).list(Some(Side::Worker)).await?;
+    // A store that fails, as on a full disk, is itself what is to be explained.
+    let owed = context.tasks(name).list(Some(Side::Worker)).await;
+    let owed = owed.inspect_err(print::error).unwrap_or_default();
     let more = json!({
         "name": name, "pending": pending, "resting": resting, "tools_connected": tools,
         "waiting_for": owed.iter().find_map(Task::waiting_for),
