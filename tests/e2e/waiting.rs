@@ -182,6 +182,7 @@ fn w2_w3_a_question_is_waited_for_and_a_lasting_error_ends_the_task(cli: Cli) {
         assert_eq!(lab.await_my_mail(|_| true)["body"], "Three.");
         lab.await_state(cli.name(), "idle");
 
+        mock.fail(None);
         if cli == Cli::Aider {
             see_aider_ask_and_fail(lab, mock);
         } else {

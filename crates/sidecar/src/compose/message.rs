@@ -191,10 +191,11 @@ impl Writer<'_> {
         let age = self.now.since(envelope.sent_at);
         let subject = content.subject.as_deref().filter(|_| envelope.origin != Origin::External);
         let subject = subject.map(|subject| self.one_line(subject));
+        let repeats_origin = envelope.origin == Origin::System && content.kind == Kind::system();
         let details = [
             (envelope.priority != Priority::default())
                 .then(|| format!("{} priority", envelope.priority)),
-            (content.kind != Kind::default()).then(|| content.kind.to_string()),
+            (content.kind != Kind::default() && !repeats_origin).then(|| content.kind.to_string()),
             (age >= AGE_WORTH_TELLING).then(|| format!("{} ago", rounded(age))),
             envelope.reply_to.map(|id| format!("re {}", id.short())),
             reply::has_more(envelope).then(|| "more may follow".into()),

@@ -64,7 +64,7 @@ impl<'a> Reminders<'a> {
 
     pub(crate) fn retry() -> String {
         "An API error cut your last turn short. Go on from where you were, without repeating what \
-         is already done, and answer or report as that mail asked."
+         is already done, and answer or report as the mail of that turn asked."
             .into()
     }
 }
