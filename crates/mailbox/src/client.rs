@@ -149,7 +149,7 @@ impl Client {
         self.0.call(&Request::LastDeadline).await
     }
 
-    /// The attached files that mail for a person needs, however old they are.
+    /// The attached files that waiting mail and mail for a person need, however old they are.
     pub async fn files_for_people(&mut self) -> Result<Vec<Attachment>> {
         let (mut files, mut next) = (Vec::new(), Some(0));
         while let Some(after) = next {

@@ -21,6 +21,7 @@ mod beacon;
 pub mod brakes;
 pub mod census;
 mod client;
+mod clock;
 mod connection;
 pub mod courier;
 mod desk;

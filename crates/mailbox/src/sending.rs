@@ -20,6 +20,7 @@ impl Mailbox {
             recipient.take_if(|(address, _)| *address != draft.to);
             let (_, card) = recipient
                 .get_or_insert_with(|| (draft.to.clone(), Directory(self.home()).find(&draft.to)));
+            draft.has_usual_ttl = draft.ttl.is_none();
             draft.ttl = draft.ttl.or((!draft.to.name.is_me()).then_some(config.mail.ttl));
             vetted.push(card.clone().and_then(|card| {
                 self.vet(&draft, &card, &config)?;

@@ -102,10 +102,8 @@ impl Mailbox {
             {
                 continue;
             }
-            // If it is we who have left or moved, it still has the mail that it has stored.
-            let is_our_mesh = roster
-                .as_ref()
-                .is_some_and(|it| it.host(host).is_ok() || it.former_names.contains_key(host));
+            // A host that was revoked, or that we have left, still has the mail that it has stored.
+            let is_our_mesh = roster.as_ref().is_some_and(|it| it.host(host).is_ok());
             gone.insert(
                 peer.key,
                 if is_our_mesh { Status::Failed(Failure::Removed) } else { Status::Uncertain },
@@ -117,8 +115,9 @@ impl Mailbox {
 
     async fn expire(&self) -> Result<()> {
         // Alarms and delayed mail must not wait for a list that cannot be read.
-        let exported = Directory(self.home()).all_exported().unwrap_or_default();
-        self.transact(move |store| store.doubt(&exported).and_then(|()| store.expire())).await
+        let exported = Directory(self.home()).all_exported().ok();
+        self.transact(move |store| store.doubt(exported.as_deref()).and_then(|()| store.expire()))
+            .await
     }
 
     /// Once a day at most, however often the process is started again.

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Counts;
 use crate::brakes::Brake;
+use crate::clock::Reading;
 use crate::store::{Effects, Fault, Identity, Outcome, Patterns, Store, Transaction};
 
 /// Jobs that may wait, and that share a commit. Further callers wait for room.
@@ -100,8 +101,15 @@ impl Writer {
         let (publish, pulse) = watch::channel(Pulse::default());
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
             let file = StoreFile { path, identity, patterns, refused: None };
-            Owner { file, settings, store: None, failure: None, checked_at: None }
-                .serve(inbox, &publish, on_work);
+            Owner {
+                file,
+                settings,
+                clock: Reading::now(),
+                store: None,
+                failure: None,
+                checked_at: None,
+            }
+            .serve(inbox, &publish, on_work);
             drop(lock);
             drop(publish);
         });
@@ -172,6 +180,8 @@ impl StoreFile {
 struct Owner {
     file: StoreFile,
     settings: Arc<Settings>,
+    /// At the latest commit.
+    clock: Reading,
     /// Opened on demand, and again after any failure. So a store that is broken answers every
     /// request with the cause, and heals once the disk has room or the file is restored.
     store: Option<Store>,
@@ -242,11 +252,14 @@ impl Owner {
             closed => closed.insert(self.file.open(self.failure.is_some())?),
         };
         store.limits = self.settings.current().brakes;
-        let (known, mut effects) = store.transact(Timestamp::now(), |transaction| {
+        let (clock, jump) = self.clock.next();
+        let (known, mut effects) = store.transact(clock.wall, |transaction| {
+            jump.map(|jump| transaction.skip_time(jump)).transpose()?;
             jobs.iter_mut().try_for_each(|job| job.run(transaction))?;
             // A commit that failed may be durable all the same, with mail that nobody is posting.
             if reopened { transaction.correspondents() } else { Ok(Vec::new()) }
         })?;
+        self.clock = clock;
         effects.peers.extend(known);
         // redb may panic on a damaged page. Only a file that passes its check shows that the bug is ours.
         if effects.panicked && self.checked_at.is_none_or(|at| at.elapsed() > CHECK_PAUSE) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Envelope, MessageId, Origin, Source, Timestamp};
+use crate::{Address, Envelope, Kind, MessageId, Origin, Source, Timestamp, limits};
 
 /// How many messages from agent to agent have led to this one, itself included.
 pub const CHAIN: &str = "chain";
@@ -14,6 +14,9 @@ pub const CHAIN: &str = "chain";
 pub const TASK_CHAIN: &str = "task-chain";
 /// For how many milliseconds after `sent_at` the recipient keeps it from its reader.
 pub const DELAY: &str = "delay";
+
+/// Whether its time to live is a default that nobody chose. See [`Envelope::has_usual_ttl`].
+pub const USUAL_TTL: &str = "usual-ttl";
 
 /// A [`Relay`].
 pub const RELAY: &str = "relay";
@@ -55,6 +58,18 @@ impl Envelope {
 
     pub fn due(&self) -> Option<Timestamp> {
         Some(self.sent_at + Duration::from_millis(self.mark(DELAY)?))
+    }
+
+    pub fn ttl(&self) -> Duration {
+        self.expires_at.since(self.due().unwrap_or(self.sent_at))
+    }
+
+    /// Without the mark, which the first release never set, a week counts as the default. A topic
+    /// has used up a little of that.
+    pub fn has_usual_ttl(&self) -> bool {
+        let week = limits::TTL - Duration::from_secs(3600)..=limits::TTL;
+        let looks_usual = || week.contains(&self.ttl()) && self.content.kind != Kind::task();
+        self.mark(USUAL_TTL).unwrap_or_else(looks_usual)
     }
 
     /// `None` unless it is external.

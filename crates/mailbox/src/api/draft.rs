@@ -43,6 +43,9 @@ pub struct Draft {
     /// Who has written it. Only a door's mailbox heeds this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
+    /// `ttl` is a default that amp has filled in.
+    #[serde(skip)]
+    pub has_usual_ttl: bool,
     /// amp's own words. It never crosses a socket, so no client can claim it.
     #[serde(skip)]
     pub from_amp: bool,
@@ -68,6 +71,7 @@ impl Draft {
             starts_chain: false,
             extensions: BTreeMap::new(),
             source: None,
+            has_usual_ttl: false,
             from_amp: false,
             relayed: None,
         }

@@ -1,7 +1,9 @@
 //! Applies the [brakes](crate::brakes) in the commits of the mail that they concern.
 
 use amp_mesh_host::{Allowance, Limits};
-use amp_mesh_protocol::{Envelope, Party, PublicKey, Status, Timestamp, limits, marks};
+use amp_mesh_protocol::{
+    Address, Envelope, MessageId, Party, PublicKey, Status, Timestamp, limits, marks,
+};
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
@@ -117,6 +119,7 @@ impl Transaction<'_> {
             }
             Adjustment::Turns(turns) => self.brakes().turns = turns,
             Adjustment::Release => {
+                self.renew_held()?;
                 let Brakes { rate, turns, paused_at, .. } = self.totals.brakes;
                 *self.brakes() =
                     Brakes { rate, turns, paused_at, released_at: paused_at, ..Brakes::default() };
@@ -208,7 +211,7 @@ impl Transaction<'_> {
 
     /// The reader is shown this mail, so what it sends next goes on from there.
     pub(super) fn join_chains(&mut self, shown: &[Row]) -> Outcome<()> {
-        let (mut depths, mut task_depths) = (Vec::new(), Vec::new());
+        let (mut depths, mut tasks) = (Vec::new(), Vec::new());
         for &row in shown {
             let record = self.record(row)?;
             depths.extend(record.chain_depth());
@@ -217,15 +220,37 @@ impl Transaction<'_> {
                 && self.identity.is_agent()
             {
                 let order = record.patterned.then(|| self.unverified(row, &record)).transpose()?;
-                task_depths.push(order.and_then(|it| it.task_depth()).unwrap_or_default());
+                let depth = order.as_ref().and_then(Envelope::task_depth).unwrap_or_default();
+                tasks.push((depth, order.map(|it| it.author())));
             }
         }
         self.set_depth(if depths.contains(&0) { Some(0) } else { depths.into_iter().max() });
-        task_depths.sort_unstable();
-        let limit = self.limits().chain;
-        self.set_task_chain(
-            task_depths.into_iter().fold(self.task_chain, |it, depth| it.shown(depth, limit)),
-        );
+        tasks.sort_unstable_by_key(|(depth, _)| *depth);
+        for (depth, author) in tasks {
+            let author = author.filter(|it| *it != self.party().address);
+            self.set_task_chain(self.task_chain.shown(depth, author.as_ref(), self.limits().chain));
+        }
+        Ok(())
+    }
+
+    /// The reader has just been shown a task while it awaited no result.
+    pub fn note_new_job(&mut self) {
+        self.set_task_chain(self.task_chain.with_new_job());
+    }
+
+    /// The reader has just been shown this `result` of `worker`, and still has these `owed` tasks
+    /// from that worker.
+    pub fn note_result(
+        &mut self,
+        result: MessageId,
+        worker: &Address,
+        owed: &[MessageId],
+    ) -> Outcome<()> {
+        let (arrival, mut owes) = (self.require(result)?.0, false);
+        for task in owed {
+            owes |= self.lookup(*task)?.is_some_and(|(row, _)| row < arrival);
+        }
+        self.set_task_chain(self.task_chain.answered(worker, owes));
         Ok(())
     }
 

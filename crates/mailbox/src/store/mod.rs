@@ -5,6 +5,7 @@
 
 mod braking;
 mod dispatch;
+mod expiry;
 mod file;
 mod inbox;
 mod ledger;

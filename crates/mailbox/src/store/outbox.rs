@@ -5,13 +5,18 @@ use amp_mesh_protocol::{
 };
 use redb::ReadableTable;
 
-use super::record::Direction;
+use super::record::{Direction, Hold};
 use super::{Outcome, Quota, Transaction};
 use crate::Draft;
 
 impl Transaction<'_> {
     /// Numbers, signs and queues a message whose content has been validated.
-    pub fn send(&mut self, draft: Draft, to: &Party, quota: Quota) -> Outcome<(MessageId, Status)> {
+    pub fn send(
+        &mut self,
+        mut draft: Draft,
+        to: &Party,
+        quota: Quota,
+    ) -> Outcome<(MessageId, Status)> {
         if let Some(first) = self.repeated(&draft, to)? {
             return Ok(first);
         }
@@ -28,6 +33,13 @@ impl Transaction<'_> {
         let asks_team = to.address.name.is_team() && draft.content.kind == Kind::housekeeping();
         let is_free = draft.from_amp || to.address.name.is_me() || asks_team;
         let hold = if is_free { None } else { self.throttle() };
+        // The recipient goes by the signed expiry, so the wait for the rate is added now.
+        if let Some(Hold::Until(due)) = hold
+            && (draft.ttl.is_none() || draft.has_usual_ttl)
+        {
+            let ttl = draft.ttl.unwrap_or(limits::TTL).saturating_add(due.since(self.now));
+            (draft.ttl, draft.has_usual_ttl) = (Some(ttl.min(limits::LONGEST_TTL)), true);
+        }
         let sent = self.enqueue(draft, to)?;
         if hold.is_some() {
             self.update(self.totals.last_row, |record| record.hold = record.hold.max(hold))?;
@@ -69,7 +81,9 @@ impl Transaction<'_> {
         let held = u64::try_from(delay.as_millis()).unwrap_or(u64::MAX);
         // A person does not carry out a stale order, and may be away for weeks.
         let usual_ttl = if to.address.name.is_me() { limits::LONGEST_TTL } else { limits::TTL };
+        let has_usual_ttl = draft.ttl.is_none() || draft.has_usual_ttl;
         let mut extensions = draft.extensions;
+        extensions.remove(marks::USUAL_TTL);
         for (name, value) in [
             (marks::CHAIN, depth.filter(|_| origin != Origin::Person).map(|it| marks::encode(&it))),
             (marks::TASK_CHAIN, task_depth.map(|it| marks::encode(&it))),
@@ -80,7 +94,7 @@ impl Transaction<'_> {
             extensions.remove(name);
             extensions.extend(value.map(|value| (name.into(), value)));
         }
-        Envelope {
+        let mut envelope = Envelope {
             id: draft.id,
             from: self.identity.party.clone(),
             to: to.clone(),
@@ -94,7 +108,11 @@ impl Transaction<'_> {
             quiet: draft.quiet,
             content: draft.content,
             extensions,
+        };
+        if envelope.has_usual_ttl() != has_usual_ttl {
+            envelope.extensions.insert(marks::USUAL_TTL.into(), marks::encode(&has_usual_ttl));
         }
+        envelope
     }
 
     /// The message that `draft` repeats, by its id or its idempotency key.

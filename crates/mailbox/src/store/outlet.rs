@@ -41,7 +41,7 @@ impl Transaction<'_> {
     pub fn waiting(&mut self, bytes: usize, with_quiet: bool) -> Outcome<Vec<Waiting>> {
         /// Any message takes at least this much room, whatever its body.
         const HEADER_BYTES: usize = 32;
-        self.expire()?;
+        self.expire_ours()?;
         let last_shelf = if with_quiet { QUIET_SHELF } else { QUIET_SHELF - 1 };
         let (mut waiting, mut total) = (Vec::new(), 0);
         let front = rows(self.inbox.range(..=(last_shelf, Row::MAX))?, OFFERED)?;
@@ -51,9 +51,10 @@ impl Transaction<'_> {
                 break;
             }
             let uncertain = record.status == Status::Uncertain;
-            if !uncertain && record.expires_at <= self.now {
-                self.advance(row, Status::Expired)?;
-            } else if let Some(envelope) = self.verified_or_failed(row)? {
+            if !uncertain && record.expires_at <= self.now && !self.lapse(row, &record)? {
+                continue;
+            }
+            if let Some(envelope) = self.verified_or_failed(row)? {
                 let shown = if uncertain { 0 } else { envelope.content.body.len().min(bytes / 8) };
                 total += HEADER_BYTES + shown;
                 waiting.push(Waiting { envelope, uncertain });

@@ -31,19 +31,20 @@ impl Transaction<'_> {
         Ok(None)
     }
 
-    fn is_for_a_person(&self, record: &Record) -> bool {
+    pub(super) fn is_for_a_person(&self, record: &Record) -> bool {
         let recipient =
             if record.direction == Direction::Sent { &record.peer } else { self.party() };
         recipient.address.name.is_me()
     }
 
-    /// The files of the mail for a person that this mailbox still has to keep.
+    /// The files of the mail that may outlive the date on them: a person's, and any that still waits.
     pub(crate) fn files_for_people(&self, after: Row) -> Outcome<Page<Vec<Attachment>, Row>> {
         self.scan(after, |row| {
             let record = self.record(row)?;
             let is_ours = record.direction == Direction::Received || record.is_queued();
-            let envelope =
-                (is_ours && self.is_for_a_person(&record)).then(|| self.unverified(row, &record));
+            let is_needed = self.is_for_a_person(&record)
+                || (!record.status.is_settled() && record.expires_at > self.now);
+            let envelope = (is_ours && is_needed).then(|| self.unverified(row, &record));
             match envelope.transpose() {
                 Err(Fault::Refused(_)) => Ok(None),
                 other => Ok(other?.map(|it| it.content.attachments).filter(|it| !it.is_empty())),
@@ -154,7 +155,7 @@ impl Transaction<'_> {
     }
 
     /// All received mail, in order of arrival.
-    pub(crate) fn history(&self, after: Row) -> Outcome<Page<Summary, Row>> {
+    pub fn history(&self, after: Row) -> Outcome<Page<Summary, Row>> {
         let Page { items, next } = self.scan(after, |row| {
             Ok((self.record(row)?.direction == Direction::Received).then_some(row))
         })?;

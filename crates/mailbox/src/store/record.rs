@@ -50,7 +50,7 @@ pub(super) struct Record {
     pub signed_with: PublicKey,
     pub priority: Priority,
     pub sequence: u64,
-    /// By our clock.
+    /// By our clock. It may have been put off since the envelope was signed.
     pub expires_at: Timestamp,
     pub size: u64,
     pub quiet: bool,
@@ -129,8 +129,12 @@ impl Record {
     /// An envelope has neither its sender's host nor our time, and names us as its sender knew us.
     pub(super) fn localise(&self, envelope: &mut Envelope, us: &Party) {
         if self.direction == Direction::Received {
-            envelope.sent_at =
-                envelope.sent_at.shifted(self.expires_at.lead_over(envelope.expires_at));
+            if self.host.is_some() {
+                // Where its life was extended, the difference is more than that of the clocks.
+                let sent_at =
+                    envelope.sent_at.shifted(self.expires_at.lead_over(envelope.expires_at));
+                envelope.sent_at = self.stored_at.map_or(sent_at, |at| at.min(sent_at));
+            }
             (envelope.from, envelope.to) = (self.peer.clone(), us.clone());
             envelope.expires_at = self.expires_at;
         }

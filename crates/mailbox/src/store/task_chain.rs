@@ -1,14 +1,18 @@
 //! Tells a loop of tasks from a long job.
 //!
-//! A task is one deeper than the task that its giver was last shown. Results and other mail leave
-//! that depth as it is, so all of a lead's tasks are equally deep, while tasks that beget tasks get
-//! ever deeper. A lead that never stops differs from an honest one only in how many it gives.
+//! A task is one deeper than the task that its giver was last shown, so tasks that beget tasks get
+//! ever deeper. A worker may also put a task to its lead. That takes the lead deeper only until a
+//! result comes, so all of a lead's tasks are equally deep. A lead that never stops differs from an
+//! honest one only in how many it gives.
 
-use amp_mesh_protocol::{Timestamp, limits};
+use amp_mesh_protocol::{Address, MessageId, Timestamp, limits};
 use serde::{Deserialize, Serialize};
 
-/// Honest delegation is seldom deeper. A task within this depth is new work for its worker.
+/// Honest delegation is seldom deeper.
 const SHALLOW: u32 = 4;
+
+/// For each task of new work, an agent may give this many that do not count.
+const FREE_PER_TASK: u32 = 10;
 
 /// Where one agent stands. It is stored as postcard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,30 +20,76 @@ pub(super) struct TaskChain {
     pub depth: u32,
     /// The depth of the last task that it gave.
     last_given: u32,
-    /// How many tasks it has given without a rest or new work, and when the last.
+    /// How many tasks it has given without a rest, and when the last.
     given: u32,
     given_at: Timestamp,
+    /// The depth of its own job, to which a result takes it back.
+    job_depth: u32,
+    /// The task that it was last shown is its job from now on, if it gives a task for it.
+    is_new_job: bool,
+    /// The results for which it has given no next task yet.
+    results: u32,
+    /// Who gave the task that it was last shown, unless it has been shown a result since.
+    asker: Option<MessageId>,
+    /// The last such agent whose task has led to another.
+    passed_on_for: Option<MessageId>,
 }
 
 impl TaskChain {
-    /// After the agent is shown a task of this depth, or for zero a person's word.
-    pub(super) fn shown(self, depth: u32, limit: u32) -> Self {
-        match depth {
-            // It was held, and the person has let it through.
-            _ if depth > limit => Self::default(),
-            ..=SHALLOW => Self { depth, ..Self::default() },
-            // Tasks that multiply fill the inboxes at one depth, and would take ages to get deep.
-            _ => Self { depth: depth.max(self.last_given), ..self },
+    /// After the agent is shown a task of this depth, or for zero a person's word. The `author` is
+    /// `None` if that is the agent itself.
+    pub(super) fn shown(self, depth: u32, author: Option<&Address>, limit: u32) -> Self {
+        // Beyond the limit it was held, and the person has let it through.
+        if depth == 0 || depth > limit {
+            return Self::default();
+        }
+        // What comes of its own tasks is deeper than its job.
+        let is_new_work = author.is_some() && depth <= self.job_depth;
+        let given = self.given.saturating_sub(if is_new_work { FREE_PER_TASK } else { 0 });
+        // Tasks that multiply fill the inboxes at one depth, and would take ages to get deep.
+        let last_given = if depth <= SHALLOW { 0 } else { self.last_given };
+        Self {
+            depth: depth.max(last_given),
+            last_given,
+            given,
+            job_depth: self.job_depth.min(depth),
+            asker: author.map(MessageId::derived),
+            ..self
         }
     }
 
+    /// The task that it was just shown came while it awaited no result, so none of its workers asks.
+    pub(super) fn with_new_job(self) -> Self {
+        Self { is_new_job: true, results: 0, ..self }
+    }
+
+    /// After the agent is shown a result of `worker`, to which it may still owe an earlier task.
+    pub(super) fn answered(self, worker: &Address, owes: bool) -> Self {
+        let passed_on_for = self.passed_on_for.filter(|it| *it != MessageId::derived(worker));
+        // The worker's task lives on in another, so the chain has not ended.
+        if owes || passed_on_for != self.passed_on_for {
+            return Self { passed_on_for, asker: None, ..self };
+        }
+        let (depth, results) = (self.job_depth, self.results.saturating_add(1));
+        Self { depth, last_given: 0, is_new_job: false, results, asker: None, ..self }
+    }
+
     /// After the agent gives a task, with the depth of that task.
-    pub(super) fn giving(self, limit: u32, now: Timestamp) -> (Self, u32) {
+    pub(super) fn giving(mut self, limit: u32, now: Timestamp) -> (Self, u32) {
+        if std::mem::take(&mut self.is_new_job) {
+            self.job_depth = self.depth;
+        }
+        match self.results.checked_sub(1) {
+            // It takes the place of a task that has ended, whatever was asked meanwhile.
+            Some(results) => (self.results, self.depth) = (results, self.job_depth),
+            None => self.passed_on_for = self.asker.or(self.passed_on_for),
+        }
         let last_given = self.depth.saturating_add(1);
         // An agent this deep is in a loop. It must not pass for a lead once only results reach it.
-        let is_near_limit = self.depth > SHALLOW.max(limit - limit / 4);
-        let depth = if is_near_limit { last_given } else { self.depth };
-        (Self { depth, last_given, ..self.counting(now) }, last_given)
+        if self.depth > SHALLOW.max(limit - limit / 4) {
+            self.depth = last_given;
+        }
+        (Self { last_given, ..self.counting(now) }, last_given)
     }
 
     /// After the agent gives a task or plans a check-in.

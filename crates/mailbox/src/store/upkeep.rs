@@ -1,48 +1,14 @@
-//! Expiry, retention and rot.
+//! Retention and rot.
 
-use amp_mesh_protocol::{PublicKey, Status, Timestamp, limits};
+use amp_mesh_protocol::{Timestamp, limits};
 use redb::ReadableTable;
 
-use super::record::{Direction, Hold, Record};
-use super::tables::{Row, rows};
+use super::tables::rows;
 use super::{Event, Fault, Outcome, Transaction};
 
 const PRUNED_AT_ONCE: u64 = 8 << 20;
 
 impl Transaction<'_> {
-    /// Expires a batch of the mail whose time is up, releases what is due, and rings alarms.
-    pub fn expire(&mut self) -> Outcome<()> {
-        self.ring_alarms()?;
-        let due = rows(self.deadlines.range(..=(self.now.0, Row::MAX))?, limits::BATCH_MESSAGES)?;
-        for row in due {
-            let record = self.record(row)?;
-            if matches!(record.hold, Some(Hold::Until(_))) && self.now < record.expires_at {
-                let hold = self
-                    .chain_hold(record.peer.key, record.depth, record.quiet)
-                    .filter(|_| !record.is_queued());
-                self.update(row, |record| record.hold = hold)?;
-            } else {
-                self.advance(row, Status::Expired)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Comes before [`expire`](Self::expire). An agent that was `exported` took its stored mail
-    /// along, and may have been given it where no receipt can reach us.
-    pub(crate) fn doubt(&mut self, exported: &[PublicKey]) -> Outcome<()> {
-        let due = rows(self.deadlines.range(..=(self.now.0, Row::MAX))?, limits::BATCH_MESSAGES)?;
-        for row in due {
-            let Record { direction, status, peer, .. } = self.record(row)?;
-            if (direction, status) == (Direction::Sent, Status::Stored)
-                && exported.contains(&peer.key)
-            {
-                self.advance(row, Status::Uncertain)?;
-            }
-        }
-        Ok(())
-    }
-
     /// Deletes a batch of the mail that was settled `before` then, looking at the changes from
     /// number `from` on. Returns where to go on.
     pub fn prune(&mut self, before: Timestamp, from: u64) -> Outcome<Option<u64>> {

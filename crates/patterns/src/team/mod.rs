@@ -11,6 +11,7 @@ mod answer;
 mod attempt;
 pub mod board;
 pub mod breaker;
+mod chain;
 mod client;
 mod desk;
 mod dispatch;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::mark::{Mark, NAME, Query};
-use super::{answer, desk, pipeline};
+use super::{answer, chain, desk, pipeline};
 
 /// From a process to a mailbox of its host.
 #[derive(Serialize, Deserialize)]
@@ -29,6 +29,7 @@ impl Pattern for Rules {
             Event::Received(mail, _) if matches!(mail.mark(NAME), Some(Mark::Answer)) => {
                 store.fetched(mail.id).map(drop)
             }
+            Event::Shown(ids, _) => chain::on_shown(store, ids),
             &Event::Prune(before) => pipeline::prune(store, before),
             _ => Ok(()),
         }

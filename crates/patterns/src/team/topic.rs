@@ -114,6 +114,7 @@ pub(super) fn publish(
             priority: message.priority,
             ttl: (*has_ttl || !reader.address.name.is_me())
                 .then(|| message.expires_at.since(store.now())),
+            has_usual_ttl: message.has_usual_ttl(),
             thread: Some(message.thread),
             quiet: *quiet || subscription.quiet,
             relayed: Some(Relayed::of(message)),

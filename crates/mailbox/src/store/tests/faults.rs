@@ -6,7 +6,7 @@ use amp_mesh_protocol::{Error, Kind, Name, PublicKey};
 
 use super::*;
 use crate::brakes::{Adjustment, Brake};
-use crate::{Answer, Carrier, Mailbox};
+use crate::{Answer, Carrier, Mailbox, Summary};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -195,8 +195,67 @@ fn l7_mail_that_an_exported_agent_took_along_is_not_said_to_have_expired() {
     ann.post(&bob);
     let queued = ann.send(&bob, "never arrived", |_| {});
     ann.now = NOW + 8 * DAY;
-    ann.run(|store| store.doubt(&[bob.identity.party.key]).and_then(|()| store.expire()));
+    ann.run(|store| store.doubt(Some(&[bob.identity.party.key])).and_then(|()| store.expire()));
     assert_eq!([stored, queued].map(|id| ann.status(id)), [Status::Uncertain, Status::Expired]);
+}
+
+#[test]
+fn l7_nor_is_any_while_the_list_of_exports_cannot_be_read() {
+    let (mut ann, bob) = pair();
+    let id = ann.send(&bob, "taken along", |draft| draft.ttl = Some(DAY));
+    ann.post(&bob);
+    ann.now = NOW + 2 * DAY;
+    ann.waiting();
+    ann.run(|store| store.doubt(None).and_then(|()| store.expire()));
+    assert_eq!(ann.status(id), Status::Stored);
+    ann.now = ann.now + 2 * HOUR;
+    ann.run(|store| store.doubt(Some(&[])).and_then(|()| store.expire()));
+    assert_eq!(ann.status(id), Status::Expired);
+}
+
+#[test]
+fn l6_mail_for_the_person_that_the_first_release_gave_a_week_is_kept_too() {
+    let (mut ann, mut me) = (Side::new("ann"), Side::new("me"));
+    let id =
+        ann.send(&me, "kept", |draft| (draft.ttl, draft.has_usual_ttl) = (Some(7 * DAY), true));
+    ann.post(&me);
+    let marks = me.run(|store| store.envelope(id)).extensions;
+    assert!(!marks.contains_key(amp_mesh_protocol::marks::USUAL_TTL), "as that release sent it");
+    for side in [&mut ann, &mut me] {
+        side.now = NOW + 400 * DAY;
+        side.run(|store| store.expire());
+        let Summary { status, sent_at, .. } = side.run(|store| store.summary(id));
+        assert_eq!((status, sent_at), (Status::Stored, NOW));
+    }
+    assert_eq!(me.waiting(), ["kept"]);
+}
+
+#[test]
+fn l8_mail_that_a_brake_holds_expires_only_if_its_sender_chose_a_time() {
+    let (mut ann, mut bob) = pair();
+    let adjust = |side: &Side, adjustment| side.run(|store| store.adjust_brakes(adjustment));
+    adjust(&bob, Adjustment::Pause(NOW));
+    adjust(&ann, Adjustment::Rate("2/20d".parse().ok()));
+    let held = ann.send(&bob, "held", |_| {});
+    let brief = ann.send(&bob, "brief", |draft| draft.ttl = Some(7 * DAY));
+    let throttled = ann.send(&bob, "throttled", |_| {});
+    ann.post(&bob);
+    let mut go_to = |days: u32| {
+        for side in [&mut bob, &mut ann] {
+            side.now = NOW + days * DAY;
+            side.run(|store| store.expire());
+        }
+        ann.post(&bob);
+        if days == 14 {
+            adjust(&bob, Adjustment::Release);
+        }
+        ([held, brief, throttled].map(|id| ann.status(id)), bob.waiting())
+    };
+    assert_eq!(go_to(8).0, [Status::Stored, Status::Expired, Status::Queued]);
+    go_to(14);
+    assert_eq!(go_to(16).1, ["held", "throttled"]);
+    assert_eq!(go_to(22).1, [""; 0]);
+    assert_eq!(go_to(39).0[0], Status::Uncertain, "its sender has heard nothing");
 }
 
 #[test]

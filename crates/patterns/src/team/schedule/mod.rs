@@ -57,6 +57,9 @@ pub struct Schedule {
     complained: bool,
     #[serde(default)]
     streak: Streak,
+    /// It was turned off as a loop, and the person has yet to hear of that.
+    #[serde(default)]
+    owes_alert: bool,
 }
 
 fn id(name: &Name) -> MessageId {
@@ -103,6 +106,9 @@ pub(super) fn change(store: &mut Transaction, request: &Envelope, change: Change
         (Change::Switch(_, on), Some(mut schedule)) => {
             let next = schedule.timer.next.or(schedule.flow.calendar.after(store.now()));
             schedule.timer = Timer { next: next.filter(|_| on), owed: false };
+            if on && is_person {
+                schedule.streak = Streak::default();
+            }
             schedule.save(store)
         }
         (Change::Run(_), Some(mut schedule)) => {
@@ -137,6 +143,7 @@ fn add(
         run,
         last,
         complained: false,
+        owes_alert: false,
         streak: streak.added_at(depth),
     }
     .save(store)
@@ -170,12 +177,21 @@ fn advance_one(
     agenda: &mut Agenda,
     mut schedule: Schedule,
 ) -> Outcome<()> {
-    let (Schedule { flow, owner, timer, run, .. }, now) = (&mut schedule, store.now());
+    let (Schedule { flow, owner, timer, run, owes_alert, .. }, now) = (&mut schedule, store.now());
     let script = flow.script.as_ref().map(|it| it.surroundings);
     agenda.keep.extend(flow.target.surroundings().into_iter().chain(script));
     // Nobody would get its results.
     if world.party(owner).is_none() {
         return SCHEDULES.remove(store, id(&flow.name));
+    }
+    if std::mem::take(owes_alert) {
+        let (name, owner) = (&flow.name, &owner.address);
+        let text = format!(
+            "The schedule {name} of {owner} is turned off, since it ran again and again and its last \
+             run came to nothing. `amp schedule ls` shows how that ended, and `amp schedule enable \
+             {name}` turns it on."
+        );
+        return world.alert(store, text).and_then(|()| schedule.save(store));
     }
     if store.standstill().is_some() {
         return Ok(());
@@ -221,21 +237,37 @@ pub(super) fn on_result(
     job: MessageId,
     finish: Finish,
 ) -> Outcome<()> {
+    let mut is_loop = false;
     if let Some(mut schedule) =
         SCHEDULES.get(store, id(name))?.filter(|it| it.run == Some((job, false)))
     {
         (schedule.run, schedule.last) = (None, Some((store.now(), finish.cause.phrase().into())));
-        // A run that was held ends by its deadline, unless the person has let it through.
         let limit = store.chain_limit();
-        if schedule.streak.depth(limit) > limit && finish.cause != Cause::Deadline {
-            schedule.streak = Streak::default();
+        if schedule.streak.depth(limit) > limit {
+            // A worker has had the run only if the person has let it through. Any other end may come
+            // without a worker, whose mailbox then holds nothing.
+            let had_worker = finish.is_done() || finish.cause.is_workers_word();
+            is_loop = !had_worker && !owner.address.name.is_me();
+            if is_loop {
+                (schedule.owes_alert, schedule.timer) =
+                    (schedule.timer.next.is_some(), Timer::default());
+            } else {
+                schedule.streak = Streak::default();
+            }
         }
         schedule.save(store)?;
     }
-    tell_owner(store, name, owner, finish)
+    tell_owner(store, name, owner, finish, is_loop)
 }
 
-fn tell_owner(store: &mut Transaction, name: &Name, owner: &Party, finish: Finish) -> Outcome<()> {
+/// In a loop it must start no turn, in which the owner could turn the schedule on again.
+fn tell_owner(
+    store: &mut Transaction,
+    name: &Name,
+    owner: &Party,
+    finish: Finish,
+    quiet: bool,
+) -> Outcome<()> {
     let kind = if finish.is_done() { Kind::response() } else { Kind::alert() };
     let Finish { cause, text, relayed, whereabouts } = finish;
     // An agent that did the work itself needs no turn to hear of it.
@@ -250,7 +282,7 @@ fn tell_owner(store: &mut Transaction, name: &Name, owner: &Party, finish: Finis
         context: whereabouts.branch.is_some().then(|| serde_json::json!(whereabouts).to_string()),
         ..Content::text(&text[..text.floor_char_boundary(limits::BODY_BYTES)])
     };
-    store.post(Draft { relayed, ..Draft::new(owner.address.clone(), content) }, owner)
+    store.post(Draft { relayed, quiet, ..Draft::new(owner.address.clone(), content) }, owner)
 }
 
 impl Schedule {
@@ -283,7 +315,13 @@ impl Schedule {
                     "It was not started: {}\nYou are not told again while that lasts.",
                     error.with_hint()
                 );
-                tell_owner(store, &self.flow.name, &self.owner, Finish::ours(Cause::Other, text))?;
+                tell_owner(
+                    store,
+                    &self.flow.name,
+                    &self.owner,
+                    Finish::ours(Cause::Other, text),
+                    false,
+                )?;
                 format!("not started: {error}")
             }
         };

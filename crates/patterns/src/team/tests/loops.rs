@@ -1,6 +1,7 @@
 //! Loops of tasks are stopped, and long jobs are not.
 
-use amp_mesh_protocol::{Kind, limits};
+use amp_mesh_mailbox::store::Claim;
+use amp_mesh_protocol::{Evidence, Kind, Nonce, Status, limits};
 
 use super::pipeline::{Invocation, Stage, Step};
 use super::*;
@@ -60,6 +61,13 @@ impl Office {
             }
             assert!(tasks < 10 * LIMIT, "it is never stopped");
         }
+    }
+
+    fn add_schedule(&self, owner: usize, flow: Flow) {
+        let request = Mark::Request(Request::Schedule(Change::Add(Box::new(flow))));
+        let draft = Draft::new(self.team.party.address.clone(), Content::text("-"));
+        self.others[owner].send(&self.team, request.put_on(Draft { starts_chain: true, ..draft }));
+        self.settle();
     }
 
     fn held(&self) -> u64 {
@@ -206,13 +214,7 @@ fn l4_a_long_review_loop_is_not_held() {
 fn l4_an_agents_restless_schedule_is_held_and_the_persons_is_not() {
     for (owner, expected) in [(A, LIMIT), (ME, LIMIT + 10)] {
         let mut office = Office::at("2027-01-01T00:00Z");
-        let request = Request::Schedule(Change::Add(Box::new(office.flow("* * * * * *"))));
-        let draft = Draft::new(office.team.party.address.clone(), Content::text("-"));
-        office.others[owner].send(
-            &office.team,
-            Mark::Request(request).put_on(Draft { starts_chain: true, ..draft }),
-        );
-        office.settle();
+        office.add_schedule(owner, office.flow("* * * * * *"));
         let runs = |office: &mut Office, seconds| {
             let mut tick = || {
                 office.pass(Duration::from_secs(1));
@@ -241,4 +243,143 @@ fn l4_check_ins_without_a_rest_are_held_in_the_end() {
         agent.pass(pause);
         assert_eq!(agent.run(|store| Ok(store.counts().chained)), held);
     }
+}
+
+/// Gives a task, and has it stored.
+fn give(from: &Agent, to: &Agent) -> MessageId {
+    let order = task::order(to.party.address.clone(), "work".into(), Terms::default(), HOUR);
+    let id = from.send(to, order);
+    from.post(to);
+    id
+}
+
+/// The agent is shown all that waits for it, in one turn.
+fn show(agent: &Agent) {
+    agent.run(|store| {
+        let messages = store.waiting(1 << 20, false)?.iter().map(|it| it.envelope.id).collect();
+        let (id, text, pointers) = (Nonce::random(), String::new(), Vec::new());
+        let claim = Claim { id, target: id, text, messages, pointers, open: true };
+        store.open_claim(&claim)?;
+        store.close_claim(&claim, Status::Delivered(Evidence::Hook))
+    });
+}
+
+fn report(worker: &Agent, task: MessageId, caller: &Agent) {
+    worker.done(Some(task), "ok").unwrap();
+    worker.post(caller);
+}
+
+/// A task that is done at once, and whose result its caller is shown.
+fn hand_off(caller: &Agent, worker: &Agent) {
+    let task = give(caller, worker);
+    show(worker);
+    report(worker, task, caller);
+    show(caller);
+}
+
+fn depth_of(task: MessageId, worker: &Agent) -> Option<u32> {
+    worker.run(|store| store.envelope(task)).task_depth()
+}
+
+#[test]
+fn l4_a_leads_tasks_stay_equally_deep_whatever_its_workers_ask_or_delegate() {
+    type Habit = fn(&Agent, &Agent, &Agent);
+    let habits: [Habit; 3] = [
+        |lead, coder, reviewer| {
+            (0..2).for_each(|_| hand_off(coder, lead));
+            hand_off(coder, reviewer);
+        },
+        // The lead has to ask another before it can answer.
+        |lead, coder, reviewer| {
+            let question = give(coder, lead);
+            show(lead);
+            hand_off(lead, reviewer);
+            report(lead, question, coder);
+            show(coder);
+        },
+        |lead, coder, reviewer| {
+            let review = give(coder, reviewer);
+            show(reviewer);
+            hand_off(reviewer, lead);
+            report(reviewer, review, coder);
+            show(coder);
+        },
+    ];
+    let [lead, coder, reviewer] = crate::testing::agents();
+    for habit in habits.iter().flat_map(|it| [it; 3]) {
+        let task = give(&lead, &coder);
+        assert_eq!(depth_of(task, &coder), Some(1));
+        show(&coder);
+        habit(&lead, &coder, &reviewer);
+        report(&coder, task, &lead);
+        show(&lead);
+    }
+}
+
+#[test]
+fn l4_also_if_each_result_comes_together_with_another_workers_question() {
+    let [lead, one, other] = crate::testing::agents();
+    let mut task = give(&lead, &one);
+    let mut next = give(&lead, &other);
+    for (worker, asker) in [(&one, &other), (&other, &one)].repeat(3) {
+        [worker, asker].into_iter().for_each(show);
+        report(worker, task, &lead);
+        let question = give(asker, &lead);
+        show(&lead);
+        (task, next) = (next, give(&lead, worker));
+        assert_eq!(depth_of(next, worker), Some(1));
+        report(&lead, question, asker);
+    }
+}
+
+#[test]
+fn l4_a_ring_whose_agents_pass_a_task_on_before_they_report_still_gets_deeper() {
+    for size in [2, 3] {
+        let ring = crate::testing::agents::<3>();
+        let mut task = give(&ring[size - 1], &ring[0]);
+        show(&ring[0]);
+        for step in 0..12 {
+            let [caller, agent, next] = [size - 1, 0, 1].map(|at| &ring[(step + at) % size]);
+            let passed_on = give(agent, next);
+            assert_eq!(depth_of(passed_on, next), Some(step as u32 + 2), "in a ring of {size}");
+            show(next);
+            report(agent, std::mem::replace(&mut task, passed_on), caller);
+            // In a ring of two, the result reaches an agent that is in the middle of its turn.
+            show(caller);
+        }
+    }
+}
+
+#[test]
+fn l4_a_shallow_task_does_not_let_a_lead_that_never_stops_start_afresh() {
+    let mut office = Office::at("2027-01-01T00:00Z");
+    let (lead, nobody) = (&office.others[A], Agent::named("nobody").party);
+    let order = || task::order(nobody.address.clone(), "work".into(), Terms::default(), HOUR);
+    let most = limits::CHAIN_MESSAGES * limits::TASKS_PER_LINK;
+    office.add_schedule(A, office.flow("* * * * *"));
+    lead.run(|store| (1..most).try_for_each(|_| store.post(order(), &nobody)));
+
+    office.pass(MINUTE);
+    assert!(office.work(A), "its own schedule");
+    let [lead, worker] = [A, B].map(|it| &office.others[it]);
+    hand_off(worker, lead);
+    hand_off(lead, worker);
+    assert_eq!(office.held(), 1);
+}
+
+#[test]
+fn l4_a_schedule_whose_runs_reach_no_worker_is_turned_off_with_one_alert() {
+    let mut office = Office::at("2027-01-01T00:00Z");
+    let target = Target::Agent("removed".parse().unwrap());
+    office.add_schedule(A, Flow { target, ..office.flow("* * * * * *") });
+    let woken_after = |office: &mut Office, seconds| {
+        (0..seconds).for_each(|_| drop(office.pass(Duration::from_secs(1))));
+        office.others[A].waiting().len()
+    };
+    assert_eq!(woken_after(&mut office, LIMIT + 10), LIMIT);
+    let alerts = office.others[ME].waiting();
+    assert!(alerts.len() == 1 && alerts[0].contains("amp schedule enable nightly"), "{alerts:?}");
+
+    office.ask(Request::Schedule(Change::Switch("nightly".parse().unwrap(), true)));
+    assert_eq!(woken_after(&mut office, 3), LIMIT + 3);
 }
