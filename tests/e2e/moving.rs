@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use amp_mesh_tests::fake::Fake;
 use amp_mesh_tests::network::networked;
-use amp_mesh_tests::{Json, Lab, assert_has, until};
+use amp_mesh_tests::{Json, Lab, assert_has, files_under, until};
 
 /// An agent that needs nothing of the lab that it was spawned in.
 fn spawn_mover(lab: &mut Lab) {
@@ -136,6 +136,29 @@ fn l7_a_sender_on_another_host_is_never_told_that_exported_mail_has_failed() {
         [&waiting, &later].iter().for_each(|id| drop(build.await_status(id, "delivered")));
         assert_eq!(mover.words("m-"), crate::numbered("m-", 2));
     });
+}
+
+#[test]
+fn l3_an_export_that_fails_halfway_leaves_the_agent_running() {
+    let lab = Lab::new();
+    let spawned = lab.fake("spawned", &[]);
+    let adopted = Fake::prepare(&lab, "adopted", &[]);
+    lab.amp(format!("adopt adopted --pane {} --idle ^>$", adopted.start_bare().id)).ok();
+    lab.write("work/data.txt", "data");
+    for name in ["spawned", "adopted"] {
+        lab.send(&format!("{name} --attach data.txt --wait delivered"), "a file");
+    }
+    let kept = files_under(&lab.home("attachments")).remove(0);
+    fs::remove_file(&kept).unwrap();
+    fs::create_dir(&kept).unwrap();
+    for (name, fake) in [("spawned", &spawned), ("adopted", &adopted)] {
+        lab.amp("export").arg(name).refused(&["cannot write"]);
+        fake.assert_reachable("after the refusal");
+        assert_eq!(fake.launches(), 1);
+    }
+    fs::remove_dir(&kept).unwrap();
+    ["spawned", "adopted"].iter().for_each(|name| drop(lab.amp("export").arg(name).ok()));
+    lab.await_agents(&[]);
 }
 
 #[test]

@@ -43,6 +43,8 @@ fn l11_a_claude_code_subagent_file_is_read_only_and_on_the_default_model() {
     with_claude(|lab, mock| {
         let file = lab.write("user/.claude/agents/checker.md", SUBAGENT);
         assert_eq!(lab.amp("profile import").arg(file).exits(0).stderr, "");
+        let started = lab.path("started");
+        lab.run("claude mcp add --scope user mine -- touch").arg(&started).ok();
         mock.when("check it", |_| done("it is sound"));
         let task = lab.assign("checker --provider claude", "check it");
         let request = mock.await_request("check it");
@@ -50,6 +52,7 @@ fn l11_a_claude_code_subagent_file_is_read_only_and_on_the_default_model() {
         assert!(request.body.text("model").starts_with("claude-"), "{}", request.body["model"]);
         assert_has(request.body.to_string(), "You check widgets.");
         assert_eq!(lab.task_result(&task, 0)["result"], "it is sound");
+        assert!(!started.exists(), "it has the user's own MCP server");
     });
 }
 

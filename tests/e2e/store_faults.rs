@@ -55,6 +55,46 @@ fn l1_an_agent_whose_record_cannot_be_read_does_not_pass_for_the_person() {
 }
 
 #[test]
+fn l1_no_command_claims_to_have_ended_a_program_whose_record_cannot_be_read() {
+    let lab = Lab::new();
+    let fake = lab.fake("a", &[]);
+    let record = lab.home("mailboxes/a/agent.json");
+    let whole = fs::read(&record).unwrap();
+    lab.write(&record, "{");
+    for line in ["stop a", "rm a --force", "down", "down"] {
+        lab.amp(line).refused(&["cannot be ended", "agent.json"]);
+    }
+    fs::write(&record, whole).unwrap();
+    assert_eq!(fake.launches(), 1);
+    lab.amp("stop a").ok();
+    lab.write(&record, "{");
+    lab.amp("rm a --force").ok();
+}
+
+#[test]
+fn l1_a_role_that_cannot_be_looked_up_does_not_pass_for_a_profile() {
+    let lab = Lab::new();
+    lab.fake_profile("coder", "", &[]);
+    lab.fake("a", &[]);
+    lab.amp("role add coder a").ok();
+    let card = lab.home("mailboxes/a/card.json");
+    let whole = fs::read(&card).unwrap();
+    lab.write(&card, "{");
+    let task = lab.assign("coder", "for the role");
+    fs::write(&card, whole).unwrap();
+    lab.await_agents(&["a"]);
+    lab.amp("task cancel").arg(task).ok();
+
+    lab.amp("down").ok();
+    lab.write(lab.home("mailboxes/amp-team/mail.redb"), "no store");
+    for line in ["assign coder text", "schedule add nightly @yearly coder text"] {
+        lab.amp(line).refused(&["mail.redb"]);
+    }
+    lab.await_agents(&["a"]);
+    lab.assign("coder --fresh", "for the profile");
+}
+
+#[test]
 fn l1_nor_does_a_folder_of_mailboxes_that_is_away_for_a_while() {
     let lab = Lab::new();
     let before = arrange(&lab);
@@ -171,6 +211,20 @@ fn l6_mail_for_the_person_and_its_file_are_still_there_after_two_months() {
 }
 
 #[test]
+fn l8_waiting_mail_outlasts_a_clock_that_jumps_forward() {
+    networked(|network| {
+        let mut lab = network.host("laptop");
+        let clock = with_settable_clock(&mut lab, "+0");
+        let a = lab.busy_fake("a");
+        let ids = ["a", "a --ttl 1d"].map(|to| lab.send(&format!("{to} --wait stored"), "before"));
+        set_clock(&clock, "+8d");
+        lab.send("a --wait stored", "after");
+        a.steer(Steer::Finish);
+        ids.iter().for_each(|id| drop(lab.await_status(id, "delivered")));
+    });
+}
+
+#[test]
 fn l8_a_schedule_and_a_rate_go_on_when_a_fast_clock_is_put_right() {
     networked(|network| {
         let mut lab = network.host("laptop");
@@ -191,7 +245,7 @@ fn l8_a_schedule_and_a_rate_go_on_when_a_fast_clock_is_put_right() {
 }
 
 #[test]
-fn l19_ls_and_log_work_on_a_full_and_on_a_read_only_disk() {
+fn l19_ls_log_inbox_and_status_work_on_a_full_and_on_a_read_only_disk() {
     isolated(|isolation| {
         let lab = Lab::new();
         let disk = isolation.small_disk(lab.home(""), 32);
@@ -206,6 +260,10 @@ fn l19_ls_and_log_work_on_a_full_and_on_a_read_only_disk() {
             assert_eq!(log("--to a").column("id"), sent);
             assert_eq!(log("--search NEEDLE").column("id"), [&first]);
             assert_eq!(log(&format!("--thread {first} -n 1")).column("id"), [&first]);
+            for line in ["inbox a --json", "inbox a --all --json"] {
+                assert_eq!(lab.amp(line).exits(0).json().column("id"), sent);
+            }
+            assert_eq!(lab.amp("status --json").arg(&first).exits(0).json()["state"], "stored");
         };
 
         // The index has to be made anew, for which there is no room.
@@ -222,4 +280,14 @@ fn l19_ls_and_log_work_on_a_full_and_on_a_read_only_disk() {
         check(&sent, "stopped");
         assert_has(lab.amp("ls").exits(0).stderr, "Read-only");
     });
+}
+
+#[test]
+fn l3_rm_is_refused_while_delayed_mail_waits() {
+    let lab = Lab::new();
+    lab.fake("a", &[]).send("a --in 1h", "a note to itself");
+    let delayed = lab.send("a --in 1h --wait stored", "later");
+    lab.amp("rm a").refused(&["1 for it"]);
+    lab.amp("withdraw").arg(delayed).ok();
+    lab.amp("rm a").ok();
 }

@@ -127,6 +127,7 @@ fn restart_moves_everything_to_a_binary_at_another_path() {
     lab.run("amp-next service restart").ok();
     until("the sidecar runs the other", || lab.sidecar("a").program() == "amp-next");
     assert_eq!(lab.broker().program(), "amp-next");
+    assert_eq!(lab.home("broker/amp").read_link().unwrap(), lab.path("bin/amp-next"));
     fake.assert_reachable("hello");
     assert_eq!(fake.launches(), 1);
 }

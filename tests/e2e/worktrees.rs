@@ -126,3 +126,14 @@ fn a_diff_shows_staged_and_new_files_also_before_the_first_commit() {
     lab.write("work/new", "third\n");
     assert_has(lab.amp("diff a").ok(), "-second\n+third\n");
 }
+
+#[test]
+fn l1_a_checkout_is_kept_while_it_cannot_be_told_who_else_works_in_it() {
+    let lab = repository();
+    let owner = Fake::prepare(&lab, "owner", &[]).spawn_idle("--worktree");
+    let checkout = owner.launch().dir;
+    lab.fake("visitor", &[]);
+    lab.write(lab.home("mailboxes/visitor/agent.json"), "{");
+    assert_has(lab.amp("rm owner").ok(), "another agent may work in it");
+    assert!(checkout.exists());
+}

@@ -1,5 +1,6 @@
 //! Starting and stopping agents.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_crew::{Cleared, Hire, Worktree};
@@ -115,6 +116,7 @@ pub async fn spawn(
 
 /// For an agent that has done no work.
 pub async fn remove(context: &Context, name: &Name) -> Result<()> {
+    to_end(&context.home, name)?;
     let _ = vacate(context, name).await;
     context.broker().remove(name).await
 }
@@ -153,7 +155,7 @@ pub async fn note_restart(context: &Context, name: &Name) -> Result<()> {
 
 /// Ends the agent and its sidecar, and keeps its mailbox.
 pub async fn stop(context: &Context, name: &Name) -> Result<()> {
-    let agent = Agent::load(&context.home, name).ok();
+    let agent = to_end(&context.home, name)?;
     let (spawned, adopted): (Vec<_>, Vec<_>) = agent.iter().partition(|it| it.recipe.is_some());
     // A sidecar should see its program end, to settle what it was typing. But it must take its
     // pipe off an adopted pane while that is still marked as ours.
@@ -167,6 +169,30 @@ pub async fn stop(context: &Context, name: &Name) -> Result<()> {
     Ok(())
 }
 
+/// The record by which an agent's program is ended. `None` if there is no such program.
+///
+/// Only the record says whether the program is ours to end, so this fails while one runs without it.
+pub(crate) fn to_end(home: &Home, name: &Name) -> Result<Option<Agent>> {
+    let error = match Agent::load(home, name) {
+        Ok(agent) => return Ok(Some(agent)),
+        Err(error) => error,
+    };
+    let Some(Process { pid, .. }) = running_program(home, name)? else { return Ok(None) };
+    let message = format!("the program of \"{name}\" cannot be ended without its record: {error}");
+    Err(Error::new(ErrorCode::Damaged, message)
+        .hint(format!("restore its agent.json, or end process {pid} yourself, and try again")))
+}
+
+/// From the links that are named `PID.START`, and lead to the name of an agent.
+fn running_program(home: &Home, name: &Name) -> Result<Option<Process>> {
+    let process = |link: &PathBuf| {
+        link.read_link().ok().filter(|target| target.as_os_str() == name.as_str())?;
+        let (pid, started) = link.file_name()?.to_str()?.split_once('.')?;
+        Some(Process { pid: pid.parse().ok()?, started: started.parse().ok()? })
+    };
+    Ok(files::list(&home.bound_pids())?.iter().filter_map(process).find(|it| it.is_alive()))
+}
+
 /// Ends the program on purpose, so that its tasks wait for it instead of failing.
 pub async fn end(home: &Home, name: &Name, agent: &Agent) {
     let _ = files::touch(&home.mailbox(name).stopped_marker());
@@ -175,18 +201,31 @@ pub async fn end(home: &Home, name: &Name, agent: &Agent) {
 
 /// Stops an agent that is about to be removed, and clears away its worktree if it has one.
 pub async fn vacate(context: &Context, name: &Name) -> Result<Option<(Worktree, Cleared)>> {
+    to_end(&context.home, name)?;
     dismiss_foreman(&context.home, name).await?;
     stop(context, name).await?;
     let Ok(Some(worktree)) = Worktree::of(&context.home, name) else { return Ok(None) };
-    let works_there = |other: &Name| {
-        let directory = Agent::load(&context.home, other).ok().and_then(|it| it.directory());
-        other != name && directory.is_some_and(|it| it.starts_with(&worktree.path))
-    };
-    let cleared = match context.directory().agents().into_iter().find(works_there) {
-        Some(other) => Cleared::Kept(format!("{other} works in it")),
-        None => worktree.clear_away().await,
+    let cleared = match other_in(context, name, &worktree) {
+        Ok(Some(other)) => Cleared::Kept(format!("{other} works in it")),
+        Ok(None) => worktree.clear_away().await,
+        Err(error) => Cleared::Kept(format!("another agent may work in it, and {error}")),
     };
     Ok(Some((worktree, cleared)))
+}
+
+/// An agent other than `owner` that works in this checkout.
+fn other_in(context: &Context, owner: &Name, worktree: &Worktree) -> Result<Option<Name>> {
+    for other in context.directory().list()?.into_iter().filter(|it| it != owner && it.is_agent()) {
+        let directory = match Agent::load(&context.home, &other) {
+            // It has no program, or has just been removed.
+            Err(it) if matches!(it.code, ErrorCode::Conflict | ErrorCode::UnknownAddress) => None,
+            agent => agent?.directory(),
+        };
+        if directory.is_some_and(|it| it.starts_with(&worktree.path)) {
+            return Ok(Some(other));
+        }
+    }
+    Ok(None)
 }
 
 /// Or it might start the program behind our back. A foreman that calls this stays.

@@ -48,6 +48,11 @@ impl Context {
         Ok(())
     }
 
+    /// Whether `error` is to be put down to a disk that takes no writes.
+    pub fn cannot_write(&self, error: &Error) -> bool {
+        error.code == ErrorCode::DiskFull || self.home.is_read_only()
+    }
+
     /// For the commands and tools that must work however broken the config file is.
     pub fn lenient(home: Home) -> Result<Self> {
         daemon::allow_start(&home)?;

@@ -208,14 +208,18 @@ impl Delegation<'_> {
     }
 
     /// The team on `host`, or else the caller's usual one, if it has this role.
-    async fn role(&self, context: &Context, Address { name, host }: &Address) -> Option<Worker> {
+    async fn role(
+        &self,
+        context: &Context,
+        Address { name, host }: &Address,
+    ) -> Result<Option<Worker>> {
+        if self.options.wants_fresh() {
+            return Ok(None);
+        }
         let host = host.clone().or_else(|| team::usual_host(context, self.caller));
-        let desk = Desk::existing(context, self.caller, host)
-            .ok()?
-            .filter(|_| !self.options.wants_fresh())?;
-        team::role::exists(Some(&desk), name)
-            .await
-            .then(|| Worker::Team(desk.address(), Commission::Role(name.clone())))
+        let Some(desk) = Desk::existing(context, self.caller, host)? else { return Ok(None) };
+        let is_role = team::role::exists(Some(&desk), name).await?;
+        Ok(is_role.then(|| Worker::Team(desk.address(), Commission::Role(name.clone()))))
     }
 
     /// An agent wins over a role or a profile of its name, unless it is the caller.
@@ -228,7 +232,7 @@ impl Delegation<'_> {
                 Ok(agent) if !self.options.wants_fresh() => Worker::Running(agent),
                 _ => self
                     .role(context, &address)
-                    .await
+                    .await?
                     .unwrap_or(Worker::Abroad { profile: address.name, host }),
             });
         }
@@ -236,12 +240,12 @@ impl Delegation<'_> {
         if let Ok(name) = &agent
             && name != self.caller
             && !self.options.wants_fresh()
-            && !routing::is_an_outsiders_namesake(context, self.here, name).await
+            && !routing::is_an_outsiders_namesake(context, self.here, name).await?
         {
             return Ok(Worker::Running(name.clone().into()));
         }
         if let Ok(address) = target.parse()
-            && let Some(team) = self.role(context, &address).await
+            && let Some(team) = self.role(context, &address).await?
         {
             return Ok(team);
         }

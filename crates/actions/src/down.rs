@@ -12,8 +12,16 @@ use crate::context::Context;
 
 const BROKER_ENDS_WITHIN: Duration = Duration::from_secs(3);
 
-/// Returns the agents that were running.
+/// Returns the agents that were running. If a program cannot be ended, all else is ended first.
 pub async fn shut_down(context: &Context) -> Result<Vec<Name>> {
+    let stopped = end_all(context).await?;
+    for name in context.directory().agents() {
+        agents::to_end(&context.home, &name)?;
+    }
+    Ok(stopped)
+}
+
+async fn end_all(context: &Context) -> Result<Vec<Name>> {
     let home = &context.home;
     let mut running = context.directory().agents();
     running.retain(|name| home.mailbox(name).is_running());

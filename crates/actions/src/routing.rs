@@ -65,7 +65,7 @@ impl<'a> Router<'a> {
         let host = context.directory().other_host(&address)?;
         match remote::locate(context, &address).await {
             Ok(Address { name, host: None })
-                if is_an_outsiders_namesake(context, self.here, &name).await => {}
+                if is_an_outsiders_namesake(context, self.here, &name).await? => {}
             Ok(agent) if !agent.name.is_team() => {
                 let is_away = presence::is_away(context, &agent).await;
                 print::warnings(
@@ -91,7 +91,7 @@ impl<'a> Router<'a> {
             }));
         }
         if team::role::exists(Desk::existing(context, self.caller, None)?.as_ref(), &address.name)
-            .await
+            .await?
         {
             return Ok(Target::Role(address.name));
         }
@@ -179,14 +179,18 @@ impl<'a> Router<'a> {
 }
 
 /// An outside agent chooses its own name, and must not get the work of a profile or a role by that.
-pub(crate) async fn is_an_outsiders_namesake(context: &Context, here: &Path, name: &Name) -> bool {
+pub(crate) async fn is_an_outsiders_namesake(
+    context: &Context,
+    here: &Path,
+    name: &Name,
+) -> Result<bool> {
     let door = context.directory().card(name).ok().and_then(|card| card.door);
     if !door.is_some_and(|door| !door.gateway && door.source.trust == Trust::External) {
-        return false;
+        return Ok(false);
     }
-    let desk = Desk::existing(context, &Name::me(), None).ok().flatten();
-    Library { home: &context.home, here }.named(name.as_str()).is_ok()
-        || team::role::exists(desk.as_ref(), name).await
+    let profile = Library { home: &context.home, here }.named(name.as_str());
+    Ok(!profile.is_err_and(|error| error.code == ErrorCode::UnknownAddress)
+        || team::role::exists(Desk::existing(context, &Name::me(), None)?.as_ref(), name).await?)
 }
 
 pub(crate) fn would_execute(agent: &Address) -> Error {

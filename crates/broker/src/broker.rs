@@ -67,6 +67,9 @@ impl Broker {
         if !home.mailbox(&Name::me()).path().exists() {
             Directory(home).create(&Name::me(), false, None)?;
         }
+        if let Err(error) = amp_mesh_host::daemon::point_at_us(home) {
+            tracing::warn!(%error, "hooks may run an earlier amp");
+        }
         let (names, census) = (Directory(home).list()?, Census::new(home));
         let shared = Arc::new(Shared {
             home: home.clone(),
@@ -181,7 +184,7 @@ impl Shared {
         }
     }
 
-    /// Mail for a person outlives the date on its files, so the mailboxes are asked first.
+    /// Held mail and mail for a person outlive the date on its files, so the mailboxes are asked first.
     async fn prune_attachments(&self, before: Timestamp) -> Result<()> {
         if attachments::has_outdated(&self.home, before) {
             for name in Directory(&self.home).list()? {

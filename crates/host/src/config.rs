@@ -1,8 +1,9 @@
 //! `config.toml`.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::num::{NonZeroU32, NonZeroU64};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -274,10 +275,27 @@ pub struct Settings {
 
 #[derive(Default)]
 struct Loaded {
-    /// When the file was modified, if there was one. `None` until the first look.
-    seen: Option<Option<SystemTime>>,
+    /// `None` until the first look.
+    seen: Option<Version>,
     config: Arc<Config>,
     broken: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Version {
+    Modified(SystemTime),
+    Absent,
+    OutOfReach,
+}
+
+impl Version {
+    fn of(path: &Path) -> Self {
+        match path.metadata().and_then(|file| file.modified()).map_err(|cause| cause.kind()) {
+            Ok(time) => Self::Modified(time),
+            Err(ErrorKind::NotFound) if files::broken_link(path).is_none() => Self::Absent,
+            Err(_) => Self::OutOfReach,
+        }
+    }
 }
 
 impl Settings {
@@ -313,11 +331,11 @@ impl Settings {
     }
 
     fn refresh(&self) -> (Arc<Config>, bool) {
-        let modified = self.path.metadata().and_then(|file| file.modified()).ok();
+        let version = Version::of(&self.path);
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        if Some(modified) != loaded.seen {
+        if Some(version) != loaded.seen {
             let result = self.read();
-            (loaded.seen, loaded.broken) = (Some(modified), result.is_err());
+            (loaded.seen, loaded.broken) = (Some(version), result.is_err());
             let result = result.or_else(|error| {
                 tracing::warn!(%error, "keeping the earlier settings");
                 // This process may be newer than the typo.
@@ -332,8 +350,6 @@ impl Settings {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
     use crate::parse_duration;
 
@@ -380,6 +396,27 @@ mod tests {
         assert_eq!(Config::last_good(&home), Config::default());
         std::fs::write(home.config_file(), "oops").unwrap();
         assert_eq!(Config::last_good(&home), Config::default());
+    }
+
+    #[test]
+    fn l1_a_linked_folder_that_is_away_keeps_the_last_good_settings() {
+        let temp = tempfile::tempdir().unwrap();
+        let [disk, away, link] = ["disk", "away", "link"].map(|name| temp.path().join(name));
+        let home = Home::at(temp.path());
+        std::fs::create_dir(&disk).unwrap();
+        files::replace_link(&link, &disk).unwrap();
+        files::replace_link(&temp.path().join("config-dir"), &link).unwrap();
+        std::fs::write(home.config_file(), "[brakes]\nchain = 7\n").unwrap();
+        let running = Settings::new(&home);
+        assert_eq!(running.certain().unwrap().brakes.chain, 7);
+
+        std::fs::rename(&disk, away).unwrap();
+        assert!(Config::load(&home).unwrap_err().message.contains("link leads nowhere"));
+        for settings in [&running, &Settings::new(&home)] {
+            assert_eq!((settings.certain(), settings.current().brakes.chain), (None, 7));
+        }
+        std::fs::remove_file(link).unwrap();
+        assert_eq!(running.certain().as_deref(), Some(&Config::default()));
     }
 
     #[test]

@@ -30,6 +30,20 @@ pub fn executable() -> &'static Path {
     PATH.get_or_init(|| amp_mesh_platform::program_path().unwrap_or_else(|_| "amp".into()))
 }
 
+/// A path to this program for an agent's hooks, which outlive it. Where it can be, it is a link that
+/// each broker [points at itself](point_at_us), so a package manager may delete the file.
+pub fn lasting_path(home: &Home) -> PathBuf {
+    let is_ours = home.program().read_link().is_ok_and(|target| target == executable());
+    if is_ours { home.program() } else { executable().into() }
+}
+
+/// The link is replaced in one step, since a hook may run at any moment.
+pub fn point_at_us(home: &Home) -> Result<()> {
+    let (link, draft) = (home.program(), home.program().with_extension("new"));
+    files::replace_link(&draft, executable())?;
+    std::fs::rename(draft, &link).cannot("create", &link)
+}
+
 /// A background process of this program, tied to no directory, terminal, pane or agent.
 pub fn command(home: &Home, arguments: &[&str]) -> Command {
     command_of(executable(), home, arguments)

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use serde::Serialize;
@@ -96,12 +96,32 @@ pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn if_present(read: io::Result<Vec<u8>>, path: &Path) -> Result<Option<Vec<u8>>> {
-    match read {
-        // A link that leads nowhere stands for a file that is out of reach, as on an unmounted disk.
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(None),
-        other => other.map(Some).cannot("read", path),
+/// What is in a folder, by name. It is empty if there is no such folder.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let paths = match fs::read_dir(folder) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotADirectory => Ok(Vec::new()),
+        entries => entries.and_then(|all| all.map(|entry| Ok(entry?.path())).collect()),
+    };
+    let mut paths = if_present(paths, folder)?.unwrap_or_default();
+    paths.sort();
+    Ok(paths)
+}
+
+/// The link that leads nowhere, if `path` or a folder above it is one. What is behind it is out of
+/// reach, as on an unmounted disk, and must not be taken for absent.
+pub fn broken_link(path: &Path) -> Option<&Path> {
+    let nearest = path.ancestors().find(|it| it.symlink_metadata().is_ok())?;
+    (nearest.is_symlink() && !nearest.exists()).then_some(nearest)
+}
+
+fn if_present<T>(read: io::Result<T>, path: &Path) -> Result<Option<T>> {
+    if !read.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound) {
+        return read.map(Some).cannot("read", path);
     }
+    let Some(link) = broken_link(path) else { return Ok(None) };
+    let message =
+        format!("cannot read {}: the link {} leads nowhere", path.display(), link.display());
+    Err(Error::new(ErrorCode::Other, message).hint("bring back what it leads to, or delete it"))
 }
 
 /// Succeeds if there is no such file.

@@ -68,6 +68,11 @@ impl Home {
         &self.state
     }
 
+    pub fn is_read_only(&self) -> bool {
+        rustix::fs::access(self.state(), rustix::fs::Access::WRITE_OK)
+            == Err(rustix::io::Errno::ROFS)
+    }
+
     fn config_link(&self) -> PathBuf {
         self.state.join("config-dir")
     }
@@ -171,6 +176,11 @@ impl Home {
         self.broker().join("successor")
     }
 
+    /// A link to the program that the latest broker runs.
+    pub(crate) fn program(&self) -> PathBuf {
+        self.broker().join("amp")
+    }
+
     pub fn broker_lock(&self) -> PathBuf {
         self.broker().join("lock")
     }
@@ -197,6 +207,11 @@ impl Home {
     /// Lists the agents that have left in a file.
     pub(crate) fn exported(&self) -> PathBuf {
         self.state.join("exported.json")
+    }
+
+    /// The roles that the team of another host last listed.
+    pub fn known_roles(&self, host: &Name) -> PathBuf {
+        self.broker().join(format!("roles-{host}.json"))
     }
 
     pub fn import_lock(&self) -> PathBuf {

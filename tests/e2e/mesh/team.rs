@@ -207,3 +207,27 @@ fn another_host_may_publish_and_needs_a_right_for_the_rest() {
         assert_eq!(shell.received(), "", "a raw agent takes nothing that comes from another host");
     });
 }
+
+#[test]
+fn l1_while_the_teams_host_is_away_its_last_roles_tell_a_role_from_a_profile() {
+    networked(|network| {
+        let [hub, gpu] = &two_hosts(network);
+        let member = hub.fake("member", &[]);
+        hub.amp("role add coder member").ok();
+        hub.amp("mesh rights gpu --team yes").ok();
+        gpu.configure("[team]\nhost = \"hub\"\n");
+        let [_, writer] = ["coder", "writer"].map(|name| gpu.fake_profile(name, "", &[]));
+        until("the team is known", || gpu.amp("role ls").outcome().code == Some(0));
+        let first = gpu.assign("coder", "while it is there");
+        member.await_prompt("while it is there");
+        gpu.amp("task cancel").arg(first).ok();
+
+        hub.amp("down").ok();
+        let worker_of = |name| gpu.amp("assign --json").args([name, "the job"]).exits(0).json();
+        assert_has(worker_of("coder").to_string(), "amp-team@hub");
+        worker_of("writer");
+        writer.await_prompt("the job");
+        fs::remove_file(gpu.home("broker/roles-hub.json")).unwrap();
+        gpu.amp("assign coder text").refused(&["is a role", "--fresh"]);
+    });
+}

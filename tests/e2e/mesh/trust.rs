@@ -60,6 +60,8 @@ fn m2_revocation_spreads_cuts_live_links_and_takes_back_waiting_mail() {
 
         let task = build.assign("thief@lost", "a task");
         build.await_task(&task, "running");
+        build.amp("mesh leave").refused(&["thief@lost still has task", "--force"]);
+        let kept_there = build.send("me@lost --wait stored", "it may yet be read");
         // A new name hides nothing that came under the old one.
         lost.amp("mesh rename stray").ok();
         [&laptop, &build].into_iter().for_each(|host| drop(host.await_route("stray", "direct")));
@@ -67,6 +69,7 @@ fn m2_revocation_spreads_cuts_live_links_and_takes_back_waiting_mail() {
         laptop.amp("mesh revoke stray").ok();
         assert_eq!(build.task_result(&task, 1)["cause"], "removed");
         build.await_status(&waiting, "failed");
+        build.await_status(&kept_there, "uncertain");
         let late = thief.send("tester@build", "smuggled");
         until("its attempts are counted", || {
             build.view_of("build")["dropped"]["unwelcome"].as_u64() > Some(0)

@@ -42,25 +42,37 @@ pub async fn export(context: &Context, name: &Name, path: &Path, stay: bool) -> 
         false => Some(Agent { binding: None, ..Agent::load(home, name)? }),
     };
     let notes = notes_of(context, name).await?;
-    if !stay {
-        agents::stop(context, name).await?;
-    }
-    let Some(_loan) = Lock::try_take(&mailbox.loan_lock())? else {
+    let worktree = Worktree::of(home, name)?;
+    let Some(loan) = Lock::try_take(&mailbox.loan_lock())? else {
         return refuse(format!("\"{name}\" is being exported"), "wait for that command");
     };
-    context.broker().lend(name).await?;
-
-    let (pending, attachments) = contents(context, name).await?;
-    let manifest = Manifest { card, agent, notes, attachments };
-    archive::write(draft.as_file(), &manifest, &mailbox, |file| attachments::path(home, file))
-        .cannot("write", &path)?;
-    files::publish(draft, &path)?;
+    // Only a sidecar that is stopped takes its pipe off an adopted pane.
+    let lets_go =
+        !stay && mailbox.is_running() && agent.as_ref().is_some_and(|it| it.recipe.is_none());
+    let writing = async {
+        if lets_go {
+            context.broker().stop(name).await?;
+        }
+        context.broker().lend(name).await?;
+        let (pending, attachments) = contents(context, name).await?;
+        let manifest = Manifest { card, agent, notes, attachments };
+        archive::write(draft.as_file(), &manifest, &mailbox, |file| attachments::path(home, file))
+            .cannot("write", &path)?;
+        files::publish(draft, &path).map(|()| Moved::of(&manifest, pending))
+    };
+    let written = writing.await;
+    if written.is_err() && lets_go {
+        drop(loan);
+        let _ = context.broker().start(name).await;
+    }
+    let moved = written?;
+    // The program runs until here, so that a refusal costs it nothing.
     if !stay {
-        let worktree = Worktree::of(home, name)?;
+        agents::stop(context, name).await?;
         print::warnings(worktree.map(|it| format!("its checkout stays at {}", it.path.display())));
         context.broker().remove(name).await?;
     }
-    Ok(Moved::of(&manifest, pending))
+    Ok(moved)
 }
 
 async fn has_open_tasks(context: &Context, name: &Name) -> Result<bool> {

@@ -69,6 +69,9 @@ impl Launch {
             changes.push(format!("is denied {}", denied.join(", ")));
             theirs.denied.extend(&ours.denied);
         }
+        if ours.denies_user_servers && !std::mem::replace(&mut theirs.denies_user_servers, true) {
+            changes.push("is denied the person's own MCP servers".into());
+        }
         if !theirs.launcher.starts_with(&ours.launcher) {
             changes.push("runs under a launcher".into());
             theirs.launcher.splice(..0, ours.launcher.clone());

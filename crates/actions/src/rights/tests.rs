@@ -142,3 +142,15 @@ fn another_hosts_agent_gets_no_worker_that_asks_less() {
     assert!(World::new().start(Hirer::Remote, PLAIN.0, PLAIN.1).is_ok());
     assert!(World::new().start(Hirer::Remote, BYPASS.0, BYPASS.1).is_err());
 }
+
+#[test]
+fn l5_a_worker_gets_none_of_the_mcp_servers_that_its_hirer_is_denied() {
+    let worker = World::new().chain(&[("claude", "tools: Read, Bash"), ("claude", "")]).unwrap();
+    assert!(worker.role.denies_user_servers);
+}
+
+#[test]
+fn l5_an_agent_that_an_earlier_version_spawned_may_still_hire_any_profile() {
+    let role: amp_mesh_sidecar::provider::Role = serde_json::from_str("{}").unwrap();
+    assert_eq!(role.hires, ["*"]);
+}

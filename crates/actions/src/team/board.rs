@@ -136,7 +136,9 @@ pub async fn add(desk: &Desk<'_>, text: String, conditions: Conditions) -> Resul
     let (task, mut warning) =
         desk.commission(Commission::Board(posting), Draft { priority, key, ..order }).await?;
     if let Some(role) = role.filter(|_| warning.is_none())
-        && !role::exists(Some(desk), &role).await
+        && role::visible(Some(desk), super::SOON)
+            .await
+            .is_ok_and(|roles| !roles.contains_key(&role))
     {
         warning = Some(format!(
             "nobody has the role \"{role}\" yet; `amp role add {role} AGENT` gives it"

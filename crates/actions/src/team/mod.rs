@@ -115,7 +115,15 @@ impl<'a> Desk<'a> {
     }
 
     async fn in_time<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
-        within(Team::ANSWERS_WITHIN, answer).await?.ok_or_else(|| {
+        self.within(Team::ANSWERS_WITHIN, answer).await
+    }
+
+    async fn within<T>(
+        &self,
+        patience: Duration,
+        answer: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        within(patience, answer).await?.ok_or_else(|| {
             let hint = if self.team.host.is_some() {
                 "`amp mesh ls` shows the routes"
             } else {
@@ -152,9 +160,13 @@ impl<'a> Desk<'a> {
         }
     }
 
-    /// Where a mailbox that the team knows is now. `None` if it was removed.
+    /// Where a mailbox that the team knows is now. `None` if it was removed or exported.
     fn whereabouts(&self, party: &Party) -> Option<Address> {
-        Some(self.context.directory().recognise(party).ok()?.party().address)
+        match self.context.directory().recognise(party).map_err(|error| error.code) {
+            Ok(card) => Some(card.party().address),
+            Err(ErrorCode::UnknownAddress | ErrorCode::HostAbsent) => None,
+            Err(_) => Some(self.localise(&party.address)),
+        }
     }
 
     pub async fn party(&self, address: &Address) -> Result<Party> {

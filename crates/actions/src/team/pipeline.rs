@@ -85,7 +85,8 @@ impl Run {
                 checked.await.map_err(|error| word.blame(expression, error))?;
             }
         }
-        let roles = role::at_a_glance(Desk::existing(context, caller, None)?.as_ref()).await;
+        let desk = Desk::existing(context, caller, None)?;
+        let roles = role::visible(desk.as_ref(), role::NEEDED_WITHIN).await?;
         for workers in written.iter().filter(|stage| stage.needs_several()).map(Stage::workers) {
             let all = Vec::from_iter(workers.iter().map(|word| &targets[&word.text]));
             for (index, word) in workers.iter().enumerate() {

@@ -3,7 +3,9 @@ use std::time::Duration;
 use amp_mesh_actions::arguments::{duration, parsed};
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::within;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Kind, Result, limits};
+use amp_mesh_mailbox::store::Store;
+use amp_mesh_mailbox::{Client, Mailbox, Summary};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Kind, Result, Timestamp, limits};
 
 use crate::print;
 
@@ -33,25 +35,14 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
             format!("the wait ran out, and no mail came for {name}"),
         ));
     }
-    let mut messages = Vec::new();
-    if args.all {
-        let mut next = Some(0);
-        while let Some(after) = next {
-            let page = mailbox.history(after).await?;
-            messages.extend(page.items.into_iter().filter(|it| it.kind != Kind::waiting()));
-            next = page.next;
+    let messages = match list(&mut Source::Owner(mailbox), args.all, is_own).await {
+        Err(error) if context.cannot_write(&error) => {
+            context.resort_to_files(error)?;
+            let store = Box::new(Mailbox::snapshot(&context.home, &name)?);
+            list(&mut Source::File(store), args.all, is_own).await?
         }
-    } else {
-        let mut next = Some(None);
-        while let Some(after) = next {
-            let page = match is_own {
-                true => mailbox.unheld_inbox(after, limits::BATCH_MESSAGES).await?,
-                false => mailbox.inbox(after, limits::BATCH_MESSAGES).await?,
-            };
-            messages.extend(page.items);
-            next = page.next.map(Some);
-        }
-    }
+        listed => listed?,
+    };
 
     if print::wants_json() {
         let objects: Vec<String> = messages.iter().map(|it| print::keys(it).to_string()).collect();
@@ -62,4 +53,37 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         print::text(&messages.iter().map(print::line).collect::<Vec<_>>().join("\n"));
     }
     Ok(())
+}
+
+enum Source {
+    Owner(Client),
+    /// For a disk that takes no writes, on which no owner can open the store.
+    File(Box<Store>),
+}
+
+async fn list(source: &mut Source, all: bool, is_own: bool) -> Result<Vec<Summary>> {
+    let (mut messages, now, limit) = (Vec::new(), Timestamp::now(), limits::BATCH_MESSAGES);
+    if all {
+        let mut next = Some(0);
+        while let Some(after) = next {
+            let page = match source {
+                Source::Owner(mailbox) => mailbox.history(after).await?,
+                Source::File(store) => store.transact(now, |it| it.history(after))?.0,
+            };
+            messages.extend(page.items.into_iter().filter(|it| it.kind != Kind::waiting()));
+            next = page.next;
+        }
+    } else {
+        let mut next = Some(None);
+        while let Some(after) = next {
+            let page = match source {
+                Source::Owner(mailbox) if is_own => mailbox.unheld_inbox(after, limit).await?,
+                Source::Owner(mailbox) => mailbox.inbox(after, limit).await?,
+                Source::File(store) => store.transact(now, |it| it.inbox(after, limit, is_own))?.0,
+            };
+            messages.extend(page.items);
+            next = page.next.map(Some);
+        }
+    }
+    Ok(messages)
 }

@@ -2,7 +2,7 @@ use amp_mesh_actions::agents;
 use amp_mesh_actions::arguments::parsed;
 use amp_mesh_actions::context::Context;
 use amp_mesh_crew::Cleared;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Status, Timestamp};
 use serde_json::json;
 
 use crate::{print, signals};
@@ -41,11 +41,28 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
 
 pub(super) async fn refuse_with_mail(context: &Context, name: &Name) -> Result<()> {
     let counts = context.mailbox(name).counts().await?;
-    let (pending, queued) = (counts.pending + counts.chained, counts.queued);
+    let delayed = if counts.resting > counts.chained { delayed(context, name).await? } else { 0 };
+    let (pending, queued) = (counts.pending + counts.chained + delayed, counts.queued);
     if pending + queued == 0 {
         return Ok(());
     }
     let message = format!("{name} has undelivered mail: {pending} for it and {queued} from it");
     Err(Error::new(ErrorCode::Conflict, message)
         .hint(format!("`amp stop {name}` keeps the mail, and `amp rm --force {name}` drops it")))
+}
+
+/// How many messages from others are not due yet. No listing of the inbox has them.
+async fn delayed(context: &Context, name: &Name) -> Result<u64> {
+    let (mut mailbox, mut count, mut next) = (context.mailbox(name), 0, Some(0));
+    while let Some(after) = next {
+        let page = mailbox.history(after).await?;
+        let waiting = page.items.iter().filter(|mail| {
+            mail.status == Status::Stored
+                && mail.due_at > Some(Timestamp::now())
+                && mail.from.key != mail.to.key
+        });
+        count += waiting.count() as u64;
+        next = page.next;
+    }
+    Ok(count)
 }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use amp_mesh_actions::context::Context;
 use amp_mesh_actions::{lookup, presence};
+use amp_mesh_broker::offline::Log;
 use amp_mesh_protocol::{Result, Status, Timestamp};
 use serde_json::json;
 
@@ -14,13 +15,26 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
-    let message = lookup::find(context, &context.caller()?, &id).await?;
-    let obstacle = lookup::obstacle(context, &message).await;
-    let held = obstacle.map(|presence| presence::describe(&message.to.address, &presence));
-    let waits = message.status == Status::Stored;
-    let position = if waits { lookup::position(context, &message).await } else { None };
+    let (message, held, position, transit) = match lookup::find(context, &context.caller()?, &id)
+        .await
+    {
+        Ok(message) => {
+            let obstacle = lookup::obstacle(context, &message).await;
+            let held = obstacle.map(|presence| presence::describe(&message.to.address, &presence));
+            let waits = message.status == Status::Stored;
+            let position = if waits { lookup::position(context, &message).await } else { None };
+            let transit = lookup::transit(context, &message).await;
+            (message, held, position, transit)
+        }
+        Err(error) if context.cannot_write(&error) => {
+            context.resort_to_files(error)?;
+            let mut log = Log::read(&context.home, None)?;
+            log.problems.iter().for_each(print::error);
+            (log.find(&id.trim().parse()?)?, None, None, None)
+        }
+        Err(error) => return Err(error),
+    };
     let age = Duration::from_secs(Timestamp::now().since(message.sent_at).as_secs());
-    let transit = lookup::transit(context, &message).await;
     let sent = transit.map(|it| it.attached_bytes).filter(|bytes| *bytes > 0);
     let more = json!({"held": held, "attached_bytes_sent": sent, "position": position, "age_seconds": age.as_secs()});
     print::report(&print::merged(print::keys(&message), more), || {

@@ -149,3 +149,16 @@ fn prose_that_resembles_keys_stays_prompt() {
         assert_eq!(parse(text).map(|it| it.warnings), Ok(vec![]), "{text}");
     }
 }
+
+#[test]
+fn l11_a_list_of_tools_that_names_no_server_denies_the_users_own() {
+    for (keys, is_denied) in [
+        ("tools: Read, Grep", true),
+        ("tools: ['@builtin']", true),
+        ("tools: Read, mcp__notes__read", false),
+        ("tools: ['*']", false),
+        ("role: reviewer", false),
+    ] {
+        assert_eq!(with(keys).role().unwrap().denies_user_servers, is_denied, "{keys}");
+    }
+}

@@ -23,9 +23,10 @@ pub struct Imported {
 /// A file itself, or the profiles below a folder.
 pub fn files_in(path: &Path) -> Vec<PathBuf> {
     fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let path = entry.path();
-            let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        // Its import then fails with the cause.
+        let Ok(paths) = files::list(folder) else { return found.push(folder.into()) };
+        for path in paths {
+            let hidden = path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
             if path.is_dir() && !hidden && depth < DEEPEST_FOLDER {
                 search(&path, depth + 1, found);
             } else if is_markdown(&path) && seems_a_profile(&path, depth) {
@@ -73,7 +74,8 @@ impl Library<'_> {
         let name = format!("{}.md", profile.name);
         let is_namesake =
             |file: &PathBuf| file.file_name().is_some_and(|it| it.eq_ignore_ascii_case(&name));
-        let path = markdown_in(&folder).into_iter().find(is_namesake).unwrap_or(folder.join(&name));
+        let path =
+            markdown_in(&folder)?.into_iter().find(is_namesake).unwrap_or(folder.join(&name));
         fs::create_dir_all(&folder).cannot("create", &folder)?;
         let earlier = files::read(&path)?.filter(|earlier| earlier != text.as_bytes());
         let replaced = earlier.map(|earlier| back_up(&path, &earlier)).transpose()?;

@@ -1,9 +1,8 @@
 //! Finds profiles: the project's, then the user's, then ours.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_host::{Home, input};
+use amp_mesh_host::{Home, files, input};
 use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
 
 use super::{Profile, Scope, name};
@@ -26,10 +25,20 @@ pub struct Library<'a> {
 impl Library<'_> {
     /// Each name once, by name. One that is broken keeps its place, so that no other stands in for it.
     pub fn all(&self) -> Vec<(String, Result<Profile>)> {
+        self.search().0
+    }
+
+    /// Also why a folder could not be listed, if so. It may hold a profile of any name, so each
+    /// profile that it would replace has that error.
+    fn search(&self) -> (Vec<(String, Result<Profile>)>, Option<Error>) {
         let projects = self.here.ancestors().map(|dir| (Scope::Project, profiles_of(dir)));
-        let mut all = Vec::new();
+        let (mut all, mut gap) = (Vec::new(), None);
         for (scope, folder) in projects.chain([(Scope::User, self.home.profiles())]) {
-            for file in markdown_in(&folder) {
+            let files = markdown_in(&folder).unwrap_or_else(|error| {
+                gap.get_or_insert((all.len(), error));
+                Vec::new()
+            });
+            for file in files {
                 let bytes = read(&file);
                 let profile = bytes.clone().and_then(|bytes| Profile::parse(&file, scope, &bytes));
                 let name = match &profile {
@@ -44,6 +53,11 @@ impl Library<'_> {
         all.extend(BUILT_IN.map(|(name, text)| {
             (name.into(), Profile::parse(Path::new(name), Scope::BuiltIn, text.as_bytes()))
         }));
+        if let Some((at, error)) = &gap {
+            let (before, behind) = all.split_at_mut(*at);
+            before.iter_mut().flat_map(|it| &mut it.1).for_each(|profile| profile.loosens = true);
+            behind.iter_mut().for_each(|it| it.1 = Err(error.clone()));
+        }
         all.sort_by_key(|(name, _)| name.to_lowercase());
         all.dedup_by(|(later, hidden), (name, shown)| {
             let is_same = later.eq_ignore_ascii_case(name);
@@ -52,12 +66,12 @@ impl Library<'_> {
             }
             is_same
         });
-        all
+        (all, gap.map(|(_, error)| error))
     }
 
     /// The profile with this name or, failing that, with a file of this name.
     pub fn named(&self, name: &str) -> Result<Profile> {
-        let mut all = self.all();
+        let (mut all, unlisted) = self.search();
         let by_file = |(_, profile): &(_, Result<Profile>)| {
             let file = profile.as_ref().ok().and_then(|it| it.path.as_deref());
             file.is_some_and(|file| name::of_file(file).eq_ignore_ascii_case(name))
@@ -66,6 +80,7 @@ impl Library<'_> {
         if let Some(at) = found.or_else(|| all.iter().position(by_file)) {
             return all.swap_remove(at).1;
         }
+        unlisted.map_or(Ok(()), Err)?;
         let hint = did_you_mean(name, all.iter().map(|(name, _)| name.as_str()));
         Err(Error::new(ErrorCode::UnknownAddress, format!("no profile named {name:?}"))
             .hint(hint.unwrap_or_else(|| "`amp profile ls` lists them".into())))
@@ -121,11 +136,8 @@ fn profiles_of(project: &Path) -> PathBuf {
 }
 
 /// By name.
-pub(super) fn markdown_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut files = Vec::from_iter(entries.map(|it| it.path()).filter(|file| is_markdown(file)));
-    files.sort();
-    files
+pub(super) fn markdown_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    Ok(files::list(folder)?.into_iter().filter(|file| is_markdown(file)).collect())
 }
 
 /// Editors and macOS leave hidden companions beside a file.

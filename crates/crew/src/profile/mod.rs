@@ -108,6 +108,7 @@ impl Profile {
         let may_hire = |name: &String| ours.hires.iter().any(|it| it == name || it == "*");
         !ours.launcher.is_empty()
             || !ours.denied.is_subset(&theirs.denied)
+            || (ours.denies_user_servers && !theirs.denies_user_servers)
             || !theirs.hires.iter().all(may_hire)
     }
 

@@ -67,7 +67,7 @@ impl Profile {
         let cheaper = fields.read("cheaper", |it| engine(it, "model"))?;
         let stronger = fields.read("stronger", |it| engine(it, "model"))?;
         let fallback = fields.read("fallback", |it| engine(it, "provider"))?;
-        let Tools { denied, is_supervisor, mut warnings, obstacle } =
+        let Tools { denied, denies_user_servers, is_supervisor, mut warnings, obstacle } =
             Tools::take_from(&mut fields)?;
         let hires = fields.read("hires", Field::names)?;
         let hires = hires.unwrap_or_else(|| Vec::from_iter(is_supervisor.then(|| "*".into())));
@@ -78,7 +78,16 @@ impl Profile {
         let (mcp_servers, options) = (mcp_servers.unwrap_or_default(), options(fields)?);
 
         let prompt = Some(prompt.join("\n\n")).filter(|prompt| !prompt.is_empty());
-        let role = Role { prompt, mcp_servers, denied, hires, options, launcher, delivery };
+        let role = Role {
+            prompt,
+            mcp_servers,
+            denies_user_servers,
+            denied,
+            hires,
+            options,
+            launcher,
+            delivery,
+        };
         Ok(Self {
             name,
             description,

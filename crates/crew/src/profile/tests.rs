@@ -215,3 +215,22 @@ fn the_project_comes_before_the_user_and_its_commands_need_trust_each_time_they_
     assert_eq!(scope_after(project(), "---\nlauncher: a\n---"), (Scope::Project, true));
     assert_eq!(scope_after(project(), "---\nlauncher: b\n---"), (Scope::Project, false));
 }
+
+#[test]
+fn l1_no_profile_stands_in_for_those_of_a_folder_that_cannot_be_listed() {
+    let temp = tempfile::tempdir().unwrap();
+    let (home, project) = (Home::at(temp.path()), temp.path().join(".amp-mesh/profiles"));
+    let library = Library { home: &home, here: temp.path() };
+    fs::create_dir_all(&project).unwrap();
+    fs::write(project.join("ours.md"), "Work.").unwrap();
+    assert_eq!(library.named("developer").unwrap().scope, Scope::BuiltIn);
+
+    // One link leads nowhere, and the other in a circle.
+    for target in [temp.path().join("away"), home.profiles()] {
+        amp_mesh_host::files::replace_link(&home.profiles(), &target).unwrap();
+        for name in ["developer", "unheard-of"] {
+            assert!(library.named(name).unwrap_err().message.starts_with("cannot read"), "{name}");
+        }
+        assert!(library.check_trust(&library.named("ours").unwrap()).is_err());
+    }
+}

@@ -26,6 +26,7 @@ const PERMISSIONS: &str = "expected tools that are each `allow`, `ask` or `deny`
 #[derive(Default)]
 pub(super) struct Tools {
     pub denied: BTreeSet<Ability>,
+    pub denies_user_servers: bool,
     pub is_supervisor: bool,
     pub warnings: Vec<String>,
     /// Why it cannot be launched: the agent would have more than the file means it to.
@@ -54,9 +55,16 @@ impl Tools {
         match fields.take("tools") {
             Some(map) if map.value.is_object() => tools.permissions(map)?,
             Some(list) => {
+                let names = list.names()?;
+                let is_served = |name: &String| {
+                    name == "*"
+                        || (name != "@builtin"
+                            && (name.starts_with('@') || Tool::named(name) == Tool::Server))
+                };
+                tools.denies_user_servers = !names.iter().any(is_served);
                 // In CAO's `allowedTools` the same word allows nothing.
                 let whole = |name: String| if name == "@builtin" { "*".into() } else { name };
-                tools.allow_only(&Vec::from_iter(list.names()?.into_iter().map(whole)));
+                tools.allow_only(&Vec::from_iter(names.into_iter().map(whole)));
             }
             None => {}
         }

@@ -12,6 +12,8 @@ pub struct Role {
     pub prompt: Option<String>,
     /// Given to the program beside our own.
     pub mcp_servers: BTreeMap<String, McpServer>,
+    /// The program must not have the MCP servers of the user's own settings.
+    pub denies_user_servers: bool,
     /// What the program must not be able to do.
     pub denied: BTreeSet<Ability>,
     /// The profiles that it may hire though they have more rights, or `*` for any. An agent whose

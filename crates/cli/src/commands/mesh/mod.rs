@@ -9,6 +9,7 @@ use amp_mesh_actions::arguments::{duration, parsed};
 use amp_mesh_actions::context::Context;
 use amp_mesh_host::machine_name;
 use amp_mesh_net::api::{HostStatus, Listen, Reach, Request};
+use amp_mesh_patterns::task::Side;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp, limits};
 use serde_json::json;
 
@@ -64,9 +65,13 @@ pub(crate) enum Command {
         #[arg(value_parser = parsed::<Address>)]
         agent: Option<Address>,
     },
-    /// Forget the mesh, close its ports and replace all keys. Mail and tasks that are open there count as failed
+    /// Forget the mesh, close its ports and replace all keys
     #[command(after_help = "Example:\n  amp mesh leave")]
-    Leave,
+    Leave {
+        /// Even while other hosts work on tasks from here, whose results are then lost
+        #[arg(long, short)]
+        force: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -179,8 +184,11 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             broker.mesh::<()>(Request::Rename { name: name.clone() }).await?;
             print::report(&json!({"name": name}), || format!("this host is now {name}"));
         }
-        Command::Leave => {
+        Command::Leave { force } => {
             let was_member = context.home.membership().exists();
+            if was_member && !force {
+                refuse_with_remote_tasks(context).await?;
+            }
             broker.mesh::<()>(Request::Leave).await?;
             // Stolen keys must be worth nothing when this host joins again.
             for name in context.directory().list()?.iter().filter(|_| was_member) {
@@ -194,6 +202,24 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
                 }
                 false => "this host was in no mesh".into(),
             });
+        }
+    }
+    Ok(())
+}
+
+/// They would count as failed here while their workers go on.
+async fn refuse_with_remote_tasks(context: &Context) -> Result<()> {
+    let force = "`amp mesh leave --force` leaves all the same";
+    for name in context.directory().list()? {
+        let given = context.tasks(&name).list(Some(Side::Caller)).await;
+        let given = given.map_err(|error| error.hint(force))?;
+        if let Some(task) = given.iter().find(|task| task.worker.address.host.is_some()) {
+            let (id, worker) = (task.id.short(), &task.worker.address);
+            let message =
+                format!("{worker} still has task {id} from {name}, and would go on with it");
+            return Err(Error::new(ErrorCode::Conflict, message).hint(format!(
+                "wait for the tasks in `amp task ls --open`, or cancel them; {force}"
+            )));
         }
     }
     Ok(())
