@@ -53,6 +53,8 @@ fn l11_a_claude_code_subagent_file_is_read_only_and_on_the_default_model() {
         assert_has(request.body.to_string(), "You check widgets.");
         assert_eq!(lab.task_result(&task, 0)["result"], "it is sound");
         assert!(!started.exists(), "it has the user's own MCP server");
+        lab.amp("spawn free --profile developer --provider claude").ok();
+        until("an agent with no list of tools has it", || started.exists());
     });
 }
 

@@ -18,6 +18,8 @@ const FREE_PER_TASK: u32 = 10;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct TaskChain {
     pub depth: u32,
+    /// Its depth when it was last shown a task.
+    last_shown: u32,
     /// The depth of the last task that it gave.
     last_given: u32,
     /// How many tasks it has given without a rest, and when the last.
@@ -50,6 +52,7 @@ impl TaskChain {
         let last_given = if depth <= SHALLOW { 0 } else { self.last_given };
         Self {
             depth: depth.max(last_given),
+            last_shown: depth.max(last_given),
             last_given,
             given,
             job_depth: self.job_depth.min(depth),
@@ -60,7 +63,7 @@ impl TaskChain {
 
     /// The task that it was just shown came while it awaited no result, so none of its workers asks.
     pub(super) fn with_new_job(self) -> Self {
-        Self { is_new_job: true, results: 0, ..self }
+        Self { depth: self.last_shown, is_new_job: true, results: 0, ..self }
     }
 
     /// After the agent is shown a result of `worker`, to which it may still owe an earlier task.

@@ -8,12 +8,13 @@ use crate::task::{Side, books};
 
 /// The mailbox has already gone on from the deepest task among these.
 pub(super) fn on_shown(store: &mut Transaction, shown: &[MessageId]) -> Outcome<()> {
-    let mut has_task = false;
+    let mut tasks = Vec::new();
     for &id in shown {
-        has_task |= Side::Worker.open(store, id)?.is_some();
+        tasks.extend(Side::Worker.open(store, id)?);
     }
-    // In a batch, a task that comes with the last result follows from no task that is open.
-    if has_task && Side::Caller.all_open(store)?.is_empty() {
+    // The board may feed an agent its own task, which is open and yet no question.
+    let has_own = tasks.iter().any(|task| *task.from() == store.party().address);
+    if has_own || (!tasks.is_empty() && Side::Caller.all_open(store)?.is_empty()) {
         store.note_new_job();
         return Ok(());
     }

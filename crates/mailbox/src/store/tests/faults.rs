@@ -254,7 +254,7 @@ fn l8_mail_that_a_brake_holds_expires_only_if_its_sender_chose_a_time() {
     assert_eq!(go_to(8).0, [Status::Stored, Status::Expired, Status::Queued]);
     go_to(14);
     assert_eq!(go_to(16).1, ["held", "throttled"]);
-    assert_eq!(go_to(22).1, [""; 0]);
+    assert_eq!(go_to(22).1, ["throttled"], "each has its whole time once the brake is off");
     assert_eq!(go_to(39).0[0], Status::Uncertain, "its sender has heard nothing");
 }
 

@@ -363,7 +363,14 @@ fn l4_a_shallow_task_does_not_let_a_lead_that_never_stops_start_afresh() {
     assert!(office.work(A), "its own schedule");
     let [lead, worker] = [A, B].map(|it| &office.others[it]);
     hand_off(worker, lead);
-    hand_off(lead, worker);
+    for _ in 0..2 {
+        let order =
+            task::order(worker.party.address.clone(), "work".into(), Terms::default(), HOUR);
+        lead.run(|store| store.post(order, &worker.party));
+    }
+    lead.post(worker);
+    assert!(office.work(B));
+    worker.post(lead);
     assert_eq!(office.held(), 1);
 }
 
