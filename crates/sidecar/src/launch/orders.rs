@@ -63,7 +63,12 @@ impl Orders {
         let launch = Nonce::random();
         let token = LaunchToken { name: name.clone(), launch }.encode(home);
         let ours = |subcommand: &str| {
-            let (program, home) = (daemon::executable().display(), home.state().display());
+            let program = if recipe.role.launcher.is_empty() {
+                daemon::lasting_path(home)
+            } else {
+                daemon::executable().into()
+            };
+            let (program, home) = (program.display(), home.state().display());
             [&program.to_string(), subcommand, "--home", &home.to_string(), "--launch", &token]
                 .map(String::from)
                 .to_vec()
