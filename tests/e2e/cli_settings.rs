@@ -1,6 +1,7 @@
 //! The real CLIs under the settings that people give them: keymaps, looks and hooks of their own.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use amp_mesh_tests::mock::Reply;
 use amp_mesh_tests::real::Cli;
@@ -56,10 +57,118 @@ fn assert_works(session: &Session) {
     session.tell("the next thing");
 }
 
+/// `key` is the name of `event` in snake case.
+fn add_codex_hook(lab: &Lab, event: &str, key: &str, command: &Path) {
+    let hooks = json!({"hooks": {event: [{"hooks": [{"type": "command", "command": command}]}]}});
+    let path = lab.write("user/.codex/hooks.json", hooks.to_string());
+    // Codex asks about a hook unless it has this digest of it.
+    let handler = json!({"async": false, "command": command, "timeout": 600, "type": "command"});
+    let hashed = json!({"event_name": key, "hooks": [handler]});
+    let digest = lab.run("sha256sum").stdin(hashed.to_string()).ok();
+    let table = format!("hooks.state.\"{}:{key}:0:0\"", path.display());
+    let trust = format!("[{table}]\ntrusted_hash = \"sha256:{}\"\n", &digest[..64]);
+    add_settings(lab, Cli::Codex, json!(trust));
+}
+
+/// Writes a hook that runs the command beside the first shell pattern which its input matches.
+fn hook_script(lab: &Lab, cases: &[(&str, &str)]) -> PathBuf {
+    let cases =
+        String::from_iter(cases.iter().map(|(pattern, run)| format!("{pattern}) {run};;\n")));
+    lab.script("user/hook", &format!("#!/bin/sh\ncase $(cat) in\n{cases}esac\n"))
+}
+
+const GO_ON: &str = r#"echo '{"decision": "block", "reason": "go on"}'"#;
+const HALT: &str = r#"echo '{"continue": false, "stopReason": "not now"}'"#;
+
+/// A hook turns down the first answer. The agent stays busy, and its last answer is passed on.
+fn assert_a_hook_may_prolong_a_turn(Session { cli, lab, mock, .. }: &Session) {
+    mock.when("answer twice", |_| Reply::Say("A draft.".into()));
+    mock.later("go on", Reply::Say("The last word.".into()));
+    lab.deliver(cli.name(), "answer twice");
+    mock.await_request("go on");
+    lab.amp(format!("wait {} --state idle --timeout 2s", cli.name())).exits(3);
+    mock.release();
+    lab.await_my_mail(|mail| mail["preview"].as_str().is_some_and(|it| it.contains("last word")));
+}
+
+/// A hook stops the turn, and the CLI keeps its prompt for the next one.
+fn assert_a_hook_may_halt_a_turn(session: &Session) {
+    let (lab, name) = (session.lab, session.cli.name());
+    let id = lab.send(name, "halt the mail");
+    assert_has(
+        lab.await_my_mail(|mail| mail["reply_to"] == id && mail["from"] == name).text("body"),
+        "not now",
+    );
+    assert_eq!(lab.status(&id)["state"], "uncertain");
+    assert_has(lab.task_result(&lab.assign(name, "halt the task"), 1).to_string(), "not now");
+    assert_eq!(session.tell("the next thing").conversation.matches(short(&id)).count(), 2);
+}
+
 #[test]
 fn d5_codex_without_animations_is_busy_in_a_turn() {
-    let settings = json!("[tui]\nanimations = false\n");
-    assert_works_with(Cli::Codex, |lab| add_settings(lab, Cli::Codex, settings));
+    let prepare = |lab: &mut Lab| {
+        lab.run("git init --quiet --initial-branch Darwin").ok();
+        let looks = "[tui]\nanimations = false\nmax_conversation_width = 100\n\
+                     status_line = [\"current-dir\", \"git-branch\"]\n";
+        add_settings(lab, Cli::Codex, json!(looks));
+        add_codex_hook(lab, "Stop", "stop", &hook_script(lab, &[("*'A draft.'*", GO_ON)]));
+    };
+    with_session(Cli::Codex, prepare, |session| {
+        // That is also a name which Codex gives to subagents.
+        session.pane.await_text("· Darwin");
+        assert_works(session);
+        session.tell(&"scrolls\n".repeat(80));
+        assert_a_hook_may_prolong_a_turn(session);
+    });
+}
+
+#[test]
+fn d2_gemini_is_believed_only_where_its_transcript_agrees() {
+    let prepare = |lab: &mut Lab| {
+        let context = json!({"hookSpecificOutput": {"additionalContext": "word ".repeat(1 << 20)}});
+        let flood = format!("cat {}", lab.write("user/flood", context.to_string()).display());
+        let cases = [
+            ("*AfterAgent*'A draft.'*'active\":false'*", GO_ON),
+            ("*BeforeAgent*halt*", HALT),
+            ("*BeforeAgent*overflow*", &flood),
+        ];
+        let handlers =
+            json!([{"hooks": [{"type": "command", "command": hook_script(lab, &cases)}]}]);
+        let hooks = json!({"BeforeAgent": handlers, "AfterAgent": handlers});
+        add_settings(lab, Cli::Gemini, json!({"hooks": hooks, "model": {"maxSessionTurns": 4}}));
+    };
+    with_session(Cli::Gemini, prepare, |session| {
+        assert_a_hook_may_prolong_a_turn(session);
+        assert_a_hook_may_halt_a_turn(session);
+        // It puts the first of these back into its box.
+        for (body, why) in [("overflow", "context window"), ("one more", "number of turns")] {
+            assert_has(
+                session.lab.amp("send gemini --wait delivered").arg(body).exits(1).stderr,
+                why,
+            );
+        }
+    });
+}
+
+#[test]
+fn d2_a_prompt_that_claude_keeps_unanswered_is_uncertain() {
+    let prepare = |lab: &mut Lab| {
+        let command = hook_script(lab, &[("*halt*", HALT)]);
+        let hooks =
+            json!({"UserPromptSubmit": [{"hooks": [{"type": "command", "command": command}]}]});
+        add_settings(lab, Cli::Claude, json!({"hooks": hooks}));
+    };
+    with_session(Cli::Claude, prepare, assert_a_hook_may_halt_a_turn);
+}
+
+#[test]
+fn with_hooks_off_mail_is_typed_and_the_screen_proves_it() {
+    let prepare = |lab: &mut Lab| add_settings(lab, Cli::Claude, json!({"disableAllHooks": true}));
+    with_session(Cli::Claude, prepare, |Session { lab, mock, .. }| {
+        let id = lab.deliver("claude", Session::MAIL);
+        assert_eq!(lab.status(&id)["evidence"], "screen");
+        assert_has(mock.await_request(short(&id)).news, Session::MAIL);
+    });
 }
 
 /// No rule of the screen's can see this turn, so only the transcript tells.
@@ -113,6 +222,21 @@ fn d6_a_key_that_amp_cannot_press_is_named_and_nothing_is_typed() {
 }
 
 #[test]
+fn d6_a_key_that_does_not_submit_raises_an_alert_that_names_the_keymap() {
+    let lab = Lab::new();
+    lab.configure("[timing]\nalert_after = \"500ms\"\n");
+    let keys = json!({"enter": null, "ctrl+x enter": null, "ctrl+s": "chat:submit"});
+    let keymap = json!({"bindings": [{"context": "Chat", "bindings": keys}]});
+    lab.write("user/.claude/keybindings.json", format!("\u{feff}{keymap}"));
+    // The fake has no keymap, like a CLI that was started before the file was edited.
+    let fake = lab.fake_claude("a", &[]);
+    lab.send("a", "the mail");
+    assert_has(lab.await_my_mail(|mail| mail["type"] == "alert").text("body"), "keybindings.json");
+    assert_has(lab.amp("why a").ok(), "keybindings.json");
+    assert_has(fake.keys_after_paste(), "\x13");
+}
+
+#[test]
 fn d7_claude_for_a_screen_reader_works() {
     let prepare = |lab: &mut Lab| {
         deliver_by(lab, "typing");
@@ -137,7 +261,11 @@ fn d7_gemini_for_a_screen_reader_works() {
 #[test]
 fn d7_copilot_for_a_screen_reader_and_in_vim_mode_works() {
     let settings = json!({"screenReader": true, "editorMode": "vim"});
-    assert_works_with(Cli::Copilot, |lab| add_settings(lab, Cli::Copilot, settings));
+    assert_works_with(Cli::Copilot, |lab| {
+        add_settings(lab, Cli::Copilot, settings);
+        // The keys that interrupt, erase and leave normal mode must then go in as a paste does.
+        lab.write("user/.tmux.conf", "set -g synchronize-panes on\n");
+    });
 }
 
 #[test]
@@ -250,18 +378,7 @@ fn forbid(lab: &mut Lab, cli: Cli) {
             let handlers = json!([{"type": "command", "bash": command}]);
             add_settings(lab, cli, json!({"hooks": {"userPromptSubmitted": handlers}}));
         }
-        Cli::Codex => {
-            let hooks = json!({"hooks": {"UserPromptSubmit": handlers}});
-            let path = lab.write("user/.codex/hooks.json", hooks.to_string());
-            // Codex asks about a hook unless it has this digest of it.
-            let handler =
-                json!({"async": false, "command": command, "timeout": 600, "type": "command"});
-            let hashed = json!({"event_name": "user_prompt_submit", "hooks": [handler]});
-            let digest = lab.run("sha256sum").stdin(hashed.to_string()).ok();
-            let table = format!("hooks.state.\"{}:user_prompt_submit:0:0\"", path.display());
-            let trust = format!("[{table}]\ntrusted_hash = \"sha256:{}\"\n", &digest[..64]);
-            add_settings(lab, cli, json!(trust));
-        }
+        Cli::Codex => add_codex_hook(lab, "UserPromptSubmit", "user_prompt_submit", &command),
         Cli::OpenCode => {
             let plugin = format!(
                 "export const Guard = async () => ({{ 'chat.message': async (_, {{ parts }}) => {{

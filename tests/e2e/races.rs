@@ -102,6 +102,24 @@ fn d10_a_dialog_that_leaves_the_cursor_alone_gets_neither_paste_nor_enter() {
 }
 
 #[test]
+fn d10_a_dialog_on_the_padded_rows_of_a_full_screen_gets_no_enter() {
+    let lab = Lab::new();
+    let trap = Trap::install(&lab, "");
+    let fake = lab.fake("a", &[]);
+    races::fill_and_pad(&fake);
+    let id = trap.pause_at(Step::BeforeEnter, || lab.send("a", "the mail"));
+    let memory = || fake.pane().format("#{history_bytes}");
+    let before = (memory(), fake.received());
+    fake.steer(Steer::Overlay(0));
+    fake.pane().await_text("1. Yes");
+    trap.finish();
+    assert_eq!((memory(), fake.received()), before);
+
+    fake.steer(Steer::Dismiss);
+    fake.assert_delivered_once(&id, "the mail");
+}
+
+#[test]
 fn d10_a_screen_that_never_stands_still_gets_its_mail() {
     let lab = Lab::new();
     // Every guard comes too late for the clock that it has seen.
@@ -114,18 +132,19 @@ fn d10_a_screen_that_never_stands_still_gets_its_mail() {
 fn d11_a_dialog_that_takes_the_enter_does_not_pass_for_an_answer() {
     let lab = Lab::new();
     let fake = lab.fake("a", &[Steer::DialogsBelow]);
-    for dialog in [Dialog::Known, Dialog::Invented] {
+    let mut client = fake.pane().attach("");
+    for (dialog, state) in [(Dialog::Known, "blocked"), (Dialog::Invented, "unknown")] {
         fake.steer(Steer::OnEnter(vec![Steer::Open(dialog)]));
         let body = format!("despite {dialog:?}");
         let id = lab.send("a", &body);
-        if matches!(dialog, Dialog::Known) {
-            lab.await_why("a", "blocked");
-            lab.amp("wait a --state idle --timeout 1s").exits(3);
-            assert_eq!(lab.status(&id)["state"], "stored");
-        } else {
-            // Nothing tells this one from an answer, until the text is back.
-            lab.await_status(&id, "delivered");
-        }
+        lab.await_why("a", state);
+        lab.amp("wait a --state idle --timeout 2s").exits(3);
+        assert_eq!(lab.status(&id)["state"], "stored");
+
+        // The person closes it with a key.
+        let earlier = fake.received().len();
+        client.write_text("n");
+        until("the key is read", || fake.received().len() > earlier);
         fake.steer(Steer::Dismiss);
         assert_has(fake.await_prompt(&body), "[amp ");
         lab.await_status(&id, "delivered");
@@ -137,5 +156,7 @@ fn d11_a_dialog_that_takes_the_enter_does_not_pass_for_an_answer() {
 #[test]
 fn raced_keys_are_never_submitted_and_raced_mail_arrives_once() {
     assert_eq!(races::keys(4, 4).submitted, 0);
-    assert_eq!(races::dialogs(8, 4).count, 8);
+    // Without a guard most get one. `scripts/races` has enough of them for a closer bound.
+    let dialogs = races::dialogs(8, 4);
+    assert!(dialogs.answered() <= 2, "{dialogs}");
 }

@@ -123,6 +123,30 @@ set-hook -g after-new-session 'split-window cat'
 }
 
 #[test]
+fn an_interrupt_reaches_one_of_several_synchronized_panes() {
+    let lab = Lab::new();
+    let fake = lab.busy_fake("a");
+    let pane = fake.pane();
+    let other = lab.pane(pane.tmux("split-window -d -P -F #{pane_id}").arg("cat").ok().trim());
+    pane.tmux("set-option -w").args(["synchronize-panes", "on"]).ok();
+    assert_eq!(lab.amp("interrupt a").json()["interrupted"], true);
+    until("the key arrives", || fake.received().contains('\x03'));
+    assert_eq!((other.screen().trim(), lab.panes().len()), ("", 2));
+}
+
+#[test]
+fn a_mode_that_a_hook_has_entered_raises_an_alert() {
+    let lab = with_conf("set-hook -g after-new-session choose-tree\n");
+    lab.configure("[timing]\nalert_after = \"500ms\"\n");
+    let fake = Fake::prepare(&lab, "a", &[]);
+    fake.spawn("").ok();
+    let id = lab.send_held("a", "the mail", "blocked");
+    assert_has(lab.await_my_mail(|mail| mail["type"] == "alert").text("body"), "tmux mode");
+    fake.pane().press("q");
+    fake.assert_delivered_once(&id, "the mail");
+}
+
+#[test]
 fn a_slow_conf_and_a_slow_hook_only_delay_the_mail() {
     // Each takes longer than amp waits for a look.
     let lab = with_conf("run 'sleep 5.2'\nset-hook -g after-paste-buffer 'run \"sleep 5.2\"'\n");

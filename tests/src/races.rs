@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
-use std::{fmt, panic};
+use std::{fmt, fs, panic};
 
 use fastrand::Rng;
 
@@ -23,6 +23,13 @@ const SECOND_THOUGHTS: Duration = Duration::from_millis(3300);
 
 const DIALOG_WITHIN_MICROS: u64 = 30_000;
 
+/// The share of dialogs that may get an Enter, and how long after being drawn.
+const ANSWERED_PERCENT: usize = 3;
+const ANSWERED_WITHIN: Duration = Duration::from_millis(1);
+
+/// Leaves room in a pane of 48 rows for the mail, and a dialog under it.
+const FULL_ROWS: usize = 36;
+
 /// amp's Enter has long been sent or withheld by then.
 const DIALOG_LASTS: Duration = Duration::from_millis(150);
 
@@ -39,11 +46,42 @@ pub struct KeyFigures {
 }
 
 pub struct DialogFigures {
-    pub count: usize,
+    count: usize,
     /// The others were drawn after the mail had been submitted.
     before_submission: usize,
     /// For each that got an Enter, how long after being drawn.
     answered: Vec<Duration>,
+}
+
+impl DialogFigures {
+    pub fn answered(&self) -> usize {
+        self.answered.len()
+    }
+
+    /// Whether few dialogs got an Enter, and only those that were drawn at the instant of the key.
+    pub fn are_good(&self) -> bool {
+        self.answered.len() * 100 < self.count * ANSWERED_PERCENT && self.late() == 0
+    }
+
+    fn late(&self) -> usize {
+        self.answered.iter().filter(|it| **it > ANSWERED_WITHIN).count()
+    }
+}
+
+/// Fills the screen with every letter, and pads the rest with blanks as a full-screen program does.
+/// A dialog on those rows then moves no text, brings no new letter and takes tmux no more memory.
+pub fn fill_and_pad(fake: &Fake) {
+    let pangram = "The quick brown fox jumps over the lazy dog?";
+    let row = |row| format!("{row}. {pangram} {}", pangram.to_uppercase());
+    fake.steer(Steer::ClearScreen);
+    fake.steer(Steer::Say(Vec::from_iter((0..FULL_ROWS).map(row)).join("\n")));
+    let pane = fake.pane();
+    pane.await_text(&row(FULL_ROWS - 1));
+    let number = |name| pane.format(&format!("#{{{name}}}")).parse::<usize>().unwrap();
+    let (blanks, screen) = (" ".repeat(number("pane_width")), pane.screen());
+    let blank_rows = screen.lines().zip(1..).filter(|(text, _)| text.is_empty());
+    let padding = String::from_iter(blank_rows.map(|(_, y)| format!("\x1b[{y};1H{blanks}")));
+    fs::write(pane.format("#{pane_tty}"), format!("\x1b7{padding}\x1b8")).unwrap();
 }
 
 /// Runs `count` races on `agents` threads, and gathers what they return. `lane` gets its number,
@@ -133,7 +171,8 @@ fn race_a_key(
 }
 
 /// A dialog opens soon after the paste, and leaves the cursor where it was. Half of the agents look
-/// like Claude Code. Once the dialog is closed, every message must arrive once.
+/// like Claude Code, and every other screen is full. Once the dialog is closed, every message must
+/// arrive once.
 pub fn dialogs(count: usize, agents: usize) -> DialogFigures {
     let lab = Lab::new();
     let races = in_lanes(count, agents, |index, share, track| {
@@ -159,7 +198,11 @@ fn race_a_dialog(
     micros: u64,
 ) -> (bool, Option<Duration>) {
     let body = format!("round-{round}.");
-    fake.steer(Steer::ClearScreen);
+    if round.is_multiple_of(2) {
+        fake.steer(Steer::ClearScreen);
+    } else {
+        fill_and_pad(fake);
+    }
     fake.steer(Steer::OnPaste(vec![Steer::Overlay(micros)]));
     let earlier = fake.events(Some).len();
     let news = || fake.events(Some).split_off(earlier);
@@ -210,7 +253,7 @@ impl fmt::Display for DialogFigures {
             share(*before_submission)
         )?;
         let Some(latest) = answered.last() else { return Ok(()) };
-        let late = answered.iter().filter(|it| **it > Duration::from_millis(1)).count();
+        let late = self.late();
         write!(
             f,
             "\n  The Enter came {:.2?} after the dialog in the median, and {latest:.2?} at worst; \

@@ -64,7 +64,7 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
   const answers = new Map();
   /** @type {Map<string, string>} What has cut the open turn of a session short. */
   const errors = new Map();
-  /** @type {Map<string, { id: string, prompt: string, manner: Manner }>} The latest prompt of each session, until it is stored. */
+  /** @type {Map<string, { id: string, prompt: string, isSynthetic: boolean, manner: Manner }>} The latest prompt of each session, until it is stored. */
   const submitted = new Map();
   /** @type {Promise<string>} Events are not waited for, and their reports must keep their order. */
   let reports = Promise.resolve("");
@@ -146,8 +146,10 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
     "chat.message": async ({ sessionID, agent, model, variant }, { message, parts }) => {
       const typed = parts.filter((part) => part.type === "text" && !part.synthetic);
       const prompt = typed.map((part) => part.text).join("\n");
+      const isSynthetic = parts.every((part) => part.synthetic);
+      const manner = { agent, model, variant };
       // A later plugin may still throw, so the prompt counts only once it is stored.
-      submitted.set(sessionID, { id: message.id, prompt, manner: { agent, model, variant } });
+      submitted.set(sessionID, { id: message.id, prompt, isSynthetic, manner });
     },
 
     /** @param {InSession} input */
@@ -175,15 +177,19 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
         if (taken.prompt === unstored) unstored = undefined;
         answers.set(session, "");
         errors.delete(session);
-        await report("chat.message", session, { prompt: taken.prompt }, taken.manner);
+        const details = { prompt: taken.prompt, is_synthetic: taken.isSynthetic };
+        await report("chat.message", session, details, taken.manner);
       }
       const answer = answers.get(session);
       const { name, data } = properties.error ?? {};
       if (type === "session.error" && name && name !== "MessageAbortedError")
         errors.set(session, [data?.statusCode, data?.message ?? name].join(" "));
       // An interrupted turn goes idle twice.
-      if (type === "session.idle" && answers.delete(session))
-        await report(type, session, { answer, error: errors.get(session) });
+      if (type === "session.idle" && answers.delete(session)) {
+        // A turn that is still open is a subagent's, in the background.
+        const background = [...answers.keys()];
+        await report(type, session, { answer, error: errors.get(session), background });
+      }
       if (type === "permission.asked" || type === "question.asked") await report(type, session);
     },
   };

@@ -7,8 +7,9 @@ use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 
 use crate::agent::Agent;
 use crate::delivery::Keys;
-use crate::observer::{Subject, Terminal, View};
+use crate::observer::{Subagents, Subject, Terminal, View};
 use crate::provider::KeyAction;
+use crate::tmux::ScreenChecks;
 
 const RECHECK: Duration = Duration::from_millis(20);
 
@@ -34,7 +35,11 @@ pub async fn interrupt(home: &Home, name: &Name, is_busy: impl AsyncFn() -> bool
         plugin_listens: false,
     };
     let busy_pane = async || {
-        let look = async || View::new(&subject, binding.snapshot().await);
+        let look = async || {
+            let mut view = View::new(&subject, binding.snapshot().await);
+            Subagents::default().check(&mut view, &provider, home, name);
+            view
+        };
         let seems_over =
             |view: &View| matches!(view.sight.state, AgentState::Idle | AgentState::Draft);
         let view = look().await;
@@ -50,12 +55,12 @@ pub async fn interrupt(home: &Home, name: &Name, is_busy: impl AsyncFn() -> bool
     let (mut pressed, mut deadline) = (0, Instant::now() + KEEP_TRYING);
     while let Some(key) = keys.get(pressed) {
         let Some(seen) = busy_pane().await else { break };
-        match binding.pane.repeat_key(&seen, key, 1).await {
+        match binding.pane.repeat_key(&seen, &ScreenChecks::default(), key, 1).await {
             Keys::Sent => pressed += 1,
             Keys::Refused if Instant::now() < deadline => continue,
             _ => {
                 return Err(Error::new(ErrorCode::Tmux, format!("the key did not reach {name}"))
-                    .hint(format!("turn off synchronize-panes, or `amp attach {name}`")));
+                    .hint(format!("try again, or press it yourself: `amp attach {name}`")));
             }
         }
         if pressed < keys.len() {

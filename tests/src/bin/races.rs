@@ -21,7 +21,9 @@ fn main() -> ExitCode {
         harmed = keys.submitted > 0;
     }
     if only.as_deref().is_none_or(|it| it == "dialogs") {
-        println!("{}", races::dialogs(count, AGENTS / 2));
+        let dialogs = races::dialogs(count, AGENTS / 2);
+        println!("{dialogs}");
+        harmed |= !dialogs.are_good();
     }
     let load = std::fs::read_to_string("/proc/loadavg").unwrap();
     let load = load.split(' ').nth(1).unwrap();

@@ -51,6 +51,10 @@ impl Memory {
         self.prompted_by.replace(launch) != Some(launch)
     }
 
+    pub(crate) fn forget_conversation(&mut self) {
+        (self.latest, self.prompted_by) = (None, None);
+    }
+
     /// The latest conversation, unless the file that held it is gone or was never written.
     pub(crate) fn conversation(&self) -> Option<&Conversation> {
         self.latest.as_ref().filter(|latest| latest.transcript.as_deref().is_none_or(is_kept))

@@ -29,8 +29,8 @@ const HOOK_GRACE: Duration = Duration::from_secs(5);
 /// How long a starting program may take to show a paste that it has read.
 const ECHO_WITHIN: Duration = Duration::from_secs(2);
 
-/// A screen that no rule knows may be a dialog that took our Enter, and is about to close.
-const UNKNOWN_FOR: Duration = Duration::from_secs(1);
+/// Text that outlasts the first Enter by this much has been given the wrong key.
+const SUBMITTED_WITHIN: Duration = Duration::from_secs(2);
 
 /// What a verdict goes by.
 #[derive(Clone, Copy)]
@@ -107,6 +107,10 @@ pub(super) struct Attempt {
     at_margin: bool,
     shown: bool,
     person_typed: bool,
+    /// An attached client has pressed a key since the paste.
+    saw_keys: bool,
+    /// The text outlasts our Enter, though neither a person nor a dialog has come between.
+    submit_has_failed: bool,
     interrupted: bool,
     no_enter_before: Instant,
     typing_until: Option<Instant>,
@@ -127,6 +131,8 @@ impl Attempt {
             at_margin: false,
             shown: false,
             person_typed: false,
+            saw_keys: false,
+            submit_has_failed: false,
             interrupted: false,
             no_enter_before: now,
             typing_until: None,
@@ -142,6 +148,10 @@ impl Attempt {
 
     pub(super) fn is_entered(&self) -> bool {
         matches!(self.stage, Stage::Entered(_))
+    }
+
+    pub(super) fn submit_has_failed(&self) -> bool {
+        self.submit_has_failed
     }
 
     /// The text was taken for delivered, and is in the box again.
@@ -175,6 +185,7 @@ impl Attempt {
         self.observe(sight, now);
         self.may_be_refused = policy.shows_refusals && sight.state == AgentState::Busy;
         self.typing_until = moment.typing_until;
+        self.saw_keys |= self.typing_until.is_some() && !matches!(self.stage, Stage::Claimed);
         let verdict = match self.stage {
             Stage::Claimed if self.recovered => Verdict::Over(Status::Stored),
             Stage::Claimed => Verdict::Paste,
@@ -271,6 +282,12 @@ impl Attempt {
         self.stage = Stage::Entered(entered);
 
         let exited = sight.state == AgentState::Exited;
+        // The wrong key often adds a line, which looks like a person's.
+        self.submit_has_failed = lingers
+            && sight.state == AgentState::Draft
+            && !(self.saw_keys && sight.holds == Holds::Mixed)
+            && !self.interrupted
+            && now >= self.clock + SUBMITTED_WITHIN;
         if lingers && !exited {
             self.ending = None;
             let pause = ENTER_PAUSES_MS[entered.count.min(ENTER_PAUSES_MS.len()) - 1];
@@ -290,10 +307,11 @@ impl Attempt {
             trusted && sight.holds == Holds::Absent && (shows_box(sight) || line_was_read);
         // A hook may be waited for long after the screen has moved on.
         let proven_earlier = self.ending.is_some() && entered.proven && (policy.hooks || !hidden);
-        if proven || proven_earlier {
+        // A screen that no rule knows may be a dialog that took our Enter.
+        let is_vague = sight.state == AgentState::Unknown && !line_was_read;
+        if (proven && !is_vague) || proven_earlier {
             self.stage = Stage::Entered(Entered { proven: true, ..entered });
-            let is_vague = sight.state == AgentState::Unknown && !line_was_read;
-            self.end_on_screen(if is_vague { UNKNOWN_FOR } else { Duration::ZERO }, policy, now)
+            self.end_on_screen(Duration::ZERO, policy, now)
         } else if vanished {
             self.end_on_screen(GONE_FOR, policy, now)
         } else if exited {

@@ -115,6 +115,8 @@ pub enum Signal {
     Finished,
     /// All before this was about an earlier launch.
     Launched,
+    /// A tool call of the running turn has ended.
+    ToolUsed,
     /// A hook between two tools waits for urgent mail.
     SafePoint,
     /// The plugin took the text of this claim, and the CLI would not have it.
@@ -159,6 +161,8 @@ pub enum Action {
     Close(Status),
     /// End the latest claim, whose prompt the CLI has refused, and tell its senders.
     Refuse,
-    /// Tell the person that mail waits on a screen that no rule knows.
+    /// As `Refuse`, for a prompt that stays in the conversation unanswered.
+    Abandon,
+    /// Tell the person that mail is stuck, and why.
     Alert,
 }

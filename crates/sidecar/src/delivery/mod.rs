@@ -82,6 +82,8 @@ pub struct Delivery {
     vetting: Option<Vetting>,
     /// The next prompt's fate will be in a transcript.
     expects_record: bool,
+    /// A whole turn has gone by without one.
+    keeps_no_transcript: bool,
     erases_until: Option<Instant>,
     needs_key: Episode,
     plugin: Plugin,
@@ -95,7 +97,7 @@ pub struct Delivery {
     drops_left: u32,
     first_prompt_at: Option<Instant>,
     leftover: Episode,
-    unknown: Episode,
+    stuck: Episode,
 }
 
 /// A condition that calls for action only after it has lasted.
@@ -136,6 +138,7 @@ impl Delivery {
             handover: None,
             vetting: None,
             expects_record: false,
+            keeps_no_transcript: false,
             erases_until: None,
             needs_key: Episode::default(),
             plugin: Plugin::new(now),
@@ -146,7 +149,7 @@ impl Delivery {
             drops_left: 0,
             first_prompt_at: None,
             leftover: Episode::default(),
-            unknown: Episode::default(),
+            stuck: Episode::default(),
         }
     }
 
@@ -172,6 +175,11 @@ impl Delivery {
 
     pub(crate) fn is_typing(&self) -> bool {
         self.attempt.is_some()
+    }
+
+    /// Whether our text has outlasted the key that should submit it, with no person to blame.
+    pub(crate) fn submit_has_failed(&self) -> bool {
+        self.attempt.as_ref().is_some_and(Attempt::submit_has_failed)
     }
 
     /// Whether only a person's keys hold up mail.
@@ -297,6 +305,7 @@ impl Delivery {
             | Signal::Strayed(_)
             | Signal::Blocked(..)
             | Signal::Finished
+            | Signal::ToolUsed
             | Signal::SafePoint
             | Signal::Refused(_)
             | Signal::Other => {}
@@ -366,10 +375,10 @@ impl Delivery {
     /// A dialog that takes our Enter can look like an answer. Its end brings the text back.
     fn reopen_if_text_is_back(&mut self, sight: &Sight, now: Instant) -> bool {
         let Some(attempt) = self.unsettled.take() else { return false };
-        // From here on, only a person could put the text there.
-        let is_settled = self.person.typing_until.is_some()
-            || sight.displaced
-            || (sight.at_prompt && self.state.is_some());
+        // After an empty box, only a person could put the text there. With one at the keys, even a
+        // glimpse of it counts.
+        let is_believed = self.state.is_some() || self.person.typing_until.is_some();
+        let is_settled = sight.displaced || (sight.at_prompt && is_believed);
         match (is_settled, sight.holds) {
             (true, _) => {}
             (false, Holds::Ours) => self.attempt = Some(attempt.reopen(now)),
@@ -473,15 +482,30 @@ impl Delivery {
             (self.needs_key, self.next) = (Episode::default(), Some(Action::Prepare));
         }
 
-        let stuck = self.mail_waits && sight.state == AgentState::Unknown;
-        match self.unknown.due(stuck, self.policy.alert_after, now) {
-            None => self.unknown.actions = 0,
-            Some(due) if due <= now && self.unknown.actions == 0 && self.next.is_none() => {
-                self.unknown.actions = 1;
+        match self.stuck.due(self.is_stuck(sight), self.policy.alert_after, now) {
+            None => self.stuck.actions = 0,
+            Some(due) if due <= now && self.stuck.actions == 0 && self.next.is_none() => {
+                self.stuck.actions = 1;
                 self.next = Some(Action::Alert);
             }
             Some(_) => {}
         }
+    }
+
+    /// Whether mail waits for something that may never end, and that nobody may know of. A dialog
+    /// has an alert of its own.
+    fn is_stuck(&self, sight: &Sight) -> bool {
+        let is_unattended = sight.keyboard.is_none_or(|it| it.focus == Focus::Elsewhere);
+        let is_held = match sight.state {
+            AgentState::Unknown | AgentState::Starting => true,
+            AgentState::Blocked => {
+                let has_other_cause = !sight.displaced
+                    && matches!(sight.beneath, AgentState::Blocked | AgentState::Busy);
+                is_unattended && !has_other_cause && !self.plugin_is_ready
+            }
+            _ => false,
+        };
+        (self.mail_waits && is_held) || self.submit_has_failed()
     }
 
     pub fn on_claimed(&mut self, claim: Nonce, now: Instant) {
@@ -496,7 +520,11 @@ impl Delivery {
     }
 
     pub fn on_keys(&mut self, keys: Keys, now: Instant) {
-        let Some(attempt) = &mut self.attempt else { return };
+        let Some(attempt) = &mut self.attempt else {
+            // An erasure that met another screen has not been tried.
+            let untried = u32::from(keys == Keys::Refused);
+            return self.leftover.actions = self.leftover.actions.saturating_sub(untried);
+        };
         attempt.on_keys(keys, now);
         self.pace.expect_echo(now);
         if keys == Keys::Sent && attempt.is_entered() && self.policy.busy_marker {

@@ -22,15 +22,20 @@ const FIRST_RECHECK: Duration = Duration::from_millis(100);
 pub enum Uptake {
     #[default]
     Unknown,
+    /// There is no transcript, or none yet.
+    Unrecorded,
     Taken,
     Refused,
+    /// The prompt stays in the conversation, but the model was not asked.
+    Stopped,
     /// The screen shows a refusal, and not of what.
     Suspect,
 }
 
 enum Verdict {
     Wait(Option<Instant>),
-    Refused,
+    /// `Refuse` or `Abandon`.
+    Refused(Action),
     Over(Status),
     /// A claim that was closed already stays as it is.
     Nothing,
@@ -38,9 +43,11 @@ enum Verdict {
 
 pub(super) struct Vetting {
     pub is_open: bool,
-    /// Our hook has named the claim, and no prompt has come since. A blocked prompt has no turn,
-    /// so any sign of one proves the delivery.
+    /// Our hook has named the claim, and no prompt has come since.
     owns_turn: bool,
+    /// That turn has ended. A CLI may report this of a prompt that it never sent to the model, so it
+    /// is proof only where there is no transcript.
+    has_ended: bool,
     since: Instant,
     suspect: bool,
     refused_at: Option<Instant>,
@@ -52,6 +59,7 @@ impl Vetting {
         Self {
             is_open,
             owns_turn,
+            has_ended: false,
             since: now,
             suspect: false,
             refused_at: None,
@@ -59,7 +67,7 @@ impl Vetting {
         }
     }
 
-    fn judge(&mut self, sight: &Sight, now: Instant) -> Verdict {
+    fn judge(&mut self, sight: &Sight, keeps_no_transcript: bool, now: Instant) -> Verdict {
         let is_busy = sight.beneath == AgentState::Busy;
         let at_rest = !is_busy && sight.beneath != AgentState::Blocked;
         self.at_rest_since = at_rest.then(|| self.at_rest_since.unwrap_or(now));
@@ -68,17 +76,24 @@ impl Vetting {
             AgentState::Exited => Some(now),
             _ => self.at_rest_since.map(|since| since + RECORDED_WITHIN),
         };
+        let delivered = Verdict::Over(Status::Delivered(Evidence::Hook));
+        // The screen would have shown a refusal by now.
+        let runs_on = self.owns_turn && is_busy && now >= self.since + RECORDED_WITHIN;
         let verdict = match sight.uptake {
-            Uptake::Taken => return Verdict::Over(Status::Delivered(Evidence::Hook)),
+            Uptake::Taken => return delivered,
+            Uptake::Unrecorded if self.has_ended || (keeps_no_transcript && runs_on) => {
+                return delivered;
+            }
+            Uptake::Stopped => Verdict::Refused(Action::Abandon),
             Uptake::Refused => match *self.refused_at.get_or_insert(now) + REASON_WITHIN {
                 due if is_busy && now < due => return Verdict::Wait(Some(due)),
-                _ => Verdict::Refused,
+                _ => Verdict::Refused(Action::Refuse),
             },
             _ if given_up_at.is_none_or(|at| now < at) => {
                 let recheck = Some(self.since + FIRST_RECHECK).filter(|at| now < *at);
                 return Verdict::Wait(recheck.or(given_up_at));
             }
-            _ if self.suspect => Verdict::Refused,
+            _ if self.suspect => Verdict::Refused(Action::Refuse),
             _ => Verdict::Over(Status::Uncertain),
         };
         if self.is_open { verdict } else { Verdict::Nothing }
@@ -102,7 +117,11 @@ impl Delivery {
             Signal::Prompt(_) | Signal::Notice | Signal::Launched => {
                 self.vetting.iter_mut().for_each(|it| it.owns_turn = false);
             }
-            Signal::TurnEnded | Signal::SafePoint
+            Signal::TurnEnded => {
+                self.vetting.iter_mut().for_each(|it| it.has_ended |= it.owns_turn);
+            }
+            // Only a model that has been asked calls a tool.
+            Signal::ToolUsed | Signal::SafePoint
                 if self.vetting.as_ref().is_some_and(|it| it.owns_turn) =>
             {
                 self.close(Status::Delivered(Evidence::Hook), now);
@@ -130,7 +149,11 @@ impl Delivery {
             self.begin_vetting(false, now);
         }
         let Some(vetting) = &mut self.vetting else { return false };
-        match vetting.judge(sight, now) {
+        self.keeps_no_transcript = match sight.uptake {
+            Uptake::Unrecorded => self.keeps_no_transcript || vetting.has_ended,
+            _ => false,
+        };
+        match vetting.judge(sight, self.keeps_no_transcript, now) {
             Verdict::Wait(until) => {
                 self.pace.look_by_if_later(until, now);
                 return vetting.is_open;
@@ -140,8 +163,8 @@ impl Delivery {
                 return false;
             }
             Verdict::Over(status) => self.close(status, now),
-            Verdict::Refused => {
-                (self.vetting, self.unrecorded) = (None, Some((Action::Refuse, now)));
+            Verdict::Refused(action) => {
+                (self.vetting, self.unrecorded) = (None, Some((action, now)));
                 self.erases_until = Some(now + REFUSED_LEFTOVER_WITHIN);
                 self.pace.stir(now);
             }

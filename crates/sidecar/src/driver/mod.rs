@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use amp_mesh_host::daemon;
 use amp_mesh_mailbox::store::{Claim, Transaction};
-use amp_mesh_mailbox::{Audience, Mailbox, Pulse, sleep_until};
+use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, sleep_until};
 use amp_mesh_patterns::task::stall;
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
 use tokio::sync::{mpsc, watch};
@@ -269,7 +269,7 @@ impl Driver {
             Action::Paste | Action::Enter | Action::Erase => self.press(action).await,
             Action::Report(status) | Action::Close(status) => self.record(action, status).await,
             Action::Prepare => self.observer.press_first().await,
-            Action::Refuse => self.refuse().await,
+            Action::Refuse | Action::Abandon => self.refuse(action).await,
             Action::Alert => self.alert().await,
         }
     }
@@ -291,8 +291,14 @@ impl Driver {
         }
         self.count_mail();
         self.machine.on_sight(sight, Instant::now());
+        if self.machine.submit_has_failed() {
+            self.observer.blame_submit_key();
+        }
         let at_rest = !matches!(sight.beneath, AgentState::Busy | AgentState::Unknown);
         self.signs = if at_rest { self.observer.signs() } else { Signs::default() };
+        if sight.state == AgentState::Idle {
+            self.observer.follow_clearing(&self.signs);
+        }
         self.note_silent_end();
         self.answer_questions();
     }
@@ -391,14 +397,10 @@ impl Driver {
     }
 
     async fn alert(&self) {
-        let name = self.mailbox.name();
-        let cause = match &self.observer.view {
-            Some(view) if view.snapshot.is_none() => &view.rule,
-            _ => "amp does not recognise its screen",
-        };
-        let text =
-            format!("Mail for {name} is waiting, because {cause}. `amp why {name}` shows it.");
-        tracing::warn!("mail waits on a screen that no rule knows");
+        let (name, Some(view)) = (self.mailbox.name(), &self.observer.view) else { return };
+        let Presence { rule, advice, .. } = view.presence(name, false, None);
+        let text = format!("Mail for {name} is waiting, because {rule}. What to do: {advice}.");
+        tracing::warn!(rule, "mail is stuck");
         let _ = oversight::alert(&self.mailbox, text).await;
     }
 }

@@ -53,6 +53,7 @@ pub async fn run(
         note_turn(&Turns::new(home, name), prompt.as_ref(), &report);
     }
     let ends = [
+        report.safe_point.then_some(Signal::ToolUsed),
         report.background.as_ref().map(|jobs| Signal::Background(!jobs.is_empty())),
         report.turn_ended.then_some(Signal::TurnEnded),
         report.finished.then_some(Signal::Finished),

@@ -3,6 +3,7 @@
 mod listener;
 mod records;
 pub(crate) mod reset_time;
+mod subagents;
 mod terminal;
 mod turn;
 mod view;
@@ -18,8 +19,10 @@ use tokio::sync::watch;
 
 use self::listener::Listener;
 use self::records::Records;
+pub(crate) use self::subagents::Subagents;
 pub(crate) use self::terminal::Terminal;
 pub(crate) use self::view::{Subject, View};
+use crate::agent::conversation::Memory;
 use crate::agent::{Agent, Binding, Lesson, Reader};
 use crate::delivery::{Action, Keys, Marker, Route};
 use crate::hook::inlet::Inlet;
@@ -55,6 +58,9 @@ pub(crate) struct Observer {
     fold: Option<(Nonce, Fold)>,
     unrecognised: bool,
     pub records: Records,
+    subagents: Subagents,
+    /// The latest screen at rest showed a conversation, and not a new one that is still empty.
+    showed_conversation: bool,
     output: watch::Sender<Output>,
     /// The latest output that the pipe had reported by the previous look.
     heard_at: Option<Instant>,
@@ -83,6 +89,8 @@ impl Observer {
             unwatched: None,
             fold: None,
             records: Records::new(Instant::now()),
+            subagents: Subagents::default(),
+            showed_conversation: false,
             heard_at: None,
             silent_changes: 0,
             home: home.clone(),
@@ -141,19 +149,34 @@ impl Observer {
     }
 
     /// Presses the key that the latest look's rule asks for before a paste.
-    pub(crate) async fn press_first(&self) {
-        if let Some(View { snapshot: Some(seen), press_first: Some(key), .. }) = &self.view {
-            self.binding.pane.repeat_key(seen, &Key::Named(key.clone()), 1).await;
-        }
+    pub(crate) async fn press_first(&mut self) {
+        let Some(View { snapshot: Some(seen), press_first: Some(key), .. }) = &self.view else {
+            return;
+        };
+        let (key, screen) = (Key::Named(key.clone()), self.guard.checks_for(seen));
+        let keys = self.binding.pane.repeat_key(seen, screen, &key, 1).await;
+        self.guard.on_keys(keys);
+    }
+
+    /// Has the latest look say that the key which should submit our text has not.
+    pub(crate) fn blame_submit_key(&mut self) {
+        let (Some(view), Ok(provider)) = (&mut self.view, &self.provider) else { return };
+        let rule = "the key that should submit the message has left it in the input box";
+        let remedy = match provider.keymap_setting() {
+            Some(setting) => {
+                format!("check {setting}, and restart the agent if you have edited that")
+            }
+            None => "if the program ignores an early Enter, try `--settle`".into(),
+        };
+        view.explain(rule.into(), format!("submit it with `amp attach {}`; {remedy}", self.name));
     }
 
     /// Performs a `Paste`, an `Enter` or an `Erase`, if the pane is as it was at the latest look.
     pub(crate) async fn press(&mut self, action: Action, claim: &Claim) -> Keys {
         let keys = self.press_guarded(action, claim).await.unwrap_or(Keys::Refused);
-        match keys {
-            Keys::Sent => self.guard.reset(),
-            Keys::Refused => self.guard.on_refused(),
-            Keys::Unknown => self.lose_track_of(claim.id),
+        self.guard.on_keys(keys);
+        if keys == Keys::Unknown {
+            self.lose_track_of(claim.id);
         }
         keys
     }
@@ -174,7 +197,7 @@ impl Observer {
         let key = key(KeyAction::Erase)?;
         let times =
             if matches!(key, Key::Named(_)) { provider.erase_presses(&claim.text) } else { 1 };
-        Some(pane.repeat_key(seen, &key, times).await)
+        Some(pane.repeat_key(seen, self.guard.checks_for(seen), &key, times).await)
     }
 
     /// Returns the view, and when the pane last printed if it has since the previous look.
@@ -218,6 +241,7 @@ impl Observer {
         self.fold = self.fold.take().or(id.zip(view.fold.take()));
         let output_at = self.output_since_last_look(&view);
         if let Ok(provider) = &self.provider {
+            self.subagents.check(&mut view, provider, &self.home, &self.name);
             self.records.on_output(output_at);
             self.records.complete(&mut view, provider, self.binding.process, unproven);
         }
@@ -322,6 +346,16 @@ impl Observer {
     pub(crate) fn signs(&self) -> Signs {
         let seen = self.snapshot().zip(self.provider.as_ref().ok());
         seen.map(|(snapshot, provider)| provider.signs(&snapshot.screen())).unwrap_or_default()
+    }
+
+    /// Some CLIs report a new conversation only with its first prompt. A resume before that must not
+    /// bring back the one that was cleared. Call with the signs of an idle screen.
+    pub(crate) fn follow_clearing(&mut self, signs: &Signs) {
+        if std::mem::replace(&mut self.showed_conversation, !signs.cleared) && signs.cleared {
+            let mut memory = Memory::load(&self.home, &self.name);
+            memory.forget_conversation();
+            let _ = memory.save(&self.home, &self.name);
+        }
     }
 
     /// The screen as text for a person or an agent.

@@ -99,9 +99,8 @@ impl Records {
     }
 
     fn is_running(&mut self, provider: &Provider, process: Process, screen: &Screen) -> bool {
-        self.turn.is_open
-            && (provider.transcript().is_some_and(|it| self.turn.is_unfinished(it))
-                || provider.reports_running(process, screen))
+        provider.transcript().is_some_and(|it| self.turn.is_unfinished(it))
+            || (self.turn.is_open && provider.reports_running(process, screen))
     }
 
     fn uptake(&mut self, claim: Nonce, provider: &Provider, screen: Option<&Screen>) -> Uptake {
@@ -114,7 +113,9 @@ impl Records {
         let shown = screen.and_then(|it| provider.refusal(it));
         let shown = shown.filter(|it| it.claim.is_none_or(|shown| shown == claim));
         let uptake = match (&recorded, shown.as_ref().map(|it| it.claim)) {
+            (None, None) if findings.is_none() => return Uptake::Unrecorded,
             (None, None) => return Uptake::Unknown,
+            _ if findings.is_some_and(|it| it.is_kept) => Uptake::Stopped,
             (None, Some(None)) => Uptake::Suspect,
             _ => Uptake::Refused,
         };

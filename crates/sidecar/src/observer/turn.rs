@@ -87,7 +87,8 @@ impl TurnRecord {
 
     /// Whether the transcript has yet to show the end of the latest turn.
     pub(super) fn is_unfinished(&mut self, patterns: &TranscriptPatterns) -> bool {
-        let tail = self.latest.as_mut().filter(|_| patterns.tells_of_ends());
+        let may_run = self.is_open || patterns.ends_every_turn;
+        let tail = self.latest.as_mut().filter(|_| may_run && patterns.tells_of_ends());
         tail.and_then(|tail| tail.read(patterns)).is_some_and(|findings| !findings.ended)
     }
 

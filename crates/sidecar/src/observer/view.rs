@@ -232,6 +232,10 @@ impl View {
             (AgentState::Unknown, error.message, error.hint);
     }
 
+    pub(super) fn explain(&mut self, rule: String, advice: String) {
+        (self.rule, self.advice) = (rule, Some(advice));
+    }
+
     fn advise(self, advice: Option<String>) -> Self {
         Self { advice, ..self }
     }

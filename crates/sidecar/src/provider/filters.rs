@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
+use amp_mesh_host::written;
 use minijinja::value::{Rest, Serde, Value, ValueKind};
 use minijinja::{Environment, ErrorKind};
 use regex::Regex;
@@ -129,7 +130,7 @@ fn read(path: &str) -> String {
             file.read_to_end(&mut bytes)
         });
     }
-    String::from_utf8_lossy(&bytes).into_owned()
+    String::from_utf8_lossy(&written::to_utf8(&bytes)).into_owned()
 }
 
 /// The names in a directory, sorted.

@@ -106,7 +106,10 @@ impl Shape {
         let right = clipped.and_then(|edge| end_of_match(edge, screen, frame.end - 1));
         let right = right.unwrap_or(screen.geometry().cols);
         let lead = |y| if y == rows.start { prompt } else { &self.margin };
-        let lines = rows.clone().map(|y| self.line(screen, y, lead(y), right)).collect();
+        // A box may be narrower than its pane.
+        let last_edge = edges.bottom.last().and_then(|_| screen.row(frame.end - 1).last());
+        let marks_at = last_edge.filter(|cell| !cell.is_blank()).map_or(right, Cell::end);
+        let lines = rows.clone().map(|y| self.line(screen, y, lead(y), right, marks_at)).collect();
         let mut found =
             InputBox { shape: self, screen, rows, frame, right, lines, scrolled: edges.scrolled };
         found.drop_placeholder();
@@ -138,7 +141,7 @@ impl Shape {
         below.find(|y| closes(*y) || !continues(*y)).filter(|y| closes(*y))
     }
 
-    fn line(&self, screen: &Screen, y: usize, lead: &Pattern, right: u16) -> Line {
+    fn line(&self, screen: &Screen, y: usize, lead: &Pattern, right: u16, marks_at: u16) -> Line {
         let text = padded(screen, y);
         let bytes = lead.captures(&text).map_or(0, |found| {
             found.name("text").map_or_else(|| found.get_match().end(), |text| text.start())
@@ -152,7 +155,7 @@ impl Shape {
         cells.retain(|cell| !self.clip || cell.col < right);
         let ghost = cells.iter().zip(&row[skipped..]).filter(|(solid, _)| solid.is_blank());
         let ghost = ghost.map(|(_, drawn)| drawn.ch).collect::<String>().trim().to_owned();
-        cells.retain(|cell| cell.end() < right || !self.scroll_marks.contains(cell.ch));
+        cells.retain(|cell| cell.end() < marks_at || !self.scroll_marks.contains(cell.ch));
         cells.truncate(cells.iter().rposition(|cell| !cell.is_blank()).map_or(0, |last| last + 1));
         Line { start, cells, ghost }
     }

@@ -21,7 +21,7 @@ pub(crate) enum KeyAction {
 #[serde(deny_unknown_fields)]
 pub(super) struct Keymap {
     /// Where the user binds keys, for when none of them will do.
-    setting: String,
+    pub(super) setting: String,
     /// Gives a line for each sequence of keys that does the action, or nothing for the usual keys.
     pub(super) keys: Template,
     /// Between the keys of an interrupt.

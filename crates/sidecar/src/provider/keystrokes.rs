@@ -12,7 +12,7 @@ const SUPER: u8 = 8;
 const FUNCTION_KEYS: [u8; 12] = [11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 23, 24];
 
 /// `None` for a name that we do not know.
-pub(super) fn encode(name: &str) -> Option<String> {
+pub(crate) fn encode(name: &str) -> Option<String> {
     let name = name.to_lowercase();
     let (mut rest, mut modifiers) = (name.as_str(), 0);
     while let Some((modifier, key)) = rest.split_once(['+', '-']).filter(|it| !it.1.is_empty()) {

@@ -39,6 +39,11 @@ impl Provider {
         Ok(names.into_iter().map(Key::Named).collect())
     }
 
+    /// Where the user binds keys.
+    pub(crate) fn keymap_setting(&self) -> Option<&str> {
+        self.settings.keymap.as_ref().map(|it| it.setting.as_str())
+    }
+
     pub(crate) fn pause_between_keys(&self) -> Duration {
         self.settings
             .keymap
@@ -57,6 +62,12 @@ impl Provider {
 
     pub(crate) fn transcript(&self) -> Option<&TranscriptPatterns> {
         self.settings.transcript.as_ref().filter(|_| self.has_hooks())
+    }
+
+    /// Whether the conversation of a subagent with one of these names is in view.
+    pub(crate) fn shows_subagent(&self, screen: &Screen, names: &[String]) -> bool {
+        let seen = self.transcript().zip(self.recogniser.around_box(screen));
+        seen.is_some_and(|(patterns, (_, below))| patterns.shows_subagent(&below, names))
     }
 
     pub(crate) fn shows_refusals(&self) -> bool {

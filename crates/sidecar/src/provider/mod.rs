@@ -43,6 +43,7 @@ use amp_mesh_protocol::Result;
 pub(crate) use self::effects::Wishes;
 pub(crate) use self::hooks::{Conversation, HookCall, Hooks, Occasion, Report};
 pub(crate) use self::keymap::KeyAction;
+pub(crate) use self::keystrokes::encode as encode_key;
 pub(crate) use self::launch::{LaunchContext, Plan};
 pub use self::permissions::{Permissions, SettingPatterns};
 pub use self::plain::Patterns;

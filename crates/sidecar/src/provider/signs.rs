@@ -12,6 +12,8 @@ pub(super) struct SignPatterns {
     error: Option<Pattern>,
     /// Anywhere outside the box, with a row of `\x1f` where the box is.
     background: Option<Pattern>,
+    /// Above the box.
+    cleared: Option<Pattern>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,6 +22,8 @@ pub struct Signs {
     pub error: Option<String>,
     /// A command or a subagent is still running.
     pub background: bool,
+    /// A new conversation is open, and has had no prompt.
+    pub cleared: bool,
 }
 
 impl SignPatterns {
@@ -30,6 +34,7 @@ impl SignPatterns {
             error: error.map(|text| Vec::from_iter(text.as_str().split_whitespace()).join(" ")),
             background: (self.background.as_ref())
                 .is_some_and(|it| it.is_match(&format!("{above}\n\x1f\n{below}"))),
+            cleared: self.cleared.as_ref().is_some_and(|it| it.is_match(above)),
         }
     }
 }

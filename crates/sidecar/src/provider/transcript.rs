@@ -14,12 +14,20 @@ use crate::markers::claims_in;
 pub(crate) struct TranscriptPatterns {
     /// A prompt in the conversation.
     taken: Pattern,
-    /// The turn has ended without its prompt, unless that was `taken`.
+    /// The turn has ended without its mail, unless that was `taken`.
     refused: Option<Pattern>,
-    /// The prompt may be in the conversation, but the model was not asked.
+    /// The prompt stays in the conversation, but the model was not asked.
     stopped: Option<Pattern>,
     /// The turn has ended in a way that may fire no hook.
     ended: Option<Pattern>,
+    /// Every turn ends in such a line. That outweighs our hook, after which a hook of the user's
+    /// may make the turn go on.
+    #[serde(default)]
+    pub(crate) ends_every_turn: bool,
+    /// Its group `name` is a subagent's, which stands under the box while that one is in view.
+    subagent: Option<Pattern>,
+    /// Not for a line: what stands under the box only while the main conversation is in view.
+    main_view: Option<Pattern>,
 }
 
 /// What the lines since one prompt have said.
@@ -29,6 +37,8 @@ pub(crate) struct Findings {
     pub taken: Vec<Nonce>,
     /// Why the prompt went no further. Empty if the program does not say.
     pub refusal: Option<String>,
+    /// It stays in the conversation all the same.
+    pub is_kept: bool,
     pub ended: bool,
     has_prompt: bool,
 }
@@ -36,6 +46,23 @@ pub(crate) struct Findings {
 impl TranscriptPatterns {
     pub(crate) fn tells_of_ends(&self) -> bool {
         self.ended.is_some()
+    }
+
+    pub(crate) fn names_subagents(&self) -> bool {
+        self.subagent.is_some()
+    }
+
+    pub(crate) fn subagents_in<'a>(&'a self, line: &'a str) -> impl Iterator<Item = &'a str> {
+        let found = self.subagent.iter().flat_map(move |it| it.captures_iter(line));
+        found.filter_map(|it| Some(it.name("name")?.as_str()))
+    }
+
+    /// Whether an item of `footer` is one of these names, alone or with a role in brackets.
+    pub(super) fn shows_subagent(&self, footer: &str, names: &[String]) -> bool {
+        let items = footer.split(['·', '\n']).flat_map(|it| it.split("  "));
+        let mut items = items.map(|it| it.split_once(" [").map_or(it, |(name, _)| name).trim());
+        items.any(|item| names.iter().any(|name| name == item))
+            && !self.main_view.as_ref().is_some_and(|it| it.is_match(footer))
     }
 
     /// `is_later` says that the line came after the next prompt.
@@ -47,8 +74,10 @@ impl TranscriptPatterns {
             && findings.refusal.is_none()
             && !(findings.ended && findings.has_prompt)
         {
-            let refused = self.refused.iter().filter(|_| !findings.has_prompt);
-            let refusal = refused.chain(&self.stopped).find_map(|it| it.captures(line));
+            let refused = self.refused.as_ref().filter(|_| findings.taken.is_empty());
+            let stopped = self.stopped.as_ref().and_then(|it| it.captures(line));
+            findings.is_kept = stopped.is_some();
+            let refusal = stopped.or_else(|| refused?.captures(line));
             findings.refusal = refusal.map(|found| {
                 let quoted = format!("\"{}\"", reason_in(&found));
                 serde_json::from_str(&quoted).unwrap_or_default()
@@ -75,6 +104,8 @@ impl Refusal {
     }
 }
 
+/// Another group may stand in, since two alternatives cannot both have one named `reason`.
 fn reason_in<'a>(found: &Captures<'a>) -> &'a str {
-    found.name("reason").map_or("", |it| it.as_str())
+    let first = || found.iter().skip(1).flatten().next();
+    found.name("reason").or_else(first).map_or("", |it| it.as_str())
 }

@@ -2,8 +2,11 @@
 //!
 //! tmux cannot compare a whole screen, but it can search one and say how much memory it takes.
 
+use std::collections::BTreeSet;
+
 use super::pane::{Check, check};
 use super::snapshot::Snapshot;
+use crate::delivery::Keys;
 use crate::screen::Screen;
 
 /// Each row costs tmux a search, and a command may have 16 KB.
@@ -13,8 +16,13 @@ const WORD_BYTES: usize = 12;
 /// After this many refusals in a row, what keeps changing is taken for a clock or an animation.
 const REFUSALS_UNTIL_ANIMATED: u32 = 3;
 
-/// After this many, the program repaints too fast for any part of its screen to be compared.
+/// After this many, the program is often caught in the middle of a repaint. Only the rows nearest to
+/// the cursor are then compared, and the letters that are missing.
 const REFUSALS_UNTIL_UNSTEADY: u32 = 12;
+const UNSTEADY_ROWS: usize = 2;
+
+/// Rows whose first letter is this far in, or further, count as equally indented.
+const INDENTS: usize = 8;
 
 /// Facts about a screen that a dialog would change, even one that leaves the cursor alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,13 +34,18 @@ pub(crate) struct ScreenChecks {
 }
 
 impl ScreenChecks {
-    fn of(seen: &Snapshot) -> Self {
+    fn of(seen: &Snapshot, is_unsteady: bool) -> Self {
         // tmux searches the letters that stand for lines, and not the lines.
         let screen = Screen::parse(&seen.ansi.replace('\x0e', ""), seen.geometry.clone());
         let lines: Vec<String> = (0..screen.height()).map(|y| screen.line(y)).collect();
-        let mut last = vec![check("history_bytes", &seen.history_bytes)];
-        last.extend(no_new_letter(&lines));
-        Self { rows: rows_in_place(&lines, screen.cursor_y()), last }
+        let mut rows = rows_in_place(&lines, screen.cursor_y());
+        let mut last = Vec::from_iter(no_new_letter(&lines));
+        if is_unsteady {
+            rows.truncate(UNSTEADY_ROWS);
+        } else {
+            last.extend([check("history_bytes", &seen.history_bytes), no_new_row(&lines)]);
+        }
+        Self { rows, last }
     }
 
     fn keep_those_in(&mut self, earlier: &Self) {
@@ -50,18 +63,20 @@ pub(crate) struct Guard {
 
 impl Guard {
     pub(crate) fn checks_for(&mut self, seen: &Snapshot) -> &ScreenChecks {
-        let mut checks = ScreenChecks::of(seen);
-        match self.refusals {
-            ..REFUSALS_UNTIL_ANIMATED => {}
-            REFUSALS_UNTIL_UNSTEADY.. => checks = ScreenChecks::default(),
-            _ => checks.keep_those_in(&self.latest),
+        let mut checks = ScreenChecks::of(seen, self.refusals >= REFUSALS_UNTIL_UNSTEADY);
+        if self.refusals >= REFUSALS_UNTIL_ANIMATED {
+            checks.keep_those_in(&self.latest);
         }
         self.latest = checks;
         &self.latest
     }
 
-    pub(crate) fn on_refused(&mut self) {
-        self.refusals = self.refusals.saturating_add(1);
+    pub(crate) fn on_keys(&mut self, keys: Keys) {
+        match keys {
+            Keys::Sent => self.reset(),
+            Keys::Refused => self.refusals = self.refusals.saturating_add(1),
+            Keys::Unknown => {}
+        }
     }
 
     /// The keys went in, or the state has changed, which explains the refusals.
@@ -103,6 +118,27 @@ fn no_new_letter(lines: &[String]) -> Option<Check> {
     (!missing.is_empty()).then(|| check(&format!("C/r:[{missing}]"), 0))
 }
 
+/// A full screen has every letter, and text on a row that was padded with blanks takes no more
+/// memory. But a new row seldom has its first letter in the same column as an old one that starts
+/// with that letter. A longer pattern would delay the key by more than it gains.
+fn no_new_row(lines: &[String]) -> Check {
+    let start = |line: &String| line.chars().enumerate().find(|(_, ch)| ch.is_ascii_alphabetic());
+    let starts = Vec::from_iter(lines.iter().filter_map(start).map(|(x, ch)| (x.min(INDENTS), ch)));
+    let new_at = |x: usize| {
+        let seen: BTreeSet<char> = starts.iter().filter(|it| it.0 == x).map(|it| it.1).collect();
+        let unseen = ('A'..='Z').chain('a'..='z').filter(|ch| !seen.contains(ch));
+        match String::from_iter(unseen) {
+            _ if seen.is_empty() => "[A-Za-z]".into(),
+            // A set must not be empty. This matches nothing.
+            unseen if unseen.is_empty() => "a^".into(),
+            unseen => format!("[{unseen}]"),
+        }
+    };
+    let deepest = format!("[^A-Za-z]*{}", new_at(INDENTS));
+    let nest = |deeper, x| format!("({}|[^A-Za-z]{deeper})", new_at(x));
+    check(&format!("C/r:^{}", (0..INDENTS).rev().fold(deepest, nest)), 0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -124,12 +160,12 @@ mod tests {
         let mut guard = Guard::default();
         let mut count = |second: u32| {
             let count = rows(&mut guard, &format!("at {second}\n> mail\n")).len();
-            guard.on_refused();
+            guard.on_keys(Keys::Refused);
             count
         };
         assert_eq!(
             Vec::from_iter((0..13).map(&mut count)),
-            [2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0]
+            [2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]
         );
         guard.reset();
         assert_eq!(rows(&mut guard, "at 0\n> mail\n").len(), 2);

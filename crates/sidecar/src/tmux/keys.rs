@@ -3,13 +3,14 @@
 use std::process::Stdio;
 
 use amp_mesh_protocol::{Nonce, Result};
-use tmux_interface::{DeleteBuffer, LoadBuffer, PasteBuffer, SendKeys, SetBuffer, TmuxCommand};
+use tmux_interface::{DeleteBuffer, LoadBuffer, PasteBuffer, SendKeys, TmuxCommand};
 
 use super::client::{LONG_DEADLINE, Started, said, say};
 use super::guard::ScreenChecks;
 use super::pane::{CLAIM_OPTION, EPOCH_OPTION, Pane, check, set};
 use super::snapshot::Snapshot;
 use crate::delivery::Keys;
+use crate::provider::encode_key;
 use crate::screen::Geometry;
 
 const SENT: &str = "sent";
@@ -31,6 +32,17 @@ impl Key {
             "\r" => Self::Named("Enter".into()),
             "\x1b" => Self::Named("Escape".into()),
             _ => Self::Bytes(bytes),
+        }
+    }
+
+    /// What a plain terminal sends for it. `None` for a name that we do not know.
+    fn bytes(&self) -> Option<String> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes.clone()),
+            Self::Named(name) if name.chars().count() == 1 => Some(name.clone()),
+            Self::Named(name) => encode_key(
+                &name.replace("BSpace", "backspace").replace("C-", "ctrl+").replace("M-", "alt+"),
+            ),
         }
     }
 
@@ -90,24 +102,36 @@ impl Pane {
         key: &Key,
     ) -> Keys {
         let mark = set(&self.id, CLAIM_OPTION, format!("{claim}:entered"));
-        if !seen.synchronized {
-            let enter = key.command(SendKeys::new().target_pane(&self.id));
-            return self.press(seen, screen, &[enter, give_way(), mark], None).finish("").await;
-        }
-        // A key would reach every pane of the window. A paste reaches this one.
-        let buffer = format!("amp-{claim}-enter");
-        let bytes = if let Key::Bytes(bytes) = key { bytes } else { "\r" };
-        let fill = SetBuffer::new().buffer_name(&buffer).data(bytes).build();
-        let keys = [self.paste_buffer(&buffer).build(), give_way(), mark];
-        self.press(seen, screen, &keys, Some((fill, &buffer))).finish("").await
+        self.send(seen, screen, (key, 1), &[give_way(), mark]).await
     }
 
-    pub(crate) async fn repeat_key(&self, seen: &Snapshot, key: &Key, times: usize) -> Keys {
-        if seen.synchronized {
-            return Keys::Refused;
+    pub(crate) async fn repeat_key(
+        &self,
+        seen: &Snapshot,
+        screen: &ScreenChecks,
+        key: &Key,
+        times: usize,
+    ) -> Keys {
+        self.send(seen, screen, (key, times), &[]).await
+    }
+
+    async fn send(
+        &self,
+        seen: &Snapshot,
+        screen: &ScreenChecks,
+        (key, times): (&Key, usize),
+        then: &[TmuxCommand<'_>],
+    ) -> Keys {
+        if !seen.synchronized {
+            let send = key.command(SendKeys::new().repeat_count(times).target_pane(&self.id));
+            return self.press(seen, screen, &[&[send], then].concat(), None).finish("").await;
         }
-        let keys = key.command(SendKeys::new().repeat_count(times).target_pane(&self.id));
-        self.press(seen, &ScreenChecks::default(), &[keys], None).finish("").await
+        // A key would reach every pane of the window. A paste reaches this one.
+        let Some(bytes) = key.bytes() else { return Keys::Refused };
+        let buffer = format!("amp-key-{}", Nonce::random());
+        let load = LoadBuffer::new().buffer_name(&buffer).path("-").build();
+        let keys = [&[self.paste_buffer(&buffer).build()], then].concat();
+        self.press(seen, screen, &keys, Some((load, &buffer))).finish(&bytes.repeat(times)).await
     }
 
     fn paste_buffer<'a>(&'a self, buffer: &'a str) -> PasteBuffer<'a> {

@@ -12,7 +12,7 @@ mod version;
 
 pub(crate) use self::client::Started;
 pub use self::client::Tmux;
-pub(crate) use self::guard::Guard;
+pub(crate) use self::guard::{Guard, ScreenChecks};
 pub(crate) use self::keys::{Key, Press};
 pub use self::pane::Pane;
 pub(crate) use self::server::Found;

@@ -105,7 +105,8 @@ impl Rig {
                 Offer(route) => self.machine.on_offered(CLAIM, route, self.now),
                 Revoke => self.machine.on_revoked(!self.offers_are_taken, self.now),
                 Paste | Enter | Erase => self.machine.on_keys(Keys::Sent, self.now),
-                Close(Status::Stored) | Report(_) | Alert | Action::Refuse | Action::Prepare => {}
+                Close(Status::Stored) | Report(_) | Alert | Action::Prepare => {}
+                Action::Refuse | Action::Abandon => {}
                 Close(_) => self.machine.on_mail(false, self.now),
             }
             actions.push(action);
@@ -146,12 +147,13 @@ fn mail_on_its_way_to_the_disk_brings_a_look_only_at_an_idle_agent() {
 fn t1_enter_is_repeated_with_growing_pauses_and_text_that_stays_is_not_delivered() {
     let mut rig = Rig::entered(|_| {});
     assert_eq!(rig.run(2300), [Enter; 4]);
-    let later = rig.run(60_000);
+    assert!(rig.machine.submit_has_failed());
+    let later = rig.run(90_000);
     assert_eq!(
         later.iter().filter(|it| **it != Enter).collect::<Vec<_>>(),
-        [&Report(Status::Uncertain)]
+        [&Report(Status::Uncertain), &Alert]
     );
-    assert!(later.len() < 12);
+    assert!(later.len() < 16);
     // A person clears the box at last, which proves nothing.
     let cleared = rig.show(Idle, Holds::Passed { answered: false }).run(5000);
     assert_eq!(cleared, [Close(Status::Uncertain)]);
@@ -272,6 +274,32 @@ fn s1_a_minute_of_mail_on_an_unknown_screen_raises_one_alert() {
     assert_eq!(rig.show(Unknown, Holds::Absent).run(HOUR), []);
     assert_eq!(rig.mail().run(59_000), []);
     assert_eq!(rig.run(HOUR), [Alert]);
+}
+
+#[test]
+fn mail_that_waits_for_what_nobody_attends_to_raises_an_alert() {
+    let watching = Some(Keyboard { second: 1, age: Duration::from_secs(99), focus: Focus::Pane });
+    for (state, beneath, keyboard, alerts) in [
+        (AgentState::Starting, AgentState::Starting, None, true),
+        (Blocked, Idle, None, true),
+        (Blocked, Idle, watching, false),
+        (Blocked, Busy, None, false),
+        (Blocked, Blocked, None, false),
+    ] {
+        let mut rig = Rig::new(|_| {});
+        rig.show(state, Holds::Absent);
+        (rig.sight.beneath, rig.sight.keyboard) = (beneath, keyboard);
+        assert_eq!(rig.mail().run(HOUR), Vec::from_iter(alerts.then_some(Alert)), "{beneath}");
+    }
+}
+
+#[test]
+fn a_line_that_our_key_has_added_is_a_persons_only_if_one_has_pressed_a_key() {
+    for keyboard in [None, Some(Keyboard { focus: Focus::Pane, ..Keyboard::default() })] {
+        let mut rig = Rig::entered(|_| {});
+        rig.sight.keyboard = keyboard;
+        assert_eq!(rig.show(Draft, Holds::Mixed).run(HOUR).contains(&Alert), keyboard.is_none());
+    }
 }
 
 #[test]

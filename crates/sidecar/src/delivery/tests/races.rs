@@ -45,7 +45,7 @@ fn d9_an_idle_client_holds_nothing_and_one_that_types_elsewhere_only_for_a_momen
 
 #[test]
 fn d11_a_dialog_under_our_text_is_no_answer() {
-    for (dialog, lasts) in [(Blocked, 30_000), (Unknown, 900)] {
+    for (dialog, lasts) in [(Blocked, 30_000), (Unknown, 30_000)] {
         let mut rig = Rig::entered(|_| {});
         assert_eq!(rig.show(dialog, Holds::Passed { answered: true }).run(lasts), []);
         assert_eq!(rig.show(Draft, Holds::Ours).run(600).first(), Some(&Enter));
@@ -64,6 +64,15 @@ fn d11_text_that_comes_back_is_entered_unless_the_box_was_empty_or_it_would_run_
         }
         assert_eq!(rig.show(Draft, Holds::Ours).run(300), Vec::from_iter(entered.then_some(Enter)));
     }
+}
+
+#[test]
+fn d11_the_key_that_closes_a_dialog_does_not_leave_our_text_in_the_box() {
+    let mut rig = Rig::entered(|_| {});
+    assert_eq!(rig.show(Busy, Holds::Passed { answered: true }).run(HOUR), [BY_SCREEN]);
+    rig.sight.keyboard = key(1, 0, Focus::Pane);
+    assert_eq!(rig.show(Draft, Holds::Ours).run(2900), []);
+    assert_eq!(rig.run(2000).first(), Some(&Enter));
 }
 
 #[test]

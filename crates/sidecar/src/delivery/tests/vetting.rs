@@ -11,11 +11,40 @@ fn reported() -> Rig {
 }
 
 #[test]
-fn d2_the_transcript_or_the_end_of_its_turn_proves_a_prompt() {
+fn d2_the_transcript_or_a_tool_call_proves_a_prompt() {
     let mut rig = reported();
     rig.sight.uptake = Uptake::Taken;
     assert_eq!(rig.run(1000), [BY_HOOK]);
-    assert_eq!(reported().hook(Signal::TurnEnded).run(0), [BY_HOOK]);
+    assert_eq!(reported().hook(Signal::ToolUsed).run(0), [BY_HOOK]);
+}
+
+#[test]
+fn d2_the_end_of_its_turn_proves_a_prompt_only_where_there_is_no_transcript() {
+    for (uptake, end) in [
+        (Uptake::Unrecorded, BY_HOOK),
+        (Uptake::Unknown, Close(Status::Uncertain)),
+        (Uptake::Refused, Action::Refuse),
+        (Uptake::Stopped, Action::Abandon),
+    ] {
+        let mut rig = reported();
+        rig.sight.uptake = uptake;
+        rig.machine.on_mail(false, rig.now);
+        assert_eq!(rig.hook(Signal::TurnEnded).show(Idle, Holds::Absent).run(HOUR), [end]);
+    }
+}
+
+#[test]
+fn d2_once_a_turn_has_left_no_transcript_mail_does_not_wait_for_the_end_of_the_next() {
+    let mut rig = reported();
+    rig.sight.uptake = Uptake::Unrecorded;
+    assert_eq!(rig.run(HOUR), [], "a slow hook may come before the first line");
+    assert_eq!(rig.hook(Signal::TurnEnded).show(Idle, Holds::Absent).run(2000), [BY_HOOK]);
+
+    assert_eq!(rig.mail().run(0), [Claim, Paste]);
+    assert_eq!(rig.show(Draft, Holds::Ours).run(0), [Enter]);
+    rig.hook(Signal::Transcript("transcript".into(), 0)).hook(Signal::Prompt(vec![CLAIM]));
+    assert_eq!(rig.show(Busy, Holds::Absent).run(4000), []);
+    assert_eq!(rig.run(4000), [BY_HOOK]);
 }
 
 #[test]

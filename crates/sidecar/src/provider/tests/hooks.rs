@@ -50,6 +50,25 @@ fn a_transcript_gives_the_last_words_of_the_last_turn_alone() {
 }
 
 #[test]
+fn a_prompt_that_the_program_has_made_itself_is_no_persons() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("transcript.jsonl");
+    let scheduled = r#"{"input":{"cron":"* * * * *","prompt":"say \"tick\""},"name":"CronCreate"}"#;
+    fs::write(&path, scheduled).unwrap();
+    for (name, event, prompt, is_notice) in [
+        ("claude", "UserPromptSubmit", "say \"tick\"", true),
+        ("claude", "UserPromptSubmit", "say", false),
+        ("claude", "UserPromptSubmit", "<task-notification>", true),
+        ("copilot", "userPromptSubmitted", "<system_notification>\nAgent", true),
+        ("copilot", "userPromptSubmitted", "hello", false),
+        ("gemini", "BeforeAgent", "hello", false),
+    ] {
+        let payload = json!({"prompt": prompt, "transcript_path": path});
+        assert_eq!(report(name, Some(event), payload, dir.path()).is_notice, is_notice, "{prompt}");
+    }
+}
+
+#[test]
 fn a_chat_history_gives_both_prompt_and_answer() {
     let dir = tempfile::tempdir().unwrap();
     let told = |history: &str| {

@@ -187,6 +187,24 @@ fn no_cursor_position_or_cut_capture_causes_a_panic() {
 }
 
 #[test]
+fn a_name_in_codexs_footer_is_a_subagents_only_if_there_is_such_a_one() {
+    let codex = builtin("codex");
+    let shows =
+        |screen, name: &str| codex.shows_subagent(&captured("codex", screen), &[name.into()]);
+    assert!(shows("idle-subagent-in-view", "Hegel"));
+    assert!(!shows("idle-subagent-in-view", "Darwin"));
+    assert!(!shows("idle-with-subagent", "mock-model default"));
+}
+
+#[test]
+fn a_cleared_conversation_is_a_sign_until_its_first_prompt() {
+    for name in ["copilot", "opencode"] {
+        let is_cleared = |screen| builtin(name).signs(&captured(name, screen)).cleared;
+        assert!(is_cleared("idle-cleared") && !is_cleared("idle-after-answer"), "{name}");
+    }
+}
+
+#[test]
 fn only_an_error_or_a_job_of_the_last_turn_is_a_sign() {
     let errors = [
         ("claude", "idle-error-400"),
@@ -195,7 +213,14 @@ fn only_an_error_or_a_job_of_the_last_turn_is_a_sign() {
         ("gemini", "idle-error-400"),
         ("copilot", "error-400"),
     ];
-    let jobs = [("claude", "mcp-backgrounded"), ("codex", "idle-background-terminal")];
+    let jobs = [
+        ("claude", "mcp-backgrounded"),
+        ("claude", "idle-background-shell-status-line"),
+        ("codex", "idle-background-terminal"),
+        ("gemini", "idle-background-process"),
+        ("copilot", "idle-background-shell"),
+        ("copilot", "idle-background-agent"),
+    ];
     for name in TESTED {
         let provider = builtin(name);
         let mut screens = samples::read(&folder(name)).unwrap();

@@ -66,6 +66,43 @@ fn d6_opencodes_keys_may_be_lists_and_follow_a_leader() {
     assert_eq!(keys("opencode", Interrupt, &[], &[]), "^[ ^[");
 }
 
+#[test]
+fn d6_opencodes_keys_may_be_tables_and_its_leader_a_list() {
+    let submit = |binds: &str| {
+        let text = format!("\u{feff}{{\"keybinds\": {{{binds}}}}}");
+        keys("opencode", Submit, &[("a/tui.json", &text)], &[])
+    };
+    assert_eq!(submit(r#""input_submit": {"name": "return", "ctrl": true}"#), "^[[13;5u");
+    assert_eq!(submit(r#""input_submit": [{"key": {"name": "s", "meta": true}}]"#), "^[[115;3u");
+    let leader = r#""leader": ["f30", {"name": "a", "ctrl": true}], "input_submit": "<leader>s""#;
+    assert_eq!(submit(leader), "\x01 s");
+}
+
+#[test]
+fn a_setting_that_turns_hooks_off_is_named() {
+    let home = tempfile::tempdir().unwrap();
+    let path = |name| home.path().join(name).display().to_string();
+    let warning = |name, file, text: &str| {
+        fs::write(path(file), text).unwrap();
+        let homes = ["HOME", "CODEX_HOME", "COPILOT_HOME", "GEMINI_CLI_HOME"];
+        let mut env = Vec::from(homes.map(|name| (name.into(), path(""))));
+        env.push(("GEMINI_CLI_SYSTEM_SETTINGS_PATH".into(), path("system.json")));
+        builtin(name).hooks_warning(&Situation::planned(home.path(), &[], &env)).unwrap_or_default()
+    };
+    for (name, file, setting, off, on) in [
+        ("codex", "config.toml", "features.codex_hooks", "false", "true"),
+        ("gemini", "system-defaults.json", "hooksConfig.enabled", "false", "true"),
+        ("gemini", "system.json", "security.allowedExtensions", r#"["^https"]"#, r#"["a", ".*"]"#),
+    ] {
+        let text = |value| match setting.split_once('.').unwrap() {
+            _ if name == "codex" => format!("{setting} = {value}"),
+            (table, key) => format!(r#"{{"{table}": {{"{key}": {value}}}}}"#),
+        };
+        assert!(warning(name, file, &text(off)).contains(setting), "{setting}");
+        assert_eq!(warning(name, file, &text(on)), "");
+    }
+}
+
 fn findings(name: &str, lines: &[&str]) -> Findings {
     let (provider, mut findings) = (builtin(name), Findings::default());
     lines.iter().for_each(|line| provider.transcript().unwrap().read(line, false, &mut findings));
@@ -94,6 +131,34 @@ fn d2_mail_that_quotes_a_refusal_is_not_one() {
     assert_eq!(findings("claude", &[refusal]).refusal.as_deref(), Some("a \"b\"\nc"));
     let quoted = serde_json::json!({"type": "assistant", "text": refusal}).to_string();
     assert_eq!(findings("claude", &[&quoted]), Findings::default());
+}
+
+#[test]
+fn d2_claude_says_whether_a_prompt_that_it_has_ended_is_kept() {
+    let prompt = format!(r#"{{"type":"user","content":"{END}"}}"#);
+    let end = |ending, kept| {
+        format!(r#"{{"promptSubmitEnding":{{"ending":{{"kind":{ending}}},"promptKept":{kept}}}}}"#)
+    };
+    let kept = findings("claude", &[&prompt, &end(r#""stopped_by_hook","reason":"{no}""#, true)]);
+    assert_eq!((kept.refusal.as_deref(), kept.is_kept), (Some("{no}"), true));
+    for kind in [r#""dropped_by_hook""#, r#""not_passed_on""#, r#""no_verdict""#] {
+        let dropped = findings("claude", &[&end(kind, false)]);
+        assert_eq!((dropped.refusal.as_deref(), dropped.is_kept), (Some(""), false), "{kind}");
+    }
+}
+
+#[test]
+fn what_a_hook_says_in_geminis_turn_neither_ends_it_nor_refuses_its_prompt() {
+    let line =
+        |kind, text| format!(r#"{{"id":"","timestamp":"","type":"{kind}","content":"{text}"}}"#);
+    let turn = [
+        line("user", END),
+        line("info", "a system message"),
+        line("warning", "Agent execution blocked: try again"),
+    ];
+    let found = findings("gemini", &turn.each_ref().map(String::as_str));
+    assert_eq!((found.refusal, found.ended), (None, false));
+    assert!(findings("gemini", &[&line("info", "Request cancelled.")]).ended);
 }
 
 #[test]
