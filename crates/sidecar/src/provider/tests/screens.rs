@@ -42,7 +42,7 @@ fn every_captured_screen_reads_as_labelled() {
                 (_, "starting-prompt-drawn") if provider == "gemini" => &[Idle],
                 (Exited, _) if provider == "aider" => &[Busy],
                 // A shell's `$` is also the prompt for a screen reader.
-                (_, "exited-first-run-offline") => &[Draft],
+                (_, "exited" | "exited-first-run-offline") if provider == "claude" => &[Draft],
                 (Starting | Exited, _) => &[Unknown],
                 // Its completion list would take the Enter.
                 (_, "draft-paste-dollar-end" | "draft-paste-at-part") => &[Blocked],
@@ -207,11 +207,13 @@ fn a_cleared_conversation_is_a_sign_until_its_first_prompt() {
 #[test]
 fn only_an_error_or_a_job_of_the_last_turn_is_a_sign() {
     let errors = [
-        ("claude", "idle-error-400"),
-        ("claude", "idle-error-429-inline"),
-        ("codex", "error-400"),
-        ("gemini", "idle-error-400"),
-        ("copilot", "error-400"),
+        (("claude", "idle-error-400"), "mock failure"),
+        (("claude", "idle-error-429-inline"), "(429) · mock failure"),
+        (("codex", "error-400"), "mock failure"),
+        (("codex", "rate-limited"), "429"),
+        (("gemini", "idle-error-400"), "mock failure"),
+        (("copilot", "error-400"), "mock failure"),
+        (("copilot", "rate-limited"), "retried 5 times"),
     ];
     let jobs = [
         ("claude", "mcp-backgrounded"),
@@ -227,8 +229,9 @@ fn only_an_error_or_a_job_of_the_last_turn_is_a_sign() {
         screens.retain(|sample| provider.read(&sample.screen).state == Idle);
         for sample in screens {
             let (signs, which) = (provider.signs(&sample.screen), (name, sample.name.as_str()));
-            let has_cause = signs.error.as_ref().map(|error| error.contains("mock failure"));
-            assert_eq!(has_cause, errors.contains(&which).then_some(true), "{which:?}: {signs:?}");
+            let cause = errors.iter().find(|it| it.0 == which).map(|it| it.1);
+            let has_cause = signs.error.as_ref().map(|it| cause.is_some_and(|of| it.contains(of)));
+            assert_eq!(has_cause, cause.map(|_| true), "{which:?}: {signs:?}");
             assert_eq!(signs.background, jobs.contains(&which), "{which:?}");
         }
     }
