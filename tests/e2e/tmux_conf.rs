@@ -129,8 +129,10 @@ fn an_interrupt_reaches_one_of_several_synchronized_panes() {
     let pane = fake.pane();
     let other = lab.pane(pane.tmux("split-window -d -P -F #{pane_id}").arg("cat").ok().trim());
     pane.tmux("set-option -w").args(["synchronize-panes", "on"]).ok();
-    assert_eq!(lab.amp("interrupt a").json()["interrupted"], true);
-    until("the key arrives", || fake.received().contains('\x03'));
+    let _interrupting = lab.amp("interrupt a").stream();
+    until("the key arrives", || fake.received() == "\x03");
+    fake.steer(Steer::Finish);
+    lab.await_state("a", "idle");
     assert_eq!((other.screen().trim(), lab.panes().len()), ("", 2));
 }
 
@@ -142,7 +144,7 @@ fn a_mode_that_a_hook_has_entered_raises_an_alert() {
     fake.spawn("").ok();
     let id = lab.send_held("a", "the mail", "blocked");
     assert_has(lab.await_my_mail(|mail| mail["type"] == "alert").text("body"), "tmux mode");
-    fake.pane().press("q");
+    fake.pane().tmux("copy-mode -q").ok();
     fake.assert_delivered_once(&id, "the mail");
 }
 
