@@ -271,16 +271,10 @@ impl Delivery {
         self.seek_proof(signal, now);
         match signal {
             Signal::Prompt(claims) => {
-                self.calm.on_turn_began();
-                self.plugin.on_turn_began();
-                self.turn_is_ours = !claims.is_empty();
-                (self.next, self.drops_left) = (None, 0);
+                self.on_turn_began();
+                (self.turn_is_ours, self.drops_left) = (!claims.is_empty(), 0);
             }
-            Signal::Notice => {
-                self.calm.on_turn_began();
-                self.plugin.on_turn_began();
-                self.next = None;
-            }
+            Signal::Notice => self.on_turn_began(),
             Signal::TurnEnded => {
                 self.calm.on_turn_ended(now);
                 self.plugin.on_turn_ended(now);
@@ -310,6 +304,14 @@ impl Delivery {
             | Signal::Refused(_)
             | Signal::Other => {}
         }
+    }
+
+    /// What the latest look has found ready for mail is so no longer.
+    fn on_turn_began(&mut self) {
+        self.calm.on_turn_began();
+        self.plugin.on_turn_began();
+        self.state.take_if(|state| *state == AgentState::Idle);
+        (self.next, self.plugin_is_ready) = (None, false);
     }
 
     pub fn on_sight(&mut self, mut sight: Sight, now: Instant) {

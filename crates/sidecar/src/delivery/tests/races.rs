@@ -129,3 +129,12 @@ fn auto_erases_what_esc_put_back_before_it_tries_the_plugin() {
     assert_eq!(rig.hook(Signal::Prompt(vec![CLAIM])).run(0), [BY_HOOK]);
     assert_eq!(rig.show(Draft, Holds::Ours).mail().run(5000), [Erase]);
 }
+
+#[test]
+fn a_turn_that_has_just_begun_is_not_taken_for_rest_until_the_next_look() {
+    for state in [Idle, Draft] {
+        let mut rig = auto(state);
+        assert_eq!(rig.machine.state_for_mail(), Some(Idle));
+        assert_ne!(rig.hook(Signal::Prompt(vec![CLAIM])).machine.state_for_mail(), Some(Idle));
+    }
+}
