@@ -81,7 +81,7 @@ fn a_wait_for_the_reply_ends_when_there_will_be_none() {
     lab.amp("send mute hello --wait reply").refused(&["There is no answer", "mute"]);
     let ran_out = lab.amp("send plain hello --wait reply --timeout 1s --key once").exits(3);
     assert_has(ran_out.stderr, "do not send it again");
-    by_hand.await_prompt("a plain answer is not seen");
+    by_hand.await_prompt("a plain answer does not reach them");
     by_hand.send("me", "hello to you");
     assert_eq!(lab.amp("send plain hello --wait reply --key once").json()["reply"], "hello to you");
 }
@@ -115,7 +115,7 @@ fn an_adopted_codex_is_told_of_no_tool_that_it_lacks_and_how_to_get_past_its_san
         });
         lab.send("old", "How many tests fail?");
         let told = mock.await_request("Hint: ").conversation;
-        assert_has(&told, " TEXT (a shell command); a plain answer is not seen");
+        assert_has(&told, " TEXT (a shell command); a plain answer does not reach them");
         assert_has(&told, "ask to run this command outside it");
         assert_lacks(&told, "send_message");
     });

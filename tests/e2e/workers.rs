@@ -61,13 +61,13 @@ fn h3_a_worker_is_removed_only_once_its_caller_has_stored_the_result() {
 fn h3_a_worker_that_failed_is_kept_and_can_be_given_more() {
     let lab = Lab::new();
     lab.configure(QUICK_REMINDER);
-    let worker = lab.fake_profile("coder", "", &[Steer::Answer("Which branch?".into())]);
+    let worker = lab.fake_profile("coder", "", &[Steer::Answer("There is no such branch.".into())]);
     let failed = lab.amp("handoff coder the-job --json").exits(1);
     let name = failed.json().text("to").to_owned();
-    assert_has(failed.json().text("result"), "Which branch?");
+    assert_has(failed.json().text("result"), "There is no such branch.");
     assert_has(failed.stderr, format!("amp peek {name}"));
     until("its foreman has gone", || lab.processes_with("amp foreman ").is_empty());
-    assert_has(lab.amp("peek").arg(&name).ok(), "Which branch?");
+    assert_has(lab.amp("peek").arg(&name).ok(), "There is no such branch.");
     worker.steer(Steer::Report("merged".into()));
     assert_eq!(lab.amp(format!("handoff {name} main")).json()["result"], "merged");
 }

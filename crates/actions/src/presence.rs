@@ -107,6 +107,9 @@ pub async fn send(
     Ok((sent?, obstacle))
 }
 
+/// A CLI hides its cursor for a moment while it redraws, as it does under a dialog.
+const DIALOG_LASTS: Duration = Duration::from_millis(300);
+
 /// What would hold mail until somebody acts, or until a usage limit ends.
 async fn obstacle(context: &Context, to: &Address) -> Option<String> {
     let mut mailbox = Client::impatient(&context.home, &to.name);
@@ -122,9 +125,15 @@ async fn obstacle(context: &Context, to: &Address) -> Option<String> {
         return None;
     }
     let mut text = with_advice(to, &presence);
-    if is_blocked && to.host.is_none() && context.caller().is_ok_and(|caller| caller.is_me()) {
-        let shown = within(HEAR_WITHIN, mailbox.presence(true)).await.ok().flatten();
-        text += &end_of_screen(&shown.and_then(|it| it.screen).unwrap_or_default());
+    if is_blocked && to.host.is_none() {
+        tokio::time::sleep(DIALOG_LASTS).await;
+        let again = within(HEAR_WITHIN, mailbox.presence(true)).await.ok().flatten();
+        if again.as_ref().is_some_and(|it| it.state != AgentState::Blocked) {
+            return None;
+        }
+        if context.caller().is_ok_and(|caller| caller.is_me()) {
+            text += &end_of_screen(&again.and_then(|it| it.screen).unwrap_or_default());
+        }
     }
     Some(text)
 }

@@ -137,6 +137,10 @@ impl Outcome {
             .hint(match ending.cause {
                 _ if self.late_result.is_some() => "its worker has reported since then".into(),
                 _ if worker.name.is_team() => "give the task again if it still matters".into(),
+                Cause::Unreported => format!(
+                    "{worker} is kept: `amp peek {worker}` shows its screen, and \
+                     `amp send {worker} TEXT` tells it how to go on"
+                ),
                 cause if cause == Cause::GaveUp || cause.takes_late_result() => {
                     format!("{worker} is kept: `amp peek {worker}` shows its screen")
                 }

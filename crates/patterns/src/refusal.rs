@@ -5,6 +5,7 @@ use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction};
 use amp_mesh_protocol::{Content, Kind, MessageId, Origin, Status, excerpt};
 
+use crate::reply::Conversation;
 use crate::task::{Cause, Side, worker};
 
 const REASON_CHARS: usize = 500;
@@ -12,6 +13,7 @@ const REASON_CHARS: usize = 500;
 /// Ends `claim`. Nothing tells which part of a batch was to blame, so a batch is put back, to be
 /// tried a message at a time. Returns how many that are.
 pub fn close(store: &mut Transaction, claim: &Claim, reason: &str) -> Outcome<usize> {
+    Conversation::forget(store, &claim.messages)?;
     let count = claim.messages.len() + claim.pointers.len();
     if count == 1 {
         store.pointed_out(&claim.pointers)?;
@@ -21,23 +23,56 @@ pub fn close(store: &mut Transaction, claim: &Claim, reason: &str) -> Outcome<us
     Ok(if count > 1 { count } else { 0 })
 }
 
+/// For a prompt that stays in the conversation though its turn was stopped. The model will read it
+/// with its next one, so it is neither put back nor pointed to. No turn comes of it, so a task ends.
+pub fn abandon(store: &mut Transaction, claim: &Claim, reason: &str) -> Outcome<()> {
+    Conversation::forget(store, &claim.messages)?;
+    store.close_claim(claim, Status::Uncertain)?;
+    store.pointed_out(&claim.messages)?;
+    claim.messages.iter().try_for_each(|&id| {
+        let text = format!(
+            "{} has not acted on {}: a hook in its user's settings stopped the turn. The text \
+             stays in its conversation, where it may read it later.{}",
+            store.party().address,
+            id.short(),
+            sentence_of(reason),
+        );
+        tell_sender(store, id, Status::Uncertain, text)
+    })
+}
+
 fn fail(store: &mut Transaction, id: MessageId, reason: &str) -> Outcome<()> {
-    let name = &store.party().address;
-    let reason = Some(excerpt(reason, REASON_CHARS)).filter(|it| !it.is_empty());
     let text = format!(
-        "{name} never saw {}: a prompt hook or plugin in its user's settings blocked it{}",
+        "{} never saw {}: its CLI, or a hook or plugin of its user's, blocked it.{}",
+        store.party().address,
         id.short(),
-        reason.map_or(".".into(), |reason| format!(". The reason: {reason}")),
+        sentence_of(reason),
     );
+    tell_sender(store, id, Status::Stored, text)
+}
+
+fn sentence_of(reason: &str) -> String {
+    let reason = Some(excerpt(reason, REASON_CHARS)).filter(|it| !it.is_empty());
+    reason.map(|reason| format!(" The reason: {reason}")).unwrap_or_default()
+}
+
+/// Does nothing unless the message still has this `status`. One that is only stored fails.
+fn tell_sender(
+    store: &mut Transaction,
+    id: MessageId,
+    status: Status,
+    text: String,
+) -> Outcome<()> {
     // A failed order could reach the caller first, and end the task without the reason.
     if Side::Worker.open(store, id)?.is_some() {
         return worker::conclude(store, id, Cause::Undelivered, text);
     }
-    // Whatever has become of it meanwhile stands.
-    let Some(mail) = store.summary(id).ok().filter(|it| it.status == Status::Stored) else {
+    let Some(mail) = store.summary(id).ok().filter(|it| it.status == status) else {
         return Ok(());
     };
-    store.refuse(id)?;
+    if status == Status::Stored {
+        store.refuse(id)?;
+    }
     // This note may be blocked in its turn, and there it must end.
     if mail.origin == Origin::System || mail.from.key == store.party().key {
         return Ok(());

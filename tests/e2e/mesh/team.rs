@@ -179,7 +179,7 @@ fn another_host_may_publish_and_needs_a_right_for_the_rest() {
             gpu.amp("topic pub news@hub hello").json()["recipients"],
             json!(["far", "near@hub"])
         );
-        assert_has(near.await_prompt("hello"), "from me@gpu via amp-team (person)");
+        assert_has(near.await_prompt("hello"), "from me@gpu (person)");
         for line in [
             "task add x",
             "task claim",

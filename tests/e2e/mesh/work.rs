@@ -160,6 +160,7 @@ fn a_chat_on_one_host_reaches_an_agent_on_another_and_is_no_agent_there() {
         let prompt = coder.await_prompt("from-the-chat");
         assert_has(&prompt, "from bridge@laptop (external)");
         assert_has(&prompt, r#"<external-content source="bridge" sender="a" trust="admitted">"#);
+        laptop.amp("mesh rights gpu --team yes").ok();
         coder.send("bridge@laptop", "from-the-agent");
         amp_mesh_tests::until("it is posted", || {
             std::fs::read_to_string(laptop.path("work/posts"))

@@ -103,12 +103,12 @@ fn idle_members_are_fed_one_task_at_a_time_and_can_ask_its_author() {
     other.amp("task claim").refused(&["no task is free"]);
     lab.amp("role add coder a").ok();
     let prompt = coder.await_prompt("first-job");
-    assert_has(&prompt, "from lead via amp-team (agent)");
+    assert_has(&prompt, "from lead (agent)");
     assert_eq!(lab.amp("task board").json().column("state"), ["running", "open"]);
 
     coder.amp(&format!("reply {} which-file?", &prompt[5..15])).exits(0);
     let question = lead.await_prompt("which-file?");
-    assert_has(&question, "from a via amp-team");
+    assert_has(&question, "from a (");
     lead.amp(&format!("reply {} that-one", &question[5..15])).exits(0);
     coder.steer(Steer::TurnLength(0));
     coder.steer(Steer::Finish);
@@ -116,7 +116,7 @@ fn idle_members_are_fed_one_task_at_a_time_and_can_ask_its_author() {
     kill_steward(&lab);
     coder.steer(Steer::Report("second-result".into()));
     coder.amp("done first-result").exits(0);
-    assert_has(lead.await_prompt("first-result"), "from a via amp-team");
+    assert_has(lead.await_prompt("first-result"), "from a (");
     lead.await_prompt("second-result");
     assert_eq!(other.prompts(), [""; 0]);
 }

@@ -31,7 +31,7 @@ fn each_stage_gets_the_request_and_the_results_of_the_stage_before() {
     assert_eq!((ran.text("state"), ran.text("result")), ("done", "the verdict"));
     assert_eq!(lab.task(ran.text("run"))["state"], "done");
 
-    assert_has(&plan.prompts()[0], "from me via amp-team (person)");
+    assert_has(&plan.prompts()[0], "from me (person)");
     let docs = fs::read_to_string(lab.path("work/seen")).unwrap();
     assert!(docs.starts_with("hunter2\n"), "{docs}");
     for prompt in [&code.prompts()[0], &docs] {

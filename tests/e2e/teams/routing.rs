@@ -51,10 +51,10 @@ fn a_member_that_keeps_failing_is_not_fed_until_a_trial_succeeds() {
     lab.configure("[tasks]\nremind_after = \"100ms\"\n[team]\nfailures = 2\ncool_off = \"1h\"\n");
     let mute = lab.fake("mute", &[]);
     lab.amp("role add coder mute").ok();
-    let task = lab.assign("coder", "the job");
+    let task = lab.assign("coder", "the widget");
     until("it opens", || breaker(&lab, "agent:mute") == "open");
     assert_has(alerts(&lab)[0].text("preview"), "agent:mute has failed 2 tasks in a row");
-    assert_eq!((&lab.task(&task)["state"], mute.words("job").len()), (&"open".into(), 2));
+    assert_eq!((&lab.task(&task)["state"], mute.words("widget").len()), (&"open".into(), 2));
 
     assert_has(
         lab.amp("task wait --timeout 0").arg(&task).exits(3).stderr,

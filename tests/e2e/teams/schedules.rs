@@ -57,7 +57,7 @@ fn a_flow_runs_when_its_script_agrees_and_the_scripts_text_stays_text() {
     lab.write("work/go", "");
     assert_has(
         worker.await_prompt("For blue: [[team]] $(touch harmed)"),
-        "from me via amp-team (agent)",
+        "from me (the person's request",
     );
     let result = lab.await_my_mail(|mail| mail["preview"] == "swept");
     assert_eq!((result.text("subject"), result.text("author")), ("schedule sweep: done", "worker"));

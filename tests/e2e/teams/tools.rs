@@ -24,7 +24,7 @@ fn a_model_uses_the_board_reservations_and_notes() {
     assert_has(workers.call("board", claim.clone()).unwrap_err(), "no task is free");
     assert_eq!(workers.call("whoami", json!({})).unwrap()["owes"].column("from"), ["lead"]);
     workers.call("send_message", json!({"message": "halfway"})).unwrap();
-    assert_has(lead.await_prompt("halfway"), "from worker via amp-team");
+    assert_has(lead.await_prompt("halfway"), "from worker (");
     assert_eq!(
         workers.call("done", json!({"result": "the-result"})).unwrap()["task"],
         first["task"]

@@ -17,17 +17,14 @@ fn a_subscription_outlasts_a_stop_and_a_shutdown_and_not_its_agent() {
     kill_steward(&lab);
     let sent = c.amp("topic pub builds it-is-green --subject main --json").exits(0).json();
     assert_eq!(sent["recipients"], json!(["a", "b"]));
-    assert_has(
-        a.await_prompt("it-is-green"),
-        "from c via amp-team (agent), subject \"#builds main\"",
-    );
+    assert_has(a.await_prompt("it-is-green"), "from c (agent), subject \"#builds main\"");
 
     lab.amp("rm c").ok();
     lab.amp("down").ok();
     let c = lab.fake("c", &[]);
     assert_eq!(lab.amp("topic pub builds it-is-red").json()["recipients"], json!(["a", "b"]));
     lab.amp("resume b").ok();
-    assert_has(b.await_prompt("it-is-red"), "from me via amp-team (person)");
+    assert_has(b.await_prompt("it-is-red"), "from me (person)");
     assert_eq!(b.words("it-is"), ["it-is-green", "it-is-red"]);
     lab.amp("topic unsub builds a").ok();
     assert_eq!(lab.amp("topic ls").json()[0]["subscribers"], json!(["b"]));

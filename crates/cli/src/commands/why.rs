@@ -4,7 +4,7 @@ use amp_mesh_actions::{lookup, presence, remote, tasks};
 use amp_mesh_host::Roster;
 use amp_mesh_mailbox::Counts;
 use amp_mesh_patterns::task::{Side, Task};
-use amp_mesh_protocol::{Address, ErrorCode, Failure, IdPrefix, Name, Result, Status};
+use amp_mesh_protocol::{Address, AgentState, ErrorCode, Failure, IdPrefix, Name, Result, Status};
 use amp_mesh_sidecar::agent::handshake;
 use serde_json::json;
 
@@ -55,7 +55,11 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
         } else {
             String::new()
         };
-        let (waits, advice) = (describe_waits(&owed), &presence.advice);
+        let waiting = owed.iter().filter_map(|task| task.waiting.as_ref());
+        let waiting = waiting.max_by_key(|it| it.on_person);
+        let is_free = presence.state == AgentState::Idle && !presence.holds_all();
+        let advice = waiting.filter(|_| is_free).map_or(&*presence.advice, |it| waits::advice(it));
+        let waits = describe_waits(&owed);
         format!("{state}{waits}\nWaiting: {pending}{resting}\nNext: {advice}{screen}")
     });
     Ok(())
@@ -88,8 +92,7 @@ async fn message(context: &Context, id: &str) -> Result<()> {
         && let Ok((_, task)) = tasks::find(context, &caller, id).await
         && let Some(waiting) = &task.waiting
     {
-        let advice =
-            if waiting.on_person { "it waits for you" } else { "nothing: it goes on by itself" };
+        let advice = waits::advice(waiting);
         let more = json!({
             "waiting_for": waiting.reason, "question": waiting.question, "rule": waiting.detail,
             "advice": advice,
@@ -127,6 +130,10 @@ async fn message(context: &Context, id: &str) -> Result<()> {
         (None, Status::Failed(Failure::Unacceptable)) if is_anothers_gateway => (
             "another host's gateway takes only answers to its own mail, unless this host has the right".into(),
             format!("on that host, the person can run `amp mesh rights {this_host} --team yes`"),
+        ),
+        (None, Status::Failed(Failure::Unacceptable)) => (
+            format!("{name} refused it"),
+            format!("`amp log --thread {short}` has the reason, if one was given"),
         ),
         (None, _) => ("it will not be delivered".into(), "send it again if it matters".into()),
     };

@@ -180,7 +180,9 @@ impl Server {
 /// Whoever gave the agent its latest task, or else spawned it.
 async fn superior(context: &Context, name: &Name) -> Result<Address> {
     let owed = context.tasks(name).list(Some(Side::Worker)).await?;
-    let caller = owed.into_iter().rfind(|task| task.begun).map(|task| task.caller);
+    // A quick model can call before the delivery of its task has been proven.
+    let caller = owed.iter().rfind(|task| task.begun).or(owed.first());
+    let caller = caller.map(|task| task.caller.clone());
     let parent = context.directory().card(name)?.lineage.and_then(|lineage| lineage.parent);
     caller.or(parent).map(|party| party.address).ok_or_else(|| {
         Error::new(ErrorCode::Usage, "give receiver_id or reply_to")

@@ -8,8 +8,7 @@ use amp_mesh_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::NAME;
-use crate::task::questions::has_question;
-use crate::task::{Task, books, meaning};
+use crate::task::{Task, books, has_question, meaning};
 
 /// The extension of a message whose sender is waiting for the reply.
 const AWAITED: &str = "awaited";

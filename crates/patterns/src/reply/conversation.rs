@@ -42,6 +42,8 @@ pub struct TurnEnd {
     pub error: Option<String>,
     /// The ids of the jobs that go on in the background, if the CLI has said.
     pub background: Option<Vec<String>>,
+    /// Somebody has cut it short, as with Esc.
+    pub interrupted: bool,
 }
 
 /// Only a mailbox whose agent has hooks keeps one.
@@ -57,6 +59,7 @@ pub struct Conversation {
     pub by_mail: bool,
     /// The latest turn ended with an answer, so what the screen shows after that is no API error.
     pub has_answered: bool,
+    pub was_interrupted: bool,
     /// The person has typed a prompt in that turn, and perhaps its first.
     by_person: bool,
     began_by_person: bool,
@@ -158,6 +161,14 @@ impl Conversation {
         self.decline(store, cause)
     }
 
+    /// The CLI has refused the prompt that had this mail, so no turn has come of it.
+    pub(crate) fn forget(store: &mut Transaction, ids: &[MessageId]) -> Outcome<()> {
+        let Some(mut this) = Self::load(store)? else { return Ok(()) };
+        this.shown.retain(|shown| !ids.contains(&shown.id));
+        this.asks.retain(|ask| !ids.contains(&ask.id));
+        this.save(store)
+    }
+
     pub(super) fn on_shown(
         store: &mut Transaction,
         ids: &[MessageId],
@@ -216,7 +227,7 @@ impl Conversation {
     fn begin_turn(&mut self, at: Timestamp, by_person: bool) {
         (self.began_at, self.error, self.has_answered) = (Some(at), None, false);
         (self.by_person, self.began_by_person) = (by_person, by_person);
-        self.began_by_notice = false;
+        (self.began_by_notice, self.was_interrupted) = (false, false);
     }
 
     fn on_prompt(
@@ -242,7 +253,7 @@ impl Conversation {
     }
 
     fn on_end(&mut self, store: &mut Transaction, end: TurnEnd) -> Outcome<()> {
-        let TurnEnd { at, answer, error, background } = end;
+        let TurnEnd { at, answer, error, background, interrupted } = end;
         let answer = answer.filter(|answer| error.is_none() && !answer.trim().is_empty());
         let digest = answer.as_ref().map(MessageId::derived);
         // A hook of the user's own has made the model go on after its answer.
@@ -256,7 +267,7 @@ impl Conversation {
         let new_jobs = jobs.iter().filter(|job| !self.background.contains(job)).cloned().collect();
         let unanswered = self.follow_writing(at, new_jobs);
         (self.began_at, self.error, self.has_answered) = (None, error, answer.is_some());
-        self.background = jobs;
+        (self.background, self.was_interrupted) = (jobs, interrupted);
 
         let Some(answer) = answer else {
             (self.asks, self.next_notice_for) = (unanswered, ended_for.unwrap_or_default());

@@ -23,23 +23,28 @@ impl Agent {
         });
     }
 
-    /// Types all waiting mail.
-    fn begin_turn(&mut self) {
+    /// Claims all waiting mail.
+    fn open_claim(&mut self) -> Claim {
         self.pass(Duration::from_secs(1));
         let id = Nonce::random();
         self.run(|store| {
             let messages = store.waiting(1 << 20, true)?.iter().map(|it| it.envelope.id).collect();
             let (text, pointers) = Default::default();
             let claim = Claim { id, target: id, text, messages, pointers, open: true };
-            store.open_claim(&claim)?;
-            store.close_claim(&claim, Status::Delivered(Evidence::Hook))
-        });
-        self.hook(TurnEvent::Prompt { at: self.now, claims: vec![id] });
+            store.open_claim(&claim).map(|()| claim)
+        })
+    }
+
+    fn begin_turn(&mut self) {
+        let claim = self.open_claim();
+        self.run(|store| store.close_claim(&claim, Status::Delivered(Evidence::Hook)));
+        self.hook(TurnEvent::Prompt { at: self.now, claims: vec![claim.id] });
     }
 
     fn end_turn(&self, answer: &str, jobs: &[&str]) {
         let background = Some(jobs.iter().map(|job| job.to_string()).collect());
-        let end = TurnEnd { at: self.now, answer: Some(answer.into()), error: None, background };
+        let answer = Some(answer.into());
+        let end = TurnEnd { at: self.now, answer, background, ..TurnEnd::default() };
         self.hook(TurnEvent::End(end));
     }
 
@@ -205,7 +210,7 @@ fn w3_an_error_is_no_answer_and_the_one_after_it_is() {
         at: coder.now,
         answer: error.clone(),
         error,
-        background: None,
+        ..TurnEnd::default()
     }));
     coder.answers("Three.");
     assert_eq!(me.mail_from(&coder), ["Three."]);
@@ -385,4 +390,17 @@ fn what_an_agent_wrote_before_it_saw_a_question_is_not_the_reply() {
     assert_eq!(me.reply_to(asked), None);
     let reply = coder.write(&me, "Three.", None);
     assert_eq!(me.reply_to(asked).map(|it| it.id), Some(reply));
+}
+
+#[test]
+fn d2_mail_that_was_refused_in_a_batch_is_answered_when_it_goes_in_alone() {
+    let (me, mut coder, _) = team();
+    me.write(&coder, "How many?", None);
+    me.write(&coder, "And which?", None);
+    let claim = coder.open_claim();
+    coder.hook(TurnEvent::Prompt { at: coder.now, claims: vec![claim.id] });
+    coder.hook(TurnEvent::End(TurnEnd { at: coder.now, ..TurnEnd::default() }));
+    assert_eq!(coder.run(|store| crate::refusal::close(store, &claim, "no")), 2);
+    coder.answers("Three.");
+    assert_eq!(me.mail_from(&coder), ["Three."]);
 }

@@ -32,7 +32,7 @@ pub use self::client::Tasks;
 pub use self::deadline::Deadline;
 pub(crate) use self::mark::NAME;
 pub use self::mark::{Meaning, meaning, order};
-pub use self::questions::Asked;
+pub use self::questions::{Asked, has_question};
 pub(crate) use self::rules::Rules;
 pub use self::waiting::{Question, Waiting, WaitingFor};
 
@@ -60,7 +60,7 @@ pub struct Task {
     /// The order came through a gateway or the HTTP API.
     #[serde(default)]
     pub is_external: bool,
-    /// Known to the worker alone, as are the counts below and `asked`.
+    /// Known to the worker alone, as is all down to `last_said`.
     #[serde(default)]
     pub reminded: bool,
     /// How often the worker was asked whether it still has to wait.
@@ -71,6 +71,9 @@ pub struct Task {
     pub plain_questions: u32,
     #[serde(default)]
     pub asked: Vec<Asked>,
+    /// The start of the worker's last answer.
+    #[serde(default)]
+    pub last_said: Option<String>,
     pub ending: Option<Ending>,
     /// The message with a result that came after the task had ended.
     #[serde(default)]
@@ -199,6 +202,7 @@ impl Task {
             check_ins: 0,
             plain_questions: 0,
             asked: Vec::new(),
+            last_said: None,
             ending: None,
             late_result: None,
         }

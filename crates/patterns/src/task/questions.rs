@@ -24,7 +24,7 @@ pub struct Asked {
 }
 
 /// Whether a question mark ends one of its sentences.
-pub(crate) fn has_question(text: &str) -> bool {
+pub fn has_question(text: &str) -> bool {
     let ends_sentence = |(at, _): (usize, &str)| {
         let rest = text[at + 1..].trim_start_matches(['*', '_', '"', '\'', ')']);
         let follows_word = !text[..at].ends_with(char::is_whitespace) || rest.trim().is_empty();

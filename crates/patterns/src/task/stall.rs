@@ -42,6 +42,8 @@ pub(crate) fn on_answer(
         }
         if is_first || is_about(&task) {
             LAST_ANSWERS.put(store, task.id, &answer)?;
+            let last_said = Some(excerpt(&answer, QUOTED_CHARS));
+            Side::Worker.save(store, &Task { last_said, ..task })?;
         }
     }
     Ok(())
@@ -72,6 +74,12 @@ pub fn accept_answers(store: &mut Transaction) -> Outcome<Vec<MessageId>> {
     Ok(answered)
 }
 
+/// The worker's last answer, if that ends on a question which its caller should get.
+fn plain_question(store: &Transaction, task: &Task) -> Outcome<Option<String>> {
+    let ends_on_question = |text: &String| text.trim().rsplit("\n\n").take(2).any(has_question);
+    Ok(LAST_ANSWERS.get(store, task.id)?.filter(ends_on_question).filter(|_| may_ask(task)))
+}
+
 fn may_ask(task: &Task) -> bool {
     let is_for_a_person = task.from().name.is_me() || task.is_external;
     is_for_a_person || task.plain_questions < PLAIN_QUESTIONS_FOR_AN_AGENT
@@ -96,12 +104,19 @@ pub fn remind(store: &mut Transaction, id: MessageId, text: String) -> Outcome<(
     Side::Worker.save(store, &Task { reminded: true, ..task })
 }
 
-/// Asks a worker that has long been waiting whether it still must. Its caller hears of the first time.
+/// Asks a worker that has long been waiting whether it still must. Its caller hears of the first
+/// time, and of a question with which it has answered that.
 pub fn check_in(store: &mut Transaction, id: MessageId, text: String) -> Outcome<()> {
     let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
+    if let Some(question) = plain_question(store, &task)?.filter(|_| task.check_ins > 0) {
+        return ask_caller(store, task, question);
+    }
     if let Some(waiting) = &task.waiting {
-        let said = LAST_ANSWERS.get(store, id)?.map(|answer| excerpt(&answer, QUOTED_CHARS));
-        let said = said.map(|said| format!(" It last said: {said}")).unwrap_or_default();
+        let said = task
+            .last_said
+            .as_ref()
+            .map(|said| format!(" It last said: {said}"))
+            .unwrap_or_default();
         let text = format!(
             "Task {} is still open: {}. It is being reminded, so do not give the task again.{said}",
             task.public_id().short(),
@@ -123,21 +138,28 @@ pub fn forget_reminders(store: &mut Transaction) -> Outcome<()> {
 }
 
 pub(super) fn nudge(store: &mut Transaction, task: &Task, text: String) -> Outcome<()> {
+    store.tell_reader(for_worker(task, text))
+}
+
+/// Tells the worker with its next mail, and starts no turn.
+pub fn note(store: &mut Transaction, task: &Task, text: String) -> Outcome<()> {
+    store.tell_reader(Draft { quiet: true, ..for_worker(task, text) })
+}
+
+fn for_worker(task: &Task, text: String) -> Draft {
     let content = Content { kind: Kind::system(), ..Content::text(text) };
     // Ahead of any task that waits, which would leave the worker with two.
-    let draft = Meaning::Remark.about(task, &task.worker.address, content);
-    store.tell_reader(Draft { priority: Priority::High, ..draft })
+    Draft { priority: Priority::High, ..Meaning::Remark.about(task, &task.worker.address, content) }
 }
 
 /// For a worker that has stopped again after its reminder. If it has ended on a question, the caller
 /// is asked. Otherwise the task fails, with what the worker said.
 pub fn give_up(store: &mut Transaction, id: MessageId) -> Outcome<()> {
     let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
-    let (first, last) = (FIRST_ANSWERS.get(store, id)?, LAST_ANSWERS.get(store, id)?);
-    let ends_on_question = |text: &&String| text.trim().rsplit("\n\n").take(2).any(has_question);
-    if let Some(question) = last.as_ref().filter(ends_on_question).filter(|_| may_ask(&task)) {
-        return ask_caller(store, task, question.clone());
+    if let Some(question) = plain_question(store, &task)? {
+        return ask_caller(store, task, question);
     }
+    let (first, last) = (FIRST_ANSWERS.get(store, id)?, LAST_ANSWERS.get(store, id)?);
     let name = &store.party().address;
     let start = format!("The task ended without result: {name} stopped and did not report.");
     let text = match (first.filter(|first| Some(first) != last.as_ref()), last) {

@@ -435,3 +435,15 @@ fn a_worker_with_no_tools_can_fail_or_ask_by_its_first_word() {
         assert_eq!(worker.task(id).asked.iter().any(|it| it.is_question), asks);
     }
 }
+
+#[test]
+fn w2_a_question_in_plain_text_reaches_the_caller_past_a_server_that_never_ends() {
+    let [lead, worker] = agents();
+    let id = lead.start(&worker, Purpose::Assign);
+    for _ in 0..2 {
+        worker.run(|store| stall::on_answer(store, "Which database?", worker.now, |_| true));
+        worker.run(|store| stall::check_in(store, id, "still waiting".into()));
+    }
+    worker.post(&lead);
+    assert_eq!((lead.cause(id), lead.waiting()), (None, vec!["Which database?".into()]));
+}

@@ -31,6 +31,9 @@ pub struct Waiting {
     pub on_person: bool,
     /// What the worker has asked, if the caller may read that.
     pub question: Option<Question>,
+    /// The start of its last answer, where that may be a result which it has not reported.
+    #[serde(default)]
+    pub last_said: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +60,7 @@ impl Waiting {
     pub fn new(reason: WaitingFor, detail: String) -> Self {
         use WaitingFor::{Brake, Permission, Resume};
         let on_person = matches!(reason, Permission | Brake | Resume);
-        Self { reason, detail, on_person, question: None }
+        Self { reason, detail, on_person, question: None, last_said: None }
     }
 
     /// For a task whose order the chain brake holds.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use amp_mesh_patterns::reply;
-use amp_mesh_patterns::task::{Meaning, meaning};
+use amp_mesh_patterns::task::{Meaning, has_question, meaning};
 use amp_mesh_protocol::{Kind, Origin, Priority, Timestamp, limits, neutralise};
 
 use super::calls::Calls;
@@ -172,7 +172,7 @@ impl Writer<'_> {
             if sender.host.is_none() { author.to_string() } else { author.by_way_of(sender) };
         let (id, from) = (envelope.id.short(), self.clean(&from));
         match envelope.origin {
-            Origin::System if envelope.from.key == envelope.to.key || author.name.is_team() => {
+            Origin::System if envelope.from.key == envelope.to.key || !author.name.is_agent() => {
                 format!("[amp {id} from amp (system)")
             }
             Origin::System => format!("[amp {id} from amp (system), about {from}"),
@@ -238,8 +238,8 @@ impl Writer<'_> {
             _ if is_heard && !can_call => "your answer is the reply".into(),
             _ if is_heard => format!("to reply: {reply}, or just answer"),
             _ if !can_call => return None,
-            _ if self.item.expects_answer => {
-                format!("to reply: {reply}{}; a plain answer is not seen", calls.kind())
+            _ if self.item.expects_answer || has_question(&envelope.content.body) => {
+                format!("to reply: {reply}{}; a plain answer does not reach them", calls.kind())
             }
             _ => format!("to reply: {reply}{}, only if there is more to say", calls.kind()),
         };

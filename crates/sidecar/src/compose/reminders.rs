@@ -16,12 +16,26 @@ impl<'a> Reminders<'a> {
     }
 
     /// For a worker that has stopped without a report, and waits for nothing that amp knows of.
-    pub(crate) fn report(&self, task: &Task) -> String {
+    pub(crate) fn report(&self, task: &Task, was_interrupted: bool) -> String {
+        let interruption = match was_interrupted {
+            true => {
+                " Your last turn was interrupted. If the person stopped or refused something, do \
+                 not try it again: ask them, or give the task up."
+            }
+            false => "",
+        };
+        // A message that it has sent may be a request, for whose answer the task then waits.
+        let threat = match task.asked.is_empty() {
+            true => {
+                "\nIf you stop again with no report, no question and no background job, the task fails."
+            }
+            false => "",
+        };
         format!(
             "Reminder: task {} is still open. What you say in plain text does not end it, and {} \
-             has no result yet.\n{}\n\
-             - Still working, or waiting for a job or for news: go on, or wait, within this turn.\n\
-             If you end this turn with none of these, the task fails.",
+             has no result yet.{interruption}\n{}\n\
+             - Still working: go on. Wait within this turn for any job that you have started with \
+             nohup or &, since amp cannot see those.{threat}",
             task.id.short(),
             named(task.from()),
             self.choices(task),
@@ -54,12 +68,17 @@ impl<'a> Reminders<'a> {
         format!(
             "- Finished: {}{}, with the whole result.\n\
              - Cannot do it: the same with {}, and say why.\n\
-             - Need an answer: ask a question with {}, and end your turn. The task waits for it.",
+             - Need an answer: ask with {}, as a question with a question mark, and end your turn. The task waits for it.",
             calls.done(task.id),
             calls.kind(),
             calls.failed(),
             calls.reply(&task.caller.address, task.id),
         )
+    }
+
+    pub(crate) fn failed(task: &Task) -> String {
+        let id = task.id.short();
+        format!("Task {id} has failed on an API error, and its caller knows. Do not work on it.")
     }
 
     pub(crate) fn retry() -> String {

@@ -8,8 +8,7 @@ const END: &str = "[amp end cccccccccc]";
 const FROM: &str = "[amp 1111111111 from lead (agent)";
 const REPLY: &str =
     r#"to reply: send_message(receiver_id="lead", reply_to="1111111111", message), or just answer"#;
-const PLAIN_REPLY: &str =
-    "to reply: '/my bin/amp' reply 1111111111 TEXT (a shell command); a plain answer is not seen";
+const PLAIN_REPLY: &str = "to reply: '/my bin/amp' reply 1111111111 TEXT (a shell command); a plain answer does not reach them";
 const READ: &str = r#"read_message(id="1111111111")"#;
 
 fn mail(body: &str) -> Envelope {

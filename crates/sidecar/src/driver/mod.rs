@@ -38,7 +38,7 @@ pub(crate) struct Driver {
     display: StateDisplay,
     journal: Journal,
     turns: TurnTracker,
-    /// What the screen said at the latest look, unless the agent was at work.
+    /// What the screen said at the latest look.
     signs: Signs,
     /// Whether the store has been read, without which nothing is claimed.
     recovered: bool,
@@ -295,7 +295,7 @@ impl Driver {
             self.observer.blame_submit_key();
         }
         let at_rest = !matches!(sight.beneath, AgentState::Busy | AgentState::Unknown);
-        self.signs = if at_rest { self.observer.signs() } else { Signs::default() };
+        self.signs = self.observer.signs().during(!at_rest);
         if sight.state == AgentState::Idle {
             self.observer.follow_clearing(&self.signs);
         }

@@ -2,16 +2,10 @@
 
 use std::time::Instant;
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Claim, Outcome, Transaction};
 use amp_mesh_patterns::refusal;
-use amp_mesh_patterns::task::{Cause, Side, worker};
-use amp_mesh_protocol::{Content, Kind, Origin, Status, excerpt};
 
 use super::Driver;
 use crate::delivery::Action;
-
-const REASON_CHARS: usize = 500;
 
 impl Driver {
     /// Performs a `Refuse` or an `Abandon`.
@@ -19,7 +13,7 @@ impl Driver {
         let Some(latest) = &mut self.claim else { return };
         let (claim, reason) = (latest.clone(), self.observer.records.reason_for(latest.id));
         let recorded = self.mailbox.transact(move |store| match action {
-            Action::Abandon => abandon(store, &claim, &reason).map(|()| 0),
+            Action::Abandon => refusal::abandon(store, &claim, &reason).map(|()| 0),
             _ => refusal::close(store, &claim, &reason),
         });
         match recorded.await {
@@ -35,35 +29,4 @@ impl Driver {
             }
         }
     }
-}
-
-/// The model will read this mail with its next prompt, so it is neither put back nor pointed to.
-/// No turn will come of it, so a task ends.
-fn abandon(store: &mut Transaction, claim: &Claim, reason: &str) -> Outcome<()> {
-    store.close_claim(claim, Status::Uncertain)?;
-    store.pointed_out(&claim.messages)?;
-    let reason = Some(excerpt(reason, REASON_CHARS)).filter(|it| !it.is_empty());
-    let reason = reason.map(|it| format!(" The reason: {it}")).unwrap_or_default();
-    for &id in &claim.messages {
-        let text = format!(
-            "{} has not acted on {}: a hook in its user's settings stopped the turn. The text \
-             stays in its conversation, where it may read it later.{reason}",
-            store.party().address,
-            id.short(),
-        );
-        if Side::Worker.open(store, id)?.is_some() {
-            worker::conclude(store, id, Cause::Undelivered, text)?;
-            continue;
-        }
-        let Some(mail) = store.summary(id).ok().filter(|it| it.status == Status::Uncertain) else {
-            continue;
-        };
-        // This note may be stopped in its turn, and there it must end.
-        if mail.origin != Origin::System && mail.from.key != store.party().key {
-            let content = Content { kind: Kind::status(), ..Content::text(text) };
-            let draft = Draft::new(mail.from.address.clone(), content);
-            store.post(Draft { reply_to: Some(id), from_amp: true, ..draft }, &mail.from)?;
-        }
-    }
-    Ok(())
 }

@@ -53,7 +53,8 @@ impl Driver {
         if self.turns.ends_at(state, Instant::now()) {
             let limit = (state == Some(AgentState::Limited)).then(|| view.rule.clone());
             let error = limit.or(self.signs.error.clone());
-            let end = TurnEnd { at: Timestamp::now(), error, ..TurnEnd::default() };
+            let (at, interrupted) = (Timestamp::now(), error.is_none());
+            let end = TurnEnd { at, error, interrupted, ..TurnEnd::default() };
             let _ = self.turn_files().add(&TurnEvent::End(end));
             self.turns.due = Some(Instant::now());
         }

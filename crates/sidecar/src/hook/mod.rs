@@ -115,8 +115,8 @@ fn note_turn(turns: &Turns, prompt: Option<&Signal>, report: &Report) {
         _ => TurnEvent::Notice { at },
     });
     let ended = report.turn_ended.then(|| {
-        let Report { answer, error, background, .. } = report.clone();
-        TurnEvent::End(TurnEnd { at, answer, error, background })
+        let Report { answer, error, background, interrupted, .. } = report.clone();
+        TurnEvent::End(TurnEnd { at, answer, error, background, interrupted })
     });
     began.iter().chain(&ended).for_each(|event| drop(turns.add(event)));
 }

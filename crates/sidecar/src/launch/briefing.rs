@@ -9,16 +9,17 @@ use crate::provider::Provider;
 pub fn instructions(name: &Name) -> String {
     format!(
         "{}\n\
-         Messages: if a header says \"just answer\", the last thing that you say in the turn is sent \
-         to its sender, so make that complete. It is not sent if you have written to that sender in \
-         the turn, so do not acknowledge first. Under any other header nobody is sent it. To ask a \
-         colleague, call the amp tool send_message and end your turn, and their answer comes as a new prompt. What you say then \
-         also goes to whoever first asked you. Do not poll, and send no bare thanks.\n\
+         Messages: where a header says \"just answer\", the last thing that you say in the turn is sent \
+         to that sender, so make it complete. It is not sent if you have written to them in the \
+         turn, so do not acknowledge first. Anybody else hears only what you send with the amp tool \
+         send_message. To ask a colleague, call it and end your turn: their answer comes as a new \
+         prompt, and what you say after that prompt goes to whoever first asked you. \"More may \
+         follow\" marks an interim answer. Do not poll, and send no bare thanks.\n\
          Tasks: a task stays open until you call done. Plain text does not end it.\n\
          - Finished: call done with the whole result.\n\
          - Cannot do it: call done with failed=true, and say why.\n\
          - Need an answer: ask a question with send_message, and end your turn. The task waits.\n\
-         - Waiting for a background job, a subagent or a task that you gave: end your turn. The \
+         - Waiting for a job in your own background mode, a subagent or a task that you gave: end your turn. The \
          task waits, and you are prompted again. Do not wait for a server that never ends.",
         introduction(name)
     )

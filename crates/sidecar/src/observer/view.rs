@@ -259,7 +259,7 @@ impl View {
             }
             AgentState::Draft => format!("submit or clear the draft: `amp attach {name}`"),
             AgentState::Blocked => {
-                format!("it is blocked on a human; answer or close that: `amp attach {name}`")
+                format!("the person must answer or close that: `amp attach {name}`")
             }
             AgentState::Exited | AgentState::Stopped => format!("`amp resume {name}` starts it"),
             AgentState::Unknown => format!(

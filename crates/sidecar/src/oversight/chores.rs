@@ -25,13 +25,16 @@ pub(super) async fn perform(mailbox: &Mailbox, situation: &Situation, chore: Cho
         Chore::Announce(id, news) => mailbox.transact(move |it| waiting::set(it, id, news)).await,
         Chore::Summon => summon(mailbox, rule).await,
         Chore::Prod(id) | Chore::CheckIn(id) => match situation.owed(id) {
-            Some(task) => remind(mailbox, task, chore == Chore::CheckIn(id)).await,
+            Some(task) => remind(mailbox, situation, task, chore == Chore::CheckIn(id)).await,
             None => Ok(()),
         },
         Chore::Retry => mailbox.transact(move |store| retry(store, error)).await,
         Chore::ReportError => {
-            let text =
-                format!("{name} cannot use its model: {error}. `amp attach {name}` shows it.");
+            let text = format!(
+                "{name} cannot use its model: {}. `amp attach {name}` shows it. If it needs \
+                 another key, set that, and run `amp stop {name}` and `amp resume {name}`.",
+                error.trim_end_matches('.')
+            );
             alert(mailbox, text).await
         }
         Chore::GiveUp => mailbox.transact(move |store| give_up(store, &error)).await,
@@ -87,7 +90,12 @@ async fn excuse(
 
 /// Reminds a worker that has stopped, or makes do with its answer. One that `is_waiting` is only
 /// asked whether it still must.
-async fn remind(mailbox: &Mailbox, task: &Task, is_waiting: bool) -> Result<()> {
+async fn remind(
+    mailbox: &Mailbox,
+    situation: &Situation,
+    task: &Task,
+    is_waiting: bool,
+) -> Result<()> {
     let (home, name, id) = (mailbox.home(), mailbox.name(), task.id);
     let provider = Agent::load(home, name)?.provider(home)?;
     let reminders = Reminders::new(&provider, daemon::executable());
@@ -96,7 +104,8 @@ async fn remind(mailbox: &Mailbox, task: &Task, is_waiting: bool) -> Result<()> 
         return mailbox.transact(move |store| stall::check_in(store, id, text)).await;
     }
     let in_place = provider.answers_in_place();
-    let reminder = (!task.reminded && !in_place).then(|| reminders.report(task));
+    let reminder =
+        (!task.reminded && !in_place).then(|| reminders.report(task, situation.was_interrupted));
     let reminding = mailbox.transact(move |store| match reminder {
         Some(text) => stall::remind(store, id, text),
         None if in_place && stall::accept_answers(store)?.contains(&id) => Ok(()),
@@ -121,6 +130,8 @@ fn give_up(store: &mut Transaction, error: &str) -> Outcome<()> {
     let cause = format!("cannot use its model: {error}");
     for task in Side::Worker.all_open(store)?.into_iter().filter(|task| task.begun) {
         let text = format!("{} {cause}", task.worker.address);
+        // The order stays in its conversation, where it would look like work to do.
+        stall::note(store, &task, Reminders::failed(&task))?;
         worker::conclude(store, task.id, Cause::ApiError, text)?;
     }
     let Some(mut conversation) = Conversation::load(store)? else { return Ok(()) };

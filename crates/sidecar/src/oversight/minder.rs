@@ -88,10 +88,11 @@ impl Minder {
     pub(crate) fn on_situation(&mut self, situation: Situation, now: Instant) {
         self.seen_alive |= situation.doing != Doing::Exited;
         let is_resting = matches!(situation.doing, Doing::Resting(_));
-        if is_resting && situation.error.is_none() {
+        if situation.has_answered || (is_resting && situation.error.is_none()) {
             (self.retries, self.error_reported) = (0, false);
         }
         if situation.doing != self.situation.doing
+            || situation.retrying.is_some() != self.situation.retrying.is_some()
             || (is_resting && situation.progress() != self.situation.progress())
         {
             self.since = now;
@@ -138,7 +139,9 @@ impl Minder {
             let waiting = self.situation.waiting(task, self.seen_alive);
             let patience = match self.situation.doing {
                 Doing::Asking => DIALOG_PATIENCE,
-                Doing::Working if waiting.is_none() => WORTH_TELLING,
+                Doing::Working if waiting.is_none() || self.situation.retrying.is_some() => {
+                    WORTH_TELLING
+                }
                 _ => Duration::ZERO,
             };
             (waiting != task.waiting).then_some((Chore::Announce(task.id, waiting), patience))
@@ -152,6 +155,10 @@ impl Minder {
         match self.situation.doing {
             Doing::Resting(turn) => {
                 let patience = match turn {
+                    // Whoever has pressed Esc needs time to say what they want instead.
+                    _ if self.situation.was_interrupted => {
+                        self.remind_after.saturating_mul(AGAINST_HOOKS)
+                    }
                     Turn::Ended => AFTER_TURN.min(self.remind_after),
                     Turn::Unreported => self.remind_after,
                     Turn::Begun => self.remind_after.saturating_mul(AGAINST_HOOKS),

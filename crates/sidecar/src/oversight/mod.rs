@@ -45,7 +45,6 @@ pub(crate) async fn run(
     let mut minder =
         Minder::new(mailbox.config().tasks.remind_after, stored.clone(), Instant::now());
     let (mut pulse, mut read_at) = (mailbox.pulse(), None);
-    let mut has_answered = false;
     loop {
         // Before the store, which is then no older than what the driver has seen.
         let observation = seen.borrow_and_update().clone();
@@ -60,11 +59,12 @@ pub(crate) async fn run(
                 let current = owed.iter().min_by_key(|task| (!task.begun, task.opened_at));
                 let current = current.map(|it| Occupation { id: it.id, gist: it.gist.clone() });
                 mailbox.beacon().show_task(current);
-                has_answered = conversation.has_answered;
                 stored = Situation {
                     owed,
                     given,
                     background: !conversation.background.is_empty(),
+                    has_answered: conversation.has_answered,
+                    was_interrupted: conversation.was_interrupted,
                     by_mail: conversation.by_mail,
                     owes_answer: conversation.owes_answer(),
                     error: conversation.error,
@@ -75,10 +75,12 @@ pub(crate) async fn run(
             }
         }
         if let Some(Observation { doing, rule, signs }) = observation {
-            let shown = signs.error.filter(|_| !has_answered);
+            let shown = signs.error.filter(|_| !stored.has_answered);
             let error = stored.error.clone().or(shown).map(|it| excerpt(&it, ERROR_CHARS));
             let background = stored.background || signs.background;
-            let situation = Situation { doing, rule, error, background, ..stored.clone() };
+            let retrying = signs.retrying.map(|it| excerpt(&it, ERROR_CHARS));
+            let situation =
+                Situation { doing, rule, error, background, retrying, ..stored.clone() };
             minder.on_situation(situation, Instant::now());
             if !matches!(doing, Doing::Asking | Doing::Limited { asking: true }) {
                 chores::forget_summons(&mailbox);

@@ -35,6 +35,11 @@ pub(crate) struct Situation {
     pub background: bool,
     /// What cut the latest turn short.
     pub error: Option<String>,
+    /// Why the CLI is asking its model again, in the turn that is running.
+    pub retrying: Option<String>,
+    /// The latest turn ended with an answer, or was interrupted.
+    pub has_answered: bool,
+    pub was_interrupted: bool,
     /// Mail began that turn.
     pub by_mail: bool,
     /// It has left somebody without an answer.
@@ -56,9 +61,20 @@ impl Doing {
 
 impl Situation {
     pub(crate) fn unknown(name: Name) -> Self {
-        let (rule, owed, given, background, error, by_mail, owes_answer) = Default::default();
-        let doing = Doing::SomethingElse;
-        Self { name, doing, rule, owed, given, background, error, by_mail, owes_answer }
+        Self {
+            name,
+            doing: Doing::SomethingElse,
+            rule: String::new(),
+            owed: Vec::new(),
+            given: Vec::new(),
+            background: false,
+            error: None,
+            retrying: None,
+            has_answered: false,
+            was_interrupted: false,
+            by_mail: false,
+            owes_answer: false,
+        }
     }
 
     pub(crate) fn owed(&self, id: MessageId) -> Option<&Task> {
@@ -83,8 +99,10 @@ impl Situation {
     pub(super) fn waiting(&self, task: &Task, seen_alive: bool) -> Option<Waiting> {
         let Self { name, rule, .. } = self;
         let because = |reason, what: &str| Some(Waiting::new(reason, format!("{name} {what}")));
-        let in_background =
-            || because(WaitingFor::Background, "has work running in the background");
+        let in_background = || {
+            let waiting = because(WaitingFor::Background, "has work running in the background");
+            waiting.map(|it| Waiting { last_said: task.last_said.clone(), ..it })
+        };
         let question = task.asked.iter().rfind(|asked| asked.is_question);
         match (self.doing, &self.error) {
             // The mailbox has said so, and takes it back once the task is shown.
@@ -103,6 +121,10 @@ impl Situation {
                 WaitingFor::Api,
                 &format!("cannot reach its model, and amp retries: {error}"),
             ),
+            (Doing::Working, _) if task.begun && self.retrying.is_some() => {
+                let error = self.retrying.as_ref()?;
+                because(WaitingFor::Api, &format!("cannot reach its model, and retries: {error}"))
+            }
             _ if question.is_some() => question.map(|asked| self.for_answer(task, asked)),
             (Doing::Resting(_), _) if task.begun && self.background => in_background(),
             (Doing::Resting(_), _) if task.begun => match self.delegated(task) {
@@ -130,9 +152,16 @@ impl Situation {
         let is_local = task.from().host.is_none() && task.caller.address.host.is_none();
         let may_read = asked.is_for_caller(task)
             || (asked.is_for_person(task) && is_local && !task.is_external);
+        let detail = match asked.is_question {
+            true => format!("{} waits for an answer from {whom}", self.name),
+            false => {
+                format!("{} has written to {whom}, and may be waiting for an answer", self.name)
+            }
+        };
         Waiting {
             reason: WaitingFor::Answer,
-            detail: format!("{} waits for an answer from {whom}", self.name),
+            detail,
+            last_said: task.last_said.clone().filter(|_| !asked.is_question),
             on_person: asked.is_question && asked.is_for_person(task),
             question: may_read.then(|| Question { id: asked.id, text: asked.text.clone() }),
         }

@@ -163,3 +163,29 @@ fn w3_an_outage_is_retried_with_growing_pauses_and_a_bad_key_ends_the_task() {
     // The person's own conversation.
     assert_hour(failing("529 Overloaded", &[]), &[]);
 }
+
+#[test]
+fn an_interrupted_worker_is_left_alone_for_longer_whatever_its_hooks_say() {
+    let ended = at(Doing::Resting(Turn::Ended), &[task(1)]);
+    assert_hour(Situation { was_interrupted: true, ..ended }, &[("Prod", 30)]);
+}
+
+#[test]
+fn w3_a_task_waits_for_the_api_while_its_cli_retries() {
+    let retrying = Some("529 Overloaded".into());
+    assert_hour(Situation { retrying, ..at(Doing::Working, &[task(1)]) }, &[("api", 2)]);
+}
+
+#[test]
+fn w3_an_answer_ends_an_outage_so_the_next_error_is_tried_again() {
+    let failing = |error: &str| Situation { error: Some(error.into()), ..at(RESTING, &[]) };
+    let failing = |error| Situation { by_mail: true, ..failing(error) };
+    let (start, mut chores) = (Instant::now(), Vec::new());
+    let mut minder = Minder::new(5 * SECOND, at(Doing::Working, &[]), start);
+    let answered = Situation { has_answered: true, ..at(Doing::Working, &[]) };
+    for (minute, situation) in (0..).zip([failing("529"), answered, failing("401")]) {
+        minder.on_situation(situation, start + 60 * SECOND * minute);
+        chores.extend(minder.poll(start + 60 * SECOND * minute + 5 * SECOND));
+    }
+    assert_eq!(chores, [Chore::Retry, Chore::Retry]);
+}

@@ -49,6 +49,8 @@ pub(crate) struct Report {
     pub turn_ended: bool,
     /// It ended well, and a plugin's prompt may be queued behind it.
     pub finished: bool,
+    /// Somebody has cut it short.
+    pub interrupted: bool,
     /// What the hook prints now reaches the model in this turn.
     pub safe_point: bool,
     /// The model's last words in the turn that ended.
@@ -100,6 +102,8 @@ pub(crate) struct Hooks {
     turn_ended: Vec<String>,
     /// Those of `turn_ended` after which the plugin need not wait for the screen.
     finished: Vec<String>,
+    /// Those of `turn_ended` that tell of Esc.
+    interrupted: Vec<String>,
     blocked: Vec<String>,
     started: Vec<String>,
     ended: Vec<String>,
@@ -163,6 +167,7 @@ impl Hooks {
             started: among(&self.started),
             turn_ended,
             finished: turn_ended && among(&self.finished),
+            interrupted: turn_ended && among(&self.interrupted),
             safe_point: among(&self.safe_point) && self.has_safe_points(),
             answer: turn_ended.then(|| text(&self.answer, &self.answer_field)).flatten(),
             conversation: field(call, &self.conversation_field).filter(|id| is_id(id)).map(|id| {

@@ -79,7 +79,7 @@ pub(super) fn load(name: &str, user_dir: &Path) -> Result<(Recogniser, Settings)
     let label = path.display().to_string();
     let file = match files::read_bounded(&path) {
         Ok(bytes) => parse_own(name, &label, &bytes)?,
-        Err(error) if is_missing(&error) => {
+        Err(error) if is_missing(&error) && files::broken_link(&path).is_none() => {
             parse_builtin(name).ok_or_else(|| unknown(name, user_dir))??
         }
         Err(error) => return Err(error).cannot("read", &path),

@@ -18,6 +18,7 @@ pub(super) const OUR_SERVER: &str = "amp";
 pub(super) struct Support {
     prompt: bool,
     mcp_servers: bool,
+    denies_user_servers: bool,
     /// The profile keys that are used. `map.key` is one key of a map.
     options: Vec<String>,
     /// The program's own names for what makes up each ability that it can be denied.
@@ -64,6 +65,9 @@ impl Support {
             role.denied.iter().partition(|ability| self.deny.contains_key(ability));
         found
             .extend(unenforced.iter().map(|it| format!("{name} cannot be denied {}", it.as_str())));
+        if role.denies_user_servers && !self.denies_user_servers {
+            found.push(format!("{name} keeps the MCP servers of your own settings"));
+        }
         let keeps_shell = !enforced.contains(&Ability::ExecuteBash) && !enforced.is_empty();
         if keeps_shell {
             let denied = Vec::from_iter(enforced.iter().map(|it| it.as_str())).join(", ");

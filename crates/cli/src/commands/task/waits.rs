@@ -19,11 +19,21 @@ pub(crate) async fn show(context: &Context, caller: &Name, id: MessageId) -> Inf
 }
 
 pub(crate) fn describe(task: MessageId, waiting: &Waiting) -> String {
-    let Waiting { reason, detail, question, .. } = waiting;
-    let question = question.iter().map(|Question { id, text }| {
-        let text: String = text.lines().map(|line| format!("\n  | {line}")).collect();
-        format!("{text}\nAnswer with `amp reply {} TEXT`.", id.short())
-    });
-    let (task, reason) = (task.short(), reason.as_str());
-    format!("Task {task} is waiting for {reason}: {detail}{}", question.collect::<String>())
+    let Waiting { reason, detail, question, last_said, .. } = waiting;
+    let mut text = format!("Task {} is waiting for {}: {detail}", task.short(), reason.as_str());
+    if let Some(Question { id, text: asked }) = question {
+        text += &format!("{}\nAnswer with `amp reply {} TEXT`.", quoted(asked), id.short());
+    }
+    if let Some(said) = last_said {
+        text += &format!("\nIt last said:{}", quoted(said));
+    }
+    text
+}
+
+pub(crate) fn advice(waiting: &Waiting) -> &'static str {
+    if waiting.on_person { "it waits for you" } else { "nothing: it goes on by itself" }
+}
+
+fn quoted(text: &str) -> String {
+    text.lines().map(|line| format!("\n  | {line}")).collect()
 }

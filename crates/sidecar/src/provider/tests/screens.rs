@@ -236,3 +236,26 @@ fn only_an_error_or_a_job_of_the_last_turn_is_a_sign() {
         }
     }
 }
+
+#[test]
+fn w3_a_running_turn_shows_why_the_program_is_trying_again() {
+    let retries = [
+        (("claude", "busy-retry-429"), "API error"),
+        (("claude", "busy-retry-500"), "500 mock failure"),
+        (("codex", "error-500-retry"), "high demand"),
+        (("codex", "rate-limited-retry"), "429"),
+        (("gemini", "busy-retry-429"), "Rate limit reached"),
+        (("opencode", "error-500-retry"), "mock failure"),
+        (("opencode", "rate-limited-retry"), "Rate limit reached"),
+        (("opencode", "rate-limited-retry-60x20"), "limit reached"),
+    ];
+    for name in TESTED {
+        let provider = builtin(name);
+        for sample in samples::read(&folder(name)).unwrap() {
+            let (found, which) = (provider.signs(&sample.screen).retrying, (name, &*sample.name));
+            let cause = retries.iter().find(|it| it.0 == which).map(|it| it.1);
+            let has_cause = found.as_ref().map(|it| cause.is_some_and(|cause| it.contains(cause)));
+            assert_eq!(has_cause, cause.map(|_| true), "{which:?}: {found:?}");
+        }
+    }
+}
