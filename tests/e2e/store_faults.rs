@@ -95,7 +95,19 @@ fn l1_a_role_that_cannot_be_looked_up_does_not_pass_for_a_profile() {
 }
 
 #[test]
-fn l1_nor_does_a_folder_of_mailboxes_that_is_away_for_a_while() {
+fn l1_amp_is_not_said_to_be_down_while_its_agents_cannot_be_listed() {
+    let lab = Lab::new();
+    lab.fake("a", &[]);
+    let (folder, away) = (lab.home("mailboxes"), lab.home("away"));
+    fs::rename(&folder, &away).unwrap();
+    lab.amp("down").refused(&["mailboxes"]);
+    let _ = fs::remove_dir(&folder);
+    fs::rename(&away, &folder).unwrap();
+    lab.amp("down").ok();
+}
+
+#[test]
+fn l1_a_folder_of_mailboxes_that_is_away_for_a_while_costs_nothing() {
     let lab = Lab::new();
     let before = arrange(&lab);
     let (b, c) = (lab.fake("b", &[]), lab.fake("c", &[]));

@@ -15,6 +15,10 @@ const BROKER_ENDS_WITHIN: Duration = Duration::from_secs(3);
 /// Returns the agents that were running. If a program cannot be ended, all else is ended first.
 pub async fn shut_down(context: &Context) -> Result<Vec<Name>> {
     let stopped = end_all(context).await?;
+    // Agents that cannot be listed may still run. A home that has had no broker has none.
+    if context.home.broker_lock().exists() {
+        context.directory().list()?;
+    }
     for name in context.directory().agents() {
         agents::to_end(&context.home, &name)?;
     }

@@ -28,7 +28,11 @@ impl Agent {
     pub(crate) fn named(name: &str) -> Self {
         let (key, temp) = (SecretKey::generate(), tempfile::tempdir().unwrap());
         let party = Party { address: name.parse().unwrap(), key: key.public() };
-        let origin = if name == "me" { Origin::Person } else { Origin::Agent };
+        let origin = match name {
+            "me" => Origin::Person,
+            "chat" => Origin::External,
+            _ => Origin::Agent,
+        };
         let identity = Identity { party: party.clone(), key, origin, raw: false, door: None };
         let store = Store::open(&temp.path().join("mail"), identity).unwrap().following(crate::ALL);
         Self { store, party, now: Timestamp(1_800_000_000_000), _temp: temp }

@@ -81,8 +81,9 @@ pub fn exit_handle(_pid: u32) -> Option<OwnedFd> {
     None
 }
 
+/// With links followed, as on Linux. Hooks start this program through a link that is pointed at it.
 pub fn program_path() -> io::Result<PathBuf> {
-    std::env::current_exe()
+    std::env::current_exe()?.canonicalize()
 }
 
 /// Right only until an upgrade replaces the file, so ask early.

@@ -3,7 +3,7 @@
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::attachments;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
-use amp_mesh_patterns::reply;
+use amp_mesh_patterns::reply::{self, Conversation};
 use amp_mesh_patterns::task::{Cause, Meaning, meaning, worker};
 use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};
 
@@ -68,7 +68,9 @@ pub fn claim(
     if waiting.is_empty() {
         return Ok(None);
     }
-    let items = Vec::from_iter(waiting.iter().map(|it| item(store, home, it, scope)));
+    let conversation = Conversation::load(store)?.unwrap_or_default();
+    let items =
+        Vec::from_iter(waiting.iter().map(|it| item(store, home, &conversation, it, scope)));
     if items.iter().any(|item| must_be_whole(item.envelope, &style)) {
         style.turn_bytes = *limits::TURN_BYTES_RANGE.end();
     }
@@ -134,12 +136,19 @@ fn is_a_command(envelope: &Envelope) -> bool {
     }
 }
 
-fn item<'a>(store: &Transaction, home: &Home, waiting: &'a Waiting, scope: Scope) -> Item<'a> {
+fn item<'a>(
+    store: &Transaction,
+    home: &Home,
+    conversation: &Conversation,
+    waiting: &'a Waiting,
+    scope: Scope,
+) -> Item<'a> {
     let attached = waiting.envelope.content.attachments.iter();
     Item {
         envelope: &waiting.envelope,
         pointer_only: waiting.uncertain,
         expects_answer: reply::expects_answer(store, &waiting.envelope),
+        audience: conversation.audience(store, &waiting.envelope),
         begins_turn: scope != Scope::Urgent,
         attachment_paths: attached.map(|it| attachments::path(home, it)).collect(),
     }

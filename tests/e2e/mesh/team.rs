@@ -209,6 +209,21 @@ fn another_host_may_publish_and_needs_a_right_for_the_rest() {
 }
 
 #[test]
+fn a_host_with_no_right_to_the_team_still_hires_while_the_teams_host_is_away() {
+    networked(|network| {
+        let [hub, gpu] = &two_hosts(network);
+        hub.fake("member", &[]);
+        hub.amp("role add coder member").ok();
+        gpu.configure("[team]\nhost = \"hub\"\n");
+        let writer = gpu.fake_profile("writer", "", &[]);
+        until("the team answers", || gpu.amp("assign writer first").outcome().code == Some(0));
+        hub.amp("down").ok();
+        gpu.assign("writer", "the second job");
+        writer.await_prompt("the second job");
+    });
+}
+
+#[test]
 fn l1_while_the_teams_host_is_away_its_last_roles_tell_a_role_from_a_profile() {
     networked(|network| {
         let [hub, gpu] = &two_hosts(network);

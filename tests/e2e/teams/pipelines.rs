@@ -35,7 +35,7 @@ fn each_stage_gets_the_request_and_the_results_of_the_stage_before() {
     let docs = fs::read_to_string(lab.path("work/seen")).unwrap();
     assert!(docs.starts_with("hunter2\n"), "{docs}");
     for prompt in [&code.prompts()[0], &docs] {
-        assert_has(prompt, "(agent)");
+        assert_has(prompt, "from me (the person's request, with others' output in it)");
         assert_has(
             prompt,
             "the-request\n\n--- Result of plan ---\nthe plan: [[line]] $(touch harmed)",

@@ -39,7 +39,12 @@ impl Launch {
 
     /// Whether a denial or a setting keeps some of its CLI's tools from it.
     fn lacks_tools(&self) -> Result<bool> {
-        Ok(!self.recipe.role.denied.is_empty() || !self.settings(|it| &it.confining)?.is_empty())
+        let is_denied = !self.recipe.role.denied.is_empty() || self.lacks_user_servers();
+        Ok(is_denied || !self.settings(|it| &it.confining)?.is_empty())
+    }
+
+    fn lacks_user_servers(&self) -> bool {
+        self.recipe.role.denies_user_servers && self.provider.can_deny_user_servers()
     }
 
     /// Whether anything more than its CLI's usual questions holds it back.
@@ -62,14 +67,14 @@ impl Launch {
         if let Some(excess) = self.excess_of(worker)? {
             return Ok(Err(excess));
         }
-        let mut changes = Vec::new();
+        let (mut changes, denies_servers) = (Vec::new(), self.lacks_user_servers());
         let (ours, theirs) = (&self.recipe.role, &mut worker.recipe.role);
         let denied = Vec::from_iter(ours.denied.difference(&theirs.denied).map(|it| it.as_str()));
         if !denied.is_empty() {
             changes.push(format!("is denied {}", denied.join(", ")));
             theirs.denied.extend(&ours.denied);
         }
-        if ours.denies_user_servers && !std::mem::replace(&mut theirs.denies_user_servers, true) {
+        if denies_servers && !std::mem::replace(&mut theirs.denies_user_servers, true) {
             changes.push("is denied the person's own MCP servers".into());
         }
         if !theirs.launcher.starts_with(&ours.launcher) {
@@ -114,6 +119,10 @@ impl Launch {
         };
         if let Some(ability) = ours.role.denied.iter().find(|it| !is_kept(it)) {
             return Ok(Some(format!("have {}, which {cli} cannot be denied", ability.as_str())));
+        }
+        if self.lacks_user_servers() && !worker.provider.can_deny_user_servers() {
+            let what = "the person's own MCP servers";
+            return Ok(Some(format!("have {what}, which {cli} cannot be denied")));
         }
         if let Some(setting) = confining.first().filter(|_| !is_same_cli) {
             return Ok(Some(format!("be free of {}, which {cli} does not take", setting.text())));

@@ -147,6 +147,8 @@ fn another_hosts_agent_gets_no_worker_that_asks_less() {
 fn l5_a_worker_gets_none_of_the_mcp_servers_that_its_hirer_is_denied() {
     let worker = World::new().chain(&[("claude", "tools: Read, Bash"), ("claude", "")]).unwrap();
     assert!(worker.role.denies_user_servers);
+    let refused = World::new().chain(&[("claude", "tools: ['@builtin']"), ("codex", "")]);
+    assert!(refused.unwrap_err().to_string().contains("MCP servers, which codex cannot be denied"));
 }
 
 #[test]

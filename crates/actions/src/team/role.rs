@@ -49,7 +49,13 @@ pub(crate) async fn exists(desk: Option<&Desk<'_>>, role: &Name) -> Result<bool>
             roles
         }
         // It would take no task for a role from this caller either.
-        (Err(error), _) if error.code == ErrorCode::NotAllowed => BTreeSet::new(),
+        (Err(error), known) if error.code == ErrorCode::NotAllowed => {
+            // A list that another caller was allowed to see is kept.
+            if known.is_none() {
+                let _ = files::write_json(&file, &BTreeSet::<Name>::new());
+            }
+            BTreeSet::new()
+        }
         (Err(error), Some(known)) => {
             print::warnings([format!("{error}, so amp goes by the roles that it last listed")]);
             known

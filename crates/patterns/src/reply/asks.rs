@@ -8,7 +8,7 @@ use amp_mesh_protocol::{
 use serde::{Deserialize, Serialize};
 
 use super::NAME;
-use crate::task::{Task, books, has_question, meaning};
+use crate::task::{Side, Task, books, has_question, meaning, questions};
 
 /// The extension of a message whose sender is waiting for the reply.
 const AWAITED: &str = "awaited";
@@ -18,10 +18,10 @@ const NO_QUOTA: Quota = Quota { messages: u64::MAX, bytes: u64::MAX };
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Mark {
+struct Mark {
     /// Further messages of the same sender that it answers.
-    pub also: Vec<MessageId>,
-    pub more: bool,
+    also: Vec<MessageId>,
+    more: bool,
 }
 
 /// A message that is owed an answer.
@@ -32,16 +32,13 @@ pub(super) struct Ask {
     pub thread: MessageId,
     pub shown_at: Timestamp,
     pub is_reply: bool,
-    /// It comes through a gateway, where only a reply in its thread finds its author.
-    pub is_external: bool,
-    /// Its author is neither the person nor an agent of this host.
-    pub is_outsider: bool,
+    pub audience: Audience,
     /// Its sender must be told if there is no answer.
     pub insists: bool,
 }
 
 /// Who may read an answer to a message. No answer goes to two audiences.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Audience {
     ThisHost,
     Host(Name),
@@ -73,6 +70,11 @@ pub fn is_automatic(mail: &Envelope) -> bool {
 /// Whether it is such an answer, and its author still waits for a colleague or a job.
 pub fn has_more(mail: &Envelope) -> bool {
     mail.mark::<Mark>(NAME).is_some_and(|mark| mark.more)
+}
+
+/// Whether `mail` names that message as one which it answers.
+pub(crate) fn answers(mail: &Envelope, id: MessageId) -> bool {
+    mail.reply_to == Some(id) || mail.mark::<Mark>(NAME).is_some_and(|mark| mark.also.contains(&id))
 }
 
 /// Whether the agent's last answer goes to the sender of `mail`, if the agent does not reply itself.
@@ -109,10 +111,19 @@ impl Ask {
             thread: mail.thread,
             shown_at,
             is_reply: mail.reply_to.is_some(),
-            is_external: mail.origin == Origin::External,
-            is_outsider: Audience::of(mail) != Audience::ThisHost,
+            audience: Audience::of(mail),
             insists: mail.extensions.contains_key(AWAITED) || has_question(&mail.content.body),
         }
+    }
+
+    /// It comes through a gateway, where only a reply in its thread finds its author.
+    pub(super) fn is_external(&self) -> bool {
+        matches!(self.audience, Audience::Thread(..))
+    }
+
+    /// Its author is neither the person nor an agent of this host.
+    pub(super) fn is_outsider(&self) -> bool {
+        self.audience != Audience::ThisHost
     }
 
     pub(super) fn is_about(&self, task: &Task) -> bool {
@@ -122,7 +133,7 @@ impl Ask {
     /// Whether one reply serves for both.
     fn goes_with(&self, other: &Self) -> bool {
         // A gateway and a team's mailbox each speak for many.
-        let speaks_for_many = self.is_external || self.from.address.name.is_team();
+        let speaks_for_many = self.is_external() || self.from.address.name.is_team();
         self.from.key == other.from.key && (!speaks_for_many || self.thread == other.thread)
     }
 
@@ -147,7 +158,11 @@ pub(super) fn answer(
         draft
             .extensions
             .insert(NAME.into(), marks::encode(&Mark { also, more: has_more(&latest) }));
-        store.send(draft, &latest.from, NO_QUOTA)?;
+        let (id, _) = store.send(draft, &latest.from, NO_QUOTA)?;
+        // A worker that has answered its caller with another question now waits for that.
+        if has_question(body) && Side::Worker.open(store, latest.thread)?.is_some() {
+            questions::on_wrote(store, id)?;
+        }
     }
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! Follows an agent's turns, so as to know whom each of its answers is for.
 
 use std::mem::take;
+use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Envelope, MessageId, Nonce, Origin, PublicKey, Status, Timestamp};
+use amp_mesh_protocol::{Envelope, MessageId, Nonce, Origin, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::asks::{self, Ask, Audience, expects_answer};
+use super::follow_up::{FollowUp, Trigger, Writing, Wrote};
 use crate::book::Book;
 use crate::task::{Meaning, Task, meaning, questions, stall};
 
@@ -15,6 +17,9 @@ const ONLY: MessageId = MessageId([0; 16]);
 
 /// Of each list. The oldest entries make way.
 const KEPT: usize = 256;
+
+/// A CLI tells of a job that has ended during a turn as soon as that turn is over.
+const NOTICE_FOLLOWS_WITHIN: Duration = Duration::from_secs(10);
 
 /// What the agent's hooks have reported, or its screen has shown.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +71,11 @@ pub struct Conversation {
     began_by_notice: bool,
     /// When the running turn began.
     began_at: Option<Timestamp>,
+    ended_at: Timestamp,
+    /// The tasks whose order, reminder or awaited answer that turn has had.
+    tasks: Vec<MessageId>,
+    /// Those of `background` that were started in a turn of the person's own.
+    persons_jobs: Vec<String>,
     /// Mail that is not yet known to be part of a turn.
     shown: Vec<Shown>,
     /// What the agent has sent since its last answer.
@@ -89,38 +99,6 @@ struct Shown {
     prompted: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Wrote {
-    id: MessageId,
-    at: Timestamp,
-    to: PublicKey,
-    reply_to: Option<MessageId>,
-    kind: Writing,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Writing {
-    Message,
-    Quiet,
-    Order,
-    Report,
-}
-
-/// What the agent says after `trigger` is also for `ask`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct FollowUp {
-    ask: Ask,
-    trigger: Trigger,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-enum Trigger {
-    /// Each reply to this message or task. Until the last, any message from `colleague` counts.
-    Reply { to: MessageId, colleague: Option<PublicKey>, is_awaited: bool },
-    /// The end of this background job.
-    Job(String),
-}
-
 impl Conversation {
     pub fn load(store: &Transaction) -> Outcome<Option<Self>> {
         CONVERSATION.get(store, ONLY)
@@ -140,8 +118,23 @@ impl Conversation {
         bound(&mut self.shown);
         bound(&mut self.wrote);
         bound(&mut self.asks);
+        bound(&mut self.tasks);
         bound(&mut self.follow_ups);
         CONVERSATION.put(store, ONLY, &self)
+    }
+
+    /// Who may come to read the answer of a turn that has `mail`, if that is anybody's concern.
+    pub fn audience(&self, store: &Transaction, mail: &Envelope) -> Option<Audience> {
+        let waiting = self.follow_ups.iter().filter(|it| it.trigger.is_set_off_by(mail));
+        let outsider = waiting.map(|it| &it.ask).find(|ask| ask.is_outsider());
+        match outsider {
+            Some(ask) => Some(ask.audience.clone()),
+            None if expects_answer(store, mail) || task_shown_by(mail) == Some(mail.id) => {
+                Some(Audience::of(mail))
+            }
+            None if mail.quiet || mail.origin == Origin::External => None,
+            None => Some(Audience::ThisHost),
+        }
     }
 
     /// Whether a turn has ended and left somebody without an answer.
@@ -210,6 +203,7 @@ impl Conversation {
                 // The jobs have ended with the program that ran them.
                 self.follow_ups.retain(|it| !matches!(it.trigger, Trigger::Job(_)));
                 self.next_notice_for.clear();
+                self.persons_jobs.clear();
                 Ok(())
             }
             TurnEvent::Prompt { at, claims } => self.on_prompt(store, at, &claims),
@@ -225,6 +219,10 @@ impl Conversation {
     }
 
     fn begin_turn(&mut self, at: Timestamp, by_person: bool) {
+        // After an error the work is taken up again, unless the person has something else to say.
+        if self.error.is_none() || by_person {
+            self.tasks.clear();
+        }
         (self.began_at, self.error, self.has_answered) = (Some(at), None, false);
         (self.by_person, self.began_by_person) = (by_person, by_person);
         (self.began_by_notice, self.was_interrupted) = (false, false);
@@ -249,7 +247,10 @@ impl Conversation {
         }
         self.by_mail |= !claims.is_empty();
         self.by_person |= claims.is_empty();
-        if claims.is_empty() { questions::on_person_spoke(store) } else { Ok(()) }
+        if claims.is_empty() {
+            self.tasks.extend(questions::on_person_spoke(store)?);
+        }
+        Ok(())
     }
 
     fn on_end(&mut self, store: &mut Transaction, end: TurnEnd) -> Outcome<()> {
@@ -260,12 +261,23 @@ impl Conversation {
         if self.began_at.is_none() && digest.is_some() && digest != self.last_answer {
             take(&mut self.answered).into_iter().for_each(|ask| self.add(ask));
         }
-        self.take_shown(store, at);
+        let mail = self.take_shown(store, at);
         let jobs = background.unwrap_or_else(|| self.background.clone());
+        let is_private = self.began_by_person || self.tells_of_the_persons_job(&jobs);
         let ended_for = self.follow_jobs(&jobs);
         self.keep_the_persons_words_private(store)?;
-        let new_jobs = jobs.iter().filter(|job| !self.background.contains(job)).cloned().collect();
+        let new_jobs =
+            Vec::from_iter(jobs.iter().filter(|it| !self.background.contains(it)).cloned());
+        self.persons_jobs.retain(|job| jobs.contains(job));
+        if is_private && self.tasks.is_empty() {
+            self.persons_jobs.extend(new_jobs.clone());
+        }
         let unanswered = self.follow_writing(at, new_jobs);
+        // A tool that waits has its answer within the turn that asked.
+        for mail in mail.iter().filter(|mail| mail.reply_to.is_some()) {
+            self.set_off(mail);
+        }
+        self.ended_at = at;
         (self.began_at, self.error, self.has_answered) = (None, error, answer.is_some());
         (self.background, self.was_interrupted) = (jobs, interrupted);
 
@@ -274,10 +286,13 @@ impl Conversation {
             return Ok(());
         };
         let asks = take(&mut self.asks);
-        if !self.began_by_person {
-            let is_about = |task: &Task| asks.is_empty() || asks.iter().any(|it| it.is_about(task));
-            stall::on_answer(store, &answer, at, is_about)?;
-        }
+        let is_about = |task: &Task| {
+            if is_private || !self.tasks.is_empty() {
+                return self.tasks.contains(&task.id) && (!is_private || task.from().name.is_me());
+            }
+            asks.is_empty() || asks.iter().any(|it| it.is_about(task))
+        };
+        stall::on_answer(store, &answer, at, is_about)?;
         // A job that was over before the turn's end was never on the list.
         self.next_notice_for = ended_for.unwrap_or_else(|| asks.clone());
         (self.answered, self.last_answer) = (asks, digest);
@@ -285,6 +300,35 @@ impl Conversation {
             self.follow_ups.iter().any(|it| it.ask.id == ask.id && it.trigger.is_awaited())
         };
         asks::answer(store, unanswered, answer.trim(), is_awaited)
+    }
+
+    /// Whether the CLI began the running turn for a job of the person's. `jobs` go on after it.
+    fn tells_of_the_persons_job(&self, jobs: &[String]) -> bool {
+        let (running, ended): (Vec<_>, Vec<_>) =
+            self.background.iter().partition(|job| jobs.contains(job));
+        let causes = if ended.is_empty() { running } else { ended };
+        let is_theirs = causes.iter().all(|job| self.persons_jobs.contains(job));
+        self.began_by_notice && !causes.is_empty() && is_theirs
+    }
+
+    /// Whom a notice concerns when no job has left the list. It may tell of one that was never
+    /// listed, or come from one that is, such as a timer that repeats.
+    fn concerned_by_notice(&mut self) -> Vec<Ask> {
+        let mut asks = take(&mut self.next_notice_for);
+        if self.background.is_empty() {
+            return asks;
+        }
+        let is_at_once =
+            self.began_at.is_some_and(|at| at <= self.ended_at + NOTICE_FOLLOWS_WITHIN);
+        asks.retain(|ask| is_at_once && !ask.is_outsider());
+        let has_every_job = |ask: &&Ask| {
+            let theirs = || self.follow_ups.iter().filter(|it| it.ask.id == ask.id);
+            self.background
+                .iter()
+                .all(|job| theirs().any(|it| it.trigger == Trigger::Job(job.clone())))
+        };
+        asks.extend(self.follow_ups.iter().map(|it| &it.ask).filter(has_every_job).cloned());
+        asks
     }
 
     /// Adds those whom the answer concerns because their job has ended. If a job has ended of which
@@ -297,10 +341,10 @@ impl Conversation {
         let was_notice = take(&mut self.began_by_notice);
         let asks = match (was_notice, any_ended) {
             (true, true) => ended.clone(),
-            (true, false) => take(&mut self.next_notice_for),
+            (true, false) => self.concerned_by_notice(),
             _ if self.by_person => Vec::new(),
             // The CLI may have told of it in the midst of a turn that was for somebody else.
-            _ => ended.iter().filter(|ask| !ask.is_outsider).cloned().collect(),
+            _ => ended.iter().filter(|ask| !ask.is_outsider()).cloned().collect(),
         };
         asks.into_iter().for_each(|ask| self.add(ask));
         (any_ended && !was_notice).then_some(ended)
@@ -311,7 +355,7 @@ impl Conversation {
     fn keep_the_persons_words_private(&mut self, store: &mut Transaction) -> Outcome<()> {
         let (by_person, began_by_person) = (self.by_person, self.began_by_person);
         let is_left_out = |ask: &mut Ask| {
-            (by_person && ask.is_outsider) || (began_by_person && !ask.from.address.name.is_me())
+            (by_person && ask.is_outsider()) || (began_by_person && !ask.from.address.name.is_me())
         };
         let mut left_out = Vec::from_iter(self.asks.extract_if(.., is_left_out));
         left_out.retain(|ask| !self.wrote.iter().any(|it| it.replies_to(ask)));
@@ -337,8 +381,9 @@ impl Conversation {
         }
     }
 
-    /// Adds what the mail of the turn that ends `at` asks for.
-    fn take_shown(&mut self, store: &Transaction, at: Timestamp) {
+    /// Adds what the mail of the turn that ends `at` asks for, and returns that mail.
+    fn take_shown(&mut self, store: &Transaction, at: Timestamp) -> Vec<Envelope> {
+        let mut in_turn = Vec::new();
         for shown in take(&mut self.shown) {
             let (Ok(summary), Ok(mail)) = (store.summary(shown.id), store.envelope(shown.id))
             else {
@@ -358,67 +403,41 @@ impl Conversation {
                 None => self.shown.push(shown),
                 Some(false) => {}
                 Some(true) => {
-                    self.follow_up(&mail);
+                    self.set_off(&mail).into_iter().for_each(|ask| self.add(ask));
+                    self.tasks.extend(task_shown_by(&mail));
                     // An outsider whose mail the model has only come across is not sent what it
                     // tells others.
                     let is_chance = is_fetched && Audience::of(&mail) != Audience::ThisHost;
                     if expects_answer(store, &mail) && !is_chance {
                         self.add(Ask::of(&mail, shown.at));
                     }
+                    in_turn.push(mail);
                 }
             }
         }
+        in_turn
     }
 
-    fn follow_up(&mut self, mail: &Envelope) {
-        let is_unnamed = mail.reply_to.is_none() && mail.origin == Origin::Agent && !mail.quiet;
+    /// Returns those who were waiting for the agent to be shown `mail`.
+    fn set_off(&mut self, mail: &Envelope) -> Vec<Ask> {
+        // A remark on a task, such as that it still waits, is not its result.
+        let is_last = !asks::has_more(mail) && meaning(mail) != Some(Meaning::Remark);
         let mut asks = Vec::new();
-        for FollowUp { ask, trigger } in &mut self.follow_ups {
-            if let Trigger::Reply { to, colleague, is_awaited } = trigger
-                && (mail.reply_to == Some(*to) || (is_unnamed && *colleague == Some(mail.from.key)))
-                && !(mail.quiet && mail.origin == Origin::System)
-            {
-                // A remark on a task, such as that it still waits, is not its result.
-                let is_remark = meaning(mail) == Some(Meaning::Remark);
-                if !asks::has_more(mail) && !is_remark {
-                    (*colleague, *is_awaited) = (None, false);
-                }
-                asks.push(ask.clone());
+        for it in self.follow_ups.iter_mut().filter(|it| it.trigger.is_set_off_by(mail)) {
+            if is_last && let Trigger::Reply { colleague, is_awaited, .. } = &mut it.trigger {
+                (*colleague, *is_awaited) = (None, false);
             }
+            asks.push(it.ask.clone());
         }
-        asks.into_iter().for_each(|ask| self.add(ask));
+        asks
     }
 }
 
-impl Trigger {
-    fn is_awaited(&self) -> bool {
-        !matches!(self, Self::Reply { is_awaited: false, .. })
-    }
-}
-
-impl Wrote {
-    fn replies_to(&self, ask: &Ask) -> bool {
-        let is_meant = match (self.kind, self.reply_to) {
-            (Writing::Order | Writing::Quiet, _) => false,
-            // The answer to a worker's question needs no more than the task's result.
-            (Writing::Report, _) => ask.is_reply,
-            (Writing::Message, Some(id)) => id == ask.id,
-            (Writing::Message, None) => !ask.is_external && ask.shown_at <= self.at,
-        };
-        is_meant && self.to == ask.from.key
-    }
-
-    /// If it has put something to a colleague on the way to answering `ask`.
-    fn trigger_for(&self, ask: &Ask) -> Option<Trigger> {
-        let colleague = match self.kind {
-            // Otherwise three agents who ask each other could pass their answers round for ever.
-            _ if self.at < ask.shown_at => return None,
-            Writing::Order => None,
-            Writing::Message if self.to != ask.from.key => {
-                self.reply_to.is_none().then_some(self.to)
-            }
-            _ => return None,
-        };
-        Some(Trigger::Reply { to: self.id, colleague, is_awaited: true })
+/// The task whose order or reminder this is.
+fn task_shown_by(mail: &Envelope) -> Option<MessageId> {
+    match meaning(mail)? {
+        Meaning::Order(_) => Some(mail.id),
+        Meaning::Remark if mail.from.key == mail.to.key && !mail.quiet => mail.reply_to,
+        _ => None,
     }
 }

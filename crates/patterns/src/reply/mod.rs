@@ -6,6 +6,7 @@
 
 mod asks;
 mod conversation;
+mod follow_up;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +18,7 @@ use amp_mesh_protocol::{Error, ErrorCode, MessageId, Origin, Result, Status};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::asks::Mark;
+pub(crate) use self::asks::answers;
 pub use self::asks::{Audience, expects_answer, has_more, insist, is_automatic};
 pub use self::conversation::{Conversation, TurnEnd, TurnEvent};
 use crate::task::{Meaning, meaning};
@@ -69,12 +70,11 @@ fn search(store: &Transaction, Request { id, since }: Request) -> Outcome<Option
             continue;
         }
         let Ok(envelope) = store.envelope(mail.id) else { continue };
-        let Mark { also, more } = envelope.mark(NAME).unwrap_or_default();
         // A model may write back without naming what it answers.
         let is_plain = mail.reply_to.is_none() && !envelope.quiet && meaning(&envelope).is_none();
         let is_unnamed = is_plain && was_seen && asked.updated_at <= mail.updated_at + PROOF_LAG;
-        if mail.reply_to == Some(id) || also.contains(&id) || is_unnamed {
-            return Ok(Some(Progress::Found(Reply { id: mail.id, more })));
+        if answers(&envelope, id) || is_unnamed {
+            return Ok(Some(Progress::Found(Reply { id: mail.id, more: has_more(&envelope) })));
         }
     }
     Ok((changes.cursor > since).then_some(Progress::Searched(changes.cursor)))

@@ -5,7 +5,7 @@ use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{Content, Evidence, MessageId, Nonce, Status};
 
 use super::*;
-use crate::task::{Terms, order, stall};
+use crate::task::{Cause, Terms, order, stall};
 use crate::testing::{Agent, HOUR, ROOMY};
 
 impl Agent {
@@ -403,4 +403,127 @@ fn d2_mail_that_was_refused_in_a_batch_is_answered_when_it_goes_in_alone() {
     assert_eq!(coder.run(|store| crate::refusal::close(store, &claim, "no")), 2);
     coder.answers("Three.");
     assert_eq!(me.mail_from(&coder), ["Three."]);
+}
+
+impl Agent {
+    fn assign(&self, worker: &Self, text: &str) -> MessageId {
+        let to = worker.party.address.clone();
+        let id = self.send(worker, order(to, text.into(), Terms::default(), HOUR));
+        self.post(worker);
+        id
+    }
+
+    fn ticks(&mut self, answer: &str, jobs: &[&str]) {
+        self.pass(Duration::from_secs(60));
+        self.hook(TurnEvent::Notice { at: self.now });
+        self.end_turn(answer, jobs);
+    }
+}
+
+#[test]
+fn a_timer_that_repeats_is_answered_only_to_whoever_had_it_set() {
+    let (me, mut coder, reviewer) = team();
+    me.write(&coder, "Tell me every minute.", None);
+    coder.begin_turn();
+    coder.end_turn("I will.", &["timer"]);
+    reviewer.write(&coder, "How many?", None);
+    coder.begin_turn();
+    coder.end_turn("Three.", &["timer"]);
+    coder.ticks("One.", &["timer"]);
+    coder.ticks("Two.", &["timer"]);
+    assert_eq!(me.mail_from(&coder), ["I will.", "One.", "Two."]);
+    assert_eq!(reviewer.mail_from(&coder), ["Three."]);
+}
+
+#[test]
+fn w5_a_task_that_waits_keeps_no_answer_to_another_task_or_to_the_persons_job() {
+    let (me, mut coder, _) = team();
+    coder.hook(TurnEvent::Prompt { at: coder.now, claims: Vec::new() });
+    coder.end_turn("Started.", &["job"]);
+    let tasks = [("First.", "Waiting."), ("Second.", "Done.")].map(|(text, answer)| {
+        let id = me.assign(&coder, text);
+        coder.begin_turn();
+        coder.end_turn(answer, &["job"]);
+        id
+    });
+    coder.ticks("A secret.", &[]);
+    assert_eq!(tasks.map(|id| coder.task(id).last_said.unwrap()), ["Waiting.", "Done."]);
+}
+
+#[test]
+fn w2_a_worker_with_no_tools_finishes_when_the_person_answers_at_its_pane() {
+    let (me, mut coder, _) = team();
+    let task = me.assign(&coder, "Fix it.");
+    coder.answers("QUESTION: Which one?");
+    coder.run(stall::accept_answers);
+    coder.hook(TurnEvent::Prompt { at: coder.now, claims: Vec::new() });
+    coder.end_turn("Fixed.", &[]);
+    assert_eq!(coder.run(stall::accept_answers), [task]);
+    assert_eq!(coder.cause(task), Some(Cause::Answered));
+}
+
+#[test]
+fn w2_a_worker_waits_for_a_question_that_went_to_its_caller_as_its_reply() {
+    let (me, mut coder, _) = team();
+    let task = me.assign(&coder, "Fix it.");
+    coder.begin_turn();
+    let asked = coder.write(&me, "Which database?", Some(task));
+    coder.end_turn("I have asked.", &[]);
+    me.write(&coder, "SQLite.", Some(asked));
+    coder.answers("And which port?");
+    assert_eq!(
+        Vec::from_iter(coder.task(task).asked.into_iter().map(|it| it.text)),
+        ["And which port?"]
+    );
+}
+
+#[test]
+fn an_answer_after_a_result_that_came_within_the_turn_is_the_last() {
+    let (me, mut coder, reviewer) = team();
+    let asked = me.write(&coder, "Is it safe?", None);
+    coder.begin_turn();
+    let task = coder.assign(&reviewer, "Check it.");
+    reviewer.run(|store| store.fetched(task));
+    reviewer.done(Some(task), "Safe.").unwrap();
+    reviewer.post(&coder);
+    let result = coder.run(|store| store.waiting(1 << 20, true))[0].envelope.id;
+    coder.run(|store| store.fetched(result));
+    coder.end_turn("It is safe.", &[]);
+    coder.post(&me);
+    assert_eq!(me.reply_to(asked).map(|reply| reply.more), Some(false));
+}
+
+#[test]
+fn one_reply_to_two_messages_reaches_both_who_first_asked() {
+    let (me, mut coder, mut reviewer) = team();
+    let lead = Agent::named("lead");
+    for asker in [&me, &lead] {
+        asker.write(&coder, "Have it checked.", None);
+        coder.begin_turn();
+        coder.write(&reviewer, "Check this.", None);
+        coder.end_turn("Asked.", &[]);
+    }
+    reviewer.answers("Both are fine.");
+    reviewer.post(&coder);
+    coder.answers("It is fine.");
+    assert_eq!([me.mail_from(&coder), lead.mail_from(&coder)], [["Asked.", "It is fine."]; 2]);
+}
+
+#[test]
+fn a_colleagues_answer_has_the_audience_of_the_chat_that_first_asked() {
+    let (me, mut coder, mut reviewer) = team();
+    let chat = Agent::named("chat");
+    let asked = chat.write(&coder, "Is it safe?", None);
+    coder.begin_turn();
+    coder.write(&reviewer, "Check this.", None);
+    coder.end_turn("Asked.", &[]);
+    reviewer.answers("Fine.");
+    reviewer.post(&coder);
+    me.assign(&coder, "Fix it.");
+    let audiences = coder.run(|store| {
+        let conversation = Conversation::load(store)?.unwrap();
+        let waiting = store.waiting(1 << 20, true)?;
+        Ok(Vec::from_iter(waiting.iter().map(|it| conversation.audience(store, &it.envelope))))
+    });
+    assert_eq!(audiences, [Audience::Thread(chat.party.key, asked), Audience::ThisHost].map(Some));
 }

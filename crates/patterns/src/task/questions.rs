@@ -57,13 +57,13 @@ impl Asked {
             mail.origin == Origin::Person || (is_from_a_chat && self.to.address.name.is_me());
         let is_theirs = mail.from.key == self.to.key || is_persons;
         let may_answer = is_theirs && mail.origin != Origin::System && meaning(mail).is_none();
-        mail.reply_to == Some(self.id)
+        reply::answers(mail, self.id)
             || (may_answer && (mail.reply_to.is_none() || mail.thread == self.thread))
     }
 }
 
 /// The worker has sent an ordinary message.
-pub(super) fn on_wrote(store: &mut Transaction, id: MessageId) -> Outcome<()> {
+pub(crate) fn on_wrote(store: &mut Transaction, id: MessageId) -> Outcome<()> {
     let mut tasks = Side::Worker.all_open(store)?;
     tasks.retain(|task| store.was_shown(task.id).unwrap_or_default());
     if tasks.is_empty() {
@@ -100,19 +100,23 @@ pub(super) fn on_shown(store: &mut Transaction, ids: &[MessageId]) -> Outcome<()
         return Ok(());
     }
     let mail = Vec::from_iter(ids.iter().filter_map(|id| store.envelope(*id).ok()));
-    settle(store, |asked| mail.iter().any(|mail| asked.is_answered_by(mail)), |_| false)
+    settle(store, |asked| mail.iter().any(|mail| asked.is_answered_by(mail)), |_| false)?;
+    Ok(())
 }
 
-/// The person has typed a prompt into the worker's pane, which may be their answer.
-pub(crate) fn on_person_spoke(store: &mut Transaction) -> Outcome<()> {
-    settle(store, |_| false, |(asked, task)| asked.is_for_person(task))
+/// The person has typed a prompt into the worker's pane, which may be their answer. Returns those
+/// of their own tasks that were waiting for one.
+pub(crate) fn on_person_spoke(store: &mut Transaction) -> Outcome<Vec<MessageId>> {
+    let settled = settle(store, |_| false, |(asked, task)| asked.is_for_person(task))?;
+    Ok(settled.iter().filter(|task| task.from().name.is_me()).map(|task| task.id).collect())
 }
 
 fn settle(
     store: &mut Transaction,
     by_mail: impl Fn(&Asked) -> bool,
     at_the_pane: impl Fn((&Asked, &Task)) -> bool,
-) -> Outcome<()> {
+) -> Outcome<Vec<Task>> {
+    let mut settled = Vec::new();
     for mut task in Side::Worker.all_open(store)? {
         let (answered, open): (Vec<_>, Vec<_>) = std::mem::take(&mut task.asked)
             .into_iter()
@@ -120,10 +124,12 @@ fn settle(
         if !answered.is_empty() {
             // News that is only acknowledged earns no second reminder, or that could go on for ever.
             task.reminded &= !answered.iter().any(|it| it.is_question);
-            Side::Worker.save(store, &Task { asked: open, ..task })?;
+            task.asked = open;
+            Side::Worker.save(store, &task)?;
+            settled.push(task);
         }
     }
-    Ok(())
+    Ok(settled)
 }
 
 #[cfg(test)]

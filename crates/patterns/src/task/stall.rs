@@ -23,8 +23,7 @@ const PLAIN_QUESTIONS_FOR_AN_AGENT: u32 = 3;
 pub const FAILED: &str = "FAILED:";
 pub const QUESTION: &str = "QUESTION:";
 
-/// The worker ended a turn with `answer` at this time. A task keeps it if this was the task's first
-/// turn, or if the turn `is_about` it.
+/// The worker ended a turn with `answer` at this time. A task keeps it if the turn `is_about` it.
 pub(crate) fn on_answer(
     store: &mut Transaction,
     answer: &str,
@@ -33,18 +32,15 @@ pub(crate) fn on_answer(
 ) -> Outcome<()> {
     let answer = answer[..answer.floor_char_boundary(limits::BODY_BYTES)].to_owned();
     for task in Side::Worker.all_open(store)? {
-        if store.shown_at(task.id)?.is_none_or(|shown| shown > at) {
+        if store.shown_at(task.id)?.is_none_or(|shown| shown > at) || !is_about(&task) {
             continue;
         }
-        let is_first = FIRST_ANSWERS.get(store, task.id)?.is_none();
-        if is_first {
+        if FIRST_ANSWERS.get(store, task.id)?.is_none() {
             FIRST_ANSWERS.put(store, task.id, &answer)?;
         }
-        if is_first || is_about(&task) {
-            LAST_ANSWERS.put(store, task.id, &answer)?;
-            let last_said = Some(excerpt(&answer, QUOTED_CHARS));
-            Side::Worker.save(store, &Task { last_said, ..task })?;
-        }
+        LAST_ANSWERS.put(store, task.id, &answer)?;
+        let last_said = Some(excerpt(&answer, QUOTED_CHARS));
+        Side::Worker.save(store, &Task { last_said, ..task })?;
     }
     Ok(())
 }

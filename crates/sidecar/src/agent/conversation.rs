@@ -16,6 +16,8 @@ pub(crate) struct Memory {
     latest: Option<Conversation>,
     /// The launch that gave the latest conversation its latest prompt.
     prompted_by: Option<Nonce>,
+    /// The program has left that conversation for a new one, which no hook has named yet.
+    is_cleared: bool,
     /// Which of the spawn's arguments were the very first prompt. `None` until there was one.
     spent: Option<Range<usize>>,
 }
@@ -43,26 +45,36 @@ impl Memory {
                     known.transcript.clone_from(&told.transcript);
                 }
             }
-            (_, Some(told)) => (self.latest, self.prompted_by) = (Some(told.clone()), None),
+            (_, Some(told)) => {
+                (self.latest, self.prompted_by, self.is_cleared) =
+                    (Some(told.clone()), None, false);
+            }
             (_, None) => {}
         }
         let Some(prompt) = &report.prompt else { return false };
+        self.is_cleared &= report.conversation.is_none();
         self.spent.get_or_insert_with(|| words_of(prompt, args).unwrap_or_default());
         self.prompted_by.replace(launch) != Some(launch)
     }
 
-    pub(crate) fn forget_conversation(&mut self) {
-        (self.latest, self.prompted_by) = (None, None);
+    /// The conversation is kept, since the person may go back to it with no word from a hook.
+    pub(crate) fn set_cleared(&mut self, is_cleared: bool) {
+        self.is_cleared = is_cleared;
+        self.prompted_by.take_if(|_| is_cleared);
+    }
+
+    fn current(&self) -> Option<&Conversation> {
+        self.latest.as_ref().filter(|_| !self.is_cleared)
     }
 
     /// The latest conversation, unless the file that held it is gone or was never written.
     pub(crate) fn conversation(&self) -> Option<&Conversation> {
-        self.latest.as_ref().filter(|latest| latest.transcript.as_deref().is_none_or(is_kept))
+        self.current().filter(|latest| latest.transcript.as_deref().is_none_or(is_kept))
     }
 
     /// The file of the latest conversation, which may be yet to be written.
     pub(crate) fn transcript(&self) -> Option<PathBuf> {
-        self.latest.as_ref()?.transcript.clone()
+        self.current()?.transcript.clone()
     }
 
     /// The spawn's arguments, without a prompt that has been run.
@@ -125,6 +137,17 @@ mod tests {
                 assert_eq!(memory.unspent(&provider, &args).join(" "), left);
             }
         }
+    }
+
+    #[test]
+    fn a_cleared_conversation_comes_back_when_the_person_returns_to_it() {
+        let mut memory = Memory::default();
+        memory.learn(&report("a", Some("one"), None), LAUNCH, &[]);
+        memory.set_cleared(true);
+        memory.learn(&report("a", None, None), LAUNCH, &[]);
+        assert_eq!(memory.conversation(), None);
+        memory.set_cleared(false);
+        assert_eq!(memory.conversation().unwrap().id, "a");
     }
 
     #[test]

@@ -29,6 +29,8 @@ pub(crate) struct Item<'a> {
     pub pointer_only: bool,
     /// The agent's last answer goes to its sender, if amp gets to know that answer.
     pub expects_answer: bool,
+    /// Who may come to read the answer of its turn.
+    pub audience: Option<Audience>,
     /// If not, it enters a turn whose answer may be for the person alone.
     pub begins_turn: bool,
     pub attachment_paths: Vec<PathBuf>,
@@ -89,10 +91,8 @@ pub(crate) fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestam
         // One task a turn, so that a report, or an answer in its place, is about that one.
         let second_order = item.is_order() && std::mem::replace(&mut has_order, true);
         // A turn has one answer, and a chat or another host must not read what was for others.
-        let is_for_others = item.expects_answer && style.provider.reports_answers() && {
-            let theirs = Audience::of(item.envelope);
-            *audience.get_or_insert(theirs.clone()) != theirs
-        };
+        let is_for_others = style.provider.reports_answers()
+            && item.audience.as_ref().is_some_and(|it| *audience.get_or_insert(it) != it);
         let is_full = composed.count > 0 && composed.text.len() + text.len() > room;
         if second_order || is_for_others || is_full {
             break;

@@ -37,6 +37,7 @@ fn item(envelope: &Envelope) -> Item<'_> {
         envelope,
         pointer_only: false,
         expects_answer: true,
+        audience: Some(Audience::of(envelope)),
         begins_turn: true,
         attachment_paths,
     }

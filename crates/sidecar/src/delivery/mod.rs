@@ -34,6 +34,7 @@ use self::plugin::Plugin;
 use self::usage_limit::UsageLimit;
 pub use self::vetting::Uptake;
 use self::vetting::Vetting;
+pub(crate) use self::vetting::proves_alone;
 use crate::provider::Holds;
 
 /// A sight older than this does not justify a paste.

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{AgentState, Evidence, Status};
+use amp_mesh_protocol::{AgentState, Evidence, Nonce, Status};
 
 use super::{Action, Delivery, REFUSED_LEFTOVER_WITHIN, Sight, Signal};
 use crate::provider::Holds;
@@ -100,6 +100,17 @@ impl Vetting {
     }
 }
 
+/// Whether the hooks alone show that the model has seen `claim`. A prompt that `is_vetted` may have
+/// been blocked after our hook ran, so a tool call must follow it.
+pub(crate) fn proves_alone(signals: &[Signal], claim: Nonce, is_vetted: bool) -> bool {
+    let names_it = |it: &Signal| matches!(it, Signal::Prompt(claims) if claims.contains(&claim));
+    let Some(prompt) = signals.iter().rposition(names_it) else { return false };
+    let is_another_turn =
+        |it: &&Signal| matches!(it, Signal::Prompt(_) | Signal::Notice | Signal::Launched);
+    let mut turn = signals[prompt + 1..].iter().take_while(|it| !is_another_turn(it));
+    !is_vetted || turn.any(|it| matches!(it, Signal::ToolUsed | Signal::SafePoint))
+}
+
 impl Delivery {
     /// What a hook's word means for the latest claim.
     pub(super) fn seek_proof(&mut self, signal: &Signal, now: Instant) {
@@ -170,5 +181,21 @@ impl Delivery {
             }
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn d2_a_prompt_that_may_have_been_blocked_is_no_proof_after_a_relaunch() {
+        let claim = Nonce([1; 5]);
+        let prompt = || Signal::Prompt(vec![claim]);
+        assert!(proves_alone(&[prompt()], claim, false));
+        assert!(proves_alone(&[prompt(), Signal::ToolUsed], claim, true));
+        assert!(!proves_alone(&[prompt(), Signal::TurnEnded], claim, true));
+        assert!(!proves_alone(&[prompt(), Signal::Launched, Signal::ToolUsed], claim, true));
+        assert!(!proves_alone(&[Signal::ToolUsed], claim, false));
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use self::questions::Question;
 use self::turns::TurnTracker;
 use crate::claims::{self, Scope};
 use crate::compose::Style;
-use crate::delivery::{Action, Delivery, Policy, Route, STORE_RETRY, Signal};
+use crate::delivery::{Action, Delivery, Policy, Route, STORE_RETRY, Signal, proves_alone};
 use crate::hook::inlet::Inlet;
 use crate::hook::journal::Journal;
 use crate::observer::Observer;
@@ -147,9 +147,9 @@ impl Driver {
         let launch = self.observer.binding.pane.launch;
         if let Some(stale) = latest.clone().filter(|claim| claim.open && claim.target != launch) {
             // Its pane is gone, and with it all evidence but what the hooks wrote down.
-            let proves = |it: &Signal| matches!(it, Signal::Prompt(ids) if ids.contains(&stale.id));
             self.journal.rewind();
-            let status = match self.journal.news().iter().any(proves) {
+            let policy = policy(&self.mailbox, &self.observer);
+            let status = match proves_alone(&self.journal.news(), stale.id, policy.transcript) {
                 true => Status::Delivered(Evidence::Hook),
                 false => Status::Uncertain,
             };

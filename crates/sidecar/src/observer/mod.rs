@@ -59,8 +59,8 @@ pub(crate) struct Observer {
     unrecognised: bool,
     pub records: Records,
     subagents: Subagents,
-    /// The latest screen at rest showed a conversation, and not a new one that is still empty.
-    showed_conversation: bool,
+    /// Whether the latest screen at rest showed a new conversation that is still empty.
+    showed_cleared: Option<bool>,
     output: watch::Sender<Output>,
     /// The latest output that the pipe had reported by the previous look.
     heard_at: Option<Instant>,
@@ -90,7 +90,7 @@ impl Observer {
             fold: None,
             records: Records::new(Instant::now()),
             subagents: Subagents::default(),
-            showed_conversation: false,
+            showed_cleared: None,
             heard_at: None,
             silent_changes: 0,
             home: home.clone(),
@@ -351,9 +351,9 @@ impl Observer {
     /// Some CLIs report a new conversation only with its first prompt. A resume before that must not
     /// bring back the one that was cleared. Call with the signs of an idle screen.
     pub(crate) fn follow_clearing(&mut self, signs: &Signs) {
-        if std::mem::replace(&mut self.showed_conversation, !signs.cleared) && signs.cleared {
+        if self.showed_cleared.replace(signs.cleared) == Some(!signs.cleared) {
             let mut memory = Memory::load(&self.home, &self.name);
-            memory.forget_conversation();
+            memory.set_cleared(signs.cleared);
             let _ = memory.save(&self.home, &self.name);
         }
     }

@@ -316,6 +316,10 @@ impl Provider {
         self.settings.role.can_deny(ability)
     }
 
+    pub fn can_deny_user_servers(&self) -> bool {
+        self.settings.role.denies_user_servers
+    }
+
     /// Whether its launch makes use of that key of a profile.
     pub fn uses_option(&self, key: &str) -> bool {
         self.settings.role.uses(key)

@@ -18,7 +18,7 @@ pub(super) const OUR_SERVER: &str = "amp";
 pub(super) struct Support {
     prompt: bool,
     mcp_servers: bool,
-    denies_user_servers: bool,
+    pub(super) denies_user_servers: bool,
     /// The profile keys that are used. `map.key` is one key of a map.
     options: Vec<String>,
     /// The program's own names for what makes up each ability that it can be denied.

@@ -9,7 +9,7 @@ use super::snapshot::Snapshot;
 use crate::delivery::Keys;
 use crate::screen::Screen;
 
-/// Each row costs tmux a search, and a command may have 16 KB.
+/// Each row costs tmux a search.
 const ROWS: usize = 60;
 const WORD_BYTES: usize = 12;
 

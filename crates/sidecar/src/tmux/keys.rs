@@ -7,7 +7,7 @@ use tmux_interface::{DeleteBuffer, LoadBuffer, PasteBuffer, SendKeys, TmuxComman
 
 use super::client::{LONG_DEADLINE, Started, said, say};
 use super::guard::ScreenChecks;
-use super::pane::{CLAIM_OPTION, EPOCH_OPTION, Pane, check, set};
+use super::pane::{CLAIM_OPTION, EPOCH_OPTION, Pane, check, joined, set};
 use super::snapshot::Snapshot;
 use crate::delivery::Keys;
 use crate::provider::encode_key;
@@ -15,6 +15,10 @@ use crate::screen::Geometry;
 
 const SENT: &str = "sent";
 const REFUSED: &str = "refused";
+
+/// Holds the search for the screen's rows. That has words of the screen in it, so it is set through
+/// stdin: every user of the machine can read a command's arguments.
+const ROWS_OPTION: &str = "@amp_rows";
 
 /// Something to press.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,13 +65,31 @@ impl Key {
     }
 }
 
-/// A client that will press keys, or `None` if no guard could be made for them.
-pub(crate) struct Press(Option<Result<Started>>);
+/// Keys that are about to be pressed, or `None` if no guard could be made for them.
+pub(crate) struct Press(Option<Result<Clients>>);
+
+struct Clients {
+    keys: Started,
+    /// Reads `set_rows`, where `keys` needs its own input for a buffer.
+    rows: Option<Started>,
+    set_rows: String,
+}
+
+impl Clients {
+    async fn finish(self, input: &str) -> Result<String> {
+        let Some(rows) = self.rows else {
+            return self.keys.finish_within(LONG_DEADLINE, &self.set_rows).await;
+        };
+        // If this fails, the guard refuses.
+        let _ = rows.finish_within(LONG_DEADLINE, &self.set_rows).await;
+        self.keys.finish_within(LONG_DEADLINE, input).await
+    }
+}
 
 impl Press {
     pub(crate) async fn finish(self, input: &str) -> Keys {
-        let Some(started) = self.0 else { return Keys::Refused };
-        match async { started?.finish_within(LONG_DEADLINE, input).await }.await {
+        let Some(clients) = self.0 else { return Keys::Refused };
+        match async { clients?.finish(input).await }.await {
             Ok(answer) if said(&answer).any(|it| it == REFUSED) => Keys::Refused,
             Ok(answer) if said(&answer).any(|it| it == SENT) => Keys::Sent,
             answer => {
@@ -183,12 +205,26 @@ impl Pane {
         let press = guarded(&expected, &[keys, &[say(SENT).build()]].concat());
         // A hook on one of our own commands may have laid its output over the pane.
         let hooks_output = [self.shows_message(), vec![no_new_key]].concat();
-        let commands = fill.into_iter().chain([
+        // The nonce tells this search from an earlier one that is still in the option.
+        let (nonce, (formats, values)) = (Nonce::random(), joined(&screen.rows));
+        let set_rows =
+            self.tmux.script(&[set(&self.id, ROWS_OPTION, format!("{nonce}|{formats}"))]) + "\n";
+        let rows_in_place = [check(&format!("E:{ROWS_OPTION}"), format!("{nonce}|{values}"))];
+        let start = |commands: &[TmuxCommand<'_>]| self.tmux.start(commands, Stdio::piped());
+        let rows = fill.is_some().then(|| start(&[source_stdin()])).transpose();
+        let commands = [
+            fill.unwrap_or_else(source_stdin),
             self.guarded(&hooks_output, &[self.leave_modes()]),
-            guarded(&screen.rows, &[give_way(), press]),
-        ]);
-        Press(Some(self.tmux.start(&Vec::from_iter(commands), Stdio::piped())))
+            guarded(&rows_in_place, &[give_way(), press]),
+        ];
+        Press(Some(rows.and_then(|rows| Ok(Clients { keys: start(&commands)?, rows, set_rows }))))
     }
+}
+
+fn source_stdin<'a>() -> TmuxCommand<'a> {
+    let mut source = TmuxCommand::with_name("source-file");
+    source.push_param("-");
+    source
 }
 
 /// Lets tmux read what the program has printed, and write the keys that it holds, before it goes on.

@@ -114,12 +114,18 @@ impl Pane {
     }
 
     pub(super) fn guarded(&self, expected: &[Check], then: &[TmuxCommand<'_>]) -> TmuxCommand<'_> {
-        let formats: Vec<_> = expected.iter().map(|(name, _)| format!("#{{{name}}}")).collect();
-        let values: Vec<_> = expected.iter().map(|(_, value)| value.as_str()).collect();
-        let guard = format!("#{{==:{},{}}}", formats.join("|"), values.join("|"));
+        let (formats, values) = joined(expected);
+        let guard = format!("#{{==:{formats},{values}}}");
         let test = IfShell::new().not_execute().target_pane(&self.id).shell_command(guard);
         test.command(self.tmux.script(then)).build()
     }
+}
+
+/// One format for all the checks, and what it must expand to.
+pub(super) fn joined(checks: &[Check]) -> (String, String) {
+    let formats: Vec<_> = checks.iter().map(|(name, _)| format!("#{{{name}}}")).collect();
+    let values: Vec<_> = checks.iter().map(|(_, value)| value.as_str()).collect();
+    (formats.join("|"), values.join("|"))
 }
 
 pub(super) fn set<'a>(

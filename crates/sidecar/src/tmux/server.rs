@@ -99,7 +99,9 @@ impl Tmux {
             // We cannot know the aliases of a server that we start.
             let met_alias = running.is_none() && tmux.aliases.iter().any(|it| it == "new-session");
             // A server exits if we meet it on its way out, after its last session has closed.
-            if is_taken || error.message.contains("server exited") || met_alias {
+            let has_gone =
+                ["server exited", "no server"].iter().any(|it| error.message.contains(it));
+            if is_taken || has_gone || met_alias {
                 let session = if is_taken { &unique } else { name.as_str() };
                 created = tmux.create(session, directory, command, launch).await;
             }
@@ -130,7 +132,9 @@ impl Tmux {
 
     /// The crash would take every other session with it.
     async fn refuse_manual_size(&self) -> Result<()> {
-        if self.show_option("-g", "window-size").await?.lines().next() == Some("manual")
+        // A server that does not say may have just exited with its last session.
+        let size = self.show_option("-g", "window-size").await.unwrap_or_default();
+        if size.lines().next() == Some("manual")
             && Version::parse(&self.checked_version().await?)
                 .is_some_and(Version::fails_with_manual_size)
         {

@@ -19,7 +19,7 @@ fn events_are_translated() {
     assert_eq!(of("claude", "UserPromptSubmit").prompt.unwrap(), "hi");
     assert_eq!(of("claude", "StopFailure"), ended);
     assert!(of("claude", "SessionStart").started);
-    assert_eq!(of("codex", "Interrupt"), ended);
+    assert_eq!(of("codex", "Interrupt"), Report { interrupted: true, ..ended });
     assert_eq!(of("codex", "PreToolUse"), nothing);
     assert_eq!(told("claude", json!(["Stop"])), nothing);
     assert_eq!(told("codex", json!({"hook_event_name": "Stop", "agent_id": "sub"})), nothing);
