@@ -192,6 +192,13 @@ impl ServerHandler for Server {
 }
 
 impl Server {
+    fn record_tools(&self, are_listed: bool) {
+        let caller = identity::caller(&self.home, self.launch.as_deref());
+        if let Some(name) = caller.ok().filter(|it| !it.is_me() && self.paneless.is_none()) {
+            handshake::record_tools(&self.home, &name, are_listed);
+        }
+    }
+
     /// Asked anew for each call, because the agent may have been removed or launched again.
     fn caller(&self) -> Result<(Context, Name)> {
         let by_launch = || identity::caller(&self.home, self.launch.as_deref());

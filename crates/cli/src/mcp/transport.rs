@@ -12,7 +12,7 @@ use axum::http::HeaderValue;
 use axum::response::Response;
 use rmcp::model::{
     ClientJsonRpcMessage, ClientNotification, ClientRequest, JsonRpcMessage, RequestId,
-    ServerJsonRpcMessage,
+    ServerJsonRpcMessage, ServerResult,
 };
 use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -40,6 +40,7 @@ pub(crate) async fn serve(home: Home, Args { paneless, launch }: Args) -> Result
         take_mailbox(&Context::lenient(home.clone())?, name).await?;
     }
     let server = Server { home, launch, paneless, dir: None, tracking: Tracking::default() };
+    server.record_tools(false);
     let (stdin, stdout) = rmcp::transport::io::stdio_pipes();
     let pipes = AsyncRwTransport::new_server(stdin, stdout);
     let stdio = Stdio { pipes, server: server.clone() };
@@ -67,6 +68,11 @@ impl<T: Transport<RoleServer>> Transport<RoleServer> for Stdio<T> {
             JsonRpcMessage::Response(response) => Some(response.id.clone()),
             _ => None,
         };
+        if let JsonRpcMessage::Response(response) = &message
+            && matches!(response.result, ServerResult::ListToolsResult(_))
+        {
+            self.server.record_tools(true);
+        }
         let (sending, server) = (self.pipes.send(message), self.server.clone());
         async move {
             let sent = sending.await;

@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{AgentState, Name, Timestamp};
@@ -13,6 +13,10 @@ use super::Agent;
 /// Some CLIs show their prompt first, and start their servers behind it.
 const CONNECTS_WITHIN: Duration = Duration::from_secs(5);
 
+/// How long a CLI may take to put tools to use once it has been sent their list.
+const LOADS_WITHIN: Duration = Duration::from_millis(100);
+const RECHECK: Duration = Duration::from_millis(10);
+
 /// Holds the launch that was served.
 fn marker(home: &Home, name: &Name) -> PathBuf {
     home.mailbox(name).path().join("handshake")
@@ -21,6 +25,29 @@ fn marker(home: &Home, name: &Name) -> PathBuf {
 pub fn record(home: &Home, name: &Name) {
     if let Ok(Agent { binding: Some(binding), .. }) = Agent::load(home, name) {
         let _ = files::write(&marker(home, name), binding.pane.launch.to_string().as_bytes());
+    }
+}
+
+/// Empty from the start of our server until it has listed its tools.
+fn tools_marker(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("tools")
+}
+
+pub fn record_tools(home: &Home, name: &Name, are_listed: bool) {
+    let _ = fs::write(tools_marker(home, name), if are_listed { "listed" } else { "" });
+}
+
+/// Waits for a CLI that has started our server to have its tools.
+pub(crate) async fn await_tools(home: &Home, name: &Name) {
+    let (marker, deadline) = (tools_marker(home, name), Instant::now() + CONNECTS_WITHIN);
+    while let Ok(file) = marker.metadata()
+        && Instant::now() < deadline
+    {
+        let age = file.modified().ok().and_then(|time| time.elapsed().ok());
+        if file.len() > 0 && age.is_none_or(|age| age >= LOADS_WITHIN) {
+            return;
+        }
+        tokio::time::sleep(RECHECK).await;
     }
 }
 

@@ -16,7 +16,7 @@ use self::inlet::{Inlet, Offer};
 use self::turns::Turns;
 use crate::agent::conversation::Memory;
 use crate::agent::identity::LaunchToken;
-use crate::agent::{Agent, Lesson, template_files};
+use crate::agent::{Agent, Lesson, handshake, template_files};
 use crate::delivery::{Route, Signal};
 use crate::markers::claims_in;
 use crate::provider::{HookCall, Occasion, Report};
@@ -72,6 +72,9 @@ pub async fn run(
     let _ =
         journal::write(home, name, if signals.is_empty() { &[Signal::Other] } else { &signals });
 
+    if first && hooks.await_tools {
+        handshake::await_tools(home, name).await;
+    }
     let offer = if report.safe_point { urgent_mail(home, name).await } else { None };
     let mail = offer.as_ref().map(|offer| offer.text.as_str());
     let output = hooks.output(call, Occasion { first, mail });

@@ -112,6 +112,8 @@ pub(crate) struct Hooks {
     pub(crate) reports_added_mail: bool,
     /// Whether the program looks idle before it is ready, which a `started` event then tells.
     pub(super) await_start: bool,
+    /// Whether it takes a first prompt before it has our tools, so that the hook must hold that up.
+    pub(crate) await_tools: bool,
 }
 
 impl Hooks {
