@@ -35,7 +35,7 @@ impl Rule {
 #[derive(Debug, PartialEq)]
 enum Routing {
     Drop,
-    Follow(Rule),
+    Follow(Box<Rule>),
     /// A rule fits, but its author may not write to agents.
     ToPerson,
 }
@@ -55,7 +55,7 @@ impl Routing {
             }
             _ => event.by_member || settings.allows(event.author()),
         };
-        if is_admitted { Self::Follow(rule) } else { Self::ToPerson }
+        if is_admitted { Self::Follow(rule.into()) } else { Self::ToPerson }
     }
 }
 
@@ -66,7 +66,7 @@ impl Event {
         let (name, settings) = (&gateway.name, &gateway.settings);
         let rule = match Routing::of(settings, &event) {
             Routing::Drop => return Ok(()),
-            Routing::Follow(rule) => rule,
+            Routing::Follow(rule) => *rule,
             Routing::ToPerson => return event.withhold(door, id).await,
         };
         let (content, source) = (event.content(), Some(event.source(settings, rule.say)));
@@ -162,8 +162,14 @@ mod tests {
         );
         let route = |meaning, actor| Routing::of(&settings, &event(meaning, actor));
         assert_eq!(route(Meaning::CheckFailed, "noise[bot]"), Routing::Drop);
-        assert_eq!(route(Meaning::CheckFailed, "a"), Routing::Follow(settings.rules[1].clone()));
-        assert_eq!(route(Meaning::ReviewComment, "a"), Routing::Follow(Rule::saying(ON_COMMENT)));
+        assert_eq!(
+            route(Meaning::CheckFailed, "a"),
+            Routing::Follow(settings.rules[1].clone().into())
+        );
+        assert_eq!(
+            route(Meaning::ReviewComment, "a"),
+            Routing::Follow(Rule::saying(ON_COMMENT).into())
+        );
     }
 
     #[test]

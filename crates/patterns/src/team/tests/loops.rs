@@ -91,7 +91,8 @@ fn run_of(stage: Stage<Step>) -> Commission {
 #[test]
 fn l4_tasks_that_beget_tasks_are_held_on_every_route_and_go_on_when_released() {
     let worker = || "worker".parse::<Name>().unwrap();
-    let routes: [&dyn Fn(&Office, usize, usize); 4] = [
+    type Route<'a> = &'a dyn Fn(&Office, usize, usize);
+    let routes: [Route; 4] = [
         &Office::assign,
         &|office, from, _| office.commission(from, Commission::Role(worker())),
         &|office, from, _| {
