@@ -113,9 +113,10 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
    */
   async function submit(command, claim, text) {
     unstored = text;
-    const { error, response } = await client.session.prompt(prompt(text)).catch(() => ({}));
-    if (!error || unstored !== text) return;
-    if (response?.status === 500) await run(hook, { prompt: text, refused: "a plugin has failed" });
+    const answer = await client.session.prompt(prompt(text)).catch(() => undefined);
+    if (!answer?.error || unstored !== text) return;
+    const hasThrown = answer.response?.status === 500;
+    if (hasThrown) await run(hook, { prompt: text, refused: "a plugin has failed" });
     else await run([...command, "--refused", claim]);
   }
 
