@@ -149,6 +149,7 @@ fn item<'a>(
         pointer_only: waiting.uncertain,
         expects_answer: reply::expects_answer(store, &waiting.envelope),
         audience: conversation.audience(store, &waiting.envelope),
+        task: reply::task_of(store, &waiting.envelope),
         begins_turn: scope != Scope::Urgent,
         attachment_paths: attached.map(|it| attachments::path(home, it)).collect(),
     }

@@ -143,11 +143,13 @@ impl Ask {
     }
 }
 
-/// Sends `answer` once to each sender. `has_more` says whether another answer may follow.
+/// Sends `answer` once to each sender. `has_more` says whether another answer may follow. If it
+/// `is_question` and goes to the thread of a task, the task waits for the answer.
 pub(super) fn answer(
     store: &mut Transaction,
     mut asks: Vec<Ask>,
     answer: &str,
+    is_question: bool,
     has_more: impl Fn(&Ask) -> bool,
 ) -> Outcome<()> {
     let body = &answer[..answer.floor_char_boundary(limits::BODY_BYTES)];
@@ -159,8 +161,7 @@ pub(super) fn answer(
             .extensions
             .insert(NAME.into(), marks::encode(&Mark { also, more: has_more(&latest) }));
         let (id, _) = store.send(draft, &latest.from, NO_QUOTA)?;
-        // A worker that has answered its caller with another question now waits for that.
-        if has_question(body) && Side::Worker.open(store, latest.thread)?.is_some() {
+        if is_question && Side::Worker.open(store, latest.thread)?.is_some() {
             questions::on_wrote(store, id)?;
         }
     }

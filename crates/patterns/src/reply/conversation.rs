@@ -10,13 +10,16 @@ use serde::{Deserialize, Serialize};
 use super::asks::{self, Ask, Audience, expects_answer};
 use super::follow_up::{FollowUp, Trigger, Writing, Wrote};
 use crate::book::Book;
-use crate::task::{Meaning, Task, meaning, questions, stall};
+use crate::task::{Meaning, Side, Task, meaning, questions, stall};
 
 const CONVERSATION: Book<Conversation> = Book::named("reply/conversation");
 const ONLY: MessageId = MessageId([0; 16]);
 
 /// Of each list. The oldest entries make way.
 const KEPT: usize = 256;
+
+/// Starts the id of a job that prompts the model without ending.
+const TIMER: &str = "timer:";
 
 /// A CLI tells of a job that has ended during a turn as soon as that turn is over.
 const NOTICE_FOLLOWS_WITHIN: Duration = Duration::from_secs(10);
@@ -57,6 +60,8 @@ pub struct TurnEnd {
 pub struct Conversation {
     /// The caller's name for the latest event that has been followed.
     pub cursor: String,
+    /// The agent has no way to report, so its answer to a task is the result.
+    pub answers_in_place: bool,
     /// What ended the latest turn, until the next begins.
     pub error: Option<String>,
     pub background: Vec<String>,
@@ -129,9 +134,7 @@ impl Conversation {
         let outsider = waiting.map(|it| &it.ask).find(|ask| ask.is_outsider());
         match outsider {
             Some(ask) => Some(ask.audience.clone()),
-            None if expects_answer(store, mail) || task_shown_by(mail) == Some(mail.id) => {
-                Some(Audience::of(mail))
-            }
+            None if expects_answer(store, mail) || is_order(mail) => Some(Audience::of(mail)),
             None if mail.quiet || mail.origin == Origin::External => None,
             None => Some(Audience::ThisHost),
         }
@@ -219,8 +222,9 @@ impl Conversation {
     }
 
     fn begin_turn(&mut self, at: Timestamp, by_person: bool) {
-        // After an error the work is taken up again, unless the person has something else to say.
-        if self.error.is_none() || by_person {
+        // The work is taken up again after an error, and the person may need several prompts.
+        let goes_on = if by_person { self.began_by_person } else { self.error.is_some() };
+        if !goes_on {
             self.tasks.clear();
         }
         (self.began_at, self.error, self.has_answered) = (Some(at), None, false);
@@ -299,7 +303,8 @@ impl Conversation {
         let is_awaited = |ask: &Ask| {
             self.follow_ups.iter().any(|it| it.ask.id == ask.id && it.trigger.is_awaited())
         };
-        asks::answer(store, unanswered, answer.trim(), is_awaited)
+        let is_question = !self.answers_in_place && questions::ends_on_question(&answer);
+        asks::answer(store, unanswered, answer.trim(), is_question, is_awaited)
     }
 
     /// Whether the CLI began the running turn for a job of the person's. `jobs` go on after it.
@@ -318,17 +323,17 @@ impl Conversation {
         if self.background.is_empty() {
             return asks;
         }
-        let is_at_once =
-            self.began_at.is_some_and(|at| at <= self.ended_at + NOTICE_FOLLOWS_WITHIN);
-        asks.retain(|ask| is_at_once && !ask.is_outsider());
-        let has_every_job = |ask: &&Ask| {
+        if self.began_at.is_some_and(|at| at <= self.ended_at + NOTICE_FOLLOWS_WITHIN) {
+            asks.retain(|ask| !ask.is_outsider());
+            return asks;
+        }
+        let has_timers = self.background.iter().any(|job| job.starts_with(TIMER));
+        let causes = || self.background.iter().filter(|job| job.starts_with(TIMER) == has_timers);
+        let has_every_cause = |ask: &&Ask| {
             let theirs = || self.follow_ups.iter().filter(|it| it.ask.id == ask.id);
-            self.background
-                .iter()
-                .all(|job| theirs().any(|it| it.trigger == Trigger::Job(job.clone())))
+            causes().all(|job| theirs().any(|it| it.trigger == Trigger::Job(job.clone())))
         };
-        asks.extend(self.follow_ups.iter().map(|it| &it.ask).filter(has_every_job).cloned());
-        asks
+        self.follow_ups.iter().map(|it| &it.ask).filter(has_every_cause).cloned().collect()
     }
 
     /// Adds those whom the answer concerns because their job has ended. If a job has ended of which
@@ -404,7 +409,7 @@ impl Conversation {
                 Some(false) => {}
                 Some(true) => {
                     self.set_off(&mail).into_iter().for_each(|ask| self.add(ask));
-                    self.tasks.extend(task_shown_by(&mail));
+                    self.tasks.extend(task_of(store, &mail));
                     // An outsider whose mail the model has only come across is not sent what it
                     // tells others.
                     let is_chance = is_fetched && Audience::of(&mail) != Audience::ThisHost;
@@ -433,11 +438,14 @@ impl Conversation {
     }
 }
 
-/// The task whose order or reminder this is.
-fn task_shown_by(mail: &Envelope) -> Option<MessageId> {
-    match meaning(mail)? {
-        Meaning::Order(_) => Some(mail.id),
-        Meaning::Remark if mail.from.key == mail.to.key && !mail.quiet => mail.reply_to,
-        _ => None,
+/// The task of the agent's own that `mail` gives, reminds it of, or is otherwise about.
+pub fn task_of(store: &Transaction, mail: &Envelope) -> Option<MessageId> {
+    if is_order(mail) {
+        return Some(mail.id);
     }
+    Side::Worker.open(store, mail.thread).ok().flatten().filter(|_| !mail.quiet).map(|task| task.id)
+}
+
+fn is_order(mail: &Envelope) -> bool {
+    matches!(meaning(mail), Some(Meaning::Order(_)))
 }

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::asks::answers;
 pub use self::asks::{Audience, expects_answer, has_more, insist, is_automatic};
-pub use self::conversation::{Conversation, TurnEnd, TurnEvent};
+pub use self::conversation::{Conversation, TurnEnd, TurnEvent, task_of};
 use crate::task::{Meaning, meaning};
 
 /// The extension of a reply that was made from an agent's last answer.

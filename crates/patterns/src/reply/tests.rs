@@ -423,16 +423,19 @@ impl Agent {
 #[test]
 fn a_timer_that_repeats_is_answered_only_to_whoever_had_it_set() {
     let (me, mut coder, reviewer) = team();
+    reviewer.write(&coder, "Start the server.", None);
+    coder.begin_turn();
+    coder.end_turn("Started.", &["server"]);
     me.write(&coder, "Tell me every minute.", None);
     coder.begin_turn();
-    coder.end_turn("I will.", &["timer"]);
+    coder.end_turn("I will.", &["server", "timer:a"]);
     reviewer.write(&coder, "How many?", None);
     coder.begin_turn();
-    coder.end_turn("Three.", &["timer"]);
-    coder.ticks("One.", &["timer"]);
-    coder.ticks("Two.", &["timer"]);
+    coder.end_turn("Three.", &["server", "timer:a"]);
+    coder.ticks("One.", &["server", "timer:a"]);
+    coder.ticks("Two.", &["server", "timer:a"]);
     assert_eq!(me.mail_from(&coder), ["I will.", "One.", "Two."]);
-    assert_eq!(reviewer.mail_from(&coder), ["Three."]);
+    assert_eq!(reviewer.mail_from(&coder), ["Started.", "Three."]);
 }
 
 #[test]
@@ -456,8 +459,11 @@ fn w2_a_worker_with_no_tools_finishes_when_the_person_answers_at_its_pane() {
     let task = me.assign(&coder, "Fix it.");
     coder.answers("QUESTION: Which one?");
     coder.run(stall::accept_answers);
-    coder.hook(TurnEvent::Prompt { at: coder.now, claims: Vec::new() });
-    coder.end_turn("Fixed.", &[]);
+    for answer in ["I need a file.", "Fixed."] {
+        coder.hook(TurnEvent::Prompt { at: coder.now, claims: Vec::new() });
+        coder.end_turn(answer, &[]);
+    }
+    assert_eq!(coder.task(task).last_said.unwrap(), "Fixed.");
     assert_eq!(coder.run(stall::accept_answers), [task]);
     assert_eq!(coder.cause(task), Some(Cause::Answered));
 }
@@ -526,4 +532,39 @@ fn a_colleagues_answer_has_the_audience_of_the_chat_that_first_asked() {
         Ok(Vec::from_iter(waiting.iter().map(|it| conversation.audience(store, &it.envelope))))
     });
     assert_eq!(audiences, [Audience::Thread(chat.party.key, asked), Audience::ThisHost].map(Some));
+}
+
+#[test]
+fn a_job_that_has_ended_in_the_persons_turn_is_not_told_to_whoever_has_a_server() {
+    let (_, mut coder, reviewer) = team();
+    reviewer.write(&coder, "Start the server.", None);
+    coder.begin_turn();
+    coder.end_turn("Started.", &["server"]);
+    coder.hook(TurnEvent::Prompt { at: coder.now, claims: Vec::new() });
+    coder.end_turn("Running.", &["server"]);
+    coder.hook(TurnEvent::Notice { at: coder.now });
+    coder.end_turn("A secret.", &["server"]);
+    assert_eq!(reviewer.mail_from(&coder), ["Started."]);
+}
+
+#[test]
+fn w2_an_answer_by_mail_finishes_only_its_own_task_of_a_worker_with_no_tools() {
+    let (me, mut coder, _) = team();
+    coder.run(|store| {
+        let mut conversation = Conversation::default();
+        conversation.answers_in_place = true;
+        conversation.save(store)
+    });
+    let [first, second] = ["First.", "Second."].map(|text| {
+        let id = me.assign(&coder, text);
+        coder.answers("QUESTION: Which one?");
+        coder.run(stall::accept_answers);
+        id
+    });
+    coder.post(&me);
+    me.write(&coder, "That one.", Some(coder.task(first).asked[0].id));
+    coder.answers("Fixed. Do you want tests too?");
+    assert_eq!(coder.task(first).asked, []);
+    assert_eq!(coder.run(stall::accept_answers), [first]);
+    assert_eq!(coder.cause(second), None);
 }

@@ -33,6 +33,11 @@ pub fn has_question(text: &str) -> bool {
     text.contains(['？', '؟']) || text.match_indices('?').any(ends_sentence)
 }
 
+/// A question is often followed by a paragraph of choices.
+pub(crate) fn ends_on_question(answer: &str) -> bool {
+    answer.trim().rsplit("\n\n").take(2).any(has_question)
+}
+
 impl Asked {
     /// Whether it went to the person, or to the team that passes it on to them.
     pub fn is_for_person(&self, task: &Task) -> bool {

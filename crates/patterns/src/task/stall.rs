@@ -4,7 +4,7 @@ use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Content, Kind, MessageId, Priority, Timestamp, excerpt, limits};
 
-use super::questions::has_question;
+use super::questions::ends_on_question;
 use super::worker::conclude;
 use super::{Cause, Meaning, Side, Task};
 use crate::book::Book;
@@ -72,8 +72,7 @@ pub fn accept_answers(store: &mut Transaction) -> Outcome<Vec<MessageId>> {
 
 /// The worker's last answer, if that ends on a question which its caller should get.
 fn plain_question(store: &Transaction, task: &Task) -> Outcome<Option<String>> {
-    let ends_on_question = |text: &String| text.trim().rsplit("\n\n").take(2).any(has_question);
-    Ok(LAST_ANSWERS.get(store, task.id)?.filter(ends_on_question).filter(|_| may_ask(task)))
+    Ok(LAST_ANSWERS.get(store, task.id)?.filter(|it| ends_on_question(it) && may_ask(task)))
 }
 
 fn may_ask(task: &Task) -> bool {

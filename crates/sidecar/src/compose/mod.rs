@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_patterns::reply::Audience;
 use amp_mesh_patterns::task::{Meaning, meaning};
-use amp_mesh_protocol::{Envelope, Nonce, Timestamp, limits, neutralise};
+use amp_mesh_protocol::{Envelope, MessageId, Nonce, Timestamp, limits, neutralise};
 
 use self::message::Message;
 pub(crate) use self::reminders::Reminders;
@@ -31,6 +31,8 @@ pub(crate) struct Item<'a> {
     pub expects_answer: bool,
     /// Who may come to read the answer of its turn.
     pub audience: Option<Audience>,
+    /// The agent's task that it is about.
+    pub task: Option<MessageId>,
     /// If not, it enters a turn whose answer may be for the person alone.
     pub begins_turn: bool,
     pub attachment_paths: Vec<PathBuf>,
@@ -81,20 +83,20 @@ pub(crate) fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestam
     let trailer = trailer(claim);
     let room = style.limit() - trailer.len();
     let mut composed = Composed { text: String::new(), count: 0 };
-    let (mut told_how_to_reply, mut has_order) = (Vec::new(), false);
-    let mut audience = None;
+    let mut told_how_to_reply = Vec::new();
+    let (mut task, mut audience) = (None, None);
     for item in items {
         let message = Message::fit(item, style, now, room);
         // Once for each sender and way of answering.
         let way = (&item.envelope.from, item.expects_answer);
         let text = message.text(item.is_order() || !told_how_to_reply.contains(&way));
         // One task a turn, so that a report, or an answer in its place, is about that one.
-        let second_order = item.is_order() && std::mem::replace(&mut has_order, true);
+        let is_second_task = item.task.is_some_and(|it| *task.get_or_insert(it) != it);
         // A turn has one answer, and a chat or another host must not read what was for others.
         let is_for_others = style.provider.reports_answers()
             && item.audience.as_ref().is_some_and(|it| *audience.get_or_insert(it) != it);
         let is_full = composed.count > 0 && composed.text.len() + text.len() > room;
-        if second_order || is_for_others || is_full {
+        if is_second_task || is_for_others || is_full {
             break;
         }
         composed.text.push_str(&text);

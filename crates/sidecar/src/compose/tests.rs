@@ -38,6 +38,7 @@ fn item(envelope: &Envelope) -> Item<'_> {
         pointer_only: false,
         expects_answer: true,
         audience: Some(Audience::of(envelope)),
+        task: meaning(envelope).map(|_| envelope.id),
         begins_turn: true,
         attachment_paths,
     }

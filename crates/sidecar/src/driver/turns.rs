@@ -62,11 +62,10 @@ impl Driver {
 
     pub(super) async fn follow_turns(&mut self) {
         self.turns.due = None;
-        if !self.observer.provider.as_ref().is_ok_and(|it| it.reports_answers()) {
-            return;
-        }
-        let files = self.turn_files();
-        match self.mailbox.transact(move |store| files.follow(store)).await {
+        let provider = self.observer.provider.as_ref().ok();
+        let Some(provider) = provider.filter(|it| it.reports_answers()) else { return };
+        let (files, in_place) = (self.turn_files(), provider.answers_in_place());
+        match self.mailbox.transact(move |store| files.follow(store, in_place)).await {
             Ok(names) => self.turn_files().remove(&names),
             Err(_) => self.turns.due = Some(Instant::now() + STORE_RETRY),
         }

@@ -45,9 +45,14 @@ impl Turns {
     }
 
     /// Follows what is new, and returns the files to [`remove`](Self::remove) after the commit.
-    pub(crate) fn follow(&self, store: &mut Transaction) -> Outcome<Vec<String>> {
+    pub(crate) fn follow(
+        &self,
+        store: &mut Transaction,
+        answers_in_place: bool,
+    ) -> Outcome<Vec<String>> {
         let (names, known) = (self.names(), Conversation::load(store)?);
         let mut conversation = known.clone().unwrap_or_default();
+        conversation.answers_in_place = answers_in_place;
         // A crash may have come between a commit and the removal.
         let followed = names.iter().position(|name| *name == conversation.cursor);
         for name in &names[followed.map_or(0, |last| last + 1)..] {

@@ -25,6 +25,9 @@ fn events_are_translated() {
     assert_eq!(told("codex", json!({"hook_event_name": "Stop", "agent_id": "sub"})), nothing);
     assert_eq!(told("claude", json!({"session_id": "--a-flag"})), nothing);
 
+    let jobs = json!({"hook_event_name": "Stop", "background_tasks": [{"id": "a"}], "session_crons": [{"id": "b"}]});
+    assert_eq!(told("claude", jobs).background.unwrap(), ["a", "timer:b"]);
+
     let failed = json!({"hook_event_name": "AfterAgent", "prompt_response": "[no response text]"});
     assert_eq!(told("gemini", failed).answer.unwrap(), "");
 }
