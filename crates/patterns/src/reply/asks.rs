@@ -144,7 +144,7 @@ impl Ask {
 }
 
 /// Sends `answer` once to each sender. `has_more` says whether another answer may follow. If it
-/// `is_question` and goes to the thread of a task, the task waits for the answer.
+/// `is_question` and goes to the caller of a task, the task waits for the answer.
 pub(super) fn answer(
     store: &mut Transaction,
     mut asks: Vec<Ask>,
@@ -161,7 +161,7 @@ pub(super) fn answer(
             .extensions
             .insert(NAME.into(), marks::encode(&Mark { also, more: has_more(&latest) }));
         let (id, _) = store.send(draft, &latest.from, NO_QUOTA)?;
-        if is_question && Side::Worker.open(store, latest.thread)?.is_some() {
+        if is_question && Side::Worker.all_open(store)?.iter().any(|task| latest.is_about(task)) {
             questions::on_wrote(store, id)?;
         }
     }

@@ -473,7 +473,7 @@ fn w2_a_worker_waits_for_a_question_that_went_to_its_caller_as_its_reply() {
     let (me, mut coder, _) = team();
     let task = me.assign(&coder, "Fix it.");
     coder.begin_turn();
-    let asked = coder.write(&me, "Which database?", Some(task));
+    let asked = coder.write(&me, "Which database?", None);
     coder.end_turn("I have asked.", &[]);
     me.write(&coder, "SQLite.", Some(asked));
     coder.answers("And which port?");

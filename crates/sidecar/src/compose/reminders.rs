@@ -33,11 +33,13 @@ impl<'a> Reminders<'a> {
         };
         format!(
             "Reminder: task {} is still open. What you say in plain text does not end it, and {} \
-             has no result yet.{interruption}\n{}\n\
+             has no result yet. If you no longer have its text, read it with {}.{interruption}\n{}\n\
              - Still working: go on. Wait within this turn for any job that you have started with \
              nohup or &, since amp cannot see those.{threat}",
             task.id.short(),
             named(task.from()),
+            // An early Esc takes the order out of the conversation.
+            self.0.read(task.id),
             self.choices(task),
         )
     }

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use amp_mesh_actions::context::Context;
-use amp_mesh_patterns::task::{Question, Waiting};
+use amp_mesh_patterns::task::{Question, Waiting, WaitingFor};
 use amp_mesh_protocol::{MessageId, Name};
 
 use crate::print;
@@ -31,7 +31,14 @@ pub(crate) fn describe(task: MessageId, waiting: &Waiting) -> String {
 }
 
 pub(crate) fn advice(waiting: &Waiting) -> &'static str {
-    if waiting.on_person { "it waits for you" } else { "nothing: it goes on by itself" }
+    match waiting.reason {
+        _ if waiting.on_person => "it waits for you",
+        WaitingFor::Background => {
+            "nothing, if that work will end. Otherwise tell the worker with `amp send`, or run \
+             `amp task cancel`"
+        }
+        _ => "nothing: it goes on by itself",
+    }
 }
 
 fn quoted(text: &str) -> String {
