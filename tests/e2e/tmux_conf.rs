@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use amp_mesh_tests::fake::{Fake, Steer, WORKS_ON};
 use amp_mesh_tests::process::Process;
-use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks, until};
+use amp_mesh_tests::{Json, Lab, Trap, assert_has, assert_lacks, until};
 
 /// A lab whose first agent starts the tmux server, which then reads this.
 fn with_conf(lines: &str) -> Lab {
@@ -237,4 +237,15 @@ fn d12_a_second_server_on_the_socket_is_named_and_the_agent_is_not_taken_for_dea
     worker.steer(Steer::Finish);
     worker.assert_reachable("once the second has gone");
     lab.await_task(&task, "done");
+}
+
+#[test]
+fn a_sessions_time_is_asked_only_of_a_pane_that_exists_since_tmux_3_2_would_crash() {
+    let lab = Lab::new();
+    let trap = Trap::install(&lab, "");
+    lab.fake("a", &[]).assert_reachable("the mail");
+    let calls = trap.calls();
+    let count = |text| calls.matches(text).count();
+    assert_ne!(count("#{session_activity}"), 0);
+    assert_eq!(count("#{session_activity}"), count("#{?pane_id,#{session_activity}"));
 }

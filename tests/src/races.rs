@@ -72,10 +72,12 @@ impl DialogFigures {
 /// A dialog on those rows then moves no text, brings no new letter and takes tmux no more memory.
 pub fn fill_and_pad(fake: &Fake) {
     let pangram = "The quick brown fox jumps over the lazy dog?";
+    // tmux 3.2 gives a detached session 80 columns, whatever it is asked for.
+    let pane = fake.pane();
+    pane.resize(160, 48);
     let row = |row| format!("{row}. {pangram} {}", pangram.to_uppercase());
     fake.steer(Steer::ClearScreen);
     fake.steer(Steer::Say(Vec::from_iter((0..FULL_ROWS).map(row)).join("\n")));
-    let pane = fake.pane();
     pane.await_text(&row(FULL_ROWS - 1));
     let number = |name| pane.format(&format!("#{{{name}}}")).parse::<usize>().unwrap();
     let (blanks, screen) = (" ".repeat(number("pane_width")), pane.screen());

@@ -172,7 +172,8 @@ impl Pane {
         let Some(epoch) = seen.epoch else { return Press(None) };
         let Geometry { cursor_x, cursor_y, .. } = seen.geometry;
         // Any key of a person's moves this, unless their last one was within the same second.
-        let no_new_key = check("session_activity", seen.keyboard.second);
+        // Without the condition, tmux 3.2 would crash if the pane had gone.
+        let no_new_key = check("?pane_id,#{session_activity},", seen.keyboard.second);
         let mut expected = self.identity();
         expected.extend([
             check(EPOCH_OPTION, epoch),

@@ -13,12 +13,14 @@ use super::pane::Pane;
 use crate::delivery::{Focus, Keyboard, Marker};
 use crate::screen::{Geometry, Screen};
 
-/// Each option has an `x` in front, so that an empty one is still a field.
+/// Each option has an `x` in front, so that an empty one is still a field. tmux 3.2 crashes if it
+/// is asked for a session's time when the pane has gone, so those depend on `pane_id`.
 const FACTS: &str = "pane #{pane_id} #{pane_pid} x#{@amp_agent} x#{@amp_epoch} x#{@amp_claim} \
     #{pane_dead} x#{pane_dead_status} #{pane_in_mode} x#{pane_mode} #{pane_input_off} \
     #{pane_synchronized} #{pane_pipe} #{pane_width} #{pane_height} #{cursor_x} #{cursor_y} \
     #{cursor_flag} x#{pane_tty} #{history_bytes} #{window_id} #{window_active_clients} \
-    #{pane_active} #{session_activity} x#{session_last_attached} #{pane_current_command}";
+    #{pane_active} #{?pane_id,#{session_activity} x#{session_last_attached},} \
+    #{pane_current_command}";
 
 /// An attached client: the window that it shows, and its flags.
 const CLIENT: &str = "client #{window_id} #{client_flags}";
