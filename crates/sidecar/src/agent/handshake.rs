@@ -13,8 +13,8 @@ use super::Agent;
 /// Some CLIs show their prompt first, and start their servers behind it.
 const CONNECTS_WITHIN: Duration = Duration::from_secs(5);
 
-/// How long a CLI may take to put tools to use once it has been sent their list.
-const LOADS_WITHIN: Duration = Duration::from_millis(100);
+/// The least and the most that a CLI is given to put tools to use, once it has been sent their list.
+const LOADS_WITHIN: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 const RECHECK: Duration = Duration::from_millis(10);
 
 /// Holds the launch that was served.
@@ -37,14 +37,16 @@ pub fn record_tools(home: &Home, name: &Name, are_listed: bool) {
     let _ = fs::write(tools_marker(home, name), if are_listed { "listed" } else { "" });
 }
 
-/// Waits for a CLI that has started our server to have its tools.
-pub(crate) async fn await_tools(home: &Home, name: &Name) {
+/// Waits for a CLI that has started our server to have its tools. It does not say when it has, so
+/// one that was slow to start since it was `launched` is given longer.
+pub(crate) async fn await_tools(home: &Home, name: &Name, launched: Timestamp) {
+    let loading = (Timestamp::now().since(launched) / 4).clamp(LOADS_WITHIN.0, LOADS_WITHIN.1);
     let (marker, deadline) = (tools_marker(home, name), Instant::now() + CONNECTS_WITHIN);
     while let Ok(file) = marker.metadata()
         && Instant::now() < deadline
     {
         let age = file.modified().ok().and_then(|time| time.elapsed().ok());
-        if file.len() > 0 && age.is_none_or(|age| age >= LOADS_WITHIN) {
+        if file.len() > 0 && age.is_none_or(|age| age >= loading) {
             return;
         }
         tokio::time::sleep(RECHECK).await;

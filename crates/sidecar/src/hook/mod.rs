@@ -36,9 +36,7 @@ pub async fn run(
     print: impl FnOnce(&str) -> bool,
 ) -> Result<()> {
     let (name, agent) = (&token.name, Agent::load(home, &token.name)?);
-    if token.binding(&agent).is_none() {
-        return Ok(());
-    }
+    let Some(binding) = token.binding(&agent) else { return Ok(()) };
     let hooks = agent.hooks(home).unwrap_or_default();
     let call = HookCall { event, payload, files: &template_files(home, name) };
     let report = hooks.report(call);
@@ -73,7 +71,7 @@ pub async fn run(
         journal::write(home, name, if signals.is_empty() { &[Signal::Other] } else { &signals });
 
     if first && hooks.await_tools {
-        handshake::await_tools(home, name).await;
+        handshake::await_tools(home, name, binding.since).await;
     }
     let offer = if report.safe_point { urgent_mail(home, name).await } else { None };
     let mail = offer.as_ref().map(|offer| offer.text.as_str());
