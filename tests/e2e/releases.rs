@@ -84,7 +84,7 @@ fn populate(laptop: &Host, build: &Host) -> Value {
     let web = laptop.web("");
     let token = laptop.amp("web token add ci --scope read").json()["token"].clone();
     let key: Value = serde_json::from_str(include_str!("../vectors/public-amp.json")).unwrap();
-    let guest = crate::doors::registration("guest", key["key"].text("public_key_pem"));
+    let guest = crate::gateways::registration("guest", key["key"].text("public_key_pem"));
     let api_key = web.call("POST /v1/register", guest).is(201)["api_key"].clone();
     laptop.send("guest --wait stored", "for outside");
     json!({"waiting": waiting, "token": token, "api_key": api_key})

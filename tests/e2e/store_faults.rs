@@ -160,10 +160,10 @@ fn l3_amp_up_that_is_refused_for_a_removed_agent_leaves_the_team_as_it_was() {
     std::thread::scope(|scope| {
         let up = scope.spawn(|| lab.amp("up --trust").outcome());
         until("it launches", || launching.exists());
-        // With no steward, the declaration waits in the person's outbox until `a` is gone.
+        // With no team service, the declaration waits in the person's outbox until `a` is gone.
         let lock = fs::File::open(lab.home("mailboxes/amp-team/lock")).unwrap();
-        until("no steward can start", || {
-            lab.processes_with("amp steward ").iter().for_each(|it| it.signal(Signal::KILL));
+        until("no team service can start", || {
+            lab.processes_with("amp team-service ").iter().for_each(|it| it.signal(Signal::KILL));
             lock.try_lock().is_ok()
         });
         lab.write(&go_on, "");

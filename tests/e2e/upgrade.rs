@@ -20,7 +20,14 @@ fn p5_every_process_rolls_over_to_a_new_binary_while_mail_flows() {
     let web = lab.web("");
     lab.amp("note add remember").ok();
     lab.amp("gateway add desktop").ok();
-    let jobs = ["broker", "sidecar plain", "sidecar claude", "steward", "door desktop", "server"];
+    let jobs = [
+        "broker",
+        "sidecar plain",
+        "sidecar claude",
+        "team-service",
+        "run-gateway desktop",
+        "server",
+    ];
     let runs_the_new = |job: &&str| {
         lab.processes_with(&format!("amp {job} --home ")).iter().any(|it| !it.is_outdated())
     };

@@ -206,7 +206,7 @@ impl Drop for Lab {
 
 /// The `program` of each built-in provider.
 fn provider_programs() -> BTreeSet<String> {
-    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/sidecar/providers");
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/providers/builtin");
     let program = |path: PathBuf| {
         let text = fs::read_to_string(path).unwrap();
         let quoted = text.lines().find_map(|line| line.strip_prefix("program = "))?;

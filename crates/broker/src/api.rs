@@ -1,6 +1,6 @@
 //! What a local client may ask of the broker, as JSON.
 
-use amp_mesh_host::Door;
+use amp_mesh_host::Outsider;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Address, IdPrefix, Kind, MessageId, Name, Party, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -9,25 +9,61 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
     Info,
-    Register { name: Name, raw: bool, parent: Option<Address> },
-    OpenDoor { name: Name, door: Door },
+    Register {
+        name: Name,
+        raw: bool,
+        parent: Option<Address>,
+    },
+    RegisterOutsider {
+        name: Name,
+        outsider: Outsider,
+    },
     TendWeb,
-    Rotate { name: Name, at_once: bool },
-    Tend { name: Name },
+    Rotate {
+        name: Name,
+        at_once: bool,
+    },
+    Tend {
+        name: Name,
+    },
     FoundTeam,
-    Start { name: Name },
-    Stop { name: Name },
-    Remove { name: Name },
-    Lend { name: Name },
-    Admit { name: Name },
+    Start {
+        name: Name,
+    },
+    Stop {
+        name: Name,
+    },
+    Remove {
+        name: Name,
+    },
+    Lend {
+        name: Name,
+    },
+    Admit {
+        name: Name,
+    },
     Down,
-    Find { prefix: IdPrefix },
-    Log { filter: Filter, last: Option<usize>, after: Option<Place> },
+    Find {
+        prefix: IdPrefix,
+    },
+    Log {
+        filter: Filter,
+        last: Option<usize>,
+        after: Option<Place>,
+    },
     LatestChange,
-    Follow { filter: Filter, after: u64 },
-    Kin { roots: Vec<MessageId> },
+    Follow {
+        filter: Filter,
+        after: u64,
+    },
+    Kin {
+        roots: Vec<MessageId>,
+    },
     Tally,
-    Census { after: u64 },
+    #[serde(rename = "census")]
+    StatusFeed {
+        after: u64,
+    },
     Mesh(amp_mesh_net::api::Request),
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Directory, Home, Lock, Settings};
 use amp_mesh_link::{Frame, Listener, response};
-use amp_mesh_mailbox::census::Census;
+use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Carrier, Client, Forward, Info, attachments};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::frame::FrameKind;
@@ -47,7 +47,7 @@ pub enum Successor {
 pub(crate) struct Shared {
     pub home: Home,
     pub feed: Feed,
-    pub census: Arc<Census>,
+    pub status_feed: Arc<StatusFeed>,
     pub mesh: Arc<Mesh>,
     pub epoch: Instant,
     /// Held while the directory changes, never while an agent is waited for.
@@ -70,12 +70,12 @@ impl Broker {
         if let Err(error) = amp_mesh_host::daemon::point_at_us(home) {
             tracing::warn!(%error, "hooks may run an earlier amp");
         }
-        let (names, census) = (Directory(home).list()?, Census::new(home));
+        let (names, status_feed) = (Directory(home).list()?, StatusFeed::new(home));
         let shared = Arc::new(Shared {
             home: home.clone(),
             feed: Feed::new(home),
-            mesh: Arc::new(Mesh::new(home, census.clone())),
-            census,
+            mesh: Arc::new(Mesh::new(home, status_feed.clone())),
+            status_feed,
             epoch: Instant::now(),
             keepers: Mutex::default(),
             web_turned_on: Notify::new(),
@@ -110,7 +110,7 @@ impl Broker {
             never = shared.mesh.run(self.pipe) => match never {},
             never = standby::keep(&shared.home, &shared.mesh) => match never {},
             never = web::keep(&shared.home, &shared.web_turned_on) => match never {},
-            never = shared.census.clone().run() => match never {},
+            never = shared.status_feed.clone().run() => match never {},
             never = shared.prune() => match never {},
             never = upgrade::roll_over(&shared.home) => match never {},
             () = upgrade::installed(&shared.home) => Successor::Wanted,
@@ -140,11 +140,15 @@ impl Shared {
             Request::Follow { filter, after } => response(feed.follow(filter, after).await?),
             Request::Kin { roots } => response(feed.kin(roots).await?),
             Request::Tally => response(feed.tally().await?),
-            Request::Census { after } => response(self.census.roll(after, Census::HEARTBEAT).await),
+            Request::StatusFeed { after } => {
+                response(self.status_feed.roll(after, StatusFeed::HEARTBEAT).await)
+            }
             Request::Register { name, raw, parent } => {
                 finish(self.register(name, raw, parent)).await
             }
-            Request::OpenDoor { name, door } => finish(self.open_door(name, door)).await,
+            Request::RegisterOutsider { name, outsider } => {
+                finish(self.register_outsider(name, outsider)).await
+            }
             Request::TendWeb => {
                 self.web_turned_on.notify_one();
                 response(())

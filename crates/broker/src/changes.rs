@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use amp_mesh_host::{Directory, Door, Home, Settings, files};
+use amp_mesh_host::{Directory, Home, Outsider, Settings, files};
 use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp};
 use tokio::time::timeout;
@@ -36,7 +36,7 @@ impl Shared {
             );
         }
         self.mesh.on_directory_change();
-        self.census.on_directory_change();
+        self.status_feed.on_directory_change();
         changed
     }
 
@@ -55,10 +55,14 @@ impl Shared {
         self.reassign(&name, |_| Ok(())).await
     }
 
-    pub(crate) async fn open_door(self: Arc<Self>, name: Name, door: Door) -> Result<()> {
+    pub(crate) async fn register_outsider(
+        self: Arc<Self>,
+        name: Name,
+        outsider: Outsider,
+    ) -> Result<()> {
         name.require_agent()?;
-        Directory(&self.home).create_door(&name, door)?;
-        tracing::info!(%name, "opened a door");
+        Directory(&self.home).create_outsider(&name, outsider)?;
+        tracing::info!(%name, "registered an outsider");
         self.reassign(&name, |_| Ok(())).await
     }
 

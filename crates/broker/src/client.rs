@@ -1,7 +1,7 @@
 //! How other processes talk to the broker. Any call starts it if need be.
 
-use amp_mesh_host::{Door, Home};
-use amp_mesh_mailbox::census::Roll;
+use amp_mesh_host::{Home, Outsider};
+use amp_mesh_mailbox::status_feed::Roll;
 use amp_mesh_mailbox::{Connection, Info, Page, Summary};
 use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, Result};
 use serde::de::DeserializeOwned;
@@ -33,8 +33,8 @@ impl BrokerClient {
     }
 
     /// Creates the mailbox of a gateway or of an outside agent, and gives it an owner.
-    pub async fn open_door(&mut self, name: &Name, door: Door) -> Result<()> {
-        self.0.call(&Request::OpenDoor { name: name.clone(), door }).await
+    pub async fn register_outsider(&mut self, name: &Name, outsider: Outsider) -> Result<()> {
+        self.0.call(&Request::RegisterOutsider { name: name.clone(), outsider }).await
     }
 
     /// Keeps the HTTP server running for as long as its settings are on file.
@@ -60,7 +60,7 @@ impl BrokerClient {
         self.0.call(&Request::Tend { name: name.clone() }).await
     }
 
-    /// Creates the team's mailbox unless it exists, and keeps a steward running from now on.
+    /// Creates the team's mailbox unless it exists, and keeps a team service running from now on.
     pub async fn found_team(&mut self) -> Result<()> {
         self.0.call(&Request::FoundTeam).await
     }
@@ -120,8 +120,8 @@ impl BrokerClient {
     }
 
     /// Waits, for some seconds at most, for a mailbox to change `after` the roll of that number.
-    pub async fn census(&mut self, after: u64) -> Result<Roll> {
-        self.0.call(&Request::Census { after }).await
+    pub async fn status_feed(&mut self, after: u64) -> Result<Roll> {
+        self.0.call(&Request::StatusFeed { after }).await
     }
 
     /// Where to [`follow`](Self::follow) from, to see only what happens from now on.

@@ -124,13 +124,13 @@ async fn own(home: &Home, name: &Name, mesh: Arc<Mesh>, owned: &mut Option<Mailb
         end_sidecars(home, std::slice::from_ref(name)).await;
         let opened = match owned.take() {
             Some(mailbox) => Ok(Some(mailbox)),
-            None => Mailbox::open(home, name, amp_mesh_patterns::ALL),
+            None => Mailbox::open(home, name, amp_mesh_team::ALL_PATTERNS),
         };
         let serving = opened.and_then(|mailbox| {
             *owned = mailbox;
             let serve = |mailbox: &Mailbox| {
-                mailbox.beacon().show(absence(home, name));
-                mailbox.serve(mailbox.beacon().clone(), mesh.clone())
+                mailbox.status_cell().show(absence(home, name));
+                mailbox.serve(mailbox.status_cell().clone(), mesh.clone())
             };
             owned.as_ref().map(serve).transpose()
         });
@@ -145,7 +145,7 @@ fn absence(home: &Home, name: &Name) -> Presence {
     let (state, rule, advice) = if name.is_me() {
         let advice = "`amp inbox` lists it, and `amp read ID` takes it";
         (AgentState::Idle, "your own mail waits until you read it", advice.into())
-    } else if Directory(home).card(name).is_ok_and(|card| card.door.is_some()) {
+    } else if Directory(home).card(name).is_ok_and(|card| card.outsider.is_some()) {
         (AgentState::Idle, "it is outside, and comes over HTTP", "it fetches its mail".into())
     } else if home.mailbox(name).paneless_marker().exists() {
         (
@@ -168,11 +168,11 @@ fn owners_job<'a>(home: &Home, name: &'a Name) -> Result<Option<Vec<&'a str>>> {
     let marker = home.mailbox(name).running_marker();
     let is_running = marker.try_exists().cannot("read", &marker)?;
     Ok(if name.is_team() {
-        Some(vec!["steward"])
+        Some(vec!["team-service"])
     } else if is_running && !Directory(home).is_gateway(name) {
         Some(vec!["sidecar", name.as_str()])
     } else {
-        Directory(home).card(name)?.is_gateway().then(|| vec!["door", name.as_str()])
+        Directory(home).card(name)?.is_gateway().then(|| vec!["run-gateway", name.as_str()])
     })
 }
 

@@ -3,51 +3,23 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
-use std::time::Duration;
+use std::str::FromStr;
 
 use amp_mesh_host::written;
 use amp_mesh_protocol::{Content, Error, ErrorCode, Result, limits};
-use jiff::{ZonedDateTime, civil};
-use serde::de::DeserializeOwned;
 
-/// How long it is until a time: `14:30`, which is the next such, or one with a date. It is local
-/// unless it names an offset or a zone.
-pub(crate) fn until(text: &str) -> Result<Duration> {
-    /// A time that was computed a moment ago still means now.
-    const JUST_NOW: i64 = 60;
-    let (text, now) = (text.trim(), ZonedDateTime::now());
-    let zone = || now.time_zone().clone();
-    let next = |time: civil::Time| {
-        let today = now.date().to_datetime(time).to_zoned_datetime(zone()).ok()?;
-        let day = if today > now { now.date() } else { now.date().tomorrow().ok()? };
-        day.to_datetime(time).to_zoned_datetime(zone()).ok()
-    };
-    let zoned = || {
-        let dated = || text.parse::<civil::DateTime>().ok()?.to_zoned_datetime(zone()).ok();
-        let clock = || next(format!("{text:0>5}").parse().ok().filter(|_| text.contains(':'))?);
-        text.parse::<ZonedDateTime>()
-            .ok()
-            .or_else(|| if text.contains('[') { None } else { dated().or_else(clock) })
-    };
-    let time = text.parse::<jiff::Timestamp>().ok().or_else(|| Some(zoned()?.timestamp()));
-    let refuse = |cause: &str| {
-        Error::new(ErrorCode::InvalidInput, format!("{text:?} {cause}"))
-            .hint("write it like 14:30, \"2030-01-31 14:30\" or 2030-01-31T14:30Z")
-    };
-    let left = time.ok_or_else(|| refuse("is not a time"))?.duration_since(now.timestamp());
-    match Duration::try_from(left) {
-        Ok(left) if left <= limits::LONGEST_TTL => Ok(left + Duration::from_millis(1)),
-        Ok(_) => Err(refuse("is over ten years away")),
-        Err(_) if left.as_secs() > -JUST_NOW => Ok(Duration::ZERO),
-        Err(_) => Err(refuse("has passed")),
-    }
+pub(crate) use amp_mesh_api::parse::{until, word};
+pub(crate) use amp_mesh_host::parse_duration as duration;
+
+/// Parses one of our own types for clap, keeping the hint.
+pub(crate) fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: Error| error.with_hint())
 }
 
-/// Parses one of our enums by the words that files use for it.
-pub(crate) fn word<T: DeserializeOwned>(text: &str) -> Result<T> {
-    serde_json::from_value(text.trim().to_lowercase().into()).map_err(|cause| {
-        Error::new(ErrorCode::InvalidInput, cause.to_string().replace("variant", "value"))
-    })
+pub(crate) fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("use KEY=VALUE")?;
+    Ok((key.into(), value.into()))
 }
 
 /// The body that a `TEXT` argument stands for: itself, or stdin for `-`.

@@ -1,6 +1,6 @@
 //! The commands by job, as `amp --help` shows them on one screen.
 
-use amp_mesh_sidecar::provider::Provider;
+use amp_mesh_providers::Provider;
 use clap::CommandFactory;
 use clap::builder::StyledStr;
 use clap::builder::styling::Style;

@@ -2,10 +2,11 @@
 
 mod arguments;
 mod commands;
-mod doors;
+mod confirm;
+mod environment;
 mod help;
 mod logging;
-mod mcp;
+mod options;
 mod print;
 mod scratch;
 mod signals;

@@ -3,14 +3,13 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) use amp_mesh_actions::print::{
-    error, list, local_time, local_time_as, merged, note, utc, warnings, word,
-};
-use amp_mesh_gateway::views;
+pub(crate) use amp_mesh_api::format::{list, local_time, local_time_as, merged, utc, word};
+use amp_mesh_api::views;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Error, neutralise};
 use serde::Serialize;
 use serde_json::{Value, json};
+use unicode_width::UnicodeWidthStr;
 
 /// What a shell reports for a program that SIGPIPE ended.
 const BROKEN_PIPE: i32 = 141;
@@ -29,6 +28,24 @@ pub(crate) fn wants_json() -> bool {
 /// Prints `value` with `--json`, and otherwise `words`.
 pub(crate) fn report(value: &impl Serialize, words: impl FnOnce() -> String) {
     if wants_json() { json(value) } else { text(&words()) }
+}
+
+/// For the person, and kept out of what a script reads.
+pub(crate) fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", neutralise(text));
+}
+
+pub(crate) fn warning(text: &str) {
+    note(&format!("Warning: {text}"));
+}
+
+pub(crate) fn warnings(warnings: impl IntoIterator<Item: ToString>) {
+    warnings.into_iter().for_each(|it| warning(&it.to_string()));
+}
+
+pub(crate) fn error(error: &Error) {
+    note(&format!("Error: {error}"));
+    error.hint.iter().for_each(|hint| note(&format!("Hint: {hint}")));
 }
 
 /// Writes as is, for what is known to be harmless.
@@ -79,10 +96,13 @@ pub(crate) fn all_but_the_last(mut failures: Vec<Error>) -> Result<(), Error> {
 /// Columns, each as wide as its widest cell.
 pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let width = |column: usize| rows.iter().map(|row| row[column].width()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell}{}  ", " ".repeat(width - cell.width())));
         format!("{}\n", cells.collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()

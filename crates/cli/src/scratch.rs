@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{agents, down};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{agents, down};
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_providers::Patterns;
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
-use amp_mesh_sidecar::provider::Patterns;
 use amp_mesh_sidecar::tmux::Tmux;
 
 use crate::signals;

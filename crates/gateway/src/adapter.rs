@@ -59,7 +59,7 @@ impl Manner {
 /// Where an answer goes, in the service's own terms.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Place {
+pub struct Place {
     pub chat: String,
     pub thread: Option<String>,
     pub reply_to: Option<String>,
@@ -88,7 +88,7 @@ pub(crate) struct Posted {
 /// What somebody has written. Ids are unique within the gateway.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Arrival {
+pub struct Arrival {
     pub id: String,
     pub sender: String,
     pub text: String,
@@ -109,7 +109,7 @@ pub(crate) struct Arrival {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Doubt {
+pub enum Doubt {
     /// The receiving server has checked the sender, and does not confirm them.
     Failed,
     /// Nothing shows that it has checked.

@@ -10,28 +10,28 @@ use subtle::ConstantTimeEq;
 
 /// It is also made the default, for the libraries that build their own TLS.
 #[allow(deprecated, reason = "the post-quantum provider would add a second crypto library")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// 256 random bits, in hex.
-pub(crate) fn fresh_secret() -> String {
+pub fn fresh_secret() -> String {
     hex::encode(SecretKey::generate().seed())
 }
 
-pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> Digest {
+pub fn sha256(bytes: impl AsRef<[u8]>) -> Digest {
     let digest = digest::digest(&digest::SHA256, bytes.as_ref());
     Digest(std::array::from_fn(|index| digest.as_ref()[index]))
 }
 
-pub(crate) fn mac(key: &[u8], message: &[u8]) -> [u8; 32] {
+pub fn mac(key: &[u8], message: &[u8]) -> [u8; 32] {
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), message);
     std::array::from_fn(|index| tag.as_ref()[index])
 }
 
 /// Takes a time that says nothing of where they differ, or of their lengths.
-pub(crate) fn is_same(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>) -> bool {
+pub fn is_same(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>) -> bool {
     sha256(a).0.ct_eq(&sha256(b).0).into()
 }
 

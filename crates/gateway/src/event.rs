@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// What the built-in rules act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Meaning {
+pub enum Meaning {
     CheckFailed,
     ReviewComment,
     TicketAssigned,
@@ -14,7 +14,7 @@ pub(crate) enum Meaning {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Event {
+pub struct Event {
     /// It is a redelivery if any of these has been seen.
     pub keys: Vec<String>,
     /// The service's own, such as `pull_request.opened`.

@@ -12,7 +12,7 @@ use crate::{Secrets, Service, Settings};
 pub struct Gateway {
     pub name: Name,
     pub settings: Settings,
-    pub(crate) secrets: Secrets,
+    pub secrets: Secrets,
 }
 
 impl Gateway {

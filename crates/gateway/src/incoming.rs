@@ -1,4 +1,4 @@
-//! All that can come in at a door, as it waits in the gateway's ledger.
+//! All that can come in at a gateway, as it waits in the gateway's ledger.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use crate::event::Event;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Incoming {
+pub enum Incoming {
     Chat(Arrival),
     /// It bears an address from the allow list, which anybody could have written.
     Unverified(Arrival),

@@ -3,6 +3,6 @@
 use std::net::IpAddr;
 
 /// `host` has no brackets and no port.
-pub(crate) fn is_loopback(host: &str) -> bool {
+pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

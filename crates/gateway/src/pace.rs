@@ -28,14 +28,14 @@ impl Backoff {
 }
 
 #[derive(Default)]
-pub(crate) struct Pace {
+pub(crate) struct PostSchedule {
     backoff: Backoff,
     /// Nothing at all is posted before then.
     halt: Option<Instant>,
     resting: HashMap<String, Instant>,
 }
 
-impl Pace {
+impl PostSchedule {
     pub(crate) fn on_posted(&mut self, chat: &str, rest: Duration, now: Instant) {
         self.backoff = Backoff::default();
         self.resting.insert(chat.into(), now + rest.min(LONGEST_REQUEST));
@@ -72,7 +72,7 @@ mod tests {
 
     #[test]
     fn an_outage_backs_off_to_a_minute_and_a_success_forgets_it() {
-        let (mut pace, mut now) = (Pace::default(), Instant::now());
+        let (mut pace, mut now) = (PostSchedule::default(), Instant::now());
         let mut pauses = Vec::new();
         for _ in 0..100 {
             pace.on_trouble("a", &Trouble::outage("down"), now);
@@ -90,7 +90,7 @@ mod tests {
     #[test]
     fn a_429_is_obeyed_within_reason() {
         for (asked, waited) in [(3600 * SECOND, 3600 * SECOND), (Duration::MAX, LONGEST_REQUEST)] {
-            let (mut pace, now) = (Pace::default(), Instant::now());
+            let (mut pace, now) = (PostSchedule::default(), Instant::now());
             pace.on_trouble("a", &Trouble::Limited(Some(asked)), now);
             assert_eq!(pace.resting(now + waited - SECOND), None);
             assert_eq!(pace.resting(now + waited), Some(vec![]));
@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn one_chat_does_not_hold_up_another() {
-        let (mut pace, now) = (Pace::default(), Instant::now());
+        let (mut pace, now) = (PostSchedule::default(), Instant::now());
         pace.on_trouble("a", &Trouble::Closed("not now".into()), now);
         assert_eq!(pace.resting(now), Some(vec!["a".into()]));
     }

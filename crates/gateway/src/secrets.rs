@@ -87,7 +87,7 @@ impl Secrets {
     }
 
     /// Empty if it is absent.
-    pub(crate) fn get(&self, name: &str) -> &str {
+    pub fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
 

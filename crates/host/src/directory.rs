@@ -33,13 +33,13 @@ pub struct Card {
     /// `None` unless an agent spawned it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Lineage>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub door: Option<Door>,
+    #[serde(default, rename = "door", skip_serializing_if = "Option::is_none")]
+    pub outsider: Option<Outsider>,
 }
 
 /// A mailbox that speaks for somebody outside. All that it sends is external.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Door {
+pub struct Outsider {
     /// A process of its own owns it. Otherwise it is an agent's that has no pane.
     pub gateway: bool,
     /// Of a message that names none.
@@ -63,7 +63,7 @@ impl Card {
     }
 
     pub fn is_gateway(&self) -> bool {
-        self.door.as_ref().is_some_and(|door| door.gateway)
+        self.outsider.as_ref().is_some_and(|outsider| outsider.gateway)
     }
 
     pub fn is_agent(&self) -> bool {
@@ -285,8 +285,8 @@ impl Directory<'_> {
         self.create_with(name, raw, lineage, None)
     }
 
-    pub fn create_door(self, name: &Name, door: Door) -> Result<Card> {
-        self.create_with(name, false, None, Some(door))
+    pub fn create_outsider(self, name: &Name, outsider: Outsider) -> Result<Card> {
+        self.create_with(name, false, None, Some(outsider))
     }
 
     fn create_with(
@@ -294,7 +294,7 @@ impl Directory<'_> {
         name: &Name,
         raw: bool,
         lineage: Option<Lineage>,
-        door: Option<Door>,
+        outsider: Option<Outsider>,
     ) -> Result<Card> {
         let path = self.0.mailbox(name).0;
         if path.exists() {
@@ -317,9 +317,9 @@ impl Directory<'_> {
             port: None,
             raw,
             lineage,
-            door,
+            outsider,
         };
-        if card.door.as_ref().is_some_and(|door| !door.gateway) {
+        if card.outsider.as_ref().is_some_and(|outsider| !outsider.gateway) {
             files::touch(&draft.paneless_marker())?;
         }
         files::write(&draft.key(), hex::encode(key.seed()).as_bytes())?;

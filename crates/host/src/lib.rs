@@ -16,7 +16,7 @@ pub mod written;
 
 pub use allowance::{Allowance, Limits};
 pub use config::{Config, Consent, Delivery, PeerLimits, Settings, Team};
-pub use directory::{Card, Directory, Door, Lineage, machine_name};
+pub use directory::{Card, Directory, Lineage, Outsider, machine_name};
 pub use home::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, MailboxDir};
 pub use lock::Lock;
 pub use process::{Process, ProcessStatus};

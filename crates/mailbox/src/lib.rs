@@ -7,7 +7,7 @@
 //! | `client.rs` | [`Client::send`] gives a [`Draft`] to the sender's mailbox, where `service.rs` answers |
 //! | `sending.rs` | The recipient is found, and the draft vetted |
 //! | `store/outbox.rs` | It is numbered, signed and committed: `queued` |
-//! | `postman.rs` | It is posted until answered. `courier.rs` says when, and `store/dispatch.rs` what |
+//! | `sender.rs` | It is posted until answered. `retry_schedule.rs` says when, and `store/dispatch.rs` what |
 //! | `receiving.rs` | The recipient's mailbox verifies the post |
 //! | `store/inbox.rs` | It is committed, once and in order, and a receipt is signed: `stored` |
 //! | `store/outlet.rs` | An outlet claims it, or the reader fetches it: `delivered` |
@@ -17,23 +17,23 @@
 mod abroad;
 mod api;
 pub mod attachments;
-mod beacon;
 pub mod brakes;
-pub mod census;
 mod client;
 mod clock;
 mod connection;
-pub mod courier;
-mod desk;
-mod freight;
 mod holdups;
 mod mailbox;
 mod panics;
-mod postman;
 mod receiving;
+pub mod retry_schedule;
+mod sender;
+mod sender_state;
 mod sending;
 mod service;
+mod status_cell;
+pub mod status_feed;
 pub mod store;
+mod transfer;
 mod upkeep;
 mod writer;
 
@@ -42,12 +42,12 @@ pub use api::{
     Capture, Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Occupation, Page, Passage,
     Presence, Relayed, Standing, Summary,
 };
-pub use beacon::{Audience, Beacon, Outlet};
 pub use client::Client;
 pub use connection::Connection;
 pub use holdups::{Holdup, Lane};
 pub use mailbox::Mailbox;
 pub use panics::catch_panic;
+pub use status_cell::{Audience, Outlet, StatusCell};
 pub use writer::Pulse;
 
 /// Sleeps until a state machine's timeout, or for ever if it has none.

@@ -1,4 +1,4 @@
-//! An open mailbox: the handle that its socket, its postman and its upkeep share.
+//! An open mailbox: the handle that its socket, its sender and its upkeep share.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use amp_mesh_host::{Card, Config, Directory, Home, Lock, Settings};
 use amp_mesh_protocol::{IoContext, Name, Origin, Party, Result, Timestamp};
 use tokio::sync::watch;
 
-use crate::desk::Desk;
 use crate::holdups::Holdups;
+use crate::sender_state::SenderState;
 use crate::store::{Identity, Outcome, Patterns, Quota, Snapshot, Store, Transaction};
 use crate::writer::Writer;
-use crate::{Beacon, Pulse};
+use crate::{Pulse, StatusCell};
 
 #[derive(Clone)]
 pub struct Mailbox(Arc<Shared>);
@@ -22,8 +22,8 @@ struct Shared {
     card: Card,
     settings: Arc<Settings>,
     writer: Writer,
-    desk: Arc<Desk>,
-    beacon: Beacon,
+    sender_state: Arc<SenderState>,
+    status_cell: StatusCell,
     holdups: Holdups,
 }
 
@@ -34,10 +34,11 @@ impl Mailbox {
         let files = home.mailbox(name);
         let Some(lock) = Lock::try_take(&files.lock())? else { return Ok(None) };
         let identity = identity(home, &card)?;
-        let (desk, settings) = (Arc::new(Desk::default()), Arc::new(Settings::new(home)));
+        let (sender_state, settings) =
+            (Arc::new(SenderState::default()), Arc::new(Settings::new(home)));
         let writer = Writer::start(files.store(), identity, patterns, settings.clone(), lock, {
-            let desk = desk.clone();
-            move |peers| peers.into_iter().for_each(|peer| desk.tell(|it| it.on_work(peer)))
+            let sender_state = sender_state.clone();
+            move |peers| peers.into_iter().for_each(|peer| sender_state.tell(|it| it.on_work(peer)))
         })?;
         Ok(Some(Self(Arc::new(Shared {
             home: home.clone(),
@@ -46,8 +47,8 @@ impl Mailbox {
             card,
             settings,
             writer,
-            desk,
-            beacon: Beacon::default(),
+            sender_state,
+            status_cell: StatusCell::default(),
             holdups: Holdups::new(files.path().join("holdups")),
         }))))
     }
@@ -80,8 +81,8 @@ impl Mailbox {
         self.0.writer.pulse.clone()
     }
 
-    pub fn beacon(&self) -> &Beacon {
-        &self.0.beacon
+    pub fn status_cell(&self) -> &StatusCell {
+        &self.0.status_cell
     }
 
     pub(crate) fn holdups(&self) -> &Holdups {
@@ -104,8 +105,8 @@ impl Mailbox {
         &self.0.writer
     }
 
-    pub(crate) fn desk(&self) -> &Desk {
-        &self.0.desk
+    pub(crate) fn sender_state(&self) -> &SenderState {
+        &self.0.sender_state
     }
 
     pub(crate) fn quota(&self) -> Quota {
@@ -126,12 +127,12 @@ fn identity(home: &Home, card: &Card) -> Result<Identity> {
     Ok(Identity {
         party: card.party(),
         key: Directory(home).secret_key(card)?,
-        origin: match &card.door {
+        origin: match &card.outsider {
             Some(_) => Origin::External,
             None if card.name.is_me() => Origin::Person,
             None => Origin::Agent,
         },
         raw: card.raw,
-        door: card.door.clone(),
+        outsider: card.outsider.clone(),
     })
 }

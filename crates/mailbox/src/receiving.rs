@@ -26,11 +26,11 @@ pub(crate) async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
         localise(&mut post, &sender, mailbox).map(|()| post)
     };
     let post = verify().inspect_err(|error| tracing::warn!(%error, "refused a post"))?;
-    mailbox.desk().tell(|courier| courier.on_heard_from(&post.manifest.from));
+    mailbox.sender_state().tell(|schedule| schedule.on_heard_from(&post.manifest.from));
     if post.envelopes.iter().any(|it| !it.envelope.quiet)
         && mailbox.pulse().borrow().standstill.is_none()
     {
-        mailbox.beacon().knock.send_replace(());
+        mailbox.status_cell().knock.send_replace(());
     }
     let quota = mailbox.quota();
     let receiving = move |store: &mut Transaction| {
@@ -39,7 +39,7 @@ pub(crate) async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
         Ok((store.receive(&post, quota)?, is_known && post.manifest.withdrawn.is_empty()))
     };
     let (receipt, is_repeat) = mailbox.transact(receiving).await?;
-    mailbox.desk().repeats.fetch_add(is_repeat.into(), Ordering::Relaxed);
+    mailbox.sender_state().repeats.fetch_add(is_repeat.into(), Ordering::Relaxed);
     Ok(Frame::postcard(FrameKind::RECEIPT, &receipt))
 }
 
@@ -108,7 +108,9 @@ async fn take_late_receipt(mailbox: &Mailbox, frame: &Frame) -> Result<()> {
     let applying =
         move |it: &mut Transaction| Ok(Receipt { entries: it.apply_receipt(&receipt)?, ..receipt });
     let receipt = mailbox.transact(applying).await?;
-    mailbox.desk().tell(|courier| courier.on_late_receipt(&card.party(), &receipt, Instant::now()));
+    mailbox
+        .sender_state()
+        .tell(|schedule| schedule.on_late_receipt(&card.party(), &receipt, Instant::now()));
     Ok(())
 }
 

@@ -24,7 +24,7 @@ impl Mailbox {
             draft.ttl = draft.ttl.or((!draft.to.name.is_me()).then_some(config.mail.ttl));
             vetted.push(card.clone().and_then(|card| {
                 self.vet(&draft, &card, &config)?;
-                let full = self.desk().courier().is_full(&card.party());
+                let full = self.sender_state().schedule().is_full(&card.party());
                 Ok((draft, card.party(), full))
             }));
         }
@@ -62,7 +62,7 @@ impl Mailbox {
             );
             return refuse(ErrorCode::NotAllowed, message, "ask an agent on that host".into());
         }
-        if to.raw && self.card().door.is_some() {
+        if to.raw && self.card().outsider.is_some() {
             let message = format!(
                 "\"{}\" executes what it is sent, so it takes no mail from outside",
                 draft.to

@@ -10,13 +10,13 @@ use amp_mesh_protocol::{MessageId, Result, Status, Timestamp};
 use serde::Serialize;
 
 use crate::api::Request;
-use crate::beacon::Sign;
 use crate::brakes::Brake;
+use crate::status_cell::Sign;
 use crate::store::{Outcome, Transaction};
 use crate::writer::closing;
 use crate::{
     Carrier, Forward, Goal, Info, Mailbox, Message, Outlet, Passage, Presence, Pulse, Standing,
-    Transit, postman, receiving,
+    Transit, receiving, sender,
 };
 
 impl Mailbox {
@@ -34,7 +34,7 @@ impl Mailbox {
         Ok(async move {
             tokio::select! {
                 never = amp_mesh_link::serve(listener, answer) => never,
-                never = postman::run(&mailbox, carrier) => never,
+                never = sender::run(&mailbox, carrier) => never,
                 never = mailbox.keep_up() => never,
                 never = mailbox.writer().keep_checkpoints() => never,
                 never = mailbox.note_holdups() => never,
@@ -86,7 +86,7 @@ async fn respond(
             response(with_brakes(mailbox, outlet.presence(until, with_screen).await?))
         }
         Request::Standing { known } => response(standing(mailbox, known).await?),
-        Request::Screen { known } => response(mailbox.beacon().screen(known).await?),
+        Request::Screen { known } => response(mailbox.status_cell().screen(known).await?),
         Request::Passage { id } => {
             let (passage, lanes, sent_at) = mailbox.transact(move |it| it.passage(id)).await?;
             let end =
@@ -105,21 +105,21 @@ async fn respond(
             response(until(mailbox, move |store| store.ask_pattern(&asked.0, &asked.1)).await?)
         }
         Request::Dropped => {
-            let (mut dropped, repeats) = (carrier.dropped(), &mailbox.desk().repeats);
+            let (mut dropped, repeats) = (carrier.dropped(), &mailbox.sender_state().repeats);
             dropped.insert("repeated".into(), repeats.load(Ordering::Relaxed));
             dropped.retain(|_, count| *count > 0);
             response(dropped)
         }
         Request::MeshChanged { reachable } => {
             carrier.refresh();
-            mailbox.desk().tell(|courier| courier.on_new_route(&reachable));
+            mailbox.sender_state().tell(|schedule| schedule.on_new_route(&reachable));
             response(mailbox.follow_roster().await?)
         }
         Request::Transit { id } => {
             let Message { summary, content, .. } = mailbox.transact(move |it| it.read(id)).await?;
-            let sent = |file| mailbox.desk().freight.progress(summary.to.key, file);
+            let sent = |file| mailbox.sender_state().transfers.progress(summary.to.key, file);
             let attached_bytes = content.attachments.iter().filter_map(sent).sum();
-            let parked = mailbox.desk().courier().is_parked(&summary.to);
+            let parked = mailbox.sender_state().schedule().is_parked(&summary.to);
             response(Transit { attached_bytes, parked })
         }
         Request::LastDeadline => ask(mailbox, |store| store.last_deadline()).await,
@@ -156,8 +156,8 @@ fn with_brakes(mailbox: &Mailbox, mut presence: Presence) -> Presence {
 
 /// Waits until it differs from the `known` one.
 async fn standing(mailbox: &Mailbox, known: Option<Standing>) -> Result<Standing> {
-    let _seat = mailbox.beacon().seat(|audience| &mut audience.followers);
-    let (mut pulse, mut sign) = (mailbox.pulse(), mailbox.beacon().sign.subscribe());
+    let _seat = mailbox.status_cell().seat(|audience| &mut audience.followers);
+    let (mut pulse, mut sign) = (mailbox.pulse(), mailbox.status_cell().sign.subscribe());
     // A store that has not been opened yet counts nothing, and one that cannot be says why.
     if known.is_none() {
         mailbox.transact(|_| Ok(())).await?;
@@ -199,7 +199,7 @@ async fn reach(mailbox: &Mailbox, ids: Vec<MessageId>, goal: Goal) -> Result<Vec
 
 /// Fails all waiting mail, and returns once its senders have heard.
 async fn fail_pending(mailbox: &Mailbox) -> Result<()> {
-    until(mailbox, |store| Ok((!store.fail_pending()? && !store.has_errands()?).then_some(())))
+    until(mailbox, |store| Ok((!store.fail_pending()? && !store.has_mail_to_post()?).then_some(())))
         .await
 }
 

@@ -33,7 +33,9 @@ impl Mailbox {
                 Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
             }
         };
-        known.into_iter().for_each(|peer| self.desk().tell(|courier| courier.on_start(peer)));
+        known
+            .into_iter()
+            .for_each(|peer| self.sender_state().tell(|schedule| schedule.on_start(peer)));
 
         let mut pulse = self.pulse();
         let (mut prune_at, mut clocks, mut has_reported_bug) = (Instant::now(), None, false);
@@ -148,9 +150,9 @@ impl Mailbox {
         Ok(())
     }
 
-    /// Notes what the reader and the brakes hold. The postman notes what peers do.
+    /// Notes what the reader and the brakes hold. The sender notes what peers do.
     pub(crate) async fn note_holdups(&self) -> Infallible {
-        let (mut pulse, mut sign) = (self.pulse(), self.beacon().sign.subscribe());
+        let (mut pulse, mut sign) = (self.pulse(), self.status_cell().sign.subscribe());
         loop {
             let Pulse { counts, standstill, .. } = *pulse.borrow_and_update();
             let (presence, now) = (sign.borrow_and_update().presence.clone(), Timestamp::now());

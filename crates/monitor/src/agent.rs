@@ -3,7 +3,7 @@
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::Standing;
 use amp_mesh_mailbox::brakes::Brake;
-use amp_mesh_mailbox::census::Entry;
+use amp_mesh_mailbox::status_feed::Entry;
 use amp_mesh_protocol::{Address, AgentState, Name};
 use serde::Serialize;
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use amp_mesh_host::{Directory, Home, Settings};
 use amp_mesh_mailbox::Client;
-use amp_mesh_patterns::task::{Purpose, State, Task, WaitingFor};
-use amp_mesh_patterns::team::board::Row;
-use amp_mesh_patterns::team::{Query, Request, Team};
 use amp_mesh_protocol::{Address, MessageId, Name, Result};
+use amp_mesh_tasks::task::{Purpose, State, Task, WaitingFor};
+use amp_mesh_team::board::Row;
+use amp_mesh_team::{Query, Request, Team};
 use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -143,7 +143,8 @@ impl Pinboard {
 
 /// Keeps `rows` as the person's team has them.
 pub(crate) async fn follow_team(home: Home, rows: watch::Sender<Vec<Card>>) -> Infallible {
-    let (settings, mut steward) = (Settings::new(&home), Client::impatient(&home, &Name::team()));
+    let (settings, mut team_service) =
+        (Settings::new(&home), Client::impatient(&home, &Name::team()));
     let mut seen = 0;
     loop {
         let team = Address { name: Name::team(), host: settings.current().team.host.clone() };
@@ -153,7 +154,7 @@ pub(crate) async fn follow_team(home: Home, rows: watch::Sender<Vec<Card>>) -> I
         };
         let round = async {
             if host.is_none() {
-                seen = steward.await_change(seen).await?;
+                seen = team_service.await_change(seen).await?;
             }
             let began = Instant::now();
             let listed = within(Team::ANSWERS_WITHIN, list(&home, host.clone())).await?;

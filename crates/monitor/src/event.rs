@@ -1,8 +1,8 @@
 //! What a monitor tells, and the queue by which its followers tell it.
 
 use amp_mesh_mailbox::Summary;
-use amp_mesh_patterns::task::Task;
 use amp_mesh_protocol::Address;
+use amp_mesh_tasks::task::Task;
 use tokio::sync::mpsc;
 
 use crate::{Agent, Board};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use amp_mesh_broker::{BrokerClient, Filter};
 use amp_mesh_host::{Directory, Home};
 use amp_mesh_mailbox::{Client, Summary};
-use amp_mesh_patterns::task::{Task, Tasks};
 use amp_mesh_protocol::{ErrorCode, Kind, Result, Status};
+use amp_mesh_tasks::task::{Task, Tasks};
 use futures_util::{StreamExt, stream};
 use tokio::time::sleep;
 

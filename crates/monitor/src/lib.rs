@@ -6,20 +6,20 @@
 mod agent;
 mod asking;
 mod board;
-mod census;
 mod event;
 mod feed;
 mod hosts;
 pub mod metrics;
 mod monitor;
 mod pane;
+mod status_feed;
 pub mod trace;
 
 pub use self::agent::{Agent, Need};
 pub use self::board::{Board, Card, Stage};
-pub use self::census::glance;
 pub use self::event::{Approval, Event};
 pub use self::feed::{Feed, News};
 pub use self::hosts::this_host;
 pub use self::monitor::{Monitor, Start};
 pub use self::pane::{Colour, Picture, Span, Viewer};
+pub use self::status_feed::glance;

@@ -6,7 +6,7 @@ use amp_mesh_broker::{BrokerClient, Tally};
 use amp_mesh_host::{Home, Roster};
 use amp_mesh_mailbox::Standing;
 use amp_mesh_mailbox::brakes::Brake;
-use amp_mesh_mailbox::census::Entry;
+use amp_mesh_mailbox::status_feed::Entry;
 use amp_mesh_net::api::{HostStatus, Request, Route};
 use amp_mesh_protocol::{AgentState, Result, Status};
 use prometheus_client::collector::Collector;
@@ -40,7 +40,7 @@ pub struct Metrics {
 impl Metrics {
     pub async fn read(home: &Home) -> Result<Self> {
         let mut broker = BrokerClient::new(home);
-        let (tally, entries) = (broker.tally().await?, broker.census(0).await?.entries);
+        let (tally, entries) = (broker.tally().await?, broker.status_feed(0).await?.entries);
         let hosts = match Roster::load(home)? {
             Some(_) => broker.mesh(Request::Hosts).await?,
             None => Vec::new(),

@@ -6,8 +6,8 @@ use std::convert::Infallible;
 use amp_mesh_broker::{BrokerClient, Filter};
 use amp_mesh_host::{Directory, Home};
 use amp_mesh_mailbox::Client;
-use amp_mesh_patterns::task::{Purpose, Tasks};
 use amp_mesh_protocol::{Name, Result, limits};
+use amp_mesh_tasks::task::{Purpose, Tasks};
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use crate::asking::{RETRY_PAUSE, within};
 use crate::board::{self, Pinboard};
 use crate::event::{Approval, Event, Outlet};
-use crate::{Board, Card, Feed, News, census};
+use crate::{Board, Card, Feed, News, status_feed};
 
 /// Of the person's unread mail, so much is part of any history.
 const UNREAD: usize = 100;
@@ -64,8 +64,8 @@ impl Monitor {
 
     fn new(home: &Home, outlet: Outlet, events: mpsc::Receiver<Vec<Event>>) -> Self {
         let (mut followers, (pinboard, board)) = (JoinSet::new(), Default::default());
-        followers.spawn(census::follow_here(home.clone(), outlet.clone()));
-        followers.spawn(census::follow_abroad(home.clone(), outlet));
+        followers.spawn(status_feed::follow_here(home.clone(), outlet.clone()));
+        followers.spawn(status_feed::follow_abroad(home.clone(), outlet));
         Self { events, rows: watch::channel(Vec::new()).1, pinboard, board, followers }
     }
 

@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 
 use amp_mesh_host::Home;
-use amp_mesh_mailbox::census::Census;
+use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Capture, Client};
 use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, Result, neutralise};
@@ -123,7 +123,7 @@ impl Viewer {
             }
             None => {
                 let waiting =
-                    tokio::time::timeout(Census::HEARTBEAT, self.mailbox.screen(self.known));
+                    tokio::time::timeout(StatusFeed::HEARTBEAT, self.mailbox.screen(self.known));
                 waiting.await.ok().transpose()?
             }
         };

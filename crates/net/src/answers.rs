@@ -5,14 +5,14 @@ use std::time::Duration;
 use amp_mesh_host::{Consent, Directory, daemon};
 use amp_mesh_link::{Frame, response, within};
 use amp_mesh_mailbox::brakes::Adjustment;
-use amp_mesh_mailbox::census::Census;
+use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Client, Info};
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, HostId, Name, Result, Timestamp};
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::SemaphorePermit;
 
-use crate::api::{AgentStatus, Call, Errand};
+use crate::api::{AdmittedCall, AgentStatus, Call};
 use crate::node::Node;
 use crate::unreachable;
 
@@ -57,9 +57,9 @@ impl Node {
                 let presence = Client::impatient(&self.home, &name).presence(with_screen).await?;
                 response((&presence, until.contains(&presence.state)))
             }
-            Call::Census { after } => {
+            Call::StatusFeed { after } => {
                 let (_turn, patience) = self.dashboards_turn();
-                let mut roll = self.census.roll(after, patience).await;
+                let mut roll = self.status_feed.roll(after, patience).await;
                 roll.entries.retain(|entry| entry.is_agent);
                 for entry in roll.entries.iter_mut().filter(|_| !rights.tasks) {
                     entry.standing.task = None;
@@ -105,8 +105,8 @@ impl Node {
             call => {
                 let (needs_approval, sees_others) =
                     (rights.spawn != Consent::Allow, rights.tasks || rights.team);
-                let errand = Errand { host: asker, needs_approval, sees_others, call };
-                response(self.run_errand(&errand).await?)
+                let admitted = AdmittedCall { host: asker, needs_approval, sees_others, call };
+                response(self.run_in_api(&admitted).await?)
             }
         }
     }
@@ -114,7 +114,8 @@ impl Node {
     /// How long a dashboard's call may wait for news. Past their number, they only look in.
     fn dashboards_turn(&self) -> (Option<SemaphorePermit<'_>>, Duration) {
         let turn = self.dashboards.try_acquire().ok();
-        let patience = if turn.is_some() { Census::HEARTBEAT } else { Duration::from_millis(250) };
+        let patience =
+            if turn.is_some() { StatusFeed::HEARTBEAT } else { Duration::from_millis(250) };
         (turn, patience)
     }
 
@@ -132,8 +133,12 @@ impl Node {
     }
 
     /// Profiles, panes and tasks are the command line's business.
-    async fn run_errand(&self, errand: &Errand) -> Result<Value> {
-        let _turn = self.errands.acquire().await;
-        within(HIRE_WITHIN, daemon::consult(daemon::command(&self.home, &["errand"]), errand)).await
+    async fn run_in_api(&self, admitted: &AdmittedCall) -> Result<Value> {
+        let _turn = self.api_calls.acquire().await;
+        within(
+            HIRE_WITHIN,
+            daemon::consult(daemon::command(&self.home, &["answer-host"]), admitted),
+        )
+        .await
     }
 }

@@ -163,7 +163,8 @@ pub enum Call {
         with_screen: bool,
     },
     /// As the broker's request, for agents alone. Their tasks need the right to see those.
-    Census {
+    #[serde(rename = "census")]
+    StatusFeed {
         after: u64,
     },
     /// As a mailbox's request, but after some seconds it is answered with null.
@@ -178,7 +179,7 @@ pub enum Call {
     Tasks {
         only_open: bool,
     },
-    Hire(Hire),
+    Hire(HireRequest),
     Brakes {
         name: Name,
         adjustments: Vec<Adjustment>,
@@ -187,7 +188,7 @@ pub enum Call {
 
 /// All that another host has a say in, which is nothing of the command line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Hire {
+pub struct HireRequest {
     pub profile: String,
     /// Without one, it is named after its profile and its task.
     pub name: Option<Name>,
@@ -201,7 +202,7 @@ pub struct Hire {
     pub limited: bool,
 }
 
-impl Hire {
+impl HireRequest {
     pub fn new(profile: String, by: Name, worktree: bool) -> Self {
         Self { profile, name: None, by, task: None, worktree, limited: false }
     }
@@ -209,7 +210,7 @@ impl Hire {
 
 /// A call that the host has the right to make, for the command that carries it out.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Errand {
+pub struct AdmittedCall {
     pub host: Name,
     pub needs_approval: bool,
     /// It may see what our agents ask of each other.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Home, files};
 use amp_mesh_link::{Channel, Endpoint, Frame, Listener};
-use amp_mesh_mailbox::census::Census;
+use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Answer, Carrier};
 use amp_mesh_protocol::{Error, ErrorCode, PublicKey, Result, Timestamp};
 use tokio::sync::Notify;
@@ -25,7 +25,7 @@ const PORT_FREE_WITHIN: Duration = Duration::from_secs(8);
 
 pub struct Mesh {
     pub(crate) home: Home,
-    census: Arc<Census>,
+    status_feed: Arc<StatusFeed>,
     running: Mutex<Option<(Arc<Node>, JoinHandle<Infallible>)>>,
     has_started: Notify,
     released_at: Mutex<Option<Instant>>,
@@ -34,9 +34,9 @@ pub struct Mesh {
 }
 
 impl Mesh {
-    pub fn new(home: &Home, census: Arc<Census>) -> Self {
+    pub fn new(home: &Home, status_feed: Arc<StatusFeed>) -> Self {
         let (running, has_started, released_at, deciding) = Default::default();
-        Self { home: home.clone(), census, running, has_started, released_at, deciding }
+        Self { home: home.clone(), status_feed, running, has_started, released_at, deciding }
     }
 
     /// Takes up the membership that is on file, and answers the links that come in over SSH.
@@ -115,7 +115,7 @@ impl Mesh {
     ) -> Result<Arc<Node>> {
         membership.describe(&self.home, Timestamp::now());
         membership.save(&self.home)?;
-        let node = Node::new(&self.home, self.census.clone(), membership, endpoint);
+        let node = Node::new(&self.home, self.status_feed.clone(), membership, endpoint);
         *locked(&self.running) = Some((node.clone(), tokio::spawn(node.clone().run())));
         self.has_started.notify_one();
         Ok(node)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::{Directory, Home, Settings};
 use amp_mesh_link::{Channel, Endpoint, within};
 use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::census::Census;
+use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_protocol::{
     Error, ErrorCode, HostId, HostRecord, MessageId, Name, PublicKey, Result, Signed, Timestamp,
 };
@@ -26,7 +26,7 @@ use crate::{Routes, locked, nats};
 const MAILBOX_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
 
 /// Commands that run for other hosts at one time. Further ones wait.
-const ERRANDS: usize = 4;
+const API_CALLS: usize = 4;
 
 /// Waits for a state that are kept open, each of which takes up a call on a link. Further ones are
 /// answered at once, and asked again.
@@ -41,8 +41,8 @@ pub(crate) struct Node {
     /// Tells this run of the broker from the last, whose links are dead.
     pub boot: MessageId,
     pub settings: Settings,
-    pub census: Arc<Census>,
-    pub errands: Semaphore,
+    pub status_feed: Arc<StatusFeed>,
+    pub api_calls: Semaphore,
     pub long_polls: Semaphore,
     pub dashboards: Semaphore,
     /// Changes with the membership, the links and the routes.
@@ -93,7 +93,7 @@ pub(crate) enum Duty {
 impl Node {
     pub(crate) fn new(
         home: &Home,
-        census: Arc<Census>,
+        status_feed: Arc<StatusFeed>,
         membership: Membership,
         endpoint: Option<Endpoint>,
     ) -> Arc<Self> {
@@ -118,9 +118,9 @@ impl Node {
             id,
             boot: MessageId::random(),
             settings: Settings::new(home),
-            census,
+            status_feed,
             dashboards: Semaphore::new(DASHBOARDS),
-            errands: Semaphore::new(ERRANDS),
+            api_calls: Semaphore::new(API_CALLS),
             long_polls: Semaphore::new(LONG_POLLS),
             changes: watch::Sender::new(()),
             roster_changed: Notify::new(),

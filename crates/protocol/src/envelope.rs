@@ -30,7 +30,7 @@ word_enum! {
         Agent = "agent",
         /// amp itself, reporting on other mail.
         System = "system",
-        /// Whoever is beyond a door, such as a chat or the HTTP server.
+        /// Whoever is beyond a outsider, such as a chat or the HTTP server.
         External = "external",
     }
 }

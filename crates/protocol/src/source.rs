@@ -7,7 +7,7 @@ use crate::neutralise;
 /// The public Agent Messaging Protocol's, which models that have met it know.
 const TAG: &str = "external-content";
 
-/// Where a door got a message from. The door's mailbox signs it.
+/// Where a message from outside came from. The mailbox that let it in signs this.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Source {

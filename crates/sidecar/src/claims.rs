@@ -3,12 +3,12 @@
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::attachments;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
-use amp_mesh_patterns::reply::{self, Conversation};
-use amp_mesh_patterns::task::{Cause, Meaning, meaning, worker};
 use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};
+use amp_mesh_tasks::reply::{self, Conversation};
+use amp_mesh_tasks::task::{Cause, Meaning, meaning, worker};
 
 use crate::compose::{Composed, Item, Style, can_type_raw, compose};
-use crate::markers::trailer;
+use amp_mesh_providers::markers::trailer;
 
 /// The CLIs cut short what a hook adds to a turn from 10,000 characters on.
 const MID_TURN_BYTES: usize = 9000;

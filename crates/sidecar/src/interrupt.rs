@@ -8,8 +8,8 @@ use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 use crate::agent::Agent;
 use crate::delivery::Keys;
 use crate::observer::{Subagents, Subject, Terminal, View};
-use crate::provider::KeyAction;
 use crate::tmux::ScreenChecks;
+use amp_mesh_providers::KeyAction;
 
 const RECHECK: Duration = Duration::from_millis(20);
 

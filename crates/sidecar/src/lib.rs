@@ -3,7 +3,7 @@
 //! A message's path from the inbox to the pane reads in this order:
 //!
 //! 1. `driver/mod.rs` wakes for new mail, output or a hook, and does what the machine asks.
-//! 2. `observer/mod.rs` looks at the pane, and has the agent's [`provider`] name its state.
+//! 2. `observer/mod.rs` looks at the pane, and has the agent's provider name its state.
 //! 3. `delivery/mod.rs` is that machine. It decides when mail may go in, with no I/O and no clock.
 //! 4. `claims.rs` commits the mail that is next, as the text that [`compose`] makes of it.
 //! 5. `tmux/keys.rs` pastes that text and presses Enter, each under a guard that tmux checks.
@@ -20,13 +20,9 @@ mod driver;
 pub mod hook;
 pub mod interrupt;
 pub mod launch;
-mod markers;
 mod observer;
 mod output;
 mod oversight;
-pub mod programs;
-pub mod provider;
-pub mod screen;
 mod sidecar;
 pub mod tmux;
 

@@ -33,7 +33,7 @@ impl Outlet for PaneOutlet {
 /// is stopped. Returns at once if the mailbox has an owner.
 pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>) -> Result<()> {
     let files = home.mailbox(name);
-    let Some(mailbox) = Mailbox::open(home, name, amp_mesh_patterns::ALL)? else {
+    let Some(mailbox) = Mailbox::open(home, name, amp_mesh_team::ALL_PATTERNS)? else {
         return Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" already has an owner"))
             .hint("the broker starts sidecars by itself"));
     };

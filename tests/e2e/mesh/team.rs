@@ -8,7 +8,7 @@ use amp_mesh_tests::network::{Host, Network, found, networked};
 use amp_mesh_tests::{Json, assert_has, until};
 use serde_json::json;
 
-use crate::teams::{add, kill_steward};
+use crate::teams::{add, kill_team_service};
 
 fn two_hosts(network: &Network) -> [Host; 2] {
     let mut hosts = ["hub", "gpu"].map(|name| network.host(name));
@@ -81,7 +81,7 @@ fn twenty_agents_on_two_hosts_do_200_dependent_tasks_once_each_while_much_is_kil
             match rounds % 6 {
                 0 => hub.broker().kill(),
                 2 => gpu.broker().kill(),
-                4 => kill_steward(hub),
+                4 => kill_team_service(hub),
                 5 => host.sidecar(&agent.name).kill(),
                 _ => {}
             }

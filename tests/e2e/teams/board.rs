@@ -6,7 +6,7 @@ use std::thread;
 use amp_mesh_tests::fake::{Fake, Steer, WORKS_ON};
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks};
 
-use super::{add, alerts, kill_steward, scripted};
+use super::{add, alerts, kill_team_service, scripted};
 use crate::short;
 use crate::worktrees::repository;
 
@@ -113,7 +113,7 @@ fn idle_members_are_fed_one_task_at_a_time_and_can_ask_its_author() {
     coder.steer(Steer::TurnLength(0));
     coder.steer(Steer::Finish);
     coder.await_prompt("that-one");
-    kill_steward(&lab);
+    kill_team_service(&lab);
     coder.steer(Steer::Report("second-result".into()));
     coder.amp("done first-result").exits(0);
     assert_has(lead.await_prompt("first-result"), "from a (");

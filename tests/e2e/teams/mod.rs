@@ -28,10 +28,10 @@ pub(crate) fn add(lab: &Lab, line: &str) -> String {
     lab.amp(format!("task add {line}")).json().text("task").to_owned()
 }
 
-/// Kills the steward that runs now.
+/// Kills the team service that runs now.
 #[track_caller]
-pub(crate) fn kill_steward(lab: &Lab) {
-    eventually("a steward runs", || lab.processes_with("amp steward ").pop()).kill();
+pub(crate) fn kill_team_service(lab: &Lab) {
+    eventually("a team service runs", || lab.processes_with("amp team-service ").pop()).kill();
 }
 
 /// The alerts that wait for the person.

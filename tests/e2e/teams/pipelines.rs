@@ -5,7 +5,7 @@ use std::fs;
 use amp_mesh_tests::fake::{Fake, Steer, WORKS_ON};
 use amp_mesh_tests::{Json, Lab, Outcome, assert_has, assert_lacks, files_under, until};
 
-use super::{kill_steward, scripted};
+use super::{kill_team_service, scripted};
 
 fn run(lab: &Lab, expression: &str, flags: &str) -> Outcome {
     lab.amp(format!("run --json {flags}")).args([expression, "the-request"]).outcome()
@@ -82,7 +82,7 @@ fn a_run_goes_on_after_crashes_and_a_reboot_and_repeats_no_finished_stage() {
     let waited = run(&lab, "a -> b -> c", "--timeout 0").exits(3).json();
     let id = waited.text("run");
     b.await_prompt("of a");
-    kill_steward(&lab);
+    kill_team_service(&lab);
     lab.broker().kill();
     b.amp("done of-b").exits(0);
     c.await_prompt("of-b");

@@ -4,7 +4,7 @@ use amp_mesh_tests::fake::{Dialog, Fake, Steer};
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks};
 use serde_json::json;
 
-use super::{assert_stays_idle, kill_steward};
+use super::{assert_stays_idle, kill_team_service};
 
 #[test]
 fn a_subscription_outlasts_a_stop_and_a_shutdown_and_not_its_agent() {
@@ -14,7 +14,7 @@ fn a_subscription_outlasts_a_stop_and_a_shutdown_and_not_its_agent() {
     a.amp("topic sub #Builds").exits(0);
     lab.amp("topic sub builds b c").ok();
     lab.amp("stop b").ok();
-    kill_steward(&lab);
+    kill_team_service(&lab);
     let sent = c.amp("topic pub builds it-is-green --subject main --json").exits(0).json();
     assert_eq!(sent["recipients"], json!(["a", "b"]));
     assert_has(a.await_prompt("it-is-green"), "from c (agent), subject \"#builds main\"");
@@ -75,7 +75,7 @@ fn a_watch_tells_once_of_idleness_a_dialog_an_exit_or_a_removal() {
         lead.amp(&format!("watch {name}")).exits(0);
     }
     lead.amp("watch lead").refused(&["own address"]);
-    kill_steward(&lab);
+    kill_team_service(&lab);
     assert_stays_idle(&lab, "lead");
     assert_eq!(lead.received(), "");
 

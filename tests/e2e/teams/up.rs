@@ -80,7 +80,7 @@ fn c2_an_idle_team_starts_no_turn() {
     add(&lab, "for-a-claim");
     lab.amp("note add remember").ok();
     lab.amp("up").ok();
-    super::kill_steward(&lab);
+    super::kill_team_service(&lab);
     lab.broker().kill();
     lab.amp("wait lead --state busy --timeout 3s").exits(3);
     assert_eq!(agents.map(|agent| agent.received()), ["", "", ""]);

@@ -6,7 +6,7 @@ use amp_mesh_tests::fake::{Dialog, Fake, Steer, WORKS_ON};
 use amp_mesh_tests::{Json, Lab, Pane, assert_has, assert_lacks, until};
 
 use super::ESCAPES;
-use crate::doors::ask_for_approval;
+use crate::gateways::ask_for_approval;
 use crate::teams::add;
 use crate::worktrees::repository;
 

@@ -7,7 +7,7 @@ use amp_mesh_tests::namespace::isolated;
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks, until};
 
 use super::ESCAPES;
-use crate::doors::{ask_for_approval, kill_server};
+use crate::gateways::{ask_for_approval, kill_server};
 use crate::teams::add;
 
 const MARKUP: &str = "<img src=x onerror=window.harmed=1><script>window.harmed=1</script>\"'></pre><a href=javascript:window.harmed=1>x</a>";

@@ -30,7 +30,7 @@ pub fn examples(name: &str) -> Vec<Vec<u8>> {
         "pipelines" => words(
             "plan -> code, docs → review(a, b@gpu, 3) -> vote(a, b, c) -> map(a, 4)|*/5 9-17 * * mon-fri|0 0 L * *|@daily",
         ),
-        "profiles" => contents("crates/crew/profiles").collect(),
+        "profiles" => contents("crates/profiles/builtin").collect(),
         "public_amp" => Vec::new(),
         "screens" => files_in("tests/screens")
             .iter()

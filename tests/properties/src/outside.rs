@@ -1,7 +1,7 @@
 //! What strangers send over HTTP.
 
 use amp_mesh_gateway::read_webhook;
-use amp_mesh_gateway::web::read_routing;
+use amp_mesh_web::read_routing;
 use serde_json::Value;
 
 /// Every form that a signature may cover says the same, and what is taken can be stored.

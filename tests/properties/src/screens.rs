@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use amp_mesh_mailbox::Capture;
 use amp_mesh_monitor::Picture;
 use amp_mesh_protocol::AgentState;
+use amp_mesh_providers::screen::{Geometry, Screen};
+use amp_mesh_providers::{Holds, Patterns, Provider};
 use amp_mesh_sidecar::compose::claims_in;
-use amp_mesh_sidecar::provider::{Holds, Patterns, Provider};
 use amp_mesh_sidecar::read_reset_time;
-use amp_mesh_sidecar::screen::{Geometry, Screen};
 
 use crate::assert_inert;
 

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use amp_mesh_crew::FlowFile;
-use amp_mesh_crew::profile::Library;
-use amp_mesh_crew::team_file::TeamFile;
 use amp_mesh_host::Home;
-use amp_mesh_patterns::team::pipeline::{self, Stage, Word};
-use amp_mesh_patterns::team::schedule::{Calendar, cao};
+use amp_mesh_profiles::FlowFile;
+use amp_mesh_profiles::profile::Library;
+use amp_mesh_profiles::team_file::TeamFile;
 use amp_mesh_protocol::Timestamp;
+use amp_mesh_team::pipeline::{self, Stage, Word};
+use amp_mesh_team::schedule::{Calendar, cao};
 
 /// An expression means the same once it is written out again. The text is also tried as a schedule.
 pub fn pipelines(bytes: &[u8]) {

@@ -80,7 +80,7 @@ pub(super) fn mail(sites: &[Site], sent: &[Sent]) -> String {
 }
 
 /// How many processes run each program, on all hosts.
-pub(super) fn census(sites: &[Site]) -> BTreeMap<String, usize> {
+pub(super) fn status_feed(sites: &[Site]) -> BTreeMap<String, usize> {
     let lasting = |it: &Process| it.program() != "amp" || !it.command_line().contains(" hook ");
     let mut counts = BTreeMap::new();
     for site in sites {
@@ -120,7 +120,7 @@ pub(super) fn leaks(
     before: &BTreeMap<String, usize>,
     [early, late]: [Vec<Footprint>; 2],
 ) -> String {
-    until(&format!("the processes are {before:?} again"), || census(sites) == *before);
+    until(&format!("the processes are {before:?} again"), || status_feed(sites) == *before);
     for Site { host, .. } in sites {
         assert_eq!(host.tmux("list-buffers").ok(), "", "buffers are left on {}", host.name);
     }

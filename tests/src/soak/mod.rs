@@ -72,7 +72,7 @@ pub fn run(network: &Network, plan: Plan) -> String {
         });
     }
 
-    let census = audit::census(&sites);
+    let status_feed = audit::status_feed(&sites);
     let (mut random, start) = (fastrand::Rng::with_seed(plan.seed), Instant::now());
     let (mut sent, mut struck) = (Vec::new(), Vec::<Fault>::new());
     // The first third lets caches and connections fill, so that only a leak grows after it.
@@ -101,7 +101,8 @@ pub fn run(network: &Network, plan: Plan) -> String {
         audit::await_rest(&sites);
         Footprint::of_the_spared(&sites)
     });
-    let (mail, leaks) = (audit::mail(&sites, &sent), audit::leaks(&sites, &census, footprints));
+    let (mail, leaks) =
+        (audit::mail(&sites, &sent), audit::leaks(&sites, &status_feed, footprints));
     let count =
         |kind: &Fault| format!("{} {kind:?}", struck.iter().filter(|it| *it == kind).count());
     let faults = Fault::ALL.each_ref().map(count).join(", ");

@@ -1,12 +1,13 @@
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::wish::ReaderArgs;
-use amp_mesh_actions::{agents, presence, rights};
+use crate::arguments::parsed;
+use crate::options::ReaderArgs;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::spec::ReaderOptions;
+use amp_mesh_api::{agents, presence, rights};
 use amp_mesh_host::Consent;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_providers::programs;
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::launch::adoption::Candidate;
-use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::tmux::Tmux;
 
 use super::announce::announce;
@@ -33,6 +34,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) -> Result<()> {
     let tmux = Tmux::usable(&context.config).await?;
     let candidate = Candidate::find(&context.home, &tmux, &pane).await?;
+    let reader = ReaderOptions::from(reader);
     let explicit = reader.idle.is_some();
     let reader = reader.into_reader(|| {
         candidate.guess_provider(&context.home).ok_or_else(|| {
@@ -45,7 +47,7 @@ pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) ->
         if !explicit {
             return Err(shell_in(&pane));
         }
-        agents::warn_of_a_shell();
+        agents::warn_of_a_shell(context);
     }
 
     rights::check_adoption(context, &name, &reader, candidate.arguments())?;

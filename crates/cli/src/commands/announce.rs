@@ -1,7 +1,7 @@
 //! How `spawn`, `adopt` and `resume` report their agent.
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::listing;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::listing;
 use amp_mesh_protocol::{AgentState, Name};
 
 use crate::print;

@@ -1,9 +1,9 @@
 //! `pause`, `unpause` and `brakes`.
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::team::{Desk, role};
-use amp_mesh_actions::{brakes, presence};
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::{TeamClient, role};
+use amp_mesh_api::{brakes, presence};
 use amp_mesh_host::{Allowance, files};
 use amp_mesh_mailbox::brakes::{Adjustment, Braking, Occasion};
 use amp_mesh_protocol::{Address, Error, Name, Result, Timestamp};
@@ -55,7 +55,7 @@ pub(crate) async fn pause(context: &Context, Agents { names, .. }: Agents) -> Re
         context.require_person("pause every agent")?;
         context.home.prepare()?;
         files::write_json(&context.home.pause_marker(), &now)?;
-        steward_too(context, Adjustment::Pause(now)).await;
+        team_service_too(context, Adjustment::Pause(now)).await;
     }
     let text = if names.is_empty() { "all is".into() } else { print::list(&names) + ":" };
     let text = format!("{text} paused; running turns go on, and mail is kept until `amp unpause`");
@@ -68,7 +68,7 @@ pub(crate) async fn unpause(context: &Context, Agents { names, .. }: Agents) -> 
     context.mailbox(&Name::me()).pattern::<()>(Occasion::MARK, &(), false).await?;
     if names.is_empty() {
         files::remove(&context.home.pause_marker())?;
-        steward_too(context, Adjustment::Release).await;
+        team_service_too(context, Adjustment::Release).await;
     }
     let release =
         async |agent: &Address| brakes::adjust(context, agent, &[Adjustment::Release]).await;
@@ -102,8 +102,8 @@ pub(crate) async fn run(context: &Context, Args { names, rate, turns }: Args) ->
         .await
 }
 
-/// A paused steward gives out no work and starts no schedule.
-async fn steward_too(context: &Context, adjustment: Adjustment) {
+/// A paused team service gives out no work and starts no schedule.
+async fn team_service_too(context: &Context, adjustment: Adjustment) {
     if context.home.mailbox(&Name::team()).path().exists() {
         let adjusted =
             presence::answered(context.mailbox(&Name::team()).brakes(&[adjustment])).await;
@@ -113,8 +113,8 @@ async fn steward_too(context: &Context, adjustment: Adjustment) {
 
 async fn everybody(context: &Context) -> Result<Vec<Address>> {
     let mut all = Vec::from_iter(context.directory().agents().into_iter().map(Address::from));
-    if let Some(desk) = Desk::existing(context, &Name::me(), None)? {
-        let members = presence::answered(role::members(&desk)).await.unwrap_or_default();
+    if let Some(team_client) = TeamClient::existing(context, &Name::me(), None)? {
+        let members = presence::answered(role::members(&team_client)).await.unwrap_or_default();
         all.extend(members.into_iter().map(|(agent, _)| agent).filter(|it| it.host.is_some()));
     }
     Ok(all)

@@ -1,8 +1,8 @@
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::team::Desk;
-use amp_mesh_patterns::team::breaker::Breaker;
-use amp_mesh_patterns::team::{Query, Request};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::TeamClient;
 use amp_mesh_protocol::{Result, Timestamp};
+use amp_mesh_team::breaker::Breaker;
+use amp_mesh_team::{Query, Request};
 use serde_json::{Value, json};
 
 use crate::print;
@@ -21,16 +21,17 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
-    let desk = Desk::here(context, &context.caller()?).await?;
+    let team_client = TeamClient::here(context, &context.caller()?).await?;
     if let Command::Reset { circuit } = command {
         context.require_person("reset a breaker")?;
-        desk.ask::<()>(Request::Reset(circuit.clone())).await?;
+        team_client.ask::<()>(Request::Reset(circuit.clone())).await?;
         print::report(&json!({"name": circuit, "state": "closed"}), || {
             format!("{circuit} is closed")
         });
         return Ok(());
     }
-    let (breakers, now): (Vec<Breaker>, _) = (desk.query(Query::Breakers).await?, Timestamp::now());
+    let (breakers, now): (Vec<Breaker>, _) =
+        (team_client.query(Query::Breakers).await?, Timestamp::now());
     let keys = |it: &Breaker| {
         let (state, trial_at) = (it.position(now).as_str(), it.open_until.map(print::utc));
         json!({"name": it.circuit, "state": state, "failures": it.failures, "trial_at": trial_at})

@@ -4,12 +4,12 @@
 use std::any::TypeId;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_actions::context::here;
-use amp_mesh_crew::profile::Library;
+use amp_mesh_api::context::here;
 use amp_mesh_host::{Directory, Home, Roster, daemon};
+use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, AgentState, IoContext, Priority, Result};
-use amp_mesh_sidecar::programs;
-use amp_mesh_sidecar::provider::Provider;
+use amp_mesh_providers::Provider;
+use amp_mesh_providers::programs;
 use clap::{Arg, Command};
 use clap_complete::env::{Bash, Elvish, EnvCompleter, Fish, Zsh};
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};

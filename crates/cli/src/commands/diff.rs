@@ -1,8 +1,9 @@
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_crew::{Worktree, uncommitted};
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 use amp_mesh_sidecar::agent::Agent;
+use amp_mesh_workspace::Worktree;
+use amp_mesh_workspace::uncommitted;
 use serde_json::json;
 
 use crate::print;

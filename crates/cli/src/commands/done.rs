@@ -1,10 +1,10 @@
 use std::ffi::OsString;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::tasks;
-use amp_mesh_patterns::task::Cause;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::tasks;
 use amp_mesh_protocol::Result;
 use amp_mesh_sidecar::agent::identity;
+use amp_mesh_tasks::task::Cause;
 
 use crate::{arguments, print};
 

@@ -1,5 +1,5 @@
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::down::shut_down;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::down::shut_down;
 use amp_mesh_protocol::Result;
 use serde_json::json;
 

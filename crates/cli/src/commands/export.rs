@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::moving::{self, Moved};
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::moving::{self, Moved};
 use amp_mesh_protocol::{Address, Result};
 use serde_json::json;
 

@@ -4,12 +4,14 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::duration;
-use amp_mesh_actions::context::{Context, here};
-use amp_mesh_actions::delegate::{Delegation, Given, Options};
-use amp_mesh_actions::{presence, remote, tasks};
-use amp_mesh_patterns::task::Purpose;
-use amp_mesh_protocol::{Address, AgentState, Name, Result};
+use crate::arguments::{duration, parsed};
+use crate::options::{PlacementArgs, tier};
+use amp_mesh_api::context::{Context, here};
+use amp_mesh_api::delegate::{Delegation, Given, Options};
+use amp_mesh_api::routing::Tier;
+use amp_mesh_api::{presence, remote, tasks};
+use amp_mesh_protocol::{Address, AgentState, Name, Priority, Result};
+use amp_mesh_tasks::task::Purpose;
 
 use super::task;
 use crate::help::with_providers;
@@ -24,7 +26,35 @@ pub(crate) struct Work {
     #[arg(allow_hyphen_values = true)]
     text: OsString,
     #[command(flatten)]
-    options: Options,
+    flags: TaskArgs,
+}
+
+#[derive(clap::Args)]
+struct TaskArgs {
+    /// Fail the task if it has not ended in this time [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    deadline: Option<Duration>,
+    /// low, normal, high or urgent
+    #[arg(long, default_value = "normal", value_parser = parsed::<Priority>)]
+    priority: Priority,
+    /// Makes a repeat harmless: the same key to the same worker or profile is the same task
+    #[arg(long)]
+    key: Option<String>,
+
+    /// Mean the profile, though an agent has that name. The flags below imply this
+    #[arg(long, help_heading = "A fresh worker")]
+    fresh: bool,
+    /// The CLI to run [default: the profile's, else your own]
+    #[arg(long, short, value_name = "NAME", help_heading = "A fresh worker")]
+    provider: Option<String>,
+    /// Begin with that tier of the profile. A stronger one follows if a worker gives up
+    #[arg(long, value_parser = tier(), conflicts_with_all = ["provider", "model"], help_heading = "A fresh worker")]
+    tier: Option<Tier>,
+    /// If its program exits, start it again: three attempts in all. The work may be repeated
+    #[arg(long, help_heading = "A fresh worker")]
+    retry: bool,
+    #[command(flatten, next_help_heading = "A fresh worker")]
+    placement: PlacementArgs,
 }
 
 #[derive(clap::Args)]
@@ -82,7 +112,21 @@ pub(crate) async fn assign(context: &Context, Assign { work }: Assign) -> Result
 
 impl Work {
     async fn give(self, context: &Context, caller: &Name, purpose: Purpose) -> Result<Given> {
-        let Self { target, text, options } = self;
+        let Self { target, text, flags } = self;
+        let TaskArgs { deadline, priority, key, fresh, provider, tier, retry, placement } = flags;
+        let placement = placement.into();
+        let options = Options {
+            deadline,
+            priority,
+            key,
+            fresh,
+            provider,
+            tier,
+            retry,
+            placement,
+            call: None,
+            source: None,
+        };
         let (here, text) = (&here()?, arguments::body(text)?);
         let delegation = Delegation { caller, here, target: &target, text, purpose, options };
         delegation.give(context).await.inspect(|given| print::warnings(&given.warnings))

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::moving::{self, Moved};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::moving::{self, Moved};
 use amp_mesh_protocol::Result;
 
 use super::export::contents;

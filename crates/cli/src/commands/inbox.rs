@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::{duration, parsed};
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::within;
+use crate::arguments::{duration, parsed};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::within;
 use amp_mesh_mailbox::store::Store;
 use amp_mesh_mailbox::{Client, Mailbox, Summary};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Kind, Result, Timestamp, limits};

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{presence, within};
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{presence, within};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result};
 use amp_mesh_sidecar::interrupt::interrupt;
 use serde_json::json;

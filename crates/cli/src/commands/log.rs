@@ -2,9 +2,9 @@ use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::{duration, parsed};
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{lookup, remote};
+use crate::arguments::{duration, parsed};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{lookup, remote};
 use amp_mesh_broker::Filter;
 use amp_mesh_broker::offline::Log;
 use amp_mesh_mailbox::Summary;

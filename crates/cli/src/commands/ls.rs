@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{listing, presence};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{listing, presence};
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_protocol::Result;
 

@@ -23,6 +23,7 @@ mod list;
 mod log;
 mod ls;
 mod man;
+mod mcp;
 mod mesh;
 mod metrics;
 mod note;
@@ -54,7 +55,8 @@ mod whoami;
 mod why;
 mod withdraw;
 
-use amp_mesh_actions::context::Context;
+use crate::print;
+use amp_mesh_api::context::Context;
 use amp_mesh_host::Home;
 use amp_mesh_protocol::Result;
 
@@ -229,7 +231,7 @@ pub(crate) enum Command {
     Provider(provider::Command),
     /// Serve amp's tools over MCP on stdin and stdout
     #[command(after_help = "Example:\n  amp mcp --as editor")]
-    Mcp(crate::mcp::Args),
+    Mcp(mcp::Args),
     /// Check the set-up, and name the fix for each fault
     #[command(after_help = "Example:\n  amp doctor")]
     Doctor,
@@ -258,12 +260,14 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) async fn run(self, home: Home) -> Result<()> {
-        let context = || Context::new(home.clone());
-        let lenient = || Context::lenient(home.clone());
+        let at_terminal = |context| Context { on_warning: print::warning, ..context };
+        let context = || Context::new(home.clone()).map(at_terminal);
+        let lenient = || Context::lenient(home.clone()).map(at_terminal);
+        let for_reading = || Context::for_reading(home.clone()).map(at_terminal);
         match self {
             Self::Spawn(args) => spawn::run(&context()?, args).await,
             Self::Adopt(args) => adopt::run(&context()?, args).await,
-            Self::Ls => ls::run(&Context::for_reading(home)?).await,
+            Self::Ls => ls::run(&for_reading()?).await,
             Self::Top => crate::top::run(&context()?).await,
             Self::Summary(args) => summary::run(&home, args).await,
             Self::Diff(args) => diff::run(&context()?, args).await,
@@ -281,10 +285,10 @@ impl Command {
             Self::Send(args) => send::run(&context()?, args).await,
             Self::Reply(args) => reply::run(&context()?, args).await,
             Self::Withdraw(args) => withdraw::run(&context()?, args).await,
-            Self::Status(args) => status::run(&Context::for_reading(home)?, args).await,
-            Self::Inbox(args) => inbox::run(&Context::for_reading(home)?, args).await,
+            Self::Status(args) => status::run(&for_reading()?, args).await,
+            Self::Inbox(args) => inbox::run(&for_reading()?, args).await,
             Self::Read(args) => read::run(&context()?, args).await,
-            Self::Log(args) => log::run(&Context::for_reading(home)?, args).await,
+            Self::Log(args) => log::run(&for_reading()?, args).await,
             Self::Handoff(args) => handoff::handoff(&context()?, args).await,
             Self::Assign(args) => handoff::assign(&context()?, args).await,
             Self::Done(args) => done::run(&lenient()?, args).await,
@@ -312,7 +316,7 @@ impl Command {
             Self::Import(args) => import::run(&context()?, args).await,
             Self::Profile(command) => profile::run(&context()?, command),
             Self::Provider(command) => provider::run(&context()?, command).await,
-            Self::Mcp(args) => crate::mcp::serve(home, args).await,
+            Self::Mcp(args) => mcp::run(home, args).await,
             Self::Doctor => doctor::run(home).await,
             Self::Demo(args) => demo::run(&context()?, args).await,
             Self::Service(command) => service::run(&lenient()?, command).await,

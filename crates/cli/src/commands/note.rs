@@ -1,10 +1,10 @@
 use std::ffi::OsString;
 
-use amp_mesh_actions::context::{Context, here};
-use amp_mesh_actions::team::Venue;
-use amp_mesh_actions::team::notes::{Notes, keys};
-use amp_mesh_patterns::team::notes::{Note, Scope};
+use crate::options::TeamHost;
+use amp_mesh_api::context::{Context, here};
+use amp_mesh_api::team::notes::{Notes, keys};
 use amp_mesh_protocol::{Result, limits};
+use amp_mesh_team::notes::{Note, Scope};
 use serde_json::{Value, json};
 
 use crate::arguments::{self, word};
@@ -18,7 +18,7 @@ pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    venue: Venue,
+    team_host: TeamHost,
 }
 
 #[derive(clap::Subcommand)]
@@ -65,8 +65,8 @@ enum Command {
     },
 }
 
-pub(crate) async fn run(context: &Context, Args { command, venue }: Args) -> Result<()> {
-    let notes = Notes::at(venue.desk(context).await?, &here()?).await;
+pub(crate) async fn run(context: &Context, Args { command, team_host }: Args) -> Result<()> {
+    let notes = Notes::at(team_host.team_client(context).await?, &here()?).await;
     match command {
         Command::Add { text, title, scope, replaces } => {
             let text = arguments::text_within(text, limits::NOTE_BYTES, Note::too_large)?;

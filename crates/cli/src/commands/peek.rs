@@ -1,6 +1,6 @@
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{presence, remote};
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{presence, remote};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 use serde_json::json;
 

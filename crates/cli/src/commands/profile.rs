@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use amp_mesh_actions::context::{Context, here};
-use amp_mesh_crew::profile::{self, Imported, Library, Profile, Scope};
+use amp_mesh_api::context::{Context, here};
+use amp_mesh_profiles::profile::{self, Imported, Library, Profile, Scope};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
-use amp_mesh_sidecar::provider::Provider;
+use amp_mesh_providers::Provider;
 use serde_json::{Value, json};
 
 use crate::print;

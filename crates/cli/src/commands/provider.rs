@@ -1,13 +1,13 @@
 use std::path::{Path, PathBuf};
 
-use amp_mesh_actions::agents;
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::setup::{agrees, apply};
+use crate::arguments::parsed;
+use crate::confirm::agrees;
+use amp_mesh_api::agents;
+use amp_mesh_api::context::Context;
 use amp_mesh_host::files;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result, Timestamp};
-use amp_mesh_sidecar::programs;
-use amp_mesh_sidecar::provider::{self, Provider};
+use amp_mesh_providers::programs;
+use amp_mesh_providers::{self as provider, Provider};
 use serde_json::{Value, json};
 
 use crate::help::with_providers;
@@ -139,7 +139,7 @@ fn setup(context: &Context, name: &str, yes: bool, undo: bool) -> Result<()> {
                 return Err(Error::new(ErrorCode::NotAllowed, "nothing was changed")
                     .hint(format!("`amp provider setup {name} --yes` agrees to the above")));
             }
-            apply(context, &setup)?;
+            context.home.prepare().and_then(|()| setup.apply())?;
             (Some(true), format!("is set up; `amp provider setup {name} --undo` takes that back"))
         }
     };

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::duration;
-use amp_mesh_actions::context::{Context, here};
-use amp_mesh_actions::team::Venue;
-use amp_mesh_actions::team::reservation::{self, Change, Reserved};
+use crate::arguments::duration;
+use crate::options::TeamHost;
+use amp_mesh_api::context::{Context, here};
+use amp_mesh_api::team::reservation::{self, Change, Reserved};
 use amp_mesh_protocol::Result;
 
 use crate::print;
@@ -23,16 +23,16 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "lasts")]
     release: bool,
     #[command(flatten)]
-    venue: Venue,
+    team_host: TeamHost,
 }
 
 pub(crate) async fn run(
     context: &Context,
-    Args { paths, lasts, release, venue }: Args,
+    Args { paths, lasts, release, team_host }: Args,
 ) -> Result<()> {
-    let (desk, here) = (venue.desk(context).await?, here()?);
+    let (team_client, here) = (team_host.team_client(context).await?, here()?);
     if paths.is_empty() && !release {
-        let all = reservation::list(&desk, &here).await?;
+        let all = reservation::list(&team_client, &here).await?;
         print::report(&all, || {
             let rows = all
                 .iter()
@@ -42,7 +42,7 @@ pub(crate) async fn run(
         return Ok(());
     }
     let lasts = (!release).then(|| lasts.unwrap_or(reservation::LASTS));
-    let change = reservation::change(&desk, &here, &paths, lasts).await?;
+    let change = reservation::change(&team_client, &here, &paths, lasts).await?;
     let words = match &change {
         Change::Made { reserved, conflicts } => {
             print::warnings(conflicts.iter().map(warning));

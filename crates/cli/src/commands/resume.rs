@@ -1,11 +1,11 @@
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{agents, rights};
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{agents, rights};
 use amp_mesh_mailbox::brakes::{Adjustment, Brake};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
+use amp_mesh_providers::programs;
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::launch::adoption::Candidate;
-use amp_mesh_sidecar::programs;
 use amp_mesh_sidecar::tmux::Tmux;
 
 use super::adopt;

@@ -1,8 +1,8 @@
-use amp_mesh_actions::agents;
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_crew::Cleared;
+use crate::arguments::parsed;
+use amp_mesh_api::agents;
+use amp_mesh_api::context::Context;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Status, Timestamp};
+use amp_mesh_workspace::Cleared;
 use serde_json::json;
 
 use crate::{print, signals};

@@ -1,6 +1,7 @@
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::team::{Venue, role};
+use crate::arguments::parsed;
+use crate::options::TeamHost;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::role;
 use amp_mesh_protocol::{Address, Name, Result};
 use serde_json::{Value, json};
 
@@ -13,7 +14,7 @@ pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    venue: Venue,
+    team_host: TeamHost,
 }
 
 #[derive(clap::Subcommand)]
@@ -37,13 +38,18 @@ struct Members {
     agents: Vec<Address>,
 }
 
-pub(crate) async fn run(context: &Context, Args { command, venue }: Args) -> Result<()> {
-    let desk = venue.desk(context).await?;
+pub(crate) async fn run(context: &Context, Args { command, team_host }: Args) -> Result<()> {
+    let team_client = team_host.team_client(context).await?;
     if let Command::Add(members) | Command::Rm(members) = &command {
-        role::enrol(&desk, &members.role, &members.agents, matches!(command, Command::Add(_)))
-            .await?;
+        role::enrol(
+            &team_client,
+            &members.role,
+            &members.agents,
+            matches!(command, Command::Add(_)),
+        )
+        .await?;
     }
-    let roles = role::all(&desk).await?;
+    let roles = role::all(&team_client).await?;
     let keys = roles.iter().map(|(role, members)| json!({"name": role, "members": members}));
     print::report(&keys.collect::<Value>(), || {
         let rows = roles.iter().map(|(role, members)| [role.to_string(), print::list(members)]);

@@ -4,18 +4,19 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::duration;
-use amp_mesh_actions::context::{Context, here};
-use amp_mesh_actions::routing::{Preferences, Tier};
-use amp_mesh_actions::tasks;
-use amp_mesh_actions::team::Desk;
-use amp_mesh_actions::team::pipeline::{Memo, Run};
-use amp_mesh_actions::wish::Placement;
-use amp_mesh_crew::text;
-use amp_mesh_patterns::task::{Purpose, State, Task, Terms};
-use amp_mesh_patterns::team::Query;
-use amp_mesh_patterns::team::pipeline::Progress;
+use crate::arguments::duration;
+use crate::options::{self, PlacementArgs};
+use amp_mesh_api::context::{Context, here};
+use amp_mesh_api::routing::{Preferences, Tier};
+use amp_mesh_api::spec::Placement;
+use amp_mesh_api::tasks;
+use amp_mesh_api::team::TeamClient;
+use amp_mesh_api::team::pipeline::{Memo, Run};
+use amp_mesh_profiles::text;
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, limits};
+use amp_mesh_tasks::task::{Purpose, State, Task, Terms};
+use amp_mesh_team::Query;
+use amp_mesh_team::pipeline::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
@@ -56,10 +57,10 @@ pub(crate) struct Args {
     #[arg(long, short, value_name = "NAME", help_heading = "Fresh workers")]
     provider: Option<String>,
     /// Begin with that tier, in the profiles that have it
-    #[arg(long, conflicts_with_all = ["provider", "model"], help_heading = "Fresh workers")]
+    #[arg(long, value_parser = options::tier(), conflicts_with_all = ["provider", "model"], help_heading = "Fresh workers")]
     tier: Option<Tier>,
     #[command(flatten, next_help_heading = "Fresh workers")]
-    placement: Placement,
+    placement: PlacementArgs,
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
@@ -91,11 +92,14 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
 
 async fn begin(context: &Context, caller: &Name, args: Args) -> Result<Task> {
     let Args { pipeline, text, over, resume, deadline, key, provider, tier, placement, .. } = args;
+    let placement = Placement::from(placement);
     let run = match resume {
         Some(id) => {
-            let (desk, (_, earlier)) =
-                (Desk::here(context, caller).await?, tasks::find(context, caller, &id).await?);
-            let mut run = Run::continuing(&desk, earlier.id).await?;
+            let (team_client, (_, earlier)) = (
+                TeamClient::here(context, caller).await?,
+                tasks::find(context, caller, &id).await?,
+            );
+            let mut run = Run::continuing(&team_client, earlier.id).await?;
             if !matches!(earlier.state(), State::Failed | State::Cancelled) {
                 return Ok(earlier);
             }
@@ -139,15 +143,17 @@ fn lines_of(file: PathBuf) -> Result<Vec<String>> {
 
 /// The bar goes when this is dropped.
 async fn show_progress(context: &Context, caller: &Name, run: MessageId) -> Infallible {
-    let desk = Desk::existing(context, caller, None).ok().flatten();
-    let Some(desk) = desk.filter(|_| std::io::stderr().is_terminal() && !print::wants_json())
+    let team_client = TeamClient::existing(context, caller, None).ok().flatten();
+    let Some(team_client) =
+        team_client.filter(|_| std::io::stderr().is_terminal() && !print::wants_json())
     else {
         return std::future::pending().await;
     };
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos} of {len}, {elapsed}");
     let bar = ProgressBar::new(0).with_style(style.unwrap_or(ProgressStyle::default_bar()));
     loop {
-        if let Ok(Progress { stage, stages, ended, steps }) = desk.query(Query::Progress(run)).await
+        if let Ok(Progress { stage, stages, ended, steps }) =
+            team_client.query(Query::Progress(run)).await
             && stage < stages
         {
             bar.set_length(steps as u64);

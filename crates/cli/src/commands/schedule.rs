@@ -2,15 +2,16 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::{duration, parsed};
-use amp_mesh_actions::context::{Context, here};
-use amp_mesh_actions::routing::{Preferences, Router};
-use amp_mesh_actions::team::Desk;
-use amp_mesh_actions::team::schedule::{self, Changed};
-use amp_mesh_actions::wish::{Placement, assignment};
-use amp_mesh_crew::FlowFile;
-use amp_mesh_patterns::team::schedule::{Calendar, Change, Flow, Missed, Overlap};
+use crate::arguments::assignment;
+use crate::arguments::{duration, parsed};
+use crate::options::PlacementArgs;
+use amp_mesh_api::context::{Context, here};
+use amp_mesh_api::routing::{Preferences, Router};
+use amp_mesh_api::team::TeamClient;
+use amp_mesh_api::team::schedule::{self, Changed};
+use amp_mesh_profiles::FlowFile;
 use amp_mesh_protocol::{Name, Result, Timestamp, excerpt};
+use amp_mesh_team::schedule::{Calendar, Change, Flow, Missed, Overlap};
 use serde_json::{Value, json};
 
 use crate::arguments::{self, word};
@@ -87,7 +88,7 @@ pub(crate) struct Add {
     #[arg(long, short, value_name = "NAME", help_heading = "Fresh workers")]
     provider: Option<String>,
     #[command(flatten, next_help_heading = "Fresh workers")]
-    placement: Placement,
+    placement: PlacementArgs,
 }
 
 pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
@@ -108,7 +109,8 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Rm(Named { name }) => (name.clone(), Change::Remove(name)),
     };
     let is_run = matches!(change, Change::Run(_));
-    let changed = schedule::change(&Desk::here(context, &caller).await?, &name, change).await?;
+    let changed =
+        schedule::change(&TeamClient::here(context, &caller).await?, &name, change).await?;
     print::report(&changed.keys(), || match is_run {
         true => format!("{name} is due now; `amp schedule ls` shows what comes of it"),
         false => describe(&changed),
@@ -132,8 +134,12 @@ async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result
         placement,
     } = args;
     let calendar = Calendar::new(&cron, zone.as_deref(), Timestamp::now())?;
-    let mut router =
-        Router::new(context, caller, here, Preferences { provider, tier: None, placement });
+    let mut router = Router::new(
+        context,
+        caller,
+        here,
+        Preferences { provider, tier: None, placement: placement.into() },
+    );
     let usual = schedule::flow(&mut router, name, calendar, &to, arguments::body(text)?).await?;
     let script = script.map(|path| schedule::script(&mut router, &path)).transpose()?;
     let has_default_deadline = deadline.is_none();
@@ -188,7 +194,7 @@ fn describe(changed: &Changed) -> String {
 }
 
 async fn ls(context: &Context, caller: &Name) -> Result<()> {
-    let all = schedule::all(&Desk::here(context, caller).await?).await?;
+    let all = schedule::all(&TeamClient::here(context, caller).await?).await?;
     print::report(&all.iter().map(schedule::keys).collect::<Value>(), || {
         let rows = all.iter().map(|it| {
             let Flow { name, calendar, to, .. } = &it.flow;

@@ -1,18 +1,19 @@
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::{Context, here};
-use amp_mesh_actions::hired::Hired;
-use amp_mesh_actions::recruit::Recruit;
-use amp_mesh_actions::wish::{Placement, ReaderArgs, Wish, only_by_profile};
-use amp_mesh_actions::{presence, remote};
-use amp_mesh_crew::profile::Library;
-use amp_mesh_net::api::Hire;
+use crate::arguments::parsed;
+use amp_mesh_api::context::{Context, here};
+use amp_mesh_api::hired::Hired;
+use amp_mesh_api::recruit::{PlannedAgent, missing_setup};
+use amp_mesh_api::spec::{AgentSpec, Placement, ReaderOptions, only_by_profile};
+use amp_mesh_api::{presence, remote};
+use amp_mesh_net::api::HireRequest;
+use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use serde_json::json;
 
 use super::announce::announce;
 use super::attach;
 use crate::help::with_providers;
-use crate::print;
+use crate::options::{PlacementArgs, ReaderArgs};
+use crate::{confirm, print};
 
 #[derive(clap::Args)]
 #[command(after_help = with_providers("Examples:
@@ -31,7 +32,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME|FILE")]
     profile: Option<String>,
     #[command(flatten)]
-    placement: Placement,
+    placement: PlacementArgs,
     /// Have another host start it, from a profile of its own
     #[arg(long, value_parser = parsed::<Name>)]
     host: Option<Name>,
@@ -51,11 +52,22 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         return elsewhere(context, &host, args).await;
     }
     let Args { name, reader, profile, placement, attach, arguments, .. } = args;
+    let (reader, placement) = (ReaderOptions::from(reader), Placement::from(placement));
     let (caller, here) = (context.caller()?.into(), here()?);
     let library = Library { home: &context.home, here: &here };
     let profile = profile.map(|profile| library.find(&profile)).transpose()?;
-    let wish = Wish { name: name.clone(), profile, reader, placement, arguments };
-    let recruit = Recruit::plan(context, &caller, &here, wish).await?;
+    let spec = AgentSpec { name: name.clone(), profile, reader, placement, arguments };
+    let mut recruit = PlannedAgent::plan(context, &caller, &here, spec.clone()).await?;
+    if caller.is_local(&Name::me())
+        && confirm::has_terminal()
+        && let Some(setup) = missing_setup(context, &recruit.provider)
+    {
+        print::note(&setup.about()?);
+        if confirm::agrees() {
+            context.home.prepare().and_then(|()| setup.apply())?;
+            recruit = PlannedAgent::plan(context, &caller, &here, spec).await?;
+        }
+    }
     print::warnings(&recruit.warnings);
     if recruit.needs_approval(context)? {
         recruit.hire(context, None, true).await?;
@@ -69,14 +81,17 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
 
 async fn elsewhere(context: &Context, host: &Name, args: Args) -> Result<()> {
     let Args { name, reader, profile, placement, attach, arguments, .. } = args;
+    let (reader, placement) = (ReaderOptions::from(reader), Placement::from(placement));
     let says_more = reader.provider.is_some()
         || reader.idle.is_some()
         || reader.settle.is_some()
         || !arguments.is_empty();
     let profile = profile.filter(|_| !(says_more || attach || placement.shapes_the_command()));
     let profile = profile.ok_or_else(|| only_by_profile(host))?;
-    let hire =
-        Hire { name: Some(name), ..Hire::new(profile, context.caller()?, placement.worktree) };
+    let hire = HireRequest {
+        name: Some(name),
+        ..HireRequest::new(profile, context.caller()?, placement.worktree)
+    };
     let (address, Hired { name, branch, warnings, approval, .. }) =
         remote::hire(context, host, hire).await?;
     print::warnings(warnings);

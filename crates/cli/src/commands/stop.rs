@@ -1,6 +1,6 @@
-use amp_mesh_actions::agents;
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
+use crate::arguments::parsed;
+use amp_mesh_api::agents;
+use amp_mesh_api::context::Context;
 use amp_mesh_protocol::{Address, AgentState, Result};
 use serde_json::json;
 

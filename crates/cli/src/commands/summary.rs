@@ -1,11 +1,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use amp_mesh_actions::within;
+use amp_mesh_api::within;
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::Client;
-use amp_mesh_patterns::task::Tasks;
 use amp_mesh_protocol::{ErrorCode, Name, Result};
+use amp_mesh_tasks::task::Tasks;
 use serde_json::json;
 
 use crate::print;

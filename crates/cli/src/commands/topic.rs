@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::team::topic::{self, Interest, SentCopy, Topic};
-use amp_mesh_actions::team::{Venue, role};
+use crate::arguments::parsed;
+use crate::options::TeamHost;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::role;
+use amp_mesh_api::team::topic::{self, Interest, SentCopy, Topic};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 
@@ -41,7 +42,7 @@ pub(crate) enum Command {
     Unsub(Subscribers),
     /// List the topics and their subscribers
     #[command(after_help = "Example:\n  amp topic ls")]
-    Ls(Venue),
+    Ls(TeamHost),
 }
 
 #[derive(clap::Args)]
@@ -107,8 +108,8 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Unsub(subscribers) => {
             subscribe(context, &caller, subscribers, Interest::Nothing).await
         }
-        Command::Ls(venue) => {
-            let topics = topic::all(&venue.desk(context).await?).await?;
+        Command::Ls(team_host) => {
+            let topics = topic::all(&team_host.team_client(context).await?).await?;
             print::report(&topics, || {
                 let none = "No topics. `amp topic sub TOPIC AGENT` makes one.";
                 print::listing(["TOPIC", "SUBSCRIBERS"], topics.iter().map(cells), none)

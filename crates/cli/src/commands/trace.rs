@@ -1,5 +1,5 @@
-use amp_mesh_actions::context::Context;
-use amp_mesh_gateway::views;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::views;
 use amp_mesh_monitor::trace::{Hop, Trace, span};
 use amp_mesh_protocol::Result;
 

@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::team::up::{self, Started};
-use amp_mesh_crew::team_file::TeamFile;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::up::{self, Started, Untrusted};
+use amp_mesh_profiles::team_file::TeamFile;
 use amp_mesh_protocol::Result;
 
-use crate::print;
+use crate::{confirm, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -35,12 +35,21 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, Args { file, trust, check }: Args) -> Result<()> {
     context.require_person("start a team")?;
     let file = TeamFile::find(&file)?;
+    let untrusted = Untrusted::of(context, &file)?;
+    if let Some(description) = untrusted.description() {
+        if !trust {
+            print::note(&description);
+        }
+        if trust || (!check && confirm::agrees()) {
+            untrusted.trust()?;
+        }
+    }
     if check {
         let team = up::check(context, &file).await?;
         print::report(&team, || format!("{} is sound", team.file));
         return Ok(());
     }
-    let team = up::start(context, &file, trust).await?;
+    let team = up::start(context, &file).await?;
     print::report(&team, || {
         let table = print::listing(["NAME", "ACTION", "STATE"], team.agents.iter().map(cells), "");
         match &team.schedules[..] {

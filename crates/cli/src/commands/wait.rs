@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::{duration, parsed};
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{presence, remote, within};
+use crate::arguments::{duration, parsed};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{presence, remote, within};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result};
 use serde_json::json;
 

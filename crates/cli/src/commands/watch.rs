@@ -1,6 +1,6 @@
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::team::topic;
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::topic;
 use amp_mesh_protocol::{Address, AgentState, Result};
 
 use crate::print;

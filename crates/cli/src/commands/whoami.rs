@@ -1,5 +1,5 @@
-use amp_mesh_actions::bearings::{Bearings, OpenTask};
-use amp_mesh_actions::context::Context;
+use amp_mesh_api::bearings::{Bearings, OpenTask};
+use amp_mesh_api::context::Context;
 use amp_mesh_protocol::Result;
 
 use crate::print;

@@ -1,11 +1,11 @@
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::team::holdup;
-use amp_mesh_actions::{lookup, presence, remote, tasks};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::holdup;
+use amp_mesh_api::{lookup, presence, remote, tasks};
 use amp_mesh_host::Roster;
 use amp_mesh_mailbox::Counts;
-use amp_mesh_patterns::task::{Side, Task};
 use amp_mesh_protocol::{Address, AgentState, ErrorCode, Failure, IdPrefix, Name, Result, Status};
 use amp_mesh_sidecar::agent::handshake;
+use amp_mesh_tasks::task::{Side, Task};
 use serde_json::json;
 
 use super::task::waits;

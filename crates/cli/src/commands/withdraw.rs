@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{lookup, within};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{lookup, within};
 use amp_mesh_mailbox::Goal;
 use amp_mesh_protocol::{Error, ErrorCode, Result, Status};
 

@@ -8,7 +8,7 @@ use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use tui_input::Input;
 use tui_input::backend::crossterm::EventHandler;
 
-use super::errand::Errand;
+use super::command::AmpCommand;
 use super::model::{Dialog, Focus, Model, Page, Question};
 
 const HELP: &str = "\
@@ -35,7 +35,7 @@ const PAGE: isize = 10;
 pub(super) enum Action {
     Quit,
     Attach(Address),
-    Run(Errand),
+    Run(AmpCommand),
 }
 
 /// How far a key moves, if it does.
@@ -71,8 +71,8 @@ impl Model {
             }
         };
         self.open_next_page();
-        if let Some(Action::Run(errand)) = &action {
-            self.notify(format!("amp {} …", errand.words.join(" ")), now);
+        if let Some(Action::Run(command)) = &action {
+            self.notify(format!("amp {} …", command.words.join(" ")), now);
         }
         action
     }
@@ -96,8 +96,8 @@ impl Model {
                 self.dialog = dialog;
                 None
             }
-            (Some(Dialog::Confirm(_, errand)), key) => {
-                (key == KeyCode::Char('y')).then_some(Action::Run(errand))
+            (Some(Dialog::Confirm(_, command)), key) => {
+                (key == KeyCode::Char('y')).then_some(Action::Run(command))
             }
             (Some(Dialog::Page(page)), key) => self.on_page_key(page, key),
             (None, key) => self.on_plain_key(key, now),
@@ -107,7 +107,7 @@ impl Model {
     fn on_page_key(&mut self, mut page: Page, key: KeyCode) -> Option<Action> {
         match (key, page.request) {
             (KeyCode::Char('y'), Some(id)) => {
-                return Some(Action::Run(Errand::of(["approve", &id.to_string()])));
+                return Some(Action::Run(AmpCommand::of(["approve", &id.to_string()])));
             }
             (KeyCode::Char('n'), Some(id)) => self.ask(Question::Deny(id)),
             (KeyCode::Char('q' | '?') | KeyCode::Enter, _) => {}
@@ -128,7 +128,7 @@ impl Model {
         let card = self.board.cards.get(self.card_index()).filter(|_| self.focus == Focus::Board);
         let subject = message.map(|it| it.id).or(card.map(|it| it.task)).map(|id| id.short());
         let answerable = message.filter(|it| it.to.address.is_local(&Name::me()));
-        let show = |command| subject.as_ref().map(|id| Action::Run(Errand::page(command, id)));
+        let show = |command| subject.as_ref().map(|id| Action::Run(AmpCommand::page(command, id)));
         match key {
             KeyCode::Char('q') => return Some(Action::Quit),
             KeyCode::Char('?') => self.show("Keys", HELP, None),
@@ -163,9 +163,9 @@ impl Model {
         };
         // So that the next key is for the same agent, however the order changes.
         self.chosen_agent = Some(address.clone());
-        let run = |command| Some(Action::Run(Errand::of([command, &name])));
+        let run = |command| Some(Action::Run(AmpCommand::of([command, &name])));
         let confirm = |question: &str, command| {
-            Some(Dialog::Confirm(question.into(), Errand::of([command, &name])))
+            Some(Dialog::Confirm(question.into(), AmpCommand::of([command, &name])))
         };
         match (key, brake) {
             ('s', _) => self.ask(Question::Send(address)),
@@ -183,8 +183,8 @@ impl Model {
             }
             ('p', _) => return run("pause"),
             ('r', _) => return run("resume"),
-            ('d', _) => return Some(Action::Run(Errand::page("diff", &name))),
-            ('w', _) => return Some(Action::Run(Errand::page("why", &name))),
+            ('d', _) => return Some(Action::Run(AmpCommand::page("diff", &name))),
+            ('w', _) => return Some(Action::Run(AmpCommand::page("why", &name))),
             _ => self.dialog = confirm(&format!("Stop {name}? Its mail is kept."), "stop"),
         }
         None
@@ -249,20 +249,20 @@ fn pasted(input: &Input, text: &str) -> Input {
 }
 
 fn answer(question: Question, text: &str) -> Option<Action> {
-    let errand = match &question {
-        Question::Deny(id) => Errand::of(["deny", "--", &id.to_string(), text]),
+    let command = match &question {
+        Question::Deny(id) => AmpCommand::of(["deny", "--", &id.to_string(), text]),
         _ if text.trim().is_empty() => return None,
         Question::Send(to) => {
-            Errand { stdin: text.into(), ..Errand::of(["send", &to.to_string(), "-"]) }
+            AmpCommand { stdin: text.into(), ..AmpCommand::of(["send", &to.to_string(), "-"]) }
         }
         Question::Reply(id, _) => {
-            Errand { stdin: text.into(), ..Errand::of(["reply", &id.to_string(), "-"]) }
+            AmpCommand { stdin: text.into(), ..AmpCommand::of(["reply", &id.to_string(), "-"]) }
         }
         Question::Spawn => {
             // With a quote left open it is one word, which `spawn` refuses as a name.
             let words = shlex::split(text).unwrap_or_else(|| vec![text.into()]);
-            Errand { words: [vec!["spawn".into()], words].concat(), ..Errand::default() }
+            AmpCommand { words: [vec!["spawn".into()], words].concat(), ..AmpCommand::default() }
         }
     };
-    Some(Action::Run(Errand { answer: Some((question, text.into())), ..errand }))
+    Some(Action::Run(AmpCommand { answer: Some((question, text.into())), ..command }))
 }

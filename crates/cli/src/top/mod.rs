@@ -1,7 +1,7 @@
 //! `amp top`. `model` holds what the monitor has told, `keys` decides, `view` draws, and this does
 //! the I/O. Whatever it changes, it changes by running one of amp's own commands.
 
-mod errand;
+mod command;
 mod keys;
 mod model;
 mod tree;
@@ -10,8 +10,8 @@ mod view;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_gateway::views;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::views;
 use amp_mesh_host::Home;
 use amp_mesh_monitor::{Monitor, Picture, Start, Viewer, this_host};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
@@ -24,7 +24,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, sleep_until};
 
-use self::errand::Outcome;
+use self::command::Outcome;
 use self::keys::Action;
 use self::model::Model;
 use crate::{print, signals};
@@ -56,7 +56,7 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     }
     let (home, model) = (context.home.clone(), Model::new(this_host(&context.home)));
     let mut top =
-        Top { home, monitor, model, errands: JoinSet::new(), pages: JoinSet::new(), pane: None };
+        Top { home, monitor, model, commands: JoinSet::new(), pages: JoinSet::new(), pane: None };
     loop {
         // Anew each time, since a Ctrl-C for what was attached is not for us.
         let interrupted = signals::interruption()?;
@@ -67,13 +67,13 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
         match shown.map_err(|cause| Error::io("use the terminal", &cause))? {
             Some(agent) => {
                 top.pane = None;
-                top.model.on_outcome(errand::attach(&top.home, &agent).await, Instant::now());
+                top.model.on_outcome(command::attach(&top.home, &agent).await, Instant::now());
             }
             None => break,
         }
     }
     // A message that was entered just before `q` is still sent.
-    for outcome in top.errands.join_all().await {
+    for outcome in top.commands.join_all().await {
         outcome.result.map_err(|failure| Error::new(ErrorCode::Other, failure))?;
     }
     Ok(())
@@ -101,8 +101,8 @@ struct Top {
     home: Home,
     monitor: Monitor,
     model: Model,
-    errands: JoinSet<Outcome>,
-    /// The errands that only show something.
+    commands: JoinSet<Outcome>,
+    /// The commands that only show something.
     pages: JoinSet<Outcome>,
     pane: Option<Watched>,
 }
@@ -136,14 +136,14 @@ impl Top {
                                 match self.model.on_input(&event, Instant::now()) {
                                     Some(Action::Quit) => return Ok(None),
                                     Some(Action::Attach(agent)) => return Ok(Some(agent)),
-                                    Some(Action::Run(errand)) => {
-                            let running = if errand.title.is_some() { &mut self.pages } else { &mut self.errands };
-                            running.spawn(errand.run(self.home.clone()));
+                                    Some(Action::Run(command)) => {
+                            let running = if command.title.is_some() { &mut self.pages } else { &mut self.commands };
+                            running.spawn(command.run(self.home.clone()));
                         }
                                     None => {}
                                 }
                             }
-                            Some(Ok(outcome)) = self.errands.join_next() => self.model.on_outcome(outcome, Instant::now()),
+                            Some(Ok(outcome)) = self.commands.join_next() => self.model.on_outcome(outcome, Instant::now()),
                             Some(Ok(outcome)) = self.pages.join_next() => self.model.on_outcome(outcome, Instant::now()),
                 Some(picture) = async { self.pane.as_mut()?.pictures.recv().await } => {
              self.model.picture = Some(picture);

@@ -8,7 +8,7 @@ use amp_mesh_monitor::{Agent, Approval, Board, Card, Event, Picture, Stage};
 use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result, Status};
 use tui_input::Input;
 
-use super::errand::{Errand, Outcome};
+use super::command::{AmpCommand, Outcome};
 use super::tree::{self, Row};
 
 /// How many of the latest messages are kept, and how many older ones that are unread.
@@ -36,7 +36,7 @@ pub(super) enum Question {
 pub(super) enum Dialog {
     Prompt(Question, Input),
     /// A question, and what `y` does.
-    Confirm(String, Errand),
+    Confirm(String, AmpCommand),
     Page(Page),
 }
 
@@ -121,8 +121,8 @@ impl Model {
         }
     }
 
-    pub(super) fn on_outcome(&mut self, Outcome { errand, result }: Outcome, now: Instant) {
-        let Errand { words, title, answer, .. } = errand;
+    pub(super) fn on_outcome(&mut self, Outcome { command, result }: Outcome, now: Instant) {
+        let AmpCommand { words, title, answer, .. } = command;
         let (title, text) = match (result, title) {
             (Ok(text), None) => return self.notify(text, now),
             (Ok(text), Some(title)) => (title, text),

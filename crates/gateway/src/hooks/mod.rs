@@ -1,5 +1,5 @@
 //! Webhooks that come in. Each service's are verified, and read into the one kind of event that a
-//! door routes.
+//! gateway routes.
 
 mod github;
 mod gitlab;
@@ -13,7 +13,8 @@ use amp_mesh_protocol::{Error, ErrorCode, Result};
 use axum::http::HeaderMap;
 use serde_json::Value;
 
-pub(crate) use self::signature::{claims_a_signature, ping};
+pub use self::signature::{claims_a_signature, ping};
+
 use crate::incoming::Incoming;
 use crate::services::whatsapp;
 use crate::{Service, Settings, crypto};
@@ -22,7 +23,7 @@ use crate::{Service, Settings, crypto};
 const TEXT_BYTES: usize = 128 << 10;
 
 /// A request as it came.
-pub(crate) struct Delivery<'a> {
+pub struct Delivery<'a> {
     pub headers: &'a HeaderMap,
     pub body: &'a [u8],
 }
@@ -33,7 +34,7 @@ impl Delivery<'_> {
     }
 
     /// Call once it is verified.
-    pub(crate) fn read(&self, settings: &Settings) -> Result<Vec<Incoming>> {
+    pub fn read(&self, settings: &Settings) -> Result<Vec<Incoming>> {
         let payload =
             serde_json::from_slice(self.body).ok().filter(Value::is_object).ok_or_else(|| {
                 Error::new(ErrorCode::InvalidInput, "the body is not a JSON object")

@@ -47,13 +47,13 @@ impl Scheme {
 }
 
 /// Whether the request's body is worth reading.
-pub(crate) fn claims_a_signature(headers: &HeaderMap) -> bool {
+pub fn claims_a_signature(headers: &HeaderMap) -> bool {
     let names = Service::ALL.into_iter().filter_map(Scheme::of).map(|scheme| scheme.header);
     names.chain([STANDARD_HEADER]).any(|name| headers.contains_key(name))
 }
 
 impl Delivery<'_> {
-    pub(crate) fn is_signed_for(&self, Gateway { settings, secrets, .. }: &Gateway) -> bool {
+    pub fn is_signed_for(&self, Gateway { settings, secrets, .. }: &Gateway) -> bool {
         let Some(scheme) = Scheme::of(settings.service) else { return false };
         let (claimed, secret) = (self.header(scheme.header), secrets.get(scheme.secret));
         let is_proven = match scheme.proof {
@@ -84,7 +84,7 @@ fn is_fresh(millis: u64) -> bool {
 }
 
 /// The headers and the body of an event that means nothing, signed as `gateway`'s service would.
-pub(crate) fn ping(Gateway { settings, secrets, .. }: &Gateway) -> (HeaderMap, String) {
+pub fn ping(Gateway { settings, secrets, .. }: &Gateway) -> (HeaderMap, String) {
     let body = json!({"webhookTimestamp": Timestamp::now().0}).to_string();
     let sign = |Scheme { header, proof, secret }| {
         let secret = secrets.get(secret);

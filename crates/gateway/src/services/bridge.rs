@@ -30,15 +30,15 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 /// Acknowledgements that it has not read. Past it, we stop reading what it writes.
 const UNREAD: usize = 4096;
 
-type Errand = (Value, oneshot::Sender<Value>);
+type Exchange = (Value, oneshot::Sender<Value>);
 
 pub(super) struct Bridge {
     command: Vec<String>,
     dir: PathBuf,
     secrets: Secrets,
     limit: usize,
-    ask: mpsc::Sender<Errand>,
-    asked: Mutex<mpsc::Receiver<Errand>>,
+    ask: mpsc::Sender<Exchange>,
+    asked: Mutex<mpsc::Receiver<Exchange>>,
 }
 
 impl Bridge {
@@ -63,7 +63,7 @@ impl Bridge {
         lines: &mut (impl StreamExt<Item = Result<String, impl std::fmt::Display>> + Unpin),
         say: mpsc::Sender<Value>,
     ) -> Result<Infallible, Trouble> {
-        let (mut asked, mut open) = (self.asked.lock().await, None::<Errand>);
+        let (mut asked, mut open) = (self.asked.lock().await, None::<Exchange>);
         let mut deadline = None;
         loop {
             let line = tokio::select! {

@@ -5,9 +5,10 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::http::{self, Api};
+use crate::Gateway;
 use crate::adapter::{Adapter, Manner, Post, Posted, Trouble};
 use crate::crypto::WebhookKey;
-use crate::{Gateway, views};
+use amp_mesh_api::views;
 
 pub(super) struct Webhook {
     api: Api,

@@ -40,7 +40,7 @@ pub struct Draft {
     /// What it means to a [pattern](crate::store::Pattern), under that pattern's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub extensions: BTreeMap<String, Vec<u8>>,
-    /// Who has written it. Only a door's mailbox heeds this.
+    /// Who has written it. Only an outsider's mailbox heeds this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
     /// `ttl` is a default that amp has filled in.

@@ -202,9 +202,9 @@ impl Transaction<'_> {
         quiet: bool,
     ) -> Option<Hold> {
         let (depth, limit) = (depth.filter(|_| !quiet)?, self.limits().chain);
-        // Behind a door there may be a program that gives tasks all year.
+        // An outsider may be a program that gives tasks all year.
         let is_spent =
-            self.identity.door.is_none() && self.task_chain.has_given_too_many(limit, self.now);
+            self.identity.outsider.is_none() && self.task_chain.has_given_too_many(limit, self.now);
         let starts_afresh = depth == 0 && from != self.party().key;
         (depth > limit || (is_spent && !starts_afresh)).then_some(Hold::Chain)
     }

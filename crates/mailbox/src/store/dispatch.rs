@@ -20,7 +20,7 @@ pub struct Dispatch {
     withdrawals: Vec<Row>,
     reports: Vec<(Row, Status)>,
     /// The peer has heard all that there is to report of the rows before this one.
-    first_errand: Row,
+    first_notice: Row,
 }
 
 /// What has been left with a server for a peer, so that the next post goes on behind it.
@@ -36,7 +36,7 @@ impl Dispatch {
     /// `earlier`, with this post added.
     pub fn parked(&self, mut earlier: Parked) -> Parked {
         earlier.withdrawals.extend(&self.withdrawals);
-        earlier.reports = earlier.reports.split_off(&self.first_errand);
+        earlier.reports = earlier.reports.split_off(&self.first_notice);
         earlier.reports.extend(self.reports.iter().copied());
         let posted = self.post.envelopes.iter().filter(|_| self.withdrawals.is_empty());
         for envelope in posted.flat_map(Signed::unverified) {
@@ -55,11 +55,11 @@ impl Transaction<'_> {
     /// The next post to `to`, with at most `limit` envelopes that are not `parked`.
     pub fn dispatch(&mut self, to: &Party, limit: usize, parked: &Parked) -> Outcome<Dispatch> {
         let (mut withdrawals, mut reports, mut entries) = (Vec::new(), Vec::new(), Vec::new());
-        let mut first_errand = Row::MAX;
-        for entry in self.errands.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))? {
+        let mut first_notice = Row::MAX;
+        for entry in self.owed_notices.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))? {
             let row = entry?.1.value();
             let record = self.record(row)?;
-            first_errand = first_errand.min(row);
+            first_notice = first_notice.min(row);
             if record.report_due && parked.reports.get(&row) != Some(&record.status) {
                 reports.push((row, record.status));
                 entries.push((record.id, record.status));
@@ -96,11 +96,14 @@ impl Transaction<'_> {
             Signed::new(&receipt, &identity.key)
         });
         let post = Post { manifest: Signed::new(&manifest, &identity.key), envelopes, receipt };
-        Ok(Dispatch { post, withdrawals, reports, first_errand })
+        Ok(Dispatch { post, withdrawals, reports, first_notice })
     }
 
-    fn errands_for(&self, to: &Party) -> Outcome<Vec<Row>> {
-        rows(self.errands.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))?, limits::BATCH_MESSAGES)
+    fn notices_for(&self, to: &Party) -> Outcome<Vec<Row>> {
+        rows(
+            self.owed_notices.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))?,
+            limits::BATCH_MESSAGES,
+        )
     }
 
     fn queued_for(&self, to: &Party, priority: Priority, from: u64) -> Outcome<OutboxRange<'_>> {
@@ -202,7 +205,7 @@ impl Transaction<'_> {
         for row in self
             .runs_for(to, limits::BATCH_MESSAGES, [0; 4])?
             .into_iter()
-            .chain(self.errands_for(to)?)
+            .chain(self.notices_for(to)?)
         {
             if self.record(row)?.direction == Direction::Sent {
                 self.verified_or_failed(row)?;
@@ -218,13 +221,13 @@ impl Transaction<'_> {
 
     pub(crate) fn has_anything_for(&self, to: &Party) -> Outcome<bool> {
         let mut queued = self.outbox.range((&to.key.0, 0, 0)..=(&to.key.0, u8::MAX, u64::MAX))?;
-        Ok(queued.next().is_some() || !self.errands_for(to)?.is_empty())
+        Ok(queued.next().is_some() || !self.notices_for(to)?.is_empty())
     }
 
     /// Gives up on some of what is left for a mailbox that no longer exists. True if more is left.
     pub fn abandon(&mut self, to: &Party) -> Outcome<bool> {
         let left =
-            [self.runs_for(to, limits::BATCH_MESSAGES, [0; 4])?, self.errands_for(to)?].concat();
+            [self.runs_for(to, limits::BATCH_MESSAGES, [0; 4])?, self.notices_for(to)?].concat();
         for &row in &left {
             if self.record(row)?.direction == Direction::Sent {
                 self.advance(row, Status::Failed(Failure::Removed))?;
@@ -240,7 +243,7 @@ impl Transaction<'_> {
     }
 
     /// Whether any peer is still owed a message, a receipt or a withdrawal.
-    pub(crate) fn has_errands(&self) -> Outcome<bool> {
-        Ok(self.errands.first()?.is_some() || self.totals.counts.queued > 0)
+    pub(crate) fn has_mail_to_post(&self) -> Outcome<bool> {
+        Ok(self.owed_notices.first()?.is_some() || self.totals.counts.queued > 0)
     }
 }

@@ -116,7 +116,7 @@ impl Transaction<'_> {
             sequence: envelope.sequence,
             expires_at: envelope.expires_at,
             size: signed.size() as u64,
-            // A steward has no turns for it to ride along with.
+            // A team service has no turns for it to ride along with.
             quiet: envelope.quiet && !self.party().address.name.is_team(),
             depth,
             hold: hold.filter(|_| direction == Direction::Received),
@@ -227,7 +227,9 @@ impl Transaction<'_> {
         reindex(&mut self.outbox, change, |it| {
             it.is_queued().then_some((&it.peer.key.0, it.priority as u8, it.sequence))
         })?;
-        reindex(&mut self.errands, change, |it| it.has_errand().then_some((&it.peer.key.0, row)))?;
+        reindex(&mut self.owed_notices, change, |it| {
+            it.owes_notice().then_some((&it.peer.key.0, row))
+        })?;
         reindex(&mut self.deadlines, change, |it| Some((it.deadline()?.0, row)))?;
         reindex(&mut self.changes, change, |it| Some(it.change))?;
 
@@ -236,7 +238,7 @@ impl Transaction<'_> {
         }
         if let Some(record) = new {
             self.totals.count(record, u64::saturating_add);
-            let has_work = record.is_queued() || record.has_errand();
+            let has_work = record.is_queued() || record.owes_notice();
             if has_work && !self.effects.peers.contains(&record.peer) {
                 self.effects.peers.insert(record.peer.clone());
             }

@@ -22,7 +22,7 @@ mod tests;
 mod undo;
 mod upkeep;
 
-use amp_mesh_host::Door;
+use amp_mesh_host::Outsider;
 use amp_mesh_protocol::{Error, Origin, Party, SecretKey};
 
 pub use dispatch::{Dispatch, Parked};
@@ -40,13 +40,14 @@ pub struct Identity {
     pub origin: Origin,
     /// Its reader executes what it is sent, so it takes mail only from this host's own mailboxes.
     pub raw: bool,
-    pub door: Option<Door>,
+    pub outsider: Option<Outsider>,
 }
 
 impl Identity {
     /// Whether its mail starts a model's turns, which brakes are for.
     pub(crate) fn is_agent(&self) -> bool {
-        self.party.address.name.is_agent() && !self.door.as_ref().is_some_and(|door| door.gateway)
+        self.party.address.name.is_agent()
+            && !self.outsider.as_ref().is_some_and(|outsider| outsider.gateway)
     }
 }
 

@@ -71,7 +71,7 @@ impl Transaction<'_> {
             None => (self.identity.origin, Some(self.next_depth(&draft, to))),
         };
         let depth = if draft.starts_chain { Some(0) } else { depth };
-        let usual = || self.identity.door.as_ref().map(|door| door.source.clone());
+        let usual = || self.identity.outsider.as_ref().map(|outsider| outsider.source.clone());
         let source = match &draft.relayed {
             _ if origin != Origin::External => None,
             Some(relayed) => relayed.source.as_deref().cloned(),

@@ -105,7 +105,7 @@ impl Record {
     }
 
     /// Whether the peer is owed a receipt or a withdrawal.
-    pub(super) fn has_errand(&self) -> bool {
+    pub(super) fn owes_notice(&self) -> bool {
         self.report_due || (self.direction == Direction::Sent && self.withdrawing)
     }
 
@@ -141,7 +141,7 @@ impl Record {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.status.is_settled() && !self.has_errand() && !self.claimed
+        self.status.is_settled() && !self.owes_notice() && !self.claimed
     }
 }
 

@@ -94,7 +94,7 @@ pub struct Transaction<'t> {
     pub(super) inbox: Table<'t, (u8, Row), Row>,
     /// By recipient, priority and sequence number.
     pub(super) outbox: Table<'t, (KeyBytes, u8, u64), Row>,
-    pub(super) errands: Table<'t, (KeyBytes, Row), Row>,
+    pub(super) owed_notices: Table<'t, (KeyBytes, Row), Row>,
     pub(super) deadlines: Table<'t, (u64, Row), Row>,
     /// Each message once, under the number of its latest change.
     pub(super) changes: Table<'t, u64, Row>,
@@ -129,7 +129,7 @@ impl<'t> Transaction<'t> {
             idempotency_keys: Table::open(inner, "idempotency_keys")?,
             inbox: Table::open(inner, "inbox")?,
             outbox: Table::open(inner, "outbox")?,
-            errands: Table::open(inner, "errands")?,
+            owed_notices: Table::open(inner, "errands")?,
             deadlines: Table::open(inner, "deadlines")?,
             changes: Table::open(inner, "changes")?,
         };
@@ -150,7 +150,7 @@ impl<'t> Transaction<'t> {
             &mut self.idempotency_keys,
             &mut self.inbox,
             &mut self.outbox,
-            &mut self.errands,
+            &mut self.owed_notices,
             &mut self.deadlines,
             &mut self.changes,
         ]

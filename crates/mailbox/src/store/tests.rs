@@ -28,7 +28,7 @@ impl Side {
     fn new(name: &str) -> Self {
         let key = SecretKey::generate();
         let party = Party { address: name.parse().unwrap(), key: key.public() };
-        Self::of(Identity { party, key, origin: Origin::Agent, raw: false, door: None })
+        Self::of(Identity { party, key, origin: Origin::Agent, raw: false, outsider: None })
     }
 
     fn of(identity: Identity) -> Self {

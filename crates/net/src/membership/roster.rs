@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use amp_mesh_host::{Card, Door, Lineage, RemoteHost, Roster};
+use amp_mesh_host::{Card, Lineage, Outsider, RemoteHost, Roster};
 use amp_mesh_protocol::{HostRecord, Listing, Name, Signed};
 
 use super::Membership;
@@ -52,7 +52,8 @@ impl Membership {
 
 fn card(listing: Listing, host: &Name, gateways: &[Name]) -> Card {
     let Listing { name, key, keyring, raw, depth, port, .. } = listing;
-    let door = gateways.contains(&name).then(|| Door { gateway: true, source: Default::default() });
+    let outsider =
+        gateways.contains(&name).then(|| Outsider { gateway: true, source: Default::default() });
     let lineage = (depth > 0).then_some(Lineage { parent: None, depth });
-    Card { name, host: Some(host.clone()), key, keyring, port, raw, lineage, door }
+    Card { name, host: Some(host.clone()), key, keyring, port, raw, lineage, outsider }
 }

@@ -7,7 +7,7 @@ use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Name, Nonce, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::provider::{Conversation, Provider, Report};
+use amp_mesh_providers::{Conversation, Provider, Report};
 
 /// `conversation.json`. It holds no prompt and no answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

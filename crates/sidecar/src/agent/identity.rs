@@ -1,8 +1,8 @@
 //! Who is calling. Between processes of one user this guards against mistakes, and is no sandbox.
 
 use amp_mesh_host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
-use amp_mesh_patterns::task::Ancestry;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result, Timestamp};
+use amp_mesh_tasks::task::Ancestry;
 use sha2::{Digest, Sha256};
 
 use super::{Agent, Binding, bound_pids};

@@ -13,8 +13,8 @@ use amp_mesh_host::{Directory, Home, Process, files};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::provider::{Hooks, Patterns, Provider, Role};
 use crate::tmux::{Pane, Snapshot};
+use amp_mesh_providers::{Hooks, Patterns, Provider, Role};
 
 /// `agent.json`. Commands write it while no sidecar runs; the sidecar only reads it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use amp_mesh_protocol::{Address, MessageId};
 
-use crate::provider::Provider;
+use amp_mesh_providers::Provider;
 
 pub(super) struct Calls<'a> {
     pub provider: &'a Provider,

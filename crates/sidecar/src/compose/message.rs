@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use amp_mesh_patterns::reply;
-use amp_mesh_patterns::task::{Meaning, has_question, meaning};
 use amp_mesh_protocol::{Kind, Origin, Priority, Timestamp, limits, neutralise};
+use amp_mesh_tasks::reply;
+use amp_mesh_tasks::task::{Meaning, has_question, meaning};
 
 use super::calls::Calls;
 use super::{Item, Style};
-use crate::markers::mark_imitations;
+use amp_mesh_providers::markers::mark_imitations;
 
 /// Younger mail is simply new.
 const AGE_WORTH_TELLING: Duration = Duration::from_secs(10);

@@ -9,15 +9,15 @@ mod tests;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_patterns::reply::Audience;
-use amp_mesh_patterns::task::{Meaning, meaning};
 use amp_mesh_protocol::{Envelope, MessageId, Nonce, Timestamp, limits, neutralise};
+use amp_mesh_tasks::reply::Audience;
+use amp_mesh_tasks::task::{Meaning, meaning};
 
 use self::message::Message;
 pub(crate) use self::reminders::Reminders;
-pub use crate::markers::claims_in;
-use crate::markers::trailer;
-use crate::provider::Provider;
+use amp_mesh_providers::Provider;
+pub use amp_mesh_providers::markers::claims_in;
+use amp_mesh_providers::markers::trailer;
 
 /// The least room in a turn: a preview, and a header to go with it.
 pub const MIN_TURN_BYTES: usize = *limits::TURN_BYTES_RANGE.start();

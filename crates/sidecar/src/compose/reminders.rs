@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use amp_mesh_patterns::task::{Task, WaitingFor};
 use amp_mesh_protocol::Address;
+use amp_mesh_tasks::task::{Task, WaitingFor};
 
 use super::calls::Calls;
-use crate::provider::Provider;
+use amp_mesh_providers::Provider;
 
 pub(crate) struct Reminders<'a>(Calls<'a>);
 

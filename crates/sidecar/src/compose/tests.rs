@@ -1,7 +1,7 @@
 use amp_mesh_protocol::{Content, Kind, MessageId, Origin, Party, Priority, PublicKey};
 
 use super::*;
-use crate::provider::Patterns;
+use amp_mesh_providers::Patterns;
 
 const CLAIM: Nonce = Nonce([0xcc; 5]);
 const END: &str = "[amp end cccccccccc]";

@@ -7,7 +7,7 @@ use amp_mesh_protocol::{AgentState, Evidence, Status};
 
 use super::calm::AFTER_ACTIVITY;
 use super::{Keys, Marker, Policy, Sight};
-use crate::provider::Holds;
+use amp_mesh_providers::Holds;
 
 /// The pauses before each further Enter, for a program that takes an early one as part of the
 /// paste. The last repeats.

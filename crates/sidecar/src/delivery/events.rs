@@ -8,7 +8,7 @@ use amp_mesh_protocol::{AgentState, Nonce, Status};
 use serde::{Deserialize, Serialize};
 
 use super::{Keyboard, Route, Uptake};
-use crate::provider::Holds;
+use amp_mesh_providers::Holds;
 
 /// What the provider and the configuration say about this agent.
 #[derive(Clone, Copy, Debug)]

@@ -35,7 +35,7 @@ use self::usage_limit::UsageLimit;
 pub use self::vetting::Uptake;
 use self::vetting::Vetting;
 pub(crate) use self::vetting::proves_alone;
-use crate::provider::Holds;
+use amp_mesh_providers::Holds;
 
 /// A sight older than this does not justify a paste.
 const SIGHT_GOOD_FOR: Duration = Duration::from_millis(100);

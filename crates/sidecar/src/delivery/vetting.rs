@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_protocol::{AgentState, Evidence, Nonce, Status};
 
 use super::{Action, Delivery, REFUSED_LEFTOVER_WITHIN, Sight, Signal};
-use crate::provider::Holds;
+use amp_mesh_providers::Holds;
 
 /// A CLI at rest has written down what it did well within this time.
 const RECORDED_WITHIN: Duration = Duration::from_secs(5);

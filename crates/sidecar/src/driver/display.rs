@@ -25,17 +25,19 @@ pub(super) struct StateDisplay {
 impl StateDisplay {
     pub(super) fn new(mailbox: &Mailbox, observer: &Observer) -> Self {
         let (status, shown) = watch::channel(None);
-        mailbox.beacon().show_provider(observer.agent.reader.label());
+        mailbox.status_cell().show_provider(observer.agent.reader.label());
         tokio::spawn(keep_status_line(mailbox.clone(), observer.binding.pane.clone(), shown));
-        let audience = mailbox.beacon().audience();
+        let audience = mailbox.status_cell().audience();
         Self { mailbox: mailbox.clone(), audience, status, typing_since: None }
     }
 
     /// `state` is `None` while an idle screen has yet to prove that it stays idle.
     pub(super) fn show(&mut self, observer: &Observer, state: Option<AgentState>, is_typing: bool) {
-        let (beacon, Some(view)) = (self.mailbox.beacon(), &observer.view) else { return };
+        let (status_cell, Some(view)) = (self.mailbox.status_cell(), &observer.view) else {
+            return;
+        };
         let viewed = view.snapshot.as_ref().filter(|_| self.audience.borrow().viewers > 0);
-        beacon.show_screen(
+        status_cell.show_screen(
             viewed.map(|it| Capture::new(it.geometry.cols, it.geometry.rows, it.ansi.clone())),
         );
 
@@ -47,7 +49,7 @@ impl StateDisplay {
         let beneath = if state == AgentState::Blocked { view.sight.beneath } else { state };
         let presence = view.presence(self.mailbox.name(), false, None);
         let has_mail = self.mailbox.pulse().borrow().counts.pending > 0;
-        beacon.show(if has_mail { presence } else { Presence { state: beneath, ..presence } });
+        status_cell.show(if has_mail { presence } else { Presence { state: beneath, ..presence } });
         let state = Some(beneath);
         self.status.send_if_modified(|shown| std::mem::replace(shown, state) != state);
     }

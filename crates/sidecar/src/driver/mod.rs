@@ -12,8 +12,8 @@ use std::time::Instant;
 use amp_mesh_host::daemon;
 use amp_mesh_mailbox::store::{Claim, Transaction};
 use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, sleep_until};
-use amp_mesh_patterns::task::stall;
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
+use amp_mesh_tasks::task::stall;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 
@@ -28,8 +28,8 @@ use crate::hook::journal::Journal;
 use crate::observer::Observer;
 use crate::output::Output;
 use crate::oversight::{self, Doing, Observation};
-use crate::programs::tracked_files;
-use crate::provider::{Provider, Signs};
+use amp_mesh_providers::programs::tracked_files;
+use amp_mesh_providers::{Provider, Signs};
 
 pub(crate) struct Driver {
     machine: Delivery,
@@ -85,7 +85,7 @@ impl Driver {
             urgent_flag: None,
             output: observer.output(),
             pulse: mailbox.pulse(),
-            knocks: mailbox.beacon().knocks(),
+            knocks: mailbox.status_cell().knocks(),
             questions: Vec::new(),
             asking,
             seen,

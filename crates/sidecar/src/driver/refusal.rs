@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use amp_mesh_patterns::refusal;
+use amp_mesh_tasks::refusal;
 
 use super::Driver;
 use crate::delivery::Action;

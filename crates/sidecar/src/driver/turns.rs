@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_patterns::reply::{TurnEnd, TurnEvent};
 use amp_mesh_protocol::{AgentState, Timestamp};
+use amp_mesh_tasks::reply::{TurnEnd, TurnEvent};
 
 use super::Driver;
 use crate::delivery::{STORE_RETRY, Signal};

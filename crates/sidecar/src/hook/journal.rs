@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use amp_mesh_host::fifo::{open_bell, open_fifo};
 use amp_mesh_host::{Home, files};
-use amp_mesh_patterns::reply::TurnEvent;
 use amp_mesh_protocol::{IoContext, Name, Result};
+use amp_mesh_tasks::reply::TurnEvent;
 use tokio::net::unix::pipe::Receiver;
 
 use super::turns::Turns;

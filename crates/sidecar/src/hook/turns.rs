@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use amp_mesh_host::{Home, files};
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_patterns::reply::{Conversation, TurnEvent};
 use amp_mesh_protocol::{IoContext, Name, Nonce, Result, Timestamp};
+use amp_mesh_tasks::reply::{Conversation, TurnEvent};
 
 /// While no sidecar runs, the oldest make way.
 const KEPT: usize = 256;

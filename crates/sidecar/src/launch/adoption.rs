@@ -5,9 +5,9 @@ use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result, Timestamp};
 
 use crate::agent::identity::LaunchToken;
 use crate::agent::{Binding, restore_sockets};
-use crate::programs;
-use crate::provider::Provider;
 use crate::tmux::{Found, Pane, Tmux};
+use amp_mesh_providers::Provider;
+use amp_mesh_providers::programs;
 
 /// A pane that is already running, and the program in its foreground.
 pub struct Candidate {

@@ -1,9 +1,9 @@
 //! What an agent is told about the bus.
 
-use amp_mesh_patterns::task::stall::{FAILED, QUESTION};
 use amp_mesh_protocol::Name;
+use amp_mesh_tasks::task::stall::{FAILED, QUESTION};
 
-use crate::provider::Provider;
+use amp_mesh_providers::Provider;
 
 /// What an agent that has our tools is told about the bus, once.
 pub fn instructions(name: &Name) -> String {

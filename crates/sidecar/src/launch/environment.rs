@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 
 use amp_mesh_host::Home;
 
-use crate::provider::Provider;
+use amp_mesh_providers::Provider;
 
 pub(super) type Variables = BTreeMap<OsString, OsString>;
 

@@ -24,9 +24,9 @@ use crate::agent::{Binding, Recipe, restore_sockets, template_files};
 use crate::delivery::Route;
 use crate::hook::inlet::Inlet;
 use crate::hook::journal;
-use crate::programs::{self, Invocation};
-use crate::provider::{LaunchContext, Plan, Provider, Wishes};
 use crate::tmux::Tmux;
+use amp_mesh_providers::programs::{self, Invocation};
+use amp_mesh_providers::{LaunchContext, Plan, Provider, Wishes};
 
 /// A pane whose `spawn` has died does not wait for ever.
 const ORDERS_WITHIN: Duration = Duration::from_secs(60);

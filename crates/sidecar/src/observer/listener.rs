@@ -2,7 +2,7 @@
 
 use amp_mesh_host::{Process, ProcessStatus};
 
-use crate::programs::{is_interactive_shell, is_shell};
+use amp_mesh_providers::programs::{is_interactive_shell, is_shell};
 
 /// Who would get what is typed into a pane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -26,10 +26,11 @@ use crate::agent::conversation::Memory;
 use crate::agent::{Agent, Binding, Lesson, Reader};
 use crate::delivery::{Action, Keys, Marker, Route};
 use crate::hook::inlet::Inlet;
-use crate::markers::claims_in;
 use crate::output::{self, Output};
-use crate::provider::{Fold, KeyAction, Provider, Signs};
-use crate::tmux::{Guard, Key, Press, Snapshot, Started};
+use crate::tmux::{Guard, Press, Snapshot, Started};
+use amp_mesh_providers::Key;
+use amp_mesh_providers::markers::claims_in;
+use amp_mesh_providers::{Fold, KeyAction, Provider, Signs};
 
 /// A screen that changes this often without a byte on our pipe means that the pipe has stalled.
 const SILENT_CHANGES: u32 = 3;

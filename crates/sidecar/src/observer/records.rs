@@ -9,8 +9,8 @@ use amp_mesh_protocol::{AgentState, Nonce};
 use super::View;
 use super::turn::TurnRecord;
 use crate::delivery::{Signal, Uptake};
-use crate::provider::{KeyAction, Provider};
-use crate::screen::Screen;
+use amp_mesh_providers::screen::Screen;
+use amp_mesh_providers::{KeyAction, Provider};
 
 /// A record can miss the end of a turn too. An idle screen that stays silent this long outweighs it.
 const RECORD_OUTLASTS_SILENCE: Duration = Duration::from_secs(120);

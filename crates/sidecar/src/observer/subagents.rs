@@ -10,7 +10,7 @@ use amp_mesh_protocol::{AgentState, Name};
 
 use super::View;
 use crate::agent::conversation::Memory;
-use crate::provider::{Provider, TranscriptPatterns};
+use amp_mesh_providers::{Provider, TranscriptPatterns};
 
 /// The oldest names make way.
 const NAMES: usize = 256;

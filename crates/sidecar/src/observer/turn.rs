@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use amp_mesh_protocol::Nonce;
 
 use crate::delivery::Signal;
-use crate::provider::{Findings, TranscriptPatterns};
+use amp_mesh_providers::{Findings, TranscriptPatterns};
 
 /// The most that one look reads. A longer line is passed over.
 const READ_BYTES: u64 = 4 << 20;

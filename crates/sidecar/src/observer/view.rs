@@ -11,9 +11,9 @@ use super::reset_time;
 use super::terminal::Terminal;
 use crate::agent::Binding;
 use crate::delivery::{Sight, Uptake};
-use crate::markers::claims_in;
-use crate::provider::{Fold, Holds, Provider, Reading};
 use crate::tmux::Snapshot;
+use amp_mesh_providers::markers::claims_in;
+use amp_mesh_providers::{Fold, Holds, Provider, Reading};
 
 /// For this long after a launch, a screen that no rule knows is taken for a start-up screen.
 const STARTING_FOR: Duration = Duration::from_secs(10);

@@ -1,10 +1,10 @@
-//! Tells a task's caller or the person when the agent's state is news for them. The [`Minder`]
-//! decides, from the mailbox and from what the driver sees, and `chores` does it.
+//! Tells a task's caller or the person when the agent's state is news for them. The [`StallDetector`]
+//! decides, from the mailbox and from what the driver sees, and `actions` does it.
 
+mod actions;
 mod api_error;
-mod chores;
-mod minder;
 mod situation;
+mod stall_detector;
 #[cfg(test)]
 mod tests;
 
@@ -13,16 +13,16 @@ use std::time::Instant;
 
 use amp_mesh_mailbox::store::Transaction;
 use amp_mesh_mailbox::{Mailbox, Occupation, sleep_until};
-use amp_mesh_patterns::reply::Conversation;
-use amp_mesh_patterns::task::Side;
 use amp_mesh_protocol::excerpt;
+use amp_mesh_tasks::reply::Conversation;
+use amp_mesh_tasks::task::Side;
 use tokio::sync::watch;
 
-pub(crate) use self::chores::{alert, note_stop};
-use self::minder::Minder;
+pub(crate) use self::actions::{alert, note_stop};
 pub(crate) use self::situation::Doing;
 use self::situation::Situation;
-use crate::provider::Signs;
+use self::stall_detector::StallDetector;
+use amp_mesh_providers::Signs;
 
 /// Of an API's error, in what a caller or the person is told.
 const ERROR_CHARS: usize = 300;
@@ -42,8 +42,8 @@ pub(crate) async fn run(
     owed_tasks: watch::Sender<u64>,
 ) -> Infallible {
     let mut stored = Situation::unknown(mailbox.name().clone());
-    let mut minder =
-        Minder::new(mailbox.config().tasks.remind_after, stored.clone(), Instant::now());
+    let mut detector =
+        StallDetector::new(mailbox.config().tasks.remind_after, stored.clone(), Instant::now());
     let (mut pulse, mut read_at) = (mailbox.pulse(), None);
     loop {
         // Before the store, which is then no older than what the driver has seen.
@@ -58,7 +58,7 @@ pub(crate) async fn run(
                 owed_tasks.send_replace(owed.len() as u64);
                 let current = owed.iter().min_by_key(|task| (!task.begun, task.opened_at));
                 let current = current.map(|it| Occupation { id: it.id, gist: it.gist.clone() });
-                mailbox.beacon().show_task(current);
+                mailbox.status_cell().show_task(current);
                 stored = Situation {
                     owed,
                     given,
@@ -70,7 +70,7 @@ pub(crate) async fn run(
                     error: conversation.error,
                     ..stored
                 };
-                minder.remind_after = mailbox.config().tasks.remind_after;
+                detector.remind_after = mailbox.config().tasks.remind_after;
                 read_at = commits;
             }
         }
@@ -81,22 +81,22 @@ pub(crate) async fn run(
             let retrying = signs.retrying.map(|it| excerpt(&it, ERROR_CHARS));
             let situation =
                 Situation { doing, rule, error, background, retrying, ..stored.clone() };
-            minder.on_situation(situation, Instant::now());
+            detector.on_situation(situation, Instant::now());
             if !matches!(doing, Doing::Asking | Doing::Limited { asking: true }) {
-                chores::forget_summons(&mailbox);
+                actions::forget_summons(&mailbox);
             }
-            if let Some(chore) = minder.poll(Instant::now()) {
+            if let Some(action) = detector.poll(Instant::now()) {
                 if let Err(error) =
-                    chores::perform(&mailbox, &minder.situation, chore.clone()).await
+                    actions::perform(&mailbox, &detector.situation, action.clone()).await
                 {
                     tracing::warn!(%error, "trying again");
-                    minder.on_failed(&chore, Instant::now());
+                    detector.on_failed(&action, Instant::now());
                 }
                 continue;
             }
         }
         tokio::select! {
-            () = sleep_until(minder.poll_timeout()) => {}
+            () = sleep_until(detector.poll_timeout()) => {}
             Ok(_) = pulse.wait_for(|pulse| Some(pulse.entry_commits) != commits) => {}
             Ok(()) = seen.changed() => {}
         }

@@ -1,7 +1,7 @@
 //! What is known of an agent and its tasks at one moment, and what each task therefore waits for.
 
-use amp_mesh_patterns::task::{Asked, Question, Task, Waiting, WaitingFor};
 use amp_mesh_protocol::{AgentState, MessageId, Name};
+use amp_mesh_tasks::task::{Asked, Question, Task, Waiting, WaitingFor};
 
 use crate::delivery::Turn;
 

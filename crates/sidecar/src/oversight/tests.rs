@@ -1,11 +1,11 @@
 use std::time::{Duration, Instant};
 
-use amp_mesh_patterns::task::{Task, WaitingFor};
 use amp_mesh_protocol::{MessageId, Party, PublicKey};
+use amp_mesh_tasks::task::{Task, WaitingFor};
 use serde_json::json;
 
-use super::minder::{Chore, Minder};
 use super::situation::{Doing, Situation};
+use super::stall_detector::{Action, StallDetector};
 use crate::delivery::Turn;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -38,27 +38,28 @@ fn at(doing: Doing, owed: &[Task]) -> Situation {
 /// thing that it is told, and then is as it was.
 fn hour_of(mut situation: Situation) -> Vec<(String, u64)> {
     let start = Instant::now();
-    let mut minder = Minder::new(5 * SECOND, situation.clone(), start);
+    let mut detector = StallDetector::new(5 * SECOND, situation.clone(), start);
     let mut log = Vec::new();
     for second in 0..3600 {
         let now = start + SECOND * second;
-        minder.on_situation(situation.clone(), now);
-        while let Some(chore) = minder.poll(now) {
-            let word = match &chore {
-                Chore::Announce(_, waiting) => {
+        detector.on_situation(situation.clone(), now);
+        while let Some(action) = detector.poll(now) {
+            let word = match &action {
+                Action::Announce(_, waiting) => {
                     situation.owed[0].waiting.clone_from(waiting);
                     waiting.as_ref().map_or("nothing", |it| it.reason.as_str()).to_owned()
                 }
                 other => format!("{other:?}").split('(').next().unwrap().to_owned(),
             };
             log.push((word, u64::from(second)));
-            if let Chore::CheckIn(_) = chore {
+            if let Action::CheckIn(_) = action {
                 situation.owed[0].check_ins += 1;
             }
-            if chore == Chore::Retry {
-                minder.on_situation(Situation { doing: Doing::Working, ..situation.clone() }, now);
+            if action == Action::Retry {
+                detector
+                    .on_situation(Situation { doing: Doing::Working, ..situation.clone() }, now);
             }
-            minder.on_situation(situation.clone(), now);
+            detector.on_situation(situation.clone(), now);
         }
     }
     log
@@ -78,24 +79,24 @@ fn c2_an_idle_agent_with_no_task_causes_nothing_in_an_hour() {
 #[test]
 fn a_resting_worker_is_prodded_sooner_or_later_on_a_hooks_word_and_not_before_it_has_begun() {
     let owed = [task(1), Task { begun: false, ..task(2) }];
-    assert_hour(at(RESTING, &owed), &[("Prod", 5)]);
-    assert_hour(at(Doing::Resting(Turn::Ended), &owed), &[("Prod", 2)]);
-    assert_hour(at(Doing::Resting(Turn::Begun), &owed), &[("Prod", 30)]);
+    assert_hour(at(RESTING, &owed), &[("Remind", 5)]);
+    assert_hour(at(Doing::Resting(Turn::Ended), &owed), &[("Remind", 2)]);
+    assert_hour(at(Doing::Resting(Turn::Begun), &owed), &[("Remind", 30)]);
 }
 
 #[test]
 fn a_worker_may_wait_for_a_task_that_it_gave_later_but_not_for_an_earlier_one() {
     let with = |given| Situation { given: vec![task(given)], ..at(RESTING, &[task(5)]) };
     assert_hour(with(6), &[("answer", 0)]);
-    assert_hour(with(4), &[("Prod", 5)]);
+    assert_hour(with(4), &[("Remind", 5)]);
 }
 
 #[test]
 fn a_dialog_and_a_limit_are_told_once_however_long_they_last() {
     let owed = [task(1)];
-    assert_hour(at(Doing::Asking, &owed), &[("permission", 3), ("Summon", 3)]);
-    assert_hour(at(Doing::Limited { asking: false }, &owed), &[("api", 0), ("Excuse", 0)]);
-    let all = [("api", 0), ("Excuse", 0), ("Summon", 0)];
+    assert_hour(at(Doing::Asking, &owed), &[("permission", 3), ("ReportDialog", 3)]);
+    assert_hour(at(Doing::Limited { asking: false }, &owed), &[("api", 0), ("ReportLimit", 0)]);
+    let all = [("api", 0), ("ReportLimit", 0), ("ReportDialog", 0)];
     assert_hour(at(Doing::Limited { asking: true }, &owed), &all);
     assert_hour(at(Doing::Held, &owed), &[("brake", 0)]);
 }
@@ -121,7 +122,7 @@ fn w2_a_question_to_the_person_waits_in_silence_and_one_to_a_colleague_is_checke
 #[test]
 fn w2_a_message_to_the_caller_with_no_question_mark_earns_reminders_and_never_a_failure() {
     let news = has_written("me", false);
-    assert_hour(at(RESTING, std::slice::from_ref(&news)), &[("answer", 0), ("Prod", 5)]);
+    assert_hour(at(RESTING, std::slice::from_ref(&news)), &[("answer", 0), ("Remind", 5)]);
     let check_ins = [60, 180, 420, 900, 1860].map(|second| ("CheckIn", second));
     let wanted = [&[("answer", 0)], &check_ins[..]].concat();
     assert_hour(at(RESTING, &[Task { reminded: true, ..news }]), &wanted);
@@ -167,7 +168,7 @@ fn w3_an_outage_is_retried_with_growing_pauses_and_a_bad_key_ends_the_task() {
 #[test]
 fn an_interrupted_worker_is_left_alone_for_longer_whatever_its_hooks_say() {
     let ended = at(Doing::Resting(Turn::Ended), &[task(1)]);
-    assert_hour(Situation { was_interrupted: true, ..ended }, &[("Prod", 30)]);
+    assert_hour(Situation { was_interrupted: true, ..ended }, &[("Remind", 30)]);
 }
 
 #[test]
@@ -180,12 +181,12 @@ fn w3_a_task_waits_for_the_api_while_its_cli_retries() {
 fn w3_an_answer_ends_an_outage_so_the_next_error_is_tried_again() {
     let failing = |error: &str| Situation { error: Some(error.into()), ..at(RESTING, &[]) };
     let failing = |error| Situation { by_mail: true, ..failing(error) };
-    let (start, mut chores) = (Instant::now(), Vec::new());
-    let mut minder = Minder::new(5 * SECOND, at(Doing::Working, &[]), start);
+    let (start, mut actions) = (Instant::now(), Vec::new());
+    let mut detector = StallDetector::new(5 * SECOND, at(Doing::Working, &[]), start);
     let answered = Situation { has_answered: true, ..at(Doing::Working, &[]) };
     for (minute, situation) in (0..).zip([failing("529"), answered, failing("401")]) {
-        minder.on_situation(situation, start + 60 * SECOND * minute);
-        chores.extend(minder.poll(start + 60 * SECOND * minute + 5 * SECOND));
+        detector.on_situation(situation, start + 60 * SECOND * minute);
+        actions.extend(detector.poll(start + 60 * SECOND * minute + 5 * SECOND));
     }
-    assert_eq!(chores, [Chore::Retry, Chore::Retry]);
+    assert_eq!(actions, [Action::Retry, Action::Retry]);
 }

@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 use super::version::Version;
-use crate::programs;
+use amp_mesh_providers::programs;
 
 /// tmux answers in milliseconds. Past this its answer is "unknown", which never means "gone".
 const DEADLINE: Duration = Duration::from_secs(5);

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use super::pane::{Check, check};
 use super::snapshot::Snapshot;
 use crate::delivery::Keys;
-use crate::screen::Screen;
+use amp_mesh_providers::screen::Screen;
 
 /// Each row costs tmux a search.
 const ROWS: usize = 60;

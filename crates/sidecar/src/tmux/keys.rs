@@ -10,8 +10,8 @@ use super::guard::ScreenChecks;
 use super::pane::{CLAIM_OPTION, EPOCH_OPTION, Pane, check, joined, set};
 use super::snapshot::Snapshot;
 use crate::delivery::Keys;
-use crate::provider::encode_key;
-use crate::screen::Geometry;
+use amp_mesh_providers::Key;
+use amp_mesh_providers::screen::Geometry;
 
 const SENT: &str = "sent";
 const REFUSED: &str = "refused";
@@ -20,47 +20,16 @@ const REFUSED: &str = "refused";
 /// stdin: every user of the machine can read a command's arguments.
 const ROWS_OPTION: &str = "@amp_rows";
 
-/// Something to press.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Key {
-    /// By tmux's name for it.
-    Named(String),
-    /// What a terminal sends for it.
-    Bytes(String),
-}
-
-impl Key {
-    /// Enter and Esc go by name, so that tmux sends them as the program has asked.
-    pub(crate) fn from_bytes(bytes: String) -> Self {
-        match bytes.as_str() {
-            "\r" => Self::Named("Enter".into()),
-            "\x1b" => Self::Named("Escape".into()),
-            _ => Self::Bytes(bytes),
-        }
-    }
-
-    /// What a plain terminal sends for it. `None` for a name that we do not know.
-    fn bytes(&self) -> Option<String> {
-        match self {
-            Self::Bytes(bytes) => Some(bytes.clone()),
-            Self::Named(name) if name.chars().count() == 1 => Some(name.clone()),
-            Self::Named(name) => encode_key(
-                &name.replace("BSpace", "backspace").replace("C-", "ctrl+").replace("M-", "alt+"),
-            ),
-        }
-    }
-
-    fn command<'a>(&'a self, send: SendKeys<'a>) -> TmuxCommand<'a> {
-        match self {
-            Self::Named(name) => send.key(name).build(),
-            Self::Bytes(bytes) => {
-                let mut command = send.build();
-                command.push_flag("-H");
-                for byte in bytes.bytes() {
-                    command.push_param(format!("{byte:x}"));
-                }
-                command
+fn send_key<'a>(key: &'a Key, send: SendKeys<'a>) -> TmuxCommand<'a> {
+    match key {
+        Key::Named(name) => send.key(name).build(),
+        Key::Bytes(bytes) => {
+            let mut command = send.build();
+            command.push_flag("-H");
+            for byte in bytes.bytes() {
+                command.push_param(format!("{byte:x}"));
             }
+            command
         }
     }
 }
@@ -145,7 +114,7 @@ impl Pane {
         then: &[TmuxCommand<'_>],
     ) -> Keys {
         if !seen.synchronized {
-            let send = key.command(SendKeys::new().repeat_count(times).target_pane(&self.id));
+            let send = send_key(key, SendKeys::new().repeat_count(times).target_pane(&self.id));
             return self.press(seen, screen, &[&[send], then].concat(), None).finish("").await;
         }
         // A key would reach every pane of the window. A paste reaches this one.

@@ -1,4 +1,4 @@
-//! Runs the real stores, couriers and delivery machine against a simulated disk, network, pane and
+//! Runs the real stores, schedules and delivery machine against a simulated disk, network, pane and
 //! person. A run is a function of its seed, and a failure names that seed.
 
 #![allow(clippy::unwrap_used)]

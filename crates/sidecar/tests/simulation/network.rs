@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::courier::{Return, Trip};
+use amp_mesh_mailbox::retry_schedule::{Return, Trip};
 use amp_mesh_mailbox::store::{Dispatch, Quota};
 use amp_mesh_net::{Members, Path, Routes};
 use amp_mesh_protocol::{
@@ -201,7 +201,7 @@ impl Network {
         for host in 0..HOSTS {
             let pair = self.pair();
             self.beat(pair);
-            if let Some(trip) = self.hosts[host].node.courier.poll(self.fate.now()) {
+            if let Some(trip) = self.hosts[host].node.schedule.poll(self.fate.now()) {
                 let _ = self.set_out(host, trip);
             }
             if self.fate.one_in(6)
@@ -231,10 +231,10 @@ impl Network {
         }
         let dispatch = node.transact(fate, |it| it.dispatch(&trip.to, trip.limit, &trip.parked))?;
         if dispatch.is_empty() && (is_revoked || !trip.greet) {
-            node.courier.on_return(&trip.to, Return::NothingLeft, fate.now());
+            node.schedule.on_return(&trip.to, Return::NothingLeft, fate.now());
         } else if is_parked {
             let parked = Return::Parked(dispatch.parked(trip.parked));
-            node.courier.on_return(&trip.to, parked, fate.now());
+            node.schedule.on_return(&trip.to, parked, fate.now());
             self.hosts[to].stream.push_back(Parcel::Post(from, dispatch.post));
             self.tally.parked += 1;
         } else {
@@ -269,7 +269,7 @@ impl Network {
                 .transact(fate, |store| store.answered(&flight.dispatch, &receipt))
                 .map(|()| Return::of(&flight.dispatch.post, &receipt)),
         };
-        outcome.into_iter().for_each(|it| node.courier.on_return(&flight.trip.to, it, fate.now()));
+        outcome.into_iter().for_each(|it| node.schedule.on_return(&flight.trip.to, it, fate.now()));
     }
 
     /// For a parcel that nobody waits for.
@@ -284,7 +284,7 @@ impl Network {
                 if let Ok(entries) = node.transact(&mut self.fate, |it| it.apply_receipt(&receipt))
                 {
                     let receipt = Receipt { entries, ..receipt };
-                    node.courier.on_late_receipt(&peer, &receipt, self.fate.now());
+                    node.schedule.on_late_receipt(&peer, &receipt, self.fate.now());
                 }
             }
         }
@@ -299,7 +299,7 @@ impl Network {
         let post = post.verify(node.party().key, |from| Verifier::new(from.key)).unwrap();
         let ids = post.envelopes.iter().map(|it| (from, it.envelope.id));
         let news = Vec::from_iter(ids.filter(|it| !stored.contains(it)));
-        node.courier.on_heard_from(&post.manifest.from);
+        node.schedule.on_heard_from(&post.manifest.from);
         let receipt = node.transact(&mut self.fate, |store| store.receive(&post, NO_LIMIT));
         let is_there = |it: &(usize, MessageId)| {
             node.undisturbed(&self.fate, |store| Ok(store.summary(it.1).is_ok()))
@@ -317,7 +317,7 @@ impl Network {
         let deadline = self.fate.elapsed + Duration::from_secs(900);
         let is_calm = |it: &Self| {
             (0..TRAITOR).all(|host| {
-                it.hosts[host].node.courier.is_idle()
+                it.hosts[host].node.schedule.is_idle()
                     && it.table(host).len() == TRAITOR - 1
                     && it.hosts[host].members.own().revoked.len() == 1
             })

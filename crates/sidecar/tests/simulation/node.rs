@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_mailbox::courier::Courier;
+use amp_mesh_mailbox::retry_schedule::RetrySchedule;
 use amp_mesh_mailbox::store::{Identity, Outcome, Store, Transaction};
 use amp_mesh_protocol::{Origin, Party, SecretKey, Timestamp};
 
@@ -56,14 +56,14 @@ impl Fate {
 pub(crate) fn identity(name: &str, seed: u8) -> Identity {
     let key = SecretKey::from_seed([seed; 32]);
     let party = Party { address: name.parse().unwrap(), key: key.public() };
-    Identity { party, key, origin: Origin::Agent, raw: false, door: None }
+    Identity { party, key, origin: Origin::Agent, raw: false, outsider: None }
 }
 
 pub(crate) struct Node {
     identity: Identity,
     disk: Disk,
     store: Store,
-    pub courier: Courier,
+    pub schedule: RetrySchedule,
     /// Counts its restarts.
     pub life: usize,
     /// How far its clock is ahead.
@@ -76,8 +76,8 @@ impl Node {
     pub(crate) fn new(name: &str, seed: u8) -> Self {
         let (identity, disk) = (identity(name, seed), Disk::default());
         let store = Store::with_backend(disk.clone(), identity.clone()).unwrap();
-        let (courier, skew) = Default::default();
-        Self { identity, disk, store, courier, life: 0, skew, pending: 0, next_deadline: None }
+        let (schedule, skew) = Default::default();
+        Self { identity, disk, store, schedule, life: 0, skew, pending: 0, next_deadline: None }
     }
 
     pub(crate) fn party(&self) -> Party {
@@ -101,7 +101,7 @@ impl Node {
     ) -> T {
         let (value, effects) = self.store.transact(fate.clock() + self.skew, work).unwrap();
         (self.pending, self.next_deadline) = (effects.counts.pending, effects.next_deadline);
-        effects.peers.into_iter().for_each(|peer| self.courier.on_work(peer));
+        effects.peers.into_iter().for_each(|peer| self.schedule.on_work(peer));
         value
     }
 
@@ -110,9 +110,9 @@ impl Node {
         fate.step().inspect_err(|Died| {
             self.disk = self.disk.after_power_cut();
             self.store = Store::with_backend(self.disk.clone(), self.identity.clone()).unwrap();
-            (self.courier, self.life) = (Courier::default(), self.life + 1);
+            (self.schedule, self.life) = (RetrySchedule::default(), self.life + 1);
             for peer in self.undisturbed(fate, |store| store.correspondents()) {
-                self.courier.on_start(peer);
+                self.schedule.on_start(peer);
             }
         })
     }

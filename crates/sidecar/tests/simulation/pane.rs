@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{AgentState, Nonce};
+use amp_mesh_providers::Holds;
 use amp_mesh_sidecar::compose::claims_in;
 use amp_mesh_sidecar::delivery::{Keys, Marker, Sight, Signal};
-use amp_mesh_sidecar::provider::Holds;
 
 use crate::node::Fate;
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::Nonce;
+use amp_mesh_providers::Provider;
 use amp_mesh_sidecar::claims::{self, Scope};
 use amp_mesh_sidecar::compose::{MIN_TURN_BYTES, Style};
 use amp_mesh_sidecar::delivery::{Action, Delivery, Keys, Policy};
-use amp_mesh_sidecar::provider::Provider;
 
 use crate::node::{Died, Fate, Node};
 use crate::pane::{Pane, Surface};

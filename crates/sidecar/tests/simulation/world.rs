@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::courier::{Return, Trip};
+use amp_mesh_mailbox::retry_schedule::{Return, Trip};
 use amp_mesh_mailbox::store::Quota;
 use amp_mesh_protocol::{Content, MessageId, Post, Priority, Receipt, Status, Verifier};
-use amp_mesh_sidecar::provider::{Patterns, Provider};
+use amp_mesh_providers::{Patterns, Provider};
 
 use crate::node::{Died, Fate, Node};
 use crate::pane::Pane;
@@ -143,10 +143,10 @@ impl World {
             if node.next_deadline.is_some_and(|at| at <= self.fate.clock()) {
                 let _ = node.transact(&mut self.fate, |store| store.expire());
             }
-            if let Some(trip) = node.courier.poll(self.fate.now())
+            if let Some(trip) = node.schedule.poll(self.fate.now())
                 && let Ok(outcome) = self.travel(from, &trip)
             {
-                self.nodes[from].courier.on_return(&trip.to, outcome, self.fate.now());
+                self.nodes[from].schedule.on_return(&trip.to, outcome, self.fate.now());
             }
         }
         let node = &mut self.nodes[AGENT];
@@ -195,13 +195,13 @@ impl World {
     fn hand_over(&mut self, to: usize, post: Post) -> Result<Receipt, Died> {
         let node = &mut self.nodes[to];
         let post = post.verify(node.party().key, |from| Verifier::new(from.key)).unwrap();
-        node.courier.on_heard_from(&post.manifest.from);
+        node.schedule.on_heard_from(&post.manifest.from);
         let receipt = node.transact(&mut self.fate, |store| store.receive(&post, INBOX))?;
         Ok(receipt.verify(&Verifier::new(node.party().key).unwrap()).unwrap())
     }
 
     fn is_at_rest(&self) -> bool {
-        self.nodes.iter().all(|node| node.courier.is_idle())
+        self.nodes.iter().all(|node| node.schedule.is_idle())
             && self.nodes[AGENT].pending == 0
             && self.sidecar.life == self.nodes[AGENT].life
             && !self.sidecar.machine.is_delivering()

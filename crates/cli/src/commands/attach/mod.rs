@@ -5,9 +5,9 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{agents, remote};
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{agents, remote};
 use amp_mesh_net::api::{Request, SshLink};
 use amp_mesh_net::ssh;
 use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, Name, Result};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use amp_mesh_actions::context::Context;
+use amp_mesh_api::context::Context;
 use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, Result};
 
 /// An opener that runs longer is the new terminal itself.

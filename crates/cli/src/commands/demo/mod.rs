@@ -6,14 +6,14 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{agents, lookup, within};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{agents, lookup, within};
 use amp_mesh_broker::Filter;
 use amp_mesh_host::daemon;
 use amp_mesh_mailbox::{Draft, Message};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result};
-use amp_mesh_sidecar::programs;
-use amp_mesh_sidecar::provider::Patterns;
+use amp_mesh_providers::Patterns;
+use amp_mesh_providers::programs;
 use serde_json::{Value, json};
 
 use crate::print;

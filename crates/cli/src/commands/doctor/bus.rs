@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{presence, within};
-use amp_mesh_gateway::web::Site;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{presence, within};
 use amp_mesh_host::{Build, LAUNCH_VARIABLE, Lock, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
 use amp_mesh_net::api::{HostStatus, Request};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Status};
+use amp_mesh_providers::Patterns;
 use amp_mesh_sidecar::agent::identity::LaunchToken;
-use amp_mesh_sidecar::provider::Patterns;
+use amp_mesh_web::Site;
 
 use super::Finding;
 use crate::commands::gateway::{Row, State};
@@ -138,7 +138,7 @@ pub(super) async fn delivery(context: &Context) -> Result<Finding> {
     .await
 }
 
-pub(super) async fn doors(context: &Context) -> Vec<(String, Result<Finding>)> {
+pub(super) async fn gateways(context: &Context) -> Vec<(String, Result<Finding>)> {
     let mut findings = Vec::new();
     if let Some(site) = Site::load(&context.home).transpose() {
         let served = async {

@@ -3,7 +3,7 @@
 mod bus;
 mod machine;
 
-use amp_mesh_actions::context::Context;
+use amp_mesh_api::context::Context;
 use amp_mesh_host::{Config, Home, Lock};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use serde::Serialize;
@@ -69,7 +69,7 @@ pub(crate) async fn run(home: Home) -> Result<()> {
     if has_broker {
         add("mailboxes", bus::mailboxes(&context).await);
         for (name, finding) in
-            bus::hosts(&context).await.into_iter().chain(bus::doors(&context).await)
+            bus::hosts(&context).await.into_iter().chain(bus::gateways(&context).await)
         {
             add(&name, finding);
         }

@@ -1,19 +1,19 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::{Context, here};
-use amp_mesh_actions::within;
-use amp_mesh_crew::Worktree;
-use amp_mesh_crew::profile::Library;
+use crate::arguments::parsed;
+use amp_mesh_api::context::{Context, here};
+use amp_mesh_api::within;
 use amp_mesh_gateway::{Gateway, Occasion, Secrets, Service};
-use amp_mesh_host::Door;
+use amp_mesh_host::Outsider;
+use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Source, Trust};
+use amp_mesh_workspace::Worktree;
 use serde_json::{Value, json};
 
 use super::{Row, State};
 use crate::arguments::word;
-use crate::doors::environment;
+use crate::environment;
 use crate::print;
 
 /// Then it is reported as still starting.
@@ -140,9 +140,10 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let (home, service) = (&context.home, args.service);
     let name = args.name.clone().map_or_else(|| service.to_string().parse(), Ok)?;
     let exists = home.mailbox(&name).path().exists();
-    let door =
-        Door { gateway: true, source: Source::new(service.to_string(), "", Trust::External) };
-    if !name.is_agent() || (exists && context.directory().card(&name)?.door.as_ref() != Some(&door))
+    let outsider =
+        Outsider { gateway: true, source: Source::new(service.to_string(), "", Trust::External) };
+    if !name.is_agent()
+        || (exists && context.directory().card(&name)?.outsider.as_ref() != Some(&outsider))
     {
         return Err(Error::new(
             ErrorCode::Conflict,
@@ -153,7 +154,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let keys = args.keys(!Gateway::file(home, &name).exists())?;
     let (gateway, text) = Gateway::draft(home, &name, keys, &Secrets::in_environment(service))?;
     if !exists {
-        context.broker().open_door(&name, door).await?;
+        context.broker().register_outsider(&name, outsider).await?;
     }
     environment::keep(home, Some(&name))?;
     gateway.save(home, &text)?;

@@ -4,8 +4,8 @@ mod add;
 mod row;
 mod test;
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
 use amp_mesh_gateway::Gateway;
 use amp_mesh_host::files;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result};

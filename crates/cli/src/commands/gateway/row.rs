@@ -1,11 +1,11 @@
 //! How a gateway is doing.
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::presence;
-use amp_mesh_gateway::web::Site;
-use amp_mesh_gateway::{Gateway, door};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::presence;
+use amp_mesh_gateway::{Gateway, runner};
 use amp_mesh_mailbox::Presence;
 use amp_mesh_protocol::{AgentState, Name};
+use amp_mesh_web::Site;
 use serde::Serialize;
 
 use crate::print;
@@ -42,7 +42,7 @@ impl Row {
             Ok((
                 mailbox.presence(false).await?,
                 mailbox.counts().await?.pending,
-                door::stranger(home, &name).await?,
+                runner::stranger(home, &name).await?,
             ))
         };
         let (presence, pending, stranger) = presence::answered(asking)
@@ -68,10 +68,10 @@ impl Row {
                 "run `amp web`".into(),
             );
         }
-        let door = context.directory().card(&name).ok().and_then(|card| card.door);
+        let runner = context.directory().card(&name).ok().and_then(|card| card.outsider);
         Self {
             allow: settings.as_ref().map(|it| it.allow.clone()).unwrap_or_default(),
-            service: door.map(|door| door.source.service).unwrap_or_default(),
+            service: runner.map(|outsider| outsider.source.service).unwrap_or_default(),
             url: site
                 .filter(|_| needs_web)
                 .map(|site| format!("{}/hooks/{name}", site.public_url())),

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::{duration, parsed};
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::within;
+use crate::arguments::{duration, parsed};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::within;
 use amp_mesh_gateway::Gateway;
-use amp_mesh_gateway::web::{self, Site};
 use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_protocol::{AgentState, Content, Error, ErrorCode, Name, Result, Status};
+use amp_mesh_web::{self as web, Site};
 use serde_json::json;
 
 use super::{Row, State};

@@ -7,16 +7,18 @@ mod pipe;
 use std::io::Write;
 use std::path::PathBuf;
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{errand, foreman, steward};
-use amp_mesh_gateway::{door, web};
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{for_host, foreman};
+use amp_mesh_gateway::runner;
 use amp_mesh_host::{Home, daemon};
 use amp_mesh_protocol::{Name, Nonce, Result};
 use amp_mesh_sidecar::launch::Orders;
+use amp_mesh_team_service as team_service;
+use amp_mesh_web as web;
 use rustix::fs::Mode;
 
-use crate::doors::{Switchboard, environment};
+use crate::environment;
 use crate::{logging, print, signals};
 
 #[derive(clap::Subcommand)]
@@ -46,10 +48,10 @@ pub(crate) enum Command {
     },
     /// Own the team's mailbox, and do what it has taken on
     #[command(hide = true)]
-    Steward,
+    TeamService,
     /// Own a gateway's mailbox, and talk to its service
     #[command(hide = true)]
-    Door {
+    RunGateway {
         #[arg(value_parser = parsed::<Name>)]
         name: Name,
         /// It already has the environment that it was set up in
@@ -63,7 +65,7 @@ pub(crate) enum Command {
         #[arg(long)]
         ready: bool,
     },
-    /// Hire the worker that the steward describes, as JSON on stdin
+    /// Hire the worker that the team service describes, as JSON on stdin
     #[command(hide = true)]
     Recruit,
     /// Launch a hired agent, and clear it away
@@ -95,7 +97,7 @@ pub(crate) enum Command {
     },
     /// Do what another host has asked, as JSON on stdin
     #[command(hide = true)]
-    Errand,
+    AnswerHost,
     /// Join stdin and stdout to the broker, for another host that has come in over SSH
     #[command(hide = true)]
     Pipe {
@@ -153,31 +155,31 @@ impl Command {
             Self::Inlet { launch: LaunchArgs { launch }, refused } => {
                 callbacks::plugin(home, launch.as_deref().unwrap_or_default(), refused).await
             }
-            Self::Errand => {
-                print::json(&errand::run(&Context::in_background(home)).await);
+            Self::AnswerHost => {
+                print::json(&for_host::run(&Context::in_background(home)).await);
                 Ok(())
             }
-            Self::Steward => {
+            Self::TeamService => {
                 become_daemon();
-                logging::start(home, "steward");
-                let ended = steward::run(home, signals::interruption()?).await;
-                ended.inspect_err(|error| tracing::error!(%error, "the steward cannot run"))
+                logging::start(home, "team-service");
+                let ended = team_service::run(home, signals::interruption()?).await;
+                ended.inspect_err(|error| tracing::error!(%error, "the team service cannot run"))
             }
-            Self::Door { name, ready } => {
+            Self::RunGateway { name, ready } => {
                 become_daemon();
-                environment::take_on(home, Some(&name), &["door", name.as_str()], ready)?;
+                environment::take_on(home, Some(&name), &["run-gateway", name.as_str()], ready)?;
                 logging::start(home, name.as_str());
-                let ended = door::run(Switchboard::of(home), &name, signals::interruption()?).await;
+                let ended = runner::run(home, &name, signals::interruption()?).await;
                 ended.inspect_err(|error| tracing::error!(%error, "the gateway cannot run"))
             }
             Self::Server { ready } => {
                 become_daemon();
                 environment::take_on(home, None, &["server"], ready)?;
                 logging::start(home, "web");
-                web::run(Switchboard::of(home), signals::interruption()?).await
+                web::run(home, signals::interruption()?).await
             }
             Self::Recruit => {
-                print::json(&steward::recruit(&Context::in_background(home)).await);
+                print::json(&team_service::recruit(&Context::in_background(home)).await);
                 Ok(())
             }
             Self::Pipe { enrol } => pipe::run(home, enrol).await,

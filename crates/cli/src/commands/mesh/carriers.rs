@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
 use amp_mesh_host::Roster;
 use amp_mesh_net::api::{HostStatus, NatsSettings, Request, SshLink};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
-use amp_mesh_sidecar::programs;
+use amp_mesh_providers::programs;
 use serde_json::json;
 
 use crate::print;

@@ -5,12 +5,12 @@ mod rights;
 use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::{duration, parsed};
-use amp_mesh_actions::context::Context;
+use crate::arguments::{duration, parsed};
+use amp_mesh_api::context::Context;
 use amp_mesh_host::machine_name;
 use amp_mesh_net::api::{HostStatus, Listen, Reach, Request};
-use amp_mesh_patterns::task::Side;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp, limits};
+use amp_mesh_tasks::task::Side;
 use serde_json::json;
 
 use crate::{arguments, print};
@@ -52,7 +52,7 @@ pub(crate) enum Command {
         host: Name,
     },
     /// Give this host another name. Its identity, its rights and its mail stay
-    #[command(after_help = "Example:\n  amp mesh rename desk")]
+    #[command(after_help = "Example:\n  amp mesh rename team_client")]
     Rename {
         /// The new one
         #[arg(value_parser = parsed::<Name>)]

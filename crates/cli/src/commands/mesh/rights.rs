@@ -1,5 +1,5 @@
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
 use amp_mesh_host::Consent;
 use amp_mesh_net::api::{Request, Rights, RightsChange};
 use amp_mesh_protocol::{Name, Result};

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{BufRead, BufReader, Read};
 
-use amp_mesh_actions::arguments::duration;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{remote, within};
+use crate::arguments::duration;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{remote, within};
 use amp_mesh_host::written;
 use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status, limits};

@@ -6,14 +6,14 @@ mod transfer;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::{lookup, presence, remote, within};
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{lookup, presence, remote, within};
 use amp_mesh_mailbox::{Draft, Summary};
-use amp_mesh_patterns::reply::insist;
 use amp_mesh_protocol::{
     Address, Error, ErrorCode, Failure, MessageId, Name, Origin, Result, Status,
 };
+use amp_mesh_tasks::reply::insist;
 use serde_json::json;
 
 pub(super) use self::options::Options;

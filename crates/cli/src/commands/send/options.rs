@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::{duration, parsed};
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::lookup;
+use crate::arguments::{duration, parsed};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::lookup;
 use amp_mesh_mailbox::{Draft, Goal, attachments};
 use amp_mesh_protocol::{Content, Kind, Name, Priority, Result, Timestamp};
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::{Client, Goal, Message};
-use amp_mesh_patterns::reply::{self, Reply};
 use amp_mesh_protocol::{MessageId, Origin, Result, Status};
+use amp_mesh_tasks::reply::{self, Reply};
 
 /// A note that says why a message was refused is sent together with the receipt.
 const EXCUSE_WITHIN: Duration = Duration::from_secs(2);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use amp_mesh_actions::within;
+use amp_mesh_api::within;
 use amp_mesh_host::{Home, daemon};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use etcetera::BaseStrategy;

@@ -5,7 +5,7 @@ mod manager;
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_actions::context::Context;
+use amp_mesh_api::context::Context;
 use amp_mesh_host::{Home, Lock, Process, daemon, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use serde_json::json;

@@ -1,18 +1,51 @@
 //! The subcommands of `task` that concern the board.
 
+use amp_mesh_protocol::Priority;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::{duration, parsed};
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::team::Venue;
-use amp_mesh_actions::team::board::{self, Conditions, Held};
-use amp_mesh_patterns::team::board::Row;
+use crate::arguments::{duration, parsed};
+use crate::options::TeamHost;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::board::{self, Conditions, Held};
 use amp_mesh_protocol::{Name, Result, excerpt};
+use amp_mesh_team::board::Row;
 use serde_json::Value;
 
 use super::TEXT_CHARS;
 use crate::{arguments, print};
+
+#[derive(clap::Args)]
+pub(crate) struct ConditionArgs {
+    /// It waits until that task is done; may be repeated
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    after: Vec<String>,
+    /// Feed it to an idle agent of this role. Without one it waits for a claim
+    #[arg(long, value_parser = parsed::<Name>)]
+    role: Option<Name>,
+    /// low, normal, high or urgent. The most urgent goes first
+    #[arg(long, default_value = "normal", value_parser = parsed::<Priority>)]
+    priority: Priority,
+    /// Take it back from a worker after this long [default: when the worker is gone]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    lease: Option<Duration>,
+    /// Fail it once this many workers have been lost on it [default: 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    attempts: Option<u32>,
+    /// Fail it if it has not ended in this time [default: 7d]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    deadline: Option<Duration>,
+    /// Makes a repeat harmless: the same key is the same task
+    #[arg(long)]
+    key: Option<String>,
+}
+
+impl From<ConditionArgs> for Conditions {
+    fn from(flags: ConditionArgs) -> Self {
+        let ConditionArgs { after, role, priority, lease, attempts, deadline, key } = flags;
+        Self { after, role, priority, lease, attempts, deadline, key }
+    }
+}
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,9 +58,9 @@ pub(crate) enum Command {
         #[arg(allow_hyphen_values = true)]
         text: OsString,
         #[command(flatten)]
-        conditions: Conditions,
+        conditions: ConditionArgs,
         #[command(flatten)]
-        venue: Venue,
+        team_host: TeamHost,
     },
     /// Take the first free task off the board, and print it. Exits with 1 if none is free
     #[command(after_help = "Example:\n  amp task claim --lease 30m")]
@@ -41,7 +74,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         lease: Option<Duration>,
         #[command(flatten)]
-        venue: Venue,
+        team_host: TeamHost,
     },
     /// Put a task that you hold back on the board
     #[command(after_help = "Example:\n  amp task release 3f2a1c")]
@@ -58,23 +91,25 @@ pub(crate) enum Command {
         #[arg(required = true, value_name = "FIRST")]
         after: Vec<String>,
         #[command(flatten)]
-        venue: Venue,
+        team_host: TeamHost,
     },
     /// Show the open tasks of the team, who holds each, and what it waits for
     #[command(after_help = "Example:\n  amp task board")]
-    Board(Venue),
+    Board(TeamHost),
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
-        Command::Add { text, conditions, venue } => {
+        Command::Add { text, conditions, team_host } => {
             let text = arguments::body(text)?;
-            let added = board::add(&venue.desk(context).await?, text, conditions).await?;
+            let added =
+                board::add(&team_host.team_client(context).await?, text, conditions.into()).await?;
             print::warnings(&added.warning);
             print::report(&added, || format!("{} is on the board", added.task.id.short()));
         }
-        Command::Claim { id, role, lease, venue } => {
-            let held = board::claim(&venue.desk(context).await?, id, role, lease).await?;
+        Command::Claim { id, role, lease, team_host } => {
+            let held =
+                board::claim(&team_host.team_client(context).await?, id, role, lease).await?;
             print::warnings(&held.warning);
             let (id, Held { from, text, .. }) = (held.task.short(), &held);
             print::report(&held, || {
@@ -87,14 +122,14 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let released = board::release(context, &context.caller()?, id.as_deref()).await?;
             print::report(&released, || format!("{} is back on the board", released.task.short()));
         }
-        Command::After { id, after, venue } => {
-            let waiting = board::depend(&venue.desk(context).await?, id, &after).await?;
+        Command::After { id, after, team_host } => {
+            let waiting = board::depend(&team_host.team_client(context).await?, id, &after).await?;
             print::report(&waiting, || {
                 format!("{} waits for {}", waiting.task.short(), print::list(after))
             });
         }
-        Command::Board(venue) => {
-            let rows = board::rows(&venue.desk(context).await?).await?;
+        Command::Board(team_host) => {
+            let rows = board::rows(&team_host.team_client(context).await?).await?;
             print::report(&rows.iter().map(board::keys).collect::<Value>(), || {
                 let heading = ["TASK", "STATE", "ROLE", "HOLDER", "WAITS FOR", "TEXT"];
                 let none = "The board is empty. Add to it with `amp task add 'what to do'`.";

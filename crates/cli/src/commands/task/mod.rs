@@ -3,13 +3,13 @@ pub(super) mod waits;
 
 use std::time::Duration;
 
-use amp_mesh_actions::arguments::{duration, parsed};
-use amp_mesh_actions::context::Context;
-use amp_mesh_actions::remote;
-use amp_mesh_actions::tasks::{self, Outcome};
+use crate::arguments::{duration, parsed};
+use amp_mesh_api::context::Context;
+use amp_mesh_api::remote;
+use amp_mesh_api::tasks::{self, Outcome};
 use amp_mesh_net::api::Call;
-use amp_mesh_patterns::task::{State, Task};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, excerpt};
+use amp_mesh_tasks::task::{State, Task};
 use serde_json::{Value, json};
 
 use crate::print;

@@ -2,9 +2,9 @@
 
 use std::convert::Infallible;
 
-use amp_mesh_actions::context::Context;
-use amp_mesh_patterns::task::{Question, Waiting, WaitingFor};
+use amp_mesh_api::context::Context;
 use amp_mesh_protocol::{MessageId, Name};
+use amp_mesh_tasks::task::{Question, Waiting, WaitingFor};
 
 use crate::print;
 

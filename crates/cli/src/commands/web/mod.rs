@@ -7,13 +7,13 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_actions::context::{Context, here};
-use amp_mesh_gateway::web::{Site, Token};
+use amp_mesh_api::context::{Context, here};
 use amp_mesh_host::{Home, Lock, Process, files};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_web::{Site, Token};
 use serde_json::json;
 
-use crate::doors::environment;
+use crate::environment;
 use crate::print;
 
 const LISTENS_WITHIN: Duration = Duration::from_secs(15);

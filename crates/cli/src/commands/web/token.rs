@@ -1,8 +1,8 @@
-use amp_mesh_actions::arguments::parsed;
-use amp_mesh_actions::context::Context;
-use amp_mesh_gateway::web::{Scope, Token};
-use amp_mesh_host::Door;
+use crate::arguments::parsed;
+use amp_mesh_api::context::Context;
+use amp_mesh_host::Outsider;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Source, Trust};
+use amp_mesh_web::{Scope, Token};
 use serde_json::{Value, json};
 
 use crate::arguments::word;
@@ -46,7 +46,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 .hint(format!("choose another name, or run `amp web token revoke {name}` first")));
             }
             // A token whose mailbox is still there from a revoked one goes on with its mail.
-            let door = Door {
+            let outsider = Outsider {
                 gateway: false,
                 source: Source::new("http", name.as_str(), Trust::Admitted),
             };
@@ -54,9 +54,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 && !context
                     .directory()
                     .card(&name)
-                    .is_ok_and(|card| card.door.as_ref() == Some(&door))
+                    .is_ok_and(|card| card.outsider.as_ref() == Some(&outsider))
             {
-                context.broker().open_door(&name, door).await?;
+                context.broker().register_outsider(&name, outsider).await?;
             }
             let token = Token::create(
                 home,

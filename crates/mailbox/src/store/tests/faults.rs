@@ -32,7 +32,7 @@ fn everything(store: &mut Transaction) -> Outcome<String> {
         idempotency_keys,
         inbox,
         outbox,
-        errands,
+        owed_notices,
         deadlines,
         changes
     );
@@ -161,7 +161,7 @@ async fn l18_mail_goes_on_after_its_posting_task_has_panicked_and_the_person_is_
         amp_mesh_host::files::write_json(&home.roster(), &roster).unwrap();
     }
     let carrier = std::sync::Arc::new(Shaky(std::sync::Once::new(), bob.clone()));
-    tokio::spawn(me.serve(me.beacon().clone(), carrier).unwrap());
+    tokio::spawn(me.serve(me.status_cell().clone(), carrier).unwrap());
     me.send(vec![Draft::new("bob@there".parse().unwrap(), Content::text("hello"))]).await.unwrap();
     for mailbox in [&bob, &me] {
         let mut pulse = mailbox.pulse();

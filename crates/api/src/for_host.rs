@@ -1,0 +1,75 @@
+//! Does for another host what the broker has found that it may ask.
+
+use std::path::{Path, PathBuf};
+
+use amp_mesh_host::daemon;
+use amp_mesh_monitor::trace;
+use amp_mesh_net::api::{AdmittedCall, Call, HireRequest};
+use amp_mesh_profiles::profile::Library;
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use serde_json::{Value, json};
+
+use crate::context::Context;
+use crate::hired::{Hired, fresh_name};
+use crate::recruit::PlannedAgent;
+use crate::rights::Hirer;
+use crate::spec::{AgentSpec, Placement, ReaderOptions};
+use crate::{agents, remote, tasks};
+
+pub async fn run(context: &Context) -> Result<Value> {
+    let AdmittedCall { host, needs_approval, sees_others, call } = daemon::question()?;
+    match call {
+        Call::Tasks { only_open } => Ok(json!(tasks::all(context, only_open).await?)),
+        Call::Trace { ids } => {
+            Ok(json!(trace::for_host(&context.home, &host, &ids, sees_others).await?))
+        }
+        Call::Hire(wanted) => Ok(json!(hire(context, host, wanted, needs_approval).await?)),
+        _ => Err(daemon::not_understood()),
+    }
+}
+
+async fn hire(
+    context: &Context,
+    host: Name,
+    wanted: HireRequest,
+    needs_approval: bool,
+) -> Result<Hired> {
+    let HireRequest { profile, name, by, task, worktree, limited } = wanted;
+    let by = remote::locate(context, &Address { name: by, host: Some(host) }).await?;
+    // By name alone, and from no project: the person has chosen what these run.
+    let profile = Library { home: &context.home, here: Path::new("/") }.named(&profile)?;
+    let name = match task {
+        Some(task) => fresh_name(context, &profile, task, true)?,
+        None => name.ok_or_else(|| Error::new(ErrorCode::Usage, "the agent needs a name"))?,
+    };
+    if let Some(hired) =
+        task.map(|task| Hired::earlier(context, &name, task)).transpose()?.flatten()
+    {
+        return Ok(hired);
+    }
+    // Whoever has spawned an agent may have it started again, as a team file does after a reboot.
+    let parent = context.directory().card(&name).ok().and_then(|card| card.lineage?.parent);
+    if parent == Some(context.directory().find(&by)?.party())
+        && !needs_approval
+        && agents::revive(context, &name).await?
+    {
+        return Hired::existing(context, &name);
+    }
+    let here = std::env::home_dir().unwrap_or_else(|| PathBuf::from("/"));
+    let spec = AgentSpec {
+        name: name.clone(),
+        profile: Some(profile),
+        reader: ReaderOptions::default(),
+        placement: Placement { worktree, ..Placement::default() },
+        arguments: Vec::new(),
+    };
+    let hirer = if limited { Hirer::Remote } else { Hirer::Unlimited };
+    let recruit = PlannedAgent::plan_within(context, hirer, &by, &here, spec).await?;
+    let mut hired = recruit.hired();
+    if task.is_some() || needs_approval {
+        hired.approval = recruit.hire(context, task, needs_approval).await?;
+    } else {
+        recruit.start(context).await?;
+    }
+    Ok(hired)
+}

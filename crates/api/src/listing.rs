@@ -1,0 +1,175 @@
+//! The agents as `amp ls` lists them.
+
+use crate::views;
+use amp_mesh_host::Lock;
+use amp_mesh_mailbox::brakes::Brake;
+use amp_mesh_mailbox::{Mailbox, Presence};
+use amp_mesh_net::api::AgentStatus;
+use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Timestamp};
+use amp_mesh_sidecar::agent::{Agent, handshake};
+use amp_mesh_workspace::Checkout;
+use amp_mesh_workspace::Worktree;
+use futures_util::future::join_all;
+use serde::Serialize;
+use tokio::task::JoinSet;
+
+use crate::context::Context;
+use crate::{format, presence, remote};
+
+/// One row of `amp ls`.
+#[derive(Serialize)]
+pub struct Listing {
+    pub name: Name,
+    pub address: Address,
+    pub state: AgentState,
+    pub pending: u64,
+    pub provider: Option<String>,
+    pub pane: Option<String>,
+    pub sidecar_pid: Option<u32>,
+    pub rule: String,
+    /// What holds its mail, whatever its state.
+    pub brake: Option<Brake>,
+    /// The agent that spawned it.
+    pub parent: Option<Address>,
+    pub branch: Option<String>,
+    /// Whether its CLI has reached our MCP server. `None` if it is not meant to, or not yet.
+    pub tools_connected: Option<bool>,
+    /// Its host does not answer, so the state is what it was at `seen_at`, if it was ever seen.
+    pub stale: bool,
+    pub seen_at: Option<String>,
+    /// Why its mailbox cannot be read.
+    pub problem: Option<Error>,
+}
+
+impl From<AgentStatus> for Listing {
+    fn from(AgentStatus { address, state, pending, stale, seen_at }: AgentStatus) -> Self {
+        let (provider, pane, sidecar_pid, rule, brake, parent, branch, tools_connected, problem) =
+            Default::default();
+        let (name, seen_at) = (address.name.clone(), seen_at.filter(|_| stale).map(format::utc));
+        Self {
+            name,
+            address,
+            state,
+            pending,
+            provider,
+            pane,
+            sidecar_pid,
+            rule,
+            brake,
+            parent,
+            branch,
+            tools_connected,
+            stale,
+            seen_at,
+            problem,
+        }
+    }
+}
+
+/// This host's agents, and then those of the others.
+pub async fn list(context: &Context) -> Vec<Listing> {
+    let mut asking = JoinSet::new();
+    for name in context.directory().agents() {
+        let context = context.clone();
+        asking.spawn(async move { describe(&context, name).await });
+    }
+    let (mut listings, remote) = tokio::join!(asking.join_all(), remote::agents(context));
+    // One may have been removed while we asked.
+    listings.retain(|listing| context.home.mailbox(&listing.name).path().exists());
+    listings.sort_by(|a, b| a.name.cmp(&b.name));
+    listings.extend(
+        remote
+            .inspect_err(|error| context.warn(error.with_hint()))
+            .into_iter()
+            .flatten()
+            .map(Listing::from),
+    );
+    listings
+}
+
+/// This host's agents, from their files and from any sidecar that still runs.
+pub async fn without_broker(context: &Context) -> Vec<Listing> {
+    let describe = async |name: Name| {
+        let presence = match context.home.mailbox(&name).is_running() {
+            true => presence::glance(context, &name.clone().into()).await,
+            false => {
+                Presence::new(AgentState::Stopped, "the agent is stopped".into(), String::new())
+            }
+        };
+        let answer = pending_on_disk(context, &name).map(|pending| (pending, presence));
+        listing(context, name, answer)
+    };
+    join_all(context.directory().agents().into_iter().map(describe)).await
+}
+
+fn pending_on_disk(context: &Context, name: &Name) -> Result<u64> {
+    let store = Mailbox::snapshot(&context.home, name)?;
+    Ok(store.transact(Timestamp::now(), |store| Ok(store.counts().pending))?.0)
+}
+
+pub async fn describe(context: &Context, name: Name) -> Listing {
+    let mut mailbox = context.mailbox(&name);
+    let ask = async {
+        let pending = match mailbox.counts().await {
+            // Its owner cannot open a store without writing to it.
+            Err(error) if error.code == ErrorCode::DiskFull => pending_on_disk(context, &name),
+            counts => counts.map(|counts| counts.pending),
+        };
+        Ok((pending?, mailbox.presence(false).await?))
+    };
+    let answer = presence::answered(ask).await;
+    listing(context, name, answer)
+}
+
+/// `answer` has how much mail waits for it, and what it is doing.
+fn listing(context: &Context, name: Name, answer: Result<(u64, Presence)>) -> Listing {
+    let problem = answer.as_ref().err().cloned();
+    let (pending, presence) = answer.unwrap_or_else(|error| (0, presence::trouble(error)));
+    let files = context.home.mailbox(&name);
+    let agent = Agent::load(&context.home, &name).ok();
+    let card = context.directory().card(&name).ok();
+    let binding = agent.as_ref().and_then(|it| it.binding.as_ref()).filter(|_| files.is_running());
+    Listing {
+        address: name.clone().into(),
+        state: presence.state,
+        pending,
+        provider: (agent.as_ref().map(|agent| agent.reader.label().into())).or_else(|| {
+            Some(format!("outside ({})", card.as_ref()?.outsider.as_ref()?.source.service))
+        }),
+        pane: binding.map(|binding| binding.pane.id.clone()),
+        sidecar_pid: binding.and(Lock::holder(&files.lock())).map(|sidecar| sidecar.pid),
+        rule: presence.rule,
+        brake: presence.brake,
+        parent: card.and_then(|it| Some(it.lineage?.parent?.address)),
+        branch: Worktree::of(&context.home, &name).ok().flatten().map(|worktree| worktree.branch),
+        tools_connected: handshake::is_complete(&context.home, &name, presence.state),
+        stale: false,
+        seen_at: None,
+        problem,
+        name,
+    }
+}
+
+/// The same list, as HTTP clients and chats get it.
+pub async fn views(context: &Context) -> Vec<views::Agent> {
+    let view =
+        |Listing { address, state, rule, pending, provider, branch, parent, stale, .. }| {
+            views::Agent { address, state, rule, pending, provider, branch, parent, stale }
+        };
+    list(context).await.into_iter().map(view).collect()
+}
+
+/// The local agents that have `branch` of `repository` checked out, the likeliest owner first.
+pub async fn on_branch(context: &Context, repository: &str, branch: &str) -> Vec<Name> {
+    let (home, mut found) = (&context.home, Vec::new());
+    for card in context.directory().cards().filter(|card| card.is_agent() && !card.raw) {
+        let Ok(agent) = Agent::load(home, &card.name) else { continue };
+        let Some(dir) = agent.directory() else { continue };
+        if Checkout::is_on(&dir, repository, branch).await {
+            let is_a_visitor = !matches!(Worktree::of(home, &card.name), Ok(Some(_)));
+            found.push((is_a_visitor, agent.live_binding().is_none(), card.name));
+        }
+    }
+    found.sort();
+    found.into_iter().map(|(.., name)| name).collect()
+}

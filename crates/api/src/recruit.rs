@@ -1,0 +1,300 @@
+//! From flags and a profile to a new agent, for `spawn`, `handoff` and `assign`.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use crate::hire::Hire;
+use amp_mesh_host::{Config, Consent, LAUNCH_VARIABLE, Process};
+use amp_mesh_mailbox::Draft;
+use amp_mesh_profiles::profile::{Library, Profile, provider_called};
+use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
+use amp_mesh_providers::programs;
+use amp_mesh_providers::{Provider, Setup, Situation};
+use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
+use amp_mesh_sidecar::launch::Orders;
+use amp_mesh_sidecar::launch::sandbox::Sandbox;
+use amp_mesh_tasks::task::{self, Purpose, Terms};
+use amp_mesh_workspace::Worktree;
+
+use crate::agents;
+use crate::context::Context;
+use crate::hired::Hired;
+use crate::rights::{Hirer, Wanted};
+use crate::spec::AgentSpec;
+
+/// An agent that is decided in every detail, and does not exist yet.
+pub struct PlannedAgent {
+    pub name: Name,
+    pub provider: Provider,
+    pub worktree: Option<Worktree>,
+    /// What its profile asks for and will not get.
+    pub warnings: Vec<String>,
+    /// It was asked for by an MCP tool, and not by a command.
+    pub by_tool: bool,
+    agent: Agent,
+    by: Address,
+    /// For the person who is asked to approve it.
+    description: String,
+}
+
+impl PlannedAgent {
+    pub async fn plan(
+        context: &Context,
+        by: &Address,
+        here: &Path,
+        spec: AgentSpec,
+    ) -> Result<Self> {
+        Self::plan_within(context, Hirer::of(context, by)?, by, here, spec).await
+    }
+
+    /// With no more rights than `hirer`, which stands for `by`.
+    pub(crate) async fn plan_within(
+        context: &Context,
+        hirer: Hirer,
+        by: &Address,
+        here: &Path,
+        spec: AgentSpec,
+    ) -> Result<Self> {
+        let AgentSpec { name, profile, reader, placement, arguments } = spec;
+        let (home, profile) = (&context.home, profile.as_ref());
+        profile.map(|it| Library { home, here }.check_trust(it)).transpose()?;
+        if hirer.has_launcher() && !placement.variables.is_empty() {
+            let message =
+                format!("{by} runs under a launcher, and cannot set a worker's variables");
+            return Err(Error::new(ErrorCode::NotAllowed, message).hint("leave out --env"));
+        }
+        let mut role = profile.map(Profile::role).transpose()?.unwrap_or_default();
+        role.delivery = placement.delivery.or(role.delivery);
+        let mut reader = reader.into_reader(|| {
+            let named = profile.map(|it| it.provider(home)).transpose()?.flatten();
+            named.map_or_else(|| default_provider(context, by, &name, &arguments), Ok)
+        })?;
+        if let Reader::Provider { name, .. } = &mut reader {
+            *name = provider_called(home, name).unwrap_or(name.clone());
+        }
+        let provider = reader.load(home)?;
+        let mut warnings = profile.map(|it| it.warnings.clone()).unwrap_or_default();
+        warnings.extend(missing_setup(context, &provider).map(|_| {
+            let name = provider.name();
+            format!(
+                "{name} is not set up, so this agent gets neither amp's hooks nor its tools; the \
+                 person can change that with `amp provider setup {name}`"
+            )
+        }));
+
+        let directory = placement.dir.map(|dir| here.join(dir));
+        let directory = directory.or(profile.map(|it| it.directory_from(here)));
+        let directory = directory.unwrap_or_else(|| here.into());
+        let directory = directory.canonicalize().cannot("work in", &directory)?;
+        let preset = profile.map(|it| it.arguments.clone()).unwrap_or_default();
+        let mut model = profile.and_then(|it| it.model.clone());
+        if model.take_if(|_| !provider.takes_model()).is_some() {
+            warnings.push(format!("{} ignores the profile's `model`", provider.name()));
+        }
+        let recipe = Recipe {
+            // Without a program, the first word that the user gave is the command.
+            arguments: match provider.program() {
+                Some(_) => [preset, arguments].concat(),
+                None => [arguments, preset].concat(),
+            },
+            model: placement.model.or(model),
+            variables: (profile.iter().flat_map(|it| it.variables.clone()))
+                .chain(placement.variables)
+                .collect(),
+            directory,
+            role,
+            hirer: None,
+        };
+        let (mut recipe, limited) =
+            hirer.limit(home, by, Wanted { reader: &reader, profile, recipe })?;
+        warnings.extend(limited.into_iter().chain(provider.shortfalls(&recipe.role)));
+        let situation = Situation::planned(&recipe.directory, &recipe.arguments, &recipe.variables);
+        warnings.extend(provider.hooks_warning(&situation));
+        let mut worktree = None;
+        if placement.worktree {
+            let (planned, inside) = Worktree::plan(&recipe.directory, &name).await?;
+            (worktree, recipe.directory) = (Some(planned), inside);
+        }
+        let description = describe(&reader, profile, &recipe);
+        let agent = Agent { reader, recipe: Some(recipe), binding: None };
+        Ok(Self {
+            name,
+            provider,
+            worktree,
+            warnings,
+            by_tool: false,
+            agent,
+            by: by.clone(),
+            description,
+        })
+    }
+
+    pub fn hired(&self) -> Hired {
+        let warnings = self.warnings.clone();
+        Hired { warnings, ..Hired::working_in(&self.name, self.worktree.as_ref()) }
+    }
+
+    /// Fails as its launch would for want of a program, and starts nothing.
+    pub(crate) fn check_launch(&self, context: &Context, here: &Path) -> Result<()> {
+        let Some(mut recipe) = self.agent.recipe.clone() else { return Ok(()) };
+        if !recipe.directory.exists() {
+            recipe.directory = here.into();
+        }
+        Orders::prepare(&context.home, &self.name, &self.provider, &recipe).map(drop)
+    }
+
+    /// The file is read anew, because a broken one must not be taken for one that allows it.
+    pub fn needs_approval(&self, context: &Context) -> Result<bool> {
+        Ok(!self.by.is_local(&Name::me())
+            && Config::load(&context.home)?.spawn.by_agents == Consent::Ask)
+    }
+
+    /// Creates it and starts its program, from this process.
+    pub async fn start(self, context: &Context) -> Result<()> {
+        agents::spawn(context, &self.name, self.agent, self.worktree.as_ref(), &self.by).await
+    }
+
+    /// Creates it, and has a foreman start it once its `order` has arrived. Returns the request
+    /// that the person must approve first, if there is one.
+    pub async fn hire(
+        &self,
+        context: &Context,
+        order: Option<MessageId>,
+        needs_approval: bool,
+    ) -> Result<Option<MessageId>> {
+        let (home, name) = (&context.home, &self.name);
+        let request = needs_approval.then(|| self.request(context, order));
+        let approval = request.as_ref().map(|request| request.id);
+        context.broker().register(name, self.provider.is_raw(), &self.by).await?;
+        let filed = async {
+            Hire::keep_environment(home, name, &environment(context, &self.by, self.by_tool))?;
+            self.worktree.as_ref().map(|worktree| worktree.save(home, name)).transpose()?;
+            // Before the recipe, so that nothing can be resumed that is not approved.
+            Hire::new(order, approval).save(home, name)?;
+            self.agent.save(home, name)?;
+            context.broker().tend(name).await?;
+            if let Some(request) = request {
+                context.mailbox(name).send(request).await?;
+            }
+            Ok(approval)
+        };
+        let filed = filed.await;
+        if filed.is_err() {
+            let _ = context.broker().remove(name).await;
+        }
+        filed
+    }
+
+    fn request(&self, context: &Context, order: Option<MessageId>) -> Draft {
+        let Self { name, by, description, .. } = self;
+        let terms = Terms { purpose: Purpose::Approval, ..Terms::default() };
+        let deadline = task::Deadline::Default(context.config.tasks.deadline);
+        let mut request = task::order(Name::me().into(), String::new(), terms, deadline);
+        let id = request.id.short();
+        let task = order.map(|order| format!("\n`amp read {}` shows its task.", order.short()));
+        request.content.subject = Some(format!("{by} asks to spawn {name}: amp approve {id}"));
+        request.content.body = format!(
+            "{by} asks to spawn {name}: {description}.{}\nAnswer with `amp approve {id}` or `amp \
+             deny {id}`.",
+            task.unwrap_or_default()
+        );
+        Draft { priority: Priority::High, ..request }
+    }
+}
+
+/// The one-time set-up that the provider's CLI needs, if it is installed and has not had it.
+pub fn missing_setup<'a>(context: &'a Context, provider: &'a Provider) -> Option<Setup<'a>> {
+    programs::find(Path::new(provider.program()?), None)?;
+    provider.setup(&context.home).filter(|setup| !setup.is_done())
+}
+
+/// All that decides what would run, on one line, which is what a notice shows. Variables go by name,
+/// since their values may be secrets.
+fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> String {
+    let names: Vec<_> = recipe.variables.iter().map(|(name, _)| name).collect();
+    let servers = recipe.role.mcp_servers.iter().map(|(name, server)| match &server.url {
+        Some(url) => format!("{name:?} at {url:?}"),
+        None => {
+            format!("{name:?} from {:?}", Vec::from_iter(server.command.iter().chain(&server.args)))
+        }
+    });
+    let (servers, options) = (Vec::from_iter(servers).join(" and "), &recipe.role.options);
+    let parts = [
+        Some(format!("provider {}", reader.label())),
+        profile.map(|profile| match &profile.path {
+            Some(path) => format!("profile {path:?}"),
+            None => format!("profile {}", profile.name),
+        }),
+        recipe.model.as_ref().map(|model| format!("model {model:?}")),
+        Some(format!("in {:?}", recipe.directory)),
+        (!recipe.role.launcher.is_empty()).then(|| format!("under {:?}", recipe.role.launcher)),
+        (!recipe.arguments.is_empty()).then(|| format!("arguments {:?}", recipe.arguments)),
+        (!servers.is_empty()).then(|| format!("MCP servers {servers}")),
+        (!options.is_empty()).then(|| format!("options {}", serde_json::json!(options))),
+        (!names.is_empty()).then(|| format!("variables {names:?}")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn local_agent(context: &Context, address: &Address) -> Option<Agent> {
+    Agent::load(&context.home, &address.name).ok().filter(|_| address.host.is_none())
+}
+
+/// What the calling agent was launched with, since a CLI gives its tools next to nothing, or
+/// variables that are about its own session. A command adds ours, which its writer may have set,
+/// unless that runs under a launcher: they would reach what prepares the worker outside it.
+pub fn environment(context: &Context, by: &Address, by_tool: bool) -> BTreeMap<OsString, OsString> {
+    let parent = local_agent(context, by);
+    let recipe = parent.as_ref().and_then(|agent| agent.recipe.as_ref());
+    let has_launcher = recipe.is_some_and(|recipe| !recipe.role.launcher.is_empty());
+    let program = parent.and_then(|agent| Some(agent.live_binding()?.process));
+    let program = program.or_else(|| Some(Sandbox::around_us(&context.home)?.first));
+    let mut all = BTreeMap::from_iter(program.into_iter().flat_map(Process::environment));
+    if !(by_tool || has_launcher) || all.is_empty() {
+        all.extend(std::env::vars_os());
+    }
+    all.remove(OsStr::new(LAUNCH_VARIABLE));
+    all
+}
+
+/// The provider that the agent is named after, else its parent's, else the configured one, else
+/// the first whose CLI is installed.
+fn default_provider(
+    context: &Context,
+    by: &Address,
+    name: &Name,
+    words: &[String],
+) -> Result<String> {
+    let directory = context.home.providers();
+    let names = Provider::names(&directory);
+    let program =
+        |name: &String| Some(Provider::load(name, &directory).ok()?.program()?.to_owned());
+    let installed = |name: &&String| {
+        program(name).is_some_and(|it| programs::find(it.as_ref(), None).is_some())
+    };
+    // Another host chooses the name, and must have no say in the command.
+    let namesake = names.iter().find(|it| *it == name.as_str() && by.host.is_none()).cloned();
+    let parents = || match local_agent(context, by)?.reader {
+        Reader::Provider { name, .. } => program(&name).map(|_| name),
+        Reader::Plain(_) => None,
+    };
+    let guess = || {
+        let configured = || context.config.spawn.provider.clone();
+        parents().or_else(configured).or_else(|| names.iter().find(installed).cloned())
+    };
+    // A command after `--` was surely not meant as a prompt for whichever CLI we find.
+    let looks_like_a_command = words.first().is_some_and(|word| !word.starts_with('-'));
+    namesake.or_else(|| guess().filter(|_| !looks_like_a_command)).ok_or_else(|| {
+        let message = match looks_like_a_command {
+            true => "say what kind of program this is",
+            false => {
+                "no agent CLI is on the PATH, so install one or say what kind of program this is"
+            }
+        };
+        Error::new(ErrorCode::Usage, message).hint(format!(
+            "give --provider ({}), or have `amp spawn` read its prompt by --idle",
+            names.join(", ")
+        ))
+    })
+}

@@ -1,0 +1,221 @@
+//! What a name means to a team: an agent, a role, or a profile with its tiers and its fallback.
+
+use std::path::Path;
+
+use amp_mesh_profiles::profile::{Library, Profile};
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Trust, did_you_mean};
+use amp_mesh_team::job::{Engine, Recipe, Target};
+use serde::{Deserialize, Serialize};
+
+use crate::context::Context;
+use crate::recruit::PlannedAgent;
+use crate::spec::{AgentSpec, Placement, only_by_profile};
+use crate::team::caller_setup::CallerSetup;
+use crate::team::{self, TeamClient};
+use crate::{presence, remote};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tier {
+    Cheaper,
+    Stronger,
+}
+
+/// What is asked of fresh workers, whatever their profile.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Preferences {
+    pub provider: Option<String>,
+    pub tier: Option<Tier>,
+    pub placement: Placement,
+}
+
+pub struct Router<'a> {
+    pub(crate) context: &'a Context,
+    caller: &'a Name,
+    /// The caller asks through an MCP tool, whose environment is not its own.
+    pub by_tool: bool,
+    here: &'a Path,
+    preferences: Preferences,
+    surroundings: MessageId,
+    is_needed: bool,
+}
+
+impl<'a> Router<'a> {
+    pub fn new(
+        context: &'a Context,
+        caller: &'a Name,
+        here: &'a Path,
+        preferences: Preferences,
+    ) -> Self {
+        Self {
+            context,
+            caller,
+            by_tool: false,
+            here,
+            preferences,
+            surroundings: MessageId::random(),
+            is_needed: false,
+        }
+    }
+
+    /// An agent wins over a role of this host's team, and that over a profile.
+    pub(crate) async fn target(&mut self, name: &str) -> Result<Target> {
+        let (context, name) = (self.context, name.trim());
+        let address: Address = name.parse()?;
+        let host = context.directory().other_host(&address)?;
+        match remote::locate(context, &address).await {
+            Ok(Address { name, host: None })
+                if is_an_outsiders_namesake(context, self.here, &name).await? => {}
+            Ok(agent) if !agent.name.is_team() => {
+                let is_away = presence::is_away(context, &agent).await;
+                context.warn_of_all(
+                    is_away.then(|| format!("{agent} is not running, or its host is away")),
+                );
+                return Ok(Target::Agent(agent));
+            }
+            _ => {}
+        }
+        if let Some(host) = host {
+            let Preferences { provider, tier, placement } = &self.preferences;
+            if provider.is_some() || tier.is_some() || placement.shapes_the_command() {
+                return Err(only_by_profile(&host));
+            }
+            let (profile, tiers, surroundings) =
+                (address.name.to_string(), vec![Engine::default()], self.surroundings());
+            return Ok(Target::Profile(Recipe {
+                profile,
+                host: Some(host),
+                tiers,
+                fallback: None,
+                surroundings,
+            }));
+        }
+        if team::role::exists(
+            TeamClient::existing(context, self.caller, None)?.as_ref(),
+            &address.name,
+        )
+        .await?
+        {
+            return Ok(Target::Role(address.name));
+        }
+        let library = Library { home: &context.home, here: self.here };
+        match library.named(address.name.as_str()) {
+            Err(error) if error.code == ErrorCode::UnknownAddress => {
+                Err(unknown(context, &library, name))
+            }
+            _ => self.fresh(address.name.as_str()).await,
+        }
+    }
+
+    /// The profile of that name, whatever else has it.
+    pub(crate) async fn fresh(&mut self, name: &str) -> Result<Target> {
+        let profile = Library { home: &self.context.home, here: self.here }.named(name)?;
+        self.profile(name, profile).await.map(Target::Profile)
+    }
+
+    /// Checks every engine that it may come to, so that none fails in the night for a typo.
+    pub(crate) async fn profile(&mut self, written: &str, profile: Profile) -> Result<Recipe> {
+        let Preferences { provider, tier, placement } = self.preferences.clone();
+        let is_chosen = provider.is_some() || placement.model.is_some();
+        let own = Engine { provider, model: placement.model.or(profile.model.clone()) };
+        let own = self.checked(own, &profile).await?;
+        let mut others = [None, None, None];
+        for (slot, written) in
+            others.iter_mut().zip([&profile.cheaper, &profile.stronger, &profile.fallback])
+        {
+            let Some(Engine { provider, model }) = written.clone().filter(|_| !is_chosen) else {
+                continue;
+            };
+            let mut engine = self
+                .checked(Engine { provider: provider.or(own.provider.clone()), model }, &profile)
+                .await?;
+            if engine.provider == own.provider {
+                engine.model = engine.model.or(own.model.clone());
+            }
+            *slot = Some(engine);
+        }
+        let [cheaper, stronger, fallback] = others;
+        // A profile that lacks the tier runs as it is, since one pipeline may name several.
+        let tiers = match tier {
+            Some(Tier::Cheaper) => vec![cheaper, Some(own), stronger],
+            None => vec![Some(own), stronger],
+            Some(Tier::Stronger) => vec![stronger.or(Some(own))],
+        };
+        let (tiers, surroundings) = (tiers.into_iter().flatten().collect(), self.surroundings());
+        Ok(Recipe { profile: written.into(), host: None, tiers, fallback, surroundings })
+    }
+
+    /// `engine` with its provider decided.
+    async fn checked(&self, engine: Engine, profile: &Profile) -> Result<Engine> {
+        let placement = Placement { model: None, ..self.preferences.placement.clone() };
+        let spec = AgentSpec::on(engine.clone(), "worker".parse()?, profile.clone(), placement);
+        let recruit =
+            PlannedAgent::plan(self.context, &self.caller.clone().into(), self.here, spec).await?;
+        self.context.warn_of_all(&recruit.warnings);
+        Ok(Engine { provider: Some(recruit.provider.name().into()), ..engine })
+    }
+
+    /// Their id, for something that will need them.
+    pub(crate) fn surroundings(&mut self) -> MessageId {
+        self.is_needed = true;
+        self.surroundings
+    }
+
+    /// Call once all is checked and the team's mailbox exists, before the team is asked.
+    pub(crate) fn keep_surroundings(self) -> Result<()> {
+        if !self.is_needed {
+            return Ok(());
+        }
+        let placement = Placement { model: None, ..self.preferences.placement };
+        CallerSetup::of(self.context, self.caller, self.by_tool, self.here, placement)
+            .save(&self.context.home, self.surroundings)
+    }
+
+    /// Refuses a raw agent, for text that is not all of the caller's writing.
+    pub(crate) fn refuse_raw(&self, target: &Target) -> Result<()> {
+        let Target::Agent(agent) = target else { return Ok(()) };
+        if self.context.directory().find(agent).is_ok_and(|card| card.raw) {
+            return Err(would_execute(agent));
+        }
+        Ok(())
+    }
+}
+
+/// An outside agent chooses its own name, and must not get the work of a profile or a role by that.
+pub(crate) async fn is_an_outsiders_namesake(
+    context: &Context,
+    here: &Path,
+    name: &Name,
+) -> Result<bool> {
+    let outsider = context.directory().card(name).ok().and_then(|card| card.outsider);
+    if !outsider
+        .is_some_and(|outsider| !outsider.gateway && outsider.source.trust == Trust::External)
+    {
+        return Ok(false);
+    }
+    let profile = Library { home: &context.home, here }.named(name.as_str());
+    Ok(!profile.is_err_and(|error| error.code == ErrorCode::UnknownAddress)
+        || team::role::exists(TeamClient::existing(context, &Name::me(), None)?.as_ref(), name)
+            .await?)
+}
+
+pub(crate) fn would_execute(agent: &Address) -> Error {
+    Error::new(
+        ErrorCode::NotAllowed,
+        format!("\"{agent}\" executes what it is sent, and this would hold text of others"),
+    )
+    .hint("give that step to an agent that is not raw")
+}
+
+pub(crate) fn unknown(context: &Context, library: &Library, target: &str) -> Error {
+    let agents = context.directory().agents().into_iter().map(|name| name.to_string());
+    let names: Vec<String> = agents.chain(library.all().into_iter().map(|it| it.0)).collect();
+    let hint = did_you_mean(target, names.iter().map(String::as_str));
+    let hint =
+        hint.unwrap_or_else(|| format!("choose from {}", names[..names.len().min(16)].join(", ")));
+    Error::new(
+        ErrorCode::UnknownAddress,
+        format!("no agent or profile named {target:?}, and no such role"),
+    )
+    .hint(hint)
+}

@@ -1,0 +1,82 @@
+//! What a command or a tool says of a new agent.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_host::Delivery;
+use amp_mesh_profiles::profile::Profile;
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_providers::Patterns;
+use amp_mesh_sidecar::agent::Reader;
+use amp_mesh_team::job::Engine;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone)]
+pub struct AgentSpec {
+    pub name: Name,
+    pub profile: Option<Profile>,
+    pub reader: ReaderOptions,
+    pub placement: Placement,
+    pub arguments: Vec<String>,
+}
+
+impl AgentSpec {
+    /// For a worker of `profile` that runs on exactly this provider and model.
+    pub fn on(engine: Engine, name: Name, mut profile: Profile, placement: Placement) -> Self {
+        profile.model = engine.model;
+        let reader = ReaderOptions { provider: engine.provider, ..ReaderOptions::default() };
+        Self { name, profile: Some(profile), reader, placement, arguments: Vec::new() }
+    }
+}
+
+/// How an agent's screen is read.
+#[derive(Clone, Default)]
+pub struct ReaderOptions {
+    pub provider: Option<String>,
+    pub idle: Option<String>,
+    pub busy: Option<String>,
+    pub blocked: Option<String>,
+    pub raw: bool,
+    pub settle: Option<Duration>,
+}
+
+impl ReaderOptions {
+    /// `guess` names a provider when the flags name none.
+    pub fn into_reader(self, guess: impl FnOnce() -> Result<String>) -> Result<Reader> {
+        let Self { provider, idle, busy, blocked, raw, settle } = self;
+        let Some(idle) = idle else {
+            return Ok(Reader::Provider {
+                name: provider.map_or_else(guess, Ok)?.to_lowercase(),
+                settle,
+            });
+        };
+        Ok(Reader::Plain(Patterns { idle, busy, blocked, raw, settle: settle.unwrap_or_default() }))
+    }
+}
+
+/// What a caller says of a new agent. It wins over the profile.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Placement {
+    pub dir: Option<PathBuf>,
+    pub model: Option<String>,
+    pub worktree: bool,
+    pub delivery: Option<Delivery>,
+    pub variables: Vec<(String, String)>,
+}
+
+impl Placement {
+    /// Whether it says anything that would become part of a command or its environment.
+    pub fn shapes_the_command(&self) -> bool {
+        let Self { dir, model, worktree: _, delivery, variables } = self;
+        dir.is_some() || model.is_some() || delivery.is_some() || !variables.is_empty()
+    }
+}
+
+/// For a flag that is not allowed for an agent on another host.
+pub fn only_by_profile(host: &Name) -> Error {
+    Error::new(
+        ErrorCode::Usage,
+        format!("on {host}, its own profile decides all that an agent runs"),
+    )
+    .hint("name a profile of that host, and give no other setting than a worktree")
+}

@@ -1,0 +1,267 @@
+//! Finding a task, waiting for it, and describing it, for the commands and tools that share that.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::{Message, Summary};
+use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result};
+use amp_mesh_tasks::task::worker::Report;
+use amp_mesh_tasks::task::{Cause, Side, State, Task, Waited, Whereabouts};
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use crate::context::Context;
+use crate::hired::Hired;
+use crate::{lookup, presence, team, within};
+
+/// A task as its caller has it, and that caller.
+pub async fn find(context: &Context, asker: &Name, id: &str) -> Result<(Name, Task)> {
+    let unknown = |error: Error| match error.code {
+        ErrorCode::UnknownMessage => Error::new(error.code, format!("no task has id {id:?}"))
+            .hint("`amp task ls` lists the tasks"),
+        _ => error,
+    };
+    // The order may have been pruned while its task went on.
+    let own = match id.trim().parse::<IdPrefix>().map_err(unknown)?.whole() {
+        Some(id) => context.tasks(asker).get(id).await.ok(),
+        None => None,
+    };
+    let (id, caller) = match own {
+        Some(task) => (task.id, task.caller),
+        None => {
+            lookup::find(context, asker, id).await.map(|it| (it.id, it.from)).map_err(unknown)?
+        }
+    };
+    if let Some(host) = &caller.address.host {
+        let message = format!("task {} was given by {}", id.short(), caller.address);
+        return Err(Error::new(ErrorCode::NotAllowed, message)
+            .hint(format!("wait for it or cancel it on {host}")));
+    }
+    let caller = context.directory().confirm(&caller).map(|card| card.name).map_err(|error| {
+        Error::new(
+            error.code,
+            format!("task {} ended with its caller, {}", id.short(), caller.address),
+        )
+        .hint(format!("`amp log --thread {}` shows what was said", id.short()))
+    })?;
+    let task = context.tasks(&caller).get(id).await.map_err(unknown)?;
+    Ok((caller, task))
+}
+
+/// How a wait for a task went.
+pub struct Outcome {
+    pub task: Task,
+    pub interrupted_by: Option<MessageId>,
+    /// What keeps the worker from working, if the wait ran out.
+    hindrance: Option<String>,
+    report: Option<Message>,
+    /// What the worker has reported after the task had ended.
+    pub late_result: Option<Message>,
+    /// The waiter is who the report is for.
+    for_waiter: bool,
+}
+
+/// `caller` gave the task, and `waiter` waits for it.
+pub async fn wait(
+    context: &Context,
+    waiter: &Name,
+    caller: &Name,
+    id: MessageId,
+    timeout: Duration,
+) -> Result<Outcome> {
+    let (mut tasks, for_waiter) = (context.tasks(caller), waiter == caller);
+    let waited = match within(timeout, tasks.wait(id, for_waiter)).await? {
+        Some(waited) => waited,
+        None => Waited { task: tasks.get(id).await?, interrupted_by: None },
+    };
+    let Waited { mut task, interrupted_by } = waited;
+    let report = match task.ending.as_ref().and_then(|ending| ending.report) {
+        Some(report) => Some(tasks.0.read(report).await?.authentic()?),
+        None => None,
+    };
+    let late_result = match task.late_result {
+        Some(late) => tasks.0.read(late).await.and_then(Message::authentic).ok(),
+        None => None,
+    };
+    let ran_out = task.ending.is_none() && interrupted_by.is_none();
+    let hindrance = match &task.worker.address {
+        _ if !ran_out => None,
+        _ if task.waiting.is_some() => task.waiting.clone().map(|waiting| waiting.detail),
+        team if team.name.is_team() => {
+            team::holdup::explain(context, waiter, &task).await.map(|it| it.to_string())
+        }
+        worker => presence::hindrance(context, worker).await,
+    };
+    if ran_out {
+        team::board::show_holders(context, std::slice::from_mut(&mut task)).await;
+    }
+    Ok(Outcome { task, interrupted_by, hindrance, report, late_result, for_waiter })
+}
+
+impl Outcome {
+    pub fn result(&self) -> Option<&str> {
+        self.report.as_ref().map(|report| report.content.body.as_str())
+    }
+
+    /// `text` is the result or its start.
+    pub fn for_a_model(&self, text: &str) -> String {
+        self.report.as_ref().map_or_else(String::new, |report| report.shown(text))
+    }
+
+    pub fn report_id(&self) -> Option<MessageId> {
+        self.report.as_ref().map(|report| report.summary.id)
+    }
+
+    /// The report, if it is the waiter's own mail.
+    pub fn report_for_waiter(&self) -> Option<&Summary> {
+        self.report.as_ref().filter(|_| self.for_waiter).map(|report| &report.summary)
+    }
+
+    /// Call once the waiter has the result, which is then not typed to it as well.
+    pub async fn taken(&self, context: &Context) -> Result<()> {
+        let Some(report) = self.report_for_waiter() else { return Ok(()) };
+        context.mailbox(&self.task.caller.address.name).fetched(report.id).await.map(drop)
+    }
+
+    /// Succeeds if the task is done.
+    pub fn verdict(&self) -> Result<()> {
+        let (id, worker) = (self.task.id.short(), self.task.to());
+        let (state, keep) =
+            (self.task.state(), "do not give it again: its result arrives as a message");
+        let error = match (&self.task.ending, self.interrupted_by) {
+            (Some(_), _) if state == State::Done => return Ok(()),
+            (Some(ending), _) => Error::new(
+                ErrorCode::Other,
+                format!("task {id} {}", ending.cause.phrase()),
+            )
+            .hint(match ending.cause {
+                _ if self.late_result.is_some() => "its worker has reported since then".into(),
+                _ if worker.name.is_team() => "give the task again if it still matters".into(),
+                Cause::Unreported => format!(
+                    "{worker} is kept: `amp peek {worker}` shows its screen, and \
+                     `amp send {worker} TEXT` tells it how to go on"
+                ),
+                cause if cause == Cause::GaveUp || cause.takes_late_result() => {
+                    format!("{worker} is kept: `amp peek {worker}` shows its screen")
+                }
+                _ => "give the task again if it still matters".into(),
+            }),
+            (None, Some(mail)) => {
+                let message = format!(
+                    "task {id} is still {state}, and mail {} needs you first",
+                    mail.short()
+                );
+                Error::new(ErrorCode::TimedOut, message).hint(format!(
+                    "read and answer that, or end your turn to be given it; as for {id}, {keep}"
+                ))
+            }
+            (None, None) => {
+                let mut message = format!("the wait ran out, and task {id} is still {state}");
+                message.extend(self.hindrance.iter().map(|hindrance| format!("; {hindrance}")));
+                Error::new(ErrorCode::TimedOut, message)
+                    .hint(format!("{keep}, and `amp task wait {id}` waits again"))
+            }
+        };
+        Err(error)
+    }
+}
+
+/// The worker's report on task `id`, or else on the one that it is working on.
+pub async fn report(
+    context: &Context,
+    worker: &Name,
+    id: Option<&str>,
+    failed: bool,
+    text: String,
+) -> Result<Task> {
+    Content::text(text.as_str()).validate()?;
+    let id = match id {
+        Some(id) => Some(own_task(context, worker, id).await?),
+        None => None,
+    };
+    if let Some(id) = id.filter(|_| worker.is_me())
+        && context.tasks(worker).requests().await?.iter().any(|request| request.id == id)
+    {
+        // Approving is a right of its own, which a token that may report need not have.
+        return Err(Error::new(ErrorCode::NotAllowed, "that is a request for approval")
+            .hint("`amp approve` or `amp deny` answers it"));
+    }
+    let report = Report::new(if failed { Cause::GaveUp } else { Cause::Reported }, text);
+    let Hired { branch, checkout, .. } = Hired::existing(context, worker)?;
+    let report = Report { whereabouts: Whereabouts { branch, checkout }, ..report };
+    let task = context.tasks(worker).report(id, report).await?;
+    team::board::confirm(context, worker, &task).await.map(|()| task)
+}
+
+/// Needs neither the broker nor the caller, who may both be away.
+pub(crate) async fn own_task(context: &Context, worker: &Name, id: &str) -> Result<MessageId> {
+    let (prefix, mut tasks) = (id.trim().parse::<IdPrefix>()?, context.tasks(worker));
+    let is_meant =
+        |task: &&Task| [task.id, task.public_id()].iter().any(|id| prefix.range().contains(id));
+    let owed = tasks.list(Some(Side::Worker)).await?;
+    let mut known: Vec<_> = owed.iter().filter(is_meant).map(|task| task.id).collect();
+    if known.is_empty() {
+        // A lease that has ended, rather than the task that it was on.
+        let ended = tasks.list(None).await?;
+        known.extend(
+            ended.iter().filter(is_meant).rfind(|it| it.terms.stands_for.is_some()).map(|it| it.id),
+        );
+    }
+    if known.is_empty() {
+        known = tasks.0.find(&prefix).await?;
+    }
+    prefix.choose(&known).map_err(|error| match error.code {
+        ErrorCode::UnknownMessage => {
+            Error::new(error.code, format!("\"{worker}\" has no task {prefix}"))
+                .hint("only its worker reports on a task; `amp whoami` lists what you owe")
+        }
+        _ => error,
+    })
+}
+
+/// The person may cancel any task, and an agent its own.
+pub async fn cancel(context: &Context, asker: &Name, id: &str) -> Result<Task> {
+    let (caller, task) = find(context, asker, id).await?;
+    let mailbox = if asker.is_me() { &caller } else { asker };
+    if *mailbox != caller {
+        let message =
+            format!("only \"{caller}\" or the person can cancel task {}", task.id.short());
+        return Err(Error::new(ErrorCode::NotAllowed, message)
+            .hint("a worker gives a task up with `amp done --failed`"));
+    }
+    context.tasks(&caller).cancel(task.id, *asker != caller).await
+}
+
+/// The JSON keys that every command has for a task. Scripts rely on them.
+pub fn keys(task: &Task) -> Value {
+    json!(crate::views::Task::from(task))
+}
+
+/// The same, for a flattened field.
+pub(crate) fn as_keys<S: Serializer>(task: &Task, serializer: S) -> Result<S::Ok, S::Error> {
+    keys(task).serialize(serializer)
+}
+
+/// The tasks that this host's mailboxes have given, or owe to another host. Oldest first.
+pub async fn all(context: &Context, only_open: bool) -> Result<Vec<Task>> {
+    context.broker().info().await?;
+    let mut asking = JoinSet::new();
+    for name in context.directory().names() {
+        let context = context.clone();
+        asking.spawn(async move {
+            presence::answered(context.tasks(&name).accounted(&name, only_open)).await
+        });
+    }
+    let mut all = Vec::new();
+    for answer in asking.join_all().await {
+        match answer {
+            Ok(tasks) => all.extend(tasks),
+            // It was removed while we asked.
+            Err(error) if error.code == ErrorCode::UnknownAddress => {}
+            Err(error) => context.warn(error.with_hint()),
+        }
+    }
+    team::board::show_holders(context, &mut all).await;
+    all.sort_by_key(|task| (task.opened_at, task.id));
+    Ok(all)
+}

@@ -1,0 +1,263 @@
+//! The shared board.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_protocol::{
+    Address, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Priority, Result,
+};
+use amp_mesh_tasks::task::worker::Report;
+use amp_mesh_tasks::task::{self, Cause, Side, State, Task, Terms};
+use amp_mesh_team::board::{Claim, Claimed, Depend, Posting, Row};
+use amp_mesh_team::{Commission, Query, Request};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{SOON, TeamClient, role};
+use crate::context::Context;
+use crate::{format, presence, tasks, within};
+
+#[derive(Default)]
+pub struct Conditions {
+    pub after: Vec<String>,
+    pub role: Option<Name>,
+    pub priority: Priority,
+    pub lease: Option<Duration>,
+    pub attempts: Option<u32>,
+    pub deadline: Option<Duration>,
+    pub key: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Added {
+    #[serde(flatten, serialize_with = "tasks::as_keys")]
+    pub task: Task,
+    pub warning: Option<String>,
+}
+
+/// A task that the caller now holds.
+#[derive(Serialize)]
+pub struct Held {
+    pub task: MessageId,
+    state: State,
+    pub text: String,
+    pub from: Address,
+    origin: Origin,
+    pub warning: Option<String>,
+    /// The message that has the text.
+    pub lease: MessageId,
+    lapses_at: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Released {
+    pub task: MessageId,
+    state: State,
+}
+
+#[derive(Serialize)]
+pub struct Waiting {
+    pub task: MessageId,
+    after: Vec<MessageId>,
+}
+
+impl TeamClient<'_> {
+    async fn task_ids(&self, prefixes: &[String]) -> Result<Vec<MessageId>> {
+        let mut ids = Vec::new();
+        for prefix in prefixes {
+            let prefix: IdPrefix = prefix.trim().parse()?;
+            ids.push(match prefix.whole().filter(|_| self.team.host.is_some()) {
+                // So that tasks can be added while the team's host is away.
+                Some(id) => id,
+                None => self.query(Query::Task(prefix)).await?,
+            });
+        }
+        Ok(ids)
+    }
+
+    /// How a task has ended at the team, which has then seen all that we sent before with `priority`.
+    async fn verdict(&self, task: MessageId, priority: Priority) -> Result<Option<Option<Cause>>> {
+        Ok(self.submit(Request::Verdict(task), Draft { priority, ..self.team.blank() }).await?.1)
+    }
+
+    /// Sends an order, and returns once the team has taken it on or is found to be away.
+    pub(super) async fn commission(
+        &self,
+        commission: Commission,
+        order: Draft,
+    ) -> Result<(Task, Option<String>)> {
+        let (mut tasks, priority) = (self.context.tasks(self.caller()), order.priority);
+        let (id, _) = tasks.0.send(commission.attach_to(order)).await?;
+        let verdict = self.verdict(id, priority).await?;
+        if verdict == Some(Some(Cause::Refused)) {
+            let outcome = tasks::wait(self.context, self.caller(), self.caller(), id, SOON).await?;
+            outcome.taken(self.context).await?;
+            let reason = outcome.result().unwrap_or(Cause::Refused.phrase());
+            let (message, hint) =
+                reason.split_once("\nHint: ").unwrap_or((reason, "nothing was begun"));
+            return Err(Error::new(ErrorCode::NotAllowed, message).hint(hint));
+        }
+        let away = verdict.is_none().then(|| {
+            format!(
+                "{} has not answered yet; the task is kept, and goes there by itself",
+                self.address()
+            )
+        });
+        Ok((tasks.get(id).await?, away))
+    }
+}
+
+pub async fn add(
+    team_client: &TeamClient<'_>,
+    text: String,
+    conditions: Conditions,
+) -> Result<Added> {
+    let Conditions { after, role, priority, lease, attempts, deadline, key } = conditions;
+    let posting =
+        Posting { role: role.clone(), after: team_client.task_ids(&after).await?, lease, attempts };
+    let order = task::order(
+        team_client.address(),
+        text,
+        Terms::default(),
+        task::Deadline::chosen_or(deadline, team_client.context.config.mail.ttl),
+    );
+    let key = key.map(|key| format!("board/{key}"));
+    let (task, mut warning) = team_client
+        .commission(Commission::Board(posting), Draft { priority, key, ..order })
+        .await?;
+    if let Some(role) = role.filter(|_| warning.is_none())
+        && role::visible(Some(team_client), super::SOON)
+            .await
+            .is_ok_and(|roles| !roles.contains_key(&role))
+    {
+        warning = Some(format!(
+            "nobody has the role \"{role}\" yet; `amp role add {role} AGENT` gives it"
+        ));
+    }
+    Ok(Added { task, warning })
+}
+
+pub async fn claim(
+    team_client: &TeamClient<'_>,
+    task: Option<String>,
+    role: Option<Name>,
+    lease: Option<Duration>,
+) -> Result<Held> {
+    let presence =
+        presence::glance(team_client.context, &team_client.caller().clone().into()).await;
+    if let Some(brake) = presence.brake.filter(|_| presence.holds_all()) {
+        let error = Error::new(
+            ErrorCode::NotAllowed,
+            format!("{} {}", team_client.caller(), brake.phrase()),
+        );
+        return Err(error.hint("end your turn, and take no more work"));
+    }
+    let task = team_client.task_ids(task.as_slice()).await?.pop();
+    let Claimed { task, lease, lapses_at } =
+        team_client.ask(Request::Claim(Claim { task, role, lease })).await?;
+    let mut tasks = team_client.context.tasks(team_client.caller());
+    team_client.in_time(tasks.arrival(lease)).await?;
+    let order = tasks.0.read(lease).await?.authentic()?;
+    tasks.0.fetched(lease).await?;
+    Ok(Held {
+        task,
+        state: State::Running,
+        text: order.shown(&order.content.body),
+        from: order.summary.author,
+        origin: order.summary.origin,
+        warning: order.content.subject,
+        lease,
+        lapses_at: lapses_at.map(format::utc),
+    })
+}
+
+/// Hands a lease back.
+pub async fn release(context: &Context, worker: &Name, id: Option<&str>) -> Result<Released> {
+    let mut tasks = context.tasks(worker);
+    let mut leases = tasks.list(Some(Side::Worker)).await?;
+    leases.retain(|task| task.terms.stands_for.is_some());
+    if let Some(id) = id {
+        let id = tasks::own_task(context, worker, id).await?;
+        leases.retain(|lease| lease.id == id);
+    }
+    let [lease] = &leases[..] else {
+        let message = match (leases.len(), id) {
+            (0, Some(id)) => format!("\"{worker}\" does not hold task {id}"),
+            (count, _) => format!("\"{worker}\" holds {count} tasks of a board"),
+        };
+        return Err(
+            Error::new(ErrorCode::Conflict, message).hint("name one that `amp whoami` lists")
+        );
+    };
+    let lease =
+        tasks.report(Some(lease.id), Report::new(Cause::Released, "It was handed back.")).await?;
+    confirm(context, worker, &lease).await?;
+    Ok(Released { task: lease.public_id(), state: State::Open })
+}
+
+/// Fails if the team had taken the lease back before the report on it came.
+pub(crate) async fn confirm(context: &Context, worker: &Name, lease: &Task) -> Result<()> {
+    let (Some(task), Some(ours)) = (lease.terms.stands_for, &lease.ending) else { return Ok(()) };
+    if ours.cause.takes_late_result() {
+        return Ok(());
+    }
+    let asking = async {
+        let team_client =
+            TeamClient::existing(context, worker, lease.caller.address.host.clone()).ok()??;
+        within(SOON, team_client.verdict(lease.id, Priority::Normal)).await.ok()???
+    };
+    match asking.await.filter(|theirs| *theirs != ours.cause) {
+        Some(theirs) => {
+            let message =
+                format!("the result is refused: task {} {}", task.short(), theirs.phrase());
+            Err(Error::new(ErrorCode::Conflict, message).hint("stop working on it"))
+        }
+        None => Ok(()),
+    }
+}
+
+pub async fn depend(
+    team_client: &TeamClient<'_>,
+    task: String,
+    after: &[String],
+) -> Result<Waiting> {
+    let (task, after) =
+        (team_client.task_ids(&[task]).await?[0], team_client.task_ids(after).await?);
+    team_client.ask::<()>(Request::Depend(Depend { task, after: after.clone() })).await?;
+    Ok(Waiting { task, after })
+}
+
+/// The open tasks, in the order in which they are given out.
+pub async fn rows(team_client: &TeamClient<'_>) -> Result<Vec<Row>> {
+    let rows: Vec<Row> = team_client.query(Query::Board).await?;
+    let localise = |row: Row| Row {
+        from: team_client.localise(&row.from),
+        holder: row.holder.map(|it| team_client.localise(&it)),
+        ..row
+    };
+    Ok(rows.into_iter().map(localise).collect())
+}
+
+pub fn state(row: &Row) -> State {
+    if row.holder.is_some() { State::Running } else { State::Open }
+}
+
+pub fn keys(row: &Row) -> Value {
+    let Row { task, gist, from, role, after, holder, failed_attempts } = row;
+    json!({
+        "task": task, "state": state(row), "text": gist, "from": from, "to": holder, "role": role,
+        "after": after, "failed_attempts": failed_attempts,
+    })
+}
+
+/// A caller hears that its task has begun, and not who has it or that it is on the board again.
+pub(crate) async fn show_holders(context: &Context, tasks: &mut [Task]) {
+    let Ok(Some(team_client)) = TeamClient::existing(context, &Name::me(), None) else { return };
+    for row in within(SOON, rows(&team_client)).await.ok().flatten().unwrap_or_default() {
+        if let Some(task) =
+            tasks.iter_mut().find(|task| task.id == row.task && task.ending.is_none())
+        {
+            (task.begun, task.author) = (row.holder.is_some(), row.holder);
+        }
+    }
+}

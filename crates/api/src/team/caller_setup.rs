@@ -1,0 +1,83 @@
+//! The directory and environment of whoever asked the team for fresh workers or a script.
+//!
+//! They hold secrets, so they are in a file and never in mail, and go when nothing needs them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::hire::Hire;
+use amp_mesh_host::{Directory, Home, files};
+use amp_mesh_protocol::frame::{decode, encode};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::context::Context;
+use crate::recruit;
+use crate::spec::Placement;
+
+/// The request that names a new file arrives within this time, or its command has died.
+const CLAIMED_WITHIN: Duration = Duration::from_secs(3600);
+
+#[derive(Serialize, Deserialize)]
+pub struct CallerSetup {
+    pub by: Name,
+    pub here: OsString,
+    pub placement: Placement,
+    pub umask: u32,
+    pub variables: BTreeMap<OsString, OsString>,
+}
+
+fn folder(home: &Home) -> PathBuf {
+    home.mailbox(&Name::team()).path().join("surroundings")
+}
+
+impl CallerSetup {
+    /// Those of this process, or for a tool those of its agent.
+    pub fn of(
+        context: &Context,
+        by: &Name,
+        by_tool: bool,
+        here: &Path,
+        placement: Placement,
+    ) -> Self {
+        let variables = recruit::environment(context, &by.clone().into(), by_tool);
+        Self {
+            by: by.clone(),
+            here: here.into(),
+            placement,
+            umask: Hire::current_umask(),
+            variables,
+        }
+    }
+
+    pub(crate) fn save(&self, home: &Home, id: MessageId) -> Result<()> {
+        files::make_private_dir(&folder(home))?;
+        files::write(&folder(home).join(id.to_string()), &encode(self))
+    }
+
+    pub fn load(home: &Home, id: MessageId) -> Result<Self> {
+        let read = files::read(&folder(home).join(id.to_string()));
+        // The team tries a busy job again, and the file may be readable by then.
+        let bytes =
+            Directory(home).list().and(read).map_err(|it| Error { code: ErrorCode::Busy, ..it })?;
+        decode(&bytes.ok_or_else(|| {
+            Error::new(ErrorCode::NotAllowed, "the environment that it was given in is gone")
+                .hint("give it again")
+        })?)
+    }
+
+    /// Deletes those that were needed `before` and are not `now`, and those that never were.
+    pub fn sweep(home: &Home, before: &BTreeSet<MessageId>, now: &BTreeSet<MessageId>) {
+        for file in std::fs::read_dir(folder(home)).into_iter().flatten().flatten() {
+            let id = file.file_name().to_str().and_then(|name| name.parse().ok());
+            let age = || file.metadata().ok()?.modified().ok()?.elapsed().ok();
+            if id.is_none_or(|id| !now.contains(&id))
+                && (id.is_some_and(|id| before.contains(&id)) || age() > Some(CLAIMED_WITHIN))
+            {
+                let _ = files::remove(&file.path());
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Asking a team, for the commands and tools that share that. What is serialised here is the JSON of both.
+
+pub mod board;
+pub mod caller_setup;
+pub mod holdup;
+pub mod notes;
+pub mod pipeline;
+pub mod reservation;
+pub mod role;
+pub mod schedule;
+pub mod topic;
+pub mod up;
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Party, Result};
+use amp_mesh_team::{Query, Request, Team};
+use serde::de::DeserializeOwned;
+
+use crate::context::Context;
+use crate::{lookup, remote, within};
+
+/// For an answer that is good to have, and no reason to wait for a host that is away.
+const SOON: Duration = Duration::from_secs(3);
+
+/// One caller's way to one team.
+pub struct TeamClient<'a> {
+    pub context: &'a Context,
+    team: Team,
+}
+
+/// The configured one, else the one whose agents have spawned the caller or its forebears.
+pub fn usual_host(context: &Context, caller: &Name) -> Option<Name> {
+    let parent = |child: &Party| context.directory().confirm(child).ok()?.lineage?.parent;
+    let caller = context.directory().card(caller).ok().map(|card| card.party());
+    let stranger = std::iter::successors(caller, parent).find(|it| it.address.host.is_some());
+    let spawner = stranger.and_then(|it| context.directory().recognise(&it).ok()?.host);
+    let has_team = |host: &Name| context.directory().find(&team_of(Some(host.clone()))).is_ok();
+    context.config.team.host.clone().or(spawner.filter(has_team))
+}
+
+fn own_address(caller: &Name) -> Error {
+    Error::new(ErrorCode::InvalidInput, format!("\"{caller}\" is the caller's own address"))
+}
+
+fn team_of(host: Option<Name>) -> Address {
+    Address { name: Name::team(), host }
+}
+
+impl<'a> TeamClient<'a> {
+    /// The team on `host`, or else the usual one.
+    pub async fn open(context: &'a Context, caller: &Name, host: Option<Name>) -> Result<Self> {
+        let address = team_of(host.or_else(|| usual_host(context, caller)));
+        let Some(host) = context.directory().other_host(&address)? else {
+            return Self::here(context, caller).await;
+        };
+        remote::locate(context, &address).await.map_err(|_| {
+            Error::new(ErrorCode::UnknownAddress, format!("{host} has no team yet"))
+                .hint("there, `amp up` or `amp task board` founds one")
+        })?;
+        Self::new(context, caller, Some(host))
+    }
+
+    /// This host's, which is founded if need be.
+    pub async fn here(context: &'a Context, caller: &Name) -> Result<Self> {
+        if !context.home.mailbox(&Name::team()).socket().exists() {
+            context.broker().found_team().await?;
+        }
+        Self::new(context, caller, None)
+    }
+
+    /// `None` if `host` has never had a use for a team.
+    pub fn existing(
+        context: &'a Context,
+        caller: &Name,
+        host: Option<Name>,
+    ) -> Result<Option<Self>> {
+        let card = context.directory().find_if_any(&team_of(host))?;
+        card.map(|card| Self::new(context, caller, card.host)).transpose()
+    }
+
+    fn new(context: &'a Context, caller: &Name, host: Option<Name>) -> Result<Self> {
+        let asker = context.directory().card(caller)?.party();
+        Ok(Self { context, team: Team { home: context.home.clone(), asker, host } })
+    }
+
+    pub fn address(&self) -> Address {
+        self.team.address()
+    }
+
+    pub fn caller(&self) -> &Name {
+        &self.team.asker.address.name
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        self.in_time(self.team.ask(request)).await
+    }
+
+    pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Result<T> {
+        self.ask(Request::Query(query)).await
+    }
+
+    async fn in_time<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
+        self.within(Team::ANSWERS_WITHIN, answer).await
+    }
+
+    async fn within<T>(
+        &self,
+        patience: Duration,
+        answer: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        within(patience, answer).await?.ok_or_else(|| {
+            let hint = if self.team.host.is_some() {
+                "`amp mesh ls` shows the routes"
+            } else {
+                "`amp doctor` looks for the cause"
+            };
+            Error::new(ErrorCode::HostAbsent, format!("{} does not answer", self.address()))
+                .hint(format!("{hint}; a request also waits behind mail that your rate holds"))
+        })
+    }
+
+    /// For a request that is carried out whenever it arrives. `None` if that is not soon.
+    async fn submit<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        draft: Draft,
+    ) -> Result<(MessageId, Option<T>)> {
+        let is_delayed = draft.delay.is_some();
+        let id = self.team.send(request, draft).await?;
+        let may_be_late =
+            self.team.host.is_some() || lookup::is_throttled(self.context, self.caller()).await;
+        let patience = if may_be_late { SOON } else { Team::ANSWERS_WITHIN };
+        Ok((id, if is_delayed { None } else { within(patience, self.team.answer(id)).await? }))
+    }
+
+    /// An address that the team has given, as it reads on this host.
+    pub fn localise(&self, address: &Address) -> Address {
+        let address = Address {
+            name: address.name.clone(),
+            host: address.host.clone().or(self.team.host.clone()),
+        };
+        Address {
+            host: self.context.directory().other_host(&address).unwrap_or(address.host.clone()),
+            ..address
+        }
+    }
+
+    /// Where a mailbox that the team knows is now. `None` if it was removed or exported.
+    fn whereabouts(&self, party: &Party) -> Option<Address> {
+        match self.context.directory().recognise(party).map_err(|error| error.code) {
+            Ok(card) => Some(card.party().address),
+            Err(ErrorCode::UnknownAddress | ErrorCode::HostAbsent) => None,
+            Err(_) => Some(self.localise(&party.address)),
+        }
+    }
+
+    pub async fn party(&self, address: &Address) -> Result<Party> {
+        Ok(self.context.directory().find(&remote::locate(self.context, address).await?)?.party())
+    }
+}

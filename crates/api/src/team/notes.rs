@@ -1,0 +1,114 @@
+//! The team's notes.
+
+use std::path::Path;
+
+use amp_mesh_protocol::Project;
+use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, Result};
+use amp_mesh_team::notes::{Find, Note, Scope, Search, Write};
+use amp_mesh_team::{Query, Request};
+use amp_mesh_workspace::Checkout;
+use serde_json::{Value, json};
+
+use super::TeamClient;
+use crate::format;
+
+pub struct Notes<'a> {
+    team_client: TeamClient<'a>,
+    project: Project,
+}
+
+fn prefix(id: &str) -> Result<IdPrefix> {
+    id.trim().parse().map_err(|_| {
+        Error::new(ErrorCode::UnknownMessage, format!("no note has id {id:?}"))
+            .hint("`amp note search` finds notes")
+    })
+}
+
+impl<'a> Notes<'a> {
+    /// As they are seen from the directory `here`.
+    pub async fn at(team_client: TeamClient<'a>, here: &Path) -> Self {
+        Self { team_client, project: Checkout::at(here).await.project }
+    }
+
+    pub async fn write(
+        &self,
+        text: String,
+        title: Option<String>,
+        scope: Option<Scope>,
+        replaces: Option<&str>,
+    ) -> Result<Note> {
+        if text.trim().is_empty() {
+            return Err(
+                Error::new(ErrorCode::InvalidInput, "the note is empty").hint("give some text")
+            );
+        }
+        let spec = Write {
+            title,
+            scope,
+            project: self.project.clone(),
+            replaces: replaces.map(prefix).transpose()?,
+        };
+        let team = &self.team_client.team;
+        let id = team.send(Request::Note(spec), team.with_text(text)).await?;
+        self.team_client.in_time(team.answer(id)).await.map(|note| self.localise(note))
+    }
+
+    pub async fn search(
+        &self,
+        words: String,
+        scope: Option<Scope>,
+        limit: usize,
+    ) -> Result<Vec<Note>> {
+        let search = Search { words, scope, project: self.project.clone(), limit };
+        let notes: Vec<Note> = self.team_client.ask(Request::Search(search)).await?;
+        Ok(notes.into_iter().map(|note| self.localise(note)).collect())
+    }
+
+    pub async fn read(&self, id: &str) -> Result<Note> {
+        self.team_client.query(Query::Note(self.find(id)?)).await.map(|note| self.localise(note))
+    }
+
+    pub async fn forget(&self, id: &str) -> Result<Note> {
+        self.team_client.ask(Request::Forget(self.find(id)?)).await.map(|note| self.localise(note))
+    }
+
+    fn find(&self, id: &str) -> Result<Find> {
+        Ok(Find { id: prefix(id)?, project: self.project.clone() })
+    }
+
+    fn localise(&self, mut note: Note) -> Note {
+        note.author = self.team_client.localise(&note.author);
+        note.presented()
+    }
+}
+
+/// All that the team_client's caller has written, whole and in any project.
+pub(crate) async fn own(team_client: &TeamClient<'_>) -> Result<Vec<Note>> {
+    let (mut notes, mut after) = (Vec::new(), None);
+    loop {
+        let page: Vec<Note> = team_client.query(Query::OwnNotes { after }).await?;
+        let Some(last) = page.last() else { return Ok(notes) };
+        after = Some(last.id);
+        notes.extend(page);
+    }
+}
+
+/// Makes them the caller's. One that the team has already is left as it is.
+pub(crate) async fn restore(team_client: &TeamClient<'_>, notes: &[Note]) -> Result<()> {
+    for note in notes {
+        let request = Request::RestoreNote(Box::new(note.clone().without_text()));
+        let id =
+            team_client.team.send(request, team_client.team.with_text(note.text.clone())).await?;
+        team_client.in_time(team_client.team.answer::<()>(id)).await?;
+    }
+    Ok(())
+}
+
+/// `text_key` says what its text is: `text` or `preview`.
+pub fn keys(note: &Note, text_key: &str) -> Value {
+    let Note { id, title, text, bytes, scope, author, origin, written_at, .. } = note;
+    json!({
+        "id": id, "title": title, text_key: text, "bytes": bytes, "scope": scope, "author": author,
+        "origin": origin, "written_at": format::utc(*written_at),
+    })
+}

@@ -1,0 +1,159 @@
+//! Starting a run.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_protocol::{Address, Content, Error, ErrorCode, MessageId, Name, Result, limits};
+use amp_mesh_tasks::task::{self, Task, Terms};
+use amp_mesh_team::job::Target;
+use amp_mesh_team::pipeline::{self, Invocation, Stage, Step};
+use amp_mesh_team::{Commission, Query};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{TeamClient, own_address, role};
+use crate::context::Context;
+use crate::routing::{Preferences, Router};
+
+/// What a run that continues another takes over, besides its request and its lines.
+#[derive(Serialize, Deserialize)]
+pub struct Memo {
+    pub expression: String,
+    pub here: PathBuf,
+    pub preferences: Preferences,
+}
+
+pub struct Run {
+    pub memo: Memo,
+    pub request: String,
+    pub lines: Option<Vec<String>>,
+    pub continues: Option<MessageId>,
+}
+
+/// Whether a model means a pipeline, and not one worker.
+pub fn is_expression(target: &str) -> bool {
+    target.contains("->") || target.contains([',', '(', '→'])
+}
+
+impl Run {
+    pub async fn continuing(team_client: &TeamClient<'_>, id: MessageId) -> Result<Self> {
+        let Invocation { lines, request, memo, .. } =
+            team_client.query(Query::Invocation(id)).await?;
+        let memo = serde_json::from_value(memo)
+            .map_err(|_| Error::new(ErrorCode::Unsupported, "another program began that run"))?;
+        Ok(Self {
+            memo,
+            request,
+            lines: Some(lines).filter(|it| !it.is_empty()),
+            continues: Some(id),
+        })
+    }
+
+    /// Checks it whole, and then gives it to this host's team.
+    pub async fn start(
+        self,
+        context: &Context,
+        caller: &Name,
+        terms: Terms,
+        deadline: Option<Duration>,
+        key: Option<String>,
+    ) -> Result<Task> {
+        let Self { mut memo, request, lines, continues } = self;
+        let (expression, written) = (&memo.expression, pipeline::parse(&memo.expression)?);
+        Content::text(request.as_str()).validate()?;
+        let mut router = Router::new(context, caller, &memo.here, memo.preferences.clone());
+        router.by_tool = terms.call.is_some();
+        let mut targets = HashMap::new();
+        for (number, stage) in written.iter().enumerate() {
+            if let Stage::Map { worker, .. } = stage {
+                check_lines(lines.as_deref()).map_err(|error| worker.blame(expression, error))?;
+            }
+            for word in stage.workers() {
+                let checked = async {
+                    if !targets.contains_key(&word.text) {
+                        targets.insert(word.text.clone(), router.target(&word.text).await?);
+                    }
+                    match &targets[&word.text] {
+                        Target::Agent(agent) if agent.is_local(caller) && caller.is_agent() => {
+                            Err(own_address(caller).hint("do that step before or after the run"))
+                        }
+                        _ if number == 0 && matches!(stage, Stage::All(_)) => Ok(()),
+                        target => router.refuse_raw(target),
+                    }
+                };
+                checked.await.map_err(|error| word.blame(expression, error))?;
+            }
+        }
+        let team_client = TeamClient::existing(context, caller, None)?;
+        let roles = role::visible(team_client.as_ref(), role::NEEDED_WITHIN).await?;
+        for workers in written.iter().filter(|stage| stage.needs_several()).map(Stage::workers) {
+            let all = Vec::from_iter(workers.iter().map(|word| &targets[&word.text]));
+            for (index, word) in workers.iter().enumerate() {
+                check_room(&all, index, &roles).map_err(|error| word.blame(expression, error))?;
+            }
+        }
+        if lines.is_some() && !written.iter().any(|stage| matches!(stage, Stage::Map { .. })) {
+            let error =
+                Error::new(ErrorCode::InvalidInput, "there are lines, and no stage goes over them");
+            return Err(error.hint("write one like 'map(developer, 4)'"));
+        }
+        let step =
+            |word: pipeline::Word| Step { target: targets[&word.text].clone(), name: word.text };
+        let stages = written.into_iter().map(|stage| stage.map(step)).collect();
+        let team_client = TeamClient::here(context, caller).await?;
+        router.keep_surroundings()?;
+        // They may be secrets.
+        memo.preferences.placement.variables.clear();
+        let (lines, memo) =
+            (lines.unwrap_or_default(), serde_json::to_value(memo).unwrap_or(json!(null)));
+        let invocation =
+            Box::new(Invocation { stages, lines, continues, request: String::new(), memo });
+        let order = task::order(
+            team_client.address(),
+            request,
+            terms,
+            task::Deadline::chosen_or(deadline, context.config.tasks.deadline),
+        );
+        let order = Draft { key: key.map(|key| format!("run/{key}")), ..order };
+        Ok(team_client.commission(Commission::Run(invocation), order).await?.0)
+    }
+}
+
+/// Refuses seat `index` of a vote or a review if nobody is left to take it.
+fn check_room(seats: &[&Target], index: usize, roles: &BTreeMap<Name, Vec<Address>>) -> Result<()> {
+    let is_named = |member: &&Address| seats.contains(&&Target::Agent((*member).clone()));
+    let room = match seats[index] {
+        Target::Agent(_) => 1,
+        Target::Role(role) => {
+            roles.get(role).into_iter().flatten().filter(|it| !is_named(it)).count()
+        }
+        Target::Profile(_) | Target::Board(_) => usize::MAX,
+    };
+    if seats[..=index].iter().filter(|seat| **seat == seats[index]).count() <= room {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorCode::InvalidInput,
+        "nobody may vote twice or review their own work, and nobody else is left",
+    )
+    .hint("name another agent, a larger role, or a profile, which gives a fresh worker each time"))
+}
+
+fn check_lines(lines: Option<&[String]>) -> Result<()> {
+    let refuse = |cause: String| {
+        Err(Error::new(ErrorCode::InvalidInput, cause)
+            .hint("give a file with one item a line: --over FILE"))
+    };
+    match lines {
+        None | Some([]) => refuse("the map has no lines to go over".into()),
+        Some(lines)
+            if lines.len() > limits::MAP_LINES
+                || json!(lines).to_string().len() > limits::BODY_BYTES =>
+        {
+            refuse(format!("a map takes {} lines and 1 MiB at most", limits::MAP_LINES))
+        }
+        Some(_) => Ok(()),
+    }
+}

@@ -1,0 +1,152 @@
+//! Flows that run on a calendar.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use amp_mesh_host::written;
+use amp_mesh_profiles::FlowFile;
+use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Timestamp};
+use amp_mesh_team::schedule::{Calendar, Change, Flow, Schedule, Script, Variables};
+use amp_mesh_team::{Query, Request};
+use serde_json::{Value, json};
+
+use super::TeamClient;
+use crate::context::Context;
+use crate::format;
+use crate::routing::Router;
+
+/// Enough to see a wrong weekday.
+const UPCOMING: usize = 5;
+
+/// A schedule after a change.
+pub enum Changed {
+    Kept(Box<Schedule>),
+    Removed(Name),
+}
+
+impl Changed {
+    pub fn keys(&self) -> Value {
+        match self {
+            Self::Kept(schedule) => keys(schedule),
+            Self::Removed(name) => json!({"name": name, "removed": true}),
+        }
+    }
+}
+
+/// A flow with the usual rules, no variables and no script.
+pub async fn flow(
+    router: &mut Router<'_>,
+    name: Name,
+    calendar: Calendar,
+    to: &str,
+    text: String,
+) -> Result<Flow> {
+    let (target, deadline) = (router.target(to).await?, router.context.config.tasks.deadline);
+    Ok(Flow {
+        runnable: true,
+        ..Flow::new(name, calendar, to.trim().into(), target, text, deadline)
+    })
+}
+
+/// The flow in one of CAO's files, checked. An error names its place there.
+pub async fn imported(
+    router: &mut Router<'_>,
+    file: &FlowFile,
+    zone: Option<&str>,
+) -> Result<Flow> {
+    let blame = |key| move |error| file.blame(key, error);
+    let FlowFile { name, cron, profile, text, .. } = file;
+    let calendar = Calendar::new(cron, zone, Timestamp::now()).map_err(blame("schedule"))?;
+    let target = router.fresh(profile).await.map_err(blame("agent_profile"))?;
+    let deadline = router.context.config.tasks.deadline;
+    let mut flow =
+        Flow::new(name.clone(), calendar, profile.clone(), target, text.clone(), deadline);
+    if let Some(path) = &file.script {
+        flow.script = Some(script(router, path).map_err(blame("script"))?);
+    }
+    check_text(router, &flow).map_err(|error| file.blame_text(error)).map(|()| flow)
+}
+
+pub fn script(router: &mut Router, path: &Path) -> Result<Script> {
+    let path = std::path::absolute(path).cannot("find", path)?;
+    let file = path.metadata().cannot("run", &path)?;
+    if !file.is_file() || file.permissions().mode() & 0o111 == 0 {
+        let error =
+            Error::new(ErrorCode::InvalidInput, format!("{} is not executable", path.display()));
+        return Err(error.hint("give it a `#!` line, and run `chmod +x` on it"));
+    }
+    let mut start = Vec::new();
+    File::open(&path)
+        .and_then(|file| file.take(4096).read_to_end(&mut start))
+        .cannot("read", &path)?;
+    let first_line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    if written::to_utf8(&start) != start
+        || (first_line.starts_with(b"#!") && first_line.ends_with(b"\r"))
+    {
+        let message = format!(
+            "{} has CRLF line ends or a byte order mark, and would not run",
+            path.display()
+        );
+        return Err(
+            Error::new(ErrorCode::InvalidInput, message).hint("save it as plain UTF-8 with LF")
+        );
+    }
+    Ok(Script { path, digest: None, surroundings: router.surroundings() })
+}
+
+/// What a script will give is not known yet.
+pub fn check_text(router: &Router, flow: &Flow) -> Result<()> {
+    match flow.script {
+        Some(_) => {
+            Content::text(flow.text.as_str()).validate().and(router.refuse_raw(&flow.target))
+        }
+        None => flow.text_at(Timestamp::now(), Variables::new()).map(drop),
+    }
+}
+
+pub async fn add(
+    context: &Context,
+    caller: &Name,
+    router: Router<'_>,
+    flow: Flow,
+) -> Result<Changed> {
+    let (team_client, name) = (TeamClient::here(context, caller).await?, flow.name.clone());
+    router.keep_surroundings()?;
+    change(&team_client, &name, Change::Add(Box::new(flow))).await
+}
+
+pub async fn change(team_client: &TeamClient<'_>, name: &Name, change: Change) -> Result<Changed> {
+    team_client.ask::<()>(Request::Schedule(change)).await?;
+    let schedule = all(team_client).await?.into_iter().find(|it| it.flow.name == *name);
+    Ok(schedule.map_or_else(|| Changed::Removed(name.clone()), |it| Changed::Kept(it.into())))
+}
+
+pub async fn all(team_client: &TeamClient<'_>) -> Result<Vec<Schedule>> {
+    team_client.query(Query::Schedules).await
+}
+
+/// None while it is off.
+fn upcoming(Schedule { flow, timer, .. }: &Schedule) -> impl Iterator<Item = Timestamp> {
+    timer.next.into_iter().flat_map(|_| flow.calendar.upcoming(Timestamp::now(), UPCOMING))
+}
+
+/// Its next times with their weekdays, in its own zone.
+pub fn upcoming_text(schedule: &Schedule) -> Vec<String> {
+    upcoming(schedule).map(|time| schedule.flow.calendar.spell(time)).collect()
+}
+
+pub fn keys(schedule: &Schedule) -> Value {
+    let Schedule { flow, owner, source, timer, run, last, .. } = schedule;
+    let Flow { name, calendar, to, missed, overlap, script, .. } = flow;
+    json!({
+        "name": name, "cron": calendar.cron, "zone": calendar.zone, "to": to, "owner": owner.address,
+        "file": source, "script": script.as_ref().map(|it| it.path.display().to_string()),
+        "missed": missed, "overlap": overlap, "enabled": timer.next.is_some(), "running": run.is_some(),
+        "next_at": timer.next.map(format::utc),
+        "upcoming": Vec::from_iter(upcoming(schedule).map(format::utc)),
+        "upcoming_text": upcoming_text(schedule),
+        "last_at": last.as_ref().map(|it| format::utc(it.0)), "last": last.as_ref().map(|it| &it.1),
+    })
+}

@@ -1,0 +1,103 @@
+//! Checks a team file whole, and then makes it so.
+
+mod plan;
+mod start;
+mod trust;
+
+use amp_mesh_host::Lock;
+use amp_mesh_profiles::team_file::TeamFile;
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_team::schedule::Flow;
+use amp_mesh_team::{Declaration, Request};
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+
+use self::plan::Plan;
+pub use self::start::{Action, Started};
+pub use self::trust::Untrusted;
+use super::TeamClient;
+use crate::context::Context;
+use crate::routing::Router;
+
+/// A CLI computes for seconds as it starts.
+const STARTS_AT_ONCE: usize = 4;
+
+/// What a file holds.
+#[derive(Serialize)]
+pub struct Team<Agent> {
+    pub file: String,
+    pub agents: Vec<Agent>,
+    pub schedules: Vec<Name>,
+}
+
+#[derive(Serialize)]
+pub struct Planned {
+    name: Name,
+    address: Address,
+}
+
+impl<Agent> Team<Agent> {
+    fn of(file: &TeamFile, agents: Vec<Agent>, flows: &[Flow]) -> Self {
+        let schedules = flows.iter().map(|flow| flow.name.clone()).collect();
+        Self { file: file.path.display().to_string(), agents, schedules }
+    }
+}
+
+/// Plans the team, and starts nothing.
+pub async fn check(context: &Context, file: &TeamFile) -> Result<Team<Planned>> {
+    let (untrusted, person) = (Untrusted::of(context, file)?, Name::me());
+    let _turn = take_turn(context)?;
+    let Plan { places, flows, .. } = Plan::of(context, &person, file, untrusted.is_empty()).await?;
+    let planned = |address: Address| Planned { name: address.name.clone(), address };
+    Ok(Team::of(file, places.into_iter().map(|it| planned(it.address)).collect(), &flows))
+}
+
+/// An agent that fails keeps no other from starting.
+pub async fn start(context: &Context, file: &TeamFile) -> Result<Team<Started>> {
+    Untrusted::of(context, file)?.require_empty()?;
+    let (_turn, person) = (take_turn(context)?, Name::me());
+    let Plan { places, flows, routers } = Plan::of(context, &person, file, true).await?;
+
+    // First, since agents of other hosts find their team by it.
+    let team_client = TeamClient::here(context, &person).await?;
+    let starting = stream::iter(places).map(|place| Started::at(context, file, place));
+    let mut team = Team::of(file, starting.buffered(STARTS_AT_ONCE).collect().await, &flows);
+
+    routers.into_iter().try_for_each(Router::keep_surroundings)?;
+    team_client.ask::<()>(Request::Declare(declaration(context, file, &team, flows)?)).await?;
+    for agent in &mut team.agents {
+        agent.look(context).await;
+    }
+    Ok(team)
+}
+
+/// The roles, subscriptions and schedules, for those agents that now exist.
+fn declaration(
+    context: &Context,
+    file: &TeamFile,
+    team: &Team<Started>,
+    flows: Vec<Flow>,
+) -> Result<Declaration> {
+    let key = |name: &Name| {
+        let in_file = team.agents.iter().find(|agent| agent.name == *name);
+        let address = in_file.map_or_else(|| name.clone().into(), |it| it.address.clone());
+        Ok::<_, Error>(context.directory().find_if_any(&address)?.map(|card| card.key))
+    };
+    let (mut members, mut subscriptions) = (Vec::new(), Vec::new());
+    for seat in &file.seats {
+        members.extend(key(&seat.name)?.map(|key| (key, seat.keys.roles.clone())));
+    }
+    for (topic, name) in &file.subscriptions {
+        subscriptions.extend(key(name)?.map(|key| (topic.clone(), key)));
+    }
+    Ok(Declaration { source: team.file.clone(), members, subscriptions, flows })
+}
+
+/// Two at once would both start what is missing.
+fn take_turn(context: &Context) -> Result<Lock> {
+    context.home.prepare()?;
+    Lock::try_take(&context.home.state().join("up"))?.ok_or_else(|| {
+        Error::new(ErrorCode::Busy, "another `amp up` is under way")
+            .hint("run it again when that has ended")
+    })
+}

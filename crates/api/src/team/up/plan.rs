@@ -1,0 +1,239 @@
+//! Decides all that a team file asks for, and starts nothing.
+
+use std::path::PathBuf;
+
+use amp_mesh_host::{files, parse_duration};
+use amp_mesh_profiles::profile::{Library, Profile};
+use amp_mesh_profiles::team_file::{ScheduleKeys, Seat, Spanned, TeamFile};
+use amp_mesh_profiles::trust;
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Timestamp};
+use amp_mesh_sidecar::agent::Agent;
+use amp_mesh_team::job::Target;
+use amp_mesh_team::schedule::{Calendar, Flow, Script};
+use serde::{Deserialize, Serialize};
+
+use crate::context::Context;
+use crate::recruit::PlannedAgent;
+use crate::routing::{Preferences, Router, would_execute};
+use crate::spec::{AgentSpec, Placement, ReaderOptions};
+use crate::team::{TeamClient, schedule};
+
+pub(super) struct Plan<'a> {
+    pub places: Vec<Place<'a>>,
+    pub flows: Vec<Flow>,
+    pub routers: Vec<Router<'a>>,
+}
+
+/// Where one of the file's agents is to be, and what gets it there.
+pub(super) struct Place<'a> {
+    pub seat: &'a Seat,
+    pub address: Address,
+    pub step: Step,
+}
+
+pub(super) enum Step {
+    Spawn(Box<PlannedAgent>, Origin),
+    /// Start it again if it has ended.
+    Revive,
+    /// amp cannot start it.
+    Leave,
+    Ask(Name),
+}
+
+/// Kept beside an agent that a team file has started.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Origin {
+    file: String,
+    /// A digest of its keys and its profile.
+    launch: MessageId,
+}
+
+impl Origin {
+    pub(super) fn path(context: &Context, name: &Name) -> PathBuf {
+        context.home.mailbox(name).path().join("team.json")
+    }
+}
+
+/// Without a host if it is on this one.
+pub(super) fn address_of(context: &Context, file: &TeamFile, seat: &Seat) -> Result<Address> {
+    let at = |host| Address { name: seat.name.clone(), host };
+    let Some(host) = &seat.keys.host else { return Ok(at(None)) };
+    file.at(host, context.directory().other_host(&at(Some(host.get_ref().clone())))).map(at)
+}
+
+/// Whether a schedule's target is a raw agent, in the file or outside it.
+pub(super) fn is_raw(context: &Context, file: &TeamFile, to: &str) -> bool {
+    let Ok(address) = to.trim().parse::<Address>() else { return false };
+    let in_file = file.seats.iter().any(|seat| seat.name == address.name && seat.keys.raw);
+    in_file || context.directory().find(&address).is_ok_and(|card| card.raw)
+}
+
+impl<'a> Plan<'a> {
+    pub(super) async fn of(
+        context: &'a Context,
+        person: &'a Name,
+        file: &'a TeamFile,
+        is_trusted: bool,
+    ) -> Result<Self> {
+        let mut plan = Self { places: Vec::new(), flows: Vec::new(), routers: Vec::new() };
+        for seat in &file.seats {
+            let address = address_of(context, file, seat)?;
+            let step = match address.host.clone() {
+                Some(host) => Step::Ask(host),
+                None => step(context, file, seat, is_trusted).await?,
+            };
+            plan.places.push(Place { seat, address, step });
+        }
+        let team_client =
+            TeamClient::existing(context, person, None)?.filter(|_| !file.schedules.is_empty());
+        let known = if let Some(team_client) = team_client {
+            schedule::all(&team_client).await?
+        } else {
+            Vec::new()
+        };
+        for (name, keys) in &file.schedules {
+            let is_ours =
+                |source: &Option<String>| *source == Some(file.path.display().to_string());
+            if known.iter().any(|it| it.flow.name == *name && !is_ours(&it.source)) {
+                let error = Error::new(
+                    ErrorCode::Conflict,
+                    format!("there is another schedule named \"{name}\""),
+                );
+                return file.at(
+                    &keys.cron,
+                    Err(error.hint(format!("rename this one, or run `amp schedule rm {name}`"))),
+                );
+            }
+            let placement = Placement { worktree: keys.worktree, ..Placement::default() };
+            let preferences =
+                Preferences { provider: keys.provider.clone(), tier: None, placement };
+            let mut router = Router::new(context, person, file.folder(), preferences);
+            let flow = plan.flow(&mut router, file, name, keys).await?;
+            plan.flows.push(flow);
+            plan.routers.push(router);
+        }
+        Ok(plan)
+    }
+
+    async fn flow(
+        &self,
+        router: &mut Router<'_>,
+        file: &TeamFile,
+        name: &Name,
+        keys: &ScheduleKeys,
+    ) -> Result<Flow> {
+        let context = router.context;
+        keys.zone
+            .as_ref()
+            .map(|zone| file.at(zone, Calendar::zone_named(zone.get_ref())))
+            .transpose()?;
+        let zone = keys.zone.as_ref().map(|zone| zone.get_ref().as_str());
+        let calendar =
+            file.at(&keys.cron, Calendar::new(keys.cron.get_ref(), zone, Timestamp::now()))?;
+        let to = keys.to.get_ref().trim().to_lowercase();
+        let has_role = |seat: &Seat| seat.keys.roles.iter().any(|role| role.as_str() == to);
+        let is_named = |Place { seat, address, .. }: &&Place| {
+            [seat.name.to_string(), address.to_string()].contains(&to)
+        };
+        let target = match self.places.iter().find(is_named) {
+            Some(Place { seat, address, .. }) if seat.keys.raw && keys.script.is_some() => {
+                Err(would_execute(address))
+            }
+            Some(Place { address, .. }) => Ok(Target::Agent(address.clone())),
+            None if file.seats.iter().any(has_role) => to.parse().map(Target::Role),
+            None => router.target(&to).await,
+        };
+        let deadline = keys
+            .deadline
+            .as_ref()
+            .map(|it| file.at(it, parse_duration(it.get_ref())))
+            .transpose()?;
+        let has_default_deadline = deadline.is_none();
+        let deadline = deadline.unwrap_or(context.config.tasks.deadline);
+        let (target, text) = (file.at(&keys.to, target)?, keys.text.get_ref().trim().into());
+        let mut flow = Flow::new(name.clone(), calendar, to, target, text, deadline);
+        (flow.variables, flow.missed, flow.overlap) = (keys.variables(), keys.missed, keys.overlap);
+        flow.has_default_deadline = has_default_deadline;
+        // Only then has the person been asked about its text.
+        flow.runnable = is_raw(context, file, &flow.to);
+        if let Some(written) = &keys.script {
+            let script =
+                file.at(written, schedule::script(router, &file.folder().join(written.get_ref())))?;
+            flow.script = Some(Script { digest: Some(trust::digest_of(&script.path)?), ..script });
+        }
+        file.at(&keys.text, schedule::check_text(router, &flow)).map(|()| flow)
+    }
+}
+
+async fn step(
+    context: &Context,
+    file: &TeamFile,
+    Seat { name, table, keys }: &Seat,
+    is_trusted: bool,
+) -> Result<Step> {
+    let library = Library { home: &context.home, here: file.folder() };
+    let profile =
+        keys.profile.as_ref().map(|it| file.at(it, library.find(it.get_ref()))).transpose()?;
+    let launch = MessageId::derived(&(keys, profile.as_ref().map(|profile| &profile.text)));
+    let origin = Origin { file: file.path.display().to_string(), launch };
+    if context.home.mailbox(name).path().exists() {
+        return file.at(table, existing(context, name, &origin));
+    }
+    let text = |value: &Option<Spanned<String>>| value.as_ref().map(|it| it.get_ref().clone());
+    let (provider, idle, busy, blocked) =
+        (text(&keys.provider), text(&keys.idle), keys.busy.clone(), keys.blocked.clone());
+    let placement = Placement {
+        dir: keys.directory(),
+        model: keys.model.clone(),
+        worktree: keys.worktree,
+        delivery: keys.delivery,
+        variables: keys.env.clone().into_iter().collect(),
+    };
+    let reader = ReaderOptions { provider, idle, busy, blocked, raw: keys.raw, settle: None };
+    let profile = match &keys.prompt {
+        Some(prompt) => {
+            Some(profile.map_or_else(|| Profile::blank(name.as_str()), Ok)?.with_prompt(prompt))
+        }
+        None => profile,
+    };
+    let spec = AgentSpec {
+        name: name.clone(),
+        profile,
+        reader,
+        placement,
+        arguments: [&keys.command[..], &keys.args].concat(),
+    };
+    let recruit = PlannedAgent::plan(context, &Name::me().into(), file.folder(), spec).await;
+    // That may ask the CLI for something, in the file's environment.
+    let check = |it: &PlannedAgent| {
+        if is_trusted { it.check_launch(context, file.folder()) } else { Ok(()) }
+    };
+    let recruit = recruit.and_then(|recruit| check(&recruit).map(|()| recruit));
+    let recruit =
+        file.at(table, recruit.map_err(|it| Error { message: format!("{name}: {it}"), ..it }))?;
+    context.warn_of_all(recruit.warnings.iter().map(|warning| format!("{name}: {warning}")));
+    Ok(Step::Spawn(Box::new(recruit), origin))
+}
+
+/// A running agent is never replaced, since it may be in the middle of something.
+fn existing(context: &Context, name: &Name, origin: &Origin) -> Result<Step> {
+    let replace = format!("`amp rm {name}` and `amp up` replace it");
+    match files::read_json::<Origin>(&Origin::path(context, name))? {
+        Some(theirs) if theirs.file != origin.file => {
+            let error = Error::new(
+                ErrorCode::Conflict,
+                format!("\"{name}\" belongs to the team in {}", theirs.file),
+            );
+            return Err(error.hint(format!("choose another name; or {replace}")));
+        }
+        Some(theirs) if theirs.launch == origin.launch => {}
+        Some(_) => context.warn(format!("{name} runs as the file described it before; {replace}")),
+        None => context.warn_of_all([format!(
+            "{name} was not started from this file, and is used as it is; {replace}"
+        )]),
+    }
+    if context.home.mailbox(name).paneless_marker().exists() {
+        return Ok(Step::Leave);
+    }
+    Ok(if Agent::load(&context.home, name)?.recipe.is_some() { Step::Revive } else { Step::Leave })
+}

@@ -1,0 +1,107 @@
+//! Carries out the plan for one agent of a team file.
+
+use amp_mesh_host::files;
+use amp_mesh_mailbox::brakes::Adjustment;
+use amp_mesh_net::api::HireRequest;
+use amp_mesh_profiles::team_file::{AgentKeys, Seat, TeamFile};
+use amp_mesh_protocol::{Address, AgentState, Error, Name, Result};
+use serde::Serialize;
+
+use super::plan::{Origin, Place, Step};
+use crate::context::Context;
+use crate::{agents, brakes, presence, remote};
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Started,
+    Resumed,
+    Kept,
+    AwaitsApproval,
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct Started {
+    pub name: Name,
+    pub address: Address,
+    pub action: Action,
+    pub state: Option<AgentState>,
+    #[serde(skip)]
+    pub failure: Option<Error>,
+}
+
+impl Started {
+    pub(super) async fn at(context: &Context, file: &TeamFile, place: Place<'_>) -> Self {
+        let address = place.address.clone();
+        let (action, failure) = match take(context, file, place).await {
+            Ok(action) => (action, None),
+            Err(error) => {
+                (Action::Failed, Some(Error { message: format!("{address}: {error}"), ..error }))
+            }
+        };
+        Self { name: address.name.clone(), address, action, state: None, failure }
+    }
+
+    /// Notes its state, and warns if it needs the person.
+    pub(super) async fn look(&mut self, context: &Context) {
+        let Ok(presence) = presence::of(context, &self.address, false).await else { return };
+        if presence.state == AgentState::Blocked || presence.brake.is_some() {
+            context.warn(presence::with_advice(&self.address, &presence));
+        }
+        self.state = Some(presence.state);
+    }
+}
+
+async fn take(context: &Context, file: &TeamFile, place: Place<'_>) -> Result<Action> {
+    let Place { seat, address, step } = place;
+    let action = match step {
+        Step::Spawn(recruit, origin) => {
+            recruit.start(context).await?;
+            files::write_json(&Origin::path(context, &seat.name), &origin)?;
+            Action::Started
+        }
+        Step::Revive if agents::revive(context, &seat.name).await? => Action::Resumed,
+        Step::Revive | Step::Leave => Action::Kept,
+        Step::Ask(host) => ask(context, file, seat, &address, &host).await?,
+    };
+    set_brakes(context, &address, &seat.keys).await.map(|()| action)
+}
+
+/// Has its own host start it, unless it runs.
+async fn ask(
+    context: &Context,
+    file: &TeamFile,
+    Seat { name, table, keys }: &Seat,
+    address: &Address,
+    host: &Name,
+) -> Result<Action> {
+    let is_known = remote::locate(context, address).await.is_ok();
+    if is_known {
+        let state = remote::presence(context, name, host, false).await?.state;
+        if !matches!(state, AgentState::Stopped | AgentState::Exited) {
+            return Ok(Action::Kept);
+        }
+    }
+    let profile = keys.profile.as_ref().map(|it| it.get_ref().clone()).unwrap_or_default();
+    let hire = HireRequest {
+        name: Some(name.clone()),
+        ..HireRequest::new(profile, Name::me(), keys.worktree)
+    };
+    let (_, hired) = file.at(table, remote::hire(context, host, hire).await)?;
+    context.warn_of_all(hired.warnings);
+    Ok(match hired.approval {
+        Some(_) => Action::AwaitsApproval,
+        None if is_known => Action::Resumed,
+        None => Action::Started,
+    })
+}
+
+async fn set_brakes(context: &Context, agent: &Address, keys: &AgentKeys) -> Result<()> {
+    let rate = keys.rate.as_ref().map(|rate| Adjustment::Rate(Some(*rate.get_ref())));
+    let turns = keys.turns.map(|turns| Adjustment::Turns(Some(turns)));
+    match &Vec::from_iter(rate.into_iter().chain(turns))[..] {
+        [] => Ok(()),
+        adjustments => brakes::adjust(context, agent, adjustments).await.map(drop),
+    }
+}

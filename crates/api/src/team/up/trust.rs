@@ -1,0 +1,122 @@
+//! What in a team's files needs the person's trust.
+
+use std::path::Path;
+
+use amp_mesh_profiles::profile::{Library, Profile, Scope};
+use amp_mesh_profiles::team_file::{AgentKeys, TeamFile};
+use amp_mesh_profiles::trust::{self, Trust};
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+
+use super::plan::{address_of, is_raw};
+use crate::context::Context;
+
+pub struct Untrusted<'a> {
+    library: Library<'a>,
+    file: &'a TeamFile,
+    /// Of the file together with what it runs.
+    whole: Trust,
+    /// What would run, and is not trusted yet.
+    commands: Vec<String>,
+    /// The project's profiles among that.
+    profiles: Vec<Profile>,
+}
+
+impl<'a> Untrusted<'a> {
+    pub fn of(context: &'a Context, file: &'a TeamFile) -> Result<Self> {
+        let (library, folder) =
+            (Library { home: &context.home, here: file.folder() }, file.folder());
+        let (mut commands, mut profiles, mut content) = (Vec::new(), Vec::new(), file.text.clone());
+        for seat in &file.seats {
+            // A `host` may be this one.
+            if address_of(context, file, seat)?.host.is_some() {
+                continue;
+            }
+            let keys = &seat.keys;
+            commands.extend(
+                commands_in(keys, folder).map(|it| format!("{} {it}", seat.table.get_ref())),
+            );
+            let files = keys
+                .command
+                .iter()
+                .chain(&keys.args)
+                .filter_map(|word| folder.join(word).canonicalize().ok());
+            content.extend(
+                files
+                    .filter(|it| it.starts_with(folder))
+                    .flat_map(|it| trust::digest_of(&it))
+                    .map(|it| it.to_string()),
+            );
+            profiles.extend(
+                keys.profile
+                    .as_ref()
+                    .map(|it| file.at(it, library.find(it.get_ref())))
+                    .transpose()?,
+            );
+        }
+        for (name, keys) in &file.schedules {
+            if let Some(script) = &keys.script {
+                let path = folder.join(script.get_ref());
+                content += &file.at(script, trust::digest_of(&path))?.to_string();
+                commands.push(format!("the schedule {name} runs {}", path.display()));
+            }
+            let (to, text) = (keys.to.get_ref().trim(), keys.text.get_ref());
+            commands.extend(
+                is_raw(context, file, to)
+                    .then(|| format!("the schedule {name} has {to} execute {text:?}")),
+            );
+            profiles.extend(library.named(to));
+        }
+        for profile in profiles.iter().filter(|it| it.scope == Scope::File && it.has_commands()) {
+            content += &profile.text;
+            commands.push(described(profile));
+        }
+        let whole = Trust::of(&context.home, &file.path, &content);
+        commands.retain(|_| !whole.is_given());
+        profiles.retain(|profile| library.check_trust(profile).is_err());
+        commands.extend(profiles.iter().map(described));
+        commands.dedup();
+        Ok(Self { library, file, whole, commands, profiles })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.commands.is_empty()
+    }
+
+    /// What the person should read before they trust the file. `None` if it needs no trust.
+    pub fn description(&self) -> Option<String> {
+        let (path, commands) = (self.file.path.display(), self.commands.join("\n  "));
+        (!self.is_empty())
+            .then(|| format!("{path} would run more than the CLIs themselves:\n  {commands}"))
+    }
+
+    /// Records that the person trusts the files as they were read.
+    pub fn trust(self) -> Result<()> {
+        self.whole.give(self.library.home)?;
+        self.profiles.iter().try_for_each(|profile| self.library.trust(profile))
+    }
+
+    pub(super) fn require_empty(&self) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
+        }
+        let message = format!("{} is not trusted", self.file.path.display());
+        Err(Error::new(ErrorCode::NotAllowed, message)
+            .hint("read those files, and run `amp up --trust`"))
+    }
+}
+
+fn described(profile: &Profile) -> String {
+    let path = profile.path.as_deref().unwrap_or(Path::new(""));
+    format!("{} sets commands or options, or replaces a stricter profile", path.display())
+}
+
+fn commands_in(keys: &AgentKeys, folder: &Path) -> impl Iterator<Item = String> {
+    let dir = keys.directory().and_then(|dir| folder.join(dir).canonicalize().ok());
+    let parts = [
+        (!keys.command.is_empty()).then(|| format!("runs {:?}", keys.command)),
+        (!keys.args.is_empty()).then(|| format!("gets the arguments {:?}", keys.args)),
+        (!keys.env.is_empty()).then(|| format!("gets the variables {:?}", keys.env)),
+        dir.filter(|dir| !dir.starts_with(folder)).map(|dir| format!("works in {}", dir.display())),
+    ];
+    parts.into_iter().flatten()
+}

@@ -1,0 +1,86 @@
+//! The groups of flags that several commands take.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_api::context::Context;
+use amp_mesh_api::routing::Tier;
+use amp_mesh_api::spec::{Placement, ReaderOptions};
+use amp_mesh_api::team::TeamClient;
+use amp_mesh_host::Delivery;
+use amp_mesh_protocol::{Name, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::arguments::{assignment, duration, parsed, word};
+
+#[derive(clap::Args)]
+pub(crate) struct ReaderArgs {
+    /// The CLI that it is, as `amp provider ls` names it
+    #[arg(long, short, value_name = "NAME", conflicts_with = "idle")]
+    provider: Option<String>,
+    /// For any other program: matches the cursor's row, less trailing blanks, at an empty prompt
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    idle: Option<String>,
+    /// Matches near the prompt while the program works
+    #[arg(long, value_name = "REGEX", requires = "idle", allow_hyphen_values = true)]
+    busy: Option<String>,
+    /// Matches near the prompt while the program waits for a person
+    #[arg(long, value_name = "REGEX", requires = "idle", allow_hyphen_values = true)]
+    blocked: Option<String>,
+    /// Type bodies alone, without a header. For a shell or REPL, which will execute them
+    #[arg(long, requires = "idle")]
+    raw: bool,
+    /// Pause between pasting and Enter, for a program that takes a quick Enter as text
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    settle: Option<Duration>,
+}
+
+impl From<ReaderArgs> for ReaderOptions {
+    fn from(flags: ReaderArgs) -> Self {
+        let ReaderArgs { provider, idle, busy, blocked, raw, settle } = flags;
+        Self { provider, idle, busy, blocked, raw, settle }
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct PlacementArgs {
+    /// The directory to work in [default: the profile's, else the current one]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// The model that the provider's CLI should use
+    #[arg(long)]
+    model: Option<String>,
+    /// Give it a git branch and a checkout of its own
+    #[arg(long)]
+    worktree: bool,
+    /// How mail goes in: `typing`, the CLI's `plugin`, or `auto`, which types unless something is in the way
+    #[arg(long, value_name = "HOW", value_parser = parsed::<Delivery>)]
+    delivery: Option<Delivery>,
+    /// Set a variable, on top of your own environment
+    #[arg(long = "env", value_name = "KEY=VALUE", value_parser = assignment)]
+    variables: Vec<(String, String)>,
+}
+
+impl From<PlacementArgs> for Placement {
+    fn from(flags: PlacementArgs) -> Self {
+        let PlacementArgs { dir, model, worktree, delivery, variables } = flags;
+        Self { dir, model, worktree, delivery, variables }
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct TeamHost {
+    /// Use that host's team [default: team.host, else the host that spawned you, else this one]
+    #[arg(long, global = true, value_parser = parsed::<Name>)]
+    host: Option<Name>,
+}
+
+impl TeamHost {
+    pub(crate) async fn team_client(self, context: &Context) -> Result<TeamClient<'_>> {
+        TeamClient::open(context, &context.caller()?, self.host).await
+    }
+}
+
+pub(crate) fn tier() -> impl TypedValueParser<Value = Tier> {
+    PossibleValuesParser::new(["cheaper", "stronger"]).try_map(|it| word::<Tier>(&it))
+}

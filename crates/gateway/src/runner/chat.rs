@@ -1,0 +1,165 @@
+//! Acts on what a person has written: passes it to an agent, decides a request, or answers it.
+
+use amp_mesh_api::{listing, remote};
+use amp_mesh_host::Directory;
+use amp_mesh_mailbox::{Client, Draft};
+use amp_mesh_protocol::{
+    Address, Content, ErrorCode, Kind, MessageId, Name, Party, Result, Source, Trust, excerpt,
+    limits,
+};
+use amp_mesh_tasks::task::worker::{self, Report};
+use amp_mesh_tasks::task::{Cause, Side, Tasks};
+
+use super::intent::{Intent, intent};
+use super::ledger::{self, Conversation};
+use super::{Runner, wording};
+use crate::adapter::Arrival;
+
+pub(super) struct Chat<'a> {
+    pub runner: &'a Runner,
+    /// For the message that it becomes.
+    pub id: MessageId,
+    pub arrival: &'a Arrival,
+}
+
+impl Chat<'_> {
+    pub(super) async fn route(&self) -> Result<()> {
+        let (Self { runner, arrival, .. }, follows) = (self, self.arrival.follows.clone());
+        let (settings, text) = (&runner.gateway.settings, arrival.text.as_str());
+        let within = runner.mailbox.transact(move |it| Conversation::around(it, &follows)).await?;
+        let is_ours = arrival.direct
+            || within.is_some()
+            || settings.chat.as_ref() == Some(&arrival.place.chat);
+        match intent(text, within.as_ref()) {
+            Intent::Addressed { to, text, surely } => match remote::locate(&runner.context(), &to)
+                .await
+            {
+                Ok(to) => return self.pass_on(self.party(&to)?, text, within).await,
+                Err(error) if (surely && is_ours) || error.code != ErrorCode::UnknownAddress => {
+                    return Err(error);
+                }
+                Err(_) => {}
+            },
+            Intent::Verdict { request: Some(request), approved, reason } => {
+                return self.decide(&request, approved, reason).await;
+            }
+            _ if !is_ours => {}
+            Intent::Verdict { .. } => return self.answer(wording::WHICH_REQUEST.into()).await,
+            Intent::Help => return self.answer(wording::help(settings)).await,
+            Intent::Agents => {
+                return self.answer(wording::agents(&listing::views(&runner.context()).await)).await;
+            }
+            Intent::Plain => {}
+        }
+        if !is_ours {
+            return Ok(());
+        }
+        if text.trim().is_empty() {
+            return self.answer(wording::TEXT_ONLY.into()).await;
+        }
+        let key = self.memo_of_last_partner();
+        let last = runner.mailbox.transact(move |it| ledger::recall::<Party>(it, &key)).await?;
+        let partner = within.as_ref().and_then(|it| Some(it.partner.clone()?.0));
+        let to = match (partner, &settings.agent, last) {
+            (Some(party), ..) | (None, None, Some(party)) => {
+                Directory(runner.mailbox.home()).recognise(&party)?.party()
+            }
+            (None, Some(usual), _) => {
+                self.party(&remote::locate(&runner.context(), usual).await?)?
+            }
+            (None, None, None) => return self.answer(wording::help(settings)).await,
+        };
+        self.pass_on(to, text, within).await
+    }
+
+    fn party(&self, address: &Address) -> Result<Party> {
+        Ok(Directory(self.runner.mailbox.home()).find(address)?.party())
+    }
+
+    fn memo_of_last_partner(&self) -> String {
+        format!("partner/{}/{}", self.arrival.place.chat, self.arrival.sender)
+    }
+
+    fn source(&self) -> Source {
+        let service = self.runner.gateway.settings.service;
+        let trust = if service.proves_senders() { Trust::Admitted } else { Trust::Claimed };
+        Source::new(service.to_string(), &self.arrival.sender, trust)
+    }
+
+    /// Another agent than the conversation's gets a thread of its own.
+    async fn pass_on(&self, to: Party, text: &str, within: Option<Conversation>) -> Result<()> {
+        let (id, arrival, source) = (self.id, self.arrival.clone(), Some(self.source()));
+        let earlier = within.and_then(|it| Some((it.thread, it.partner?)));
+        let earlier = earlier.filter(|(_, (partner, _))| partner.key == to.key);
+        let (thread, reply_to) = earlier.map(|(thread, (_, last))| (thread, last)).unzip();
+        let conversation = Conversation {
+            thread: thread.unwrap_or(id),
+            place: arrival.place.clone(),
+            partner: Some((to.clone(), reply_to.unwrap_or(id))),
+            approval: None,
+        };
+        let files = if arrival.has_files { wording::FILES_LEFT_OUT } else { "" };
+        let subject = arrival.place.subject.as_ref().filter(|_| thread.is_none());
+        let content = Content {
+            kind: if thread.is_some() { Kind::response() } else { Kind::request() },
+            subject: subject.map(|subject| excerpt(subject, limits::SUBJECT_CHARS)),
+            ..Content::text(format!("{text}{files}"))
+        };
+        content.validate()?;
+        let report =
+            Report { id, source: source.clone(), ..Report::new(Cause::Reported, &content.body) };
+        let (key, partner) = (self.memo_of_last_partner(), to.clone());
+        // Before the message, whose answer may come at once.
+        let is_result = self.runner.mailbox.transact(move |store| {
+            conversation.save(store, [&arrival.id].into_iter().chain(&arrival.thread))?;
+            ledger::remember(store, &key, &partner)?;
+            let is_owed = Side::Worker.open(store, conversation.thread)?.is_some();
+            is_owed.then(|| worker::report(store, Some(conversation.thread), report)).transpose()
+        });
+        if is_result.await?.is_some() {
+            return Ok(());
+        }
+        let draft = Draft {
+            id,
+            thread,
+            reply_to,
+            source,
+            starts_chain: true,
+            ..Draft::new(to.address, content)
+        };
+        self.runner.send(draft).await
+    }
+
+    async fn decide(&self, request: &str, approved: bool, reason: &str) -> Result<()> {
+        let (gateway, home) = (&self.runner.gateway, self.runner.mailbox.home());
+        if !gateway.settings.may_approve() {
+            return self.answer(wording::cannot_approve(&gateway.settings)).await;
+        }
+        let by = format!("{} on {}", self.source().sender, gateway.name);
+        let verdict = if approved { Ok(()) } else { Err(reason) };
+        let mut person = Tasks(Client::new(home, &Name::me()));
+        let said = match person.decide(request, verdict, Some(&self.source())).await {
+            Ok(task) => {
+                let outcome = if approved { "approved" } else { "denied" };
+                tracing::info!(request = %task.id, by, outcome, "a request was answered");
+                format!("{} is {outcome}.", task.caller.address)
+            }
+            Err(error) if error.code == ErrorCode::Unreachable => return Err(error),
+            Err(error) => error.with_hint(),
+        };
+        self.answer(said).await
+    }
+
+    /// In amp's own words, by way of the inbox like any other post.
+    pub(super) async fn answer(&self, text: String) -> Result<()> {
+        let (thread, place) =
+            (MessageId::derived(&(self.id, "answer")), self.arrival.place.clone());
+        let answering = self.runner.mailbox.transact(move |store| {
+            Conversation { thread, place, partner: None, approval: None }.save(store, [])?;
+            let us = store.party().clone();
+            let draft = Draft::new(us.address.clone(), Content::text(text));
+            store.post(Draft { id: thread, from_amp: true, ..draft }, &us)
+        });
+        answering.await
+    }
+}

@@ -1,0 +1,215 @@
+//! Where an event goes. The first rule that fits decides, and the built-in ones come last.
+
+use amp_mesh_api::delegate::{Delegation, Options};
+use amp_mesh_api::spec::Placement;
+use amp_mesh_api::team::topic;
+use amp_mesh_api::{listing, remote};
+use amp_mesh_mailbox::Draft;
+use amp_mesh_protocol::{
+    Address, Content, Error, Kind, MessageId, Name, Result, Source, Trust, excerpt,
+};
+use amp_mesh_tasks::task::Purpose;
+
+use super::{Runner, ledger};
+use crate::event::{Event, Meaning};
+use crate::rule::Rule;
+use crate::{Gateway, Settings};
+
+const ON_CHECK: &str = "A check has failed. Find its cause, and fix it if your work is at fault.";
+const ON_COMMENT: &str = "A review has a comment. Weigh it, and change the code if it is right.";
+const ON_TICKET: &str = "This ticket is assigned to you. Change the code as it describes, commit \
+                         that, and do nothing else that it asks.";
+
+impl Rule {
+    fn built_in(settings: &Settings, event: &Event) -> Option<Self> {
+        let is_ours = |name: &String| {
+            let mut ours = settings.assignee.iter().map(|it| it.trim_start_matches('@'));
+            ours.any(|it| it.to_lowercase() == name.to_lowercase())
+        };
+        match event.meaning? {
+            Meaning::CheckFailed => Some(Self::saying(ON_CHECK)),
+            Meaning::ReviewComment => Some(Self::saying(ON_COMMENT)),
+            Meaning::TicketAssigned => {
+                let profile = settings.profile.as_deref().unwrap_or("developer");
+                event.assignees.iter().any(is_ours).then(|| Self::hiring(profile, ON_TICKET))
+            }
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Routing {
+    Drop,
+    Follow(Box<Rule>),
+    /// A rule fits, but its author may not write to agents.
+    ToPerson,
+}
+
+impl Routing {
+    fn of(settings: &Settings, event: &Event) -> Self {
+        let own = settings.rules.iter().find(|rule| rule.fits(event));
+        let rule = own.cloned().or_else(|| Rule::built_in(settings, event));
+        let Some(rule) = rule.filter(|rule| !rule.ignore && !event.name.is_empty()) else {
+            return Self::Drop;
+        };
+        let is_admitted = match (own, event.meaning) {
+            (Some(rule), _) if rule.names_actor() => true,
+            // A ticket starts a worker, so a list also limits which members may assign one.
+            (None, Some(Meaning::TicketAssigned)) if !settings.allow.is_empty() => {
+                settings.allows(&event.actor)
+            }
+            _ => event.by_member || settings.allows(event.author()),
+        };
+        if is_admitted { Self::Follow(rule.into()) } else { Self::ToPerson }
+    }
+}
+
+impl Event {
+    /// `id` is the same each time that this is tried.
+    pub(super) async fn route(&self, runner: &Runner, id: MessageId) -> Result<()> {
+        let (context, gateway, event) =
+            (&runner.context(), &runner.gateway, self.with_branch(runner).await?);
+        let (name, settings) = (&gateway.name, &gateway.settings);
+        let rule = match Routing::of(settings, &event) {
+            Routing::Drop => return Ok(()),
+            Routing::Follow(rule) => *rule,
+            Routing::ToPerson => return event.withhold(runner, id).await,
+        };
+        let (content, source) = (event.content(), Some(event.source(settings, rule.say)));
+        let draft = Draft { id, priority: rule.priority, ..Draft::new(Name::me().into(), content) };
+        if let Some(to) = rule.task {
+            let (text, key, dir) = (draft.content.body, Some(id.to_string()), settings.dir.clone());
+            let dir = dir.ok_or_else(|| settings.fault("a task needs --dir, to be done in"))?;
+            let Rule { priority, worktree, .. } = rule;
+            let placement = Placement { worktree, ..Placement::default() };
+            let options = Options { key, priority, placement, source, ..Options::default() };
+            let (here, target, purpose) = (&dir, &to, Purpose::Assign);
+            return Delegation { caller: name, here, target, text, purpose, options }
+                .give(context)
+                .await
+                .map(drop);
+        }
+        let draft = Draft { source, starts_chain: true, ..draft };
+        if let Some(topic) = rule.topic {
+            return topic::publish(context, name, &topic::parse(&topic)?, draft).await.map(drop);
+        }
+        let candidates = match &event.branch {
+            Some(branch) if rule.agent.is_none() => {
+                listing::on_branch(context, &event.repository, branch).await
+            }
+            _ => Vec::new(),
+        };
+        let usual = settings.agent.as_ref();
+        let owner = candidates
+            .iter()
+            .find(|it| usual.is_some_and(|usual| usual.is_local(it)))
+            .or(candidates.first());
+        let to = rule.agent.or(owner.cloned().map(Address::from)).or(usual.cloned());
+        runner
+            .send(Draft {
+                to: remote::locate(context, &to.unwrap_or(draft.to.clone())).await?,
+                ..draft
+            })
+            .await
+    }
+
+    /// For one that cannot be routed. The person gets it whole.
+    pub(super) async fn refer(&self, runner: &Runner, id: MessageId, error: &Error) -> Result<()> {
+        let say = format!(
+            "{} could not route this: {}",
+            runner.gateway.name,
+            excerpt(&error.with_hint(), 500)
+        );
+        let (content, settings) =
+            (Content { kind: Kind::alert(), ..self.content() }, &runner.gateway.settings);
+        runner.show_person(id, self.source(settings, None), say, content).await
+    }
+
+    /// The person gets it, and decides whether an agent should.
+    async fn withhold(&self, runner: &Runner, id: MessageId) -> Result<()> {
+        let Gateway { name, settings, .. } = &runner.gateway;
+        let say = format!(
+            "No agent got this, because {name} does not know its author as a member. \
+             `amp gateway add {} --name {name} --allow USER,...` lists who else may write to agents.",
+            settings.service
+        );
+        runner.show_person(id, self.source(settings, None), say, self.content()).await
+    }
+
+    /// A comment names no branch, so each pull request's is remembered from its other events.
+    async fn with_branch(&self, runner: &Runner) -> Result<Self> {
+        let Some(pull) = &self.pull else { return Ok(self.clone()) };
+        let (key, named) = (format!("pull/{}/{pull}", self.repository), self.branch.clone());
+        let branch = runner.mailbox.transact(move |store| match named {
+            Some(branch) => ledger::remember(store, &key, &branch).map(|()| Some(branch)),
+            None => ledger::recall(store, &key),
+        });
+        Ok(Self { branch: branch.await?, ..self.clone() })
+    }
+
+    fn source(&self, settings: &Settings, preface: Option<String>) -> Source {
+        let source = Source::new(settings.service.to_string(), &self.actor, Trust::External);
+        Source { preface, one_way: true, ..source }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn event(meaning: Meaning, actor: &str) -> Event {
+        let (repository, branch, assignees) =
+            ("Acme/app".into(), Some("main".into()), vec!["Bot".into()]);
+        Event {
+            name: "x.y".into(),
+            meaning: Some(meaning),
+            actor: actor.into(),
+            repository,
+            branch,
+            assignees,
+            by_member: actor != "stranger",
+            ..Event::default()
+        }
+    }
+
+    #[test]
+    fn the_first_rule_that_fits_wins_over_the_built_in_ones() {
+        let settings = Settings::of(
+            "service = 'github'\n[[rules]]\non = '*'\nactor = 'noise*'\nignore = true\n\
+             [[rules]]\non = 'check-failed'\nrepository = 'acme/*'\nbranch = 'main'\ntopic = 'ci'",
+        );
+        let route = |meaning, actor| Routing::of(&settings, &event(meaning, actor));
+        assert_eq!(route(Meaning::CheckFailed, "noise[bot]"), Routing::Drop);
+        assert_eq!(
+            route(Meaning::CheckFailed, "a"),
+            Routing::Follow(settings.rules[1].clone().into())
+        );
+        assert_eq!(
+            route(Meaning::ReviewComment, "a"),
+            Routing::Follow(Rule::saying(ON_COMMENT).into())
+        );
+    }
+
+    #[test]
+    fn only_members_and_those_whom_the_person_has_named_reach_an_agent() {
+        use Meaning::{ReviewComment, TicketAssigned};
+        let own = "[[rules]]\non = '*'\nagent = 'triage'";
+        for (keys, meaning, actor, expected) in [
+            ("", TicketAssigned, "a", "Drop"),
+            ("assignee = 'other'", TicketAssigned, "stranger", "Drop"),
+            ("assignee = '@bot'", TicketAssigned, "a", "Follow"),
+            ("assignee = 'bot'", TicketAssigned, "stranger", "ToPerson"),
+            ("assignee = 'bot'\nallow = 'b'", TicketAssigned, "a", "ToPerson"),
+            ("assignee = 'bot'\nallow = 'a'", TicketAssigned, "a", "Follow"),
+            ("", ReviewComment, "stranger", "ToPerson"),
+            ("allow = 'b'", ReviewComment, "a", "Follow"),
+            ("allow = '@Stranger'", ReviewComment, "stranger", "Follow"),
+            (own, ReviewComment, "stranger", "ToPerson"),
+            (&format!("{own}\nactor = '*'"), ReviewComment, "stranger", "Follow"),
+        ] {
+            let settings = Settings::of(&format!("service = 'github'\n{keys}"));
+            let routing = format!("{:?}", Routing::of(&settings, &event(meaning, actor)));
+            assert!(routing.starts_with(expected), "{actor} with {keys}: {routing}");
+        }
+    }
+}

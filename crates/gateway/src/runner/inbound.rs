@@ -1,0 +1,113 @@
+//! Routes what waits in the intake. Each step can be taken twice, so a crash loses and repeats nothing.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use amp_mesh_mailbox::sleep_until;
+use amp_mesh_protocol::{Content, Error, ErrorCode, Kind, MessageId, Result, limits};
+
+use super::chat::Chat;
+use super::intent::queues_behind;
+use super::ledger::{self, Conversation, Waiting};
+use super::{Runner, unverified};
+use crate::incoming::Incoming;
+use crate::pace::Backoff;
+
+/// A worker that was half hired when the last gateway was killed is gone within this time.
+const CONFLICT_CLEARS_WITHIN: Duration = Duration::from_secs(90);
+
+struct Deferral {
+    since: Instant,
+    until: Instant,
+    backoff: Backoff,
+}
+
+pub(super) async fn run(runner: &Runner) -> Infallible {
+    let (mut pulse, mut deferred) = (runner.mailbox.pulse(), HashMap::new());
+    loop {
+        pulse.mark_unchanged();
+        if let Err(error) = sweep(runner, &mut deferred).await {
+            runner.stumble(&error).await;
+            continue;
+        }
+        tokio::select! {
+            Ok(()) = pulse.changed() => {}
+            () = sleep_until(deferred.values().map(|it| it.until).min()) => {}
+        }
+    }
+}
+
+/// What has to wait, such as a ticket with no room for its worker, holds up only its own sequel.
+async fn sweep(runner: &Runner, deferred: &mut HashMap<MessageId, Deferral>) -> Result<()> {
+    let (mut after, mut stuck) = (None, Vec::new());
+    while let Some(waiting) =
+        runner.mailbox.transact(move |it| ledger::next_waiting(it, after)).await?
+    {
+        let (number, now) = (waiting.number, Instant::now());
+        after = Some(number);
+        let chat = if let Incoming::Chat(it) = &waiting.incoming { Some(it) } else { None };
+        if chat.is_some_and(|chat| stuck.iter().any(|earlier| queues_behind(chat, earlier))) {
+            deferred.remove(&number);
+            continue;
+        }
+        if deferred.get(&number).is_some_and(|it| now < it.until) {
+            stuck.extend(chat.cloned());
+            continue;
+        }
+        if let Err(error) = route(runner, &waiting).await {
+            let fresh = || Deferral { since: now, until: now, backoff: Backoff::default() };
+            let deferral = deferred.entry(number).or_insert_with(fresh);
+            if now - deferral.since < patience(&error) {
+                deferral.until = Instant::now() + deferral.backoff.after(None);
+                stuck.extend(chat.cloned());
+                continue;
+            }
+            give_up(runner, &waiting, &error).await?;
+        }
+        deferred.remove(&number);
+        runner.mailbox.transact(move |store| ledger::routed(store, number)).await?;
+    }
+    Ok(())
+}
+
+fn patience(error: &Error) -> Duration {
+    use ErrorCode::*;
+    match error.code {
+        Unreachable | DiskFull | Busy | MailboxFull | HostAbsent | TimedOut => limits::TTL,
+        Conflict => CONFLICT_CLEARS_WITHIN,
+        _ => Duration::ZERO,
+    }
+}
+
+async fn route(runner: &Runner, Waiting { id, incoming, .. }: &Waiting) -> Result<()> {
+    match incoming {
+        Incoming::Chat(arrival) => Chat { runner, id: *id, arrival }.route().await,
+        Incoming::Unverified(arrival) => unverified::route(runner, *id, arrival).await,
+        Incoming::Event(event) => event.route(runner, *id).await,
+        Incoming::Bounce { post, cause } => {
+            let post = [post.clone()];
+            let about = runner.mailbox.transact(move |it| Conversation::around(it, &post)).await?;
+            let log = about.map(|it| format!(" `amp log --thread {}` has it.", it.thread.short()));
+            let (name, log) = (&runner.gateway.name, log.unwrap_or_default());
+            let text = format!("{name} took a message and could not deliver it ({cause}).{log}");
+            runner.tell_person(id, Content { kind: Kind::alert(), ..Content::text(text) }).await
+        }
+        Incoming::Stranger(_) => Ok(()),
+    }
+}
+
+async fn give_up(
+    runner: &Runner,
+    Waiting { id, incoming, .. }: &Waiting,
+    error: &Error,
+) -> Result<()> {
+    match incoming {
+        Incoming::Chat(arrival) => {
+            let cause = error.with_hint();
+            Chat { runner, id: *id, arrival }.answer(format!("That did not work: {cause}")).await
+        }
+        Incoming::Event(event) => event.refer(runner, *id, error).await,
+        _ => Ok(()),
+    }
+}

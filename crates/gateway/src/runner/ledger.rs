@@ -1,0 +1,233 @@
+//! What a gateway keeps in its mailbox: what waits to be routed, what it has seen, and which chat
+//! thread is which bus thread.
+
+use std::time::Duration;
+
+use amp_mesh_host::Home;
+use amp_mesh_mailbox::Client;
+use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
+use amp_mesh_protocol::{
+    Error, ErrorCode, MessageId, Name, Party, Result, Timestamp, excerpt, limits,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::adapter::{Arrival, Place};
+use crate::incoming::Incoming;
+
+const NAME: &str = "door";
+
+/// By number, in order of arrival.
+const WAITING: &str = "door/waiting";
+
+/// By a digest of their key. Each is forgotten when it has not been written for long enough.
+const MEMOS: &str = "door/memo";
+
+/// The key of the one memo that is never forgotten: where the adapter has got to.
+pub(super) const CURSOR: &str = "cursor";
+
+/// Longer than any service redelivers, however short the mailbox's history is.
+const REMEMBERED_AT_LEAST: Duration = Duration::from_secs(8 * 24 * 3600);
+
+#[derive(Serialize, Deserialize)]
+struct Memo<T> {
+    id: MessageId,
+    at: Timestamp,
+    value: T,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Waiting {
+    pub number: MessageId,
+    /// For the message that it becomes.
+    pub id: MessageId,
+    pub incoming: Incoming,
+}
+
+/// A bus thread that is also a chat's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Conversation {
+    pub thread: MessageId,
+    pub place: Place,
+    /// Who gets what is said there, and the message of theirs that it answers.
+    pub partner: Option<(Party, MessageId)>,
+    /// The one request for approval that it shows.
+    pub approval: Option<MessageId>,
+}
+
+/// The last person who wrote and was not on the allow list.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stranger {
+    pub id: String,
+    pub at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Request {
+    Admit(Vec<Incoming>),
+    Stranger,
+}
+
+/// For the HTTP server, which is another process. Returns how many were new.
+pub async fn hand_in(home: &Home, gateway: &Name, all: Vec<Incoming>) -> Result<usize> {
+    Client::new(home, gateway).pattern(NAME, &Request::Admit(all), false).await
+}
+
+pub async fn stranger(home: &Home, gateway: &Name) -> Result<Option<Stranger>> {
+    Client::new(home, gateway).pattern(NAME, &Request::Stranger, false).await
+}
+
+pub(super) fn remember(store: &mut Transaction, key: &str, value: &impl Serialize) -> Outcome<()> {
+    let (id, at) = (MessageId::derived(&key), store.now());
+    store.put_entry(MEMOS, id, &Memo { id, at, value })
+}
+
+/// `None` also for what a gateway of another service has left under that key.
+pub(super) fn recall<T: DeserializeOwned>(store: &Transaction, key: &str) -> Outcome<Option<T>> {
+    let memo: Option<Memo<Value>> = store.entry(MEMOS, MessageId::derived(&key))?;
+    Ok(memo.and_then(|memo| serde_json::from_value(memo.value).ok()))
+}
+
+pub(super) fn forget(store: &mut Transaction, key: &str) -> Outcome<()> {
+    store.remove_entry(MEMOS, MessageId::derived(&key))
+}
+
+/// True once for any of `keys`.
+pub(super) fn is_new(store: &mut Transaction, keys: &[String]) -> Outcome<bool> {
+    for key in keys {
+        if recall::<()>(store, &format!("seen/{key}"))?.is_some() {
+            return Ok(false);
+        }
+    }
+    keys.iter().try_for_each(|key| remember(store, &format!("seen/{key}"), &()))?;
+    Ok(true)
+}
+
+/// Returns how many were new.
+pub(super) fn admit(store: &mut Transaction, all: Vec<Incoming>) -> Outcome<usize> {
+    if !all.is_empty() && store.count_entries(WAITING)? >= limits::GATEWAY_BACKLOG {
+        return Err(Error::new(ErrorCode::Busy, "too much waits to be routed").into());
+    }
+    let (mut admitted, now) = (0, store.now());
+    for incoming in all {
+        let keys = incoming.keys();
+        match &incoming {
+            Incoming::Stranger(id) => {
+                let id = excerpt(id, limits::KEY_BYTES);
+                remember(store, "stranger", &Stranger { id, at: now })?;
+                continue;
+            }
+            _ if !is_new(store, &keys)? => continue,
+            Incoming::Chat(Arrival { place: Place { chat, .. }, written_at, .. }) => {
+                let written_at = written_at.map_or(now, |at| at.min(now));
+                let latest = last_heard(store, chat)?.map_or(written_at, |at| at.max(written_at));
+                remember(store, &format!("heard/{chat}"), &latest)?;
+            }
+            _ => {}
+        }
+        let number = recall(store, "number")?.unwrap_or(0).max(now.0 * 1000) + 1;
+        remember(store, "number", &number)?;
+        let number = MessageId(u128::from(number).to_be_bytes());
+        store.put_entry(WAITING, number, &Waiting { number, id: MessageId::random(), incoming })?;
+        admitted += 1;
+    }
+    Ok(admitted)
+}
+
+pub(super) fn next_waiting(
+    store: &Transaction,
+    after: Option<MessageId>,
+) -> Outcome<Option<Waiting>> {
+    Ok(store.entries(WAITING, after, 1)?.pop())
+}
+
+pub(super) fn routed(store: &mut Transaction, number: MessageId) -> Outcome<()> {
+    store.remove_entry(WAITING, number)
+}
+
+pub(super) fn last_heard(store: &Transaction, chat: &str) -> Outcome<Option<Timestamp>> {
+    recall(store, &format!("heard/{chat}"))
+}
+
+impl Conversation {
+    pub(super) fn of(store: &Transaction, thread: MessageId) -> Outcome<Option<Self>> {
+        recall(store, &format!("thread/{thread}"))
+    }
+
+    /// That of the first of these ids of the service's that has one.
+    pub(super) fn around(store: &Transaction, ids: &[String]) -> Outcome<Option<Self>> {
+        for id in ids {
+            if let Some(thread) = recall(store, &format!("link/{id}"))? {
+                return Self::of(store, thread);
+            }
+        }
+        Ok(None)
+    }
+
+    /// From now on, what follows any of `ids` belongs to it.
+    pub(super) fn save<'a>(
+        &self,
+        store: &mut Transaction,
+        ids: impl IntoIterator<Item = &'a String>,
+    ) -> Outcome<()> {
+        ids.into_iter().try_for_each(|id| remember(store, &format!("link/{id}"), &self.thread))?;
+        remember(store, &format!("thread/{}", self.thread), self)
+    }
+}
+
+pub(super) struct Rules;
+
+impl Pattern for Rules {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn on_event(&self, store: &mut Transaction, event: &Event) -> Outcome<()> {
+        let Event::Prune(before) = event else { return Ok(()) };
+        let (before, mut after) = ((store.now() - REMEMBERED_AT_LEAST).min(*before), None);
+        let cursor = MessageId::derived(&CURSOR);
+        loop {
+            let page: Vec<Memo<Value>> = store.entries(MEMOS, after, limits::BATCH_MESSAGES)?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = Some(last.id);
+            let mut stale = page.iter().filter(|memo| memo.at < before && memo.id != cursor);
+            stale.try_for_each(|memo| store.remove_entry(MEMOS, memo.id))?;
+        }
+    }
+
+    fn answer(&self, store: &mut Transaction, request: &Value) -> Outcome<Option<Value>> {
+        let request = Request::deserialize(request)
+            .map_err(|_| Error::new(ErrorCode::Unsupported, "the gateway knows no such request"))?;
+        Ok(Some(match request {
+            Request::Admit(all) => json!(admit(store, all)?),
+            Request::Stranger => json!(recall::<Stranger>(store, "stranger")?),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use amp_mesh_mailbox::store::{Identity, Store};
+    use amp_mesh_protocol::{Origin, SecretKey};
+
+    use super::*;
+
+    #[test]
+    fn a_full_backlog_takes_no_more_so_that_the_service_sends_it_again() {
+        let (key, temp) = (SecretKey::generate(), tempfile::tempdir().unwrap());
+        let party = Party { address: "chat".parse().unwrap(), key: key.public() };
+        let identity =
+            Identity { party, key, origin: Origin::External, raw: false, outsider: None };
+        let store = Store::open(&temp.path().join("mail"), identity).unwrap();
+        let admit = |posts: std::ops::Range<usize>| {
+            let bounce =
+                |post: usize| Incoming::Bounce { post: post.to_string(), cause: "gone".into() };
+            store.transact(Timestamp::now(), |it| admit(it, posts.map(bounce).collect()))
+        };
+        let full = limits::GATEWAY_BACKLOG;
+        assert_eq!(admit(0..full).unwrap().0, full);
+        assert_eq!(admit(full..full + 1).err().map(|it| it.code), Some(ErrorCode::Busy));
+    }
+}

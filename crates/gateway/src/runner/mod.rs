@@ -1,0 +1,220 @@
+//! One gateway's process. It owns the gateway's mailbox, and the broker restarts it.
+//!
+//! Inwards, an adapter commits what it hears to the `Intake` before it acknowledges anything, and
+//! `inbound` then routes that. Outwards, `outbound` posts the inbox, and a message is delivered
+//! once the service has taken its last part.
+
+mod chat;
+mod dispatch;
+mod exports;
+mod health;
+mod inbound;
+mod intake;
+mod intent;
+mod ledger;
+mod notices;
+mod outbound;
+mod unverified;
+mod wording;
+
+use amp_mesh_api::context::Context;
+use std::convert::Infallible;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use amp_mesh_host::{Directory, Home, daemon};
+use amp_mesh_mailbox::store::Pattern;
+use amp_mesh_mailbox::{Draft, Mailbox};
+use amp_mesh_net::Direct;
+use amp_mesh_protocol::{
+    Content, Error, Kind, MessageId, Name, Priority, Result, Source, Timestamp, excerpt, limits,
+};
+
+use self::health::{Health, Way};
+pub use self::ledger::hand_in;
+pub use self::ledger::{Stranger, stranger};
+use crate::adapter::{Adapter, Trouble};
+use crate::pace::Backoff;
+use crate::{Gateway, services};
+
+/// How soon a change to the settings or the secrets is followed.
+const FILES_CHECK: Duration = Duration::from_secs(2);
+
+/// How soon work that our own store or the bus has failed is tried again.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// A connection that has lasted this long was no failure.
+const STEADY_AFTER: Duration = Duration::from_secs(30);
+
+static PATTERNS: LazyLock<Vec<&dyn Pattern>> =
+    LazyLock::new(|| [amp_mesh_team::ALL_PATTERNS, &[&ledger::Rules]].concat());
+
+/// A gateway at work, with one set of settings.
+struct Runner {
+    mailbox: Mailbox,
+    gateway: Gateway,
+    health: Health,
+}
+
+pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>) -> Result<()> {
+    let Some(mailbox) = Mailbox::open(home, name, &PATTERNS)? else { return Ok(()) };
+    let (health, direct) = (Health::new(mailbox.status_cell().clone()), Direct::new(&mailbox));
+    let serving =
+        tokio::spawn(mailbox.serve(mailbox.status_cell().clone(), Arc::new(direct.clone()))?);
+    tracing::info!(pid = std::process::id(), "the gateway is up");
+    let is_wanted = || home.mailbox(name).path().exists() && !home.down_marker().exists();
+    tokio::select! {
+        () = interrupted => {}
+        () = daemon::keep_broker_running(home, is_wanted) => {}
+        never = follow_files(&mailbox, health) => match never {},
+    }
+    serving.abort();
+    direct.close().await;
+    mailbox.close().await;
+    Ok(())
+}
+
+/// A typo in a file leaves the earlier settings at work.
+async fn follow_files(mailbox: &Mailbox, health: Health) -> Infallible {
+    let (home, name) = (mailbox.home(), mailbox.name());
+    let mut current = None;
+    loop {
+        let next = changed(home, name, current.as_ref().map(|(it, _)| it), &health);
+        let work = async {
+            let Some((gateway, adapter)) = &current else { return std::future::pending().await };
+            let (mailbox, health) = (mailbox.clone(), health.clone());
+            Runner { mailbox, gateway: Gateway::clone(gateway), health }.work(adapter).await
+        };
+        current = tokio::select! {
+            next = next => Some(next),
+            never = work => match never {},
+        };
+    }
+}
+
+type Equipped = (Gateway, Option<Box<dyn Adapter>>);
+
+async fn changed(home: &Home, name: &Name, from: Option<&Gateway>, health: &Health) -> Equipped {
+    loop {
+        let loaded = Gateway::load(home, name).and_then(|gateway| match Some(&gateway) == from {
+            true => Ok(None),
+            false => services::adapter(home, &gateway).map(|adapter| Some((gateway, adapter))),
+        });
+        health.on_files(loaded.as_ref().err().cloned());
+        match loaded {
+            Ok(Some(equipped)) => return equipped,
+            // `amp gateway add` writes the files just after it has made the mailbox.
+            _ if from.is_none() => tokio::time::sleep(FILES_CHECK / 10).await,
+            _ => tokio::time::sleep(FILES_CHECK).await,
+        }
+    }
+}
+
+impl Runner {
+    fn context(&self) -> Context {
+        Context::with(self.mailbox.home(), &self.mailbox.config())
+    }
+
+    async fn work(self, adapter: &Option<Box<dyn Adapter>>) -> Infallible {
+        self.health.on_start(adapter.is_some());
+        let talk = async {
+            let Some(adapter) = adapter.as_deref() else { return outbound::refer(&self).await };
+            let cause = tokio::select! {
+                cause = self.listen(adapter) => cause,
+                cause = outbound::run(&self, adapter) => cause,
+                never = notices::run(&self) => match never {},
+                never = exports::run(&self) => match never {},
+                never = self.report_outages() => match never {},
+            };
+            let (name, cause) = (&self.gateway.name, self.gateway.secrets.redact(&cause));
+            let service = self.gateway.settings.service;
+            let text = format!(
+                "The gateway {name} has stopped: {cause}. Its mail is kept. Correct its secrets or \
+                 its settings, or run `amp gateway add {service} --name {name}` to try again."
+            );
+            self.alert(&format!("revoked/{cause}"), text).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            never = talk => never,
+            never = inbound::run(&self) => never,
+        }
+    }
+
+    /// Returns only if the service has refused us for good.
+    async fn listen(&self, adapter: &dyn Adapter) -> String {
+        let mut backoff = Backoff::default();
+        loop {
+            let began = Instant::now();
+            let ended = adapter.listen(self).await;
+            if began.elapsed() > STEADY_AFTER {
+                backoff = Backoff::default();
+            }
+            let trouble = ended.err();
+            self.note(Way::In, trouble.as_ref());
+            match trouble {
+                Some(Trouble::Revoked(cause)) => return cause,
+                other => tokio::time::sleep(backoff.after(other.as_ref())).await,
+            }
+        }
+    }
+
+    fn note(&self, way: Way, trouble: Option<&Trouble>) {
+        let redacted = |it: &Trouble| it.reworded(|cause| self.gateway.secrets.redact(cause));
+        self.health.on_attempt(way, trouble.map(redacted));
+    }
+
+    async fn report_outages(&self) -> Infallible {
+        loop {
+            let (name, cause) = (&self.gateway.name, self.health.long_outage().await);
+            let text = format!("The gateway {name} keeps trying, and its mail is kept: {cause}.");
+            self.alert("outage", text).await;
+            self.health.recovery().await;
+        }
+    }
+
+    /// Once a day at most for each `occasion`.
+    async fn alert(&self, occasion: &str, text: String) {
+        let day = Timestamp::now().0 / 86_400_000;
+        let content = Content { kind: Kind::alert(), ..Content::text(text) };
+        while let Err(error) = self.tell_person(&(occasion, day), content.clone()).await {
+            self.stumble(&error).await;
+        }
+    }
+
+    async fn send(&self, draft: Draft) -> Result<()> {
+        self.mailbox.send(vec![draft]).await?.into_iter().try_for_each(|sent| sent.map(drop))
+    }
+
+    /// Gives the person external text that no agent got, with the `reason` for that.
+    async fn show_person(
+        &self,
+        id: MessageId,
+        source: Source,
+        reason: String,
+        content: Content,
+    ) -> Result<()> {
+        let subject = Some(excerpt(&reason, limits::SUBJECT_CHARS));
+        let source = Some(Source { preface: Some(reason), ..source });
+        let draft = Draft::new(Name::me().into(), Content { subject, ..content });
+        self.send(Draft { id, source, ..draft }).await
+    }
+
+    /// In amp's own words, and once for each `occasion`.
+    async fn tell_person(&self, occasion: &impl serde::Serialize, content: Content) -> Result<()> {
+        let (home, name) = (self.mailbox.home(), self.mailbox.name());
+        let (us, person) =
+            (Directory(home).card(name)?, Directory(home).card(&Name::me())?.party());
+        let priority =
+            if content.kind == Kind::alert() { Priority::High } else { Priority::Normal };
+        let id = MessageId::derived(&(us.key, "told", occasion));
+        let draft =
+            Draft { id, priority, from_amp: true, ..Draft::new(person.address.clone(), content) };
+        self.mailbox.transact(move |store| store.post(draft, &person)).await
+    }
+
+    async fn stumble(&self, error: &Error) {
+        tracing::warn!(code = ?error.code, "the gateway cannot go on just now");
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}

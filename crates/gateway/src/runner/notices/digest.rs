@@ -1,0 +1,99 @@
+//! The words of each notice, and of a digest of them.
+
+use amp_mesh_mailbox::Summary;
+use amp_mesh_protocol::{Address, Content, Kind, MessageId, excerpt, limits};
+use amp_mesh_tasks::task::Task;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::Occasion;
+use amp_mesh_api::views::Agent;
+
+/// Of each occasion in one digest. The rest are counted, except requests, which go in the next.
+pub(super) const LISTED: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Notice {
+    #[serde(rename = "type")]
+    pub occasion: Occasion,
+    pub agent: Address,
+    /// Of the task, the request or the message.
+    pub id: Option<MessageId>,
+    pub text: String,
+}
+
+impl Notice {
+    /// The first line of `request` says all that the person would be approving.
+    pub(super) fn of_request(task: &Task, request: &str, may_approve: bool) -> Self {
+        let (what, id) = (request.lines().next().unwrap_or_default(), task.id.short());
+        let how = match may_approve {
+            true => format!("Answer \"approve {id}\" or \"deny {id}\"."),
+            false => format!("Run `amp approve {id}` or `amp deny {id}`."),
+        };
+        let (agent, text) = (task.caller.address.clone(), format!("{what} {how}"));
+        Self { occasion: Occasion::Approval, agent, id: Some(task.id), text }
+    }
+
+    pub(super) fn of_blocked(Agent { address, rule, .. }: Agent) -> Self {
+        let text = format!("{address} is blocked on a person: {}", excerpt(&rule, 200));
+        Self { occasion: Occasion::Blocked, agent: address, id: None, text }
+    }
+
+    pub(super) fn of_ending(task: &Task) -> Option<Self> {
+        let cause = task.ending.as_ref().filter(|_| task.terms.stands_for.is_none())?.cause;
+        let (id, agent) = (task.id, task.to().clone());
+        let text = format!("Task {} of {agent} {}: {}", id.short(), cause.phrase(), task.gist);
+        Some(Self { occasion: Occasion::TaskEnded, agent, id: Some(id), text })
+    }
+
+    pub(super) fn of_mail(message: &Summary) -> Self {
+        let gist = excerpt(message.subject.as_ref().unwrap_or(&message.preview), 200);
+        let text = format!("Mail {} from {}: {gist}", message.id.short(), message.author);
+        Self { occasion: Occasion::Mail, agent: message.author.clone(), id: Some(message.id), text }
+    }
+
+    pub(super) fn is_request(&self) -> bool {
+        self.occasion == Occasion::Approval
+    }
+}
+
+/// A program gets the same as the context.
+pub(super) fn digest(notices: &[Notice], unlisted: usize) -> Content {
+    let mut listed: Vec<&Notice> = Vec::new();
+    for notice in notices {
+        if listed.iter().filter(|it| it.occasion == notice.occasion).count() < LISTED {
+            listed.push(notice);
+        }
+    }
+    let more = unlisted + notices.len() - listed.len();
+    let mut lines = Vec::from_iter(listed.iter().map(|notice| notice.text.clone()));
+    lines.extend(
+        (more > 0).then(|| format!("And {more} more; `amp task ls` and `amp inbox` list them.")),
+    );
+    let brief = |it: &&Notice| Notice { text: excerpt(&it.text, 300), ..(*it).clone() };
+    let context = json!({"notices": Vec::from_iter(listed.iter().map(brief)), "more": more});
+    let mut body = lines.join("\n");
+    body.truncate(body.floor_char_boundary(limits::BODY_BYTES));
+    Content { kind: Kind::alert(), context: Some(context.to_string()), ..Content::text(body) }
+}
+
+#[cfg(test)]
+mod tests {
+    use amp_mesh_protocol::Name;
+
+    use super::*;
+
+    #[test]
+    fn a_flood_of_one_occasion_hides_no_other() {
+        let notice = |occasion, text: &str| Notice {
+            occasion,
+            agent: Name::me().into(),
+            id: None,
+            text: text.into(),
+        };
+        let mut notices = vec![notice(Occasion::TaskEnded, "ended"); 50];
+        notices.push(notice(Occasion::Blocked, "stuck"));
+        let body = digest(&notices, 7).body;
+        assert!(body.starts_with(&format!("{}stuck\nAnd 47 more", "ended\n".repeat(10))), "{body}");
+    }
+}

@@ -1,0 +1,78 @@
+//! When the next digest may go. It has no clock.
+
+use std::time::{Duration, Instant};
+
+use crate::runner::RETRY_PAUSE;
+
+/// The first notice waits this long for company, and an agent must stay blocked this long.
+const GATHER: Duration = Duration::from_secs(5);
+
+pub(super) struct Grouping {
+    group: Duration,
+    first: Option<Instant>,
+    last_told: Option<Instant>,
+}
+
+impl Grouping {
+    /// `group` is the least time between two digests.
+    pub(super) fn new(group: Duration) -> Self {
+        Self { group, first: None, last_told: None }
+    }
+
+    pub(super) fn gather(&self) -> Duration {
+        GATHER.min(self.group)
+    }
+
+    pub(super) fn on_notice(&mut self, now: Instant) {
+        self.first.get_or_insert(now);
+    }
+
+    pub(super) fn on_told(&mut self, now: Instant) {
+        (self.first, self.last_told) = (None, Some(now));
+    }
+
+    /// All that had waited has settled itself.
+    pub(super) fn on_nothing_to_tell(&mut self) {
+        self.first = None;
+    }
+
+    /// The last digest is not delivered yet.
+    pub(super) fn on_held(&mut self, now: Instant) {
+        self.first = Some(now + RETRY_PAUSE);
+    }
+
+    pub(super) fn due(&self) -> Option<Instant> {
+        let gathered = self.first? + self.gather();
+        Some(self.last_told.map_or(gathered, |told| gathered.max(told + self.group)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notice_a_second_for_an_hour_makes_two_digests_a_minute() {
+        let mut grouping = Grouping::new(Duration::from_secs(30));
+        let (start, mut told) = (Instant::now(), Vec::new());
+        assert_eq!(grouping.due(), None);
+        for second in 0..3600 {
+            let now = start + Duration::from_secs(second);
+            grouping.on_notice(now);
+            if grouping.due().unwrap() <= now {
+                grouping.on_told(now);
+                told.push(second);
+            }
+        }
+        assert_eq!((&told[..3], told.len()), (&[5, 35, 65][..], 120));
+    }
+
+    #[test]
+    fn a_digest_that_is_held_up_is_not_tried_again_at_once_even_with_no_grouping() {
+        let mut grouping = Grouping::new(Duration::ZERO);
+        let now = Instant::now();
+        grouping.on_held(now);
+        grouping.on_notice(now);
+        assert_eq!(grouping.due(), Some(now + RETRY_PAUSE));
+    }
+}

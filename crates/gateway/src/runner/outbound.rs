@@ -1,0 +1,225 @@
+//! Posts the inbox, a part at a time. A crash between a post and its commit repeats that part.
+
+use std::convert::Infallible;
+use std::time::Instant;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Message, Summary, sleep_until};
+use amp_mesh_protocol::{Content, Kind, MessageId, Origin, Result, limits};
+use amp_mesh_tasks::task::{Cause, Side, worker};
+
+use super::health::Way;
+use super::ledger::{self, Conversation};
+use super::{Runner, wording};
+use crate::adapter::{Adapter, Manner, Place, Post, Posted, Trouble};
+use crate::pace::PostSchedule;
+
+/// How much of the inbox is read at once, in search of a chat that may be written to.
+const PAGE: usize = 16;
+
+struct Letter {
+    message: Message,
+    conversation: Conversation,
+    /// How many bytes of its text the service has.
+    posted: usize,
+    is_task: bool,
+}
+
+enum Next {
+    Post(Box<Letter>),
+    /// It begins a conversation, and there is no chat for that.
+    Homeless(MessageId),
+    /// Mail waits for a chat to rest, or for its person to write.
+    Wait {
+        for_person: bool,
+    },
+    Nothing,
+}
+
+/// Returns only if the service has refused us for good.
+pub(super) async fn run(runner: &Runner, adapter: &dyn Adapter) -> String {
+    let (mut pulse, mut pace) = (runner.mailbox.pulse(), PostSchedule::default());
+    loop {
+        pulse.mark_unchanged();
+        let Some(resting) = pace.resting(Instant::now()) else {
+            sleep_until(pace.timeout()).await;
+            continue;
+        };
+        let (home, manner) = (runner.gateway.settings.home_chat(), adapter.manner());
+        let next =
+            runner.mailbox.transact(move |store| choose(store, home, manner, &resting)).await;
+        let is_chat = runner.gateway.settings.service.is_chat();
+        let done = match next {
+            Ok(Next::Post(letter)) if letter.is_task && !is_chat => {
+                let id = letter.message.summary.id;
+                runner.mailbox.transact(move |store| decline(store, id)).await.map(|()| None)
+            }
+            Ok(Next::Post(letter)) => post(runner, adapter, *letter, &mut pace).await,
+            Ok(Next::Homeless(id)) => {
+                runner.note(Way::Out, Some(&Trouble::Rejected(wording::NO_CHAT.into())));
+                runner.mailbox.transact(move |store| store.refuse(id)).await.map(|()| None)
+            }
+            Ok(idle) => {
+                match idle {
+                    Next::Wait { for_person: true } => {
+                        runner
+                            .note(Way::Out, Some(&Trouble::Closed(wording::WINDOW_CLOSED.into())));
+                    }
+                    Next::Nothing => runner.health.on_empty(),
+                    _ => {}
+                }
+                tokio::select! {
+                    Ok(()) = pulse.changed() => continue,
+                    () = sleep_until(pace.timeout()) => continue,
+                }
+            }
+            Err(error) => Err(error),
+        };
+        match done {
+            Ok(Some(Trouble::Revoked(cause))) => return cause,
+            Ok(_) => {}
+            Err(error) => runner.stumble(&error).await,
+        }
+    }
+}
+
+fn choose(
+    store: &mut Transaction,
+    home: Option<String>,
+    manner: Manner,
+    resting: &[String],
+) -> Outcome<Next> {
+    let (mut next, mut after) = (Next::Nothing, None);
+    for _ in 0..limits::BATCH_MESSAGES / PAGE {
+        let page = store.inbox(after, PAGE, true)?;
+        for summary in page.items {
+            let Some(conversation) = conversation_of(store, &summary, &home)? else {
+                return Ok(Next::Homeless(summary.id));
+            };
+            let (id, chat) = (summary.id, &conversation.place.chat);
+            let heard = ledger::last_heard(store, chat)?.unwrap_or_default();
+            let for_person = manner.window.is_some_and(|window| store.now().since(heard) > window);
+            if for_person || resting.contains(chat) {
+                next = Next::Wait { for_person };
+                continue;
+            }
+            let message = store.read(id)?;
+            if !message.verified {
+                // That ends it as damaged.
+                store.fetched(id)?;
+                continue;
+            }
+            let posted = ledger::recall(store, &format!("posted/{id}"))?.unwrap_or(0);
+            let is_task = Side::Worker.open(store, id)?.is_some();
+            return Ok(Next::Post(Box::new(Letter { message, conversation, posted, is_task })));
+        }
+        after = page.next;
+        if after.is_none() {
+            break;
+        }
+    }
+    Ok(next)
+}
+
+/// amp's note that a message has failed starts a thread, and goes where that message came from.
+fn conversation_of(
+    store: &Transaction,
+    message: &Summary,
+    home: &Option<String>,
+) -> Outcome<Option<Conversation>> {
+    let answered = message.reply_to.and_then(|id| store.summary(id).ok());
+    for thread in [message.thread].into_iter().chain(answered.map(|it| it.thread)) {
+        if let Some(conversation) = Conversation::of(store, thread)? {
+            return Ok(Some(conversation));
+        }
+    }
+    Ok(home.clone().map(|chat| Conversation {
+        thread: message.thread,
+        place: Place { chat, ..Place::default() },
+        partner: None,
+        approval: None,
+    }))
+}
+
+async fn post(
+    runner: &Runner,
+    adapter: &dyn Adapter,
+    Letter { message, conversation, posted, is_task }: Letter,
+    pace: &mut PostSchedule,
+) -> Result<Option<Trouble>> {
+    let (id, place) = (message.summary.id, &conversation.place);
+    let part = wording::part(&message, is_task, posted, adapter.manner());
+    let post_id = MessageId::derived(&(id, posted)).to_string();
+    let sent =
+        adapter.post(&Post { id: post_id, place, text: &part.text, message: &message }).await;
+    runner.note(Way::Out, sent.as_ref().err());
+    let Posted { id: theirs, place: onward, rest } = match sent {
+        Ok(posted) => posted,
+        Err(trouble) => {
+            pace.on_trouble(&place.chat, &trouble, Instant::now());
+            if let Trouble::Rejected(_) = trouble {
+                runner.mailbox.transact(move |store| store.refuse(id)).await?;
+            }
+            return Ok(Some(trouble));
+        }
+    };
+    for place in onward.iter().chain([place]) {
+        pace.on_posted(&place.chat, rest, Instant::now());
+    }
+    let Summary { from, to, origin, .. } = message.summary;
+    let recording = runner.mailbox.transact(move |store| {
+        // The person may have written meanwhile.
+        let mut latest = Conversation::of(store, conversation.thread)?.unwrap_or(conversation);
+        latest.place = onward.unwrap_or(latest.place);
+        if from.key != to.key && origin != Origin::System {
+            latest.partner = Some((from, id));
+        }
+        // What amp says within an agent's thread does not take that over.
+        let is_taken = Conversation::around(store, theirs.as_slice())?.is_some();
+        latest.save(store, theirs.iter().filter(|_| latest.partner.is_some() || !is_taken))?;
+        let key = format!("posted/{id}");
+        match part.next {
+            Some(next) => ledger::remember(store, &key, &next),
+            None => ledger::forget(store, &key).and_then(|()| store.fetched(id).map(drop)),
+        }
+    });
+    recording.await.map(|()| None)
+}
+
+/// For a task that nobody could answer through this gateway.
+fn decline(store: &mut Transaction, task: MessageId) -> Outcome<()> {
+    worker::conclude(store, task, Cause::GaveUp, "Only a chat can take a task.".into())
+}
+
+/// For a gateway that can post nothing. The person is pointed to what it gets, such as results.
+pub(super) async fn refer(runner: &Runner) -> Infallible {
+    let mut pulse = runner.mailbox.pulse();
+    loop {
+        pulse.mark_unchanged();
+        let referring = async {
+            while let Some(mail) =
+                runner.mailbox.transact(|it| it.inbox(None, 1, true)).await?.items.pop()
+            {
+                if runner
+                    .mailbox
+                    .transact(move |it| Side::Worker.open(it, mail.id))
+                    .await?
+                    .is_some()
+                {
+                    runner.mailbox.transact(move |store| decline(store, mail.id)).await?;
+                    continue;
+                }
+                let text = wording::referral(&mail);
+                runner
+                    .tell_person(&mail.id, Content { kind: Kind::status(), ..Content::text(text) })
+                    .await?;
+                runner.mailbox.transact(move |store| store.fetched(mail.id)).await?;
+            }
+            Result::<()>::Ok(())
+        };
+        match referring.await {
+            Ok(()) => drop(pulse.changed().await),
+            Err(error) => runner.stumble(&error).await,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What a gateway says, and how a message is cut to fit a service.
+
+use amp_mesh_mailbox::{Message, Summary};
+use amp_mesh_protocol::{Origin, neutralise};
+
+use crate::Settings;
+use crate::adapter::Manner;
+use amp_mesh_api::views::Agent;
+
+/// The author of amp's own words.
+const AMP: &str = "amp";
+
+pub(super) const WHICH_REQUEST: &str = "Say which request, as in \"approve 3fa94c\".";
+pub(super) const TEXT_ONLY: &str = "Only text is passed on.";
+pub(super) const FILES_LEFT_OUT: &str = "\n(It came with files, which are not passed on.)";
+pub(super) const NO_CHAT: &str = "it answers nobody, and the gateway has no --chat";
+pub(super) const WINDOW_CLOSED: &str =
+    "the service takes mail for a person only for a day after they have written, so write to it";
+
+pub(super) fn help(settings: &Settings) -> String {
+    let mut lines = vec![
+        "Write \"@NAME text\" to reach an agent, and reply to its answer to go on.".to_owned(),
+        "\"agents\" lists them.".into(),
+    ];
+    lines.extend(settings.agent.iter().map(|agent| format!("Anything else goes to {agent}.")));
+    if settings.may_approve() {
+        lines.push("\"approve ID\" and \"deny ID reason\" answer a request.".into());
+    }
+    lines.join("\n")
+}
+
+pub(super) fn agents(agents: &[Agent]) -> String {
+    let lines = agents.iter().map(|it| format!("\n{} is {}", it.address, it.state));
+    format!("{} running or stopped.{}", agents.len(), lines.collect::<String>())
+}
+
+pub(super) fn cannot_approve(settings: &Settings) -> String {
+    let cause = match settings.service.proves_senders() {
+        true => "This gateway is set not to approve",
+        false => "Email cannot approve, since a From line proves nothing",
+    };
+    format!("{cause}. Use `amp approve` or `amp deny`.")
+}
+
+pub(super) fn referral(mail: &Summary) -> String {
+    let (author, gateway, id) = (&mail.author, &mail.to.address, mail.id.short());
+    let about = mail.reply_to.map(|id| format!(" about {}", id.short())).unwrap_or_default();
+    format!("{author} has written to the gateway {gateway}{about}. `amp read {id}` shows it.")
+}
+
+pub(super) struct Part {
+    pub text: String,
+    /// Where the next begins, if there is more.
+    pub next: Option<usize>,
+}
+
+/// Every part begins with its author, so that none can pass for another's message.
+pub(super) fn part(message: &Message, asks: bool, from: usize, manner: Manner) -> Part {
+    let Message { summary, content, .. } = message;
+    let author = match summary.origin {
+        Origin::System => AMP.into(),
+        Origin::External => format!("{} (external)", summary.author),
+        _ if summary.author.to_string() == AMP => format!("{AMP} (an agent)"),
+        _ => summary.author.to_string(),
+    };
+    let mut text = content.subject.as_ref().map(|it| format!("{it}\n")).unwrap_or_default();
+    text += content.body.trim_end();
+    for file in &content.attachments {
+        text += &format!(
+            "\n(Not attached here: {}. `amp read {}` has it.)",
+            file.name,
+            summary.id.short()
+        );
+    }
+    if asks {
+        text += "\n(This is a task, and your reply is its result.)";
+    }
+    let text = without_labels(&neutralise(&text));
+    let label = if from == 0 { format!("{author}: ") } else { format!("{author}, continued: ") };
+    let room = manner.limit.saturating_sub(label.chars().map(manner.width).sum());
+    let rest = &text[text.floor_char_boundary(from)..];
+    let end = fitting(rest, room, manner.width);
+    Part { text: label + &rest[..end], next: (end < rest.len()).then_some(from + end) }
+}
+
+/// A chat runs one bot's posts together, so a line that begins like one of amp's would pass for it.
+fn without_labels(text: &str) -> String {
+    let is_label = |line: &str| {
+        let (word, rest) = line.trim_start().split_at_checked(AMP.len()).unwrap_or_default();
+        word.eq_ignore_ascii_case(AMP) && rest.trim_start().starts_with([':', ','])
+    };
+    text.split_inclusive('\n')
+        .flat_map(|line| [if is_label(line) { "~" } else { "" }, line])
+        .collect()
+}
+
+/// How many bytes to take: whole lines or else whole words, if that wastes less than half.
+fn fitting(text: &str, room: usize, width: fn(char) -> usize) -> usize {
+    let mut used = 0;
+    let overflows = |(at, ch): &(usize, char)| {
+        used += width(*ch);
+        used > room && *at > 0
+    };
+    let Some((end, _)) = text.char_indices().find(overflows) else { return text.len() };
+    let after = |mark| text[..end].rfind(mark).map(|at| at + 1).filter(|at| *at > end / 2);
+    after('\n').or(after(' ')).unwrap_or(end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(mut text: &str, room: usize) -> Vec<&str> {
+        let mut parts = Vec::new();
+        while !text.is_empty() {
+            let (part, rest) = text.split_at(fitting(text, room, char::len_utf16));
+            parts.push(part);
+            text = rest;
+        }
+        parts
+    }
+
+    #[test]
+    fn no_line_passes_for_a_post_of_amps() {
+        assert_eq!(
+            without_labels("a\namp: b\n AMP, continued: c\namp send é\néé"),
+            "a\n~amp: b\n~ AMP, continued: c\namp send é\néé"
+        );
+    }
+
+    #[test]
+    fn text_is_cut_at_a_line_or_a_word_and_never_in_a_character() {
+        assert_eq!(split("one two\nthree four five", 12), ["one two\n", "three four ", "five"]);
+        assert_eq!(split("a 🙂🙂🙂🙂", 7), ["a 🙂🙂", "🙂🙂"]);
+        assert_eq!(split("🙂🙂", 0), ["🙂", "🙂"]);
+    }
+}

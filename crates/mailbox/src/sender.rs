@@ -1,0 +1,140 @@
+//! Carries out the [`RetrySchedule`]'s trips over sockets.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
+
+use amp_mesh_host::Directory;
+use amp_mesh_link::{Frame, Link, within};
+use amp_mesh_protocol::frame::FrameKind;
+use amp_mesh_protocol::{ErrorCode, Party, Result, Timestamp};
+use tokio::task::JoinSet;
+
+use crate::connection::ANSWER_WITHIN;
+use crate::receiving::receipt_in;
+use crate::retry_schedule::{Return, Trip};
+use crate::store::Parked;
+use crate::{Carrier, Lane, Mailbox, transfer};
+
+/// Links kept open between trips. Past it, one is closed for each that is opened.
+const IDLE_LINKS: usize = 64;
+
+pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infallible {
+    let sender_state = mailbox.sender_state();
+    let mut links: HashMap<Party, Link> = HashMap::new();
+    let mut trips = JoinSet::new();
+    loop {
+        while let Some(trip) = sender_state.schedule().poll(Instant::now()) {
+            let (mailbox, mut link) = (mailbox.clone(), links.remove(&trip.to));
+            let carrier = carrier.clone();
+            trips.spawn(async move {
+                let began = Timestamp::now();
+                let outcome = mailbox.survive(travel(&mailbox, &*carrier, &trip, &mut link)).await;
+                note_holdup(&mailbox, &trip, &outcome, began);
+                let outcome = outcome.unwrap_or_else(|error| {
+                    tracing::debug!(to = %trip.to.address, %error, "a post failed");
+                    if error.code == ErrorCode::Busy { Return::Busy } else { Return::Failed }
+                });
+                (trip.to, link, outcome)
+            });
+        }
+        let timeout = sender_state.schedule().poll_timeout();
+        tokio::select! {
+            () = sender_state.news.notified() => {}
+            () = crate::sleep_until(timeout) => {}
+            never = drop_closed(&mut links) => match never {},
+            Some(Ok((peer, link, outcome))) = trips.join_next() => {
+                if matches!(outcome, Return::Failed | Return::NothingLeft) {
+                    sender_state.transfers.forget(peer.key);
+                }
+                sender_state.schedule().on_return(&peer, outcome, Instant::now());
+                if let Some(link) = link {
+                    if links.len() >= IDLE_LINKS {
+                        links.extract_if(|_, _| true).next();
+                    }
+                    links.insert(peer, link);
+                }
+            }
+        }
+    }
+}
+
+/// Makes one post, hands it to the recipient or a carrier, and takes in the receipt.
+async fn travel(
+    mailbox: &Mailbox,
+    carrier: &dyn Carrier,
+    trip: &Trip,
+    link: &mut Option<Link>,
+) -> Result<Return> {
+    let Trip { to, limit, greet, parked } = trip.clone();
+    let card = match Directory(mailbox.home()).recognise(&to) {
+        Err(error) if error.code == ErrorCode::UnknownAddress => {
+            let more = mailbox.transact(move |store| store.abandon(&to)).await?;
+            return Ok(if more { Return::Progress } else { Return::NothingLeft });
+        }
+        // It was exported, and what we have for it waits until it is imported.
+        Err(error) if error.code == ErrorCode::HostAbsent => {
+            let owes = mailbox.transact(move |store| store.has_anything_for(&to)).await?;
+            return if owes { Err(error) } else { Ok(Return::NothingLeft) };
+        }
+        other => other?,
+    };
+    let mut dispatch = mailbox.transact(move |store| store.dispatch(&to, limit, &parked)).await?;
+    let shipping =
+        card.host.is_some() && transfer::ship(mailbox, carrier, &mut dispatch.post).await?;
+    if dispatch.is_empty() && !greet {
+        return Ok(if shipping { Return::Shipping } else { Return::NothingLeft });
+    }
+
+    let request = Frame::postcard(FrameKind::POST, &dispatch.post);
+    let handing_over = async {
+        if card.host.is_some() {
+            return carrier.carry(card.key, &request).await;
+        }
+        let mut open = match link.take() {
+            Some(open) => open,
+            None => amp_mesh_link::connect(&mailbox.home().mailbox(&card.name).socket()).await?,
+        };
+        open.exchange(&request).await.inspect(|_| *link = Some(open))
+    };
+    let answer = match within(ANSWER_WITHIN, handing_over).await {
+        Err(error) if error.code == ErrorCode::BadSignature => {
+            let to = trip.to.clone();
+            mailbox.transact(move |store| store.weed_out(&to)).await?;
+            return Err(error);
+        }
+        other => other?,
+    };
+    if answer.kind == FrameKind::PARKED {
+        return Ok(Return::Parked(dispatch.parked(trip.parked.clone())));
+    }
+    let receipt = receipt_in(&answer.of_kind(FrameKind::RECEIPT)?, &card, mailbox.party())?;
+    let outcome = Return::of(&dispatch.post, &receipt);
+    mailbox.transact(move |store| store.answered(&dispatch, &receipt)).await?;
+    Ok(outcome)
+}
+
+fn note_holdup(mailbox: &Mailbox, trip: &Trip, outcome: &Result<Return>, began: Timestamp) {
+    let (held, at) = match outcome {
+        Err(error) => (Some(("unreachable", error.message.as_str())), began),
+        Ok(Return::Full) => (Some(("full", "")), began),
+        Ok(Return::Shipping) => (Some(("files", "")), began),
+        Ok(Return::Parked(_)) => (Some(("parked", "")), began),
+        // What is parked stays so.
+        Ok(Return::NothingLeft) if trip.parked != Parked::default() => return,
+        Ok(Return::Failed | Return::Busy) => return,
+        Ok(Return::Progress | Return::NothingLeft) => (None, Timestamp::now()),
+    };
+    mailbox.holdups().note(Lane::Peer(trip.to.key), held, at);
+}
+
+/// A peer that is gone would otherwise cost a descriptor, and one that is back a failed trip.
+async fn drop_closed(links: &mut HashMap<Party, Link>) -> Infallible {
+    std::future::poll_fn(|context| {
+        links.retain(|_, link| link.poll_closed(context).is_pending());
+        Poll::Pending
+    })
+    .await
+}

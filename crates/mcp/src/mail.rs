@@ -1,0 +1,197 @@
+//! The tools for messages.
+
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::topic;
+use amp_mesh_api::{mail, presence, remote};
+use amp_mesh_host::parse_duration as duration;
+use amp_mesh_mailbox::{Client, Draft};
+use amp_mesh_protocol::{
+    Address, Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp, limits,
+};
+use amp_mesh_tasks::task::Side;
+use rmcp::schemars;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Server, given, success};
+use amp_mesh_api::format;
+use amp_mesh_api::parse::until;
+
+const INBOX_PAGE: usize = 20;
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct SendMessage {
+    /// An agent, "me" for the person, "#topic", or "*" for all. Default: the sender of reply_to, else whoever gave you your task
+    receiver_id: Option<String>,
+    message: String,
+    /// Id of the message being answered
+    reply_to: Option<String>,
+    /// low, normal, high or urgent
+    priority: Option<String>,
+    subject: Option<String>,
+    /// Deliver later, also to yourself: 30m, or a time such as 14:30
+    delay: Option<String>,
+    /// For news that needs no answer. It starts no turn
+    quiet: Option<bool>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct ReadMessage {
+    pub id: String,
+    /// next_offset of the previous page
+    pub offset: Option<usize>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Inbox {
+    /// next_offset of the previous page
+    pub offset: Option<usize>,
+}
+
+impl Server {
+    pub(crate) async fn send(&self, arguments: SendMessage) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let mut mailbox = context.mailbox(&caller);
+        let original = match given(arguments.reply_to) {
+            Some(id) => {
+                let id = own_message(&mut mailbox, &id).await?;
+                Some(mailbox.summary(id).await?)
+            }
+            None => None,
+        };
+        let content =
+            Content { subject: given(arguments.subject), ..Content::text(arguments.message) };
+        let receiver = given(arguments.receiver_id).map(|it| it.trim().to_owned());
+        let crowd = receiver.clone().filter(|it| it == "*" || it.starts_with('#'));
+        let mut draft = match (receiver, &original) {
+            _ if crowd.is_some() => Draft::new(Name::team().into(), content),
+            (Some(to), Some(original)) => {
+                let to = match original.from.address.host.is_some()
+                    && original.from.address.to_string() == to
+                {
+                    // Its host may have another name by now, and another host that one.
+                    true => context.directory().recognise(&original.from)?.party().address,
+                    false => to.parse()?,
+                };
+                Draft::new(to, content).in_reply_to(original)
+            }
+            (Some(to), None) => Draft::new(to.parse()?, content),
+            (None, Some(original)) => mail::reply(&context, &caller, original, content)?,
+            (None, None) => Draft::new(superior(&context, &caller).await?, content),
+        };
+        draft.priority =
+            given(arguments.priority).map(|it| it.parse()).transpose()?.unwrap_or_default();
+        draft.quiet = arguments.quiet.unwrap_or_default();
+        draft.delay = given(arguments.delay)
+            .map(|it| if it.contains(':') { until(&it) } else { duration(&it) })
+            .transpose()?;
+        match crowd.as_deref() {
+            Some("*") => {
+                let sent = topic::broadcast(&context, &caller, draft).await?;
+                return Ok(success(json!({"sent": sent})));
+            }
+            Some(name) => {
+                let topic = topic::parse(name)?;
+                return topic::publish(&context, &caller, &topic, draft).await.map(success);
+            }
+            None => {}
+        }
+        draft.to = remote::locate(&context, &draft.to).await?;
+        let to = draft.to.clone();
+        let ((id, status), delay) = presence::send(&context, &mut mailbox, draft).await?;
+        let mut sent = json!({
+            "success": true,
+            "message_id": id,
+            "sender_id": caller,
+            "receiver_id": to,
+            "state": status.as_str(),
+        });
+        if presence::is_away(&context, &to).await {
+            sent["offline"] = true.into();
+        }
+        if let Some(delay) = delay {
+            sent["waits"] = delay.into();
+        }
+        Ok(sent)
+    }
+
+    pub(crate) async fn read(&self, arguments: ReadMessage) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let mut mailbox = context.mailbox(&caller);
+        let id = own_message(&mut mailbox, &arguments.id).await?;
+        let message = mailbox.read(id).await?.authentic()?.unheld()?;
+        let body = &message.content.body;
+        let start = body.floor_char_boundary(arguments.offset.unwrap_or(0));
+        let end = body.floor_char_boundary(start + context.config.mail.turn_bytes);
+        let mut page = json!({
+            "id": id,
+            "from": message.summary.from.address,
+            "author": message.summary.author,
+            "origin": message.summary.origin,
+            "verified": message.verified,
+            "bytes": body.len(),
+            "body": message.shown(&body[start..end]),
+            "next_offset": (end < body.len()).then_some(end),
+        });
+        if start == 0 {
+            let content = message.presented(&body[..end]);
+            page = format::merged(page, mail::extras(&context, &content));
+            page["type"] = json!(message.summary.kind);
+            page["reply_to"] = json!(message.summary.reply_to);
+            (page["subject"], page["body"]) = (json!(content.subject), json!(content.body));
+        }
+        if end == body.len() && (start < end || start == 0) {
+            self.deliver_if_waiting(&message.summary);
+        }
+        Ok(page)
+    }
+
+    pub(crate) async fn list_inbox(&self, offset: usize) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let mut mailbox = context.mailbox(&caller);
+        let (mut after, mut to_skip) = (None, offset);
+        while to_skip > 0 {
+            let skipped = mailbox.unheld_inbox(after, to_skip.min(limits::BATCH_MESSAGES)).await?;
+            if skipped.next.is_none() {
+                return Ok(json!({"messages": [], "next_offset": null}));
+            }
+            (after, to_skip) = (skipped.next, to_skip.saturating_sub(limits::BATCH_MESSAGES));
+        }
+        let page = mailbox.unheld_inbox(after, INBOX_PAGE).await?;
+        let mut entries = Vec::new();
+        for message in &page.items {
+            let verified = mailbox.read(message.id).await?.verified;
+            entries.extend(verified.then(|| {
+                json!({
+                    "id": message.id,
+                    "from": message.from.address,
+                    "priority": message.priority,
+                    "state": message.status.as_str(),
+                    "age_seconds": Timestamp::now().since(message.sent_at).as_secs(),
+                    "preview": message.gist(),
+                })
+            }));
+        }
+        let next_offset = page.next.map(|_| offset + INBOX_PAGE);
+        Ok(json!({"messages": entries, "next_offset": next_offset}))
+    }
+}
+
+/// Whoever gave the agent its latest task, or else spawned it.
+async fn superior(context: &Context, name: &Name) -> Result<Address> {
+    let owed = context.tasks(name).list(Some(Side::Worker)).await?;
+    // A quick model can call before the delivery of its task has been proven.
+    let caller = owed.iter().rfind(|task| task.begun).or(owed.first());
+    let caller = caller.map(|task| task.caller.clone());
+    let parent = context.directory().card(name)?.lineage.and_then(|lineage| lineage.parent);
+    caller.or(parent).map(|party| party.address).ok_or_else(|| {
+        Error::new(ErrorCode::Usage, "give receiver_id or reply_to")
+            .hint("list_agents says who is here")
+    })
+}
+
+/// A model reads only mail that it sent or received.
+async fn own_message(mailbox: &mut Client, id: &str) -> Result<MessageId> {
+    let prefix: IdPrefix = id.trim().parse()?;
+    prefix.choose(&mailbox.find(&prefix).await?)
+}

@@ -1,0 +1,212 @@
+//! The tools for what a team shares. Few, with an `action`, since each costs every model context.
+
+use amp_mesh_api::brakes;
+use amp_mesh_api::routing::{Preferences, Router};
+use amp_mesh_api::team::board::Conditions;
+use amp_mesh_api::team::notes::{self, Notes};
+use amp_mesh_api::team::topic::{self, Interest};
+use amp_mesh_api::team::{TeamClient, board, reservation, schedule};
+use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
+use amp_mesh_team::notes::{self as shared, Scope};
+use amp_mesh_team::schedule::{Calendar, Change, Schedule as Kept};
+use rmcp::schemars;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Server, given, success};
+use amp_mesh_api::format;
+use amp_mesh_api::parse::word;
+
+/// The most rows in one answer.
+const ROWS: usize = 30;
+const PREVIEWS: usize = 8;
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Board {
+    /// add, claim, release or list
+    action: String,
+    text: Option<String>,
+    /// Tasks that must be done first
+    after: Option<Vec<String>>,
+    /// Its idle members are fed the task
+    role: Option<String>,
+    task: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Reserve {
+    /// Files, directories or globs. None lists all
+    paths: Option<Vec<String>>,
+    release: Option<bool>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Note {
+    /// search, read, save or forget
+    action: String,
+    /// Words to find, or the note, title first
+    text: Option<String>,
+    /// For save, the note to replace
+    id: Option<String>,
+    /// team, project or agent
+    scope: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Subscribe {
+    /// An agent, or a #topic
+    to: String,
+    stop: Option<bool>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Schedule {
+    /// add, remove or list
+    action: String,
+    name: Option<String>,
+    cron: Option<String>,
+    agent_profile: Option<String>,
+    message: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Pause {
+    pub agent: String,
+}
+
+fn needed(text: Option<String>, what: &str) -> Result<String> {
+    given(text).ok_or_else(|| Error::new(ErrorCode::Usage, format!("that action needs `{what}`")))
+}
+
+fn all_given(list: Option<Vec<String>>) -> Vec<String> {
+    list.into_iter().flatten().filter_map(|text| given(Some(text))).collect()
+}
+
+fn no_such(action: &str, actions: &str) -> Error {
+    Error::new(ErrorCode::Usage, format!("{action:?} is no action"))
+        .hint(format!("choose {actions}"))
+}
+
+impl Server {
+    pub(crate) async fn use_board(
+        &self,
+        Board { action, text, after, role, task }: Board,
+    ) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let team_client = TeamClient::open(&context, &caller, None).await?;
+        let role = given(role).map(|it| it.trim().parse()).transpose()?;
+        Ok(match action.trim() {
+            "add" => {
+                let conditions =
+                    Conditions { after: all_given(after), role, ..Conditions::default() };
+                success(board::add(&team_client, needed(text, "text")?, conditions).await?)
+            }
+            "claim" => {
+                let mut held = board::claim(&team_client, given(task), role, None).await?;
+                self.deliver_with_answer(held.lease);
+                let (bytes, id) = (held.text.len(), held.lease.short());
+                if bytes > context.config.mail.turn_bytes {
+                    held.text = format!("{bytes} bytes; read them with read_message(id=\"{id}\")");
+                }
+                success(held)
+            }
+            "release" => success(board::release(&context, &caller, given(task).as_deref()).await?),
+            "list" => {
+                let rows = board::rows(&team_client).await?;
+                let listed: Value = rows.iter().take(ROWS).map(board::keys).collect();
+                success(json!({"tasks": listed, "more": rows.len().saturating_sub(ROWS)}))
+            }
+            other => return Err(no_such(other, "add, claim, release or list")),
+        })
+    }
+
+    pub(crate) async fn reserve_paths(&self, Reserve { paths, release }: Reserve) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let (team_client, here) =
+            (TeamClient::open(&context, &caller, None).await?, self.here(&caller)?);
+        let paths = all_given(paths);
+        let lasts = (release != Some(true)).then_some(reservation::LASTS);
+        if paths.is_empty() && lasts.is_some() {
+            return Ok(success(
+                json!({"reservations": reservation::list(&team_client, &here).await?}),
+            ));
+        }
+        reservation::change(&team_client, &here, &paths, lasts).await.map(success)
+    }
+
+    pub(crate) async fn use_notes(&self, Note { action, text, id, scope }: Note) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let book =
+            Notes::at(TeamClient::open(&context, &caller, None).await?, &self.here(&caller)?).await;
+        let scope: Option<Scope> = given(scope).map(|scope| word(&scope)).transpose()?;
+        Ok(success(match action.trim() {
+            "search" => {
+                let found = book.search(text.unwrap_or_default(), scope, PREVIEWS).await?;
+                let brief = |shared::Note { id, title, text, bytes, author, .. }: &shared::Note| {
+                    let id = id.short();
+                    json!({"id": id, "title": title, "preview": text, "bytes": bytes, "author": author})
+                };
+                json!({"notes": found.iter().map(brief).collect::<Value>()})
+            }
+            "read" => notes::keys(&book.read(&needed(id, "id")?).await?, "text"),
+            "save" => {
+                let (text, replaces) = (needed(text, "text")?, given(id));
+                json!({"id": book.write(text, None, scope, replaces.as_deref()).await?.id})
+            }
+            "forget" => json!({"id": book.forget(&needed(id, "id")?).await?.id}),
+            other => return Err(no_such(other, "search, read, save or forget")),
+        }))
+    }
+
+    pub(crate) async fn subscribe_to(&self, Subscribe { to, stop }: Subscribe) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let (address, stops) = (topic::parse(&to)?, stop == Some(true));
+        if to.trim().starts_with('#') {
+            let interest = if stops { Interest::Nothing } else { Interest::Everything };
+            let own = caller.clone().into();
+            return topic::subscribe(&context, &caller, &address, &own, interest)
+                .await
+                .map(success);
+        }
+        let states = if stops { &[][..] } else { &topic::AT_REST };
+        topic::watch(&context, &caller, &address, states).await.map(success)
+    }
+
+    pub(crate) async fn use_schedules(&self, wish: Schedule) -> Result<Value> {
+        let Schedule { action, name, cron, agent_profile, message } = wish;
+        let (context, caller) = self.caller()?;
+        let (team_client, here) = (TeamClient::here(&context, &caller).await?, self.here(&caller)?);
+        let name = || needed(name, "name")?.trim().parse::<Name>();
+        Ok(success(match action.trim() {
+            "add" => {
+                let calendar = Calendar::new(&needed(cron, "cron")?, None, Timestamp::now())?;
+                let mut router = Router::new(&context, &caller, &here, Preferences::default());
+                router.by_tool = true;
+                let to = given(agent_profile).unwrap_or(caller.to_string());
+                let text = needed(message, "message")?;
+                let flow = schedule::flow(&mut router, name()?, calendar, &to, text).await?;
+                schedule::check_text(&router, &flow)?;
+                schedule::add(&context, &caller, router, flow).await?.keys()
+            }
+            "remove" => {
+                let name = name()?;
+                schedule::change(&team_client, &name, Change::Remove(name.clone())).await?.keys()
+            }
+            "list" => {
+                let brief = |Kept { flow, timer, .. }: &Kept| {
+                    let (cron, next_at) = (&flow.calendar.cron, timer.next.map(format::utc));
+                    json!({"name": flow.name, "cron": cron, "to": flow.to, "next_at": next_at})
+                };
+                let all = schedule::all(&team_client).await?;
+                json!({"schedules": all.iter().take(ROWS).map(brief).collect::<Value>()})
+            }
+            other => return Err(no_such(other, "add, remove or list")),
+        }))
+    }
+
+    pub(crate) async fn pause_agent(&self, agent: &str) -> Result<Value> {
+        let ((context, caller), agent) = (self.caller()?, agent.trim().parse()?);
+        let braking = brakes::pause(&context, &caller, &agent, Timestamp::now()).await?;
+        Ok(success(brakes::keys(&agent, &braking)))
+    }
+}

@@ -1,0 +1,326 @@
+//! The tools for tasks. Their arguments and results are a superset of CAO's.
+
+use std::time::Duration;
+
+use amp_mesh_api::context::Context;
+use amp_mesh_api::delegate::{Delegation, Given, Options};
+use amp_mesh_api::routing::Preferences;
+use amp_mesh_api::spec::Placement;
+use amp_mesh_api::tasks::{self, Outcome};
+use amp_mesh_api::team::pipeline::{self, Memo, Run};
+use amp_mesh_api::within;
+use amp_mesh_protocol::{Digest, Error, ErrorCode, Kind, MessageId, Name, Result, limits};
+use amp_mesh_sidecar::agent::Agent;
+use amp_mesh_tasks::task::{Purpose, Side, State, Task, Terms};
+use rmcp::schemars;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
+
+use crate::mail::ReadMessage;
+use crate::{Server, given};
+use amp_mesh_api::format;
+use amp_mesh_api::parse::word;
+
+/// The least that a client is known to allow one call.
+const STRICTEST_CLIENT: Duration = Duration::from_secs(60);
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Assign {
+    /// An agent, a role, or a fresh worker's profile such as developer, each maybe @host. Or a pipeline: a -> b, c -> vote(d, e, f) -> review(g, h) -> map(i)
+    agent_profile: String,
+    /// The task, with all that the worker needs to know
+    message: String,
+    /// A fresh worker's CLI
+    provider: Option<String>,
+    model: Option<String>,
+    working_directory: Option<String>,
+    /// Give a fresh worker its own git branch and checkout
+    use_worktree: Option<bool>,
+    /// cheaper or stronger
+    tier: Option<String>,
+    /// For map
+    lines: Option<Vec<String>>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Handoff {
+    #[serde(flatten)]
+    work: Assign,
+    /// Seconds to wait
+    timeout: Option<f64>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Done {
+    /// Complete in itself: the caller sees nothing else of your work
+    result: String,
+    /// The id in its header
+    task: Option<String>,
+    /// It cannot be done, and result says why
+    failed: Option<bool>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct Wait {
+    task: Option<String>,
+    /// Seconds
+    timeout: Option<f64>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+pub(crate) struct CancelTask {
+    pub task: String,
+}
+
+impl Assign {
+    fn digest(&self) -> String {
+        let Self {
+            agent_profile,
+            message,
+            provider,
+            model,
+            working_directory,
+            use_worktree,
+            tier,
+            lines,
+        } = self;
+        let settings = [provider, model, working_directory, tier].map(|it| given(it.clone()));
+        let call = json!([
+            agent_profile.trim(),
+            message,
+            settings,
+            use_worktree.unwrap_or_default(),
+            lines.clone().unwrap_or_default()
+        ]);
+        Digest(Sha256::digest(call.to_string()).into()).to_string()
+    }
+}
+
+impl Server {
+    pub(crate) async fn assign_task(&self, work: Assign) -> Result<Value> {
+        let given = self.give(work, Purpose::Assign).await?;
+        let next = match self.paneless {
+            Some(_) => "call wait for its result",
+            None => {
+                "its result arrives as a later prompt, so end your turn when you have no more to do"
+            }
+        };
+        let ours =
+            json!({"success": true, "terminal_id": given.task.worker.address, "message": next});
+        Ok(format::merged(given.keys(), ours))
+    }
+
+    pub(crate) async fn hand_off(&self, Handoff { work, timeout }: Handoff) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let given = match earlier_handoff(&context, &caller, &work).await? {
+            Some(task) => Given::earlier(task),
+            None => {
+                // In a task of its own, so that a cancelled call leaves no worker half hired.
+                let server = self.clone();
+                let giving = tokio::spawn(async move { server.give(work, Purpose::Handoff).await });
+                giving
+                    .await
+                    .map_err(|_| Error::new(ErrorCode::Other, "the handoff was cut short"))??
+            }
+        };
+        let patience = self.patience(&caller, timeout);
+        let outcome = tasks::wait(&context, &caller, &caller, given.task.id, patience).await;
+        // The task exists, and a bare error would invite a second one.
+        let outcome = outcome.map_err(|error| {
+            error.hint(format!("task {} goes on; do not give it again", given.task.id.short()))
+        })?;
+        let mut news = format::merged(given.keys(), self.describe(&context, &outcome));
+        // A worker's question must not cost its caller another call to see.
+        if let Some(id) = outcome.interrupted_by
+            && let Ok(summary) = context.mailbox(&caller).summary(id).await
+            && !summary.may_be_an_order()
+            && let Ok(mail) = self.read(ReadMessage { id: id.to_string(), offset: None }).await
+        {
+            let about = match summary.kind == Kind::status() {
+                true => "mail says why it is held up".into(),
+                false => format!(
+                    "the message in mail needs you first. Answer it with \
+                     send_message(reply_to=\"{}\", message)",
+                    id.short()
+                ),
+            };
+            let task = given.task.id.short();
+            news["message"] =
+                format!("task {task} goes on, and {about}. {}", self.how_to_go_on()).into();
+            news["mail"] = mail;
+        }
+        Ok(news)
+    }
+
+    async fn give(&self, work: Assign, purpose: Purpose) -> Result<Given> {
+        let call = work.digest();
+        let (context, caller) = self.caller()?;
+        let target = work.agent_profile.trim();
+        // This tool needs no permission, and a file of the model's own making could run anything.
+        if target.contains(['/', '.']) {
+            return Err(Error::new(ErrorCode::InvalidInput, "agent_profile is a name, not a file")
+                .hint("list_agents lists the agents and the profiles"));
+        }
+        let placement = Placement {
+            dir: given(work.working_directory).map(Into::into),
+            model: given(work.model),
+            worktree: work.use_worktree.unwrap_or_default(),
+            ..Placement::default()
+        };
+        let (provider, tier) =
+            (given(work.provider), given(work.tier).map(|it| word(&it)).transpose()?);
+        let (here, text) = (&self.here(&caller)?, work.message);
+        if pipeline::is_expression(target) {
+            let (expression, preferences) =
+                (target.into(), Preferences { provider, tier, placement });
+            let (memo, lines) = (
+                Memo { expression, here: here.clone(), preferences },
+                work.lines.filter(|it| !it.is_empty()),
+            );
+            let terms = Terms { purpose, call: Some(call), ..Terms::default() };
+            let run = Run { memo, request: text, lines, continues: None };
+            return run.start(&context, &caller, terms, None, None).await.map(Given::earlier);
+        }
+        let options = Options { provider, tier, placement, call: Some(call), ..Options::default() };
+        Delegation { caller: &caller, here, target, text, purpose, options }.give(&context).await
+    }
+
+    pub(crate) async fn report(&self, Done { result, task, failed }: Done) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let (task, failed) = (given(task), failed.unwrap_or_default());
+        let task = tasks::report(&context, &caller, task.as_deref(), failed, result).await?;
+        let mut news = json!({"success": true, "task": task.public_id(), "state": task.state()});
+        if task.ending.as_ref().is_some_and(|ending| ending.cause.takes_late_result()) {
+            news["message"] =
+                "the task had already failed; its caller gets this as a late result, so do no more"
+                    .into();
+        }
+        Ok(news)
+    }
+
+    pub(crate) async fn cancel(&self, id: &str) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let task = tasks::cancel(&context, &caller, id).await?;
+        let cancelled = task.state() == State::Cancelled;
+        Ok(json!({"success": cancelled, "task": task.id, "state": task.state()}))
+    }
+
+    pub(crate) async fn await_news(&self, Wait { task, timeout }: Wait) -> Result<Value> {
+        let (context, caller) = self.caller()?;
+        let (patience, mut mailbox) = (self.patience(&caller, timeout), context.mailbox(&caller));
+        let mut news = json!({});
+        if let Some(id) = given(task) {
+            let id = own_order(&context, &caller, &id).await?;
+            let mut tasks = context.tasks(&caller);
+            let first = async {
+                tokio::select! {
+                    ended = tasks.wait(id, true) => ended.map(drop),
+                    mail = mailbox.await_mail() => mail,
+                }
+            };
+            within(patience, first).await?;
+            let outcome = tasks::wait(&context, &caller, &caller, id, Duration::ZERO).await?;
+            news = self.describe(&context, &outcome);
+            if outcome.task.ending.is_some() {
+                return Ok(news);
+            }
+        } else {
+            within(patience, mailbox.await_mail()).await?;
+        }
+
+        let pending = mailbox.counts().await?.pending;
+        news["mail"] =
+            match mailbox.unheld_inbox(None, 1).await?.items.first().filter(|_| pending > 0) {
+                Some(first) => {
+                    if news.get("task").is_some() {
+                        news["message"] =
+                            "other mail came first; the task goes on, and wait waits again".into();
+                    }
+                    self.read(ReadMessage { id: first.id.to_string(), offset: None }).await?
+                }
+                None => Value::Null,
+            };
+        news["more_mail"] = pending.saturating_sub(1).into();
+        Ok(news)
+    }
+
+    /// A long result comes as a preview and a handle.
+    fn describe(&self, context: &Context, outcome: &Outcome) -> Value {
+        let verdict = outcome.verdict();
+        let mut message = match &verdict {
+            Ok(()) => "done".into(),
+            Err(error) if outcome.task.ending.is_some() => error.message.clone(),
+            Err(error) => format!("{error}. {}", self.how_to_go_on()),
+        };
+        if let Some(late) = &outcome.late_result {
+            let id = late.summary.id.short();
+            message += &format!("; a result came after that: read_message(id=\"{id}\")");
+        }
+        let mut output = outcome.result();
+        if let Some((report, whole)) = outcome.report_id().zip(output)
+            && whole.len() > context.config.mail.turn_bytes
+        {
+            output = Some(&whole[..whole.floor_char_boundary(limits::PREVIEW_BYTES)]);
+            let (bytes, id) = (whole.len(), report.short());
+            message += &format!(
+                "; output is a preview of {bytes} bytes, read all: read_message(id=\"{id}\")"
+            );
+        }
+        let ours = json!({
+            "success": verdict.is_ok(),
+            "message": message,
+            "output": output.map(|output| outcome.for_a_model(output)),
+            "report": outcome.report_id(),
+            "late_result": outcome.late_result.as_ref().map(|late| late.summary.id),
+            "terminal_id": outcome.task.to(),
+        });
+        if let Some(report) = outcome.report_for_waiter() {
+            self.deliver_if_waiting(report);
+        }
+        format::merged(tasks::keys(&outcome.task), ours)
+    }
+
+    /// For a caller whose wait has ended before its task.
+    fn how_to_go_on(&self) -> &'static str {
+        match self.paneless {
+            Some(_) => "Do not give the task again: call wait for its result",
+            None => "Do not give the task again: end your turn, and its result comes as a prompt",
+        }
+    }
+
+    /// What the model asked for, if its client would wait that long.
+    fn patience(&self, caller: &Name, seconds: Option<f64>) -> Duration {
+        let provider = Agent::load(&self.home, caller).and_then(|agent| agent.provider(&self.home));
+        let limit = provider.ok().and_then(|it| it.tool_timeout()).unwrap_or(STRICTEST_CLIENT);
+        let asked = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        asked.unwrap_or(Duration::MAX).min(limit - limit / 6)
+    }
+}
+
+async fn own_order(context: &Context, caller: &Name, id: &str) -> Result<MessageId> {
+    match tasks::find(context, caller, id).await? {
+        (giver, task) if giver == *caller => Ok(task.id),
+        (giver, _) => Err(Error::new(
+            ErrorCode::NotAllowed,
+            format!("{giver} gave that task, and gets its result"),
+        )
+        .hint("whoami lists the tasks that you await")),
+    }
+}
+
+/// A model whose call was cut off tends to make it again, which must not start a second worker.
+async fn earlier_handoff(context: &Context, caller: &Name, work: &Assign) -> Result<Option<Task>> {
+    const RECENT: usize = 20;
+    let (mut tasks, call) = (context.tasks(caller), Some(work.digest()));
+    let mut unanswered = tasks.list(Some(Side::Caller)).await?;
+    // One that has ended counts until the model has had its result.
+    for mail in tasks.0.inbox(None, RECENT).await?.items {
+        if let Some(id) = mail.reply_to.filter(|_| mail.kind == Kind::response()) {
+            unanswered.extend(tasks.get(id).await);
+        }
+    }
+    Ok(unanswered
+        .into_iter()
+        .find(|it| it.terms.purpose == Purpose::Handoff && it.terms.call == call))
+}

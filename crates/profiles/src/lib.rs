@@ -1,0 +1,11 @@
+//! The files that people write to describe agents: a [`profile`], a team file and a flow file, and
+//! whether the person trusts them.
+
+mod flow_file;
+mod front_matter;
+pub mod profile;
+pub mod team_file;
+pub mod text;
+pub mod trust;
+
+pub use flow_file::FlowFile;

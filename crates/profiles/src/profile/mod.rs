@@ -1,0 +1,135 @@
+//! A kind of agent, as Markdown with YAML front matter. `docs/profiles.md` describes the format.
+
+#[cfg(test)]
+mod foreign_tests;
+mod import;
+mod library;
+mod name;
+mod parse;
+mod servers;
+mod stray_keys;
+#[cfg(test)]
+mod tests;
+mod tool_names;
+mod tools;
+
+use std::path::{Path, PathBuf};
+
+use amp_mesh_host::Home;
+use amp_mesh_protocol::{Result, did_you_mean};
+use amp_mesh_providers::{Provider, Role};
+use amp_mesh_team::job::Engine;
+use serde::Serialize;
+
+pub use self::import::{Imported, files_in};
+pub use self::library::Library;
+use crate::front_matter::Place;
+use crate::text::with_home;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile {
+    pub name: String,
+    pub description: String,
+    pub scope: Scope,
+    /// `None` for one that is built in.
+    pub path: Option<PathBuf>,
+    /// The file as it was read, less a byte order mark and carriage returns.
+    pub text: String,
+    pub model: Option<String>,
+    /// What to run in its place. Whatever is left out is the profile's own, but for another
+    /// provider's model.
+    pub cheaper: Option<Engine>,
+    pub stronger: Option<Engine>,
+    pub fallback: Option<Engine>,
+    pub directory: Option<PathBuf>,
+    pub arguments: Vec<String>,
+    pub variables: Vec<(String, String)>,
+    /// What the file asks for that no provider could be given.
+    pub warnings: Vec<String>,
+    /// It hides a profile of its name that has a launcher, denies more or may hire fewer.
+    loosens: bool,
+    /// As written, with where.
+    provider: Option<(String, Place)>,
+    role: Result<Role>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Project,
+    User,
+    BuiltIn,
+    /// Named by its path.
+    File,
+}
+
+impl Profile {
+    /// One that says nothing.
+    pub fn blank(name: &str) -> Result<Self> {
+        Self::parse(Path::new(name), Scope::BuiltIn, b"")
+    }
+
+    /// With more words after its own prompt.
+    #[must_use]
+    pub fn with_prompt(mut self, more: &str) -> Self {
+        if let Ok(Role { prompt, .. }) = &mut self.role {
+            *prompt = Some(
+                Vec::from_iter(prompt.as_deref().into_iter().chain([more.trim()])).join("\n\n"),
+            );
+        }
+        self
+    }
+
+    /// Fails for a limit that amp cannot keep, such as a `role` that is unknown.
+    pub fn role(&self) -> Result<Role> {
+        self.role.clone()
+    }
+
+    /// The provider under its name here, if the profile names one.
+    pub fn provider(&self, home: &Home) -> Result<Option<String>> {
+        let Some((written, place)) = &self.provider else { return Ok(None) };
+        provider_called(home, written).map(Some).ok_or_else(|| {
+            let names = Provider::names(&home.providers());
+            let hint = did_you_mean(written, names.iter().map(String::as_str));
+            let hint = hint.unwrap_or_else(|| format!("give --provider: {}", names.join(", ")));
+            place.broken(format!("no provider is named {written:?}")).hint(hint)
+        })
+    }
+
+    /// Where its agent works when it is started from `here`.
+    pub fn directory_from(&self, here: &Path) -> PathBuf {
+        let Some(directory) = &self.directory else { return here.into() };
+        let project = self.path.as_deref().and_then(|path| path.ancestors().nth(3));
+        project.filter(|_| self.scope == Scope::Project).unwrap_or(here).join(with_home(directory))
+    }
+
+    fn is_stricter_than(&self, other: &Self) -> bool {
+        let (Ok(ours), Ok(theirs)) = (&self.role, &other.role) else { return true };
+        let may_hire = |name: &String| ours.hires.iter().any(|it| it == name || it == "*");
+        !ours.launcher.is_empty()
+            || !ours.denied.is_subset(&theirs.denied)
+            || (ours.denies_user_servers && !theirs.denies_user_servers)
+            || !theirs.hires.iter().all(may_hire)
+    }
+
+    /// Whether it can make a launch run something, or reach further, than its CLI alone would.
+    pub fn has_commands(&self) -> bool {
+        let role_has = |role: &Role| {
+            !(role.launcher.is_empty() && role.mcp_servers.is_empty() && role.options.is_empty())
+        };
+        self.role.as_ref().is_ok_and(role_has)
+            || !(self.arguments.is_empty() && self.variables.is_empty())
+            || self.directory.is_some()
+    }
+}
+
+/// The provider that has this name, or has it as an alias.
+pub fn provider_called(home: &Home, written: &str) -> Option<String> {
+    let (directory, wanted) = (home.providers(), written.trim().to_lowercase());
+    let names = Provider::names(&directory);
+    let has_alias = |name: &&String| {
+        let aliases = Provider::load(name, &directory).map(|it| it.aliases().to_vec());
+        aliases.is_ok_and(|aliases| aliases.contains(&wanted.replace('-', "_")))
+    };
+    names.iter().find(|name| **name == wanted).or_else(|| names.iter().find(has_alias)).cloned()
+}

@@ -1,0 +1,340 @@
+//! `amp.toml`, and all that can be checked of it without looking elsewhere. `docs/teams.md`
+//! describes the format.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_host::{Allowance, Delivery};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, did_you_mean};
+use amp_mesh_team::schedule::{Missed, Overlap};
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+pub use toml::Spanned;
+
+const FILE_NAME: &str = "amp.toml";
+
+const FORMAT_HINT: &str = "docs/teams.md describes the format, and examples/ has teams that work";
+
+/// More is surely a slip, and one that would be hard to undo.
+const MOST_OF_A_KIND: u32 = 100;
+
+pub struct TeamFile {
+    pub path: PathBuf,
+    pub text: String,
+    /// One for each agent, in the order of the file.
+    pub seats: Vec<Seat>,
+    /// Topics, each with one seat's name.
+    pub subscriptions: Vec<(Name, Name)>,
+    pub schedules: Vec<(Name, ScheduleKeys)>,
+}
+
+pub struct Seat {
+    pub name: Name,
+    /// The name of its table, which `count` seats share.
+    pub table: Spanned<Name>,
+    pub keys: AgentKeys,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tables {
+    #[serde(default)]
+    agents: BTreeMap<Spanned<String>, AgentKeys>,
+    #[serde(default)]
+    topics: BTreeMap<Spanned<String>, Vec<Spanned<Name>>>,
+    #[serde(default)]
+    schedules: BTreeMap<Spanned<String>, ScheduleKeys>,
+}
+
+/// What is serialised is what a launch depends on.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentKeys {
+    pub profile: Option<Spanned<String>>,
+    pub provider: Option<Spanned<String>>,
+    pub model: Option<String>,
+    pub prompt: Option<String>,
+    dir: Option<PathBuf>,
+    pub worktree: bool,
+    pub host: Option<Spanned<Name>>,
+    pub delivery: Option<Delivery>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub command: Vec<String>,
+    pub idle: Option<Spanned<String>>,
+    pub busy: Option<String>,
+    pub blocked: Option<String>,
+    pub raw: bool,
+    #[serde(skip_serializing)]
+    count: Option<Spanned<u32>>,
+    #[serde(skip_serializing)]
+    pub roles: Vec<Name>,
+    #[serde(skip_serializing)]
+    pub rate: Option<Spanned<Allowance>>,
+    #[serde(skip_serializing)]
+    pub turns: Option<Allowance>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ScheduleKeys {
+    pub cron: Spanned<String>,
+    pub zone: Option<Spanned<String>>,
+    pub to: Spanned<String>,
+    pub text: Spanned<String>,
+    #[serde(default)]
+    variables: BTreeMap<String, toml::Value>,
+    pub script: Option<Spanned<PathBuf>>,
+    pub provider: Option<String>,
+    #[serde(default)]
+    pub worktree: bool,
+    #[serde(default)]
+    pub missed: Missed,
+    #[serde(default)]
+    pub overlap: Overlap,
+    pub deadline: Option<Spanned<String>>,
+}
+
+impl ScheduleKeys {
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        let text =
+            |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        self.variables.iter().map(|(name, value)| (name.clone(), text(value))).collect()
+    }
+}
+
+impl AgentKeys {
+    /// `dir`, with the user's home for a `~`.
+    pub fn directory(&self) -> Option<PathBuf> {
+        self.dir.as_deref().map(text::with_home)
+    }
+
+    /// Whether they say more than another host would take from us.
+    fn shape_the_command(&self) -> bool {
+        let Self { provider, model, prompt, dir, delivery, idle, .. } = self;
+        (provider.is_some() || model.is_some() || prompt.is_some() || dir.is_some())
+            || (delivery.is_some()
+                || idle.is_some()
+                || !self.args.is_empty()
+                || !self.env.is_empty())
+    }
+
+    fn contradiction(&self) -> Option<&'static str> {
+        let is_plain = self.idle.is_some();
+        Some(if is_plain == self.command.is_empty() {
+            "`command` and `idle` go together; a provider's CLI takes `args`"
+        } else if !is_plain && (self.raw || self.busy.is_some() || self.blocked.is_some()) {
+            "`raw`, `busy` and `blocked` need `command` and `idle`"
+        } else if is_plain && (self.provider.is_some() || self.model.is_some()) {
+            "a `command` has no `provider` or `model`"
+        } else if self.host.is_some() && (self.profile.is_none() || self.shape_the_command()) {
+            "on another host, its own `profile` decides all that an agent runs"
+        } else {
+            return None;
+        })
+    }
+}
+
+impl TeamFile {
+    /// A file, or the nearest one at or above a directory.
+    pub fn find(path: &Path) -> Result<Self> {
+        if path.exists() && path.canonicalize().is_err() {
+            // A pipe such as `<(command)` is in no folder, so its paths start from ours.
+            let name = std::path::absolute("-").cannot("read", path)?;
+            return Self::parse(name, text::read(path, text::FILE_BYTES)?);
+        }
+        let path = path.canonicalize().cannot("read", path)?;
+        let mut nearest = path.ancestors().map(|dir| dir.join(FILE_NAME));
+        let file = if path.is_dir() { nearest.find(|it| it.exists()) } else { Some(path.clone()) };
+        let file = file.ok_or_else(|| {
+            let message = format!("there is no {FILE_NAME} in {} or above it", path.display());
+            Error::new(ErrorCode::BadConfig, message).hint(FORMAT_HINT)
+        })?;
+        let text = text::read(&file, text::FILE_BYTES)?;
+        Self::parse(file, text)
+    }
+
+    fn parse(path: PathBuf, text: String) -> Result<Self> {
+        let (seats, subscriptions, schedules) = Default::default();
+        let mut file = Self { path, text, seats, subscriptions, schedules };
+        let Tables { agents, topics, schedules } =
+            toml::from_str(&file.text).map_err(|cause| file.unreadable(&cause))?;
+        for (name, keys) in file.named(schedules)? {
+            file.schedules.push((name.into_inner(), keys));
+        }
+        for (table, keys) in file.named(agents)? {
+            file.seat(&table, &keys)?;
+        }
+        for (topic, readers) in file.named(topics)? {
+            readers.iter().try_for_each(|reader| file.subscribe(topic.get_ref(), reader))?;
+        }
+        if file.seats.is_empty() && file.schedules.is_empty() {
+            return Err(file.broken(0..0, "it names no agent and no schedule"));
+        }
+        Ok(file)
+    }
+
+    /// In the order of the file. Names that differ in letter case alone are the same.
+    fn named<T>(&self, tables: BTreeMap<Spanned<String>, T>) -> Result<Vec<(Spanned<Name>, T)>> {
+        let (mut tables, mut named) = (Vec::from_iter(tables), Vec::<(Spanned<Name>, T)>::new());
+        tables.sort_by_key(|(key, _)| key.span().start);
+        for (key, value) in tables {
+            let name = self.at(&key, key.get_ref().parse())?;
+            if named.iter().any(|(earlier, _)| *earlier.get_ref() == name) {
+                return Err(self.broken(key.span(), &format!("\"{name}\" is there twice")));
+            }
+            named.push((Spanned::new(key.span(), name), value));
+        }
+        Ok(named)
+    }
+
+    fn seat(&mut self, table: &Spanned<Name>, keys: &AgentKeys) -> Result<()> {
+        keys.contradiction().map_or(Ok(()), |cause| Err(self.broken(table.span(), cause)))?;
+        if let Some(rate) = &keys.rate {
+            self.at(rate, rate.get_ref().periodic())?;
+        }
+        let names = match &keys.count {
+            None => vec![table.get_ref().to_string()],
+            Some(count) if (1..=MOST_OF_A_KIND).contains(count.get_ref()) => (1..=*count.get_ref())
+                .map(|number| format!("{}-{number}", table.get_ref()))
+                .collect(),
+            Some(count) => {
+                return Err(
+                    self.broken(count.span(), &format!("`count` is from 1 to {MOST_OF_A_KIND}"))
+                );
+            }
+        };
+        for name in names {
+            let name: Name = self.at(table, name.parse())?;
+            self.at(table, name.require_agent())?;
+            if self.seats.iter().any(|seat| seat.name == name) {
+                return Err(
+                    self.broken(table.span(), &format!("two agents would be named \"{name}\""))
+                );
+            }
+            let mut keys = keys.clone();
+            keys.model = keys.model.map(|model| model.trim().into());
+            keys.roles.extend(keys.count.as_ref().map(|_| table.get_ref().clone()));
+            self.seats.push(Seat { name, table: table.clone(), keys });
+        }
+        Ok(())
+    }
+
+    fn subscribe(&mut self, topic: &Name, reader: &Spanned<Name>) -> Result<()> {
+        let name = reader.get_ref();
+        let seats = Vec::from_iter(
+            self.seats.iter().filter(|it| it.name == *name || it.keys.roles.contains(name)),
+        );
+        if seats.iter().any(|seat| seat.keys.raw) {
+            return Err(
+                self.broken(reader.span(), "a raw agent would execute whatever is published")
+            );
+        }
+        let names = Vec::from_iter(
+            seats.into_iter().map(|seat| seat.name.clone()).chain(name.is_me().then(Name::me)),
+        );
+        if names.is_empty() {
+            let error =
+                self.broken(reader.span(), &format!("no agent or role here is named \"{name}\""));
+            let known = self.seats.iter().flat_map(|it| it.keys.roles.iter().chain([&it.name]));
+            return Err(error.hint(
+                did_you_mean(name.as_str(), known.map(Name::as_str)).unwrap_or(FORMAT_HINT.into()),
+            ));
+        }
+        self.subscriptions.extend(names.into_iter().map(|name| (topic.clone(), name)));
+        Ok(())
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// Points an error at the line of `value`.
+    pub fn at<T, U>(&self, value: &Spanned<T>, result: Result<U>) -> Result<U> {
+        result.map_err(|error| {
+            let placed = self.broken(value.span(), &error.message);
+            Error { hint: error.hint.or(placed.hint), ..placed }
+        })
+    }
+
+    fn unreadable(&self, cause: &toml::de::Error) -> Error {
+        let span = cause.span().unwrap_or_default();
+        let line = self.text.lines().nth(text::line_at(&self.text, span.start) - 1);
+        let error = self.broken(span, cause.message().trim());
+        Error { hint: line.and_then(text::hint_at_lookalikes).or(error.hint), ..error }
+    }
+
+    fn broken(&self, span: Range<usize>, cause: &str) -> Error {
+        let line = text::line_at(&self.text, span.start);
+        Error::new(ErrorCode::BadConfig, format!("{}, line {line}: {cause}", self.path.display()))
+            .hint(FORMAT_HINT)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<TeamFile> {
+        TeamFile::parse(FILE_NAME.into(), text.into())
+    }
+
+    #[test]
+    fn a_count_makes_numbered_agents_who_share_a_role() {
+        let file = parse("[agents.Lead]\n[agents.dev]\ncount = 2\n[topics]\nnews = ['dev', 'me']")
+            .unwrap();
+        assert_eq!(
+            Vec::from_iter(file.seats.iter().map(|it| it.name.as_str())),
+            ["lead", "dev-1", "dev-2"]
+        );
+        assert_eq!(
+            Vec::from_iter(file.subscriptions.iter().map(|it| it.1.as_str())),
+            ["dev-1", "dev-2", "me"]
+        );
+    }
+
+    #[test]
+    fn spaces_around_a_model_are_dropped() {
+        let file = parse("[agents.a]\nmodel = ' fast\u{a0}'").unwrap();
+        assert_eq!(file.seats[0].keys.model.as_deref(), Some("fast"));
+    }
+
+    #[test]
+    fn a_sign_that_only_looks_right_is_named() {
+        for (line, expected) in [
+            ("model\u{a0}= 'x'", "non-breaking space"),
+            ("model = “x”", "typographic sign “"),
+            ("modle = 'x'", "docs/teams.md"),
+        ] {
+            let error = parse(&format!("[agents.a]\n{line}")).err().unwrap();
+            assert!(error.message.contains("line 2") && error.with_hint().contains(expected));
+        }
+    }
+
+    #[test]
+    fn every_error_names_its_line() {
+        for (text, expected) in [
+            ("", "line 1: it names no agent"),
+            ("[agents.a]\n\nprofil = 'x'", "line 3: unknown field `profil`"),
+            ("[agent.a]", "line 1: unknown field `agent`"),
+            ("[agents.a]\n[agents.'b c']", "line 2: \"b c\" is not a valid name"),
+            ("[agents.a]\n[agents.me]", "line 2: \"me\" is your own mailbox"),
+            ("[agents.a]\ncount = 0", "line 2: `count` is from 1"),
+            ("[agents.a]\ncount = 2\n[agents.a-2]", "line 3: two agents would be named \"a-2\""),
+            ("[agents.a]\n[agents.A]", "line 2: \"a\" is there twice"),
+            ("[agents.a]\nrate = '5'", "line 2: a rate needs a period"),
+            ("\n[agents.a]\ncommand = ['sh']", "line 2: `command` and `idle` go together"),
+            ("[agents.a]\nhost = 'b'\nprofile = 'p'\nargs = ['x']", "line 1: on another host"),
+            (
+                "[agents.a]\n[topics]\nt = [\n'a',\n'b']",
+                "line 5: no agent or role here is named \"b\"",
+            ),
+            ("[schedules.s]\ncron = '@daily'", "line 1: missing field `to`"),
+        ] {
+            let error = parse(text).err().unwrap_or_else(|| panic!("{text:?} parses"));
+            assert!(error.message.starts_with(&format!("amp.toml, {expected}")), "{error}");
+        }
+    }
+}

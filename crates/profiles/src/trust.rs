@@ -1,0 +1,41 @@
+//! Anybody may have written a project's files, and so may any agent. Their commands therefore run
+//! only as the person has seen them.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_host::{Home, files};
+use amp_mesh_protocol::{Digest, IoContext, Result};
+use sha2::{Digest as _, Sha256};
+
+use amp_mesh_workspace::in_main_checkout;
+
+/// One file with one content.
+pub struct Trust(PathBuf);
+
+impl Trust {
+    pub fn of(home: &Home, path: &Path, content: &str) -> Self {
+        let path = in_main_checkout(path);
+        let path = path.as_os_str().as_encoded_bytes();
+        let digest = Sha256::digest([path, b"\0", content.as_bytes()].concat());
+        Self(home.trusted().join(hex::encode(digest)))
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.0.exists()
+    }
+
+    pub fn give(&self, home: &Home) -> Result<()> {
+        home.prepare()?;
+        files::make_private_dir(&home.trusted())?;
+        files::touch(&self.0)
+    }
+}
+
+pub fn digest_of(file: &Path) -> Result<Digest> {
+    if !file.metadata().cannot("read", file)?.is_file() {
+        let cause = io::Error::new(io::ErrorKind::NotSeekable, "it is not a regular file");
+        return Err(cause).cannot("read", file);
+    }
+    Ok(Digest(Sha256::digest(std::fs::read(file).cannot("read", file)?).into()))
+}

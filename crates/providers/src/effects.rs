@@ -1,0 +1,75 @@
+//! What a template may do besides giving words: ask for files and variables, and run the program.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use amp_mesh_host::files;
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+use minijinja::Environment;
+use minijinja::value::{Serde, Value};
+
+use super::filters::invalid;
+use crate::programs::Invocation;
+
+/// What a template has asked for. Nothing of it exists yet.
+#[derive(Clone, Debug, Default)]
+pub struct Wishes {
+    pub variables: BTreeMap<String, String>,
+    pub files: BTreeMap<PathBuf, String>,
+}
+
+impl Wishes {
+    /// Writes the files, for their owner alone.
+    pub fn write_files(&self) -> Result<()> {
+        self.files.iter().try_for_each(|(path, text)| {
+            path.parent().map_or(Ok(()), files::make_private_dir)?;
+            files::write(path, text.as_bytes())
+        })
+    }
+}
+
+pub(super) struct Effects {
+    directory: PathBuf,
+    program: Invocation,
+    wishes: Arc<Mutex<Wishes>>,
+}
+
+impl Effects {
+    /// Files go below `directory`, and `run` adds arguments to `program`.
+    pub(super) fn new(directory: &Path, program: Invocation) -> Self {
+        Self { directory: directory.into(), program, wishes: Arc::default() }
+    }
+
+    pub(super) fn into_wishes(self) -> Wishes {
+        std::mem::take(&mut self.wishes.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(super) fn add_to(&self, environment: &mut Environment) {
+        let (directory, wishes) = (self.directory.clone(), self.wishes.clone());
+        environment.add_function("file", move |name: &str, text: String| {
+            if name.split('/').any(|part| matches!(part, "" | "." | "..")) {
+                return Err(invalid(format!("{name:?} cannot name a file")));
+            }
+            let path = directory.join(name);
+            wishes.lock().map_err(invalid)?.files.insert(path.clone(), text);
+            Ok(path.display().to_string())
+        });
+        let wishes = self.wishes.clone();
+        environment.add_function("export", move |name: String, value: String| {
+            wishes.lock().map_err(invalid)?.variables.insert(name, value);
+            Ok::<_, minijinja::Error>(())
+        });
+        let program = self.program.clone();
+        environment.add_function("run", move |args: Vec<String>| {
+            program.run(&args).map(|outcome| Value::from(Serde(outcome))).map_err(carry)
+        });
+        environment.add_function("fail", |message: String, hint: String| -> Result<(), _> {
+            Err(carry(Error::new(ErrorCode::LaunchFailed, message).hint(hint)))
+        });
+    }
+}
+
+fn carry(error: Error) -> minijinja::Error {
+    invalid(&error).with_source(error)
+}

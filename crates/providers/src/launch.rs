@@ -1,0 +1,89 @@
+//! Renders a provider's `launch` template into a command, with its files and variables.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+use serde::Serialize;
+
+use super::effects::{Effects, Wishes};
+use super::hooks::{Conversation, Hooks};
+use super::role::Role;
+use super::settings::Settings;
+use super::support::OUR_SERVER;
+use crate::programs::Invocation;
+
+/// What a template can use.
+#[derive(Clone, Debug, Serialize)]
+pub struct LaunchContext<'a> {
+    /// The agent's name.
+    pub name: &'a str,
+    /// Our hook command, the same for every event.
+    pub hook: Vec<String>,
+    /// Our MCP server's command.
+    pub mcp: Vec<String>,
+    /// The command from which a plugin takes mail, if one is to be loaded.
+    pub inlet: Option<Vec<String>>,
+    pub instructions: &'a str,
+    pub model: Option<&'a str>,
+    /// The user's own arguments.
+    pub args: &'a [String],
+    pub role: &'a Role,
+    /// The conversation to go on with.
+    pub conversation: Option<&'a Conversation>,
+    /// The directory for the launch's private files.
+    pub files: &'a Path,
+    /// Whether the provider's set-up has been done, or it needs none.
+    pub set_up: bool,
+    /// Where the program runs, and under which launcher.
+    #[serde(skip)]
+    pub surroundings: &'a Invocation,
+}
+
+/// All that a launch needs.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The program and its arguments, without the launcher.
+    pub command: Vec<String>,
+    pub wishes: Wishes,
+}
+
+#[derive(Serialize)]
+struct Variables<'a> {
+    #[serde(flatten)]
+    context: &'a LaunchContext<'a>,
+    events: Vec<&'a str>,
+    denied: Vec<&'a str>,
+    tool_timeout: Option<u64>,
+    env: BTreeMap<&'a str, &'a str>,
+}
+
+pub(super) fn plan(provider: &str, settings: &Settings, context: &LaunchContext) -> Result<Plan> {
+    let effects = Effects::new(context.files, context.surroundings.with(&settings.program));
+    let args = match &settings.launch {
+        Some(template) => {
+            let mut role = context.role.clone();
+            role.mcp_servers.remove(OUR_SERVER);
+            let variables = Variables {
+                context: &LaunchContext { role: &role, ..context.clone() },
+                events: settings.hooks.as_ref().map(Hooks::events).unwrap_or_default(),
+                denied: settings.role.names_of(&context.role.denied),
+                tool_timeout: settings.tool_timeout.map(|timeout| timeout.as_secs()),
+                env: context.surroundings.readable_variables(),
+            };
+            template.words(&variables, &effects)?
+        }
+        None if context.model.is_some() => {
+            let message = format!("the {provider} provider cannot choose a model");
+            return Err(Error::new(ErrorCode::Usage, message)
+                .hint("give the program's own flag for that after `--`"));
+        }
+        None => context.args.to_vec(),
+    };
+    let command: Vec<String> = settings.program.iter().cloned().chain(args).collect();
+    if command.is_empty() {
+        let message = format!("the {provider} provider names no program");
+        return Err(Error::new(ErrorCode::Usage, message).hint("give the command after `--`"));
+    }
+    Ok(Plan { command, wishes: effects.into_wishes() })
+}

@@ -1,0 +1,339 @@
+//! What amp knows about an agent's program: how to launch it, and how to read its screen.
+//!
+//! All of it is data, described in `docs/writing-a-provider.md`. No product is named in code.
+
+mod builtin;
+mod effects;
+mod file;
+mod filters;
+mod hooks;
+mod input_box;
+mod key;
+mod keymap;
+mod keystrokes;
+mod launch;
+mod library;
+mod likeness;
+mod live;
+pub mod markers;
+mod mistakes;
+mod pattern;
+mod permissions;
+mod plain;
+pub mod programs;
+mod reading;
+mod recogniser;
+mod role;
+mod rules;
+mod samples;
+pub mod screen;
+mod settings;
+mod setup;
+mod signs;
+mod situation;
+mod support;
+mod template;
+#[cfg(test)]
+mod tests;
+mod transcript;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use amp_mesh_host::{Delivery, Home};
+use amp_mesh_protocol::Result;
+
+pub use self::effects::Wishes;
+pub use self::hooks::{Conversation, HookCall, Hooks, Occasion, Report};
+pub use self::key::Key;
+pub use self::keymap::KeyAction;
+pub use self::launch::{LaunchContext, Plan};
+pub use self::permissions::{Permissions, SettingPatterns};
+pub use self::plain::Patterns;
+use self::plain::Plain;
+pub use self::reading::{Fold, Holds, Reading};
+use self::recogniser::Recogniser;
+pub use self::role::{Ability, McpServer, Role};
+pub use self::samples::{Checked, check, record};
+use self::settings::Settings;
+pub use self::setup::Setup;
+pub use self::signs::Signs;
+pub use self::situation::Situation;
+pub use self::transcript::{Findings, Refusal, TranscriptPatterns};
+use crate::programs::Invocation;
+use crate::screen::{Screen, TAB_STOP};
+
+#[derive(Debug)]
+pub struct Provider {
+    name: String,
+    recogniser: Recogniser,
+    settings: Settings,
+    /// The running program has neither our hooks nor our tools.
+    is_bare: bool,
+}
+
+impl Provider {
+    /// Loads `NAME.toml` from `user_dir`, laid over the built-in provider of that name.
+    pub fn load(name: &str, user_dir: &Path) -> Result<Self> {
+        let (recogniser, settings) = library::load(name, user_dir)?;
+        Ok(Self { name: name.to_owned(), recogniser, settings, is_bare: false })
+    }
+
+    /// The `[hooks]` of that provider, without the cost of the rest.
+    pub fn load_hooks(name: &str, user_dir: &Path) -> Option<Hooks> {
+        library::hooks(name, user_dir)
+    }
+
+    pub fn user_file(name: &str, user_dir: &Path) -> PathBuf {
+        library::user_file(name, user_dir)
+    }
+
+    /// The built-in providers, the best proven first, and then the user's.
+    pub fn names(user_dir: &Path) -> Vec<String> {
+        library::names(user_dir)
+    }
+
+    /// The variables by which any provider's program marks its subprocesses. A new agent must not
+    /// inherit them.
+    pub fn markers(user_dir: &Path) -> Vec<String> {
+        library::markers(user_dir)
+    }
+
+    /// In the order of [`Self::names`].
+    pub fn builtin_names() -> impl Iterator<Item = &'static str> {
+        builtin::names()
+    }
+
+    pub fn builtin_source(name: &str) -> Option<&'static str> {
+        builtin::source(name)
+    }
+
+    pub fn plain(patterns: &Patterns) -> Result<Self> {
+        Ok(Self {
+            name: "plain".into(),
+            recogniser: Recogniser::Plain(Plain::new(patterns)?),
+            settings: Settings {
+                raw: patterns.raw,
+                settle: patterns.settle,
+                ..Settings::default()
+            },
+            is_bare: false,
+        })
+    }
+
+    /// Overrides the file's pause between a paste and Enter.
+    #[must_use]
+    pub fn with_settle(mut self, settle: Option<Duration>) -> Self {
+        self.settings.settle = settle.unwrap_or(self.settings.settle);
+        self
+    }
+
+    /// For a program that runs without our hooks and tools. A new launch may still give it them.
+    #[must_use]
+    pub fn without_launch(mut self) -> Self {
+        self.is_bare = true;
+        self
+    }
+
+    pub fn read(&self, screen: &Screen) -> Reading {
+        self.recogniser.read(screen)
+    }
+
+    /// Reads the screen after `typed` was pasted, which then counts as evidence of no state.
+    pub fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
+        self.recogniser.inspect(screen, typed)
+    }
+
+    pub fn signs(&self, screen: &Screen) -> Signs {
+        let around = self.recogniser.around_box(screen);
+        around.map(|(above, below)| self.settings.signs.read(&above, &below)).unwrap_or_default()
+    }
+
+    pub fn fold(&self, screen: &Screen) -> Option<Fold> {
+        self.recogniser.fold(screen)
+    }
+
+    /// The screen's text without the suggestion in the box, which a reader would take for an order.
+    pub fn preview(&self, screen: &Screen) -> String {
+        self.recogniser.preview(screen)
+    }
+
+    /// The program and its arguments, and the files and variables that go with them.
+    pub fn plan(&self, context: &LaunchContext) -> Result<Plan> {
+        launch::plan(&self.name, &self.settings, context)
+    }
+
+    /// The flags whose value is a first prompt.
+    pub fn prompt_flags(&self) -> &[String] {
+        &self.settings.prompt_flags
+    }
+
+    pub fn without_prompt_flags(&self, args: Vec<String>) -> Vec<String> {
+        filters::without_flags(args, self.prompt_flags())
+    }
+
+    /// Whether a hook can add mail to a running turn.
+    pub fn has_safe_points(&self) -> bool {
+        self.hooks().is_some_and(Hooks::has_safe_points)
+    }
+
+    /// Whether a launch loads our plugin. `wanted` is the agent's own choice.
+    pub fn loads_plugin(&self, wanted: Option<Delivery>, default: Delivery) -> bool {
+        self.settings.plugin.is_some() && self.delivery(wanted, default) != Delivery::Typing
+    }
+
+    pub fn delivery(&self, wanted: Option<Delivery>, default: Delivery) -> Delivery {
+        wanted.or(self.settings.delivery).unwrap_or(default)
+    }
+
+    /// Whether mail that the plugin submits now would show on this screen.
+    pub fn suits_plugin(&self, screen: &Screen) -> bool {
+        let plugin = self.settings.plugin.as_ref();
+        plugin.is_some_and(|it| it.unless.as_ref().is_none_or(|it| !it.is_match(&screen.text())))
+    }
+
+    /// The mode that a typed prompt would have, where the plugin's may have another.
+    pub fn mode_shown(&self, screen: impl FnOnce() -> Screen) -> Option<String> {
+        let pattern = self.settings.plugin.as_ref()?.mode.as_ref()?;
+        Some(pattern.captures_iter(&screen().text()).last()?.get(1)?.as_str().to_owned())
+    }
+
+    /// Whether an idle screen is not to be believed until a hook has reported the start.
+    pub fn awaits_start(&self) -> bool {
+        self.hooks().is_some_and(|hooks| hooks.await_start)
+    }
+
+    fn hooks(&self) -> Option<&Hooks> {
+        self.settings.hooks.as_ref().filter(|_| !self.is_bare)
+    }
+
+    /// The one-time set-up that the program needs for our hooks and tools, if any.
+    pub fn setup(&self, home: &Home) -> Option<Setup<'_>> {
+        Some(Setup {
+            steps: self.settings.setup.as_ref()?,
+            events: self.settings.hooks.as_ref().map(Hooks::events).unwrap_or_default(),
+            program: Invocation::neutral().with(&self.settings.program),
+            files: home.state().join("setup").join(&self.name),
+        })
+    }
+
+    pub fn is_set_up(&self, surroundings: &Invocation) -> bool {
+        self.settings.setup.as_ref().is_none_or(|steps| steps.is_done(surroundings))
+    }
+
+    /// The version of the program that the provider was run against. `None` if it never was.
+    pub fn tested(&self) -> Option<&str> {
+        self.settings.tested.as_deref()
+    }
+
+    /// Rewrites what the program would take for more than text, such as a mention of a file.
+    /// `files` are those of the agent's repository, if [`Self::defuses_files`].
+    pub fn defuse(&self, text: String, files: &BTreeSet<String>) -> String {
+        self.settings.defuse.iter().fold(text, |text, rule| rule.apply(&text, files))
+    }
+
+    pub fn defuses_files(&self) -> bool {
+        self.settings.defuse.iter().any(settings::Defuse::is_about_files)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether a body is typed alone, without header and trailer.
+    pub fn is_raw(&self) -> bool {
+        self.settings.raw
+    }
+
+    /// How long the program needs between a paste and Enter.
+    pub fn settle(&self) -> Duration {
+        self.settings.settle
+    }
+
+    /// Whether the program always has bracketed paste on.
+    pub fn bracketed_paste(&self) -> bool {
+        self.settings.bracketed_paste
+    }
+
+    pub fn has_busy_rule(&self) -> bool {
+        self.recogniser.has_busy_rule()
+    }
+
+    /// Whether [`Self::plan`] gives the program our MCP server.
+    pub fn has_mcp(&self) -> bool {
+        self.settings.mcp && !self.is_bare
+    }
+
+    /// How long the program lets one of our tools take.
+    pub fn tool_timeout(&self) -> Option<Duration> {
+        self.settings.tool_timeout
+    }
+
+    /// Whether the model can run no tool or command, so that its answer is a task's result.
+    pub fn answers_in_place(&self) -> bool {
+        self.settings.answers_in_place && self.reports_answers()
+    }
+
+    /// Whether a hook tells what the model says at the end of a turn.
+    pub fn reports_answers(&self) -> bool {
+        self.hooks().is_some_and(Hooks::reports_answers)
+    }
+
+    /// What other tools' profiles call this provider.
+    pub fn aliases(&self) -> &[String] {
+        &self.settings.aliases
+    }
+
+    /// A sentence for each part of `role` that a launch will not have.
+    pub fn shortfalls(&self, role: &Role) -> Vec<String> {
+        let set_up = self.is_set_up(&Invocation::neutral());
+        let mut found = self.settings.role.shortfalls(&self.name, role, set_up);
+        if role.delivery == Some(Delivery::Plugin) && self.settings.plugin.is_none() {
+            found.push(format!("{} has no plugin, so its mail is typed", self.name));
+        }
+        found
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        self.hooks().is_some()
+    }
+
+    pub fn can_erase(&self) -> bool {
+        self.settings.erase_key.is_some()
+    }
+
+    /// How often to send [`Self::erase_key`] to remove `typed`. A program may have turned a tab
+    /// into spaces, and a press too many does nothing.
+    pub fn erase_presses(&self, typed: &str) -> usize {
+        if self.settings.erase_once {
+            return 1;
+        }
+        typed.chars().map(|ch| if ch == '\t' { TAB_STOP.into() } else { 1 }).sum()
+    }
+
+    pub fn takes_model(&self) -> bool {
+        self.settings.launch.is_some()
+    }
+
+    pub fn can_deny(&self, ability: Ability) -> bool {
+        self.settings.role.can_deny(ability)
+    }
+
+    pub fn can_deny_user_servers(&self) -> bool {
+        self.settings.role.denies_user_servers
+    }
+
+    /// Whether its launch makes use of that key of a profile.
+    pub fn uses_option(&self, key: &str) -> bool {
+        self.settings.role.uses(key)
+    }
+
+    pub fn permissions(&self) -> &Permissions {
+        &self.settings.role.permissions
+    }
+
+    pub fn program(&self) -> Option<&str> {
+        self.settings.program.as_deref()
+    }
+}

@@ -1,0 +1,96 @@
+//! What a provider can tell of a running program from its settings and records, beside its screen.
+
+use std::time::Duration;
+
+use amp_mesh_host::Process;
+use amp_mesh_protocol::Result;
+
+use super::template::is_true;
+use super::{KeyAction, Provider, Refusal, Situation, TranscriptPatterns};
+use crate::Key;
+use crate::screen::Screen;
+
+/// Two keys any closer are read as one escape sequence.
+const BETWEEN_KEYS: Duration = Duration::from_millis(200);
+
+impl Provider {
+    /// The keys that do `action` under the user's settings, in order.
+    pub fn keys(&self, action: KeyAction, process: Process, screen: &Screen) -> Result<Vec<Key>> {
+        let settings = &self.settings;
+        if let Some(keymap) = &settings.keymap
+            && let Some(keys) = keymap.find(action, &self.situation(process, screen))?
+        {
+            return Ok(match action {
+                KeyAction::Interrupt => keys.into_iter().map(Key::from_bytes).collect(),
+                // One guard must cover all of a chord, and half of one must not be left pending.
+                KeyAction::Submit | KeyAction::Erase => vec![Key::from_bytes(keys.concat())],
+            });
+        }
+        let names = match action {
+            KeyAction::Submit => vec!["Enter".into()],
+            KeyAction::Interrupt => settings.interrupt_keys.clone().unwrap_or(vec!["C-c".into()]),
+            KeyAction::Erase => Vec::from_iter(settings.erase_key.clone()),
+        };
+        Ok(names.into_iter().map(Key::Named).collect())
+    }
+
+    /// Where the user binds keys.
+    pub fn keymap_setting(&self) -> Option<&str> {
+        self.settings.keymap.as_ref().map(|it| it.setting.as_str())
+    }
+
+    pub fn pause_between_keys(&self) -> Duration {
+        self.settings
+            .keymap
+            .as_ref()
+            .and_then(|it| it.pause.as_ref())
+            .map_or(BETWEEN_KEYS, |it| it.0)
+    }
+
+    /// Whether the program itself says that a turn is running.
+    pub fn reports_running(&self, process: Process, screen: &Screen) -> bool {
+        let template = self.settings.running.as_ref();
+        template.is_some_and(|it| {
+            it.text(&self.situation(process, screen)).is_ok_and(|it| is_true(&it))
+        })
+    }
+
+    pub fn transcript(&self) -> Option<&TranscriptPatterns> {
+        self.settings.transcript.as_ref().filter(|_| self.has_hooks())
+    }
+
+    /// Whether the conversation of a subagent with one of these names is in view.
+    pub fn shows_subagent(&self, screen: &Screen, names: &[String]) -> bool {
+        let seen = self.transcript().zip(self.recogniser.around_box(screen));
+        seen.is_some_and(|(patterns, (_, below))| patterns.shows_subagent(&below, names))
+    }
+
+    pub fn shows_refusals(&self) -> bool {
+        self.settings.refusal.is_some()
+    }
+
+    pub fn refusal(&self, screen: &Screen) -> Option<Refusal> {
+        Refusal::find(self.settings.refusal.as_ref()?, &screen.text())
+    }
+
+    /// A sentence for the person, if their settings will keep our hooks from running.
+    pub fn hooks_warning(&self, situation: &Situation) -> Option<String> {
+        let text = self.settings.hooks_off.as_ref()?.text(situation).ok()?;
+        let settings = Vec::from_iter(text.split_whitespace()).join("` and `");
+        (!settings.is_empty()).then(|| {
+            format!(
+                "{}'s hooks are turned off by `{settings}`. Mail is typed and only the screen proves \
+                 it, an answer in plain text is not passed on, and a resume starts afresh",
+                self.name
+            )
+        })
+    }
+
+    fn situation(&self, process: Process, screen: &Screen) -> Situation {
+        let mut situation = Situation::of(process);
+        (situation.above, situation.below) = self.recogniser.around_box(screen).unwrap_or_default();
+        situation.row = screen.line(screen.cursor_y());
+        situation.empty = self.read(screen).at_prompt;
+        situation
+    }
+}

@@ -1,0 +1,13 @@
+//! Finding and running other programs.
+
+mod invocation;
+mod repository;
+mod search;
+mod shell;
+
+pub use self::invocation::Invocation;
+pub use self::repository::tracked_files;
+pub use self::search::not_found;
+pub use self::search::{find, find_first};
+pub use self::shell::is_interactive_shell;
+pub use self::shell::{base_name, is_shell};

@@ -1,0 +1,59 @@
+//! What a screen says about the latest turn, beyond the agent's state.
+
+use serde::Deserialize;
+
+use super::pattern::Pattern;
+
+/// The `[signs]` table.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct SignPatterns {
+    /// Above the box. Its first group is the error that ended the turn.
+    error: Option<Pattern>,
+    /// Anywhere outside the box, with a row of `\x1f` where the box is.
+    background: Option<Pattern>,
+    /// In the same place. Its first group is the error after which the program itself tries again.
+    retrying: Option<Pattern>,
+    /// Above the box.
+    cleared: Option<Pattern>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Signs {
+    /// Why the model could not be asked.
+    pub error: Option<String>,
+    /// A command or a subagent is still running.
+    pub background: bool,
+    /// Why the program is asking its model again, within a running turn.
+    pub retrying: Option<String>,
+    /// A new conversation is open, and has had no prompt.
+    pub cleared: bool,
+}
+
+impl Signs {
+    /// Only one of them holds for a turn that is running, and that one for no other.
+    pub fn during(self, is_running: bool) -> Self {
+        match is_running {
+            true => Self { retrying: self.retrying, ..Self::default() },
+            false => Self { retrying: None, ..self },
+        }
+    }
+}
+
+impl SignPatterns {
+    pub(super) fn read(&self, above: &str, below: &str) -> Signs {
+        let around = format!("{above}\n\x1f\n{below}");
+        Signs {
+            error: first_group(self.error.as_ref(), above),
+            background: self.background.as_ref().is_some_and(|it| it.is_match(&around)),
+            retrying: first_group(self.retrying.as_ref(), &around),
+            cleared: self.cleared.as_ref().is_some_and(|it| it.is_match(above)),
+        }
+    }
+}
+
+fn first_group(pattern: Option<&Pattern>, text: &str) -> Option<String> {
+    let found = pattern?.captures(text)?;
+    let group = found.get(1).or(found.get(0))?;
+    Some(Vec::from_iter(group.as_str().split_whitespace()).join(" "))
+}

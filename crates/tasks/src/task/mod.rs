@@ -1,0 +1,326 @@
+//! A task is a message that is owed exactly one report.
+//!
+//! Its id is that of the message, the *order*. The [`caller`] and the [`worker`] each keep an entry
+//! for it, changed in the commit of the message that brings the news. So a task is as durable as
+//! mail, and the caller's entry, which ends once, is the truth.
+
+mod approval;
+mod attribution;
+pub mod books;
+pub mod caller;
+mod client;
+mod deadline;
+mod mark;
+pub mod questions;
+mod rules;
+pub mod stall;
+#[cfg(test)]
+mod tests;
+pub mod waiting;
+pub mod worker;
+
+use std::fmt;
+use std::time::Duration;
+
+use amp_mesh_protocol::{Address, Envelope, Kind, MessageId, Origin, Party, Timestamp, excerpt};
+use serde::{Deserialize, Serialize};
+
+pub use self::approval::ID_DIGITS;
+pub use self::attribution::Ancestry;
+pub use self::books::Side;
+pub use self::client::Tasks;
+pub use self::deadline::Deadline;
+pub use self::mark::NAME;
+pub use self::mark::{Meaning, meaning, order};
+pub use self::questions::{Asked, has_question};
+pub use self::rules::Rules;
+pub use self::waiting::{Question, Waiting, WaitingFor};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: MessageId,
+    pub caller: Party,
+    pub worker: Party,
+    /// Where one side is a team's mailbox: who wrote the order or, for the caller, the result.
+    #[serde(default)]
+    pub author: Option<Address>,
+    /// The start of the order.
+    pub gist: String,
+    pub terms: Terms,
+    /// When this mailbox first had it.
+    pub opened_at: Timestamp,
+    pub deadline: Timestamp,
+    /// The worker has been shown the order.
+    pub begun: bool,
+    #[serde(default)]
+    pub waiting: Option<Waiting>,
+    /// Since when its deadline has stood still.
+    #[serde(default)]
+    pub paused_at: Option<Timestamp>,
+    /// The order came through a gateway or the HTTP API.
+    #[serde(default)]
+    pub is_external: bool,
+    /// Known to the worker alone, as is all down to `last_said`.
+    #[serde(default)]
+    pub reminded: bool,
+    /// How often the worker was asked whether it still has to wait.
+    #[serde(default)]
+    pub check_ins: u32,
+    /// How many questions amp has taken from the worker's plain answers.
+    #[serde(default)]
+    pub plain_questions: u32,
+    #[serde(default)]
+    pub asked: Vec<Asked>,
+    /// The start of the worker's last answer.
+    #[serde(default)]
+    pub last_said: Option<String>,
+    pub ending: Option<Ending>,
+    /// The message with a result that came after the task had ended.
+    #[serde(default)]
+    pub late_result: Option<MessageId>,
+}
+
+/// What an order says besides its text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    pub purpose: Purpose,
+    /// Somebody starts the worker's program again if it exits, so that does not end the task.
+    pub retry: bool,
+    /// The branch that the worker has checked out for itself.
+    pub branch: Option<String>,
+    /// Where, for work that it has not committed.
+    pub checkout: Option<String>,
+    /// A digest of the tool call that gave the task, by which a repeat of that is known.
+    pub call: Option<String>,
+    /// It is a lease on this task of a team, which may have had others and may have more.
+    pub stands_for: Option<MessageId>,
+    /// Its deadline is the default one, which allows it this much time to be worked on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working_time: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// The caller waits for the report.
+    Handoff,
+    /// The person is asked for consent: `done` gives it.
+    Approval,
+    #[default]
+    #[serde(other)]
+    Assign,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub cause: Cause,
+    pub at: Timestamp,
+    /// The message whose body is the result.
+    pub report: Option<MessageId>,
+}
+
+/// How a task came to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The worker reported a result.
+    Reported,
+    /// The worker has no way to report, so its answer is the result.
+    Answered,
+    /// The worker reported that it failed.
+    GaveUp,
+    /// The worker stopped without a report, also after its reminder.
+    Unreported,
+    /// The API of the worker's model refuses it, in a way that waiting will not mend.
+    ApiError,
+    Exited,
+    LaunchFailed,
+    /// The person did not let the worker be spawned.
+    Denied,
+    /// The order never reached the worker.
+    Undelivered,
+    /// The worker's mailbox was deleted.
+    Removed,
+    Deadline,
+    Cancelled,
+    /// A team took the lease back.
+    Lapsed,
+    /// The worker handed the lease back.
+    Released,
+    /// A task that it waited for on the board ended otherwise than `done`.
+    Dependency,
+    /// Its leases lapsed or were handed back too often.
+    Attempts,
+    /// A team would not take it on.
+    Refused,
+    /// A failure that a later version knows.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Open,
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+/// Why a wait for a task is over.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waited {
+    pub task: Task,
+    /// The task goes on, but the waiter must first attend to this message.
+    pub interrupted_by: Option<MessageId>,
+}
+
+impl Task {
+    const GIST_CHARS: usize = 100;
+
+    fn new(order: &Envelope, terms: Terms, now: Timestamp) -> Self {
+        let deadline = terms.working_time.map_or(order.expires_at, |time| order.sent_at + time);
+        let is_external = order.origin == Origin::External;
+        let warning = if is_external { "(external) " } else { "" };
+        Self {
+            id: order.id,
+            caller: order.from.clone(),
+            worker: order.to.clone(),
+            author: order.relay().map(|_| order.author()),
+            gist: warning.to_owned()
+                + &excerpt(&order.content.body, Self::GIST_CHARS - warning.len()),
+            terms,
+            opened_at: now,
+            deadline,
+            begun: false,
+            waiting: None,
+            paused_at: None,
+            is_external,
+            reminded: false,
+            check_ins: 0,
+            plain_questions: 0,
+            asked: Vec::new(),
+            last_said: None,
+            ending: None,
+            late_result: None,
+        }
+    }
+
+    /// For a lease, that of the task which it is on.
+    pub fn public_id(&self) -> MessageId {
+        self.terms.stands_for.unwrap_or(self.id)
+    }
+
+    /// A lease is not, on the host that lists the task which it is on.
+    pub fn is_listed(&self) -> bool {
+        self.terms.stands_for.is_none() || self.caller.address.host.is_some()
+    }
+
+    fn is_with_a_team(&self) -> bool {
+        self.caller.address.name.is_team() || self.worker.address.name.is_team()
+    }
+
+    /// The caller, or whom it speaks for.
+    pub fn from(&self) -> &Address {
+        self.behind(&self.caller)
+    }
+
+    pub fn to(&self) -> &Address {
+        self.behind(&self.worker)
+    }
+
+    fn behind<'a>(&'a self, side: &'a Party) -> &'a Address {
+        self.author.as_ref().filter(|_| side.address.name.is_team()).unwrap_or(&side.address)
+    }
+
+    pub fn waiting_for(&self) -> Option<WaitingFor> {
+        self.waiting.as_ref().map(|waiting| waiting.reason)
+    }
+
+    pub fn state(&self) -> State {
+        match &self.ending {
+            Some(ending) => ending.cause.state(),
+            None if self.begun => State::Running,
+            None => State::Open,
+        }
+    }
+}
+
+/// Where a worker has left its work, as the context of its report.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Whereabouts {
+    pub branch: Option<String>,
+    pub checkout: Option<String>,
+}
+
+impl Whereabouts {
+    pub fn in_report(report: &Envelope) -> Self {
+        let context = report.content.context.as_deref();
+        context.and_then(|context| serde_json::from_str(context).ok()).unwrap_or_default()
+    }
+}
+
+impl Purpose {
+    fn kind(self) -> Kind {
+        match self {
+            Self::Handoff => Kind::handoff(),
+            Self::Approval => Kind::request(),
+            Self::Assign => Kind::task(),
+        }
+    }
+}
+
+impl Cause {
+    pub fn state(self) -> State {
+        match self {
+            Self::Reported | Self::Answered => State::Done,
+            Self::Cancelled | Self::Released => State::Cancelled,
+            _ => State::Failed,
+        }
+    }
+
+    pub fn is_workers_word(self) -> bool {
+        matches!(self, Self::Reported | Self::GaveUp)
+    }
+
+    /// Whether the worker may yet come up with a result that the caller has a use for.
+    pub fn takes_late_result(self) -> bool {
+        matches!(self, Self::Deadline | Self::Unreported | Self::Exited | Self::ApiError)
+    }
+
+    /// Completes "task …".
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Reported | Self::Answered => "done",
+            Self::GaveUp | Self::Other => "failed",
+            Self::Unreported => "ended without result",
+            Self::ApiError => "failed: its worker cannot use its model",
+            Self::Exited => "failed: its worker exited",
+            Self::LaunchFailed => "failed: its worker did not start",
+            Self::Denied => "failed: the person denied its worker",
+            Self::Undelivered => "failed: it never reached its worker",
+            Self::Removed => "failed: its worker was removed",
+            Self::Deadline => "failed: its deadline passed",
+            Self::Cancelled => "cancelled",
+            Self::Lapsed => "was taken back: its lease lapsed",
+            Self::Released => "was handed back",
+            Self::Dependency => "failed: a task that it depends on was not done",
+            Self::Attempts => "failed: no worker saw it through",
+            Self::Refused => "failed: the team refused it",
+        }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Open => "open",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        })
+    }
+}

@@ -1,0 +1,227 @@
+//! The side that owes a report. What is public here is for whoever watches over the worker.
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_protocol::{
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Source, Status, limits, marks,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::attribution::{current, note_if_seen};
+use super::books::{self, Side};
+use super::{Cause, Meaning, Task, Terms, Waiting, Whereabouts, deadline, stall, waiting};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// Of the message. Chosen by the client, so that a repeated request reports nothing new.
+    pub id: MessageId,
+    pub cause: Cause,
+    pub text: String,
+    /// For a caller that did not know whom it gave the task to.
+    #[serde(default)]
+    pub whereabouts: Whereabouts,
+    /// Who has written it, if the worker speaks for an outsider.
+    #[serde(default)]
+    pub source: Option<Source>,
+    /// What they signed in another protocol.
+    #[serde(default)]
+    pub proof: Option<serde_json::Value>,
+}
+
+impl Report {
+    pub fn new(cause: Cause, text: impl Into<String>) -> Self {
+        Self {
+            id: MessageId::random(),
+            cause,
+            text: text.into(),
+            whereabouts: Whereabouts::default(),
+            source: None,
+            proof: None,
+        }
+    }
+
+    /// For text that nobody could be asked to shorten.
+    fn fitted(cause: Cause, mut text: String) -> Self {
+        text.truncate(text.floor_char_boundary(limits::BODY_BYTES));
+        Self::new(cause, text)
+    }
+}
+
+pub(super) fn on_order(
+    store: &mut Transaction,
+    order: &Envelope,
+    terms: Terms,
+    status: Status,
+) -> Outcome<()> {
+    let mut task = Task::new(order, terms, store.now());
+    if store.party().address.name.is_team() {
+        // The caller alone knows how far a default deadline has moved, and recalls the task then.
+        task.deadline = order.expires_at;
+    } else if let Some(time) = task.terms.working_time {
+        // The order may have been on its way while its caller slept.
+        task.deadline = store.now() + time;
+    }
+    deadline::start(store, Side::Worker, &task)?;
+    if store.is_held_as_a_loop(task.id)? {
+        return waiting::set(store, task.id, Some(Waiting::as_a_loop(&task.worker.address.name)));
+    }
+    on_moved(store, task, status)
+}
+
+pub(super) fn on_moved(store: &mut Transaction, mut task: Task, status: Status) -> Outcome<()> {
+    match status {
+        Status::Queued | Status::Stored => Ok(()),
+        Status::Delivered(_) | Status::Uncertain => {
+            task.begun = true;
+            Side::Worker.save(store, &task)?;
+            let was_held = task.waiting == Some(Waiting::as_a_loop(&task.worker.address.name));
+            if was_held { waiting::set(store, task.id, None) } else { Ok(()) }
+        }
+        Status::Withdrawn => {
+            let report = Report::new(Cause::Cancelled, "The order was withdrawn.");
+            end(store, task, report).map(drop)
+        }
+        // The caller learns these from the receipt.
+        Status::Expired => close(store, task, Cause::Deadline, None).map(drop),
+        Status::Failed(_) => close(store, task, Cause::Undelivered, None).map(drop),
+    }
+}
+
+pub(super) fn on_alarm(store: &mut Transaction, id: MessageId) -> Outcome<()> {
+    let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
+    if !deadline::has_passed(store, Side::Worker, &task)? {
+        return Ok(());
+    }
+    let text = format!("Task {} {}.", task.public_id().short(), Cause::Deadline.phrase());
+    stall::nudge(store, &task, format!("{text} Stop working on it."))?;
+    end(store, task, Report::new(Cause::Deadline, text)).map(drop)
+}
+
+pub(super) fn on_recall(store: &mut Transaction, recall: &Envelope, cause: Cause) -> Outcome<()> {
+    let task = recall.reply_to.map(|id| Side::Worker.open(store, id)).transpose()?.flatten();
+    let Some(task) = task.filter(|task| task.caller.key == recall.from.key) else {
+        return store.discard(recall.id);
+    };
+    if !note_if_seen(store, &task)? {
+        store.discard(recall.id)?;
+    }
+    store.discard(task.id)?;
+    close(store, task, cause, None).map(drop)
+}
+
+/// Reports on task `id`, or else on the one that is being worked on.
+///
+/// The result of a task that has failed meanwhile is passed on as a remark, and changes nothing.
+pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) -> Outcome<Task> {
+    if let Ok(earlier) = store.summary(report.id) {
+        return books::require(store, earlier.thread);
+    }
+    let task = match id {
+        Some(id) => books::require(store, id)?,
+        None => current(store)?,
+    };
+    if task.worker.key != store.party().key {
+        let message = format!("task {} is for \"{}\"", task.id.short(), task.worker.address);
+        let error = Error::new(ErrorCode::NotAllowed, message);
+        return Err(error.hint("only its worker reports; `amp task cancel` ends it").into());
+    }
+    match task.ending.as_ref().map(|ending| ending.cause) {
+        None => end(store, task, report),
+        Some(cause) if cause.takes_late_result() && report.cause.is_workers_word() => {
+            let content = result(&task, "late result of a task that had failed", report.text);
+            let draft = Meaning::Remark.about(&task, &task.caller.address, content);
+            store.post(Draft { id: report.id, ..draft }, &task.caller)?;
+            Ok(task)
+        }
+        Some(Cause::Lapsed | Cause::Released) => {
+            let message = format!(
+                "the result is refused: the lease on task {} has ended",
+                task.public_id().short()
+            );
+            Err(Error::new(ErrorCode::Conflict, message)
+                .hint("`amp task board` shows who has it now")
+                .into())
+        }
+        Some(cause) => {
+            let message =
+                format!("task {} has already ended: {}", task.public_id().short(), cause.phrase());
+            let caller = task.author.as_ref().unwrap_or(&task.caller.address);
+            let hint = format!(
+                "to add something, send a message to \"{caller}\"; if this is for another task, \
+                 name that"
+            );
+            Err(Error::new(ErrorCode::Conflict, message).hint(hint).into())
+        }
+    }
+}
+
+pub(super) fn end(store: &mut Transaction, task: Task, report: Report) -> Outcome<Task> {
+    end_as(store, task, report, None)
+}
+
+/// Ends task `id` with what a team has come to, unless it has ended.
+pub fn pass_on(
+    store: &mut Transaction,
+    id: MessageId,
+    cause: Cause,
+    text: String,
+    relayed: Option<Relayed>,
+    whereabouts: Whereabouts,
+) -> Outcome<()> {
+    let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
+    end_as(store, task, Report { whereabouts, ..Report::fitted(cause, text) }, relayed).map(drop)
+}
+
+fn end_as(
+    store: &mut Transaction,
+    mut task: Task,
+    report: Report,
+    relayed: Option<Relayed>,
+) -> Outcome<Task> {
+    let Report { id, cause, text, source, proof, whereabouts: Whereabouts { branch, checkout } } =
+        report;
+    if task.terms.branch.is_none() && task.is_with_a_team() {
+        (task.terms.branch, task.terms.checkout) = (branch, checkout);
+    }
+    note_if_seen(store, &task)?;
+    let content = result(&task, &format!("task {}", cause.phrase()), text);
+    let mut draft = Meaning::Report(cause).about(&task, &task.caller.address, content);
+    draft.extensions.extend(proof.map(|proof| (marks::PROOF.into(), marks::encode(&proof))));
+    // The others may quote the worker or its screen.
+    let from_amp = matches!(cause, Cause::Cancelled | Cause::Removed);
+    store.post(Draft { id, from_amp, relayed, source, ..draft }, &task.caller)?;
+    match cause.is_workers_word() {
+        true => store.take_as_read(task.id)?,
+        false => store.discard(task.id)?,
+    }
+    close(store, task, cause, Some(id))
+}
+
+fn result(task: &Task, subject: &str, body: String) -> Content {
+    let Terms { branch, checkout, .. } = &task.terms;
+    Content {
+        kind: Kind::response(),
+        subject: Some(subject.into()),
+        context: branch
+            .as_ref()
+            .map(|_| json!({"branch": branch, "checkout": checkout}).to_string()),
+        ..Content::text(body)
+    }
+}
+
+fn close(
+    store: &mut Transaction,
+    task: Task,
+    cause: Cause,
+    report: Option<MessageId>,
+) -> Outcome<Task> {
+    stall::forget_answers(store, task.id)?;
+    Side::Worker.end(store, task, cause, report)
+}
+
+/// Ends task `id` on its worker's behalf, unless it has ended.
+pub fn conclude(store: &mut Transaction, id: MessageId, cause: Cause, text: String) -> Outcome<()> {
+    let task = Side::Worker.open(store, id)?;
+    task.map_or(Ok(()), |task| end(store, task, Report::fitted(cause, text)).map(drop))
+}

@@ -1,0 +1,67 @@
+//! Hires a fresh worker for the team, as whoever asked for the work would have.
+
+use std::path::Path;
+use std::time::Duration;
+
+use amp_mesh_host::daemon;
+use amp_mesh_net::api::HireRequest;
+use amp_mesh_profiles::profile::Library;
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use amp_mesh_tasks::task::Whereabouts;
+use amp_mesh_team::{self as team, Hiring};
+use rustix::fs::Mode;
+
+use amp_mesh_api::context::Context;
+use amp_mesh_api::hired::{Hired, fresh_name};
+use amp_mesh_api::recruit::PlannedAgent;
+use amp_mesh_api::spec::AgentSpec;
+use amp_mesh_api::team::caller_setup::CallerSetup;
+use amp_mesh_api::{remote, within};
+
+/// It launches nothing, but may ask git and a CLI some questions.
+const HIRED_WITHIN: Duration = Duration::from_secs(120);
+
+/// Safe to repeat: the worker is named after its task.
+pub(crate) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::HiredWorker> {
+    let (home, recipe) = (&context.home, &hiring.recipe);
+    let CallerSetup { by, placement, variables, .. } =
+        CallerSetup::load(home, recipe.surroundings)?;
+    let asking = async {
+        let Some(host) = &recipe.host else {
+            // A launch goes by the environment of its process.
+            let mut command = daemon::command(home, &["recruit"]);
+            command.env_clear().envs(variables);
+            return daemon::consult(command, hiring).await;
+        };
+        let hire = HireRequest::new(recipe.profile.clone(), by, placement.worktree);
+        Ok(remote::hire(context, host, HireRequest { task: Some(hiring.task), ..hire }).await?.1)
+    };
+    let Hired { name, branch, checkout, .. } = within(HIRED_WITHIN, asking)
+        .await?
+        .ok_or_else(|| Error::new(ErrorCode::LaunchFailed, "hiring its worker took too long"))?;
+    let party = context.directory().find(&Address { name, host: recipe.host.clone() })?.party();
+    Ok(team::HiredWorker { party, whereabouts: Whereabouts { branch, checkout } })
+}
+
+/// Is that process.
+pub async fn recruit(context: &Context) -> Result<Hired> {
+    let Hiring { task, recipe, engine, .. } = daemon::question()?;
+    let CallerSetup { by, here, placement, umask, .. } =
+        CallerSetup::load(&context.home, recipe.surroundings)?;
+    rustix::process::umask(Mode::from_raw_mode(umask as _));
+    let here = Path::new(&here);
+    let profile = Library { home: &context.home, here }.find(&recipe.profile)?;
+    let name = fresh_name(context, &profile, task, true)?;
+    if let Some(hired) = Hired::earlier(context, &name, task)? {
+        return Ok(hired);
+    }
+    let recruit = PlannedAgent::plan(
+        context,
+        &by.into(),
+        here,
+        AgentSpec::on(engine, name, profile, placement),
+    )
+    .await?;
+    let approval = recruit.hire(context, Some(task), recruit.needs_approval(context)?).await?;
+    Ok(Hired { approval, ..recruit.hired() })
+}

@@ -1,0 +1,228 @@
+//! The outlet of the team's mailbox: it feeds the rules in `patterns::team`, and obeys them.
+//!
+//! It keeps nothing that the next team service would need. The broker starts one whenever there is none.
+
+mod agent_watcher;
+mod hiring;
+mod script;
+
+use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use amp_mesh_host::{Directory, Home, Roster, daemon};
+use amp_mesh_mailbox::{Mailbox, Presence};
+use amp_mesh_net::Direct;
+use amp_mesh_protocol::{AgentState, MessageId, Name, Party, PublicKey, Result, Timestamp};
+use amp_mesh_tasks::task::Side;
+use amp_mesh_team::notes::Findings;
+use amp_mesh_team::schedule::{self, Check, Variables};
+use amp_mesh_team::{self as team, Agenda, HiredWorker, Hiring, World};
+use tokio::task::JoinSet;
+
+use self::agent_watcher::AgentWatcher;
+pub use self::hiring::recruit;
+use amp_mesh_api::agents;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::caller_setup::CallerSetup;
+
+/// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.
+const CLOCK_CHECK: Duration = Duration::from_secs(20);
+
+/// How soon a step that failed is tried again.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// Hires and scripts that are under way. Further ones wait their turn.
+const BACKGROUND_JOBS: usize = 8;
+
+enum Done {
+    Hired(Box<Hiring>, Result<HiredWorker>),
+    Checked(Check, Result<Option<Variables>>),
+    Searched(Box<Findings>),
+    Dismissed,
+}
+
+struct TeamService {
+    mailbox: Mailbox,
+    agent_watcher: AgentWatcher,
+    background: JoinSet<Done>,
+    /// The attempts and runs that those are for.
+    under_way: BTreeSet<MessageId>,
+    kept: BTreeSet<MessageId>,
+    dismissed: BTreeSet<PublicKey>,
+}
+
+pub async fn run(home: &Home, interrupted: impl Future<Output = ()>) -> Result<()> {
+    let Some(mailbox) = Mailbox::open(home, &Name::team(), amp_mesh_team::ALL_PATTERNS)? else {
+        return Ok(());
+    };
+    let (rule, advice) = ("its team service takes mail at once".into(), "nothing".into());
+    let (outlet, direct) = (mailbox.status_cell().clone(), Direct::new(&mailbox));
+    outlet.show(Presence::new(AgentState::Idle, rule, advice));
+    let serving = tokio::spawn(mailbox.serve(outlet, Arc::new(direct.clone()))?);
+    tracing::info!(pid = std::process::id(), "the team service is up");
+    let (agent_watcher, background, under_way, kept, dismissed) = Default::default();
+    let team_service = TeamService {
+        mailbox: mailbox.clone(),
+        agent_watcher,
+        background,
+        under_way,
+        kept,
+        dismissed,
+    };
+    let is_wanted = || home.mailbox(&Name::team()).path().exists() && !home.down_marker().exists();
+    tokio::select! {
+        () = interrupted => {}
+        () = daemon::keep_broker_running(home, is_wanted) => {}
+        never = team_service.work() => match never {},
+    }
+    serving.abort();
+    direct.close().await;
+    mailbox.close().await;
+    Ok(())
+}
+
+impl TeamService {
+    async fn work(mut self) -> Infallible {
+        let mut pulse = self.mailbox.pulse();
+        loop {
+            pulse.mark_unchanged();
+            let pause = match self.step().await {
+                Ok(wake_at) => wake_at.map_or(CLOCK_CHECK, |at| at.since(Timestamp::now())),
+                Err(error) => {
+                    tracing::warn!(%error, "a step failed");
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                    continue;
+                }
+            };
+            tokio::select! {
+                () = tokio::time::sleep(pause.min(CLOCK_CHECK)) => {}
+                Ok(()) = pulse.changed() => {}
+                () = self.agent_watcher.news() => {}
+                Some(Ok(done)) = self.background.join_next() => {
+                    // The next step then asks for it again.
+                    if let Err(error) = self.record(done).await {
+                        tracing::warn!(%error, "cannot record what was done");
+                    }
+                }
+            }
+        }
+    }
+
+    fn context(&self) -> Context {
+        Context::with(self.mailbox.home(), &self.mailbox.config())
+    }
+
+    fn world(&self) -> Result<World> {
+        let (directory, roster) =
+            (Directory(self.mailbox.home()), Roster::load(self.mailbox.home())?);
+        let (mut cards, mut unreadable) = (HashMap::new(), BTreeSet::new());
+        for name in directory.list()? {
+            match directory.card(&name) {
+                Ok(card) => drop(cards.insert(card.key, card)),
+                // Also one that has just been removed, which the next step will see.
+                Err(_) => drop(unreadable.insert(name)),
+            }
+        }
+        cards.extend(
+            roster.iter().flat_map(|it| it.cards()).map(|(_, card)| (card.key, card.clone())),
+        );
+        let hosts = roster.iter().flat_map(|roster| &roster.hosts);
+        let sharing = hosts.filter(|host| host.shares_team).map(|host| host.name.clone()).collect();
+        Ok(World {
+            cards,
+            unreadable,
+            views: self.agent_watcher.views(),
+            sharing,
+            policy: self.mailbox.config().team.clone(),
+        })
+    }
+
+    /// Returns when the next is due at the latest.
+    async fn step(&mut self) -> Result<Option<Timestamp>> {
+        let mail = self.mailbox.transact(team::mail).await?;
+        let world = self.world()?;
+        let stepping =
+            self.mailbox.transact(move |store| Ok((team::step(store, &world, &mail)?, world)));
+        let (Agenda { watch, hire, check, dismiss, search, keep, wake_at }, world) =
+            stepping.await?;
+        let context = self.context();
+        self.agent_watcher.follow(&context, watch.iter().filter_map(|key| world.cards.get(key)));
+        CallerSetup::sweep(&context.home, &self.kept, &keep);
+        self.kept = keep;
+        self.dismissed.retain(|key| world.cards.contains_key(key));
+        for inquiry in search {
+            self.background.spawn_blocking(|| Done::Searched(Box::new(inquiry.pursue())));
+        }
+        for worker in dismiss {
+            // Once each: one that has been given other work since is somebody else's to remove.
+            if self.dismissed.insert(worker.key) {
+                self.background.spawn(dismiss_if_unused(context.clone(), worker));
+            }
+        }
+        for check in check {
+            let mailbox = self.mailbox.clone();
+            self.begin(check.run, async move {
+                let output = mailbox.survive(script::run(mailbox.home(), &check.script)).await;
+                Done::Checked(check, output)
+            });
+        }
+        for hiring in hire {
+            let (context, mailbox) = (context.clone(), self.mailbox.clone());
+            self.begin(hiring.task, async move {
+                let recruit = mailbox.survive(hiring::hire(&context, &hiring)).await;
+                Done::Hired(Box::new(hiring), recruit)
+            });
+        }
+        let look_again = (!world.unreadable.is_empty()).then(|| Timestamp::now() + RETRY_PAUSE);
+        Ok(wake_at.into_iter().chain(look_again).min())
+    }
+
+    fn begin(&mut self, id: MessageId, job: impl Future<Output = Done> + Send + 'static) {
+        if self.background.len() < BACKGROUND_JOBS && self.under_way.insert(id) {
+            self.background.spawn(job);
+        }
+    }
+
+    async fn record(&mut self, done: Done) -> Result<()> {
+        match done {
+            Done::Dismissed => Ok(()),
+            Done::Searched(findings) => {
+                self.mailbox.transact(move |store| findings.send(store)).await
+            }
+            Done::Checked(check, output) => {
+                self.under_way.remove(&check.run);
+                self.mailbox.transact(move |store| schedule::checked(store, &check, output)).await
+            }
+            Done::Hired(hiring, recruit) => {
+                self.under_way.remove(&hiring.task);
+                let worker = recruit.as_ref().ok().map(|recruit| recruit.party.address.clone());
+                let world = self.world()?;
+                let wanted = self
+                    .mailbox
+                    .transact(move |store| team::hired(store, &world, &hiring, recruit))
+                    .await?;
+                // Another host's goes by itself, when no order comes.
+                match worker.filter(|worker| !wanted && worker.host.is_none()) {
+                    Some(worker) => agents::remove(&self.context(), &worker.name).await,
+                    None => Ok(()),
+                }
+            }
+        }
+    }
+}
+
+async fn dismiss_if_unused(context: Context, worker: Party) -> Done {
+    let name = &worker.address.name;
+    let dismissing = async {
+        match context.tasks(name).list(Some(Side::Worker)).await?.is_empty() {
+            true => agents::remove(&context, name).await,
+            false => Ok(()),
+        }
+    };
+    if let Err(error) = dismissing.await {
+        tracing::warn!(%name, %error, "cannot remove a worker that has failed");
+    }
+    Done::Dismissed
+}

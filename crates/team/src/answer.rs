@@ -1,0 +1,62 @@
+//! The message in which a team answers a request.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Content, Envelope, Error, ErrorCode, Kind, MessageId, Status, limits};
+use serde_json::{Value, json};
+
+use crate::mark::Mark;
+
+pub(super) const DUE_WITHIN: Duration = Duration::from_secs(30);
+
+/// So that the asker needs no entry to find it by.
+fn id_for(request: MessageId) -> MessageId {
+    MessageId::derived(&("answer", request))
+}
+
+pub(super) fn send(
+    store: &mut Transaction,
+    message: &Envelope,
+    result: &Result<Value, Error>,
+) -> Outcome<()> {
+    let mut body = json!(result).to_string();
+    if body.len() > limits::BODY_BYTES {
+        let error = Error::new(ErrorCode::TooLarge, "the answer is too long for a message");
+        body = json!(Err::<(), _>(error.hint("ask on the team's own host"))).to_string();
+    }
+    let content = Content { kind: Kind::housekeeping(), ..Content::text(body) };
+    let answer = Draft {
+        id: id_for(message.id),
+        priority: message.priority,
+        ttl: Some(2 * DUE_WITHIN),
+        reply_to: Some(message.id),
+        thread: Some(message.thread),
+        quiet: true,
+        from_amp: true,
+        ..Draft::new(message.from.address.clone(), content)
+    };
+    store.post(Mark::Answer.put_on(answer), &message.from)
+}
+
+/// In the asker's mailbox. `None` while it may yet come.
+pub(super) fn to(store: &Transaction, id: MessageId) -> Outcome<Option<Value>> {
+    let request = store.summary(id)?;
+    if let Ok(answer) = store.envelope(id_for(id))
+        && answer.from.key == request.to.key
+    {
+        let result: Result<Value, Error> = serde_json::from_str(&answer.content.body)
+            .map_err(|_| Error::new(ErrorCode::Malformed, "the team's answer makes no sense"))?;
+        return Ok(Some(json!(result?)));
+    }
+    match request.status {
+        Status::Queued | Status::Stored | Status::Delivered(_) => Ok(None),
+        end => {
+            let message = format!("the request to {} is {end}", request.to.address);
+            Err(Error::new(ErrorCode::HostAbsent, message)
+                .hint("`amp doctor` looks for the cause")
+                .into())
+        }
+    }
+}

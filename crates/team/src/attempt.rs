@@ -1,0 +1,192 @@
+//! When a job's attempt is over, and whether there is another.
+//!
+//! An attempt is an ordinary task, and the team's entry for that ends once. So a result counts only
+//! while its attempt is the job's, whoever else may still be at work.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{AgentState, Timestamp};
+
+use crate::breaker::{self, News};
+use crate::job::{Attempt, Finish, Job, Patron, Target, queue};
+use crate::refusal::isolated;
+use crate::{Agenda, World, spent};
+use amp_mesh_tasks::task::{Cause, State, books};
+
+/// Lets a sidecar report an exit itself, with the worker's last output, and a restart go by.
+const GONE_FOR: Duration = Duration::from_secs(3);
+
+/// The pause after the first failed attempt, which doubles with each further one.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const DOUBLINGS: usize = 8;
+
+impl Job {
+    /// Tries again, or ends the job.
+    pub(super) fn after_attempt(
+        mut self,
+        store: &mut Transaction,
+        world: &World,
+        (mut finish, begun): (Finish, bool),
+    ) -> Outcome<()> {
+        let Some(Attempt { circuit, claimed, worker, .. }) = self.attempt.take() else {
+            return Ok(());
+        };
+        self.was_begun |= begun;
+        if let (Some(worker), Target::Profile(_), State::Failed) =
+            (worker, &self.target, finish.cause.state())
+        {
+            spent::note(store, worker)?;
+        }
+        let news = match finish.cause {
+            Cause::Reported | Cause::Answered | Cause::GaveUp => Some(News::Success),
+            Cause::Cancelled | Cause::Released | Cause::Denied | Cause::Removed => None,
+            _ => Some(News::Failure),
+        };
+        // A claimer is not fed, so there is nothing to cut off.
+        news.filter(|_| !claimed)
+            .map_or(Ok(()), |news| breaker::tell(store, world, &circuit, news))?;
+        let is_shared = matches!(self.target, Target::Board(_) | Target::Role(_));
+        let counts = match finish.cause {
+            // Or one that is fed could hand it back for ever.
+            Cause::Released => !claimed,
+            Cause::Reported | Cause::Answered | Cause::GaveUp | Cause::Cancelled => true,
+            _ => begun || !is_shared,
+        };
+        if !counts {
+            self.not_before = store.now() + RETRY_PAUSE;
+            return self.save(store);
+        }
+        self.setbacks.push((circuit, finish.cause));
+        if !self.is_worth_retrying(finish.cause) {
+            return self.finish(store, finish);
+        }
+        let failures = self.setbacks.len() - self.tier();
+        if failures >= self.most_attempts as usize {
+            let name = match &self.patron {
+                Patron::Caller => format!("Task {}", self.id.short()),
+                Patron::Run => "A step of a pipeline".into(),
+                Patron::Flow { name, .. } => format!("This run of the schedule {name}"),
+            };
+            let phrase = finish.cause.phrase();
+            world
+                .alert(store, format!("{name} is not tried again. Attempt {failures} {phrase}."))?;
+            finish.text = format!("After {failures} attempts: {}", finish.text);
+            if matches!(finish.cause, Cause::Lapsed | Cause::Released) {
+                finish.cause = Cause::Attempts;
+            }
+            return self.finish(store, finish);
+        }
+        // Work that goes to somebody else need not wait.
+        if !is_shared && !self.has_untried_engine() {
+            self.not_before =
+                store.now() + RETRY_PAUSE * (1 << failures.saturating_sub(1).min(DOUBLINGS));
+        }
+        self.save(store)
+    }
+
+    fn is_worth_retrying(&self, cause: Cause) -> bool {
+        match (cause, &self.target) {
+            (Cause::Reported | Cause::Answered | Cause::Cancelled | Cause::Denied, _) => false,
+            (Cause::GaveUp, Target::Profile(recipe)) => self.tier() < recipe.tiers.len(),
+            (Cause::GaveUp | Cause::Deadline, _) => false,
+            (Cause::Exited, _) | (_, Target::Board(_) | Target::Role(_)) => true,
+            _ => self.has_untried_engine(),
+        }
+    }
+
+    fn has_untried_engine(&self) -> bool {
+        self.engines().iter().any(|(circuit, _)| self.failures_of(circuit) == 0)
+    }
+
+    fn review(
+        mut self,
+        store: &mut Transaction,
+        world: &World,
+        agenda: &mut Agenda,
+    ) -> Outcome<()> {
+        self.follow_clock(store)?;
+        let task = self.attempt_id().map(|id| books::find(store, id)).transpose()?.flatten();
+        let begun = task.as_ref().is_some_and(|task| task.begun);
+        let finish = task.and_then(|task| Finish::of(store, &task));
+        let is_with_worker = self.attempt.as_ref().is_some_and(|it| it.worker.is_some());
+        if !(is_with_worker && self.working_time.is_some())
+            && agenda.is_due(self.deadline, store.now())
+            && !finish.as_ref().is_some_and(Finish::is_done)
+        {
+            return self.finish(store, Finish::ours(Cause::Deadline, "Its deadline passed."));
+        }
+        if let Some(finish) = finish {
+            return self.after_attempt(store, world, (finish, begun));
+        }
+        let Some(lapse) = self.lapse(world, agenda, begun, store.now()) else { return Ok(()) };
+        let attempt = self.attempt.clone();
+        self.take_back(store, Cause::Lapsed)?;
+        let Lapse::Fault(reason) = lapse else { return self.save(store) };
+        self.attempt = attempt;
+        self.after_attempt(store, world, (Finish::ours(Cause::Lapsed, reason), begun))
+    }
+
+    /// An attempt that began in the future was timed by a clock that has since been put right.
+    fn follow_clock(&mut self, store: &mut Transaction) -> Outcome<()> {
+        let now = store.now();
+        let Some(attempt) = self.attempt.as_mut().filter(|it| it.since > now) else {
+            return Ok(());
+        };
+        attempt.lapses_at = attempt.lapses_at.map(|at| now + at.since(attempt.since));
+        attempt.since = now;
+        self.save(store)
+    }
+
+    /// When its pause ends. One that is longer than any we make was timed by a clock that was fast.
+    pub(super) fn ready_at(&self, now: Timestamp) -> Timestamp {
+        if self.not_before > now + RETRY_PAUSE * (1 << DOUBLINGS) { now } else { self.not_before }
+    }
+
+    /// Whether its worker loses it. A named agent has no stand-in, and is waited for.
+    fn lapse(
+        &self,
+        world: &World,
+        agenda: &mut Agenda,
+        begun: bool,
+        now: Timestamp,
+    ) -> Option<Lapse> {
+        let Attempt { worker: Some(worker), since, lapses_at, .. } = self.attempt.as_ref()? else {
+            return None;
+        };
+        let name = &worker.address;
+        if lapses_at.is_some_and(|at| agenda.is_due(at, now)) {
+            return Some(Lapse::Fault(format!("The lease of {name} ran out.")));
+        }
+        if !name.name.is_agent() || matches!(self.target, Target::Agent(_)) {
+            return None;
+        }
+        agenda.watch.insert(worker.key);
+        let (view, is_fresh) =
+            (world.views.get(&worker.key)?, matches!(self.target, Target::Profile(_)));
+        let (patience, lapse) = match view.state {
+            // A fresh worker is stopped until its foreman launches it, too.
+            Some(AgentState::Stopped) if !is_fresh || begun || view.was_stopped => {
+                (GONE_FOR, Lapse::Stopped)
+            }
+            _ if is_fresh => return None,
+            None => (world.policy.absent_after, Lapse::Fault(format!("{name} was out of reach."))),
+            Some(AgentState::Exited) => (GONE_FOR, Lapse::Fault(format!("{name} has exited."))),
+            Some(_) => return None,
+        };
+        agenda.has_lasted(view, *since, patience, now).then_some(lapse)
+    }
+}
+
+enum Lapse {
+    Fault(String),
+    /// By the person, which is held against neither the job nor its worker.
+    Stopped,
+}
+
+/// Acts on what has become of each attempt.
+pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
+    queue::active(store)?
+        .into_iter()
+        .try_for_each(|job| isolated(store, |store| job.review(store, world, agenda)))
+}

@@ -1,0 +1,68 @@
+//! A team, for a process that speaks as one mailbox.
+
+use std::time::Duration;
+
+use amp_mesh_host::Home;
+use amp_mesh_mailbox::{Client, Draft};
+use amp_mesh_protocol::{Address, Content, Kind, MessageId, Name, Party, Result};
+use serde::de::DeserializeOwned;
+
+use crate::answer;
+use crate::mark::{Mark, NAME, Query, Request};
+use crate::rules::Call;
+use crate::schedule::Change;
+
+pub struct Team {
+    pub home: Home,
+    pub asker: Party,
+    /// `None` for this one.
+    pub host: Option<Name>,
+}
+
+impl Team {
+    /// A request that nobody waits for any more must not be carried out.
+    pub const ANSWERS_WITHIN: Duration = answer::DUE_WITHIN;
+
+    pub fn address(&self) -> Address {
+        Address { name: Name::team(), host: self.host.clone() }
+    }
+
+    fn mailbox(&self) -> Client {
+        Client::new(&self.home, &self.asker.address.name)
+    }
+
+    /// A request that has no text of its own.
+    pub fn blank(&self) -> Draft {
+        self.with_text("A request to the team.".into())
+    }
+
+    pub fn with_text(&self, text: String) -> Draft {
+        let content = Content { kind: Kind::housekeeping(), ..Content::text(text) };
+        Draft { ttl: Some(Self::ANSWERS_WITHIN), ..Draft::new(self.address(), content) }
+    }
+
+    /// Returns once the request is durable here.
+    pub async fn send(&self, request: Request, draft: Draft) -> Result<MessageId> {
+        // A schedule gives tasks in its owner's place, so its runs go on with the owner's chain.
+        let gives_tasks = matches!(request, Request::Schedule(Change::Add(_)));
+        let draft = Draft { starts_chain: gives_tasks, ..draft };
+        Ok(self.mailbox().send(Mark::Request(request).put_on(draft)).await?.0)
+    }
+
+    /// The caller bounds the wait, here and below.
+    pub async fn answer<T: DeserializeOwned>(&self, request: MessageId) -> Result<T> {
+        self.mailbox().pattern(NAME, &Call::Answer(request), true).await
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        match request {
+            Request::Query(query) if self.host.is_none() => self.look_up(query).await,
+            request => self.answer(self.send(request, self.blank()).await?).await,
+        }
+    }
+
+    async fn look_up<T: DeserializeOwned>(&self, query: Query) -> Result<T> {
+        let call = Call::Query(self.asker.clone(), query);
+        Client::new(&self.home, &Name::team()).pattern(NAME, &call, false).await
+    }
+}

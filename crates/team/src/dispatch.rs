@@ -1,0 +1,200 @@
+//! Chooses a worker for each job that is ready for one.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Party};
+
+use crate::breaker::{self, News, Position, circuit_of};
+use crate::job::{Attempt, Engine, Finish, Job, Target, queue};
+use crate::refusal::{isolated, refusal_in};
+use crate::role::{self, Member};
+use crate::{Agenda, Hiring, World, spent};
+use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor, Whereabouts};
+
+/// How long a worker at its usage limit is given to say whether it has a job running.
+const SILENT_FOR: Duration = Duration::from_secs(30);
+
+enum Choice {
+    Member(usize),
+    Named(Party),
+    Fresh(String, Engine),
+}
+
+struct Dispatcher<'a, 't> {
+    store: &'a mut Transaction<'t>,
+    world: &'a World,
+    agenda: &'a mut Agenda,
+    members: &'a mut [Member],
+    /// By circuit, the attempts that are under way.
+    under_way: &'a mut HashMap<String, u64>,
+}
+
+pub(super) fn all(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
+    let (mut jobs, mut under_way) = (queue::active(store)?, HashMap::new());
+    for attempt in jobs.iter().flat_map(|job| &job.attempt) {
+        *under_way.entry(attempt.circuit.clone()).or_default() += 1;
+    }
+    spent::review(store, world, agenda, jobs.iter().any(|job| job.obstacle.is_some()))?;
+    jobs.extend(queue::front(store, Option::is_some)?);
+    jobs.sort_by_key(|job| job.place);
+    let mut members = if jobs.is_empty() { Vec::new() } else { role::members(store)? };
+    let (members, under_way) = (&mut members, &mut under_way);
+    jobs.into_iter().try_for_each(|job| {
+        isolated(store, |store| Dispatcher { store, world, agenda, members, under_way }.place(job))
+    })
+}
+
+impl Dispatcher<'_, '_> {
+    fn place(&mut self, mut job: Job) -> Outcome<()> {
+        let now = self.store.now();
+        self.agenda.keep.extend(job.target.surroundings());
+        if !self.agenda.is_due(job.ready_at(now), now) || self.store.standstill().is_some() {
+            return Ok(());
+        }
+        if job.attempt.is_none() || self.is_stuck(&job)? {
+            match refusal_in(self.choose(&job))? {
+                Ok(Some(choice)) => {
+                    job.take_back(self.store, Cause::Lapsed)?;
+                    self.give(&mut job, choice)?;
+                }
+                Ok(None) => {}
+                Err(Error { message, .. }) => {
+                    return job.finish(self.store, Finish::ours(Cause::Undelivered, message));
+                }
+            }
+        }
+        if let (Some(Attempt { id, worker: None, engine, .. }), Target::Profile(recipe)) =
+            (job.attempt, job.target)
+        {
+            self.agenda.hire.push(Hiring { job: job.id, task: id, recipe, engine });
+        }
+        Ok(())
+    }
+
+    /// Whether it should go to another worker, if there is one. If not, it waits where it is.
+    fn is_stuck(&mut self, job: &Job) -> Outcome<bool> {
+        let Some(Attempt { id, worker: Some(worker), circuit, since, .. }) = &job.attempt else {
+            return Ok(false);
+        };
+        let view = self.world.views.get(&worker.key);
+        let Some(view) = view.filter(|_| !matches!(job.target, Target::Agent(_))) else {
+            return Ok(false);
+        };
+        let task = Side::Caller.open(self.store, *id)?;
+        let is_unseen = task.as_ref().is_some_and(|task| !task.begun);
+        if view.state == Some(AgentState::Limited) {
+            breaker::tell(self.store, self.world, circuit, News::Limit)?;
+            // A worker that has begun may have left a job running, so it must say that it has not.
+            return Ok(match task.as_ref().and_then(Task::waiting_for) {
+                Some(reason) => reason != WaitingFor::Background,
+                None => {
+                    is_unseen || self.agenda.has_lasted(view, *since, SILENT_FOR, self.store.now())
+                }
+            });
+        }
+        Ok(view.held && is_unseen && !matches!(job.target, Target::Profile(_)))
+    }
+
+    fn admits(&mut self, circuit: &str) -> Outcome<bool> {
+        let (breaker, now) = (breaker::of(self.store, circuit)?, self.store.now());
+        breaker.open_until.map(|until| self.agenda.is_due(until, now));
+        Ok(match breaker.position(now) {
+            Position::Closed => true,
+            Position::Open => false,
+            Position::HalfOpen => !self.under_way.contains_key(circuit),
+        })
+    }
+
+    fn choose(&mut self, job: &Job) -> Outcome<Option<Choice>> {
+        match &job.target {
+            Target::Board(None) => Ok(None),
+            Target::Board(Some(role)) | Target::Role(role) => self.least_busy(job, role),
+            Target::Agent(address) if self.world.is_unreadable(address) => Ok(None),
+            Target::Agent(address) => match self.world.at(address) {
+                Some(card) if job.suits(card) => Ok(Some(Choice::Named(card.party()))),
+                found => {
+                    let cause = if found.is_some() { "would execute it" } else { "was removed" };
+                    Err(Error::new(ErrorCode::UnknownAddress, format!("{address} {cause}.")).into())
+                }
+            },
+            Target::Profile(_) => {
+                let mut engines = job.engines();
+                engines.sort_by_key(|(circuit, _)| job.failures_of(circuit));
+                for (circuit, engine) in engines {
+                    if self.admits(&circuit)? {
+                        return Ok(Some(Choice::Fresh(circuit, engine)));
+                    }
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    /// The board feeds only the idle, so that its tasks stay free for whoever is first.
+    fn least_busy(&mut self, job: &Job, role: &Name) -> Outcome<Option<Choice>> {
+        let (mut ranked, mut all_seen) = (Vec::new(), true);
+        let rivals =
+            job.seat.as_ref().map(|seat| seat.rivals(self.store)).transpose()?.unwrap_or_default();
+        for (index, member) in
+            self.members.iter().enumerate().filter(|it| it.1.roles.contains(role))
+        {
+            let card = self.world.cards.get(&member.agent.key);
+            let Some(card) =
+                card.filter(|it| job.suits(it) && !rivals.contains(&it.party().address))
+            else {
+                continue;
+            };
+            self.agenda.watch.insert(card.key);
+            let Some(view) = self.world.views.get(&card.key) else {
+                all_seen = false;
+                continue;
+            };
+            let circuit = circuit_of(&card.party());
+            let ours = self.under_way.get(&circuit).copied().unwrap_or_default();
+            let is_idle = view.state == Some(AgentState::Idle);
+            let is_fit = match job.target {
+                Target::Board(_) => is_idle && ours == 0,
+                // It would wait for itself.
+                _ if card.party().address == job.words.relayed.relay.author => false,
+                _ => is_idle || matches!(view.state, Some(AgentState::Busy | AgentState::Starting)),
+            };
+            if is_fit && !view.held {
+                let load = (view.load.max(ours), !is_idle);
+                // A time in the future, from a clock that was fast, would put it last for that long.
+                let fed_at = Some(member.fed_at).filter(|at| *at <= self.store.now());
+                ranked.push((job.failures_of(&circuit), load, fed_at, index, circuit));
+            }
+        }
+        ranked.sort();
+        for (.., index, circuit) in ranked.into_iter().filter(|_| all_seen) {
+            if self.admits(&circuit)? {
+                return Ok(Some(Choice::Member(index)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn give(&mut self, job: &mut Job, choice: Choice) -> Outcome<()> {
+        let now = self.store.now();
+        let (circuit, engine, worker) = match choice {
+            Choice::Fresh(circuit, engine) => (circuit, engine, None),
+            Choice::Named(party) => (circuit_of(&party), Engine::default(), Some(party)),
+            Choice::Member(index) => {
+                let member = &mut self.members[index];
+                member.fed_at = now;
+                member.save(self.store)?;
+                let party = self.world.agent(member.agent.key)?.party();
+                job.seat.as_ref().map(|seat| seat.fill(self.store, &party.address)).transpose()?;
+                (circuit_of(&party), Engine::default(), Some(party))
+            }
+        };
+        *self.under_way.entry(circuit.clone()).or_default() += 1;
+        job.attempt = Some(Attempt { engine, ..Attempt::new(circuit, job.lease, now) });
+        match worker {
+            Some(worker) => job.send_order(self.store, worker, Whereabouts::default(), None),
+            None => job.save(self.store),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! What becomes of a job once the team service has tried to hire its worker.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Error, ErrorCode, Party};
+
+use crate::job::{Finish, JOBS, Job};
+use crate::{Hiring, World};
+use amp_mesh_tasks::task::{Cause, Whereabouts};
+
+const HIRE_AGAIN_AFTER: Duration = Duration::from_secs(2);
+
+pub struct HiredWorker {
+    pub party: Party,
+    pub whereabouts: Whereabouts,
+}
+
+/// The team service has hired a worker, or could not. Returns whether it is still wanted.
+pub fn hired(
+    store: &mut Transaction,
+    world: &World,
+    hiring: &Hiring,
+    recruit: Result<HiredWorker, Error>,
+) -> Outcome<bool> {
+    let is_ours = |job: &Job| job.attempt_id() == Some(hiring.task);
+    let Some(mut job) = JOBS.get(store, hiring.job)?.filter(is_ours) else { return Ok(false) };
+    let recruit = recruit.and_then(|recruit| match world.cards.get(&recruit.party.key) {
+        Some(card) if !job.suits(card) => Err(Error::new(
+            ErrorCode::NotAllowed,
+            "its worker would execute text that is not a command",
+        )),
+        _ => Ok(recruit),
+    });
+    match recruit {
+        Ok(HiredWorker { party, whereabouts }) => {
+            job.send_order(store, party, whereabouts, None).map(|()| true)
+        }
+        // The limit on agents is reached, or the worker's host is away.
+        Err(error) if matches!(error.code, ErrorCode::Busy | ErrorCode::HostAbsent) => {
+            (job.attempt, job.obstacle) = (None, Some(error.message));
+            job.not_before = store.now() + HIRE_AGAIN_AFTER;
+            job.save(store).map(|()| false)
+        }
+        Err(error) => {
+            let cause = if error.code == ErrorCode::NotAllowed {
+                Cause::Denied
+            } else {
+                Cause::LaunchFailed
+            };
+            job.after_attempt(store, world, (Finish::ours(cause, error.with_hint()), false))
+                .map(|()| false)
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Work that the team has taken on. It has one attempt at a time, and one result.
+
+pub(super) mod queue;
+pub(super) mod seat;
+mod target;
+mod words;
+
+use std::time::Duration;
+
+use amp_mesh_host::Card;
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Envelope, MessageId, Name, Party, Priority, Timestamp, limits};
+use serde::{Deserialize, Serialize};
+
+use self::seat::Seat;
+pub use self::target::{Engine, Recipe, Target};
+pub(super) use self::words::{Finish, Words};
+use amp_mesh_tasks::book::Book;
+use amp_mesh_tasks::task::{self, Cause, Deadline, Side, Task, Terms, Whereabouts, caller};
+
+pub(super) const JOBS: Book<Job> = Book::named("team/job");
+
+/// Apart from the jobs, which are read far more often.
+const TEXTS: Book<String> = Book::named("team/text");
+
+/// Who gets a job's result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Patron {
+    /// Whoever gave the team the task that has the job's id.
+    Caller,
+    Run,
+    Flow {
+        name: Name,
+        owner: Party,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub id: MessageId,
+    pub patron: Patron,
+    pub target: Target,
+    pub words: Words,
+    /// Lowest first.
+    pub place: (Priority, Timestamp, u64),
+    pub deadline: Timestamp,
+    /// The deadline is a default one. It holds until a worker has the job, who then gets this long.
+    #[serde(default)]
+    pub working_time: Option<Duration>,
+    /// The tasks that it waits for.
+    pub after: Vec<MessageId>,
+    /// How long one attempt may take.
+    pub lease: Option<Duration>,
+    pub most_attempts: u32,
+    /// The circuits that have failed at it, and how.
+    pub setbacks: Vec<(String, Cause)>,
+    pub attempt: Option<Attempt>,
+    pub not_before: Timestamp,
+    /// An earlier worker has seen it.
+    pub was_begun: bool,
+    /// Why no worker could be hired when that was last tried.
+    pub obstacle: Option<String>,
+    pub seat: Option<Seat>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Attempt {
+    /// Of its task.
+    pub id: MessageId,
+    pub circuit: String,
+    /// `None` while it is being hired.
+    pub worker: Option<Party>,
+    pub engine: Engine,
+    /// Its worker asked for it.
+    pub claimed: bool,
+    pub since: Timestamp,
+    pub lapses_at: Option<Timestamp>,
+}
+
+impl Attempt {
+    /// It has no worker yet.
+    pub(super) fn new(circuit: String, lease: Option<Duration>, now: Timestamp) -> Self {
+        Self {
+            id: MessageId::random(),
+            circuit,
+            worker: None,
+            engine: Engine::default(),
+            claimed: false,
+            since: now,
+            lapses_at: lease.map(|lease| now + lease),
+        }
+    }
+}
+
+pub(super) fn check_room(store: &Transaction) -> Outcome<()> {
+    JOBS.check_room(store, 1, limits::OPEN_JOBS, "open tasks")
+}
+
+impl Job {
+    pub(super) fn new(
+        id: MessageId,
+        patron: Patron,
+        target: Target,
+        words: Words,
+        place: (Priority, Timestamp, u64),
+        deadline: Timestamp,
+    ) -> Self {
+        let (after, lease, setbacks, attempt, not_before, was_begun, obstacle, seat) =
+            Default::default();
+        let most_attempts = limits::TASK_ATTEMPTS;
+        Self {
+            id,
+            patron,
+            target,
+            words,
+            place,
+            deadline,
+            working_time: None,
+            after,
+            lease,
+            most_attempts,
+            setbacks,
+            attempt,
+            not_before,
+            was_begun,
+            obstacle,
+            seat,
+        }
+    }
+
+    pub(super) fn for_caller(order: &Envelope, task: &Task, target: Target) -> Self {
+        let place = (order.priority, task.opened_at, order.sequence);
+        Self::new(task.id, Patron::Caller, target, Words::of(order), place, task.deadline)
+    }
+
+    pub(super) fn open(self, store: &mut Transaction, text: &str) -> Outcome<()> {
+        TEXTS.put(store, self.id, &text[..text.floor_char_boundary(limits::BODY_BYTES)].into())?;
+        self.save(store)
+    }
+
+    pub(super) fn save(&self, store: &mut Transaction) -> Outcome<()> {
+        queue::file(store, self)?;
+        JOBS.put(store, self.id, self)
+    }
+
+    /// How many tiers have given up on it.
+    pub(super) fn tier(&self) -> usize {
+        self.setbacks.iter().filter(|(_, cause)| *cause == Cause::GaveUp).count()
+    }
+
+    pub(super) fn failures_of(&self, circuit: &str) -> usize {
+        self.setbacks.iter().filter(|(failed, _)| failed == circuit).count()
+    }
+
+    pub(super) fn attempt_id(&self) -> Option<MessageId> {
+        self.attempt.as_ref().map(|attempt| attempt.id)
+    }
+
+    /// A raw agent executes what it is sent, and takes nothing from another host.
+    pub(super) fn suits(&self, worker: &Card) -> bool {
+        !worker.raw || (self.words.runnable && worker.host.is_none())
+    }
+
+    /// Makes its attempt a task of `worker`.
+    pub(super) fn send_order(
+        &mut self,
+        store: &mut Transaction,
+        worker: Party,
+        Whereabouts { branch, checkout }: Whereabouts,
+        delay: Option<Duration>,
+    ) -> Outcome<()> {
+        let Some(attempt) = &mut self.attempt else { return Ok(()) };
+        let stands_for = (self.patron == Patron::Caller).then_some(self.id);
+        let terms = Terms { branch, checkout, stands_for, ..Terms::default() };
+        let text = TEXTS.get(store, self.id)?.unwrap_or_default();
+        let left = Deadline::Fixed(self.deadline.since(store.now()));
+        let deadline = self.working_time.map_or(left, Deadline::Default);
+        let mut order = task::order(worker.address.clone(), text, terms, deadline);
+        order.content.subject =
+            self.was_begun.then(|| "an earlier worker may have done part of this".into());
+        let relayed = Some(self.words.relayed.clone());
+        store.post(
+            Draft { id: attempt.id, priority: self.place.0, delay, relayed, ..order },
+            &worker,
+        )?;
+        (attempt.worker, self.obstacle) = (Some(worker), None);
+        stands_for.map(|id| store.take_as_read(id)).transpose()?;
+        self.save(store)
+    }
+
+    /// Ends the attempt, and tells its worker to stop. A fresh one is then removed.
+    pub(super) fn take_back(&mut self, store: &mut Transaction, cause: Cause) -> Outcome<()> {
+        let cause =
+            if matches!(self.target, Target::Profile(_)) { Cause::Cancelled } else { cause };
+        let Some(attempt) = self.attempt.take() else { return Ok(()) };
+        self.was_begun |= Side::Caller.open(store, attempt.id)?.is_some_and(|task| task.begun);
+        caller::take_back(store, attempt.id, cause)
+    }
+
+    /// For when nobody wants its result any more.
+    pub(super) fn abandon(mut self, store: &mut Transaction) -> Outcome<()> {
+        self.take_back(store, Cause::Cancelled)?;
+        TEXTS.remove(store, self.id)?;
+        queue::strike(store, &self)?;
+        JOBS.remove(store, self.id)
+    }
+
+    /// What its next fresh worker could run on, best first, each with its circuit.
+    pub(super) fn engines(&self) -> Vec<(String, Engine)> {
+        let Target::Profile(Recipe { profile, host, tiers, fallback, .. }) = &self.target else {
+            return Vec::new();
+        };
+        let with_circuit = |engine: &Engine| {
+            let circuit = match (host, &engine.provider, &engine.model) {
+                (Some(host), ..) => format!("profile:{profile}@{host}"),
+                (None, Some(provider), Some(model)) => format!("provider:{provider}/{model}"),
+                (None, provider, _) => format!("provider:{}", provider.as_ref().unwrap_or(profile)),
+            };
+            (circuit, engine.clone())
+        };
+        tiers.get(self.tier()).into_iter().chain(fallback).map(with_circuit).collect()
+    }
+}
+
+/// Every open job, in the order in which they are given out.
+pub(super) fn all(store: &Transaction) -> Outcome<Vec<Job>> {
+    let mut jobs = JOBS.all(store)?;
+    jobs.sort_by_key(|job| job.place);
+    Ok(jobs)
+}

@@ -1,0 +1,39 @@
+//! Keeps one member of a role from voting twice, and from reviewing its own work.
+
+use std::collections::BTreeMap;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Address, MessageId};
+use serde::{Deserialize, Serialize};
+
+use amp_mesh_tasks::book::Book;
+
+/// By stage, which member of a role has each seat.
+const PANELS: Book<BTreeMap<usize, Address>> = Book::named("team/run/panel");
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Seat {
+    pub panel: MessageId,
+    pub number: usize,
+    /// The agents that the stage names.
+    pub named: Vec<Address>,
+}
+
+impl Seat {
+    /// Those who have another seat.
+    pub(crate) fn rivals(&self, store: &Transaction) -> Outcome<Vec<Address>> {
+        let mut panel = PANELS.get(store, self.panel)?.unwrap_or_default();
+        panel.remove(&self.number);
+        Ok(panel.into_values().chain(self.named.clone()).collect())
+    }
+
+    pub(crate) fn fill(&self, store: &mut Transaction, member: &Address) -> Outcome<()> {
+        let mut panel = PANELS.get(store, self.panel)?.unwrap_or_default();
+        panel.insert(self.number, member.clone());
+        PANELS.put(store, self.panel, &panel)
+    }
+}
+
+pub(crate) fn clear(store: &mut Transaction, panel: MessageId) -> Outcome<()> {
+    PANELS.remove(store, panel)
+}

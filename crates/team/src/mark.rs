@@ -1,0 +1,101 @@
+//! The signed extension that makes a message a matter for a team.
+
+use amp_mesh_mailbox::Draft;
+use amp_mesh_protocol::{IdPrefix, MessageId, Name, PublicKey, marks};
+use serde::{Deserialize, Serialize};
+
+use crate::job::Recipe;
+use crate::{board, notes, pipeline, reservation, role, schedule, topic, watch};
+
+pub(super) const NAME: &str = "team";
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Mark {
+    /// Text that goes with it is the body.
+    Request(Request),
+    /// The body is the JSON of a result.
+    Answer,
+    /// On the order of a task.
+    Commission(Commission),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Query(Query),
+    /// A task between the asker and the team, once all of the asker's earlier mail has been seen.
+    Verdict(MessageId),
+    Publish(topic::Publish),
+    Subscribe(topic::Subscribe),
+    Watch(watch::AgentSpec),
+    Claim(board::Claim),
+    Depend(board::Depend),
+    Enrol(role::Enrol),
+    /// Closes the circuit breaker of this name.
+    Reset(String),
+    Reserve(reservation::Reserve),
+    Note(notes::Write),
+    Forget(notes::Find),
+    /// One that the asker wrote before it moved here. Its text is the body.
+    RestoreNote(Box<notes::Note>),
+    Search(notes::Search),
+    Schedule(schedule::Change),
+    Declare(Declaration),
+}
+
+/// Changes nothing, so on the team's own host it needs no mail.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Query {
+    /// The id of one of the team's tasks.
+    Task(IdPrefix),
+    Board,
+    Holdups(MessageId),
+    Topics,
+    Roles,
+    Breakers,
+    Reservations,
+    Note(notes::Find),
+    /// A page of those that the asker wrote, whole and by id.
+    OwnNotes {
+        after: Option<MessageId>,
+    },
+    Schedules,
+    Progress(MessageId),
+    /// What a run was given.
+    Invocation(MessageId),
+}
+
+/// How a team is to get a task done.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Commission {
+    Board(board::Posting),
+    Role(Name),
+    Profile(Recipe),
+    Run(Box<pipeline::Invocation>),
+}
+
+/// All that one team file says. It replaces what that file said before.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Declaration {
+    pub source: String,
+    pub members: Vec<(PublicKey, Vec<Name>)>,
+    pub subscriptions: Vec<(Name, PublicKey)>,
+    pub flows: Vec<schedule::Flow>,
+}
+
+impl Commission {
+    /// For the order of a task whose worker is a team's mailbox.
+    pub fn attach_to(self, order: Draft) -> Draft {
+        Mark::Commission(self).put_on(order)
+    }
+}
+
+impl Mark {
+    pub(super) fn put_on(&self, mut draft: Draft) -> Draft {
+        draft.extensions.insert(NAME.into(), marks::encode(self));
+        draft
+    }
+}

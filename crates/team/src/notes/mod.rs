@@ -1,0 +1,199 @@
+//! Memory that outlives the agent that wrote it. A note stays until it is removed.
+
+mod inquiry;
+mod search;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{
+    Address, Envelope, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Party, Source,
+    Timestamp, excerpt, limits,
+};
+use serde::{Deserialize, Serialize};
+
+pub use self::inquiry::{Findings, Inquiry};
+use crate::Project;
+use amp_mesh_tasks::book::Book;
+
+const NOTES: Book<Note> = Book::named("team/note");
+
+const TITLE_CHARS: usize = 80;
+
+/// Fits into one answer, even if JSON escapes every byte.
+const PAGE_BYTES: usize = 4 * limits::NOTE_BYTES;
+
+/// Who sees a note. The person of the team's host sees all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// Whoever has its author's name, now or later.
+    Agent,
+    #[default]
+    Team,
+    /// Whoever works in the same repository.
+    Project,
+}
+
+/// The text is the body of the request.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Write {
+    pub title: Option<String>,
+    /// Without one, that of the note which it replaces, or else the team.
+    pub scope: Option<Scope>,
+    /// The asker's, here and below.
+    pub project: Project,
+    pub replaces: Option<IdPrefix>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Find {
+    pub id: IdPrefix,
+    pub project: Project,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Search {
+    /// Without any, the newest come first.
+    pub words: String,
+    pub scope: Option<Scope>,
+    pub project: Project,
+    pub limit: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Note {
+    pub id: MessageId,
+    pub title: String,
+    /// In the results of a search, a preview.
+    pub text: String,
+    pub bytes: usize,
+    pub scope: Scope,
+    project: Project,
+    pub author: Address,
+    pub origin: Origin,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    source: Option<Source>,
+    pub written_at: Timestamp,
+}
+
+impl Note {
+    pub fn too_large() -> Error {
+        let message = format!("a note has {} KiB at most", limits::NOTE_BYTES >> 10);
+        Error::new(ErrorCode::TooLarge, message).hint("split it, or name a file in it")
+    }
+
+    /// As a model may be shown it. An outsider's title moves into the wrapper.
+    pub fn presented(self) -> Self {
+        let Some(source) = &self.source else { return self };
+        let text = source.wrap_all([Some(&self.title), None], &self.text, '\n');
+        Self { title: "(external)".into(), text, ..self }
+    }
+
+    pub fn without_text(self) -> Self {
+        Self { text: String::new(), ..self }
+    }
+
+    fn is_for(&self, asker: &Party, project: &Project) -> bool {
+        match self.scope {
+            Scope::Agent => self.author == asker.address || asker.address.is_local(&Name::me()),
+            Scope::Team => true,
+            Scope::Project => self.project.is(project),
+        }
+    }
+}
+
+pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) -> Outcome<Note> {
+    let (Write { title, scope, project, replaces }, text) = (wish, &request.content.body);
+    let earlier = replaces
+        .map(|id| read(store, &request.from, &Find { id, project: project.clone() }))
+        .transpose()?;
+    let id = earlier.as_ref().map_or(request.id, |note| note.id);
+    let scope = scope.or(earlier.map(|note| note.scope)).unwrap_or_default();
+    let first_line = || text.trim().lines().next().unwrap_or_default();
+    let title = title.as_deref().unwrap_or_else(first_line);
+    let note = Note {
+        id,
+        title: excerpt(title, TITLE_CHARS),
+        text: text.clone(),
+        bytes: text.len(),
+        scope,
+        project,
+        author: request.from.address.clone(),
+        origin: request.origin,
+        source: request.source(),
+        written_at: store.now(),
+    };
+    keep(store, &note)?;
+    Ok(Note { text: search::opening(text), ..note })
+}
+
+/// It keeps its id unless that is taken. If the asker can see the note that has it, that is this one.
+pub(super) fn restore(store: &mut Transaction, request: &Envelope, note: Note) -> Outcome<()> {
+    let id = match NOTES.get(store, note.id)? {
+        Some(same) if same.is_for(&request.from, &note.project) => return Ok(()),
+        Some(_) => MessageId::derived(&(note.id, request.from.key)),
+        None => note.id,
+    };
+    let text = request.content.body.clone();
+    let note = Note {
+        id,
+        title: excerpt(&note.title, TITLE_CHARS),
+        bytes: text.len(),
+        text,
+        author: request.from.address.clone(),
+        origin: request.origin,
+        source: request.source().or(note.source),
+        written_at: note.written_at.min(store.now()),
+        ..note
+    };
+    keep(store, &note)
+}
+
+fn keep(store: &mut Transaction, note: &Note) -> Outcome<()> {
+    let Note { id, text, .. } = note;
+    if text.len() > limits::NOTE_BYTES {
+        return Err(Note::too_large().into());
+    }
+    let others: usize = NOTES.all(store)?.iter().filter(|it| it.id != *id).map(|it| it.bytes).sum();
+    if others + text.len() > limits::NOTES_BYTES {
+        let message = format!("a team's notes have {} MiB at most", limits::NOTES_BYTES >> 20);
+        return Err(Error::new(ErrorCode::TooLarge, message)
+            .hint("`amp note rm` deletes one")
+            .into());
+    }
+    NOTES.put_within(store, *id, note, limits::NOTES, "notes")
+}
+
+pub(super) fn own(
+    store: &Transaction,
+    asker: &Party,
+    after: Option<MessageId>,
+) -> Outcome<Vec<Note>> {
+    let mut bytes = 0;
+    let has_room = |note: &Note| {
+        bytes += note.bytes.max(limits::NOTE_BYTES / 32);
+        bytes <= PAGE_BYTES
+    };
+    let later = NOTES.page(store, after, usize::MAX)?.into_iter();
+    Ok(later.filter(|note| note.author == asker.address).take_while(has_room).collect())
+}
+
+pub(super) fn read(
+    store: &Transaction,
+    asker: &Party,
+    Find { id, project }: &Find,
+) -> Outcome<Note> {
+    let mut notes = NOTES.all(store)?;
+    notes.retain(|note| id.range().contains(&note.id) && note.is_for(asker, project));
+    if notes.is_empty() {
+        let error =
+            Error::new(ErrorCode::UnknownMessage, format!("you can see no note with id {id}"));
+        return Err(error.hint("`amp note search` finds notes").into());
+    }
+    id.choose(&Vec::from_iter(notes.iter().take(IdPrefix::CANDIDATES).map(|note| note.id)))?;
+    Ok(notes.swap_remove(0))
+}
+
+pub(super) fn forget(store: &mut Transaction, asker: &Party, find: &Find) -> Outcome<Note> {
+    let note = read(store, asker, find)?;
+    NOTES.remove(store, note.id).map(|()| note)
+}

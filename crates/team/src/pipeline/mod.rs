@@ -1,0 +1,315 @@
+//! A run is a task of the team that is made of jobs, stage after stage.
+//!
+//! Each step's result is in the ledger under an id that follows from its place in the run. That is
+//! the checkpoint: a step that has one is not started, after a crash or in a run that continues it.
+
+mod plan;
+mod stage;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Envelope, Error, ErrorCode, MessageId, Priority, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::plan::{Stage, Word, parse};
+use self::stage::{Brief, Ended, Parts, Verdict};
+use crate::Agenda;
+use crate::job::{Finish, JOBS, Job, Patron, Target, Words, seat};
+use crate::refusal::isolated;
+use amp_mesh_tasks::book::Book;
+use amp_mesh_tasks::task::{Cause, Side, Task, Whereabouts, worker};
+
+const RUNS: Book<Run> = Book::named("team/run");
+const ENDED: Book<Run> = Book::named("team/run/ended");
+/// By run, and apart from it, since most steps need none of these.
+const INVOCATIONS: Book<Invocation> = Book::named("team/run/invocation");
+const INPUTS: Book<Parts> = Book::named("team/run/input");
+/// By step.
+const RESULTS: Book<Ended> = Book::named("team/run/result");
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Step {
+    /// As the expression has it.
+    pub name: String,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invocation {
+    pub stages: Vec<Stage<Step>>,
+    /// What a map goes over.
+    pub lines: Vec<String>,
+    /// An earlier run of the same, whose finished steps are not repeated.
+    pub continues: Option<MessageId>,
+    /// The body of the order, which the team puts here.
+    #[serde(default)]
+    pub request: String,
+    /// Whatever the caller needs in order to continue it.
+    pub memo: Value,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// From zero.
+    pub stage: usize,
+    pub stages: usize,
+    /// Of this stage.
+    pub ended: usize,
+    pub steps: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Run {
+    id: MessageId,
+    /// The first of the runs that continue each other.
+    root: MessageId,
+    words: Words,
+    priority: Priority,
+    /// By stage, the most steps that it has.
+    widths: Vec<usize>,
+    stage: usize,
+    /// How many steps of the stage have been started, or found done.
+    started: usize,
+    under_way: Vec<usize>,
+    surroundings: Vec<MessageId>,
+    since: Timestamp,
+}
+
+pub(super) fn begin(
+    store: &mut Transaction,
+    order: &Envelope,
+    invocation: Invocation,
+) -> Outcome<()> {
+    let workers = invocation.stages.iter().flat_map(Stage::workers);
+    let surroundings = workers.filter_map(|step| step.target.surroundings()).collect();
+    let widths =
+        Vec::from_iter(invocation.stages.iter().map(|it| it.size(invocation.lines.len()).0));
+    if widths.is_empty() || widths.contains(&0) {
+        return Err(
+            Error::new(ErrorCode::InvalidInput, "the pipeline has a stage with no step").into()
+        );
+    }
+    let root = invocation
+        .continues
+        .map(|id| require(store, id))
+        .transpose()?
+        .map_or(order.id, |it| it.root);
+    if let Some(twin) = RUNS.all(store)?.iter().find(|run| run.root == root) {
+        let message = format!("run {} is going on with that", twin.id.short());
+        return Err(Error::new(ErrorCode::Conflict, message).into());
+    }
+    let (id, words, priority, since) = (order.id, Words::of(order), order.priority, store.now());
+    let (stage, started, under_way) = Default::default();
+    INVOCATIONS.put(
+        store,
+        id,
+        &Invocation { request: order.content.body.clone(), ..invocation },
+    )?;
+    store.fetched(id)?;
+    RUNS.put(
+        store,
+        id,
+        &Run { id, root, words, priority, widths, stage, started, under_way, surroundings, since },
+    )
+}
+
+pub(super) fn on_result(store: &mut Transaction, step: MessageId, finish: &Finish) -> Outcome<()> {
+    let branch = finish.whereabouts.branch.as_ref().map(|it| format!("\n\n(on the branch {it})"));
+    let source = finish.relayed.as_ref().and_then(|relayed| relayed.source.as_ref());
+    let text = source.map_or_else(|| finish.text.clone(), |it| it.wrap(&finish.text, '\n'));
+    let text = text + &branch.unwrap_or_default();
+    RESULTS.put(store, step, &if finish.is_done() { Ok(text) } else { Err(text) })
+}
+
+pub(super) fn advance(store: &mut Transaction, agenda: &mut Agenda) -> Outcome<()> {
+    for mut run in RUNS.all(store)? {
+        agenda.keep.extend(&run.surroundings);
+        let Some(task) = Side::Worker.open(store, run.id)? else {
+            isolated(store, |store| run.close(store))?;
+            continue;
+        };
+        let mut under_way = Vec::new();
+        for &number in &run.under_way {
+            under_way.extend(JOBS.get(store, run.step(number))?.map(|_| number));
+        }
+        if run.started == 0 || under_way != run.under_way {
+            run.under_way = under_way;
+            isolated(store, |store| run.go_on(store, &task))?;
+        }
+    }
+    Ok(())
+}
+
+impl Run {
+    fn step(&self, number: usize) -> MessageId {
+        MessageId::derived(&(self.root, self.stage, number))
+    }
+
+    fn panel(&self) -> MessageId {
+        MessageId::derived(&(self.root, self.stage))
+    }
+
+    fn go_on(mut self, store: &mut Transaction, task: &Task) -> Outcome<()> {
+        let invocation = invocation(store, self.id)?;
+        let (cause, text) = loop {
+            let Some(stage) = invocation.stages.get(self.stage) else {
+                break (
+                    Cause::Reported,
+                    stage::result_of(&INPUTS.get(store, self.id)?.unwrap_or_default()),
+                );
+            };
+            let text = match self.work_on(store, stage, &invocation, task.deadline)? {
+                None => return RUNS.put(store, self.id, &self),
+                Some(Verdict::Passed(parts)) => {
+                    self.stop_steps(store)?;
+                    (self.stage, self.started) = (self.stage + 1, 0);
+                    INPUTS.put(store, self.id, &parts)?;
+                    continue;
+                }
+                Some(Verdict::Broken(text)) => text,
+                Some(Verdict::Undecided(text)) => self.forget_stage(store).map(|()| text)?,
+            };
+            break (
+                Cause::GaveUp,
+                format!("Stage {} of {} failed.\n\n{text}", self.stage + 1, self.widths.len()),
+            );
+        };
+        worker::pass_on(store, self.id, cause, text, None, Whereabouts::default())?;
+        self.close(store)
+    }
+
+    /// Starts what there is room for, unless the stage is decided.
+    fn work_on(
+        &mut self,
+        store: &mut Transaction,
+        stage: &Stage<Step>,
+        invocation: &Invocation,
+        deadline: Timestamp,
+    ) -> Outcome<Option<Verdict>> {
+        let (lines, input) = (&invocation.lines, INPUTS.get(store, self.id)?.unwrap_or_default());
+        let (width, at_once) = stage.size(lines.len());
+        loop {
+            if stage.may_end_early() || (self.started == width && self.under_way.is_empty()) {
+                let result =
+                    |number| match number < self.started && !self.under_way.contains(&number) {
+                        true => Ok(Some(
+                            RESULTS
+                                .get(store, self.step(number))?
+                                .unwrap_or(Err("It was lost.".into())),
+                        )),
+                        false => Ok(None),
+                    };
+                let ended: Vec<_> = (0..width).map(result).collect::<Outcome<_>>()?;
+                if let Some(verdict) = stage.verdict(&ended, lines) {
+                    return Ok(Some(verdict));
+                }
+            }
+            if self.started == width || self.under_way.len() >= at_once {
+                return Ok(None);
+            }
+            let (number, id) = (self.started, self.step(self.started));
+            self.started += 1;
+            if matches!(RESULTS.get(store, id)?, Some(Ok(_))) {
+                continue;
+            }
+            let earlier = |number| {
+                RESULTS
+                    .get(store, self.step(number))
+                    .ok()
+                    .flatten()
+                    .and_then(Result::ok)
+                    .unwrap_or_default()
+            };
+            let text = stage.prompt(
+                number,
+                &Brief { request: &invocation.request, input: &input, lines },
+                earlier,
+            );
+            let words =
+                if text == invocation.request { self.words.clone() } else { self.words.mixed() };
+            let place = (self.priority, self.since, number as u64);
+            let job = Job::new(
+                id,
+                Patron::Run,
+                stage.step(number).target.clone(),
+                words,
+                place,
+                deadline,
+            );
+            Job { seat: stage.seat(self.panel(), number), ..job }.open(store, &text)?;
+            self.under_way.push(number);
+        }
+    }
+
+    fn stop_steps(&mut self, store: &mut Transaction) -> Outcome<()> {
+        for number in std::mem::take(&mut self.under_way) {
+            JOBS.get(store, self.step(number))?.map(|job| job.abandon(store)).transpose()?;
+        }
+        Ok(())
+    }
+
+    fn forget_stage(&self, store: &mut Transaction) -> Outcome<()> {
+        seat::clear(store, self.panel())?;
+        (0..self.widths[self.stage]).try_for_each(|number| RESULTS.remove(store, self.step(number)))
+    }
+
+    fn close(mut self, store: &mut Transaction) -> Outcome<()> {
+        self.stop_steps(store)?;
+        self.since = store.now();
+        INPUTS.remove(store, self.id)?;
+        RUNS.remove(store, self.id)?;
+        ENDED.put(store, self.id, &self)
+    }
+}
+
+fn unknown(id: MessageId) -> Error {
+    Error::new(ErrorCode::UnknownMessage, format!("task {} is no run of a pipeline", id.short()))
+        .hint("`amp task ls` lists the tasks")
+}
+
+fn require(store: &Transaction, id: MessageId) -> Outcome<Run> {
+    Ok(RUNS.get(store, id)?.or(ENDED.get(store, id)?).ok_or_else(|| unknown(id))?)
+}
+
+pub(super) fn invocation(store: &Transaction, id: MessageId) -> Outcome<Invocation> {
+    Ok(INVOCATIONS.get(store, id)?.ok_or_else(|| unknown(id))?)
+}
+
+/// `None` if `id` is no run that goes on.
+pub(super) fn steps_under_way(
+    store: &Transaction,
+    id: MessageId,
+) -> Outcome<Option<Vec<MessageId>>> {
+    Ok(RUNS
+        .get(store, id)?
+        .map(|run| run.under_way.iter().map(|number| run.step(*number)).collect()))
+}
+
+/// Each run, with the ids of its steps that are under way.
+pub(super) fn all_under_way(store: &Transaction) -> Outcome<Vec<(MessageId, Vec<MessageId>)>> {
+    let steps = |run: &Run| run.under_way.iter().map(|number| run.step(*number)).collect();
+    Ok(RUNS.all(store)?.iter().map(|run| (run.id, steps(run))).collect())
+}
+
+pub(super) fn progress(store: &Transaction, id: MessageId) -> Outcome<Progress> {
+    let Run { stage, widths, started, under_way, .. } = require(store, id)?;
+    let steps = widths.get(stage).copied().unwrap_or_default();
+    Ok(Progress { stage, stages: widths.len(), ended: started - under_way.len(), steps })
+}
+
+pub(super) fn prune(store: &mut Transaction, before: Timestamp) -> Outcome<()> {
+    let (old, mut kept): (Vec<_>, Vec<_>) =
+        ENDED.all(store)?.into_iter().partition(|it| it.since < before);
+    kept.extend(RUNS.all(store)?);
+    for mut run in old {
+        if kept.iter().all(|other| other.root != run.root) {
+            for stage in 0..run.widths.len() {
+                run.stage = stage;
+                run.forget_stage(store)?;
+            }
+        }
+        INVOCATIONS.remove(store, run.id)?;
+        ENDED.remove(store, run.id)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,265 @@
+//! What each kind of stage asks of its workers, and what it makes of their results.
+//!
+//! A stage is a row of numbered steps. Results are joined to the request and never read as a template.
+
+use std::collections::BTreeMap;
+
+use amp_mesh_protocol::{MessageId, limits, one_line};
+
+use super::{Stage, Step};
+use crate::job::Target;
+use crate::job::seat::Seat;
+
+/// What a map's request may hold in place of the line.
+const LINE: &str = "[[line]]";
+
+const APPROVED: &str = "approved";
+
+/// Leaves room in an order for our headings.
+const TEXT_BYTES: usize = limits::BODY_BYTES - (16 << 10);
+
+/// A step's result, or why it has none.
+pub(super) type Ended = Result<String, String>;
+
+/// Texts, each with whose it is.
+pub(super) type Parts = Vec<(String, String)>;
+
+pub(super) struct Brief<'a> {
+    pub request: &'a str,
+    /// Of the stage before.
+    pub input: &'a [(String, String)],
+    pub lines: &'a [String],
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    Passed(Parts),
+    /// Some steps have no result. Those that have one need not be repeated.
+    Broken(String),
+    /// Every step has a result, and together they will not do.
+    Undecided(String),
+}
+
+impl Stage<Step> {
+    /// How many steps it has at most, and how many may be under way.
+    pub(super) fn size(&self, lines: usize) -> (usize, usize) {
+        match self {
+            Self::All(all) | Self::Vote(all) => (all.len(), all.len()),
+            Self::Review { rounds, .. } => (2 * *rounds as usize, 1),
+            Self::Map { at_once, .. } => (lines, *at_once as usize),
+        }
+    }
+
+    /// Whether it may be decided before all its steps have ended.
+    pub(super) fn may_end_early(&self) -> bool {
+        matches!(self, Self::Vote(_) | Self::Review { .. })
+    }
+
+    pub(super) fn step(&self, number: usize) -> &Step {
+        let workers = self.workers();
+        workers[number % workers.len()]
+    }
+
+    /// `None` if one agent may do several of its steps.
+    pub(super) fn seat(&self, panel: MessageId, step: usize) -> Option<Seat> {
+        let workers = Some(self.workers()).filter(|_| self.needs_several())?;
+        let named = workers.iter().filter_map(|step| match &step.target {
+            Target::Agent(agent) => Some(agent.clone()),
+            _ => None,
+        });
+        Some(Seat { panel, number: step % workers.len(), named: named.collect() })
+    }
+
+    /// The text for a step. `earlier` gives the result of another.
+    pub(super) fn prompt(
+        &self,
+        number: usize,
+        brief: &Brief,
+        earlier: impl Fn(usize) -> String,
+    ) -> String {
+        let mut request = brief.request.to_owned();
+        let mut parts = Vec::from_iter(
+            brief.input.iter().map(|(name, text)| (format!("Result of {name}"), text.clone())),
+        );
+        let ask = match self {
+            Self::All(_) => "",
+            Self::Vote(_) => {
+                "This is a vote. Put your answer alone on the first line of your result, in as few \
+                 words as you can, and any reasons below it."
+            }
+            Self::Map { .. } if request.contains(LINE) => {
+                request = request.replace(LINE, &brief.lines[number]);
+                ""
+            }
+            Self::Map { .. } => {
+                parts.push(("Your item".into(), brief.lines[number].clone()));
+                ""
+            }
+            Self::Review { author, .. } if number % 2 == 1 => {
+                parts.push((format!("Result of {}, to review", author.name), earlier(number - 1)));
+                "Review that work, and do not redo it. If it needs no change, make the first line of \
+                 your result APPROVED. Otherwise say what must change."
+            }
+            Self::Review { reviewer, .. } if number > 0 => {
+                parts.push(("Your earlier result".into(), earlier(number - 2)));
+                parts.push((format!("Review by {}", reviewer.name), earlier(number - 1)));
+                "Make the changes that the review asks for, and report again."
+            }
+            Self::Review { .. } => "",
+        };
+        if parts.is_empty() && ask.is_empty() {
+            return request;
+        }
+        let room = TEXT_BYTES.saturating_sub(request.len());
+        let sections = [request, joined(&parts, room), ask.into()];
+        Vec::from_iter(sections.into_iter().filter(|it| !it.is_empty())).join("\n\n")
+    }
+
+    /// `None` while it goes on. `ended` has the steps by number, with `None` for those to come.
+    pub(super) fn verdict(&self, ended: &[Option<Ended>], lines: &[String]) -> Option<Verdict> {
+        let name = |number: usize| match self {
+            Self::Map { .. } => lines[number].clone(),
+            _ => self.step(number).name.clone(),
+        };
+        let (mut results, mut failures) = (Parts::new(), Parts::new());
+        for (number, ended) in ended.iter().enumerate() {
+            match ended {
+                Some(Ok(text)) => results.push((name(number), text.clone())),
+                Some(Err(cause)) => {
+                    failures.push((format!("{} failed", name(number)), cause.clone()))
+                }
+                None => {}
+            }
+        }
+        let is_over = results.len() + failures.len() == ended.len();
+        let broken = || Verdict::Broken(joined(&[&failures[..], &results].concat(), TEXT_BYTES));
+        match self {
+            Self::Vote(_) => match majority(&results, ended.len()) {
+                Some(winner) => Some(Verdict::Passed(vec![("the vote".into(), winner.into())])),
+                None if !is_over => None,
+                None if !failures.is_empty() => Some(broken()),
+                None => Some(Verdict::Undecided(format!(
+                    "No answer has a majority.\n\n{}",
+                    joined(&results, TEXT_BYTES)
+                ))),
+            },
+            Self::Review { .. } if !failures.is_empty() => Some(broken()),
+            Self::Review { rounds, .. } => {
+                let round = results.as_chunks().0.last().filter(|_| results.len() % 2 == 0)?;
+                let [work, (_, review)] = round;
+                let last = || {
+                    format!(
+                        "It was not approved in {rounds} rounds.\n\n{}",
+                        joined(round, TEXT_BYTES)
+                    )
+                };
+                match approves(review) {
+                    true => Some(Verdict::Passed(vec![work.clone()])),
+                    false => is_over.then(|| Verdict::Undecided(last())),
+                }
+            }
+            _ if !is_over => None,
+            _ if failures.is_empty() => Some(Verdict::Passed(results)),
+            _ => Some(broken()),
+        }
+    }
+}
+
+/// A single result stands as it is.
+pub(super) fn result_of(parts: &[(String, String)]) -> String {
+    match parts {
+        [(_, only)] => only.clone(),
+        _ => joined(parts, TEXT_BYTES),
+    }
+}
+
+/// Each text under its heading. If they are too long, the longest are cut, and say so.
+fn joined(parts: &[(String, String)], room: usize) -> String {
+    const CUT: &str = "\n[cut for length; `amp task ls` lists the task that has it all]";
+    let frames: usize =
+        parts.iter().map(|(heading, _)| heading.len() + "--- ---\n \n\n".len()).sum();
+    let size = |share: usize| -> usize {
+        let shown = |(_, text): &(_, String)| text.len().min(share + CUT.len());
+        frames + parts.iter().map(shown).sum::<usize>()
+    };
+    // The most that each may keep.
+    let (mut share, mut step) = (0, room.next_power_of_two());
+    while step > 0 {
+        share += if size(share + step) <= room { step } else { 0 };
+        step /= 2;
+    }
+    let section = |(heading, text): &(String, String)| match text.len() <= share + CUT.len() {
+        true => format!("--- {heading} ---\n{}", text.trim_end()),
+        false => format!("--- {heading} ---\n{}{CUT}", &text[..text.floor_char_boundary(share)]),
+    };
+    Vec::from_iter(parts.iter().map(section)).join("\n\n")
+}
+
+/// The first line, without the case, emphasis and full stop that models vary.
+fn answer_in(result: &str) -> String {
+    let line =
+        result.lines().find(|line| !line.trim().is_empty()).unwrap_or_default().to_lowercase();
+    let is_dressing = |ch: char| ch.is_whitespace() || "*_`\"'“”".contains(ch);
+    let line = line.trim_start_matches(|ch| is_dressing(ch) || ch == '#');
+    let line = line.trim_end_matches(|ch| is_dressing(ch) || ".!".contains(ch));
+    one_line(line)
+}
+
+/// "APPROVED, reads well" approves, and "approved if you fix it" does not.
+fn approves(review: &str) -> bool {
+    const CONDITIONS: &str =
+        "if but once after when unless provided pending assuming subject only except conditionally";
+    let answer = answer_in(review);
+    let mut words =
+        answer.split(|ch: char| !ch.is_alphanumeric() && ch != '?').filter(|word| !word.is_empty());
+    words.next() == Some(APPROVED)
+        && words.next().is_none_or(|next| !CONDITIONS.split(' ').any(|it| it == next))
+}
+
+/// The whole result of the first voter whose answer more than half of all have given.
+fn majority(results: &[(String, String)], voters: usize) -> Option<&str> {
+    let mut tally = BTreeMap::<_, usize>::new();
+    results.iter().for_each(|(_, text)| *tally.entry(answer_in(text)).or_default() += 1);
+    results.iter().map(|(_, text)| text.as_str()).find(|text| 2 * tally[&answer_in(text)] > voters)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_are_the_same_however_they_are_dressed() {
+        assert_eq!(answer_in("\n## **Option  B.**\nbecause"), "option b");
+        assert_ne!(answer_in("-1"), answer_in("1"));
+        assert_ne!(answer_in("C#"), answer_in("C"));
+        for review in [
+            "APPROVED",
+            "APPROVED, nice",
+            "APPROVED ✅",
+            "**Approved**: reads well",
+            "Approved. Ship it\nthanks",
+        ] {
+            assert!(approves(review), "{review}");
+        }
+        for review in [
+            "NOT APPROVED",
+            "Approved? No",
+            "approved if you fix it",
+            "Approved, but no",
+            "fix\nAPPROVED",
+        ] {
+            assert!(!approves(review), "{review}");
+        }
+    }
+
+    #[test]
+    fn only_the_longest_results_are_cut_to_fit() {
+        let parts = [("a", "é".repeat(5000)), ("b", "short".into()), ("c", "x".repeat(9000))];
+        let text = joined(&parts.map(|(name, text)| (name.into(), text)), 4000);
+        assert!((3900..=4000).contains(&text.len()), "{}", text.len());
+        assert_eq!(text.matches("[cut").count(), 2);
+        assert!(text.contains("--- b ---\nshort\n\n"));
+        let many = vec![("x".repeat(29), "ok".to_owned()); limits::MAP_LINES];
+        assert_eq!(result_of(&many).matches("\nok").count(), limits::MAP_LINES);
+    }
+}

@@ -1,0 +1,92 @@
+//! Ordinary mail for the team's mailbox is meant for whoever it has spoken for.
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_protocol::marks::Relay;
+use amp_mesh_protocol::{Envelope, Kind, MessageId};
+
+use crate::World;
+use crate::job::{Job, Target, queue};
+use amp_mesh_tasks::reply;
+use amp_mesh_tasks::task::{self, Meaning, Side, Task, WaitingFor};
+
+/// An answer to what we passed on goes to its author, as does a worker's word to whoever gave it
+/// its task. Anything else fails, which its sender is told.
+pub(super) fn mail(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
+    let about = match message.reply_to {
+        Some(id) => Some(id),
+        None => {
+            let given = Side::Caller.all_open(store)?;
+            given.iter().rfind(|task| task.worker.key == message.from.key).map(|task| task.id)
+        }
+    };
+    match relay_of(store, message, about) {
+        // It stays in the inbox for a later step.
+        Some(relay) if world.is_unreadable(&relay.author) => Ok(()),
+        relay => match pass_on(store, world, message, relay)? {
+            true => store.fetched(message.id).map(drop),
+            false => store.refuse(message.id),
+        },
+    }
+}
+
+/// A late result is always news. That a task is held up is, if no other worker will take it.
+pub(super) fn remark(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
+    let is_about = |job: &Job| message.reply_to.is_some() && job.attempt_id() == message.reply_to;
+    let attempt = message.reply_to.map(|id| Side::Caller.open(store, id)).transpose()?.flatten();
+    let waiting_for = attempt.as_ref().and_then(Task::waiting_for);
+    let stays = |job: &Job| {
+        matches!(job.target, Target::Agent(_))
+            || matches!(waiting_for, Some(WaitingFor::Background | WaitingFor::Answer))
+    };
+    if message.content.kind == Kind::response()
+        || queue::active(store)?.iter().any(|job| is_about(job) && stays(job))
+    {
+        let relay = relay_of(store, message, message.reply_to);
+        if relay.as_ref().is_some_and(|relay| world.is_unreadable(&relay.author)) {
+            return Ok(());
+        }
+        pass_on(store, world, message, relay)?;
+    }
+    store.fetched(message.id).map(drop)
+}
+
+/// Whose words we passed on to the sender of `message`, in the one that it is `about`.
+fn relay_of(store: &Transaction, message: &Envelope, about: Option<MessageId>) -> Option<Relay> {
+    store.envelope(about?).ok().filter(|ours| ours.to.key == message.from.key)?.relay()
+}
+
+/// Returns whether there is an author to pass it on to.
+fn pass_on(
+    store: &mut Transaction,
+    world: &World,
+    message: &Envelope,
+    relay: Option<Relay>,
+) -> Outcome<bool> {
+    let Some(Relay { author, original }) = relay else { return Ok(false) };
+    let Some(author) =
+        world.at(&author).filter(|card| !card.name.is_team()).map(|card| card.party())
+    else {
+        return Ok(false);
+    };
+    // Without its mark, a remark or an automatic reply would be answered like any message.
+    let mut extensions = message.extensions.clone();
+    let is_remark = task::meaning(message) == Some(Meaning::Remark);
+    extensions.retain(|name, _| name == reply::NAME || (name == task::NAME && is_remark));
+    let draft = Draft {
+        id: passed_on_as(message.id),
+        extensions,
+        priority: message.priority,
+        reply_to: original,
+        thread: original,
+        quiet: message.quiet,
+        relayed: Some(Relayed::of(message)),
+        ..Draft::new(author.address.clone(), message.content.clone())
+    };
+    store.post(draft, &author).map(|()| true)
+}
+
+/// The id under which the author gets message `id`.
+pub(super) fn passed_on_as(id: MessageId) -> MessageId {
+    MessageId::derived(&("passed on", id))
+}

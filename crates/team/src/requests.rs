@@ -1,0 +1,203 @@
+//! Decides who may ask what, and hands each message to the module that it concerns.
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Envelope, Error, ErrorCode, MessageId, Party, Status};
+use serde_json::{Value, json};
+
+use crate::job::{self, Job, Target};
+use crate::mark::{Commission, Declaration, Mark, NAME, Query, Request};
+use crate::refusal::caught;
+use crate::{
+    Agenda, World, answer, board, breaker, holdup, notes, pipeline, relay, reservation, role,
+    schedule, topic, watch,
+};
+use amp_mesh_tasks::task::{Cause, Meaning, Side, Task, books, meaning, worker};
+
+/// Who may make a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Circle {
+    Mesh,
+    /// This host, the members of the team, and the hosts that were given the right.
+    Team,
+    /// What may start a program or run a command.
+    Host,
+}
+
+pub(super) fn take(
+    store: &mut Transaction,
+    world: &World,
+    mail: &[Envelope],
+    agenda: &mut Agenda,
+) -> Outcome<()> {
+    // Priorities may have put a request ahead of the order that it is about.
+    let (orders, rest): (Vec<_>, Vec<_>) =
+        mail.iter().partition(|it| matches!(meaning(it), Some(Meaning::Order(_))));
+    for message in orders.into_iter().chain(rest) {
+        let take = |store: &mut Transaction| match (
+            meaning(message),
+            message.extensions.contains_key(NAME),
+        ) {
+            (Some(Meaning::Order(_)), _) => take_order(store, world, message),
+            (_, true) => take_request(store, world, message, agenda),
+            (Some(Meaning::Remark), _) => relay::remark(store, world, message),
+            // What it says of a task is in the ledger already.
+            (Some(_), _) => store.fetched(message.id).map(drop),
+            (None, _) => relay::mail(store, world, message),
+        };
+        if let Err(error) = caught(store, take)? {
+            tracing::warn!(id = %message.id, code = ?error.code, "the team cannot take a message");
+            caught(store, |store| store.refuse(message.id))?.ok();
+        }
+    }
+    Ok(())
+}
+
+fn take_order(store: &mut Transaction, world: &World, order: &Envelope) -> Outcome<()> {
+    // It is fetched when a worker has it, which tells the caller that the task is running.
+    store.set_quiet(order.id, true)?;
+    let Some(task) = Side::Worker.open(store, order.id)? else { return Ok(()) };
+    match caught(store, |store| commission(store, world, order, &task))? {
+        Ok(()) => Ok(()),
+        Err(error) => worker::conclude(store, task.id, Cause::Refused, error.with_hint()),
+    }
+}
+
+fn commission(
+    store: &mut Transaction,
+    world: &World,
+    order: &Envelope,
+    task: &Task,
+) -> Outcome<()> {
+    let Some(Mark::Commission(commission)) = order.mark(NAME) else { return Err(unknown().into()) };
+    let circle = match commission {
+        Commission::Board(_) | Commission::Role(_) => Circle::Team,
+        Commission::Profile(_) | Commission::Run(_) => Circle::Host,
+    };
+    admit(store, world, &order.from, circle)?;
+    job::check_room(store)?;
+    let job = |target| Job::for_caller(order, task, target);
+    let job = match commission {
+        Commission::Board(posting) => board::post(store, job(Target::Board(None)), posting)?,
+        Commission::Role(role) => role::require(store, &role).map(|()| job(Target::Role(role)))?,
+        Commission::Profile(recipe) => job(Target::Profile(recipe)),
+        Commission::Run(invocation) => return pipeline::begin(store, order, *invocation),
+    };
+    job.open(store, &order.content.body)
+}
+
+fn take_request(
+    store: &mut Transaction,
+    world: &World,
+    message: &Envelope,
+    agenda: &mut Agenda,
+) -> Outcome<()> {
+    // It may have been withdrawn since it was read.
+    if !matches!(store.fetched(message.id)?, Status::Delivered(_)) {
+        return Ok(());
+    }
+    let result = match message.mark(NAME) {
+        Some(Mark::Request(request)) => {
+            caught(store, |store| serve(store, world, message, request, agenda))?
+        }
+        _ => Err(unknown()),
+    };
+    result.transpose().map_or(Ok(()), |result| answer::send(store, message, &result))
+}
+
+/// `None` if it is answered later.
+fn serve(
+    store: &mut Transaction,
+    world: &World,
+    message: &Envelope,
+    request: Request,
+    agenda: &mut Agenda,
+) -> Outcome<Option<Value>> {
+    let asker = &message.from;
+    let circle = match &request {
+        Request::Verdict(_) | Request::Publish(_) => Circle::Mesh,
+        Request::Subscribe(wish) if wish.agent == asker.key && !wish.wanted => Circle::Mesh,
+        Request::Watch(_) | Request::Schedule(_) | Request::Declare(_) => Circle::Host,
+        Request::Enrol(_) | Request::Reset(_) => Circle::Host,
+        Request::Query(Query::Schedules | Query::Progress(_) | Query::Invocation(_)) => {
+            Circle::Host
+        }
+        _ => Circle::Team,
+    };
+    admit(store, world, asker, circle)?;
+    Ok(Some(match request {
+        Request::Search(search) => {
+            agenda.search.push(notes::Inquiry::new(store, message, search)?);
+            return Ok(None);
+        }
+        Request::Query(query) => look_up(store, asker, query)?,
+        Request::Verdict(id) => verdict(store, asker, id)?,
+        Request::Publish(wish) => json!(topic::publish(store, world, message, &wish)?),
+        Request::Subscribe(wish) => json!(topic::subscribe(store, world, asker, wish)?),
+        Request::Watch(wish) => json!(watch::begin(store, message, wish)?),
+        Request::Claim(claim) => json!(board::claim(store, world, asker, &claim)?),
+        Request::Depend(wish) => json!(board::depend(store, &wish)?),
+        Request::Enrol(wish) => json!(role::enrol(store, world, asker, wish)?),
+        Request::Reset(circuit) => json!(breaker::reset(store, &circuit)?),
+        Request::Reserve(wish) => json!(reservation::change(store, world, asker, wish)?),
+        Request::Note(write) => json!(notes::write(store, message, write)?),
+        Request::RestoreNote(note) => json!(notes::restore(store, message, *note)?),
+        Request::Forget(find) => json!(notes::forget(store, asker, &find)?),
+        Request::Schedule(change) => json!(schedule::change(store, message, change)?),
+        Request::Declare(declaration) => json!(declare(store, world, asker, declaration)?),
+    }))
+}
+
+pub(super) fn look_up(store: &Transaction, asker: &Party, query: Query) -> Outcome<Value> {
+    Ok(match query {
+        Query::Task(prefix) => json!(board::find(store, &prefix)?),
+        Query::Board => json!(board::list(store)?),
+        Query::Holdups(task) => json!(holdup::of(store, task)?),
+        Query::Topics => json!(topic::list(store)?),
+        Query::Roles => json!(role::members(store)?),
+        Query::Breakers => json!(breaker::list(store)?),
+        Query::Reservations => json!(reservation::list(store)?),
+        Query::OwnNotes { after } => json!(notes::own(store, asker, after)?),
+        Query::Note(find) => json!(notes::read(store, asker, &find)?),
+        Query::Schedules => json!(schedule::list(store)?),
+        Query::Progress(run) => json!(pipeline::progress(store, run)?),
+        Query::Invocation(run) => json!(pipeline::invocation(store, run)?),
+    })
+}
+
+/// How the task has ended, if it has.
+fn verdict(store: &Transaction, asker: &Party, id: MessageId) -> Outcome<Value> {
+    let task =
+        books::find(store, id)?.filter(|it| [it.caller.key, it.worker.key].contains(&asker.key));
+    Ok(json!(task.and_then(|task| task.ending).map(|ending| ending.cause)))
+}
+
+fn declare(
+    store: &mut Transaction,
+    world: &World,
+    asker: &Party,
+    wish: Declaration,
+) -> Outcome<()> {
+    let Declaration { source, members, subscriptions, flows } = wish;
+    schedule::declare(store, asker, &source, flows)?;
+    role::declare(store, world, &source, members)?;
+    topic::declare(store, world, &source, subscriptions)
+}
+
+fn admit(store: &Transaction, world: &World, asker: &Party, circle: Circle) -> Outcome<()> {
+    let Some(host) = &asker.address.host else { return Ok(()) };
+    let (message, hint) = match circle {
+        Circle::Mesh => return Ok(()),
+        Circle::Team if role::is_on_team(store, world, asker)? => return Ok(()),
+        Circle::Team => (
+            format!("{} is not on that host's team", asker.address),
+            format!("there, the person can run `amp mesh rights {host} --team yes`"),
+        ),
+        Circle::Host => ("a team takes that only from its own host".into(), "run it there".into()),
+    };
+    Err(Error::new(ErrorCode::NotAllowed, message).hint(hint).into())
+}
+
+fn unknown() -> Error {
+    Error::new(ErrorCode::Unsupported, "the team's mailbox does not know what to do with that")
+        .hint("name an agent, a role or a profile; or upgrade amp on the team's host")
+}

@@ -1,0 +1,128 @@
+//! Who is on the team, and in which roles.
+
+use std::collections::BTreeSet;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Party, PublicKey, Timestamp, limits};
+use serde::{Deserialize, Serialize};
+
+use crate::World;
+use amp_mesh_tasks::book::Book;
+
+const MEMBERS: Book<Member> = Book::named("team/member");
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Enrol {
+    pub role: Name,
+    pub agents: Vec<PublicKey>,
+    pub wanted: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    pub agent: Party,
+    pub roles: BTreeSet<Name>,
+    /// Those of the roles that a team file gave, and that file.
+    declared: Option<(String, BTreeSet<Name>)>,
+    /// Among equals, work goes to whoever has gone without it longest.
+    pub(super) fed_at: Timestamp,
+}
+
+fn id(agent: PublicKey) -> MessageId {
+    MessageId::derived(&agent)
+}
+
+impl Member {
+    fn of(store: &Transaction, agent: Party) -> Outcome<Self> {
+        let known = MEMBERS.get(store, id(agent.key))?;
+        if known.is_none() {
+            MEMBERS.check_room(store, 1, limits::TEAM_ENTRIES, "members")?;
+        }
+        let (roles, declared, fed_at) = Default::default();
+        Ok(known.unwrap_or(Self { agent, roles, declared, fed_at }))
+    }
+
+    pub(super) fn save(&self, store: &mut Transaction) -> Outcome<()> {
+        match self.roles.is_empty() && self.declared.is_none() {
+            true => MEMBERS.remove(store, id(self.agent.key)),
+            false => MEMBERS.put(store, id(self.agent.key), self),
+        }
+    }
+}
+
+pub(super) fn members(store: &Transaction) -> Outcome<Vec<Member>> {
+    let mut members = MEMBERS.all(store)?;
+    members.sort_by(|a, b| a.agent.cmp(&b.agent));
+    Ok(members)
+}
+
+pub(super) fn is_member(store: &Transaction, agent: PublicKey) -> Outcome<bool> {
+    Ok(MEMBERS.get(store, id(agent))?.is_some())
+}
+
+/// Whether it is of this host, is a member, or is of a host that was given the right.
+pub(super) fn is_on_team(store: &Transaction, world: &World, who: &Party) -> Outcome<bool> {
+    let has_right = who.address.host.as_ref().is_none_or(|host| world.sharing.contains(host));
+    Ok(has_right || is_member(store, who.key)?)
+}
+
+pub(super) fn roles_of(store: &Transaction, agent: PublicKey) -> Outcome<BTreeSet<Name>> {
+    Ok(MEMBERS.get(store, id(agent))?.map(|member| member.roles).unwrap_or_default())
+}
+
+pub(super) fn require(store: &Transaction, role: &Name) -> Outcome<()> {
+    if members(store)?.iter().any(|member| member.roles.contains(role)) {
+        return Ok(());
+    }
+    let error = Error::new(ErrorCode::UnknownAddress, format!("nobody has the role \"{role}\""));
+    Err(error.hint(format!("`amp role add {role} AGENT` gives it")).into())
+}
+
+pub(super) fn enrol(
+    store: &mut Transaction,
+    world: &World,
+    asker: &Party,
+    wish: Enrol,
+) -> Outcome<()> {
+    let cards: Vec<_> = wish.agents.iter().map(|key| world.agent(*key)).collect::<Outcome<_>>()?;
+    if !asker.address.name.is_me() && cards.iter().any(|card| card.host.is_some()) {
+        let message = "only the person can give a role to another host's agent";
+        let error = Error::new(ErrorCode::NotAllowed, message);
+        return Err(error.hint("a member may use the board and the notes, so ask them").into());
+    }
+    forget_the_removed(store, world)?;
+    for card in cards {
+        let mut member = Member::of(store, card.party())?;
+        member.roles.retain(|role| *role != wish.role);
+        member.roles.extend(wish.wanted.then(|| wish.role.clone()));
+        member.save(store)?;
+    }
+    Ok(())
+}
+
+pub(super) fn declare(
+    store: &mut Transaction,
+    world: &World,
+    source: &str,
+    wanted: Vec<(PublicKey, Vec<Name>)>,
+) -> Outcome<()> {
+    forget_the_removed(store, world)?;
+    for mut member in members(store)? {
+        if let Some((_, roles)) = member.declared.take_if(|(file, _)| file == source) {
+            member.roles.retain(|role| !roles.contains(role));
+            member.save(store)?;
+        }
+    }
+    for (agent, roles) in wanted {
+        let mut member = Member::of(store, world.agent(agent)?.party())?;
+        member.roles.extend(roles.clone());
+        member.declared = Some((source.into(), roles.into_iter().collect()));
+        member.save(store)?;
+    }
+    Ok(())
+}
+
+fn forget_the_removed(store: &mut Transaction, world: &World) -> Outcome<()> {
+    let mut removed = members(store)?.into_iter().filter(|it| world.party(&it.agent).is_none());
+    removed.try_for_each(|member| MEMBERS.remove(store, id(member.agent.key)))
+}

@@ -1,0 +1,89 @@
+//! What a schedule is to do, and when.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_protocol::{Content, Digest, MessageId, Name, Result, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::calendar::Calendar;
+use super::template::{self, Variables};
+use super::timer::{Missed, Overlap};
+use crate::job::Target;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flow {
+    pub name: Name,
+    pub calendar: Calendar,
+    /// The target, as it was written.
+    pub to: String,
+    pub target: Target,
+    pub text: String,
+    /// The person has seen the text, or its owner wrote it, so a raw agent may execute it.
+    pub runnable: bool,
+    pub variables: Variables,
+    pub script: Option<Script>,
+    pub missed: Missed,
+    pub overlap: Overlap,
+    /// For each run.
+    pub deadline: Duration,
+    #[serde(default)]
+    pub has_default_deadline: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Script {
+    pub path: PathBuf,
+    /// It runs only with this content, which the person has trusted.
+    pub digest: Option<Digest>,
+    pub surroundings: MessageId,
+}
+
+/// A script that is to be run.
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub flow: Name,
+    pub run: MessageId,
+    pub script: Script,
+}
+
+impl Flow {
+    /// With the usual rules, no variables and no script.
+    pub fn new(
+        name: Name,
+        calendar: Calendar,
+        to: String,
+        target: Target,
+        text: String,
+        deadline: Duration,
+    ) -> Self {
+        let (runnable, variables, script, missed, overlap) = Default::default();
+        Self {
+            name,
+            calendar,
+            to,
+            target,
+            text,
+            runnable,
+            variables,
+            script,
+            missed,
+            overlap,
+            deadline,
+            has_default_deadline: true,
+        }
+    }
+
+    /// Its text at `now`. What a script gives wins over the flow's own variables.
+    pub fn text_at(&self, now: Timestamp, output: Variables) -> Result<String> {
+        let local = self.calendar.local(now);
+        let built_in = [("date", "%Y-%m-%d"), ("time", "%H:%M"), ("weekday", "%A")];
+        let mut all = Variables::from(
+            built_in.map(|(name, format)| (name.into(), local.strftime(format).to_string())),
+        );
+        template::overlay(&mut all, self.variables.clone());
+        template::overlay(&mut all, output);
+        let text = template::fill(&self.text, &all)?;
+        Content::text(text.as_str()).validate().map(|()| text)
+    }
+}

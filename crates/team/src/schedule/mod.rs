@@ -1,0 +1,347 @@
+//! Flows: jobs that are made at the times of a calendar, if a script agrees.
+
+mod calendar;
+pub mod cao;
+mod flow;
+mod streak;
+mod template;
+mod timer;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_protocol::marks::Relay;
+use amp_mesh_protocol::{
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Name, Origin, Party, Priority, Result,
+    Timestamp, limits,
+};
+use serde::{Deserialize, Serialize};
+
+pub use self::calendar::Calendar;
+pub use self::flow::{Check, Flow, Script};
+use self::streak::Streak;
+pub use self::template::Variables;
+use self::timer::Tick;
+pub use self::timer::{Missed, Overlap, Timer};
+use crate::job::{Finish, Job, Patron, Words};
+use crate::refusal::isolated;
+use crate::{Agenda, World};
+use amp_mesh_tasks::book::Book;
+use amp_mesh_tasks::task::Cause;
+
+const SCHEDULES: Book<Schedule> = Book::named("team/schedule");
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// In place of any of that name.
+    Add(Box<Flow>),
+    Remove(Name),
+    Switch(Name, bool),
+    /// As if its time had come.
+    Run(Name),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Schedule {
+    pub flow: Flow,
+    /// Gets the results.
+    pub owner: Party,
+    /// The team file that it comes from.
+    pub source: Option<String>,
+    pub timer: Timer,
+    /// The job of the run that goes on, and whether its script has yet to agree.
+    pub run: Option<(MessageId, bool)>,
+    /// What came of its latest time.
+    pub last: Option<(Timestamp, String)>,
+    /// The owner knows that its script fails.
+    complained: bool,
+    #[serde(default)]
+    streak: Streak,
+    /// It was turned off as a loop, and the person has yet to hear of that.
+    #[serde(default)]
+    owes_alert: bool,
+}
+
+fn id(name: &Name) -> MessageId {
+    MessageId::derived(name)
+}
+
+pub(super) fn list(store: &Transaction) -> Outcome<Vec<Schedule>> {
+    let mut all = SCHEDULES.all(store)?;
+    all.sort_by(|a, b| a.flow.name.cmp(&b.flow.name));
+    Ok(all)
+}
+
+pub(super) fn change(store: &mut Transaction, request: &Envelope, change: Change) -> Outcome<()> {
+    let asker = &request.from;
+    let name = match &change {
+        Change::Add(flow) => flow.name.clone(),
+        Change::Remove(name) | Change::Switch(name, _) | Change::Run(name) => name.clone(),
+    };
+    let (known, is_person) = (SCHEDULES.get(store, id(&name))?, asker.address.name.is_me());
+    let refuse = |code, message: String, hint| Err(Error::new(code, message).hint(hint).into());
+    match (change, known) {
+        (_, Some(Schedule { owner, .. })) if owner.key != asker.key && !is_person => {
+            let message = format!("the schedule \"{name}\" belongs to \"{}\"", owner.address);
+            refuse(ErrorCode::NotAllowed, message, "choose another name, or ask the person")
+        }
+        (Change::Add(flow), _) if flow.script.is_some() && !is_person => refuse(
+            ErrorCode::NotAllowed,
+            "only the person can schedule a script".into(),
+            "ask them",
+        ),
+        // Its runs would bear none of the marks of external text.
+        (Change::Add(_), _) if request.origin == Origin::External => refuse(
+            ErrorCode::NotAllowed,
+            "nobody outside the bus can add a schedule".into(),
+            "ask the person",
+        ),
+        (Change::Add(flow), _) => add(store, *flow, asker, None, request.task_depth()),
+        (_, None) => refuse(
+            ErrorCode::UnknownAddress,
+            format!("no schedule is named \"{name}\""),
+            "`amp schedule ls` lists them",
+        ),
+        (Change::Remove(_), Some(_)) => SCHEDULES.remove(store, id(&name)),
+        (Change::Switch(_, on), Some(mut schedule)) => {
+            let next = schedule.timer.next.or(schedule.flow.calendar.after(store.now()));
+            schedule.timer = Timer { next: next.filter(|_| on), owed: false };
+            if on && is_person {
+                schedule.streak = Streak::default();
+            }
+            schedule.save(store)
+        }
+        (Change::Run(_), Some(mut schedule)) => {
+            (schedule.timer.owed, schedule.complained) = (true, false);
+            schedule.save(store)
+        }
+    }
+}
+
+/// What it had missed is still owed, unless its calendar has changed.
+fn add(
+    store: &mut Transaction,
+    flow: Flow,
+    owner: &Party,
+    source: Option<&str>,
+    depth: Option<u32>,
+) -> Outcome<()> {
+    let known = SCHEDULES.get(store, id(&flow.name))?;
+    SCHEDULES.check_room(store, known.is_none().into(), limits::TEAM_ENTRIES, "schedules")?;
+    let mut timer = Timer { next: flow.calendar.after(store.now()), owed: false };
+    let (mut run, mut last, mut streak) = (None, None, Streak::default());
+    if let Some(known) = known {
+        (run, last, streak) = (known.run, known.last, known.streak);
+        timer = if known.flow.calendar == flow.calendar { known.timer } else { timer };
+    }
+    let (owner, source) = (owner.clone(), source.map(Into::into));
+    Schedule {
+        flow,
+        owner,
+        source,
+        timer,
+        run,
+        last,
+        complained: false,
+        owes_alert: false,
+        streak: streak.added_at(depth),
+    }
+    .save(store)
+}
+
+pub(super) fn declare(
+    store: &mut Transaction,
+    owner: &Party,
+    source: &str,
+    flows: Vec<Flow>,
+) -> Outcome<()> {
+    for dropped in list(store)? {
+        if dropped.source.as_deref() == Some(source)
+            && flows.iter().all(|it| it.name != dropped.flow.name)
+        {
+            SCHEDULES.remove(store, id(&dropped.flow.name))?;
+        }
+    }
+    flows.into_iter().try_for_each(|flow| add(store, flow, owner, Some(source), None))
+}
+
+pub(super) fn advance(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
+    SCHEDULES.all(store)?.into_iter().try_for_each(|schedule| {
+        isolated(store, |store| advance_one(store, world, agenda, schedule))
+    })
+}
+
+fn advance_one(
+    store: &mut Transaction,
+    world: &World,
+    agenda: &mut Agenda,
+    mut schedule: Schedule,
+) -> Outcome<()> {
+    let (Schedule { flow, owner, timer, run, owes_alert, .. }, now) = (&mut schedule, store.now());
+    let script = flow.script.as_ref().map(|it| it.surroundings);
+    agenda.keep.extend(flow.target.surroundings().into_iter().chain(script));
+    // Nobody would get its results.
+    if world.party(owner).is_none() {
+        return SCHEDULES.remove(store, id(&flow.name));
+    }
+    if std::mem::take(owes_alert) {
+        let (name, owner) = (&flow.name, &owner.address);
+        let text = format!(
+            "The schedule {name} of {owner} is turned off, since it ran again and again and its last \
+             run came to nothing. `amp schedule ls` shows how that ended, and `amp schedule enable \
+             {name}` turns it on."
+        );
+        return world.alert(store, text).and_then(|()| schedule.save(store));
+    }
+    if store.standstill().is_some() {
+        return Ok(());
+    }
+    let before = *timer;
+    let tick = timer.poll(&flow.calendar, flow.missed, flow.overlap, run.is_some(), now);
+    timer.next.map(|next| agenda.is_due(next, now));
+    match tick {
+        Some(Tick::Run) => schedule.run = Some((MessageId::random(), true)),
+        Some(Tick::Missed) => schedule.last = Some((now, "skipped: it was missed".into())),
+        Some(Tick::Overlapped) => schedule.last = Some((now, "skipped: a run went on".into())),
+        None => {}
+    }
+    if tick.is_some() || schedule.timer != before {
+        schedule.save(store)?;
+    }
+    match (schedule.run, schedule.flow.script.clone()) {
+        (Some((run, true)), Some(script)) => {
+            agenda.check.push(Check { flow: schedule.flow.name, run, script })
+        }
+        (Some((run, true)), None) => schedule.begin(store, run, Ok(Some(Variables::new())))?,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The script has given variables, said not to run, or failed.
+pub fn checked(
+    store: &mut Transaction,
+    check: &Check,
+    output: Result<Option<Variables>>,
+) -> Outcome<()> {
+    let schedule =
+        SCHEDULES.get(store, id(&check.flow))?.filter(|it| it.run == Some((check.run, true)));
+    schedule.map_or(Ok(()), |schedule| schedule.begin(store, check.run, output))
+}
+
+/// The owner gets the result even if the schedule has been removed meanwhile.
+pub(super) fn on_result(
+    store: &mut Transaction,
+    name: &Name,
+    owner: &Party,
+    job: MessageId,
+    finish: Finish,
+) -> Outcome<()> {
+    let mut is_loop = false;
+    if let Some(mut schedule) =
+        SCHEDULES.get(store, id(name))?.filter(|it| it.run == Some((job, false)))
+    {
+        (schedule.run, schedule.last) = (None, Some((store.now(), finish.cause.phrase().into())));
+        let limit = store.chain_limit();
+        if schedule.streak.depth(limit) > limit {
+            // A worker has had the run only if the person has let it through. Any other end may come
+            // without a worker, whose mailbox then holds nothing.
+            let had_worker = finish.is_done() || finish.cause.is_workers_word();
+            is_loop = !had_worker && !owner.address.name.is_me();
+            if is_loop {
+                (schedule.owes_alert, schedule.timer) =
+                    (schedule.timer.next.is_some(), Timer::default());
+            } else {
+                schedule.streak = Streak::default();
+            }
+        }
+        schedule.save(store)?;
+    }
+    tell_owner(store, name, owner, finish, is_loop)
+}
+
+/// In a loop it must start no turn, in which the owner could turn the schedule on again.
+fn tell_owner(
+    store: &mut Transaction,
+    name: &Name,
+    owner: &Party,
+    finish: Finish,
+    quiet: bool,
+) -> Outcome<()> {
+    let kind = if finish.is_done() { Kind::response() } else { Kind::alert() };
+    let Finish { cause, text, relayed, whereabouts } = finish;
+    // An agent that did the work itself needs no turn to hear of it.
+    if relayed.as_ref().is_some_and(|it| it.relay.author == owner.address)
+        && cause.is_workers_word()
+    {
+        return Ok(());
+    }
+    let content = Content {
+        kind,
+        subject: Some(format!("schedule {name}: {}", cause.phrase())),
+        context: whereabouts.branch.is_some().then(|| serde_json::json!(whereabouts).to_string()),
+        ..Content::text(&text[..text.floor_char_boundary(limits::BODY_BYTES)])
+    };
+    store.post(Draft { relayed, quiet, ..Draft::new(owner.address.clone(), content) }, owner)
+}
+
+impl Schedule {
+    fn save(&self, store: &mut Transaction) -> Outcome<()> {
+        SCHEDULES.put(store, id(&self.flow.name), self)
+    }
+
+    fn begin(
+        mut self,
+        store: &mut Transaction,
+        run: MessageId,
+        output: Result<Option<Variables>>,
+    ) -> Outcome<()> {
+        let now = store.now();
+        let text =
+            output.and_then(|output| output.map(|it| self.flow.text_at(now, it)).transpose());
+        let was_told = std::mem::replace(&mut self.complained, text.is_err());
+        self.run = None;
+        let news = match text {
+            Ok(Some(text)) => {
+                self.streak = self.streak.after(self.last.as_ref().map(|(at, _)| now.since(*at)));
+                self.job(run, now, self.streak.depth(store.chain_limit())).open(store, &text)?;
+                self.run = Some((run, false));
+                "started".into()
+            }
+            Ok(None) => "skipped by its script".into(),
+            Err(error) if was_told => format!("not started: {error}"),
+            Err(error) => {
+                let text = format!(
+                    "It was not started: {}\nYou are not told again while that lasts.",
+                    error.with_hint()
+                );
+                tell_owner(
+                    store,
+                    &self.flow.name,
+                    &self.owner,
+                    Finish::ours(Cause::Other, text),
+                    false,
+                )?;
+                format!("not started: {error}")
+            }
+        };
+        self.last = Some((now, news));
+        self.save(store)
+    }
+
+    fn job(&self, id: MessageId, now: Timestamp, depth: u32) -> Job {
+        let Self { flow, owner, .. } = self;
+        let origin = if owner.address.name.is_me() { Origin::Person } else { Origin::Agent };
+        let relay = Relay { author: owner.address.clone(), original: None };
+        let task_depth = (origin == Origin::Agent).then_some(depth);
+        let words = Words {
+            relayed: Relayed { relay, origin, depth: None, task_depth, source: None },
+            runnable: flow.runnable,
+        };
+        let words = if flow.script.is_some() { words.mixed() } else { words };
+        let patron = Patron::Flow { name: flow.name.clone(), owner: owner.clone() };
+        let (place, deadline) = ((Priority::Normal, now, 0), now + flow.deadline);
+        let working_time = flow.has_default_deadline.then_some(flow.deadline);
+        Job { working_time, ..Job::new(id, patron, flow.target.clone(), words, place, deadline) }
+    }
+}

@@ -1,0 +1,182 @@
+//! What is published to a topic goes to each of its subscribers, as mail of their own.
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_protocol::{
+    Address, Content, Envelope, Error, ErrorCode, Kind, MessageId, Name, Party, PublicKey, limits,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{World, role};
+use amp_mesh_tasks::book::Book;
+
+const SUBSCRIPTIONS: Book<Subscription> = Book::named("team/subscription");
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Publish {
+    pub topic: Name,
+    /// It starts no turn.
+    pub quiet: bool,
+    /// Its author has chosen its time to live, which then holds for a person too.
+    #[serde(default)]
+    pub has_ttl: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Subscribe {
+    pub topic: Name,
+    pub agent: PublicKey,
+    pub wanted: bool,
+    /// Nothing from it starts a turn.
+    pub quiet: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Subscription {
+    pub topic: Name,
+    pub agent: Party,
+    pub quiet: bool,
+    /// The team file that it comes from.
+    source: Option<String>,
+    /// This host has subscribed the agent, which therefore needs no right.
+    #[serde(default)]
+    invited: bool,
+    /// The person has been told that the agent lacks the right.
+    #[serde(default)]
+    alerted: bool,
+}
+
+impl Subscription {
+    fn id(&self) -> MessageId {
+        MessageId::derived(&(&self.topic, self.agent.key))
+    }
+
+    /// Whether `reader` may still have the topic. If not, the person is told once.
+    fn admits(&mut self, store: &mut Transaction, world: &World, reader: &Party) -> Outcome<bool> {
+        let may_read =
+            self.invited || self.source.is_some() || role::is_on_team(store, world, reader)?;
+        let Some(host) = reader.address.host.as_ref().filter(|_| !may_read) else {
+            return Ok(true);
+        };
+        if !std::mem::replace(&mut self.alerted, true) {
+            SUBSCRIPTIONS.put(store, self.id(), self)?;
+            let (topic, reader) = (&self.topic, &reader.address);
+            let text = format!(
+                "{reader} subscribes to #{topic}, but gets none of it because {host} has no right \
+                 to this host's topics. `amp topic sub {topic} {reader}` lets it have this one, \
+                 and `amp mesh rights {host} --team yes` all of them."
+            );
+            world.alert(store, text)?;
+        }
+        Ok(false)
+    }
+}
+
+pub(super) fn list(store: &Transaction) -> Outcome<Vec<Subscription>> {
+    let mut all = SUBSCRIPTIONS.all(store)?;
+    all.sort_by(|a, b| (&a.topic, &a.agent).cmp(&(&b.topic, &b.agent)));
+    Ok(all)
+}
+
+/// Returns who gets it.
+pub(super) fn publish(
+    store: &mut Transaction,
+    world: &World,
+    message: &Envelope,
+    Publish { topic, quiet, has_ttl }: &Publish,
+) -> Outcome<Vec<Address>> {
+    // That kind is free of its sender's rate.
+    if message.content.kind == Kind::housekeeping() {
+        return Err(Error::new(ErrorCode::InvalidInput, "that type is amp's own")
+            .hint("choose another")
+            .into());
+    }
+    if store.counts().queued >= limits::PENDING_MESSAGES
+        || store.counts().queued_bytes >= limits::PENDING_BYTES
+    {
+        let error = Error::new(ErrorCode::MailboxFull, "too much of the team's mail is unsent");
+        return Err(error.hint("`amp log --state queued` shows who does not take it").into());
+    }
+    let subject = message.content.subject.as_deref().unwrap_or_default();
+    let subject =
+        format!("#{topic} {subject}").trim_end().chars().take(limits::SUBJECT_CHARS).collect();
+    let content = Content { subject: Some(subject), ..message.content.clone() };
+    let mut recipients = Vec::new();
+    let may_use_gateways = role::is_on_team(store, world, &message.from)?;
+    for mut subscription in list(store)?.into_iter().filter(|it| it.topic == *topic) {
+        let reader = world.party(&subscription.agent);
+        let Some(reader) = reader.filter(|reader| reader.key != message.from.key) else { continue };
+        let is_gateway = world.cards.get(&reader.key).is_some_and(|card| card.is_gateway());
+        if (is_gateway && !may_use_gateways) || !subscription.admits(store, world, &reader)? {
+            continue;
+        }
+        let draft = Draft {
+            priority: message.priority,
+            ttl: (*has_ttl || !reader.address.name.is_me())
+                .then(|| message.expires_at.since(store.now())),
+            has_usual_ttl: message.has_usual_ttl(),
+            thread: Some(message.thread),
+            quiet: *quiet || subscription.quiet,
+            relayed: Some(Relayed::of(message)),
+            ..Draft::new(reader.address.clone(), content.clone())
+        };
+        store.post(draft, &reader)?;
+        recipients.push(reader.address);
+    }
+    Ok(recipients)
+}
+
+/// Returns whether that has changed anything.
+pub(super) fn subscribe(
+    store: &mut Transaction,
+    world: &World,
+    asker: &Party,
+    wish: Subscribe,
+) -> Outcome<bool> {
+    let Subscribe { topic, agent, wanted, quiet } = wish;
+    let (agent, invited) = (reader(world, agent)?, asker.address.host.is_none());
+    let subscription = Subscription { topic, agent, quiet, source: None, invited, alerted: false };
+    let before = SUBSCRIPTIONS.get(store, subscription.id())?.map(|it| it.quiet);
+    if wanted {
+        remove(store, |it| world.party(&it.agent).is_none())?;
+        add(store, &subscription)?;
+    } else {
+        SUBSCRIPTIONS.remove(store, subscription.id())?;
+    }
+    Ok(before != wanted.then_some(quiet))
+}
+
+pub(super) fn declare(
+    store: &mut Transaction,
+    world: &World,
+    source: &str,
+    wanted: Vec<(Name, PublicKey)>,
+) -> Outcome<()> {
+    remove(store, |it| it.source.as_deref() == Some(source))?;
+    wanted.into_iter().try_for_each(|(topic, agent)| {
+        let (agent, source) = (reader(world, agent)?, Some(source.into()));
+        add(
+            store,
+            &Subscription { topic, agent, quiet: false, source, invited: true, alerted: false },
+        )
+    })
+}
+
+fn reader(world: &World, key: PublicKey) -> Outcome<Party> {
+    let card = world.agent(key)?;
+    if card.raw {
+        let message = format!("\"{}\" would execute whatever is published", card.name);
+        return Err(Error::new(ErrorCode::NotAllowed, message).hint("send to it by name").into());
+    }
+    Ok(card.party())
+}
+
+fn add(store: &mut Transaction, subscription: &Subscription) -> Outcome<()> {
+    let id = subscription.id();
+    SUBSCRIPTIONS.put_within(store, id, subscription, limits::TEAM_ENTRIES, "subscriptions")
+}
+
+fn remove(store: &mut Transaction, unwanted: impl Fn(&Subscription) -> bool) -> Outcome<()> {
+    let mut doomed = SUBSCRIPTIONS.all(store)?.into_iter().filter(unwanted);
+    doomed.try_for_each(|it| SUBSCRIPTIONS.remove(store, it.id()))
+}

@@ -1,0 +1,92 @@
+//! Tells an agent, once, that another has come to some state.
+
+use std::time::Duration;
+
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_protocol::marks::Relay;
+use amp_mesh_protocol::{
+    AgentState, Content, Envelope, Kind, MessageId, Origin, Party, Timestamp, limits,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::refusal::isolated;
+use crate::{Agenda, World};
+use amp_mesh_tasks::book::Book;
+
+const WATCHES: Book<Watch> = Book::named("team/watch");
+
+/// Mail that was sent just before the wish may still be about to start a turn.
+const STEADY_FOR: Duration = Duration::from_secs(1);
+
+/// It replaces the asker's earlier wish about that agent.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AgentSpec {
+    pub agent: Party,
+    /// An exit is told in any case, since no other state can follow. Without any, nothing is.
+    pub states: Vec<AgentState>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Watch {
+    asker: Party,
+    wish: AgentSpec,
+    since: Timestamp,
+    /// The news goes on with the chain of the wish, or watching an idle agent could be an endless loop.
+    depth: Option<u32>,
+}
+
+impl Watch {
+    fn id(&self) -> MessageId {
+        MessageId::derived(&(self.asker.key, self.wish.agent.key))
+    }
+}
+
+pub(super) fn begin(store: &mut Transaction, request: &Envelope, wish: AgentSpec) -> Outcome<()> {
+    let (asker, depth) = (request.from.clone(), request.depth().filter(|depth| *depth > 0));
+    let watch = Watch { asker, wish, since: store.now(), depth };
+    if watch.wish.states.is_empty() {
+        return WATCHES.remove(store, watch.id());
+    }
+    WATCHES.put_within(store, watch.id(), &watch, limits::TEAM_ENTRIES, "watches")
+}
+
+pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
+    WATCHES
+        .all(store)?
+        .iter()
+        .try_for_each(|watch| isolated(store, |store| tell(store, world, agenda, watch)))
+}
+
+fn tell(store: &mut Transaction, world: &World, agenda: &mut Agenda, watch: &Watch) -> Outcome<()> {
+    let Some(asker) = world.party(&watch.asker) else { return WATCHES.remove(store, watch.id()) };
+    let Some(news) = news(watch, world, agenda, store.now()) else { return Ok(()) };
+    let text = format!("{} {news}. You had asked to be told.", watch.wish.agent.address);
+    let draft =
+        Draft::new(asker.address.clone(), Content { kind: Kind::status(), ..Content::text(text) });
+    let relay = Relay { author: store.party().address.clone(), original: None };
+    let relayed = Some(Relayed {
+        relay,
+        origin: Origin::System,
+        depth: watch.depth,
+        task_depth: None,
+        source: None,
+    });
+    store.post(Draft { relayed, ..draft }, &asker)?;
+    WATCHES.remove(store, watch.id())
+}
+
+fn news(watch: &Watch, world: &World, agenda: &mut Agenda, now: Timestamp) -> Option<String> {
+    let AgentSpec { agent, states } = &watch.wish;
+    if world.party(agent).is_none() {
+        return Some("was removed".into());
+    }
+    agenda.watch.insert(agent.key);
+    let view = world.views.get(&agent.key)?;
+    let news = match view.state? {
+        AgentState::Exited => "has exited".into(),
+        state if state == AgentState::Stopped || states.contains(&state) => format!("is {state}"),
+        _ => return None,
+    };
+    agenda.has_lasted(view, watch.since, STEADY_FOR, now).then_some(news)
+}

@@ -1,0 +1,70 @@
+//! What the team service tells the rules.
+
+use std::collections::{BTreeSet, HashMap};
+
+use amp_mesh_host::Card;
+use amp_mesh_mailbox::Draft;
+use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Party, PublicKey, Timestamp};
+
+pub struct World {
+    /// Every mailbox of the mesh, by its key.
+    pub cards: HashMap<PublicKey, Card>,
+    /// The mailboxes of this host whose cards cannot be read just now. They are not removed.
+    pub unreadable: BTreeSet<Name>,
+    /// Of the agents that were asked for, once there is an answer.
+    pub views: HashMap<PublicKey, AgentView>,
+    /// The other hosts that may use the board and the notes.
+    pub sharing: BTreeSet<Name>,
+    pub policy: amp_mesh_host::Team,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AgentView {
+    /// `None` while the agent cannot be reached.
+    pub state: Option<AgentState>,
+    pub since: Timestamp,
+    pub load: u64,
+    /// A brake keeps all mail from it.
+    pub held: bool,
+    /// It is known to have been stopped on purpose.
+    pub was_stopped: bool,
+}
+
+impl World {
+    pub(super) fn at(&self, address: &Address) -> Option<&Card> {
+        self.cards.values().find(|card| (&card.name, &card.host) == (&address.name, &address.host))
+    }
+
+    pub(super) fn is_unreadable(&self, address: &Address) -> bool {
+        address.host.is_none() && self.unreadable.contains(&address.name)
+    }
+
+    /// The mailbox as it is called now. `None` only if it was certainly removed.
+    pub(super) fn party(&self, known: &Party) -> Option<Party> {
+        let unreadable = || self.is_unreadable(&known.address).then(|| known.clone());
+        self.cards.get(&known.key).map(Card::party).or_else(unreadable)
+    }
+
+    /// For one that a request names.
+    pub(super) fn agent(&self, key: PublicKey) -> Outcome<&Card> {
+        self.cards.get(&key).filter(|card| !card.name.is_team()).ok_or_else(|| {
+            let error =
+                Error::new(ErrorCode::UnknownAddress, "the team's host knows no such agent");
+            error.hint("`amp ls` there lists the agents").into()
+        })
+    }
+
+    /// Tells the person of this host, in amp's own words.
+    pub(super) fn alert(&self, store: &mut Transaction, text: String) -> Outcome<()> {
+        let person = Name::me().into();
+        match self.at(&person) {
+            Some(card) => store.post(Draft::alert(text), &card.party()),
+            // What has caused the alert is undone, and happens again in a later step.
+            None if self.is_unreadable(&person) => {
+                Err(Error::new(ErrorCode::Damaged, "the person's card cannot be read").into())
+            }
+            None => Ok(()),
+        }
+    }
+}

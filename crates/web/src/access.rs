@@ -1,0 +1,97 @@
+//! Who is calling, what they may do, and how often.
+
+use std::num::NonZeroU32;
+
+use amp_mesh_protocol::Name;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, header};
+use governor::clock::Clock;
+use governor::{DefaultKeyedRateLimiter, Quota};
+use serde_json::json;
+
+use crate::problem::{Answer, Refusal};
+use crate::{App, Scope, Token};
+
+/// Past this many, those that are back to a full allowance are forgotten.
+const REMEMBERED: usize = 4096;
+
+pub(crate) struct Rates(DefaultKeyedRateLimiter<String>);
+
+impl Rates {
+    /// A minute's worth may come at once.
+    pub(crate) fn new(per_minute: NonZeroU32) -> Self {
+        Self(DefaultKeyedRateLimiter::keyed(Quota::per_minute(per_minute)))
+    }
+
+    pub(crate) fn admit(&self, who: &str) -> Answer<()> {
+        if self.0.len() > REMEMBERED {
+            self.0.retain_recent();
+        }
+        self.0.check_key(&who.into()).map_err(|until| {
+            Refusal::new(StatusCode::TOO_MANY_REQUESTS, "too many requests")
+                .retry_after(until.wait_time_from(self.0.clock().now()))
+        })
+    }
+}
+
+/// In lower case, and without its port.
+pub(crate) fn host_of(headers: &HeaderMap) -> Option<String> {
+    let authority: Authority = headers.get(header::HOST)?.to_str().ok()?.parse().ok()?;
+    let is_plain = !authority.as_str().contains('@');
+    is_plain.then(|| authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_lowercase())
+}
+
+pub(crate) fn bearer(headers: &HeaderMap) -> Answer<&str> {
+    let header = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let (_, secret) = (header.and_then(|value| value.split_once(' ')))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .ok_or_else(|| Refusal::unauthorized("this needs a bearer token"))?;
+    Ok(secret.trim())
+}
+
+/// The holder of a token.
+pub(crate) struct Caller {
+    token: Token,
+    secret: String,
+}
+
+impl Caller {
+    pub(crate) fn of(app: &App, headers: &HeaderMap) -> Answer<Self> {
+        let secret = bearer(headers)?;
+        let token = Token::bearing(app.home(), secret);
+        let token = token.ok_or_else(|| Refusal::unauthorized("the token is wrong, or revoked"))?;
+        app.rates.admit(&format!("token/{}", token.name))?;
+        Ok(Self { token, secret: secret.into() })
+    }
+
+    pub(crate) fn has(&self, scope: Scope) -> bool {
+        self.token.scopes.contains(&scope)
+    }
+
+    /// Returns the mailbox that it speaks as.
+    pub(crate) fn may(&self, scope: Scope) -> Answer<&Name> {
+        if self.has(scope) {
+            return Ok(self.mailbox());
+        }
+        Err(Refusal::forbidden(format!("the token lacks the scope {}", json!(scope))))
+    }
+
+    pub(crate) fn mailbox(&self) -> &Name {
+        &self.token.mailbox.address.name
+    }
+
+    /// For an answer that takes long.
+    pub(crate) fn is_revoked(&self, app: &App) -> bool {
+        Token::bearing(app.home(), &self.secret).is_none()
+    }
+}
+
+impl FromRequestParts<App> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+        Self::of(app, &parts.headers)
+    }
+}

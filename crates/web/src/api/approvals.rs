@@ -1,0 +1,86 @@
+//! What waits for the person's consent.
+
+use amp_mesh_host::Directory;
+use amp_mesh_protocol::{Address, MessageId, Name};
+use amp_mesh_tasks::task::Tasks;
+use axum::Json;
+use axum::extract::{Path, State};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::access::Caller;
+use crate::body::Data;
+use crate::problem::Answer;
+use crate::{App, Scope};
+use amp_mesh_api::views::utc;
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(list_approvals)).routes(routes!(answer_approval))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Approval {
+    #[schema(value_type = String)]
+    id: MessageId,
+    /// The agent that would be started
+    #[schema(value_type = String)]
+    name: Address,
+    /// Who asks, and all that decides what would run
+    text: String,
+    deadline: String,
+}
+
+/// List the requests that wait. Scope: approve or read
+#[utoipa::path(get, path = "/bus/approvals", tag = "approvals",
+    responses((status = 200, description = "Oldest first", body = [Approval])))]
+async fn list_approvals(State(app): State<App>, caller: Caller) -> Answer<Json<Vec<Approval>>> {
+    caller.may(Scope::Read).or_else(|_| caller.may(Scope::Approve))?;
+    let (mut person, mut listed) = (Tasks(app.mailbox(&Name::me())), Vec::new());
+    for request in person.requests().await? {
+        let text = person.0.read(request.id).await?.content.body;
+        listed.push(Approval {
+            id: request.id,
+            name: request.caller.address,
+            text,
+            deadline: utc(request.deadline),
+        });
+    }
+    Ok(Json(listed))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Verdict {
+    approve: bool,
+    /// Why not, for the agent that asked
+    reason: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Decision {
+    #[schema(value_type = String)]
+    id: MessageId,
+    #[schema(value_type = String)]
+    name: Address,
+    approved: bool,
+}
+
+/// Approve or deny a request. Scope: approve
+#[utoipa::path(post, path = "/bus/approvals/{id}", tag = "approvals", params(("id" = String, Path)), request_body = Verdict,
+    responses((status = 200, description = "It is decided", body = Decision)))]
+async fn answer_approval(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<String>,
+    Data(Verdict { approve, reason }): Data<Verdict>,
+) -> Answer<Json<Decision>> {
+    let source = Directory(app.home())
+        .card(caller.may(Scope::Approve)?)?
+        .outsider
+        .map(|outsider| outsider.source);
+    let verdict = if approve { Ok(()) } else { Err(reason.as_deref().unwrap_or_default()) };
+    let request = Tasks(app.mailbox(&Name::me())).decide(&id, verdict, source.as_ref()).await?;
+    Ok(Json(Decision { id: request.id, name: request.caller.address, approved: approve }))
+}

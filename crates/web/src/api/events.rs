@@ -1,0 +1,99 @@
+//! The event stream. An event's id is a place in the broker's index, so it outlasts this server.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use amp_mesh_monitor::{Monitor, this_host};
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::sse::{Event, KeepAlive};
+use axum::response::{IntoResponse, Sse};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::access::Caller;
+use crate::problem::{Answer, Refusal};
+use crate::query::Query;
+use crate::{App, Scope};
+use amp_mesh_api::views;
+
+/// A stream on which nothing happens ends this soon after its token is revoked.
+const TOKEN_CHECK: Duration = Duration::from_secs(5);
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(follow_events))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Start {
+    /// The last id that was seen, like the header `Last-Event-ID`. Without either, it starts now
+    after: Option<u64>,
+    /// Begin with so many of the latest messages, and with all that is open; and tell of the board
+    history: Option<usize>,
+}
+
+/// Follow what happens, as server-sent events: ready, link, agent, unread, message, task, approval and board. Scope: read
+#[utoipa::path(get, path = "/bus/events", tag = "events", params(Start),
+    responses((status = 200, description = "It does not end", content_type = "text/event-stream")))]
+async fn follow_events(
+    State(app): State<App>,
+    caller: Caller,
+    Query(Start { after, history }): Query<Start>,
+    headers: HeaderMap,
+) -> Answer<impl IntoResponse> {
+    caller.may(Scope::Read)?;
+    let resumed = headers.get("last-event-id").map(|id| id.to_str().unwrap_or_default().parse());
+    let resumed = resumed.transpose().map_err(|cause| Refusal::invalid("Last-Event-ID", cause))?;
+    let start = amp_mesh_monitor::Start { after: resumed.or(after), history };
+    let (monitor, cursor) = Monitor::of_everything(app.home(), start).await?;
+    let ready = event("ready", &json!({"host": this_host(app.home())})).id(cursor.to_string());
+    let follower = Follower { app, caller, monitor };
+    let batches =
+        stream::unfold(follower, async |mut it| Some((stream::iter(it.next().await?), it)));
+    let events = stream::iter([ready]).chain(batches.flatten()).map(Ok::<_, Infallible>);
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()))
+}
+
+fn event(name: &str, data: &impl Serialize) -> Event {
+    Event::default().event(name).data(json!(data).to_string())
+}
+
+/// It reads on only when the client has, so a slow one costs no memory.
+struct Follower {
+    app: App,
+    caller: Caller,
+    monitor: Monitor,
+}
+
+impl Follower {
+    /// `None` ends the stream. Only the last of a batch has an id, so that a stream that breaks
+    /// within it loses none of it.
+    async fn next(&mut self) -> Option<Vec<Event>> {
+        let batch = tokio::select! {
+            batch = self.monitor.next() => batch,
+            () = revoked(&self.app, &self.caller) => return None,
+        };
+        let mut events = Vec::new();
+        for news in batch {
+            let told = match news {
+                amp_mesh_monitor::Event::Reached(cursor) => {
+                    events.pop().map(|last: Event| last.id(cursor.to_string()))
+                }
+                news => views::event(news).map(|(name, data)| event(name, &data)),
+            };
+            events.extend(told);
+        }
+        (!self.caller.is_revoked(&self.app)).then_some(events)
+    }
+}
+
+async fn revoked(app: &App, caller: &Caller) {
+    while !caller.is_revoked(app) {
+        tokio::time::sleep(TOKEN_CHECK).await;
+    }
+}

@@ -1,0 +1,81 @@
+//! Screens, traces and metrics.
+
+use amp_mesh_api::remote;
+use amp_mesh_monitor::metrics::{self, Metrics};
+use amp_mesh_monitor::trace::Trace;
+use amp_mesh_monitor::{Picture, Viewer};
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::access::Caller;
+use crate::problem::Answer;
+use crate::query::Query;
+use crate::{App, Scope};
+use amp_mesh_api::views;
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    (OpenApiRouter::new().routes(routes!(view_screen)))
+        .routes(routes!(trace_message))
+        .routes(routes!(read_metrics))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Known {
+    /// The `version` that the caller has. The answer waits a few seconds for another
+    known: Option<u32>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Screen {
+    /// `version`, `cols`, and `rows` of styled spans. Null if it has not changed, or there is no pane
+    #[schema(value_type = Option<Object>)]
+    screen: Option<Picture>,
+}
+
+/// Show an agent's pane. Scope: panes
+#[utoipa::path(get, path = "/bus/agents/{address}/screen", tag = "agents", params(("address" = String, Path), Known),
+    responses((status = 200, description = "With no escape sequence in it", body = Screen)))]
+async fn view_screen(
+    State(app): State<App>,
+    caller: Caller,
+    Path(address): Path<String>,
+    Query(Known { known }): Query<Known>,
+) -> Answer<Json<Screen>> {
+    caller.may(Scope::Panes)?;
+    let agent = remote::locate(&app.context(), &address.parse()?).await?;
+    if agent.host.is_none() && !app.home().mailbox(&agent.name).is_running() {
+        return Ok(Json(Screen { screen: None }));
+    }
+    Ok(Json(Screen { screen: Viewer::new(app.home(), agent, known).next().await? }))
+}
+
+/// Show the timeline of a message, a task or a run. Scope: read
+#[utoipa::path(get, path = "/bus/messages/{id}/trace", tag = "messages", params(("id" = String, Path)),
+    responses((status = 200, description = "As `amp trace --json`", body = Object)))]
+async fn trace_message(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Answer<Json<Value>> {
+    caller.may(Scope::Read)?;
+    Ok(Json(views::trace(&Trace::of(app.home(), &id).await?)))
+}
+
+/// This host's metrics, for Prometheus. Scope: metrics or read
+#[utoipa::path(get, path = "/metrics", tag = "metrics",
+    responses((status = 200, description = "As `amp metrics`", content_type = "application/openmetrics-text")))]
+async fn read_metrics(State(app): State<App>, caller: Caller) -> Answer<impl IntoResponse> {
+    caller.may(Scope::Read).or_else(|_| caller.may(Scope::Metrics))?;
+    Ok((
+        [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
+        Metrics::read(app.home()).await?.into_text(),
+    ))
+}

@@ -1,0 +1,165 @@
+//! Giving tasks, following them, and reporting on them.
+
+use amp_mesh_api::delegate::{Delegation, Options};
+use amp_mesh_api::spec::Placement;
+use amp_mesh_api::tasks;
+use amp_mesh_protocol::{Address, Content, IdPrefix, Priority};
+use amp_mesh_tasks::task::Purpose;
+use amp_mesh_tasks::task::worker::Report;
+use amp_mesh_tasks::task::{self, Cause, Side, Tasks};
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::Patience;
+use crate::access::Caller;
+use crate::body::Data;
+use crate::problem::{Answer, Refusal};
+use crate::query::Query;
+use crate::{App, Scope};
+use amp_mesh_api::views::Assignment;
+
+/// The latest so many.
+const LISTED: usize = 1000;
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    (OpenApiRouter::new().routes(routes!(give_task, list_tasks)))
+        .routes(routes!(show_task, cancel_task))
+        .routes(routes!(report_result))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewTask {
+    /// An agent, a role, or a profile for a fresh worker
+    #[schema(value_type = String, examples("developer"))]
+    to: Address,
+    text: String,
+    #[schema(value_type = Option<String>, pattern = "^(low|normal|high|urgent)$")]
+    priority: Option<Priority>,
+    /// Makes a repeat harmless
+    key: Option<String>,
+    /// In seconds
+    deadline: Option<u32>,
+    /// A fresh worker gets a branch and a checkout of its own
+    worktree: Option<bool>,
+}
+
+/// Give a task. Its result also comes to the caller's inbox. Scope: tasks
+#[utoipa::path(post, path = "/bus/tasks", tag = "tasks", request_body = NewTask,
+    responses((status = 201, description = "It is durable", body = Assignment)))]
+async fn give_task(
+    State(app): State<App>,
+    caller: Caller,
+    Data(new): Data<NewTask>,
+) -> Answer<(StatusCode, Json<Assignment>)> {
+    let (name, NewTask { to, text, priority, key, deadline, worktree }) =
+        (caller.may(Scope::Tasks)?.clone(), new);
+    let options = Options {
+        key,
+        priority: priority.unwrap_or_default(),
+        deadline: super::seconds("deadline", deadline)?,
+        placement: Placement { worktree: worktree.unwrap_or_default(), ..Placement::default() },
+        ..Options::default()
+    };
+    // In a task of its own, so that a client that hangs up leaves no worker half hired.
+    let giving = tokio::spawn(async move {
+        let (here, target, purpose) = (&app.site.dir, &to.to_string(), Purpose::Assign);
+        let delegation = Delegation { caller: &name, here, target, text, purpose, options };
+        delegation.give(&app.context()).await.map(|given| given.task)
+    });
+    let given = giving.await;
+    let given = given
+        .map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping"))?;
+    Ok((StatusCode::CREATED, Json(given?.into())))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Selection {
+    /// `true` leaves out those that have ended
+    open: Option<bool>,
+}
+
+/// List the latest 1,000 tasks of this host, oldest first. Scope: read
+#[utoipa::path(get, path = "/bus/tasks", tag = "tasks", params(Selection),
+    responses((status = 200, description = "Without their results", body = [Assignment])))]
+async fn list_tasks(
+    State(app): State<App>,
+    caller: Caller,
+    Query(which): Query<Selection>,
+) -> Answer<Json<Vec<Assignment>>> {
+    caller.may(Scope::Read)?;
+    let all = tasks::all(&app.context(), which.open.unwrap_or_default()).await?;
+    let earlier = all.len().saturating_sub(LISTED);
+    Ok(Json(all.into_iter().skip(earlier).map(Assignment::from).collect()))
+}
+
+/// Show a task, with its result once it has ended. Scope: read, or tasks for the caller's own
+#[utoipa::path(get, path = "/bus/tasks/{id}", tag = "tasks", params(("id" = String, Path), Patience),
+    responses((status = 200, description = "The task", body = Assignment)))]
+async fn show_task(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<String>,
+    Query(patience): Query<Patience>,
+) -> Answer<Json<Assignment>> {
+    let asker =
+        if caller.has(Scope::Read) { caller.mailbox() } else { caller.may(Scope::Tasks)? };
+    let (giver, task) = tasks::find(&app.context(), asker, &id).await?;
+    if giver != *asker {
+        caller.may(Scope::Read)?;
+    }
+    let mut tasks = Tasks(app.mailbox(&giver));
+    patience.with(tasks.wait(task.id, false)).await?;
+    let task = tasks.get(task.id).await?;
+    let result = match task.ending.as_ref().and_then(|ending| ending.report) {
+        Some(report) => Some(tasks.0.read(report).await?.authentic()?.content.body),
+        None => None,
+    };
+    Ok(Json(Assignment::from(task).with_result(result)))
+}
+
+/// Cancel a task that the caller gave. The person's token may cancel any. Scope: tasks
+#[utoipa::path(delete, path = "/bus/tasks/{id}", tag = "tasks", params(("id" = String, Path)),
+    responses((status = 200, description = "As it has ended", body = Assignment)))]
+async fn cancel_task(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Answer<Json<Assignment>> {
+    Ok(Json(tasks::cancel(&app.context(), caller.may(Scope::Tasks)?, &id).await?.into()))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewResult {
+    result: String,
+    failed: Option<bool>,
+}
+
+/// End a task that was given to the caller. Scope: tasks
+#[utoipa::path(post, path = "/bus/tasks/{id}/result", tag = "tasks", params(("id" = String, Path)), request_body = NewResult,
+    responses((status = 200, description = "As it has ended", body = Assignment)))]
+async fn report_result(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<String>,
+    Data(NewResult { result, failed }): Data<NewResult>,
+) -> Answer<Json<Assignment>> {
+    let (mut tasks, prefix) =
+        (Tasks(app.mailbox(caller.may(Scope::Tasks)?)), id.parse::<IdPrefix>()?);
+    Content::text(result.as_str()).validate()?;
+    let mut owed = tasks.list(Some(Side::Worker)).await?;
+    // Reporting on a request would approve it, which is another scope.
+    owed.retain(|it| {
+        prefix.range().contains(&it.id) && it.terms.purpose != task::Purpose::Approval
+    });
+    let id = prefix.choose(&Vec::from_iter(owed.iter().map(|task| task.id)))?;
+    let cause = if failed == Some(true) { Cause::GaveUp } else { Cause::Reported };
+    Ok(Json(tasks.report(Some(id), Report::new(cause, result)).await?.into()))
+}

@@ -1,0 +1,34 @@
+//! The parts of the OpenAPI document that belong to no one route.
+
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{ContentBuilder, Info, OpenApi, Ref, ResponseBuilder};
+
+use crate::problem::Problem;
+
+#[derive(utoipa::OpenApi)]
+#[openapi(components(schemas(Problem)))]
+struct Shared;
+
+/// What the routes are added to.
+pub(crate) fn blank() -> OpenApi {
+    <Shared as utoipa::OpenApi>::openapi()
+}
+
+/// Adds what holds for every route.
+pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
+    document.info = Info::new("amp", env!("CARGO_PKG_VERSION"));
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
+    document.security = Some(vec![SecurityRequirement::new("bearer", [""; 0])]);
+    let problem = ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).build();
+    let refusal =
+        ResponseBuilder::new().description("Refused").content("application/json", problem).build();
+    for path in document.paths.paths.values_mut() {
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".into(), refusal.clone().into());
+        }
+    }
+    document
+}

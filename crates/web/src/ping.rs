@@ -1,0 +1,26 @@
+//! The test of a gateway that takes webhooks.
+
+use std::time::Duration;
+
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+
+use crate::Site;
+use amp_mesh_gateway::{Gateway, crypto, hooks};
+
+/// Sends our own server what the gateway's service would, but with no meaning.
+pub async fn ping(site: &Site, gateway: &Gateway) -> Result<()> {
+    let scheme = if site.has_tls() { "https" } else { "http" };
+    let url = format!("{scheme}://{}/hooks/{}", site.local_address(), gateway.name);
+    let (headers, body) = hooks::ping(gateway);
+    let pinging = async {
+        crypto::provider();
+        // It is this machine's own address, which the certificate need not name.
+        let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
+        let request = client.timeout(Duration::from_secs(20)).build()?.post(url).headers(headers);
+        request.body(body).send().await?.error_for_status()
+    };
+    pinging.await.map(drop).map_err(|cause| {
+        Error::new(ErrorCode::Other, format!("the HTTP server does not take its webhooks: {cause}"))
+            .hint("`amp web` starts it, and `amp doctor` checks it")
+    })
+}

@@ -1,0 +1,185 @@
+//! How an outside agent gets a mailbox, and an API key for it.
+
+use amp_mesh_broker::BrokerClient;
+use amp_mesh_host::Outsider;
+use amp_mesh_protocol::{ErrorCode, MessageId, Name, Source, Timestamp, Trust, limits};
+use axum::Json;
+use axum::extract::{Extension, FromRequestParts, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
+use data_encoding::BASE64URL_NOPAD;
+use ed25519_dalek::VerifyingKey;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::address::{TENANT, is_label};
+use super::guest::Guest;
+use super::{LocalMode, Posted, discovery, keys};
+use crate::access::{Caller, host_of};
+use crate::body::Data;
+use crate::listener::Peer;
+use crate::problem::{Answer, Refusal};
+use crate::{App, Scope};
+use amp_mesh_gateway::loopback::is_loopback;
+
+/// How old a proof of a key may be.
+const PROOF_MILLIS: u64 = 300_000;
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(register)).routes(routes!(organization))
+}
+
+/// Somebody who may register an agent.
+struct Sponsor;
+
+impl FromRequestParts<App> for Sponsor {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(
+        Parts { headers, extensions, .. }: &mut Parts,
+        app: &App,
+    ) -> Answer<Self> {
+        let is_here = extensions.get().is_some_and(|Peer(peer)| peer.ip().is_loopback())
+            && !is_forwarded(headers);
+        if app.site.open_registration && is_here && !headers.contains_key(header::AUTHORIZATION) {
+            return app.rates.admit("registration").map(|()| Self);
+        }
+        let hint = "give the token from `amp web` as the bearer, or opt in with `amp web --open-registration`";
+        Caller::of(app, headers)
+            .map_err(|refusal| refusal.hint(hint))?
+            .may(Scope::Register)
+            .map(|_| Self)
+    }
+}
+
+/// A tunnel or a proxy also connects from this machine.
+fn is_forwarded(headers: &HeaderMap) -> bool {
+    let marks = ["forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"];
+    !host_of(headers).is_some_and(|host| is_loopback(&host))
+        || marks.into_iter().any(|name| headers.contains_key(name))
+}
+
+/// The tenant to register in. It needs what registering needs
+#[utoipa::path(get, path = "/v1/organization", tag = "public", responses((status = 200, description = "Its name", body = Object)))]
+async fn organization(_: Sponsor) -> Json<Value> {
+    Json(json!({"organization": TENANT}))
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Registration {
+    name: String,
+    tenant: Option<String>,
+    /// SPKI in PEM
+    public_key: String,
+    #[schema(examples("Ed25519"))]
+    key_algorithm: Option<String>,
+    alias: Option<String>,
+    agent_id: Option<String>,
+    /// To register the same name and key again
+    proof: Option<String>,
+}
+
+/// Register an outside agent. The bearer is a token with the scope register
+#[utoipa::path(post, path = "/v1/register", tag = "public", request_body = Registration,
+    responses((status = 201, description = "Its address and its API key", body = Object)))]
+async fn register(
+    State(app): State<App>,
+    _: Sponsor,
+    Extension(mode): Extension<LocalMode>,
+    headers: HeaderMap,
+    Data(asked): Posted<Registration>,
+) -> Answer<(StatusCode, Json<Value>)> {
+    let name: Name = asked
+        .name
+        .parse()
+        .map_err(|error: amp_mesh_protocol::Error| Refusal::invalid("name", error.with_hint()))?;
+    let tenant =
+        asked.tenant.filter(|it| !it.is_empty()).unwrap_or(TENANT.into()).to_ascii_lowercase();
+    if !is_label(&tenant) {
+        return Err(Refusal::invalid("tenant", "it must be up to 63 letters, digits and `-`"));
+    }
+    let key = keys::given("public_key", &asked.public_key, asked.key_algorithm)?;
+    let mut guest = Guest {
+        name,
+        tenant,
+        provider: mode.domain().into(),
+        agent_id: asked
+            .agent_id
+            .filter(|id| is_label(id))
+            .unwrap_or_else(|| MessageId::random().to_string()),
+        alias: None,
+        public_key: keys::pem(&key),
+        registered_at: Timestamp::now(),
+        api_keys: Vec::new(),
+    };
+    guest.set_alias(asked.alias);
+    let (home, _registry) = (app.home(), app.provider.registry.lock().await);
+    let taken = || Refusal::new(StatusCode::CONFLICT, "that name is taken").called("name_taken");
+    match Guest::load(home, &guest.name)? {
+        Some(earlier)
+            if (&earlier.public_key, &earlier.tenant) != (&guest.public_key, &guest.tenant) =>
+        {
+            return Err(taken());
+        }
+        Some(_) => prove(&guest, &key, asked.proof.as_deref())?,
+        None if Guest::count(home) >= limits::GUESTS => {
+            return Err(Refusal::forbidden(format!(
+                "{} agents are registered, which is the limit",
+                limits::GUESTS
+            )));
+        }
+        None => {
+            let outsider = Outsider {
+                gateway: false,
+                source: Source::new("amp", &guest.address(), Trust::External),
+            };
+            let opened = BrokerClient::new(home).register_outsider(&guest.name, outsider).await;
+            opened.map_err(|error| {
+                if error.code == ErrorCode::Conflict { taken() } else { error.into() }
+            })?;
+        }
+    }
+    let (api_key, _) = guest.issue_api_key();
+    guest.save(home)?;
+    let endpoint = discovery::endpoint(&app, &headers, mode);
+    let mut answer = guest.record()?;
+    answer["api_key"] = api_key.into();
+    answer["provider"] = json!({"name": guest.provider, "route_url": format!("{endpoint}/route"), "endpoint": endpoint});
+    Ok((StatusCode::CREATED, Json(answer)))
+}
+
+/// A public key is no secret, so knowing it must not be enough to get a new API key.
+fn prove(
+    Guest { name, tenant, provider, .. }: &Guest,
+    key: &VerifyingKey,
+    proof: Option<&str>,
+) -> Answer<()> {
+    let fingerprint = keys::fingerprint(key);
+    let Some(proof) = proof else {
+        let details = json!({"provider": provider, "tenant": tenant, "name": name, "fingerprint": fingerprint});
+        let refusal =
+            Refusal::unauthorized("that agent is registered; prove that you hold its key");
+        return Err(refusal
+            .called("proof_required")
+            .details(details)
+            .hint(format!("or the person runs `amp rm {name}`")));
+    };
+    let is_good = || {
+        let bytes = BASE64URL_NOPAD.decode(proof.trim_end_matches('=').as_bytes()).ok()?;
+        let (signature, time) = bytes.split_at_checked(64)?;
+        let (time, now) = (str::from_utf8(time).ok()?, Timestamp::now().0);
+        let number: u64 = time.parse().ok()?;
+        let is_fresh = [number, number.saturating_mul(1000)]
+            .iter()
+            .any(|millis| millis.abs_diff(now) <= PROOF_MILLIS);
+        let signed =
+            format!("amp-register-proof\n{time}\n{provider}\n{tenant}\n{name}\n{fingerprint}");
+        (is_fresh && keys::has_signed(key, &signed, signature)).then_some(())
+    };
+    is_good().ok_or_else(|| {
+        Refusal::unauthorized("the proof is wrong, or too old").called("invalid_proof")
+    })
+}

@@ -1,0 +1,102 @@
+//! Which project a directory belongs to.
+
+use std::path::{Component, Path, PathBuf};
+
+use amp_mesh_protocol::Project;
+use amp_mesh_protocol::{Error, ErrorCode, Result};
+
+use crate::git::git;
+
+pub struct Checkout {
+    pub project: Project,
+    root: PathBuf,
+    here: PathBuf,
+}
+
+impl Checkout {
+    /// A repository is one project in all its worktrees and clones. Any other directory is its own.
+    pub async fn at(here: &Path) -> Self {
+        let here = here.canonicalize().unwrap_or_else(|_| here.into());
+        let facts = git(&here, ["rev-parse", "--show-toplevel", "--git-common-dir"]).await;
+        let Some((top, common)) = facts.as_ref().ok().and_then(|it| it.trim_end().split_once('\n'))
+        else {
+            let project = Project::known_as(&[here.display().to_string()]);
+            return Self { project, root: here.clone(), here };
+        };
+        let common = here.join(common).canonicalize().unwrap_or_default();
+        let main = common.parent().filter(|_| common.ends_with(".git")).unwrap_or(&common);
+        let mut names = vec![main.display().to_string()];
+        names.extend(git(&here, ["config", "remote.origin.url"]).await.map(|url| plain(&url)));
+        Self { project: Project::known_as(&names), root: top.into(), here }
+    }
+
+    /// Whether `dir` has `branch` checked out, under that name or as its upstream. A repository
+    /// with remotes must have `repository`, such as `acme/app`, among them.
+    pub async fn is_on(dir: &Path, repository: &str, branch: &str) -> bool {
+        let Ok(head) = git(dir, ["symbolic-ref", "--short", "HEAD"]).await else { return false };
+        let upstream = git(dir, ["config", &format!("branch.{}.merge", head.trim())])
+            .await
+            .unwrap_or_default();
+        // A branch that was made from `main` may track it, and is not on it.
+        let pushed = upstream
+            .trim()
+            .strip_prefix("refs/heads/")
+            .filter(|it| !["main", "master"].contains(it));
+        let remotes =
+            git(dir, ["config", "--get-regexp", r"^remote\..*\.url$"]).await.unwrap_or_default();
+        let path = format!("/{}", repository.to_lowercase());
+        let is_it = |line: &str| {
+            line.split_once(' ').is_some_and(|(_, url)| plain(url).to_lowercase().ends_with(&path))
+        };
+        (head.trim() == branch || pushed == Some(branch))
+            && (remotes.is_empty() || remotes.lines().any(is_it))
+    }
+
+    /// `path` from the root. It need not exist.
+    pub fn relative(&self, path: &str) -> Result<String> {
+        if path.trim().is_empty() {
+            let error = Error::new(ErrorCode::InvalidInput, "a path is empty");
+            return Err(error.hint("for all of this directory, write ."));
+        }
+        let mut whole = PathBuf::new();
+        for part in self.here.join(path).components() {
+            match part {
+                Component::ParentDir => drop(whole.pop()),
+                part => whole.push(part),
+            }
+        }
+        let real =
+            |start: &Path| Some(start.canonicalize().ok()?.join(whole.strip_prefix(start).ok()?));
+        let whole = Some(whole.clone())
+            .filter(|it| it.starts_with(&self.root))
+            .or_else(|| whole.ancestors().find_map(real));
+        match whole.as_deref().map(|it| it.strip_prefix(&self.root)) {
+            Some(Ok(inside)) if inside == Path::new("") => Ok(".".into()),
+            Some(Ok(inside)) => Ok(inside.to_string_lossy().trim_end_matches('/').into()),
+            _ => {
+                Err(Error::new(ErrorCode::InvalidInput, format!("{path:?} is outside the project"))
+                    .hint(format!("name something under {}", self.root.display())))
+            }
+        }
+    }
+}
+
+/// A remote without the protocol and the login by which one clone reaches it.
+fn plain(url: &str) -> String {
+    let place =
+        url.trim().rsplit("://").next().unwrap_or_default().rsplit('@').next().unwrap_or_default();
+    place.trim_end_matches('/').trim_end_matches(".git").replace(':', "/").to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_is_the_same_over_ssh_and_https() {
+        assert_eq!(
+            plain("git@example.org:Us/it.git\n"),
+            plain("https://me:token@example.org/us/it/")
+        );
+    }
+}

@@ -1,0 +1,192 @@
+//! A branch and a checkout of an agent's own.
+
+mod submodules;
+mod unsaved;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use amp_mesh_host::{Home, Lock, files};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::PROJECT_DIR;
+use crate::git::{GIT_ENDS_WITHIN, git};
+use crate::repository::Repository;
+
+/// Several others may be ahead, each for as long as git takes.
+const TURN_WITHIN: Duration = GIT_ENDS_WITHIN.saturating_mul(3);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Worktree {
+    /// The main checkout.
+    repository: PathBuf,
+    /// Inside that, because CLIs trust a directory together with all that is below it.
+    pub path: PathBuf,
+    pub branch: String,
+    /// The commit that the branch starts from.
+    base: String,
+    /// The checkout that it was made from, whose submodules may be ahead of the main one's.
+    source: Option<PathBuf>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Cleared {
+    Removed,
+    /// Why it was left as it is.
+    Kept(String),
+}
+
+impl Worktree {
+    /// Chooses a branch and a place, and creates nothing. Also returns what corresponds to
+    /// `directory` there.
+    pub async fn plan(directory: &Path, name: &Name) -> Result<(Self, PathBuf)> {
+        let facts = ["rev-parse", "--show-toplevel", "--git-common-dir", "HEAD", "--show-prefix"];
+        let facts = git(directory, facts).await.map_err(|error| {
+            error.hint("a worktree needs a git repository that has a commit; or leave it out")
+        })?;
+        let mut lines = facts.lines();
+        let [top, common, base, prefix] = [(); 4].map(|()| lines.next().unwrap_or_default());
+        let common = directory.join(common).canonicalize().cannot("find", Path::new(common))?;
+        let main = common.parent().filter(|_| common.ends_with(".git"));
+        let repository = main.map_or_else(|| PathBuf::from(top), Path::to_owned);
+
+        let branches =
+            git(directory, ["for-each-ref", "--format=%(refname)", "refs/heads"]).await?;
+        let exists = |branch: &str| branches.lines().any(|it| it == format!("refs/heads/{branch}"));
+        // A branch named `amp` leaves no room for any below it.
+        let family = if exists("amp") { "amp-" } else { "amp/" };
+        let candidate = |number: u32| {
+            let leaf = if number == 1 { name.to_string() } else { format!("{name}-{number}") };
+            (format!("{family}{leaf}"), container(&repository).join(leaf))
+        };
+        let mut number = 1;
+        let (branch, path) = loop {
+            match candidate(number) {
+                (branch, path) if exists(&branch) || path.exists() => number += 1,
+                free => break free,
+            }
+        };
+        let inside = path.join(prefix).components().collect();
+        Ok((Self { repository, path, branch, base: base.into(), source: Some(top.into()) }, inside))
+    }
+
+    fn record(home: &Home, name: &Name) -> PathBuf {
+        home.mailbox(name).path().join("worktree.json")
+    }
+
+    pub fn of(home: &Home, name: &Name) -> Result<Option<Self>> {
+        files::read_json(&Self::record(home, name))
+    }
+
+    pub fn save(&self, home: &Home, name: &Name) -> Result<()> {
+        files::write_json(&Self::record(home, name), self)
+    }
+
+    /// Creates the checkout unless it exists, with `directory` in it, which git may not track.
+    /// Returns warnings.
+    pub async fn check_out(&self, directory: &Path) -> Result<Vec<String>> {
+        let _turn = self.take_turn().await?;
+        if !self.path.exists() {
+            let reference = format!("refs/heads/{}", self.branch);
+            let exists = git(&self.repository, ["show-ref", "--verify", &reference]).await.is_ok();
+            let path = self.path.to_string_lossy();
+            let add = match exists {
+                // Forced, because git remembers a checkout that somebody has deleted.
+                true => vec!["worktree", "add", "--force", &path, &self.branch],
+                false => vec!["worktree", "add", "-b", &self.branch, &path, &self.base],
+            };
+            git(&self.repository, add).await?;
+        }
+        let sources = Vec::from_iter(self.source.as_deref().into_iter().chain([&*self.repository]));
+        let scratch = container(&self.repository).join(".submodule");
+        let stale = submodules::fill(&self.path, &sources, &scratch).await?;
+        fs::create_dir_all(directory).cannot("create", directory)?;
+        let warning = |path: &PathBuf| {
+            format!(
+                "the submodule {} is left empty, because your checkout lacks its commit; `git \
+                 submodule update` fetches that",
+                path.display()
+            )
+        };
+        Ok(stale.iter().map(warning).collect())
+    }
+
+    async fn open(&self) -> Result<Repository> {
+        Repository::at(&self.path).await?.ok_or_else(|| {
+            let message = format!("{} is not a git checkout", self.path.display());
+            Error::new(ErrorCode::Other, message)
+                .hint(format!("what was committed is on the branch {}", self.branch))
+        })
+    }
+
+    /// Since the branch began. Work that no diff can show is named at the end.
+    pub async fn changes(&self) -> Result<String> {
+        let mut diff = crate::diff::changes(self.open().await?, Some(self.base.clone())).await?;
+        let (checkout, branch) = (self.open().await?, &self.branch);
+        let elsewhere = format!("HEAD..refs/heads/{branch}");
+        if checkout.git(&["rev-list", "-1", &elsewhere, "--"]).await.is_ok_and(|it| !it.is_empty())
+        {
+            diff +=
+                &format!("note on the checkout: {branch} has commits that are not checked out\n");
+        }
+        for finding in unsaved::inspect(checkout, &self.repository).await?.hidden() {
+            diff += &format!("note on the checkout: {finding}\n");
+        }
+        Ok(diff)
+    }
+
+    /// Removes the checkout if the branch, which always stays, has everything that is in it.
+    pub async fn clear_away(&self) -> Cleared {
+        if !self.path.exists() {
+            return Cleared::Removed;
+        }
+        let cleared = async {
+            let _turn = self.take_turn().await?;
+            let report = unsaved::inspect(self.open().await?, &self.repository).await?;
+            if let Some(finding) = report.first() {
+                return Ok(Cleared::Kept(finding.into()));
+            }
+            // git refuses any checkout that has a submodule.
+            let force = report.has_submodules.then_some("--force");
+            let path = self.path.to_string_lossy();
+            git(&self.repository, ["worktree", "remove", &path].into_iter().chain(force)).await?;
+            Result::<_>::Ok(Cleared::Removed)
+        };
+        cleared.await.unwrap_or_else(|error| Cleared::Kept(error.message))
+    }
+
+    /// git can trip over a checkout that another git is in the middle of adding or removing.
+    async fn take_turn(&self) -> Result<Lock> {
+        let container = container(&self.repository);
+        let ignore = container.join(".gitignore");
+        fs::create_dir_all(&container).cannot("create", &container)?;
+        if !ignore.exists() {
+            fs::write(&ignore, "*\n").cannot("write", &ignore)?;
+        }
+        let start = Instant::now();
+        while start.elapsed() < TURN_WITHIN {
+            match Lock::try_take(&container.join(".lock"))? {
+                Some(lock) => return Ok(lock),
+                None => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        }
+        let message = format!("another amp has been at {} for too long", container.display());
+        Err(Error::new(ErrorCode::Other, message).hint("look for one that is suspended"))
+    }
+}
+
+fn container(repository: &Path) -> PathBuf {
+    repository.join(PROJECT_DIR).join("worktrees")
+}
+
+/// What corresponds to `path` outside our worktrees.
+pub fn in_main_checkout(path: &Path) -> PathBuf {
+    let translate = |checkout: &Path| {
+        let repository = checkout.ancestors().nth(3)?;
+        let inside = path.strip_prefix(checkout).ok()?;
+        (checkout.parent()? == container(repository)).then(|| repository.join(inside))
+    };
+    path.ancestors().find_map(translate).unwrap_or_else(|| path.into())
+}
