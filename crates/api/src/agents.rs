@@ -1,174 +1,204 @@
-//! Starting and stopping agents.
+//! Starting and stopping the agents of this host, with no regard to who may.
+//!
+//! Each of these writes what it wants into the agent's record first, so any of them may be cut
+//! short and repeated. The sidecar does the launching: see `sidecar/src/lifecycle/`.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::hire::Hire;
-use amp_mesh_host::{Home, Lock, Process, files};
-use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
-use amp_mesh_sidecar::agent::{Agent, Binding, last_words};
-use amp_mesh_sidecar::launch::{self, Orders};
-use amp_mesh_sidecar::tmux::{Pane, Snapshot, Tmux};
-use amp_mesh_tasks::task::Side;
-use amp_mesh_workspace::Cleared;
-use amp_mesh_workspace::Worktree;
+use amp_mesh_host::lifecycle::{Launch, Spawner};
+use amp_mesh_host::{Environment, Home, Lifecycle, NewMailbox, Phase, Process, files, record};
+use amp_mesh_protocol::{Address, Backoff, Error, ErrorCode, MessageId, Name, Result};
+use amp_mesh_sidecar::agent::{Agent, Binding, Record};
+use amp_mesh_sidecar::launch;
+use amp_mesh_sidecar::tmux::{Pane, Snapshot};
+use amp_mesh_workspace::{Cleared, Worktree};
 
 use crate::context::Context;
-use crate::{presence, within};
 
-/// A program that fails to start does so within this time. One that is slower to show a prompt is
-/// not waited for, since its mail is kept.
-const FAILS_WITHIN: Duration = Duration::from_secs(2);
+/// Between looks at the record of an agent that is being launched.
+const LAUNCH_CHECK: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(15));
 
-/// Starts the program of a registered agent, in place of any earlier one. If that fails, the agent
-/// is stopped.
-pub async fn launch(context: &Context, name: &Name, mut agent: Agent) -> Result<()> {
-    let home = &context.home;
-    let recipe = agent.recipe.as_ref().ok_or_else(|| {
-        Error::new(ErrorCode::Conflict, format!("\"{name}\" was adopted, not spawned"))
-    })?;
-    let provider = agent.reader.load(home)?;
-    let tmux = Tmux::usable(&context.config).await?;
-    if let Some(worktree) = Worktree::of(home, name)? {
-        context.warn_of_all(worktree.check_out(&recipe.directory).await?);
+/// Creates an agent's mailbox together with its `record`, which starts its sidecar.
+pub(crate) async fn create(
+    context: &Context,
+    mut mailbox: NewMailbox,
+    record: &Record,
+    by: &Address,
+) -> Result<()> {
+    let (home, name) = (&context.home, &mailbox.name.clone());
+    if was_never_launched(context, name) && context.directory().card(name)?.raw == mailbox.raw {
+        let path = |file| home.mailbox(name).path().join(file);
+        mailbox
+            .files
+            .iter()
+            .try_for_each(|(file, content)| files::write_json(&path(file), content))?;
+        record::create(home, name, record)?;
+        return context.broker().restart(name).await;
     }
-    let orders = Orders::prepare(home, name, &provider, recipe)?;
-    if agent.binding.is_some() {
-        stop(context, name).await?;
-    } else if orders.runs_a_shell() && !provider.is_raw() {
-        warn_of_a_shell(context);
-    }
-
-    let (binding, warnings) = orders.open_pane(home, name, &tmux, provider.is_raw()).await?;
-    warnings.iter().for_each(|warning| tracing::warn!(agent = %name, warning));
-    context.warn_of_all(warnings);
-    let pane = binding.pane.clone();
-    let started = async {
-        bind(context, name, &mut agent, binding).await?;
-        pane.keep_after_exit().await?;
-        orders.release(home, name)?;
-        let shown = |it: &AgentState| !matches!(it, AgentState::Starting | AgentState::Unknown);
-        let shown: Vec<_> = AgentState::ALL.iter().copied().filter(shown).collect();
-        let presence =
-            match within(FAILS_WITHIN, context.mailbox(name).await_presence(&shown)).await? {
-                Some(presence) => Ok(presence),
-                // On a machine under load, it may have ended since the last look.
-                None => presence::local(context, name, false).await,
-            };
-        match presence {
-            Ok(presence) if presence.state == AgentState::Exited => {
-                let message = format!("the program ended at once{}", last_words::of(&pane).await);
-                Err(Error::new(ErrorCode::LaunchFailed, message)
-                    .hint("run the command by hand to see what it needs"))
-            }
-            _ => Ok(()),
+    mailbox.files.insert(record::FILE.into(), record::content(record));
+    match context.broker().register(mailbox, by).await {
+        // The broker died before it could answer, and the next one was asked again.
+        Err(_) if Lifecycle::is(home, name, |it| it.launch.id == record.lifecycle.launch.id) => {
+            Ok(())
         }
-    };
-    let result = started.await;
-    if result.is_err() {
-        let _ = stop(context, name).await;
-        let _ = pane.kill().await;
+        registered => registered,
     }
-    result
 }
 
-/// Starts the program of a spawned agent again, if it has ended. Returns whether it had.
-pub async fn revive(context: &Context, name: &Name) -> Result<bool> {
-    let state = context.mailbox(name).presence(false).await?.state;
-    if !matches!(state, AgentState::Stopped | AgentState::Exited) {
-        return Ok(false);
-    }
-    refuse_a_foremans_launch(context, name)?;
-    note_restart(context, name).await?;
-    launch(context, name, Agent::load(&context.home, name)?).await.map(|()| true)
+/// Whether `name` is a mailbox with no record, as a `spawn` of 0.1.0 left it when it was interrupted.
+pub(crate) fn was_never_launched(context: &Context, name: &Name) -> bool {
+    matches!(Lifecycle::of(&context.home, name), Ok(None))
+        && context.directory().card(name).is_ok_and(|card| card.is_agent() && !card.paneless)
 }
 
-fn refuse_a_foremans_launch(context: &Context, name: &Name) -> Result<()> {
-    let (message, hint) = match Hire::load(&context.home, name)? {
-        Some(Hire { approval: Some(_), .. }) => {
+/// Whether `name` was created by a command that made this very `request`, and died before the outcome.
+pub(crate) fn is_unfinished(home: &Home, name: &Name, request: MessageId) -> bool {
+    let has_died = |it: Spawner| it.request == request && !it.process.is_alive();
+    Lifecycle::is(home, name, |life| life.launch.spawner.is_some_and(has_died))
+}
+
+/// Waits until the sidecar has launched the agent, or has failed to.
+pub(crate) async fn await_launch(context: &Context, name: &Name) -> Result<()> {
+    let mut mailbox = context.mailbox(name);
+    for pause in LAUNCH_CHECK.pauses() {
+        let Lifecycle { phase, launch, .. } = Record::load(&context.home, name)?.lifecycle;
+        if phase == Phase::Launching {
+            // This brings the broker back if it has died, and fails if no sidecar can start.
+            mailbox.info().await?;
+            tokio::time::sleep(pause).await;
+            continue;
+        }
+        context.warn_of_all(launch.warnings);
+        if let Some(failure) = launch.failure {
+            return Err(failure);
+        }
+        if matches!(phase, Phase::Stopped | Phase::ShutDown | Phase::Lost) {
+            return Err(Error::new(
+                ErrorCode::Conflict,
+                format!("\"{name}\" was stopped as it started"),
+            )
+            .hint(format!("`amp resume {name}` starts it")));
+        }
+        break;
+    }
+    Ok(())
+}
+
+/// Whether the agent needs [`resume`] to run. One whose launch is under way does not.
+pub(crate) async fn has_ended(context: &Context, name: &Name) -> Result<bool> {
+    use amp_mesh_protocol::AgentState::{Exited, Stopped};
+    let life = Record::load(&context.home, name)?.lifecycle;
+    let (message, hint) = match life.phase {
+        _ if life.approval.is_some() => {
             ("waits for the person's approval", format!("they can run `amp approve {name}`"))
         }
-        Some(Hire { due: true, .. }) => {
-            ("is being started", format!("`amp wait {name}` waits for that"))
+        Phase::AwaitingTask => (
+            "starts when its task has reached it",
+            "`amp task ls` shows what that waits for".into(),
+        ),
+        Phase::Finished => {
+            ("has finished, and is being removed", "give the work to a new worker".into())
         }
-        _ => return Ok(()),
+        Phase::Launching => return Ok(false),
+        Phase::Stopped | Phase::ShutDown | Phase::Lost => return Ok(true),
+        _ => {
+            return Ok(matches!(
+                context.mailbox(name).presence(false).await?.state,
+                Stopped | Exited
+            ));
+        }
     };
     Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" {message}")).hint(hint))
 }
 
-/// Creates an agent and starts its program. If that fails, nothing is left behind.
-pub async fn spawn(
+/// Starts a spawned agent's program again if it has ended, or sees a launch through that is under
+/// way. Returns whether there was a launch.
+pub async fn resume(context: &Context, name: &Name, environment: Environment) -> Result<bool> {
+    if has_ended(context, name).await? {
+        relaunch(context, name, Launch::new(Some(environment)), None).await?;
+    } else if Lifecycle::is(&context.home, name, |it| it.phase == Phase::Launching) {
+        // The command that asked for it may have died before it told the broker.
+        context.broker().restart(name).await?;
+        await_launch(context, name).await?;
+    } else {
+        return Ok(false);
+    }
+    Ok(true)
+}
+
+/// With `adopted`, the program runs already, in the pane that this is bound to.
+pub(crate) async fn relaunch(
     context: &Context,
     name: &Name,
-    agent: Agent,
-    worktree: Option<&Worktree>,
-    by: &Address,
+    launch: Launch,
+    adopted: Option<(Agent, Binding)>,
 ) -> Result<()> {
-    context.broker().register(name, agent.reader.load(&context.home)?.is_raw(), by).await?;
-    let launched = async {
-        worktree.map(|worktree| worktree.save(&context.home, name)).transpose()?;
-        launch(context, name, agent).await
-    };
-    let launched = launched.await;
-    if launched.is_err() {
-        let _ = remove(context, name).await;
-    }
-    launched
+    let home = &context.home;
+    let asking = Record::update(home, name, |record| {
+        record.lifecycle.resume(Launch { has_pane: adopted.is_some(), ..launch });
+        let Some((agent, binding)) = adopted else { return Ok(()) };
+        record.agent.reader = agent.reader;
+        record.agent.bind(home, name, binding)
+    });
+    asking.await?;
+    // The next sidecar gets the new environment.
+    context.broker().restart(name).await?;
+    await_launch(context, name).await
 }
 
-/// For an agent that has done no work.
-pub async fn remove(context: &Context, name: &Name) -> Result<()> {
-    to_end(&context.home, name)?;
-    let _ = vacate(context, name).await;
-    context.broker().remove(name).await
-}
-
-pub fn warn_of_a_shell(context: &Context) {
-    context.warn("this is a shell, which will run its mail, headers and all; see --raw");
-}
-
-/// Gives a stopped agent its pane, and returns once a sidecar watches it.
-pub async fn bind(
-    context: &Context,
-    name: &Name,
-    agent: &mut Agent,
-    binding: Binding,
-) -> Result<()> {
-    agent.bind(&context.home, name, binding)?;
-    files::remove(&context.home.mailbox(name).stopped_marker())?;
-    context.broker().start(name).await?;
-    context.mailbox(name).presence(false).await.map(drop)
-}
-
-/// Tells a new program of the tasks that its predecessor had begun.
-pub async fn note_restart(context: &Context, name: &Name) -> Result<()> {
-    let mut tasks = context.tasks(name);
-    for task in tasks.list(Some(Side::Worker)).await?.into_iter().filter(|task| task.begun) {
-        let note = format!(
-            "Your program ended and was started again. Task {} is still open: read that message \
-             again if you no longer have it, see what is already done, then finish it and report. \
-             Your background jobs have ended.",
-            task.id.short()
-        );
-        tasks.nudge(task.id, note).await?;
-    }
-    Ok(())
-}
-
-/// Ends the agent and its sidecar, and keeps its mailbox.
+/// Ends the agent's program, and keeps its mailbox. An adopted program is only let go.
 pub async fn stop(context: &Context, name: &Name) -> Result<()> {
-    let agent = to_end(&context.home, name)?;
-    let (spawned, adopted): (Vec<_>, Vec<_>) = agent.iter().partition(|it| it.recipe.is_some());
+    end_after(context, name, |life| life.stop(false)).await
+}
+
+/// Makes a `change` to the lifecycle that tells the sidecar why, and then ends the program.
+async fn end_after(
+    context: &Context,
+    name: &Name,
+    change: impl FnOnce(&mut Lifecycle),
+) -> Result<()> {
+    let home = &context.home;
+    to_end(home, name)?;
+    mark(context, name, change).await;
     // A sidecar should see its program end, to settle what it was typing. But it must take its
     // pipe off an adopted pane while that is still marked as ours.
+    let agent = to_end(home, name)?;
+    let (spawned, adopted): (Vec<_>, Vec<_>) = agent.iter().partition(|it| it.recipe.is_some());
     for agent in spawned {
-        end(&context.home, name, agent).await;
+        launch::end(home, name, agent).await;
     }
-    context.broker().stop(name).await?;
+    context.broker().restart(name).await?;
     for agent in adopted {
-        end(&context.home, name, agent).await;
+        launch::end(home, name, agent).await;
     }
     Ok(())
+}
+
+/// A program must be stoppable on a full disk, or with a damaged record, so this only warns.
+pub(crate) async fn mark(context: &Context, name: &Name, change: impl FnOnce(&mut Lifecycle)) {
+    let marking = record::update(&context.home, name, |record: &mut Record| {
+        change(&mut record.lifecycle);
+        Ok(())
+    });
+    if let Err(error) = marking.await {
+        context.warn(format!("cannot record that {name} was stopped: {error}"));
+    }
+}
+
+/// Stops the agent and deletes its mailbox. Returns its checkout and the reason, if that has to stay.
+pub async fn remove(context: &Context, name: &Name) -> Result<Option<(Worktree, String)>> {
+    let for_good = |life: &mut Lifecycle| {
+        life.task = None;
+        life.enter(Phase::Stopped);
+    };
+    end_after(context, name, for_good).await?;
+    let cleared = Agent::clear_checkout(&context.home, name).await;
+    context.broker().remove(name).await?;
+    Ok(match cleared {
+        Some((worktree, Cleared::Kept(reason))) => Some((worktree, reason)),
+        _ => None,
+    })
 }
 
 /// The record by which an agent's program is ended. `None` if there is no such program.
@@ -193,56 +223,6 @@ fn running_program(home: &Home, name: &Name) -> Result<Option<Process>> {
         Some(Process { pid: pid.parse().ok()?, started: started.parse().ok()? })
     };
     Ok(files::list(&home.bound_pids())?.iter().filter_map(process).find(|it| it.is_alive()))
-}
-
-/// Ends the program on purpose, so that its tasks wait for it instead of failing.
-pub async fn end(home: &Home, name: &Name, agent: &Agent) {
-    let _ = files::touch(&home.mailbox(name).stopped_marker());
-    launch::end(home, name, agent).await;
-}
-
-/// Stops an agent that is about to be removed, and clears away its worktree if it has one.
-pub async fn vacate(context: &Context, name: &Name) -> Result<Option<(Worktree, Cleared)>> {
-    to_end(&context.home, name)?;
-    dismiss_foreman(&context.home, name).await?;
-    stop(context, name).await?;
-    let Ok(Some(worktree)) = Worktree::of(&context.home, name) else { return Ok(None) };
-    let cleared = match other_in(context, name, &worktree) {
-        Ok(Some(other)) => Cleared::Kept(format!("{other} works in it")),
-        Ok(None) => worktree.clear_away().await,
-        Err(error) => Cleared::Kept(format!("another agent may work in it, and {error}")),
-    };
-    Ok(Some((worktree, cleared)))
-}
-
-/// An agent other than `owner` that works in this checkout.
-fn other_in(context: &Context, owner: &Name, worktree: &Worktree) -> Result<Option<Name>> {
-    for other in context.directory().list()?.into_iter().filter(|it| it != owner && it.is_agent()) {
-        let directory = match Agent::load(&context.home, &other) {
-            // It has no program, or has just been removed.
-            Err(it) if matches!(it.code, ErrorCode::Conflict | ErrorCode::UnknownAddress) => None,
-            agent => agent?.directory(),
-        };
-        if directory.is_some_and(|it| it.starts_with(&worktree.path)) {
-            return Ok(Some(other));
-        }
-    }
-    Ok(None)
-}
-
-/// Or it might start the program behind our back. A foreman that calls this stays.
-async fn dismiss_foreman(home: &Home, name: &Name) -> Result<()> {
-    let foreman = || Lock::holder(&home.mailbox(name).foreman_lock());
-    if foreman().is_some_and(|it| it.pid == std::process::id()) {
-        return Ok(());
-    }
-    // Its last act may be to put the hire on file again, for the broker to start another.
-    for _ in 0..3 {
-        Hire::close(home, name)?;
-        let Some(foreman) = foreman() else { break };
-        Process::end_all(&[foreman], FAILS_WITHIN).await;
-    }
-    Ok(())
 }
 
 /// The agent's pane and its screen, if that pane is still its own.

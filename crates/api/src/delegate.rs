@@ -16,14 +16,15 @@ use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::hired::{Hired, fresh_name};
-use crate::recruit::PlannedAgent;
+use crate::planned_agent::PlannedAgent;
 use crate::routing::{self, Preferences, Router, Tier, unknown};
 use crate::spec::{AgentSpec, Placement, ReaderOptions, only_by_profile};
 use crate::team::{self, TeamClient};
-use crate::{format, presence, remote, tasks, within};
+use crate::{agents, format, presence, remote, tasks, within};
+use amp_mesh_host::Lifecycle;
 
 /// How long a command with the same key may take between hiring a worker and giving it its task.
-const TWIN_WITHIN: Duration = Duration::from_secs(10);
+const REPEAT_WITHIN: Duration = Duration::from_secs(10);
 
 /// The flags of `amp assign`, which tools, HTTP clients and gateways set too.
 #[derive(Default)]
@@ -38,6 +39,8 @@ pub struct Options {
     pub retry: bool,
     pub placement: Placement,
 
+    /// The id that the task is to have, unless it has a key. If it exists, it is not given again.
+    pub id: Option<MessageId>,
     /// A digest of the MCP call that these come from, if they do not come from a command.
     pub call: Option<String>,
     /// Who has written the text, if the caller is a gateway.
@@ -76,14 +79,14 @@ enum Worker {
 impl Delegation<'_> {
     pub async fn give(self, context: &Context) -> Result<Given> {
         let (id, caller) = (self.id(context).await?, self.caller);
-        if self.options.key.is_some() {
+        if self.options.key.is_some() || self.options.id.is_some() {
             match context.tasks(caller).get(id).await {
                 Err(error) if error.code == ErrorCode::UnknownMessage => {}
                 earlier => return earlier.map(Given::earlier),
             }
         }
         let worker = match self.worker(context).await? {
-            Worker::Fresh(profile) if self.options.leaves_a_choice(&profile) => {
+            Worker::Fresh(profile) if self.options.may_need_another_worker(&profile) => {
                 self.by_team(context, *profile).await?
             }
             worker => worker,
@@ -124,28 +127,31 @@ impl Delegation<'_> {
                         })
                 }
                 Worker::Fresh(profile) => {
-                    let name = fresh_name(context, &profile, id, key.is_some())?;
+                    let name = fresh_name(context, &profile, id)?;
+                    if let Some(hired) = Hired::earlier(context, &name, id, false).await? {
+                        return Ok((name.into(), hired));
+                    }
                     let (reader, profile) =
                         (ReaderOptions { provider, ..ReaderOptions::default() }, Some(*profile));
                     let spec =
                         AgentSpec { name, profile, reader, placement, arguments: Vec::new() };
-                    let mut recruit = PlannedAgent::plan(context, &by, here, spec).await?;
-                    recruit.by_tool = call.is_some();
-                    let approval =
-                        recruit.hire(context, Some(id), recruit.needs_approval(context)?).await?;
-                    Ok((recruit.name.clone().into(), Hired { approval, ..recruit.hired() }))
+                    let mut planned = PlannedAgent::plan(context, &by, here, spec).await?;
+                    planned.by_tool = call.is_some();
+                    let hired =
+                        planned.hire(context, Some(id), planned.needs_approval(context)?).await?;
+                    Ok((hired.name.clone().into(), hired))
                 }
             }
         };
         let (worker, Hired { name, branch, checkout, warnings, approval }) = match hiring.await {
             // A repeat that runs at the same time has got there first.
             Err(error) if key.is_some() && error.code == ErrorCode::Conflict => {
-                let task = within(TWIN_WITHIN, context.tasks(caller).arrival(id)).await?;
+                let task = within(REPEAT_WITHIN, context.tasks(caller).arrival(id)).await?;
                 return task.map(Given::earlier).ok_or(error);
             }
             hired => hired?,
         };
-        let terms = Terms { purpose, retry, branch, checkout, call, ..Terms::default() };
+        let terms = Terms { purpose, branch, checkout, call, ..Terms::default() };
         let mut order = task::order(
             worker,
             text,
@@ -157,14 +163,16 @@ impl Delegation<'_> {
         }
         let sent = context.mailbox(caller).send(Draft { id, priority, source, ..order }).await;
         if sent.is_err() && is_fresh {
-            let _ = context.broker().remove(&name).await;
+            let _ = agents::remove(context, &name).await;
         }
         Ok(Given { task: context.tasks(caller).get(sent?.0).await?, warnings, approval })
     }
 
     /// With a key, the id itself makes a repeat harmless, even once its worker is gone.
     async fn id(&self, context: &Context) -> Result<MessageId> {
-        let Some(key) = &self.options.key else { return Ok(MessageId::random()) };
+        let Some(key) = &self.options.key else {
+            return Ok(self.options.id.unwrap_or_else(MessageId::random));
+        };
         // In a new home, the first broker makes the person's mailbox.
         context.mailbox(self.caller).info().await?;
         // By its key, since every host has a `me`.
@@ -185,10 +193,11 @@ impl Delegation<'_> {
             Preferences { provider: provider.clone(), tier: *tier, placement: placement.clone() };
         let mut router = Router::new(context, self.caller, self.here, preferences);
         router.by_tool = call.is_some();
-        let recipe = router.profile(self.target.trim(), profile).await?;
+        let mut recipe = router.profile(self.target.trim(), profile).await?;
+        recipe.retries_launch = self.options.retry;
         let team_client = TeamClient::here(context, self.caller).await?;
         router
-            .keep_surroundings()
+            .keep_caller_setup()
             .map(|()| Worker::Team(team_client.address(), Commission::Profile(recipe)))
     }
 
@@ -266,10 +275,11 @@ impl Options {
             || (self.placement.worktree || self.placement.shapes_the_command())
     }
 
-    /// Whether there is more than one engine that the task could come to.
-    fn leaves_a_choice(&self, profile: &Profile) -> bool {
+    /// Whether the task could come to more than one worker. The team then has it, and retries it.
+    fn may_need_another_worker(&self, profile: &Profile) -> bool {
         let has_others = profile.stronger.is_some() || profile.fallback.is_some();
-        self.tier.is_some()
+        self.retry
+            || self.tier.is_some()
             || (has_others && self.provider.is_none() && self.placement.model.is_none())
     }
 }
@@ -302,7 +312,7 @@ async fn running(
             Some(format!("{host} is offline; the task goes there when it is back"))
         }
         // The task of one whose program has exited fails, and says so itself.
-        (true, None) if !context.home.mailbox(&name).is_running() => {
+        (true, None) if !Lifecycle::is(&context.home, &name, Lifecycle::has_pane) => {
             Some(format!("{name} is not running; `amp resume {name}` starts it"))
         }
         _ => presence::delay(context, &address, priority).await,

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use amp_mesh_host::{Lock, Process};
+use amp_mesh_host::{Lifecycle, Lock, Process};
 use amp_mesh_protocol::{Name, Result};
 use amp_mesh_sidecar::agent::Agent;
-use tokio::task::JoinSet;
+use amp_mesh_sidecar::launch;
+use futures_util::future::join_all;
 
 use crate::agents;
 use crate::context::Context;
@@ -27,8 +28,7 @@ pub async fn shut_down(context: &Context) -> Result<Vec<Name>> {
 
 async fn end_all(context: &Context) -> Result<Vec<Name>> {
     let home = &context.home;
-    let mut running = context.directory().agents();
-    running.retain(|name| home.mailbox(name).is_running());
+    let running = mark_running(context).await;
     let owners = context.directory().names().into_iter().map(|name| home.mailbox(&name).lock());
     let mut locks = owners.chain([home.broker_lock(), home.standby_lock(), home.web_lock()]);
     if running.is_empty() && locks.all(|lock| Lock::holder(&lock).is_none()) {
@@ -38,9 +38,8 @@ async fn end_all(context: &Context) -> Result<Vec<Name>> {
     end(context, &running, |agent| agent.recipe.is_some()).await;
     context.broker().down().await?;
     end(context, &running, |agent| agent.recipe.is_none()).await;
-    // A foreman may have launched its worker meanwhile.
-    let slipped_through = |agent: &Agent| agent.recipe.is_some() && agent.live_binding().is_some();
-    end(context, &context.directory().agents(), slipped_through).await;
+    // A worker whose task has arrived meanwhile may have been launched.
+    end(context, &mark_running(context).await, |agent| agent.recipe.is_some()).await;
 
     let broker = Vec::from_iter(Lock::holder(&home.broker_lock()));
     if !Process::all_gone(&broker, BROKER_ENDS_WITHIN).await {
@@ -49,13 +48,29 @@ async fn end_all(context: &Context) -> Result<Vec<Name>> {
     Ok(running)
 }
 
-async fn end(context: &Context, names: &[Name], which: fn(&Agent) -> bool) {
-    let mut ending = JoinSet::new();
-    for name in names {
-        if let Some(agent) = Agent::load(&context.home, name).ok().filter(which) {
-            let (home, name) = (context.home.clone(), name.clone());
-            ending.spawn(async move { agents::end(&home, &name, &agent).await });
+/// Records that every agent is shut down, and returns those that have a pane to close.
+async fn mark_running(context: &Context) -> Vec<Name> {
+    let (home, mut running) = (&context.home, Vec::new());
+    for name in context.directory().agents() {
+        let mut has_pane = false;
+        let stop = |life: &mut Lifecycle| {
+            has_pane = life.has_pane();
+            life.stop(true);
+        };
+        agents::mark(context, &name, stop).await;
+        let is_alive = |it: Agent| it.recipe.is_some() && it.live_binding().is_some();
+        if has_pane || Agent::load(home, &name).is_ok_and(is_alive) {
+            running.push(name);
         }
     }
-    ending.join_all().await;
+    running
+}
+
+async fn end(context: &Context, names: &[Name], which: fn(&Agent) -> bool) {
+    let ending = names.iter().map(async |name| {
+        if let Some(agent) = Agent::load(&context.home, name).ok().filter(which) {
+            launch::end(&context.home, name, &agent).await;
+        }
+    });
+    join_all(ending).await;
 }

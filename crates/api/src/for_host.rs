@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_host::daemon;
+use crate::verbs::{self, Caller};
+use amp_mesh_host::{Environment, daemon};
 use amp_mesh_monitor::trace;
 use amp_mesh_net::api::{AdmittedCall, Call, HireRequest};
 use amp_mesh_profiles::profile::Library;
@@ -11,19 +12,24 @@ use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::hired::{Hired, fresh_name};
-use crate::recruit::PlannedAgent;
+use crate::planned_agent::PlannedAgent;
 use crate::rights::Hirer;
 use crate::spec::{AgentSpec, Placement, ReaderOptions};
 use crate::{agents, remote, tasks};
 
-pub async fn run(context: &Context) -> Result<Value> {
-    let AdmittedCall { host, needs_approval, sees_others, call } = daemon::question()?;
+pub async fn run(context: &Context, call: AdmittedCall) -> Result<Value> {
+    let AdmittedCall { host, needs_approval, sees_others, call } = call;
     match call {
         Call::Tasks { only_open } => Ok(json!(tasks::all(context, only_open).await?)),
         Call::Trace { ids } => {
             Ok(json!(trace::for_host(&context.home, &host, &ids, sees_others).await?))
         }
         Call::Hire(wanted) => Ok(json!(hire(context, host, wanted, needs_approval).await?)),
+        Call::Verb { by, agent, verb, arguments } => {
+            let from = remote::locate(context, &Address { name: by, host: Some(host) }).await?;
+            let caller = Caller::Host { from, may_start: !needs_approval };
+            Ok(verbs::run_named(context, &caller, &agent.into(), &verb, arguments).await?.outcome)
+        }
         _ => Err(daemon::not_understood()),
     }
 }
@@ -39,11 +45,11 @@ async fn hire(
     // By name alone, and from no project: the person has chosen what these run.
     let profile = Library { home: &context.home, here: Path::new("/") }.named(&profile)?;
     let name = match task {
-        Some(task) => fresh_name(context, &profile, task, true)?,
+        Some(task) => fresh_name(context, &profile, task)?,
         None => name.ok_or_else(|| Error::new(ErrorCode::Usage, "the agent needs a name"))?,
     };
-    if let Some(hired) =
-        task.map(|task| Hired::earlier(context, &name, task)).transpose()?.flatten()
+    if let Some(task) = task
+        && let Some(hired) = Hired::earlier(context, &name, task, !needs_approval).await?
     {
         return Ok(hired);
     }
@@ -51,7 +57,7 @@ async fn hire(
     let parent = context.directory().card(&name).ok().and_then(|card| card.lineage?.parent);
     if parent == Some(context.directory().find(&by)?.party())
         && !needs_approval
-        && agents::revive(context, &name).await?
+        && agents::resume(context, &name, Environment::current()).await?
     {
         return Hired::existing(context, &name);
     }
@@ -64,12 +70,11 @@ async fn hire(
         arguments: Vec::new(),
     };
     let hirer = if limited { Hirer::Remote } else { Hirer::Unlimited };
-    let recruit = PlannedAgent::plan_within(context, hirer, &by, &here, spec).await?;
-    let mut hired = recruit.hired();
+    let planned = PlannedAgent::plan_within(context, hirer, &by, &here, spec).await?;
     if task.is_some() || needs_approval {
-        hired.approval = recruit.hire(context, task, needs_approval).await?;
-    } else {
-        recruit.start(context).await?;
+        return planned.hire(context, task, needs_approval).await;
     }
-    Ok(hired)
+    let warnings = planned.warnings.clone();
+    planned.start(context).await?;
+    Ok(Hired { warnings, ..Hired::existing(context, &name)? })
 }

@@ -1,6 +1,7 @@
 //! A worker that has been taken on, and its name.
 
-use crate::hire::Hire;
+use crate::agents;
+use amp_mesh_host::{Environment, Lifecycle, Phase};
 use amp_mesh_profiles::profile::Profile;
 use amp_mesh_protocol::{MessageId, Name, Result};
 use amp_mesh_workspace::Worktree;
@@ -24,11 +25,22 @@ impl Hired {
         Ok(Self::working_in(name, Worktree::of(&context.home, name)?.as_ref()))
     }
 
-    /// The worker of that name, if it was hired for this very task by somebody who died before it heard.
-    pub fn earlier(context: &Context, name: &Name, task: MessageId) -> Result<Option<Self>> {
-        let hire = Hire::load(&context.home, name)?.filter(|hire| hire.task == Some(task));
-        hire.map(|hire| Ok(Self { approval: hire.approval, ..Self::existing(context, name)? }))
-            .transpose()
+    /// The worker of that name, if it was hired for this very task before: by somebody who died
+    /// before they heard, or who has seen that it is lost. A lost one is resumed if that is `allowed`.
+    pub async fn earlier(
+        context: &Context,
+        name: &Name,
+        task: MessageId,
+        allowed: bool,
+    ) -> Result<Option<Self>> {
+        let Some(life) = Lifecycle::of(&context.home, name)?.filter(|it| it.task == Some(task))
+        else {
+            return Ok(None);
+        };
+        if life.phase == Phase::Lost && allowed {
+            agents::resume(context, name, Environment::current()).await?;
+        }
+        Ok(Some(Self { approval: life.approval.map(|it| it.id), ..Self::existing(context, name)? }))
     }
 
     pub(crate) fn working_in(name: &Name, worktree: Option<&Worktree>) -> Self {
@@ -42,16 +54,14 @@ impl Hired {
     }
 }
 
-/// The profile and the start of the task's id. With a key, a repeat must arrive at the same name.
-pub fn fresh_name(
-    context: &Context,
-    profile: &Profile,
-    task: MessageId,
-    keyed: bool,
-) -> Result<Name> {
+/// The profile and the start of the task's id. A repeat arrives at the same name.
+pub fn fresh_name(context: &Context, profile: &Profile, task: MessageId) -> Result<Name> {
     let stem = format!("{:.40}", profile.name.trim_matches(['-', '_']).to_lowercase());
     let stem = if stem.is_empty() { "worker" } else { &stem };
     let name = |digits| format!("{stem}-{task:.digits$}").parse::<Name>();
     let short = name(6)?;
-    if !keyed && context.home.mailbox(&short).path().exists() { name(12) } else { Ok(short) }
+    let is_ours = Lifecycle::is(&context.home, &short, |it| {
+        it.task == Some(task) && it.phase != Phase::Finished
+    });
+    if is_ours || !context.home.mailbox(&short).path().exists() { Ok(short) } else { name(12) }
 }

@@ -1,32 +1,35 @@
-//! What takes more than one mailbox or process, done once for the commands, the MCP tools and the
-//! doors: starting agents, hiring workers, giving tasks, finding mail and asking a team.
+//! All that can be asked of amp, written once for the command line, MCP, HTTP, chats and dashboards.
 //!
-//! The two processes that hire on their own, the [`foreman`] and the [`team_service`], are here too.
+//! [`verbs`] has what can be done to one agent on any host, [`delegate`] gives tasks, [`team`] asks a
+//! team, and [`views`] is the JSON that every front end shows, for events too. Nothing here parses a
+//! command line or touches a terminal.
 
+pub mod adoption;
 pub mod agents;
 pub mod bearings;
 pub mod brakes;
 pub mod context;
 pub mod delegate;
 pub mod down;
+mod failed_workers;
 pub mod for_host;
-pub mod foreman;
 pub mod format;
-pub mod hire;
 pub mod hired;
 pub mod listing;
 pub mod lookup;
 pub mod mail;
 pub mod moving;
 pub mod parse;
+pub mod planned_agent;
 pub mod presence;
-pub mod recruit;
 pub mod remote;
 pub mod rights;
 pub mod routing;
 pub mod spec;
 pub mod tasks;
 pub mod team;
+pub mod unfinished;
+pub mod verbs;
 pub mod views;
 
 use std::time::Duration;

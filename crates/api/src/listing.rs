@@ -1,7 +1,7 @@
 //! The agents as `amp ls` lists them.
 
 use crate::views;
-use amp_mesh_host::Lock;
+use amp_mesh_host::{Lifecycle, Lock, Phase};
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Mailbox, Presence};
 use amp_mesh_net::api::AgentStatus;
@@ -10,18 +10,20 @@ use amp_mesh_sidecar::agent::{Agent, handshake};
 use amp_mesh_workspace::Checkout;
 use amp_mesh_workspace::Worktree;
 use futures_util::future::join_all;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use crate::context::Context;
 use crate::{format, presence, remote};
 
 /// One row of `amp ls`.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Listing {
     pub name: Name,
     pub address: Address,
     pub state: AgentState,
+    /// Where it is in its life. `None` for one with no program, or on another host.
+    pub phase: Option<Phase>,
     pub pending: u64,
     pub provider: Option<String>,
     pub pane: Option<String>,
@@ -41,6 +43,21 @@ pub struct Listing {
     pub problem: Option<Error>,
 }
 
+impl Listing {
+    /// How an `agent` that has just been started is reported.
+    pub fn announcement(&self, agent: &Address) -> String {
+        let Self { pane: Some(pane), state, rule, .. } = self else {
+            return format!("{agent} is {}", self.state);
+        };
+        let branch = self.branch.as_ref().map(|branch| format!(" on branch {branch}"));
+        let started = format!("{agent} is in pane {pane}{}, {state}", branch.unwrap_or_default());
+        match state {
+            AgentState::Blocked => format!("{started}: {rule}; `amp attach {agent}`"),
+            _ => started,
+        }
+    }
+}
+
 impl From<AgentStatus> for Listing {
     fn from(AgentStatus { address, state, pending, stale, seen_at }: AgentStatus) -> Self {
         let (provider, pane, sidecar_pid, rule, brake, parent, branch, tools_connected, problem) =
@@ -50,6 +67,7 @@ impl From<AgentStatus> for Listing {
             name,
             address,
             state,
+            phase: None,
             pending,
             provider,
             pane,
@@ -90,11 +108,9 @@ pub async fn list(context: &Context) -> Vec<Listing> {
 /// This host's agents, from their files and from any sidecar that still runs.
 pub async fn without_broker(context: &Context) -> Vec<Listing> {
     let describe = async |name: Name| {
-        let presence = match context.home.mailbox(&name).is_running() {
-            true => presence::glance(context, &name.clone().into()).await,
-            false => {
-                Presence::new(AgentState::Stopped, "the agent is stopped".into(), String::new())
-            }
+        let presence = match Lifecycle::of(&context.home, &name).ok().flatten() {
+            Some(life) if life.has_pane() => presence::glance(context, &name.clone().into()).await,
+            life => Presence::without_program(&name, life.map_or(Phase::Stopped, |it| it.phase)),
         };
         let answer = pending_on_disk(context, &name).map(|pending| (pending, presence));
         listing(context, name, answer)
@@ -127,11 +143,16 @@ fn listing(context: &Context, name: Name, answer: Result<(u64, Presence)>) -> Li
     let (pending, presence) = answer.unwrap_or_else(|error| (0, presence::trouble(error)));
     let files = context.home.mailbox(&name);
     let agent = Agent::load(&context.home, &name).ok();
+    let life = Lifecycle::of(&context.home, &name).ok().flatten();
     let card = context.directory().card(&name).ok();
-    let binding = agent.as_ref().and_then(|it| it.binding.as_ref()).filter(|_| files.is_running());
+    let binding = agent
+        .as_ref()
+        .and_then(|it| it.binding.as_ref())
+        .filter(|_| life.as_ref().is_none_or(Lifecycle::has_pane));
     Listing {
         address: name.clone().into(),
         state: presence.state,
+        phase: life.as_ref().map(|it| it.phase),
         pending,
         provider: (agent.as_ref().map(|agent| agent.reader.label().into())).or_else(|| {
             Some(format!("outside ({})", card.as_ref()?.outsider.as_ref()?.source.service))

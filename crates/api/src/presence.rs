@@ -1,5 +1,6 @@
 //! What an agent on any host is doing, and how to say so.
 
+use amp_mesh_host::{Lifecycle, Phase};
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
@@ -64,11 +65,9 @@ pub async fn answered<T>(question: impl Future<Output = Result<T>>) -> Result<T>
 pub fn is_offline(context: &Context, name: &Name) -> bool {
     let lives = || Agent::load(&context.home, name).is_ok_and(|it| it.live_binding().is_some());
     let is_hidden = || Sandbox::around_us(&context.home).is_some_and(|it| it.hides_processes);
-    let files = context.home.mailbox(name);
-    let fetches = || {
-        !name.is_agent() || files.paneless_marker().exists() || context.directory().is_gateway(name)
-    };
-    !((files.is_running() && (lives() || is_hidden())) || fetches())
+    let runs = |it: &Lifecycle| it.is_starting() || (it.has_pane() && (lives() || is_hidden()));
+    let fetches = || context.directory().card(name).is_ok_and(|it| it.paneless || !it.is_agent());
+    !(!name.is_agent() || Lifecycle::is(&context.home, name, runs) || fetches())
 }
 
 /// The same for any address. For another host, whether no link leads there, which costs no round trip.
@@ -167,14 +166,23 @@ pub async fn delay(context: &Context, to: &Address, priority: Priority) -> Optio
 }
 
 pub fn describe(name: &Address, presence: &Presence) -> String {
-    match presence.state {
-        _ if name.is_local(&Name::me()) => presence.rule.clone(),
-        AgentState::Blocked => format!("{name} is blocked on a human: {}", presence.rule),
-        AgentState::Draft => format!("{name} has a draft: {}", presence.rule),
-        AgentState::Exited => format!("{name} has exited: {}", presence.rule),
-        AgentState::Unknown => format!("the state of {name} is unknown: {}", presence.rule),
+    match presence.phase {
+        Some(Phase::Lost | Phase::AwaitingApproval) => {
+            format!("{name} is stopped: {}", presence.rule)
+        }
+        _ => in_words(name, presence.state, &presence.rule),
+    }
+}
+
+pub(crate) fn in_words(name: &Address, state: AgentState, rule: &str) -> String {
+    match state {
+        _ if name.is_local(&Name::me()) => rule.into(),
+        AgentState::Blocked => format!("{name} is blocked on a human: {rule}"),
+        AgentState::Draft => format!("{name} has a draft: {rule}"),
+        AgentState::Exited => format!("{name} has exited: {rule}"),
+        AgentState::Unknown => format!("the state of {name} is unknown: {rule}"),
         AgentState::Stopped => format!("{name} is stopped"),
-        state => format!("{name} is {state}: {}", presence.rule),
+        state => format!("{name} is {state}: {rule}"),
     }
 }
 

@@ -8,7 +8,7 @@ use amp_mesh_team::job::{Engine, Recipe, Target};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::recruit::PlannedAgent;
+use crate::planned_agent::PlannedAgent;
 use crate::spec::{AgentSpec, Placement, only_by_profile};
 use crate::team::caller_setup::CallerSetup;
 use crate::team::{self, TeamClient};
@@ -87,6 +87,7 @@ impl<'a> Router<'a> {
                 host: Some(host),
                 tiers,
                 fallback: None,
+                retries_launch: false,
                 surroundings,
             }));
         }
@@ -142,17 +143,24 @@ impl<'a> Router<'a> {
             Some(Tier::Stronger) => vec![stronger.or(Some(own))],
         };
         let (tiers, surroundings) = (tiers.into_iter().flatten().collect(), self.surroundings());
-        Ok(Recipe { profile: written.into(), host: None, tiers, fallback, surroundings })
+        Ok(Recipe {
+            profile: written.into(),
+            host: None,
+            tiers,
+            fallback,
+            retries_launch: false,
+            surroundings,
+        })
     }
 
     /// `engine` with its provider decided.
     async fn checked(&self, engine: Engine, profile: &Profile) -> Result<Engine> {
         let placement = Placement { model: None, ..self.preferences.placement.clone() };
         let spec = AgentSpec::on(engine.clone(), "worker".parse()?, profile.clone(), placement);
-        let recruit =
+        let planned =
             PlannedAgent::plan(self.context, &self.caller.clone().into(), self.here, spec).await?;
-        self.context.warn_of_all(&recruit.warnings);
-        Ok(Engine { provider: Some(recruit.provider.name().into()), ..engine })
+        self.context.warn_of_all(&planned.warnings);
+        Ok(Engine { provider: Some(planned.provider.name().into()), ..engine })
     }
 
     /// Their id, for something that will need them.
@@ -162,7 +170,7 @@ impl<'a> Router<'a> {
     }
 
     /// Call once all is checked and the team's mailbox exists, before the team is asked.
-    pub(crate) fn keep_surroundings(self) -> Result<()> {
+    pub(crate) fn keep_caller_setup(self) -> Result<()> {
         if !self.is_needed {
             return Ok(());
         }

@@ -30,7 +30,7 @@ impl AgentSpec {
 }
 
 /// How an agent's screen is read.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize)]
 pub struct ReaderOptions {
     pub provider: Option<String>,
     pub idle: Option<String>,
@@ -55,7 +55,7 @@ impl ReaderOptions {
 }
 
 /// What a caller says of a new agent. It wins over the profile.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
     pub dir: Option<PathBuf>,
     pub model: Option<String>,

@@ -1,5 +1,9 @@
 //! Finding a task, waiting for it, and describing it, for the commands and tools that share that.
 
+use amp_mesh_sidecar::agent::Record;
+use amp_mesh_sidecar::launch::sandbox::Sandbox;
+use amp_mesh_tasks::task::Waiting;
+use futures_util::future::join_all;
 use std::time::Duration;
 
 use amp_mesh_mailbox::{Message, Summary};
@@ -262,6 +266,22 @@ pub async fn all(context: &Context, only_open: bool) -> Result<Vec<Task>> {
         }
     }
     team::board::show_holders(context, &mut all).await;
+    if !Sandbox::around_us(&context.home).is_some_and(|it| it.hides_processes) {
+        join_all(all.iter_mut().map(|task| note_if_stopped(context, task))).await;
+    }
     all.sort_by_key(|task| (task.opened_at, task.id));
     Ok(all)
+}
+
+/// The first command after a reboot may ask before a worker's news has reached its caller.
+async fn note_if_stopped(context: &Context, task: &mut Task) {
+    let worker = task.to().clone();
+    let is_here = worker.host.is_none() && task.ending.is_none();
+    let Some(record) = is_here.then(|| Record::find(&context.home, &worker.name).ok()?).flatten()
+    else {
+        return;
+    };
+    if record.lifecycle.phase.awaits_resume() || record.is_lost().await {
+        task.waiting = Some(Waiting::until_resumed(&worker.name));
+    }
 }

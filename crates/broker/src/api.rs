@@ -1,6 +1,6 @@
 //! What a local client may ask of the broker, as JSON.
 
-use amp_mesh_host::Outsider;
+use amp_mesh_host::NewMailbox;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Address, IdPrefix, Kind, MessageId, Name, Party, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -10,29 +10,21 @@ use serde::{Deserialize, Serialize};
 pub(crate) enum Request {
     Info,
     Register {
-        name: Name,
-        raw: bool,
+        #[serde(flatten)]
+        mailbox: NewMailbox,
         parent: Option<Address>,
     },
-    RegisterOutsider {
-        name: Name,
-        outsider: Outsider,
-    },
-    TendWeb,
+    StartWeb,
     Rotate {
         name: Name,
         at_once: bool,
     },
-    Tend {
+    /// The MCP server of an agent that 0.1.0 launched sends this as `tend` when it hires a worker.
+    #[serde(alias = "tend")]
+    Restart {
         name: Name,
     },
     FoundTeam,
-    Start {
-        name: Name,
-    },
-    Stop {
-        name: Name,
-    },
     Remove {
         name: Name,
     },

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use amp_mesh_host::{Directory, Home, Lock, Settings};
+use amp_mesh_host::{Daemon, Directory, Home, Lock, NewMailbox, Settings, migration};
 use amp_mesh_link::{Frame, Listener, response};
 use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Carrier, Client, Forward, Info, attachments};
@@ -16,8 +16,8 @@ use tokio::sync::{Mutex, Notify};
 
 use crate::api::Request;
 use crate::feed::Feed;
-use crate::keeper::Keeper;
-use crate::{standby, upgrade, web};
+use crate::owner::{Owner, Ownership};
+use crate::upgrade;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
@@ -25,7 +25,7 @@ const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 const HOME_CHECK: Duration = Duration::from_secs(3);
 
 /// Lets the answer to `down` leave before the process does.
-const LAST_WORDS: Duration = Duration::from_millis(50);
+const ANSWER_LEAVES_WITHIN: Duration = Duration::from_millis(50);
 
 pub struct Broker {
     shared: Arc<Shared>,
@@ -49,9 +49,8 @@ pub(crate) struct Shared {
     pub feed: Feed,
     pub status_feed: Arc<StatusFeed>,
     pub mesh: Arc<Mesh>,
-    pub epoch: Instant,
     /// Held while the directory changes, never while an agent is waited for.
-    pub keepers: Mutex<BTreeMap<Name, Keeper>>,
+    pub ownerships: Mutex<BTreeMap<Name, Ownership>>,
     pub web_turned_on: Notify,
     pub down: Notify,
 }
@@ -60,12 +59,14 @@ impl Broker {
     /// Becomes the broker of `home` and starts to listen. `None` if there is one.
     pub fn open(home: &Home) -> Result<Option<Self>> {
         home.prepare()?;
+        migration::is_due(home)?;
         let Some(lock) = Lock::try_take(&home.broker_lock())? else { return Ok(None) };
         if home.down_marker().exists() {
             return Ok(None);
         }
         if !home.mailbox(&Name::me()).path().exists() {
-            Directory(home).create(&Name::me(), false, None)?;
+            migration::finish(home)?;
+            Directory(home).create(NewMailbox::named(&Name::me()), None)?;
         }
         if let Err(error) = amp_mesh_host::daemon::point_at_us(home) {
             tracing::warn!(%error, "hooks may run an earlier amp");
@@ -76,8 +77,7 @@ impl Broker {
             feed: Feed::new(home),
             mesh: Arc::new(Mesh::new(home, status_feed.clone())),
             status_feed,
-            epoch: Instant::now(),
-            keepers: Mutex::default(),
+            ownerships: Mutex::default(),
             web_turned_on: Notify::new(),
             down: Notify::new(),
         });
@@ -95,7 +95,10 @@ impl Broker {
         // Whoever has started us most likely waits for that one.
         names.sort_by_key(|name| !name.is_me());
         for name in names {
-            shared.reassign(&name, |_| Ok(())).await.ok();
+            shared.reassign(&name, Owner::AsNeeded, |_| Ok(())).await.ok();
+        }
+        if let Err(error) = migration::finish(&shared.home) {
+            tracing::warn!(%error, "cannot finish migrating the home");
         }
         let answer = {
             let shared = shared.clone();
@@ -103,13 +106,13 @@ impl Broker {
         };
         let down = async {
             shared.down.notified().await;
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(ANSWER_LEAVES_WITHIN).await;
         };
         let successor = tokio::select! {
             never = amp_mesh_link::serve(self.listener, answer) => match never {},
             never = shared.mesh.run(self.pipe) => match never {},
-            never = standby::keep(&shared.home, &shared.mesh) => match never {},
-            never = web::keep(&shared.home, &shared.web_turned_on) => match never {},
+            never = shared.supervise_standby() => match never {},
+            never = shared.supervise_web() => match never {},
             never = shared.status_feed.clone().run() => match never {},
             never = shared.prune() => match never {},
             never = upgrade::roll_over(&shared.home) => match never {},
@@ -118,7 +121,7 @@ impl Broker {
             () = down => Successor::None,
             () = interrupted => Successor::None,
         };
-        shared.dismiss_all().await;
+        shared.release_all().await;
         shared.mesh.close().await;
         tracing::info!("the broker is down");
         successor
@@ -143,18 +146,10 @@ impl Shared {
             Request::StatusFeed { after } => {
                 response(self.status_feed.roll(after, StatusFeed::HEARTBEAT).await)
             }
-            Request::Register { name, raw, parent } => {
-                finish(self.register(name, raw, parent)).await
-            }
-            Request::RegisterOutsider { name, outsider } => {
-                finish(self.register_outsider(name, outsider)).await
-            }
-            Request::TendWeb => {
+            Request::Register { mailbox, parent } => finish(self.register(mailbox, parent)).await,
+            Request::StartWeb => {
                 self.web_turned_on.notify_one();
                 response(())
-            }
-            Request::Tend { name } => {
-                response(self.keepers.lock().await.get(&name).map(Keeper::tend))
             }
             Request::FoundTeam => finish(self.found_team()).await,
             Request::Mesh(request) => {
@@ -162,12 +157,26 @@ impl Shared {
                 to_the_end(async move { mesh.answer(request).await }).await
             }
             Request::Rotate { name, at_once } => finish(self.rotate(name, at_once)).await,
-            Request::Start { name } => finish(self.start(name)).await,
-            Request::Stop { name } => finish(self.stop(name)).await,
+            Request::Restart { name } => finish(self.restart(name)).await,
             Request::Remove { name } => finish(self.remove(name)).await,
             Request::Lend { name } => finish(self.lend(name)).await,
             Request::Admit { name } => finish(self.admit(name)).await,
             Request::Down => finish(self.shut_down()).await,
+        }
+    }
+
+    async fn supervise_web(&self) -> Infallible {
+        loop {
+            Daemon::Web.supervise(&self.home, || self.home.web_settings().exists()).await;
+            self.web_turned_on.notified().await;
+        }
+    }
+
+    async fn supervise_standby(&self) -> Infallible {
+        loop {
+            self.mesh.joined().await;
+            Daemon::Standby.supervise(&self.home, || self.home.membership().exists()).await;
+            tokio::time::sleep(HOME_CHECK).await;
         }
     }
 

@@ -3,37 +3,39 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use amp_mesh_host::{Directory, Home, Outsider, Settings, files};
+use amp_mesh_host::{Daemon, Directory, Home, NewMailbox, Settings, files, migration};
 use amp_mesh_mailbox::Client;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp};
+use amp_mesh_protocol::{Address, Name, Result, Timestamp};
 use tokio::time::timeout;
 
 use crate::broker::Shared;
-use crate::keeper::{self, Keeper};
-use crate::{population, standby, web};
+use crate::owner::{self, Owner, Ownership};
+use crate::population;
 
-/// How long a removal waits for the senders of the doomed mail to hear of it.
-const FAREWELL: Duration = Duration::from_secs(5);
+/// How long a removal waits for the senders of undelivered mail to hear that it has failed.
+const SENDERS_TOLD_WITHIN: Duration = Duration::from_secs(5);
 
 impl Shared {
-    /// Makes a `change` to the directory while the broker holds nothing of that mailbox, then
-    /// gives it the keeper that it needs now.
+    /// Makes a `change` to the directory while the broker holds nothing of that mailbox, and then
+    /// gives the mailbox its `owner`.
     pub(crate) async fn reassign(
         &self,
         name: &Name,
+        owner: Owner,
         change: impl FnOnce(&Home) -> Result<()>,
     ) -> Result<()> {
-        let mut keepers = self.keepers.lock().await;
-        if let Some(keeper) = keepers.remove(name) {
-            keeper.dismiss().await;
+        let mut ownerships = self.ownerships.lock().await;
+        if let Some(ownership) = ownerships.remove(name) {
+            ownership.release().await;
         }
         let changed = change(&self.home);
         if !Directory(&self.home).lacks(name) {
-            let (home, feed) = (self.home.clone(), self.feed.clone());
-            keepers.insert(
-                name.clone(),
-                Keeper::start(home, name.clone(), feed, self.mesh.clone(), self.epoch),
-            );
+            if let Err(error) = migration::mailbox(&self.home, name).await {
+                tracing::warn!(%name, %error, "cannot read the agent's files");
+            }
+            let (home, feed, mesh) = (self.home.clone(), self.feed.clone(), self.mesh.clone());
+            ownerships
+                .insert(name.clone(), Ownership::start(home, name.clone(), owner, feed, mesh));
         }
         self.mesh.on_directory_change();
         self.status_feed.on_directory_change();
@@ -42,78 +44,63 @@ impl Shared {
 
     pub(crate) async fn register(
         self: Arc<Self>,
-        name: Name,
-        raw: bool,
+        new: NewMailbox,
         parent: Option<Address>,
     ) -> Result<()> {
+        let name = new.name.clone();
         name.require_agent()?;
         // Nothing is awaited between counting and creating, so the limits hold in any race.
+        Directory(&self.home).require_free(&name)?;
         let lineage =
             parent.map(|parent| population::admit_child(&self.home, &parent)).transpose()?;
-        Directory(&self.home).create(&name, raw, lineage)?;
+        Directory(&self.home).create(new, lineage)?;
         tracing::info!(%name, "registered");
-        self.reassign(&name, |_| Ok(())).await
-    }
-
-    pub(crate) async fn register_outsider(
-        self: Arc<Self>,
-        name: Name,
-        outsider: Outsider,
-    ) -> Result<()> {
-        name.require_agent()?;
-        Directory(&self.home).create_outsider(&name, outsider)?;
-        tracing::info!(%name, "registered an outsider");
-        self.reassign(&name, |_| Ok(())).await
+        self.reassign(&name, Owner::AsNeeded, |_| Ok(())).await
     }
 
     pub(crate) async fn found_team(self: Arc<Self>) -> Result<()> {
         let name = Name::team();
         if !self.home.mailbox(&name).path().exists() {
-            Directory(&self.home).create(&name, false, None)?;
-            self.reassign(&name, |_| Ok(())).await?;
+            Directory(&self.home).create(NewMailbox::named(&name), None)?;
+            self.reassign(&name, Owner::AsNeeded, |_| Ok(())).await?;
         }
-        self.await_owner(&name).await.inspect(|()| self.mesh.on_directory_change())
+        Client::new(&self.home, &name).info().await.map(drop)
     }
 
-    pub(crate) async fn start(self: Arc<Self>, name: Name) -> Result<()> {
-        name.require_agent()?;
-        let directory = Directory(&self.home);
-        directory.secret_key(&directory.card(&name)?)?;
-        let marker = self.home.mailbox(&name).running_marker();
-        self.reassign(&name, |_| files::touch(&marker).and_then(|()| files::sync_parent(&marker)))
-            .await?;
-        // By now its sidecar has a port.
-        self.await_owner(&name).await.inspect(|()| self.mesh.on_directory_change())
+    /// Ends the mailbox's process if it has one, and gives it the owner that it needs now.
+    pub(crate) async fn restart(self: Arc<Self>, name: Name) -> Result<()> {
+        self.release(&name).await;
+        self.reassign(&name, Owner::AsNeeded, |_| Ok(())).await
+    }
+
+    /// Leaves the mailbox without an owner. The next must be given to it soon.
+    async fn release(&self, name: &Name) {
+        if let Some(ownership) = self.ownerships.lock().await.remove(name) {
+            ownership.release().await;
+        }
+        owner::end_owners(&self.home, std::slice::from_ref(name)).await;
     }
 
     /// The old key lasts as long as any mail that it has signed, or signs before its owner has gone.
     pub(crate) async fn rotate(self: Arc<Self>, name: Name, at_once: bool) -> Result<()> {
         let soon = Timestamp::now() + Settings::new(&self.home).current().mail.ttl;
-        let last = Client::new(&self.home, &name).last_deadline().await?.unwrap_or(soon);
+        let mut mailbox = Client::new(&self.home, &name);
+        let last = mailbox.last_deadline().await?.unwrap_or(soon);
         let until = if at_once { Timestamp(1) } else { last.max(soon) };
-        self.reassign(&name, |home| Directory(home).rotate(&name, until)).await?;
-        keeper::end_sidecars(&self.home, std::slice::from_ref(&name)).await;
-        self.await_owner(&name).await
-    }
-
-    pub(crate) async fn stop(self: Arc<Self>, name: Name) -> Result<()> {
-        name.require_agent()?;
-        self.reassign(&name, |home| files::remove(&home.mailbox(&name).running_marker())).await?;
-        keeper::end_sidecars(&self.home, std::slice::from_ref(&name)).await;
-        Ok(())
+        self.reassign(&name, Owner::AsNeeded, |home| Directory(home).rotate(&name, until)).await?;
+        self.restart(name).await?;
+        mailbox.info().await.map(drop)
     }
 
     pub(crate) async fn lend(self: Arc<Self>, name: Name) -> Result<()> {
-        let _ = timeout(FAREWELL, self.feed.catch_up_with(&name)).await;
-        self.reassign(&name, |_| Ok(())).await?;
-        keeper::end_sidecars(&self.home, std::slice::from_ref(&name)).await;
-        Ok(())
+        let _ = timeout(SENDERS_TOLD_WITHIN, self.feed.catch_up_with(&name)).await;
+        self.restart(name).await
     }
 
     pub(crate) async fn admit(self: Arc<Self>, name: Name) -> Result<()> {
         name.require_agent()?;
         tracing::info!(%name, "importing");
-        self.reassign(&name, |home| {
+        self.reassign(&name, Owner::AsNeeded, |home| {
             let directory = Directory(home);
             directory.admit(&name)?;
             directory.set_exported(directory.card(&name)?.key, false)
@@ -121,61 +108,62 @@ impl Shared {
         .await
     }
 
-    async fn await_owner(&self, name: &Name) -> Result<()> {
-        if keeper::answers(&self.home, name).await {
-            return Ok(());
-        }
-        Err(Error::new(ErrorCode::Other, format!("the sidecar of \"{name}\" does not start"))
-            .hint(format!("its log is in {}", self.home.logs().display())))
-    }
-
     pub(crate) async fn remove(self: Arc<Self>, name: Name) -> Result<()> {
-        self.clone().stop(name.clone()).await?;
+        name.require_agent()?;
         let directory = Directory(&self.home);
-        if keeper::is_lent(&self.home, &name) {
-            // Its mail has not failed: it has been exported.
-            directory.set_exported(directory.card(&name)?.key, true)?;
-        } else if directory.card(&name).and_then(|card| directory.secret_key(&card)).is_ok() {
-            // A damaged mailbox can tell nobody anything, and must be removable all the same.
-            let farewell = async {
-                Client::new(&self.home, &name).fail_pending().await?;
-                self.feed.catch_up_with(&name).await
-            };
-            let _ = timeout(FAREWELL, farewell).await;
+        let key = || directory.card(&name).ok().map(|card| card.key);
+        let doomed = key();
+        self.release(&name).await;
+        // Another removal may have finished meanwhile, and a new agent have taken the name.
+        let is_doomed = || self.home.mailbox(&name).path().exists() && key() == doomed;
+        let mut told = Ok(());
+        if is_doomed() {
+            self.reassign(&name, Owner::Broker, |_| Ok(())).await?;
+            told = self.tell_senders(&name).await;
         }
         tracing::info!(%name, "removing");
-        // A gateway's keeper would start its process again.
-        if let Some(keeper) = self.keepers.lock().await.remove(&name) {
-            keeper.dismiss().await;
+        let removal = |_: &Home| {
+            told.and_then(|()| if is_doomed() { directory.remove(&name) } else { Ok(()) })
+        };
+        self.reassign(&name, Owner::AsNeeded, removal).await
+    }
+
+    /// Lets the senders of a mailbox's undelivered mail know what becomes of it.
+    async fn tell_senders(&self, name: &Name) -> Result<()> {
+        let directory = Directory(&self.home);
+        if owner::is_lent(&self.home, name) {
+            // Its mail has not failed: it has been exported.
+            return directory.set_exported(directory.card(name)?.key, true);
         }
-        keeper::end_sidecars(&self.home, std::slice::from_ref(&name)).await;
-        self.reassign(&name, |home| match home.mailbox(&name).path().exists() {
-            true => Directory(home).remove(&name),
-            false => Ok(()),
-        })
-        .await
+        // A damaged mailbox can tell nobody anything, and must be removable all the same.
+        if directory.card(name).and_then(|card| directory.secret_key(&card)).is_ok() {
+            let telling = async {
+                Client::new(&self.home, name).fail_pending().await?;
+                self.feed.catch_up_with(name).await
+            };
+            let _ = timeout(SENDERS_TOLD_WITHIN, telling).await;
+        }
+        Ok(())
     }
 
     pub(crate) async fn shut_down(self: Arc<Self>) -> Result<()> {
-        let mut names = Directory(&self.home).names();
-        names.retain(|name| !name.is_me());
-        for name in &names {
-            files::remove(&self.home.mailbox(name).running_marker())?;
-        }
+        let home = &self.home;
         // Without the marker, only a command that is still waiting could start another broker.
-        files::touch(&self.home.down_marker()).ok();
-        self.dismiss_all().await;
-        standby::end(&self.home).await;
-        web::end(&self.home).await;
-        keeper::end_foremen(&self.home, &names).await;
-        keeper::end_sidecars(&self.home, &names).await;
+        files::touch(&home.down_marker()).ok();
+        self.release_all().await;
+        let names = Directory(home).names();
+        tokio::join!(
+            Daemon::Standby.end(home),
+            Daemon::Web.end(home),
+            owner::end_owners(home, &names)
+        );
         self.down.notify_one();
         Ok(())
     }
 
-    pub(crate) async fn dismiss_all(&self) {
-        for keeper in std::mem::take(&mut *self.keepers.lock().await).into_values() {
-            keeper.dismiss().await;
+    pub(crate) async fn release_all(&self) {
+        for ownership in std::mem::take(&mut *self.ownerships.lock().await).into_values() {
+            ownership.release().await;
         }
     }
 }

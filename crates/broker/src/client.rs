@@ -1,6 +1,6 @@
 //! How other processes talk to the broker. Any call starts it if need be.
 
-use amp_mesh_host::{Home, Outsider};
+use amp_mesh_host::{Home, NewMailbox};
 use amp_mesh_mailbox::status_feed::Roll;
 use amp_mesh_mailbox::{Connection, Info, Page, Summary};
 use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, Result};
@@ -25,21 +25,15 @@ impl BrokerClient {
         self.0.call(&Request::Info).await
     }
 
-    /// Creates the mailbox of an agent, which begins as stopped. Unless `by` is the person, the
-    /// limits on spawning apply.
-    pub async fn register(&mut self, name: &Name, raw: bool, by: &Address) -> Result<()> {
+    /// Creates a mailbox and gives it an owner. Unless `by` is the person, the limits on spawning apply.
+    pub async fn register(&mut self, mailbox: NewMailbox, by: &Address) -> Result<()> {
         let parent = Some(by.clone()).filter(|by| !by.is_local(&Name::me()));
-        self.0.call(&Request::Register { name: name.clone(), raw, parent }).await
-    }
-
-    /// Creates the mailbox of a gateway or of an outside agent, and gives it an owner.
-    pub async fn register_outsider(&mut self, name: &Name, outsider: Outsider) -> Result<()> {
-        self.0.call(&Request::RegisterOutsider { name: name.clone(), outsider }).await
+        self.0.call(&Request::Register { mailbox, parent }).await
     }
 
     /// Keeps the HTTP server running for as long as its settings are on file.
-    pub async fn tend_web(&mut self) -> Result<()> {
-        self.0.call(&Request::TendWeb).await
+    pub async fn start_web(&mut self) -> Result<()> {
+        self.0.call(&Request::StartWeb).await
     }
 
     /// Gives a mailbox a new key. Unless `at_once`, other hosts believe the old one while its mail lasts.
@@ -55,24 +49,14 @@ impl BrokerClient {
         self.0.wait(&Request::Mesh(request)).await
     }
 
-    /// Keeps a foreman running for as long as the agent's hire is on file.
-    pub async fn tend(&mut self, name: &Name) -> Result<()> {
-        self.0.call(&Request::Tend { name: name.clone() }).await
-    }
-
     /// Creates the team's mailbox unless it exists, and keeps a team service running from now on.
     pub async fn found_team(&mut self) -> Result<()> {
         self.0.call(&Request::FoundTeam).await
     }
 
-    /// Hands the mailbox to a sidecar, and keeps one running from now on.
-    pub async fn start(&mut self, name: &Name) -> Result<()> {
-        self.0.call(&Request::Start { name: name.clone() }).await
-    }
-
-    /// Ends the sidecar, and takes the mailbox back. A gateway's process is replaced.
-    pub async fn stop(&mut self, name: &Name) -> Result<()> {
-        self.0.call(&Request::Stop { name: name.clone() }).await
+    /// Ends the mailbox's process if it has one, and gives it the owner that its files now call for.
+    pub async fn restart(&mut self, name: &Name) -> Result<()> {
+        self.0.call(&Request::Restart { name: name.clone() }).await
     }
 
     /// Deletes the mailbox with all that is in it.

@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amp_mesh_host::daemon::RESTART_PAUSE;
 use amp_mesh_host::{Directory, Home};
 use amp_mesh_mailbox::{Client, Page, Summary};
 use amp_mesh_protocol::{
@@ -16,6 +15,8 @@ use tokio::task::JoinSet;
 
 use crate::index::{Index, Tables};
 use crate::{Filter, Place, Tally};
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Changes gather this long before they are read, which keeps indexing off a message's path.
 const GATHER: Duration = Duration::from_millis(100);
@@ -75,7 +76,7 @@ impl Feed {
             match round.await.map_err(|error| error.code) {
                 Ok(()) => {}
                 Err(ErrorCode::Unreachable) => tokio::time::sleep(GATHER).await,
-                Err(_) => tokio::time::sleep(RESTART_PAUSE).await,
+                Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
             }
         }
     }

@@ -7,15 +7,12 @@ mod changes;
 mod client;
 mod feed;
 mod index;
-mod keeper;
 mod kin;
 pub mod offline;
+mod owner;
 mod population;
-pub mod standby;
-mod supervision;
 mod tally;
 mod upgrade;
-mod web;
 
 pub use api::{Filter, Place};
 pub use broker::{Broker, Successor};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use amp_mesh_host::{Build, Directory, Home, Lock, Process, daemon};
 
-use crate::keeper::STOP_GRACE;
+use amp_mesh_host::supervisor::STOP_GRACE;
 
 const CHECK_EVERY: Duration = Duration::from_secs(3);
 
@@ -41,8 +41,7 @@ async fn is_amp(home: &Home) -> bool {
     answer.is_ok_and(|it| it.is_ok_and(|it| it.stdout.starts_with(daemon::PROBE_ANSWER.as_bytes())))
 }
 
-/// Ends the processes of other builds, one at a time, for their keepers to start anew. A foreman is
-/// left to finish its one hire.
+/// Ends the processes of other builds, one at a time, and the supervisor starts each anew.
 pub(crate) async fn roll_over(home: &Home) -> Infallible {
     // The second round finds those that the last broker had only just started.
     for pause in [Duration::ZERO, CHECK_EVERY] {

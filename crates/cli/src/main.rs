@@ -3,7 +3,6 @@
 mod arguments;
 mod commands;
 mod confirm;
-mod environment;
 mod help;
 mod logging;
 mod options;

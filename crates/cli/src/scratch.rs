@@ -1,13 +1,14 @@
 //! A bus of its own, with its own tmux server, for trying things out beside the user's.
 
+use amp_mesh_api::planned_agent::PlannedAgent;
+use amp_mesh_api::spec::{AgentSpec, Placement, ReaderOptions};
 use std::path::PathBuf;
 
 use amp_mesh_api::context::Context;
-use amp_mesh_api::{agents, down};
+use amp_mesh_api::down;
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
 use amp_mesh_providers::Patterns;
-use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::tmux::Tmux;
 
 use crate::signals;
@@ -82,13 +83,23 @@ impl Scratch {
     ) -> Result<()> {
         let home = self.directory.to_string_lossy();
         let variables = variables.iter().copied().chain([("HOME", &*home)]);
-        let recipe = Recipe {
-            arguments: command.iter().map(ToString::to_string).collect(),
-            directory: self.directory.clone(),
+        let placement = Placement {
             variables: variables.map(|(key, it)| (key.into(), it.into())).collect(),
-            ..Recipe::default()
+            ..Placement::default()
         };
-        let agent = Agent { reader: Reader::Plain(patterns), recipe: Some(recipe), binding: None };
-        agents::spawn(&self.context, name, agent, None, &Name::me().into()).await
+        let Patterns { idle, busy, blocked, raw, settle } = patterns;
+        let reader = ReaderOptions {
+            provider: None,
+            idle: Some(idle),
+            busy,
+            blocked,
+            raw,
+            settle: Some(settle),
+        };
+        let arguments = command.iter().map(ToString::to_string).collect();
+        let spec = AgentSpec { name: name.clone(), profile: None, reader, placement, arguments };
+        let planned =
+            PlannedAgent::plan(&self.context, &Name::me().into(), &self.directory, spec).await?;
+        planned.start(&self.context).await
     }
 }

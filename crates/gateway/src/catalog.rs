@@ -1,5 +1,7 @@
 //! The services, and what each needs of whoever sets it up.
 
+use amp_mesh_host::Environment;
+use std::ffi::OsStr;
 use std::fmt;
 use std::str::FromStr;
 
@@ -26,6 +28,16 @@ pub enum Service {
 }
 
 impl Service {
+    /// This process's, to be saved for a gateway or the HTTP server. It leaves out every service's
+    /// secrets, which no worker should inherit.
+    pub fn environment() -> Environment {
+        let mut environment = Environment::current();
+        for name in Self::ALL.iter().flat_map(|it| it.secrets()).chain(&["TMUX_PANE"]) {
+            environment.variables.remove(OsStr::new(name));
+        }
+        environment
+    }
+
     pub const ALL: [Self; 14] = [
         Self::Slack,
         Self::Discord,

@@ -1,4 +1,4 @@
-//! Starts amp's background processes, and keeps the broker running.
+//! Starts amp's background processes, and reaches the broker.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::Link;
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{Backoff, Error, ErrorCode, IoContext, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
@@ -17,8 +17,8 @@ use crate::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, Lock, Process, files};
 /// Also how long a broker that is not suspended may stay mute before it is replaced.
 const BROKER_ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 
-/// The longest pause between attempts to bring a process back.
-pub const RESTART_PAUSE: Duration = Duration::from_secs(1);
+/// Between attempts to reach a broker that is starting.
+const RECONNECT: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(500));
 
 /// The command by which a running version tells that a file is amp, and how the answer begins.
 pub const PROBE: &str = "probe";
@@ -74,11 +74,6 @@ pub async fn consult<T: DeserializeOwned>(
     running.await.cannot("run", executable())?
 }
 
-/// The other side of [`consult`].
-pub fn question<T: DeserializeOwned>() -> Result<T> {
-    serde_json::from_reader(std::io::stdin().lock()).map_err(|_| not_understood())
-}
-
 pub fn not_understood() -> Error {
     Error::new(ErrorCode::Unsupported, "the broker and the amp command are of different versions")
         .hint("on that host, run `amp service restart`")
@@ -93,7 +88,7 @@ pub fn allow_start(home: &Home) -> Result<()> {
 /// A link to the broker, which is started if it is dead and replaced if it is frozen.
 pub async fn reach_broker(home: &Home) -> Result<Link> {
     let began = Instant::now();
-    let mut pause = Duration::from_millis(2);
+    let mut failures = 0;
     let first_holder = Lock::holder(&home.broker_lock());
     loop {
         let error = match amp_mesh_link::connect(&home.broker_socket()).await {
@@ -113,12 +108,12 @@ pub async fn reach_broker(home: &Home) -> Result<Link> {
             }
             Some(_) => {}
         }
-        if began.elapsed() > BROKER_ANSWERS_WITHIN + 3 * RESTART_PAUSE {
+        if began.elapsed() > BROKER_ANSWERS_WITHIN + Duration::from_secs(3) {
             return Err(Error { message: format!("the broker does not answer: {error}"), ..error }
                 .hint(format!("its log is in {}", home.logs().display())));
         }
-        tokio::time::sleep(pause).await;
-        pause = (2 * pause).min(RESTART_PAUSE / 2);
+        tokio::time::sleep(RECONNECT.pause(failures)).await;
+        failures += 1;
     }
 }
 
@@ -129,6 +124,21 @@ pub async fn replace_broker(home: &Home) -> Result<()> {
     claim_succession(home)?;
     Process::end_all(Lock::holder(&home.broker_lock()).as_slice(), BROKER_ANSWERS_WITHIN).await;
     reach_broker(home).await.map(drop)
+}
+
+/// Fails if the service runs another binary, since it would move amp back to that.
+pub fn check_service(home: &Home) -> Result<()> {
+    // Its file may have been renamed to make way for ours. A manager starts it by its whole path.
+    let has_our_path = |service: Process| {
+        let started_as = service.arguments().first().map(PathBuf::from);
+        service.program().into_iter().chain(started_as).any(|path| path == executable())
+    };
+    if Lock::holder(&home.service_lock()).is_none_or(has_our_path) {
+        return Ok(());
+    }
+    let message = "the service runs another binary, and would move amp back to that";
+    Err(Error::new(ErrorCode::Conflict, message)
+        .hint("`amp service install` moves the service and amp to this one"))
 }
 
 /// Whoever is first to find the broker gone starts the next, and may be an amp at another path.
@@ -144,7 +154,7 @@ fn successor(home: &Home) -> Option<PathBuf> {
 }
 
 /// Runs `amp broker --detach`, which returns once the broker listens or says why it cannot.
-async fn start_broker(home: &Home) -> Result<()> {
+pub(crate) async fn start_broker(home: &Home) -> Result<()> {
     home.prepare()?;
     home.share_config()?;
     let program = successor(home).unwrap_or_else(|| executable().into());
@@ -155,26 +165,5 @@ async fn start_broker(home: &Home) -> Result<()> {
     match tokio::time::timeout(BROKER_ANSWERS_WITHIN, ended).await {
         Ok(Ok(output)) => serde_json::from_slice::<Error>(&output.stderr).map_or(Ok(()), Err),
         _ => Ok(()),
-    }
-}
-
-/// Brings the broker back whenever it dies or freezes, for as long as `wanted` holds.
-pub async fn keep_broker_running(home: &Home, wanted: impl Fn() -> bool) {
-    /// Rare, because every idle sidecar wakes for it.
-    const CHECK_EVERY: Duration = Duration::from_secs(4);
-    while wanted() {
-        let Ok(mut link) = reach_broker(home).await else {
-            tokio::time::sleep(RESTART_PAUSE).await;
-            continue;
-        };
-        let broker = Lock::holder(&home.broker_lock());
-        while tokio::time::timeout(CHECK_EVERY, link.closed()).await.is_err() {
-            if !wanted() || broker.is_some_and(|broker| broker.is_stopped()) {
-                break;
-            }
-        }
-        // Spread out, so that fifty sidecars do not each start one.
-        let jitter = u64::from(std::process::id()) * 37 % 300;
-        tokio::time::sleep(Duration::from_millis(20 + jitter)).await;
     }
 }

@@ -3,6 +3,8 @@
 //! The broker alone writes here. Everybody reads the files themselves, which is why mail keeps
 //! flowing while the broker is dead.
 
+use serde_json::Value;
+use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 
@@ -12,7 +14,7 @@ use amp_mesh_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Home, MailboxDir, Roster, files};
+use crate::{Home, MailboxDir, Roster, files, record};
 
 /// What others need to know to write to a mailbox.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +37,30 @@ pub struct Card {
     pub lineage: Option<Lineage>,
     #[serde(default, rename = "door", skip_serializing_if = "Option::is_none")]
     pub outsider: Option<Outsider>,
+    /// Its agent has no pane, and fetches its mail.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paneless: bool,
+}
+
+/// A mailbox that is yet to be created.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewMailbox {
+    pub name: Name,
+    pub raw: bool,
+    #[serde(default)]
+    pub outsider: Option<Outsider>,
+    #[serde(default)]
+    pub paneless: bool,
+    /// JSON files that it has from its first moment, by name.
+    #[serde(default)]
+    pub files: BTreeMap<String, Value>,
+}
+
+impl NewMailbox {
+    pub fn named(name: &Name) -> Self {
+        let (raw, outsider, paneless, files) = Default::default();
+        Self { name: name.clone(), raw, outsider, paneless, files }
+    }
 }
 
 /// A mailbox that speaks for somebody outside. All that it sends is external.
@@ -144,7 +170,8 @@ impl Directory<'_> {
 
     pub fn card(self, name: &Name) -> Result<Card> {
         let files = self.0.mailbox(name);
-        match files::read_json(&files.card())? {
+        let damaged = |error| record::with_hint(error, name);
+        match files::read_json(&files.card()).map_err(damaged)? {
             Some(card) => Ok(card),
             None if !files.path().is_dir() => Err(self.unknown(name)),
             // A mailbox appears and goes whole, so this one is either brand new or damaged.
@@ -152,8 +179,10 @@ impl Directory<'_> {
                 if !files.path().is_dir() {
                     return self.unknown(name);
                 }
-                Error::new(ErrorCode::Damaged, format!("{} is missing", files.card().display()))
-                    .hint("restore it from a backup, or remove the agent with `amp rm --force`")
+                damaged(Error::new(
+                    ErrorCode::Damaged,
+                    format!("{} is missing", files.card().display()),
+                ))
             }),
         }
     }
@@ -280,31 +309,24 @@ impl Directory<'_> {
         Error::new(ErrorCode::UnknownAddress, format!("no agent named \"{name}\"")).hint(hint)
     }
 
-    /// Creates a mailbox with a new key. It appears whole or not at all.
-    pub fn create(self, name: &Name, raw: bool, lineage: Option<Lineage>) -> Result<Card> {
-        self.create_with(name, raw, lineage, None)
-    }
-
-    pub fn create_outsider(self, name: &Name, outsider: Outsider) -> Result<Card> {
-        self.create_with(name, false, None, Some(outsider))
-    }
-
-    fn create_with(
-        self,
-        name: &Name,
-        raw: bool,
-        lineage: Option<Lineage>,
-        outsider: Option<Outsider>,
-    ) -> Result<Card> {
-        let path = self.0.mailbox(name).0;
-        if path.exists() {
-            self.require_agent(name)?;
-            let message = format!("there is already an agent named \"{name}\"");
-            return Err(Error::new(ErrorCode::Conflict, message).hint(format!(
-                "choose another name; if it has stopped, `amp resume {name}` starts it again and \
-                 `amp rm {name}` frees the name"
-            )));
+    /// Fails if a mailbox has this name.
+    pub fn require_free(self, name: &Name) -> Result<()> {
+        if !self.0.mailbox(name).path().exists() {
+            return Ok(());
         }
+        self.require_agent(name)?;
+        let message = format!("there is already an agent named \"{name}\"");
+        Err(Error::new(ErrorCode::Conflict, message).hint(format!(
+            "choose another name; if it has stopped, `amp resume {name}` starts it again and \
+             `amp rm {name}` frees the name"
+        )))
+    }
+
+    /// Creates a mailbox with a new key. It appears whole or not at all.
+    pub fn create(self, new: NewMailbox, lineage: Option<Lineage>) -> Result<Card> {
+        let NewMailbox { name, raw, outsider, paneless, files: contents } = new;
+        self.require_free(&name)?;
+        let path = self.0.mailbox(&name).0;
         let scratch = self.scratch()?;
         let draft = MailboxDir(scratch.path().join("new"));
         files::make_private_dir(draft.path())?;
@@ -317,10 +339,11 @@ impl Directory<'_> {
             port: None,
             raw,
             lineage,
+            paneless: paneless || outsider.as_ref().is_some_and(|it| !it.gateway),
             outsider,
         };
-        if card.outsider.as_ref().is_some_and(|outsider| !outsider.gateway) {
-            files::touch(&draft.paneless_marker())?;
+        for (file, content) in &contents {
+            files::write_json(&draft.path().join(file), content)?;
         }
         files::write(&draft.key(), hex::encode(key.seed()).as_bytes())?;
         files::write_json(&draft.card(), &card)?;

@@ -72,10 +72,13 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let mut bytes = Vec::new();
     let read = input::open(path).and_then(|mut file| file.read_to_end(&mut bytes));
     let Some(bytes) = if_present(read.map(|_| bytes), path)? else { return Ok(None) };
-    serde_json::from_slice(&bytes).map(Some).map_err(|cause| {
-        Error::new(ErrorCode::Damaged, format!("{} is damaged: {cause}", path.display()))
-            .hint("restore it from a backup, or remove the agent with `amp rm --force`")
-    })
+    serde_json::from_slice(&bytes).map(Some).map_err(|cause| damaged(path, &cause))
+}
+
+/// For one of our own files that does not hold what it should.
+pub fn damaged(path: &Path, cause: &impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::Damaged, format!("{} is damaged: {cause}", path.display()))
+        .hint("restore it from a backup")
 }
 
 /// `None` if there is no such file.

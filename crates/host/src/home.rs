@@ -113,6 +113,20 @@ impl Home {
         self.web().join("settings.json")
     }
 
+    /// That of the command which turned it on.
+    pub fn web_environment(&self) -> PathBuf {
+        self.web().join("environment.json")
+    }
+
+    /// Exists if the service is to resume agents at boot, and has the environment for them.
+    pub fn boot_environment(&self) -> PathBuf {
+        self.broker().join("environment.json")
+    }
+
+    pub(crate) fn format(&self) -> PathBuf {
+        self.state.join("format")
+    }
+
     pub fn web_lock(&self) -> PathBuf {
         self.broker().join("web")
     }
@@ -261,36 +275,13 @@ impl MailboxDir {
         self.0.join("mail.redb")
     }
 
-    /// Exists while a sidecar should own the mailbox. Otherwise the broker does.
-    pub fn running_marker(&self) -> PathBuf {
-        self.0.join("running")
-    }
-
-    /// Exists while the agent was ended on purpose, which fails none of its tasks.
-    pub fn stopped_marker(&self) -> PathBuf {
-        self.0.join("stopped")
-    }
-
-    /// Exists if its agent has no pane, and fetches its mail.
-    pub fn paneless_marker(&self) -> PathBuf {
-        self.0.join("paneless")
-    }
-
-    /// Exists while the agent should have a foreman, who launches it and clears it away.
-    pub fn hire(&self) -> PathBuf {
-        self.0.join("hire.json")
-    }
-
-    pub fn foreman_lock(&self) -> PathBuf {
-        self.0.join("foreman")
+    /// That of the command which set up its gateway.
+    pub fn environment(&self) -> PathBuf {
+        self.0.join("environment.json")
     }
 
     /// While a command holds this, the broker gives the mailbox no owner.
     pub fn loan_lock(&self) -> PathBuf {
         self.0.join("loan")
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.running_marker().exists()
     }
 }

@@ -7,8 +7,10 @@ mod delivery;
 mod mail;
 mod team;
 mod transport;
+mod verbs;
 mod work;
 
+use self::verbs::Control;
 use std::path::PathBuf;
 
 use amp_mesh_api::bearings::Bearings;
@@ -151,6 +153,12 @@ impl Server {
     #[tool]
     async fn pause(&self, Parameters(Pause { agent }): Parameters<Pause>) -> CallToolResult {
         answer(self.pause_agent(&agent).await)
+    }
+
+    /// Act on a worker that you hired. Stop keeps its tasks open, and diff shows its changes.
+    #[tool]
+    async fn control_worker(&self, Parameters(arguments): Parameters<Control>) -> CallToolResult {
+        answer(self.control(arguments).await)
     }
 
     /// Your name, the tasks that you owe and await, and your unread count. Call it after losing context.

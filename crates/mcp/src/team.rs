@@ -172,8 +172,8 @@ impl Server {
         topic::watch(&context, &caller, &address, states).await.map(success)
     }
 
-    pub(crate) async fn use_schedules(&self, wish: Schedule) -> Result<Value> {
-        let Schedule { action, name, cron, agent_profile, message } = wish;
+    pub(crate) async fn use_schedules(&self, request: Schedule) -> Result<Value> {
+        let Schedule { action, name, cron, agent_profile, message } = request;
         let (context, caller) = self.caller()?;
         let (team_client, here) = (TeamClient::here(&context, &caller).await?, self.here(&caller)?);
         let name = || needed(name, "name")?.trim().parse::<Name>();

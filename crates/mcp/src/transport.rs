@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use amp_mesh_api::context::Context;
-use amp_mesh_host::{Home, files};
+use amp_mesh_host::{Home, NewMailbox};
 use amp_mesh_protocol::{MessageId, Name, Result};
 use axum::body::{Body, Bytes};
 use axum::extract::Request;
@@ -135,12 +135,11 @@ fn cancelled_request(message: &ClientJsonRpcMessage) -> Option<RequestId> {
 
 async fn take_mailbox(context: &Context, name: &Name) -> Result<()> {
     context.require_person("choose a name")?;
-    let marker = context.home.mailbox(name).paneless_marker();
-    if marker.exists() && context.directory().card(name)?.outsider.is_none() {
+    // This also has a home of an earlier format migrated.
+    context.broker().info().await?;
+    if context.directory().card(name).is_ok_and(|card| card.paneless && card.outsider.is_none()) {
         return Ok(());
     }
-    context.broker().register(name, false, &Name::me().into()).await?;
-    files::touch(&marker)?;
-    // So that the broker opens it anew, and sees the marker.
-    context.broker().stop(name).await
+    let mailbox = NewMailbox { paneless: true, ..NewMailbox::named(name) };
+    context.broker().register(mailbox, &Name::me().into()).await
 }

@@ -180,6 +180,13 @@ pub enum Call {
         only_open: bool,
     },
     Hire(HireRequest),
+    /// Any verb of `api/src/verbs/`, which also decides whether the mailbox `by` may use it.
+    Verb {
+        by: Name,
+        agent: Name,
+        verb: String,
+        arguments: serde_json::Value,
+    },
     Brakes {
         name: Name,
         adjustments: Vec<Adjustment>,

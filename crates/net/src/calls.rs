@@ -50,7 +50,11 @@ impl Node {
                 answer => Ok(answer),
             }
         };
-        let patience = if matches!(call, Call::Hire(_)) { HIRE_WITHIN } else { ANSWER_WITHIN };
+        let patience = if matches!(call, Call::Hire(_) | Call::Verb { .. }) {
+            HIRE_WITHIN
+        } else {
+            ANSWER_WITHIN
+        };
         within(patience, asking).await?.of_kind(FrameKind::RESPONSE)?.parse_json()
     }
 

@@ -22,6 +22,7 @@ mod membership;
 mod mesh;
 mod nats;
 mod node;
+mod owner;
 mod parcel;
 mod routes;
 mod sealing;
@@ -38,6 +39,7 @@ use amp_mesh_protocol::{Error, ErrorCode};
 pub use self::direct::Direct;
 pub use self::members::{Editions, Members};
 pub use self::mesh::Mesh;
+pub use self::owner::serve_during;
 pub use self::routes::{Path, Routes};
 #[cfg(feature = "fuzzing")]
 pub use self::ticket::reprint_ticket;

@@ -1,6 +1,7 @@
 //! What amp's processes say to each other, as plain data. `spec/` describes the same in prose.
 
 mod address;
+mod backoff;
 mod envelope;
 mod error;
 pub mod frame;
@@ -22,6 +23,7 @@ mod time;
 mod words;
 
 pub use address::{Address, Name, Party};
+pub use backoff::Backoff;
 pub use envelope::{Attachment, Content, Envelope, Kind, Origin, Priority};
 pub use error::{Error, ErrorCode, IoContext, Result};
 pub use host::{HostId, HostRecord, Listing, SealingKey};

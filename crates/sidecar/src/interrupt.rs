@@ -19,7 +19,11 @@ const KEEP_TRYING: Duration = Duration::from_secs(3);
 /// Presses the provider's keys, each only while the agent is busy, where they neither answer a
 /// dialog nor clear a draft nor end the program. `is_busy` asks the sidecar, which knows of a turn
 /// that the screen does not show. Returns whether it pressed any.
-pub async fn interrupt(home: &Home, name: &Name, is_busy: impl AsyncFn() -> bool) -> Result<bool> {
+pub async fn interrupt<F: Future<Output = bool>>(
+    home: &Home,
+    name: &Name,
+    is_busy: impl Fn() -> F,
+) -> Result<bool> {
     let agent = Agent::load(home, name)?;
     let (provider, Some(binding)) = (agent.provider(home)?, agent.live_binding()) else {
         return Ok(false);

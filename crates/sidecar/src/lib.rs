@@ -9,8 +9,9 @@
 //! 5. `tmux/keys.rs` pastes that text and presses Enter, each under a guard that tmux checks.
 //! 6. `delivery/attempt.rs` judges when Enter is safe, and whether the agent took the text.
 //!
-//! Around that path, [`launch`] starts or adopts a program, [`agent`] is what is on record about
-//! it, [`hook`] runs inside its CLI, and `oversight` tells others when it stops or is stuck.
+//! Around that path, [`lifecycle`] decides when the program is launched and what follows its end,
+//! [`launch`] starts or adopts it, [`agent`] is what is on record about it, [`hook`] runs inside its
+//! CLI, and `oversight` tells others when it has stalled.
 
 pub mod agent;
 pub mod claims;
@@ -20,6 +21,7 @@ mod driver;
 pub mod hook;
 pub mod interrupt;
 pub mod launch;
+pub mod lifecycle;
 mod observer;
 mod output;
 mod oversight;

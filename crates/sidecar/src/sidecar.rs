@@ -1,16 +1,17 @@
-//! The life of a sidecar process.
+//! The sidecar's process: it serves the mailbox, runs the agent's lifecycle, and delivers mail once
+//! there is a pane.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use amp_mesh_host::{Home, daemon};
-use amp_mesh_mailbox::{Mailbox, Outlet, Presence};
-use amp_mesh_net::Direct;
+use amp_mesh_host::{Daemon, Home, Lifecycle};
+use amp_mesh_mailbox::{Mailbox, Outlet, Presence, StatusCell};
+use amp_mesh_net::serve_during;
 use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::driver::{Driver, Question};
-use crate::oversight;
+use crate::lifecycle;
+use crate::oversight::{self, Observation};
 
 /// Questions that wait for the driver's attention. Further askers wait for room.
 const QUESTIONS: usize = 16;
@@ -18,48 +19,105 @@ const QUESTIONS: usize = 16;
 /// How long a sidecar that is told to end goes on with a delivery that it has begun.
 const FINISH_WITHIN: Duration = Duration::from_secs(1);
 
-struct PaneOutlet(mpsc::Sender<Question>);
+/// Answers from the pane once that is watched, and until then with the phase of the lifecycle.
+#[derive(Clone)]
+struct PaneOutlet {
+    ask: mpsc::Sender<Question>,
+    is_watching: watch::Sender<bool>,
+    phase: StatusCell,
+}
 
 impl Outlet for PaneOutlet {
     async fn presence(&self, until: Vec<AgentState>, with_screen: bool) -> Result<Presence> {
+        let mut is_watching = self.is_watching.subscribe();
+        tokio::select! {
+            biased;
+            _ = is_watching.wait_for(|is_watching| *is_watching) => {}
+            presence = self.phase.presence(until.clone(), false) => return presence,
+        }
         let ending = || Error::new(ErrorCode::Unreachable, "the sidecar is ending");
         let (reply, answer) = oneshot::channel();
-        self.0.send(Question { until, with_screen, reply }).await.map_err(|_| ending())?;
+        self.ask.send(Question { until, with_screen, reply }).await.map_err(|_| ending())?;
         answer.await.map_err(|_| ending())
     }
 }
 
-/// Owns the agent's mailbox and delivers it into its pane, until `interrupted` or until the agent
-/// is stopped. Returns at once if the mailbox has an owner.
+/// The lifecycle's handle on the [`Driver`], which watches the pane and delivers mail into it.
+pub(crate) struct Watcher {
+    /// What the driver saw at its latest look.
+    pub seen: watch::Receiver<Option<Observation>>,
+    outlet: PaneOutlet,
+    unstarted: Option<Unstarted>,
+}
+
+struct Unstarted {
+    asking: mpsc::Receiver<Question>,
+    see: watch::Sender<Option<Observation>>,
+    owed_tasks: watch::Receiver<u64>,
+    run: oneshot::Sender<Driver>,
+}
+
+impl Watcher {
+    /// Starts the driver on the pane that the record names, unless it has been started.
+    pub(crate) fn start(&mut self, mailbox: &Mailbox) -> Result<()> {
+        if self.has_started() {
+            return Ok(());
+        }
+        let opened = Driver::open(mailbox)?;
+        if let Some(Unstarted { asking, see, owed_tasks, run }) = self.unstarted.take() {
+            let _ = run.send(Driver::new(mailbox.clone(), opened, asking, see, owed_tasks));
+            self.outlet.is_watching.send_replace(true);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.unstarted.is_none()
+    }
+
+    /// The agent's state now or, if `until` is not empty, once it is one of those.
+    pub(crate) async fn state(&self, until: Vec<AgentState>) -> Result<AgentState> {
+        self.outlet.presence(until, false).await.map(|presence| presence.state)
+    }
+}
+
+/// Owns the agent's mailbox until `interrupted`, or until the agent needs this sidecar no more.
 pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>) -> Result<()> {
-    let files = home.mailbox(name);
     let Some(mailbox) = Mailbox::open(home, name, amp_mesh_team::ALL_PATTERNS)? else {
         return Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" already has an owner"))
             .hint("the broker starts sidecars by itself"));
     };
-    let (ask, asking) = mpsc::channel(QUESTIONS);
-    let ((see, seen), (attend, attending)) = (watch::channel(None), watch::channel(0));
-    let driver = Driver::new(mailbox.clone(), asking, see, attending)?;
-    let direct = Direct::new(&mailbox);
-    let serving = tokio::spawn(mailbox.serve(PaneOutlet(ask), Arc::new(direct.clone()))?);
-    tracing::info!(pid = std::process::id(), "the sidecar is up");
+    let ((ask, asking), (run, started)) = (mpsc::channel(QUESTIONS), oneshot::channel());
+    let ((see, seen), (count_tasks, owed_tasks)) = (watch::channel(None), watch::channel(0));
+    let phase = mailbox.status_cell().clone();
+    let outlet = PaneOutlet { ask, is_watching: watch::Sender::new(false), phase };
+    let unstarted = Some(Unstarted { asking, see, owed_tasks, run });
+    let mut watcher = Watcher { seen: seen.clone(), outlet: outlet.clone(), unstarted };
 
-    let (stop, stopping) = watch::channel(None);
-    let supervise = async {
-        tokio::select! {
-            () = interrupted => {}
-            () = daemon::keep_broker_running(home, || files.is_running()) => {}
-            never = oversight::run(mailbox.clone(), seen, attend) => match never {},
-        }
-        stop.send_replace(Some(Instant::now() + FINISH_WITHIN));
+    let (finish_by, finishing) = watch::channel(None);
+    let living = async {
+        // A record that cannot be read is no reason to leave a program that may be running.
+        let is_wanted = || {
+            home.mailbox(name).path().exists()
+                && Lifecycle::of(home, name)
+                    .map_or(true, |it| it.is_some_and(|it| it.needs_sidecar()))
+        };
+        let stop = async {
+            tokio::select! {
+                () = interrupted => {}
+                () = Daemon::Broker.supervise(home, is_wanted) => {}
+            }
+        };
+        lifecycle::run(&mailbox, &mut watcher, stop).await;
+        drop(watcher);
+        finish_by.send_replace(Some(Instant::now() + FINISH_WITHIN));
     };
-    tokio::join!(driver.run(stopping), supervise);
-    if !files.is_running() {
-        let _ = oversight::note_stop(&mailbox).await;
-    }
-    serving.abort();
-    direct.close().await;
-    mailbox.close().await;
-    tracing::info!("the sidecar is down");
-    Ok(())
+    let delivering = async {
+        let Ok(driver) = started.await else { return };
+        tokio::select! {
+            () = driver.run(finishing) => {}
+            never = oversight::run(mailbox.clone(), seen, count_tasks) => match never {},
+        }
+    };
+    serve_during(&mailbox, outlet, async { drop(tokio::join!(living, delivering)) }).await
 }

@@ -84,9 +84,8 @@ async fn watch(context: Context, card: Card, views: watch::Sender<AgentViews>) {
             state,
             since: known.filter(|it| it.state == state).map_or(now, |it| it.since.min(now)),
             load: presence.as_ref().map_or(0, |presence| presence.load),
-            held: presence.is_some_and(|presence| presence.holds_all()),
-            was_stopped: card.host.is_none()
-                && context.home.mailbox(&card.name).stopped_marker().exists(),
+            held: presence.as_ref().is_some_and(|presence| presence.holds_all()),
+            phase: presence.and_then(|presence| presence.phase),
         };
         known = Some(view);
         views.send_if_modified(|views| views.insert(card.key, view) != known);

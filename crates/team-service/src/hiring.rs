@@ -4,33 +4,33 @@ use std::path::Path;
 use std::time::Duration;
 
 use amp_mesh_host::daemon;
+use amp_mesh_host::environment::set_umask;
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
 use amp_mesh_tasks::task::Whereabouts;
 use amp_mesh_team::{self as team, Hiring};
-use rustix::fs::Mode;
 
 use amp_mesh_api::context::Context;
 use amp_mesh_api::hired::{Hired, fresh_name};
-use amp_mesh_api::recruit::PlannedAgent;
+use amp_mesh_api::planned_agent::PlannedAgent;
 use amp_mesh_api::spec::AgentSpec;
 use amp_mesh_api::team::caller_setup::CallerSetup;
 use amp_mesh_api::{remote, within};
 
-/// It launches nothing, but may ask git and a CLI some questions.
+/// It may ask git and a CLI some questions, or resume a worker.
 const HIRED_WITHIN: Duration = Duration::from_secs(120);
 
 /// Safe to repeat: the worker is named after its task.
 pub(crate) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::HiredWorker> {
     let (home, recipe) = (&context.home, &hiring.recipe);
-    let CallerSetup { by, placement, variables, .. } =
+    let CallerSetup { by, placement, environment, .. } =
         CallerSetup::load(home, recipe.surroundings)?;
     let asking = async {
         let Some(host) = &recipe.host else {
             // A launch goes by the environment of its process.
-            let mut command = daemon::command(home, &["recruit"]);
-            command.env_clear().envs(variables);
+            let mut command = daemon::command(home, &["hire"]);
+            environment.apply(&mut command);
             return daemon::consult(command, hiring).await;
         };
         let hire = HireRequest::new(recipe.profile.clone(), by, placement.worktree);
@@ -43,25 +43,24 @@ pub(crate) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::Hir
     Ok(team::HiredWorker { party, whereabouts: Whereabouts { branch, checkout } })
 }
 
-/// Is that process.
-pub async fn recruit(context: &Context) -> Result<Hired> {
-    let Hiring { task, recipe, engine, .. } = daemon::question()?;
-    let CallerSetup { by, here, placement, umask, .. } =
+/// Runs in a process of its own, which has the environment of whoever asked for the work.
+pub async fn hire_here(context: &Context, hiring: Hiring) -> Result<Hired> {
+    let Hiring { task, recipe, engine, .. } = hiring;
+    let CallerSetup { by, here, placement, environment } =
         CallerSetup::load(&context.home, recipe.surroundings)?;
-    rustix::process::umask(Mode::from_raw_mode(umask as _));
+    set_umask(environment.umask);
     let here = Path::new(&here);
     let profile = Library { home: &context.home, here }.find(&recipe.profile)?;
-    let name = fresh_name(context, &profile, task, true)?;
-    if let Some(hired) = Hired::earlier(context, &name, task)? {
+    let name = fresh_name(context, &profile, task)?;
+    if let Some(hired) = Hired::earlier(context, &name, task, true).await? {
         return Ok(hired);
     }
-    let recruit = PlannedAgent::plan(
+    let planned = PlannedAgent::plan(
         context,
         &by.into(),
         here,
         AgentSpec::on(engine, name, profile, placement),
     )
     .await?;
-    let approval = recruit.hire(context, Some(task), recruit.needs_approval(context)?).await?;
-    Ok(Hired { approval, ..recruit.hired() })
+    planned.hire(context, Some(task), planned.needs_approval(context)?).await
 }

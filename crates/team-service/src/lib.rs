@@ -8,12 +8,11 @@ mod script;
 
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
-use amp_mesh_host::{Directory, Home, Roster, daemon};
+use amp_mesh_host::{Daemon, Directory, Home, Roster};
 use amp_mesh_mailbox::{Mailbox, Presence};
-use amp_mesh_net::Direct;
+use amp_mesh_net::serve_during;
 use amp_mesh_protocol::{AgentState, MessageId, Name, Party, PublicKey, Result, Timestamp};
 use amp_mesh_tasks::task::Side;
 use amp_mesh_team::notes::Findings;
@@ -22,7 +21,7 @@ use amp_mesh_team::{self as team, Agenda, HiredWorker, Hiring, World};
 use tokio::task::JoinSet;
 
 use self::agent_watcher::AgentWatcher;
-pub use self::hiring::recruit;
+pub use self::hiring::hire_here;
 use amp_mesh_api::agents;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::team::caller_setup::CallerSetup;
@@ -58,12 +57,10 @@ pub async fn run(home: &Home, interrupted: impl Future<Output = ()>) -> Result<(
         return Ok(());
     };
     let (rule, advice) = ("its team service takes mail at once".into(), "nothing".into());
-    let (outlet, direct) = (mailbox.status_cell().clone(), Direct::new(&mailbox));
+    let outlet = mailbox.status_cell().clone();
     outlet.show(Presence::new(AgentState::Idle, rule, advice));
-    let serving = tokio::spawn(mailbox.serve(outlet, Arc::new(direct.clone()))?);
-    tracing::info!(pid = std::process::id(), "the team service is up");
     let (agent_watcher, background, under_way, kept, dismissed) = Default::default();
-    let team_service = TeamService {
+    let service = TeamService {
         mailbox: mailbox.clone(),
         agent_watcher,
         background,
@@ -71,16 +68,14 @@ pub async fn run(home: &Home, interrupted: impl Future<Output = ()>) -> Result<(
         kept,
         dismissed,
     };
-    let is_wanted = || home.mailbox(&Name::team()).path().exists() && !home.down_marker().exists();
-    tokio::select! {
-        () = interrupted => {}
-        () = daemon::keep_broker_running(home, is_wanted) => {}
-        never = team_service.work() => match never {},
-    }
-    serving.abort();
-    direct.close().await;
-    mailbox.close().await;
-    Ok(())
+    serve_during(&mailbox, outlet, async {
+        tokio::select! {
+            () = interrupted => {}
+            () = Daemon::Broker.supervise(home, || home.mailbox(&Name::team()).path().exists()) => {}
+            never = service.work() => match never {},
+        }
+    })
+    .await
 }
 
 impl TeamService {
@@ -171,8 +166,8 @@ impl TeamService {
         for hiring in hire {
             let (context, mailbox) = (context.clone(), self.mailbox.clone());
             self.begin(hiring.task, async move {
-                let recruit = mailbox.survive(hiring::hire(&context, &hiring)).await;
-                Done::Hired(Box::new(hiring), recruit)
+                let worker_hired = mailbox.survive(hiring::hire(&context, &hiring)).await;
+                Done::Hired(Box::new(hiring), worker_hired)
             });
         }
         let look_again = (!world.unreadable.is_empty()).then(|| Timestamp::now() + RETRY_PAUSE);
@@ -195,17 +190,20 @@ impl TeamService {
                 self.under_way.remove(&check.run);
                 self.mailbox.transact(move |store| schedule::checked(store, &check, output)).await
             }
-            Done::Hired(hiring, recruit) => {
+            Done::Hired(hiring, worker_hired) => {
                 self.under_way.remove(&hiring.task);
-                let worker = recruit.as_ref().ok().map(|recruit| recruit.party.address.clone());
+                let worker = worker_hired
+                    .as_ref()
+                    .ok()
+                    .map(|worker_hired| worker_hired.party.address.clone());
                 let world = self.world()?;
                 let wanted = self
                     .mailbox
-                    .transact(move |store| team::hired(store, &world, &hiring, recruit))
+                    .transact(move |store| team::hired(store, &world, &hiring, worker_hired))
                     .await?;
                 // Another host's goes by itself, when no order comes.
                 match worker.filter(|worker| !wanted && worker.host.is_none()) {
-                    Some(worker) => agents::remove(&self.context(), &worker.name).await,
+                    Some(worker) => agents::remove(&self.context(), &worker.name).await.map(drop),
                     None => Ok(()),
                 }
             }
@@ -217,7 +215,7 @@ async fn dismiss_if_unused(context: Context, worker: Party) -> Done {
     let name = &worker.address.name;
     let dismissing = async {
         match context.tasks(name).list(Some(Side::Worker)).await?.is_empty() {
-            true => agents::remove(&context, name).await,
+            true => agents::remove(&context, name).await.map(drop),
             false => Ok(()),
         }
     };

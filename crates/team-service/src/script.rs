@@ -40,9 +40,9 @@ pub(crate) async fn run(home: &Home, script: &Script) -> Result<Option<Variables
             failed("has changed since it was trusted").hint("read it, and run `amp up --trust`")
         );
     }
-    let CallerSetup { here, variables, .. } = CallerSetup::load(home, *surroundings)?;
+    let CallerSetup { here, environment, .. } = CallerSetup::load(home, *surroundings)?;
     let mut command = Command::new(path);
-    command.current_dir(here).env_clear().envs(variables).process_group(0);
+    command.current_dir(here).env_clear().envs(environment.variables).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().cannot("run", path)?;
     let mut group = Group(child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)));

@@ -5,21 +5,21 @@
 
 use std::time::Duration;
 
+use amp_mesh_host::Phase;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{AgentState, Timestamp};
+use amp_mesh_protocol::{AgentState, Backoff, Timestamp};
 
 use crate::breaker::{self, News};
 use crate::job::{Attempt, Finish, Job, Patron, Target, queue};
 use crate::refusal::isolated;
-use crate::{Agenda, World, spent};
+use crate::{Agenda, Hiring, World, spent};
 use amp_mesh_tasks::task::{Cause, State, books};
 
 /// Lets a sidecar report an exit itself, with the worker's last output, and a restart go by.
 const GONE_FOR: Duration = Duration::from_secs(3);
 
-/// The pause after the first failed attempt, which doubles with each further one.
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
-const DOUBLINGS: usize = 8;
+/// Between the attempts at one job.
+const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(256));
 
 impl Job {
     /// Tries again, or ends the job.
@@ -54,7 +54,7 @@ impl Job {
             _ => begun || !is_shared,
         };
         if !counts {
-            self.not_before = store.now() + RETRY_PAUSE;
+            self.not_before = store.now() + RETRY.first;
             return self.save(store);
         }
         self.setbacks.push((circuit, finish.cause));
@@ -79,8 +79,7 @@ impl Job {
         }
         // Work that goes to somebody else need not wait.
         if !is_shared && !self.has_untried_engine() {
-            self.not_before =
-                store.now() + RETRY_PAUSE * (1 << failures.saturating_sub(1).min(DOUBLINGS));
+            self.not_before = store.now() + RETRY.pause(failures.saturating_sub(1) as u32);
         }
         self.save(store)
     }
@@ -90,6 +89,7 @@ impl Job {
             (Cause::Reported | Cause::Answered | Cause::Cancelled | Cause::Denied, _) => false,
             (Cause::GaveUp, Target::Profile(recipe)) => self.tier() < recipe.tiers.len(),
             (Cause::GaveUp | Cause::Deadline, _) => false,
+            (Cause::LaunchFailed, Target::Profile(recipe)) if recipe.retries_launch => true,
             (Cause::Exited, _) | (_, Target::Board(_) | Target::Role(_)) => true,
             _ => self.has_untried_engine(),
         }
@@ -119,12 +119,31 @@ impl Job {
         if let Some(finish) = finish {
             return self.after_attempt(store, world, (finish, begun));
         }
+        self.resume_lost_worker(world, agenda);
         let Some(lapse) = self.lapse(world, agenda, begun, store.now()) else { return Ok(()) };
         let attempt = self.attempt.clone();
         self.take_back(store, Cause::Lapsed)?;
         let Lapse::Fault(reason) = lapse else { return self.save(store) };
         self.attempt = attempt;
         self.after_attempt(store, world, (Finish::ours(Cause::Lapsed, reason), begun))
+    }
+
+    /// A fresh worker that went down with the machine or with tmux is hired again, which resumes it.
+    /// That is bounded, in case it is the worker that brings tmux down.
+    fn resume_lost_worker(&self, world: &World, agenda: &mut Agenda) {
+        if let (
+            Some(Attempt { id, worker: Some(worker), engine, resumes, since, .. }),
+            Target::Profile(recipe),
+        ) = (&self.attempt, &self.target)
+            && *resumes < self.most_attempts
+            && world
+                .views
+                .get(&worker.key)
+                .is_some_and(|view| view.phase == Some(Phase::Lost) && view.since >= *since)
+        {
+            let (recipe, engine) = (recipe.clone(), engine.clone());
+            agenda.hire.push(Hiring { job: self.id, task: *id, recipe, engine });
+        }
     }
 
     /// An attempt that began in the future was timed by a clock that has since been put right.
@@ -140,7 +159,7 @@ impl Job {
 
     /// When its pause ends. One that is longer than any we make was timed by a clock that was fast.
     pub(super) fn ready_at(&self, now: Timestamp) -> Timestamp {
-        if self.not_before > now + RETRY_PAUSE * (1 << DOUBLINGS) { now } else { self.not_before }
+        if self.not_before > now + RETRY.longest { now } else { self.not_before }
     }
 
     /// Whether its worker loses it. A named agent has no stand-in, and is waited for.
@@ -165,8 +184,12 @@ impl Job {
         let (view, is_fresh) =
             (world.views.get(&worker.key)?, matches!(self.target, Target::Profile(_)));
         let (patience, lapse) = match view.state {
-            // A fresh worker is stopped until its foreman launches it, too.
-            Some(AgentState::Stopped) if !is_fresh || begun || view.was_stopped => {
+            // Its task waits until it is resumed, by the team if the team has hired it.
+            _ if view.phase == Some(Phase::Lost) => return None,
+            // A fresh worker also reads as stopped while it waits for approval.
+            Some(AgentState::Stopped)
+                if !is_fresh || begun || view.phase.is_some_and(Phase::awaits_resume) =>
+            {
                 (GONE_FOR, Lapse::Stopped)
             }
             _ if is_fresh => return None,

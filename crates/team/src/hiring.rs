@@ -21,18 +21,27 @@ pub fn hired(
     store: &mut Transaction,
     world: &World,
     hiring: &Hiring,
-    recruit: Result<HiredWorker, Error>,
+    worker: Result<HiredWorker, Error>,
 ) -> Outcome<bool> {
     let is_ours = |job: &Job| job.attempt_id() == Some(hiring.task);
     let Some(mut job) = JOBS.get(store, hiring.job)?.filter(is_ours) else { return Ok(false) };
-    let recruit = recruit.and_then(|recruit| match world.cards.get(&recruit.party.key) {
+    if let Some(attempt) = job.attempt.as_mut().filter(|attempt| attempt.worker.is_some()) {
+        // It was being resumed, and has its order. If it does not start, it is replaced as a stopped one is.
+        attempt.resumes += 1;
+        if worker.is_ok() {
+            // What was seen of it before now is out of date.
+            attempt.since = store.now();
+        }
+        return job.save(store).map(|()| true);
+    }
+    let worker = worker.and_then(|worker| match world.cards.get(&worker.party.key) {
         Some(card) if !job.suits(card) => Err(Error::new(
             ErrorCode::NotAllowed,
             "its worker would execute text that is not a command",
         )),
-        _ => Ok(recruit),
+        _ => Ok(worker),
     });
-    match recruit {
+    match worker {
         Ok(HiredWorker { party, whereabouts }) => {
             job.send_order(store, party, whereabouts, None).map(|()| true)
         }

@@ -56,8 +56,7 @@ impl Office {
     }
 
     fn see(&mut self, agent: usize, state: Option<AgentState>) {
-        let view =
-            AgentView { state, since: self.team.now, load: 0, held: false, was_stopped: false };
+        let view = AgentView { state, since: self.team.now, load: 0, held: false, phase: None };
         self.views.insert(self.others[agent].party.key, view);
     }
 
@@ -65,7 +64,20 @@ impl Office {
         let card = |it: &Agent| {
             let (name, key) = (it.party.address.name.clone(), it.party.key);
             let (host, keyring, port, raw, lineage) = Default::default();
-            (key, Card { name, key, host, keyring, port, raw, lineage, outsider: None })
+            (
+                key,
+                Card {
+                    name,
+                    key,
+                    host,
+                    keyring,
+                    port,
+                    raw,
+                    lineage,
+                    outsider: None,
+                    paneless: false,
+                },
+            )
         };
         let is_readable = |it: &&Agent| !self.unreadable.contains(&it.party.address.name);
         let cards = self.others.iter().chain([&self.team]).filter(is_readable).map(card).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use amp_mesh_host::Card;
+use amp_mesh_host::{Card, Phase};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Party, PublicKey, Timestamp};
@@ -27,8 +27,8 @@ pub struct AgentView {
     pub load: u64,
     /// A brake keeps all mail from it.
     pub held: bool,
-    /// It is known to have been stopped on purpose.
-    pub was_stopped: bool,
+    /// Why it has no program, if it has none and its host says.
+    pub phase: Option<Phase>,
 }
 
 impl World {

@@ -4,6 +4,7 @@ import { drawAgents } from "./agents.js";
 import { events, Refusal, setToken, token } from "./api.js";
 import { drawBoard } from "./board.js";
 import { drawCompose } from "./compose.js";
+import { drawControls } from "./controls.js";
 import { byId, find, pause, pill, say, show } from "./dom.js";
 import { drawGraph } from "./graph.js";
 import { drawPane } from "./pane.js";
@@ -45,7 +46,8 @@ function draw() {
   find("main", HTMLElement).hidden = find("nav", HTMLElement).hidden = !isShown;
   say("host", state.host);
   show(byId("link"), isFollowing ? [{ key: state.link }] : [], ({ key }) => pill(key));
-  for (const part of [drawAgents, drawGraph, drawPane, drawBoard, drawThreads, drawCompose]) part();
+  const parts = [drawAgents, drawGraph, drawControls, drawPane, drawBoard, drawThreads];
+  for (const part of [...parts, drawCompose]) part();
 }
 
 /** The link has the token, and the address bar and the history must not keep it. */

@@ -52,19 +52,22 @@ impl<T: DeserializeOwned, S: Send + Sync, const LIMIT: usize> FromRequest<S> for
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Answer<Self> {
-        let bytes = read(request.into_body(), LIMIT).await?;
-        let text = written::to_utf8(&bytes);
-        // serde would also take a struct's fields as a list.
-        if !text.trim_ascii_start().starts_with(b"{") {
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "the body must be a JSON object"));
-        }
-        serde_json::from_slice(&text).map(Self).map_err(|cause| {
-            let refusal = Refusal::new(StatusCode::BAD_REQUEST, cause.to_string());
-            if cause.to_string().starts_with("missing field") {
-                refusal.called("missing_field")
-            } else {
-                refusal
-            }
-        })
+        parse(&read(request.into_body(), LIMIT).await?).map(Self)
     }
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
+    let text = written::to_utf8(bytes);
+    // serde would also take a struct's fields as a list.
+    if !text.trim_ascii_start().starts_with(b"{") {
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, "the body must be a JSON object"));
+    }
+    serde_json::from_slice(&text).map_err(|cause| {
+        let refusal = Refusal::new(StatusCode::BAD_REQUEST, cause.to_string());
+        if cause.to_string().starts_with("missing field") {
+            refusal.called("missing_field")
+        } else {
+            refusal
+        }
+    })
 }

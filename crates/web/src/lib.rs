@@ -16,9 +16,11 @@ mod site;
 mod tls;
 mod tokens;
 
+use amp_mesh_host::Daemon;
 use std::sync::Arc;
+use std::time::Duration;
 
-use amp_mesh_host::{Home, Lock, Settings, daemon};
+use amp_mesh_host::{Home, Settings};
 use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::{Name, Result};
 use axum::routing::get;
@@ -32,6 +34,8 @@ pub use self::public::read_routing;
 pub use self::site::Site;
 pub use self::tokens::{Scope, Token};
 use amp_mesh_api::context::Context;
+
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 type App = Arc<Server>;
 
@@ -60,11 +64,11 @@ impl Server {
 }
 
 pub async fn run(home: &Home, interrupted: impl Future<Output = ()>) -> Result<()> {
-    let Some(_lock) = Lock::try_take(&home.web_lock())? else { return Ok(()) };
-    let is_wanted = || home.web_settings().exists() && !home.down_marker().exists();
+    let Some(health_checks) = Daemon::Web.claim(home)? else { return Ok(()) };
     tokio::select! {
         () = interrupted => {}
-        () = daemon::keep_broker_running(home, is_wanted) => {}
+        () = Daemon::Broker.supervise(home, || home.web_settings().exists()) => {}
+        never = health_checks => match never {},
         () = serve(home) => {}
     }
     Ok(())
@@ -99,7 +103,7 @@ async fn serve(home: &Home) {
             }
             Err(_) => {}
         }
-        tokio::time::sleep(daemon::RESTART_PAUSE).await;
+        tokio::time::sleep(LISTEN_AGAIN_AFTER).await;
     }
 }
 

@@ -25,10 +25,12 @@ pub enum Scope {
     /// The agents' screens.
     Panes,
     Metrics,
+    /// Stopping, resuming, removing and interrupting any agent, and reading its diff.
+    Agents,
 }
 
 impl Scope {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Read,
         Self::Send,
         Self::Tasks,
@@ -37,6 +39,7 @@ impl Scope {
         Self::Register,
         Self::Panes,
         Self::Metrics,
+        Self::Agents,
     ];
 }
 
@@ -89,7 +92,14 @@ impl Token {
     }
 
     pub fn load(home: &Home, name: &Name) -> Result<Option<Self>> {
-        Ok(files::read_json::<Self>(&file(home, name))?.filter(|token| token.lasts(home)))
+        let mut token =
+            files::read_json::<Self>(&file(home, name))?.filter(|token| token.lasts(home));
+        // That includes the scopes that have been added since it was made.
+        token
+            .iter_mut()
+            .filter(|_| name.as_str() == Self::OWN)
+            .for_each(|it| it.scopes = Scope::ALL.into());
+        Ok(token)
     }
 
     /// It ends with its mailbox too, so that it never speaks for a later holder of the name.

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use amp_mesh_host::{Lock, files};
+use amp_mesh_host::{Lifecycle, Lock, Phase, files};
 use amp_mesh_mailbox::{Mailbox, attachments};
 use amp_mesh_protocol::{Attachment, Error, ErrorCode, IoContext, Name, Result, Timestamp};
 use amp_mesh_sidecar::agent::Agent;
@@ -37,7 +37,7 @@ pub async fn export(context: &Context, name: &Name, path: &Path, stay: bool) -> 
     }
     let path = std::path::absolute(path).cannot("write", path)?;
     let draft = files::draft_of(&path)?;
-    let agent = match mailbox.paneless_marker().exists() {
+    let agent = match card.paneless {
         true => None,
         false => Some(Agent { binding: None, ..Agent::load(home, name)? }),
     };
@@ -47,11 +47,12 @@ pub async fn export(context: &Context, name: &Name, path: &Path, stay: bool) -> 
         return refuse(format!("\"{name}\" is being exported"), "wait for that command");
     };
     // Only a sidecar that is stopped takes its pipe off an adopted pane.
-    let lets_go =
-        !stay && mailbox.is_running() && agent.as_ref().is_some_and(|it| it.recipe.is_none());
+    let lets_go = !stay
+        && Lifecycle::is(home, name, Lifecycle::has_pane)
+        && agent.as_ref().is_some_and(|it| it.recipe.is_none());
     let writing = async {
         if lets_go {
-            context.broker().stop(name).await?;
+            agents::mark(context, name, |life| life.stop(false)).await;
         }
         context.broker().lend(name).await?;
         let (pending, attachments) = contents(context, name).await?;
@@ -63,7 +64,8 @@ pub async fn export(context: &Context, name: &Name, path: &Path, stay: bool) -> 
     let written = writing.await;
     if written.is_err() && lets_go {
         drop(loan);
-        let _ = context.broker().start(name).await;
+        agents::mark(context, name, |life| life.enter(Phase::Running)).await;
+        let _ = context.broker().restart(name).await;
     }
     let moved = written?;
     // The program runs until here, so that a refusal costs it nothing.

@@ -1,10 +1,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use amp_mesh_host::lifecycle::Launch;
 use amp_mesh_host::{Card, Home, Lock, Roster, files};
+use amp_mesh_host::{Lifecycle, Phase, record};
 use amp_mesh_mailbox::{Mailbox, attachments};
 use amp_mesh_protocol::{Attachment, Error, ErrorCode, IoContext, Result};
-use amp_mesh_sidecar::agent::Recipe;
+use amp_mesh_sidecar::agent::{Recipe, Record};
 
 use super::Moved;
 use super::archive::{self, Manifest, damaged};
@@ -47,16 +49,22 @@ async fn admit(
         return Ok(manifest);
     }
     // Whoever spawned it is on the other machine.
-    let card =
-        Card { host: None, port: None, lineage: None, outsider: None, ..manifest.card.clone() };
+    let card = Card {
+        host: None,
+        port: None,
+        lineage: None,
+        outsider: None,
+        paneless: manifest.agent.is_none(),
+        ..manifest.card.clone()
+    };
     files::write_json(&arrivals.mailbox(&name).card(), &card)?;
-    match &mut manifest.agent {
-        Some(agent) => {
-            agent.binding = None;
-            agent.recipe.as_mut().map(|recipe| resettle(context, recipe, directory)).transpose()?;
-            agent.save(arrivals, &name)?;
-        }
-        None => files::touch(&arrivals.mailbox(&name).paneless_marker())?,
+    if let Some(agent) = &mut manifest.agent {
+        agent.binding = None;
+        agent.recipe.as_mut().map(|recipe| resettle(context, recipe, directory)).transpose()?;
+        let mut lifecycle =
+            Lifecycle { has_run: true, ..Lifecycle::new(Launch::new(None), None, None) };
+        lifecycle.enter(Phase::Stopped);
+        record::create(arrivals, &name, &Record { agent: agent.clone(), lifecycle })?;
     }
     check_store(arrivals, &card).await.map_err(|error| match error.code {
         ErrorCode::Damaged => damaged(path, &"its key or its store is damaged"),

@@ -40,8 +40,7 @@ impl Hirer {
         let name = &by.name;
         if by.host.is_some()
             || name.is_me()
-            || context.home.mailbox(name).paneless_marker().exists()
-            || context.directory().card(name)?.outsider.is_some()
+            || context.directory().card(name).map(|it| it.paneless || it.outsider.is_some())?
         {
             return Ok(Self::Unlimited);
         }
@@ -131,8 +130,12 @@ pub(crate) fn check_remote(context: &Context, by: &Name, profile: &str) -> Resul
 
 /// Refuses an agent that would start `name` again, unless it may start agents, and has spawned
 /// this one or has all its rights.
-pub fn check_resume(context: &Context, name: &Name, agent: &Agent) -> Result<()> {
-    let caller = context.caller()?;
+pub(crate) fn check_resume(
+    context: &Context,
+    caller: &Name,
+    name: &Name,
+    agent: &Agent,
+) -> Result<()> {
     if caller.is_me() {
         return Ok(());
     }
@@ -143,27 +146,34 @@ pub fn check_resume(context: &Context, name: &Name, agent: &Agent) -> Result<()>
     }
     let parent = context.directory().card(name)?.lineage.and_then(|it| it.parent);
     match &agent.recipe {
-        Some(recipe) if parent != Some(context.directory().card(&caller)?.party()) => {
-            check_unchanged(context, name, &agent.reader, recipe.clone())
+        Some(recipe) if parent != Some(context.directory().card(caller)?.party()) => {
+            check_unchanged(context, &caller.clone().into(), name, &agent.reader, recipe.clone())
         }
         _ => Ok(()),
     }
 }
 
 /// Refuses an agent that would make a mailbox for a running `command` that has more rights.
-pub fn check_adoption(
+pub(crate) fn check_adoption(
     context: &Context,
+    by: &Address,
     name: &Name,
     reader: &Reader,
     command: Vec<String>,
 ) -> Result<()> {
-    check_unchanged(context, name, reader, of_command(command, None))
+    check_unchanged(context, by, name, reader, of_command(command, None))
 }
 
 /// For a launch that amp cannot alter.
-fn check_unchanged(context: &Context, name: &Name, reader: &Reader, recipe: Recipe) -> Result<()> {
-    let (home, by) = (&context.home, Address::from(context.caller()?));
-    let Hirer::Agent(caller) = Hirer::of(context, &by)? else { return Ok(()) };
+fn check_unchanged(
+    context: &Context,
+    by: &Address,
+    name: &Name,
+    reader: &Reader,
+    recipe: Recipe,
+) -> Result<()> {
+    let home = &context.home;
+    let Hirer::Agent(caller) = Hirer::of(context, by)? else { return Ok(()) };
     let limits = Launch::new(home, &caller.reader, recipe_of(&caller))?;
     let hires_more = !recipe.role.hires.is_empty() && limits.is_confined()?;
     let fit = limits.fit(&mut Launch::new(home, reader, recipe)?)?;

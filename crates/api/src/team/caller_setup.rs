@@ -2,19 +2,18 @@
 //!
 //! They hold secrets, so they are in a file and never in mail, and go when nothing needs them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::hire::Hire;
-use amp_mesh_host::{Directory, Home, files};
-use amp_mesh_protocol::frame::{decode, encode};
+use amp_mesh_host::{Directory, Environment, Home, files};
+use amp_mesh_protocol::frame::decode;
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::recruit;
+use crate::planned_agent;
 use crate::spec::Placement;
 
 /// The request that names a new file arrives within this time, or its command has died.
@@ -25,8 +24,7 @@ pub struct CallerSetup {
     pub by: Name,
     pub here: OsString,
     pub placement: Placement,
-    pub umask: u32,
-    pub variables: BTreeMap<OsString, OsString>,
+    pub environment: Environment,
 }
 
 fn folder(home: &Home) -> PathBuf {
@@ -42,30 +40,31 @@ impl CallerSetup {
         here: &Path,
         placement: Placement,
     ) -> Self {
-        let variables = recruit::environment(context, &by.clone().into(), by_tool);
-        Self {
-            by: by.clone(),
-            here: here.into(),
-            placement,
-            umask: Hire::current_umask(),
-            variables,
-        }
+        let environment = planned_agent::environment(context, &by.clone().into(), by_tool);
+        Self { by: by.clone(), here: here.into(), placement, environment }
     }
 
     pub(crate) fn save(&self, home: &Home, id: MessageId) -> Result<()> {
         files::make_private_dir(&folder(home))?;
-        files::write(&folder(home).join(id.to_string()), &encode(self))
+        files::write_json(&folder(home).join(id.to_string()), self)
     }
 
     pub fn load(home: &Home, id: MessageId) -> Result<Self> {
-        let read = files::read(&folder(home).join(id.to_string()));
+        let path = folder(home).join(id.to_string());
+        let read = files::read(&path);
         // The team tries a busy job again, and the file may be readable by then.
         let bytes =
             Directory(home).list().and(read).map_err(|it| Error { code: ErrorCode::Busy, ..it })?;
-        decode(&bytes.ok_or_else(|| {
+        let bytes = bytes.ok_or_else(|| {
             Error::new(ErrorCode::NotAllowed, "the environment that it was given in is gone")
                 .hint("give it again")
-        })?)
+        })?;
+        if bytes.starts_with(b"{") {
+            return serde_json::from_slice(&bytes).map_err(|cause| files::damaged(&path, &cause));
+        }
+        // The home's format 1, whose first byte is the length of a name.
+        let (by, here, placement, umask, variables) = decode(&bytes)?;
+        Ok(Self { by, here, placement, environment: Environment { umask, variables } })
     }
 
     /// Deletes those that were needed `before` and are not `now`, and those that never were.

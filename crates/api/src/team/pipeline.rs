@@ -103,7 +103,7 @@ impl Run {
             |word: pipeline::Word| Step { target: targets[&word.text].clone(), name: word.text };
         let stages = written.into_iter().map(|stage| stage.map(step)).collect();
         let team_client = TeamClient::here(context, caller).await?;
-        router.keep_surroundings()?;
+        router.keep_caller_setup()?;
         // They may be secrets.
         memo.preferences.placement.variables.clear();
         let (lines, memo) =

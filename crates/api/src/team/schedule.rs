@@ -113,7 +113,7 @@ pub async fn add(
     flow: Flow,
 ) -> Result<Changed> {
     let (team_client, name) = (TeamClient::here(context, caller).await?, flow.name.clone());
-    router.keep_surroundings()?;
+    router.keep_caller_setup()?;
     change(&team_client, &name, Change::Add(Box::new(flow))).await
 }
 

@@ -10,12 +10,13 @@ use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::delegate::{Delegation, Given, Options};
 use amp_mesh_api::routing::Tier;
 use amp_mesh_api::{presence, remote, tasks};
-use amp_mesh_protocol::{Address, AgentState, Name, Priority, Result};
+use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Priority, Result};
 use amp_mesh_tasks::task::Purpose;
 
 use super::task;
 use crate::help::with_providers;
 use crate::{arguments, print};
+use amp_mesh_api::unfinished::Unfinished;
 
 #[derive(clap::Args)]
 pub(crate) struct Work {
@@ -79,7 +80,7 @@ pub(crate) struct Assign {
 
 pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handoff) -> Result<()> {
     let caller = context.caller()?;
-    let mut given = work.give(context, &caller, Purpose::Handoff).await?;
+    let (mut given, _unfinished) = work.give(context, &caller, Purpose::Handoff).await?;
     if !print::wants_json() {
         // So that whoever interrupts the wait still has the id.
         print::note(&announcement(&given));
@@ -105,17 +106,22 @@ async fn warn_of_a_hold_up(context: &Context, worker: &Address) -> Infallible {
 }
 
 pub(crate) async fn assign(context: &Context, Assign { work }: Assign) -> Result<()> {
-    let given = work.give(context, &context.caller()?, Purpose::Assign).await?;
+    let (given, _unfinished) = work.give(context, &context.caller()?, Purpose::Assign).await?;
     print::report(&given.keys(), || announcement(&given));
     Ok(())
 }
 
 impl Work {
-    async fn give(self, context: &Context, caller: &Name, purpose: Purpose) -> Result<Given> {
+    async fn give(
+        self,
+        context: &Context,
+        caller: &Name,
+        purpose: Purpose,
+    ) -> Result<(Given, Unfinished)> {
         let Self { target, text, flags } = self;
         let TaskArgs { deadline, priority, key, fresh, provider, tier, retry, placement } = flags;
         let placement = placement.into();
-        let options = Options {
+        let mut options = Options {
             deadline,
             priority,
             key,
@@ -124,12 +130,23 @@ impl Work {
             tier,
             retry,
             placement,
+            id: None,
             call: None,
             source: None,
         };
         let (here, text) = (&here()?, arguments::body(text)?);
+        let words = Vec::from_iter(std::env::args_os().skip(1));
+        let unfinished = Unfinished::begin(
+            context,
+            caller,
+            MessageId::derived(&(words, here.as_os_str(), &text)),
+        )
+        .await?;
+        options.id = Some(unfinished.task);
         let delegation = Delegation { caller, here, target: &target, text, purpose, options };
-        delegation.give(context).await.inspect(|given| print::warnings(&given.warnings))
+        let given = delegation.give(context).await?;
+        print::warnings(&given.warnings);
+        Ok((given, unfinished))
     }
 }
 

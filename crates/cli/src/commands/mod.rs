@@ -1,14 +1,12 @@
 //! One file per command.
 
 mod adopt;
-mod announce;
 mod approve;
 mod attach;
 mod brakes;
 mod breaker;
 mod completions;
 mod demo;
-mod diff;
 mod doctor;
 mod done;
 mod down;
@@ -18,7 +16,6 @@ mod handoff;
 mod import;
 mod inbox;
 mod internal;
-mod interrupt;
 mod list;
 mod log;
 mod ls;
@@ -33,8 +30,6 @@ mod provider;
 mod read;
 mod reply;
 mod reserve;
-mod resume;
-mod rm;
 mod role;
 mod run;
 mod schedule;
@@ -42,12 +37,12 @@ mod send;
 mod service;
 mod spawn;
 mod status;
-mod stop;
 mod summary;
 mod task;
 mod topic;
 mod trace;
 mod up;
+mod verbs;
 mod wait;
 mod watch;
 mod web;
@@ -57,7 +52,10 @@ mod withdraw;
 
 use crate::print;
 use amp_mesh_api::context::Context;
+use amp_mesh_api::verbs::{Diff, Interrupt, Stop};
 use amp_mesh_host::Home;
+use amp_mesh_host::{Build, Lock};
+use amp_mesh_host::{daemon, migration};
 use amp_mesh_protocol::Result;
 
 pub(crate) use self::completions::answer_shell;
@@ -95,18 +93,20 @@ pub(crate) enum Command {
     Attach(attach::Args),
     /// Show what an agent has changed in its worktree or directory
     #[command(after_help = "Example:\n  amp diff coder")]
-    Diff(diff::Args),
+    Diff(verbs::Target),
     /// End the turn that an agent is in, as Esc would
-    Interrupt(interrupt::Args),
+    #[command(after_help = "Example:
+  amp interrupt coder && amp send coder 'stop: the plan has changed' --priority urgent")]
+    Interrupt(verbs::Target),
     /// End an agent and keep its mailbox
     #[command(after_help = "Example:\n  amp stop coder")]
-    Stop(stop::Args),
+    Stop(verbs::Target),
     /// Start a stopped or exited agent again, with its mail
     #[command(after_help = "Example:\n  amp resume coder")]
-    Resume(resume::Args),
+    Resume(verbs::ResumeArgs),
     /// End an agent and delete its mailbox
     #[command(after_help = "Example:\n  amp rm coder")]
-    Rm(rm::Args),
+    Rm(verbs::RemoveArgs),
     /// Stop the spawned agents and all of amp, and keep the mail
     #[command(after_help = "Example:\n  amp down")]
     Down,
@@ -260,66 +260,69 @@ pub(crate) enum Command {
 
 impl Command {
     pub(crate) async fn run(self, home: Home) -> Result<()> {
-        let at_terminal = |context| Context { on_warning: print::warning, ..context };
-        let context = || Context::new(home.clone()).map(at_terminal);
-        let lenient = || Context::lenient(home.clone()).map(at_terminal);
-        let for_reading = || Context::for_reading(home.clone()).map(at_terminal);
+        let open = async |context: Result<Context>| {
+            let context = Context { on_warning: print::warning, ..context? };
+            migrate(&context.home).await.map(|()| context)
+        };
+        let context = || open(Context::new(home.clone()));
+        let lenient = || open(Context::lenient(home.clone()));
+        let for_reading = || open(Context::for_reading(home.clone()));
         match self {
-            Self::Spawn(args) => spawn::run(&context()?, args).await,
-            Self::Adopt(args) => adopt::run(&context()?, args).await,
-            Self::Ls => ls::run(&for_reading()?).await,
-            Self::Top => crate::top::run(&context()?).await,
+            Self::Spawn(args) => spawn::run(&context().await?, args).await,
+            Self::Adopt(args) => adopt::run(&context().await?, args).await,
+            Self::Ls => ls::run(&for_reading().await?).await,
+            Self::Top => crate::top::run(&context().await?).await,
             Self::Summary(args) => summary::run(&home, args).await,
-            Self::Diff(args) => diff::run(&context()?, args).await,
-            Self::Trace(args) => trace::run(&context()?, args).await,
-            Self::Metrics => metrics::run(&context()?).await,
-            Self::Wait(args) => wait::run(&context()?, args).await,
-            Self::Why(args) => why::run(&context()?, args).await,
-            Self::Peek(args) => peek::run(&context()?, args).await,
-            Self::Attach(args) => attach::run(&context()?, args).await,
-            Self::Interrupt(args) => interrupt::run(&context()?, args).await,
-            Self::Stop(args) => stop::run(&lenient()?, args).await,
-            Self::Resume(args) => resume::run(&context()?, args).await,
-            Self::Rm(args) => rm::run(&context()?, args).await,
-            Self::Down => down::run(&lenient()?).await,
-            Self::Send(args) => send::run(&context()?, args).await,
-            Self::Reply(args) => reply::run(&context()?, args).await,
-            Self::Withdraw(args) => withdraw::run(&context()?, args).await,
-            Self::Status(args) => status::run(&for_reading()?, args).await,
-            Self::Inbox(args) => inbox::run(&for_reading()?, args).await,
-            Self::Read(args) => read::run(&context()?, args).await,
-            Self::Log(args) => log::run(&for_reading()?, args).await,
-            Self::Handoff(args) => handoff::handoff(&context()?, args).await,
-            Self::Assign(args) => handoff::assign(&context()?, args).await,
-            Self::Done(args) => done::run(&lenient()?, args).await,
-            Self::Task(command) => task::run(&context()?, command).await,
-            Self::Whoami => whoami::run(&lenient()?).await,
-            Self::Approve(args) => approve::approve(&context()?, args).await,
-            Self::Deny(args) => approve::deny(&context()?, args).await,
-            Self::Up(args) => up::run(&context()?, args).await,
-            Self::Run(args) => run::run(&context()?, args).await,
-            Self::Schedule(command) => schedule::run(&context()?, command).await,
-            Self::Topic(command) => topic::run(&context()?, command).await,
-            Self::Broadcast(args) => topic::broadcast(&context()?, args).await,
-            Self::Watch(args) => watch::run(&context()?, args).await,
-            Self::Role(args) => role::run(&context()?, args).await,
-            Self::Breaker(command) => breaker::run(&context()?, command).await,
-            Self::Reserve(args) => reserve::run(&context()?, args).await,
-            Self::Note(args) => note::run(&context()?, args).await,
-            Self::Pause(args) => brakes::pause(&lenient()?, args).await,
-            Self::Unpause(args) => brakes::unpause(&context()?, args).await,
-            Self::Brakes(args) => brakes::run(&context()?, args).await,
-            Self::Mesh(command) => mesh::run(&context()?, command).await,
-            Self::Gateway(command) => gateway::run(&context()?, command).await,
-            Self::Web(args) => web::run(&context()?, args).await,
-            Self::Export(args) => export::run(&context()?, args).await,
-            Self::Import(args) => import::run(&context()?, args).await,
-            Self::Profile(command) => profile::run(&context()?, command),
-            Self::Provider(command) => provider::run(&context()?, command).await,
+            Self::Diff(args) => verbs::run(&context().await?, args, Diff {}).await,
+            Self::Trace(args) => trace::run(&context().await?, args).await,
+            Self::Metrics => metrics::run(&context().await?).await,
+            Self::Wait(args) => wait::run(&context().await?, args).await,
+            Self::Why(args) => why::run(&context().await?, args).await,
+            Self::Peek(args) => peek::run(&context().await?, args).await,
+            Self::Attach(args) => attach::run(&context().await?, args).await,
+            Self::Interrupt(args) => verbs::run(&context().await?, args, Interrupt {}).await,
+            Self::Stop(args) => verbs::run(&lenient().await?, args, Stop {}).await,
+            Self::Resume(args) => verbs::resume(&context().await?, args).await,
+            Self::Rm(args) => verbs::remove(&context().await?, args).await,
+            Self::Down => down::run(&lenient().await?).await,
+            Self::Send(args) => send::run(&context().await?, args).await,
+            Self::Reply(args) => reply::run(&context().await?, args).await,
+            Self::Withdraw(args) => withdraw::run(&context().await?, args).await,
+            Self::Status(args) => status::run(&for_reading().await?, args).await,
+            Self::Inbox(args) => inbox::run(&for_reading().await?, args).await,
+            Self::Read(args) => read::run(&context().await?, args).await,
+            Self::Log(args) => log::run(&for_reading().await?, args).await,
+            Self::Handoff(args) => handoff::handoff(&context().await?, args).await,
+            Self::Assign(args) => handoff::assign(&context().await?, args).await,
+            Self::Done(args) => done::run(&lenient().await?, args).await,
+            Self::Task(command) => task::run(&context().await?, command).await,
+            Self::Whoami => whoami::run(&lenient().await?).await,
+            Self::Approve(args) => approve::approve(&context().await?, args).await,
+            Self::Deny(args) => approve::deny(&context().await?, args).await,
+            Self::Up(args) => up::run(&context().await?, args).await,
+            Self::Run(args) => run::run(&context().await?, args).await,
+            Self::Schedule(command) => schedule::run(&context().await?, command).await,
+            Self::Topic(command) => topic::run(&context().await?, command).await,
+            Self::Broadcast(args) => topic::broadcast(&context().await?, args).await,
+            Self::Watch(args) => watch::run(&context().await?, args).await,
+            Self::Role(args) => role::run(&context().await?, args).await,
+            Self::Breaker(command) => breaker::run(&context().await?, command).await,
+            Self::Reserve(args) => reserve::run(&context().await?, args).await,
+            Self::Note(args) => note::run(&context().await?, args).await,
+            Self::Pause(args) => brakes::pause(&lenient().await?, args).await,
+            Self::Unpause(args) => brakes::unpause(&context().await?, args).await,
+            Self::Brakes(args) => brakes::run(&context().await?, args).await,
+            Self::Mesh(command) => mesh::run(&context().await?, command).await,
+            Self::Gateway(command) => gateway::run(&context().await?, command).await,
+            Self::Web(args) => web::run(&context().await?, args).await,
+            Self::Export(args) => export::run(&context().await?, args).await,
+            Self::Import(args) => import::run(&context().await?, args).await,
+            Self::Profile(command) => profile::run(&context().await?, command),
+            Self::Provider(command) => provider::run(&context().await?, command).await,
             Self::Mcp(args) => mcp::run(home, args).await,
             Self::Doctor => doctor::run(home).await,
-            Self::Demo(args) => demo::run(&context()?, args).await,
-            Self::Service(command) => service::run(&lenient()?, command).await,
+            Self::Demo(args) => demo::run(&context().await?, args).await,
+            Self::Service(command) => service::run(&lenient().await?, command).await,
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
             Self::List(args) => {
@@ -329,4 +332,14 @@ impl Command {
             Self::Internal(command) => command.run(&home).await,
         }
     }
+}
+
+/// A broker of this version migrates the home as it starts, and an earlier one would not know our requests.
+async fn migrate(home: &Home) -> Result<()> {
+    if migration::is_due(home)? && Lock::build(&home.broker_lock()) != Some(Build::ours()) {
+        daemon::check_service(home)?;
+        // A command that needs the broker says itself why that cannot start.
+        let _ = daemon::replace_broker(home).await;
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 use crate::arguments::parsed;
 use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::hired::Hired;
-use amp_mesh_api::recruit::{PlannedAgent, missing_setup};
+use amp_mesh_api::planned_agent::{PlannedAgent, missing_setup};
 use amp_mesh_api::spec::{AgentSpec, Placement, ReaderOptions, only_by_profile};
 use amp_mesh_api::{presence, remote};
 use amp_mesh_net::api::HireRequest;
@@ -9,8 +9,8 @@ use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
 use serde_json::json;
 
-use super::announce::announce;
 use super::attach;
+use super::verbs::announce;
 use crate::help::with_providers;
 use crate::options::{PlacementArgs, ReaderArgs};
 use crate::{confirm, print};
@@ -57,24 +57,24 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let library = Library { home: &context.home, here: &here };
     let profile = profile.map(|profile| library.find(&profile)).transpose()?;
     let spec = AgentSpec { name: name.clone(), profile, reader, placement, arguments };
-    let mut recruit = PlannedAgent::plan(context, &caller, &here, spec.clone()).await?;
+    let mut planned = PlannedAgent::plan(context, &caller, &here, spec.clone()).await?;
     if caller.is_local(&Name::me())
         && confirm::has_terminal()
-        && let Some(setup) = missing_setup(context, &recruit.provider)
+        && let Some(setup) = missing_setup(context, &planned.provider)
     {
         print::note(&setup.about()?);
         if confirm::agrees() {
             context.home.prepare().and_then(|()| setup.apply())?;
-            recruit = PlannedAgent::plan(context, &caller, &here, spec).await?;
+            planned = PlannedAgent::plan(context, &caller, &here, spec).await?;
         }
     }
-    print::warnings(&recruit.warnings);
-    if recruit.needs_approval(context)? {
-        recruit.hire(context, None, true).await?;
+    print::warnings(&planned.warnings);
+    if planned.needs_approval(context)? {
+        planned.hire(context, None, true).await?;
         announce(context, &name).await;
         return Err(awaits_approval(&name.into()));
     }
-    recruit.start(context).await?;
+    planned.start(context).await?;
     announce(context, &name).await;
     if attach { attach::attach(context, &name).await } else { Ok(()) }
 }

@@ -3,11 +3,19 @@
 use std::process::{Output, Stdio};
 
 use amp_mesh_host::{Home, daemon};
-use amp_mesh_protocol::Address;
+use amp_mesh_protocol::{Address, MessageId};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::model::Question;
+/// What the person is asked to type.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Question {
+    Send(Address),
+    Reply(MessageId, Address),
+    Spawn,
+    /// Why a request is denied.
+    Deny(MessageId),
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct AmpCommand {

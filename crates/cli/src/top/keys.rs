@@ -8,8 +8,8 @@ use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use tui_input::Input;
 use tui_input::backend::crossterm::EventHandler;
 
-use super::command::AmpCommand;
-use super::model::{Dialog, Focus, Model, Page, Question};
+use super::command::{AmpCommand, Question};
+use super::model::{Dialog, Focus, Model, Page};
 
 const HELP: &str = "\
 ↑ ↓  k j    move; also PgUp PgDn, and g G for the ends
@@ -20,8 +20,10 @@ a           attach to the agent's pane
 s           send it a message, or answer the selected one
 y           approve or deny a request to spawn
 p           pause its mail, or let held mail through
+i           interrupt its turn
 x           stop it
 r           resume it
+X           remove it
 n           spawn a new agent
 d           diff of its worktree or directory
 w           why its mail waits
@@ -159,7 +161,7 @@ impl Model {
         let key = if key == KeyCode::Enter {
             'a'
         } else {
-            key.as_char().filter(|it| "asprdwx".contains(*it))?
+            key.as_char().filter(|it| "asprdwxiX".contains(*it))?
         };
         // So that the next key is for the same agent, however the order changes.
         self.chosen_agent = Some(address.clone());
@@ -170,9 +172,6 @@ impl Model {
         match (key, brake) {
             ('s', _) => self.ask(Question::Send(address)),
             _ if self.focus != Focus::Agents => self.notify("Tab goes to the agents".into(), now),
-            ('x' | 'r' | 'd', _) if address.host.is_some() => {
-                self.notify(format!("Only a command on its own host can do that to {name}"), now);
-            }
             ('a', _) => return Some(Action::Attach(address)),
             ('p', Some(Brake::Paused)) => return run("unpause"),
             ('p', Some(brake @ (Brake::Chain | Brake::Turns))) => {
@@ -182,6 +181,10 @@ impl Model {
                 );
             }
             ('p', _) => return run("pause"),
+            ('i', _) => return run("interrupt"),
+            ('X', _) => {
+                self.dialog = confirm(&format!("Remove {name}? Its mailbox is deleted."), "rm")
+            }
             ('r', _) => return run("resume"),
             ('d', _) => return Some(Action::Run(AmpCommand::page("diff", &name))),
             ('w', _) => return Some(Action::Run(AmpCommand::page("why", &name))),

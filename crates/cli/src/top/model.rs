@@ -8,7 +8,7 @@ use amp_mesh_monitor::{Agent, Approval, Board, Card, Event, Picture, Stage};
 use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result, Status};
 use tui_input::Input;
 
-use super::command::{AmpCommand, Outcome};
+use super::command::{AmpCommand, Outcome, Question};
 use super::tree::{self, Row};
 
 /// How many of the latest messages are kept, and how many older ones that are unread.
@@ -22,15 +22,6 @@ pub(super) enum Focus {
     Agents,
     Messages,
     Board,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Question {
-    Send(Address),
-    Reply(MessageId, Address),
-    Spawn,
-    /// Why a request is denied.
-    Deny(MessageId),
 }
 
 pub(super) enum Dialog {

@@ -47,7 +47,9 @@ impl Chat<'_> {
             Intent::Verdict { .. } => return self.answer(wording::WHICH_REQUEST.into()).await,
             Intent::Help => return self.answer(wording::help(settings)).await,
             Intent::Agents => {
-                return self.answer(wording::agents(&listing::views(&runner.context()).await)).await;
+                return self
+                    .answer(wording::agents(&listing::views(&runner.context()).await))
+                    .await;
             }
             Intent::Plain => {}
         }

@@ -19,13 +19,13 @@ mod wording;
 
 use amp_mesh_api::context::Context;
 use std::convert::Infallible;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use amp_mesh_host::{Directory, Home, daemon};
+use amp_mesh_host::{Daemon, Directory, Home};
 use amp_mesh_mailbox::store::Pattern;
 use amp_mesh_mailbox::{Draft, Mailbox};
-use amp_mesh_net::Direct;
+use amp_mesh_net::serve_during;
 use amp_mesh_protocol::{
     Content, Error, Kind, MessageId, Name, Priority, Result, Source, Timestamp, excerpt, limits,
 };
@@ -58,20 +58,16 @@ struct Runner {
 
 pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>) -> Result<()> {
     let Some(mailbox) = Mailbox::open(home, name, &PATTERNS)? else { return Ok(()) };
-    let (health, direct) = (Health::new(mailbox.status_cell().clone()), Direct::new(&mailbox));
-    let serving =
-        tokio::spawn(mailbox.serve(mailbox.status_cell().clone(), Arc::new(direct.clone()))?);
-    tracing::info!(pid = std::process::id(), "the gateway is up");
-    let is_wanted = || home.mailbox(name).path().exists() && !home.down_marker().exists();
-    tokio::select! {
-        () = interrupted => {}
-        () = daemon::keep_broker_running(home, is_wanted) => {}
-        never = follow_files(&mailbox, health) => match never {},
-    }
-    serving.abort();
-    direct.close().await;
-    mailbox.close().await;
-    Ok(())
+    let (outlet, health) =
+        (mailbox.status_cell().clone(), Health::new(mailbox.status_cell().clone()));
+    serve_during(&mailbox, outlet, async {
+        tokio::select! {
+            () = interrupted => {}
+            () = Daemon::Broker.supervise(home, || home.mailbox(name).path().exists()) => {}
+            never = follow_files(&mailbox, health) => match never {},
+        }
+    })
+    .await
 }
 
 /// A typo in a file leaves the earlier settings at work.

@@ -1,5 +1,7 @@
 //! What a mailbox tells of its reader.
 
+use amp_mesh_host::Phase;
+use amp_mesh_protocol::Name;
 use amp_mesh_protocol::{AgentState, MessageId, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -23,11 +25,47 @@ pub struct Presence {
     /// The tasks that it owes or, if that is more, the mail that waits for it.
     #[serde(default)]
     pub load: u64,
+    /// Why it has no program, if it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
 }
 
 impl Presence {
     pub fn new(state: AgentState, rule: String, advice: String) -> Self {
-        Self { state, rule, advice, safe_points: false, screen: None, brake: None, load: 0 }
+        Self {
+            state,
+            rule,
+            advice,
+            safe_points: false,
+            screen: None,
+            brake: None,
+            load: 0,
+            phase: None,
+        }
+    }
+
+    /// For an agent whose program has not started, or has ended.
+    pub fn without_program(name: &Name, phase: Phase) -> Self {
+        use AgentState::{Exited, Starting, Stopped};
+        let (resume, wait) = (format!("`amp resume {name}` starts it"), "nothing".to_owned());
+        let (state, rule, advice) = match phase {
+            Phase::AwaitingTask => (Starting, "it starts when its task has reached it", wait),
+            Phase::AwaitingApproval => (
+                Stopped,
+                "it waits for the person's approval",
+                format!("`amp approve {name}` starts it"),
+            ),
+            Phase::Launching | Phase::Running => (Starting, "it is being launched", wait),
+            Phase::Exited => (Exited, "the program has ended", resume),
+            Phase::Stopped | Phase::ShutDown => (Stopped, "the agent is stopped", resume),
+            Phase::Lost => {
+                let advice =
+                    format!("`amp resume {name}` starts it, or `amp resume --all` with the others");
+                (Stopped, "it went down with the machine or with tmux", advice)
+            }
+            Phase::Finished => (Stopped, "it has finished, and is being removed", wait),
+        };
+        Self { phase: Some(phase), ..Self::new(state, rule.into(), advice) }
     }
 
     /// Whether a brake keeps even new mail from it.

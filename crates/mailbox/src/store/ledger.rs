@@ -139,6 +139,11 @@ impl Transaction<'_> {
         Ok(self.was_shown(id)?.then(|| record.claimed_at.unwrap_or(record.updated_at)))
     }
 
+    /// Whether this mailbox's rate holds back a message that it has sent.
+    pub fn is_throttled(&self, id: MessageId) -> Outcome<bool> {
+        Ok(self.lookup(id)?.is_some_and(|(_, it)| it.status == Status::Queued && it.hold.is_some()))
+    }
+
     /// Whether the chain brake keeps a received message from the reader.
     pub fn is_held_as_a_loop(&self, id: MessageId) -> Outcome<bool> {
         Ok(self.lookup(id)?.is_some_and(|(_, record)| record.shelf() == Some(CHAINED_SHELF)))

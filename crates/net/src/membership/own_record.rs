@@ -1,5 +1,6 @@
 //! What this host tells the others of itself.
 
+use amp_mesh_host::Lifecycle;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
@@ -20,7 +21,9 @@ impl Membership {
         let list = |name: &Name| {
             let (card, files) = (directory.card(name).ok()?, home.mailbox(name));
             let port = files::read_json(&files.port()).ok().flatten();
-            let port = port.filter(|_| files.is_running() && self.listen.is_some());
+            let port = port.filter(|_| {
+                self.listen.is_some() && Lifecycle::is(home, &card.name, Lifecycle::needs_sidecar)
+            });
             let (key, keyring, depth, name) =
                 (card.key, card.keyring.clone(), card.depth(), name.clone());
             let listing = Listing { host: own.id, name, key, keyring, raw: card.raw, depth, port };

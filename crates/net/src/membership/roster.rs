@@ -55,5 +55,15 @@ fn card(listing: Listing, host: &Name, gateways: &[Name]) -> Card {
     let outsider =
         gateways.contains(&name).then(|| Outsider { gateway: true, source: Default::default() });
     let lineage = (depth > 0).then_some(Lineage { parent: None, depth });
-    Card { name, host: Some(host.clone()), key, keyring, port, raw, lineage, outsider }
+    Card {
+        name,
+        host: Some(host.clone()),
+        key,
+        keyring,
+        port,
+        raw,
+        lineage,
+        outsider,
+        paneless: false,
+    }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use amp_mesh_host::{Home, Process, files};
 use amp_mesh_protocol::{Name, Result};
 
-pub(super) fn record(home: &Home, process: Process, name: &Name) -> Result<()> {
+pub(crate) fn record(home: &Home, process: Process, name: &Name) -> Result<()> {
     files::make_private_dir(&home.bound_pids())?;
     files::replace_link(&link(home, process), Path::new(name.as_str()))
 }

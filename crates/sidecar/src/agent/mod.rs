@@ -1,11 +1,14 @@
 //! What is kept about an agent beside its mailbox: how to read it, start it and find it.
 
 pub(crate) mod bound_pids;
+mod checkout;
 pub(crate) mod conversation;
 pub mod handshake;
 pub mod identity;
 pub mod last_words;
+mod record;
 
+pub use self::record::Record;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::tmux::{Pane, Snapshot};
 use amp_mesh_providers::{Hooks, Patterns, Provider, Role};
 
-/// `agent.json`. Commands write it while no sidecar runs; the sidecar only reads it.
+/// The part of an agent's [`Record`] that says what its program is, and where it runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Agent {
     pub reader: Reader,
@@ -59,9 +62,18 @@ pub struct Binding {
     #[serde(default)]
     pub(crate) is_bare: bool,
     pub since: Timestamp,
+    /// The tmux server. 0.1.0 did not record it.
+    #[serde(default)]
+    pub(crate) server: Option<Process>,
 }
 
 impl Binding {
+    /// Whether the pane has gone together with its tmux server, as it does in a reboot.
+    pub async fn is_lost(&self) -> bool {
+        !self.server.unwrap_or(self.process).is_alive()
+            && !matches!(self.snapshot().await, Ok(Some(_)))
+    }
+
     /// As [`Pane::snapshot`], but a deleted socket is restored, and never passes for a closed pane.
     pub async fn snapshot(&self) -> Result<Option<Snapshot>> {
         let answer = self.pane.snapshot().await;
@@ -130,21 +142,15 @@ impl Reader {
 }
 
 impl Agent {
-    fn path(home: &Home, name: &Name) -> PathBuf {
-        home.mailbox(name).path().join("agent.json")
-    }
-
+    /// This works whatever else is wrong with the record, so that its program can always be ended.
     pub fn load(home: &Home, name: &Name) -> Result<Self> {
-        if let Some(agent) = files::read_json(&Self::path(home, name))? {
-            return Ok(agent);
-        }
-        Directory(home).card(name)?;
-        Directory(home).require_agent(name)?;
-        Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" was never launched"))
-            .hint(format!("`amp rm {name}` frees the name")))
+        let path = home.mailbox(name).path().join(amp_mesh_host::record::FILE);
+        let agent =
+            files::read_json(&path).map_err(|it| amp_mesh_host::record::with_hint(it, name));
+        agent?.ok_or_else(|| without_record(home, name))
     }
 
-    /// Makes `binding` the agent's, for the sidecar that starts next.
+    /// Makes `binding` the agent's, and forgets what was learnt about an earlier program.
     pub fn bind(&mut self, home: &Home, name: &Name, binding: Binding) -> Result<()> {
         let process = binding.process;
         if self.binding.replace(binding).is_none_or(|earlier| earlier.process != process) {
@@ -152,12 +158,7 @@ impl Agent {
                 files::remove(&lesson.marker(home, name))?;
             }
         }
-        self.save(home, name)?;
-        bound_pids::record(home, process, name)
-    }
-
-    pub fn save(&self, home: &Home, name: &Name) -> Result<()> {
-        files::write_json(&Self::path(home, name), self)
+        Ok(())
     }
 
     /// A CLI that was adopted, or launched before its provider was set up, has neither our hooks
@@ -186,4 +187,13 @@ impl Agent {
     pub fn live_binding(&self) -> Option<&Binding> {
         self.binding.as_ref().filter(|binding| binding.process.is_alive())
     }
+}
+
+/// Says why `name` has no record.
+fn without_record(home: &Home, name: &Name) -> Error {
+    let is_agent = Directory(home).card(name).and_then(|_| Directory(home).require_agent(name));
+    is_agent.err().unwrap_or_else(|| {
+        Error::new(ErrorCode::Conflict, format!("\"{name}\" was never launched"))
+            .hint(format!("`amp rm {name}` frees the name"))
+    })
 }

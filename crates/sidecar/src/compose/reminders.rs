@@ -65,6 +65,28 @@ impl<'a> Reminders<'a> {
         )
     }
 
+    /// For a new program, about a task that the last one had begun. It has `given` those tasks.
+    pub(crate) fn resumed(&self, task: &Task, given: &[Task]) -> String {
+        format!(
+            "Your program ended and was started again. Task {} is still open. If you no longer have \
+             its text, read it with {}. See what is already done, and go on from there. Your \
+             background jobs have ended.{}\n{}",
+            task.id.short(),
+            self.0.read(task.id),
+            still_open(given),
+            self.choices(task),
+        )
+    }
+
+    /// The same when the last one was in a turn, or awaited results.
+    pub(crate) fn resumed_without_task(given: &[Task]) -> String {
+        format!(
+            "Your program ended and was started again. If that cut a turn short, see what is \
+             already done, and go on from there. Your background jobs have ended.{}",
+            still_open(given)
+        )
+    }
+
     fn choices(&self, task: &Task) -> String {
         let Self(calls) = self;
         format!(
@@ -92,4 +114,16 @@ impl<'a> Reminders<'a> {
 
 fn named(address: &Address) -> String {
     if address.name.is_me() { "the person".into() } else { address.to_string() }
+}
+
+fn still_open(given: &[Task]) -> String {
+    const LISTED: usize = 20;
+    let listed = given.iter().take(LISTED).map(|it| format!("{} ({})", it.id.short(), it.to()));
+    match Vec::from_iter(listed).join(", ") {
+        none if none.is_empty() => none,
+        list => format!(
+            " These tasks that you gave are still open: {list}. Do not give them again. If you only \
+             wait for them, end your turn, and each result comes as a prompt."
+        ),
+    }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::Instant;
 
-use amp_mesh_host::daemon;
+use amp_mesh_host::{Lifecycle, daemon};
 use amp_mesh_mailbox::store::{Claim, Transaction};
 use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, sleep_until};
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
@@ -63,16 +63,22 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
+    /// The part of starting that can fail.
+    pub(crate) fn open(mailbox: &Mailbox) -> Result<(Observer, Journal)> {
+        let (home, name) = (mailbox.home(), mailbox.name());
+        Ok((Observer::new(home, name)?, Journal::open(home, name)?))
+    }
+
     pub(crate) fn new(
         mailbox: Mailbox,
+        (observer, journal): (Observer, Journal),
         asking: mpsc::Receiver<Question>,
         seen: watch::Sender<Option<Observation>>,
         owed_tasks: watch::Receiver<u64>,
-    ) -> Result<Self> {
-        let observer = Observer::new(mailbox.home(), mailbox.name())?;
-        Ok(Self {
+    ) -> Self {
+        Self {
             machine: Delivery::new(policy(&mailbox, &observer), Instant::now()),
-            journal: Journal::open(mailbox.home(), mailbox.name())?,
+            journal,
             display: StateDisplay::new(&mailbox, &observer),
             turns: TurnTracker::default(),
             signs: Signs::default(),
@@ -92,7 +98,7 @@ impl Driver {
             owed_tasks,
             observer,
             mailbox,
-        })
+        }
     }
 
     /// Delivers until `stop` holds a deadline, and then until the open claim ends or that passes.
@@ -137,7 +143,7 @@ impl Driver {
                 Some(question) = self.asking.recv() => self.take_question(question),
             }
         }
-        if !self.mailbox.home().mailbox(self.mailbox.name()).is_running() {
+        if Lifecycle::is(self.mailbox.home(), self.mailbox.name(), |it| !it.has_pane()) {
             self.observer.leave().await;
         }
     }

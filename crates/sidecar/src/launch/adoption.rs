@@ -72,6 +72,7 @@ impl Candidate {
         let pane = self.found.into_pane(Nonce::random());
         pane.mark().await?;
         Ok(Binding {
+            server: pane.server(),
             pane,
             process: self.process,
             is_shell,

@@ -10,3 +10,6 @@ pub mod sandbox;
 pub use self::briefing::instructions;
 pub use self::ending::end;
 pub use self::orders::Orders;
+
+pub const SHELL_WARNING: &str =
+    "this is a shell, which will run its mail, headers and all; see --raw";

@@ -9,7 +9,9 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use amp_mesh_host::{Config, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, daemon, files};
+use amp_mesh_host::{
+    Config, Environment, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, daemon, files,
+};
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Nonce, Result, Timestamp};
 use rustix::termios::{QueueSelector, tcflush};
@@ -17,7 +19,6 @@ use serde::{Deserialize, Serialize};
 
 use super::briefing::briefing;
 use super::environment::{self, PANE_VARIABLES, Variables};
-use super::sandbox::Sandbox;
 use crate::agent::conversation::Memory;
 use crate::agent::identity::LaunchToken;
 use crate::agent::{Binding, Recipe, restore_sockets, template_files};
@@ -28,7 +29,7 @@ use crate::tmux::Tmux;
 use amp_mesh_providers::programs::{self, Invocation};
 use amp_mesh_providers::{LaunchContext, Plan, Provider, Wishes};
 
-/// A pane whose `spawn` has died does not wait for ever.
+/// A pane whose sidecar hangs does not wait for ever.
 const ORDERS_WITHIN: Duration = Duration::from_secs(60);
 
 const CLEAR_ROW: &[u8] = b"\r\x1b[K";
@@ -51,15 +52,9 @@ pub struct Orders {
 }
 
 impl Orders {
-    /// Checks all that can be checked before anything is created. The program gets the caller's
+    /// Checks all that can be checked before anything is created. The program gets this process's
     /// environment, whatever the tmux server has collected.
     pub fn prepare(home: &Home, name: &Name, provider: &Provider, recipe: &Recipe) -> Result<Self> {
-        // The pid that tmux gives for the new pane would be nobody's here, or a stranger's.
-        if Sandbox::around_us(home).is_some_and(|it| it.hides_processes) {
-            let message = "no agent can be started from a sandbox that hides other processes";
-            return Err(Error::new(ErrorCode::NotAllowed, message)
-                .hint("`amp assign` and `amp handoff` have their workers started outside"));
-        }
         let launch = Nonce::random();
         let token = LaunchToken { name: name.clone(), launch }.encode(home);
         let ours = |subcommand: &str| {
@@ -121,8 +116,11 @@ impl Orders {
         raw: bool,
     ) -> Result<(Binding, Vec<String>)> {
         let path = orders_path(home, name, self.launch);
-        let waiting = [daemon::executable(), Path::new("exec"), &path];
-        let waiting = waiting.map(|word| word.to_string_lossy().into_owned());
+        let waiting =
+            [daemon::executable(), Path::new("exec"), &path].map(|it| it.to_string_lossy());
+        let mut waiting = Vec::from(waiting.map(String::from));
+        waiting.push(format!("--sidecar={}", std::process::id()));
+        waiting.push(format!("--umask={}", Environment::current().umask));
         // A second server would take the place of one whose socket has been deleted.
         if tmux.ask("#{pid}").await.is_err() {
             let _ = restore_sockets(home).await;
@@ -135,7 +133,11 @@ impl Orders {
                 .hint("amp and the tmux server must run on one machine, in one container"));
         };
         let (is_shell, is_bare) = (raw || self.is_shell, self.is_bare);
-        Ok((Binding { pane, process, is_shell, is_bare, since: Timestamp::now() }, warnings))
+        let server = pane.server();
+        Ok((
+            Binding { pane, process, is_shell, is_bare, since: Timestamp::now(), server },
+            warnings,
+        ))
     }
 
     pub fn release(&self, home: &Home, name: &Name) -> Result<()> {
@@ -146,16 +148,26 @@ impl Orders {
         files::write(&orders_path(home, name, self.launch), &encode(self))
     }
 
-    /// Runs in the pane: waits for the orders at `path`, and becomes their program.
-    pub fn obey(path: &Path) -> Result<std::convert::Infallible> {
-        let deadline = Instant::now() + ORDERS_WITHIN;
+    /// Whether the bound pane still waits for orders that have not been released.
+    pub(crate) fn are_awaited(home: &Home, name: &Name, binding: &Binding) -> bool {
+        let path = orders_path(home, name, binding.pane.launch);
+        !path.exists() && binding.process.arguments().iter().any(|word| Path::new(word) == path)
+    }
+
+    /// Runs in the pane: waits for the orders at `path`, and becomes their program. It gives up if
+    /// the `sidecar` that opened the pane dies first.
+    pub fn obey(path: &Path, sidecar: Option<u32>) -> Result<std::convert::Infallible> {
+        let (deadline, sidecar) = (Instant::now() + ORDERS_WITHIN, sidecar.map(Process::find));
         let orders: Self = loop {
+            // Before the file is looked for, which the sidecar may write as its last act.
+            let is_abandoned = sidecar.is_some_and(|it| !it.is_some_and(Process::is_alive));
             if let Some(bytes) = files::read(path)? {
                 // They hold the caller's environment, with its secrets.
                 files::remove(path)?;
                 break decode(&bytes)?;
             }
-            if Instant::now() > deadline || !path.parent().is_some_and(Path::exists) {
+            if is_abandoned || Instant::now() > deadline || !path.parent().is_some_and(Path::exists)
+            {
                 return Err(Error::new(ErrorCode::LaunchFailed, "the launch was abandoned"));
             }
             std::thread::sleep(Duration::from_millis(3));

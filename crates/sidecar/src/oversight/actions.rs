@@ -1,17 +1,17 @@
-//! What is done about an agent that has stopped, died or needs a person.
+//! What is done about an agent that has stalled, or needs a person.
 
 use std::path::PathBuf;
 
-use amp_mesh_host::{Directory, daemon, files};
+use amp_mesh_host::{daemon, files};
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Mailbox};
 use amp_mesh_protocol::{Content, Kind, Name, Priority, Result};
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::{Cause, Side, Task, stall, waiting, worker};
 
-use super::situation::{Doing, Situation, until_resumed};
+use super::situation::{Doing, Situation};
 use super::stall_detector::Action;
-use crate::agent::{Agent, last_words};
+use crate::agent::Agent;
 use crate::compose::Reminders;
 
 pub(super) async fn perform(
@@ -19,7 +19,7 @@ pub(super) async fn perform(
     situation: &Situation,
     action: Action,
 ) -> Result<()> {
-    let (home, name, rule) = (mailbox.home(), mailbox.name(), &situation.rule);
+    let (name, rule) = (mailbox.name(), &situation.rule);
     let error = situation.error.clone().unwrap_or_default();
     // An announcement may quote a message, and no log does.
     if !matches!(action, Action::Announce(..)) {
@@ -27,7 +27,7 @@ pub(super) async fn perform(
     }
     match action {
         Action::Announce(id, news) => mailbox.transact(move |it| waiting::set(it, id, news)).await,
-        Action::ReportDialog => summon(mailbox, rule).await,
+        Action::ReportDialog => report_dialog(mailbox, rule).await,
         Action::Remind(id) | Action::CheckIn(id) => match situation.owed(id) {
             Some(task) => remind(mailbox, situation, task, action == Action::CheckIn(id)).await,
             None => Ok(()),
@@ -49,40 +49,14 @@ pub(super) async fn perform(
             };
             mailbox.transact(move |store| decline(store, cause)).await
         }
-        Action::FailTask(_) | Action::ReportStopped(_)
-            if home.mailbox(name).stopped_marker().exists() =>
-        {
-            Ok(())
-        }
-        Action::FailTask(id) => {
-            let Some(task) = situation.owed(id) else { return Ok(()) };
-            let (card, words) =
-                (Directory(home).card(name)?, last_words::of_agent(home, name).await);
-            let text = last_words::fit_for(&task.caller, &card, words);
-            mailbox.transact(move |store| worker::conclude(store, id, Cause::Exited, text)).await
-        }
         Action::ReportLimit(id) => {
             let cause = format!("is limited ({rule}). It goes on when the limit is lifted");
-            excuse(mailbox, situation.owed(id), "limited", &cause).await
-        }
-        Action::ReportStopped(id) => {
-            let cause = format!("is not running. It begins after `amp resume {name}`");
-            excuse(mailbox, situation.owed(id), "offline", &cause).await
+            tell_caller(mailbox, situation.owed(id), "limited", &cause).await
         }
     }
 }
 
-/// The agent has been stopped on purpose, so its tasks wait until it is resumed.
-pub(crate) async fn note_stop(mailbox: &Mailbox) -> Result<()> {
-    let news = Some(until_resumed(mailbox.name()));
-    let noting = mailbox.transact(move |store| {
-        let owed = Side::Worker.all_open(store)?;
-        owed.iter().try_for_each(|task| waiting::set(store, task.id, news.clone()))
-    });
-    noting.await
-}
-
-async fn excuse(
+async fn tell_caller(
     mailbox: &Mailbox,
     task: Option<&Task>,
     occasion: &'static str,
@@ -152,16 +126,16 @@ fn decline(store: &mut Transaction, cause: &str) -> Outcome<()> {
 }
 
 /// Exists while the person knows of the dialog, so that a new sidecar does not tell them again.
-fn summoned_marker(mailbox: &Mailbox) -> PathBuf {
+fn dialog_marker(mailbox: &Mailbox) -> PathBuf {
     mailbox.home().mailbox(mailbox.name()).path().join("summoned")
 }
 
-pub(super) fn forget_summons(mailbox: &Mailbox) {
-    let _ = files::remove(&summoned_marker(mailbox));
+pub(super) fn forget_dialog(mailbox: &Mailbox) {
+    let _ = files::remove(&dialog_marker(mailbox));
 }
 
-async fn summon(mailbox: &Mailbox, rule: &str) -> Result<()> {
-    let (name, marker) = (mailbox.name(), summoned_marker(mailbox));
+async fn report_dialog(mailbox: &Mailbox, rule: &str) -> Result<()> {
+    let (name, marker) = (mailbox.name(), dialog_marker(mailbox));
     if marker.exists() {
         return Ok(());
     }

@@ -18,7 +18,7 @@ use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::Side;
 use tokio::sync::watch;
 
-pub(crate) use self::actions::{alert, note_stop};
+pub(crate) use self::actions::alert;
 pub(crate) use self::situation::Doing;
 use self::situation::Situation;
 use self::stall_detector::StallDetector;
@@ -83,7 +83,7 @@ pub(crate) async fn run(
                 Situation { doing, rule, error, background, retrying, ..stored.clone() };
             detector.on_situation(situation, Instant::now());
             if !matches!(doing, Doing::Asking | Doing::Limited { asking: true }) {
-                actions::forget_summons(&mailbox);
+                actions::forget_dialog(&mailbox);
             }
             if let Some(action) = detector.poll(Instant::now()) {
                 if let Err(error) =

@@ -96,7 +96,7 @@ impl Situation {
         later.min_by_key(|given| given.paused_at.is_none())
     }
 
-    pub(super) fn waiting(&self, task: &Task, seen_alive: bool) -> Option<Waiting> {
+    pub(super) fn waiting(&self, task: &Task) -> Option<Waiting> {
         let Self { name, rule, .. } = self;
         let because = |reason, what: &str| Some(Waiting::new(reason, format!("{name} {what}")));
         let in_background = || {
@@ -114,9 +114,6 @@ impl Situation {
             (Doing::Held, _) => because(WaitingFor::Brake, "is held by a brake: `amp brakes`"),
             (Doing::Limited { .. }, _) if self.background && task.begun => in_background(),
             (Doing::Limited { .. }, _) => because(WaitingFor::Api, &format!("is limited: {rule}")),
-            (Doing::Exited, _) if !task.begun && !seen_alive && !task.terms.retry => {
-                Some(until_resumed(name))
-            }
             (Doing::Resting(_), Some(error)) if task.begun => because(
                 WaitingFor::Api,
                 &format!("cannot reach its model, and amp retries: {error}"),
@@ -172,8 +169,4 @@ impl Situation {
         let detail = format!("{name} waits for task {id}, which it gave to {worker}");
         Waiting { on_person: given.paused_at.is_some(), ..Waiting::new(WaitingFor::Answer, detail) }
     }
-}
-
-pub(super) fn until_resumed(name: &Name) -> Waiting {
-    Waiting::new(WaitingFor::Resume, format!("{name} is not running: `amp resume {name}`"))
 }

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::MessageId;
+use amp_mesh_protocol::{Backoff, MessageId};
 use amp_mesh_tasks::task::{Task, Waiting};
 
 use super::api_error;
@@ -20,7 +20,7 @@ const AGAINST_HOOKS: u32 = 6;
 /// A person who is at the pane answers a dialog sooner than this, and needs no message about it.
 const DIALOG_PATIENCE: Duration = Duration::from_secs(3);
 
-/// Lets a report arrive that the program sent as its last act.
+/// Lets an answer arrive that the program sent as its last act.
 const AFTER_EXIT: Duration = Duration::from_millis(300);
 
 /// A shorter turn between two waits is not worth two messages to the caller.
@@ -55,12 +55,8 @@ pub(crate) enum Action {
     GiveUp,
     /// Tell those who wait for an answer that none will come.
     Decline,
-    /// Fail this task, whose worker is dead.
-    FailTask(MessageId),
     /// Tell this task's caller of the usage limit.
     ReportLimit(MessageId),
-    /// Tell this task's caller that it waits for `amp resume`.
-    ReportStopped(MessageId),
     /// Tell the person of the dialog.
     ReportDialog,
 }
@@ -70,8 +66,6 @@ pub(crate) struct StallDetector {
     pub remind_after: Duration,
     pub situation: Situation,
     since: Instant,
-    /// If not, the program went with the machine or while amp was down.
-    seen_alive: bool,
     /// Since the last turn that ended without an error.
     retries: u32,
     error_reported: bool,
@@ -81,12 +75,11 @@ pub(crate) struct StallDetector {
 
 impl StallDetector {
     pub(crate) fn new(remind_after: Duration, situation: Situation, now: Instant) -> Self {
-        let (seen_alive, retries, error_reported, done) = Default::default();
-        Self { remind_after, situation, since: now, seen_alive, retries, error_reported, done }
+        let (retries, error_reported, done) = Default::default();
+        Self { remind_after, situation, since: now, retries, error_reported, done }
     }
 
     pub(crate) fn on_situation(&mut self, situation: Situation, now: Instant) {
-        self.seen_alive |= situation.doing != Doing::Exited;
         let is_resting = matches!(situation.doing, Doing::Resting(_));
         if situation.has_answered || (is_resting && situation.error.is_none()) {
             (self.retries, self.error_reported) = (0, false);
@@ -136,7 +129,7 @@ impl StallDetector {
 
     fn announcements(&self) -> impl Iterator<Item = (Action, Duration)> {
         self.situation.owed.iter().filter_map(|task| {
-            let waiting = self.situation.waiting(task, self.seen_alive);
+            let waiting = self.situation.waiting(task);
             let patience = match self.situation.doing {
                 Doing::Asking => DIALOG_PATIENCE,
                 Doing::Working if waiting.is_none() || self.situation.retrying.is_some() => {
@@ -170,17 +163,10 @@ impl StallDetector {
                 let actions = begun.filter_map(|task| self.at_rest(task, patience));
                 actions.chain(decline(patience)).collect()
             }
-            Doing::Exited => {
-                let lost = owed.iter().filter(|task| !task.terms.retry);
-                let action = |task: &Task| match task.begun || self.seen_alive {
-                    true => (Action::FailTask(task.id), AFTER_EXIT),
-                    false => (Action::ReportStopped(task.id), AFTER_EXIT),
-                };
-                lost.map(action).chain(decline(AFTER_EXIT)).collect()
-            }
+            Doing::Exited => Vec::from_iter(decline(AFTER_EXIT)),
             Doing::Limited { asking } => {
-                let excuses = owed.iter().map(|task| Action::ReportLimit(task.id));
-                let actions = excuses.chain(asking.then_some(Action::ReportDialog));
+                let reports = owed.iter().map(|task| Action::ReportLimit(task.id));
+                let actions = reports.chain(asking.then_some(Action::ReportDialog));
                 actions.map(|action| (action, Duration::ZERO)).collect()
             }
             Doing::Asking => vec![(Action::ReportDialog, DIALOG_PATIENCE)],
@@ -204,8 +190,9 @@ impl StallDetector {
         } else {
             return Some((Action::Remind(task.id), patience));
         };
-        let pause = doubled(self.remind_after.saturating_mul(first), task.check_ins);
-        Some((Action::CheckIn(task.id), pause.min(LONGEST_CHECK_IN_PAUSE).max(patience)))
+        let pause = Backoff::new(self.remind_after.saturating_mul(first), LONGEST_CHECK_IN_PAUSE)
+            .pause(task.check_ins);
+        Some((Action::CheckIn(task.id), pause.max(patience)))
     }
 
     fn after_error(&self, error: &str) -> Vec<(Action, Duration)> {
@@ -221,14 +208,11 @@ impl StallDetector {
         let report = !self.error_reported && (lasts || self.retries >= RETRIES_BEFORE_ALERT);
         let next = match lasts && !background {
             true => (Action::GiveUp, Duration::ZERO),
-            false => {
-                (Action::Retry, doubled(self.remind_after, self.retries).min(LONGEST_RETRY_PAUSE))
-            }
+            false => (
+                Action::Retry,
+                Backoff::new(self.remind_after, LONGEST_RETRY_PAUSE).pause(self.retries),
+            ),
         };
         report.then_some((Action::ReportError, Duration::ZERO)).into_iter().chain([next]).collect()
     }
-}
-
-fn doubled(pause: Duration, times: u32) -> Duration {
-    pause.saturating_mul(1 << times.min(16))
 }

@@ -108,7 +108,7 @@ fn w1_background_work_earns_check_ins_with_growing_pauses_and_never_a_failure() 
     assert_hour(situation.clone(), &[&[("background", 0)], &check_ins[..]].concat());
 
     let limited = Situation { doing: Doing::Limited { asking: false }, ..situation };
-    let waiting = limited.waiting(&limited.owed[0], true).unwrap();
+    let waiting = limited.waiting(&limited.owed[0]).unwrap();
     assert_eq!(waiting.reason, WaitingFor::Background);
 }
 
@@ -137,7 +137,7 @@ fn w1_a_worker_waits_for_the_note_that_it_has_sent_itself() {
 #[test]
 fn a_question_for_the_person_is_not_shown_to_a_caller_outside_this_host() {
     let is_shown = |task: Task| {
-        let waiting = at(RESTING, &[]).waiting(&task, true);
+        let waiting = at(RESTING, &[]).waiting(&task);
         waiting.unwrap().question.is_some()
     };
     let task = Task { caller: party("lead"), ..has_written("me", true) };

@@ -47,7 +47,7 @@ impl Pane {
     }
 
     /// Takes our marks off a pane that goes on without us.
-    pub(crate) async fn unmark(&self) -> Result<()> {
+    pub async fn unmark(&self) -> Result<()> {
         let unset = |option| SetOption::new().pane().unset().target_pane(&self.id).option(option);
         self.if_ours(
             &[STATE_OPTION, EPOCH_OPTION, CLAIM_OPTION, AGENT_OPTION].map(|it| unset(it).build()),

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use amp_mesh_host::{Process, files};
+use amp_mesh_host::{Process, ProcessStatus, files};
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use rustix::process::Signal;
 use tokio::net::UnixStream;
@@ -31,6 +31,11 @@ impl Pane {
             }
             Err(_) => Ok(false),
         }
+    }
+
+    /// The tmux server, while the pane's first process lives.
+    pub(crate) fn server(&self) -> Option<Process> {
+        Process::find(ProcessStatus::of(self.pid)?.parent)
     }
 
     /// The signal that tmux takes as an order ends other programs, so this must be certain.

@@ -140,6 +140,10 @@ impl Conversation {
         }
     }
 
+    pub fn is_in_a_turn(&self) -> bool {
+        self.began_at.is_some()
+    }
+
     /// Whether a turn has ended and left somebody without an answer.
     pub fn owes_answer(&self) -> bool {
         self.began_at.is_none() && !self.asks.is_empty()

@@ -10,7 +10,9 @@ use amp_mesh_protocol::{
 };
 
 use super::books::{self, Side};
-use super::{Cause, Meaning, Purpose, Task, Terms, Waited, Whereabouts, deadline, stall};
+use super::{
+    Cause, Meaning, Purpose, Task, Terms, Waited, Waiting, Whereabouts, deadline, stall, waiting,
+};
 
 /// A handoff's report starts no turn for this long, so that whoever waits for it gets it alone.
 const WAITERS_HEAD_START: Duration = Duration::from_secs(1);
@@ -26,10 +28,21 @@ pub(super) fn on_order(store: &mut Transaction, order: &Envelope, terms: Terms) 
     if !task.caller.address.name.is_team() {
         stall::forget_reminders(store)?;
     }
-    deadline::start(store, Side::Caller, &task)
+    deadline::start(store, Side::Caller, &task)?;
+    if store.is_throttled(task.id)? {
+        let waiting = Some(Waiting::for_rate(&task.caller.address.name));
+        waiting::record(store, Side::Caller, task, waiting)?;
+    }
+    Ok(())
 }
 
 pub(super) fn on_moved(store: &mut Transaction, mut task: Task, status: Status) -> Outcome<()> {
+    if status != Status::Queued
+        && task.waiting == Some(Waiting::for_rate(&task.caller.address.name))
+    {
+        waiting::record(store, Side::Caller, task.clone(), None)?;
+        task = books::require(store, task.id)?;
+    }
     match status {
         // A worker whose order is withdrawn reports on that.
         Status::Queued | Status::Stored | Status::Withdrawn => Ok(()),

@@ -78,11 +78,6 @@ impl Tasks {
         self.ask(Request::Report { id, report }).await
     }
 
-    /// Tells the worker something about a task that is still open, in amp's own words.
-    pub async fn nudge(&mut self, id: MessageId, text: String) -> Result<()> {
-        self.ask(Request::Nudge { id, text }).await
-    }
-
     /// Returns the task as it has ended, which may have been earlier and otherwise. `notify` tells
     /// the caller, for when somebody else cancels.
     pub async fn cancel(&mut self, id: MessageId, notify: bool) -> Result<Task> {

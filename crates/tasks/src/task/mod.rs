@@ -85,8 +85,6 @@ pub struct Task {
 #[serde(default)]
 pub struct Terms {
     pub purpose: Purpose,
-    /// Somebody starts the worker's program again if it exits, so that does not end the task.
-    pub retry: bool,
     /// The branch that the worker has checked out for itself.
     pub branch: Option<String>,
     /// Where, for work that it has not committed.

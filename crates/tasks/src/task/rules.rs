@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::books::{self, Side};
 use super::worker::{self, Report};
 use super::{Ancestry, Cause, Meaning, Waiting};
-use super::{attribution, caller, deadline, mark, meaning, questions, stall, waiting};
+use super::{attribution, caller, deadline, mark, meaning, questions, waiting};
 
 /// Each is safe to repeat.
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,10 +39,6 @@ pub(super) enum Request {
     Report {
         id: Option<MessageId>,
         report: Report,
-    },
-    Nudge {
-        id: MessageId,
-        text: String,
     },
     Cancel {
         id: MessageId,
@@ -124,10 +120,6 @@ impl Pattern for Rules {
             }
             Request::OfJob(ancestry) => json!(attribution::of_job(store, &ancestry)?),
             Request::Report { id, report } => json!(worker::report(store, id, report)?),
-            Request::Nudge { id, text } => {
-                let task = Side::Worker.open(store, id)?;
-                json!(task.map(|task| stall::nudge(store, &task, text)).transpose()?)
-            }
             Request::Cancel { id, notify } => json!(caller::cancel(store, id, notify)?),
         }))
     }

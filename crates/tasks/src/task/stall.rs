@@ -136,6 +136,17 @@ pub(super) fn nudge(store: &mut Transaction, task: &Task, text: String) -> Outco
     store.tell_reader(for_worker(task, text))
 }
 
+/// Tells the worker something about `task`, once for each `occasion`.
+pub fn tell_worker(
+    store: &mut Transaction,
+    task: &Task,
+    occasion: &str,
+    text: String,
+) -> Outcome<()> {
+    let key = Some(format!("task/{}/{occasion}", task.id));
+    store.tell_reader(Draft { key, ..for_worker(task, text) })
+}
+
 /// Tells the worker with its next mail, and starts no turn.
 pub fn note(store: &mut Transaction, task: &Task, text: String) -> Outcome<()> {
     store.tell_reader(Draft { quiet: true, ..for_worker(task, text) })

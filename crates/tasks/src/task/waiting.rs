@@ -25,7 +25,7 @@ pub enum WaitingFor {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Waiting {
     pub reason: WaitingFor,
-    /// A sentence that starts with the worker's name.
+    /// A sentence that starts with the name of the agent that holds the task up.
     pub detail: String,
     /// Only the person can end the wait, so a default deadline does not count it.
     pub on_person: bool,
@@ -63,6 +63,18 @@ impl Waiting {
         Self { reason, detail, on_person, question: None, last_said: None }
     }
 
+    pub fn until_resumed(worker: &Name) -> Self {
+        Self::new(WaitingFor::Resume, format!("{worker} is not running: `amp resume {worker}`"))
+    }
+
+    /// For a task whose order its caller's own rate holds back.
+    pub(super) fn for_rate(caller: &Name) -> Self {
+        let detail = format!(
+            "{caller} has reached its rate, which holds the task back: `amp brakes {caller}`"
+        );
+        Self::new(WaitingFor::Brake, detail)
+    }
+
     /// For a task whose order the chain brake holds.
     pub fn as_a_loop(worker: &Name) -> Self {
         Self::new(
@@ -85,6 +97,12 @@ pub fn set(store: &mut Transaction, id: MessageId, waiting: Option<Waiting>) -> 
     record(store, Side::Worker, task, waiting)
 }
 
+/// This mailbox's agent is not running, so all that it owes waits for `amp resume`.
+pub fn hold_until_resumed(store: &mut Transaction) -> Outcome<()> {
+    let waiting = Some(Waiting::until_resumed(&store.party().address.name));
+    Side::Worker.all_open(store)?.iter().try_for_each(|task| set(store, task.id, waiting.clone()))
+}
+
 /// The caller's side hears of it. No reader is shown the message.
 pub(super) fn on_news(
     store: &mut Transaction,
@@ -97,7 +115,7 @@ pub(super) fn on_news(
     task.map_or(Ok(()), |task| record(store, Side::Caller, task, waiting))
 }
 
-fn record(
+pub(super) fn record(
     store: &mut Transaction,
     side: Side,
     mut task: Task,

@@ -77,6 +77,9 @@ pub(crate) struct Attempt {
     pub claimed: bool,
     pub since: Timestamp,
     pub lapses_at: Option<Timestamp>,
+    /// How often the team has resumed its worker.
+    #[serde(default)]
+    pub resumes: u32,
 }
 
 impl Attempt {
@@ -89,6 +92,7 @@ impl Attempt {
             engine: Engine::default(),
             claimed: false,
             since: now,
+            resumes: 0,
             lapses_at: lease.map(|lease| now + lease),
         }
     }

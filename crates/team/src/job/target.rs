@@ -22,6 +22,9 @@ pub struct Recipe {
     /// The first is tried first, and each further one when a worker gives up.
     pub tiers: Vec<Engine>,
     pub fallback: Option<Engine>,
+    /// A launch that fails is tried again, as a program that exits always is.
+    #[serde(default)]
+    pub retries_launch: bool,
     /// Names the directory and environment that the team service has on file.
     pub surroundings: MessageId,
 }

@@ -1,6 +1,7 @@
 //! Screens, traces and metrics.
 
 use amp_mesh_api::remote;
+use amp_mesh_host::Lifecycle;
 use amp_mesh_monitor::metrics::{self, Metrics};
 use amp_mesh_monitor::trace::Trace;
 use amp_mesh_monitor::{Picture, Viewer};
@@ -51,7 +52,7 @@ async fn view_screen(
 ) -> Answer<Json<Screen>> {
     caller.may(Scope::Panes)?;
     let agent = remote::locate(&app.context(), &address.parse()?).await?;
-    if agent.host.is_none() && !app.home().mailbox(&agent.name).is_running() {
+    if agent.host.is_none() && !Lifecycle::is(app.home(), &agent.name, Lifecycle::has_pane) {
         return Ok(Json(Screen { screen: None }));
     }
     Ok(Json(Screen { screen: Viewer::new(app.home(), agent, known).next().await? }))

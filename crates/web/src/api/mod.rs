@@ -5,6 +5,7 @@ mod events;
 mod insight;
 mod messages;
 mod tasks;
+mod verbs;
 
 use amp_mesh_api::listing;
 use amp_mesh_api::remote;
@@ -30,6 +31,7 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(mcp));
     own.merge(messages::routes())
         .merge(tasks::routes())
+        .merge(verbs::routes())
         .merge(approvals::routes())
         .merge(events::routes())
         .merge(insight::routes())

@@ -2,6 +2,7 @@
 
 use amp_mesh_api::listing;
 use amp_mesh_host::Directory;
+use amp_mesh_host::Lifecycle;
 use amp_mesh_protocol::{Address, AgentState, Name};
 use axum::Json;
 use axum::extract::{Extension, FromRequestParts, Path, State};
@@ -47,7 +48,7 @@ async fn health(State(app): State<App>, Extension(mode): Extension<LocalMode>) -
         "version": env!("CARGO_PKG_VERSION"),
         "provider": mode.domain(),
         "federation": false,
-        "agents_online": Directory(home).names().iter().filter(|it| home.mailbox(it).is_running()).count(),
+        "agents_online": Directory(home).names().iter().filter(|it| Lifecycle::is(home, it, Lifecycle::has_pane)).count(),
         "uptime_seconds": app.provider.started.elapsed().as_secs(),
     }))
 }

@@ -1,7 +1,7 @@
 //! How an outside agent gets a mailbox, and an API key for it.
 
 use amp_mesh_broker::BrokerClient;
-use amp_mesh_host::Outsider;
+use amp_mesh_host::{NewMailbox, Outsider};
 use amp_mesh_protocol::{ErrorCode, MessageId, Name, Source, Timestamp, Trust, limits};
 use axum::Json;
 use axum::extract::{Extension, FromRequestParts, State};
@@ -136,7 +136,12 @@ async fn register(
                 gateway: false,
                 source: Source::new("amp", &guest.address(), Trust::External),
             };
-            let opened = BrokerClient::new(home).register_outsider(&guest.name, outsider).await;
+            let opened = BrokerClient::new(home)
+                .register(
+                    NewMailbox { outsider: Some(outsider), ..NewMailbox::named(&guest.name) },
+                    &Name::me().into(),
+                )
+                .await;
             opened.map_err(|error| {
                 if error.code == ErrorCode::Conflict { taken() } else { error.into() }
             })?;

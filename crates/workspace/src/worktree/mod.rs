@@ -72,16 +72,11 @@ impl Worktree {
         Ok((Self { repository, path, branch, base: base.into(), source: Some(top.into()) }, inside))
     }
 
-    fn record(home: &Home, name: &Name) -> PathBuf {
-        home.mailbox(name).path().join("worktree.json")
-    }
+    /// In the agent's mailbox.
+    pub const FILE: &str = "worktree.json";
 
     pub fn of(home: &Home, name: &Name) -> Result<Option<Self>> {
-        files::read_json(&Self::record(home, name))
-    }
-
-    pub fn save(&self, home: &Home, name: &Name) -> Result<()> {
-        files::write_json(&Self::record(home, name), self)
+        files::read_json(&home.mailbox(name).path().join(Self::FILE))
     }
 
     /// Creates the checkout unless it exists, with `directory` in it, which git may not track.

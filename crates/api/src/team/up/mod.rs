@@ -17,10 +17,8 @@ pub use self::start::{Action, Started};
 pub use self::trust::Untrusted;
 use super::TeamClient;
 use crate::context::Context;
+use crate::planned_agent::STARTS_AT_ONCE;
 use crate::routing::Router;
-
-/// A CLI computes for seconds as it starts.
-const STARTS_AT_ONCE: usize = 4;
 
 /// What a file holds.
 #[derive(Serialize)]
@@ -63,7 +61,7 @@ pub async fn start(context: &Context, file: &TeamFile) -> Result<Team<Started>> 
     let starting = stream::iter(places).map(|place| Started::at(context, file, place));
     let mut team = Team::of(file, starting.buffered(STARTS_AT_ONCE).collect().await, &flows);
 
-    routers.into_iter().try_for_each(Router::keep_surroundings)?;
+    routers.into_iter().try_for_each(Router::keep_caller_setup)?;
     team_client.ask::<()>(Request::Declare(declaration(context, file, &team, flows)?)).await?;
     for agent in &mut team.agents {
         agent.look(context).await;

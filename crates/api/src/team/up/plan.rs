@@ -1,7 +1,5 @@
 //! Decides all that a team file asks for, and starts nothing.
 
-use std::path::PathBuf;
-
 use amp_mesh_host::{files, parse_duration};
 use amp_mesh_profiles::profile::{Library, Profile};
 use amp_mesh_profiles::team_file::{ScheduleKeys, Seat, Spanned, TeamFile};
@@ -12,8 +10,9 @@ use amp_mesh_team::job::Target;
 use amp_mesh_team::schedule::{Calendar, Flow, Script};
 use serde::{Deserialize, Serialize};
 
+use crate::agents;
 use crate::context::Context;
-use crate::recruit::PlannedAgent;
+use crate::planned_agent::PlannedAgent;
 use crate::routing::{Preferences, Router, would_execute};
 use crate::spec::{AgentSpec, Placement, ReaderOptions};
 use crate::team::{TeamClient, schedule};
@@ -32,9 +31,9 @@ pub(super) struct Place<'a> {
 }
 
 pub(super) enum Step {
-    Spawn(Box<PlannedAgent>, Origin),
+    Spawn(Box<PlannedAgent>),
     /// Start it again if it has ended.
-    Revive,
+    Resume,
     /// amp cannot start it.
     Leave,
     Ask(Name),
@@ -42,16 +41,15 @@ pub(super) enum Step {
 
 /// Kept beside an agent that a team file has started.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Origin {
+struct Origin {
     file: String,
     /// A digest of its keys and its profile.
     launch: MessageId,
 }
 
 impl Origin {
-    pub(super) fn path(context: &Context, name: &Name) -> PathBuf {
-        context.home.mailbox(name).path().join("team.json")
-    }
+    /// In the agent's mailbox.
+    const FILE: &str = "team.json";
 }
 
 /// Without a host if it is on this one.
@@ -176,7 +174,7 @@ async fn step(
         keys.profile.as_ref().map(|it| file.at(it, library.find(it.get_ref()))).transpose()?;
     let launch = MessageId::derived(&(keys, profile.as_ref().map(|profile| &profile.text)));
     let origin = Origin { file: file.path.display().to_string(), launch };
-    if context.home.mailbox(name).path().exists() {
+    if context.home.mailbox(name).path().exists() && !agents::was_never_launched(context, name) {
         return file.at(table, existing(context, name, &origin));
     }
     let text = |value: &Option<Spanned<String>>| value.as_ref().map(|it| it.get_ref().clone());
@@ -203,22 +201,23 @@ async fn step(
         placement,
         arguments: [&keys.command[..], &keys.args].concat(),
     };
-    let recruit = PlannedAgent::plan(context, &Name::me().into(), file.folder(), spec).await;
+    let planned = PlannedAgent::plan(context, &Name::me().into(), file.folder(), spec).await;
     // That may ask the CLI for something, in the file's environment.
     let check = |it: &PlannedAgent| {
         if is_trusted { it.check_launch(context, file.folder()) } else { Ok(()) }
     };
-    let recruit = recruit.and_then(|recruit| check(&recruit).map(|()| recruit));
-    let recruit =
-        file.at(table, recruit.map_err(|it| Error { message: format!("{name}: {it}"), ..it }))?;
-    context.warn_of_all(recruit.warnings.iter().map(|warning| format!("{name}: {warning}")));
-    Ok(Step::Spawn(Box::new(recruit), origin))
+    let planned = planned.and_then(|planned| check(&planned).map(|()| planned));
+    let mut planned =
+        file.at(table, planned.map_err(|it| Error { message: format!("{name}: {it}"), ..it }))?;
+    context.warn_of_all(planned.warnings.iter().map(|warning| format!("{name}: {warning}")));
+    planned.files.insert(Origin::FILE.into(), serde_json::json!(origin));
+    Ok(Step::Spawn(Box::new(planned)))
 }
 
 /// A running agent is never replaced, since it may be in the middle of something.
 fn existing(context: &Context, name: &Name, origin: &Origin) -> Result<Step> {
     let replace = format!("`amp rm {name}` and `amp up` replace it");
-    match files::read_json::<Origin>(&Origin::path(context, name))? {
+    match files::read_json::<Origin>(&context.home.mailbox(name).path().join(Origin::FILE))? {
         Some(theirs) if theirs.file != origin.file => {
             let error = Error::new(
                 ErrorCode::Conflict,
@@ -232,8 +231,8 @@ fn existing(context: &Context, name: &Name, origin: &Origin) -> Result<Step> {
             "{name} was not started from this file, and is used as it is; {replace}"
         )]),
     }
-    if context.home.mailbox(name).paneless_marker().exists() {
+    if context.directory().card(name)?.paneless {
         return Ok(Step::Leave);
     }
-    Ok(if Agent::load(&context.home, name)?.recipe.is_some() { Step::Revive } else { Step::Leave })
+    Ok(if Agent::load(&context.home, name)?.recipe.is_some() { Step::Resume } else { Step::Leave })
 }

@@ -1,13 +1,13 @@
 //! Carries out the plan for one agent of a team file.
 
-use amp_mesh_host::files;
+use amp_mesh_host::Environment;
 use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::team_file::{AgentKeys, Seat, TeamFile};
 use amp_mesh_protocol::{Address, AgentState, Error, Name, Result};
 use serde::Serialize;
 
-use super::plan::{Origin, Place, Step};
+use super::plan::{Place, Step};
 use crate::context::Context;
 use crate::{agents, brakes, presence, remote};
 
@@ -56,13 +56,14 @@ impl Started {
 async fn take(context: &Context, file: &TeamFile, place: Place<'_>) -> Result<Action> {
     let Place { seat, address, step } = place;
     let action = match step {
-        Step::Spawn(recruit, origin) => {
-            recruit.start(context).await?;
-            files::write_json(&Origin::path(context, &seat.name), &origin)?;
+        Step::Spawn(planned) => {
+            planned.start(context).await?;
             Action::Started
         }
-        Step::Revive if agents::revive(context, &seat.name).await? => Action::Resumed,
-        Step::Revive | Step::Leave => Action::Kept,
+        Step::Resume if agents::resume(context, &seat.name, Environment::current()).await? => {
+            Action::Resumed
+        }
+        Step::Resume | Step::Leave => Action::Kept,
         Step::Ask(host) => ask(context, file, seat, &address, &host).await?,
     };
     set_brakes(context, &address, &seat.keys).await.map(|()| action)

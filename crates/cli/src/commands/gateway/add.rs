@@ -1,3 +1,4 @@
+use amp_mesh_host::NewMailbox;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,7 +14,6 @@ use serde_json::{Value, json};
 
 use super::{Row, State};
 use crate::arguments::word;
-use crate::environment;
 use crate::print;
 
 /// Then it is reported as still starting.
@@ -154,12 +154,18 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let keys = args.keys(!Gateway::file(home, &name).exists())?;
     let (gateway, text) = Gateway::draft(home, &name, keys, &Secrets::in_environment(service))?;
     if !exists {
-        context.broker().register_outsider(&name, outsider).await?;
+        context
+            .broker()
+            .register(
+                NewMailbox { outsider: Some(outsider), ..NewMailbox::named(&name) },
+                &Name::me().into(),
+            )
+            .await?;
     }
-    environment::keep(home, Some(&name))?;
+    Service::environment().save(&home.mailbox(&name).environment())?;
     gateway.save(home, &text)?;
     // A new process takes on that environment, and tries again whatever the last had given up.
-    context.broker().stop(&name).await?;
+    context.broker().restart(&name).await?;
     let settled =
         Vec::from_iter(AgentState::ALL.iter().copied().filter(|it| *it != AgentState::Starting));
     within(CONNECTS_WITHIN, context.mailbox(&name).await_presence(&settled)).await?;

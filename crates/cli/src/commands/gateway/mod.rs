@@ -45,7 +45,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             require(context, &name)?;
             if !force {
                 let hint = format!("`amp gateway rm --force {name}` drops it");
-                super::rm::refuse_with_mail(context, &name)
+                amp_mesh_api::verbs::refuse_with_mail(context, &name)
                     .await
                     .map_err(|error| error.hint(hint))?;
             }

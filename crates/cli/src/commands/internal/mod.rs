@@ -9,16 +9,18 @@ use std::path::PathBuf;
 
 use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
-use amp_mesh_api::{for_host, foreman};
+use amp_mesh_api::for_host;
 use amp_mesh_gateway::runner;
-use amp_mesh_host::{Home, daemon};
+use amp_mesh_host::environment::set_umask;
+use amp_mesh_host::{Daemon, Home, daemon};
 use amp_mesh_protocol::{Name, Nonce, Result};
 use amp_mesh_sidecar::launch::Orders;
 use amp_mesh_team_service as team_service;
 use amp_mesh_web as web;
 use rustix::fs::Mode;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::environment;
 use crate::{logging, print, signals};
 
 #[derive(clap::Subcommand)]
@@ -54,29 +56,13 @@ pub(crate) enum Command {
     RunGateway {
         #[arg(value_parser = parsed::<Name>)]
         name: Name,
-        /// It already has the environment that it was set up in
-        #[arg(long)]
-        ready: bool,
     },
     /// Be the HTTP server
     #[command(hide = true)]
-    Server {
-        /// It already has the environment that it was turned on in
-        #[arg(long)]
-        ready: bool,
-    },
+    Server,
     /// Hire the worker that the team service describes, as JSON on stdin
     #[command(hide = true)]
-    Recruit,
-    /// Launch a hired agent, and clear it away
-    #[command(hide = true)]
-    Foreman {
-        #[arg(value_parser = parsed::<Name>)]
-        name: Name,
-        /// It already has the hirer's environment
-        #[arg(long)]
-        ready: bool,
-    },
+    Hire,
     /// Record the event that a CLI's hook gives on stdin
     #[command(hide = true)]
     Hook {
@@ -107,7 +93,14 @@ pub(crate) enum Command {
     },
     /// Wait in a new pane for the program to become
     #[command(hide = true)]
-    Exec { orders: PathBuf },
+    Exec {
+        orders: PathBuf,
+        /// The pid of the sidecar that will write them
+        #[arg(long)]
+        sidecar: Option<u32>,
+        #[arg(long)]
+        umask: Option<u32>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -126,26 +119,11 @@ impl Command {
                 print::text(&format!("{}{}", daemon::PROBE_ANSWER, env!("CARGO_PKG_VERSION")));
                 Ok(())
             }
-            Self::Standby => {
-                become_daemon();
-                amp_mesh_broker::standby::run(home).await
-            }
-            Self::Sidecar { name } => {
-                become_daemon();
-                logging::start(home, name.as_str());
-                let ended = amp_mesh_sidecar::run(home, &name, signals::interruption()?).await;
-                ended.inspect_err(|error| tracing::error!(%error, "the sidecar cannot run"))
-            }
-            Self::Foreman { name, ready } => {
-                become_daemon();
-                if !ready {
-                    foreman::take_on_environment(home, &name)?;
-                }
-                logging::start(home, &format!("foreman of {name}"));
-                // Its errors may quote a screen.
-                let ended = foreman::run(home, &name).await;
-                ended.inspect_err(|error| tracing::warn!(code = ?error.code, "the foreman stops"))
-            }
+            Self::Standby => run_daemon(home, Daemon::Standby).await,
+            Self::Sidecar { name } => run_daemon(home, Daemon::Sidecar(name)).await,
+            Self::TeamService => run_daemon(home, Daemon::TeamService).await,
+            Self::RunGateway { name } => run_daemon(home, Daemon::Gateway(name)).await,
+            Self::Server => run_daemon(home, Daemon::Web).await,
             Self::Hook { launch: LaunchArgs { launch }, event } => {
                 // A failure would reach the agent's turn, as does any output.
                 callbacks::hook(home, launch.as_deref().unwrap_or_default(), event.as_deref())
@@ -156,36 +134,55 @@ impl Command {
                 callbacks::plugin(home, launch.as_deref().unwrap_or_default(), refused).await
             }
             Self::AnswerHost => {
-                print::json(&for_host::run(&Context::in_background(home)).await);
-                Ok(())
+                answer(async |call| for_host::run(&Context::in_background(home), call).await).await
             }
-            Self::TeamService => {
-                become_daemon();
-                logging::start(home, "team-service");
-                let ended = team_service::run(home, signals::interruption()?).await;
-                ended.inspect_err(|error| tracing::error!(%error, "the team service cannot run"))
-            }
-            Self::RunGateway { name, ready } => {
-                become_daemon();
-                environment::take_on(home, Some(&name), &["run-gateway", name.as_str()], ready)?;
-                logging::start(home, name.as_str());
-                let ended = runner::run(home, &name, signals::interruption()?).await;
-                ended.inspect_err(|error| tracing::error!(%error, "the gateway cannot run"))
-            }
-            Self::Server { ready } => {
-                become_daemon();
-                environment::take_on(home, None, &["server"], ready)?;
-                logging::start(home, "web");
-                web::run(home, signals::interruption()?).await
-            }
-            Self::Recruit => {
-                print::json(&team_service::recruit(&Context::in_background(home)).await);
-                Ok(())
+            Self::Hire => {
+                answer(async |it| team_service::hire_here(&Context::in_background(home), it).await)
+                    .await
             }
             Self::Pipe { enrol } => pipe::run(home, enrol).await,
-            Self::Exec { orders } => match Orders::obey(&orders)? {},
+            Self::Exec { orders, sidecar, umask } => {
+                umask.into_iter().for_each(set_umask);
+                match Orders::obey(&orders, sidecar)? {}
+            }
         }
     }
+}
+
+/// Is one of the processes that the broker supervises.
+async fn run_daemon(home: &Home, daemon: Daemon) -> Result<()> {
+    become_daemon();
+    let interrupted = signals::interruption()?;
+    logging::start(home, daemon.label());
+    let running = async {
+        daemon.environment(home)?.inspect(|it| set_umask(it.umask));
+        match &daemon {
+            Daemon::Sidecar(name) => amp_mesh_sidecar::run(home, name, interrupted).await,
+            Daemon::Gateway(name) => runner::run(home, name, interrupted).await,
+            Daemon::TeamService => team_service::run(home, interrupted).await,
+            Daemon::Web => web::run(home, interrupted).await,
+            Daemon::Standby | Daemon::Broker => standby(home, interrupted).await,
+        }
+    };
+    running.await.inspect_err(|error| tracing::error!(%error, "cannot run"))
+}
+
+async fn standby(home: &Home, interrupted: impl Future<Output = ()>) -> Result<()> {
+    let Some(health_checks) = Daemon::Standby.claim(home)? else { return Ok(()) };
+    tokio::select! {
+        () = interrupted => Ok(()),
+        () = Daemon::Broker.supervise(home, || home.membership().exists()) => Ok(()),
+        never = health_checks => match never {},
+    }
+}
+
+/// The other side of [`daemon::consult`]: a question on stdin, and its result on stdout.
+async fn answer<Q: DeserializeOwned, A: Serialize>(
+    work: impl AsyncFnOnce(Q) -> Result<A>,
+) -> Result<()> {
+    let question = serde_json::from_reader(std::io::stdin().lock());
+    print::json(&async { work(question.map_err(|_| daemon::not_understood())?).await }.await);
+    Ok(())
 }
 
 /// No signal for the starter's terminal or process group reaches us, and our files are our own.

@@ -3,15 +3,21 @@
 
 mod manager;
 
-use std::path::{Path, PathBuf};
+use amp_mesh_api::verbs;
+use amp_mesh_host::{Daemon, Environment};
+use std::path::Path;
+use std::time::Duration;
 
 use amp_mesh_api::context::Context;
-use amp_mesh_host::{Home, Lock, Process, daemon, files};
+use amp_mesh_host::{Home, Lock, daemon, files};
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
 use serde_json::json;
 
 use self::manager::{Manager, Service};
 use crate::{print, signals};
+
+/// How soon the service notices that a command has started amp again.
+const DOWN_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,6 +31,10 @@ pub(crate) enum Command {
         /// Only print the file
         #[arg(long)]
         print: bool,
+        /// At each boot, also resume the agents that went down with the machine. This saves your
+        /// environment for them, with any keys in it
+        #[arg(long, conflicts_with = "print")]
+        resume: bool,
     },
     /// Take that back. amp and its agents go on running
     #[command(after_help = "Example:\n  amp service uninstall")]
@@ -49,36 +59,36 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     let home = &context.home;
     let service = |Choice { manager }| Service::of(home, manager.unwrap_or_default());
     match command {
-        Command::Install { choice, print: true } => {
+        Command::Install { choice, print: true, .. } => {
             let Service { path, text, .. } = service(choice)?;
             print::report(&json!({"path": path.to_string_lossy(), "text": text}), || text.clone());
         }
-        Command::Install { choice, .. } => install(home, &service(choice)?).await?,
-        Command::Uninstall(choice) => uninstall(&service(choice)?).await?,
-        Command::Restart => {
-            if Lock::holder(&home.service_lock()).is_some_and(|it| !has_our_path(it)) {
-                let message = "the service runs another binary, and would move amp back to that";
-                return Err(Error::new(ErrorCode::Conflict, message)
-                    .hint("`amp service install` moves the service and amp to this one"));
+        Command::Install { choice, resume, .. } => {
+            let service = service(choice)?;
+            home.prepare()?;
+            match resume {
+                true => Environment::current().save(&home.boot_environment())?,
+                false => files::remove(&home.boot_environment())?,
             }
+            install(home, &service).await?;
+        }
+        Command::Uninstall(choice) => {
+            uninstall(&service(choice)?).await?;
+            files::remove(&home.boot_environment())?;
+        }
+        Command::Restart => {
+            daemon::check_service(home)?;
             daemon::replace_broker(home).await?;
             let pid = context.broker().info().await?.pid;
             let words = || format!("amp now runs from {}", daemon::executable().display());
             print::report(&json!({"broker_pid": pid}), words);
         }
-        Command::Run => keep_running(home).await?,
+        Command::Run => keep_running(context).await?,
     }
     Ok(())
 }
 
-/// Its file may have been renamed to make way for ours. A manager starts it by its whole path.
-fn has_our_path(service: Process) -> bool {
-    let started_as = service.arguments().first().map(PathBuf::from);
-    service.program().into_iter().chain(started_as).any(|path| path == daemon::executable())
-}
-
 async fn install(home: &Home, service: &Service) -> Result<()> {
-    home.prepare()?;
     home.share_config()?;
     let folder = service.path.parent().unwrap_or(Path::new("/"));
     std::fs::create_dir_all(folder).cannot("create", folder)?;
@@ -107,7 +117,8 @@ async fn uninstall(service: &Service) -> Result<()> {
 }
 
 /// After `amp down` it waits, and goes on once a command has started amp again.
-async fn keep_running(home: &Home) -> Result<()> {
+async fn keep_running(context: &Context) -> Result<()> {
+    let home = &context.home;
     let interrupted = signals::interruption()?;
     home.prepare()?;
     let _lock = Lock::try_take(&home.service_lock())?.ok_or_else(|| {
@@ -115,9 +126,29 @@ async fn keep_running(home: &Home) -> Result<()> {
             .hint("stop that one first")
     })?;
     daemon::replace_broker(home).await?;
+    let supervising = async {
+        while home.service_lock().exists() {
+            Daemon::Broker.supervise(home, || home.service_lock().exists()).await;
+            tokio::time::sleep(DOWN_CHECK).await;
+        }
+    };
     tokio::select! {
         () = interrupted => {}
-        () = daemon::keep_broker_running(home, || home.service_lock().exists()) => {}
+        _ = async { tokio::join!(supervising, resume_agents(context)) } => {}
     }
     Ok(())
+}
+
+/// Those that the person has stopped, with `amp stop` or `amp down`, stay stopped.
+async fn resume_agents(context: &Context) {
+    let resuming = async {
+        let Some(mut environment) = Environment::load(&context.home.boot_environment())? else {
+            return Ok(());
+        };
+        // That pane and its server went with the last boot.
+        environment.variables.retain(|name, _| name != "TMUX" && name != "TMUX_PANE");
+        let all = verbs::resume_all(context, &environment, false).await?;
+        print::all_but_the_last(all.into_iter().filter_map(|it| it.error).collect())
+    };
+    resuming.await.unwrap_or_else(|error| print::error(&error));
 }

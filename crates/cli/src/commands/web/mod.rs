@@ -2,6 +2,7 @@
 
 mod token;
 
+use amp_mesh_gateway::Service;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -13,7 +14,6 @@ use amp_mesh_protocol::{Error, ErrorCode, Result};
 use amp_mesh_web::{Site, Token};
 use serde_json::json;
 
-use crate::environment;
 use crate::print;
 
 const LISTENS_WITHIN: Duration = Duration::from_secs(15);
@@ -90,7 +90,7 @@ pub(crate) async fn run(context: &Context, mut args: Args) -> Result<()> {
         Some(Command::Off) => {
             files::remove(&home.web_settings())?;
             end_server(home).await;
-            environment::forget(home)?;
+            files::remove(&home.web_environment())?;
             print::report(&json!({"url": null}), || "the HTTP server is off".into());
             Ok(())
         }
@@ -131,11 +131,11 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
     let token = Token::own(home)?;
     // A certificate of the person's may have been renewed.
     if earlier.as_ref() != Some(&site) || site.certificate.is_some() {
-        environment::keep(home, None)?;
+        Service::environment().save(&home.web_environment())?;
         site.save(home)?;
         end_server(home).await;
     }
-    context.broker().tend_web().await?;
+    context.broker().start_web().await?;
     await_server(home, &site).await?;
 
     let (url, certificate) = (site.url(), site.self_signed(home));

@@ -1,5 +1,6 @@
 use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
+use amp_mesh_host::NewMailbox;
 use amp_mesh_host::Outsider;
 use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Source, Trust};
 use amp_mesh_web::{Scope, Token};
@@ -16,7 +17,7 @@ pub(super) enum Command {
         /// Also the name of the mailbox that it speaks as, whose mail is marked external
         #[arg(value_parser = parsed::<Name>)]
         name: Name,
-        /// Any of read, send, tasks, approve, mcp, register, panes and metrics
+        /// Any of read, send, tasks, approve, mcp, register, panes, agents and metrics
         #[arg(long, required = true, value_delimiter = ',', value_parser = word::<Scope>)]
         scope: Vec<Scope>,
         /// It speaks as you instead
@@ -56,7 +57,13 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                     .card(&name)
                     .is_ok_and(|card| card.outsider.as_ref() == Some(&outsider))
             {
-                context.broker().register_outsider(&name, outsider).await?;
+                context
+                    .broker()
+                    .register(
+                        NewMailbox { outsider: Some(outsider), ..NewMailbox::named(&name) },
+                        &Name::me().into(),
+                    )
+                    .await?;
             }
             let token = Token::create(
                 home,

@@ -1,5 +1,6 @@
 //! A page over the panels, or a question in place of the footer.
 
+use crate::top::command::Question;
 use amp_mesh_protocol::neutralise;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -11,7 +12,7 @@ use tui_input::Input;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{ACCENT, hints};
-use crate::top::model::{Dialog, Model, Page, Question};
+use crate::top::model::{Dialog, Model, Page};
 
 /// The border and the padding, on both sides.
 const FRAME_COLS: u16 = 4;

@@ -1,5 +1,6 @@
 //! Refusals, panics, wrong clocks and long waits.
 
+use amp_mesh_host::NewMailbox;
 use amp_mesh_host::{Directory, Home};
 use amp_mesh_link::Frame;
 use amp_mesh_protocol::{Error, Kind, Name, PublicKey};
@@ -106,7 +107,7 @@ impl Pattern for Faulty {
 fn open(home: &Home, name: &str) -> Mailbox {
     let name: Name = name.parse().unwrap();
     home.prepare().unwrap();
-    Directory(home).create(&name, false, None).unwrap();
+    Directory(home).create(NewMailbox::named(&name), None).unwrap();
     Mailbox::open(home, &name, &[&Faulty]).unwrap().unwrap()
 }
 

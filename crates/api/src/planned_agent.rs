@@ -1,27 +1,35 @@
 //! From flags and a profile to a new agent, for `spawn`, `handoff` and `assign`.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::Path;
 
-use crate::hire::Hire;
 use amp_mesh_host::{Config, Consent, LAUNCH_VARIABLE, Process};
-use amp_mesh_mailbox::Draft;
 use amp_mesh_profiles::profile::{Library, Profile, provider_called};
-use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Priority, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Result};
 use amp_mesh_providers::programs;
 use amp_mesh_providers::{Provider, Setup, Situation};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 use amp_mesh_sidecar::launch::Orders;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
-use amp_mesh_tasks::task::{self, Purpose, Terms};
 use amp_mesh_workspace::Worktree;
 
-use crate::agents;
 use crate::context::Context;
 use crate::hired::Hired;
 use crate::rights::{Hirer, Wanted};
 use crate::spec::AgentSpec;
+use crate::{agents, failed_workers, within};
+use amp_mesh_host::lifecycle::{Approval, Launch, Spawner};
+use amp_mesh_host::{Environment, Lifecycle, NewMailbox, record};
+use amp_mesh_sidecar::agent::Record;
+use serde_json::{Value, json};
+use std::time::Duration;
+
+/// A CLI computes for seconds as it starts.
+pub(crate) const STARTS_AT_ONCE: usize = 4;
+
+/// How long the sidecar of a new agent is given to send the person its request for approval.
+const REQUESTED_WITHIN: Duration = Duration::from_secs(10);
 
 /// An agent that is decided in every detail, and does not exist yet.
 pub struct PlannedAgent {
@@ -32,6 +40,12 @@ pub struct PlannedAgent {
     pub warnings: Vec<String>,
     /// It was asked for by an MCP tool, and not by a command.
     pub by_tool: bool,
+    /// JSON files for its mailbox, besides its record.
+    pub(crate) files: BTreeMap<String, Value>,
+    /// A digest of what was asked for.
+    request: MessageId,
+    /// It exists already, because the same command was interrupted.
+    is_unfinished: bool,
     agent: Agent,
     by: Address,
     /// For the person who is asked to approve it.
@@ -58,6 +72,16 @@ impl PlannedAgent {
     ) -> Result<Self> {
         let AgentSpec { name, profile, reader, placement, arguments } = spec;
         let (home, profile) = (&context.home, profile.as_ref());
+        let asked = json!([
+            by,
+            here.to_string_lossy(),
+            profile.map(|it| &it.text),
+            reader,
+            format!("{placement:?}"),
+            arguments
+        ]);
+        let request = MessageId::derived(&asked.to_string());
+        let is_unfinished = agents::is_unfinished(home, &name, request);
         profile.map(|it| Library { home, here }.check_trust(it)).transpose()?;
         if hirer.has_launcher() && !placement.variables.is_empty() {
             let message =
@@ -112,7 +136,9 @@ impl PlannedAgent {
         let situation = Situation::planned(&recipe.directory, &recipe.arguments, &recipe.variables);
         warnings.extend(provider.hooks_warning(&situation));
         let mut worktree = None;
-        if placement.worktree {
+        if is_unfinished {
+            worktree = Worktree::of(home, &name)?;
+        } else if placement.worktree {
             let (planned, inside) = Worktree::plan(&recipe.directory, &name).await?;
             (worktree, recipe.directory) = (Some(planned), inside);
         }
@@ -124,13 +150,16 @@ impl PlannedAgent {
             worktree,
             warnings,
             by_tool: false,
+            files: BTreeMap::new(),
+            request,
+            is_unfinished,
             agent,
             by: by.clone(),
             description,
         })
     }
 
-    pub fn hired(&self) -> Hired {
+    fn hired(&self) -> Hired {
         let warnings = self.warnings.clone();
         Hired { warnings, ..Hired::working_in(&self.name, self.worktree.as_ref()) }
     }
@@ -150,56 +179,105 @@ impl PlannedAgent {
             && Config::load(&context.home)?.spawn.by_agents == Consent::Ask)
     }
 
-    /// Creates it and starts its program, from this process.
+    /// Creates it and waits for its launch. If that fails, nothing is left behind.
     pub async fn start(self, context: &Context) -> Result<()> {
-        agents::spawn(context, &self.name, self.agent, self.worktree.as_ref(), &self.by).await
+        let name = &self.name;
+        let launched = if self.is_unfinished {
+            agents::resume(context, name, environment(context, &self.by, self.by_tool))
+                .await
+                .map(drop)
+        } else {
+            context.warn_of_all(self.create(context, None, None).await?);
+            agents::await_launch(context, name).await
+        };
+        match launched {
+            Ok(()) => self.finish(context).await,
+            // One that was stopped on purpose stays, and so does one that may have done work.
+            Err(error)
+                if Lifecycle::is(&context.home, name, |it| {
+                    it.launch.failure.is_some() && !it.has_run
+                }) =>
+            {
+                let _ = agents::remove(context, name).await;
+                Err(error)
+            }
+            failed => failed,
+        }
     }
 
-    /// Creates it, and has a foreman start it once its `order` has arrived. Returns the request
-    /// that the person must approve first, if there is one.
+    /// Creates it, for its sidecar to start once its `task` has arrived and the person has approved.
     pub async fn hire(
         &self,
         context: &Context,
-        order: Option<MessageId>,
+        task: Option<MessageId>,
         needs_approval: bool,
-    ) -> Result<Option<MessageId>> {
-        let (home, name) = (&context.home, &self.name);
-        let request = needs_approval.then(|| self.request(context, order));
-        let approval = request.as_ref().map(|request| request.id);
-        context.broker().register(name, self.provider.is_raw(), &self.by).await?;
-        let filed = async {
-            Hire::keep_environment(home, name, &environment(context, &self.by, self.by_tool))?;
-            self.worktree.as_ref().map(|worktree| worktree.save(home, name)).transpose()?;
-            // Before the recipe, so that nothing can be resumed that is not approved.
-            Hire::new(order, approval).save(home, name)?;
-            self.agent.save(home, name)?;
-            context.broker().tend(name).await?;
-            if let Some(request) = request {
-                context.mailbox(name).send(request).await?;
-            }
-            Ok(approval)
-        };
-        let filed = filed.await;
-        if filed.is_err() {
-            let _ = context.broker().remove(name).await;
+    ) -> Result<Hired> {
+        let mut hired = self.hired();
+        if !self.is_unfinished {
+            let approval = needs_approval.then(|| self.approval(task));
+            hired.warnings.extend(self.create(context, task, approval).await?);
         }
-        filed
+        let life = Lifecycle::of(&context.home, &self.name)?;
+        hired.approval = life.and_then(|it| it.approval).map(|approval| approval.id);
+        if let Some(request) = hired.approval {
+            // So that whoever is told of the request finds it.
+            within(REQUESTED_WITHIN, context.tasks(&Name::me()).arrival(request)).await?;
+        }
+        if task.is_none() {
+            self.finish(context).await?;
+        }
+        Ok(hired)
     }
 
-    fn request(&self, context: &Context, order: Option<MessageId>) -> Draft {
-        let Self { name, by, description, .. } = self;
-        let terms = Terms { purpose: Purpose::Approval, ..Terms::default() };
-        let deadline = task::Deadline::Default(context.config.tasks.deadline);
-        let mut request = task::order(Name::me().into(), String::new(), terms, deadline);
-        let id = request.id.short();
-        let task = order.map(|order| format!("\n`amp read {}` shows its task.", order.short()));
-        request.content.subject = Some(format!("{by} asks to spawn {name}: amp approve {id}"));
-        request.content.body = format!(
-            "{by} asks to spawn {name}: {description}.{}\nAnswer with `amp approve {id}` or `amp \
-             deny {id}`.",
-            task.unwrap_or_default()
-        );
-        Draft { priority: Priority::High, ..request }
+    /// Returns warnings.
+    async fn create(
+        &self,
+        context: &Context,
+        task: Option<MessageId>,
+        approval: Option<Approval>,
+    ) -> Result<Vec<String>> {
+        let process = Process::find(std::process::id()).filter(|_| task.is_none());
+        let spawner = process.map(|process| Spawner { process, request: self.request });
+        let launch =
+            Launch { spawner, ..Launch::new(Some(environment(context, &self.by, self.by_tool))) };
+        let record =
+            Record { agent: self.agent.clone(), lifecycle: Lifecycle::new(launch, task, approval) };
+        let mut files = self.files.clone();
+        files.extend(self.worktree.iter().map(|it| (Worktree::FILE.into(), json!(it))));
+        let mailbox =
+            NewMailbox { raw: self.provider.is_raw(), files, ..NewMailbox::named(&self.name) };
+        let mut warnings = Vec::new();
+        loop {
+            match agents::create(context, mailbox.clone(), &record, &self.by).await {
+                Err(error) if error.code == ErrorCode::Busy => {
+                    warnings.push(failed_workers::make_room(context).await?.ok_or(error)?);
+                }
+                created => return created.map(|()| warnings),
+            }
+        }
+    }
+
+    /// From now on, the same command is a second one, and is refused.
+    async fn finish(&self, context: &Context) -> Result<()> {
+        let finishing = record::update(&context.home, &self.name, |record: &mut Record| {
+            record.lifecycle.launch.spawner = None;
+            Ok(())
+        });
+        finishing.await.map(drop)
+    }
+
+    fn approval(&self, task: Option<MessageId>) -> Approval {
+        let (Self { name, by, description, .. }, id) = (self, MessageId::random());
+        let task = task.map(|task| format!("\n`amp read {}` shows its task.", task.short()));
+        let (short, task) = (id.short(), task.unwrap_or_default());
+        Approval {
+            id,
+            subject: format!("{by} asks to spawn {name}: amp approve {short}"),
+            text: format!(
+                "{by} asks to spawn {name}: {description}.{task}\nAnswer with `amp approve {short}` or \
+                 `amp deny {short}`."
+            ),
+        }
     }
 }
 
@@ -244,18 +322,19 @@ fn local_agent(context: &Context, address: &Address) -> Option<Agent> {
 /// What the calling agent was launched with, since a CLI gives its tools next to nothing, or
 /// variables that are about its own session. A command adds ours, which its writer may have set,
 /// unless that runs under a launcher: they would reach what prepares the worker outside it.
-pub fn environment(context: &Context, by: &Address, by_tool: bool) -> BTreeMap<OsString, OsString> {
+pub fn environment(context: &Context, by: &Address, by_tool: bool) -> Environment {
     let parent = local_agent(context, by);
     let recipe = parent.as_ref().and_then(|agent| agent.recipe.as_ref());
     let has_launcher = recipe.is_some_and(|recipe| !recipe.role.launcher.is_empty());
     let program = parent.and_then(|agent| Some(agent.live_binding()?.process));
     let program = program.or_else(|| Some(Sandbox::around_us(&context.home)?.first));
     let mut all = BTreeMap::from_iter(program.into_iter().flat_map(Process::environment));
+    let ours = Environment::current();
     if !(by_tool || has_launcher) || all.is_empty() {
-        all.extend(std::env::vars_os());
+        all.extend(ours.variables);
     }
     all.remove(OsStr::new(LAUNCH_VARIABLE));
-    all
+    Environment { variables: all, umask: ours.umask }
 }
 
 /// The provider that the agent is named after, else its parent's, else the configured one, else

@@ -1,0 +1,64 @@
+//! Lets the repeat of an interrupted `amp handoff` or `amp assign` take up the same task.
+//!
+//! While such a command runs, it holds a lock on a file that is named after what it asks for and has
+//! its task's id. It deletes the file when it ends in any orderly way.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use amp_mesh_host::files;
+use amp_mesh_protocol::{ErrorCode, IoContext, MessageId, Name, Result};
+
+use crate::context::Context;
+
+/// A file of a command that nobody has repeated is deleted after this long.
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub struct Unfinished {
+    /// The id that the command's task is to have.
+    pub task: MessageId,
+    held: Option<(PathBuf, File)>,
+}
+
+impl Unfinished {
+    /// `request` is a digest of all that the command asks for.
+    pub async fn begin(context: &Context, caller: &Name, request: MessageId) -> Result<Self> {
+        // In a new home, the first broker makes the person's mailbox.
+        context.mailbox(caller).info().await?;
+        let folder = context.home.mailbox(caller).path().join("unfinished");
+        files::make_private_dir(&folder)?;
+        let is_old = |it: &&PathBuf| {
+            it.metadata()
+                .and_then(|it| it.modified())
+                .is_ok_and(|it| it.elapsed().is_ok_and(|age| age > KEPT_FOR))
+        };
+        files::list(&folder)?.iter().filter(is_old).try_for_each(|it| files::remove(it))?;
+
+        let path = folder.join(request.to_string());
+        let mut file = files::private().read(true).write(true).open(&path).cannot("open", &path)?;
+        if file.try_lock().is_err() {
+            // The same command is running, so the same work is wanted twice.
+            return Ok(Self { task: MessageId::random(), held: None });
+        }
+        let mut earlier = String::new();
+        file.read_to_string(&mut earlier).cannot("read", &path)?;
+        let mut task = earlier.parse().unwrap_or_else(|_| MessageId::random());
+        match context.tasks(caller).get(task).await {
+            // Its result is in the inbox, and may be stale by now.
+            Ok(given) if given.ending.is_some() => task = MessageId::random(),
+            Err(error) if error.code != ErrorCode::UnknownMessage => return Err(error),
+            _ => {}
+        }
+        file.write_all_at(task.to_string().as_bytes(), 0).cannot("write", &path)?;
+        Ok(Self { task, held: Some((path, file)) })
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        self.held.iter().for_each(|(path, _)| drop(files::remove(path)));
+    }
+}

@@ -1,0 +1,30 @@
+use amp_mesh_protocol::{Address, AgentState, Name, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{Caller, Verb};
+use crate::agents;
+use crate::context::Context;
+
+/// Ends an agent's program, and keeps its mail. Its tasks wait until it is resumed.
+#[derive(Serialize, Deserialize)]
+pub struct Stop {}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stopped {
+    name: Name,
+    state: AgentState,
+}
+
+impl Verb for Stop {
+    const NAME: &str = "stop";
+    type Outcome = Stopped;
+
+    async fn perform(self, context: &Context, _: &Caller, name: &Name) -> Result<Stopped> {
+        agents::stop(context, name).await?;
+        Ok(Stopped { name: name.clone(), state: AgentState::Stopped })
+    }
+
+    fn describe(_: &Stopped, agent: &Address) -> String {
+        format!("{agent} is stopped, and its mail is kept")
+    }
+}

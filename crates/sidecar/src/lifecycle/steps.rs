@@ -1,0 +1,304 @@
+//! Carries out the steps of an agent's life. Each makes its other changes first and writes the record
+//! last, so that a step which is cut short comes up again.
+
+use std::time::Duration;
+
+use amp_mesh_broker::BrokerClient;
+use amp_mesh_host::{Directory, Lifecycle, Phase, daemon};
+use amp_mesh_mailbox::{Draft, Summary};
+use amp_mesh_net::api::{Call, Request};
+use amp_mesh_protocol::{
+    Address, AgentState, Content, Error, ErrorCode, Kind, MessageId, Priority, Result, Timestamp,
+};
+use amp_mesh_tasks::task::{Cause, Deadline, Side, books, waiting, worker};
+use amp_mesh_workspace::{Cleared, Worktree};
+use serde::Deserialize;
+
+use super::{Driver, Step, ledger};
+use crate::agent::{Agent, Record, bound_pids, last_words};
+use crate::compose::Reminders;
+use crate::launch::{self, Orders};
+use crate::tmux::Tmux;
+
+/// A program that fails to start does so within this time. One that is slower to show a prompt is
+/// not waited for, since its mail is kept.
+const FAILS_WITHIN: Duration = Duration::from_secs(2);
+
+impl Driver<'_> {
+    pub(super) async fn perform(&mut self, step: &Step, record: &Record) -> Result<()> {
+        let Record { agent, lifecycle: life } = record;
+        let (mailbox, name) = (self.mailbox, self.mailbox.name());
+        match step {
+            Step::CheckOrder if !self.order_is_coming(life).await => {
+                return self
+                    .commit(&Step::Enter(Phase::Finished), life, |_| Ok(()))
+                    .await
+                    .map(drop);
+            }
+            Step::RequestApproval => {
+                let deadline = Deadline::Default(mailbox.config().tasks.deadline);
+                let request = life.approval.iter().map(|it| ledger::request(it, deadline));
+                mailbox
+                    .send(request.collect())
+                    .await?
+                    .into_iter()
+                    .try_for_each(|it| it.map(drop))?;
+            }
+            Step::Approve => drop(self.take_answer(life).await?),
+            Step::Refuse => {
+                let answer = self.take_answer(life).await?;
+                // A raw agent would execute a reason that was given in a chat.
+                let answer = answer.map(|it| {
+                    if self.has_raw_parent() { "The person denied it.".into() } else { it }
+                });
+                let reason = answer.unwrap_or_else(|| "the request was cancelled".into());
+                self.give_up(life, Cause::Denied, reason).await?;
+            }
+            Step::TellResumed if life.has_run => self.tell_resumed(record).await?,
+            Step::OpenPane => return self.open_pane(record).await,
+            Step::Watch => {
+                let program = agent.live_binding().map(|it| it.process);
+                program.map(|it| bound_pids::record(mailbox.home(), it, name)).transpose()?;
+                self.watcher.start(mailbox)?;
+            }
+            Step::Release => self.release(record).await?,
+            Step::Confirm => {
+                self.tell_parent(life, format!("{name} was approved, and is running.")).await?
+            }
+            Step::FailLaunch(error) => {
+                // The task of a worker that is being resumed goes on waiting.
+                if !life.has_run {
+                    self.give_up(life, Cause::LaunchFailed, error.with_hint()).await?;
+                }
+                launch::end(mailbox.home(), name, agent).await;
+            }
+            Step::FailTasks => self.fail_tasks().await?,
+            Step::Lose => self.report_loss(life).await?,
+            Step::HoldTasks => mailbox.transact(waiting::hold_until_resumed).await?,
+            _ => {}
+        }
+        self.commit(step, life, |_| Ok(())).await.map(drop)
+    }
+
+    /// Writes what `step` changes in the record, unless a command has stopped or resumed the agent
+    /// since the record was `read`. Returns whether it has not.
+    async fn commit(
+        &self,
+        step: &Step,
+        read: &Lifecycle,
+        more: impl FnOnce(&mut Record) -> Result<()>,
+    ) -> Result<bool> {
+        Record::update(self.mailbox.home(), self.mailbox.name(), |record| {
+            let life = &mut record.lifecycle;
+            if (life.phase, life.launch.id) != (read.phase, read.launch.id) {
+                return Ok(false);
+            }
+            step.apply(life, Timestamp::now());
+            more(record).map(|()| true)
+        })
+        .await
+    }
+
+    /// A brake or an absent host may hold an order for long, so only its sender's word ends the wait.
+    async fn order_is_coming(&self, life: &Lifecycle) -> bool {
+        #[derive(Deserialize)]
+        struct Leg {
+            message: Summary,
+        }
+        let (Some(id), Ok(parent)) = (life.task, self.parent()) else { return true };
+        let mut broker = BrokerClient::new(self.mailbox.home());
+        let known = match parent.and_then(|it| it.host) {
+            None => broker.kin(&[id]).await,
+            Some(host) => {
+                let legs = broker.mesh(Request::Call { host, call: Call::Trace { ids: vec![id] } });
+                legs.await.map(|legs: Vec<Leg>| legs.into_iter().map(|it| it.message).collect())
+            }
+        };
+        known.map_or(true, |all| all.iter().any(|it| it.id == id && !it.status.is_settled()))
+    }
+
+    async fn take_answer(&self, life: &Lifecycle) -> Result<Option<String>> {
+        let life = life.clone();
+        self.mailbox.transact(move |store| ledger::take_answer(store, &life)).await
+    }
+
+    /// Lets whoever asked for the agent know that it does not start.
+    async fn give_up(&self, life: &Lifecycle, cause: Cause, reason: String) -> Result<()> {
+        self.tell_parent(life, format!("{} was not started: {reason}", self.mailbox.name()))
+            .await?;
+        let Some(id) = life.task else { return Ok(()) };
+        self.mailbox.transact(move |store| worker::conclude(store, id, cause, reason)).await
+    }
+
+    async fn tell_resumed(&self, Record { agent, lifecycle }: &Record) -> Result<()> {
+        // A provider that cannot be read fails the launch in the next step, which says why.
+        let Ok(provider) = agent.provider(self.mailbox.home()) else { return Ok(()) };
+        let life = lifecycle.clone();
+        let telling = self.mailbox.transact(move |store| {
+            let words = Reminders::new(&provider, daemon::executable());
+            let about = |task: &_, given: &[_]| words.resumed(task, given);
+            ledger::tell_resumed(store, &life, about, Reminders::resumed_without_task)
+        });
+        telling.await
+    }
+
+    async fn open_pane(&mut self, Record { agent, lifecycle }: &Record) -> Result<()> {
+        let (home, name) = (self.mailbox.home(), self.mailbox.name());
+        let recipe = agent.recipe.as_ref().ok_or_else(|| {
+            Error::new(ErrorCode::LaunchFailed, "the program in the adopted pane has ended")
+                .hint(format!("start it there again, and run `amp resume {name}`"))
+        })?;
+        let provider = agent.reader.load(home)?;
+        let tmux = Tmux::usable(&self.mailbox.config()).await?;
+        let mut warnings = Vec::new();
+        if let Some(worktree) = Worktree::of(home, name)? {
+            warnings.extend(worktree.check_out(&recipe.directory).await?);
+        }
+        let orders = Orders::prepare(home, name, &provider, recipe)?;
+        if !lifecycle.has_run && orders.runs_a_shell() && !provider.is_raw() {
+            warnings.push(launch::SHELL_WARNING.into());
+        }
+        launch::end(home, name, agent).await;
+        let (binding, of_tmux) = orders.open_pane(home, name, &tmux, provider.is_raw()).await?;
+        of_tmux.iter().for_each(|warning| tracing::warn!(warning));
+        warnings.extend(of_tmux);
+        let pane = binding.pane.clone();
+        let bound = self.commit(&Step::OpenPane, lifecycle, |record| {
+            record.lifecycle.launch.warnings = warnings;
+            record.agent.bind(home, name, binding)
+        });
+        let bound = bound.await;
+        if bound != Ok(true) {
+            let _ = pane.kill().await;
+            return bound.map(drop);
+        }
+        self.orders = Some(orders);
+        pane.keep_after_exit().await
+    }
+
+    async fn release(&mut self, Record { agent, lifecycle }: &Record) -> Result<()> {
+        let (Some(orders), Some(binding)) = (self.orders.take(), &agent.binding) else {
+            return Ok(());
+        };
+        // The first look attaches the pipe, so that none of the program's output is missed.
+        self.watcher.state(Vec::new()).await?;
+        orders.release(self.mailbox.home(), self.mailbox.name())?;
+        let is_shown = |it: &AgentState| !matches!(it, AgentState::Starting | AgentState::Unknown);
+        let shown = self.watcher.state(AgentState::ALL.iter().copied().filter(is_shown).collect());
+        let state = match tokio::time::timeout(FAILS_WITHIN, shown).await {
+            Ok(state) => state?,
+            // On a machine under load, it may have ended since the last look.
+            Err(_) => self.watcher.state(Vec::new()).await?,
+        };
+        let first_task = lifecycle.task.filter(|_| !lifecycle.has_run);
+        if state != AgentState::Exited
+            || binding.is_lost().await
+            || self.has_begun(first_task).await?
+        {
+            return Ok(());
+        }
+        let message = format!("the program ended at once{}", last_words::of(&binding.pane).await);
+        Err(Error::new(ErrorCode::LaunchFailed, message)
+            .hint("run the command by hand to see what it needs"))
+    }
+
+    async fn has_begun(&self, task: Option<MessageId>) -> Result<bool> {
+        let Some(id) = task else { return Ok(false) };
+        self.mailbox
+            .transact(move |store| Ok(books::find(store, id)?.is_some_and(|it| it.begun)))
+            .await
+    }
+
+    async fn fail_tasks(&self) -> Result<()> {
+        let (home, name) = (self.mailbox.home(), self.mailbox.name());
+        let (card, words) = (Directory(home).card(name)?, last_words::of_agent(home, name).await);
+        let failing = self.mailbox.transact(move |store| {
+            Side::Worker.all_open(store)?.into_iter().try_for_each(|task| {
+                let text = last_words::fit_for(&task.caller, &card, words.clone());
+                worker::conclude(store, task.id, Cause::Exited, text)
+            })
+        });
+        failing.await
+    }
+
+    /// Its tasks wait for the person, who may be asleep or away, so they are told.
+    async fn report_loss(&self, life: &Lifecycle) -> Result<()> {
+        let owed = self.mailbox.transact(|store| {
+            waiting::hold_until_resumed(store)?;
+            Side::Worker.all_open(store)
+        });
+        // A team resumes the workers that it has hired.
+        let is_the_teams = |id, caller: &Address| life.task == Some(id) && caller.name.is_team();
+        if owed.await?.iter().all(|task| is_the_teams(task.id, &task.caller.address)) {
+            return Ok(());
+        }
+        let name = self.mailbox.name();
+        let text = format!(
+            "{name} went down with the machine or with tmux, and its tasks wait. `amp resume --all` \
+             starts it again, with the others that did."
+        );
+        self.send(
+            format!("lost/{}", life.launch.id),
+            Draft { from_amp: true, ..Draft::alert(text) },
+        )
+        .await
+    }
+
+    /// Ends the program and clears its checkout away. The task's caller hears if that has to stay.
+    pub(super) async fn clear_away(&self, Record { agent, lifecycle }: &Record) -> Result<()> {
+        let (home, name, task) = (self.mailbox.home(), self.mailbox.name(), lifecycle.task);
+        launch::end(home, name, agent).await;
+        let (Some((worktree, Cleared::Kept(reason))), Some(id)) =
+            (Agent::clear_checkout(home, name).await, task)
+        else {
+            return Ok(());
+        };
+        let Some(task) = self.mailbox.transact(move |store| books::find(store, id)).await? else {
+            return Ok(());
+        };
+        let (path, branch) = (worktree.path.display(), worktree.branch);
+        let note = Content::text(format!("The checkout of {branch} is kept at {path}: {reason}."));
+        self.send("checkout".into(), Draft { quiet: true, ..Draft::new(task.from().clone(), note) })
+            .await
+    }
+
+    pub(super) async fn remove(&self) -> Result<()> {
+        BrokerClient::new(self.mailbox.home()).remove(self.mailbox.name()).await
+    }
+
+    /// The agent that asked for this one, as it is called now.
+    fn parent(&self) -> Result<Option<Address>> {
+        let directory = Directory(self.mailbox.home());
+        let parent = directory.card(self.mailbox.name())?.lineage.and_then(|it| it.parent);
+        Ok(parent
+            .map(|it| directory.recognise(&it).map_or(it.address, |card| card.party().address)))
+    }
+
+    fn has_raw_parent(&self) -> bool {
+        let is_raw = |parent| Directory(self.mailbox.home()).find(&parent).is_ok_and(|it| it.raw);
+        self.parent().ok().flatten().is_some_and(is_raw)
+    }
+
+    /// A raw agent is told nothing, because it would execute the news.
+    async fn tell_parent(&self, life: &Lifecycle, news: String) -> Result<()> {
+        if !life.launch.tells_parent || self.has_raw_parent() {
+            return Ok(());
+        }
+        let Some(parent) = self.parent()? else { return Ok(()) };
+        let content = Content { kind: Kind::status(), ..Content::text(news) };
+        self.send(
+            "start".into(),
+            Draft { priority: Priority::Normal, ..Draft::new(parent, content) },
+        )
+        .await
+    }
+
+    /// Sends a notice once for each `occasion`. One that its recipient cannot be sent is dropped.
+    async fn send(&self, occasion: String, draft: Draft) -> Result<()> {
+        let draft = Draft { key: Some(format!("lifecycle/{occasion}")), ..draft };
+        for error in self.mailbox.send(vec![draft]).await?.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, occasion, "cannot send a notice");
+        }
+        Ok(())
+    }
+}
