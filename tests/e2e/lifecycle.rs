@@ -22,7 +22,7 @@ fn p1_a_stranger_with_the_old_pane_id_is_left_alone() {
     assert_eq!(pane.id, old.id);
     sidecar.signal(Signal::CONT);
 
-    lab.send_held("a", "not for you", "exited");
+    lab.send_held("a", "not for you", "stopped");
     lab.amp("stop a").ok();
     lab.amp("down").ok();
     assert_eq!(stranger.received(), "");

@@ -161,7 +161,9 @@ fn thaw(network: &Network, folder: &Path) {
         host
     });
     // With the environment of that day, it would miss the clock of that day. The server reads its own.
-    fs::remove_file(laptop.home("mailboxes/bridge/surroundings")).unwrap();
+    let saved =
+        ["surroundings", "environment.json"].map(|it| laptop.home("mailboxes/bridge").join(it));
+    assert!(saved.iter().any(|it| fs::remove_file(it).is_ok()));
     for (line, then) in facts["printed"].as_object().unwrap() {
         assert_kept(then, &listing(&laptop, line), line);
     }
@@ -202,6 +204,9 @@ fn what_this_version_writes_can_be_frozen() {
         let folder = folder.unwrap_or_else(|| scratch.path().into());
         freeze(network, &folder);
         let printed = &read_json(folder.join("facts.json"))["printed"];
-        assert!(LISTINGS.iter().all(|line| printed[line] != json!([])), "{printed:#}");
+        assert!(
+            LISTINGS.iter().all(|line| !printed[line].is_null() && printed[line] != json!([])),
+            "{printed:#}"
+        );
     });
 }

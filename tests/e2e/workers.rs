@@ -9,12 +9,12 @@ use amp_mesh_tests::{Json, Lab, Step, Trap, assert_has, eventually, files_under,
 
 use crate::{QUICK_REMINDER, short};
 
-fn foreman(lab: &Lab) -> Process {
-    eventually("a foreman runs", || lab.processes_with("amp foreman ").pop())
+fn sidecar(lab: &Lab) -> Process {
+    eventually("a sidecar runs", || lab.processes_with("amp sidecar ").pop())
 }
 
 #[test]
-fn a_fresh_worker_gets_the_callers_surroundings_and_leaves_nothing_behind() {
+fn a_fresh_worker_gets_the_callers_environment_and_leaves_nothing_behind() {
     let lab = Lab::new();
     let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
     let dir = lab.write("work/deep/file", "").with_file_name("");
@@ -66,7 +66,11 @@ fn h3_a_worker_that_failed_is_kept_and_can_be_given_more() {
     let name = failed.json().text("to").to_owned();
     assert_has(failed.json().text("result"), "There is no such branch.");
     assert_has(failed.stderr, format!("amp peek {name}"));
-    until("its foreman has gone", || lab.processes_with("amp foreman ").is_empty());
+    until("it is kept", || {
+        std::fs::read_to_string(lab.home(&format!("mailboxes/{name}/agent.json")))
+            .unwrap()
+            .contains("\"task\": null")
+    });
     assert_has(lab.amp("peek").arg(&name).ok(), "There is no such branch.");
     worker.steer(Steer::Report("merged".into()));
     assert_eq!(lab.amp(format!("handoff {name} main")).json()["result"], "merged");
@@ -111,33 +115,37 @@ fn c3_a_task_that_always_crashes_stops_after_three_attempts_and_alerts() {
 
     let task = lab.assign("coder --retry", "the job");
     assert_has(lab.task_result(&task, 1).text("result"), "After 3 attempts");
-    assert_has(lab.await_my_mail(|mail| mail["type"] == "alert").text("body"), short(&task));
-    until("the foremen have gone", || lab.processes_with("amp foreman ").is_empty());
-    assert_eq!((worker.launches(), lab.amp("ls").json().list().len()), (4, 2));
+    lab.await_my_mail(|mail| {
+        mail["type"] == "alert" && mail["preview"].to_string().contains(short(&task))
+    });
+    assert_eq!(worker.launches(), 4);
 }
 
 #[test]
-fn a_retry_tells_the_new_program_of_its_task() {
+fn a_retry_gives_the_task_to_a_new_worker_and_says_that_it_was_begun() {
     let lab = Lab::new();
     let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
-    let task = lab.assign("coder --retry", "the job");
-    lab.await_task(&task, "running");
+    let given = lab.amp("assign coder the-job --retry").json();
+    assert_eq!(given["to"], "coder");
+    worker.await_prompt("the-job");
+    lab.await_state(lab.await_task(given.text("task"), "running").text("to"), "busy");
     worker.launch().process.kill();
-    worker.await_prompt(&format!("started again. Task {}", short(&task)));
+    assert_has(worker.await_prompt("an earlier worker may have done part"), "the-job");
     worker.amp("done second-time-lucky").exits(0);
-    assert_eq!(lab.task_result(&task, 0)["result"], "second-time-lucky");
+    assert_eq!(lab.task_result(given.text("task"), 0)["result"], "second-time-lucky");
+    let log = lab.amp("log --to me").ok();
+    assert!(log.contains("second-time-lucky") && !log.contains("task done"), "{log}");
 }
 
 #[test]
-fn a_fresh_workers_task_runs_once_whenever_its_foreman_and_the_broker_are_killed() {
+fn a_fresh_workers_task_runs_once_whenever_its_sidecar_and_the_broker_are_killed() {
     let lab = Lab::new();
     let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
-    let kill = || [foreman(&lab), lab.broker()].iter().for_each(|process| process.kill());
+    let kill = || [sidecar(&lab), lab.broker()].iter().for_each(|process| process.kill());
     let task = lab.assign("coder", "the-job");
     kill();
-    let name = lab.await_task(&task, "running").text("to").to_owned();
+    lab.await_task(&task, "running");
     kill();
-    lab.sidecar(&name).kill();
     worker.amp("done the-result").exits(0);
     kill();
     assert_eq!(lab.task_result(&task, 0)["result"], "the-result");
@@ -147,21 +155,21 @@ fn a_fresh_workers_task_runs_once_whenever_its_foreman_and_the_broker_are_killed
 }
 
 #[test]
-fn p6_a_pane_closes_by_itself_if_its_foreman_dies_before_recording_it() {
+fn p6_a_pane_closes_by_itself_if_its_sidecar_dies_before_recording_it() {
     let lab = Lab::new();
     let trap = Trap::install(&lab, "");
     let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
     let task = trap.pause_at(Step::AfterOpening, || lab.assign("coder", "the-job"));
-    foreman(&lab).kill();
+    sidecar(&lab).kill();
     lab.await_task(&task, "running");
-    assert_eq!(lab.panes().len(), 2);
+    until("the first pane has closed", || lab.panes().len() == 1);
     worker.amp("done the-result").exits(0);
     lab.await_agents(&[]);
     until("no pane is left", || lab.panes().is_empty());
 }
 
 #[test]
-fn down_ends_the_foremen_and_a_resumed_worker_is_still_cleared_away() {
+fn down_ends_the_sidecars_and_a_resumed_worker_is_still_cleared_away() {
     let lab = Lab::new();
     let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
     let task = lab.assign("coder", "the job");
@@ -210,21 +218,74 @@ fn whoever_waits_hears_of_the_dialog_that_holds_up_the_worker() {
 }
 
 #[test]
-fn after_a_reboot_a_begun_task_fails_and_a_queued_one_waits_for_the_resume() {
+fn y3_a_worker_whose_task_a_brake_holds_stays_and_one_whose_task_was_never_given_goes() {
     let lab = Lab::new();
-    let worker = lab.fake("coder", &[WORKS_ON]);
-    let begun = lab.assign("coder", "first job");
-    lab.await_task(&begun, "running");
-    let queued = lab.assign("coder", "second job");
-    lab.await_status(&queued, "stored");
-    lab.reboot();
+    let (lead, worker) = (lab.fake("lead", &[]), lab.fake_profile("coder", "", &[WORKS_ON]));
+    lab.amp("brakes lead --rate 1/1h").ok();
+    lead.send("me", "this uses up the rate");
+    let held = lead.assign("coder", "the-job");
+    let name = lab.task(&held).text("to").to_owned();
+    assert_eq!(lab.task(&held)["waiting_for"], "brake");
+    assert_eq!(lab.agent(&name)["phase"], "awaiting_task");
+    // A worker that was hired a moment later, and whose order never left.
+    let dropped = lead.assign("coder", "never");
+    lab.amp("withdraw").arg(&dropped).ok();
+    let orphan = lab.home(&format!("mailboxes/{}", lab.task(&dropped).text("to")));
+    for _ in 0..2 {
+        let since = std::time::Instant::now();
+        until("a while has passed", || !orphan.exists() || since.elapsed().as_secs() >= 30);
+    }
+    lab.await_agents(&[&name, "lead"]);
 
-    assert_eq!(lab.task_result(&begun, 1)["cause"], "exited");
-    lab.await_my_mail(|mail| mail["preview"].to_string().contains("is held up"));
-    lab.amp("resume coder").ok();
-    worker.await_prompt("second job");
-    worker.amp("done after-all").exits(0);
-    assert_eq!(lab.task_result(&queued, 0)["result"], "after-all");
+    lab.amp("brakes lead --rate none").ok();
+    worker.await_prompt("the-job");
+    assert!(lab.await_task(&held, "running")["waiting_for"].is_null());
+}
+
+#[test]
+fn y4_old_failed_workers_make_way_and_their_tasks_stay_on_record() {
+    let lab = Lab::new();
+    lab.configure("[spawn]\nmax_agents = 2\n");
+    let lead = lab.fake("lead", &[]);
+    lab.fake_profile("coder", "", &[Steer::Script("amp done --failed no-luck".into())]);
+    let fail = || {
+        let given = lead.amp("assign coder x --json").exits(0).json();
+        lab.task_result(given.text("task"), 1);
+        lab.await_state(given.text("to"), "idle");
+        given
+    };
+    let [first, second, third] = [(); 3].map(|()| fail());
+    assert_has(
+        third["warnings"].to_string(),
+        format!("{}, whose task had failed, was removed", first.text("to")),
+    );
+    let mut left = [second.text("to"), third.text("to"), "lead"];
+    left.sort();
+    lab.await_agents(&left);
+    assert_eq!(lab.task_result(first.text("task"), 1)["result"], "no-luck");
+}
+
+#[test]
+fn y5_a_damaged_record_starts_no_process_again_and_doctor_names_it() {
+    for file in ["agent.json", "hire.json"] {
+        let lab = Lab::new();
+        lab.fake("a", &[]);
+        lab.reboot();
+        let path = |file| lab.home("mailboxes/a").join(file);
+        let mut record: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(path("agent.json")).unwrap()).unwrap();
+        // Without those, it is a record of 0.1.0.
+        record.as_object_mut().unwrap().retain(|key, _| key != "format" && key != "lifecycle");
+        lab.write(path("agent.json"), record.to_string());
+        lab.write(path(file), "{\"task\": ");
+        assert_has(lab.await_why("a", "unknown").text("rule"), format!("{file} is damaged"));
+        let first = sidecar(&lab);
+        let checks = lab.amp("doctor --json").exits(1).json();
+        assert_has(checks["checks"].named("mailboxes").to_string(), format!("mailboxes/a/{file}"));
+        assert!(first.is_alive());
+        lab.amp("rm --force a").ok();
+        lab.await_agents(&[]);
+    }
 }
 
 #[test]

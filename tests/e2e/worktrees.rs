@@ -9,11 +9,15 @@ const COMMIT: &str = "git add -A && git -c user.name=t -c user.email=t@example.c
 
 pub(crate) fn repository() -> Lab {
     let lab = Lab::new();
+    make_repository(&lab);
+    lab
+}
+
+pub(crate) fn make_repository(lab: &Lab) {
     lab.require("git");
     lab.write("work/src/lib.rs", "old");
     lab.write("work/.gitignore", "*.log\n");
-    shell(&lab, &format!("git init -q && {COMMIT}"));
-    lab
+    shell(lab, &format!("git init -q && {COMMIT}"));
 }
 
 fn shell(lab: &Lab, line: &str) -> String {

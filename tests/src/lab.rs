@@ -131,9 +131,18 @@ impl Lab {
 
     /// Puts a new copy of amp on the lab's `PATH`, as an upgrade does.
     pub fn upgrade(&self) {
+        self.copy_into_place(&amp_binary());
+    }
+
+    /// The same with the binary of an earlier release.
+    pub fn install_release(&self, version: &str) {
+        self.copy_into_place(&crate::real::release(version));
+    }
+
+    fn copy_into_place(&self, binary: &Path) {
         let (installed, new) = (self.path("bin/amp"), self.path("bin/amp-new"));
         // By a process of its own: a file that any thread has open for writing cannot be run.
-        self.run("cp").arg(amp_binary()).arg(&new).ok();
+        self.run("cp").arg(binary).arg(&new).ok();
         fs::rename(new, installed).unwrap();
     }
 

@@ -1,7 +1,7 @@
 //! The real CLIs, offline, each against a mock of its own.
 
+use std::fs;
 use std::path::PathBuf;
-use std::{env, fs};
 
 use serde_json::{Value, json};
 
@@ -210,10 +210,23 @@ pub fn peer_tool(name: &str) -> PathBuf {
 
 /// The directory of this name, into which `scripts/setup` has installed these `versions`.
 fn pinned(name: &str, versions: &str) -> PathBuf {
-    let in_home = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|dir| !dir.is_empty());
-    let dir = cache.map_or_else(in_home, PathBuf::from).join("amp-mesh-tests").join(name);
+    let dir = cache().join(name);
     let installed = fs::read_to_string(dir.join("pinned")).unwrap_or_default();
     assert!(installed == versions, "{} is not up to date; run `scripts/setup`", dir.display());
     dir
+}
+
+/// The binary that `scripts/setup` has built from that release's commit.
+pub(crate) fn release(version: &str) -> PathBuf {
+    let binary = cache().join("releases").join(version).join("amp");
+    assert!(binary.is_file(), "amp {version} is not built; scripts/test builds it");
+    binary
+}
+
+fn cache() -> PathBuf {
+    let in_home = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
+    env::var_os("XDG_CACHE_HOME")
+        .filter(|dir| !dir.is_empty())
+        .map_or_else(in_home, PathBuf::from)
+        .join("amp-mesh-tests")
 }

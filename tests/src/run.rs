@@ -1,5 +1,6 @@
 //! Running a command under a deadline, and judging how it ended.
 
+use crate::process::Process;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -163,6 +164,10 @@ impl Outcome {
 }
 
 impl Stream {
+    pub fn process(&self) -> Process {
+        Process(self.child.id())
+    }
+
     pub fn write(&mut self, value: &Value) {
         self.write_text(&format!("{value}\n"));
     }

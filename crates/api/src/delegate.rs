@@ -151,7 +151,14 @@ impl Delegation<'_> {
             }
             hired => hired?,
         };
-        let terms = Terms { purpose, branch, checkout, call, ..Terms::default() };
+        let meant_for = match &commission {
+            Some(Commission::Role(role)) => Some(role.clone()),
+            Some(Commission::Profile(recipe)) => {
+                Path::new(&recipe.profile).file_stem().and_then(|it| it.to_str()?.parse().ok())
+            }
+            _ => None,
+        };
+        let terms = Terms { meant_for, purpose, branch, checkout, call, ..Terms::default() };
         let mut order = task::order(
             worker,
             text,

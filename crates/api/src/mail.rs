@@ -22,13 +22,17 @@ pub fn reply(
 }
 
 /// The context and the attachments, as JSON keys.
-pub fn extras(context: &Context, content: &Content) -> Value {
-    let files = content.attachments.iter().map(|file| {
-        let path = attachments::path(&context.home, file);
-        let intact = attachments::is_intact(&context.home, file);
-        format::merged(json!(file), json!({"path": path.to_string_lossy(), "intact": intact}))
+pub async fn extras(context: &Context, content: &Content) -> Value {
+    let (home, attached) = (context.home.clone(), content.attachments.clone());
+    // Hashing a large file would hold up every other client of the HTTP server.
+    let files = tokio::task::spawn_blocking(move || {
+        Value::from_iter(attached.iter().map(|file| {
+            let (path, intact) =
+                (attachments::path(&home, file), attachments::is_intact(&home, file));
+            format::merged(json!(file), json!({"path": path.to_string_lossy(), "intact": intact}))
+        }))
     });
     let given = content.context.as_ref();
     let given = given.and_then(|text| serde_json::from_str::<Value>(text).ok());
-    json!({"context": given, "attachments": files.collect::<Value>()})
+    json!({"context": given, "attachments": files.await.unwrap_or_default()})
 }

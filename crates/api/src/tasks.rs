@@ -97,7 +97,7 @@ pub async fn wait(
         worker => presence::hindrance(context, worker).await,
     };
     if ran_out {
-        team::board::show_holders(context, std::slice::from_mut(&mut task)).await;
+        team::holders::show_holders(context, std::slice::from_mut(&mut task)).await;
     }
     Ok(Outcome { task, interrupted_by, hindrance, report, late_result, for_waiter })
 }
@@ -194,7 +194,7 @@ pub async fn report(
     let Hired { branch, checkout, .. } = Hired::existing(context, worker)?;
     let report = Report { whereabouts: Whereabouts { branch, checkout }, ..report };
     let task = context.tasks(worker).report(id, report).await?;
-    team::board::confirm(context, worker, &task).await.map(|()| task)
+    team::holders::confirm(context, worker, &task).await.map(|()| task)
 }
 
 /// Needs neither the broker nor the caller, who may both be away.
@@ -265,7 +265,7 @@ pub async fn all(context: &Context, only_open: bool) -> Result<Vec<Task>> {
             Err(error) => context.warn(error.with_hint()),
         }
     }
-    team::board::show_holders(context, &mut all).await;
+    team::holders::show_holders(context, &mut all).await;
     if !Sandbox::around_us(&context.home).is_some_and(|it| it.hides_processes) {
         join_all(all.iter_mut().map(|task| note_if_stopped(context, task))).await;
     }

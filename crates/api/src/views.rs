@@ -155,7 +155,7 @@ impl From<&task::Task> for Task {
             waiting: task.waiting.as_ref().map(|waiting| waiting.detail.clone()),
             question: task.waiting.as_ref().and_then(|waiting| waiting.question.clone()),
             from: task.from().clone(),
-            to: task.to().clone(),
+            to: task.addressee(),
             branch: task.terms.branch.clone(),
             checkout: task.terms.checkout.clone(),
         }

@@ -129,7 +129,7 @@ pub(crate) fn line(message: &Summary) -> String {
         local_time(message.sent_at),
         message.id.short(),
         message.status.as_str(),
-        message.author.by_way_of(&message.from.address),
+        message.writer(),
         message.to.address,
         message.gist(),
     )

@@ -1,5 +1,6 @@
 //! When a gateway may try again. It has no I/O and no clock.
 
+use amp_mesh_protocol::Backoff;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -11,14 +12,15 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// A service that asks for more is tried again after this long.
 const LONGEST_REQUEST: Duration = Duration::from_secs(6 * 3600);
 
+/// The back-off for one service, which may itself ask for a longer pause.
 #[derive(Default)]
-pub(crate) struct Backoff {
+pub(crate) struct ServicePauses {
     failures: u32,
 }
 
-impl Backoff {
+impl ServicePauses {
     pub(crate) fn after(&mut self, trouble: Option<&Trouble>) -> Duration {
-        let ours = (FIRST_PAUSE * (1 << self.failures.min(16))).min(LONGEST_PAUSE);
+        let ours = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).pause(self.failures);
         self.failures = self.failures.saturating_add(1);
         match trouble {
             Some(Trouble::Limited(Some(asked))) => ours.max(LONGEST_REQUEST.min(*asked)),
@@ -29,7 +31,7 @@ impl Backoff {
 
 #[derive(Default)]
 pub(crate) struct PostSchedule {
-    backoff: Backoff,
+    backoff: ServicePauses,
     /// Nothing at all is posted before then.
     halt: Option<Instant>,
     resting: HashMap<String, Instant>,
@@ -37,7 +39,7 @@ pub(crate) struct PostSchedule {
 
 impl PostSchedule {
     pub(crate) fn on_posted(&mut self, chat: &str, rest: Duration, now: Instant) {
-        self.backoff = Backoff::default();
+        self.backoff = ServicePauses::default();
         self.resting.insert(chat.into(), now + rest.min(LONGEST_REQUEST));
     }
 

@@ -1,5 +1,6 @@
 //! A way to a mailbox or the broker that outlasts the process at its other end.
 
+use amp_mesh_protocol::Backoff;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,8 @@ pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 
 /// Long enough for a frozen owner to be noticed and replaced.
 const OWNER_RETURNS_WITHIN: Duration = Duration::from_secs(15);
+
+const RECONNECT: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
 
 /// Cancelling a call is safe: the next one opens a new link.
 pub struct Connection {
@@ -56,7 +59,7 @@ impl Connection {
     ) -> Result<T> {
         let request = Frame::json(FrameKind::REQUEST, request);
         let mut failing_since = None;
-        let mut pause = Duration::from_millis(1);
+        let mut failures = 0;
         loop {
             let began = Instant::now();
             let error = match self.attempt(&request, prompt).await {
@@ -78,8 +81,8 @@ impl Connection {
                 let directory = Directory(&self.home);
                 directory.secret_key(&directory.card(name)?)?;
             }
-            tokio::time::sleep(pause).await;
-            pause = (2 * pause).min(Duration::from_millis(100));
+            tokio::time::sleep(RECONNECT.pause(failures)).await;
+            failures = failures.saturating_add(1);
         }
     }
 

@@ -1,5 +1,6 @@
 //! Decides when to post to whom. It has no socket and no clock: a driver feeds it and obeys it.
 
+use amp_mesh_protocol::Backoff;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -157,8 +158,8 @@ impl RetrySchedule {
             }
             Return::Full | Return::Busy | Return::Failed => {
                 route.parked.take_if(|_| outcome != Return::Busy);
-                let pause = FIRST_PAUSE.saturating_mul(1 << route.failures.min(16));
-                route.not_before = Some(now + pause.min(LONGEST_PAUSE));
+                route.not_before =
+                    Some(now + Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).pause(route.failures));
                 route.failures = route.failures.saturating_add(1);
                 route.full = outcome == Return::Full;
             }
@@ -181,7 +182,7 @@ impl RetrySchedule {
         }
         if let Some((_, repost_at)) = route.parked.as_mut().filter(|(_, at)| *at <= now) {
             route.reposts = route.reposts.saturating_add(1);
-            *repost_at = now + LONGEST_REPOST.min(FIRST_REPOST * (1 << route.reposts.min(16)));
+            *repost_at = now + Backoff::new(FIRST_REPOST, LONGEST_REPOST).pause(route.reposts);
             match std::mem::take(&mut route.answered) {
                 true => route.parked = None,
                 false => route.greet = true,

@@ -135,7 +135,7 @@ impl Server {
         });
         if start == 0 {
             let content = message.presented(&body[..end]);
-            page = format::merged(page, mail::extras(&context, &content));
+            page = format::merged(page, mail::extras(&context, &content).await);
             page["type"] = json!(message.summary.kind);
             page["reply_to"] = json!(message.summary.reply_to);
             (page["subject"], page["body"]) = (json!(content.subject), json!(content.body));

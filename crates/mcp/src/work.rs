@@ -106,8 +106,7 @@ impl Server {
                 "its result arrives as a later prompt, so end your turn when you have no more to do"
             }
         };
-        let ours =
-            json!({"success": true, "terminal_id": given.task.worker.address, "message": next});
+        let ours = json!({"success": true, "terminal_id": given.task.addressee(), "message": next});
         Ok(format::merged(given.keys(), ours))
     }
 
@@ -273,7 +272,7 @@ impl Server {
             "output": output.map(|output| outcome.for_a_model(output)),
             "report": outcome.report_id(),
             "late_result": outcome.late_result.as_ref().map(|late| late.summary.id),
-            "terminal_id": outcome.task.to(),
+            "terminal_id": outcome.task.addressee(),
         });
         if let Some(report) = outcome.report_for_waiter() {
             self.deliver_if_waiting(report);

@@ -1,5 +1,6 @@
 //! A sidecar's own connections to the sidecars of other hosts, and its broker as the other way.
 
+use amp_mesh_protocol::Backoff;
 use std::collections::{BTreeMap, HashMap};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::pin::pin;
@@ -53,7 +54,7 @@ struct State {
 
 enum Peer {
     Dialling,
-    Unreachable { until: Instant, pause: Duration, addresses: Vec<SocketAddr> },
+    Unreachable { until: Instant, failures: u32, addresses: Vec<SocketAddr> },
     Open { channel: Channel, proven: PublicKey, used_at: Instant },
 }
 
@@ -142,13 +143,13 @@ impl Direct {
         let (host, card) = roster.holder_of(peer)?;
         let (port, key) = (card.port?, card.current_key());
         let addresses = Vec::from_iter(host.addresses.iter().map(|ip| SocketAddr::new(*ip, port)));
-        let pause = match self.state().peers.get(&peer) {
-            Some(Peer::Unreachable { addresses: tried, .. }) if *tried != addresses => FIRST_REDIAL,
-            Some(Peer::Unreachable { until, pause, .. }) if *until <= Instant::now() => {
-                LONGEST_REDIAL.min(2 * *pause)
+        let failures = match self.state().peers.get(&peer) {
+            Some(Peer::Unreachable { addresses: tried, .. }) if *tried != addresses => 0,
+            Some(Peer::Unreachable { until, failures, .. }) if *until <= Instant::now() => {
+                failures.saturating_add(1)
             }
             Some(_) => return None,
-            None => FIRST_REDIAL,
+            None => 0,
         };
         let (endpoint, direct) = (self.endpoint(&roster).ok()?, self.clone());
         let dialling = async move {
@@ -156,8 +157,12 @@ impl Direct {
                 Ok((channel, _)) => direct.attend(peer, key, channel).await,
                 Err(error) => {
                     tracing::debug!(%error, "no direct path");
-                    let failed =
-                        Peer::Unreachable { until: Instant::now() + pause, pause, addresses };
+                    let failed = Peer::Unreachable {
+                        until: Instant::now()
+                            + Backoff::new(FIRST_REDIAL, LONGEST_REDIAL).pause(failures),
+                        failures,
+                        addresses,
+                    };
                     // It may have reached us meanwhile.
                     if let Some(entry @ Peer::Dialling) = direct.state().peers.get_mut(&peer) {
                         *entry = failed;

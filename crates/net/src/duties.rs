@@ -1,6 +1,7 @@
 //! The tasks that a node keeps running: each is begun when the membership calls for it, and again
 //! whenever it fails.
 
+use amp_mesh_protocol::Backoff;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use crate::api::Call;
 use crate::membership::Membership;
 use crate::node::{Duty, Node, State};
-use crate::{links, nats, ssh};
+use crate::{links, nats_duty, ssh};
 
 /// How often the interfaces and the sidecars' ports are looked at.
 const DESCRIBE_EVERY: Duration = Duration::from_secs(3);
@@ -67,7 +68,7 @@ impl Node {
     async fn perform(self: Arc<Self>, duty: Duty) -> Infallible {
         const FIRST_PAUSE: Duration = Duration::from_millis(100);
         let longest = Duration::from_secs(if matches!(duty, Duty::Ssh(_)) { 10 } else { 2 });
-        let mut pause = FIRST_PAUSE;
+        let mut failures = 0;
         loop {
             let began = Instant::now();
             let attempt = async {
@@ -75,15 +76,15 @@ impl Node {
                     Duty::Listen => links::listen(&self).await,
                     Duty::Dial(host) => links::dial(&self, host).await,
                     Duty::Ssh(host) => ssh::keep(&self, host).await,
-                    Duty::Nats => nats::keep(&self).await,
+                    Duty::Nats => nats_duty::keep(&self).await,
                     Duty::Clock(host) => self.follow_clock(host).await,
                 }
             };
             let Err(error) = catch_panic(attempt).await.and_then(|ended| ended);
             self.note_attempt(duty, Err(error));
-            pause =
-                if began.elapsed() > 10 * longest { FIRST_PAUSE } else { longest.min(2 * pause) };
-            tokio::time::sleep(pause).await;
+            failures =
+                if began.elapsed() > 10 * longest { 0 } else { u32::saturating_add(failures, 1) };
+            tokio::time::sleep(Backoff::new(FIRST_PAUSE, longest).pause(failures)).await;
         }
     }
 

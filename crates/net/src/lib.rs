@@ -3,7 +3,7 @@
 //! [`Members`] and [`Routes`] decide, with no I/O and no clock. A broker's [`Mesh`] drives them over
 //! QUIC, SSH and NATS. A sidecar's [`Direct`] goes straight to another sidecar where it can.
 //!
-//! In a broker, `node` has the state and `duties` keeps `links`, `ssh` and `nats` connected. Mail and
+//! In a broker, `node` has the state and `duties` keeps `links`, `ssh` and `nats_duty` connected. Mail and
 //! requests travel by `calls`, and `answers` has what another host may ask. `admin` takes the
 //! person's commands, among them `joining` with a ticket and `enrolment` over SSH.
 
@@ -21,6 +21,7 @@ mod members;
 mod membership;
 mod mesh;
 mod nats;
+mod nats_duty;
 mod node;
 mod owner;
 mod parcel;

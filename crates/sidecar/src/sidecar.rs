@@ -1,6 +1,8 @@
 //! The sidecar's process: it serves the mailbox, runs the agent's lifecycle, and delivers mail once
 //! there is a pane.
 
+use futures_util::FutureExt;
+use futures_util::future::join;
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Daemon, Home, Lifecycle};
@@ -119,5 +121,5 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
             never = oversight::run(mailbox.clone(), seen, count_tasks) => match never {},
         }
     };
-    serve_during(&mailbox, outlet, async { drop(tokio::join!(living, delivering)) }).await
+    serve_during(&mailbox, outlet, join(living, delivering).map(drop)).await
 }

@@ -1,5 +1,6 @@
 //! Stops work from going to an agent or a provider that keeps failing or is limited.
 
+use amp_mesh_protocol::Backoff;
 use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
@@ -71,8 +72,9 @@ impl Breaker {
                 self.failures = self.failures.saturating_add((news == News::Failure).into());
                 let is_enough = news == News::Limit || self.failures >= policy.failures.get();
                 if is_enough || position == Position::HalfOpen {
-                    let pause = policy.cool_off.saturating_mul(1 << self.openings.min(16));
-                    self.open_until = Some(now + pause.min(LONGEST_COOL_OFF.max(policy.cool_off)));
+                    let backoff =
+                        Backoff::new(policy.cool_off, LONGEST_COOL_OFF.max(policy.cool_off));
+                    self.open_until = Some(now + backoff.pause(self.openings));
                     (self.openings, self.opened_at) = (self.openings.saturating_add(1), now);
                 }
             }

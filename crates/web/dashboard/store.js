@@ -126,11 +126,11 @@ export function byTime(messages) {
 export const isUnread = (message) => message.to === "me" && message.state === "stored";
 
 /**
- * A subject such as "task done" says little alone.
- * @param {Message} message
+ * A subject says little alone, and that of a finished task's result says nothing.
+ * @param {{subject: string | null, preview: string}} message
  */
 export function gist({ subject, preview }) {
-  return subject && !preview.startsWith(subject)
+  return subject && subject !== "task done" && !preview.startsWith(subject)
     ? [subject, preview].filter(Boolean).join(": ")
     : preview;
 }

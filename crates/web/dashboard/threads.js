@@ -33,7 +33,8 @@ const standing = (message) => (isUnread(message) ? "unread" : message.state);
 /** @param {{author: string, to: string, origin: string}} message */
 function route({ author, to, origin }) {
   const outside = origin === "external" && html("span", { class: "faint" }, " (external)");
-  return html("span", { class: "clip grow" }, name(author), outside, " → ", name(to));
+  const writer = origin === "system" && author === to ? "amp" : author;
+  return html("span", { class: "clip grow" }, name(writer), outside, " → ", name(to));
 }
 
 function drawList() {

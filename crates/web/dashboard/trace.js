@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { byId, duration, explain, find, html, name, say } from "./dom.js";
+import { gist } from "./store.js";
 
 /**
  * @typedef {object} Step
@@ -50,7 +51,7 @@ function hops({ messages, steps, duration_ms, silent_hosts }) {
         name(author),
         " → ",
         name(to),
-        html("span", { class: "faint" }, ` · ${subject ?? preview}`),
+        html("span", { class: "faint" }, ` · ${gist({ subject, preview })}`),
       ),
       ...(byMessage.get(id) ?? []).map((step) => bar(step, whole)),
     ),

@@ -42,7 +42,7 @@ fn await_gateway(lab: &Lab, name: &str, state: &str) -> Value {
     })
 }
 
-/// The one process whose command line has `job`, such as `gateway_process chat`.
+/// The one process whose command line has `job`, such as `run-gateway chat`.
 #[track_caller]
 fn process(lab: &Lab, job: &str) -> Process {
     eventually(&format!("{job} runs"), || lab.processes_with(&format!("amp {job} --home ")).pop())

@@ -170,7 +170,7 @@ fn a_map_keeps_to_its_cap_and_a_resumed_one_repeats_only_what_failed() {
     let pane = lab.session("person", &["amp", "run", "--resume", failed.json().text("run")]);
     until("the bar shows", || pane.screen().contains("stage 1 of 1"));
     let resumed =
-        lab.amp("task ls").json().list().iter().rfind(|it| it["to"] == "amp-team").unwrap().clone();
+        lab.amp("task ls").json().list().iter().rfind(|it| it["to"] == "pipeline").unwrap().clone();
     let expected = "--- a ---\ndid a\n\n--- [[line]] é ---\ndid [[line]] é\n\n--- c ---\ndid c\n\n--- d ---\ndid d";
     assert_eq!(lab.task_result(resumed.text("task"), 0)["result"], expected);
     assert_eq!(read("begun").lines().count(), 5);

@@ -59,7 +59,10 @@ fn a_trace_crosses_hosts_whose_clocks_differ_and_says_which_is_silent() {
             assert_eq!((step.text("host"), step["why"][0].text("cause")), (host, cause));
         }
         assert_eq!(trace["messages"].column("from"), ["me", "tester@build"]);
-        assert!(trace["duration_ms"].as_u64() < Some(300_000), "the other clock counts: {trace:#}");
+        assert!(
+            trace["duration_ms"].as_u64().unwrap() < 300_000,
+            "the other clock counts: {trace:#}"
+        );
         let theirs = build.amp("trace").arg(&task).json();
         assert_eq!(step(&theirs, &task, "queued")["why"][0]["cause"], "unreachable");
     });

@@ -285,3 +285,17 @@ fn the_events_are_there_for_programs_too() {
     let blocked = events.find(|it| it["event"] == "agent" && it["state"] == "blocked");
     assert_eq!((blocked.text("address"), blocked.text("needs")), ("a", "blocked"));
 }
+
+#[test]
+fn an_agent_is_interrupted_and_removed() {
+    let lab = Lab::new();
+    lab.fake_claude("coder", &[Steer::Busy]);
+    let top = lab.top(SMALL, "");
+    top.await_row(&["coder", "busy"]);
+    top.press("i");
+    top.await_text("coder is interrupted");
+    top.press("X");
+    top.await_text("Remove coder?");
+    top.press("y");
+    lab.await_agents(&[]);
+}

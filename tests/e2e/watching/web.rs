@@ -175,3 +175,36 @@ fn it_reconnects_after_the_broker_and_the_server_and_asks_for_a_token_when_its_o
         page.await_text("#screen", "panes");
     });
 }
+
+#[test]
+fn an_agents_diff_is_shown_and_it_is_interrupted_stopped_resumed_and_removed() {
+    with_dashboard(|lab, _, page| {
+        crate::worktrees::make_repository(lab);
+        let coder = lab.fake_claude("coder", &[Steer::Busy]);
+        lab.write("work/src/lib.rs", MARKUP);
+        let press = |verb: &str, label: &str| {
+            page.await_text("#controls", label);
+            page.click(&format!("[data-verb={verb}]"));
+        };
+        page.click(".agent");
+        press("diff", "Diff");
+        page.await_text("#outcome", &format!("+{MARKUP}"));
+        page.click("#outcome-close");
+        press("interrupt", "Interrupt");
+        lab.await_state("coder", "idle");
+        press("stop", "Stop");
+        page.await_text("#outcome", "Stop coder?");
+        assert!(coder.launch().process.is_alive());
+        page.click("#confirm");
+        until("the question has gone", || page.text("#outcome").is_empty());
+        press("resume", "Resume");
+        until("it runs again", || coder.launches() == 2);
+        press("remove", "Remove");
+        page.click("#confirm");
+        lab.await_agents(&[]);
+        assert_eq!(
+            (page.evaluate("return window.harmed"), page.errors()),
+            (serde_json::Value::Null, Vec::new())
+        );
+    });
+}

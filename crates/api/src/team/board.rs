@@ -1,5 +1,7 @@
 //! The shared board.
 
+use super::holders::confirm;
+pub use super::holders::rows;
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
@@ -15,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::{SOON, TeamClient, role};
 use crate::context::Context;
-use crate::{format, presence, tasks, within};
+use crate::{format, presence, tasks};
 
 #[derive(Default)]
 pub struct Conditions {
@@ -75,11 +77,6 @@ impl TeamClient<'_> {
         Ok(ids)
     }
 
-    /// How a task has ended at the team, which has then seen all that we sent before with `priority`.
-    async fn verdict(&self, task: MessageId, priority: Priority) -> Result<Option<Option<Cause>>> {
-        Ok(self.submit(Request::Verdict(task), Draft { priority, ..self.team.blank() }).await?.1)
-    }
-
     /// Sends an order, and returns once the team has taken it on or is found to be away.
     pub(super) async fn commission(
         &self,
@@ -118,7 +115,7 @@ pub async fn add(
     let order = task::order(
         team_client.address(),
         text,
-        Terms::default(),
+        Terms { meant_for: role.clone().or("board".parse().ok()), ..Terms::default() },
         task::Deadline::chosen_or(deadline, team_client.context.config.mail.ttl),
     );
     let key = key.map(|key| format!("board/{key}"));
@@ -195,27 +192,6 @@ pub async fn release(context: &Context, worker: &Name, id: Option<&str>) -> Resu
     Ok(Released { task: lease.public_id(), state: State::Open })
 }
 
-/// Fails if the team had taken the lease back before the report on it came.
-pub(crate) async fn confirm(context: &Context, worker: &Name, lease: &Task) -> Result<()> {
-    let (Some(task), Some(ours)) = (lease.terms.stands_for, &lease.ending) else { return Ok(()) };
-    if ours.cause.takes_late_result() {
-        return Ok(());
-    }
-    let asking = async {
-        let team_client =
-            TeamClient::existing(context, worker, lease.caller.address.host.clone()).ok()??;
-        within(SOON, team_client.verdict(lease.id, Priority::Normal)).await.ok()???
-    };
-    match asking.await.filter(|theirs| *theirs != ours.cause) {
-        Some(theirs) => {
-            let message =
-                format!("the result is refused: task {} {}", task.short(), theirs.phrase());
-            Err(Error::new(ErrorCode::Conflict, message).hint("stop working on it"))
-        }
-        None => Ok(()),
-    }
-}
-
 pub async fn depend(
     team_client: &TeamClient<'_>,
     task: String,
@@ -225,17 +201,6 @@ pub async fn depend(
         (team_client.task_ids(&[task]).await?[0], team_client.task_ids(after).await?);
     team_client.ask::<()>(Request::Depend(Depend { task, after: after.clone() })).await?;
     Ok(Waiting { task, after })
-}
-
-/// The open tasks, in the order in which they are given out.
-pub async fn rows(team_client: &TeamClient<'_>) -> Result<Vec<Row>> {
-    let rows: Vec<Row> = team_client.query(Query::Board).await?;
-    let localise = |row: Row| Row {
-        from: team_client.localise(&row.from),
-        holder: row.holder.map(|it| team_client.localise(&it)),
-        ..row
-    };
-    Ok(rows.into_iter().map(localise).collect())
 }
 
 pub fn state(row: &Row) -> State {
@@ -248,16 +213,4 @@ pub fn keys(row: &Row) -> Value {
         "task": task, "state": state(row), "text": gist, "from": from, "to": holder, "role": role,
         "after": after, "failed_attempts": failed_attempts,
     })
-}
-
-/// A caller hears that its task has begun, and not who has it or that it is on the board again.
-pub(crate) async fn show_holders(context: &Context, tasks: &mut [Task]) {
-    let Ok(Some(team_client)) = TeamClient::existing(context, &Name::me(), None) else { return };
-    for row in within(SOON, rows(&team_client)).await.ok().flatten().unwrap_or_default() {
-        if let Some(task) =
-            tasks.iter_mut().find(|task| task.id == row.task && task.ending.is_none())
-        {
-            (task.begun, task.author) = (row.holder.is_some(), row.holder);
-        }
-    }
 }

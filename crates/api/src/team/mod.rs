@@ -2,6 +2,7 @@
 
 pub mod board;
 pub mod caller_setup;
+pub mod holders;
 pub mod holdup;
 pub mod notes;
 pub mod pipeline;

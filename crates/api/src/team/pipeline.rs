@@ -113,7 +113,7 @@ impl Run {
         let order = task::order(
             team_client.address(),
             request,
-            terms,
+            Terms { meant_for: "pipeline".parse().ok(), ..terms },
             task::Deadline::chosen_or(deadline, context.config.tasks.deadline),
         );
         let order = Draft { key: key.map(|key| format!("run/{key}")), ..order };

@@ -155,7 +155,11 @@ fn announcement(Given { task, approval, .. }: &Given) -> String {
     let approval = approval.map(|_| ", who starts once the person has approved that");
     let (branch, approval) = (branch.unwrap_or_default(), approval.unwrap_or_default());
     if task.to().name.is_team() {
-        return format!("{} is with {}, which chooses its worker", task.id.short(), task.to());
+        return format!(
+            "{} is for {}, and the team finds it a worker",
+            task.id.short(),
+            task.addressee()
+        );
     }
     format!("{} is the task of {}{approval}{branch}", task.id.short(), task.worker.address)
 }

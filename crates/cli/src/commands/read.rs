@@ -22,7 +22,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let Message { summary, content, verified, .. } = &message;
 
     let proof = message.proof.as_deref().and_then(|it| serde_json::from_str::<Value>(it).ok());
-    let value = print::merged(print::keys(summary), mail::extras(context, content));
+    let value = print::merged(print::keys(summary), mail::extras(context, content).await);
     let value =
         print::merged(value, json!({"body": content.body, "verified": verified, "proof": proof}));
     print::report(&value, || {
@@ -30,14 +30,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
         let proof = if *verified { "signature verified" } else { "SIGNATURE DOES NOT VERIFY" };
         let mut head = vec![
             ("Id:", summary.id.to_string()),
-            (
-                "From:",
-                format!(
-                    "{} ({}, {proof})",
-                    summary.author.by_way_of(&summary.from.address),
-                    summary.origin
-                ),
-            ),
+            ("From:", format!("{} ({}, {proof})", summary.writer(), summary.origin)),
             ("To:", summary.to.address.to_string()),
             ("Sent:", print::local_time(summary.sent_at)),
             ("Type:", format!("{}, {} priority", summary.kind, summary.priority)),

@@ -46,7 +46,7 @@ fn text(trace: &Trace) -> String {
     }));
     let mut rows = table.split_inclusive('\n');
     for Hop { message, steps } in &trace.hops {
-        let (from, to) = (message.author.by_way_of(&message.from.address), &message.to.address);
+        let (from, to) = (message.writer(), &message.to.address);
         let head =
             format!("{}  {from} → {to}  {}  {}", message.id.short(), message.kind, message.gist());
         text.extend(["\n", head.trim_end(), "\n"]);

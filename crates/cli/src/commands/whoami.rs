@@ -9,8 +9,8 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     print::report(&bearings, || {
         let Bearings { you, parent, unread, owes, awaits, .. } = &bearings;
         let parent = String::from_iter(parent.iter().map(|it| format!(", spawned by {it}")));
-        let owed = owes.iter().map(|OpenTask { task, .. }| ("owe", task, task.from()));
-        let awaited = awaits.iter().map(|OpenTask { task, .. }| ("await", task, task.to()));
+        let owed = owes.iter().map(|OpenTask { task, .. }| ("owe", task, task.from().clone()));
+        let awaited = awaits.iter().map(|OpenTask { task, .. }| ("await", task, task.addressee()));
         let tasks = String::from_iter(owed.chain(awaited).map(|(verb, task, whom)| {
             format!("\nYou {verb} task {} ({whom}): {}", task.public_id().short(), task.gist)
         }));

@@ -12,7 +12,7 @@ use super::intent::queues_behind;
 use super::ledger::{self, Conversation, Waiting};
 use super::{Runner, unverified};
 use crate::incoming::Incoming;
-use crate::pace::Backoff;
+use crate::pace::ServicePauses;
 
 /// A worker that was half hired when the last gateway was killed is gone within this time.
 const CONFLICT_CLEARS_WITHIN: Duration = Duration::from_secs(90);
@@ -20,7 +20,7 @@ const CONFLICT_CLEARS_WITHIN: Duration = Duration::from_secs(90);
 struct Deferral {
     since: Instant,
     until: Instant,
-    backoff: Backoff,
+    backoff: ServicePauses,
 }
 
 pub(super) async fn run(runner: &Runner) -> Infallible {
@@ -56,7 +56,7 @@ async fn sweep(runner: &Runner, deferred: &mut HashMap<MessageId, Deferral>) -> 
             continue;
         }
         if let Err(error) = route(runner, &waiting).await {
-            let fresh = || Deferral { since: now, until: now, backoff: Backoff::default() };
+            let fresh = || Deferral { since: now, until: now, backoff: ServicePauses::default() };
             let deferral = deferred.entry(number).or_insert_with(fresh);
             if now - deferral.since < patience(&error) {
                 deferral.until = Instant::now() + deferral.backoff.after(None);

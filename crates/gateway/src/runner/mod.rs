@@ -34,7 +34,7 @@ use self::health::{Health, Way};
 pub use self::ledger::hand_in;
 pub use self::ledger::{Stranger, stranger};
 use crate::adapter::{Adapter, Trouble};
-use crate::pace::Backoff;
+use crate::pace::ServicePauses;
 use crate::{Gateway, services};
 
 /// How soon a change to the settings or the secrets is followed.
@@ -139,12 +139,12 @@ impl Runner {
 
     /// Returns only if the service has refused us for good.
     async fn listen(&self, adapter: &dyn Adapter) -> String {
-        let mut backoff = Backoff::default();
+        let mut backoff = ServicePauses::default();
         loop {
             let began = Instant::now();
             let ended = adapter.listen(self).await;
             if began.elapsed() > STEADY_AFTER {
-                backoff = Backoff::default();
+                backoff = ServicePauses::default();
             }
             let trouble = ended.err();
             self.note(Way::In, trouble.as_ref());

@@ -14,7 +14,7 @@ use twilight_gateway::{ConfigBuilder, Intents, Message, Session, Shard, ShardId,
 use super::http::{self, Answer, Api};
 use crate::adapter::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
-use crate::pace::Backoff;
+use crate::pace::ServicePauses;
 use crate::{Gateway, Settings};
 
 /// Whatever starts markup, a mention or an emoji, anywhere in a line.
@@ -100,7 +100,7 @@ impl Discord {
         intake: &dyn Intake,
         cursor: &mut Cursor,
     ) -> Result<(), Trouble> {
-        let mut backoff = Backoff::default();
+        let mut backoff = ServicePauses::default();
         loop {
             match self.catch_up(intake, cursor).await {
                 done @ (Ok(()) | Err(Trouble::Revoked(_))) => return done,

@@ -48,10 +48,36 @@ impl Summary {
 
     /// The subject, or else the start of the body, on one line.
     pub fn gist(&self) -> String {
-        let text = self.subject.as_ref().unwrap_or(&self.preview);
-        let cut = self.subject.is_none() && self.preview.len() < self.body_bytes;
         let mark = if self.source.is_some() { "(external)" } else { "" };
-        one_line(&format!("{mark} {text}")) + if cut { "…" } else { "" }
+        let first_line = self.preview.trim_start().lines().next().unwrap_or_default();
+        let (text, is_cut) = match self.subject.as_deref() {
+            // The subject of a task's result says only how the task ended.
+            Some(ending)
+                if self.kind == Kind::response()
+                    && ending.starts_with("task ")
+                    && !first_line.is_empty() =>
+            {
+                let text = if ending == "task done" {
+                    first_line.into()
+                } else {
+                    format!("{ending}: {first_line}")
+                };
+                (
+                    text,
+                    self.preview.trim() != first_line.trim()
+                        || self.preview.len() < self.body_bytes,
+                )
+            }
+            Some(subject) => (subject.into(), false),
+            None => (self.preview.clone(), self.preview.len() < self.body_bytes),
+        };
+        one_line(&format!("{mark} {text}")) + if is_cut { "…" } else { "" }
+    }
+
+    /// Whom to show as its writer. What amp tells a mailbox's own reader is sent by that mailbox.
+    pub fn writer(&self) -> String {
+        let is_amps = self.origin == Origin::System && self.from.key == self.to.key;
+        if is_amps { "amp".into() } else { self.author.by_way_of(&self.from.address) }
     }
 
     pub(crate) fn of(envelope: &Envelope, status: Status, updated_at: Timestamp) -> Self {

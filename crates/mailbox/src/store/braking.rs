@@ -5,10 +5,9 @@ use amp_mesh_protocol::{
     Address, Envelope, MessageId, Party, PublicKey, Status, Timestamp, limits, marks,
 };
 use redb::ReadableTable;
-use serde::{Deserialize, Serialize};
 
 use super::record::{CHAINED_SHELF, Hold, LATER_SHELF, Record};
-use super::tables::{Row, rows};
+use super::tables::{Brakes, Row, rows};
 use super::task_chain::TaskChain;
 use super::{Outcome, Transaction};
 use crate::Draft;
@@ -16,22 +15,6 @@ use crate::brakes::{Adjustment, Brake, Braking, Occasion};
 
 /// The messages that go round one ring are stopped within this time of each other.
 const SAME_RING_SECONDS: u64 = 60;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Brakes {
-    depth: u32,
-    paused_at: Timestamp,
-    released_at: Timestamp,
-    rate: Option<Allowance>,
-    turns: Option<Allowance>,
-    turns_used: u32,
-    turns_since: Timestamp,
-    /// When all that was sent will have been paid for, at the rate.
-    paid_at: Timestamp,
-    throttled: bool,
-    /// By brake, whether the person knows.
-    alerted: [bool; Brake::ALL.len()],
-}
 
 impl Transaction<'_> {
     fn brakes(&mut self) -> &mut Brakes {

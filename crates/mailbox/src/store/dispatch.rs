@@ -1,14 +1,15 @@
 //! Choosing what to post to a peer, and believing its receipts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use amp_mesh_protocol::{
     Envelope, Failure, Manifest, MessageId, Party, Post, Priority, Receipt, Signed, Status, limits,
 };
 use redb::ReadableTable;
 
-use super::record::{Direction, Peer};
-use super::tables::{KeyBytes, Row, rows, stored};
+use super::record::Direction;
+use super::tables::{KeyBytes, Row, rows};
 use super::{Fault, Outcome, Transaction};
 
 type OutboxRange<'a> = redb::Range<'a, (KeyBytes, u8, u64), Row>;
@@ -237,9 +238,31 @@ impl Transaction<'_> {
         Ok(!left.is_empty())
     }
 
-    /// Everybody that we had exchanged mail with before this transaction.
+    /// The peers that we have business with: those that are owed something or awaited, and those of
+    /// the latest mail. The thousand workers that have come and gone are not among them.
     pub fn correspondents(&self) -> Outcome<Vec<Party>> {
-        self.peers.iter()?.map(|entry| Ok(stored::<Peer>(entry?.1.value())?.party)).collect()
+        const LATEST: u64 = 64;
+        let mut peers = BTreeSet::new();
+        let unsettled = rows(self.deadlines.iter()?, usize::MAX)?;
+        for record in unsettled.into_iter().map(|row| self.record(row)) {
+            peers.extend(
+                Some(record?).filter(|it| it.direction == Direction::Sent).map(|it| it.peer),
+            );
+        }
+        let owed =
+            [rows(self.outbox.iter()?, usize::MAX)?, rows(self.owed_notices.iter()?, usize::MAX)?];
+        let latest = rows(
+            self.changes.range(self.totals.last_change.saturating_sub(LATEST)..)?,
+            usize::MAX,
+        )?;
+        for row in owed.concat().into_iter().chain(latest) {
+            peers.insert(self.record(row)?.peer);
+        }
+        for pattern in self.patterns {
+            peers.extend(pattern.awaited(self)?);
+        }
+        peers.retain(|peer| peer.key != self.identity.party.key);
+        Ok(peers.into_iter().collect())
     }
 
     /// Whether any peer is still owed a message, a receipt or a withdrawal.

@@ -28,6 +28,11 @@ pub trait Pattern: Sync {
 
     /// `None` leaves the client waiting, and the request is made again after the next commit.
     fn answer(&self, store: &mut Transaction, request: &Value) -> Outcome<Option<Value>>;
+
+    /// The mailboxes that it waits to hear from, whose removal it must be told of.
+    fn awaited(&self, _: &Transaction) -> Outcome<Vec<Party>> {
+        Ok(Vec::new())
+    }
 }
 
 pub type Patterns = &'static [&'static dyn Pattern];

@@ -9,13 +9,13 @@ use redb::{Key, ReadableTable, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::braking::Brakes;
 use super::record::{Peer, Record};
 use super::task_chain::TaskChain;
 use super::undo::{Table, Undo};
 use super::{Event, Identity, Outcome, Patterns};
 use crate::Counts;
 use crate::brakes::Brake;
+use amp_mesh_host::Allowance;
 
 /// Numbers messages in order of arrival, so that most writes land at the end of a table.
 pub(super) type Row = u64;
@@ -39,6 +39,23 @@ pub(super) struct Totals {
     pub kept_bytes: u64,
     pub pruned_bytes: u64,
     pub brakes: Brakes,
+}
+
+/// How the brakes stand. `braking.rs` has their rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Brakes {
+    pub depth: u32,
+    pub paused_at: Timestamp,
+    pub released_at: Timestamp,
+    pub rate: Option<Allowance>,
+    pub turns: Option<Allowance>,
+    pub turns_used: u32,
+    pub turns_since: Timestamp,
+    /// When all that was sent will have been paid for, at the rate.
+    pub paid_at: Timestamp,
+    pub throttled: bool,
+    /// By brake, whether the person knows.
+    pub alerted: [bool; Brake::ALL.len()],
 }
 
 /// What the world outside the store has to know after a transaction.

@@ -359,3 +359,24 @@ fn a_damaged_file_is_refused_and_never_taken_for_an_empty_one() {
     let store = Store::open(&path, identity).unwrap();
     assert!(!store.transact(NOW, |store| store.read(id)).unwrap().0.verified);
 }
+
+#[test]
+fn y6_the_peers_that_a_start_looks_at_do_not_grow_with_those_that_have_come_and_gone() {
+    let (lead, away) = (Side::new("lead"), Side::new("away"));
+    lead.send(&away, "still queued", |_| {});
+    lead.run(|store| {
+        for number in 0..1000 {
+            let key = SecretKey::generate().public();
+            let worker = Party { address: format!("w{number}").parse().unwrap(), key };
+            store.send(
+                Draft::new(worker.address.clone(), Content::text("work")),
+                &worker,
+                ROOMY,
+            )?;
+            store.abandon(&worker)?;
+        }
+        Ok(())
+    });
+    let peers = lead.run(|store| store.correspondents());
+    assert!(peers.len() < 70 && peers.contains(&away.identity.party), "{}", peers.len());
+}

@@ -19,7 +19,7 @@ const OVERHEAD: usize = 32;
 const INCOMPLETE: usize = 16;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Piece {
+pub(crate) struct Piece {
     parcel: MessageId,
     index: usize,
     count: usize,
@@ -28,7 +28,7 @@ pub(super) struct Piece {
 }
 
 /// Each piece has at most `limit` bytes once it is encoded.
-pub(super) fn cut(parcel: &[u8], limit: usize) -> impl Iterator<Item = Piece> {
+pub(crate) fn cut(parcel: &[u8], limit: usize) -> impl Iterator<Item = Piece> {
     let chunks = parcel.chunks(limit.saturating_sub(OVERHEAD).clamp(SMALLEST, LARGEST));
     let (parcel, count) = (MessageId::random(), chunks.len());
     chunks.enumerate().map(move |(index, bytes)| Piece {
@@ -40,7 +40,7 @@ pub(super) fn cut(parcel: &[u8], limit: usize) -> impl Iterator<Item = Piece> {
 }
 
 #[derive(Default)]
-pub(super) struct Assembler {
+pub(crate) struct Assembler {
     incomplete: VecDeque<Incomplete>,
 }
 
@@ -51,14 +51,14 @@ struct Incomplete {
 }
 
 impl Piece {
-    pub(super) fn parcel(&self) -> MessageId {
+    pub(crate) fn parcel(&self) -> MessageId {
         self.parcel
     }
 }
 
 impl Assembler {
     /// Returns the parcel that this piece completes.
-    pub(super) fn add(&mut self, piece: Piece) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn add(&mut self, piece: Piece) -> Result<Option<Vec<u8>>> {
         let Piece { parcel, index, count, bytes } = piece;
         if index >= count || count > limits::REMOTE_FRAME_BYTES / SMALLEST {
             return Err(Error::new(ErrorCode::Malformed, "the stream holds what is no parcel"));

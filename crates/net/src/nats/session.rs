@@ -17,11 +17,11 @@ const ROOM_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(crate) struct Session {
-    pub(super) client: Client,
-    pub(super) jetstream: jetstream::Context,
-    pub(super) stream: jetstream::stream::Stream,
+    pub(crate) client: Client,
+    pub(crate) jetstream: jetstream::Context,
+    pub(crate) stream: jetstream::stream::Stream,
     /// What the subjects of this mesh start with.
-    pub(super) prefix: String,
+    pub(crate) prefix: String,
 }
 
 impl Session {
@@ -97,6 +97,6 @@ fn is_out_of_room(refusal: &jetstream::Error) -> bool {
     code == jetstream::ErrorCode::STREAM_STORE_FAILED || streams::NO_ROOM.contains(&code)
 }
 
-pub(super) fn failed(cause: impl Display) -> Error {
+pub(crate) fn failed(cause: impl Display) -> Error {
     unreachable(format!("NATS: {cause}"))
 }

@@ -18,14 +18,14 @@ const BUCKET_BYTES: i64 = 16 << 20;
 /// A smaller reservation is not worth trying.
 const LEAST_BYTES: i64 = 32 << 10;
 
-pub(super) const NO_ROOM: [ErrorCode; 3] = [
+pub(crate) const NO_ROOM: [ErrorCode; 3] = [
     ErrorCode::ACCOUNT_RESOURCES_EXCEEDED,
     ErrorCode::INSUFFICIENT_RESOURCES,
     ErrorCode::STORAGE_RESOURCES_EXCEEDED,
 ];
 
 /// Returns the stream for mail. What exists already is left as it is.
-pub(super) async fn make(
+pub(crate) async fn make(
     jetstream: &Context,
     name: &str,
     prefix: &str,

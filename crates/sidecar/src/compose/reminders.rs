@@ -118,7 +118,8 @@ fn named(address: &Address) -> String {
 
 fn still_open(given: &[Task]) -> String {
     const LISTED: usize = 20;
-    let listed = given.iter().take(LISTED).map(|it| format!("{} ({})", it.id.short(), it.to()));
+    let listed =
+        given.iter().take(LISTED).map(|it| format!("{} ({})", it.id.short(), it.addressee()));
     match Vec::from_iter(listed).join(", ") {
         none if none.is_empty() => none,
         list => format!(

@@ -27,7 +27,7 @@ pub(crate) use self::calm::Turn;
 pub use self::events::{Action, Keys, Marker, Policy, Sight, Signal};
 use self::handover::Handover;
 pub use self::handover::Route;
-use self::pace::Pace;
+use self::pace::LookSchedule;
 use self::person::Person;
 pub use self::person::{Focus, Keyboard};
 use self::plugin::Plugin;
@@ -64,7 +64,7 @@ pub struct Delivery {
     turn_is_ours: bool,
     watched: bool,
     audience: Audience,
-    pace: Pace,
+    pace: LookSchedule,
     calm: Calm,
     person: Person,
     /// The mail that waits has had to wait for a turn.
@@ -126,7 +126,7 @@ impl Delivery {
             turn_is_ours: false,
             watched: false,
             audience: Audience::default(),
-            pace: Pace::new(now),
+            pace: LookSchedule::new(now),
             calm: Calm::new(now),
             person: Person::default(),
             waited_for_turn: false,

@@ -23,7 +23,7 @@ const SILENCE: Duration = Duration::from_millis(500);
 /// A CLI that has been given a prompt needs the processor for this long, and its hook will tell us.
 const HUSH: Duration = Duration::from_millis(100);
 
-pub(super) struct Pace {
+pub(super) struct LookSchedule {
     looked_at: Instant,
     /// The latest event that makes a change likely.
     stirred_at: Instant,
@@ -36,7 +36,7 @@ pub(super) struct Pace {
     exited: bool,
 }
 
-impl Pace {
+impl LookSchedule {
     pub(super) fn new(now: Instant) -> Self {
         let deadline = Some(now);
         Self {
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn a_dashboard_costs_no_look_at_a_quiet_pane_and_few_at_a_spinner() {
         let start = Instant::now();
-        let mut pace = Pace::new(start);
+        let mut pace = LookSchedule::new(start);
         pace.on_look(false, false, start);
         assert_eq!(pace.next_look(false, false, true), None);
 

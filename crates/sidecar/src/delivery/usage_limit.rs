@@ -1,6 +1,7 @@
 //! When to try whether a usage limit has been lifted. A CLI's screen shows the limit until its next
 //! turn, so only a turn can tell, and mail must not be spent on one that fails.
 
+use amp_mesh_protocol::Backoff;
 use std::time::{Duration, Instant};
 
 use amp_mesh_protocol::AgentState;
@@ -34,7 +35,7 @@ impl UsageLimit {
         let due = match sight.resets_in {
             Some(left) => now + left,
             None if self.reset_has_come => now,
-            None => self.since? + first_pause.saturating_mul(1 << self.probes.min(16)),
+            None => self.since? + Backoff::new(first_pause, LONGEST_PAUSE).pause(self.probes),
         };
         Some(due.min(self.since? + LONGEST_PAUSE))
     }

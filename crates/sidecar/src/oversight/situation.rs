@@ -165,7 +165,7 @@ impl Situation {
     }
 
     fn for_task(&self, given: &Task) -> Waiting {
-        let (name, id, worker) = (&self.name, given.id.short(), given.to());
+        let (name, id, worker) = (&self.name, given.id.short(), given.addressee());
         let detail = format!("{name} waits for task {id}, which it gave to {worker}");
         Waiting { on_person: given.paused_at.is_some(), ..Waiting::new(WaitingFor::Answer, detail) }
     }

@@ -1,9 +1,10 @@
-//! Runs the real stores, schedules and delivery machine against a simulated disk, network, pane and
+//! Runs the real stores, retry schedules, delivery machine and lifecycle against a simulated disk, network, pane and
 //! person. A run is a function of its seed, and a failure names that seed.
 
 #![allow(clippy::unwrap_used)]
 
 mod disk;
+mod life;
 mod network;
 mod node;
 mod pane;
@@ -11,6 +12,7 @@ mod power;
 mod sidecar;
 mod world;
 
+use life::{Life, Plot};
 use network::Network;
 use power::{Cut, Unsynced};
 use world::{Crashes, Scenario, World};
@@ -82,4 +84,33 @@ fn m4_mail_among_five_hosts_is_stored_once_and_in_order_whatever_the_routes_do()
         total(|run| run.crashes),
     ];
     assert!(troubles.iter().all(|count| *count > runs.len()), "{troubles:?}");
+}
+
+const PLOTS: [Plot; 4] = [Plot::Reports, Plot::Exits, Plot::IsDenied, Plot::GetsNoTask];
+
+#[test]
+fn y2_a_workers_life_ends_the_same_whichever_step_its_sidecar_dies_at() {
+    for plot in PLOTS {
+        let scenario = |crashes| life::Scenario { seed: 1, plot, reboots: 0, crashes };
+        let steps = Life::run(scenario(Crashes::Never)).fate.steps;
+        assert!(steps > 8, "only {steps} steps could be crashed");
+        for step in 0..steps {
+            assert_eq!(Life::run(scenario(Crashes::AtStep(step))).fate.crashes, 1, "step {step}");
+        }
+    }
+}
+
+#[test]
+fn y1_crashes_and_reboots_together_never_fail_a_task_or_run_two_programs() {
+    let run = |seed| {
+        let plot = PLOTS[seed as usize % 3];
+        let life =
+            Life::run(life::Scenario { seed, plot, reboots: 3, crashes: Crashes::OneStepIn(15) });
+        [life.fate.crashes, life.reboots]
+    };
+    let runs = Vec::from_iter((0..4 * seeds()).map(run));
+    assert!(
+        (0..2).all(|kind| runs.iter().map(|it| it[kind]).sum::<usize>() > runs.len()),
+        "{runs:?}"
+    );
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::retry_schedule::RetrySchedule;
-use amp_mesh_mailbox::store::{Identity, Outcome, Store, Transaction};
+use amp_mesh_mailbox::store::{Identity, Outcome, Patterns, Store, Transaction};
 use amp_mesh_protocol::{Origin, Party, SecretKey, Timestamp};
 
 use crate::disk::Disk;
@@ -56,11 +56,18 @@ impl Fate {
 pub(crate) fn identity(name: &str, seed: u8) -> Identity {
     let key = SecretKey::from_seed([seed; 32]);
     let party = Party { address: name.parse().unwrap(), key: key.public() };
-    Identity { party, key, origin: Origin::Agent, raw: false, outsider: None }
+    Identity {
+        party,
+        key,
+        origin: if name == "me" { Origin::Person } else { Origin::Agent },
+        raw: false,
+        outsider: None,
+    }
 }
 
 pub(crate) struct Node {
     identity: Identity,
+    patterns: Patterns,
     disk: Disk,
     store: Store,
     pub schedule: RetrySchedule,
@@ -74,10 +81,25 @@ pub(crate) struct Node {
 
 impl Node {
     pub(crate) fn new(name: &str, seed: u8) -> Self {
+        Self::following(name, seed, &[])
+    }
+
+    pub(crate) fn following(name: &str, seed: u8, patterns: Patterns) -> Self {
         let (identity, disk) = (identity(name, seed), Disk::default());
-        let store = Store::with_backend(disk.clone(), identity.clone()).unwrap();
+        let store =
+            Store::with_backend(disk.clone(), identity.clone()).unwrap().following(patterns);
         let (schedule, skew) = Default::default();
-        Self { identity, disk, store, schedule, life: 0, skew, pending: 0, next_deadline: None }
+        Self {
+            identity,
+            patterns,
+            disk,
+            store,
+            schedule,
+            life: 0,
+            skew,
+            pending: 0,
+            next_deadline: None,
+        }
     }
 
     pub(crate) fn party(&self) -> Party {
@@ -109,7 +131,9 @@ impl Node {
     pub(crate) fn step(&mut self, fate: &mut Fate) -> Result<(), Died> {
         fate.step().inspect_err(|Died| {
             self.disk = self.disk.after_power_cut();
-            self.store = Store::with_backend(self.disk.clone(), self.identity.clone()).unwrap();
+            self.store = Store::with_backend(self.disk.clone(), self.identity.clone())
+                .unwrap()
+                .following(self.patterns);
             (self.schedule, self.life) = (RetrySchedule::default(), self.life + 1);
             for peer in self.undisturbed(fate, |store| store.correspondents()) {
                 self.schedule.on_start(peer);

@@ -19,6 +19,7 @@ mod tests;
 pub mod waiting;
 pub mod worker;
 
+use amp_mesh_protocol::Name;
 use std::fmt;
 use std::time::Duration;
 
@@ -96,6 +97,9 @@ pub struct Terms {
     /// Its deadline is the default one, which allows it this much time to be worked on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub working_time: Option<Duration>,
+    /// For a task that a team takes on: the role or profile that it is for, `board` or `pipeline`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub meant_for: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -227,6 +231,15 @@ impl Task {
 
     pub fn to(&self) -> &Address {
         self.behind(&self.worker)
+    }
+
+    /// Whom to show as its worker. Until a team has given it to one, that is what it is meant for.
+    pub fn addressee(&self) -> Address {
+        let Address { name, host } = self.to().clone();
+        Address {
+            name: self.terms.meant_for.clone().filter(|_| name.is_team()).unwrap_or(name),
+            host,
+        }
     }
 
     fn behind<'a>(&'a self, side: &'a Party) -> &'a Address {

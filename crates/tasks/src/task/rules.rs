@@ -1,6 +1,7 @@
 //! Routes a mailbox's events and its clients' requests to the side that they concern.
 
 use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
+use amp_mesh_protocol::Party;
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Status};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -101,6 +102,10 @@ impl Pattern for Rules {
                 Ok(())
             }
         }
+    }
+
+    fn awaited(&self, store: &Transaction) -> Outcome<Vec<Party>> {
+        Ok(Side::Caller.all_open(store)?.into_iter().map(|task| task.worker).collect())
     }
 
     fn answer(&self, store: &mut Transaction, request: &Value) -> Outcome<Option<Value>> {

@@ -1,3 +1,4 @@
+use amp_mesh_mailbox::brakes::Adjustment;
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
@@ -446,4 +447,29 @@ fn w2_a_question_in_plain_text_reaches_the_caller_past_a_server_that_never_ends(
     }
     worker.post(&lead);
     assert_eq!((lead.cause(id), lead.waiting()), (None, vec!["Which database?".into()]));
+}
+
+#[test]
+fn y3_a_task_that_its_callers_rate_holds_back_waits_for_the_brake_until_it_has_arrived() {
+    let [mut lead, mut worker] = agents();
+    lead.run(|store| store.adjust_brakes(Adjustment::Rate("1/5m".parse().ok())));
+    let [first, second] = [(); 2].map(|()| lead.give(&worker, Purpose::Assign));
+    lead.post(&worker);
+    assert_eq!(
+        [first, second].map(|id| lead.task(id).waiting_for()),
+        [None, Some(WaitingFor::Brake)]
+    );
+    [&mut lead, &mut worker].into_iter().for_each(|agent| agent.pass(HOUR / 10));
+    lead.post(&worker);
+    assert_eq!((lead.task(second).waiting_for(), worker.task(second).state()), (None, State::Open));
+}
+
+#[test]
+fn y6_a_worker_is_a_correspondent_for_as_long_as_its_task_is_open() {
+    let [lead, worker, other] = agents();
+    lead.start(&worker, Purpose::Assign);
+    (0..100).for_each(|_| {
+        drop(lead.send(&other, Draft::new(other.party.address.clone(), Content::text("x"))))
+    });
+    assert!(lead.run(|store| store.correspondents()).contains(&worker.party));
 }

@@ -1,5 +1,6 @@
 //! Checks of the bus itself.
 
+use amp_mesh_sidecar::agent::Record;
 use std::time::{Duration, Instant};
 
 use amp_mesh_api::context::Context;
@@ -60,6 +61,7 @@ pub(super) async fn mailboxes(context: &Context) -> Result<Finding> {
     let names = context.directory().names();
     let (mut pending, mut warning) = (0, None);
     for name in &names {
+        Record::find(&context.home, name)?;
         let mut mailbox = context.mailbox(name);
         pending += mailbox.counts().await?.pending;
         warning = warning.or(outdated(&format!("the owner of {name}"), &mailbox.info().await?));

@@ -122,7 +122,7 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
         let heading = ["TASK", "STATE", "WAITING FOR", "FROM", "TO", "SINCE", "TEXT"];
         let rows = all.iter().map(|task| {
             let since = task.ending.as_ref().map_or(task.opened_at, |ending| ending.at);
-            let (from, to) = (task.from().to_string(), task.to().to_string());
+            let (from, to) = (task.from().to_string(), task.addressee().to_string());
             let text = excerpt(&task.gist, TEXT_CHARS);
             [
                 task.public_id().short(),

@@ -105,22 +105,23 @@ pub(super) fn messages(frame: &mut Frame, model: &Model, area: Rect, hides_board
 
 fn message(message: &Summary) -> [Line<'static>; 4] {
     let is_unread = is_unread(message);
-    // A subject such as "task done" says little alone.
+    // The gist of a result has its start already.
     let more = message
         .subject
         .as_ref()
-        .filter(|it| !message.preview.starts_with(*it))
+        .filter(|it| !message.preview.starts_with(*it) && message.gist().ends_with(*it))
         .map(|_| format!(": {}", message.preview));
     let (status, gist) =
         (message.status.as_str(), cell_text(&(message.gist() + &more.unwrap_or_default())));
+    let writer =
+        if message.writer() == "amp" { vec!["amp".into()] } else { address(&message.author) };
     let status = match message.status {
         _ if is_unread => "unread".magenta().bold(),
         Status::Queued | Status::Stored => status.yellow(),
         Status::Delivered(_) | Status::Withdrawn => status.dim(),
         Status::Uncertain | Status::Expired | Status::Failed(_) => status.red(),
     };
-    let route =
-        [address(&message.author), vec![" → ".dim()], address(&message.to.address)].concat();
+    let route = [writer, vec![" → ".dim()], address(&message.to.address)].concat();
     let gist = if is_unread { gist.bold() } else { gist.into() };
     [
         print::local_time_as("%H:%M:%S", message.sent_at).dim().into(),

@@ -41,13 +41,13 @@ impl Notice {
 
     pub(super) fn of_ending(task: &Task) -> Option<Self> {
         let cause = task.ending.as_ref().filter(|_| task.terms.stands_for.is_none())?.cause;
-        let (id, agent) = (task.id, task.to().clone());
+        let (id, agent) = (task.id, task.addressee());
         let text = format!("Task {} of {agent} {}: {}", id.short(), cause.phrase(), task.gist);
         Some(Self { occasion: Occasion::TaskEnded, agent, id: Some(id), text })
     }
 
     pub(super) fn of_mail(message: &Summary) -> Self {
-        let gist = excerpt(message.subject.as_ref().unwrap_or(&message.preview), 200);
+        let gist = excerpt(&Summary { source: None, ..message.clone() }.gist(), 200);
         let text = format!("Mail {} from {}: {gist}", message.id.short(), message.author);
         Self { occasion: Occasion::Mail, agent: message.author.clone(), id: Some(message.id), text }
     }

@@ -118,3 +118,6 @@ pub(crate) fn lifecycle_of(home: &Home, name: &Name, record: &Value) -> Result<L
     });
     Ok(Lifecycle::new(launch(environment), task, approval))
 }
+
+#[cfg(test)]
+mod tests;
