@@ -224,8 +224,8 @@ pub(crate) fn release(version: &str) -> PathBuf {
 }
 
 fn cache() -> PathBuf {
-    let in_home = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
-    env::var_os("XDG_CACHE_HOME")
+    let in_home = || PathBuf::from(std::env::var_os("HOME").unwrap()).join(".cache");
+    std::env::var_os("XDG_CACHE_HOME")
         .filter(|dir| !dir.is_empty())
         .map_or_else(in_home, PathBuf::from)
         .join("amp-mesh-tests")

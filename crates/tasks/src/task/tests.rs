@@ -469,7 +469,7 @@ fn y6_a_worker_is_a_correspondent_for_as_long_as_its_task_is_open() {
     let [lead, worker, other] = agents();
     lead.start(&worker, Purpose::Assign);
     (0..100).for_each(|_| {
-        drop(lead.send(&other, Draft::new(other.party.address.clone(), Content::text("x"))))
+        _ = lead.send(&other, Draft::new(other.party.address.clone(), Content::text("x")))
     });
     assert!(lead.run(|store| store.correspondents()).contains(&worker.party));
 }
