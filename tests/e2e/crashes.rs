@@ -1,8 +1,7 @@
 //! SIGKILL at any moment loses nothing, repeats nothing and harms no agent.
 
-use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
+use std::{fs, thread};
 
 use amp_mesh_tests::fake::{Fake, Steer};
 use amp_mesh_tests::process::Signal;

@@ -4,7 +4,6 @@ use std::thread;
 
 use amp_mesh_tests::fake::{Dialog, Steer, WORKS_ON};
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks, until};
-
 use rustix::process::Signal;
 
 use crate::{QUICK_REMINDER, numbered, short};

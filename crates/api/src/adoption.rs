@@ -2,7 +2,7 @@
 
 use amp_mesh_host::lifecycle::Launch;
 use amp_mesh_host::{Consent, Lifecycle, NewMailbox};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, Name, Result, err};
 use amp_mesh_providers::programs;
 use amp_mesh_sidecar::agent::{Agent, Record};
 use amp_mesh_sidecar::launch::SHELL_WARNING;
@@ -25,7 +25,7 @@ pub async fn adopt(
     let has_own_rule = reader.idle.is_some();
     let reader = reader.into_reader(|| {
         candidate.guess_provider(home).ok_or_else(|| {
-            Error::new(ErrorCode::Usage, format!("cannot tell what runs in the pane {pane}"))
+            err!(Usage, "cannot tell what runs in the pane {pane}")
                 .hint("give --provider, or --idle with a regex for its prompt")
         })
     })?;
@@ -43,7 +43,7 @@ pub async fn adopt(
         // Its program was started again in the same pane, which is a resume.
         Some(owner) if owner == name && presence::is_offline(context, name) => {
             if context.directory().card(name)?.raw != raw {
-                return Err(Error::new(ErrorCode::Conflict, "--raw must stay as it was")
+                return Err(err!(Conflict, "--raw must stay as it was")
                     .hint(format!("`amp rm {name}` first")));
             }
             rights::check_resume(context, caller, name, &agent)?;
@@ -51,9 +51,11 @@ pub async fn adopt(
         }
         Some(owner) => return Err(taken(pane, owner)),
         None if !caller.is_me() && context.config.spawn.by_agents == Consent::Ask => {
-            let message = "new agents need the person's approval, and this one runs already";
-            return Err(Error::new(ErrorCode::NotAllowed, message)
-                .hint("ask them to adopt it, or use `amp spawn`"));
+            return Err(err!(
+                NotAllowed,
+                "new agents need the person's approval, and this one runs already"
+            )
+            .hint("ask them to adopt it, or use `amp spawn`"));
         }
         None => {}
     }
@@ -86,11 +88,10 @@ pub(crate) async fn resume(
             Candidate::find(&context.home, &Tmux::usable(&context.config).await?, pane).await?
         }
         None => same_pane(context, &agent).await.ok_or_else(|| {
-            Error::new(ErrorCode::Conflict, format!("\"{name}\" was adopted, and its pane is gone"))
-                .hint(format!(
-                    "start it in another and run `amp resume {name} --pane %N`, or free the name \
+            err!(Conflict, "\"{name}\" was adopted, and its pane is gone").hint(format!(
+                "start it in another and run `amp resume {name} --pane %N`, or free the name \
                      with `amp rm {name}`"
-                ))
+            ))
         })?,
     };
     if let Some(owner) = candidate.owner().filter(|owner| *owner != name) {
@@ -116,11 +117,11 @@ async fn same_pane(context: &Context, agent: &Agent) -> Option<Candidate> {
 }
 
 fn shell_in(pane: &str) -> Error {
-    Error::new(ErrorCode::Conflict, format!("the pane {pane} is at a shell, which would run mail"))
+    err!(Conflict, "the pane {pane} is at a shell, which would run mail")
         .hint("start the agent's CLI there first")
 }
 
 fn taken(pane: &str, owner: &Name) -> Error {
-    Error::new(ErrorCode::Conflict, format!("the pane {pane} already belongs to \"{owner}\""))
+    err!(Conflict, "the pane {pane} already belongs to \"{owner}\"")
         .hint(format!("`amp stop {owner}` lets go of it"))
 }

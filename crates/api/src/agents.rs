@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use amp_mesh_host::lifecycle::{Launch, Spawner};
 use amp_mesh_host::{Environment, Home, Lifecycle, NewMailbox, Phase, Process, files, record};
-use amp_mesh_protocol::{Address, Backoff, Error, ErrorCode, MessageId, Name, Result};
+use amp_mesh_protocol::{Address, Backoff, MessageId, Name, Result, err};
 use amp_mesh_sidecar::agent::{Agent, Binding, Record};
 use amp_mesh_sidecar::launch;
 use amp_mesh_sidecar::tmux::{Pane, Snapshot};
@@ -74,11 +74,8 @@ pub(crate) async fn await_launch(context: &Context, name: &Name) -> Result<()> {
             return Err(failure);
         }
         if matches!(phase, Phase::Stopped | Phase::ShutDown | Phase::Lost) {
-            return Err(Error::new(
-                ErrorCode::Conflict,
-                format!("\"{name}\" was stopped as it started"),
-            )
-            .hint(format!("`amp resume {name}` starts it")));
+            return Err(err!(Conflict, "\"{name}\" was stopped as it started")
+                .hint(format!("`amp resume {name}` starts it")));
         }
         break;
     }
@@ -109,7 +106,7 @@ pub(crate) async fn has_ended(context: &Context, name: &Name) -> Result<bool> {
             ));
         }
     };
-    Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" {message}")).hint(hint))
+    Err(err!(Conflict, "\"{name}\" {message}").hint(hint))
 }
 
 /// Starts a spawned agent's program again if it has ended, or sees a launch through that is under
@@ -210,8 +207,7 @@ pub(crate) fn to_end(home: &Home, name: &Name) -> Result<Option<Agent>> {
         Err(error) => error,
     };
     let Some(Process { pid, .. }) = running_program(home, name)? else { return Ok(None) };
-    let message = format!("the program of \"{name}\" cannot be ended without its record: {error}");
-    Err(Error::new(ErrorCode::Damaged, message)
+    Err(err!(Damaged, "the program of \"{name}\" cannot be ended without its record: {error}")
         .hint(format!("restore its agent.json, or end process {pid} yourself, and try again")))
 }
 
@@ -227,10 +223,8 @@ fn running_program(home: &Home, name: &Name) -> Result<Option<Process>> {
 
 /// The agent's pane and its screen, if that pane is still its own.
 pub async fn pane(context: &Context, name: &Name) -> Result<(Pane, Snapshot)> {
-    let none = || {
-        Error::new(ErrorCode::Conflict, format!("\"{name}\" has no pane"))
-            .hint(format!("`amp resume {name}` starts it"))
-    };
+    let none =
+        || err!(Conflict, "\"{name}\" has no pane").hint(format!("`amp resume {name}` starts it"));
     let binding = Agent::load(&context.home, name)?.binding.ok_or_else(none)?;
     match binding.snapshot().await {
         Ok(Some(snapshot)) => Ok((binding.pane, snapshot)),

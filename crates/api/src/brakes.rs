@@ -2,7 +2,7 @@
 
 use amp_mesh_mailbox::brakes::{Adjustment, Braking};
 use amp_mesh_net::api::Call;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp};
+use amp_mesh_protocol::{Address, Name, Result, Timestamp, err};
 use serde_json::{Value, json};
 
 use crate::context::Context;
@@ -43,10 +43,11 @@ pub async fn pause(
         || card.party().address.is_local(caller)
         || (is_parent && card.host.is_none()))
     {
-        let message =
-            format!("\"{caller}\" can pause only itself and the agents that it has spawned here");
-        return Err(Error::new(ErrorCode::NotAllowed, message)
-            .hint("ask the person with `amp send me TEXT`"));
+        return Err(err!(
+            NotAllowed,
+            "\"{caller}\" can pause only itself and the agents that it has spawned here"
+        )
+        .hint("ask the person with `amp send me TEXT`"));
     }
     adjust(context, agent, &[Adjustment::Pause(since)]).await
 }

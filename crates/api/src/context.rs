@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use amp_mesh_broker::BrokerClient;
 use amp_mesh_host::{Config, Directory, Home, daemon};
 use amp_mesh_mailbox::Client;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, err};
 use amp_mesh_sidecar::agent::identity;
 use amp_mesh_tasks::task::Tasks;
 
@@ -96,8 +96,8 @@ impl Context {
         if caller.is_me() {
             return Ok(());
         }
-        let message = format!("only the person can {action}, and this is the agent \"{caller}\"");
-        Err(Error::new(ErrorCode::NotAllowed, message).hint("ask them with `amp send me TEXT`"))
+        Err(err!(NotAllowed, "only the person can {action}, and this is the agent \"{caller}\"")
+            .hint("ask them with `amp send me TEXT`"))
     }
 
     pub fn mailbox(&self, name: &Name) -> Client {

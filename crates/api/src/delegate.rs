@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
+use amp_mesh_host::Lifecycle;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::profile::{Library, Profile};
 use amp_mesh_protocol::{
-    Address, Content, Error, ErrorCode, MessageId, Name, Priority, Result, Source,
+    Address, Content, Error, ErrorCode, MessageId, Name, Priority, Result, Source, err,
 };
 use amp_mesh_tasks::task::{self, Purpose, Task, Terms};
 use amp_mesh_team::Commission;
@@ -21,7 +22,6 @@ use crate::routing::{self, Preferences, Router, Tier, unknown};
 use crate::spec::{AgentSpec, Placement, ReaderOptions, only_by_profile};
 use crate::team::{self, TeamClient};
 use crate::{agents, format, presence, remote, tasks, within};
-use amp_mesh_host::Lifecycle;
 
 /// How long a command with the same key may take between hiring a worker and giving it its task.
 const REPEAT_WITHIN: Duration = Duration::from_secs(10);
@@ -192,9 +192,13 @@ impl Delegation<'_> {
         let has_tier =
             |tier| if tier == Tier::Cheaper { &profile.cheaper } else { &profile.stronger };
         if let Some(tier) = tier.filter(|tier| has_tier(*tier).is_none()) {
-            let message = format!("the profile \"{}\" has no key {}", profile.name, json!(tier));
-            return Err(Error::new(ErrorCode::InvalidInput, message)
-                .hint("add it with a model, or leave the tier out"));
+            return Err(err!(
+                InvalidInput,
+                "the profile \"{}\" has no key {}",
+                profile.name,
+                json!(tier)
+            )
+            .hint("add it with a model, or leave the tier out"));
         }
         let preferences =
             Preferences { provider: provider.clone(), tier: *tier, placement: placement.clone() };

@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::verbs::{self, Caller};
 use amp_mesh_host::{Environment, daemon};
 use amp_mesh_monitor::trace;
 use amp_mesh_net::api::{AdmittedCall, Call, HireRequest};
 use amp_mesh_profiles::profile::Library;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Name, Result, err};
 use serde_json::{Value, json};
 
 use crate::context::Context;
@@ -15,6 +14,7 @@ use crate::hired::{Hired, fresh_name};
 use crate::planned_agent::PlannedAgent;
 use crate::rights::Hirer;
 use crate::spec::{AgentSpec, Placement, ReaderOptions};
+use crate::verbs::{self, Caller};
 use crate::{agents, remote, tasks};
 
 pub async fn run(context: &Context, call: AdmittedCall) -> Result<Value> {
@@ -46,7 +46,7 @@ async fn hire(
     let profile = Library { home: &context.home, here: Path::new("/") }.named(&profile)?;
     let name = match task {
         Some(task) => fresh_name(context, &profile, task)?,
-        None => name.ok_or_else(|| Error::new(ErrorCode::Usage, "the agent needs a name"))?,
+        None => name.ok_or_else(|| err!(Usage, "the agent needs a name"))?,
     };
     if let Some(task) = task
         && let Some(hired) = Hired::earlier(context, &name, task, !needs_approval).await?

@@ -1,20 +1,18 @@
 //! The agents as `amp ls` lists them.
 
-use crate::views;
 use amp_mesh_host::{Lifecycle, Lock, Phase};
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Mailbox, Presence};
 use amp_mesh_net::api::AgentStatus;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Timestamp};
 use amp_mesh_sidecar::agent::{Agent, handshake};
-use amp_mesh_workspace::Checkout;
-use amp_mesh_workspace::Worktree;
+use amp_mesh_workspace::{Checkout, Worktree};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use crate::context::Context;
-use crate::{format, presence, remote};
+use crate::{format, presence, remote, views};
 
 /// One row of `amp ls`.
 #[derive(Serialize, Deserialize)]

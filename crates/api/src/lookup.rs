@@ -2,7 +2,7 @@
 
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Client, Message, Presence, Summary, Transit};
-use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, Name, Result, Status, Timestamp};
+use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, Name, Result, Status, Timestamp, err};
 
 use crate::context::Context;
 use crate::presence::{SECOND_OPINION, glance, mute, trouble};
@@ -55,7 +55,7 @@ pub async fn read(context: &Context, caller: &Name, summary: Summary) -> Result<
         }
     }
     Err(failure.unwrap_or_else(|| {
-        Error::new(ErrorCode::UnknownMessage, format!("the text of {} is gone", summary.id.short()))
+        err!(UnknownMessage, "the text of {} is gone", summary.id.short())
             .hint("it was pruned, or its mailboxes were removed")
     }))
 }

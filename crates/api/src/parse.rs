@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
+use amp_mesh_protocol::{Error, ErrorCode, Result, err, limits};
 use jiff::{ZonedDateTime, civil};
 use serde::de::DeserializeOwned;
 
@@ -27,7 +27,7 @@ pub fn until(text: &str) -> Result<Duration> {
     };
     let time = text.parse::<jiff::Timestamp>().ok().or_else(|| Some(zoned()?.timestamp()));
     let refuse = |cause: &str| {
-        Error::new(ErrorCode::InvalidInput, format!("{text:?} {cause}"))
+        err!(InvalidInput, "{text:?} {cause}")
             .hint("write it like 14:30, \"2030-01-31 14:30\" or 2030-01-31T14:30Z")
     };
     let left = time.ok_or_else(|| refuse("is not a time"))?.duration_since(now.timestamp());

@@ -3,27 +3,26 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::Path;
+use std::time::Duration;
 
-use amp_mesh_host::{Config, Consent, LAUNCH_VARIABLE, Process};
+use amp_mesh_host::lifecycle::{Approval, Launch, Spawner};
+use amp_mesh_host::{
+    Config, Consent, Environment, LAUNCH_VARIABLE, Lifecycle, NewMailbox, Process, record,
+};
 use amp_mesh_profiles::profile::{Library, Profile, provider_called};
-use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Result};
-use amp_mesh_providers::programs;
-use amp_mesh_providers::{Provider, Setup, Situation};
-use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
+use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Result, err};
+use amp_mesh_providers::{Provider, Setup, Situation, programs};
+use amp_mesh_sidecar::agent::{Agent, Reader, Recipe, Record};
 use amp_mesh_sidecar::launch::Orders;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
 use amp_mesh_workspace::Worktree;
+use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::hired::Hired;
 use crate::rights::{Hirer, Wanted};
 use crate::spec::AgentSpec;
 use crate::{agents, failed_workers, within};
-use amp_mesh_host::lifecycle::{Approval, Launch, Spawner};
-use amp_mesh_host::{Environment, Lifecycle, NewMailbox, record};
-use amp_mesh_sidecar::agent::Record;
-use serde_json::{Value, json};
-use std::time::Duration;
 
 /// A CLI computes for seconds as it starts.
 pub(crate) const STARTS_AT_ONCE: usize = 4;
@@ -84,9 +83,11 @@ impl PlannedAgent {
         let is_unfinished = agents::is_unfinished(home, &name, request);
         profile.map(|it| Library { home, here }.check_trust(it)).transpose()?;
         if hirer.has_launcher() && !placement.variables.is_empty() {
-            let message =
-                format!("{by} runs under a launcher, and cannot set a worker's variables");
-            return Err(Error::new(ErrorCode::NotAllowed, message).hint("leave out --env"));
+            return Err(err!(
+                NotAllowed,
+                "{by} runs under a launcher, and cannot set a worker's variables"
+            )
+            .hint("leave out --env"));
         }
         let mut role = profile.map(Profile::role).transpose()?.unwrap_or_default();
         role.delivery = placement.delivery.or(role.delivery);

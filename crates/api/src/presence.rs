@@ -1,13 +1,13 @@
 //! What an agent on any host is doing, and how to say so.
 
-use amp_mesh_host::{Lifecycle, Phase};
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
+use amp_mesh_host::{Lifecycle, Phase};
 use amp_mesh_mailbox::{Client, Draft, Presence};
 use amp_mesh_net::api::{Request, Route};
 use amp_mesh_protocol::{
-    Address, AgentState, Error, ErrorCode, MessageId, Name, Priority, Result, Status,
+    Address, AgentState, Error, MessageId, Name, Priority, Result, Status, err,
 };
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
@@ -197,13 +197,13 @@ pub fn trouble(error: Error) -> Presence {
 }
 
 pub fn silent() -> Error {
-    Error::new(ErrorCode::Unreachable, "its sidecar does not answer")
+    err!(Unreachable, "its sidecar does not answer")
         .hint("a frozen one is replaced by itself; `amp doctor` checks")
 }
 
 pub(crate) fn mute(who: &Address) -> Error {
     let Some(host) = &who.host else { return silent() };
-    Error::new(ErrorCode::HostAbsent, format!("the host {host} does not answer"))
+    err!(HostAbsent, "the host {host} does not answer")
         .hint("mail for it stays queued; `amp mesh ls` shows the routes")
 }
 

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use amp_mesh_profiles::profile::{Library, Profile};
-use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Trust, did_you_mean};
+use amp_mesh_protocol::{
+    Address, Error, ErrorCode, MessageId, Name, Result, Trust, did_you_mean, err,
+};
 use amp_mesh_team::job::{Engine, Recipe, Target};
 use serde::{Deserialize, Serialize};
 
@@ -208,11 +210,8 @@ pub(crate) async fn is_an_outsiders_namesake(
 }
 
 pub(crate) fn would_execute(agent: &Address) -> Error {
-    Error::new(
-        ErrorCode::NotAllowed,
-        format!("\"{agent}\" executes what it is sent, and this would hold text of others"),
-    )
-    .hint("give that step to an agent that is not raw")
+    err!(NotAllowed, "\"{agent}\" executes what it is sent, and this would hold text of others")
+        .hint("give that step to an agent that is not raw")
 }
 
 pub(crate) fn unknown(context: &Context, library: &Library, target: &str) -> Error {
@@ -221,9 +220,5 @@ pub(crate) fn unknown(context: &Context, library: &Library, target: &str) -> Err
     let hint = did_you_mean(target, names.iter().map(String::as_str));
     let hint =
         hint.unwrap_or_else(|| format!("choose from {}", names[..names.len().min(16)].join(", ")));
-    Error::new(
-        ErrorCode::UnknownAddress,
-        format!("no agent or profile named {target:?}, and no such role"),
-    )
-    .hint(hint)
+    err!(UnknownAddress, "no agent or profile named {target:?}, and no such role").hint(hint)
 }

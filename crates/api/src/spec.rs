@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use amp_mesh_host::Delivery;
 use amp_mesh_profiles::profile::Profile;
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Error, Name, Result, err};
 use amp_mesh_providers::Patterns;
 use amp_mesh_sidecar::agent::Reader;
 use amp_mesh_team::job::Engine;
@@ -74,9 +74,6 @@ impl Placement {
 
 /// For a flag that is not allowed for an agent on another host.
 pub fn only_by_profile(host: &Name) -> Error {
-    Error::new(
-        ErrorCode::Usage,
-        format!("on {host}, its own profile decides all that an agent runs"),
-    )
-    .hint("name a profile of that host, and give no other setting than a worktree")
+    err!(Usage, "on {host}, its own profile decides all that an agent runs")
+        .hint("name a profile of that host, and give no other setting than a worktree")
 }

@@ -1,15 +1,14 @@
 //! Finding a task, waiting for it, and describing it, for the commands and tools that share that.
 
-use amp_mesh_sidecar::agent::Record;
-use amp_mesh_sidecar::launch::sandbox::Sandbox;
-use amp_mesh_tasks::task::Waiting;
-use futures_util::future::join_all;
 use std::time::Duration;
 
 use amp_mesh_mailbox::{Message, Summary};
-use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result};
+use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, err};
+use amp_mesh_sidecar::agent::Record;
+use amp_mesh_sidecar::launch::sandbox::Sandbox;
 use amp_mesh_tasks::task::worker::Report;
-use amp_mesh_tasks::task::{Cause, Side, State, Task, Waited, Whereabouts};
+use amp_mesh_tasks::task::{Cause, Side, State, Task, Waited, Waiting, Whereabouts};
+use futures_util::future::join_all;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -37,8 +36,7 @@ pub async fn find(context: &Context, asker: &Name, id: &str) -> Result<(Name, Ta
         }
     };
     if let Some(host) = &caller.address.host {
-        let message = format!("task {} was given by {}", id.short(), caller.address);
-        return Err(Error::new(ErrorCode::NotAllowed, message)
+        return Err(err!(NotAllowed, "task {} was given by {}", id.short(), caller.address)
             .hint(format!("wait for it or cancel it on {host}")));
     }
     let caller = context.directory().confirm(&caller).map(|card| card.name).map_err(|error| {
@@ -134,31 +132,28 @@ impl Outcome {
             (self.task.state(), "do not give it again: its result arrives as a message");
         let error = match (&self.task.ending, self.interrupted_by) {
             (Some(_), _) if state == State::Done => return Ok(()),
-            (Some(ending), _) => Error::new(
-                ErrorCode::Other,
-                format!("task {id} {}", ending.cause.phrase()),
-            )
-            .hint(match ending.cause {
-                _ if self.late_result.is_some() => "its worker has reported since then".into(),
-                _ if worker.name.is_team() => "give the task again if it still matters".into(),
-                Cause::Unreported => format!(
-                    "{worker} is kept: `amp peek {worker}` shows its screen, and \
+            (Some(ending), _) => {
+                err!(Other, "task {id} {}", ending.cause.phrase()).hint(match ending.cause {
+                    _ if self.late_result.is_some() => "its worker has reported since then".into(),
+                    _ if worker.name.is_team() => "give the task again if it still matters".into(),
+                    Cause::Unreported => format!(
+                        "{worker} is kept: `amp peek {worker}` shows its screen, and \
                      `amp send {worker} TEXT` tells it how to go on"
-                ),
-                cause if cause == Cause::GaveUp || cause.takes_late_result() => {
-                    format!("{worker} is kept: `amp peek {worker}` shows its screen")
-                }
-                _ => "give the task again if it still matters".into(),
-            }),
-            (None, Some(mail)) => {
-                let message = format!(
-                    "task {id} is still {state}, and mail {} needs you first",
-                    mail.short()
-                );
-                Error::new(ErrorCode::TimedOut, message).hint(format!(
-                    "read and answer that, or end your turn to be given it; as for {id}, {keep}"
-                ))
+                    ),
+                    cause if cause == Cause::GaveUp || cause.takes_late_result() => {
+                        format!("{worker} is kept: `amp peek {worker}` shows its screen")
+                    }
+                    _ => "give the task again if it still matters".into(),
+                })
             }
+            (None, Some(mail)) => err!(
+                TimedOut,
+                "task {id} is still {state}, and mail {} needs you first",
+                mail.short()
+            )
+            .hint(format!(
+                "read and answer that, or end your turn to be given it; as for {id}, {keep}"
+            )),
             (None, None) => {
                 let mut message = format!("the wait ran out, and task {id} is still {state}");
                 message.extend(self.hindrance.iter().map(|hindrance| format!("; {hindrance}")));
@@ -187,7 +182,7 @@ pub async fn report(
         && context.tasks(worker).requests().await?.iter().any(|request| request.id == id)
     {
         // Approving is a right of its own, which a token that may report need not have.
-        return Err(Error::new(ErrorCode::NotAllowed, "that is a request for approval")
+        return Err(err!(NotAllowed, "that is a request for approval")
             .hint("`amp approve` or `amp deny` answers it"));
     }
     let report = Report::new(if failed { Cause::GaveUp } else { Cause::Reported }, text);
@@ -228,10 +223,12 @@ pub async fn cancel(context: &Context, asker: &Name, id: &str) -> Result<Task> {
     let (caller, task) = find(context, asker, id).await?;
     let mailbox = if asker.is_me() { &caller } else { asker };
     if *mailbox != caller {
-        let message =
-            format!("only \"{caller}\" or the person can cancel task {}", task.id.short());
-        return Err(Error::new(ErrorCode::NotAllowed, message)
-            .hint("a worker gives a task up with `amp done --failed`"));
+        return Err(err!(
+            NotAllowed,
+            "only \"{caller}\" or the person can cancel task {}",
+            task.id.short()
+        )
+        .hint("a worker gives a task up with `amp done --failed`"));
     }
     context.tasks(&caller).cancel(task.id, *asker != caller).await
 }

@@ -11,7 +11,7 @@ use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Carrier, Client, Forward, Info, attachments};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
+use amp_mesh_protocol::{Name, Result, Timestamp, err};
 use tokio::sync::{Mutex, Notify};
 
 use crate::api::Request;
@@ -229,7 +229,5 @@ async fn finish(change: impl Future<Output = Result<()>> + Send + 'static) -> Re
 async fn to_the_end<T: Send + 'static>(
     change: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    tokio::spawn(change)
-        .await
-        .map_err(|_| Error::new(ErrorCode::Unreachable, "the broker was cut short"))?
+    tokio::spawn(change).await.map_err(|_| err!(Unreachable, "the broker was cut short"))?
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::{Directory, Home};
 use amp_mesh_mailbox::{Client, Page, Summary};
 use amp_mesh_protocol::{
-    Error, ErrorCode, IdPrefix, MessageId, Name, PublicKey, Result, Timestamp, limits,
+    Error, ErrorCode, IdPrefix, MessageId, Name, PublicKey, Result, Timestamp, err, limits,
 };
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
@@ -50,7 +50,7 @@ impl Feed {
         // Waiting here takes no thread. Each thread that touches the index keeps a heap of its own.
         let mut index = self.index.clone().lock_owned().await;
         let done = tokio::task::spawn_blocking(move || index.with(work)).await;
-        done.map_err(|_| Error::new(ErrorCode::Unreachable, "the broker is shutting down"))?
+        done.map_err(|_| err!(Unreachable, "the broker is shutting down"))?
     }
 
     /// Keeps the index up with one mailbox, whoever owns it.

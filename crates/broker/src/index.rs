@@ -10,9 +10,7 @@ use amp_mesh_host::files;
 use amp_mesh_mailbox::store::Snapshot;
 use amp_mesh_mailbox::{Changes, Page, Summary};
 use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{
-    Error, ErrorCode, IdPrefix, MessageId, PublicKey, Result, Timestamp, limits,
-};
+use amp_mesh_protocol::{Error, IdPrefix, MessageId, PublicKey, Result, Timestamp, err, limits};
 use redb::{Builder, Database, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 
@@ -81,7 +79,7 @@ impl Index {
             redb::Error::Io(cause) => {
                 Error::io(&format!("write to {}", self.path.display()), &cause)
             }
-            cause => Error::new(ErrorCode::Damaged, format!("cannot use the index: {cause}")),
+            cause => err!(Damaged, "cannot use the index: {cause}"),
         })
     }
 

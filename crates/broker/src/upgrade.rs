@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use amp_mesh_host::{Build, Directory, Home, Lock, Process, daemon};
-
 use amp_mesh_host::supervisor::STOP_GRACE;
+use amp_mesh_host::{Build, Directory, Home, Lock, Process, daemon};
 
 const CHECK_EVERY: Duration = Duration::from_secs(3);
 

@@ -5,11 +5,10 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::str::FromStr;
 
-use amp_mesh_host::written;
-use amp_mesh_protocol::{Content, Error, ErrorCode, Result, limits};
-
 pub(crate) use amp_mesh_api::parse::{until, word};
 pub(crate) use amp_mesh_host::parse_duration as duration;
+use amp_mesh_host::written;
+use amp_mesh_protocol::{Content, Error, Result, err, limits};
 
 /// Parses one of our own types for clap, keeping the hint.
 pub(crate) fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
@@ -50,7 +49,7 @@ pub(crate) fn text_within(
     }
     String::from_utf8(bytes).map_err(|cause| {
         let at = cause.utf8_error().valid_up_to();
-        Error::new(ErrorCode::InvalidInput, format!("the body is not UTF-8 text (from byte {at})"))
+        err!(InvalidInput, "the body is not UTF-8 text (from byte {at})")
             .hint("convert it, for example with iconv, or send it as a file with --attach")
     })
 }

@@ -1,13 +1,13 @@
 //! A bus of its own, with its own tmux server, for trying things out beside the user's.
 
-use amp_mesh_api::planned_agent::PlannedAgent;
-use amp_mesh_api::spec::{AgentSpec, Placement, ReaderOptions};
 use std::path::PathBuf;
 
 use amp_mesh_api::context::Context;
 use amp_mesh_api::down;
+use amp_mesh_api::planned_agent::PlannedAgent;
+use amp_mesh_api::spec::{AgentSpec, Placement, ReaderOptions};
 use amp_mesh_host::{Home, files};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_protocol::{IoContext, Name, Result, err};
 use amp_mesh_providers::Patterns;
 use amp_mesh_sidecar::tmux::Tmux;
 
@@ -56,7 +56,7 @@ impl Scratch {
         };
         let result = tokio::select! {
             result = working => result,
-            () = interrupted => Err(Error::new(ErrorCode::Other, "interrupted")),
+            () = interrupted => Err(err!(Other, "interrupted")),
         };
         let _ = down::shut_down(&scratch.context).await;
         let _ = scratch.tmux(&["kill-server"]);
@@ -71,7 +71,7 @@ impl Scratch {
             return Ok(());
         }
         let cause = String::from_utf8_lossy(&output.stderr);
-        Err(Error::new(ErrorCode::Tmux, format!("tmux failed: {}", cause.trim())))
+        Err(err!(Tmux, "tmux failed: {}", cause.trim()))
     }
 
     pub(crate) async fn spawn(

@@ -1,11 +1,11 @@
 //! The services, and what each needs of whoever sets it up.
 
-use amp_mesh_host::Environment;
 use std::ffi::OsStr;
 use std::fmt;
 use std::str::FromStr;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
+use amp_mesh_host::Environment;
+use amp_mesh_protocol::{Error, Result, did_you_mean, err};
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -169,7 +169,7 @@ impl FromStr for Service {
         let found = names.iter().position(|name| name.eq_ignore_ascii_case(text.trim()));
         found.map(|index| Self::ALL[index]).ok_or_else(|| {
             let hint = did_you_mean(text, names.iter().map(String::as_str));
-            Error::new(ErrorCode::InvalidInput, format!("{text:?} is not a service"))
+            err!(InvalidInput, "{text:?} is not a service")
                 .hint(hint.unwrap_or_else(|| format!("choose from {}", names.join(", "))))
         })
     }

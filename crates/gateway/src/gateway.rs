@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use amp_mesh_host::{Home, files, parse_toml};
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Name, Result, err};
 
 use crate::{Secrets, Service, Settings};
 
@@ -28,7 +28,7 @@ impl Gateway {
     pub fn load(home: &Home, name: &Name) -> Result<Self> {
         let path = Self::file(home, name);
         let bytes = files::read(&path)?.ok_or_else(|| {
-            Error::new(ErrorCode::BadConfig, format!("{} is missing", path.display()))
+            err!(BadConfig, "{} is missing", path.display())
                 .hint(format!("`amp gateway add SERVICE --name {name}` writes it"))
         })?;
         Self::assemble(home, name, parse_toml(&bytes, &path)?, &Secrets::default())

@@ -26,6 +26,7 @@ mod settings;
 
 pub use catalog::Service;
 pub use gateway::Gateway;
+
 #[cfg(feature = "fuzzing")]
 pub use hooks::read_webhook;
 pub use secrets::Secrets;

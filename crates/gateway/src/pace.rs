@@ -1,8 +1,9 @@
 //! When a gateway may try again. It has no I/O and no clock.
 
-use amp_mesh_protocol::Backoff;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
+
+use amp_mesh_protocol::Backoff;
 
 use crate::adapter::Trouble;
 

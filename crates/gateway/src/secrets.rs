@@ -5,7 +5,7 @@ use std::path::Path;
 
 use amp_mesh_host::files;
 use amp_mesh_host::written::with_home;
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 
 use crate::Service;
 
@@ -23,18 +23,16 @@ impl Secrets {
     pub(crate) fn in_file(base: &Path, path: &Path, service: Service) -> Result<Self> {
         let path = base.join(with_home(path));
         if path.exists() && (!path.is_file() || path.starts_with("/dev/stdin")) {
-            return Err(Error::new(ErrorCode::BadConfig, "the file of secrets is no regular file")
-                .hint(
-                    "it is read again later; without a file, set the secrets in the environment",
-                ));
+            return Err(err!(BadConfig, "the file of secrets is no regular file").hint(
+                "it is read again later; without a file, set the secrets in the environment",
+            ));
         }
         let text = files::read_text(&path)?.ok_or_else(|| {
-            Error::new(ErrorCode::BadConfig, "the file of secrets does not exist")
+            err!(BadConfig, "the file of secrets does not exist")
                 .hint("--secrets takes the path of a file, never a secret itself")
         })?;
         Self::parse(&text, service).map_err(|name| {
-            let message = format!("{}: the value of {name} cannot be read", path.display());
-            Error::new(ErrorCode::BadConfig, message)
+            err!(BadConfig, "{}: the value of {name} cannot be read", path.display())
                 .hint("close its quotes; inside double quotes, write \\\\ for a backslash")
         })
     }

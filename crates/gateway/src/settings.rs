@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_host::written;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result, err};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Service;
@@ -137,10 +137,7 @@ impl Settings {
 
     pub(crate) fn check(&self) -> Result<()> {
         let service = self.service;
-        let refuse = |cause: &str| {
-            Err(Error::new(ErrorCode::BadConfig, format!("{service} {cause}"))
-                .hint("leave that out"))
-        };
+        let refuse = |cause: &str| Err(err!(BadConfig, "{service} {cause}").hint("leave that out"));
         if self.approve == Some(true) && !self.may_approve() {
             return refuse("cannot approve, since it does not prove who has written");
         }

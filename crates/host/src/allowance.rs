@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
+use amp_mesh_protocol::{Error, Result, err, limits};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::written::{parse_duration, text_or_number};
@@ -24,8 +24,7 @@ impl Allowance {
         if self.period.is_some() || self == Self::UNLIMITED {
             return Ok(self);
         }
-        let message = format!("a rate needs a period, such as {self}/1m");
-        Err(Error::new(ErrorCode::InvalidInput, message))
+        Err(err!(InvalidInput, "a rate needs a period, such as {self}/1m"))
     }
 }
 
@@ -47,8 +46,7 @@ impl FromStr for Allowance {
             Some(Self { count: count.trim().parse().ok().filter(|count| *count > 0)?, period })
         };
         (plain == "off").then_some(Self::UNLIMITED).or_else(parse).ok_or_else(|| {
-            let message = format!("{text:?} is not an allowance such as 30/1m, 200/1d, 200 or off");
-            Error::new(ErrorCode::InvalidInput, message)
+            err!(InvalidInput, "{text:?} is not an allowance such as 30/1m, 200/1d, 200 or off")
         })
     }
 }

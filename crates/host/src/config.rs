@@ -8,7 +8,7 @@ use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result, limits};
+use amp_mesh_protocol::{Error, Name, Result, err, limits};
 use serde::de::Error as _;
 use serde::de::value::{self, StrDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -63,7 +63,7 @@ impl FromStr for Consent {
 
 fn one_of<'de, T: Deserialize<'de>>(text: &str, choices: &str) -> Result<T> {
     T::deserialize(StrDeserializer::<value::Error>::new(text))
-        .map_err(|_| Error::new(ErrorCode::InvalidInput, format!("{text:?} is not {choices}")))
+        .map_err(|_| err!(InvalidInput, "{text:?} is not {choices}"))
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

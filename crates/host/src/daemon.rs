@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::Link;
-use amp_mesh_protocol::{Backoff, Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{Backoff, Error, ErrorCode, IoContext, Result, err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncWriteExt;
@@ -75,7 +75,7 @@ pub async fn consult<T: DeserializeOwned>(
 }
 
 pub fn not_understood() -> Error {
-    Error::new(ErrorCode::Unsupported, "the broker and the amp command are of different versions")
+    err!(Unsupported, "the broker and the amp command are of different versions")
         .hint("on that host, run `amp service restart`")
 }
 
@@ -96,7 +96,7 @@ pub async fn reach_broker(home: &Home) -> Result<Link> {
             reached_or_refused => return reached_or_refused,
         };
         if home.down_marker().exists() {
-            return Err(Error::new(ErrorCode::Conflict, "amp was shut down with `amp down`")
+            return Err(err!(Conflict, "amp was shut down with `amp down`")
                 .hint("run the command again to start it"));
         }
         let overdue = began.elapsed() > BROKER_ANSWERS_WITHIN;
@@ -136,8 +136,7 @@ pub fn check_service(home: &Home) -> Result<()> {
     if Lock::holder(&home.service_lock()).is_none_or(has_our_path) {
         return Ok(());
     }
-    let message = "the service runs another binary, and would move amp back to that";
-    Err(Error::new(ErrorCode::Conflict, message)
+    Err(err!(Conflict, "the service runs another binary, and would move amp back to that")
         .hint("`amp service install` moves the service and amp to this one"))
 }
 

@@ -3,16 +3,16 @@
 //! The broker alone writes here. Everybody reads the files themselves, which is why mail keeps
 //! flowing while the broker is dead.
 
-use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 
 use amp_mesh_protocol::{
     Address, Error, ErrorCode, IoContext, Keyring, Name, Party, PublicKey, Result, SecretKey,
-    Source, Timestamp, Verifier, did_you_mean, limits,
+    Source, Timestamp, Verifier, did_you_mean, err, limits,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{Home, MailboxDir, Roster, files, record};
 
@@ -142,8 +142,7 @@ impl Directory<'_> {
     }
 
     fn out_of_reach(self) -> Error {
-        let message = format!("the mailboxes in {} are not there", self.0.mailboxes().display());
-        Error::new(ErrorCode::Other, message)
+        err!(Other, "the mailboxes in {} are not there", self.0.mailboxes().display())
             .hint("check that the folder is in its place, and can be read")
     }
 
@@ -164,7 +163,7 @@ impl Directory<'_> {
         if !self.is_gateway(name) {
             return name.require_agent();
         }
-        Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" is a gateway, not an agent"))
+        Err(err!(Conflict, "\"{name}\" is a gateway, not an agent")
             .hint(format!("`amp gateway ls` shows it, and `amp gateway rm {name}` removes it")))
     }
 
@@ -179,10 +178,7 @@ impl Directory<'_> {
                 if !files.path().is_dir() {
                     return self.unknown(name);
                 }
-                damaged(Error::new(
-                    ErrorCode::Damaged,
-                    format!("{} is missing", files.card().display()),
-                ))
+                damaged(err!(Damaged, "{} is missing", files.card().display()))
             }),
         }
     }
@@ -201,7 +197,7 @@ impl Directory<'_> {
             Some((_, Ok(current))) => Ok(Some(current)),
             _ if is_this_machine(host) => Ok(None),
             Some((_, Err(unknown))) => Err(unknown),
-            None => Err(Error::new(ErrorCode::UnknownAddress, format!("no host named \"{host}\""))
+            None => Err(err!(UnknownAddress, "no host named \"{host}\"")
                 .hint(format!("an agent on this machine is plain \"{}\"", address.name))),
         }
     }
@@ -209,7 +205,7 @@ impl Directory<'_> {
     /// The name that an address has on this host.
     pub fn local_name(self, address: &Address) -> Result<Name> {
         let Some(host) = self.other_host(address)? else { return Ok(address.name.clone()) };
-        Err(Error::new(ErrorCode::NotAllowed, format!("\"{address}\" is on another host"))
+        Err(err!(NotAllowed, "\"{address}\" is on another host")
             .hint(format!("only a command on {host} can do that")))
     }
 
@@ -258,8 +254,7 @@ impl Directory<'_> {
             return self.confirm(&here);
         }
         if self.all_exported()?.contains(&party.key) {
-            let message = format!("\"{}\" was exported", party.address);
-            return Err(Error::new(ErrorCode::HostAbsent, message)
+            return Err(err!(HostAbsent, "\"{}\" was exported", party.address)
                 .hint("its mail waits for `amp import`, on any host of the mesh"));
         }
         let message = format!("\"{}\" was removed, or its host revoked", party.address);
@@ -290,10 +285,9 @@ impl Directory<'_> {
 
     /// Succeeds if `party` still holds its address, on this host.
     pub fn confirm(self, party: &Party) -> Result<Card> {
-        Some(self.resolve(&party.address)?).filter(|card| card.key == party.key).ok_or_else(|| {
-            let message = format!("\"{}\" is another agent now", party.address);
-            Error::new(ErrorCode::UnknownAddress, message)
-        })
+        Some(self.resolve(&party.address)?)
+            .filter(|card| card.key == party.key)
+            .ok_or_else(|| err!(UnknownAddress, "\"{}\" is another agent now", party.address))
     }
 
     pub fn unknown(self, name: &Name) -> Error {
@@ -306,7 +300,7 @@ impl Directory<'_> {
                 some => format!("`amp ls` lists the agents: {}", some.join(", ")),
             }
         });
-        Error::new(ErrorCode::UnknownAddress, format!("no agent named \"{name}\"")).hint(hint)
+        err!(UnknownAddress, "no agent named \"{name}\"").hint(hint)
     }
 
     /// Fails if a mailbox has this name.
@@ -315,8 +309,7 @@ impl Directory<'_> {
             return Ok(());
         }
         self.require_agent(name)?;
-        let message = format!("there is already an agent named \"{name}\"");
-        Err(Error::new(ErrorCode::Conflict, message).hint(format!(
+        Err(err!(Conflict, "there is already an agent named \"{name}\"").hint(format!(
             "choose another name; if it has stopped, `amp resume {name}` starts it again and \
              `amp rm {name}` frees the name"
         )))
@@ -378,7 +371,7 @@ impl Directory<'_> {
             .flat_map(|it| hex::FromHex::from_hex(it.trim_ascii()));
         seeds.map(SecretKey::from_seed).find(|key| key.public() == card.current_key()).ok_or_else(
             || {
-                Error::new(ErrorCode::Damaged, format!("the key {} is damaged", path.display()))
+                err!(Damaged, "the key {} is damaged", path.display())
                     .hint("restore it from a backup, or remove the agent with `amp rm --force`")
             },
         )

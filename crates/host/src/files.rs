@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{Error, IoContext, Result, err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
@@ -21,8 +21,8 @@ pub fn make_private_dir(path: &Path) -> Result<()> {
         Ok(found) if found.permissions().mode() & 0o077 == 0 => Ok(()),
         // A sticky directory, such as /tmp, is shared on purpose, and closing it would break others.
         Ok(found) if found.permissions().mode() & 0o1000 != 0 => {
-            let message = format!("{} is shared with other users", path.display());
-            Err(Error::new(ErrorCode::BadConfig, message).hint("give amp a directory of its own"))
+            Err(err!(BadConfig, "{} is shared with other users", path.display())
+                .hint("give amp a directory of its own"))
         }
         Ok(_) => fs::set_permissions(path, Permissions::from_mode(0o700)).cannot("protect", path),
         Err(_) => {
@@ -77,8 +77,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
 
 /// For one of our own files that does not hold what it should.
 pub fn damaged(path: &Path, cause: &impl std::fmt::Display) -> Error {
-    Error::new(ErrorCode::Damaged, format!("{} is damaged: {cause}", path.display()))
-        .hint("restore it from a backup")
+    err!(Damaged, "{} is damaged: {cause}", path.display()).hint("restore it from a backup")
 }
 
 /// `None` if there is no such file.
@@ -122,9 +121,8 @@ fn if_present<T>(read: io::Result<T>, path: &Path) -> Result<Option<T>> {
         return read.map(Some).cannot("read", path);
     }
     let Some(link) = broken_link(path) else { return Ok(None) };
-    let message =
-        format!("cannot read {}: the link {} leads nowhere", path.display(), link.display());
-    Err(Error::new(ErrorCode::Other, message).hint("bring back what it leads to, or delete it"))
+    Err(err!(Other, "cannot read {}: the link {} leads nowhere", path.display(), link.display())
+        .hint("bring back what it leads to, or delete it"))
 }
 
 /// Succeeds if there is no such file.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_protocol::{IoContext, Name, Result, err};
 use etcetera::BaseStrategy;
 
 use crate::{files, roster};
@@ -32,7 +32,7 @@ impl Home {
     /// In the platform's directories.
     pub fn usual() -> Result<Self> {
         let platform = etcetera::choose_base_strategy().map_err(|_| {
-            Error::new(ErrorCode::BadConfig, "cannot tell where your home directory is")
+            err!(BadConfig, "cannot tell where your home directory is")
                 .hint(format!("set {HOME_VARIABLE} to a directory for amp's state"))
         })?;
         let state = platform.state_dir().unwrap_or_else(|| platform.data_dir());

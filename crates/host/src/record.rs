@@ -6,7 +6,7 @@
 use std::fs::{File, TryLockError};
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -93,8 +93,7 @@ async fn lock(home: &Home, name: &Name) -> Result<File> {
             Ok(()) => return Ok(folder),
             Err(TryLockError::Error(cause)) => return Err(cause).cannot("lock", mailbox.path()),
             Err(TryLockError::WouldBlock) if began.elapsed() > UNLOCKED_WITHIN => {
-                let message = format!("another process is changing the record of \"{name}\"");
-                return Err(Error::new(ErrorCode::Busy, message)
+                return Err(err!(Busy, "another process is changing the record of \"{name}\"")
                     .hint("if you have suspended an amp command, let it go on or end it"));
             }
             Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(2)).await,

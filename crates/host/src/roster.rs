@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use amp_mesh_protocol::{Error, ErrorCode, HostId, Name, PublicKey, Result, did_you_mean};
+use amp_mesh_protocol::{Error, ErrorCode, HostId, Name, PublicKey, Result, did_you_mean, err};
 use serde::{Deserialize, Serialize};
 
 use crate::{Card, Home, files};
@@ -57,11 +57,8 @@ impl Roster {
                 files::read_json(&path).map_err(|it| it.hint("`amp down` has it made anew"))?;
             if roster.is_none() && home.membership().exists() {
                 // Or every other host would count as gone.
-                return Err(Error::new(
-                    ErrorCode::Unreachable,
-                    "the list of hosts is not there yet",
-                )
-                .hint("`amp down` has it made anew"));
+                return Err(err!(Unreachable, "the list of hosts is not there yet")
+                    .hint("`amp down` has it made anew"));
             }
             *cached = version.zip(roster.map(Arc::new));
         }
@@ -100,11 +97,8 @@ impl RemoteHost {
     pub fn card(&self, name: &Name) -> Result<&Card> {
         self.agents.iter().find(|card| card.name == *name).ok_or_else(|| {
             let hint = did_you_mean(name.as_str(), self.agents.iter().map(|it| it.name.as_str()));
-            Error::new(
-                ErrorCode::UnknownAddress,
-                format!("no agent named \"{name}@{}\"", self.name),
-            )
-            .hint(hint.unwrap_or_else(|| "`amp ls` lists the agents of every host".into()))
+            err!(UnknownAddress, "no agent named \"{name}@{}\"", self.name)
+                .hint(hint.unwrap_or_else(|| "`amp ls` lists the agents of every host".into()))
         })
     }
 }

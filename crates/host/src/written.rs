@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
+use amp_mesh_protocol::{Error, ErrorCode, Result, err, limits};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
@@ -47,8 +47,8 @@ pub fn decode(file: &str, bytes: &[u8]) -> Result<String> {
     let is_fault = |ch| ch == '\0' || (!was_utf8 && ch == char::REPLACEMENT_CHARACTER);
     let Some(fault) = text.find(is_fault) else { return Ok(text) };
     let cause = if text[fault..].starts_with('\0') { "holds a NUL, or is" } else { "is" };
-    let message = format!("{file}, line {}: the text {cause} not UTF-8", line_at(&text, fault));
-    Err(Error::new(ErrorCode::BadConfig, message).hint("save the file as UTF-8"))
+    Err(err!(BadConfig, "{file}, line {}: the text {cause} not UTF-8", line_at(&text, fault))
+        .hint("save the file as UTF-8"))
 }
 
 /// For a line that does not parse, since its writer cannot see what is wrong with it.
@@ -81,9 +81,10 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     };
     // The bound keeps every sum of an instant and a duration from overflowing.
     parsed.filter(|duration| *duration <= limits::LONGEST_TTL).ok_or_else(|| {
-        let message =
-            format!("{text:?} is not a duration of up to ten years, such as 500ms, 30s, 5m or 2h");
-        Error::new(ErrorCode::InvalidInput, message)
+        err!(
+            InvalidInput,
+            "{text:?} is not a duration of up to ten years, such as 500ms, 30s, 5m or 2h"
+        )
     })
 }
 

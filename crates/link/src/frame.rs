@@ -1,7 +1,7 @@
 //! A frame in memory, and on a stream.
 
 use amp_mesh_protocol::frame::{self, FrameKind, Header};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Error, Result, err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -27,8 +27,7 @@ impl Frame {
     pub fn parse_json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.payload).map_err(|cause| {
             // serde's own message may quote the payload, and errors are logged.
-            let message = format!("a frame is not understood from column {}", cause.column());
-            Error::new(ErrorCode::Unsupported, message)
+            err!(Unsupported, "a frame is not understood from column {}", cause.column())
                 .hint("two versions of amp may be running; `amp doctor` lists them")
         })
     }
@@ -49,7 +48,7 @@ impl Frame {
 
     /// The answer to a frame of a kind that the receiver does not serve.
     pub fn unexpected(&self) -> Error {
-        Error::new(ErrorCode::Unsupported, format!("unexpected frame of kind {}", self.kind.0))
+        err!(Unsupported, "unexpected frame of kind {}", self.kind.0)
     }
 }
 
@@ -71,8 +70,7 @@ pub(crate) async fn read_frame(
     from.read_exact(&mut header).await.map_err(lost)?;
     let header = Header::from_bytes(header)?.within(most)?;
     if header.version != version {
-        let message = format!("a frame has version {}, not {version}", header.version);
-        return Err(Error::new(ErrorCode::Malformed, message));
+        return Err(err!(Malformed, "a frame has version {}, not {version}", header.version));
     }
     let mut payload = vec![0; header.length];
     from.read_exact(&mut payload).await.map_err(lost)?;

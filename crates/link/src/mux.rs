@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, limits};
+use amp_mesh_protocol::{Error, Result, err, limits};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 
@@ -114,6 +114,6 @@ fn numbered(number: u32, frame: &Frame) -> Frame {
 
 fn without_number(frame: Frame) -> Result<(u32, Frame)> {
     let (number, payload) = (frame.payload.split_first_chunk())
-        .ok_or_else(|| Error::new(ErrorCode::Malformed, "a frame names no call"))?;
+        .ok_or_else(|| err!(Malformed, "a frame names no call"))?;
     Ok((u32::from_be_bytes(*number), Frame { kind: frame.kind, payload: payload.into() }))
 }

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
-use amp_mesh_protocol::{Error, ErrorCode, PublicKey, Result, SecretKey};
+use amp_mesh_protocol::{Error, ErrorCode, PublicKey, Result, SecretKey, err};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
     ClientConfig, Connection, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig,
@@ -97,19 +97,16 @@ impl Endpoint {
                 (self.quic.connect_with(self.client.clone(), address, "amp"), wanted.clone());
             attempts.spawn(async move {
                 let connection = connecting.map_err(lost)?.await.map_err(lost)?;
-                let key = key_of(&connection).ok().filter(|key| wanted(*key)).ok_or_else(|| {
-                    Error::new(
-                        ErrorCode::BadSignature,
-                        format!("another host answers at {address}"),
-                    )
-                })?;
+                let key = key_of(&connection)
+                    .ok()
+                    .filter(|key| wanted(*key))
+                    .ok_or_else(|| err!(BadSignature, "another host answers at {address}"))?;
                 let stream = connection.open_bi().await.map_err(lost)?;
                 Ok((greet(connection, stream).await?, key))
             });
         }
         let tried = Vec::from_iter(addresses.iter().map(ToString::to_string)).join(", ");
-        let mut error =
-            Error::new(ErrorCode::Unreachable, format!("no answer came over UDP from {tried}"));
+        let mut error = err!(Unreachable, "no answer came over UDP from {tried}");
         let deadline = tokio::time::Instant::now() + CONNECT_WITHIN;
         while let Ok(Some(Ok(attempt))) =
             tokio::time::timeout_at(deadline, attempts.join_next()).await
@@ -176,12 +173,11 @@ async fn greet(
 fn key_of(connection: &Connection) -> Result<PublicKey> {
     let keys = connection.peer_identity().and_then(|it| it.downcast::<Vec<CertificateDer>>().ok());
     keys.and_then(|keys| tls::key_in(keys.first()?))
-        .ok_or_else(|| Error::new(ErrorCode::BadSignature, "the peer has shown no key"))
+        .ok_or_else(|| err!(BadSignature, "the peer has shown no key"))
 }
 
 fn configs(key: &SecretKey) -> Result<(ClientConfig, ServerConfig)> {
-    let unusable =
-        |cause: &dyn Display| Error::new(ErrorCode::Other, format!("cannot set up TLS: {cause}"));
+    let unusable = |cause: &dyn Display| err!(Other, "cannot set up TLS: {cause}");
     let (client, server) = tls::configs(key).map_err(|cause| unusable(&cause))?;
     let client = QuicClientConfig::try_from(client).map_err(|cause| unusable(&cause))?;
     let server = QuicServerConfig::try_from(server).map_err(|cause| unusable(&cause))?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amp_mesh_platform::Shortcut;
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{Error, IoContext, Result, err};
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::Link;
@@ -49,20 +49,18 @@ pub async fn connect_raw(path: &Path) -> Result<UnixStream> {
     let connecting = async { UnixStream::connect(&ShortPath::to(path)?.path).await };
     connecting.await.map_err(|cause| match cause.kind() {
         io::ErrorKind::PermissionDenied => {
-            let message = format!("not allowed to connect to {}: {cause}", path.display());
-            Error::new(ErrorCode::NotAllowed, message)
+            err!(NotAllowed, "not allowed to connect to {}: {cause}", path.display())
                 .hint("amp serves only its own user. Inside a sandbox, ask to run this command outside it, or \
                  use amp's MCP tools if you have them")
         }
-        _ => Error::new(ErrorCode::Unreachable, format!("nobody listens at {}", path.display())),
+        _ => err!(Unreachable, "nobody listens at {}", path.display()),
     })
 }
 
 fn of_our_user(stream: UnixStream) -> Result<UnixStream> {
     let peer = stream.peer_cred().map_err(|cause| Error::io("identify the peer", &cause))?;
     if peer.uid() != rustix::process::geteuid().as_raw() {
-        let message = format!("the other end of the socket belongs to user {}", peer.uid());
-        return Err(Error::new(ErrorCode::NotAllowed, message)
+        return Err(err!(NotAllowed, "the other end of the socket belongs to user {}", peer.uid())
             .hint("each user needs an amp home of their own"));
     }
     Ok(stream)
@@ -72,7 +70,7 @@ fn of_our_user(stream: UnixStream) -> Result<UnixStream> {
 pub(crate) async fn admit(stream: UnixStream) -> Result<Link> {
     tokio::time::timeout(HELLO_WITHIN, Link::handshake(of_our_user(stream)?))
         .await
-        .unwrap_or_else(|_| Err(Error::new(ErrorCode::Unreachable, "the peer does not answer")))
+        .unwrap_or_else(|_| Err(err!(Unreachable, "the peer does not answer")))
 }
 
 /// A spelling of a path that fits a socket address, valid for as long as this value lives.

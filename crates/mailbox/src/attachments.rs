@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use amp_mesh_host::{Home, files, input};
 use amp_mesh_protocol::{
-    Attachment, Digest, Error, ErrorCode, HostId, IoContext, Result, Timestamp, limits,
+    Attachment, Digest, Error, HostId, IoContext, Result, Timestamp, err, limits,
 };
 use sha2::{Digest as _, Sha256};
 use tempfile::{NamedTempFile, TempPath};
@@ -110,7 +110,7 @@ pub(crate) fn add_part(home: &Home, host: HostId, chunk: &Chunk) -> Result<u64> 
 }
 
 fn damaged(file: &Attachment) -> Error {
-    Error::new(ErrorCode::Damaged, format!("the attachment {:?} is altered or gone", file.name))
+    err!(Damaged, "the attachment {:?} is altered or gone", file.name)
 }
 
 /// Whether the kept file is still the one that the sender signed for.
@@ -168,6 +168,8 @@ fn copy_and_hash(mut from: impl Read, to: &mut impl Write) -> io::Result<(u64, D
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
+
+    use amp_mesh_protocol::ErrorCode;
 
     use super::*;
 

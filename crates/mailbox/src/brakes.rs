@@ -1,7 +1,7 @@
 //! What keeps an agent from running away. Each brake holds mail and loses none.
 
 use amp_mesh_host::{Allowance, Limits};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Timestamp};
+use amp_mesh_protocol::{Address, Error, Name, Timestamp, err};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ impl Brake {
 
     /// For an agent that reaches for mail which this brake holds.
     pub(crate) fn refusal(self, agent: &Address) -> Error {
-        Error::new(ErrorCode::NotAllowed, format!("{agent} {}", self.phrase()))
+        err!(NotAllowed, "{agent} {}", self.phrase())
             .hint("end your turn; the person has been told")
     }
 

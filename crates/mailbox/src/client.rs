@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use amp_mesh_host::Home;
 use amp_mesh_protocol::{
-    AgentState, Attachment, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Status, Timestamp,
+    AgentState, Attachment, IdPrefix, MessageId, Name, Result, Status, Timestamp, err,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -202,5 +202,5 @@ impl Client {
 }
 
 fn only<T>(answers: Vec<T>) -> Result<T> {
-    answers.into_iter().next().ok_or_else(|| Error::new(ErrorCode::Malformed, "an empty answer"))
+    answers.into_iter().next().ok_or_else(|| err!(Malformed, "an empty answer"))
 }

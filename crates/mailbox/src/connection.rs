@@ -1,13 +1,12 @@
 //! A way to a mailbox or the broker that outlasts the process at its other end.
 
-use amp_mesh_protocol::Backoff;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Directory, Home, daemon};
 use amp_mesh_link::{Frame, Link, within};
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Backoff, Error, ErrorCode, Name, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -2,14 +2,14 @@
 
 use std::panic::AssertUnwindSafe;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Error, Result, err};
 use futures_util::FutureExt;
 
 use crate::Mailbox;
 
 /// It leaves out the panic's own message, which may quote mail.
 pub(crate) fn bug() -> Error {
-    Error::new(ErrorCode::Other, "a bug in amp stopped this operation")
+    err!(Other, "a bug in amp stopped this operation")
         .hint("stored mail is safe; please report the bug, with the line `panicked` of amp's log")
 }
 

@@ -7,8 +7,7 @@ use amp_mesh_host::{Card, Directory, Roster};
 use amp_mesh_link::{Frame, response};
 use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
-    Attachment, Error, ErrorCode, HostId, Opened, Party, Post, Receipt, Result, Signed, Timestamp,
-    VerifiedPost,
+    Attachment, HostId, Opened, Party, Post, Receipt, Result, Signed, Timestamp, VerifiedPost, err,
 };
 
 use crate::store::Transaction;
@@ -51,10 +50,7 @@ fn localise(post: &mut VerifiedPost, sender: &Card, mailbox: &Mailbox) -> Result
     let roster = roster.transpose()?.flatten();
     let host = roster.as_ref().and_then(|it| Some(it.holder_of(sender.key)?.0));
     if let (Some(name), None) = (&sender.host, host) {
-        return Err(Error::new(
-            ErrorCode::UnknownAddress,
-            format!("{name} has just left the mesh"),
-        ));
+        return Err(err!(UnknownAddress, "{name} has just left the mesh"));
     }
     let (skew, now) = (host.map_or(0, |host| host.skew), Timestamp::now());
     post.host = host.map(|host| host.id);
@@ -117,7 +113,7 @@ async fn take_late_receipt(mailbox: &Mailbox, frame: &Frame) -> Result<()> {
 pub(crate) fn receipt_in(frame: &Frame, from: &Card, us: &Party) -> Result<Receipt> {
     let receipt = decode::<Signed<Receipt>>(&frame.payload)?.verify(&from.verifier()?)?;
     if receipt.sender != us.key {
-        return Err(Error::new(ErrorCode::Malformed, "the receipt is for another sender"));
+        return Err(err!(Malformed, "the receipt is for another sender"));
     }
     Ok(receipt)
 }

@@ -1,10 +1,9 @@
 //! Decides when to post to whom. It has no socket and no clock: a driver feeds it and obeys it.
 
-use amp_mesh_protocol::Backoff;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{Name, Party, Post, PublicKey, Receipt, limits};
+use amp_mesh_protocol::{Backoff, Name, Party, Post, PublicKey, Receipt, limits};
 
 use crate::store::Parked;
 

@@ -3,7 +3,7 @@
 
 use amp_mesh_host::{Card, Config, Directory};
 use amp_mesh_protocol::{
-    Content, Error, ErrorCode, MessageId, Name, Party, Result, Status, limits,
+    Content, Error, ErrorCode, MessageId, Name, Party, Result, Status, err, limits,
 };
 
 use crate::store::Fault;
@@ -94,7 +94,6 @@ impl Mailbox {
 }
 
 fn inbox_full(to: &Party) -> Error {
-    let message = format!("the inbox of \"{}\" is full", to.address);
-    Error::new(ErrorCode::MailboxFull, message)
+    err!(MailboxFull, "the inbox of \"{}\" is full", to.address)
         .hint(format!("try again later; `amp why {}` says what holds its mail", to.address))
 }

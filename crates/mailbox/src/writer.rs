@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Lock, Settings};
-use amp_mesh_protocol::{Error, ErrorCode, Party, Result, Timestamp};
+use amp_mesh_protocol::{Error, ErrorCode, Party, Result, Timestamp, err};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::Counts;
@@ -151,7 +151,7 @@ impl Writer {
 }
 
 pub(crate) fn closing() -> Error {
-    Error::new(ErrorCode::Unreachable, "the mailbox is changing hands")
+    err!(Unreachable, "the mailbox is changing hands")
 }
 
 struct StoreFile {

@@ -10,16 +10,15 @@ mod transport;
 mod verbs;
 mod work;
 
-use self::verbs::Control;
 use std::path::PathBuf;
 
 use amp_mesh_api::bearings::Bearings;
 use amp_mesh_api::context::{Context, here};
-use amp_mesh_api::listing;
 use amp_mesh_api::team::{TeamClient, role, usual_host};
+use amp_mesh_api::{format, listing};
 use amp_mesh_host::Home;
 use amp_mesh_profiles::profile::Library;
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Error, Name, Result, err};
 use amp_mesh_sidecar::agent::{Agent, handshake, identity};
 use amp_mesh_sidecar::launch;
 use rmcp::handler::server::wrapper::Parameters;
@@ -36,8 +35,8 @@ pub use self::delivery::Tracking;
 use self::mail::{Inbox, ReadMessage, SendMessage};
 use self::team::{Board, Note, Pause, Reserve, Schedule, Subscribe};
 pub use self::transport::{answer_http, serve};
+use self::verbs::Control;
 use self::work::{Assign, CancelTask, Done, Handoff, Wait};
-use amp_mesh_api::format;
 
 /// The most agents, and the most profiles, in one answer.
 const LISTED: usize = 100;
@@ -270,7 +269,7 @@ async fn until_cancelled(
     request: &RequestContext<RoleServer>,
     work: impl Future<Output = Result<Value>>,
 ) -> CallToolResult {
-    let cancelled = || Err(Error::new(ErrorCode::Other, "the call was cancelled"));
+    let cancelled = || Err(err!(Other, "the call was cancelled"));
     answer(request.ct.run_until_cancelled(work).await.unwrap_or_else(cancelled))
 }
 

@@ -1,12 +1,13 @@
 //! The tools for messages.
 
 use amp_mesh_api::context::Context;
+use amp_mesh_api::parse::until;
 use amp_mesh_api::team::topic;
-use amp_mesh_api::{mail, presence, remote};
+use amp_mesh_api::{format, mail, presence, remote};
 use amp_mesh_host::parse_duration as duration;
 use amp_mesh_mailbox::{Client, Draft};
 use amp_mesh_protocol::{
-    Address, Content, Error, ErrorCode, IdPrefix, MessageId, Name, Result, Timestamp, limits,
+    Address, Content, IdPrefix, MessageId, Name, Result, Timestamp, err, limits,
 };
 use amp_mesh_tasks::task::Side;
 use rmcp::schemars;
@@ -14,8 +15,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{Server, given, success};
-use amp_mesh_api::format;
-use amp_mesh_api::parse::until;
 
 const INBOX_PAGE: usize = 20;
 
@@ -185,8 +184,7 @@ async fn superior(context: &Context, name: &Name) -> Result<Address> {
     let caller = caller.map(|task| task.caller.clone());
     let parent = context.directory().card(name)?.lineage.and_then(|lineage| lineage.parent);
     caller.or(parent).map(|party| party.address).ok_or_else(|| {
-        Error::new(ErrorCode::Usage, "give receiver_id or reply_to")
-            .hint("list_agents says who is here")
+        err!(Usage, "give receiver_id or reply_to").hint("list_agents says who is here")
     })
 }
 

@@ -1,12 +1,13 @@
 //! The tools for what a team shares. Few, with an `action`, since each costs every model context.
 
-use amp_mesh_api::brakes;
+use amp_mesh_api::parse::word;
 use amp_mesh_api::routing::{Preferences, Router};
 use amp_mesh_api::team::board::Conditions;
 use amp_mesh_api::team::notes::{self, Notes};
 use amp_mesh_api::team::topic::{self, Interest};
 use amp_mesh_api::team::{TeamClient, board, reservation, schedule};
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
+use amp_mesh_api::{brakes, format};
+use amp_mesh_protocol::{Error, Name, Result, Timestamp, err};
 use amp_mesh_team::notes::{self as shared, Scope};
 use amp_mesh_team::schedule::{Calendar, Change, Schedule as Kept};
 use rmcp::schemars;
@@ -14,8 +15,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{Server, given, success};
-use amp_mesh_api::format;
-use amp_mesh_api::parse::word;
 
 /// The most rows in one answer.
 const ROWS: usize = 30;
@@ -75,7 +74,7 @@ pub(crate) struct Pause {
 }
 
 fn needed(text: Option<String>, what: &str) -> Result<String> {
-    given(text).ok_or_else(|| Error::new(ErrorCode::Usage, format!("that action needs `{what}`")))
+    given(text).ok_or_else(|| err!(Usage, "that action needs `{what}`"))
 }
 
 fn all_given(list: Option<Vec<String>>) -> Vec<String> {
@@ -83,8 +82,7 @@ fn all_given(list: Option<Vec<String>>) -> Vec<String> {
 }
 
 fn no_such(action: &str, actions: &str) -> Error {
-    Error::new(ErrorCode::Usage, format!("{action:?} is no action"))
-        .hint(format!("choose {actions}"))
+    err!(Usage, "{action:?} is no action").hint(format!("choose {actions}"))
 }
 
 impl Server {

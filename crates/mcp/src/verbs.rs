@@ -1,7 +1,7 @@
 //! One tool for every verb of the API, which an agent may use on its own workers.
 
 use amp_mesh_api::verbs::{self, Caller};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use amp_mesh_protocol::{Address, Result, err};
 use rmcp::schemars;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -32,8 +32,7 @@ impl Server {
                 (action.trim().to_lowercase(), json!({"force": force.unwrap_or_default()}));
             verbs::run_named(&context, &Caller::Tool(caller), &agent, &verb, arguments).await
         });
-        let answer =
-            running.await.map_err(|_| Error::new(ErrorCode::Other, "the call was cut short"))??;
+        let answer = running.await.map_err(|_| err!(Other, "the call was cut short"))??;
         // A model needs the words, and the other keys would only repeat them.
         let rest = &answer.text[answer.text.floor_char_boundary(offset.unwrap_or_default())..];
         let page = &rest[..rest.floor_char_boundary(page_bytes)];

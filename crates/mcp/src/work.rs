@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use amp_mesh_api::context::Context;
 use amp_mesh_api::delegate::{Delegation, Given, Options};
+use amp_mesh_api::parse::word;
 use amp_mesh_api::routing::Preferences;
 use amp_mesh_api::spec::Placement;
 use amp_mesh_api::tasks::{self, Outcome};
 use amp_mesh_api::team::pipeline::{self, Memo, Run};
-use amp_mesh_api::within;
-use amp_mesh_protocol::{Digest, Error, ErrorCode, Kind, MessageId, Name, Result, limits};
+use amp_mesh_api::{format, within};
+use amp_mesh_protocol::{Digest, Kind, MessageId, Name, Result, err, limits};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_tasks::task::{Purpose, Side, State, Task, Terms};
 use rmcp::schemars;
@@ -19,8 +20,6 @@ use sha2::{Digest as _, Sha256};
 
 use crate::mail::ReadMessage;
 use crate::{Server, given};
-use amp_mesh_api::format;
-use amp_mesh_api::parse::word;
 
 /// The least that a client is known to allow one call.
 const STRICTEST_CLIENT: Duration = Duration::from_secs(60);
@@ -118,9 +117,7 @@ impl Server {
                 // In a task of its own, so that a cancelled call leaves no worker half hired.
                 let server = self.clone();
                 let giving = tokio::spawn(async move { server.give(work, Purpose::Handoff).await });
-                giving
-                    .await
-                    .map_err(|_| Error::new(ErrorCode::Other, "the handoff was cut short"))??
+                giving.await.map_err(|_| err!(Other, "the handoff was cut short"))??
             }
         };
         let patience = self.patience(&caller, timeout);
@@ -158,7 +155,7 @@ impl Server {
         let target = work.agent_profile.trim();
         // This tool needs no permission, and a file of the model's own making could run anything.
         if target.contains(['/', '.']) {
-            return Err(Error::new(ErrorCode::InvalidInput, "agent_profile is a name, not a file")
+            return Err(err!(InvalidInput, "agent_profile is a name, not a file")
                 .hint("list_agents lists the agents and the profiles"));
         }
         let placement = Placement {
@@ -300,11 +297,8 @@ impl Server {
 async fn own_order(context: &Context, caller: &Name, id: &str) -> Result<MessageId> {
     match tasks::find(context, caller, id).await? {
         (giver, task) if giver == *caller => Ok(task.id),
-        (giver, _) => Err(Error::new(
-            ErrorCode::NotAllowed,
-            format!("{giver} gave that task, and gets its result"),
-        )
-        .hint("whoami lists the tasks that you await")),
+        (giver, _) => Err(err!(NotAllowed, "{giver} gave that task, and gets its result")
+            .hint("whoami lists the tasks that you await")),
     }
 }
 

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
 use amp_mesh_host::Home;
+pub(crate) use amp_mesh_link::within;
 use amp_mesh_net::api::{Call, Request};
 use amp_mesh_protocol::{Name, Result};
 use serde::de::DeserializeOwned;
-
-pub(crate) use amp_mesh_link::within;
 
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(1);
 

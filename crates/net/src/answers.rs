@@ -7,7 +7,7 @@ use amp_mesh_link::{Frame, response, within};
 use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Client, Info};
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, HostId, Name, Result, Timestamp};
+use amp_mesh_protocol::{AgentState, HostId, Name, Result, Timestamp, err};
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::SemaphorePermit;
@@ -33,7 +33,7 @@ impl Node {
             members.name_of(members.get(host).ok_or_else(|| unreachable("it is no member"))?);
         let denied = |what: &str, flags: &str| {
             let here = &members.own().name;
-            Err(Error::new(ErrorCode::NotAllowed, format!("{here} does not let {asker} {what}"))
+            Err(err!(NotAllowed, "{here} does not let {asker} {what}")
                 .hint(format!("on {here}, the person can run `amp mesh rights {asker} {flags}`")))
         };
         match call {

@@ -7,7 +7,7 @@ use amp_mesh_link::{Frame, within};
 use amp_mesh_mailbox::Forward;
 use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
-    Error, ErrorCode, HostId, MessageId, PublicKey, Receipt, Result, Signed, Timestamp,
+    Error, HostId, MessageId, PublicKey, Receipt, Result, Signed, Timestamp, err,
 };
 use serde::de::DeserializeOwned;
 
@@ -99,9 +99,7 @@ impl Node {
             .and_then(|it| it.open(&self.membership().members, Timestamp::now()));
         let mut answer = opened.map_err(|error| self.refuse(&error))?;
         if (answer.from, answer.call, answer.is_answer) != (host, note.call, true) {
-            return Err(
-                self.refuse(&Error::new(ErrorCode::BadSignature, "an answer is to another call"))
-            );
+            return Err(self.refuse(&err!(BadSignature, "an answer is to another call")));
         }
         self.state().their_epochs.insert(host, answer.epoch);
         self.compare_clocks(host, answer.at, began.elapsed());
@@ -174,7 +172,7 @@ impl Node {
     fn open_request(&self, parcel: &Parcel, charged: Option<HostId>, bytes: usize) -> Result<Note> {
         let note = parcel.open(&self.membership().members, Timestamp::now())?;
         if note.is_answer {
-            return Err(Error::new(ErrorCode::BadSignature, "an answer was played as a request"));
+            return Err(err!(BadSignature, "an answer was played as a request"));
         }
         if charged != Some(note.from) {
             self.meter(note.from, bytes)?;
@@ -189,8 +187,7 @@ impl Node {
         let (forward, membership) = (Forward::of(frame)?, self.membership());
         let mut listings = membership.members.own().agents.iter().flat_map(Signed::unverified);
         let listing = listings.find(|listing| listing.key == forward.to);
-        let listing = listing
-            .ok_or_else(|| Error::new(ErrorCode::UnknownAddress, "no such mailbox is here"))?;
+        let listing = listing.ok_or_else(|| err!(UnknownAddress, "no such mailbox is here"))?;
         let inward = Forward::wrap(forward.to, Some(host), forward.into_frame());
         amp_mesh_link::connect(&self.home.mailbox(&listing.name).socket())
             .await?

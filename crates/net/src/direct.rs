@@ -1,6 +1,5 @@
 //! A sidecar's own connections to the sidecars of other hosts, and its broker as the other way.
 
-use amp_mesh_protocol::Backoff;
 use std::collections::{BTreeMap, HashMap};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::pin::pin;
@@ -10,7 +9,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::{Directory, Roster, files};
 use amp_mesh_link::{Channel, Endpoint, Frame};
 use amp_mesh_mailbox::{Answer, Carrier, Forward, Mailbox};
-use amp_mesh_protocol::{Error, ErrorCode, HostId, PublicKey, Result};
+use amp_mesh_protocol::{Backoff, Error, ErrorCode, HostId, PublicKey, Result, err};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
@@ -283,7 +282,7 @@ fn host_of(roster: &Roster, peer: PublicKey, proven: PublicKey) -> Option<HostId
 }
 
 fn unwelcome() -> Error {
-    Error::new(ErrorCode::NotAllowed, "no member of the mesh lists that key")
+    err!(NotAllowed, "no member of the mesh lists that key")
 }
 
 impl Carrier for Direct {

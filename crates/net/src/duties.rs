@@ -1,14 +1,13 @@
 //! The tasks that a node keeps running: each is begun when the membership calls for it, and again
 //! whenever it fails.
 
-use amp_mesh_protocol::Backoff;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::catch_panic;
-use amp_mesh_protocol::{HostId, Result};
+use amp_mesh_protocol::{Backoff, HostId, Result};
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::api::Call;

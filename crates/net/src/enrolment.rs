@@ -3,7 +3,7 @@
 use amp_mesh_host::machine_name;
 use amp_mesh_link::{Frame, Link, within};
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Error, ErrorCode, HostRecord, Name, Result, Signed, Timestamp};
+use amp_mesh_protocol::{HostRecord, Name, Result, Signed, Timestamp, err};
 use serde_json::json;
 
 use crate::Mesh;
@@ -54,8 +54,7 @@ pub(crate) async fn introduce(
         }
         None => {
             let name = name.or_else(machine_name).ok_or_else(|| {
-                Error::new(ErrorCode::Usage, "this host needs a name")
-                    .hint("give it one with --name")
+                err!(Usage, "this host needs a name").hint("give it one with --name")
             })?;
             let mut ours = Membership::new(name, None);
             let mut theirs = enrol(&ours, true).await?;
@@ -90,10 +89,7 @@ pub(crate) async fn enrol(
     undecided: bool,
 ) -> Result<Signed<HostRecord>> {
     let _deciding = mesh.deciding.try_lock().map_err(|_| {
-        Error::new(
-            ErrorCode::Conflict,
-            "the other host is this one, or is joining a mesh right now",
-        )
+        err!(Conflict, "the other host is this one, or is joining a mesh right now")
     })?;
     let node = match mesh.node_if_any()? {
         Some(node) => {
@@ -101,7 +97,7 @@ pub(crate) async fn enrol(
         }
         None => {
             let name = name.ok_or_else(|| {
-                Error::new(ErrorCode::Conflict, "the other host needs a name that no member has")
+                err!(Conflict, "the other host needs a name that no member has")
                     .hint("give it one with --remote-name")
             })?;
             let mut ours = Membership::new(name, Some(theirs.unverified()?.mesh));
@@ -127,9 +123,7 @@ fn take_in(
     match (ours.members.own().mesh == mesh, undecided) {
         (true, _) => ours.members.admit(theirs, now).map(drop),
         (false, true) => Ok(()),
-        (false, false) => {
-            Err(Error::new(ErrorCode::Conflict, "the two hosts are in different meshes")
-                .hint("run `amp mesh leave` on the one that is to change"))
-        }
+        (false, false) => Err(err!(Conflict, "the two hosts are in different meshes")
+            .hint("run `amp mesh leave` on the one that is to change")),
     }
 }

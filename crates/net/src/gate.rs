@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::PeerLimits;
-use amp_mesh_protocol::{Error, ErrorCode, HostId, Result};
+use amp_mesh_protocol::{Error, ErrorCode, HostId, Result, err};
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -34,10 +34,7 @@ impl Gate {
         ];
         if costs.iter().zip(&*used_until).any(|((period, ..), until)| *until >= now + *period) {
             self.count("throttled");
-            return Err(Error::new(
-                ErrorCode::Busy,
-                "the other host takes no more from this one for now",
-            ));
+            return Err(err!(Busy, "the other host takes no more from this one for now"));
         }
         for ((period, amount, allowed), until) in costs.into_iter().zip(used_until) {
             *until = now.max(*until) + period.mul_f64(amount as f64 / allowed.get() as f64);

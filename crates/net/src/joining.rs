@@ -4,7 +4,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use amp_mesh_link::{Endpoint, within};
-use amp_mesh_protocol::{Error, ErrorCode, HostId, MessageId, Name, Result, Timestamp};
+use amp_mesh_protocol::{Error, ErrorCode, HostId, MessageId, Name, Result, Timestamp, err};
 
 use crate::api::{HostStatus, Listen, Reach};
 use crate::links::{self, Greeting};
@@ -48,10 +48,8 @@ impl Mesh {
                     .await;
             channel.close();
             let welcome = welcome?;
-            let sponsor = welcome
-                .records
-                .first()
-                .ok_or_else(|| Error::new(ErrorCode::Malformed, "the welcome is empty"))?;
+            let sponsor =
+                welcome.records.first().ok_or_else(|| err!(Malformed, "the welcome is empty"))?;
             membership.members.admit(sponsor, Timestamp::now())
         };
         let sponsor = match knocking.await {
@@ -76,12 +74,12 @@ impl Mesh {
         reach: Reach,
     ) -> Result<(Membership, Endpoint)> {
         if let Some(node) = self.node_if_any()? {
-            let message = format!(
+            return Err(err!(
+                Conflict,
                 "this host is already in a mesh, as \"{}\"",
                 node.membership().members.own().name
-            );
-            return Err(Error::new(ErrorCode::Conflict, message)
-                .hint("`amp mesh ls` shows it, and `amp mesh leave` leaves it"));
+            )
+            .hint("`amp mesh ls` shows it, and `amp mesh leave` leaves it"));
         }
         let mut membership = Membership::new(name, mesh);
         let (key, anywhere) =
@@ -129,9 +127,9 @@ impl Node {
         self.update(|membership, now| {
             let own = membership.members.own();
             if own.addresses.is_empty() {
-                return Err(Error::new(
-                    ErrorCode::Conflict,
-                    "this host listens on no port, so nobody could use its ticket",
+                return Err(err!(
+                    Conflict,
+                    "this host listens on no port, so nobody could use its ticket"
                 )
                 .hint("invite from a host that does, or link the other with `amp mesh ssh HOST`"));
             }

@@ -42,6 +42,7 @@ pub use self::members::{Editions, Members};
 pub use self::mesh::Mesh;
 pub use self::owner::serve_during;
 pub use self::routes::{Path, Routes};
+
 #[cfg(feature = "fuzzing")]
 pub use self::ticket::reprint_ticket;
 

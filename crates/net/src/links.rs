@@ -8,7 +8,7 @@ use std::time::Duration;
 use amp_mesh_link::{Channel, Frame, response, within};
 use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{
-    Error, ErrorCode, HostId, HostRecord, MessageId, PublicKey, Result, Signed, limits,
+    Error, ErrorCode, HostId, HostRecord, MessageId, PublicKey, Result, Signed, err, limits,
 };
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
@@ -186,17 +186,12 @@ impl Session {
     /// Puts the link on the books, if the greeting is a member's and that member is who speaks.
     fn meet(&self, Greeting { records, boot, secret }: &Greeting) -> Result<()> {
         let Self { node, channel, .. } = self;
-        let signed = records
-            .first()
-            .ok_or_else(|| Error::new(ErrorCode::Malformed, "a greeting is empty"))?;
+        let signed = records.first().ok_or_else(|| err!(Malformed, "a greeting is empty"))?;
         let claimed = signed.unverified()?;
         let proves = |record: &HostRecord| match self.proof {
             Proof::Key(key) if record.keyring.current(record.id) == key => Ok(Route::Direct),
             Proof::Ssh(expected) if expected.is_none_or(|id| id == record.id) => Ok(Route::Ssh),
-            _ => Err(Error::new(
-                ErrorCode::BadSignature,
-                "another host answers than the one that was expected",
-            )),
+            _ => Err(err!(BadSignature, "another host answers than the one that was expected")),
         };
         proves(&claimed)?;
         if let Some(secret) = secret {
@@ -204,10 +199,7 @@ impl Session {
         }
         let (refusals, membership) = (node.learn(records)?, node.membership());
         let record = membership.members.get(claimed.id).ok_or_else(|| {
-            refusals
-                .into_iter()
-                .next()
-                .unwrap_or(Error::new(ErrorCode::Conflict, "two hosts have one identity"))
+            refusals.into_iter().next().unwrap_or(err!(Conflict, "two hosts have one identity"))
         })?;
         let neighbour = Neighbour {
             host: record.id,
@@ -216,9 +208,7 @@ impl Session {
             key: if let Proof::Key(key) = self.proof { Some(key) } else { None },
             boot: *boot,
         };
-        self.peer
-            .set(record.id)
-            .map_err(|_| Error::new(ErrorCode::Malformed, "a second greeting came"))?;
+        self.peer.set(record.id).map_err(|_| err!(Malformed, "a second greeting came"))?;
         channel.admit();
         node.reroute(|state| {
             let theirs = state.neighbours.iter().rev().filter(|it| it.host == record.id);
@@ -257,7 +247,7 @@ impl Session {
             _ => {}
         }
         let Talk::Beat { records, paths } = frame.of_kind(FrameKind::REQUEST)?.parse_json()? else {
-            return Err(Error::new(ErrorCode::Malformed, "a second greeting came"));
+            return Err(err!(Malformed, "a second greeting came"));
         };
         // A record that is merely unwelcome may be one whose revocation its sender has yet to hear of.
         node.learn(&records)?

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use amp_mesh_protocol::{
-    Error, ErrorCode, HostId, HostRecord, Keyring, Name, Result, SecretKey, Signed, Timestamp,
-    limits,
+    Error, HostId, HostRecord, Keyring, Name, Result, SecretKey, Signed, Timestamp, err, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -245,9 +244,7 @@ impl Members {
         now: Timestamp,
     ) -> Result<()> {
         let record = signed.unverified()?;
-        let refuse = |why: &str| {
-            Err(Error::new(ErrorCode::NotAllowed, format!("\"{}\" {why}", record.name)))
-        };
+        let refuse = |why: &str| Err(err!(NotAllowed, "\"{}\" {why}", record.name));
         let is_ours = record.id == self.own().id;
         let known = if is_ours { Some(self.own()) } else { self.get(record.id) };
         let is_vouched_for = || self.all().any(|it| it.record().vouches.contains(&record.id));
@@ -285,11 +282,7 @@ impl Members {
         if self.holder_of(name).is_none_or(|holder| holder == wanted_by) {
             return Ok(());
         }
-        Err(Error::new(
-            ErrorCode::Conflict,
-            format!("the mesh already has a host named \"{name}\""),
-        )
-        .hint(format!(
+        Err(err!(Conflict, "the mesh already has a host named \"{name}\"").hint(format!(
             "choose another name; if that host is gone, `amp mesh revoke {name}` frees it"
         )))
     }
@@ -315,11 +308,9 @@ fn verify(
     record: &HostRecord,
     known: Option<&HostRecord>,
 ) -> Result<()> {
-    let forged = |why: &str| {
-        Err(Error::new(ErrorCode::BadSignature, format!("the record of \"{}\" {why}", record.name)))
-    };
+    let forged = |why: &str| Err(err!(BadSignature, "the record of \"{}\" {why}", record.name));
     if signed.size() > limits::RECORD_BYTES || record.addresses.len() > ADDRESSES {
-        return Err(Error::new(ErrorCode::TooLarge, "a host's record lists too much"));
+        return Err(err!(TooLarge, "a host's record lists too much"));
     }
     if known.is_some_and(|known| !record.keyring.continues(&known.keyring)) {
         return forged("forks from the keys that we know");
@@ -343,6 +334,8 @@ fn verify(
 #[cfg(test)]
 mod tests {
     use amp_mesh_protocol::Listing;
+
+    use amp_mesh_protocol::ErrorCode;
 
     use super::*;
 

@@ -8,7 +8,7 @@ use amp_mesh_host::{Home, files};
 use amp_mesh_link::{Channel, Endpoint, Frame, Listener};
 use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Answer, Carrier};
-use amp_mesh_protocol::{Error, ErrorCode, PublicKey, Result, Timestamp};
+use amp_mesh_protocol::{PublicKey, Result, Timestamp, err};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -103,7 +103,7 @@ impl Mesh {
 
     pub(crate) fn node(&self) -> Result<Arc<Node>> {
         self.node_if_any()?.ok_or_else(|| {
-            Error::new(ErrorCode::Conflict, "this host is in no mesh")
+            err!(Conflict, "this host is in no mesh")
                 .hint("`amp mesh init --name NAME` founds one, and `amp mesh join` joins one")
         })
     }

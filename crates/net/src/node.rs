@@ -11,6 +11,7 @@ use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_protocol::{
     Error, ErrorCode, HostId, HostRecord, MessageId, Name, PublicKey, Result, Signed, Timestamp,
+    err,
 };
 use futures_util::future::join_all;
 use tokio::sync::{Notify, Semaphore, watch};
@@ -142,15 +143,14 @@ impl Node {
         let by_stand_in =
             || members.others().find(|it| members.name_of(it) == *name).map(|it| it.id);
         match members.holder_of(name).or(former).or_else(by_stand_in) {
-            Some(id) if members.own().revoked.contains(&id) => Err(Error::new(
-                ErrorCode::UnknownAddress,
-                format!("the host \"{name}\" was revoked"),
-            )
-            .hint("`amp mesh ls` lists the hosts")),
+            Some(id) if members.own().revoked.contains(&id) => {
+                Err(err!(UnknownAddress, "the host \"{name}\" was revoked")
+                    .hint("`amp mesh ls` lists the hosts"))
+            }
             Some(id) if id != self.id => Ok(id),
-            Some(_) => Err(Error::new(ErrorCode::InvalidInput, format!("\"{name}\" is this host"))
+            Some(_) => Err(err!(InvalidInput, "\"{name}\" is this host")
                 .hint("name another; `amp mesh ls` lists them")),
-            None => Err(Error::new(ErrorCode::UnknownAddress, format!("no host named \"{name}\""))
+            None => Err(err!(UnknownAddress, "no host named \"{name}\"")
                 .hint("`amp mesh ls` lists the hosts")),
         }
     }
@@ -297,8 +297,7 @@ impl State {
     /// Why members turn this host away, if it has no link to any.
     pub(crate) fn refusal(&self) -> Option<Error> {
         let refused = self.problems.values().find(|it| it.code == ErrorCode::NotAllowed);
-        let message = format!("the mesh turns this host away: {}", refused?.message);
-        let error = Error::new(ErrorCode::NotAllowed, message);
+        let error = err!(NotAllowed, "the mesh turns this host away: {}", refused?.message);
         self.neighbours
             .is_empty()
             .then(|| error.hint("run `amp mesh leave`, and join with a new ticket"))

@@ -6,8 +6,7 @@ use std::collections::HashSet;
 use amp_mesh_link::Frame;
 use amp_mesh_protocol::frame::{FrameKind, decode, encode};
 use amp_mesh_protocol::{
-    Error, ErrorCode, HostId, HostRecord, MessageId, PublicKey, Result, SecretKey, Signable,
-    Signed, Timestamp,
+    HostId, HostRecord, MessageId, PublicKey, Result, SecretKey, Signable, Signed, Timestamp, err,
 };
 use serde::{Deserialize, Serialize};
 
@@ -69,10 +68,8 @@ impl Note {
 
     pub(crate) fn seal(&self, key: &SecretKey, to: &HostRecord) -> Result<Frame> {
         let signed = encode(&Signed::new(self, key));
-        let (encapsulated, sealed) = sealing::seal(&signed, to).ok_or_else(|| {
-            let message = format!("\"{}\" has no usable sealing key", to.name);
-            Error::new(ErrorCode::BadSignature, message)
-        })?;
+        let (encapsulated, sealed) = sealing::seal(&signed, to)
+            .ok_or_else(|| err!(BadSignature, "\"{}\" has no usable sealing key", to.name))?;
         Ok(Frame::postcard(
             FrameKind::PARCEL,
             &Parcel { to: to.id, hops_left: HOPS, encapsulated, sealed },
@@ -93,12 +90,11 @@ impl Parcel {
     pub(crate) fn open(&self, members: &Members, now: Timestamp) -> Result<Note> {
         let us = members.own().id;
         let unseal = |key| sealing::unseal(&self.encapsulated, &self.sealed, us, &key);
-        let forged =
-            || Error::new(ErrorCode::BadSignature, "a parcel is altered, or for another host");
+        let forged = || err!(BadSignature, "a parcel is altered, or for another host");
         let signed: Signed<Note> = decode(&members.keys().find_map(unseal).ok_or_else(forged)?)?;
-        let sender = members.get(signed.unverified()?.from).ok_or_else(|| {
-            Error::new(ErrorCode::NotAllowed, "a parcel is from a host that is no member")
-        })?;
+        let sender = members
+            .get(signed.unverified()?.from)
+            .ok_or_else(|| err!(NotAllowed, "a parcel is from a host that is no member"))?;
         let note = signed.verify(&sender.keyring.verifier(sender.id, now)?)?;
         if note.to == us { Ok(note) } else { Err(forged()) }
     }
@@ -138,6 +134,8 @@ impl Epoch {
 
 #[cfg(test)]
 mod tests {
+    use amp_mesh_protocol::ErrorCode;
+
     use super::*;
 
     const NOW: Timestamp = Timestamp(1000);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use amp_mesh_link::Channel;
-use amp_mesh_protocol::{Error, ErrorCode, HostId, IoContext, Result};
+use amp_mesh_protocol::{Error, HostId, IoContext, Result, err};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::process::{Child, Command};
 
@@ -50,7 +50,7 @@ pub fn remote_command(link: &SshLink, arguments: &[&str]) -> Result<String> {
     // A command starts in the remote home.
     let words =
         shlex::try_join(words.into_iter().map(|word| word.strip_prefix("~/").unwrap_or(word)))
-            .map_err(|_| Error::new(ErrorCode::InvalidInput, "a remote path holds a NUL"))?;
+            .map_err(|_| err!(InvalidInput, "a remote path holds a NUL"))?;
     Ok(format!("sh -c '{FIND_AND_RUN}echo {MISSING} >&2; exit 127' sh {words}"))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, err};
 use amp_mesh_team::schedule::cao;
 
 use crate::front_matter::{self, Document, Place, spelling};
@@ -30,8 +30,8 @@ impl FlowFile {
         let label = file.display().to_string();
         let whole = text::read(file, text::FILE_BYTES)?;
         if !front_matter::is_in(&whole) {
-            let message = format!("{label}, line 1: no `---` starts the front matter");
-            return Err(Error::new(ErrorCode::BadConfig, message).hint(FORMAT_HINT));
+            return Err(err!(BadConfig, "{label}, line 1: no `---` starts the front matter")
+                .hint(FORMAT_HINT));
         }
         let Document { mut fields, body } = front_matter::split(&label, &whole, FORMAT_HINT)?;
         let (provider, script) = (fields.text("provider")?, fields.text("script")?);

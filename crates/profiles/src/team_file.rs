@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use amp_mesh_host::{Allowance, Delivery};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, did_you_mean};
+use amp_mesh_protocol::{Error, IoContext, Name, Result, did_you_mean, err};
 use amp_mesh_team::schedule::{Missed, Overlap};
 use serde::{Deserialize, Serialize};
+pub use toml::Spanned;
 
 use crate::text;
-pub use toml::Spanned;
 
 const FILE_NAME: &str = "amp.toml";
 
@@ -149,8 +149,8 @@ impl TeamFile {
         let mut nearest = path.ancestors().map(|dir| dir.join(FILE_NAME));
         let file = if path.is_dir() { nearest.find(|it| it.exists()) } else { Some(path.clone()) };
         let file = file.ok_or_else(|| {
-            let message = format!("there is no {FILE_NAME} in {} or above it", path.display());
-            Error::new(ErrorCode::BadConfig, message).hint(FORMAT_HINT)
+            err!(BadConfig, "there is no {FILE_NAME} in {} or above it", path.display())
+                .hint(FORMAT_HINT)
         })?;
         let text = text::read(&file, text::FILE_BYTES)?;
         Self::parse(file, text)
@@ -268,8 +268,7 @@ impl TeamFile {
 
     fn broken(&self, span: Range<usize>, cause: &str) -> Error {
         let line = text::line_at(&self.text, span.start);
-        Error::new(ErrorCode::BadConfig, format!("{}, line {line}: {cause}", self.path.display()))
-            .hint(FORMAT_HINT)
+        err!(BadConfig, "{}, line {line}: {cause}", self.path.display()).hint(FORMAT_HINT)
     }
 }
 

@@ -7,7 +7,7 @@ use amp_mesh_host::input;
 pub(crate) use amp_mesh_host::written::{
     NO_BREAK_SPACE, TYPOGRAPHIC, decode, hint_at_lookalikes, line_at, with_home,
 };
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{IoContext, Result, err};
 
 /// For a profile, a flow or a team. A prompt becomes one argument of a command, and Linux allows
 /// 128 KiB for that.
@@ -26,8 +26,7 @@ pub(crate) fn bytes_of(
     let mut bytes = Vec::new();
     opened.and_then(|it| it.take(limit as u64 + 1).read_to_end(&mut bytes)).cannot("read", file)?;
     if bytes.len() > limit {
-        let message = format!("{} is over the limit of {} KiB", file.display(), limit >> 10);
-        return Err(Error::new(ErrorCode::TooLarge, message)
+        return Err(err!(TooLarge, "{} is over the limit of {} KiB", file.display(), limit >> 10)
             .hint("move most of the text into a file that it tells the agent to read"));
     }
     Ok(bytes)

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Digest, IoContext, Result};
-use sha2::{Digest as _, Sha256};
-
 use amp_mesh_workspace::in_main_checkout;
+use sha2::{Digest as _, Sha256};
 
 /// One file with one content.
 pub struct Trust(PathBuf);

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorCode, PublicKey, Result, limits};
+use crate::{Error, PublicKey, Result, err, limits};
 
 /// The name of a mailbox or a host. Its alphabet is safe in a path, a shell and a tmux format.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ impl Name {
             return Ok(());
         }
         let whose = if self.is_me() { "your own" } else { "the team's" };
-        Err(Error::new(ErrorCode::Conflict, format!("\"{self}\" is {whose} mailbox, not an agent"))
+        Err(err!(Conflict, "\"{self}\" is {whose} mailbox, not an agent")
             .hint("name an agent; `amp ls` lists them"))
     }
 
@@ -62,8 +62,7 @@ impl TryFrom<String> for Name {
                 "a name is up to {} letters, digits, `-` and `_`, and starts with a letter or digit",
                 limits::NAME_BYTES
             );
-            let message = format!("{shown:?} is not a valid name");
-            return Err(Error::new(ErrorCode::InvalidInput, message).hint(rule));
+            return Err(err!(InvalidInput, "{shown:?} is not a valid name").hint(rule));
         }
         text.make_ascii_lowercase();
         Ok(Self(text))

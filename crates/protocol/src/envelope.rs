@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::words::word_enum;
 use crate::{
-    Digest, Error, ErrorCode, MessageId, Party, PublicKey, Result, Signable, Timestamp, limits,
+    Digest, Error, ErrorCode, MessageId, Party, PublicKey, Result, Signable, Timestamp, err, limits,
 };
 
 word_enum! {
@@ -111,8 +111,10 @@ impl TryFrom<String> for Kind {
             return Ok(Self(text));
         }
         let known = Self::WELL_KNOWN.join(", ");
-        let message = format!("{text:?} is not a message type (one of {known}, or NAMESPACE:NAME)");
-        Err(Error::new(ErrorCode::InvalidInput, message))
+        Err(err!(
+            InvalidInput,
+            "{text:?} is not a message type (one of {known}, or NAMESPACE:NAME)"
+        ))
     }
 }
 
@@ -172,16 +174,14 @@ impl Content {
             return Err(Self::body_too_large());
         }
         if self.body.trim().is_empty() && self.attachments.is_empty() {
-            return Err(
-                Error::new(ErrorCode::InvalidInput, "the message is empty").hint("give some text")
-            );
+            return Err(err!(InvalidInput, "the message is empty").hint("give some text"));
         }
         let subject = self.subject.as_deref().unwrap_or_default();
         at_most(subject.chars().count(), limits::SUBJECT_CHARS, "characters in the subject")?;
         if let Some(context) = &self.context {
             at_most(context.len(), limits::CONTEXT_BYTES, "bytes of context")?;
             serde_json::from_str::<serde_json::Map<_, _>>(context).map_err(|_| {
-                Error::new(ErrorCode::InvalidInput, "the context is not a JSON object")
+                err!(InvalidInput, "the context is not a JSON object")
                     .hint(r#"write it like {"branch": "main"}"#)
             })?;
         }
@@ -201,13 +201,13 @@ impl Attachment {
         let name = self.name.as_str();
         if self.size > limits::ATTACHMENT_BYTES {
             let limit = limits::ATTACHMENT_BYTES >> 20;
-            let message = format!("the attachment {name:?} is over the limit of {limit} MiB");
-            return Err(Error::new(ErrorCode::TooLarge, message).hint("send its path instead"));
+            return Err(err!(TooLarge, "the attachment {name:?} is over the limit of {limit} MiB")
+                .hint("send its path instead"));
         }
         let plain = name.len() <= 255 && !name.contains(|c: char| c == '/' || c.is_control());
         if !plain || matches!(name, "" | "." | "..") {
-            let message = format!("{name:?} cannot be the name of an attachment");
-            return Err(Error::new(ErrorCode::InvalidInput, message).hint("rename the file"));
+            return Err(err!(InvalidInput, "{name:?} cannot be the name of an attachment")
+                .hint("rename the file"));
         }
         Ok(())
     }
@@ -217,7 +217,7 @@ fn at_most(count: usize, limit: usize, what: &str) -> Result<()> {
     if count <= limit {
         return Ok(());
     }
-    Err(Error::new(ErrorCode::TooLarge, format!("{count} {what} is over the limit of {limit}"))
+    Err(err!(TooLarge, "{count} {what} is over the limit of {limit}")
         .hint("move the rest into the body or a file"))
 }
 

@@ -70,6 +70,14 @@ pub struct Error {
     pub hint: Option<String>,
 }
 
+/// An [`Error`] with this code and a formatted message, as in `err!(Conflict, "{name} is taken")`.
+#[macro_export]
+macro_rules! err {
+    ($code:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorCode::$code, format!($($message)+))
+    };
+}
+
 impl Error {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), hint: None }

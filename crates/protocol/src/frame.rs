@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorCode, Result, limits};
+use crate::{Result, err, limits};
 
 /// The versions that this build speaks.
 pub const VERSIONS: Hello = Hello { oldest: 1, newest: 1 };
@@ -57,8 +57,7 @@ impl Header {
 
     pub fn within(self, most: usize) -> Result<Self> {
         if self.length > most {
-            let message = format!("a frame of {} bytes is over the limit", self.length);
-            return Err(Error::new(ErrorCode::TooLarge, message));
+            return Err(err!(TooLarge, "a frame of {} bytes is over the limit", self.length));
         }
         Ok(self)
     }
@@ -78,11 +77,15 @@ impl Hello {
         if version >= self.oldest.max(peer.oldest) {
             return Ok(version);
         }
-        let message = format!(
+        Err(err!(
+            Unsupported,
             "the other amp process speaks protocol {} to {}, and this one {} to {}",
-            peer.oldest, peer.newest, self.oldest, self.newest
-        );
-        Err(Error::new(ErrorCode::Unsupported, message).hint("upgrade the older of the two"))
+            peer.oldest,
+            peer.newest,
+            self.oldest,
+            self.newest
+        )
+        .hint("upgrade the older of the two"))
     }
 }
 
@@ -95,14 +98,15 @@ pub fn encode<T: Serialize>(value: &T) -> Vec<u8> {
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     match postcard::take_from_bytes(bytes) {
         Ok((value, [])) => Ok(value),
-        Ok(_) => Err(Error::new(ErrorCode::Malformed, "a value is followed by stray bytes")),
-        Err(cause) => Err(Error::new(ErrorCode::Malformed, format!("undecodable bytes: {cause}"))),
+        Ok(_) => Err(err!(Malformed, "a value is followed by stray bytes")),
+        Err(cause) => Err(err!(Malformed, "undecodable bytes: {cause}")),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ErrorCode;
 
     #[test]
     fn the_newest_common_version_wins() {

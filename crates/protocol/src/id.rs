@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::{Error, ErrorCode, Result};
+use crate::{Error, Result, err};
 
 macro_rules! hex_bytes {
     ($(#[$meta:meta])* $name:ident, $len:literal, $what:literal) => {
@@ -128,11 +128,11 @@ impl IdPrefix {
     pub fn choose(&self, matches: &[MessageId]) -> Result<MessageId> {
         match matches {
             [only] => Ok(*only),
-            [] => Err(Error::new(ErrorCode::UnknownMessage, format!("no message has id {self}"))
+            [] => Err(err!(UnknownMessage, "no message has id {self}")
                 .hint("`amp log` lists recent messages")),
             several => {
                 let ids: Vec<String> = several.iter().map(ToString::to_string).collect();
-                Err(Error::new(ErrorCode::AmbiguousId, format!("several ids start with {self}"))
+                Err(err!(AmbiguousId, "several ids start with {self}")
                     .hint(format!("give more of it: {}", ids.join(", "))))
             }
         }
@@ -152,7 +152,7 @@ impl FromStr for IdPrefix {
         if (1..=32).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Ok(Self(text.to_ascii_lowercase()));
         }
-        Err(Error::new(ErrorCode::UnknownMessage, format!("no message has id {text:?}"))
+        Err(err!(UnknownMessage, "no message has id {text:?}")
             .hint("an id is up to 32 hex digits; `amp log` lists recent messages"))
     }
 }

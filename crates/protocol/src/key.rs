@@ -5,7 +5,7 @@ use std::fmt;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 
 use crate::id::{hex_bytes, random};
-use crate::{Error, ErrorCode, Result};
+use crate::{Result, err};
 
 hex_bytes! {
     /// The identity of a mailbox. A name can be given to another mailbox; a key cannot.
@@ -64,9 +64,7 @@ impl Verifier {
     ) -> Result<Self> {
         let unpack = |key: PublicKey| {
             let usable = VerifyingKey::from_bytes(&key.0).ok().filter(|key| !key.is_weak());
-            usable.ok_or_else(|| {
-                Error::new(ErrorCode::BadSignature, format!("{key} is no usable key"))
-            })
+            usable.ok_or_else(|| err!(BadSignature, "{key} is no usable key"))
         };
         Ok(Self { identity, keys: keys.into_iter().map(unpack).collect::<Result<_>>()? })
     }

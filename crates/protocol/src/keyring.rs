@@ -2,9 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Error, ErrorCode, PublicKey, Result, SecretKey, Signable, Signed, Timestamp, Verifier,
-};
+use crate::{PublicKey, Result, SecretKey, Signable, Signed, Timestamp, Verifier, err};
 
 /// One key's word that another follows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +50,7 @@ impl Keyring {
     pub fn check(&self, identity: PublicKey) -> Result<()> {
         let follow = |key, link: &Signed<Succession>| match link.verify(&Verifier::new(key)?)? {
             next if next.identity == identity => Ok(next.new),
-            _ => Err(Error::new(ErrorCode::BadSignature, "a rotation is another identity's")),
+            _ => Err(err!(BadSignature, "a rotation is another identity's")),
         };
         self.0.iter().try_fold(identity, follow).map(drop)
     }

@@ -5,8 +5,8 @@ use std::thread;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Envelope, Error, ErrorCode, HostId, MessageId, Party, PublicKey, Receipt, Result, Signable,
-    Signed, Verifier, limits,
+    Envelope, HostId, MessageId, Party, PublicKey, Receipt, Result, Signable, Signed, Verifier,
+    err, limits,
 };
 
 /// What the sender knows at the time of posting, which its envelopes, signed earlier, cannot say.
@@ -71,14 +71,14 @@ impl Post {
     ) -> Result<VerifiedPost> {
         let claimed = self.manifest.unverified()?;
         if claimed.to != recipient {
-            return Err(Error::new(ErrorCode::UnknownAddress, "this mailbox has another key"));
+            return Err(err!(UnknownAddress, "this mailbox has another key"));
         }
         if self.envelopes.len().max(claimed.withdrawn.len()) > limits::BATCH_MESSAGES {
-            return Err(Error::new(ErrorCode::TooLarge, "too many envelopes in one post"));
+            return Err(err!(TooLarge, "too many envelopes in one post"));
         }
         let sender = admit(&claimed.from)?;
         let manifest = self.manifest.verify(&sender)?;
-        let misdirected = || Error::new(ErrorCode::BadSignature, "signed for other mailboxes");
+        let misdirected = || err!(BadSignature, "signed for other mailboxes");
 
         let opened = verify_all(&self.envelopes, &sender)?;
         if opened.iter().any(|(it, _)| it.from != manifest.from || it.to.key != recipient) {

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{decode, encode};
-use crate::{Error, ErrorCode, PublicKey, Result, SecretKey, Verifier};
+use crate::{PublicKey, Result, SecretKey, Verifier, err};
 
 /// A value that names its signer.
 pub trait Signable: Serialize + DeserializeOwned {
@@ -47,7 +47,7 @@ impl<T: Signable> Signed<T> {
                 return Ok((value, key));
             }
         }
-        Err(Error::new(ErrorCode::BadSignature, "the signature is not the sender's"))
+        Err(err!(BadSignature, "the signature is not the sender's"))
     }
 
     /// The value, which proves nothing yet.

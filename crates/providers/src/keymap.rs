@@ -1,6 +1,6 @@
 //! Finds the keys that the user's own settings give to what amp has to do.
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 use serde::{Deserialize, Serialize};
 
 use super::file::Pause;
@@ -63,8 +63,7 @@ impl Keymap {
                 KeyAction::Interrupt => "interrupts a turn",
                 KeyAction::Erase => "erases text",
             };
-            let message = format!("amp can press no key that {job} under {}", self.setting);
-            Error::new(ErrorCode::BadConfig, message)
+            err!(BadConfig, "amp can press no key that {job} under {}", self.setting)
                 .hint("bind a further key to that, such as F9 or a letter with Ctrl")
         })
     }

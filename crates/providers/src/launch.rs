@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 use serde::Serialize;
 
 use super::effects::{Effects, Wishes};
@@ -74,16 +74,15 @@ pub(super) fn plan(provider: &str, settings: &Settings, context: &LaunchContext)
             template.words(&variables, &effects)?
         }
         None if context.model.is_some() => {
-            let message = format!("the {provider} provider cannot choose a model");
-            return Err(Error::new(ErrorCode::Usage, message)
+            return Err(err!(Usage, "the {provider} provider cannot choose a model")
                 .hint("give the program's own flag for that after `--`"));
         }
         None => context.args.to_vec(),
     };
     let command: Vec<String> = settings.program.iter().cloned().chain(args).collect();
     if command.is_empty() {
-        let message = format!("the {provider} provider names no program");
-        return Err(Error::new(ErrorCode::Usage, message).hint("give the command after `--`"));
+        return Err(err!(Usage, "the {provider} provider names no program")
+            .hint("give the command after `--`"));
     }
     Ok(Plan { command, wishes: effects.into_wishes() })
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use amp_mesh_host::{files, written};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, did_you_mean};
+use amp_mesh_protocol::{Error, IoContext, Name, Result, did_you_mean, err};
 use serde::Deserialize;
 
 use super::builtin;
@@ -84,9 +84,7 @@ pub(super) fn load(name: &str, user_dir: &Path) -> Result<(Recogniser, Settings)
         }
         Err(error) => return Err(error).cannot("read", &path),
     };
-    file.into_parts().map_err(|cause| {
-        Error::new(ErrorCode::BadConfig, format!("{label}: {cause}")).hint(FORMAT_HINT)
-    })
+    file.into_parts().map_err(|cause| err!(BadConfig, "{label}: {cause}").hint(FORMAT_HINT))
 }
 
 fn is_missing(error: &io::Error) -> bool {
@@ -98,7 +96,7 @@ fn unknown(name: &str, user_dir: &Path) -> Error {
     let hint = did_you_mean(name, names.iter().map(String::as_str)).unwrap_or_else(|| {
         format!("use one of {}, or describe the program with --idle", names.join(", "))
     });
-    Error::new(ErrorCode::InvalidInput, format!("no provider is named {name:?}")).hint(hint)
+    err!(InvalidInput, "no provider is named {name:?}").hint(hint)
 }
 
 fn parse_builtin(name: &str) -> Option<Result<File>> {

@@ -1,7 +1,7 @@
 //! Errors that point to a line and a key of a provider's file.
 
 use amp_mesh_host::written::line_at;
-use amp_mesh_protocol::{Error, ErrorCode, did_you_mean};
+use amp_mesh_protocol::{Error, did_you_mean, err};
 
 pub(super) const FORMAT_HINT: &str = "docs/writing-a-provider.md describes the format, and \
                                       `amp provider show` prints a provider that works";
@@ -21,7 +21,7 @@ pub(super) fn misread(label: &str, source: &str, error: &toml::de::Error) -> Err
 
 pub(super) fn broken(file: &str, line: usize, key: &str, cause: &str) -> Error {
     let key = if key.is_empty() { String::new() } else { format!(", key `{key}`") };
-    Error::new(ErrorCode::BadConfig, format!("{file}, line {line}{key}: {cause}")).hint(FORMAT_HINT)
+    err!(BadConfig, "{file}, line {line}{key}: {cause}").hint(FORMAT_HINT)
 }
 
 /// The key or table that `line` belongs to. This has to work on a file that does not parse.

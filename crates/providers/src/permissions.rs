@@ -1,6 +1,6 @@
 //! What a CLI's arguments and options mean for what it may do.
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 use regex::RegexSet;
 use serde::Deserialize;
 
@@ -34,8 +34,8 @@ impl SettingPatterns {
         }
         let set = RegexSet::new(self.0.iter().map(|pattern| format!(r"(?s)\A(?:{pattern})\z")));
         let set = set.map_err(|cause| {
-            let message = format!("a pattern in a provider's [role.permissions] is wrong: {cause}");
-            Error::new(ErrorCode::BadConfig, message).hint(FORMAT_HINT)
+            err!(BadConfig, "a pattern in a provider's [role.permissions] is wrong: {cause}")
+                .hint(FORMAT_HINT)
         })?;
         Ok(items.iter().filter(|item| set.is_match(text(item))).collect())
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use amp_mesh_host::{files, written};
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{AgentState, Error, IoContext, Result, err};
 use serde::Serialize;
 
 use super::Provider;
@@ -67,7 +67,7 @@ pub fn record(
     geometry: &Geometry,
 ) -> Result<()> {
     if !is_label(label) {
-        return Err(Error::new(ErrorCode::InvalidInput, format!("{label:?} cannot name a screen"))
+        return Err(err!(InvalidInput, "{label:?} cannot name a screen")
             .hint("use letters, digits and `-`"));
     }
     fs::create_dir_all(dir).cannot("create", dir)?;
@@ -153,8 +153,7 @@ impl Index {
     }
 
     fn invalid(&self, line: usize, cause: &str) -> Error {
-        let message = format!("{}, line {line}: {cause}", self.path.display());
-        Error::new(ErrorCode::InvalidInput, message).hint(LAYOUT_HINT)
+        err!(InvalidInput, "{}, line {line}: {cause}", self.path.display()).hint(LAYOUT_HINT)
     }
 
     /// Editors strip the tabs before empty fields at the end of a row.

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 use serde::{Deserialize, Serialize};
 
 use super::effects::Effects;
@@ -91,8 +91,7 @@ impl Setup<'_> {
             let outcome = program.run(&template.split(line)?)?;
             if !outcome.ok {
                 let command = format!("{} {line}", program.command.join(" "));
-                let message = format!("`{command}` failed: {}", outcome.output.trim());
-                return Err(Error::new(ErrorCode::LaunchFailed, message)
+                return Err(err!(LaunchFailed, "`{command}` failed: {}", outcome.output.trim())
                     .hint("run the command by hand to see what it needs"));
             }
         }

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::Home;
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{AgentState, Name, Result, err};
+use amp_mesh_providers::KeyAction;
 
 use crate::agent::Agent;
 use crate::delivery::Keys;
 use crate::observer::{Subagents, Subject, Terminal, View};
 use crate::tmux::ScreenChecks;
-use amp_mesh_providers::KeyAction;
 
 const RECHECK: Duration = Duration::from_millis(20);
 
@@ -63,7 +63,7 @@ pub async fn interrupt<F: Future<Output = bool>>(
             Keys::Sent => pressed += 1,
             Keys::Refused if Instant::now() < deadline => continue,
             _ => {
-                return Err(Error::new(ErrorCode::Tmux, format!("the key did not reach {name}"))
+                return Err(err!(Tmux, "the key did not reach {name}")
                     .hint(format!("try again, or press it yourself: `amp attach {name}`")));
             }
         }

@@ -1,14 +1,14 @@
 //! The sidecar's process: it serves the mailbox, runs the agent's lifecycle, and delivers mail once
 //! there is a pane.
 
-use futures_util::FutureExt;
-use futures_util::future::join;
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Daemon, Home, Lifecycle};
 use amp_mesh_mailbox::{Mailbox, Outlet, Presence, StatusCell};
 use amp_mesh_net::serve_during;
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{AgentState, Name, Result, err};
+use futures_util::FutureExt;
+use futures_util::future::join;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::driver::{Driver, Question};
@@ -37,7 +37,7 @@ impl Outlet for PaneOutlet {
             _ = is_watching.wait_for(|is_watching| *is_watching) => {}
             presence = self.phase.presence(until.clone(), false) => return presence,
         }
-        let ending = || Error::new(ErrorCode::Unreachable, "the sidecar is ending");
+        let ending = || err!(Unreachable, "the sidecar is ending");
         let (reply, answer) = oneshot::channel();
         self.ask.send(Question { until, with_screen, reply }).await.map_err(|_| ending())?;
         answer.await.map_err(|_| ending())
@@ -86,7 +86,7 @@ impl Watcher {
 /// Owns the agent's mailbox until `interrupted`, or until the agent needs this sidecar no more.
 pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>) -> Result<()> {
     let Some(mailbox) = Mailbox::open(home, name, amp_mesh_team::ALL_PATTERNS)? else {
-        return Err(Error::new(ErrorCode::Conflict, format!("\"{name}\" already has an owner"))
+        return Err(err!(Conflict, "\"{name}\" already has an owner")
             .hint("the broker starts sidecars by itself"));
     };
     let ((ask, asking), (run, started)) = (mpsc::channel(QUESTIONS), oneshot::channel());

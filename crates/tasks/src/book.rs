@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId};
+use amp_mesh_protocol::{MessageId, err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -68,7 +68,7 @@ impl<T: Serialize + DeserializeOwned> Book<T> {
         if self.count(store)? + more <= limit {
             return Ok(());
         }
-        let error = Error::new(ErrorCode::TooLarge, format!("a team has {limit} {what} at most"));
+        let error = err!(TooLarge, "a team has {limit} {what} at most");
         Err(error.hint("remove some, or wait for them to end").into())
     }
 }

@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use amp_mesh_api::context::Context;
+use amp_mesh_api::{remote, within};
 use amp_mesh_host::Card;
 use amp_mesh_mailbox::{Client, Presence};
 use amp_mesh_protocol::{Address, AgentState, PublicKey, Timestamp};
 use amp_mesh_team::AgentView;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
-
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{remote, within};
 
 /// A change of state is told at once. A change of load or of a brake is seen within this time.
 const REFRESH_EVERY: Duration = Duration::from_secs(5);

@@ -3,20 +3,19 @@
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_host::daemon;
-use amp_mesh_host::environment::set_umask;
-use amp_mesh_net::api::HireRequest;
-use amp_mesh_profiles::profile::Library;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
-use amp_mesh_tasks::task::Whereabouts;
-use amp_mesh_team::{self as team, Hiring};
-
 use amp_mesh_api::context::Context;
 use amp_mesh_api::hired::{Hired, fresh_name};
 use amp_mesh_api::planned_agent::PlannedAgent;
 use amp_mesh_api::spec::AgentSpec;
 use amp_mesh_api::team::caller_setup::CallerSetup;
 use amp_mesh_api::{remote, within};
+use amp_mesh_host::daemon;
+use amp_mesh_host::environment::set_umask;
+use amp_mesh_net::api::HireRequest;
+use amp_mesh_profiles::profile::Library;
+use amp_mesh_protocol::{Address, Result, err};
+use amp_mesh_tasks::task::Whereabouts;
+use amp_mesh_team::{self as team, Hiring};
 
 /// It may ask git and a CLI some questions, or resume a worker.
 const HIRED_WITHIN: Duration = Duration::from_secs(120);
@@ -38,7 +37,7 @@ pub(crate) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::Hir
     };
     let Hired { name, branch, checkout, .. } = within(HIRED_WITHIN, asking)
         .await?
-        .ok_or_else(|| Error::new(ErrorCode::LaunchFailed, "hiring its worker took too long"))?;
+        .ok_or_else(|| err!(LaunchFailed, "hiring its worker took too long"))?;
     let party = context.directory().find(&Address { name, host: recipe.host.clone() })?.party();
     Ok(team::HiredWorker { party, whereabouts: Whereabouts { branch, checkout } })
 }

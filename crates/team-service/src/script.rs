@@ -4,16 +4,15 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use amp_mesh_api::team::caller_setup::CallerSetup;
 use amp_mesh_host::{Home, written};
 use amp_mesh_profiles::trust;
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, limits};
+use amp_mesh_protocol::{IoContext, Result, err, limits};
 use amp_mesh_team::schedule::{Script, Variables};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
-
-use amp_mesh_api::team::caller_setup::CallerSetup;
 
 /// As in CAO.
 const ENDS_WITHIN: Duration = Duration::from_secs(30);
@@ -34,7 +33,7 @@ impl Drop for Group {
 /// `None` if the schedule is not to run this time.
 pub(crate) async fn run(home: &Home, script: &Script) -> Result<Option<Variables>> {
     let Script { path, digest, surroundings } = script;
-    let failed = |cause: &str| Error::new(ErrorCode::Other, format!("{} {cause}", path.display()));
+    let failed = |cause: &str| err!(Other, "{} {cause}", path.display());
     if digest.is_some() && *digest != Some(trust::digest_of(path)?) {
         return Err(
             failed("has changed since it was trusted").hint("read it, and run `amp up --trust`")

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Content, Envelope, Error, ErrorCode, Kind, MessageId, Status, limits};
+use amp_mesh_protocol::{Content, Envelope, Error, Kind, MessageId, Status, err, limits};
 use serde_json::{Value, json};
 
 use crate::mark::Mark;
@@ -23,7 +23,7 @@ pub(super) fn send(
 ) -> Outcome<()> {
     let mut body = json!(result).to_string();
     if body.len() > limits::BODY_BYTES {
-        let error = Error::new(ErrorCode::TooLarge, "the answer is too long for a message");
+        let error = err!(TooLarge, "the answer is too long for a message");
         body = json!(Err::<(), _>(error.hint("ask on the team's own host"))).to_string();
     }
     let content = Content { kind: Kind::housekeeping(), ..Content::text(body) };
@@ -47,16 +47,13 @@ pub(super) fn to(store: &Transaction, id: MessageId) -> Outcome<Option<Value>> {
         && answer.from.key == request.to.key
     {
         let result: Result<Value, Error> = serde_json::from_str(&answer.content.body)
-            .map_err(|_| Error::new(ErrorCode::Malformed, "the team's answer makes no sense"))?;
+            .map_err(|_| err!(Malformed, "the team's answer makes no sense"))?;
         return Ok(Some(json!(result?)));
     }
     match request.status {
         Status::Queued | Status::Stored | Status::Delivered(_) => Ok(None),
-        end => {
-            let message = format!("the request to {} is {end}", request.to.address);
-            Err(Error::new(ErrorCode::HostAbsent, message)
-                .hint("`amp doctor` looks for the cause")
-                .into())
-        }
+        end => Err(err!(HostAbsent, "the request to {} is {end}", request.to.address)
+            .hint("`amp doctor` looks for the cause")
+            .into()),
     }
 }

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Address, Error, ErrorCode, IdPrefix, MessageId, Name, Party, Timestamp};
+use amp_mesh_protocol::{
+    Address, Error, ErrorCode, IdPrefix, MessageId, Name, Party, Timestamp, err,
+};
+use amp_mesh_tasks::task::{Side, State, Whereabouts, books};
 use serde::{Deserialize, Serialize};
 
 use crate::breaker::circuit_of;
 use crate::job::{self, Attempt, JOBS, Job, Patron, Target, queue};
 use crate::{World, role};
-use amp_mesh_tasks::task::{Side, State, Whereabouts, books};
 
 /// A claimer reads its order at once. If it has died since it asked, the order is typed after all.
 const CLAIMERS_HEAD_START: Duration = Duration::from_secs(10);
@@ -73,8 +75,7 @@ pub(super) fn post(store: &mut Transaction, job: Job, posting: Posting) -> Outco
 pub(super) fn depend(store: &mut Transaction, Depend { task, after }: &Depend) -> Outcome<()> {
     let job = JOBS.get(store, *task)?.filter(|job| matches!(job.target, Target::Board(_)));
     let Some(mut job) = job.filter(|job| job.attempt.is_none()) else {
-        let message = format!("task {} does not wait on the board", task.short());
-        return Err(Error::new(ErrorCode::Conflict, message)
+        return Err(err!(Conflict, "task {} does not wait on the board", task.short())
             .hint("`amp task board` shows it")
             .into());
     };
@@ -92,8 +93,7 @@ fn unfinished(store: &Transaction, tasks: &[MessageId]) -> Outcome<Vec<MessageId
             State::Done => {}
             State::Open | State::Running => unfinished.push(id),
             state => {
-                let error =
-                    Error::new(ErrorCode::Conflict, format!("task {} is {state}", id.short()));
+                let error = err!(Conflict, "task {} is {state}", id.short());
                 return Err(error
                     .hint("what waits for it could never start; add that task again")
                     .into());
@@ -120,8 +120,9 @@ fn refuse_cycle(store: &Transaction, task: MessageId, after: &[MessageId]) -> Ou
         std::iter::successors(Some(last), |id| reached.get(id).copied().filter(|_| *id != task));
     let mut cycle: Vec<_> = [task].into_iter().chain(back).map(MessageId::short).collect();
     cycle.reverse();
-    let message = format!("that would be a cycle: {}", cycle.join(" waits for "));
-    Err(Error::new(ErrorCode::Conflict, message).hint("none of them could ever start").into())
+    Err(err!(Conflict, "that would be a cycle: {}", cycle.join(" waits for "))
+        .hint("none of them could ever start")
+        .into())
 }
 
 /// A task that was given to the team, open or ended.

@@ -1,14 +1,13 @@
 //! Stops work from going to an agent or a provider that keeps failing or is limited.
 
-use amp_mesh_protocol::Backoff;
 use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Party, Timestamp};
+use amp_mesh_protocol::{Backoff, MessageId, Party, Timestamp, err};
+use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
 use crate::World;
-use amp_mesh_tasks::book::Book;
 
 const BREAKERS: Book<Breaker> = Book::named("team/breaker");
 
@@ -133,7 +132,7 @@ pub(super) fn reset(store: &mut Transaction, name: &str) -> Outcome<()> {
     let mut circuits = Vec::from_iter(list(store)?.into_iter().map(|breaker| breaker.circuit));
     circuits.retain(|it| it == name || it.split_once(':').is_some_and(|(_, rest)| rest == name));
     if circuits.is_empty() {
-        let error = Error::new(ErrorCode::UnknownAddress, format!("no breaker is named {name:?}"));
+        let error = err!(UnknownAddress, "no breaker is named {name:?}");
         return Err(error.hint("`amp breaker ls` lists them").into());
     }
     circuits.iter().try_for_each(|circuit| BREAKERS.remove(store, id(circuit)))

@@ -3,7 +3,6 @@
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::MessageId;
-
 use amp_mesh_tasks::task::{Side, books};
 
 /// The mailbox has already gone on from the deepest task among these.

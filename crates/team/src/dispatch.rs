@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Party};
+use amp_mesh_protocol::{AgentState, Error, Name, Party, err};
+use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor, Whereabouts};
 
 use crate::breaker::{self, News, Position, circuit_of};
 use crate::job::{Attempt, Engine, Finish, Job, Target, queue};
 use crate::refusal::{isolated, refusal_in};
 use crate::role::{self, Member};
 use crate::{Agenda, Hiring, World, spent};
-use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor, Whereabouts};
 
 /// How long a worker at its usage limit is given to say whether it has a job running.
 const SILENT_FOR: Duration = Duration::from_secs(30);
@@ -116,7 +116,7 @@ impl Dispatcher<'_, '_> {
                 Some(card) if job.suits(card) => Ok(Some(Choice::Named(card.party()))),
                 found => {
                     let cause = if found.is_some() { "would execute it" } else { "was removed" };
-                    Err(Error::new(ErrorCode::UnknownAddress, format!("{address} {cause}.")).into())
+                    Err(err!(UnknownAddress, "{address} {cause}.").into())
                 }
             },
             Target::Profile(_) => {

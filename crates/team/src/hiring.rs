@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, Party};
+use amp_mesh_protocol::{Error, ErrorCode, Party, err};
+use amp_mesh_tasks::task::{Cause, Whereabouts};
 
 use crate::job::{Finish, JOBS, Job};
 use crate::{Hiring, World};
-use amp_mesh_tasks::task::{Cause, Whereabouts};
 
 const HIRE_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
@@ -35,10 +35,9 @@ pub fn hired(
         return job.save(store).map(|()| true);
     }
     let worker = worker.and_then(|worker| match world.cards.get(&worker.party.key) {
-        Some(card) if !job.suits(card) => Err(Error::new(
-            ErrorCode::NotAllowed,
-            "its worker would execute text that is not a command",
-        )),
+        Some(card) if !job.suits(card) => {
+            Err(err!(NotAllowed, "its worker would execute text that is not a command"))
+        }
         _ => Ok(worker),
     });
     match worker {

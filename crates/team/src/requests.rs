@@ -1,7 +1,8 @@
 //! Decides who may ask what, and hands each message to the module that it concerns.
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Envelope, Error, ErrorCode, MessageId, Party, Status};
+use amp_mesh_protocol::{Envelope, Error, ErrorCode, MessageId, Party, Status, err};
+use amp_mesh_tasks::task::{Cause, Meaning, Side, Task, books, meaning, worker};
 use serde_json::{Value, json};
 
 use crate::job::{self, Job, Target};
@@ -11,7 +12,6 @@ use crate::{
     Agenda, World, answer, board, breaker, holdup, notes, pipeline, relay, reservation, role,
     schedule, topic, watch,
 };
-use amp_mesh_tasks::task::{Cause, Meaning, Side, Task, books, meaning, worker};
 
 /// Who may make a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -198,6 +198,6 @@ fn admit(store: &Transaction, world: &World, asker: &Party, circle: Circle) -> O
 }
 
 fn unknown() -> Error {
-    Error::new(ErrorCode::Unsupported, "the team's mailbox does not know what to do with that")
+    err!(Unsupported, "the team's mailbox does not know what to do with that")
         .hint("name an agent, a role or a profile; or upgrade amp on the team's host")
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Content, Error, ErrorCode, MessageId, Party, Result, Timestamp, limits};
+use amp_mesh_protocol::{Content, MessageId, Party, Result, Timestamp, err, limits};
+use amp_mesh_tasks::book::Book;
 use globset::{GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{Project, World};
-use amp_mesh_tasks::book::Book;
 
 const RESERVATIONS: Book<Reservation> = Book::named("team/reservation");
 
@@ -97,7 +97,7 @@ pub(super) fn change(
 fn matcher(path: &str) -> Result<GlobSet> {
     let refuse = |cause: &dyn std::fmt::Display| {
         let path = &path[..path.floor_char_boundary(SHOWN_BYTES)];
-        Error::new(ErrorCode::InvalidInput, format!("{path:?} cannot be reserved: {cause}"))
+        err!(InvalidInput, "{path:?} cannot be reserved: {cause}")
             .hint("give a file, a directory, or a glob such as src/**/*.rs")
     };
     if path.len() > PATH_BYTES {
@@ -154,6 +154,8 @@ fn may_be_same(one: &str, other: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use amp_mesh_protocol::ErrorCode;
+
     use super::*;
 
     #[test]

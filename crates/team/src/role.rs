@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Party, PublicKey, Timestamp, limits};
+use amp_mesh_protocol::{MessageId, Name, Party, PublicKey, Timestamp, err, limits};
+use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
 use crate::World;
-use amp_mesh_tasks::book::Book;
 
 const MEMBERS: Book<Member> = Book::named("team/member");
 
@@ -74,7 +74,7 @@ pub(super) fn require(store: &Transaction, role: &Name) -> Outcome<()> {
     if members(store)?.iter().any(|member| member.roles.contains(role)) {
         return Ok(());
     }
-    let error = Error::new(ErrorCode::UnknownAddress, format!("nobody has the role \"{role}\""));
+    let error = err!(UnknownAddress, "nobody has the role \"{role}\"");
     Err(error.hint(format!("`amp role add {role} AGENT` gives it")).into())
 }
 
@@ -86,8 +86,7 @@ pub(super) fn enrol(
 ) -> Outcome<()> {
     let cards: Vec<_> = wish.agents.iter().map(|key| world.agent(*key)).collect::<Outcome<_>>()?;
     if !asker.address.name.is_me() && cards.iter().any(|card| card.host.is_some()) {
-        let message = "only the person can give a role to another host's agent";
-        let error = Error::new(ErrorCode::NotAllowed, message);
+        let error = err!(NotAllowed, "only the person can give a role to another host's agent");
         return Err(error.hint("a member may use the board and the notes, so ask them").into());
     }
     forget_the_removed(store, world)?;

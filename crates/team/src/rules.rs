@@ -1,7 +1,7 @@
 //! What every mailbox does about a team's mail, and about its own clients' questions.
 
 use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Party};
+use amp_mesh_protocol::{MessageId, Party, err};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -36,9 +36,8 @@ impl Pattern for Rules {
     }
 
     fn answer(&self, store: &mut Transaction, call: &Value) -> Outcome<Option<Value>> {
-        let call = Call::deserialize(call).map_err(|cause| {
-            Error::new(ErrorCode::Unsupported, format!("not a request about a team: {cause}"))
-        })?;
+        let call = Call::deserialize(call)
+            .map_err(|cause| err!(Unsupported, "not a request about a team: {cause}"))?;
         match call {
             Call::Query(asker, query) => requests::look_up(store, &asker, query).map(Some),
             Call::Answer(id) => answer::to(store, id),

@@ -35,8 +35,10 @@ struct Office {
 
 impl Office {
     fn at(start: &str) -> Self {
-        let (team, others) =
-            (Agent::following("amp-team", crate::ALL_PATTERNS), ["me", "a", "b"].map(Agent::named));
+        let (team, others) = (
+            Agent::following("amp-team", crate::ALL_PATTERNS),
+            ["me", "a", "b"].map(|name| Agent::following(name, crate::ALL_PATTERNS)),
+        );
         let mut office = Self { team, others, views: HashMap::new(), unreadable: BTreeSet::new() };
         office.set_clock(Timestamp(
             start.parse::<jiff::Timestamp>().unwrap().as_millisecond() as u64

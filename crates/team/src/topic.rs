@@ -3,12 +3,12 @@
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::{
-    Address, Content, Envelope, Error, ErrorCode, Kind, MessageId, Name, Party, PublicKey, limits,
+    Address, Content, Envelope, Kind, MessageId, Name, Party, PublicKey, err, limits,
 };
+use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
 use crate::{World, role};
-use amp_mesh_tasks::book::Book;
 
 const SUBSCRIPTIONS: Book<Subscription> = Book::named("team/subscription");
 
@@ -87,14 +87,12 @@ pub(super) fn publish(
 ) -> Outcome<Vec<Address>> {
     // That kind is free of its sender's rate.
     if message.content.kind == Kind::housekeeping() {
-        return Err(Error::new(ErrorCode::InvalidInput, "that type is amp's own")
-            .hint("choose another")
-            .into());
+        return Err(err!(InvalidInput, "that type is amp's own").hint("choose another").into());
     }
     if store.counts().queued >= limits::PENDING_MESSAGES
         || store.counts().queued_bytes >= limits::PENDING_BYTES
     {
-        let error = Error::new(ErrorCode::MailboxFull, "too much of the team's mail is unsent");
+        let error = err!(MailboxFull, "too much of the team's mail is unsent");
         return Err(error.hint("`amp log --state queued` shows who does not take it").into());
     }
     let subject = message.content.subject.as_deref().unwrap_or_default();
@@ -165,8 +163,9 @@ pub(super) fn declare(
 fn reader(world: &World, key: PublicKey) -> Outcome<Party> {
     let card = world.agent(key)?;
     if card.raw {
-        let message = format!("\"{}\" would execute whatever is published", card.name);
-        return Err(Error::new(ErrorCode::NotAllowed, message).hint("send to it by name").into());
+        return Err(err!(NotAllowed, "\"{}\" would execute whatever is published", card.name)
+            .hint("send to it by name")
+            .into());
     }
     Ok(card.party())
 }

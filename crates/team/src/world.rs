@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use amp_mesh_host::{Card, Phase};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Party, PublicKey, Timestamp};
+use amp_mesh_protocol::{Address, AgentState, Name, Party, PublicKey, Timestamp, err};
 
 pub struct World {
     /// Every mailbox of the mesh, by its key.
@@ -49,8 +49,7 @@ impl World {
     /// For one that a request names.
     pub(super) fn agent(&self, key: PublicKey) -> Outcome<&Card> {
         self.cards.get(&key).filter(|card| !card.name.is_team()).ok_or_else(|| {
-            let error =
-                Error::new(ErrorCode::UnknownAddress, "the team's host knows no such agent");
+            let error = err!(UnknownAddress, "the team's host knows no such agent");
             error.hint("`amp ls` there lists the agents").into()
         })
     }
@@ -62,7 +61,7 @@ impl World {
             Some(card) => store.post(Draft::alert(text), &card.party()),
             // What has caused the alert is undone, and happens again in a later step.
             None if self.is_unreadable(&person) => {
-                Err(Error::new(ErrorCode::Damaged, "the person's card cannot be read").into())
+                Err(err!(Damaged, "the person's card cannot be read").into())
             }
             None => Ok(()),
         }

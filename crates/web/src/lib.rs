@@ -16,11 +16,10 @@ mod site;
 mod tls;
 mod tokens;
 
-use amp_mesh_host::Daemon;
 use std::sync::Arc;
 use std::time::Duration;
 
-use amp_mesh_host::{Home, Settings};
+use amp_mesh_host::{Daemon, Home, Settings};
 use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::{Name, Result};
 use axum::routing::get;
@@ -29,6 +28,7 @@ use tower::Layer;
 use utoipa_axum::router::OpenApiRouter;
 
 pub use self::ping::ping;
+
 #[cfg(feature = "fuzzing")]
 pub use self::public::read_routing;
 pub use self::site::Site;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_gateway::{Gateway, crypto, hooks};
+use amp_mesh_protocol::{Result, err};
 
 use crate::Site;
-use amp_mesh_gateway::{Gateway, crypto, hooks};
 
 /// Sends our own server what the gateway's service would, but with no meaning.
 pub async fn ping(site: &Site, gateway: &Gateway) -> Result<()> {
@@ -20,7 +20,7 @@ pub async fn ping(site: &Site, gateway: &Gateway) -> Result<()> {
         request.body(body).send().await?.error_for_status()
     };
     pinging.await.map(drop).map_err(|cause| {
-        Error::new(ErrorCode::Other, format!("the HTTP server does not take its webhooks: {cause}"))
+        err!(Other, "the HTTP server does not take its webhooks: {cause}")
             .hint("`amp web` starts it, and `amp doctor` checks it")
     })
 }

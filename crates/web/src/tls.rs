@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use amp_mesh_host::{Home, files, written};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -36,7 +36,7 @@ pub(crate) fn acceptor(home: &Home, site: &Site) -> Result<Option<TlsAcceptor>> 
         None => return Ok(None),
     };
     let unusable = |path: &Path, cause: &dyn std::fmt::Display| {
-        Error::new(ErrorCode::BadConfig, format!("cannot use {}: {cause}", path.display()))
+        err!(BadConfig, "cannot use {}: {cause}", path.display())
             .hint("--cert takes a certificate chain and --key its private key, both in PEM")
     };
     let pem = |path: &Path| {
@@ -61,8 +61,7 @@ fn self_signed(home: &Home, site: &Site) -> Result<(PathBuf, PathBuf)> {
     names.push(site.local_address().ip().to_string());
     if files::read_json(&made_for)?.as_ref() != Some(&names) || !certificate.exists() {
         let made = rcgen::generate_simple_self_signed(names.clone()).map_err(|cause| {
-            Error::new(ErrorCode::BadConfig, format!("cannot make a certificate: {cause}"))
-                .hint("check --allow-host")
+            err!(BadConfig, "cannot make a certificate: {cause}").hint("check --allow-host")
         })?;
         files::remove(&made_for)?;
         files::write(&key, made.signing_key.serialize_pem().as_bytes())?;

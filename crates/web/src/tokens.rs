@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use amp_mesh_host::{Directory, Home, files};
-use amp_mesh_protocol::{Digest, Error, ErrorCode, Name, Party, Result, Timestamp};
-use serde::{Deserialize, Serialize};
-
 use amp_mesh_gateway::crypto;
+use amp_mesh_host::{Directory, Home, files};
+use amp_mesh_protocol::{Digest, Name, Party, Result, Timestamp, err};
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -119,11 +118,8 @@ impl Token {
     pub fn revoke(home: &Home, name: &Name) -> Result<()> {
         let path = file(home, name);
         if !path.exists() {
-            return Err(Error::new(
-                ErrorCode::UnknownAddress,
-                format!("no token is named \"{name}\""),
-            )
-            .hint("`amp web token ls` lists them"));
+            return Err(err!(UnknownAddress, "no token is named \"{name}\"")
+                .hint("`amp web token ls` lists them"));
         }
         files::remove(&path).and_then(|()| files::sync_parent(&path))
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{IoContext, Result, err};
 use tokio::process::Command;
 
 /// Long enough to check out a very large repository.
@@ -32,9 +32,7 @@ pub(crate) async fn git_allowing(
     for variable in GIT_VARIABLES {
         command.env_remove(variable);
     }
-    let failed = |cause: &str| {
-        Error::new(ErrorCode::Other, format!("git failed in {}: {cause}", directory.display()))
-    };
+    let failed = |cause: &str| err!(Other, "git failed in {}: {cause}", directory.display());
     let output = tokio::time::timeout(GIT_ENDS_WITHIN, command.output()).await;
     let output = output.map_err(|_| failed("it took too long"))?.cannot("run", Path::new("git"))?;
     if !output.status.success() && output.status.code() != Some(code) {

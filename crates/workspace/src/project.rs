@@ -2,8 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use amp_mesh_protocol::Project;
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Project, Result, err};
 
 use crate::git::git;
 
@@ -55,7 +54,7 @@ impl Checkout {
     /// `path` from the root. It need not exist.
     pub fn relative(&self, path: &str) -> Result<String> {
         if path.trim().is_empty() {
-            let error = Error::new(ErrorCode::InvalidInput, "a path is empty");
+            let error = err!(InvalidInput, "a path is empty");
             return Err(error.hint("for all of this directory, write ."));
         }
         let mut whole = PathBuf::new();
@@ -73,10 +72,8 @@ impl Checkout {
         match whole.as_deref().map(|it| it.strip_prefix(&self.root)) {
             Some(Ok(inside)) if inside == Path::new("") => Ok(".".into()),
             Some(Ok(inside)) => Ok(inside.to_string_lossy().trim_end_matches('/').into()),
-            _ => {
-                Err(Error::new(ErrorCode::InvalidInput, format!("{path:?} is outside the project"))
-                    .hint(format!("name something under {}", self.root.display())))
-            }
+            _ => Err(err!(InvalidInput, "{path:?} is outside the project")
+                .hint(format!("name something under {}", self.root.display()))),
         }
     }
 }

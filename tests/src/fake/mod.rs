@@ -8,12 +8,11 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-pub use recorded::{Recorded, recorded_screens, screens_dir};
-pub use steer::*;
-
 use crate::lab::built;
 use crate::wait::deadline;
 use crate::{Json, Lab, Outcome, Pane, Run, eventually};
+pub use recorded::{Recorded, recorded_screens, screens_dir};
+pub use steer::*;
 
 /// The flags that tell amp how to read the plain look.
 pub const RULES: &str = "--idle ^>$ --busy ^working --blocked ^Allow";

@@ -6,7 +6,7 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use amp_mesh_host::{Card, MailboxDir, files, input};
-use amp_mesh_protocol::{Attachment, Digest, Error, ErrorCode, IoContext, Result, Timestamp};
+use amp_mesh_protocol::{Attachment, Digest, Error, IoContext, Result, Timestamp, err};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_team::notes::Note;
 use serde::{Deserialize, Serialize};
@@ -123,8 +123,13 @@ pub(super) fn read<P: Fn(&Attachment) -> PathBuf>(
         serde_json::from_reader(&mut entry).map_err(|cause| damaged(path, &cause))?;
     let mut sums = entry.line(MANIFEST);
     if json["format"].as_u64() > Some(FORMAT.into()) {
-        let message = format!("{} has format {}, from a newer amp", path.display(), json["format"]);
-        return Err(Error::new(ErrorCode::NewerFormat, message).hint("upgrade amp here"));
+        return Err(err!(
+            NewerFormat,
+            "{} has format {}, from a newer amp",
+            path.display(),
+            json["format"]
+        )
+        .hint("upgrade amp here"));
     }
     let manifest: Manifest = serde_json::from_value(json).map_err(|it| damaged(path, &it))?;
     manifest.attachments.iter().try_for_each(|(file, _)| file.validate())?;
@@ -147,6 +152,6 @@ pub(super) fn read<P: Fn(&Attachment) -> PathBuf>(
 }
 
 pub(super) fn damaged(path: &Path, cause: &dyn std::fmt::Display) -> Error {
-    let message = format!("{} is not a whole file of `amp export`: {cause}", path.display());
-    Error::new(ErrorCode::Damaged, message).hint("copy it again; nothing here has changed")
+    err!(Damaged, "{} is not a whole file of `amp export`: {cause}", path.display())
+        .hint("copy it again; nothing here has changed")
 }

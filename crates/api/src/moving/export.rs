@@ -3,7 +3,7 @@ use std::path::Path;
 
 use amp_mesh_host::{Lifecycle, Lock, Phase, files};
 use amp_mesh_mailbox::{Mailbox, attachments};
-use amp_mesh_protocol::{Attachment, Error, ErrorCode, IoContext, Name, Result, Timestamp};
+use amp_mesh_protocol::{Attachment, Error, ErrorCode, IoContext, Name, Result, Timestamp, err};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_tasks::task::Side;
 use amp_mesh_team::notes::Note;
@@ -94,10 +94,8 @@ async fn notes_of(context: &Context, name: &Name) -> Result<Vec<Note>> {
 
 /// How much mail waits, and the attached files that are still here. The store is closed after it.
 async fn contents(context: &Context, name: &Name) -> Result<(u64, Vec<(Attachment, Timestamp)>)> {
-    let mailbox =
-        Mailbox::open(&context.home, name, amp_mesh_team::ALL_PATTERNS)?.ok_or_else(|| {
-            Error::new(ErrorCode::Busy, format!("\"{name}\" still has an owner")).hint("try again")
-        })?;
+    let mailbox = Mailbox::open(&context.home, name, amp_mesh_team::ALL_PATTERNS)?
+        .ok_or_else(|| err!(Busy, "\"{name}\" still has an owner").hint("try again"))?;
     let reading =
         mailbox.transact(|store| Ok((store.counts().pending, store.attachments()?))).await;
     mailbox.close().await;

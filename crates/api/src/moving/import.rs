@@ -2,10 +2,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use amp_mesh_host::lifecycle::Launch;
-use amp_mesh_host::{Card, Home, Lock, Roster, files};
-use amp_mesh_host::{Lifecycle, Phase, record};
+use amp_mesh_host::{Card, Home, Lifecycle, Lock, Phase, Roster, files, record};
 use amp_mesh_mailbox::{Mailbox, attachments};
-use amp_mesh_protocol::{Attachment, Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{Attachment, ErrorCode, IoContext, Result, err};
 use amp_mesh_sidecar::agent::{Recipe, Record};
 
 use super::Moved;
@@ -18,9 +17,8 @@ use crate::team::{self, TeamClient};
 pub async fn import(context: &Context, path: &Path, directory: Option<PathBuf>) -> Result<Moved> {
     let directory = directory.map(|it| it.canonicalize().cannot("work in", &it)).transpose()?;
     context.broker().info().await?;
-    let _lock = Lock::try_take(&context.home.import_lock())?.ok_or_else(|| {
-        Error::new(ErrorCode::Busy, "another import is under way").hint("wait for that command")
-    })?;
+    let _lock = Lock::try_take(&context.home.import_lock())?
+        .ok_or_else(|| err!(Busy, "another import is under way").hint("wait for that command"))?;
     let arrivals = context.home.arrivals();
     let clear = || drop(fs::remove_dir_all(arrivals.state()));
     clear();
@@ -83,16 +81,15 @@ fn is_here(context: &Context, Card { name, key, .. }: &Card) -> Result<bool> {
     name.require_agent()?;
     let roster = Roster::load(&context.home)?;
     if let Some((host, _)) = roster.as_ref().and_then(|it| it.holder_of(*key)) {
-        return Err(Error::new(
-            ErrorCode::Conflict,
-            format!("this agent is still on {}", host.name),
-        )
-        .hint(format!("remove it there, and wait until `amp ls` has no {name}@{}", host.name)));
+        return Err(err!(Conflict, "this agent is still on {}", host.name).hint(format!(
+            "remove it there, and wait until `amp ls` has no {name}@{}",
+            host.name
+        )));
     }
     match context.directory().card(name) {
         Ok(card) if card.key == *key => Ok(true),
         _ if context.home.mailbox(name).path().exists() => {
-            Err(Error::new(ErrorCode::Conflict, format!("another agent here is named \"{name}\""))
+            Err(err!(Conflict, "another agent here is named \"{name}\"")
                 .hint(format!("its mail is signed with that name; `amp rm {name}` frees it")))
         }
         _ => Ok(false),

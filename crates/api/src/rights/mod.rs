@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use amp_mesh_host::{Consent, Home};
 use amp_mesh_profiles::profile::{Profile, Scope, provider_called};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, err};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 
 use self::limits::Launch;
@@ -140,9 +140,11 @@ pub(crate) fn check_resume(
         return Ok(());
     }
     if context.config.spawn.by_agents != Consent::Allow {
-        let message = "spawn.by_agents lets no agent start another without the person's approval";
-        return Err(Error::new(ErrorCode::NotAllowed, message)
-            .hint(format!("ask them to run `amp resume {name}`")));
+        return Err(err!(
+            NotAllowed,
+            "spawn.by_agents lets no agent start another without the person's approval"
+        )
+        .hint(format!("ask them to run `amp resume {name}`")));
     }
     let parent = context.directory().card(name)?.lineage.and_then(|it| it.parent);
     match &agent.recipe {
@@ -180,8 +182,8 @@ fn check_unchanged(
     if !hires_more && fit.is_ok_and(|changes| changes.is_empty()) {
         return Ok(());
     }
-    let message = format!("{name} has rights that {by} lacks, so only the person can start it");
-    Err(Error::new(ErrorCode::NotAllowed, message).hint("ask them with `amp send me TEXT`"))
+    Err(err!(NotAllowed, "{name} has rights that {by} lacks, so only the person can start it")
+        .hint("ask them with `amp send me TEXT`"))
 }
 
 fn recipe_of(agent: &Agent) -> Recipe {

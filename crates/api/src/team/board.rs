@@ -1,12 +1,10 @@
 //! The shared board.
 
-use super::holders::confirm;
-pub use super::holders::rows;
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{
-    Address, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Priority, Result,
+    Address, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Priority, Result, err,
 };
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{self, Cause, Side, State, Task, Terms};
@@ -15,6 +13,8 @@ use amp_mesh_team::{Commission, Query, Request};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::holders::confirm;
+pub use super::holders::rows;
 use super::{SOON, TeamClient, role};
 use crate::context::Context;
 use crate::{format, presence, tasks};
@@ -143,10 +143,7 @@ pub async fn claim(
     let presence =
         presence::glance(team_client.context, &team_client.caller().clone().into()).await;
     if let Some(brake) = presence.brake.filter(|_| presence.holds_all()) {
-        let error = Error::new(
-            ErrorCode::NotAllowed,
-            format!("{} {}", team_client.caller(), brake.phrase()),
-        );
+        let error = err!(NotAllowed, "{} {}", team_client.caller(), brake.phrase());
         return Err(error.hint("end your turn, and take no more work"));
     }
     let task = team_client.task_ids(task.as_slice()).await?.pop();

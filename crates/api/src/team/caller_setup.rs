@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use amp_mesh_host::{Directory, Environment, Home, files};
 use amp_mesh_protocol::frame::decode;
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, err};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
@@ -56,8 +56,7 @@ impl CallerSetup {
         let bytes =
             Directory(home).list().and(read).map_err(|it| Error { code: ErrorCode::Busy, ..it })?;
         let bytes = bytes.ok_or_else(|| {
-            Error::new(ErrorCode::NotAllowed, "the environment that it was given in is gone")
-                .hint("give it again")
+            err!(NotAllowed, "the environment that it was given in is gone").hint("give it again")
         })?;
         if bytes.starts_with(b"{") {
             return serde_json::from_slice(&bytes).map_err(|cause| files::damaged(&path, &cause));

@@ -1,7 +1,7 @@
 //! Who holds the tasks of a team, and whether a holder still does.
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Priority, Result};
+use amp_mesh_protocol::{MessageId, Name, Priority, Result, err};
 use amp_mesh_tasks::task::{Cause, Task};
 use amp_mesh_team::board::Row;
 use amp_mesh_team::{Query, Request};
@@ -45,9 +45,8 @@ pub(crate) async fn confirm(context: &Context, worker: &Name, lease: &Task) -> R
     };
     match asking.await.filter(|theirs| *theirs != ours.cause) {
         Some(theirs) => {
-            let message =
-                format!("the result is refused: task {} {}", task.short(), theirs.phrase());
-            Err(Error::new(ErrorCode::Conflict, message).hint("stop working on it"))
+            Err(err!(Conflict, "the result is refused: task {} {}", task.short(), theirs.phrase())
+                .hint("stop working on it"))
         }
         None => Ok(()),
     }

@@ -15,7 +15,7 @@ pub mod up;
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Party, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Party, Result, err};
 use amp_mesh_team::{Query, Request, Team};
 use serde::de::DeserializeOwned;
 
@@ -42,7 +42,7 @@ pub fn usual_host(context: &Context, caller: &Name) -> Option<Name> {
 }
 
 fn own_address(caller: &Name) -> Error {
-    Error::new(ErrorCode::InvalidInput, format!("\"{caller}\" is the caller's own address"))
+    err!(InvalidInput, "\"{caller}\" is the caller's own address")
 }
 
 fn team_of(host: Option<Name>) -> Address {
@@ -57,7 +57,7 @@ impl<'a> TeamClient<'a> {
             return Self::here(context, caller).await;
         };
         remote::locate(context, &address).await.map_err(|_| {
-            Error::new(ErrorCode::UnknownAddress, format!("{host} has no team yet"))
+            err!(UnknownAddress, "{host} has no team yet")
                 .hint("there, `amp up` or `amp task board` founds one")
         })?;
         Self::new(context, caller, Some(host))
@@ -117,7 +117,7 @@ impl<'a> TeamClient<'a> {
             } else {
                 "`amp doctor` looks for the cause"
             };
-            Error::new(ErrorCode::HostAbsent, format!("{} does not answer", self.address()))
+            err!(HostAbsent, "{} does not answer", self.address())
                 .hint(format!("{hint}; a request also waits behind mail that your rate holds"))
         })
     }

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use amp_mesh_protocol::Project;
-use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, Result};
+use amp_mesh_protocol::{IdPrefix, Project, Result, err};
 use amp_mesh_team::notes::{Find, Note, Scope, Search, Write};
 use amp_mesh_team::{Query, Request};
 use amp_mesh_workspace::Checkout;
@@ -19,8 +18,7 @@ pub struct Notes<'a> {
 
 fn prefix(id: &str) -> Result<IdPrefix> {
     id.trim().parse().map_err(|_| {
-        Error::new(ErrorCode::UnknownMessage, format!("no note has id {id:?}"))
-            .hint("`amp note search` finds notes")
+        err!(UnknownMessage, "no note has id {id:?}").hint("`amp note search` finds notes")
     })
 }
 
@@ -38,9 +36,7 @@ impl<'a> Notes<'a> {
         replaces: Option<&str>,
     ) -> Result<Note> {
         if text.trim().is_empty() {
-            return Err(
-                Error::new(ErrorCode::InvalidInput, "the note is empty").hint("give some text")
-            );
+            return Err(err!(InvalidInput, "the note is empty").hint("give some text"));
         }
         let spec = Write {
             title,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Address, Content, Error, ErrorCode, MessageId, Name, Result, limits};
+use amp_mesh_protocol::{Address, Content, Error, ErrorCode, MessageId, Name, Result, err, limits};
 use amp_mesh_tasks::task::{self, Task, Terms};
 use amp_mesh_team::job::Target;
 use amp_mesh_team::pipeline::{self, Invocation, Stage, Step};
@@ -42,7 +42,7 @@ impl Run {
         let Invocation { lines, request, memo, .. } =
             team_client.query(Query::Invocation(id)).await?;
         let memo = serde_json::from_value(memo)
-            .map_err(|_| Error::new(ErrorCode::Unsupported, "another program began that run"))?;
+            .map_err(|_| err!(Unsupported, "another program began that run"))?;
         Ok(Self {
             memo,
             request,
@@ -95,8 +95,7 @@ impl Run {
             }
         }
         if lines.is_some() && !written.iter().any(|stage| matches!(stage, Stage::Map { .. })) {
-            let error =
-                Error::new(ErrorCode::InvalidInput, "there are lines, and no stage goes over them");
+            let error = err!(InvalidInput, "there are lines, and no stage goes over them");
             return Err(error.hint("write one like 'map(developer, 4)'"));
         }
         let step =
@@ -134,9 +133,9 @@ fn check_room(seats: &[&Target], index: usize, roles: &BTreeMap<Name, Vec<Addres
     if seats[..=index].iter().filter(|seat| **seat == seats[index]).count() <= room {
         return Ok(());
     }
-    Err(Error::new(
-        ErrorCode::InvalidInput,
-        "nobody may vote twice or review their own work, and nobody else is left",
+    Err(err!(
+        InvalidInput,
+        "nobody may vote twice or review their own work, and nobody else is left"
     )
     .hint("name another agent, a larger role, or a profile, which gives a fresh worker each time"))
 }

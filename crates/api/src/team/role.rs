@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use amp_mesh_host::files;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, err};
 use amp_mesh_team::role::{Enrol, Member};
 use amp_mesh_team::{Query, Request};
 
@@ -104,10 +104,8 @@ pub async fn enrol(
     wanted: bool,
 ) -> Result<()> {
     if wanted && (!role.is_agent() || team_client.context.directory().card(role).is_ok()) {
-        let message = format!("a task for \"{role}\" would go to the mailbox of that name");
-        return Err(
-            Error::new(ErrorCode::Conflict, message).hint("choose another name for the role")
-        );
+        return Err(err!(Conflict, "a task for \"{role}\" would go to the mailbox of that name")
+            .hint("choose another name for the role"));
     }
     let mut agents = Vec::new();
     for member in members {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use amp_mesh_host::written;
 use amp_mesh_profiles::FlowFile;
-use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Timestamp};
+use amp_mesh_protocol::{Content, IoContext, Name, Result, Timestamp, err};
 use amp_mesh_team::schedule::{Calendar, Change, Flow, Schedule, Script, Variables};
 use amp_mesh_team::{Query, Request};
 use serde_json::{Value, json};
@@ -73,8 +73,7 @@ pub fn script(router: &mut Router, path: &Path) -> Result<Script> {
     let path = std::path::absolute(path).cannot("find", path)?;
     let file = path.metadata().cannot("run", &path)?;
     if !file.is_file() || file.permissions().mode() & 0o111 == 0 {
-        let error =
-            Error::new(ErrorCode::InvalidInput, format!("{} is not executable", path.display()));
+        let error = err!(InvalidInput, "{} is not executable", path.display());
         return Err(error.hint("give it a `#!` line, and run `chmod +x` on it"));
     }
     let mut start = Vec::new();
@@ -85,13 +84,12 @@ pub fn script(router: &mut Router, path: &Path) -> Result<Script> {
     if written::to_utf8(&start) != start
         || (first_line.starts_with(b"#!") && first_line.ends_with(b"\r"))
     {
-        let message = format!(
+        return Err(err!(
+            InvalidInput,
             "{} has CRLF line ends or a byte order mark, and would not run",
             path.display()
-        );
-        return Err(
-            Error::new(ErrorCode::InvalidInput, message).hint("save it as plain UTF-8 with LF")
-        );
+        )
+        .hint("save it as plain UTF-8 with LF"));
     }
     Ok(Script { path, digest: None, surroundings: router.surroundings() })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use amp_mesh_host::{Card, Roster};
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, MessageId, Name, Result};
+use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result, err};
 use amp_mesh_team::topic::{Publish, Subscribe, Subscription};
 use amp_mesh_team::watch::AgentSpec;
 use amp_mesh_team::{Query, Request};
@@ -107,7 +107,7 @@ pub async fn broadcast(context: &Context, caller: &Name, draft: Draft) -> Result
     let readers =
         Vec::from_iter(here.map(Address::from).chain(abroad.map(|(_, card)| card.party().address)));
     if readers.is_empty() {
-        return Err(Error::new(ErrorCode::UnknownAddress, "there is no agent to broadcast to")
+        return Err(err!(UnknownAddress, "there is no agent to broadcast to")
             .hint("`amp ls` lists the agents; raw ones get no broadcast"));
     }
     draft.content.validate()?;

@@ -1,4 +1,4 @@
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Name, Result, err};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_workspace::{Worktree, uncommitted};
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ impl Verb for Diff {
             Some(worktree) => (worktree.changes().await?, worktree.path, Some(worktree.branch)),
             None => {
                 let directory = Agent::load(&context.home, name)?.directory().ok_or_else(|| {
-                    Error::new(ErrorCode::Conflict, format!("\"{name}\" works in no directory"))
+                    err!(Conflict, "\"{name}\" works in no directory")
                         .hint("it was adopted, and its program has ended")
                 })?;
                 (uncommitted(&directory).await?, directory, None)

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, AgentState, Name, Result, err};
 use amp_mesh_sidecar::interrupt::interrupt;
 use serde::{Deserialize, Serialize};
 
@@ -41,11 +41,8 @@ impl Verb for Interrupt {
             );
             within(STOPS_WITHIN, context.mailbox(name).await_presence(&others)).await?.ok_or_else(
                 || {
-                    Error::new(
-                        ErrorCode::TimedOut,
-                        format!("{name} got the keys, and is still busy"),
-                    )
-                    .hint(format!("`amp peek {name}` shows it, and `amp stop {name}` ends it"))
+                    err!(TimedOut, "{name} got the keys, and is still busy")
+                        .hint(format!("`amp peek {name}` shows it, and `amp stop {name}` ends it"))
                 },
             )?;
         }

@@ -11,7 +11,7 @@ mod stop;
 
 use amp_mesh_host::Card;
 use amp_mesh_net::api::Call;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -83,7 +83,7 @@ pub async fn run_named(
         Remove::NAME | "rm" => from_json::<Remove>(request).await,
         Interrupt::NAME => from_json::<Interrupt>(request).await,
         Diff::NAME => from_json::<Diff>(request).await,
-        _ => Err(Error::new(ErrorCode::Unsupported, format!("this amp has no verb {verb:?}"))
+        _ => Err(err!(Unsupported, "this amp has no verb {verb:?}")
             .hint("choose stop, resume, remove, interrupt or diff")),
     }
 }
@@ -91,9 +91,8 @@ pub async fn run_named(
 async fn from_json<V: Verb>(
     (context, caller, agent, arguments): (&Context, &Caller, &Address, Value),
 ) -> Result<Answer<Value>> {
-    let verb: V = serde_json::from_value(arguments).map_err(|cause| {
-        Error::new(ErrorCode::InvalidInput, format!("cannot {}: {cause}", V::NAME))
-    })?;
+    let verb: V = serde_json::from_value(arguments)
+        .map_err(|cause| err!(InvalidInput, "cannot {}: {cause}", V::NAME))?;
     let Answer { outcome, address, text } = run(context, caller, agent, verb).await?;
     Ok(Answer { outcome: json!(outcome), address, text })
 }
@@ -154,7 +153,9 @@ fn check_right(context: &Context, caller: &Caller, name: &Name, verb: &str) -> R
         }
         _ => (format!("{from} has spawned"), "ask the person to do it"),
     };
-    let message =
-        format!("{from} can {verb} only the agents that {whose}, and \"{name}\" is not one");
-    Err(Error::new(ErrorCode::NotAllowed, message).hint(hint))
+    Err(err!(
+        NotAllowed,
+        "{from} can {verb} only the agents that {whose}, and \"{name}\" is not one"
+    )
+    .hint(hint))
 }

@@ -1,4 +1,4 @@
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Status, Timestamp};
+use amp_mesh_protocol::{Address, Name, Result, Status, Timestamp, err};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Verb};
@@ -51,8 +51,7 @@ pub async fn refuse_with_mail(context: &Context, name: &Name) -> Result<()> {
     if pending + queued == 0 {
         return Ok(());
     }
-    let message = format!("{name} has undelivered mail: {pending} for it and {queued} from it");
-    Err(Error::new(ErrorCode::Conflict, message)
+    Err(err!(Conflict, "{name} has undelivered mail: {pending} for it and {queued} from it")
         .hint(format!("`amp stop {name}` keeps the mail, and `amp rm --force {name}` drops it")))
 }
 

@@ -1,6 +1,6 @@
 use amp_mesh_host::{Environment, Phase};
 use amp_mesh_mailbox::brakes::{Adjustment, Brake};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, Name, Result, err};
 use amp_mesh_sidecar::agent::{Agent, Record};
 use amp_mesh_tasks::task::Side;
 use futures_util::{StreamExt, stream};
@@ -30,18 +30,13 @@ impl Verb for Resume {
         mailbox.counts().await?;
         let has_ended = agents::has_ended(context, name).await?;
         if self.pane.is_some() && (agent.recipe.is_some() || !has_ended) {
-            return Err(Error::new(
-                ErrorCode::Conflict,
-                "--pane is for an adopted agent that has stopped",
-            )
-            .hint(format!("`amp why {name}` shows its state")));
+            return Err(err!(Conflict, "--pane is for an adopted agent that has stopped")
+                .hint(format!("`amp why {name}` shows its state")));
         }
         match caller {
             Caller::Host { may_start: false, .. } => {
                 let host = by.host.as_ref().map(Name::as_str).unwrap_or_default();
-                let message =
-                    format!("{host} may not start agents here without the person's approval");
-                return Err(Error::new(ErrorCode::NotAllowed, message).hint(format!(
+                return Err(err!(NotAllowed, "{host} may not start agents here without the person's approval").hint(format!(
                     "on the agent's host, the person can run `amp resume {name}` or `amp mesh rights {host} --spawn allow`"
                 )));
             }

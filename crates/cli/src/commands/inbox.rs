@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use crate::arguments::{duration, parsed};
 use amp_mesh_api::context::Context;
 use amp_mesh_api::within;
 use amp_mesh_mailbox::store::Store;
 use amp_mesh_mailbox::{Client, Mailbox, Summary};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Kind, Result, Timestamp, limits};
+use amp_mesh_protocol::{Address, Kind, Result, Timestamp, err, limits};
 
+use crate::arguments::{duration, parsed};
 use crate::print;
 
 #[derive(clap::Args)]
@@ -30,10 +30,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let is_own = context.caller().is_ok_and(|caller| caller == name);
     let mut mailbox = context.mailbox(&name);
     if args.wait && within(args.timeout, mailbox.await_mail()).await?.is_none() {
-        return Err(Error::new(
-            ErrorCode::TimedOut,
-            format!("the wait ran out, and no mail came for {name}"),
-        ));
+        return Err(err!(TimedOut, "the wait ran out, and no mail came for {name}"));
     }
     let messages = match list(&mut Source::Owner(mailbox), args.all, is_own).await {
         Err(error) if context.cannot_write(&error) => {

@@ -50,15 +50,13 @@ mod whoami;
 mod why;
 mod withdraw;
 
-use crate::print;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::verbs::{Diff, Interrupt, Stop};
-use amp_mesh_host::Home;
-use amp_mesh_host::{Build, Lock};
-use amp_mesh_host::{daemon, migration};
+use amp_mesh_host::{Build, Home, Lock, daemon, migration};
 use amp_mesh_protocol::Result;
 
 pub(crate) use self::completions::answer_shell;
+use crate::print;
 
 // Building the arguments of every command would cost each process a millisecond and 0.7 MB.
 #[derive(clap::Subcommand)]

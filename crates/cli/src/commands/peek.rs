@@ -1,9 +1,9 @@
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::{presence, remote};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use amp_mesh_protocol::{Address, Result, err};
 use serde_json::json;
 
+use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -17,9 +17,12 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = remote::locate(context, &args.name).await?;
     let presence = presence::of(context, &name, true).await?;
     let Some(text) = &presence.screen else {
-        let message =
-            format!("there is no screen to show: {}", presence::describe(&name, &presence));
-        return Err(Error::new(ErrorCode::Conflict, message).hint(presence.advice));
+        return Err(err!(
+            Conflict,
+            "there is no screen to show: {}",
+            presence::describe(&name, &presence)
+        )
+        .hint(presence.advice));
     };
     print::report(&json!({"name": name, "state": presence.state, "text": text}), || text.clone());
     Ok(())

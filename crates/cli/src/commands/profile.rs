@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use amp_mesh_api::context::{Context, here};
 use amp_mesh_profiles::profile::{self, Imported, Library, Profile, Scope};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 use amp_mesh_providers::Provider;
 use serde_json::{Value, json};
 
@@ -88,7 +88,7 @@ fn import(context: &Context, library: &Library, paths: &[PathBuf], project: bool
     context.require_person("import profiles")?;
     let files: Vec<_> = paths.iter().flat_map(|path| profile::files_in(path)).collect();
     if files.is_empty() {
-        return Err(Error::new(ErrorCode::InvalidInput, "there is no profile in that folder")
+        return Err(err!(InvalidInput, "there is no profile in that folder")
             .hint("a profile is a Markdown file; CAO keeps them in its agent-store folder"));
     }
     let (mut values, mut lines, mut errors) = (Vec::new(), Vec::new(), Vec::new());

@@ -1,15 +1,14 @@
 use std::path::{Path, PathBuf};
 
-use crate::arguments::parsed;
-use crate::confirm::agrees;
 use amp_mesh_api::agents;
 use amp_mesh_api::context::Context;
 use amp_mesh_host::files;
-use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result, Timestamp};
-use amp_mesh_providers::programs;
-use amp_mesh_providers::{self as provider, Provider};
+use amp_mesh_protocol::{Address, AgentState, Result, Timestamp, err};
+use amp_mesh_providers::{self as provider, Provider, programs};
 use serde_json::{Value, json};
 
+use crate::arguments::parsed;
+use crate::confirm::agrees;
 use crate::help::with_providers;
 use crate::print;
 
@@ -122,8 +121,7 @@ fn ls(context: &Context) -> Result<()> {
 
 fn setup(context: &Context, name: &str, yes: bool, undo: bool) -> Result<()> {
     if !context.caller()?.is_me() {
-        let message = "only the person may change a CLI's configuration";
-        return Err(Error::new(ErrorCode::NotAllowed, message)
+        return Err(err!(NotAllowed, "only the person may change a CLI's configuration")
             .hint(format!("ask them to run `amp provider setup {name}`")));
     }
     let provider = Provider::load(name, &context.home.providers())?;
@@ -136,7 +134,7 @@ fn setup(context: &Context, name: &str, yes: bool, undo: bool) -> Result<()> {
         Some(setup) => {
             print::note(&setup.about()?);
             if !yes && !agrees() {
-                return Err(Error::new(ErrorCode::NotAllowed, "nothing was changed")
+                return Err(err!(NotAllowed, "nothing was changed")
                     .hint(format!("`amp provider setup {name} --yes` agrees to the above")));
             }
             context.home.prepare().and_then(|()| setup.apply())?;
@@ -176,7 +174,7 @@ fn check(context: &Context, name: &str, dir: &Path) -> Result<()> {
     });
     match checked.iter().filter(|it| it.is_mistake()).count() {
         0 => Ok(()),
-        wrong => Err(Error::new(ErrorCode::Other, format!("{wrong} of the screens are misread"))
+        wrong => Err(err!(Other, "{wrong} of the screens are misread")
             .hint(format!("correct the rules in {}", user_file(context, name).display()))),
     }
 }

@@ -4,8 +4,6 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::arguments::duration;
-use crate::options::{self, PlacementArgs};
 use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::routing::{Preferences, Tier};
 use amp_mesh_api::spec::Placement;
@@ -13,15 +11,16 @@ use amp_mesh_api::tasks;
 use amp_mesh_api::team::TeamClient;
 use amp_mesh_api::team::pipeline::{Memo, Run};
 use amp_mesh_profiles::text;
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, limits};
+use amp_mesh_protocol::{MessageId, Name, Result, err, limits};
 use amp_mesh_tasks::task::{Purpose, State, Task, Terms};
 use amp_mesh_team::Query;
 use amp_mesh_team::pipeline::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use crate::arguments;
-use crate::print;
+use crate::arguments::duration;
+use crate::options::{self, PlacementArgs};
+use crate::{arguments, print};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
 
@@ -107,8 +106,7 @@ async fn begin(context: &Context, caller: &Name, args: Args) -> Result<Task> {
             run
         }
         None if over.as_deref() == Some("-".as_ref()) && text == Some("-".into()) => {
-            let error =
-                Error::new(ErrorCode::Usage, "stdin cannot be both the request and the lines");
+            let error = err!(Usage, "stdin cannot be both the request and the lines");
             return Err(error.hint("put one of them into a file"));
         }
         None => {

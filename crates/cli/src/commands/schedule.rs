@@ -2,9 +2,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::arguments::assignment;
-use crate::arguments::{duration, parsed};
-use crate::options::PlacementArgs;
 use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::routing::{Preferences, Router};
 use amp_mesh_api::team::TeamClient;
@@ -14,7 +11,8 @@ use amp_mesh_protocol::{Name, Result, Timestamp, excerpt};
 use amp_mesh_team::schedule::{Calendar, Change, Flow, Missed, Overlap};
 use serde_json::{Value, json};
 
-use crate::arguments::{self, word};
+use crate::arguments::{self, assignment, duration, parsed, word};
+use crate::options::PlacementArgs;
 use crate::print;
 
 #[derive(clap::Subcommand)]

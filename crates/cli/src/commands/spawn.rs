@@ -1,4 +1,3 @@
-use crate::arguments::parsed;
 use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::hired::Hired;
 use amp_mesh_api::planned_agent::{PlannedAgent, missing_setup};
@@ -6,11 +5,12 @@ use amp_mesh_api::spec::{AgentSpec, Placement, ReaderOptions, only_by_profile};
 use amp_mesh_api::{presence, remote};
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::profile::Library;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, Name, Result, err};
 use serde_json::json;
 
 use super::attach;
 use super::verbs::announce;
+use crate::arguments::parsed;
 use crate::help::with_providers;
 use crate::options::{PlacementArgs, ReaderArgs};
 use crate::{confirm, print};
@@ -104,9 +104,6 @@ async fn elsewhere(context: &Context, host: &Name, args: Args) -> Result<()> {
 
 fn awaits_approval(agent: &Address) -> Error {
     let there = agent.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
-    Error::new(
-        ErrorCode::TimedOut,
-        format!("{agent} starts once the person{there} has approved it"),
-    )
-    .hint("you will be told either way")
+    err!(TimedOut, "{agent} starts once the person{there} has approved it")
+        .hint("you will be told either way")
 }

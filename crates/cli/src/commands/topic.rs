@@ -2,15 +2,15 @@
 
 use std::ffi::OsString;
 
-use crate::arguments::parsed;
-use crate::options::TeamHost;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::team::role;
 use amp_mesh_api::team::topic::{self, Interest, SentCopy, Topic};
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Name, Result, err};
 
 use super::send::Options;
+use crate::arguments::parsed;
+use crate::options::TeamHost;
 use crate::{arguments, print};
 
 #[derive(clap::Subcommand)]
@@ -78,10 +78,7 @@ impl Broadcast {
             Draft::new(Name::team().into(), self.options.content(arguments::body(self.text)?));
         let draft = self.options.apply(context, caller, draft).await?;
         if self.options.wait.is_some() || draft.replaces.is_some() {
-            let error = Error::new(
-                ErrorCode::Usage,
-                "--wait and --replaces are for a message to one agent",
-            );
+            let error = err!(Usage, "--wait and --replaces are for a message to one agent");
             return Err(error.hint("`amp log` shows how far each copy has come"));
         }
         Ok(draft)
@@ -149,7 +146,7 @@ pub(crate) async fn broadcast(context: &Context, message: Broadcast) -> Result<(
     };
     print::report(&sent, || print::table(sent.iter().map(cells)));
     let failure = |SentCopy { to, error, .. }| {
-        let error = Error::new(ErrorCode::Other, format!("{to}: {}", error?));
+        let error = err!(Other, "{to}: {}", error?);
         Some(error.hint("the others have it, so send it to that one alone"))
     };
     print::all_but_the_last(sent.into_iter().filter_map(failure).collect())

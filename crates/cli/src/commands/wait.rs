@@ -1,11 +1,11 @@
 use std::time::Duration;
 
-use crate::arguments::{duration, parsed};
 use amp_mesh_api::context::Context;
 use amp_mesh_api::{presence, remote, within};
-use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Result};
+use amp_mesh_protocol::{Address, AgentState, Result, err};
 use serde_json::json;
 
+use crate::arguments::{duration, parsed};
 use crate::print;
 
 #[derive(clap::Args)]
@@ -43,6 +43,6 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         return Ok(());
     }
     let now = presence::describe(&name, &presence);
-    let message = format!("the wait for {} ran out; {now}", wanted.join(" or "));
-    Err(Error::new(ErrorCode::TimedOut, message).hint(format!("`amp why {name}` says more")))
+    Err(err!(TimedOut, "the wait for {} ran out; {now}", wanted.join(" or "))
+        .hint(format!("`amp why {name}` says more")))
 }

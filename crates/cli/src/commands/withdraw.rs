@@ -3,7 +3,7 @@ use std::time::Duration;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::{lookup, within};
 use amp_mesh_mailbox::Goal;
-use amp_mesh_protocol::{Error, ErrorCode, Result, Status};
+use amp_mesh_protocol::{Error, ErrorCode, Result, Status, err};
 
 use crate::print;
 
@@ -33,14 +33,14 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     print::report(&print::keys(&message), || format!("{short} {}", message.status));
 
     let too_late = |what: String| {
-        Err(Error::new(ErrorCode::Conflict, format!("too late to withdraw {short}: it is {what}"))
+        Err(err!(Conflict, "too late to withdraw {short}: it is {what}")
             .hint(format!("send a correction with `amp reply {short} TEXT`")))
     };
     match answer {
         Some(Status::Withdrawn | Status::Expired | Status::Failed(_)) => Ok(()),
         Some(Status::Queued | Status::Stored) => too_late("being typed".into()),
         Some(status) => too_late(status.to_string()),
-        None => Err(Error::new(ErrorCode::TimedOut, "the recipient has not answered yet")
+        None => Err(err!(TimedOut, "the recipient has not answered yet")
             .hint(format!("the withdrawal is kept; `amp status {short}` shows its outcome"))),
     }
 }

@@ -14,7 +14,7 @@ use amp_mesh_api::context::Context;
 use amp_mesh_api::views;
 use amp_mesh_host::Home;
 use amp_mesh_monitor::{Monitor, Picture, Start, Viewer, this_host};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, Result, err};
 use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste, EventStream};
 use crossterm::execute;
 use futures_util::StreamExt;
@@ -42,7 +42,7 @@ pub(crate) fn has_a_terminal() -> bool {
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
     if !print::wants_json() && !has_a_terminal() {
-        return Err(Error::new(ErrorCode::Conflict, "the dashboard needs a terminal")
+        return Err(err!(Conflict, "the dashboard needs a terminal")
             .hint("`amp top --json` prints its events, and `amp ls` the agents"));
     }
     let start = Start { after: None, history: Some(model::HISTORY) };

@@ -9,12 +9,11 @@ mod signature;
 #[cfg(test)]
 mod tests;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 use axum::http::HeaderMap;
 use serde_json::Value;
 
 pub use self::signature::{claims_a_signature, ping};
-
 use crate::incoming::Incoming;
 use crate::services::whatsapp;
 use crate::{Service, Settings, crypto};
@@ -37,7 +36,7 @@ impl Delivery<'_> {
     pub fn read(&self, settings: &Settings) -> Result<Vec<Incoming>> {
         let payload =
             serde_json::from_slice(self.body).ok().filter(Value::is_object).ok_or_else(|| {
-                Error::new(ErrorCode::InvalidInput, "the body is not a JSON object")
+                err!(InvalidInput, "the body is not a JSON object")
                     .hint("set the webhook's content type to application/json")
             })?;
         let (mut event, ids) = match settings.service {

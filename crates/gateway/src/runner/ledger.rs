@@ -6,9 +6,7 @@ use std::time::Duration;
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
-use amp_mesh_protocol::{
-    Error, ErrorCode, MessageId, Name, Party, Result, Timestamp, excerpt, limits,
-};
+use amp_mesh_protocol::{MessageId, Name, Party, Result, Timestamp, err, excerpt, limits};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -108,7 +106,7 @@ pub(super) fn is_new(store: &mut Transaction, keys: &[String]) -> Outcome<bool> 
 /// Returns how many were new.
 pub(super) fn admit(store: &mut Transaction, all: Vec<Incoming>) -> Outcome<usize> {
     if !all.is_empty() && store.count_entries(WAITING)? >= limits::GATEWAY_BACKLOG {
-        return Err(Error::new(ErrorCode::Busy, "too much waits to be routed").into());
+        return Err(err!(Busy, "too much waits to be routed").into());
     }
     let (mut admitted, now) = (0, store.now());
     for incoming in all {
@@ -199,7 +197,7 @@ impl Pattern for Rules {
 
     fn answer(&self, store: &mut Transaction, request: &Value) -> Outcome<Option<Value>> {
         let request = Request::deserialize(request)
-            .map_err(|_| Error::new(ErrorCode::Unsupported, "the gateway knows no such request"))?;
+            .map_err(|_| err!(Unsupported, "the gateway knows no such request"))?;
         Ok(Some(match request {
             Request::Admit(all) => json!(admit(store, all)?),
             Request::Stranger => json!(recall::<Stranger>(store, "stranger")?),
@@ -211,6 +209,8 @@ impl Pattern for Rules {
 mod tests {
     use amp_mesh_mailbox::store::{Identity, Store};
     use amp_mesh_protocol::{Origin, SecretKey};
+
+    use amp_mesh_protocol::ErrorCode;
 
     use super::*;
 

@@ -17,11 +17,11 @@ mod outbound;
 mod unverified;
 mod wording;
 
-use amp_mesh_api::context::Context;
 use std::convert::Infallible;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use amp_mesh_api::context::Context;
 use amp_mesh_host::{Daemon, Directory, Home};
 use amp_mesh_mailbox::store::Pattern;
 use amp_mesh_mailbox::{Draft, Mailbox};
@@ -31,8 +31,7 @@ use amp_mesh_protocol::{
 };
 
 use self::health::{Health, Way};
-pub use self::ledger::hand_in;
-pub use self::ledger::{Stranger, stranger};
+pub use self::ledger::{Stranger, hand_in, stranger};
 use crate::adapter::{Adapter, Trouble};
 use crate::pace::ServicePauses;
 use crate::{Gateway, services};

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use amp_mesh_protocol::frame::decode;
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, MessageId, Name, Nonce, Result};
+use amp_mesh_protocol::{Error, IoContext, MessageId, Name, Nonce, Result, err};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ pub fn is_due(home: &Home) -> Result<bool> {
 }
 
 pub(crate) fn too_new(path: &Path) -> Error {
-    Error::new(ErrorCode::NewerFormat, format!("{} was written by a later amp", path.display()))
+    err!(NewerFormat, "{} was written by a later amp", path.display())
         .hint("install that version again")
 }
 

@@ -1,8 +1,8 @@
 //! What a mailbox tells of one message.
 
 use amp_mesh_protocol::{
-    Address, Content, Envelope, Error, ErrorCode, Kind, MessageId, Origin, Party, Priority, Result,
-    Source, Status, Timestamp, one_line,
+    Address, Content, Envelope, Error, Kind, MessageId, Origin, Party, Priority, Result, Source,
+    Status, Timestamp, err, one_line,
 };
 use serde::{Deserialize, Serialize};
 
@@ -151,8 +151,7 @@ impl Message {
 }
 
 pub(crate) fn damaged(id: MessageId) -> Error {
-    Error::new(ErrorCode::Damaged, format!("the stored copy of {id} is damaged"))
-        .hint("ask its sender to send it again")
+    err!(Damaged, "the stored copy of {id} is damaged").hint("ask its sender to send it again")
 }
 
 /// What one of its two mailboxes knows of a message's way, by that host's clock.

@@ -1,8 +1,7 @@
 //! What a mailbox tells of its reader.
 
 use amp_mesh_host::Phase;
-use amp_mesh_protocol::Name;
-use amp_mesh_protocol::{AgentState, MessageId, Timestamp};
+use amp_mesh_protocol::{AgentState, MessageId, Name, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Counts;

@@ -1,7 +1,6 @@
 //! Choosing what to post to a peer, and believing its receipts.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use amp_mesh_protocol::{
     Envelope, Failure, Manifest, MessageId, Party, Post, Priority, Receipt, Signed, Status, limits,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use amp_mesh_host::{Limits, files};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result, Timestamp};
+use amp_mesh_protocol::{Error, IoContext, Result, Timestamp, err};
 use redb::{
     Builder, CompactionMode, Database, ReadableDatabase, ReadableTable, StorageBackend,
     WriteTransaction,
@@ -190,12 +190,12 @@ fn format_of(
         table => table?.get("format")?.map_or(0, |format| format.value()),
     };
     if format > migrations.len() as u64 {
-        let message = format!(
+        let error = err!(
+            NewerFormat,
             "{} has format {format}, from a newer amp; this one reads up to format {}",
             path.display(),
             migrations.len()
         );
-        let error = Error::new(ErrorCode::NewerFormat, message);
         return Err(error.hint("upgrade amp; the mail in it is untouched").into());
     }
     Ok(format as usize)
@@ -213,7 +213,7 @@ fn migrate(database: Database, path: &Path, migrations: &[Migration]) -> Outcome
 }
 
 fn damaged(path: &Path, cause: &dyn std::fmt::Display) -> Error {
-    Error::new(ErrorCode::Damaged, format!("the store {} is damaged: {cause}", path.display()))
+    err!(Damaged, "the store {} is damaged: {cause}", path.display())
         .hint("restore it from a backup, or move it away to start with an empty mailbox")
 }
 
@@ -237,11 +237,11 @@ fn explained<T>(
                 Error::io(&format!("write to {}", path.display()), &cause)
             }
             redb::Error::DatabaseAlreadyOpen => {
-                let message = format!("another program has {} open", path.display());
-                Error::new(ErrorCode::Conflict, message).hint("close that program")
+                err!(Conflict, "another program has {} open", path.display())
+                    .hint("close that program")
             }
             cause @ (redb::Error::PreviousIo | redb::Error::Backend(_)) => {
-                Error::new(ErrorCode::Other, format!("cannot use {}: {cause}", path.display()))
+                err!(Other, "cannot use {}: {cause}", path.display())
             }
             cause => damaged(path, &cause),
         }),

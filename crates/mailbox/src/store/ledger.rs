@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::ops::Bound::{Excluded, Included};
 
 use amp_mesh_protocol::{
-    Envelope, Error, ErrorCode, MessageId, Nonce, Party, PublicKey, Status, Timestamp, limits,
+    Envelope, MessageId, Nonce, Party, PublicKey, Status, Timestamp, err, limits,
 };
 use redb::ReadableTable;
 use serde::Serialize;
@@ -197,7 +197,7 @@ impl Transaction<'_> {
 
     pub(crate) fn ask_pattern(&mut self, name: &str, request: &Value) -> Outcome<Option<Value>> {
         let Some(pattern) = self.patterns.iter().find(|pattern| pattern.name() == name) else {
-            let error = Error::new(ErrorCode::Unsupported, format!("no pattern is named {name:?}"));
+            let error = err!(Unsupported, "no pattern is named {name:?}");
             return Err(error.hint("the mailbox's owner may be an older amp; restart it").into());
         };
         pattern.answer(self, request)
@@ -237,5 +237,5 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Outcome<T> {
 }
 
 fn unreadable(cause: serde_json::Error) -> Fault {
-    Error::new(ErrorCode::Damaged, format!("an entry of the ledger makes no sense: {cause}")).into()
+    err!(Damaged, "an entry of the ledger makes no sense: {cause}").into()
 }

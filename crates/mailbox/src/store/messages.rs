@@ -3,8 +3,8 @@
 
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{
-    Envelope, Error, ErrorCode, Failure, HostId, MessageId, Origin, Priority, PublicKey, Signed,
-    Status, Verifier,
+    Envelope, Error, Failure, HostId, MessageId, Origin, Priority, PublicKey, Signed, Status,
+    Verifier, err,
 };
 use redb::{Key, ReadableTable};
 
@@ -76,8 +76,7 @@ impl Transaction<'_> {
     }
 
     pub(super) fn unknown(&self, id: MessageId) -> Error {
-        let message = format!("\"{}\" has no message {id}", self.identity.party.address);
-        Error::new(ErrorCode::UnknownMessage, message)
+        err!(UnknownMessage, "\"{}\" has no message {id}", self.identity.party.address)
     }
 
     /// Signs an envelope of our own, and stores it.

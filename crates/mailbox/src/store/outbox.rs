@@ -1,7 +1,7 @@
 //! Sent mail: numbering, signing and queueing it, and taking it back.
 
 use amp_mesh_protocol::{
-    Content, Envelope, Error, ErrorCode, Kind, MessageId, Origin, Party, Status, limits, marks,
+    Content, Envelope, Kind, MessageId, Origin, Party, Status, err, limits, marks,
 };
 use redb::ReadableTable;
 
@@ -22,8 +22,7 @@ impl Transaction<'_> {
         }
         let counts = self.totals.counts;
         if counts.queued >= quota.messages || counts.queued_bytes >= quota.bytes {
-            let message = format!("{} messages of yours are still unsent", counts.queued);
-            let error = Error::new(ErrorCode::MailboxFull, message);
+            let error = err!(MailboxFull, "{} messages of yours are still unsent", counts.queued);
             return Err(error.hint("`amp log --state queued` lists them").into());
         }
         if let Some(earlier) = draft.replaces {
@@ -137,8 +136,13 @@ impl Transaction<'_> {
             return self.give_back(row, &record);
         }
         if record.direction != Direction::Sent {
-            let message = format!("only \"{}\" can withdraw {}", record.peer.address, id.short());
-            return Err(Error::new(ErrorCode::NotAllowed, message).into());
+            return Err(err!(
+                NotAllowed,
+                "only \"{}\" can withdraw {}",
+                record.peer.address,
+                id.short()
+            )
+            .into());
         }
         self.update(row, |record| record.withdrawing = !record.status.is_settled())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use amp_mesh_host::Limits;
+use amp_mesh_host::{Allowance, Limits};
 use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{Party, PublicKey, Timestamp};
 use redb::{Key, ReadableTable, TableDefinition, WriteTransaction};
@@ -15,7 +15,6 @@ use super::undo::{Table, Undo};
 use super::{Event, Identity, Outcome, Patterns};
 use crate::Counts;
 use crate::brakes::Brake;
-use amp_mesh_host::Allowance;
 
 /// Numbers messages in order of arrival, so that most writes land at the end of a table.
 pub(super) type Row = u64;

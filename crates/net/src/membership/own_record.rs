@@ -1,10 +1,9 @@
 //! What this host tells the others of itself.
 
-use amp_mesh_host::Lifecycle;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use amp_mesh_host::{Directory, Home, files};
+use amp_mesh_host::{Directory, Home, Lifecycle, files};
 use amp_mesh_protocol::frame::encode;
 use amp_mesh_protocol::{HostRecord, Listing, Name, Signed, Timestamp, limits, marks};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Result, limits};
+use amp_mesh_protocol::{MessageId, Result, err, limits};
 use serde::{Deserialize, Serialize};
 
 /// Well under a server's usual limit of 1 MiB for a message.
@@ -61,7 +61,7 @@ impl Assembler {
     pub(crate) fn add(&mut self, piece: Piece) -> Result<Option<Vec<u8>>> {
         let Piece { parcel, index, count, bytes } = piece;
         if index >= count || count > limits::REMOTE_FRAME_BYTES / SMALLEST {
-            return Err(Error::new(ErrorCode::Malformed, "the stream holds what is no parcel"));
+            return Err(err!(Malformed, "the stream holds what is no parcel"));
         }
         let known = self.incomplete.iter().position(|it| it.parcel == parcel);
         let known = known.and_then(|position| self.incomplete.remove(position));
@@ -69,7 +69,7 @@ impl Assembler {
         partial.bytes += bytes.len();
         partial.bytes -= partial.pieces.insert(index, bytes).map_or(0, |earlier| earlier.len());
         if partial.bytes > limits::REMOTE_FRAME_BYTES {
-            return Err(Error::new(ErrorCode::TooLarge, "a parcel in the stream is too large"));
+            return Err(err!(TooLarge, "a parcel in the stream is too large"));
         }
         if partial.pieces.len() >= count {
             return Ok(Some(partial.pieces.into_values().flatten().collect()));
@@ -85,6 +85,8 @@ impl Assembler {
 #[cfg(test)]
 mod tests {
     use amp_mesh_protocol::frame::encode;
+
+    use amp_mesh_protocol::ErrorCode;
 
     use super::*;
 

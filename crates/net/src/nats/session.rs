@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_link::Frame;
 use amp_mesh_protocol::frame::{FrameKind, encode};
-use amp_mesh_protocol::{Error, ErrorCode, HostId, Result};
+use amp_mesh_protocol::{Error, ErrorCode, HostId, Result, err};
 use async_nats::{Client, Request, jetstream};
 
 use super::{pieces, streams};
@@ -84,8 +84,7 @@ impl Session {
                 return Err(failed(error));
             };
             if began.elapsed() >= patience {
-                let message = format!("NATS has no room until hosts fetch their mail: {refusal}");
-                return Err(Error::new(ErrorCode::Busy, message));
+                return Err(err!(Busy, "NATS has no room until hosts fetch their mail: {refusal}"));
             }
             tokio::time::sleep(ROOM_PAUSE).await;
         }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use amp_mesh_protocol::{Error, ErrorCode};
+use amp_mesh_protocol::{Error, err};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
@@ -17,7 +17,7 @@ impl Place {
     pub(crate) fn broken(&self, cause: impl Display) -> Error {
         let Self { file, line, key, hint } = self;
         let key = if key.is_empty() { String::new() } else { format!(", key `{key}`") };
-        Error::new(ErrorCode::BadConfig, format!("{file}, line {line}{key}: {cause}")).hint(*hint)
+        err!(BadConfig, "{file}, line {line}{key}: {cause}").hint(*hint)
     }
 
     /// `error` keeps any hint of its own.

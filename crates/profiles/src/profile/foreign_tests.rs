@@ -1,6 +1,7 @@
 //! Agent files that were written for other tools, and front matter that has come apart.
 
-use amp_mesh_providers::Ability::{self, *};
+use amp_mesh_providers::Ability;
+use amp_mesh_providers::Ability::*;
 
 use super::*;
 

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use amp_mesh_host::{Home, files, input};
-use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
+use amp_mesh_protocol::{Error, Result, did_you_mean, err};
+use amp_mesh_workspace::PROJECT_DIR;
 
 use super::{Profile, Scope, name};
 use crate::text;
 use crate::trust::Trust;
-use amp_mesh_workspace::PROJECT_DIR;
 
 const BUILT_IN: [(&str, &str); 4] = [
     ("developer", include_str!("../../builtin/developer.md")),
@@ -83,7 +83,7 @@ impl Library<'_> {
         }
         unlisted.map_or(Ok(()), Err)?;
         let hint = did_you_mean(name, all.iter().map(|(name, _)| name.as_str()));
-        Err(Error::new(ErrorCode::UnknownAddress, format!("no profile named {name:?}"))
+        Err(err!(UnknownAddress, "no profile named {name:?}")
             .hint(hint.unwrap_or_else(|| "`amp profile ls` lists them".into())))
     }
 
@@ -117,8 +117,7 @@ impl Library<'_> {
             (false, true) => "replaces a stricter profile",
             (false, false) => return Ok(()),
         };
-        let message = format!("{} {reason}, and is not trusted", path.display());
-        Err(Error::new(ErrorCode::NotAllowed, message)
+        Err(err!(NotAllowed, "{} {reason}, and is not trusted", path.display())
             .hint(format!("the person can read it, and run `amp profile trust {}`", profile.name)))
     }
 

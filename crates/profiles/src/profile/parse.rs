@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
+use amp_mesh_protocol::{Result, did_you_mean, err};
 use amp_mesh_providers::Role;
 use amp_mesh_team::job::Engine;
 use serde_json::Value;
@@ -41,9 +41,7 @@ impl Profile {
         let text = crate::text::decode(&label, bytes)?;
         // As a failed download leaves it, it would stand for an agent with every tool.
         if text.trim().is_empty() && scope != Scope::BuiltIn {
-            return Err(
-                Error::new(ErrorCode::BadConfig, format!("{label} is empty")).hint(FORMAT_HINT)
-            );
+            return Err(err!(BadConfig, "{label} is empty").hint(FORMAT_HINT));
         }
         let Document { mut fields, body } = front_matter::split(&label, &text, FORMAT_HINT)?;
         stray_keys::check(&label, &text, body)?;

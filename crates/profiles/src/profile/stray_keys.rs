@@ -1,6 +1,6 @@
 //! Finds keys that are not in the front matter. As mere prompt, they would limit nothing.
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 
 use super::tool_names::Tool;
 use super::tools;
@@ -24,11 +24,12 @@ pub(super) fn check(file: &str, text: &str, body: &str) -> Result<()> {
     };
     let Some(index) = found else { return Ok(()) };
     let line = line_at(text, text.len() - body.len()) + index;
-    let message = format!(
+    Err(err!(
+        BadConfig,
         "{file}, line {line}: {:?} is outside the front matter, so it would have no effect",
         amp_mesh_protocol::excerpt(lines[index], 40)
-    );
-    Err(Error::new(ErrorCode::BadConfig, message).hint(
+    )
+    .hint(
         "start the file with a line of `---`, the keys as YAML, and another line of `---`; if this \
          is meant as prompt, reword it",
     ))

@@ -1,7 +1,8 @@
 use std::collections::HashMap;
 use std::fs;
 
-use amp_mesh_providers::Ability::{self, *};
+use amp_mesh_providers::Ability;
+use amp_mesh_providers::Ability::*;
 
 use super::*;
 

@@ -1,6 +1,7 @@
 //! What the names that CLIs give their tools mean here.
 
-use amp_mesh_providers::Ability::{self, *};
+use amp_mesh_providers::Ability;
+use amp_mesh_providers::Ability::*;
 
 use crate::front_matter::spelling;
 

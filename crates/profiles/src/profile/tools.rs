@@ -6,7 +6,8 @@
 use std::collections::BTreeSet;
 
 use amp_mesh_protocol::{Error, Result};
-use amp_mesh_providers::Ability::{self, *};
+use amp_mesh_providers::Ability;
+use amp_mesh_providers::Ability::*;
 use serde_json::Value;
 
 use super::tool_names::Tool;

@@ -7,7 +7,7 @@ mod tests;
 
 use std::time::Duration;
 
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, Result};
+use amp_mesh_protocol::{AgentState, Result, err};
 use serde::{Deserialize, Serialize};
 
 use self::echo::Echo;
@@ -43,7 +43,7 @@ impl Plain {
                 Ok(pattern) => return Ok(pattern),
                 Err(cause) => cause,
             };
-            Err(Error::new(ErrorCode::Usage, format!("--{flag} is {cause}"))
+            Err(err!(Usage, "--{flag} is {cause}")
                 .hint(r"put a backslash before each of $ ( ) [ ] . * + ? that is meant literally"))
         };
         Ok(Self {

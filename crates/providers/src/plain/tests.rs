@@ -1,7 +1,9 @@
-use amp_mesh_protocol::AgentState::{self, *};
+use amp_mesh_protocol::AgentState;
+use amp_mesh_protocol::AgentState::*;
 use amp_mesh_protocol::ErrorCode;
 
-use crate::Holds::{self, *};
+use crate::Holds;
+use crate::Holds::*;
 use crate::screen::Screen;
 use crate::{Patterns, Provider};
 

@@ -8,7 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{IoContext, Result, err};
 use serde::Serialize;
 
 use super::search::{find_first, not_found};
@@ -62,7 +62,7 @@ impl Invocation {
     /// The executable that the first word names.
     pub fn locate(&self) -> Result<PathBuf> {
         let Some(program) = self.command.first() else {
-            return Err(Error::new(ErrorCode::Usage, "there is no command to run")
+            return Err(err!(Usage, "there is no command to run")
                 .hint("give it after `--`, as in `amp spawn py --idle '^>>>$' --raw -- python3`"));
         };
         let found = match program.contains('/') {
@@ -100,9 +100,12 @@ impl Invocation {
         let output = receiver.recv_timeout(within).ok();
         let Some((bytes, status)) = output.zip(status_by(&mut child, deadline)) else {
             let _ = child.kill().and_then(|()| child.wait());
-            let message = format!("`{}` does not end", self.with(arguments).command.join(" "));
-            return Err(Error::new(ErrorCode::LaunchFailed, message)
-                .hint("run the command by hand to see what it needs"));
+            return Err(err!(
+                LaunchFailed,
+                "`{}` does not end",
+                self.with(arguments).command.join(" ")
+            )
+            .hint("run the command by hand to see what it needs"));
         };
         Ok(Outcome { ok: status.success(), output: String::from_utf8_lossy(&bytes).into_owned() })
     }

@@ -7,7 +7,5 @@ mod shell;
 
 pub use self::invocation::Invocation;
 pub use self::repository::tracked_files;
-pub use self::search::not_found;
-pub use self::search::{find, find_first};
-pub use self::shell::is_interactive_shell;
-pub use self::shell::{base_name, is_shell};
+pub use self::search::{find, find_first, not_found};
+pub use self::shell::{base_name, is_interactive_shell, is_shell};

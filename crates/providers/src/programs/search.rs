@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use amp_mesh_host::daemon;
-use amp_mesh_protocol::{Error, ErrorCode};
+use amp_mesh_protocol::{Error, err};
 
 /// The executable that `program` names, on `search_path` or else on ours. A search passes over our
 /// own, because one agent's program is called `amp` too.
@@ -36,6 +36,6 @@ fn search(
 }
 
 pub fn not_found(program: &str) -> Error {
-    Error::new(ErrorCode::LaunchFailed, format!("cannot run {program:?}: command not found"))
+    err!(LaunchFailed, "cannot run {program:?}: command not found")
         .hint("install it, or check PATH and that the file is executable")
 }

@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::AgentState::{self, *};
+use amp_mesh_protocol::AgentState;
+use amp_mesh_protocol::AgentState::*;
 
 use super::{TESTED, builtin, own};
-use crate::Holds::{self, *};
+use crate::Holds;
+use crate::Holds::*;
 use crate::screen::{Geometry, Screen};
 use crate::{check, samples};
 

@@ -1,7 +1,8 @@
 //! Screens that were not captured: odd drafts, and the providers that were never run. The latter
 //! show that the rules do what they were meant to, not that the programs look like this.
 
-use amp_mesh_protocol::AgentState::{self, *};
+use amp_mesh_protocol::AgentState;
+use amp_mesh_protocol::AgentState::*;
 
 use super::builtin;
 use crate::Holds;

@@ -3,7 +3,8 @@
 use std::fs;
 
 use super::builtin;
-use crate::KeyAction::{self, *};
+use crate::KeyAction;
+use crate::KeyAction::*;
 use crate::screen::Screen;
 use crate::{Findings, Situation};
 

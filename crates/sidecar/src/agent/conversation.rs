@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Name, Nonce, Result};
-use serde::{Deserialize, Serialize};
-
 use amp_mesh_providers::{Conversation, Provider, Report};
+use serde::{Deserialize, Serialize};
 
 /// `conversation.json`. It holds no prompt and no answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -8,16 +8,16 @@ pub mod identity;
 pub mod last_words;
 mod record;
 
-pub use self::record::Record;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_host::{Directory, Home, Process, files};
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Timestamp};
+use amp_mesh_protocol::{Error, Name, Result, Timestamp, err};
+use amp_mesh_providers::{Hooks, Patterns, Provider, Role};
 use serde::{Deserialize, Serialize};
 
+pub use self::record::Record;
 use crate::tmux::{Pane, Snapshot};
-use amp_mesh_providers::{Hooks, Patterns, Provider, Role};
 
 /// The part of an agent's [`Record`] that says what its program is, and where it runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -193,7 +193,7 @@ impl Agent {
 fn without_record(home: &Home, name: &Name) -> Error {
     let is_agent = Directory(home).card(name).and_then(|_| Directory(home).require_agent(name));
     is_agent.err().unwrap_or_else(|| {
-        Error::new(ErrorCode::Conflict, format!("\"{name}\" was never launched"))
+        err!(Conflict, "\"{name}\" was never launched")
             .hint(format!("`amp rm {name}` frees the name"))
     })
 }

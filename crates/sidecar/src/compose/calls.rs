@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use amp_mesh_protocol::{Address, MessageId};
-
 use amp_mesh_providers::Provider;
 
 pub(super) struct Calls<'a> {

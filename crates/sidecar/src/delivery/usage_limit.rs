@@ -1,10 +1,9 @@
 //! When to try whether a usage limit has been lifted. A CLI's screen shows the limit until its next
 //! turn, so only a turn can tell, and mail must not be spent on one that fails.
 
-use amp_mesh_protocol::Backoff;
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::AgentState;
+use amp_mesh_protocol::{AgentState, Backoff};
 
 use super::Sight;
 

@@ -1,13 +1,12 @@
 //! Making an agent of a pane that somebody else has started.
 
 use amp_mesh_host::{Directory, Home, Process, ProcessStatus};
-use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result, Timestamp};
+use amp_mesh_protocol::{Error, Name, Nonce, Result, Timestamp, err};
+use amp_mesh_providers::{Provider, programs};
 
 use crate::agent::identity::LaunchToken;
 use crate::agent::{Binding, restore_sockets};
 use crate::tmux::{Found, Pane, Tmux};
-use amp_mesh_providers::Provider;
-use amp_mesh_providers::programs;
 
 /// A pane that is already running, and the program in its foreground.
 pub struct Candidate {
@@ -27,7 +26,7 @@ impl Candidate {
         })?;
         let foreground = ProcessStatus::of(found.pid).and_then(|first| first.foreground_group());
         let process = foreground.and_then(Process::find).ok_or_else(|| {
-            Error::new(ErrorCode::Conflict, format!("nothing runs in the pane {}", found.id))
+            err!(Conflict, "nothing runs in the pane {}", found.id)
                 .hint("start the agent there first")
         })?;
         let bound = found.launch.and_then(|launch| {

@@ -1,9 +1,8 @@
 //! What an agent is told about the bus.
 
 use amp_mesh_protocol::Name;
-use amp_mesh_tasks::task::stall::{FAILED, QUESTION};
-
 use amp_mesh_providers::Provider;
+use amp_mesh_tasks::task::stall::{FAILED, QUESTION};
 
 /// What an agent that has our tools is told about the bus, once.
 pub fn instructions(name: &Name) -> String {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
 use amp_mesh_host::Home;
-
 use amp_mesh_providers::Provider;
 
 pub(super) type Variables = BTreeMap<OsString, OsString>;

@@ -13,7 +13,9 @@ use amp_mesh_host::{
     Config, Environment, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, daemon, files,
 };
 use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Nonce, Result, Timestamp};
+use amp_mesh_protocol::{IoContext, Name, Nonce, Result, Timestamp, err};
+use amp_mesh_providers::programs::{self, Invocation};
+use amp_mesh_providers::{LaunchContext, Plan, Provider, Wishes};
 use rustix::termios::{QueueSelector, tcflush};
 use serde::{Deserialize, Serialize};
 
@@ -26,8 +28,6 @@ use crate::delivery::Route;
 use crate::hook::inlet::Inlet;
 use crate::hook::journal;
 use crate::tmux::Tmux;
-use amp_mesh_providers::programs::{self, Invocation};
-use amp_mesh_providers::{LaunchContext, Plan, Provider, Wishes};
 
 /// A pane whose sidecar hangs does not wait for ever.
 const ORDERS_WITHIN: Duration = Duration::from_secs(60);
@@ -129,7 +129,7 @@ impl Orders {
             tmux.new_session(name, Path::new(&self.directory), &waiting, self.launch).await?;
         let Some(process) = Process::find(pane.pid) else {
             let _ = pane.kill().await;
-            return Err(Error::new(ErrorCode::Tmux, "the new pane's process cannot be seen")
+            return Err(err!(Tmux, "the new pane's process cannot be seen")
                 .hint("amp and the tmux server must run on one machine, in one container"));
         };
         let (is_shell, is_bare) = (raw || self.is_shell, self.is_bare);
@@ -168,7 +168,7 @@ impl Orders {
             }
             if is_abandoned || Instant::now() > deadline || !path.parent().is_some_and(Path::exists)
             {
-                return Err(Error::new(ErrorCode::LaunchFailed, "the launch was abandoned"));
+                return Err(err!(LaunchFailed, "the launch was abandoned"));
             }
             std::thread::sleep(Duration::from_millis(3));
         };
@@ -189,8 +189,9 @@ impl Orders {
 fn surroundings(home: &Home, recipe: &Recipe, token: &str) -> Result<Invocation> {
     let directory = recipe.directory.clone();
     if !directory.is_dir() {
-        let message = format!("there is no directory {}", directory.display());
-        return Err(Error::new(ErrorCode::InvalidInput, message).hint("check --dir"));
+        return Err(
+            err!(InvalidInput, "there is no directory {}", directory.display()).hint("check --dir")
+        );
     }
     let mut variables = environment::inherited(home);
     variables.extend(recipe.variables.iter().map(|(key, value)| (key.into(), value.into())));

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 
 use crate::agent::Agent;
 use crate::agent::identity::LaunchToken;
@@ -47,9 +47,11 @@ pub async fn await_broker(home: &Home) -> Result<()> {
     let deadline = Instant::now() + BROKER_RETURNS_WITHIN;
     while amp_mesh_link::connect(&home.broker_socket()).await.is_err() {
         if Instant::now() > deadline {
-            let message = "the broker is not running, and must be started outside the sandbox";
-            return Err(Error::new(ErrorCode::NotAllowed, message)
-                .hint("the person can do that with `amp ls`"));
+            return Err(err!(
+                NotAllowed,
+                "the broker is not running, and must be started outside the sandbox"
+            )
+            .hint("the person can do that with `amp ls`"));
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -8,7 +8,7 @@ use amp_mesh_host::{Directory, Lifecycle, Phase, daemon};
 use amp_mesh_mailbox::{Draft, Summary};
 use amp_mesh_net::api::{Call, Request};
 use amp_mesh_protocol::{
-    Address, AgentState, Content, Error, ErrorCode, Kind, MessageId, Priority, Result, Timestamp,
+    Address, AgentState, Content, Kind, MessageId, Priority, Result, Timestamp, err,
 };
 use amp_mesh_tasks::task::{Cause, Deadline, Side, books, waiting, worker};
 use amp_mesh_workspace::{Cleared, Worktree};
@@ -145,7 +145,7 @@ impl Driver<'_> {
     async fn open_pane(&mut self, Record { agent, lifecycle }: &Record) -> Result<()> {
         let (home, name) = (self.mailbox.home(), self.mailbox.name());
         let recipe = agent.recipe.as_ref().ok_or_else(|| {
-            Error::new(ErrorCode::LaunchFailed, "the program in the adopted pane has ended")
+            err!(LaunchFailed, "the program in the adopted pane has ended")
                 .hint(format!("start it there again, and run `amp resume {name}`"))
         })?;
         let provider = agent.reader.load(home)?;
@@ -197,8 +197,7 @@ impl Driver<'_> {
         {
             return Ok(());
         }
-        let message = format!("the program ended at once{}", last_words::of(&binding.pane).await);
-        Err(Error::new(ErrorCode::LaunchFailed, message)
+        Err(err!(LaunchFailed, "the program ended at once{}", last_words::of(&binding.pane).await)
             .hint("run the command by hand to see what it needs"))
     }
 

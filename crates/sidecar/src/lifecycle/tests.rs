@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_host::lifecycle::{self, Launch};
 use amp_mesh_host::{Environment, Lifecycle, Phase};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Timestamp};
+use amp_mesh_protocol::{MessageId, Timestamp, err};
 use amp_mesh_tasks::task::State;
 
 use super::*;
@@ -227,8 +227,7 @@ fn y2_a_launch_that_was_cut_short_is_made_again_unless_its_program_runs() {
 
 #[test]
 fn a_launch_that_fails_is_not_tried_again_and_its_cause_is_kept() {
-    let (mut life, error) =
-        (Life::new(false, false), Error::new(ErrorCode::LaunchFailed, "no such program"));
+    let (mut life, error) = (Life::new(false, false), err!(LaunchFailed, "no such program"));
     assert!(!life.machine.on_failed(&life.record, &Step::TellResumed, error.clone()));
     assert!(life.machine.on_failed(&life.record, &Step::OpenPane, error.clone()));
     assert_eq!(life.run(HOUR).len(), 2);

@@ -1,7 +1,6 @@
 //! What the process table says about a pane.
 
 use amp_mesh_host::{Process, ProcessStatus};
-
 use amp_mesh_providers::programs::{is_interactive_shell, is_shell};
 
 /// Who would get what is typed into a pane.

@@ -14,7 +14,9 @@ use std::time::{Instant, SystemTime};
 
 use amp_mesh_host::{Home, files};
 use amp_mesh_mailbox::store::Claim;
-use amp_mesh_protocol::{AgentState, Error, ErrorCode, Name, Nonce, Result};
+use amp_mesh_protocol::{AgentState, Name, Nonce, Result, err};
+use amp_mesh_providers::markers::claims_in;
+use amp_mesh_providers::{Fold, Key, KeyAction, Provider, Signs};
 use tokio::sync::watch;
 
 use self::listener::Listener;
@@ -28,9 +30,6 @@ use crate::delivery::{Action, Keys, Marker, Route};
 use crate::hook::inlet::Inlet;
 use crate::output::{self, Output};
 use crate::tmux::{Guard, Press, Snapshot, Started};
-use amp_mesh_providers::Key;
-use amp_mesh_providers::markers::claims_in;
-use amp_mesh_providers::{Fold, KeyAction, Provider, Signs};
 
 /// A screen that changes this often without a byte on our pipe means that the pipe has stalled.
 const SILENT_CHANGES: u32 = 3;
@@ -71,9 +70,10 @@ pub(crate) struct Observer {
 impl Observer {
     pub(crate) fn new(home: &Home, name: &Name) -> Result<Self> {
         let agent = Agent::load(home, name)?;
-        let mut binding = agent.binding.clone().ok_or_else(|| {
-            Error::new(ErrorCode::Conflict, format!("\"{name}\" is bound to no pane"))
-        })?;
+        let mut binding = agent
+            .binding
+            .clone()
+            .ok_or_else(|| err!(Conflict, "\"{name}\" is bound to no pane"))?;
         binding.is_shell &= !Lesson::NotAShell.marker(home, name).exists();
         Ok(Self {
             output: output::watch(fifo(home, name), Lesson::BracketedPaste.marker(home, name))?,
@@ -281,7 +281,7 @@ impl Observer {
         let Some(snapshot) = snapshot else { return Ok(None) };
         if snapshot.epoch != self.epoch {
             self.epoch = None;
-            return Err(Error::new(ErrorCode::Tmux, "the pane's epoch was changed under us"));
+            return Err(err!(Tmux, "the pane's epoch was changed under us"));
         }
         let mut snapshot = Some(snapshot);
         if snapshot.take_if(|it| it.has_unattended_message()).is_some() {

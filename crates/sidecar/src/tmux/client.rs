@@ -9,14 +9,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use amp_mesh_host::{Config, LAUNCH_VARIABLE};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Error, Result, err};
+use amp_mesh_providers::programs;
 use serde::{Deserialize, Serialize};
 use tmux_interface::{DisplayMessage, LoadBuffer, TmuxCommand};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 use super::version::Version;
-use amp_mesh_providers::programs;
 
 /// tmux answers in milliseconds. Past this its answer is "unknown", which never means "gone".
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -153,11 +153,11 @@ pub(super) fn said(answer: &str) -> impl Iterator<Item = &str> {
 }
 
 pub(super) fn failed(cause: &str) -> Error {
-    Error::new(ErrorCode::Tmux, format!("tmux failed: {cause}")).hint("`amp doctor` checks tmux")
+    err!(Tmux, "tmux failed: {cause}").hint("`amp doctor` checks tmux")
 }
 
 fn missing(program: &Path) -> Error {
-    Error::new(ErrorCode::Tmux, format!("cannot find tmux (looked for {})", program.display()))
+    err!(Tmux, "cannot find tmux (looked for {})", program.display())
         .hint(format!("install tmux {} or later, for example with apt or brew", Version::OLDEST))
 }
 

@@ -4,10 +4,11 @@
 
 use std::collections::BTreeSet;
 
+use amp_mesh_providers::screen::Screen;
+
 use super::pane::{Check, check};
 use super::snapshot::Snapshot;
 use crate::delivery::Keys;
-use amp_mesh_providers::screen::Screen;
 
 /// Each row costs tmux a search.
 const ROWS: usize = 60;

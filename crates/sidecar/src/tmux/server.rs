@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use amp_mesh_host::Config;
-use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result};
+use amp_mesh_protocol::{Error, Name, Nonce, Result, err};
 use tmux_interface::{HasSession, NewSession, RenameSession, SetOption, TmuxCommand};
 
 use super::client::{LONG_DEADLINE, TAG, Tmux, failed, literal, said, say};
@@ -43,8 +43,7 @@ impl Tmux {
         };
         let text = text.trim().trim_start_matches("tmux ").to_owned();
         if Version::parse(&text).is_some_and(|version| version < Version::OLDEST) {
-            let message = format!("tmux {text} is too old: amp needs {}", Version::OLDEST);
-            return Err(Error::new(ErrorCode::Tmux, message)
+            return Err(err!(Tmux, "tmux {text} is too old: amp needs {}", Version::OLDEST)
                 .hint("upgrade tmux, then restart its server with `tmux kill-server`"));
         }
         Ok(text)
@@ -138,9 +137,11 @@ impl Tmux {
             && Version::parse(&self.checked_version().await?)
                 .is_some_and(Version::fails_with_manual_size)
         {
-            let message = "this tmux crashes when it makes a session under `window-size manual`";
-            return Err(Error::new(ErrorCode::Tmux, message)
-                .hint("run `tmux set -g window-size latest`, and change it in tmux.conf too"));
+            return Err(err!(
+                Tmux,
+                "this tmux crashes when it makes a session under `window-size manual`"
+            )
+            .hint("run `tmux set -g window-size latest`, and change it in tmux.conf too"));
         }
         Ok(())
     }
@@ -221,7 +222,7 @@ fn blame_manual_size(error: Error) -> Error {
 }
 
 fn closed_at_once() -> Error {
-    Error::new(ErrorCode::Tmux, "tmux closed or replaced the new pane at once").hint(
+    err!(Tmux, "tmux closed or replaced the new pane at once").hint(
         "look in tmux.conf for a hook that does so, such as after-new-session or session-created",
     )
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Process, ProcessStatus, files};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Error, Result, err};
 use rustix::process::Signal;
 use tokio::net::UnixStream;
 
@@ -66,11 +66,12 @@ async fn reopen(socket: &Path, server: Process) -> Result<()> {
     let deadline = Instant::now() + REOPENS_WITHIN;
     while UnixStream::connect(socket).await.is_err() {
         if Instant::now() > deadline {
-            let message = format!("tmux's socket {} has been deleted", socket.display());
-            return Err(Error::new(ErrorCode::Tmux, message).hint(format!(
-                "see that tmux can write to its directory, and run `kill -USR1 {}`",
-                server.pid
-            )));
+            return Err(err!(Tmux, "tmux's socket {} has been deleted", socket.display()).hint(
+                format!(
+                    "see that tmux can write to its directory, and run `kill -USR1 {}`",
+                    server.pid
+                ),
+            ));
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
@@ -80,10 +81,7 @@ async fn reopen(socket: &Path, server: Process) -> Result<()> {
 
 fn taken(socket: &Path, other: Process) -> Error {
     let (socket, pid) = (socket.display(), other.pid);
-    let message = format!(
-        "tmux's socket {socket} was deleted, and a second tmux server (pid {pid}) has taken its place"
-    );
-    Error::new(ErrorCode::Tmux, message).hint(format!(
+    err!(Tmux, "tmux's socket {socket} was deleted, and a second tmux server (pid {pid}) has taken its place").hint(format!(
         "close the second server's sessions, which `tmux -S {socket} ls` lists; \
          amp then reaches the first one again by itself"
     ))

@@ -208,7 +208,7 @@ impl Life {
     fn perform(&mut self, step: &Step, record: &Lifecycle) -> Result<(), Died> {
         let (node, fate, task) = (&mut self.worker, &mut self.fate, self.task);
         let fail = |cause| {
-            move |store: &mut Transaction| worker::conclude(store, task, cause, String::new())
+            move |store: &mut Transaction| worker::conclude(store, task, cause, "why".into())
         };
         match step {
             Step::CheckOrder if self.scenario.plot == Plot::GetsNoTask => {

@@ -14,12 +14,11 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Origin, Result, Status};
+use amp_mesh_protocol::{MessageId, Origin, Result, Status, err};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::asks::answers;
-pub use self::asks::{Audience, expects_answer, has_more, insist, is_automatic};
+pub use self::asks::{Audience, answers, expects_answer, has_more, insist, is_automatic};
 pub use self::conversation::{Conversation, TurnEnd, TurnEvent, task_of};
 use crate::task::{Meaning, meaning};
 
@@ -102,9 +101,8 @@ impl Pattern for Rules {
     }
 
     fn answer(&self, store: &mut Transaction, request: &Value) -> Outcome<Option<Value>> {
-        let request = Request::deserialize(request).map_err(|cause| {
-            Error::new(ErrorCode::Unsupported, format!("not a request about a reply: {cause}"))
-        })?;
+        let request = Request::deserialize(request)
+            .map_err(|cause| err!(Unsupported, "not a request about a reply: {cause}"))?;
         Ok(search(store, request)?.map(|progress| json!(progress)))
     }
 }

@@ -1,6 +1,6 @@
 //! A request for approval is a task for the person, and a verdict is its report.
 
-use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, Result, Source};
+use amp_mesh_protocol::{IdPrefix, Result, Source, err};
 
 use super::worker::Report;
 use super::{Cause, Purpose, Side, Task, Tasks};
@@ -36,8 +36,9 @@ impl Tasks {
         let id = choose(&self.requests().await?, which.trim())?.id;
         let ended = self.report(Some(id), report).await?;
         if ended.ending.as_ref().is_some_and(|ending| ending.cause == Cause::Deadline) {
-            return Err(Error::new(ErrorCode::Conflict, "the request has just run out")
-                .hint("the agent may ask again"));
+            return Err(
+                err!(Conflict, "the request has just run out").hint("the agent may ask again")
+            );
         }
         Ok(ended)
     }
@@ -60,6 +61,5 @@ fn choose<'a>(requests: &'a [Task], which: &str) -> Result<&'a Task> {
         true => "nothing waits for your approval".into(),
         false => format!("these wait: {}", open.join(", ")),
     };
-    Err(Error::new(ErrorCode::UnknownMessage, format!("{which:?} names no one open request"))
-        .hint(hint))
+    Err(err!(UnknownMessage, "{which:?} names no one open request").hint(hint))
 }

@@ -1,7 +1,7 @@
 //! Where a mailbox keeps its tasks. Open ones have a book of their own, which stays small.
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Timestamp, limits};
+use amp_mesh_protocol::{MessageId, Timestamp, err, limits};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Ending, Task};
@@ -83,8 +83,9 @@ pub fn find(store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
 
 pub fn require(store: &Transaction, id: MessageId) -> Outcome<Task> {
     find(store, id)?.ok_or_else(|| {
-        let message = format!("\"{}\" has no task {}", store.party().address, id.short());
-        Error::new(ErrorCode::UnknownMessage, message).hint("`amp task ls` lists the tasks").into()
+        err!(UnknownMessage, "\"{}\" has no task {}", store.party().address, id.short())
+            .hint("`amp task ls` lists the tasks")
+            .into()
     })
 }
 

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Summary};
-use amp_mesh_protocol::{
-    Content, Envelope, Error, ErrorCode, Kind, MessageId, Priority, PublicKey, Status,
-};
+use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Priority, PublicKey, Status, err};
 
 use super::books::{self, Side};
 use super::{
@@ -117,8 +115,8 @@ pub(super) fn on_gone(store: &mut Transaction, workers: &HashSet<PublicKey>) -> 
 pub(super) fn cancel(store: &mut Transaction, id: MessageId, notify: bool) -> Outcome<Task> {
     let task = books::require(store, id)?;
     if task.caller.key != store.party().key {
-        let message = format!("only \"{}\" or the person can cancel it", task.caller.address);
-        let error = Error::new(ErrorCode::NotAllowed, message);
+        let error =
+            err!(NotAllowed, "only \"{}\" or the person can cancel it", task.caller.address);
         return Err(error.hint("a worker gives a task up with `amp done --failed`").into());
     }
     match task.ending {

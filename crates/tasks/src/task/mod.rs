@@ -19,11 +19,12 @@ mod tests;
 pub mod waiting;
 pub mod worker;
 
-use amp_mesh_protocol::Name;
 use std::fmt;
 use std::time::Duration;
 
-use amp_mesh_protocol::{Address, Envelope, Kind, MessageId, Origin, Party, Timestamp, excerpt};
+use amp_mesh_protocol::{
+    Address, Envelope, Kind, MessageId, Name, Origin, Party, Timestamp, excerpt,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::approval::ID_DIGITS;
@@ -31,8 +32,7 @@ pub use self::attribution::Ancestry;
 pub use self::books::Side;
 pub use self::client::Tasks;
 pub use self::deadline::Deadline;
-pub use self::mark::NAME;
-pub use self::mark::{Meaning, meaning, order};
+pub use self::mark::{Meaning, NAME, meaning, order};
 pub use self::questions::{Asked, has_question};
 pub use self::rules::Rules;
 pub use self::waiting::{Question, Waiting, WaitingFor};

@@ -1,15 +1,16 @@
 //! Routes a mailbox's events and its clients' requests to the side that they concern.
 
 use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
-use amp_mesh_protocol::Party;
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Status};
+use amp_mesh_protocol::{MessageId, Party, Status, err};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::books::{self, Side};
 use super::worker::{self, Report};
-use super::{Ancestry, Cause, Meaning, Waiting};
-use super::{attribution, caller, deadline, mark, meaning, questions, waiting};
+use super::{
+    Ancestry, Cause, Meaning, Waiting, attribution, caller, deadline, mark, meaning, questions,
+    waiting,
+};
 
 /// Each is safe to repeat.
 #[derive(Debug, Serialize, Deserialize)]
@@ -109,9 +110,8 @@ impl Pattern for Rules {
     }
 
     fn answer(&self, store: &mut Transaction, request: &Value) -> Outcome<Option<Value>> {
-        let request = Request::deserialize(request).map_err(|cause| {
-            Error::new(ErrorCode::Unsupported, format!("not a request about tasks: {cause}"))
-        })?;
+        let request = Request::deserialize(request)
+            .map_err(|cause| err!(Unsupported, "not a request about tasks: {cause}"))?;
         Ok(Some(match request {
             Request::Get { id } => json!(books::require(store, id)?),
             Request::List { open, after } => json!(Side::page(open, store, after)?),

@@ -3,7 +3,7 @@
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::{
-    Content, Envelope, Error, ErrorCode, Kind, MessageId, Source, Status, limits, marks,
+    Content, Envelope, Error, ErrorCode, Kind, MessageId, Source, Status, err, limits, marks,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -122,8 +122,7 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
         None => current(store)?,
     };
     if task.worker.key != store.party().key {
-        let message = format!("task {} is for \"{}\"", task.id.short(), task.worker.address);
-        let error = Error::new(ErrorCode::NotAllowed, message);
+        let error = err!(NotAllowed, "task {} is for \"{}\"", task.id.short(), task.worker.address);
         return Err(error.hint("only its worker reports; `amp task cancel` ends it").into());
     }
     match task.ending.as_ref().map(|ending| ending.cause) {

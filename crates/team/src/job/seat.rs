@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Address, MessageId};
-use serde::{Deserialize, Serialize};
-
 use amp_mesh_tasks::book::Book;
+use serde::{Deserialize, Serialize};
 
 /// By stage, which member of a role has each seat.
 const PANELS: Book<BTreeMap<usize, Address>> = Book::named("team/run/panel");

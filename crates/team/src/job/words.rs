@@ -3,9 +3,8 @@
 use amp_mesh_mailbox::Relayed;
 use amp_mesh_mailbox::store::Transaction;
 use amp_mesh_protocol::{Envelope, Origin};
-use serde::{Deserialize, Serialize};
-
 use amp_mesh_tasks::task::{Cause, State, Task, Whereabouts};
+use serde::{Deserialize, Serialize};
 
 /// Whose words a job's text is.
 #[derive(Clone, Debug, Serialize, Deserialize)]

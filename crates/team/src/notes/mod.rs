@@ -5,14 +5,14 @@ mod search;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{
-    Address, Envelope, Error, ErrorCode, IdPrefix, MessageId, Name, Origin, Party, Source,
-    Timestamp, excerpt, limits,
+    Address, Envelope, Error, IdPrefix, MessageId, Name, Origin, Party, Source, Timestamp, err,
+    excerpt, limits,
 };
+use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
 pub use self::inquiry::{Findings, Inquiry};
 use crate::Project;
-use amp_mesh_tasks::book::Book;
 
 const NOTES: Book<Note> = Book::named("team/note");
 
@@ -77,8 +77,8 @@ pub struct Note {
 
 impl Note {
     pub fn too_large() -> Error {
-        let message = format!("a note has {} KiB at most", limits::NOTE_BYTES >> 10);
-        Error::new(ErrorCode::TooLarge, message).hint("split it, or name a file in it")
+        err!(TooLarge, "a note has {} KiB at most", limits::NOTE_BYTES >> 10)
+            .hint("split it, or name a file in it")
     }
 
     /// As a model may be shown it. An outsider's title moves into the wrapper.
@@ -155,10 +155,13 @@ fn keep(store: &mut Transaction, note: &Note) -> Outcome<()> {
     }
     let others: usize = NOTES.all(store)?.iter().filter(|it| it.id != *id).map(|it| it.bytes).sum();
     if others + text.len() > limits::NOTES_BYTES {
-        let message = format!("a team's notes have {} MiB at most", limits::NOTES_BYTES >> 20);
-        return Err(Error::new(ErrorCode::TooLarge, message)
-            .hint("`amp note rm` deletes one")
-            .into());
+        return Err(err!(
+            TooLarge,
+            "a team's notes have {} MiB at most",
+            limits::NOTES_BYTES >> 20
+        )
+        .hint("`amp note rm` deletes one")
+        .into());
     }
     NOTES.put_within(store, *id, note, limits::NOTES, "notes")
 }
@@ -185,8 +188,7 @@ pub(super) fn read(
     let mut notes = NOTES.all(store)?;
     notes.retain(|note| id.range().contains(&note.id) && note.is_for(asker, project));
     if notes.is_empty() {
-        let error =
-            Error::new(ErrorCode::UnknownMessage, format!("you can see no note with id {id}"));
+        let error = err!(UnknownMessage, "you can see no note with id {id}");
         return Err(error.hint("`amp note search` finds notes").into());
     }
     id.choose(&Vec::from_iter(notes.iter().take(IdPrefix::CANDIDATES).map(|note| note.id)))?;

@@ -3,7 +3,7 @@
 //! The index is made for each search, from just what the asker may see. So there is no second copy
 //! to keep in step with the ledger, and no memory in use between searches.
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, excerpt};
+use amp_mesh_protocol::{Result, err, excerpt};
 use tantivy::collector::TopDocs;
 use tantivy::query::{BooleanQuery, BoostQuery, Query, TermQuery};
 use tantivy::schema::{IndexRecordOption, Schema, TextFieldIndexing, TextOptions};
@@ -46,8 +46,7 @@ pub(super) fn rank(
             .take(limit)
             .collect());
     }
-    ranked(documents, words, limit)
-        .map_err(|cause| Error::new(ErrorCode::Other, format!("cannot search the notes: {cause}")))
+    ranked(documents, words, limit).map_err(|cause| err!(Other, "cannot search the notes: {cause}"))
 }
 
 fn ranked(

@@ -7,7 +7,9 @@ mod plan;
 mod stage;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Envelope, Error, ErrorCode, MessageId, Priority, Timestamp};
+use amp_mesh_protocol::{Envelope, Error, MessageId, Priority, Timestamp, err};
+use amp_mesh_tasks::book::Book;
+use amp_mesh_tasks::task::{Cause, Side, Task, Whereabouts, worker};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,8 +18,6 @@ use self::stage::{Brief, Ended, Parts, Verdict};
 use crate::Agenda;
 use crate::job::{Finish, JOBS, Job, Patron, Target, Words, seat};
 use crate::refusal::isolated;
-use amp_mesh_tasks::book::Book;
-use amp_mesh_tasks::task::{Cause, Side, Task, Whereabouts, worker};
 
 const RUNS: Book<Run> = Book::named("team/run");
 const ENDED: Book<Run> = Book::named("team/run/ended");
@@ -85,9 +85,7 @@ pub(super) fn begin(
     let widths =
         Vec::from_iter(invocation.stages.iter().map(|it| it.size(invocation.lines.len()).0));
     if widths.is_empty() || widths.contains(&0) {
-        return Err(
-            Error::new(ErrorCode::InvalidInput, "the pipeline has a stage with no step").into()
-        );
+        return Err(err!(InvalidInput, "the pipeline has a stage with no step").into());
     }
     let root = invocation
         .continues
@@ -95,8 +93,7 @@ pub(super) fn begin(
         .transpose()?
         .map_or(order.id, |it| it.root);
     if let Some(twin) = RUNS.all(store)?.iter().find(|run| run.root == root) {
-        let message = format!("run {} is going on with that", twin.id.short());
-        return Err(Error::new(ErrorCode::Conflict, message).into());
+        return Err(err!(Conflict, "run {} is going on with that", twin.id.short()).into());
     }
     let (id, words, priority, since) = (order.id, Words::of(order), order.priority, store.now());
     let (stage, started, under_way) = Default::default();
@@ -263,7 +260,7 @@ impl Run {
 }
 
 fn unknown(id: MessageId) -> Error {
-    Error::new(ErrorCode::UnknownMessage, format!("task {} is no run of a pipeline", id.short()))
+    err!(UnknownMessage, "task {} is no run of a pipeline", id.short())
         .hint("`amp task ls` lists the tasks")
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, Timestamp, one_line};
+use amp_mesh_protocol::{Error, Result, Timestamp, err, one_line};
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Year};
 use jiff::ZonedDateTime;
@@ -30,7 +30,7 @@ impl Calendar {
 
     pub fn zone_named(name: &str) -> Result<TimeZone> {
         TimeZone::get(name.trim()).map_err(|_| {
-            Error::new(ErrorCode::InvalidInput, format!("no time zone is named {name:?}"))
+            err!(InvalidInput, "no time zone is named {name:?}")
                 .hint("write it like Europe/Berlin, America/New_York or UTC")
         })
     }
@@ -43,11 +43,8 @@ impl Calendar {
     }
 
     fn broken(&self, cause: &str) -> Error {
-        Error::new(
-            ErrorCode::InvalidInput,
-            format!("{:?} is not a cron schedule: {cause}", self.cron),
-        )
-        .hint("give minute, hour, day, month and weekday, like \"30 2 * * mon-fri\"")
+        err!(InvalidInput, "{:?} is not a cron schedule: {cause}", self.cron)
+            .hint("give minute, hour, day, month and weekday, like \"30 2 * * mon-fri\"")
     }
 
     pub(super) fn local(&self, time: Timestamp) -> ZonedDateTime {

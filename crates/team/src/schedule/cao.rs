@@ -1,16 +1,15 @@
 //! CAO's cron, in which 0 is Monday and a day must fit both the date and the weekday.
 
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 
 const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
 /// Standard cron that is due at the same times, and what its reader might not expect.
 pub fn translate(cron: &str) -> Result<(String, Vec<String>)> {
     let broken = |cause: &str| {
-        Error::new(ErrorCode::InvalidInput, format!("{cron:?} is not a schedule of CAO's: {cause}"))
-            .hint(
-                "it has minute, hour, day, month and weekday, which runs from 0 or mon to 6 or sun",
-            )
+        err!(InvalidInput, "{cron:?} is not a schedule of CAO's: {cause}").hint(
+            "it has minute, hour, day, month and weekday, which runs from 0 or mon to 6 or sun",
+        )
     };
     let lower = cron.to_lowercase();
     let [minute, hour, day, month, weekday] = lower.split_whitespace().collect::<Vec<_>>()[..]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use amp_mesh_protocol::{Error, ErrorCode, Result, did_you_mean};
+use amp_mesh_protocol::{Error, Result, did_you_mean, err};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
@@ -51,7 +51,7 @@ fn value_of<'a>(name: &str, variables: &'a Variables) -> Result<&'a str> {
 fn unknown(name: &str, variables: &Variables) -> Error {
     let names = Vec::from_iter(variables.keys().map(String::as_str));
     let hint = did_you_mean(name, names.iter().copied());
-    Error::new(ErrorCode::InvalidInput, format!("nothing gives [[{name}]] a value"))
+    err!(InvalidInput, "nothing gives [[{name}]] a value")
         .hint(hint.unwrap_or_else(|| format!("there are {}", names.join(", "))))
 }
 

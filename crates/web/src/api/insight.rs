@@ -1,6 +1,6 @@
 //! Screens, traces and metrics.
 
-use amp_mesh_api::remote;
+use amp_mesh_api::{remote, views};
 use amp_mesh_host::Lifecycle;
 use amp_mesh_monitor::metrics::{self, Metrics};
 use amp_mesh_monitor::trace::Trace;
@@ -19,7 +19,6 @@ use crate::access::Caller;
 use crate::problem::Answer;
 use crate::query::Query;
 use crate::{App, Scope};
-use amp_mesh_api::views;
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     (OpenApiRouter::new().routes(routes!(view_screen)))

@@ -1,8 +1,8 @@
 //! Sending, listing and reading mail.
 
-use amp_mesh_api::lookup;
-use amp_mesh_api::remote;
 use amp_mesh_api::team::topic;
+use amp_mesh_api::views::Message;
+use amp_mesh_api::{lookup, remote};
 use amp_mesh_broker::{BrokerClient, Filter};
 use amp_mesh_host::Directory;
 use amp_mesh_mailbox::{Client, Draft, Goal};
@@ -25,7 +25,6 @@ use crate::body::Data;
 use crate::problem::{Answer, Refusal};
 use crate::query::Query;
 use crate::{App, Scope};
-use amp_mesh_api::views::Message;
 
 const LISTED: usize = 100;
 

@@ -7,10 +7,10 @@ mod messages;
 mod tasks;
 mod verbs;
 
-use amp_mesh_api::listing;
-use amp_mesh_api::remote;
 use std::time::Duration;
 
+use amp_mesh_api::views::Agent;
+use amp_mesh_api::{listing, remote};
 use axum::Json;
 use axum::extract::{Path, Request, State};
 use axum::response::Response;
@@ -22,7 +22,6 @@ use utoipa_axum::routes;
 use crate::access::Caller;
 use crate::problem::{Answer, Refusal};
 use crate::{App, Scope, body};
-use amp_mesh_api::views::Agent;
 
 pub(crate) fn routes() -> OpenApiRouter<App> {
     let own = OpenApiRouter::new()

@@ -3,10 +3,10 @@
 use amp_mesh_api::delegate::{Delegation, Options};
 use amp_mesh_api::spec::Placement;
 use amp_mesh_api::tasks;
+use amp_mesh_api::views::Assignment;
 use amp_mesh_protocol::{Address, Content, IdPrefix, Priority};
-use amp_mesh_tasks::task::Purpose;
 use amp_mesh_tasks::task::worker::Report;
-use amp_mesh_tasks::task::{self, Cause, Side, Tasks};
+use amp_mesh_tasks::task::{self, Cause, Purpose, Side, Tasks};
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -21,7 +21,6 @@ use crate::body::Data;
 use crate::problem::{Answer, Refusal};
 use crate::query::Query;
 use crate::{App, Scope};
-use amp_mesh_api::views::Assignment;
 
 /// The latest so many.
 const LISTED: usize = 1000;

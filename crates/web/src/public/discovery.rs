@@ -1,8 +1,7 @@
 //! What the provider says of itself, and of the agents that can be written to.
 
 use amp_mesh_api::listing;
-use amp_mesh_host::Directory;
-use amp_mesh_host::Lifecycle;
+use amp_mesh_host::{Directory, Lifecycle};
 use amp_mesh_protocol::{Address, AgentState, Name};
 use axum::Json;
 use axum::extract::{Extension, FromRequestParts, Path, State};

@@ -1,7 +1,8 @@
 //! Mail for an outside agent. It waits in its mailbox until it is acknowledged.
 
+use amp_mesh_api::views::utc;
 use amp_mesh_mailbox::{Client, Message, Summary};
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Origin, Result, Timestamp, excerpt, limits};
+use amp_mesh_protocol::{ErrorCode, MessageId, Origin, Result, Timestamp, err, excerpt, limits};
 use axum::Json;
 use axum::extract::{Path, State};
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,6 @@ use crate::App;
 use crate::body::Data;
 use crate::problem::{Answer, Refusal};
 use crate::query::Query;
-use amp_mesh_api::views::utc;
 
 /// The most in one answer. Without `limit` too, since the stock client fetches one page, and never
 /// acknowledges a message that it has already.
@@ -104,8 +104,7 @@ pub(super) async fn parcel(
     };
     // Another outside agent's goes on as it was signed.
     let theirs = Proof::of(&message);
-    let unusable =
-        |cause| Error::new(ErrorCode::Damaged, format!("{id} cannot be passed on: {cause}"));
+    let unusable = |cause| err!(Damaged, "{id} cannot be passed on: {cause}");
     let proof =
         theirs.map_or_else(|| sign(app, guest, &message, in_reply_to), Ok).map_err(unusable)?;
     let (id, queued_at, expires_at) =

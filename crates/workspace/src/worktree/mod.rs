@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Home, Lock, files};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_protocol::{IoContext, Name, Result, err};
 use serde::{Deserialize, Serialize};
 
 use crate::PROJECT_DIR;
@@ -110,8 +110,7 @@ impl Worktree {
 
     async fn open(&self) -> Result<Repository> {
         Repository::at(&self.path).await?.ok_or_else(|| {
-            let message = format!("{} is not a git checkout", self.path.display());
-            Error::new(ErrorCode::Other, message)
+            err!(Other, "{} is not a git checkout", self.path.display())
                 .hint(format!("what was committed is on the branch {}", self.branch))
         })
     }
@@ -167,8 +166,8 @@ impl Worktree {
                 None => tokio::time::sleep(Duration::from_millis(10)).await,
             }
         }
-        let message = format!("another amp has been at {} for too long", container.display());
-        Err(Error::new(ErrorCode::Other, message).hint("look for one that is suspended"))
+        Err(err!(Other, "another amp has been at {} for too long", container.display())
+            .hint("look for one that is suspended"))
     }
 }
 

@@ -6,7 +6,7 @@ mod trust;
 
 use amp_mesh_host::Lock;
 use amp_mesh_profiles::team_file::TeamFile;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Address, Error, Name, Result, err};
 use amp_mesh_team::schedule::Flow;
 use amp_mesh_team::{Declaration, Request};
 use futures_util::{StreamExt, stream};
@@ -95,7 +95,6 @@ fn declaration(
 fn take_turn(context: &Context) -> Result<Lock> {
     context.home.prepare()?;
     Lock::try_take(&context.home.state().join("up"))?.ok_or_else(|| {
-        Error::new(ErrorCode::Busy, "another `amp up` is under way")
-            .hint("run it again when that has ended")
+        err!(Busy, "another `amp up` is under way").hint("run it again when that has ended")
     })
 }

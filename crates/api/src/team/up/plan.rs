@@ -4,7 +4,7 @@ use amp_mesh_host::{files, parse_duration};
 use amp_mesh_profiles::profile::{Library, Profile};
 use amp_mesh_profiles::team_file::{ScheduleKeys, Seat, Spanned, TeamFile};
 use amp_mesh_profiles::trust;
-use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Timestamp};
+use amp_mesh_protocol::{Address, Error, MessageId, Name, Result, Timestamp, err};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_team::job::Target;
 use amp_mesh_team::schedule::{Calendar, Flow, Script};
@@ -93,10 +93,7 @@ impl<'a> Plan<'a> {
             let is_ours =
                 |source: &Option<String>| *source == Some(file.path.display().to_string());
             if known.iter().any(|it| it.flow.name == *name && !is_ours(&it.source)) {
-                let error = Error::new(
-                    ErrorCode::Conflict,
-                    format!("there is another schedule named \"{name}\""),
-                );
+                let error = err!(Conflict, "there is another schedule named \"{name}\"");
                 return file.at(
                     &keys.cron,
                     Err(error.hint(format!("rename this one, or run `amp schedule rm {name}`"))),
@@ -219,10 +216,7 @@ fn existing(context: &Context, name: &Name, origin: &Origin) -> Result<Step> {
     let replace = format!("`amp rm {name}` and `amp up` replace it");
     match files::read_json::<Origin>(&context.home.mailbox(name).path().join(Origin::FILE))? {
         Some(theirs) if theirs.file != origin.file => {
-            let error = Error::new(
-                ErrorCode::Conflict,
-                format!("\"{name}\" belongs to the team in {}", theirs.file),
-            );
+            let error = err!(Conflict, "\"{name}\" belongs to the team in {}", theirs.file);
             return Err(error.hint(format!("choose another name; or {replace}")));
         }
         Some(theirs) if theirs.launch == origin.launch => {}

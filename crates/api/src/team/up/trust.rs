@@ -5,7 +5,7 @@ use std::path::Path;
 use amp_mesh_profiles::profile::{Library, Profile, Scope};
 use amp_mesh_profiles::team_file::{AgentKeys, TeamFile};
 use amp_mesh_profiles::trust::{self, Trust};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 
 use super::plan::{address_of, is_raw};
 use crate::context::Context;
@@ -99,8 +99,7 @@ impl<'a> Untrusted<'a> {
         if self.is_empty() {
             return Ok(());
         }
-        let message = format!("{} is not trusted", self.file.path.display());
-        Err(Error::new(ErrorCode::NotAllowed, message)
+        Err(err!(NotAllowed, "{} is not trusted", self.file.path.display())
             .hint("read those files, and run `amp up --trust`"))
     }
 }

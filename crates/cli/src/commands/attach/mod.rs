@@ -5,15 +5,15 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::{agents, remote};
 use amp_mesh_net::api::{Request, SshLink};
 use amp_mesh_net::ssh;
-use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_protocol::{Address, IoContext, Name, Result, err};
 use amp_mesh_sidecar::tmux::Pane;
 use serde_json::json;
 
+use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -85,7 +85,7 @@ fn require_terminal(agent: &Address) -> Result<()> {
     if std::io::stdin().is_terminal() {
         return Ok(());
     }
-    Err(Error::new(ErrorCode::Conflict, "attaching needs a terminal")
+    Err(err!(Conflict, "attaching needs a terminal")
         .hint(format!("`amp peek {agent}` prints the screen")))
 }
 

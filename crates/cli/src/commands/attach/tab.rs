@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use amp_mesh_api::context::Context;
-use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, Result, err};
 
 /// An opener that runs longer is the new terminal itself.
 const FAILS_WITHIN: Duration = Duration::from_secs(2);
@@ -48,7 +48,7 @@ pub(super) async fn open(context: &Context, agent: &Address, command: &Command) 
     match tokio::time::timeout(FAILS_WITHIN, ending).await {
         Ok(Ok(output)) if !output.status.success() => {
             let said = String::from_utf8_lossy(&output.stderr);
-            Err(Error::new(ErrorCode::Other, format!("{program} opened no tab: {}", said.trim()))
+            Err(err!(Other, "{program} opened no tab: {}", said.trim())
                 .hint("kitty needs allow_remote_control, and inside tmux listen_on; attach.tab sets the command"))
         }
         _ => Ok(()),

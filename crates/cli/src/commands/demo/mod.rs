@@ -11,9 +11,8 @@ use amp_mesh_api::{agents, lookup, within};
 use amp_mesh_broker::Filter;
 use amp_mesh_host::daemon;
 use amp_mesh_mailbox::{Draft, Message};
-use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result};
-use amp_mesh_providers::Patterns;
-use amp_mesh_providers::programs;
+use amp_mesh_protocol::{Content, IoContext, Name, Result, err};
+use amp_mesh_providers::{Patterns, programs};
 use serde_json::{Value, json};
 
 use crate::print;
@@ -83,9 +82,9 @@ async fn perform(scratch: &Scratch, watched: bool) -> Result<Vec<Message>> {
             }
         }
     };
-    within(DONE_WITHIN, answered).await?.ok_or_else(|| {
-        Error::new(ErrorCode::Other, "the demo did not finish").hint("`amp doctor` looks for why")
-    })?;
+    within(DONE_WITHIN, answered)
+        .await?
+        .ok_or_else(|| err!(Other, "the demo did not finish").hint("`amp doctor` looks for why"))?;
     if let Some(mut viewer) = viewer {
         let _ = tokio::time::timeout(LINGER, viewer.wait()).await;
         let _ = scratch.tmux(&["detach-client", "-s", "=lead"]);

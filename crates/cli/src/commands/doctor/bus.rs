@@ -1,6 +1,5 @@
 //! Checks of the bus itself.
 
-use amp_mesh_sidecar::agent::Record;
 use std::time::{Duration, Instant};
 
 use amp_mesh_api::context::Context;
@@ -8,8 +7,9 @@ use amp_mesh_api::{presence, within};
 use amp_mesh_host::{Build, LAUNCH_VARIABLE, Lock, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
 use amp_mesh_net::api::{HostStatus, Request};
-use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Status};
+use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Status, err};
 use amp_mesh_providers::Patterns;
+use amp_mesh_sidecar::agent::Record;
 use amp_mesh_sidecar::agent::identity::LaunchToken;
 use amp_mesh_web::Site;
 
@@ -133,7 +133,7 @@ pub(super) async fn delivery(context: &Context) -> Result<Finding> {
             Some(Status::Delivered(_)) => {
                 Ok(Finding::ok(format!("a test message took {} ms", began.elapsed().as_millis())))
             }
-            _ => Err(Error::new(ErrorCode::Tmux, "a test message did not reach a test pane")
+            _ => Err(err!(Tmux, "a test message did not reach a test pane")
                 .hint("see whether `amp demo` works with another version of tmux")),
         }
     })

@@ -5,8 +5,7 @@ use std::path::Path;
 use amp_mesh_api::context::Context;
 use amp_mesh_host::{Process, daemon};
 use amp_mesh_protocol::Result;
-use amp_mesh_providers::Provider;
-use amp_mesh_providers::programs;
+use amp_mesh_providers::{Provider, programs};
 use amp_mesh_sidecar::agent;
 use amp_mesh_sidecar::tmux::Tmux;
 

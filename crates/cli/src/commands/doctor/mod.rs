@@ -5,7 +5,7 @@ mod machine;
 
 use amp_mesh_api::context::Context;
 use amp_mesh_host::{Config, Home, Lock};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Error, Result, err};
 use serde::Serialize;
 use serde_json::json;
 
@@ -93,7 +93,9 @@ pub(crate) async fn run(home: Home) -> Result<()> {
     });
     match failed {
         0 => Ok(()),
-        _ => Err(Error::new(ErrorCode::Other, format!("{failed} of the checks failed"))
-            .hint("each one's fix is listed with it")),
+        _ => {
+            Err(err!(Other, "{failed} of the checks failed")
+                .hint("each one's fix is listed with it"))
+        }
     }
 }

@@ -1,19 +1,17 @@
-use amp_mesh_host::NewMailbox;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::arguments::parsed;
 use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::within;
 use amp_mesh_gateway::{Gateway, Occasion, Secrets, Service};
-use amp_mesh_host::Outsider;
+use amp_mesh_host::{NewMailbox, Outsider};
 use amp_mesh_profiles::profile::Library;
-use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Source, Trust};
+use amp_mesh_protocol::{Address, AgentState, Name, Result, Source, Trust, err};
 use amp_mesh_workspace::Worktree;
 use serde_json::{Value, json};
 
 use super::{Row, State};
-use crate::arguments::word;
+use crate::arguments::{parsed, word};
 use crate::print;
 
 /// Then it is reported as still starting.
@@ -145,9 +143,9 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     if !name.is_agent()
         || (exists && context.directory().card(&name)?.outsider.as_ref() != Some(&outsider))
     {
-        return Err(Error::new(
-            ErrorCode::Conflict,
-            format!("\"{name}\" is taken by something that is no {service} gateway"),
+        return Err(err!(
+            Conflict,
+            "\"{name}\" is taken by something that is no {service} gateway"
         )
         .hint("choose another with --name"));
     }
@@ -174,11 +172,8 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let next = match row.state {
         State::Stopped => {
             print::report(&row, String::new);
-            return Err(Error::new(
-                ErrorCode::BadConfig,
-                format!("{name} is saved, and has stopped: {}", row.detail),
-            )
-            .hint(service.guide()));
+            return Err(err!(BadConfig, "{name} is saved, and has stopped: {}", row.detail)
+                .hint(service.guide()));
         }
         _ if service.is_chat() && settings.allow.is_empty() => {
             "Nobody may write yet. Write to it, and `amp gateway ls` shows your id for --allow."

@@ -4,14 +4,14 @@ mod add;
 mod row;
 mod test;
 
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
 use amp_mesh_gateway::Gateway;
 use amp_mesh_host::files;
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Name, Result, err};
 use serde_json::json;
 
 pub(super) use self::row::{Row, State};
+use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Subcommand)]
@@ -61,8 +61,7 @@ fn require(context: &Context, name: &Name) -> Result<()> {
     if context.directory().is_gateway(name) {
         return Ok(());
     }
-    Err(Error::new(ErrorCode::UnknownAddress, format!("no gateway is named \"{name}\""))
-        .hint("`amp gateway ls` lists them"))
+    Err(err!(UnknownAddress, "no gateway is named \"{name}\"").hint("`amp gateway ls` lists them"))
 }
 
 async fn ls(context: &Context) -> Result<()> {

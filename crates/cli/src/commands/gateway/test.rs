@@ -1,15 +1,15 @@
 use std::time::Duration;
 
-use crate::arguments::{duration, parsed};
 use amp_mesh_api::context::Context;
 use amp_mesh_api::within;
 use amp_mesh_gateway::Gateway;
 use amp_mesh_mailbox::{Draft, Goal};
-use amp_mesh_protocol::{AgentState, Content, Error, ErrorCode, Name, Result, Status};
+use amp_mesh_protocol::{AgentState, Content, Name, Result, Status, err};
 use amp_mesh_web::{self as web, Site};
 use serde_json::json;
 
 use super::{Row, State};
+use crate::arguments::{duration, parsed};
 use crate::print;
 
 const TEXT: &str = "This is a test of amp. A reply to it goes to `amp inbox`.";
@@ -28,16 +28,12 @@ pub(super) async fn run(context: &Context, Args { name, timeout }: Args) -> Resu
     let gateway = Gateway::load(&context.home, &name)?;
     let (service, mut passed) = (gateway.settings.service, Vec::new());
     if service.is_chat() && gateway.settings.home_chat().is_none() {
-        return Err(Error::new(ErrorCode::BadConfig, format!("{name} has no chat to write to"))
+        return Err(err!(BadConfig, "{name} has no chat to write to")
             .hint(format!("give `amp gateway add {service}` --allow, or --chat")));
     }
     if service.needs_web() {
         let site = Site::load(&context.home)?.ok_or_else(|| {
-            Error::new(
-                ErrorCode::BadConfig,
-                format!("the webhooks of {name} have nowhere to arrive"),
-            )
-            .hint("run `amp web`")
+            err!(BadConfig, "the webhooks of {name} have nowhere to arrive").hint("run `amp web`")
         })?;
         context.broker().info().await?;
         crate::commands::web::await_server(&context.home, &site).await?;
@@ -79,7 +75,7 @@ async fn post(context: &Context, name: &Name, timeout: Duration) -> Result<()> {
         _ => {
             ours.withdraw(id).await?;
             let state = print::word(state);
-            Err(Error::new(ErrorCode::Other, format!("{name} is {state}: {detail}")).hint(advice))
+            Err(err!(Other, "{name} is {state}: {detail}").hint(advice))
         }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
 use amp_mesh_host::Roster;
 use amp_mesh_net::api::{HostStatus, NatsSettings, Request, SshLink};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result};
+use amp_mesh_protocol::{IoContext, Name, Result, err};
 use amp_mesh_providers::programs;
 use serde_json::json;
 
+use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -80,8 +80,7 @@ pub(crate) struct Nats {
 pub(super) async fn ssh(context: &Context, args: Ssh) -> Result<()> {
     let Ssh { destination, name, remote_name, amp, remote_home: home } = args;
     let ssh = programs::find(Path::new("ssh"), None).ok_or_else(|| {
-        Error::new(ErrorCode::LaunchFailed, "there is no ssh on PATH")
-            .hint("install OpenSSH's client")
+        err!(LaunchFailed, "there is no ssh on PATH").hint("install OpenSSH's client")
     })?;
     let agent_socket = std::env::var_os("SSH_AUTH_SOCK").map(PathBuf::from);
     let link = SshLink { destination, ssh, agent_socket, amp, home };
@@ -93,11 +92,8 @@ pub(super) async fn ssh(context: &Context, args: Ssh) -> Result<()> {
 
 pub(super) async fn nats(context: &Context, args: Nats) -> Result<()> {
     if args.servers.iter().any(|url| url.contains('@')) {
-        return Err(Error::new(
-            ErrorCode::InvalidInput,
-            "a secret in a URL shows in the list of processes",
-        )
-        .hint("use --user and --password-file, or --token-file"));
+        return Err(err!(InvalidInput, "a secret in a URL shows in the list of processes")
+            .hint("use --user and --password-file, or --token-file"));
     }
     // The broker has another working directory, and reads these again whenever it connects.
     let lasting = |file: PathBuf| {

@@ -5,14 +5,14 @@ mod rights;
 use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use crate::arguments::{duration, parsed};
 use amp_mesh_api::context::Context;
 use amp_mesh_host::machine_name;
 use amp_mesh_net::api::{HostStatus, Listen, Reach, Request};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, Timestamp, limits};
+use amp_mesh_protocol::{Address, Name, Result, Timestamp, err, limits};
 use amp_mesh_tasks::task::Side;
 use serde_json::json;
 
+use crate::arguments::{duration, parsed};
 use crate::{arguments, print};
 
 #[derive(clap::Subcommand)]
@@ -109,9 +109,10 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 
 impl Arrival {
     fn into_parts(self) -> Result<(Name, Reach)> {
-        let name = self.name.or_else(machine_name).ok_or_else(|| {
-            Error::new(ErrorCode::Usage, "this host needs a name").hint("give it one with --name")
-        })?;
+        let name = self
+            .name
+            .or_else(machine_name)
+            .ok_or_else(|| err!(Usage, "this host needs a name").hint("give it one with --name"))?;
         Ok((name, Reach { listen: self.listen.unwrap_or_default(), advertise: self.advertise }))
     }
 }
@@ -144,7 +145,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Invite { ttl } => {
             if ttl.is_zero() {
-                return Err(Error::new(ErrorCode::Usage, "such a ticket would expire at once")
+                return Err(err!(Usage, "such a ticket would expire at once")
                     .hint("give --ttl a time, such as 10m"));
             }
             let ticket: String = broker.mesh(Request::Invite { lasts: ttl }).await?;
@@ -161,7 +162,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Join { ticket, arrival } => {
             let too_long = || {
-                Error::new(ErrorCode::InvalidInput, "that is too long to be a ticket")
+                err!(InvalidInput, "that is too long to be a ticket")
                     .hint("`amp mesh invite` on a member prints one")
             };
             let (name, reach) = arrival.into_parts()?;
@@ -215,11 +216,11 @@ async fn refuse_with_remote_tasks(context: &Context) -> Result<()> {
         let given = given.map_err(|error| error.hint(force))?;
         if let Some(task) = given.iter().find(|task| task.worker.address.host.is_some()) {
             let (id, worker) = (task.id.short(), &task.worker.address);
-            let message =
-                format!("{worker} still has task {id} from {name}, and would go on with it");
-            return Err(Error::new(ErrorCode::Conflict, message).hint(format!(
-                "wait for the tasks in `amp task ls --open`, or cancel them; {force}"
-            )));
+            return Err(err!(
+                Conflict,
+                "{worker} still has task {id} from {name}, and would go on with it"
+            )
+            .hint(format!("wait for the tasks in `amp task ls --open`, or cancel them; {force}")));
         }
     }
     Ok(())

@@ -5,18 +5,17 @@ use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{BufRead, BufReader, Read};
 
-use crate::arguments::duration;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::{remote, within};
 use amp_mesh_host::written;
 use amp_mesh_mailbox::{Draft, Goal};
-use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status, limits};
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status, err, limits};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::{Options, still_waiting, undelivered};
-use crate::arguments::body_too_large;
+use crate::arguments::{body_too_large, duration};
 use crate::print;
 
 /// Enough for the largest body, however it is escaped.
@@ -190,7 +189,7 @@ async fn confirm(
     }
     match failures {
         0 => gave_up.map_or(Ok(()), Err),
-        _ => Err(Error::new(ErrorCode::InvalidInput, format!("{failures} of the lines failed"))
+        _ => Err(err!(InvalidInput, "{failures} of the lines failed")
             .hint("the others were sent, so send only those again")),
     }
 }

@@ -6,12 +6,11 @@ mod transfer;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::{lookup, presence, remote, within};
 use amp_mesh_mailbox::{Draft, Summary};
 use amp_mesh_protocol::{
-    Address, Error, ErrorCode, Failure, MessageId, Name, Origin, Result, Status,
+    Address, Error, ErrorCode, Failure, MessageId, Name, Origin, Result, Status, err,
 };
 use amp_mesh_tasks::reply::insist;
 use serde_json::json;
@@ -19,6 +18,7 @@ use serde_json::json;
 pub(super) use self::options::Options;
 use self::options::Wait;
 use self::reply::Waited;
+use crate::arguments::parsed;
 use crate::{arguments, print};
 
 #[derive(clap::Args)]
@@ -48,11 +48,8 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let caller = context.caller()?;
     let (Some(to), Some(text)) = (args.to, args.text) else {
         if args.options.wait == Some(Wait::Reply) {
-            return Err(Error::new(
-                ErrorCode::Usage,
-                "--wait reply is for one message, not --jsonl",
-            )
-            .hint("`amp inbox --wait` waits for any mail"));
+            return Err(err!(Usage, "--wait reply is for one message, not --jsonl")
+                .hint("`amp inbox --wait` waits for any mail"));
         }
         return lines::run(context, &caller, &args.options).await;
     };
@@ -159,8 +156,7 @@ pub(super) async fn send(
 /// An error if the message has ended in any other way than by delivery.
 fn undelivered(id: MessageId, status: Status) -> Option<Error> {
     (status.is_settled() && !matches!(status, Status::Delivered(_))).then(|| {
-        Error::new(ErrorCode::Other, format!("the message is {status}"))
-            .hint(format!("`amp why {}` says more", id.short()))
+        err!(Other, "the message is {status}").hint(format!("`amp why {}` says more", id.short()))
     })
 }
 
@@ -178,7 +174,7 @@ async fn still_waiting(context: &Context, message: &Summary) -> Error {
         None => Error::new(ErrorCode::TimedOut, ran_out),
         Some(presence) => {
             let held = presence::describe(&message.to.address, &presence);
-            Error::new(ErrorCode::TimedOut, format!("{ran_out}; {held}"))
+            err!(TimedOut, "{ran_out}; {held}")
                 .hint(format!("do not send it again: it is kept. Next: {}", presence.advice))
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use amp_mesh_api::within;
 use amp_mesh_host::{Home, daemon};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{IoContext, Result, err};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use sha2::{Digest, Sha256};
@@ -33,8 +33,7 @@ pub(super) struct Service {
 impl Service {
     pub(super) fn of(home: &Home, manager: Manager) -> Result<Self> {
         let user = Xdg::new().map_err(|_| {
-            Error::new(ErrorCode::BadConfig, "cannot tell where your home directory is")
-                .hint("set HOME")
+            err!(BadConfig, "cannot tell where your home directory is").hint("set HOME")
         })?;
         let state = as_text(home.state())?;
         // Each home has a service of its own.
@@ -160,7 +159,7 @@ fn escape(text: &str, escapes: &[(&str, &str)]) -> String {
 
 fn as_text(path: &Path) -> Result<&str> {
     path.to_str().ok_or_else(|| {
-        Error::new(ErrorCode::InvalidInput, format!("{} is not UTF-8", path.display()))
+        err!(InvalidInput, "{} is not UTF-8", path.display())
             .hint("a service's file cannot name it; move it")
     })
 }
@@ -180,7 +179,6 @@ async fn call(program: &str, arguments: &[&str]) -> Result<()> {
         Ok(None) => "it does not answer".into(),
         Err(error) => error.message,
     };
-    let message = format!("`{program} {}` failed: {cause}", arguments.join(" "));
-    Err(Error::new(ErrorCode::Other, message)
+    Err(err!(Other, "`{program} {}` failed: {cause}", arguments.join(" "))
         .hint("try again in a login session, or have another supervisor run `amp service run`"))
 }

@@ -3,14 +3,13 @@
 
 mod manager;
 
-use amp_mesh_api::verbs;
-use amp_mesh_host::{Daemon, Environment};
 use std::path::Path;
 use std::time::Duration;
 
 use amp_mesh_api::context::Context;
-use amp_mesh_host::{Home, Lock, daemon, files};
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use amp_mesh_api::verbs;
+use amp_mesh_host::{Daemon, Environment, Home, Lock, daemon, files};
+use amp_mesh_protocol::{IoContext, Result, err};
 use serde_json::json;
 
 use self::manager::{Manager, Service};
@@ -122,8 +121,7 @@ async fn keep_running(context: &Context) -> Result<()> {
     let interrupted = signals::interruption()?;
     home.prepare()?;
     let _lock = Lock::try_take(&home.service_lock())?.ok_or_else(|| {
-        Error::new(ErrorCode::Conflict, "a service is already running for this home")
-            .hint("stop that one first")
+        err!(Conflict, "a service is already running for this home").hint("stop that one first")
     })?;
     daemon::replace_broker(home).await?;
     let supervising = async {

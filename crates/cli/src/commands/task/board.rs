@@ -1,18 +1,17 @@
 //! The subcommands of `task` that concern the board.
 
-use amp_mesh_protocol::Priority;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use crate::arguments::{duration, parsed};
-use crate::options::TeamHost;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::team::board::{self, Conditions, Held};
-use amp_mesh_protocol::{Name, Result, excerpt};
+use amp_mesh_protocol::{Name, Priority, Result, excerpt};
 use amp_mesh_team::board::Row;
 use serde_json::Value;
 
 use super::TEXT_CHARS;
+use crate::arguments::{duration, parsed};
+use crate::options::TeamHost;
 use crate::{arguments, print};
 
 #[derive(clap::Args)]

@@ -1,4 +1,6 @@
 mod board;
+use amp_mesh_protocol::err;
+
 pub(super) mod waits;
 
 use std::time::Duration;
@@ -8,7 +10,7 @@ use amp_mesh_api::context::Context;
 use amp_mesh_api::remote;
 use amp_mesh_api::tasks::{self, Outcome};
 use amp_mesh_net::api::Call;
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, excerpt};
+use amp_mesh_protocol::{Address, Name, Result, excerpt};
 use amp_mesh_tasks::task::{State, Task};
 use serde_json::{Value, json};
 
@@ -68,7 +70,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             if state == State::Cancelled {
                 return Ok(());
             }
-            Err(Error::new(ErrorCode::Conflict, format!("too late to cancel {id}: it is {state}"))
+            Err(err!(Conflict, "too late to cancel {id}: it is {state}")
                 .hint(format!("`amp task wait {id}` prints its result")))
         }
     }

@@ -2,15 +2,15 @@
 
 mod token;
 
-use amp_mesh_gateway::Service;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_api::context::{Context, here};
+use amp_mesh_gateway::Service;
 use amp_mesh_host::{Home, Lock, Process, files};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Result, err};
 use amp_mesh_web::{Site, Token};
 use serde_json::json;
 
@@ -179,7 +179,7 @@ pub(super) async fn await_server(home: &Home, site: &Site) -> Result<()> {
     };
     tokio::time::timeout(LISTENS_WITHIN, listening).await.or_else(|_| {
         site.clone().try_address()?;
-        Err(Error::new(ErrorCode::Unreachable, "the HTTP server does not start")
+        Err(err!(Unreachable, "the HTTP server does not start")
             .hint(format!("its log is in {}", home.logs().display())))
     })
 }

@@ -1,12 +1,10 @@
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
-use amp_mesh_host::NewMailbox;
-use amp_mesh_host::Outsider;
-use amp_mesh_protocol::{Error, ErrorCode, Name, Result, Source, Trust};
+use amp_mesh_host::{NewMailbox, Outsider};
+use amp_mesh_protocol::{Name, Result, Source, Trust, err};
 use amp_mesh_web::{Scope, Token};
 use serde_json::{Value, json};
 
-use crate::arguments::word;
+use crate::arguments::{parsed, word};
 use crate::print;
 
 #[derive(clap::Subcommand)]
@@ -40,11 +38,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Add { name, scope, as_me } => {
             if name.as_str() == Token::OWN || Token::load(home, &name)?.is_some() {
-                return Err(Error::new(
-                    ErrorCode::Conflict,
-                    format!("a token is named \"{name}\" already"),
-                )
-                .hint(format!("choose another name, or run `amp web token revoke {name}` first")));
+                return Err(err!(Conflict, "a token is named \"{name}\" already").hint(format!(
+                    "choose another name, or run `amp web token revoke {name}` first"
+                )));
             }
             // A token whose mailbox is still there from a revoked one goes on with its mail.
             let outsider = Outsider {

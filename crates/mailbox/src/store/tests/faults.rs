@@ -1,9 +1,8 @@
 //! Refusals, panics, wrong clocks and long waits.
 
-use amp_mesh_host::NewMailbox;
-use amp_mesh_host::{Directory, Home};
+use amp_mesh_host::{Directory, Home, NewMailbox};
 use amp_mesh_link::Frame;
-use amp_mesh_protocol::{Error, Kind, Name, PublicKey};
+use amp_mesh_protocol::{Kind, Name, PublicKey, err};
 
 use super::*;
 use crate::brakes::{Adjustment, Brake};
@@ -12,7 +11,7 @@ use crate::{Answer, Carrier, Mailbox, Summary};
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 fn refusal<T>() -> Outcome<T> {
-    Err(Error::new(ErrorCode::Conflict, "no").into())
+    Err(err!(Conflict, "no").into())
 }
 
 /// Every row of every table, and what is yet to be written to them.
