@@ -28,6 +28,11 @@ fn rounds() -> impl Iterator<Item = ((&'static str, &'static str), (Signal, bool
     STEPS.into_iter().flat_map(|step| ENDS.map(|end| (step, end)))
 }
 
+/// A test that runs in the background has SIGINT ignored, and would hand that on.
+fn amp(lab: &Lab, line: &str) -> Run {
+ lab.run(&format!("env --default-signal=INT amp {line}"))
+}
+
 fn mailboxes(lab: &Lab) -> Vec<PathBuf> {
     let all =
         fs::read_dir(lab.home("mailboxes")).into_iter().flatten().map(|it| it.unwrap().path());
@@ -68,7 +73,7 @@ fn assert_one_works(lab: &Lab, name: &str) {
 #[test]
 fn y2_the_repeat_of_an_interrupted_spawn_finishes_it() {
     let lab = Lab::new();
-    let spawn = || lab.amp("spawn a --idle ^ready>$ -- sh -c").arg(AGENT);
+    let spawn = || amp(&lab, "spawn a --idle ^ready>$ -- sh -c").arg(AGENT);
     let mut cut_short = 0;
     for (step, end) in rounds() {
         cut_short += usize::from(interrupt(&lab, spawn(), step, end));
@@ -92,8 +97,8 @@ fn y2_the_repeat_of_an_interrupted_up_finishes_it() {
         ),
     );
     for (step, end) in rounds() {
-        interrupt(&lab, lab.amp("up --trust"), step, end);
-        assert_eq!(lab.amp("up --trust").exits(0).stderr, "");
+        interrupt(&lab, amp(&lab, "up --trust"), step, end);
+        assert_eq!(amp(&lab, "up --trust").exits(0).stderr, "");
         assert_has(lab.amp("role ls").ok(), " a");
         assert_one_works(&lab, "a");
     }
@@ -105,7 +110,7 @@ fn y2_the_repeat_of_an_interrupted_handoff_takes_up_the_same_worker_and_task() {
     let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
     for (round, (step, end)) in rounds().enumerate() {
         let job = format!("job-{round}.");
-        let handoff = || lab.amp("handoff --json coder").arg(&job);
+        let handoff = || amp(&lab, "handoff --json coder").arg(&job);
         assert!(interrupt(&lab, handoff(), step, end));
         let mut repeat = handoff().stream();
         worker.await_prompt(&job);
@@ -128,6 +133,6 @@ fn y2_the_repeat_of_an_interrupted_handoff_takes_up_the_same_worker_and_task() {
 fn two_handoffs_of_the_same_work_at_once_are_two_tasks() {
     let lab = Lab::new();
     lab.fake("coder", &[WORKS_ON]);
-    let _both = [(); 2].map(|()| lab.amp("handoff coder x --json").stream());
+    let _both = [(); 2].map(|()| amp(&lab, "handoff coder x --json").stream());
     until("there are two", || lab.amp("task ls --open").json().list().len() == 2);
 }

@@ -149,12 +149,13 @@ fn no_broker_is_started_inside_a_sandbox() {
 }
 
 #[test]
-fn an_agent_that_sees_no_process_outside_is_told_how_to_get_a_worker() {
+fn an_agent_that_sees_no_process_outside_gets_workers_that_are_as_confined() {
     let lab = Lab::new();
     let agent = boxed_fake(&lab);
-    let worker = lab.fake_profile("coder", "", &[Steer::Report("fine".into())]);
-    agent.amp("spawn coder --profile coder").refused(&["sandbox", "amp assign"]);
-    assert_eq!((worker.launches(), lab.panes().len()), (0, 1));
+    lab.fake_profile("coder", "", &[Steer::Report("fine".into())]);
+    assert_has(agent.amp("spawn helper --profile coder").exits(0).stderr, "runs under a launcher");
+    assert_has(lab.pane_of("helper").process().command_line(), "bwrap");
+    lab.amp("rm helper").ok();
     assert_eq!(agent.amp("handoff coder x --json").exits(0).json()["result"], "fine");
 }
 

@@ -31,7 +31,7 @@ fn assert_all_work(lab: &Lab, name: &str, agent: &Fake, mut act: impl FnMut(&str
 fn an_agent_has_every_verb_for_its_own_workers_and_for_no_other_agent() {
     let lab = repository();
     let (lead, _other) = (lab.fake_claude("lead", &[]), lab.fake("other", &[]));
-    let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
+    let worker = lab.fake_profile("coder", "", &[Steer::ObeyEscape, WORKS_ON]);
     let name = lab.await_task(&lead.assign("coder", "the job"), "running").text("to").to_owned();
     let mut tools = server_of(&lab, &lead);
     let mut act = |agent: &str, verb: &str| {
@@ -66,7 +66,7 @@ fn a_long_diff_reaches_a_model_a_page_at_a_time() {
 #[test]
 fn a_token_needs_the_scope_agents() {
     let lab = repository();
-    let (coder, web) = (lab.fake_claude("coder", &[Steer::Busy]), lab.web(""));
+    let (coder, web) = (lab.fake_claude("coder", &[Steer::ObeyEscape, Steer::Busy]), lab.web(""));
     let token =
         |line: &str| lab.amp(format!("web token add {line}")).json().text("token").to_owned();
     let (reader, operator) =
@@ -93,7 +93,7 @@ fn another_host_has_every_verb_for_the_agents_that_it_has_spawned() {
         gpu.amp("mesh rights third --spawn allow --team yes --peek yes").ok();
         let keys = format!("dir: {}\n", gpu.path("work").display());
         let (coder, _own) =
-            (gpu.fake_profile("coder", &keys, &[Steer::Busy]), gpu.fake("own", &[]));
+            (gpu.fake_profile("coder", &keys, &[Steer::ObeyEscape, Steer::Busy]), gpu.fake("own", &[]));
         let bystander = laptop.fake("bystander", &[]);
         laptop.amp("spawn coder --host gpu --profile coder").ok();
         let command = |verb: &str, agent: &str| format!("{} {agent}", verb.replace("remove", "rm"));

@@ -1,5 +1,6 @@
 //! Fresh workers, from their launch to their removal.
 
+use std::time::Duration;
 use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
@@ -222,7 +223,8 @@ fn y3_a_worker_whose_task_a_brake_holds_stays_and_one_whose_task_was_never_given
     let lab = Lab::new();
     let (lead, worker) = (lab.fake("lead", &[]), lab.fake_profile("coder", "", &[WORKS_ON]));
     lab.amp("brakes lead --rate 1/1h").ok();
-    lead.send("me", "this uses up the rate");
+    lab.fake("colleague", &[]);
+    lead.send("colleague", "this uses up the rate");
     let held = lead.assign("coder", "the-job");
     let name = lab.task(&held).text("to").to_owned();
     assert_eq!(lab.task(&held)["waiting_for"], "brake");
@@ -231,11 +233,12 @@ fn y3_a_worker_whose_task_a_brake_holds_stays_and_one_whose_task_was_never_given
     let dropped = lead.assign("coder", "never");
     lab.amp("withdraw").arg(&dropped).ok();
     let orphan = lab.home(&format!("mailboxes/{}", lab.task(&dropped).text("to")));
-    for _ in 0..2 {
-        let since = std::time::Instant::now();
-        until("a while has passed", || !orphan.exists() || since.elapsed().as_secs() >= 30);
+    // Each worker asks after its order once a minute, which is longer than a test's deadline.
+    let minute = std::time::Instant::now() + Duration::from_secs(55);
+    while orphan.exists() && std::time::Instant::now() < minute {
+        thread::sleep(Duration::from_millis(100));
     }
-    lab.await_agents(&[&name, "lead"]);
+    lab.await_agents(&[&name, "colleague", "lead"]);
 
     lab.amp("brakes lead --rate none").ok();
     worker.await_prompt("the-job");

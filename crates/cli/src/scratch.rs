@@ -1,5 +1,6 @@
 //! A bus of its own, with its own tmux server, for trying things out beside the user's.
 
+use serde_json::json;
 use std::path::PathBuf;
 
 use amp_mesh_api::context::Context;
@@ -35,23 +36,17 @@ impl Scratch {
         let temp = tempfile::Builder::new().prefix("amp-").tempdir_in(&parent);
         let temp = temp.cannot("write to", &parent)?;
 
-        let tmux = Tmux { program, socket: Some(temp.path().join("tmux")), aliases: Vec::new() };
-        let mut context = Context::lenient(Home::at(&temp.path().join("home")))?;
-        context.config.tmux.program = Some(tmux.program.clone());
-        context.config.tmux.socket.clone_from(&tmux.socket);
+        let socket = temp.path().join("tmux");
+let tmux = Tmux { program, socket: Some(socket.clone()), aliases: Vec::new() };
+        // Sidecars launch the agents, and must find the same server.
+        let home = Home::at(&temp.path().join("home"));
+        let config = format!("[tmux]\nprogram = {}\nsocket = {}\n", json!(tmux.program.to_string_lossy()), json!(socket.to_string_lossy()));
+        home.prepare().and_then(|()| files::write(&home.config_file(), config.as_bytes()))?;
+        let context = Context::new(home)?;
         let scratch = Self { context, tmux, directory: temp.path().join("work") };
         let working = async {
             files::make_private_dir(&scratch.directory)?;
-            scratch.tmux(&[
-                "-f",
-                "/dev/null",
-                "start-server",
-                ";",
-                "set",
-                "-g",
-                "exit-empty",
-                "off",
-            ])?;
+            scratch.tmux(&["-f/dev/null", "start-server", ";", "set", "-g", "exit-empty", "off"])?;
             work(&scratch).await
         };
         let result = tokio::select! {

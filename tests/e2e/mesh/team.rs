@@ -239,7 +239,7 @@ fn l1_while_the_teams_host_is_away_its_last_roles_tell_a_role_from_a_profile() {
 
         hub.amp("down").ok();
         let worker_of = |name| gpu.amp("assign --json").args([name, "the job"]).exits(0).json();
-        assert_has(worker_of("coder").to_string(), "amp-team@hub");
+        assert_eq!(worker_of("coder")["to"], "coder@hub");
         worker_of("writer");
         writer.await_prompt("the job");
         fs::remove_file(gpu.home("broker/roles-hub.json")).unwrap();

@@ -42,7 +42,7 @@ fn m2_joining_grants_mail_alone_and_each_other_right_is_given_and_taken_by_itsel
         let id = laptop.deliver("helper@build", "welcome");
         coder.assert_delivered_once(&id, "welcome");
         for command in ["stop", "rm", "resume", "interrupt", "diff"] {
-            laptop.amp(format!("{command} tester@build")).refused(&["another host"]);
+            laptop.amp(format!("{command} tester@build")).refused(&["that laptop has spawned"]);
         }
         tester.assert_reachable("unharmed");
     });

@@ -91,10 +91,9 @@ fn a_run_goes_on_after_crashes_and_a_reboot_and_repeats_no_finished_stage() {
     });
 
     lab.reboot();
-    until("that attempt is lost", || lab.amp("task ls").json().column("state").contains(&"failed"));
+    until("the run waits", || lab.task(id)["waiting_for"] == "resume");
     lab.amp("resume c").ok();
-    until("c has it again", || c.prompts().len() == 2);
-    assert_has(&c.prompts()[1], "of-b");
+    c.await_prompt("started again");
     c.amp("done of-c").exits(0);
     assert_eq!(lab.amp("run --resume").arg(id).json()["result"], "of-c");
     assert_eq!((a.prompts().len(), b.prompts().len()), (1, 1));

@@ -53,6 +53,8 @@ pub enum Steer {
     Dismiss,
     /// Starts a turn that lasts until [`Steer::Finish`]. The prompt stays visible.
     Busy,
+    /// Ends a turn when Esc is pressed. Otherwise that counts as a key that has gone astray.
+    ObeyEscape,
     /// Hides the busy marker for 300 ms.
     Gap,
     Finish,

@@ -58,6 +58,7 @@ pub(crate) struct Agent {
     drop_keys: bool,
     vi: bool,
     busy: bool,
+    obeys_escape: bool,
     report: Option<String>,
     script: Option<String>,
     /// The prompt that the script has yet to run for.
@@ -134,6 +135,7 @@ impl Agent {
             Key::Enter if self.last_paste.is_some_and(|at| at.elapsed() < self.ignore_enter) => {}
             Key::Enter if self.text.is_empty() => self.misfire(&key),
             Key::Enter => self.submit(),
+            Key::Char('\x1b') if self.busy && self.obeys_escape => self.finish(),
             Key::Char(CTRL_C) => self.obey(Steer::Clear),
             Key::Char(c) if self.vi || c.is_control() => self.misfire(&key),
             Key::Char(c) => self.insert(&c.to_string()),
@@ -172,6 +174,7 @@ impl Agent {
                 self.text.retain(|it| it != ch);
                 self.view.input.retain(|it| it != ch);
             }
+            Steer::ObeyEscape => self.obeys_escape = true,
             Steer::Busy => {
                 self.busy = true;
                 self.hooks.queue("UserPromptSubmit", json!({"prompt": "a long job"}));
