@@ -58,7 +58,7 @@ pub(crate) struct Agent {
     drop_keys: bool,
     vi: bool,
     busy: bool,
-    obeys_escape: bool,
+    pub obeys_escape: bool,
     report: Option<String>,
     script: Option<String>,
     /// The prompt that the script has yet to run for.

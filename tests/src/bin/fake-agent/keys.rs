@@ -31,14 +31,15 @@ impl Keyboard {
         text
     }
 
-    pub(crate) fn next_key(&mut self) -> Option<Key> {
+    /// Unless it `takes_escape` for a key, a lone Esc may be the start of a paste.
+    pub(crate) fn next_key(&mut self, takes_escape: bool) -> Option<Key> {
         if let Some(rest) = self.text.strip_prefix(PASTE_START) {
             let (pasted, rest) = rest.split_once(PASTE_END)?;
             let key = Key::Paste(pasted.replace('\r', "\n"));
             self.text = rest.to_owned();
             return Some(key);
         }
-        if PASTE_START.starts_with(&self.text) {
+        if PASTE_START.starts_with(&self.text) && !(takes_escape && self.text == "\x1b") {
             return None;
         }
         Some(match self.text.remove(0) {

@@ -97,7 +97,7 @@ fn serve(mut agent: Agent, listener: &UnixListener) {
             let mut bytes = [0; 1 << 16];
             let Ok(count @ 1..) = rustix::io::read(&input, &mut bytes) else { return };
             agent.record(&Event::Received(keyboard.feed(&bytes[..count])));
-            while let Some(key) = keyboard.next_key() {
+            while let Some(key) = keyboard.next_key(agent.obeys_escape) {
                 agent.press(key);
             }
         } else if !sources[1].revents().is_empty() {
