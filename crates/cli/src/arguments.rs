@@ -26,7 +26,7 @@ pub(crate) fn body(text: OsString) -> Result<String> {
     text_within(text, limits::BODY_BYTES, body_too_large)
 }
 
-/// Only the command line can send a file.
+/// The error for a body that is too large, with a hint that only applies to the command line.
 pub(crate) fn body_too_large() -> Error {
     Content::body_too_large()
         .hint("put it in a file, and name its path or send it with `amp send --attach`")

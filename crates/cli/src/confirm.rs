@@ -6,7 +6,7 @@ pub(crate) fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// Without a terminal, nobody has agreed.
+/// Asks whether to go ahead. Without a terminal, the answer is no.
 pub(crate) fn agrees() -> bool {
     let mut answer = String::new();
     has_terminal()

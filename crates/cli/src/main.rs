@@ -51,7 +51,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<()> {
-    // Before an upgrade can replace the file.
+    // The build is identified now, before an upgrade can replace the binary.
     Build::ours();
     print::choose_json(cli.json);
     let home = Home::locate(cli.home)?;

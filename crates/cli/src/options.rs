@@ -76,7 +76,7 @@ pub(crate) struct TeamHost {
 }
 
 impl TeamHost {
-    pub(crate) async fn team_client(self, context: &Context) -> Result<TeamClient<'_>> {
+    pub(crate) async fn open(self, context: &Context) -> Result<TeamClient<'_>> {
         TeamClient::open(context, &context.caller()?, self.host).await
     }
 }

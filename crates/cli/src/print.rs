@@ -30,9 +30,16 @@ pub(crate) fn report(value: &impl Serialize, words: impl FnOnce() -> String) {
     if wants_json() { json(value) } else { text(&words()) }
 }
 
-/// For the person, and kept out of what a script reads.
+/// Prints a line for the person on stderr, so that it stays out of what a script reads.
 pub(crate) fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", neutralise(text));
+}
+
+/// A [`note`] that is left out with `--json`.
+pub(crate) fn remark(text: &str) {
+    if !wants_json() {
+        note(text);
+    }
 }
 
 pub(crate) fn warning(text: &str) {
@@ -48,7 +55,7 @@ pub(crate) fn error(error: &Error) {
     error.hint.iter().for_each(|hint| note(&format!("Hint: {hint}")));
 }
 
-/// Writes as is, for what is known to be harmless.
+/// Writes to stdout without neutralising. Use it only for text that is known to be harmless.
 pub(crate) fn verbatim(text: &str) {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -61,7 +68,7 @@ pub(crate) fn verbatim(text: &str) {
     }
 }
 
-/// Whole lines. Nothing at all for empty text.
+/// Prints neutralised text with a final newline, or nothing if the text is empty.
 pub(crate) fn text(text: &str) {
     if !text.is_empty() {
         verbatim(&format!("{}\n", neutralise(text.strip_suffix('\n').unwrap_or(text))));
@@ -72,7 +79,7 @@ pub(crate) fn json(value: &impl Serialize) {
     serialised(&format!("{}\n", json!(value)));
 }
 
-/// JSON may hold DEL and the C1 controls as they are, and some terminals obey those.
+/// Prints JSON with DEL, C1 and bidi controls escaped, because some terminals obey them.
 pub(crate) fn serialised(json: &str) {
     let mut escaped = String::with_capacity(json.len());
     for ch in json.chars() {
@@ -99,27 +106,29 @@ pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
     let width = |column: usize| rows.iter().map(|row| row[column].width()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     let line = |row: &[String; N]| {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell}{}  ", " ".repeat(width - cell.width())));
-        format!("{}\n", cells.collect::<String>().trim_end())
+        let pad =
+            |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width - cell.width() + 2);
+        format!("{}\n", String::from_iter(row.iter().zip(widths).map(pad)).trim_end())
     };
     rows.iter().map(line).collect()
 }
 
-/// The same under a heading, or `otherwise` if there are no rows.
+/// A [`table`] under a heading.
+pub(crate) fn headed<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    table([heading.map(String::from)].into_iter().chain(rows))
+}
+
+/// A [`table`] under a heading, or `otherwise` if there are no rows.
 pub(crate) fn listing<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
     otherwise: &str,
 ) -> String {
     let mut rows = rows.into_iter().peekable();
-    if rows.peek().is_none() {
-        otherwise.into()
-    } else {
-        table([heading.map(String::from)].into_iter().chain(rows))
-    }
+    if rows.peek().is_none() { otherwise.into() } else { headed(heading, rows) }
 }
 
 /// A message as one line of `log` or `inbox`.

@@ -1,11 +1,11 @@
-use crate::arguments::parsed;
-use crate::options::ReaderArgs;
 use amp_mesh_api::adoption;
 use amp_mesh_api::context::Context;
 use amp_mesh_protocol::{Name, Result};
 
 use super::verbs::announce;
+use crate::arguments::parsed;
 use crate::help::with_providers;
+use crate::options::ReaderArgs;
 
 #[derive(clap::Args)]
 #[command(

@@ -1,6 +1,5 @@
 //! `pause`, `unpause` and `brakes`.
 
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::team::{TeamClient, role};
 use amp_mesh_api::{brakes, presence};
@@ -10,6 +9,7 @@ use amp_mesh_protocol::{Address, Error, Name, Result, Timestamp};
 use futures_util::future::join_all;
 use serde_json::Value;
 
+use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -80,47 +80,42 @@ pub(crate) async fn run(context: &Context, Args { names, rate, turns }: Args) ->
     if !adjustments.is_empty() {
         context.require_person("set a brake")?;
     }
-    let row =
-        |(agent, Braking { engaged, limits, turns_used, depth, held }): &(Address, Braking)| {
-            let engaged = print::list(engaged.iter().map(|brake| brake.as_str()));
-            let turns = match limits.turns {
-                Allowance::UNLIMITED => "off".into(),
-                turns => format!("{turns_used} of {turns}"),
-            };
-            [
-                agent.to_string(),
-                engaged,
-                held.to_string(),
-                format!("{depth} of {}", limits.chain),
-                turns,
-                limits.rate.to_string(),
-            ]
-        };
     let heading = ["NAME", "ENGAGED", "HELD", "CHAIN", "TURNS", "RATE"];
-    let table = |all: &[_]| print::listing(heading, all.iter().map(row), "No agents yet.");
-    each(context, names, async |agent| brakes::adjust(context, agent, &adjustments).await, table)
-        .await
+    let table = |all: &[_]| print::listing(heading, all.iter().map(cells), "No agents yet.");
+    let adjust = async |agent: &Address| brakes::adjust(context, agent, &adjustments).await;
+    each(context, names, adjust, table).await
+}
+
+fn cells((agent, braking): &(Address, Braking)) -> [String; 6] {
+    let Braking { engaged, limits, turns_used, depth, held } = braking;
+    let engaged = print::list(engaged.iter().map(|brake| brake.as_str()));
+    let turns = match limits.turns {
+        Allowance::UNLIMITED => "off".into(),
+        turns => format!("{turns_used} of {turns}"),
+    };
+    let chain = format!("{depth} of {}", limits.chain);
+    [agent.to_string(), engaged, held.to_string(), chain, turns, limits.rate.to_string()]
 }
 
 /// A paused team service gives out no work and starts no schedule.
 async fn team_service_too(context: &Context, adjustment: Adjustment) {
-    if context.home.mailbox(&Name::team()).path().exists() {
-        let adjusted =
-            presence::answered(context.mailbox(&Name::team()).brakes(&[adjustment])).await;
-        print::warnings(adjusted.err().map(|error| format!("{}: {error}", Name::team())));
+    let team = Name::team();
+    if context.home.mailbox(&team).path().exists() {
+        let adjusted = presence::answered(context.mailbox(&team).brakes(&[adjustment])).await;
+        print::warnings(adjusted.err().map(|error| format!("{team}: {error}")));
     }
 }
 
 async fn everybody(context: &Context) -> Result<Vec<Address>> {
     let mut all = Vec::from_iter(context.directory().agents().into_iter().map(Address::from));
-    if let Some(team_client) = TeamClient::existing(context, &Name::me(), None)? {
-        let members = presence::answered(role::members(&team_client)).await.unwrap_or_default();
+    if let Some(team) = TeamClient::existing(context, &Name::me(), None)? {
+        let members = presence::answered(role::members(&team)).await.unwrap_or_default();
         all.extend(members.into_iter().map(|(agent, _)| agent).filter(|it| it.host.is_some()));
     }
     Ok(all)
 }
 
-/// One that cannot be reached does not keep the others from being braked.
+/// Adjusts the named agents, or all. An unreachable agent does not stop the others being adjusted.
 async fn each(
     context: &Context,
     names: Vec<Address>,

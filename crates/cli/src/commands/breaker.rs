@@ -21,17 +21,16 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
-    let team_client = TeamClient::here(context, &context.caller()?).await?;
+    let team = TeamClient::here(context, &context.caller()?).await?;
     if let Command::Reset { circuit } = command {
         context.require_person("reset a breaker")?;
-        team_client.ask::<()>(Request::Reset(circuit.clone())).await?;
-        print::report(&json!({"name": circuit, "state": "closed"}), || {
-            format!("{circuit} is closed")
-        });
+        team.ask::<()>(Request::Reset(circuit.clone())).await?;
+        let value = json!({"name": circuit, "state": "closed"});
+        print::report(&value, || format!("{circuit} is closed"));
         return Ok(());
     }
-    let (breakers, now): (Vec<Breaker>, _) =
-        (team_client.query(Query::Breakers).await?, Timestamp::now());
+    let breakers: Vec<Breaker> = team.query(Query::Breakers).await?;
+    let now = Timestamp::now();
     let keys = |it: &Breaker| {
         let (state, trial_at) = (it.position(now).as_str(), it.open_until.map(print::utc));
         json!({"name": it.circuit, "state": state, "failures": it.failures, "trial_at": trial_at})
@@ -41,11 +40,8 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             let trial = print::list(it.open_until.map(print::local_time));
             [it.circuit.clone(), it.position(now).as_str().into(), it.failures.to_string(), trial]
         });
-        print::listing(
-            ["CIRCUIT", "STATE", "FAILURES", "TRIAL FROM"],
-            rows,
-            "Every breaker is closed.",
-        )
+        let heading = ["CIRCUIT", "STATE", "FAILURES", "TRIAL FROM"];
+        print::listing(heading, rows, "Every breaker is closed.")
     });
     Ok(())
 }

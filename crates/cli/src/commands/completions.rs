@@ -40,7 +40,7 @@ pub(crate) fn run(Args { shell }: Args) -> Result<()> {
         Shell::Fish => &Fish,
         Shell::Elvish => &Elvish,
     };
-    // The plain name outlasts an upgrade that moves the file, but may be another program's.
+    // The bare name `amp` survives an upgrade that moves the binary, but may be another program.
     let (plain, ours, mut script) = (Path::new("amp"), daemon::executable(), Vec::new());
     let found = programs::find_first(plain, None).and_then(|it| it.canonicalize().ok());
     let amp = if found == ours.canonicalize().ok() { plain } else { ours };
@@ -61,16 +61,15 @@ fn with_names(command: Command) -> Command {
     let path = command.get_bin_name().unwrap_or_default().to_owned();
     let complete = |argument: Arg| {
         let sources = sources(&path, &argument);
+        if sources.is_empty() {
+            return argument;
+        }
         let candidates = move || {
             let home = Home::locate(home_on_the_line());
             let names = sources.iter().flat_map(|source| home.iter().flat_map(source));
             names.map(CompletionCandidate::new).collect()
         };
-        if sources.is_empty() {
-            argument
-        } else {
-            argument.add(ArgValueCandidates::new(candidates))
-        }
+        argument.add(ArgValueCandidates::new(candidates))
     };
     command.mut_args(complete).mut_subcommands(with_names)
 }

@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::moving::{self, Moved};
 use amp_mesh_protocol::{Address, Result};
 use serde_json::json;
 
+use crate::arguments::parsed;
 use crate::{print, signals};
 
 #[derive(clap::Args)]
@@ -29,16 +29,16 @@ pub(crate) async fn run(context: &Context, Args { name, file, keep }: Args) -> R
     context.require_person("export an agent")?;
     let name = context.resolve(&name)?;
     let file = file.unwrap_or_else(|| format!("{name}.amp.tar").into());
-    // Cut short, it could leave the agent both here and in the file.
+    // Signals are ignored, because an interrupted export could leave two copies of the agent.
     let _ignored = signals::interruption()?;
     let moved = moving::export(context, &name, &file, keep).await?;
     let file = file.display();
     let value = print::merged(json!(moved), json!({"file": file.to_string(), "removed": !keep}));
+    let contents = contents(&moved);
     print::report(&value, || match keep {
-        true => format!("{file} is a copy of {name} ({})", contents(&moved)),
+        true => format!("{file} is a copy of {name} ({contents})"),
         false => format!(
-            "{name} is now in {file} alone ({}). `amp import` puts it on any machine.",
-            contents(&moved)
+            "{name} is now in {file} alone ({contents}). `amp import` puts it on any machine."
         ),
     });
     Ok(())

@@ -4,19 +4,19 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use crate::arguments::{duration, parsed};
-use crate::options::{PlacementArgs, tier};
 use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::delegate::{Delegation, Given, Options};
 use amp_mesh_api::routing::Tier;
+use amp_mesh_api::unfinished::Unfinished;
 use amp_mesh_api::{presence, remote, tasks};
 use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Priority, Result};
 use amp_mesh_tasks::task::Purpose;
 
 use super::task;
+use crate::arguments::{duration, parsed};
 use crate::help::with_providers;
+use crate::options::{PlacementArgs, tier};
 use crate::{arguments, print};
-use amp_mesh_api::unfinished::Unfinished;
 
 #[derive(clap::Args)]
 pub(crate) struct Work {
@@ -81,16 +81,14 @@ pub(crate) struct Assign {
 pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handoff) -> Result<()> {
     let caller = context.caller()?;
     let (mut given, _unfinished) = work.give(context, &caller, Purpose::Handoff).await?;
-    if !print::wants_json() {
-        // So that whoever interrupts the wait still has the id.
-        print::note(&announcement(&given));
-    }
+    // The id is printed first, so that whoever interrupts the wait still has it.
+    print::remark(&announcement(&given));
     let outcome = tokio::select! {
         outcome = tasks::wait(context, &caller, &caller, given.task.id, timeout) => outcome,
         never = task::waits::show(context, &caller, given.task.id) => match never {},
         never = warn_of_a_hold_up(context, &given.task.worker.address) => match never {},
     };
-    // It is accepted all the same, so its id must be printed.
+    // The task exists even if the wait failed, so its id must be printed.
     let outcome = outcome.inspect_err(|_| print::report(&given.keys(), String::new))?;
     given.approval.take_if(|_| outcome.task.begun || outcome.task.ending.is_some());
     task::conclude(context, &outcome, given.keys()).await
@@ -120,8 +118,11 @@ impl Work {
     ) -> Result<(Given, Unfinished)> {
         let Self { target, text, flags } = self;
         let TaskArgs { deadline, priority, key, fresh, provider, tier, retry, placement } = flags;
-        let placement = placement.into();
-        let mut options = Options {
+        let (here, text) = (&here()?, arguments::body(text)?);
+        let words = Vec::from_iter(std::env::args_os().skip(1));
+        let invocation = MessageId::derived(&(words, here.as_os_str(), &text));
+        let unfinished = Unfinished::begin(context, caller, invocation).await?;
+        let options = Options {
             deadline,
             priority,
             key,
@@ -129,20 +130,10 @@ impl Work {
             provider,
             tier,
             retry,
-            placement,
-            id: None,
-            call: None,
-            source: None,
+            placement: placement.into(),
+            id: Some(unfinished.task),
+            ..Options::default()
         };
-        let (here, text) = (&here()?, arguments::body(text)?);
-        let words = Vec::from_iter(std::env::args_os().skip(1));
-        let unfinished = Unfinished::begin(
-            context,
-            caller,
-            MessageId::derived(&(words, here.as_os_str(), &text)),
-        )
-        .await?;
-        options.id = Some(unfinished.task);
         let delegation = Delegation { caller, here, target: &target, text, purpose, options };
         let given = delegation.give(context).await?;
         print::warnings(&given.warnings);
@@ -151,15 +142,12 @@ impl Work {
 }
 
 fn announcement(Given { task, approval, .. }: &Given) -> String {
-    let branch = task.terms.branch.as_ref().map(|branch| format!(", on branch {branch}"));
-    let approval = approval.map(|_| ", who starts once the person has approved that");
-    let (branch, approval) = (branch.unwrap_or_default(), approval.unwrap_or_default());
+    let id = task.id.short();
     if task.to().name.is_team() {
-        return format!(
-            "{} is for {}, and the team finds it a worker",
-            task.id.short(),
-            task.addressee()
-        );
+        return format!("{id} is for {}, and the team finds it a worker", task.addressee());
     }
-    format!("{} is the task of {}{approval}{branch}", task.id.short(), task.worker.address)
+    let branch =
+        task.terms.branch.as_ref().map(|it| format!(", on branch {it}")).unwrap_or_default();
+    let approval = approval.map_or("", |_| ", who starts once the person has approved that");
+    format!("{id} is the task of {}{approval}{branch}", task.worker.address)
 }

@@ -41,14 +41,10 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         listed => listed?,
     };
 
-    if print::wants_json() {
-        let objects: Vec<String> = messages.iter().map(|it| print::keys(it).to_string()).collect();
-        print::serialised(&format!("[{}]\n", objects.join(",")));
-    } else if messages.is_empty() {
-        print::text(&format!("No mail waits for {name}."));
-    } else {
-        print::text(&messages.iter().map(print::line).collect::<Vec<_>>().join("\n"));
-    }
+    print::report(&Vec::from_iter(messages.iter().map(print::keys)), || match messages[..] {
+        [] => format!("No mail waits for {name}."),
+        _ => Vec::from_iter(messages.iter().map(print::line)).join("\n"),
+    });
     Ok(())
 }
 

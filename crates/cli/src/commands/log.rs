@@ -2,7 +2,6 @@ use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use crate::arguments::{duration, parsed};
 use amp_mesh_api::context::Context;
 use amp_mesh_api::{lookup, remote};
 use amp_mesh_broker::Filter;
@@ -10,12 +9,13 @@ use amp_mesh_broker::offline::Log;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Address, Name, Result, Status, Timestamp};
 
+use crate::arguments::{duration, parsed};
 use crate::print;
 
-/// What a terminal gets without `-n`. A pipe gets everything.
+/// How many messages a terminal is shown without `-n`. A pipe gets them all.
 const SCREENFUL: usize = 50;
 
-/// A change this close to the listing may be in it, and again in what follows it.
+/// A message that changed this recently may be both listed and reported again by `--follow`.
 const OVERLAP: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, mut args: Args) -> Result<()> {
     args.last = args.last.or(std::io::stdout().is_terminal().then_some(SCREENFUL));
-    // This brings the index up to date, which a disk that takes no writes does not allow.
+    // This request updates the index, so it fails on a full or read-only disk.
     match context.broker().latest_change().await {
         Ok(_) => from_broker(context, args).await,
         Err(error) if args.follow => Err(error),
@@ -69,14 +69,13 @@ fn from_files(context: &Context, args: Args) -> Result<()> {
         address.map(|it| context.directory().find(&it).map_or(it, |card| card.party().address))
     };
     let filter = Filter {
-        with_waits: false,
         from: current(args.from),
         to: current(args.to),
         agent: current(args.agent),
         state: args.state,
         thread: thread.map(|message| message.thread),
         since: args.since.map(|age| Timestamp::now() - age),
-        search: None,
+        ..Filter::default()
     };
     log.list(&filter, args.last, show)
 }
@@ -99,7 +98,7 @@ async fn from_broker(context: &Context, args: Args) -> Result<()> {
     };
     let mut broker = context.broker();
     let recently = Timestamp::now() - OVERLAP;
-    // Taken first, so that nothing falls between the listing and what follows it.
+    // The cursor is taken before the listing, so that `--follow` misses no change.
     let mut reached = if args.follow { broker.latest_change().await? } else { 0 };
 
     let (mut next, mut overlap) = (Some(None), HashMap::new());
@@ -126,7 +125,7 @@ async fn from_broker(context: &Context, args: Args) -> Result<()> {
     }
 }
 
-/// A name that has a mailbox, or had one when some mail in the log was sent.
+/// Resolves an address, which must have a mailbox now or appear in the log.
 async fn known(context: &Context, address: Option<Address>) -> Result<Option<Address>> {
     let Some(address) = address else { return Ok(None) };
     let unknown = match remote::locate(context, &address).await {

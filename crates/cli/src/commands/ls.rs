@@ -8,7 +8,7 @@ use amp_mesh_protocol::Result;
 use crate::print;
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
-    // It restarts the sidecars that a reboot or a kill took.
+    // Asking starts the broker, which restarts any sidecars lost to a reboot or a kill.
     let agents = match context.broker().info().await {
         Ok(_) => {
             // A folder that cannot be listed must not pass for an empty one.
@@ -23,28 +23,21 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     print::report(&agents, || {
         let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"];
         let rows = agents.iter().map(|agent| {
-            let stale = match agent.brake {
+            let mark = match agent.brake {
                 _ if agent.stale => " (stale)",
                 Some(Brake::Paused) => " (paused)",
                 Some(_) => " (held)",
                 None => "",
             };
-            let (name, state) = (agent.address.to_string(), format!("{}{stale}", agent.state));
-            [
-                name,
-                state,
-                agent.pending.to_string(),
-                print::list(&agent.provider),
-                print::list(&agent.pane),
-            ]
+            let (name, state) = (agent.address.to_string(), format!("{}{mark}", agent.state));
+            let (provider, pane) = (print::list(&agent.provider), print::list(&agent.pane));
+            [name, state, agent.pending.to_string(), provider, pane]
         });
         print::listing(heading, rows, "No agents yet. Start one with `amp spawn coder`.")
     });
     let away =
         BTreeSet::from_iter(agents.iter().filter(|it| it.stale).flat_map(|it| &it.address.host));
-    print::warnings(
-        away.iter().map(|host| format!("{host} does not answer; `amp mesh ls` says why")),
-    );
+    print::warnings(away.iter().map(|it| format!("{it} does not answer; `amp mesh ls` says why")));
     let cut_off = agents.iter().filter(|agent| agent.tools_connected == Some(false));
     print::warnings(cut_off.map(|agent| presence::tools_not_connected(&agent.name)));
     agents.iter().filter_map(|agent| agent.problem.as_ref()).for_each(print::error);

@@ -17,7 +17,7 @@ pub(crate) fn run(Args { dir }: Args) -> Result<()> {
     std::fs::create_dir_all(&dir).cannot("create", &dir)?;
     let (amp, mut pages) = (help::whole_tree(), Vec::new());
     for command in help::family(&amp) {
-        // A page would run the lines of the examples together.
+        // clap_mangen would join the lines of the examples, so they get a section of their own.
         let examples = command.get_after_help().map(ToString::to_string);
         let man = Man::new(command.clone().after_help(Resettable::Reset))
             .source(concat!("amp ", env!("CARGO_PKG_VERSION")));

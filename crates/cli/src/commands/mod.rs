@@ -332,11 +332,11 @@ impl Command {
     }
 }
 
-/// A broker of this version migrates the home as it starts, and an earlier one would not know our requests.
+/// Replaces an older broker if the home needs migrating. The new broker migrates it as it starts.
 async fn migrate(home: &Home) -> Result<()> {
     if migration::is_due(home)? && Lock::build(&home.broker_lock()) != Some(Build::ours()) {
         daemon::check_service(home)?;
-        // A command that needs the broker says itself why that cannot start.
+        // If the broker cannot start, a command that needs it reports that error itself.
         let _ = daemon::replace_broker(home).await;
     }
     Ok(())

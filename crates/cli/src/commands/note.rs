@@ -1,6 +1,5 @@
 use std::ffi::OsString;
 
-use crate::options::TeamHost;
 use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::team::notes::{Notes, keys};
 use amp_mesh_protocol::{Result, limits};
@@ -8,6 +7,7 @@ use amp_mesh_team::notes::{Note, Scope};
 use serde_json::{Value, json};
 
 use crate::arguments::{self, word};
+use crate::options::TeamHost;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -66,7 +66,7 @@ enum Command {
 }
 
 pub(crate) async fn run(context: &Context, Args { command, team_host }: Args) -> Result<()> {
-    let notes = Notes::at(team_host.team_client(context).await?, &here()?).await;
+    let notes = Notes::at(team_host.open(context).await?, &here()?).await;
     match command {
         Command::Add { text, title, scope, replaces } => {
             let text = arguments::text_within(text, limits::NOTE_BYTES, Note::too_large)?;
@@ -75,15 +75,12 @@ pub(crate) async fn run(context: &Context, Args { command, team_host }: Args) ->
         }
         Command::Search { words, scope, limit } => {
             let found = notes.search(words.join(" "), scope, limit).await?;
-            print::report(
-                &found.iter().map(|note| keys(note, "preview")).collect::<Value>(),
-                || {
-                    let previews = Vec::from_iter(
-                        found.iter().map(|note| format!("{}\n  {}", heading(note), note.text)),
-                    );
-                    if found.is_empty() { "No note fits.".into() } else { previews.join("\n") }
-                },
-            );
+            let value: Value = found.iter().map(|note| keys(note, "preview")).collect();
+            let preview = |note: &Note| format!("{}\n  {}", heading(note), note.text);
+            print::report(&value, || match found[..] {
+                [] => "No note fits.".into(),
+                _ => Vec::from_iter(found.iter().map(preview)).join("\n"),
+            });
         }
         Command::Show { id } => {
             let note = notes.read(&id).await?;

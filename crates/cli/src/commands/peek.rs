@@ -17,12 +17,8 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let name = remote::locate(context, &args.name).await?;
     let presence = presence::of(context, &name, true).await?;
     let Some(text) = &presence.screen else {
-        return Err(err!(
-            Conflict,
-            "there is no screen to show: {}",
-            presence::describe(&name, &presence)
-        )
-        .hint(presence.advice));
+        let doing = presence::describe(&name, &presence);
+        return Err(err!(Conflict, "there is no screen to show: {doing}").hint(presence.advice));
     };
     print::report(&json!({"name": name, "state": presence.state, "text": text}), || text.clone());
     Ok(())

@@ -59,7 +59,6 @@ pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
 
 fn ls(context: &Context, library: &Library) {
     let (mut values, mut rows) = (Vec::new(), Vec::new());
-    rows.push(["NAME", "FROM", "PROVIDER", "DESCRIPTION"].map(String::from));
     for (name, profile) in library.all() {
         match profile {
             Ok(profile) => {
@@ -80,10 +79,10 @@ fn ls(context: &Context, library: &Library) {
             }
         }
     }
-    print::report(&values, || print::table(rows));
+    print::report(&values, || print::headed(["NAME", "FROM", "PROVIDER", "DESCRIPTION"], rows));
 }
 
-/// One that is broken keeps no other from being imported.
+/// A broken profile does not stop the others from being imported.
 fn import(context: &Context, library: &Library, paths: &[PathBuf], project: bool) -> Result<()> {
     context.require_person("import profiles")?;
     let files: Vec<_> = paths.iter().flat_map(|path| profile::files_in(path)).collect();
@@ -96,19 +95,17 @@ fn import(context: &Context, library: &Library, paths: &[PathBuf], project: bool
         let imported = library.import(file, project).and_then(|imported| {
             project.then(|| library.trust(&imported.profile)).transpose().map(|_| imported)
         });
-        let Imported { profile, replaced } = match imported {
-            Ok(imported) => imported,
-            Err(error) => {
-                errors.push(error);
-                continue;
+        match imported {
+            Ok(Imported { profile, replaced }) => {
+                let moved =
+                    replaced.map(|it| format!("the one it replaces is now {}", it.display()));
+                let warnings = concerns(context, &profile).into_iter().chain(moved);
+                print::warnings(warnings.map(|it| format!("{}: {it}", profile.name)));
+                lines.push(format!("imported {}", profile.name));
+                values.push(keys(context, &profile));
             }
-        };
-        let mut warnings = concerns(context, &profile);
-        warnings
-            .extend(replaced.map(|path| format!("the one it replaces is now {}", path.display())));
-        print::warnings(warnings.iter().map(|it| format!("{}: {it}", profile.name)));
-        lines.push(format!("imported {}", profile.name));
-        values.push(keys(context, &profile));
+            Err(error) => errors.push(error),
+        }
     }
     print::report(&values, || lines.join("\n"));
     print::all_but_the_last(errors)
@@ -125,7 +122,7 @@ fn keys(context: &Context, profile: &Profile) -> Value {
     })
 }
 
-/// Why it cannot be spawned, and what it would not get if it were.
+/// Why the profile cannot be spawned, and which of its settings would be ignored.
 fn concerns(context: &Context, profile: &Profile) -> Vec<String> {
     let (role, provider) = (profile.role(), profile.provider(&context.home));
     let refusals = role.as_ref().err().into_iter().chain(provider.as_ref().err());

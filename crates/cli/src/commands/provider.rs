@@ -91,7 +91,6 @@ fn user_file(context: &Context, name: &str) -> PathBuf {
 fn ls(context: &Context) -> Result<()> {
     let directory = context.home.providers();
     let (mut values, mut rows, mut broken) = (Vec::<Value>::new(), Vec::new(), None);
-    rows.push(["NAME", "TESTED", "RULES", "PROGRAM"].map(String::from));
     for name in Provider::names(&directory) {
         let provider = Provider::load(&name, &directory);
         let program = provider.as_ref().ok().and_then(Provider::program);
@@ -115,7 +114,7 @@ fn ls(context: &Context) -> Result<()> {
         rows.push([name, tested, file.unwrap_or("built in".into()), program]);
         broken = broken.or(provider.err());
     }
-    print::report(&values, || print::table(rows));
+    print::report(&values, || print::headed(["NAME", "TESTED", "RULES", "PROGRAM"], rows));
     broken.map_or(Ok(()), Err)
 }
 
@@ -155,9 +154,7 @@ fn show(context: &Context, name: &str) -> Result<()> {
         }
     };
     print::report(&json!({"name": name, "source": source}), || source.clone());
-    if !print::wants_json() {
-        print::note(&format!("Your own rules for it go into {}", file.display()));
-    }
+    print::remark(&format!("Your own rules for it go into {}", file.display()));
     Ok(())
 }
 
@@ -165,12 +162,11 @@ fn check(context: &Context, name: &str, dir: &Path) -> Result<()> {
     let checked = provider::check(&Provider::load(name, &context.home.providers())?, dir)?;
     let value = |it: &provider::Checked| json!({"name": it.name, "expected": it.expected, "got": it.got, "rule": it.rule});
     print::report(&checked.iter().map(value).collect::<Value>(), || {
-        let heading = ["", "SCREEN", "EXPECTED", "GOT", "RULE"].map(String::from);
         let rows = checked.iter().map(|it| {
             let verdict = if it.is_mistake() { "WRONG" } else { "ok" };
             [verdict, &it.name, it.expected.as_str(), it.got.as_str(), &it.rule].map(String::from)
         });
-        print::table([heading].into_iter().chain(rows))
+        print::headed(["", "SCREEN", "EXPECTED", "GOT", "RULE"], rows)
     });
     match checked.iter().filter(|it| it.is_mistake()).count() {
         0 => Ok(()),

@@ -41,15 +41,14 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
         for file in &content.attachments {
             let note =
                 if attachments::is_intact(&context.home, file) { "" } else { " (ALTERED OR GONE)" };
-            head.push((
-                "File:",
-                format!("{}{note}", attachments::path(&context.home, file).display()),
-            ));
+            let path = attachments::path(&context.home, file);
+            head.push(("File:", format!("{}{note}", path.display())));
         }
         let head = print::table(head.into_iter().map(|(label, text)| [label.into(), text]));
         format!("{head}\n{}", content.body)
     });
-    // Only now that it has been printed whole. Looking at a reminder of one's own does not use it up.
+    // The message counts as delivered only after it is printed. A reminder to oneself that is not
+    // yet due stays pending.
     if is_theirs
         && summary.due_at.is_none_or(|due| due <= Timestamp::now() || summary.from != summary.to)
         && summary.status != Status::Queued

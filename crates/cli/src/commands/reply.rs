@@ -24,7 +24,7 @@ pub(crate) async fn run(context: &Context, Args { id, text, options }: Args) -> 
     let mut draft =
         mail::reply(context, &caller, &original, options.content(arguments::body(text)?))?;
     draft.content.kind = options.kind.clone().unwrap_or(draft.content.kind);
-    // The person has had what they answer. An agent's mail is settled by its own delivery.
+    // A person's reply proves that they saw the message. An agent's mail has its own delivery.
     if lookup::is_recipient(context, &caller, &original) && caller.is_me() {
         context.mailbox(&caller).fetched(original.id).await?;
     }

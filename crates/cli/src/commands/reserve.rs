@@ -1,11 +1,11 @@
 use std::time::Duration;
 
-use crate::arguments::duration;
-use crate::options::TeamHost;
 use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::team::reservation::{self, Change, Reserved};
 use amp_mesh_protocol::Result;
 
+use crate::arguments::duration;
+use crate::options::TeamHost;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -26,23 +26,19 @@ pub(crate) struct Args {
     team_host: TeamHost,
 }
 
-pub(crate) async fn run(
-    context: &Context,
-    Args { paths, lasts, release, team_host }: Args,
-) -> Result<()> {
-    let (team_client, here) = (team_host.team_client(context).await?, here()?);
+pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+    let Args { paths, lasts, release, team_host } = args;
+    let (team, here) = (team_host.open(context).await?, here()?);
     if paths.is_empty() && !release {
-        let all = reservation::list(&team_client, &here).await?;
-        print::report(&all, || {
-            let rows = all
-                .iter()
-                .map(|it| [it.path.clone(), it.holder.to_string(), print::local_time(it.until)]);
-            print::listing(["PATH", "HOLDER", "UNTIL"], rows, "Nothing is reserved here.")
-        });
+        let all = reservation::list(&team, &here).await?;
+        let cells =
+            |it: &Reserved| [it.path.clone(), it.holder.to_string(), print::local_time(it.until)];
+        let (heading, none) = (["PATH", "HOLDER", "UNTIL"], "Nothing is reserved here.");
+        print::report(&all, || print::listing(heading, all.iter().map(cells), none));
         return Ok(());
     }
     let lasts = (!release).then(|| lasts.unwrap_or(reservation::LASTS));
-    let change = reservation::change(&team_client, &here, &paths, lasts).await?;
+    let change = reservation::change(&team, &here, &paths, lasts).await?;
     let words = match &change {
         Change::Made { reserved, conflicts } => {
             print::warnings(conflicts.iter().map(warning));

@@ -1,10 +1,10 @@
-use crate::arguments::parsed;
-use crate::options::TeamHost;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::team::role;
 use amp_mesh_protocol::{Address, Name, Result};
 use serde_json::{Value, json};
 
+use crate::arguments::parsed;
+use crate::options::TeamHost;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -39,25 +39,17 @@ struct Members {
 }
 
 pub(crate) async fn run(context: &Context, Args { command, team_host }: Args) -> Result<()> {
-    let team_client = team_host.team_client(context).await?;
+    let team = team_host.open(context).await?;
     if let Command::Add(members) | Command::Rm(members) = &command {
-        role::enrol(
-            &team_client,
-            &members.role,
-            &members.agents,
-            matches!(command, Command::Add(_)),
-        )
-        .await?;
+        let joins = matches!(command, Command::Add(_));
+        role::enrol(&team, &members.role, &members.agents, joins).await?;
     }
-    let roles = role::all(&team_client).await?;
+    let roles = role::all(&team).await?;
     let keys = roles.iter().map(|(role, members)| json!({"name": role, "members": members}));
     print::report(&keys.collect::<Value>(), || {
         let rows = roles.iter().map(|(role, members)| [role.to_string(), print::list(members)]);
-        print::listing(
-            ["ROLE", "MEMBERS"],
-            rows,
-            "No roles. Make one with `amp role add ROLE AGENT...`.",
-        )
+        let none = "No roles. Make one with `amp role add ROLE AGENT...`.";
+        print::listing(["ROLE", "MEMBERS"], rows, none)
     });
     Ok(())
 }

@@ -66,11 +66,9 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let (caller, timeout) = (context.caller()?, args.timeout);
     let run = begin(context, &caller, args).await?;
     let (id, known) = (run.id.short(), json!({"run": run.id}));
-    if !print::wants_json() {
-        print::note(&format!(
-            "{id} is the run; it goes on if you leave, and `amp run --resume {id}` comes back to it"
-        ));
-    }
+    print::remark(&format!(
+        "{id} is the run; it goes on if you leave, and `amp run --resume {id}` comes back to it"
+    ));
     let outcome = tokio::select! {
         outcome = tasks::wait(context, &caller, &run.caller.address.name, run.id, timeout) => outcome,
         never = super::task::waits::show(context, &run.caller.address.name, run.id) => match never {},
@@ -79,14 +77,9 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let outcome = outcome.inspect_err(|_| {
         print::report(&print::merged(tasks::keys(&run), known.clone()), String::new)
     })?;
-    super::task::conclude(context, &outcome, known).await.map_err(|error| {
-        match outcome.task.ending {
-            Some(_) => {
-                error.hint(format!("`amp run --resume {id}` goes on from the steps that are done"))
-            }
-            None => error,
-        }
-    })
+    let hint = format!("`amp run --resume {id}` goes on from the steps that are done");
+    let concluded = super::task::conclude(context, &outcome, known).await;
+    concluded.map_err(|error| if outcome.task.ending.is_some() { error.hint(hint) } else { error })
 }
 
 async fn begin(context: &Context, caller: &Name, args: Args) -> Result<Task> {
@@ -94,11 +87,9 @@ async fn begin(context: &Context, caller: &Name, args: Args) -> Result<Task> {
     let placement = Placement::from(placement);
     let run = match resume {
         Some(id) => {
-            let (team_client, (_, earlier)) = (
-                TeamClient::here(context, caller).await?,
-                tasks::find(context, caller, &id).await?,
-            );
-            let mut run = Run::continuing(&team_client, earlier.id).await?;
+            let team = TeamClient::here(context, caller).await?;
+            let (_, earlier) = tasks::find(context, caller, &id).await?;
+            let mut run = Run::continuing(&team, earlier.id).await?;
             if !matches!(earlier.state(), State::Failed | State::Cancelled) {
                 return Ok(earlier);
             }
@@ -110,48 +101,34 @@ async fn begin(context: &Context, caller: &Name, args: Args) -> Result<Task> {
             return Err(error.hint("put one of them into a file"));
         }
         None => {
-            let (expression, preferences) =
-                (pipeline.unwrap_or_default(), Preferences { provider, tier, placement });
-            let (request, lines) =
-                (arguments::body(text.unwrap_or_default())?, over.map(lines_of).transpose()?);
-            Run {
-                memo: Memo { expression, here: here()?, preferences },
-                request,
-                lines,
-                continues: None,
-            }
+            let request = arguments::body(text.unwrap_or_default())?;
+            let lines = over.map(lines_of).transpose()?;
+            let preferences = Preferences { provider, tier, placement };
+            let memo =
+                Memo { expression: pipeline.unwrap_or_default(), here: here()?, preferences };
+            Run { memo, request, lines, continues: None }
         }
     };
-    run.start(
-        context,
-        caller,
-        Terms { purpose: Purpose::Handoff, ..Terms::default() },
-        deadline,
-        key,
-    )
-    .await
+    let terms = Terms { purpose: Purpose::Handoff, ..Terms::default() };
+    run.start(context, caller, terms, deadline, key).await
 }
 
-/// Without the blank ones.
+/// The trimmed lines of a file, without the blank ones.
 fn lines_of(file: PathBuf) -> Result<Vec<String>> {
     let file = if file.as_os_str() == "-" { "/dev/stdin".into() } else { file };
     let text = text::read(&file, limits::BODY_BYTES)?;
     Ok(text.lines().map(str::trim).filter(|line| !line.is_empty()).map(Into::into).collect())
 }
 
-/// The bar goes when this is dropped.
+/// Shows a progress bar until this future is dropped.
 async fn show_progress(context: &Context, caller: &Name, run: MessageId) -> Infallible {
-    let team_client = TeamClient::existing(context, caller, None).ok().flatten();
-    let Some(team_client) =
-        team_client.filter(|_| std::io::stderr().is_terminal() && !print::wants_json())
-    else {
-        return std::future::pending().await;
-    };
+    let is_watched = std::io::stderr().is_terminal() && !print::wants_json();
+    let team = TeamClient::existing(context, caller, None).ok().flatten();
+    let Some(team) = team.filter(|_| is_watched) else { return std::future::pending().await };
     let style = ProgressStyle::with_template("{msg} {wide_bar} {pos} of {len}, {elapsed}");
     let bar = ProgressBar::new(0).with_style(style.unwrap_or(ProgressStyle::default_bar()));
     loop {
-        if let Ok(Progress { stage, stages, ended, steps }) =
-            team_client.query(Query::Progress(run)).await
+        if let Ok(Progress { stage, stages, ended, steps }) = team.query(Query::Progress(run)).await
             && stage < stages
         {
             bar.set_length(steps as u64);

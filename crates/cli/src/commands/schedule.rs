@@ -117,37 +117,21 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
 }
 
 async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result<Changed> {
-    let Add {
-        name,
-        cron,
-        to,
-        text,
-        zone,
-        script,
-        values,
-        missed,
-        overlap,
-        deadline,
-        provider,
-        placement,
-    } = args;
-    let calendar = Calendar::new(&cron, zone.as_deref(), Timestamp::now())?;
-    let mut router = Router::new(
-        context,
-        caller,
-        here,
-        Preferences { provider, tier: None, placement: placement.into() },
-    );
+    let Add { name, to, text, missed, overlap, deadline, provider, .. } = args;
+    let calendar = Calendar::new(&args.cron, args.zone.as_deref(), Timestamp::now())?;
+    let preferences = Preferences { provider, tier: None, placement: args.placement.into() };
+    let mut router = Router::new(context, caller, here, preferences);
     let usual = schedule::flow(&mut router, name, calendar, &to, arguments::body(text)?).await?;
-    let script = script.map(|path| schedule::script(&mut router, &path)).transpose()?;
+    let script = args.script.map(|path| schedule::script(&mut router, &path)).transpose()?;
     let has_default_deadline = deadline.is_none();
-    let (variables, deadline) = (values.into_iter().collect(), deadline.unwrap_or(usual.deadline));
+    let variables = args.values.into_iter().collect();
+    let deadline = deadline.unwrap_or(usual.deadline);
     let flow = Flow { script, variables, missed, overlap, deadline, has_default_deadline, ..usual };
     schedule::check_text(&router, &flow)?;
     schedule::add(context, caller, router, flow).await
 }
 
-/// None is added unless all can be.
+/// Checks every flow file before it adds any of them.
 async fn import(
     context: &Context,
     here: &Path,
@@ -162,9 +146,7 @@ async fn import(
         let preferences = Preferences { provider: file.provider.clone(), ..Preferences::default() };
         let mut router = Router::new(context, &person, here, preferences);
         let flow = schedule::imported(&mut router, &file, zone).await?;
-        print::warnings(
-            file.warnings.iter().map(|warning| format!("{}: {warning}", path.display())),
-        );
+        print::warnings(file.warnings.iter().map(|it| format!("{}: {it}", path.display())));
         checked.push((router, flow, file.warnings));
     }
     let (mut values, mut lines) = (Vec::new(), Vec::new());
@@ -181,11 +163,8 @@ fn describe(changed: &Changed) -> String {
     match changed {
         Changed::Kept(it) if it.timer.next.is_none() => format!("{} is off", it.flow.name),
         Changed::Kept(it) => {
-            format!(
-                "{} is next due at:\n  {}",
-                it.flow.name,
-                schedule::upcoming_text(it).join("\n  ")
-            )
+            let times = schedule::upcoming_text(it).join("\n  ");
+            format!("{} is next due at:\n  {times}", it.flow.name)
         }
         Changed::Removed(name) => format!("{name} is removed"),
     }
@@ -199,15 +178,12 @@ async fn ls(context: &Context, caller: &Name) -> Result<()> {
             let next = it.timer.next.map_or("off".into(), |next| calendar.spell(next));
             let last = it
                 .last
-                .as_ref()
+                .iter()
                 .map(|(at, news)| format!("{}: {}", calendar.spell(*at), excerpt(news, 80)));
             [name.to_string(), calendar.cron.clone(), to.clone(), next, print::list(last)]
         });
-        print::listing(
-            ["NAME", "CRON", "TO", "NEXT", "LAST"],
-            rows,
-            "No schedules. See `amp schedule add --help`.",
-        )
+        let none = "No schedules. See `amp schedule add --help`.";
+        print::listing(["NAME", "CRON", "TO", "NEXT", "LAST"], rows, none)
     });
     Ok(())
 }

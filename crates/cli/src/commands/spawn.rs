@@ -45,10 +45,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
-    if let Some(host) = context
-        .directory()
-        .other_host(&Address { name: args.name.clone(), host: args.host.clone() })?
-    {
+    let address = Address { name: args.name.clone(), host: args.host.clone() };
+    if let Some(host) = context.directory().other_host(&address)? {
         return elsewhere(context, &host, args).await;
     }
     let Args { name, reader, profile, placement, attach, arguments, .. } = args;
@@ -88,10 +86,8 @@ async fn elsewhere(context: &Context, host: &Name, args: Args) -> Result<()> {
         || !arguments.is_empty();
     let profile = profile.filter(|_| !(says_more || attach || placement.shapes_the_command()));
     let profile = profile.ok_or_else(|| only_by_profile(host))?;
-    let hire = HireRequest {
-        name: Some(name),
-        ..HireRequest::new(profile, context.caller()?, placement.worktree)
-    };
+    let mut hire = HireRequest::new(profile, context.caller()?, placement.worktree);
+    hire.name = Some(name);
     let (address, Hired { name, branch, warnings, approval, .. }) =
         remote::hire(context, host, hire).await?;
     print::warnings(warnings);

@@ -15,9 +15,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
-    let (message, held, position, transit) = match lookup::find(context, &context.caller()?, &id)
-        .await
-    {
+    let found = lookup::find(context, &context.caller()?, &id).await;
+    let (message, held, position, transit) = match found {
         Ok(message) => {
             let obstacle = lookup::obstacle(context, &message).await;
             let held = obstacle.map(|presence| presence::describe(&message.to.address, &presence));

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::print;
 
-/// Further ones are only counted.
+/// How many of the agents that need the person are named. The rest are only counted.
 const NAMED: usize = 3;
 
 /// A status bar must not pile up commands behind a broker that is frozen.
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     tmux: bool,
 }
 
-/// It runs every few seconds, so it must neither start amp nor undo an `amp down`.
+/// A status bar runs this every few seconds, so it must neither start amp nor undo an `amp down`.
 pub(crate) async fn run(home: &Home, Args { tmux }: Args) -> Result<()> {
     let asking = async {
         let glance = amp_mesh_monitor::glance(home).await?;
@@ -54,17 +54,13 @@ pub(crate) async fn run(home: &Home, Args { tmux }: Args) -> Result<()> {
         let alarm = (!needy.is_empty()).then(|| {
             let verb = if needy.len() == 1 { "needs" } else { "need" };
             let more = if needy.len() > NAMED { ", …" } else { "" };
-            let text = format!(
-                "{} {verb} you: {}{more}",
-                needy.len(),
-                print::list(needy.iter().take(NAMED))
-            );
+            let names = print::list(needy.iter().take(NAMED));
+            let text = format!("{} {verb} you: {names}{more}", needy.len());
             if tmux { format!("#[fg=white,bg=red,bold] {text} #[default]") } else { text }
         });
         let counts = states.into_iter().chain([("unread", unread as usize)]).filter(|it| it.1 > 0);
-        let parts = Vec::from_iter(
-            alarm.into_iter().chain(counts.map(|(what, count)| format!("{count} {what}"))),
-        );
+        let counts = counts.map(|(what, count)| format!("{count} {what}"));
+        let parts = Vec::from_iter(alarm.into_iter().chain(counts));
         match (is_running, parts.is_empty()) {
             (false, _) => "amp is not running".into(),
             (_, true) => "no agents".into(),

@@ -106,7 +106,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             subscribe(context, &caller, subscribers, Interest::Nothing).await
         }
         Command::Ls(team_host) => {
-            let topics = topic::all(&team_host.team_client(context).await?).await?;
+            let topics = topic::all(&team_host.open(context).await?).await?;
             print::report(&topics, || {
                 let none = "No topics. `amp topic sub TOPIC AGENT` makes one.";
                 print::listing(["TOPIC", "SUBSCRIBERS"], topics.iter().map(cells), none)

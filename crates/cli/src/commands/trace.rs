@@ -20,10 +20,9 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, Args { id, mermaid }: Args) -> Result<()> {
     let trace = Trace::of(&context.home, &id).await?;
     print::report(&views::trace(&trace), || if mermaid { trace.mermaid() } else { text(&trace) });
-    let silent = trace.silent.iter();
-    print::warnings(
-        silent.map(|host| format!("{host} does not answer, so its steps may be missing")),
-    );
+    for host in &trace.silent {
+        print::warning(&format!("{host} does not answer, so its steps may be missing"));
+    }
     Ok(())
 }
 

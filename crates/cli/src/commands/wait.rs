@@ -22,7 +22,7 @@ pub(crate) struct Args {
     timeout: Duration,
 }
 
-/// Even a timeout of zero gets one look.
+/// The shortest wait, so that even a timeout of zero checks the state once.
 const ONE_LOOK: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {

@@ -1,8 +1,8 @@
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::team::topic;
 use amp_mesh_protocol::{Address, AgentState, Result};
 
+use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]

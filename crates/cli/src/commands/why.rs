@@ -24,10 +24,8 @@ pub(crate) async fn run(context: &Context, Args { what }: Args) -> Result<()> {
         Ok(address) => remote_agent(context, &address).await,
         Err(no_agent) if what.parse::<IdPrefix>().is_ok() => {
             // A short word of hex digits is more likely a mistyped name.
-            let is_a_word = |code| code == ErrorCode::UnknownMessage && what.len() < 6;
-            message(context, &what)
-                .await
-                .map_err(|it| if is_a_word(it.code) { no_agent } else { it })
+            let is_name = |code| code == ErrorCode::UnknownMessage && what.len() < 6;
+            message(context, &what).await.map_err(|it| if is_name(it.code) { no_agent } else { it })
         }
         Err(no_agent) => Err(no_agent),
     }
@@ -38,7 +36,7 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
     let presence = presence::local(context, name, true).await?;
     let tools = handshake::is_complete(&context.home, name, presence.state);
     print::warnings((tools == Some(false)).then(|| presence::tools_not_connected(name)));
-    // A store that fails, as on a full disk, is itself what is to be explained.
+    // A failing store, as on a full disk, may be the explanation, so print its error and go on.
     let owed = context.tasks(name).list(Some(Side::Worker)).await;
     let owed = owed.inspect_err(print::error).unwrap_or_default();
     let more = json!({
@@ -50,10 +48,9 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
     print::report(&value, || {
         let screen = presence::end_of_screen(presence.screen.as_deref().unwrap_or_default());
         let state = presence::describe(&name.clone().into(), &presence);
-        let resting = if resting > 0 {
-            format!(", and {resting} quiet, held or not yet due")
-        } else {
-            String::new()
+        let resting = match resting {
+            0 => String::new(),
+            _ => format!(", and {resting} quiet, held or not yet due"),
         };
         let waiting = owed.iter().filter_map(|task| task.waiting.as_ref());
         let waiting = waiting.max_by_key(|it| it.on_person);
@@ -67,7 +64,7 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
 
 async fn remote_agent(context: &Context, address: &Address) -> Result<()> {
     let presence = presence::of(context, address, false).await.unwrap_or_else(presence::trouble);
-    // Its other tasks are its own host's business.
+    // Only the tasks that the caller gave are shown. The agent's own host has the others.
     let mut given = context.tasks(&context.caller()?).list(Some(Side::Caller)).await?;
     given.retain(|task| task.to() == address);
     let more = json!({"name": address, "waiting_for": given.iter().find_map(Task::waiting_for)});

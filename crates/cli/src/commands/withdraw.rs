@@ -3,11 +3,11 @@ use std::time::Duration;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::{lookup, within};
 use amp_mesh_mailbox::Goal;
-use amp_mesh_protocol::{Error, ErrorCode, Result, Status, err};
+use amp_mesh_protocol::{Result, Status, err};
 
 use crate::print;
 
-/// The recipient's mailbox has an owner again well within this time.
+/// Long enough for a crashed sidecar of the recipient to be restarted and answer.
 const ANSWERED_WITHIN: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
@@ -23,8 +23,8 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     let sender = context.directory().confirm(&message.from)?.name;
     // The person may take back what any of their agents has sent.
     if sender != caller && !caller.is_me() {
-        let refusal = format!("only \"{sender}\" or the person can withdraw {short}");
-        return Err(Error::new(ErrorCode::NotAllowed, refusal).hint("ask one of them"));
+        let error = err!(NotAllowed, "only \"{sender}\" or the person can withdraw {short}");
+        return Err(error.hint("ask one of them"));
     }
     let mut mailbox = context.mailbox(&sender);
     mailbox.withdraw(message.id).await?;

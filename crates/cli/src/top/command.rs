@@ -21,15 +21,15 @@ pub(super) enum Question {
 pub(super) struct AmpCommand {
     pub words: Vec<String>,
     pub stdin: String,
-    /// What it prints is a page with this title, and otherwise a line.
+    /// With a title, the output is shown as a page. Without one, it is a notice in the footer.
     pub title: Option<String>,
-    /// What the person has typed for it, which is kept if it fails.
+    /// What the person typed, which is offered again if the command fails.
     pub answer: Option<(Question, String)>,
 }
 
 pub(super) struct Outcome {
     pub command: AmpCommand,
-    /// What it printed, or its complaint.
+    /// The command's output, or its error message.
     pub result: Result<String, String>,
 }
 
@@ -47,7 +47,7 @@ impl AmpCommand {
             let mut child =
                 self.command(&home).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
             if let Some(mut stdin) = child.stdin.take() {
-                // A command that ends early says why.
+                // The write fails only if the command has ended, and then its stderr says why.
                 let _ = stdin.write_all(self.stdin.as_bytes()).await;
             }
             child.wait_with_output().await
@@ -75,7 +75,7 @@ impl AmpCommand {
     }
 }
 
-/// It has the terminal until the person detaches. Inside tmux it returns at once.
+/// Gives the terminal to `amp attach` until the person detaches. Inside tmux it returns at once.
 pub(super) async fn attach(home: &Home, agent: &Address) -> Outcome {
     let command = AmpCommand::of(["attach", &agent.to_string()]);
     let output = async { command.command(home).spawn()?.wait_with_output().await }.await;

@@ -163,7 +163,7 @@ impl Model {
         } else {
             key.as_char().filter(|it| "asprdwxiX".contains(*it))?
         };
-        // So that the next key is for the same agent, however the order changes.
+        // Pin the selection, so that the next key acts on the same agent even if the order changes.
         self.chosen_agent = Some(address.clone());
         let run = |command| Some(Action::Run(AmpCommand::of([command, &name])));
         let confirm = |question: &str, command| {
@@ -175,10 +175,8 @@ impl Model {
             ('a', _) => return Some(Action::Attach(address)),
             ('p', Some(Brake::Paused)) => return run("unpause"),
             ('p', Some(brake @ (Brake::Chain | Brake::Turns))) => {
-                self.dialog = confirm(
-                    &format!("Lift the brake \"{}\" from {name}?", brake.as_str()),
-                    "unpause",
-                );
+                let question = format!("Lift the brake \"{}\" from {name}?", brake.as_str());
+                self.dialog = confirm(&question, "unpause");
             }
             ('p', _) => return run("pause"),
             ('i', _) => return run("interrupt"),
@@ -202,7 +200,7 @@ impl Model {
             Focus::Messages => {
                 let (chosen, latest) =
                     (moved(&self.messages, self.message_index(), by), self.messages.last());
-                // At the end, it follows what comes.
+                // Choosing the latest message clears the choice, so that the list follows new mail.
                 self.chosen_message =
                     chosen.map(|it| it.id).filter(|id| Some(*id) != latest.map(|it| it.id));
             }
@@ -212,10 +210,10 @@ impl Model {
         }
     }
 
-    /// The request about the selected agent, or else the oldest.
+    /// Shows the spawn request about the selected agent, or else the oldest.
     fn review(&mut self, now: Instant) {
         let about = self.agent().and_then(|agent| self.request_about(&agent.address));
-        // Whoever means to answer its dialog must not approve something else with the next `y`.
+        // A person who presses `y` to answer a blocked agent must not approve another's request.
         if about.is_none()
             && self.agent().is_some_and(|it| it.standing.state == AgentState::Blocked)
         {
@@ -229,12 +227,8 @@ impl Model {
     }
 
     fn show(&mut self, title: &str, text: &str, request: Option<MessageId>) {
-        self.dialog = Some(Dialog::Page(Page {
-            title: title.into(),
-            text: text.into(),
-            request,
-            ..Page::default()
-        }));
+        let page = Page { title: title.into(), text: text.into(), request, ..Page::default() };
+        self.dialog = Some(Dialog::Page(page));
     }
 
     fn ask(&mut self, question: Question) {
@@ -252,15 +246,13 @@ fn pasted(input: &Input, text: &str) -> Input {
 }
 
 fn answer(question: Question, text: &str) -> Option<Action> {
+    let with_text =
+        |verb, to: String| AmpCommand { stdin: text.into(), ..AmpCommand::of([verb, &to, "-"]) };
     let command = match &question {
         Question::Deny(id) => AmpCommand::of(["deny", "--", &id.to_string(), text]),
         _ if text.trim().is_empty() => return None,
-        Question::Send(to) => {
-            AmpCommand { stdin: text.into(), ..AmpCommand::of(["send", &to.to_string(), "-"]) }
-        }
-        Question::Reply(id, _) => {
-            AmpCommand { stdin: text.into(), ..AmpCommand::of(["reply", &id.to_string(), "-"]) }
-        }
+        Question::Send(to) => with_text("send", to.to_string()),
+        Question::Reply(id, _) => with_text("reply", id.to_string()),
         Question::Spawn => {
             // With a quote left open it is one word, which `spawn` refuses as a name.
             let words = shlex::split(text).unwrap_or_else(|| vec![text.into()]);

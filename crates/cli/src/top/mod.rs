@@ -1,5 +1,5 @@
-//! `amp top`. `model` holds what the monitor has told, `keys` decides, `view` draws, and this does
-//! the I/O. Whatever it changes, it changes by running one of amp's own commands.
+//! `amp top`. `model` holds the monitor's events, `keys` decides, `view` draws, and this module
+//! does the I/O. The dashboard makes every change by running one of amp's own commands.
 
 mod command;
 mod keys;
@@ -32,7 +32,7 @@ use crate::{print, signals};
 /// However much happens, the screen is drawn no more often than this.
 const FRAME: Duration = Duration::from_millis(25);
 
-/// The same for a pane, and for one that cannot be shown.
+/// The pause between two captures of a pane, and the pause after a capture has failed.
 const PANE_FRAME: Duration = Duration::from_millis(60);
 const PANE_RETRY: Duration = Duration::from_secs(1);
 
@@ -58,19 +58,16 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     let mut top =
         Top { home, monitor, model, commands: JoinSet::new(), pages: JoinSet::new(), pane: None };
     loop {
-        // Anew each time, since a Ctrl-C for what was attached is not for us.
+        // Listen afresh each time, so that a Ctrl-C pressed while attached does not quit.
         let interrupted = signals::interruption()?;
         let shown = tokio::select! {
             shown = top.show() => shown,
             () = interrupted => return Ok(()),
         };
-        match shown.map_err(|cause| Error::io("use the terminal", &cause))? {
-            Some(agent) => {
-                top.pane = None;
-                top.model.on_outcome(command::attach(&top.home, &agent).await, Instant::now());
-            }
-            None => break,
-        }
+        let shown = shown.map_err(|cause| Error::io("use the terminal", &cause))?;
+        let Some(agent) = shown else { break };
+        top.pane = None;
+        top.model.on_outcome(command::attach(&top.home, &agent).await, Instant::now());
     }
     // A message that was entered just before `q` is still sent.
     for outcome in top.commands.join_all().await {
@@ -79,18 +76,18 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     Ok(())
 }
 
-/// The terminal, for as long as it is ours.
-struct Stage(DefaultTerminal);
+/// The terminal in full-screen mode. Dropping this restores it.
+struct Screen(DefaultTerminal);
 
-impl Stage {
+impl Screen {
     fn take() -> io::Result<Self> {
-        let stage = Self(ratatui::try_init()?);
-        // Or a paste would be taken for keys.
-        execute!(io::stdout(), EnableBracketedPaste).map(|()| stage)
+        let screen = Self(ratatui::try_init()?);
+        // Without this, pasted text would be taken for key presses.
+        execute!(io::stdout(), EnableBracketedPaste).map(|()| screen)
     }
 }
 
-impl Drop for Stage {
+impl Drop for Screen {
     fn drop(&mut self) {
         let _ = execute!(io::stdout(), DisableBracketedPaste);
         let _ = ratatui::try_restore();
@@ -107,7 +104,7 @@ struct Top {
     pane: Option<Watched>,
 }
 
-/// Followed in a task of its own, so that its wait outlasts our other events.
+/// The previewed pane. A separate task follows it, so that other events do not cancel its wait.
 struct Watched {
     agent: Address,
     pictures: mpsc::Receiver<Result<Picture>>,
@@ -115,9 +112,9 @@ struct Watched {
 }
 
 impl Top {
-    /// Until the person quits, or wants to attach to an agent.
+    /// Runs the dashboard until the person quits, or picks an agent to attach to.
     async fn show(&mut self) -> io::Result<Option<Address>> {
-        let (mut stage, mut input) = (Stage::take()?, EventStream::new());
+        let (mut screen, mut input) = (Screen::take()?, EventStream::new());
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let (mut seconds, mut drawn_at) = (interval(Duration::from_secs(1)), Instant::now());
         seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -126,31 +123,36 @@ impl Top {
             self.watch_the_selected();
             tokio::select! {
                             biased;
-                            () = sleep_until((drawn_at + FRAME).into()), if is_dirty => {
-                                stage.0.draw(|frame| view::draw(frame, &mut self.model, has_colour))?;
-                                (drawn_at, is_dirty) = (Instant::now(), false);
-                                continue;
-                            }
-                            event = input.next() => {
-                                let Some(event) = event.transpose()? else { return Ok(None) };
-                                match self.model.on_input(&event, Instant::now()) {
-                                    Some(Action::Quit) => return Ok(None),
-                                    Some(Action::Attach(agent)) => return Ok(Some(agent)),
-                                    Some(Action::Run(command)) => {
-                            let running = if command.title.is_some() { &mut self.pages } else { &mut self.commands };
-                            running.spawn(command.run(self.home.clone()));
+                () = sleep_until((drawn_at + FRAME).into()), if is_dirty => {
+                    screen.0.draw(|frame| view::draw(frame, &mut self.model, has_colour))?;
+                    (drawn_at, is_dirty) = (Instant::now(), false);
+                    continue;
+                }
+                event = input.next() => {
+                    let Some(event) = event.transpose()? else { return Ok(None) };
+                    match self.model.on_input(&event, Instant::now()) {
+                        Some(Action::Quit) => return Ok(None),
+                        Some(Action::Attach(agent)) => return Ok(Some(agent)),
+                        Some(Action::Run(command)) => {
+                            let is_page = command.title.is_some();
+                            let set = if is_page { &mut self.pages } else { &mut self.commands };
+                            set.spawn(command.run(self.home.clone()));
                         }
-                                    None => {}
-                                }
-                            }
-                            Some(Ok(outcome)) = self.commands.join_next() => self.model.on_outcome(outcome, Instant::now()),
-                            Some(Ok(outcome)) = self.pages.join_next() => self.model.on_outcome(outcome, Instant::now()),
+                        None => {}
+                    }
+                }
+                Some(Ok(outcome)) = self.commands.join_next() => {
+                    self.model.on_outcome(outcome, Instant::now());
+                }
+                Some(Ok(outcome)) = self.pages.join_next() => {
+                    self.model.on_outcome(outcome, Instant::now());
+                }
                 Some(picture) = async { self.pane.as_mut()?.pictures.recv().await } => {
-             self.model.picture = Some(picture);
+                    self.model.picture = Some(picture);
+                }
+                _ = seconds.tick() => self.model.on_tick(Instant::now()),
+                events = self.monitor.next() => self.model.on_events(events),
             }
-                            _ = seconds.tick() => self.model.on_tick(Instant::now()),
-                            events = self.monitor.next() => self.model.on_events(events),
-                        }
             is_dirty = true;
         }
     }

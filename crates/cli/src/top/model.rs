@@ -35,7 +35,7 @@ pub(super) enum Dialog {
 pub(super) struct Page {
     pub title: String,
     pub text: String,
-    /// The request that it is the text of.
+    /// The spawn request that this page shows, if any.
     pub request: Option<MessageId>,
     /// The first row that is shown. Drawing keeps it within the text.
     pub scroll: usize,
@@ -46,7 +46,7 @@ pub(super) struct Page {
 #[derive(Default)]
 pub(super) struct Model {
     pub host: String,
-    /// `None` until the agents have been told.
+    /// Whether the monitor is connected. `None` until it has sent the first list of agents.
     pub is_live: Option<bool>,
     pub agents: BTreeMap<Address, Agent>,
     pub rows: Vec<Row>,
@@ -64,9 +64,9 @@ pub(super) struct Model {
     pub chosen_message: Option<MessageId>,
     pub chosen_card: Option<MessageId>,
     pub dialog: Option<Dialog>,
-    /// With when it goes.
+    /// The text in the footer, and when it expires.
     pub notice: Option<(String, Instant)>,
-    /// Typed for commands that then failed, and offered again.
+    /// What the person typed for commands that then failed. It is offered again.
     pub unsent: Vec<(Question, String)>,
     /// Pages that wait for the open dialog to close.
     pub backlog: Vec<Page>,
@@ -117,14 +117,12 @@ impl Model {
         let (title, text) = match (result, title) {
             (Ok(text), None) => return self.notify(text, now),
             (Ok(text), Some(title)) => (title, text),
-            (Err(failure), _) => {
-                let kept = if answer.is_some() {
-                    "\n\nWhat you typed is kept for your next try."
-                } else {
-                    ""
-                };
-                self.unsent.extend(answer);
-                (format!("amp {} has failed", words[0]), failure + kept)
+            (Err(mut failure), _) => {
+                if let Some(answer) = answer {
+                    self.unsent.push(answer);
+                    failure += "\n\nWhat you typed is kept for your next try.";
+                }
+                (format!("amp {} has failed", words[0]), failure)
             }
         };
         self.notice = None;

@@ -1,4 +1,4 @@
-//! The order of the agents: each under whoever spawned it, and the branches that need a person first.
+//! Orders the agents as a tree by who spawned whom. Branches that need a person come first.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ const DEEPEST: usize = 8;
 
 pub(super) struct Row {
     pub address: Address,
-    /// The lines that lead to it.
+    /// The tree lines that are drawn before the name.
     pub branch: String,
 }
 
@@ -33,7 +33,7 @@ pub(super) fn rows(
         children.entry(parent(agent).map(|it| &it.address)).or_default().push(*agent);
     }
 
-    // Everybody again after the roots, since another host may claim a circle of parents.
+    // All agents follow the roots, since another host may report a cycle, which has no root.
     let starts = children.get(&None).into_iter().flatten().chain(&sorted).rev();
     let mut stack = Vec::from_iter(starts.map(|agent| (*agent, String::new(), "", "")));
     let (mut rows, mut listed) = (Vec::new(), BTreeSet::new());
@@ -42,9 +42,8 @@ pub(super) fn rows(
             continue;
         }
         rows.push(Row { address: address.clone(), branch: format!("{indent}{twig}") });
-        for (from_last, child) in
-            children.get(&Some(address)).into_iter().flatten().rev().enumerate()
-        {
+        let own = children.get(&Some(address)).into_iter().flatten();
+        for (from_last, child) in own.rev().enumerate() {
             let (twig, further) = if from_last == 0 { ("└ ", "  ") } else { ("├ ", "│ ") };
             let indent = indent.chars().chain(below.chars()).take(2 * DEEPEST).collect();
             stack.push((child, indent, twig, further));
@@ -53,7 +52,7 @@ pub(super) fn rows(
     rows
 }
 
-/// So that `worker-2` comes before `worker-10`.
+/// A sort key by which `worker-2` comes before `worker-10`.
 fn numbered(name: &str) -> (&str, usize, &str) {
     (name.trim_end_matches(|ch: char| ch.is_ascii_digit()), name.len(), name)
 }

@@ -42,10 +42,10 @@ pub(crate) async fn run(context: &Context, Args { name, tab }: Args) -> Result<(
         return Ok(());
     }
     require_terminal(&agent)?;
-    become_it(command)
+    exec(command)
 }
 
-/// With the user's own `ssh` and login, so it needs no right in the mesh.
+/// The command that attaches over the user's own `ssh` login, which needs no right in the mesh.
 async fn over_ssh(context: &Context, name: &Name, host: &Name) -> Result<Command> {
     let ours: Option<SshLink> =
         context.broker().mesh(Request::SshLink { host: host.clone() }).await?;
@@ -67,7 +67,7 @@ pub(super) async fn attach(context: &Context, name: &Name) -> Result<()> {
     if !inside {
         require_terminal(&name.clone().into())?;
     }
-    become_it(client(&pane, inside))
+    exec(client(&pane, inside))
 }
 
 fn client(pane: &Pane, inside: bool) -> Command {
@@ -89,6 +89,6 @@ fn require_terminal(agent: &Address) -> Result<()> {
         .hint(format!("`amp peek {agent}` prints the screen")))
 }
 
-fn become_it(mut command: Command) -> Result<()> {
+fn exec(mut command: Command) -> Result<()> {
     Err(command.exec()).cannot("run", Path::new(command.get_program()))
 }

@@ -5,12 +5,12 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use amp_mesh_api::context::Context;
-use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, Result, err};
+use amp_mesh_protocol::{Address, IoContext, Result, err};
 
-/// An opener that runs longer is the new terminal itself.
+/// A command that is still running after this long is taken to be the new terminal itself.
 const FAILS_WITHIN: Duration = Duration::from_secs(2);
 
-/// Each with the variable that it sets, the start of that one's value, and what opens a tab.
+/// Each terminal's name, a variable that it sets with the start of the value, and its tab command.
 const TERMINALS: [(&str, (&str, &str), &str); 3] = [
     ("kitty", ("KITTY_WINDOW_ID", ""), "kitty @ launch --type=tab --tab-title {name}"),
     ("wezterm", ("WEZTERM_PANE", ""), "wezterm cli spawn --"),
@@ -33,12 +33,11 @@ pub(super) async fn open(context: &Context, agent: &Address, command: &Command) 
     };
     let words = template.and_then(|template| expand(template, agent, command));
     let Some([program, arguments @ ..]) = words.as_deref() else {
-        let cause = if template.is_some() {
-            "attach.tab is not a command"
-        } else {
-            "amp does not know this terminal"
+        let cause = match template {
+            Some(_) => "attach.tab is not a command",
+            None => "amp does not know this terminal",
         };
-        return Err(Error::new(ErrorCode::BadConfig, cause).hint(
+        return Err(err!(BadConfig, "{cause}").hint(
             "under [attach] in config.toml, set tab to kitty, wezterm, iterm2, or a command such as \"xterm -e\"",
         ));
     };
@@ -55,16 +54,12 @@ pub(super) async fn open(context: &Context, agent: &Address, command: &Command) 
     }
 }
 
-/// `{command}` stands for the command as one quoted line. Without it, its words come last.
+/// Fills in a template. `{command}` becomes one quoted line; without it, the command is appended.
 fn expand(template: &str, agent: &Address, command: &Command) -> Option<Vec<String>> {
-    let own = [command.get_program()]
-        .into_iter()
-        .chain(command.get_args())
-        .map(|it| it.to_string_lossy());
     // The terminal may pass on the variables of the tmux that we are in.
-    let own = Vec::from_iter(
-        ["env", "-u", "TMUX"].map(String::from).into_iter().chain(own.map(String::from)),
-    );
+    let mut own = Vec::from(["env", "-u", "TMUX"].map(String::from));
+    own.push(command.get_program().to_string_lossy().into());
+    own.extend(command.get_args().map(|it| it.to_string_lossy().into()));
     let line = shlex::try_join(own.iter().map(String::as_str)).ok()?;
     let fill =
         |word: String| word.replace("{name}", &agent.to_string()).replace("{command}", &line);

@@ -16,6 +16,7 @@ use amp_mesh_web::Site;
 use super::Finding;
 use crate::commands::gateway::{Row, State};
 use crate::commands::web;
+use crate::print;
 use crate::scratch::Scratch;
 
 /// A commit needs little, but a nearly full disk will soon be a full one.
@@ -48,26 +49,24 @@ pub(super) async fn broker(context: &Context) -> Result<Finding> {
     Ok(Finding::ok(format!("pid {}", info.pid)))
 }
 
-fn outdated(who: &str, info: &Info) -> Option<Finding> {
-    (info.version != Info::of_this_process().version).then(|| {
-        Finding::warning(
-            format!("{who} runs version {}", info.version),
-            "`amp service restart` replaces it, and harms no agent",
-        )
-    })
-}
-
 pub(super) async fn mailboxes(context: &Context) -> Result<Finding> {
     let names = context.directory().names();
-    let (mut pending, mut warning) = (0, None);
+    let (mut pending, mut outdated) = (0, None);
     for name in &names {
         Record::find(&context.home, name)?;
         let mut mailbox = context.mailbox(name);
         pending += mailbox.counts().await?.pending;
-        warning = warning.or(outdated(&format!("the owner of {name}"), &mailbox.info().await?));
+        let version = mailbox.info().await?.version;
+        if version != Info::of_this_process().version {
+            outdated.get_or_insert(format!("the owner of {name} runs version {version}"));
+        }
     }
-    let detail = format!("{} readable; undelivered messages: {pending}", names.len());
-    Ok(warning.unwrap_or_else(|| Finding::ok(detail)))
+    Ok(match outdated {
+        Some(detail) => {
+            Finding::warning(detail, "`amp service restart` replaces it, and harms no agent")
+        }
+        None => Finding::ok(format!("{} readable; undelivered messages: {pending}", names.len())),
+    })
 }
 
 /// A check for each host of the mesh, if there is one.
@@ -77,19 +76,17 @@ pub(super) async fn hosts(context: &Context) -> Vec<(String, Result<Finding>)> {
     }
     let judge = |host: HostStatus| {
         let ours = Info::of_this_process().version;
-        let finding = match (host.problem, host.version) {
-            (Some(problem), _) => Finding::warning(
+        let finding = match (host.problem, host.version, host.rtt_ms) {
+            (Some(problem), ..) => Finding::warning(
                 problem,
                 "see `amp mesh ls` there; `amp mesh ssh HOST` needs no UDP",
             ),
-            (_, Some(theirs)) if theirs != ours => Finding::warning(
+            (_, Some(theirs), _) if theirs != ours => Finding::warning(
                 format!("it runs version {theirs}, and this is {ours}"),
                 "upgrade the older of the two",
             ),
-            _ => Finding::ok(
-                host.rtt_ms
-                    .map_or("this host".into(), |ms| format!("a round trip took {ms:.1} ms")),
-            ),
+            (.., Some(ms)) => Finding::ok(format!("a round trip took {ms:.1} ms")),
+            (.., None) => Finding::ok("this host"),
         };
         (format!("host {}", host.name), Ok(finding))
     };
@@ -115,7 +112,7 @@ pub(super) fn leftovers(context: &Context) -> Finding {
         // Only the program, since arguments may hold secrets.
         format!("{} ({})", process.pid, process.arguments().first().map_or("?", String::as_str))
     };
-    let listed = found.iter().map(describe).collect::<Vec<_>>().join(", ");
+    let listed = print::list(found.iter().map(describe));
     Finding::warning(format!("these outlived their agents: {listed}"), "kill those you do not need")
 }
 

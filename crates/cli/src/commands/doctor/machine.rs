@@ -11,7 +11,7 @@ use amp_mesh_sidecar::tmux::Tmux;
 
 use super::Finding;
 
-/// Other programs are called `amp` too.
+/// Checks that `amp` on PATH is this binary, since other programs have the same name.
 pub(super) fn binary() -> Finding {
     let ours = daemon::executable();
     let directory = ours.parent().unwrap_or(ours).display();
@@ -84,7 +84,7 @@ fn peril(control_group: &str, logind_kills: bool, lingers: bool) -> Option<&'sta
     } else if control_group.contains("/user@") && !lingers {
         Some("when your last session closes")
     } else {
-        // Ours ends only its own process.
+        // amp's own service has `KillMode=process`, so restarting it leaves tmux running.
         let is_service = unit.ends_with(".service") && !unit.starts_with("amp-mesh");
         is_service.then_some("when the service that started it is restarted")
     }

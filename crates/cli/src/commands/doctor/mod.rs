@@ -68,9 +68,8 @@ pub(crate) async fn run(home: Home) -> Result<()> {
     add("broker", broker);
     if has_broker {
         add("mailboxes", bus::mailboxes(&context).await);
-        for (name, finding) in
-            bus::hosts(&context).await.into_iter().chain(bus::gateways(&context).await)
-        {
+        let hosts = bus::hosts(&context).await;
+        for (name, finding) in hosts.into_iter().chain(bus::gateways(&context).await) {
             add(&name, finding);
         }
     }
@@ -91,11 +90,8 @@ pub(crate) async fn run(home: Home) -> Result<()> {
             [[status.into(), name.clone(), finding.detail.clone()]].into_iter().chain(fix)
         }))
     });
-    match failed {
-        0 => Ok(()),
-        _ => {
-            Err(err!(Other, "{failed} of the checks failed")
-                .hint("each one's fix is listed with it"))
-        }
+    if failed == 0 {
+        return Ok(());
     }
+    Err(err!(Other, "{failed} of the checks failed").hint("each one's fix is listed with it"))
 }

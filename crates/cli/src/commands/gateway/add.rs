@@ -14,8 +14,10 @@ use super::{Row, State};
 use crate::arguments::{parsed, word};
 use crate::print;
 
-/// Then it is reported as still starting.
+/// A gateway that has not connected in this time is reported as still starting.
 const CONNECTS_WITHIN: Duration = Duration::from_secs(15);
+
+const TRACKERS: &str = "Code hosts and trackers";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -81,18 +83,13 @@ pub(crate) struct Args {
     verify_sender: Option<bool>,
 
     /// A ticket that is assigned to one of these starts a worker
-    #[arg(
-        long,
-        value_name = "NAME",
-        value_delimiter = ',',
-        help_heading = "Code hosts and trackers"
-    )]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = TRACKERS)]
     assignee: Option<Vec<String>>,
     /// What that worker is made from [default: developer]
-    #[arg(long, value_name = "NAME", help_heading = "Code hosts and trackers")]
+    #[arg(long, value_name = "NAME", help_heading = TRACKERS)]
     profile: Option<String>,
     /// The repository that it gets a worktree of, or where a bridge runs [default: here]
-    #[arg(long, help_heading = "Code hosts and trackers")]
+    #[arg(long, help_heading = TRACKERS)]
     dir: Option<PathBuf>,
 
     /// A bridge's program
@@ -143,26 +140,18 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     if !name.is_agent()
         || (exists && context.directory().card(&name)?.outsider.as_ref() != Some(&outsider))
     {
-        return Err(err!(
-            Conflict,
-            "\"{name}\" is taken by something that is no {service} gateway"
-        )
-        .hint("choose another with --name"));
+        let error = err!(Conflict, "\"{name}\" is taken by something that is no {service} gateway");
+        return Err(error.hint("choose another with --name"));
     }
     let keys = args.keys(!Gateway::file(home, &name).exists())?;
     let (gateway, text) = Gateway::draft(home, &name, keys, &Secrets::in_environment(service))?;
     if !exists {
-        context
-            .broker()
-            .register(
-                NewMailbox { outsider: Some(outsider), ..NewMailbox::named(&name) },
-                &Name::me().into(),
-            )
-            .await?;
+        let mailbox = NewMailbox { outsider: Some(outsider), ..NewMailbox::named(&name) };
+        context.broker().register(mailbox, &Name::me().into()).await?;
     }
     Service::environment().save(&home.mailbox(&name).environment())?;
     gateway.save(home, &text)?;
-    // A new process takes on that environment, and tries again whatever the last had given up.
+    // The restart makes the gateway use the saved environment, and retry what it had given up on.
     context.broker().restart(&name).await?;
     let settled =
         Vec::from_iter(AgentState::ALL.iter().copied().filter(|it| *it != AgentState::Starting));
@@ -186,39 +175,35 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         _ => format!("`amp gateway test {name}` sends a message through it."),
     };
     print::report(&row, || {
-        let saved = format!(
-            "{name} is {}; its settings are in {}",
-            print::word(row.state),
-            Gateway::file(home, &name).display()
-        );
+        let (state, file) = (print::word(row.state), Gateway::file(home, &name));
+        let saved = format!("{name} is {state}; its settings are in {}", file.display());
         [vec![saved], row.remarks(), vec![next]].concat().join("\n")
     });
-    print::warnings(doubts(context, &gateway).await);
+    print::warnings(concerns(context, &gateway).await);
     Ok(())
 }
 
-/// What is allowed, and will hardly work.
-async fn doubts(context: &Context, gateway: &Gateway) -> Vec<String> {
-    let (home, settings, mut doubts) = (&context.home, &gateway.settings, Vec::new());
+/// Warnings about settings that are valid but unlikely to work.
+async fn concerns(context: &Context, gateway: &Gateway) -> Vec<String> {
+    let (home, settings, mut concerns) = (&context.home, &gateway.settings, Vec::new());
     let absent = settings.agent.iter().filter(|it| context.directory().find(it).is_err());
-    doubts.extend(absent.map(|agent| format!("there is no agent named {agent} yet")));
+    concerns.extend(absent.map(|agent| format!("there is no agent named {agent} yet")));
     if matches!(settings.service, Service::Telegram | Service::Discord) {
         let names = settings.allow.iter().filter(|id| id.parse::<u64>().is_err());
-        doubts.extend(names.map(|name| format!("{name:?} admits nobody, since ids are numbers")));
+        concerns.extend(names.map(|name| format!("{name:?} admits nobody, since ids are numbers")));
     }
     let others = context.directory().gateways().into_iter().flat_map(|it| Gateway::load(home, &it));
-    let rivals = others.filter(|other| other.competes_with(gateway));
-    doubts.extend(
-        rivals.map(|it| format!("{} has the same token, and takes some of its messages", it.name)),
-    );
+    for rival in others.filter(|other| other.competes_with(gateway)) {
+        concerns.push(format!("{} has the same token, and takes some of its messages", rival.name));
+    }
     let starts_workers = settings.profile.is_some() || !settings.assignee.is_empty();
     if let Some(here) = settings.dir.as_deref().filter(|_| starts_workers) {
         let profile = settings.profile.iter().map(|it| Library { home, here }.named(it));
-        doubts.extend(profile.filter_map(Result::err).map(|error| error.message));
+        concerns.extend(profile.filter_map(Result::err).map(|error| error.message));
         if Worktree::plan(here, &gateway.name).await.is_err() {
-            doubts
+            concerns
                 .push(format!("a worker needs a git repository, and {here:?} is none; give --dir"));
         }
     }
-    doubts
+    concerns
 }

@@ -5,6 +5,7 @@ mod row;
 mod test;
 
 use amp_mesh_api::context::Context;
+use amp_mesh_api::verbs::refuse_with_mail;
 use amp_mesh_gateway::Gateway;
 use amp_mesh_host::files;
 use amp_mesh_protocol::{Name, Result, err};
@@ -45,9 +46,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             require(context, &name)?;
             if !force {
                 let hint = format!("`amp gateway rm --force {name}` drops it");
-                amp_mesh_api::verbs::refuse_with_mail(context, &name)
-                    .await
-                    .map_err(|error| error.hint(hint))?;
+                refuse_with_mail(context, &name).await.map_err(|error| error.hint(hint))?;
             }
             context.broker().remove(&name).await?;
             files::remove(&Gateway::file(&context.home, &name))?;
@@ -69,11 +68,8 @@ async fn ls(context: &Context) -> Result<()> {
     let rows = futures_util::future::join_all(rows).await;
     print::report(&rows, || {
         let none = "No gateways yet. `amp gateway add --help` says how to connect one.";
-        let table = print::listing(
-            ["NAME", "SERVICE", "STATE", "PENDING"],
-            rows.iter().map(Row::cells),
-            none,
-        );
+        let heading = ["NAME", "SERVICE", "STATE", "PENDING"];
+        let table = print::listing(heading, rows.iter().map(Row::cells), none);
         table + &Vec::from_iter(rows.iter().flat_map(Row::remarks)).join("\n")
     });
     Ok(())

@@ -39,11 +39,8 @@ impl Row {
     pub(crate) async fn of(context: &Context, name: Name) -> Self {
         let (home, mut mailbox) = (&context.home, context.mailbox(&name));
         let asking = async {
-            Ok((
-                mailbox.presence(false).await?,
-                mailbox.counts().await?.pending,
-                runner::stranger(home, &name).await?,
-            ))
+            let presence = mailbox.presence(false).await?;
+            Ok((presence, mailbox.counts().await?.pending, runner::stranger(home, &name).await?))
         };
         let (presence, pending, stranger) = presence::answered(asking)
             .await
@@ -57,33 +54,20 @@ impl Row {
             _ => State::Unreachable,
         };
         let settings = Gateway::load(home, &name).ok().map(|gateway| gateway.settings);
-        let (site, needs_web) = (
-            Site::load(home).ok().flatten(),
-            settings.as_ref().is_some_and(|it| it.service.needs_web()),
-        );
+        let site = Site::load(home).ok().flatten();
+        let needs_web = settings.as_ref().is_some_and(|it| it.service.needs_web());
         if needs_web && site.is_none() && state == State::Ready {
-            (state, detail, advice) = (
-                State::Waiting,
-                "its webhooks have nowhere to arrive".into(),
-                "run `amp web`".into(),
-            );
+            state = State::Waiting;
+            detail = "its webhooks have nowhere to arrive".into();
+            advice = "run `amp web`".into();
         }
-        let runner = context.directory().card(&name).ok().and_then(|card| card.outsider);
-        Self {
-            allow: settings.as_ref().map(|it| it.allow.clone()).unwrap_or_default(),
-            service: runner.map(|outsider| outsider.source.service).unwrap_or_default(),
-            url: site
-                .filter(|_| needs_web)
-                .map(|site| format!("{}/hooks/{name}", site.public_url())),
-            stranger: stranger
-                .map(|it| it.id)
-                .filter(|id| !settings.is_some_and(|it| it.allows(id))),
-            name,
-            state,
-            detail,
-            advice,
-            pending,
-        }
+        let outsider = context.directory().card(&name).ok().and_then(|card| card.outsider);
+        let service = outsider.map(|it| it.source.service).unwrap_or_default();
+        let allow = settings.as_ref().map(|it| it.allow.clone()).unwrap_or_default();
+        let url = site.filter(|_| needs_web).map(|it| format!("{}/hooks/{name}", it.public_url()));
+        let stranger =
+            stranger.map(|it| it.id).filter(|id| !settings.is_some_and(|it| it.allows(id)));
+        Self { name, service, state, detail, advice, pending, url, stranger, allow }
     }
 
     pub(super) fn cells(&self) -> [String; 4] {

@@ -38,10 +38,9 @@ pub(super) async fn run(context: &Context, Args { name, timeout }: Args) -> Resu
         context.broker().info().await?;
         crate::commands::web::await_server(&context.home, &site).await?;
         web::ping(&site, &gateway).await?;
-        passed.push(format!(
-            "A signed webhook was stored. {service} must reach {}/hooks/{name}",
-            site.public_url()
-        ));
+        let url = site.public_url();
+        passed
+            .push(format!("A signed webhook was stored. {service} must reach {url}/hooks/{name}"));
     }
     if !service.is_hook() {
         post(context, &name, timeout).await?;
@@ -51,12 +50,12 @@ pub(super) async fn run(context: &Context, Args { name, timeout }: Args) -> Resu
     Ok(())
 }
 
-/// A test that fails leaves nothing behind to arrive later.
+/// Sends the test message. On failure it is withdrawn, so that it does not arrive later.
 async fn post(context: &Context, name: &Name, timeout: Duration) -> Result<()> {
     let (mut ours, mut theirs) = (context.mailbox(&context.caller()?), context.mailbox(name));
     let (id, _) = ours.send(Draft::new(name.clone().into(), Content::text(TEXT))).await?;
     let failing = async {
-        // So that trouble from before this message is not taken for its answer.
+        // The pause keeps an earlier failure from being blamed on this message.
         tokio::time::sleep(Duration::from_secs(2)).await;
         theirs.await_presence(&[AgentState::Blocked, AgentState::Unknown]).await
     };
@@ -68,14 +67,10 @@ async fn post(context: &Context, name: &Name, timeout: Duration) -> Result<()> {
     };
     let status = within(timeout, ending).await?.flatten();
     let Row { state, detail, advice, .. } = Row::of(context, name.clone()).await;
-    match status {
-        Some(Status::Delivered(_)) if !matches!(state, State::Stopped | State::Unreachable) => {
-            Ok(())
-        }
-        _ => {
-            ours.withdraw(id).await?;
-            let state = print::word(state);
-            Err(err!(Other, "{name} is {state}: {detail}").hint(advice))
-        }
+    let is_down = matches!(state, State::Stopped | State::Unreachable);
+    if matches!(status, Some(Status::Delivered(_))) && !is_down {
+        return Ok(());
     }
+    ours.withdraw(id).await?;
+    Err(err!(Other, "{name} is {}: {detail}", print::word(state)).hint(advice))
 }

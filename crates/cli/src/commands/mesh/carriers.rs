@@ -111,10 +111,8 @@ pub(super) async fn nats(context: &Context, args: Nats) -> Result<()> {
         key: found(args.key)?,
         replicas: args.replicas.map(Into::into),
     };
-    context
-        .broker()
-        .mesh::<()>(Request::Nats { settings: (!args.off).then_some(settings) })
-        .await?;
+    let settings = (!args.off).then_some(settings);
+    context.broker().mesh::<()>(Request::Nats { settings }).await?;
     print::report(&json!({"servers": args.servers}), || match args.off {
         true => "this host no longer uses NATS".into(),
         false => format!("this host uses NATS at {}", args.servers.join(", ")),

@@ -9,18 +9,16 @@ use crate::print;
 pub(super) async fn run(context: &Context) -> Result<()> {
     let hosts: Vec<HostStatus> = context.broker().mesh(Request::Hosts).await?;
     print::report(&hosts, || {
-        let heading = ["HOST", "ROUTE", "ROUND TRIP", "AGENTS", "RIGHTS HERE"].map(String::from);
+        let heading = ["HOST", "ROUTE", "ROUND TRIP", "AGENTS", "RIGHTS HERE"];
         let rows = hosts.iter().map(|host| {
             let round_trip = host.rtt_ms.map_or("-".into(), |ms| format!("{ms:.1} ms"));
             let rights = host.rights.as_ref().map_or("-".into(), rights::words);
             [host.name.to_string(), route(host), round_trip, host.agents.to_string(), rights]
         });
         let notes = hosts.iter().flat_map(|host| {
-            let dropped = Vec::from_iter(
-                host.dropped.iter().map(|(reason, count)| format!("{count} {reason}")),
-            );
-            let dropped =
-                (!dropped.is_empty()).then(|| format!("frames dropped: {}", dropped.join(", ")));
+            let counts =
+                print::list(host.dropped.iter().map(|(why, count)| format!("{count} {why}")));
+            let dropped = (!host.dropped.is_empty()).then(|| format!("frames dropped: {counts}"));
             let nats = (!host.nats.is_empty()).then(|| format!("NATS at {}", host.nats.join(", ")));
             let named = |note: String| match note.starts_with(&format!("{} ", host.name)) {
                 true => format!("\n{note}"),
@@ -28,7 +26,7 @@ pub(super) async fn run(context: &Context) -> Result<()> {
             };
             [nats, host.problem.clone(), dropped].into_iter().flatten().map(named)
         });
-        print::table([heading].into_iter().chain(rows)) + &String::from_iter(notes)
+        print::headed(heading, rows) + &String::from_iter(notes)
     });
     Ok(())
 }
@@ -36,13 +34,9 @@ pub(super) async fn run(context: &Context) -> Result<()> {
 /// Reports a link that has just been made.
 pub(super) fn announce(us: &Name, other: &HostStatus) {
     print::warnings(&other.problem);
-    print::report(&json!({"name": us, "linked": other}), || {
-        format!(
-            "{us} is in a mesh with {} ({}); `amp ls` lists their agents",
-            other.name,
-            route(other)
-        )
-    });
+    let (name, route) = (&other.name, route(other));
+    let words = format!("{us} is in a mesh with {name} ({route}); `amp ls` lists their agents");
+    print::report(&json!({"name": us, "linked": other}), || words);
 }
 
 fn route(host: &HostStatus) -> String {

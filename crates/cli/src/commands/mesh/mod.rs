@@ -52,7 +52,7 @@ pub(crate) enum Command {
         host: Name,
     },
     /// Give this host another name. Its identity, its rights and its mail stay
-    #[command(after_help = "Example:\n  amp mesh rename team_client")]
+    #[command(after_help = "Example:\n  amp mesh rename desk")]
     Rename {
         /// The new one
         #[arg(value_parser = parsed::<Name>)]
@@ -88,15 +88,12 @@ pub(crate) struct Arrival {
 }
 
 fn listen(text: &str) -> Result<Listen, &'static str> {
-    let port_alone = text
-        .trim_start_matches(':')
-        .parse()
-        .map(|port| SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)));
-    match port_alone.ok().or_else(|| text.to_socket_addrs().ok()?.next()) {
+    let port = text.trim_start_matches(':').parse().ok();
+    let everywhere = port.map(|port| SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)));
+    match everywhere.or_else(|| text.to_socket_addrs().ok()?.next()) {
+        Some(address) => Ok(Listen::At(address)),
         None if text == "none" => Ok(Listen::Nowhere),
-        address => address
-            .map(Listen::At)
-            .ok_or("use an address of this machine and a port, such as 0.0.0.0:7420"),
+        None => Err("use an address of this machine and a port, such as 0.0.0.0:7420"),
     }
 }
 
@@ -109,10 +106,8 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 
 impl Arrival {
     fn into_parts(self) -> Result<(Name, Reach)> {
-        let name = self
-            .name
-            .or_else(machine_name)
-            .ok_or_else(|| err!(Usage, "this host needs a name").hint("give it one with --name"))?;
+        let nameless = || err!(Usage, "this host needs a name").hint("give it one with --name");
+        let name = self.name.or_else(machine_name).ok_or_else(nameless)?;
         Ok((name, Reach { listen: self.listen.unwrap_or_default(), advertise: self.advertise }))
     }
 }
@@ -131,16 +126,12 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Init(arrival) => {
             let (name, reach) = arrival.into_parts()?;
             let us: HostStatus = broker.mesh(Request::Init { name, reach }).await?;
-            let listens = if us.addresses.is_empty() {
-                "nowhere".into()
-            } else {
-                format!("at {}", us.addresses.join(", "))
+            let listens = match us.addresses.is_empty() {
+                true => "listens nowhere".into(),
+                false => format!("listens at {}", us.addresses.join(", ")),
             };
             print::report(&us, || {
-                format!(
-                    "{} has founded a mesh, and listens {listens}; `amp mesh invite` is next",
-                    us.name
-                )
+                format!("{} has founded a mesh, and {listens}; `amp mesh invite` is next", us.name)
             });
         }
         Command::Invite { ttl } => {
@@ -150,15 +141,12 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             }
             let ticket: String = broker.mesh(Request::Invite { lasts: ttl }).await?;
             let expires_at = Timestamp::now() + ttl;
-            print::report(&json!({"ticket": ticket, "expires_at": print::utc(expires_at)}), || {
-                ticket.clone()
-            });
-            if !print::wants_json() {
-                let until = print::local_time(expires_at);
-                print::note(&format!(
-                    "It admits one host, until {until}. There, run `amp mesh join TICKET --name HOST`."
-                ));
-            }
+            let value = json!({"ticket": ticket, "expires_at": print::utc(expires_at)});
+            print::report(&value, || ticket);
+            let until = print::local_time(expires_at);
+            print::remark(&format!(
+                "It admits one host, until {until}. There, run `amp mesh join TICKET --name HOST`."
+            ));
         }
         Command::Join { ticket, arrival } => {
             let too_long = || {
@@ -172,14 +160,13 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Revoke { host } => {
             let guests: Vec<Name> = broker.mesh(Request::Revoke { host: host.clone() }).await?;
-            print::report(&json!({"name": host, "revoked": true, "invited": guests}), || {
-                format!("{host} is revoked")
-            });
-            print::warnings(
-                guests.iter().map(|guest| {
-                    format!("{guest} came in on the word of {host}, and stays a member")
-                }),
-            );
+            let value = json!({"name": host, "revoked": true, "invited": guests});
+            print::report(&value, || format!("{host} is revoked"));
+            for guest in guests {
+                print::warning(&format!(
+                    "{guest} came in on the word of {host}, and stays a member"
+                ));
+            }
         }
         Command::Rename { name } => {
             broker.mesh::<()>(Request::Rename { name: name.clone() }).await?;
@@ -196,19 +183,19 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
                 let kept = broker.rotate(name, true).await.err();
                 print::warnings(kept.map(|error| format!("{name} keeps its key: {error}")));
             }
-            print::report(&json!({"left": was_member}), || match was_member {
+            let words = match was_member {
                 true => {
                     "this host has left; members keep mail for it until one runs `amp mesh revoke`"
-                        .into()
                 }
-                false => "this host was in no mesh".into(),
-            });
+                false => "this host was in no mesh",
+            };
+            print::report(&json!({"left": was_member}), || words.into());
         }
     }
     Ok(())
 }
 
-/// They would count as failed here while their workers go on.
+/// Refuses to leave while other hosts work on our tasks, which would fail here but run on there.
 async fn refuse_with_remote_tasks(context: &Context) -> Result<()> {
     let force = "`amp mesh leave --force` leaves all the same";
     for name in context.directory().list()? {
@@ -216,11 +203,11 @@ async fn refuse_with_remote_tasks(context: &Context) -> Result<()> {
         let given = given.map_err(|error| error.hint(force))?;
         if let Some(task) = given.iter().find(|task| task.worker.address.host.is_some()) {
             let (id, worker) = (task.id.short(), &task.worker.address);
-            return Err(err!(
-                Conflict,
-                "{worker} still has task {id} from {name}, and would go on with it"
-            )
-            .hint(format!("wait for the tasks in `amp task ls --open`, or cancel them; {force}")));
+            let error =
+                err!(Conflict, "{worker} still has task {id} from {name}, and would go on with it");
+            let hint =
+                format!("wait for the tasks in `amp task ls --open`, or cancel them; {force}");
+            return Err(error.hint(hint));
         }
     }
     Ok(())
@@ -237,11 +224,9 @@ async fn rotate(context: &Context, agent: Option<Address>) -> Result<()> {
     for name in &names {
         context.broker().rotate(name, false).await?;
     }
-    let whose = Vec::from_iter(
-        agent.is_none().then_some("this host").into_iter().chain(names.iter().map(Name::as_str)),
-    );
-    print::report(&json!({"host": agent.is_none(), "mailboxes": names}), || {
-        format!("new keys for {}", whose.join(", "))
-    });
+    let host = agent.is_none().then_some("this host");
+    let whose = print::list(host.into_iter().chain(names.iter().map(Name::as_str)));
+    let value = json!({"host": agent.is_none(), "mailboxes": names});
+    print::report(&value, || format!("new keys for {whose}"));
     Ok(())
 }

@@ -1,4 +1,3 @@
-use crate::arguments::parsed;
 use amp_mesh_api::context::Context;
 use amp_mesh_host::Consent;
 use amp_mesh_net::api::{Request, Rights, RightsChange};
@@ -6,6 +5,7 @@ use amp_mesh_protocol::{Name, Result};
 use clap::builder::BoolishValueParser;
 use serde_json::json;
 
+use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -32,10 +32,8 @@ pub(crate) struct Args {
     profiles: Option<Vec<Name>>,
 }
 
-pub(super) async fn run(
-    context: &Context,
-    Args { host, tasks, peek, team, spawn, profiles }: Args,
-) -> Result<()> {
+pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
+    let Args { host, tasks, peek, team, spawn, profiles } = args;
     let profiles =
         profiles.map(|names| names.iter().map(Name::to_string).filter(|it| it != "all").collect());
     let change = RightsChange { tasks, peek, team, spawn, profiles };
@@ -58,12 +56,7 @@ pub(super) fn words(Rights { tasks, peek, team, spawn, profiles }: &Rights) -> S
         Consent::Ask => Some(format!("spawn {which} if approved")),
         Consent::Allow => Some(format!("spawn {which}")),
     };
-    let granted = [
-        Some("mail"),
-        tasks.then_some("tasks"),
-        peek.then_some("peek"),
-        team.then_some("team"),
-        spawn.as_deref(),
-    ];
-    Vec::from_iter(granted.into_iter().flatten()).join(", ")
+    let flags = [("mail", true), ("tasks", *tasks), ("peek", *peek), ("team", *team)];
+    let granted = flags.into_iter().filter_map(|(right, is_granted)| is_granted.then_some(right));
+    print::list(granted.chain(spawn.as_deref()))
 }

@@ -21,10 +21,10 @@ use crate::print;
 /// Enough for the largest body, however it is escaped.
 const LINE_BYTES: usize = 8 * limits::BODY_BYTES;
 
-/// Batches that are queued and not yet stored. Past it, stdin is not read.
+/// The most batches that may be queued and not yet stored. At this limit, stdin is not read.
 const BATCHES_AHEAD: usize = 4;
 
-/// Lines that are read and not yet queued. Their bulk is bounded by `LINE_BYTES` each.
+/// The most lines that may be read and not yet queued. Each has at most `LINE_BYTES`.
 const LINES_AHEAD: usize = 512;
 
 #[derive(Deserialize)]
@@ -37,7 +37,7 @@ struct Line {
     ttl: Option<String>,
 }
 
-/// Something that came of the line with this number.
+/// A line's number, and the result for that line.
 type Numbered<T> = (usize, Result<T>);
 
 pub(super) async fn run(context: &Context, caller: &Name, options: &Options) -> Result<()> {
@@ -62,12 +62,12 @@ fn read(parsed: &mpsc::Sender<Numbered<Line>>) {
         let line = match stdin.by_ref().take(LINE_BYTES as u64).read_until(b'\n', &mut bytes) {
             Ok(0) => return,
             Ok(LINE_BYTES) if !bytes.ends_with(b"\n") => {
-                // At once, since the line may never end.
+                // The error is reported before the rest is skipped, since the line may never end.
                 let _ = parsed.blocking_send((number, Err(body_too_large())));
                 let _ = stdin.skip_until(b'\n');
                 continue;
             }
-            // Any line may be the first of a file, as after `cat *.jsonl`.
+            // Any line may start with a byte order mark, as after `cat *.jsonl`.
             Ok(_) => match written::to_utf8(&bytes).trim_ascii() {
                 [] => continue,
                 json => serde_json::from_slice(json).map_err(|cause| {
@@ -115,15 +115,15 @@ async fn queue(
         while let Some((number, line)) = next {
             let draft = line.and_then(|line| draft(line, options));
             batch.push((number, draft.as_ref().map(|it| it.id).map_err(Clone::clone)));
-            bytes += draft
-                .as_ref()
-                .map_or(0, |it| it.content.size() + it.key.as_ref().map_or(0, String::len));
-            drafts.extend(draft);
+            if let Ok(draft) = draft {
+                bytes += draft.content.size() + draft.key.as_ref().map_or(0, String::len);
+                drafts.push(draft);
+            }
             let has_room = bytes < limits::BATCH_BYTES && batch.len() < limits::BATCH_MESSAGES;
             next = has_room.then(|| lines.try_recv().ok()).flatten();
         }
         for address in BTreeSet::from_iter(drafts.iter().map(|it| &it.to)) {
-            // This fetches the record of an agent that is new. Any refusal comes with its line.
+            // This fetches the record of a new remote agent. Sending reports any error, by line.
             let _ = remote::locate(context, address).await;
         }
         let count = drafts.len();
@@ -169,7 +169,7 @@ async fn confirm(
                     // Once a wait has run out, the rest is still accepted and reported as queued.
                     let status = statuses.get(done).copied().unwrap_or(Status::Queued);
                     done += 1;
-                    // The recipient may be quick, but it was stored that we were asked to report.
+                    // The caller asked for `stored`, so report that even if delivery was quicker.
                     let passed = goal == Goal::Stored && matches!(status, Status::Delivered(_));
                     let state = if passed { Status::Stored } else { status }.as_str();
                     (json!({"id": id, "state": state}), undelivered(id, status))

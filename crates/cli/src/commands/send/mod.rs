@@ -9,9 +9,7 @@ use std::io::IsTerminal;
 use amp_mesh_api::context::Context;
 use amp_mesh_api::{lookup, presence, remote, within};
 use amp_mesh_mailbox::{Draft, Summary};
-use amp_mesh_protocol::{
-    Address, Error, ErrorCode, Failure, MessageId, Name, Origin, Result, Status, err,
-};
+use amp_mesh_protocol::{Address, Error, Failure, MessageId, Name, Origin, Result, Status, err};
 use amp_mesh_tasks::reply::insist;
 use serde_json::json;
 
@@ -53,7 +51,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         }
         return lines::run(context, &caller, &args.options).await;
     };
-    // Before a body is read or a file copied.
+    // The recipient is checked before a body is read or a file is copied.
     let to = remote::locate(context, &to).await?;
     let mut draft = Draft::new(to, args.options.content(arguments::body(text)?));
     if let Some(id) = &args.reply_to {
@@ -102,16 +100,15 @@ pub(super) async fn send(
                 let message = mailbox.summary(id).await?;
                 (status, failure) = (message.status, Some(still_waiting(context, &message).await));
             }
-            // It is accepted all the same, so its id must be printed.
+            // The message is queued even if the wait failed, so its id must be printed.
             Err(error) => failure = Some(error),
         }
     }
-    if let Some(error) =
-        failure.as_mut().filter(|_| status == Status::Failed(Failure::Unacceptable))
+    if let Some(error) = &mut failure
+        && status == Status::Failed(Failure::Unacceptable)
+        && let Some(reason) = reply::refusal(&mut mailbox, id, since).await
     {
-        error
-            .message
-            .extend(reply::excuse(&mut mailbox, id, since).await.map(|it| format!(": {it}")));
+        error.message += &format!(": {reason}");
     }
     let may_wait = if to.host.is_some() { status == Status::Queued } else { !status.is_settled() };
     let offline = may_wait && presence::is_away(context, &to).await;
@@ -124,17 +121,11 @@ pub(super) async fn send(
         let (reply_id, body) = (message.summary.id, &message.content.body);
         if message.summary.origin == Origin::System {
             print::report(&print::merged(value, json!({"reply": null})), String::new);
-            failure = Some(
-                Error::new(ErrorCode::Other, body)
-                    .hint(format!("`amp peek {to}` shows its screen")),
-            );
+            failure = Some(err!(Other, "{body}").hint(format!("`amp peek {to}` shows its screen")));
         } else {
-            let value =
-                print::merged(value, json!({"reply": body, "reply_id": reply_id, "more": more}));
-            print::report(
-                &value,
-                || if caller.is_me() { body.clone() } else { message.shown(body) },
-            );
+            let reply = json!({"reply": body, "reply_id": reply_id, "more": more});
+            let words = || if caller.is_me() { body.clone() } else { message.shown(body) };
+            print::report(&print::merged(value, reply), words);
         }
         if more {
             print::note(&format!("{to} may have more to say, which then comes as a message."));
@@ -161,21 +152,14 @@ fn undelivered(id: MessageId, status: Status) -> Option<Error> {
 }
 
 async fn still_waiting(context: &Context, message: &Summary) -> Error {
+    let (id, to) = (message.id.short(), &message.to.address);
     if message.status.is_settled() {
-        let (id, to) = (message.id.short(), &message.to.address);
         let doing = presence::describe(to, &presence::glance(context, to).await);
-        let ran_out = format!("the wait ran out, and {id} has no reply yet; {doing}");
-        return Error::new(ErrorCode::TimedOut, ran_out)
+        return err!(TimedOut, "the wait ran out, and {id} has no reply yet; {doing}")
             .hint("do not send it again: the reply comes as a message, which `amp inbox` shows");
     }
-    let ran_out =
-        format!("the wait ran out, and {} is still {}", message.id.short(), message.status);
-    match lookup::obstacle(context, message).await {
-        None => Error::new(ErrorCode::TimedOut, ran_out),
-        Some(presence) => {
-            let held = presence::describe(&message.to.address, &presence);
-            err!(TimedOut, "{ran_out}; {held}")
-                .hint(format!("do not send it again: it is kept. Next: {}", presence.advice))
-        }
-    }
+    let ran_out = err!(TimedOut, "the wait ran out, and {id} is still {}", message.status);
+    let Some(presence) = lookup::obstacle(context, message).await else { return ran_out };
+    err!(TimedOut, "{}; {}", ran_out.message, presence::describe(to, &presence))
+        .hint(format!("do not send it again: it is kept. Next: {}", presence.advice))
 }

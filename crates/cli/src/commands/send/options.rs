@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::arguments::{duration, parsed};
 use amp_mesh_api::context::Context;
 use amp_mesh_api::lookup;
 use amp_mesh_mailbox::{Draft, Goal, attachments};
 use amp_mesh_protocol::{Content, Kind, Name, Priority, Result, Timestamp};
 
 use crate::arguments;
+use crate::arguments::{duration, parsed};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -98,9 +98,8 @@ impl Options {
         if let Some(id) = &self.replaces {
             draft.replaces = Some(lookup::find(context, caller, id).await?.id);
         }
-        let until = Timestamp::now()
-            + draft.delay.unwrap_or_default()
-            + ttl.unwrap_or(context.config.mail.ttl);
+        let due = Timestamp::now() + draft.delay.unwrap_or_default();
+        let until = due + ttl.unwrap_or(context.config.mail.ttl);
         for path in &self.attach {
             draft.content.attachments.push(attachments::add(&context.home, path, until)?);
         }

@@ -7,7 +7,7 @@ use amp_mesh_protocol::{MessageId, Origin, Result, Status};
 use amp_mesh_tasks::reply::{self, Reply};
 
 /// A note that says why a message was refused is sent together with the receipt.
-const EXCUSE_WITHIN: Duration = Duration::from_secs(2);
+const REFUSAL_WITHIN: Duration = Duration::from_secs(2);
 
 /// How the wait has ended.
 pub(super) enum Waited {
@@ -29,9 +29,9 @@ pub(super) async fn wait(mailbox: &mut Client, id: MessageId, since: u64) -> Res
 }
 
 /// Why the recipient has refused the message, if it says.
-pub(super) async fn excuse(mailbox: &mut Client, id: MessageId, since: u64) -> Option<String> {
+pub(super) async fn refusal(mailbox: &mut Client, id: MessageId, since: u64) -> Option<String> {
     let note =
-        tokio::time::timeout(EXCUSE_WITHIN, reply::wait(mailbox, id, since)).await.ok()?.ok()?;
+        tokio::time::timeout(REFUSAL_WITHIN, reply::wait(mailbox, id, since)).await.ok()?.ok()?;
     let note = mailbox.read(note.id).await.ok()?.authentic().ok()?;
     (note.summary.origin == Origin::System).then_some(note.content.body)
 }

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
-/// A transfer that stands still for this long goes on without a spectator.
+/// After this long without progress the command returns, and the transfer goes on.
 const STALLED_AFTER: Duration = Duration::from_secs(3);
 
 /// Returns once the message is stored, or its transfer has stalled.

@@ -10,7 +10,7 @@ use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
 use sha2::{Digest, Sha256};
 
-/// What finds tmux, its server and the agents' CLIs. No secret is copied into the file.
+/// The variables needed to find tmux, its server and the agents' CLIs. None holds a secret.
 const VARIABLES: [&str; 4] = ["PATH", "LANG", "SHELL", "TMUX_TMPDIR"];
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
@@ -64,7 +64,7 @@ impl Service {
                 call("systemctl", &["--user", "restart", &self.name]).await
             }
             Manager::Launchd => {
-                // It refuses to load a job twice.
+                // launchd refuses to load a job twice.
                 let _ = self.stop().await;
                 call("launchctl", &["bootstrap", &domain(), as_text(&self.path)?]).await
             }
@@ -122,12 +122,8 @@ WantedBy=default.target
 }
 
 fn property_list(label: &str, command: &[&str], variables: &[(&str, String)]) -> String {
-    let string = |text: &str| {
-        format!(
-            "<string>{}</string>",
-            escape(text, &[("&", "&amp;"), ("<", "&lt;"), (">", "&gt;")])
-        )
-    };
+    let escapes = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;")];
+    let string = |text: &str| format!("<string>{}</string>", escape(text, &escapes));
     let words: String = command.iter().map(|word| format!("    {}\n", string(word))).collect();
     let variable = |(key, it): &(&str, String)| format!("    <key>{key}</key>{}\n", string(it));
     format!(

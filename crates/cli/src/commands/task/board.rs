@@ -102,13 +102,12 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Add { text, conditions, team_host } => {
             let text = arguments::body(text)?;
             let added =
-                board::add(&team_host.team_client(context).await?, text, conditions.into()).await?;
+                board::add(&team_host.open(context).await?, text, conditions.into()).await?;
             print::warnings(&added.warning);
             print::report(&added, || format!("{} is on the board", added.task.id.short()));
         }
         Command::Claim { id, role, lease, team_host } => {
-            let held =
-                board::claim(&team_host.team_client(context).await?, id, role, lease).await?;
+            let held = board::claim(&team_host.open(context).await?, id, role, lease).await?;
             print::warnings(&held.warning);
             let (id, Held { from, text, .. }) = (held.task.short(), &held);
             print::report(&held, || {
@@ -122,13 +121,13 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             print::report(&released, || format!("{} is back on the board", released.task.short()));
         }
         Command::After { id, after, team_host } => {
-            let waiting = board::depend(&team_host.team_client(context).await?, id, &after).await?;
+            let waiting = board::depend(&team_host.open(context).await?, id, &after).await?;
             print::report(&waiting, || {
                 format!("{} waits for {}", waiting.task.short(), print::list(after))
             });
         }
         Command::Board(team_host) => {
-            let rows = board::rows(&team_host.team_client(context).await?).await?;
+            let rows = board::rows(&team_host.open(context).await?).await?;
             print::report(&rows.iter().map(board::keys).collect::<Value>(), || {
                 let heading = ["TASK", "STATE", "ROLE", "HOLDER", "WAITS FOR", "TEXT"];
                 let none = "The board is empty. Add to it with `amp task add 'what to do'`.";

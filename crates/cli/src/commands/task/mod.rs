@@ -1,22 +1,20 @@
 mod board;
-use amp_mesh_protocol::err;
-
 pub(super) mod waits;
 
 use std::time::Duration;
 
-use crate::arguments::{duration, parsed};
 use amp_mesh_api::context::Context;
 use amp_mesh_api::remote;
 use amp_mesh_api::tasks::{self, Outcome};
 use amp_mesh_net::api::Call;
-use amp_mesh_protocol::{Address, Name, Result, excerpt};
+use amp_mesh_protocol::{Address, Name, Result, err, excerpt};
 use amp_mesh_tasks::task::{State, Task};
 use serde_json::{Value, json};
 
+use crate::arguments::{duration, parsed};
 use crate::print;
 
-/// Of a task's text, in a table.
+/// How much of a task's text a table shows.
 const TEXT_CHARS: usize = 50;
 
 #[derive(clap::Subcommand)]
@@ -87,16 +85,16 @@ pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value)
     let value = print::merged(print::merged(known, tasks::keys(&outcome.task)), result);
     let (result, is_person) = (outcome.result().unwrap_or_default(), context.caller()?.is_me());
     print::report(&value, || {
-        let result = if is_person { result.into() } else { outcome.for_a_model(result) };
-        let late = late
-            .map(|it| if is_person { it.content.body.clone() } else { it.shown(&it.content.body) });
-        result
-            + &late
-                .map(|late| format!("\n\nA result came after that:\n\n{late}"))
-                .unwrap_or_default()
+        let mut text = if is_person { result.into() } else { outcome.for_a_model(result) };
+        if let Some(late) = late {
+            let body = &late.content.body;
+            text += "\n\nA result came after that:\n\n";
+            text += &if is_person { body.clone() } else { late.shown(body) };
+        }
+        text
     });
-    if let Some(branch) = outcome.task.terms.branch.as_ref().filter(|_| !print::wants_json()) {
-        print::note(&format!("Branch: {branch}"));
+    if let Some(branch) = &outcome.task.terms.branch {
+        print::remark(&format!("Branch: {branch}"));
     }
     outcome.taken(context).await?;
     outcome.verdict()
@@ -124,17 +122,10 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
         let heading = ["TASK", "STATE", "WAITING FOR", "FROM", "TO", "SINCE", "TEXT"];
         let rows = all.iter().map(|task| {
             let since = task.ending.as_ref().map_or(task.opened_at, |ending| ending.at);
+            let (id, state) = (task.public_id().short(), task.state().to_string());
+            let waits = print::list(task.waiting_for().map(|reason| reason.as_str()));
             let (from, to) = (task.from().to_string(), task.addressee().to_string());
-            let text = excerpt(&task.gist, TEXT_CHARS);
-            [
-                task.public_id().short(),
-                task.state().to_string(),
-                task.waiting_for().map_or("-", |reason| reason.as_str()).to_owned(),
-                from,
-                to,
-                print::local_time(since),
-                text,
-            ]
+            [id, state, waits, from, to, print::local_time(since), excerpt(&task.gist, TEXT_CHARS)]
         });
         print::listing(
             heading,

@@ -8,7 +8,7 @@ use amp_mesh_tasks::task::{Question, Waiting, WaitingFor};
 
 use crate::print;
 
-/// Each time that it changes, on stderr. `caller` gave the task.
+/// Prints on stderr what the task waits for, whenever that changes. `caller` gave the task.
 pub(crate) async fn show(context: &Context, caller: &Name, id: MessageId) -> Infallible {
     let (mut tasks, mut known) = (context.tasks(caller), None);
     while let Ok(news) = tasks.waiting(id, known).await {

@@ -67,10 +67,8 @@ enum Command {
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim().replacen("localhost:", "127.0.0.1:", 1);
-    let port = text
-        .trim_start_matches(':')
-        .parse::<u16>()
-        .map(|port| SocketAddr::new(Site::default().listen.ip(), port));
+    let on_loopback = |port| SocketAddr::new(Site::default().listen.ip(), port);
+    let port = text.trim_start_matches(':').parse().map(on_loopback);
     text.parse().or(port).map_err(|_| "write it like 127.0.0.1:7433")
 }
 
@@ -104,14 +102,11 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
     let is_kept = |asked: &SocketAddr| {
         earlier.is_some() && asked.port() == 0 && asked.ip() == was.listen.ip()
     };
+    let certificate = args.cert.zip(args.key).map(|(it, key)| (here.join(it), here.join(key)));
     let mut site = Site {
         listen: args.listen.filter(|asked| !is_kept(asked)).unwrap_or(was.listen),
         hosts: args.allow_host.unwrap_or(was.hosts),
-        certificate: args
-            .cert
-            .zip(args.key)
-            .map(|(it, key)| (here.join(it), here.join(key)))
-            .or(was.certificate),
+        certificate: certificate.or(was.certificate),
         open_registration: args.open_registration.unwrap_or(was.open_registration),
         rate: args.rate.unwrap_or(was.rate),
         dir: args.dir.map_or(was.dir, |dir| here.join(dir)),
@@ -129,7 +124,7 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
         Site { listen: SocketAddr::new(site.listen.ip(), 0), ..site.clone() }.try_address()?;
     }
     let token = Token::own(home)?;
-    // A certificate of the person's may have been renewed.
+    // A certificate that the person supplied may have been renewed, so it forces a restart.
     if earlier.as_ref() != Some(&site) || site.certificate.is_some() {
         Service::environment().save(&home.web_environment())?;
         site.save(home)?;
@@ -146,22 +141,16 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
         "open_registration": site.open_registration,
     });
     print::report(&value, || {
-        let mut lines = vec![
-            format!("Dashboard:  {dashboard}"),
-            format!("URL:        {url}"),
-            format!("Token:      {token}"),
-        ];
-        lines.extend(
-            certificate.map(|it| format!("Clients must trust the self-signed {}", it.display())),
-        );
-        lines.extend(
-            site.open_registration
-                .then(|| "Any program on this machine may register an agent.".into()),
-        );
-        lines.push(format!(
+        let mut text = format!("Dashboard:  {dashboard}\nURL:        {url}\nToken:      {token}\n");
+        if let Some(certificate) = certificate {
+            text += &format!("Clients must trust the self-signed {}\n", certificate.display());
+        }
+        if site.open_registration {
+            text += "Any program on this machine may register an agent.\n";
+        }
+        text + &format!(
             "The token speaks as you. {url}/openapi.json describes the API; `amp web off` ends it."
-        ));
-        lines.join("\n")
+        )
     });
     Ok(())
 }
@@ -170,7 +159,7 @@ async fn end_server(home: &Home) {
     Process::end_all(&Vec::from_iter(Lock::holder(&home.web_lock())), Duration::from_secs(2)).await;
 }
 
-/// Another program that has taken the port does not count.
+/// Waits until our own server listens. Another program on that port does not count.
 pub(super) async fn await_server(home: &Home, site: &Site) -> Result<()> {
     let listening = async {
         while !site.is_served(home) {

@@ -38,38 +38,20 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Add { name, scope, as_me } => {
             if name.as_str() == Token::OWN || Token::load(home, &name)?.is_some() {
-                return Err(err!(Conflict, "a token is named \"{name}\" already").hint(format!(
-                    "choose another name, or run `amp web token revoke {name}` first"
-                )));
+                let hint =
+                    format!("choose another name, or run `amp web token revoke {name}` first");
+                return Err(err!(Conflict, "a token is named \"{name}\" already").hint(hint));
             }
-            // A token whose mailbox is still there from a revoked one goes on with its mail.
-            let outsider = Outsider {
-                gateway: false,
-                source: Source::new("http", name.as_str(), Trust::Admitted),
-            };
-            if !as_me
-                && !context
-                    .directory()
-                    .card(&name)
-                    .is_ok_and(|card| card.outsider.as_ref() == Some(&outsider))
-            {
-                context
-                    .broker()
-                    .register(
-                        NewMailbox { outsider: Some(outsider), ..NewMailbox::named(&name) },
-                        &Name::me().into(),
-                    )
-                    .await?;
+            let source = Source::new("http", name.as_str(), Trust::Admitted);
+            let outsider = Some(Outsider { gateway: false, source });
+            // If a revoked token of this name has left its mailbox, the new token takes it over.
+            if !as_me && !context.directory().card(&name).is_ok_and(|it| it.outsider == outsider) {
+                let mailbox = NewMailbox { outsider, ..NewMailbox::named(&name) };
+                context.broker().register(mailbox, &Name::me().into()).await?;
             }
-            let token = Token::create(
-                home,
-                &name,
-                scope.clone(),
-                &if as_me { Name::me() } else { name.clone() },
-            )?;
-            print::report(&json!({"name": name, "token": token, "scopes": scope}), || {
-                token.clone()
-            });
+            let speaks_as = if as_me { Name::me() } else { name.clone() };
+            let token = Token::create(home, &name, scope.clone(), &speaks_as)?;
+            print::report(&json!({"name": name, "token": token, "scopes": scope}), || token);
         }
         Command::Ls => ls(&Token::all(home)),
         Command::Revoke { name } => {

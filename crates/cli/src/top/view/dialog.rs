@@ -1,6 +1,5 @@
 //! A page over the panels, or a question in place of the footer.
 
-use crate::top::command::Question;
 use amp_mesh_protocol::neutralise;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -12,6 +11,7 @@ use tui_input::Input;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{ACCENT, hints};
+use crate::top::command::Question;
 use crate::top::model::{Dialog, Model, Page};
 
 /// The border and the padding, on both sides.
@@ -58,12 +58,10 @@ fn draw_prompt(frame: &mut Frame, question: &Question, input: &Input, area: Rect
         left.is_none()
     });
     let before = &before[hidden.map_or(0, |(index, ch)| index + ch.len_utf8())..];
+    let after = shown(chars.skip(cursor).collect());
     match input.value() {
         "" => frame.render_widget(example.dim(), field),
-        _ => frame.render_widget(
-            Line::from(format!("{before}{}", shown(chars.skip(cursor).collect()))),
-            field,
-        ),
+        _ => frame.render_widget(Line::from(format!("{before}{after}")), field),
     }
     frame.set_cursor_position((field.x + before.width() as u16, field.y));
 }
@@ -82,16 +80,14 @@ fn draw_page(frame: &mut Frame, page: &mut Page, body: Rect) {
     let rows = &page.wrapped.1;
     let height = rows.len().min(body.height.saturating_sub(2).into());
     page.scroll = page.scroll.min(rows.len() - height);
-    let widest = if height < rows.len() {
-        room.into()
-    } else {
-        rows.iter().map(Line::width).max().unwrap_or(0)
-    };
+    let scrolls = height < rows.len();
+    let widest =
+        if scrolls { room.into() } else { rows.iter().map(Line::width).max().unwrap_or(0) };
     let width = widest.max(page.title.len() + 2) as u16 + FRAME_COLS;
     let area = body.centered(Length(width), Length(height as u16 + 2));
     let mut block = Block::bordered().border_type(BorderType::Rounded).border_style(ACCENT);
     block = block.padding(Padding::horizontal(1)).title(format!(" {} ", page.title).bold());
-    if height < rows.len() {
+    if scrolls {
         let place = format!(" {} of {} rows ", page.scroll + height, rows.len());
         block = block.title_bottom(Line::from(place).right_aligned());
     }

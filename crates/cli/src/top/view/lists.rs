@@ -1,5 +1,7 @@
 //! The agents, the messages and the board.
 
+use std::iter::once;
+
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Standing, Summary};
 use amp_mesh_monitor::trace::span;
@@ -19,46 +21,31 @@ use crate::top::model::{Focus, Model, is_unread};
 pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
     let (count, selected) = (model.rows.len(), model.agent_index());
     let position = format!(" {}/{count}", selected + 1).dim();
-    let area = panel(frame, area, vec![title(model, Focus::Agents, "Agents"), position]);
+    let area = panel(frame, area, [title(model, Focus::Agents, "Agents"), position]);
+    let right = |text: Span<'static>| Line::from(text).right_aligned();
     let shown = window(count, selected, area.height.saturating_sub(1));
     let rows = model.rows[shown.clone()].iter().filter_map(|row| {
         let agent = model.agents.get(&row.address)?;
         let name = Line::from([vec![row.branch.clone().dim()], address(&row.address)].concat());
         let (state, doing) = condition(model, agent);
         let Standing { pending, resting, since, .. } = agent.standing;
-        let mail = Some(pending.saturating_add(resting))
-            .filter(|it| *it > 0)
-            .map(|it| it.to_string())
-            .unwrap_or_default();
+        let mail = pending.saturating_add(resting);
+        let mail = if mail > 0 { mail.to_string() } else { String::new() };
         let age = Timestamp::now().since(since);
         let age = if age.as_secs() < 10 { format!("{}s", age.as_secs()) } else { span(age) };
-        Some([
-            name,
-            state.into(),
-            Line::from(age.dim()).right_aligned(),
-            Line::from(mail.bold()).right_aligned(),
-            doing.into(),
-        ])
+        Some([name, state.into(), right(age.dim()), right(mail.bold()), doing.into()])
     });
     let rows = Vec::from_iter(rows);
     let names = widest(&rows, 0).clamp(4, area.width / 5 * 2 + 4);
     let widths = [names, widest(&rows, 1), 6, 4];
-    let heading = [
-        Line::from("NAME"),
-        "STATE".into(),
-        Line::from("FOR").right_aligned(),
-        "MAIL".into(),
-        "TASK".into(),
-    ];
+    let heading =
+        ["NAME".into(), "STATE".into(), right("FOR".into()), "MAIL".into(), "TASK".into()];
     let table = table(model, Focus::Agents, rows, &widths, area).header(Row::new(heading).dim());
-    frame.render_stateful_widget(
-        table,
-        area,
-        &mut TableState::new().with_selected(selected - shown.start),
-    );
+    let mut state = TableState::new().with_selected(selected - shown.start);
+    frame.render_stateful_widget(table, area, &mut state);
 }
 
-/// Its state, and what it works on or needs.
+/// An agent's state, and what it works on or needs.
 fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
     let Standing { state, brake, rule, .. } = &agent.standing;
     let task = Span::from(model.task_of(agent).map(cell_text).unwrap_or_default());
@@ -77,16 +64,12 @@ fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
     }
 }
 
-/// `hides_board` says that the board is behind it.
+/// `hides_board` is true if the screen is narrow, so that this panel takes the board's place.
 pub(super) fn messages(frame: &mut Frame, model: &Model, area: Rect, hides_board: bool) {
     let open = model.board.cards.iter().filter(|card| card.state <= Stage::Open).count()
         + model.board.more;
     let behind = hides_board.then(|| format!(" ─ Board {open}").dim());
-    let area = panel(
-        frame,
-        area,
-        [title(model, Focus::Messages, "Messages")].into_iter().chain(behind).collect(),
-    );
+    let area = panel(frame, area, once(title(model, Focus::Messages, "Messages")).chain(behind));
     if model.messages.is_empty() {
         return frame.render_widget("  None yet. `s` writes to the selected agent.".dim(), area);
     }
@@ -96,23 +79,22 @@ pub(super) fn messages(frame: &mut Frame, model: &Model, area: Rect, hides_board
     let widths = [8, widest(&rows, 1).min(area.width / 5 * 2), widest(&rows, 2)];
     let mut state = TableState::new()
         .with_selected((model.focus == Focus::Messages).then_some(selected - shown.start));
-    frame.render_stateful_widget(
-        table(model, Focus::Messages, rows, &widths, area),
-        area,
-        &mut state,
-    );
+    let table = table(model, Focus::Messages, rows, &widths, area);
+    frame.render_stateful_widget(table, area, &mut state);
 }
 
 fn message(message: &Summary) -> [Line<'static>; 4] {
     let is_unread = is_unread(message);
-    // The gist of a result has its start already.
-    let more = message
+    // Add the preview after a subject, unless the gist already has the start of the body.
+    let mut gist = message.gist();
+    if message
         .subject
         .as_ref()
-        .filter(|it| !message.preview.starts_with(*it) && message.gist().ends_with(*it))
-        .map(|_| format!(": {}", message.preview));
-    let (status, gist) =
-        (message.status.as_str(), cell_text(&(message.gist() + &more.unwrap_or_default())));
+        .is_some_and(|it| !message.preview.starts_with(it) && gist.ends_with(it))
+    {
+        gist += &format!(": {}", message.preview);
+    }
+    let (status, gist) = (message.status.as_str(), cell_text(&gist));
     let writer =
         if message.writer() == "amp" { vec!["amp".into()] } else { address(&message.author) };
     let status = match message.status {
@@ -123,19 +105,14 @@ fn message(message: &Summary) -> [Line<'static>; 4] {
     };
     let route = [writer, vec![" → ".dim()], address(&message.to.address)].concat();
     let gist = if is_unread { gist.bold() } else { gist.into() };
-    [
-        print::local_time_as("%H:%M:%S", message.sent_at).dim().into(),
-        route.into(),
-        status.into(),
-        gist.into(),
-    ]
+    let time = print::local_time_as("%H:%M:%S", message.sent_at).dim();
+    [time.into(), route.into(), status.into(), gist.into()]
 }
 
 pub(super) fn board(frame: &mut Frame, model: &Model, area: Rect) {
     let (cards, more) = (&model.board.cards, model.board.more);
     let more = (more > 0).then(|| format!(" and {more} more").dim());
-    let area =
-        panel(frame, area, [title(model, Focus::Board, "Board")].into_iter().chain(more).collect());
+    let area = panel(frame, area, once(title(model, Focus::Board, "Board")).chain(more));
     if cards.is_empty() {
         return frame.render_widget("  No tasks. `amp task add TEXT` puts one here.".dim(), area);
     }
@@ -174,7 +151,7 @@ fn title(model: &Model, panel: Focus, text: &'static str) -> Span<'static> {
 }
 
 pub(super) fn address(Address { name, host }: &Address) -> Vec<Span<'static>> {
-    // Both ends, since long names tend to differ in only one.
+    // A long name keeps both its ends, since similar names tend to differ at only one.
     let name = match name.as_str().split_at_checked(12) {
         Some((start, rest)) if rest.len() > 10 => format!("{start}…{}", &rest[rest.len() - 9..]),
         _ => name.to_string(),
@@ -190,10 +167,8 @@ fn window(count: usize, selected: usize, height: u16) -> std::ops::Range<usize> 
 }
 
 fn widest<const N: usize>(rows: &[[Line; N]], column: usize) -> u16 {
-    rows.iter()
-        .map(|row| row[column].width())
-        .max()
-        .map_or(0, |it| it.try_into().unwrap_or(u16::MAX))
+    let widest = rows.iter().map(|row| row[column].width()).max().unwrap_or(0);
+    widest.try_into().unwrap_or(u16::MAX)
 }
 
 /// `widths` are of all columns but the last, which has the rest.
@@ -206,9 +181,8 @@ fn table<const N: usize>(
 ) -> Table<'static> {
     const GAP: u16 = 2;
     let marker = if model.focus == panel { "▸ ".fg(ACCENT) } else { "▹ ".dim() };
-    let rest = widths
-        .iter()
-        .fold(area.width.saturating_sub(GAP), |rest, width| rest.saturating_sub(width + GAP));
+    let rest = area.width.saturating_sub(GAP);
+    let rest = widths.iter().fold(rest, |rest, width| rest.saturating_sub(width + GAP));
     let widths = [widths, &[rest]].concat();
     let row = |cells: [Line<'static>; N]| {
         Row::new(cells.into_iter().zip(&widths).map(|(cell, width)| clipped(cell, *width)))
@@ -220,7 +194,7 @@ fn table<const N: usize>(
         .row_highlight_style(Style::new().bold())
 }
 
-/// It ends in an ellipsis if it is cut, so that nobody takes half an id for a whole one.
+/// Cuts a line to `width` with an ellipsis, so that nobody takes half an id for a whole one.
 fn clipped(mut line: Line<'static>, width: u16) -> Line<'static> {
     while line.width() > usize::from(width) && line.width() > 1 {
         let Some(mut span) = line.spans.pop() else { break };

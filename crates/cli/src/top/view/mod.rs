@@ -1,4 +1,4 @@
-//! The layout, the header and the footer. It uses the terminal's own colours, so it suits any theme.
+//! The layout, the header and the footer. The terminal's own colours are used, to suit any theme.
 
 mod dialog;
 mod lists;
@@ -15,7 +15,7 @@ use ratatui::widgets::{Block, Borders, Paragraph};
 
 use super::model::{Focus, Model};
 
-/// From here on, the panels stand in two columns.
+/// From this width on, the panels stand in two columns.
 const WIDE: u16 = 120;
 
 const ACCENT: Color = Color::Cyan;
@@ -141,15 +141,15 @@ fn draw_welcome(frame: &mut Frame, area: Rect) {
 }
 
 /// Draws a panel's rule and title, and returns the room under them.
-fn panel(frame: &mut Frame, area: Rect, title: Vec<Span<'static>>) -> Rect {
-    let title = Line::from([vec!["─ ".dim()], title, vec![" ".into()]].concat());
+fn panel(frame: &mut Frame, area: Rect, title: impl IntoIterator<Item = Span<'static>>) -> Rect {
+    let title = Line::from_iter(["─ ".dim()].into_iter().chain(title).chain([" ".into()]));
     let block =
         Block::new().borders(Borders::TOP).border_style(Style::new().dim()).title(title.not_dim());
     frame.render_widget(&block, area);
     block.inner(area)
 }
 
-/// A sign as well as a colour, since there may be no colours.
+/// A state's symbol and colour. The symbol is needed because colours may be off.
 fn look(state: AgentState) -> (&'static str, Color) {
     match state {
         AgentState::Idle => ("○", Color::Green),
@@ -161,7 +161,7 @@ fn look(state: AgentState) -> (&'static str, Color) {
     }
 }
 
-/// Anybody's text, as it may go into a cell.
+/// Makes untrusted text safe to show in a cell.
 fn cell_text(text: &str) -> String {
     one_line(&neutralise(text))
 }

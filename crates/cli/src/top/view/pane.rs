@@ -13,8 +13,7 @@ use crate::top::model::Model;
 pub(super) fn draw(frame: &mut Frame, model: &Model, area: Rect) {
     let Some(agent) = model.agent() else { return };
     let provider = agent.standing.provider.as_ref().map(|it| format!(" · {}", cell_text(it)).dim());
-    let area =
-        panel(frame, area, lists::address(&agent.address).into_iter().chain(provider).collect());
+    let area = panel(frame, area, lists::address(&agent.address).into_iter().chain(provider));
     let lines = match (&model.picture, model.request_about(&agent.address)) {
         (Some(Ok(picture)), _) => {
             return frame.render_widget(Paragraph::new(rows(picture, area.height)), area);
@@ -28,7 +27,7 @@ pub(super) fn draw(frame: &mut Frame, model: &Model, area: Rect) {
     frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }), area);
 }
 
-/// Its last rows. Where room is short, blank ones go first, since a CLI leaves most of its pane so.
+/// The pane's last rows. If room is short, blank rows are dropped first, since a CLI has many.
 fn rows(picture: &Picture, height: u16) -> Vec<Line<'_>> {
     let mut spare = picture.rows.len().saturating_sub(height.into());
     let mut rows = Vec::from_iter(picture.rows.iter().filter(|row| {
