@@ -1,4 +1,4 @@
-//! Which calls a client has cancelled. It drops their answers, so their mail is not `delivered`.
+//! Tracks cancelled calls. A client drops their answers, so the mail in them is not `delivered`.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};

@@ -38,7 +38,7 @@ impl Server {
         lock(&self.tracking.shown).push(id);
     }
 
-    /// The same, for a message that may have been delivered before or be the caller's own.
+    /// Like `deliver_with_answer`, but skips a message that is no longer waiting for delivery.
     pub(crate) fn deliver_if_waiting(&self, message: &Summary) {
         if matches!(message.status, Status::Stored | Status::Uncertain) {
             self.deliver_with_answer(message.id);
@@ -68,8 +68,8 @@ impl Server {
         answer
     }
 
-    /// The client has cancelled a call, or could not be sent its answer. That takes effect at
-    /// once, and the returned future deals with an answer that had already left.
+    /// Records at once that a call was cancelled, or that its answer could not be sent. The
+    /// returned future tells the caller of any mail in an answer that had already left.
     pub(crate) fn cancel_call(&self, request: RequestId) -> impl Future<Output = ()> + use<> {
         let dropped = lock(&self.tracking.calls).cancel(self.call_id(request), Instant::now());
         let server = self.clone();

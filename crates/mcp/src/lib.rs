@@ -46,7 +46,7 @@ struct Server {
     home: Home,
     launch: Option<String>,
     paneless: Option<Name>,
-    /// Where it works, if it comes over HTTP.
+    /// The client's working directory. Only an HTTP client has one.
     dir: Option<PathBuf>,
     tracking: Tracking,
 }
@@ -111,11 +111,8 @@ impl Server {
 
     /// Cancel a task that you gave.
     #[tool]
-    async fn cancel_task(
-        &self,
-        Parameters(CancelTask { task }): Parameters<CancelTask>,
-    ) -> CallToolResult {
-        answer(self.cancel(&task).await)
+    async fn cancel_task(&self, Parameters(arguments): Parameters<CancelTask>) -> CallToolResult {
+        answer(self.cancel(&arguments.task).await)
     }
 
     /// The team's task board. End a claimed task with done.
@@ -206,7 +203,7 @@ impl Server {
         }
     }
 
-    /// Asked anew for each call, because the agent may have been removed or launched again.
+    /// Identifies the caller for each call, because the agent may have been removed or relaunched.
     fn caller(&self) -> Result<(Context, Name)> {
         let by_launch = || identity::caller(&self.home, self.launch.as_deref());
         let name = self.paneless.clone().map_or_else(by_launch, Ok)?;
@@ -215,8 +212,7 @@ impl Server {
             return Ok((Context::in_background(&self.home), name));
         }
         // A typo in the person's config is theirs to fix, and must not silence their agents.
-        let context = Context::lenient(self.home.clone())?;
-        Ok((context, name))
+        Ok((Context::lenient(self.home.clone())?, name))
     }
 
     /// Where the agent works. A CLI may start its servers anywhere.
@@ -241,10 +237,10 @@ impl Server {
         let profiles = Library { home: &self.home, here: &self.here(&caller)? }.all();
         let profiles = profiles.into_iter().flat_map(|(_, profile)| profile).take(LISTED);
         let profiles = profiles.map(|it| (it.name, format!("{:.200}", it.description)));
-        let team_client = TeamClient::existing(&context, &caller, usual_host(&context, &caller))?;
+        let team = TeamClient::existing(&context, &caller, usual_host(&context, &caller))?;
         Ok(json!({
             "you": caller,
-            "roles": role::at_a_glance(team_client.as_ref()).await,
+            "roles": role::at_a_glance(team.as_ref()).await,
             "person": Name::me(),
             "gateways": context.directory().gateways(),
             "agents": states.collect::<Value>(),
@@ -259,7 +255,7 @@ fn given(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
 }
 
-/// `keys` and the one that CAO's tools answer with.
+/// Adds `"success": true` to `keys`, as CAO's tools do.
 fn success(keys: impl Serialize) -> Value {
     format::merged(json!({"success": true}), json!(keys))
 }

@@ -61,15 +61,14 @@ impl Server {
         let content =
             Content { subject: given(arguments.subject), ..Content::text(arguments.message) };
         let receiver = given(arguments.receiver_id).map(|it| it.trim().to_owned());
-        let crowd = receiver.clone().filter(|it| it == "*" || it.starts_with('#'));
+        let group = receiver.clone().filter(|it| it == "*" || it.starts_with('#'));
         let mut draft = match (receiver, &original) {
-            _ if crowd.is_some() => Draft::new(Name::team().into(), content),
+            _ if group.is_some() => Draft::new(Name::team().into(), content),
             (Some(to), Some(original)) => {
-                let to = match original.from.address.host.is_some()
-                    && original.from.address.to_string() == to
-                {
-                    // Its host may have another name by now, and another host that one.
-                    true => context.directory().recognise(&original.from)?.party().address,
+                let from = &original.from;
+                let to = match from.address.host.is_some() && from.address.to_string() == to {
+                    // The sender's host may have been renamed, and its old name reused.
+                    true => context.directory().recognise(from)?.party().address,
                     false => to.parse()?,
                 };
                 Draft::new(to, content).in_reply_to(original)
@@ -84,16 +83,13 @@ impl Server {
         draft.delay = given(arguments.delay)
             .map(|it| if it.contains(':') { until(&it) } else { duration(&it) })
             .transpose()?;
-        match crowd.as_deref() {
-            Some("*") => {
-                let sent = topic::broadcast(&context, &caller, draft).await?;
-                return Ok(success(json!({"sent": sent})));
-            }
-            Some(name) => {
-                let topic = topic::parse(name)?;
-                return topic::publish(&context, &caller, &topic, draft).await.map(success);
-            }
-            None => {}
+        if let Some(group) = group {
+            return Ok(match group.as_str() {
+                "*" => success(json!({"sent": topic::broadcast(&context, &caller, draft).await?})),
+                name => {
+                    success(topic::publish(&context, &caller, &topic::parse(name)?, draft).await?)
+                }
+            });
         }
         draft.to = remote::locate(&context, &draft.to).await?;
         let to = draft.to.clone();
@@ -159,17 +155,16 @@ impl Server {
         let page = mailbox.unheld_inbox(after, INBOX_PAGE).await?;
         let mut entries = Vec::new();
         for message in &page.items {
-            let verified = mailbox.read(message.id).await?.verified;
-            entries.extend(verified.then(|| {
-                json!({
+            if mailbox.read(message.id).await?.verified {
+                entries.push(json!({
                     "id": message.id,
                     "from": message.from.address,
                     "priority": message.priority,
                     "state": message.status.as_str(),
                     "age_seconds": Timestamp::now().since(message.sent_at).as_secs(),
                     "preview": message.gist(),
-                })
-            }));
+                }));
+            }
         }
         let next_offset = page.next.map(|_| offset + INBOX_PAGE);
         Ok(json!({"messages": entries, "next_offset": next_offset}))

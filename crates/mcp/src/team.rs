@@ -1,4 +1,4 @@
-//! The tools for what a team shares. Few, with an `action`, since each costs every model context.
+//! The tools for what a team shares. Each tool costs context, so related ones share an `action`.
 
 use amp_mesh_api::parse::word;
 use amp_mesh_api::routing::{Preferences, Router};
@@ -86,21 +86,19 @@ fn no_such(action: &str, actions: &str) -> Error {
 }
 
 impl Server {
-    pub(crate) async fn use_board(
-        &self,
-        Board { action, text, after, role, task }: Board,
-    ) -> Result<Value> {
+    pub(crate) async fn use_board(&self, request: Board) -> Result<Value> {
+        let Board { action, text, after, role, task } = request;
         let (context, caller) = self.caller()?;
-        let team_client = TeamClient::open(&context, &caller, None).await?;
+        let team = TeamClient::open(&context, &caller, None).await?;
         let role = given(role).map(|it| it.trim().parse()).transpose()?;
         Ok(match action.trim() {
             "add" => {
                 let conditions =
                     Conditions { after: all_given(after), role, ..Conditions::default() };
-                success(board::add(&team_client, needed(text, "text")?, conditions).await?)
+                success(board::add(&team, needed(text, "text")?, conditions).await?)
             }
             "claim" => {
-                let mut held = board::claim(&team_client, given(task), role, None).await?;
+                let mut held = board::claim(&team, given(task), role, None).await?;
                 self.deliver_with_answer(held.lease);
                 let (bytes, id) = (held.text.len(), held.lease.short());
                 if bytes > context.config.mail.turn_bytes {
@@ -110,7 +108,7 @@ impl Server {
             }
             "release" => success(board::release(&context, &caller, given(task).as_deref()).await?),
             "list" => {
-                let rows = board::rows(&team_client).await?;
+                let rows = board::rows(&team).await?;
                 let listed: Value = rows.iter().take(ROWS).map(board::keys).collect();
                 success(json!({"tasks": listed, "more": rows.len().saturating_sub(ROWS)}))
             }
@@ -120,16 +118,13 @@ impl Server {
 
     pub(crate) async fn reserve_paths(&self, Reserve { paths, release }: Reserve) -> Result<Value> {
         let (context, caller) = self.caller()?;
-        let (team_client, here) =
-            (TeamClient::open(&context, &caller, None).await?, self.here(&caller)?);
+        let (team, here) = (TeamClient::open(&context, &caller, None).await?, self.here(&caller)?);
         let paths = all_given(paths);
         let lasts = (release != Some(true)).then_some(reservation::LASTS);
         if paths.is_empty() && lasts.is_some() {
-            return Ok(success(
-                json!({"reservations": reservation::list(&team_client, &here).await?}),
-            ));
+            return Ok(success(json!({"reservations": reservation::list(&team, &here).await?})));
         }
-        reservation::change(&team_client, &here, &paths, lasts).await.map(success)
+        reservation::change(&team, &here, &paths, lasts).await.map(success)
     }
 
     pub(crate) async fn use_notes(&self, Note { action, text, id, scope }: Note) -> Result<Value> {
@@ -162,9 +157,9 @@ impl Server {
         if to.trim().starts_with('#') {
             let interest = if stops { Interest::Nothing } else { Interest::Everything };
             let own = caller.clone().into();
-            return topic::subscribe(&context, &caller, &address, &own, interest)
-                .await
-                .map(success);
+            return Ok(success(
+                topic::subscribe(&context, &caller, &address, &own, interest).await?,
+            ));
         }
         let states = if stops { &[][..] } else { &topic::AT_REST };
         topic::watch(&context, &caller, &address, states).await.map(success)
@@ -173,7 +168,7 @@ impl Server {
     pub(crate) async fn use_schedules(&self, request: Schedule) -> Result<Value> {
         let Schedule { action, name, cron, agent_profile, message } = request;
         let (context, caller) = self.caller()?;
-        let (team_client, here) = (TeamClient::here(&context, &caller).await?, self.here(&caller)?);
+        let (team, here) = (TeamClient::here(&context, &caller).await?, self.here(&caller)?);
         let name = || needed(name, "name")?.trim().parse::<Name>();
         Ok(success(match action.trim() {
             "add" => {
@@ -188,14 +183,14 @@ impl Server {
             }
             "remove" => {
                 let name = name()?;
-                schedule::change(&team_client, &name, Change::Remove(name.clone())).await?.keys()
+                schedule::change(&team, &name, Change::Remove(name.clone())).await?.keys()
             }
             "list" => {
                 let brief = |Kept { flow, timer, .. }: &Kept| {
                     let (cron, next_at) = (&flow.calendar.cron, timer.next.map(format::utc));
                     json!({"name": flow.name, "cron": cron, "to": flow.to, "next_at": next_at})
                 };
-                let all = schedule::all(&team_client).await?;
+                let all = schedule::all(&team).await?;
                 json!({"schedules": all.iter().take(ROWS).map(brief).collect::<Value>()})
             }
             other => return Err(no_such(other, "add, remove or list")),

@@ -33,7 +33,7 @@ pub async fn serve(home: Home, paneless: Option<Name>, launch: Option<String>) -
     let (stdin, stdout) = rmcp::transport::io::stdio_pipes();
     let pipes = AsyncRwTransport::new_server(stdin, stdout);
     let stdio = Stdio { pipes, server: server.clone() };
-    // A client that hangs up before the handshake has simply changed its mind.
+    // It is not an error if a client hangs up before the handshake.
     if let Ok(service) = server.serve(stdio).await {
         let _ = service.waiting().await;
     }
@@ -53,14 +53,12 @@ impl<T: Transport<RoleServer>> Transport<RoleServer> for Stdio<T> {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        let answered = match &message {
-            JsonRpcMessage::Response(response) => Some(response.id.clone()),
-            _ => None,
-        };
-        if let JsonRpcMessage::Response(response) = &message
-            && matches!(response.result, ServerResult::ListToolsResult(_))
-        {
-            self.server.record_tools(true);
+        let mut answered = None;
+        if let JsonRpcMessage::Response(response) = &message {
+            answered = Some(response.id.clone());
+            if matches!(response.result, ServerResult::ListToolsResult(_)) {
+                self.server.record_tools(true);
+            }
         }
         let (sending, server) = (self.pipes.send(message), self.server.clone());
         async move {
@@ -135,7 +133,7 @@ fn cancelled_request(message: &ClientJsonRpcMessage) -> Option<RequestId> {
 
 async fn take_mailbox(context: &Context, name: &Name) -> Result<()> {
     context.require_person("choose a name")?;
-    // This also has a home of an earlier format migrated.
+    // Starting the broker also migrates a home of an earlier format.
     context.broker().info().await?;
     if context.directory().card(name).is_ok_and(|card| card.paneless && card.outsider.is_none()) {
         return Ok(());

@@ -21,7 +21,7 @@ use sha2::{Digest as _, Sha256};
 use crate::mail::ReadMessage;
 use crate::{Server, given};
 
-/// The least that a client is known to allow one call.
+/// The shortest timeout for a tool call that any known client has.
 const STRICTEST_CLIENT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -74,24 +74,11 @@ pub(crate) struct CancelTask {
 
 impl Assign {
     fn digest(&self) -> String {
-        let Self {
-            agent_profile,
-            message,
-            provider,
-            model,
-            working_directory,
-            use_worktree,
-            tier,
-            lines,
-        } = self;
-        let settings = [provider, model, working_directory, tier].map(|it| given(it.clone()));
-        let call = json!([
-            agent_profile.trim(),
-            message,
-            settings,
-            use_worktree.unwrap_or_default(),
-            lines.clone().unwrap_or_default()
-        ]);
+        let settings = [&self.provider, &self.model, &self.working_directory, &self.tier];
+        let settings = settings.map(|it| given(it.clone()));
+        let worktree = self.use_worktree.unwrap_or_default();
+        let lines = self.lines.as_deref().unwrap_or_default();
+        let call = json!([self.agent_profile.trim(), self.message, settings, worktree, lines]);
         Digest(Sha256::digest(call.to_string()).into()).to_string()
     }
 }
@@ -168,12 +155,9 @@ impl Server {
             (given(work.provider), given(work.tier).map(|it| word(&it)).transpose()?);
         let (here, text) = (&self.here(&caller)?, work.message);
         if pipeline::is_expression(target) {
-            let (expression, preferences) =
-                (target.into(), Preferences { provider, tier, placement });
-            let (memo, lines) = (
-                Memo { expression, here: here.clone(), preferences },
-                work.lines.filter(|it| !it.is_empty()),
-            );
+            let preferences = Preferences { provider, tier, placement };
+            let memo = Memo { expression: target.into(), here: here.clone(), preferences };
+            let lines = work.lines.filter(|it| !it.is_empty());
             let terms = Terms { purpose, call: Some(call), ..Terms::default() };
             let run = Run { memo, request: text, lines, continues: None };
             return run.start(&context, &caller, terms, None, None).await.map(Given::earlier);
@@ -226,22 +210,22 @@ impl Server {
         }
 
         let pending = mailbox.counts().await?.pending;
-        news["mail"] =
-            match mailbox.unheld_inbox(None, 1).await?.items.first().filter(|_| pending > 0) {
-                Some(first) => {
-                    if news.get("task").is_some() {
-                        news["message"] =
-                            "other mail came first; the task goes on, and wait waits again".into();
-                    }
-                    self.read(ReadMessage { id: first.id.to_string(), offset: None }).await?
-                }
-                None => Value::Null,
-            };
+        news["mail"] = Value::Null;
+        if let Some(first) = mailbox.unheld_inbox(None, 1).await?.items.first()
+            && pending > 0
+        {
+            if news.get("task").is_some() {
+                news["message"] =
+                    "other mail came first; the task goes on, and wait waits again".into();
+            }
+            news["mail"] =
+                self.read(ReadMessage { id: first.id.to_string(), offset: None }).await?;
+        }
         news["more_mail"] = pending.saturating_sub(1).into();
         Ok(news)
     }
 
-    /// A long result comes as a preview and a handle.
+    /// The answer that describes a task's outcome. A long result is cut to a preview and an id.
     fn describe(&self, context: &Context, outcome: &Outcome) -> Value {
         let verdict = outcome.verdict();
         let mut message = match &verdict {
@@ -277,7 +261,7 @@ impl Server {
         format::merged(tasks::keys(&outcome.task), ours)
     }
 
-    /// For a caller whose wait has ended before its task.
+    /// Advice for a caller whose wait has ended before its task.
     fn how_to_go_on(&self) -> &'static str {
         match self.paneless {
             Some(_) => "Do not give the task again: call wait for its result",
@@ -285,7 +269,7 @@ impl Server {
         }
     }
 
-    /// What the model asked for, if its client would wait that long.
+    /// How long to wait: what the model asked for, but less than its client's timeout.
     fn patience(&self, caller: &Name, seconds: Option<f64>) -> Duration {
         let provider = Agent::load(&self.home, caller).and_then(|agent| agent.provider(&self.home));
         let limit = provider.ok().and_then(|it| it.tool_timeout()).unwrap_or(STRICTEST_CLIENT);
@@ -307,13 +291,12 @@ async fn earlier_handoff(context: &Context, caller: &Name, work: &Assign) -> Res
     const RECENT: usize = 20;
     let (mut tasks, call) = (context.tasks(caller), Some(work.digest()));
     let mut unanswered = tasks.list(Some(Side::Caller)).await?;
-    // One that has ended counts until the model has had its result.
+    // A task that has ended counts until the model has had its result.
     for mail in tasks.0.inbox(None, RECENT).await?.items {
         if let Some(id) = mail.reply_to.filter(|_| mail.kind == Kind::response()) {
             unanswered.extend(tasks.get(id).await);
         }
     }
-    Ok(unanswered
-        .into_iter()
-        .find(|it| it.terms.purpose == Purpose::Handoff && it.terms.call == call))
+    let is_same = |it: &Task| it.terms.purpose == Purpose::Handoff && it.terms.call == call;
+    Ok(unanswered.into_iter().find(is_same))
 }
