@@ -1,4 +1,4 @@
-//! All that a service has to supply. Retries, pacing, threads and dedup are not its business.
+//! What each service must implement. The runner does the retries, pacing, threads and dedup.
 
 use std::time::Duration;
 
@@ -8,35 +8,40 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Secrets;
+
 #[async_trait]
 pub(crate) trait Adapter: Send + Sync {
-    fn manner(&self) -> Manner;
+    /// By default a post holds a whole message, however long.
+    fn manner(&self) -> Manner {
+        Manner::up_to(usize::MAX)
+    }
 
-    /// One attempt. The text must arrive as text.
+    /// Makes one attempt to post. The service must show the text as it is, and not as markup.
     async fn post(&self, post: &Post<'_>) -> Result<Posted, Trouble>;
 
-    /// One connection's life. It is called again when it returns, after a pause.
+    /// Listens on one connection. When this returns, the runner calls it again after a pause.
     async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         intake.connected();
         std::future::pending().await
     }
 }
 
-/// Where an adapter leaves what it hears. That is durable once a call returns, and only then may the
-/// service be told so. An arrival whose id has been seen is dropped.
+/// Stores what an adapter receives, and drops an arrival whose id it has seen. An adapter may
+/// acknowledge a message to its service only after the call that stores it has returned.
 #[async_trait]
 pub(crate) trait Intake: Sync {
     fn connected(&self);
 
-    /// For an adapter whose library reconnects by itself.
+    /// Reports a lost connection, for an adapter whose library reconnects by itself.
     fn disconnected(&self, cause: &str);
 
     async fn admit(&self, arrivals: Vec<Arrival>) -> Result<()>;
 
-    /// Saves in the same commit where the adapter has got to.
+    /// Like `admit`, and saves the adapter's position in the same commit.
     async fn advance(&self, arrivals: Vec<Arrival>, cursor: Value) -> Result<()>;
 
-    /// What was last saved, perhaps by an adapter of another service; or null.
+    /// The cursor that was saved last, or null. Another service's adapter may have saved it.
     async fn cursor(&self) -> Result<Value>;
 }
 
@@ -44,7 +49,7 @@ pub(crate) trait Intake: Sync {
 pub(crate) struct Manner {
     /// The most that one post holds.
     pub limit: usize,
-    /// How much of that a character takes, once it is escaped.
+    /// How much of the limit a character takes, once it is escaped.
     pub width: fn(char) -> usize,
     /// A person may only be written to for this long after their last message.
     pub window: Option<Duration>,
@@ -66,9 +71,19 @@ pub struct Place {
     pub subject: Option<String>,
 }
 
+impl Place {
+    pub(crate) fn new(chat: String) -> Self {
+        Self { chat, ..Self::default() }
+    }
+
+    pub(crate) fn answering(chat: String, message: &str) -> Self {
+        Self { reply_to: Some(message.into()), ..Self::new(chat) }
+    }
+}
+
 /// One part of a message.
 pub(crate) struct Post<'a> {
-    /// The same for each attempt, for a service that can tell a repeat by it.
+    /// Each attempt has the same id, so that a service can recognise a repeat.
     pub id: String,
     pub place: &'a Place,
     pub text: &'a str,
@@ -77,7 +92,7 @@ pub(crate) struct Post<'a> {
 
 #[derive(Default)]
 pub(crate) struct Posted {
-    /// As an [`Arrival`] would name it.
+    /// The service's id for the post, in the form that [`Arrival::follows`] uses.
     pub id: Option<String>,
     /// Where the rest of the conversation goes, if not to the same place.
     pub place: Option<Place>,
@@ -94,16 +109,16 @@ pub struct Arrival {
     pub text: String,
     /// The messages and threads that it follows, nearest first.
     pub follows: Vec<String>,
-    /// The one of those that further messages will follow too.
+    /// The id in `follows` that later messages of this conversation will also follow.
     pub thread: Option<String>,
     pub place: Place,
-    /// It is surely for us: the chat is direct, or it mentions the bot.
+    /// The message is surely for us, because the chat is direct or the bot is mentioned.
     pub direct: bool,
-    /// It came with files, which are not fetched.
+    /// The message came with files, which the gateway does not fetch.
     pub has_files: bool,
-    /// For a service with a [window](Manner::window), which a late delivery does not open again.
+    /// When the person wrote it, so that a late delivery does not reopen the [`Manner::window`].
     pub written_at: Option<Timestamp>,
-    /// Why it may not be from its `sender`. Then no agent gets it.
+    /// Why the message may not be from its `sender`. No agent gets a message that is in doubt.
     pub doubt: Option<Doubt>,
 }
 
@@ -112,7 +127,7 @@ pub struct Arrival {
 pub enum Doubt {
     /// The receiving server has checked the sender, and does not confirm them.
     Failed,
-    /// Nothing shows that it has checked.
+    /// Nothing shows that the receiving server has checked the sender.
     Unchecked,
 }
 
@@ -125,7 +140,7 @@ pub(crate) enum Trouble {
     Closed(String),
     /// This message will never be taken.
     Rejected(String),
-    /// The credentials are void, and trying on could get them banned.
+    /// The credentials are refused, and further attempts could get them banned.
     Revoked(String),
 }
 
@@ -141,14 +156,14 @@ impl Trouble {
         }
     }
 
-    pub(crate) fn reworded(&self, reword: impl Fn(&str) -> String) -> Self {
-        let mut trouble = self.clone();
+    /// Takes the secrets out of the cause, and shortens it.
+    pub(crate) fn redacted(mut self, secrets: &Secrets) -> Self {
         if let Self::Outage(it) | Self::Closed(it) | Self::Rejected(it) | Self::Revoked(it) =
-            &mut trouble
+            &mut self
         {
-            *it = excerpt(&reword(it), 300);
+            *it = excerpt(&secrets.redact(it), 300);
         }
-        trouble
+        self
     }
 }
 

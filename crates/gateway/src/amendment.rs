@@ -1,4 +1,4 @@
-//! What `amp gateway add` would make of a gateway's file, checked as far as its adapter.
+//! Prepares and checks the change that `amp gateway add` makes to a gateway's file.
 
 use std::path::Path;
 
@@ -23,7 +23,7 @@ impl Gateway {
     }
 }
 
-/// Keeps the person's comments and rules. A null changes nothing.
+/// Sets `keys` and keeps the person's comments and rules. A null value leaves its key alone.
 fn amend(text: &str, path: &Path, keys: Vec<(&str, serde_json::Value)>) -> Result<String> {
     parse_toml::<toml::Table>(text.as_bytes(), path)?;
     let mut file: DocumentMut = text.parse().unwrap_or_default();

@@ -28,8 +28,8 @@ pub enum Service {
 }
 
 impl Service {
-    /// This process's, to be saved for a gateway or the HTTP server. It leaves out every service's
-    /// secrets, which no worker should inherit.
+    /// This process's environment, to be saved for a gateway or the HTTP server. Every service's
+    /// secrets are left out, because no worker should inherit them.
     pub fn environment() -> Environment {
         let mut environment = Environment::current();
         for name in Self::ALL.iter().flat_map(|it| it.secrets()).chain(&["TMUX_PANE"]) {
@@ -64,22 +64,21 @@ impl Service {
         matches!(self, Self::Teams | Self::Desktop | Self::Webhook | Self::Otlp)
     }
 
-    /// It brings events, and takes no mail.
+    /// Whether the service only sends us events, and takes no mail.
     pub fn is_hook(self) -> bool {
         matches!(self, Self::GitHub | Self::GitLab | Self::Linear | Self::Jira)
     }
 
-    /// It calls us, at `amp web`.
+    /// Whether the service sends webhooks, which `amp web` must be running to receive.
     pub fn needs_web(self) -> bool {
         self.is_hook() || self == Self::WhatsApp
     }
 
-    /// Whether it proves who has written. A mail server mostly proves no more than their domain.
+    /// Whether the service proves who wrote. A mail server usually proves only the domain.
     pub(crate) fn proves_senders(self) -> bool {
         self != Self::Email
     }
 
-    /// The names of its secrets.
     pub fn secrets(self) -> &'static [&'static str] {
         match self {
             Self::Slack => &["SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"],

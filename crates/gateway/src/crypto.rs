@@ -1,4 +1,4 @@
-//! Secrets that are made, compared and signed with.
+//! Making secrets, comparing them, and signing with them.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use ring::{digest, hmac};
 use rustls::crypto::CryptoProvider;
 use subtle::ConstantTimeEq;
 
-/// It is also made the default, for the libraries that build their own TLS.
+/// Returns the TLS provider, and makes it the default for libraries that set up their own TLS.
 #[allow(deprecated, reason = "the post-quantum provider would add a second crypto library")]
 pub fn provider() -> Arc<CryptoProvider> {
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -30,7 +30,7 @@ pub fn mac(key: &[u8], message: &[u8]) -> [u8; 32] {
     std::array::from_fn(|index| tag.as_ref()[index])
 }
 
-/// Takes a time that says nothing of where they differ, or of their lengths.
+/// Compares in constant time, which reveals neither the lengths nor where the values differ.
 pub fn is_same(a: impl AsRef<[u8]>, b: impl AsRef<[u8]>) -> bool {
     sha256(a).0.ct_eq(&sha256(b).0).into()
 }

@@ -15,23 +15,23 @@ pub enum Meaning {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Event {
-    /// It is a redelivery if any of these has been seen.
+    /// The event is a redelivery if the gateway has seen any of these keys.
     pub keys: Vec<String>,
-    /// The service's own, such as `pull_request.opened`.
+    /// The service's own name for the event, such as `pull_request.opened`.
     pub name: String,
     pub meaning: Option<Meaning>,
-    /// Or the tracker's project.
+    /// The repository, or for a tracker the project.
     pub repository: String,
-    /// `None` also for a fork's, whose name means nothing here.
+    /// A fork's branch is left out, because its name means nothing in our repository.
     pub branch: Option<String>,
-    /// The number of its pull request, by which a comment that names no branch finds one.
+    /// The number of the pull request. A comment names no branch, so it is looked up by this.
     pub pull: Option<String>,
     pub actor: String,
     /// Who has written its text, if that may be somebody other than the actor.
     pub author: Option<String>,
     /// The payload shows that its author is a member of the repository or the tracker.
     pub by_member: bool,
-    /// Each id, name and address of those who have just been assigned.
+    /// The ids, names and addresses of the people who have just been assigned.
     pub assignees: Vec<String>,
     pub title: String,
     pub url: String,
@@ -46,11 +46,9 @@ impl Event {
     pub(crate) fn content(&self) -> Content {
         let branch =
             self.branch.as_ref().map(|branch| format!(", branch {branch}")).unwrap_or_default();
-        let head =
-            [&self.title, &format!("{} in {}{branch}", self.name, self.repository), &self.url];
-        let head = head.map(|line| excerpt(line, 1000));
-        let lines =
-            head.iter().chain([&self.text]).map(|line| line.trim()).filter(|line| !line.is_empty());
-        Content::text(Vec::from_iter(lines).join("\n"))
+        let origin = format!("{} in {}{branch}", self.name, self.repository);
+        let head = [&self.title, &origin, &self.url].map(|line| excerpt(line, 1000));
+        let lines = head.iter().chain([&self.text]).map(|line| line.trim());
+        Content::text(Vec::from_iter(lines.filter(|line| !line.is_empty())).join("\n"))
     }
 }

@@ -16,12 +16,12 @@ pub(crate) trait Fields {
         self.at(pointer).is_some_and(|found| any_of.contains(&found.as_str()))
     }
 
-    /// Those that are there.
+    /// The values at these pointers, without those that are absent.
     fn all(&self, pointers: &[&str]) -> Vec<String> {
         pointers.iter().filter_map(|pointer| self.at(pointer)).collect()
     }
 
-    /// The first that is there, or else nothing.
+    /// The first value that is present, or else the empty string.
     fn first(&self, pointers: &[&str]) -> String {
         pointers.iter().find_map(|pointer| self.at(pointer)).unwrap_or_default()
     }

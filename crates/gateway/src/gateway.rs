@@ -20,7 +20,7 @@ impl Gateway {
         home.gateways().join(format!("{name}.toml"))
     }
 
-    /// Has what `add` found in its environment, which the gateway's process will not have.
+    /// Where `add` keeps the secrets from its environment, which the gateway's process lacks.
     fn kept_secrets(home: &Home, name: &Name) -> PathBuf {
         home.mailbox(name).path().join("secrets")
     }
@@ -58,13 +58,13 @@ impl Gateway {
         Ok(Self { name: name.clone(), settings, secrets })
     }
 
-    /// Whether they would take each other's messages, as two that poll with one token do.
+    /// Whether two gateways would take each other's messages, because they poll with one token.
     pub fn competes_with(&self, other: &Self) -> bool {
         let is_polled = matches!(self.settings.service, Service::Telegram | Service::Slack);
         is_polled && self.name != other.name && self.secrets == other.secrets
     }
 
-    /// Call once its mailbox exists.
+    /// Writes the settings and the secrets. The gateway's mailbox must exist already.
     pub fn save(&self, home: &Home, text: &str) -> Result<()> {
         let kept = Self::kept_secrets(home, &self.name);
         match self.settings.secrets {

@@ -10,7 +10,7 @@ use crate::event::Event;
 #[serde(rename_all = "snake_case")]
 pub enum Incoming {
     Chat(Arrival),
-    /// It bears an address from the allow list, which anybody could have written.
+    /// The sender is on the allow list, but the address may be forged.
     Unverified(Arrival),
     Event(Event),
     /// The service took a post, and says now that it could not deliver it.
@@ -31,7 +31,7 @@ impl Incoming {
         }
     }
 
-    /// It is a redelivery if any of these has been seen.
+    /// This is a redelivery if the gateway has seen any of these keys.
     pub(crate) fn keys(&self) -> Vec<String> {
         match self {
             Self::Chat(arrival) => vec![format!("chat/{}", arrival.id)],

@@ -1,6 +1,6 @@
-//! Chats, notifiers and webhooks. Each gateway is a mailbox, in a process that nothing else waits for.
+//! Chats, notifiers and webhooks. Each gateway is a mailbox with a process of its own.
 //!
-//! Each of these uses only those before it:
+//! Each group of modules uses only the groups before it:
 //!
 //! - `catalog`, `settings` and `gateway` are a gateway as it is set up.
 //! - `services` has a thin `adapter` for each chat and notifier, and `hooks` reads the webhooks of

@@ -10,7 +10,7 @@ use crate::adapter::Trouble;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// A service that asks for more is tried again after this long.
+/// The longest pause that a service may ask for.
 const LONGEST_REQUEST: Duration = Duration::from_secs(6 * 3600);
 
 /// The back-off for one service, which may itself ask for a longer pause.
@@ -33,7 +33,7 @@ impl ServicePauses {
 #[derive(Default)]
 pub(crate) struct PostSchedule {
     backoff: ServicePauses,
-    /// Nothing at all is posted before then.
+    /// Nothing is posted to any chat before this time.
     halt: Option<Instant>,
     resting: HashMap<String, Instant>,
 }
@@ -49,7 +49,7 @@ impl PostSchedule {
             Trouble::Closed(_) => {
                 self.resting.insert(chat.into(), now + self.backoff.after(Some(trouble)));
             }
-            // A backlog that is refused whole must not hammer the service either.
+            // Pause here too, so that a backlog of rejected messages does not flood the service.
             Trouble::Rejected(_) => self.on_posted(chat, 2 * FIRST_PAUSE, now),
             _ => self.halt = Some(now + self.backoff.after(Some(trouble))),
         }

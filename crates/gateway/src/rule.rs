@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::event::Event;
 
-/// With none of `agent`, `topic`, `task` and `ignore`, it goes to the agent on its branch.
+/// A rule without `agent`, `topic`, `task` or `ignore` sends an event to the agent on its branch.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Rule {
@@ -15,7 +15,7 @@ pub(crate) struct Rule {
     on: String,
     repository: Option<String>,
     branch: Option<String>,
-    actor: Option<String>,
+    pub actor: Option<String>,
     assignee: Option<String>,
     pub agent: Option<Address>,
     pub topic: Option<String>,
@@ -37,12 +37,12 @@ fn glob(pattern: &str) -> Result<globset::GlobMatcher> {
 }
 
 impl Rule {
-    /// For an event that is known to fit. It goes to the agent on its branch.
+    /// A built-in rule that sends an event to the agent on its branch, with `words` before it.
     pub(crate) fn saying(words: &str) -> Self {
         Self { say: Some(words.into()), ..Self::default() }
     }
 
-    /// The same, for a fresh worker in a worktree.
+    /// A built-in rule that gives an event as a task to a fresh worker in a worktree.
     pub(crate) fn hiring(profile: &str, words: &str) -> Self {
         Self { task: Some(profile.into()), worktree: true, ..Self::saying(words) }
     }
@@ -50,27 +50,21 @@ impl Rule {
     pub(crate) fn check(&self) -> Result<()> {
         let patterns = [&self.repository, &self.branch, &self.actor, &self.assignee];
         patterns.into_iter().flatten().chain([&self.on]).try_for_each(|it| glob(it).map(drop))?;
-        self.topic
-            .iter()
-            .try_for_each(|it| it.trim().trim_start_matches('#').parse::<Address>().map(drop))?;
+        if let Some(topic) = &self.topic {
+            topic.trim().trim_start_matches('#').parse::<Address>()?;
+        }
         let targets =
             [self.agent.is_some(), self.topic.is_some(), self.task.is_some(), self.ignore];
+        let on = &self.on;
         let fault = match targets.into_iter().filter(|is_set| *is_set).count() {
-            _ if self.on.trim().is_empty() => "a rule has no `on`".to_owned(),
-            2.. => {
-                format!("the rule on {:?} has several of agent, topic, task and ignore", self.on)
-            }
+            _ if on.trim().is_empty() => "a rule has no `on`".to_owned(),
+            2.. => format!("the rule on {on:?} has several of agent, topic, task and ignore"),
             _ if self.worktree && self.task.is_none() => {
-                format!("the rule on {:?} has a worktree and no task", self.on)
+                format!("the rule on {on:?} has a worktree and no task")
             }
             _ => return Ok(()),
         };
         Err(Error::new(ErrorCode::BadConfig, fault).hint("docs/webhooks.md has examples"))
-    }
-
-    /// Whether the person has said whose events it is for.
-    pub(crate) fn names_actor(&self) -> bool {
-        self.actor.is_some()
     }
 
     pub(crate) fn fits(&self, event: &Event) -> bool {

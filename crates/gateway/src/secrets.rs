@@ -13,7 +13,7 @@ use crate::Service;
 pub struct Secrets(BTreeMap<String, String>);
 
 impl Secrets {
-    /// Those of `service` that are set.
+    /// The secrets of `service` that are set in this process's environment.
     pub fn in_environment(service: Service) -> Self {
         let variable = |name: &&str| Some((name.to_string(), std::env::var(name).ok()?));
         Self::default().with(service.secrets().iter().filter_map(variable))
@@ -37,15 +37,15 @@ impl Secrets {
         })
     }
 
-    /// A `.env` file, or the bare value for a service that has one secret. The file may be shared
-    /// with other programs, so only a line of ours can fail, which gives the name of its secret.
+    /// Reads a `.env` file, or the bare value for a service that has one secret. Other programs may
+    /// share the file, so only a bad line for one of our secrets fails. The error is its name.
     fn parse(text: &str, service: Service) -> Result<Self, &'static str> {
         let mut lines = text.lines().filter(|it| !it.trim().is_empty() && !is_comment(it));
         let env: String = match (service.secrets(), lines.next(), lines.next()) {
             ([name], Some(only), None) if is_bare(only, name) => literal(&format!("{name}={only}")),
             _ => text.lines().map(literal).collect(),
         };
-        // Their errors quote the text.
+        // dotenvy's errors quote the text, so they are dropped.
         let variables = Vec::from_iter(dotenvy::from_read_iter(env.as_bytes()).map(Result::ok));
         let has_errors = variables.contains(&None);
         let variables = variables.into_iter().flatten();
@@ -58,7 +58,7 @@ impl Secrets {
         }
     }
 
-    /// What [`save`](Self::save) wrote, in which nothing is escaped.
+    /// Reads the file that [`save`](Self::save) wrote, in which nothing is escaped.
     pub(crate) fn saved(path: &Path) -> Result<Self> {
         let text = files::read_text(path)?.unwrap_or_default();
         let variable = |line: &str| {
@@ -84,12 +84,12 @@ impl Secrets {
         self.0.clone().into_iter()
     }
 
-    /// Empty if it is absent.
+    /// Returns the empty string for a secret that is not set.
     pub fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("", String::as_str)
     }
 
-    /// For text from a service or a library, which may quote what it was given.
+    /// Hides the secrets in text from a service or a library, which may quote what it was given.
     pub(crate) fn redact(&self, text: &str) -> String {
         self.0.values().fold(text.into(), |text, secret| text.replace(secret, "[secret]"))
     }

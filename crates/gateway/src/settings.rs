@@ -25,7 +25,7 @@ pub enum Occasion {
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub service: Service,
-    /// Who may write. For a code host or a tracker, who may besides its members.
+    /// Who may write. For a code host or a tracker, these people may write besides its members.
     #[serde(default, deserialize_with = "ids")]
     pub allow: Vec<String>,
     /// Who gets what is addressed to nobody.
@@ -60,7 +60,7 @@ pub struct Settings {
     /// Whose tickets start a worker.
     #[serde(default, deserialize_with = "ids")]
     pub assignee: Vec<String>,
-    /// What that worker is made from.
+    /// The profile of the worker that a ticket starts.
     pub profile: Option<String>,
     #[serde(default)]
     pub(crate) rules: Vec<Rule>,
@@ -113,7 +113,7 @@ impl Settings {
         }
     }
 
-    /// On most services a person's id also names the direct chat with them.
+    /// The chat for new conversations. On most services a person's id also names their direct chat.
     pub fn home_chat(&self) -> Option<String> {
         match (self.service, &self.chat) {
             (service, _) if service.is_notifier() => Some(String::new()),
@@ -123,12 +123,10 @@ impl Settings {
         }
     }
 
-    /// `key` is what the file and the flag call it.
+    /// Fails if a setting is absent. `key` is its name in the file and as a flag.
     pub(crate) fn require<'a>(&self, key: &str, value: &'a Option<String>) -> Result<&'a str> {
-        value
-            .as_deref()
-            .map(str::trim)
-            .ok_or_else(|| self.fault(format!("{} needs --{key}", self.service)))
+        let missing = || self.fault(format!("{} needs --{key}", self.service));
+        value.as_deref().map(str::trim).ok_or_else(missing)
     }
 
     pub(crate) fn fault(&self, message: impl Into<String>) -> Error {

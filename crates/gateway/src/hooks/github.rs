@@ -9,25 +9,25 @@ const FAILURES: [&str; 4] = ["failure", "timed_out", "startup_failure", "error"]
 
 const MEMBERS: [&str; 3] = ["OWNER", "MEMBER", "COLLABORATOR"];
 
-/// What anybody can write in a public repository. An event is about the first of these that it has.
+/// The objects that anybody can write in a public repository. The first that is present counts.
 const WRITTEN: [&str; 6] = ["comment", "review", "answer", "pull_request", "issue", "discussion"];
 
 pub(super) fn read(kind: &str, payload: &Value) -> Event {
     let action = payload.at("/action");
-    let (repository, pull, issue) =
-        (payload.or_empty("/repository/full_name"), &payload["pull_request"], &payload["issue"]);
+    let repository = payload.or_empty("/repository/full_name");
+    let (pull, issue) = (&payload["pull_request"], &payload["issue"]);
+    let commented_pull = issue.at("/number").filter(|_| issue["pull_request"].is_object());
     let is_ours = |head: Option<String>| head.is_none_or(|head| head == repository);
     let written = WRITTEN.into_iter().find_map(|key| payload.get(key).filter(|it| it.is_object()));
     let is_private = payload["repository"]["private"] == true;
+    let is_by_bot = payload["sender"]["type"] == "Bot";
     let mut event = Event {
         author: written.and_then(|it| it.at("/user/login")),
         by_member: is_private || written.is_none_or(|it| it.is("/author_association", &MEMBERS)),
         name: action.as_ref().map_or(kind.into(), |action| format!("{kind}.{action}")),
         branch: (pull.at("/head/ref").filter(|_| is_ours(pull.at("/head/repo/full_name"))))
             .or_else(|| Some(payload.at("/ref")?.strip_prefix("refs/heads/")?.into())),
-        pull: pull
-            .at("/number")
-            .or(issue.at("/number").filter(|_| issue["pull_request"].is_object())),
+        pull: pull.at("/number").or(commented_pull),
         actor: payload.or_empty("/sender/login"),
         title: payload.first(&["/pull_request/title", "/issue/title", "/release/name"]),
         url: payload.first(&[
@@ -70,23 +70,20 @@ pub(super) fn read(kind: &str, payload: &Value) -> Event {
         }
         ("pull_request_review", "submitted") => {
             let (state, body) = (payload.or_empty("/review/state"), payload.at("/review/body"));
-            // One without words only carries comments, which come by themselves.
+            // A review with no body only bundles comments, and each of those has its own event.
             let says_something = body.is_some() || state.eq_ignore_ascii_case("changes_requested");
             event.meaning = says_something.then_some(Meaning::ReviewComment);
             event.text = format!("Review: {state}\n{}", body.unwrap_or_default());
         }
-        ("issue_comment", "created")
-            if event.pull.is_some() && payload["sender"]["type"] != "Bot" =>
-        {
+        ("issue_comment", "created") if event.pull.is_some() && !is_by_bot => {
             event.meaning = Some(Meaning::ReviewComment);
         }
         ("issues", "assigned") => {
-            (event.meaning, event.assignees) =
-                (Some(Meaning::TicketAssigned), payload.all(&["/assignee/login"]));
-            // Only a member can assign another's issue. But a template assigns in the name of
-            // whoever opens it, and a bot has not read it.
-            event.by_member |=
-                event.author.as_ref() != Some(&event.actor) && payload["sender"]["type"] != "Bot";
+            event.meaning = Some(Meaning::TicketAssigned);
+            event.assignees = payload.all(&["/assignee/login"]);
+            // Only a member can assign somebody else's issue, which vouches for it. An author can
+            // assign through a template, though, and a bot has not read the issue.
+            event.by_member |= event.author.as_ref() != Some(&event.actor) && !is_by_bot;
             event.title = format!("#{} {}", issue.or_empty("/number"), event.title);
         }
         _ => {}

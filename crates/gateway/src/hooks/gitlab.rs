@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::event::{Event, Meaning};
 use crate::fields::Fields;
 
-/// The user that writes down email from anybody.
+/// The user in whose name GitLab's Service Desk files email from anybody.
 const SERVICE_DESK: &str = "support-bot";
 
 pub(super) fn read(payload: &Value) -> Event {
@@ -15,11 +15,9 @@ pub(super) fn read(payload: &Value) -> Event {
     // A merge request's pipeline has a ref that is no branch.
     let pushed = || object.at("/ref").filter(|_| object["tag"] != true).or(payload.at("/ref"));
     let branch = request.at("/source_branch").or_else(pushed).filter(|_| !is_fork);
+    let action = object.at("/action").or(object.at("/status"));
     let mut event = Event {
-        name: object
-            .all(&["/action", "/status"])
-            .first()
-            .map_or(kind.clone(), |what| format!("{kind}.{what}")),
+        name: action.map_or(kind.clone(), |action| format!("{kind}.{action}")),
         repository: payload.or_empty("/project/path_with_namespace"),
         branch: branch.map(|branch| branch.trim_start_matches("refs/heads/").into()),
         actor: payload.first(&["/user/username", "/user_username"]),
@@ -51,11 +49,9 @@ pub(super) fn read(payload: &Value) -> Event {
                 Vec::from_iter(payload.each(pointer).iter().filter_map(|it| it.at("/username")))
             };
             let earlier = names("/changes/assignees/previous");
-            event.assignees = names(if object["action"] == "open" {
-                "/assignees"
-            } else {
-                "/changes/assignees/current"
-            });
+            let is_new = object["action"] == "open";
+            event.assignees =
+                names(if is_new { "/assignees" } else { "/changes/assignees/current" });
             event.assignees.retain(|name| !earlier.contains(name));
             event.meaning = (!event.assignees.is_empty()).then_some(Meaning::TicketAssigned);
             // Only a member can assign.
@@ -72,16 +68,18 @@ fn is_by_member(payload: &Value, request: &Value, is_fork: bool) -> bool {
     if payload["user"]["username"] == SERVICE_DESK {
         return false;
     }
-    let is_private = payload["project"]["visibility_level"] == 0;
+    // Only members can write in a private project.
+    if payload["project"]["visibility_level"] == 0 {
+        return true;
+    }
     // A member has opened a merge request within the project, and has chosen these people.
     let user = &payload["user"]["id"];
     let chosen = request.each("/assignee_ids").iter().chain(request.each("/reviewer_ids"));
     let works_on_it =
         user.is_number() && chosen.chain([&request["author_id"]]).any(|id| id == user);
-    is_private
-        || match payload.or_empty("/object_kind").as_str() {
-            "note" | "emoji" => works_on_it && !is_fork,
-            "issue" | "work_item" => false,
-            _ => !is_fork,
-        }
+    match payload.or_empty("/object_kind").as_str() {
+        "note" | "emoji" => works_on_it && !is_fork,
+        "issue" | "work_item" => false,
+        _ => !is_fork,
+    }
 }

@@ -22,6 +22,7 @@ pub(super) fn read(payload: &Value) -> Event {
         "atlassian" => true,
         _ => !is_outsiders,
     };
+    let body = payload.pointer("/comment/body").unwrap_or(&fields["description"]);
     Event {
         by_member,
         author: payload.at("/comment/author/accountId"),
@@ -32,14 +33,12 @@ pub(super) fn read(payload: &Value) -> Event {
         actor: payload.first(&["/user/accountId", "/comment/author/accountId", "/user/name"]),
         title: format!("{key} {}", fields.or_empty("/summary")),
         url: site.map(|site| format!("{site}/browse/{key}")).unwrap_or_default(),
-        text: words(payload.pointer("/comment/body").unwrap_or(&fields["description"]))
-            .trim()
-            .into(),
+        text: words(body).trim().into(),
         ..Event::default()
     }
 }
 
-/// Of a plain string, or of a document in Atlassian's format.
+/// The text of a plain string, or of a document in Atlassian's format.
 fn words(node: &Value) -> String {
     match node.as_str().or(node["text"].as_str()) {
         Some(text) => text.into(),

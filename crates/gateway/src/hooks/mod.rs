@@ -18,7 +18,7 @@ use crate::incoming::Incoming;
 use crate::services::whatsapp;
 use crate::{Service, Settings, crypto};
 
-/// Of a comment or a description. Its link leads to the rest.
+/// The most that is kept of a comment or a description. The event's link leads to the rest.
 const TEXT_BYTES: usize = 128 << 10;
 
 /// A request as it came.
@@ -32,13 +32,12 @@ impl Delivery<'_> {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
 
-    /// Call once it is verified.
+    /// Parses the body. Check the signature with `is_signed_for` first.
     pub fn read(&self, settings: &Settings) -> Result<Vec<Incoming>> {
-        let payload =
-            serde_json::from_slice(self.body).ok().filter(Value::is_object).ok_or_else(|| {
-                err!(InvalidInput, "the body is not a JSON object")
-                    .hint("set the webhook's content type to application/json")
-            })?;
+        let Ok(payload @ Value::Object(_)) = serde_json::from_slice(self.body) else {
+            return Err(err!(InvalidInput, "the body is not a JSON object")
+                .hint("set the webhook's content type to application/json"));
+        };
         let (mut event, ids) = match settings.service {
             Service::GitHub => {
                 (github::read(self.header("x-github-event"), &payload), &["x-github-delivery"][..])
@@ -48,7 +47,7 @@ impl Delivery<'_> {
             Service::Jira => (jira::read(&payload), &["x-atlassian-webhook-identifier"][..]),
             _ => return Ok(whatsapp::incoming(settings, &payload)),
         };
-        // No signature covers those headers, so a replay could bear any.
+        // No signature covers the id headers, so a replay is recognised by the body's hash too.
         event.keys.push(format!("body/{}", crypto::sha256(self.body)));
         let ids = ids.iter().map(|name| self.header(name)).filter(|id| !id.is_empty());
         event.keys.extend(ids.map(|id| format!("delivery/{id}")));
@@ -63,25 +62,18 @@ impl Delivery<'_> {
 /// The mail that each service would make of a body, once its signature has passed.
 #[cfg(feature = "fuzzing")]
 pub fn read_webhook(github_event: &str, body: &[u8]) -> Vec<amp_mesh_protocol::Content> {
-    let headers = HeaderMap::from_iter(
-        github_event.parse().map(|it| (axum::http::HeaderName::from_static("x-github-event"), it)),
-    );
+    let mut headers = HeaderMap::new();
+    if let Ok(event) = github_event.parse() {
+        headers.insert("x-github-event", event);
+    }
     let read = |service: &str| {
-        let settings = amp_mesh_host::parse_toml(
-            format!("service = '{service}'\nallow = ['1']").as_bytes(),
-            service.as_ref(),
-        )
-        .ok()?;
+        let settings = toml::from_str(&format!("service = '{service}'\nallow = ['1']")).ok()?;
         Delivery { headers: &headers, body }.read(&settings).ok()
     };
     let content = |incoming| match incoming {
         Incoming::Event(event) => Some(event.content()),
         _ => None,
     };
-    ["github", "gitlab", "linear", "jira", "whatsapp"]
-        .into_iter()
-        .filter_map(read)
-        .flatten()
-        .filter_map(content)
-        .collect()
+    let services = ["github", "gitlab", "linear", "jira", "whatsapp"];
+    services.into_iter().filter_map(read).flatten().filter_map(content).collect()
 }

@@ -13,7 +13,7 @@ use crate::{Gateway, Service};
 /// How far a signed time may be from ours.
 const SKEW: Duration = Duration::from_secs(300);
 
-/// That of Standard Webhooks, which GitLab may send instead of its token.
+/// The signature header of Standard Webhooks, which GitLab may send instead of its token.
 const STANDARD_HEADER: &str = "webhook-signature";
 
 enum Proof {
@@ -46,7 +46,7 @@ impl Scheme {
     }
 }
 
-/// Whether the request's body is worth reading.
+/// Whether the request has a signature header. Without one, its body is not worth reading.
 pub fn claims_a_signature(headers: &HeaderMap) -> bool {
     let names = Service::ALL.into_iter().filter_map(Scheme::of).map(|scheme| scheme.header);
     names.chain([STANDARD_HEADER]).any(|name| headers.contains_key(name))

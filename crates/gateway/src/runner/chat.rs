@@ -1,6 +1,6 @@
 //! Acts on what a person has written: passes it to an agent, decides a request, or answers it.
 
-use amp_mesh_api::{listing, remote};
+use amp_mesh_api::listing;
 use amp_mesh_host::Directory;
 use amp_mesh_mailbox::{Client, Draft};
 use amp_mesh_protocol::{
@@ -17,23 +17,22 @@ use crate::adapter::Arrival;
 
 pub(super) struct Chat<'a> {
     pub runner: &'a Runner,
-    /// For the message that it becomes.
+    /// The id of the bus message that this arrival becomes.
     pub id: MessageId,
     pub arrival: &'a Arrival,
 }
 
 impl Chat<'_> {
     pub(super) async fn route(&self) -> Result<()> {
-        let (Self { runner, arrival, .. }, follows) = (self, self.arrival.follows.clone());
+        let Self { runner, arrival, .. } = self;
+        let follows = arrival.follows.clone();
         let (settings, text) = (&runner.gateway.settings, arrival.text.as_str());
         let within = runner.mailbox.transact(move |it| Conversation::around(it, &follows)).await?;
         let is_ours = arrival.direct
             || within.is_some()
             || settings.chat.as_ref() == Some(&arrival.place.chat);
         match intent(text, within.as_ref()) {
-            Intent::Addressed { to, text, surely } => match remote::locate(&runner.context(), &to)
-                .await
-            {
+            Intent::Addressed { to, text, surely } => match runner.locate(&to).await {
                 Ok(to) => return self.pass_on(self.party(&to)?, text, within).await,
                 Err(error) if (surely && is_ours) || error.code != ErrorCode::UnknownAddress => {
                     return Err(error);
@@ -47,9 +46,8 @@ impl Chat<'_> {
             Intent::Verdict { .. } => return self.answer(wording::WHICH_REQUEST.into()).await,
             Intent::Help => return self.answer(wording::help(settings)).await,
             Intent::Agents => {
-                return self
-                    .answer(wording::agents(&listing::views(&runner.context()).await))
-                    .await;
+                let agents = listing::views(&runner.context()).await;
+                return self.answer(wording::agents(&agents)).await;
             }
             Intent::Plain => {}
         }
@@ -66,9 +64,7 @@ impl Chat<'_> {
             (Some(party), ..) | (None, None, Some(party)) => {
                 Directory(runner.mailbox.home()).recognise(&party)?.party()
             }
-            (None, Some(usual), _) => {
-                self.party(&remote::locate(&runner.context(), usual).await?)?
-            }
+            (None, Some(usual), _) => self.party(&runner.locate(usual).await?)?,
             (None, None, None) => return self.answer(wording::help(settings)).await,
         };
         self.pass_on(to, text, within).await
@@ -88,18 +84,14 @@ impl Chat<'_> {
         Source::new(service.to_string(), &self.arrival.sender, trust)
     }
 
-    /// Another agent than the conversation's gets a thread of its own.
+    /// Sends the text to `to`. A new thread begins unless `to` is the conversation's partner.
     async fn pass_on(&self, to: Party, text: &str, within: Option<Conversation>) -> Result<()> {
         let (id, arrival, source) = (self.id, self.arrival.clone(), Some(self.source()));
         let earlier = within.and_then(|it| Some((it.thread, it.partner?)));
         let earlier = earlier.filter(|(_, (partner, _))| partner.key == to.key);
         let (thread, reply_to) = earlier.map(|(thread, (_, last))| (thread, last)).unzip();
-        let conversation = Conversation {
-            thread: thread.unwrap_or(id),
-            place: arrival.place.clone(),
-            partner: Some((to.clone(), reply_to.unwrap_or(id))),
-            approval: None,
-        };
+        let mut conversation = Conversation::new(thread.unwrap_or(id), arrival.place.clone());
+        conversation.partner = Some((to.clone(), reply_to.unwrap_or(id)));
         let files = if arrival.has_files { wording::FILES_LEFT_OUT } else { "" };
         let subject = arrival.place.subject.as_ref().filter(|_| thread.is_none());
         let content = Content {
@@ -111,7 +103,7 @@ impl Chat<'_> {
         let report =
             Report { id, source: source.clone(), ..Report::new(Cause::Reported, &content.body) };
         let (key, partner) = (self.memo_of_last_partner(), to.clone());
-        // Before the message, whose answer may come at once.
+        // Save the conversation before sending the message, because the answer may come at once.
         let is_result = self.runner.mailbox.transact(move |store| {
             conversation.save(store, [&arrival.id].into_iter().chain(&arrival.thread))?;
             ledger::remember(store, &key, &partner)?;
@@ -121,15 +113,8 @@ impl Chat<'_> {
         if is_result.await?.is_some() {
             return Ok(());
         }
-        let draft = Draft {
-            id,
-            thread,
-            reply_to,
-            source,
-            starts_chain: true,
-            ..Draft::new(to.address, content)
-        };
-        self.runner.send(draft).await
+        let draft = Draft { starts_chain: true, ..Draft::new(to.address, content) };
+        self.runner.send(Draft { id, thread, reply_to, source, ..draft }).await
     }
 
     async fn decide(&self, request: &str, approved: bool, reason: &str) -> Result<()> {
@@ -152,12 +137,12 @@ impl Chat<'_> {
         self.answer(said).await
     }
 
-    /// In amp's own words, by way of the inbox like any other post.
+    /// Answers as amp. The answer goes through the gateway's inbox like any other post.
     pub(super) async fn answer(&self, text: String) -> Result<()> {
-        let (thread, place) =
-            (MessageId::derived(&(self.id, "answer")), self.arrival.place.clone());
+        let thread = MessageId::derived(&(self.id, "answer"));
+        let conversation = Conversation::new(thread, self.arrival.place.clone());
         let answering = self.runner.mailbox.transact(move |store| {
-            Conversation { thread, place, partner: None, approval: None }.save(store, [])?;
+            conversation.save(store, [])?;
             let us = store.party().clone();
             let draft = Draft::new(us.address.clone(), Content::text(text));
             store.post(Draft { id: thread, from_amp: true, ..draft }, &us)

@@ -41,7 +41,7 @@ impl Rule {
 enum Routing {
     Drop,
     Follow(Box<Rule>),
-    /// A rule fits, but its author may not write to agents.
+    /// A rule fits, but the event's author may not write to agents.
     ToPerson,
 }
 
@@ -53,7 +53,7 @@ impl Routing {
             return Self::Drop;
         };
         let is_admitted = match (own, event.meaning) {
-            (Some(rule), _) if rule.names_actor() => true,
+            (Some(rule), _) if rule.actor.is_some() => true,
             // A ticket starts a worker, so a list also limits which members may assign one.
             (None, Some(Meaning::TicketAssigned)) if !settings.allow.is_empty() => {
                 settings.allows(&event.actor)
@@ -67,9 +67,9 @@ impl Routing {
 impl Event {
     /// `id` is the same each time that this is tried.
     pub(super) async fn route(&self, runner: &Runner, id: MessageId) -> Result<()> {
-        let (context, gateway, event) =
-            (&runner.context(), &runner.gateway, self.with_branch(runner).await?);
-        let (name, settings) = (&gateway.name, &gateway.settings);
+        let context = &runner.context();
+        let Gateway { name, settings, .. } = &runner.gateway;
+        let event = self.with_branch(runner).await?;
         let rule = match Routing::of(settings, &event) {
             Routing::Drop => return Ok(()),
             Routing::Follow(rule) => *rule,
@@ -84,10 +84,8 @@ impl Event {
             let placement = Placement { worktree, ..Placement::default() };
             let options = Options { key, priority, placement, source, ..Options::default() };
             let (here, target, purpose) = (&dir, &to, Purpose::Assign);
-            return Delegation { caller: name, here, target, text, purpose, options }
-                .give(context)
-                .await
-                .map(drop);
+            let delegation = Delegation { caller: name, here, target, text, purpose, options };
+            return delegation.give(context).await.map(drop);
         }
         let draft = Draft { source, starts_chain: true, ..draft };
         if let Some(topic) = rule.topic {
@@ -100,32 +98,22 @@ impl Event {
             _ => Vec::new(),
         };
         let usual = settings.agent.as_ref();
-        let owner = candidates
-            .iter()
-            .find(|it| usual.is_some_and(|usual| usual.is_local(it)))
-            .or(candidates.first());
+        let is_usual = |name: &&Name| usual.is_some_and(|usual| usual.is_local(name));
+        let owner = candidates.iter().find(is_usual).or(candidates.first());
         let to = rule.agent.or(owner.cloned().map(Address::from)).or(usual.cloned());
-        runner
-            .send(Draft {
-                to: remote::locate(context, &to.unwrap_or(draft.to.clone())).await?,
-                ..draft
-            })
-            .await
+        let to = remote::locate(context, &to.unwrap_or(Name::me().into())).await?;
+        runner.send(Draft { to, ..draft }).await
     }
 
-    /// For one that cannot be routed. The person gets it whole.
+    /// Gives the person the whole of an event that could not be routed.
     pub(super) async fn refer(&self, runner: &Runner, id: MessageId, error: &Error) -> Result<()> {
-        let say = format!(
-            "{} could not route this: {}",
-            runner.gateway.name,
-            excerpt(&error.with_hint(), 500)
-        );
-        let (content, settings) =
-            (Content { kind: Kind::alert(), ..self.content() }, &runner.gateway.settings);
+        let Gateway { name, settings, .. } = &runner.gateway;
+        let say = format!("{name} could not route this: {}", excerpt(&error.with_hint(), 500));
+        let content = Content { kind: Kind::alert(), ..self.content() };
         runner.show_person(id, self.source(settings, None), say, content).await
     }
 
-    /// The person gets it, and decides whether an agent should.
+    /// Gives the event to the person, who decides whether an agent should see it.
     async fn withhold(&self, runner: &Runner, id: MessageId) -> Result<()> {
         let Gateway { name, settings, .. } = &runner.gateway;
         let say = format!(

@@ -19,11 +19,11 @@ pub(super) async fn run(runner: &Runner) -> Infallible {
     }
     loop {
         let Err(error) = follow(runner).await;
-        runner.stumble(&error).await;
+        runner.pause_after(&error).await;
     }
 }
 
-/// The caller's host exports it, so that it is exported once.
+/// Only the caller's host exports a task, so that each task is exported once.
 fn is_due(task: &Task) -> bool {
     task.ending.is_some()
         && task.caller.address.host.is_none()
@@ -32,8 +32,8 @@ fn is_due(task: &Task) -> bool {
 
 async fn follow(runner: &Runner) -> Result<Infallible> {
     let cursor = runner.mailbox.transact(|store| ledger::recall(store, CURSOR)).await?;
-    let (mut feed, mut ended) =
-        (Feed::open(runner.mailbox.home(), cursor).await?, Vec::<Task>::new());
+    let mut feed = Feed::open(runner.mailbox.home(), cursor).await?;
+    let mut ended = Vec::<Task>::new();
     loop {
         let cursor = feed.cursor;
         let noting = runner.mailbox.transact(move |store| {

@@ -1,4 +1,4 @@
-//! How a gateway is doing, in the terms of an agent's presence, so that `why` and `wait` work on it.
+//! A gateway's health, shown as an agent's presence so that `amp why` and `amp wait` work on it.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::adapter::Trouble;
 
-/// Then the person is told.
+/// The person is told of an outage that lasts this long.
 const LONG_OUTAGE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
@@ -28,17 +28,14 @@ struct Condition {
     has_settings: bool,
     is_tried: bool,
     files: Option<Error>,
-    /// By way.
+    /// The latest trouble in each `Way`.
     troubles: [Option<Trouble>; 2],
 }
 
 impl Condition {
     fn outage(&self) -> Option<&str> {
-        self.troubles
-            .iter()
-            .flatten()
-            .find(|it| matches!(it, Trouble::Outage(_)))
-            .map(Trouble::cause)
+        let mut troubles = self.troubles.iter().flatten();
+        troubles.find(|it| matches!(it, Trouble::Outage(_))).map(Trouble::cause)
     }
 
     fn presence(&self) -> Presence {
@@ -48,23 +45,16 @@ impl Condition {
             _ => 2,
         };
         let waits = "nothing; its mail is kept, and it keeps trying";
-        let (state, rule, advice) = match (
-            &self.files,
-            self.troubles.iter().flatten().min_by_key(rank),
-        ) {
+        let worst = self.troubles.iter().flatten().min_by_key(rank);
+        let is_revoked = matches!(worst, Some(Trouble::Revoked(_)));
+        let (state, rule, advice) = match (&self.files, worst) {
             (Some(error), None) if self.has_settings => (
                 AgentState::Idle,
                 format!("it goes on with its earlier settings: {error}"),
                 error.hint.as_deref().unwrap_or("correct that"),
             ),
-            (Some(error), trouble)
-                if !self.has_settings || matches!(trouble, Some(Trouble::Revoked(_))) =>
-            {
-                (
-                    AgentState::Blocked,
-                    error.message.clone(),
-                    error.hint.as_deref().unwrap_or_default(),
-                )
+            (Some(Error { message, hint, .. }), _) if !self.has_settings || is_revoked => {
+                (AgentState::Blocked, message.clone(), hint.as_deref().unwrap_or_default())
             }
             (_, Some(Trouble::Revoked(cause))) => (
                 AgentState::Blocked,
@@ -95,7 +85,8 @@ impl Health {
         self.condition.send_if_modified(|condition| {
             let earlier = condition.clone();
             change(condition);
-            if let Some(news) = Some(condition.presence()).filter(|it| *it != earlier.presence()) {
+            let news = condition.presence();
+            if news != earlier.presence() {
                 tracing::info!(state = %news.state, "{}", news.rule);
                 self.status_cell.show(news);
             }
@@ -120,21 +111,21 @@ impl Health {
         });
     }
 
-    /// Nothing waits to be posted, so what kept it from being posted is past.
+    /// The inbox is empty, so the trouble with posting is over. A rejection stays on show.
     pub(super) fn on_empty(&self) {
         let is_past = |it: &mut Trouble| !matches!(it, Trouble::Rejected(_));
         self.change(|it| drop(it.troubles[Way::Out as usize].take_if(is_past)));
     }
 
-    async fn until(&self, holds: impl FnMut(&Condition) -> bool) -> Condition {
-        self.condition.subscribe().wait_for(holds).await.map(|it| it.clone()).unwrap_or_default()
+    async fn until(&self, holds: impl FnMut(&Condition) -> bool) {
+        let _ = self.condition.subscribe().wait_for(holds).await;
     }
 
     pub(super) async fn recovery(&self) {
         self.until(|it| it.outage().is_none()).await;
     }
 
-    /// Returns its cause.
+    /// Waits until an outage has lasted for `LONG_OUTAGE`, and returns its cause.
     pub(super) async fn long_outage(&self) -> String {
         loop {
             self.until(|it| it.outage().is_some()).await;

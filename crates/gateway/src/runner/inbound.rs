@@ -1,4 +1,4 @@
-//! Routes what waits in the intake. Each step can be taken twice, so a crash loses and repeats nothing.
+//! Routes what waits in the ledger. Every step is safe to repeat after a crash.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -28,7 +28,7 @@ pub(super) async fn run(runner: &Runner) -> Infallible {
     loop {
         pulse.mark_unchanged();
         if let Err(error) = sweep(runner, &mut deferred).await {
-            runner.stumble(&error).await;
+            runner.pause_after(&error).await;
             continue;
         }
         tokio::select! {
@@ -38,12 +38,12 @@ pub(super) async fn run(runner: &Runner) -> Infallible {
     }
 }
 
-/// What has to wait, such as a ticket with no room for its worker, holds up only its own sequel.
+/// Tries each waiting item once. An item that must wait, such as a ticket with no room for its
+/// worker, holds up only the later chat messages that may be for the same agent.
 async fn sweep(runner: &Runner, deferred: &mut HashMap<MessageId, Deferral>) -> Result<()> {
+    let mailbox = &runner.mailbox;
     let (mut after, mut stuck) = (None, Vec::new());
-    while let Some(waiting) =
-        runner.mailbox.transact(move |it| ledger::next_waiting(it, after)).await?
-    {
+    while let Some(waiting) = mailbox.transact(move |it| ledger::next_waiting(it, after)).await? {
         let (number, now) = (waiting.number, Instant::now());
         after = Some(number);
         let chat = if let Incoming::Chat(it) = &waiting.incoming { Some(it) } else { None };
@@ -58,7 +58,7 @@ async fn sweep(runner: &Runner, deferred: &mut HashMap<MessageId, Deferral>) -> 
         if let Err(error) = route(runner, &waiting).await {
             let fresh = || Deferral { since: now, until: now, backoff: ServicePauses::default() };
             let deferral = deferred.entry(number).or_insert_with(fresh);
-            if now - deferral.since < patience(&error) {
+            if now - deferral.since < retry_window(&error) {
                 deferral.until = Instant::now() + deferral.backoff.after(None);
                 stuck.extend(chat.cloned());
                 continue;
@@ -66,12 +66,12 @@ async fn sweep(runner: &Runner, deferred: &mut HashMap<MessageId, Deferral>) -> 
             give_up(runner, &waiting, &error).await?;
         }
         deferred.remove(&number);
-        runner.mailbox.transact(move |store| ledger::routed(store, number)).await?;
+        mailbox.transact(move |store| ledger::routed(store, number)).await?;
     }
     Ok(())
 }
 
-fn patience(error: &Error) -> Duration {
+fn retry_window(error: &Error) -> Duration {
     use ErrorCode::*;
     match error.code {
         Unreachable | DiskFull | Busy | MailboxFull | HostAbsent | TimedOut => limits::TTL,
@@ -97,11 +97,8 @@ async fn route(runner: &Runner, Waiting { id, incoming, .. }: &Waiting) -> Resul
     }
 }
 
-async fn give_up(
-    runner: &Runner,
-    Waiting { id, incoming, .. }: &Waiting,
-    error: &Error,
-) -> Result<()> {
+async fn give_up(runner: &Runner, waiting: &Waiting, error: &Error) -> Result<()> {
+    let Waiting { id, incoming, .. } = waiting;
     match incoming {
         Incoming::Chat(arrival) => {
             let cause = error.with_hint();

@@ -1,4 +1,4 @@
-//! The way in. What is admitted is durable, and what was admitted before is dropped.
+//! Stores what an adapter receives in the ledger, and drops redeliveries.
 
 use amp_mesh_protocol::Result;
 use async_trait::async_trait;

@@ -10,7 +10,7 @@ use crate::adapter::Arrival;
 pub(super) enum Intent<'a> {
     Help,
     Agents,
-    /// No request is named if a bare `approve` answers nothing that shows one.
+    /// `request` is `None` if the person named no request and did not reply to a notice of one.
     Verdict {
         request: Option<String>,
         approved: bool,
@@ -51,7 +51,7 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
                 return Intent::Verdict { request, approved, reason };
             }
         }
-        // An answer to amp, which is for no agent and too vague for a verdict.
+        // This replies to amp and not to an agent, but is too vague to count as a verdict.
         "yes" | "no" | "ok" | "okay" if is_alone && within.is_some() => {
             return Intent::Verdict { request: None, approved: false, reason: "" };
         }
@@ -67,25 +67,21 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
     }
 }
 
-/// Whether `later` must wait for `earlier`, which cannot be routed yet: both may be for one agent.
+/// Whether `later` must wait until `earlier` is routed, because both may be for one agent.
 pub(super) fn queues_behind(later: &Arrival, earlier: &Arrival) -> bool {
+    use Intent::{Addressed, Plain};
     later.place.chat == earlier.place.chat
         && match (intent(&later.text, None), intent(&earlier.text, None)) {
-            (Intent::Addressed { to: one, .. }, Intent::Addressed { to: other, .. }) => {
-                one == other
-            }
-            (
-                Intent::Addressed { .. } | Intent::Plain,
-                Intent::Addressed { .. } | Intent::Plain,
-            ) => true,
+            (Addressed { to: one, .. }, Addressed { to: other, .. }) => one == other,
+            (Addressed { .. } | Plain, Addressed { .. } | Plain) => true,
             _ => false,
         }
 }
 
 fn first_word(text: &str) -> (&str, &str) {
     let text = text.trim();
-    text.split_once(char::is_whitespace)
-        .map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
+    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    (word, rest.trim_start())
 }
 
 #[cfg(test)]

@@ -16,16 +16,16 @@ use crate::incoming::Incoming;
 
 const NAME: &str = "door";
 
-/// By number, in order of arrival.
+/// The table of what waits to be routed, numbered in order of arrival.
 const WAITING: &str = "door/waiting";
 
-/// By a digest of their key. Each is forgotten when it has not been written for long enough.
+/// The table of memos, by a digest of their key. A memo expires unless it is written again.
 const MEMOS: &str = "door/memo";
 
 /// The key of the one memo that is never forgotten: where the adapter has got to.
 pub(super) const CURSOR: &str = "cursor";
 
-/// Longer than any service redelivers, however short the mailbox's history is.
+/// Memos outlast any service's redeliveries, however short the mailbox's history is.
 const REMEMBERED_AT_LEAST: Duration = Duration::from_secs(8 * 24 * 3600);
 
 #[derive(Serialize, Deserialize)]
@@ -38,19 +38,19 @@ struct Memo<T> {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Waiting {
     pub number: MessageId,
-    /// For the message that it becomes.
+    /// The id of the bus message that this item becomes.
     pub id: MessageId,
     pub incoming: Incoming,
 }
 
-/// A bus thread that is also a chat's.
+/// Ties a thread on the bus to a thread in a chat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Conversation {
     pub thread: MessageId,
     pub place: Place,
-    /// Who gets what is said there, and the message of theirs that it answers.
+    /// The agent that gets what the person writes here, and the message that this replies to.
     pub partner: Option<(Party, MessageId)>,
-    /// The one request for approval that it shows.
+    /// The request for approval that the thread shows, if it shows exactly one.
     pub approval: Option<MessageId>,
 }
 
@@ -68,7 +68,7 @@ enum Request {
     Stranger,
 }
 
-/// For the HTTP server, which is another process. Returns how many were new.
+/// Stores webhooks from the HTTP server, which is another process. Returns how many were new.
 pub async fn hand_in(home: &Home, gateway: &Name, all: Vec<Incoming>) -> Result<usize> {
     Client::new(home, gateway).pattern(NAME, &Request::Admit(all), false).await
 }
@@ -82,7 +82,7 @@ pub(super) fn remember(store: &mut Transaction, key: &str, value: &impl Serializ
     store.put_entry(MEMOS, id, &Memo { id, at, value })
 }
 
-/// `None` also for what a gateway of another service has left under that key.
+/// Also returns `None` for a memo of another type, which another service may have left.
 pub(super) fn recall<T: DeserializeOwned>(store: &Transaction, key: &str) -> Outcome<Option<T>> {
     let memo: Option<Memo<Value>> = store.entry(MEMOS, MessageId::derived(&key))?;
     Ok(memo.and_then(|memo| serde_json::from_value(memo.value).ok()))
@@ -92,7 +92,7 @@ pub(super) fn forget(store: &mut Transaction, key: &str) -> Outcome<()> {
     store.remove_entry(MEMOS, MessageId::derived(&key))
 }
 
-/// True once for any of `keys`.
+/// Returns whether none of `keys` has been seen, and if so records them all as seen.
 pub(super) fn is_new(store: &mut Transaction, keys: &[String]) -> Outcome<bool> {
     for key in keys {
         if recall::<()>(store, &format!("seen/{key}"))?.is_some() {
@@ -150,11 +150,15 @@ pub(super) fn last_heard(store: &Transaction, chat: &str) -> Outcome<Option<Time
 }
 
 impl Conversation {
+    pub(super) fn new(thread: MessageId, place: Place) -> Self {
+        Self { thread, place, partner: None, approval: None }
+    }
+
     pub(super) fn of(store: &Transaction, thread: MessageId) -> Outcome<Option<Self>> {
         recall(store, &format!("thread/{thread}"))
     }
 
-    /// That of the first of these ids of the service's that has one.
+    /// Finds the conversation of the first of the service's message `ids` that belongs to one.
     pub(super) fn around(store: &Transaction, ids: &[String]) -> Outcome<Option<Self>> {
         for id in ids {
             if let Some(thread) = recall(store, &format!("link/{id}"))? {
@@ -164,7 +168,7 @@ impl Conversation {
         Ok(None)
     }
 
-    /// From now on, what follows any of `ids` belongs to it.
+    /// Saves the conversation. From now on, a chat message that follows any of `ids` belongs to it.
     pub(super) fn save<'a>(
         &self,
         store: &mut Transaction,
@@ -208,9 +212,7 @@ impl Pattern for Rules {
 #[cfg(test)]
 mod tests {
     use amp_mesh_mailbox::store::{Identity, Store};
-    use amp_mesh_protocol::{Origin, SecretKey};
-
-    use amp_mesh_protocol::ErrorCode;
+    use amp_mesh_protocol::{ErrorCode, Origin, SecretKey};
 
     use super::*;
 

@@ -22,12 +22,14 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use amp_mesh_api::context::Context;
+use amp_mesh_api::remote;
 use amp_mesh_host::{Daemon, Directory, Home};
 use amp_mesh_mailbox::store::Pattern;
 use amp_mesh_mailbox::{Draft, Mailbox};
 use amp_mesh_net::serve_during;
 use amp_mesh_protocol::{
-    Content, Error, Kind, MessageId, Name, Priority, Result, Source, Timestamp, excerpt, limits,
+    Address, Content, Error, Kind, MessageId, Name, Priority, Result, Source, Timestamp, excerpt,
+    limits,
 };
 
 use self::health::{Health, Way};
@@ -39,10 +41,10 @@ use crate::{Gateway, services};
 /// How soon a change to the settings or the secrets is followed.
 const FILES_CHECK: Duration = Duration::from_secs(2);
 
-/// How soon work that our own store or the bus has failed is tried again.
+/// The pause before work is retried after an error from our own store or from the bus.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// A connection that has lasted this long was no failure.
+/// A connection that has lasted this long resets the back-off.
 const STEADY_AFTER: Duration = Duration::from_secs(30);
 
 static PATTERNS: LazyLock<Vec<&dyn Pattern>> =
@@ -57,9 +59,8 @@ struct Runner {
 
 pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>) -> Result<()> {
     let Some(mailbox) = Mailbox::open(home, name, &PATTERNS)? else { return Ok(()) };
-    let (outlet, health) =
-        (mailbox.status_cell().clone(), Health::new(mailbox.status_cell().clone()));
-    serve_during(&mailbox, outlet, async {
+    let health = Health::new(mailbox.status_cell().clone());
+    serve_during(&mailbox, mailbox.status_cell().clone(), async {
         tokio::select! {
             () = interrupted => {}
             () = Daemon::Broker.supervise(home, || home.mailbox(name).path().exists()) => {}
@@ -69,7 +70,7 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
     .await
 }
 
-/// A typo in a file leaves the earlier settings at work.
+/// Runs the gateway, and restarts it when its files change. A broken file changes nothing.
 async fn follow_files(mailbox: &Mailbox, health: Health) -> Infallible {
     let (home, name) = (mailbox.home(), mailbox.name());
     let mut current = None;
@@ -87,9 +88,9 @@ async fn follow_files(mailbox: &Mailbox, health: Health) -> Infallible {
     }
 }
 
-type Equipped = (Gateway, Option<Box<dyn Adapter>>);
+type Loaded = (Gateway, Option<Box<dyn Adapter>>);
 
-async fn changed(home: &Home, name: &Name, from: Option<&Gateway>, health: &Health) -> Equipped {
+async fn changed(home: &Home, name: &Name, from: Option<&Gateway>, health: &Health) -> Loaded {
     loop {
         let loaded = Gateway::load(home, name).and_then(|gateway| match Some(&gateway) == from {
             true => Ok(None),
@@ -97,7 +98,7 @@ async fn changed(home: &Home, name: &Name, from: Option<&Gateway>, health: &Heal
         });
         health.on_files(loaded.as_ref().err().cloned());
         match loaded {
-            Ok(Some(equipped)) => return equipped,
+            Ok(Some(loaded)) => return loaded,
             // `amp gateway add` writes the files just after it has made the mailbox.
             _ if from.is_none() => tokio::time::sleep(FILES_CHECK / 10).await,
             _ => tokio::time::sleep(FILES_CHECK).await,
@@ -108,6 +109,10 @@ async fn changed(home: &Home, name: &Name, from: Option<&Gateway>, health: &Heal
 impl Runner {
     fn context(&self) -> Context {
         Context::with(self.mailbox.home(), &self.mailbox.config())
+    }
+
+    async fn locate(&self, address: &Address) -> Result<Address> {
+        remote::locate(&self.context(), address).await
     }
 
     async fn work(self, adapter: &Option<Box<dyn Adapter>>) -> Infallible {
@@ -155,8 +160,7 @@ impl Runner {
     }
 
     fn note(&self, way: Way, trouble: Option<&Trouble>) {
-        let redacted = |it: &Trouble| it.reworded(|cause| self.gateway.secrets.redact(cause));
-        self.health.on_attempt(way, trouble.map(redacted));
+        self.health.on_attempt(way, trouble.map(|it| it.clone().redacted(&self.gateway.secrets)));
     }
 
     async fn report_outages(&self) -> Infallible {
@@ -168,12 +172,12 @@ impl Runner {
         }
     }
 
-    /// Once a day at most for each `occasion`.
+    /// Alerts the person, at most once a day for each `occasion`.
     async fn alert(&self, occasion: &str, text: String) {
         let day = Timestamp::now().0 / 86_400_000;
         let content = Content { kind: Kind::alert(), ..Content::text(text) };
         while let Err(error) = self.tell_person(&(occasion, day), content.clone()).await {
-            self.stumble(&error).await;
+            self.pause_after(&error).await;
         }
     }
 
@@ -195,11 +199,11 @@ impl Runner {
         self.send(Draft { id, source, ..draft }).await
     }
 
-    /// In amp's own words, and once for each `occasion`.
+    /// Writes to the person as amp, once for each `occasion`.
     async fn tell_person(&self, occasion: &impl serde::Serialize, content: Content) -> Result<()> {
-        let (home, name) = (self.mailbox.home(), self.mailbox.name());
-        let (us, person) =
-            (Directory(home).card(name)?, Directory(home).card(&Name::me())?.party());
+        let directory = Directory(self.mailbox.home());
+        let us = directory.card(self.mailbox.name())?;
+        let person = directory.card(&Name::me())?.party();
         let priority =
             if content.kind == Kind::alert() { Priority::High } else { Priority::Normal };
         let id = MessageId::derived(&(us.key, "told", occasion));
@@ -208,7 +212,7 @@ impl Runner {
         self.mailbox.transact(move |store| store.post(draft, &person)).await
     }
 
-    async fn stumble(&self, error: &Error) {
+    async fn pause_after(&self, error: &Error) {
         tracing::warn!(code = ?error.code, "the gateway cannot go on just now");
         tokio::time::sleep(RETRY_PAUSE).await;
     }

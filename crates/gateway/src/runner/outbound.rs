@@ -17,19 +17,19 @@ use crate::pace::PostSchedule;
 /// How much of the inbox is read at once, in search of a chat that may be written to.
 const PAGE: usize = 16;
 
-struct Letter {
+struct Outgoing {
     message: Message,
     conversation: Conversation,
-    /// How many bytes of its text the service has.
+    /// How many bytes of the message's text have been posted already.
     posted: usize,
     is_task: bool,
 }
 
 enum Next {
-    Post(Box<Letter>),
-    /// It begins a conversation, and there is no chat for that.
-    Homeless(MessageId),
-    /// Mail waits for a chat to rest, or for its person to write.
+    Post(Box<Outgoing>),
+    /// The message begins a conversation, and the gateway has no chat for new conversations.
+    NoChat(MessageId),
+    /// Mail waits until a chat's pause is over, or until its person writes.
     Wait {
         for_person: bool,
     },
@@ -50,20 +50,20 @@ pub(super) async fn run(runner: &Runner, adapter: &dyn Adapter) -> String {
             runner.mailbox.transact(move |store| choose(store, home, manner, &resting)).await;
         let is_chat = runner.gateway.settings.service.is_chat();
         let done = match next {
-            Ok(Next::Post(letter)) if letter.is_task && !is_chat => {
-                let id = letter.message.summary.id;
+            Ok(Next::Post(outgoing)) if outgoing.is_task && !is_chat => {
+                let id = outgoing.message.summary.id;
                 runner.mailbox.transact(move |store| decline(store, id)).await.map(|()| None)
             }
-            Ok(Next::Post(letter)) => post(runner, adapter, *letter, &mut pace).await,
-            Ok(Next::Homeless(id)) => {
+            Ok(Next::Post(outgoing)) => post(runner, adapter, *outgoing, &mut pace).await,
+            Ok(Next::NoChat(id)) => {
                 runner.note(Way::Out, Some(&Trouble::Rejected(wording::NO_CHAT.into())));
                 runner.mailbox.transact(move |store| store.refuse(id)).await.map(|()| None)
             }
             Ok(idle) => {
                 match idle {
                     Next::Wait { for_person: true } => {
-                        runner
-                            .note(Way::Out, Some(&Trouble::Closed(wording::WINDOW_CLOSED.into())));
+                        let closed = Trouble::Closed(wording::WINDOW_CLOSED.into());
+                        runner.note(Way::Out, Some(&closed));
                     }
                     Next::Nothing => runner.health.on_empty(),
                     _ => {}
@@ -78,7 +78,7 @@ pub(super) async fn run(runner: &Runner, adapter: &dyn Adapter) -> String {
         match done {
             Ok(Some(Trouble::Revoked(cause))) => return cause,
             Ok(_) => {}
-            Err(error) => runner.stumble(&error).await,
+            Err(error) => runner.pause_after(&error).await,
         }
     }
 }
@@ -94,7 +94,7 @@ fn choose(
         let page = store.inbox(after, PAGE, true)?;
         for summary in page.items {
             let Some(conversation) = conversation_of(store, &summary, &home)? else {
-                return Ok(Next::Homeless(summary.id));
+                return Ok(Next::NoChat(summary.id));
             };
             let (id, chat) = (summary.id, &conversation.place.chat);
             let heard = ledger::last_heard(store, chat)?.unwrap_or_default();
@@ -105,13 +105,13 @@ fn choose(
             }
             let message = store.read(id)?;
             if !message.verified {
-                // That ends it as damaged.
+                // Fetching a message that does not verify ends it as damaged.
                 store.fetched(id)?;
                 continue;
             }
             let posted = ledger::recall(store, &format!("posted/{id}"))?.unwrap_or(0);
             let is_task = Side::Worker.open(store, id)?.is_some();
-            return Ok(Next::Post(Box::new(Letter { message, conversation, posted, is_task })));
+            return Ok(Next::Post(Box::new(Outgoing { message, conversation, posted, is_task })));
         }
         after = page.next;
         if after.is_none() {
@@ -121,7 +121,8 @@ fn choose(
     Ok(next)
 }
 
-/// amp's note that a message has failed starts a thread, and goes where that message came from.
+/// Finds where a message goes. amp's note of a failed message has a thread of its own, so the
+/// thread of the message that it answers is tried too.
 fn conversation_of(
     store: &Transaction,
     message: &Summary,
@@ -133,18 +134,13 @@ fn conversation_of(
             return Ok(Some(conversation));
         }
     }
-    Ok(home.clone().map(|chat| Conversation {
-        thread: message.thread,
-        place: Place { chat, ..Place::default() },
-        partner: None,
-        approval: None,
-    }))
+    Ok(home.clone().map(|chat| Conversation::new(message.thread, Place::new(chat))))
 }
 
 async fn post(
     runner: &Runner,
     adapter: &dyn Adapter,
-    Letter { message, conversation, posted, is_task }: Letter,
+    Outgoing { message, conversation, posted, is_task }: Outgoing,
     pace: &mut PostSchedule,
 ) -> Result<Option<Trouble>> {
     let (id, place) = (message.summary.id, &conversation.place);
@@ -174,7 +170,7 @@ async fn post(
         if from.key != to.key && origin != Origin::System {
             latest.partner = Some((from, id));
         }
-        // What amp says within an agent's thread does not take that over.
+        // A post of amp's in an agent's chat thread must not take the replies away from that agent.
         let is_taken = Conversation::around(store, theirs.as_slice())?.is_some();
         latest.save(store, theirs.iter().filter(|_| latest.partner.is_some() || !is_taken))?;
         let key = format!("posted/{id}");
@@ -186,40 +182,33 @@ async fn post(
     recording.await.map(|()| None)
 }
 
-/// For a task that nobody could answer through this gateway.
+/// Gives up a task that nobody could answer through this gateway.
 fn decline(store: &mut Transaction, task: MessageId) -> Outcome<()> {
     worker::conclude(store, task, Cause::GaveUp, "Only a chat can take a task.".into())
 }
 
-/// For a gateway that can post nothing. The person is pointed to what it gets, such as results.
+/// Runs instead of `run` for a gateway that cannot post, and tells the person of its mail.
 pub(super) async fn refer(runner: &Runner) -> Infallible {
     let mut pulse = runner.mailbox.pulse();
     loop {
         pulse.mark_unchanged();
-        let referring = async {
-            while let Some(mail) =
-                runner.mailbox.transact(|it| it.inbox(None, 1, true)).await?.items.pop()
-            {
-                if runner
-                    .mailbox
-                    .transact(move |it| Side::Worker.open(it, mail.id))
-                    .await?
-                    .is_some()
-                {
-                    runner.mailbox.transact(move |store| decline(store, mail.id)).await?;
-                    continue;
-                }
-                let text = wording::referral(&mail);
-                runner
-                    .tell_person(&mail.id, Content { kind: Kind::status(), ..Content::text(text) })
-                    .await?;
-                runner.mailbox.transact(move |store| store.fetched(mail.id)).await?;
-            }
-            Result::<()>::Ok(())
-        };
-        match referring.await {
+        match refer_inbox(runner).await {
             Ok(()) => drop(pulse.changed().await),
-            Err(error) => runner.stumble(&error).await,
+            Err(error) => runner.pause_after(&error).await,
         }
     }
+}
+
+async fn refer_inbox(runner: &Runner) -> Result<()> {
+    let mailbox = &runner.mailbox;
+    while let Some(mail) = mailbox.transact(|it| it.inbox(None, 1, true)).await?.items.pop() {
+        if mailbox.transact(move |it| Side::Worker.open(it, mail.id)).await?.is_some() {
+            mailbox.transact(move |store| decline(store, mail.id)).await?;
+            continue;
+        }
+        let content = Content { kind: Kind::status(), ..Content::text(wording::referral(&mail)) };
+        runner.tell_person(&mail.id, content).await?;
+        mailbox.transact(move |store| store.fetched(mail.id)).await?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Email that may not be from the address that it bears goes to the person, and to no agent.
+//! Email whose sender may be forged goes to the person, and to no agent.
 
 use amp_mesh_protocol::{Content, MessageId, Result, Source, Trust, limits};
 

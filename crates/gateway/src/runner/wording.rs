@@ -1,11 +1,11 @@
 //! What a gateway says, and how a message is cut to fit a service.
 
+use amp_mesh_api::views::Agent;
 use amp_mesh_mailbox::{Message, Summary};
 use amp_mesh_protocol::{Origin, neutralise};
 
 use crate::Settings;
 use crate::adapter::Manner;
-use amp_mesh_api::views::Agent;
 
 /// The author of amp's own words.
 const AMP: &str = "amp";
@@ -13,7 +13,7 @@ const AMP: &str = "amp";
 pub(super) const WHICH_REQUEST: &str = "Say which request, as in \"approve 3fa94c\".";
 pub(super) const TEXT_ONLY: &str = "Only text is passed on.";
 pub(super) const FILES_LEFT_OUT: &str = "\n(It came with files, which are not passed on.)";
-pub(super) const NO_CHAT: &str = "it answers nobody, and the gateway has no --chat";
+pub(super) const NO_CHAT: &str = "it is not a reply, and the gateway has no --chat";
 pub(super) const WINDOW_CLOSED: &str =
     "the service takes mail for a person only for a day after they have written, so write to it";
 
@@ -50,7 +50,7 @@ pub(super) fn referral(mail: &Summary) -> String {
 
 pub(super) struct Part {
     pub text: String,
-    /// Where the next begins, if there is more.
+    /// The byte offset of the next part, if there is one.
     pub next: Option<usize>,
 }
 
@@ -65,12 +65,9 @@ pub(super) fn part(message: &Message, asks: bool, from: usize, manner: Manner) -
     };
     let mut text = content.subject.as_ref().map(|it| format!("{it}\n")).unwrap_or_default();
     text += content.body.trim_end();
+    let id = summary.id.short();
     for file in &content.attachments {
-        text += &format!(
-            "\n(Not attached here: {}. `amp read {}` has it.)",
-            file.name,
-            summary.id.short()
-        );
+        text += &format!("\n(Not attached here: {}. `amp read {id}` has it.)", file.name);
     }
     if asks {
         text += "\n(This is a task, and your reply is its result.)";
@@ -83,7 +80,7 @@ pub(super) fn part(message: &Message, asks: bool, from: usize, manner: Manner) -
     Part { text: label + &rest[..end], next: (end < rest.len()).then_some(from + end) }
 }
 
-/// A chat runs one bot's posts together, so a line that begins like one of amp's would pass for it.
+/// Marks lines that begin with `amp:`. A chat joins a bot's posts, so they could pass for amp's.
 fn without_labels(text: &str) -> String {
     let is_label = |line: &str| {
         let (word, rest) = line.trim_start().split_at_checked(AMP.len()).unwrap_or_default();

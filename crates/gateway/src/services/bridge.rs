@@ -27,7 +27,7 @@ const LINE_BYTES: usize = 7 * limits::BODY_BYTES;
 /// A bridge that does not answer a post in this time is started anew.
 const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 
-/// Acknowledgements that it has not read. Past it, we stop reading what it writes.
+/// We stop reading a bridge's output while it has this many of our lines still to read.
 const UNREAD: usize = 4096;
 
 type Exchange = (Value, oneshot::Sender<Value>);
@@ -132,19 +132,11 @@ impl Adapter for Bridge {
 
     async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         let program = &self.command[0];
-        let mut command = Command::new(if program.contains('/') {
-            self.dir.join(program)
-        } else {
-            program.into()
-        });
-        command
-            .args(&self.command[1..])
-            .current_dir(&self.dir)
-            .envs(self.secrets.all())
-            .kill_on_drop(true);
-        let child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = child.map_err(|cause| {
+        let path = if program.contains('/') { self.dir.join(program) } else { program.into() };
+        let mut command = Command::new(path);
+        command.args(&self.command[1..]).current_dir(&self.dir).envs(self.secrets.all());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.kill_on_drop(true).spawn().map_err(|cause| {
             match (cause.kind(), format!("cannot run {program}: {cause}")) {
                 (ErrorKind::NotFound | ErrorKind::PermissionDenied, why) => Trouble::Revoked(why),
                 (_, why) => Trouble::Outage(why),
@@ -156,13 +148,13 @@ impl Adapter for Bridge {
             return Ok(());
         };
         let mut lines = FramedRead::new(stdout, LinesCodec::new_with_max_length(LINE_BYTES));
-        let mut complaints = FramedRead::new(stderr, tokio_util::codec::BytesCodec::new());
-        let ((say, said), mut last_words) = (mpsc::channel(UNREAD), String::new());
+        let mut stderr = FramedRead::new(stderr, tokio_util::codec::BytesCodec::new());
+        let ((say, said), mut last_stderr) = (mpsc::channel(UNREAD), String::new());
         let Err(trouble) = tokio::select! {
             biased;
             () = async {
-                while let Some(Ok(bytes)) = complaints.next().await {
-                    last_words = String::from_utf8_lossy(&bytes).into();
+                while let Some(Ok(bytes)) = stderr.next().await {
+                    last_stderr = String::from_utf8_lossy(&bytes).into();
                 }
                 std::future::pending().await
             } => return Ok(()),
@@ -170,15 +162,15 @@ impl Adapter for Bridge {
             never = write(stdin, said) => match never {},
         };
         Err(match trouble {
-            Trouble::Outage(cause) if !last_words.is_empty() => {
-                Trouble::Outage(format!("{cause}: {last_words}"))
+            Trouble::Outage(cause) if !last_stderr.is_empty() => {
+                Trouble::Outage(format!("{cause}: {last_stderr}"))
             }
             other => other,
         })
     }
 }
 
-/// Apart from the reading, so that neither side can block the other with a full pipe.
+/// Writing runs apart from reading, so that neither side can block the other with a full pipe.
 async fn write(mut stdin: ChildStdin, mut said: mpsc::Receiver<Value>) -> Infallible {
     while let Some(line) = said.recv().await {
         let _ = stdin.write_all(format!("{line}\n").as_bytes()).await;
@@ -201,19 +193,13 @@ fn complaint(said: &Value) -> String {
 fn arrival(said: &Value) -> Option<Arrival> {
     let (id, sender, text) = (said.at("/id")?, said.at("/sender")?, said.at("/text")?);
     Some(Arrival {
-        doubt: None,
-        written_at: None,
-        place: Place {
-            chat: said.at("/chat").unwrap_or(sender.clone()),
-            reply_to: Some(id.clone()),
-            ..Place::default()
-        },
+        place: Place::answering(said.at("/chat").unwrap_or(sender.clone()), &id),
         follows: said.all(&["/reply_to", "/thread"]),
         thread: said.at("/thread"),
         direct: said["direct"] != false,
-        has_files: false,
         id,
         sender,
         text,
+        ..Arrival::default()
     })
 }

@@ -1,10 +1,11 @@
-//! Discord. twilight keeps the connection. Across a restart we resume its session, and where that is
-//! too late we read what the known channels have gained.
+//! Discord. The twilight library keeps the connection. After a restart we resume the session, or,
+//! if that has expired, fetch the new messages of each known channel.
 
 use std::collections::BTreeMap;
 
 use amp_mesh_protocol::Result;
 use async_trait::async_trait;
+use axum::http::Uri;
 use futures_util::StreamExt;
 use reqwest::RequestBuilder;
 use serde::{Deserialize, Serialize};
@@ -35,7 +36,7 @@ pub(super) struct Discord {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Cursor {
-    /// With the address at which it can be resumed.
+    /// The session, and the address at which it can be resumed.
     session: Option<(Session, Option<String>)>,
     us: String,
     /// By channel, the last message that was seen, and whether the chat is direct.
@@ -54,10 +55,8 @@ impl Discord {
 
     async fn call(&self, request: RequestBuilder) -> Result<Answer, Trouble> {
         let agent = concat!("DiscordBot (amp-mesh, ", env!("CARGO_PKG_VERSION"), ")");
-        let request = request
-            .header("authorization", format!("Bot {}", self.token))
-            .header("user-agent", agent);
-        let answer = http::call(request).await?;
+        let request = request.header("authorization", format!("Bot {}", self.token));
+        let answer = http::call(request.header("user-agent", agent)).await?;
         let cause =
             format!("Discord answers {}: {}", answer.status, answer.body.or_empty("/message"));
         match answer.status.as_u16() {
@@ -70,10 +69,8 @@ impl Discord {
 
     async fn connect(&self, cursor: &Cursor) -> Result<Shard, Trouble> {
         let url = self.call(self.api.get("gateway/bot")).await?.body.or_empty("/url");
-        // twilight panics at one that is none.
-        let url = url
-            .parse::<axum::http::Uri>()
-            .map_err(|_| Trouble::outage("Discord names no gateway"))?;
+        // twilight panics if the URL is not valid.
+        let url: Uri = url.parse().map_err(|_| Trouble::outage("Discord gave no valid URL"))?;
         let url = url.to_string().trim_end_matches('/').to_owned();
         let intents = Intents::GUILD_MESSAGES | Intents::DIRECT_MESSAGES | Intents::MESSAGE_CONTENT;
         let mut config = ConfigBuilder::new(self.token.clone(), intents).proxy_url(url);
@@ -83,7 +80,7 @@ impl Discord {
         Ok(Shard::with_config(ShardId::ONE, config.build()))
     }
 
-    /// Returns whether it is worth a commit.
+    /// Records the arrival in `cursor`, and returns whether the arrival is worth a commit.
     fn follow(&self, cursor: &mut Cursor, arrival: &Arrival, is_direct: bool) -> bool {
         let (channels, chat) = (&mut cursor.channels, &arrival.place.chat);
         if self.settings.allows(&arrival.sender) || channels.contains_key(chat) {
@@ -94,8 +91,8 @@ impl Discord {
         self.settings.allows(&arrival.sender) || arrival.direct
     }
 
-    /// Giving up would cost the session, and Discord resets a token that begins 1,000 in a day.
-    async fn insist_on_catching_up(
+    /// Giving up would lose the session, and Discord resets a token that opens 1,000 in a day.
+    async fn catch_up_with_retries(
         &self,
         intake: &dyn Intake,
         cursor: &mut Cursor,
@@ -180,9 +177,8 @@ impl Adapter for Discord {
                         4014 => "its Message Content intent is not turned on".into(),
                         code => format!("code {code}"),
                     };
-                    return Err(Trouble::Revoked(format!(
-                        "Discord has closed the connection: {why}"
-                    )));
+                    let cause = format!("Discord has closed the connection: {why}");
+                    return Err(Trouble::Revoked(cause));
                 }
                 Ok(Message::Close(_)) | Err(_) => {
                     intake.disconnected("the connection to Discord is lost");
@@ -197,7 +193,7 @@ impl Adapter for Discord {
                     if let Some(chat) = self.settings.chat.clone() {
                         cursor.channels.entry(chat).or_insert((id_of_now(), false));
                     }
-                    self.insist_on_catching_up(intake, &mut cursor).await?;
+                    self.catch_up_with_retries(intake, &mut cursor).await?;
                     cursor.session = session;
                     intake.advance(Vec::new(), json!(cursor)).await?;
                     intake.connected();
@@ -218,7 +214,7 @@ impl Adapter for Discord {
     }
 }
 
-/// An id has its time in its high bits.
+/// The id that a message sent now would have. Discord puts the time in an id's high bits.
 fn id_of_now() -> u64 {
     const DISCORD_EPOCH: u64 = 1_420_070_400_000;
     amp_mesh_protocol::Timestamp::now().0.saturating_sub(DISCORD_EPOCH) << 22
@@ -246,22 +242,16 @@ fn arrival(message: &Value, us: &str, is_direct: bool) -> Option<Arrival> {
     if message["author"]["bot"] == true || !is_written {
         return None;
     }
-    let (id, text, mention) =
-        (message.at("/id")?, message.or_empty("/content"), format!("<@{us}>"));
+    let (id, text) = (message.at("/id")?, message.or_empty("/content"));
+    let mention = format!("<@{us}>");
     Some(Arrival {
         sender: message.at("/author/id")?,
         direct: is_direct || text.contains(&mention),
         text: text.replacen(&mention, "", 1).trim().into(),
         follows: message.all(&["/message_reference/message_id", "/channel_id"]),
-        thread: None,
-        place: Place {
-            chat: message.at("/channel_id")?,
-            reply_to: Some(id.clone()),
-            ..Place::default()
-        },
+        place: Place::answering(message.at("/channel_id")?, &id),
         has_files: !message.each("/attachments").is_empty(),
-        doubt: None,
-        written_at: None,
         id,
+        ..Arrival::default()
     })
 }

@@ -1,4 +1,4 @@
-//! Calling a service, with what all of them mean by a 429 and by a server's error.
+//! Calls a service over HTTP, and handles 429s and server errors, which mean the same everywhere.
 
 use std::error::Error as _;
 use std::sync::{Arc, LazyLock};
@@ -10,7 +10,7 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
-use crate::adapter::Trouble;
+use crate::adapter::{Posted, Trouble};
 use crate::fields::Fields;
 use crate::loopback::is_loopback;
 use crate::{Gateway, Settings, crypto};
@@ -21,7 +21,7 @@ pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(40);
 /// More than a page of any service's messages. A larger answer counts as an outage.
 pub(super) const ANSWER_BYTES: usize = 8 << 20;
 
-/// It trusts the system's authorities, or those in `SSL_CERT_FILE`.
+/// TLS settings that trust the system's authorities, or those in `SSL_CERT_FILE`.
 pub(super) static TLS: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
     let builder = ClientConfig::builder_with_provider(crypto::provider())
         .with_safe_default_protocol_versions();
@@ -31,21 +31,20 @@ pub(super) static TLS: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
     Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
 });
 
-/// Without the brackets of an IPv6 address.
+/// The URL's host, without the brackets of an IPv6 address.
 pub(super) fn host(url: &Url) -> &str {
     url.host_str().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-/// `what` names it, since a URL may be a secret.
+/// Errors call the URL `what` and never quote it, since a URL may be a secret.
 pub(super) fn parse_url(
     settings: &Settings,
     what: &str,
     text: &str,
     schemes: &[&str],
 ) -> Result<Url> {
-    let url = Url::parse(text.trim())
-        .ok()
-        .filter(|url| url.has_host() && schemes.contains(&url.scheme()));
+    let url = Url::parse(text.trim()).ok();
+    let url = url.filter(|url| url.has_host() && schemes.contains(&url.scheme()));
     let url = url.ok_or_else(|| {
         settings.fault(format!("{what} must start with {}://", schemes.join(":// or ")))
     })?;
@@ -56,17 +55,17 @@ pub(super) fn parse_url(
 }
 
 pub(super) struct Api {
-    pub client: Client,
-    pub base: String,
+    client: Client,
+    base: String,
 }
 
 impl Api {
-    /// At the service's `usual` address, unless the settings name another.
+    /// A client for the service's `usual` address, unless the settings name another.
     pub(super) fn new(Gateway { settings, .. }: &Gateway, usual: &str) -> Result<Self> {
         Self::guarded(settings, "url", settings.url.as_deref().unwrap_or(usual))
     }
 
-    /// For an address that gets a secret, which never crosses a network in the clear.
+    /// A client for an address that is sent a secret. Plain HTTP is allowed only on this machine.
     pub(super) fn guarded(settings: &Settings, what: &str, url: &str) -> Result<Self> {
         let url = parse_url(settings, what, url, &["https", "http"])?;
         if url.scheme() == "http" && !is_loopback(host(&url)) {
@@ -75,7 +74,7 @@ impl Api {
         Self::at(settings, url)
     }
 
-    /// For a `--url` that gets no secret.
+    /// A client for a `--url` that is sent no secret, and so may use plain HTTP.
     pub(super) fn unguarded(settings: &Settings, url: &str) -> Result<Self> {
         Self::at(settings, parse_url(settings, "--url", url, &["https", "http"])?)
     }
@@ -99,6 +98,11 @@ impl Api {
         self.client.get(self.url(path))
     }
 
+    /// Starts a POST to the URL exactly as it was given, which is how a webhook is called.
+    pub(super) fn post_to_base(&self) -> RequestBuilder {
+        self.client.post(&self.base)
+    }
+
     pub(super) fn post(&self, path: &str, body: &Value) -> RequestBuilder {
         self.client.post(self.url(path)).json(body)
     }
@@ -116,18 +120,18 @@ impl Answer {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// For an endpoint that says no more than its status.
-    pub(super) fn taken(&self) -> Result<(), Trouble> {
+    /// Judges the answer to a post by its status alone.
+    pub(super) fn taken(&self) -> Result<Posted, Trouble> {
         let cause = format!("the endpoint answers {}", self.status);
         match self.status.as_u16() {
-            200..300 => Ok(()),
+            200..300 => Ok(Posted::default()),
             401 | 403 | 410 => Err(Trouble::Revoked(cause)),
             400 | 413 | 422 => Err(Trouble::Rejected(cause)),
             _ => Err(Trouble::Outage(cause)),
         }
     }
 
-    /// The pause that it asks for, wherever it does.
+    /// The pause that the service asks for, in the body or in `Retry-After`.
     pub(super) fn retry_after(&self) -> Option<Duration> {
         let asked = self.body.all(&["/retry_after", "/parameters/retry_after"]);
         let header = self.header("retry-after");
@@ -143,10 +147,10 @@ pub(super) fn seconds(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(text.trim().parse().ok()?).ok()
 }
 
-/// Any other refusal is an answer, which the adapter must judge.
+/// Fails on rate limits, redirects and outages. The adapter must judge any other status.
 pub(super) async fn call(request: RequestBuilder) -> Result<Answer, Trouble> {
     let failed = |cause: reqwest::Error| match cause.is_builder() {
-        true => Trouble::Revoked("a secret has characters that no token has".into()),
+        true => Trouble::Revoked("a secret has characters that are not allowed".into()),
         false => Trouble::Outage(describe(cause)),
     };
     let (mut response, mut bytes) = (request.send().await.map_err(failed)?, Vec::new());
@@ -168,7 +172,7 @@ pub(super) async fn call(request: RequestBuilder) -> Result<Answer, Trouble> {
     }
 }
 
-/// Without the URL, which may hold a token.
+/// Describes the error without its URL, which may hold a token.
 fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();

@@ -18,7 +18,7 @@ use amp_mesh_protocol::Result;
 use crate::adapter::Adapter;
 use crate::{Gateway, Service};
 
-/// `None` for a service that only calls us. It checks the settings, and reaches nothing.
+/// Checks the settings without any network call. Returns `None` for a service that only calls us.
 pub(crate) fn adapter(home: &Home, gateway: &Gateway) -> Result<Option<Box<dyn Adapter>>> {
     Ok(Some(match gateway.settings.service {
         Service::Slack => Box::new(slack::Slack::new(gateway)?),

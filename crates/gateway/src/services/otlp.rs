@@ -1,4 +1,4 @@
-//! An OpenTelemetry collector, over OTLP/HTTP with JSON. It gets traces, and no word of any message.
+//! An OpenTelemetry collector, over OTLP/HTTP with JSON. It gets traces, but no message's text.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::http::{self, Api};
 use crate::Gateway;
-use crate::adapter::{Adapter, Manner, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Post, Posted, Trouble};
 
 const PATH: &str = "v1/traces";
 
@@ -37,11 +37,8 @@ impl Otlp {
 
 #[async_trait]
 impl Adapter for Otlp {
-    fn manner(&self) -> Manner {
-        Manner::up_to(usize::MAX)
-    }
-
-    /// Mail from anybody else, such as a test, exports its own trace.
+    /// A note from `exports` names the task to export. Other mail, such as a test, is traced
+    /// itself.
     async fn post(&self, Post { message, .. }: &Post<'_>) -> Result<Posted, Trouble> {
         let summary = &message.summary;
         let is_note = summary.kind == Kind::housekeeping() && summary.from == summary.to;
@@ -51,16 +48,14 @@ impl Adapter for Otlp {
             _ => error.into(),
         })?;
         let request = self.api.post(PATH, &export(&trace, &this_host(&self.home)));
-        http::call(request).await?.taken().map(|()| Posted::default())
+        http::call(request).await?.taken()
     }
 }
 
-/// The trace's id is the task's. The spans' are derived, so that an export that is repeated is the same.
+/// The trace has the task's id. Span ids are derived, so a repeated export is identical.
 fn export(trace: &Trace, here: &str) -> Value {
     let root = trace.root();
-    let span = |(id, parent): (String, String),
-                name: &str,
-                (at, duration): (Timestamp, Duration)| {
+    let span = |id: &str, parent: &str, name: &str, at: Timestamp, duration: Duration| {
         let nanos = |time: Timestamp| (u128::from(time.0) * 1_000_000).to_string();
         json!({
             "traceId": root.id, "spanId": id, "parentSpanId": parent, "name": name, "kind": INTERNAL,
@@ -70,7 +65,7 @@ fn export(trace: &Trace, here: &str) -> Value {
     let id =
         |message: MessageId, part: &str| hex::encode(&MessageId::derived(&(message, part)).0[..8]);
     let whole = id(root.id, "whole");
-    let mut top = span((whole.clone(), String::new()), trace.kind, (root.sent_at, trace.duration));
+    let mut top = span(&whole, "", trace.kind, root.sent_at, trace.duration);
     top["status"] = json!({"code": if trace.state == "failed" { ERROR } else { UNSET }});
     top["attributes"] = attributes([
         ("amp.from", root.from.address.to_string()),
@@ -81,9 +76,9 @@ fn export(trace: &Trace, here: &str) -> Value {
     for hop in &trace.hops {
         let (message, own) = (&hop.message, id(hop.message.id, "hop"));
         let end = hop.steps.iter().map(|step| step.at + step.duration.unwrap_or_default()).max();
-        let time = (message.sent_at, end.unwrap_or_default().since(message.sent_at));
-        let mut sent =
-            span((own.clone(), whole.clone()), &format!("send {}", message.to.address), time);
+        let duration = end.unwrap_or_default().since(message.sent_at);
+        let name = format!("send {}", message.to.address);
+        let mut sent = span(&own, &whole, &name, message.sent_at, duration);
         sent["kind"] = PRODUCER.into();
         sent["attributes"] = attributes([
             ("messaging.system", "amp".into()),
@@ -96,7 +91,7 @@ fn export(trace: &Trace, here: &str) -> Value {
         by_host.entry(hop.steps.first().map_or(here, |it| &it.host)).or_default().push(sent);
         for Step { name, host, at, duration, why, .. } in &hop.steps {
             let Some(duration) = duration else { continue };
-            let mut step = span((id(message.id, name), own.clone()), name, (*at, *duration));
+            let mut step = span(&id(message.id, name), &own, name, *at, *duration);
             let causes = Vec::from_iter(why.iter().map(|reason| reason.cause.as_str())).join(",");
             step["attributes"] =
                 attributes((!why.is_empty()).then_some(("amp.waited_for", causes)));
@@ -112,8 +107,6 @@ fn export(trace: &Trace, here: &str) -> Value {
 }
 
 fn attributes(pairs: impl IntoIterator<Item = (&'static str, String)>) -> Value {
-    pairs
-        .into_iter()
-        .map(|(key, text)| json!({"key": key, "value": {"stringValue": text}}))
-        .collect()
+    let attribute = |(key, text)| json!({"key": key, "value": {"stringValue": text}});
+    pairs.into_iter().map(attribute).collect()
 }

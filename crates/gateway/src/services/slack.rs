@@ -53,10 +53,8 @@ impl Slack {
             return Ok(answer.body);
         }
         let code = answer.body.at("/error");
-        let cause = format!(
-            "Slack answers {method} with {}",
-            code.as_deref().unwrap_or(answer.status.as_str())
-        );
+        let said = code.as_deref().unwrap_or(answer.status.as_str());
+        let cause = format!("Slack answers {method} with {said}");
         Err(match code.as_deref() {
             Some("rate_limited" | "ratelimited") => Trouble::Limited(answer.retry_after()),
             Some(code) if REVOKED.contains(&code) => Trouble::Revoked(cause),
@@ -82,26 +80,20 @@ impl Adapter for Slack {
         });
         place.thread.iter().for_each(|thread| body["thread_ts"] = thread.as_str().into());
         let posted = self.call("chat.postMessage", &self.bot_token, body).await?;
-        let (chat, ts) =
-            (posted.at("/channel").unwrap_or(place.chat.clone()), posted.or_empty("/ts"));
+        let chat = posted.at("/channel").unwrap_or(place.chat.clone());
         // An answer names only the root of its thread.
-        let root = place.thread.clone().unwrap_or(ts);
-        let (id, thread) = (Some(format!("{chat}/{root}")), Some(root));
-        Ok(Posted {
-            id,
-            place: Some(Place { chat, thread, ..Place::default() }),
-            rest: Duration::from_secs(1),
-        })
+        let root = place.thread.clone().unwrap_or(posted.or_empty("/ts"));
+        let id = Some(format!("{chat}/{root}"));
+        let place = Some(Place { thread: Some(root), ..Place::new(chat) });
+        Ok(Posted { id, place, rest: Duration::from_secs(1) })
     }
 
     async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         let us = self.call("auth.test", &self.bot_token, json!({})).await?.or_empty("/user_id");
         let url =
             self.call("apps.connections.open", &self.app_token, json!({})).await?.or_empty("/url");
-        let (limits, tls) = (
-            WebSocketConfig::default().max_message_size(Some(ANSWER_BYTES)),
-            Connector::Rustls(http::TLS.clone()),
-        );
+        let limits = WebSocketConfig::default().max_message_size(Some(ANSWER_BYTES));
+        let tls = Connector::Rustls(http::TLS.clone());
         let connecting = connect_async_tls_with_config(url, Some(limits), true, Some(tls));
         let (mut socket, _) =
             timeout(ANSWER_WITHIN, connecting).await.map_err(lost)?.map_err(lost)?;
@@ -128,10 +120,8 @@ impl Adapter for Slack {
                 _ => {}
             }
             if let Some(id) = frame.at("/envelope_id") {
-                socket
-                    .send(Message::text(json!({"envelope_id": id}).to_string()))
-                    .await
-                    .map_err(lost)?;
+                let ack = json!({"envelope_id": id}).to_string();
+                socket.send(Message::text(ack)).await.map_err(lost)?;
             }
         }
     }
@@ -141,7 +131,7 @@ fn lost(cause: impl std::fmt::Display) -> Trouble {
     Trouble::Outage(format!("the socket to Slack is lost: {cause}"))
 }
 
-/// Which is also what disables a mention.
+/// Slack's escape for a character. Escaping also keeps text from mentioning anybody.
 fn escape(ch: char) -> Option<&'static str> {
     match ch {
         '&' => Some("&amp;"),
@@ -171,8 +161,7 @@ fn arrival(event: &Value, us: &str) -> Option<Arrival> {
         thread: Some(thread),
         place: Place { chat, thread: Some(root), ..Place::default() },
         has_files: !event.each("/files").is_empty(),
-        doubt: None,
-        written_at: None,
+        ..Arrival::default()
     })
 }
 

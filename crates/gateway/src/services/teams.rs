@@ -31,18 +31,12 @@ impl Adapter for Teams {
             json!({"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": post.text}]});
         let card = json!({"type": "AdaptiveCard", "version": "1.4", "body": [block]});
         let attachment = json!({"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": null, "content": card});
-        let request = self
-            .0
-            .client
-            .post(&self.0.base)
-            .json(&json!({"type": "message", "attachments": [attachment]}));
-        let answer = http::call(request).await?;
+        let body = json!({"type": "message", "attachments": [attachment]});
+        let answer = http::call(self.0.post_to_base().json(&body)).await?;
         let status = answer.status;
         match status.as_u16() {
             401 | 403 | 404 => Err(Trouble::Revoked(format!("the workflow answers {status}"))),
-            _ => answer
-                .taken()
-                .map(|()| Posted { rest: Duration::from_millis(300), ..Posted::default() }),
+            _ => Ok(Posted { rest: Duration::from_millis(300), ..answer.taken()? }),
         }
     }
 }

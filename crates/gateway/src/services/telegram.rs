@@ -13,7 +13,7 @@ use crate::fields::Fields;
 
 const POLL_SECONDS: u64 = 25;
 
-/// Telegram ignores those past this many in one message.
+/// Telegram ignores a message's entities past this many.
 const ENTITIES: usize = 100;
 
 pub(super) struct Telegram {
@@ -27,7 +27,7 @@ impl Telegram {
         Ok(Self { api: Api::new(gateway, "https://api.telegram.org")?, token })
     }
 
-    /// Its id, which is the part of the token that is no secret.
+    /// The bot's id, which is the part of the token that is not secret.
     fn bot(&self) -> &str {
         self.token.split_once(':').unwrap_or_default().0
     }
@@ -48,7 +48,7 @@ impl Telegram {
         Err(match answer.body["error_code"].as_u64() {
             Some(401 | 404) => Trouble::Revoked(cause),
             Some(400 | 403) if method == "sendMessage" => Trouble::Rejected(cause),
-            // Among them 409, for a second program that polls with this token.
+            // This includes 409, which means that a second program polls with this token.
             _ => Trouble::Outage(cause),
         })
     }
@@ -80,8 +80,8 @@ impl Adapter for Telegram {
 
     async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         let us = self.call("getMe", json!({})).await?;
-        // An offset confirms all below it. It is sent only right after those are stored, because
-        // after a quiet week the next id is random, and may be lower.
+        // An offset acknowledges all earlier updates. We send one only right after storing them,
+        // because after a quiet week the next update's id is random, and may be lower.
         let (mut offset, mut seconds) = (None, 0);
         loop {
             let mut asked = json!({"timeout": seconds, "allowed_updates": ["message"]});
@@ -101,7 +101,7 @@ fn id_of(message: &Value, bot: &str) -> Option<String> {
     Some(format!("{bot}/{}/{}", message.at("/chat/id")?, message.at("/message_id")?))
 }
 
-/// Telegram makes a mention of `@name` and a button of `/approve`, except in code.
+/// Marks words like `@name` and `/approve` as code, or Telegram would make them live links.
 fn inert(text: &str) -> Vec<Value> {
     let code =
         |offset: usize, length: usize| json!({"type": "code", "offset": offset, "length": length});
@@ -114,10 +114,9 @@ fn inert(text: &str) -> Vec<Value> {
         offset += word.encode_utf16().count();
     }
     if entities.len() > ENTITIES {
-        vec![code(0, text.trim_end().encode_utf16().count())]
-    } else {
-        entities
+        return vec![code(0, text.trim_end().encode_utf16().count())];
     }
+    entities
 }
 
 fn arrival(message: &Value, us: &Value, bot: &str) -> Option<Arrival> {
@@ -128,23 +127,20 @@ fn arrival(message: &Value, us: &Value, bot: &str) -> Option<Arrival> {
         (&message["reply_to_message"], format!("@{}", us.or_empty("/username")));
     let (first, rest) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
     let is_mentioned = first.eq_ignore_ascii_case(&mention);
+    let is_in_topic = message["is_topic_message"] == true;
     Some(Arrival {
-        doubt: None,
-        written_at: None,
         id: id_of(message, bot)?,
         sender: message.at("/from/id")?,
         direct: message["chat"]["type"] == "private" || is_mentioned || first.ends_with(&mention),
         text: if is_mentioned { rest.into() } else { text.clone() },
         follows: id_of(answered, bot).into_iter().collect(),
-        thread: None,
         place: Place {
             chat: message.at("/chat/id")?,
-            thread: message
-                .at("/message_thread_id")
-                .filter(|_| message["is_topic_message"] == true),
+            thread: message.at("/message_thread_id").filter(|_| is_in_topic),
             reply_to: message.at("/message_id"),
             subject: None,
         },
         has_files,
+        ..Arrival::default()
     })
 }

@@ -1,14 +1,14 @@
 //! Any URL, signed as in Standard Webhooks. It only sends.
 
+use amp_mesh_api::views;
 use amp_mesh_protocol::{Origin, Result, Timestamp};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::http::{self, Api};
 use crate::Gateway;
-use crate::adapter::{Adapter, Manner, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Post, Posted, Trouble};
 use crate::crypto::WebhookKey;
-use amp_mesh_api::views;
 
 pub(super) struct Webhook {
     api: Api,
@@ -17,8 +17,7 @@ pub(super) struct Webhook {
 
 impl Webhook {
     pub(super) fn new(Gateway { settings, secrets, .. }: &Gateway) -> Result<Self> {
-        let url = settings.require("url", &settings.url)?;
-        let api = Api::unguarded(settings, url)?;
+        let api = Api::unguarded(settings, settings.require("url", &settings.url)?)?;
         let key = WebhookKey::parse(secrets.get("WEBHOOK_SECRET")).ok_or_else(|| {
             settings.fault("WEBHOOK_SECRET must be whsec_ and the base64 of 24 to 64 bytes")
         })?;
@@ -28,11 +27,6 @@ impl Webhook {
 
 #[async_trait]
 impl Adapter for Webhook {
-    /// A program wants a message whole.
-    fn manner(&self) -> Manner {
-        Manner::up_to(usize::MAX)
-    }
-
     async fn post(&self, Post { id, message, .. }: &Post<'_>) -> Result<Posted, Trouble> {
         let (summary, content) = (&message.summary, &message.content);
         let context =
@@ -45,11 +39,12 @@ impl Adapter for Webhook {
         let body = json!({"type": kind, "timestamp": views::utc(summary.sent_at), "data": data})
             .to_string();
         let (id, seconds) = (format!("msg_{id}"), (Timestamp::now().0 / 1000).to_string());
-        let request = (self.api.client.post(&self.api.base))
+        let request = self.api.post_to_base();
+        let request = request
             .header("content-type", "application/json")
             .header("webhook-signature", self.key.sign(&id, &seconds, body.as_bytes()))
             .header("webhook-id", id)
             .header("webhook-timestamp", seconds);
-        http::call(request.body(body)).await?.taken().map(|()| Posted::default())
+        http::call(request.body(body)).await?.taken()
     }
 }

@@ -12,13 +12,13 @@ use crate::fields::Fields;
 use crate::incoming::Incoming;
 use crate::{Gateway, Settings};
 
-/// WhatsApp has no escapes, and leaves what is between two of these alone.
+/// WhatsApp has no escapes, but does not format the text between two of these fences.
 const FENCE: &str = "```";
 
-/// A little less than WhatsApp's day, past which it drops a message that it has taken.
+/// WhatsApp drops messages to a person who has not written for a day. This leaves a margin.
 const WINDOW: Duration = Duration::from_secs(24 * 3600 - 600);
 
-/// What it allows for one person, once a burst is used up.
+/// The pause that WhatsApp demands between messages to one person, after a burst.
 const PAIR_RATE: Duration = Duration::from_secs(6);
 
 pub(super) struct WhatsApp {
@@ -75,7 +75,7 @@ impl Adapter for WhatsApp {
         Ok(Posted { id: sent.at("/messages/0/id"), place: None, rest: Duration::from_secs(1) })
     }
 
-    /// Only tries the token.
+    /// Only checks the token, since messages arrive as webhooks.
     async fn listen(&self, intake: &dyn Intake) -> Result<(), Trouble> {
         self.call(self.api.get(&self.phone)).await?;
         intake.connected();
@@ -91,20 +91,13 @@ pub(crate) fn incoming(settings: &Settings, webhook: &Value) -> Vec<Incoming> {
     };
     let mut all = Vec::new();
     for value in changes.map(|change| &change["value"]).filter(is_ours) {
-        all.extend(
-            value
-                .each("/messages")
-                .iter()
-                .filter_map(arrival)
-                .map(|it| Incoming::chat(settings, it)),
-        );
+        let arrivals = value.each("/messages").iter().filter_map(arrival);
+        all.extend(arrivals.map(|it| Incoming::chat(settings, it)));
         let failed = value.each("/statuses").iter().filter(|status| status["status"] == "failed");
         all.extend(failed.map(|status| {
             let code = status["errors"][0]["code"].as_u64().unwrap_or_default();
-            Incoming::Bounce {
-                post: status.or_empty("/id"),
-                cause: format!("WhatsApp's error {code}"),
-            }
+            let cause = format!("WhatsApp's error {code}");
+            Incoming::Bounce { post: status.or_empty("/id"), cause }
         }));
     }
     all
@@ -116,13 +109,12 @@ fn arrival(message: &Value) -> Option<Arrival> {
     (kind != "reaction").then(|| Arrival {
         text: message[&kind].all(&["/body", "/caption"]).concat(),
         follows: message.all(&["/context/id"]),
-        thread: None,
-        place: Place { chat: sender.clone(), reply_to: Some(id.clone()), ..Place::default() },
+        place: Place::answering(sender.clone(), &id),
         direct: true,
         has_files: kind != "text",
-        doubt: None,
         written_at: seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000))),
         id,
         sender,
+        ..Arrival::default()
     })
 }

@@ -1,5 +1,6 @@
 //! The words of each notice, and of a digest of them.
 
+use amp_mesh_api::views::Agent;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Address, Content, Kind, MessageId, excerpt, limits};
 use amp_mesh_tasks::task::Task;
@@ -7,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::Occasion;
-use amp_mesh_api::views::Agent;
 
-/// Of each occasion in one digest. The rest are counted, except requests, which go in the next.
+/// A digest lists this many notices of each occasion. Further requests go in the next digest, and
+/// other notices are only counted.
 pub(super) const LISTED: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,7 +18,7 @@ pub(super) struct Notice {
     #[serde(rename = "type")]
     pub occasion: Occasion,
     pub agent: Address,
-    /// Of the task, the request or the message.
+    /// The id of the task, the request or the message.
     pub id: Option<MessageId>,
     pub text: String,
 }
@@ -57,7 +58,7 @@ impl Notice {
     }
 }
 
-/// A program gets the same as the context.
+/// Lists the notices as text in the body, and as JSON in the context for programs.
 pub(super) fn digest(notices: &[Notice], unlisted: usize) -> Content {
     let mut listed: Vec<&Notice> = Vec::new();
     for notice in notices {
@@ -67,9 +68,9 @@ pub(super) fn digest(notices: &[Notice], unlisted: usize) -> Content {
     }
     let more = unlisted + notices.len() - listed.len();
     let mut lines = Vec::from_iter(listed.iter().map(|notice| notice.text.clone()));
-    lines.extend(
-        (more > 0).then(|| format!("And {more} more; `amp task ls` and `amp inbox` list them.")),
-    );
+    if more > 0 {
+        lines.push(format!("And {more} more; `amp task ls` and `amp inbox` list them."));
+    }
     let brief = |it: &&Notice| Notice { text: excerpt(&it.text, 300), ..(*it).clone() };
     let context = json!({"notices": Vec::from_iter(listed.iter().map(brief)), "more": more});
     let mut body = lines.join("\n");

@@ -4,9 +4,11 @@ use std::time::{Duration, Instant};
 
 use crate::runner::RETRY_PAUSE;
 
-/// The first notice waits this long for company, and an agent must stay blocked this long.
+/// The first notice waits this long for others to join it. An agent must also stay blocked this
+/// long to be reported.
 const GATHER: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub(super) struct Grouping {
     group: Duration,
     first: Option<Instant>,
@@ -16,7 +18,7 @@ pub(super) struct Grouping {
 impl Grouping {
     /// `group` is the least time between two digests.
     pub(super) fn new(group: Duration) -> Self {
-        Self { group, first: None, last_told: None }
+        Self { group, ..Self::default() }
     }
 
     pub(super) fn gather(&self) -> Duration {
@@ -31,7 +33,7 @@ impl Grouping {
         (self.first, self.last_told) = (None, Some(now));
     }
 
-    /// All that had waited has settled itself.
+    /// Everything that waited was resolved before the digest was due.
     pub(super) fn on_nothing_to_tell(&mut self) {
         self.first = None;
     }

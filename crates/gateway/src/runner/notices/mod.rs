@@ -1,14 +1,14 @@
-//! Tells a chat what needs a person, in digests. Each is mail from amp in the gateway's own inbox.
+//! Tells a chat what needs a person. Each digest is mail from amp in the gateway's own inbox.
 
 mod digest;
 mod grouping;
 mod pending;
 
-use amp_mesh_api::listing;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
+use amp_mesh_api::listing;
 use amp_mesh_host::Directory;
 use amp_mesh_mailbox::{Client, Summary, sleep_until};
 use amp_mesh_monitor::{Event, Feed, Monitor, News};
@@ -30,7 +30,7 @@ struct Notifier<'a> {
     runner: &'a Runner,
     wanted: Vec<Occasion>,
     grouping: Grouping,
-    /// Since when, or `None` once that has been told.
+    /// When each agent became blocked, or `None` once the person has been told.
     blocked: BTreeMap<Address, Option<Instant>>,
 }
 
@@ -44,7 +44,7 @@ pub(super) async fn run(runner: &Runner) -> Infallible {
     }
     loop {
         let Err(error) = notifier.follow().await;
-        runner.stumble(&error).await;
+        runner.pause_after(&error).await;
     }
 }
 
@@ -95,7 +95,7 @@ impl Notifier<'_> {
         let directory = Directory(self.runner.mailbox.home());
         let is_free = |agent: &Address, since: &mut Option<Instant>| match states.get(agent) {
             Some(AgentState::Blocked) => false,
-            // What has been told holds until the agent is seen again.
+            // An agent that was reported counts as blocked until its state is known again.
             None | Some(AgentState::Unknown) => since.is_some() || directory.find(agent).is_err(),
             Some(_) => true,
         };
@@ -127,19 +127,14 @@ impl Notifier<'_> {
                 && it.status == Status::Stored
                 && !it.from.address.is_local(&self.runner.gateway.name)
         };
-        notices.extend(
-            messages
-                .iter()
-                .filter(is_for_person)
-                .filter(|it| !is_request(it.id))
-                .map(Notice::of_mail),
-        );
+        let mail = messages.iter().filter(is_for_person).filter(|it| !is_request(it.id));
+        notices.extend(mail.map(Notice::of_mail));
         notices.retain(|notice| self.wanted.contains(&notice.occasion));
         notices
     }
 
     async fn request(&self, task: &Task) -> Option<Notice> {
-        // A real request comes from a worker of this host. Another host could post any text so.
+        // A real request comes from a worker of this host. Another host could fake its text.
         let is_ours =
             task.worker.address.is_local(&Name::me()) && task.caller.address.host.is_none();
         if task.ending.is_some() || !is_ours {
@@ -161,9 +156,8 @@ impl Notifier<'_> {
         let open = Vec::from_iter(self.person().requests().await?.iter().map(|it| it.id));
         let has_lasted =
             |since: &Option<Instant>| since.is_some_and(|it| now - it >= self.grouping.gather());
-        let stuck = Vec::from_iter(
-            self.blocked.iter().filter(|it| has_lasted(it.1)).map(|it| it.0.clone()),
-        );
+        let stuck = self.blocked.iter().filter(|(_, since)| has_lasted(since));
+        let stuck = Vec::from_iter(stuck.map(|(agent, _)| agent.clone()));
         let agents =
             if stuck.is_empty() { Vec::new() } else { listing::views(&runner.context()).await };
         let blocked = agents.into_iter().filter(|it| stuck.contains(&it.address));

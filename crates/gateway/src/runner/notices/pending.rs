@@ -1,4 +1,4 @@
-//! What has not been told yet. It is in the ledger, so that a restart loses and repeats no notice.
+//! Notices that are not sent yet. They are in the ledger, so a restart loses and repeats none.
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
@@ -20,9 +20,9 @@ pub(super) struct Pending {
     pub cursor: Option<u64>,
     notices: Vec<Notice>,
     unlisted: usize,
-    /// Those of whom it has been told, and who are blocked still.
+    /// The agents that have been reported as blocked, and are still blocked.
     pub blocked: Vec<Address>,
-    /// The latest digest. While it is not delivered, the next one only grows.
+    /// The latest digest. The next one is held back until this one is delivered.
     told: Option<MessageId>,
 }
 
@@ -36,7 +36,7 @@ impl Pending {
     }
 }
 
-/// Adds those that are new, as of that place in the feed. Returns whether any notice waits.
+/// Adds the new notices and saves the feed's `cursor`. Returns whether any notice waits.
 pub(super) fn keep(store: &mut Transaction, notices: Vec<Notice>, cursor: u64) -> Outcome<bool> {
     let mut pending = Pending { cursor: Some(cursor), ..Pending::load(store)? };
     for notice in notices {
@@ -51,7 +51,7 @@ pub(super) fn keep(store: &mut Transaction, notices: Vec<Notice>, cursor: u64) -
     pending.save(store).map(|()| !pending.notices.is_empty())
 }
 
-/// So that it is told again when they are next blocked.
+/// Forgets agents that are free again, so that they are reported when they next block.
 pub(super) fn forget_blocked(store: &mut Transaction, freed: &[Address]) -> Outcome<()> {
     let mut pending = Pending::load(store)?;
     pending.blocked.retain(|agent| !freed.contains(agent));
@@ -60,11 +60,11 @@ pub(super) fn forget_blocked(store: &mut Transaction, freed: &[Address]) -> Outc
 
 pub(super) struct Told {
     pub anything: bool,
-    /// Requests are left for the next.
+    /// Some requests did not fit, and are left for the next digest.
     pub more: bool,
 }
 
-/// `None` while the last one is not delivered.
+/// Puts a digest into the inbox. Returns `None` instead while the last one is not delivered.
 pub(super) fn post_digest(
     store: &mut Transaction,
     blocked: Vec<Notice>,
@@ -83,15 +83,14 @@ pub(super) fn post_digest(
     let notices = [requests, blocked, rest].concat();
     let told = Told { anything: !notices.is_empty(), more: !pending.notices.is_empty() };
     if told.anything {
-        let us = store.party().clone();
-        let draft =
-            Draft::new(us.address.clone(), digest(&notices, std::mem::take(&mut pending.unlisted)));
+        let content = digest(&notices, std::mem::take(&mut pending.unlisted));
+        let draft = Draft::new(store.party().address.clone(), content);
         let approval = match Vec::from_iter(notices.iter().filter(|it| it.is_request()))[..] {
             [only] => only.id,
             _ => None,
         };
-        let place = Place { chat, ..Place::default() };
-        Conversation { thread: draft.id, place, partner: None, approval }.save(store, [])?;
+        let conversation = Conversation::new(draft.id, Place::new(chat));
+        Conversation { approval, ..conversation }.save(store, [])?;
         pending.told = Some(draft.id);
         store.tell_reader(draft)?;
     }

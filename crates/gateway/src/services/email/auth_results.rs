@@ -1,12 +1,12 @@
 //! Reads an `Authentication-Results` header (RFC 8601), and the variant that Microsoft writes.
 
 pub(super) struct AuthResults {
-    /// The server that claims to have written it. Microsoft leaves that out.
+    /// The server that claims to have written the header. Microsoft leaves its name out.
     pub server: Option<String>,
     pub checks: Vec<Check>,
 }
 
-/// Such as `dkim=pass header.d=example.com`. All of it is in lower case.
+/// One check, such as `dkim=pass header.d=example.com`, in lower case.
 pub(super) struct Check {
     pub method: String,
     pub result: String,

@@ -18,7 +18,7 @@ use super::{Security, Server, Verifier, reading};
 use crate::adapter::{Intake, Trouble};
 use crate::services::http::{ANSWER_WITHIN, TLS};
 
-/// A wait is renewed this often, which finds a dead connection. A server without IDLE is asked as often.
+/// IDLE is renewed this often, to notice a dead connection. Without IDLE, we poll this often.
 const LOOK_EVERY: Duration = Duration::from_secs(30);
 
 /// How much of a mail is fetched. Its text comes first, and its files are not wanted.
@@ -38,12 +38,12 @@ pub(super) struct Imap {
 #[derive(Clone, Serialize, Deserialize)]
 struct Cursor {
     account: String,
-    /// The numbers mean nothing once the server has changed this.
+    /// The inbox's UIDVALIDITY. When the server changes it, the old UIDs mean nothing.
     validity: Option<u32>,
     next: u32,
-    /// When it was last saved.
+    /// When the cursor was last saved.
     at: Timestamp,
-    /// What came before then is old, whatever its number.
+    /// Mail that came before this time is old, whatever its UID.
     since: Timestamp,
 }
 
@@ -52,7 +52,7 @@ impl Cursor {
         let (next, since) = match earlier.filter(|it| it.account == account) {
             Some(it) if it.validity == inbox.uid_validity => (it.next, it.since),
             Some(it) => (1, it.at - LOOK_EVERY),
-            // What was there before the gateway is no request to anybody.
+            // Mail that was in the inbox before the gateway was added is skipped.
             None => inbox.uid_next.map_or((1, now), |next| (next, Timestamp(0))),
         };
         Self { account, validity: inbox.uid_validity, next, at: now, since }
@@ -107,10 +107,8 @@ impl Imap {
         intake.advance(Vec::new(), json!(cursor)).await?;
         intake.connected();
         loop {
-            let mut news = Vec::from_iter(
-                in_time(session.uid_search(format!("UID {}:*", cursor.next))).await?,
-            );
-            news.retain(|uid| *uid >= cursor.next);
+            let found = in_time(session.uid_search(format!("UID {}:*", cursor.next))).await?;
+            let mut news = Vec::from_iter(found.into_iter().filter(|uid| *uid >= cursor.next));
             news.sort_unstable();
             for &uid in &news {
                 let query = format!("(INTERNALDATE BODY.PEEK[]<0.{FETCHED_BYTES}>)");
@@ -143,7 +141,7 @@ async fn idle<T: Wire>(session: Session<T>) -> Result<Session<T>, Trouble> {
     let mut idle = session.idle();
     in_time(idle.init()).await?;
     let (news, _keep_waiting) = idle.wait_with_timeout(LOOK_EVERY);
-    // Its own timeout starts anew with each keep-alive.
+    // The library's own timeout starts again with each keep-alive, so it may never fire.
     tokio::time::timeout(LOOK_EVERY, news).await.ok().transpose().map_err(outage)?;
     in_time(idle.done()).await
 }

@@ -19,7 +19,7 @@ use self::imap::Imap;
 use self::verifier::Verifier;
 use super::http::{self, ANSWER_WITHIN};
 use crate::Gateway;
-use crate::adapter::{Adapter, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Intake, Place, Post, Posted, Trouble};
 use crate::loopback::is_loopback;
 
 const SUBJECT_CHARS: usize = 120;
@@ -34,7 +34,7 @@ pub(super) struct Email {
 enum Security {
     Tls,
     StartTls,
-    /// For a server on this machine alone.
+    /// Only for a server on this machine.
     None,
 }
 
@@ -45,7 +45,7 @@ struct Server {
 }
 
 impl Server {
-    /// `ports` are the usual ones with TLS from the start, and without.
+    /// `ports` are the protocol's default ports, with implicit TLS and without it.
     fn at(url: &Url, ports: (u16, u16)) -> Self {
         let host = http::host(url);
         let (security, port) = match url.scheme().ends_with('s') {
@@ -60,9 +60,8 @@ impl Server {
 impl Email {
     pub(super) fn new(Gateway { settings, secrets, .. }: &Gateway) -> Result<Self> {
         let address = settings.require("address", &settings.address)?;
-        let mut addresses = [address]
-            .into_iter()
-            .chain(settings.allow.iter().chain(&settings.chat).map(String::as_str));
+        let people = settings.allow.iter().chain(&settings.chat).map(String::as_str);
+        let mut addresses = [address].into_iter().chain(people);
         if let Some(wrong) = addresses.find(|it| it.parse::<Address>().is_err()) {
             return Err(settings.fault(format!("{wrong:?} is not an email address")));
         }
@@ -70,12 +69,10 @@ impl Email {
         let url = |key: &str, value, schemes| {
             http::parse_url(settings, &format!("--{key}"), settings.require(key, value)?, schemes)
         };
-        let (smtp, imap) = (
-            url("smtp", &settings.smtp, &["smtps", "smtp"])?,
-            url("imap", &settings.imap, &["imaps", "imap"])?,
-        );
-        let (user, password) =
-            (settings.user.clone().unwrap_or(address.to_string()), secrets.get("EMAIL_PASSWORD"));
+        let smtp = url("smtp", &settings.smtp, &["smtps", "smtp"])?;
+        let imap = url("imap", &settings.imap, &["imaps", "imap"])?;
+        let user = settings.user.clone().unwrap_or(address.to_string());
+        let password = secrets.get("EMAIL_PASSWORD");
 
         crate::crypto::provider();
         let Server { host, port, security } = Server::at(&smtp, (465, 587));
@@ -97,26 +94,21 @@ impl Email {
         Ok(Self { address, smtp, imap })
     }
 
-    /// Returns the conversation's place too, as it is once this has been sent.
+    /// Returns the mail, and the place that the conversation has once the mail is sent.
     fn compose(&self, Post { id, place, text, .. }: &Post<'_>) -> Option<(Message, Place)> {
         let id = format!("{id}@{}", self.address.domain());
         let begun = || excerpt(text.lines().next().unwrap_or_default(), SUBJECT_CHARS);
         let subject = place.subject.as_deref().map_or_else(begun, |it| excerpt(it, SUBJECT_CHARS));
         let is_reply = subject.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("re:"));
+        let prefix = if place.reply_to.is_none() || is_reply { "" } else { "Re: " };
+        let auto_submitted = HeaderName::new_from_ascii_str("Auto-Submitted");
         let mut mail = Message::builder()
             .from(self.address.clone().into())
             .to(place.chat.parse::<Address>().ok()?.into())
             .message_id(Some(format!("<{id}>")))
-            .subject(if place.reply_to.is_none() || is_reply {
-                subject.clone()
-            } else {
-                format!("Re: {subject}")
-            })
-            // So that an out-of-office reply starts no loop.
-            .raw_header(HeaderValue::new(
-                HeaderName::new_from_ascii_str("Auto-Submitted"),
-                "auto-generated".into(),
-            ))
+            .subject(format!("{prefix}{subject}"))
+            // This header keeps an out-of-office reply from starting a loop.
+            .raw_header(HeaderValue::new(auto_submitted, "auto-generated".into()))
             .header(ContentType::TEXT_PLAIN);
         if let Some(answered) = &place.reply_to {
             let root = place.thread.iter().filter(|root| *root != answered);
@@ -131,29 +123,21 @@ impl Email {
 
 #[async_trait]
 impl Adapter for Email {
-    fn manner(&self) -> Manner {
-        Manner::up_to(usize::MAX)
-    }
-
     async fn post(&self, post: &Post<'_>) -> Result<Posted, Trouble> {
         let (mail, place) =
             self.compose(post).ok_or(Trouble::Rejected("the address is not valid".into()))?;
         let sending = tokio::time::timeout(5 * ANSWER_WITHIN, self.smtp.send(mail));
-        let Err(error) =
-            sending.await.map_err(|_| Trouble::outage("the SMTP server does not answer"))?
-        else {
-            return Ok(Posted {
-                id: place.reply_to.clone(),
-                place: Some(place),
-                rest: Duration::ZERO,
-            });
+        let sent = sending.await.map_err(|_| Trouble::outage("the SMTP server does not answer"))?;
+        let Err(error) = sent else {
+            let id = place.reply_to.clone();
+            return Ok(Posted { id, place: Some(place), rest: Duration::ZERO });
         };
         let cause = format!("SMTP: {error}");
         Err(match error.status().map(u16::from) {
             Some(530 | 534 | 535 | 538) => Trouble::Revoked(cause),
             Some(501 | 550..) => Trouble::Rejected(cause),
             Some(450 | 452 | 500..) => Trouble::Closed(cause),
-            // Such as an address that is not ASCII, for a server that takes no other.
+            // For example, an address is not ASCII and the server takes only ASCII.
             None if error.is_client() => Trouble::Closed(cause),
             _ => Trouble::Outage(cause),
         })

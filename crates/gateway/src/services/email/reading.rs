@@ -6,7 +6,7 @@ use super::Verifier;
 use crate::adapter::{Arrival, Place};
 use crate::crypto::sha256;
 
-/// More are a long thread's history, whose root and latest are enough.
+/// Only the root and this many of a thread's latest references are used to find its conversation.
 const REFERENCES: usize = 20;
 
 /// `None` for our own mail and for a machine's, since answering that could loop.
@@ -27,10 +27,8 @@ pub(super) fn arrival(
     if is_automatic || sender.eq_ignore_ascii_case(us) {
         return None;
     }
-    let id = mail
-        .message_id()
-        .filter(is_id)
-        .map_or_else(|| format!("{}@amp.invalid", sha256(raw)), Into::into);
+    let id = mail.message_id().filter(is_id);
+    let id = id.map_or_else(|| format!("{}@amp.invalid", sha256(raw)), Into::into);
     let (answered, references) = (ids(mail.in_reply_to()), ids(mail.references()));
     let follows =
         answered.iter().chain(references.iter().rev().take(REFERENCES)).chain(references.first());
@@ -66,7 +64,7 @@ pub(super) fn arrival(
     })
 }
 
-/// It goes back out in a header.
+/// Whether an id is safe to put into the header of a reply.
 fn is_id(id: &&str) -> bool {
     (1..=250).contains(&id.len())
         && id.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>".contains(&byte))
@@ -77,20 +75,16 @@ fn ids(header: &HeaderValue) -> Vec<String> {
     all.map(|id| &**id).filter(is_id).map(Into::into).collect()
 }
 
-/// Without the quotation at its end, which the agent has already, and the line that introduces that.
+/// Removes a trailing quotation, which the agent has seen, with its "On DATE, X wrote:" line.
 fn unquoted(text: &str) -> String {
     let mut lines = Vec::from_iter(text.trim().lines());
-    let quoted = lines
-        .iter()
-        .rev()
-        .take_while(|line| line.starts_with('>') || line.trim().is_empty())
-        .count();
+    let is_quoted = |line: &str| line.starts_with('>') || line.trim().is_empty();
+    let quoted = lines.iter().rev().take_while(|line| is_quoted(line)).count();
     let own = lines.len() - quoted;
-    if quoted > 0
-        && own > 1
-        && lines[own - 1].trim_end().ends_with(':')
-        && lines[own - 1].contains(|it: char| it.is_ascii_digit())
-    {
+    let is_attribution = |line: &str| {
+        line.trim_end().ends_with(':') && line.contains(|it: char| it.is_ascii_digit())
+    };
+    if quoted > 0 && own > 1 && is_attribution(lines[own - 1]) {
         lines.truncate(own - 1);
     }
     lines.join("\n").trim().into()

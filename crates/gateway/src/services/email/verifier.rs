@@ -21,7 +21,7 @@ enum ServerName {
 
 pub(super) struct Verifier {
     server: ServerName,
-    /// That of the gateway's own address.
+    /// The domain of the gateway's own address.
     domain: String,
 }
 
@@ -53,10 +53,9 @@ impl Verifier {
             let value = String::from_utf8_lossy(mail.raw_message().get(value).unwrap_or_default());
             (header.name().trim().to_ascii_lowercase(), value)
         }));
-        // The server may have checked another one than we read.
-        if values(&headers, "from").count() != 1
-            || mail.from().is_none_or(|it| it.iter().count() != 1)
-        {
+        // With several From addresses, the server may have checked another than the one we read.
+        let authors = mail.from().map_or(0, |from| from.iter().count());
+        if values(&headers, "from").count() != 1 || authors != 1 {
             return Some(Doubt::Failed);
         }
         if self.is_internal(&headers, sender) {
@@ -72,7 +71,7 @@ impl Verifier {
         }
     }
 
-    /// Microsoft checks nothing within an organisation. It takes this header off outside mail.
+    /// Microsoft only marks mail within an organisation, and strips that mark from outside mail.
     fn is_internal(&self, headers: &[Header], sender: &str) -> bool {
         let marks = values(headers, "x-ms-exchange-organization-authas").map(str::trim);
         self.server == ServerName::Microsoft
@@ -106,17 +105,14 @@ impl Verifier {
             _ => false,
         };
         let covers = |name: &str| is_within(domain, domain_of(name));
-        let confirms = |check: &Check| match (&*check.method, &*check.result) {
-            ("dmarc", "pass" | "bestguesspass") => {
-                check.property("header.from").is_some_and(covers)
-            }
+        let is_sender = |name: &str| name == sender || name == domain;
+        let confirms = |it: &Check| match (&*it.method, &*it.result) {
+            ("dmarc", "pass" | "bestguesspass") => it.property("header.from").is_some_and(covers),
             ("dkim", "pass") => {
-                check.property("header.d").or(check.property("header.i")).is_some_and(covers)
+                it.property("header.d").or(it.property("header.i")).is_some_and(covers)
             }
-            ("spf", "pass") => {
-                check.property("smtp.mailfrom").is_some_and(|it| it == sender || it == domain)
-            }
-            ("auth", "pass") => check.property("smtp.auth").is_some_and(is_login),
+            ("spf", "pass") => it.property("smtp.mailfrom").is_some_and(is_sender),
+            ("auth", "pass") => it.property("smtp.auth").is_some_and(is_login),
             _ => false,
         };
         checks.iter().any(confirms) && !checks.iter().any(refutes)
