@@ -6,7 +6,7 @@ use amp_mesh_protocol::Name;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota};
 use serde_json::json;
@@ -14,13 +14,13 @@ use serde_json::json;
 use crate::problem::{Answer, Refusal};
 use crate::{App, Scope, Token};
 
-/// Past this many, those that are back to a full allowance are forgotten.
+/// Past this many callers, the limiter forgets those that are back to a full allowance.
 const REMEMBERED: usize = 4096;
 
 pub(crate) struct Rates(DefaultKeyedRateLimiter<String>);
 
 impl Rates {
-    /// A minute's worth may come at once.
+    /// A caller may use a whole minute's allowance in one burst.
     pub(crate) fn new(per_minute: NonZeroU32) -> Self {
         Self(DefaultKeyedRateLimiter::keyed(Quota::per_minute(per_minute)))
     }
@@ -36,19 +36,23 @@ impl Rates {
     }
 }
 
-/// In lower case, and without its port.
+/// The name in the Host header, in lower case and without its port.
 pub(crate) fn host_of(headers: &HeaderMap) -> Option<String> {
-    let authority: Authority = headers.get(header::HOST)?.to_str().ok()?.parse().ok()?;
+    let authority: Authority = header_text(headers, "host").parse().ok()?;
     let is_plain = !authority.as_str().contains('@');
     is_plain.then(|| authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_lowercase())
 }
 
+/// A header's value, which is empty if the header is absent or is not text.
+pub(crate) fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
 pub(crate) fn bearer(headers: &HeaderMap) -> Answer<&str> {
-    let header = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let (_, secret) = (header.and_then(|value| value.split_once(' ')))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .ok_or_else(|| Refusal::unauthorized("this needs a bearer token"))?;
-    Ok(secret.trim())
+    match header_text(headers, "authorization").split_once(' ') {
+        Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => Ok(secret.trim()),
+        _ => Err(Refusal::unauthorized("this needs a bearer token")),
+    }
 }
 
 /// The holder of a token.
@@ -60,7 +64,7 @@ pub(crate) struct Caller {
 impl Caller {
     pub(crate) fn of(app: &App, headers: &HeaderMap) -> Answer<Self> {
         let secret = bearer(headers)?;
-        let token = Token::bearing(app.home(), secret);
+        let token = Token::bearing(&app.home, secret);
         let token = token.ok_or_else(|| Refusal::unauthorized("the token is wrong, or revoked"))?;
         app.rates.admit(&format!("token/{}", token.name))?;
         Ok(Self { token, secret: secret.into() })
@@ -70,7 +74,7 @@ impl Caller {
         self.token.scopes.contains(&scope)
     }
 
-    /// Returns the mailbox that it speaks as.
+    /// Fails unless the token has `scope`. Returns the mailbox that the caller speaks as.
     pub(crate) fn may(&self, scope: Scope) -> Answer<&Name> {
         if self.has(scope) {
             return Ok(self.mailbox());
@@ -82,9 +86,9 @@ impl Caller {
         &self.token.mailbox.address.name
     }
 
-    /// For an answer that takes long.
+    /// Checks the token again, for a response that stays open a long time.
     pub(crate) fn is_revoked(&self, app: &App) -> bool {
-        Token::bearing(app.home(), &self.secret).is_none()
+        Token::bearing(&app.home, &self.secret).is_none()
     }
 }
 

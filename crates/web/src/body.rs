@@ -14,8 +14,8 @@ use crate::problem::{Answer, Refusal};
 
 const WHOLE_WITHIN: Duration = Duration::from_secs(30);
 
-/// This much too much is still read and dropped. A client that is cut off while it writes never
-/// sees the answer.
+/// Up to this many bytes past the limit are read and dropped, because a client that is cut off
+/// while it writes never sees the answer.
 const DRAINED_BYTES: usize = 32 << 20;
 
 /// A message of the largest size, with every byte escaped.
@@ -25,8 +25,7 @@ pub(crate) async fn read(body: Body, limit: usize) -> Answer<Vec<u8>> {
     let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
     let reading = async {
         while let Some(chunk) = chunks.next().await.filter(|_| size <= limit + DRAINED_BYTES) {
-            let chunk =
-                chunk.map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "the body is cut off"))?;
+            let chunk = chunk.map_err(|_| Refusal::bad_request("the body is cut off"))?;
             size += chunk.len();
             if size <= limit {
                 bytes.extend_from_slice(&chunk);
@@ -37,15 +36,13 @@ pub(crate) async fn read(body: Body, limit: usize) -> Answer<Vec<u8>> {
     let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body has not come in time");
     let read: Answer<()> = tokio::time::timeout(WHOLE_WITHIN, reading).await.map_err(late)?;
     if size > limit {
-        return Err(Refusal::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("a request may have {limit} bytes"),
-        ));
+        let message = format!("a request may have {limit} bytes");
+        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
     }
     read.map(|()| bytes)
 }
 
-/// JSON, whatever the content type says. No form of another site's page could carry a token.
+/// A JSON body. The content type is not checked, since another site's form cannot send a token.
 pub(crate) struct Data<T, const LIMIT: usize = API_BYTES>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync, const LIMIT: usize> FromRequest<S> for Data<T, LIMIT> {
@@ -60,14 +57,12 @@ pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
     let text = written::to_utf8(bytes);
     // serde would also take a struct's fields as a list.
     if !text.trim_ascii_start().starts_with(b"{") {
-        return Err(Refusal::new(StatusCode::BAD_REQUEST, "the body must be a JSON object"));
+        return Err(Refusal::bad_request("the body must be a JSON object"));
     }
-    serde_json::from_slice(&text).map_err(|cause| {
-        let refusal = Refusal::new(StatusCode::BAD_REQUEST, cause.to_string());
-        if cause.to_string().starts_with("missing field") {
-            refusal.called("missing_field")
-        } else {
-            refusal
+    serde_json::from_slice(&text).map_err(|cause| match cause.to_string() {
+        cause if cause.starts_with("missing field") => {
+            Refusal::bad_request(cause).called("missing_field")
         }
+        cause => Refusal::bad_request(cause),
     })
 }

@@ -6,7 +6,7 @@ use axum::routing::get;
 
 use crate::App;
 
-/// Only our own files run or style, nothing is parsed as markup later, and nothing leaves this server.
+/// The page may load only our files, may not parse text as HTML, and may call only this server.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";

@@ -1,4 +1,4 @@
-//! What every request passes: no page of another site gets through, and every refusal is JSON.
+//! Middleware for every request. It refuses pages of other sites, and makes every refusal JSON.
 
 use std::net::IpAddr;
 
@@ -20,7 +20,7 @@ pub(crate) async fn guard(
 ) -> Response {
     let mut response = match check(&app.site, request.headers()) {
         Ok(()) => {
-            public::settle_path(&mut request);
+            public::normalise_path(&mut request);
             as_json(next.run(request).await).await
         }
         Err(refusal) => refusal.into_response(),
@@ -64,7 +64,7 @@ fn check(site: &Site, headers: &HeaderMap) -> Answer<()> {
     }
 }
 
-/// For the router's own refusals, which are text or nothing.
+/// Turns the router's own refusals, which are plain text or empty, into JSON.
 async fn as_json(response: Response) -> Response {
     let is_json =
         response.headers().get(header::CONTENT_TYPE).is_some_and(|it| it == "application/json");
@@ -76,9 +76,8 @@ async fn as_json(response: Response) -> Response {
     let message =
         said.map_or_else(|| head.status.to_string(), |it| String::from_utf8_lossy(&it).into());
     let mut response = Refusal::new(head.status, message).into_response();
-    response
-        .headers_mut()
-        .extend(head.headers.get(header::ALLOW).map(|it| (header::ALLOW, it.clone())));
+    let allowed = head.headers.get(header::ALLOW).map(|it| (header::ALLOW, it.clone()));
+    response.headers_mut().extend(allowed);
     response
 }
 

@@ -1,8 +1,10 @@
-//! Where webhooks arrive. One is answered once it is verified and stored, and routed after that.
+//! Receives webhooks. Each is answered once it is verified and stored, and is routed afterwards.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
+use amp_mesh_gateway::hooks::{self, Delivery};
+use amp_mesh_gateway::{Gateway, Service, crypto, runner};
 use amp_mesh_host::{Directory, Home};
 use amp_mesh_protocol::{Error, ErrorCode, Name};
 use axum::Json;
@@ -16,8 +18,6 @@ use utoipa_axum::routes;
 
 use crate::problem::{Answer, Refusal};
 use crate::{App, body};
-use amp_mesh_gateway::hooks::{self, Delivery};
-use amp_mesh_gateway::{Gateway, Service, crypto, runner};
 
 /// The most that GitHub and GitLab send.
 const BODY_BYTES: usize = 25 << 20;
@@ -26,19 +26,19 @@ const BODY_BYTES: usize = 25 << 20;
 const SMALL_BYTES: u64 = 1 << 20;
 const LARGE_AT_ONCE: usize = 4;
 
-pub(crate) struct Reception {
+pub(crate) struct HookState {
     large: Semaphore,
-    /// GitHub never sends an event again, so a typo in a file must not turn one away.
+    /// Each gateway's last valid settings. GitHub never resends, so a typo must not lose events.
     last_good: Mutex<HashMap<Name, Gateway>>,
 }
 
-impl Default for Reception {
+impl Default for HookState {
     fn default() -> Self {
         Self { large: Semaphore::new(LARGE_AT_ONCE), last_good: Mutex::default() }
     }
 }
 
-impl Reception {
+impl HookState {
     fn gateway(&self, home: &Home, name: &str) -> Option<Gateway> {
         let name = name.parse().ok().filter(|name| Directory(home).is_gateway(name))?;
         let mut known = self.last_good.lock().unwrap_or_else(PoisonError::into_inner);
@@ -51,7 +51,7 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(deliver, subscribe))
 }
 
-/// A stranger learns nothing of which gateways there are.
+/// Every failure gets this one refusal, so that a stranger cannot learn which gateways exist.
 fn unproven() -> Refusal {
     Refusal::unauthorized("the signature is wrong, or no gateway has that name")
 }
@@ -66,7 +66,7 @@ async fn deliver(
     body: Body,
 ) -> Answer<Json<Value>> {
     let gateway =
-        app.hooks.gateway(app.home(), &name).filter(|_| hooks::claims_a_signature(&headers));
+        app.hooks.gateway(&app.home, &name).filter(|_| hooks::claims_a_signature(&headers));
     let gateway = gateway.ok_or_else(unproven)?;
     let is_small = body.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES);
     let _turn = if is_small { None } else { app.hooks.large.acquire().await.ok() };
@@ -74,8 +74,8 @@ async fn deliver(
     if !delivery.is_signed_for(&gateway) {
         return Err(unproven());
     }
-    let new = runner::hand_in(app.home(), &gateway.name, delivery.read(&gateway.settings)?).await;
-    // Only a server's error makes every service that ever retries do so.
+    let new = runner::hand_in(&app.home, &gateway.name, delivery.read(&gateway.settings)?).await;
+    // Report any failure as a 503, because some services retry only after a server error.
     let new = new.map_err(|error| Error { code: ErrorCode::Unreachable, ..error })?;
     Ok(Json(json!({"new": new})))
 }
@@ -94,6 +94,6 @@ async fn subscribe(
             && crypto::is_same(field("hub.verify_token"), it.secrets.get("WHATSAPP_VERIFY_TOKEN"))
             && field("hub.mode") == "subscribe"
     };
-    app.hooks.gateway(app.home(), &name).filter(is_proven).ok_or_else(unproven)?;
+    app.hooks.gateway(&app.home, &name).filter(is_proven).ok_or_else(unproven)?;
     Ok(field("hub.challenge"))
 }

@@ -1,4 +1,4 @@
-//! Accepts connections, so many at a time, and gives up on those that dawdle.
+//! Accepts a limited number of connections, and drops those that are too slow.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -17,10 +17,10 @@ use tower::Layer;
 
 use crate::{Site, tls};
 
-/// Further ones wait in the kernel's queue.
+/// The most connections that are open at once. Further ones wait in the kernel's queue.
 const CONNECTIONS: usize = 256;
 
-/// For a handshake, for a request's head, and between requests.
+/// The time allowed for a TLS handshake, for a request's head, and between requests.
 const HEAD_WITHIN: Duration = Duration::from_secs(15);
 
 const HEAD_BYTES: usize = 64 << 10;
@@ -36,11 +36,8 @@ pub(crate) struct Listener {
 impl Listener {
     pub(crate) async fn open(home: &Home, site: &Site) -> Result<Self> {
         let tls = tls::acceptor(home, site)?;
-        let socket = TcpListener::bind(site.listen).await;
-        Ok(Self {
-            socket: socket.map_err(|it| Error::io(&format!("listen on {}", site.listen), &it))?,
-            tls,
-        })
+        let failed = |cause| Error::io(&format!("listen on {}", site.listen), &cause);
+        Ok(Self { socket: TcpListener::bind(site.listen).await.map_err(failed)?, tls })
     }
 
     pub(crate) async fn serve(self, router: Router) -> Infallible {
@@ -51,7 +48,7 @@ impl Listener {
                 Some(_) = connections.join_next() => continue,
             };
             let Ok((stream, peer)) = accepted else {
-                // Out of descriptors, most likely.
+                // The process has most likely run out of file descriptors.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };

@@ -9,7 +9,7 @@ use crate::problem::Problem;
 #[openapi(components(schemas(Problem)))]
 struct Shared;
 
-/// What the routes are added to.
+/// The document before any route is added.
 pub(crate) fn blank() -> OpenApi {
     <Shared as utoipa::OpenApi>::openapi()
 }
@@ -24,9 +24,8 @@ pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
     let refusal =
         ResponseBuilder::new().description("Refused").content("application/json", problem).build();
     for path in document.paths.paths.values_mut() {
-        for operation in
-            [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten()
-        {
+        let operations = [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete];
+        for operation in operations.into_iter().flatten() {
             operation.responses.responses.insert("default".into(), refusal.clone().into());
         }
     }

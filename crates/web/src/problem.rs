@@ -45,11 +45,16 @@ impl Refusal {
             500.. => "internal_error",
             _ => "invalid_request",
         };
-        Self {
-            status,
-            retry_after: None,
-            problem: Box::new(Problem { error, message: message.into(), ..Problem::default() }),
-        }
+        let problem = Box::new(Problem { error, message: message.into(), ..Problem::default() });
+        Self { status, retry_after: None, problem }
+    }
+
+    pub(crate) fn bad_request(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message.to_string())
+    }
+
+    pub(crate) fn not_found(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
     }
 
     pub(crate) fn unauthorized(message: &str) -> Self {
@@ -61,8 +66,7 @@ impl Refusal {
     }
 
     pub(crate) fn invalid(field: &str, cause: impl std::fmt::Display) -> Self {
-        let mut refusal =
-            Self::new(StatusCode::BAD_REQUEST, format!("{field}: {cause}")).called("invalid_field");
+        let mut refusal = Self::bad_request(format!("{field}: {cause}")).called("invalid_field");
         refusal.problem.field = Some(field.into());
         refusal
     }
@@ -82,7 +86,7 @@ impl Refusal {
         self
     }
 
-    /// For a WebSocket.
+    /// The refusal as an error frame for a WebSocket.
     pub(crate) fn as_frame(&self) -> Value {
         let mut frame = serde_json::json!(self.problem);
         frame["type"] = "error".into();
@@ -120,9 +124,9 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(self.problem)).into_response();
         let headers = response.headers_mut();
-        headers.extend(
-            self.retry_after.map(|pause| (header::RETRY_AFTER, (pause.as_secs() + 1).into())),
-        );
+        if let Some(pause) = self.retry_after {
+            headers.insert(header::RETRY_AFTER, (pause.as_secs() + 1).into());
+        }
         if self.status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

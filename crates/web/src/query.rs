@@ -3,8 +3,8 @@
 use std::error::Error as _;
 
 use axum::extract::FromRequestParts;
+use axum::http::Uri;
 use axum::http::request::Parts;
-use axum::http::{StatusCode, Uri};
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 use utoipa::openapi::path::Parameter;
@@ -35,8 +35,7 @@ fn read<T: DeserializeOwned + IntoParams>(uri: &Uri) -> Answer<T> {
         Some(Refusal::invalid(&name, format!("its value cannot be read ({cause})")).hint(hint))
     };
     Err(T::into_params(|| None).into_iter().find_map(about).unwrap_or_else(|| {
-        Refusal::new(StatusCode::BAD_REQUEST, format!("the query cannot be read ({cause})"))
-            .hint(SEE_DOCUMENT)
+        Refusal::bad_request(format!("the query cannot be read ({cause})")).hint(SEE_DOCUMENT)
     }))
 }
 

@@ -1,6 +1,6 @@
-//! Where and how the HTTP server listens. It is on for as long as this is on file.
+//! Where and how the HTTP server listens. The server runs for as long as these settings are saved.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -16,7 +16,7 @@ pub struct Site {
     pub listen: SocketAddr,
     /// The names that a request may use besides this machine's, such as a tunnel's.
     pub hosts: Vec<String>,
-    /// With its key. Without one, any address but loopback gets a self-signed one.
+    /// A certificate and its key. The default is a self-signed one, or no TLS on loopback.
     pub certificate: Option<(PathBuf, PathBuf)>,
     /// A program on this machine may register an outside agent without a token.
     pub open_registration: bool,
@@ -52,15 +52,12 @@ impl Site {
         self.certificate.is_some() || !self.listen.ip().is_loopback()
     }
 
-    /// How a program on this machine reaches it.
+    /// The address at which a program on this machine reaches the server.
     pub(crate) fn local_address(&self) -> SocketAddr {
+        let port = self.listen.port();
         match self.listen.ip() {
-            IpAddr::V4(ip) if ip.is_unspecified() => {
-                (Ipv4Addr::LOCALHOST, self.listen.port()).into()
-            }
-            IpAddr::V6(ip) if ip.is_unspecified() => {
-                (std::net::Ipv6Addr::LOCALHOST, self.listen.port()).into()
-            }
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::LOCALHOST, port).into(),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => (Ipv6Addr::LOCALHOST, port).into(),
             _ => self.listen,
         }
     }
@@ -73,12 +70,10 @@ impl Site {
         }
     }
 
-    /// As a service elsewhere would call it. Without TLS of our own, a name is a proxy's.
+    /// The URL for a service elsewhere to call. If we have no TLS, a host name must be a proxy's.
     pub fn public_url(&self) -> String {
-        self.hosts
-            .first()
-            .filter(|_| !self.has_tls())
-            .map_or_else(|| self.url(), |host| format!("https://{host}"))
+        let proxy = self.hosts.first().filter(|_| !self.has_tls());
+        proxy.map_or_else(|| self.url(), |host| format!("https://{host}"))
     }
 
     pub(crate) fn note_served(&self, home: &Home) -> Result<()> {
@@ -94,7 +89,7 @@ impl Site {
         })
     }
 
-    /// Besides addresses, which no other site's page can be served from.
+    /// The host names that a request may use. The guard checks IP addresses separately.
     pub(crate) fn names(&self) -> Vec<String> {
         let machine = machine_name().filter(|_| !self.listen.ip().is_loopback());
         let machine =
@@ -102,7 +97,7 @@ impl Site {
         self.hosts.iter().cloned().chain(["localhost".into()]).chain(machine).collect()
     }
 
-    /// Fails as the server would. A port of 0 becomes a free one.
+    /// Checks that the server could listen here. A port of 0 is replaced with a free one.
     pub fn try_address(&mut self) -> Result<()> {
         let bound = TcpListener::bind(self.listen).and_then(|listener| listener.local_addr());
         self.listen = bound.map_err(|cause| {

@@ -18,7 +18,7 @@ impl Site {
         (self.has_tls() && self.certificate.is_none()).then(|| own_certificate(home))
     }
 
-    /// Fails as the server would.
+    /// Checks that the server could load or make its certificate.
     pub fn try_certificate(&self, home: &Home) -> Result<()> {
         files::make_private_dir(&home.web())?;
         acceptor(home, self).map(drop)
@@ -53,10 +53,10 @@ pub(crate) fn acceptor(home: &Home, site: &Site) -> Result<Option<TlsAcceptor>> 
     Ok(Some(Arc::new(config.map_err(|cause| unusable(&certificate, &cause))?).into()))
 }
 
-/// It is kept for as long as it has the right names, since clients have been told to trust it.
+/// A certificate is reused while it has the right names, since clients were told to trust it.
 fn self_signed(home: &Home, site: &Site) -> Result<(PathBuf, PathBuf)> {
-    let (certificate, key, made_for) =
-        (own_certificate(home), home.web().join("key.pem"), home.web().join("names.json"));
+    let (certificate, key) = (own_certificate(home), home.web().join("key.pem"));
+    let made_for = home.web().join("names.json");
     let mut names = site.names();
     names.push(site.local_address().ip().to_string());
     if files::read_json(&made_for)?.as_ref() != Some(&names) || !certificate.exists() {

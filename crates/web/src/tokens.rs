@@ -1,4 +1,4 @@
-//! Bearer tokens. Each is a file that is read for every request, so revoking one takes effect at once.
+//! Bearer tokens. Each is a file that is read on every request, so revoking one works at once.
 
 use std::path::PathBuf;
 
@@ -46,11 +46,11 @@ impl Scope {
 pub struct Token {
     pub name: Name,
     pub scopes: Vec<Scope>,
-    /// The mailbox that it speaks as.
+    /// The mailbox that the token's holder speaks as.
     pub mailbox: Party,
     pub created_at: Timestamp,
     digest: Digest,
-    /// Only for the one that `amp web` prints, since it does so each time.
+    /// Only the person's own token keeps its secret, because `amp web` prints it each time.
     secret: Option<String>,
 }
 
@@ -63,10 +63,10 @@ fn file(home: &Home, name: &Name) -> PathBuf {
 }
 
 impl Token {
-    /// The person's own has every scope, and this name.
+    /// The name of the person's own token, which has every scope.
     pub const OWN: &str = "web";
 
-    /// Makes it if there is none.
+    /// Returns the secret of the person's own token, which is created if there is none.
     pub fn own(home: &Home) -> Result<String> {
         let name = Self::OWN.parse()?;
         match Self::load(home, &name)?.and_then(|token| token.secret) {
@@ -75,7 +75,7 @@ impl Token {
         }
     }
 
-    /// Returns its secret.
+    /// Returns the new token's secret.
     pub fn create(home: &Home, name: &Name, scopes: Vec<Scope>, mailbox: &Name) -> Result<String> {
         let secret = format!("amp_{name}_{}", crypto::fresh_secret());
         let token = Self {
@@ -91,17 +91,15 @@ impl Token {
     }
 
     pub fn load(home: &Home, name: &Name) -> Result<Option<Self>> {
-        let mut token =
-            files::read_json::<Self>(&file(home, name))?.filter(|token| token.lasts(home));
-        // That includes the scopes that have been added since it was made.
-        token
-            .iter_mut()
-            .filter(|_| name.as_str() == Self::OWN)
-            .for_each(|it| it.scopes = Scope::ALL.into());
+        let token = files::read_json::<Self>(&file(home, name))?.filter(|token| token.lasts(home));
+        if name.as_str() == Self::OWN {
+            // The person's token also gets the scopes that were added after it was made.
+            return Ok(token.map(|token| Self { scopes: Scope::ALL.into(), ..token }));
+        }
         Ok(token)
     }
 
-    /// It ends with its mailbox too, so that it never speaks for a later holder of the name.
+    /// A token ends with its mailbox, so that it never speaks for a later holder of the name.
     fn lasts(&self, home: &Home) -> bool {
         Directory(home).confirm(&self.mailbox).is_ok()
     }
@@ -126,8 +124,7 @@ impl Token {
 
     pub(crate) fn bearing(home: &Home, secret: &str) -> Option<Self> {
         let name = secret.strip_prefix("amp_")?.rsplit_once('_')?.0.parse().ok()?;
-        Self::load(home, &name)
-            .ok()?
-            .filter(|token| crypto::is_same(token.digest.0, crypto::sha256(secret).0))
+        let token = Self::load(home, &name).ok()??;
+        crypto::is_same(token.digest.0, crypto::sha256(secret).0).then_some(token)
     }
 }

@@ -1,5 +1,6 @@
 //! What waits for the person's consent.
 
+use amp_mesh_api::views::utc;
 use amp_mesh_host::Directory;
 use amp_mesh_protocol::{Address, MessageId, Name};
 use amp_mesh_tasks::task::Tasks;
@@ -14,7 +15,6 @@ use crate::access::Caller;
 use crate::body::Data;
 use crate::problem::Answer;
 use crate::{App, Scope};
-use amp_mesh_api::views::utc;
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(list_approvals)).routes(routes!(answer_approval))
@@ -40,12 +40,8 @@ async fn list_approvals(State(app): State<App>, caller: Caller) -> Answer<Json<V
     let (mut person, mut listed) = (Tasks(app.mailbox(&Name::me())), Vec::new());
     for request in person.requests().await? {
         let text = person.0.read(request.id).await?.content.body;
-        listed.push(Approval {
-            id: request.id,
-            name: request.caller.address,
-            text,
-            deadline: utc(request.deadline),
-        });
+        let deadline = utc(request.deadline);
+        listed.push(Approval { id: request.id, name: request.caller.address, text, deadline });
     }
     Ok(Json(listed))
 }
@@ -76,10 +72,8 @@ async fn answer_approval(
     Path(id): Path<String>,
     Data(Verdict { approve, reason }): Data<Verdict>,
 ) -> Answer<Json<Decision>> {
-    let source = Directory(app.home())
-        .card(caller.may(Scope::Approve)?)?
-        .outsider
-        .map(|outsider| outsider.source);
+    let card = Directory(&app.home).card(caller.may(Scope::Approve)?)?;
+    let source = card.outsider.map(|outsider| outsider.source);
     let verdict = if approve { Ok(()) } else { Err(reason.as_deref().unwrap_or_default()) };
     let request = Tasks(app.mailbox(&Name::me())).decide(&id, verdict, source.as_ref()).await?;
     Ok(Json(Decision { id: request.id, name: request.caller.address, approved: approve }))

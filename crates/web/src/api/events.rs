@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use amp_mesh_api::views;
 use amp_mesh_monitor::{Monitor, this_host};
 use axum::extract::State;
 use axum::http::HeaderMap;
@@ -19,9 +20,8 @@ use crate::access::Caller;
 use crate::problem::{Answer, Refusal};
 use crate::query::Query;
 use crate::{App, Scope};
-use amp_mesh_api::views;
 
-/// A stream on which nothing happens ends this soon after its token is revoked.
+/// An idle stream ends within this time after its token is revoked.
 const TOKEN_CHECK: Duration = Duration::from_secs(5);
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -50,8 +50,8 @@ async fn follow_events(
     let resumed = headers.get("last-event-id").map(|id| id.to_str().unwrap_or_default().parse());
     let resumed = resumed.transpose().map_err(|cause| Refusal::invalid("Last-Event-ID", cause))?;
     let start = amp_mesh_monitor::Start { after: resumed.or(after), history };
-    let (monitor, cursor) = Monitor::of_everything(app.home(), start).await?;
-    let ready = event("ready", &json!({"host": this_host(app.home())})).id(cursor.to_string());
+    let (monitor, cursor) = Monitor::of_everything(&app.home, start).await?;
+    let ready = event("ready", &json!({"host": this_host(&app.home)})).id(cursor.to_string());
     let follower = Follower { app, caller, monitor };
     let batches =
         stream::unfold(follower, async |mut it| Some((stream::iter(it.next().await?), it)));
@@ -63,7 +63,7 @@ fn event(name: &str, data: &impl Serialize) -> Event {
     Event::default().event(name).data(json!(data).to_string())
 }
 
-/// It reads on only when the client has, so a slow one costs no memory.
+/// Fetches more events only when the client has read the last, so a slow client costs no memory.
 struct Follower {
     app: App,
     caller: Caller,
@@ -71,8 +71,8 @@ struct Follower {
 }
 
 impl Follower {
-    /// `None` ends the stream. Only the last of a batch has an id, so that a stream that breaks
-    /// within it loses none of it.
+    /// `None` ends the stream. Only a batch's last event has an id, so a client that is cut off
+    /// within a batch gets the whole batch again.
     async fn next(&mut self) -> Option<Vec<Event>> {
         let batch = tokio::select! {
             batch = self.monitor.next() => batch,

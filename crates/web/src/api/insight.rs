@@ -1,6 +1,6 @@
 //! Screens, traces and metrics.
 
-use amp_mesh_api::{remote, views};
+use amp_mesh_api::views;
 use amp_mesh_host::Lifecycle;
 use amp_mesh_monitor::metrics::{self, Metrics};
 use amp_mesh_monitor::trace::Trace;
@@ -50,11 +50,11 @@ async fn view_screen(
     Query(Known { known }): Query<Known>,
 ) -> Answer<Json<Screen>> {
     caller.may(Scope::Panes)?;
-    let agent = remote::locate(&app.context(), &address.parse()?).await?;
-    if agent.host.is_none() && !Lifecycle::is(app.home(), &agent.name, Lifecycle::has_pane) {
+    let agent = app.locate(&address).await?;
+    if agent.host.is_none() && !Lifecycle::is(&app.home, &agent.name, Lifecycle::has_pane) {
         return Ok(Json(Screen { screen: None }));
     }
-    Ok(Json(Screen { screen: Viewer::new(app.home(), agent, known).next().await? }))
+    Ok(Json(Screen { screen: Viewer::new(&app.home, agent, known).next().await? }))
 }
 
 /// Show the timeline of a message, a task or a run. Scope: read
@@ -66,7 +66,7 @@ async fn trace_message(
     Path(id): Path<String>,
 ) -> Answer<Json<Value>> {
     caller.may(Scope::Read)?;
-    Ok(Json(views::trace(&Trace::of(app.home(), &id).await?)))
+    Ok(Json(views::trace(&Trace::of(&app.home, &id).await?)))
 }
 
 /// This host's metrics, for Prometheus. Scope: metrics or read
@@ -74,8 +74,6 @@ async fn trace_message(
     responses((status = 200, description = "As `amp metrics`", content_type = "application/openmetrics-text")))]
 async fn read_metrics(State(app): State<App>, caller: Caller) -> Answer<impl IntoResponse> {
     caller.may(Scope::Read).or_else(|_| caller.may(Scope::Metrics))?;
-    Ok((
-        [(header::CONTENT_TYPE, metrics::CONTENT_TYPE)],
-        Metrics::read(app.home()).await?.into_text(),
-    ))
+    let text = Metrics::read(&app.home).await?.into_text();
+    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
 }

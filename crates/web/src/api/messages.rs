@@ -1,8 +1,8 @@
 //! Sending, listing and reading mail.
 
+use amp_mesh_api::lookup;
 use amp_mesh_api::team::topic;
 use amp_mesh_api::views::Message;
-use amp_mesh_api::{lookup, remote};
 use amp_mesh_broker::{BrokerClient, Filter};
 use amp_mesh_host::Directory;
 use amp_mesh_mailbox::{Client, Draft, Goal};
@@ -106,7 +106,7 @@ async fn send_message(
     let name = caller.may(Scope::Send)?;
     let NewMessage { to, body, subject, priority, kind, context, reply_to, key, ttl, quiet } = new;
     if kind == Some(Kind::housekeeping()) {
-        return Err(Refusal::invalid("type", "that is amp's own"));
+        return Err(Refusal::invalid("type", "only amp itself sends this type"));
     }
     let (kind, context) = (kind.unwrap_or_default(), context.map(|it| Value::from(it).to_string()));
     let mut draft = Draft {
@@ -120,15 +120,12 @@ async fn send_message(
         draft = draft.in_reply_to(&app.mailbox(name).summary(own(&app, name, &id).await?).await?);
     }
     let (id, status) = match to.strip_prefix('#') {
-        Some(topic) => (
-            topic::publish(&app.context(), name, &topic::parse(topic)?, draft).await?.id,
-            Status::Queued,
-        ),
-        None => {
-            app.mailbox(name)
-                .send(Draft { to: remote::locate(&app.context(), &to.parse()?).await?, ..draft })
-                .await?
+        Some(topic) => {
+            let published =
+                topic::publish(&app.context(), name, &topic::parse(topic)?, draft).await?;
+            (published.id, Status::Queued)
         }
+        None => app.mailbox(name).send(Draft { to: app.locate(&to).await?, ..draft }).await?,
     };
     Ok((StatusCode::CREATED, progress(id, status)))
 }
@@ -164,8 +161,8 @@ async fn list_messages(
     caller.may(Scope::Read)?;
     let Selection { agent, from, to, state, thread, search, limit } = which;
     let filter = Filter { agent, from, to, state, thread, search, ..Filter::default() };
-    let (last, mut broker) =
-        (limit.unwrap_or(LISTED).min(limits::BATCH_MESSAGES), BrokerClient::new(app.home()));
+    let last = limit.unwrap_or(LISTED).min(limits::BATCH_MESSAGES);
+    let mut broker = BrokerClient::new(&app.home);
     let (mut listed, mut next) = (Vec::new(), Some(None));
     while let Some(after) = next.filter(|_| listed.len() < last) {
         let page = broker.log(&filter, Some(last), after).await?;
@@ -202,10 +199,11 @@ async fn read_message(
             app.mailbox(name).read(own(&app, name, &id).await?).await?.unheld()?
         }
     };
-    let context = found.content.context.and_then(|text| serde_json::from_str(&text).ok());
+    let Content { body, context, .. } = found.content;
+    let context = context.and_then(|text| serde_json::from_str(&text).ok());
     Ok(Json(WholeMessage {
         message: found.summary.into(),
-        body: found.content.body,
+        body,
         context,
         verified: found.verified,
     }))
@@ -229,7 +227,7 @@ async fn acknowledge_message(
     State(app): State<App>,
     OwnMessage { name, mut mailbox, id }: OwnMessage,
 ) -> Answer<Json<Progress>> {
-    if mailbox.summary(id).await?.to.key != Directory(app.home()).card(&name)?.key {
+    if mailbox.summary(id).await?.to.key != Directory(&app.home).card(&name)?.key {
         return Err(Refusal::forbidden("only its recipient acknowledges a message"));
     }
     Ok(progress(id, mailbox.fetched(id).await?))
@@ -245,7 +243,6 @@ async fn list_inbox(
 ) -> Answer<Json<Vec<Message>>> {
     let mut mailbox = app.mailbox(caller.may(Scope::Send)?);
     patience.with(mailbox.await_mail()).await?;
-    Ok(Json(
-        mailbox.unheld_inbox(None, LISTED).await?.items.into_iter().map(Message::from).collect(),
-    ))
+    let page = mailbox.unheld_inbox(None, LISTED).await?;
+    Ok(Json(page.items.into_iter().map(Message::from).collect()))
 }

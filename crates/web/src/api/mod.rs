@@ -9,8 +9,9 @@ mod verbs;
 
 use std::time::Duration;
 
+use amp_mesh_api::listing;
 use amp_mesh_api::views::Agent;
-use amp_mesh_api::{listing, remote};
+use amp_mesh_protocol::{Result, limits};
 use axum::Json;
 use axum::extract::{Path, Request, State};
 use axum::response::Response;
@@ -44,21 +45,18 @@ struct Patience {
 }
 
 impl Patience {
-    /// Running out is no error.
-    async fn with<T>(
-        &self,
-        wait: impl Future<Output = amp_mesh_protocol::Result<T>>,
-    ) -> Answer<()> {
+    /// Awaits `wait` for as long as the caller asked. A timeout is not an error.
+    async fn with<T>(&self, wait: impl Future<Output = Result<T>>) -> Answer<()> {
         let Some(seconds) = self.wait.filter(|seconds| *seconds > 0) else { return Ok(()) };
         let ended = tokio::time::timeout(Duration::from_secs(seconds.min(60).into()), wait).await;
         Ok(ended.ok().transpose().map(drop)?)
     }
 }
 
-/// A time to live or a deadline.
+/// Checks a time to live or a deadline that was given in seconds.
 fn seconds(field: &'static str, seconds: Option<u32>) -> Answer<Option<Duration>> {
     match seconds.map(|seconds| Duration::from_secs(seconds.into())) {
-        Some(time) if time.is_zero() || time > amp_mesh_protocol::limits::LONGEST_TTL => {
+        Some(time) if time.is_zero() || time > limits::LONGEST_TTL => {
             Err(Refusal::invalid(field, "it must be from one second to ten years"))
         }
         time => Ok(time),
@@ -81,12 +79,10 @@ async fn show_agent(
     Path(address): Path<String>,
 ) -> Answer<Json<Agent>> {
     caller.may(Scope::Read)?;
-    let address = remote::locate(&app.context(), &address.parse()?).await?;
-    let found =
-        listing::views(&app.context()).await.into_iter().find(|agent| agent.address == address);
-    found.map(Json).ok_or_else(|| {
-        Refusal::new(axum::http::StatusCode::NOT_FOUND, format!("{address} is no agent"))
-    })
+    let address = app.locate(&address).await?;
+    let agents = listing::views(&app.context()).await;
+    let found = agents.into_iter().find(|agent| agent.address == address);
+    found.map(Json).ok_or_else(|| Refusal::not_found(format!("{address} is no agent")))
 }
 
 /// MCP over streamable HTTP, as the token's agent. Scope: mcp
@@ -96,12 +92,6 @@ async fn mcp(State(app): State<App>, caller: Caller, request: Request) -> Answer
     let name = caller.may(Scope::Mcp)?.clone();
     let (head, body) = request.into_parts();
     let request = Request::from_parts(head, body::read(body, body::API_BYTES).await?.into());
-    Ok(amp_mesh_mcp::answer_http(
-        app.home.clone(),
-        name,
-        app.site.dir.clone(),
-        &app.mcp_calls,
-        request,
-    )
-    .await)
+    let dir = app.site.dir.clone();
+    Ok(amp_mesh_mcp::answer_http(app.home.clone(), name, dir, &app.mcp_calls, request).await)
 }

@@ -6,7 +6,7 @@ use amp_mesh_api::tasks;
 use amp_mesh_api::views::Assignment;
 use amp_mesh_protocol::{Address, Content, IdPrefix, Priority};
 use amp_mesh_tasks::task::worker::Report;
-use amp_mesh_tasks::task::{self, Cause, Purpose, Side, Tasks};
+use amp_mesh_tasks::task::{Cause, Purpose, Side, Tasks};
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -22,7 +22,7 @@ use crate::problem::{Answer, Refusal};
 use crate::query::Query;
 use crate::{App, Scope};
 
-/// The latest so many.
+/// How many of the latest tasks are listed.
 const LISTED: usize = 1000;
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -56,8 +56,8 @@ async fn give_task(
     caller: Caller,
     Data(new): Data<NewTask>,
 ) -> Answer<(StatusCode, Json<Assignment>)> {
-    let (name, NewTask { to, text, priority, key, deadline, worktree }) =
-        (caller.may(Scope::Tasks)?.clone(), new);
+    let name = caller.may(Scope::Tasks)?.clone();
+    let NewTask { to, text, priority, key, deadline, worktree } = new;
     let options = Options {
         key,
         priority: priority.unwrap_or_default(),
@@ -65,16 +65,14 @@ async fn give_task(
         placement: Placement { worktree: worktree.unwrap_or_default(), ..Placement::default() },
         ..Options::default()
     };
-    // In a task of its own, so that a client that hangs up leaves no worker half hired.
+    // The work is spawned, so that a client that hangs up leaves no worker half hired.
     let giving = tokio::spawn(async move {
         let (here, target, purpose) = (&app.site.dir, &to.to_string(), Purpose::Assign);
         let delegation = Delegation { caller: &name, here, target, text, purpose, options };
         delegation.give(&app.context()).await.map(|given| given.task)
     });
-    let given = giving.await;
-    let given = given
-        .map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping"))?;
-    Ok((StatusCode::CREATED, Json(given?.into())))
+    let stopping = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
+    Ok((StatusCode::CREATED, Json(giving.await.map_err(stopping)??.into())))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -150,14 +148,12 @@ async fn report_result(
     Path(id): Path<String>,
     Data(NewResult { result, failed }): Data<NewResult>,
 ) -> Answer<Json<Assignment>> {
-    let (mut tasks, prefix) =
-        (Tasks(app.mailbox(caller.may(Scope::Tasks)?)), id.parse::<IdPrefix>()?);
+    let mut tasks = Tasks(app.mailbox(caller.may(Scope::Tasks)?));
+    let prefix: IdPrefix = id.parse()?;
     Content::text(result.as_str()).validate()?;
     let mut owed = tasks.list(Some(Side::Worker)).await?;
     // Reporting on a request would approve it, which is another scope.
-    owed.retain(|it| {
-        prefix.range().contains(&it.id) && it.terms.purpose != task::Purpose::Approval
-    });
+    owed.retain(|it| prefix.range().contains(&it.id) && it.terms.purpose != Purpose::Approval);
     let id = prefix.choose(&Vec::from_iter(owed.iter().map(|task| task.id)))?;
     let cause = if failed == Some(true) { Cause::GaveUp } else { Cause::Reported };
     Ok(Json(tasks.report(Some(id), Report::new(cause, result)).await?.into()))

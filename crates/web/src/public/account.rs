@@ -1,6 +1,8 @@
-//! What an outside agent may do with its own record: change it, replace its keys, and go.
+//! Lets an outside agent change its own record, replace its keys, and deregister.
 
+use amp_mesh_api::views::utc;
 use amp_mesh_broker::BrokerClient;
+use amp_mesh_gateway::crypto::sha256;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
@@ -15,8 +17,6 @@ use super::{Posted, keys};
 use crate::body::Data;
 use crate::problem::{Answer, Refusal};
 use crate::{App, access};
-use amp_mesh_api::views::utc;
-use amp_mesh_gateway::crypto::sha256;
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     (OpenApiRouter::new().routes(routes!(show_self, update_self, deregister)))
@@ -33,10 +33,10 @@ async fn amend<T>(
 ) -> Answer<T> {
     let _registry = app.provider.registry.lock().await;
     let current =
-        Guest::load(app.home(), &guest.name)?.filter(|it| it.registered_at == guest.registered_at);
+        Guest::load(&app.home, &guest.name)?.filter(|it| it.registered_at == guest.registered_at);
     let mut current = current.ok_or_else(|| Refusal::unauthorized("the agent was removed"))?;
     let result = change(&mut current)?;
-    current.save(app.home())?;
+    current.save(&app.home)?;
     Ok(result)
 }
 
@@ -69,14 +69,12 @@ async fn update_self(
 /// Remove the caller, with its mailbox
 #[utoipa::path(delete, path = "/v1/agents/me", tag = "public", responses((status = 200, description = "Removed", body = Object)))]
 async fn deregister(State(app): State<App>, guest: Guest) -> Answer<Json<Value>> {
-    // Its recipients could not verify mail that was still on its way.
+    // Once the agent is removed, recipients could not verify its mail that is still on the way.
     if app.mailbox(&guest.name).counts().await?.queued > 0 {
-        return Err(Refusal::new(
-            StatusCode::CONFLICT,
-            "some of its mail is not yet stored by its recipient",
-        ));
+        let message = "some of its mail is not yet stored by its recipient";
+        return Err(Refusal::new(StatusCode::CONFLICT, message));
     }
-    BrokerClient::new(app.home()).remove(&guest.name).await?;
+    BrokerClient::new(&app.home).remove(&guest.name).await?;
     Ok(Json(json!({"deregistered": true, "address": guest.address()})))
 }
 
@@ -99,8 +97,8 @@ async fn rotate_key_pair(
     let new = keys::given("new_public_key", &asked.new_public_key, asked.key_algorithm)?;
     let (pem, proof) = (keys::pem(&new), keys::decode(&asked.proof));
     let rotate = |guest: &mut Guest| {
-        let (old, spellings) =
-            (guest.key()?, [&*asked.new_public_key, &pem, pem.trim_end(), &hex::encode(new)]);
+        let old = guest.key()?;
+        let spellings = [&*asked.new_public_key, &pem, pem.trim_end(), &hex::encode(new)];
         if !spellings.iter().any(|spelling| keys::has_signed(&old, spelling, &proof)) {
             return Err(Refusal::unauthorized("the old key has not signed the new one")
                 .called("invalid_signature"));
@@ -120,7 +118,7 @@ async fn rotate_api_key(
 ) -> Answer<Json<Value>> {
     let used = sha256(access::bearer(&headers)?);
     let rotate = |guest: &mut Guest| match guest.api_keys.first() {
-        // Or whoever had stolen the old one could take the agent over.
+        // Otherwise whoever had stolen the old key could take the agent over.
         Some((newest, _)) if *newest != used => {
             Err(Refusal::forbidden("only the newest API key can do that"))
         }

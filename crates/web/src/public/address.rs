@@ -7,10 +7,10 @@ use amp_mesh_protocol::{MessageId, Timestamp};
 /// The provider that the stock client takes to be on its own machine, unless it is told another.
 pub(super) const LOCAL_DOMAIN: &str = "aimaestro.local";
 
-/// Ours, for a client that registers with it as with any other provider.
+/// Our domain, for a client that registers with us as with any other provider.
 pub(super) const DOMAIN: &str = "amp-mesh.internal";
 
-/// For a client that names none.
+/// The tenant of a client that names none.
 pub(super) const TENANT: &str = "default";
 
 /// `name@[scope.]tenant.provider`, in lower case. A short one has no tenant, or no provider.
@@ -22,7 +22,7 @@ pub(super) struct PublicAddress {
 }
 
 impl PublicAddress {
-    /// It names no provider, or one of the names that this one goes by.
+    /// Whether the address names no provider, or one of the names that this provider goes by.
     pub(super) fn is_here(&self) -> bool {
         let ours = [DOMAIN, LOCAL_DOMAIN, "default.local"];
         self.provider.as_deref().is_none_or(|provider| ours.contains(&provider))

@@ -1,4 +1,4 @@
-//! A payload as its signer may have serialised it. Implementations disagree, so there are several forms.
+//! The forms in which a signer may have serialised a payload, since implementations disagree.
 
 use std::collections::HashSet;
 use std::fmt::{self, Write};
@@ -7,10 +7,10 @@ use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-/// Each level reads its text again.
+/// The limit on nesting. It is low because each level parses its text again.
 const DEPTH: usize = 64;
 
-/// JSON with its numbers as they were written, which no parsed number could be turned back into.
+/// JSON that keeps numbers as they were written, because parsing one would lose its spelling.
 pub(super) enum Tree {
     Token(String),
     Text(String),
@@ -30,12 +30,12 @@ enum Order {
 pub(super) struct Form {
     pub name: &'static str,
     order: Order,
-    /// The characters past the controls that are escaped too.
+    /// Which characters are escaped besides those that JSON requires.
     escapes: fn(char) -> bool,
 }
 
 impl Form {
-    /// The stock client's, and what we sign.
+    /// The form that the stock client signs, and that we sign too.
     pub(super) const JQ: Self =
         Self { name: "jq", order: Order::Bytes, escapes: |ch| ch == '\x7f' };
 
@@ -50,12 +50,12 @@ impl Form {
 
     fn write_text(self, text: &str, out: &mut String) -> fmt::Result {
         for ch in serde_json::Value::from(text).to_string().chars() {
-            match (self.escapes)(ch) {
-                true => ch
-                    .encode_utf16(&mut [0; 2])
+            if (self.escapes)(ch) {
+                ch.encode_utf16(&mut [0; 2])
                     .iter()
-                    .try_for_each(|unit| write!(out, "\\u{unit:04x}"))?,
-                false => out.push(ch),
+                    .try_for_each(|it| write!(out, "\\u{it:04x}"))?;
+            } else {
+                out.push(ch);
             }
         }
         Ok(())
@@ -63,32 +63,25 @@ impl Form {
 }
 
 impl Tree {
-    /// A key that stands twice is refused, since two readers could each take another.
+    /// A duplicate key is refused, since two readers could each take a different value.
     pub(super) fn parse(raw: &RawValue) -> serde_json::Result<Self> {
         Self::parse_within(raw, DEPTH)
     }
 
     fn parse_within(raw: &RawValue, depth: usize) -> serde_json::Result<Self> {
-        let depth = depth
-            .checked_sub(1)
-            .ok_or_else(|| serde_json::Error::custom("it is nested too deeply"))?;
+        let too_deep = || serde_json::Error::custom("it is nested too deeply");
+        let depth = depth.checked_sub(1).ok_or_else(too_deep)?;
         let (text, below) = (raw.get(), |raw| Self::parse_within(raw, depth));
         Ok(match text.as_bytes().first() {
             Some(b'"') => Self::Text(serde_json::from_str(text)?),
-            Some(b'[') => Self::List(
-                serde_json::from_str::<Vec<_>>(text)?
-                    .into_iter()
-                    .map(below)
-                    .collect::<Result<_, _>>()?,
-            ),
+            Some(b'[') => {
+                let items: Vec<&RawValue> = serde_json::from_str(text)?;
+                Self::List(items.into_iter().map(below).collect::<Result<_, _>>()?)
+            }
             Some(b'{') => {
                 let Members(members) = serde_json::from_str(text)?;
-                Self::Object(
-                    members
-                        .into_iter()
-                        .map(|(key, raw)| Ok((key, below(raw)?)))
-                        .collect::<serde_json::Result<_>>()?,
-                )
+                let members = members.into_iter().map(|(key, raw)| Ok((key, below(raw)?)));
+                Self::Object(members.collect::<serde_json::Result<_>>()?)
             }
             _ => Self::Token(text.into()),
         })
@@ -161,7 +154,7 @@ impl<'de> Visitor<'de> for Members<'de> {
         let mut keys = HashSet::new();
         while let Some((key, value)) = map.next_entry::<String, _>()? {
             if !keys.insert(key.clone()) {
-                return Err(A::Error::custom("a key stands twice"));
+                return Err(A::Error::custom("a key appears twice"));
             }
             self.0.push((key, value));
         }

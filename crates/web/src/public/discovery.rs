@@ -5,8 +5,8 @@ use amp_mesh_host::{Directory, Lifecycle};
 use amp_mesh_protocol::{Address, AgentState, Name};
 use axum::Json;
 use axum::extract::{Extension, FromRequestParts, Path, State};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::IntoParams;
@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 use super::address::{DOMAIN, PublicAddress, TENANT};
 use super::guest::{self, Guest};
 use super::{LocalMode, VERSION, keys};
-use crate::access::{self, Caller};
+use crate::access::{self, Caller, header_text};
 use crate::problem::{Answer, Refusal};
 use crate::query::Query;
 use crate::{App, Scope};
@@ -29,19 +29,17 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(resolve_address))
 }
 
-/// By the name that the client has used, which the guard has checked.
+/// The API's URL, with the host name that the client used. The guard has checked that name.
 pub(super) fn endpoint(app: &App, headers: &HeaderMap, LocalMode(is_local): LocalMode) -> String {
-    let header =
-        |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let scheme =
-        if app.site.has_tls() || header("x-forwarded-proto") == "https" { "https" } else { "http" };
-    format!("{scheme}://{}{}/v1", header(header::HOST.as_str()), if is_local { "/api" } else { "" })
+    let is_secure = app.site.has_tls() || header_text(headers, "x-forwarded-proto") == "https";
+    let scheme = if is_secure { "https" } else { "http" };
+    format!("{scheme}://{}{}/v1", header_text(headers, "host"), if is_local { "/api" } else { "" })
 }
 
 /// Whether the server is up. It is also at `/health`
 #[utoipa::path(get, path = "/v1/health", tag = "discovery", security(()), responses((status = 200, description = "It is", body = Object)))]
 async fn health(State(app): State<App>, Extension(mode): Extension<LocalMode>) -> Json<Value> {
-    let home = app.home();
+    let home = &app.home;
     Json(json!({
         "status": "healthy",
         "version": env!("CARGO_PKG_VERSION"),
@@ -82,7 +80,7 @@ async fn well_known(State(app): State<App>, headers: HeaderMap) -> Json<Value> {
     }))
 }
 
-/// An outside agent or the holder of a token, by the domain in which it sees our agents.
+/// The domain in which the caller, an outside agent or a token's holder, sees our agents.
 struct Asker {
     tenant: String,
     provider: String,
@@ -91,28 +89,23 @@ struct Asker {
 impl FromRequestParts<App> for Asker {
     type Rejection = Refusal;
 
-    async fn from_request_parts(
-        Parts { headers, extensions, .. }: &mut Parts,
-        app: &App,
-    ) -> Answer<Self> {
-        let secret = access::bearer(headers)?;
-        if Guest::bearing(app.home(), secret).is_some() {
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+        let secret = access::bearer(&parts.headers)?;
+        if Guest::bearing(&app.home, secret).is_some() {
             return Guest::admit(app, secret)
                 .map(|Guest { tenant, provider, .. }| Self { tenant, provider });
         }
-        Caller::of(app, headers)?.may(Scope::Read)?;
-        Ok(Self {
-            tenant: TENANT.into(),
-            provider: extensions.get().copied().unwrap_or(LocalMode(false)).domain().into(),
-        })
+        Caller::of(app, &parts.headers)?.may(Scope::Read)?;
+        let mode = parts.extensions.get().copied().unwrap_or(LocalMode(false));
+        Ok(Self { tenant: TENANT.into(), provider: mode.domain().into() })
     }
 }
 
 impl Asker {
-    /// `None` for one that takes no mail from outside.
+    /// Returns `None` for an agent that takes no mail from outside.
     fn describe(&self, app: &App, address: &Address, state: AgentState) -> Option<Value> {
-        let card = Directory(app.home()).find(address).ok().filter(|card| !card.raw)?;
-        let guest = Guest::load(app.home(), &card.name).ok()?.filter(|_| card.host.is_none());
+        let card = Directory(&app.home).find(address).ok().filter(|card| !card.raw)?;
+        let guest = Guest::load(&app.home, &card.name).ok()?.filter(|_| card.host.is_none());
         let ours = || app.provider.key_for(Some(card.key)).verifying_key();
         let key = guest.as_ref().and_then(|guest| guest.key().ok()).unwrap_or_else(ours);
         Some(json!({
@@ -140,20 +133,12 @@ async fn search_agents(
     asker: Asker,
     Query(Search { search }): Query<Search>,
 ) -> Json<Value> {
-    let (wanted, agents) =
-        (search.unwrap_or_default().to_lowercase(), listing::views(&app.context()).await);
-    let all = agents
-        .iter()
-        .map(|it| (it.address.clone(), it.state))
-        .chain([(Name::me().into(), AgentState::Idle)]);
-    let fits = |it: &Value| {
-        ["address", "alias"]
-            .iter()
-            .any(|key| it[key].as_str().is_some_and(|it| it.to_lowercase().contains(&wanted)))
-    };
-    let found = Vec::from_iter(
-        all.filter_map(|(address, state)| asker.describe(&app, &address, state)).filter(fits),
-    );
+    let wanted = search.unwrap_or_default().to_lowercase();
+    let agents = listing::views(&app.context()).await.into_iter().map(|it| (it.address, it.state));
+    let all = agents.chain([(Name::me().into(), AgentState::Idle)]);
+    let fits = |text: &Value| text.as_str().is_some_and(|it| it.to_lowercase().contains(&wanted));
+    let described = all.filter_map(|(address, state)| asker.describe(&app, &address, state));
+    let found = Vec::from_iter(described.filter(|it| fits(&it["address"]) || fits(&it["alias"])));
     Json(json!({"total": found.len(), "agents": found}))
 }
 
@@ -166,20 +151,15 @@ async fn resolve_address(
     Path(address): Path<String>,
 ) -> Answer<Json<Value>> {
     let theirs = PublicAddress::parse(&address)
-        .ok_or_else(|| Refusal::invalid("address", "it is no address"))?;
+        .ok_or_else(|| Refusal::invalid("address", "it is not an address"))?;
     let own = PublicAddress {
         tenant: Some(asker.tenant.clone()),
         provider: Some(asker.provider.clone()),
         name: String::new(),
     };
     let ours = guest::locate(&app, &theirs, &own).await?;
-    let state = listing::views(&app.context())
-        .await
-        .iter()
-        .find(|it| it.address == ours)
-        .map_or(AgentState::Idle, |it| it.state);
+    let agents = listing::views(&app.context()).await;
+    let state = agents.iter().find(|it| it.address == ours).map_or(AgentState::Idle, |it| it.state);
     let found = asker.describe(&app, &ours, state);
-    found
-        .map(Json)
-        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "that agent takes no mail from outside"))
+    found.map(Json).ok_or_else(|| Refusal::not_found("that agent takes no mail from outside"))
 }

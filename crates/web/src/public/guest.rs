@@ -1,13 +1,14 @@
-//! An outside agent's record. It lies beside its mailbox, and so ends with `amp rm`.
+//! An outside agent's record. The file is in its mailbox's folder, so `amp rm` removes it too.
 
-use amp_mesh_api::remote;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use amp_mesh_api::remote;
+use amp_mesh_api::views::utc;
+use amp_mesh_gateway::crypto;
 use amp_mesh_host::{Directory, Home, files};
 use amp_mesh_protocol::{Address, Digest, Name, Result, Timestamp, excerpt};
 use axum::extract::FromRequestParts;
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 use ed25519_dalek::VerifyingKey;
 use serde::{Deserialize, Serialize};
@@ -17,8 +18,6 @@ use super::address::{LOCAL_DOMAIN, PublicAddress};
 use super::keys;
 use crate::problem::{Answer, Refusal};
 use crate::{App, access};
-use amp_mesh_api::views::utc;
-use amp_mesh_gateway::crypto;
 
 const KEY_PREFIX: &str = "amp_live_sk_";
 
@@ -37,7 +36,7 @@ pub(super) struct Guest {
     /// In PEM.
     pub public_key: String,
     pub registered_at: Timestamp,
-    /// Their digests, newest first, each with its end if it has one.
+    /// The digests of the API keys, newest first, each with its expiry if it has one.
     pub api_keys: Vec<(Digest, Option<Timestamp>)>,
 }
 
@@ -64,13 +63,12 @@ impl Guest {
         let is_it = |(known, end): &(Digest, Option<Timestamp>)| {
             crypto::is_same(known.0, digest.0) && end.is_none_or(|end| now < end)
         };
-        Self::load(home, &str::from_utf8(&name).ok()?.parse().ok()?)
-            .ok()?
-            .filter(|it| it.api_keys.iter().any(is_it))
+        let name = str::from_utf8(&name).ok()?.parse().ok()?;
+        Self::load(home, &name).ok()?.filter(|it| it.api_keys.iter().any(is_it))
     }
 
     pub(super) fn admit(app: &App, secret: &str) -> Answer<Self> {
-        let guest = Self::bearing(app.home(), secret);
+        let guest = Self::bearing(&app.home, secret);
         let guest =
             guest.ok_or_else(|| Refusal::unauthorized("the API key is wrong, or revoked"))?;
         guest.count_request(app).map(|()| guest)
@@ -80,12 +78,12 @@ impl Guest {
         app.rates.admit(&format!("guest/{}", self.name))
     }
 
-    /// `None` leaves it as it is.
+    /// `None` keeps the current alias.
     pub(super) fn set_alias(&mut self, alias: Option<String>) {
         self.alias = alias.map(|alias| excerpt(&alias, ALIAS_CHARS)).or(self.alias.take());
     }
 
-    /// It ends in the name, by which its record is found. Returns the old one's end too.
+    /// Returns a new key and the old key's expiry. A key ends in the name, to find this record by.
     pub(super) fn issue_api_key(&mut self) -> (String, Timestamp) {
         let secret =
             format!("{KEY_PREFIX}{}{}", crypto::fresh_secret(), hex::encode(self.name.as_str()));
@@ -100,7 +98,7 @@ impl Guest {
             .ok_or_else(|| Refusal::unauthorized("the registered key is damaged"))
     }
 
-    /// As the protocol shows it to the agent itself.
+    /// The record as the protocol shows it to the agent itself.
     pub(super) fn record(&self) -> Answer<Value> {
         Ok(json!({
             "address": self.address(),
@@ -123,8 +121,8 @@ impl Guest {
         name_for(ours, &self.tenant, &self.provider)
     }
 
-    /// Its address at each provider that it could take us for. In local mode the stock client signs
-    /// with the one in its own settings, whatever it was told.
+    /// The guest's address under each provider name that it could use for us. In local mode the
+    /// stock client signs with the provider in its own settings, whatever we told it.
     pub(super) fn aliases(&self, to: &PublicAddress) -> Vec<String> {
         let providers = [&*self.provider, LOCAL_DOMAIN].into_iter().chain(to.provider.as_deref());
         let mut all =
@@ -134,12 +132,12 @@ impl Guest {
     }
 }
 
-/// Our agents are in the asker's own tenant, except that another host's are in that host's.
+/// An agent's public address. Its tenant is the asker's, or its host's name if it is remote.
 pub(super) fn name_for(ours: &Address, tenant: &str, provider: &str) -> String {
     format!("{}@{}.{provider}", ours.name, ours.host.as_ref().map_or(tenant, Name::as_str))
 }
 
-/// The other way. `own` is the asker's address, which says what it takes our domain to be.
+/// The inverse of `name_for`. `own` is the asker's address, which shows what it calls our domain.
 pub(super) async fn locate(
     app: &App,
     theirs: &PublicAddress,
@@ -147,19 +145,14 @@ pub(super) async fn locate(
 ) -> Answer<Address> {
     if !theirs.is_here() && theirs.provider != own.provider {
         let message = format!("{theirs} is at another provider, and this one does not federate");
-        return Err(Refusal::new(StatusCode::NOT_FOUND, message));
+        return Err(Refusal::not_found(message));
     }
-    let unknown =
-        |_| Refusal::new(StatusCode::NOT_FOUND, format!("no agent is named {:?}", theirs.name));
+    let unknown = |_| Refusal::not_found(format!("no agent is named {:?}", theirs.name));
     let name: Name = theirs.name.parse().map_err(unknown)?;
-    let host = theirs
-        .tenant
-        .as_ref()
-        .filter(|it| own.tenant.as_ref() != Some(it))
-        .and_then(|it| it.parse().ok());
-    let abroad = Address { name: name.clone(), host };
-    let host = Directory(app.home()).other_host(&abroad).ok().flatten();
-    // Our hint would list the agents to whoever mistypes, in words meant for the person.
+    let tenant = theirs.tenant.as_ref().filter(|_| theirs.tenant != own.tenant);
+    let abroad = Address { name: name.clone(), host: tenant.and_then(|it| it.parse().ok()) };
+    let host = Directory(&app.home).other_host(&abroad).ok().flatten();
+    // Our own error is replaced, because its hint would list the agents to an outsider.
     remote::locate(&app.context(), &Address { name, host }).await.map_err(unknown)
 }
 

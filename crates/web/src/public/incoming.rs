@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use amp_mesh_api::views::utc;
+use amp_mesh_gateway::crypto::sha256;
 use amp_mesh_mailbox::{Draft, Goal, Summary};
-use amp_mesh_protocol::{Address, Content, Kind, MessageId, Source, Status, Trust, limits, marks};
+use amp_mesh_protocol::{Content, Kind, MessageId, Source, Status, Trust, limits, marks};
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{Cause, Tasks};
 use axum::Json;
@@ -24,14 +26,12 @@ use super::signature::{Heading, Proof};
 use crate::App;
 use crate::body::Data;
 use crate::problem::{Answer, Refusal};
-use amp_mesh_api::views::utc;
-use amp_mesh_gateway::crypto::sha256;
 
 /// The protocol's limits.
 const MESSAGE_BYTES: usize = 64 << 10;
 const PAYLOAD_BYTES: usize = 512 << 10;
 
-/// The answer says `delivered` only if that is so by then.
+/// The answer waits this long for delivery, and otherwise says `queued`.
 const DELIVERY_WITHIN: Duration = Duration::from_millis(100);
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -75,8 +75,8 @@ fn required<T>(field: &'static str, value: Option<T>) -> Answer<T> {
 }
 
 pub(super) async fn route(app: &App, guest: &Guest, mut routing: Routing) -> Answer<Value> {
-    let (payload, key) =
-        (required("payload", routing.payload.take())?, routing.idempotency_key.take());
+    let payload = required("payload", routing.payload.take())?;
+    let key = routing.idempotency_key.take();
     let mut routing = routing.envelope.take().map_or(routing, |nested| *nested);
     let own_id = routing.id.take();
     let key = key.or(routing.idempotency_key.take()).or(own_id.clone());
@@ -89,12 +89,12 @@ pub(super) async fn route(app: &App, guest: &Guest, mut routing: Routing) -> Ans
     let proof = Proof { id: own_id.filter(|id| may_be_id(id)), ..proof };
     let own = PublicAddress::parse(&proof.heading.from).unwrap_or_default();
     let to = guest::locate(app, &to, &own).await?;
-    if to.host.is_none() && Guest::load(app.home(), &to.name)?.is_some() && !own.is_here() {
+    if to.host.is_none() && Guest::load(&app.home, &to.name)?.is_some() && !own.is_here() {
         return Err(Refusal::forbidden("`from` names another provider, and would be passed on"));
     }
     let content = content(&proof.heading, &payload)?;
 
-    // The same for a repeat, and for a sequel that names the message by the client's id.
+    // Our id is derived from the client's, so that a repeat or a later reply finds the message.
     let id_for =
         |theirs: &str| MessageId::derived(&(&guest.name, guest.registered_at, &to, theirs));
     let id = proof.id.as_deref().or(key.as_deref()).map_or_else(MessageId::random, id_for);
@@ -104,14 +104,17 @@ pub(super) async fn route(app: &App, guest: &Guest, mut routing: Routing) -> Ans
             answered = answered.or(mailbox.summary(id).await.ok());
         }
     }
-    let id = match open_task(app, guest, answered.as_ref(), &to, &content).await {
+    // A response to an open task, sent to whoever gave that task, is the task's result.
+    let order =
+        answered.as_ref().filter(|it| content.kind == Kind::response() && it.from.address == to);
+    let id = match open_task(app, guest, order).await {
         Some(task) => {
             let report = Report::new(Cause::Reported, &content.body);
             let report = Report { id, proof: Some(json!(proof)), ..report };
             Tasks(app.mailbox(&guest.name)).report(Some(task), report).await.map(|_| id)?
         }
         None => {
-            // An expiry that has passed is a clock that is wrong, since nobody has signed it.
+            // An expiry in the past is ignored. It is unsigned, and most likely a wrong clock.
             let ttl = expiry
                 .and_then(|at| Duration::try_from(at.duration_since(jiff::Timestamp::now())).ok());
             let mut draft = Draft {
@@ -141,26 +144,23 @@ pub(super) async fn route(app: &App, guest: &Guest, mut routing: Routing) -> Ans
     })
 }
 
-/// It may come to stand in the signed bytes, between pipes.
+/// An id may end up in the signed bytes, whose fields are separated by `|`.
 fn may_be_id(text: &str) -> bool {
     !text.is_empty() && !text.contains('|') && text.len() <= limits::KEY_BYTES
 }
 
 fn verify(guest: &Guest, routing: Routing, payload: &Tree) -> Answer<(PublicAddress, Proof)> {
     let (written, subject) = (required("to", routing.to)?, required("subject", routing.subject)?);
-    let to =
-        PublicAddress::parse(&written).ok_or_else(|| Refusal::invalid("to", "it is no address"))?;
+    let to = PublicAddress::parse(&written)
+        .ok_or_else(|| Refusal::invalid("to", "it is not an address"))?;
     if !(1..=limits::SUBJECT_CHARS).contains(&subject.chars().count()) {
         return Err(Refusal::invalid("subject", "it must have 1 to 256 characters"));
     }
-    let priority = routing.priority.map(|it| serde_json::from_value(it.into()));
-    let priority = priority
-        .transpose()
-        .map_err(|cause| Refusal::invalid("priority", cause))?
-        .unwrap_or_default();
+    let priority = routing.priority.map(|it| serde_json::from_value(it.into())).transpose();
+    let priority = priority.map_err(|it| Refusal::invalid("priority", it))?.unwrap_or_default();
     let in_reply_to = routing.in_reply_to.filter(|id| !id.is_empty());
     if in_reply_to.as_ref().is_some_and(|id| !may_be_id(id)) {
-        return Err(Refusal::invalid("in_reply_to", "it is no id"));
+        return Err(Refusal::invalid("in_reply_to", "it is not a valid id"));
     }
     let mut senders = guest.aliases(&to);
     if let Some(from) = routing.from {
@@ -187,7 +187,7 @@ fn content(heading: &Heading, payload: &Tree) -> Answer<Content> {
     let kind =
         text("type", "payload.type")?.parse().ok().filter(|kind| *kind != Kind::housekeeping());
     let kind =
-        kind.ok_or_else(|| Refusal::invalid("payload.type", "it is no type of the protocol's"))?;
+        kind.ok_or_else(|| Refusal::invalid("payload.type", "the protocol has no such type"))?;
     let mut body = text("message", "payload.message")?;
     if body.len() > MESSAGE_BYTES {
         return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "a message may have 64 KB"));
@@ -203,16 +203,10 @@ fn content(heading: &Heading, payload: &Tree) -> Answer<Content> {
     Ok(Content { kind, subject: Some(heading.subject.clone()), context, ..Content::text(body) })
 }
 
-/// The one whose result this is, since it is a response to it.
-async fn open_task(
-    app: &App,
-    guest: &Guest,
-    answered: Option<&Summary>,
-    to: &Address,
-    content: &Content,
-) -> Option<MessageId> {
-    let order = answered.filter(|it| content.kind == Kind::response() && it.from.address == *to)?;
-    let task = Tasks(app.mailbox(&guest.name)).get(order.id).await.ok()?;
+/// The id of the task that `order` gave to the guest, unless that task has ended.
+async fn open_task(app: &App, guest: &Guest, order: Option<&Summary>) -> Option<MessageId> {
+    let id = order?.id;
+    let task = Tasks(app.mailbox(&guest.name)).get(id).await.ok()?;
     task.ending.is_none().then_some(task.id)
 }
 

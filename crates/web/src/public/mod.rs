@@ -17,6 +17,7 @@ pub use self::incoming::read_routing;
 
 use std::time::Instant;
 
+use amp_mesh_gateway::crypto;
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{PublicKey, Result};
 use axum::extract::Request;
@@ -26,14 +27,13 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::App;
 use crate::body::Data;
-use amp_mesh_gateway::crypto;
 
 const VERSION: &str = "amp/0.1";
 
-/// The protocol's limit on a request.
+/// A JSON body within the protocol's limit on the size of a request.
 type Posted<T> = Data<T, { 1 << 20 }>;
 
-/// The first segments of all its routes.
+/// The first path segments of the protocol's routes.
 const ROOTS: [&str; 10] = [
     "agents",
     "auth",
@@ -47,7 +47,7 @@ const ROOTS: [&str; 10] = [
     "ws",
 ];
 
-/// Further ones are refused.
+/// The most WebSockets that are open at once. Further ones are refused.
 const SOCKETS: usize = 256;
 
 pub(crate) struct Provider {
@@ -68,31 +68,27 @@ impl Provider {
                 files::write(&path, &seed).map(|()| seed)?
             }
         };
-        Ok(Self {
-            seed,
-            started: Instant::now(),
-            registry: Mutex::new(()),
-            sockets: Semaphore::new(SOCKETS).into(),
-        })
+        let sockets = Semaphore::new(SOCKETS).into();
+        Ok(Self { seed, started: Instant::now(), registry: Mutex::new(()), sockets })
     }
 
-    /// What it signs with for one of the bus's mailboxes, whose own key may be on another host and
-    /// signs nothing foreign. `None` is the provider itself.
+    /// The key that the provider signs with for a mailbox, or with `None` for itself. A mailbox's
+    /// own key is not used, because it may be on another host and signs only amp's formats.
     fn key_for(&self, mailbox: Option<PublicKey>) -> SigningKey {
         SigningKey::from_bytes(&crypto::mac(&self.seed, mailbox.as_ref().map_or(&[], |key| &key.0)))
     }
 }
 
 pub(crate) fn routes() -> OpenApiRouter<App> {
-    (discovery::routes()
+    discovery::routes()
         .merge(registration::routes())
         .merge(account::routes())
-        .merge(incoming::routes()))
-    .merge(outgoing::routes())
-    .merge(socket::routes())
+        .merge(incoming::routes())
+        .merge(outgoing::routes())
+        .merge(socket::routes())
 }
 
-/// The request has come by the paths of the stock client's local mode.
+/// Whether the request used a path of the stock client's local mode, which begins with `/api`.
 #[derive(Clone, Copy)]
 struct LocalMode(bool);
 
@@ -102,8 +98,8 @@ impl LocalMode {
     }
 }
 
-/// The stock client puts `/api`, and `/v1` up to twice, before a route.
-pub(crate) fn settle_path(request: &mut Request) {
+/// Rewrites a path to `/v1/ROUTE`. The stock client may put `/api` and up to two `/v1` before it.
+pub(crate) fn normalise_path(request: &mut Request) {
     let whole = request.uri().path_and_query().map_or("/", |it| it.as_str());
     let is_local = whole.starts_with("/api/");
     let mut rest = whole.get(if is_local { "/api/".len() } else { 1 }..).unwrap_or_default();

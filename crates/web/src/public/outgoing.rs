@@ -22,8 +22,8 @@ use crate::body::Data;
 use crate::problem::{Answer, Refusal};
 use crate::query::Query;
 
-/// The most in one answer. Without `limit` too, since the stock client fetches one page, and never
-/// acknowledges a message that it has already.
+/// The most messages in one answer. It is also the default, because the stock client fetches only
+/// one page and never acknowledges a message that it has already.
 pub(super) const PAGE: usize = 100;
 
 /// A page ends with the message that takes it past this size.
@@ -85,7 +85,7 @@ async fn list_pending(
     Ok(Json(Pending { count: messages.len(), messages, remaining }))
 }
 
-/// `None` for one that has rotted on disk, which then ends as failed.
+/// Returns `None` for a message that is damaged on disk, which then ends as failed.
 pub(super) async fn parcel(
     app: &App,
     guest: &Guest,
@@ -102,13 +102,13 @@ pub(super) async fn parcel(
         Some(id) => Some(known_as(guest, mailbox, id, summary.sent_at).await),
         None => None,
     };
-    // Another outside agent's goes on as it was signed.
+    // A message from another outside agent is passed on with that agent's own signature.
     let theirs = Proof::of(&message);
     let unusable = |cause| err!(Damaged, "{id} cannot be passed on: {cause}");
     let proof =
         theirs.map_or_else(|| sign(app, guest, &message, in_reply_to), Ok).map_err(unusable)?;
-    let (id, queued_at, expires_at) =
-        (public_id(id, summary.sent_at), utc(summary.sent_at), utc(summary.expires_at));
+    let id = public_id(id, summary.sent_at);
+    let (queued_at, expires_at) = (utc(summary.sent_at), utc(summary.expires_at));
     let Heading { from, to, subject, priority, in_reply_to } = proof.heading;
     let envelope = json!({
         "version": VERSION, "id": id, "from": from, "to": to, "subject": subject, "priority": priority,
@@ -116,17 +116,11 @@ pub(super) async fn parcel(
         "signature": proof.signature, "sender_kind": if summary.origin == Origin::Person { "person" } else { "agent" },
     });
     let payload = RawValue::from_string(proof.payload).map_err(unusable)?;
-    Ok(Some(Parcel {
-        id,
-        envelope,
-        payload,
-        sender_public_key: proof.public_key,
-        queued_at,
-        expires_at,
-    }))
+    let sender_public_key = proof.public_key;
+    Ok(Some(Parcel { id, envelope, payload, sender_public_key, queued_at, expires_at }))
 }
 
-/// A client that gave a message of its own an id knows it by no other.
+/// The id by which the guest knows a message. If it chose an id itself, it knows no other.
 async fn known_as(guest: &Guest, mailbox: &mut Client, id: MessageId, about: Timestamp) -> String {
     let Ok(message) = mailbox.read(id).await else { return public_id(id, about) };
     let own = Proof::of(&message).filter(|_| message.summary.from.address.is_local(&guest.name));
@@ -142,16 +136,14 @@ fn sign(
     let Message { summary: Summary { from, origin, priority, author, .. }, content, .. } = message;
     let content = message.presented(&content.body);
     let mut text = content.body.clone();
-    text.extend(
-        content.attachments.iter().map(|file| format!("\n(Not attached here: {})", file.name)),
-    );
+    for file in &content.attachments {
+        text += &format!("\n(Not attached here: {})", file.name);
+    }
     // A context that is too deep for us is left out, rather than hold up the mail behind it.
     let context =
         content.context.as_deref().and_then(|it| Tree::parse(serde_json::from_str(it).ok()?).ok());
-    let Tree::Object(mut members) = Tree::parse(&to_raw_value(
-        &json!({"type": content.kind, "message": text.trim_start_matches('\n')}),
-    )?)?
-    else {
+    let payload = json!({"type": content.kind, "message": text.trim_start_matches('\n')});
+    let Tree::Object(mut members) = Tree::parse(&to_raw_value(&payload)?)? else {
         return Err(serde::de::Error::custom("its payload is no object"));
     };
     members.extend(context.map(|context| ("context".into(), context)));
@@ -173,9 +165,9 @@ fn sign(
     Ok(heading.sign(&Tree::Object(members), &app.provider.key_for(key)))
 }
 
-/// Harmless to repeat.
+/// Marks a message as delivered. Repeating this is harmless.
 pub(super) async fn acknowledge(app: &App, guest: &Guest, id: &str) -> Answer<()> {
-    let unknown = || Refusal::new(axum::http::StatusCode::NOT_FOUND, "no such message is for you");
+    let unknown = || Refusal::not_found("no such message is for you");
     let (mut mailbox, id) = (app.mailbox(&guest.name), our_id(id).ok_or_else(unknown)?);
     match mailbox.summary(id).await {
         Ok(message) if message.to.address.is_local(&guest.name) => {
@@ -229,7 +221,7 @@ async fn acknowledge_many(
     Data(Many { ids }): Posted<Many>,
 ) -> Answer<Json<Value>> {
     if ids.len() > PAGE {
-        return Err(Refusal::invalid("ids", "there may be 100"));
+        return Err(Refusal::invalid("ids", "at most 100 are allowed"));
     }
     let mut known = 0;
     for id in ids {

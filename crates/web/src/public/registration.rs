@@ -1,6 +1,7 @@
 //! How an outside agent gets a mailbox, and an API key for it.
 
 use amp_mesh_broker::BrokerClient;
+use amp_mesh_gateway::loopback::is_loopback;
 use amp_mesh_host::{NewMailbox, Outsider};
 use amp_mesh_protocol::{ErrorCode, MessageId, Name, Source, Timestamp, Trust, limits};
 use axum::Json;
@@ -23,7 +24,6 @@ use crate::body::Data;
 use crate::listener::Peer;
 use crate::problem::{Answer, Refusal};
 use crate::{App, Scope};
-use amp_mesh_gateway::loopback::is_loopback;
 
 /// How old a proof of a key may be.
 const PROOF_MILLIS: u64 = 300_000;
@@ -32,26 +32,22 @@ pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(register)).routes(routes!(organization))
 }
 
-/// Somebody who may register an agent.
-struct Sponsor;
+/// Extracting this checks that the caller may register an agent.
+struct Registrar;
 
-impl FromRequestParts<App> for Sponsor {
+impl FromRequestParts<App> for Registrar {
     type Rejection = Refusal;
 
-    async fn from_request_parts(
-        Parts { headers, extensions, .. }: &mut Parts,
-        app: &App,
-    ) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+        let Parts { headers, extensions, .. } = parts;
         let is_here = extensions.get().is_some_and(|Peer(peer)| peer.ip().is_loopback())
             && !is_forwarded(headers);
         if app.site.open_registration && is_here && !headers.contains_key(header::AUTHORIZATION) {
             return app.rates.admit("registration").map(|()| Self);
         }
         let hint = "give the token from `amp web` as the bearer, or opt in with `amp web --open-registration`";
-        Caller::of(app, headers)
-            .map_err(|refusal| refusal.hint(hint))?
-            .may(Scope::Register)
-            .map(|_| Self)
+        let caller = Caller::of(app, headers).map_err(|refusal| refusal.hint(hint))?;
+        caller.may(Scope::Register).map(|_| Self)
     }
 }
 
@@ -64,7 +60,7 @@ fn is_forwarded(headers: &HeaderMap) -> bool {
 
 /// The tenant to register in. It needs what registering needs
 #[utoipa::path(get, path = "/v1/organization", tag = "public", responses((status = 200, description = "Its name", body = Object)))]
-async fn organization(_: Sponsor) -> Json<Value> {
+async fn organization(_: Registrar) -> Json<Value> {
     Json(json!({"organization": TENANT}))
 }
 
@@ -87,61 +83,46 @@ struct Registration {
     responses((status = 201, description = "Its address and its API key", body = Object)))]
 async fn register(
     State(app): State<App>,
-    _: Sponsor,
+    _: Registrar,
     Extension(mode): Extension<LocalMode>,
     headers: HeaderMap,
     Data(asked): Posted<Registration>,
 ) -> Answer<(StatusCode, Json<Value>)> {
-    let name: Name = asked
-        .name
-        .parse()
-        .map_err(|error: amp_mesh_protocol::Error| Refusal::invalid("name", error.with_hint()))?;
+    let name = asked.name.parse::<Name>().map_err(|it| Refusal::invalid("name", it.with_hint()))?;
     let tenant =
         asked.tenant.filter(|it| !it.is_empty()).unwrap_or(TENANT.into()).to_ascii_lowercase();
     if !is_label(&tenant) {
         return Err(Refusal::invalid("tenant", "it must be up to 63 letters, digits and `-`"));
     }
     let key = keys::given("public_key", &asked.public_key, asked.key_algorithm)?;
+    let agent_id = asked.agent_id.filter(|id| is_label(id));
     let mut guest = Guest {
         name,
         tenant,
         provider: mode.domain().into(),
-        agent_id: asked
-            .agent_id
-            .filter(|id| is_label(id))
-            .unwrap_or_else(|| MessageId::random().to_string()),
+        agent_id: agent_id.unwrap_or_else(|| MessageId::random().to_string()),
         alias: None,
         public_key: keys::pem(&key),
         registered_at: Timestamp::now(),
         api_keys: Vec::new(),
     };
     guest.set_alias(asked.alias);
-    let (home, _registry) = (app.home(), app.provider.registry.lock().await);
+    let (home, _registry) = (&app.home, app.provider.registry.lock().await);
     let taken = || Refusal::new(StatusCode::CONFLICT, "that name is taken").called("name_taken");
     match Guest::load(home, &guest.name)? {
-        Some(earlier)
-            if (&earlier.public_key, &earlier.tenant) != (&guest.public_key, &guest.tenant) =>
-        {
-            return Err(taken());
+        Some(it) if it.public_key == guest.public_key && it.tenant == guest.tenant => {
+            prove(&guest, &key, asked.proof.as_deref())?
         }
-        Some(_) => prove(&guest, &key, asked.proof.as_deref())?,
+        Some(_) => return Err(taken()),
         None if Guest::count(home) >= limits::GUESTS => {
-            return Err(Refusal::forbidden(format!(
-                "{} agents are registered, which is the limit",
-                limits::GUESTS
-            )));
+            let message = format!("{} agents are registered, which is the limit", limits::GUESTS);
+            return Err(Refusal::forbidden(message));
         }
         None => {
-            let outsider = Outsider {
-                gateway: false,
-                source: Source::new("amp", &guest.address(), Trust::External),
-            };
-            let opened = BrokerClient::new(home)
-                .register(
-                    NewMailbox { outsider: Some(outsider), ..NewMailbox::named(&guest.name) },
-                    &Name::me().into(),
-                )
-                .await;
+            let source = Source::new("amp", &guest.address(), Trust::External);
+            let outsider = Some(Outsider { gateway: false, source });
+            let mailbox = NewMailbox { outsider, ..NewMailbox::named(&guest.name) };
+            let opened = BrokerClient::new(home).register(mailbox, &Name::me().into()).await;
             opened.map_err(|error| {
                 if error.code == ErrorCode::Conflict { taken() } else { error.into() }
             })?;
@@ -157,17 +138,12 @@ async fn register(
 }
 
 /// A public key is no secret, so knowing it must not be enough to get a new API key.
-fn prove(
-    Guest { name, tenant, provider, .. }: &Guest,
-    key: &VerifyingKey,
-    proof: Option<&str>,
-) -> Answer<()> {
+fn prove(guest: &Guest, key: &VerifyingKey, proof: Option<&str>) -> Answer<()> {
+    let Guest { name, tenant, provider, .. } = guest;
     let fingerprint = keys::fingerprint(key);
     let Some(proof) = proof else {
         let details = json!({"provider": provider, "tenant": tenant, "name": name, "fingerprint": fingerprint});
-        let refusal =
-            Refusal::unauthorized("that agent is registered; prove that you hold its key");
-        return Err(refusal
+        return Err(Refusal::unauthorized("that agent is registered; prove that you hold its key")
             .called("proof_required")
             .details(details)
             .hint(format!("or the person runs `amp rm {name}`")));

@@ -1,5 +1,6 @@
 //! What the protocol signs. It covers no id and no time, so our own envelope goes around it.
 
+use amp_mesh_gateway::crypto::sha256;
 use amp_mesh_mailbox::Message;
 use amp_mesh_protocol::Priority;
 use data_encoding::BASE64;
@@ -8,9 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::canonical::{Form, Tree};
 use super::keys;
-use amp_mesh_gateway::crypto::sha256;
 
-/// None but the subject may hold a `|`.
+/// The signed fields besides the payload. Only the subject may contain a `|`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Heading {
     pub from: String,
@@ -33,7 +33,7 @@ pub(super) struct Proof {
     pub signed_subject: Option<String>,
     pub signature: String,
     pub public_key: String,
-    /// What its author calls it, which is not signed.
+    /// The author's own id for the message, which is not signed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
 }
@@ -47,25 +47,20 @@ impl Proof {
 impl Heading {
     fn signed_bytes(&self, subject: &str, payload_hash: &str) -> String {
         let Self { from, to, priority, in_reply_to, .. } = self;
-        format!(
-            "{from}|{to}|{subject}|{priority}|{}|{payload_hash}",
-            in_reply_to.as_deref().unwrap_or_default()
-        )
+        let in_reply_to = in_reply_to.as_deref().unwrap_or_default();
+        format!("{from}|{to}|{subject}|{priority}|{in_reply_to}|{payload_hash}")
     }
 
-    /// As it is, and as the stock client signs it in its local and its external mode.
+    /// The subject as it is, and as the stock client signs it in its local and its external mode.
     fn subjects(&self) -> Vec<String> {
-        let escaped = self
-            .subject
-            .replace('\\', "\\\\")
-            .replace('\t', "\\t")
-            .replace('\n', "\\n")
-            .replace('\r', "\\r");
-        let mut all = vec![
-            self.subject.clone(),
-            self.subject.trim_end_matches('\n').into(),
-            escaped.trim_matches(' ').into(),
-        ];
+        let plain = self.subject.as_str();
+        let escaped = plain
+            .replace('\\', r"\\")
+            .replace('\t', r"\t")
+            .replace('\n', r"\n")
+            .replace('\r', r"\r");
+        let spellings = [plain, plain.trim_end_matches('\n'), escaped.trim_matches(' ')];
+        let mut all = Vec::from(spellings.map(String::from));
         all.dedup();
         all
     }

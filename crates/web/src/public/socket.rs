@@ -1,4 +1,4 @@
-//! The protocol's WebSocket. What is pushed and not acknowledged comes again on the next one.
+//! The protocol's WebSocket. A message that is not acknowledged is pushed again on reconnecting.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -24,8 +24,8 @@ use crate::{App, access};
 const AUTH_WITHIN: Duration = Duration::from_secs(10);
 const PING_EVERY: Duration = Duration::from_secs(30);
 
-/// For a client to say anything, and to take a frame.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// How long a client may stay silent, or take to accept a frame.
+const IDLE_LIMIT: Duration = Duration::from_secs(300);
 
 const FRAME_BYTES: usize = 1 << 20;
 
@@ -123,10 +123,10 @@ impl Session {
                     }
                 }
                 _ = pings.tick() => {
-                    if heard_at.elapsed() > PATIENCE {
+                    if heard_at.elapsed() > IDLE_LIMIT {
                         return self.close(TOO_SLOW, "it was idle").await;
                     }
-                    // A brake that has come off changes no message.
+                    // Releasing a brake signals no change, so look for released mail here.
                     let guest = self.guest(&token).await?;
                     self.push(&guest, &mut pushed).await?;
                     self.send(Message::Ping(Default::default())).await?;
@@ -135,24 +135,23 @@ impl Session {
         }
     }
 
-    /// Asked anew each time, since its key may have been revoked or rotated.
+    /// Looks the guest up again each time, since its key may have been revoked or rotated.
     async fn guest(&mut self, token: &str) -> Option<Guest> {
-        let guest = Guest::bearing(self.app.home(), token);
+        let guest = Guest::bearing(&self.app.home, token);
         if guest.is_none() {
             self.close(BAD_KEY, "the API key is wrong, or revoked").await;
         }
         guest
     }
 
-    /// At most a page is unacknowledged.
+    /// Pushes the new messages. At most one page of them is unacknowledged at a time.
     async fn push(&mut self, guest: &Guest, pushed: &mut HashSet<MessageId>) -> Option<()> {
         let mut mailbox = self.app.mailbox(&guest.name);
         let front = mailbox.unheld_inbox(None, outgoing::PAGE).await.ok()?.items;
         let earlier = std::mem::replace(pushed, front.iter().map(|message| message.id).collect());
         for message in front.iter().filter(|message| !earlier.contains(&message.id)) {
-            if let Some(data) =
-                outgoing::parcel(&self.app, guest, &mut mailbox, message.id).await.ok()?
-            {
+            let parcel = outgoing::parcel(&self.app, guest, &mut mailbox, message.id).await.ok()?;
+            if let Some(data) = parcel {
                 self.say(&Frame { kind: "message.new", data }).await?;
             }
         }
@@ -160,24 +159,20 @@ impl Session {
     }
 
     async fn answer(&mut self, guest: &Guest, text: &str) -> Answer<Option<Value>> {
-        let invalid =
-            |cause: serde_json::Error| Refusal::new(StatusCode::BAD_REQUEST, cause.to_string());
-        let said: Said = serde_json::from_str(text).map_err(invalid)?;
+        let said: Said = serde_json::from_str(text).map_err(Refusal::bad_request)?;
         let data = said.data.as_deref().map_or(text, RawValue::get);
         match said.kind.as_str() {
             "ping" => Ok(Some(json!({"type": "pong"}))),
             "pong" => Ok(None),
             "ack" | "message.ack" | "message.read" => {
-                let id = serde_json::from_str::<Said>(data).map_err(invalid)?.id;
-                outgoing::acknowledge(&self.app, guest, if id.is_empty() { &said.id } else { &id })
-                    .await
-                    .map(|()| None)
+                let id = serde_json::from_str::<Said>(data).map_err(Refusal::bad_request)?.id;
+                let id = if id.is_empty() { &said.id } else { &id };
+                outgoing::acknowledge(&self.app, guest, id).await.map(|()| None)
             }
             "route" => {
                 guest.count_request(&self.app)?;
-                let data =
-                    incoming::route(&self.app, guest, serde_json::from_str(data).map_err(invalid)?)
-                        .await?;
+                let routing = serde_json::from_str(data).map_err(Refusal::bad_request)?;
+                let data = incoming::route(&self.app, guest, routing).await?;
                 Ok(Some(json!(Frame { kind: "routed", data })))
             }
             _ => Err(Refusal::invalid("type", "no such frame is known")),
@@ -189,7 +184,7 @@ impl Session {
     }
 
     async fn send(&mut self, message: Message) -> Option<()> {
-        timeout(PATIENCE, self.socket.send(message)).await.ok()?.ok()
+        timeout(IDLE_LIMIT, self.socket.send(message)).await.ok()?.ok()
     }
 
     async fn close(&mut self, code: u16, reason: &'static str) -> Option<()> {
