@@ -15,10 +15,10 @@ pub trait Carrier: Send + Sync + 'static {
     /// Returns the mailbox's answer, or a frame of the kind `PARKED` if the frame was left for it.
     fn carry<'a>(&'a self, to: PublicKey, frame: &'a Frame) -> Answer<'a>;
 
-    /// The roster has changed.
+    /// Called when the roster has changed.
     fn refresh(&self) {}
 
-    /// How many frames from other hosts it has dropped, by reason.
+    /// How many frames from other hosts this carrier has dropped, by reason.
     fn dropped(&self) -> BTreeMap<String, u64> {
         BTreeMap::new()
     }
@@ -27,9 +27,9 @@ pub trait Carrier: Send + Sync + 'static {
 /// A frame on its way between a mailbox and its broker.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Forward {
-    /// The mailbox that it is for.
+    /// The key of the destination mailbox.
     pub to: PublicKey,
-    /// The host that it came from, if it is on its way in.
+    /// The host that sent the frame, if the frame is incoming.
     pub from: Option<HostId>,
     kind: u8,
     #[serde(with = "serde_bytes")]
@@ -54,7 +54,7 @@ impl Forward {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Chunk {
     pub of: Attachment,
-    /// When its message expires.
+    /// When the message that the file is attached to expires.
     pub until: Timestamp,
     pub offset: u64,
     #[serde(with = "serde_bytes")]
@@ -65,6 +65,6 @@ pub(crate) struct Chunk {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Transit {
     pub attached_bytes: u64,
-    /// A server keeps it until that host fetches it.
+    /// A server keeps the message until the recipient's host fetches it.
     pub parked: bool,
 }

@@ -52,7 +52,7 @@ fn keep(copy: NamedTempFile, target: &Path, until: Timestamp) -> Result<()> {
     files::publish(copy, target)
 }
 
-/// An earlier message may need the file for longer.
+/// The later of `until` and the file's date, since an earlier message may need it for longer.
 fn longest(file: &Path, until: Timestamp) -> SystemTime {
     let promised = file.metadata().and_then(|earlier| earlier.modified());
     promised.unwrap_or(SystemTime::UNIX_EPOCH).max(until.into())
@@ -73,8 +73,8 @@ pub(crate) fn read_part(
     }
 }
 
-/// Adds to a file that another host is sending, and returns how much of it is here. It gets its
-/// name only once it is whole, durable and what was signed for.
+/// Adds to a file that another host is sending, and returns how many bytes are here. The file gets
+/// its final name only once it is complete, durable and matches the signed digest.
 pub(crate) fn add_part(home: &Home, host: HostId, chunk: &Chunk) -> Result<u64> {
     let Chunk { of, until, offset, bytes } = chunk;
     of.validate()?;
@@ -87,7 +87,7 @@ pub(crate) fn add_part(home: &Home, host: HostId, chunk: &Chunk) -> Result<u64> 
     files::make_private_dir(&folder)?;
     let partial = folder.join(format!("{host:.16}-{}", of.sha256));
     let file = files::private().read(true).write(true).open(&partial).cannot("write", &partial)?;
-    // Two of that host's agents may send the same file.
+    // Two agents of one host may send the same file at once.
     file.lock().cannot("lock", &partial)?;
     let mut has = file.metadata().cannot("read", &partial)?.len();
     let end = offset.saturating_add(bytes.len() as u64);
@@ -99,10 +99,8 @@ pub(crate) fn add_part(home: &Home, host: HostId, chunk: &Chunk) -> Result<u64> 
         return Ok(has);
     }
     let whole = copy_and_hash(&file, &mut io::sink()).cannot("read", &partial)?;
-    let copy = NamedTempFile::from_parts(
-        file,
-        TempPath::try_from_path(&partial).cannot("read", &partial)?,
-    );
+    let draft = TempPath::try_from_path(&partial).cannot("read", &partial)?;
+    let copy = NamedTempFile::from_parts(file, draft);
     if whole != (of.size, of.sha256) {
         return Err(damaged(of));
     }
@@ -133,7 +131,7 @@ pub fn has_outdated(home: &Home, before: Timestamp) -> bool {
     entries(&home.attachments()).flat_map(|it| entries(&it)).any(|file| is_older(&file, before))
 }
 
-/// Says that a message needs this file `until` then, if the file is still here.
+/// Keeps the file at least `until` that time, if it is still here.
 pub fn renew(home: &Home, attachment: &Attachment, until: Timestamp) -> Result<()> {
     let path = path(home, attachment);
     match File::open(&path).and_then(|file| file.set_modified(longest(&path, until))) {

@@ -1,4 +1,4 @@
-//! What keeps an agent from running away. Each brake holds mail and loses none.
+//! Brakes stop an agent that loops or floods. Each brake holds mail back and loses none.
 
 use amp_mesh_host::{Allowance, Limits};
 use amp_mesh_protocol::{Address, Error, Name, Timestamp, err};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub enum Brake {
     /// Holds all mail for the agent.
     Paused,
-    /// The same, once it has been given as many turns as it may.
+    /// Holds all mail for the agent, once it has used up its budget of turns.
     Turns,
     /// Holds the mail that is too far down a chain of messages or of tasks.
     Chain,
@@ -36,7 +36,7 @@ impl Brake {
         }
     }
 
-    /// For an agent that reaches for mail which this brake holds.
+    /// The error for an agent that tries to fetch mail which this brake holds.
     pub(crate) fn refusal(self, agent: &Address) -> Error {
         err!(NotAllowed, "{agent} {}", self.phrase())
             .hint("end your turn; the person has been told")
@@ -50,7 +50,7 @@ impl Brake {
     }
 }
 
-/// Each is safe to repeat.
+/// A change to a mailbox's brakes. Each one is safe to repeat.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Adjustment {
@@ -58,7 +58,7 @@ pub enum Adjustment {
     Pause(Timestamp),
     /// Lifts the pause, refills the turns and the rate, and lets a chain go on from zero.
     Release,
-    /// `None` goes back to the host's.
+    /// `None` restores the host's default.
     Rate(Option<Allowance>),
     Turns(Option<Allowance>),
 }
@@ -69,9 +69,9 @@ pub struct Braking {
     pub engaged: Vec<Brake>,
     pub limits: Limits,
     pub turns_used: u32,
-    /// How far down a chain its latest mail was.
+    /// How far down a chain the agent's latest mail was.
     pub depth: u32,
-    /// How much mail they hold, for it or from it.
+    /// How many incoming and outgoing messages the brakes hold.
     pub held: u64,
 }
 
@@ -79,7 +79,7 @@ pub struct Braking {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Occasion {
     pub key: String,
-    /// For how long a second alert with that key is the same news.
+    /// For how long a second alert with the same key counts as a duplicate.
     pub seconds: u64,
 }
 

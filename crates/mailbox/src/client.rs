@@ -9,7 +9,7 @@ use amp_mesh_protocol::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::Request;
+use crate::api::{InboxQuery, Request};
 use crate::brakes::{Adjustment, Braking};
 use crate::{
     Capture, Changes, Connection, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Passage,
@@ -66,7 +66,7 @@ impl Client {
         self.0.call(&Request::Summary { id }).await
     }
 
-    /// Changes nothing: see [`fetched`](Self::fetched).
+    /// Reading does not mark the message as delivered. [`fetched`](Self::fetched) does.
     pub async fn read(&mut self, id: MessageId) -> Result<Message> {
         self.0.call(&Request::Read { id }).await
     }
@@ -90,16 +90,16 @@ impl Client {
         after: Option<InboxCursor>,
         limit: usize,
     ) -> Result<Page<Summary, InboxCursor>> {
-        self.0.call(&Request::Inbox { after, limit, unheld: false }).await
+        self.0.call(&Request::Inbox(InboxQuery { after, limit, unheld: false })).await
     }
 
-    /// As its own reader sees it, without what a brake holds.
+    /// The inbox as the mailbox's reader sees it, without the mail that a brake holds.
     pub async fn unheld_inbox(
         &mut self,
         after: Option<InboxCursor>,
         limit: usize,
     ) -> Result<Page<Summary, InboxCursor>> {
-        self.0.call(&Request::Inbox { after, limit, unheld: true }).await
+        self.0.call(&Request::Inbox(InboxQuery { after, limit, unheld: true })).await
     }
 
     pub async fn history(&mut self, after: u64) -> Result<Page<Summary, u64>> {
@@ -134,7 +134,7 @@ impl Client {
         self.0.call(&Request::MeshChanged { reachable: reachable.into() }).await
     }
 
-    /// How many frames from other hosts its sidecar has dropped, by reason.
+    /// How many frames from other hosts the mailbox's sidecar has dropped, by reason.
     pub async fn dropped(&mut self) -> Result<BTreeMap<String, u64>> {
         self.0.call(&Request::Dropped).await
     }
@@ -161,12 +161,12 @@ impl Client {
         Ok(files)
     }
 
-    /// Returns how they stand after the adjustments.
+    /// Applies the adjustments, and returns the resulting state of the brakes.
     pub async fn brakes(&mut self, adjustments: &[Adjustment]) -> Result<Braking> {
         self.0.call(&Request::Brakes { adjustments: adjustments.into() }).await
     }
 
-    /// Makes a request of a pattern. If that `waits` for something, the caller bounds the wait.
+    /// Sends a request to a pattern. If the request `waits`, the caller must bound the wait.
     pub async fn pattern<T: DeserializeOwned>(
         &mut self,
         name: &str,
@@ -181,12 +181,12 @@ impl Client {
         self.0.call(&Request::Presence { until: Vec::new(), with_screen }).await
     }
 
-    /// Waits until it differs from the `known` one. Unlike a presence, it costs no look.
+    /// Waits for a standing other than the `known` one. It is cached, so no pane is captured.
     pub async fn standing(&mut self, known: Option<Standing>) -> Result<Standing> {
         self.0.wait(&Request::Standing { known }).await
     }
 
-    /// Waits for a screen other than the `known` version, which for a reader with no pane is for ever.
+    /// Waits for a screen other than the `known` version. Never returns if there is no pane.
     pub async fn screen(&mut self, known: Option<u32>) -> Result<Capture> {
         self.0.wait(&Request::Screen { known }).await
     }

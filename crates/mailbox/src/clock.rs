@@ -10,7 +10,7 @@ const JUMP: Duration = Duration::from_secs(3600);
 /// While the two clocks agree this well, the machine has not slept.
 const SLACK: Duration = Duration::from_secs(1);
 
-/// The wall clock and the steady one, which stands still in sleep, at one moment.
+/// The wall clock and the monotonic clock at one moment. The latter stops while the machine sleeps.
 #[derive(Clone, Copy)]
 pub(crate) struct Reading {
     pub wall: Timestamp,
@@ -24,7 +24,7 @@ impl Reading {
         Self { wall: Timestamp::now(), steady: Instant::now(), uptime: uptime() }
     }
 
-    /// The reading of this moment, and how far the wall clock has jumped since this one.
+    /// Takes a new reading, and returns it with how far the wall clock has jumped since `self`.
     pub(crate) fn next(self) -> (Self, Option<Duration>) {
         self.followed_by(Timestamp::now(), Instant::now(), uptime)
     }
@@ -38,7 +38,7 @@ impl Reading {
         let (awake, shown) = (steady - self.steady, wall.since(self.wall));
         let uptime =
             if shown > awake + SLACK { uptime() } else { self.uptime.map(|it| it + awake) };
-        // Where sleep cannot be told from a jump, the mail is kept.
+        // Without an uptime, sleep counts as a jump, so that no mail expires because of it.
         let passed = uptime.zip(self.uptime).map_or(awake, |(now, then)| now.saturating_sub(then));
         (Self { wall, steady, uptime }, shown.checked_sub(passed).filter(|jump| *jump > JUMP))
     }

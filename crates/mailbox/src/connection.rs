@@ -1,4 +1,4 @@
-//! A way to a mailbox or the broker that outlasts the process at its other end.
+//! A connection to a mailbox or the broker, which reconnects when that process is replaced.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -74,7 +74,7 @@ impl Connection {
                 return Err(Error::new(error.code, format!("{whom} does not answer: {error}"))
                     .hint("`amp doctor` looks for the cause"));
             }
-            // The broker is who gives a mailbox a new owner.
+            // Only the broker gives a mailbox a new owner, so make sure that it runs.
             daemon::reach_broker(&self.home).await?;
             if let Some(name) = &self.mailbox {
                 let directory = Directory(&self.home);

@@ -1,7 +1,7 @@
 //! What has kept a mailbox's mail waiting, and from when to when, for `amp trace`.
 //!
-//! It is noted for the mailbox and not for each message, so a backlog costs nothing more. One that
-//! still lasts is only in memory, and is lost if its process is killed.
+//! Holdups are noted per mailbox and not per message, so a backlog costs nothing more. A holdup
+//! that has not ended is only in memory, and is lost if the process is killed.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -13,10 +13,10 @@ use amp_mesh_host::files;
 use amp_mesh_protocol::{PublicKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// A shorter one is part of an ordinary delivery.
+/// A shorter holdup is part of an ordinary delivery, and is not recorded.
 const WORTH_NOTING: Duration = Duration::from_millis(100);
 
-/// Then the file replaces its one predecessor.
+/// Past this size the file is rotated. Only one older file is kept.
 const FILE_BYTES: u64 = 256 << 10;
 
 const DETAIL_CHARS: usize = 300;
@@ -25,11 +25,11 @@ const DETAIL_CHARS: usize = 300;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lane {
-    /// What is stored for the reader.
+    /// Mail that is stored for the reader.
     Reader,
-    /// What is queued, for anybody.
+    /// Mail that is queued for any recipient.
     Outbox,
-    /// What is queued for this mailbox.
+    /// Mail that is queued for the mailbox with this key.
     Peer(PublicKey),
 }
 
@@ -78,7 +78,7 @@ impl Holdups {
         ended.for_each(|ended| self.file(Holdup { until: now, ..ended }));
     }
 
-    /// Nothing depends on it, so it is neither synced nor tried again.
+    /// Appends to the file. Delivery does not depend on it, so there is no sync and no retry.
     fn file(&self, holdup: Holdup) {
         if holdup.until.since(holdup.from) < WORTH_NOTING {
             return;
@@ -92,7 +92,7 @@ impl Holdups {
         let _ = file.and_then(|mut file| file.write_all(line.as_bytes()));
     }
 
-    /// Those of `lanes` that overlap this time, oldest first.
+    /// The holdups in `lanes` that overlap this period, oldest first.
     pub(crate) fn during(&self, lanes: &[Lane], from: Timestamp, until: Timestamp) -> Vec<Holdup> {
         let mut found = Vec::new();
         for path in [&self.path.with_extension("1"), &self.path] {

@@ -28,14 +28,14 @@ struct Shared {
 }
 
 impl Mailbox {
-    /// Becomes the owner of a mailbox. `None` if it has one.
+    /// Becomes the owner of a mailbox. Returns `None` if another process owns it.
     pub fn open(home: &Home, name: &Name, patterns: Patterns) -> Result<Option<Self>> {
         let card = Directory(home).card(name)?;
         let files = home.mailbox(name);
         let Some(lock) = Lock::try_take(&files.lock())? else { return Ok(None) };
         let identity = identity(home, &card)?;
-        let (sender_state, settings) =
-            (Arc::new(SenderState::default()), Arc::new(Settings::new(home)));
+        let sender_state = Arc::new(SenderState::default());
+        let settings = Arc::new(Settings::new(home));
         let writer = Writer::start(files.store(), identity, patterns, settings.clone(), lock, {
             let sender_state = sender_state.clone();
             move |peers| peers.into_iter().for_each(|peer| sender_state.tell(|it| it.on_work(peer)))
@@ -53,7 +53,7 @@ impl Mailbox {
         }))))
     }
 
-    /// The store as it is on disk, for looking at when no owner can. Nothing is written to the file.
+    /// Opens the store for reading when no owner can serve it. Nothing is written to the file.
     pub fn snapshot(home: &Home, name: &Name) -> Result<Store> {
         let (card, path) = (Directory(home).card(name)?, home.mailbox(name).store());
         Store::with_backend(Snapshot::of(&path).cannot("read", &path)?, identity(home, &card)?)

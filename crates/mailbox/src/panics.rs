@@ -1,4 +1,4 @@
-//! A panic is a bug in amp. It costs the one operation, and is reported as what it is.
+//! A panic is a bug in amp. It fails only the operation that panicked, and is reported as a bug.
 
 use std::panic::AssertUnwindSafe;
 
@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 
 use crate::Mailbox;
 
-/// It leaves out the panic's own message, which may quote mail.
+/// The error for a panic. It leaves out the panic's own message, which may quote mail.
 pub(crate) fn bug() -> Error {
     err!(Other, "a bug in amp stopped this operation")
         .hint("stored mail is safe; please report the bug, with the line `panicked` of amp's log")

@@ -29,7 +29,7 @@ pub(crate) async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
     if post.envelopes.iter().any(|it| !it.envelope.quiet)
         && mailbox.pulse().borrow().standstill.is_none()
     {
-        mailbox.status_cell().knock.send_replace(());
+        mailbox.status_cell().arrival.send_replace(());
     }
     let quota = mailbox.quota();
     let receiving = move |store: &mut Transaction| {
@@ -45,9 +45,8 @@ pub(crate) async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
 /// Names the sender as we know it, and puts the times by our clock. A message whose files have not
 /// arrived is left for a later post.
 fn localise(post: &mut VerifiedPost, sender: &Card, mailbox: &Mailbox) -> Result<()> {
-    let (home, roster) =
-        (mailbox.home(), sender.host.as_ref().map(|_| Roster::load(mailbox.home())));
-    let roster = roster.transpose()?.flatten();
+    let home = mailbox.home();
+    let roster = if sender.host.is_some() { Roster::load(home)? } else { None };
     let host = roster.as_ref().and_then(|it| Some(it.holder_of(sender.key)?.0));
     if let (Some(name), None) = (&sender.host, host) {
         return Err(err!(UnknownAddress, "{name} has just left the mesh"));
@@ -92,7 +91,7 @@ impl Mailbox {
     }
 }
 
-/// The answer to a post that was parked.
+/// Applies the receipt for a post that was parked with a server.
 async fn take_late_receipt(mailbox: &Mailbox, frame: &Frame) -> Result<()> {
     let signer = decode::<Signed<Receipt>>(&frame.payload)?.unverified()?.recipient;
     let roster = Roster::load(mailbox.home())?;
@@ -100,13 +99,11 @@ async fn take_late_receipt(mailbox: &Mailbox, frame: &Frame) -> Result<()> {
         return Ok(());
     };
     let receipt = receipt_in(frame, card, mailbox.party())?;
-    // What only confirms our reports must not put off posting lost mail again.
+    // Entries that only confirm our own reports must not delay the reposting of lost mail.
     let applying =
         move |it: &mut Transaction| Ok(Receipt { entries: it.apply_receipt(&receipt)?, ..receipt });
     let receipt = mailbox.transact(applying).await?;
-    mailbox
-        .sender_state()
-        .tell(|schedule| schedule.on_late_receipt(&card.party(), &receipt, Instant::now()));
+    mailbox.sender_state().tell(|it| it.on_late_receipt(&card.party(), &receipt, Instant::now()));
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Decides when to post to whom. It has no socket and no clock: a driver feeds it and obeys it.
+//! Decides when to post to whom. It has no socket and no clock; `sender.rs` does the I/O.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -7,17 +7,15 @@ use amp_mesh_protocol::{Backoff, Name, Party, Post, PublicKey, Receipt, limits};
 
 use crate::store::Parked;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
+/// Retries never stop, and never get rarer than once a second.
+const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
 
-/// Retries never stop, and never get rarer than this.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-
-/// In case the server has lost parked mail, an empty post follows it after this long, whose answer
-/// has the rest posted again. The pause doubles for as long as the recipient stays away.
+/// The server may lose parked mail. So an empty post follows after this long, and once that is
+/// answered the rest is posted again. The pause doubles for as long as the recipient stays away.
 const FIRST_REPOST: Duration = Duration::from_secs(300);
 const LONGEST_REPOST: Duration = Duration::from_secs(12 * 3600);
 
-/// A recipient that has gone quiet after fetching some parked mail has turned the rest away.
+/// If a recipient fetches some parked mail and is then quiet for this long, the rest is reposted.
 const AFTER_RECEIPT: Duration = Duration::from_secs(10);
 
 /// One post to make.
@@ -26,7 +24,7 @@ pub struct Trip {
     pub to: Party,
     /// The most envelopes to carry.
     pub limit: usize,
-    /// Go even with nothing to carry, to say that we are back.
+    /// Post even with nothing to carry, to tell the peer that we are running.
     pub greet: bool,
     pub parked: Parked,
 }
@@ -44,7 +42,7 @@ pub enum Return {
     Parked(Parked),
     /// The peer's inbox is full.
     Full,
-    /// The way there takes no more for now. What has gone is still good.
+    /// The route to the peer is congested. What was parked earlier is still valid.
     Busy,
     Failed,
 }
@@ -63,8 +61,8 @@ impl Return {
 
 #[derive(Debug, Default)]
 pub struct RetrySchedule {
-    /// The peers that may have something coming. Each has at most one trip under way.
-    /// By key, since a host's name may change.
+    /// The peers for which there may be something to post. Each has at most one trip under way.
+    /// They are found by key, since a host's name may change.
     routes: BTreeMap<PublicKey, (Party, Route)>,
 }
 
@@ -77,7 +75,7 @@ struct Route {
     full: bool,
     failures: u32,
     not_before: Option<Instant>,
-    /// With when to ask after it or, if it was `answered`, to post what is left of it again.
+    /// The parked mail, and when to ask about it or, if it was `answered`, to repost the rest.
     parked: Option<(Parked, Instant)>,
     answered: bool,
     /// The peer has posted to us since the last trip.
@@ -109,7 +107,7 @@ impl RetrySchedule {
     pub fn on_heard_from(&mut self, peer: &Party) {
         if let Some(route) = self.route(peer) {
             (route.failures, route.not_before, route.heard) = (0, None, true);
-            // No trip would find out soon that it has room again.
+            // While mail is parked, no trip would soon find out that the peer has room again.
             route.full &= route.parked.is_none();
         }
     }
@@ -129,7 +127,7 @@ impl RetrySchedule {
         if let Some(route) = self.route(peer)
             && let Some((_, repost_at)) = &mut route.parked
         {
-            // One that takes nothing is for a post behind one that was lost or turned away.
+            // An empty receipt answers a post whose predecessor was lost or turned away.
             if receipt.full || !receipt.entries.is_empty() || !route.answered {
                 *repost_at = now + if receipt.full { FIRST_REPOST } else { AFTER_RECEIPT };
                 route.full = receipt.full;
@@ -157,8 +155,7 @@ impl RetrySchedule {
             }
             Return::Full | Return::Busy | Return::Failed => {
                 route.parked.take_if(|_| outcome != Return::Busy);
-                route.not_before =
-                    Some(now + Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).pause(route.failures));
+                route.not_before = Some(now + RETRY.pause(route.failures));
                 route.failures = route.failures.saturating_add(1);
                 route.full = outcome == Return::Full;
             }
@@ -203,9 +200,8 @@ impl RetrySchedule {
 
     /// Whether all that we have for `peer` waits with a server.
     pub(crate) fn is_parked(&self, peer: &Party) -> bool {
-        self.routes
-            .get(&peer.key)
-            .is_some_and(|(_, it)| it.parked.is_some() && it.not_before.is_some())
+        let route = self.routes.get(&peer.key);
+        route.is_some_and(|(_, it)| it.parked.is_some() && it.not_before.is_some())
     }
 
     /// Whether `peer` turned our last post away for lack of room.
@@ -263,7 +259,7 @@ mod tests {
         let empty = Receipt { recipient: key, sender: key, at, entries: Vec::new(), full: false };
         let renamed = Party { address: "bob@elsewhere".parse().unwrap(), key };
         let soon = first + AFTER_RECEIPT;
-        for now in [first, soon - FIRST_PAUSE] {
+        for now in [first, soon - RETRY.first] {
             schedule.on_late_receipt(&renamed, &empty, now);
         }
         assert_eq!(park(&mut schedule, first).1, soon);

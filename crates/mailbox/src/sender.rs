@@ -18,7 +18,7 @@ use crate::retry_schedule::{Return, Trip};
 use crate::store::Parked;
 use crate::{Carrier, Lane, Mailbox, transfer};
 
-/// Links kept open between trips. Past it, one is closed for each that is opened.
+/// The most links kept open between trips. At the limit, one is closed for each new one.
 const IDLE_LINKS: usize = 64;
 
 pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infallible {
@@ -31,7 +31,8 @@ pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infalli
             let carrier = carrier.clone();
             trips.spawn(async move {
                 let began = Timestamp::now();
-                let outcome = mailbox.survive(travel(&mailbox, &*carrier, &trip, &mut link)).await;
+                let outcome =
+                    mailbox.survive(make_trip(&mailbox, &*carrier, &trip, &mut link)).await;
                 note_holdup(&mailbox, &trip, &outcome, began);
                 let outcome = outcome.unwrap_or_else(|error| {
                     tracing::debug!(to = %trip.to.address, %error, "a post failed");
@@ -47,7 +48,7 @@ pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infalli
             never = drop_closed(&mut links) => match never {},
             Some(Ok((peer, link, outcome))) = trips.join_next() => {
                 if matches!(outcome, Return::Failed | Return::NothingLeft) {
-                    sender_state.transfers.forget(peer.key);
+                    sender_state.forget_progress(peer.key);
                 }
                 sender_state.schedule().on_return(&peer, outcome, Instant::now());
                 if let Some(link) = link {
@@ -62,7 +63,7 @@ pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infalli
 }
 
 /// Makes one post, hands it to the recipient or a carrier, and takes in the receipt.
-async fn travel(
+async fn make_trip(
     mailbox: &Mailbox,
     carrier: &dyn Carrier,
     trip: &Trip,
@@ -74,7 +75,7 @@ async fn travel(
             let more = mailbox.transact(move |store| store.abandon(&to)).await?;
             return Ok(if more { Return::Progress } else { Return::NothingLeft });
         }
-        // It was exported, and what we have for it waits until it is imported.
+        // The recipient was exported, so its mail waits until it is imported somewhere.
         Err(error) if error.code == ErrorCode::HostAbsent => {
             let owes = mailbox.transact(move |store| store.has_anything_for(&to)).await?;
             return if owes { Err(error) } else { Ok(Return::NothingLeft) };
@@ -102,7 +103,7 @@ async fn travel(
     let answer = match within(ANSWER_WITHIN, handing_over).await {
         Err(error) if error.code == ErrorCode::BadSignature => {
             let to = trip.to.clone();
-            mailbox.transact(move |store| store.weed_out(&to)).await?;
+            mailbox.transact(move |store| store.fail_unverifiable(&to)).await?;
             return Err(error);
         }
         other => other?,
@@ -122,7 +123,7 @@ fn note_holdup(mailbox: &Mailbox, trip: &Trip, outcome: &Result<Return>, began: 
         Ok(Return::Full) => (Some(("full", "")), began),
         Ok(Return::Shipping) => (Some(("files", "")), began),
         Ok(Return::Parked(_)) => (Some(("parked", "")), began),
-        // What is parked stays so.
+        // Parked mail is still held up, although there is nothing more to post.
         Ok(Return::NothingLeft) if trip.parked != Parked::default() => return,
         Ok(Return::Failed | Return::Busy) => return,
         Ok(Return::Progress | Return::NothingLeft) => (None, Timestamp::now()),
@@ -130,7 +131,7 @@ fn note_holdup(mailbox: &Mailbox, trip: &Trip, outcome: &Result<Return>, began: 
     mailbox.holdups().note(Lane::Peer(trip.to.key), held, at);
 }
 
-/// A peer that is gone would otherwise cost a descriptor, and one that is back a failed trip.
+/// Drops closed links, which would waste a descriptor, or fail a trip once the peer is back.
 async fn drop_closed(links: &mut HashMap<Party, Link>) -> Infallible {
     std::future::poll_fn(|context| {
         links.retain(|_, link| link.poll_closed(context).is_pending());

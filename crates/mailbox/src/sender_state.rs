@@ -14,8 +14,9 @@ pub(crate) struct SenderState {
     schedule: Mutex<RetrySchedule>,
     /// Wakes the sender.
     pub news: Notify,
-    pub transfers: Transfers,
-    /// Posts from other hosts that had come before, be they retries or replays.
+    /// How many bytes of each attached file each recipient is believed to have.
+    transfers: Mutex<HashMap<(PublicKey, Attachment), u64>>,
+    /// Counts the posts from other hosts that had arrived before, as retries or as replays.
     pub repeats: AtomicU64,
 }
 
@@ -28,27 +29,21 @@ impl SenderState {
         event(&mut self.schedule());
         self.news.notify_one();
     }
-}
 
-/// How much of each file each recipient is believed to have.
-#[derive(Default)]
-pub(crate) struct Transfers(Mutex<HashMap<(PublicKey, Attachment), u64>>);
-
-impl Transfers {
-    fn sent(&self) -> MutexGuard<'_, HashMap<(PublicKey, Attachment), u64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn transfers(&self) -> MutexGuard<'_, HashMap<(PublicKey, Attachment), u64>> {
+        self.transfers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn progress(&self, to: PublicKey, file: &Attachment) -> Option<u64> {
-        self.sent().get(&(to, file.clone())).copied()
+        self.transfers().get(&(to, file.clone())).copied()
     }
 
     pub(crate) fn note_progress(&self, to: PublicKey, file: &Attachment, has: u64) {
-        self.sent().insert((to, file.clone()), file.size.min(has));
+        self.transfers().insert((to, file.clone()), file.size.min(has));
     }
 
-    /// The recipient is asked anew how much it has.
-    pub(crate) fn forget(&self, to: PublicKey) {
-        self.sent().retain(|(peer, _), _| *peer != to);
+    /// The next trip asks the recipient again how much of each file it has.
+    pub(crate) fn forget_progress(&self, to: PublicKey) {
+        self.transfers().retain(|(peer, _), _| *peer != to);
     }
 }

@@ -1,10 +1,7 @@
-//! Takes drafts from a client: finds each recipient, refuses what it could not take, and queues the
-//! rest.
+//! Takes drafts from a client, refuses those that their recipient cannot take, and queues the rest.
 
 use amp_mesh_host::{Card, Config, Directory};
-use amp_mesh_protocol::{
-    Content, Error, ErrorCode, MessageId, Name, Party, Result, Status, err, limits,
-};
+use amp_mesh_protocol::{Content, Error, MessageId, Name, Party, Result, Status, err, limits};
 
 use crate::store::Fault;
 use crate::{Draft, Mailbox};
@@ -46,33 +43,27 @@ impl Mailbox {
     }
 
     fn vet(&self, draft: &Draft, to: &Card, config: &Config) -> Result<()> {
-        let refuse = |code, message: String, hint| Err(Error::new(code, message).hint(hint));
         if to.key == self.party().key && draft.delay.is_none() {
             let others = Directory(self.home()).agents();
-            let others: Vec<_> = others.iter().filter(|it| **it != to.name).take(12).collect();
-            let others: Vec<_> = others.into_iter().map(Name::as_str).collect();
-            let message = format!("\"{}\" is the sender's own address", to.name);
-            let hint = format!("write to another; `amp ls` lists them: {}", others.join(", "));
-            return refuse(ErrorCode::InvalidInput, message, hint);
+            let others = others.iter().filter(|it| **it != to.name).map(Name::as_str);
+            let others = Vec::from_iter(others.take(12)).join(", ");
+            return Err(err!(InvalidInput, "\"{}\" is the sender's own address", to.name)
+                .hint(format!("write to another; `amp ls` lists them: {others}")));
         }
+        let not_from = |place: &str| {
+            let to = &draft.to;
+            err!(NotAllowed, "\"{to}\" executes what it is sent, so it takes no mail from {place}")
+        };
         if to.raw && to.host.is_some() {
-            let message = format!(
-                "\"{}\" executes what it is sent, so it takes no mail from another host",
-                draft.to
-            );
-            return refuse(ErrorCode::NotAllowed, message, "ask an agent on that host".into());
+            return Err(not_from("another host").hint("ask an agent on that host"));
         }
         if to.raw && self.card().outsider.is_some() {
-            let message = format!(
-                "\"{}\" executes what it is sent, so it takes no mail from outside",
-                draft.to
-            );
-            return refuse(ErrorCode::NotAllowed, message, "write to another agent".into());
+            return Err(not_from("outside").hint("write to another agent"));
         }
         draft.content.validate()?;
         if draft.key.as_ref().is_some_and(|key| key.is_empty() || key.len() > limits::KEY_BYTES) {
-            let message = format!("a key must have 1 to {} bytes", limits::KEY_BYTES);
-            return refuse(ErrorCode::InvalidInput, message, "use a hash of a long one".into());
+            return Err(err!(InvalidInput, "a key must have 1 to {} bytes", limits::KEY_BYTES)
+                .hint("use a hash of a long key"));
         }
         let turn_bytes = config.mail.turn_bytes;
         let Content { body, attachments, .. } = &draft.content;
@@ -80,14 +71,15 @@ impl Mailbox {
         if to.raw
             && (body.len() > turn_bytes || !attachments.is_empty() || body.lines().any(cut_short))
         {
-            let message = format!(
+            let error = err!(
+                TooLarge,
                 "\"{}\" executes what it is sent, so it takes no attachment and at most \
                  {turn_bytes} bytes, {} of them in one line",
                 to.name,
                 limits::LINE_BYTES
             );
             let hint = "put the text into a file, and send a command that reads it";
-            return refuse(ErrorCode::TooLarge, message, hint.into());
+            return Err(error.hint(hint));
         }
         Ok(())
     }

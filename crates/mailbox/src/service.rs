@@ -9,9 +9,9 @@ use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{MessageId, Result, Status, Timestamp};
 use serde::Serialize;
 
-use crate::api::Request;
+use crate::api::{InboxQuery, Request};
 use crate::brakes::Brake;
-use crate::status_cell::Sign;
+use crate::status_cell::ReaderStatus;
 use crate::store::{Outcome, Transaction};
 use crate::writer::closing;
 use crate::{
@@ -89,8 +89,8 @@ async fn respond(
         Request::Screen { known } => response(mailbox.status_cell().screen(known).await?),
         Request::Passage { id } => {
             let (passage, lanes, sent_at) = mailbox.transact(move |it| it.passage(id)).await?;
-            let end =
-                if passage.status.is_settled() { passage.updated_at } else { Timestamp::now() };
+            let Passage { status, updated_at, .. } = passage;
+            let end = if status.is_settled() { updated_at } else { Timestamp::now() };
             response(Passage { holdups: mailbox.holdups().during(&lanes, sent_at, end), ..passage })
         }
         Request::Brakes { adjustments } => {
@@ -117,14 +117,14 @@ async fn respond(
         }
         Request::Transit { id } => {
             let Message { summary, content, .. } = mailbox.transact(move |it| it.read(id)).await?;
-            let sent = |file| mailbox.sender_state().transfers.progress(summary.to.key, file);
+            let sent = |file| mailbox.sender_state().progress(summary.to.key, file);
             let attached_bytes = content.attachments.iter().filter_map(sent).sum();
             let parked = mailbox.sender_state().schedule().is_parked(&summary.to);
             response(Transit { attached_bytes, parked })
         }
         Request::LastDeadline => ask(mailbox, |store| store.last_deadline()).await,
         Request::FilesForPeople { after } => {
-            ask(mailbox, move |store| store.files_for_people(after)).await
+            ask(mailbox, move |it| it.files_for_people(after)).await
         }
         Request::Withdraw { id } => ask(mailbox, move |store| store.withdraw(id)).await,
         Request::Find { prefix } => ask(mailbox, move |store| store.find(&prefix)).await,
@@ -133,7 +133,7 @@ async fn respond(
         Request::Fetched { id } => ask(mailbox, move |store| store.fetched(id)).await,
         Request::Counts => ask(mailbox, |store| Ok(store.counts())).await,
         Request::Position { id } => ask(mailbox, move |store| store.position(id)).await,
-        Request::Inbox { after, limit, unheld } => {
+        Request::Inbox(InboxQuery { after, limit, unheld }) => {
             ask(mailbox, move |it| it.inbox(after, limit, unheld)).await
         }
         Request::History { after } => ask(mailbox, move |store| store.history(after)).await,
@@ -154,28 +154,29 @@ fn with_brakes(mailbox: &Mailbox, mut presence: Presence) -> Presence {
     presence
 }
 
-/// Waits until it differs from the `known` one.
+/// Waits until the mailbox's standing differs from the `known` one.
 async fn standing(mailbox: &Mailbox, known: Option<Standing>) -> Result<Standing> {
-    let _seat = mailbox.status_cell().seat(|audience| &mut audience.followers);
-    let (mut pulse, mut sign) = (mailbox.pulse(), mailbox.status_cell().sign.subscribe());
-    // A store that has not been opened yet counts nothing, and one that cannot be says why.
+    let _guard = mailbox.status_cell().join_audience(|audience| &mut audience.followers);
+    let (mut pulse, mut reader) = (mailbox.pulse(), mailbox.status_cell().reader.subscribe());
+    // Open the store first. Until then its counts are zero, and a broken store must give its error.
     if known.is_none() {
         mailbox.transact(|_| Ok(())).await?;
     }
     loop {
         let counts = pulse.borrow_and_update().counts;
-        let Sign { presence, since, provider, task } = sign.borrow_and_update().clone();
-        let now = presence.map(|presence| Standing {
+        let ReaderStatus { presence, since, provider, task } = reader.borrow_and_update().clone();
+        let presence = presence.map(|it| with_brakes(mailbox, it));
+        let now = presence.map(|it| Standing {
             provider,
             task,
-            ..Standing::with_mail(with_brakes(mailbox, presence), since, counts)
+            ..Standing::with_mail(it, since, counts)
         });
         if let Some(news) = now.filter(|now| Some(now) != known.as_ref()) {
             return Ok(news);
         }
         tokio::select! {
             changed = pulse.changed() => changed.map_err(|_| closing())?,
-            Ok(()) = sign.changed() => {}
+            Ok(()) = reader.changed() => {}
         }
     }
 }
@@ -187,8 +188,7 @@ async fn ask<T: Serialize + Send + 'static>(
     response(mailbox.transact(work).await?)
 }
 
-/// Waits until the first of `ids` meets `goal`, and returns the statuses of the leading ones that
-/// have.
+/// Waits until the first of `ids` meets `goal`. Returns the statuses of the leading ids that do.
 async fn reach(mailbox: &Mailbox, ids: Vec<MessageId>, goal: Goal) -> Result<Vec<Status>> {
     let ids: Arc<[MessageId]> = ids.into();
     until(mailbox, move |store| {

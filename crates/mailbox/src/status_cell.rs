@@ -1,4 +1,4 @@
-//! What an outlet has last seen of its reader. Following it makes nobody look.
+//! Caches what an outlet last saw of its reader. Reading the cache does not capture the pane.
 
 use amp_mesh_protocol::{AgentState, Result, Timestamp};
 use tokio::sync::watch;
@@ -16,25 +16,25 @@ pub trait Outlet: Send + Sync + 'static {
     ) -> impl Future<Output = Result<Presence>> + Send;
 }
 
-/// How many wait for news. While nobody does, an outlet need not keep up.
+/// How many clients wait for changes. While none does, an outlet need not update the cell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Audience {
     pub followers: usize,
-    /// Of the screen.
+    /// Clients that watch the screen, whereas `followers` watch the state.
     pub viewers: usize,
 }
 
 #[derive(Clone, Default)]
 pub struct StatusCell {
-    pub(crate) sign: watch::Sender<Sign>,
+    pub(crate) reader: watch::Sender<ReaderStatus>,
     screen: watch::Sender<Option<Capture>>,
     audience: watch::Sender<Audience>,
-    pub(crate) knock: watch::Sender<()>,
+    pub(crate) arrival: watch::Sender<()>,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Sign {
-    /// `None` until the first look.
+pub(crate) struct ReaderStatus {
+    /// `None` until the outlet has first observed the reader.
     pub presence: Option<Presence>,
     pub since: Timestamp,
     pub provider: Option<String>,
@@ -43,23 +43,24 @@ pub(crate) struct Sign {
 
 impl StatusCell {
     pub fn show(&self, presence: Presence) {
-        self.sign.send_if_modified(|sign| {
-            if sign.presence.as_ref().map(|it| it.state) != Some(presence.state) {
-                sign.since = Timestamp::now();
+        self.reader.send_if_modified(|reader| {
+            if reader.presence.as_ref().map(|it| it.state) != Some(presence.state) {
+                reader.since = Timestamp::now();
             }
-            sign.presence.replace(presence) != sign.presence
+            reader.presence.replace(presence) != reader.presence
         });
     }
 
     pub fn show_provider(&self, label: &str) {
-        self.sign.send_modify(|sign| sign.provider = Some(label.into()));
+        self.reader.send_modify(|reader| reader.provider = Some(label.into()));
     }
 
     pub fn show_task(&self, task: Option<Occupation>) {
-        self.sign.send_if_modified(|sign| std::mem::replace(&mut sign.task, task) != sign.task);
+        self.reader
+            .send_if_modified(|reader| std::mem::replace(&mut reader.task, task) != reader.task);
     }
 
-    /// `None` while nobody views it.
+    /// `screen` is `None` while no client watches it.
     pub fn show_screen(&self, screen: Option<Capture>) {
         self.screen.send_if_modified(|shown| std::mem::replace(shown, screen) != *shown);
     }
@@ -70,29 +71,33 @@ impl StatusCell {
 
     /// Changes when mail has arrived and is about to be stored, so that an outlet can get ready.
     pub fn knocks(&self) -> watch::Receiver<()> {
-        self.knock.subscribe()
+        self.arrival.subscribe()
     }
 
-    /// Counts one more in the audience, until the result is dropped.
-    pub(crate) fn seat(&self, count: fn(&mut Audience) -> &mut usize) -> Seat<'_> {
+    /// Adds one to a count of the audience, until the guard is dropped.
+    pub(crate) fn join_audience(
+        &self,
+        count: fn(&mut Audience) -> &mut usize,
+    ) -> AudienceGuard<'_> {
         self.audience.send_modify(|audience| *count(audience) += 1);
-        Seat { status_cell: self, count }
+        AudienceGuard { status_cell: self, count }
     }
 
     /// Waits for a screen other than the `known` one.
     pub(crate) async fn screen(&self, known: Option<u32>) -> Result<Capture> {
-        let (_seat, mut screen) = (self.seat(|it| &mut it.viewers), self.screen.subscribe());
+        let _guard = self.join_audience(|it| &mut it.viewers);
+        let mut screen = self.screen.subscribe();
         let news = screen.wait_for(|it| it.as_ref().is_some_and(|it| Some(it.version) != known));
         news.await.ok().and_then(|it| it.clone()).ok_or_else(closing)
     }
 }
 
-pub(crate) struct Seat<'a> {
+pub(crate) struct AudienceGuard<'a> {
     status_cell: &'a StatusCell,
     count: fn(&mut Audience) -> &mut usize,
 }
 
-impl Drop for Seat<'_> {
+impl Drop for AudienceGuard<'_> {
     fn drop(&mut self) {
         self.status_cell.audience.send_modify(|audience| *(self.count)(audience) -= 1);
     }
@@ -103,8 +108,8 @@ impl Drop for Seat<'_> {
 impl Outlet for StatusCell {
     async fn presence(&self, until: Vec<AgentState>, _: bool) -> Result<Presence> {
         let is_meant = |it: &Presence| until.is_empty() || until.contains(&it.state);
-        let mut sign = self.sign.subscribe();
-        let shown = sign.wait_for(|sign| sign.presence.as_ref().is_some_and(is_meant)).await;
-        shown.ok().and_then(|sign| sign.presence.clone()).ok_or_else(closing)
+        let mut reader = self.reader.subscribe();
+        let shown = reader.wait_for(|reader| reader.presence.as_ref().is_some_and(is_meant)).await;
+        shown.ok().and_then(|reader| reader.presence.clone()).ok_or_else(closing)
     }
 }

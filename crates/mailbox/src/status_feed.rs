@@ -1,4 +1,4 @@
-//! How every mailbox of this host stands. The broker follows them all, but only while it is asked.
+//! The status of every mailbox of this host. The broker follows them only while a client asks.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -17,7 +17,7 @@ use crate::{Client, Presence, Standing};
 /// A mailbox that has changed is asked again after this long, which bounds the cost of a burst.
 const PACE: Duration = Duration::from_millis(20);
 
-/// How long a mailbox may be without an owner, as it is when it changes hands.
+/// How long a mailbox may have no owner, as during a handover, before its state is `unknown`.
 const OWNERLESS: Duration = Duration::from_secs(1);
 
 /// The first answer waits this long for every mailbox.
@@ -26,7 +26,7 @@ const GATHER: Duration = Duration::from_millis(1500);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub name: Name,
-    /// Not the person's mailbox, the team's or a gateway's.
+    /// False for the person's mailbox, the team's and a gateway's.
     pub is_agent: bool,
     pub parent: Option<Address>,
     pub standing: Standing,
@@ -36,14 +36,14 @@ pub struct Entry {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Roll {
     pub number: u64,
-    /// It lists every mailbox, so any other is gone.
+    /// `entries` lists every mailbox, so any that is missing has been removed.
     pub complete: bool,
     pub entries: Vec<Entry>,
 }
 
 pub struct StatusFeed {
     home: Home,
-    /// Has a receiver for each asker.
+    /// Has one receiver for each client that is waiting.
     register: watch::Sender<Register>,
     asked: Notify,
     directory_changed: Notify,
@@ -51,10 +51,10 @@ pub struct StatusFeed {
 
 #[derive(Default)]
 struct Register {
-    /// Each with the number of its latest change.
+    /// Each entry, with the number of its latest change.
     entries: BTreeMap<Name, (u64, Entry)>,
     number: u64,
-    /// Whoever has seen less than this may have missed a removal.
+    /// A client whose last roll has a lower number may have missed a removal.
     complete_from: u64,
     is_ready: bool,
 }
@@ -121,13 +121,13 @@ impl StatusFeed {
             self.register.send_replace(Register::new(Timestamp::now()));
             tokio::select! {
                 never = self.clone().follow_all() => match never {},
-                () = self.deserted() => {}
+                () = self.until_unused() => {}
             }
             self.register.send_replace(Register::default());
         }
     }
 
-    async fn deserted(&self) {
+    async fn until_unused(&self) {
         while timeout(2 * Self::HEARTBEAT, self.asked.notified()).await.is_ok()
             || !self.register.is_closed()
         {}
@@ -149,8 +149,8 @@ impl StatusFeed {
             }
             if !self.register.borrow().is_ready {
                 let mut register = self.register.subscribe();
-                let _ =
-                    timeout(GATHER, register.wait_for(|it| it.entries.len() >= names.len())).await;
+                let all_answered = register.wait_for(|it| it.entries.len() >= names.len());
+                let _ = timeout(GATHER, all_answered).await;
                 self.register.send_modify(|register| register.is_ready = true);
             }
             self.directory_changed.notified().await;
@@ -185,7 +185,7 @@ impl StatusFeed {
         let directory = Directory(&self.home);
         let card = directory.card(name).ok();
         let is_agent = card.as_ref().map_or(name.is_agent(), |card| card.is_agent());
-        // A later holder of its parent's name is no parent.
+        // The key is checked too, since another agent may have taken the parent's name.
         let parent = card.and_then(|card| directory.recognise(&card.lineage?.parent?).ok());
         let parent = parent.map(|card| card.party().address);
         let entry = Entry { name: name.clone(), is_agent, parent, standing };

@@ -13,8 +13,8 @@ use crate::{Carrier, Mailbox, attachments};
 /// A trip sends files for this long, and then lets other mail have its turn.
 const SLICE: Duration = Duration::from_millis(500);
 
-/// Sends what it can of the files of `post`, and takes out the messages that must wait for more.
-/// Returns whether there were such.
+/// Sends the files of `post` for a while, and removes the messages whose files are incomplete.
+/// Returns whether it removed any.
 pub(crate) async fn ship(
     mailbox: &Mailbox,
     carrier: &dyn Carrier,
@@ -45,9 +45,9 @@ async fn send(
     file: &Attachment,
     deadline: Instant,
 ) -> Result<bool> {
-    let (home, to, transfers) = (mailbox.home(), message.to.key, &mailbox.sender_state().transfers);
+    let (home, to, state) = (mailbox.home(), message.to.key, mailbox.sender_state());
     loop {
-        let known = transfers.progress(to, file);
+        let known = state.progress(to, file);
         if known == Some(file.size) || Instant::now() > deadline {
             return Ok(known == Some(file.size));
         }
@@ -57,18 +57,16 @@ async fn send(
             let bytes = attachments::read_part(home, file, offset, most)?;
             let end = offset + bytes.len() as u64;
             // A person's mailbox keeps a file for as long as it has the message, and no longer.
-            let until = if message.to.address.name.is_me() {
-                Timestamp::now() + limits::TTL
-            } else {
-                message.expires_at
-            };
+            let is_for_person = message.to.address.name.is_me();
+            let until =
+                if is_for_person { Timestamp::now() + limits::TTL } else { message.expires_at };
             let chunk = Chunk { of: file.clone(), until, offset, bytes };
             let frame = Frame::postcard(FrameKind::CHUNK, &chunk);
             let answer = within(ANSWER_WITHIN, carrier.carry(to, &frame)).await?;
             if answer.kind == FrameKind::PARKED { Ok(end) } else { answer.parse_json() }
         };
         match sending.await {
-            Ok(has) => transfers.note_progress(to, file, has),
+            Ok(has) => state.note_progress(to, file, has),
             Err(error)
                 if error.code == ErrorCode::Damaged && !attachments::is_intact(home, file) =>
             {

@@ -25,7 +25,7 @@ impl Mailbox {
     /// Greets our correspondents, then expires and prunes mail as time passes, and reports brakes.
     pub(crate) async fn keep_up(&self) -> Infallible {
         let known = loop {
-            // Again with each try, or a store that fails at first would miss them.
+            // These are repeated with each try, because they do nothing while the store is failing.
             let _ = self.follow_pause().await;
             let _ = self.follow_roster().await;
             match self.transact(|store| store.correspondents()).await {
@@ -33,15 +33,15 @@ impl Mailbox {
                 Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
             }
         };
-        known
-            .into_iter()
-            .for_each(|peer| self.sender_state().tell(|schedule| schedule.on_start(peer)));
+        for peer in known {
+            self.sender_state().tell(|schedule| schedule.on_start(peer));
+        }
 
         let mut pulse = self.pulse();
         let (mut prune_at, mut clocks, mut has_reported_bug) = (Instant::now(), None, false);
         loop {
             let now = (Timestamp::now(), Instant::now());
-            // At first too, since the clock may have been put right while nobody had the mailbox open.
+            // Check on the first round too: the clock may have been corrected while we were down.
             let went_back = clocks.is_none_or(|(wall, steady): (Timestamp, Instant)| {
                 now.0 + CLOCK_SLACK < wall + (now.1 - steady)
             });
@@ -53,15 +53,14 @@ impl Mailbox {
                 let history = self.config().mail.history.clamp(RETRY_PAUSE, PRUNE_EVERY);
                 prune_at = Instant::now() + pruned.map_or(RETRY_PAUSE, |()| history);
             }
-            let Pulse { next_deadline: deadline, owes_alert, has_panicked, .. } =
-                *pulse.borrow_and_update();
+            let Pulse { next_deadline, owes_alert, has_panicked, .. } = *pulse.borrow_and_update();
             if has_panicked && !has_reported_bug {
                 has_reported_bug = self.report_bug().await.is_ok();
             }
             if owes_alert && self.report_brake().await.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
-            let left = deadline.map_or(CLOCK_CHECK, |at| at.since(Timestamp::now()));
+            let left = next_deadline.map_or(CLOCK_CHECK, |at| at.since(Timestamp::now()));
             if left.is_zero() {
                 if self.expire().await.is_err() {
                     tokio::time::sleep(RETRY_PAUSE).await;
@@ -79,15 +78,12 @@ impl Mailbox {
     /// A pause of the whole host also holds for an agent that is made while it lasts.
     async fn follow_pause(&self) -> Result<()> {
         let is_held = !(self.name().is_me() || self.card().is_gateway());
-        match files::read_json(&self.home().pause_marker())?.filter(|_| is_held) {
-            Some(since) => {
-                self.transact(move |it| it.adjust_brakes(Adjustment::Pause(since))).await
-            }
-            None => Ok(()),
-        }
+        let paused_at = files::read_json(&self.home().pause_marker())?;
+        let Some(since) = paused_at.filter(|_| is_held) else { return Ok(()) };
+        self.transact(move |store| store.adjust_brakes(Adjustment::Pause(since))).await
     }
 
-    /// Settles what concerns mailboxes and hosts that are in the mesh no longer.
+    /// Settles the mail to and from mailboxes and hosts that have left the mesh.
     pub(crate) async fn follow_roster(&self) -> Result<()> {
         let mut abroad = self.transact(|store| store.correspondents()).await?;
         let (directory, roster) = (Directory(self.home()), Roster::load(self.home())?);
@@ -97,7 +93,7 @@ impl Mailbox {
         let mut gone = HashMap::new();
         for peer in abroad {
             let Some(host) = &peer.address.host else { continue };
-            // It may have moved to this host.
+            // The peer may have moved to this host.
             let name = &peer.address.name;
             if !directory.lacks(name)
                 && directory.card(name).ok().is_none_or(|card| card.key == peer.key)
@@ -106,28 +102,30 @@ impl Mailbox {
             }
             // A host that was revoked, or that we have left, still has the mail that it has stored.
             let is_our_mesh = roster.as_ref().is_some_and(|it| it.host(host).is_ok());
-            gone.insert(
-                peer.key,
-                if is_our_mesh { Status::Failed(Failure::Removed) } else { Status::Uncertain },
-            );
+            let end =
+                if is_our_mesh { Status::Failed(Failure::Removed) } else { Status::Uncertain };
+            gone.insert(peer.key, end);
         }
         let revoked = roster.map(|roster| roster.revoked.clone()).unwrap_or_default();
-        self.transact(move |store| store.part_with(&revoked, gone)).await
+        self.transact(move |store| store.settle_departed(&revoked, gone)).await
     }
 
     async fn expire(&self) -> Result<()> {
         // Alarms and delayed mail must not wait for a list that cannot be read.
         let exported = Directory(self.home()).all_exported().ok();
-        self.transact(move |store| store.doubt(exported.as_deref()).and_then(|()| store.expire()))
-            .await
+        self.transact(move |store| {
+            store.settle_exported(exported.as_deref())?;
+            store.expire()
+        })
+        .await
     }
 
-    /// Once a day at most, however often the process is started again.
+    /// Alerts the person at most once a day, however often the process is restarted.
     async fn report_bug(&self) -> Result<()> {
         let person = Directory(self.home()).card(&Name::me())?.party();
         let text = format!(
-            "A bug in amp has stopped one operation in the mailbox of {}. Its stored mail is safe, and \
- other work goes on. Please report the bug, with the lines `panicked` in {}.",
+            "A bug in amp has stopped one operation in the mailbox of {}. Its stored mail is \
+             safe, and other work goes on. Please report the bug, with the lines `panicked` in {}.",
             self.name(),
             self.home().logs().display()
         );
@@ -150,12 +148,12 @@ impl Mailbox {
         Ok(())
     }
 
-    /// Notes what the reader and the brakes hold. The sender notes what peers do.
+    /// Records holdups that the reader and the brakes cause. `sender.rs` records those of peers.
     pub(crate) async fn note_holdups(&self) -> Infallible {
-        let (mut pulse, mut sign) = (self.pulse(), self.status_cell().sign.subscribe());
+        let (mut pulse, mut status) = (self.pulse(), self.status_cell().reader.subscribe());
         loop {
             let Pulse { counts, standstill, .. } = *pulse.borrow_and_update();
-            let (presence, now) = (sign.borrow_and_update().presence.clone(), Timestamp::now());
+            let (presence, now) = (status.borrow_and_update().presence.clone(), Timestamp::now());
             let reader = presence.as_ref().filter(|it| it.state != AgentState::Idle);
             let reader = reader.map(|it| (it.state.as_str(), it.rule.as_str()));
             let held = standstill.map(|brake| (brake.as_str(), "")).or(reader);
@@ -164,7 +162,7 @@ impl Mailbox {
             self.holdups().note(Lane::Outbox, throttled, now);
             tokio::select! {
                 Ok(()) = pulse.changed() => {}
-                Ok(()) = sign.changed() => {}
+                Ok(()) = status.changed() => {}
             }
         }
     }

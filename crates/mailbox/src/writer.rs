@@ -1,7 +1,8 @@
-//! The thread that owns a store. Whatever waits for it shares one transaction and one fsync.
+//! The thread that owns a store. Jobs that wait together share one transaction and one fsync.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::mem::replace;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,10 +23,10 @@ const QUEUE: usize = 64;
 /// Opening reads the whole file, so a failing disk is not tried for every request.
 const REOPEN_PAUSE: Duration = Duration::from_millis(200);
 
-/// Longer than the gaps between the commits of one delivery.
+/// The store is at rest after this long without a commit. Gaps within one delivery are shorter.
 const AT_REST: Duration = Duration::from_millis(150);
 
-/// A bug that strikes again and again does not have the whole file read each time.
+/// After a panic the whole file is checked, but no more often than this.
 const CHECK_PAUSE: Duration = Duration::from_secs(60);
 
 /// The state of a mailbox after its latest commit.
@@ -33,7 +34,7 @@ const CHECK_PAUSE: Duration = Duration::from_secs(60);
 pub struct Pulse {
     /// Counts the commits, so that a wait on anything in the store knows when to look again.
     pub commits: u64,
-    /// Counts those that changed an entry of a pattern.
+    /// Counts the commits that changed an entry of a pattern.
     pub entry_commits: u64,
     pub last_change: u64,
     pub counts: Counts,
@@ -101,15 +102,10 @@ impl Writer {
         let (publish, pulse) = watch::channel(Pulse::default());
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
             let file = StoreFile { path, identity, patterns, refused: None };
-            Owner {
-                file,
-                settings,
-                clock: Reading::now(),
-                store: None,
-                failure: None,
-                checked_at: None,
-            }
-            .serve(inbox, &publish, on_work);
+            let clock = Reading::now();
+            let owner =
+                Owner { file, settings, clock, store: None, failure: None, checked_at: None };
+            owner.serve(inbox, &publish, on_work);
             drop(lock);
             drop(publish);
         });
@@ -138,7 +134,7 @@ impl Writer {
         std::future::pending().await
     }
 
-    /// For a panic outside the store. If the queue is full, the log alone has it.
+    /// Records a panic outside the store. If the queue is full, the panic is only logged.
     pub(crate) fn note_panic(&self) {
         let _ = self.orders.try_send(Order::NotePanic);
     }
@@ -158,7 +154,7 @@ struct StoreFile {
     path: PathBuf,
     identity: Identity,
     patterns: Patterns,
-    /// What was wrong with its content, and when it had last changed.
+    /// Why the file was refused, with its inode and change time at that moment.
     refused: Option<(Error, (u64, i64, i64))>,
 }
 
@@ -180,7 +176,7 @@ impl StoreFile {
 struct Owner {
     file: StoreFile,
     settings: Arc<Settings>,
-    /// At the latest commit.
+    /// The clocks as they were at the latest commit.
     clock: Reading,
     /// Opened on demand, and again after any failure. So a store that is broken answers every
     /// request with the cause, and heals once the disk has room or the file is restored.
@@ -209,8 +205,7 @@ impl Owner {
                         }
                     }
                     Order::NotePanic => {
-                        publish
-                            .send_if_modified(|it| !std::mem::replace(&mut it.has_panicked, true));
+                        publish.send_if_modified(|it| !replace(&mut it.has_panicked, true));
                     }
                     Order::Close => orders.close(),
                 }
@@ -261,7 +256,7 @@ impl Owner {
         })?;
         self.clock = clock;
         effects.peers.extend(known);
-        // redb may panic on a damaged page. Only a file that passes its check shows that the bug is ours.
+        // redb may panic on a damaged page, so check the file before taking a panic for our bug.
         if effects.panicked && self.checked_at.is_none_or(|at| at.elapsed() > CHECK_PAUSE) {
             self.store = None;
             self.store = Some(self.file.open(true)?);
@@ -280,20 +275,16 @@ impl Owner {
 
 impl Pulse {
     fn follow(&mut self, effects: &Effects) -> bool {
-        let Effects { last_change, counts, next_deadline, standstill, owes_alert, wrote, .. } =
-            *effects;
-        let commits = self.commits + u64::from(wrote);
-        let entry_commits = self.entry_commits + u64::from(effects.entries_changed);
         let next = Self {
-            commits,
-            entry_commits,
-            last_change,
-            counts,
-            next_deadline,
-            standstill,
-            owes_alert,
+            commits: self.commits + u64::from(effects.wrote),
+            entry_commits: self.entry_commits + u64::from(effects.entries_changed),
+            last_change: effects.last_change,
+            counts: effects.counts,
+            next_deadline: effects.next_deadline,
+            standstill: effects.standstill,
+            owes_alert: effects.owes_alert,
             has_panicked: self.has_panicked || effects.panicked,
         };
-        std::mem::replace(self, next) != next
+        replace(self, next) != next
     }
 }

@@ -27,29 +27,29 @@ pub struct Draft {
     pub thread: Option<MessageId>,
     /// An earlier message of ours, withdrawn in the same commit.
     pub replaces: Option<MessageId>,
-    /// Starts no turn: it rides along with the next delivery.
+    /// The message starts no turn, and is shown along with the next delivery.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quiet: bool,
-    /// Its recipient keeps it from the reader for this long, and the time to live counts from then.
+    /// The recipient holds the message for this long, and the time to live counts from then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delay: Option<Duration>,
-    /// No chain of messages runs through it. From an agent it gives a task, and so adds to a chain
-    /// of tasks.
+    /// The message continues no chain of messages. From an agent it gives a task, and so adds to a
+    /// chain of tasks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub starts_chain: bool,
-    /// What it means to a [pattern](crate::store::Pattern), under that pattern's name.
+    /// What the message means to each [pattern](crate::store::Pattern), by the pattern's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub extensions: BTreeMap<String, Vec<u8>>,
-    /// Who has written it. Only an outsider's mailbox heeds this.
+    /// Who wrote the message. Only an outsider's mailbox uses this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
     /// `ttl` is a default that amp has filled in.
     #[serde(skip)]
     pub has_usual_ttl: bool,
-    /// amp's own words. It never crosses a socket, so no client can claim it.
+    /// amp itself wrote the message. This is not serialised, so no client can claim it.
     #[serde(skip)]
     pub from_amp: bool,
-    /// Nor can a client claim this.
+    /// The message that a team's mailbox passes on. No client can claim this either.
     #[serde(skip)]
     pub relayed: Option<Relayed>,
 }
@@ -103,14 +103,12 @@ pub struct Relayed {
 
 impl Relayed {
     pub fn of(message: &Envelope) -> Self {
-        let relay = Relay { author: message.author(), original: Some(message.id) };
-        let source = message.source().map(Box::new);
         Self {
-            relay,
+            relay: Relay { author: message.author(), original: Some(message.id) },
             origin: message.origin,
             depth: message.depth(),
             task_depth: message.task_depth(),
-            source,
+            source: message.source().map(Box::new),
         }
     }
 }

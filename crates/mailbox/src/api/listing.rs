@@ -7,7 +7,7 @@ use super::Summary;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Page<T, Cursor> {
     pub items: Vec<T>,
-    /// Where to go on, if there may be more.
+    /// Where the next page starts, if there may be one.
     pub next: Option<Cursor>,
 }
 
@@ -41,6 +41,6 @@ pub struct Counts {
     pub queued_bytes: u64,
     /// How many of the queued wait for the rate.
     pub throttled: u64,
-    /// Tasks and requests that it has put to a person, and that are still open.
+    /// Open tasks and requests that this mailbox has put to a person.
     pub asking: u64,
 }

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use crate::brakes::Brake;
 use crate::holdups::Holdup;
 
-/// A message without its bulk. The broker's index keeps it as postcard, which can skip no field.
+/// A message without its full text. The broker's index stores it as postcard, so skip no field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
     pub id: MessageId,
     pub from: Party,
     pub to: Party,
-    /// Not the sender, if that is a team's mailbox which passes it on.
+    /// Who wrote the message. This differs from `from` when a team's mailbox passes it on.
     pub author: Address,
     pub origin: Origin,
     pub source: Option<Box<Source>>,
@@ -40,7 +40,7 @@ pub struct Summary {
 impl Summary {
     const PREVIEW_CHARS: usize = 100;
 
-    /// Whether it may give a task, whose id is then its own.
+    /// Whether the message may give a task. The task then has the message's id.
     pub fn may_be_an_order(&self) -> bool {
         self.id == self.thread
             && [Kind::task(), Kind::handoff(), Kind::request()].contains(&self.kind)
@@ -50,31 +50,21 @@ impl Summary {
     pub fn gist(&self) -> String {
         let mark = if self.source.is_some() { "(external)" } else { "" };
         let first_line = self.preview.trim_start().lines().next().unwrap_or_default();
+        let has_more = self.preview.len() < self.body_bytes;
+        let is_result = self.kind == Kind::response() && !first_line.is_empty();
         let (text, is_cut) = match self.subject.as_deref() {
             // The subject of a task's result says only how the task ended.
-            Some(ending)
-                if self.kind == Kind::response()
-                    && ending.starts_with("task ")
-                    && !first_line.is_empty() =>
-            {
-                let text = if ending == "task done" {
-                    first_line.into()
-                } else {
-                    format!("{ending}: {first_line}")
-                };
-                (
-                    text,
-                    self.preview.trim() != first_line.trim()
-                        || self.preview.len() < self.body_bytes,
-                )
+            Some(ending) if is_result && ending.starts_with("task ") => {
+                let prefix = if ending == "task done" { "".into() } else { format!("{ending}: ") };
+                (prefix + first_line, has_more || self.preview.trim() != first_line.trim())
             }
             Some(subject) => (subject.into(), false),
-            None => (self.preview.clone(), self.preview.len() < self.body_bytes),
+            None => (self.preview.clone(), has_more),
         };
         one_line(&format!("{mark} {text}")) + if is_cut { "…" } else { "" }
     }
 
-    /// Whom to show as its writer. What amp tells a mailbox's own reader is sent by that mailbox.
+    /// Whom to show as the writer. amp's notes to a reader are sent by that reader's own mailbox.
     pub fn writer(&self) -> String {
         let is_amps = self.origin == Origin::System && self.from.key == self.to.key;
         if is_amps { "amp".into() } else { self.author.by_way_of(&self.from.address) }
@@ -113,7 +103,7 @@ pub struct Message {
     pub content: Content,
     /// The signature was checked again for this read.
     pub verified: bool,
-    /// What keeps it from this mailbox's reader.
+    /// The brake that keeps the message from this mailbox's reader.
     #[serde(default)]
     pub brake: Option<Brake>,
     /// What an external author signed in another protocol, as JSON.
@@ -122,13 +112,13 @@ pub struct Message {
 }
 
 impl Message {
-    /// `text`, which is this message's, as a model may be shown it.
+    /// Wraps `text`, a part of this message, for a model if the message came from outside.
     pub fn shown(&self, text: &str) -> String {
         self.summary.source.as_ref().map_or_else(|| text.into(), |source| source.wrap(text, '\n'))
     }
 
-    /// As a model may be shown it, with `body` for its text. An outsider's subject and context move
-    /// into the wrapper.
+    /// The content as a model may be shown it, with `body` for its text. An outsider's subject and
+    /// context move into the wrapper.
     pub fn presented(&self, body: &str) -> Content {
         let Content { subject, context, .. } = &self.content;
         let Some(source) = &self.summary.source else {
@@ -138,13 +128,13 @@ impl Message {
         Content { body, subject: None, context: None, ..self.content.clone() }
     }
 
-    /// For its recipient, who would otherwise get past a brake by fetching its mail.
+    /// Fails if a brake holds the message, so that its recipient cannot bypass that by fetching it.
     pub fn unheld(self) -> Result<Self> {
         let Some(brake) = self.brake else { return Ok(self) };
         Err(brake.refusal(&self.summary.to.address))
     }
 
-    /// For an agent, which must get no word that its sender did not sign.
+    /// Fails if the signature did not verify, since an agent must see only what the sender signed.
     pub fn authentic(self) -> Result<Self> {
         if self.verified { Ok(self) } else { Err(damaged(self.summary.id)) }
     }
@@ -154,14 +144,14 @@ pub(crate) fn damaged(id: MessageId) -> Error {
     err!(Damaged, "the stored copy of {id} is damaged").hint("ask its sender to send it again")
 }
 
-/// What one of its two mailboxes knows of a message's way, by that host's clock.
+/// What the sender's or the recipient's mailbox knows of a message's progress, by its own clock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Passage {
     pub status: Status,
     pub updated_at: Timestamp,
-    /// For the sender, when it heard so.
+    /// When the recipient stored the message or, in the sender's mailbox, when the receipt came.
     pub stored_at: Option<Timestamp>,
-    /// When an outlet last began to show it.
+    /// When an outlet last began to show the message.
     pub claimed_at: Option<Timestamp>,
     pub quiet: bool,
     pub brake: Option<Brake>,

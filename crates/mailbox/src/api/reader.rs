@@ -18,13 +18,13 @@ pub struct Presence {
     /// Urgent mail gets into a running turn, between two tool calls.
     pub safe_points: bool,
     pub screen: Option<String>,
-    /// What holds mail for it, whatever its state.
+    /// The brake that holds the reader's mail, whatever its state.
     #[serde(default)]
     pub brake: Option<Brake>,
-    /// The tasks that it owes or, if that is more, the mail that waits for it.
+    /// The number of the reader's open tasks or of its waiting messages, whichever is greater.
     #[serde(default)]
     pub load: u64,
-    /// Why it has no program, if it has none.
+    /// Why the agent's program is not running, if it is not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
 }
@@ -49,11 +49,10 @@ impl Presence {
         let (resume, wait) = (format!("`amp resume {name}` starts it"), "nothing".to_owned());
         let (state, rule, advice) = match phase {
             Phase::AwaitingTask => (Starting, "it starts when its task has reached it", wait),
-            Phase::AwaitingApproval => (
-                Stopped,
-                "it waits for the person's approval",
-                format!("`amp approve {name}` starts it"),
-            ),
+            Phase::AwaitingApproval => {
+                let advice = format!("`amp approve {name}` starts it");
+                (Stopped, "it waits for the person's approval", advice)
+            }
             Phase::Launching | Phase::Running => (Starting, "it is being launched", wait),
             Phase::Exited => (Exited, "the program has ended", resume),
             Phase::Stopped | Phase::ShutDown => (Stopped, "the agent is stopped", resume),
@@ -67,7 +66,7 @@ impl Presence {
         Self { phase: Some(phase), ..Self::new(state, rule.into(), advice) }
     }
 
-    /// Whether a brake keeps even new mail from it.
+    /// Whether a brake keeps all mail from the reader, even new mail.
     pub fn holds_all(&self) -> bool {
         matches!(self.brake, Some(Brake::Paused | Brake::Turns))
     }
@@ -77,14 +76,14 @@ impl Presence {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Standing {
     pub state: AgentState,
-    /// When its owner first saw that state.
+    /// When the mailbox's owner first saw `state`.
     pub since: Timestamp,
     pub rule: String,
     pub advice: String,
     pub brake: Option<Brake>,
     pub provider: Option<String>,
     pub task: Option<Occupation>,
-    /// These are as in [`Counts`].
+    /// This field and the following ones are copied from [`Counts`].
     pub pending: u64,
     pub resting: u64,
     pub chained: u64,
@@ -94,7 +93,7 @@ pub struct Standing {
 }
 
 impl Standing {
-    /// With no mail.
+    /// The standing of a mailbox that has no mail.
     pub fn of(presence: Presence, since: Timestamp) -> Self {
         Self::with_mail(presence, since, Counts::default())
     }
@@ -128,7 +127,7 @@ pub struct Occupation {
 /// A reader's screen, as `capture-pane -e` prints it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capture {
-    /// Differs whenever the rest does.
+    /// A hash of the other fields.
     pub version: u32,
     pub cols: u16,
     pub rows: u16,

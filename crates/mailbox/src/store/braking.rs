@@ -10,10 +10,10 @@ use super::record::{CHAINED_SHELF, Hold, LATER_SHELF, Record};
 use super::tables::{Brakes, Row, rows};
 use super::task_chain::TaskChain;
 use super::{Outcome, Transaction};
-use crate::Draft;
 use crate::brakes::{Adjustment, Brake, Braking, Occasion};
+use crate::{Counts, Draft};
 
-/// The messages that go round one ring are stopped within this time of each other.
+/// Chain alerts within this time of each other are taken to be about the same loop.
 const SAME_RING_SECONDS: u64 = 60;
 
 impl Transaction<'_> {
@@ -22,18 +22,14 @@ impl Transaction<'_> {
         &mut self.totals.brakes
     }
 
-    /// The person, the team's mailbox and a gateway start no model's turn.
+    /// The limits for this mailbox. They apply only to agents, since other mail starts no turn.
     fn limits(&self) -> Limits {
-        let Brakes { rate, turns, .. } = self.totals.brakes;
-        let Limits { chain, rate: usual_rate, turns: usual_turns } = self.limits;
-        match self.identity.is_agent() {
-            true => Limits {
-                chain,
-                rate: rate.unwrap_or(usual_rate),
-                turns: turns.unwrap_or(usual_turns),
-            },
-            false => Limits { chain: u32::MAX, ..Limits::default() },
+        if !self.identity.is_agent() {
+            return Limits { chain: u32::MAX, ..Limits::default() };
         }
+        let Brakes { rate, turns, .. } = self.totals.brakes;
+        let usual = self.limits;
+        Limits { rate: rate.unwrap_or(usual.rate), turns: turns.unwrap_or(usual.turns), ..usual }
     }
 
     /// How long a chain may get on this host.
@@ -67,21 +63,18 @@ impl Transaction<'_> {
 
     pub(super) fn brake_on(&self, record: &Record) -> Option<Brake> {
         let waits = record.shelf().is_some() && record.status == Status::Stored && !record.claimed;
-        self.standstill()
-            .or((record.hold == Some(Hold::Chain)).then_some(Brake::Chain))
-            .filter(|_| waits)
+        let chain = (record.hold == Some(Hold::Chain)).then_some(Brake::Chain);
+        self.standstill().or(chain).filter(|_| waits)
     }
 
     pub(crate) fn braking(&self) -> Braking {
-        let counts = self.totals.counts;
+        let Counts { chained, throttled, pending, .. } = self.totals.counts;
         Braking {
             engaged: Brake::ALL.into_iter().filter(|brake| self.is_engaged(*brake)).collect(),
             limits: self.limits(),
             turns_used: self.turns_used(),
             depth: self.totals.brakes.depth.max(self.task_chain.depth),
-            held: counts.chained
-                + counts.throttled
-                + self.standstill().map_or(0, |_| counts.pending),
+            held: chained + throttled + self.standstill().map_or(0, |_| pending),
         }
     }
 
@@ -91,8 +84,8 @@ impl Transaction<'_> {
                 let Brakes { paused_at, released_at, .. } = self.totals.brakes;
                 // A pause in the future was made by a clock that was wrong, and outranks no other.
                 if at > paused_at || (at < paused_at && paused_at > self.now) {
-                    (self.brakes().paused_at, self.brakes().released_at) =
-                        (at, released_at.min(at.shifted(-1)));
+                    self.brakes().paused_at = at;
+                    self.brakes().released_at = released_at.min(at.shifted(-1));
                 }
             }
             Adjustment::Rate(rate) if rate == self.totals.brakes.rate => {}
@@ -107,9 +100,9 @@ impl Transaction<'_> {
                 *self.brakes() =
                     Brakes { rate, turns, paused_at, released_at: paused_at, ..Brakes::default() };
                 self.set_task_chain(TaskChain::default());
-                self.throttled()?
-                    .into_iter()
-                    .try_for_each(|row| self.update(row, |it| it.hold = None))?;
+                for row in self.throttled()? {
+                    self.update(row, |record| record.hold = None)?;
+                }
                 let shelf = self.inbox.range((CHAINED_SHELF, 0)..=(CHAINED_SHELF, Row::MAX))?;
                 for row in rows(shelf, usize::MAX)? {
                     self.update(row, |record| (record.hold, record.depth) = (None, Some(0)))?;
@@ -119,7 +112,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Brings forward what a clock that was fast, and has been put right, has left in the future.
+    /// After a fast clock is corrected, brings forward the times that it left in the future.
     pub fn follow_clock(&mut self) -> Outcome<()> {
         let (Brakes { turns_since, paid_at, .. }, now) = (self.totals.brakes, self.now);
         if turns_since > now {
@@ -137,8 +130,8 @@ impl Transaction<'_> {
                 if let (Some(Hold::Until(due)), Some(stored_at)) = (record.hold, record.stored_at)
                     && stored_at > now
                 {
-                    (record.hold, record.stored_at) =
-                        (Some(Hold::Until(now + due.since(stored_at))), Some(now));
+                    record.hold = Some(Hold::Until(now + due.since(stored_at)));
+                    record.stored_at = Some(now);
                 }
             })?;
         }
@@ -158,7 +151,7 @@ impl Transaction<'_> {
     /// The sent mail that waits for the rate, oldest first.
     fn throttled(&self) -> Outcome<Vec<Row>> {
         let mut held = Vec::new();
-        for row in rows(self.outbox.iter()?, usize::MAX)? {
+        for row in self.outbox.all_rows()? {
             held.extend(self.record(row)?.hold.map(|_| row));
         }
         held.sort_unstable();
@@ -167,11 +160,11 @@ impl Transaction<'_> {
 
     /// What keeps newly stored mail from the reader.
     pub(super) fn hold_for(&self, mail: &Envelope) -> Option<Hold> {
-        // Before its delay, during which whoever has claimed a task may read it.
+        // This comes before the delay, because whoever has claimed a delayed task may read it.
         if mail.task_depth() > Some(self.limits().chain) {
             return Some(Hold::Chain);
         }
-        // It may have been sent by a clock that was fast.
+        // The sender's clock may have been fast.
         let due = mail.due().map(|due| due.min(self.now + due.since(mail.sent_at)));
         let delay = due.filter(|due| *due > self.now).map(Hold::Until);
         delay.or(self.chain_hold(mail.from.key, mail.depth(), mail.quiet))
@@ -237,7 +230,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// The reader has had a prompt of these depths that was no mail. A person's is zero.
+    /// The reader got a prompt that was not mail, with these depths. A person's prompt has zero.
     pub fn join_chain(&mut self, depths: &[u32]) {
         self.set_depth(depths.iter().copied().min());
         self.set_task_chain(TaskChain::default());
@@ -276,12 +269,8 @@ impl Transaction<'_> {
         // A reader may answer from a preview, without ever taking the message.
         let answered = draft.reply_to.and_then(|id| self.lookup(id).ok()?);
         let unread = answered.and_then(|(_, record)| record.shelf().and(record.chain_depth()));
-
-        self.totals
-            .brakes
-            .depth
-            .max(unread.unwrap_or_default())
-            .saturating_add(u32::from(!self.is_check_in(draft, to)))
+        let depth = self.totals.brakes.depth.max(unread.unwrap_or_default());
+        depth.saturating_add(u32::from(!self.is_check_in(draft, to)))
     }
 
     pub(super) fn count_turn(&mut self) {
@@ -296,10 +285,8 @@ impl Transaction<'_> {
     /// Charges one message to the rate, and returns what holds it, if anything does. A whole
     /// period's worth may go at once.
     pub(super) fn throttle(&mut self) -> Option<Hold> {
-        let (Allowance { count, period: Some(period) }, now) = (self.limits().rate, self.now)
-        else {
-            return None;
-        };
+        let Allowance { count, period: Some(period) } = self.limits().rate else { return None };
+        let now = self.now;
         let brakes = self.brakes();
         brakes.throttled &= brakes.paid_at > now;
         brakes.paid_at = brakes.paid_at.max(now) + period / count;
@@ -308,7 +295,7 @@ impl Transaction<'_> {
         (!wait.is_zero()).then_some(Hold::Until(now + wait))
     }
 
-    /// Lets a brake that has come off be news again. Returns whether the person is owed an alert.
+    /// Lets each released brake raise an alert again. Returns whether the person is owed an alert.
     pub(super) fn review_alerts(&mut self) -> bool {
         for brake in Brake::ALL {
             if self.totals.brakes.alerted[brake as usize] && !self.is_engaged(brake) {
@@ -319,12 +306,8 @@ impl Transaction<'_> {
     }
 
     fn unreported_brake(&self) -> Option<Brake> {
-        let holds_mail = |brake: &Brake| match brake {
-            Brake::Paused | Brake::Turns => {
-                self.totals.counts.pending > 0 && self.identity.is_agent()
-            }
-            Brake::Chain | Brake::Rate => true,
-        };
+        let has_mail = self.totals.counts.pending > 0 && self.identity.is_agent();
+        let holds_mail = |brake: &Brake| has_mail || matches!(brake, Brake::Chain | Brake::Rate);
         let is_news =
             |it: &Brake| self.is_engaged(*it) && !self.totals.brakes.alerted[*it as usize];
         Brake::ALL.into_iter().filter(holds_mail).find(is_news)

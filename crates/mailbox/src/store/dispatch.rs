@@ -1,4 +1,4 @@
-//! Choosing what to post to a peer, and believing its receipts.
+//! Choosing what to post to a peer, and applying its receipts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,11 +9,11 @@ use redb::ReadableTable;
 
 use super::record::Direction;
 use super::tables::{KeyBytes, Row, rows};
-use super::{Fault, Outcome, Transaction};
+use super::{Outcome, Transaction, unless_refused};
 
 type OutboxRange<'a> = redb::Range<'a, (KeyBytes, u8, u64), Row>;
 
-/// A post, and what to cross off once it is answered.
+/// A post, and the withdrawals and reports to mark as done once it is answered.
 #[derive(Clone, Debug)]
 pub struct Dispatch {
     pub post: Post,
@@ -28,7 +28,7 @@ pub struct Dispatch {
 pub struct Parked {
     next: [u64; 4],
     withdrawals: BTreeSet<Row>,
-    /// They stay due until the peer confirms them, since the server may lose them.
+    /// Reports stay due until the peer confirms them, since the server may lose them.
     reports: BTreeMap<Row, Status>,
 }
 
@@ -45,7 +45,7 @@ impl Dispatch {
         earlier
     }
 
-    /// Whether it does nothing but say that we are here.
+    /// Whether the post carries nothing, and so only tells the peer that we are running.
     pub fn is_empty(&self) -> bool {
         self.post.envelopes.is_empty() && self.post.receipt.is_none()
     }
@@ -100,10 +100,13 @@ impl Transaction<'_> {
     }
 
     fn notices_for(&self, to: &Party) -> Outcome<Vec<Row>> {
-        rows(
-            self.owed_notices.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))?,
-            limits::BATCH_MESSAGES,
-        )
+        let owed = self.owed_notices.range((&to.key.0, 0)..=(&to.key.0, Row::MAX))?;
+        rows(owed, limits::BATCH_MESSAGES)
+    }
+
+    /// The next batch of queued mail for `to`, followed by the next batch of notices.
+    fn outstanding_for(&self, to: &Party) -> Outcome<Vec<Row>> {
+        Ok([self.runs_for(to, limits::BATCH_MESSAGES, [0; 4])?, self.notices_for(to)?].concat())
     }
 
     fn queued_for(&self, to: &Party, priority: Priority, from: u64) -> Outcome<OutboxRange<'_>> {
@@ -111,8 +114,8 @@ impl Transaction<'_> {
         Ok(self.outbox.range((key, priority, from)..=(key, priority, u64::MAX))?)
     }
 
-    /// From each priority, the queued mail up to the first gap or the first that its rate holds.
-    /// What lies behind a gap waits for the next post, whose manifest tells the recipient to skip it.
+    /// From each priority, the queued mail up to the first gap or the first throttled message. Mail
+    /// behind a gap waits for the next post, whose manifest tells the recipient to skip the gap.
     fn runs_for(&self, to: &Party, limit: usize, from: [u64; 4]) -> Outcome<Vec<Row>> {
         let mut run = Vec::new();
         for &priority in Priority::ALL {
@@ -148,14 +151,13 @@ impl Transaction<'_> {
     fn load_batch(&mut self, candidates: Vec<Row>) -> Outcome<(Vec<Row>, Vec<Signed<Envelope>>)> {
         let (mut carried, mut envelopes, mut bytes) = (Vec::new(), Vec::new(), 0);
         for row in candidates {
-            match self.signed(row) {
-                Ok(signed) => {
+            match unless_refused(self.signed(row))? {
+                Some(signed) => {
                     bytes += signed.size();
                     carried.push(row);
                     envelopes.push(signed);
                 }
-                Err(Fault::Refused(_)) => self.advance(row, Status::Failed(Failure::Damaged))?,
-                Err(storage) => return Err(storage),
+                None => self.advance(row, Status::Failed(Failure::Damaged))?,
             }
             if bytes >= limits::BATCH_BYTES {
                 break;
@@ -190,7 +192,7 @@ impl Transaction<'_> {
                     self.advance(row, status)?;
                     ours.push((id, status));
                 }
-                // It confirms that it has heard our report.
+                // The peer confirms that it has heard our report.
                 Direction::Received => {
                     self.update(row, |it| it.report_due &= it.status != status)?
                 }
@@ -201,12 +203,8 @@ impl Transaction<'_> {
 
     /// After a refused signature: fails whatever in the post was damaged in our own file, so that
     /// it blocks nothing behind it.
-    pub(crate) fn weed_out(&mut self, to: &Party) -> Outcome<()> {
-        for row in self
-            .runs_for(to, limits::BATCH_MESSAGES, [0; 4])?
-            .into_iter()
-            .chain(self.notices_for(to)?)
-        {
+    pub(crate) fn fail_unverifiable(&mut self, to: &Party) -> Outcome<()> {
+        for row in self.outstanding_for(to)? {
             if self.record(row)?.direction == Direction::Sent {
                 self.verified_or_failed(row)?;
             }
@@ -214,7 +212,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// A file that belongs to the message is lost or altered.
+    /// Fails a message whose attached file is lost or altered.
     pub(crate) fn fail_damaged(&mut self, id: MessageId) -> Outcome<()> {
         self.advance(self.require(id)?.0, Status::Failed(Failure::Damaged))
     }
@@ -226,8 +224,7 @@ impl Transaction<'_> {
 
     /// Gives up on some of what is left for a mailbox that no longer exists. True if more is left.
     pub fn abandon(&mut self, to: &Party) -> Outcome<bool> {
-        let left =
-            [self.runs_for(to, limits::BATCH_MESSAGES, [0; 4])?, self.notices_for(to)?].concat();
+        let left = self.outstanding_for(to)?;
         for &row in &left {
             if self.record(row)?.direction == Direction::Sent {
                 self.advance(row, Status::Failed(Failure::Removed))?;
@@ -237,24 +234,18 @@ impl Transaction<'_> {
         Ok(!left.is_empty())
     }
 
-    /// The peers that we have business with: those that are owed something or awaited, and those of
-    /// the latest mail. The thousand workers that have come and gone are not among them.
+    /// The peers that are owed something or awaited, and those of the latest mail. Past peers are
+    /// left out, so that the cost does not grow with every worker that there ever was.
     pub fn correspondents(&self) -> Outcome<Vec<Party>> {
         const LATEST: u64 = 64;
         let mut peers = BTreeSet::new();
-        let unsettled = rows(self.deadlines.iter()?, usize::MAX)?;
-        for record in unsettled.into_iter().map(|row| self.record(row)) {
-            peers.extend(
-                Some(record?).filter(|it| it.direction == Direction::Sent).map(|it| it.peer),
-            );
+        for row in self.deadlines.all_rows()? {
+            let record = self.record(row)?;
+            peers.extend((record.direction == Direction::Sent).then_some(record.peer));
         }
-        let owed =
-            [rows(self.outbox.iter()?, usize::MAX)?, rows(self.owed_notices.iter()?, usize::MAX)?];
-        let latest = rows(
-            self.changes.range(self.totals.last_change.saturating_sub(LATEST)..)?,
-            usize::MAX,
-        )?;
-        for row in owed.concat().into_iter().chain(latest) {
+        let owed = [self.outbox.all_rows()?, self.owed_notices.all_rows()?].concat();
+        let latest = self.changes.range(self.totals.last_change.saturating_sub(LATEST)..)?;
+        for row in owed.into_iter().chain(rows(latest, usize::MAX)?) {
             peers.insert(self.record(row)?.peer);
         }
         for pattern in self.patterns {

@@ -10,11 +10,11 @@ use redb::ReadableTable;
 
 use super::record::{Direction, Hold, Record};
 use super::tables::{Row, rows};
-use super::{Fault, Outcome, Transaction};
+use super::{Outcome, Transaction, unless_refused};
 
-/// A brake may hold mail past its time, of which its sender does not hear. The sender waits this
-/// much longer for the recipient's word, and then calls the mail uncertain.
-const WORD_AWAITED: Duration = Duration::from_secs(30 * 24 * 3600);
+/// A brake may hold mail past its expiry without telling the sender. So the sender waits this much
+/// longer for a receipt, and then calls the mail uncertain.
+const RECEIPT_WAIT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Held mail is looked at no more often than this, however short its time to live.
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(60);
@@ -25,7 +25,7 @@ impl Transaction<'_> {
         self.expire_where(|_| true)
     }
 
-    /// Leaves out the mail that others have stored, which [`doubt`](Self::doubt) must see first.
+    /// As `expire`, but skips mail that others have stored, which `settle_exported` must see first.
     pub(super) fn expire_ours(&mut self) -> Outcome<()> {
         self.expire_where(|record| !is_with_its_recipient(record))
     }
@@ -35,10 +35,8 @@ impl Transaction<'_> {
         for row in self.due()? {
             let record = self.record(row)?;
             if matches!(record.hold, Some(Hold::Until(_))) && self.now < record.expires_at {
-                let hold = self
-                    .chain_hold(record.peer.key, record.depth, record.quiet)
-                    .filter(|_| !record.is_queued());
-                self.update(row, |record| record.hold = hold)?;
+                let hold = self.chain_hold(record.peer.key, record.depth, record.quiet);
+                self.update(row, |it| it.hold = hold.filter(|_| !record.is_queued()))?;
             } else if is_wanted(&record) {
                 self.lapse(row, &record)?;
             }
@@ -57,7 +55,7 @@ impl Transaction<'_> {
             Some(_) if self.is_for_a_person(record) => Ok(limits::LONGEST_TTL),
             Some(mail) if self.brake_on(record).is_some() => Ok(mail.ttl().max(SHORTEST_RENEWAL)),
             Some(_) if record.direction == Direction::Received => Err(Status::Expired),
-            Some(mail) if record.expires_at < mail.expires_at + WORD_AWAITED => Ok(WORD_AWAITED),
+            Some(mail) if record.expires_at < mail.expires_at + RECEIPT_WAIT => Ok(RECEIPT_WAIT),
             Some(_) => Err(Status::Uncertain),
         };
         match more {
@@ -66,10 +64,9 @@ impl Transaction<'_> {
         }
     }
 
-    /// Comes before the brakes are released, so that what they held has time to be shown.
+    /// Extends held mail just before the brakes are released, so that it has time to be shown.
     pub(super) fn renew_held(&mut self) -> Outcome<()> {
-        let waiting = rows(self.inbox.iter()?, usize::MAX)?;
-        for row in waiting {
+        for row in self.inbox.all_rows()? {
             if self.brake_on(&self.record(row)?).is_some()
                 && let Some(mail) = self.with_usual_ttl(row)?
             {
@@ -82,8 +79,7 @@ impl Transaction<'_> {
     /// The clock has been set forward by this much, in which no time has passed for waiting mail.
     /// The deadline of a task is left to its pattern.
     pub(crate) fn skip_time(&mut self, jump: Duration) -> Outcome<()> {
-        let unsettled = rows(self.deadlines.iter()?, usize::MAX)?;
-        for row in unsettled {
+        for row in self.deadlines.all_rows()? {
             let record = self.record(row)?;
             if !record.patterned || self.with_usual_ttl(row)?.is_some() {
                 self.keep_until(row, record.expires_at + jump)?;
@@ -92,10 +88,10 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Comes before [`expire`](Self::expire). An agent that was `exported` took its stored mail
-    /// along, and may have been given it where no receipt can reach us. `None` stands for a list that
-    /// cannot be read, and puts the decision off.
-    pub(crate) fn doubt(&mut self, exported: Option<&[PublicKey]>) -> Outcome<()> {
+    /// Runs before [`expire`](Self::expire), and makes overdue mail for `exported` agents
+    /// uncertain: they took it along, and may have read it where no receipt can reach us. `None`
+    /// means that the list cannot be read, and postpones the decision.
+    pub(crate) fn settle_exported(&mut self, exported: Option<&[PublicKey]>) -> Outcome<()> {
         for row in self.due()? {
             let record = self.record(row)?;
             match exported {
@@ -116,10 +112,7 @@ impl Transaction<'_> {
 
     /// The envelope as it was signed, unless its time to live was chosen or it is damaged.
     fn with_usual_ttl(&self, row: Row) -> Outcome<Option<Envelope>> {
-        match self.signed(row).and_then(|signed| Ok(signed.unverified()?)) {
-            Err(Fault::Refused(_)) => Ok(None),
-            envelope => Ok(Some(envelope?).filter(Envelope::has_usual_ttl)),
-        }
+        Ok(unless_refused(self.as_signed(row))?.filter(Envelope::has_usual_ttl))
     }
 }
 

@@ -122,8 +122,8 @@ impl Store {
         })
     }
 
-    /// Saves what redb would otherwise work out from every page after a crash. That holds until the
-    /// next commit, and costs too much to be part of each.
+    /// Saves the state that redb would otherwise rebuild from every page after a crash. It is valid
+    /// until the next commit, and costs too much to be part of each one.
     pub(crate) fn checkpoint(&self) -> Result<()> {
         guarded(&self.path, || {
             if is_large(&self.path) {
@@ -151,7 +151,7 @@ fn is_large(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.len() > LARGE_BYTES)
 }
 
-/// Opening to write changes the file, so look first. After a crash that cannot be done.
+/// Checks the format read-only, since opening to write changes the file. A crashed file is skipped.
 fn look_at_format(path: &Path, migrations: &[Migration]) -> Outcome<()> {
     match builder().open_read_only(path) {
         Ok(database) => format_of(&database, path, migrations).map(drop),
@@ -164,8 +164,8 @@ fn open_checked(path: &Path) -> Result<Database, redb::DatabaseError> {
     builder().set_check_integrity_on_open(true).open(path)
 }
 
-/// Keeps a few rotten messages from locking up all others. In a copy, the pages of envelopes with
-/// a broken signature get new checksums. If the copy then passes, nothing else was damaged.
+/// Keeps a few damaged messages from blocking all others. In a copy, the pages of envelopes with a
+/// broken signature get new checksums. If the copy then passes, nothing else was damaged.
 fn mend(path: &Path, identity: &Identity, migrations: &[Migration]) -> Outcome<()> {
     let draft = files::draft_of(path)?;
     std::fs::copy(path, draft.path()).cannot("copy", path)?;
@@ -179,7 +179,7 @@ fn mend(path: &Path, identity: &Identity, migrations: &[Migration]) -> Outcome<(
     Ok(files::publish(draft, path)?)
 }
 
-/// Zero for a new file.
+/// The store's format number, which is zero for a new file. A newer format is an error.
 fn format_of(
     database: &impl ReadableDatabase,
     path: &Path,
@@ -190,11 +190,10 @@ fn format_of(
         table => table?.get("format")?.map_or(0, |format| format.value()),
     };
     if format > migrations.len() as u64 {
+        let (path, newest) = (path.display(), migrations.len());
         let error = err!(
             NewerFormat,
-            "{} has format {format}, from a newer amp; this one reads up to format {}",
-            path.display(),
-            migrations.len()
+            "{path} has format {format}, from a newer amp; this one reads up to format {newest}"
         );
         return Err(error.hint("upgrade amp; the mail in it is untouched").into());
     }
@@ -217,7 +216,7 @@ fn damaged(path: &Path, cause: &dyn std::fmt::Display) -> Error {
         .hint("restore it from a backup, or move it away to start with an empty mailbox")
 }
 
-/// For redb's own work. It may panic on a damaged file, which is outside input.
+/// Runs redb's own work, and reports a panic as damage, since redb may panic on a damaged file.
 fn guarded<T>(path: &Path, work: impl FnOnce() -> Outcome<T>) -> Result<T> {
     explained(path, || damaged(path, &"its pages make no sense"), work)
 }

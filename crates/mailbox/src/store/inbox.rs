@@ -54,7 +54,7 @@ impl Transaction<'_> {
         if !entries.is_empty() {
             self.save_peer(peer);
         }
-        // The post may have been parked, and then this is how its sender learns what we have heard.
+        // Echo the sender's reports. If the post was parked, only this tells it that we have them.
         let heard = post.receipt.iter().flat_map(|receipt| &receipt.entries);
         entries.extend(heard.take(limits::BATCH_MESSAGES));
         let (recipient, sender) = (self.identity.party.key, post.manifest.from.key);
@@ -83,7 +83,7 @@ impl Transaction<'_> {
             }
             return Ok(Verdict::Report(self.record(row)?.status));
         }
-        // Each kind has the whole quota, so that notes never keep out the mail that they ride with.
+        // Resting and pending mail each have the whole quota, so notes never block other mail.
         let counts = self.totals.counts;
         let hold = self.hold_for(envelope);
         let (messages, bytes) = match envelope.quiet || hold.is_some() {
@@ -111,13 +111,13 @@ impl Transaction<'_> {
         };
         self.insert(envelope, signed, *key, host, status, None)?;
         if status.is_settled() {
-            // It is not pruned until the sender has heard, in case this receipt is lost.
+            // The record is not pruned until the sender has heard, in case this receipt is lost.
             self.update(self.totals.last_row, |record| record.report_due = true)?;
         }
         Ok(Verdict::Report(status))
     }
 
-    /// Whether it is in the thread of a message that we have sent to its sender, and names that.
+    /// Whether `envelope` names a message that we sent to its sender, and is in the same thread.
     fn is_answer(&self, envelope: &Envelope) -> Outcome<bool> {
         for id in envelope.reply_to.into_iter().chain([envelope.thread]) {
             if let Some((row, record)) = self.lookup(id)?
@@ -143,8 +143,8 @@ impl Transaction<'_> {
     pub fn fail_pending(&mut self) -> Outcome<bool> {
         self.events.push_back(Event::Removal);
         self.follow_events()?;
-        let waiting = rows(self.inbox.iter()?, limits::BATCH_MESSAGES)?;
         let mut failed = false;
+        let waiting = rows(self.inbox.iter()?, limits::BATCH_MESSAGES)?;
         for row in waiting {
             if self.record(row)?.status == Status::Stored {
                 self.advance(row, Status::Failed(Failure::Removed))?;
@@ -154,10 +154,9 @@ impl Transaction<'_> {
         Ok(failed)
     }
 
-    /// Fails the mail from `revoked` hosts that has not been shown, and gives up on what is asked of
-    /// mailboxes that are `gone`. Each has the status for the mail that it had stored. What they have
-    /// sent stays.
-    pub(crate) fn part_with(
+    /// Fails the unshown mail from `revoked` hosts, and ends our mail to mailboxes that are `gone`.
+    /// `gone` gives the status for the mail that each had stored. Mail from those mailboxes stays.
+    pub(crate) fn settle_departed(
         &mut self,
         revoked: &[HostId],
         gone: HashMap<PublicKey, Status>,
@@ -165,8 +164,7 @@ impl Transaction<'_> {
         if gone.is_empty() && revoked.is_empty() {
             return Ok(());
         }
-        let unsettled = rows(self.deadlines.iter()?, usize::MAX)?;
-        for row in unsettled {
+        for row in self.deadlines.all_rows()? {
             let Record { direction, peer, host, status, .. } = self.record(row)?;
             let failed = Status::Failed(Failure::Removed);
             let end = match (direction, status) {

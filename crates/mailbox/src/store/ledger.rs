@@ -18,7 +18,7 @@ use super::{Fault, Outcome, Transaction};
 use crate::brakes::Brake;
 use crate::{Draft, Summary};
 
-/// Rules that give some messages a meaning. They are marked by an extension of their envelope.
+/// Rules that give some messages a meaning. An extension of the envelope marks those messages.
 pub trait Pattern: Sync {
     /// The key of that extension, and the name that requests go by.
     fn name(&self) -> &'static str;
@@ -29,7 +29,7 @@ pub trait Pattern: Sync {
     /// `None` leaves the client waiting, and the request is made again after the next commit.
     fn answer(&self, store: &mut Transaction, request: &Value) -> Outcome<Option<Value>>;
 
-    /// The mailboxes that it waits to hear from, whose removal it must be told of.
+    /// The mailboxes that the pattern waits to hear from. It is told when they are removed.
     fn awaited(&self, _: &Transaction) -> Outcome<Vec<Party>> {
         Ok(Vec::new())
     }
@@ -37,11 +37,11 @@ pub trait Pattern: Sync {
 
 pub type Patterns = &'static [&'static dyn Pattern];
 
-/// Only messages that have a pattern's extension cause the first three.
+/// What a pattern is told. `Sent`, `Received` and `Moved` are only for messages with an extension.
 #[derive(Debug)]
 pub enum Event {
     Sent(Envelope),
-    /// It may have expired or been withdrawn on the way.
+    /// The status says whether the message expired or was withdrawn on the way.
     Received(Envelope, Status),
     /// A sent or received message has a new status.
     Moved(MessageId, Status),
@@ -55,12 +55,12 @@ pub enum Event {
     Prune(Timestamp),
     /// The mailbox is about to be deleted.
     Removal,
-    /// These mailboxes of other hosts were removed, or their hosts revoked. It may come again.
+    /// These mailboxes of other hosts were removed, or their hosts revoked. The event may repeat.
     Gone(HashSet<PublicKey>),
 }
 
 impl Transaction<'_> {
-    /// Something has been put to a person, or with -1 has ended.
+    /// Adjusts the count of open questions to a person: 1 for a new one, -1 for one that ended.
     pub fn count_asking(&mut self, change: i64) {
         let asking = &mut self.totals.counts.asking;
         (*asking, self.effects.wrote) = (asking.saturating_add_signed(change), true);
@@ -99,8 +99,7 @@ impl Transaction<'_> {
     pub fn put_entry(&mut self, book: &str, id: MessageId, value: &impl Serialize) -> Outcome<()> {
         let bytes = serde_json::to_vec(value).map_err(unreadable)?;
         (self.effects.wrote, self.effects.entries_changed) = (true, true);
-        self.entries.insert((book, &id.0), &*bytes)?;
-        Ok(())
+        self.entries.insert((book, &id.0), &*bytes)
     }
 
     pub fn remove_entry(&mut self, book: &str, id: MessageId) -> Outcome<()> {
@@ -112,11 +111,10 @@ impl Transaction<'_> {
 
     pub fn set_alarm(&mut self, at: Timestamp, id: MessageId) -> Outcome<()> {
         self.effects.wrote = true;
-        self.alarms.insert((at.0, &id.0), ())?;
-        Ok(())
+        self.alarms.insert((at.0, &id.0), ())
     }
 
-    /// Sends however much is queued already: what a pattern owes its peer is never refused.
+    /// Sends a message regardless of the quota, since what a pattern owes its peer must go out.
     pub fn post(&mut self, draft: Draft, to: &Party) -> Outcome<()> {
         draft.content.validate()?;
         match self.repeated(&draft, to)? {
@@ -146,7 +144,7 @@ impl Transaction<'_> {
 
     /// Whether this mailbox's rate holds back a message that it has sent.
     pub fn is_throttled(&self, id: MessageId) -> Outcome<bool> {
-        Ok(self.lookup(id)?.is_some_and(|(_, it)| it.status == Status::Queued && it.hold.is_some()))
+        Ok(self.lookup(id)?.is_some_and(|(_, it)| it.is_queued() && it.hold.is_some()))
     }
 
     /// Whether the chain brake keeps a received message from the reader.
@@ -167,7 +165,7 @@ impl Transaction<'_> {
 
     /// The reader evidently has a received message, so it need not be shown any more.
     ///
-    /// It cannot have one that a chain holds, or a loop could go on by reporting on tasks unseen.
+    /// This fails if the chain brake holds the message, or a loop could report on unseen tasks.
     pub fn take_as_read(&mut self, id: MessageId) -> Outcome<()> {
         if self.is_held_as_a_loop(id)? {
             return Err(Brake::Chain.refusal(&self.party().address).into());
@@ -177,10 +175,8 @@ impl Transaction<'_> {
 
     /// Decides anew whether a waiting message starts a turn.
     pub fn set_quiet(&mut self, id: MessageId, quiet: bool) -> Outcome<()> {
-        match self.lookup(id)? {
-            Some((row, _)) => self.update(row, |record| record.quiet = quiet),
-            None => Ok(()),
-        }
+        let Some((row, _)) = self.lookup(id)? else { return Ok(()) };
+        self.update(row, |record| record.quiet = quiet)
     }
 
     /// The first few of each priority that have arrived since message `id`, and still wait.
@@ -216,7 +212,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Gives the patterns what has happened, and what they cause in turn.
+    /// Passes each event to the patterns, including the events that they cause in turn.
     pub(crate) fn follow_events(&mut self) -> Outcome<()> {
         while let Some(event) = self.events.pop_front() {
             for pattern in self.patterns {

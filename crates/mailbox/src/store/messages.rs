@@ -11,7 +11,7 @@ use redb::{Key, ReadableTable};
 use super::record::{CHAINED_SHELF, Direction, Record};
 use super::tables::{Row, Totals, stored};
 use super::undo::Table;
-use super::{Event, Fault, Outcome, Transaction};
+use super::{Event, Outcome, Transaction, unless_refused};
 
 impl Transaction<'_> {
     pub(super) fn record(&self, row: Row) -> Outcome<Record> {
@@ -23,9 +23,14 @@ impl Transaction<'_> {
         Ok(decode(self.envelopes.get(row)?.as_ref().map_or(&[], |bytes| bytes.value()))?)
     }
 
-    /// The envelope as this mailbox sees it. It proves nothing.
+    /// The envelope as its sender signed it. The signature is not checked.
+    pub(super) fn as_signed(&self, row: Row) -> Outcome<Envelope> {
+        Ok(self.signed(row)?.unverified()?)
+    }
+
+    /// The envelope with this mailbox's names and times. The signature is not checked.
     pub(super) fn unverified(&self, row: Row, record: &Record) -> Outcome<Envelope> {
-        let mut envelope = self.signed(row)?.unverified()?;
+        let mut envelope = self.as_signed(row)?;
         record.localise(&mut envelope, &self.identity.party);
         Ok(envelope)
     }
@@ -38,16 +43,14 @@ impl Transaction<'_> {
         Ok(envelope)
     }
 
-    /// The envelope, if it still verifies. If not it has failed, and blocks nothing behind it.
+    /// The envelope, if it still verifies. Otherwise the message fails, so that it blocks no other.
     pub(super) fn verified_or_failed(&mut self, row: Row) -> Outcome<Option<Envelope>> {
-        match self.verified(row) {
-            Err(Fault::Refused(_)) => {
-                self.advance(row, Status::Failed(Failure::Damaged))?;
-                self.update(row, |record| record.pointed_out = true)?;
-                Ok(None)
-            }
-            other => other.map(Some),
+        let envelope = unless_refused(self.verified(row))?;
+        if envelope.is_none() {
+            self.advance(row, Status::Failed(Failure::Damaged))?;
+            self.update(row, |record| record.pointed_out = true)?;
         }
+        Ok(envelope)
     }
 
     pub(super) fn lookup(&self, id: MessageId) -> Outcome<Option<(Row, Record)>> {
@@ -115,7 +118,7 @@ impl Transaction<'_> {
             sequence: envelope.sequence,
             expires_at: envelope.expires_at,
             size: signed.size() as u64,
-            // A team service has no turns for it to ride along with.
+            // The team service takes no turns, so quiet mail for it would never be shown.
             quiet: envelope.quiet && !self.party().address.name.is_team(),
             depth,
             hold: hold.filter(|_| direction == Direction::Received),
@@ -184,7 +187,7 @@ impl Transaction<'_> {
             record.withdrawing &= !status.is_settled();
             match (record.direction, status) {
                 (Direction::Received, _) => record.report_due = record.peer.key != ours,
-                // Its pattern says what that means.
+                // The message's pattern handles a bad ending.
                 (Direction::Sent, _) if record.patterned => {}
                 (Direction::Sent, Status::Expired | Status::Uncertain | Status::Failed(_)) => {
                     setback = Some(record.clone());

@@ -38,13 +38,13 @@ pub struct Identity {
     pub party: Party,
     pub key: SecretKey,
     pub origin: Origin,
-    /// Its reader executes what it is sent, so it takes mail only from this host's own mailboxes.
+    /// The reader executes what it is sent, so it takes mail only from this host's own mailboxes.
     pub raw: bool,
     pub outsider: Option<Outsider>,
 }
 
 impl Identity {
-    /// Whether its mail starts a model's turns, which brakes are for.
+    /// Whether this mailbox's mail starts a model's turns. Brakes apply only if it does.
     pub(crate) fn is_agent(&self) -> bool {
         self.party.address.name.is_agent()
             && !self.outsider.as_ref().is_some_and(|outsider| outsider.gateway)
@@ -61,13 +61,21 @@ pub struct Quota {
 /// Why an operation in a transaction did not happen.
 #[derive(Debug)]
 pub enum Fault {
-    /// It was refused. [`Transaction::atomically`] undoes what it wrote, and the rest goes on.
+    /// The operation was refused. [`Transaction::atomically`] undoes it, and the others go on.
     Refused(Error),
     /// The file failed, and the whole transaction must be dropped.
     Storage(Box<redb::Error>),
 }
 
 pub type Outcome<T> = Result<T, Fault>;
+
+/// Turns a refusal, such as that of a damaged envelope, into `None`.
+fn unless_refused<T>(outcome: Outcome<T>) -> Outcome<Option<T>> {
+    match outcome {
+        Err(Fault::Refused(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {

@@ -5,7 +5,7 @@ use amp_mesh_protocol::{
 };
 use redb::ReadableTable;
 
-use super::record::{Direction, Hold};
+use super::record::{Direction, Hold, Record};
 use super::{Outcome, Quota, Transaction};
 use crate::Draft;
 
@@ -54,7 +54,7 @@ impl Transaction<'_> {
         }
         let mut peer = self.peer(to)?;
         let next = &mut peer.next_sent[draft.priority as usize];
-        // A store that is new, or restored from a backup, must go on above the one that it replaces.
+        // A new or restored store must number its mail above the store that it replaces.
         *next = self.opened_at.as_micros().max(*next);
         let envelope = self.seal(draft, to, *next, task_depth);
         *next += 1;
@@ -136,13 +136,8 @@ impl Transaction<'_> {
             return self.give_back(row, &record);
         }
         if record.direction != Direction::Sent {
-            return Err(err!(
-                NotAllowed,
-                "only \"{}\" can withdraw {}",
-                record.peer.address,
-                id.short()
-            )
-            .into());
+            let sender = &record.peer.address;
+            return Err(err!(NotAllowed, "only \"{sender}\" can withdraw {}", id.short()).into());
         }
         self.update(row, |record| record.withdrawing = !record.status.is_settled())
     }
@@ -152,11 +147,10 @@ impl Transaction<'_> {
         const LISTED: usize = 10;
         let setbacks = std::mem::take(&mut self.setbacks);
         let Some(first) = setbacks.first() else { return Ok(()) };
-        let mut sentences: Vec<String> = (setbacks.iter().take(LISTED))
-            .map(|it| {
-                format!("Your message {} to {}: {}.", it.id.short(), it.peer.address, it.status)
-            })
-            .collect();
+        let sentence = |Record { id, peer, status, .. }: &Record| {
+            format!("Your message {} to {}: {status}.", id.short(), peer.address)
+        };
+        let mut sentences = Vec::from_iter(setbacks.iter().take(LISTED).map(sentence));
         if setbacks.len() > LISTED {
             sentences.push(format!("{} more were not delivered.", setbacks.len() - LISTED));
         }

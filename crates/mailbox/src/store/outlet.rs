@@ -10,14 +10,14 @@ use super::{Event, Outcome, Transaction};
 
 const CLAIM: &str = "claim";
 
-/// More than fit into a turn of any size that can be configured.
+/// The most messages offered to an outlet. No turn of any configurable size holds more.
 const OFFERED: usize = 1024;
 
 /// A message whose signature has just been checked again.
 #[derive(Debug)]
 pub struct Waiting {
     pub envelope: Envelope,
-    /// It may have been shown already, so the reader only gets a pointer to it.
+    /// The message may have been shown already, so the reader only gets a pointer to it.
     pub uncertain: bool,
 }
 
@@ -118,7 +118,7 @@ impl Transaction<'_> {
         }
     }
 
-    /// The outlet has no safe way to show this message.
+    /// Fails a message that the outlet has no safe way to show.
     pub fn refuse(&mut self, id: MessageId) -> Outcome<()> {
         self.advance(self.require(id)?.0, Status::Failed(Failure::Unacceptable))
     }

@@ -9,7 +9,7 @@ use redb::ReadableTable;
 
 use super::record::{CHAINED_SHELF, Direction, LATER_SHELF, Record};
 use super::tables::{Row, rows};
-use super::{Fault, Outcome, Transaction};
+use super::{Outcome, Transaction, unless_refused};
 use crate::api::damaged;
 use crate::{Changes, Counts, Goal, InboxCursor, Lane, Message, Page, Passage, Summary};
 
@@ -37,18 +37,18 @@ impl Transaction<'_> {
         recipient.address.name.is_me()
     }
 
-    /// The files of the mail that may outlive the date on them: a person's, and any that still waits.
+    /// The files to keep past their own date: those of a person's mail, and of mail that waits.
     pub(crate) fn files_for_people(&self, after: Row) -> Outcome<Page<Vec<Attachment>, Row>> {
         self.scan(after, |row| {
             let record = self.record(row)?;
             let is_ours = record.direction == Direction::Received || record.is_queued();
             let is_needed = self.is_for_a_person(&record)
                 || (!record.status.is_settled() && record.expires_at > self.now);
-            let envelope = (is_ours && is_needed).then(|| self.unverified(row, &record));
-            match envelope.transpose() {
-                Err(Fault::Refused(_)) => Ok(None),
-                other => Ok(other?.map(|it| it.content.attachments).filter(|it| !it.is_empty())),
+            if !(is_ours && is_needed) {
+                return Ok(None);
             }
+            let envelope = unless_refused(self.as_signed(row))?;
+            Ok(envelope.map(|it| it.content.attachments).filter(|it| !it.is_empty()))
         })
     }
 
@@ -80,10 +80,7 @@ impl Transaction<'_> {
 
     pub fn read(&self, id: MessageId) -> Outcome<Message> {
         let (row, record) = self.require(id)?;
-        let envelope = match self.unverified(row, &record) {
-            Err(Fault::Refused(_)) => return Err(damaged(id).into()),
-            other => other?,
-        };
+        let envelope = unless_refused(self.unverified(row, &record))?.ok_or_else(|| damaged(id))?;
         Ok(Message {
             summary: Summary::of(&envelope, record.status, record.updated_at),
             proof: (envelope.extensions.get(marks::PROOF))
@@ -99,7 +96,7 @@ impl Transaction<'_> {
         self.summarise(self.require(id)?.0)
     }
 
-    /// Without its holdups, but with the lanes that it has waited in, and since when.
+    /// A message's passage without holdups, the lanes to look them up in, and when it was sent.
     pub(crate) fn passage(&self, id: MessageId) -> Outcome<(Passage, Vec<Lane>, Timestamp)> {
         let (row, record) = self.require(id)?;
         let Record { status, updated_at, stored_at, claimed_at, quiet, .. } = record;
@@ -119,8 +116,7 @@ impl Transaction<'_> {
 
     /// Leaves out envelopes that are too damaged to describe.
     pub(super) fn summaries(&self, rows: &[Row]) -> Outcome<Vec<Summary>> {
-        let summaries = rows.iter().map(|&row| self.summarise(row));
-        summaries.filter(|summary| !matches!(summary, Err(Fault::Refused(_)))).collect()
+        rows.iter().filter_map(|&row| unless_refused(self.summarise(row)).transpose()).collect()
     }
 
     /// Mail that the reader has not had yet, in order of delivery.
@@ -147,10 +143,8 @@ impl Transaction<'_> {
     }
 
     pub(crate) fn position(&self, id: MessageId) -> Outcome<Option<usize>> {
-        let Some(row) = self.ids.get(&id.0)?.map(|row| row.value()) else { return Ok(None) };
-        let Some(shelf) = self.record(row)?.shelf().filter(|it| *it < LATER_SHELF) else {
-            return Ok(None);
-        };
+        let Some((row, record)) = self.lookup(id)? else { return Ok(None) };
+        let Some(shelf) = record.shelf().filter(|it| *it < LATER_SHELF) else { return Ok(None) };
         Ok(Some(self.inbox.range(..=(shelf, row))?.count()))
     }
 
@@ -165,18 +159,18 @@ impl Transaction<'_> {
     /// The messages that mention `text`.
     pub fn search(&self, text: &str, after: Row) -> Outcome<Page<MessageId, Row>> {
         self.scan(after, |row| {
-            let Ok(Ok(envelope)) = self.signed(row).map(|it| it.unverified()) else {
+            let Ok(envelope) = self.as_signed(row) else {
                 return Ok(None);
             };
             Ok(envelope.content.mentions(text).then_some(envelope.id))
         })
     }
 
-    /// The files of all messages. This reads the whole store, so it is for one that serves nobody.
+    /// The files of all messages. This reads the whole store, so do not call it on one in service.
     pub fn attachments(&self) -> Outcome<Vec<Attachment>> {
         let mut files = Vec::new();
         for entry in self.records.iter()? {
-            if let Ok(Ok(envelope)) = self.signed(entry?.0.value()).map(|it| it.unverified()) {
+            if let Ok(envelope) = self.as_signed(entry?.0.value()) {
                 files.extend(envelope.content.attachments);
             }
         }
@@ -190,8 +184,8 @@ impl Transaction<'_> {
         pick: impl Fn(Row) -> Outcome<Option<T>>,
     ) -> Outcome<Page<T, Row>> {
         let mut page = Page { items: Vec::new(), next: None };
-        for entry in self.records.range((Excluded(after), Unbounded))?.take(limits::BATCH_MESSAGES)
-        {
+        let later = self.records.range((Excluded(after), Unbounded))?;
+        for entry in later.take(limits::BATCH_MESSAGES) {
             let row = entry?.0.value();
             page.items.extend(pick(row)?);
             page.next = Some(row);

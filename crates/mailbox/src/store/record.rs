@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 /// Lets a post that is under way at the moment of expiry finish first.
 const QUEUED_GRACE: Duration = Duration::from_millis(250);
 
-/// The recipient reports the expiry of mail that it holds. We assume it if that word never comes.
+/// The recipient reports when stored mail expires. With no report after this long, we assume so.
 const STORED_GRACE: Duration = Duration::from_secs(3600);
 
 /// The inbox is ordered by shelf. The first four are the priorities, which start a turn.
@@ -44,35 +44,35 @@ pub(super) struct Record {
     pub id: MessageId,
     pub direction: Direction,
     pub peer: Party,
-    /// Where it came from, if that is another host. A name would not last.
+    /// The id of the sender's host, if that is another host. A host's name may change.
     pub host: Option<HostId>,
-    /// Kept, because its signer may have another key by the time that it is read.
+    /// The key that signed the envelope. The signer may have rotated its key before the next read.
     pub signed_with: PublicKey,
     pub priority: Priority,
     pub sequence: u64,
-    /// By our clock. It may have been put off since the envelope was signed.
+    /// The expiry by our clock. It may have been extended since the envelope was signed.
     pub expires_at: Timestamp,
     pub size: u64,
     pub quiet: bool,
     pub depth: Option<u32>,
     pub hold: Option<Hold>,
-    /// Its envelope has a pattern's extension, so the patterns hear of its progress.
+    /// The envelope has a pattern's extension, so the patterns are told of each new status.
     pub patterned: bool,
     pub idempotency_key: Option<String>,
     pub status: Status,
     pub updated_at: Timestamp,
-    /// For sent mail, when we heard so.
+    /// When the message was stored or, for sent mail, when the receipt came.
     pub stored_at: Option<Timestamp>,
     pub claimed_at: Option<Timestamp>,
-    /// Its place in the feed of changes.
+    /// The number of the record's latest change, in the feed of changes.
     pub change: u64,
-    /// The sender wants it back, and the recipient has not yet been able to say yes or no.
+    /// The sender has withdrawn the message, and the recipient has not yet agreed or refused.
     pub withdrawing: bool,
     /// The sender has not yet heard of `status`.
     pub report_due: bool,
-    /// An outlet is showing it to the reader, so it can neither expire nor be withdrawn.
+    /// An outlet is showing the message, which can therefore neither expire nor be withdrawn.
     pub claimed: bool,
-    /// It is uncertain, and the reader has been told.
+    /// The message is uncertain, and the reader has been given a pointer to it.
     pub pointed_out: bool,
 }
 
@@ -95,7 +95,7 @@ impl Record {
         self.shelf().is_some_and(|shelf| shelf < QUIET_SHELF)
     }
 
-    /// Its depth, if the reader's next message goes on from it.
+    /// The message's depth, unless it is quiet. The reader's next message continues from there.
     pub(super) fn chain_depth(&self) -> Option<u32> {
         self.depth.filter(|_| !self.quiet)
     }
@@ -126,11 +126,11 @@ impl Record {
         if self.direction == Direction::Sent { ours } else { self.peer.key }
     }
 
-    /// An envelope has neither its sender's host nor our time, and names us as its sender knew us.
+    /// Gives a received envelope our names for both parties, and converts its times to our clock.
     pub(super) fn localise(&self, envelope: &mut Envelope, us: &Party) {
         if self.direction == Direction::Received {
             if self.host.is_some() {
-                // Where its life was extended, the difference is more than that of the clocks.
+                // An extended expiry overstates the clock difference, so cap the result.
                 let sent_at =
                     envelope.sent_at.shifted(self.expires_at.lead_over(envelope.expires_at));
                 envelope.sent_at = self.stored_at.map_or(sent_at, |at| at.min(sent_at));

@@ -29,7 +29,7 @@ struct Content {
 }
 
 impl Snapshot {
-    /// It is empty if there is no such file.
+    /// The snapshot is empty if there is no such file.
     pub fn of(path: &Path) -> io::Result<Self> {
         let file = match File::open(path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),

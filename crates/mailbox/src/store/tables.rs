@@ -50,10 +50,10 @@ pub(super) struct Brakes {
     pub turns: Option<Allowance>,
     pub turns_used: u32,
     pub turns_since: Timestamp,
-    /// When all that was sent will have been paid for, at the rate.
+    /// When the rate will have caught up with all the mail that was sent.
     pub paid_at: Timestamp,
     pub throttled: bool,
-    /// By brake, whether the person knows.
+    /// For each brake, whether the person has been alerted.
     pub alerted: [bool; Brake::ALL.len()],
 }
 
@@ -62,7 +62,7 @@ pub(super) struct Brakes {
 pub struct Effects {
     pub wrote: bool,
     pub entries_changed: bool,
-    /// Those for whom there is something new to post.
+    /// The peers for which there is something new to post.
     pub peers: BTreeSet<Party>,
     pub last_change: u64,
     pub counts: Counts,
@@ -79,7 +79,7 @@ pub struct Effects {
 pub struct Transaction<'t> {
     pub(super) identity: &'t Identity,
     pub(super) now: Timestamp,
-    /// Counters go on from this time at the least, since the file may be an old copy.
+    /// Counters start no lower than this time, since the file may be an old copy.
     pub(super) opened_at: Timestamp,
     pub(super) totals: Totals,
     pub(super) task_chain: TaskChain,
@@ -92,7 +92,7 @@ pub struct Transaction<'t> {
     pub(super) events: VecDeque<Event>,
     /// Written once, when the transaction ends, and not once for each message of a batch.
     pub(super) changed_peers: BTreeMap<PublicKey, Peer>,
-    /// What each of those changes has replaced.
+    /// What each change to `changed_peers` replaced, so that it can be undone.
     pub(super) replaced_peers: Vec<(PublicKey, Option<Peer>)>,
 
     pub(super) envelopes: Table<'t, Row, Bytes>,
@@ -184,6 +184,7 @@ impl<'t> Transaction<'t> {
         }
         let (owes_alert, standstill) = (self.review_alerts(), self.standstill());
         let (totals, task_chain) = (self.totals, self.task_chain);
+        let Totals { last_change, counts, .. } = totals;
         if self.effects.wrote {
             self.set_note(TOTALS, &totals)?;
             self.set_note(TASK_CHAIN, &task_chain)?;
@@ -192,14 +193,7 @@ impl<'t> Transaction<'t> {
         let alarm = self.alarms.first()?.map(|(key, _)| key.value().0);
         let refill = self.turns_return_at().filter(|_| standstill == Some(Brake::Turns));
         let next_deadline = expiry.into_iter().chain(alarm).map(Timestamp).chain(refill).min();
-        Ok(Effects {
-            last_change: totals.last_change,
-            counts: totals.counts,
-            next_deadline,
-            standstill,
-            owes_alert,
-            ..self.effects
-        })
+        Ok(Effects { last_change, counts, next_deadline, standstill, owes_alert, ..self.effects })
     }
 
     pub(super) fn note<T: DeserializeOwned>(&self, name: &str) -> Outcome<Option<T>> {
@@ -234,6 +228,13 @@ pub(super) fn rows<K: Key + 'static>(
     limit: usize,
 ) -> Outcome<Vec<Row>> {
     entries.take(limit).map(|entry| Ok(entry?.1.value())).collect()
+}
+
+impl<K: Key + 'static> Table<'_, K, Row> {
+    /// Every row in this index, in the order of its keys.
+    pub(super) fn all_rows(&self) -> Outcome<Vec<Row>> {
+        rows(self.iter()?, usize::MAX)
+    }
 }
 
 /// Decodes our own bookkeeping, without which nothing in the file can be trusted.

@@ -14,38 +14,38 @@ const SHALLOW: u32 = 4;
 /// For each task of new work, an agent may give this many that do not count.
 const FREE_PER_TASK: u32 = 10;
 
-/// Where one agent stands. It is stored as postcard.
+/// One agent's place in a chain of tasks. It is stored as postcard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct TaskChain {
     pub depth: u32,
-    /// Its depth when it was last shown a task.
+    /// The agent's depth when it was last shown a task.
     last_shown: u32,
-    /// The depth of the last task that it gave.
+    /// The depth of the last task that the agent gave.
     last_given: u32,
-    /// How many tasks it has given without a rest, and when the last.
+    /// How many tasks the agent has given without a rest. `given_at` is the time of the last.
     given: u32,
     given_at: Timestamp,
-    /// The depth of its own job, to which a result takes it back.
+    /// The depth of the agent's own job. A result takes the agent back to this depth.
     job_depth: u32,
-    /// The task that it was last shown is its job from now on, if it gives a task for it.
+    /// The task that was last shown becomes the agent's job as soon as the agent gives a task.
     is_new_job: bool,
-    /// The results for which it has given no next task yet.
+    /// How many results the agent has not yet followed with a next task.
     results: u32,
-    /// Who gave the task that it was last shown, unless it has been shown a result since.
+    /// A hash of who gave the task that was last shown, unless a result has been shown since.
     asker: Option<MessageId>,
-    /// The last such agent whose task has led to another.
+    /// The last `asker` whose task led the agent to give another task.
     passed_on_for: Option<MessageId>,
 }
 
 impl TaskChain {
-    /// After the agent is shown a task of this depth, or for zero a person's word. The `author` is
-    /// `None` if that is the agent itself.
+    /// The state after the agent is shown a task of this depth. Zero is a message from a person.
+    /// `author` is `None` if the agent wrote the task itself.
     pub(super) fn shown(self, depth: u32, author: Option<&Address>, limit: u32) -> Self {
-        // Beyond the limit it was held, and the person has let it through.
+        // A task beyond the limit was held, so the person must have let it through.
         if depth == 0 || depth > limit {
             return Self::default();
         }
-        // What comes of its own tasks is deeper than its job.
+        // A task that results from the agent's own tasks is always deeper than its job.
         let is_new_work = author.is_some() && depth <= self.job_depth;
         let given = self.given.saturating_sub(if is_new_work { FREE_PER_TASK } else { 0 });
         // Tasks that multiply fill the inboxes at one depth, and would take ages to get deep.
@@ -61,7 +61,7 @@ impl TaskChain {
         }
     }
 
-    /// The task that it was just shown came while it awaited no result, so none of its workers asks.
+    /// The state after a task came while the agent awaited no result, so not from its own worker.
     pub(super) fn with_new_job(self) -> Self {
         Self { depth: self.last_shown, is_new_job: true, results: 0, ..self }
     }
@@ -77,18 +77,19 @@ impl TaskChain {
         Self { depth, last_given: 0, is_new_job: false, results, asker: None, ..self }
     }
 
-    /// After the agent gives a task, with the depth of that task.
+    /// The state after the agent gives a task, and the depth of that task.
     pub(super) fn giving(mut self, limit: u32, now: Timestamp) -> (Self, u32) {
         if std::mem::take(&mut self.is_new_job) {
             self.job_depth = self.depth;
         }
         match self.results.checked_sub(1) {
-            // It takes the place of a task that has ended, whatever was asked meanwhile.
+            // The new task replaces one that has ended, whatever was asked meanwhile.
             Some(results) => (self.results, self.depth) = (results, self.job_depth),
             None => self.passed_on_for = self.asker.or(self.passed_on_for),
         }
         let last_given = self.depth.saturating_add(1);
-        // An agent this deep is in a loop. It must not pass for a lead once only results reach it.
+        // An agent this deep is in a loop. Keep it deep, or results alone would make it look like a
+        // lead.
         if self.depth > SHALLOW.max(limit - limit / 4) {
             self.depth = last_given;
         }

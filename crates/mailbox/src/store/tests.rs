@@ -226,7 +226,7 @@ fn q6_one_altered_record_fails_and_blocks_nothing_behind_it() {
     let refused =
         ann.dispatch(&bob).post.verify(bob.identity.party.key, |from| Verifier::new(from.key));
     assert_eq!(refused.unwrap_err().code, ErrorCode::BadSignature);
-    ann.run(|store| store.weed_out(&bob.identity.party));
+    ann.run(|store| store.fail_unverifiable(&bob.identity.party));
     ann.post(&bob);
     alter(&bob, 1);
     assert!(bob.run(|store| store.read(in_inbox)).authentic().is_err());

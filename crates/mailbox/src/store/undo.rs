@@ -97,7 +97,7 @@ impl Transaction<'_> {
         let (totals, task_chain) = (self.totals, self.task_chain);
         let (setbacks, peer_writes) = (self.setbacks.len(), self.replaced_peers.len());
         let Effects { wrote, entries_changed, compact, .. } = self.effects;
-        // If `work` followed these, undoing it would lose them.
+        // Set earlier events aside. If `work` handled them and was then undone, they would be lost.
         let mut events = std::mem::take(&mut self.events);
 
         let outcome = catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|_| {
@@ -115,9 +115,9 @@ impl Transaction<'_> {
             }
             (self.totals, self.task_chain) = (totals, task_chain);
             self.setbacks.truncate(setbacks);
-            let effects = &mut self.effects;
-            (effects.wrote, effects.entries_changed, effects.compact) =
-                (wrote, entries_changed, compact);
+            self.effects.wrote = wrote;
+            self.effects.entries_changed = entries_changed;
+            self.effects.compact = compact;
         } else {
             events.append(&mut self.events);
         }

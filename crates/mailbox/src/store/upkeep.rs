@@ -1,10 +1,10 @@
-//! Retention and rot.
+//! Pruning old mail, and getting past damaged envelopes.
 
 use amp_mesh_protocol::{Timestamp, limits};
 use redb::ReadableTable;
 
 use super::tables::rows;
-use super::{Event, Fault, Outcome, Transaction};
+use super::{Event, Outcome, Transaction, unless_refused};
 
 const PRUNED_AT_ONCE: u64 = 8 << 20;
 
@@ -38,15 +38,14 @@ impl Transaction<'_> {
         Ok(next)
     }
 
-    /// Stores each envelope that no longer verifies again as it is, and counts them. They fail
-    /// when their turn comes.
+    /// Rewrites each envelope that no longer verifies, so that its page gets a new checksum, and
+    /// returns how many there were. Those messages fail when their turn comes.
     pub(super) fn rewrite_damaged(&mut self) -> Outcome<usize> {
         let mut damaged = Vec::new();
         for entry in self.envelopes.iter()? {
             let (row, bytes) = entry?;
-            match self.verified(row.value()) {
-                Err(Fault::Refused(_)) => damaged.push((row.value(), bytes.value().to_vec())),
-                other => drop(other?),
+            if unless_refused(self.verified(row.value()))?.is_none() {
+                damaged.push((row.value(), bytes.value().to_vec()));
             }
         }
         for (row, bytes) in &damaged {

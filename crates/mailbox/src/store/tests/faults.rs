@@ -195,7 +195,9 @@ fn l7_mail_that_an_exported_agent_took_along_is_not_said_to_have_expired() {
     ann.post(&bob);
     let queued = ann.send(&bob, "never arrived", |_| {});
     ann.now = NOW + 8 * DAY;
-    ann.run(|store| store.doubt(Some(&[bob.identity.party.key])).and_then(|()| store.expire()));
+    ann.run(|store| {
+        store.settle_exported(Some(&[bob.identity.party.key])).and_then(|()| store.expire())
+    });
     assert_eq!([stored, queued].map(|id| ann.status(id)), [Status::Uncertain, Status::Expired]);
 }
 
@@ -206,10 +208,10 @@ fn l7_nor_is_any_while_the_list_of_exports_cannot_be_read() {
     ann.post(&bob);
     ann.now = NOW + 2 * DAY;
     ann.waiting();
-    ann.run(|store| store.doubt(None).and_then(|()| store.expire()));
+    ann.run(|store| store.settle_exported(None).and_then(|()| store.expire()));
     assert_eq!(ann.status(id), Status::Stored);
     ann.now = ann.now + 2 * HOUR;
-    ann.run(|store| store.doubt(Some(&[])).and_then(|()| store.expire()));
+    ann.run(|store| store.settle_exported(Some(&[])).and_then(|()| store.expire()));
     assert_eq!(ann.status(id), Status::Expired);
 }
 
