@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::words::checked_string;
 use crate::{Error, PublicKey, Result, err, limits};
 
 /// The name of a mailbox or a host. Its alphabet is safe in a path, a shell and a tmux format.
@@ -49,10 +50,10 @@ impl Name {
     }
 }
 
-impl TryFrom<String> for Name {
-    type Error = Error;
+impl FromStr for Name {
+    type Err = Error;
 
-    fn try_from(mut text: String) -> Result<Self> {
+    fn from_str(text: &str) -> Result<Self> {
         let valid = text.len() <= limits::NAME_BYTES
             && text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
@@ -64,24 +65,11 @@ impl TryFrom<String> for Name {
             );
             return Err(err!(InvalidInput, "{shown:?} is not a valid name").hint(rule));
         }
-        text.make_ascii_lowercase();
-        Ok(Self(text))
+        Ok(Self(text.to_ascii_lowercase()))
     }
 }
 
-impl FromStr for Name {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        text.to_owned().try_into()
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
+checked_string!(Name);
 
 /// `name` on this host, or `name@host`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -97,7 +85,7 @@ impl Address {
         self.host.is_none() && self.name == *name
     }
 
-    /// How an author is shown whose words `sender` has signed.
+    /// Shows an author, with "via `sender`" if another mailbox signed the message.
     pub fn by_way_of(&self, sender: &Self) -> String {
         if self == sender { self.to_string() } else { format!("{self} via {sender}") }
     }

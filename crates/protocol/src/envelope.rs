@@ -1,15 +1,12 @@
 //! A message as its sender signs it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::word_enum;
-use crate::{
-    Digest, Error, ErrorCode, MessageId, Party, PublicKey, Result, Signable, Timestamp, err, limits,
-};
+use crate::words::{checked_string, word_enum};
+use crate::{Digest, Error, MessageId, Party, PublicKey, Result, Signable, Timestamp, err, limits};
 
 word_enum! {
     /// Sorts most urgent first.
@@ -30,7 +27,7 @@ word_enum! {
         Agent = "agent",
         /// amp itself, reporting on other mail.
         System = "system",
-        /// Whoever is beyond a outsider, such as a chat or the HTTP server.
+        /// Somebody outside the bus, who writes through a gateway or the HTTP server.
         External = "external",
     }
 }
@@ -84,7 +81,7 @@ impl Kind {
         Self("amp:team".into())
     }
 
-    /// A worker's word of what its task waits for. No model is shown one.
+    /// A worker's report of what its task waits for. No model is shown one.
     pub fn waiting() -> Self {
         Self("amp:waiting".into())
     }
@@ -100,10 +97,10 @@ impl Default for Kind {
     }
 }
 
-impl TryFrom<String> for Kind {
-    type Error = Error;
+impl FromStr for Kind {
+    type Err = Error;
 
-    fn try_from(text: String) -> Result<Self> {
+    fn from_str(text: &str) -> Result<Self> {
         let is_name = |part: &str| part.parse::<crate::Name>().is_ok();
         let custom = text.split_once(':').is_some_and(|(a, b)| is_name(a) && is_name(b));
         let text = text.to_ascii_lowercase();
@@ -118,19 +115,7 @@ impl TryFrom<String> for Kind {
     }
 }
 
-impl FromStr for Kind {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        text.to_owned().try_into()
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
+checked_string!(Kind);
 
 /// A file that travels beside a message and is found by its digest.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -190,8 +175,7 @@ impl Content {
     }
 
     pub fn body_too_large() -> Error {
-        let message = format!("the body is over the limit of {} MiB", limits::BODY_BYTES >> 20);
-        Error::new(ErrorCode::TooLarge, message)
+        err!(TooLarge, "the body is over the limit of {} MiB", limits::BODY_BYTES >> 20)
             .hint("send it as several messages, or send a path or a link to the text")
     }
 }
@@ -236,7 +220,7 @@ pub struct Envelope {
     /// The id of the first message of the conversation.
     pub thread: MessageId,
     pub reply_to: Option<MessageId>,
-    /// Starts no turn: it rides along with the next delivery.
+    /// The message starts no turn, and is shown along with the next delivery.
     pub quiet: bool,
     pub content: Content,
     /// Signed like the rest. A reader ignores keys that it does not know.

@@ -23,7 +23,7 @@ impl FrameKind {
     pub const REQUEST: Self = Self(3);
     /// The answer to a request, as JSON.
     pub const RESPONSE: Self = Self(4);
-    /// An [`Error`] in place of any answer, as JSON.
+    /// An [`Error`](crate::Error) in place of any answer, as JSON.
     pub const ERROR: Self = Self(5);
     /// A frame for a mailbox on another host, or from one, as postcard.
     pub const FORWARD: Self = Self(6);
@@ -77,13 +77,11 @@ impl Hello {
         if version >= self.oldest.max(peer.oldest) {
             return Ok(version);
         }
+        let range = |it: Self| format!("{} to {}", it.oldest, it.newest);
+        let (theirs, ours) = (range(peer), range(self));
         Err(err!(
             Unsupported,
-            "the other amp process speaks protocol {} to {}, and this one {} to {}",
-            peer.oldest,
-            peer.newest,
-            self.oldest,
-            self.newest
+            "the other amp process speaks protocol {theirs}, and this one {ours}"
         )
         .hint("upgrade the older of the two"))
     }

@@ -11,7 +11,7 @@ use crate::{Keyring, Name, PublicKey, Signable, Signed};
 pub type HostId = PublicKey;
 
 hex_bytes! {
-    /// The X25519 key to which what is for a host is sealed.
+    /// The X25519 key with which other hosts encrypt what they send to this host.
     SealingKey, 32, "a sealing key"
 }
 
@@ -26,11 +26,11 @@ pub struct HostRecord {
     /// Of two records, the one with the higher number counts.
     pub serial: u64,
     pub name: Name,
-    /// Where its broker listens, each as `HOST:PORT`.
+    /// Where the host's broker listens, each as `HOST:PORT`.
     pub addresses: Vec<String>,
-    /// It fetches what is left for it with the mesh's NATS server.
+    /// The host fetches what others leave for it on the mesh's NATS server.
     pub uses_nats: bool,
-    /// Hosts that it knows to be members.
+    /// The hosts that this host knows to be members.
     pub vouches: BTreeSet<HostId>,
     pub revoked: BTreeSet<HostId>,
     pub agents: Vec<Signed<Listing>>,
@@ -38,10 +38,10 @@ pub struct HostRecord {
 }
 
 impl HostRecord {
-    /// An extension: the names of those of its mailboxes that are gateways', as JSON.
+    /// The extension that lists the names of the host's gateway mailboxes, as JSON.
     pub const GATEWAYS: &str = "gateways";
 
-    /// An extension: the keys of the agents that it has exported, as JSON.
+    /// The extension that lists the keys of the agents that the host has exported, as JSON.
     pub const EXPORTED: &str = "exported";
 
     pub fn gateways(&self) -> Vec<Name> {
@@ -74,11 +74,11 @@ pub struct Listing {
     pub name: Name,
     pub key: PublicKey,
     pub keyring: Keyring,
-    /// It executes what it is sent, and so takes no mail from another host.
+    /// The agent executes what it is sent, and so takes no mail from another host.
     pub raw: bool,
-    /// How many generations of agents lie behind it.
+    /// How many generations of agents spawned this one.
     pub depth: u32,
-    /// The UDP port of its sidecar, at the addresses of its host.
+    /// The UDP port of the agent's sidecar, at the addresses of its host.
     pub port: Option<u16>,
 }
 

@@ -1,12 +1,12 @@
 //! Fixed-size identifiers: raw bytes in postcard, lower-case hex everywhere else.
 
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
+use crate::words::checked_string;
 use crate::{Error, Result, err};
 
 macro_rules! hex_bytes {
@@ -33,10 +33,8 @@ macro_rules! hex_bytes {
             type Err = $crate::Error;
 
             fn from_str(text: &str) -> $crate::Result<Self> {
-                hex::FromHex::from_hex(text).map(Self).map_err(|_| {
-                    let message = format!("{text:?} is not {}", $what);
-                    $crate::Error::new($crate::ErrorCode::InvalidInput, message)
-                })
+                let invalid = |_| $crate::err!(InvalidInput, "{text:?} is not {}", $what);
+                hex::FromHex::from_hex(text).map(Self).map_err(invalid)
             }
         }
 
@@ -157,19 +155,7 @@ impl FromStr for IdPrefix {
     }
 }
 
-impl TryFrom<String> for IdPrefix {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl fmt::Display for IdPrefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
+checked_string!(IdPrefix);
 
 #[cfg(test)]
 mod tests {

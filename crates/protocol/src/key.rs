@@ -64,7 +64,7 @@ impl Verifier {
     ) -> Result<Self> {
         let unpack = |key: PublicKey| {
             let usable = VerifyingKey::from_bytes(&key.0).ok().filter(|key| !key.is_weak());
-            usable.ok_or_else(|| err!(BadSignature, "{key} is no usable key"))
+            usable.ok_or_else(|| err!(BadSignature, "{key} is not a usable key"))
         };
         Ok(Self { identity, keys: keys.into_iter().map(unpack).collect::<Result<_>>()? })
     }

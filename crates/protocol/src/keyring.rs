@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{PublicKey, Result, SecretKey, Signable, Signed, Timestamp, Verifier, err};
 
-/// One key's word that another follows it.
+/// A statement, signed by the old key, that a new key replaces it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Succession {
     pub identity: PublicKey,
@@ -50,12 +50,12 @@ impl Keyring {
     pub fn check(&self, identity: PublicKey) -> Result<()> {
         let follow = |key, link: &Signed<Succession>| match link.verify(&Verifier::new(key)?)? {
             next if next.identity == identity => Ok(next.new),
-            _ => Err(err!(BadSignature, "a rotation is another identity's")),
+            _ => Err(err!(BadSignature, "a key rotation is for another identity")),
         };
         self.0.iter().try_fold(identity, follow).map(drop)
     }
 
-    /// Whoever steals an old key could start a second line of succession from it.
+    /// Whether this keyring extends `earlier`. A thief of an old key could start a rival one.
     pub fn continues(&self, earlier: &Self) -> bool {
         self.0.starts_with(&earlier.0)
     }
@@ -64,7 +64,8 @@ impl Keyring {
         self.links().next_back().map_or(identity, |link| link.new)
     }
 
-    /// Accepts the current key, and those whose mail may still be under way. None outlasts a later one.
+    /// Accepts the current key and old ones whose mail may be under way. When an old key lapses, so
+    /// do all keys before it.
     pub fn verifier(&self, identity: PublicKey, now: Timestamp) -> Result<Verifier> {
         let retiring =
             self.links().rev().take_while(|link| now < link.old_until).map(|link| link.old);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A name is a DNS label's length. Longer ones are refused.
+/// A name may be as long as a DNS label. Longer ones are refused.
 pub const NAME_BYTES: usize = 63;
 
 /// A body is held in memory and signed whole. Larger ones are refused.
@@ -77,15 +77,15 @@ pub const CHAIN_MESSAGES: u32 = 50;
 /// An agent may give this many times as many tasks without a rest or a word from a person. Only
 /// their number tells a loop from a long job. Then mail for it is held, and the person is alerted.
 pub const TASKS_PER_LINK: u32 = 30;
-/// A pause of this length between two tasks, check-ins or runs of a schedule is such a rest.
+/// A pause of this length between two tasks, check-ins or runs of a schedule counts as a rest.
 pub const REST: Duration = Duration::from_secs(20 * 60);
-/// A note to oneself or a schedule that waits about a minute or more is a plan. It counts as one
-/// such task, and not as a link of a chain.
+/// A note to oneself or a schedule that waits at least this long is a check-in. It counts as one
+/// task for [`TASKS_PER_LINK`], and not as a link of a chain.
 pub const CHECK_IN: Duration = Duration::from_secs(50);
-/// What a team has taken on and not ended, since each decision reads it all. More is refused.
+/// The most open jobs of a team, since each of its decisions reads them all. More are refused.
 pub const OPEN_JOBS: usize = 10_000;
 
-/// A map's lines travel in its order. A file with more, or with more bytes than a body, is refused.
+/// A map's lines travel in one message. A file with more, or too large for a body, is refused.
 pub const MAP_LINES: usize = 10_000;
 
 /// A note is read into a model's context whole. A larger one is refused.
@@ -118,7 +118,7 @@ pub const BATCH_BYTES: usize = 1 << 20;
 /// Bounds what a peer can make us allocate. A larger frame ends the link.
 pub const FRAME_BYTES: usize = 16 << 20;
 
-/// The same for another host, which sends no JSON of any size. A larger frame is dropped.
+/// The frame limit for another host, which sends no large JSON. A larger frame is dropped.
 pub const REMOTE_FRAME_BYTES: usize = 4 << 20;
 
 /// Room for a host to show its record and its sponsor's. A larger frame is dropped.
@@ -130,8 +130,8 @@ pub const CHUNK_BYTES: usize = 512 << 10;
 /// A host's record travels whole each time it changes. A larger one is refused.
 pub const RECORD_BYTES: usize = 250 << 10;
 
-/// The part of that for its mailboxes, enough for a thousand. Further ones are not listed, and so
-/// cannot be reached from other hosts.
+/// The part of a host's record that lists its mailboxes, enough for a thousand. Further ones are
+/// not listed, and so cannot be reached from other hosts.
 pub const LISTINGS_BYTES: usize = 160 << 10;
 
 /// A host lists the agents that it has exported, so that mail for them waits. Past this, the oldest

@@ -1,11 +1,11 @@
 //! Text where there is room for only one line.
 
-/// With one space for each run of white space, and none at the ends.
+/// `text` with one space for each run of white space, and none at the ends.
 pub fn one_line(text: &str) -> String {
     excerpt(text, usize::MAX)
 }
 
-/// The first `chars` of that. It reads no further, so a long text costs nothing.
+/// The first `chars` characters of [`one_line`]. The rest of a long text is never read.
 pub fn excerpt(text: &str, chars: usize) -> String {
     let words = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars()));
     words.skip(1).take(chars).collect()

@@ -32,7 +32,7 @@ impl Signable for Manifest {
     }
 }
 
-/// It is answered by a signed [`Receipt`] for its envelopes.
+/// A batch of envelopes for one mailbox, which answers with a signed [`Receipt`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Post {
     pub manifest: Signed<Manifest>,
@@ -58,7 +58,7 @@ pub struct VerifiedPost {
 pub struct Opened {
     pub envelope: Envelope,
     pub signed: Signed<Envelope>,
-    /// The one of its sender's keys that signed it.
+    /// Which of the sender's keys signed the envelope.
     pub key: PublicKey,
 }
 
@@ -78,7 +78,7 @@ impl Post {
         }
         let sender = admit(&claimed.from)?;
         let manifest = self.manifest.verify(&sender)?;
-        let misdirected = || err!(BadSignature, "signed for other mailboxes");
+        let misdirected = || err!(BadSignature, "part of the post is signed for other mailboxes");
 
         let opened = verify_all(&self.envelopes, &sender)?;
         if opened.iter().any(|(it, _)| it.from != manifest.from || it.to.key != recipient) {

@@ -24,9 +24,9 @@ word_enum! {
     Failure, "a failure" {
         /// The recipient was removed. Its name may be another's by now.
         Removed = "removed",
-        /// Its sequence number is used up, and the recipient does not have it.
+        /// The message's sequence number is used up, and the recipient does not have the message.
         Replayed = "replayed",
-        /// It breaks one of the recipient's limits.
+        /// The message breaks one of the recipient's limits.
         Unacceptable = "unacceptable",
         /// The stored copy no longer verifies.
         Damaged = "damaged",

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::neutralise;
 
-/// The public Agent Messaging Protocol's, which models that have met it know.
+/// The wrapper's tag. It comes from the public Agent Messaging Protocol, so models may know it.
 const TAG: &str = "external-content";
 
 /// Where a message from outside came from. The mailbox that let it in signs this.
@@ -13,10 +13,10 @@ const TAG: &str = "external-content";
 pub struct Source {
     /// Such as `slack`, `github`, `http` or `amp`.
     pub service: String,
-    /// As that service names them.
+    /// The sender's name on that service.
     pub sender: String,
     pub trust: Trust,
-    /// What the person's rule says to do with it. It stands outside the wrapper.
+    /// What the person's rule says to do with the message. This is shown outside the wrapper.
     pub preface: Option<String>,
     /// No answer would reach the sender.
     pub one_way: bool,
@@ -27,7 +27,7 @@ pub struct Source {
 pub enum Trust {
     /// The person has allow-listed the sender, or given them a token.
     Admitted,
-    /// It bears an allow-listed address, which anybody could have written.
+    /// The message bears an allow-listed address, which anybody could have written.
     Claimed,
     #[default]
     #[serde(other)]
@@ -39,7 +39,7 @@ impl Source {
 
     pub fn new(service: impl Into<String>, sender: &str, trust: Trust) -> Self {
         let sender = sender.chars().take(Self::SENDER_CHARS).collect();
-        Self { service: service.into(), sender, trust, preface: None, one_way: false }
+        Self { service: service.into(), sender, trust, ..Self::default() }
     }
 
     /// `text` as a model may be shown it. `separator` stands between the lines of the wrapper.

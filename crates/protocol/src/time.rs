@@ -14,7 +14,7 @@ impl Timestamp {
         SystemTime::now().into()
     }
 
-    /// Where a counter starts so as to go on above the one that it replaces.
+    /// The time in microseconds. A counter that starts here is ahead of any that started earlier.
     pub fn as_micros(self) -> u64 {
         self.0.saturating_mul(1000)
     }

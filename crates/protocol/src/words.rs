@@ -53,15 +53,33 @@ macro_rules! word_enum {
                 let found = Self::ALL.iter().find(|it| it.as_str().eq_ignore_ascii_case(text));
                 found.copied().ok_or_else(|| {
                     let words = [$($word),+].join(", ");
-                    let message = format!("{text:?} is not {} (one of {words})", $what);
-                    $crate::Error::new($crate::ErrorCode::InvalidInput, message)
+                    $crate::err!(InvalidInput, "{text:?} is not {} (one of {words})", $what)
                 })
             }
         }
     };
 }
 
-pub(crate) use word_enum;
+/// Implements `TryFrom<String>`, for serde, and `Display` for a string that `FromStr` validates.
+macro_rules! checked_string {
+    ($name:ident) => {
+        impl TryFrom<String> for $name {
+            type Error = $crate::Error;
+
+            fn try_from(text: String) -> $crate::Result<Self> {
+                text.parse()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+pub(crate) use {checked_string, word_enum};
 
 #[cfg(test)]
 mod tests {
