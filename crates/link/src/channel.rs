@@ -92,13 +92,10 @@ impl Channel {
 
     /// Answers calls until the channel ends, and returns why it did. A request that breaks the
     /// rules of framing reaches `answer` as an error.
-    pub async fn serve<F>(
+    pub async fn serve<F: Future<Output = Result<Frame>> + Send + 'static>(
         &self,
         answer: impl Fn(Result<Frame>) -> F + Clone + Send + 'static,
-    ) -> Error
-    where
-        F: Future<Output = Result<Frame>> + Send + 'static,
-    {
+    ) -> Error {
         let (connection, version) = match &self.0.transport {
             Transport::Stream(mux) => return mux.serve(answer).await,
             Transport::Quic(connection, version) => (connection, *version),

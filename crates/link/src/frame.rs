@@ -37,7 +37,7 @@ impl Frame {
         result.unwrap_or_else(|error| Self::json(FrameKind::ERROR, &error))
     }
 
-    /// The reverse.
+    /// The reverse of [`answering`](Self::answering): an error frame becomes an error again.
     pub fn or_error(self) -> Result<Self> {
         if self.kind == FrameKind::ERROR { Err(self.parse_json()?) } else { Ok(self) }
     }

@@ -26,7 +26,7 @@ pub(crate) struct Mux {
 }
 
 struct State {
-    /// Until `serve` takes them.
+    /// The link and the queue of outgoing frames, until `serve` takes them.
     ends: Option<(Link, mpsc::Receiver<Frame>)>,
     waiting: HashMap<u32, oneshot::Sender<Frame>>,
     last_number: u32,
@@ -66,13 +66,15 @@ impl Mux {
     where
         F: Future<Output = Result<Frame>> + Send + 'static,
     {
-        let Some((link, mut queue)) = self.state().ends.take() else { return lost("it has ended") };
+        let Some((link, mut queue)) = self.state().ends.take() else {
+            return lost("the channel ended");
+        };
         let (version, (mut reader, mut writer)) = (link.version(), link.split());
         let writing = async {
             while let Some(frame) = queue.recv().await {
                 write_frame(&mut writer, version, &frame).await?;
             }
-            Err::<Infallible, _>(lost("it was closed"))
+            Err::<Infallible, _>(lost("the channel was closed"))
         };
         let reading = async {
             let mut calls = JoinSet::new();
@@ -85,7 +87,8 @@ impl Mux {
                 while calls.try_join_next().is_some() {}
                 if number & ANSWER != 0 {
                     self.state().waiting.remove(&(number & !ANSWER)).map(|reply| reply.send(frame));
-                // Calls that were given up may still be running. Past that, a peer gets no answer.
+                // Abandoned calls may still run, so allow more than `CALLS`. Further ones get no
+                // answer.
                 } else if calls.len() < 4 * CALLS {
                     let (answering, outgoing) = (answer(Ok(frame)), self.outgoing.clone());
                     calls.spawn(async move {
@@ -98,7 +101,7 @@ impl Mux {
         tokio::select! {
             Err(error) = writing => error,
             Err::<Infallible, _>(error) = reading => error,
-            () = self.closing.notified() => lost("it was closed"),
+            () = self.closing.notified() => lost("the channel was closed"),
         }
     }
 
@@ -114,6 +117,6 @@ fn numbered(number: u32, frame: &Frame) -> Frame {
 
 fn without_number(frame: Frame) -> Result<(u32, Frame)> {
     let (number, payload) = (frame.payload.split_first_chunk())
-        .ok_or_else(|| err!(Malformed, "a frame names no call"))?;
+        .ok_or_else(|| err!(Malformed, "a frame has no call number"))?;
     Ok((u32::from_be_bytes(*number), Frame { kind: frame.kind, payload: payload.into() }))
 }

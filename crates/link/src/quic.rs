@@ -1,6 +1,7 @@
 //! One UDP socket that dials and accepts QUIC connections under one key.
 
 use std::fmt::Display;
+use std::future::pending;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use rustls::pki_types::CertificateDer;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::channel::Channel;
 use crate::failure::lost;
@@ -31,7 +33,8 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(8);
 /// What a connection can make us buffer until it is admitted.
 const STRANGERS_WINDOW_BYTES: u32 = 64 << 10;
 
-/// Beyond these, a new peer must first show that it gets packets at its address, or is ignored.
+/// With this many connections open, a new peer must first prove its address. With `CONNECTIONS`, it
+/// is ignored.
 const UNPROVEN_CONNECTIONS: usize = 64;
 const CONNECTIONS: usize = 512;
 
@@ -47,7 +50,7 @@ pub struct Endpoint {
 pub struct Incoming(quinn::Incoming);
 
 impl Endpoint {
-    /// Unless it `listens`, it answers only those whom it has dialled.
+    /// Unless it `listens`, the endpoint accepts no connections and only dials.
     pub fn bind(address: SocketAddr, key: &SecretKey, listens: bool) -> Result<Self> {
         let without_ipv6 = |cause: std::io::Error| match cause.kind() {
             std::io::ErrorKind::AddrInUse => Err(cause),
@@ -58,7 +61,7 @@ impl Endpoint {
         };
         let cannot = |cause| Error::io(&format!("listen at {address}"), &cause);
         let socket = UdpSocket::bind(address).or_else(without_ipv6).map_err(cannot)?;
-        // With the same secrets after a restart, we can tell a peer at once that we have forgotten it.
+        // Secrets that survive a restart let us reset a peer's stale connection at once.
         let derive =
             |purpose: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key.seed()), purpose);
         let reset = hmac::Key::new(hmac::HMAC_SHA256, derive(b"amp-mesh/1/reset").as_ref());
@@ -73,7 +76,7 @@ impl Endpoint {
         Ok(Self { quic: quic.map_err(cannot)?, client, listens })
     }
 
-    /// Connections that are open stay so.
+    /// Uses `key` for new connections. Open connections are not affected.
     pub fn change_key(&mut self, key: &SecretKey) -> Result<()> {
         let (client, server) = configs(key)?;
         self.quic.set_server_config(self.listens.then_some(server));
@@ -93,28 +96,25 @@ impl Endpoint {
     ) -> Result<(Channel, PublicKey)> {
         let mut attempts = JoinSet::new();
         for &address in addresses {
-            let (connecting, wanted) =
-                (self.quic.connect_with(self.client.clone(), address, "amp"), wanted.clone());
+            let connecting = self.quic.connect_with(self.client.clone(), address, "amp");
+            let wanted = wanted.clone();
             attempts.spawn(async move {
                 let connection = connecting.map_err(lost)?.await.map_err(lost)?;
-                let key = key_of(&connection)
-                    .ok()
-                    .filter(|key| wanted(*key))
-                    .ok_or_else(|| err!(BadSignature, "another host answers at {address}"))?;
+                let key = key_of(&connection).ok().filter(|key| wanted(*key));
+                let key =
+                    key.ok_or_else(|| err!(BadSignature, "another host answers at {address}"))?;
                 let stream = connection.open_bi().await.map_err(lost)?;
                 Ok((greet(connection, stream).await?, key))
             });
         }
         let tried = Vec::from_iter(addresses.iter().map(ToString::to_string)).join(", ");
         let mut error = err!(Unreachable, "no answer came over UDP from {tried}");
-        let deadline = tokio::time::Instant::now() + CONNECT_WITHIN;
-        while let Ok(Some(Ok(attempt))) =
-            tokio::time::timeout_at(deadline, attempts.join_next()).await
-        {
+        let deadline = Instant::now() + CONNECT_WITHIN;
+        while let Ok(Some(Ok(attempt))) = timeout_at(deadline, attempts.join_next()).await {
             match attempt {
                 Ok(connected) => return Ok(connected),
                 Err(Error { code: ErrorCode::Unreachable, .. }) => {}
-                Err(telling) => error = telling,
+                Err(specific) => error = specific,
             }
         }
         Err(error)
@@ -123,9 +123,7 @@ impl Endpoint {
     /// Cancel-safe.
     pub async fn accept(&self) -> Incoming {
         loop {
-            let Some(incoming) = self.quic.accept().await else {
-                return std::future::pending().await;
-            };
+            let Some(incoming) = self.quic.accept().await else { return pending().await };
             match self.quic.open_connections() {
                 CONNECTIONS.. => incoming.ignore(),
                 UNPROVEN_CONNECTIONS.. if !incoming.remote_address_validated() => {
@@ -139,7 +137,7 @@ impl Endpoint {
     /// Tells every peer, so that none waits for a timeout.
     pub async fn close(&self) {
         self.quic.close(0_u8.into(), b"");
-        let _ = tokio::time::timeout(Duration::from_millis(50), self.quic.wait_idle()).await;
+        let _ = timeout(Duration::from_millis(50), self.quic.wait_idle()).await;
     }
 }
 
@@ -151,7 +149,7 @@ impl Incoming {
             let (key, stream) = (key_of(&connection)?, connection.accept_bi().await.map_err(lost)?);
             Ok((greet(connection, stream).await?, key))
         };
-        tokio::time::timeout(CONNECT_WITHIN, establishing).await.map_err(lost)?
+        timeout(CONNECT_WITHIN, establishing).await.map_err(lost)?
     }
 }
 
@@ -164,7 +162,7 @@ async fn greet(
         Ok(link) => Ok(Channel::over_quic(connection, link.version())),
         Err(error) => {
             // Closing at once could keep our hello from the peer, which would not learn the cause.
-            let _ = tokio::time::timeout(Duration::from_millis(500), connection.closed()).await;
+            let _ = timeout(Duration::from_millis(500), connection.closed()).await;
             Err(error)
         }
     }
@@ -193,8 +191,8 @@ fn configs(key: &SecretKey) -> Result<(ClientConfig, ServerConfig)> {
         .max_concurrent_uni_streams(0_u8.into())
         .datagram_receive_buffer_size(None);
     let transport = Arc::new(transport);
-    let (mut client, mut server) =
-        (ClientConfig::new(Arc::new(client)), ServerConfig::with_crypto(Arc::new(server)));
+    let mut client = ClientConfig::new(Arc::new(client));
+    let mut server = ServerConfig::with_crypto(Arc::new(server));
     client.transport_config(transport.clone());
     server.transport_config(transport).max_incoming(CONNECTIONS);
     Ok((client, server))

@@ -16,13 +16,10 @@ const LINKS: usize = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Runs until dropped, which closes every link. An answer is abandoned if its asker hangs up.
-pub async fn serve<F>(
+pub async fn serve<F: Future<Output = Result<Frame>> + Send>(
     listener: Listener,
     answer: impl Fn(Frame) -> F + Clone + Send + Sync + 'static,
-) -> Infallible
-where
-    F: Future<Output = Result<Frame>> + Send,
-{
+) -> Infallible {
     let mut links = JoinSet::new();
     loop {
         tokio::select! {

@@ -49,9 +49,10 @@ pub async fn connect_raw(path: &Path) -> Result<UnixStream> {
     let connecting = async { UnixStream::connect(&ShortPath::to(path)?.path).await };
     connecting.await.map_err(|cause| match cause.kind() {
         io::ErrorKind::PermissionDenied => {
-            err!(NotAllowed, "not allowed to connect to {}: {cause}", path.display())
-                .hint("amp serves only its own user. Inside a sandbox, ask to run this command outside it, or \
-                 use amp's MCP tools if you have them")
+            err!(NotAllowed, "not allowed to connect to {}: {cause}", path.display()).hint(
+                "amp serves only its own user. Inside a sandbox, ask to run this command \
+                 outside it, or use amp's MCP tools if you have them",
+            )
         }
         _ => err!(Unreachable, "nobody listens at {}", path.display()),
     })

@@ -1,4 +1,4 @@
-//! By `/proc` and pidfds.
+//! The implementation for Linux, which uses `/proc` and pidfds.
 
 // In a test of the portable feature, nothing here is exported.
 #![cfg_attr(feature = "portable", allow(unreachable_pub))]
@@ -29,7 +29,7 @@ pub fn age(pid: u32) -> Option<Duration> {
     Some(Duration::from_millis(10 * now.saturating_sub(facts(pid)?.started + 1)))
 }
 
-/// The group that the input of its terminal goes to.
+/// The process group that gets the input of this process's terminal.
 pub fn foreground_group(pid: u32) -> Option<u32> {
     stat(pid)?.1
 }
@@ -78,12 +78,12 @@ pub fn directory(pid: u32) -> Option<PathBuf> {
     entry(pid, "cwd").read_link().ok()
 }
 
-/// It decides whether a logout or the end of a service kills the process.
+/// The process's cgroup, which decides whether a logout or the end of a service kills it.
 pub fn control_group(pid: u32) -> Option<String> {
     fs::read_to_string(entry(pid, "cgroup")).ok()
 }
 
-/// The same for two processes that see the same mounts.
+/// A value that is equal for two processes that see the same mounts.
 pub fn mount_namespace(pid: u32) -> Option<PathBuf> {
     entry(pid, "ns/mnt").read_link().ok()
 }

@@ -1,4 +1,4 @@
-//! By POSIX and the `sysinfo` crate.
+//! The implementation for other Unixes, which uses POSIX and the `sysinfo` crate.
 
 // In a test on Linux, nothing here is exported.
 #![cfg_attr(test, allow(unreachable_pub))]
@@ -39,7 +39,7 @@ pub fn age(pid: u32) -> Option<Duration> {
     ask(pid, basics(), |process| Duration::from_secs(process.run_time().saturating_sub(1)))
 }
 
-/// POSIX tells this only of the caller's own terminal, and `sysinfo` not at all.
+/// Asks `ps`, since POSIX covers only the caller's own terminal, and `sysinfo` has no such call.
 pub fn foreground_group(pid: u32) -> Option<u32> {
     let ps =
         Command::new("/bin/ps").args(["-o", "tpgid=", "-p", &pid.to_string()]).output().ok()?;
@@ -76,17 +76,17 @@ pub fn mount_namespace(_pid: u32) -> Option<PathBuf> {
     None
 }
 
-/// There is none, so the caller polls.
+/// POSIX has no such handle, so the caller polls.
 pub fn exit_handle(_pid: u32) -> Option<OwnedFd> {
     None
 }
 
-/// With links followed, as on Linux. Hooks start this program through a link that is pointed at it.
+/// Follows links, as Linux does, because hooks start this program through a link.
 pub fn program_path() -> io::Result<PathBuf> {
     std::env::current_exe()?.canonicalize()
 }
 
-/// Right only until an upgrade replaces the file, so ask early.
+/// The answer is right only until an upgrade replaces the file, so ask early.
 pub fn program_file() -> io::Result<Metadata> {
     program_path()?.metadata()
 }
@@ -95,7 +95,7 @@ pub fn make_fifo(path: &Path) -> io::Result<()> {
     Ok(unistd::mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR)?)
 }
 
-/// A link in a private directory.
+/// A short path to a directory, made of a symbolic link in a private temporary directory.
 pub struct Shortcut(TempDir);
 
 impl Shortcut {
