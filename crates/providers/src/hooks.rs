@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::situation::readable;
-use super::template::{Template, is_true};
+use super::template::Template;
 
 /// The program's turn waits as long as the hook does.
 const WAIT_AT_MOST: Duration = Duration::from_secs(5);
@@ -143,18 +143,17 @@ impl Hooks {
         let among = |names: &[String]| names.iter().any(|name| Some(name.as_str()) == call.event);
         let rendered = |template: &Option<Template>| template.as_ref()?.text(&call).ok();
         let text = |template, name| rendered(template).or_else(|| Some(field(call, name)?.into()));
-        if rendered(&self.ignore).is_some_and(|it| is_true(&it)) {
-            let strayed = among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten();
-            return Report { strayed, ..Report::default() };
+        let is_true = |template: &Option<Template>| template.as_ref()?.is_true(&call);
+        let prompt = || among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten();
+        if is_true(&self.ignore) == Some(true) {
+            return Report { strayed: prompt(), ..Report::default() };
         }
         if let Some(reason) = rendered(&self.refused).filter(|it| !it.is_empty()) {
             let refused = text(&self.text, &self.text_field).zip(Some(reason));
             return Report { refused, ..Report::default() };
         }
         let deadline = Instant::now() + WAIT_AT_MOST;
-        while rendered(&self.wait_until).is_some_and(|it| !is_true(&it))
-            && Instant::now() < deadline
-        {
+        while is_true(&self.wait_until) == Some(false) && Instant::now() < deadline {
             std::thread::sleep(WAIT_STEP);
         }
         let turn_ended = among(&self.turn_ended);
@@ -162,10 +161,10 @@ impl Hooks {
         Report {
             strayed: None,
             refused: None,
-            is_notice: among(&self.prompt) && rendered(&self.notice).is_some_and(|it| is_true(&it)),
+            is_notice: among(&self.prompt) && is_true(&self.notice) == Some(true),
             error: at_the_end(&self.error).map(|it| one_line(&it)).filter(|it| !it.is_empty()),
             background: at_the_end(&self.background).and_then(|it| serde_json::from_str(&it).ok()),
-            prompt: among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten(),
+            prompt: prompt(),
             started: among(&self.started),
             turn_ended,
             finished: turn_ended && among(&self.finished),

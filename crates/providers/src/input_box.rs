@@ -87,7 +87,7 @@ pub(super) struct InputBox<'a> {
 
 impl Shape {
     /// The screen with its cursor where the program shows it.
-    pub(super) fn aim<'a>(&self, screen: &'a Screen) -> Cow<'a, Screen> {
+    pub(super) fn place_cursor<'a>(&self, screen: &'a Screen) -> Cow<'a, Screen> {
         let moved = self.drawn_cursor.then(|| screen.at_drawn_cursor()).flatten();
         moved.map_or(Cow::Borrowed(screen), Cow::Owned)
     }
@@ -281,8 +281,7 @@ impl InputBox<'_> {
             ("utf16", typed.encode_utf16().count()),
         ];
         let fold = pattern.captures_iter(text).find(|fold| {
-            let mut given =
-                counts.iter().filter_map(|(name, count)| Some((fold.name(name)?, count)));
+            let mut given = counts.iter().filter_map(|(name, n)| Some((fold.name(name)?, n)));
             match given.clone().next() {
                 Some(_) => given.all(|(number, count)| number.as_str().parse() == Ok(*count)),
                 None => breaks == 0,

@@ -1,6 +1,6 @@
 //! The keys that a provider names.
 
-use crate::keystrokes::encode as encode_key;
+use crate::keystrokes::encode;
 
 /// Something to press.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ impl Key {
         match self {
             Self::Bytes(bytes) => Some(bytes.clone()),
             Self::Named(name) if name.chars().count() == 1 => Some(name.clone()),
-            Self::Named(name) => encode_key(
+            Self::Named(name) => encode(
                 &name.replace("BSpace", "backspace").replace("C-", "ctrl+").replace("M-", "alt+"),
             ),
         }

@@ -3,8 +3,8 @@
 use amp_mesh_protocol::{Result, err};
 use serde::{Deserialize, Serialize};
 
-use super::file::Pause;
 use super::keystrokes::encode;
+use super::settings::Pause;
 use super::situation::Situation;
 use super::template::Template;
 
@@ -27,14 +27,10 @@ pub(super) struct Keymap {
     /// Between the keys of an interrupt.
     pub(super) pause: Option<Pause>,
     #[serde(skip)]
-    only_submits: bool,
+    pub(super) only_submits: bool,
 }
 
 impl Keymap {
-    pub(super) fn keep_to_submitting(&mut self) {
-        self.only_submits = true;
-    }
-
     /// What a terminal sends for each key of the first sequence that we can press.
     pub(super) fn find(
         &self,

@@ -6,10 +6,10 @@ use std::path::Path;
 use amp_mesh_protocol::{Result, err};
 use serde::Serialize;
 
+use super::Provider;
 use super::effects::{Effects, Wishes};
-use super::hooks::{Conversation, Hooks};
+use super::hooks::Conversation;
 use super::role::Role;
-use super::settings::Settings;
 use super::support::OUR_SERVER;
 use crate::programs::Invocation;
 
@@ -58,31 +58,35 @@ struct Variables<'a> {
     env: BTreeMap<&'a str, &'a str>,
 }
 
-pub(super) fn plan(provider: &str, settings: &Settings, context: &LaunchContext) -> Result<Plan> {
-    let effects = Effects::new(context.files, context.surroundings.with(&settings.program));
-    let args = match &settings.launch {
-        Some(template) => {
-            let mut role = context.role.clone();
-            role.mcp_servers.remove(OUR_SERVER);
-            let variables = Variables {
-                context: &LaunchContext { role: &role, ..context.clone() },
-                events: settings.hooks.as_ref().map(Hooks::events).unwrap_or_default(),
-                denied: settings.role.names_of(&context.role.denied),
-                tool_timeout: settings.tool_timeout.map(|timeout| timeout.as_secs()),
-                env: context.surroundings.readable_variables(),
-            };
-            template.words(&variables, &effects)?
+impl Provider {
+    /// The program and its arguments, and the files and variables that go with them.
+    pub fn plan(&self, context: &LaunchContext) -> Result<Plan> {
+        let Self { name, settings, .. } = self;
+        let effects = Effects::new(context.files, context.surroundings.with(&settings.program));
+        let args = match &settings.launch {
+            Some(template) => {
+                let mut role = context.role.clone();
+                role.mcp_servers.remove(OUR_SERVER);
+                let variables = Variables {
+                    context: &LaunchContext { role: &role, ..context.clone() },
+                    events: self.hook_events(),
+                    denied: self.role.names_of(&context.role.denied),
+                    tool_timeout: self.tool_timeout().map(|timeout| timeout.as_secs()),
+                    env: context.surroundings.readable_variables(),
+                };
+                template.split(&template.render(&variables, Some(&effects))?)?
+            }
+            None if context.model.is_some() => {
+                return Err(err!(Usage, "the {name} provider cannot choose a model")
+                    .hint("give the program's own flag for that after `--`"));
+            }
+            None => context.args.to_vec(),
+        };
+        let command: Vec<String> = settings.program.iter().cloned().chain(args).collect();
+        if command.is_empty() {
+            return Err(err!(Usage, "the {name} provider names no program")
+                .hint("give the command after `--`"));
         }
-        None if context.model.is_some() => {
-            return Err(err!(Usage, "the {provider} provider cannot choose a model")
-                .hint("give the program's own flag for that after `--`"));
-        }
-        None => context.args.to_vec(),
-    };
-    let command: Vec<String> = settings.program.iter().cloned().chain(args).collect();
-    if command.is_empty() {
-        return Err(err!(Usage, "the {provider} provider names no program")
-            .hint("give the command after `--`"));
+        Ok(Plan { command, wishes: effects.into_wishes() })
     }
-    Ok(Plan { command, wishes: effects.into_wishes() })
 }

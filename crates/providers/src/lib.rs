@@ -4,7 +4,6 @@
 
 mod builtin;
 mod effects;
-mod file;
 mod filters;
 mod hooks;
 mod input_box;
@@ -38,7 +37,6 @@ mod tests;
 mod transcript;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amp_mesh_host::{Delivery, Home};
@@ -56,10 +54,11 @@ pub use self::reading::{Fold, Holds, Reading};
 use self::recogniser::Recogniser;
 pub use self::role::{Ability, McpServer, Role};
 pub use self::samples::{Checked, check, record};
-use self::settings::Settings;
+use self::settings::{Defuse, Pause, Settings};
 pub use self::setup::Setup;
 pub use self::signs::Signs;
 pub use self::situation::Situation;
+use self::support::Support;
 pub use self::transcript::{Findings, Refusal, TranscriptPatterns};
 use crate::programs::Invocation;
 use crate::screen::{Screen, TAB_STOP};
@@ -68,38 +67,14 @@ use crate::screen::{Screen, TAB_STOP};
 pub struct Provider {
     name: String,
     recogniser: Recogniser,
+    /// The `[role]` table, or its defaults.
+    role: Support,
     settings: Settings,
     /// The running program has neither our hooks nor our tools.
     is_bare: bool,
 }
 
 impl Provider {
-    /// Loads `NAME.toml` from `user_dir`, laid over the built-in provider of that name.
-    pub fn load(name: &str, user_dir: &Path) -> Result<Self> {
-        let (recogniser, settings) = library::load(name, user_dir)?;
-        Ok(Self { name: name.to_owned(), recogniser, settings, is_bare: false })
-    }
-
-    /// The `[hooks]` of that provider, without the cost of the rest.
-    pub fn load_hooks(name: &str, user_dir: &Path) -> Option<Hooks> {
-        library::hooks(name, user_dir)
-    }
-
-    pub fn user_file(name: &str, user_dir: &Path) -> PathBuf {
-        library::user_file(name, user_dir)
-    }
-
-    /// The built-in providers, the best proven first, and then the user's.
-    pub fn names(user_dir: &Path) -> Vec<String> {
-        library::names(user_dir)
-    }
-
-    /// The variables by which any provider's program marks its subprocesses. A new agent must not
-    /// inherit them.
-    pub fn markers(user_dir: &Path) -> Vec<String> {
-        library::markers(user_dir)
-    }
-
     /// In the order of [`Self::names`].
     pub fn builtin_names() -> impl Iterator<Item = &'static str> {
         builtin::names()
@@ -110,14 +85,12 @@ impl Provider {
     }
 
     pub fn plain(patterns: &Patterns) -> Result<Self> {
+        let (raw, settle) = (Some(patterns.raw), Some(Pause(patterns.settle)));
         Ok(Self {
             name: "plain".into(),
             recogniser: Recogniser::Plain(Plain::new(patterns)?),
-            settings: Settings {
-                raw: patterns.raw,
-                settle: patterns.settle,
-                ..Settings::default()
-            },
+            role: Support::default(),
+            settings: Settings { raw, settle, ..Settings::default() },
             is_bare: false,
         })
     }
@@ -125,7 +98,7 @@ impl Provider {
     /// Overrides the file's pause between a paste and Enter.
     #[must_use]
     pub fn with_settle(mut self, settle: Option<Duration>) -> Self {
-        self.settings.settle = settle.unwrap_or(self.settings.settle);
+        self.settings.settle = settle.map(Pause).or(self.settings.settle);
         self
     }
 
@@ -136,37 +109,14 @@ impl Provider {
         self
     }
 
-    pub fn read(&self, screen: &Screen) -> Reading {
-        self.recogniser.read(screen)
-    }
-
-    /// Reads the screen after `typed` was pasted, which then counts as evidence of no state.
-    pub fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
-        self.recogniser.inspect(screen, typed)
-    }
-
     pub fn signs(&self, screen: &Screen) -> Signs {
-        let around = self.recogniser.around_box(screen);
-        around.map(|(above, below)| self.settings.signs.read(&above, &below)).unwrap_or_default()
-    }
-
-    pub fn fold(&self, screen: &Screen) -> Option<Fold> {
-        self.recogniser.fold(screen)
-    }
-
-    /// The screen's text without the suggestion in the box, which a reader would take for an order.
-    pub fn preview(&self, screen: &Screen) -> String {
-        self.recogniser.preview(screen)
-    }
-
-    /// The program and its arguments, and the files and variables that go with them.
-    pub fn plan(&self, context: &LaunchContext) -> Result<Plan> {
-        launch::plan(&self.name, &self.settings, context)
+        let around = self.settings.signs.as_ref().zip(self.around_box(screen));
+        around.map(|(signs, (above, below))| signs.read(&above, &below)).unwrap_or_default()
     }
 
     /// The flags whose value is a first prompt.
     pub fn prompt_flags(&self) -> &[String] {
-        &self.settings.prompt_flags
+        self.settings.prompt_flags.as_deref().unwrap_or_default()
     }
 
     pub fn without_prompt_flags(&self, args: Vec<String>) -> Vec<String> {
@@ -208,11 +158,15 @@ impl Provider {
         self.settings.hooks.as_ref().filter(|_| !self.is_bare)
     }
 
+    fn hook_events(&self) -> Vec<&str> {
+        self.settings.hooks.as_ref().map(Hooks::events).unwrap_or_default()
+    }
+
     /// The one-time set-up that the program needs for our hooks and tools, if any.
     pub fn setup(&self, home: &Home) -> Option<Setup<'_>> {
         Some(Setup {
             steps: self.settings.setup.as_ref()?,
-            events: self.settings.hooks.as_ref().map(Hooks::events).unwrap_or_default(),
+            events: self.hook_events(),
             program: Invocation::neutral().with(&self.settings.program),
             files: home.state().join("setup").join(&self.name),
         })
@@ -224,17 +178,17 @@ impl Provider {
 
     /// The version of the program that the provider was run against. `None` if it never was.
     pub fn tested(&self) -> Option<&str> {
-        self.settings.tested.as_deref()
+        self.settings.tested.as_deref().filter(|version| !version.is_empty())
     }
 
     /// Rewrites what the program would take for more than text, such as a mention of a file.
     /// `files` are those of the agent's repository, if [`Self::defuses_files`].
     pub fn defuse(&self, text: String, files: &BTreeSet<String>) -> String {
-        self.settings.defuse.iter().fold(text, |text, rule| rule.apply(&text, files))
+        self.settings.defuse.iter().flatten().fold(text, |text, rule| rule.apply(&text, files))
     }
 
     pub fn defuses_files(&self) -> bool {
-        self.settings.defuse.iter().any(settings::Defuse::is_about_files)
+        self.settings.defuse.iter().flatten().any(Defuse::is_about_files)
     }
 
     pub fn name(&self) -> &str {
@@ -243,36 +197,32 @@ impl Provider {
 
     /// Whether a body is typed alone, without header and trailer.
     pub fn is_raw(&self) -> bool {
-        self.settings.raw
+        self.settings.raw.unwrap_or_default()
     }
 
     /// How long the program needs between a paste and Enter.
     pub fn settle(&self) -> Duration {
-        self.settings.settle
+        self.settings.settle.as_ref().map_or(Duration::ZERO, |pause| pause.0)
     }
 
     /// Whether the program always has bracketed paste on.
     pub fn bracketed_paste(&self) -> bool {
-        self.settings.bracketed_paste
-    }
-
-    pub fn has_busy_rule(&self) -> bool {
-        self.recogniser.has_busy_rule()
+        self.settings.bracketed_paste.unwrap_or_default()
     }
 
     /// Whether [`Self::plan`] gives the program our MCP server.
     pub fn has_mcp(&self) -> bool {
-        self.settings.mcp && !self.is_bare
+        self.settings.mcp.unwrap_or_default() && !self.is_bare
     }
 
     /// How long the program lets one of our tools take.
     pub fn tool_timeout(&self) -> Option<Duration> {
-        self.settings.tool_timeout
+        self.settings.tool_timeout.as_ref().map(|timeout| timeout.0)
     }
 
     /// Whether the model can run no tool or command, so that its answer is a task's result.
     pub fn answers_in_place(&self) -> bool {
-        self.settings.answers_in_place && self.reports_answers()
+        self.settings.answers_in_place.unwrap_or_default() && self.reports_answers()
     }
 
     /// Whether a hook tells what the model says at the end of a turn.
@@ -282,13 +232,13 @@ impl Provider {
 
     /// What other tools' profiles call this provider.
     pub fn aliases(&self) -> &[String] {
-        &self.settings.aliases
+        self.settings.aliases.as_deref().unwrap_or_default()
     }
 
     /// A sentence for each part of `role` that a launch will not have.
     pub fn shortfalls(&self, role: &Role) -> Vec<String> {
         let set_up = self.is_set_up(&Invocation::neutral());
-        let mut found = self.settings.role.shortfalls(&self.name, role, set_up);
+        let mut found = self.role.shortfalls(&self.name, role, set_up);
         if role.delivery == Some(Delivery::Plugin) && self.settings.plugin.is_none() {
             found.push(format!("{} has no plugin, so its mail is typed", self.name));
         }
@@ -303,10 +253,10 @@ impl Provider {
         self.settings.erase_key.is_some()
     }
 
-    /// How often to send [`Self::erase_key`] to remove `typed`. A program may have turned a tab
+    /// How often to send the erase key to remove `typed`. A program may have turned a tab
     /// into spaces, and a press too many does nothing.
     pub fn erase_presses(&self, typed: &str) -> usize {
-        if self.settings.erase_once {
+        if self.settings.erase_once.unwrap_or_default() {
             return 1;
         }
         typed.chars().map(|ch| if ch == '\t' { TAB_STOP.into() } else { 1 }).sum()
@@ -317,20 +267,20 @@ impl Provider {
     }
 
     pub fn can_deny(&self, ability: Ability) -> bool {
-        self.settings.role.can_deny(ability)
+        self.role.deny.contains_key(&ability)
     }
 
     pub fn can_deny_user_servers(&self) -> bool {
-        self.settings.role.denies_user_servers
+        self.role.denies_user_servers
     }
 
     /// Whether its launch makes use of that key of a profile.
     pub fn uses_option(&self, key: &str) -> bool {
-        self.settings.role.uses(key)
+        self.role.uses(key)
     }
 
     pub fn permissions(&self) -> &Permissions {
-        &self.settings.role.permissions
+        &self.role.permissions
     }
 
     pub fn program(&self) -> Option<&str> {

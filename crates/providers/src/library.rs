@@ -7,20 +7,69 @@ use amp_mesh_host::{files, written};
 use amp_mesh_protocol::{Error, IoContext, Name, Result, did_you_mean, err};
 use serde::Deserialize;
 
-use super::builtin;
-use super::file::File;
 use super::hooks::Hooks;
 use super::mistakes::{FORMAT_HINT, broken};
-use super::recogniser::Recogniser;
 use super::settings::Settings;
+use super::{Provider, builtin};
 
-pub(super) fn user_file(name: &str, user_dir: &Path) -> PathBuf {
-    user_dir.join(format!("{name}.toml"))
-}
+impl Provider {
+    /// Loads `NAME.toml` from `user_dir`, laid over the built-in provider of that name.
+    pub fn load(name: &str, user_dir: &Path) -> Result<Self> {
+        if !is_name(name) {
+            return Err(unknown(name, user_dir));
+        }
+        let path = Self::user_file(name, user_dir);
+        let label = path.display().to_string();
+        let mut settings = match files::read_bounded(&path) {
+            Ok(bytes) => parse_own(name, &label, &bytes)?,
+            Err(error) if is_missing(&error) && files::broken_link(&path).is_none() => {
+                parse_builtin(name).ok_or_else(|| unknown(name, user_dir))??
+            }
+            Err(error) => return Err(error).cannot("read", &path),
+        };
+        let invalid = |cause| err!(BadConfig, "{label}: {cause}").hint(FORMAT_HINT);
+        let recogniser = settings.take_recogniser().map_err(invalid)?;
+        let role = settings.role.take().unwrap_or_default();
+        // An empty string turns off what the file beneath has set.
+        settings.program.take_if(|program| program.is_empty());
+        settings.erase_key.take_if(|key| key.is_empty());
+        Ok(Self { name: name.to_owned(), recogniser, role, settings, is_bare: false })
+    }
 
-pub(super) fn names(user_dir: &Path) -> Vec<String> {
-    let own = own_names(user_dir).into_iter().filter(|name| builtin::source(name).is_none());
-    builtin::names().map(String::from).chain(own).collect()
+    /// Loads only the `[hooks]` table. A turn waits for each hook, so a hook compiles no rules.
+    pub fn load_hooks(name: &str, user_dir: &Path) -> Option<Hooks> {
+        #[derive(Default, Deserialize)]
+        struct Part {
+            extends: Option<String>,
+            hooks: Option<Hooks>,
+        }
+        let own: Part = toml::from_str(&own_source(name, user_dir)).unwrap_or_default();
+        let base = builtin::source(own.extends.as_deref().unwrap_or(name));
+        own.hooks.or_else(|| toml::from_str::<Part>(base?).ok()?.hooks)
+    }
+
+    pub fn user_file(name: &str, user_dir: &Path) -> PathBuf {
+        user_dir.join(format!("{name}.toml"))
+    }
+
+    /// The built-in providers, the best proven first, and then the user's.
+    pub fn names(user_dir: &Path) -> Vec<String> {
+        let own = own_names(user_dir).into_iter().filter(|name| builtin::source(name).is_none());
+        builtin::names().map(String::from).chain(own).collect()
+    }
+
+    /// Every provider's `unset_env`: the variables by which its program marks subprocesses, which
+    /// a new agent must not inherit. Each launch needs them, so no rules are compiled here.
+    pub fn markers(user_dir: &Path) -> Vec<String> {
+        #[derive(Deserialize)]
+        struct Markers {
+            unset_env: Vec<String>,
+        }
+        let of = |source: &str| toml::from_str(source).ok().map(|it: Markers| it.unset_env);
+        let of_provider =
+            |name: &String| of(&own_source(name, user_dir)).or_else(|| of(builtin::source(name)?));
+        Self::names(user_dir).iter().filter_map(of_provider).flatten().collect()
+    }
 }
 
 fn own_names(user_dir: &Path) -> Vec<String> {
@@ -33,37 +82,9 @@ fn own_names(user_dir: &Path) -> Vec<String> {
     names
 }
 
-/// Every file's `unset_env`. Each launch needs them, and should not compile every rule for that.
-pub(super) fn markers(user_dir: &Path) -> Vec<String> {
-    #[derive(Deserialize)]
-    struct Markers {
-        unset_env: Vec<String>,
-    }
-    let of = |source: &str| toml::from_str(source).ok().map(|it: Markers| it.unset_env);
-    let of_provider = |name: &String| {
-        let own = own_source(name, user_dir);
-        of(&own).or_else(|| of(builtin::source(name)?))
-    };
-    names(user_dir).iter().filter_map(of_provider).flatten().collect()
-}
-
-/// One provider's `[hooks]`. A turn waits for each hook, which should not compile any rule either.
-pub(super) fn hooks(name: &str, user_dir: &Path) -> Option<Hooks> {
-    #[derive(Default, Deserialize)]
-    struct Part {
-        extends: Option<String>,
-        hooks: Option<Hooks>,
-    }
-    let own = own_source(name, user_dir);
-    let Part { extends, hooks } = toml::from_str(&own).unwrap_or_default();
-    hooks.or_else(|| {
-        toml::from_str::<Part>(builtin::source(extends.as_deref().unwrap_or(name))?).ok()?.hooks
-    })
-}
-
 /// Empty if the user has no such file, or it is no text.
 fn own_source(name: &str, user_dir: &Path) -> String {
-    files::read_text(&user_file(name, user_dir)).ok().flatten().unwrap_or_default()
+    files::read_text(&Provider::user_file(name, user_dir)).ok().flatten().unwrap_or_default()
 }
 
 /// Also keeps a name from being a path.
@@ -71,41 +92,26 @@ fn is_name(name: &str) -> bool {
     name.parse::<Name>().is_ok()
 }
 
-pub(super) fn load(name: &str, user_dir: &Path) -> Result<(Recogniser, Settings)> {
-    if !is_name(name) {
-        return Err(unknown(name, user_dir));
-    }
-    let path = user_file(name, user_dir);
-    let label = path.display().to_string();
-    let file = match files::read_bounded(&path) {
-        Ok(bytes) => parse_own(name, &label, &bytes)?,
-        Err(error) if is_missing(&error) && files::broken_link(&path).is_none() => {
-            parse_builtin(name).ok_or_else(|| unknown(name, user_dir))??
-        }
-        Err(error) => return Err(error).cannot("read", &path),
-    };
-    file.into_parts().map_err(|cause| err!(BadConfig, "{label}: {cause}").hint(FORMAT_HINT))
-}
-
 fn is_missing(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
 fn unknown(name: &str, user_dir: &Path) -> Error {
-    let names = names(user_dir);
+    let names = Provider::names(user_dir);
     let hint = did_you_mean(name, names.iter().map(String::as_str)).unwrap_or_else(|| {
         format!("use one of {}, or describe the program with --idle", names.join(", "))
     });
     err!(InvalidInput, "no provider is named {name:?}").hint(hint)
 }
 
-fn parse_builtin(name: &str) -> Option<Result<File>> {
-    builtin::source(name).map(|source| File::parse(&format!("the built-in {name}.toml"), source))
+fn parse_builtin(name: &str) -> Option<Result<Settings>> {
+    builtin::source(name)
+        .map(|source| Settings::parse(&format!("the built-in {name}.toml"), source))
 }
 
-fn parse_own(name: &str, label: &str, bytes: &[u8]) -> Result<File> {
+fn parse_own(name: &str, label: &str, bytes: &[u8]) -> Result<Settings> {
     let source = written::decode(label, bytes)?;
-    let mut own = File::parse(label, &source)?;
+    let mut own = Settings::parse(label, &source)?;
     own.check_templates()?;
     let base = match &own.extends {
         Some(base) => {

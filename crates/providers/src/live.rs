@@ -5,9 +5,7 @@ use std::time::Duration;
 use amp_mesh_host::Process;
 use amp_mesh_protocol::Result;
 
-use super::template::is_true;
-use super::{KeyAction, Provider, Refusal, Situation, TranscriptPatterns};
-use crate::Key;
+use super::{Key, KeyAction, Provider, Refusal, Situation, TranscriptPatterns};
 use crate::screen::Screen;
 
 /// Two keys any closer are read as one escape sequence.
@@ -40,19 +38,14 @@ impl Provider {
     }
 
     pub fn pause_between_keys(&self) -> Duration {
-        self.settings
-            .keymap
-            .as_ref()
-            .and_then(|it| it.pause.as_ref())
-            .map_or(BETWEEN_KEYS, |it| it.0)
+        let pause = self.settings.keymap.as_ref().and_then(|it| it.pause.as_ref());
+        pause.map_or(BETWEEN_KEYS, |it| it.0)
     }
 
     /// Whether the program itself says that a turn is running.
     pub fn reports_running(&self, process: Process, screen: &Screen) -> bool {
         let template = self.settings.running.as_ref();
-        template.is_some_and(|it| {
-            it.text(&self.situation(process, screen)).is_ok_and(|it| is_true(&it))
-        })
+        template.and_then(|it| it.is_true(&self.situation(process, screen))) == Some(true)
     }
 
     pub fn transcript(&self) -> Option<&TranscriptPatterns> {
@@ -61,7 +54,7 @@ impl Provider {
 
     /// Whether the conversation of a subagent with one of these names is in view.
     pub fn shows_subagent(&self, screen: &Screen, names: &[String]) -> bool {
-        let seen = self.transcript().zip(self.recogniser.around_box(screen));
+        let seen = self.transcript().zip(self.around_box(screen));
         seen.is_some_and(|(patterns, (_, below))| patterns.shows_subagent(&below, names))
     }
 
@@ -88,7 +81,7 @@ impl Provider {
 
     fn situation(&self, process: Process, screen: &Screen) -> Situation {
         let mut situation = Situation::of(process);
-        (situation.above, situation.below) = self.recogniser.around_box(screen).unwrap_or_default();
+        (situation.above, situation.below) = self.around_box(screen).unwrap_or_default();
         situation.row = screen.line(screen.cursor_y());
         situation.empty = self.read(screen).at_prompt;
         situation

@@ -1,5 +1,6 @@
 //! The two ways in which a screen is read.
 
+use super::Provider;
 use super::plain::Plain;
 use super::reading::{Fold, Holds, Reading};
 use super::rules::Rules;
@@ -11,47 +12,49 @@ pub(super) enum Recogniser {
     Rules(Box<Rules>),
 }
 
-impl Recogniser {
-    pub(super) fn read(&self, screen: &Screen) -> Reading {
-        match self {
-            Self::Plain(plain) => plain.read(screen),
-            Self::Rules(rules) => rules.read(screen),
+impl Provider {
+    pub fn read(&self, screen: &Screen) -> Reading {
+        match &self.recogniser {
+            Recogniser::Plain(plain) => plain.read(screen),
+            Recogniser::Rules(rules) => rules.read(screen),
         }
     }
 
-    pub(super) fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
-        match self {
-            Self::Plain(plain) => plain.inspect(screen, typed),
-            Self::Rules(rules) => rules.inspect(screen, typed),
+    /// Reads the screen after `typed` was pasted. No rule is matched against that text.
+    pub fn inspect(&self, screen: &Screen, typed: &str) -> (Reading, Holds) {
+        match &self.recogniser {
+            Recogniser::Plain(plain) => plain.inspect(screen, typed),
+            Recogniser::Rules(rules) => rules.inspect(screen, typed),
         }
     }
 
     /// The text above the input box and below it. A plain program has no box.
     pub(super) fn around_box(&self, screen: &Screen) -> Option<(String, String)> {
-        match self {
-            Self::Plain(_) => Some((screen.text(), String::new())),
-            Self::Rules(rules) => rules.around_box(screen),
+        match &self.recogniser {
+            Recogniser::Plain(_) => Some((screen.text(), String::new())),
+            Recogniser::Rules(rules) => rules.around_box(screen),
         }
     }
 
-    pub(super) fn fold(&self, screen: &Screen) -> Option<Fold> {
-        match self {
-            Self::Plain(_) => None,
-            Self::Rules(rules) => rules.fold(screen),
+    pub fn fold(&self, screen: &Screen) -> Option<Fold> {
+        match &self.recogniser {
+            Recogniser::Plain(_) => None,
+            Recogniser::Rules(rules) => rules.fold(screen),
         }
     }
 
-    pub(super) fn preview(&self, screen: &Screen) -> String {
-        match self {
-            Self::Plain(plain) => plain.preview(screen),
-            Self::Rules(rules) => rules.preview(screen),
+    /// The screen's text without the suggestion in the box, which a reader would take for an order.
+    pub fn preview(&self, screen: &Screen) -> String {
+        match &self.recogniser {
+            Recogniser::Plain(plain) => plain.preview(screen),
+            Recogniser::Rules(rules) => rules.preview(screen),
         }
     }
 
-    pub(super) fn has_busy_rule(&self) -> bool {
-        match self {
-            Self::Plain(plain) => plain.has_busy_rule(),
-            Self::Rules(rules) => rules.has_busy_rule(),
+    pub fn has_busy_rule(&self) -> bool {
+        match &self.recogniser {
+            Recogniser::Plain(plain) => plain.busy.is_some(),
+            Recogniser::Rules(rules) => rules.has_busy_rule(),
         }
     }
 }

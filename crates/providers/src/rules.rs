@@ -142,9 +142,9 @@ impl Rules {
     /// The first shape that finds a box, and the screen with its cursor where that shape has it.
     fn shape_of<'a>(&self, screen: &'a Screen) -> (&Shape, Cow<'a, Screen>) {
         let shapes = std::iter::once(&self.shape).chain(&self.other_shapes);
-        let mut aimed = shapes.map(|shape| (shape, shape.aim(screen)));
-        let found = aimed.find(|(shape, screen)| shape.find(screen).is_some());
-        found.unwrap_or_else(|| (&self.shape, self.shape.aim(screen)))
+        let mut placed = shapes.map(|shape| (shape, shape.place_cursor(screen)));
+        let found = placed.find(|(shape, screen)| shape.find(screen).is_some());
+        found.unwrap_or_else(|| (&self.shape, self.shape.place_cursor(screen)))
     }
 
     pub(super) fn read(&self, screen: &Screen) -> Reading {
@@ -185,8 +185,7 @@ impl Rules {
         let first = |box_is| self.rules.iter().find(|rule| rule.applies(regions, box_is));
         match (first(regions.box_is), regions.box_is) {
             (Some(rule), box_is) => {
-                let reset =
-                    rule.reset.as_ref().and_then(|it| it.find_iter(&regions.outside).last());
+                let reset = rule.reset.iter().flat_map(|it| it.find_iter(&regions.outside)).last();
                 Reading {
                     at_prompt: box_is == BoxIs::Empty,
                     reset: reset.map(|found| found.as_str().to_owned()),

@@ -136,9 +136,7 @@ impl Index {
         let header = fields.iter().map(|name| name.trim().to_lowercase()).collect();
         let index = Self { path, header, rows: rows.collect() };
         match COLUMNS.iter().find(|name| !index.header.iter().any(|it| it == *name)) {
-            Some(missing) => {
-                Err(index.invalid(line, &format!("the column `{missing}` is missing")))
-            }
+            Some(name) => Err(index.invalid(line, &format!("the column `{name}` is missing"))),
             None => Ok(index),
         }
     }

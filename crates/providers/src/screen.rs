@@ -25,10 +25,10 @@ pub(crate) struct Pen {
 
 /// One character. A combining one has no width, and a wide one is still one cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cell {
-    pub ch: char,
+pub(crate) struct Cell {
+    pub(crate) ch: char,
     pub(crate) col: u16,
-    pub width: u8,
+    width: u8,
     pub(crate) pen: Pen,
 }
 
@@ -86,7 +86,7 @@ impl Screen {
         Self { rows: painter.rows, geometry }
     }
 
-    pub fn geometry(&self) -> &Geometry {
+    pub(crate) fn geometry(&self) -> &Geometry {
         &self.geometry
     }
 
@@ -100,7 +100,7 @@ impl Screen {
     }
 
     /// A row past the end of the capture is empty.
-    pub fn row(&self, y: usize) -> &[Cell] {
+    pub(crate) fn row(&self, y: usize) -> &[Cell] {
         self.rows.get(y).map_or(&[], Vec::as_slice)
     }
 

@@ -1,49 +1,203 @@
-//! What a provider's file says, apart from how to read the screen.
+//! The keys of a provider's file, and how one file is laid over another.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use amp_mesh_host::Delivery;
+use amp_mesh_protocol::{Result, limits};
 use regex::Captures;
 use serde::Deserialize;
+use toml::Spanned;
 
 use super::hooks::Hooks;
+use super::input_box::Shape;
 use super::keymap::Keymap;
+use super::mistakes::misread;
 use super::pattern::Pattern;
+use super::plain::Plain;
+use super::recogniser::Recogniser;
+use super::rules::{Rule, Rules};
 use super::setup::Steps;
 use super::signs::SignPatterns;
 use super::support::Support;
 use super::template::Template;
 use super::transcript::TranscriptPatterns;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Pause(pub Duration);
+
+impl TryFrom<String> for Pause {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        // A longer one could overflow when it is added to an instant.
+        let parsed = humantime::parse_duration(&text).ok().filter(|it| *it <= limits::LONGEST_TTL);
+        parsed.map(Self).ok_or_else(|| {
+            format!("{text:?} is not a duration of up to ten years, such as \"50ms\"")
+        })
+    }
+}
+
+/// A file as written. Each key is optional, because another file may supply it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Settings {
+    pub(super) extends: Option<Spanned<String>>,
     pub(super) program: Option<String>,
-    pub(super) launch: Option<Template>,
     pub(super) tested: Option<String>,
-    pub(super) prompt_flags: Vec<String>,
-    pub(super) role: Support,
+    pub(super) launch: Option<Template>,
+    pub(super) prompt_flags: Option<Vec<String>>,
+    pub(super) role: Option<Support>,
     pub(super) setup: Option<Steps>,
-    pub(super) aliases: Vec<String>,
-    pub(super) mcp: bool,
-    pub(super) tool_timeout: Option<Duration>,
-    pub(super) answers_in_place: bool,
+    unset_env: Option<Vec<String>>,
+    pub(super) aliases: Option<Vec<String>>,
+    pub(super) mcp: Option<bool>,
+    pub(super) tool_timeout: Option<Pause>,
+    pub(super) answers_in_place: Option<bool>,
     pub(super) hooks: Option<Hooks>,
     pub(super) hooks_off: Option<Template>,
     pub(super) transcript: Option<TranscriptPatterns>,
     pub(super) running: Option<Template>,
     pub(super) refusal: Option<Pattern>,
     pub(super) keymap: Option<Keymap>,
-    pub(super) signs: SignPatterns,
+    pub(super) signs: Option<SignPatterns>,
     pub(super) delivery: Option<Delivery>,
     pub(super) plugin: Option<Plugin>,
     pub(super) interrupt_keys: Option<Vec<String>>,
-    pub(super) raw: bool,
-    pub(super) bracketed_paste: bool,
-    pub(super) settle: Duration,
+    pub(super) raw: Option<bool>,
+    pub(super) bracketed_paste: Option<bool>,
+    pub(super) settle: Option<Pause>,
     pub(super) erase_key: Option<String>,
-    pub(super) erase_once: bool,
-    pub(super) defuse: Vec<Defuse>,
+    pub(super) erase_once: Option<bool>,
+    pub(super) defuse: Option<Vec<Defuse>>,
+    idle: Option<Pattern>,
+    busy: Option<Pattern>,
+    blocked: Option<Pattern>,
+    #[serde(rename = "box")]
+    shape: Option<Shape>,
+    other_box: Option<Vec<Shape>>,
+    rule: Option<Vec<Rule>>,
+}
+
+impl Settings {
+    /// `label` names the file in errors.
+    pub(super) fn parse(label: &str, source: &str) -> Result<Self> {
+        let mut file: Self =
+            toml::from_str(source).map_err(|error| misread(label, source, &error))?;
+        file.templates().for_each(|(key, template)| template.locate(label, source, key));
+        Ok(file)
+    }
+
+    pub(super) fn check_templates(&mut self) -> Result<()> {
+        self.templates().try_for_each(|(_, template)| template.compile())
+    }
+
+    /// What is left for a provider of another name that extends this one.
+    pub(super) fn inheritance(self) -> Self {
+        Self { aliases: None, tested: None, ..self }
+    }
+
+    /// Each with its key.
+    fn templates(&mut self) -> impl Iterator<Item = (&'static str, &mut Template)> {
+        let mut all = vec![
+            ("launch", self.launch.as_mut()),
+            ("hooks_off", self.hooks_off.as_mut()),
+            ("running", self.running.as_mut()),
+            ("keys", self.keymap.as_mut().map(|keymap| &mut keymap.keys)),
+        ];
+        if let Some(hooks) = &mut self.hooks {
+            let keys = [
+                ("text", &mut hooks.text),
+                ("answer", &mut hooks.answer),
+                ("error", &mut hooks.error),
+                ("background", &mut hooks.background),
+                ("notice", &mut hooks.notice),
+                ("refused", &mut hooks.refused),
+                ("transcript", &mut hooks.transcript),
+                ("ignore", &mut hooks.ignore),
+                ("wait_until", &mut hooks.wait_until),
+                ("output", &mut hooks.output),
+            ];
+            all.extend(keys.map(|(key, template)| (key, template.as_mut())));
+        }
+        if let Some(Steps { about, done, apply, undo }) = &mut self.setup {
+            let keys = [("about", about), ("done", done), ("apply", apply), ("undo", undo)];
+            all.extend(keys.map(|(key, template)| (key, Some(template))));
+        }
+        all.push(("shortfalls", self.role.as_mut().and_then(|role| role.shortfalls.as_mut())));
+        all.into_iter().filter_map(|(key, template)| Some((key, template?)))
+    }
+
+    /// Each top-level key or table of `self` replaces that of `base` whole.
+    pub(super) fn over(self, mut base: Self) -> Self {
+        if self.idle.is_some() {
+            (base.shape, base.rule) = (None, None);
+        }
+        if self.rule.is_some() {
+            (base.idle, base.busy, base.blocked) = (None, None, None);
+        }
+        // Keys that the user has named must not be overruled by those that a template finds.
+        if self.interrupt_keys.is_some() || self.erase_key.is_some() {
+            base.keymap.iter_mut().for_each(|keymap| keymap.only_submits = true);
+        }
+        // What a role gets is up to the template, so another's promises do not hold for a new one.
+        if self.launch.is_some() {
+            (base.role, base.plugin) = (None, None);
+        }
+        Self {
+            extends: None,
+            program: self.program.or(base.program),
+            tested: self.tested.or(base.tested),
+            launch: self.launch.or(base.launch),
+            prompt_flags: self.prompt_flags.or(base.prompt_flags),
+            role: self.role.or(base.role),
+            setup: self.setup.or(base.setup),
+            unset_env: self.unset_env.or(base.unset_env),
+            aliases: self.aliases.or(base.aliases),
+            mcp: self.mcp.or(base.mcp),
+            tool_timeout: self.tool_timeout.or(base.tool_timeout),
+            answers_in_place: self.answers_in_place.or(base.answers_in_place),
+            hooks: self.hooks.or(base.hooks),
+            hooks_off: self.hooks_off.or(base.hooks_off),
+            transcript: self.transcript.or(base.transcript),
+            running: self.running.or(base.running),
+            refusal: self.refusal.or(base.refusal),
+            keymap: self.keymap.or(base.keymap),
+            signs: self.signs.or(base.signs),
+            delivery: self.delivery.or(base.delivery),
+            plugin: self.plugin.or(base.plugin),
+            interrupt_keys: self.interrupt_keys.or(base.interrupt_keys),
+            raw: self.raw.or(base.raw),
+            bracketed_paste: self.bracketed_paste.or(base.bracketed_paste),
+            settle: self.settle.or(base.settle),
+            erase_key: self.erase_key.or(base.erase_key),
+            erase_once: self.erase_once.or(base.erase_once),
+            defuse: self.defuse.or(base.defuse),
+            idle: self.idle.or(base.idle),
+            busy: self.busy.or(base.busy),
+            blocked: self.blocked.or(base.blocked),
+            shape: self.shape.or(base.shape),
+            other_box: self.other_box.or(base.other_box),
+            rule: self.rule.or(base.rule),
+        }
+    }
+
+    /// Takes out the keys that say how to read the screen.
+    pub(super) fn take_recogniser(&mut self) -> Result<Recogniser, &'static str> {
+        let (busy, blocked) = (self.busy.take(), self.blocked.take());
+        match (self.idle.take(), self.shape.take(), self.rule.take()) {
+            (Some(idle), None, None) => Ok(Recogniser::Plain(Plain { idle, busy, blocked })),
+            (None, Some(shape), Some(rules)) if busy.is_none() && blocked.is_none() => {
+                let other_shapes = self.other_box.take().unwrap_or_default();
+                Ok(Recogniser::Rules(Box::new(Rules::new(shape, other_shapes, rules)?)))
+            }
+            (None, None, _) | (None, _, None) => {
+                Err("a provider needs either `idle`, or a [box] and [[rule]] tables")
+            }
+            _ => Err("`idle`, `busy` and `blocked` do not go with [box] and [[rule]]"),
+        }
+    }
 }
 
 /// The `[plugin]` table. It promises that `launch` can load one.
@@ -72,8 +226,8 @@ impl Defuse {
 
     pub(super) fn apply(&self, text: &str, files: &BTreeSet<String>) -> String {
         let replace = |found: &Captures| {
-            if found.name("file").is_some_and(|it| !files.contains(&it.as_str().replace('\\', "/")))
-            {
+            let file = found.name("file").map(|it| it.as_str().replace('\\', "/"));
+            if file.is_some_and(|file| !files.contains(&file)) {
                 return found[0].to_owned();
             }
             let mut replaced = String::new();

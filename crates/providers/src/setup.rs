@@ -8,7 +8,7 @@ use amp_mesh_protocol::{Result, err};
 use serde::{Deserialize, Serialize};
 
 use super::effects::Effects;
-use super::template::{Template, is_true};
+use super::template::Template;
 use crate::programs::Invocation;
 
 /// The `[setup]` table.
@@ -34,7 +34,7 @@ struct Variables<'a> {
 impl Steps {
     pub(super) fn is_done(&self, surroundings: &Invocation) -> bool {
         let variables = BTreeMap::from([("env", surroundings.readable_variables())]);
-        self.done.text(&variables).is_ok_and(|result| is_true(&result))
+        self.done.is_true(&variables) == Some(true)
     }
 }
 
@@ -73,11 +73,8 @@ impl Setup<'_> {
     }
 
     fn variables(&self) -> Variables<'_> {
-        Variables {
-            env: self.program.readable_variables(),
-            files: &self.files,
-            events: &self.events,
-        }
+        let env = self.program.readable_variables();
+        Variables { env, files: &self.files, events: &self.events }
     }
 
     fn perform(&self, template: &Template) -> Result<()> {

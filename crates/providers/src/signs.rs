@@ -1,5 +1,6 @@
 //! What a screen says about the latest turn, beyond the agent's state.
 
+use amp_mesh_protocol::one_line;
 use serde::Deserialize;
 
 use super::pattern::Pattern;
@@ -55,5 +56,5 @@ impl SignPatterns {
 fn first_group(pattern: Option<&Pattern>, text: &str) -> Option<String> {
     let found = pattern?.captures(text)?;
     let group = found.get(1).or(found.get(0))?;
-    Some(Vec::from_iter(group.as_str().split_whitespace()).join(" "))
+    Some(one_line(group.as_str()))
 }

@@ -22,7 +22,7 @@ pub(super) struct Support {
     /// The profile keys that are used. `map.key` is one key of a map.
     options: Vec<String>,
     /// The program's own names for what makes up each ability that it can be denied.
-    deny: BTreeMap<Ability, Vec<String>>,
+    pub(super) deny: BTreeMap<Ability, Vec<String>>,
     pub(super) permissions: Permissions,
     /// Gives a sentence a line for whatever else falls short.
     pub(super) shortfalls: Option<Template>,
@@ -36,10 +36,6 @@ struct Variables<'a> {
 }
 
 impl Support {
-    pub(super) fn can_deny(&self, ability: Ability) -> bool {
-        self.deny.contains_key(&ability)
-    }
-
     /// `key` may be a map of which some keys are used, or one of those as `map.key`.
     pub(super) fn uses(&self, key: &str) -> bool {
         self.options.iter().any(|it| {
@@ -68,8 +64,7 @@ impl Support {
         if role.denies_user_servers && !self.denies_user_servers {
             found.push(format!("{name} keeps the MCP servers of your own settings"));
         }
-        let keeps_shell = !enforced.contains(&Ability::ExecuteBash) && !enforced.is_empty();
-        if keeps_shell {
+        if !enforced.contains(&Ability::ExecuteBash) && !enforced.is_empty() {
             let denied = Vec::from_iter(enforced.iter().map(|it| it.as_str())).join(", ");
             found.push(format!(
                 "{name} keeps its shell, whose commands may get around the denial of {denied}"
@@ -79,9 +74,8 @@ impl Support {
         found.extend(ignored.map(|key| format!("{name} ignores the profile's `{key}`")));
         match self.shortfalls.as_ref().map(|it| it.text(&Variables { name, role, set_up })) {
             Some(Ok(text)) => {
-                found.extend(
-                    text.lines().map(str::trim).filter(|it| !it.is_empty()).map(Into::into),
-                );
+                let lines = text.lines().map(str::trim).filter(|it| !it.is_empty());
+                found.extend(lines.map(Into::into));
             }
             Some(Err(error)) => found.push(format!("what else {name} lacks is unknown: {error}")),
             None => {}

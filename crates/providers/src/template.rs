@@ -1,5 +1,6 @@
 //! The templates in a provider's file, and how their mistakes are reported.
 
+use amp_mesh_host::written::line_at;
 use amp_mesh_protocol::{Error, Result};
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
@@ -32,8 +33,7 @@ impl Template {
         // TOML drops a newline that directly follows the opening quotes.
         let written = text.get(self.source.span()).unwrap_or_default();
         let skipped = written.starts_with("'''\n") || written.starts_with("\"\"\"\n");
-        self.line =
-            amp_mesh_host::written::line_at(text, self.source.span().start) + usize::from(skipped);
+        self.line = line_at(text, self.source.span().start) + usize::from(skipped);
         (self.file, self.key) = (file.to_owned(), key.to_owned());
     }
 
@@ -49,13 +49,9 @@ impl Template {
         self.render(variables, None)
     }
 
-    /// The result as one list of words.
-    pub(super) fn words(
-        &self,
-        variables: &impl Serialize,
-        effects: &Effects,
-    ) -> Result<Vec<String>> {
-        self.split(&self.render(variables, Some(effects))?)
+    /// Whether a template that asks a question gives `true`. `None` if it cannot be rendered.
+    pub(super) fn is_true(&self, variables: &impl Serialize) -> Option<bool> {
+        Some(self.text(variables).ok()?.eq_ignore_ascii_case("true"))
     }
 
     pub(super) fn render(
@@ -73,13 +69,9 @@ impl Template {
 
     pub(super) fn split(&self, text: &str) -> Result<Vec<String>> {
         shlex::split(text).ok_or_else(|| {
-            mistakes::broken(
-                &self.file,
-                self.line,
-                &self.key,
-                "a quote in the result is not closed",
-            )
-            .hint("pass each value through the `shell` filter")
+            let cause = "a quote in the result is not closed";
+            mistakes::broken(&self.file, self.line, &self.key, cause)
+                .hint("pass each value through the `shell` filter")
         })
     }
 
@@ -92,9 +84,4 @@ impl Template {
             mistakes::broken(&self.file, line, &self.key, &format!("{}{detail}", error.kind()))
         })
     }
-}
-
-/// Whether the result of a template that asks a question is yes.
-pub(super) fn is_true(result: &str) -> bool {
-    result.eq_ignore_ascii_case("true")
 }

@@ -4,11 +4,11 @@ use amp_mesh_host::Home;
 use amp_mesh_mailbox::attachments;
 use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
 use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};
+use amp_mesh_providers::markers::trailer;
 use amp_mesh_tasks::reply::{self, Conversation};
 use amp_mesh_tasks::task::{Cause, Meaning, meaning, worker};
 
 use crate::compose::{Composed, Item, Style, can_type_raw, compose};
-use amp_mesh_providers::markers::trailer;
 
 /// The CLIs cut short what a hook adds to a turn from 10,000 characters on.
 const MID_TURN_BYTES: usize = 9000;
@@ -93,8 +93,7 @@ fn front(store: &mut Transaction, style: &Style) -> Outcome<Vec<Waiting>> {
     // A raw agent would execute a note or a pointer.
     loop {
         let waiting = store.waiting(room, !raw)?;
-        let is_too_long = |it: &&Waiting| {
-            let Waiting { envelope, uncertain } = it;
+        let is_too_long = |Waiting { envelope, uncertain }: &&Waiting| {
             !uncertain
                 && must_be_whole(envelope, style)
                 && envelope.content.body.len() > WHOLE_BYTES

@@ -45,11 +45,8 @@ pub(crate) fn watch(fifo: PathBuf, mode_marker: PathBuf) -> Result<watch::Sender
             } else if earlier && !bracketed_paste {
                 let _ = files::remove(&mode_marker);
             }
-            publish.send_replace(Output {
-                at: Some(Instant::now()),
-                bracketed_paste,
-                connected: true,
-            });
+            let at = Some(Instant::now());
+            publish.send_replace(Output { at, bracketed_paste, connected: true });
         }
     });
     Ok(output)

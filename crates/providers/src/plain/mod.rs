@@ -53,10 +53,6 @@ impl Plain {
         })
     }
 
-    pub(super) fn has_busy_rule(&self) -> bool {
-        self.busy.is_some()
-    }
-
     pub(super) fn read(&self, screen: &Screen) -> Reading {
         let prompt = Prompt::at_cursor(&self.idle, screen);
         self.judge(screen, prompt, screen.cursor_y(), |y| screen.row(y).to_vec())
@@ -110,9 +106,8 @@ impl Plain {
             let spaced = format!("{line} ");
             let shows =
                 |it: &Pattern| !line.is_empty() && (it.is_match(&line) || it.is_match(&spaced));
-            if let Some((_, state, why)) =
-                signs.iter().find(|sign| sign.0.as_ref().is_some_and(shows))
-            {
+            let shown = signs.iter().find(|sign| sign.0.as_ref().is_some_and(shows));
+            if let Some((_, state, why)) = shown {
                 let above = prompt != Prompt::Missing && y < input_row;
                 let place =
                     if above { " above the prompt, where old output counts too" } else { "" };

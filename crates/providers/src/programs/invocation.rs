@@ -1,6 +1,7 @@
 //! A command with its surroundings, and running it to its end.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -28,20 +29,16 @@ pub struct Invocation {
 }
 
 #[derive(Serialize)]
-pub struct Outcome {
-    pub ok: bool,
+pub(crate) struct Outcome {
+    pub(crate) ok: bool,
     /// Both stdout and stderr.
-    pub output: String,
+    pub(crate) output: String,
 }
 
 impl Invocation {
     /// No command yet, in our own environment, and in a directory that belongs to no project.
     pub(crate) fn neutral() -> Self {
-        Self {
-            command: Vec::new(),
-            directory: "/".into(),
-            variables: std::env::vars_os().collect(),
-        }
+        Self { directory: "/".into(), variables: env::vars_os().collect(), ..Self::default() }
     }
 
     pub fn with<'a>(&self, words: impl IntoIterator<Item = &'a String>) -> Self {
@@ -75,7 +72,7 @@ impl Invocation {
     }
 
     /// Runs the command with further arguments and no input, to its end.
-    pub fn run(&self, arguments: &[String]) -> Result<Outcome> {
+    pub(crate) fn run(&self, arguments: &[String]) -> Result<Outcome> {
         self.run_within(arguments, ANSWER_WITHIN)
     }
 
@@ -100,12 +97,9 @@ impl Invocation {
         let output = receiver.recv_timeout(within).ok();
         let Some((bytes, status)) = output.zip(status_by(&mut child, deadline)) else {
             let _ = child.kill().and_then(|()| child.wait());
-            return Err(err!(
-                LaunchFailed,
-                "`{}` does not end",
-                self.with(arguments).command.join(" ")
-            )
-            .hint("run the command by hand to see what it needs"));
+            let command = self.with(arguments).command.join(" ");
+            return Err(err!(LaunchFailed, "`{command}` does not end")
+                .hint("run the command by hand to see what it needs"));
         };
         Ok(Outcome { ok: status.success(), output: String::from_utf8_lossy(&bytes).into_owned() })
     }

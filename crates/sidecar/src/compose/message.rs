@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use amp_mesh_protocol::{Kind, Origin, Priority, Timestamp, limits, neutralise};
+use amp_mesh_providers::markers::mark_imitations;
 use amp_mesh_tasks::reply;
 use amp_mesh_tasks::task::{Meaning, has_question, meaning};
 
 use super::calls::Calls;
 use super::{Item, Style};
-use amp_mesh_providers::markers::mark_imitations;
 
 /// Younger mail is simply new.
 const AGE_WORTH_TELLING: Duration = Duration::from_secs(10);

@@ -10,14 +10,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use amp_mesh_protocol::{Envelope, MessageId, Nonce, Timestamp, limits, neutralise};
+use amp_mesh_providers::Provider;
+pub use amp_mesh_providers::markers::claims_in;
+use amp_mesh_providers::markers::trailer;
 use amp_mesh_tasks::reply::Audience;
 use amp_mesh_tasks::task::{Meaning, meaning};
 
 use self::message::Message;
 pub(crate) use self::reminders::Reminders;
-use amp_mesh_providers::Provider;
-pub use amp_mesh_providers::markers::claims_in;
-use amp_mesh_providers::markers::trailer;
 
 /// The least room in a turn: a preview, and a header to go with it.
 pub const MIN_TURN_BYTES: usize = *limits::TURN_BYTES_RANGE.start();

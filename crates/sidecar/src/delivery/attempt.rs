@@ -3,11 +3,12 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{AgentState, Evidence, Status};
+use amp_mesh_protocol::AgentState::{Blocked, Busy, Draft, Exited, Idle, Limited, Unknown};
+use amp_mesh_protocol::{Evidence, Status};
+use amp_mesh_providers::Holds;
 
 use super::calm::AFTER_ACTIVITY;
 use super::{Keys, Marker, Policy, Sight};
-use amp_mesh_providers::Holds;
 
 /// The pauses before each further Enter, for a program that takes an early one as part of the
 /// paste. The last repeats.
@@ -110,7 +111,7 @@ pub(super) struct Attempt {
     /// An attached client has pressed a key since the paste.
     saw_keys: bool,
     /// The text outlasts our Enter, though neither a person nor a dialog has come between.
-    submit_has_failed: bool,
+    pub(super) submit_has_failed: bool,
     interrupted: bool,
     no_enter_before: Instant,
     typing_until: Option<Instant>,
@@ -150,10 +151,6 @@ impl Attempt {
         matches!(self.stage, Stage::Entered(_))
     }
 
-    pub(super) fn submit_has_failed(&self) -> bool {
-        self.submit_has_failed
-    }
-
     /// The text was taken for delivered, and is in the box again.
     pub(super) fn reopen(mut self, now: Instant) -> Self {
         (self.stage, self.ending, self.clock) = (Stage::Entered(Entered::new(now, 1)), None, now);
@@ -183,13 +180,13 @@ impl Attempt {
     pub(super) fn judge(&mut self, moment: Moment) -> Verdict {
         let Moment { sight, policy, now, .. } = moment;
         self.observe(sight, now);
-        self.may_be_refused = policy.shows_refusals && sight.state == AgentState::Busy;
+        self.may_be_refused = policy.shows_refusals && sight.state == Busy;
         self.typing_until = moment.typing_until;
         self.saw_keys |= self.typing_until.is_some() && !matches!(self.stage, Stage::Claimed);
         let verdict = match self.stage {
             Stage::Claimed if self.recovered => Verdict::Over(Status::Stored),
             Stage::Claimed => Verdict::Paste,
-            Stage::Unsure if sight.state == AgentState::Exited => Verdict::Over(Status::Uncertain),
+            Stage::Unsure if sight.state == Exited => Verdict::Over(Status::Uncertain),
             Stage::Unsure => Verdict::Wait(None),
             Stage::Pasted => self.after_paste(moment),
             Stage::Entered(entered) => self.after_enter(entered, moment),
@@ -221,7 +218,7 @@ impl Attempt {
             self.person_typed = true;
             self.no_enter_before = self.no_enter_before.max(now + AFTER_PERSON);
         }
-        if matches!(sight.state, AgentState::Blocked | AgentState::Busy) {
+        if matches!(sight.state, Blocked | Busy) {
             self.interrupted = true;
             self.no_enter_before = self.no_enter_before.max(now + AFTER_ACTIVITY);
         }
@@ -231,19 +228,19 @@ impl Attempt {
         let Moment { sight, policy, may_repeat, now, .. } = moment;
         self.person_typed |= self.typing_until.is_some();
         let only_we_could_submit = !(self.recovered || self.person_typed || policy.raw);
-        if sight.state == AgentState::Exited {
+        if sight.state == Exited {
             let unread = only_we_could_submit && !self.interrupted;
             return Verdict::Over(if unread { Status::Stored } else { Status::Uncertain });
         }
         let in_box = matches!(sight.holds, Holds::Ours | Holds::AtMargin);
-        if in_box || sight.holds == Holds::Mixed || sight.state == AgentState::Blocked {
+        if in_box || sight.holds == Holds::Mixed || sight.state == Blocked {
             // Not submitted, and plainly so: that is no cause for doubt however long it lasts.
             (self.clock, self.ending) = (now, None);
             self.in_box_at = self.in_box_at.or(in_box.then_some(now));
             let settled_at = self.in_box_at.unwrap_or(now) + policy.settle;
             return self.enter_from(in_box, settled_at, sight, now);
         }
-        if sight.state != AgentState::Idle || sight.unread_input {
+        if sight.state != Idle || sight.unread_input {
             self.ending = None;
             return Verdict::Wait(None);
         }
@@ -271,20 +268,20 @@ impl Attempt {
         if sight.unread_input {
             entered.at = now;
         }
-        let late = sight.state != AgentState::Busy && now > entered.at + TAKEN_WITHIN;
+        let late = sight.state != Busy && now > entered.at + TAKEN_WITHIN;
         let line_was_read = sight.line_mode && !sight.unread_input;
         // A dialog under our text moves the cursor past it, just as an answer does.
-        let hidden = sight.state == AgentState::Blocked
-            && (sight.holds == Holds::Absent || !(lingers || line_was_read));
+        let hidden =
+            sight.state == Blocked && (sight.holds == Holds::Absent || !(lingers || line_was_read));
         entered.disturbed |= sight.displaced || (late && sight.holds == Holds::Mixed);
         entered.in_doubt |=
             entered.disturbed || (late && in_box) || hidden || sight.holds == Holds::Mixed;
         self.stage = Stage::Entered(entered);
 
-        let exited = sight.state == AgentState::Exited;
+        let exited = sight.state == Exited;
         // The wrong key often adds a line, which looks like a person's.
         self.submit_has_failed = lingers
-            && sight.state == AgentState::Draft
+            && sight.state == Draft
             && !(self.saw_keys && sight.holds == Holds::Mixed)
             && !self.interrupted
             && now >= self.clock + SUBMITTED_WITHIN;
@@ -298,17 +295,17 @@ impl Attempt {
         let trusted = !entered.in_doubt && (sight.echoed || !self.recovered);
         let proven = in_transcript(sight)
             || (sight.holds == Holds::Passed { answered: true } && !entered.disturbed && !hidden)
-            || (sight.state == AgentState::Busy && (trusted || was_in_box))
+            || (sight.state == Busy && (trusted || was_in_box))
             || (trusted
                 && matches!(sight.holds, Holds::Passed { .. } | Holds::AtMargin)
                 && line_was_read)
-            || (trusted && sight.state == AgentState::Idle && sight.echoed);
+            || (trusted && sight.state == Idle && sight.echoed);
         let vanished =
             trusted && sight.holds == Holds::Absent && (shows_box(sight) || line_was_read);
         // A hook may be waited for long after the screen has moved on.
         let proven_earlier = self.ending.is_some() && entered.proven && (policy.hooks || !hidden);
         // A screen that no rule knows may be a dialog that took our Enter.
-        let is_vague = sight.state == AgentState::Unknown && !line_was_read;
+        let is_vague = sight.state == Unknown && !line_was_read;
         if (proven && !is_vague) || proven_earlier {
             self.stage = Stage::Entered(Entered { proven: true, ..entered });
             self.end_on_screen(Duration::ZERO, policy, now)
@@ -316,7 +313,7 @@ impl Attempt {
             self.end_on_screen(GONE_FOR, policy, now)
         } else if exited {
             Verdict::Over(self.ending.map_or(Status::Uncertain, |(status, _)| status))
-        } else if sight.state == AgentState::Idle {
+        } else if sight.state == Idle {
             self.end(Status::Uncertain, if policy.hooks { HOOK_GRACE } else { ECHO_WITHIN }, now)
         } else {
             self.ending.take_if(|(status, _)| *status == Status::Uncertain);
@@ -326,7 +323,7 @@ impl Attempt {
 
     fn enter_from(&self, in_box: bool, earliest: Instant, sight: &Sight, now: Instant) -> Verdict {
         // An Enter behind unread input would meet a screen that we have not seen.
-        if !in_box || sight.state != AgentState::Draft || sight.unread_input {
+        if !in_box || sight.state != Draft || sight.unread_input {
             return Verdict::Wait(None);
         }
         match earliest.max(self.no_enter_before).max(self.typing_until.unwrap_or(now)) {
@@ -352,7 +349,6 @@ impl Attempt {
 
 /// In any other state, a dialog or a dead program may hide a box that still holds our text.
 fn shows_box(sight: &Sight) -> bool {
-    use AgentState::{Busy, Draft, Idle, Limited};
     matches!(sight.state, Idle | Draft | Busy | Limited)
 }
 

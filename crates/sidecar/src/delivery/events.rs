@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use amp_mesh_host::Delivery as Method;
 use amp_mesh_protocol::{AgentState, Nonce, Status};
+use amp_mesh_providers::Holds;
 use serde::{Deserialize, Serialize};
 
 use super::{Keyboard, Route, Uptake};
-use amp_mesh_providers::Holds;
 
 /// What the provider and the configuration say about this agent.
 #[derive(Clone, Copy, Debug)]

@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::Delivery as Method;
 use amp_mesh_mailbox::Audience;
 use amp_mesh_protocol::{AgentState, Nonce, Status};
+use amp_mesh_providers::Holds;
 
 use self::attempt::{Attempt, Moment, Verdict};
 use self::calm::Calm;
@@ -35,7 +36,6 @@ use self::usage_limit::UsageLimit;
 pub use self::vetting::Uptake;
 use self::vetting::Vetting;
 pub(crate) use self::vetting::proves_alone;
-use amp_mesh_providers::Holds;
 
 /// A sight older than this does not justify a paste.
 const SIGHT_GOOD_FOR: Duration = Duration::from_millis(100);
@@ -180,7 +180,7 @@ impl Delivery {
 
     /// Whether our text has outlasted the key that should submit it, with no person to blame.
     pub(crate) fn submit_has_failed(&self) -> bool {
-        self.attempt.as_ref().is_some_and(Attempt::submit_has_failed)
+        self.attempt.as_ref().is_some_and(|attempt| attempt.submit_has_failed)
     }
 
     /// Whether only a person's keys hold up mail.
@@ -217,7 +217,7 @@ impl Delivery {
     pub fn on_recovered(&mut self, claim: Nonce, open: bool, now: Instant) {
         self.latest_claim = Some(claim);
         self.attempt = open.then(|| Attempt::recovered(now));
-        self.pace.stir(now);
+        self.pace.on_event(now);
     }
 
     pub(crate) fn on_tasks(&mut self, any_owed: bool) {
@@ -237,7 +237,7 @@ impl Delivery {
 
     pub fn on_mail(&mut self, waits: bool, now: Instant) {
         if waits && !self.mail_waits {
-            self.pace.stir(now);
+            self.pace.on_event(now);
         }
         self.mail_waits = waits;
         self.waited_for_turn &= waits;
@@ -265,7 +265,7 @@ impl Delivery {
     }
 
     pub fn on_signal(&mut self, signal: &Signal, now: Instant) {
-        self.pace.stir(now);
+        self.pace.on_event(now);
         if *signal == Signal::Launched {
             (self.plugin, self.has_background_work) = (Plugin::new(now), false);
         }
@@ -295,15 +295,7 @@ impl Delivery {
             {
                 self.take_back(now);
             }
-            Signal::Launched
-            | Signal::Transcript(..)
-            | Signal::Strayed(_)
-            | Signal::Blocked(..)
-            | Signal::Finished
-            | Signal::ToolUsed
-            | Signal::SafePoint
-            | Signal::Refused(_)
-            | Signal::Other => {}
+            _ => {}
         }
     }
 
@@ -364,7 +356,7 @@ impl Delivery {
             self.limit.on_probed();
             (self.next, self.probing) = (Some(Action::Probe), true);
         }
-        self.mind_obstacles(&sight, now);
+        self.handle_obstacles(&sight, now);
     }
 
     /// Whether the plugin is the better way even into a pane that could be typed into now.
@@ -436,8 +428,8 @@ impl Delivery {
 
     /// Also for an offer from before a restart.
     pub(crate) fn on_offered(&mut self, claim: Nonce, route: Route, now: Instant) {
-        self.pace.stir(now);
-        self.pace.hush(now);
+        self.pace.on_event(now);
+        self.pace.pause(now);
         self.waited_for_turn = false;
         self.vetting = None;
         (self.latest_claim, self.handover) = (Some(claim), Some((route, Handover::offered(now))));
@@ -468,7 +460,7 @@ impl Delivery {
             && self.leftover.actions < ERASURES
     }
 
-    fn mind_obstacles(&mut self, sight: &Sight, now: Instant) {
+    fn handle_obstacles(&mut self, sight: &Sight, now: Instant) {
         self.erases_until.take_if(|until| *until <= now);
         let put_back = self.must_erase(sight) && self.person.typing_until.is_none();
         if self.leftover.due(put_back, LEFTOVER_GRACE, now).is_some_and(|due| due <= now) {
@@ -534,7 +526,7 @@ impl Delivery {
             self.calm.on_submitted();
         }
         if keys == Keys::Sent && attempt.is_entered() && self.policy.hooks {
-            self.pace.hush(now);
+            self.pace.pause(now);
         }
     }
 
@@ -550,7 +542,7 @@ impl Delivery {
         (self.attempt, self.handover, self.next) = (None, None, None);
         self.vetting = None;
         self.unrecorded = Some((Action::Close(status), now));
-        self.pace.stir(now);
+        self.pace.on_event(now);
     }
 
     pub fn poll(&mut self, now: Instant) -> Option<Action> {

@@ -21,51 +21,50 @@ const LULL: Duration = Duration::from_millis(150);
 const SILENCE: Duration = Duration::from_millis(500);
 
 /// A CLI that has been given a prompt needs the processor for this long, and its hook will tell us.
-const HUSH: Duration = Duration::from_millis(100);
+const AFTER_PROMPT: Duration = Duration::from_millis(100);
 
 pub(super) struct LookSchedule {
     looked_at: Instant,
     /// The latest event that makes a change likely.
-    stirred_at: Instant,
+    event_at: Instant,
     output_at: Option<Instant>,
     /// Something has happened that no look has seen.
     dirty: bool,
     deadline: Option<Instant>,
     /// Until then, only a deadline brings a look.
-    hushed_until: Instant,
+    paused_until: Instant,
     exited: bool,
 }
 
 impl LookSchedule {
     pub(super) fn new(now: Instant) -> Self {
-        let deadline = Some(now);
         Self {
             looked_at: now,
-            stirred_at: now,
+            event_at: now,
             output_at: None,
             dirty: true,
-            deadline,
-            hushed_until: now,
+            deadline: Some(now),
+            paused_until: now,
             exited: false,
         }
     }
 
-    pub(super) fn stir(&mut self, now: Instant) {
-        (self.stirred_at, self.dirty) = (now, true);
+    pub(super) fn on_event(&mut self, now: Instant) {
+        (self.event_at, self.dirty) = (now, true);
     }
 
     /// We have typed. The next look waits for the echo, or for the timer.
     pub(super) fn expect_echo(&mut self, now: Instant) {
-        (self.stirred_at, self.looked_at) = (now, now);
+        (self.event_at, self.looked_at) = (now, now);
     }
 
-    pub(super) fn hush(&mut self, now: Instant) {
-        self.hushed_until = now + HUSH;
+    pub(super) fn pause(&mut self, now: Instant) {
+        self.paused_until = now + AFTER_PROMPT;
     }
 
     pub(super) fn on_output(&mut self, at: Instant) {
         if self.output_at.is_none_or(|earlier| at > earlier + SILENCE) {
-            self.stirred_at = at.max(self.stirred_at);
+            self.event_at = at.max(self.event_at);
         }
         (self.output_at, self.dirty) = (Some(at), true);
     }
@@ -81,7 +80,7 @@ impl LookSchedule {
     pub(super) fn on_look(&mut self, changed: bool, exited: bool, now: Instant) {
         (self.looked_at, self.dirty, self.deadline, self.exited) = (now, false, None, exited);
         if changed {
-            self.stirred_at = now;
+            self.event_at = now;
         }
     }
 
@@ -96,7 +95,7 @@ impl LookSchedule {
         tracking: bool,
         followed: bool,
     ) -> Option<Instant> {
-        let uneventful = self.looked_at.saturating_duration_since(self.stirred_at);
+        let uneventful = self.looked_at.saturating_duration_since(self.event_at);
         let slowest = if self.exited { TIMER_WHEN_EXITED } else { TIMER_SLOWEST };
         let on_output = self.dirty.then(|| match attending || tracking {
             true => (uneventful / 4).min(SLOWEST_ON_OUTPUT),
@@ -109,7 +108,7 @@ impl LookSchedule {
         });
         let on_timer = attending.then(|| uneventful.clamp(TIMER_FASTEST, slowest));
         let pauses = on_output.into_iter().chain(on_timer);
-        pauses.map(|pause| self.hushed_until.max(self.looked_at + pause)).chain(self.deadline).min()
+        pauses.map(|pause| self.paused_until.max(self.looked_at + pause)).chain(self.deadline).min()
     }
 }
 

@@ -4,9 +4,9 @@
 use std::time::{Duration, Instant};
 
 use amp_mesh_protocol::{AgentState, Evidence, Nonce, Status};
+use amp_mesh_providers::Holds;
 
 use super::{Action, Delivery, REFUSED_LEFTOVER_WITHIN, Sight, Signal};
-use amp_mesh_providers::Holds;
 
 /// A CLI at rest has written down what it did well within this time.
 const RECORDED_WITHIN: Duration = Duration::from_secs(5);
@@ -151,12 +151,9 @@ impl Delivery {
 
     /// Returns whether the claim is still open, or has just ended.
     pub(super) fn vet(&mut self, sight: &Sight, now: Instant) -> bool {
-        let has_gone_in =
-            self.attempt.as_ref().map_or(self.handover.is_some(), |it| it.is_entered());
+        let went_in = self.attempt.as_ref().map_or(self.handover.is_some(), |it| it.is_entered());
         let is_suspect = sight.uptake == Uptake::Suspect && sight.holds == Holds::Absent;
-        if has_gone_in
-            && (sight.uptake == Uptake::Refused || (is_suspect && self.attempt.is_some()))
-        {
+        if went_in && (sight.uptake == Uptake::Refused || (is_suspect && self.attempt.is_some())) {
             self.begin_vetting(false, now);
         }
         let Some(vetting) = &mut self.vetting else { return false };
@@ -177,7 +174,7 @@ impl Delivery {
             Verdict::Refused(action) => {
                 (self.vetting, self.unrecorded) = (None, Some((action, now)));
                 self.erases_until = Some(now + REFUSED_LEFTOVER_WITHIN);
-                self.pace.stir(now);
+                self.pace.on_event(now);
             }
         }
         true

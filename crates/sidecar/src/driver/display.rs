@@ -33,13 +33,12 @@ impl StateDisplay {
 
     /// `state` is `None` while an idle screen has yet to prove that it stays idle.
     pub(super) fn show(&mut self, observer: &Observer, state: Option<AgentState>, is_typing: bool) {
-        let (status_cell, Some(view)) = (self.mailbox.status_cell(), &observer.view) else {
-            return;
-        };
+        let Some(view) = &observer.view else { return };
+        let cell = self.mailbox.status_cell();
         let viewed = view.snapshot.as_ref().filter(|_| self.audience.borrow().viewers > 0);
-        status_cell.show_screen(
-            viewed.map(|it| Capture::new(it.geometry.cols, it.geometry.rows, it.ansi.clone())),
-        );
+        let screen =
+            viewed.map(|it| Capture::new(it.geometry.cols, it.geometry.rows, it.ansi.clone()));
+        cell.show_screen(screen);
 
         self.typing_since = is_typing.then(|| self.typing_since.unwrap_or_else(Instant::now));
         let is_ours = matches!(state, Some(AgentState::Draft | AgentState::Unknown))
@@ -49,7 +48,7 @@ impl StateDisplay {
         let beneath = if state == AgentState::Blocked { view.sight.beneath } else { state };
         let presence = view.presence(self.mailbox.name(), false, None);
         let has_mail = self.mailbox.pulse().borrow().counts.pending > 0;
-        status_cell.show(if has_mail { presence } else { Presence { state: beneath, ..presence } });
+        cell.show(if has_mail { presence } else { Presence { state: beneath, ..presence } });
         let state = Some(beneath);
         self.status.send_if_modified(|shown| std::mem::replace(shown, state) != state);
     }

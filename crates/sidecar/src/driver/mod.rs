@@ -2,7 +2,6 @@
 
 mod display;
 mod questions;
-mod refusal;
 mod turns;
 
 use std::collections::BTreeSet;
@@ -13,6 +12,9 @@ use amp_mesh_host::{Lifecycle, daemon};
 use amp_mesh_mailbox::store::{Claim, Transaction};
 use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, sleep_until};
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
+use amp_mesh_providers::programs::tracked_files;
+use amp_mesh_providers::{Provider, Signs};
+use amp_mesh_tasks::refusal;
 use amp_mesh_tasks::task::stall;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
@@ -28,8 +30,6 @@ use crate::hook::journal::Journal;
 use crate::observer::Observer;
 use crate::output::Output;
 use crate::oversight::{self, Doing, Observation};
-use amp_mesh_providers::programs::tracked_files;
-use amp_mesh_providers::{Provider, Signs};
 
 pub(crate) struct Driver {
     machine: Delivery,
@@ -343,12 +343,12 @@ impl Driver {
         self.machine.on_revoked(self.inlet(route).revoke(claim.id), Instant::now());
     }
 
-    /// Commits a claim, if there is anything to claim. `multiline` says that a newline is no key.
+    /// Commits a claim, if there is anything to claim. With `bracketed`, newlines are safe to send.
     fn claim(
         &self,
         id: Nonce,
         scope: Scope,
-        multiline: bool,
+        bracketed: bool,
     ) -> impl Future<Output = Result<Option<Claim>>> + use<> {
         let (mailbox, provider) = (self.mailbox.clone(), self.observer.provider.clone());
         let target = self.observer.binding.pane.launch;
@@ -365,9 +365,8 @@ impl Driver {
                 if provider.answers_in_place() {
                     stall::accept_answers(store)?;
                 }
-                let (bracketed, exe) = (multiline, daemon::executable());
-                let style =
-                    Style { provider: &provider, bracketed, turn_bytes, exe, files: &files };
+                let (provider, exe) = (&*provider, daemon::executable());
+                let style = Style { provider, bracketed, turn_bytes, exe, files: &files };
                 claims::claim(store, &home, scope, style, id, target, Timestamp::now())
             });
             claimed.await
@@ -400,6 +399,28 @@ impl Driver {
         latest.open &= !close;
         self.alone = self.alone.saturating_sub((close && status != Status::Stored).into());
         tracing::info!(claim = %latest.id, messages = ?latest.messages, route = ?self.route, %status);
+    }
+
+    /// Ends a claim whose prompt the CLI has refused. `action` is `Refuse` or `Abandon`.
+    async fn refuse(&mut self, action: Action) {
+        let Some(latest) = &mut self.claim else { return };
+        let (claim, reason) = (latest.clone(), self.observer.records.reason_for(latest.id));
+        let recorded = self.mailbox.transact(move |store| match action {
+            Action::Abandon => refusal::abandon(store, &claim, &reason).map(|()| 0),
+            _ => refusal::close(store, &claim, &reason),
+        });
+        match recorded.await {
+            Ok(put_back) => {
+                latest.open = false;
+                self.alone = put_back.max(self.alone.saturating_sub(1));
+                self.store_fault = None;
+                tracing::info!(claim = %latest.id, messages = ?latest.messages, put_back, "refused");
+            }
+            Err(fault) => {
+                self.store_fault = Some(fault);
+                self.machine.on_unrecorded(action, Instant::now());
+            }
+        }
     }
 
     async fn alert(&self) {

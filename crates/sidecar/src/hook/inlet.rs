@@ -5,7 +5,7 @@
 //! whether there is one.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -97,9 +97,7 @@ impl Inlet {
     pub(crate) fn revoke(&self, claim: Nonce) -> bool {
         match fs::remove_file(self.file(claim, OFFERED)) {
             Ok(()) => true,
-            Err(cause) => {
-                cause.kind() == io::ErrorKind::NotFound && !self.file(claim, TAKEN).exists()
-            }
+            Err(cause) => cause.kind() == ErrorKind::NotFound && !self.file(claim, TAKEN).exists(),
         }
     }
 

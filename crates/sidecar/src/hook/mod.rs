@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Name, Result, Timestamp};
+use amp_mesh_providers::markers::claims_in;
+use amp_mesh_providers::{HookCall, Occasion, Report};
 use amp_mesh_tasks::reply::{TurnEnd, TurnEvent};
 
 use self::inlet::{Inlet, Offer};
@@ -18,8 +20,6 @@ use crate::agent::conversation::Memory;
 use crate::agent::identity::LaunchToken;
 use crate::agent::{Agent, Lesson, handshake, template_files};
 use crate::delivery::{Route, Signal};
-use amp_mesh_providers::markers::claims_in;
-use amp_mesh_providers::{HookCall, Occasion, Report};
 
 /// How long a turn is held up for urgent mail, if the sidecar is slow or dead.
 const OFFER_WITHIN: Duration = Duration::from_secs(1);

@@ -70,10 +70,8 @@ pub(crate) struct Observer {
 impl Observer {
     pub(crate) fn new(home: &Home, name: &Name) -> Result<Self> {
         let agent = Agent::load(home, name)?;
-        let mut binding = agent
-            .binding
-            .clone()
-            .ok_or_else(|| err!(Conflict, "\"{name}\" is bound to no pane"))?;
+        let unbound = || err!(Conflict, "\"{name}\" is bound to no pane");
+        let mut binding = agent.binding.clone().ok_or_else(unbound)?;
         binding.is_shell &= !Lesson::NotAShell.marker(home, name).exists();
         Ok(Self {
             output: output::watch(fifo(home, name), Lesson::BracketedPaste.marker(home, name))?,
@@ -117,9 +115,7 @@ impl Observer {
             AgentState::Exited => false,
             AgentState::Starting => true,
             AgentState::Blocked if !dialog => true,
-            _ => {
-                snapshot.as_ref().is_none_or(|pane| pane.in_mode) || !self.output.borrow().connected
-            }
+            _ => snapshot.as_ref().is_none_or(|it| it.in_mode) || !self.output.borrow().connected,
         }
     }
 
@@ -164,8 +160,8 @@ impl Observer {
         let (Some(view), Ok(provider)) = (&mut self.view, &self.provider) else { return };
         let rule = "the key that should submit the message has left it in the input box";
         let remedy = match provider.keymap_setting() {
-            Some(setting) => {
-                format!("check {setting}, and restart the agent if you have edited that")
+            Some(keymap) => {
+                format!("check {keymap}, and restart the agent if you have edited that")
             }
             None => "if the program ignores an early Enter, try `--settle`".into(),
         };
@@ -221,22 +217,18 @@ impl Observer {
                 Err(error) => answer = Err(error),
             }
         }
-        let provider = self.provider.as_deref();
         let id = claim.map(|claim| claim.id);
         let just_refused = self.records.has_just_refused(id);
         self.fold.take_if(|(folded, _)| Some(*folded) != id || just_refused);
-        let fold = self.fold.as_ref().map(|(_, fold)| fold);
-        let Self { binding, unrecognised, .. } = &*self;
-        let (unrecognised, plugin_listens) = (*unrecognised, self.plugin.has_taker());
         let subject = Subject {
-            binding,
-            provider,
+            binding: &self.binding,
+            provider: self.provider.as_deref(),
             claim,
-            fold,
+            fold: self.fold.as_ref().map(|(_, fold)| fold),
             just_refused,
-            unrecognised,
+            unrecognised: self.unrecognised,
             unready,
-            plugin_listens,
+            plugin_listens: self.plugin.has_taker(),
         };
         let mut view = View::new(&subject, answer);
         self.fold = self.fold.take().or(id.zip(view.fold.take()));
@@ -249,8 +241,7 @@ impl Observer {
 
         let sight = &mut view.sight;
         let seen = self.provider.as_deref().ok().zip(view.snapshot.as_ref());
-        if let Some(mode) = seen.and_then(|(provider, pane)| provider.mode_shown(|| pane.screen()))
-        {
+        if let Some(mode) = seen.and_then(|(provider, it)| provider.mode_shown(|| it.screen())) {
             sight.plugin_listens &= *self.prompt_mode.get_or_insert_with(|| mode.clone()) == mode;
         }
         if let Some(claim) = claim.filter(|it| it.open && self.unwatched == Some(it.id))
@@ -274,16 +265,14 @@ impl Observer {
             pane.raise_epoch(epoch).await?;
             self.epoch = Some(epoch);
         }
-        let snapshot = match prepared {
+        let mut snapshot = match prepared {
             Some(prepared) => pane.finish_snapshot(prepared).await?,
             None => pane.snapshot().await?,
         };
-        let Some(snapshot) = snapshot else { return Ok(None) };
-        if snapshot.epoch != self.epoch {
+        if snapshot.as_ref().is_some_and(|it| it.epoch != self.epoch) {
             self.epoch = None;
             return Err(err!(Tmux, "the pane's epoch was changed under us"));
         }
-        let mut snapshot = Some(snapshot);
         if snapshot.take_if(|it| it.has_unattended_message()).is_some() {
             let message = pane.close_message().await?;
             tracing::warn!(message, "closed a message that tmux had laid over the pane");

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_host::Process;
 use amp_mesh_protocol::{AgentState, Nonce};
+use amp_mesh_providers::screen::Screen;
+use amp_mesh_providers::{KeyAction, Provider};
 
 use super::View;
 use super::turn::TurnRecord;
 use crate::delivery::{Signal, Uptake};
-use amp_mesh_providers::screen::Screen;
-use amp_mesh_providers::{KeyAction, Provider};
 
 /// A record can miss the end of a turn too. An idle screen that stays silent this long outweighs it.
 const RECORD_OUTLASTS_SILENCE: Duration = Duration::from_secs(120);
@@ -24,7 +24,7 @@ const PUT_BACK_WITHIN: Duration = Duration::from_secs(3);
 pub(crate) struct Records {
     turn: TurnRecord,
     /// The latest output, or the latest word of a hook.
-    stirred_at: Instant,
+    event_at: Instant,
     /// The latest claim that a hook has said was blocked, and why.
     blocked: Option<(Nonce, String)>,
     /// The latest claim that was or may have been refused, the reason, and when that was seen.
@@ -33,11 +33,11 @@ pub(crate) struct Records {
 
 impl Records {
     pub(super) fn new(now: Instant) -> Self {
-        Self { turn: TurnRecord::default(), stirred_at: now, blocked: None, refusal: None }
+        Self { turn: TurnRecord::default(), event_at: now, blocked: None, refusal: None }
     }
 
     pub(crate) fn on_signal(&mut self, signal: &Signal) {
-        self.stirred_at = Instant::now();
+        self.event_at = Instant::now();
         self.turn.on_signal(signal);
         if let Signal::Blocked(claims, reason) = signal {
             self.blocked = claims.last().map(|claim| (*claim, reason.clone()));
@@ -45,7 +45,7 @@ impl Records {
     }
 
     pub(super) fn on_output(&mut self, at: Option<Instant>) {
-        self.stirred_at = at.map_or(self.stirred_at, |at| at.max(self.stirred_at));
+        self.event_at = at.map_or(self.event_at, |at| at.max(self.event_at));
     }
 
     /// Why the CLI has refused `claim`. Empty if it does not say.
@@ -72,24 +72,20 @@ impl Records {
             view.sight.uptake = self.uptake(claim, provider, screen.as_ref());
         }
         let Some(screen) = screen.filter(|_| !view.sight.displaced) else { return };
-        let silence = self.stirred_at.elapsed();
+        let silence = self.event_at.elapsed();
         let seems_over = matches!(view.sight.beneath, AgentState::Idle | AgentState::Draft);
         if view.other_conversation {
             view.sight.beneath =
                 if self.turn.is_open { AgentState::Busy } else { AgentState::Idle };
         } else if view.unless_silent && view.sight.at_prompt && silence >= PASSING_STATE {
-            view.correct(
-                AgentState::Idle,
-                "the input box is empty, and nothing has happened for a while",
-            );
+            let rule = "the input box is empty, and nothing has happened for a while";
+            view.correct(AgentState::Idle, rule);
         } else if seems_over
             && silence < RECORD_OUTLASTS_SILENCE
             && self.is_running(provider, process, &screen)
         {
-            view.correct(
-                AgentState::Busy,
-                "its hook has reported a prompt, and nothing the end of that turn",
-            );
+            let rule = "its hook has reported a prompt, and nothing the end of that turn";
+            view.correct(AgentState::Busy, rule);
         }
         if view.sight.state == AgentState::Idle
             && let Err(error) = provider.keys(KeyAction::Submit, process, &screen)

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use amp_mesh_host::Home;
 use amp_mesh_protocol::{AgentState, Name};
+use amp_mesh_providers::{Provider, TranscriptPatterns};
 
 use super::View;
 use crate::agent::conversation::Memory;
-use amp_mesh_providers::{Provider, TranscriptPatterns};
 
 /// The oldest names make way.
 const NAMES: usize = 256;

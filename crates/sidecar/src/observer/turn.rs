@@ -6,9 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use amp_mesh_protocol::Nonce;
+use amp_mesh_providers::{Findings, TranscriptPatterns};
 
 use crate::delivery::Signal;
-use amp_mesh_providers::{Findings, TranscriptPatterns};
 
 /// The most that one look reads. A longer line is passed over.
 const READ_BYTES: u64 = 4 << 20;

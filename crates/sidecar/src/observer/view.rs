@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::Presence;
 use amp_mesh_mailbox::store::Claim;
+use amp_mesh_protocol::AgentState::{
+    Blocked, Busy, Draft, Exited, Idle, Limited, Starting, Stopped, Unknown,
+};
 use amp_mesh_protocol::{AgentState, Error, Name, Timestamp};
+use amp_mesh_providers::markers::claims_in;
+use amp_mesh_providers::{Fold, Holds, Provider, Reading};
 
 use super::listener::Listener;
 use super::reset_time;
@@ -12,8 +17,6 @@ use super::terminal::Terminal;
 use crate::agent::Binding;
 use crate::delivery::{Sight, Uptake};
 use crate::tmux::Snapshot;
-use amp_mesh_providers::markers::claims_in;
-use amp_mesh_providers::{Fold, Holds, Provider, Reading};
 
 /// For this long after a launch, a screen that no rule knows is taken for a start-up screen.
 const STARTING_FOR: Duration = Duration::from_secs(10);
@@ -73,55 +76,53 @@ impl View {
         let listener = Listener::of(process, is_shell);
         let mut view = match answer {
             Ok(Some(snapshot)) => Self::of_pane(subject, snapshot),
-            Ok(None) => Self::blind(AgentState::Exited, "its pane is gone".into()),
-            Err(error) => Self::blind(AgentState::Unknown, error.message).advise(error.hint),
+            Ok(None) => Self::unread(Exited, "its pane is gone".into()),
+            Err(error) => Self { advice: error.hint, ..Self::unread(Unknown, error.message) },
         };
         let in_mode = view.snapshot.as_ref().is_some_and(|pane| pane.in_mode);
         let overruled = match (listener, view.snapshot.as_ref()) {
             (_, Some(Snapshot { dead: true, exit_status: Some(status), .. })) => {
-                Some((AgentState::Exited, format!("the program ended with status {status}")))
+                Some((Exited, format!("the program ended with status {status}")))
             }
             (Listener::Nobody, _) | (_, Some(Snapshot { dead: true, .. })) => {
-                Some((AgentState::Exited, "the program has ended".into()))
+                Some((Exited, "the program has ended".into()))
             }
             (_, None) => None,
-            (Listener::Shell, _) => {
-                Some((AgentState::Exited, "a shell has taken its place".into()))
-            }
+            (Listener::Shell, _) => Some((Exited, "a shell has taken its place".into())),
             (Listener::Away, _) => {
                 view.advice = Some("bring it back to the foreground, for example with `fg`".into());
-                Some((AgentState::Blocked, "the program is suspended or in the background".into()))
+                Some((Blocked, "the program is suspended or in the background".into()))
             }
             _ if in_mode => {
                 view.advice = Some("leave the mode; `q` usually does".into());
-                Some((AgentState::Blocked, "the pane is in copy mode or another tmux mode".into()))
+                Some((Blocked, "the pane is in copy mode or another tmux mode".into()))
             }
             (_, Some(Snapshot { input_off: true, .. })) => {
                 view.advice = Some("turn it on with `tmux select-pane -e`".into());
-                Some((AgentState::Blocked, "input to the pane is turned off".into()))
+                Some((Blocked, "input to the pane is turned off".into()))
             }
-            (Listener::Job, _) => Some((AgentState::Busy, "a job runs in the foreground".into())),
+            (Listener::Job, _) => Some((Busy, "a job runs in the foreground".into())),
             _ if subject.unready
-                && view.sight.state == AgentState::Idle
+                && view.sight.state == Idle
                 && Timestamp::now().since(since) < READY_WITHIN =>
             {
-                Some((AgentState::Starting, "its hook has not reported the start yet".into()))
+                Some((Starting, "its hook has not reported the start yet".into()))
             }
             (Listener::Agent, _) => {
                 let starting = subject.unrecognised
                     && subject.provider.is_ok()
-                    && view.sight.state == AgentState::Unknown
+                    && view.sight.state == Unknown
                     && Timestamp::now().since(since) < STARTING_FOR;
-                starting.then(|| (AgentState::Starting, "it has not shown a prompt yet".into()))
+                starting.then(|| (Starting, "it has not shown a prompt yet".into()))
             }
         };
         view.sight.displaced = !matches!(listener, Listener::Agent | Listener::Job)
             || view.snapshot.as_ref().is_some_and(|pane| pane.dead);
         if let Some((state, rule)) = overruled {
             // A person who scrolls in a tmux mode has not answered the dialog under it.
-            view.dialog &= state == AgentState::Blocked;
-            view.advice.take_if(|_| state == AgentState::Exited);
-            if state != AgentState::Blocked || view.sight.displaced {
+            view.dialog &= state == Blocked;
+            view.advice.take_if(|_| state == Exited);
+            if state != Blocked || view.sight.displaced {
                 view.sight.beneath = state;
             }
             (view.sight.state, view.rule) = (state, rule);
@@ -133,8 +134,8 @@ impl View {
         let provider = match subject.provider {
             Ok(provider) => provider,
             Err(error) => {
-                let view = Self::blind(AgentState::Unknown, error.message.clone());
-                return Self { snapshot: Some(snapshot), ..view.advise(error.hint.clone()) };
+                let view = Self::unread(Unknown, error.message.clone());
+                return Self { snapshot: Some(snapshot), advice: error.hint.clone(), ..view };
             }
         };
         let screen = snapshot.screen();
@@ -144,22 +145,21 @@ impl View {
             None => (provider.read(&screen), Holds::Absent),
         };
         let Reading { mut state, mut rule, beneath, at_prompt, reset, .. } = reading;
-        let Reading { other_conversation, unless_silent, .. } = reading;
         let mut fold = (holds == Holds::Ours).then(|| provider.fold(&screen)).flatten();
         if fold.take_if(|fold| !subject.may_be_ours(fold)).is_some() {
             holds = Holds::Absent;
         }
         let terminal =
             if snapshot.dead { Terminal::default() } else { Terminal::inspect(&snapshot.tty) };
-        if terminal.secret_input && matches!(state, AgentState::Idle | AgentState::Draft) {
-            (state, rule) = (AgentState::Blocked, "the program asks for hidden input".into());
+        if terminal.secret_input && matches!(state, Idle | Draft) {
+            (state, rule) = (Blocked, "the program asks for hidden input".into());
         }
         let open_claim = subject.claim.filter(|claim| claim.open);
         let reset = reset.as_deref().and_then(reset_time::clock_in);
         rule.extend(reset.map(|clock| format!(", until {clock}")));
         let sight = Sight {
             state,
-            beneath: if state == AgentState::Draft { beneath } else { state },
+            beneath: if state == Draft { beneath } else { state },
             at_prompt,
             resets_in: reset.and_then(|clock| reset_time::until(clock, jiff::Timestamp::now())),
             plugin_listens: subject.plugin_listens && provider.suits_plugin(&screen),
@@ -179,35 +179,33 @@ impl View {
                 "a person typed into our text, so Enter is withheld: submit it, or remove those \
                  characters",
             ),
-            (Some(_), Holds::Ours | Holds::AtMargin) if state == AgentState::Draft => Some(
+            (Some(_), Holds::Ours | Holds::AtMargin) if state == Draft => Some(
                 "the message is in the input box; if the program ignores Enter, try `--settle`",
             ),
-            _ if terminal.unread_input && state == AgentState::Idle => {
+            _ if terminal.unread_input && state == Idle => {
                 Some("mail is typed once the program has read its pending input")
             }
             _ => reading.advice.as_deref(),
         };
         // No probe can be typed into a dialog that tells of a limit.
-        let dialog = state == AgentState::Blocked || (state == AgentState::Limited && !at_prompt);
-        let (advice, snapshot) = (advice.map(Into::into), Some(snapshot));
-        let dialog = dialog && !other_conversation;
+        let dialog = state == Blocked || (state == Limited && !at_prompt);
         Self {
             sight,
             rule,
-            dialog,
-            advice,
-            snapshot,
+            dialog: dialog && !reading.other_conversation,
+            advice: advice.map(Into::into),
+            snapshot: Some(snapshot),
             fold,
-            other_conversation,
-            unless_silent,
+            other_conversation: reading.other_conversation,
+            unless_silent: reading.unless_silent,
             press_first: reading.press_first,
         }
     }
 
-    fn blind(state: AgentState, rule: String) -> Self {
-        let sight = Sight::of(state);
+    /// A view for which no screen was read.
+    fn unread(state: AgentState, rule: String) -> Self {
         Self {
-            sight,
+            sight: Sight::of(state),
             rule,
             dialog: false,
             advice: None,
@@ -221,23 +219,18 @@ impl View {
 
     /// Sets the state of the program itself, which a tmux mode may still hide.
     pub(super) fn correct(&mut self, state: AgentState, rule: &str) {
-        if self.sight.state != AgentState::Blocked {
+        if self.sight.state != Blocked {
             (self.sight.state, self.rule, self.advice) = (state, rule.into(), None);
         }
         self.sight.beneath = state;
     }
 
     pub(super) fn cannot_type(&mut self, error: Error) {
-        (self.sight.state, self.rule, self.advice) =
-            (AgentState::Unknown, error.message, error.hint);
+        (self.sight.state, self.rule, self.advice) = (Unknown, error.message, error.hint);
     }
 
     pub(super) fn explain(&mut self, rule: String, advice: String) {
         (self.rule, self.advice) = (rule, Some(advice));
-    }
-
-    fn advise(self, advice: Option<String>) -> Self {
-        Self { advice, ..self }
     }
 
     pub(crate) fn presence(
@@ -248,21 +241,21 @@ impl View {
     ) -> Presence {
         let state = self.sight.state;
         let usual = || match state {
-            AgentState::Starting => "mail is typed once it is ready".into(),
-            AgentState::Idle => "nothing: mail is typed at once".into(),
-            AgentState::Busy => "mail is typed when the turn ends".into(),
-            AgentState::Limited if self.dialog => {
+            Starting => "mail is typed once it is ready".into(),
+            Idle => "nothing: mail is typed at once".into(),
+            Busy => "mail is typed when the turn ends".into(),
+            Limited if self.dialog => {
                 format!("answer its dialog once the limit is lifted: `amp attach {name}`")
             }
-            AgentState::Limited => {
+            Limited => {
                 "amp tries again by itself, and mail is typed once the limit is lifted".into()
             }
-            AgentState::Draft => format!("submit or clear the draft: `amp attach {name}`"),
-            AgentState::Blocked => {
+            Draft => format!("submit or clear the draft: `amp attach {name}`"),
+            Blocked => {
                 format!("the person must answer or close that: `amp attach {name}`")
             }
-            AgentState::Exited | AgentState::Stopped => format!("`amp resume {name}` starts it"),
-            AgentState::Unknown => format!(
+            Exited | Stopped => format!("`amp resume {name}` starts it"),
+            Unknown => format!(
                 "see `amp peek {name}`; if that is its prompt, correct the provider or --idle"
             ),
         };

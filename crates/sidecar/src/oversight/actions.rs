@@ -50,22 +50,15 @@ pub(super) async fn perform(
             mailbox.transact(move |store| decline(store, cause)).await
         }
         Action::ReportLimit(id) => {
-            let cause = format!("is limited ({rule}). It goes on when the limit is lifted");
-            tell_caller(mailbox, situation.owed(id), "limited", &cause).await
+            let Some(task) = situation.owed(id).cloned() else { return Ok(()) };
+            let text = format!(
+                "Task {} is held up: {name} is limited ({rule}). It goes on when the limit is \
+                 lifted, so do not give it again.",
+                id.short()
+            );
+            mailbox.transact(move |store| stall::tell_caller(store, &task, "limited", text)).await
         }
     }
-}
-
-async fn tell_caller(
-    mailbox: &Mailbox,
-    task: Option<&Task>,
-    occasion: &'static str,
-    cause: &str,
-) -> Result<()> {
-    let Some(task) = task.cloned() else { return Ok(()) };
-    let (id, name) = (task.id.short(), mailbox.name());
-    let text = format!("Task {id} is held up: {name} {cause}, so do not give it again.");
-    mailbox.transact(move |store| stall::tell_caller(store, &task, occasion, text)).await
 }
 
 /// Reminds a worker that has stopped, or makes do with its answer. One that `is_waiting` is only

@@ -14,6 +14,7 @@ use std::time::Instant;
 use amp_mesh_mailbox::store::Transaction;
 use amp_mesh_mailbox::{Mailbox, Occupation, sleep_until};
 use amp_mesh_protocol::excerpt;
+use amp_mesh_providers::Signs;
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::Side;
 use tokio::sync::watch;
@@ -22,7 +23,6 @@ pub(crate) use self::actions::alert;
 pub(crate) use self::situation::Doing;
 use self::situation::Situation;
 use self::stall_detector::StallDetector;
-use amp_mesh_providers::Signs;
 
 /// Of an API's error, in what a caller or the person is told.
 const ERROR_CHARS: usize = 300;
@@ -86,9 +86,8 @@ pub(crate) async fn run(
                 actions::forget_dialog(&mailbox);
             }
             if let Some(action) = detector.poll(Instant::now()) {
-                if let Err(error) =
-                    actions::perform(&mailbox, &detector.situation, action.clone()).await
-                {
+                let done = actions::perform(&mailbox, &detector.situation, action.clone()).await;
+                if let Err(error) = done {
                     tracing::warn!(%error, "trying again");
                     detector.on_failed(&action, Instant::now());
                 }

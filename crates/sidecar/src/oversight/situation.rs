@@ -135,9 +135,9 @@ impl Situation {
     }
 
     fn for_answer(&self, task: &Task, asked: &Asked) -> Waiting {
+        let name = &self.name;
         if asked.is_for_itself(task) {
-            let detail =
-                format!("{} waits for a note that it has sent itself for later", self.name);
+            let detail = format!("{name} waits for a note that it has sent itself for later");
             return Waiting::new(WaitingFor::Background, detail);
         }
         let whom = match asked.is_for_caller(task) {
@@ -150,9 +150,9 @@ impl Situation {
         let may_read = asked.is_for_caller(task)
             || (asked.is_for_person(task) && is_local && !task.is_external);
         let detail = match asked.is_question {
-            true => format!("{} waits for an answer from {whom}", self.name),
+            true => format!("{name} waits for an answer from {whom}"),
             false => {
-                format!("{} has written to {whom}, and may be waiting for an answer", self.name)
+                format!("{name} has written to {whom}, and may be waiting for an answer")
             }
         };
         Waiting {

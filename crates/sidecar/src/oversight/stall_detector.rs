@@ -147,14 +147,13 @@ impl StallDetector {
         let decline = |patience| owes_answer.then_some((Action::Decline, patience));
         match self.situation.doing {
             Doing::Resting(turn) => {
+                let long = self.remind_after.saturating_mul(AGAINST_HOOKS);
                 let patience = match turn {
                     // Whoever has pressed Esc needs time to say what they want instead.
-                    _ if self.situation.was_interrupted => {
-                        self.remind_after.saturating_mul(AGAINST_HOOKS)
-                    }
+                    _ if self.situation.was_interrupted => long,
                     Turn::Ended => AFTER_TURN.min(self.remind_after),
                     Turn::Unreported => self.remind_after,
-                    Turn::Begun => self.remind_after.saturating_mul(AGAINST_HOOKS),
+                    Turn::Begun => long,
                 };
                 if let Some(error) = &self.situation.error {
                     return self.after_error(error);
@@ -206,12 +205,10 @@ impl StallDetector {
         // One refusal may be a login that is just being renewed.
         let lasts = (api_error::lasts(error) && self.retries > 0) || self.retries >= MOST_RETRIES;
         let report = !self.error_reported && (lasts || self.retries >= RETRIES_BEFORE_ALERT);
+        let backoff = Backoff::new(self.remind_after, LONGEST_RETRY_PAUSE);
         let next = match lasts && !background {
             true => (Action::GiveUp, Duration::ZERO),
-            false => (
-                Action::Retry,
-                Backoff::new(self.remind_after, LONGEST_RETRY_PAUSE).pause(self.retries),
-            ),
+            false => (Action::Retry, backoff.pause(self.retries)),
         };
         report.then_some((Action::ReportError, Duration::ZERO)).into_iter().chain([next]).collect()
     }

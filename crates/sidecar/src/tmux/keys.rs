@@ -3,6 +3,8 @@
 use std::process::Stdio;
 
 use amp_mesh_protocol::{Nonce, Result};
+use amp_mesh_providers::Key;
+use amp_mesh_providers::screen::Geometry;
 use tmux_interface::{DeleteBuffer, LoadBuffer, PasteBuffer, SendKeys, TmuxCommand};
 
 use super::client::{LONG_DEADLINE, Started, said, say};
@@ -10,8 +12,6 @@ use super::guard::ScreenChecks;
 use super::pane::{CLAIM_OPTION, EPOCH_OPTION, Pane, check, joined, set};
 use super::snapshot::Snapshot;
 use crate::delivery::Keys;
-use amp_mesh_providers::Key;
-use amp_mesh_providers::screen::Geometry;
 
 const SENT: &str = "sent";
 const REFUSED: &str = "refused";
@@ -79,10 +79,9 @@ impl Pane {
         claim: Nonce,
     ) -> Press {
         let buffer = format!("amp-{claim}");
-        let load = LoadBuffer::new().buffer_name(&buffer).path("-").build();
         let paste = self.paste_buffer(&buffer).bracket_codes().build();
         let keys = [paste, set(&self.id, CLAIM_OPTION, format!("{claim}:pasted"))];
-        self.press(seen, screen, &keys, Some((load, &buffer)))
+        self.press(seen, screen, &keys, Some(&buffer))
     }
 
     pub(crate) async fn enter(
@@ -93,7 +92,7 @@ impl Pane {
         key: &Key,
     ) -> Keys {
         let mark = set(&self.id, CLAIM_OPTION, format!("{claim}:entered"));
-        self.send(seen, screen, (key, 1), &[give_way(), mark]).await
+        self.send(seen, screen, (key, 1), &[yield_to_pane(), mark]).await
     }
 
     pub(crate) async fn repeat_key(
@@ -120,9 +119,8 @@ impl Pane {
         // A key would reach every pane of the window. A paste reaches this one.
         let Some(bytes) = key.bytes() else { return Keys::Refused };
         let buffer = format!("amp-key-{}", Nonce::random());
-        let load = LoadBuffer::new().buffer_name(&buffer).path("-").build();
         let keys = [&[self.paste_buffer(&buffer).build()], then].concat();
-        self.press(seen, screen, &keys, Some((load, &buffer))).finish(&bytes.repeat(times)).await
+        self.press(seen, screen, &keys, Some(&buffer)).finish(&bytes.repeat(times)).await
     }
 
     fn paste_buffer<'a>(&'a self, buffer: &'a str) -> PasteBuffer<'a> {
@@ -136,7 +134,7 @@ impl Pane {
         seen: &Snapshot,
         screen: &ScreenChecks,
         keys: &[TmuxCommand<'_>],
-        buffer: Option<(TmuxCommand<'_>, &str)>,
+        buffer: Option<&str>,
     ) -> Press {
         let Some(epoch) = seen.epoch else { return Press(None) };
         let Geometry { cursor_x, cursor_y, .. } = seen.geometry;
@@ -163,9 +161,9 @@ impl Pane {
         }
         expected.extend_from_slice(&screen.last);
 
-        let (fill, name) = buffer.unzip();
+        let fill = buffer.map(|name| LoadBuffer::new().buffer_name(name).path("-").build());
         let mut otherwise = vec![say(REFUSED).build()];
-        otherwise.extend(name.map(|name| DeleteBuffer::new().buffer_name(name).build()));
+        otherwise.extend(buffer.map(|name| DeleteBuffer::new().buffer_name(name).build()));
         let otherwise = self.tmux.script(&otherwise);
         let guarded = |expected, then: &[TmuxCommand<'_>]| {
             let mut guarded = self.guarded(expected, then);
@@ -185,7 +183,7 @@ impl Pane {
         let commands = [
             fill.unwrap_or_else(source_stdin),
             self.guarded(&hooks_output, &[self.leave_modes()]),
-            guarded(&rows_in_place, &[give_way(), press]),
+            guarded(&rows_in_place, &[yield_to_pane(), press]),
         ];
         Press(Some(rows.and_then(|rows| Ok(Clients { keys: start(&commands)?, rows, set_rows }))))
     }
@@ -198,7 +196,7 @@ fn source_stdin<'a>() -> TmuxCommand<'a> {
 }
 
 /// Lets tmux read what the program has printed, and write the keys that it holds, before it goes on.
-fn give_way() -> TmuxCommand<'static> {
+fn yield_to_pane() -> TmuxCommand<'static> {
     let mut pause = TmuxCommand::with_name("run-shell");
     pause.push_option("-d", "0");
     pause

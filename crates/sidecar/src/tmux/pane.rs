@@ -49,10 +49,8 @@ impl Pane {
     /// Takes our marks off a pane that goes on without us.
     pub async fn unmark(&self) -> Result<()> {
         let unset = |option| SetOption::new().pane().unset().target_pane(&self.id).option(option);
-        self.if_ours(
-            &[STATE_OPTION, EPOCH_OPTION, CLAIM_OPTION, AGENT_OPTION].map(|it| unset(it).build()),
-        )
-        .await
+        let options = [STATE_OPTION, EPOCH_OPTION, CLAIM_OPTION, AGENT_OPTION];
+        self.if_ours(&options.map(|it| unset(it).build())).await
     }
 
     /// Sets the pane's option and, unless the session is the person's own, its status line.

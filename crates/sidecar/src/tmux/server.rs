@@ -137,11 +137,9 @@ impl Tmux {
             && Version::parse(&self.checked_version().await?)
                 .is_some_and(Version::fails_with_manual_size)
         {
-            return Err(err!(
-                Tmux,
-                "this tmux crashes when it makes a session under `window-size manual`"
-            )
-            .hint("run `tmux set -g window-size latest`, and change it in tmux.conf too"));
+            let cause = "this tmux crashes when it makes a session under `window-size manual`";
+            return Err(err!(Tmux, "{cause}")
+                .hint("run `tmux set -g window-size latest`, and change it in tmux.conf too"));
         }
         Ok(())
     }

@@ -5,13 +5,13 @@ use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use amp_mesh_protocol::{Nonce, Result};
+use amp_mesh_providers::screen::{Geometry, Screen};
 use tmux_interface::{CapturePane, ListClients, RunShell, TmuxCommand};
 
 use super::client::{Started, TAG, failed, say};
 use super::messages::VIEW_MODE;
 use super::pane::Pane;
 use crate::delivery::{Focus, Keyboard, Marker};
-use amp_mesh_providers::screen::{Geometry, Screen};
 
 /// Each option has an `x` in front, so that an empty one is still a field. tmux 3.2 crashes if it
 /// is asked for a session's time when the pane has gone, so those depend on `pane_id`.

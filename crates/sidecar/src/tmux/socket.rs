@@ -66,12 +66,10 @@ async fn reopen(socket: &Path, server: Process) -> Result<()> {
     let deadline = Instant::now() + REOPENS_WITHIN;
     while UnixStream::connect(socket).await.is_err() {
         if Instant::now() > deadline {
-            return Err(err!(Tmux, "tmux's socket {} has been deleted", socket.display()).hint(
-                format!(
-                    "see that tmux can write to its directory, and run `kill -USR1 {}`",
-                    server.pid
-                ),
-            ));
+            let (socket, pid) = (socket.display(), server.pid);
+            let hint =
+                format!("see that tmux can write to its directory, and run `kill -USR1 {pid}`");
+            return Err(err!(Tmux, "tmux's socket {socket} has been deleted").hint(hint));
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
