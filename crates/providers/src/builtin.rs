@@ -1,6 +1,6 @@
-//! The files of `providers/`, which `build.rs` puts into the binary.
+//! The built-in provider files, which `build.rs` puts into the binary.
 
-/// Each file's name and text. The providers come in the order of `providers/order.txt`.
+/// Each file's name and text. The providers come in the order of `order.txt`.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/providers.rs"));
 
 fn providers() -> impl Iterator<Item = (&'static str, &'static str)> {

@@ -1,4 +1,4 @@
-//! What a template may do besides giving words: ask for files and variables, and run the program.
+//! A template's side effects: asking for files and variables, and running the program.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use minijinja::value::{Serde, Value};
 use super::filters::invalid;
 use crate::programs::Invocation;
 
-/// What a template has asked for. Nothing of it exists yet.
+/// The files and variables that a template has asked for. They are not written or set yet.
 #[derive(Clone, Debug, Default)]
 pub struct Wishes {
     pub variables: BTreeMap<String, String>,
@@ -20,7 +20,7 @@ pub struct Wishes {
 }
 
 impl Wishes {
-    /// Writes the files, for their owner alone.
+    /// Writes the files so that only their owner can read them.
     pub fn write_files(&self) -> Result<()> {
         self.files.iter().try_for_each(|(path, text)| {
             path.parent().map_or(Ok(()), files::make_private_dir)?;

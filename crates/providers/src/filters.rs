@@ -45,7 +45,7 @@ pub(super) fn invalid(cause: impl ToString) -> minijinja::Error {
     minijinja::Error::new(ErrorKind::InvalidOperation, cause.to_string())
 }
 
-/// Compact, with sorted keys, so that the result can be hashed.
+/// Writes compact JSON with sorted keys, so that the result can be hashed.
 fn json(value: &Value) -> Result<String, minijinja::Error> {
     if value.is_undefined() {
         return Err(ErrorKind::UndefinedError.into());
@@ -87,7 +87,7 @@ fn parse_toml(text: &str) -> Value {
     Serde(toml::from_str::<toml::Table>(text).ok()).into()
 }
 
-/// On one line, with inline tables.
+/// Writes TOML on one line, with inline tables.
 fn to_toml(value: &Value) -> Result<String, minijinja::Error> {
     fn inline(value: &Json) -> String {
         let pair =
@@ -173,7 +173,7 @@ fn settings(layers: Vec<Value>) -> Value {
     Serde(all).into()
 }
 
-/// Joins maps by key and lists end to end. Elsewhere `theirs` stands.
+/// Joins maps by key and lists end to end. In any other conflict, `theirs` wins.
 fn merge(theirs: &Value, ours: &Value) -> Result<Value, minijinja::Error> {
     fn add(theirs: &mut Json, ours: Json) {
         match (theirs, ours) {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::situation::readable;
 use super::template::Template;
 
-/// The program's turn waits as long as the hook does.
+/// Bounds the wait for `wait_until`, because the program's turn waits for the hook.
 const WAIT_AT_MOST: Duration = Duration::from_secs(5);
 const WAIT_STEP: Duration = Duration::from_millis(10);
 
@@ -34,22 +34,22 @@ pub struct Occasion<'a> {
     pub mail: Option<&'a str>,
 }
 
-/// What a hook's call means. Even an empty one is a reason to look at the screen.
+/// What a hook's call means. Even an empty report is a reason to look at the screen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
-    /// The program took this as a prompt.
+    /// The text that the program took as a prompt.
     pub prompt: Option<String>,
-    /// The program wrote that itself.
+    /// The program wrote `prompt` itself.
     pub is_notice: bool,
     /// A prompt that went to another conversation than the agent's own.
     pub strayed: Option<String>,
-    /// A prompt that the program would not have, and why.
+    /// A prompt that the program refused, and the reason.
     pub refused: Option<(String, String)>,
     pub started: bool,
     pub turn_ended: bool,
-    /// It ended well, and a plugin's prompt may be queued behind it.
+    /// The turn ended well, and a plugin's prompt may be queued behind it.
     pub finished: bool,
-    /// Somebody has cut it short.
+    /// Somebody has cut the turn short.
     pub interrupted: bool,
     /// What the hook prints now reaches the model in this turn.
     pub safe_point: bool,
@@ -57,7 +57,7 @@ pub struct Report {
     pub answer: Option<String>,
     /// Why the model could not be asked in that turn.
     pub error: Option<String>,
-    /// The ids of the jobs that go on after it, if the program says.
+    /// The ids of the jobs that go on after the turn, if the program reports them.
     pub background: Option<Vec<String>>,
     pub conversation: Option<Conversation>,
 }
@@ -66,7 +66,7 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Conversation {
     pub id: String,
-    /// The file in which the program keeps it.
+    /// The file in which the program keeps the conversation.
     pub transcript: Option<PathBuf>,
 }
 
@@ -79,7 +79,7 @@ pub struct Hooks {
     answer_field: Option<String>,
     conversation_field: Option<String>,
     transcript_field: Option<String>,
-    /// In place of `text_field` and `answer_field`, for what is not simply in the JSON.
+    /// These replace `text_field` and `answer_field` when the value is not a field of the JSON.
     pub(super) text: Option<Template>,
     pub(super) answer: Option<Template>,
     /// Gives the error that has ended a turn, if one has.
@@ -90,7 +90,7 @@ pub struct Hooks {
     pub(super) notice: Option<Template>,
     /// Gives the reason, for a call that tells of a prompt which was blocked.
     pub(super) refused: Option<Template>,
-    /// In place of `transcript_field`. It also has the variable `env`.
+    /// Replaces `transcript_field`. This template can also use the variable `env`.
     pub(super) transcript: Option<Template>,
     /// Gives `true` for a call that is not about the agent's own conversation.
     pub(super) ignore: Option<Template>,
@@ -100,19 +100,19 @@ pub struct Hooks {
     pub(super) output: Option<Template>,
     prompt: Vec<String>,
     turn_ended: Vec<String>,
-    /// Those of `turn_ended` after which the plugin need not wait for the screen.
+    /// The `turn_ended` events after which the plugin need not wait for the screen.
     finished: Vec<String>,
-    /// Those of `turn_ended` that tell of Esc.
+    /// The `turn_ended` events that mean that somebody pressed Esc.
     interrupted: Vec<String>,
     blocked: Vec<String>,
     started: Vec<String>,
     ended: Vec<String>,
     safe_point: Vec<String>,
-    /// A `prompt` event follows for mail that is printed at a safe point, and is the proof.
+    /// Whether mail printed at a safe point causes a `prompt` event, which proves its delivery.
     pub reports_added_mail: bool,
-    /// Whether the program looks idle before it is ready, which a `started` event then tells.
+    /// Whether the program looks idle before it is ready, so that we wait for a `started` event.
     pub(super) await_start: bool,
-    /// Whether it takes a first prompt before it has our tools, so that the hook must hold that up.
+    /// Whether the program takes a prompt before it has our tools, so that the hook must delay it.
     pub await_tools: bool,
 }
 
@@ -190,7 +190,7 @@ impl Hooks {
         template.text(&Variables { payload: call.payload, env: readable(std::env::vars_os()) }).ok()
     }
 
-    /// What that call prints.
+    /// What the hook command prints for `call`.
     pub fn output(&self, call: HookCall, occasion: Occasion) -> Option<String> {
         #[derive(Serialize)]
         struct Variables<'a> {

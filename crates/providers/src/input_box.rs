@@ -15,10 +15,10 @@ use crate::screen::{Cell, Screen, cells_in, text_of};
 /// pushed the cursor onto the next row.
 const RIGHT_PADDING: u16 = 4;
 
-/// A shorter piece of our text could be anybody's.
+/// A match of fewer characters of our text could be chance.
 const TELLING_CHARS: usize = 16;
 
-/// Enough of a conversation to show whether it has moved on.
+/// This many rows of a conversation are enough to show whether it has moved on.
 const BACKDROP_ROWS: usize = 8;
 const NOTICE_INDENT: &str = "                ";
 
@@ -26,13 +26,13 @@ const NOTICE_INDENT: &str = "                ";
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Shape {
-    /// Starts the first row. The text begins after it, or at its group `text`.
+    /// Matches the start of the first row. The text begins after the match, or at its group `text`.
     prompt: Pattern,
-    /// Starts each further row that is not blank.
+    /// Matches the start of each further row that is not blank.
     margin: Pattern,
     /// The ways in which the box can be framed, tried in order.
     edges: Vec<Edges>,
-    /// Whether the box ends where the match of the last of `bottom` does, as beside a sidebar.
+    /// Whether the box ends on the right where its bottom edge does, as it does beside a sidebar.
     #[serde(default)]
     clip: bool,
     /// Whether the program draws its own cursor, and leaves the hidden real one elsewhere.
@@ -45,7 +45,7 @@ pub(super) struct Shape {
     tab: Option<String>,
     /// A suggestion that is not drawn dim.
     placeholder: Option<Pattern>,
-    /// What stands in for a long paste. Its groups `lines`, `breaks`, `chars` and `utf16` are counts.
+    /// The placeholder for a long paste. Groups `lines`, `breaks`, `chars` and `utf16` are counts.
     folded: Option<Pattern>,
     /// Whether the program itself may put a blank or empty rows behind a paste.
     #[serde(default)]
@@ -78,7 +78,7 @@ pub(super) struct InputBox<'a> {
     screen: &'a Screen,
     /// The rows of text.
     pub(super) rows: Range<usize>,
-    /// The same, with the top and bottom edge.
+    /// The rows of text together with the top and bottom edges.
     pub(super) frame: Range<usize>,
     right: u16,
     lines: Vec<Line>,
@@ -187,7 +187,7 @@ impl InputBox<'_> {
         rows.join(" ")
     }
 
-    /// A person who typed the same words would have the cursor behind them.
+    /// Treats a placeholder as a suggestion. Had a person typed it, the cursor would be behind it.
     fn drop_placeholder(&mut self) {
         let Some(placeholder) = &self.shape.placeholder else { return };
         if self.cursor_is_at_start() && placeholder.is_match(self.text().trim()) {
@@ -262,7 +262,7 @@ impl InputBox<'_> {
         alone.then(|| Fold { placeholder: squeeze(&text), backdrop: self.backdrop() })
     }
 
-    /// Leaves out what changes by itself: notices, which are aligned to the right, and drawings.
+    /// The last words above the box, without notices and drawings, which change by themselves.
     fn backdrop(&self) -> String {
         let rows = (0..self.frame.start).rev().map(|y| self.screen.line(y));
         let rows = rows.filter(|row| !row.starts_with(NOTICE_INDENT));
@@ -270,7 +270,7 @@ impl InputBox<'_> {
         words.filter(|row| !row.is_empty()).take(BACKDROP_ROWS).collect()
     }
 
-    /// If `text` has a placeholder of the size of `typed`, whether it has nothing else.
+    /// Whether a placeholder of the size of `typed` is all of `text`. `None` if there is none.
     fn fold_of(&self, text: &str, typed: &str) -> Option<bool> {
         let pattern = self.shape.folded.as_ref()?;
         let breaks = typed.matches('\n').count();

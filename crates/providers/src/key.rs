@@ -2,12 +2,12 @@
 
 use crate::keystrokes::encode;
 
-/// Something to press.
+/// A key to press.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Key {
-    /// By tmux's name for it.
+    /// tmux's name for the key.
     Named(String),
-    /// What a terminal sends for it.
+    /// The bytes that a terminal sends for the key.
     Bytes(String),
 }
 
@@ -21,7 +21,7 @@ impl Key {
         }
     }
 
-    /// What a plain terminal sends for it. `None` for a name that we do not know.
+    /// The bytes that a plain terminal sends for the key. `None` for a name that we do not know.
     pub fn bytes(&self) -> Option<String> {
         match self {
             Self::Bytes(bytes) => Some(bytes.clone()),

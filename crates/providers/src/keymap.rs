@@ -20,11 +20,11 @@ pub enum KeyAction {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Keymap {
-    /// Where the user binds keys, for when none of them will do.
+    /// Where the user binds keys. The error names this place when amp can press none of them.
     pub(super) setting: String,
     /// Gives a line for each sequence of keys that does the action, or nothing for the usual keys.
     pub(super) keys: Template,
-    /// Between the keys of an interrupt.
+    /// The pause between the keys of an interrupt.
     pub(super) pause: Option<Pause>,
     #[serde(skip)]
     pub(super) only_submits: bool,

@@ -13,7 +13,7 @@ use super::role::Role;
 use super::support::OUR_SERVER;
 use crate::programs::Invocation;
 
-/// What a template can use.
+/// The variables that a `launch` template can use.
 #[derive(Clone, Debug, Serialize)]
 pub struct LaunchContext<'a> {
     /// The agent's name.
@@ -29,7 +29,7 @@ pub struct LaunchContext<'a> {
     /// The user's own arguments.
     pub args: &'a [String],
     pub role: &'a Role,
-    /// The conversation to go on with.
+    /// The conversation to resume.
     pub conversation: Option<&'a Conversation>,
     /// The directory for the launch's private files.
     pub files: &'a Path,

@@ -75,7 +75,7 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// In the order of [`Self::names`].
+    /// The names of the built-in providers, in the order of [`Self::names`].
     pub fn builtin_names() -> impl Iterator<Item = &'static str> {
         builtin::names()
     }
@@ -102,7 +102,7 @@ impl Provider {
         self
     }
 
-    /// For a program that runs without our hooks and tools. A new launch may still give it them.
+    /// Marks the running program as lacking our hooks and tools. A new launch may still add them.
     #[must_use]
     pub fn without_launch(mut self) -> Self {
         self.is_bare = true;
@@ -143,7 +143,7 @@ impl Provider {
         plugin.is_some_and(|it| it.unless.as_ref().is_none_or(|it| !it.is_match(&screen.text())))
     }
 
-    /// The mode that a typed prompt would have, where the plugin's may have another.
+    /// The mode on the screen. A typed prompt gets that mode, but the plugin's may get another.
     pub fn mode_shown(&self, screen: impl FnOnce() -> Screen) -> Option<String> {
         let pattern = self.settings.plugin.as_ref()?.mode.as_ref()?;
         Some(pattern.captures_iter(&screen().text()).last()?.get(1)?.as_str().to_owned())
@@ -253,8 +253,8 @@ impl Provider {
         self.settings.erase_key.is_some()
     }
 
-    /// How often to send the erase key to remove `typed`. A program may have turned a tab
-    /// into spaces, and a press too many does nothing.
+    /// How often to send the erase key to remove `typed`. A program may have turned a tab into
+    /// spaces, and an extra press does nothing.
     pub fn erase_presses(&self, typed: &str) -> usize {
         if self.settings.erase_once.unwrap_or_default() {
             return 1;
@@ -274,7 +274,7 @@ impl Provider {
         self.role.denies_user_servers
     }
 
-    /// Whether its launch makes use of that key of a profile.
+    /// Whether the `launch` template uses this key of a profile.
     pub fn uses_option(&self, key: &str) -> bool {
         self.role.uses(key)
     }

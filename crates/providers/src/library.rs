@@ -82,12 +82,12 @@ fn own_names(user_dir: &Path) -> Vec<String> {
     names
 }
 
-/// Empty if the user has no such file, or it is no text.
+/// The text of the user's file. It is empty if the file is missing or is not text.
 fn own_source(name: &str, user_dir: &Path) -> String {
     files::read_text(&Provider::user_file(name, user_dir)).ok().flatten().unwrap_or_default()
 }
 
-/// Also keeps a name from being a path.
+/// This check also keeps a provider's name from being a path.
 fn is_name(name: &str) -> bool {
     name.parse::<Name>().is_ok()
 }

@@ -15,14 +15,14 @@ pub(super) fn squeeze(text: &str) -> String {
     text.chars().filter(|ch| shows(*ch)).collect()
 }
 
-/// Emoji and combining characters. Programs compose them, or disagree with tmux on their width
-/// and draw over them.
+/// Whether `ch` is an emoji or a combining character. Programs compose these, or disagree with tmux
+/// on their width and draw over them.
 pub(super) fn is_fragile(ch: char) -> bool {
     let pictograph = matches!(ch, '\u{2600}'..='\u{27bf}' | '\u{1f000}'..='\u{1faff}');
     pictograph || ch.width() == Some(0)
 }
 
-/// What is left to compare of a text with fragile characters: its ASCII, less accented letters.
+/// The ASCII of `text` without accented letters, for comparing text that has fragile characters.
 pub(super) fn skeleton(text: &str) -> String {
     let mut kept = String::new();
     let mut chars = text.chars().peekable();

@@ -8,7 +8,7 @@ use amp_mesh_protocol::Result;
 use super::{Key, KeyAction, Provider, Refusal, Situation, TranscriptPatterns};
 use crate::screen::Screen;
 
-/// Two keys any closer are read as one escape sequence.
+/// A program reads two keys that come closer together than this as one escape sequence.
 const BETWEEN_KEYS: Duration = Duration::from_millis(200);
 
 impl Provider {

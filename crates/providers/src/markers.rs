@@ -5,7 +5,7 @@ use amp_mesh_protocol::Nonce;
 const MARK: &str = "amp";
 const TRAILER_START: &str = "[amp end ";
 
-/// Ends everything typed under `claim`.
+/// The text that ends everything typed under `claim`.
 pub fn trailer(claim: Nonce) -> String {
     format!("{TRAILER_START}{claim}]")
 }

@@ -11,13 +11,13 @@ use super::mistakes::FORMAT_HINT;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Permissions {
-    /// These give no right, so any worker may have them.
+    /// Settings that give no right, so any worker may have them.
     pub harmless: SettingPatterns,
-    /// These may make the CLI stricter, so a worker on the same CLI gets its hirer's.
+    /// Settings that may make the CLI stricter, so a worker on the same CLI gets its hirer's.
     pub inherited: SettingPatterns,
-    /// These are inherited too, and forbid something that another CLI would allow.
+    /// Inherited settings that forbid something which another CLI would allow.
     pub confining: SettingPatterns,
-    /// With one of these the CLI runs any command unasked.
+    /// Settings with which the CLI runs any command without asking.
     pub unrestricted: SettingPatterns,
     /// The names of the variables that can relax the CLI.
     pub variables: SettingPatterns,
@@ -27,7 +27,7 @@ pub struct Permissions {
 pub struct SettingPatterns(Vec<String>);
 
 impl SettingPatterns {
-    /// Those of `items` whose `text` one of the patterns matches.
+    /// The `items` whose `text` matches one of the patterns.
     pub fn select<'a, T>(&self, items: &'a [T], text: fn(&T) -> &str) -> Result<Vec<&'a T>> {
         if items.is_empty() {
             return Ok(Vec::new());

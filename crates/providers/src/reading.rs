@@ -20,7 +20,7 @@ pub struct Reading {
     pub press_first: Option<String>,
     /// The screen is about another conversation, and tells nothing of the agent's own.
     pub other_conversation: bool,
-    /// The state is a passing one, so a pane that stays silent is idle.
+    /// The state should be brief, so a pane that stays silent in it counts as idle.
     pub unless_silent: bool,
 }
 
@@ -49,14 +49,14 @@ pub enum Holds {
     /// Plain only: our text ends at the right edge, and the cursor starts the next row. That is
     /// how it looks both before and after Enter.
     AtMargin,
-    /// Ours and something else, or the cursor was moved into it.
+    /// The box holds our text and something else, or the cursor was moved into our text.
     Mixed,
     /// Plain only: the cursor is on a later row than the end of our text.
     Passed {
-        /// A row with text lies between the two.
+        /// A row with text lies between our text and the cursor.
         answered: bool,
     },
-    /// Not in the box, which is empty, holds another draft or part of the paste, or is not there.
+    /// Our text is not in the box: the box is empty, missing, or has a draft or part of the paste.
     Absent,
 }
 

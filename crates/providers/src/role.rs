@@ -8,16 +8,16 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Role {
-    /// Added to the program's system prompt.
+    /// Text that is added to the program's system prompt.
     pub prompt: Option<String>,
-    /// Given to the program beside our own.
+    /// The MCP servers that the program gets beside our own.
     pub mcp_servers: BTreeMap<String, McpServer>,
     /// The program must not have the MCP servers of the user's own settings.
     pub denies_user_servers: bool,
     /// What the program must not be able to do.
     pub denied: BTreeSet<Ability>,
-    /// The profiles that it may hire though they have more rights, or `*` for any. An agent whose
-    /// record lacks this was started with that right.
+    /// The profiles that the agent may hire though they have more rights, or `*` for any. A record
+    /// without this key is of an agent that was started with the right to hire any.
     #[serde(default = "any_profile")]
     pub hires: Vec<String>,
     /// The profile's other keys, for a provider that knows them.

@@ -43,7 +43,7 @@ pub(super) struct Rule {
     above: Option<Pattern>,
     below: Option<Pattern>,
     screen: Option<Pattern>,
-    /// No condition: its last match outside the box says when a usage limit ends.
+    /// This is no condition. Its last match outside the box says when a usage limit ends.
     reset: Option<Pattern>,
 }
 

@@ -141,7 +141,7 @@ impl Index {
         }
     }
 
-    /// By way of another file, so that a full disk does not cost the rows that were there.
+    /// Writes a new file and renames it, so that a full disk does not lose the existing rows.
     fn write(&self) -> Result<()> {
         let rows = std::iter::once(&self.header).chain(self.rows.iter().map(|row| &row.fields));
         let text: String = rows.map(|fields| fields.join("\t") + "\n").collect();

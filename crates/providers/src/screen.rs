@@ -42,7 +42,7 @@ impl Cell {
         self.ch.is_whitespace()
     }
 
-    /// Box-drawing and block characters, from which programs build rules and frames.
+    /// Whether this is a box-drawing or block character, from which programs build frames.
     pub(crate) fn is_border(&self) -> bool {
         is_border(self.ch)
     }

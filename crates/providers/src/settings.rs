@@ -31,7 +31,7 @@ impl TryFrom<String> for Pause {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        // A longer one could overflow when it is added to an instant.
+        // A longer duration could overflow when it is added to an instant.
         let parsed = humantime::parse_duration(&text).ok().filter(|it| *it <= limits::LONGEST_TTL);
         parsed.map(Self).ok_or_else(|| {
             format!("{text:?} is not a duration of up to ten years, such as \"50ms\"")
@@ -50,7 +50,7 @@ pub(super) struct Settings {
     pub(super) prompt_flags: Option<Vec<String>>,
     pub(super) role: Option<Support>,
     pub(super) setup: Option<Steps>,
-    unset_env: Option<Vec<String>>,
+    pub(super) unset_env: Option<Vec<String>>,
     pub(super) aliases: Option<Vec<String>>,
     pub(super) mcp: Option<bool>,
     pub(super) tool_timeout: Option<Pause>,
@@ -71,13 +71,13 @@ pub(super) struct Settings {
     pub(super) erase_key: Option<String>,
     pub(super) erase_once: Option<bool>,
     pub(super) defuse: Option<Vec<Defuse>>,
-    idle: Option<Pattern>,
-    busy: Option<Pattern>,
-    blocked: Option<Pattern>,
+    pub(super) idle: Option<Pattern>,
+    pub(super) busy: Option<Pattern>,
+    pub(super) blocked: Option<Pattern>,
     #[serde(rename = "box")]
-    shape: Option<Shape>,
-    other_box: Option<Vec<Shape>>,
-    rule: Option<Vec<Rule>>,
+    pub(super) shape: Option<Shape>,
+    pub(super) other_box: Option<Vec<Shape>>,
+    pub(super) rule: Option<Vec<Rule>>,
 }
 
 impl Settings {
@@ -93,12 +93,12 @@ impl Settings {
         self.templates().try_for_each(|(_, template)| template.compile())
     }
 
-    /// What is left for a provider of another name that extends this one.
+    /// Drops the keys that a provider of another name does not get when it extends this one.
     pub(super) fn inheritance(self) -> Self {
         Self { aliases: None, tested: None, ..self }
     }
 
-    /// Each with its key.
+    /// Every template in the file, with the key that names it in errors.
     fn templates(&mut self) -> impl Iterator<Item = (&'static str, &mut Template)> {
         let mut all = vec![
             ("launch", self.launch.as_mut()),
@@ -141,7 +141,7 @@ impl Settings {
         if self.interrupt_keys.is_some() || self.erase_key.is_some() {
             base.keymap.iter_mut().for_each(|keymap| keymap.only_submits = true);
         }
-        // What a role gets is up to the template, so another's promises do not hold for a new one.
+        // `[role]` and `[plugin]` describe the base's `launch` template, so they go with it.
         if self.launch.is_some() {
             (base.role, base.plugin) = (None, None);
         }
@@ -200,13 +200,13 @@ impl Settings {
     }
 }
 
-/// The `[plugin]` table. It promises that `launch` can load one.
+/// The `[plugin]` table. Its presence says that the `launch` template can load our plugin.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Plugin {
-    /// A screen on which the plugin's conversation is not the one in view.
+    /// Matches a screen that shows another conversation than the plugin's.
     pub(super) unless: Option<Pattern>,
-    /// Its first group shows a choice, such as a mode, that the plugin learns only from a prompt.
+    /// Its first group captures a setting, such as a mode, that only a prompt tells the plugin.
     pub(super) mode: Option<Pattern>,
 }
 
@@ -219,7 +219,7 @@ pub(super) struct Defuse {
 }
 
 impl Defuse {
-    /// Whether it applies only where its group `file` names a file of the repository.
+    /// Whether the rule applies only where its group `file` names a file of the repository.
     pub(super) fn is_about_files(&self) -> bool {
         self.find.capture_names().any(|name| name == Some("file"))
     }

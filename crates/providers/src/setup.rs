@@ -19,7 +19,7 @@ pub(super) struct Steps {
     pub(super) about: Template,
     /// Gives `true` once the set-up is in place.
     pub(super) done: Template,
-    /// Each gives the program's arguments for one command a line.
+    /// `apply` and `undo` give one line of arguments for each run of the program.
     pub(super) apply: Template,
     pub(super) undo: Template,
 }
@@ -43,7 +43,7 @@ pub struct Setup<'a> {
     pub(super) steps: &'a Steps,
     pub(super) events: Vec<&'a str>,
     pub(super) program: Invocation,
-    /// Where its files go.
+    /// The directory for the files that the set-up writes.
     pub(super) files: PathBuf,
 }
 

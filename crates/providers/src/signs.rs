@@ -9,13 +9,13 @@ use super::pattern::Pattern;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct SignPatterns {
-    /// Above the box. Its first group is the error that ended the turn.
+    /// Searched above the box. Its first group is the error that ended the turn.
     error: Option<Pattern>,
-    /// Anywhere outside the box, with a row of `\x1f` where the box is.
+    /// Searched everywhere outside the box, with a row of `\x1f` where the box is.
     background: Option<Pattern>,
-    /// In the same place. Its first group is the error after which the program itself tries again.
+    /// Searched like `background`. Its first group is the error that the program is retrying.
     retrying: Option<Pattern>,
-    /// Above the box.
+    /// Searched above the box. It matches a new conversation that has had no prompt.
     cleared: Option<Pattern>,
 }
 
@@ -32,7 +32,7 @@ pub struct Signs {
 }
 
 impl Signs {
-    /// Only one of them holds for a turn that is running, and that one for no other.
+    /// Keeps only `retrying` for a running turn, and all the other signs for a turn that has ended.
     pub fn during(self, is_running: bool) -> Self {
         match is_running {
             true => Self { retrying: self.retrying, ..Self::default() },

@@ -22,7 +22,7 @@ pub struct Situation {
 }
 
 impl Situation {
-    /// Of a program that is yet to be started from this process, with further `variables`.
+    /// The situation of a program that this process is about to start with further `variables`.
     pub fn planned(dir: &Path, args: &[String], variables: &[(String, String)]) -> Self {
         let mut env = readable(std::env::vars_os());
         env.extend(variables.iter().cloned());

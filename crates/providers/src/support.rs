@@ -1,4 +1,4 @@
-//! How much of a role a provider's launch can honour, and what it must admit that it cannot.
+//! Which parts of a role a provider's launch can honour, and the warnings for the other parts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use super::permissions::Permissions;
 use super::role::{Ability, Role};
 use super::template::Template;
 
-/// The name of our own MCP server, which a role's cannot take.
+/// The name of our own MCP server. A role's server cannot have this name.
 pub(super) const OUR_SERVER: &str = "amp";
 
 /// The `[role]` table. It promises what the `launch` template does.
@@ -24,7 +24,7 @@ pub(super) struct Support {
     /// The program's own names for what makes up each ability that it can be denied.
     pub(super) deny: BTreeMap<Ability, Vec<String>>,
     pub(super) permissions: Permissions,
-    /// Gives a sentence a line for whatever else falls short.
+    /// Gives one line for each further part of a role that the launch cannot honour.
     pub(super) shortfalls: Option<Template>,
 }
 
@@ -95,8 +95,8 @@ impl Support {
     }
 }
 
-/// A key that starts with a provider's name says whom it is for. The writer of any other may count
-/// on it with every provider.
+/// Whether `key` starts with another provider's name, so that ignoring it needs no warning. A
+/// profile's author may expect any other key to work with every provider.
 fn is_for_another(name: &str, key: &str) -> bool {
     let Some(end) = key.find(|ch: char| !ch.is_ascii_lowercase()) else { return false };
     key[..end] != *name && builtin::source(&key[..end]).is_some()

@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::effects::Effects;
 use super::{filters, mistakes};
 
-/// Kept as text, because a sidecar has no use for a compiled one.
+/// A template, kept as text because a sidecar has no use for a compiled one.
 #[derive(Debug, Deserialize)]
 #[serde(from = "Spanned<String>")]
 pub(super) struct Template {
@@ -37,7 +37,7 @@ impl Template {
         (self.file, self.key) = (file.to_owned(), key.to_owned());
     }
 
-    /// Finds mistakes of syntax. Those of meaning show when it is rendered.
+    /// Finds syntax errors. Other errors show only when the template is rendered.
     pub(super) fn compile(&self) -> Result<()> {
         let environment = Environment::empty();
         let compiled = environment.template_from_str(self.source.get_ref());
@@ -76,7 +76,7 @@ impl Template {
     }
 
     fn failed(&self, error: &minijinja::Error) -> Error {
-        // An effect that failed has said all there is to say.
+        // The error of a failed effect is complete, and needs no place in the file.
         let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<Error>());
         cause.cloned().unwrap_or_else(|| {
             let line = self.line + error.line().unwrap_or(1).saturating_sub(1);

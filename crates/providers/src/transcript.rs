@@ -1,5 +1,5 @@
-//! Reads what a program writes down after its prompt hook. That hook runs beside the user's own,
-//! which may block the prompt, so only this shows what became of it.
+//! Reads what a program writes to its transcript after our prompt hook. The user's own hooks may
+//! still block the prompt, so only the transcript shows what became of it.
 
 use amp_mesh_protocol::Nonce;
 use regex::Captures;
@@ -12,7 +12,7 @@ use crate::markers::claims_in;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TranscriptPatterns {
-    /// A prompt in the conversation.
+    /// Matches a prompt that has entered the conversation.
     taken: Pattern,
     /// The turn has ended without its mail, unless that was `taken`.
     refused: Option<Pattern>,
@@ -20,13 +20,13 @@ pub struct TranscriptPatterns {
     stopped: Option<Pattern>,
     /// The turn has ended in a way that may fire no hook.
     ended: Option<Pattern>,
-    /// Every turn ends in such a line. That outweighs our hook, after which a hook of the user's
-    /// may make the turn go on.
+    /// Whether every turn ends in an `ended` line. That line then outweighs our hook, because a
+    /// hook of the user's may make the turn go on after ours.
     #[serde(default)]
     pub ends_every_turn: bool,
-    /// Its group `name` is a subagent's, which stands under the box while that one is in view.
+    /// Its group `name` captures a subagent's name, which is under the box in the subagent's view.
     subagent: Option<Pattern>,
-    /// Not for a line: what stands under the box only while the main conversation is in view.
+    /// Matches the screen, not the file: what is under the box only in the main conversation.
     main_view: Option<Pattern>,
 }
 
@@ -37,7 +37,7 @@ pub struct Findings {
     pub taken: Vec<Nonce>,
     /// Why the prompt went no further. Empty if the program does not say.
     pub refusal: Option<String>,
-    /// It stays in the conversation all the same.
+    /// The prompt stays in the conversation although it was refused.
     pub is_kept: bool,
     pub ended: bool,
     has_prompt: bool,
@@ -88,7 +88,7 @@ impl TranscriptPatterns {
     }
 }
 
-/// A screen's word that a prompt was refused.
+/// A notice on the screen that a prompt was refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     /// `None` if the screen does not show which prompt that was.
@@ -97,14 +97,14 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// The last that `pattern` finds.
+    /// The last refusal that `pattern` finds on the screen.
     pub(super) fn find(pattern: &Pattern, screen: &str) -> Option<Self> {
         let found = pattern.captures_iter(screen).last()?;
         Some(Self { claim: claims_in(&found[0]).pop(), reason: reason_in(&found).into() })
     }
 }
 
-/// Another group may stand in, since two alternatives cannot both have one named `reason`.
+/// The group `reason`, or else the first that matched, since two groups cannot share a name.
 fn reason_in<'a>(found: &Captures<'a>) -> &'a str {
     let first = || found.iter().skip(1).flatten().next();
     found.name("reason").or_else(first).map_or("", |it| it.as_str())

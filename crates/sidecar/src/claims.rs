@@ -16,7 +16,7 @@ const MID_TURN_BYTES: usize = 9000;
 /// The longest task for an agent that cannot fetch one. It leaves room for escapes and the header.
 const WHOLE_BYTES: usize = 40 << 10;
 
-/// Its turn may be the one that was cut short, or it may fail again. Mail must not be spent on it.
+/// Typed to test whether a usage limit is over. The turn may fail again, so it carries no mail.
 const PROBE: &str = "[amp] A usage limit stopped your last turn, and may be over. If that work is \
                      unfinished, go on with it, and answer or report as its mail asked. Otherwise \
                      say nothing more than OK.";
@@ -26,15 +26,15 @@ const PROBE: &str = "[amp] A usage limit stopped your last turn, and may be over
 pub enum Scope {
     /// As much waiting mail as fits one turn.
     Turn,
-    /// Only the first message of that.
+    /// Only the first waiting message.
     One,
-    /// The urgent part of that, for a turn that is running.
+    /// Only the urgent mail, for a turn that is running.
     Urgent,
     /// No mail, but a turn that shows whether a usage limit is over.
     Probe,
 }
 
-/// Call only while no attempt is under way.
+/// Commits a claim on the mail that is next. Call only while no attempt is under way.
 pub fn claim(
     store: &mut Transaction,
     home: &Home,

@@ -10,8 +10,8 @@
 //! 6. `delivery/attempt.rs` judges when Enter is safe, and whether the agent took the text.
 //!
 //! Around that path, [`lifecycle`] decides when the program is launched and what follows its end,
-//! [`launch`] starts or adopts it, [`agent`] is what is on record about it, [`hook`] runs inside its
-//! CLI, and `oversight` tells others when it has stalled.
+//! [`launch`] starts or adopts it, [`agent`] holds its record, [`hook`] runs inside its CLI, and
+//! `oversight` tells others when it has stalled.
 
 pub mod agent;
 pub mod claims;

@@ -9,7 +9,7 @@ use crate::pattern::Pattern;
 use crate::reading::Holds;
 use crate::screen::{Cell, Screen, is_border};
 
-/// How much of a line is searched for: enough to be ours, and little enough to fit a small pane.
+/// We search for this much of a line: enough to be unique, and little enough to fit a small pane.
 const NEEDLE_CHARS: usize = 32;
 
 /// A row that ends in this much of our text is taken for ours, whatever it starts with.
@@ -35,10 +35,10 @@ struct Stream<'a> {
 
 /// What the shape of our text says about where the cursor belongs.
 struct Extent {
-    /// After its last visible character.
+    /// The number of blanks after the last visible character.
     blanks: u16,
     ends_in_blank_line: bool,
-    /// A line editor cannot redraw what has scrolled away, and leaves debris behind the cursor.
+    /// The text is taller than the pane, so a line editor may leave stale text behind the cursor.
     overflows: bool,
 }
 
@@ -142,7 +142,7 @@ impl<'a> Stream<'a> {
         if same == ours.len() || same == end {
             return (place(end - same.max(1)), same == ours.len());
         }
-        // Something lies in between, such as a prompt on each line.
+        // Other text interrupts ours, such as a prompt on each line.
         let head = &first_line[..first_line.len().min(NEEDLE_CHARS)];
         if let Some(start) = self.chars[..end].windows(head.len()).rposition(|it| it == head) {
             return (place(start), true);
@@ -163,7 +163,7 @@ enum Lead {
     Prompt,
     /// A draft, or words that are no prompt and may be a question.
     Other,
-    /// Nothing that tells.
+    /// Nothing on the row shows whether there was a prompt.
     Unseen,
 }
 
@@ -172,7 +172,7 @@ fn lead(idle: &Pattern, screen: &Screen, (y, x): Place) -> Lead {
     let before = &row[..row.partition_point(|cell| cell.col < x)];
     match Prompt::of(idle, before, x) {
         Prompt::Empty => Lead::Prompt,
-        // Our own indentation.
+        // The blanks after the prompt are our own indentation.
         Prompt::Draft if is_prompt_and_blanks(idle, before) => Lead::Prompt,
         Prompt::Draft => Lead::Other,
         Prompt::Missing if before.iter().any(|cell| cell.ch.is_alphanumeric()) => Lead::Other,

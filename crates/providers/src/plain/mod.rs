@@ -94,7 +94,7 @@ impl Plain {
         input_row: usize,
         others: impl Fn(usize) -> Vec<Cell>,
     ) -> Reading {
-        // Beside a prompt, what stands further up is history.
+        // When a prompt shows, the rows further up are old output and do not count.
         let first = if prompt == Prompt::Missing { 0 } else { self.live_from(screen, input_row) };
         let signs = [
             (&self.blocked, AgentState::Blocked, "the blocked pattern matches"),

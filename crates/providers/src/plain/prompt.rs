@@ -4,7 +4,7 @@ use crate::likeness::slack;
 use crate::pattern::Pattern;
 use crate::screen::{Cell, Screen, cells_in, text_of};
 
-/// Blanks that a prompt may end in. A cursor further out follows a draft of spaces.
+/// A prompt may end in this many blanks. A cursor further out follows a draft of spaces.
 const PROMPT_BLANKS: u16 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ impl Prompt {
         let last = matched.iter().chain(glued).rfind(|cell| cell.col < x && !cell.is_blank());
         let room = PROMPT_BLANKS.saturating_add(slack(before));
         let far = x.saturating_sub(last.map_or(0, Cell::end)) > room;
-        // A pattern that needs every one of the blanks knows better.
+        // If the pattern matches only with all the blanks, they belong to the prompt.
         let spelled = idle.is_match(&candidates[1])
             && candidates[1].strip_suffix(' ').is_some_and(|shorter| !idle.is_match(shorter));
         if rest.iter().any(is_text) || (far && !spelled) { Self::Draft } else { Self::Empty }

@@ -17,7 +17,7 @@ use super::search::{find_first, not_found};
 /// A CLI answers in seconds, but can need a minute while a team starts on few cores.
 const ANSWER_WITHIN: Duration = Duration::from_secs(120);
 
-/// Far more than any answer that a template reads. The rest is dropped.
+/// Output past this size is dropped. No template reads nearly as much.
 const OUTPUT_BYTES: u64 = 8 << 20;
 
 /// The start of a command, and all that it is to run in.
@@ -36,7 +36,7 @@ pub(crate) struct Outcome {
 }
 
 impl Invocation {
-    /// No command yet, in our own environment, and in a directory that belongs to no project.
+    /// An empty command, in our own environment and in a directory that belongs to no project.
     pub(crate) fn neutral() -> Self {
         Self { directory: "/".into(), variables: env::vars_os().collect(), ..Self::default() }
     }
@@ -47,7 +47,7 @@ impl Invocation {
         longer
     }
 
-    /// The variables that are text.
+    /// The variables whose name and value are valid UTF-8.
     pub(crate) fn readable_variables(&self) -> BTreeMap<&str, &str> {
         self.variables.iter().filter_map(|(k, v)| k.to_str().zip(v.to_str())).collect()
     }
@@ -105,7 +105,7 @@ impl Invocation {
     }
 }
 
-/// A program may close its output and go on.
+/// Waits for the exit until `deadline`, since a program may close its output and go on running.
 fn status_by(child: &mut Child, deadline: Instant) -> Option<ExitStatus> {
     loop {
         match child.try_wait().ok()? {

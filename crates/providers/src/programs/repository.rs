@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use super::Invocation;
 
-/// Each one's path from the top of the repository, and its bare name unless that could be a word.
+/// Each file's path from the top of the repository, and its bare name unless that could be a word.
 pub fn tracked_files(directory: PathBuf) -> BTreeSet<String> {
-    // The agent may have written the repository's settings, and this one runs a command.
+    // `core.fsmonitor` runs a command, and the agent may have written the repository's settings.
     let command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--full-name", ":/"];
     let git =
         Invocation { directory, command: command.map(Into::into).into(), ..Invocation::neutral() };

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use amp_mesh_host::daemon;
 use amp_mesh_protocol::{Error, err};
 
-/// The executable that `program` names, on `search_path` or else on ours. A search passes over our
-/// own, because one agent's program is called `amp` too.
+/// The executable that `program` names, on `search_path` or else on our `PATH`. The search skips
+/// our own executable, because one agent's program is called `amp` too.
 pub fn find(program: &Path, search_path: Option<&OsStr>) -> Option<PathBuf> {
     let ours = daemon::executable().canonicalize().ok();
     search(program, search_path, |found| found.canonicalize().ok() != ours)
 }
 
-/// What a shell would run.
+/// The executable that a shell would run, even if it is our own.
 pub fn find_first(program: &Path, search_path: Option<&OsStr>) -> Option<PathBuf> {
     search(program, search_path, |_| true)
 }

@@ -10,7 +10,7 @@ pub(crate) fn record(home: &Home, process: Process, name: &Name) -> Result<()> {
     files::replace_link(&link(home, process), Path::new(name.as_str()))
 }
 
-/// The agent may have been bound to another process since.
+/// The agent that `process` was bound to. It may have been bound to another process since.
 pub(super) fn name_of(home: &Home, process: Process) -> Option<Name> {
     link(home, process).read_link().ok()?.to_str()?.parse().ok()
 }

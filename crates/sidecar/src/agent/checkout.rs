@@ -7,7 +7,7 @@ use amp_mesh_workspace::{Cleared, Worktree};
 use super::Agent;
 
 impl Agent {
-    /// Its program must have been ended. `None` if it has no worktree.
+    /// Call only after the agent's program has ended. `None` if the agent has no worktree.
     pub async fn clear_checkout(home: &Home, name: &Name) -> Option<(Worktree, Cleared)> {
         let worktree = Worktree::of(home, name).ok()??;
         let cleared = match other_in(home, name, &worktree) {
@@ -23,7 +23,7 @@ impl Agent {
 fn other_in(home: &Home, owner: &Name, worktree: &Worktree) -> Result<Option<Name>> {
     for other in Directory(home).list()?.into_iter().filter(|it| it != owner && it.is_agent()) {
         let directory = match Agent::load(home, &other) {
-            // It has no program, or has just been removed.
+            // The other agent has no program, or has just been removed.
             Err(it) if matches!(it.code, ErrorCode::Conflict | ErrorCode::UnknownAddress) => None,
             agent => agent?.directory(),
         };

@@ -26,7 +26,7 @@ fn path(home: &Home, name: &Name) -> PathBuf {
 }
 
 impl Memory {
-    /// A damaged file costs the conversation, not the launch.
+    /// A damaged file reads as empty, so the launch goes ahead with a new conversation.
     pub(crate) fn load(home: &Home, name: &Name) -> Self {
         files::read_json(&path(home, name)).ok().flatten().unwrap_or_default()
     }
@@ -56,7 +56,7 @@ impl Memory {
         self.prompted_by.replace(launch) != Some(launch)
     }
 
-    /// The conversation is kept, since the person may go back to it with no word from a hook.
+    /// Keeps the conversation's id, since the person may go back to it without any hook firing.
     pub(crate) fn set_cleared(&mut self, is_cleared: bool) {
         self.is_cleared = is_cleared;
         self.prompted_by.take_if(|_| is_cleared);

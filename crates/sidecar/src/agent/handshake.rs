@@ -1,5 +1,5 @@
-//! Whether an agent's CLI has reached our MCP server. Without it, the agent looks well and cannot
-//! answer.
+//! Whether an agent's CLI has reached our MCP server. If it has not, the agent looks healthy but
+//! cannot answer.
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,11 +13,11 @@ use super::Agent;
 /// Some CLIs show their prompt first, and start their servers behind it.
 const CONNECTS_WITHIN: Duration = Duration::from_secs(5);
 
-/// The least and the most that a CLI is given to put tools to use, once it has been sent their list.
+/// The least and the most time that a CLI gets to load our tools once it has their list.
 const LOADS_WITHIN: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
 const RECHECK: Duration = Duration::from_millis(10);
 
-/// Holds the launch that was served.
+/// The file that names the launch whose CLI has reached our server.
 fn marker(home: &Home, name: &Name) -> PathBuf {
     home.mailbox(name).path().join("handshake")
 }
@@ -28,7 +28,7 @@ pub fn record(home: &Home, name: &Name) {
     }
 }
 
-/// Empty from the start of our server until it has listed its tools.
+/// A file that is empty from the start of our server until the server has listed its tools.
 fn tools_marker(home: &Home, name: &Name) -> PathBuf {
     home.mailbox(name).path().join("tools")
 }
@@ -37,8 +37,8 @@ pub fn record_tools(home: &Home, name: &Name, are_listed: bool) {
     let _ = fs::write(tools_marker(home, name), if are_listed { "listed" } else { "" });
 }
 
-/// Waits for a CLI that has started our server to have its tools. It does not say when it has, so
-/// one that was slow to start since it was `launched` is given longer.
+/// Waits until a CLI that has started our server should have loaded the tools. No CLI reports that,
+/// so one that has been slow since it was `launched` is given longer.
 pub(crate) async fn await_tools(home: &Home, name: &Name, launched: Timestamp) {
     let loading = (Timestamp::now().since(launched) / 4).clamp(LOADS_WITHIN.0, LOADS_WITHIN.1);
     let (marker, deadline) = (tools_marker(home, name), Instant::now() + CONNECTS_WITHIN);

@@ -1,4 +1,4 @@
-//! Who is calling. Between processes of one user this guards against mistakes, and is no sandbox.
+//! Finds out which agent is calling. This guards against mistakes, and is no sandbox.
 
 use amp_mesh_host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus};
 use amp_mesh_protocol::{Error, ErrorCode, Name, Nonce, Result, Timestamp};
@@ -75,7 +75,7 @@ fn enclosing_agent(home: &Home) -> Option<Name> {
     std::iter::once(us).chain(ancestors).find_map(|status| agent_of(home, status.process))
 }
 
-/// The agent that `process` is bound to. Costs one `readlink` when it is none.
+/// The agent that `process` is bound to. For an unbound process this costs one `readlink`.
 fn agent_of(home: &Home, process: Process) -> Option<Name> {
     let name = bound_pids::name_of(home, process)?;
     match Agent::load(home, &name) {

@@ -18,11 +18,11 @@ pub async fn of_agent(home: &Home, name: &Name) -> String {
     format!("Before it reported, {name} exited{words}")
 }
 
-/// The end of a sentence that says that it ended: its exit status and last output, if known.
+/// The pane's exit status and last output, if known, worded to follow "the program ended".
 pub async fn of(pane: &Pane) -> String {
     let status = pane.exit_status().await;
     let status = status.map(|status| format!(" with status {status}")).unwrap_or_default();
-    // Its id may be a stranger's pane by now.
+    // The pane's id may belong to somebody else's pane by now.
     let output = match pane.snapshot().await {
         Ok(Some(_)) => pane.scrollback().await.unwrap_or_default(),
         _ => String::new(),

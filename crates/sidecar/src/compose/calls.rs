@@ -27,7 +27,7 @@ impl Calls<'_> {
         self.either(format!("done(task=\"{id}\", result)"), &format!("done --task {id} RESULT"))
     }
 
-    /// Goes after a call that is no tool's, for an agent that has had no instructions either.
+    /// Marks a call as a shell command, since an agent without tools has had no instructions.
     pub(super) fn kind(&self) -> &'static str {
         if self.provider.has_mcp() { "" } else { " (a shell command)" }
     }

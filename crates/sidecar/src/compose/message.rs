@@ -10,10 +10,10 @@ use amp_mesh_tasks::task::{Meaning, has_question, meaning};
 use super::calls::Calls;
 use super::{Item, Style};
 
-/// Younger mail is simply new.
+/// The header gives the age only of mail that is at least this old.
 const AGE_WORTH_TELLING: Duration = Duration::from_secs(10);
 
-/// A larger context is data for a tool rather than a remark, and is read by handle.
+/// A larger context is not typed. The header tells the agent how to read it.
 const CONTEXT_BYTES: usize = 512;
 
 /// A preview is not worth having at less than this.
@@ -45,7 +45,7 @@ impl Message {
         self.reply.is_some()
     }
 
-    /// Ends in a separator.
+    /// The header and the lines under it. The text ends in a separator.
     pub(super) fn text(&self, with_reply: bool) -> String {
         let mut text = self.header.clone();
         if let Some(reply) = self.reply.as_ref().filter(|_| with_reply) {
@@ -73,7 +73,7 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn whole(&self, room: usize) -> Option<Message> {
         let content = &self.item.envelope.content;
-        // Spares cleaning a megabyte. Text shrinks by half at most, unless it is invisible.
+        // Avoids cleaning a huge body. Cleaning halves text at most, unless it is invisible.
         if content.body.len() > 2 * room {
             return None;
         }
@@ -134,7 +134,7 @@ impl Writer<'_> {
         self.message(Some(format!("{}: {}", self.why_not_shown(), self.how_to_read())), Vec::new())
     }
 
-    /// For a subject or a path of ours so long that even a pointer does not fit.
+    /// The shortest form, for when a long subject or path leaves no room even for a pointer.
     fn bare(&self, room: usize) -> Message {
         let start = format!("{}; {}", self.sender(), self.why_not_shown());
         let header = format!("{start}: {}", self.how_to_read());
@@ -184,7 +184,7 @@ impl Writer<'_> {
         }
     }
 
-    /// What is not the default, each after a comma.
+    /// The header's fields that differ from their defaults, each after a comma.
     fn details(&self) -> String {
         let envelope = self.item.envelope;
         let content = &envelope.content;
@@ -230,7 +230,7 @@ impl Writer<'_> {
                 calls.kind(),
                 calls.failed()
             ),
-            // Its worker may be gone, and wants no thanks.
+            // A task's result needs no reply, and its worker may be gone.
             Some(_) => return None,
             _ if envelope.source().is_some_and(|source| source.one_way) => return None,
             _ if envelope.quiet || envelope.from.key == envelope.to.key => return None,
@@ -254,7 +254,7 @@ impl Writer<'_> {
         Calls { provider: self.style.provider, exe: self.style.exe }
     }
 
-    /// Each step can uncover work for the next, so the order matters.
+    /// Makes text safe to type. The order matters, as each step can produce what the next removes.
     fn clean(&self, text: &str) -> String {
         let text = neutralise(text);
         let text = if self.style.bracketed { text } else { text.replace('\t', " ") };

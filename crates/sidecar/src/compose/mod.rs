@@ -29,11 +29,11 @@ pub(crate) struct Item<'a> {
     pub pointer_only: bool,
     /// The agent's last answer goes to its sender, if amp gets to know that answer.
     pub expects_answer: bool,
-    /// Who may come to read the answer of its turn.
+    /// Who may get to read the answer of the turn that this message enters.
     pub audience: Option<Audience>,
-    /// The agent's task that it is about.
+    /// The task of the agent's that the message is about.
     pub task: Option<MessageId>,
-    /// If not, it enters a turn whose answer may be for the person alone.
+    /// False if the message enters a running turn, whose answer may be for the person alone.
     pub begins_turn: bool,
     pub attachment_paths: Vec<PathBuf>,
 }
@@ -87,7 +87,7 @@ pub(crate) fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestam
     let (mut task, mut audience) = (None, None);
     for item in items {
         let message = Message::fit(item, style, now, room);
-        // Once for each sender and way of answering.
+        // How to reply is said once for each sender and way of answering.
         let way = (&item.envelope.from, item.expects_answer);
         let text = message.text(item.is_order() || !told_how_to_reply.contains(&way));
         // One task a turn, so that a report, or an answer in its place, is about that one.
@@ -107,7 +107,7 @@ pub(crate) fn compose(items: &[Item], style: &Style, claim: Nonce, now: Timestam
     composed
 }
 
-/// Made safe, a body may be empty, or have a line that a terminal would cut short and then run.
+/// False if the cleaned body is empty, or has a line that a terminal would cut short and then run.
 pub(crate) fn can_type_raw(body: &str, style: &Style) -> bool {
     let text = raw(body, style);
     !text.trim().is_empty() && text.lines().all(|line| line.len() <= limits::LINE_BYTES)

@@ -33,25 +33,25 @@ const ECHO_WITHIN: Duration = Duration::from_secs(2);
 /// Text that outlasts the first Enter by this much has been given the wrong key.
 const SUBMITTED_WITHIN: Duration = Duration::from_secs(2);
 
-/// What a verdict goes by.
+/// The facts from which an attempt decides its next step.
 #[derive(Clone, Copy)]
 pub(super) struct Moment<'a> {
     pub sight: &'a Sight,
     pub policy: &'a Policy,
     /// The program may still be starting, so a paste that it has dropped may be made again.
     pub may_repeat: bool,
-    /// Until then, a person's key may be on its way to the screen.
+    /// Until this time, a person's key may be on its way to the screen.
     pub typing_until: Option<Instant>,
     pub now: Instant,
 }
 
 pub(super) enum Verdict {
-    /// Until the next event, or that time.
+    /// Wait for the next event, or until the given time.
     Wait(Option<Instant>),
-    /// If the agent is still idle. Otherwise the mail goes back.
+    /// Paste if the agent is still idle. Otherwise the mail goes back to the inbox.
     Paste,
     Enter,
-    /// It is `uncertain` for now, and may yet be proven.
+    /// Report the claim as `uncertain` for now. It may yet be proven.
     Doubt,
     /// A starting program threw the paste away unseen, so it can be pasted again.
     Dropped,
@@ -61,7 +61,7 @@ pub(super) enum Verdict {
 #[derive(Clone, Copy)]
 enum Stage {
     Claimed,
-    /// The pane's marker will tell.
+    /// We do not know which keys were sent. The pane's marker will tell at the next look.
     Unsure,
     Pasted,
     Entered(Entered),
@@ -72,13 +72,13 @@ struct Entered {
     /// When the program could first have seen the latest Enter.
     at: Instant,
     count: usize,
-    /// The cursor was at the margin before it, so being there afterwards shows nothing.
+    /// The cursor was at the margin before the Enter, so being there afterwards shows nothing.
     at_margin: bool,
     /// The previous sight had our text alone in the box.
     in_box: bool,
-    /// The text outlasted it, was edited or was hidden, so a person may be who removes it.
+    /// The text outlasted the Enter, was edited or was hidden, so a person may have removed it.
     in_doubt: bool,
-    /// A person or a shell has written behind our text, so what follows it need be no answer.
+    /// A person or a shell has written behind our text, so later output may not be an answer.
     disturbed: bool,
     proven: bool,
 }
@@ -115,7 +115,7 @@ pub(super) struct Attempt {
     interrupted: bool,
     no_enter_before: Instant,
     typing_until: Option<Instant>,
-    /// Since when the sights have pointed to the same end.
+    /// The status that the sights point to, and since when they have done so.
     ending: Option<(Status, Instant)>,
     doubted: bool,
     /// The turn that is running may be no more than the user's own hooks at work.
@@ -203,7 +203,7 @@ impl Attempt {
         self.at_margin = sight.holds == Holds::AtMargin;
         if let (Stage::Unsure, Some(marker)) = (self.stage, sight.marker) {
             self.stage = match marker {
-                // A hook of tmux's that never ends comes between the paste and its marker.
+                // A tmux hook that hangs can stop the command between the paste and its marker.
                 Marker::Untouched if sight.echoed && sight.holds == Holds::Ours => Stage::Pasted,
                 Marker::Untouched => Stage::Claimed,
                 Marker::Pasted => Stage::Pasted,
@@ -234,7 +234,7 @@ impl Attempt {
         }
         let in_box = matches!(sight.holds, Holds::Ours | Holds::AtMargin);
         if in_box || sight.holds == Holds::Mixed || sight.state == Blocked {
-            // Not submitted, and plainly so: that is no cause for doubt however long it lasts.
+            // The text is plainly not submitted yet, so waiting does not make it uncertain.
             (self.clock, self.ending) = (now, None);
             self.in_box_at = self.in_box_at.or(in_box.then_some(now));
             let settled_at = self.in_box_at.unwrap_or(now) + policy.settle;

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_protocol::AgentState;
 
-/// Lets a repaint finish.
+/// The wait after any output, which lets a repaint finish.
 const AFTER_OUTPUT: Duration = Duration::from_millis(15);
 
-/// Outlasts the gaps within a turn, and a person's pause between two keys.
+/// The wait after activity. It outlasts the gaps in a turn, and a person's pause between keys.
 pub(super) const AFTER_ACTIVITY: Duration = Duration::from_millis(500);
 
-/// A hook said that a turn began and none that it ended. Esc and API errors end it silently, so
-/// the screen wins in the end.
+/// The wait when a hook has reported a turn's start but not its end. Esc and API errors end a turn
+/// without a hook, so an idle screen is believed in the end.
 const AGAINST_HOOKS: Duration = Duration::from_millis(1500);
 
 /// The hook at the end of a turn runs while the screen still shows it.
@@ -41,7 +41,7 @@ pub(super) struct Calm {
 
 impl Calm {
     pub(super) fn new(now: Instant) -> Self {
-        // What happened before we were started is unknown.
+        // What happened before this sidecar started is unknown.
         let (idle, active, turn_open, turn_ended_at) = Default::default();
         Self { output_at: now, idle, active, turn_open, turn_ended_at, turn: Turn::Unreported }
     }

@@ -1,4 +1,4 @@
-//! What goes into the machine, and what comes out.
+//! The inputs and outputs of the delivery state machine.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub struct Policy {
     pub hooks: bool,
     /// The CLI's transcript shows whether a prompt got past the user's own hooks.
     pub transcript: bool,
-    /// So does its screen, a little after the prompt has left the box.
+    /// The CLI's screen shows a refusal, a little after the prompt has left the box.
     pub shows_refusals: bool,
     /// The prompt may be visible during work, so only the busy marker tells.
     pub busy_marker: bool,
@@ -47,7 +47,7 @@ pub struct Sight {
     pub plugin_listens: bool,
     /// Where the text of the latest claim is.
     pub holds: Holds,
-    /// That text shows on the screen or in the scrollback, in the box or not.
+    /// The claim's text shows on the screen or in the scrollback, in the box or not.
     pub echoed: bool,
     pub uptake: Uptake,
     /// The program would drop a paste until it is given a key.
@@ -65,7 +65,7 @@ pub struct Sight {
 }
 
 impl Sight {
-    /// Nothing is known but the state.
+    /// A sight of which only the state is known.
     pub fn of(state: AgentState) -> Self {
         Self {
             state,
@@ -86,7 +86,7 @@ impl Sight {
     }
 }
 
-/// tmux sets this in the same command as the keys, so it is true even after our crash.
+/// How far a claim got. tmux sets this in the same command as the keys, so it survives our crash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Marker {
     Untouched,
@@ -111,15 +111,15 @@ pub enum Signal {
     /// Whether the turn that is about to end leaves work running in the background.
     Background(bool),
     TurnEnded,
-    /// That turn ended well, and the CLI will queue a plugin's prompt until its screen is ready.
+    /// The turn ended well, and the CLI will queue a plugin's prompt until its screen is ready.
     Finished,
-    /// All before this was about an earlier launch.
+    /// All earlier signals were about an earlier launch.
     Launched,
     /// A tool call of the running turn has ended.
     ToolUsed,
     /// A hook between two tools waits for urgent mail.
     SafePoint,
-    /// The plugin took the text of this claim, and the CLI would not have it.
+    /// The plugin took the text of this claim, and the CLI refused it.
     Refused(Nonce),
     /// Anything else, which is at least a reason to look.
     Other,
@@ -137,7 +137,7 @@ pub enum Keys {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Answer with `on_sight`.
+    /// Look at the pane, and answer with `on_sight`.
     Look,
     /// Commit a claim on the waiting mail. If there is one, answer with `on_claimed`.
     Claim,
@@ -149,9 +149,9 @@ pub enum Action {
     Revoke,
     /// Press the key that makes the program accept a paste.
     Prepare,
-    /// Answer with `on_keys`.
+    /// Paste the text of the latest claim, and answer with `on_keys`.
     Paste,
-    /// Answer with `on_keys`.
+    /// Press the key that submits the text, and answer with `on_keys`.
     Enter,
     /// Take the text of the latest claim out of the box.
     Erase,

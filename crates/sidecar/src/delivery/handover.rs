@@ -7,7 +7,7 @@ use amp_mesh_protocol::{AgentState, Status};
 
 use super::Sight;
 
-/// Whoever was listening takes an offer in a millisecond.
+/// An offer is revoked after this long. A listening plugin or hook takes one in a millisecond.
 const OFFER_GOOD_FOR: Duration = Duration::from_millis(1500);
 
 /// A CLI that has taken text and is at rest starts a turn with it well within this time.
@@ -16,12 +16,12 @@ const BEGINS_WITHIN: Duration = Duration::from_secs(10);
 /// A screen that no rule knows may be a dialog, behind which the text waits.
 const BEGINS_UNSEEN_WITHIN: Duration = Duration::from_secs(60);
 
-/// The way in.
+/// How mail reaches the CLI without being typed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
-    /// Our plugin starts a turn with it.
+    /// Our plugin starts a turn with the mail.
     Plugin,
-    /// A hook adds it to the turn that is running.
+    /// A hook adds the mail to the turn that is running.
     MidTurn,
 }
 
@@ -39,7 +39,7 @@ pub(super) enum Handover {
     Offered {
         until: Instant,
     },
-    /// It may wait inside the CLI for as long as a turn or a dialog lasts.
+    /// The text may wait inside the CLI for as long as a turn or a dialog lasts.
     Taken {
         at_rest_since: Option<Instant>,
     },

@@ -83,16 +83,16 @@ pub struct Delivery {
     vetting: Option<Vetting>,
     /// The next prompt's fate will be in a transcript.
     expects_record: bool,
-    /// A whole turn has gone by without one.
+    /// A whole turn has gone by without a transcript.
     keeps_no_transcript: bool,
     erases_until: Option<Instant>,
     needs_key: Episode,
     plugin: Plugin,
     plugin_is_ready: bool,
     limit: UsageLimit,
-    /// Decided on the latest sight.
+    /// The action that was decided on the latest sight.
     next: Option<Action>,
-    /// Must reach the store before anything else is decided, and is tried until it does.
+    /// A status that must reach the store before anything else is decided. It is retried.
     unrecorded: Option<(Action, Instant)>,
     /// How many more pastes may vanish. Zero once the program has taken anything.
     drops_left: u32,
@@ -109,7 +109,7 @@ struct Episode {
 }
 
 impl Episode {
-    /// When it will have lasted for `patience`, if it `holds` now.
+    /// When the condition will have lasted for `patience`, if it `holds` now.
     fn due(&mut self, holds: bool, patience: Duration, now: Instant) -> Option<Instant> {
         self.since = holds.then(|| self.since.unwrap_or(now));
         Some(self.since? + patience)
@@ -169,7 +169,7 @@ impl Delivery {
         self.attempt.is_some() || self.handover.is_some() || is_vetted
     }
 
-    /// The claim of which it matters whether the CLI has taken or refused it.
+    /// The latest claim, while we still need to learn whether the CLI has taken or refused it.
     pub(crate) fn unproven_claim(&self) -> Option<Nonce> {
         self.latest_claim.filter(|_| self.has_open_claim() || self.vetting.is_some())
     }
@@ -195,7 +195,7 @@ impl Delivery {
         self.mail_waits || self.is_delivering()
     }
 
-    /// As [`state`](Self::state), but what the plugin gets past is no obstacle.
+    /// As [`state`](Self::state), but idle whenever the plugin could deliver mail.
     pub(crate) fn state_for_mail(&self) -> Option<AgentState> {
         if self.plugin_is_ready { Some(AgentState::Idle) } else { self.state }
     }
@@ -248,7 +248,7 @@ impl Delivery {
         self.watched = any;
     }
 
-    /// Dashboards, for which output is followed more closely, and silence not at all.
+    /// Says how many dashboards watch. They make looks follow output closely, but cause no polling.
     pub(crate) fn on_audience(&mut self, audience: Audience) {
         self.audience = audience;
     }
@@ -299,7 +299,7 @@ impl Delivery {
         }
     }
 
-    /// What the latest look has found ready for mail is so no longer.
+    /// A turn has begun, so the agent is no longer ready for mail, whatever the latest look found.
     fn on_turn_began(&mut self) {
         self.calm.on_turn_began();
         self.plugin.on_turn_began();
@@ -334,7 +334,7 @@ impl Delivery {
         let plugin_at = self.plugin.on_sight(&sight, now);
         // After the Esc that put our text back, the CLI refuses its plugins until it is typed to.
         self.plugin_is_ready = plugin_at.is_some_and(|at| at <= now) && !self.must_erase(&sight);
-        // A person's own conversation is theirs to take up again.
+        // Only amp's work is probed for. A person takes up their own conversation again.
         let has_business = self.mail_waits || self.owes_task || self.turn_is_ours;
         let probe_at = self.limit.on_sight(&sight, self.policy.probe_after, now);
         let probe_at = probe_at.filter(|_| has_business);
@@ -367,11 +367,11 @@ impl Delivery {
             || self.waited_for_turn
     }
 
-    /// A dialog that takes our Enter can look like an answer. Its end brings the text back.
+    /// A dialog that takes our Enter can look like an answer. The text is back once it closes.
     fn reopen_if_text_is_back(&mut self, sight: &Sight, now: Instant) -> bool {
         let Some(attempt) = self.unsettled.take() else { return false };
-        // After an empty box, only a person could put the text there. With one at the keys, even a
-        // glimpse of it counts.
+        // After an empty box, only a person could put the text there. While a person is typing,
+        // even one sight of an empty box counts.
         let is_believed = self.state.is_some() || self.person.typing_until.is_some();
         let is_settled = sight.displaced || (sight.at_prompt && is_believed);
         match (is_settled, sight.holds) {
@@ -426,7 +426,7 @@ impl Delivery {
         }
     }
 
-    /// Also for an offer from before a restart.
+    /// The claim has been offered on `route`, perhaps before a restart.
     pub(crate) fn on_offered(&mut self, claim: Nonce, route: Route, now: Instant) {
         self.pace.on_event(now);
         self.pace.pause(now);
@@ -516,7 +516,7 @@ impl Delivery {
 
     pub fn on_keys(&mut self, keys: Keys, now: Instant) {
         let Some(attempt) = &mut self.attempt else {
-            // An erasure that met another screen has not been tried.
+            // An erasure that the guard refused does not count as a try.
             let untried = u32::from(keys == Keys::Refused);
             return self.leftover.actions = self.leftover.actions.saturating_sub(untried);
         };

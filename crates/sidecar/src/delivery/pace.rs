@@ -17,7 +17,7 @@ const UNATTENDED: Duration = Duration::from_secs(2);
 /// For a dashboard, a pause this long in the output is worth a look. A spinner's are shorter.
 const LULL: Duration = Duration::from_millis(150);
 
-/// Output after this much silence is news, not more of the same.
+/// Output after this much silence counts as a new event.
 const SILENCE: Duration = Duration::from_millis(500);
 
 /// A CLI that has been given a prompt needs the processor for this long, and its hook will tell us.
@@ -25,13 +25,13 @@ const AFTER_PROMPT: Duration = Duration::from_millis(100);
 
 pub(super) struct LookSchedule {
     looked_at: Instant,
-    /// The latest event that makes a change likely.
+    /// When the latest event happened that makes a change likely.
     event_at: Instant,
     output_at: Option<Instant>,
     /// Something has happened that no look has seen.
     dirty: bool,
     deadline: Option<Instant>,
-    /// Until then, only a deadline brings a look.
+    /// Until this time, only a deadline brings a look.
     paused_until: Instant,
     exited: bool,
 }
@@ -88,7 +88,7 @@ impl LookSchedule {
         now.saturating_duration_since(self.looked_at)
     }
 
-    /// Only `attending` looks at a pane that prints nothing.
+    /// When the next look is due. A pane that prints nothing is polled only while `attending`.
     pub(super) fn next_look(
         &self,
         attending: bool,

@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 
 use super::calm::AFTER_ACTIVITY;
 
-/// Outlasts a slow echo. tmux gives the time of a key in whole seconds, so this is 2 to 3 s.
+/// The wait after a key, which outlasts a slow echo. tmux rounds times down, so it is 2 to 3 s.
 const QUIET: Duration = Duration::from_secs(3);
 
 /// Somebody whose latest key is younger than this may well press another.
 const PRESENT: Duration = Duration::from_secs(30);
 
-/// Between two sights further apart than this, they may have come to the pane and left it again.
+/// Between two sights further apart than this, a person may have visited the pane and left.
 const CONTINUOUS: Duration = Duration::from_secs(2);
 
 /// What tmux knows of the latest key in any session that shows the pane.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Keyboard {
-    /// The second in which it was pressed, on the wall clock.
+    /// The second in which the key was pressed, on the wall clock.
     pub second: u64,
     /// How long ago that second began.
     pub age: Duration,
@@ -41,7 +41,7 @@ pub(super) struct Person {
     key: Option<(Keyboard, Instant)>,
     /// The first and the latest of the sights in a row with the focus elsewhere.
     elsewhere: Option<(Instant, Instant)>,
-    /// While a key of theirs may be on its way to the screen, when it no longer can be.
+    /// Until this time, a key of the person's may be on its way to the screen.
     pub typing_until: Option<Instant>,
     pub is_present: bool,
 }
@@ -57,7 +57,7 @@ impl Person {
 
         let mut quiet_at = seen_at + QUIET.saturating_sub(key.age);
         if self.elsewhere.is_some() {
-            // They may have typed here just before they left.
+            // The person may have typed here just before they left.
             quiet_at = quiet_at.min(first + AFTER_ACTIVITY);
         }
         self.typing_until = Some(quiet_at).filter(|at| *at > now);

@@ -7,22 +7,22 @@ use amp_mesh_protocol::AgentState;
 use super::Sight;
 use super::calm::{Calm, Turn};
 
-/// How long mail is typed instead, after the plugin has refused it or left it lying.
+/// How long mail is typed instead, after the plugin has refused an offer or not taken it.
 const PAUSE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Trust {
     Full,
-    /// Or until the next prompt, which is what makes a CLI accept a plugin's again.
+    /// The next prompt also ends the pause, because it makes a CLI accept the plugin's again.
     PausedUntil(Instant),
-    /// It has swallowed a batch, and would do that to the next one too.
+    /// The plugin took a batch that never began a turn, and would lose the next one too.
     Lost,
 }
 
 pub(super) struct Plugin {
     trust: Trust,
     calm: Calm,
-    /// At the latest sight, only a turn was in its way.
+    /// At the latest sight, only a running turn kept the plugin from delivering.
     awaits_turn_end: bool,
 }
 
@@ -58,7 +58,7 @@ impl Plugin {
         self.awaits_turn_end && self.trust == Trust::Full
     }
 
-    /// The time from which it may be offered mail, if the screen stays as it is.
+    /// The time from which the plugin may be offered mail, if the screen stays as it is.
     pub(super) fn on_sight(&mut self, sight: &Sight, now: Instant) -> Option<Instant> {
         let state = match sight.beneath {
             AgentState::Draft => AgentState::Idle,

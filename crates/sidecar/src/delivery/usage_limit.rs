@@ -7,7 +7,7 @@ use amp_mesh_protocol::{AgentState, Backoff};
 
 use super::Sight;
 
-/// However far away the reset is said to be: the person may have bought more.
+/// The longest wait for a probe, even if the reset is later: the person may have bought more.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl UsageLimit {
     }
 
     pub(super) fn on_probed(&mut self) {
-        // A reset that is a moment late deserves short pauses again.
+        // The reset may be only a moment late, so the pauses start short again.
         let probes = if self.reset_has_come { 0 } else { self.probes.saturating_add(1) };
         *self = Self { probes, ..Self::default() };
     }

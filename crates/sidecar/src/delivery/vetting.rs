@@ -14,7 +14,7 @@ const RECORDED_WITHIN: Duration = Duration::from_secs(5);
 /// The screen may give the reason for a refusal, and is drawn a little later.
 const REASON_WITHIN: Duration = Duration::from_secs(1);
 
-/// Writing to a transcript prints nothing, so nothing else would bring a look.
+/// When to look again. Writing to a transcript prints nothing, so no output would bring a look.
 const FIRST_RECHECK: Duration = Duration::from_millis(100);
 
 /// What the CLI's transcript or screen says of the latest claim.
@@ -28,7 +28,7 @@ pub enum Uptake {
     Refused,
     /// The prompt stays in the conversation, but the model was not asked.
     Stopped,
-    /// The screen shows a refusal, and not of what.
+    /// The screen shows a refusal, but not which prompt was refused.
     Suspect,
 }
 
@@ -45,8 +45,8 @@ pub(super) struct Vetting {
     pub is_open: bool,
     /// Our hook has named the claim, and no prompt has come since.
     owns_turn: bool,
-    /// That turn has ended. A CLI may report this of a prompt that it never sent to the model, so it
-    /// is proof only where there is no transcript.
+    /// The claim's turn has ended. A CLI may report this of a prompt that it never sent to the
+    /// model, so it is proof only where there is no transcript.
     has_ended: bool,
     since: Instant,
     suspect: bool,
@@ -112,7 +112,7 @@ pub(crate) fn proves_alone(signals: &[Signal], claim: Nonce, is_vetted: bool) ->
 }
 
 impl Delivery {
-    /// What a hook's word means for the latest claim.
+    /// Applies a hook's signal to the latest claim, which it may prove or put in doubt.
     pub(super) fn seek_proof(&mut self, signal: &Signal, now: Instant) {
         let latest = self.latest_claim;
         let names_it = |claims: &[_]| latest.is_some_and(|claim| claims.contains(&claim));

@@ -9,10 +9,10 @@ use tokio::sync::watch;
 use crate::observer::Observer;
 use crate::tmux::Pane;
 
-/// A screen reads as a draft, or as nothing known, while we type. That is no news for this long.
+/// While we type, the screen reads as a draft or as unknown. That is not shown for this long.
 const OWN_TYPING: Duration = Duration::from_secs(2);
 
-/// Keeps the status line's tmux process off a message's path, and passing states off the line.
+/// The status line is updated this late, so that it delays no message and skips brief states.
 const STATUS_AFTER: Duration = Duration::from_millis(300);
 
 pub(super) struct StateDisplay {
@@ -54,7 +54,7 @@ impl StateDisplay {
     }
 }
 
-/// Until the display is dropped.
+/// Keeps the session's status line up to date until the display is dropped.
 async fn keep_status_line(
     mailbox: Mailbox,
     pane: Pane,

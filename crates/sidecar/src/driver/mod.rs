@@ -45,7 +45,7 @@ pub(crate) struct Driver {
     is_stopping: bool,
     /// The latest claim of this launch.
     claim: Option<Claim>,
-    /// The way that claim took, unless it was typed.
+    /// The route that the latest claim took. `None` if it was typed.
     route: Option<Route>,
     /// How many more messages go in alone, because the CLI has refused them as a batch.
     alone: usize,
@@ -111,7 +111,7 @@ impl Driver {
             }
             self.is_stopping = stop_by.is_some();
             self.gather();
-            // Before any claim, so that an answer is never taken for that to later mail.
+            // Turns come before any claim, so that an answer is never matched to later mail.
             if self.recovered && self.turns.due.is_some_and(|at| at <= Instant::now()) {
                 self.follow_turns().await;
                 continue;
@@ -152,7 +152,7 @@ impl Driver {
         let latest = self.mailbox.transact(|store| store.latest_claim()).await?;
         let launch = self.observer.binding.pane.launch;
         if let Some(stale) = latest.clone().filter(|claim| claim.open && claim.target != launch) {
-            // Its pane is gone, and with it all evidence but what the hooks wrote down.
+            // The claim's pane is gone, so the only evidence left is what the hooks wrote down.
             self.journal.rewind();
             let policy = policy(&self.mailbox, &self.observer);
             let status = match proves_alone(&self.journal.news(), stale.id, policy.transcript) {
@@ -164,7 +164,7 @@ impl Driver {
         self.claim = latest.filter(|claim| claim.target == launch);
         match &self.claim {
             Some(claim) => {
-                // One that is in no inlet was never offered, and the pane's marker will say the same.
+                // A claim that is in no inlet was never offered, so the pane's marker decides.
                 self.route = Route::ALL.into_iter().find(|route| self.inlet(*route).has(claim.id));
                 self.observer.lose_track_of(claim.id);
                 match self.route.filter(|_| claim.open) {
@@ -225,7 +225,7 @@ impl Driver {
         self.flag_urgent(open && counts.urgent > 0);
     }
 
-    /// A prompt that is none of ours is a person's.
+    /// Starts a new chain of messages, because the latest prompt was a person's.
     fn break_chain(&self) {
         let mailbox = self.mailbox.clone();
         let reset = |store: &mut Transaction| {
@@ -282,7 +282,7 @@ impl Driver {
 
     async fn look(&mut self) {
         if let Some(claim) = self.claim.as_mut().filter(|_| self.machine.is_typing()) {
-            // It may have been closed, and its text have come back into the box.
+            // The claim may have been closed before its text came back into the box.
             claim.open = true;
         }
         // Text that was never pasted is not in the box, whatever there may resemble it.
@@ -291,7 +291,7 @@ impl Driver {
         let sight = view.sight;
         output_at.into_iter().for_each(|at| self.machine.on_output(at));
         self.machine.policy = policy(&self.mailbox, &self.observer);
-        // After a tmux that hung, those who asked meanwhile need not wait for it to hang again.
+        // If tmux hung, answer the questions that came meanwhile, so they skip a second hang.
         if self.observer.snapshot().is_none() {
             self.take_questions();
         }

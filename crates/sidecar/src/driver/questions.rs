@@ -29,8 +29,8 @@ impl Driver {
 
     pub(super) fn answer_questions(&mut self) {
         let Some(view) = &self.observer.view else { return };
-        // Whoever would take any state wants to know what holds mail, and need not wait for proof
-        // that nothing does.
+        // A question that accepts any state asks what holds up mail. It is answered at once,
+        // without waiting for proof that the agent stays idle.
         let holding = self.machine.state_for_mail().unwrap_or(AgentState::Idle);
         let takes_any = |it: &mut Question| it.until.len() == AgentState::ALL.len();
         for question in self.questions.extract_if(.., takes_any) {
@@ -38,7 +38,7 @@ impl Driver {
             let _ = question.reply.send(Presence { state: holding, ..presence });
         }
         let Some(state) = self.machine.state() else { return };
-        // Idle with mail about to be typed is no end of the work that a script waits for.
+        // An idle agent that is about to get mail has not finished the work a script waits for.
         let about_to_type = state == AgentState::Idle && self.machine.has_work();
         let answered = |it: &mut Question| {
             it.until.is_empty() || (it.until.contains(&state) && !about_to_type)

@@ -9,7 +9,7 @@ use super::Driver;
 use crate::delivery::{STORE_RETRY, Signal};
 use crate::hook::turns::Turns;
 
-/// One frame of a running turn can look like a draft.
+/// A draft must last this long to end a turn, since one frame of a turn can look like a draft.
 const DRAFT_FOR: Duration = Duration::from_millis(1500);
 
 /// When the hooks' files are worth reading, and when a turn has ended without a hook.
@@ -25,7 +25,7 @@ pub(super) struct TurnTracker {
 impl TurnTracker {
     pub(super) fn on_signal(&mut self, signal: &Signal, now: Instant) {
         match signal {
-            // Nothing follows from our own prompt, and the store is busy with its delivery.
+            // Our own prompt causes no reply yet, and the store is busy with its delivery.
             Signal::Prompt(claims) if !claims.is_empty() => self.is_open = true,
             Signal::Prompt(_) | Signal::Notice => (self.is_open, self.due) = (true, Some(now)),
             Signal::TurnEnded | Signal::Launched => (self.is_open, self.due) = (false, Some(now)),
@@ -46,7 +46,7 @@ impl TurnTracker {
 }
 
 impl Driver {
-    /// Call after a look, since an earlier one says nothing of a turn that has just begun.
+    /// Records the end of a turn that no hook has reported. Call only after a fresh look.
     pub(super) fn note_silent_end(&mut self) {
         let state = self.machine.state_for_mail().filter(|_| !self.machine.is_delivering());
         let Some(view) = &self.observer.view else { return };

@@ -82,7 +82,7 @@ impl Inlet {
         open_bell(&self.bell()).is_ok()
     }
 
-    /// If this fails, the offer is simply never taken.
+    /// Writes the offer and wakes the taker. If this fails, the offer is never taken.
     pub(crate) fn offer(&self, claim: Nonce, text: &str) -> Result<()> {
         self.clear();
         let path = self.file(claim, OFFERED);
@@ -101,7 +101,7 @@ impl Inlet {
         }
     }
 
-    /// Call only while no claim of this launch is open: it destroys what [`revoke`](Self::revoke) goes by.
+    /// Call only while no claim of this launch is open, since `revoke` relies on these files.
     pub(crate) fn clear(&self) {
         self.files(OFFERED).chain(self.files(TAKEN)).for_each(|path| drop(fs::remove_file(path)));
     }
@@ -118,7 +118,7 @@ impl Inlet {
         let mut bell = open_fifo(&self.bell(), true)?;
         on_listening();
         while may_take() {
-            if let Some(offer) = self.files(OFFERED).find_map(|path| seize(&path)) {
+            if let Some(offer) = self.files(OFFERED).find_map(|path| take_file(&path)) {
                 return Ok(Some(offer));
             }
             let _ = tokio::time::timeout(tick, bell.read_u8()).await;
@@ -127,7 +127,7 @@ impl Inlet {
     }
 }
 
-fn seize(offered: &Path) -> Option<Offer> {
+fn take_file(offered: &Path) -> Option<Offer> {
     let claim = offered.file_stem()?.to_str()?.parse().ok()?;
     // Read first: what has been taken must not then turn out to be unreadable.
     let text = fs::read_to_string(offered).ok()?;
@@ -147,7 +147,7 @@ pub async fn await_mail(home: &Home, token: &LaunchToken) -> Result<Option<Offer
     Inlet::new(home, &token.name, Route::Plugin).take(announce, may_take, ORPHAN_CHECK).await
 }
 
-/// The CLI would not have what the plugin took.
+/// Reports that the CLI has refused the text that the plugin took.
 pub fn refuse(home: &Home, token: &LaunchToken, claim: Nonce) -> Result<()> {
     journal::write(home, &token.name, &[Signal::Refused(claim)])
 }
@@ -170,6 +170,6 @@ mod tests {
 
         assert!(inlet.take(offer, || false, Duration::MAX).await.unwrap().is_none());
         assert!(inlet.revoke(CLAIM) && !inlet.has(CLAIM));
-        assert!(seize(&inlet.file(CLAIM, OFFERED)).is_none());
+        assert!(take_file(&inlet.file(CLAIM, OFFERED)).is_none());
     }
 }

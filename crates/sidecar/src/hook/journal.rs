@@ -1,5 +1,5 @@
-//! What the CLI's hooks have reported. A file, so that a hook never waits for the sidecar and its
-//! word outlives a crash. It holds claim ids, never prompts.
+//! What the CLI's hooks have reported. It is a file, so that a hook never waits for the sidecar and
+//! its report outlives a crash. The file holds claim ids, never prompts.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -64,7 +64,7 @@ impl Journal {
         }
     }
 
-    /// Makes everything in the file news again.
+    /// Makes the next call of [`news`](Self::news) read the file from its start.
     pub(crate) fn rewind(&mut self) {
         (self.unread, self.read) = (true, 0);
     }

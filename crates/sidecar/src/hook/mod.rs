@@ -24,7 +24,7 @@ use crate::delivery::{Route, Signal};
 /// How long a turn is held up for urgent mail, if the sidecar is slow or dead.
 const OFFER_WITHIN: Duration = Duration::from_secs(1);
 
-/// Tools run in parallel, and all their hooks but one wait in vain.
+/// How often a waiting hook checks the inlet. Tools run in parallel, and only one hook gets mail.
 const RECHECK: Duration = Duration::from_millis(20);
 
 /// Notes what a hook of this launch was given. `print` says whether the CLI got the text.
@@ -47,7 +47,7 @@ pub async fn run(
         false => Signal::Prompt(claims_in(text)),
     });
     if hooks.reports_answers() {
-        // Before the journal, which has the sidecar read them.
+        // This comes before the journal's entry, which makes the sidecar read the turn's files.
         note_turn(&Turns::new(home, name), prompt.as_ref(), &report);
     }
     let ends = [
@@ -66,7 +66,7 @@ pub async fn run(
         prompt,
     ];
     let signals = Vec::from_iter(beginnings.into_iter().chain(ends).flatten());
-    // A full disk must not also cost the program what it is waiting to read.
+    // The error is ignored, so that on a full disk the program still gets the hook's output.
     let _ =
         journal::write(home, name, if signals.is_empty() { &[Signal::Other] } else { &signals });
 

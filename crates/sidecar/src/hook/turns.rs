@@ -9,7 +9,7 @@ use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{IoContext, Name, Nonce, Result, Timestamp};
 use amp_mesh_tasks::reply::{Conversation, TurnEvent};
 
-/// While no sidecar runs, the oldest make way.
+/// While no sidecar runs, only this many files are kept, and the oldest are removed.
 const KEPT: usize = 256;
 
 #[derive(Clone)]
@@ -20,7 +20,7 @@ impl Turns {
         Self(home.mailbox(name).path().join("turns"))
     }
 
-    /// Oldest first.
+    /// The names of the files, oldest first.
     fn names(&self) -> Vec<String> {
         let entries = std::fs::read_dir(&self.0).into_iter().flatten().flatten();
         let mut names = Vec::from_iter(entries.filter_map(|it| it.file_name().into_string().ok()));
@@ -29,7 +29,7 @@ impl Turns {
         names
     }
 
-    /// Not synced: every turn waits for this, and a power cut ends the agent anyway.
+    /// The file is not synced: every turn waits for this, and a power cut ends the agent anyway.
     pub(crate) fn add(&self, event: &TurnEvent) -> Result<()> {
         files::make_private_dir(&self.0)?;
         let names = self.names();

@@ -47,7 +47,7 @@ pub(crate) struct Observer {
     /// What the screen showed as its mode just after the latest typed prompt.
     prompt_mode: Option<String>,
     prepared_look: Option<Started>,
-    /// Guarded by the latest look, and dropped with it.
+    /// A paste whose guard comes from the latest look, so the next look drops it.
     prepared_paste: Option<Press>,
     guard: Guard,
     /// `None` until the pane carries an epoch that only this sidecar knows.
@@ -155,7 +155,7 @@ impl Observer {
         self.guard.on_keys(keys);
     }
 
-    /// Has the latest look say that the key which should submit our text has not.
+    /// Changes the latest look's explanation to say that the submit key has not worked.
     pub(crate) fn blame_submit_key(&mut self) {
         let (Some(view), Ok(provider)) = (&mut self.view, &self.provider) else { return };
         let rule = "the key that should submit the message has left it in the input box";
@@ -206,7 +206,7 @@ impl Observer {
     ) -> (&View, Option<Instant>) {
         self.prepared_paste = None;
         self.reload_provider();
-        // Before the snapshot, so that the screen is not older than the hook's word.
+        // This is read first, so that the screen is not older than the hook's report.
         let unready = self.provider.as_ref().is_ok_and(|it| it.awaits_start())
             && !Lesson::Started.marker(&self.home, &self.name).exists();
         let mut answer = self.take_snapshot().await;
@@ -271,7 +271,7 @@ impl Observer {
         };
         if snapshot.as_ref().is_some_and(|it| it.epoch != self.epoch) {
             self.epoch = None;
-            return Err(err!(Tmux, "the pane's epoch was changed under us"));
+            return Err(err!(Tmux, "another process has changed the pane's @amp_epoch option"));
         }
         if snapshot.take_if(|it| it.has_unattended_message()).is_some() {
             let message = pane.close_message().await?;
@@ -279,7 +279,7 @@ impl Observer {
             snapshot = pane.snapshot().await?;
         }
         let Some(snapshot) = snapshot else { return Ok(None) };
-        // A pane has one pipe. If it is somebody else's, the timer has to do.
+        // A pane has one pipe. If somebody else uses it, we rely on polling.
         let stalled = self.silent_changes >= SILENT_CHANGES && self.output.borrow().connected;
         if !snapshot.dead && (!snapshot.piped || stalled) {
             pane.pipe_to(Some(&fifo(&self.home, &self.name))).await?;
@@ -338,8 +338,8 @@ impl Observer {
         seen.map(|(snapshot, provider)| provider.signs(&snapshot.screen())).unwrap_or_default()
     }
 
-    /// Some CLIs report a new conversation only with its first prompt. A resume before that must not
-    /// bring back the one that was cleared. Call with the signs of an idle screen.
+    /// Some CLIs report a new conversation only with its first prompt. A resume before that must
+    /// not bring back the conversation that was cleared. Call with the signs of an idle screen.
     pub(crate) fn follow_clearing(&mut self, signs: &Signs) {
         if self.showed_cleared.replace(signs.cleared) == Some(!signs.cleared) {
             let mut memory = Memory::load(&self.home, &self.name);

@@ -12,7 +12,7 @@ use super::View;
 use super::turn::TurnRecord;
 use crate::delivery::{Signal, Uptake};
 
-/// A record can miss the end of a turn too. An idle screen that stays silent this long outweighs it.
+/// A transcript can miss the end of a turn too, so an idle screen that is silent this long wins.
 const RECORD_OUTLASTS_SILENCE: Duration = Duration::from_secs(120);
 
 /// How long a pane must be silent for a rule with `unless_silent` to give way.
@@ -23,7 +23,7 @@ const PUT_BACK_WITHIN: Duration = Duration::from_secs(3);
 
 pub(crate) struct Records {
     turn: TurnRecord,
-    /// The latest output, or the latest word of a hook.
+    /// The time of the latest output or signal from a hook.
     event_at: Instant,
     /// The latest claim that a hook has said was blocked, and why.
     blocked: Option<(Nonce, String)>,
@@ -84,7 +84,7 @@ impl Records {
             && silence < RECORD_OUTLASTS_SILENCE
             && self.is_running(provider, process, &screen)
         {
-            let rule = "its hook has reported a prompt, and nothing the end of that turn";
+            let rule = "its hook has reported a prompt, and nothing has reported that turn ending";
             view.correct(AgentState::Busy, rule);
         }
         if view.sight.state == AgentState::Idle

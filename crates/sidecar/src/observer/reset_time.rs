@@ -22,7 +22,7 @@ pub(super) fn clock_in(text: &str) -> Option<&str> {
     Some(CLOCK.as_ref()?.find(text)?.as_str())
 }
 
-/// How long it is until then. A date beside it is ignored, which can only lead to a probe too early.
+/// The time left until the clock time in `text`. A date is ignored, so a probe may come early.
 pub(super) fn until(text: &str, now: Timestamp) -> Option<Duration> {
     let found = CLOCK.as_ref()?.captures(text)?;
     let mut hour: i8 = found[1].parse().ok()?;

@@ -1,5 +1,5 @@
-//! Tells a subagent's view by the name that the agent's own transcript has given it. Any name may
-//! also be that of a project or a branch, so no list of them would do.
+//! Recognises a subagent's view by the name that the agent's transcript has given the subagent. A
+//! fixed list of names would not do, since any name may also be a project's or a branch's.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
@@ -12,7 +12,7 @@ use amp_mesh_providers::{Provider, TranscriptPatterns};
 use super::View;
 use crate::agent::conversation::Memory;
 
-/// The oldest names make way.
+/// Only this many names are kept, and the oldest are dropped.
 const NAMES: usize = 256;
 
 /// A longer line is read in pieces.

@@ -18,7 +18,7 @@ const READ_BYTES: u64 = 4 << 20;
 struct Tail {
     path: PathBuf,
     offset: u64,
-    /// Where it ended at the next prompt.
+    /// Where the transcript ended when the next prompt came.
     next_prompt: Option<u64>,
     findings: Findings,
 }
@@ -52,7 +52,7 @@ impl Tail {
 pub(super) struct TurnRecord {
     /// A hook has said that a turn began, and none that it ended.
     pub is_open: bool,
-    /// Of the prompt whose signal comes next.
+    /// The transcript's tail for the prompt whose signal comes next.
     announced: Option<Tail>,
     latest: Option<Tail>,
     /// The latest prompt that had mail in it, and the claims that it named.

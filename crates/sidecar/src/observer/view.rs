@@ -40,13 +40,13 @@ pub(crate) struct View {
     pub(super) press_first: Option<String>,
 }
 
-/// What a look goes by.
+/// What is known of the agent before a look, and is needed to interpret the screen.
 pub(crate) struct Subject<'a> {
     pub binding: &'a Binding,
     pub provider: Result<&'a Provider, &'a Error>,
     /// The latest claim, if it was made for this launch.
     pub claim: Option<&'a Claim>,
-    /// The placeholder that its text was first seen as.
+    /// The placeholder that the claim's text was first seen as.
     pub fold: Option<&'a Fold>,
     /// The CLI has just refused that claim, and may put its text back under a new placeholder.
     pub just_refused: bool,
@@ -58,8 +58,8 @@ pub(crate) struct Subject<'a> {
 }
 
 impl Subject<'_> {
-    /// Size alone does not tell our paste from a person's. While we type, its number does. A CLI
-    /// that puts it back later numbers it anew, but also takes back all that came of it.
+    /// Size alone does not tell our paste from a person's. While we type, the placeholder's number
+    /// does. A CLI that puts a paste back renumbers it, but restores the conversation above it.
     fn may_be_ours(&self, fold: &Fold) -> bool {
         match self.claim.is_some_and(|claim| claim.open) {
             true => self.fold.is_none_or(|ours| ours.placeholder == fold.placeholder),
@@ -72,7 +72,7 @@ impl Subject<'_> {
 impl View {
     pub(crate) fn new(subject: &Subject, answer: Result<Option<Snapshot>, Error>) -> Self {
         let Binding { process, is_shell, since, .. } = *subject.binding;
-        // After the snapshot, so that the screen is not newer than what we know of its owner.
+        // This is read after the snapshot, so that the process table is not older than the screen.
         let listener = Listener::of(process, is_shell);
         let mut view = match answer {
             Ok(Some(snapshot)) => Self::of_pane(subject, snapshot),

@@ -21,7 +21,7 @@ pub(super) async fn perform(
 ) -> Result<()> {
     let (name, rule) = (mailbox.name(), &situation.rule);
     let error = situation.error.clone().unwrap_or_default();
-    // An announcement may quote a message, and no log does.
+    // An announcement may quote a message, and messages are never logged.
     if !matches!(action, Action::Announce(..)) {
         tracing::info!(?action);
     }
@@ -61,8 +61,8 @@ pub(super) async fn perform(
     }
 }
 
-/// Reminds a worker that has stopped, or makes do with its answer. One that `is_waiting` is only
-/// asked whether it still must.
+/// Reminds a worker that has stopped, or takes its answer as the result. A worker that `is_waiting`
+/// is only asked whether it still has to wait.
 async fn remind(
     mailbox: &Mailbox,
     situation: &Situation,
@@ -89,7 +89,7 @@ async fn remind(
 
 fn retry(store: &mut Transaction, error: String) -> Outcome<()> {
     if let Some(mut conversation) = Conversation::load(store)? {
-        // Only the screen may have told, and those who wait for an answer must go on waiting.
+        // The error may be known only from the screen. Storing it keeps the askers waiting.
         conversation.error = Some(error);
         conversation.save(store)?;
     }
@@ -118,7 +118,7 @@ fn decline(store: &mut Transaction, cause: &str) -> Outcome<()> {
     conversation.save(store)
 }
 
-/// Exists while the person knows of the dialog, so that a new sidecar does not tell them again.
+/// This file exists once the person has been told of a dialog, so a new sidecar does not repeat it.
 fn dialog_marker(mailbox: &Mailbox) -> PathBuf {
     mailbox.home().mailbox(mailbox.name()).path().join("summoned")
 }

@@ -18,7 +18,7 @@ const LASTING: [&str; 14] = [
     "login",
 ];
 
-/// An error that says nothing of its kind is taken to pass.
+/// Whether the error needs a person. An error of unknown kind is taken to be temporary.
 pub(super) fn lasts(error: &str) -> bool {
     let error = error.to_lowercase();
     let words = Vec::from_iter(error.split(|ch: char| !ch.is_alphanumeric()));

@@ -1,5 +1,5 @@
-//! Tells a task's caller or the person when the agent's state is news for them. The [`StallDetector`]
-//! decides, from the mailbox and from what the driver sees, and `actions` does it.
+//! Tells a task's caller or the person when the agent has stalled or needs help. The
+//! [`StallDetector`] decides from the mailbox and the driver's looks, and `actions` acts.
 
 mod actions;
 mod api_error;
@@ -24,7 +24,7 @@ pub(crate) use self::situation::Doing;
 use self::situation::Situation;
 use self::stall_detector::StallDetector;
 
-/// Of an API's error, in what a caller or the person is told.
+/// A caller or the person is shown this many characters of an API's error.
 const ERROR_CHARS: usize = 300;
 
 /// What the driver saw at its latest look.
@@ -46,7 +46,7 @@ pub(crate) async fn run(
         StallDetector::new(mailbox.config().tasks.remind_after, stored.clone(), Instant::now());
     let (mut pulse, mut read_at) = (mailbox.pulse(), None);
     loop {
-        // Before the store, which is then no older than what the driver has seen.
+        // This is read first, so that the store is not older than what the driver has seen.
         let observation = seen.borrow_and_update().clone();
         let commits = Some(pulse.borrow_and_update().entry_commits);
         if commits != read_at {

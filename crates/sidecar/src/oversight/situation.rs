@@ -42,7 +42,7 @@ pub(crate) struct Situation {
     pub was_interrupted: bool,
     /// Mail began that turn.
     pub by_mail: bool,
-    /// It has left somebody without an answer.
+    /// The latest turn has left somebody without an answer.
     pub owes_answer: bool,
 }
 
@@ -105,7 +105,7 @@ impl Situation {
         };
         let question = task.asked.iter().rfind(|asked| asked.is_question);
         match (self.doing, &self.error) {
-            // The mailbox has said so, and takes it back once the task is shown.
+            // The mailbox has set this reason, and clears it once the task is shown.
             _ if task.waiting == Some(Waiting::as_a_loop(name)) => task.waiting.clone(),
             (Doing::Asking, _) => because(
                 WaitingFor::Permission,
@@ -145,7 +145,7 @@ impl Situation {
             true => task.from().to_string(),
             false => asked.to.address.to_string(),
         };
-        // What it writes to others is not for the caller to read.
+        // The caller may not read what the worker writes to others.
         let is_local = task.from().host.is_none() && task.caller.address.host.is_none();
         let may_read = asked.is_for_caller(task)
             || (asked.is_for_person(task) && is_local && !task.is_external);

@@ -10,7 +10,7 @@ use super::api_error;
 use super::situation::{Doing, Situation};
 use crate::delivery::Turn;
 
-/// A hook has said that the turn is over. This outlasts a prompt that the CLI had queued.
+/// The wait after a hook has reported the end of a turn. It outlasts a prompt that the CLI queued.
 const AFTER_TURN: Duration = Duration::from_secs(2);
 
 /// How many times longer an idle screen must last against a hook's word that a turn has begun. On a
@@ -20,7 +20,7 @@ const AGAINST_HOOKS: u32 = 6;
 /// A person who is at the pane answers a dialog sooner than this, and needs no message about it.
 const DIALOG_PATIENCE: Duration = Duration::from_secs(3);
 
-/// Lets an answer arrive that the program sent as its last act.
+/// The wait after an exit, in which an answer that the program sent last can still arrive.
 const AFTER_EXIT: Duration = Duration::from_millis(300);
 
 /// A shorter turn between two waits is not worth two messages to the caller.
@@ -36,7 +36,7 @@ const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(600);
 /// The person hears of an outage that has outlasted this many retries, which is over a minute.
 const RETRIES_BEFORE_ALERT: u32 = 4;
 
-/// About a day's worth.
+/// The agent's work fails after this many retries, which take about a day.
 const MOST_RETRIES: u32 = 150;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ pub(crate) struct StallDetector {
     pub remind_after: Duration,
     pub situation: Situation,
     since: Instant,
-    /// Since the last turn that ended without an error.
+    /// The number of retries since the last turn that ended without an error.
     retries: u32,
     error_reported: bool,
     /// What has been done since the situation began.
@@ -141,7 +141,7 @@ impl StallDetector {
         })
     }
 
-    /// Each with how long the situation must have lasted.
+    /// The possible actions, each with how long the situation must have lasted before it is due.
     fn actions(&self) -> Vec<(Action, Duration)> {
         let Situation { owed, owes_answer, .. } = &self.situation;
         let decline = |patience| owes_answer.then_some((Action::Decline, patience));
@@ -180,7 +180,7 @@ impl StallDetector {
         }
         let awaits_agent = (task.asked.iter())
             .any(|it| it.is_question || !(it.is_for_caller(task) || it.is_for_person(task)));
-        // A request needs no question mark, and nothing else tells it from news.
+        // A message without a question mark may still be a request that awaits an answer.
         let may_have_asked = !task.asked.is_empty() && task.reminded;
         let first = if awaits_agent {
             FIRST_CHECK_IN_ON_A_COLLEAGUE
@@ -196,7 +196,7 @@ impl StallDetector {
 
     fn after_error(&self, error: &str) -> Vec<(Action, Duration)> {
         let Situation { owed, by_mail, background, .. } = &self.situation;
-        // A person's own conversation is theirs to take up again.
+        // Only amp's work is retried. A person takes up their own conversation again.
         let has_business = *by_mail || owed.iter().any(|task| task.begun);
         // Until a retry has had its turn, the error is the one from before.
         if !has_business || self.done.contains(&Action::Retry) {

@@ -21,12 +21,12 @@ use super::version::Version;
 /// tmux answers in milliseconds. Past this its answer is "unknown", which never means "gone".
 const DEADLINE: Duration = Duration::from_secs(5);
 
-/// For commands that must not be cut short, and that a slow `tmux.conf` or hook holds up.
+/// The deadline for commands that must not be cut short, and that a `tmux.conf` or hook can slow.
 pub(super) const LONG_DEADLINE: Duration = Duration::from_secs(30);
 
 pub(super) const TAG: &str = "amp-says ";
 
-/// Ends each list. A command of ours that fails stops the list before this, and a hook does not.
+/// Printed at the end of each list. A failed command of ours prevents that; a failed hook does not.
 const END: &str = "that is all";
 
 /// One tmux server, and the program that talks to it.
@@ -65,10 +65,10 @@ impl Tmux {
         self.start(commands, Stdio::null())?.finish("").await
     }
 
-    /// Starts a client that performs `commands` once it is told to [finish](Started::finish).
-    /// Starting is nine tenths of its time. They must be harmless, since our death releases them.
+    /// Starts a client, which is most of the cost, and holds `commands` until [`Started::finish`].
+    /// The commands must be harmless, since they also run if this process dies.
     pub(super) fn stand_by(&self, commands: &[TmuxCommand<'_>]) -> Result<Started> {
-        // This waits for the end of its input, and makes no buffer of an empty one.
+        // `load-buffer` waits for the end of its input, and makes no buffer if the input is empty.
         let gate = LoadBuffer::new().buffer_name("amp-gate").path("-").build();
         self.start(&[&[gate], commands].concat(), Stdio::piped())
     }
@@ -166,12 +166,12 @@ fn argument(word: &str) -> String {
     word.strip_suffix(';').map_or_else(|| word.into(), |rest| format!("{rest}\\;"))
 }
 
-/// One word, for tmux's parser and for a shell alike.
+/// Quotes `word` for tmux's parser and for a shell alike.
 pub(super) fn quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-/// Text for an argument in which tmux expands formats.
+/// Escapes `text` for an argument in which tmux expands formats.
 pub(super) fn literal(text: &str) -> String {
     text.replace('#', "##")
 }

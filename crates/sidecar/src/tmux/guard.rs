@@ -10,14 +10,14 @@ use super::pane::{Check, check};
 use super::snapshot::Snapshot;
 use crate::delivery::Keys;
 
-/// Each row costs tmux a search.
+/// At most this many rows are checked, since each costs tmux a search.
 const ROWS: usize = 60;
 const WORD_BYTES: usize = 12;
 
 /// After this many refusals in a row, what keeps changing is taken for a clock or an animation.
 const REFUSALS_UNTIL_ANIMATED: u32 = 3;
 
-/// After this many, the program is often caught in the middle of a repaint. Only the rows nearest to
+/// After this many refusals, the program is taken to repaint all the time. Only the rows nearest to
 /// the cursor are then compared, and the letters that are missing.
 const REFUSALS_UNTIL_UNSTEADY: u32 = 12;
 const UNSTEADY_ROWS: usize = 2;
@@ -80,7 +80,7 @@ impl Guard {
         }
     }
 
-    /// The keys went in, or the state has changed, which explains the refusals.
+    /// Call when the keys went in, or when a change of state explains the refusals.
     pub(crate) fn reset(&mut self) {
         self.refusals = 0;
     }

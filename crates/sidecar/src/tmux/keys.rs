@@ -39,7 +39,7 @@ pub(crate) struct Press(Option<Result<Clients>>);
 
 struct Clients {
     keys: Started,
-    /// Reads `set_rows`, where `keys` needs its own input for a buffer.
+    /// A second client that reads `set_rows`, for when `keys` needs its own input for a buffer.
     rows: Option<Started>,
     set_rows: String,
 }
@@ -127,8 +127,8 @@ impl Pane {
         PasteBuffer::new().delete().buffer_name(buffer).target_pane(&self.id)
     }
 
-    /// Performs `keys` only if the pane is still as it was `seen`. `buffer` is the command that
-    /// fills one for them, and its name.
+    /// Performs `keys` only if the pane is still as it was `seen`. If `buffer` names a tmux buffer,
+    /// the client's input is loaded into it first.
     fn press(
         &self,
         seen: &Snapshot,
@@ -138,8 +138,8 @@ impl Pane {
     ) -> Press {
         let Some(epoch) = seen.epoch else { return Press(None) };
         let Geometry { cursor_x, cursor_y, .. } = seen.geometry;
-        // Any key of a person's moves this, unless their last one was within the same second.
-        // Without the condition, tmux 3.2 would crash if the pane had gone.
+        // Any key of a person's changes `session_activity`, unless their last was in the same
+        // second. Without the test of `pane_id`, tmux 3.2 would crash if the pane had gone.
         let no_new_key = check("?pane_id,#{session_activity},", seen.keyboard.second);
         let mut expected = self.identity();
         expected.extend([
@@ -195,7 +195,7 @@ fn source_stdin<'a>() -> TmuxCommand<'a> {
     source
 }
 
-/// Lets tmux read what the program has printed, and write the keys that it holds, before it goes on.
+/// Makes tmux read the program's output and write any pending keys before it goes on.
 fn yield_to_pane() -> TmuxCommand<'static> {
     let mut pause = TmuxCommand::with_name("run-shell");
     pause.push_option("-d", "0");

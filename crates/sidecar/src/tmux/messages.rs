@@ -9,7 +9,7 @@ use super::pane::{Check, Pane, check};
 
 pub(super) const VIEW_MODE: &str = "view-mode";
 
-/// Each row costs two commands.
+/// Only this many rows of a message are read, since each costs two commands.
 const ROWS_READ: usize = 10;
 
 impl Pane {

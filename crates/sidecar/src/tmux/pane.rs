@@ -9,7 +9,7 @@ use tmux_interface::{IfShell, KillPane, PipePane, SetOption, TmuxCommand};
 
 use super::client::{Tmux, literal, quoted};
 
-/// Holds the launch. Pane ids start again with each server; this does not come back.
+/// Holds the launch's id. Pane ids start again with each server, but a launch's id is never reused.
 pub(super) const AGENT_OPTION: &str = "@amp_agent";
 
 /// Changed by each new sidecar, which disarms any tmux command that its predecessor left running.
@@ -18,7 +18,7 @@ pub(super) const EPOCH_OPTION: &str = "@amp_epoch";
 /// Holds the latest claim and how far it got.
 pub(super) const CLAIM_OPTION: &str = "@amp_claim";
 
-/// For a status line or a pane border of the person's own.
+/// Holds the agent's state, for a status line or a pane border of the person's own.
 const STATE_OPTION: &str = "@amp_state";
 
 /// Holds the launch, on a session that we have made for it.
@@ -35,7 +35,7 @@ pub(super) fn check(format: &str, value: impl ToString) -> Check {
 pub struct Pane {
     pub tmux: Tmux,
     pub id: String,
-    /// Of its first process. `respawn-pane` keeps the id and the options, but not this.
+    /// The pid of the first process. `respawn-pane` changes it, but keeps the id and options.
     pub pid: u32,
     pub launch: Nonce,
 }
@@ -75,7 +75,7 @@ impl Pane {
         self.tmux.run(&commands).await.map(drop)
     }
 
-    /// So that an exit status and the last output can still be read.
+    /// Keeps the pane after its program exits, so that the status and last output can be read.
     pub async fn keep_after_exit(&self) -> Result<()> {
         self.if_ours(&[set(&self.id, "remain-on-exit", "on")]).await
     }

@@ -11,7 +11,7 @@ use super::client::{LONG_DEADLINE, TAG, Tmux, failed, literal, said, say};
 use super::pane::{AGENT_OPTION, Pane, SESSION_OPTION};
 use super::version::Version;
 
-/// Roomy, because a CLI cuts the hints that tell its state in a narrow pane. Attaching resizes it.
+/// The size is large, since a narrow pane cuts off the hints that show a CLI's state.
 const DETACHED_SIZE: (usize, usize) = (160, 48);
 
 const IDENTITY: &str = "#{pane_id} #{pane_pid} x#{@amp_agent} #{socket_path}";
@@ -23,7 +23,7 @@ pub(crate) struct Found {
     pub tmux: Tmux,
     pub id: String,
     pub pid: u32,
-    /// The launch that it is marked with.
+    /// The launch that the pane is marked with.
     pub launch: Option<Nonce>,
 }
 
@@ -129,7 +129,7 @@ impl Tmux {
         Ok((pane, warnings))
     }
 
-    /// The crash would take every other session with it.
+    /// Refuses to make a session where that would crash tmux and end every other session.
     async fn refuse_manual_size(&self) -> Result<()> {
         // A server that does not say may have just exited with its last session.
         let size = self.show_option("-g", "window-size").await.unwrap_or_default();
@@ -183,7 +183,7 @@ impl Tmux {
             option("exit-unattached", "off").build(),
             option(SESSION_OPTION, &launch.to_string()).build(),
             option(AGENT_OPTION, &launch.to_string()).pane().build(),
-            // Until it is on record, nobody else would close it.
+            // Until the pane is on record, nobody would close it after its program exits.
             option("remain-on-exit", "off").pane().build(),
         ]);
         let if_ours = format!("#{{?#{{m:*{launch}*,#{{pane_start_command}}}},{settings} ; ,}}");

@@ -49,7 +49,7 @@ pub struct Snapshot {
     pub(super) history_bytes: String,
     /// How many clients show its window.
     pub(super) viewers: u32,
-    /// It is the window's selected pane.
+    /// The pane is its window's selected pane.
     pub(super) active: bool,
     /// For a pane that several sessions share, tmux answers with the most recently used.
     pub(super) keyboard: Keyboard,
@@ -64,7 +64,7 @@ impl Snapshot {
         Screen::parse(&self.ansi, self.geometry.clone())
     }
 
-    /// `None` if nobody has ever been at it. tmux counts the start of a session as a key.
+    /// `None` if nobody has ever attached, since tmux counts the start of a session as a key.
     pub(crate) fn keyboard(&self) -> Option<Keyboard> {
         (self.ever_attached || self.viewers > 0).then_some(self.keyboard)
     }

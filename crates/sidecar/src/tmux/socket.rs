@@ -38,7 +38,7 @@ impl Pane {
         Process::find(ProcessStatus::of(self.pid)?.parent)
     }
 
-    /// The signal that tmux takes as an order ends other programs, so this must be certain.
+    /// Finds the server for certain, since the SIGUSR1 that we send would end other programs.
     fn server_of(&self, program: Process) -> Option<Process> {
         let program = program.status()?;
         let ancestors = program.ancestors();

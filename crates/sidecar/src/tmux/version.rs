@@ -6,7 +6,7 @@ use std::fmt;
 pub(super) struct Version(u32, u32);
 
 impl Version {
-    /// The first with all the pane options and formats that our guards use.
+    /// The first version with all the pane options and formats that our guards use.
     pub(super) const OLDEST: Self = Self(3, 2);
 
     /// Whether its server crashes when it makes a session under `window-size manual`.
@@ -14,7 +14,7 @@ impl Version {
         (Self(3, 3)..=Self(3, 6)).contains(&self)
     }
 
-    /// From `tmux 3.3a` or `next-3.7`. `None` for builds that give no number.
+    /// Reads text such as `tmux 3.3a` or `next-3.7`. `None` for builds that give no number.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|it| !it.is_empty());
         Some(Self(numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
