@@ -278,6 +278,11 @@ fn hand_off(caller: &Agent, worker: &Agent) {
     show(caller);
 }
 
+/// Mailboxes that follow the team's rules too, since those feed the chain brake.
+fn agents<const N: usize>(names: [&str; N]) -> [Agent; N] {
+    names.map(|name| Agent::following(name, crate::ALL_PATTERNS))
+}
+
 fn depth_of(task: MessageId, worker: &Agent) -> Option<u32> {
     worker.run(|store| store.envelope(task)).task_depth()
 }
@@ -306,7 +311,7 @@ fn l4_a_leads_tasks_stay_equally_deep_whatever_its_workers_ask_or_delegate() {
             show(coder);
         },
     ];
-    let [lead, coder, reviewer] = amp_mesh_tasks::testing::agents();
+    let [lead, coder, reviewer] = agents(["lead", "coder", "reviewer"]);
     for habit in habits.iter().flat_map(|it| [it; 3]) {
         let task = give(&lead, &coder);
         assert_eq!(depth_of(task, &coder), Some(1));
@@ -319,7 +324,7 @@ fn l4_a_leads_tasks_stay_equally_deep_whatever_its_workers_ask_or_delegate() {
 
 #[test]
 fn l4_also_if_each_result_comes_together_with_another_workers_question() {
-    let [lead, one, other] = amp_mesh_tasks::testing::agents();
+    let [lead, one, other] = agents(["lead", "one", "other"]);
     let mut task = give(&lead, &one);
     let mut next = give(&lead, &other);
     for (worker, asker) in [(&one, &other), (&other, &one)].repeat(3) {
@@ -336,7 +341,7 @@ fn l4_also_if_each_result_comes_together_with_another_workers_question() {
 #[test]
 fn l4_a_ring_whose_agents_pass_a_task_on_before_they_report_still_gets_deeper() {
     for size in [2, 3] {
-        let ring = amp_mesh_tasks::testing::agents::<3>();
+        let ring = agents(["a", "b", "c"]);
         let mut task = give(&ring[size - 1], &ring[0]);
         show(&ring[0]);
         for step in 0..12 {
