@@ -57,7 +57,7 @@ impl<T: Serialize + DeserializeOwned> Book<T> {
         store.remove_entry(self.0, id)
     }
 
-    /// Refuses unless `more` entries would leave it within `limit`.
+    /// Refuses unless the book has room for `more` entries within `limit`.
     pub fn check_room(
         &self,
         store: &Transaction,

@@ -33,7 +33,7 @@ impl Pattern for Rules {
                 };
                 let (id, at) = (MessageId::derived(&(key, &alert.from.address.host)), store.now());
                 match TOLD.get(store, id)? {
-                    // One that was told in the future was told by a clock that was wrong.
+                    // A record from the future was made by a wrong clock, and is replaced.
                     Some(told)
                         if told.at <= at && at.since(told.at) < Duration::from_secs(seconds) =>
                     {
@@ -47,7 +47,7 @@ impl Pattern for Rules {
         }
     }
 
-    /// The only request is to take the next alert for news, since the person has acted on the last.
+    /// Forgets all alerts, so that the next is shown. The person has acted on the earlier ones.
     fn answer(&self, store: &mut Transaction, _: &Value) -> Outcome<Option<Value>> {
         forget(store, Timestamp(u64::MAX)).map(|()| Some(Value::Null))
     }

@@ -10,8 +10,8 @@ use crate::task::{Cause, Side, worker};
 
 const REASON_CHARS: usize = 500;
 
-/// Ends `claim`. Nothing tells which part of a batch was to blame, so a batch is put back, to be
-/// tried a message at a time. Returns how many that are.
+/// Ends `claim`. The CLI does not say which message of a batch it refused, so a batch is put back
+/// to be tried one message at a time. Returns how many messages were put back.
 pub fn close(store: &mut Transaction, claim: &Claim, reason: &str) -> Outcome<usize> {
     Conversation::forget(store, &claim.messages)?;
     let count = claim.messages.len() + claim.pointers.len();
@@ -23,8 +23,8 @@ pub fn close(store: &mut Transaction, claim: &Claim, reason: &str) -> Outcome<us
     Ok(if count > 1 { count } else { 0 })
 }
 
-/// For a prompt that stays in the conversation though its turn was stopped. The model will read it
-/// with its next one, so it is neither put back nor pointed to. No turn comes of it, so a task ends.
+/// Ends the claim of a prompt whose turn was stopped but whose text stays in the conversation. The
+/// model will read the text later, so it is not offered again. Any task in it ends.
 pub fn abandon(store: &mut Transaction, claim: &Claim, reason: &str) -> Outcome<()> {
     Conversation::forget(store, &claim.messages)?;
     store.close_claim(claim, Status::Uncertain)?;
@@ -56,7 +56,7 @@ fn sentence_of(reason: &str) -> String {
     reason.map(|reason| format!(" The reason: {reason}")).unwrap_or_default()
 }
 
-/// Does nothing unless the message still has this `status`. One that is only stored fails.
+/// Does nothing unless the message still has this `status`. A `Stored` message is marked failed.
 fn tell_sender(
     store: &mut Transaction,
     id: MessageId,
@@ -73,7 +73,7 @@ fn tell_sender(
     if status == Status::Stored {
         store.refuse(id)?;
     }
-    // This note may be blocked in its turn, and there it must end.
+    // This notice may be blocked too, so amp's own mail gets none. Otherwise it would never end.
     if mail.origin == Origin::System || mail.from.key == store.party().key {
         return Ok(());
     }

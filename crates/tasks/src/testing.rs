@@ -1,4 +1,4 @@
-//! Mailboxes on real stores, whose time and post are in a test's hands.
+//! Mailboxes on real stores, for tests that control the clock and the delivery of mail.
 #![allow(clippy::unwrap_used)]
 
 use std::time::Duration;

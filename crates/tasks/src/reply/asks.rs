@@ -19,7 +19,7 @@ const NO_QUOTA: Quota = Quota { messages: u64::MAX, bytes: u64::MAX };
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Mark {
-    /// Further messages of the same sender that it answers.
+    /// The sender's other messages that this reply also answers.
     also: Vec<MessageId>,
     more: bool,
 }
@@ -62,17 +62,17 @@ pub fn insist(mut draft: Draft) -> Draft {
     draft
 }
 
-/// Whether it was made from an agent's last answer.
+/// Whether `mail` is a reply that amp made from an agent's last answer.
 pub fn is_automatic(mail: &Envelope) -> bool {
     mail.extensions.contains_key(NAME)
 }
 
-/// Whether it is such an answer, and its author still waits for a colleague or a job.
+/// Whether `mail` is an automatic reply whose author still waits for a colleague or a job.
 pub fn has_more(mail: &Envelope) -> bool {
     mail.mark::<Mark>(NAME).is_some_and(|mark| mark.more)
 }
 
-/// Whether `mail` names that message as one which it answers.
+/// Whether `mail` says that it answers message `id`.
 pub fn answers(mail: &Envelope, id: MessageId) -> bool {
     mail.reply_to == Some(id) || mail.mark::<Mark>(NAME).is_some_and(|mark| mark.also.contains(&id))
 }
@@ -96,7 +96,7 @@ pub fn expects_answer(store: &Transaction, mail: &Envelope) -> bool {
     // A model may copy `reply_to` from a header that has nothing to do with this recipient.
     let is_ours = |id: &MessageId| store.summary(*id).is_ok_and(|it| it.from.key == mail.to.key);
     let Some(answered) = mail.reply_to.filter(is_ours) else { return true };
-    // A reply needs none, unless it asks something in its turn.
+    // A reply needs no answer, unless it may be asking for something itself.
     let is_from_a_person = mail.depth() == Some(0);
     let is_from_our_worker = books::find(store, answered).is_ok_and(|task| task.is_some());
     let follows_up = store.summary(mail.thread).is_ok_and(|first| first.from.key == mail.from.key);
@@ -116,12 +116,13 @@ impl Ask {
         }
     }
 
-    /// It comes through a gateway, where only a reply in its thread finds its author.
+    /// Whether the message came through a gateway, where only a reply in its thread finds its
+    /// author.
     pub(super) fn is_external(&self) -> bool {
         matches!(self.audience, Audience::Thread(..))
     }
 
-    /// Its author is neither the person nor an agent of this host.
+    /// Whether the author is neither the person nor an agent of this host.
     pub(super) fn is_outsider(&self) -> bool {
         self.audience != Audience::ThisHost
     }
@@ -143,8 +144,8 @@ impl Ask {
     }
 }
 
-/// Sends `answer` once to each sender. `has_more` says whether another answer may follow. If it
-/// `is_question` and goes to the caller of a task, the task waits for the answer.
+/// Sends `answer` once to each sender. `has_more` says whether another answer may follow. If the
+/// answer `is_question` and goes to the caller of a task, that task waits for the caller's reply.
 pub(super) fn answer(
     store: &mut Transaction,
     mut asks: Vec<Ask>,
@@ -157,9 +158,8 @@ pub(super) fn answer(
         let also = asks.extract_if(.., |ask| ask.goes_with(&latest)).map(|ask| ask.id).collect();
         let mut draft = latest.reply(Content { kind: Kind::response(), ..Content::text(body) });
         draft.content.validate()?;
-        draft
-            .extensions
-            .insert(NAME.into(), marks::encode(&Mark { also, more: has_more(&latest) }));
+        let mark = Mark { also, more: has_more(&latest) };
+        draft.extensions.insert(NAME.into(), marks::encode(&mark));
         let (id, _) = store.send(draft, &latest.from, NO_QUOTA)?;
         if is_question && Side::Worker.all_open(store)?.iter().any(|task| latest.is_about(task)) {
             questions::on_wrote(store, id)?;

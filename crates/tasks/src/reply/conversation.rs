@@ -15,10 +15,10 @@ use crate::task::{Meaning, Side, Task, meaning, questions, stall};
 const CONVERSATION: Book<Conversation> = Book::named("reply/conversation");
 const ONLY: MessageId = MessageId([0; 16]);
 
-/// Of each list. The oldest entries make way.
+/// The most entries in each list of a conversation. The oldest are dropped first.
 const KEPT: usize = 256;
 
-/// Starts the id of a job that prompts the model without ending.
+/// The prefix of the id of a job that prompts the model repeatedly and does not end.
 const TIMER: &str = "timer:";
 
 /// A CLI tells of a job that has ended during a turn as soon as that turn is over.
@@ -29,7 +29,8 @@ const NOTICE_FOLLOWS_WITHIN: Duration = Duration::from_secs(10);
 #[serde(rename_all = "snake_case")]
 pub enum TurnEvent {
     Launched,
-    /// It has the text of these claims. Without any, the person has typed it.
+    /// A prompt with the text of these claims was submitted. If there are none, the person typed
+    /// it.
     Prompt {
         at: Timestamp,
         claims: Vec<Nonce>,
@@ -50,11 +51,11 @@ pub struct TurnEnd {
     pub error: Option<String>,
     /// The ids of the jobs that go on in the background, if the CLI has said.
     pub background: Option<Vec<String>>,
-    /// Somebody has cut it short, as with Esc.
+    /// Somebody interrupted the turn, as with Esc.
     pub interrupted: bool,
 }
 
-/// Only a mailbox whose agent has hooks keeps one.
+/// The state of an agent's turns. A mailbox keeps one only if its agent has hooks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Conversation {
@@ -62,24 +63,24 @@ pub struct Conversation {
     pub cursor: String,
     /// The agent has no way to report, so its answer to a task is the result.
     pub answers_in_place: bool,
-    /// What ended the latest turn, until the next begins.
+    /// The error that ended the latest turn. It is cleared when the next turn begins.
     pub error: Option<String>,
     pub background: Vec<String>,
-    /// Mail began the latest turn, or the work that it went on with.
+    /// Mail began the latest turn, or the earlier work that this turn continued.
     pub by_mail: bool,
     /// The latest turn ended with an answer, so what the screen shows after that is no API error.
     pub has_answered: bool,
     pub was_interrupted: bool,
-    /// The person has typed a prompt in that turn, and perhaps its first.
+    /// The person typed a prompt during the latest turn, though not necessarily the first prompt.
     by_person: bool,
     began_by_person: bool,
     began_by_notice: bool,
     /// When the running turn began.
     began_at: Option<Timestamp>,
     ended_at: Timestamp,
-    /// The tasks whose order, reminder or awaited answer that turn has had.
+    /// The tasks whose order, reminder or awaited answer the agent saw in the latest turn.
     tasks: Vec<MessageId>,
-    /// Those of `background` that were started in a turn of the person's own.
+    /// The `background` jobs that were started in a turn that the person began.
     persons_jobs: Vec<String>,
     /// Mail that is not yet known to be part of a turn.
     shown: Vec<Shown>,
@@ -89,7 +90,7 @@ pub struct Conversation {
     asks: Vec<Ask>,
     /// What the last answer was for, in case a hook of the user's makes the model go on.
     answered: Vec<Ask>,
-    /// Whom it concerns if the CLI next tells of a job that is no longer on its list.
+    /// Who gets the answer if the CLI next reports on a job that is no longer in `background`.
     next_notice_for: Vec<Ask>,
     last_answer: Option<MessageId>,
     follow_ups: Vec<FollowUp>,
@@ -100,7 +101,7 @@ struct Shown {
     id: MessageId,
     at: Timestamp,
     claim: Option<Nonce>,
-    /// A hook has named its claim.
+    /// A hook has confirmed that its claim was submitted as a prompt.
     prompted: bool,
 }
 
@@ -128,7 +129,8 @@ impl Conversation {
         CONVERSATION.put(store, ONLY, &self)
     }
 
-    /// Who may come to read the answer of a turn that has `mail`, if that is anybody's concern.
+    /// Who may read the answer of a turn that includes `mail`. `None` if the mail does not affect
+    /// that.
     pub fn audience(&self, store: &Transaction, mail: &Envelope) -> Option<Audience> {
         let waiting = self.follow_ups.iter().filter(|it| it.trigger.is_set_off_by(mail));
         let outsider = waiting.map(|it| &it.ask).find(|ask| ask.is_outsider());
@@ -155,7 +157,8 @@ impl Conversation {
         asks::decline(store, take(&mut self.asks), cause)
     }
 
-    /// The model never took their mail in, so all of them are told.
+    /// Like [`decline`](Self::decline), but tells every sender, since the model never got their
+    /// mail.
     pub fn fail(&mut self, store: &mut Transaction, cause: &str) -> Outcome<()> {
         self.asks.iter_mut().for_each(|ask| ask.insists = true);
         self.decline(store, cause)
@@ -193,13 +196,8 @@ impl Conversation {
             None if mail.quiet => Writing::Quiet,
             None => Writing::Message,
         };
-        this.wrote.push(Wrote {
-            id,
-            at: store.now(),
-            to: mail.to.key,
-            reply_to: mail.reply_to,
-            kind,
-        });
+        let (to, reply_to) = (mail.to.key, mail.reply_to);
+        this.wrote.push(Wrote { id, at: store.now(), to, reply_to, kind });
         this.save(store)
     }
 
@@ -320,8 +318,8 @@ impl Conversation {
         self.began_by_notice && !causes.is_empty() && is_theirs
     }
 
-    /// Whom a notice concerns when no job has left the list. It may tell of one that was never
-    /// listed, or come from one that is, such as a timer that repeats.
+    /// Finds whom a notice concerns when no job has left `background`. The notice may be about a
+    /// job that was never listed, or come from one that still runs, such as a repeating timer.
     fn concerned_by_notice(&mut self) -> Vec<Ask> {
         let mut asks = take(&mut self.next_notice_for);
         if self.background.is_empty() {
@@ -340,8 +338,8 @@ impl Conversation {
         self.follow_ups.iter().map(|it| &it.ask).filter(has_every_cause).cloned().collect()
     }
 
-    /// Adds those whom the answer concerns because their job has ended. If a job has ended of which
-    /// the CLI has yet to tell, returns whom that job was for.
+    /// Adds the asks whose jobs have ended to those that this turn answers. If the CLI has not yet
+    /// reported such an end, returns the asks that its notice will concern.
     fn follow_jobs(&mut self, jobs: &[String]) -> Option<Vec<Ask>> {
         let has_ended =
             |it: &mut FollowUp| matches!(&it.trigger, Trigger::Job(job) if !jobs.contains(job));
@@ -352,15 +350,15 @@ impl Conversation {
             (true, true) => ended.clone(),
             (true, false) => self.concerned_by_notice(),
             _ if self.by_person => Vec::new(),
-            // The CLI may have told of it in the midst of a turn that was for somebody else.
+            // The CLI may have reported the job in the middle of a turn that was for somebody else.
             _ => ended.iter().filter(|ask| !ask.is_outsider()).cloned().collect(),
         };
         asks.into_iter().for_each(|ask| self.add(ask));
         (any_ended && !was_notice).then_some(ended)
     }
 
-    /// A turn that the person has begun at the pane is theirs alone. One into which they have only
-    /// put a word still answers this host's agents.
+    /// If the person began the turn at the pane, only they get its answer. If they only typed into
+    /// a running turn, this host's agents get the answer too, but outsiders do not.
     fn keep_the_persons_words_private(&mut self, store: &mut Transaction) -> Outcome<()> {
         let (by_person, began_by_person) = (self.by_person, self.began_by_person);
         let is_left_out = |ask: &mut Ask| {
@@ -371,8 +369,8 @@ impl Conversation {
         asks::decline(store, left_out, "was talking with the person at its pane")
     }
 
-    /// Notes what the turn that ends `at` has set going, and returns the asks that it has not
-    /// replied to.
+    /// Records follow-ups for the messages and jobs that the turn started before it ended `at`.
+    /// Returns the asks that the agent has not replied to itself.
     fn follow_writing(&mut self, at: Timestamp, new_jobs: Vec<String>) -> Vec<Ask> {
         let wrote = Vec::from_iter(self.wrote.extract_if(.., |it| it.at <= at));
         for ask in &self.asks {
@@ -414,8 +412,8 @@ impl Conversation {
                 Some(true) => {
                     self.set_off(&mail).into_iter().for_each(|ask| self.add(ask));
                     self.tasks.extend(task_of(store, &mail));
-                    // An outsider whose mail the model has only come across is not sent what it
-                    // tells others.
+                    // An outsider whose mail the model only fetched in passing must not get an
+                    // answer that was meant for others.
                     let is_chance = is_fetched && Audience::of(&mail) != Audience::ThisHost;
                     if expects_answer(store, &mail) && !is_chance {
                         self.add(Ask::of(&mail, shown.at));
@@ -427,7 +425,7 @@ impl Conversation {
         in_turn
     }
 
-    /// Returns those who were waiting for the agent to be shown `mail`.
+    /// Returns the asks whose follow-ups were waiting for the agent to be shown `mail`.
     fn set_off(&mut self, mail: &Envelope) -> Vec<Ask> {
         // A remark on a task, such as that it still waits, is not its result.
         let is_last = !asks::has_more(mail) && meaning(mail) != Some(Meaning::Remark);

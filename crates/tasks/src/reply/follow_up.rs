@@ -1,4 +1,4 @@
-//! What an agent has set going on its way to an answer, and how to tell that this has come back.
+//! The messages and jobs that an agent starts on its way to an answer, and how to notice their end.
 
 use amp_mesh_protocol::{Envelope, MessageId, Origin, PublicKey, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub(super) struct FollowUp {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Trigger {
-    /// Each reply to this message or task. Until the last, any message from `colleague` counts.
+    /// A reply to message or task `to`. Until the final one, any message from `colleague` counts.
     Reply { to: MessageId, colleague: Option<PublicKey>, is_awaited: bool },
     /// The end of this background job.
     Job(String),
@@ -62,7 +62,7 @@ impl Wrote {
         is_meant && self.to == ask.from.key
     }
 
-    /// If it has put something to a colleague on the way to answering `ask`.
+    /// The reply to wait for, if this message asks a colleague for help with answering `ask`.
     pub(super) fn trigger_for(&self, ask: &Ask) -> Option<Trigger> {
         let colleague = match self.kind {
             // Otherwise three agents who ask each other could pass their answers round for ever.

@@ -38,19 +38,19 @@ struct Request {
 #[derive(Serialize, Deserialize)]
 enum Progress {
     Found(Reply),
-    /// There is none up to this change.
+    /// No reply has arrived up to the change with this number.
     Searched(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reply {
     pub id: MessageId,
-    /// Its author waits for a colleague or a background job, and what it then says will follow.
+    /// The author still waits for a colleague or a background job, and will send another reply.
     pub more: bool,
 }
 
-/// Waits for the reply to a message that `mailbox` has sent after its change number `since`. That
-/// may be amp's own word that none will come.
+/// Waits for the reply to a message that `mailbox` sent after its change number `since`. The reply
+/// may be amp's own notice that no answer will come.
 pub async fn wait(mailbox: &mut Client, id: MessageId, mut since: u64) -> Result<Reply> {
     loop {
         match mailbox.pattern(NAME, &Request { id, since }, true).await? {

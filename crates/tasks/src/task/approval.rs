@@ -5,20 +5,20 @@ use amp_mesh_protocol::{IdPrefix, Result, Source, err};
 use super::worker::Report;
 use super::{Cause, Purpose, Side, Task, Tasks};
 
-/// With this many digits a word is an id, and no name. Fewer could well be one, such as "ada".
+/// A word of at least this many hex digits is an id. A shorter one could be a name, like "ada".
 pub const ID_DIGITS: usize = 4;
 
-/// For the person's mailbox.
+/// These methods are for the person's mailbox.
 impl Tasks {
-    /// Those that wait.
+    /// The requests that wait for a decision.
     pub async fn requests(&mut self) -> Result<Vec<Task>> {
         let mut requests = self.list(Some(Side::Worker)).await?;
         requests.retain(|task| task.terms.purpose == Purpose::Approval);
         Ok(requests)
     }
 
-    /// `which` is an id, or the agent that it is about. A denial has its reason, which is external
-    /// text if it came from outside, from `source`.
+    /// Approves or denies the request that `which` names, by its id or by its agent. A denial
+    /// carries a reason, which is marked as external text if there is a `source`.
     pub async fn decide(
         &mut self,
         which: &str,
@@ -36,16 +36,15 @@ impl Tasks {
         let id = choose(&self.requests().await?, which.trim())?.id;
         let ended = self.report(Some(id), report).await?;
         if ended.ending.as_ref().is_some_and(|ending| ending.cause == Cause::Deadline) {
-            return Err(
-                err!(Conflict, "the request has just run out").hint("the agent may ask again")
-            );
+            let error = err!(Conflict, "the request has just run out");
+            return Err(error.hint("the agent may ask again"));
         }
         Ok(ended)
     }
 }
 
 fn choose<'a>(requests: &'a [Task], which: &str) -> Result<&'a Task> {
-    // Or an agent could name its worker after the id of a harmless request.
+    // Ids win over names, or an agent could name its worker after the id of a harmless request.
     let is_id = which.len() >= ID_DIGITS && which.parse::<IdPrefix>().is_ok();
     let by_name =
         |task: &&Task| !is_id && task.caller.address.to_string().eq_ignore_ascii_case(which);

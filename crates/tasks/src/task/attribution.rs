@@ -21,9 +21,9 @@ const ONLY: MessageId = MessageId([0; 16]);
 /// When the processes behind a command were started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ancestry {
-    /// The agent's program.
+    /// When the agent's program was started.
     pub launched_at: Timestamp,
-    /// Those under it, down to the command itself.
+    /// When each process below that program was started, down to the command itself.
     pub started_at: Vec<Timestamp>,
 }
 
@@ -73,8 +73,8 @@ pub(super) fn current(store: &Transaction) -> Outcome<Task> {
     Err(Error::new(ErrorCode::Conflict, message).hint(hint).into())
 }
 
-/// An ended task that a report is likelier to be about than any of the `unseen`: the worker may not
-/// have heard of its end, or may be reporting twice.
+/// The task that ended last, if a report is likelier to be about it than about the `unseen` ones.
+/// The worker may not have heard of its end, or may be reporting twice.
 fn still_in_mind(store: &Transaction, unseen: &[Task]) -> Outcome<Option<Task>> {
     let id = LAST_SEEN.get(store, ONLY)?;
     let task = id.map(|id| books::find(store, id)).transpose()?.flatten();

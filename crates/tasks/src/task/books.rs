@@ -9,7 +9,7 @@ use crate::book::Book;
 
 const ENDED: Book<Task> = Book::named("task/ended");
 
-/// In a team's mailbox, the tasks that it owed and whose end it has yet to act on.
+/// In a team's mailbox, the tasks that have ended and that the team has not yet acted on.
 pub const NEWLY_ENDED: Book<MessageId> = Book::named("task/newly-ended");
 
 /// A mailbox's part in a task.
@@ -61,7 +61,7 @@ impl Side {
         Ok(task)
     }
 
-    /// A batch of the open or of the ended tasks of both sides, by id.
+    /// One page of the open tasks of `side` or, with `None`, of all ended tasks. Sorted by id.
     pub(super) fn page(
         side: Option<Self>,
         store: &Transaction,
@@ -83,9 +83,9 @@ pub fn find(store: &Transaction, id: MessageId) -> Outcome<Option<Task>> {
 
 pub fn require(store: &Transaction, id: MessageId) -> Outcome<Task> {
     find(store, id)?.ok_or_else(|| {
-        err!(UnknownMessage, "\"{}\" has no task {}", store.party().address, id.short())
-            .hint("`amp task ls` lists the tasks")
-            .into()
+        let error =
+            err!(UnknownMessage, "\"{}\" has no task {}", store.party().address, id.short());
+        error.hint("`amp task ls` lists the tasks").into()
     })
 }
 

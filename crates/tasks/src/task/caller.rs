@@ -73,7 +73,7 @@ pub(super) fn on_report(store: &mut Transaction, report: &Envelope, cause: Cause
             }
             Side::Caller.end(store, task, cause, Some(report.id)).map(drop)
         }
-        // It crossed our recall. A real result is kept, and anything else is no news.
+        // The report crossed our recall. A real result is kept, and any other report is dropped.
         Some(ours) if matches!(cause, Cause::Reported | Cause::Answered | Cause::GaveUp) => {
             store.set_quiet(report.id, ours == Cause::Cancelled)?;
             books::add_late_result(store, task, report.id)
@@ -104,14 +104,14 @@ pub(super) fn on_alarm(store: &mut Transaction, id: MessageId) -> Outcome<()> {
     }
 }
 
-/// The worker's own word of its removal may never have reached us.
+/// Fails the tasks of removed workers, whose own reports of the removal may never have arrived.
 pub(super) fn on_gone(store: &mut Transaction, workers: &HashSet<PublicKey>) -> Outcome<()> {
     let mut orphans = Side::Caller.all_open(store)?;
     orphans.retain(|task| workers.contains(&task.worker.key));
     orphans.into_iter().try_for_each(|task| fail(store, task, Cause::Removed))
 }
 
-/// `notify` tells our own reader, for when somebody else cancels its task.
+/// With `notify`, this mailbox's reader is told, which it needs if somebody else cancels its task.
 pub(super) fn cancel(store: &mut Transaction, id: MessageId, notify: bool) -> Outcome<Task> {
     let task = books::require(store, id)?;
     if task.caller.key != store.party().key {
@@ -162,7 +162,7 @@ fn recall(store: &mut Transaction, task: Task, cause: Cause, notify: bool) -> Ou
     Side::Caller.end(store, task, cause, report)
 }
 
-/// `None` while the wait should go on.
+/// Checks on a wait for task `id`. Returns `None` while the wait should go on.
 ///
 /// A waiting agent is busy, so nothing is typed to it. It therefore yields to any open task that
 /// came after its own, seen or not: the last task of a cycle always does, so no cycle can hang. It
@@ -175,7 +175,7 @@ pub(super) fn wait(store: &Transaction, id: MessageId, yields: bool) -> Outcome<
     if !yields {
         return Ok(None);
     }
-    // The person is busy with nothing, and is only in the way of a worker who waits for them.
+    // The person's wait holds up nobody, except a worker who has given the person a task.
     let is_person = store.party().address.name.is_me();
     let is_later = |owed: &Task| {
         let is_workers = owed.caller.key == task.worker.key && owed.terms.stands_for.is_none();

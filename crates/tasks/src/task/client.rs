@@ -32,14 +32,14 @@ impl Tasks {
         }
     }
 
-    /// Those that this mailbox, whose `name` it is, has given or owes to another host. So no two
-    /// mailboxes of a host have the same one.
+    /// The tasks that this mailbox, called `name`, has given, or owes to another host. Each task
+    /// thus belongs to only one mailbox of a host.
     pub async fn accounted(&mut self, name: &Name, only_open: bool) -> Result<Vec<Task>> {
         let mut listed =
             [self.list(Some(Side::Caller)).await?, self.list(Some(Side::Worker)).await?].concat();
         if !only_open {
             let ended = self.list(None).await?;
-            // One may have ended between the questions.
+            // A task may have ended between the two requests.
             listed.retain(|open| ended.iter().all(|task| task.id != open.id));
             listed.extend(ended);
         }
@@ -59,7 +59,7 @@ impl Tasks {
         self.ask(Request::Wait { id, yields }).await
     }
 
-    /// Waits until a task that this mailbox has given waits for something other than what is `known`.
+    /// Waits until the reason why a given task is held up differs from the `known` one.
     pub async fn waiting(
         &mut self,
         id: MessageId,
@@ -78,8 +78,8 @@ impl Tasks {
         self.ask(Request::Report { id, report }).await
     }
 
-    /// Returns the task as it has ended, which may have been earlier and otherwise. `notify` tells
-    /// the caller, for when somebody else cancels.
+    /// Returns the ended task, which may have ended earlier for another cause. Pass `notify` to
+    /// tell the caller that somebody else has cancelled its task.
     pub async fn cancel(&mut self, id: MessageId, notify: bool) -> Result<Task> {
         self.ask(Request::Cancel { id, notify }).await
     }

@@ -1,5 +1,6 @@
-//! When a task has had its time. A deadline that somebody chose goes by the wall clock. The default
-//! one leaves out the time in which the machine slept or was off, and waits for the person.
+//! When a task runs out of time. A deadline that somebody chose goes by the wall clock. A default
+//! deadline does not count time that the machine slept or was off, or that the task waited for the
+//! person.
 
 use std::time::Duration;
 
@@ -67,7 +68,7 @@ pub(super) fn start(store: &mut Transaction, side: Side, task: &Task) -> Outcome
     save(store, side, task)
 }
 
-/// Saves `task`, and stops its clock or lets that go on.
+/// Saves `task`, and stops or restarts its clock.
 pub(super) fn set_paused(
     store: &mut Transaction,
     side: Side,

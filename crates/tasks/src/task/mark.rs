@@ -8,7 +8,7 @@ use super::{Cause, Deadline, Task, Terms, Waiting};
 
 pub const NAME: &str = "task";
 
-/// All but an order name their task in `reply_to`.
+/// What a message does to a task. Every message but the order names its task in `reply_to`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Meaning {

@@ -42,26 +42,27 @@ pub struct Task {
     pub id: MessageId,
     pub caller: Party,
     pub worker: Party,
-    /// Where one side is a team's mailbox: who wrote the order or, for the caller, the result.
+    /// If one side is a team's mailbox, the real author of the order or, for the caller, the
+    /// result.
     #[serde(default)]
     pub author: Option<Address>,
     /// The start of the order.
     pub gist: String,
     pub terms: Terms,
-    /// When this mailbox first had it.
+    /// When this mailbox first recorded the task.
     pub opened_at: Timestamp,
     pub deadline: Timestamp,
     /// The worker has been shown the order.
     pub begun: bool,
     #[serde(default)]
     pub waiting: Option<Waiting>,
-    /// Since when its deadline has stood still.
+    /// When the clock of its deadline was stopped.
     #[serde(default)]
     pub paused_at: Option<Timestamp>,
     /// The order came through a gateway or the HTTP API.
     #[serde(default)]
     pub is_external: bool,
-    /// Known to the worker alone, as is all down to `last_said`.
+    /// The worker has been reminded to report. Only the worker keeps this and the next four fields.
     #[serde(default)]
     pub reminded: bool,
     /// How often the worker was asked whether it still has to wait.
@@ -88,13 +89,13 @@ pub struct Terms {
     pub purpose: Purpose,
     /// The branch that the worker has checked out for itself.
     pub branch: Option<String>,
-    /// Where, for work that it has not committed.
+    /// The path of the worker's checkout, which holds any work that it has not committed.
     pub checkout: Option<String>,
-    /// A digest of the tool call that gave the task, by which a repeat of that is known.
+    /// A digest of the tool call that gave the task, which identifies a repeat of that call.
     pub call: Option<String>,
-    /// It is a lease on this task of a team, which may have had others and may have more.
+    /// The team's task that this one is a lease on. One task of a team may have several in turn.
     pub stands_for: Option<MessageId>,
-    /// Its deadline is the default one, which allows it this much time to be worked on.
+    /// Set if the deadline is the default one, which allows this much time for the work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub working_time: Option<Duration>,
     /// For a task that a team takes on: the role or profile that it is for, `board` or `pipeline`.
@@ -186,13 +187,13 @@ impl Task {
         let deadline = terms.working_time.map_or(order.expires_at, |time| order.sent_at + time);
         let is_external = order.origin == Origin::External;
         let warning = if is_external { "(external) " } else { "" };
+        let gist = excerpt(&order.content.body, Self::GIST_CHARS - warning.len());
         Self {
             id: order.id,
             caller: order.from.clone(),
             worker: order.to.clone(),
             author: order.relay().map(|_| order.author()),
-            gist: warning.to_owned()
-                + &excerpt(&order.content.body, Self::GIST_CHARS - warning.len()),
+            gist: warning.to_owned() + &gist,
             terms,
             opened_at: now,
             deadline,
@@ -210,12 +211,12 @@ impl Task {
         }
     }
 
-    /// For a lease, that of the task which it is on.
+    /// The id that people see. For a lease, this is the id of the team's task.
     pub fn public_id(&self) -> MessageId {
         self.terms.stands_for.unwrap_or(self.id)
     }
 
-    /// A lease is not, on the host that lists the task which it is on.
+    /// Whether lists show this task. A lease is hidden on the host that lists the team's task.
     pub fn is_listed(&self) -> bool {
         self.terms.stands_for.is_none() || self.caller.address.host.is_some()
     }
@@ -233,13 +234,11 @@ impl Task {
         self.behind(&self.worker)
     }
 
-    /// Whom to show as its worker. Until a team has given it to one, that is what it is meant for.
+    /// The address to show as the worker. Until a team has chosen one, this is `meant_for`.
     pub fn addressee(&self) -> Address {
         let Address { name, host } = self.to().clone();
-        Address {
-            name: self.terms.meant_for.clone().filter(|_| name.is_team()).unwrap_or(name),
-            host,
-        }
+        let meant_for = self.terms.meant_for.clone().filter(|_| name.is_team());
+        Address { name: meant_for.unwrap_or(name), host }
     }
 
     fn behind<'a>(&'a self, side: &'a Party) -> &'a Address {

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::{Side, Task, meaning, stall};
 use crate::reply;
 
-/// For each task. A worker that writes to more than this waits for the latest.
+/// The most messages kept for each task. The oldest are dropped first.
 const KEPT: usize = 8;
 
-/// Of a question, for whoever waits for the task. The message has the rest.
+/// How much of a question is copied for whoever waits for the task. The message has the rest.
 const TEXT_BYTES: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,12 +18,12 @@ pub struct Asked {
     pub id: MessageId,
     pub to: Party,
     pub text: String,
-    /// If not, it may be a request, or only news.
+    /// If false, the message may be a request, or only news.
     pub is_question: bool,
     thread: MessageId,
 }
 
-/// Whether a question mark ends one of its sentences.
+/// Whether a question mark ends one of the sentences of `text`.
 pub fn has_question(text: &str) -> bool {
     let ends_sentence = |(at, _): (usize, &str)| {
         let rest = text[at + 1..].trim_start_matches(['*', '_', '"', '\'', ')']);
@@ -39,7 +39,7 @@ pub(crate) fn ends_on_question(answer: &str) -> bool {
 }
 
 impl Asked {
-    /// Whether it went to the person, or to the team that passes it on to them.
+    /// Whether the message went to the person, or to a team that passes it on to them.
     pub fn is_for_person(&self, task: &Task) -> bool {
         self.to.address.name.is_me() || (self.is_for_caller(task) && task.from().name.is_me())
     }
@@ -48,7 +48,7 @@ impl Asked {
         self.to.key == task.caller.key
     }
 
-    /// A delayed note, by which the worker has planned to take the task up again.
+    /// Whether this is a delayed note by which the worker plans to take the task up again.
     pub fn is_for_itself(&self, task: &Task) -> bool {
         self.to.key == task.worker.key
     }
@@ -105,29 +105,27 @@ pub(super) fn on_shown(store: &mut Transaction, ids: &[MessageId]) -> Outcome<()
         return Ok(());
     }
     let mail = Vec::from_iter(ids.iter().filter_map(|id| store.envelope(*id).ok()));
-    settle(store, |asked| mail.iter().any(|mail| asked.is_answered_by(mail)), |_| false)?;
-    Ok(())
+    settle(store, |asked, _| mail.iter().any(|mail| asked.is_answered_by(mail))).map(drop)
 }
 
-/// The person has typed a prompt into the worker's pane, which may be their answer. Returns those
-/// of their own tasks that were waiting for one.
+/// The person has typed a prompt into the worker's pane, which may be their answer. Returns the
+/// person's own tasks that were waiting for an answer.
 pub(crate) fn on_person_spoke(store: &mut Transaction) -> Outcome<Vec<MessageId>> {
-    let settled = settle(store, |_| false, |(asked, task)| asked.is_for_person(task))?;
+    let settled = settle(store, Asked::is_for_person)?;
     Ok(settled.iter().filter(|task| task.from().name.is_me()).map(|task| task.id).collect())
 }
 
 fn settle(
     store: &mut Transaction,
-    by_mail: impl Fn(&Asked) -> bool,
-    at_the_pane: impl Fn((&Asked, &Task)) -> bool,
+    is_answered: impl Fn(&Asked, &Task) -> bool,
 ) -> Outcome<Vec<Task>> {
     let mut settled = Vec::new();
     for mut task in Side::Worker.all_open(store)? {
-        let (answered, open): (Vec<_>, Vec<_>) = std::mem::take(&mut task.asked)
-            .into_iter()
-            .partition(|it| by_mail(it) || at_the_pane((it, &task)));
+        let asked = std::mem::take(&mut task.asked);
+        let (answered, open): (Vec<_>, Vec<_>) =
+            asked.into_iter().partition(|it| is_answered(it, &task));
         if !answered.is_empty() {
-            // News that is only acknowledged earns no second reminder, or that could go on for ever.
+            // Only an answered question earns another reminder, or reminders could go on for ever.
             task.reminded &= !answered.iter().any(|it| it.is_question);
             task.asked = open;
             Side::Worker.save(store, &task)?;

@@ -12,40 +12,26 @@ use super::{
     waiting,
 };
 
-/// Each is safe to repeat.
+/// A client's request to a mailbox. Each is safe to repeat.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Request {
-    Get {
-        id: MessageId,
-    },
-    /// Without a side, the ended ones.
-    List {
-        open: Option<Side>,
-        after: Option<MessageId>,
-    },
+    /// Returns a task, and fails if the mailbox has none with this id.
+    Get { id: MessageId },
+    /// Returns a page of one side's open tasks or, without a side, of the ended tasks.
+    List { open: Option<Side>, after: Option<MessageId> },
     /// Waits until the mailbox has the task.
-    Arrival {
-        id: MessageId,
-    },
-    Wait {
-        id: MessageId,
-        yields: bool,
-    },
+    Arrival { id: MessageId },
+    /// Waits until the task ends or, if the wait `yields`, until other mail needs the reader.
+    Wait { id: MessageId, yields: bool },
     /// Waits until an open task waits for something other than what is `known`.
-    Waiting {
-        id: MessageId,
-        known: Option<Waiting>,
-    },
+    Waiting { id: MessageId, known: Option<Waiting> },
+    /// Finds the task for which a background job was started.
     OfJob(Ancestry),
-    Report {
-        id: Option<MessageId>,
-        report: Report,
-    },
-    Cancel {
-        id: MessageId,
-        notify: bool,
-    },
+    /// Reports on a task or, without an id, on the one that is being worked on.
+    Report { id: Option<MessageId>, report: Report },
+    /// Cancels a task. With `notify`, the caller's reader is told.
+    Cancel { id: MessageId, notify: bool },
 }
 
 pub struct Rules;

@@ -13,17 +13,17 @@ use crate::book::Book;
 const FIRST_ANSWERS: Book<String> = Book::named("task/answer");
 const LAST_ANSWERS: Book<String> = Book::named("task/last-answer");
 
-/// Of a worker's last answer, in a notice to its caller.
+/// How much of a worker's last answer is quoted in a notice to its caller.
 const QUOTED_CHARS: usize = 500;
 
-/// An agent answers each of them by itself, so more would be a loop that needs no tool call.
+/// An agent answers such questions automatically, so without a limit two agents could loop.
 const PLAIN_QUESTIONS_FOR_AN_AGENT: u32 = 3;
 
 /// How a worker that has no tools starts an answer which is not the result.
 pub const FAILED: &str = "FAILED:";
 pub const QUESTION: &str = "QUESTION:";
 
-/// The worker ended a turn with `answer` at this time. A task keeps it if the turn `is_about` it.
+/// Records the `answer` of a turn that ended `at`, on each task that the turn `is_about`.
 pub(crate) fn on_answer(
     store: &mut Transaction,
     answer: &str,
@@ -50,8 +50,8 @@ pub(super) fn forget_answers(store: &mut Transaction, id: MessageId) -> Outcome<
     LAST_ANSWERS.remove(store, id)
 }
 
-/// For a worker that has no way to report, so that its answer is the result. Returns the tasks that
-/// had one.
+/// Takes the last answers of a worker that has no way to report as its results. Returns the tasks
+/// that had an answer.
 pub fn accept_answers(store: &mut Transaction) -> Outcome<Vec<MessageId>> {
     let mut answered = Vec::new();
     for task in Side::Worker.all_open(store)? {
@@ -99,27 +99,23 @@ pub fn remind(store: &mut Transaction, id: MessageId, text: String) -> Outcome<(
     Side::Worker.save(store, &Task { reminded: true, ..task })
 }
 
-/// Asks a worker that has long been waiting whether it still must. Its caller hears of the first
-/// time, and of a question with which it has answered that.
+/// Asks a worker that has waited long whether it still must, and tells its caller the first time.
+/// If the worker answered an earlier check-in with a question, the caller gets that instead.
 pub fn check_in(store: &mut Transaction, id: MessageId, text: String) -> Outcome<()> {
     let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
     if let Some(question) = plain_question(store, &task)?.filter(|_| task.check_ins > 0) {
         return ask_caller(store, task, question);
     }
     if let Some(waiting) = &task.waiting {
-        let said = task
-            .last_said
-            .as_ref()
-            .map(|said| format!(" It last said: {said}"))
-            .unwrap_or_default();
+        let said = task.last_said.as_ref().map(|said| format!(" It last said: {said}"));
+        let said = said.unwrap_or_default();
         let text = format!(
             "Task {} is still open: {}. It is being reminded, so do not give the task again.{said}",
             task.public_id().short(),
             waiting.detail
         );
-        // It quotes the worker, so it is not in amp's own words.
-        let draft = notice(&task, "still waiting", text);
-        store.post(draft, &task.caller)?;
+        // The notice quotes the worker, so it is not marked as amp's own words.
+        store.post(notice(&task, "still waiting", text), &task.caller)?;
     }
     nudge(store, &task, text)?;
     let check_ins = task.check_ins.saturating_add(1);
@@ -154,12 +150,12 @@ pub fn note(store: &mut Transaction, task: &Task, text: String) -> Outcome<()> {
 
 fn for_worker(task: &Task, text: String) -> Draft {
     let content = Content { kind: Kind::system(), ..Content::text(text) };
-    // Ahead of any task that waits, which would leave the worker with two.
+    // The message must come before any waiting task, or the worker would have two tasks at once.
     Draft { priority: Priority::High, ..Meaning::Remark.about(task, &task.worker.address, content) }
 }
 
-/// For a worker that has stopped again after its reminder. If it has ended on a question, the caller
-/// is asked. Otherwise the task fails, with what the worker said.
+/// Handles a worker that has stopped again after its reminder. If it ended on a question, the
+/// caller is asked. Otherwise the task fails, with what the worker said.
 pub fn give_up(store: &mut Transaction, id: MessageId) -> Outcome<()> {
     let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
     if let Some(question) = plain_question(store, &task)? {
@@ -178,7 +174,7 @@ pub fn give_up(store: &mut Transaction, id: MessageId) -> Outcome<()> {
     conclude(store, id, Cause::Unreported, text)
 }
 
-/// Tells the caller of `task` why it is held up. The same `occasion` is told once.
+/// Tells the caller of `task` why the task is held up, once for each `occasion`.
 pub fn tell_caller(
     store: &mut Transaction,
     task: &Task,

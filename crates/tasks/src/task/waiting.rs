@@ -12,7 +12,7 @@ use super::{Meaning, Side, Task, deadline};
 pub enum WaitingFor {
     /// A command or a subagent that the worker has started.
     Background,
-    /// To a question, or to a task that the worker has given.
+    /// The answer to a question, or the result of a task that the worker has given.
     Answer,
     /// A dialog in the worker's pane.
     Permission,
@@ -31,14 +31,14 @@ pub struct Waiting {
     pub on_person: bool,
     /// What the worker has asked, if the caller may read that.
     pub question: Option<Question>,
-    /// The start of its last answer, where that may be a result which it has not reported.
+    /// The start of the worker's last answer, if that may be a result which it has not reported.
     #[serde(default)]
     pub last_said: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Question {
-    /// Of the message, to which the answer is a reply.
+    /// The id of the message that asks. The answer must be a reply to it.
     pub id: MessageId,
     pub text: String,
 }
@@ -77,10 +77,8 @@ impl Waiting {
 
     /// For a task whose order the chain brake holds.
     pub fn as_a_loop(worker: &Name) -> Self {
-        Self::new(
-            WaitingFor::Brake,
-            format!("{worker} has it held as part of a loop: `amp unpause {worker}`"),
-        )
+        let detail = format!("{worker} has it held as part of a loop: `amp unpause {worker}`");
+        Self::new(WaitingFor::Brake, detail)
     }
 }
 
@@ -103,7 +101,7 @@ pub fn hold_until_resumed(store: &mut Transaction) -> Outcome<()> {
     Side::Worker.all_open(store)?.iter().try_for_each(|task| set(store, task.id, waiting.clone()))
 }
 
-/// The caller's side hears of it. No reader is shown the message.
+/// Records on the caller's side what the task waits for. No reader is shown the message.
 pub(super) fn on_news(
     store: &mut Transaction,
     news: &Envelope,

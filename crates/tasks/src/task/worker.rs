@@ -2,9 +2,7 @@
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
-use amp_mesh_protocol::{
-    Content, Envelope, Error, ErrorCode, Kind, MessageId, Source, Status, err, limits, marks,
-};
+use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Source, Status, err, limits, marks};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -14,17 +12,17 @@ use super::{Cause, Meaning, Task, Terms, Waiting, Whereabouts, deadline, stall, 
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
-    /// Of the message. Chosen by the client, so that a repeated request reports nothing new.
+    /// The id of the report's message. The client chooses it, so that a repeat changes nothing.
     pub id: MessageId,
     pub cause: Cause,
     pub text: String,
-    /// For a caller that did not know whom it gave the task to.
+    /// Where the work is, for a caller that does not know which worker got the task.
     #[serde(default)]
     pub whereabouts: Whereabouts,
-    /// Who has written it, if the worker speaks for an outsider.
+    /// The report's author, if the worker's mailbox speaks for an outsider.
     #[serde(default)]
     pub source: Option<Source>,
-    /// What they signed in another protocol.
+    /// What that outsider signed, in another protocol.
     #[serde(default)]
     pub proof: Option<serde_json::Value>,
 }
@@ -41,7 +39,7 @@ impl Report {
         }
     }
 
-    /// For text that nobody could be asked to shorten.
+    /// Like [`new`](Self::new), but cuts text that is too long, since nobody could shorten it.
     fn fitted(cause: Cause, mut text: String) -> Self {
         text.truncate(text.floor_char_boundary(limits::BODY_BYTES));
         Self::new(cause, text)
@@ -134,23 +132,18 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
             Ok(task)
         }
         Some(Cause::Lapsed | Cause::Released) => {
-            let message = format!(
-                "the result is refused: the lease on task {} has ended",
-                task.public_id().short()
-            );
-            Err(Error::new(ErrorCode::Conflict, message)
-                .hint("`amp task board` shows who has it now")
-                .into())
+            let id = task.public_id().short();
+            let error = err!(Conflict, "the result is refused: the lease on task {id} has ended");
+            Err(error.hint("`amp task board` shows who has it now").into())
         }
         Some(cause) => {
-            let message =
-                format!("task {} has already ended: {}", task.public_id().short(), cause.phrase());
+            let id = task.public_id().short();
             let caller = task.author.as_ref().unwrap_or(&task.caller.address);
             let hint = format!(
                 "to add something, send a message to \"{caller}\"; if this is for another task, \
                  name that"
             );
-            Err(Error::new(ErrorCode::Conflict, message).hint(hint).into())
+            Err(err!(Conflict, "task {id} has already ended: {}", cause.phrase()).hint(hint).into())
         }
     }
 }
@@ -159,7 +152,7 @@ pub(super) fn end(store: &mut Transaction, task: Task, report: Report) -> Outcom
     end_as(store, task, report, None)
 }
 
-/// Ends task `id` with what a team has come to, unless it has ended.
+/// Ends task `id` with the result that a team got from its worker, unless the task has ended.
 pub fn pass_on(
     store: &mut Transaction,
     id: MessageId,
@@ -187,7 +180,7 @@ fn end_as(
     let content = result(&task, &format!("task {}", cause.phrase()), text);
     let mut draft = Meaning::Report(cause).about(&task, &task.caller.address, content);
     draft.extensions.extend(proof.map(|proof| (marks::PROOF.into(), marks::encode(&proof))));
-    // The others may quote the worker or its screen.
+    // Reports with any other cause may quote the worker or its screen.
     let from_amp = matches!(cause, Cause::Cancelled | Cause::Removed);
     store.post(Draft { id, from_amp, relayed, source, ..draft }, &task.caller)?;
     match cause.is_workers_word() {
@@ -199,12 +192,12 @@ fn end_as(
 
 fn result(task: &Task, subject: &str, body: String) -> Content {
     let Terms { branch, checkout, .. } = &task.terms;
+    let context =
+        branch.as_ref().map(|_| json!({"branch": branch, "checkout": checkout}).to_string());
     Content {
         kind: Kind::response(),
         subject: Some(subject.into()),
-        context: branch
-            .as_ref()
-            .map(|_| json!({"branch": branch, "checkout": checkout}).to_string()),
+        context,
         ..Content::text(body)
     }
 }
