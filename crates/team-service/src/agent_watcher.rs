@@ -12,7 +12,7 @@ use amp_mesh_team::AgentView;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 
-/// A change of state is told at once. A change of load or of a brake is seen within this time.
+/// A change of state is reported at once. A change of load or brake is seen within this time.
 const REFRESH_EVERY: Duration = Duration::from_secs(5);
 
 /// An agent that does not answer in this time is out of reach.
@@ -20,7 +20,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// A screen reads like this while amp itself types, so these count only once they have lasted.
+/// A pane shows these states while amp itself types, so they count only once they have lasted.
 const PASSING: [AgentState; 2] = [AgentState::Draft, AgentState::Unknown];
 const PASSES_WITHIN: Duration = Duration::from_secs(2);
 
@@ -54,10 +54,8 @@ impl AgentWatcher {
         for card in agents {
             let start =
                 || self.watchers.spawn(watch(context.clone(), card.clone(), self.views.clone()));
-            self.watching.insert(
-                card.key,
-                earlier.remove(&card.key).filter(|it| !it.is_finished()).unwrap_or_else(start),
-            );
+            let running = earlier.remove(&card.key).filter(|it| !it.is_finished());
+            self.watching.insert(card.key, running.unwrap_or_else(start));
         }
         earlier.values().for_each(AbortHandle::abort);
         while self.watchers.try_join_next().is_some() {}
@@ -94,7 +92,7 @@ async fn watch(context: Context, card: Card, views: watch::Sender<AgentViews>) {
     }
 }
 
-/// Once the agent has left `state`, or after a while. `None` if it does not answer.
+/// Waits until the agent leaves `state`, or for a while. Returns `None` if it does not answer.
 async fn next_presence(
     context: &Context,
     agent: &Address,

@@ -17,7 +17,7 @@ use amp_mesh_protocol::{Address, Result, err};
 use amp_mesh_tasks::task::Whereabouts;
 use amp_mesh_team::{self as team, Hiring};
 
-/// It may ask git and a CLI some questions, or resume a worker.
+/// Hiring may have to query git and a CLI, or resume a worker, so it is given a long time.
 const HIRED_WITHIN: Duration = Duration::from_secs(120);
 
 /// Safe to repeat: the worker is named after its task.
@@ -27,7 +27,7 @@ pub(crate) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::Hir
         CallerSetup::load(home, recipe.surroundings)?;
     let asking = async {
         let Some(host) = &recipe.host else {
-            // A launch goes by the environment of its process.
+            // A launch inherits its process's environment, so it needs a process of its own.
             let mut command = daemon::command(home, &["hire"]);
             environment.apply(&mut command);
             return daemon::consult(command, hiring).await;
@@ -54,12 +54,7 @@ pub async fn hire_here(context: &Context, hiring: Hiring) -> Result<Hired> {
     if let Some(hired) = Hired::earlier(context, &name, task, true).await? {
         return Ok(hired);
     }
-    let planned = PlannedAgent::plan(
-        context,
-        &by.into(),
-        here,
-        AgentSpec::on(engine, name, profile, placement),
-    )
-    .await?;
+    let spec = AgentSpec::on(engine, name, profile, placement);
+    let planned = PlannedAgent::plan(context, &by.into(), here, spec).await?;
     planned.hire(context, Some(task), planned.needs_approval(context)?).await
 }

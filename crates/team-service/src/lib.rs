@@ -1,6 +1,7 @@
-//! The outlet of the team's mailbox: it feeds the rules in `patterns::team`, and obeys them.
+//! The process behind the team's mailbox. It feeds mail to the rules in `amp_mesh_team`, and does
+//! what their agenda asks.
 //!
-//! It keeps nothing that the next team service would need. The broker starts one whenever there is none.
+//! It keeps no state that a successor would need. The broker restarts it whenever it is missing.
 
 mod agent_watcher;
 mod hiring;
@@ -10,6 +11,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use amp_mesh_api::agents;
+use amp_mesh_api::context::Context;
+use amp_mesh_api::team::caller_setup::CallerSetup;
 use amp_mesh_host::{Daemon, Directory, Home, Roster};
 use amp_mesh_mailbox::{Mailbox, Presence};
 use amp_mesh_net::serve_during;
@@ -22,9 +26,6 @@ use tokio::task::JoinSet;
 
 use self::agent_watcher::AgentWatcher;
 pub use self::hiring::hire_here;
-use amp_mesh_api::agents;
-use amp_mesh_api::context::Context;
-use amp_mesh_api::team::caller_setup::CallerSetup;
 
 /// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(20);
@@ -32,7 +33,7 @@ const CLOCK_CHECK: Duration = Duration::from_secs(20);
 /// How soon a step that failed is tried again.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// Hires and scripts that are under way. Further ones wait their turn.
+/// The most hires and scripts that may run at once. Further ones wait their turn.
 const BACKGROUND_JOBS: usize = 8;
 
 enum Done {
@@ -46,7 +47,7 @@ struct TeamService {
     mailbox: Mailbox,
     agent_watcher: AgentWatcher,
     background: JoinSet<Done>,
-    /// The attempts and runs that those are for.
+    /// The attempts and runs that have a job in `background`.
     under_way: BTreeSet<MessageId>,
     kept: BTreeSet<MessageId>,
     dismissed: BTreeSet<PublicKey>,
@@ -56,17 +57,16 @@ pub async fn run(home: &Home, interrupted: impl Future<Output = ()>) -> Result<(
     let Some(mailbox) = Mailbox::open(home, &Name::team(), amp_mesh_team::ALL_PATTERNS)? else {
         return Ok(());
     };
-    let (rule, advice) = ("its team service takes mail at once".into(), "nothing".into());
+    let (rule, advice) = ("the team service takes mail at once".into(), "nothing".into());
     let outlet = mailbox.status_cell().clone();
     outlet.show(Presence::new(AgentState::Idle, rule, advice));
-    let (agent_watcher, background, under_way, kept, dismissed) = Default::default();
     let service = TeamService {
         mailbox: mailbox.clone(),
-        agent_watcher,
-        background,
-        under_way,
-        kept,
-        dismissed,
+        agent_watcher: AgentWatcher::default(),
+        background: JoinSet::new(),
+        under_way: BTreeSet::new(),
+        kept: BTreeSet::new(),
+        dismissed: BTreeSet::new(),
     };
     serve_during(&mailbox, outlet, async {
         tokio::select! {
@@ -96,7 +96,7 @@ impl TeamService {
                 Ok(()) = pulse.changed() => {}
                 () = self.agent_watcher.news() => {}
                 Some(Ok(done)) = self.background.join_next() => {
-                    // The next step then asks for it again.
+                    // If recording fails, the next step asks for the same work again.
                     if let Err(error) = self.record(done).await {
                         tracing::warn!(%error, "cannot record what was done");
                     }
@@ -110,31 +110,25 @@ impl TeamService {
     }
 
     fn world(&self) -> Result<World> {
-        let (directory, roster) =
-            (Directory(self.mailbox.home()), Roster::load(self.mailbox.home())?);
+        let directory = Directory(self.mailbox.home());
+        let roster = Roster::load(self.mailbox.home())?;
         let (mut cards, mut unreadable) = (HashMap::new(), BTreeSet::new());
         for name in directory.list()? {
             match directory.card(&name) {
                 Ok(card) => drop(cards.insert(card.key, card)),
-                // Also one that has just been removed, which the next step will see.
+                // The mailbox may just have been removed, which the next step will see.
                 Err(_) => drop(unreadable.insert(name)),
             }
         }
-        cards.extend(
-            roster.iter().flat_map(|it| it.cards()).map(|(_, card)| (card.key, card.clone())),
-        );
+        let remote = roster.iter().flat_map(|it| it.cards());
+        cards.extend(remote.map(|(_, card)| (card.key, card.clone())));
         let hosts = roster.iter().flat_map(|roster| &roster.hosts);
         let sharing = hosts.filter(|host| host.shares_team).map(|host| host.name.clone()).collect();
-        Ok(World {
-            cards,
-            unreadable,
-            views: self.agent_watcher.views(),
-            sharing,
-            policy: self.mailbox.config().team.clone(),
-        })
+        let policy = self.mailbox.config().team.clone();
+        Ok(World { cards, unreadable, views: self.agent_watcher.views(), sharing, policy })
     }
 
-    /// Returns when the next is due at the latest.
+    /// Runs the rules once and starts what they ask for. Returns when the next step is due.
     async fn step(&mut self) -> Result<Option<Timestamp>> {
         let mail = self.mailbox.transact(team::mail).await?;
         let world = self.world()?;
@@ -148,10 +142,10 @@ impl TeamService {
         self.kept = keep;
         self.dismissed.retain(|key| world.cards.contains_key(key));
         for inquiry in search {
-            self.background.spawn_blocking(|| Done::Searched(Box::new(inquiry.pursue())));
+            self.background.spawn_blocking(|| Done::Searched(Box::new(inquiry.run())));
         }
         for worker in dismiss {
-            // Once each: one that has been given other work since is somebody else's to remove.
+            // Each worker is tried once. If it has other work by now, somebody else must remove it.
             if self.dismissed.insert(worker.key) {
                 self.background.spawn(dismiss_if_unused(context.clone(), worker));
             }
@@ -166,8 +160,8 @@ impl TeamService {
         for hiring in hire {
             let (context, mailbox) = (context.clone(), self.mailbox.clone());
             self.begin(hiring.task, async move {
-                let worker_hired = mailbox.survive(hiring::hire(&context, &hiring)).await;
-                Done::Hired(Box::new(hiring), worker_hired)
+                let hired = mailbox.survive(hiring::hire(&context, &hiring)).await;
+                Done::Hired(Box::new(hiring), hired)
             });
         }
         let look_again = (!world.unreadable.is_empty()).then(|| Timestamp::now() + RETRY_PAUSE);
@@ -190,18 +184,14 @@ impl TeamService {
                 self.under_way.remove(&check.run);
                 self.mailbox.transact(move |store| schedule::checked(store, &check, output)).await
             }
-            Done::Hired(hiring, worker_hired) => {
+            Done::Hired(hiring, hired) => {
                 self.under_way.remove(&hiring.task);
-                let worker = worker_hired
-                    .as_ref()
-                    .ok()
-                    .map(|worker_hired| worker_hired.party.address.clone());
+                let worker = hired.as_ref().ok().map(|it| it.party.address.clone());
                 let world = self.world()?;
-                let wanted = self
-                    .mailbox
-                    .transact(move |store| team::hired(store, &world, &hiring, worker_hired))
-                    .await?;
-                // Another host's goes by itself, when no order comes.
+                let recording =
+                    self.mailbox.transact(move |store| team::hired(store, &world, &hiring, hired));
+                let wanted = recording.await?;
+                // A worker on another host leaves by itself when no order comes.
                 match worker.filter(|worker| !wanted && worker.host.is_none()) {
                     Some(worker) => agents::remove(&self.context(), &worker.name).await.map(drop),
                     None => Ok(()),

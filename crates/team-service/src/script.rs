@@ -14,14 +14,14 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
-/// As in CAO.
+/// The time that a script may take, which is the same as in CAO.
 const ENDS_WITHIN: Duration = Duration::from_secs(30);
 
 const COMPLAINT_CHARS: usize = 500;
 
 const PROTOCOL: &str = "it must exit with 0 to run, or silently with 1 to skip";
 
-/// Ends the script and all that it has started.
+/// Kills the script's whole process group when it is dropped.
 struct Group(Option<Pid>);
 
 impl Drop for Group {
@@ -35,9 +35,8 @@ pub(crate) async fn run(home: &Home, script: &Script) -> Result<Option<Variables
     let Script { path, digest, surroundings } = script;
     let failed = |cause: &str| err!(Other, "{} {cause}", path.display());
     if digest.is_some() && *digest != Some(trust::digest_of(path)?) {
-        return Err(
-            failed("has changed since it was trusted").hint("read it, and run `amp up --trust`")
-        );
+        let error = failed("has changed since it was trusted");
+        return Err(error.hint("read it, and run `amp up --trust`"));
     }
     let CallerSetup { here, environment, .. } = CallerSetup::load(home, *surroundings)?;
     let mut command = Command::new(path);
@@ -56,7 +55,7 @@ pub(crate) async fn run(home: &Home, script: &Script) -> Result<Option<Variables
     answer(status, &stdout, &stderr).map_err(|cause| failed(&cause).hint(PROTOCOL))
 }
 
-/// A script that writes more than any text could take finds its pipe closed.
+/// Reads at most one message's worth. A script that writes more finds its pipe closed.
 async fn read(pipe: Option<impl AsyncRead + Unpin>) -> String {
     let mut bytes = Vec::new();
     if let Some(pipe) = pipe {
@@ -65,7 +64,7 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>) -> String {
     String::from_utf8_lossy(&written::to_utf8(&bytes)).into_owned()
 }
 
-/// An exit with 1 and a complaint is how most programs crash, which must not pass for a "no".
+/// Exit code 1 means "skip" only if stderr is empty, because most programs crash with that code.
 fn answer(status: ExitStatus, stdout: &str, stderr: &str) -> Result<Option<Variables>, String> {
     let (stdout, stderr) = (stdout.trim(), stderr.trim());
     let start = stderr.char_indices().rev().nth(COMPLAINT_CHARS).map_or(0, |(at, _)| at);
@@ -79,10 +78,8 @@ fn answer(status: ExitStatus, stdout: &str, stderr: &str) -> Result<Option<Varia
     // A "no" must not be lost behind a line of logging.
     let starts = [0].into_iter().chain(stdout.rfind("\n{"));
     let json = starts.into_iter().find_map(|at| serde_json::from_str::<Value>(&stdout[at..]).ok());
-    if json.is_none()
-        && stdout.contains("\"execute\"")
-        && stdout.lines().any(|line| line.starts_with('{'))
-    {
+    let has_object = stdout.lines().any(|line| line.starts_with('{'));
+    if json.is_none() && has_object && stdout.contains("\"execute\"") {
         return Err("wrote JSON that does not parse".into());
     }
     let json = json.unwrap_or_default();

@@ -11,16 +11,16 @@ use crate::job::{Engine, Recipe};
 use crate::notes::Inquiry;
 use crate::schedule::Check;
 
-/// All that is wanted now. The next step names again whatever is still wanted then.
+/// The work that the rules want done now. The next step lists again whatever is still wanted.
 #[derive(Debug, Default)]
 pub struct Agenda {
     pub watch: BTreeSet<PublicKey>,
     pub hire: Vec<Hiring>,
     pub check: Vec<Check>,
     pub dismiss: Vec<Party>,
-    /// These alone are named once. If the team service dies, their askers ask again.
+    /// Searches are listed only once. If the team service dies, their askers ask again.
     pub search: Vec<Inquiry>,
-    /// The surroundings that a worker or a script may still need.
+    /// The ids of the saved directories and environments that a worker or a script may still need.
     pub keep: BTreeSet<MessageId>,
     pub wake_at: Option<Timestamp>,
 }
@@ -29,14 +29,14 @@ pub struct Agenda {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hiring {
     pub job: MessageId,
-    /// The order that it will get.
+    /// The id of the order that the worker will get.
     pub task: MessageId,
     pub recipe: Recipe,
     pub engine: Engine,
 }
 
 impl Agenda {
-    /// Whether `time` has come. If not, there is a step when it does.
+    /// Whether `time` has come. If it has not, a step is scheduled for then.
     pub(super) fn is_due(&mut self, time: Timestamp, now: Timestamp) -> bool {
         if now < time {
             self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));

@@ -11,7 +11,7 @@ use crate::mark::Mark;
 
 pub(super) const DUE_WITHIN: Duration = Duration::from_secs(30);
 
-/// So that the asker needs no entry to find it by.
+/// An answer's id follows from its request's, so that the asker can find it without a record.
 fn id_for(request: MessageId) -> MessageId {
     MessageId::derived(&("answer", request))
 }
@@ -40,14 +40,14 @@ pub(super) fn send(
     store.post(Mark::Answer.put_on(answer), &message.from)
 }
 
-/// In the asker's mailbox. `None` while it may yet come.
+/// Finds the answer to request `id` in the asker's mailbox. Returns `None` while it may yet come.
 pub(super) fn to(store: &Transaction, id: MessageId) -> Outcome<Option<Value>> {
     let request = store.summary(id)?;
     if let Ok(answer) = store.envelope(id_for(id))
         && answer.from.key == request.to.key
     {
         let result: Result<Value, Error> = serde_json::from_str(&answer.content.body)
-            .map_err(|_| err!(Malformed, "the team's answer makes no sense"))?;
+            .map_err(|_| err!(Malformed, "the team's answer cannot be parsed"))?;
         return Ok(Some(json!(result?)));
     }
     match request.status {

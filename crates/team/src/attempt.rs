@@ -1,24 +1,24 @@
 //! When a job's attempt is over, and whether there is another.
 //!
-//! An attempt is an ordinary task, and the team's entry for that ends once. So a result counts only
-//! while its attempt is the job's, whoever else may still be at work.
+//! An attempt is an ordinary task, and a task ends only once. So only the result of a job's current
+//! attempt counts, even if an earlier worker is still at work.
 
 use std::time::Duration;
 
 use amp_mesh_host::Phase;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{AgentState, Backoff, Timestamp};
+use amp_mesh_tasks::task::{Cause, State, books};
 
 use crate::breaker::{self, News};
 use crate::job::{Attempt, Finish, Job, Patron, Target, queue};
 use crate::refusal::isolated;
 use crate::{Agenda, Hiring, World, spent};
-use amp_mesh_tasks::task::{Cause, State, books};
 
-/// Lets a sidecar report an exit itself, with the worker's last output, and a restart go by.
+/// How long a worker may be gone, so that its sidecar can report the exit or a restart can finish.
 const GONE_FOR: Duration = Duration::from_secs(3);
 
-/// Between the attempts at one job.
+/// The pauses between the attempts at one job.
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(256));
 
 impl Job {
@@ -27,7 +27,8 @@ impl Job {
         mut self,
         store: &mut Transaction,
         world: &World,
-        (mut finish, begun): (Finish, bool),
+        mut finish: Finish,
+        begun: bool,
     ) -> Outcome<()> {
         let Some(Attempt { circuit, claimed, worker, .. }) = self.attempt.take() else {
             return Ok(());
@@ -43,12 +44,13 @@ impl Job {
             Cause::Cancelled | Cause::Released | Cause::Denied | Cause::Removed => None,
             _ => Some(News::Failure),
         };
-        // A claimer is not fed, so there is nothing to cut off.
-        news.filter(|_| !claimed)
-            .map_or(Ok(()), |news| breaker::tell(store, world, &circuit, news))?;
+        // Breakers only stop the team from assigning work, and a claimer asked for this job itself.
+        if !claimed && let Some(news) = news {
+            breaker::tell(store, world, &circuit, news)?;
+        }
         let is_shared = matches!(self.target, Target::Board(_) | Target::Role(_));
         let counts = match finish.cause {
-            // Or one that is fed could hand it back for ever.
+            // If this did not count, a worker that is assigned the job could hand it back for ever.
             Cause::Released => !claimed,
             Cause::Reported | Cause::Answered | Cause::GaveUp | Cause::Cancelled => true,
             _ => begun || !is_shared,
@@ -69,8 +71,8 @@ impl Job {
                 Patron::Flow { name, .. } => format!("This run of the schedule {name}"),
             };
             let phrase = finish.cause.phrase();
-            world
-                .alert(store, format!("{name} is not tried again. Attempt {failures} {phrase}."))?;
+            let text = format!("{name} is not tried again. Attempt {failures} {phrase}.");
+            world.alert(store, text)?;
             finish.text = format!("After {failures} attempts: {}", finish.text);
             if matches!(finish.cause, Cause::Lapsed | Cause::Released) {
                 finish.cause = Cause::Attempts;
@@ -117,7 +119,7 @@ impl Job {
             return self.finish(store, Finish::ours(Cause::Deadline, "Its deadline passed."));
         }
         if let Some(finish) = finish {
-            return self.after_attempt(store, world, (finish, begun));
+            return self.after_attempt(store, world, finish, begun);
         }
         self.resume_lost_worker(world, agenda);
         let Some(lapse) = self.lapse(world, agenda, begun, store.now()) else { return Ok(()) };
@@ -125,21 +127,19 @@ impl Job {
         self.take_back(store, Cause::Lapsed)?;
         let Lapse::Fault(reason) = lapse else { return self.save(store) };
         self.attempt = attempt;
-        self.after_attempt(store, world, (Finish::ours(Cause::Lapsed, reason), begun))
+        self.after_attempt(store, world, Finish::ours(Cause::Lapsed, reason), begun)
     }
 
     /// A fresh worker that went down with the machine or with tmux is hired again, which resumes it.
     /// That is bounded, in case it is the worker that brings tmux down.
     fn resume_lost_worker(&self, world: &World, agenda: &mut Agenda) {
-        if let (
-            Some(Attempt { id, worker: Some(worker), engine, resumes, since, .. }),
-            Target::Profile(recipe),
-        ) = (&self.attempt, &self.target)
+        let Target::Profile(recipe) = &self.target else { return };
+        if let Some(Attempt { id, worker: Some(worker), engine, resumes, since, .. }) =
+            &self.attempt
             && *resumes < self.most_attempts
-            && world
-                .views
-                .get(&worker.key)
-                .is_some_and(|view| view.phase == Some(Phase::Lost) && view.since >= *since)
+            && let Some(view) = world.views.get(&worker.key)
+            && view.phase == Some(Phase::Lost)
+            && view.since >= *since
         {
             let (recipe, engine) = (recipe.clone(), engine.clone());
             agenda.hire.push(Hiring { job: self.id, task: *id, recipe, engine });
@@ -157,12 +157,13 @@ impl Job {
         self.save(store)
     }
 
-    /// When its pause ends. One that is longer than any we make was timed by a clock that was fast.
+    /// When the job may be tried again. An impossibly long pause came from a fast clock, and is
+    /// over.
     pub(super) fn ready_at(&self, now: Timestamp) -> Timestamp {
         if self.not_before > now + RETRY.longest { now } else { self.not_before }
     }
 
-    /// Whether its worker loses it. A named agent has no stand-in, and is waited for.
+    /// Whether the worker loses the job. A named agent cannot be replaced, so it is waited for.
     fn lapse(
         &self,
         world: &World,
@@ -181,10 +182,11 @@ impl Job {
             return None;
         }
         agenda.watch.insert(worker.key);
-        let (view, is_fresh) =
-            (world.views.get(&worker.key)?, matches!(self.target, Target::Profile(_)));
+        let view = world.views.get(&worker.key)?;
+        let is_fresh = matches!(self.target, Target::Profile(_));
         let (patience, lapse) = match view.state {
-            // Its task waits until it is resumed, by the team if the team has hired it.
+            // The task waits until its worker is resumed. The team resumes the workers that it
+            // hired.
             _ if view.phase == Some(Phase::Lost) => return None,
             // A fresh worker also reads as stopped while it waits for approval.
             Some(AgentState::Stopped)
@@ -203,13 +205,12 @@ impl Job {
 
 enum Lapse {
     Fault(String),
-    /// By the person, which is held against neither the job nor its worker.
+    /// The person stopped the worker, which counts against neither the job nor the worker.
     Stopped,
 }
 
 /// Acts on what has become of each attempt.
 pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    queue::active(store)?
-        .into_iter()
-        .try_for_each(|job| isolated(store, |store| job.review(store, world, agenda)))
+    let mut jobs = queue::active(store)?.into_iter();
+    jobs.try_for_each(|job| isolated(store, |store| job.review(store, world, agenda)))
 }

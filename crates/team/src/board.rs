@@ -4,9 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{
-    Address, Error, ErrorCode, IdPrefix, MessageId, Name, Party, Timestamp, err,
-};
+use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, MessageId, Name, Party, Timestamp, err};
 use amp_mesh_tasks::task::{Side, State, Whereabouts, books};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +12,7 @@ use crate::breaker::circuit_of;
 use crate::job::{self, Attempt, JOBS, Job, Patron, Target, queue};
 use crate::{World, role};
 
-/// A claimer reads its order at once. If it has died since it asked, the order is typed after all.
+/// How long a claimer has to fetch its order. After that, the order is typed into its pane.
 const CLAIMERS_HEAD_START: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -38,7 +36,7 @@ pub struct Claim {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Claimed {
     pub task: MessageId,
-    /// The order, which has the text.
+    /// The id of the order, whose body is the task's text.
     pub lease: MessageId,
     pub lapses_at: Option<Timestamp>,
 }
@@ -56,7 +54,7 @@ pub struct Row {
     pub gist: String,
     pub from: Address,
     pub role: Option<Name>,
-    /// Those that it still waits for.
+    /// The tasks that this one still waits for.
     pub after: Vec<MessageId>,
     pub holder: Option<Address>,
     pub failed_attempts: usize,
@@ -64,10 +62,10 @@ pub struct Row {
 
 pub(super) fn post(store: &mut Transaction, job: Job, posting: Posting) -> Outcome<Job> {
     let Posting { role, after, lease, attempts } = posting;
-    // Nothing can wait for a new task, but itself.
+    // No other task can wait for a new one yet, so the only possible cycle is with itself.
     refuse_cycle(store, job.id, &Vec::from_iter(after.iter().copied().filter(|id| *id == job.id)))?;
-    let (after, most_attempts) =
-        (unfinished(store, &after)?, attempts.unwrap_or(job.most_attempts));
+    let after = unfinished(store, &after)?;
+    let most_attempts = attempts.unwrap_or(job.most_attempts);
     let mut job = Job { target: Target::Board(role), lease, most_attempts, ..job };
     queue::block(store, &mut job, &after).map(|()| job)
 }
@@ -75,9 +73,8 @@ pub(super) fn post(store: &mut Transaction, job: Job, posting: Posting) -> Outco
 pub(super) fn depend(store: &mut Transaction, Depend { task, after }: &Depend) -> Outcome<()> {
     let job = JOBS.get(store, *task)?.filter(|job| matches!(job.target, Target::Board(_)));
     let Some(mut job) = job.filter(|job| job.attempt.is_none()) else {
-        return Err(err!(Conflict, "task {} does not wait on the board", task.short())
-            .hint("`amp task board` shows it")
-            .into());
+        let error = err!(Conflict, "task {} does not wait on the board", task.short());
+        return Err(error.hint("`amp task board` shows it").into());
     };
     let after = unfinished(store, after)?;
     refuse_cycle(store, *task, &after)?;
@@ -85,7 +82,7 @@ pub(super) fn depend(store: &mut Transaction, Depend { task, after }: &Depend) -
     job.save(store)
 }
 
-/// Those that have yet to be done. Refuses one that never will be.
+/// Returns the `tasks` that are not done yet. Refuses a task that has failed or was cancelled.
 fn unfinished(store: &Transaction, tasks: &[MessageId]) -> Outcome<Vec<MessageId>> {
     let mut unfinished = Vec::new();
     for &id in tasks {
@@ -93,10 +90,8 @@ fn unfinished(store: &Transaction, tasks: &[MessageId]) -> Outcome<Vec<MessageId
             State::Done => {}
             State::Open | State::Running => unfinished.push(id),
             state => {
-                let error = err!(Conflict, "task {} is {state}", id.short());
-                return Err(error
-                    .hint("what waits for it could never start; add that task again")
-                    .into());
+                let hint = "what waits for it could never start; add that task again";
+                return Err(err!(Conflict, "task {} is {state}", id.short()).hint(hint).into());
             }
         }
     }
@@ -104,7 +99,7 @@ fn unfinished(store: &Transaction, tasks: &[MessageId]) -> Outcome<Vec<MessageId
 }
 
 fn refuse_cycle(store: &Transaction, task: MessageId, after: &[MessageId]) -> Outcome<()> {
-    // By which of its dependents each task was reached.
+    // Maps each task to the dependent task from which the search reached it.
     let mut reached: HashMap<_, _> = after.iter().map(|id| (*id, task)).collect();
     let mut frontier = after.to_vec();
     while let Some(id) = frontier.pop().filter(|_| !reached.contains_key(&task)) {
@@ -120,38 +115,34 @@ fn refuse_cycle(store: &Transaction, task: MessageId, after: &[MessageId]) -> Ou
         std::iter::successors(Some(last), |id| reached.get(id).copied().filter(|_| *id != task));
     let mut cycle: Vec<_> = [task].into_iter().chain(back).map(MessageId::short).collect();
     cycle.reverse();
-    Err(err!(Conflict, "that would be a cycle: {}", cycle.join(" waits for "))
-        .hint("none of them could ever start")
-        .into())
+    let error = err!(Conflict, "that would be a cycle: {}", cycle.join(" waits for "));
+    Err(error.hint("none of them could ever start").into())
 }
 
-/// A task that was given to the team, open or ended.
+/// Resolves `prefix` among the tasks that were given to the team, whether open or ended.
 pub(super) fn find(store: &Transaction, prefix: &IdPrefix) -> Outcome<MessageId> {
     let mut known = Vec::new();
     for id in prefix.whole().map_or_else(|| store.find(prefix), |id| Ok(vec![id]))? {
-        known.extend(
-            books::find(store, id)?.filter(|it| it.worker.key == store.party().key).map(|it| it.id),
-        );
+        let task = books::find(store, id)?;
+        known.extend(task.filter(|it| it.worker.key == store.party().key).map(|it| it.id));
     }
     prefix.choose(&known).map_err(|error| match error.code {
-        ErrorCode::UnknownMessage => {
-            Error::new(error.code, format!("the board has no task {prefix}"))
-                .hint("`amp task board` lists those that are open")
-                .into()
-        }
+        ErrorCode::UnknownMessage => err!(UnknownMessage, "the board has no task {prefix}")
+            .hint("`amp task board` lists those that are open")
+            .into(),
         _ => error.into(),
     })
 }
 
-/// One step takes the requests one after the other, which is all that makes a claim atomic.
+/// Gives the asker a free task. A claim is atomic because a step handles one request at a time.
 pub(super) fn claim(
     store: &mut Transaction,
     world: &World,
     asker: &Party,
     claim: &Claim,
 ) -> Outcome<Claimed> {
-    let (card, roles, now) =
-        (world.agent(asker.key)?, role::roles_of(store, asker.key)?, store.now());
+    let card = world.agent(asker.key)?;
+    let roles = role::roles_of(store, asker.key)?;
     let is_theirs = |role: &Option<Name>| match &claim.role {
         Some(_) => claim.role == *role,
         None => asker.address.name.is_me() || role.as_ref().is_none_or(|it| roles.contains(it)),
@@ -160,26 +151,23 @@ pub(super) fn claim(
         Some(id) => Vec::from_iter(JOBS.get(store, id)?),
         None => queue::front(store, is_theirs)?,
     };
-    let is_free = |job: &Job| {
-        matches!(job.target, Target::Board(_)) && job.attempt.is_none() && job.after.is_empty()
-    };
+    let is_on_board = |job: &Job| matches!(job.target, Target::Board(_));
+    let is_free = |job: &Job| is_on_board(job) && job.attempt.is_none() && job.after.is_empty();
     let Some(mut job) = candidates.into_iter().find(|job| is_free(job) && job.suits(card)) else {
-        let taken = queue::active(store)?
-            .iter()
-            .filter(|job| matches!(job.target, Target::Board(_)))
-            .count();
-        let message = match claim.task {
-            Some(id) => format!("task {} is not free", id.short()),
-            None => format!(
-                "no task is free for you ({taken} taken, {} waiting for others)",
-                queue::blocked(store)?
-            ),
+        let taken = queue::active(store)?.into_iter().filter(is_on_board).count();
+        let error = match claim.task {
+            Some(id) => err!(Conflict, "task {} is not free", id.short()),
+            None => {
+                let blocked = queue::blocked(store)?;
+                err!(
+                    Conflict,
+                    "no task is free for you ({taken} taken, {blocked} waiting for others)"
+                )
+            }
         };
-        return Err(Error::new(ErrorCode::Conflict, message)
-            .hint("`amp task board` shows the board")
-            .into());
+        return Err(error.hint("`amp task board` shows the board").into());
     };
-    let attempt = Attempt::new(circuit_of(asker), claim.lease.or(job.lease), now);
+    let attempt = Attempt::new(circuit_of(asker), claim.lease.or(job.lease), store.now());
     let claimed = Claimed { task: job.id, lease: attempt.id, lapses_at: attempt.lapses_at };
     job.attempt = Some(Attempt { claimed: true, ..attempt });
     job.send_order(store, asker.clone(), Whereabouts::default(), Some(CLAIMERS_HEAD_START))?;

@@ -11,19 +11,20 @@ use crate::World;
 
 const BREAKERS: Book<Breaker> = Book::named("team/breaker");
 
-/// So that what has recovered is not passed over for the rest of the night.
+/// Caps the cool-off, so that an agent or provider that has recovered soon gets work again.
 const LONGEST_COOL_OFF: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Breaker {
     /// Such as `agent:coder` or `provider:NAME/MODEL`.
     pub circuit: String,
-    /// In a row.
+    /// How many tasks have failed in a row.
     pub failures: u32,
     /// How often it has opened since it was last closed.
     openings: u32,
     pub open_until: Option<Timestamp>,
-    /// If that is in the future, the clock has been put right since, and a trial is due.
+    /// When the breaker last opened. A future time means that the clock was corrected: a trial is
+    /// due.
     #[serde(default)]
     opened_at: Timestamp,
 }
@@ -65,7 +66,7 @@ impl Breaker {
     fn on(&mut self, news: News, policy: &amp_mesh_host::Team, now: Timestamp) {
         match (news, self.position(now)) {
             (News::Success, _) => *self = Self { circuit: self.circuit.clone(), ..Self::default() },
-            // Work that was given before it opened is no further news.
+            // Work that was given out before the breaker opened says nothing new.
             (_, Position::Open) => {}
             (_, position) => {
                 self.failures = self.failures.saturating_add((news == News::Failure).into());
@@ -94,12 +95,12 @@ pub(super) fn of(store: &Transaction, circuit: &str) -> Outcome<Breaker> {
     Ok(BREAKERS.get(store, id(circuit))?.unwrap_or_else(sound))
 }
 
-/// Those that have failed since they last succeeded.
+/// The breakers of the circuits that have failed since their last success.
 pub(super) fn list(store: &Transaction) -> Outcome<Vec<Breaker>> {
     BREAKERS.all(store)
 }
 
-/// The person hears when it first opens.
+/// Updates the breaker of `circuit`, and alerts the person when it first opens.
 pub(super) fn tell(
     store: &mut Transaction,
     world: &World,
@@ -127,7 +128,7 @@ pub(super) fn tell(
     }
 }
 
-/// `name` may leave out the kind of its circuit.
+/// Closes a breaker. `name` may leave out a prefix such as `agent:`.
 pub(super) fn reset(store: &mut Transaction, name: &str) -> Outcome<()> {
     let mut circuits = Vec::from_iter(list(store)?.into_iter().map(|breaker| breaker.circuit));
     circuits.retain(|it| it == name || it.split_once(':').is_some_and(|(_, rest)| rest == name));

@@ -1,4 +1,4 @@
-//! A team, for a process that speaks as one mailbox.
+//! The client through which a process makes requests to a team, in the name of one mailbox.
 
 use std::time::Duration;
 
@@ -15,12 +15,12 @@ use crate::schedule::Change;
 pub struct Team {
     pub home: Home,
     pub asker: Party,
-    /// `None` for this one.
+    /// The team's host, or `None` for this host.
     pub host: Option<Name>,
 }
 
 impl Team {
-    /// A request that nobody waits for any more must not be carried out.
+    /// A request expires after this time, so that it is not carried out when nobody waits for it.
     pub const ANSWERS_WITHIN: Duration = answer::DUE_WITHIN;
 
     pub fn address(&self) -> Address {
@@ -49,7 +49,7 @@ impl Team {
         Ok(self.mailbox().send(Mark::Request(request).put_on(draft)).await?.0)
     }
 
-    /// The caller bounds the wait, here and below.
+    /// Waits for the answer. Like [`ask`](Self::ask), this has no timeout, so the caller sets one.
     pub async fn answer<T: DeserializeOwned>(&self, request: MessageId) -> Result<T> {
         self.mailbox().pattern(NAME, &Call::Answer(request), true).await
     }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use amp_mesh_host::Card;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{AgentState, Error, Name, Party, err};
 use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor, Whereabouts};
@@ -27,7 +28,7 @@ struct Dispatcher<'a, 't> {
     world: &'a World,
     agenda: &'a mut Agenda,
     members: &'a mut [Member],
-    /// By circuit, the attempts that are under way.
+    /// How many attempts are under way on each circuit.
     under_way: &'a mut HashMap<String, u64>,
 }
 
@@ -73,7 +74,7 @@ impl Dispatcher<'_, '_> {
         Ok(())
     }
 
-    /// Whether it should go to another worker, if there is one. If not, it waits where it is.
+    /// Whether the job should move to another worker. If there is none, the job stays where it is.
     fn is_stuck(&mut self, job: &Job) -> Outcome<bool> {
         let Some(Attempt { id, worker: Some(worker), circuit, since, .. }) = &job.attempt else {
             return Ok(false);
@@ -132,18 +133,15 @@ impl Dispatcher<'_, '_> {
         }
     }
 
-    /// The board feeds only the idle, so that its tasks stay free for whoever is first.
+    /// Picks a member of `role`. Tasks on the board go only to idle members, and stay free until
+    /// then.
     fn least_busy(&mut self, job: &Job, role: &Name) -> Outcome<Option<Choice>> {
         let (mut ranked, mut all_seen) = (Vec::new(), true);
-        let rivals =
-            job.seat.as_ref().map(|seat| seat.rivals(self.store)).transpose()?.unwrap_or_default();
-        for (index, member) in
-            self.members.iter().enumerate().filter(|it| it.1.roles.contains(role))
-        {
-            let card = self.world.cards.get(&member.agent.key);
-            let Some(card) =
-                card.filter(|it| job.suits(it) && !rivals.contains(&it.party().address))
-            else {
+        let rivals = job.seat.as_ref().map_or(Ok(Vec::new()), |seat| seat.rivals(self.store))?;
+        let may_take = |card: &&Card| job.suits(card) && !rivals.contains(&card.party().address);
+        let members = self.members.iter().enumerate();
+        for (index, member) in members.filter(|(_, it)| it.roles.contains(role)) {
+            let Some(card) = self.world.cards.get(&member.agent.key).filter(may_take) else {
                 continue;
             };
             self.agenda.watch.insert(card.key);
@@ -156,13 +154,13 @@ impl Dispatcher<'_, '_> {
             let is_idle = view.state == Some(AgentState::Idle);
             let is_fit = match job.target {
                 Target::Board(_) => is_idle && ours == 0,
-                // It would wait for itself.
+                // The author of the task would wait for itself.
                 _ if card.party().address == job.words.relayed.relay.author => false,
                 _ => is_idle || matches!(view.state, Some(AgentState::Busy | AgentState::Starting)),
             };
             if is_fit && !view.held {
                 let load = (view.load.max(ours), !is_idle);
-                // A time in the future, from a clock that was fast, would put it last for that long.
+                // A future time came from a fast clock, and would rank the member last until then.
                 let fed_at = Some(member.fed_at).filter(|at| *at <= self.store.now());
                 ranked.push((job.failures_of(&circuit), load, fed_at, index, circuit));
             }

@@ -1,12 +1,12 @@
 //! Who hears of a job's end: its patron, and the jobs that waited for it.
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_tasks::task::books::{self, NEWLY_ENDED};
+use amp_mesh_tasks::task::{Cause, State, worker};
 
 use crate::job::{Finish, JOBS, Job, Patron, queue};
 use crate::refusal::isolated;
 use crate::{pipeline, schedule};
-use amp_mesh_tasks::task::books::{self, NEWLY_ENDED};
-use amp_mesh_tasks::task::{Cause, State, worker};
 
 impl Job {
     pub(super) fn finish(self, store: &mut Transaction, finish: Finish) -> Outcome<()> {

@@ -16,7 +16,7 @@ pub struct HiredWorker {
     pub whereabouts: Whereabouts,
 }
 
-/// The team service has hired a worker, or could not. Returns whether it is still wanted.
+/// Records that the team service has hired a worker, or could not. Returns whether it is wanted.
 pub fn hired(
     store: &mut Transaction,
     world: &World,
@@ -26,10 +26,11 @@ pub fn hired(
     let is_ours = |job: &Job| job.attempt_id() == Some(hiring.task);
     let Some(mut job) = JOBS.get(store, hiring.job)?.filter(is_ours) else { return Ok(false) };
     if let Some(attempt) = job.attempt.as_mut().filter(|attempt| attempt.worker.is_some()) {
-        // It was being resumed, and has its order. If it does not start, it is replaced as a stopped one is.
+        // This worker was being resumed, and has its order. If it does not start, it is replaced
+        // like a stopped worker.
         attempt.resumes += 1;
         if worker.is_ok() {
-            // What was seen of it before now is out of date.
+            // Views of the worker from before now are out of date.
             attempt.since = store.now();
         }
         return job.save(store).map(|()| true);
@@ -51,13 +52,10 @@ pub fn hired(
             job.save(store).map(|()| false)
         }
         Err(error) => {
-            let cause = if error.code == ErrorCode::NotAllowed {
-                Cause::Denied
-            } else {
-                Cause::LaunchFailed
-            };
-            job.after_attempt(store, world, (Finish::ours(cause, error.with_hint()), false))
-                .map(|()| false)
+            let is_denied = error.code == ErrorCode::NotAllowed;
+            let cause = if is_denied { Cause::Denied } else { Cause::LaunchFailed };
+            let finish = Finish::ours(cause, error.with_hint());
+            job.after_attempt(store, world, finish, false).map(|()| false)
         }
     }
 }

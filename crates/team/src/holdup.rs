@@ -17,15 +17,15 @@ pub enum Holdup {
     Claim,
     /// A member of this role who can take it.
     Member(Name),
-    /// These are open.
+    /// The open breakers that block every engine of the job.
     Breakers(Vec<String>),
-    /// With why the last try failed, if it did.
+    /// A worker is being hired. Holds the reason why the last try failed, if it did.
     Hire(Option<String>),
 }
 
-/// One for the task, or for each step of a run that is under way.
+/// Returns one holdup for a task or, for a pipeline's run, one for each step that is under way.
 pub(super) fn of(store: &Transaction, task: MessageId) -> Outcome<Vec<Holdup>> {
-    let ids = pipeline::steps_under_way(store, task)?.unwrap_or_else(|| vec![task]);
+    let ids = pipeline::jobs_of(store, task)?;
     let jobs = ids.into_iter().filter_map(|id| JOBS.get(store, id).transpose());
     jobs.map(|job| of_job(store, job?)).collect()
 }
@@ -33,10 +33,9 @@ pub(super) fn of(store: &Transaction, task: MessageId) -> Outcome<Vec<Holdup>> {
 fn of_job(store: &Transaction, job: Job) -> Outcome<Holdup> {
     let mut open = Vec::new();
     for (circuit, _) in job.engines() {
-        open.extend(
-            (breaker::of(store, &circuit)?.position(store.now()) == Position::Open)
-                .then_some(circuit),
-        );
+        if breaker::of(store, &circuit)?.position(store.now()) == Position::Open {
+            open.push(circuit);
+        }
     }
     let all_open = job.attempt.is_none() && open.len() == job.engines().len();
     Ok(match (job.attempt.and_then(|attempt| attempt.worker), job.target) {

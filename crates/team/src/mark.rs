@@ -12,11 +12,11 @@ pub(super) const NAME: &str = "team";
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Mark {
-    /// Text that goes with it is the body.
+    /// Any text that belongs to the request is the message's body.
     Request(Request),
     /// The body is the JSON of a result.
     Answer,
-    /// On the order of a task.
+    /// Marks the order of a task that is given to the team.
     Commission(Commission),
 }
 
@@ -24,7 +24,7 @@ pub(super) enum Mark {
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     Query(Query),
-    /// A task between the asker and the team, once all of the asker's earlier mail has been seen.
+    /// Asks how a task between the asker and the team ended, once the asker's earlier mail is seen.
     Verdict(MessageId),
     Publish(topic::Publish),
     Subscribe(topic::Subscribe),
@@ -37,14 +37,14 @@ pub enum Request {
     Reserve(reservation::Reserve),
     Note(notes::Write),
     Forget(notes::Find),
-    /// One that the asker wrote before it moved here. Its text is the body.
+    /// Restores a note that the asker wrote before it moved to this host. The text is the body.
     RestoreNote(Box<notes::Note>),
     Search(notes::Search),
     Schedule(schedule::Change),
     Declare(Declaration),
 }
 
-/// Changes nothing, so on the team's own host it needs no mail.
+/// A request that changes nothing, so on the team's own host it needs no mail.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Query {
@@ -57,7 +57,7 @@ pub enum Query {
     Breakers,
     Reservations,
     Note(notes::Find),
-    /// A page of those that the asker wrote, whole and by id.
+    /// A page of the notes that the asker wrote, with their whole text, sorted by id.
     OwnNotes {
         after: Option<MessageId>,
     },
@@ -87,7 +87,7 @@ pub struct Declaration {
 }
 
 impl Commission {
-    /// For the order of a task whose worker is a team's mailbox.
+    /// Marks the order of a task whose worker is a team's mailbox.
     pub fn attach_to(self, order: Draft) -> Draft {
         Mark::Commission(self).put_on(order)
     }

@@ -1,5 +1,5 @@
-//! A refusal or a panic concerns one request or job, and what that had changed is undone. Only a
-//! failure of the store ends a step.
+//! Confines a refusal or a panic to one request or job, whose changes are undone. Only a failure of
+//! the store ends a whole step.
 
 use amp_mesh_mailbox::store::{Fault, Outcome, Transaction};
 use amp_mesh_protocol::Error;
@@ -11,7 +11,7 @@ pub(super) fn caught<'t, T>(
     refusal_in(store.atomically(work))
 }
 
-/// For work that writes nothing before it refuses.
+/// Separates a refusal from a failure of the store. Unlike [`caught`], this undoes no writes.
 pub(super) fn refusal_in<T>(outcome: Outcome<T>) -> Outcome<Result<T, Error>> {
     match outcome {
         Ok(value) => Ok(Ok(value)),

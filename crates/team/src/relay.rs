@@ -1,17 +1,17 @@
-//! Ordinary mail for the team's mailbox is meant for whoever it has spoken for.
+//! Passes ordinary mail for the team's mailbox on to the author whose words the team had relayed.
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{Envelope, Kind, MessageId};
-
-use crate::World;
-use crate::job::{Job, Target, queue};
 use amp_mesh_tasks::reply;
 use amp_mesh_tasks::task::{self, Meaning, Side, Task, WaitingFor};
 
-/// An answer to what we passed on goes to its author, as does a worker's word to whoever gave it
-/// its task. Anything else fails, which its sender is told.
+use crate::World;
+use crate::job::{Job, Target, queue};
+
+/// A reply to a relayed message goes to that message's author, and a worker's message goes to
+/// whoever gave its task. Any other mail fails, and its sender is told.
 pub(super) fn mail(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
     let about = match message.reply_to {
         Some(id) => Some(id),
@@ -21,7 +21,7 @@ pub(super) fn mail(store: &mut Transaction, world: &World, message: &Envelope) -
         }
     };
     match relay_of(store, message, about) {
-        // It stays in the inbox for a later step.
+        // The message stays in the inbox for a later step.
         Some(relay) if world.is_unreadable(&relay.author) => Ok(()),
         relay => match pass_on(store, world, message, relay)? {
             true => store.fetched(message.id).map(drop),
@@ -30,7 +30,7 @@ pub(super) fn mail(store: &mut Transaction, world: &World, message: &Envelope) -
     }
 }
 
-/// A late result is always news. That a task is held up is, if no other worker will take it.
+/// Passes on a late result, and a notice that a task is held up if no other worker will take it.
 pub(super) fn remark(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
     let is_about = |job: &Job| message.reply_to.is_some() && job.attempt_id() == message.reply_to;
     let attempt = message.reply_to.map(|id| Side::Caller.open(store, id)).transpose()?.flatten();
@@ -51,7 +51,7 @@ pub(super) fn remark(store: &mut Transaction, world: &World, message: &Envelope)
     store.fetched(message.id).map(drop)
 }
 
-/// Whose words we passed on to the sender of `message`, in the one that it is `about`.
+/// The author whose words we relayed to the sender of `message`, in our message `about`.
 fn relay_of(store: &Transaction, message: &Envelope, about: Option<MessageId>) -> Option<Relay> {
     store.envelope(about?).ok().filter(|ours| ours.to.key == message.from.key)?.relay()
 }
@@ -64,11 +64,8 @@ fn pass_on(
     relay: Option<Relay>,
 ) -> Outcome<bool> {
     let Some(Relay { author, original }) = relay else { return Ok(false) };
-    let Some(author) =
-        world.at(&author).filter(|card| !card.name.is_team()).map(|card| card.party())
-    else {
-        return Ok(false);
-    };
+    let author = world.at(&author).filter(|card| !card.name.is_team());
+    let Some(author) = author.map(|card| card.party()) else { return Ok(false) };
     // Without its mark, a remark or an automatic reply would be answered like any message.
     let mut extensions = message.extensions.clone();
     let is_remark = task::meaning(message) == Some(Meaning::Remark);

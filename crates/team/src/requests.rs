@@ -1,7 +1,7 @@
 //! Decides who may ask what, and hands each message to the module that it concerns.
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Envelope, Error, ErrorCode, MessageId, Party, Status, err};
+use amp_mesh_protocol::{Envelope, Error, MessageId, Party, Status, err};
 use amp_mesh_tasks::task::{Cause, Meaning, Side, Task, books, meaning, worker};
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ enum Circle {
     Mesh,
     /// This host, the members of the team, and the hosts that were given the right.
     Team,
-    /// What may start a program or run a command.
+    /// Only this host, for requests that may start a program or run a command.
     Host,
 }
 
@@ -33,14 +33,12 @@ pub(super) fn take(
     let (orders, rest): (Vec<_>, Vec<_>) =
         mail.iter().partition(|it| matches!(meaning(it), Some(Meaning::Order(_))));
     for message in orders.into_iter().chain(rest) {
-        let take = |store: &mut Transaction| match (
-            meaning(message),
-            message.extensions.contains_key(NAME),
-        ) {
+        let is_for_team = message.extensions.contains_key(NAME);
+        let take = |store: &mut Transaction| match (meaning(message), is_for_team) {
             (Some(Meaning::Order(_)), _) => take_order(store, world, message),
             (_, true) => take_request(store, world, message, agenda),
             (Some(Meaning::Remark), _) => relay::remark(store, world, message),
-            // What it says of a task is in the ledger already.
+            // The task rules have already recorded what this message says.
             (Some(_), _) => store.fetched(message.id).map(drop),
             (None, _) => relay::mail(store, world, message),
         };
@@ -53,7 +51,7 @@ pub(super) fn take(
 }
 
 fn take_order(store: &mut Transaction, world: &World, order: &Envelope) -> Outcome<()> {
-    // It is fetched when a worker has it, which tells the caller that the task is running.
+    // The order is fetched only when a worker has it, which tells the caller that the task runs.
     store.set_quiet(order.id, true)?;
     let Some(task) = Side::Worker.open(store, order.id)? else { return Ok(()) };
     match caught(store, |store| commission(store, world, order, &task))? {
@@ -91,7 +89,7 @@ fn take_request(
     message: &Envelope,
     agenda: &mut Agenda,
 ) -> Outcome<()> {
-    // It may have been withdrawn since it was read.
+    // The request may have been withdrawn since it was read.
     if !matches!(store.fetched(message.id)?, Status::Delivered(_)) {
         return Ok(());
     }
@@ -104,7 +102,7 @@ fn take_request(
     result.transpose().map_or(Ok(()), |result| answer::send(store, message, &result))
 }
 
-/// `None` if it is answered later.
+/// Carries out a request. Returns `None` if the answer is sent later.
 fn serve(
     store: &mut Transaction,
     world: &World,
@@ -185,16 +183,16 @@ fn declare(
 
 fn admit(store: &Transaction, world: &World, asker: &Party, circle: Circle) -> Outcome<()> {
     let Some(host) = &asker.address.host else { return Ok(()) };
-    let (message, hint) = match circle {
+    let error = match circle {
         Circle::Mesh => return Ok(()),
         Circle::Team if role::is_on_team(store, world, asker)? => return Ok(()),
-        Circle::Team => (
-            format!("{} is not on that host's team", asker.address),
-            format!("there, the person can run `amp mesh rights {host} --team yes`"),
-        ),
-        Circle::Host => ("a team takes that only from its own host".into(), "run it there".into()),
+        Circle::Team => err!(NotAllowed, "{} is not on that host's team", asker.address)
+            .hint(format!("there, the person can run `amp mesh rights {host} --team yes`")),
+        Circle::Host => {
+            err!(NotAllowed, "a team takes that only from its own host").hint("run it there")
+        }
     };
-    Err(Error::new(ErrorCode::NotAllowed, message).hint(hint).into())
+    Err(error.into())
 }
 
 fn unknown() -> Error {

@@ -25,7 +25,7 @@ pub struct Reserve {
     pub project: Project,
     /// Files, directories or globs, from the project's root.
     pub paths: Vec<String>,
-    /// `None` releases them or, if there are none, all of the asker's.
+    /// How long to reserve the paths. `None` releases them, or all of the asker's if none is given.
     pub lasts: Option<Duration>,
 }
 
@@ -80,10 +80,8 @@ pub(super) fn change(
         // A renewal is no news.
         let is_new = is_new(&path);
         for theirs in others.iter().filter(|theirs| is_new && overlap(&path, &theirs.path)) {
-            let text = format!(
-                "{} has reserved {path:?}, which overlaps your {:?}.",
-                asker.address, theirs.path
-            );
+            let (who, yours) = (&asker.address, &theirs.path);
+            let text = format!("{who} has reserved {path:?}, which overlaps your {yours:?}.");
             let draft = Draft::new(theirs.holder.address.clone(), Content::text(text));
             store.post(Draft { quiet: true, ttl: Some(lasts), ..draft }, &theirs.holder)?;
         }
@@ -108,7 +106,7 @@ fn matcher(path: &str) -> Result<GlobSet> {
     glob.and_then(|glob| GlobSet::new([glob])).map_err(|cause| refuse(cause.kind()))
 }
 
-/// Whether some file could be under both. In doubt it could.
+/// Whether some file could match both paths. In doubt, the answer is yes.
 fn overlap(a: &str, b: &str) -> bool {
     let names = |path| {
         Vec::from_iter(Path::new(path).iter().flat_map(|it| it.to_str()).filter(|it| *it != "."))
@@ -130,26 +128,25 @@ fn overlap(a: &str, b: &str) -> bool {
     true
 }
 
-/// For two parts of a path.
+/// Whether two components of paths, which may be globs, could match the same name.
 fn may_be_same(one: &str, other: &str) -> bool {
     let fits = |glob, name| matcher(glob).map_or(true, |glob| glob.is_match(name));
-    let ends = |glob| {
-        let fixed = |part: Option<&str>| part.unwrap_or_default().to_owned();
-        (
-            fixed(str::split(glob, WILDCARDS).next()),
-            fixed(str::rsplit(glob, ['*', '?', ']', '}']).next()),
-        )
-    };
     match (one.contains(WILDCARDS), other.contains(WILDCARDS)) {
         _ if one == other => true,
         (false, false) => false,
         (true, false) => fits(one, other),
         (false, true) => fits(other, one),
         (true, true) => {
-            let ((a, y), (b, z)) = (ends(one), ends(other));
-            (a.starts_with(&b) || b.starts_with(&a)) && (y.ends_with(&z) || z.ends_with(&y))
+            let ((a, y), (b, z)) = (fixed_ends(one), fixed_ends(other));
+            (a.starts_with(b) || b.starts_with(a)) && (y.ends_with(z) || z.ends_with(y))
         }
     }
+}
+
+/// The text of a glob before its first wildcard, and after its last.
+fn fixed_ends(glob: &str) -> (&str, &str) {
+    let start = glob.split(WILDCARDS).next().unwrap_or_default();
+    (start, glob.rsplit(['*', '?', ']', '}']).next().unwrap_or_default())
 }
 
 #[cfg(test)]

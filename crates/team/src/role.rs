@@ -22,7 +22,7 @@ pub struct Enrol {
 pub struct Member {
     pub agent: Party,
     pub roles: BTreeSet<Name>,
-    /// Those of the roles that a team file gave, and that file.
+    /// The team file that declared this member, and the roles that it gave.
     declared: Option<(String, BTreeSet<Name>)>,
     /// Among equals, work goes to whoever has gone without it longest.
     pub(super) fed_at: Timestamp,
@@ -56,14 +56,10 @@ pub(super) fn members(store: &Transaction) -> Outcome<Vec<Member>> {
     Ok(members)
 }
 
-pub(super) fn is_member(store: &Transaction, agent: PublicKey) -> Outcome<bool> {
-    Ok(MEMBERS.get(store, id(agent))?.is_some())
-}
-
-/// Whether it is of this host, is a member, or is of a host that was given the right.
+/// Whether `who` is on this host, is a member, or is on a host that has the team right.
 pub(super) fn is_on_team(store: &Transaction, world: &World, who: &Party) -> Outcome<bool> {
     let has_right = who.address.host.as_ref().is_none_or(|host| world.sharing.contains(host));
-    Ok(has_right || is_member(store, who.key)?)
+    Ok(has_right || MEMBERS.get(store, id(who.key))?.is_some())
 }
 
 pub(super) fn roles_of(store: &Transaction, agent: PublicKey) -> Outcome<BTreeSet<Name>> {

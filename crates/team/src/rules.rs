@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::mark::{Mark, NAME, Query};
 use crate::{answer, chain, pipeline, requests};
 
-/// From a process to a mailbox of its host.
+/// A request from a process to a mailbox on the same host.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Call {

@@ -1,12 +1,12 @@
-//! Fresh workers that have failed. The latest stay to be looked at, and a night must not fill the
-//! machine with the rest.
+//! Fresh workers that have failed. The latest few stay for the person to inspect, and the rest are
+//! removed so that they do not pile up.
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Party, Timestamp};
+use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
 use crate::{Agenda, World};
-use amp_mesh_tasks::book::Book;
 
 const SPENT: Book<Spent> = Book::named("team/spent");
 
@@ -18,13 +18,13 @@ struct Spent {
     at: Timestamp,
 }
 
-/// Only its own host can remove a worker.
+/// Records a failed worker of this host. A worker elsewhere can be removed only by its own host.
 pub(super) fn note(store: &mut Transaction, worker: Party) -> Outcome<()> {
     let (id, at) = (MessageId::derived(&worker.key), store.now());
     if worker.address.host.is_some() { Ok(()) } else { SPENT.put(store, id, &Spent { worker, at }) }
 }
 
-/// None is kept if it `is_in_the_way` of a new worker.
+/// Dismisses the older failed workers, or all of them if one `is_in_the_way` of a new hire.
 pub(super) fn review(
     store: &mut Transaction,
     world: &World,
@@ -34,8 +34,7 @@ pub(super) fn review(
     let (mut present, gone): (Vec<_>, Vec<_>) =
         SPENT.all(store)?.into_iter().partition(|it| world.party(&it.worker).is_some());
     present.sort_by_key(|spent| std::cmp::Reverse(spent.at));
-    agenda
-        .dismiss
-        .extend(present.into_iter().skip(if is_in_the_way { 0 } else { KEPT }).map(|it| it.worker));
+    let kept = if is_in_the_way { 0 } else { KEPT };
+    agenda.dismiss.extend(present.into_iter().skip(kept).map(|it| it.worker));
     gone.iter().try_for_each(|spent| SPENT.remove(store, MessageId::derived(&spent.worker.key)))
 }

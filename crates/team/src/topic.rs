@@ -15,9 +15,9 @@ const SUBSCRIPTIONS: Book<Subscription> = Book::named("team/subscription");
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Publish {
     pub topic: Name,
-    /// It starts no turn.
+    /// The message starts no turn.
     pub quiet: bool,
-    /// Its author has chosen its time to live, which then holds for a person too.
+    /// The author chose the message's time to live, which then applies to a person's copy too.
     #[serde(default)]
     pub has_ttl: bool,
 }
@@ -27,7 +27,7 @@ pub struct Subscribe {
     pub topic: Name,
     pub agent: PublicKey,
     pub wanted: bool,
-    /// Nothing from it starts a turn.
+    /// No message from this topic starts a turn.
     pub quiet: bool,
 }
 
@@ -78,20 +78,19 @@ pub(super) fn list(store: &Transaction) -> Outcome<Vec<Subscription>> {
     Ok(all)
 }
 
-/// Returns who gets it.
+/// Sends `message` to the topic's subscribers, and returns those who get it.
 pub(super) fn publish(
     store: &mut Transaction,
     world: &World,
     message: &Envelope,
     Publish { topic, quiet, has_ttl }: &Publish,
 ) -> Outcome<Vec<Address>> {
-    // That kind is free of its sender's rate.
+    // Housekeeping mail does not count against its sender's rate.
     if message.content.kind == Kind::housekeeping() {
         return Err(err!(InvalidInput, "that type is amp's own").hint("choose another").into());
     }
-    if store.counts().queued >= limits::PENDING_MESSAGES
-        || store.counts().queued_bytes >= limits::PENDING_BYTES
-    {
+    let counts = store.counts();
+    if counts.queued >= limits::PENDING_MESSAGES || counts.queued_bytes >= limits::PENDING_BYTES {
         let error = err!(MailboxFull, "too much of the team's mail is unsent");
         return Err(error.hint("`amp log --state queued` shows who does not take it").into());
     }
@@ -124,7 +123,7 @@ pub(super) fn publish(
     Ok(recipients)
 }
 
-/// Returns whether that has changed anything.
+/// Subscribes or unsubscribes an agent. Returns whether anything has changed.
 pub(super) fn subscribe(
     store: &mut Transaction,
     world: &World,
@@ -153,19 +152,17 @@ pub(super) fn declare(
     remove(store, |it| it.source.as_deref() == Some(source))?;
     wanted.into_iter().try_for_each(|(topic, agent)| {
         let (agent, source) = (reader(world, agent)?, Some(source.into()));
-        add(
-            store,
-            &Subscription { topic, agent, quiet: false, source, invited: true, alerted: false },
-        )
+        let subscription =
+            Subscription { topic, agent, quiet: false, source, invited: true, alerted: false };
+        add(store, &subscription)
     })
 }
 
 fn reader(world: &World, key: PublicKey) -> Outcome<Party> {
     let card = world.agent(key)?;
     if card.raw {
-        return Err(err!(NotAllowed, "\"{}\" would execute whatever is published", card.name)
-            .hint("send to it by name")
-            .into());
+        let error = err!(NotAllowed, "\"{}\" would execute whatever is published", card.name);
+        return Err(error.hint("send to it by name").into());
     }
     Ok(card.party())
 }

@@ -1,14 +1,14 @@
-//! What a job's worker waits for is what the job's caller waits for.
+//! Tells the caller of a job what the job's worker is waiting for.
 
 use std::collections::HashMap;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::MessageId;
+use amp_mesh_tasks::book::Book;
+use amp_mesh_tasks::task::{Side, Waiting, waiting};
 
 use crate::job::{Patron, queue};
 use crate::{pipeline, relay};
-use amp_mesh_tasks::book::Book;
-use amp_mesh_tasks::task::{Side, Waiting, waiting};
 
 /// The team's tasks whose callers have been told of a wait.
 const TOLD: Book<MessageId> = Book::named("team/waiting");
@@ -30,7 +30,7 @@ pub(super) fn pass_on(store: &mut Transaction) -> Outcome<()> {
     }
     if !of_steps.is_empty() {
         for (run, steps) in pipeline::all_under_way(store)? {
-            // Of several, the one that the person can do something about.
+            // If several steps wait, report the one that the person can do something about.
             let waits = steps.iter().filter_map(|step| of_steps.remove(step));
             let urgency = |it: &Waiting| (it.question.is_none(), !it.on_person);
             of_tasks.extend(waits.min_by_key(urgency).map(|waiting| (run, waiting)));

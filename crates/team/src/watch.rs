@@ -8,22 +8,22 @@ use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
     AgentState, Content, Envelope, Kind, MessageId, Origin, Party, Timestamp, limits,
 };
+use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
 use crate::refusal::isolated;
 use crate::{Agenda, World};
-use amp_mesh_tasks::book::Book;
 
 const WATCHES: Book<Watch> = Book::named("team/watch");
 
-/// Mail that was sent just before the wish may still be about to start a turn.
+/// How long a state must last, since mail sent just before the request may yet start a turn.
 const STEADY_FOR: Duration = Duration::from_secs(1);
 
-/// It replaces the asker's earlier wish about that agent.
+/// A request to watch an agent. It replaces the asker's earlier request about that agent.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AgentSpec {
     pub agent: Party,
-    /// An exit is told in any case, since no other state can follow. Without any, nothing is.
+    /// The states to report. An exit or a stop is always reported. An empty list ends the watch.
     pub states: Vec<AgentState>,
 }
 
@@ -32,7 +32,7 @@ struct Watch {
     asker: Party,
     wish: AgentSpec,
     since: Timestamp,
-    /// The news goes on with the chain of the wish, or watching an idle agent could be an endless loop.
+    /// The notice continues the request's chain, or watching an idle agent could loop for ever.
     depth: Option<u32>,
 }
 
@@ -52,27 +52,20 @@ pub(super) fn begin(store: &mut Transaction, request: &Envelope, wish: AgentSpec
 }
 
 pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    WATCHES
-        .all(store)?
-        .iter()
-        .try_for_each(|watch| isolated(store, |store| tell(store, world, agenda, watch)))
+    let watches = WATCHES.all(store)?;
+    watches.iter().try_for_each(|watch| isolated(store, |store| tell(store, world, agenda, watch)))
 }
 
 fn tell(store: &mut Transaction, world: &World, agenda: &mut Agenda, watch: &Watch) -> Outcome<()> {
     let Some(asker) = world.party(&watch.asker) else { return WATCHES.remove(store, watch.id()) };
     let Some(news) = news(watch, world, agenda, store.now()) else { return Ok(()) };
     let text = format!("{} {news}. You had asked to be told.", watch.wish.agent.address);
-    let draft =
-        Draft::new(asker.address.clone(), Content { kind: Kind::status(), ..Content::text(text) });
+    let content = Content { kind: Kind::status(), ..Content::text(text) };
     let relay = Relay { author: store.party().address.clone(), original: None };
-    let relayed = Some(Relayed {
-        relay,
-        origin: Origin::System,
-        depth: watch.depth,
-        task_depth: None,
-        source: None,
-    });
-    store.post(Draft { relayed, ..draft }, &asker)?;
+    let depth = watch.depth;
+    let relayed = Relayed { relay, origin: Origin::System, depth, task_depth: None, source: None };
+    let draft = Draft::new(asker.address.clone(), content);
+    store.post(Draft { relayed: Some(relayed), ..draft }, &asker)?;
     WATCHES.remove(store, watch.id())
 }
 

@@ -12,7 +12,7 @@ pub struct World {
     pub cards: HashMap<PublicKey, Card>,
     /// The mailboxes of this host whose cards cannot be read just now. They are not removed.
     pub unreadable: BTreeSet<Name>,
-    /// Of the agents that were asked for, once there is an answer.
+    /// The state of each agent in [`Agenda::watch`](crate::Agenda::watch), once it is known.
     pub views: HashMap<PublicKey, AgentView>,
     /// The other hosts that may use the board and the notes.
     pub sharing: BTreeSet<Name>,
@@ -25,9 +25,9 @@ pub struct AgentView {
     pub state: Option<AgentState>,
     pub since: Timestamp,
     pub load: u64,
-    /// A brake keeps all mail from it.
+    /// A brake holds back all mail for the agent.
     pub held: bool,
-    /// Why it has no program, if it has none and its host says.
+    /// Why the agent's program is not running, if its host reports that.
     pub phase: Option<Phase>,
 }
 
@@ -46,7 +46,7 @@ impl World {
         self.cards.get(&known.key).map(Card::party).or_else(unreadable)
     }
 
-    /// For one that a request names.
+    /// The card of an agent that a request names. Refuses an unknown key, and the team's own.
     pub(super) fn agent(&self, key: PublicKey) -> Outcome<&Card> {
         self.cards.get(&key).filter(|card| !card.name.is_team()).ok_or_else(|| {
             let error = err!(UnknownAddress, "the team's host knows no such agent");

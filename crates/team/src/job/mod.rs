@@ -11,17 +11,17 @@ use amp_mesh_host::Card;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, MessageId, Name, Party, Priority, Timestamp, limits};
+use amp_mesh_tasks::book::Book;
+use amp_mesh_tasks::task::{self, Cause, Deadline, Side, Task, Terms, Whereabouts, caller};
 use serde::{Deserialize, Serialize};
 
 use self::seat::Seat;
 pub use self::target::{Engine, Recipe, Target};
 pub(super) use self::words::{Finish, Words};
-use amp_mesh_tasks::book::Book;
-use amp_mesh_tasks::task::{self, Cause, Deadline, Side, Task, Terms, Whereabouts, caller};
 
 pub(super) const JOBS: Book<Job> = Book::named("team/job");
 
-/// Apart from the jobs, which are read far more often.
+/// The jobs' texts. They are kept apart because the jobs themselves are read far more often.
 const TEXTS: Book<String> = Book::named("team/text");
 
 /// Who gets a job's result.
@@ -30,11 +30,10 @@ const TEXTS: Book<String> = Book::named("team/text");
 pub(crate) enum Patron {
     /// Whoever gave the team the task that has the job's id.
     Caller,
+    /// The run of a pipeline in which the job is a step.
     Run,
-    Flow {
-        name: Name,
-        owner: Party,
-    },
+    /// The owner of the schedule that made the job.
+    Flow { name: Name, owner: Party },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,10 +42,11 @@ pub(crate) struct Job {
     pub patron: Patron,
     pub target: Target,
     pub words: Words,
-    /// Lowest first.
+    /// The job's place in the queue. The lowest is given out first.
     pub place: (Priority, Timestamp, u64),
     pub deadline: Timestamp,
-    /// The deadline is a default one. It holds until a worker has the job, who then gets this long.
+    /// Set if `deadline` is a default, which holds only until a worker has the job and gets this
+    /// long.
     #[serde(default)]
     pub working_time: Option<Duration>,
     /// The tasks that it waits for.
@@ -54,7 +54,7 @@ pub(crate) struct Job {
     /// How long one attempt may take.
     pub lease: Option<Duration>,
     pub most_attempts: u32,
-    /// The circuits that have failed at it, and how.
+    /// The circuits that have failed at this job, each with its cause.
     pub setbacks: Vec<(String, Cause)>,
     pub attempt: Option<Attempt>,
     pub not_before: Timestamp,
@@ -67,13 +67,13 @@ pub(crate) struct Job {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Attempt {
-    /// Of its task.
+    /// The id of the task that the worker gets.
     pub id: MessageId,
     pub circuit: String,
-    /// `None` while it is being hired.
+    /// `None` while the worker is being hired.
     pub worker: Option<Party>,
     pub engine: Engine,
-    /// Its worker asked for it.
+    /// The worker claimed the job, and was not assigned it.
     pub claimed: bool,
     pub since: Timestamp,
     pub lapses_at: Option<Timestamp>,
@@ -83,7 +83,7 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
-    /// It has no worker yet.
+    /// An attempt that has no worker yet.
     pub(super) fn new(circuit: String, lease: Option<Duration>, now: Timestamp) -> Self {
         Self {
             id: MessageId::random(),
@@ -111,9 +111,6 @@ impl Job {
         place: (Priority, Timestamp, u64),
         deadline: Timestamp,
     ) -> Self {
-        let (after, lease, setbacks, attempt, not_before, was_begun, obstacle, seat) =
-            Default::default();
-        let most_attempts = limits::TASK_ATTEMPTS;
         Self {
             id,
             patron,
@@ -122,15 +119,15 @@ impl Job {
             place,
             deadline,
             working_time: None,
-            after,
-            lease,
-            most_attempts,
-            setbacks,
-            attempt,
-            not_before,
-            was_begun,
-            obstacle,
-            seat,
+            after: Vec::new(),
+            lease: None,
+            most_attempts: limits::TASK_ATTEMPTS,
+            setbacks: Vec::new(),
+            attempt: None,
+            not_before: Timestamp::default(),
+            was_begun: false,
+            obstacle: None,
+            seat: None,
         }
     }
 
@@ -149,7 +146,7 @@ impl Job {
         JOBS.put(store, self.id, self)
     }
 
-    /// How many tiers have given up on it.
+    /// The index of the current tier, which is the number of workers that have given up.
     pub(super) fn tier(&self) -> usize {
         self.setbacks.iter().filter(|(_, cause)| *cause == Cause::GaveUp).count()
     }
@@ -167,7 +164,7 @@ impl Job {
         !worker.raw || (self.words.runnable && worker.host.is_none())
     }
 
-    /// Makes its attempt a task of `worker`.
+    /// Sends the current attempt to `worker` as a task.
     pub(super) fn send_order(
         &mut self,
         store: &mut Transaction,
@@ -185,16 +182,14 @@ impl Job {
         order.content.subject =
             self.was_begun.then(|| "an earlier worker may have done part of this".into());
         let relayed = Some(self.words.relayed.clone());
-        store.post(
-            Draft { id: attempt.id, priority: self.place.0, delay, relayed, ..order },
-            &worker,
-        )?;
+        let order = Draft { id: attempt.id, priority: self.place.0, delay, relayed, ..order };
+        store.post(order, &worker)?;
         (attempt.worker, self.obstacle) = (Some(worker), None);
         stands_for.map(|id| store.take_as_read(id)).transpose()?;
         self.save(store)
     }
 
-    /// Ends the attempt, and tells its worker to stop. A fresh one is then removed.
+    /// Ends the attempt, and tells its worker to stop. A fresh worker is then removed.
     pub(super) fn take_back(&mut self, store: &mut Transaction, cause: Cause) -> Outcome<()> {
         let cause =
             if matches!(self.target, Target::Profile(_)) { Cause::Cancelled } else { cause };
@@ -203,11 +198,11 @@ impl Job {
         caller::take_back(store, attempt.id, cause)
     }
 
-    /// For when nobody wants its result any more.
+    /// Stops and deletes a job whose result nobody wants any more.
     pub(super) fn abandon(mut self, store: &mut Transaction) -> Outcome<()> {
         self.take_back(store, Cause::Cancelled)?;
         TEXTS.remove(store, self.id)?;
-        queue::strike(store, &self)?;
+        queue::remove(store, &self)?;
         JOBS.remove(store, self.id)
     }
 

@@ -1,19 +1,20 @@
 //! Indexes the jobs, so that a step costs the same however long the board is.
 //!
-//! A job on the board is *blocked*, and looked at when a task that it waits for ends; or *free*, and
-//! looked at when it is near the front of its role's lane. Any other is *active*, and in every step.
+//! A job on the board is either *blocked* or *free*. A blocked job is read when a task that it
+//! waits for ends. A free job is read when it nears the front of its role's queue, or *lane*. Every
+//! other job is *active*, and is read in every step.
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Name};
+use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
 use super::{JOBS, Job, Target};
-use amp_mesh_tasks::book::Book;
 
 const ACTIVE: Book<MessageId> = Book::named("team/job/active");
-/// By lane, and then in the order in which they are given out.
+/// The free jobs, sorted by lane and then in the order in which they are given out.
 const FREE: Book<Ticket> = Book::named("team/job/free");
-/// By task, the jobs that wait for it.
+/// For each task, the jobs that wait for it.
 const WAITERS: Book<Vec<MessageId>> = Book::named("team/job/waiters");
 
 /// How far into a lane we look for a job that suits a worker.
@@ -44,9 +45,9 @@ fn ticket(job: &Job) -> Option<Ticket> {
     Some(Ticket { key, job: job.id, role: role.clone() })
 }
 
-/// Puts a job where it belongs now.
+/// Puts a job into the index that fits its current state.
 pub(super) fn file(store: &mut Transaction, job: &Job) -> Outcome<()> {
-    strike(store, job)?;
+    remove(store, job)?;
     match ticket(job).filter(|_| job.attempt.is_none()) {
         None => ACTIVE.put(store, job.id, &job.id),
         Some(ticket) if job.after.is_empty() => FREE.put(store, ticket.key, &ticket),
@@ -54,7 +55,7 @@ pub(super) fn file(store: &mut Transaction, job: &Job) -> Outcome<()> {
     }
 }
 
-pub(super) fn strike(store: &mut Transaction, job: &Job) -> Outcome<()> {
+pub(super) fn remove(store: &mut Transaction, job: &Job) -> Outcome<()> {
     ACTIVE.remove(store, job.id)?;
     ticket(job).map_or(Ok(()), |ticket| FREE.remove(store, ticket.key))
 }
@@ -72,7 +73,7 @@ pub(crate) fn block(store: &mut Transaction, job: &mut Job, tasks: &[MessageId])
     Ok(())
 }
 
-/// The jobs that wait for `task`, which is struck from the index but not from them.
+/// Returns the jobs that wait for `task`, and drops that index entry. Their `after` is unchanged.
 pub(crate) fn take_waiters(store: &mut Transaction, task: MessageId) -> Outcome<Vec<Job>> {
     let waiters = WAITERS.get(store, task)?.unwrap_or_default();
     WAITERS.remove(store, task)?;

@@ -7,7 +7,7 @@ use amp_mesh_protocol::{Address, MessageId};
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
-/// By stage, which member of a role has each seat.
+/// For each stage of a run, which member of a role has each seat.
 const PANELS: Book<BTreeMap<usize, Address>> = Book::named("team/run/panel");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
-    /// Those who have another seat.
+    /// The agents that have another seat in the stage, and so cannot take this one.
     pub(crate) fn rivals(&self, store: &Transaction) -> Outcome<Vec<Address>> {
         let mut panel = PANELS.get(store, self.panel)?.unwrap_or_default();
         panel.remove(&self.number);

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
-    /// Whoever claims it or, with a role, is idle in that.
+    /// Whoever claims the job or, with a role, an idle member of that role.
     Board(Option<Name>),
     Role(Name),
     Agent(Address),
@@ -17,15 +17,15 @@ pub enum Target {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recipe {
     pub profile: String,
-    /// Another host, whose profile then decides all.
+    /// Another host to hire on. That host's profile then decides everything about the worker.
     pub host: Option<Name>,
-    /// The first is tried first, and each further one when a worker gives up.
+    /// The engines to try in order. The job moves to the next when a worker gives up.
     pub tiers: Vec<Engine>,
     pub fallback: Option<Engine>,
     /// A launch that fails is tried again, as a program that exits always is.
     #[serde(default)]
     pub retries_launch: bool,
-    /// Names the directory and environment that the team service has on file.
+    /// The id of the caller's directory and environment, which are saved for the team service.
     pub surroundings: MessageId,
 }
 

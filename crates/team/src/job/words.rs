@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Words {
     pub relayed: Relayed,
-    /// All of it was written on this host by whoever asked, so a raw agent may execute it.
+    /// The asker wrote all of the text on this host, so a raw agent may execute it.
     pub runnable: bool,
 }
 
@@ -30,7 +30,7 @@ impl Words {
         Self { relayed: Relayed::of(order), runnable }
     }
 
-    /// With a result or a script's output in it, which nobody may take for the person's word.
+    /// Marks text that includes a result or a script's output, and so is not the person's word.
     pub(crate) fn mixed(&self) -> Self {
         let origin = if self.relayed.source.is_some() { Origin::External } else { Origin::Agent };
         Self { relayed: Relayed { origin, ..self.relayed.clone() }, runnable: false }

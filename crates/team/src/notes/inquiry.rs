@@ -9,7 +9,7 @@ use crate::answer;
 /// As many previews as fit into one answer.
 const MOST_FOUND: usize = 500;
 
-/// A search and all that it may find, so that it can be done without holding up the store.
+/// A search with a copy of the notes that it may find, so that it does not hold up the store.
 #[derive(Debug)]
 pub struct Inquiry {
     request: Envelope,
@@ -30,8 +30,8 @@ impl Inquiry {
         Ok(Self { request: request.clone(), wish, notes })
     }
 
-    /// The best first, each with a preview for its text. This blocks.
-    pub fn pursue(self) -> Findings {
+    /// Runs the search, which blocks. The best notes come first, with previews in place of texts.
+    pub fn run(self) -> Findings {
         let Self { request, wish, notes } = self;
         let documents = Vec::from_iter(notes.iter().map(|note| (&*note.title, &*note.text)));
         let hits = search::rank(&documents, &wish.words, wish.limit.min(MOST_FOUND));

@@ -33,13 +33,13 @@ pub enum Scope {
     Project,
 }
 
-/// The text is the body of the request.
+/// A request to write a note. The note's text is the body of the request.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Write {
     pub title: Option<String>,
-    /// Without one, that of the note which it replaces, or else the team.
+    /// Defaults to the scope of the note that is replaced, or else to the team.
     pub scope: Option<Scope>,
-    /// The asker's, here and below.
+    /// The asker's project, as in the other requests about notes.
     pub project: Project,
     pub replaces: Option<IdPrefix>,
 }
@@ -52,7 +52,7 @@ pub struct Find {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Search {
-    /// Without any, the newest come first.
+    /// If there are no words, the newest notes come first.
     pub words: String,
     pub scope: Option<Scope>,
     pub project: Project,
@@ -81,7 +81,7 @@ impl Note {
             .hint("split it, or name a file in it")
     }
 
-    /// As a model may be shown it. An outsider's title moves into the wrapper.
+    /// The note as a model may see it. An outsider's title and text are wrapped as external.
     pub fn presented(self) -> Self {
         let Some(source) = &self.source else { return self };
         let text = source.wrap_all([Some(&self.title), None], &self.text, '\n');
@@ -102,10 +102,10 @@ impl Note {
 }
 
 pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) -> Outcome<Note> {
-    let (Write { title, scope, project, replaces }, text) = (wish, &request.content.body);
-    let earlier = replaces
-        .map(|id| read(store, &request.from, &Find { id, project: project.clone() }))
-        .transpose()?;
+    let Write { title, scope, project, replaces } = wish;
+    let text = &request.content.body;
+    let find = replaces.map(|id| Find { id, project: project.clone() });
+    let earlier = find.map(|find| read(store, &request.from, &find)).transpose()?;
     let id = earlier.as_ref().map_or(request.id, |note| note.id);
     let scope = scope.or(earlier.map(|note| note.scope)).unwrap_or_default();
     let first_line = || text.trim().lines().next().unwrap_or_default();
@@ -126,7 +126,8 @@ pub(super) fn write(store: &mut Transaction, request: &Envelope, wish: Write) ->
     Ok(Note { text: search::opening(text), ..note })
 }
 
-/// It keeps its id unless that is taken. If the asker can see the note that has it, that is this one.
+/// A note keeps its id unless that is taken. If the asker can see the note with that id, it is the
+/// same note, and nothing changes.
 pub(super) fn restore(store: &mut Transaction, request: &Envelope, note: Note) -> Outcome<()> {
     let id = match NOTES.get(store, note.id)? {
         Some(same) if same.is_for(&request.from, &note.project) => return Ok(()),
@@ -155,13 +156,8 @@ fn keep(store: &mut Transaction, note: &Note) -> Outcome<()> {
     }
     let others: usize = NOTES.all(store)?.iter().filter(|it| it.id != *id).map(|it| it.bytes).sum();
     if others + text.len() > limits::NOTES_BYTES {
-        return Err(err!(
-            TooLarge,
-            "a team's notes have {} MiB at most",
-            limits::NOTES_BYTES >> 20
-        )
-        .hint("`amp note rm` deletes one")
-        .into());
+        let error = err!(TooLarge, "a team's notes have {} MiB at most", limits::NOTES_BYTES >> 20);
+        return Err(error.hint("`amp note rm` deletes one").into());
     }
     NOTES.put_within(store, *id, note, limits::NOTES, "notes")
 }

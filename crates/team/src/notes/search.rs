@@ -21,7 +21,7 @@ const ANALYZER: &str = "words";
 /// More words than anybody means as a query.
 const QUERY_WORDS: usize = 64;
 
-/// A ceiling, and more than all notes need, so that they stay in one segment and keep their numbers.
+/// The indexer's memory limit. All notes fit, so they stay in one segment and keep their numbers.
 const INDEX_BYTES: usize = 1 << 30;
 
 /// The start of a text, on one line.
@@ -30,8 +30,8 @@ pub(super) fn opening(text: &str) -> String {
     if start == more { start } else { start + "…" }
 }
 
-/// The places of the best of `documents`, which are titles and texts, each with a preview. Words
-/// are words, and never the syntax of a query. Without any, the order stays as it is.
+/// Ranks `documents`, which are titles and texts, and returns the best indexes with previews.
+/// `words` is never read as query syntax. Without any words, the order stays as it is.
 pub(super) fn rank(
     documents: &[(&str, &str)],
     words: &str,
@@ -39,12 +39,8 @@ pub(super) fn rank(
 ) -> Result<Vec<(usize, String)>> {
     let limit = limit.min(documents.len());
     if words.trim().is_empty() || limit == 0 {
-        return Ok(documents
-            .iter()
-            .map(|(_, text)| opening(text))
-            .enumerate()
-            .take(limit)
-            .collect());
+        let openings = documents.iter().map(|(_, text)| opening(text));
+        return Ok(openings.enumerate().take(limit).collect());
     }
     ranked(documents, words, limit).map_err(|cause| err!(Other, "cannot search the notes: {cause}"))
 }
@@ -56,8 +52,8 @@ fn ranked(
 ) -> tantivy::Result<Vec<(usize, String)>> {
     let counted = IndexRecordOption::WithFreqs;
     let indexing = TextFieldIndexing::default().set_tokenizer(ANALYZER).set_index_option(counted);
-    let (mut schema, options) =
-        (Schema::builder(), TextOptions::default().set_indexing_options(indexing));
+    let options = TextOptions::default().set_indexing_options(indexing);
+    let mut schema = Schema::builder();
     let [title, text] = ["title", "text"].map(|name| schema.add_text_field(name, options.clone()));
     let index = Index::create_in_ram(schema.build());
     let analyzer = TextAnalyzer::builder(SimpleTokenizer::default()).filter(LowerCaser);
@@ -74,10 +70,8 @@ fn ranked(
     analyzer.token_stream(&spaced(words)).process(&mut |word| {
         let within =
             |field| Box::new(TermQuery::new(Term::from_field_text(field, &word.text), counted));
-        clauses.extend([
-            within(text) as _,
-            Box::new(BoostQuery::new(within(title), TITLE_WEIGHT)) as _,
-        ]);
+        clauses.push(within(text));
+        clauses.push(Box::new(BoostQuery::new(within(title), TITLE_WEIGHT)));
     });
     clauses.truncate(2 * QUERY_WORDS);
     let query = BooleanQuery::union(clauses);

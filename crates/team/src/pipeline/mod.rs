@@ -1,7 +1,7 @@
 //! A run is a task of the team that is made of jobs, stage after stage.
 //!
-//! Each step's result is in the ledger under an id that follows from its place in the run. That is
-//! the checkpoint: a step that has one is not started, after a crash or in a run that continues it.
+//! Each step's result is stored under an id that follows from its place in the run. A step that
+//! already has a result is not started again, whether after a crash or in a continued run.
 
 mod plan;
 mod stage;
@@ -21,15 +21,15 @@ use crate::refusal::isolated;
 
 const RUNS: Book<Run> = Book::named("team/run");
 const ENDED: Book<Run> = Book::named("team/run/ended");
-/// By run, and apart from it, since most steps need none of these.
+/// What each run was given. It is kept apart from the run, since most steps do not need it.
 const INVOCATIONS: Book<Invocation> = Book::named("team/run/invocation");
 const INPUTS: Book<Parts> = Book::named("team/run/input");
-/// By step.
+/// The result of each step of a run.
 const RESULTS: Book<Ended> = Book::named("team/run/result");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
-    /// As the expression has it.
+    /// The worker's name as the expression has it.
     pub name: String,
     pub target: Target,
 }
@@ -39,7 +39,7 @@ pub struct Invocation {
     pub stages: Vec<Stage<Step>>,
     /// What a map goes over.
     pub lines: Vec<String>,
-    /// An earlier run of the same, whose finished steps are not repeated.
+    /// An earlier run of the same pipeline, whose finished steps are not repeated.
     pub continues: Option<MessageId>,
     /// The body of the order, which the team puts here.
     #[serde(default)]
@@ -50,10 +50,10 @@ pub struct Invocation {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
-    /// From zero.
+    /// The index of the current stage, counted from zero.
     pub stage: usize,
     pub stages: usize,
-    /// Of this stage.
+    /// How many of the current stage's steps have ended.
     pub ended: usize,
     pub steps: usize,
 }
@@ -65,7 +65,7 @@ struct Run {
     root: MessageId,
     words: Words,
     priority: Priority,
-    /// By stage, the most steps that it has.
+    /// For each stage, the most steps that it can have.
     widths: Vec<usize>,
     stage: usize,
     /// How many steps of the stage have been started, or found done.
@@ -87,27 +87,19 @@ pub(super) fn begin(
     if widths.is_empty() || widths.contains(&0) {
         return Err(err!(InvalidInput, "the pipeline has a stage with no step").into());
     }
-    let root = invocation
-        .continues
-        .map(|id| require(store, id))
-        .transpose()?
-        .map_or(order.id, |it| it.root);
+    let earlier = invocation.continues.map(|id| require(store, id)).transpose()?;
+    let root = earlier.map_or(order.id, |it| it.root);
     if let Some(twin) = RUNS.all(store)?.iter().find(|run| run.root == root) {
-        return Err(err!(Conflict, "run {} is going on with that", twin.id.short()).into());
+        return Err(err!(Conflict, "run {} is already doing that work", twin.id.short()).into());
     }
+    let request = order.content.body.clone();
+    INVOCATIONS.put(store, order.id, &Invocation { request, ..invocation })?;
+    store.fetched(order.id)?;
     let (id, words, priority, since) = (order.id, Words::of(order), order.priority, store.now());
     let (stage, started, under_way) = Default::default();
-    INVOCATIONS.put(
-        store,
-        id,
-        &Invocation { request: order.content.body.clone(), ..invocation },
-    )?;
-    store.fetched(id)?;
-    RUNS.put(
-        store,
-        id,
-        &Run { id, root, words, priority, widths, stage, started, under_way, surroundings, since },
-    )
+    let run =
+        Run { id, root, words, priority, widths, stage, started, under_way, surroundings, since };
+    RUNS.put(store, id, &run)
 }
 
 pub(super) fn on_result(store: &mut Transaction, step: MessageId, finish: &Finish) -> Outcome<()> {
@@ -142,6 +134,18 @@ impl Run {
         MessageId::derived(&(self.root, self.stage, number))
     }
 
+    fn steps_under_way(&self) -> Vec<MessageId> {
+        self.under_way.iter().map(|number| self.step(*number)).collect()
+    }
+
+    /// The result of a step of the current stage, or `None` if the step has not ended.
+    fn ended(&self, store: &Transaction, number: usize) -> Outcome<Option<Ended>> {
+        if number >= self.started || self.under_way.contains(&number) {
+            return Ok(None);
+        }
+        Ok(Some(RESULTS.get(store, self.step(number))?.unwrap_or(Err("It was lost.".into()))))
+    }
+
     fn panel(&self) -> MessageId {
         MessageId::derived(&(self.root, self.stage))
     }
@@ -150,10 +154,8 @@ impl Run {
         let invocation = invocation(store, self.id)?;
         let (cause, text) = loop {
             let Some(stage) = invocation.stages.get(self.stage) else {
-                break (
-                    Cause::Reported,
-                    stage::result_of(&INPUTS.get(store, self.id)?.unwrap_or_default()),
-                );
+                let parts = INPUTS.get(store, self.id)?.unwrap_or_default();
+                break (Cause::Reported, stage::result_of(&parts));
             };
             let text = match self.work_on(store, stage, &invocation, task.deadline)? {
                 None => return RUNS.put(store, self.id, &self),
@@ -166,16 +168,14 @@ impl Run {
                 Some(Verdict::Broken(text)) => text,
                 Some(Verdict::Undecided(text)) => self.forget_stage(store).map(|()| text)?,
             };
-            break (
-                Cause::GaveUp,
-                format!("Stage {} of {} failed.\n\n{text}", self.stage + 1, self.widths.len()),
-            );
+            let (number, stages) = (self.stage + 1, self.widths.len());
+            break (Cause::GaveUp, format!("Stage {number} of {stages} failed.\n\n{text}"));
         };
         worker::pass_on(store, self.id, cause, text, None, Whereabouts::default())?;
         self.close(store)
     }
 
-    /// Starts what there is room for, unless the stage is decided.
+    /// Returns the stage's verdict if it is decided. Otherwise starts as many steps as may run.
     fn work_on(
         &mut self,
         store: &mut Transaction,
@@ -187,16 +187,8 @@ impl Run {
         let (width, at_once) = stage.size(lines.len());
         loop {
             if stage.may_end_early() || (self.started == width && self.under_way.is_empty()) {
-                let result =
-                    |number| match number < self.started && !self.under_way.contains(&number) {
-                        true => Ok(Some(
-                            RESULTS
-                                .get(store, self.step(number))?
-                                .unwrap_or(Err("It was lost.".into())),
-                        )),
-                        false => Ok(None),
-                    };
-                let ended: Vec<_> = (0..width).map(result).collect::<Outcome<_>>()?;
+                let ended = (0..width).map(|number| self.ended(store, number));
+                let ended: Vec<_> = ended.collect::<Outcome<_>>()?;
                 if let Some(verdict) = stage.verdict(&ended, lines) {
                     return Ok(Some(verdict));
                 }
@@ -209,30 +201,17 @@ impl Run {
             if matches!(RESULTS.get(store, id)?, Some(Ok(_))) {
                 continue;
             }
-            let earlier = |number| {
-                RESULTS
-                    .get(store, self.step(number))
-                    .ok()
-                    .flatten()
-                    .and_then(Result::ok)
-                    .unwrap_or_default()
+            let earlier = |number| match RESULTS.get(store, self.step(number)) {
+                Ok(Some(Ok(text))) => text,
+                _ => String::new(),
             };
-            let text = stage.prompt(
-                number,
-                &Brief { request: &invocation.request, input: &input, lines },
-                earlier,
-            );
+            let brief = Brief { request: &invocation.request, input: &input, lines };
+            let text = stage.prompt(number, &brief, earlier);
             let words =
                 if text == invocation.request { self.words.clone() } else { self.words.mixed() };
             let place = (self.priority, self.since, number as u64);
-            let job = Job::new(
-                id,
-                Patron::Run,
-                stage.step(number).target.clone(),
-                words,
-                place,
-                deadline,
-            );
+            let target = stage.step(number).target.clone();
+            let job = Job::new(id, Patron::Run, target, words, place, deadline);
             Job { seat: stage.seat(self.panel(), number), ..job }.open(store, &text)?;
             self.under_way.push(number);
         }
@@ -272,20 +251,14 @@ pub(super) fn invocation(store: &Transaction, id: MessageId) -> Outcome<Invocati
     Ok(INVOCATIONS.get(store, id)?.ok_or_else(|| unknown(id))?)
 }
 
-/// `None` if `id` is no run that goes on.
-pub(super) fn steps_under_way(
-    store: &Transaction,
-    id: MessageId,
-) -> Outcome<Option<Vec<MessageId>>> {
-    Ok(RUNS
-        .get(store, id)?
-        .map(|run| run.under_way.iter().map(|number| run.step(*number)).collect()))
+/// The ids of the jobs behind a task: the steps under way if it is a run, and otherwise its own.
+pub(super) fn jobs_of(store: &Transaction, task: MessageId) -> Outcome<Vec<MessageId>> {
+    Ok(RUNS.get(store, task)?.map_or(vec![task], |run| run.steps_under_way()))
 }
 
 /// Each run, with the ids of its steps that are under way.
 pub(super) fn all_under_way(store: &Transaction) -> Outcome<Vec<(MessageId, Vec<MessageId>)>> {
-    let steps = |run: &Run| run.under_way.iter().map(|number| run.step(*number)).collect();
-    Ok(RUNS.all(store)?.iter().map(|run| (run.id, steps(run))).collect())
+    Ok(RUNS.all(store)?.iter().map(|run| (run.id, run.steps_under_way())).collect())
 }
 
 pub(super) fn progress(store: &Transaction, id: MessageId) -> Outcome<Progress> {

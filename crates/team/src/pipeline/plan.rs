@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 const ROUNDS: u32 = 3;
 const AT_ONCE: u32 = 4;
 
-/// For any count, and for the names of a whole expression.
+/// The limit on any count, and on the number of names in a whole expression.
 const MOST: u32 = 100;
 
 const FORMS: [&str; 3] = ["vote", "review", "map"];
@@ -23,25 +23,21 @@ const EXAMPLE: &str =
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage<T> {
-    /// Side by side.
+    /// All workers run side by side.
     All(Vec<T>),
+    /// The answer that more than half of the workers give wins.
     Vote(Vec<T>),
-    Review {
-        author: T,
-        reviewer: T,
-        rounds: u32,
-    },
-    Map {
-        worker: T,
-        at_once: u32,
-    },
+    /// The author revises its work until the reviewer approves, for up to `rounds` rounds.
+    Review { author: T, reviewer: T, rounds: u32 },
+    /// There is one step for each line of the input.
+    Map { worker: T, at_once: u32 },
 }
 
 /// A name or a number, and where it is written.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Word {
     pub text: String,
-    /// In characters, from zero.
+    /// The word's offset in the expression, in characters from zero.
     column: usize,
 }
 
@@ -54,7 +50,7 @@ impl<T> Stage<T> {
         }
     }
 
-    /// Whether each of its workers must be somebody else.
+    /// Whether each of the stage's workers must be a different agent.
     pub fn needs_several(&self) -> bool {
         matches!(self, Self::Vote(_) | Self::Review { .. })
     }
@@ -180,10 +176,8 @@ impl Parser<'_> {
     }
 
     fn expected(&self, what: &str) -> Error {
-        self.broken(
-            &Word { text: String::new(), column: self.column() },
-            format!("expected {what}"),
-        )
+        let here = Word { text: String::new(), column: self.column() };
+        self.broken(&here, format!("expected {what}"))
     }
 
     fn broken(&self, word: &Word, cause: String) -> Error {

@@ -1,6 +1,7 @@
 //! What each kind of stage asks of its workers, and what it makes of their results.
 //!
-//! A stage is a row of numbered steps. Results are joined to the request and never read as a template.
+//! A stage is a row of numbered steps. Results are appended to the request, and are never read as a
+//! template.
 
 use std::collections::BTreeMap;
 
@@ -21,12 +22,12 @@ const TEXT_BYTES: usize = limits::BODY_BYTES - (16 << 10);
 /// A step's result, or why it has none.
 pub(super) type Ended = Result<String, String>;
 
-/// Texts, each with whose it is.
+/// Pairs of a heading, which names the author, and a text.
 pub(super) type Parts = Vec<(String, String)>;
 
 pub(super) struct Brief<'a> {
     pub request: &'a str,
-    /// Of the stage before.
+    /// The results of the previous stage.
     pub input: &'a [(String, String)],
     pub lines: &'a [String],
 }
@@ -34,9 +35,9 @@ pub(super) struct Brief<'a> {
 #[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
     Passed(Parts),
-    /// Some steps have no result. Those that have one need not be repeated.
+    /// Some steps failed. The steps that have a result need not be repeated.
     Broken(String),
-    /// Every step has a result, and together they will not do.
+    /// Every step has a result, but there is no majority or no approval.
     Undecided(String),
 }
 
@@ -70,7 +71,7 @@ impl Stage<Step> {
         Some(Seat { panel, number: step % workers.len(), named: named.collect() })
     }
 
-    /// The text for a step. `earlier` gives the result of another.
+    /// The text of step `number`. `earlier` returns the result of an earlier step of this stage.
     pub(super) fn prompt(
         &self,
         number: usize,
@@ -78,9 +79,8 @@ impl Stage<Step> {
         earlier: impl Fn(usize) -> String,
     ) -> String {
         let mut request = brief.request.to_owned();
-        let mut parts = Vec::from_iter(
-            brief.input.iter().map(|(name, text)| (format!("Result of {name}"), text.clone())),
-        );
+        let headed = |(name, text): &(String, String)| (format!("Result of {name}"), text.clone());
+        let mut parts = Vec::from_iter(brief.input.iter().map(headed));
         let ask = match self {
             Self::All(_) => "",
             Self::Vote(_) => {
@@ -115,7 +115,7 @@ impl Stage<Step> {
         Vec::from_iter(sections.into_iter().filter(|it| !it.is_empty())).join("\n\n")
     }
 
-    /// `None` while it goes on. `ended` has the steps by number, with `None` for those to come.
+    /// Returns `None` while the stage goes on. `ended` holds `None` for each unfinished step.
     pub(super) fn verdict(&self, ended: &[Option<Ended>], lines: &[String]) -> Option<Verdict> {
         let name = |number: usize| match self {
             Self::Map { .. } => lines[number].clone(),
@@ -133,30 +133,25 @@ impl Stage<Step> {
         }
         let is_over = results.len() + failures.len() == ended.len();
         let broken = || Verdict::Broken(joined(&[&failures[..], &results].concat(), TEXT_BYTES));
+        let undecided = |cause: &str, parts: &[_]| {
+            Verdict::Undecided(format!("{cause}\n\n{}", joined(parts, TEXT_BYTES)))
+        };
         match self {
             Self::Vote(_) => match majority(&results, ended.len()) {
                 Some(winner) => Some(Verdict::Passed(vec![("the vote".into(), winner.into())])),
                 None if !is_over => None,
                 None if !failures.is_empty() => Some(broken()),
-                None => Some(Verdict::Undecided(format!(
-                    "No answer has a majority.\n\n{}",
-                    joined(&results, TEXT_BYTES)
-                ))),
+                None => Some(undecided("No answer has a majority.", &results)),
             },
             Self::Review { .. } if !failures.is_empty() => Some(broken()),
             Self::Review { rounds, .. } => {
                 let round = results.as_chunks().0.last().filter(|_| results.len() % 2 == 0)?;
                 let [work, (_, review)] = round;
-                let last = || {
-                    format!(
-                        "It was not approved in {rounds} rounds.\n\n{}",
-                        joined(round, TEXT_BYTES)
-                    )
-                };
-                match approves(review) {
-                    true => Some(Verdict::Passed(vec![work.clone()])),
-                    false => is_over.then(|| Verdict::Undecided(last())),
+                if approves(review) {
+                    return Some(Verdict::Passed(vec![work.clone()]));
                 }
+                is_over
+                    .then(|| undecided(&format!("It was not approved in {rounds} rounds."), round))
             }
             _ if !is_over => None,
             _ if failures.is_empty() => Some(Verdict::Passed(results)),
@@ -182,7 +177,7 @@ fn joined(parts: &[(String, String)], room: usize) -> String {
         let shown = |(_, text): &(_, String)| text.len().min(share + CUT.len());
         frames + parts.iter().map(shown).sum::<usize>()
     };
-    // The most that each may keep.
+    // A binary search for the most bytes that each text may keep.
     let (mut share, mut step) = (0, room.next_power_of_two());
     while step > 0 {
         share += if size(share + step) <= room { step } else { 0 };

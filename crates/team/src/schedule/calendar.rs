@@ -17,7 +17,7 @@ pub struct Calendar {
 }
 
 impl Calendar {
-    /// Without a `zone`, that of this process is fixed, since the team service may have another.
+    /// Without a `zone`, this process's zone is recorded, since the team service may have another.
     pub fn new(cron: &str, zone: Option<&str>, now: Timestamp) -> Result<Self> {
         let zone = zone.map_or_else(|| Ok(TimeZone::system()), Self::zone_named)?;
         let calendar = Self { cron: one_line(cron), zone: zone.iana_name().map(Into::into) };
@@ -36,7 +36,8 @@ impl Calendar {
     }
 
     fn parsed(&self) -> Result<Cron> {
-        // As in Vixie cron, a list of hours is fixed times, which a change of the clock must not skip or double.
+        // As in Vixie cron, listed hours are fixed times, which a clock change must not skip or
+        // repeat.
         let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard);
         let parser = parser.year(Year::Disallowed).sloppy_ranges(true).build();
         parser.parse(&self.cron).map_err(|cause| self.broken(&cause.to_string()))
@@ -65,13 +66,10 @@ impl Calendar {
         std::iter::successors(self.after(now), |time| self.after(*time)).take(count).collect()
     }
 
-    /// As a person reads it.
+    /// Formats `time` for a person, in the calendar's zone.
     pub fn spell(&self, time: Timestamp) -> String {
-        let format = if time.0.is_multiple_of(60_000) {
-            "%a %Y-%m-%d %H:%M %Z"
-        } else {
-            "%a %Y-%m-%d %H:%M:%S %Z"
-        };
+        let has_seconds = !time.0.is_multiple_of(60_000);
+        let format = if has_seconds { "%a %Y-%m-%d %H:%M:%S %Z" } else { "%a %Y-%m-%d %H:%M %Z" };
         self.local(time).strftime(format).to_string()
     }
 }

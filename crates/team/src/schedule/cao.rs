@@ -4,7 +4,7 @@ use amp_mesh_protocol::{Result, err};
 
 const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
-/// Standard cron that is due at the same times, and what its reader might not expect.
+/// Returns standard cron that is due at the same times, and warnings about any surprises.
 pub fn translate(cron: &str) -> Result<(String, Vec<String>)> {
     let broken = |cause: &str| {
         err!(InvalidInput, "{cron:?} is not a schedule of CAO's: {cause}").hint(

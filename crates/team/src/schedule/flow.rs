@@ -25,7 +25,7 @@ pub struct Flow {
     pub script: Option<Script>,
     pub missed: Missed,
     pub overlap: Overlap,
-    /// For each run.
+    /// The time that each run may take.
     pub deadline: Duration,
     #[serde(default)]
     pub has_default_deadline: bool,
@@ -34,7 +34,7 @@ pub struct Flow {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Script {
     pub path: PathBuf,
-    /// It runs only with this content, which the person has trusted.
+    /// If set, the script runs only while it has this content, which the person has trusted.
     pub digest: Option<Digest>,
     pub surroundings: MessageId,
 }
@@ -57,30 +57,29 @@ impl Flow {
         text: String,
         deadline: Duration,
     ) -> Self {
-        let (runnable, variables, script, missed, overlap) = Default::default();
         Self {
             name,
             calendar,
             to,
             target,
             text,
-            runnable,
-            variables,
-            script,
-            missed,
-            overlap,
+            runnable: false,
+            variables: Variables::new(),
+            script: None,
+            missed: Missed::default(),
+            overlap: Overlap::default(),
             deadline,
             has_default_deadline: true,
         }
     }
 
-    /// Its text at `now`. What a script gives wins over the flow's own variables.
+    /// Fills in the text at `now`. A script's `output` wins over the flow's own variables.
     pub fn text_at(&self, now: Timestamp, output: Variables) -> Result<String> {
         let local = self.calendar.local(now);
         let built_in = [("date", "%Y-%m-%d"), ("time", "%H:%M"), ("weekday", "%A")];
-        let mut all = Variables::from(
-            built_in.map(|(name, format)| (name.into(), local.strftime(format).to_string())),
-        );
+        let values =
+            built_in.map(|(name, format)| (name.into(), local.strftime(format).to_string()));
+        let mut all = Variables::from(values);
         template::overlay(&mut all, self.variables.clone());
         template::overlay(&mut all, output);
         let text = template::fill(&self.text, &all)?;

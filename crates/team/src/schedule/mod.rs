@@ -11,9 +11,11 @@ use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
-    Content, Envelope, Error, ErrorCode, Kind, MessageId, Name, Origin, Party, Priority, Result,
-    Timestamp, limits,
+    Content, Envelope, Error, Kind, MessageId, Name, Origin, Party, Priority, Result, Timestamp,
+    err, limits,
 };
+use amp_mesh_tasks::book::Book;
+use amp_mesh_tasks::task::Cause;
 use serde::{Deserialize, Serialize};
 
 pub use self::calendar::Calendar;
@@ -25,39 +27,37 @@ pub use self::timer::{Missed, Overlap, Timer};
 use crate::job::{Finish, Job, Patron, Words};
 use crate::refusal::isolated;
 use crate::{Agenda, World};
-use amp_mesh_tasks::book::Book;
-use amp_mesh_tasks::task::Cause;
 
 const SCHEDULES: Book<Schedule> = Book::named("team/schedule");
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
-    /// In place of any of that name.
+    /// Adds a schedule, replacing any of the same name.
     Add(Box<Flow>),
     Remove(Name),
     Switch(Name, bool),
-    /// As if its time had come.
+    /// Starts a run as if the schedule's time had come.
     Run(Name),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Schedule {
     pub flow: Flow,
-    /// Gets the results.
+    /// The mailbox that gets the results.
     pub owner: Party,
     /// The team file that it comes from.
     pub source: Option<String>,
     pub timer: Timer,
     /// The job of the run that goes on, and whether its script has yet to agree.
     pub run: Option<(MessageId, bool)>,
-    /// What came of its latest time.
+    /// When the schedule was last due, and what came of that.
     pub last: Option<(Timestamp, String)>,
-    /// The owner knows that its script fails.
+    /// The owner has been told that runs cannot start.
     complained: bool,
     #[serde(default)]
     streak: Streak,
-    /// It was turned off as a loop, and the person has yet to hear of that.
+    /// The schedule was turned off as a loop, and the person has not been told yet.
     #[serde(default)]
     owes_alert: bool,
 }
@@ -79,29 +79,25 @@ pub(super) fn change(store: &mut Transaction, request: &Envelope, change: Change
         Change::Remove(name) | Change::Switch(name, _) | Change::Run(name) => name.clone(),
     };
     let (known, is_person) = (SCHEDULES.get(store, id(&name))?, asker.address.name.is_me());
-    let refuse = |code, message: String, hint| Err(Error::new(code, message).hint(hint).into());
+    let refuse = |error: Error, hint| Err(error.hint(hint).into());
     match (change, known) {
         (_, Some(Schedule { owner, .. })) if owner.key != asker.key && !is_person => {
-            let message = format!("the schedule \"{name}\" belongs to \"{}\"", owner.address);
-            refuse(ErrorCode::NotAllowed, message, "choose another name, or ask the person")
+            let error =
+                err!(NotAllowed, "the schedule \"{name}\" belongs to \"{}\"", owner.address);
+            refuse(error, "choose another name, or ask the person")
         }
-        (Change::Add(flow), _) if flow.script.is_some() && !is_person => refuse(
-            ErrorCode::NotAllowed,
-            "only the person can schedule a script".into(),
-            "ask them",
-        ),
-        // Its runs would bear none of the marks of external text.
-        (Change::Add(_), _) if request.origin == Origin::External => refuse(
-            ErrorCode::NotAllowed,
-            "nobody outside the bus can add a schedule".into(),
-            "ask the person",
-        ),
+        (Change::Add(flow), _) if flow.script.is_some() && !is_person => {
+            refuse(err!(NotAllowed, "only the person can schedule a script"), "ask them")
+        }
+        // The schedule's runs would not be marked as external text.
+        (Change::Add(_), _) if request.origin == Origin::External => {
+            refuse(err!(NotAllowed, "nobody outside the bus can add a schedule"), "ask the person")
+        }
         (Change::Add(flow), _) => add(store, *flow, asker, None, request.task_depth()),
-        (_, None) => refuse(
-            ErrorCode::UnknownAddress,
-            format!("no schedule is named \"{name}\""),
-            "`amp schedule ls` lists them",
-        ),
+        (_, None) => {
+            let error = err!(UnknownAddress, "no schedule is named \"{name}\"");
+            refuse(error, "`amp schedule ls` lists them")
+        }
         (Change::Remove(_), Some(_)) => SCHEDULES.remove(store, id(&name)),
         (Change::Switch(_, on), Some(mut schedule)) => {
             let next = schedule.timer.next.or(schedule.flow.calendar.after(store.now()));
@@ -118,7 +114,7 @@ pub(super) fn change(store: &mut Transaction, request: &Envelope, change: Change
     }
 }
 
-/// What it had missed is still owed, unless its calendar has changed.
+/// Adds or replaces a schedule. A missed run is still owed, unless the calendar has changed.
 fn add(
     store: &mut Transaction,
     flow: Flow,
@@ -135,18 +131,9 @@ fn add(
         timer = if known.flow.calendar == flow.calendar { known.timer } else { timer };
     }
     let (owner, source) = (owner.clone(), source.map(Into::into));
-    Schedule {
-        flow,
-        owner,
-        source,
-        timer,
-        run,
-        last,
-        complained: false,
-        owes_alert: false,
-        streak: streak.added_at(depth),
-    }
-    .save(store)
+    let streak = streak.added_at(depth);
+    let (complained, owes_alert) = (false, false);
+    Schedule { flow, owner, source, timer, run, last, complained, streak, owes_alert }.save(store)
 }
 
 pub(super) fn declare(
@@ -155,11 +142,9 @@ pub(super) fn declare(
     source: &str,
     flows: Vec<Flow>,
 ) -> Outcome<()> {
-    for dropped in list(store)? {
-        if dropped.source.as_deref() == Some(source)
-            && flows.iter().all(|it| it.name != dropped.flow.name)
-        {
-            SCHEDULES.remove(store, id(&dropped.flow.name))?;
+    for Schedule { flow, source: file, .. } in list(store)? {
+        if file.as_deref() == Some(source) && flows.iter().all(|it| it.name != flow.name) {
+            SCHEDULES.remove(store, id(&flow.name))?;
         }
     }
     flows.into_iter().try_for_each(|flow| add(store, flow, owner, Some(source), None))
@@ -180,7 +165,7 @@ fn advance_one(
     let (Schedule { flow, owner, timer, run, owes_alert, .. }, now) = (&mut schedule, store.now());
     let script = flow.script.as_ref().map(|it| it.surroundings);
     agenda.keep.extend(flow.target.surroundings().into_iter().chain(script));
-    // Nobody would get its results.
+    // The owner was removed, so nobody would get the results.
     if world.party(owner).is_none() {
         return SCHEDULES.remove(store, id(&flow.name));
     }
@@ -238,19 +223,19 @@ pub(super) fn on_result(
     finish: Finish,
 ) -> Outcome<()> {
     let mut is_loop = false;
-    if let Some(mut schedule) =
-        SCHEDULES.get(store, id(name))?.filter(|it| it.run == Some((job, false)))
-    {
+    let schedule = SCHEDULES.get(store, id(name))?;
+    if let Some(mut schedule) = schedule.filter(|it| it.run == Some((job, false))) {
         (schedule.run, schedule.last) = (None, Some((store.now(), finish.cause.phrase().into())));
         let limit = store.chain_limit();
         if schedule.streak.depth(limit) > limit {
-            // A worker has had the run only if the person has let it through. Any other end may come
-            // without a worker, whose mailbox then holds nothing.
+            // This run was over the chain limit. If a worker did it, the person let it through.
+            // Otherwise it may never have reached a worker's brake, so the schedule is stopped
+            // here.
             let had_worker = finish.is_done() || finish.cause.is_workers_word();
             is_loop = !had_worker && !owner.address.name.is_me();
             if is_loop {
-                (schedule.owes_alert, schedule.timer) =
-                    (schedule.timer.next.is_some(), Timer::default());
+                schedule.owes_alert = schedule.timer.next.is_some();
+                schedule.timer = Timer::default();
             } else {
                 schedule.streak = Streak::default();
             }
@@ -260,7 +245,7 @@ pub(super) fn on_result(
     tell_owner(store, name, owner, finish, is_loop)
 }
 
-/// In a loop it must start no turn, in which the owner could turn the schedule on again.
+/// In a loop the message is `quiet`, or the owner could use its turn to enable the schedule again.
 fn tell_owner(
     store: &mut Transaction,
     name: &Name,
@@ -271,9 +256,8 @@ fn tell_owner(
     let kind = if finish.is_done() { Kind::response() } else { Kind::alert() };
     let Finish { cause, text, relayed, whereabouts } = finish;
     // An agent that did the work itself needs no turn to hear of it.
-    if relayed.as_ref().is_some_and(|it| it.relay.author == owner.address)
-        && cause.is_workers_word()
-    {
+    let is_owners_work = relayed.as_ref().is_some_and(|it| it.relay.author == owner.address);
+    if is_owners_work && cause.is_workers_word() {
         return Ok(());
     }
     let content = Content {
@@ -311,17 +295,12 @@ impl Schedule {
             Ok(None) => "skipped by its script".into(),
             Err(error) if was_told => format!("not started: {error}"),
             Err(error) => {
+                let cause = error.with_hint();
                 let text = format!(
-                    "It was not started: {}\nYou are not told again while that lasts.",
-                    error.with_hint()
+                    "It was not started: {cause}\nYou are not told again while that lasts."
                 );
-                tell_owner(
-                    store,
-                    &self.flow.name,
-                    &self.owner,
-                    Finish::ours(Cause::Other, text),
-                    false,
-                )?;
+                let finish = Finish::ours(Cause::Other, text);
+                tell_owner(store, &self.flow.name, &self.owner, finish, false)?;
                 format!("not started: {error}")
             }
         };

@@ -32,7 +32,7 @@ impl Streak {
         }
     }
 
-    /// The depth of the latest run. It is held if that is over `limit`.
+    /// The depth of the latest run. A run is held if its depth is over `limit`.
     pub(super) fn depth(self, limit: u32) -> u32 {
         if self.runs > limit.saturating_mul(limits::TASKS_PER_LINK) { u32::MAX } else { self.depth }
     }

@@ -31,7 +31,7 @@ fn is_in_a_name(ch: char) -> bool {
     ch.is_alphanumeric() || ch == '_' || is_combining_mark(ch)
 }
 
-/// Adds `more`, whose names hide those that are alike.
+/// Adds the variables in `more`, which replace any whose names are alike.
 pub(super) fn overlay(variables: &mut Variables, more: Variables) {
     let hidden = BTreeSet::from_iter(more.keys().map(|name| folded(name)));
     variables.retain(|name, _| !hidden.contains(&folded(name)));

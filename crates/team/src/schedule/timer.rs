@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Calendar;
 
-/// A time that is noticed later than this was missed. It outlasts a restart, and a laptop's waking.
+/// A time noticed later than this counts as missed. It allows for a restart or a laptop waking up.
 const LATE_AFTER: Duration = Duration::from_secs(5 * 60);
 /// A clock that is set back by less than this is waited for, so that nothing runs twice.
 const SET_BACK: Duration = Duration::from_secs(60);
 
-/// For the times that pass while amp is down or paused, or the machine sleeps.
+/// What to do about times that pass while amp is down or paused, or the machine sleeps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Missed {
@@ -22,13 +22,13 @@ pub enum Missed {
     Skip,
 }
 
-/// For a time that comes while the last run goes on.
+/// What to do when a schedule is due while its last run still goes on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Overlap {
     #[default]
     Skip,
-    /// One run follows it, however many times have come.
+    /// One run follows the current one, however many times were due.
     Queue,
 }
 
@@ -57,9 +57,8 @@ impl Timer {
         now: Timestamp,
     ) -> Option<Tick> {
         // A time beyond the coming one was worked out by a clock that has since been put right.
-        if self.next.is_some_and(|next| {
-            next > now + SET_BACK && Some(next) > calendar.after(now + SET_BACK)
-        }) {
+        let soon = now + SET_BACK;
+        if self.next.is_some_and(|next| next > soon && Some(next) > calendar.after(soon)) {
             self.next = calendar.after(now);
         }
         if let Some(due) = self.next.filter(|next| *next <= now) {
