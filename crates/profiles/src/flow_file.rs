@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, err};
+use amp_mesh_protocol::{Error, IoContext, Name, Result, err};
 use amp_mesh_team::schedule::cao;
 
 use crate::front_matter::{self, Document, Place, spelling};
@@ -36,9 +36,8 @@ impl FlowFile {
         let Document { mut fields, body } = front_matter::split(&label, &whole, FORMAT_HINT)?;
         let (provider, script) = (fields.text("provider")?, fields.text("script")?);
         let mut required = |key: &str| {
-            let message = format!("{label}, line 1: the front matter has no `{key}`");
-            let missing = Error::new(ErrorCode::BadConfig, message).hint(FORMAT_HINT);
-            fields.text(key)?.ok_or(missing)
+            let missing = err!(BadConfig, "{label}, line 1: the front matter has no `{key}`");
+            fields.text(key)?.ok_or(missing.hint(FORMAT_HINT))
         };
         let (name, schedule, profile) =
             (required("name")?, required("schedule")?, required("agent_profile")?);

@@ -17,7 +17,7 @@ const FILE_NAME: &str = "amp.toml";
 
 const FORMAT_HINT: &str = "docs/teams.md describes the format, and examples/ has teams that work";
 
-/// More is surely a slip, and one that would be hard to undo.
+/// The largest `count`. A larger one is surely a typo, and would be hard to undo.
 const MOST_OF_A_KIND: u32 = 100;
 
 pub struct TeamFile {
@@ -48,7 +48,7 @@ struct Tables {
     schedules: BTreeMap<Spanned<String>, ScheduleKeys>,
 }
 
-/// What is serialised is what a launch depends on.
+/// An agent's table. Only the keys that affect its launch are serialised.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentKeys {
@@ -111,14 +111,16 @@ impl AgentKeys {
         self.dir.as_deref().map(text::with_home)
     }
 
-    /// Whether they say more than another host would take from us.
-    fn shape_the_command(&self) -> bool {
-        let Self { provider, model, prompt, dir, delivery, idle, .. } = self;
-        (provider.is_some() || model.is_some() || prompt.is_some() || dir.is_some())
-            || (delivery.is_some()
-                || idle.is_some()
-                || !self.args.is_empty()
-                || !self.env.is_empty())
+    /// Whether any key affects the command line, which another host would not accept from us.
+    fn shapes_the_command(&self) -> bool {
+        self.provider.is_some()
+            || self.model.is_some()
+            || self.prompt.is_some()
+            || self.dir.is_some()
+            || self.delivery.is_some()
+            || self.idle.is_some()
+            || !self.args.is_empty()
+            || !self.env.is_empty()
     }
 
     fn contradiction(&self) -> Option<&'static str> {
@@ -129,7 +131,7 @@ impl AgentKeys {
             "`raw`, `busy` and `blocked` need `command` and `idle`"
         } else if is_plain && (self.provider.is_some() || self.model.is_some()) {
             "a `command` has no `provider` or `model`"
-        } else if self.host.is_some() && (self.profile.is_none() || self.shape_the_command()) {
+        } else if self.host.is_some() && (self.profile.is_none() || self.shapes_the_command()) {
             "on another host, its own `profile` decides all that an agent runs"
         } else {
             return None;
@@ -138,7 +140,7 @@ impl AgentKeys {
 }
 
 impl TeamFile {
-    /// A file, or the nearest one at or above a directory.
+    /// Loads the file at `path` or, for a directory, the nearest `amp.toml` at or above it.
     pub fn find(path: &Path) -> Result<Self> {
         if path.exists() && path.canonicalize().is_err() {
             // A pipe such as `<(command)` is in no folder, so its paths start from ours.
@@ -176,14 +178,14 @@ impl TeamFile {
         Ok(file)
     }
 
-    /// In the order of the file. Names that differ in letter case alone are the same.
+    /// Parses the tables' names, in file order. Names that differ only in case are duplicates.
     fn named<T>(&self, tables: BTreeMap<Spanned<String>, T>) -> Result<Vec<(Spanned<Name>, T)>> {
         let (mut tables, mut named) = (Vec::from_iter(tables), Vec::<(Spanned<Name>, T)>::new());
         tables.sort_by_key(|(key, _)| key.span().start);
         for (key, value) in tables {
             let name = self.at(&key, key.get_ref().parse())?;
             if named.iter().any(|(earlier, _)| *earlier.get_ref() == name) {
-                return Err(self.broken(key.span(), &format!("\"{name}\" is there twice")));
+                return Err(self.broken(key.span(), format!("\"{name}\" is there twice")));
             }
             named.push((Spanned::new(key.span(), name), value));
         }
@@ -191,7 +193,9 @@ impl TeamFile {
     }
 
     fn seat(&mut self, table: &Spanned<Name>, keys: &AgentKeys) -> Result<()> {
-        keys.contradiction().map_or(Ok(()), |cause| Err(self.broken(table.span(), cause)))?;
+        if let Some(cause) = keys.contradiction() {
+            return Err(self.broken(table.span(), cause));
+        }
         if let Some(rate) = &keys.rate {
             self.at(rate, rate.get_ref().periodic())?;
         }
@@ -201,18 +205,16 @@ impl TeamFile {
                 .map(|number| format!("{}-{number}", table.get_ref()))
                 .collect(),
             Some(count) => {
-                return Err(
-                    self.broken(count.span(), &format!("`count` is from 1 to {MOST_OF_A_KIND}"))
-                );
+                let cause = format!("`count` is from 1 to {MOST_OF_A_KIND}");
+                return Err(self.broken(count.span(), cause));
             }
         };
         for name in names {
             let name: Name = self.at(table, name.parse())?;
             self.at(table, name.require_agent())?;
             if self.seats.iter().any(|seat| seat.name == name) {
-                return Err(
-                    self.broken(table.span(), &format!("two agents would be named \"{name}\""))
-                );
+                let cause = format!("two agents would be named \"{name}\"");
+                return Err(self.broken(table.span(), cause));
             }
             let mut keys = keys.clone();
             keys.model = keys.model.map(|model| model.trim().into());
@@ -224,24 +226,19 @@ impl TeamFile {
 
     fn subscribe(&mut self, topic: &Name, reader: &Spanned<Name>) -> Result<()> {
         let name = reader.get_ref();
-        let seats = Vec::from_iter(
-            self.seats.iter().filter(|it| it.name == *name || it.keys.roles.contains(name)),
-        );
+        let is_reader = |seat: &&Seat| seat.name == *name || seat.keys.roles.contains(name);
+        let seats = Vec::from_iter(self.seats.iter().filter(is_reader));
         if seats.iter().any(|seat| seat.keys.raw) {
-            return Err(
-                self.broken(reader.span(), "a raw agent would execute whatever is published")
-            );
+            let cause = "a raw agent would execute whatever is published";
+            return Err(self.broken(reader.span(), cause));
         }
-        let names = Vec::from_iter(
-            seats.into_iter().map(|seat| seat.name.clone()).chain(name.is_me().then(Name::me)),
-        );
+        let mut names = Vec::from_iter(seats.into_iter().map(|seat| seat.name.clone()));
+        names.extend(name.is_me().then(Name::me));
         if names.is_empty() {
-            let error =
-                self.broken(reader.span(), &format!("no agent or role here is named \"{name}\""));
+            let cause = format!("no agent or role here is named \"{name}\"");
             let known = self.seats.iter().flat_map(|it| it.keys.roles.iter().chain([&it.name]));
-            return Err(error.hint(
-                did_you_mean(name.as_str(), known.map(Name::as_str)).unwrap_or(FORMAT_HINT.into()),
-            ));
+            let hint = did_you_mean(name.as_str(), known.map(Name::as_str));
+            return Err(self.broken(reader.span(), cause).hint(hint.unwrap_or(FORMAT_HINT.into())));
         }
         self.subscriptions.extend(names.into_iter().map(|name| (topic.clone(), name)));
         Ok(())
@@ -266,7 +263,7 @@ impl TeamFile {
         Error { hint: line.and_then(text::hint_at_lookalikes).or(error.hint), ..error }
     }
 
-    fn broken(&self, span: Range<usize>, cause: &str) -> Error {
+    fn broken(&self, span: Range<usize>, cause: impl std::fmt::Display) -> Error {
         let line = text::line_at(&self.text, span.start);
         err!(BadConfig, "{}, line {line}: {cause}", self.path.display()).hint(FORMAT_HINT)
     }

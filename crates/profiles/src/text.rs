@@ -9,11 +9,11 @@ pub(crate) use amp_mesh_host::written::{
 };
 use amp_mesh_protocol::{IoContext, Result, err};
 
-/// For a profile, a flow or a team. A prompt becomes one argument of a command, and Linux allows
-/// 128 KiB for that.
+/// The size limit of a profile, flow or team file. A prompt becomes one argument of a command, and
+/// Linux allows 128 KiB for an argument.
 pub(crate) const FILE_BYTES: usize = 100 << 10;
 
-/// For a file that a command was given, which may be a pipe.
+/// Reads a file that was named on the command line, which may be a pipe.
 pub fn read(file: &Path, limit: usize) -> Result<String> {
     decode(&file.display().to_string(), &bytes_of(file, input::open_stream(file), limit)?)
 }

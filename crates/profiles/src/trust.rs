@@ -1,5 +1,5 @@
-//! Anybody may have written a project's files, and so may any agent. Their commands therefore run
-//! only as the person has seen them.
+//! Anybody, including an agent, may have written a project's files. The commands in such a file
+//! therefore run only after the person has trusted its exact content.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use amp_mesh_protocol::{Digest, IoContext, Result};
 use amp_mesh_workspace::in_main_checkout;
 use sha2::{Digest as _, Sha256};
 
-/// One file with one content.
+/// The marker that says that the person trusts one file with one content.
 pub struct Trust(PathBuf);
 
 impl Trust {

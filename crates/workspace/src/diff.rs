@@ -7,13 +7,13 @@ use amp_mesh_protocol::Result;
 
 use crate::repository::{Repository, leaves};
 
-/// How many files that take a git of their own are shown. Further ones are only named.
+/// The most files that are each diffed by a separate git command. Further ones are only named.
 const SINGLE_FILES: usize = 100;
 
-/// More than a person reads.
+/// A diff is cut at this size, which is more than a person reads.
 const BYTES: usize = 4 << 20;
 
-/// These hold whatever the checkout's settings say. A submodule's files get a diff of their own.
+/// These options override the checkout's settings. A submodule's files get a diff of their own.
 const DIFF: [&str; 6] = [
     "diff",
     "--no-color",
@@ -57,7 +57,7 @@ struct Diff {
 
 struct Part {
     repository: Repository,
-    /// Without one, all of it is new.
+    /// The commit to compare with. If there is none, every file is new.
     base: Option<String>,
     /// Its path from the outermost checkout, with a slash.
     prefix: String,
@@ -98,7 +98,7 @@ impl Diff {
                 let prefix = format!("{prefix}{path}/");
                 self.parts.push_back(Part { repository: inner, base, prefix });
             } else if folder.is_dir() && !folder.is_symlink() {
-                // Nor does it look into the folder of a submodule that is not initialised.
+                // git does not look into the folder of a submodule that is not initialised.
                 for file in leaves(&folder, |_| false)? {
                     let file = file.strip_prefix(&repository.top).unwrap_or(&file);
                     self.add_new_file(&part, &file.to_string_lossy()).await;
@@ -119,7 +119,7 @@ impl Diff {
         // git would follow a link to a FIFO, and wait for a writer.
         let is_special = part.repository.top.join(file).metadata().is_ok_and(|it| !it.is_file());
         let shown = match has_room && !is_special {
-            // It exits with 1 for a difference, and also for a new file that it cannot read.
+            // git exits with 1 for a difference, and also for a new file that it cannot read.
             true => part.diff(1, arguments).await.ok().filter(|it| what != "new" || !it.is_empty()),
             false => None,
         };

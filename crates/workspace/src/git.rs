@@ -21,7 +21,7 @@ pub(crate) async fn git(
     git_allowing(0, directory, arguments).await
 }
 
-/// That exit `code` is no failure either.
+/// Like [`git`], but exit `code` also counts as success.
 pub(crate) async fn git_allowing(
     code: i32,
     directory: &Path,

@@ -33,14 +33,11 @@ impl Checkout {
     /// with remotes must have `repository`, such as `acme/app`, among them.
     pub async fn is_on(dir: &Path, repository: &str, branch: &str) -> bool {
         let Ok(head) = git(dir, ["symbolic-ref", "--short", "HEAD"]).await else { return false };
-        let upstream = git(dir, ["config", &format!("branch.{}.merge", head.trim())])
-            .await
-            .unwrap_or_default();
-        // A branch that was made from `main` may track it, and is not on it.
-        let pushed = upstream
-            .trim()
-            .strip_prefix("refs/heads/")
-            .filter(|it| !["main", "master"].contains(it));
+        let upstream = git(dir, ["config", &format!("branch.{}.merge", head.trim())]).await;
+        let upstream = upstream.unwrap_or_default();
+        // A branch that was made from `main` may track `main`, but does not count as being on it.
+        let pushed = upstream.trim().strip_prefix("refs/heads/");
+        let pushed = pushed.filter(|it| !["main", "master"].contains(it));
         let remotes =
             git(dir, ["config", "--get-regexp", r"^remote\..*\.url$"]).await.unwrap_or_default();
         let path = format!("/{}", repository.to_lowercase());
@@ -51,7 +48,7 @@ impl Checkout {
             && (remotes.is_empty() || remotes.lines().any(is_it))
     }
 
-    /// `path` from the root. It need not exist.
+    /// Makes `path` relative to the project's root. The path need not exist.
     pub fn relative(&self, path: &str) -> Result<String> {
         if path.trim().is_empty() {
             let error = err!(InvalidInput, "a path is empty");

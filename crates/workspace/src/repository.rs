@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{Error, ErrorCode, IoContext, Result};
+use amp_mesh_protocol::{IoContext, Result, err};
 
 use crate::git::git_allowing;
 
-/// Looking takes no lock from the agent's own git, and believes no cache of what has changed.
+/// These settings stop git from trusting any cache of what has changed, and from escaping paths.
 const SETTINGS: [&str; 3] =
     ["core.fsmonitor=false", "core.untrackedCache=false", "core.quotePath=false"];
 
@@ -23,15 +23,15 @@ pub(crate) struct Repository {
 /// What the index holds beside ordinary files, with paths from the top.
 #[derive(Default)]
 pub(crate) struct Index {
-    /// Each with the commit that it should be at.
+    /// The path of each submodule, with the commit that it should be at.
     pub submodules: Vec<(String, String)>,
     /// The files whose changes git was told to overlook.
     pub overlooked: Vec<String>,
 }
 
 impl Repository {
-    /// `None` if `top` is no checkout of its own, as the folder of an uninitialised submodule is
-    /// not. git would then answer for the repository around it.
+    /// Returns `None` if `top` is not the top of a checkout, such as the folder of an uninitialised
+    /// submodule. There, git would answer for the surrounding repository.
     pub(crate) async fn at(top: &Path) -> Result<Option<Self>> {
         if top.is_symlink() || !top.join(".git").try_exists().cannot("read", top)? {
             return Ok(None);
@@ -52,7 +52,7 @@ impl Repository {
         self.git_allowing(0, arguments).await
     }
 
-    /// That exit `code` is no failure either.
+    /// Like [`git`](Self::git), but exit `code` also counts as success.
     pub(crate) async fn git_allowing(&self, code: i32, arguments: &[&str]) -> Result<String> {
         let all = Vec::from_iter(self.options.iter().map(String::as_str));
         git_allowing(code, &self.top, [&all[..], arguments].concat()).await
@@ -78,7 +78,7 @@ impl Repository {
                 _ => index.overlooked.push(path.into()),
             }
         }
-        // One that is in conflict is listed for each side.
+        // A submodule that is in conflict is listed once for each side.
         index.submodules.dedup_by(|later, earlier| later.0 == earlier.0);
         Ok(index)
     }
@@ -91,10 +91,11 @@ async fn no_own_filters(top: &Path) -> Result<Vec<String>> {
     let listed = git_allowing(1, top, list).await?;
     let words = Vec::from_iter(listed.split_terminator('\0'));
     let own = words.chunks_exact(2).filter(|pair| ["local", "worktree"].contains(&pair[0]));
-    // `-c` would end such a name early.
+    // `git -c` splits at the first `=`, so it cannot override a name that contains one.
     if let Some(odd) = own.clone().find(|pair| pair[1].contains('=')) {
-        let cause = format!("the checkout sets up {:?}, which cannot be turned off", odd[1]);
-        return Err(Error::new(ErrorCode::NotAllowed, cause).hint("read its .git/config"));
+        let error =
+            err!(NotAllowed, "the checkout sets up {:?}, which cannot be turned off", odd[1]);
+        return Err(error.hint("read its .git/config"));
     }
     Ok(own.map(|pair| format!("{}=", pair[1])).collect())
 }

@@ -17,11 +17,11 @@ pub(crate) struct Field {
     pub(super) yaml: Rc<str>,
 }
 
-/// Keys that have a meaning of ours, by their [`spelling`].
+/// The fields whose keys amp defines, indexed by their [`spelling`].
 #[derive(Default)]
 pub(crate) struct Fields(BTreeMap<String, Field>);
 
-/// What is the same in `mcpServers`, `MCP_Servers` and `mcp-servers`.
+/// Normalises a key, so that `mcpServers`, `MCP_Servers` and `mcp-servers` are equal.
 pub(crate) fn spelling(key: &str) -> String {
     key.to_lowercase().replace(|ch: char| !ch.is_alphanumeric(), "")
 }
@@ -43,17 +43,17 @@ impl Fields {
         self.0.remove(&spelling(alias)).map_or(Ok(()), |field| self.insert(key, field))
     }
 
-    /// `None` if it is missing or has no value.
+    /// Removes and returns a field. Returns `None` if the key is missing or has no value.
     pub(crate) fn take(&mut self, key: &str) -> Option<Field> {
         self.0.remove(&spelling(key)).filter(|field| !field.value.is_null())
     }
 
-    /// As [`take`](Self::take), but it stays.
+    /// Like [`take`](Self::take), but leaves the field in place.
     pub(crate) fn get(&self, key: &str) -> Option<&Field> {
         self.0.get(&spelling(key)).filter(|field| !field.value.is_null())
     }
 
-    /// Whether it is there, with no value.
+    /// Whether the key is present but has no value.
     pub(crate) fn is_blank(&self, key: &str) -> bool {
         self.0.get(&spelling(key)).is_some_and(|field| field.value.is_null())
     }
@@ -66,33 +66,33 @@ impl Fields {
         self.take(key).map(read).transpose()
     }
 
-    /// `None` also if it is blank.
+    /// Takes a field as text. A blank value counts as missing.
     pub(crate) fn text(&mut self, key: &str) -> Result<Option<(String, Place)>> {
         Ok(self.read(key, Field::text)?.flatten())
     }
 
-    /// Those that have a value and were not taken.
+    /// The fields that have a value and were not taken.
     pub(crate) fn rest(self) -> impl Iterator<Item = Field> {
         self.0.into_values().filter(|field| !field.value.is_null())
     }
 }
 
 impl Field {
-    /// YAML reads `model: 4.1` as a number, which its writer did not mean. And `3.10` is then `3.1`.
+    /// Reads a value as text. Refuses a number that YAML has changed, such as `3.10` to `3.1`.
     fn scalar(&self, value: &Value) -> Result<String> {
         match value {
             Value::String(text) if text.contains('\0') => Err(self.place.broken("it holds a NUL")),
             Value::String(text) => Ok(text.clone()),
-            Value::Number(number) if !self.is_written(&number.to_string()) => Err(self
-                .place
-                .broken(format!("YAML reads a value as the number {number}"))
-                .hint("put it in quotes")),
+            Value::Number(number) if !self.is_written(&number.to_string()) => {
+                let error = self.place.broken(format!("YAML reads a value as the number {number}"));
+                Err(error.hint("put it in quotes"))
+            }
             Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
             other => Err(self.expected("text", other)),
         }
     }
 
-    /// From the key's line on.
+    /// The source lines of the front matter, starting at this key's line.
     fn written(&self) -> impl Iterator<Item = &str> {
         self.yaml.lines().skip(self.place.line.saturating_sub(1))
     }
@@ -102,7 +102,7 @@ impl Field {
         self.written().flat_map(|line| line.split(ends_a_word)).any(|it| it == word)
     }
 
-    /// A program would get the quote or the dash that an editor has put in place of a plain one.
+    /// Refuses a word that starts with a typographic quote or dash, as editors substitute them.
     fn plain(&self, word: String) -> Result<String> {
         let is_quoted = |sign: &char| {
             let starts = ['"', '\''].map(|quote| format!("{quote}{sign}"));
@@ -131,12 +131,12 @@ impl Field {
         self.place.broken(format!("expected {wanted}, found {found}"))
     }
 
-    /// Text for a reader, in which any sign may be meant.
+    /// Reads text for a person or a model, in which typographic signs are allowed.
     pub(crate) fn prose(self) -> Result<String> {
         Ok(self.scalar(&self.value)?.trim().into())
     }
 
-    /// `None` if it is blank.
+    /// Returns `None` if the value is blank.
     pub(crate) fn text(self) -> Result<Option<(String, Place)>> {
         let text = self.word(&self.value)?.trim().to_owned();
         Ok((!text.is_empty()).then_some((text, self.place)))
@@ -147,7 +147,7 @@ impl Field {
         items.iter().map(|item| self.word(item)).collect()
     }
 
-    /// `None` if it is no list.
+    /// Returns `None` if the value is not a list.
     pub(crate) fn items(&self) -> Option<Vec<Self>> {
         let (place, yaml) = (&self.place, &self.yaml);
         let item =
@@ -155,7 +155,7 @@ impl Field {
         Some(self.value.as_array()?.iter().map(item).collect())
     }
 
-    /// A list, or text with commas or spaces. Those in brackets, as in `Bash(git log)`, part nothing.
+    /// Reads a list, or splits text at commas and spaces outside brackets: `Bash(git log)` is one.
     pub(crate) fn names(self) -> Result<Vec<String>> {
         let names = match &self.value {
             Value::String(text) => {
@@ -178,7 +178,7 @@ impl Field {
         words.into_iter().map(|word| self.plain(word)).collect()
     }
 
-    /// A map whose keys are the writer's own.
+    /// Reads a map whose keys the author chooses, such as the names of servers.
     pub(crate) fn entries(&self) -> Result<Vec<(String, Self)>> {
         let map = self.value.as_object().ok_or_else(|| self.expected("a map", &self.value))?;
         let entry = |(name, value): (&String, &Value)| {
@@ -192,7 +192,7 @@ impl Field {
         self.entries()?.into_iter().map(|(name, it)| Ok((name, self.word(&it.value)?))).collect()
     }
 
-    /// A map whose keys are ours. Any other value has none.
+    /// Reads a map whose keys amp defines. A value that is not a map has no fields.
     pub(crate) fn fields(&self) -> Result<Fields> {
         let mut fields = Fields::default();
         for (key, field) in self.entries().unwrap_or_default() {

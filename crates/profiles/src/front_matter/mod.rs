@@ -27,7 +27,7 @@ fn is_fence(line: &str) -> bool {
     line.trim_end().len() >= 3 && line.trim_end().bytes().all(|byte| byte == b'-')
 }
 
-/// `hint` goes with each error about the file.
+/// Parses the front matter of `text`. `hint` is attached to each error about the file.
 pub(crate) fn split<'a>(file: &str, text: &'a str, hint: &'static str) -> Result<Document<'a>> {
     if !is_in(text) {
         return Ok(Document { fields: Fields::default(), body: text });
@@ -39,10 +39,10 @@ pub(crate) fn split<'a>(file: &str, text: &'a str, hint: &'static str) -> Result
     let close = close.ok_or_else(|| place(open + 1).broken("no `---` ends the front matter"))?;
     let body = &text[lines[..=close].iter().map(|line| line.len()).sum()..];
 
-    // Padded, so that the parser's lines are the file's.
+    // Blank lines come first, so that the parser's line numbers match the file's.
     let keys = lines[open + 1..close].iter().map(|line| with_quoted_description(line));
     let yaml = "\n".repeat(open + 1) + &String::from_iter(keys);
-    // To YAML that is a letter, so a pasted indent would take a key out of its map.
+    // YAML takes a no-break space for a letter, so a pasted indent would move a key out of its map.
     let yaml: Rc<str> = yaml.replace(NO_BREAK_SPACE, " ").into();
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     let parsed: Option<BTreeMap<String, Spanned<Value>>> =
@@ -50,7 +50,7 @@ pub(crate) fn split<'a>(file: &str, text: &'a str, hint: &'static str) -> Result
             let line = error.location().map_or(0, |at| at.line() as usize).clamp(open + 1, close);
             let cause = error.to_string();
             let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-            // The rest is advice for whoever calls the parser.
+            // The parser's message ends with advice for programmers, which is cut off.
             let error = place(line).broken(cause.split(", set ").next().unwrap_or(cause));
             match lines[line - 1].split_once(':') {
                 Some((_, value)) if !value.starts_with(char::is_whitespace) => {

@@ -20,7 +20,7 @@ impl Place {
         err!(BadConfig, "{file}, line {line}{key}: {cause}").hint(*hint)
     }
 
-    /// `error` keeps any hint of its own.
+    /// Points `error` at this place. A hint that `error` already has is kept.
     pub(crate) fn blame(&self, error: Error) -> Error {
         let placed = self.broken(&error);
         Error { hint: error.hint.or(placed.hint), ..placed }

@@ -20,10 +20,10 @@ pub struct Imported {
     pub replaced: Option<PathBuf>,
 }
 
-/// A file itself, or the profiles below a folder.
+/// Returns the profiles below `path` if it is a folder, and otherwise `path` itself.
 pub fn files_in(path: &Path) -> Vec<PathBuf> {
     fn search(folder: &Path, depth: usize, found: &mut Vec<PathBuf>) {
-        // Its import then fails with the cause.
+        // An unreadable folder is listed, so that importing it fails and reports the cause.
         let Ok(paths) = files::list(folder) else { return found.push(folder.into()) };
         for path in paths {
             let hidden = path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
@@ -46,7 +46,7 @@ pub fn files_in(path: &Path) -> Vec<PathBuf> {
 /// Folders of profiles also hold manuals, skills and flows.
 fn seems_a_profile(file: &Path, depth: usize) -> bool {
     let is_named = |name| file.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case(name));
-    // One that cannot be read is reported as such.
+    // An unreadable file counts as a profile, so that importing it reports the error.
     let Ok(text) = read(file).and_then(|bytes| text::decode("", &bytes)) else {
         return !is_named("readme");
     };
@@ -58,10 +58,10 @@ fn seems_a_profile(file: &Path, depth: usize) -> bool {
 }
 
 impl Library<'_> {
-    /// Into the user's profiles or the `project`'s, which need [trust](Self::trust) to be used.
+    /// Copies `file` into the user's profiles, or the `project`'s, which need [trust](Self::trust).
     pub fn import(&self, file: &Path, project: bool) -> Result<Imported> {
         let mut text = text::read(file, text::FILE_BYTES)?;
-        // A project's files are shared, and these values are secrets.
+        // CAO's variables may be secrets, so they are not put into a project's shared files.
         if !project && let Some(variables) = caos_variables()? {
             text = substitute(&text, &variables);
         }
@@ -103,7 +103,7 @@ fn caos_variables() -> Result<Option<HashMap<String, String>>> {
     Ok(text.map(|text| dotenvy::from_read_iter(text.as_bytes()).flatten().collect()))
 }
 
-/// `$NAME` and `${NAME}` where the name is known, and `$$`.
+/// Replaces `$NAME` and `${NAME}` where the name is known, and turns `$$` into `$`.
 pub(super) fn substitute(text: &str, variables: &HashMap<String, String>) -> String {
     let pattern = Regex::new(r"(?-u)\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})");
     let replace = |found: &Captures| match found.get(1).or(found.get(2)) {

@@ -24,13 +24,13 @@ pub struct Library<'a> {
 }
 
 impl Library<'_> {
-    /// Each name once, by name. One that is broken keeps its place, so that no other stands in for it.
+    /// Every profile, sorted by name. A broken profile still hides others of the same name.
     pub fn all(&self) -> Vec<(String, Result<Profile>)> {
         self.search().0
     }
 
-    /// Also why a folder could not be listed, if so. It may hold a profile of any name, so each
-    /// profile that it would replace has that error.
+    /// Like [`all`](Self::all), and also returns the error of a folder that cannot be listed. Such
+    /// a folder may hide any profile that is searched after it, so those get the error too.
     fn search(&self) -> (Vec<(String, Result<Profile>)>, Option<Error>) {
         let projects = self.here.ancestors().map(|dir| (Scope::Project, profiles_of(dir)));
         let (mut all, mut gap) = (Vec::new(), None);
@@ -87,15 +87,12 @@ impl Library<'_> {
             .hint(hint.unwrap_or_else(|| "`amp profile ls` lists them".into())))
     }
 
-    /// As [`named`](Self::named), unless it is plainly a path.
+    /// Like [`named`](Self::named), but reads a file if the argument looks like a path.
     pub fn find(&self, name_or_path: &str) -> Result<Profile> {
         let path = self.here.join(name_or_path);
         if name_or_path.contains('/') || is_markdown(&path) {
-            return Profile::parse(
-                &path,
-                Scope::File,
-                text::read(&path, text::FILE_BYTES)?.as_bytes(),
-            );
+            let text = text::read(&path, text::FILE_BYTES)?;
+            return Profile::parse(&path, Scope::File, text.as_bytes());
         }
         self.named(name_or_path)
     }
@@ -121,7 +118,7 @@ impl Library<'_> {
             .hint(format!("the person can read it, and run `amp profile trust {}`", profile.name)))
     }
 
-    /// Lasts until the file changes.
+    /// Trusts `profile` until its file changes.
     pub fn trust(&self, profile: &Profile) -> Result<()> {
         self.trust_in(profile).give(self.home)
     }
@@ -135,7 +132,7 @@ fn profiles_of(project: &Path) -> PathBuf {
     project.join(PROJECT_DIR).join("profiles")
 }
 
-/// By name.
+/// The Markdown files in `folder`, sorted by name.
 pub(super) fn markdown_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files::list(folder)?.into_iter().filter(|file| is_markdown(file)).collect())
 }
@@ -146,7 +143,7 @@ pub(super) fn is_markdown(file: &Path) -> bool {
     !hidden && file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("md"))
 }
 
-/// For a file that was found in a folder.
+/// Reads a file that was found in a folder. Unlike [`text::read`], this accepts no pipe.
 pub(super) fn read(file: &Path) -> Result<Vec<u8>> {
     text::bytes_of(file, input::open(file), text::FILE_BYTES)
 }

@@ -31,24 +31,24 @@ pub struct Profile {
     pub name: String,
     pub description: String,
     pub scope: Scope,
-    /// `None` for one that is built in.
+    /// `None` for a built-in profile.
     pub path: Option<PathBuf>,
     /// The file as it was read, less a byte order mark and carriage returns.
     pub text: String,
     pub model: Option<String>,
-    /// What to run in its place. Whatever is left out is the profile's own, but for another
-    /// provider's model.
+    /// Alternative engines. A provider or model that one leaves out is the profile's own, except
+    /// that another provider does not inherit the model.
     pub cheaper: Option<Engine>,
     pub stronger: Option<Engine>,
     pub fallback: Option<Engine>,
     pub directory: Option<PathBuf>,
     pub arguments: Vec<String>,
     pub variables: Vec<(String, String)>,
-    /// What the file asks for that no provider could be given.
+    /// Describes the settings in the file that amp cannot apply with any provider.
     pub warnings: Vec<String>,
-    /// It hides a profile of its name that has a launcher, denies more or may hire fewer.
+    /// Whether this profile hides a stricter one of the same name.
     loosens: bool,
-    /// As written, with where.
+    /// The provider's name as the file has it, and its position for errors.
     provider: Option<(String, Place)>,
     role: Result<Role>,
 }
@@ -64,18 +64,17 @@ pub enum Scope {
 }
 
 impl Profile {
-    /// One that says nothing.
+    /// An empty profile, with default settings.
     pub fn blank(name: &str) -> Result<Self> {
         Self::parse(Path::new(name), Scope::BuiltIn, b"")
     }
 
-    /// With more words after its own prompt.
+    /// Appends `more` to the profile's prompt.
     #[must_use]
     pub fn with_prompt(mut self, more: &str) -> Self {
         if let Ok(Role { prompt, .. }) = &mut self.role {
-            *prompt = Some(
-                Vec::from_iter(prompt.as_deref().into_iter().chain([more.trim()])).join("\n\n"),
-            );
+            let parts = Vec::from_iter(prompt.as_deref().into_iter().chain([more.trim()]));
+            *prompt = Some(parts.join("\n\n"));
         }
         self
     }
@@ -85,7 +84,7 @@ impl Profile {
         self.role.clone()
     }
 
-    /// The provider under its name here, if the profile names one.
+    /// The provider that the profile names, if any, with an alias resolved to amp's name for it.
     pub fn provider(&self, home: &Home) -> Result<Option<String>> {
         let Some((written, place)) = &self.provider else { return Ok(None) };
         provider_called(home, written).map(Some).ok_or_else(|| {
@@ -112,7 +111,7 @@ impl Profile {
             || !theirs.hires.iter().all(may_hire)
     }
 
-    /// Whether it can make a launch run something, or reach further, than its CLI alone would.
+    /// Whether the profile can make a launch run or reach more than the CLI alone would.
     pub fn has_commands(&self) -> bool {
         let role_has = |role: &Role| {
             !(role.launcher.is_empty() && role.mcp_servers.is_empty() && role.options.is_empty())

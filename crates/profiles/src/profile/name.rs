@@ -26,7 +26,7 @@ pub(super) fn without_spaces(title: &str) -> String {
     Vec::from_iter(title.split_whitespace()).join("-")
 }
 
-/// `NAME.md`, `NAME.agent.md` or `NAME/agent.md`.
+/// Takes a profile's name from a path like `NAME.md`, `NAME.agent.md` or `NAME/agent.md`.
 pub(super) fn of_file(file: &Path) -> String {
     let folder = file.parent().and_then(Path::file_name);
     let is_named = file.file_name().is_some_and(|name| name.eq_ignore_ascii_case("agent.md"));

@@ -23,23 +23,23 @@ const ALIASES: [(&str, &str); 5] = [
     ("permissions", "permission"),
 ];
 
-/// Only for people and for searches.
+/// Keys that only describe a profile to people, and that amp ignores.
 const REMARKS: [&str; 6] =
     ["tags", "capabilities", "specialization", "experiencelevel", "systemprompt", "color"];
 
-/// A slip in one of these would leave an agent with more than it was meant to have.
+/// Misspelling one of these keys would give an agent more rights than its author meant.
 const SAFEGUARDS: [&str; 3] = ["allowedtools", "deniedtools", "launcher"];
 
-/// These speak of tools or permissions, and are known: CAO's limit nothing, and the provider takes
-/// the last.
+/// Keys that look like limits but are harmless. The first two are CAO's and limit nothing, and the
+/// provider itself applies the last.
 const KNOWN_OPTIONS: [&str; 3] = ["toolaliases", "toolssettings", "permissionmode"];
 
 impl Profile {
-    /// `file` names it in errors and, unless it has a `name`, gives it that.
+    /// `file` labels errors, and gives the profile its name if there is no `name` key.
     pub(super) fn parse(file: &Path, scope: Scope, bytes: &[u8]) -> Result<Self> {
         let label = file.display().to_string();
         let text = crate::text::decode(&label, bytes)?;
-        // As a failed download leaves it, it would stand for an agent with every tool.
+        // A failed download leaves an empty file, which would describe an agent with every tool.
         if text.trim().is_empty() && scope != Scope::BuiltIn {
             return Err(err!(BadConfig, "{label} is empty").hint(FORMAT_HINT));
         }
@@ -73,16 +73,14 @@ impl Profile {
         let arguments = fields.read("args", Field::words)?.unwrap_or_default();
         let variables = fields.read("env", Field::texts)?.unwrap_or_default();
         let mcp_servers = fields.read("mcpServers", |it| servers::read(it, &mut warnings))?;
-        let (mcp_servers, options) = (mcp_servers.unwrap_or_default(), options(fields)?);
 
-        let prompt = Some(prompt.join("\n\n")).filter(|prompt| !prompt.is_empty());
         let role = Role {
-            prompt,
-            mcp_servers,
+            prompt: Some(prompt.join("\n\n")).filter(|prompt| !prompt.is_empty()),
+            mcp_servers: mcp_servers.unwrap_or_default(),
             denies_user_servers,
             denied,
             hires,
-            options,
+            options: options(fields)?,
             launcher,
             delivery,
         };
@@ -137,7 +135,7 @@ fn options(fields: Fields) -> Result<BTreeMap<String, Value>> {
     Ok(options)
 }
 
-/// By its name, or by a key below it. A provider's own `…Config` may hold anything.
+/// Judges by the key's name and the keys below it. A provider's `…Config` may hold anything.
 fn looks_like_a_limit(key: &str, field: &Field) -> bool {
     let below = field.fields().unwrap_or_default();
     let limits = ["tools", "allowedTools", "disallowedTools", "permission"];
@@ -145,7 +143,7 @@ fn looks_like_a_limit(key: &str, field: &Field) -> bool {
         || (limits.iter().any(|it| below.get(it).is_some()) && !key.ends_with("config"))
 }
 
-/// A map of `provider` and `model`, or only the `usual` of the two.
+/// Reads a map of `provider` and `model`, or a single value, which is taken as the `usual` key.
 fn engine(field: Field, usual: &str) -> Result<Engine> {
     let (place, mut keys) = (field.place.clone(), field.fields()?);
     let alone = if field.value.is_object() { None } else { field.text()? };

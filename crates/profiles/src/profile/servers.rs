@@ -11,7 +11,7 @@ use crate::front_matter::Field;
 /// Keys by which CLIs take only some of a server's tools.
 const FILTERS: [&str; 4] = ["tools", "includeTools", "excludeTools", "disabledTools"];
 
-/// Without the bus's own, which every launch adds.
+/// Reads the servers, leaving out amp's own, which every launch adds anyway.
 pub(super) fn read(
     field: Field,
     warnings: &mut Vec<String>,
@@ -52,7 +52,7 @@ pub(super) fn read(
     Ok(servers)
 }
 
-/// Ours, or CAO's, which `amp mcp` stands in for however it is run.
+/// Whether this is amp's own server, or CAO's, which `amp mcp` replaces.
 fn is_the_bus(name: &str, server: &McpServer) -> bool {
     let is_caos = |word: &str| word.rsplit('/').next() == Some("cao-mcp-server");
     name == "amp"

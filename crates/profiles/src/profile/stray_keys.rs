@@ -14,7 +14,7 @@ const OPENERS: [&str; 5] = ["name", "description", "provider", "model", "role"];
 const LIMITS: [&str; 5] =
     ["allowedtools", "deniedtools", "disallowedtools", "permissionmode", "sandboxmode"];
 
-/// `body` is the end of `text`.
+/// Refuses a key that stands outside the front matter. `body` must be a suffix of `text`.
 pub(super) fn check(file: &str, text: &str, body: &str) -> Result<()> {
     let lines = Vec::from_iter(body.lines().map(str::trim));
     let found = match front_matter::is_in(text) {
@@ -24,21 +24,21 @@ pub(super) fn check(file: &str, text: &str, body: &str) -> Result<()> {
     };
     let Some(index) = found else { return Ok(()) };
     let line = line_at(text, text.len() - body.len()) + index;
-    Err(err!(
+    let shown = amp_mesh_protocol::excerpt(lines[index], 40);
+    let error = err!(
         BadConfig,
-        "{file}, line {line}: {:?} is outside the front matter, so it would have no effect",
-        amp_mesh_protocol::excerpt(lines[index], 40)
-    )
-    .hint(
+        "{file}, line {line}: {shown:?} is outside the front matter, so it would have no effect"
+    );
+    Err(error.hint(
         "start the file with a line of `---`, the keys as YAML, and another line of `---`; if this \
          is meant as prompt, reword it",
     ))
 }
 
-/// A key of a limit that has slipped into the text of another, by an indent or a lost line end.
+/// Finds a limit's key that a stray indent or a lost line end has made part of `description`.
 pub(super) fn swallowed_by(description: &str) -> Option<&str> {
     let starts = description.match_indices(char::is_whitespace).map(|(at, gap)| at + gap.len());
-    // A description is short, and a long one must not cost its length for each of its words.
+    // Only 200 bytes are examined per word, so that a long description is not quadratic.
     let rest = |at: usize| &description[at..description.floor_char_boundary(at + 200)];
     starts.map(rest).find_map(|rest| {
         let lines = Vec::from_iter(rest.lines().map(str::trim).take(2));
@@ -57,7 +57,7 @@ fn after_the_front_matter(lines: &[&str]) -> Option<usize> {
     (0..top).find(|&at| is_lower_case(lines[at]) && is_limit(&lines[at..]))
 }
 
-/// Its first `---` is missing, mangled, or has something above it.
+/// Finds front matter whose first `---` is missing or mangled, or has text above it.
 fn lost_front_matter(lines: &[&str]) -> Option<usize> {
     let is_opener = |at: usize| {
         is_lower_case(lines[at]) && key_of(lines[at]).is_some_and(|it| OPENERS.contains(&&*it.0))

@@ -5,8 +5,8 @@ use amp_mesh_providers::Ability::*;
 
 use crate::front_matter::spelling;
 
-/// By their [`spelling`]. Those with no ability only plan, ask or delegate, and a CLI's subagents
-/// are denied what it is.
+/// The tools that each set of abilities covers, by [`spelling`]. The last group needs none: its
+/// tools only plan, ask or delegate, and subagents inherit the CLI's limits.
 const NAMES: [(&[Ability], &str); 8] = [
     (&Ability::ALL, "all"),
     (&[FsRead, FsList, FsWrite], "fs"),

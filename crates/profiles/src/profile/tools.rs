@@ -1,4 +1,4 @@
-//! From the keys that speak of tools to what the agent is denied.
+//! Works out what an agent is denied, from the profile's keys about tools.
 //!
 //! amp allows a kind of tool wholly or not at all, so a rule that is finer than that denies the
 //! whole kind. Where several keys speak, the agent gets only what all of them allow.
@@ -30,7 +30,7 @@ pub(super) struct Tools {
     pub denies_user_servers: bool,
     pub is_supervisor: bool,
     pub warnings: Vec<String>,
-    /// Why it cannot be launched: the agent would have more than the file means it to.
+    /// Why the profile cannot be launched: its agent would have more rights than the file allows.
     pub obstacle: Option<Error>,
 }
 
@@ -42,9 +42,7 @@ impl Tools {
     pub(super) fn take_from(fields: &mut Fields) -> Result<Self> {
         let mut tools = Self::default();
         for key in ["allowedTools", "tools"].into_iter().filter(|key| fields.is_blank(key)) {
-            tools
-                .warnings
-                .push(format!("`{key}` has no value, and limits nothing; [] allows no tool"));
+            tools.warn(format!("`{key}` has no value, and limits nothing; [] allows no tool"));
         }
         if let Some((role, place)) = fields.text("role")? {
             tools.role(&role, &place);
@@ -83,6 +81,10 @@ impl Tools {
         Ok(tools)
     }
 
+    fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
     fn role(&mut self, role: &str, place: &Place) {
         self.is_supervisor = role.eq_ignore_ascii_case(SUPERVISOR);
         match ROLES.iter().find(|(name, _)| name.eq_ignore_ascii_case(role)) {
@@ -109,11 +111,13 @@ impl Tools {
                 Tool::Part(abilities) if abilities.iter().any(|it| !granted.contains(it)) => {
                     self.warn_of_a_part(name, abilities);
                 }
-                Tool::Unknown if name.starts_with('@') => self
-                    .warnings
-                    .push(format!("{name} cannot be singled out: a server gives all its tools")),
+                Tool::Unknown if name.starts_with('@') => {
+                    self.warn(format!(
+                        "{name} cannot be singled out: a server gives all its tools"
+                    ));
+                }
                 Tool::Unknown => {
-                    self.warnings.push(format!("the tool {name:?} is unknown, and allows nothing"));
+                    self.warn(format!("the tool {name:?} is unknown, and allows nothing"))
                 }
                 _ => {}
             }
@@ -126,12 +130,11 @@ impl Tools {
         Ok(())
     }
 
-    /// Unless it `is_whole`, the file allows some uses of the tool, or has it ask first.
+    /// `is_whole` is false if the file allows some uses of the tool, or wants it to ask first.
     fn deny(&mut self, name: &str, is_whole: bool, place: &Place) {
         match Tool::named(name) {
             Tool::Whole([]) | Tool::Part([]) => {
-                self.warnings
-                    .push(format!("{name} cannot be limited, and stays as the CLI has it"));
+                self.warn(format!("{name} cannot be limited, and stays as the CLI has it"));
             }
             Tool::Whole(abilities) if is_whole => self.denied.extend(abilities),
             Tool::Whole(abilities) | Tool::Part(abilities) => {
@@ -148,13 +151,13 @@ impl Tools {
 
     fn warn_of_a_part(&mut self, name: &str, abilities: &[Ability]) {
         let kinds = Vec::from_iter(abilities.iter().map(|it| it.as_str())).join(", ");
-        self.warnings.push(format!(
+        self.warn(format!(
             "amp cannot keep the finer rule for {name}, so all of {kinds} is denied; a rule that \
              plainly allows it gives all of it"
         ));
     }
 
-    /// The shapes that OpenCode has had, and the lists of Claude Code's settings.
+    /// Reads permissions in any of OpenCode's formats, or as the lists in Claude Code's settings.
     fn permissions(&mut self, field: Field) -> Result<()> {
         let mut rules = Vec::new();
         match &field.value {
@@ -192,7 +195,7 @@ impl Tools {
                 (Effect::Deny, true) => has_default = true,
                 (Effect::Partly, true) => {
                     has_default = true;
-                    self.warnings.push("only the tools that are plainly allowed are kept".into());
+                    self.warn("only the tools that are plainly allowed are kept".into());
                 }
                 (effect, false) => self.deny(&tool, effect == Effect::Deny, &field.place),
             }

@@ -15,14 +15,14 @@ use crate::PROJECT_DIR;
 use crate::git::{GIT_ENDS_WITHIN, git};
 use crate::repository::Repository;
 
-/// Several others may be ahead, each for as long as git takes.
+/// How long to wait for the lock. Several processes may be ahead, each running git.
 const TURN_WITHIN: Duration = GIT_ENDS_WITHIN.saturating_mul(3);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Worktree {
     /// The main checkout.
     repository: PathBuf,
-    /// Inside that, because CLIs trust a directory together with all that is below it.
+    /// The path is inside the main checkout, because CLIs trust all that is below a trusted folder.
     pub path: PathBuf,
     pub branch: String,
     /// The commit that the branch starts from.
@@ -72,7 +72,7 @@ impl Worktree {
         Ok((Self { repository, path, branch, base: base.into(), source: Some(top.into()) }, inside))
     }
 
-    /// In the agent's mailbox.
+    /// The name of the file in the agent's mailbox that records its worktree.
     pub const FILE: &str = "worktree.json";
 
     pub fn of(home: &Home, name: &Name) -> Result<Option<Self>> {
@@ -115,17 +115,17 @@ impl Worktree {
         })
     }
 
-    /// Since the branch began. Work that no diff can show is named at the end.
+    /// The diff since the branch began. Work that no diff can show is named at the end.
     pub async fn changes(&self) -> Result<String> {
         let mut diff = crate::diff::changes(self.open().await?, Some(self.base.clone())).await?;
         let (checkout, branch) = (self.open().await?, &self.branch);
         let elsewhere = format!("HEAD..refs/heads/{branch}");
-        if checkout.git(&["rev-list", "-1", &elsewhere, "--"]).await.is_ok_and(|it| !it.is_empty())
-        {
+        let ahead = checkout.git(&["rev-list", "-1", &elsewhere, "--"]).await;
+        if ahead.is_ok_and(|it| !it.is_empty()) {
             diff +=
                 &format!("note on the checkout: {branch} has commits that are not checked out\n");
         }
-        for finding in unsaved::inspect(checkout, &self.repository).await?.hidden() {
+        for finding in unsaved::inspect(checkout, &self.repository).await?.hidden {
             diff += &format!("note on the checkout: {finding}\n");
         }
         Ok(diff)
@@ -142,7 +142,7 @@ impl Worktree {
             if let Some(finding) = report.first() {
                 return Ok(Cleared::Kept(finding.into()));
             }
-            // git refuses any checkout that has a submodule.
+            // Without `--force`, git refuses to remove any checkout that has a submodule.
             let force = report.has_submodules.then_some("--force");
             let path = self.path.to_string_lossy();
             git(&self.repository, ["worktree", "remove", &path].into_iter().chain(force)).await?;
@@ -151,7 +151,8 @@ impl Worktree {
         cleared.await.unwrap_or_else(|error| Cleared::Kept(error.message))
     }
 
-    /// git can trip over a checkout that another git is in the middle of adding or removing.
+    /// Takes the repository's lock, since git can fail while another git adds or removes a
+    /// worktree.
     async fn take_turn(&self) -> Result<Lock> {
         let container = container(&self.repository);
         let ignore = container.join(".gitignore");
@@ -166,7 +167,7 @@ impl Worktree {
                 None => tokio::time::sleep(Duration::from_millis(10)).await,
             }
         }
-        Err(err!(Other, "another amp has been at {} for too long", container.display())
+        Err(err!(Other, "another amp has kept {} locked for too long", container.display())
             .hint("look for one that is suspended"))
     }
 }

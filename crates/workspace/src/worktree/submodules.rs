@@ -11,9 +11,9 @@ use amp_mesh_protocol::{IoContext, Result};
 use crate::git::git;
 use crate::repository::Repository;
 
-/// Fills those that are empty in `checkout`, each from the first of the checkouts in `sources` that
-/// has its commit. `scratch` is a free name on the same disk. Returns the paths of those that stay
-/// empty because no source is up to date.
+/// Fills each empty submodule of `checkout` from the first checkout in `sources` that has its
+/// commit. `scratch` is an unused path on the same disk. Returns the paths of the submodules that
+/// stay empty because no source is up to date.
 pub(super) async fn fill(
     checkout: &Path,
     sources: &[&Path],
@@ -46,7 +46,7 @@ pub(super) async fn fill(
     Ok(stale)
 }
 
-/// It gets its place only once it is whole.
+/// Clones into `scratch` and then renames it, so that `target` never holds a partial clone.
 async fn copy(source: &Repository, commit: &str, target: &Path, scratch: &Path) -> Result<()> {
     let _ = fs::remove_dir_all(scratch);
     let clone = ["-c", "protocol.file.allow=always", "clone", "--no-checkout", "--origin=origin"];

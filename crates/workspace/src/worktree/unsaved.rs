@@ -7,16 +7,17 @@ use amp_mesh_protocol::Result;
 
 use crate::repository::{Repository, leaves};
 
-/// These hold whatever the checkout's settings say. A submodule's files get a look of their own.
+/// These options override the checkout's settings. Each submodule is inspected separately.
 const STATUS: [&str; 5] =
     ["status", "--porcelain", "--untracked-files=normal", "--ignored", "--ignore-submodules=dirty"];
 
 /// What would be lost, in sentences about the checkout.
 #[derive(Default)]
 pub(super) struct Report {
-    /// A diff shows these.
+    /// The findings that a diff shows.
     changes: Vec<String>,
-    hidden: Vec<String>,
+    /// The findings that a diff does not show.
+    pub hidden: Vec<String>,
     pub has_submodules: bool,
 }
 
@@ -24,14 +25,9 @@ impl Report {
     pub(super) fn first(&self) -> Option<&str> {
         self.changes.iter().chain(&self.hidden).next().map(String::as_str)
     }
-
-    /// What a diff of its files does not show.
-    pub(super) fn hidden(&self) -> &[String] {
-        &self.hidden
-    }
 }
 
-/// `main` is the checkout that stays. Its submodules may have the commits of those in `checkout`.
+/// `main` is the checkout that stays. A submodule's commits are safe if its copy there has them.
 pub(super) async fn inspect(checkout: Repository, main: &Path) -> Result<Report> {
     let (mut report, top) = (Report::default(), checkout.top.clone());
     if checkout.git(&["symbolic-ref", "--quiet", "HEAD"]).await.is_err() {
@@ -64,21 +60,21 @@ pub(super) async fn inspect(checkout: Repository, main: &Path) -> Result<Report>
             match Repository::at(&folder).await? {
                 Some(submodule) => waiting.push(submodule),
                 None if leaves(&folder, |_| false).is_ok_and(|files| files.is_empty()) => {}
-                None => report
-                    .changes
-                    .push(format!("{it} has files in the uninitialised submodule {name}")),
+                None => {
+                    let finding = format!("{it} has files in the uninitialised submodule {name}");
+                    report.changes.push(finding);
+                }
             }
         }
         let git_dir = repository.git(&["rev-parse", "--absolute-git-dir"]).await?;
         seen.git_dirs.insert(git_dir.trim_end_matches('\n').into());
         seen.tops.insert(repository.top);
     }
-    // Only where nothing else keeps the checkout, since a folder such as `target` is slow to search.
-    if report.first().is_none() {
-        let other = seen.other_repository(&top)?;
-        report
-            .hidden
-            .extend(other.map(|it| format!("it has another repository, {}", it.display())));
+    // This search is slow in a folder such as `target`, so it runs only if nothing else was found.
+    if report.first().is_none()
+        && let Some(other) = seen.other_repository(&top)?
+    {
+        report.hidden.push(format!("it has another repository, {}", other.display()));
     }
     Ok(Report { has_submodules: seen.tops.len() > 1, ..report })
 }
@@ -91,8 +87,8 @@ struct Seen {
 }
 
 impl Seen {
-    /// `git status` does not show one that was made in a tracked folder. Nor does it show what git
-    /// keeps of a submodule that was taken out, or of a worktree that was added to a submodule.
+    /// Finds a repository that `git status` does not show: one made in a tracked folder, or what
+    /// git keeps of a removed submodule or of a worktree that was added to a submodule.
     fn other_repository(&self, top: &Path) -> Result<Option<PathBuf>> {
         let is_git = |path: &Path| path.ends_with(".git");
         let is_seen = |git: &Path| git.parent().is_some_and(|top| self.tops.contains(top));
@@ -107,8 +103,8 @@ impl Seen {
     }
 }
 
-/// A commit that was made on a detached `HEAD` and then left. Only this checkout's own log
-/// remembers it, unlike one that was amended or rebased, which its branch's log has too.
+/// Finds a commit that was made on a detached `HEAD` and then left, so that only this checkout's
+/// reflog has it. An amended or rebased commit does not count, since its branch's reflog has it.
 async fn stray_commit(checkout: &Repository) -> Result<Option<String>> {
     let log = ["log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs"];
     let moves = checkout.git(&[&log[..], &["HEAD", "--"]].concat()).await?;
