@@ -7,11 +7,11 @@ use serde_json::Value;
 use crate::api::{Request, Rights, RightsChange};
 use crate::node::Node;
 use crate::status::GLANCE;
-use crate::{Mesh, enrolment};
+use crate::{Mesh, enrolment, nats_duty};
 
 impl Mesh {
     pub async fn answer(&self, request: Request) -> Result<Frame> {
-        // A client takes the other code for a broker that is restarting, and would ask again.
+        // A client takes `Unreachable` to mean that its broker is restarting, and would ask again.
         self.carry_out(request).await.map_err(|error| match error.code {
             ErrorCode::Unreachable => Error { code: ErrorCode::HostAbsent, ..error },
             _ => error,
@@ -36,7 +36,7 @@ impl Mesh {
             }
             Request::Invite { lasts } => response(self.node()?.invite(lasts)?),
             Request::Nats { settings } => {
-                response(crate::nats_duty::configure(&*self.node()?, settings).await?)
+                response(nats_duty::configure(&*self.node()?, settings).await?)
             }
             Request::Hosts => response(self.node()?.hosts().await),
             Request::Agents => response(self.node()?.agents().await?),
@@ -91,7 +91,7 @@ impl Node {
         })
     }
 
-    /// Returns the hosts that only the revoked one had vouched for.
+    /// Returns the hosts that the revoked one had vouched for and that this host had not.
     async fn revoke(&self, host: &Name) -> Result<Vec<Name>> {
         let id = self.host_named(host)?;
         let guests = self.update(|membership, now| {
@@ -112,10 +112,7 @@ impl Node {
 
     fn rotate(&self) -> Result<()> {
         let lasts = self.settings.current().mail.ttl;
-        self.update(|membership, now| {
-            membership.members.rotate(&SecretKey::generate(), now, now + lasts);
-            Ok(())
-        })?;
+        self.amend(|ours, now| ours.members.rotate(&SecretKey::generate(), now, now + lasts))?;
         self.use_new_key()
     }
 }

@@ -14,9 +14,8 @@ use tokio::sync::SemaphorePermit;
 
 use crate::api::{AdmittedCall, AgentStatus, Call};
 use crate::node::Node;
-use crate::unreachable;
 
-/// A launch waits for a checkout and for the program.
+/// How long a hire may take. It has to wait for a checkout and for the program to start.
 pub(crate) const HIRE_WITHIN: Duration = Duration::from_secs(120);
 
 /// How long a wait for a state lasts before it is answered anyway.
@@ -27,10 +26,10 @@ const MAILBOX_ANSWERS_WITHIN: Duration = Duration::from_millis(1500);
 impl Node {
     pub(crate) async fn answer_call(&self, host: HostId, call: Call) -> Result<Frame> {
         let membership = self.membership();
-        let (members, rights) =
-            (&membership.members, membership.rights.get(&host).cloned().unwrap_or_default());
-        let asker =
-            members.name_of(members.get(host).ok_or_else(|| unreachable("it is no member"))?);
+        let members = &membership.members;
+        let rights = membership.rights.get(&host).cloned().unwrap_or_default();
+        let asker = members.name_of(members.require(host)?);
+        let directory = Directory(&self.home);
         let denied = |what: &str, flags: &str| {
             let here = &members.own().name;
             Err(err!(NotAllowed, "{here} does not let {asker} {what}")
@@ -46,7 +45,7 @@ impl Node {
                 denied("peek at its panes", "--peek yes")
             }
             Call::Presence { name, until, with_screen } => {
-                Directory(&self.home).card(&name)?;
+                directory.card(&name)?;
                 let mut mailbox = Client::impatient(&self.home, &name);
                 if !until.is_empty()
                     && let Ok(_turn) = self.long_polls.try_acquire()
@@ -58,7 +57,7 @@ impl Node {
                 response((&presence, until.contains(&presence.state)))
             }
             Call::StatusFeed { after } => {
-                let (_turn, patience) = self.dashboards_turn();
+                let (_turn, patience) = self.dashboard_permit();
                 let mut roll = self.status_feed.roll(after, patience).await;
                 roll.entries.retain(|entry| entry.is_agent);
                 for entry in roll.entries.iter_mut().filter(|_| !rights.tasks) {
@@ -67,29 +66,23 @@ impl Node {
                 response(roll)
             }
             Call::Screen { name, known } => {
-                let (_turn, patience) = self.dashboards_turn();
-                Directory(&self.home).card(&name)?;
+                let (_turn, patience) = self.dashboard_permit();
+                directory.card(&name)?;
                 let mut mailbox = Client::impatient(&self.home, &name);
                 response(within(patience, mailbox.screen(known)).await.ok())
             }
             Call::Brakes { name, adjustments } => {
                 name.require_agent()?;
-                let parent = Directory(&self.home).card(&name)?.lineage.and_then(|it| it.parent);
-                let is_theirs = parent.is_some_and(|it| {
-                    Directory(&self.home)
-                        .recognise(&it)
-                        .is_ok_and(|card| card.host.as_ref() == Some(&asker))
-                });
+                let parent = directory.card(&name)?.lineage.and_then(|it| it.parent);
+                let parent = parent.and_then(|it| directory.recognise(&it).ok());
+                let is_theirs = parent.is_some_and(|card| card.host.as_ref() == Some(&asker));
                 if !(is_theirs || rights.team) {
                     return denied("brake agents that it has not spawned", "--team yes");
                 }
-                // Its clock is not ours.
-                let localise = |it| {
-                    if let Adjustment::Pause(_) = it {
-                        Adjustment::Pause(Timestamp::now())
-                    } else {
-                        it
-                    }
+                // The other host's clock may differ from ours, so a pause is stamped again here.
+                let localise = |adjustment| match adjustment {
+                    Adjustment::Pause(_) => Adjustment::Pause(Timestamp::now()),
+                    other => other,
                 };
                 let adjustments = Vec::from_iter(adjustments.into_iter().map(localise));
                 response(Client::impatient(&self.home, &name).brakes(&adjustments).await?)
@@ -111,8 +104,8 @@ impl Node {
         }
     }
 
-    /// How long a dashboard's call may wait for news. Past their number, they only look in.
-    fn dashboards_turn(&self) -> (Option<SemaphorePermit<'_>>, Duration) {
+    /// How long a dashboard's call may wait for news. Without a free permit, it waits only briefly.
+    fn dashboard_permit(&self) -> (Option<SemaphorePermit<'_>>, Duration) {
         let turn = self.dashboards.try_acquire().ok();
         let patience =
             if turn.is_some() { StatusFeed::HEARTBEAT } else { Duration::from_millis(250) };
@@ -132,13 +125,10 @@ impl Node {
         join_all(Directory(&self.home).agents().into_iter().map(describe)).await
     }
 
-    /// Profiles, panes and tasks are the command line's business.
+    /// Runs the call in an `amp` process, since this crate knows no profiles, panes or tasks.
     async fn run_in_api(&self, admitted: &AdmittedCall) -> Result<Value> {
         let _turn = self.api_calls.acquire().await;
-        within(
-            HIRE_WITHIN,
-            daemon::consult(daemon::command(&self.home, &["answer-host"]), admitted),
-        )
-        .await
+        let command = daemon::command(&self.home, &["answer-host"]);
+        within(HIRE_WITHIN, daemon::consult(command, admitted)).await
     }
 }

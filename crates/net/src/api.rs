@@ -27,13 +27,13 @@ pub enum Request {
         name: Name,
         reach: Reach,
     },
-    /// `name` is ours and `remote_name` the other's, for whichever is not in the mesh yet.
+    /// `name` is for this host and `remote_name` for the other, if they are not in the mesh yet.
     Ssh {
         link: SshLink,
         name: Option<Name>,
         remote_name: Option<Name>,
     },
-    /// What that asks of the other host. `name` is for it, if it needs one.
+    /// What [`Request::Ssh`] sends to the other host, which takes `name` if it has none yet.
     Enrol {
         record: Signed<HostRecord>,
         name: Option<Name>,
@@ -44,7 +44,7 @@ pub enum Request {
     },
     Hosts,
     Agents,
-    /// The one that mail would take now, untested.
+    /// The route that mail to `host` would take now. The route is not tested.
     Route {
         host: Name,
     },
@@ -89,22 +89,22 @@ pub enum Listen {
     #[default]
     Anywhere,
     At(SocketAddr),
-    /// It only dials out.
+    /// The host opens no port, and only dials out.
     Nowhere,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SshLink {
     pub destination: String,
-    /// The broker may have been started with another `PATH`, and before the user's key agent.
+    /// Both paths are kept because the broker may have another `PATH` and no SSH agent.
     pub ssh: PathBuf,
     pub agent_socket: Option<PathBuf>,
-    /// Both are paths on the other host.
+    /// `amp` and `home` are paths on the other host.
     pub amp: Option<String>,
     pub home: Option<String>,
 }
 
-/// Secrets stay in their files.
+/// Holds only the paths of secrets, never the secrets themselves.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NatsSettings {
@@ -125,10 +125,10 @@ pub struct NatsSettings {
 pub struct Rights {
     pub tasks: bool,
     pub peek: bool,
-    /// Its board, roles, notes, topics and gateways.
+    /// Whether it may use this host's board, roles, notes, topics and gateways.
     pub team: bool,
     pub spawn: Consent,
-    /// What it may spawn. If there are none, any of the user's own and the built-in ones.
+    /// The profiles that it may spawn. Empty allows all of the user's own and the built-in ones.
     pub profiles: BTreeSet<String>,
 }
 
@@ -148,7 +148,7 @@ pub struct RightsChange {
     pub profiles: Option<BTreeSet<String>>,
 }
 
-/// From one host to another.
+/// A request from one host to another.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
@@ -156,18 +156,18 @@ pub enum Call {
     Ping,
     Record,
     Agents,
-    /// As a mailbox's request, but after some seconds it is answered whatever the state.
+    /// Waits for one of the `until` states, but is answered after some seconds in any case.
     Presence {
         name: Name,
         until: Vec<AgentState>,
         with_screen: bool,
     },
-    /// As the broker's request, for agents alone. Their tasks need the right to see those.
+    /// The status feed, with agents only. Their tasks are left out without the `tasks` right.
     #[serde(rename = "census")]
     StatusFeed {
         after: u64,
     },
-    /// As a mailbox's request, but after some seconds it is answered with null.
+    /// Waits for a screen other than the `known` one, or is answered with null after some seconds.
     Screen {
         name: Name,
         known: Option<u32>,
@@ -193,15 +193,15 @@ pub enum Call {
     },
 }
 
-/// All that another host has a say in, which is nothing of the command line.
+/// All that another host may choose about a hire. It has no say in the worker's command line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HireRequest {
     pub profile: String,
-    /// Without one, it is named after its profile and its task.
+    /// Without a name, the worker is named after its profile and its task.
     pub name: Option<Name>,
     /// The mailbox that asks, on the asking host.
     pub by: Name,
-    /// The order that it will be sent. Without one, it stays.
+    /// The order that the worker will be sent. A worker without one stays until it is removed.
     pub task: Option<MessageId>,
     pub worktree: bool,
     /// The asker's CLI asks before it acts, so the worker's must too.
@@ -220,7 +220,7 @@ impl HireRequest {
 pub struct AdmittedCall {
     pub host: Name,
     pub needs_approval: bool,
-    /// It may see what our agents ask of each other.
+    /// Whether the host may see what our agents ask of each other.
     pub sees_others: bool,
     pub call: Call,
 }
@@ -264,7 +264,7 @@ pub struct AgentStatus {
     pub address: Address,
     pub state: AgentState,
     pub pending: u64,
-    /// Its host does not answer, so this is what it said at `seen_at`, if ever.
+    /// The agent's host does not answer, so these values are from `seen_at`, if there is one.
     pub stale: bool,
     pub seen_at: Option<Timestamp>,
 }

@@ -19,7 +19,7 @@ use crate::unreachable;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 
-/// A clock is read no better than this over a network, and expiry needs no more.
+/// A smaller change of skew is ignored: network delay hides it, and expiry does not need it.
 const SKEW_STEP: Duration = Duration::from_secs(2);
 
 impl Node {
@@ -34,7 +34,7 @@ impl Node {
             (neighbour, state.nats_for(host).filter(|_| !state.table.contains_key(&host)))
         };
         match (neighbour, nats) {
-            // The link itself proves and hides it.
+            // A direct link is authenticated and encrypted, so the frame needs no sealing.
             (Some(link), _) => link.ask(&forward).await,
             (_, Some(nats)) => nats.park(host, &self.seal(&self.note(host, &forward), host)?).await,
             _ => self.exchange(host, &forward).await,
@@ -44,17 +44,14 @@ impl Node {
     pub(crate) async fn call<T: DeserializeOwned>(&self, host: HostId, call: &Call) -> Result<T> {
         let request = Frame::json(FrameKind::REQUEST, call);
         let asking = async {
-            // The first answer may only tell us its epoch.
+            // A `HELLO` only tells us the host's current epoch, so we ask again with that.
             match self.exchange(host, &request).await? {
                 answer if answer.kind == FrameKind::HELLO => self.exchange(host, &request).await,
                 answer => Ok(answer),
             }
         };
-        let patience = if matches!(call, Call::Hire(_) | Call::Verb { .. }) {
-            HIRE_WITHIN
-        } else {
-            ANSWER_WITHIN
-        };
+        let is_slow = matches!(call, Call::Hire(_) | Call::Verb { .. });
+        let patience = if is_slow { HIRE_WITHIN } else { ANSWER_WITHIN };
         within(patience, asking).await?.of_kind(FrameKind::RESPONSE)?.parse_json()
     }
 
@@ -80,7 +77,7 @@ impl Node {
 
     fn seal(&self, note: &Note, to: HostId) -> Result<Frame> {
         let members = &self.membership().members;
-        note.seal(&members.key(), members.get(to).ok_or_else(|| unreachable("it is no member"))?)
+        note.seal(&members.key(), members.require(to)?)
     }
 
     async fn exchange(&self, host: HostId, frame: &Frame) -> Result<Frame> {
@@ -99,7 +96,7 @@ impl Node {
             .and_then(|it| it.open(&self.membership().members, Timestamp::now()));
         let mut answer = opened.map_err(|error| self.refuse(&error))?;
         if (answer.from, answer.call, answer.is_answer) != (host, note.call, true) {
-            return Err(self.refuse(&err!(BadSignature, "an answer is to another call")));
+            return Err(self.refuse(&err!(BadSignature, "the answer belongs to another call")));
         }
         self.state().their_epochs.insert(host, answer.epoch);
         self.compare_clocks(host, answer.at, began.elapsed());
@@ -127,10 +124,8 @@ impl Node {
     ) -> Result<Frame> {
         let mut parcel = Parcel::of(frame)?;
         if parcel.to != self.id {
-            let link = self
-                .state()
-                .link_towards(parcel.to)
-                .filter(|_| neighbour.is_some() && parcel.hops_left > 1);
+            let may_relay = neighbour.is_some() && parcel.hops_left > 1;
+            let link = self.state().link_towards(parcel.to).filter(|_| may_relay);
             let link = link.ok_or_else(|| unreachable("the relay has no route there"))?;
             parcel.hops_left -= 1;
             let passed =
@@ -142,7 +137,7 @@ impl Node {
         let freshness =
             (request.kind == FrameKind::REQUEST).then(|| self.state().epoch.judge(&note));
         let answer = match freshness {
-            // A mailbox takes mail only once, however often it comes.
+            // Mail needs no replay check, because a mailbox stores each message only once.
             None => self.deliver(note.from, &request).await.inspect_err(|it| self.note_drop(it)),
             Some(Freshness::Fresh) => {
                 async { self.answer_call(note.from, request.parse_json()?).await }.await
@@ -157,13 +152,13 @@ impl Node {
         self.seal(&note.answer(epoch, &Frame::answering(answer)), note.from)
     }
 
-    /// For a parcel that was left with NATS. Its receipt goes back by whatever route there is.
+    /// Delivers a parcel that was left with NATS, and returns its receipt by any route.
     pub(crate) async fn on_parked(&self, frame: &Frame) -> Result<()> {
         let mut note = self.open_request(&Parcel::of(frame)?, None, frame.payload.len())?;
         let answer = self.deliver(note.from, &note.take_frame()).await?;
         if answer.kind == FrameKind::RECEIPT {
             let receipt: Signed<Receipt> = decode(&answer.payload)?;
-            // If it is lost, the sender posts again.
+            // If the receipt is lost, the sender posts again.
             let _ = within(ANSWER_WITHIN, self.carry(receipt.unverified()?.sender, &answer)).await;
         }
         Ok(())
@@ -189,9 +184,7 @@ impl Node {
         let listing = listings.find(|listing| listing.key == forward.to);
         let listing = listing.ok_or_else(|| err!(UnknownAddress, "no such mailbox is here"))?;
         let inward = Forward::wrap(forward.to, Some(host), forward.into_frame());
-        amp_mesh_link::connect(&self.home.mailbox(&listing.name).socket())
-            .await?
-            .exchange(&inward)
-            .await
+        let socket = self.home.mailbox(&listing.name).socket();
+        amp_mesh_link::connect(&socket).await?.exchange(&inward).await
     }
 }

@@ -1,4 +1,4 @@
-//! A sidecar's own connections to the sidecars of other hosts, and its broker as the other way.
+//! A sidecar's own connections to the sidecars of other hosts, with its broker as the fallback.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{Ipv6Addr, SocketAddr};
@@ -16,18 +16,18 @@ use tokio::task::JoinSet;
 use crate::gate::Gate;
 use crate::{locked, unreachable};
 
-/// Connections, dials and handshakes. Past it, mail goes through the brokers.
+/// The most connections, dials and handshakes at once. Further mail goes through the brokers.
 const CONNECTIONS: usize = 64;
 
 /// A connection that has carried no mail for this long is closed, so that a quiet sidecar sleeps.
 const UNUSED_FOR: Duration = Duration::from_secs(300);
 
-/// Where no direct path exists, it is tried this often, doubling up to the second.
+/// The pause between failed dials starts at `FIRST_REDIAL` and doubles up to `LONGEST_REDIAL`.
 const FIRST_REDIAL: Duration = Duration::from_secs(1);
 const LONGEST_REDIAL: Duration = Duration::from_secs(120);
 
-/// A connection gets this long to answer, and a second more for each so many bytes. Then the brokers
-/// are tried as well, which does no harm, since a mailbox takes mail only once.
+/// A connection gets this long to answer, plus a second for each `SLOW_LINK_BYTES`. Then the
+/// brokers are tried as well, which does no harm, since a mailbox takes mail only once.
 const HEAD_START: Duration = Duration::from_secs(2);
 const SLOW_LINK_BYTES: usize = 50_000;
 
@@ -109,7 +109,7 @@ impl Direct {
         Ok(state.endpoint.insert(endpoint).clone())
     }
 
-    /// Returns whether there was room for it.
+    /// Spawns `task` unless the limit is reached, and returns whether it did.
     fn start(&self, task: impl Future<Output = ()> + Send + 'static) -> bool {
         let tasks = &mut self.state().tasks;
         while tasks.try_join_next().is_some() {}
@@ -122,10 +122,8 @@ impl Direct {
             self.start(async move {
                 let admitted = incoming.establish().await.and_then(|(channel, proven)| {
                     let roster = direct.roster();
-                    let listed = roster
-                        .iter()
-                        .flat_map(|it| it.cards())
-                        .find(|(_, it)| it.current_key() == proven);
+                    let mut cards = roster.iter().flat_map(|it| it.cards());
+                    let listed = cards.find(|(_, card)| card.current_key() == proven);
                     listed.map(|(_, card)| (channel, card.key, proven)).ok_or_else(unwelcome)
                 });
                 match admitted {
@@ -156,13 +154,10 @@ impl Direct {
                 Ok((channel, _)) => direct.attend(peer, key, channel).await,
                 Err(error) => {
                     tracing::debug!(%error, "no direct path");
-                    let failed = Peer::Unreachable {
-                        until: Instant::now()
-                            + Backoff::new(FIRST_REDIAL, LONGEST_REDIAL).pause(failures),
-                        failures,
-                        addresses,
-                    };
-                    // It may have reached us meanwhile.
+                    let pause = Backoff::new(FIRST_REDIAL, LONGEST_REDIAL).pause(failures);
+                    let failed =
+                        Peer::Unreachable { until: Instant::now() + pause, failures, addresses };
+                    // The peer may have connected to us meanwhile.
                     if let Some(entry @ Peer::Dialling) = direct.state().peers.get_mut(&peer) {
                         *entry = failed;
                     }
@@ -176,9 +171,8 @@ impl Direct {
     /// Serves a connection, whoever dialled it, and uses it for our own mail too.
     async fn attend(&self, peer: PublicKey, proven: PublicKey, channel: Channel) {
         channel.admit();
-        self.state()
-            .peers
-            .insert(peer, Peer::Open { channel: channel.clone(), proven, used_at: Instant::now() });
+        let open = Peer::Open { channel: channel.clone(), proven, used_at: Instant::now() };
+        self.state().peers.insert(peer, open);
         self.0.dialled.notify_waiters();
         let unused = async {
             loop {
@@ -193,9 +187,9 @@ impl Direct {
             _ = channel.serve(move |frame| direct.clone().answer(peer, proven, frame)) => {}
             () = unused => channel.close(),
         }
-        self.state()
-            .peers
-            .retain(|_, it| !matches!(it, Peer::Open { channel: open, .. } if open.is(&channel)));
+        let is_this =
+            |it: &Peer| matches!(it, Peer::Open { channel: open, .. } if open.is(&channel));
+        self.state().peers.retain(|_, it| !is_this(it));
     }
 
     async fn answer(
@@ -208,19 +202,15 @@ impl Direct {
             let (frame, mailbox) = (frame?, &self.0.mailbox);
             let host =
                 self.roster().and_then(|it| host_of(&it, peer, proven)).ok_or_else(unwelcome)?;
-            self.state().gate.admit(
-                host,
-                frame.payload.len(),
-                &mailbox.config().peers,
-                Instant::now(),
-            )?;
+            let bytes = frame.payload.len();
+            self.state().gate.admit(host, bytes, &mailbox.config().peers, Instant::now())?;
             self.open_channel(peer);
             mailbox.answer_host(host, frame).await
         };
         answering.await.inspect_err(|error| self.state().gate.note(error))
     }
 
-    /// Counts as a use.
+    /// Returns the open connection to `peer`, and marks it as just used.
     fn open_channel(&self, peer: PublicKey) -> Option<Channel> {
         let mut state = self.state();
         let Peer::Open { channel, used_at, .. } = state.peers.get_mut(&peer)? else { return None };
@@ -276,7 +266,7 @@ impl Direct {
     }
 }
 
-/// `None` once its host is revoked, or it has another key than the `proven` one.
+/// The host of `peer`. `None` once that host is revoked, or `peer` has rotated the `proven` key.
 fn host_of(roster: &Roster, peer: PublicKey, proven: PublicKey) -> Option<HostId> {
     roster.holder_of(peer).filter(|(_, card)| card.current_key() == proven).map(|(host, _)| host.id)
 }

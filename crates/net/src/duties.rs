@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_mailbox::catch_panic;
 use amp_mesh_protocol::{Backoff, HostId, Result};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
 
 use crate::api::Call;
 use crate::membership::Membership;
@@ -31,10 +32,7 @@ impl Node {
                 if let Err(error) = self.describe() {
                     tracing::debug!(%error, "cannot bring our record up to date");
                 }
-                if tokio::time::timeout(DESCRIBE_EVERY, self.roster_changed.notified())
-                    .await
-                    .is_ok()
-                {
+                if timeout(DESCRIBE_EVERY, self.roster_changed.notified()).await.is_ok() {
                     self.tell_mailboxes().await;
                 }
             }
@@ -67,7 +65,7 @@ impl Node {
     async fn perform(self: Arc<Self>, duty: Duty) -> Infallible {
         const FIRST_PAUSE: Duration = Duration::from_millis(100);
         let longest = Duration::from_secs(if matches!(duty, Duty::Ssh(_)) { 10 } else { 2 });
-        let mut failures = 0;
+        let mut failures = 0_u32;
         loop {
             let began = Instant::now();
             let attempt = async {
@@ -81,13 +79,12 @@ impl Node {
             };
             let Err(error) = catch_panic(attempt).await.and_then(|ended| ended);
             self.note_attempt(duty, Err(error));
-            failures =
-                if began.elapsed() > 10 * longest { 0 } else { u32::saturating_add(failures, 1) };
-            tokio::time::sleep(Backoff::new(FIRST_PAUSE, longest).pause(failures)).await;
+            failures = if began.elapsed() > 10 * longest { 0 } else { failures.saturating_add(1) };
+            sleep(Backoff::new(FIRST_PAUSE, longest).pause(failures)).await;
         }
     }
 
-    /// Every answer tells us the host's time.
+    /// Pings the host now and then. Every answer carries its time, which updates the known skew.
     async fn follow_clock(&self, host: HostId) -> Result<Infallible> {
         loop {
             let by_link = |state: &State| state.table.contains_key(&host);
@@ -97,8 +94,7 @@ impl Node {
             if linked {
                 answered?;
             }
-            let _ = tokio::time::timeout(PING_EVERY, self.until(|state| by_link(state) != linked))
-                .await;
+            let _ = timeout(PING_EVERY, self.until(|state| by_link(state) != linked)).await;
         }
     }
 }
@@ -109,7 +105,7 @@ fn duties(membership: &Membership) -> BTreeSet<Duty> {
     duties.extend(nats.as_ref().map(|_| Duty::Nats));
     for host in members.others() {
         duties.insert(Duty::Clock(host.id));
-        // It could be reached once, which the ones below may never have been.
+        // We have reached our sponsor before, which may not be true of the hosts chosen below.
         duties.extend((*sponsor == Some(host.id)).then_some(Duty::Dial(host.id)));
         duties.extend(ssh.contains_key(&host.id).then_some(Duty::Ssh(host.id)));
     }

@@ -11,7 +11,7 @@ use crate::api::{HostStatus, Request, SshLink};
 use crate::membership::Membership;
 use crate::ssh::{self, CONNECT_WITHIN};
 
-/// Makes the two hosts members of one mesh, whichever of them had one, and keeps a link to the other.
+/// Makes the two hosts members of one mesh, whichever had one, and keeps an SSH link open.
 pub(crate) async fn introduce(
     mesh: &Mesh,
     link: SshLink,
@@ -26,11 +26,8 @@ pub(crate) async fn introduce(
         let name = remote_name.clone().filter(|name| ours.members.holder_of(name).is_none());
         let request =
             json!({"mesh": Request::Enrol { record: ours.members.signed(), name, undecided }});
-        let answer = within(
-            CONNECT_WITHIN,
-            remote.ask(&Frame::json(FrameKind::REQUEST, &request), FrameKind::RESPONSE),
-        )
-        .await;
+        let request = Frame::json(FrameKind::REQUEST, &request);
+        let answer = within(CONNECT_WITHIN, remote.ask(&request, FrameKind::RESPONSE)).await;
         answer?.parse_json::<Signed<HostRecord>>()
     };
     let adopt = |ours: &mut Membership, theirs: &Signed<HostRecord>| {
@@ -44,10 +41,7 @@ pub(crate) async fn introduce(
             let mut theirs = enrol(&ours, ours.is_undecided()).await?;
             let their_mesh = theirs.unverified()?.mesh;
             if their_mesh != ours.members.own().mesh && ours.is_undecided() {
-                node.update(|ours, now| {
-                    ours.move_to(their_mesh, now);
-                    Ok(())
-                })?;
+                node.amend(|ours, now| ours.move_to(their_mesh, now))?;
                 theirs = enrol(&node.membership(), false).await?;
             }
             (node.clone(), node.update(|ours, _| adopt(ours, &theirs))?)
@@ -68,11 +62,11 @@ pub(crate) async fn introduce(
         }
     };
     drop(deciding);
-    node.open_doors().await?;
+    node.announce_mesh().await?;
     node.await_link(host).await
 }
 
-/// What the user calls the host, which for an IP address is better than nothing.
+/// Derives a host name from an SSH destination. An IP address gets dashes for its dots.
 fn name_for(destination: &str) -> Option<Name> {
     let host = destination.rsplit('@').next()?.trim_start_matches("ssh://");
     match host.starts_with(|ch: char| ch.is_ascii_digit()) {
@@ -105,11 +99,12 @@ pub(crate) async fn enrol(
             mesh.start(ours, None)?
         }
     };
-    node.open_doors().await?;
+    node.announce_mesh().await?;
     Ok(node.membership().members.signed())
 }
 
-/// Of two meshes, one that is still undecided gives way. If it is theirs, they ask again.
+/// Admits the other host. If the meshes differ, an undecided host moves to the other's mesh; when
+/// that is the asking host, it asks again after moving.
 fn take_in(
     ours: &mut Membership,
     theirs: &Signed<HostRecord>,

@@ -13,7 +13,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 pub(crate) struct Gate {
     /// For each limit, the time up to which the host has used its allowance.
     used_until: HashMap<HostId, [Instant; 3]>,
-    /// By reason.
+    /// How many frames were dropped, by reason.
     pub dropped: BTreeMap<String, u64>,
 }
 
@@ -34,7 +34,7 @@ impl Gate {
         ];
         if costs.iter().zip(&*used_until).any(|((period, ..), until)| *until >= now + *period) {
             self.count("throttled");
-            return Err(err!(Busy, "the other host takes no more from this one for now"));
+            return Err(err!(Busy, "this host has sent more than the other host allows for now"));
         }
         for ((period, amount, allowed), until) in costs.into_iter().zip(used_until) {
             *until = now.max(*until) + period.mul_f64(amount as f64 / allowed.get() as f64);
@@ -42,7 +42,7 @@ impl Gate {
         Ok(())
     }
 
-    /// Counts an error if it means that a frame was dropped for what it is.
+    /// Counts an error if it means that a frame was dropped because of its content or sender.
     pub(crate) fn note(&mut self, error: &Error) {
         self.count(match error.code {
             ErrorCode::BadSignature => "forged",

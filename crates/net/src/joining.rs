@@ -24,7 +24,7 @@ impl Mesh {
         let (membership, endpoint) = self.prepare(name, None, reach).await?;
         let endpoint = membership.listen.map(|_| endpoint);
         let node = self.start(membership, endpoint)?;
-        node.open_doors().await?;
+        node.announce_mesh().await?;
         Ok(node.own_status().await)
     }
 
@@ -36,23 +36,20 @@ impl Mesh {
     ) -> Result<HostStatus> {
         let _deciding = self.deciding.lock().await;
         let (mut membership, endpoint) = self.prepare(name, Some(ticket.mesh), reach).await?;
-        let knocking = async {
+        let joining = async {
             let addresses = links::look_up(&ticket.addresses).await;
-            let (channel, _) = endpoint
-                .dial(&addresses, move |key| key == ticket.key)
-                .await
-                .map_err(unanswered)?;
+            let dialled = endpoint.dial(&addresses, move |key| key == ticket.key).await;
+            let (channel, _) = dialled.map_err(unanswered)?;
             let (records, boot) = (membership.members.credentials(), MessageId::random());
-            let welcome =
-                links::greet(&channel, Greeting { records, boot, secret: Some(ticket.secret) })
-                    .await;
+            let greeting = Greeting { records, boot, secret: Some(ticket.secret) };
+            let welcome = links::greet(&channel, greeting).await;
             channel.close();
             let welcome = welcome?;
             let sponsor =
                 welcome.records.first().ok_or_else(|| err!(Malformed, "the welcome is empty"))?;
             membership.members.admit(sponsor, Timestamp::now())
         };
-        let sponsor = match knocking.await {
+        let sponsor = match joining.await {
             Ok(sponsor) => sponsor,
             Err(error) => {
                 endpoint.close().await;
@@ -62,11 +59,11 @@ impl Mesh {
         };
         membership.sponsor = Some(sponsor);
         let node = self.start(membership, Some(endpoint))?;
-        node.open_doors().await?;
+        node.announce_mesh().await?;
         node.await_link(sponsor).await
     }
 
-    /// A new identity, and the socket that it will use.
+    /// Makes a new identity, and binds the socket that it will use.
     async fn prepare(
         &self,
         name: Name,
@@ -74,12 +71,9 @@ impl Mesh {
         reach: Reach,
     ) -> Result<(Membership, Endpoint)> {
         if let Some(node) = self.node_if_any()? {
-            return Err(err!(
-                Conflict,
-                "this host is already in a mesh, as \"{}\"",
-                node.membership().members.own().name
-            )
-            .hint("`amp mesh ls` shows it, and `amp mesh leave` leaves it"));
+            let name = node.membership().members.own().name.clone();
+            return Err(err!(Conflict, "this host is already in a mesh, as \"{name}\"")
+                .hint("`amp mesh ls` shows it, and `amp mesh leave` leaves it"));
         }
         let mut membership = Membership::new(name, mesh);
         let (key, anywhere) =
@@ -127,11 +121,11 @@ impl Node {
         self.update(|membership, now| {
             let own = membership.members.own();
             if own.addresses.is_empty() {
-                return Err(err!(
-                    Conflict,
-                    "this host listens on no port, so nobody could use its ticket"
-                )
-                .hint("invite from a host that does, or link the other with `amp mesh ssh HOST`"));
+                let hint =
+                    "invite from a host that does, or link the other with `amp mesh ssh HOST`";
+                let error =
+                    err!(Conflict, "this host listens on no port, so nobody could use its ticket");
+                return Err(error.hint(hint));
             }
             let (key, addresses) = (own.keyring.current(own.id), own.addresses.clone());
             let ticket = Ticket { mesh: own.mesh, key, addresses, secret: MessageId::random() };
@@ -140,13 +134,13 @@ impl Node {
         })
     }
 
-    /// Sidecars that are running learn of the mesh, and take their ports.
-    pub(crate) async fn open_doors(&self) -> Result<()> {
+    /// Tells running sidecars about the mesh, and puts the ports that they open into our record.
+    pub(crate) async fn announce_mesh(&self) -> Result<()> {
         self.tell_mailboxes().await;
         self.describe()
     }
 
-    /// Returns once both hosts know each other's mailboxes, and we know all its hosts.
+    /// Returns once both hosts know each other's mailboxes, and we know all the members.
     pub(crate) async fn await_link(&self, host: HostId) -> Result<HostStatus> {
         let acquainted = async {
             self.until(|state| {
@@ -162,7 +156,7 @@ impl Node {
             .await;
             self.refresh(host).await
         };
-        // We are a member all the same, and the status says what is wrong.
+        // We are a member even if this times out, and the status then says what is wrong.
         let _ = within(LINKED_WITHIN, acquainted).await;
         let membership = self.membership();
         let record =

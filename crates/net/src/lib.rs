@@ -3,9 +3,9 @@
 //! [`Members`] and [`Routes`] decide, with no I/O and no clock. A broker's [`Mesh`] drives them over
 //! QUIC, SSH and NATS. A sidecar's [`Direct`] goes straight to another sidecar where it can.
 //!
-//! In a broker, `node` has the state and `duties` keeps `links`, `ssh` and `nats_duty` connected. Mail and
-//! requests travel by `calls`, and `answers` has what another host may ask. `admin` takes the
-//! person's commands, among them `joining` with a ticket and `enrolment` over SSH.
+//! In a broker, `node` has the state and `duties` keeps `links`, `ssh` and `nats_duty` connected.
+//! Mail and requests travel by `calls`, and `answers` has what another host may ask. `admin` takes
+//! the person's commands, among them `joining` with a ticket and `enrolment` over SSH.
 
 mod admin;
 mod answers;

@@ -1,4 +1,4 @@
-//! Links between brokers: who is at the other end, and the heartbeat that carries records and paths.
+//! Links between brokers: who is at the other end, and the heartbeat with records and paths.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -21,10 +21,10 @@ use crate::node::{Duty, Neighbour, Node};
 use crate::routes::Path;
 use crate::{Editions, unreachable};
 
-/// Both may dial, and there may be SSH too. Past it, a host's oldest link is closed.
+/// Both hosts may dial, and there may be an SSH link too. A further link closes the oldest.
 const LINKS_PER_HOST: usize = 3;
 
-/// With the next, this bounds how long a dead link passes for a live one.
+/// Together with `ANSWER_WITHIN`, this bounds how long a dead link passes for a live one.
 const BEAT_EVERY: Duration = Duration::from_secs(5);
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 
@@ -37,7 +37,7 @@ const LOOK_UP_WITHIN: Duration = Duration::from_secs(3);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Talk {
-    /// The dialler's first words, which are answered in kind.
+    /// Sent first by the host that dialled, and answered with the other host's greeting.
     Greet(Greeting),
     /// Answered with the editions of all the records that the other now has.
     Beat { records: Vec<Signed<HostRecord>>, paths: Vec<Path> },
@@ -45,10 +45,10 @@ enum Talk {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Greeting {
-    /// The speaker's own comes first.
+    /// The sender's own record comes first.
     pub records: Vec<Signed<HostRecord>>,
     pub boot: MessageId,
-    /// The secret of a ticket, from a host that is no member yet.
+    /// The secret of a ticket, from a host that is not a member yet.
     pub secret: Option<MessageId>,
 }
 
@@ -56,7 +56,7 @@ pub(crate) struct Greeting {
 #[derive(Clone, Copy)]
 pub(crate) enum Proof {
     Key(PublicKey),
-    /// SSH has let it in as our user, or has shown that it is the host that we once met there.
+    /// SSH has let the peer in as our user. If we dialled, this names the host that we expect.
     Ssh(Option<HostId>),
 }
 
@@ -92,8 +92,8 @@ pub(crate) async fn dial(node: &Arc<Node>, host: HostId) -> Result<Infallible> {
     let addresses =
         node.membership().members.get(host).map(|it| it.addresses.clone()).unwrap_or_default();
     let addresses = look_up(&addresses).await;
-    // It may have a new key that its greeting will tell us of, so any is let through to there. But
-    // another member may well have one of the same private addresses.
+    // The host may have a new key that only its greeting will prove, so unknown keys pass here. The
+    // keys of other members do not, since one of them may have the same private address.
     let membership = node.membership();
     let is_anothers = move |key| {
         let all = membership.members.others().chain([membership.members.own()]);
@@ -126,16 +126,15 @@ pub(crate) async fn attend(
     proof: Proof,
     duty: Option<Duty>,
 ) -> Result<Infallible> {
-    let (node, peer, greeted) = (node.clone(), OnceLock::new(), Notify::new());
     let session = Arc::new(Session {
-        node,
+        node: node.clone(),
         channel: channel.clone(),
         proof,
         dialled: duty.is_some(),
-        peer,
-        greeted,
+        peer: OnceLock::new(),
+        greeted: Notify::new(),
     });
-    let _parting = Parting(session.clone());
+    let _guard = LinkGuard(session.clone());
     let talk = async {
         match duty {
             Some(duty) => {
@@ -156,10 +155,10 @@ pub(crate) async fn attend(
     }
 }
 
-/// Takes a link off the books however it ends.
-struct Parting(Arc<Session>);
+/// Closes a link and removes it from the routes, however its session ends.
+struct LinkGuard(Arc<Session>);
 
-impl Drop for Parting {
+impl Drop for LinkGuard {
     fn drop(&mut self) {
         let Session { node, channel, peer, .. } = &*self.0;
         channel.close();
@@ -176,14 +175,11 @@ impl Drop for Parting {
 
 impl Session {
     fn greeting(&self) -> Greeting {
-        Greeting {
-            records: self.node.membership().members.credentials(),
-            boot: self.node.boot,
-            secret: None,
-        }
+        let records = self.node.membership().members.credentials();
+        Greeting { records, boot: self.node.boot, secret: None }
     }
 
-    /// Puts the link on the books, if the greeting is a member's and that member is who speaks.
+    /// Registers the link, if the greeting is from a member and matches the link's proof.
     fn meet(&self, Greeting { records, boot, secret }: &Greeting) -> Result<()> {
         let Self { node, channel, .. } = self;
         let signed = records.first().ok_or_else(|| err!(Malformed, "a greeting is empty"))?;
@@ -234,7 +230,7 @@ impl Session {
             let talk =
                 (frame.kind == FrameKind::REQUEST).then(|| frame.parse_json()).transpose()?;
             let Some(Talk::Greet(greeting)) = talk else {
-                // If we have dialled, its answer to our greeting may have been overtaken.
+                // If we dialled, this frame may have overtaken the answer to our greeting.
                 let code = if self.dialled { ErrorCode::Busy } else { ErrorCode::NotAllowed };
                 return Err(Error::new(code, "no greeting has come yet"));
             };
@@ -249,11 +245,10 @@ impl Session {
         let Talk::Beat { records, paths } = frame.of_kind(FrameKind::REQUEST)?.parse_json()? else {
             return Err(err!(Malformed, "a second greeting came"));
         };
-        // A record that is merely unwelcome may be one whose revocation its sender has yet to hear of.
-        node.learn(&records)?
-            .iter()
-            .filter(|it| it.code != ErrorCode::NotAllowed)
-            .for_each(|it| node.note_drop(it));
+        // `NotAllowed` is not counted: the sender may not have heard of a revocation yet.
+        for refusal in node.learn(&records)?.iter().filter(|it| it.code != ErrorCode::NotAllowed) {
+            node.note_drop(refusal);
+        }
         node.reroute(|state| state.routes.on_paths(host, paths));
         response(node.membership().members.editions())
     }

@@ -10,11 +10,12 @@ use amp_mesh_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::sealing::sealing_key;
+use crate::unreachable;
 
-/// More than any host has interfaces worth trying.
+/// The most addresses in a host's record. No host has more interfaces worth trying.
 pub(crate) const ADDRESSES: usize = 12;
 
-/// Names that were given up and still lead to their hosts. Past it, no more are remembered.
+/// The most former names that are remembered. A former name still leads to its host.
 const FORMER_NAMES: usize = 1000;
 
 /// How new each host's record is: its rotations, and then its serial.
@@ -22,7 +23,7 @@ pub type Editions = BTreeMap<HostId, (usize, u64)>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Members {
-    /// Ours, oldest first. The earlier ones open what was sealed before a rotation.
+    /// This host's keys, oldest first. The earlier ones open what was sealed before a rotation.
     seeds: Vec<Seed>,
     own: Member,
     others: BTreeMap<HostId, Member>,
@@ -40,7 +41,7 @@ impl std::fmt::Debug for Seed {
     }
 }
 
-/// A record that has been verified, beside the bytes that are passed on.
+/// A verified record, together with its signed form, which is passed on to other hosts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Signed<HostRecord>", into = "Signed<HostRecord>")]
 struct Member(Arc<(HostRecord, Signed<HostRecord>)>);
@@ -109,7 +110,7 @@ impl Members {
         self.keys().next().expect("a host is made with a key, and keeps its newest")
     }
 
-    /// Newest first.
+    /// This host's keys, newest first.
     pub(crate) fn keys(&self) -> impl Iterator<Item = SecretKey> {
         self.seeds.iter().rev().map(|seed| SecretKey::from_seed(seed.0))
     }
@@ -122,6 +123,10 @@ impl Members {
         self.others.get(&id).map(Member::record)
     }
 
+    pub(crate) fn require(&self, id: HostId) -> Result<&HostRecord> {
+        self.get(id).ok_or_else(|| unreachable("the host is not a member of this mesh"))
+    }
+
     pub(crate) fn holder_of(&self, name: &Name) -> Option<HostId> {
         self.names.get(name).copied()
     }
@@ -131,7 +136,7 @@ impl Members {
         self.holder_of(&record.name) == Some(record.id)
     }
 
-    /// What a host is called here. For as long as another has its name, that has its id added.
+    /// What a host is called here. While another host holds its name, part of its id is appended.
     pub(crate) fn name_of(&self, record: &HostRecord) -> Name {
         let stand_in = || format!("{:.50}-{:.6}", record.name.as_str(), record.id).parse().ok();
         (!self.holds_its_name(record)).then(stand_in).flatten().unwrap_or(record.name.clone())
@@ -165,7 +170,7 @@ impl Members {
         [&self.own].into_iter().chain(self.others.values())
     }
 
-    /// Changes our record. Its serial starts from the time, to get past a backup's.
+    /// Changes our record. The serial is at least the time, so it rises even after a restore.
     pub(crate) fn amend(&mut self, now: Timestamp, change: impl FnOnce(&mut HostRecord)) {
         let mut record = self.own().clone();
         change(&mut record);
@@ -182,7 +187,7 @@ impl Members {
         Ok(())
     }
 
-    /// The old key is believed `until` then.
+    /// Replaces our key. Other hosts accept the old one up to `until`.
     pub(crate) fn rotate(&mut self, new: &SecretKey, now: Timestamp, until: Timestamp) {
         let old = self.key();
         self.seeds.push(Seed(new.seed()));
@@ -203,7 +208,7 @@ impl Members {
         Ok(record.id)
     }
 
-    /// We then vouch for all the rest, since the revoked host's word for them no longer counts.
+    /// Revokes hosts. We then vouch for all the rest, since a revoked host's vouching is void.
     pub fn revoke(&mut self, ids: impl IntoIterator<Item = HostId>, now: Timestamp) {
         let ours = self.own();
         let news = ids.into_iter().filter(|id| *id != ours.id && !ours.revoked.contains(id));
@@ -222,7 +227,7 @@ impl Members {
         });
     }
 
-    /// Takes in what is news and can be believed. Returns why each of the others was refused.
+    /// Takes in the records that are new and valid. Returns why each refused one was refused.
     pub fn learn(&mut self, records: &[Signed<HostRecord>], now: Timestamp) -> Vec<Error> {
         let mut left = Vec::from_iter(records);
         loop {
@@ -230,7 +235,7 @@ impl Members {
             left.retain(|signed| {
                 self.take(signed, false, now).map_err(|it| refusals.push(it)).is_err()
             });
-            // One that was taken may vouch for one that was not.
+            // A record that was taken may vouch for one that was refused, so try those again.
             if left.len() == before {
                 return refusals;
             }
@@ -315,7 +320,7 @@ fn verify(
     if known.is_some_and(|known| !record.keyring.continues(&known.keyring)) {
         return forged("forks from the keys that we know");
     }
-    // At the end of time only the current key is good.
+    // Verifying as of the latest possible time rules out every key but the current one.
     let current = |keyring: &Keyring, id| {
         keyring.check(id).and_then(|()| keyring.verifier(id, Timestamp(u64::MAX)))
     };

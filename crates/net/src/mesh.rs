@@ -17,7 +17,7 @@ use crate::locked;
 use crate::membership::Membership;
 use crate::node::Node;
 
-/// Links over SSH that have come in. Further ones wait in the socket's backlog.
+/// The most incoming SSH links. Further ones wait in the socket's backlog.
 const PIPES: usize = 256;
 
 /// A socket that we have let go stays bound until its connections have wound down.
@@ -58,7 +58,7 @@ impl Mesh {
         }
     }
 
-    /// Resolves once this host is in a mesh. For one waiter.
+    /// Resolves once this host is in a mesh. Only one task may wait on this at a time.
     pub async fn joined(&self) {
         while self.started().is_none() {
             self.has_started.notified().await;
@@ -93,7 +93,7 @@ impl Mesh {
         locked(&self.running).as_ref().map(|(node, _)| node.clone())
     }
 
-    /// A file that was damaged is read again each time.
+    /// Starts the node from the membership file if need be. A damaged file is read again each time.
     pub(crate) fn node_if_any(&self) -> Result<Option<Arc<Node>>> {
         match self.started() {
             Some(node) => Ok(Some(node)),
@@ -123,12 +123,11 @@ impl Mesh {
 
     pub(crate) async fn leave(&self) -> Result<()> {
         let node = self.started();
-        // Before anything is awaited, so that nothing starts it again.
+        // The file goes before anything is awaited, so that nothing can start the node again.
         files::remove(&self.home.membership())?;
         self.close().await;
-        [self.home.membership(), self.home.roster()]
-            .iter()
-            .try_for_each(|path| files::remove(path))?;
+        files::remove(&self.home.membership())?;
+        files::remove(&self.home.roster())?;
         if let Some(node) = node {
             self.note_release();
             node.tell_mailboxes().await;

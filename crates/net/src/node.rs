@@ -29,11 +29,11 @@ const MAILBOX_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
 /// Commands that run for other hosts at one time. Further ones wait.
 const API_CALLS: usize = 4;
 
-/// Waits for a state that are kept open, each of which takes up a call on a link. Further ones are
-/// answered at once, and asked again.
+/// The most long polls for an agent's state that stay open, since each takes up a call on a link.
+/// Further ones are answered at once, and the caller asks again.
 const LONG_POLLS: usize = 8;
 
-/// The same for the waits of dashboards, which must not crowd out a team's.
+/// The most long polls of dashboards. They have their own limit so as not to crowd out a team's.
 const DASHBOARDS: usize = 12;
 
 pub(crate) struct Node {
@@ -48,7 +48,7 @@ pub(crate) struct Node {
     pub dashboards: Semaphore,
     /// Changes with the membership, the links and the routes.
     pub changes: watch::Sender<()>,
-    /// The mailboxes have to be told.
+    /// Notified when the mailboxes have to be told of a change in the mesh.
     pub roster_changed: Notify,
     state: Mutex<State>,
 }
@@ -59,7 +59,7 @@ pub(crate) struct State {
     pub routes: Routes,
     pub table: BTreeMap<HostId, Path>,
     pub nats: Option<nats::Session>,
-    /// When the server made the bucket, by which we know that it has lost its store.
+    /// When the server made the bucket. A different time means that it has lost its store.
     pub nats_since: Option<i128>,
     pub gate: Gate,
     pub epoch: Epoch,
@@ -76,7 +76,7 @@ pub(crate) struct Neighbour {
     pub host: HostId,
     pub channel: Channel,
     pub route: Route,
-    /// The key that it has proven, which a rotation makes void.
+    /// The key that the peer has proven. The link is closed when that key is rotated.
     pub key: Option<PublicKey>,
     pub boot: MessageId,
 }
@@ -142,20 +142,19 @@ impl Node {
         let former = members.former_names().get(name).copied();
         let by_stand_in =
             || members.others().find(|it| members.name_of(it) == *name).map(|it| it.id);
+        let hint = "`amp mesh ls` lists the hosts";
         match members.holder_of(name).or(former).or_else(by_stand_in) {
             Some(id) if members.own().revoked.contains(&id) => {
-                Err(err!(UnknownAddress, "the host \"{name}\" was revoked")
-                    .hint("`amp mesh ls` lists the hosts"))
+                Err(err!(UnknownAddress, "the host \"{name}\" was revoked").hint(hint))
             }
             Some(id) if id != self.id => Ok(id),
             Some(_) => Err(err!(InvalidInput, "\"{name}\" is this host")
                 .hint("name another; `amp mesh ls` lists them")),
-            None => Err(err!(UnknownAddress, "no host named \"{name}\"")
-                .hint("`amp mesh ls` lists the hosts")),
+            None => Err(err!(UnknownAddress, "no host named \"{name}\"").hint(hint)),
         }
     }
 
-    /// Nothing of a `change` counts unless it succeeds and is durable.
+    /// Applies `change` to a copy, which takes effect only if it succeeds and has been saved.
     pub(crate) fn update<T>(
         &self,
         change: impl FnOnce(&mut Membership, Timestamp) -> Result<T>,
@@ -174,11 +173,16 @@ impl Node {
         Ok(value)
     }
 
-    pub(crate) fn describe(&self) -> Result<()> {
+    /// [`Self::update`], for a change that cannot fail.
+    pub(crate) fn amend(&self, change: impl FnOnce(&mut Membership, Timestamp)) -> Result<()> {
         self.update(|membership, now| {
-            membership.describe(&self.home, now);
+            change(membership, now);
             Ok(())
         })
+    }
+
+    pub(crate) fn describe(&self) -> Result<()> {
+        self.amend(|membership, now| membership.describe(&self.home, now))
     }
 
     pub(crate) fn learn(&self, records: &[Signed<HostRecord>]) -> Result<Vec<Error>> {
@@ -188,7 +192,7 @@ impl Node {
         self.update(|membership, now| Ok(membership.members.learn(records, now)))
     }
 
-    /// Makes a `change` to the links, cuts those of revoked hosts and keys, and works out the routes anew.
+    /// Applies `change`, closes the links of revoked hosts and rotated keys, and recomputes routes.
     pub(crate) fn reroute(&self, change: impl FnOnce(&mut State)) {
         let state = &mut *self.state();
         change(state);
@@ -227,16 +231,14 @@ impl Node {
     pub(crate) fn endpoint(&self) -> Result<Endpoint> {
         let state = &mut *self.state();
         let (listen, key) = (state.membership.listen, state.membership.members.key());
-        match &state.endpoint {
-            Some(endpoint) => Ok(endpoint.clone()),
-            None => {
-                let address = listen.unwrap_or(SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0)));
-                Ok(state.endpoint.insert(Endpoint::bind(address, &key, listen.is_some())?).clone())
-            }
+        if let Some(endpoint) = &state.endpoint {
+            return Ok(endpoint.clone());
         }
+        let address = listen.unwrap_or(SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0)));
+        Ok(state.endpoint.insert(Endpoint::bind(address, &key, listen.is_some())?).clone())
     }
 
-    /// After a rotation.
+    /// Makes the QUIC endpoint present the current key, after a rotation.
     pub(crate) fn use_new_key(&self) -> Result<()> {
         let state = &mut *self.state();
         let key = state.membership.members.key();
@@ -275,11 +277,8 @@ impl Node {
         let hosts =
             Vec::from_iter(names.filter(|it| reachable.contains(it.1)).map(|it| it.0.clone()));
         let tell = async |name: Name| {
-            within(
-                MAILBOX_ANSWERS_WITHIN,
-                Client::impatient(&self.home, &name).mesh_changed(&hosts),
-            )
-            .await
+            let mut mailbox = Client::impatient(&self.home, &name);
+            within(MAILBOX_ANSWERS_WITHIN, mailbox.mesh_changed(&hosts)).await
         };
         join_all(Directory(&self.home).names().into_iter().map(tell)).await;
     }
@@ -298,27 +297,23 @@ impl State {
     pub(crate) fn refusal(&self) -> Option<Error> {
         let refused = self.problems.values().find(|it| it.code == ErrorCode::NotAllowed);
         let error = err!(NotAllowed, "the mesh turns this host away: {}", refused?.message);
-        self.neighbours
-            .is_empty()
-            .then(|| error.hint("run `amp mesh leave`, and join with a new ticket"))
+        let hint = "run `amp mesh leave`, and join with a new ticket";
+        self.neighbours.is_empty().then(|| error.hint(hint))
     }
 
-    /// The newest link, and QUIC before SSH.
+    /// The best link to `host`: QUIC rather than SSH, and then the newest.
     pub(crate) fn neighbour(&self, host: HostId) -> Option<&Neighbour> {
-        self.neighbours
-            .iter()
-            .filter(|it| it.host == host)
-            .max_by_key(|it| it.route == Route::Direct)
+        let links = self.neighbours.iter().filter(|it| it.host == host);
+        links.max_by_key(|it| it.route == Route::Direct)
     }
 
     pub(crate) fn link_towards(&self, host: HostId) -> Option<Channel> {
         Some(self.neighbour(*self.table.get(&host)?.first()?)?.channel.clone())
     }
 
-    /// The way to a host that no link leads to.
+    /// The NATS session, if both we and `host` use NATS.
     pub(crate) fn nats_for(&self, host: HostId) -> Option<nats::Session> {
-        self.nats
-            .clone()
-            .filter(|_| self.membership.members.get(host).is_some_and(|it| it.uses_nats))
+        self.membership.members.get(host).filter(|it| it.uses_nats)?;
+        self.nats.clone()
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct Parcel {
     sealed: Vec<u8>,
 }
 
-/// What is inside.
+/// The content of a [`Parcel`], which only its recipient can read.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Note {
     pub from: HostId,
@@ -36,7 +36,7 @@ pub(crate) struct Note {
     pub is_answer: bool,
     /// The [`Epoch`] of the host that answers.
     pub epoch: MessageId,
-    /// By its sender's clock.
+    /// When the note was made, by its sender's clock.
     pub at: Timestamp,
     kind: u8,
     #[serde(with = "serde_bytes")]
@@ -70,20 +70,17 @@ impl Note {
         let signed = encode(&Signed::new(self, key));
         let (encapsulated, sealed) = sealing::seal(&signed, to)
             .ok_or_else(|| err!(BadSignature, "\"{}\" has no usable sealing key", to.name))?;
-        Ok(Frame::postcard(
-            FrameKind::PARCEL,
-            &Parcel { to: to.id, hops_left: HOPS, encapsulated, sealed },
-        ))
+        let parcel = Parcel { to: to.id, hops_left: HOPS, encapsulated, sealed };
+        Ok(Frame::postcard(FrameKind::PARCEL, &parcel))
     }
 }
 
 impl Parcel {
     pub(crate) fn of(frame: &Frame) -> Result<Self> {
-        if frame.kind == FrameKind::PARCEL {
-            decode(&frame.payload)
-        } else {
-            Err(frame.unexpected())
+        if frame.kind != FrameKind::PARCEL {
+            return Err(frame.unexpected());
         }
+        decode(&frame.payload)
     }
 
     /// The note, if it is for us and a member has signed it.
@@ -94,7 +91,7 @@ impl Parcel {
         let signed: Signed<Note> = decode(&members.keys().find_map(unseal).ok_or_else(forged)?)?;
         let sender = members
             .get(signed.unverified()?.from)
-            .ok_or_else(|| err!(NotAllowed, "a parcel is from a host that is no member"))?;
+            .ok_or_else(|| err!(NotAllowed, "a parcel is from a host that is not a member"))?;
         let note = signed.verify(&sender.keyring.verifier(sender.id, now)?)?;
         if note.to == us { Ok(note) } else { Err(forged()) }
     }
@@ -111,7 +108,7 @@ pub(crate) struct Epoch {
 pub(crate) enum Freshness {
     Fresh,
     Replayed,
-    /// Its sender is told the epoch, and asks again.
+    /// The request names another epoch. Its sender is told the current one, and asks again.
     Outdated,
 }
 

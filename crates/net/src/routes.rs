@@ -1,5 +1,5 @@
-//! Which neighbour to give a parcel to. Neighbours tell each other their whole paths, so that a loop
-//! shows at once.
+//! Which neighbour to give a parcel to. Neighbours tell each other their whole paths, so that a
+//! loop shows at once.
 
 use std::collections::BTreeMap;
 

@@ -15,14 +15,14 @@ use crate::links::{self, Proof};
 use crate::node::{Duty, Node};
 use crate::unreachable;
 
-/// `amp pipe` prints this line before its frames. What comes earlier is the remote shell's chatter.
+/// `amp pipe` prints this line before its frames. Earlier output comes from the remote shell.
 pub const START_LINE: &str = "amp-mesh-pipe-begins";
 const MISSING: &str = "amp-mesh-is-missing";
 
 const CHATTER_BYTES: u64 = 1 << 20;
 pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 
-/// Nothing may ask, and nothing that the user's config sets up for a login is wanted.
+/// These keep ssh from prompting, and turn off what the user's config sets up for a login.
 const OPTIONS: [&str; 8] = [
     "BatchMode=yes",
     "ConnectTimeout=10",
@@ -34,8 +34,9 @@ const OPTIONS: [&str; 8] = [
     "RequestTTY=no",
 ];
 
-/// A shell that is not interactive has a bare `PATH`, and other programs have our name. It has no
-/// single quote, newline or backslash, so that any login shell hands it to `sh` as it is.
+/// Finds amp on the remote host, where a non-interactive shell has a bare `PATH` and other programs
+/// are called `amp` too. The script has no single quote, newline or backslash, so that any login
+/// shell hands it to `sh` unchanged.
 const FIND_AND_RUN: &str = concat!(
     r#"PATH="$PATH:$("$SHELL" -lc "echo; printenv PATH" </dev/null 2>/dev/null | grep / | tail -n 1)"#,
     r#":$HOME/.cargo/bin:$HOME/.local/bin:$HOME/bin:/usr/local/bin:/opt/homebrew/bin"; export PATH; "#,
@@ -43,11 +44,11 @@ const FIND_AND_RUN: &str = concat!(
     r#""$amp" --help </dev/null 2>/dev/null | grep -q "message bus" && exec "$amp" "$@"; done; "#,
 );
 
-/// What runs amp with these `arguments` at the other end of `link`.
+/// The shell command that runs amp with these `arguments` at the other end of `link`.
 pub fn remote_command(link: &SshLink, arguments: &[&str]) -> Result<String> {
     let mut words = [&[link.amp.as_deref().unwrap_or_default()], arguments].concat();
     words.extend(link.home.iter().flat_map(|home| ["--home", home]));
-    // A command starts in the remote home.
+    // The command starts in the remote home, so `~/` can be dropped rather than expanded.
     let words =
         shlex::try_join(words.into_iter().map(|word| word.strip_prefix("~/").unwrap_or(word)))
             .map_err(|_| err!(InvalidInput, "a remote path holds a NUL"))?;
@@ -73,7 +74,7 @@ pub(crate) async fn connect(
     else {
         return Err(unreachable("ssh has no pipes"));
     };
-    // Read to its end, or a chatty remote would block.
+    // Stderr is read to its end, or a remote that prints a lot would block.
     let complaint = tokio::spawn(async move {
         let mut said = Vec::new();
         let _ = (&mut stderr).take(CHATTER_BYTES).read_to_end(&mut said).await;
@@ -99,7 +100,7 @@ pub(crate) async fn connect(
     Err(failure(link, &said.into_iter().flatten().collect::<String>()))
 }
 
-/// The cause comes last, after any banner.
+/// Makes an error of what ssh `said` on stderr. The cause comes last there, after any banner.
 fn failure(SshLink { destination, amp, .. }: &SshLink, said: &str) -> Error {
     let lines = Vec::from_iter(said.lines().map(str::trim).filter(|line| !line.is_empty()));
     if let Some(path) = amp.as_ref().filter(|_| lines.contains(&MISSING)) {
@@ -109,10 +110,8 @@ fn failure(SshLink { destination, amp, .. }: &SshLink, said: &str) -> Error {
         return unreachable(format!("amp is not installed on {destination}, or not on its PATH"))
             .hint("install it there, or give its path with --amp");
     }
-    let ours = lines
-        .iter()
-        .rev()
-        .find_map(|line| line.strip_prefix("Error: ").or(line.strip_prefix("error: ")));
+    let ours =
+        lines.iter().rev().find_map(|it| it.strip_prefix("Error: ").or(it.strip_prefix("error: ")));
     let cause = ours.or(lines.last().copied()).unwrap_or("it said nothing in time");
     let hint = match ours {
         Some(_) => {
@@ -126,16 +125,11 @@ fn failure(SshLink { destination, amp, .. }: &SshLink, said: &str) -> Error {
 }
 
 pub(crate) async fn keep(node: &Arc<Node>, host: HostId) -> Result<Infallible> {
-    let link =
-        node.membership().ssh.get(&host).cloned().ok_or_else(|| unreachable("it was unlinked"))?;
+    let link = node.membership().ssh.get(&host).cloned();
+    let link = link.ok_or_else(|| unreachable("the SSH link was removed"))?;
     let (_ssh, stream) = connect(&link, false).await?;
-    links::attend(
-        node,
-        Channel::over_stream(stream).await?,
-        Proof::Ssh(Some(host)),
-        Some(Duty::Ssh(host)),
-    )
-    .await
+    let channel = Channel::over_stream(stream).await?;
+    links::attend(node, channel, Proof::Ssh(Some(host)), Some(Duty::Ssh(host))).await
 }
 
 #[cfg(test)]

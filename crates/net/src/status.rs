@@ -10,6 +10,7 @@ use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::{
     Address, AgentState, Error, ErrorCode, HostId, HostRecord, Name, Result, Signed, Timestamp,
 };
+use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 
 use crate::api::{AgentStatus, Call, HostStatus, Route};
@@ -20,23 +21,20 @@ use crate::unreachable;
 pub(crate) const GLANCE: Duration = Duration::from_millis(2500);
 
 impl Node {
-    /// Says why a host gave no answer, with what its links have last failed of.
+    /// Explains why a host gave no answer, using the latest errors of its links.
     pub(crate) fn absence(&self, host: HostId, error: Error) -> Error {
         let state = self.state();
-        let Some(record) =
-            state.membership.members.get(host).filter(|_| error.code == ErrorCode::Unreachable)
-        else {
+        let record = state.membership.members.get(host);
+        let Some(record) = record.filter(|_| error.code == ErrorCode::Unreachable) else {
             return error;
         };
         if let Some(refusal) = state.refusal() {
             return refusal;
         }
-        let duties = [Duty::Dial(host), Duty::Ssh(host)]
-            .into_iter()
-            .chain(record.uses_nats.then_some(Duty::Nats));
-        let causes = Vec::from_iter(
-            duties.filter_map(|duty| Some(state.problems.get(&duty)?.message.as_str())),
-        );
+        let nats = record.uses_nats.then_some(Duty::Nats);
+        let duties = [Duty::Dial(host), Duty::Ssh(host)].into_iter().chain(nats);
+        let problems = duties.filter_map(|duty| state.problems.get(&duty));
+        let causes = Vec::from_iter(problems.map(|it| it.message.as_str()));
         let cause = if causes.is_empty() || state.table.contains_key(&host) {
             error.message.clone()
         } else {
@@ -63,34 +61,26 @@ impl Node {
         for (reason, count) in mailboxes.into_iter().flatten().flatten() {
             *dropped.entry(reason).or_default() += count;
         }
-        let problem = [Duty::Listen, Duty::Nats]
-            .iter()
-            .find_map(|duty| Some(state.problems.get(duty)?.message.clone()));
-        let version = Some(amp_mesh_mailbox::Info::of_this_process().version);
+        let problem = state.problems.get(&Duty::Listen).or(state.problems.get(&Duty::Nats));
         HostStatus {
             route: Route::Local,
-            version,
-            problem,
+            version: Some(amp_mesh_mailbox::Info::of_this_process().version),
+            problem: problem.map(|it| it.message.clone()),
             dropped,
             nats: state.membership.nats.iter().flat_map(|it| it.servers.clone()).collect(),
             ..outline(state.membership.members.own())
         }
     }
 
-    /// A route counts only with a round trip over it.
+    /// Pings a host. Its route is shown only if a round trip over it succeeds.
     pub(crate) async fn status(&self, record: &HostRecord) -> HostStatus {
         let ping = async || {
             let began = Instant::now();
-            within(GLANCE, self.call::<String>(record.id, &Call::Ping))
-                .await
-                .map(|version| (version, began.elapsed()))
+            let version = within(GLANCE, self.call::<String>(record.id, &Call::Ping)).await?;
+            Result::<_>::Ok((version, began.elapsed()))
         };
-        // The first may take two trips, to learn the epoch.
-        let pinged = async {
-            ping().await?;
-            ping().await
-        }
-        .await;
+        // The first ping may need a round trip to learn the epoch, so the second is timed.
+        let pinged = ping().and_then(|_| ping()).await;
         let ((route, via), membership) = (self.route_to(record.id), self.membership());
         let members = &membership.members;
         let mut status = HostStatus {
@@ -121,26 +111,19 @@ impl Node {
         let answers = join_all(roster.hosts.iter().map(|host| ask(host.id))).await;
         let (mut all, last_seen) = (Vec::new(), &mut self.state().last_seen);
         for (host, answer) in roster.hosts.iter().zip(answers) {
-            let mut agents: BTreeMap<Name, AgentStatus> = BTreeMap::new();
             let stale = answer.is_err();
             if let Ok(mut fresh) = answer {
                 fresh.iter_mut().for_each(|agent| agent.seen_at = Some(Timestamp::now()));
                 last_seen.insert(host.id, fresh);
             }
-            agents.extend(
-                last_seen
-                    .get(&host.id)
-                    .into_iter()
-                    .flatten()
-                    .map(|it| (it.address.name.clone(), it.clone())),
-            );
+            let seen = last_seen.get(&host.id).into_iter().flatten();
+            let mut agents =
+                BTreeMap::from_iter(seen.map(|it| (it.address.name.clone(), it.clone())));
             if stale {
-                let listed = host.agents.iter().filter(|card| card.is_agent());
-                agents = listed
-                    .map(|card| {
-                        (card.name.clone(), agents.remove(&card.name).unwrap_or(unseen(&card.name)))
-                    })
-                    .collect();
+                let listed = host.agents.iter().filter(|card| card.is_agent()).map(|it| &it.name);
+                let recall =
+                    |name: &Name| (name.clone(), agents.remove(name).unwrap_or(unseen(name)));
+                agents = listed.map(recall).collect();
             }
             all.extend(agents.into_iter().map(|(name, agent)| AgentStatus {
                 address: Address { name, host: Some(host.name.clone()) },
@@ -154,13 +137,8 @@ impl Node {
 }
 
 fn unseen(name: &Name) -> AgentStatus {
-    AgentStatus {
-        address: name.clone().into(),
-        state: AgentState::Unknown,
-        pending: 0,
-        stale: true,
-        seen_at: None,
-    }
+    let address = name.clone().into();
+    AgentStatus { address, state: AgentState::Unknown, pending: 0, stale: true, seen_at: None }
 }
 
 fn outline(record: &HostRecord) -> HostStatus {
@@ -181,7 +159,7 @@ fn outline(record: &HostRecord) -> HostStatus {
     }
 }
 
-/// The person's mailbox, the team's and the gateways' are listed too.
+/// Counts the agents, leaving out the person's, the team's and the gateways' mailboxes.
 fn agents_in(record: &HostRecord) -> usize {
     let (listings, gateways) =
         (record.agents.iter().flat_map(Signed::unverified), record.gateways());

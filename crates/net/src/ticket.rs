@@ -22,8 +22,8 @@ pub(crate) struct Ticket {
     pub secret: MessageId,
 }
 
-/// What the inviting host keeps of a secret.
-pub(crate) fn stub_of(secret: MessageId) -> Digest {
+/// The inviting host stores only this digest of a ticket's secret.
+pub(crate) fn digest_of(secret: MessageId) -> Digest {
     Digest(Sha256::digest(secret.0).into())
 }
 

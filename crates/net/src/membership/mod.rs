@@ -16,13 +16,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::Members;
 use crate::api::{NatsSettings, Rights, SshLink};
-use crate::ticket::stub_of;
+use crate::ticket::digest_of;
 
-/// Tickets that are remembered, used or not. Past it, those that expire first are forgotten.
+/// The most tickets that are remembered, used or not. Those that expire first are forgotten first.
 const TICKETS: usize = 256;
 
-/// How long, and how many of them, removed mailboxes stay known. See `learn_ahead_of_mail`.
-const LAST_WORDS_WITHIN: Duration = Duration::from_secs(30);
+/// How long removed mailboxes stay known, and how many. See `learn_ahead_of_mail`.
+const DEPARTED_FOR: Duration = Duration::from_secs(30);
 const DEPARTED: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub(crate) struct Membership {
     pub skews: BTreeMap<HostId, i64>,
     pub ssh: BTreeMap<HostId, SshLink>,
     pub nats: Option<NatsSettings>,
-    /// The nodes of its cluster, as the server last gave them.
+    /// The nodes of the NATS cluster, as the server last listed them.
     pub nats_nodes: Vec<String>,
     tickets: BTreeMap<Digest, Issued>,
     departed: Vec<(Listing, Timestamp)>,
@@ -50,21 +50,19 @@ struct Issued {
 }
 
 impl Membership {
-    /// With a new key. Without a `mesh`, it founds one.
+    /// Generates a new key. Without a `mesh`, the host founds one.
     pub(crate) fn new(name: Name, mesh: Option<HostId>) -> Self {
-        let (advertise, rights, skews, ssh, nats_nodes, tickets) = Default::default();
-        let members = Members::new(&SecretKey::generate(), name, mesh);
         Self {
-            members,
+            members: Members::new(&SecretKey::generate(), name, mesh),
             sponsor: None,
             listen: None,
-            advertise,
-            rights,
-            skews,
-            ssh,
+            advertise: Vec::new(),
+            rights: BTreeMap::new(),
+            skews: BTreeMap::new(),
+            ssh: BTreeMap::new(),
             nats: None,
-            nats_nodes,
-            tickets,
+            nats_nodes: Vec::new(),
+            tickets: BTreeMap::new(),
             departed: Vec::new(),
         }
     }
@@ -79,7 +77,10 @@ impl Membership {
         files::write_json(&home.membership(), self)?;
         let roster = self.roster();
         let is_news = Roster::load(home).ok().flatten().is_none_or(|known| *known != roster);
-        is_news.then(|| files::write_json(&home.roster(), &roster)).transpose().map(|_| is_news)
+        if is_news {
+            files::write_json(&home.roster(), &roster)?;
+        }
+        Ok(is_news)
     }
 
     /// Whether nothing depends yet on which mesh this is.
@@ -92,20 +93,21 @@ impl Membership {
     }
 
     pub(crate) fn issue(&mut self, secret: MessageId, expires_at: Timestamp) {
-        let first = self.tickets.iter().min_by_key(|(_, it)| it.expires_at).map(|(stub, _)| *stub);
-        first.filter(|_| self.tickets.len() >= TICKETS).map(|stub| self.tickets.remove(&stub));
-        self.tickets.insert(stub_of(secret), Issued { expires_at, used_by: None });
+        let first =
+            self.tickets.iter().min_by_key(|(_, it)| it.expires_at).map(|(digest, _)| *digest);
+        first.filter(|_| self.tickets.len() >= TICKETS).map(|digest| self.tickets.remove(&digest));
+        self.tickets.insert(digest_of(secret), Issued { expires_at, used_by: None });
     }
 
-    /// Only our own clock counts. A host that is refused for its name can use the ticket again.
+    /// Admits a ticket's holder. A host that is refused for its name can use the ticket again.
     pub(crate) fn redeem(
         &mut self,
         secret: MessageId,
         record: &Signed<HostRecord>,
         now: Timestamp,
     ) -> Result<()> {
-        let (id, stub) = (record.unverified()?.id, stub_of(secret));
-        let cause = match self.tickets.get(&stub) {
+        let (id, digest) = (record.unverified()?.id, digest_of(secret));
+        let cause = match self.tickets.get(&digest) {
             None => "the ticket is not known to the host that it names",
             Some(issued) if issued.used_by.is_some_and(|user| user != id) => {
                 "the ticket has already been used"
@@ -113,14 +115,14 @@ impl Membership {
             Some(issued) if issued.expires_at <= now => "the ticket has expired",
             Some(_) => {
                 self.members.admit(record, now)?;
-                self.tickets.entry(stub).and_modify(|issued| issued.used_by = Some(id));
+                self.tickets.entry(digest).and_modify(|issued| issued.used_by = Some(id));
                 return Ok(());
             }
         };
         Err(Error::new(ErrorCode::NotAllowed, cause).hint("get a new one with `amp mesh invite`"))
     }
 
-    /// For records that may have overtaken parked mail. A mailbox that they no longer list stays
+    /// Learns records that may have overtaken parked mail. A mailbox that they no longer list stays
     /// known for a while, so that its last receipts and results still count.
     pub(crate) fn learn_ahead_of_mail(&mut self, records: &[Signed<HostRecord>], now: Timestamp) {
         let listings = |members: &Members| -> BTreeMap<_, _> {
@@ -133,7 +135,7 @@ impl Membership {
             let still_listed = listings(&self.members);
             let gone =
                 listings(&earlier).into_values().filter(|it| !still_listed.contains_key(&it.key));
-            self.departed.extend(gone.map(|listing| (listing, now + LAST_WORDS_WITHIN)));
+            self.departed.extend(gone.map(|listing| (listing, now + DEPARTED_FOR)));
             self.departed.truncate(DEPARTED);
         }
     }

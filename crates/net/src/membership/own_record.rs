@@ -26,18 +26,16 @@ impl Membership {
             let (key, keyring, depth, name) =
                 (card.key, card.keyring.clone(), card.depth(), name.clone());
             let listing = Listing { host: own.id, name, key, keyring, raw: card.raw, depth, port };
-            let is_news = earlier
-                .get(&listing.name)
-                .is_none_or(|it| it.unverified().as_ref() != Ok(&listing));
+            let known = earlier.get(&listing.name);
+            let is_news = known.is_none_or(|it| it.unverified().as_ref() != Ok(&listing));
             is_news.then(|| Some(Signed::new(&listing, &directory.secret_key(&card).ok()?)))?
         };
         // A mailbox whose files cannot be read just now must not look removed.
         let mut names = directory.list().unwrap_or_else(|_| earlier.keys().cloned().collect());
-        // Nor must a new one crowd out another.
+        // If not all fit, a new mailbox must not crowd out one that is already listed.
         names.sort_by_key(|name| (name.is_agent(), !earlier.contains_key(name)));
-        let listings = names
-            .iter()
-            .filter_map(|name| list(name).or_else(|| earlier.get(name).copied().cloned()));
+        let listings =
+            names.iter().filter_map(|it| list(it).or_else(|| earlier.get(it).copied().cloned()));
         let mut bytes = 0;
         let fits = |listing: &Signed<Listing>| {
             bytes += encode(listing).len();
@@ -51,7 +49,7 @@ impl Membership {
             directory.card(name).map_or(was_gateway.contains(name), |it| it.is_gateway())
         });
         names.sort();
-        // After the listing, since an agent is noted there before it goes.
+        // Read after the listings, because an export is recorded before its mailbox is removed.
         let exported = directory.exported().unwrap_or_else(|_| own.exported());
         let lists = [
             (HostRecord::GATEWAYS, (!names.is_empty()).then(|| marks::encode(&names))),
@@ -72,7 +70,7 @@ impl Membership {
         if listen.ip().is_unspecified() {
             ours = if_addrs::get_if_addrs().into_iter().flatten().map(|it| it.ip()).collect();
             ours.retain(|ip| listen.is_ipv6() || ip.is_ipv4());
-            // Enough for two homes on a machine that is offline.
+            // Loopback is kept only if there is nothing else, for two homes on an offline machine.
             if !ours.iter().all(IpAddr::is_loopback) {
                 ours.retain(|ip| !ip.is_loopback());
             }

@@ -12,8 +12,8 @@ impl Membership {
     pub(super) fn roster(&self) -> Roster {
         let members = &self.members;
         let mut hosts = Vec::from_iter(members.others().map(|record| self.remote_host(record)));
-        // A host that has left and joined again is there twice, and its mailboxes have newer keys
-        // now. Where two lines of succession fork, one is a thief's, and neither counts.
+        // A host that has left and joined again appears twice, and only its newer mailbox keys
+        // count. If two keyrings of one mailbox fork, one is a thief's, so neither counts.
         let mut keyrings = BTreeMap::<_, Vec<_>>::new();
         for card in hosts.iter().flat_map(|host| &host.agents) {
             keyrings.entry(card.key).or_default().push(card.keyring.clone());
@@ -55,15 +55,6 @@ fn card(listing: Listing, host: &Name, gateways: &[Name]) -> Card {
     let outsider =
         gateways.contains(&name).then(|| Outsider { gateway: true, source: Default::default() });
     let lineage = (depth > 0).then_some(Lineage { parent: None, depth });
-    Card {
-        name,
-        host: Some(host.clone()),
-        key,
-        keyring,
-        port,
-        raw,
-        lineage,
-        outsider,
-        paneless: false,
-    }
+    let host = Some(host.clone());
+    Card { name, host, key, keyring, port, raw, lineage, outsider, paneless: false }
 }

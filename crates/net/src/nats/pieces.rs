@@ -14,13 +14,13 @@ const SMALLEST: usize = 256;
 /// Room for the other fields of a piece.
 const OVERHEAD: usize = 32;
 
-/// Parcels of which only some pieces have come. Past it, the oldest is forgotten: its sender died
-/// halfway, and posts it again.
+/// The most parcels that may be incomplete at once. Beyond that the oldest is forgotten: its sender
+/// probably died halfway, and will post it again.
 const INCOMPLETE: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Piece {
-    parcel: MessageId,
+    pub parcel: MessageId,
     index: usize,
     count: usize,
     #[serde(with = "serde_bytes")]
@@ -31,12 +31,9 @@ pub(crate) struct Piece {
 pub(crate) fn cut(parcel: &[u8], limit: usize) -> impl Iterator<Item = Piece> {
     let chunks = parcel.chunks(limit.saturating_sub(OVERHEAD).clamp(SMALLEST, LARGEST));
     let (parcel, count) = (MessageId::random(), chunks.len());
-    chunks.enumerate().map(move |(index, bytes)| Piece {
-        parcel,
-        index,
-        count,
-        bytes: bytes.into(),
-    })
+    let piece =
+        move |(index, bytes): (_, &[u8])| Piece { parcel, index, count, bytes: bytes.into() };
+    chunks.enumerate().map(piece)
 }
 
 #[derive(Default)]
@@ -50,18 +47,12 @@ struct Incomplete {
     bytes: usize,
 }
 
-impl Piece {
-    pub(crate) fn parcel(&self) -> MessageId {
-        self.parcel
-    }
-}
-
 impl Assembler {
     /// Returns the parcel that this piece completes.
     pub(crate) fn add(&mut self, piece: Piece) -> Result<Option<Vec<u8>>> {
         let Piece { parcel, index, count, bytes } = piece;
         if index >= count || count > limits::REMOTE_FRAME_BYTES / SMALLEST {
-            return Err(err!(Malformed, "the stream holds what is no parcel"));
+            return Err(err!(Malformed, "the stream holds something that is not a parcel"));
         }
         let known = self.incomplete.iter().position(|it| it.parcel == parcel);
         let known = known.and_then(|position| self.incomplete.remove(position));

@@ -25,7 +25,7 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// For a host that is online. The caller bounds the wait.
+    /// Asks a host that is online. The caller must bound the wait.
     pub(crate) async fn ask(&self, host: HostId, parcel: &Frame) -> Result<Frame> {
         let too_large = || failed("the request or its answer is over the server's max_payload");
         if parcel.payload.len() > self.client.max_payload() {
@@ -49,7 +49,7 @@ impl Session {
             match self.publish(host, encode(&piece), patience).await {
                 Ok(sequence) => stored.push(sequence),
                 Err(error) if error.code == ErrorCode::Busy => {
-                    // Or each further attempt would leave more pieces in the way of other mail.
+                    // Otherwise each retry would leave more pieces in the way of other mail.
                     for sequence in stored {
                         let _ = self.stream.delete_message(sequence).await;
                     }

@@ -12,7 +12,7 @@ use super::session::failed;
 /// What the stream reserves at most, in an account with limits. It holds ten of the largest files.
 const MAIL_BYTES: i64 = 1 << 30;
 
-/// The same for the bucket, which holds one record for each host.
+/// What the bucket reserves at most. It holds one record for each host.
 const BUCKET_BYTES: i64 = 16 << 20;
 
 /// A smaller reservation is not worth trying.

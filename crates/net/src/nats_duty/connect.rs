@@ -44,7 +44,7 @@ pub(super) async fn open(
         let mut consumer =
             stream.get_or_create_consumer(&durable, config.clone()).await.map_err(failed)?;
         if consumer.cached_info().num_ack_pending > 0 {
-            // What we fetched before we were cut off would come again only behind later mail.
+            // Unacknowledged pieces would be redelivered behind later mail, so start afresh.
             stream.delete_consumer(&durable).await.map_err(failed)?;
             consumer = stream.create_consumer(config).await.map_err(failed)?;
         }
@@ -60,7 +60,7 @@ fn options(settings: &NatsSettings) -> Result<ConnectOptions> {
         written::decode(&path.display().to_string(), &text).map(|text| text.trim().to_owned())
     };
     let mut options = ConnectOptions::new().name("amp").ping_interval(Duration::from_secs(5));
-    // Also for the nodes that we are told of, which come with no scheme.
+    // This also covers the cluster's other nodes, whose addresses come without a scheme.
     options = options.require_tls(settings.servers.iter().any(|url| url.starts_with("tls:")));
     if let Some(path) = &settings.credentials {
         options = options.credentials(&secret(path)?).cannot("use", path)?;

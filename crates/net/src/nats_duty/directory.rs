@@ -24,12 +24,10 @@ pub(super) async fn publish_record(node: &Node, directory: &kv::Store) -> Result
     loop {
         let members = &node.membership().members;
         let record = encode(&members.signed());
-        // A server that is full refuses this, and makes room only if we go on fetching mail.
+        // A full server refuses the record, and gets room only if we go on fetching mail.
         if let Err(error) = directory.put(node.id.to_string(), record.into()).await {
-            node.note_attempt(
-                Duty::Nats,
-                Err(failed(format!("it refuses this host's record: {error}"))),
-            );
+            let refusal = failed(format!("it refuses this host's record: {error}"));
+            node.note_attempt(Duty::Nats, Err(refusal));
             tokio::time::sleep(PUT_AGAIN_AFTER).await;
             continue;
         }
@@ -38,7 +36,8 @@ pub(super) async fn publish_record(node: &Node, directory: &kv::Store) -> Result
     }
 }
 
-/// Not with a watch, whose consumer a cluster may place on a node that has just died.
+/// Follows the hosts' records. It avoids a KV watch, whose consumer a cluster may place on a node
+/// that has just died.
 pub(super) async fn follow(
     node: &Node,
     session: &Session,
@@ -47,13 +46,8 @@ pub(super) async fn follow(
 ) -> Result<Infallible> {
     let keys = format!("{}>", directory.prefix);
     let mut puts = session.client.subscribe(keys.clone()).await.map_err(failed)?;
-    let learn = |records: Vec<_>| {
-        node.update(|membership, now| {
-            membership.learn_ahead_of_mail(&records, now);
-            Ok(())
-        })
-    };
-    // One may come before the record that vouches for it.
+    let learn = |records: Vec<_>| node.amend(|ours, now| ours.learn_ahead_of_mail(&records, now));
+    // All records are kept, because one may arrive before the record that vouches for it.
     let (mut latest, mut seen) = (BTreeMap::new(), 0);
     let mut note = |key: Subject, value: &[u8]| {
         let has_room = latest.len() < 2 * limits::HOSTS || latest.contains_key(&key);

@@ -36,14 +36,12 @@ pub(crate) async fn configure(node: &Node, settings: Option<NatsSettings>) -> Re
         opened.map_err(|error| if error.hint.is_some() { error } else { error.hint(hint) })?;
     }
     let wanted = settings.is_some();
-    node.update(|membership, now| {
+    node.amend(|membership, now| {
         (membership.nats, membership.nats_nodes) = (settings, Vec::new());
         membership.describe(&node.home, now);
-        Ok(())
     })?;
-    let _ =
-        tokio::time::timeout(CONNECT_WITHIN, node.until(|state| state.nats.is_some() == wanted))
-            .await;
+    let applied = node.until(|state| state.nats.is_some() == wanted);
+    let _ = tokio::time::timeout(CONNECT_WITHIN, applied).await;
     Ok(())
 }
 
@@ -52,12 +50,9 @@ pub(crate) async fn keep(node: &Arc<Node>) -> Result<Infallible> {
         node.membership().nats.clone().ok_or_else(|| unreachable("NATS is turned off"))?;
     let (session, consumer, directory) =
         connect::open(node, &settings, &node.membership().nats_nodes).await?;
-    // So that we find the cluster when the node that the user has named is gone.
+    // The cluster's nodes are stored, in case the one that the user has named goes away.
     let nodes = BTreeSet::from_iter(session.client.server_info().connect_urls).into_iter();
-    node.update(|membership, _| {
-        membership.nats_nodes = nodes.take(NODES).collect();
-        Ok(())
-    })?;
+    node.amend(|membership, _| membership.nats_nodes = nodes.take(NODES).collect())?;
     let _joined = Joined::new(node, session.clone());
     let since = directory.stream.cached_info().created.unix_timestamp_nanos();
     let earlier = node.state().nats_since.replace(since);
@@ -99,11 +94,8 @@ impl Drop for Joined<'_> {
 }
 
 async fn answer_calls(node: &Arc<Node>, session: &Session) -> Result<Infallible> {
-    let mut requests = session
-        .client
-        .subscribe(format!("{}.call.{}", session.prefix, node.id))
-        .await
-        .map_err(failed)?;
+    let subject = format!("{}.call.{}", session.prefix, node.id);
+    let mut requests = session.client.subscribe(subject).await.map_err(failed)?;
     let mut calls = JoinSet::new();
     loop {
         tokio::select! {

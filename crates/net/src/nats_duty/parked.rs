@@ -21,15 +21,15 @@ const PULLED: i64 = 4;
 /// The most pieces that wait for their acknowledgement, unless the server allows fewer.
 const UNACKNOWLEDGED: i64 = 64;
 
-/// A pull ends after this long, so that one which a failed server took with it is made again.
+/// A pull ends after this long, so that a pull lost with a failed server is made again.
 const PULL_FOR: Duration = Duration::from_secs(3);
 
-/// A parcel's mailbox may be changing hands, or its host be past its rate.
+/// Delivery is retried, since the mailbox may be changing owner or the sender be over its rate.
 const DELIVERY_ATTEMPTS: u32 = 40;
 const DELIVERY_PAUSE: Duration = Duration::from_millis(250);
 
-/// A sender's record may be a moment behind its parcel. All mail waits meanwhile, so that benefit
-/// of the doubt is given only once in the second time.
+/// A sender's record may arrive just after its parcel, so a refused parcel is retried after
+/// `DOUBT_FOR`. All mail waits meanwhile, so this happens at most once in `DOUBT_EVERY`.
 const DOUBT_FOR: Duration = Duration::from_secs(1);
 const DOUBT_EVERY: Duration = Duration::from_secs(10);
 
@@ -54,7 +54,7 @@ pub(super) async fn fetch(node: &Node, consumer: &PullConsumer) -> Result<Infall
                 return Err(failed("a parcel was lost on the way from the server"));
             }
             let piece = decode::<Piece>(&message.payload);
-            let parcel = piece.as_ref().ok().map(Piece::parcel);
+            let parcel = piece.as_ref().ok().map(|piece| piece.parcel);
             held.push((parcel, message));
             let is_finished = match piece.and_then(|piece| assembler.add(piece)).transpose() {
                 None => false,
@@ -67,8 +67,8 @@ pub(super) async fn fetch(node: &Node, consumer: &PullConsumer) -> Result<Infall
                     true
                 }
             };
-            // A piece stays on the server until its parcel is stored, unless that could keep the
-            // rest from coming. If we die before it does, the sender posts the parcel again.
+            // A piece is acknowledged once its parcel is stored, or earlier if holding it could
+            // block the rest. If we then die before storing the parcel, its sender posts it again.
             let is_in_the_way = pending == 0 || held.len() >= most_held;
             let done = held.extract_if(.., |it| is_in_the_way || (is_finished && it.0 == parcel));
             for (_, message) in Vec::from_iter(done) {
