@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::context::Context;
 use crate::tasks;
 
-/// Of the tasks on each side. Further ones are only counted.
+/// The most tasks listed on each side. Further ones are only counted.
 const LISTED: usize = 20;
 
 #[derive(Serialize)]

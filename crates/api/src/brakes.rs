@@ -34,20 +34,12 @@ pub async fn pause(
     if card.host.is_none() {
         context.directory().require_agent(&card.name)?;
     }
-    let is_parent = card
-        .lineage
-        .as_ref()
-        .and_then(|it| it.parent.as_ref())
-        .is_some_and(|it| it.address.is_local(caller));
-    if !(caller.is_me()
-        || card.party().address.is_local(caller)
-        || (is_parent && card.host.is_none()))
-    {
-        return Err(err!(
-            NotAllowed,
-            "\"{caller}\" can pause only itself and the agents that it has spawned here"
-        )
-        .hint("ask the person with `amp send me TEXT`"));
+    let parent = card.lineage.as_ref().and_then(|it| it.parent.as_ref());
+    let is_child = card.host.is_none() && parent.is_some_and(|it| it.address.is_local(caller));
+    if !(caller.is_me() || card.party().address.is_local(caller) || is_child) {
+        let cause = "can pause only itself and the agents that it has spawned here";
+        let error = err!(NotAllowed, "\"{caller}\" {cause}");
+        return Err(error.hint("ask the person with `amp send me TEXT`"));
     }
     adjust(context, agent, &[Adjustment::Pause(since)]).await
 }

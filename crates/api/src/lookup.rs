@@ -2,7 +2,7 @@
 
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Client, Message, Presence, Summary, Transit};
-use amp_mesh_protocol::{Error, ErrorCode, IdPrefix, Name, Result, Status, Timestamp, err};
+use amp_mesh_protocol::{ErrorCode, IdPrefix, Name, Result, Status, Timestamp, err};
 
 use crate::context::Context;
 use crate::presence::{SECOND_OPINION, glance, mute, trouble};
@@ -18,7 +18,7 @@ pub async fn find(context: &Context, caller: &Name, id: &str) -> Result<Summary>
     let owned = own.find(&prefix).await;
     let (mut message, asked) = match owned.as_deref() {
         Ok([only]) if id.len() >= UNMISTAKABLE => (own.summary(*only).await?, Some(caller)),
-        // A mailbox that cannot be read says more than "no such message".
+        // If the caller's mailbox cannot be read, that error says more than "no such message".
         _ => (context.broker().find(&prefix).await.map_err(|it| owned.err().unwrap_or(it))?, None),
     };
     for holder in holders(context, &message).iter().filter(|holder| asked != Some(holder)) {
@@ -91,9 +91,8 @@ pub async fn obstacle(context: &Context, message: &Summary) -> Option<Presence> 
         if let Some(host) = context.directory().recognise(&message.to)?.host {
             let transit = transit(context, message).await;
             if transit.is_some_and(|it| it.parked) {
-                let cause = format!("its mail waits with NATS until {host} fetches it");
-                return Err(Error::new(ErrorCode::HostAbsent, cause)
-                    .hint("nothing; this host need not stay online for that"));
+                let error = err!(HostAbsent, "its mail waits with NATS until {host} fetches it");
+                return Err(error.hint("nothing; this host need not stay online for that"));
             }
             let mut presence = remote::presence(context, name, &host, false).await?;
             if let Some(Transit { attached_bytes: sent @ 1.., .. }) = transit {
@@ -113,19 +112,18 @@ pub async fn obstacle(context: &Context, message: &Summary) -> Option<Presence> 
         }
         Ok(presence)
     };
-    let answer = within(SECOND_OPINION, ask)
-        .await
-        .and_then(|it| it.ok_or_else(|| mute(&message.to.address)));
+    let answer = within(SECOND_OPINION, ask).await;
+    let answer = answer.and_then(|it| it.ok_or_else(|| mute(&message.to.address)));
     Some(answer.unwrap_or_else(trouble))
 }
 
-/// Whether some of what it has sent waits for its rate.
+/// Whether the rate limit of `name` holds back some of the mail that it has sent.
 pub(crate) async fn is_throttled(context: &Context, name: &Name) -> bool {
     name.is_agent()
         && Client::impatient(&context.home, name).counts().await.is_ok_and(|it| it.throttled > 0)
 }
 
-/// For a message that is on its way to another host.
+/// The progress of a message that is on its way to another host.
 pub async fn transit(context: &Context, message: &Summary) -> Option<Transit> {
     if message.status != Status::Queued || message.to.address.host.is_none() {
         return None;
@@ -133,7 +131,7 @@ pub async fn transit(context: &Context, message: &Summary) -> Option<Transit> {
     context.mailbox(&message.from.address.name).transit(message.id).await.ok()
 }
 
-/// The place of a message in its recipient's order of delivery, from 1.
+/// The 1-based place of a message in its recipient's order of delivery.
 pub async fn position(context: &Context, message: &Summary) -> Option<usize> {
     let recipient = context.directory().confirm(&message.to).ok()?.name;
     let mut mailbox = Client::impatient(&context.home, &recipient);

@@ -49,18 +49,11 @@ impl<'a> Router<'a> {
         here: &'a Path,
         preferences: Preferences,
     ) -> Self {
-        Self {
-            context,
-            caller,
-            by_tool: false,
-            here,
-            preferences,
-            surroundings: MessageId::random(),
-            is_needed: false,
-        }
+        let surroundings = MessageId::random();
+        Self { context, caller, by_tool: false, here, preferences, surroundings, is_needed: false }
     }
 
-    /// An agent wins over a role of this host's team, and that over a profile.
+    /// Resolves a name. An agent wins over a role of this host's team, and a role over a profile.
     pub(crate) async fn target(&mut self, name: &str) -> Result<Target> {
         let (context, name) = (self.context, name.trim());
         let address: Address = name.parse()?;
@@ -69,10 +62,9 @@ impl<'a> Router<'a> {
             Ok(Address { name, host: None })
                 if is_an_outsiders_namesake(context, self.here, &name).await? => {}
             Ok(agent) if !agent.name.is_team() => {
-                let is_away = presence::is_away(context, &agent).await;
-                context.warn_of_all(
-                    is_away.then(|| format!("{agent} is not running, or its host is away")),
-                );
+                if presence::is_away(context, &agent).await {
+                    context.warn(format!("{agent} is not running, or its host is away"));
+                }
                 return Ok(Target::Agent(agent));
             }
             _ => {}
@@ -82,23 +74,16 @@ impl<'a> Router<'a> {
             if provider.is_some() || tier.is_some() || placement.shapes_the_command() {
                 return Err(only_by_profile(&host));
             }
-            let (profile, tiers, surroundings) =
-                (address.name.to_string(), vec![Engine::default()], self.surroundings());
             return Ok(Target::Profile(Recipe {
-                profile,
+                profile: address.name.to_string(),
                 host: Some(host),
-                tiers,
+                tiers: vec![Engine::default()],
                 fallback: None,
                 retries_launch: false,
-                surroundings,
+                surroundings: self.surroundings(),
             }));
         }
-        if team::role::exists(
-            TeamClient::existing(context, self.caller, None)?.as_ref(),
-            &address.name,
-        )
-        .await?
-        {
+        if is_role(context, self.caller, &address.name).await? {
             return Ok(Target::Role(address.name));
         }
         let library = Library { home: &context.home, here: self.here };
@@ -110,28 +95,24 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// The profile of that name, whatever else has it.
+    /// The profile of that name, even if an agent or a role has the same name.
     pub(crate) async fn fresh(&mut self, name: &str) -> Result<Target> {
         let profile = Library { home: &self.context.home, here: self.here }.named(name)?;
         self.profile(name, profile).await.map(Target::Profile)
     }
 
-    /// Checks every engine that it may come to, so that none fails in the night for a typo.
+    /// Checks every engine that the profile may use, so that a typo fails now and not unattended.
     pub(crate) async fn profile(&mut self, written: &str, profile: Profile) -> Result<Recipe> {
         let Preferences { provider, tier, placement } = self.preferences.clone();
         let is_chosen = provider.is_some() || placement.model.is_some();
         let own = Engine { provider, model: placement.model.or(profile.model.clone()) };
         let own = self.checked(own, &profile).await?;
         let mut others = [None, None, None];
-        for (slot, written) in
-            others.iter_mut().zip([&profile.cheaper, &profile.stronger, &profile.fallback])
-        {
-            let Some(Engine { provider, model }) = written.clone().filter(|_| !is_chosen) else {
-                continue;
-            };
-            let mut engine = self
-                .checked(Engine { provider: provider.or(own.provider.clone()), model }, &profile)
-                .await?;
+        let engines = [&profile.cheaper, &profile.stronger, &profile.fallback];
+        for (slot, written) in others.iter_mut().zip(engines).filter(|_| !is_chosen) {
+            let Some(Engine { provider, model }) = written.clone() else { continue };
+            let provider = provider.or(own.provider.clone());
+            let mut engine = self.checked(Engine { provider, model }, &profile).await?;
             if engine.provider == own.provider {
                 engine.model = engine.model.or(own.model.clone());
             }
@@ -144,18 +125,17 @@ impl<'a> Router<'a> {
             None => vec![Some(own), stronger],
             Some(Tier::Stronger) => vec![stronger.or(Some(own))],
         };
-        let (tiers, surroundings) = (tiers.into_iter().flatten().collect(), self.surroundings());
         Ok(Recipe {
             profile: written.into(),
             host: None,
-            tiers,
+            tiers: tiers.into_iter().flatten().collect(),
             fallback,
             retries_launch: false,
-            surroundings,
+            surroundings: self.surroundings(),
         })
     }
 
-    /// `engine` with its provider decided.
+    /// Checks that `engine` can be launched, and returns it with its provider decided.
     async fn checked(&self, engine: Engine, profile: &Profile) -> Result<Engine> {
         let placement = Placement { model: None, ..self.preferences.placement.clone() };
         let spec = AgentSpec::on(engine.clone(), "worker".parse()?, profile.clone(), placement);
@@ -165,7 +145,7 @@ impl<'a> Router<'a> {
         Ok(Engine { provider: Some(planned.provider.name().into()), ..engine })
     }
 
-    /// Their id, for something that will need them.
+    /// The id of the caller's setup. Asking for it makes [`Self::keep_caller_setup`] save the file.
     pub(crate) fn surroundings(&mut self) -> MessageId {
         self.is_needed = true;
         self.surroundings
@@ -191,22 +171,24 @@ impl<'a> Router<'a> {
     }
 }
 
-/// An outside agent chooses its own name, and must not get the work of a profile or a role by that.
+/// Whether `name` is an untrusted outside agent that shares its name with a profile or a role. Such
+/// an agent chooses its own name, and must not get their work by doing so.
 pub(crate) async fn is_an_outsiders_namesake(
     context: &Context,
     here: &Path,
     name: &Name,
 ) -> Result<bool> {
     let outsider = context.directory().card(name).ok().and_then(|card| card.outsider);
-    if !outsider
-        .is_some_and(|outsider| !outsider.gateway && outsider.source.trust == Trust::External)
-    {
+    if !outsider.is_some_and(|it| !it.gateway && it.source.trust == Trust::External) {
         return Ok(false);
     }
     let profile = Library { home: &context.home, here }.named(name.as_str());
     Ok(!profile.is_err_and(|error| error.code == ErrorCode::UnknownAddress)
-        || team::role::exists(TeamClient::existing(context, &Name::me(), None)?.as_ref(), name)
-            .await?)
+        || is_role(context, &Name::me(), name).await?)
+}
+
+async fn is_role(context: &Context, asker: &Name, name: &Name) -> Result<bool> {
+    team::role::exists(TeamClient::existing(context, asker, None)?.as_ref(), name).await
 }
 
 pub(crate) fn would_execute(agent: &Address) -> Error {

@@ -187,7 +187,7 @@ impl Assignment {
     }
 }
 
-/// An event's name and its data. `None` for what is neither, but a place in the stream.
+/// An event's name and its data. `None` for `Reached`, which only marks a place in the stream.
 pub fn event(event: Event) -> Option<(&'static str, Value)> {
     Some(match event {
         Event::Link(is_live) => {

@@ -34,31 +34,34 @@ pub enum Need {
     Unknown,
 }
 
-impl Agent {
-    pub fn need(&self) -> Option<Need> {
-        let Standing { state, brake, pending, asking, .. } = self.standing;
+impl Need {
+    /// What an agent in this `standing` needs from a person, if anything.
+    pub(crate) fn of(standing: &Standing) -> Option<Self> {
+        let Standing { state, brake, pending, asking, .. } = *standing;
         match state {
-            _ if self.stale => None,
-            AgentState::Blocked => Some(Need::Blocked),
-            AgentState::Exited => Some(Need::Exited),
-            _ if matches!(brake, Some(Brake::Turns | Brake::Chain)) => Some(Need::Held),
-            _ if asking > 0 => Some(Need::Answer),
-            AgentState::Draft if pending > 0 => Some(Need::Draft),
-            AgentState::Unknown if pending > 0 => Some(Need::Unknown),
+            AgentState::Blocked => Some(Self::Blocked),
+            AgentState::Exited => Some(Self::Exited),
+            _ if matches!(brake, Some(Brake::Turns | Brake::Chain)) => Some(Self::Held),
+            _ if asking > 0 => Some(Self::Answer),
+            AgentState::Draft if pending > 0 => Some(Self::Draft),
+            AgentState::Unknown if pending > 0 => Some(Self::Unknown),
             _ => None,
         }
+    }
+}
+
+impl Agent {
+    pub fn need(&self) -> Option<Need> {
+        Need::of(&self.standing).filter(|_| !self.stale)
     }
 
     pub(crate) fn as_last_known(&self) -> Self {
         Self { stale: true, ..self.clone() }
     }
 
-    /// An entry as it reads on this host. `host` is whose it is.
-    pub(crate) fn of(
-        home: &Home,
-        host: Option<&Name>,
-        Entry { name, parent, mut standing, .. }: Entry,
-    ) -> Self {
+    /// Converts an entry from `host` to this host's names and clock.
+    pub(crate) fn of(home: &Home, host: Option<&Name>, entry: Entry) -> Self {
+        let Entry { name, parent, mut standing, .. } = entry;
         let is_otherwise_fine = !matches!(standing.state, AgentState::Blocked | AgentState::Exited);
         if standing.asking > 0 && is_otherwise_fine {
             standing.rule = "it waits for a person's approval or answer".into();

@@ -17,19 +17,19 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::asking::{RETRY_PAUSE, within};
 use crate::hosts::localise;
 
-/// Of each stage. Further ones are counted.
+/// The most cards shown of each open stage. Further ones are only counted.
 const SHOWN: usize = 100;
 const ENDED: usize = 20;
 
 /// How soon a team that has just been founded is noticed.
 const TEAM_CHECK: Duration = Duration::from_millis(500);
 
-/// Another host's team is asked by mail, and cannot say when to.
+/// How often another host's team is polled. It is asked by mail, and cannot announce changes.
 const REMOTE_CHECK: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Board {
-    /// By stage. Those that wait are in the order in which they are given out.
+    /// Sorted by stage. Waiting tasks are in the order in which they are given out.
     pub cards: Vec<Card>,
     pub more: usize,
 }
@@ -45,7 +45,7 @@ pub struct Card {
     /// The tasks that it still waits for.
     pub after: Vec<MessageId>,
     pub waiting_for: Option<WaitingFor>,
-    /// Says that in a sentence.
+    /// `waiting_for` as a sentence.
     pub waiting: Option<String>,
 }
 
@@ -74,34 +74,31 @@ impl From<&Task> for Card {
             State::Failed => Stage::Failed,
             State::Cancelled => Stage::Cancelled,
         };
-        let to = Some(task.to().clone()).filter(|to| !to.name.is_team());
-        let (text, from) = (task.gist.clone(), task.from().clone());
-        let (waiting_for, waiting) = (task.waiting_for(), task.waiting.clone().map(|it| it.detail));
         Self {
             task: task.id,
             state,
-            text,
-            from,
-            to,
+            text: task.gist.clone(),
+            from: task.from().clone(),
+            to: Some(task.to().clone()).filter(|to| !to.name.is_team()),
             role: None,
             after: Vec::new(),
-            waiting_for,
-            waiting,
+            waiting_for: task.waiting_for(),
+            waiting: task.waiting.clone().map(|it| it.detail),
         }
     }
 }
 
 /// Puts the board together from the team's rows and the tasks that the feed has brought.
 #[derive(Default)]
-pub(crate) struct Pinboard {
+pub(crate) struct BoardBuilder {
     pub rows: Vec<Card>,
     open: BTreeMap<MessageId, Task>,
     /// Latest first.
     ended: Vec<Task>,
 }
 
-impl Pinboard {
-    pub(crate) fn pin(&mut self, task: &Task) {
+impl BoardBuilder {
+    pub(crate) fn on_task(&mut self, task: &Task) {
         if task.terms.purpose == Purpose::Approval {
             return;
         }
@@ -116,7 +113,7 @@ impl Pinboard {
         }
     }
 
-    /// A mailbox takes the tasks that it has given with it.
+    /// Forgets the tasks that a removed agent had given, since they went with its mailbox.
     pub(crate) fn on_removed(&mut self, agent: &Address) {
         self.open.retain(|_, task| task.caller.address != *agent);
     }
@@ -141,7 +138,7 @@ impl Pinboard {
     }
 }
 
-/// Keeps `rows` as the person's team has them.
+/// Keeps `rows` up to date with the board of the person's team.
 pub(crate) async fn follow_team(home: Home, rows: watch::Sender<Vec<Card>>) -> Infallible {
     let (settings, mut team_service) =
         (Settings::new(&home), Client::impatient(&home, &Name::team()));

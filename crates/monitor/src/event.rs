@@ -1,4 +1,4 @@
-//! What a monitor tells, and the queue by which its followers tell it.
+//! The events of a monitor, and the queue through which its followers send them.
 
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::Address;
@@ -7,12 +7,12 @@ use tokio::sync::mpsc;
 
 use crate::{Agent, Board};
 
-/// Batches that may wait. A slow reader then holds up the asking, and loses nothing.
+/// The most batches in the queue. A slow reader then holds up the followers, and loses nothing.
 const BATCHES: usize = 8;
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// Whether the broker answers. The first says that all of this host's agents have been told.
+    /// Whether the broker answers. The first one comes after all of this host's agents.
     Link(bool),
     Agent(Box<Agent>),
     Removed(Address),
@@ -22,14 +22,14 @@ pub enum Event {
     Task(Box<Task>),
     Approval(Box<Approval>),
     Board(Board),
-    /// The mail has been told up to this point, from which another monitor can start.
+    /// All mail up to this cursor has been reported. Another monitor can start from it.
     Reached(u64),
 }
 
 #[derive(Clone, Debug)]
 pub struct Approval {
     pub task: Task,
-    /// Who asks, and all that decides what would run. Empty once it has ended.
+    /// Who asks, and all that decides what would run. Empty once the approval has ended.
     pub request: String,
 }
 

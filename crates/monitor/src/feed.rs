@@ -1,4 +1,4 @@
-//! What happens to the mail and the tasks of a host, from a point that can be returned to.
+//! Follows the mail and the tasks of a host, from a cursor at which it can be resumed.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -13,13 +13,13 @@ use tokio::time::sleep;
 
 use crate::asking::{RETRY_PAUSE, within};
 
-/// A mailbox that takes longer holds up no other news, and is asked again.
+/// How long a task lookup may take. A slower mailbox is asked again later, so as not to delay news.
 const LOOKUP: Duration = Duration::from_secs(1);
 
-/// Tasks that are looked up at one time, and that are remembered for asking again.
+/// The most tasks that are looked up at once, and the most that are remembered for a retry.
 const AT_ONCE: usize = 64;
 
-/// Each in its latest state. What changes twice in quick succession may be seen once.
+/// Messages and tasks in their latest state. Two changes in quick succession may be seen as one.
 pub struct News {
     pub messages: Vec<Summary>,
     pub tasks: Vec<Task>,
@@ -34,7 +34,7 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// From now on, without a `cursor`.
+    /// Without a `cursor`, the feed starts now.
     pub async fn open(home: &Home, cursor: Option<u64>) -> Result<Self> {
         let mut broker = BrokerClient::new(home);
         let latest = broker.latest_change().await?;
@@ -57,7 +57,7 @@ impl Feed {
 
     pub(crate) async fn tasks_behind(&mut self, messages: &[Summary]) -> Vec<Task> {
         let mut asked = HashSet::new();
-        // The latest word on each task, and then the earlier ones that are left over.
+        // One message for each task: the latest new one, or else one whose lookup failed before.
         let concerned = messages.iter().rev().chain(&self.unexplained).filter(|it| {
             (it.may_be_an_order() || it.reply_to == Some(it.thread)) && asked.insert(it.thread)
         });
@@ -80,8 +80,8 @@ impl Feed {
     }
 }
 
-/// As its caller has it, since that is the truth, or else as its worker does. An error says that a
-/// mailbox which may know does not answer.
+/// The task that a message belongs to, preferably the caller's copy, which is authoritative. An
+/// error means that a mailbox which may know the task does not answer.
 pub(crate) async fn task_behind(home: &Home, message: &Summary) -> Result<Option<Task>> {
     let mut found = Ok(None);
     for party in [&message.from, &message.to] {

@@ -15,13 +15,13 @@ pub(crate) fn other_hosts(home: &Home) -> Vec<Name> {
 }
 
 /// An address that `host` has given, as it reads here.
-pub(crate) fn localise(home: &Home, host: Option<&Name>, address: &Address) -> Address {
+pub fn localise(home: &Home, host: Option<&Name>, address: &Address) -> Address {
     let given =
         Address { name: address.name.clone(), host: address.host.as_ref().or(host).cloned() };
     Address { host: Directory(home).other_host(&given).unwrap_or(given.host.clone()), ..given }
 }
 
-/// How many milliseconds its clock is ahead of ours.
+/// How many milliseconds the clock of `host` is ahead of ours.
 pub(crate) fn skew_of(home: &Home, host: &Name) -> i64 {
     Roster::load(home).ok().flatten().and_then(|it| Some(it.host(host).ok()?.skew)).unwrap_or(0)
 }

@@ -19,7 +19,7 @@ pub use self::agent::{Agent, Need};
 pub use self::board::{Board, Card, Stage};
 pub use self::event::{Approval, Event};
 pub use self::feed::{Feed, News};
-pub use self::hosts::this_host;
+pub use self::hosts::{localise, this_host};
 pub use self::monitor::{Monitor, Start};
 pub use self::pane::{Colour, Picture, Span, Viewer};
 pub use self::status_feed::glance;

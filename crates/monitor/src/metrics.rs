@@ -15,20 +15,21 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use serde_json::{Map, Value, json};
 
-use crate::Agent;
+use crate::Need;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 const LATENCY: &str = "amp_delivery_latency_seconds";
 
 type Labels = Vec<(&'static str, String)>;
+type Sample = (Labels, f64);
 
 #[derive(Debug)]
 struct Family {
     name: &'static str,
     help: &'static str,
     kind: MetricType,
-    samples: Vec<(Labels, f64)>,
+    samples: Vec<Sample>,
 }
 
 #[derive(Debug)]
@@ -46,10 +47,8 @@ impl Metrics {
             None => Vec::new(),
         };
         let ended = Status::NAMES[2..].iter().map(|state| {
-            (
-                vec![("state", state.to_string())],
-                tally.ended.get(*state).map_or(0.0, |it| *it as f64),
-            )
+            let count = tally.ended.get(*state).copied().unwrap_or(0);
+            (vec![("state", state.to_string())], count as f64)
         });
         let mut families =
             vec![counter("amp_messages_ended", "Messages by how they have ended", ended)];
@@ -57,7 +56,7 @@ impl Metrics {
         Ok(Self { families, tally })
     }
 
-    /// As OpenMetrics.
+    /// Renders the metrics in the OpenMetrics text format.
     pub fn into_text(self) -> String {
         let (mut registry, mut written) = (Registry::default(), String::new());
         registry.register_collector(Box::new(self));
@@ -68,7 +67,7 @@ impl Metrics {
 
     /// Each metric's samples under its name, as objects of their labels and `value`.
     pub fn to_json(&self) -> Value {
-        let sample = |(labels, value): &(Labels, f64)| {
+        let sample = |(labels, value): &Sample| {
             let labels = labels.iter().map(|(key, value)| (key.to_string(), json!(value)));
             Value::Object(labels.chain([("value".into(), json!(value))]).collect())
         };
@@ -102,36 +101,27 @@ impl Collector for Metrics {
                 }
             }
         }
-        let ((sum, count, buckets), help) =
-            (self.latency(), "From sending to delivery, for agents");
+        let (sum, count, buckets) = self.latency();
+        let help = "From sending to delivery, for agents";
         let mut latency = encoder.encode_descriptor(LATENCY, help, None, MetricType::Histogram)?;
         latency.encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
     }
 }
 
-fn gauge(
-    name: &'static str,
-    help: &'static str,
-    samples: impl Iterator<Item = (Labels, f64)>,
-) -> Family {
+fn gauge(name: &'static str, help: &'static str, samples: impl Iterator<Item = Sample>) -> Family {
     Family { name, help, kind: MetricType::Gauge, samples: samples.collect() }
 }
 
-fn counter(
-    name: &'static str,
-    help: &'static str,
-    samples: impl Iterator<Item = (Labels, f64)>,
-) -> Family {
-    Family { kind: MetricType::Counter, ..gauge(name, help, samples) }
+fn counter(name: &'static str, help: &'static str, of: impl Iterator<Item = Sample>) -> Family {
+    Family { kind: MetricType::Counter, ..gauge(name, help, of) }
 }
 
 fn of_mailboxes(entries: &[Entry]) -> Vec<Family> {
     let depths = entries.iter().flat_map(|Entry { name, standing, .. }| {
-        [("inbox", standing.pending + standing.resting), ("outbox", standing.queued)].map(
-            |(queue, depth)| {
-                (vec![("mailbox", name.to_string()), ("queue", queue.into())], depth as f64)
-            },
-        )
+        let depths = [("inbox", standing.pending + standing.resting), ("outbox", standing.queued)];
+        depths.map(|(queue, depth)| {
+            (vec![("mailbox", name.to_string()), ("queue", queue.into())], depth as f64)
+        })
     });
     let held = entries.iter().flat_map(|entry| {
         held(entry).into_iter().filter(|(_, count)| *count > 0).map(|(reason, count)| {
@@ -144,13 +134,7 @@ fn of_mailboxes(entries: &[Entry]) -> Vec<Family> {
         (vec![("state", state.to_string())], count as f64)
     });
     let needs = agents().map(|Entry { name, standing, .. }| {
-        let agent = Agent {
-            address: name.clone().into(),
-            parent: None,
-            standing: standing.clone(),
-            stale: false,
-        };
-        (vec![("agent", name.to_string())], f64::from(agent.need().is_some()))
+        (vec![("agent", name.to_string())], f64::from(Need::of(standing).is_some()))
     });
     vec![
         gauge("amp_queue_depth", "Messages that are not yet delivered, or not yet stored", depths),
@@ -167,13 +151,11 @@ fn held(Entry { name, standing, .. }: &Entry) -> [(&'static str, u64); 4] {
         (_, AgentState::Idle) => "unread",
         _ => state.as_str(),
     };
+    let why_resting = if name.is_team() { "board" } else { "quiet_or_delayed" };
     [
         (reason, pending),
         (Brake::Chain.as_str(), chained),
-        (
-            if name.is_team() { "board" } else { "quiet_or_delayed" },
-            resting.saturating_sub(chained),
-        ),
+        (why_resting, resting.saturating_sub(chained)),
         (Brake::Rate.as_str(), throttled),
     ]
 }

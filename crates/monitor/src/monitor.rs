@@ -1,4 +1,4 @@
-//! The one stream of events. It never ends: whatever it has lost, it asks for again.
+//! The one stream of events. It never ends, and reconnects to any source that it loses.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -13,25 +13,25 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::asking::{RETRY_PAUSE, within};
-use crate::board::{self, Pinboard};
+use crate::board::{self, BoardBuilder};
 use crate::event::{Approval, Event, Outlet};
 use crate::{Board, Card, Feed, News, status_feed};
 
-/// Of the person's unread mail, so much is part of any history.
+/// The most unread messages of the person that a history includes.
 const UNREAD: usize = 100;
 
 #[derive(Clone, Copy, Default)]
 pub struct Start {
-    /// Now, without one.
+    /// The cursor to start from. `None` means now.
     pub after: Option<u64>,
-    /// Begin with so many of the latest messages, the unread ones, and the open tasks and requests.
+    /// Begin with this many recent messages, the unread ones, and the open tasks and requests.
     pub history: Option<usize>,
 }
 
 pub struct Monitor {
     events: mpsc::Receiver<Vec<Event>>,
     rows: watch::Receiver<Vec<Card>>,
-    pinboard: Pinboard,
+    builder: BoardBuilder,
     board: Board,
     followers: JoinSet<Infallible>,
 }
@@ -42,7 +42,7 @@ impl Monitor {
         Self::new(home, outlet, events)
     }
 
-    /// Also returns the point at which it starts.
+    /// Follows agents, mail and tasks. Also returns the cursor at which it starts.
     pub async fn of_everything(
         home: &Home,
         Start { after, history }: Start,
@@ -63,18 +63,18 @@ impl Monitor {
     }
 
     fn new(home: &Home, outlet: Outlet, events: mpsc::Receiver<Vec<Event>>) -> Self {
-        let (mut followers, (pinboard, board)) = (JoinSet::new(), Default::default());
+        let (mut followers, (builder, board)) = (JoinSet::new(), Default::default());
         followers.spawn(status_feed::follow_here(home.clone(), outlet.clone()));
-        followers.spawn(status_feed::follow_abroad(home.clone(), outlet));
-        Self { events, rows: watch::channel(Vec::new()).1, pinboard, board, followers }
+        followers.spawn(status_feed::follow_other_hosts(home.clone(), outlet));
+        Self { events, rows: watch::channel(Vec::new()).1, builder, board, followers }
     }
 
-    /// Cancel-safe. Only a monitor that has a history tells of the board.
+    /// Cancel-safe. Only a monitor that was started with a history reports the board.
     pub async fn next(&mut self) -> Vec<Event> {
         let (mut events, mut has_moved) = tokio::select! {
             Some(events) = self.events.recv() => (events, false),
             Ok(()) = self.rows.changed() => {
-                self.pinboard.rows.clone_from(&self.rows.borrow_and_update());
+                self.builder.rows.clone_from(&self.rows.borrow_and_update());
                 (Vec::new(), true)
             }
         };
@@ -83,13 +83,13 @@ impl Monitor {
         }
         for event in &events {
             match event {
-                Event::Task(task) => self.pinboard.pin(task),
-                Event::Removed(agent) => self.pinboard.on_removed(agent),
+                Event::Task(task) => self.builder.on_task(task),
+                Event::Removed(agent) => self.builder.on_removed(agent),
                 _ => continue,
             }
             has_moved = true;
         }
-        if let Some(board) = has_moved.then(|| self.pinboard.board()).filter(|it| *it != self.board)
+        if let Some(board) = has_moved.then(|| self.builder.board()).filter(|it| *it != self.board)
         {
             events.insert(0, Event::Board(board.clone()));
             self.board = board;
@@ -119,7 +119,7 @@ async fn recall(home: &Home, feed: &mut Feed, count: usize) -> Result<News> {
     messages.extend(latest);
     messages.sort_by_key(|message| (message.sent_at, message.sequence));
     let mut tasks = feed.tasks_behind(&messages).await;
-    // A mailbox that is changing hands is left out, and its tasks come when they next change.
+    // A mailbox that is changing owner is left out, and its tasks come when they next change.
     let open =
         async |name: Name| Tasks(Client::impatient(home, &name)).accounted(&name, true).await;
     let open = Directory(home).names().into_iter().map(|it| within(2 * RETRY_PAUSE, open(it)));
@@ -140,7 +140,7 @@ async fn events_in(home: &Home, News { messages, tasks }: News) -> Vec<Event> {
             Some(_) => String::new(),
             None => match Client::new(home, &Name::me()).read(task.id).await {
                 Ok(message) => message.content.body,
-                // It is told when it has arrived.
+                // The request has not arrived yet, and is reported once it has.
                 Err(_) => continue,
             },
         };

@@ -17,10 +17,10 @@ const MOST_ROWS: u16 = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Picture {
-    /// Differs whenever the rest does.
+    /// Changes whenever the picture does.
     pub version: u32,
     pub cols: u16,
-    /// Without the blank ones at the end.
+    /// Blank rows at the end are left out.
     pub rows: Vec<Vec<Span>>,
 }
 
@@ -41,13 +41,13 @@ pub struct Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Colour {
-    /// One of a terminal's 256.
+    /// One of a terminal's 256 colours.
     Indexed(u8),
     Rgb(u8, u8, u8),
 }
 
 impl Span {
-    /// With no text yet.
+    /// An empty span in the style of `cell`.
     fn like(cell: &vt100::Cell) -> Self {
         let colour = |colour| match colour {
             vt100::Color::Default => None,
@@ -101,7 +101,7 @@ fn spans<'a>(cells: impl Iterator<Item = &'a vt100::Cell>) -> Vec<Span> {
     spans.into_iter().map(|span| Span { text: neutralise(&span.text), ..span }).collect()
 }
 
-/// Follows one agent's pane. Its sidecar keeps up with the pane only while [`next`](Self::next) waits.
+/// Follows an agent's pane. The sidecar captures the pane only while [`next`](Self::next) waits.
 pub struct Viewer {
     home: Home,
     agent: Address,

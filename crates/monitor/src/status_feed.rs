@@ -19,7 +19,7 @@ use crate::asking::{RETRY_PAUSE, call, within};
 use crate::event::{Event, Outlet};
 use crate::hosts::other_hosts;
 
-/// Changes that come this close together travel in one roll.
+/// Changes that come this close together are fetched in one batch.
 const PACE: Duration = Duration::from_millis(15);
 
 /// A host that misses its heartbeat by this much does not answer.
@@ -28,13 +28,13 @@ const LATE: Duration = Duration::from_secs(4);
 /// How soon a host that has joined or left is noticed.
 const ROSTER_CHECK: Duration = Duration::from_secs(2);
 
-/// Of one host's agents, whatever it claims to have.
+/// The most agents that are kept for one host, however many it claims to have.
 const MOST: usize = 2000;
 
 /// How long one question waits for another host.
 const GLANCE: Duration = Duration::from_secs(2);
 
-/// What has been told of one host's agents.
+/// The agents of one host, as they were last reported.
 #[derive(Default)]
 struct Told(BTreeMap<Address, Agent>);
 
@@ -55,7 +55,7 @@ impl Told {
         events
     }
 
-    /// For a host that does not answer: the agents in its record, as far as they were seen.
+    /// For a host that does not answer: the agents in its record, each in its last known state.
     fn stale(&self, home: &Home, host: &Name, cause: &Error) -> Vec<Agent> {
         let roster = Roster::load(home).ok().flatten();
         let cards = roster.iter().flat_map(|it| it.host(host)).flat_map(|it| &it.agents);
@@ -93,7 +93,7 @@ pub async fn glance(home: &Home) -> Result<(Vec<Agent>, u64)> {
     Ok(([agents_in(home, None, entries), abroad.concat()].concat(), unread))
 }
 
-/// This is also what notices that the broker is lost, and brings it back.
+/// Follows this host's agents. It also notices when the broker is gone, and starts it again.
 pub(crate) async fn follow_here(home: Home, outlet: Outlet) -> Infallible {
     let (mut broker, mut told) = (BrokerClient::impatient(&home), Told::default());
     let (mut after, mut is_live, mut unread) = (0, None, None);
@@ -121,7 +121,7 @@ pub(crate) async fn follow_here(home: Home, outlet: Outlet) -> Infallible {
     }
 }
 
-pub(crate) async fn follow_abroad(home: Home, outlet: Outlet) -> Infallible {
+pub(crate) async fn follow_other_hosts(home: Home, outlet: Outlet) -> Infallible {
     let (mut followers, mut following) = (JoinSet::new(), BTreeMap::<_, AbortHandle>::new());
     loop {
         while followers.try_join_next().is_some() {}
@@ -134,7 +134,7 @@ pub(crate) async fn follow_abroad(home: Home, outlet: Outlet) -> Infallible {
     }
 }
 
-/// Until the mesh has no host of that name.
+/// Follows the agents of `host` until the mesh no longer has a host of that name.
 async fn follow_host(home: Home, host: Name, outlet: Outlet) {
     let (mut told, mut after) = (Told::default(), 0);
     while other_hosts(&home).contains(&host) {

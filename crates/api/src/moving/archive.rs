@@ -18,16 +18,16 @@ const MANIFEST: &str = "amp-mesh-agent.json";
 
 const SUMS: &str = "SHA256SUMS";
 
-/// A team's notes are an eighth of this at most, before JSON's escapes.
+/// The largest manifest. A team's notes take an eighth of this at most, before JSON escaping.
 const MANIFEST_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
     pub card: Card,
-    /// `None` if it has no pane, and fetches its mail.
+    /// `None` if the agent has no pane, and fetches its mail.
     pub agent: Option<Agent>,
     pub notes: Vec<Note>,
-    /// Each with the time at which its last message expires.
+    /// Each attachment, with the time at which its last message expires.
     pub attachments: Vec<(Attachment, Timestamp)>,
 }
 
@@ -70,7 +70,7 @@ pub(super) fn write(
     tar.into_inner()?.flush()
 }
 
-/// Returns the entry's line of the sums.
+/// Appends an entry, and returns its line for `SHA256SUMS`.
 fn append(
     tar: &mut tar::Builder<impl Write>,
     name: &str,
@@ -92,7 +92,7 @@ impl<R> Summed<R> {
         Self(content, Sha256::new())
     }
 
-    /// As `sha256sum` prints it.
+    /// The digest as `sha256sum` prints it.
     fn line(self, name: &str) -> String {
         format!("{}  {name}\n", Digest(self.1.finalize().into()))
     }
@@ -104,8 +104,8 @@ impl<R: Read> Read for Summed<R> {
     }
 }
 
-/// Writes the files where `places` says, once that has seen the manifest. No name in the archive
-/// becomes a path.
+/// Unpacks an archive to the paths that `places` derives from the manifest. No entry's name is ever
+/// used as a path.
 pub(super) fn read<P: Fn(&Attachment) -> PathBuf>(
     path: &Path,
     places: impl FnOnce(&Manifest) -> Result<(MailboxDir, P)>,
@@ -123,13 +123,9 @@ pub(super) fn read<P: Fn(&Attachment) -> PathBuf>(
         serde_json::from_reader(&mut entry).map_err(|cause| damaged(path, &cause))?;
     let mut sums = entry.line(MANIFEST);
     if json["format"].as_u64() > Some(FORMAT.into()) {
-        return Err(err!(
-            NewerFormat,
-            "{} has format {}, from a newer amp",
-            path.display(),
-            json["format"]
-        )
-        .hint("upgrade amp here"));
+        let path = path.display();
+        let error = err!(NewerFormat, "{path} has format {}, from a newer amp", json["format"]);
+        return Err(error.hint("upgrade amp here"));
     }
     let manifest: Manifest = serde_json::from_value(json).map_err(|it| damaged(path, &it))?;
     manifest.attachments.iter().try_for_each(|(file, _)| file.validate())?;

@@ -68,7 +68,7 @@ pub async fn export(context: &Context, name: &Name, path: &Path, stay: bool) -> 
         let _ = context.broker().restart(name).await;
     }
     let moved = written?;
-    // The program runs until here, so that a refusal costs it nothing.
+    // The program is stopped only now, so that a failed export leaves it running.
     if !stay {
         agents::stop(context, name).await?;
         context
@@ -87,12 +87,12 @@ async fn has_open_tasks(context: &Context, name: &Name) -> Result<bool> {
 
 async fn notes_of(context: &Context, name: &Name) -> Result<Vec<Note>> {
     match TeamClient::existing(context, name, team::usual_host(context, name))? {
-        Some(team_client) => team::notes::own(&team_client).await,
+        Some(team) => team::notes::own(&team).await,
         None => Ok(Vec::new()),
     }
 }
 
-/// How much mail waits, and the attached files that are still here. The store is closed after it.
+/// How much mail waits, and the attached files that are still here. Closes the store afterwards.
 async fn contents(context: &Context, name: &Name) -> Result<(u64, Vec<(Attachment, Timestamp)>)> {
     let mailbox = Mailbox::open(&context.home, name, amp_mesh_team::ALL_PATTERNS)?
         .ok_or_else(|| err!(Busy, "\"{name}\" still has an owner").hint("try again"))?;

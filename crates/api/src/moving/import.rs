@@ -46,15 +46,10 @@ async fn admit(
         context.warn(format!("{name} is here already, and its mail is left as it is"));
         return Ok(manifest);
     }
-    // Whoever spawned it is on the other machine.
-    let card = Card {
-        host: None,
-        port: None,
-        lineage: None,
-        outsider: None,
-        paneless: manifest.agent.is_none(),
-        ..manifest.card.clone()
-    };
+    // The lineage is dropped, because whoever spawned the agent is on the other machine.
+    let paneless = manifest.agent.is_none();
+    let card = manifest.card.clone();
+    let card = Card { host: None, port: None, lineage: None, outsider: None, paneless, ..card };
     files::write_json(&arrivals.mailbox(&name).card(), &card)?;
     if let Some(agent) = &mut manifest.agent {
         agent.binding = None;
@@ -76,15 +71,14 @@ async fn admit(
     context.broker().admit(&name).await.map(|()| manifest)
 }
 
-/// Fails if another agent has its name, or another host its key.
+/// Whether the agent is here already. Fails if another agent has its name, or another host its key.
 fn is_here(context: &Context, Card { name, key, .. }: &Card) -> Result<bool> {
     name.require_agent()?;
     let roster = Roster::load(&context.home)?;
     if let Some((host, _)) = roster.as_ref().and_then(|it| it.holder_of(*key)) {
-        return Err(err!(Conflict, "this agent is still on {}", host.name).hint(format!(
-            "remove it there, and wait until `amp ls` has no {name}@{}",
-            host.name
-        )));
+        let host = &host.name;
+        return Err(err!(Conflict, "this agent is still on {host}")
+            .hint(format!("remove it there, and wait until `amp ls` has no {name}@{host}")));
     }
     match context.directory().card(name) {
         Ok(card) if card.key == *key => Ok(true),
@@ -96,7 +90,7 @@ fn is_here(context: &Context, Card { name, key, .. }: &Card) -> Result<bool> {
     }
 }
 
-/// The given directory, else its old one if this machine has that, else the current one.
+/// Sets the working directory: the given one, else the old one if it exists, else the current one.
 fn resettle(context: &Context, recipe: &mut Recipe, given: Option<PathBuf>) -> Result<()> {
     if let Some(directory) = given {
         recipe.directory = directory;

@@ -7,7 +7,7 @@ use amp_mesh_sidecar::agent::{Reader, Recipe};
 
 use super::setting::Setting;
 
-/// Enough to know a setting by. Its value may be a whole file.
+/// How much of a setting is shown. Its value may be a whole file.
 const SHOWN_CHARS: usize = 60;
 
 pub(super) struct Launch {
@@ -15,7 +15,7 @@ pub(super) struct Launch {
     provider: Provider,
 }
 
-/// A worker that has been held to its hirer's limits, or what it has that cannot be taken away.
+/// The changes that hold a worker to its hirer's limits, or else a right that cannot be taken away.
 pub(super) type Fit = Result<Changes, String>;
 
 /// What was taken from the worker, in words for the hirer.
@@ -26,7 +26,7 @@ impl Launch {
         Ok(Self { recipe, provider: reader.load(home)? })
     }
 
-    /// It runs a command of its own, of whose permissions amp knows nothing.
+    /// Whether the agent runs a command of its own, of whose permissions amp knows nothing.
     pub(super) fn is_any_command(&self) -> bool {
         self.provider.program().is_none() || self.provider.is_raw()
     }
@@ -37,7 +37,7 @@ impl Launch {
         Ok(found.into_iter().cloned().collect())
     }
 
-    /// Whether a denial or a setting keeps some of its CLI's tools from it.
+    /// Whether a denial or a setting keeps some of the CLI's tools from the agent.
     fn lacks_tools(&self) -> Result<bool> {
         let is_denied = !self.recipe.role.denied.is_empty() || self.lacks_user_servers();
         Ok(is_denied || !self.settings(|it| &it.confining)?.is_empty())
@@ -47,12 +47,12 @@ impl Launch {
         self.recipe.role.denies_user_servers && self.provider.can_deny_user_servers()
     }
 
-    /// Whether anything more than its CLI's usual questions holds it back.
+    /// Whether anything more than the CLI's usual questions holds the agent back.
     pub(super) fn is_confined(&self) -> Result<bool> {
         Ok(self.lacks_tools()? || !self.recipe.role.launcher.is_empty())
     }
 
-    /// Whether it can run any command unasked, if only under its launcher.
+    /// Whether the agent can run any command without asking, even if only under its launcher.
     pub(super) fn runs_anything(&self) -> Result<bool> {
         let never_asks = self.is_any_command() || !self.settings(|it| &it.unrestricted)?.is_empty();
         Ok(never_asks && !self.lacks_tools()?)
@@ -98,11 +98,11 @@ impl Launch {
         Ok(Ok(changes))
     }
 
-    /// Completes "it would".
+    /// A right of `worker` that this launch lacks and cannot remove, worded to follow "it would".
     fn excess_of(&self, worker: &Self) -> Result<Option<String>> {
         let (ours, theirs) = (&self.recipe, &worker.recipe);
         let confining = self.settings(|it| &it.confining)?;
-        // A launcher opens up the directory that it is started in, and so does a CLI.
+        // Both a launcher and a CLI grant access to the directory that they are started in.
         if self.is_confined()? && !theirs.directory.starts_with(&ours.directory) {
             return Ok(Some(format!("work outside {}", ours.directory.display())));
         }
@@ -137,7 +137,7 @@ impl Launch {
 
         let mut allowed = worker.settings(|it| &it.harmless)?;
         if !confining.is_empty() {
-            // One limit could take the place of another.
+            // A limit of the worker's own could override one of the hirer's, so none is harmless.
             let limits =
                 [worker.settings(|it| &it.inherited)?, worker.settings(|it| &it.confining)?];
             allowed.retain(|setting| !limits.iter().flatten().any(|it| it.means(setting)));

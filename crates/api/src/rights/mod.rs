@@ -1,7 +1,7 @@
 //! Nobody gains a right by having another agent started.
 //!
-//! A worker gets its hirer's limits, and is refused where it cannot. The exception is a profile
-//! that the hirer's own lists in `hires`, which runs as the person wrote it.
+//! A worker gets its hirer's limits, and is refused if it cannot be held to them. The exception is
+//! a profile listed under `hires` in the hirer's profile, which runs as the person wrote it.
 
 mod limits;
 mod setting;
@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use amp_mesh_host::{Consent, Home};
 use amp_mesh_profiles::profile::{Profile, Scope, provider_called};
-use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, err};
+use amp_mesh_protocol::{Address, Error, Name, Result, err};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 
 use self::limits::Launch;
@@ -52,7 +52,7 @@ impl Hirer {
         Ok(Self::Agent(Box::new(agent)))
     }
 
-    /// Whether it runs under a launcher, outside which its worker is prepared.
+    /// Whether the hirer runs under a launcher. Its worker is prepared outside that launcher.
     pub(crate) fn has_launcher(&self) -> bool {
         matches!(self, Self::Agent(agent) if !recipe_of(agent).role.launcher.is_empty())
     }
@@ -75,7 +75,7 @@ impl Hirer {
         let mut worker = Launch::new(home, reader, recipe)?;
         let name = profile.map(|profile| profile.name.as_str());
         while may_hire(&hirer, name) && is_as_written(home, reader, profile, &mut worker)? {
-            // It cannot pass on more than its own hirer could have.
+            // A hirer cannot pass on more than its own hirer could have.
             match recipe_of(&hirer).hirer {
                 Some(above) => hirer = *above,
                 None => return Ok((worker.recipe, None)),
@@ -84,7 +84,7 @@ impl Hirer {
 
         let limits = Launch::new(home, &hirer.reader, recipe_of(&hirer))?;
         let role = &worker.recipe.role;
-        // The hirer may have written that file.
+        // The hirer itself may have written a profile that is given as a file.
         let has_own_commands = profile.is_some_and(|profile| profile.scope == Scope::File)
             && !(role.launcher.is_empty() && role.mcp_servers.is_empty());
         let fit = match has_own_commands && !limits.runs_anything()? {
@@ -96,10 +96,10 @@ impl Hirer {
             worker.recipe.hirer = Some(Box::new(without_secrets(hirer)));
         }
         let warning = (!changes.is_empty()).then(|| {
+            let changes = changes.join(" and ");
+            let way_out = way_out(by, name);
             format!(
-                "this worker {}, because it can have no more rights than {by}; {}",
-                changes.join(" and "),
-                way_out(by, name)
+                "this worker {changes}, because it can have no more rights than {by}; {way_out}"
             )
         });
         Ok((worker.recipe, warning))
@@ -119,11 +119,8 @@ pub(crate) fn check_remote(context: &Context, by: &Name, profile: &str) -> Resul
     }
     let limits = Launch::new(&context.home, &hirer.reader, recipe_of(&hirer))?;
     if limits.is_confined()? {
-        return Err(refusal(
-            &by,
-            Some(profile),
-            "run on another host, where the limits do not hold",
-        ));
+        let excess = "run on another host, where the limits do not hold";
+        return Err(refusal(&by, Some(profile), excess));
     }
     Ok(!limits.runs_anything()?)
 }
@@ -140,11 +137,10 @@ pub(crate) fn check_resume(
         return Ok(());
     }
     if context.config.spawn.by_agents != Consent::Allow {
-        return Err(err!(
-            NotAllowed,
-            "spawn.by_agents lets no agent start another without the person's approval"
-        )
-        .hint(format!("ask them to run `amp resume {name}`")));
+        let cause = "spawn.by_agents lets no agent start another without the person's approval";
+        return Err(
+            err!(NotAllowed, "{cause}").hint(format!("ask them to run `amp resume {name}`"))
+        );
     }
     let parent = context.directory().card(name)?.lineage.and_then(|it| it.parent);
     match &agent.recipe {
@@ -166,7 +162,7 @@ pub(crate) fn check_adoption(
     check_unchanged(context, by, name, reader, of_command(command, None))
 }
 
-/// For a launch that amp cannot alter.
+/// Refuses a launch that has more rights than `by`, where amp cannot alter that launch.
 fn check_unchanged(
     context: &Context,
     by: &Address,
@@ -190,7 +186,7 @@ fn recipe_of(agent: &Agent) -> Recipe {
     agent.recipe.clone().unwrap_or_default()
 }
 
-/// For a program that amp did not launch.
+/// Makes a recipe from the command line of a program that amp did not launch.
 fn of_command(command: Vec<String>, directory: Option<PathBuf>) -> Recipe {
     // A CLI may be a script, whose interpreter and path come first.
     let arguments = command.into_iter().skip_while(|word| !word.starts_with('-')).collect();
@@ -226,7 +222,7 @@ fn is_as_written(
     Ok(profile.scope != Scope::File && !is_own_command && written.fit(worker)?.is_ok())
 }
 
-/// What is left out could only allow a worker more.
+/// Strips what may be secret from a hirer that is stored. This can only narrow a worker's rights.
 fn without_secrets(mut hirer: Agent) -> Agent {
     if let Some(Recipe { variables, role, .. }) = &mut hirer.recipe {
         variables.clear();
@@ -237,11 +233,10 @@ fn without_secrets(mut hirer: Agent) -> Agent {
 }
 
 fn refusal(by: &Address, profile: Option<&str>, excess: &str) -> Error {
-    let message =
-        format!("a worker can have no more rights than {by}, and this one would {excess}");
     let hint =
         format!("give the work to a running agent, or tell the person; {}", way_out(by, profile));
-    Error::new(ErrorCode::NotAllowed, message).hint(hint)
+    err!(NotAllowed, "a worker can have no more rights than {by}, and this one would {excess}")
+        .hint(hint)
 }
 
 fn way_out(by: &Address, profile: Option<&str>) -> String {

@@ -18,7 +18,7 @@ enum Source {
 }
 
 impl Setting {
-    /// Without the options that the provider ignores.
+    /// All settings of a recipe, except the options that the provider ignores.
     pub(super) fn all_of(recipe: &Recipe, provider: &Provider) -> Vec<Self> {
         let flags = recipe.arguments.chunk_by(|_, next| !next.starts_with('-'));
         let mut all = Vec::from_iter(flags.map(Self::from_words));
@@ -55,7 +55,7 @@ impl Setting {
         &self.text
     }
 
-    /// What is the same in `--permission-mode` and `permissionMode`. A short flag keeps its case.
+    /// Normalised so that `--permission-mode` equals `permissionMode`. A short flag keeps its case.
     pub(super) fn name(&self) -> String {
         let name = self.text.split('=').next().unwrap_or_default();
         if name.len() == 2 { name.into() } else { name.to_lowercase().replace('-', "") }
@@ -66,7 +66,7 @@ impl Setting {
         self.name() == other.name() && value(self) == value(other)
     }
 
-    /// After the recipe's own settings, since the last one usually wins.
+    /// Adds this after the recipe's own settings, since the last one usually wins.
     pub(super) fn add_to(&self, recipe: &mut Recipe) {
         match self.source.clone() {
             Source::Arguments(words) => recipe.arguments.extend(words),

@@ -68,8 +68,8 @@ impl TeamClient<'_> {
         let mut ids = Vec::new();
         for prefix in prefixes {
             let prefix: IdPrefix = prefix.trim().parse()?;
-            ids.push(match prefix.whole().filter(|_| self.team.host.is_some()) {
-                // So that tasks can be added while the team's host is away.
+            ids.push(match prefix.whole().filter(|_| self.inner.host.is_some()) {
+                // A whole id needs no lookup, so tasks can be added while the team's host is away.
                 Some(id) => id,
                 None => self.query(Query::Task(prefix)).await?,
             });
@@ -95,62 +95,47 @@ impl TeamClient<'_> {
             return Err(Error::new(ErrorCode::NotAllowed, message).hint(hint));
         }
         let away = verdict.is_none().then(|| {
-            format!(
-                "{} has not answered yet; the task is kept, and goes there by itself",
-                self.address()
-            )
+            let team = self.address();
+            format!("{team} has not answered yet; the task is kept, and goes there by itself")
         });
         Ok((tasks.get(id).await?, away))
     }
 }
 
-pub async fn add(
-    team_client: &TeamClient<'_>,
-    text: String,
-    conditions: Conditions,
-) -> Result<Added> {
+pub async fn add(team: &TeamClient<'_>, text: String, conditions: Conditions) -> Result<Added> {
     let Conditions { after, role, priority, lease, attempts, deadline, key } = conditions;
     let posting =
-        Posting { role: role.clone(), after: team_client.task_ids(&after).await?, lease, attempts };
-    let order = task::order(
-        team_client.address(),
-        text,
-        Terms { meant_for: role.clone().or("board".parse().ok()), ..Terms::default() },
-        task::Deadline::chosen_or(deadline, team_client.context.config.mail.ttl),
-    );
+        Posting { role: role.clone(), after: team.task_ids(&after).await?, lease, attempts };
+    let terms = Terms { meant_for: role.clone().or("board".parse().ok()), ..Terms::default() };
+    let deadline = task::Deadline::chosen_or(deadline, team.context.config.mail.ttl);
     let key = key.map(|key| format!("board/{key}"));
-    let (task, mut warning) = team_client
-        .commission(Commission::Board(posting), Draft { priority, key, ..order })
-        .await?;
+    let order = Draft { priority, key, ..task::order(team.address(), text, terms, deadline) };
+    let (task, mut warning) = team.commission(Commission::Board(posting), order).await?;
     if let Some(role) = role.filter(|_| warning.is_none())
-        && role::visible(Some(team_client), super::SOON)
-            .await
-            .is_ok_and(|roles| !roles.contains_key(&role))
+        && role::visible(Some(team), SOON).await.is_ok_and(|roles| !roles.contains_key(&role))
     {
-        warning = Some(format!(
-            "nobody has the role \"{role}\" yet; `amp role add {role} AGENT` gives it"
-        ));
+        let hint = format!("`amp role add {role} AGENT` gives it");
+        warning = Some(format!("nobody has the role \"{role}\" yet; {hint}"));
     }
     Ok(Added { task, warning })
 }
 
 pub async fn claim(
-    team_client: &TeamClient<'_>,
+    team: &TeamClient<'_>,
     task: Option<String>,
     role: Option<Name>,
     lease: Option<Duration>,
 ) -> Result<Held> {
-    let presence =
-        presence::glance(team_client.context, &team_client.caller().clone().into()).await;
+    let presence = presence::glance(team.context, &team.caller().clone().into()).await;
     if let Some(brake) = presence.brake.filter(|_| presence.holds_all()) {
-        let error = err!(NotAllowed, "{} {}", team_client.caller(), brake.phrase());
+        let error = err!(NotAllowed, "{} {}", team.caller(), brake.phrase());
         return Err(error.hint("end your turn, and take no more work"));
     }
-    let task = team_client.task_ids(task.as_slice()).await?.pop();
+    let task = team.task_ids(task.as_slice()).await?.pop();
     let Claimed { task, lease, lapses_at } =
-        team_client.ask(Request::Claim(Claim { task, role, lease })).await?;
-    let mut tasks = team_client.context.tasks(team_client.caller());
-    team_client.in_time(tasks.arrival(lease)).await?;
+        team.ask(Request::Claim(Claim { task, role, lease })).await?;
+    let mut tasks = team.context.tasks(team.caller());
+    team.in_time(tasks.arrival(lease)).await?;
     let order = tasks.0.read(lease).await?.authentic()?;
     tasks.0.fetched(lease).await?;
     Ok(Held {
@@ -175,13 +160,11 @@ pub async fn release(context: &Context, worker: &Name, id: Option<&str>) -> Resu
         leases.retain(|lease| lease.id == id);
     }
     let [lease] = &leases[..] else {
-        let message = match (leases.len(), id) {
-            (0, Some(id)) => format!("\"{worker}\" does not hold task {id}"),
-            (count, _) => format!("\"{worker}\" holds {count} tasks of a board"),
+        let error = match (leases.len(), id) {
+            (0, Some(id)) => err!(Conflict, "\"{worker}\" does not hold task {id}"),
+            (count, _) => err!(Conflict, "\"{worker}\" holds {count} tasks of a board"),
         };
-        return Err(
-            Error::new(ErrorCode::Conflict, message).hint("name one that `amp whoami` lists")
-        );
+        return Err(error.hint("name one that `amp whoami` lists"));
     };
     let lease =
         tasks.report(Some(lease.id), Report::new(Cause::Released, "It was handed back.")).await?;
@@ -189,14 +172,9 @@ pub async fn release(context: &Context, worker: &Name, id: Option<&str>) -> Resu
     Ok(Released { task: lease.public_id(), state: State::Open })
 }
 
-pub async fn depend(
-    team_client: &TeamClient<'_>,
-    task: String,
-    after: &[String],
-) -> Result<Waiting> {
-    let (task, after) =
-        (team_client.task_ids(&[task]).await?[0], team_client.task_ids(after).await?);
-    team_client.ask::<()>(Request::Depend(Depend { task, after: after.clone() })).await?;
+pub async fn depend(team: &TeamClient<'_>, task: String, after: &[String]) -> Result<Waiting> {
+    let (task, after) = (team.task_ids(&[task]).await?[0], team.task_ids(after).await?);
+    team.ask::<()>(Request::Depend(Depend { task, after: after.clone() })).await?;
     Ok(Waiting { task, after })
 }
 

@@ -1,6 +1,6 @@
 //! The directory and environment of whoever asked the team for fresh workers or a script.
 //!
-//! They hold secrets, so they are in a file and never in mail, and go when nothing needs them.
+//! These may hold secrets, so they are kept in a file, never sent as mail, and deleted once unused.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -32,7 +32,7 @@ fn folder(home: &Home) -> PathBuf {
 }
 
 impl CallerSetup {
-    /// Those of this process, or for a tool those of its agent.
+    /// Captures the setup of this process or, for an MCP tool, that of its agent.
     pub fn of(
         context: &Context,
         by: &Name,
@@ -56,17 +56,18 @@ impl CallerSetup {
         let bytes =
             Directory(home).list().and(read).map_err(|it| Error { code: ErrorCode::Busy, ..it })?;
         let bytes = bytes.ok_or_else(|| {
-            err!(NotAllowed, "the environment that it was given in is gone").hint("give it again")
+            err!(NotAllowed, "the environment that this work was given in is gone")
+                .hint("give it again")
         })?;
         if bytes.starts_with(b"{") {
             return serde_json::from_slice(&bytes).map_err(|cause| files::damaged(&path, &cause));
         }
-        // The home's format 1, whose first byte is the length of a name.
+        // Format 1 of the home stored this as postcard, which starts with the length of a name.
         let (by, here, placement, umask, variables) = decode(&bytes)?;
         Ok(Self { by, here, placement, environment: Environment { umask, variables } })
     }
 
-    /// Deletes those that were needed `before` and are not `now`, and those that never were.
+    /// Deletes the files that were needed `before` and are not `now`, and old ones never claimed.
     pub fn sweep(home: &Home, before: &BTreeSet<MessageId>, now: &BTreeSet<MessageId>) {
         for file in std::fs::read_dir(folder(home)).into_iter().flatten().flatten() {
             let id = file.file_name().to_str().and_then(|name| name.parse().ok());

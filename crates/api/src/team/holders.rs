@@ -11,23 +11,23 @@ use crate::context::Context;
 use crate::within;
 
 impl TeamClient<'_> {
-    /// How a task has ended at the team, which has then seen all that we sent before with `priority`.
+    /// Asks how a task has ended at the team, which first reads all that we sent with `priority`.
+    /// The outer `None` means no answer yet, and the inner one that the task is still open.
     pub(super) async fn verdict(
         &self,
         task: MessageId,
         priority: Priority,
     ) -> Result<Option<Option<Cause>>> {
-        Ok(self.submit(Request::Verdict(task), Draft { priority, ..self.team.blank() }).await?.1)
+        Ok(self.submit(Request::Verdict(task), Draft { priority, ..self.inner.blank() }).await?.1)
     }
 }
 
 /// The open tasks, in the order in which they are given out.
-pub async fn rows(team_client: &TeamClient<'_>) -> Result<Vec<Row>> {
-    let rows: Vec<Row> = team_client.query(Query::Board).await?;
-    let localise = |row: Row| Row {
-        from: team_client.localise(&row.from),
-        holder: row.holder.map(|it| team_client.localise(&it)),
-        ..row
+pub async fn rows(team: &TeamClient<'_>) -> Result<Vec<Row>> {
+    let rows: Vec<Row> = team.query(Query::Board).await?;
+    let localise = |row: Row| {
+        let holder = row.holder.map(|it| team.localise(&it));
+        Row { from: team.localise(&row.from), holder, ..row }
     };
     Ok(rows.into_iter().map(localise).collect())
 }
@@ -39,9 +39,9 @@ pub(crate) async fn confirm(context: &Context, worker: &Name, lease: &Task) -> R
         return Ok(());
     }
     let asking = async {
-        let team_client =
+        let team =
             TeamClient::existing(context, worker, lease.caller.address.host.clone()).ok()??;
-        within(SOON, team_client.verdict(lease.id, Priority::Normal)).await.ok()???
+        within(SOON, team.verdict(lease.id, Priority::Normal)).await.ok()???
     };
     match asking.await.filter(|theirs| *theirs != ours.cause) {
         Some(theirs) => {
@@ -52,13 +52,11 @@ pub(crate) async fn confirm(context: &Context, worker: &Name, lease: &Task) -> R
     }
 }
 
-/// A caller hears that its task has begun, and not who has it or that it is on the board again.
+/// Fills in who holds each task. A caller's own copy says only that the task has begun.
 pub(crate) async fn show_holders(context: &Context, tasks: &mut [Task]) {
-    let Ok(Some(team_client)) = TeamClient::existing(context, &Name::me(), None) else { return };
-    for row in within(SOON, rows(&team_client)).await.ok().flatten().unwrap_or_default() {
-        if let Some(task) =
-            tasks.iter_mut().find(|task| task.id == row.task && task.ending.is_none())
-        {
+    let Ok(Some(team)) = TeamClient::existing(context, &Name::me(), None) else { return };
+    for row in within(SOON, rows(&team)).await.ok().flatten().unwrap_or_default() {
+        if let Some(task) = tasks.iter_mut().find(|it| it.id == row.task && it.ending.is_none()) {
             (task.begun, task.author) = (row.holder.is_some(), row.holder);
         }
     }

@@ -11,7 +11,7 @@ use super::{SOON, TeamClient, role};
 use crate::context::Context;
 use crate::{format, presence, within};
 
-/// Of the steps of a run, and of the members of a role.
+/// The most steps of a run, tasks or members of a role that an explanation lists.
 const LISTED: usize = 4;
 
 pub struct Explanation {
@@ -25,15 +25,13 @@ impl fmt::Display for Explanation {
     }
 }
 
-/// `None` if its team does not say.
+/// `None` if the task's team does not answer, or knows of no holdup.
 pub async fn explain(context: &Context, asker: &Name, task: &Task) -> Option<Explanation> {
-    let team_client =
-        TeamClient::existing(context, asker, task.worker.address.host.clone()).ok()??;
-    let holdups: Vec<Holdup> =
-        within(SOON, team_client.query(Query::Holdups(task.id))).await.ok()??;
+    let team = TeamClient::existing(context, asker, task.worker.address.host.clone()).ok()??;
+    let holdups: Vec<Holdup> = within(SOON, team.query(Query::Holdups(task.id))).await.ok()??;
     let (mut rules, mut advice) = (Vec::new(), None);
     for holdup in holdups.into_iter().take(LISTED) {
-        let (rule, remedy) = words(&team_client, holdup).await;
+        let (rule, remedy) = words(&team, holdup).await;
         rules.extend((!rules.contains(&rule)).then_some(rule));
         advice = advice.or(remedy);
     }
@@ -41,11 +39,11 @@ pub async fn explain(context: &Context, asker: &Name, task: &Task) -> Option<Exp
     (!rules.is_empty()).then(|| Explanation { rule: rules.join("; "), advice })
 }
 
-async fn words(team_client: &TeamClient<'_>, holdup: Holdup) -> (String, Option<String>) {
+async fn words(team: &TeamClient<'_>, holdup: Holdup) -> (String, Option<String>) {
     let (rule, remedy) = match holdup {
         Holdup::Worker(worker) => {
-            let worker = team_client.localise(&worker);
-            let presence = presence::glance(team_client.context, &worker).await;
+            let worker = team.localise(&worker);
+            let presence = presence::glance(team.context, &worker).await;
             let remedy = (!presence::works(&presence)).then(|| presence.advice.clone());
             return (format!("it is with {worker}, who is {}", presence.state), remedy);
         }
@@ -67,17 +65,10 @@ async fn words(team_client: &TeamClient<'_>, holdup: Holdup) -> (String, Option<
         ),
         Holdup::Member(role) => {
             let mut states = Vec::new();
-            for member in role::at_a_glance(Some(team_client))
-                .await
-                .remove(&role)
-                .iter()
-                .flatten()
-                .take(LISTED)
-            {
-                states.push(format!(
-                    "{member} is {}",
-                    presence::glance(team_client.context, member).await.state
-                ));
+            let roles = role::at_a_glance(Some(team)).await;
+            for member in roles.get(&role).into_iter().flatten().take(LISTED) {
+                let state = presence::glance(team.context, member).await.state;
+                states.push(format!("{member} is {state}"));
             }
             let states = if states.is_empty() { "it has none".into() } else { states.join(", ") };
             let remedy = format!(

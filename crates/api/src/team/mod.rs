@@ -1,4 +1,4 @@
-//! Asking a team, for the commands and tools that share that. What is serialised here is the JSON of both.
+//! Requests to a team, shared by commands and MCP tools. Both print these types as their JSON.
 
 pub mod board;
 pub mod caller_setup;
@@ -22,16 +22,17 @@ use serde::de::DeserializeOwned;
 use crate::context::Context;
 use crate::{lookup, remote, within};
 
-/// For an answer that is good to have, and no reason to wait for a host that is away.
+/// How long to wait for an optional answer, which is not worth waiting for an absent host.
 const SOON: Duration = Duration::from_secs(3);
 
-/// One caller's way to one team.
+/// Sends one caller's requests to one team.
 pub struct TeamClient<'a> {
     pub context: &'a Context,
-    team: Team,
+    inner: Team,
 }
 
-/// The configured one, else the one whose agents have spawned the caller or its forebears.
+/// The host of the caller's team: the configured one, or else the host that spawned the caller or
+/// one of its ancestors. `None` means this host.
 pub fn usual_host(context: &Context, caller: &Name) -> Option<Name> {
     let parent = |child: &Party| context.directory().confirm(child).ok()?.lineage?.parent;
     let caller = context.directory().card(caller).ok().map(|card| card.party());
@@ -63,7 +64,7 @@ impl<'a> TeamClient<'a> {
         Self::new(context, caller, Some(host))
     }
 
-    /// This host's, which is founded if need be.
+    /// This host's team, which is founded if need be.
     pub async fn here(context: &'a Context, caller: &Name) -> Result<Self> {
         if !context.home.mailbox(&Name::team()).socket().exists() {
             context.broker().found_team().await?;
@@ -83,19 +84,19 @@ impl<'a> TeamClient<'a> {
 
     fn new(context: &'a Context, caller: &Name, host: Option<Name>) -> Result<Self> {
         let asker = context.directory().card(caller)?.party();
-        Ok(Self { context, team: Team { home: context.home.clone(), asker, host } })
+        Ok(Self { context, inner: Team { home: context.home.clone(), asker, host } })
     }
 
     pub fn address(&self) -> Address {
-        self.team.address()
+        self.inner.address()
     }
 
     pub fn caller(&self) -> &Name {
-        &self.team.asker.address.name
+        &self.inner.asker.address.name
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        self.in_time(self.team.ask(request)).await
+        self.in_time(self.inner.ask(request)).await
     }
 
     pub async fn query<T: DeserializeOwned>(&self, query: Query) -> Result<T> {
@@ -112,40 +113,32 @@ impl<'a> TeamClient<'a> {
         answer: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         within(patience, answer).await?.ok_or_else(|| {
-            let hint = if self.team.host.is_some() {
-                "`amp mesh ls` shows the routes"
-            } else {
-                "`amp doctor` looks for the cause"
+            let hint = match self.inner.host {
+                Some(_) => "`amp mesh ls` shows the routes",
+                None => "`amp doctor` looks for the cause",
             };
             err!(HostAbsent, "{} does not answer", self.address())
                 .hint(format!("{hint}; a request also waits behind mail that your rate holds"))
         })
     }
 
-    /// For a request that is carried out whenever it arrives. `None` if that is not soon.
+    /// Sends a request that stays valid however late it arrives. A slow answer gives `None`.
     async fn submit<T: DeserializeOwned>(
         &self,
         request: Request,
         draft: Draft,
     ) -> Result<(MessageId, Option<T>)> {
         let is_delayed = draft.delay.is_some();
-        let id = self.team.send(request, draft).await?;
+        let id = self.inner.send(request, draft).await?;
         let may_be_late =
-            self.team.host.is_some() || lookup::is_throttled(self.context, self.caller()).await;
+            self.inner.host.is_some() || lookup::is_throttled(self.context, self.caller()).await;
         let patience = if may_be_late { SOON } else { Team::ANSWERS_WITHIN };
-        Ok((id, if is_delayed { None } else { within(patience, self.team.answer(id)).await? }))
+        Ok((id, if is_delayed { None } else { within(patience, self.inner.answer(id)).await? }))
     }
 
     /// An address that the team has given, as it reads on this host.
     pub fn localise(&self, address: &Address) -> Address {
-        let address = Address {
-            name: address.name.clone(),
-            host: address.host.clone().or(self.team.host.clone()),
-        };
-        Address {
-            host: self.context.directory().other_host(&address).unwrap_or(address.host.clone()),
-            ..address
-        }
+        amp_mesh_monitor::localise(&self.context.home, self.inner.host.as_ref(), address)
     }
 
     /// Where a mailbox that the team knows is now. `None` if it was removed or exported.

@@ -12,7 +12,7 @@ use super::TeamClient;
 use crate::format;
 
 pub struct Notes<'a> {
-    team_client: TeamClient<'a>,
+    team: TeamClient<'a>,
     project: Project,
 }
 
@@ -23,9 +23,9 @@ fn prefix(id: &str) -> Result<IdPrefix> {
 }
 
 impl<'a> Notes<'a> {
-    /// As they are seen from the directory `here`.
-    pub async fn at(team_client: TeamClient<'a>, here: &Path) -> Self {
-        Self { team_client, project: Checkout::at(here).await.project }
+    /// The notes as seen from the project of the directory `here`.
+    pub async fn at(team: TeamClient<'a>, here: &Path) -> Self {
+        Self { team, project: Checkout::at(here).await.project }
     }
 
     pub async fn write(
@@ -38,15 +38,11 @@ impl<'a> Notes<'a> {
         if text.trim().is_empty() {
             return Err(err!(InvalidInput, "the note is empty").hint("give some text"));
         }
-        let spec = Write {
-            title,
-            scope,
-            project: self.project.clone(),
-            replaces: replaces.map(prefix).transpose()?,
-        };
-        let team = &self.team_client.team;
+        let replaces = replaces.map(prefix).transpose()?;
+        let spec = Write { title, scope, project: self.project.clone(), replaces };
+        let team = &self.team.inner;
         let id = team.send(Request::Note(spec), team.with_text(text)).await?;
-        self.team_client.in_time(team.answer(id)).await.map(|note| self.localise(note))
+        self.team.in_time(team.answer(id)).await.map(|note| self.localise(note))
     }
 
     pub async fn search(
@@ -56,16 +52,16 @@ impl<'a> Notes<'a> {
         limit: usize,
     ) -> Result<Vec<Note>> {
         let search = Search { words, scope, project: self.project.clone(), limit };
-        let notes: Vec<Note> = self.team_client.ask(Request::Search(search)).await?;
+        let notes: Vec<Note> = self.team.ask(Request::Search(search)).await?;
         Ok(notes.into_iter().map(|note| self.localise(note)).collect())
     }
 
     pub async fn read(&self, id: &str) -> Result<Note> {
-        self.team_client.query(Query::Note(self.find(id)?)).await.map(|note| self.localise(note))
+        self.team.query(Query::Note(self.find(id)?)).await.map(|note| self.localise(note))
     }
 
     pub async fn forget(&self, id: &str) -> Result<Note> {
-        self.team_client.ask(Request::Forget(self.find(id)?)).await.map(|note| self.localise(note))
+        self.team.ask(Request::Forget(self.find(id)?)).await.map(|note| self.localise(note))
     }
 
     fn find(&self, id: &str) -> Result<Find> {
@@ -73,34 +69,33 @@ impl<'a> Notes<'a> {
     }
 
     fn localise(&self, mut note: Note) -> Note {
-        note.author = self.team_client.localise(&note.author);
+        note.author = self.team.localise(&note.author);
         note.presented()
     }
 }
 
-/// All that the team_client's caller has written, whole and in any project.
-pub(crate) async fn own(team_client: &TeamClient<'_>) -> Result<Vec<Note>> {
+/// Every note that the caller has written, with its full text and from any project.
+pub(crate) async fn own(team: &TeamClient<'_>) -> Result<Vec<Note>> {
     let (mut notes, mut after) = (Vec::new(), None);
     loop {
-        let page: Vec<Note> = team_client.query(Query::OwnNotes { after }).await?;
+        let page: Vec<Note> = team.query(Query::OwnNotes { after }).await?;
         let Some(last) = page.last() else { return Ok(notes) };
         after = Some(last.id);
         notes.extend(page);
     }
 }
 
-/// Makes them the caller's. One that the team has already is left as it is.
-pub(crate) async fn restore(team_client: &TeamClient<'_>, notes: &[Note]) -> Result<()> {
+/// Adds the notes as the caller's own. A note that the team already has is left as it is.
+pub(crate) async fn restore(team: &TeamClient<'_>, notes: &[Note]) -> Result<()> {
     for note in notes {
         let request = Request::RestoreNote(Box::new(note.clone().without_text()));
-        let id =
-            team_client.team.send(request, team_client.team.with_text(note.text.clone())).await?;
-        team_client.in_time(team_client.team.answer::<()>(id)).await?;
+        let id = team.inner.send(request, team.inner.with_text(note.text.clone())).await?;
+        team.in_time(team.inner.answer::<()>(id)).await?;
     }
     Ok(())
 }
 
-/// `text_key` says what its text is: `text` or `preview`.
+/// The JSON of a note. `text_key` names the key of its text: `text` or `preview`.
 pub fn keys(note: &Note, text_key: &str) -> Value {
     let Note { id, title, text, bytes, scope, author, origin, written_at, .. } = note;
     json!({

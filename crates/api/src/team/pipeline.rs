@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Address, Content, Error, ErrorCode, MessageId, Name, Result, err, limits};
+use amp_mesh_protocol::{Address, Content, MessageId, Name, Result, err, limits};
 use amp_mesh_tasks::task::{self, Task, Terms};
 use amp_mesh_team::job::Target;
 use amp_mesh_team::pipeline::{self, Invocation, Stage, Step};
@@ -38,20 +38,15 @@ pub fn is_expression(target: &str) -> bool {
 }
 
 impl Run {
-    pub async fn continuing(team_client: &TeamClient<'_>, id: MessageId) -> Result<Self> {
-        let Invocation { lines, request, memo, .. } =
-            team_client.query(Query::Invocation(id)).await?;
+    pub async fn continuing(team: &TeamClient<'_>, id: MessageId) -> Result<Self> {
+        let Invocation { lines, request, memo, .. } = team.query(Query::Invocation(id)).await?;
         let memo = serde_json::from_value(memo)
             .map_err(|_| err!(Unsupported, "another program began that run"))?;
-        Ok(Self {
-            memo,
-            request,
-            lines: Some(lines).filter(|it| !it.is_empty()),
-            continues: Some(id),
-        })
+        let lines = Some(lines).filter(|it| !it.is_empty());
+        Ok(Self { memo, request, lines, continues: Some(id) })
     }
 
-    /// Checks it whole, and then gives it to this host's team.
+    /// Checks the whole run, and then gives it to this host's team.
     pub async fn start(
         self,
         context: &Context,
@@ -86,8 +81,8 @@ impl Run {
                 checked.await.map_err(|error| word.blame(expression, error))?;
             }
         }
-        let team_client = TeamClient::existing(context, caller, None)?;
-        let roles = role::visible(team_client.as_ref(), role::NEEDED_WITHIN).await?;
+        let team = TeamClient::existing(context, caller, None)?;
+        let roles = role::visible(team.as_ref(), role::NEEDED_WITHIN).await?;
         for workers in written.iter().filter(|stage| stage.needs_several()).map(Stage::workers) {
             let all = Vec::from_iter(workers.iter().map(|word| &targets[&word.text]));
             for (index, word) in workers.iter().enumerate() {
@@ -101,22 +96,19 @@ impl Run {
         let step =
             |word: pipeline::Word| Step { target: targets[&word.text].clone(), name: word.text };
         let stages = written.into_iter().map(|stage| stage.map(step)).collect();
-        let team_client = TeamClient::here(context, caller).await?;
+        let team = TeamClient::here(context, caller).await?;
         router.keep_caller_setup()?;
-        // They may be secrets.
+        // The variables may be secrets, and the memo travels in mail.
         memo.preferences.placement.variables.clear();
         let (lines, memo) =
             (lines.unwrap_or_default(), serde_json::to_value(memo).unwrap_or(json!(null)));
         let invocation =
             Box::new(Invocation { stages, lines, continues, request: String::new(), memo });
-        let order = task::order(
-            team_client.address(),
-            request,
-            Terms { meant_for: "pipeline".parse().ok(), ..terms },
-            task::Deadline::chosen_or(deadline, context.config.tasks.deadline),
-        );
+        let terms = Terms { meant_for: "pipeline".parse().ok(), ..terms };
+        let deadline = task::Deadline::chosen_or(deadline, context.config.tasks.deadline);
+        let order = task::order(team.address(), request, terms, deadline);
         let order = Draft { key: key.map(|key| format!("run/{key}")), ..order };
-        Ok(team_client.commission(Commission::Run(invocation), order).await?.0)
+        Ok(team.commission(Commission::Run(invocation), order).await?.0)
     }
 }
 
@@ -133,26 +125,24 @@ fn check_room(seats: &[&Target], index: usize, roles: &BTreeMap<Name, Vec<Addres
     if seats[..=index].iter().filter(|seat| **seat == seats[index]).count() <= room {
         return Ok(());
     }
+    let hint =
+        "name another agent, a larger role, or a profile, which gives a fresh worker each time";
     Err(err!(
         InvalidInput,
         "nobody may vote twice or review their own work, and nobody else is left"
     )
-    .hint("name another agent, a larger role, or a profile, which gives a fresh worker each time"))
+    .hint(hint))
 }
 
 fn check_lines(lines: Option<&[String]>) -> Result<()> {
-    let refuse = |cause: String| {
-        Err(Error::new(ErrorCode::InvalidInput, cause)
-            .hint("give a file with one item a line: --over FILE"))
+    let lines = lines.unwrap_or_default();
+    let error = if lines.is_empty() {
+        err!(InvalidInput, "the map has no lines to go over")
+    } else if lines.len() > limits::MAP_LINES || json!(lines).to_string().len() > limits::BODY_BYTES
+    {
+        err!(InvalidInput, "a map takes {} lines and 1 MiB at most", limits::MAP_LINES)
+    } else {
+        return Ok(());
     };
-    match lines {
-        None | Some([]) => refuse("the map has no lines to go over".into()),
-        Some(lines)
-            if lines.len() > limits::MAP_LINES
-                || json!(lines).to_string().len() > limits::BODY_BYTES =>
-        {
-            refuse(format!("a map takes {} lines and 1 MiB at most", limits::MAP_LINES))
-        }
-        Some(_) => Ok(()),
-    }
+    Err(error.hint("give a file with one item a line: --over FILE"))
 }

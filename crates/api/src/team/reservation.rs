@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::TeamClient;
 use crate::format;
 
-/// Long enough for a task, and short enough that a forgotten one does little harm.
+/// How long a reservation lasts by default: enough for a task, and harmless if it is forgotten.
 pub const LASTS: Duration = Duration::from_secs(3600);
 
 #[derive(Serialize)]
@@ -30,9 +30,9 @@ pub enum Change {
     Ended { released: Vec<String> },
 }
 
-/// Without `lasts` it releases them, or with no paths all of the caller's.
+/// Reserves `paths`. Without `lasts` it releases them, or all of the caller's if there are none.
 pub async fn change(
-    team_client: &TeamClient<'_>,
+    team: &TeamClient<'_>,
     here: &Path,
     paths: &[String],
     lasts: Option<Duration>,
@@ -40,25 +40,25 @@ pub async fn change(
     let checkout = Checkout::at(here).await;
     let paths: Vec<_> = paths.iter().map(|path| checkout.relative(path)).collect::<Result<_>>()?;
     let spec = Reserve { project: checkout.project, paths: paths.clone(), lasts };
-    let answer: Vec<Reservation> = team_client.ask(Request::Reserve(spec)).await?;
+    let answer: Vec<Reservation> = team.ask(Request::Reserve(spec)).await?;
     Ok(match lasts {
-        Some(_) => Change::Made { reserved: paths, conflicts: still_held(team_client, answer) },
+        Some(_) => Change::Made { reserved: paths, conflicts: still_held(team, answer) },
         None => Change::Ended { released: answer.into_iter().map(|it| it.path).collect() },
     })
 }
 
-/// Those in the project of `here`.
-pub async fn list(team_client: &TeamClient<'_>, here: &Path) -> Result<Vec<Reserved>> {
+/// The reservations in the project of `here`.
+pub async fn list(team: &TeamClient<'_>, here: &Path) -> Result<Vec<Reserved>> {
     let (mut all, checkout): (Vec<Reservation>, _) =
-        (team_client.query(Query::Reservations).await?, Checkout::at(here).await);
+        (team.query(Query::Reservations).await?, Checkout::at(here).await);
     all.retain(|it| it.project.is(&checkout.project));
-    Ok(still_held(team_client, all))
+    Ok(still_held(team, all))
 }
 
-/// Without those of agents that have been removed.
-fn still_held(team_client: &TeamClient, reservations: Vec<Reservation>) -> Vec<Reserved> {
+/// Leaves out the reservations of agents that have been removed.
+fn still_held(team: &TeamClient, reservations: Vec<Reservation>) -> Vec<Reserved> {
     let held = |Reservation { path, holder, until, .. }| {
-        Some(Reserved { path, holder: team_client.whereabouts(&holder)?, until })
+        Some(Reserved { path, holder: team.whereabouts(&holder)?, until })
     };
     reservations.into_iter().filter_map(held).collect()
 }

@@ -14,34 +14,31 @@ use crate::context::Context;
 /// How long a command waits for the roles of another host's team, if it cannot go on without them.
 pub(crate) const NEEDED_WITHIN: Duration = Duration::from_secs(10);
 
-/// Those that still exist, each with its roles.
-pub async fn members(team_client: &TeamClient<'_>) -> Result<Vec<(Address, Vec<Name>)>> {
-    let members: Vec<Member> = team_client.query(Query::Roles).await?;
-    let present =
-        |it: Member| Some((team_client.whereabouts(&it.agent)?, it.roles.into_iter().collect()));
+/// The members that still exist, each with its roles.
+pub async fn members(team: &TeamClient<'_>) -> Result<Vec<(Address, Vec<Name>)>> {
+    let members: Vec<Member> = team.query(Query::Roles).await?;
+    let present = |it: Member| Some((team.whereabouts(&it.agent)?, it.roles.into_iter().collect()));
     Ok(members.into_iter().filter_map(present).collect())
 }
 
-pub async fn all(team_client: &TeamClient<'_>) -> Result<BTreeMap<Name, Vec<Address>>> {
+pub async fn all(team: &TeamClient<'_>) -> Result<BTreeMap<Name, Vec<Address>>> {
     let mut all = BTreeMap::<_, Vec<_>>::new();
-    for (agent, roles) in members(team_client).await? {
+    for (agent, roles) in members(team).await? {
         roles.into_iter().for_each(|role| all.entry(role).or_default().push(agent.clone()));
     }
     Ok(all)
 }
 
-/// Fails if that cannot be known, since the name would otherwise pass for a profile's. While
-/// another host's team is away, the roles that it last listed count.
-pub(crate) async fn exists(team_client: Option<&TeamClient<'_>>, role: &Name) -> Result<bool> {
-    let Some((team_client, host)) =
-        team_client.and_then(|team_client| Some((team_client, team_client.team.host.as_ref()?)))
-    else {
-        return Ok(visible(team_client, NEEDED_WITHIN).await?.contains_key(role));
+/// Whether `role` exists. Fails if that cannot be known, since the name would otherwise be taken
+/// for a profile. While another host's team is away, the roles that it last listed count.
+pub(crate) async fn exists(team: Option<&TeamClient<'_>>, role: &Name) -> Result<bool> {
+    let Some((team, host)) = team.and_then(|it| Some((it, it.inner.host.as_ref()?))) else {
+        return Ok(visible(team, NEEDED_WITHIN).await?.contains_key(role));
     };
-    let file = team_client.context.home.known_roles(host);
+    let file = team.context.home.known_roles(host);
     let known: Option<BTreeSet<Name>> = files::read_json(&file).ok().flatten();
     let patience = if known.is_some() { SOON } else { NEEDED_WITHIN };
-    let roles = match (team_client.within(patience, all(team_client)).await, known) {
+    let roles = match (team.within(patience, all(team)).await, known) {
         (Ok(roles), known) => {
             let roles = BTreeSet::from_iter(roles.into_keys());
             // An older list must not pass for this one.
@@ -50,7 +47,7 @@ pub(crate) async fn exists(team_client: Option<&TeamClient<'_>>, role: &Name) ->
             }
             roles
         }
-        // It would take no task for a role from this caller either.
+        // That team would also refuse this caller's task for a role.
         (Err(error), known) if error.code == ErrorCode::NotAllowed => {
             // A list that another caller was allowed to see is kept.
             if known.is_none() {
@@ -59,9 +56,7 @@ pub(crate) async fn exists(team_client: Option<&TeamClient<'_>>, role: &Name) ->
             BTreeSet::new()
         }
         (Err(error), Some(known)) => {
-            team_client
-                .context
-                .warn(format!("{error}, so amp goes by the roles that it last listed"));
+            team.context.warn(format!("{error}, so amp goes by the roles that it last listed"));
             known
         }
         (Err(error), None) => {
@@ -74,16 +69,14 @@ pub(crate) async fn exists(team_client: Option<&TeamClient<'_>>, role: &Name) ->
     Ok(roles.contains(role))
 }
 
-/// None if there is no team, or it does not let us see.
+/// The roles and their members. Empty if there is no team, or the caller may not see them.
 pub(crate) async fn visible(
-    team_client: Option<&TeamClient<'_>>,
+    team: Option<&TeamClient<'_>>,
     patience: Duration,
 ) -> Result<BTreeMap<Name, Vec<Address>>> {
-    let roles = match team_client {
-        Some(team_client) if team_client.team.host.is_some() => {
-            team_client.within(patience, all(team_client)).await
-        }
-        Some(team_client) => all(team_client).await,
+    let roles = match team {
+        Some(team) if team.inner.host.is_some() => team.within(patience, all(team)).await,
+        Some(team) => all(team).await,
         None => Ok(BTreeMap::new()),
     };
     match roles {
@@ -93,37 +86,37 @@ pub(crate) async fn visible(
 }
 
 /// For showing only, since it is also empty if the team is away.
-pub async fn at_a_glance(team_client: Option<&TeamClient<'_>>) -> BTreeMap<Name, Vec<Address>> {
-    visible(team_client, SOON).await.unwrap_or_default()
+pub async fn at_a_glance(team: Option<&TeamClient<'_>>) -> BTreeMap<Name, Vec<Address>> {
+    visible(team, SOON).await.unwrap_or_default()
 }
 
 pub async fn enrol(
-    team_client: &TeamClient<'_>,
+    team: &TeamClient<'_>,
     role: &Name,
     members: &[Address],
     wanted: bool,
 ) -> Result<()> {
-    if wanted && (!role.is_agent() || team_client.context.directory().card(role).is_ok()) {
+    if wanted && (!role.is_agent() || team.context.directory().card(role).is_ok()) {
         return Err(err!(Conflict, "a task for \"{role}\" would go to the mailbox of that name")
             .hint("choose another name for the role"));
     }
     let mut agents = Vec::new();
     for member in members {
         member.name.require_agent()?;
-        agents.push(team_client.party(member).await?.key);
+        agents.push(team.party(member).await?.key);
     }
-    team_client.ask(Request::Enrol(Enrol { role: role.clone(), agents, wanted })).await
+    team.ask(Request::Enrol(Enrol { role: role.clone(), agents, wanted })).await
 }
 
-/// `names`, with the members of a role in its place.
+/// Replaces each role in `names` with its members.
 pub async fn expand(context: &Context, names: Vec<Address>) -> Result<Vec<Address>> {
     let is_known = |name: &Address| name.host.is_some() || context.resolve(name).is_ok();
     if names.iter().all(is_known) {
         return Ok(names);
     }
     let caller = context.caller()?;
-    let team_client = TeamClient::existing(context, &caller, usual_host(context, &caller))?;
-    let roles = visible(team_client.as_ref(), NEEDED_WITHIN).await?;
+    let team = TeamClient::existing(context, &caller, usual_host(context, &caller))?;
+    let roles = visible(team.as_ref(), NEEDED_WITHIN).await?;
     let members = |name: Address| {
         roles.get(&name.name).filter(|_| !is_known(&name)).cloned().unwrap_or(vec![name])
     };

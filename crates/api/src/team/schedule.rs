@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::format;
 use crate::routing::Router;
 
-/// Enough to see a wrong weekday.
+/// How many upcoming times are shown, which is enough to notice a wrong weekday.
 const UPCOMING: usize = 5;
 
 /// A schedule after a change.
@@ -44,13 +44,11 @@ pub async fn flow(
     text: String,
 ) -> Result<Flow> {
     let (target, deadline) = (router.target(to).await?, router.context.config.tasks.deadline);
-    Ok(Flow {
-        runnable: true,
-        ..Flow::new(name, calendar, to.trim().into(), target, text, deadline)
-    })
+    let flow = Flow::new(name, calendar, to.trim().into(), target, text, deadline);
+    Ok(Flow { runnable: true, ..flow })
 }
 
-/// The flow in one of CAO's files, checked. An error names its place there.
+/// Converts and checks a flow file of CAO. An error names its place in that file.
 pub async fn imported(
     router: &mut Router<'_>,
     file: &FlowFile,
@@ -77,24 +75,21 @@ pub fn script(router: &mut Router, path: &Path) -> Result<Script> {
         return Err(error.hint("give it a `#!` line, and run `chmod +x` on it"));
     }
     let mut start = Vec::new();
-    File::open(&path)
-        .and_then(|file| file.take(4096).read_to_end(&mut start))
-        .cannot("read", &path)?;
+    let file = File::open(&path).cannot("read", &path)?;
+    file.take(4096).read_to_end(&mut start).cannot("read", &path)?;
     let first_line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
     if written::to_utf8(&start) != start
         || (first_line.starts_with(b"#!") && first_line.ends_with(b"\r"))
     {
-        return Err(err!(
-            InvalidInput,
-            "{} has CRLF line ends or a byte order mark, and would not run",
-            path.display()
-        )
-        .hint("save it as plain UTF-8 with LF"));
+        let path = path.display();
+        let error =
+            err!(InvalidInput, "{path} has CRLF line ends or a byte order mark, and would not run");
+        return Err(error.hint("save it as plain UTF-8 with LF"));
     }
     Ok(Script { path, digest: None, surroundings: router.surroundings() })
 }
 
-/// What a script will give is not known yet.
+/// Checks a flow's text. With a script the variables are not known yet, so it is not rendered.
 pub fn check_text(router: &Router, flow: &Flow) -> Result<()> {
     match flow.script {
         Some(_) => {
@@ -110,27 +105,27 @@ pub async fn add(
     router: Router<'_>,
     flow: Flow,
 ) -> Result<Changed> {
-    let (team_client, name) = (TeamClient::here(context, caller).await?, flow.name.clone());
+    let (team, name) = (TeamClient::here(context, caller).await?, flow.name.clone());
     router.keep_caller_setup()?;
-    change(&team_client, &name, Change::Add(Box::new(flow))).await
+    change(&team, &name, Change::Add(Box::new(flow))).await
 }
 
-pub async fn change(team_client: &TeamClient<'_>, name: &Name, change: Change) -> Result<Changed> {
-    team_client.ask::<()>(Request::Schedule(change)).await?;
-    let schedule = all(team_client).await?.into_iter().find(|it| it.flow.name == *name);
+pub async fn change(team: &TeamClient<'_>, name: &Name, change: Change) -> Result<Changed> {
+    team.ask::<()>(Request::Schedule(change)).await?;
+    let schedule = all(team).await?.into_iter().find(|it| it.flow.name == *name);
     Ok(schedule.map_or_else(|| Changed::Removed(name.clone()), |it| Changed::Kept(it.into())))
 }
 
-pub async fn all(team_client: &TeamClient<'_>) -> Result<Vec<Schedule>> {
-    team_client.query(Query::Schedules).await
+pub async fn all(team: &TeamClient<'_>) -> Result<Vec<Schedule>> {
+    team.query(Query::Schedules).await
 }
 
-/// None while it is off.
+/// The schedule's next times, or none while it is disabled.
 fn upcoming(Schedule { flow, timer, .. }: &Schedule) -> impl Iterator<Item = Timestamp> {
     timer.next.into_iter().flat_map(|_| flow.calendar.upcoming(Timestamp::now(), UPCOMING))
 }
 
-/// Its next times with their weekdays, in its own zone.
+/// The schedule's next times with their weekdays, in its own zone.
 pub fn upcoming_text(schedule: &Schedule) -> Vec<String> {
     upcoming(schedule).map(|time| schedule.flow.calendar.spell(time)).collect()
 }

@@ -41,7 +41,7 @@ pub struct SentCopy {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Interest {
     Nothing,
-    /// Its messages, none of which starts a turn.
+    /// The topic's messages, none of which starts a turn.
     Quiet,
     Everything,
 }
@@ -59,7 +59,7 @@ pub struct Subscribed {
 pub struct Topic {
     pub name: Name,
     pub subscribers: Vec<Address>,
-    /// Those of them for whom it starts no turn.
+    /// The subscribers for whom a message starts no turn.
     pub quiet: Vec<Address>,
 }
 
@@ -74,33 +74,31 @@ pub fn parse(text: &str) -> Result<Address> {
     text.trim().trim_start_matches('#').parse()
 }
 
-/// `draft` has the content and the options, and any recipient.
+/// `draft` has the content and the options. Its recipient is ignored.
 pub async fn publish(
     context: &Context,
     caller: &Name,
     topic: &Address,
     draft: Draft,
 ) -> Result<Published> {
-    let team_client = TeamClient::open(context, caller, topic.host.clone()).await?;
+    let team = TeamClient::open(context, caller, topic.host.clone()).await?;
     let (quiet, has_ttl) = (draft.quiet, draft.ttl.is_some());
     let request = Request::Publish(Publish { topic: topic.name.clone(), quiet, has_ttl });
-    let draft = Draft { to: team_client.address(), quiet: false, ..draft };
-    let (id, readers) = team_client.submit::<Vec<Address>>(request, draft).await?;
+    let draft = Draft { to: team.address(), quiet: false, ..draft };
+    let (id, readers) = team.submit::<Vec<Address>>(request, draft).await?;
     let state = if readers.is_some() { "delivered" } else { "queued" };
-    let warning = readers
-        .as_ref()
-        .filter(|it| it.is_empty())
-        .map(|_| format!("nobody else subscribes to {topic}"));
-    let recipients = readers.map(|all| all.iter().map(|it| team_client.localise(it)).collect());
+    let is_unread = readers.as_ref().is_some_and(Vec::is_empty);
+    let warning = is_unread.then(|| format!("nobody else subscribes to {topic}"));
+    let recipients = readers.map(|all| all.iter().map(|it| team.localise(it)).collect());
     Ok(Published { id, state, topic: topic.clone(), recipients, warning })
 }
 
-/// To every agent of the mesh that would not execute it.
+/// Sends a copy to every agent of the mesh, except raw ones, which would execute it.
 pub async fn broadcast(context: &Context, caller: &Name, draft: Draft) -> Result<Vec<SentCopy>> {
     context.broker().info().await?;
     let (directory, roster) = (context.directory(), Roster::load(&context.home)?);
     let is_reader = |card: &Card| card.is_agent() && !card.raw;
-    // One whose card cannot be read is among them, so that the sender hears why it gets no copy.
+    // An agent whose card cannot be read is included, so that the sender hears why it gets no copy.
     let here = directory.list()?.into_iter().filter(|name| name != caller && name.is_agent());
     let here = here.filter(|name| directory.card(name).ok().is_none_or(|card| is_reader(&card)));
     let abroad = roster.iter().flat_map(|it| it.cards()).filter(|(_, card)| is_reader(card));
@@ -113,12 +111,8 @@ pub async fn broadcast(context: &Context, caller: &Name, draft: Draft) -> Result
     draft.content.validate()?;
     let (mut mailbox, mut sent) = (context.mailbox(caller), Vec::new());
     for to in readers {
-        let copy = Draft {
-            id: MessageId::random(),
-            to: to.clone(),
-            thread: Some(draft.id),
-            ..draft.clone()
-        };
+        let id = MessageId::random();
+        let copy = Draft { id, to: to.clone(), thread: Some(draft.id), ..draft.clone() };
         sent.push(match mailbox.send(copy).await {
             Ok((id, status)) => SentCopy { id: Some(id), to, state: status.as_str(), error: None },
             Err(error) => SentCopy { id: None, to, state: "failed", error: Some(error.message) },
@@ -134,26 +128,20 @@ pub async fn subscribe(
     agent: &Address,
     interest: Interest,
 ) -> Result<Subscribed> {
-    let team_client = TeamClient::open(context, caller, topic.host.clone()).await?;
+    let team = TeamClient::open(context, caller, topic.host.clone()).await?;
     let (wanted, quiet) = (interest != Interest::Nothing, interest == Interest::Quiet);
-    let spec = Subscribe {
-        topic: topic.name.clone(),
-        agent: team_client.party(agent).await?.key,
-        wanted,
-        quiet,
-    };
-    let changed = team_client.ask(Request::Subscribe(spec)).await?;
+    let key = team.party(agent).await?.key;
+    let spec = Subscribe { topic: topic.name.clone(), agent: key, wanted, quiet };
+    let changed = team.ask(Request::Subscribe(spec)).await?;
     let (topic, agent) = (topic.clone(), agent.clone());
     Ok(Subscribed { topic, agent, subscribed: wanted, quiet, changed })
 }
 
-/// Those that have a subscriber, by name.
-pub async fn all(team_client: &TeamClient<'_>) -> Result<Vec<Topic>> {
+/// The topics that have a subscriber, sorted by name.
+pub async fn all(team: &TeamClient<'_>) -> Result<Vec<Topic>> {
     let mut all = BTreeMap::new();
-    for Subscription { topic, agent, quiet, .. } in
-        team_client.query::<Vec<_>>(Query::Topics).await?
-    {
-        let Some(agent) = team_client.whereabouts(&agent) else { continue };
+    for Subscription { topic, agent, quiet, .. } in team.query::<Vec<_>>(Query::Topics).await? {
+        let Some(agent) = team.whereabouts(&agent) else { continue };
         let empty = Topic { name: topic.clone(), subscribers: Vec::new(), quiet: Vec::new() };
         let topic = all.entry(topic).or_insert(empty);
         topic.quiet.extend(quiet.then(|| agent.clone()));
@@ -162,7 +150,7 @@ pub async fn all(team_client: &TeamClient<'_>) -> Result<Vec<Topic>> {
     Ok(all.into_values().collect())
 }
 
-/// No states end the watch.
+/// Asks to be told when `agent` enters one of `states`. An empty list ends the watch.
 pub async fn watch(
     context: &Context,
     caller: &Name,
@@ -170,15 +158,13 @@ pub async fn watch(
     states: &[AgentState],
 ) -> Result<Watching> {
     agent.name.require_agent()?;
-    let team_client = TeamClient::here(context, caller).await?;
-    let agent = team_client.party(agent).await?;
+    let team = TeamClient::here(context, caller).await?;
+    let agent = team.party(agent).await?;
     if agent.address.is_local(caller) {
         let hint = "to be woken later, send yourself a message with a delay";
         return Err(own_address(caller).hint(hint));
     }
     let watching = Watching { agent: agent.address.clone(), states: states.into() };
-    team_client
-        .ask::<()>(Request::Watch(AgentSpec { agent, states: states.into() }))
-        .await
-        .map(|()| watching)
+    team.ask::<()>(Request::Watch(AgentSpec { agent, states: states.into() })).await?;
+    Ok(watching)
 }

@@ -1,7 +1,5 @@
 //! A trace as a Mermaid sequence diagram.
 
-use std::fmt::Write;
-
 use amp_mesh_protocol::{Address, neutralise};
 
 use super::{Reason, Trace, span};
@@ -36,8 +34,7 @@ impl Trace {
         lines.sort_by_key(|(at, _)| *at);
         let mut diagram = String::from("sequenceDiagram\n");
         for (number, party) in parties.iter().enumerate() {
-            let _ =
-                writeln!(diagram, "    participant p{number} as {}", escape(&party.to_string()));
+            diagram += &format!("    participant p{number} as {}\n", escape(&party.to_string()));
         }
         diagram.extend(lines.iter().map(|(_, line)| format!("    {line}\n")));
         diagram

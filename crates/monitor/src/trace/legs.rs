@@ -28,7 +28,7 @@ pub struct Leg {
     pub(super) message: Summary,
     pub(super) sender: Option<Passage>,
     pub(super) recipient: Option<Passage>,
-    /// If it is an order.
+    /// Present if the message is the order of a task.
     pub(super) work: Option<Work>,
 }
 
@@ -70,16 +70,17 @@ pub(super) async fn gather(home: &Home, root: Summary) -> Result<(Leg, Vec<Leg>,
     Ok((first.unwrap_or(bare), legs, silent))
 }
 
-/// For another host, which may ask about mail that it has sent or got. What followed from that is
-/// its business only if it has sent it. Mail between others needs a right, and is told without its words.
+/// Answers a trace for another host, which may ask about mail that it sent or received. It also
+/// sees what followed from mail that it sent. Mail between other parties is included only with
+/// `sees_others`, and then without its text.
 pub async fn for_host(
     home: &Home,
     host: &Name,
     ids: &[MessageId],
     sees_others: bool,
 ) -> Result<Vec<Leg>> {
-    let (mut broker, is_there) =
-        (BrokerClient::new(home), |it: &Party| host_of(home, it).as_ref() == Some(host));
+    let mut broker = BrokerClient::new(home);
+    let is_there = |it: &Party| host_of(home, it).as_ref() == Some(host);
     let mut asked = broker.kin(ids).await?;
     asked.retain(|it| ids.contains(&it.id) && (is_there(&it.from) || is_there(&it.to)));
     let (sent, got): (Vec<_>, Vec<_>) = asked.into_iter().partition(|it| is_there(&it.from));
@@ -116,7 +117,7 @@ async fn leg(home: &Home, message: Summary) -> Leg {
 }
 
 impl Leg {
-    /// With our names for the hosts, and by our clock.
+    /// Converts a leg from `host` to our names for the hosts and to our clock.
     fn localised(mut self, home: &Home, host: &Name) -> Self {
         let Summary { from, to, author, sent_at, due_at, updated_at, .. } = &mut self.message;
         for address in [&mut from.address, &mut to.address, author] {

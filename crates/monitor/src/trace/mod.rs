@@ -20,12 +20,12 @@ pub struct Trace {
     /// `message`, `task` or `run`.
     pub kind: &'static str,
     pub state: String,
-    /// Until it has ended, or else until now.
+    /// From the start to the end, or to now if it has not ended.
     pub duration: Duration,
     pub has_ended: bool,
     /// The traced message, and then what followed from it, in order of time.
     pub hops: Vec<Hop>,
-    /// The hosts that did not answer, whose steps are known only as their receipts tell them.
+    /// The hosts that did not answer. Their steps are known only from their receipts.
     pub silent: Vec<Name>,
 }
 
@@ -41,7 +41,7 @@ pub struct Step {
     pub name: String,
     pub host: String,
     pub at: Timestamp,
-    /// `None` for an ending.
+    /// `None` for the step that ends a message or a task.
     pub duration: Option<Duration>,
     pub lasts: bool,
     pub why: Vec<Reason>,

@@ -16,7 +16,7 @@ const ON_THE_BOARD: &str = "it waited for a worker, or for the tasks before it";
 
 pub(super) fn trace(root: Leg, mut rest: Vec<Leg>, here: &str, now: Timestamp) -> Trace {
     rest.sort_by_key(|leg| (leg.message.sent_at, leg.message.sequence));
-    // A team passes a task on as itself, and a run as steps that are tasks of their own.
+    // A team passes a task on as a stand-in for it, while a run's steps are tasks of their own.
     let is_step = |Leg { message, work, .. }: &Leg| {
         message.original == Some(root.message.id)
             && work.as_ref().is_some_and(|it| it.stands_for.is_none())
@@ -48,7 +48,7 @@ struct Timeline {
 }
 
 impl Timeline {
-    /// Without an `end`, it still lasts.
+    /// Adds a step that runs up to `end`. Without an `end`, the step is still going on.
     fn stretch(
         &mut self,
         name: &str,
@@ -57,24 +57,22 @@ impl Timeline {
         why: impl FnOnce(Timestamp, Timestamp) -> Vec<Reason>,
     ) {
         let (at, until) = (self.reached, end.unwrap_or(self.now).max(self.reached));
-        let (duration, why) = (Some(until.since(at)), why(at, until));
+        let duration = Some(until.since(at));
+        let (name, host) = (name.into(), host.into());
         self.steps.push(Step {
-            name: name.into(),
-            host: host.into(),
+            name,
+            host,
             at,
             duration,
             lasts: end.is_none(),
-            why,
+            why: why(at, until),
         });
         self.reached = until;
     }
 
     fn ending(&mut self, name: &str, host: &str, why: Option<(&str, String)>) {
-        let why = Vec::from_iter(why.map(|(cause, text)| Reason {
-            cause: cause.into(),
-            text,
-            duration: None,
-        }));
+        let why = why.map(|(cause, text)| Reason { cause: cause.into(), text, duration: None });
+        let why = Vec::from_iter(why);
         let (name, host) = (name.into(), host.into());
         self.steps.push(Step { name, host, at: self.reached, duration: None, lasts: false, why });
     }
@@ -82,7 +80,7 @@ impl Timeline {
 
 fn hop(leg: &Leg, others: &[Leg], here: &str, now: Timestamp) -> Hop {
     let (mut message, sides) = (leg.message.clone(), [&leg.recipient, &leg.sender]);
-    // The recipient's word is the earliest, where they agree.
+    // Where both sides have the same status, the recipient's time wins, as it is the earlier.
     for Passage { status, updated_at, .. } in sides.into_iter().rev().flatten() {
         if !message.status.supersedes(*status) {
             (message.status, message.updated_at) = (*status, *updated_at);
@@ -142,11 +140,8 @@ fn work_steps(line: &mut Timeline, order: &Summary, work: &Work, others: &[Leg],
         let (state, phrase) = (ending.cause.state().to_string(), ending.cause.phrase());
         // A worker may report before the delivery is proven, and a task may end without one.
         line.reached = end.unwrap_or(ending.at).max(order.sent_at);
-        line.ending(
-            &state,
-            host,
-            (phrase != state).then(|| ("ending", format!("the task {phrase}"))),
-        );
+        let why = (phrase != state).then(|| ("ending", format!("the task {phrase}")));
+        line.ending(&state, host, why);
     }
 }
 
@@ -159,23 +154,19 @@ fn why_stored(
     let due = message.due_at.map_or(from, |due| due.clamp(from, until));
     let delay = throughout("delay", "it was not due yet", from, due);
     let to = &message.to.address;
+    let because = |cause, text: &str| throughout(cause, text, due, until);
     let rest = match passage {
-        None => {
-            throughout("unknown", &format!("the mailbox of {to} was not there to ask"), due, until)
-        }
+        None => because("unknown", &format!("the mailbox of {to} was not there to ask")),
         Some(it) if it.brake == Some(Brake::Chain) => {
-            throughout("chain", "agents had kept answering each other in a long chain", due, until)
+            because("chain", "agents had kept answering each other in a long chain")
         }
-        Some(_) if to.name.is_team() => throughout("board", ON_THE_BOARD, due, until),
-        Some(it) if it.quiet => throughout(
-            "quiet",
-            "it is quiet, and waited for other mail to start a turn",
-            due,
-            until,
-        ),
+        Some(_) if to.name.is_team() => because("board", ON_THE_BOARD),
+        Some(it) if it.quiet => {
+            because("quiet", "it is quiet, and waited for other mail to start a turn")
+        }
         Some(it) => match reasons(message, &it.holdups, due, until) {
             none if none.is_empty() && it.claimed_at.is_none() => {
-                throughout("unread", "it had not been read", due, until)
+                because("unread", "it had not been read")
             }
             reasons => reasons,
         },
@@ -188,7 +179,7 @@ fn throughout(cause: &str, text: &str, from: Timestamp, until: Timestamp) -> Vec
     Vec::from_iter(duration.map(|_| Reason { cause: cause.into(), text: text.into(), duration }))
 }
 
-/// One for each cause, with how much of this time it took in all.
+/// One reason for each cause, with the total time that it took between `from` and `until`.
 fn reasons<'a>(
     message: &Summary,
     holdups: impl IntoIterator<Item = &'a Holdup>,
@@ -206,7 +197,7 @@ fn reasons<'a>(
             }
         }
     }
-    // A delivery's own end overlaps the turn that it starts.
+    // The end of a delivery overlaps the turn that it starts, so very short holdups are dropped.
     reasons
         .retain(|reason| reason.duration >= Some(BRIEF.min(until.since(from) / 2).max(BRIEF / 5)));
     reasons

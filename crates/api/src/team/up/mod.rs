@@ -1,4 +1,4 @@
-//! Checks a team file whole, and then makes it so.
+//! Checks a whole team file, and then starts and declares what it describes.
 
 mod plan;
 mod start;
@@ -20,7 +20,7 @@ use crate::context::Context;
 use crate::planned_agent::STARTS_AT_ONCE;
 use crate::routing::Router;
 
-/// What a file holds.
+/// The agents and schedules of a team file, as they are reported.
 #[derive(Serialize)]
 pub struct Team<Agent> {
     pub file: String,
@@ -50,13 +50,13 @@ pub async fn check(context: &Context, file: &TeamFile) -> Result<Team<Planned>> 
     Ok(Team::of(file, places.into_iter().map(|it| planned(it.address)).collect(), &flows))
 }
 
-/// An agent that fails keeps no other from starting.
+/// Starts the team. An agent that fails does not keep the others from starting.
 pub async fn start(context: &Context, file: &TeamFile) -> Result<Team<Started>> {
     Untrusted::of(context, file)?.require_empty()?;
     let (_turn, person) = (take_turn(context)?, Name::me());
     let Plan { places, flows, routers } = Plan::of(context, &person, file, true).await?;
 
-    // First, since agents of other hosts find their team by it.
+    // The team's mailbox comes first, since agents on other hosts find their team by it.
     let team_client = TeamClient::here(context, &person).await?;
     let starting = stream::iter(places).map(|place| Started::at(context, file, place));
     let mut team = Team::of(file, starting.buffered(STARTS_AT_ONCE).collect().await, &flows);
@@ -91,7 +91,7 @@ fn declaration(
     Ok(Declaration { source: team.file.clone(), members, subscriptions, flows })
 }
 
-/// Two at once would both start what is missing.
+/// Locks out any other `amp up`, since two at once would both start what is missing.
 fn take_turn(context: &Context) -> Result<Lock> {
     context.home.prepare()?;
     Lock::try_take(&context.home.state().join("up"))?.ok_or_else(|| {

@@ -32,9 +32,9 @@ pub(super) struct Place<'a> {
 
 pub(super) enum Step {
     Spawn(Box<PlannedAgent>),
-    /// Start it again if it has ended.
+    /// Start the agent again if it has ended.
     Resume,
-    /// amp cannot start it.
+    /// Leave the agent as it is, because amp cannot start it.
     Leave,
     Ask(Name),
 }
@@ -43,16 +43,16 @@ pub(super) enum Step {
 #[derive(Serialize, Deserialize)]
 struct Origin {
     file: String,
-    /// A digest of its keys and its profile.
+    /// A digest of the agent's keys in the team file, and of its profile.
     launch: MessageId,
 }
 
 impl Origin {
-    /// In the agent's mailbox.
+    /// The name of the file in the agent's mailbox directory.
     const FILE: &str = "team.json";
 }
 
-/// Without a host if it is on this one.
+/// The address of a seat's agent, which has no host if it is on this one.
 pub(super) fn address_of(context: &Context, file: &TeamFile, seat: &Seat) -> Result<Address> {
     let at = |host| Address { name: seat.name.clone(), host };
     let Some(host) = &seat.keys.host else { return Ok(at(None)) };
@@ -82,22 +82,17 @@ impl<'a> Plan<'a> {
             };
             plan.places.push(Place { seat, address, step });
         }
-        let team_client =
-            TeamClient::existing(context, person, None)?.filter(|_| !file.schedules.is_empty());
-        let known = if let Some(team_client) = team_client {
-            schedule::all(&team_client).await?
-        } else {
-            Vec::new()
+        let known = match TeamClient::existing(context, person, None)? {
+            Some(team) if !file.schedules.is_empty() => schedule::all(&team).await?,
+            _ => Vec::new(),
         };
         for (name, keys) in &file.schedules {
             let is_ours =
                 |source: &Option<String>| *source == Some(file.path.display().to_string());
             if known.iter().any(|it| it.flow.name == *name && !is_ours(&it.source)) {
                 let error = err!(Conflict, "there is another schedule named \"{name}\"");
-                return file.at(
-                    &keys.cron,
-                    Err(error.hint(format!("rename this one, or run `amp schedule rm {name}`"))),
-                );
+                let hint = format!("rename this one, or run `amp schedule rm {name}`");
+                return file.at(&keys.cron, Err(error.hint(hint)));
             }
             let placement = Placement { worktree: keys.worktree, ..Placement::default() };
             let preferences =
@@ -118,10 +113,9 @@ impl<'a> Plan<'a> {
         keys: &ScheduleKeys,
     ) -> Result<Flow> {
         let context = router.context;
-        keys.zone
-            .as_ref()
-            .map(|zone| file.at(zone, Calendar::zone_named(zone.get_ref())))
-            .transpose()?;
+        if let Some(zone) = &keys.zone {
+            file.at(zone, Calendar::zone_named(zone.get_ref()))?;
+        }
         let zone = keys.zone.as_ref().map(|zone| zone.get_ref().as_str());
         let calendar =
             file.at(&keys.cron, Calendar::new(keys.cron.get_ref(), zone, Timestamp::now()))?;
@@ -138,18 +132,15 @@ impl<'a> Plan<'a> {
             None if file.seats.iter().any(has_role) => to.parse().map(Target::Role),
             None => router.target(&to).await,
         };
-        let deadline = keys
-            .deadline
-            .as_ref()
-            .map(|it| file.at(it, parse_duration(it.get_ref())))
-            .transpose()?;
+        let deadline = keys.deadline.as_ref().map(|it| file.at(it, parse_duration(it.get_ref())));
+        let deadline = deadline.transpose()?;
         let has_default_deadline = deadline.is_none();
         let deadline = deadline.unwrap_or(context.config.tasks.deadline);
         let (target, text) = (file.at(&keys.to, target)?, keys.text.get_ref().trim().into());
         let mut flow = Flow::new(name.clone(), calendar, to, target, text, deadline);
         (flow.variables, flow.missed, flow.overlap) = (keys.variables(), keys.missed, keys.overlap);
         flow.has_default_deadline = has_default_deadline;
-        // Only then has the person been asked about its text.
+        // Only for a raw target has the person been asked to trust the text as a command.
         flow.runnable = is_raw(context, file, &flow.to);
         if let Some(written) = &keys.script {
             let script =
@@ -191,15 +182,10 @@ async fn step(
         }
         None => profile,
     };
-    let spec = AgentSpec {
-        name: name.clone(),
-        profile,
-        reader,
-        placement,
-        arguments: [&keys.command[..], &keys.args].concat(),
-    };
+    let arguments = [&keys.command[..], &keys.args].concat();
+    let spec = AgentSpec { name: name.clone(), profile, reader, placement, arguments };
     let planned = PlannedAgent::plan(context, &Name::me().into(), file.folder(), spec).await;
-    // That may ask the CLI for something, in the file's environment.
+    // The check may run the CLI in the file's environment, so it needs the file to be trusted.
     let check = |it: &PlannedAgent| {
         if is_trusted { it.check_launch(context, file.folder()) } else { Ok(()) }
     };
@@ -221,9 +207,9 @@ fn existing(context: &Context, name: &Name, origin: &Origin) -> Result<Step> {
         }
         Some(theirs) if theirs.launch == origin.launch => {}
         Some(_) => context.warn(format!("{name} runs as the file described it before; {replace}")),
-        None => context.warn_of_all([format!(
+        None => context.warn(format!(
             "{name} was not started from this file, and is used as it is; {replace}"
-        )]),
+        )),
     }
     if context.directory().card(name)?.paneless {
         return Ok(Step::Leave);

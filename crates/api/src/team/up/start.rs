@@ -43,7 +43,7 @@ impl Started {
         Self { name: address.name.clone(), address, action, state: None, failure }
     }
 
-    /// Notes its state, and warns if it needs the person.
+    /// Records the agent's state, and warns if it needs the person.
     pub(super) async fn look(&mut self, context: &Context) {
         let Ok(presence) = presence::of(context, &self.address, false).await else { return };
         if presence.state == AgentState::Blocked || presence.brake.is_some() {
@@ -69,7 +69,7 @@ async fn take(context: &Context, file: &TeamFile, place: Place<'_>) -> Result<Ac
     set_brakes(context, &address, &seat.keys).await.map(|()| action)
 }
 
-/// Has its own host start it, unless it runs.
+/// Asks the agent's own host to start it, unless it is running.
 async fn ask(
     context: &Context,
     file: &TeamFile,
@@ -85,10 +85,8 @@ async fn ask(
         }
     }
     let profile = keys.profile.as_ref().map(|it| it.get_ref().clone()).unwrap_or_default();
-    let hire = HireRequest {
-        name: Some(name.clone()),
-        ..HireRequest::new(profile, Name::me(), keys.worktree)
-    };
+    let hire = HireRequest::new(profile, Name::me(), keys.worktree);
+    let hire = HireRequest { name: Some(name.clone()), ..hire };
     let (_, hired) = file.at(table, remote::hire(context, host, hire).await)?;
     context.warn_of_all(hired.warnings);
     Ok(match hired.approval {

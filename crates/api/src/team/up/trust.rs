@@ -13,45 +13,35 @@ use crate::context::Context;
 pub struct Untrusted<'a> {
     library: Library<'a>,
     file: &'a TeamFile,
-    /// Of the file together with what it runs.
+    /// The trust in the team file together with everything that it runs.
     whole: Trust,
     /// What would run, and is not trusted yet.
     commands: Vec<String>,
-    /// The project's profiles among that.
+    /// The project's profiles that are not trusted yet.
     profiles: Vec<Profile>,
 }
 
 impl<'a> Untrusted<'a> {
     pub fn of(context: &'a Context, file: &'a TeamFile) -> Result<Self> {
-        let (library, folder) =
-            (Library { home: &context.home, here: file.folder() }, file.folder());
+        let folder = file.folder();
+        let library = Library { home: &context.home, here: folder };
         let (mut commands, mut profiles, mut content) = (Vec::new(), Vec::new(), file.text.clone());
         for seat in &file.seats {
-            // A `host` may be this one.
+            // A seat's `host` may name this host, so its address is resolved first.
             if address_of(context, file, seat)?.host.is_some() {
                 continue;
             }
             let keys = &seat.keys;
-            commands.extend(
-                commands_in(keys, folder).map(|it| format!("{} {it}", seat.table.get_ref())),
-            );
-            let files = keys
-                .command
-                .iter()
-                .chain(&keys.args)
-                .filter_map(|word| folder.join(word).canonicalize().ok());
-            content.extend(
-                files
-                    .filter(|it| it.starts_with(folder))
-                    .flat_map(|it| trust::digest_of(&it))
-                    .map(|it| it.to_string()),
-            );
-            profiles.extend(
-                keys.profile
-                    .as_ref()
-                    .map(|it| file.at(it, library.find(it.get_ref())))
-                    .transpose()?,
-            );
+            let table = seat.table.get_ref();
+            commands.extend(commands_in(keys, folder).map(|it| format!("{table} {it}")));
+            let words = keys.command.iter().chain(&keys.args);
+            let paths = words.filter_map(|word| folder.join(word).canonicalize().ok());
+            for path in paths.filter(|it| it.starts_with(folder)) {
+                content.extend(trust::digest_of(&path).map(|it| it.to_string()));
+            }
+            if let Some(name) = &keys.profile {
+                profiles.push(file.at(name, library.find(name.get_ref()))?);
+            }
         }
         for (name, keys) in &file.schedules {
             if let Some(script) = &keys.script {
@@ -60,10 +50,9 @@ impl<'a> Untrusted<'a> {
                 commands.push(format!("the schedule {name} runs {}", path.display()));
             }
             let (to, text) = (keys.to.get_ref().trim(), keys.text.get_ref());
-            commands.extend(
-                is_raw(context, file, to)
-                    .then(|| format!("the schedule {name} has {to} execute {text:?}")),
-            );
+            if is_raw(context, file, to) {
+                commands.push(format!("the schedule {name} has {to} execute {text:?}"));
+            }
             profiles.extend(library.named(to));
         }
         for profile in profiles.iter().filter(|it| it.scope == Scope::File && it.has_commands()) {
