@@ -21,13 +21,13 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// Changes gather this long before they are read, which keeps indexing off a message's path.
 const GATHER: Duration = Duration::from_millis(100);
 
-/// The same while somebody follows the index, which still lets a delivery finish first.
+/// The shorter wait that is used while somebody follows the index. A delivery still ends first.
 const GATHER_WHEN_FOLLOWED: Duration = Duration::from_millis(40);
 
-/// During a burst, indexing steps aside for up to this long. Questions catch up by themselves.
+/// During a burst, indexing pauses for up to this long. A query catches the index up by itself.
 const YIELD_TO_BURST: Duration = Duration::from_secs(15);
 
-/// How long a question waits for a mailbox that is changing hands before it goes without.
+/// How long a query waits for a mailbox that is changing owner before it leaves that one out.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
@@ -47,13 +47,13 @@ impl Feed {
         &self,
         work: impl Fn(&mut Tables) -> Result<T, redb::Error> + Send + 'static,
     ) -> Result<T> {
-        // Waiting here takes no thread. Each thread that touches the index keeps a heap of its own.
+        // An async lock keeps waiters off the blocking pool, where each thread costs a heap.
         let mut index = self.index.clone().lock_owned().await;
         let done = tokio::task::spawn_blocking(move || index.with(work)).await;
         done.map_err(|_| err!(Unreachable, "the broker is shutting down"))?
     }
 
-    /// Keeps the index up with one mailbox, whoever owns it.
+    /// Keeps the index up to date with one mailbox, whichever process owns it.
     pub(crate) async fn track(&self, name: &Name) -> Infallible {
         let mut client = Client::impatient(&self.home, name);
         tokio::time::sleep(GATHER).await;
@@ -64,7 +64,7 @@ impl Feed {
                 let began = Instant::now();
                 let mut pause = if self.grown.is_closed() { GATHER } else { GATHER_WHEN_FOLLOWED };
                 while began.elapsed() < YIELD_TO_BURST {
-                    // A burst commits in large batches, with gaps that are not its end.
+                    // A burst commits in large batches, so a short gap is not yet its end.
                     tokio::time::sleep(std::mem::replace(&mut pause, 5 * GATHER)).await;
                     let earlier = std::mem::replace(&mut seen, client.await_change(0).await?);
                     if seen.saturating_sub(earlier) < limits::BATCH_MESSAGES as u64 / 4 {
@@ -103,8 +103,8 @@ impl Feed {
         }
     }
 
-    /// Asks every mailbox at once. One that is broken or away is left out, since its mail is
-    /// also known to the other side; a full disk is ours to report.
+    /// Asks every mailbox at once. One that is broken or away is left out, since the other side
+    /// also knows its mail. Only a full disk is reported.
     async fn ask_all<T, F>(
         &self,
         ask: impl Fn(Client, Name) -> F + Clone + Send + 'static,

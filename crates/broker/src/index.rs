@@ -28,9 +28,9 @@ type Stored<T> = Result<T, redb::Error>;
 pub(crate) struct Index {
     path: PathBuf,
     database: Option<Database>,
-    /// Its changes stay in memory.
+    /// Changes stay in memory, and the file is never written.
     is_snapshot: bool,
-    /// The file of a snapshot is damaged, and cannot be deleted.
+    /// A snapshot cannot delete a damaged file, so it starts empty instead.
     ignores_file: bool,
 }
 
@@ -52,12 +52,12 @@ impl Index {
         Self { path, database: None, is_snapshot: false, ignores_file: false }
     }
 
-    /// One that never writes to its file.
+    /// An index that never writes to its file.
     pub(crate) fn snapshot(path: PathBuf) -> Self {
         Self { is_snapshot: true, ..Self::new(path) }
     }
 
-    /// Blocks. After damage, `work` runs again on an empty index.
+    /// Runs `work` in a transaction, and blocks. After damage, `work` runs again on an empty index.
     pub(crate) fn with<T>(&mut self, work: impl Fn(&mut Tables) -> Stored<T>) -> Result<T> {
         let attempt = |index: &mut Self| {
             let result = catch_unwind(AssertUnwindSafe(|| index.transact(&work)));
@@ -85,20 +85,19 @@ impl Index {
 
     fn transact<T>(&mut self, work: impl Fn(&mut Tables) -> Stored<T>) -> Stored<T> {
         // Put back only on success, so that any failure reopens the file.
+        let mut builder = Builder::new();
+        builder.set_cache_size(CACHE_BYTES);
         let database = match self.database.take() {
             Some(database) => database,
-            None if self.is_snapshot => {
-                let snapshot =
-                    if self.ignores_file { Snapshot::default() } else { Snapshot::of(&self.path)? };
-                Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(snapshot)?
-            }
+            None if self.ignores_file => builder.create_with_backend(Snapshot::default())?,
+            None if self.is_snapshot => builder.create_with_backend(Snapshot::of(&self.path)?)?,
             None => {
                 files::private().append(true).open(&self.path)?;
-                Builder::new().set_cache_size(CACHE_BYTES).create(&self.path)?
+                builder.create(&self.path)?
             }
         };
         let mut transaction = database.begin_write()?;
-        // Or the next broker would read every page, if this one is killed.
+        // Without this, the next broker would read every page if this one is killed.
         transaction.set_quick_repair(true);
         let mut tables = Tables::open(&transaction)?;
         let value = work(&mut tables)?;
@@ -142,13 +141,13 @@ impl<'t> Tables<'t> {
         changes: &Changes,
         now: Timestamp,
     ) -> Stored<()> {
-        // Either somebody else was faster, or the index was rebuilt and needs the feed from zero.
+        // Either another task has applied these, or the index was rebuilt and must start from zero.
         if self.cursor(mailbox)? != since || changes.cursor == since {
             return Ok(());
         }
         self.wrote = true;
         self.cursors.insert(mailbox.0, changes.cursor)?;
-        // From the clock, so that followers keep their place across a rebuild.
+        // Numbers start from the clock, so that followers keep their place across a rebuild.
         let mut number = self.latest_change()?.max(now.as_micros());
         let mut tally = self.tally()?;
         for message in &changes.summaries {
@@ -174,17 +173,17 @@ impl<'t> Tables<'t> {
     }
 
     fn by_id(&self, id: MessageId) -> Stored<Option<Summary>> {
-        let place = self.ids.get(id.0)?.map(|place| place.value());
-        Ok(place.map(|place| self.get(place)).transpose()?.flatten().map(|(_, message)| message))
+        let Some(place) = self.ids.get(id.0)? else { return Ok(None) };
+        Ok(self.get(place.value())?.map(|(_, message)| message))
     }
 
-    /// Those of `roots` that are known, and what follows from them.
+    /// The known messages among `roots`, and the messages that follow from them.
     pub(crate) fn kin(&self, roots: &[MessageId]) -> Stored<Vec<Summary>> {
         let each = |ids: &[MessageId]| {
             ids.iter().filter_map(|id| self.by_id(*id).transpose()).collect::<Stored<Vec<_>>>()
         };
-        let (roots, mut descent) =
-            (each(&roots[..roots.len().min(kin::MOST)])?, Descent::default());
+        let roots = each(&roots[..roots.len().min(kin::MOST)])?;
+        let mut descent = Descent::default();
         if let Some(first) = roots.iter().map(|root| root.sent_at - UNNOTICED_SKEW).min() {
             for entry in self.messages.range((first.0, 0, [0; 16])..)? {
                 descent.add(&stored(entry?.1.value().1)?);
@@ -245,7 +244,7 @@ impl<'t> Tables<'t> {
         Ok((messages, reached))
     }
 
-    /// Forgets a batch of what ended `before` then. True if there may be more.
+    /// Forgets a batch of the messages that ended `before` that time. True if there may be more.
     pub(crate) fn prune(&mut self, before: Timestamp) -> Stored<bool> {
         let mut old = Vec::new();
         for entry in self.messages.range(..(before.0, 0, [0; 16]))? {

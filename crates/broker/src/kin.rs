@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::MessageId;
 
-/// A trace ends after this many.
+/// The most messages in one trace.
 pub(crate) const MOST: usize = 1000;
 
-/// The mail that follows from each message: what a team has made of it and, for an order, its thread.
+/// The mail that follows from each message: a team's copies of it and, for an order, its thread.
 #[derive(Default)]
 pub(crate) struct Descent {
     children: HashMap<MessageId, Vec<Child>>,

@@ -19,7 +19,7 @@ pub struct Log {
 }
 
 impl Log {
-    /// With `search`, it lists only the mail that mentions that text.
+    /// With `search`, the log lists only the mail that mentions that text.
     pub fn read(home: &Home, search: Option<&str>) -> Result<Self> {
         let index = Index::snapshot(home.index());
         let mut log = Self { index, hits: search.map(|_| HashSet::new()), problems: Vec::new() };
@@ -54,7 +54,7 @@ impl Log {
         Ok(found.swap_remove(0))
     }
 
-    /// Shows what passes `filter`, or only the `last` so many, oldest first.
+    /// Shows the messages that pass `filter`, or only the `last` of them, oldest first.
     pub fn list(&mut self, filter: &Filter, last: Option<usize>, show: fn(&Summary)) -> Result<()> {
         let admits = |message: &Summary| {
             filter.admits(message) && self.hits.as_ref().is_none_or(|it| it.contains(&message.id))

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
-    /// By the name of the state. One that is first uncertain and then delivered is in both.
+    /// Counts by final state. A message that is first uncertain and then delivered counts in both.
     pub ended: BTreeMap<String, u64>,
     /// The deliveries to agents, each under the first of [`Self::BOUNDS_MS`] that holds it.
     pub deliveries: [u64; Tally::BOUNDS_MS.len()],
@@ -19,7 +19,7 @@ impl Tally {
     pub const BOUNDS_MS: [u64; 13] =
         [25, 50, 100, 250, 500, 1000, 5000, 15_000, 60_000, 300_000, 900_000, 3_600_000, u64::MAX];
 
-    /// `earlier` is the status that the index had.
+    /// Counts a message that has changed. `earlier` is the status that the index had for it.
     pub(crate) fn count(&mut self, message: &Summary, earlier: Option<Status>) {
         let state = message.status.as_str();
         if !message.status.is_settled()

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::written::{parse_duration, text_or_number};
 
-/// So many in each period, or in all.
+/// A count that applies to each period or, without a period, in total.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allowance {
     pub count: u32,
@@ -19,7 +19,7 @@ pub struct Allowance {
 impl Allowance {
     pub const UNLIMITED: Self = Self { count: u32::MAX, period: None };
 
-    /// For a rate, which makes no sense without a period.
+    /// Fails unless this can be a rate, which needs a period.
     pub fn periodic(self) -> Result<Self> {
         if self.period.is_some() || self == Self::UNLIMITED {
             return Ok(self);
@@ -78,7 +78,7 @@ impl fmt::Display for Allowance {
     }
 }
 
-/// What holds for an agent that has no allowances of its own.
+/// The limits of an agent that has no allowances of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {

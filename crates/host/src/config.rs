@@ -19,7 +19,7 @@ use crate::{Home, Limits, files, parse_toml};
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// For an agent whose command, profile and provider do not say.
+    /// The default for an agent whose command, profile and provider do not choose one.
     pub delivery: Delivery,
     pub tmux: Tmux,
     pub attach: Attach,
@@ -71,7 +71,7 @@ fn one_of<'de, T: Deserialize<'de>>(text: &str, choices: &str) -> Result<T> {
 pub struct Tmux {
     pub program: Option<PathBuf>,
     pub socket: Option<PathBuf>,
-    /// A session that amp has made shows its agent's name and state.
+    /// Whether a session that amp has made shows its agent's name and state.
     pub status: bool,
 }
 
@@ -124,7 +124,7 @@ pub struct Timing {
     /// How long typed mail may go without proof before it is `uncertain`.
     #[serde(deserialize_with = "duration")]
     pub confirm_within: Duration,
-    /// How long a usage limit that names no end lasts before it is first put to the test.
+    /// How long to wait before probing a usage limit that does not say when it ends.
     #[serde(deserialize_with = "duration")]
     pub probe_after: Duration,
 }
@@ -159,7 +159,7 @@ impl Default for Tasks {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Spawn {
-    /// For an agent whose command, profile and parent name none.
+    /// The default for an agent whose command, profile and parent name no provider.
     pub provider: Option<String>,
     pub by_agents: Consent,
     pub max_depth: u32,
@@ -187,7 +187,7 @@ pub struct Team {
     pub absent_after: Duration,
     /// How many failures in a row open a circuit breaker.
     pub failures: NonZeroU32,
-    /// How long it then stays open. This doubles with each trial that fails.
+    /// How long a breaker then stays open. This doubles with each trial that fails.
     #[serde(deserialize_with = "duration")]
     pub cool_off: Duration,
 }
@@ -199,8 +199,8 @@ impl Default for Team {
     }
 }
 
-/// What one other host may send to the broker, and to each sidecar. Past it, its frames are
-/// refused, and its mail stays queued with it.
+/// How much one other host may send to the broker, and to each sidecar. Beyond that its frames are
+/// refused, and its mail stays queued on that host.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PeerLimits {
@@ -242,13 +242,13 @@ impl Default for Log {
 }
 
 impl Config {
-    /// The defaults if there is no file.
+    /// Reads the file, or gives the defaults if there is none.
     pub fn load(home: &Home) -> Result<Self> {
         let path = home.config_file();
         parse_toml(&files::read(&path)?.unwrap_or_default(), &path)
     }
 
-    /// For what nobody would be there to see fail: a broken file gives its last good version.
+    /// For background processes, whose errors go unseen: a broken file gives its last good copy.
     pub fn last_good(home: &Home) -> Self {
         Arc::unwrap_or_clone(Settings::new(home).current())
     }
@@ -269,13 +269,12 @@ fn level<'de, D: Deserializer<'de>>(from: D) -> Result<tracing::Level, D::Error>
 /// The configuration of a long-running process, which follows the file.
 pub struct Settings {
     home: Home,
-    path: PathBuf,
     loaded: Mutex<Loaded>,
 }
 
 #[derive(Default)]
 struct Loaded {
-    /// `None` until the first look.
+    /// `None` until the file is first read.
     seen: Option<Version>,
     config: Arc<Config>,
     broken: bool,
@@ -300,7 +299,7 @@ impl Version {
 
 impl Settings {
     pub fn new(home: &Home) -> Self {
-        Self { home: home.clone(), path: home.config_file(), loaded: Mutex::default() }
+        Self { home: home.clone(), loaded: Mutex::default() }
     }
 
     /// The last settings that could be read. A typo in the file must not stop delivery.
@@ -308,17 +307,17 @@ impl Settings {
         self.refresh().0
     }
 
-    /// The settings, unless the file is broken: nothing is deleted on a guess.
+    /// The settings, or `None` if the file is broken, so that nothing is deleted on a guess.
     pub fn certain(&self) -> Option<Arc<Config>> {
         let (config, broken) = self.refresh();
         (!broken).then_some(config)
     }
 
-    /// Keeps a copy of a file that is good.
+    /// Reads the file and, if it is valid, keeps a copy of it.
     fn read(&self) -> Result<Config> {
-        let (bytes, copy) =
-            (files::read(&self.path)?.unwrap_or_default(), self.home.last_good_config());
-        let config = parse_toml(&bytes, &self.path)?;
+        let (path, copy) = (self.home.config_file(), self.home.last_good_config());
+        let bytes = files::read(&path)?.unwrap_or_default();
+        let config = parse_toml(&bytes, &path)?;
         let is_copied = || {
             files::read(&copy).ok().flatten().as_ref() == Some(&bytes)
                 || files::write(&copy, &bytes).is_ok()
@@ -331,14 +330,14 @@ impl Settings {
     }
 
     fn refresh(&self) -> (Arc<Config>, bool) {
-        let version = Version::of(&self.path);
+        let version = Version::of(&self.home.config_file());
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         if Some(version) != loaded.seen {
             let result = self.read();
             (loaded.seen, loaded.broken) = (Some(version), result.is_err());
             let result = result.or_else(|error| {
                 tracing::warn!(%error, "keeping the earlier settings");
-                // This process may be newer than the typo.
+                // This process may have started after the typo, so the copy on disk is used.
                 let copy = self.home.last_good_config();
                 parse_toml(&files::read(&copy)?.ok_or(error)?, &copy)
             });

@@ -9,7 +9,7 @@ use amp_mesh_protocol::{IoContext, Result};
 use rustix::fs::OFlags;
 use tokio::net::unix::pipe::Receiver;
 
-/// Creates it if need be. One that is `kept_open` never reads as ended.
+/// Opens a FIFO for reading, and creates it if need be. With `kept_open` it never reads as ended.
 pub fn open_fifo(path: &Path, kept_open: bool) -> Result<Receiver> {
     if !path.exists() {
         amp_mesh_platform::make_fifo(path).cannot("create", path)?;

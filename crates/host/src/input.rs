@@ -12,7 +12,7 @@ use rustix::io::retry_on_intr;
 /// After `command > fifo &`, the shell may start us before that command has opened the pipe.
 const WRITER_WITHIN: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
-/// For a file that is read more than once, or with nobody there to end a wait. It cannot be a pipe.
+/// Opens a file that is read more than once, or by a background process. Pipes are refused.
 pub fn open(path: &Path) -> io::Result<File> {
     let file = open_at_once(path)?;
     if file.metadata()?.file_type().is_fifo() {
@@ -21,8 +21,8 @@ pub fn open(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// For a file that a command reads once. It may be our terminal, or a pipe that has a writer,
-/// however slow that is.
+/// Opens a file that a command reads once. It may be our terminal, or a pipe that has a writer,
+/// however slow that writer is.
 pub fn open_stream(path: &Path) -> io::Result<impl Read + use<>> {
     let mut file = open_at_once(path)?;
     let found = file.metadata()?;
@@ -48,7 +48,7 @@ fn not_a_file(cause: &str) -> io::Error {
     io::Error::new(io::ErrorKind::NotSeekable, cause)
 }
 
-/// An ordinary `open` of a FIFO waits for a writer.
+/// Opens without blocking, because an ordinary `open` of a FIFO waits for a writer.
 fn open_at_once(path: &Path) -> io::Result<File> {
     if path.metadata()?.file_type().is_socket() {
         return Err(not_a_file("it is a socket, and not a regular file"));
@@ -57,7 +57,7 @@ fn open_at_once(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
-/// Whether it has data, or a writer has come and gone.
+/// Whether the file has data, or a writer has come and gone.
 fn is_readable(file: &File) -> io::Result<bool> {
     let mut files = [PollFd::new(file, PollFlags::IN)];
     Ok(retry_on_intr(|| poll(&mut files, Some(&WRITER_WITHIN)))? > 0)

@@ -61,7 +61,7 @@ impl Process {
         ProcessStatus::of(self.pid).filter(|status| status.process == self)
     }
 
-    /// At least how long ago it was started.
+    /// A lower bound on how long ago the process started.
     pub fn age(self) -> Option<Duration> {
         platform::age(self.pid)
     }
@@ -122,14 +122,14 @@ impl Process {
         }
     }
 
-    /// Resolves once it has ended. That costs nothing meanwhile, where the system can tell of it.
+    /// Resolves once the process has ended. It polls only where the system gives no exit handle.
     pub async fn ended(self) {
         #[allow(unsafe_code)]
         // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
         let register =
             |it: OwnedFd| unsafe { AsyncFd::register_with_interest(it, Interest::READABLE) };
         let handle = platform::exit_handle(self.pid).and_then(|it| register(it).ok());
-        // After opening, so that the handle is not a later process's.
+        // Checked after opening, so that the handle cannot be for a later process with this pid.
         if let Some(handle) = handle.filter(|_| self.is_alive()) {
             let _ = handle.readable().await;
         }

@@ -9,12 +9,12 @@ use std::sync::OnceLock;
 
 use crate::daemon::executable;
 
-/// Stands for one file of the program. A version would not tell two builds of it apart.
+/// Identifies one file of the program. A version number would not tell two builds apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Build(u64);
 
 impl Build {
-    /// The first call also fixes the [`executable`], so make it before an upgrade can come between.
+    /// The running build. Call this early: the first call also pins the [`executable`] path.
     pub fn ours() -> Self {
         static OURS: OnceLock<Build> = OnceLock::new();
         *OURS.get_or_init(|| {
@@ -23,7 +23,7 @@ impl Build {
         })
     }
 
-    /// The one that a process started now would run.
+    /// The build that a process started now would run.
     pub fn installed() -> Option<Self> {
         executable().metadata().ok().map(Self::of)
     }

@@ -30,11 +30,11 @@ pub struct RemoteHost {
     pub addresses: Vec<IpAddr>,
     /// How far its clock is ahead of ours, in milliseconds.
     pub skew: i64,
-    /// It may use this host's board, notes, topics and gateways.
+    /// Whether that host may use this host's board, notes, topics and gateways.
     #[serde(default)]
     pub shares_team: bool,
     pub agents: Vec<Card>,
-    /// The agents that have left it in a file, and may turn up on any host.
+    /// The agents that were exported from that host, and may turn up on any other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exported: Vec<PublicKey>,
 }
@@ -53,12 +53,11 @@ impl Roster {
             path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
         let mut cached = home.roster_cache().0.lock().unwrap_or_else(PoisonError::into_inner);
         if cached.as_ref().is_none_or(|(read, _)| version != Some(*read)) {
-            let roster =
-                files::read_json(&path).map_err(|it| it.hint("`amp down` has it made anew"))?;
+            let hint = "run `amp down`; the next broker writes the list again";
+            let roster = files::read_json(&path).map_err(|it| it.hint(hint))?;
             if roster.is_none() && home.membership().exists() {
-                // Or every other host would count as gone.
-                return Err(err!(Unreachable, "the list of hosts is not there yet")
-                    .hint("`amp down` has it made anew"));
+                // An empty answer would make every other host count as gone.
+                return Err(err!(Unreachable, "the list of hosts is not there yet").hint(hint));
             }
             *cached = version.zip(roster.map(Arc::new));
         }

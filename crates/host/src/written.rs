@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 pub const NO_BREAK_SPACE: char = '\u{a0}';
 pub const TYPOGRAPHIC: [char; 7] = ['“', '”', '„', '‘', '’', '–', '—'];
 
-/// An error names the line.
+/// Parses a TOML file. An error names the line.
 pub fn parse_toml<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T> {
     let text = decode(&path.display().to_string(), bytes)?;
     toml::from_str(&text).map_err(|cause| {
@@ -51,7 +51,7 @@ pub fn decode(file: &str, bytes: &[u8]) -> Result<String> {
         .hint("save the file as UTF-8"))
 }
 
-/// For a line that does not parse, since its writer cannot see what is wrong with it.
+/// Points out a lookalike character in a line that does not parse, which its writer cannot see.
 pub fn hint_at_lookalikes(line: &str) -> Option<String> {
     let found = match line.chars().find(|ch| *ch == NO_BREAK_SPACE || TYPOGRAPHIC.contains(ch))? {
         NO_BREAK_SPACE => "a non-breaking space".into(),
@@ -65,7 +65,7 @@ pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
-/// With the user's home for a `~`.
+/// Expands a leading `~` to the user's home directory.
 pub fn with_home(path: &Path) -> PathBuf {
     let in_home = || Some(std::env::home_dir()?.join(path.strip_prefix("~").ok()?));
     in_home().unwrap_or_else(|| path.into())
@@ -76,15 +76,13 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     let text = text.trim();
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        // Or `5M` would be five months.
+        // Without lowercasing, `5M` would be five months.
         Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
     };
     // The bound keeps every sum of an instant and a duration from overflowing.
     parsed.filter(|duration| *duration <= limits::LONGEST_TTL).ok_or_else(|| {
-        err!(
-            InvalidInput,
-            "{text:?} is not a duration of up to ten years, such as 500ms, 30s, 5m or 2h"
-        )
+        let examples = "500ms, 30s, 5m or 2h";
+        err!(InvalidInput, "{text:?} is not a duration of up to ten years, such as {examples}")
     })
 }
 
