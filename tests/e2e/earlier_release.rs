@@ -75,7 +75,9 @@ fn a_live_upgrade_keeps_running_agents_open_tasks_and_a_request_for_approval() {
         .call("handoff", json!({"agent_profile": "tester", "message": "test it"}))
         .unwrap();
     assert_eq!((result.text("output"), tester.launches()), ("passed", 1));
-    let sent = old_tools.call("send_message", json!({"receiver_id": "lead", "message": "a note"})).unwrap();
+    let sent = old_tools
+        .call("send_message", json!({"receiver_id": "lead", "message": "a note"}))
+        .unwrap();
     assert_lacks(sent.to_string(), "resume");
     lab.await_agents(&["lead", "resting"]);
 }

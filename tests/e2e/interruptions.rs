@@ -30,7 +30,7 @@ fn rounds() -> impl Iterator<Item = ((&'static str, &'static str), (Signal, bool
 
 /// A test that runs in the background has SIGINT ignored, and would hand that on.
 fn amp(lab: &Lab, line: &str) -> Run {
- lab.run(&format!("env --default-signal=INT amp {line}"))
+    lab.run(&format!("env --default-signal=INT amp {line}"))
 }
 
 fn mailboxes(lab: &Lab) -> Vec<PathBuf> {

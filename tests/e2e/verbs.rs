@@ -92,8 +92,10 @@ fn another_host_has_every_verb_for_the_agents_that_it_has_spawned() {
         gpu.amp("mesh rights laptop --spawn allow").ok();
         gpu.amp("mesh rights third --spawn allow --team yes --peek yes").ok();
         let keys = format!("dir: {}\n", gpu.path("work").display());
-        let (coder, _own) =
-            (gpu.fake_profile("coder", &keys, &[Steer::ObeyEscape, Steer::Busy]), gpu.fake("own", &[]));
+        let (coder, _own) = (
+            gpu.fake_profile("coder", &keys, &[Steer::ObeyEscape, Steer::Busy]),
+            gpu.fake("own", &[]),
+        );
         let bystander = laptop.fake("bystander", &[]);
         laptop.amp("spawn coder --host gpu --profile coder").ok();
         let command = |verb: &str, agent: &str| format!("{} {agent}", verb.replace("remove", "rm"));

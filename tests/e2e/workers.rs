@@ -1,8 +1,8 @@
 //! Fresh workers, from their launch to their removal.
 
-use std::time::Duration;
 use std::os::unix::fs::PermissionsExt;
 use std::thread;
+use std::time::Duration;
 
 use amp_mesh_tests::fake::{Dialog, Steer, WORKS_ON};
 use amp_mesh_tests::process::Process;

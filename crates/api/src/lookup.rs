@@ -17,7 +17,7 @@ pub async fn find(context: &Context, caller: &Name, id: &str) -> Result<Summary>
     let mut own = context.mailbox(caller);
     let owned = own.find(&prefix).await;
     let (mut message, asked) = match owned.as_deref() {
-        Ok([only]) if id.len() >= UNMISTAKABLE => (own.summary(*only).await?, Some(caller)),
+        Ok([only]) if id.trim().len() >= UNMISTAKABLE => (own.summary(*only).await?, Some(caller)),
         // If the caller's mailbox cannot be read, that error says more than "no such message".
         _ => (context.broker().find(&prefix).await.map_err(|it| owned.err().unwrap_or(it))?, None),
     };

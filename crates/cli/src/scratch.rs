@@ -37,16 +37,28 @@ impl Scratch {
         let temp = temp.cannot("write to", &parent)?;
 
         let socket = temp.path().join("tmux");
-let tmux = Tmux { program, socket: Some(socket.clone()), aliases: Vec::new() };
+        let tmux = Tmux { program, socket: Some(socket.clone()), aliases: Vec::new() };
         // Sidecars launch the agents, and must find the same server.
         let home = Home::at(&temp.path().join("home"));
-        let config = format!("[tmux]\nprogram = {}\nsocket = {}\n", json!(tmux.program.to_string_lossy()), json!(socket.to_string_lossy()));
+        let config = format!(
+            "[tmux]\nprogram = {}\nsocket = {}\n",
+            json!(tmux.program.to_string_lossy()),
+            json!(socket.to_string_lossy())
+        );
         home.prepare().and_then(|()| files::write(&home.config_file(), config.as_bytes()))?;
         let context = Context::new(home)?;
         let scratch = Self { context, tmux, directory: temp.path().join("work") };
         let working = async {
             files::make_private_dir(&scratch.directory)?;
-            scratch.tmux(&["-f/dev/null", "start-server", ";", "set", "-g", "exit-empty", "off"])?;
+            scratch.tmux(&[
+                "-f/dev/null",
+                "start-server",
+                ";",
+                "set",
+                "-g",
+                "exit-empty",
+                "off",
+            ])?;
             work(&scratch).await
         };
         let result = tokio::select! {

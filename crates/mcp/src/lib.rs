@@ -10,7 +10,9 @@ mod transport;
 mod verbs;
 mod work;
 
+use rmcp::handler::server::router::tool::ToolRouter;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use amp_mesh_api::bearings::Bearings;
 use amp_mesh_api::context::{Context, here};
@@ -164,7 +166,7 @@ impl Server {
     }
 }
 
-#[tool_handler]
+#[tool_handler(router = tools())]
 impl ServerHandler for Server {
     async fn call_tool(
         &self,
@@ -248,6 +250,15 @@ impl Server {
             "profiles": profiles.collect::<Value>(),
         }))
     }
+}
+
+/// Every model pays for the definitions in each turn, so they leave out the name of MCP's default dialect.
+fn tools() -> ToolRouter<Server> {
+    let mut router = Server::tool_router();
+    for route in router.map.values_mut() {
+        Arc::make_mut(&mut route.attr.input_schema).remove("$schema");
+    }
+    router
 }
 
 /// Models often fill an optional argument with an empty string.

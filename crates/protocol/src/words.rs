@@ -79,7 +79,8 @@ macro_rules! checked_string {
     };
 }
 
-pub(crate) use {checked_string, word_enum};
+pub(crate) use checked_string;
+pub(crate) use word_enum;
 
 #[cfg(test)]
 mod tests {

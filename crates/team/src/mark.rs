@@ -28,7 +28,7 @@ pub enum Request {
     Verdict(MessageId),
     Publish(topic::Publish),
     Subscribe(topic::Subscribe),
-    Watch(watch::AgentSpec),
+    Watch(watch::WatchRequest),
     Claim(board::Claim),
     Depend(board::Depend),
     Enrol(role::Enrol),

@@ -21,7 +21,7 @@ const STEADY_FOR: Duration = Duration::from_secs(1);
 
 /// A request to watch an agent. It replaces the asker's earlier request about that agent.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct AgentSpec {
+pub struct WatchRequest {
     pub agent: Party,
     /// The states to report. An exit or a stop is always reported. An empty list ends the watch.
     pub states: Vec<AgentState>,
@@ -30,7 +30,7 @@ pub struct AgentSpec {
 #[derive(Serialize, Deserialize)]
 struct Watch {
     asker: Party,
-    wish: AgentSpec,
+    wish: WatchRequest,
     since: Timestamp,
     /// The notice continues the request's chain, or watching an idle agent could loop for ever.
     depth: Option<u32>,
@@ -42,7 +42,11 @@ impl Watch {
     }
 }
 
-pub(super) fn begin(store: &mut Transaction, request: &Envelope, wish: AgentSpec) -> Outcome<()> {
+pub(super) fn begin(
+    store: &mut Transaction,
+    request: &Envelope,
+    wish: WatchRequest,
+) -> Outcome<()> {
     let (asker, depth) = (request.from.clone(), request.depth().filter(|depth| *depth > 0));
     let watch = Watch { asker, wish, since: store.now(), depth };
     if watch.wish.states.is_empty() {
@@ -70,7 +74,7 @@ fn tell(store: &mut Transaction, world: &World, agenda: &mut Agenda, watch: &Wat
 }
 
 fn news(watch: &Watch, world: &World, agenda: &mut Agenda, now: Timestamp) -> Option<String> {
-    let AgentSpec { agent, states } = &watch.wish;
+    let WatchRequest { agent, states } = &watch.wish;
     if world.party(agent).is_none() {
         return Some("was removed".into());
     }

@@ -6,7 +6,7 @@ use amp_mesh_host::{Card, Roster};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result, err};
 use amp_mesh_team::topic::{Publish, Subscribe, Subscription};
-use amp_mesh_team::watch::AgentSpec;
+use amp_mesh_team::watch::WatchRequest;
 use amp_mesh_team::{Query, Request};
 use serde::Serialize;
 
@@ -165,6 +165,6 @@ pub async fn watch(
         return Err(own_address(caller).hint(hint));
     }
     let watching = Watching { agent: agent.address.clone(), states: states.into() };
-    team.ask::<()>(Request::Watch(AgentSpec { agent, states: states.into() })).await?;
+    team.ask::<()>(Request::Watch(WatchRequest { agent, states: states.into() })).await?;
     Ok(watching)
 }

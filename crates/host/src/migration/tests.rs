@@ -1,9 +1,8 @@
 use std::fs;
 
+use amp_mesh_protocol::ErrorCode;
 use amp_mesh_protocol::frame::encode;
 use serde_json::json;
-
-use amp_mesh_protocol::ErrorCode;
 
 use super::*;
 use crate::NewMailbox;

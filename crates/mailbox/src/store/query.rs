@@ -159,10 +159,8 @@ impl Transaction<'_> {
     /// The messages that mention `text`.
     pub fn search(&self, text: &str, after: Row) -> Outcome<Page<MessageId, Row>> {
         self.scan(after, |row| {
-            let Ok(envelope) = self.as_signed(row) else {
-                return Ok(None);
-            };
-            Ok(envelope.content.mentions(text).then_some(envelope.id))
+            let envelope = unless_refused(self.as_signed(row))?;
+            Ok(envelope.filter(|it| it.content.mentions(text)).map(|it| it.id))
         })
     }
 
@@ -170,9 +168,8 @@ impl Transaction<'_> {
     pub fn attachments(&self) -> Outcome<Vec<Attachment>> {
         let mut files = Vec::new();
         for entry in self.records.iter()? {
-            if let Ok(envelope) = self.as_signed(entry?.0.value()) {
-                files.extend(envelope.content.attachments);
-            }
+            let envelope = unless_refused(self.as_signed(entry?.0.value()))?;
+            files.extend(envelope.into_iter().flat_map(|it| it.content.attachments));
         }
         Ok(files)
     }

@@ -1,11 +1,9 @@
-use amp_mesh_protocol::AgentState;
 use amp_mesh_protocol::AgentState::*;
-use amp_mesh_protocol::ErrorCode;
+use amp_mesh_protocol::{AgentState, ErrorCode};
 
-use crate::Holds;
 use crate::Holds::*;
 use crate::screen::Screen;
-use crate::{Patterns, Provider};
+use crate::{Holds, Patterns, Provider};
 
 const END: &str = "[amp end 0123456789]";
 

@@ -7,10 +7,9 @@ use amp_mesh_protocol::AgentState;
 use amp_mesh_protocol::AgentState::*;
 
 use super::{TESTED, builtin, own};
-use crate::Holds;
 use crate::Holds::*;
 use crate::screen::{Geometry, Screen};
-use crate::{check, samples};
+use crate::{Holds, check, samples};
 
 const END: &str = "[amp end 0123456789]";
 

@@ -3,10 +3,9 @@
 use std::fs;
 
 use super::builtin;
-use crate::KeyAction;
 use crate::KeyAction::*;
 use crate::screen::Screen;
-use crate::{Findings, Situation};
+use crate::{Findings, KeyAction, Situation};
 
 const END: &str = "[amp end 0123456789]";
 

@@ -58,7 +58,7 @@ fn a_full_team_refuses_one_more_and_renews_what_it_has() {
     });
     office.assert_limit("team/watch", limits::TEAM_ENTRIES, |store, number| {
         let (agent, states) = (office.others[number].party.clone(), vec![AgentState::Idle]);
-        watch::begin(store, &request, watch::AgentSpec { agent, states })
+        watch::begin(store, &request, watch::WatchRequest { agent, states })
     });
     office.assert_limit("team/subscription", limits::TEAM_ENTRIES, |store, number| {
         let (topic, agent) = (format!("topic-{number}").parse()?, office.others[A].party.key);

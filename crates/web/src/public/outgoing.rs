@@ -76,9 +76,11 @@ async fn list_pending(
 ) -> Answer<Json<Pending>> {
     let (mut mailbox, mut messages, mut bytes) = (app.mailbox(&guest.name), Vec::new(), 0);
     for waiting in mailbox.unheld_inbox(None, limit.unwrap_or(PAGE).min(PAGE)).await?.items {
-        if bytes <= PAGE_BYTES {
-            messages.extend(parcel(&app, &guest, &mut mailbox, waiting.id).await?);
-            bytes += messages.last().map_or(0, |it| it.payload.get().len());
+        if bytes <= PAGE_BYTES
+            && let Some(it) = parcel(&app, &guest, &mut mailbox, waiting.id).await?
+        {
+            bytes += it.payload.get().len();
+            messages.push(it);
         }
     }
     let remaining = mailbox.counts().await?.pending.saturating_sub(messages.len() as u64);
