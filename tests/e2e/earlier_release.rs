@@ -21,6 +21,7 @@ fn evening(lab: &Lab) -> Evening<'_> {
     lab.install_release("0.1.0");
     let (lead, _) = (lab.fake_claude("lead", &[]), lab.fake("resting", &[]));
     lab.amp("stop resting").ok();
+    lab.fake("peer", &[]);
     let [worker, helper] = ["coder", "helper"].map(|name| lab.fake_profile(name, "", &[WORKS_ON]));
     let begun = lead.assign("coder", "the job");
     lab.await_task(&begun, "running");
@@ -44,7 +45,7 @@ fn finish(lab: &Lab, Evening { lead, worker, helper }: &Evening) {
         fake.amp(&format!("done result-{task}")).exits(0);
         lead.await_prompt(&format!("result-{task}"));
     }
-    lab.await_agents(&["lead", "resting"]);
+    lab.await_agents(&["lead", "peer", "resting"]);
     let is_old = |file: &std::path::PathBuf| {
         ["hire.json", "foreman", "environment", "stopped"].iter().any(|it| file.ends_with(it))
     };
@@ -76,10 +77,10 @@ fn a_live_upgrade_keeps_running_agents_open_tasks_and_a_request_for_approval() {
         .unwrap();
     assert_eq!((result.text("output"), tester.launches()), ("passed", 1));
     let sent = old_tools
-        .call("send_message", json!({"receiver_id": "lead", "message": "a note"}))
+        .call("send_message", json!({"receiver_id": "peer", "message": "a note"}))
         .unwrap();
     assert_lacks(sent.to_string(), "resume");
-    lab.await_agents(&["lead", "resting"]);
+    lab.await_agents(&["lead", "peer", "resting"]);
 }
 
 #[test]
@@ -101,7 +102,7 @@ fn a_home_that_went_down_under_the_release_migrates_however_often_the_broker_is_
     }
     let task = lab.task(&evening.worker.1);
     assert_eq!([&task["state"], &task["waiting_for"]], ["running", "resume"]);
-    assert_eq!(lab.amp("resume --all").json().list().len(), 2);
+    assert_eq!(lab.amp("resume --all").json().list().len(), 3);
     evening.worker.0.await_prompt(&format!("started again. Task {}", short(&evening.worker.1)));
     finish(&lab, &evening);
 }

@@ -66,7 +66,8 @@ fn a_long_diff_reaches_a_model_a_page_at_a_time() {
 #[test]
 fn a_token_needs_the_scope_agents() {
     let lab = repository();
-    let (coder, web) = (lab.fake_claude("coder", &[Steer::ObeyEscape, Steer::Busy]), lab.web(""));
+    let (coder, web) = (lab.fake_claude("coder", &[Steer::ObeyEscape]), lab.web(""));
+    coder.steer(Steer::Busy);
     let token =
         |line: &str| lab.amp(format!("web token add {line}")).json().text("token").to_owned();
     let (reader, operator) =

@@ -240,7 +240,7 @@ fn y3_a_worker_whose_task_a_brake_holds_stays_and_one_whose_task_was_never_given
     }
     lab.await_agents(&[&name, "colleague", "lead"]);
 
-    lab.amp("brakes lead --rate none").ok();
+    lab.amp("brakes lead --rate off").ok();
     worker.await_prompt("the-job");
     assert!(lab.await_task(&held, "running")["waiting_for"].is_null());
 }

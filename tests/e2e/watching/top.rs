@@ -289,7 +289,7 @@ fn the_events_are_there_for_programs_too() {
 #[test]
 fn an_agent_is_interrupted_and_removed() {
     let lab = Lab::new();
-    lab.fake_claude("coder", &[Steer::ObeyEscape, Steer::Busy]);
+    lab.fake_claude("coder", &[Steer::ObeyEscape]).steer(Steer::Busy);
     let top = lab.top(SMALL, "");
     top.await_row(&["coder", "busy"]);
     top.press("i");

@@ -180,7 +180,8 @@ fn it_reconnects_after_the_broker_and_the_server_and_asks_for_a_token_when_its_o
 fn an_agents_diff_is_shown_and_it_is_interrupted_stopped_resumed_and_removed() {
     with_dashboard(|lab, _, page| {
         crate::worktrees::make_repository(lab);
-        let coder = lab.fake_claude("coder", &[Steer::ObeyEscape, Steer::Busy]);
+        let coder = lab.fake_claude("coder", &[Steer::ObeyEscape]);
+        coder.steer(Steer::Busy);
         lab.write("work/src/lib.rs", MARKUP);
         let press = |verb: &str, label: &str| {
             page.await_text("#controls", label);

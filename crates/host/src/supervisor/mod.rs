@@ -119,8 +119,13 @@ impl Daemon {
         let (mut policy, job) = (Policy::new(Instant::now()), self.arguments().join(" "));
         while is_wanted() && !home.down_marker().exists() {
             policy.on_start(Instant::now());
+            let is_ours = *self != Self::Broker && self.process(home).is_none();
             match self.find_or_start(home).await {
-                Ok(Some(process)) => self.watch(home, process, &mut policy, &is_wanted).await,
+                Ok(Some(process)) => {
+                    let _starting =
+                        Starting { process, lock: self.lock_and_socket(home).0, is_ours };
+                    self.watch(home, process, &mut policy, &is_wanted).await;
+                }
                 Err(error) if policy.is_worth_logging() => {
                     tracing::error!(job, %error, "cannot start")
                 }
@@ -194,6 +199,22 @@ impl Daemon {
     fn stagger(&self) -> Duration {
         let millis = u64::from(std::process::id()) * 37 % 300;
         Duration::from_millis(if *self == Self::Broker { millis } else { 0 })
+    }
+}
+
+/// Kills a process that has not taken its lock by the time that its supervision ends. Nobody could
+/// find it to end it, and it would go on to run with an environment that may be out of date.
+struct Starting {
+    process: Process,
+    lock: PathBuf,
+    is_ours: bool,
+}
+
+impl Drop for Starting {
+    fn drop(&mut self) {
+        if self.is_ours && Lock::holder(&self.lock) != Some(self.process) {
+            self.process.kill();
+        }
     }
 }
 
