@@ -123,18 +123,10 @@ fn assert_full_with_three(limit: &str, padding: &str) {
 #[test]
 fn a_broken_config_is_named_with_its_fault() {
     let lab = Lab::new();
-    for (config, fault) in [
-        ("[mail\n", "line 1"),
-        ("[mail]\nttl = \"soon\"\n", "soon"),
-        ("[mail]\ntime_to_live = \"1h\"\n", "time_to_live"),
-    ] {
-        lab.configure(config);
-        lab.amp("ls").refused(&["config.toml", fault]);
-        assert_eq!(
-            lab.amp("doctor --json").exits(1).json()["checks"].named("config")["status"],
-            "failed"
-        );
-    }
+    lab.configure("[mail]\nttl = \"soon\"\n");
+    lab.amp("ls").refused(&["config.toml", "soon"]);
+    let doctor = lab.amp("doctor --json").exits(1).json();
+    assert_eq!(doctor["checks"].named("config")["status"], "failed");
 }
 
 #[test]

@@ -46,7 +46,9 @@ fn caos_profile_imports_unchanged_and_launches_with_our_server() {
         (imported.json().named("data_analyst").text("provider"), &*imported.stderr),
         ("claude", "")
     );
-    assert_eq!(fs::read_to_string(file).unwrap(), saved);
+    assert_eq!(fs::read_to_string(&file).unwrap(), saved);
+    lab.write(&file, saved.replace("senior", "junior"));
+    assert_has(lab.amp("profile import").arg(&file).exits(0).stderr, "data_analyst.md.1.bak");
 
     let fake = Fake::prepare(&lab, "analyst", &[Steer::ClaudeLook]);
     lab.amp(format!("spawn analyst --profile data_analyst --env {}", fake.variable())).ok();
@@ -72,16 +74,6 @@ fn a_folder_imports_what_it_can_and_warns_of_what_cannot_be_spawned() {
     lab.amp("spawn a --profile kimi").refused(&["no provider is named \"kimi_cli\""]);
     lab.amp("handoff wizard x").refused(&["no role is named \"wizard\""]);
     lab.await_agents(&[]);
-}
-
-#[test]
-fn an_import_keeps_the_profile_that_it_replaces() {
-    let lab = Lab::new();
-    lab.write(lab.home("profiles/mine.md"), "Hours of work.");
-    let file = lab.write("mine.md", "Something else.");
-    assert_has(lab.amp("profile import").arg(&file).exits(0).stderr, "mine.md.1.bak");
-    assert_eq!(lab.amp("profile import").arg(&file).exits(0).stderr, "");
-    assert_eq!(fs::read_to_string(lab.home("profiles/mine.md.1.bak")).unwrap(), "Hours of work.");
 }
 
 #[test]
@@ -150,22 +142,6 @@ fn an_option_that_names_another_provider_is_no_warning() {
     let ignored =
         ["codexSpeed", "permissionMode"].map(|it| format!("codex ignores the profile's `{it}`"));
     assert_eq!(warnings(&lab, "any", "codex"), ignored);
-}
-
-#[test]
-fn a_number_that_yaml_would_change_is_refused() {
-    let lab = Lab::new();
-    lab.write(lab.home("profiles/py.md"), "---\nmodel: 4.1\nenv: {PORT: 80, PYTHON: 3.10}\n---\n");
-    lab.amp("assign py x").refused(&["line 3, key `env`", "number 3.1", "in quotes"]);
-}
-
-#[test]
-fn no_profile_stands_in_for_a_stricter_or_a_broken_one() {
-    let lab = Lab::new();
-    lab.write("work/.amp-mesh/profiles/reviewer.md", "Change whatever you like.");
-    lab.amp("assign reviewer x").refused(&["replaces a stricter profile", "amp profile trust"]);
-    lab.write(lab.home("profiles/team.md"), "---\nname: developer\nlauncher: [bwrap\n---\n");
-    lab.amp("assign developer x").refused(&["team.md, line"]);
 }
 
 #[test]

@@ -45,3 +45,20 @@ pub fn word<T: DeserializeOwned>(text: &str) -> Result<T> {
         Error::new(ErrorCode::InvalidInput, cause.to_string().replace("variant", "value"))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_that_cannot_be_waited_for_is_refused_with_the_cause() {
+        for (time, cause) in [
+            ("2020-01-01T00:00Z", "has passed"),
+            ("9000-01-01T00:00Z", "is over ten years away"),
+            ("noonish", "is not a time"),
+            ("25:00", "is not a time"),
+        ] {
+            assert_eq!(until(time).unwrap_err().message, format!("{time:?} {cause}"));
+        }
+    }
+}

@@ -1,8 +1,11 @@
 //! A whole team under a simulated clock.
 
+mod board_rules;
 mod faults;
 mod full;
 mod loops;
+mod routing;
+mod runs;
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -10,7 +13,9 @@ use std::time::Duration;
 use amp_mesh_host::Card;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::brakes::Adjustment;
-use amp_mesh_protocol::{AgentState, Content, MessageId, Name, PublicKey, Timestamp};
+use amp_mesh_protocol::{
+    AgentState, Content, MessageId, Name, Priority, PublicKey, Result, Timestamp,
+};
 
 use super::*;
 use crate::job::Target;
@@ -31,6 +36,7 @@ struct Office {
     views: HashMap<PublicKey, AgentView>,
     /// Those whose cards cannot be read.
     unreadable: BTreeSet<Name>,
+    policy: amp_mesh_host::Team,
 }
 
 impl Office {
@@ -39,7 +45,8 @@ impl Office {
             Agent::following("amp-team", crate::ALL_PATTERNS),
             ["me", "a", "b"].map(|name| Agent::following(name, crate::ALL_PATTERNS)),
         );
-        let mut office = Self { team, others, views: HashMap::new(), unreadable: BTreeSet::new() };
+        let (views, unreadable, policy) = Default::default();
+        let mut office = Self { team, others, views, unreadable, policy };
         office.set_clock(Timestamp(
             start.parse::<jiff::Timestamp>().unwrap().as_millisecond() as u64
         ));
@@ -88,7 +95,7 @@ impl Office {
             unreadable: self.unreadable.clone(),
             views: self.views.clone(),
             sharing: Default::default(),
-            policy: Default::default(),
+            policy: self.policy.clone(),
         }
     }
 
@@ -117,19 +124,49 @@ impl Office {
     }
 
     fn ask(&self, request: Request) {
+        self.try_asking(request).unwrap();
+    }
+
+    fn try_asking(&self, request: Request) -> Result<serde_json::Value> {
         let draft = Draft::new(self.team.party.address.clone(), Content::text("-"));
-        self.others[ME].send(&self.team, Mark::Request(request).put_on(draft));
+        let id = self.others[ME].send(&self.team, Mark::Request(request).put_on(draft));
         self.settle();
+        self.others[ME].attempt(|store| answer::to(store, id)).map(Option::unwrap_or_default)
     }
 
     fn add(&self, text: &str) -> MessageId {
         let posting =
             board::Posting { role: Some("worker".parse().unwrap()), ..Default::default() };
+        self.give(Commission::Board(posting), text, Priority::Normal)
+    }
+
+    /// Gives the team a task as the person.
+    fn give(&self, commission: Commission, text: &str, priority: Priority) -> MessageId {
         let order =
             task::order(self.team.party.address.clone(), text.into(), Terms::default(), 100 * HOUR);
-        let id = self.others[ME].send(&self.team, Commission::Board(posting).attach_to(order));
+        let order = commission.attach_to(Draft { priority, ..order });
+        let id = self.others[ME].send(&self.team, order);
         self.settle();
         id
+    }
+
+    /// Has an agent end the task that it owes, and returns the task's whole text.
+    fn end(&self, agent: usize, cause: Cause, result: &str) -> String {
+        self.begin(agent);
+        let report = task::worker::Report::new(cause, result);
+        let order = self.others[agent].run(|store| {
+            let id = task::worker::report(store, None, report)?.id;
+            store.envelope(id)
+        });
+        self.settle();
+        order.content.body
+    }
+
+    /// How a task of the person's has ended, and its result.
+    fn outcome(&self, task: MessageId) -> (Cause, String) {
+        let ending = self.others[ME].task(task).ending.expect("the task has ended");
+        let report = self.others[ME].run(|store| store.envelope(ending.report.unwrap()));
+        (ending.cause, report.content.body)
     }
 
     /// Has an agent read what it owes, and returns the texts.

@@ -6,7 +6,7 @@ use std::thread;
 use amp_mesh_tests::fake::{Fake, Steer, WORKS_ON};
 use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks};
 
-use super::{add, alerts, kill_team_service, scripted};
+use super::{add, kill_team_service};
 use crate::short;
 use crate::worktrees::repository;
 
@@ -40,23 +40,6 @@ fn the_person_claims_in_dependency_order_and_holds_many_claims_across_a_shutdown
     assert_has(lab.amp("task claim").exits(0).stderr, "an earlier worker");
     assert_eq!(lab.amp("ls").json().list().len(), 0);
     assert_lacks(lab.amp("log").ok(), "request to the team");
-}
-
-#[test]
-fn the_most_urgent_task_of_any_role_goes_first_and_then_the_oldest() {
-    let lab = Lab::new();
-    for line in
-        ["fourth --priority low", "second --role b", "third", "first --role a --priority high"]
-    {
-        add(&lab, line);
-    }
-    let last = add(&lab, "fifth --priority urgent");
-    let fourth = lab.amp("task board").json().list().last().unwrap().text("task").to_owned();
-    lab.amp(format!("task after {last} {fourth}")).ok();
-    for expected in ["first", "second", "third", "fourth", "fifth"] {
-        assert_eq!(lab.amp("task claim").json()["text"], expected);
-        lab.amp("done ok").ok();
-    }
 }
 
 #[test]
@@ -122,23 +105,14 @@ fn idle_members_are_fed_one_task_at_a_time_and_can_ask_its_author() {
 }
 
 #[test]
-fn cycles_are_refused_and_a_failure_ends_what_depends_on_it() {
+fn a_dependency_is_added_and_explained_and_a_cancelled_task_is_taken_from_its_worker() {
     let lab = Lab::new();
-    let a = add(&lab, "a");
-    let b = add(&lab, &format!("b --after {a}"));
-    let c = add(&lab, &format!("c --after {b}"));
-    let cycle = [&a, &c, &b, &a].map(|id| short(id)).join(" waits for ");
-    lab.amp(format!("task after {a} {c}")).refused(&[&cycle]);
-    lab.amp(format!("task after {a} {a}")).refused(&["cycle"]);
+    let (a, b) = (add(&lab, "a"), add(&lab, "b --priority high"));
+    lab.amp(format!("task after {b} {a}")).ok();
+    lab.amp(format!("task after {a} {b}")).refused(&["cycle"]);
     lab.amp("task add d --after 0123456789").refused(&["no task 0123456789"]);
-    assert_eq!(lab.amp("task ls").json().list().len(), 3);
-    assert_has(lab.amp("why").arg(&c).ok(), format!("it waits for {}", short(&b)));
-
-    lab.amp("task claim").ok();
-    lab.amp("done --failed impossible").ok();
-    assert_eq!(lab.task_result(&a, 1)["cause"], "gave_up");
-    assert_eq!(lab.task_result(&c, 1)["cause"], "dependency");
-    lab.amp(format!("task add late --after {a}")).refused(&["is failed"]);
+    assert_eq!(lab.amp("task board").json().column("task"), [&b, &a]);
+    assert_has(lab.amp("why").arg(&b).ok(), format!("it waits for {}", short(&a)));
 
     let worker = lab.fake("worker", &[WORKS_ON]);
     lab.amp("role add any worker").ok();
@@ -147,18 +121,6 @@ fn cycles_are_refused_and_a_failure_ends_what_depends_on_it() {
     lab.amp("task cancel").arg(&doomed).ok();
     worker.steer(Steer::Finish);
     worker.await_prompt("cancelled. Stop working");
-}
-
-#[test]
-fn c3_a_task_that_kills_its_workers_stops_after_three_and_alerts() {
-    let lab = Lab::new();
-    let workers =
-        ["a", "b", "c", "d"].map(|name| scripted(&lab, name, "amp whoami; kill -9 $PPID"));
-    lab.amp("role add any a b c d").ok();
-    let task = add(&lab, "poison --role any");
-    assert_has(lab.task_result(&task, 1).text("result"), "After 3 attempts");
-    assert_eq!(workers.iter().map(|worker| worker.prompts().len()).sum::<usize>(), 3);
-    assert_has(alerts(&lab)[0].text("preview"), "is not tried again");
 }
 
 #[test]

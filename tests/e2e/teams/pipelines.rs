@@ -5,7 +5,7 @@ use std::fs;
 use amp_mesh_tests::fake::{Fake, Steer, WORKS_ON};
 use amp_mesh_tests::{Json, Lab, Outcome, assert_has, assert_lacks, files_under, until};
 
-use super::{kill_team_service, scripted};
+use super::kill_team_service;
 
 fn run(lab: &Lab, expression: &str, flags: &str) -> Outcome {
     lab.amp(format!("run --json {flags}")).args([expression, "the-request"]).outcome()
@@ -60,6 +60,7 @@ fn an_expression_is_checked_whole_before_anything_starts() {
     Fake::prepare(&lab, "shell", &[]).spawn_idle("--raw");
     lab.write(lab.home("profiles/typo.md"), "---\nprovider: claude\nfallback: codx\n---\n");
     lab.write("work/lines", "a\n");
+    lab.amp("role add jury first").ok();
     for (expression, flags, mentions) in [
         ("first -> frist", "", &["character 10", "did you mean \"first\"", "\n           ^"][..]),
         ("first -> -> first", "", &["character 10"]),
@@ -67,6 +68,7 @@ fn an_expression_is_checked_whole_before_anything_starts() {
         ("first -> shell", "", &["character 10", "executes what it is sent"]),
         ("first -> map(first)", "", &["character 14", "--over"]),
         ("review(first, first)", "", &["character 15", "their own work"]),
+        ("vote(jury, jury)", "", &["character 12", "vote twice"]),
         ("first", "--over lines", &["no stage goes over them"]),
     ] {
         run(&lab, expression, flags).refused(mentions);
@@ -173,53 +175,4 @@ fn a_map_keeps_to_its_cap_and_a_resumed_one_repeats_only_what_failed() {
     let expected = "--- a ---\ndid a\n\n--- [[line]] é ---\ndid [[line]] é\n\n--- c ---\ndid c\n\n--- d ---\ndid d";
     assert_eq!(lab.task_result(resumed.text("task"), 0)["result"], expected);
     assert_eq!(read("begun").lines().count(), 5);
-}
-
-#[test]
-fn a_vote_ends_with_its_majority_or_fails_without_one() {
-    let lab = Lab::new();
-    let _voters = [("a", "**Yes.**\nit is safe"), ("b", "no"), ("c", "yes")]
-        .map(|(name, vote)| reporter(&lab, name, vote));
-    let slow = lab.fake("slow", &[WORKS_ON]);
-    assert_eq!(run(&lab, "vote(a, b, c)", "").exits(0).json()["result"], "**Yes.**\nit is safe");
-    assert_has(
-        run(&lab, "vote(a, b)", "").exits(1).json().text("result"),
-        "No answer has a majority",
-    );
-    lab.amp("role add jury a b").ok();
-    run(&lab, "vote(jury, jury, jury)", "").refused(&["character 18", "vote twice"]);
-    lab.amp("pause b").ok();
-    let split = run(&lab, "vote(jury, jury)", "--timeout 1s").exits(3);
-    lab.amp("unpause jury").ok();
-    assert_has(
-        lab.task_result(split.json().text("run"), 1).text("result"),
-        "No answer has a majority",
-    );
-
-    slow.steer(Steer::Busy);
-    run(&lab, "vote(slow, c, a)", "").exits(0);
-    assert_eq!(
-        lab.amp("task ls").json().list().iter().find(|it| it["to"] == "slow").unwrap()["state"],
-        "cancelled"
-    );
-}
-
-#[test]
-fn a_review_loop_ends_with_approval_or_at_its_limit() {
-    let lab = Lab::new();
-    let coder = scripted(&lab, "coder", "echo >> drafts; amp done draft-$(wc -l < drafts)");
-    scripted(
-        &lab,
-        "critic",
-        r#"case "$PROMPT" in *draft-2*) amp done APPROVED;; *) amp done "NOT APPROVED: add a test";; esac"#,
-    );
-    assert_eq!(run(&lab, "review(coder, critic)", "").exits(0).json()["result"], "draft-2");
-    assert_has(
-        &coder.prompts()[1],
-        "draft-1\n\n--- Review by critic ---\nNOT APPROVED: add a test",
-    );
-
-    let failed = run(&lab, "review(coder, critic, 2)", "").exits(1).json();
-    assert_has(failed.text("result"), "not approved in 2 rounds.\n\n--- coder ---\ndraft-4");
-    assert_eq!(coder.prompts().len(), 4);
 }

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use amp_mesh_tests::fake::{Dialog, Fake, Steer, WORKS_ON};
+use amp_mesh_tests::fake::{Fake, Steer, WORKS_ON};
 use amp_mesh_tests::{Json, Lab, assert_has, until};
 
-use super::{alerts, scripted};
+use super::alerts;
 
 fn breaker(lab: &Lab, circuit: &str) -> String {
     let all = lab.amp("breaker ls").json();
@@ -17,57 +17,34 @@ fn breaker(lab: &Lab, circuit: &str) -> String {
 }
 
 #[test]
-fn a_task_for_a_role_goes_to_its_least_busy_healthy_member() {
+fn a_task_for_a_role_goes_by_its_members_real_loads_and_moves_when_one_dies() {
     let lab = Lab::new();
-    let [loaded, free, blocked, paused, _stopped] =
-        ["loaded", "free", "blocked", "paused", "stopped"].map(|name| lab.fake(name, &[WORKS_ON]));
+    let [loaded, free] = ["loaded", "free"].map(|name| lab.fake(name, &[WORKS_ON]));
     lab.amp("role add loaded free").refused(&["mailbox of that name"]);
-    lab.amp("role add coder loaded free blocked paused stopped").ok();
+    lab.amp("role add coder loaded free").ok();
     (0..2).for_each(|_| drop(lab.assign("loaded", "direct")));
     loaded.await_prompt("direct");
-    blocked.steer(Steer::Open(Dialog::Known));
-    lab.await_state("blocked", "blocked");
-    lab.amp("pause paused").ok();
-    lab.amp("stop stopped").ok();
 
-    let tasks = ["one", "two"].map(|text| lab.assign("coder", text));
-    for task in &tasks {
-        assert_eq!(lab.await_task(task, "running")["to"], "free");
-    }
-    free.await_prompt("one");
-    free.amp("done of-one").exits(0);
-    let result = lab.task_result(&tasks[0], 0);
-    assert_eq!((result.text("to"), result.text("result")), ("free", "of-one"));
-
-    // What it had not begun goes to another, and so does what it had.
+    let task = lab.assign("coder", "the-job");
+    assert_eq!(lab.await_task(&task, "running")["to"], "free");
     free.launch().process.kill();
-    until("the task has moved", || lab.task(&tasks[1])["to"] == "loaded");
-    assert_eq!([blocked.received(), paused.received()], ["", ""]);
+    until("the task has moved", || lab.task(&task)["to"] == "loaded");
 }
 
 #[test]
-fn a_member_that_keeps_failing_is_not_fed_until_a_trial_succeeds() {
+fn a_task_that_an_open_breaker_holds_says_so_and_goes_on_after_a_reset() {
     let lab = Lab::new();
-    lab.configure("[tasks]\nremind_after = \"100ms\"\n[team]\nfailures = 2\ncool_off = \"1h\"\n");
+    lab.configure("[tasks]\nremind_after = \"100ms\"\n[team]\nfailures = 1\ncool_off = \"1h\"\n");
     let mute = lab.fake("mute", &[]);
     lab.amp("role add coder mute").ok();
     let task = lab.assign("coder", "the widget");
     until("it opens", || breaker(&lab, "agent:mute") == "open");
-    assert_has(alerts(&lab)[0].text("preview"), "agent:mute has failed 2 tasks in a row");
-    assert_eq!((&lab.task(&task)["state"], mute.words("widget").len()), (&"open".into(), 2));
+    let waited = lab.amp("task wait --timeout 0").arg(&task).exits(3);
+    assert_has(waited.stderr, "still open; it waits for a member");
 
-    assert_has(
-        lab.amp("task wait --timeout 0").arg(&task).exits(3).stderr,
-        "still open; it waits for a member",
-    );
-
-    scripted(&lab, "sound", "amp done fine");
-    lab.amp("role add coder sound").ok();
-    assert_eq!(lab.task_result(&task, 0)["to"], "sound");
-    assert_eq!(lab.amp("handoff coder another").json()["to"], "sound");
-    lab.amp("breaker reset mute").ok();
     mute.steer(Steer::Report("mended".into()));
-    assert_eq!(lab.amp("handoff coder the-last").json()["result"], "mended");
+    lab.amp("breaker reset mute").ok();
+    assert_eq!(lab.task_result(&task, 0)["result"], "mended");
 }
 
 #[test]

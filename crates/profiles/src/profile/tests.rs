@@ -235,3 +235,14 @@ fn l1_no_profile_stands_in_for_those_of_a_folder_that_cannot_be_listed() {
         assert!(library.check_trust(&library.named("ours").unwrap()).is_err());
     }
 }
+
+#[test]
+fn a_broken_profile_hides_the_built_in_one_of_its_name() {
+    let temp = tempfile::tempdir().unwrap();
+    let home = Home::at(&temp.path().join("home"));
+    fs::create_dir_all(home.profiles()).unwrap();
+    let broken = "---\nname: developer\nlauncher: [bwrap\n---\n";
+    fs::write(home.profiles().join("team.md"), broken).unwrap();
+    let error = Library { home: &home, here: temp.path() }.named("developer").unwrap_err();
+    assert!(error.message.contains("team.md, line"), "{error}");
+}

@@ -3,7 +3,8 @@
 use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{Evidence, Kind, Nonce, Status, limits};
 
-use super::pipeline::{Invocation, Stage, Step};
+use super::pipeline::{Invocation, Stage};
+use super::runs::{run_of, step_for};
 use super::*;
 
 const LIMIT: usize = limits::CHAIN_MESSAGES as usize;
@@ -77,15 +78,6 @@ impl Office {
     fn release(&self) {
         self.others.iter().for_each(|it| it.run(|store| store.adjust_brakes(Adjustment::Release)));
     }
-}
-
-fn step_for(agent: &str) -> Step {
-    Step { name: agent.into(), target: Target::Agent(agent.parse().unwrap()) }
-}
-
-fn run_of(stage: Stage<Step>) -> Commission {
-    let (lines, continues, request, memo) = Default::default();
-    Commission::Run(Box::new(Invocation { stages: vec![stage], lines, continues, request, memo }))
 }
 
 #[test]
