@@ -13,23 +13,33 @@ pub const HOME_VARIABLE: &str = "AMP_MESH_HOME";
 /// Tells a process inside an agent's pane whose launch it belongs to.
 pub const LAUNCH_VARIABLE: &str = "AMP_MESH_LAUNCH";
 
+/// Defines a method for each name in the folder that the method `$folder` returns.
+macro_rules! paths_in {
+    ($folder:ident: $($(#[$doc:meta])* $visibility:vis fn $method:ident = $name:literal;)*) => {$(
+        $(#[$doc])*
+        $visibility fn $method(&self) -> PathBuf {
+            self.$folder().join($name)
+        }
+    )*};
+}
+
 /// The directories of one bus.
 #[derive(Clone, Debug)]
 pub struct Home {
     state: Arc<Path>,
     config: Arc<Path>,
-    roster: Arc<roster::Cache>,
+    pub(crate) roster_cache: Arc<roster::Cache>,
 }
 
 impl Home {
-    /// `explicit`, else the variable, else the platform's directories.
+    /// Uses `explicit` if it is given, else [`HOME_VARIABLE`], else the platform's directories.
     pub fn locate(explicit: Option<PathBuf>) -> Result<Self> {
         let variable = std::env::var_os(HOME_VARIABLE).filter(|value| !value.is_empty());
         let Some(path) = explicit.or(variable.map(PathBuf::from)) else { return Self::usual() };
         Ok(Self::at(&std::path::absolute(&path).cannot("resolve", &path)?))
     }
 
-    /// In the platform's directories.
+    /// The home that is in the platform's directories.
     pub fn usual() -> Result<Self> {
         let platform = etcetera::choose_base_strategy().map_err(|_| {
             err!(BadConfig, "cannot tell where your home directory is")
@@ -39,13 +49,13 @@ impl Home {
         Ok(Self {
             state: state.join("amp-mesh").into(),
             config: platform.config_dir().join("amp-mesh").into(),
-            roster: Arc::default(),
+            roster_cache: Arc::default(),
         })
     }
 
-    /// State and configuration in one directory.
+    /// A home that keeps its state and its configuration in one directory.
     pub fn at(path: &Path) -> Self {
-        Self { state: path.into(), config: path.into(), roster: Arc::default() }
+        Self { state: path.into(), config: path.into(), roster_cache: Arc::default() }
     }
 
     /// Creates the state directory, and closes it to other users.
@@ -73,144 +83,9 @@ impl Home {
             == Err(rustix::io::Errno::ROFS)
     }
 
-    fn config_link(&self) -> PathBuf {
-        self.state.join("config-dir")
-    }
-
     fn config_dir(&self) -> PathBuf {
         let linked = (self.config == self.state).then(|| self.config_link().read_link().ok());
         linked.flatten().unwrap_or_else(|| self.config.to_path_buf())
-    }
-
-    pub fn config_file(&self) -> PathBuf {
-        self.config_dir().join("config.toml")
-    }
-
-    pub(crate) fn last_good_config(&self) -> PathBuf {
-        self.state.join("last-good-config")
-    }
-
-    pub fn providers(&self) -> PathBuf {
-        self.config_dir().join("providers")
-    }
-
-    pub fn profiles(&self) -> PathBuf {
-        self.config_dir().join("profiles")
-    }
-
-    /// One file of settings for each.
-    pub fn gateways(&self) -> PathBuf {
-        self.config_dir().join("gateways")
-    }
-
-    /// What the HTTP server keeps.
-    pub fn web(&self) -> PathBuf {
-        self.state.join("web")
-    }
-
-    /// Exists while that is turned on.
-    pub fn web_settings(&self) -> PathBuf {
-        self.web().join("settings.json")
-    }
-
-    /// That of the command which turned it on.
-    pub fn web_environment(&self) -> PathBuf {
-        self.web().join("environment.json")
-    }
-
-    /// Exists if the service is to resume agents at boot, and has the environment for them.
-    pub fn boot_environment(&self) -> PathBuf {
-        self.broker().join("environment.json")
-    }
-
-    pub(crate) fn format(&self) -> PathBuf {
-        self.state.join("format")
-    }
-
-    pub fn web_lock(&self) -> PathBuf {
-        self.broker().join("web")
-    }
-
-    /// One file for each project file whose commands the person trusts, named by its digest.
-    pub fn trusted(&self) -> PathBuf {
-        self.state.join("trusted")
-    }
-
-    pub fn logs(&self) -> PathBuf {
-        self.state.join("logs")
-    }
-
-    pub fn attachments(&self) -> PathBuf {
-        self.state.join("attachments")
-    }
-
-    /// One link per bound process, from its pid to its agent's name.
-    pub fn bound_pids(&self) -> PathBuf {
-        self.state.join("pids")
-    }
-
-    fn broker(&self) -> PathBuf {
-        self.state.join("broker")
-    }
-
-    pub fn broker_socket(&self) -> PathBuf {
-        self.broker().join("sock")
-    }
-
-    /// Where a link that has come in over SSH meets the broker.
-    pub fn pipe_socket(&self) -> PathBuf {
-        self.broker().join("pipe")
-    }
-
-    /// This host's keys and settings in a mesh, and the others' records.
-    pub fn membership(&self) -> PathBuf {
-        self.state.join("membership.json")
-    }
-
-    /// Derived from that, for every process to read.
-    pub fn roster(&self) -> PathBuf {
-        self.state.join("roster.json")
-    }
-
-    pub(crate) fn roster_cache(&self) -> &roster::Cache {
-        &self.roster
-    }
-
-    pub fn standby_lock(&self) -> PathBuf {
-        self.broker().join("standby")
-    }
-
-    /// Held by the process that a service manager runs.
-    pub fn service_lock(&self) -> PathBuf {
-        self.broker().join("service")
-    }
-
-    /// A link to the program that the next broker is to be.
-    pub(crate) fn successor(&self) -> PathBuf {
-        self.broker().join("successor")
-    }
-
-    /// A link to the program that the latest broker runs.
-    pub(crate) fn program(&self) -> PathBuf {
-        self.broker().join("amp")
-    }
-
-    pub fn broker_lock(&self) -> PathBuf {
-        self.broker().join("lock")
-    }
-
-    pub fn index(&self) -> PathBuf {
-        self.broker().join("index.redb")
-    }
-
-    /// Exists from `amp down` until the next command that needs the broker.
-    pub fn down_marker(&self) -> PathBuf {
-        self.broker().join("down")
-    }
-
-    /// Holds the time since when every agent is paused, if they are.
-    pub fn pause_marker(&self) -> PathBuf {
-        self.state.join("paused")
     }
 
     /// Where an agent that is being imported is put together.
@@ -218,26 +93,73 @@ impl Home {
         Self::at(&self.state.join("arrivals"))
     }
 
-    /// Lists the agents that have left in a file.
-    pub(crate) fn exported(&self) -> PathBuf {
-        self.state.join("exported.json")
-    }
-
     /// The roles that the team of another host last listed.
     pub fn known_roles(&self, host: &Name) -> PathBuf {
         self.broker().join(format!("roles-{host}.json"))
     }
 
-    pub fn import_lock(&self) -> PathBuf {
-        self.broker().join("import")
-    }
-
-    pub fn mailboxes(&self) -> PathBuf {
-        self.state.join("mailboxes")
-    }
-
     pub fn mailbox(&self, name: &Name) -> MailboxDir {
         MailboxDir(self.mailboxes().join(name.as_str()))
+    }
+
+    paths_in! { config_dir:
+        pub fn config_file = "config.toml";
+        pub fn providers = "providers";
+        pub fn profiles = "profiles";
+        /// Holds one file of settings for each gateway.
+        pub fn gateways = "gateways";
+    }
+
+    paths_in! { state:
+        fn config_link = "config-dir";
+        pub(crate) fn last_good_config = "last-good-config";
+        /// What the HTTP server keeps.
+        pub fn web = "web";
+        pub(crate) fn format = "format";
+        /// One file for each project file whose commands the person trusts, named by its digest.
+        pub fn trusted = "trusted";
+        pub fn logs = "logs";
+        pub fn attachments = "attachments";
+        /// One link per bound process, from its pid to its agent's name.
+        pub fn bound_pids = "pids";
+        fn broker = "broker";
+        /// This host's keys and settings in a mesh, and the others' records.
+        pub fn membership = "membership.json";
+        /// The other hosts, as derived from the membership, for every process to read.
+        pub fn roster = "roster.json";
+        /// Holds the time since when every agent is paused, if they are.
+        pub fn pause_marker = "paused";
+        /// Lists the agents that have left in a file.
+        pub(crate) fn exported = "exported.json";
+        pub fn mailboxes = "mailboxes";
+    }
+
+    paths_in! { broker:
+        /// Exists if the service is to resume agents at boot, and has the environment for them.
+        pub fn boot_environment = "environment.json";
+        pub fn web_lock = "web";
+        pub fn broker_socket = "sock";
+        /// Where a link that has come in over SSH meets the broker.
+        pub fn pipe_socket = "pipe";
+        pub fn standby_lock = "standby";
+        /// Held by the process that a service manager runs.
+        pub fn service_lock = "service";
+        /// A link to the program that the next broker is to be.
+        pub(crate) fn successor = "successor";
+        /// A link to the program that the latest broker runs.
+        pub(crate) fn program = "amp";
+        pub fn broker_lock = "lock";
+        pub fn index = "index.redb";
+        /// Exists from `amp down` until the next command that needs the broker.
+        pub fn down_marker = "down";
+        pub fn import_lock = "import";
+    }
+
+    paths_in! { web:
+        /// Exists while the HTTP server is turned on.
+        pub fn web_settings = "settings.json";
+        /// The environment of the command that turned the HTTP server on.
+        pub fn web_environment = "environment.json";
     }
 }
 
@@ -250,38 +172,17 @@ impl MailboxDir {
         &self.0
     }
 
-    pub fn card(&self) -> PathBuf {
-        self.0.join("card.json")
-    }
-
-    pub fn key(&self) -> PathBuf {
-        self.0.join("key")
-    }
-
-    pub fn lock(&self) -> PathBuf {
-        self.0.join("lock")
-    }
-
-    pub fn socket(&self) -> PathBuf {
-        self.0.join("sock")
-    }
-
-    /// Holds the UDP port of its sidecar, which takes the same one each time if it can.
-    pub fn port(&self) -> PathBuf {
-        self.0.join("port")
-    }
-
-    pub fn store(&self) -> PathBuf {
-        self.0.join("mail.redb")
-    }
-
-    /// That of the command which set up its gateway.
-    pub fn environment(&self) -> PathBuf {
-        self.0.join("environment.json")
-    }
-
-    /// While a command holds this, the broker gives the mailbox no owner.
-    pub fn loan_lock(&self) -> PathBuf {
-        self.0.join("loan")
+    paths_in! { path:
+        pub fn card = "card.json";
+        pub fn key = "key";
+        pub fn lock = "lock";
+        pub fn socket = "sock";
+        /// Holds the UDP port of its sidecar, which takes the same one each time if it can.
+        pub fn port = "port";
+        pub fn store = "mail.redb";
+        /// For a gateway, the environment of the command that set it up.
+        pub fn environment = "environment.json";
+        /// While a command holds this, the broker gives the mailbox no owner.
+        pub fn loan_lock = "loan";
     }
 }

@@ -51,7 +51,7 @@ impl Roster {
         let path = home.roster();
         let version =
             path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
-        let mut cached = home.roster_cache().0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cached = home.roster_cache.0.lock().unwrap_or_else(PoisonError::into_inner);
         if cached.as_ref().is_none_or(|(read, _)| version != Some(*read)) {
             let hint = "run `amp down`; the next broker writes the list again";
             let roster = files::read_json(&path).map_err(|it| it.hint(hint))?;
