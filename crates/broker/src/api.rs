@@ -77,7 +77,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Everything but `search`. Requests to a team and its answers show only if asked for.
+    /// Checks every field but `search`. Requests to a team and its answers pass only if asked for.
     pub(crate) fn admits(&self, message: &Summary) -> bool {
         let is = |party: &Party, address: &Address| party.address == *address;
         let names_team =

@@ -92,7 +92,7 @@ impl Broker {
         let shared = self.shared;
         tracing::info!(pid = std::process::id(), "the broker is up");
         let mut names = self.names;
-        // Whoever has started us most likely waits for that one.
+        // Whoever started the broker is most likely waiting for `me`, so that comes first.
         names.sort_by_key(|name| !name.is_me());
         for name in names {
             shared.reassign(&name, Owner::AsNeeded, |_| Ok(())).await.ok();
@@ -139,10 +139,10 @@ impl Shared {
             Request::Info => response(Info::of_this_process()),
             Request::Find { prefix } => response(feed.find(prefix).await?),
             Request::Log { filter, last, after } => response(feed.log(filter, last, after).await?),
-            Request::LatestChange => response(feed.latest_change().await?),
+            Request::LatestChange => response(feed.query(|it| it.latest_change()).await?),
             Request::Follow { filter, after } => response(feed.follow(filter, after).await?),
-            Request::Kin { roots } => response(feed.kin(roots).await?),
-            Request::Tally => response(feed.tally().await?),
+            Request::Kin { roots } => response(feed.query(move |it| it.kin(&roots)).await?),
+            Request::Tally => response(feed.query(|it| it.tally()).await?),
             Request::StatusFeed { after } => {
                 response(self.status_feed.roll(after, StatusFeed::HEARTBEAT).await)
             }
@@ -152,10 +152,7 @@ impl Shared {
                 response(())
             }
             Request::FoundTeam => finish(self.found_team()).await,
-            Request::Mesh(request) => {
-                let mesh = self.mesh.clone();
-                to_the_end(async move { mesh.answer(request).await }).await
-            }
+            Request::Mesh(it) => to_the_end(async move { self.mesh.answer(it).await }).await,
             Request::Rotate { name, at_once } => finish(self.rotate(name, at_once)).await,
             Request::Restart { name } => finish(self.restart(name)).await,
             Request::Remove { name } => finish(self.remove(name)).await,
@@ -210,7 +207,7 @@ impl Shared {
         Ok(())
     }
 
-    /// Otherwise every scratch home would leave a broker behind.
+    /// Resolves once the home is deleted, so that a scratch home leaves no broker behind.
     async fn home_deleted(&self) {
         while Lock::holder(&self.home.broker_lock()).map_or_else(
             || self.home.broker_lock().exists(),

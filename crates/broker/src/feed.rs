@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::JoinSet;
 
 use crate::index::{Index, Tables};
-use crate::{Filter, Place, Tally};
+use crate::{Filter, Place};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -146,6 +146,15 @@ impl Feed {
         self.ask_all(pull).await.map(drop)
     }
 
+    /// Asks the index a question, once it has caught up with every mailbox.
+    pub(crate) async fn query<T: Send + 'static>(
+        &self,
+        question: impl Fn(&mut Tables) -> Result<T, redb::Error> + Send + 'static,
+    ) -> Result<T> {
+        self.catch_up().await?;
+        self.index(question).await
+    }
+
     pub(crate) async fn find(&self, prefix: IdPrefix) -> Result<Summary> {
         let look_up = || {
             let prefix = prefix.clone();
@@ -171,10 +180,7 @@ impl Feed {
             Some(text) => Some(self.search(text).await?),
             None => None,
         };
-        let admits = move |message: &Summary| {
-            filter.admits(message) && hits.as_ref().is_none_or(|hits| hits.contains(&message.id))
-        };
-        self.index(move |index| index.log(&admits, last, after)).await
+        self.index(move |index| index.log(&filter, hits.as_ref(), last, after)).await
     }
 
     async fn search(&self, text: String) -> Result<HashSet<MessageId>> {
@@ -191,21 +197,6 @@ impl Feed {
             }
         };
         Ok(self.ask_all(search).await?.into_iter().flatten().collect())
-    }
-
-    pub(crate) async fn kin(&self, roots: Vec<MessageId>) -> Result<Vec<Summary>> {
-        self.catch_up().await?;
-        self.index(move |index| index.kin(&roots)).await
-    }
-
-    pub(crate) async fn tally(&self) -> Result<Tally> {
-        self.catch_up().await?;
-        self.index(|index| index.tally()).await
-    }
-
-    pub(crate) async fn latest_change(&self) -> Result<u64> {
-        self.catch_up().await?;
-        self.index(|index| index.latest_change()).await
     }
 
     pub(crate) async fn follow(&self, filter: Filter, after: u64) -> Result<(Vec<Summary>, u64)> {

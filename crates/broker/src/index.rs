@@ -1,6 +1,7 @@
 //! A summary of every message on this host. The mailboxes hold the truth: this file can be deleted
 //! at any time, and is whenever it cannot be read.
 
+use std::collections::HashSet;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use redb::{Builder, Database, ReadableTable, Table, TableDefinition, WriteTransa
 use serde::de::DeserializeOwned;
 
 use crate::kin::{self, Descent};
-use crate::{Place, Tally};
+use crate::{Filter, Place, Tally};
 
 /// An answer from another host may seem this much older than its question.
 const UNNOTICED_SKEW: Duration = Duration::from_secs(5);
@@ -84,9 +85,9 @@ impl Index {
     }
 
     fn transact<T>(&mut self, work: impl Fn(&mut Tables) -> Stored<T>) -> Stored<T> {
-        // Put back only on success, so that any failure reopens the file.
         let mut builder = Builder::new();
         builder.set_cache_size(CACHE_BYTES);
+        // The database is put back only on success, so that any failure reopens the file.
         let database = match self.database.take() {
             Some(database) => database,
             None if self.ignores_file => builder.create_with_backend(Snapshot::default())?,
@@ -208,16 +209,20 @@ impl<'t> Tables<'t> {
         Ok(found)
     }
 
+    /// A page of the messages that pass `filter` and, if there was a search, are among its `hits`.
     pub(crate) fn log(
         &self,
-        admits: impl Fn(&Summary) -> bool,
+        filter: &Filter,
+        hits: Option<&HashSet<MessageId>>,
         last: Option<usize>,
         after: Option<Place>,
     ) -> Stored<Page<Summary, Place>> {
+        let admits =
+            |it: &Summary| filter.admits(it) && hits.is_none_or(|ids| ids.contains(&it.id));
         let admitted = |start| {
             let entries = self.messages.range((start, Unbounded))?;
             let messages = entries.map(|entry| stored::<Summary>(entry?.1.value().1));
-            Stored::Ok(messages.filter(|message| message.as_ref().map_or(true, &admits)))
+            Stored::Ok(messages.filter(move |message| message.as_ref().map_or(true, admits)))
         };
         let start = match (after, last) {
             (Some(Place(place)), _) => Excluded(place),

@@ -56,12 +56,10 @@ impl Log {
 
     /// Shows the messages that pass `filter`, or only the `last` of them, oldest first.
     pub fn list(&mut self, filter: &Filter, last: Option<usize>, show: fn(&Summary)) -> Result<()> {
-        let admits = |message: &Summary| {
-            filter.admits(message) && self.hits.as_ref().is_none_or(|it| it.contains(&message.id))
-        };
         let mut next = Some(None);
         while let Some(after) = next {
-            let page = self.index.with(|index| index.log(admits, last, after))?;
+            let page =
+                self.index.with(|index| index.log(filter, self.hits.as_ref(), last, after))?;
             page.items.iter().for_each(show);
             next = page.next.map(Some);
         }

@@ -30,7 +30,7 @@ pub(crate) struct Ownership {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Owner {
     AsNeeded,
-    /// Whatever its record says, because the mailbox is being removed.
+    /// The broker owns it whatever its record says, because the mailbox is being removed.
     Broker,
 }
 
