@@ -14,7 +14,7 @@ use tokio::process::Command;
 
 use crate::{HOME_VARIABLE, Home, LAUNCH_VARIABLE, Lock, Process, files};
 
-/// Also how long a broker that is not suspended may stay mute before it is replaced.
+/// How long a broker gets to start. One that stays mute for longer is replaced.
 const BROKER_ANSWERS_WITHIN: Duration = Duration::from_secs(10);
 
 /// Between attempts to reach a broker that is starting.

@@ -13,6 +13,7 @@ use amp_mesh_protocol::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tempfile::TempDir;
 
 use crate::{Home, MailboxDir, Roster, files, record};
 
@@ -66,9 +67,9 @@ impl NewMailbox {
 /// A mailbox that speaks for somebody outside. All that it sends is external.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outsider {
-    /// A process of its own owns it. Otherwise it is an agent's that has no pane.
+    /// A gateway's process owns the mailbox. Otherwise it belongs to an agent that has no pane.
     pub gateway: bool,
-    /// Of a message that names none.
+    /// The source of a message that names none.
     pub source: Source,
 }
 
@@ -183,7 +184,7 @@ impl Directory<'_> {
         }
     }
 
-    /// Those that can be read.
+    /// The cards of this host's mailboxes, leaving out any that cannot be read.
     pub fn cards(self) -> impl Iterator<Item = Card> {
         self.names().into_iter().flat_map(move |name| self.card(&name))
     }
@@ -267,7 +268,7 @@ impl Directory<'_> {
         Ok(files::read_json(&self.0.exported()).map_err(|it| it.hint(hint))?.unwrap_or_default())
     }
 
-    /// The same for every host of the mesh.
+    /// As [`exported`](Self::exported), for every host of the mesh.
     pub fn all_exported(self) -> Result<Vec<PublicKey>> {
         let (mut keys, roster) = (self.exported()?, Roster::load(self.0)?);
         keys.extend(roster.iter().flat_map(|it| &it.hosts).flat_map(|host| &host.exported));
@@ -320,7 +321,9 @@ impl Directory<'_> {
         let NewMailbox { name, raw, outsider, paneless, files: contents } = new;
         self.require_free(&name)?;
         let path = self.0.mailbox(&name).0;
-        let scratch = self.scratch()?;
+        let parent = self.0.mailboxes();
+        // The leading dot keeps the directory from being taken for a mailbox.
+        let scratch = TempDir::with_prefix_in(".new-", &parent).cannot("write to", &parent)?;
         let draft = MailboxDir(scratch.path().join("new"));
         files::make_private_dir(draft.path())?;
         let key = SecretKey::generate();
@@ -369,12 +372,11 @@ impl Directory<'_> {
         let seeds = text
             .split(|&byte| byte == b'\n')
             .flat_map(|it| hex::FromHex::from_hex(it.trim_ascii()));
-        seeds.map(SecretKey::from_seed).find(|key| key.public() == card.current_key()).ok_or_else(
-            || {
-                err!(Damaged, "the key {} is damaged", path.display())
-                    .hint("restore it from a backup, or remove the agent with `amp rm --force`")
-            },
-        )
+        let key = seeds.map(SecretKey::from_seed).find(|key| key.public() == card.current_key());
+        key.ok_or_else(|| {
+            err!(Damaged, "the key {} is damaged", path.display())
+                .hint("restore it from a backup, or remove the agent with `amp rm --force`")
+        })
     }
 
     /// Gives a mailbox a new key, which its next owner signs with. The old one is believed `until`.
@@ -387,12 +389,6 @@ impl Directory<'_> {
         files::write(&files.key(), format!("{old}\n{new}").as_bytes())?;
         files::write_json(&files.card(), &card)?;
         files::write(&files.key(), new.as_bytes())
-    }
-
-    /// A directory whose leading dot keeps it from being taken for a mailbox.
-    fn scratch(self) -> Result<tempfile::TempDir> {
-        let parent = self.0.mailboxes();
-        tempfile::Builder::new().prefix(".new-").tempdir_in(&parent).cannot("write to", &parent)
     }
 }
 

@@ -68,7 +68,7 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
 
 /// `None` if there is no such file.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    // Our own, and the records of a large mesh may be past any bound.
+    // The size is not bounded: amp wrote the file, and the records of a large mesh are large.
     let mut bytes = Vec::new();
     let read = input::open(path).and_then(|mut file| file.read_to_end(&mut bytes));
     let Some(bytes) = if_present(read.map(|_| bytes), path)? else { return Ok(None) };

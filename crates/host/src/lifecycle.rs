@@ -54,7 +54,7 @@ pub struct Lifecycle {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub id: Nonce,
-    /// That of whoever asked. It holds secrets, so it is dropped once the launch is over.
+    /// The environment of whoever asked. It holds secrets, so it is dropped after the launch.
     pub environment: Option<Environment>,
     /// The record's binding is this launch's.
     pub has_pane: bool,
@@ -123,7 +123,7 @@ impl Lifecycle {
         Self::of(home, name).ok().flatten().as_ref().is_some_and(test)
     }
 
-    /// If not, the broker owns the mailbox. A hired worker keeps its sidecar until its task has ended.
+    /// Without a sidecar, the broker owns the mailbox. A hired worker keeps one until its task ends.
     pub fn needs_sidecar(&self) -> bool {
         !self.phase.awaits_resume() || self.task.is_some()
     }

@@ -22,7 +22,7 @@ impl Lock {
         }
         let lock = Self(file);
         let owner = Process::find(std::process::id());
-        let signature = |it: Process| format!("{} {} {}", it.pid, it.started, Build::ours());
+        let signature = |it: Process| format!("{} {} {}", it.pid, it.started, Build::ours().0);
         lock.sign(&owner.map(signature).unwrap_or_default());
         Ok(Some(lock))
     }
@@ -42,7 +42,7 @@ impl Lock {
         let mut words = text.split_whitespace();
         let process =
             Process { pid: words.next()?.parse().ok()?, started: words.next()?.parse().ok()? };
-        process.is_alive().then_some((process, words.next()?.parse().ok()?))
+        process.is_alive().then_some((process, Build(words.next()?.parse().ok()?)))
     }
 
     /// Writes in place, which needs no new block. The lock holds even if this fails.

@@ -45,10 +45,10 @@ impl ProcessStatus {
         platform::foreground_group(self.process.pid)
     }
 
-    /// The parent, its parent and so on.
-    pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+    /// This process, its parent, that one's parent and so on.
+    pub fn with_ancestors(self) -> impl Iterator<Item = Self> {
         const DEEPEST: usize = 256;
-        std::iter::successors(Self::of(self.parent), |status| Self::of(status.parent)).take(DEEPEST)
+        std::iter::successors(Some(self), |status| Self::of(status.parent)).take(1 + DEEPEST)
     }
 }
 

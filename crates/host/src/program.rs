@@ -1,17 +1,14 @@
 //! Which build of amp a process runs, so that an upgrade can be noticed.
 
-use std::fmt;
 use std::fs::Metadata;
-use std::num::ParseIntError;
 use std::os::unix::fs::MetadataExt;
-use std::str::FromStr;
 use std::sync::OnceLock;
 
 use crate::daemon::executable;
 
 /// Identifies one file of the program. A version number would not tell two builds apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Build(u64);
+pub struct Build(pub(crate) u64);
 
 impl Build {
     /// The running build. Call this early: the first call also pins the [`executable`] path.
@@ -32,19 +29,5 @@ impl Build {
     fn of(file: Metadata) -> Self {
         let modified = file.mtime().wrapping_mul(1_000_000_000).wrapping_add(file.mtime_nsec());
         Self(file.ino().rotate_left(32) ^ file.len() ^ modified.cast_unsigned())
-    }
-}
-
-impl fmt::Display for Build {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl FromStr for Build {
-    type Err = ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(Self)
     }
 }

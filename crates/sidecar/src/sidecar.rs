@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::join;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::driver::{Driver, Question};
+use crate::driver::{Channels, Driver, Question};
 use crate::lifecycle;
 use crate::oversight::{self, Observation};
 
@@ -49,14 +49,8 @@ pub(crate) struct Watcher {
     /// What the driver saw at its latest look.
     pub seen: watch::Receiver<Option<Observation>>,
     outlet: PaneOutlet,
-    unstarted: Option<Unstarted>,
-}
-
-struct Unstarted {
-    asking: mpsc::Receiver<Question>,
-    see: watch::Sender<Option<Observation>>,
-    owed_tasks: watch::Receiver<u64>,
-    run: oneshot::Sender<Driver>,
+    /// Until the driver starts, this holds its channels and the way to hand it to its task.
+    unstarted: Option<(Channels, oneshot::Sender<Driver>)>,
 }
 
 impl Watcher {
@@ -66,8 +60,8 @@ impl Watcher {
             return Ok(());
         }
         let opened = Driver::open(mailbox)?;
-        if let Some(Unstarted { asking, see, owed_tasks, run }) = self.unstarted.take() {
-            let _ = run.send(Driver::new(mailbox.clone(), opened, asking, see, owed_tasks));
+        if let Some((channels, run)) = self.unstarted.take() {
+            let _ = run.send(Driver::new(mailbox.clone(), opened, channels));
             self.outlet.is_watching.send_replace(true);
         }
         Ok(())
@@ -93,7 +87,7 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
     let ((see, seen), (count_tasks, owed_tasks)) = (watch::channel(None), watch::channel(0));
     let phase = mailbox.status_cell().clone();
     let outlet = PaneOutlet { ask, is_watching: watch::Sender::new(false), phase };
-    let unstarted = Some(Unstarted { asking, see, owed_tasks, run });
+    let unstarted = Some((Channels { asking, seen: see, owed_tasks }, run));
     let mut watcher = Watcher { seen: seen.clone(), outlet: outlet.clone(), unstarted };
 
     let (finish_by, finishing) = watch::channel(None);

@@ -47,10 +47,8 @@ pub async fn mailbox(home: &Home, name: &Name) -> Result<()> {
     let file = |name| mailbox.path().join(name);
     environment(&file("surroundings"), &mailbox.environment())?;
     if file("paneless").exists() {
-        files::write_json(
-            &mailbox.card(),
-            &Card { paneless: true, ..Directory(home).card(name)? },
-        )?;
+        let card = Card { paneless: true, ..Directory(home).card(name)? };
+        files::write_json(&mailbox.card(), &card)?;
         files::remove(&file("paneless"))?;
     }
     if !file(record::FILE).exists() {

@@ -69,7 +69,7 @@ impl Daemon {
         }
     }
 
-    /// The one that was saved for it. Without one, it has the broker's.
+    /// The environment that was saved for it. Without one, it inherits the broker's.
     pub fn environment(&self, home: &Home) -> Result<Option<Environment>> {
         match self {
             // A sidecar starts even with a damaged record, to keep the mailbox open.
@@ -175,11 +175,8 @@ impl Daemon {
                     Check::Ping | Check::Failed => break,
                 }
             }
-            tracing::warn!(
-                pid = process.pid,
-                job = self.arguments().join(" "),
-                "replacing a frozen process"
-            );
+            let job = self.arguments().join(" ");
+            tracing::warn!(pid = process.pid, job, "replacing a frozen process");
             process.kill();
             Process::all_gone(&[process], STOP_GRACE).await;
         };

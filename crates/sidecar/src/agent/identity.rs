@@ -71,8 +71,7 @@ fn refused(message: String) -> Error {
 
 fn enclosing_agent(home: &Home) -> Option<Name> {
     let us = ProcessStatus::of(std::process::id())?;
-    let ancestors = us.ancestors();
-    std::iter::once(us).chain(ancestors).find_map(|status| agent_of(home, status.process))
+    us.with_ancestors().find_map(|status| agent_of(home, status.process))
 }
 
 /// The agent that `process` is bound to. For an unbound process this costs one `readlink`.
@@ -90,8 +89,7 @@ fn agent_of(home: &Home, process: Process) -> Option<Name> {
 pub fn ancestry(home: &Home, name: &Name) -> Option<Ancestry> {
     let (binding, us) =
         (Agent::load(home, name).ok()?.binding?, ProcessStatus::of(std::process::id())?);
-    let ancestors = us.ancestors();
-    let below = std::iter::once(us).chain(ancestors).take_while(|it| it.process != binding.process);
+    let below = us.with_ancestors().take_while(|it| it.process != binding.process);
     let started_at = below.filter_map(|it| it.process.age()).map(|age| Timestamp::now() - age);
     Some(Ancestry { launched_at: binding.since, started_at: started_at.collect() })
 }

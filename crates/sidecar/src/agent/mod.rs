@@ -6,17 +6,15 @@ pub(crate) mod conversation;
 pub mod handshake;
 pub mod identity;
 pub mod last_words;
-mod record;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_host::{Directory, Home, Process, files};
+use amp_mesh_host::{Directory, Home, Lifecycle, Phase, Process, files, record};
 use amp_mesh_protocol::{Error, Name, Result, Timestamp, err};
 use amp_mesh_providers::{Hooks, Patterns, Provider, Role};
 use serde::{Deserialize, Serialize};
 
-pub use self::record::Record;
 use crate::tmux::{Pane, Snapshot};
 
 /// The part of an agent's [`Record`] that says what its program is, and where it runs.
@@ -68,6 +66,11 @@ pub struct Binding {
 }
 
 impl Binding {
+    /// A binding that begins now.
+    pub(crate) fn new(pane: Pane, process: Process, is_shell: bool, is_bare: bool) -> Self {
+        Self { server: pane.server(), pane, process, is_shell, is_bare, since: Timestamp::now() }
+    }
+
     /// Whether the pane has gone together with its tmux server, as it does in a reboot.
     pub async fn is_lost(&self) -> bool {
         !self.server.unwrap_or(self.process).is_alive()
@@ -144,9 +147,8 @@ impl Reader {
 impl Agent {
     /// This works whatever else is wrong with the record, so that its program can always be ended.
     pub fn load(home: &Home, name: &Name) -> Result<Self> {
-        let path = home.mailbox(name).path().join(amp_mesh_host::record::FILE);
-        let agent =
-            files::read_json(&path).map_err(|it| amp_mesh_host::record::with_hint(it, name));
+        let path = home.mailbox(name).path().join(record::FILE);
+        let agent = files::read_json(&path).map_err(|it| record::with_hint(it, name));
         agent?.ok_or_else(|| without_record(home, name))
     }
 
@@ -186,6 +188,40 @@ impl Agent {
     /// The binding, while its process lives.
     pub fn live_binding(&self) -> Option<&Binding> {
         self.binding.as_ref().filter(|binding| binding.process.is_alive())
+    }
+}
+
+/// The whole of an agent's record, for those who change it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub agent: Agent,
+    pub lifecycle: Lifecycle,
+}
+
+impl Record {
+    /// `None` for a mailbox that has no program.
+    pub fn find(home: &Home, name: &Name) -> Result<Option<Self>> {
+        record::read(home, name)
+    }
+
+    pub fn load(home: &Home, name: &Name) -> Result<Self> {
+        Self::find(home, name)?.ok_or_else(|| without_record(home, name))
+    }
+
+    /// Whether it counts as running, and has in fact gone down with the machine or with tmux.
+    pub async fn is_lost(&self) -> bool {
+        let Some(binding) = &self.agent.binding else { return false };
+        self.lifecycle.phase == Phase::Running && binding.is_lost().await
+    }
+
+    /// Makes a `change` in one step, unless that fails.
+    pub async fn update<T>(
+        home: &Home,
+        name: &Name,
+        change: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        record::update(home, name, change).await?.ok_or_else(|| without_record(home, name))
     }
 }
 

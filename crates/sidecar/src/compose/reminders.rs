@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use amp_mesh_protocol::Address;
+use amp_mesh_providers::Provider;
 use amp_mesh_tasks::task::{Task, WaitingFor};
 
 use super::calls::Calls;
-use amp_mesh_providers::Provider;
 
 pub(crate) struct Reminders<'a>(Calls<'a>);
 
@@ -44,7 +44,7 @@ impl<'a> Reminders<'a> {
         )
     }
 
-    /// For one that has long been waiting.
+    /// For a worker that has long been waiting.
     pub(crate) fn check_in(&self, task: &Task) -> String {
         let (cause, wait) = match task.waiting_for() {
             Some(WaitingFor::Background) => (
@@ -78,7 +78,7 @@ impl<'a> Reminders<'a> {
         )
     }
 
-    /// The same when the last one was in a turn, or awaited results.
+    /// For a new program, when the last one had no task but was in a turn or awaited results.
     pub(crate) fn resumed_without_task(given: &[Task]) -> String {
         format!(
             "Your program ended and was started again. If that cut a turn short, see what is \

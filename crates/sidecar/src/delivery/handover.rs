@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{AgentState, Status};
+use amp_mesh_protocol::AgentState;
 
 use super::Sight;
 
@@ -29,12 +29,6 @@ impl Route {
     pub(crate) const ALL: [Self; 2] = [Self::Plugin, Self::MidTurn];
 }
 
-pub(super) enum Verdict {
-    Wait(Option<Instant>),
-    Revoke,
-    Over(Status),
-}
-
 pub(super) enum Handover {
     Offered {
         until: Instant,
@@ -50,13 +44,11 @@ impl Handover {
         Self::Offered { until: now + OFFER_GOOD_FOR }
     }
 
-    pub(super) fn judge(&mut self, sight: &Sight, now: Instant) -> Verdict {
+    /// When the offer is to be revoked or, once it is taken, when the claim becomes uncertain.
+    pub(super) fn deadline(&mut self, sight: &Sight, now: Instant) -> Option<Instant> {
         match self {
-            Self::Offered { until } if *until <= now => Verdict::Revoke,
-            Self::Offered { until } => Verdict::Wait(Some(*until)),
-            Self::Taken { .. } if sight.state == AgentState::Exited => {
-                Verdict::Over(Status::Uncertain)
-            }
+            Self::Offered { until } => Some(*until),
+            Self::Taken { .. } if sight.state == AgentState::Exited => Some(now),
             Self::Taken { at_rest_since } => {
                 let at_rest = !matches!(sight.beneath, AgentState::Busy | AgentState::Blocked);
                 *at_rest_since = at_rest.then(|| at_rest_since.unwrap_or(now));
@@ -64,10 +56,7 @@ impl Handover {
                     AgentState::Unknown => BEGINS_UNSEEN_WITHIN,
                     _ => BEGINS_WITHIN,
                 };
-                match at_rest_since.map(|since| since + patience) {
-                    Some(due) if due <= now => Verdict::Over(Status::Uncertain),
-                    due => Verdict::Wait(due),
-                }
+                at_rest_since.map(|since| since + patience)
             }
         }
     }

@@ -58,12 +58,14 @@ pub(crate) const STORE_RETRY: Duration = Duration::from_secs(1);
 pub struct Delivery {
     pub(crate) policy: Policy,
     mail_waits: bool,
-    urgent_waits: bool,
-    owes_task: bool,
+    pub(crate) urgent_waits: bool,
+    pub(crate) owes_task: bool,
     /// The latest turn began with mail, and not with a person's prompt.
     turn_is_ours: bool,
-    watched: bool,
-    audience: Audience,
+    /// Whether anybody waits to hear the state. Without that or mail, a quiet agent costs nothing.
+    pub(crate) watched: bool,
+    /// How many dashboards watch. They make looks follow output closely, but cause no polling.
+    pub(crate) audience: Audience,
     pace: LookSchedule,
     calm: Calm,
     person: Person,
@@ -220,14 +222,6 @@ impl Delivery {
         self.pace.on_event(now);
     }
 
-    pub(crate) fn on_tasks(&mut self, any_owed: bool) {
-        self.owes_task = any_owed;
-    }
-
-    pub(crate) fn on_urgent_mail(&mut self, waits: bool) {
-        self.urgent_waits = waits;
-    }
-
     /// Mail is being stored. If it could go in at once, the look need not wait for the disk.
     pub(crate) fn on_knock(&mut self, now: Instant) {
         if self.state == Some(AgentState::Idle) && !self.has_work() {
@@ -243,16 +237,6 @@ impl Delivery {
         self.waited_for_turn &= waits;
     }
 
-    /// Whether anybody waits to hear the state. Without that or mail, a quiet agent costs nothing.
-    pub(crate) fn on_watchers(&mut self, any: bool) {
-        self.watched = any;
-    }
-
-    /// Says how many dashboards watch. They make looks follow output closely, but cause no polling.
-    pub(crate) fn on_audience(&mut self, audience: Audience) {
-        self.audience = audience;
-    }
-
     /// Somebody has asked for the state as it is now.
     pub(crate) fn on_question(&mut self, now: Instant) {
         self.pace.look_by(now);
@@ -261,7 +245,7 @@ impl Delivery {
     pub fn on_output(&mut self, at: Instant) {
         self.pace.on_output(at);
         self.calm.on_output(at);
-        self.plugin.on_output(at);
+        self.plugin.calm.on_output(at);
     }
 
     pub fn on_signal(&mut self, signal: &Signal, now: Instant) {
@@ -278,7 +262,7 @@ impl Delivery {
             Signal::Notice => self.on_turn_began(),
             Signal::TurnEnded => {
                 self.calm.on_turn_ended(now);
-                self.plugin.on_turn_ended(now);
+                self.plugin.calm.on_turn_ended(now);
             }
             Signal::Finished
                 if self.mail_waits && !self.is_delivering() && self.plugin.may_follow_a_turn() =>
@@ -414,15 +398,16 @@ impl Delivery {
 
     fn follow_handover(&mut self, sight: &Sight, now: Instant) {
         let Some((route, handover)) = &mut self.handover else { return };
-        match handover.judge(sight, now) {
-            handover::Verdict::Wait(until) => self.pace.look_by_if_later(until, now),
-            handover::Verdict::Revoke => self.next = Some(Action::Revoke),
-            handover::Verdict::Over(status) => {
-                if *route == Route::Plugin {
-                    self.plugin.on_swallowed();
-                }
-                self.close(status, now);
+        let deadline = handover.deadline(sight, now);
+        if deadline.is_none_or(|at| now < at) {
+            self.pace.look_by_if_later(deadline, now);
+        } else if matches!(handover, Handover::Offered { .. }) {
+            self.next = Some(Action::Revoke);
+        } else {
+            if *route == Route::Plugin {
+                self.plugin.on_swallowed();
             }
+            self.close(Status::Uncertain, now);
         }
     }
 

@@ -21,7 +21,7 @@ enum Trust {
 
 pub(super) struct Plugin {
     trust: Trust,
-    calm: Calm,
+    pub calm: Calm,
     /// At the latest sight, only a running turn kept the plugin from delivering.
     awaits_turn_end: bool,
 }
@@ -31,19 +31,11 @@ impl Plugin {
         Self { trust: Trust::Full, calm: Calm::new(now), awaits_turn_end: false }
     }
 
-    pub(super) fn on_output(&mut self, at: Instant) {
-        self.calm.on_output(at);
-    }
-
     pub(super) fn on_turn_began(&mut self) {
         self.calm.on_turn_began();
         if self.trust != Trust::Lost {
             self.trust = Trust::Full;
         }
-    }
-
-    pub(super) fn on_turn_ended(&mut self, now: Instant) {
-        self.calm.on_turn_ended(now);
     }
 
     pub(super) fn on_refused(&mut self, now: Instant) {

@@ -56,10 +56,15 @@ pub(crate) struct Driver {
     output: watch::Receiver<Output>,
     pulse: watch::Receiver<Pulse>,
     knocks: watch::Receiver<()>,
-    asking: mpsc::Receiver<Question>,
+    channels: Channels,
     questions: Vec<Question>,
-    seen: watch::Sender<Option<Observation>>,
-    owed_tasks: watch::Receiver<u64>,
+}
+
+/// The driver's ends of the channels that join it to the rest of the sidecar.
+pub(crate) struct Channels {
+    pub asking: mpsc::Receiver<Question>,
+    pub seen: watch::Sender<Option<Observation>>,
+    pub owed_tasks: watch::Receiver<u64>,
 }
 
 impl Driver {
@@ -69,13 +74,8 @@ impl Driver {
         Ok((Observer::new(home, name)?, Journal::open(home, name)?))
     }
 
-    pub(crate) fn new(
-        mailbox: Mailbox,
-        (observer, journal): (Observer, Journal),
-        asking: mpsc::Receiver<Question>,
-        seen: watch::Sender<Option<Observation>>,
-        owed_tasks: watch::Receiver<u64>,
-    ) -> Self {
+    pub(crate) fn new(mailbox: Mailbox, opened: (Observer, Journal), channels: Channels) -> Self {
+        let (observer, journal) = opened;
         Self {
             machine: Delivery::new(policy(&mailbox, &observer), Instant::now()),
             journal,
@@ -93,9 +93,7 @@ impl Driver {
             pulse: mailbox.pulse(),
             knocks: mailbox.status_cell().knocks(),
             questions: Vec::new(),
-            asking,
-            seen,
-            owed_tasks,
+            channels,
             observer,
             mailbox,
         }
@@ -132,7 +130,7 @@ impl Driver {
                 () = self.journal.rung() => {}
                 Ok(()) = self.pulse.changed() => {}
                 Ok(()) = self.knocks.changed() => self.machine.on_knock(Instant::now()),
-                Ok(()) = self.owed_tasks.changed() => {}
+                Ok(()) = self.channels.owed_tasks.changed() => {}
                 Ok(()) = self.display.audience.changed() => {}
                 () = &mut ending, if !has_ended => {
                     has_ended = true;
@@ -140,7 +138,7 @@ impl Driver {
                 }
                 Ok(()) = self.output.changed() => self.output.mark_changed(),
                 Ok(()) = stop.changed() => self.machine.on_question(Instant::now()),
-                Some(question) = self.asking.recv() => self.take_question(question),
+                Some(question) = self.channels.asking.recv() => self.take_question(question),
             }
         }
         if Lifecycle::is(self.mailbox.home(), self.mailbox.name(), |it| !it.has_pane()) {
@@ -187,9 +185,9 @@ impl Driver {
         let audience = *self.display.audience.borrow_and_update();
         let must_poll = audience != Audience::default() && self.observer.may_change_silently();
         let awaits_answer = self.turns.is_open && self.machine.turn_is_ours();
-        self.machine.on_watchers(must_poll || awaits_answer || !self.questions.is_empty());
-        self.machine.on_audience(audience);
-        self.machine.on_tasks(*self.owed_tasks.borrow_and_update() > 0);
+        self.machine.watched = must_poll || awaits_answer || !self.questions.is_empty();
+        self.machine.audience = audience;
+        self.machine.owes_task = *self.channels.owed_tasks.borrow_and_update() > 0;
         if self.output.has_changed().unwrap_or_default()
             && let Some(at) = self.output.borrow_and_update().at
         {
@@ -237,7 +235,7 @@ impl Driver {
 
     fn flag_urgent(&mut self, waits: bool) {
         let waits = waits && self.has_safe_points();
-        self.machine.on_urgent_mail(waits);
+        self.machine.urgent_waits = waits;
         if self.urgent_flag != Some(waits) {
             self.urgent_flag = self.inlet(Route::MidTurn).set_wanted(waits).ok().map(|()| waits);
         }
@@ -261,7 +259,7 @@ impl Driver {
         };
         let latest =
             Some(Observation { doing, rule: view.rule.clone(), signs: self.signs.clone() });
-        self.seen.send_if_modified(|seen| std::mem::replace(seen, latest) != *seen);
+        self.channels.seen.send_if_modified(|seen| std::mem::replace(seen, latest) != *seen);
     }
 
     async fn perform(&mut self, action: Action) {

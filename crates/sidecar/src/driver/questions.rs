@@ -17,7 +17,7 @@ pub(crate) struct Question {
 
 impl Driver {
     pub(super) fn take_questions(&mut self) {
-        while let Ok(question) = self.asking.try_recv() {
+        while let Ok(question) = self.channels.asking.try_recv() {
             self.take_question(question);
         }
     }
@@ -55,7 +55,8 @@ impl Driver {
                 presence.rule = format!("{}; {}", presence.rule, fault.message);
                 presence.advice = "mail is typed once its store can be written again".into();
             }
-            let _ = question.reply.send(Presence { load: *self.owed_tasks.borrow(), ..presence });
+            presence.load = *self.channels.owed_tasks.borrow();
+            let _ = question.reply.send(presence);
         }
     }
 }

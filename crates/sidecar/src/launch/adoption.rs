@@ -1,7 +1,7 @@
 //! Making an agent of a pane that somebody else has started.
 
 use amp_mesh_host::{Directory, Home, Process, ProcessStatus};
-use amp_mesh_protocol::{Error, Name, Nonce, Result, Timestamp, err};
+use amp_mesh_protocol::{Error, Name, Nonce, Result, err};
 use amp_mesh_providers::{Provider, programs};
 
 use crate::agent::identity::LaunchToken;
@@ -70,13 +70,6 @@ impl Candidate {
         let is_shell = programs::is_interactive_shell(&self.arguments());
         let pane = self.found.into_pane(Nonce::random());
         pane.mark().await?;
-        Ok(Binding {
-            server: pane.server(),
-            pane,
-            process: self.process,
-            is_shell,
-            is_bare: true,
-            since: Timestamp::now(),
-        })
+        Ok(Binding::new(pane, self.process, is_shell, true))
     }
 }

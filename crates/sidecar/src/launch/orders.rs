@@ -13,7 +13,7 @@ use amp_mesh_host::{
     Config, Environment, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, daemon, files,
 };
 use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{IoContext, Name, Nonce, Result, Timestamp, err};
+use amp_mesh_protocol::{IoContext, Name, Nonce, Result, err};
 use amp_mesh_providers::programs::{self, Invocation};
 use amp_mesh_providers::{LaunchContext, Plan, Provider, Wishes};
 use rustix::termios::{QueueSelector, tcflush};
@@ -46,7 +46,7 @@ pub struct Orders {
     #[serde(skip)]
     wishes: Wishes,
     #[serde(skip)]
-    is_shell: bool,
+    pub(crate) is_shell: bool,
     #[serde(skip)]
     is_bare: bool,
 }
@@ -103,10 +103,6 @@ impl Orders {
         })
     }
 
-    pub fn runs_a_shell(&self) -> bool {
-        self.is_shell
-    }
-
     /// Opens the pane, which waits until [`release`](Self::release). Also returns warnings.
     pub async fn open_pane(
         &self,
@@ -132,12 +128,7 @@ impl Orders {
             return Err(err!(Tmux, "the new pane's process cannot be seen")
                 .hint("amp and the tmux server must run on one machine, in one container"));
         };
-        let (is_shell, is_bare) = (raw || self.is_shell, self.is_bare);
-        let server = pane.server();
-        Ok((
-            Binding { pane, process, is_shell, is_bare, since: Timestamp::now(), server },
-            warnings,
-        ))
+        Ok((Binding::new(pane, process, raw || self.is_shell, self.is_bare), warnings))
     }
 
     pub fn release(&self, home: &Home, name: &Name) -> Result<()> {

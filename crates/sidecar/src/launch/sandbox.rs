@@ -23,7 +23,7 @@ impl Sandbox {
     pub fn around_us(home: &Home) -> Option<Self> {
         let us = ProcessStatus::of(std::process::id())?;
         // A CLI may keep the token from its tools, so our ancestors are asked too.
-        let line = std::iter::once(us.process).chain(us.ancestors().map(|it| it.process));
+        let line = us.clone().with_ancestors().map(|it| it.process);
         let marked =
             Vec::from_iter(line.filter_map(|it| Some((it, it.variable(LAUNCH_VARIABLE)?))));
         let (_, token) = marked.first()?;

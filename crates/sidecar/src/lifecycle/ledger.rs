@@ -16,7 +16,7 @@ pub fn request(approval: &Approval, deadline: Deadline) -> Draft {
     Draft { id: approval.id, priority: Priority::High, ..request }
 }
 
-/// Returns the person's answer to that, and keeps it from being typed to the agent.
+/// Returns the person's answer to the [`request`], and keeps it from being typed to the agent.
 pub fn take_answer(store: &mut Transaction, life: &Lifecycle) -> Outcome<Option<String>> {
     let request = life.approval.as_ref().map(|it| books::find(store, it.id)).transpose()?;
     let Some(answer) = request.flatten().and_then(|it| it.ending?.report) else { return Ok(None) };

@@ -13,6 +13,7 @@ mod tests;
 use std::pin::{Pin, pin};
 use std::time::{Duration, Instant};
 
+use amp_mesh_broker::BrokerClient;
 use amp_mesh_host::{Lifecycle, Phase};
 use amp_mesh_mailbox::{Mailbox, Presence, sleep_until};
 use amp_mesh_protocol::{AgentState, Backoff, Error, Result};
@@ -25,7 +26,7 @@ use crate::launch::Orders;
 use crate::oversight::Doing;
 use crate::sidecar::Watcher;
 
-/// After a step has failed, or the record could not be read.
+/// The pause after a step has failed, or after the record could not be read.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
 
 struct Driver<'a> {
@@ -111,10 +112,11 @@ impl Driver<'_> {
             }
             Step::Remove => {
                 self.clear_away(&record).await?;
+                let mut broker = BrokerClient::new(home);
                 // The broker ends this process before it answers.
                 tokio::select! {
                     () = stop => Ok(false),
-                    removed = self.remove() => removed.map(|()| false),
+                    removed = broker.remove(name) => removed.map(|()| false),
                 }
             }
             step => self.take(step, &record).await.map(|()| true),
@@ -166,11 +168,8 @@ impl Driver<'_> {
         if !self.watcher.has_started() {
             let advice =
                 error.hint.unwrap_or_else(|| "amp keeps trying; `amp doctor` checks".into());
-            self.mailbox.status_cell().show(Presence::new(
-                AgentState::Unknown,
-                error.message,
-                advice,
-            ));
+            let presence = Presence::new(AgentState::Unknown, error.message, advice);
+            self.mailbox.status_cell().show(presence);
         }
     }
 }

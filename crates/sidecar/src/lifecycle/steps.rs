@@ -30,19 +30,15 @@ impl Driver<'_> {
         let (mailbox, name) = (self.mailbox, self.mailbox.name());
         match step {
             Step::CheckOrder if !self.order_is_coming(life).await => {
-                return self
-                    .commit(&Step::Enter(Phase::Finished), life, |_| Ok(()))
-                    .await
-                    .map(drop);
+                let finish = Step::Enter(Phase::Finished);
+                return self.commit(&finish, life, |_| Ok(())).await.map(drop);
             }
             Step::RequestApproval => {
                 let deadline = Deadline::Default(mailbox.config().tasks.deadline);
                 let request = life.approval.iter().map(|it| ledger::request(it, deadline));
-                mailbox
-                    .send(request.collect())
-                    .await?
-                    .into_iter()
-                    .try_for_each(|it| it.map(drop))?;
+                for sent in mailbox.send(request.collect()).await? {
+                    sent?;
+                }
             }
             Step::Approve => drop(self.take_answer(life).await?),
             Step::Refuse => {
@@ -155,7 +151,7 @@ impl Driver<'_> {
             warnings.extend(worktree.check_out(&recipe.directory).await?);
         }
         let orders = Orders::prepare(home, name, &provider, recipe)?;
-        if !lifecycle.has_run && orders.runs_a_shell() && !provider.is_raw() {
+        if !lifecycle.has_run && orders.is_shell && !provider.is_raw() {
             warnings.push(launch::SHELL_WARNING.into());
         }
         launch::end(home, name, agent).await;
@@ -236,11 +232,7 @@ impl Driver<'_> {
             "{name} went down with the machine or with tmux, and its tasks wait. `amp resume --all` \
              starts it again, with the others that did."
         );
-        self.send(
-            format!("lost/{}", life.launch.id),
-            Draft { from_amp: true, ..Draft::alert(text) },
-        )
-        .await
+        self.send(format!("lost/{}", life.launch.id), Draft::alert(text)).await
     }
 
     /// Ends the program and clears its checkout away. The task's caller hears if that has to stay.
@@ -259,10 +251,6 @@ impl Driver<'_> {
         let note = Content::text(format!("The checkout of {branch} is kept at {path}: {reason}."));
         self.send("checkout".into(), Draft { quiet: true, ..Draft::new(task.from().clone(), note) })
             .await
-    }
-
-    pub(super) async fn remove(&self) -> Result<()> {
-        BrokerClient::new(self.mailbox.home()).remove(self.mailbox.name()).await
     }
 
     /// The agent that asked for this one, as it is called now.
@@ -285,11 +273,8 @@ impl Driver<'_> {
         }
         let Some(parent) = self.parent()? else { return Ok(()) };
         let content = Content { kind: Kind::status(), ..Content::text(news) };
-        self.send(
-            "start".into(),
-            Draft { priority: Priority::Normal, ..Draft::new(parent, content) },
-        )
-        .await
+        let draft = Draft { priority: Priority::Normal, ..Draft::new(parent, content) };
+        self.send("start".into(), draft).await
     }
 
     /// Sends a notice once for each `occasion`. One that its recipient cannot be sent is dropped.

@@ -31,7 +31,7 @@ impl Listener {
             return Self::Agent;
         }
         let child = ProcessStatus::of(group)
-            .filter(|leader| leader.ancestors().any(|ancestor| ancestor.process == agent));
+            .filter(|leader| leader.clone().with_ancestors().skip(1).any(|it| it.process == agent));
         match child.map(|leader| leader.process.arguments()) {
             None => Self::Away,
             // A wrapper script with job control, and what it runs at the moment.

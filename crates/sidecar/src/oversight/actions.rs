@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use amp_mesh_host::{daemon, files};
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Mailbox};
-use amp_mesh_protocol::{Content, Kind, Name, Priority, Result};
+use amp_mesh_protocol::{Content, Kind, Priority, Result};
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::{Cause, Side, Task, stall, waiting, worker};
 
@@ -138,8 +138,5 @@ async fn report_dialog(mailbox: &Mailbox, rule: &str) -> Result<()> {
 
 /// Tells the person, in amp's own words.
 pub(crate) async fn alert(mailbox: &Mailbox, text: String) -> Result<()> {
-    let draft =
-        Draft::new(Name::me().into(), Content { kind: Kind::alert(), ..Content::text(text) });
-    let draft = Draft { priority: Priority::High, from_amp: true, ..draft };
-    mailbox.send(vec![draft]).await?.into_iter().try_for_each(|sent| sent.map(drop))
+    mailbox.send(vec![Draft::alert(text)]).await?.into_iter().try_for_each(|sent| sent.map(drop))
 }

@@ -40,9 +40,7 @@ impl Pane {
 
     /// Finds the server for certain, since the SIGUSR1 that we send would end other programs.
     fn server_of(&self, program: Process) -> Option<Process> {
-        let program = program.status()?;
-        let ancestors = program.ancestors();
-        let first = [program].into_iter().chain(ancestors).find(|it| it.process.pid == self.pid)?;
+        let first = program.status()?.with_ancestors().find(|it| it.process.pid == self.pid)?;
         let (server, us) = (Process::find(first.parent)?, Process::find(std::process::id())?);
         // From inside a sandbox, a socket that is there may be out of sight.
         (is_tmux(server) && server.shares_mounts_with(us)).then_some(server)

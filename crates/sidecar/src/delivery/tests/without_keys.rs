@@ -75,7 +75,7 @@ fn mail_that_the_plugin_took_is_never_typed_and_may_wait_out_a_turn() {
 fn q4_only_urgent_mail_is_offered_at_a_safe_point() {
     let mut rig = with_plugin(Busy);
     assert_eq!(rig.mail().hook(Signal::SafePoint).run(1000), []);
-    rig.machine.on_urgent_mail(true);
+    rig.machine.urgent_waits = true;
     assert_eq!(rig.hook(Signal::SafePoint).run(0), [Offer(Route::MidTurn)]);
     assert_eq!(rig.hook(Signal::SafePoint).run(0), []);
     assert_eq!(rig.hook(Signal::Prompt(vec![CLAIM])).run(0), [BY_HOOK]);
