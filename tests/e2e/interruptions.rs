@@ -7,6 +7,8 @@ use amp_mesh_tests::fake::WORKS_ON;
 use amp_mesh_tests::process::Signal;
 use amp_mesh_tests::{Json, Lab, Run, assert_has, eventually, until};
 
+use crate::worktrees::repository;
+
 const AGENT: &str = "while printf 'ready> ' && read -r line; do echo taken; done";
 
 /// How far the command has come, as a file in the new mailbox and what that holds. The first is
@@ -85,6 +87,46 @@ fn y2_the_repeat_of_an_interrupted_spawn_finishes_it() {
         assert_one_works(&lab, "a");
     }
     assert!(cut_short >= STEPS.len(), "{cut_short}");
+}
+
+#[test]
+fn y2_an_agent_never_starts_in_a_checkout_that_was_cut_short() {
+    for kills_git in [false, true] {
+        let lab = repository();
+        // A filter holds git up in the middle of the first checkout.
+        let [begun, go_on] = ["begun", "go-on"].map(|it| lab.path(it).display().to_string());
+        let filter = format!("mkdir {begun} && until test -e {go_on}; do sleep 0.05; done; cat");
+        lab.run("git config filter.slow.smudge").arg(filter).ok();
+        lab.write("work/.git/info/attributes", "lib.rs filter=slow\n");
+        let spawn = || amp(&lab, "spawn a --worktree --idle ^ready>$ -- sh -c").arg(AGENT);
+        let first = spawn().stream();
+        until("the checkout has begun", || lab.path("begun").exists());
+        let git = ["git -C", "git reset"].into_iter().filter(|_| kills_git);
+        let doomed = git.chain(["amp sidecar"]).flat_map(|it| lab.processes_with(it));
+        [first.process()].into_iter().chain(doomed).for_each(|it| it.signal(Signal::KILL));
+        first.close();
+
+        let repeat = spawn().stream();
+        if !kills_git {
+            lab.amp("wait a --state idle --timeout 1s").exits(3);
+        }
+        lab.write("go-on", "");
+        assert_eq!(repeat.close(), Some(0));
+        assert_has(lab.amp("diff a").ok(), "No changes");
+        assert_one_works(&lab, "a");
+        assert_eq!(lab.run("git worktree list").ok().lines().count(), 1);
+    }
+}
+
+#[test]
+fn a_stop_that_is_killed_before_it_has_ended_the_program_is_finished_for_it() {
+    let lab = Lab::new();
+    let program = lab.fake("a", &[]).launch().process;
+    let record = lab.home("mailboxes/a/agent.json");
+    let stopped = fs::read_to_string(&record).unwrap().replace("\"running\"", "\"stopped\"");
+    fs::rename(lab.write("stopped.json", stopped), record).unwrap();
+    until("the program has ended", || !program.is_alive());
+    lab.await_state("a", "stopped");
 }
 
 #[test]

@@ -47,20 +47,25 @@ fn an_agent_has_every_verb_for_its_own_workers_and_for_no_other_agent() {
 }
 
 #[test]
-fn a_long_diff_reaches_a_model_a_page_at_a_time() {
+fn an_editor_gets_a_long_diff_a_page_at_a_time_and_reaches_only_hired_workers() {
     let lab = repository();
-    lab.fake("coder", &[]);
+    let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
+    lab.fake("standing", &[]);
+    let name = lab.await_task(&lab.assign("coder", "the job"), "running").text("to").to_owned();
+    worker.await_prompt("the job");
     lab.write("work/src/lib.rs", "é line\n".repeat(5000));
     let (mut tools, mut whole, mut offset) =
         (amp_mesh_tests::Mcp::connect(lab.amp("mcp")), String::new(), json!(0));
     while !offset.is_null() {
         let page = tools
-            .call("control_worker", json!({"agent": "coder", "action": "diff", "offset": offset}))
+            .call("control_worker", json!({"agent": name, "action": "diff", "offset": offset}))
             .unwrap();
         assert!(page.text("message").len() < 20_000);
         (whole, offset) = (whole + page.text("message"), page["next_offset"].clone());
     }
-    assert_eq!(whole, lab.amp("diff coder").json().text("diff"));
+    assert_eq!(whole, lab.amp("diff").arg(name).json().text("diff"));
+    let refusal = tools.call("control_worker", json!({"agent": "standing", "action": "remove"}));
+    assert_has(refusal.unwrap_err(), "hired for its tasks");
 }
 
 #[test]
@@ -111,6 +116,12 @@ fn another_host_has_every_verb_for_the_agents_that_it_has_spawned() {
                 .amp(&command(verb, "coder@gpu"))
                 .refused(&["that bystander@laptop has spawned"]);
         }
+        gpu.amp("mesh rights laptop --spawn deny").ok();
+        laptop.amp("rm coder@gpu").refused(&["does not let laptop"]);
+        gpu.amp("mesh rights laptop --spawn allow").ok();
+        let large = gpu.write("work/large", "\"\u{1}\n".repeat(2 << 20));
+        assert_has(laptop.amp("diff coder@gpu").ok(), "cut here");
+        std::fs::remove_file(large).unwrap();
         assert_all_work(&gpu, "coder", &coder, |verb| {
             if verb == "resume" {
                 gpu.amp("mesh rights laptop --spawn ask").ok();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use amp_mesh_host::lifecycle::{Launch, Spawner};
 use amp_mesh_host::{Environment, Home, Lifecycle, NewMailbox, Phase, Process, files, record};
-use amp_mesh_protocol::{Address, Backoff, MessageId, Name, Result, err};
+use amp_mesh_protocol::{Address, Backoff, Error, MessageId, Name, Result, err};
 use amp_mesh_sidecar::agent::{Agent, Binding, Record};
 use amp_mesh_sidecar::launch;
 use amp_mesh_sidecar::tmux::{Pane, Snapshot};
@@ -27,7 +27,8 @@ pub(crate) async fn create(
     by: &Address,
 ) -> Result<()> {
     let (home, name) = (&context.home, &mailbox.name.clone());
-    if was_never_launched(context, name) && context.directory().card(name)?.raw == mailbox.raw {
+    let is_the_persons = by.is_local(&Name::me()) && was_never_launched(context, name);
+    if is_the_persons && context.directory().card(name)?.raw == mailbox.raw {
         let path = |file| home.mailbox(name).path().join(file);
         mailbox
             .files
@@ -94,9 +95,7 @@ pub(crate) async fn has_ended(context: &Context, name: &Name) -> Result<bool> {
             "starts when its task has reached it",
             "`amp task ls` shows what that waits for".into(),
         ),
-        Phase::Finished => {
-            ("has finished, and is being removed", "give the work to a new worker".into())
-        }
+        Phase::Finished => return Err(being_removed(name)),
         Phase::Launching => return Ok(false),
         Phase::Stopped | Phase::ShutDown | Phase::Lost => return Ok(true),
         _ => {
@@ -107,6 +106,11 @@ pub(crate) async fn has_ended(context: &Context, name: &Name) -> Result<bool> {
         }
     };
     Err(err!(Conflict, "\"{name}\" {message}").hint(hint))
+}
+
+fn being_removed(name: &Name) -> Error {
+    err!(Conflict, "\"{name}\" is being removed")
+        .hint(format!("give the work to a new worker; if it stays, `amp rm {name}` finishes that"))
 }
 
 /// Starts a spawned agent's program again if it has ended, or sees a launch through that is under
@@ -133,6 +137,9 @@ pub(crate) async fn relaunch(
 ) -> Result<()> {
     let home = &context.home;
     let asking = Record::update(home, name, |record| {
+        if record.lifecycle.phase == Phase::Finished {
+            return Err(being_removed(name));
+        }
         record.lifecycle.resume(Launch { has_pane: adopted.is_some(), ..launch });
         let Some((agent, binding)) = adopted else { return Ok(()) };
         record.agent.reader = agent.reader;
@@ -190,6 +197,16 @@ pub async fn remove(context: &Context, name: &Name) -> Result<Option<(Worktree, 
         life.enter(Phase::Stopped);
     };
     end_after(context, name, for_good).await?;
+    // Clearing a checkout takes time, in which nothing may start the agent again.
+    let mut was_resumed = false;
+    let finish = |life: &mut Lifecycle| {
+        was_resumed = life.phase != Phase::Stopped;
+        life.enter(Phase::Finished);
+    };
+    mark(context, name, finish).await;
+    if was_resumed && let Some(agent) = to_end(&context.home, name)? {
+        launch::end(&context.home, name, &agent).await;
+    }
     let cleared = Agent::clear_checkout(&context.home, name).await;
     context.broker().remove(name).await?;
     Ok(match cleared {

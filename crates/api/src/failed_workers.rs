@@ -1,7 +1,7 @@
 //! A worker whose task has failed is kept for the person to look at, until its place is needed.
 
 use amp_mesh_host::Lifecycle;
-use amp_mesh_protocol::{AgentState, Name, Result};
+use amp_mesh_protocol::{Address, AgentState, Name, Result};
 use amp_mesh_tasks::task::Side;
 
 use crate::context::Context;
@@ -9,9 +9,14 @@ use crate::{agents, presence, verbs};
 
 /// Removes the one that failed longest ago, among those that have no other work, and says so. Its
 /// task, its mail in the log, its branch and any checkout with unsaved work stay.
-pub(crate) async fn make_room(context: &Context) -> Result<Option<String>> {
+/// With `only_of`, it must be a worker that this agent has hired.
+pub(crate) async fn make_room(
+    context: &Context,
+    only_of: Option<&Address>,
+) -> Result<Option<String>> {
     let failed_at = |name: Name| {
-        context.directory().card(&name).ok()?.lineage?;
+        let parent = context.directory().card(&name).ok()?.lineage?.parent;
+        only_of.is_none_or(|by| parent.is_some_and(|it| it.address == *by)).then_some(())?;
         Some((Lifecycle::of(&context.home, &name).ok()??.kept_since?, name))
     };
     let mut failed = Vec::from_iter(context.directory().agents().into_iter().filter_map(failed_at));

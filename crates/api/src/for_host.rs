@@ -48,17 +48,15 @@ async fn hire(
         Some(task) => fresh_name(context, &profile, task)?,
         None => name.ok_or_else(|| err!(Usage, "the agent needs a name"))?,
     };
+    // Whoever has spawned an agent may have it started again, as a team file does after a reboot.
+    let parent = context.directory().card(&name).ok().and_then(|card| card.lineage?.parent);
+    let may_resume = parent == Some(context.directory().find(&by)?.party()) && !needs_approval;
     if let Some(task) = task
-        && let Some(hired) = Hired::earlier(context, &name, task, !needs_approval).await?
+        && let Some(hired) = Hired::earlier(context, &name, task, may_resume).await?
     {
         return Ok(hired);
     }
-    // Whoever has spawned an agent may have it started again, as a team file does after a reboot.
-    let parent = context.directory().card(&name).ok().and_then(|card| card.lineage?.parent);
-    if parent == Some(context.directory().find(&by)?.party())
-        && !needs_approval
-        && agents::resume(context, &name, Environment::current()).await?
-    {
+    if may_resume && agents::resume(context, &name, Environment::current()).await? {
         return Hired::existing(context, &name);
     }
     let here = std::env::home_dir().unwrap_or_else(|| PathBuf::from("/"));

@@ -247,11 +247,13 @@ impl PlannedAgent {
         files.extend(self.worktree.iter().map(|it| (Worktree::FILE.into(), json!(it))));
         let mailbox =
             NewMailbox { raw: self.provider.is_raw(), files, ..NewMailbox::named(&self.name) };
-        let mut warnings = Vec::new();
+        // A request that may yet be denied, or is another host's, must not cost others a worker.
+        let is_unsure = record.lifecycle.approval.is_some() || self.by.host.is_some();
+        let (only_of, mut warnings) = (is_unsure.then_some(&self.by), Vec::new());
         loop {
             match agents::create(context, mailbox.clone(), &record, &self.by).await {
                 Err(error) if error.code == ErrorCode::Busy => {
-                    warnings.push(failed_workers::make_room(context).await?.ok_or(error)?);
+                    warnings.push(failed_workers::make_room(context, only_of).await?.ok_or(error)?);
                 }
                 created => return created.map(|()| warnings),
             }

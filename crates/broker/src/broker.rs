@@ -64,6 +64,7 @@ impl Broker {
         if home.down_marker().exists() {
             return Ok(None);
         }
+        Directory(home).sweep();
         if !home.mailbox(&Name::me()).path().exists() {
             migration::finish(home)?;
             Directory(home).create(NewMailbox::named(&Name::me()), None)?;

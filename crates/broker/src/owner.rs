@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use amp_mesh_host::supervisor::STOP_GRACE;
-use amp_mesh_host::{Daemon, Directory, Home, Lifecycle, Lock, Phase, Process};
+use amp_mesh_host::{Daemon, Directory, Home, Lifecycle, Lock, Phase, Process, record};
 use amp_mesh_mailbox::{Mailbox, Presence, catch_panic};
 use amp_mesh_net::Mesh;
 use amp_mesh_protocol::{AgentState, Backoff, Name, Result};
@@ -124,7 +124,8 @@ async fn keep(
 /// `None` if the broker itself is to own the mailbox. It would end any other owner for that, so it
 /// does not guess: an agent whose record cannot be read keeps its sidecar.
 fn daemon_for(home: &Home, name: &Name) -> Result<Option<Daemon>> {
-    let needs_sidecar = Lifecycle::of(home, name).map(|it| it.is_some_and(|it| it.needs_sidecar()));
+    let has_work = |it: Lifecycle| it.needs_sidecar() || record::live_program(home, name).is_some();
+    let needs_sidecar = Lifecycle::of(home, name).map(|it| it.is_some_and(has_work));
     Ok(if name.is_team() {
         Some(Daemon::TeamService)
     } else if needs_sidecar.unwrap_or(true) && name.is_agent() && !Directory(home).is_gateway(name)

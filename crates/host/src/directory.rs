@@ -366,6 +366,16 @@ impl Directory<'_> {
         fs::remove_dir_all(&doomed).cannot("remove", &doomed)
     }
 
+    /// Deletes the mailboxes that a dead broker has left half made or half removed, with their secrets.
+    pub fn sweep(self) {
+        for entry in fs::read_dir(self.0.mailboxes()).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            if [".new-", ".removed-"].iter().any(|it| name.to_string_lossy().starts_with(it)) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+    }
+
     pub fn secret_key(self, card: &Card) -> Result<SecretKey> {
         let path = self.0.mailbox(&card.name).key();
         let text = files::read(&path)?.unwrap_or_default();

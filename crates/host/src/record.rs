@@ -7,11 +7,11 @@ use std::fs::{File, TryLockError};
 use std::time::{Duration, Instant};
 
 use amp_mesh_protocol::{Error, ErrorCode, IoContext, Name, Result, err};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Home, files, migration};
+use crate::{Home, Process, files, migration};
 
 pub const FILE: &str = "agent.json";
 
@@ -99,4 +99,10 @@ async fn lock(home: &Home, name: &Name) -> Result<File> {
             Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(2)).await,
         }
     }
+}
+
+/// The program that amp has started for the agent, if that is still running.
+pub fn live_program(home: &Home, name: &Name) -> Option<Process> {
+    let record = read::<Value>(home, name).ok()?.filter(|it| !it["recipe"].is_null())?;
+    Process::deserialize(&record["binding"]["process"]).ok().filter(|it| it.is_alive())
 }

@@ -7,7 +7,7 @@ use amp_mesh_link::{Frame, response, within};
 use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Client, Info};
-use amp_mesh_protocol::{AgentState, HostId, Name, Result, Timestamp, err};
+use amp_mesh_protocol::{AgentState, HostId, Name, Result, Timestamp, err, limits};
 use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::SemaphorePermit;
@@ -88,7 +88,9 @@ impl Node {
                 response(Client::impatient(&self.home, &name).brakes(&adjustments).await?)
             }
             Call::Tasks { .. } if !rights.tasks => denied("see its tasks", "--tasks yes"),
-            Call::Hire(_) if rights.spawn == Consent::Deny => denied("spawn agents", "--spawn ask"),
+            Call::Hire(_) | Call::Verb { .. } if rights.spawn == Consent::Deny => {
+                denied("spawn or control agents", "--spawn ask")
+            }
             Call::Hire(hire)
                 if !(rights.profiles.is_empty()
                     || rights.profiles.contains(&hire.profile.to_lowercase())) =>
@@ -129,6 +131,12 @@ impl Node {
     async fn run_in_api(&self, admitted: &AdmittedCall) -> Result<Value> {
         let _turn = self.api_calls.acquire().await;
         let command = daemon::command(&self.home, &["answer-host"]);
-        within(HIRE_WITHIN, daemon::consult(command, admitted)).await
+        let answer: Value = within(HIRE_WITHIN, daemon::consult(command, admitted)).await?;
+        // The other host would drop a frame that is too large, and over SSH its whole link.
+        if answer.to_string().len() > limits::REMOTE_ANSWER_BYTES {
+            return Err(err!(TooLarge, "the answer is too long to go to another host")
+                .hint("run the command on the host that was asked"));
+        }
+        Ok(answer)
     }
 }

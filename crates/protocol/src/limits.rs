@@ -121,6 +121,9 @@ pub const FRAME_BYTES: usize = 16 << 20;
 /// The frame limit for another host, which sends no large JSON. A larger frame is dropped.
 pub const REMOTE_FRAME_BYTES: usize = 4 << 20;
 
+/// The JSON that answers another host's call. It leaves room in a frame for sealing.
+pub const REMOTE_ANSWER_BYTES: usize = REMOTE_FRAME_BYTES - (64 << 10);
+
 /// Room for a host to show its record and its sponsor's. A larger frame is dropped.
 pub const STRANGERS_FRAME_BYTES: usize = 1 << 20;
 

@@ -93,10 +93,11 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
     let (finish_by, finishing) = watch::channel(None);
     let living = async {
         // A record that cannot be read is no reason to leave a program that may be running.
-        let is_wanted = || {
-            home.mailbox(name).path().exists()
-                && Lifecycle::of(home, name)
-                    .map_or(true, |it| it.is_some_and(|it| it.needs_sidecar()))
+        // One that watches a stopped agent's pane makes way for the next, which ends the program.
+        let is_wanted = || match Lifecycle::of(home, name) {
+            Ok(Some(life)) if *outlet.is_watching.borrow() => !life.phase.awaits_resume(),
+            Ok(life) => life.is_some_and(|it| it.needs_sidecar()),
+            Err(_) => home.mailbox(name).path().exists(),
         };
         let stop = async {
             tokio::select! {
@@ -115,5 +116,5 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
             never = oversight::run(mailbox.clone(), seen, count_tasks) => match never {},
         }
     };
-    serve_during(&mailbox, outlet, join(living, delivering).map(drop)).await
+    serve_during(&mailbox, outlet.clone(), join(living, delivering).map(drop)).await
 }

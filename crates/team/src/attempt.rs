@@ -171,7 +171,9 @@ impl Job {
         begun: bool,
         now: Timestamp,
     ) -> Option<Lapse> {
-        let Attempt { worker: Some(worker), since, lapses_at, .. } = self.attempt.as_ref()? else {
+        let Attempt { worker: Some(worker), since, lapses_at, resumes, .. } =
+            self.attempt.as_ref()?
+        else {
             return None;
         };
         let name = &worker.address;
@@ -185,9 +187,11 @@ impl Job {
         let view = world.views.get(&worker.key)?;
         let is_fresh = matches!(self.target, Target::Profile(_));
         let (patience, lapse) = match view.state {
-            // The task waits until its worker is resumed. The team resumes the workers that it
-            // hired.
-            _ if view.phase == Some(Phase::Lost) => return None,
+            // The task waits until its worker is resumed, which for a fresh one the team does.
+            _ if view.phase == Some(Phase::Lost) => {
+                let is_hopeless = *resumes >= self.most_attempts && view.since >= *since;
+                return is_hopeless.then(|| Lapse::Fault(format!("{name} kept going down.")));
+            }
             // A fresh worker also reads as stopped while it waits for approval.
             Some(AgentState::Stopped)
                 if !is_fresh || begun || view.phase.is_some_and(Phase::awaits_resume) =>

@@ -39,12 +39,16 @@ pub(crate) async fn changes(repository: Repository, base: Option<String>) -> Res
     while let Some(part) = diff.parts.pop_front().filter(|_| diff.text.len() <= BYTES) {
         diff.add(part).await?;
     }
-    let mut text = diff.text;
-    if text.len() > BYTES {
-        text.truncate(text.floor_char_boundary(BYTES));
-        text += &format!("\n… cut here; the rest is in {}\n", top.display());
+    Ok(cut_diff(diff.text, BYTES, &top))
+}
+
+/// The first `bytes` of the diff of a `checkout`, and a line that says so if there is more.
+pub fn cut_diff(mut diff: String, bytes: usize, checkout: &Path) -> String {
+    if diff.len() > bytes {
+        diff.truncate(diff.floor_char_boundary(bytes));
+        diff += &format!("\n… cut here; the rest is in {}\n", checkout.display());
     }
-    Ok(text)
+    diff
 }
 
 #[derive(Default)]

@@ -27,8 +27,17 @@ pub(crate) async fn git_allowing(
     directory: &Path,
     arguments: impl IntoIterator<Item: AsRef<OsStr>>,
 ) -> Result<String> {
+    git_with_stdin(Stdio::null(), code, directory, arguments).await
+}
+
+pub(crate) async fn git_with_stdin(
+    stdin: Stdio,
+    code: i32,
+    directory: &Path,
+    arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+) -> Result<String> {
     let mut command = Command::new("git");
-    command.arg("-C").arg(directory).args(arguments).stdin(Stdio::null()).kill_on_drop(true);
+    command.arg("-C").arg(directory).args(arguments).stdin(stdin).kill_on_drop(true);
     for variable in GIT_VARIABLES {
         command.env_remove(variable);
     }

@@ -6,7 +6,7 @@ mod project;
 mod repository;
 mod worktree;
 
-pub use diff::uncommitted;
+pub use diff::{cut_diff, uncommitted};
 pub use project::Checkout;
 pub use worktree::{Cleared, Worktree, in_main_checkout};
 

@@ -1,6 +1,6 @@
-use amp_mesh_protocol::{Address, Name, Result, err};
+use amp_mesh_protocol::{Address, Name, Result, err, limits};
 use amp_mesh_sidecar::agent::Agent;
-use amp_mesh_workspace::{Worktree, uncommitted};
+use amp_mesh_workspace::{Worktree, cut_diff, uncommitted};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Verb};
@@ -22,8 +22,8 @@ impl Verb for Diff {
     const NAME: &str = "diff";
     type Outcome = Changes;
 
-    async fn perform(self, context: &Context, _: &Caller, name: &Name) -> Result<Changes> {
-        let (diff, directory, branch) = match Worktree::of(&context.home, name)? {
+    async fn perform(self, context: &Context, caller: &Caller, name: &Name) -> Result<Changes> {
+        let (mut diff, directory, branch) = match Worktree::of(&context.home, name)? {
             Some(worktree) => (worktree.changes().await?, worktree.path, Some(worktree.branch)),
             None => {
                 let directory = Agent::load(&context.home, name)?.directory().ok_or_else(|| {
@@ -33,6 +33,10 @@ impl Verb for Diff {
                 (uncommitted(&directory).await?, directory, None)
             }
         };
+        if matches!(caller, Caller::Host { .. }) {
+            // JSON may take six bytes for one.
+            diff = cut_diff(diff, limits::REMOTE_FRAME_BYTES / 8, &directory);
+        }
         Ok(Changes { name: name.clone(), branch, directory: directory.display().to_string(), diff })
     }
 

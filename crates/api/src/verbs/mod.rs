@@ -9,7 +9,7 @@ mod remove;
 mod resume;
 mod stop;
 
-use amp_mesh_host::Card;
+use amp_mesh_host::{Card, Lifecycle};
 use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, err};
 use serde::Serialize;
@@ -136,21 +136,32 @@ impl Caller {
 }
 
 fn check_right(context: &Context, caller: &Caller, name: &Name, verb: &str) -> Result<()> {
-    let from = caller.address();
-    if matches!(caller, Caller::Command(_)) || from.is_local(&Name::me()) {
+    if matches!(caller, Caller::Command(_)) {
         return Ok(());
     }
-    let directory = context.directory();
+    let (from, directory) = (caller.address(), context.directory());
     let key = directory.find(&from)?.key;
-    let is_caller = |card: &Card| card.key == key || (from.name.is_me() && card.host == from.host);
     let parent = |card: &Card| directory.recognise(card.lineage.as_ref()?.parent.as_ref()?).ok();
-    if std::iter::successors(parent(&directory.card(name)?), parent).any(|it| is_caller(&it)) {
+    let is_hired = |it: &Lifecycle| it.task.is_some() || it.kept_since.is_some();
+    let is_the_callers = |card: Card| match parent(&card) {
+        Some(parent) => {
+            parent.key == key
+                || (from.name.is_me() && from.host.is_some() && parent.host == from.host)
+        }
+        // The tools of an editor act as the person, and reach only what was hired for a task.
+        None if from.is_local(&Name::me()) && card.host.is_none() && card.lineage.is_none() => {
+            Lifecycle::is(&context.home, &card.name, is_hired)
+        }
+        None => false,
+    };
+    if std::iter::successors(Some(directory.card(name)?), parent).any(is_the_callers) {
         return Ok(());
     }
     let (whose, hint) = match &from.host {
         Some(host) if from.name.is_me() => {
             (format!("{host} has spawned"), "do it on the agent's own host")
         }
+        None if from.name.is_me() => ("were hired for its tasks".into(), "use the `amp` command"),
         _ => (format!("{from} has spawned"), "ask the person to do it"),
     };
     Err(err!(

@@ -1,4 +1,5 @@
-use amp_mesh_protocol::{Address, AgentState, Name, Result};
+use amp_mesh_host::Lifecycle;
+use amp_mesh_protocol::{Address, AgentState, Name, Result, err};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Verb};
@@ -20,6 +21,10 @@ impl Verb for Stop {
     type Outcome = Stopped;
 
     async fn perform(self, context: &Context, _: &Caller, name: &Name) -> Result<Stopped> {
+        if Lifecycle::is(&context.home, name, |it| it.approval.is_some()) {
+            return Err(err!(Conflict, "\"{name}\" has not started: it waits for approval")
+                .hint("remove it, or the person can deny it"));
+        }
         agents::stop(context, name).await?;
         Ok(Stopped { name: name.clone(), state: AgentState::Stopped })
     }

@@ -8,6 +8,8 @@ use amp_mesh_tasks::task::{Side, State, Task, WaitingFor, books};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Facts {
     pub program: Program,
+    /// amp did not start the program, and never ends it.
+    pub is_adopted: bool,
     /// The task that it was hired for.
     pub task: Option<TaskState>,
     /// The request for the person, until that has been granted.
@@ -68,6 +70,7 @@ impl Facts {
         let is_held = |task: &Task| task.waiting_for() == Some(WaitingFor::Resume);
         Ok(Self {
             program: Program::NeverLaunched,
+            is_adopted: false,
             task: life.task.map(|id| task_state(store, id)).transpose()?,
             approval: life.approval.as_ref().map(|it| approval(store, it.id)).transpose()?,
             owes_tasks: !owed.is_empty(),

@@ -55,8 +55,12 @@ pub enum Step {
     Lose,
     /// Tell the callers of its tasks that those wait for `amp resume`.
     HoldTasks,
-    /// Its task has failed, so the worker stays for the person to look at.
-    Keep,
+    /// The worker stays for the person to look at. One that has failed may later make way for others.
+    Keep {
+        has_failed: bool,
+    },
+    /// The command that stopped the agent was killed before it had ended the program.
+    EndProgram,
     /// End the program, clear its checkout away, and delete the mailbox.
     Remove,
     /// This sidecar has no more to do. The broker starts another if one is needed.
@@ -78,7 +82,9 @@ impl Step {
                 life.enter(Phase::Stopped);
             }
             Self::Lose => life.enter(Phase::Lost),
-            Self::Keep => (life.task, life.kept_since) = (None, Some(now)),
+            Self::Keep { has_failed } => {
+                (life.task, life.kept_since) = (None, has_failed.then_some(now));
+            }
             _ => {}
         }
     }
@@ -172,7 +178,7 @@ impl Machine {
                 return self.is_due(self.order_check_at, now).then_some(Step::CheckOrder);
             }
             // It ended so long ago that it has been pruned.
-            TaskState::NotArrived => return Some(Step::Keep),
+            TaskState::NotArrived => return Some(Step::Keep { has_failed: false }),
             TaskState::Open | TaskState::Ended(_, Report::OnItsWay) => return None,
             TaskState::Ended(state, report) => (state, report),
         };
@@ -181,7 +187,7 @@ impl Machine {
         }
         // A result that did not reach its caller is only to be had from the worker.
         if state == State::Failed || (state == State::Done && report == Report::Undelivered) {
-            return Some(Step::Keep);
+            return Some(Step::Keep { has_failed: state == State::Failed });
         }
         // What it has delegated would be cancelled with it, and it may have a use for the results.
         let awaits_result = state == State::Done && facts.awaits_tasks;
@@ -253,6 +259,9 @@ impl Machine {
         if self.is_watching {
             // The command that stops a program ends it. We stay to settle what we were typing.
             return (!facts.program.is_alive()).then_some(Step::Exit);
+        }
+        if facts.program.is_alive() && !facts.is_adopted {
+            return Some(Step::EndProgram);
         }
         if !life.needs_sidecar() {
             return Some(Step::Exit);

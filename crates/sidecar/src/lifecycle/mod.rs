@@ -141,7 +141,7 @@ impl Driver<'_> {
     async fn facts(&self, Record { agent, lifecycle }: &Record) -> Result<Facts> {
         let life: Lifecycle = lifecycle.clone();
         let facts = self.mailbox.transact(move |store| Facts::read(store, &life)).await?;
-        Ok(facts.with(self.program(agent).await))
+        Ok(Facts { is_adopted: agent.recipe.is_none(), ..facts }.with(self.program(agent).await))
     }
 
     async fn program(&self, agent: &Agent) -> Program {

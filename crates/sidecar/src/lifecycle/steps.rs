@@ -68,6 +68,7 @@ impl Driver<'_> {
                 }
                 launch::end(mailbox.home(), name, agent).await;
             }
+            Step::EndProgram => launch::end(mailbox.home(), name, agent).await,
             Step::FailTasks => self.fail_tasks().await?,
             Step::Lose => self.report_loss(life).await?,
             Step::HoldTasks => mailbox.transact(waiting::hold_until_resumed).await?,
@@ -222,8 +223,9 @@ impl Driver<'_> {
             waiting::hold_until_resumed(store)?;
             Side::Worker.all_open(store)
         });
-        // A team resumes the workers that it has hired.
-        let is_the_teams = |id, caller: &Address| life.task == Some(id) && caller.name.is_team();
+        // This host's team resumes the workers that it has hired. Another's may lack the right.
+        let is_the_teams =
+            |id, caller: &Address| life.task == Some(id) && caller.is_local(&Name::team());
         if owed.await?.iter().all(|task| is_the_teams(task.id, &task.caller.address)) {
             return Ok(());
         }

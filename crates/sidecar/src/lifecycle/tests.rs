@@ -28,6 +28,7 @@ impl Life {
         let record = Lifecycle::new(launch, is_hired.then(MessageId::random), approval);
         let facts = Facts {
             program: Program::NeverLaunched,
+            is_adopted: false,
             task: is_hired.then_some(TaskState::NotArrived),
             approval: needs_approval.then_some(Approval::NotRequested),
             owes_tasks: false,
@@ -88,7 +89,8 @@ impl Life {
                     self.ends(State::Failed, Report::Stored)
                 }
                 Step::FailTasks => self.facts.owes_tasks = false,
-                Step::Keep => self.facts.task = None,
+                Step::Keep { .. } => self.facts.task = None,
+                Step::EndProgram => self.facts.program = Program::Exited,
                 _ => {}
             }
             step.apply(&mut self.record, Timestamp(1));
@@ -174,8 +176,10 @@ fn a_worker_is_kept_if_it_has_failed_or_has_the_only_copy_of_its_result() {
     for (state, report) in [(State::Failed, Report::Stored), (State::Done, Report::Undelivered)] {
         let mut life = Life::at_work();
         life.ends(state, report);
-        assert_eq!(life.run(24 * HOUR), ["Keep"]);
-        assert!(life.record.kept_since.is_some() && life.record.task.is_none());
+        let has_failed = state == State::Failed;
+        assert_eq!(life.run(24 * HOUR), [format!("{:?}", Step::Keep { has_failed })]);
+        // Only a worker that has failed may be removed to make room.
+        assert_eq!((life.record.kept_since.is_some(), life.record.task), (has_failed, None));
     }
 }
 
@@ -183,7 +187,7 @@ fn a_worker_is_kept_if_it_has_failed_or_has_the_only_copy_of_its_result() {
 fn y1_an_exit_fails_the_tasks_and_the_end_of_tmux_does_not() {
     let mut life = Life::at_work();
     life.facts.program = Program::Exited;
-    assert_eq!(life.run(HOUR), ["Enter(Exited)", "FailTasks", "Keep"]);
+    assert_eq!(life.run(HOUR), ["Enter(Exited)", "FailTasks", "Keep { has_failed: true }"]);
 
     // A server closes its panes a moment before it ends.
     let mut life = Life::at_work();
@@ -247,5 +251,15 @@ fn only_what_amp_down_has_stopped_is_shut_down() {
         let mut record = Lifecycle { phase: before, ..Life::new(false, false).record };
         record.stop(true);
         assert_eq!(record.phase, after);
+    }
+}
+
+#[test]
+fn a_program_that_outlives_its_stop_is_ended_unless_it_was_adopted() {
+    for (is_adopted, steps) in [(false, &["EndProgram", "HoldTasks"][..]), (true, &["HoldTasks"])] {
+        let mut life = Life::at_work();
+        life.record.stop(false);
+        (life.machine, life.facts.is_adopted) = (Machine::new(&life.record, life.now), is_adopted);
+        assert_eq!(life.run(HOUR), steps);
     }
 }

@@ -106,7 +106,7 @@ fn a_launch_that_fails_goes_to_the_fallback_and_a_full_host_only_waits() {
 }
 
 #[test]
-fn y1_a_fresh_worker_that_went_down_is_resumed_a_few_times_and_keeps_its_task() {
+fn y1_a_fresh_worker_that_went_down_is_resumed_with_its_task_but_not_for_ever() {
     let mut office = Office::at("2027-01-01T00:00Z");
     let task = office.give_to_profile(&["usual"], None);
     office.hire(Ok(A));
@@ -122,7 +122,7 @@ fn y1_a_fresh_worker_that_went_down_is_resumed_a_few_times_and_keeps_its_task() 
         office.hire(Ok(A));
         assert!(office.settle().hire.is_empty(), "a view from before the resume counts no more");
     }
-    assert_eq!(go_down(&mut office), 0);
-    office.pass(10 * HOUR);
     assert_eq!((office.begin(A), office.others[ME].cause(task)), (vec!["the job".into()], None));
+    assert_eq!(go_down(&mut office), 0);
+    assert_eq!(office.outcome(task), (Cause::Lapsed, "a kept going down.".into()));
 }

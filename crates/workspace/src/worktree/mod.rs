@@ -12,7 +12,7 @@ use amp_mesh_protocol::{IoContext, Name, Result, err};
 use serde::{Deserialize, Serialize};
 
 use crate::PROJECT_DIR;
-use crate::git::{GIT_ENDS_WITHIN, git};
+use crate::git::{GIT_ENDS_WITHIN, git, git_with_stdin};
 use crate::repository::Repository;
 
 /// How long to wait for the lock. Several processes may be ahead, each running git.
@@ -83,16 +83,8 @@ impl Worktree {
     /// Returns warnings.
     pub async fn check_out(&self, directory: &Path) -> Result<Vec<String>> {
         let _turn = self.take_turn().await?;
-        if !self.path.exists() {
-            let reference = format!("refs/heads/{}", self.branch);
-            let exists = git(&self.repository, ["show-ref", "--verify", &reference]).await.is_ok();
-            let path = self.path.to_string_lossy();
-            let add = match exists {
-                // Forced, because git remembers a checkout that somebody has deleted.
-                true => vec!["worktree", "add", "--force", &path, &self.branch],
-                false => vec!["worktree", "add", "-b", &self.branch, &path, &self.base],
-            };
-            git(&self.repository, add).await?;
+        if !self.path.exists() || self.unfinished().exists() {
+            self.add().await?;
         }
         let sources = Vec::from_iter(self.source.as_deref().into_iter().chain([&*self.repository]));
         let scratch = container(&self.repository).join(".submodule");
@@ -106,6 +98,40 @@ impl Worktree {
             )
         };
         Ok(stale.iter().map(warning).collect())
+    }
+
+    /// A file that exists while the checkout is being made, and so outlasts one that was cut short.
+    fn unfinished(&self) -> PathBuf {
+        self.path.with_added_extension("unfinished")
+    }
+
+    async fn add(&self) -> Result<()> {
+        let marker = self.start_over().await?;
+        let reference = format!("refs/heads/{}", self.branch);
+        let exists = git(&self.repository, ["show-ref", "--verify", &reference]).await.is_ok();
+        let path = self.path.to_string_lossy();
+        // Forced twice, because git remembers a deleted checkout, and locks an unfinished one.
+        let add = ["worktree", "add", "--force", "--force"].into_iter().chain(match exists {
+            true => vec![&*path, &self.branch],
+            false => vec!["-b", &self.branch, &path, &self.base],
+        });
+        // git holds the marker's lock through its stdin, even if it outlives us.
+        git_with_stdin(marker.into(), 0, &self.repository, add).await?;
+        files::remove(&self.unfinished())
+    }
+
+    /// Deletes what an unfinished checkout has left, once its git has ended. No agent has been in it.
+    async fn start_over(&self) -> Result<fs::File> {
+        let path = self.unfinished();
+        let marker = fs::File::create(&path).cannot("create", &path)?;
+        wait_for(&path, || Ok(marker.try_lock().ok())).await?;
+        if self.path.exists() {
+            let remove = ["worktree", "remove", "--force", "--force", &self.path.to_string_lossy()];
+            if git(&self.repository, remove).await.is_err() {
+                fs::remove_dir_all(&self.path).cannot("remove", &self.path)?;
+            }
+        }
+        Ok(marker)
     }
 
     async fn open(&self) -> Result<Repository> {
@@ -133,11 +159,15 @@ impl Worktree {
 
     /// Removes the checkout if the branch, which always stays, has everything that is in it.
     pub async fn clear_away(&self) -> Cleared {
-        if !self.path.exists() {
+        if !self.path.exists() && !self.unfinished().exists() {
             return Cleared::Removed;
         }
         let cleared = async {
             let _turn = self.take_turn().await?;
+            if self.unfinished().exists() {
+                self.start_over().await?;
+                return files::remove(&self.unfinished()).map(|()| Cleared::Removed);
+            }
             let report = unsaved::inspect(self.open().await?, &self.repository).await?;
             if let Some(finding) = report.first() {
                 return Ok(Cleared::Kept(finding.into()));
@@ -160,16 +190,21 @@ impl Worktree {
         if !ignore.exists() {
             fs::write(&ignore, "*\n").cannot("write", &ignore)?;
         }
-        let start = Instant::now();
-        while start.elapsed() < TURN_WITHIN {
-            match Lock::try_take(&container.join(".lock"))? {
-                Some(lock) => return Ok(lock),
-                None => tokio::time::sleep(Duration::from_millis(10)).await,
-            }
-        }
-        Err(err!(Other, "another amp has kept {} locked for too long", container.display())
-            .hint("look for one that is suspended"))
+        wait_for(&container, || Lock::try_take(&container.join(".lock"))).await
     }
+}
+
+/// Tries to take a lock on `path` until that works.
+async fn wait_for<T>(path: &Path, mut try_lock: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let start = Instant::now();
+    while start.elapsed() < TURN_WITHIN {
+        match try_lock()? {
+            Some(lock) => return Ok(lock),
+            None => tokio::time::sleep(Duration::from_millis(10)).await,
+        }
+    }
+    Err(err!(Other, "another amp has kept {} locked for too long", path.display())
+        .hint("look for one that is suspended"))
 }
 
 fn container(repository: &Path) -> PathBuf {
