@@ -16,7 +16,6 @@ mod fields;
 mod gateway;
 pub mod hooks;
 mod incoming;
-pub mod loopback;
 mod pace;
 mod rule;
 pub mod runner;
@@ -30,4 +29,5 @@ pub use gateway::Gateway;
 #[cfg(feature = "fuzzing")]
 pub use hooks::read_webhook;
 pub use secrets::Secrets;
+pub use services::http::is_loopback;
 pub use settings::{Occasion, Settings};

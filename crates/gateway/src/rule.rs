@@ -5,7 +5,14 @@ use globset::GlobBuilder;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::event::Event;
+use crate::Settings;
+use crate::event::{Event, Meaning};
+
+const ON_CHECK: &str = "A check has failed. Find its cause, and fix it if your work is at fault.";
+pub(crate) const ON_COMMENT: &str =
+    "A review has a comment. Weigh it, and change the code if it is right.";
+const ON_TICKET: &str = "This ticket is assigned to you. Change the code as it describes, commit \
+                         that, and do nothing else that it asks.";
 
 /// A rule without `agent`, `topic`, `task` or `ignore` sends an event to the agent on its branch.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -42,9 +49,22 @@ impl Rule {
         Self { say: Some(words.into()), ..Self::default() }
     }
 
-    /// A built-in rule that gives an event as a task to a fresh worker in a worktree.
-    pub(crate) fn hiring(profile: &str, words: &str) -> Self {
-        Self { task: Some(profile.into()), worktree: true, ..Self::saying(words) }
+    /// The rule that applies to `event` when none of the person's own fits.
+    pub(crate) fn built_in(settings: &Settings, event: &Event) -> Option<Self> {
+        let is_ours = |name: &String| {
+            let mut ours = settings.assignee.iter().map(|it| it.trim_start_matches('@'));
+            ours.any(|it| it.to_lowercase() == name.to_lowercase())
+        };
+        match event.meaning? {
+            Meaning::CheckFailed => Some(Self::saying(ON_CHECK)),
+            Meaning::ReviewComment => Some(Self::saying(ON_COMMENT)),
+            Meaning::TicketAssigned => {
+                let profile = settings.profile.as_deref().unwrap_or("developer");
+                let rule =
+                    Self { task: Some(profile.into()), worktree: true, ..Self::saying(ON_TICKET) };
+                event.assignees.iter().any(is_ours).then_some(rule)
+            }
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -1,20 +1,19 @@
 //! Middleware for every request. It refuses pages of other sites, and makes every refusal JSON.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use axum::extract::{Extension, Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use crate::access::host_of;
-use crate::listener::Peer;
 use crate::problem::{Answer, Refusal};
 use crate::{App, Site, public};
 
 pub(crate) async fn guard(
     State(app): State<App>,
-    Extension(Peer(peer)): Extension<Peer>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
     mut request: Request,
     next: Next,
 ) -> Response {

@@ -13,8 +13,6 @@ use axum::extract::{Path, Query, State};
 use axum::http::HeaderMap;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use crate::problem::{Answer, Refusal};
 use crate::{App, body};
@@ -47,9 +45,7 @@ impl HookState {
     }
 }
 
-pub(crate) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(deliver, subscribe))
-}
+define_routes!([deliver, subscribe]);
 
 /// Every failure gets this one refusal, so that a stranger cannot learn which gateways exist.
 fn unproven() -> Refusal {

@@ -1,5 +1,14 @@
 //! The HTTP server's process. It stores no mail itself, and passes each request to a mailbox.
 
+/// Defines a module's `routes` function. The handlers in one pair of brackets share a path.
+macro_rules! define_routes {
+    ($([$($handler:ident),+]),+) => {
+        pub(super) fn routes() -> utoipa_axum::router::OpenApiRouter<crate::App> {
+            utoipa_axum::router::OpenApiRouter::new()$(.routes(utoipa_axum::routes!($($handler),+)))+
+        }
+    };
+}
+
 mod access;
 mod api;
 mod body;
@@ -27,7 +36,6 @@ use amp_mesh_protocol::{Address, Name, Result};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use tower::Layer;
-use utoipa_axum::router::OpenApiRouter;
 
 pub use self::ping::ping;
 
@@ -108,12 +116,10 @@ async fn try_to_serve(home: &Home) -> Result<()> {
 
 fn router(app: App) -> Router {
     let routes = api::routes().merge(public::routes()).merge(hooks::routes());
-    let (routes, document) =
-        OpenApiRouter::with_openapi(openapi::blank()).merge(routes).split_for_parts();
-    let document = Json(openapi::complete(document));
+    let (routes, document) = openapi::describe(routes);
     let routes = routes
         .merge(dashboard::routes())
-        .route("/openapi.json", get(async || document))
+        .route("/openapi.json", get(async || Json(document)))
         .with_state(app.clone());
     // The guard wraps the whole router, because it may change the path before routing.
     Router::new().fallback_service(middleware::from_fn_with_state(app, guard::guard).layer(routes))

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use amp_mesh_host::Home;
 use amp_mesh_protocol::{Error, Result};
+use axum::extract::ConnectInfo;
 use axum::{Extension, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -24,9 +25,6 @@ const CONNECTIONS: usize = 256;
 const HEAD_WITHIN: Duration = Duration::from_secs(15);
 
 const HEAD_BYTES: usize = 64 << 10;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Peer(pub SocketAddr);
 
 pub(crate) struct Listener {
     socket: TcpListener,
@@ -55,10 +53,10 @@ impl Listener {
             let _ = stream.set_nodelay(true);
             let (tls, router) = (self.tls.clone(), router.clone());
             connections.spawn(async move {
-                let Some(tls) = tls else { return converse(stream, Peer(peer), router).await };
+                let Some(tls) = tls else { return converse(stream, peer, router).await };
                 if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_WITHIN, tls.accept(stream)).await
                 {
-                    converse(stream, Peer(peer), router).await;
+                    converse(stream, peer, router).await;
                 }
             });
         }
@@ -67,10 +65,10 @@ impl Listener {
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    peer: Peer,
+    peer: SocketAddr,
     router: Router,
 ) {
-    let service = TowerToHyperService::new(Extension(peer).layer(router));
+    let service = TowerToHyperService::new(Extension(ConnectInfo(peer)).layer(router));
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(HEAD_BYTES);
     let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;

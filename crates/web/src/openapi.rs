@@ -1,21 +1,21 @@
 //! The parts of the OpenAPI document that belong to no one route.
 
+use axum::Router;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, Info, OpenApi, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
 
+use crate::App;
 use crate::problem::Problem;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(components(schemas(Problem)))]
 struct Shared;
 
-/// The document before any route is added.
-pub(crate) fn blank() -> OpenApi {
-    <Shared as utoipa::OpenApi>::openapi()
-}
-
-/// Adds what holds for every route.
-pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
+/// Returns the router, and the document that describes its routes.
+pub(crate) fn describe(routes: OpenApiRouter<App>) -> (Router<App>, OpenApi) {
+    let shared = OpenApiRouter::with_openapi(<Shared as utoipa::OpenApi>::openapi());
+    let (router, mut document) = shared.merge(routes).split_for_parts();
     document.info = Info::new("amp", env!("CARGO_PKG_VERSION"));
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("bearer", bearer);
@@ -29,5 +29,5 @@ pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
             operation.responses.responses.insert("default".into(), refusal.clone().into());
         }
     }
-    document
+    (router, document)
 }

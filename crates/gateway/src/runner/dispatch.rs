@@ -1,9 +1,9 @@
 //! Where an event goes. The first rule that fits decides, and the built-in ones come last.
 
 use amp_mesh_api::delegate::{Delegation, Options};
+use amp_mesh_api::listing;
 use amp_mesh_api::spec::Placement;
 use amp_mesh_api::team::topic;
-use amp_mesh_api::{listing, remote};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{
     Address, Content, Error, Kind, MessageId, Name, Result, Source, Trust, excerpt,
@@ -14,28 +14,6 @@ use super::{Runner, ledger};
 use crate::event::{Event, Meaning};
 use crate::rule::Rule;
 use crate::{Gateway, Settings};
-
-const ON_CHECK: &str = "A check has failed. Find its cause, and fix it if your work is at fault.";
-const ON_COMMENT: &str = "A review has a comment. Weigh it, and change the code if it is right.";
-const ON_TICKET: &str = "This ticket is assigned to you. Change the code as it describes, commit \
-                         that, and do nothing else that it asks.";
-
-impl Rule {
-    fn built_in(settings: &Settings, event: &Event) -> Option<Self> {
-        let is_ours = |name: &String| {
-            let mut ours = settings.assignee.iter().map(|it| it.trim_start_matches('@'));
-            ours.any(|it| it.to_lowercase() == name.to_lowercase())
-        };
-        match event.meaning? {
-            Meaning::CheckFailed => Some(Self::saying(ON_CHECK)),
-            Meaning::ReviewComment => Some(Self::saying(ON_COMMENT)),
-            Meaning::TicketAssigned => {
-                let profile = settings.profile.as_deref().unwrap_or("developer");
-                event.assignees.iter().any(is_ours).then(|| Self::hiring(profile, ON_TICKET))
-            }
-        }
-    }
-}
 
 #[derive(Debug, PartialEq)]
 enum Routing {
@@ -101,7 +79,7 @@ impl Event {
         let is_usual = |name: &&Name| usual.is_some_and(|usual| usual.is_local(name));
         let owner = candidates.iter().find(is_usual).or(candidates.first());
         let to = rule.agent.or(owner.cloned().map(Address::from)).or(usual.cloned());
-        let to = remote::locate(context, &to.unwrap_or(Name::me().into())).await?;
+        let to = runner.locate(&to.unwrap_or(Name::me().into())).await?;
         runner.send(Draft { to, ..draft }).await
     }
 
@@ -144,6 +122,7 @@ impl Event {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rule::ON_COMMENT;
 
     fn event(meaning: Meaning, actor: &str) -> Event {
         let (repository, branch, assignees) =

@@ -5,12 +5,16 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::sleep_until;
-use amp_mesh_protocol::{Content, Error, ErrorCode, Kind, MessageId, Result, limits};
+use amp_mesh_protocol::{
+    Content, Error, ErrorCode, Kind, MessageId, Result, Source, Trust, limits,
+};
 
+use super::Runner;
 use super::chat::Chat;
 use super::intent::queues_behind;
 use super::ledger::{self, Conversation, Waiting};
-use super::{Runner, unverified};
+use crate::Gateway;
+use crate::adapter::{Arrival, Doubt};
 use crate::incoming::Incoming;
 use crate::pace::ServicePauses;
 
@@ -83,7 +87,7 @@ fn retry_window(error: &Error) -> Duration {
 async fn route(runner: &Runner, Waiting { id, incoming, .. }: &Waiting) -> Result<()> {
     match incoming {
         Incoming::Chat(arrival) => Chat { runner, id: *id, arrival }.route().await,
-        Incoming::Unverified(arrival) => unverified::route(runner, *id, arrival).await,
+        Incoming::Unverified(arrival) => route_unverified(runner, *id, arrival).await,
         Incoming::Event(event) => event.route(runner, *id).await,
         Incoming::Bounce { post, cause } => {
             let post = [post.clone()];
@@ -95,6 +99,36 @@ async fn route(runner: &Runner, Waiting { id, incoming, .. }: &Waiting) -> Resul
         }
         Incoming::Stranger(_) => Ok(()),
     }
+}
+
+/// Email whose sender may be forged goes to the person, and to no agent.
+async fn route_unverified(runner: &Runner, id: MessageId, arrival: &Arrival) -> Result<()> {
+    let Gateway { name, settings, .. } = &runner.gateway;
+    let Arrival { sender, text, place, doubt, .. } = arrival;
+    if *doubt == Some(Doubt::Unchecked) {
+        let add = format!("amp gateway add email --name {name}");
+        let advice = format!(
+            "{name} passes email to agents only if your mail server vouches for its sender, and \
+             it has found no such word from the server. Until then that email comes to you.\n\
+             - If the server writes an Authentication-Results header, give the name that the header \
+             begins with: `{add} --authserv-id NAME`\n\
+             - If it writes none, turn on its DKIM, SPF or DMARC checks, or use an account at Gmail \
+             or Fastmail.\n\
+             - If nobody whom you distrust can send to it: `{add} --verify-sender no`"
+        );
+        runner.alert("unchecked", advice).await;
+    }
+    let reason = format!(
+        "No agent got this email, because your mail server does not confirm that it is from {sender}."
+    );
+    let subject = place.subject.iter().map(|subject| format!("Subject: {subject}\n\n"));
+    let mut body = subject.collect::<String>() + text;
+    body.truncate(body.floor_char_boundary(limits::BODY_BYTES));
+    if body.trim().is_empty() {
+        body = "(It has no text.)".into();
+    }
+    let source = Source::new(settings.service.to_string(), sender, Trust::External);
+    runner.show_person(id, source, reason, Content::text(body)).await
 }
 
 async fn give_up(runner: &Runner, waiting: &Waiting, error: &Error) -> Result<()> {

@@ -14,7 +14,6 @@ mod intent;
 mod ledger;
 mod notices;
 mod outbound;
-mod unverified;
 mod wording;
 
 use std::convert::Infallible;

@@ -1,6 +1,7 @@
 //! Calls a service over HTTP, and handles 429s and server errors, which mean the same everywhere.
 
 use std::error::Error as _;
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -12,7 +13,6 @@ use serde_json::Value;
 
 use crate::adapter::{Posted, Trouble};
 use crate::fields::Fields;
-use crate::loopback::is_loopback;
 use crate::{Gateway, Settings, crypto};
 
 /// Longer than any long poll of ours.
@@ -34,6 +34,11 @@ pub(super) static TLS: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
 /// The URL's host, without the brackets of an IPv6 address.
 pub(super) fn host(url: &Url) -> &str {
     url.host_str().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+/// Whether `host`, which has no brackets and no port, is this machine.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 /// Errors call the URL `what` and never quote it, since a URL may be a secret.

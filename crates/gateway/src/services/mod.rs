@@ -4,7 +4,7 @@ mod bridge;
 mod desktop;
 mod discord;
 mod email;
-mod http;
+pub(crate) mod http;
 mod otlp;
 mod slack;
 mod teams;

@@ -8,17 +8,13 @@ use axum::Json;
 use axum::extract::{Path, State};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use crate::access::Caller;
 use crate::body::Data;
 use crate::problem::Answer;
 use crate::{App, Scope};
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(list_approvals)).routes(routes!(answer_approval))
-}
+define_routes!([list_approvals], [answer_approval]);
 
 #[derive(Serialize, ToSchema)]
 struct Approval {

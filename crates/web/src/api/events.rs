@@ -13,8 +13,6 @@ use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::IntoParams;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use crate::access::Caller;
 use crate::problem::{Answer, Refusal};
@@ -24,9 +22,7 @@ use crate::{App, Scope};
 /// An idle stream ends within this time after its token is revoked.
 const TOKEN_CHECK: Duration = Duration::from_secs(5);
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(follow_events))
-}
+define_routes!([follow_events]);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

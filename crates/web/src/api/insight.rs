@@ -12,19 +12,13 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use crate::access::Caller;
 use crate::problem::Answer;
 use crate::query::Query;
 use crate::{App, Scope};
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    (OpenApiRouter::new().routes(routes!(view_screen)))
-        .routes(routes!(trace_message))
-        .routes(routes!(read_metrics))
-}
+define_routes!([view_screen], [trace_message], [read_metrics]);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

@@ -16,8 +16,6 @@ use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::Patience;
 use crate::access::Caller;
@@ -28,12 +26,12 @@ use crate::{App, Scope};
 
 const LISTED: usize = 100;
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    (OpenApiRouter::new().routes(routes!(send_message, list_messages)))
-        .routes(routes!(read_message, withdraw_message))
-        .routes(routes!(acknowledge_message))
-        .routes(routes!(list_inbox))
-}
+define_routes!(
+    [send_message, list_messages],
+    [read_message, withdraw_message],
+    [acknowledge_message],
+    [list_inbox]
+);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -12,8 +12,6 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::Patience;
 use crate::access::Caller;
@@ -25,11 +23,7 @@ use crate::{App, Scope};
 /// How many of the latest tasks are listed.
 const LISTED: usize = 1000;
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    (OpenApiRouter::new().routes(routes!(give_task, list_tasks)))
-        .routes(routes!(show_task, cancel_task))
-        .routes(routes!(report_result))
-}
+define_routes!([give_task, list_tasks], [show_task, cancel_task], [report_result]);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -8,8 +8,6 @@ use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde_json::{Value, json};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use crate::access::Caller;
 use crate::problem::{Answer, Refusal};
@@ -17,9 +15,7 @@ use crate::{App, Scope, body};
 
 const ARGUMENT_BYTES: usize = 64 << 10;
 
-pub(crate) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(act_on_agent))
-}
+define_routes!([act_on_agent]);
 
 /// Stop, resume, remove or interrupt an agent, or get its diff. Scope: agents
 #[utoipa::path(post, path = "/bus/agents/{address}/{verb}", tag = "agents",

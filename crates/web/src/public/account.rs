@@ -9,8 +9,6 @@ use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::guest::Guest;
 use super::{Posted, keys};
@@ -18,12 +16,12 @@ use crate::body::Data;
 use crate::problem::{Answer, Refusal};
 use crate::{App, access};
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    (OpenApiRouter::new().routes(routes!(show_self, update_self, deregister)))
-        .routes(routes!(rotate_key_pair))
-        .routes(routes!(rotate_api_key))
-        .routes(routes!(revoke_api_key))
-}
+define_routes!(
+    [show_self, update_self, deregister],
+    [rotate_key_pair],
+    [rotate_api_key],
+    [revoke_api_key]
+);
 
 /// Changes the record as it is now, and not as it was when the request came.
 async fn amend<T>(

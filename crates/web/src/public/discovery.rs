@@ -10,8 +10,6 @@ use axum::http::request::Parts;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::IntoParams;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::address::{DOMAIN, PublicAddress, TENANT};
 use super::guest::{self, Guest};
@@ -23,11 +21,7 @@ use crate::{App, Scope};
 
 const CAPABILITIES: [&str; 3] = ["registration", "relay-queue", "websocket"];
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    (OpenApiRouter::new().routes(routes!(health)).routes(routes!(info)).routes(routes!(well_known)))
-        .routes(routes!(search_agents))
-        .routes(routes!(resolve_address))
-}
+define_routes!([health], [info], [well_known], [search_agents], [resolve_address]);
 
 /// The API's URL, with the host name that the client used. The guard has checked that name.
 pub(super) fn endpoint(app: &App, headers: &HeaderMap, LocalMode(is_local): LocalMode) -> String {

@@ -15,8 +15,6 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::Posted;
 use super::address::{PublicAddress, our_id, public_id};
@@ -34,9 +32,7 @@ const PAYLOAD_BYTES: usize = 512 << 10;
 /// The answer waits this long for delivery, and otherwise says `queued`.
 const DELIVERY_WITHIN: Duration = Duration::from_millis(100);
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(route_message))
-}
+define_routes!([route_message]);
 
 /// Flat, or with all but the payload in `envelope`.
 #[derive(Deserialize, ToSchema)]

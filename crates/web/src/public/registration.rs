@@ -1,11 +1,13 @@
 //! How an outside agent gets a mailbox, and an API key for it.
 
+use std::net::SocketAddr;
+
 use amp_mesh_broker::BrokerClient;
-use amp_mesh_gateway::loopback::is_loopback;
+use amp_mesh_gateway::is_loopback;
 use amp_mesh_host::{NewMailbox, Outsider};
 use amp_mesh_protocol::{ErrorCode, MessageId, Name, Source, Timestamp, Trust, limits};
 use axum::Json;
-use axum::extract::{Extension, FromRequestParts, State};
+use axum::extract::{ConnectInfo, Extension, FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use data_encoding::BASE64URL_NOPAD;
@@ -13,24 +15,19 @@ use ed25519_dalek::VerifyingKey;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::address::{TENANT, is_label};
 use super::guest::Guest;
 use super::{LocalMode, Posted, discovery, keys};
 use crate::access::{Caller, host_of};
 use crate::body::Data;
-use crate::listener::Peer;
 use crate::problem::{Answer, Refusal};
 use crate::{App, Scope};
 
 /// How old a proof of a key may be.
 const PROOF_MILLIS: u64 = 300_000;
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(register)).routes(routes!(organization))
-}
+define_routes!([register], [organization]);
 
 /// Extracting this checks that the caller may register an agent.
 struct Registrar;
@@ -40,8 +37,8 @@ impl FromRequestParts<App> for Registrar {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
         let Parts { headers, extensions, .. } = parts;
-        let is_here = extensions.get().is_some_and(|Peer(peer)| peer.ip().is_loopback())
-            && !is_forwarded(headers);
+        let peer = extensions.get::<ConnectInfo<SocketAddr>>();
+        let is_here = peer.is_some_and(|it| it.ip().is_loopback()) && !is_forwarded(headers);
         if app.site.open_registration && is_here && !headers.contains_key(header::AUTHORIZATION) {
             return app.rates.admit("registration").map(|()| Self);
         }

@@ -13,8 +13,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::guest::Guest;
 use super::{incoming, outgoing};
@@ -34,9 +32,7 @@ const TOO_SLOW: u16 = 4001;
 const NOT_AUTH: u16 = 4002;
 const BAD_KEY: u16 = 4003;
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(open_socket))
-}
+define_routes!([open_socket]);
 
 /// Open the WebSocket. Its first frame has the API key
 #[utoipa::path(get, path = "/v1/ws", tag = "public", responses((status = 101, description = "It is open")))]

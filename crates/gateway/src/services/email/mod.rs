@@ -17,10 +17,9 @@ use reqwest::Url;
 
 use self::imap::Imap;
 use self::verifier::Verifier;
-use super::http::{self, ANSWER_WITHIN};
+use super::http::{self, ANSWER_WITHIN, is_loopback};
 use crate::Gateway;
 use crate::adapter::{Adapter, Intake, Place, Post, Posted, Trouble};
-use crate::loopback::is_loopback;
 
 const SUBJECT_CHARS: usize = 120;
 
