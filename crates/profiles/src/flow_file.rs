@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use amp_mesh_protocol::{Error, IoContext, Name, Result, err};
 use amp_mesh_team::schedule::cao;
 
-use crate::front_matter::{self, Document, Place, spelling};
+use crate::front_matter::{self, Place, spelling};
 use crate::text;
 
 const FORMAT_HINT: &str =
@@ -33,7 +33,7 @@ impl FlowFile {
             return Err(err!(BadConfig, "{label}, line 1: no `---` starts the front matter")
                 .hint(FORMAT_HINT));
         }
-        let Document { mut fields, body } = front_matter::split(&label, &whole, FORMAT_HINT)?;
+        let (mut fields, body) = front_matter::split(&label, &whole, FORMAT_HINT)?;
         let (provider, script) = (fields.text("provider")?, fields.text("script")?);
         let mut required = |key: &str| {
             let missing = err!(BadConfig, "{label}, line 1: the front matter has no `{key}`");

@@ -8,8 +8,10 @@ use amp_mesh_host::files;
 use amp_mesh_protocol::{Error, ErrorCode, Result};
 use minijinja::Environment;
 use minijinja::value::{Serde, Value};
+use serde::Serialize;
 
 use super::filters::invalid;
+use super::template::Template;
 use crate::programs::Invocation;
 
 /// The files and variables that a template has asked for. They are not written or set yet.
@@ -29,24 +31,18 @@ impl Wishes {
     }
 }
 
-pub(super) struct Effects {
-    directory: PathBuf,
-    program: Invocation,
-    wishes: Arc<Mutex<Wishes>>,
-}
-
-impl Effects {
-    /// Files go below `directory`, and `run` adds arguments to `program`.
-    pub(super) fn new(directory: &Path, program: Invocation) -> Self {
-        Self { directory: directory.into(), program, wishes: Arc::default() }
-    }
-
-    pub(super) fn into_wishes(self) -> Wishes {
-        std::mem::take(&mut self.wishes.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    pub(super) fn add_to(&self, environment: &mut Environment) {
-        let (directory, wishes) = (self.directory.clone(), self.wishes.clone());
+impl Template {
+    /// Renders a template that may have effects. Its files are to go below `directory`, and its
+    /// `run` adds arguments to `program`.
+    pub(super) fn render_with_effects(
+        &self,
+        variables: &impl Serialize,
+        directory: &Path,
+        program: Invocation,
+    ) -> Result<(String, Wishes)> {
+        let mut environment = Environment::new();
+        let gathered = Arc::new(Mutex::new(Wishes::default()));
+        let (directory, wishes) = (directory.to_owned(), gathered.clone());
         environment.add_function("file", move |name: &str, text: String| {
             if name.split('/').any(|part| matches!(part, "" | "." | "..")) {
                 return Err(invalid(format!("{name:?} cannot name a file")));
@@ -55,18 +51,20 @@ impl Effects {
             wishes.lock().map_err(invalid)?.files.insert(path.clone(), text);
             Ok(path.display().to_string())
         });
-        let wishes = self.wishes.clone();
+        let wishes = gathered.clone();
         environment.add_function("export", move |name: String, value: String| {
             wishes.lock().map_err(invalid)?.variables.insert(name, value);
             Ok::<_, minijinja::Error>(())
         });
-        let program = self.program.clone();
         environment.add_function("run", move |args: Vec<String>| {
             program.run(&args).map(|outcome| Value::from(Serde(outcome))).map_err(carry)
         });
         environment.add_function("fail", |message: String, hint: String| -> Result<(), _> {
             Err(carry(Error::new(ErrorCode::LaunchFailed, message).hint(hint)))
         });
+        let text = self.render(environment, variables)?;
+        let mut wishes = gathered.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok((text, std::mem::take(&mut wishes)))
     }
 }
 

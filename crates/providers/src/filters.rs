@@ -27,7 +27,7 @@ pub(super) fn add_to(environment: &mut Environment) {
     environment.add_filter("merge", merge);
     environment.add_filter("option", option);
     environment.add_filter("options", options);
-    environment.add_filter("without", without);
+    environment.add_filter("without", |args, flags: Rest<String>| without_flags(args, &flags));
     environment.add_filter("matches", matches);
     environment.add_filter("substitute", substitute);
     environment.add_filter("after", after);
@@ -199,10 +199,6 @@ fn option(args: Vec<String>, flag: &str) -> Option<String> {
 
 fn options(args: Vec<String>, flags: Rest<String>) -> Vec<String> {
     flags.iter().flat_map(|flag| split_off(args.clone(), flag).0).collect()
-}
-
-fn without(args: Vec<String>, flags: Rest<String>) -> Vec<String> {
-    without_flags(args, &flags)
 }
 
 /// `args` without any of `flags` and their values.

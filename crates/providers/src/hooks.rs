@@ -1,12 +1,11 @@
 //! Translates a program's hook events into what amp needs to know.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use amp_mesh_protocol::one_line;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::situation::readable;
 use super::template::Template;
@@ -179,15 +178,10 @@ impl Hooks {
     }
 
     fn transcript_of(&self, call: HookCall) -> Option<String> {
-        #[derive(Serialize)]
-        struct Variables<'a> {
-            payload: &'a Value,
-            env: BTreeMap<String, String>,
-        }
         let Some(template) = &self.transcript else {
             return field(call, &self.transcript_field).map(Into::into);
         };
-        template.text(&Variables { payload: call.payload, env: readable(std::env::vars_os()) }).ok()
+        template.text(&json!({"payload": call.payload, "env": readable(std::env::vars_os())})).ok()
     }
 
     /// What the hook command prints for `call`.

@@ -1,4 +1,4 @@
-//! Turns the name of a key in a keymap, such as `ctrl+enter`, into what a terminal sends for it.
+//! The keys that a provider names, such as `ctrl+enter`, and what a terminal sends for each.
 //!
 //! tmux sends Ctrl+J as a line feed and Shift+Enter as a plain Enter, which programs cannot tell
 //! from Enter. So a key with a modifier goes in the `CSI u` form of the kitty keyboard protocol.
@@ -10,6 +10,37 @@ const SUPER: u8 = 8;
 
 /// The numbers of F1 to F12 in `CSI n ~`.
 const FUNCTION_KEYS: [u8; 12] = [11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 23, 24];
+
+/// A key to press.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Key {
+    /// tmux's name for the key.
+    Named(String),
+    /// The bytes that a terminal sends for the key.
+    Bytes(String),
+}
+
+impl Key {
+    /// Enter and Esc go by name, so that tmux sends them as the program has asked.
+    pub(crate) fn from_bytes(bytes: String) -> Self {
+        match bytes.as_str() {
+            "\r" => Self::Named("Enter".into()),
+            "\x1b" => Self::Named("Escape".into()),
+            _ => Self::Bytes(bytes),
+        }
+    }
+
+    /// The bytes that a plain terminal sends for the key. `None` for a name that we do not know.
+    pub fn bytes(&self) -> Option<String> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes.clone()),
+            Self::Named(name) if name.chars().count() == 1 => Some(name.clone()),
+            Self::Named(name) => encode(
+                &name.replace("BSpace", "backspace").replace("C-", "ctrl+").replace("M-", "alt+"),
+            ),
+        }
+    }
+}
 
 /// `None` for a name that we do not know.
 pub(crate) fn encode(name: &str) -> Option<String> {

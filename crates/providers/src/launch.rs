@@ -7,7 +7,7 @@ use amp_mesh_protocol::{Result, err};
 use serde::Serialize;
 
 use super::Provider;
-use super::effects::{Effects, Wishes};
+use super::effects::Wishes;
 use super::hooks::Conversation;
 use super::role::Role;
 use super::support::OUR_SERVER;
@@ -62,8 +62,7 @@ impl Provider {
     /// The program and its arguments, and the files and variables that go with them.
     pub fn plan(&self, context: &LaunchContext) -> Result<Plan> {
         let Self { name, settings, .. } = self;
-        let effects = Effects::new(context.files, context.surroundings.with(&settings.program));
-        let args = match &settings.launch {
+        let (args, wishes) = match &settings.launch {
             Some(template) => {
                 let mut role = context.role.clone();
                 role.mcp_servers.remove(OUR_SERVER);
@@ -74,19 +73,22 @@ impl Provider {
                     tool_timeout: self.tool_timeout().map(|timeout| timeout.as_secs()),
                     env: context.surroundings.readable_variables(),
                 };
-                template.split(&template.render(&variables, Some(&effects))?)?
+                let program = context.surroundings.with(&settings.program);
+                let (text, wishes) =
+                    template.render_with_effects(&variables, context.files, program)?;
+                (template.split(&text)?, wishes)
             }
             None if context.model.is_some() => {
                 return Err(err!(Usage, "the {name} provider cannot choose a model")
                     .hint("give the program's own flag for that after `--`"));
             }
-            None => context.args.to_vec(),
+            None => (context.args.to_vec(), Wishes::default()),
         };
         let command: Vec<String> = settings.program.iter().cloned().chain(args).collect();
         if command.is_empty() {
             return Err(err!(Usage, "the {name} provider names no program")
                 .hint("give the command after `--`"));
         }
-        Ok(Plan { command, wishes: effects.into_wishes() })
+        Ok(Plan { command, wishes })
     }
 }

@@ -7,7 +7,6 @@ mod effects;
 mod filters;
 mod hooks;
 mod input_box;
-mod key;
 mod keymap;
 mod keystrokes;
 mod launch;
@@ -44,8 +43,8 @@ use amp_mesh_protocol::Result;
 
 pub use self::effects::Wishes;
 pub use self::hooks::{Conversation, HookCall, Hooks, Occasion, Report};
-pub use self::key::Key;
 pub use self::keymap::KeyAction;
+pub use self::keystrokes::Key;
 pub use self::launch::{LaunchContext, Plan};
 pub use self::permissions::{Permissions, SettingPatterns};
 pub use self::plain::Patterns;

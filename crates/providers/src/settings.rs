@@ -145,41 +145,14 @@ impl Settings {
         if self.launch.is_some() {
             (base.role, base.plugin) = (None, None);
         }
-        Self {
-            extends: None,
-            program: self.program.or(base.program),
-            tested: self.tested.or(base.tested),
-            launch: self.launch.or(base.launch),
-            prompt_flags: self.prompt_flags.or(base.prompt_flags),
-            role: self.role.or(base.role),
-            setup: self.setup.or(base.setup),
-            unset_env: self.unset_env.or(base.unset_env),
-            aliases: self.aliases.or(base.aliases),
-            mcp: self.mcp.or(base.mcp),
-            tool_timeout: self.tool_timeout.or(base.tool_timeout),
-            answers_in_place: self.answers_in_place.or(base.answers_in_place),
-            hooks: self.hooks.or(base.hooks),
-            hooks_off: self.hooks_off.or(base.hooks_off),
-            transcript: self.transcript.or(base.transcript),
-            running: self.running.or(base.running),
-            refusal: self.refusal.or(base.refusal),
-            keymap: self.keymap.or(base.keymap),
-            signs: self.signs.or(base.signs),
-            delivery: self.delivery.or(base.delivery),
-            plugin: self.plugin.or(base.plugin),
-            interrupt_keys: self.interrupt_keys.or(base.interrupt_keys),
-            raw: self.raw.or(base.raw),
-            bracketed_paste: self.bracketed_paste.or(base.bracketed_paste),
-            settle: self.settle.or(base.settle),
-            erase_key: self.erase_key.or(base.erase_key),
-            erase_once: self.erase_once.or(base.erase_once),
-            defuse: self.defuse.or(base.defuse),
-            idle: self.idle.or(base.idle),
-            busy: self.busy.or(base.busy),
-            blocked: self.blocked.or(base.blocked),
-            shape: self.shape.or(base.shape),
-            other_box: self.other_box.or(base.other_box),
-            rule: self.rule.or(base.rule),
+        macro_rules! own_or_base {
+            ($($key:ident)+) => { Self { extends: None, $($key: self.$key.or(base.$key)),+ } };
+        }
+        own_or_base! {
+            program tested launch prompt_flags role setup unset_env aliases mcp tool_timeout
+            answers_in_place hooks hooks_off transcript running refusal keymap signs delivery plugin
+            interrupt_keys raw bracketed_paste settle erase_key erase_once defuse idle busy blocked
+            shape other_box rule
         }
     }
 

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use amp_mesh_protocol::{Result, err};
 use serde::{Deserialize, Serialize};
 
-use super::effects::Effects;
 use super::template::Template;
 use crate::programs::Invocation;
 
@@ -78,9 +77,8 @@ impl Setup<'_> {
     }
 
     fn perform(&self, template: &Template) -> Result<()> {
-        let effects = Effects::new(&self.files, self.program.clone());
-        let text = template.render(&self.variables(), Some(&effects))?;
-        let wishes = effects.into_wishes();
+        let (text, wishes) =
+            template.render_with_effects(&self.variables(), &self.files, self.program.clone())?;
         wishes.write_files()?;
         let mut program = self.program.clone();
         program.variables.extend(wishes.variables.iter().map(|(k, v)| (k.into(), v.into())));

@@ -7,7 +7,6 @@ use minijinja::{Environment, UndefinedBehavior};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::effects::Effects;
 use super::{filters, mistakes};
 
 /// A template, kept as text because a sidecar has no use for a compiled one.
@@ -46,7 +45,7 @@ impl Template {
 
     /// The result, trimmed, of a template that can only read.
     pub(super) fn text(&self, variables: &impl Serialize) -> Result<String> {
-        self.render(variables, None)
+        self.render(Environment::new(), variables)
     }
 
     /// Whether a template that asks a question gives `true`. `None` if it cannot be rendered.
@@ -56,13 +55,11 @@ impl Template {
 
     pub(super) fn render(
         &self,
+        mut environment: Environment,
         variables: &impl Serialize,
-        effects: Option<&Effects>,
     ) -> Result<String> {
-        let mut environment = Environment::new();
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
         filters::add_to(&mut environment);
-        effects.inspect(|effects| effects.add_to(&mut environment));
         let text = environment.render_str(self.source.get_ref(), Serde(variables));
         Ok(text.map_err(|error| self.failed(&error))?.trim().to_owned())
     }

@@ -14,11 +14,6 @@ pub(crate) use self::field::{Field, Fields, spelling};
 pub(crate) use self::place::Place;
 use crate::text::NO_BREAK_SPACE;
 
-pub(crate) struct Document<'a> {
-    pub fields: Fields,
-    pub body: &'a str,
-}
-
 pub(crate) fn is_in(text: &str) -> bool {
     text.trim_start().lines().next().is_some_and(is_fence)
 }
@@ -27,10 +22,14 @@ fn is_fence(line: &str) -> bool {
     line.trim_end().len() >= 3 && line.trim_end().bytes().all(|byte| byte == b'-')
 }
 
-/// Parses the front matter of `text`. `hint` is attached to each error about the file.
-pub(crate) fn split<'a>(file: &str, text: &'a str, hint: &'static str) -> Result<Document<'a>> {
+/// Returns the fields of the front matter, and the body. Each error about the file gets `hint`.
+pub(crate) fn split<'a>(
+    file: &str,
+    text: &'a str,
+    hint: &'static str,
+) -> Result<(Fields, &'a str)> {
     if !is_in(text) {
-        return Ok(Document { fields: Fields::default(), body: text });
+        return Ok((Fields::default(), text));
     }
     let lines: Vec<&str> = text.split_inclusive('\n').collect();
     let place = |line: usize| Place { file: file.into(), line, key: key_at(&lines, line), hint };
@@ -71,7 +70,7 @@ pub(crate) fn split<'a>(file: &str, text: &'a str, hint: &'static str) -> Result
     keys.sort_by_key(|field| field.place.line);
     let mut fields = Fields::default();
     keys.into_iter().try_for_each(|field| fields.insert(&field.place.key.clone(), field))?;
-    Ok(Document { fields, body })
+    Ok((fields, body))
 }
 
 /// Claude Code writes a description as it is, colons and all, which is not YAML.

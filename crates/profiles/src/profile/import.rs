@@ -51,7 +51,7 @@ fn seems_a_profile(file: &Path, depth: usize) -> bool {
         return !is_named("readme");
     };
     let document = front_matter::split("", &text, "");
-    let is_flow = document.is_ok_and(|mut it| it.fields.take("agent_profile").is_some());
+    let is_flow = document.is_ok_and(|(fields, _)| fields.get("agent_profile").is_some());
     let has_keys = front_matter::is_in(&text) || stray_keys::check("", &text, &text).is_err();
     (has_keys || depth == 0 || is_named("agent"))
         && !(is_flow || is_named("readme") || is_named("skill"))

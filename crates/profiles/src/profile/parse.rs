@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::tools::Tools;
 use super::{Profile, Scope, name, servers, stray_keys};
-use crate::front_matter::{self, Document, Field, Fields, spelling};
+use crate::front_matter::{self, Field, Fields, spelling};
 
 const FORMAT_HINT: &str =
     "docs/profiles.md describes the format, and `amp profile show developer` prints one that works";
@@ -43,7 +43,7 @@ impl Profile {
         if text.trim().is_empty() && scope != Scope::BuiltIn {
             return Err(err!(BadConfig, "{label} is empty").hint(FORMAT_HINT));
         }
-        let Document { mut fields, body } = front_matter::split(&label, &text, FORMAT_HINT)?;
+        let (mut fields, body) = front_matter::split(&label, &text, FORMAT_HINT)?;
         stray_keys::check(&label, &text, body)?;
         ALIASES.iter().try_for_each(|(alias, key)| fields.alias(alias, key))?;
 
