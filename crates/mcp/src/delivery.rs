@@ -56,7 +56,7 @@ impl Server {
         let mut server = self.clone();
         server.tracking.shown = Arc::default();
         let call = ToolCallContext::new(&server, parameters, request);
-        let answer = Self::tool_router().call(call).await;
+        let answer = crate::tools().call(call).await;
 
         let mail = std::mem::take(&mut *lock(&server.tracking.shown));
         let is_awaited = lock(calls).is_awaited(&token);

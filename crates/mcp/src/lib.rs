@@ -7,10 +7,8 @@ mod delivery;
 mod mail;
 mod team;
 mod transport;
-mod verbs;
 mod work;
 
-use rmcp::handler::server::router::tool::ToolRouter;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -20,12 +18,12 @@ use amp_mesh_api::team::{TeamClient, role, usual_host};
 use amp_mesh_api::{format, listing};
 use amp_mesh_host::Home;
 use amp_mesh_profiles::profile::Library;
-use amp_mesh_protocol::{Error, Name, Result, err};
+use amp_mesh_protocol::{Error, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, handshake, identity};
 use amp_mesh_sidecar::launch;
-use rmcp::handler::server::wrapper::Parameters;
+use rmcp::handler::server::router::tool::ToolRouter;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    CallToolRequestParams, CallToolResponse, ContentBlock, Implementation, IntoContents,
     ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
@@ -34,11 +32,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::delivery::Tracking;
-use self::mail::{Inbox, ReadMessage, SendMessage};
-use self::team::{Board, Note, Pause, Reserve, Schedule, Subscribe};
 pub use self::transport::{answer_http, serve};
-use self::verbs::Control;
-use self::work::{Assign, CancelTask, Done, Handoff, Wait};
 
 /// The most agents, and the most profiles, in one answer.
 const LISTED: usize = 100;
@@ -53,120 +47,7 @@ struct Server {
     tracking: Tracking,
 }
 
-#[tool_router]
-impl Server {
-    /// Send a message or a question. To await the answer, end your turn: it comes as a prompt, and your task waits.
-    #[tool]
-    async fn send_message(&self, Parameters(arguments): Parameters<SendMessage>) -> CallToolResult {
-        answer(self.send(arguments).await)
-    }
-
-    /// Read a message's exact text, a page at a time. One that is read is not typed to you again.
-    #[tool(annotations(read_only_hint = true))]
-    async fn read_message(&self, Parameters(arguments): Parameters<ReadMessage>) -> CallToolResult {
-        answer(self.read(arguments).await)
-    }
-
-    /// List the mail that waits for you. Changes nothing.
-    #[tool(annotations(read_only_hint = true))]
-    async fn inbox(&self, Parameters(Inbox { offset }): Parameters<Inbox>) -> CallToolResult {
-        answer(self.list_inbox(offset.unwrap_or(0)).await)
-    }
-
-    /// The running agents with their states, their roles, and the profiles of fresh workers.
-    #[tool(annotations(read_only_hint = true))]
-    async fn list_agents(&self) -> CallToolResult {
-        answer(self.roster().await)
-    }
-
-    /// Give a task and wait for its result. If the wait ends first, the task goes on.
-    #[tool]
-    async fn handoff(
-        &self,
-        Parameters(arguments): Parameters<Handoff>,
-        request: RequestContext<RoleServer>,
-    ) -> CallToolResult {
-        until_cancelled(&request, self.hand_off(arguments)).await
-    }
-
-    /// Give a task without waiting. Its result arrives as a later prompt.
-    #[tool]
-    async fn assign(&self, Parameters(arguments): Parameters<Assign>) -> CallToolResult {
-        answer(self.assign_task(arguments).await)
-    }
-
-    /// End a task that you were given, as finished or failed. Nothing else ends it. Not for progress or questions.
-    #[tool]
-    async fn done(&self, Parameters(arguments): Parameters<Done>) -> CallToolResult {
-        answer(self.report(arguments).await)
-    }
-
-    /// Wait within this turn for mail, or for the result of a task that you gave.
-    #[tool(annotations(read_only_hint = true))]
-    async fn wait(
-        &self,
-        Parameters(arguments): Parameters<Wait>,
-        request: RequestContext<RoleServer>,
-    ) -> CallToolResult {
-        until_cancelled(&request, self.await_news(arguments)).await
-    }
-
-    /// Cancel a task that you gave.
-    #[tool]
-    async fn cancel_task(&self, Parameters(arguments): Parameters<CancelTask>) -> CallToolResult {
-        answer(self.cancel(&arguments.task).await)
-    }
-
-    /// The team's task board. End a claimed task with done.
-    #[tool]
-    async fn board(&self, Parameters(arguments): Parameters<Board>) -> CallToolResult {
-        answer(self.use_board(arguments).await)
-    }
-
-    /// Warn others off files that you will edit, for an hour. Returns who else has them.
-    #[tool]
-    async fn reserve(&self, Parameters(arguments): Parameters<Reserve>) -> CallToolResult {
-        answer(self.reserve_paths(arguments).await)
-    }
-
-    /// Shared memory that outlives you. search gives previews.
-    #[tool]
-    async fn notes(&self, Parameters(arguments): Parameters<Note>) -> CallToolResult {
-        answer(self.use_notes(arguments).await)
-    }
-
-    /// Get a topic's messages, or be told once when an agent is idle, blocked or exits.
-    #[tool]
-    async fn subscribe(&self, Parameters(arguments): Parameters<Subscribe>) -> CallToolResult {
-        answer(self.subscribe_to(arguments).await)
-    }
-
-    /// Recurring tasks. For one check-in, send yourself a message with a delay.
-    #[tool]
-    async fn schedule(&self, Parameters(arguments): Parameters<Schedule>) -> CallToolResult {
-        answer(self.use_schedules(arguments).await)
-    }
-
-    /// Hold all mail for a runaway worker of yours, until the person lifts that.
-    #[tool]
-    async fn pause(&self, Parameters(Pause { agent }): Parameters<Pause>) -> CallToolResult {
-        answer(self.pause_agent(&agent).await)
-    }
-
-    /// Act on a worker that you hired. Stop keeps its tasks open, and diff shows its changes.
-    #[tool]
-    async fn control_worker(&self, Parameters(arguments): Parameters<Control>) -> CallToolResult {
-        answer(self.control(arguments).await)
-    }
-
-    /// Your name, the tasks that you owe and await, and your unread count. Call it after losing context.
-    #[tool(annotations(read_only_hint = true))]
-    async fn whoami(&self) -> CallToolResult {
-        answer(self.bearings().await)
-    }
-}
-
-#[tool_handler(router = tools())]
+#[tool_handler(router = listed_tools())]
 impl ServerHandler for Server {
     async fn call_tool(
         &self,
@@ -197,6 +78,7 @@ impl ServerHandler for Server {
     }
 }
 
+#[tool_router]
 impl Server {
     fn record_tools(&self, are_listed: bool) {
         let caller = identity::caller(&self.home, self.launch.as_deref());
@@ -223,12 +105,16 @@ impl Server {
         recipe.map(|recipe| recipe.directory).or(self.dir.clone()).map_or_else(here, Ok)
     }
 
-    async fn bearings(&self) -> Result<Value> {
+    /// Your name, the tasks that you owe and await, and your unread count. Call it after losing context.
+    #[tool(annotations(read_only_hint = true))]
+    async fn whoami(&self) -> Answer {
         let (context, caller) = self.caller()?;
-        Ok(json!(Bearings::of(&context, &caller).await?))
+        Ok(json!(Bearings::of(&context, &caller).await?).to_string())
     }
 
-    async fn roster(&self) -> Result<Value> {
+    /// The running agents with their states, their roles, and the profiles of fresh workers.
+    #[tool(annotations(read_only_hint = true))]
+    async fn list_agents(&self) -> Answer {
         let (context, caller) = self.caller()?;
         let agents = listing::list(&context).await;
         let states = agents.iter().take(LISTED).map(|agent| {
@@ -240,7 +126,7 @@ impl Server {
         let profiles = profiles.into_iter().flat_map(|(_, profile)| profile).take(LISTED);
         let profiles = profiles.map(|it| (it.name, format!("{:.200}", it.description)));
         let team = TeamClient::existing(&context, &caller, usual_host(&context, &caller))?;
-        Ok(json!({
+        let roster = json!({
             "you": caller,
             "roles": role::at_a_glance(team.as_ref()).await,
             "person": Name::me(),
@@ -248,13 +134,18 @@ impl Server {
             "agents": states.collect::<Value>(),
             "unlisted_agents": agents.len().saturating_sub(LISTED),
             "profiles": profiles.collect::<Value>(),
-        }))
+        });
+        Ok(roster.to_string())
     }
 }
 
-/// Every model pays for the definitions in each turn, so they leave out the name of MCP's default dialect.
 fn tools() -> ToolRouter<Server> {
-    let mut router = Server::tool_router();
+    Server::tool_router() + Server::mail_tools() + Server::work_tools() + Server::team_tools()
+}
+
+/// Every model pays for the definitions in each turn, so they leave out the name of MCP's default dialect.
+fn listed_tools() -> ToolRouter<Server> {
+    let mut router = tools();
     for route in router.map.values_mut() {
         Arc::make_mut(&mut route.attr.input_schema).remove("$schema");
     }
@@ -266,27 +157,26 @@ fn given(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
 }
 
-/// Adds `"success": true` to `keys`, as CAO's tools do.
-fn success(keys: impl Serialize) -> Value {
-    format::merged(json!({"success": true}), json!(keys))
+/// Answers with `keys` and with `"success": true`, as CAO's tools do.
+fn success(keys: impl Serialize) -> Answer {
+    Ok(format::merged(json!({"success": true}), json!(keys)).to_string())
 }
 
-/// The answer to a cancelled call is dropped, so a wait must end with it and take no result.
-async fn until_cancelled(
-    request: &RequestContext<RoleServer>,
-    work: impl Future<Output = Result<Value>>,
-) -> CallToolResult {
-    let cancelled = || Err(err!(Other, "the call was cancelled"));
-    answer(request.ct.run_until_cancelled(work).await.unwrap_or_else(cancelled))
+/// What a tool returns: a JSON object as text.
+type Answer = Result<String, Failure>;
+
+/// A failure is sent as the tool's result, so that the model sees its cause and hint.
+struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
 }
 
-/// A failure is a result too, so that the model sees its cause and hint.
-fn answer(result: Result<Value>) -> CallToolResult {
-    let text = |value: Value| vec![ContentBlock::text(value.to_string())];
-    match result {
-        Ok(value) => CallToolResult::success(text(value)),
-        Err(Error { message, hint, .. }) => {
-            CallToolResult::error(text(json!({"success": false, "error": message, "hint": hint})))
-        }
+impl IntoContents for Failure {
+    fn into_contents(self) -> Vec<ContentBlock> {
+        let Error { message, hint, .. } = self.0;
+        json!({"success": false, "error": message, "hint": hint}).to_string().into_contents()
     }
 }

@@ -10,16 +10,17 @@ use amp_mesh_protocol::{
     Address, Content, IdPrefix, MessageId, Name, Result, Timestamp, err, limits,
 };
 use amp_mesh_tasks::task::Side;
-use rmcp::schemars;
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::{schemars, tool, tool_router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Server, given, success};
+use crate::{Answer, Server, given, success};
 
 const INBOX_PAGE: usize = 20;
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct SendMessage {
+struct SendMessage {
     /// An agent, "me" for the person, "#topic", or "*" for all. Default: the sender of reply_to, else whoever gave you your task
     receiver_id: Option<String>,
     message: String,
@@ -35,20 +36,23 @@ pub(crate) struct SendMessage {
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct ReadMessage {
-    pub id: String,
+struct ReadMessage {
+    id: String,
     /// next_offset of the previous page
-    pub offset: Option<usize>,
+    offset: Option<usize>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Inbox {
+struct Inbox {
     /// next_offset of the previous page
-    pub offset: Option<usize>,
+    offset: Option<usize>,
 }
 
+#[tool_router(router = mail_tools, vis = "pub(crate)")]
 impl Server {
-    pub(crate) async fn send(&self, arguments: SendMessage) -> Result<Value> {
+    /// Send a message or a question. To await the answer, end your turn: it comes as a prompt, and your task waits.
+    #[tool]
+    async fn send_message(&self, Parameters(arguments): Parameters<SendMessage>) -> Answer {
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
         let original = match given(arguments.reply_to) {
@@ -84,18 +88,17 @@ impl Server {
             .map(|it| if it.contains(':') { until(&it) } else { duration(&it) })
             .transpose()?;
         if let Some(group) = group {
-            return Ok(match group.as_str() {
+            return match group.as_str() {
                 "*" => success(json!({"sent": topic::broadcast(&context, &caller, draft).await?})),
                 name => {
                     success(topic::publish(&context, &caller, &topic::parse(name)?, draft).await?)
                 }
-            });
+            };
         }
         draft.to = remote::locate(&context, &draft.to).await?;
         let to = draft.to.clone();
         let ((id, status), delay) = presence::send(&context, &mut mailbox, draft).await?;
         let mut sent = json!({
-            "success": true,
             "message_id": id,
             "sender_id": caller,
             "receiver_id": to,
@@ -107,16 +110,23 @@ impl Server {
         if let Some(delay) = delay {
             sent["waits"] = delay.into();
         }
-        Ok(sent)
+        success(sent)
     }
 
-    pub(crate) async fn read(&self, arguments: ReadMessage) -> Result<Value> {
+    /// Read a message's exact text, a page at a time. One that is read is not typed to you again.
+    #[tool(annotations(read_only_hint = true))]
+    async fn read_message(&self, Parameters(arguments): Parameters<ReadMessage>) -> Answer {
+        Ok(self.read(&arguments.id, arguments.offset.unwrap_or(0)).await?.to_string())
+    }
+
+    /// The page of a message that starts at `offset`.
+    pub(crate) async fn read(&self, id: &str, offset: usize) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
-        let id = own_message(&mut mailbox, &arguments.id).await?;
+        let id = own_message(&mut mailbox, id).await?;
         let message = mailbox.read(id).await?.authentic()?.unheld()?;
         let body = &message.content.body;
-        let start = body.floor_char_boundary(arguments.offset.unwrap_or(0));
+        let start = body.floor_char_boundary(offset);
         let end = body.floor_char_boundary(start + context.config.mail.turn_bytes);
         let mut page = json!({
             "id": id,
@@ -141,14 +151,17 @@ impl Server {
         Ok(page)
     }
 
-    pub(crate) async fn list_inbox(&self, offset: usize) -> Result<Value> {
+    /// List the mail that waits for you. Changes nothing.
+    #[tool(annotations(read_only_hint = true))]
+    async fn inbox(&self, Parameters(Inbox { offset }): Parameters<Inbox>) -> Answer {
+        let offset = offset.unwrap_or(0);
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
         let (mut after, mut to_skip) = (None, offset);
         while to_skip > 0 {
             let skipped = mailbox.unheld_inbox(after, to_skip.min(limits::BATCH_MESSAGES)).await?;
             if skipped.next.is_none() {
-                return Ok(json!({"messages": [], "next_offset": null}));
+                return Ok(json!({"messages": [], "next_offset": null}).to_string());
             }
             (after, to_skip) = (skipped.next, to_skip.saturating_sub(limits::BATCH_MESSAGES));
         }
@@ -167,7 +180,7 @@ impl Server {
             }
         }
         let next_offset = page.next.map(|_| offset + INBOX_PAGE);
-        Ok(json!({"messages": entries, "next_offset": next_offset}))
+        Ok(json!({"messages": entries, "next_offset": next_offset}).to_string())
     }
 }
 

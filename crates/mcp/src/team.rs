@@ -7,21 +7,22 @@ use amp_mesh_api::team::notes::{self, Notes};
 use amp_mesh_api::team::topic::{self, Interest};
 use amp_mesh_api::team::{TeamClient, board, reservation, schedule};
 use amp_mesh_api::{brakes, format};
-use amp_mesh_protocol::{Error, Name, Result, Timestamp, err};
+use amp_mesh_protocol::{Name, Result, Timestamp, err};
 use amp_mesh_team::notes::{self as shared, Scope};
 use amp_mesh_team::schedule::{Calendar, Change, Schedule as Kept};
-use rmcp::schemars;
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::{schemars, tool, tool_router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Server, given, success};
+use crate::{Answer, Failure, Server, given, success};
 
 /// The most rows in one answer.
 const ROWS: usize = 30;
 const PREVIEWS: usize = 8;
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Board {
+struct Board {
     /// add, claim, release or list
     action: String,
     text: Option<String>,
@@ -33,14 +34,14 @@ pub(crate) struct Board {
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Reserve {
+struct Reserve {
     /// Files, directories or globs. None lists all
     paths: Option<Vec<String>>,
     release: Option<bool>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Note {
+struct Note {
     /// search, read, save or forget
     action: String,
     /// Words to find, or the note, title first
@@ -52,14 +53,14 @@ pub(crate) struct Note {
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Subscribe {
+struct Subscribe {
     /// An agent, or a #topic
     to: String,
     stop: Option<bool>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Schedule {
+struct Schedule {
     /// add, remove or list
     action: String,
     name: Option<String>,
@@ -69,8 +70,8 @@ pub(crate) struct Schedule {
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Pause {
-    pub agent: String,
+struct Pause {
+    agent: String,
 }
 
 fn needed(text: Option<String>, what: &str) -> Result<String> {
@@ -81,17 +82,20 @@ fn all_given(list: Option<Vec<String>>) -> Vec<String> {
     list.into_iter().flatten().filter_map(|text| given(Some(text))).collect()
 }
 
-fn no_such(action: &str, actions: &str) -> Error {
-    err!(Usage, "{action:?} is no action").hint(format!("choose {actions}"))
+fn no_such(action: &str, actions: &str) -> Failure {
+    err!(Usage, "{action:?} is no action").hint(format!("choose {actions}")).into()
 }
 
+#[tool_router(router = team_tools, vis = "pub(crate)")]
 impl Server {
-    pub(crate) async fn use_board(&self, request: Board) -> Result<Value> {
+    /// The team's task board. End a claimed task with done.
+    #[tool]
+    async fn board(&self, Parameters(request): Parameters<Board>) -> Answer {
         let Board { action, text, after, role, task } = request;
         let (context, caller) = self.caller()?;
         let team = TeamClient::open(&context, &caller, None).await?;
         let role = given(role).map(|it| it.trim().parse()).transpose()?;
-        Ok(match action.trim() {
+        match action.trim() {
             "add" => {
                 let conditions =
                     Conditions { after: all_given(after), role, ..Conditions::default() };
@@ -112,27 +116,33 @@ impl Server {
                 let listed: Value = rows.iter().take(ROWS).map(board::keys).collect();
                 success(json!({"tasks": listed, "more": rows.len().saturating_sub(ROWS)}))
             }
-            other => return Err(no_such(other, "add, claim, release or list")),
-        })
+            other => Err(no_such(other, "add, claim, release or list")),
+        }
     }
 
-    pub(crate) async fn reserve_paths(&self, Reserve { paths, release }: Reserve) -> Result<Value> {
+    /// Warn others off files that you will edit, for an hour. Returns who else has them.
+    #[tool]
+    async fn reserve(&self, Parameters(request): Parameters<Reserve>) -> Answer {
+        let Reserve { paths, release } = request;
         let (context, caller) = self.caller()?;
         let (team, here) = (TeamClient::open(&context, &caller, None).await?, self.here(&caller)?);
         let paths = all_given(paths);
         let lasts = (release != Some(true)).then_some(reservation::LASTS);
         if paths.is_empty() && lasts.is_some() {
-            return Ok(success(json!({"reservations": reservation::list(&team, &here).await?})));
+            return success(json!({"reservations": reservation::list(&team, &here).await?}));
         }
-        reservation::change(&team, &here, &paths, lasts).await.map(success)
+        success(reservation::change(&team, &here, &paths, lasts).await?)
     }
 
-    pub(crate) async fn use_notes(&self, Note { action, text, id, scope }: Note) -> Result<Value> {
+    /// Shared memory that outlives you. search gives previews.
+    #[tool]
+    async fn notes(&self, Parameters(request): Parameters<Note>) -> Answer {
+        let Note { action, text, id, scope } = request;
         let (context, caller) = self.caller()?;
         let book =
             Notes::at(TeamClient::open(&context, &caller, None).await?, &self.here(&caller)?).await;
         let scope: Option<Scope> = given(scope).map(|scope| word(&scope)).transpose()?;
-        Ok(success(match action.trim() {
+        success(match action.trim() {
             "search" => {
                 let found = book.search(text.unwrap_or_default(), scope, PREVIEWS).await?;
                 let brief = |shared::Note { id, title, text, bytes, author, .. }: &shared::Note| {
@@ -148,29 +158,32 @@ impl Server {
             }
             "forget" => json!({"id": book.forget(&needed(id, "id")?).await?.id}),
             other => return Err(no_such(other, "search, read, save or forget")),
-        }))
+        })
     }
 
-    pub(crate) async fn subscribe_to(&self, Subscribe { to, stop }: Subscribe) -> Result<Value> {
+    /// Get a topic's messages, or be told once when an agent is idle, blocked or exits.
+    #[tool]
+    async fn subscribe(&self, Parameters(request): Parameters<Subscribe>) -> Answer {
+        let Subscribe { to, stop } = request;
         let (context, caller) = self.caller()?;
         let (address, stops) = (topic::parse(&to)?, stop == Some(true));
         if to.trim().starts_with('#') {
             let interest = if stops { Interest::Nothing } else { Interest::Everything };
             let own = caller.clone().into();
-            return Ok(success(
-                topic::subscribe(&context, &caller, &address, &own, interest).await?,
-            ));
+            return success(topic::subscribe(&context, &caller, &address, &own, interest).await?);
         }
         let states = if stops { &[][..] } else { &topic::AT_REST };
-        topic::watch(&context, &caller, &address, states).await.map(success)
+        success(topic::watch(&context, &caller, &address, states).await?)
     }
 
-    pub(crate) async fn use_schedules(&self, request: Schedule) -> Result<Value> {
+    /// Recurring tasks. For one check-in, send yourself a message with a delay.
+    #[tool]
+    async fn schedule(&self, Parameters(request): Parameters<Schedule>) -> Answer {
         let Schedule { action, name, cron, agent_profile, message } = request;
         let (context, caller) = self.caller()?;
         let (team, here) = (TeamClient::here(&context, &caller).await?, self.here(&caller)?);
         let name = || needed(name, "name")?.trim().parse::<Name>();
-        Ok(success(match action.trim() {
+        success(match action.trim() {
             "add" => {
                 let calendar = Calendar::new(&needed(cron, "cron")?, None, Timestamp::now())?;
                 let mut router = Router::new(&context, &caller, &here, Preferences::default());
@@ -194,12 +207,14 @@ impl Server {
                 json!({"schedules": all.iter().take(ROWS).map(brief).collect::<Value>()})
             }
             other => return Err(no_such(other, "add, remove or list")),
-        }))
+        })
     }
 
-    pub(crate) async fn pause_agent(&self, agent: &str) -> Result<Value> {
+    /// Hold all mail for a runaway worker of yours, until the person lifts that.
+    #[tool]
+    async fn pause(&self, Parameters(Pause { agent }): Parameters<Pause>) -> Answer {
         let ((context, caller), agent) = (self.caller()?, agent.trim().parse()?);
         let braking = brakes::pause(&context, &caller, &agent, Timestamp::now()).await?;
-        Ok(success(brakes::keys(&agent, &braking)))
+        success(brakes::keys(&agent, &braking))
     }
 }

@@ -1,4 +1,4 @@
-//! The tools for tasks. Their arguments and results are a superset of CAO's.
+//! The tools for tasks and workers. Their arguments and results are a superset of CAO's.
 
 use std::time::Duration;
 
@@ -9,23 +9,25 @@ use amp_mesh_api::routing::Preferences;
 use amp_mesh_api::spec::Placement;
 use amp_mesh_api::tasks::{self, Outcome};
 use amp_mesh_api::team::pipeline::{self, Memo, Run};
+use amp_mesh_api::verbs::{self, Caller};
 use amp_mesh_api::{format, within};
-use amp_mesh_protocol::{Digest, Kind, MessageId, Name, Result, err, limits};
+use amp_mesh_protocol::{Address, Digest, Kind, MessageId, Name, Result, err, limits};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_tasks::task::{Purpose, Side, State, Task, Terms};
-use rmcp::schemars;
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, schemars, tool, tool_router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
-use crate::mail::ReadMessage;
-use crate::{Server, given};
+use crate::{Answer, Server, given, success};
 
 /// The shortest timeout for a tool call that any known client has.
 const STRICTEST_CLIENT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Assign {
+struct Assign {
     /// An agent, a role, or a fresh worker's profile such as developer, each maybe @host. Or a pipeline: a -> b, c -> vote(d, e, f) -> review(g, h) -> map(i)
     agent_profile: String,
     /// The task, with all that the worker needs to know
@@ -43,7 +45,7 @@ pub(crate) struct Assign {
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Handoff {
+struct Handoff {
     #[serde(flatten)]
     work: Assign,
     /// Seconds to wait
@@ -51,7 +53,7 @@ pub(crate) struct Handoff {
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Done {
+struct Done {
     /// Complete in itself: the caller sees nothing else of your work
     result: String,
     /// The id in its header
@@ -61,15 +63,26 @@ pub(crate) struct Done {
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct Wait {
+struct Wait {
     task: Option<String>,
     /// Seconds
     timeout: Option<f64>,
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub(crate) struct CancelTask {
-    pub task: String,
+struct CancelTask {
+    task: String,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+struct Control {
+    agent: String,
+    /// stop, resume, remove, interrupt or diff
+    action: String,
+    /// Remove it even with unread mail
+    force: Option<bool>,
+    /// Where a long diff goes on
+    offset: Option<usize>,
 }
 
 impl Assign {
@@ -83,8 +96,11 @@ impl Assign {
     }
 }
 
+#[tool_router(router = work_tools, vis = "pub(crate)")]
 impl Server {
-    pub(crate) async fn assign_task(&self, work: Assign) -> Result<Value> {
+    /// Give a task without waiting. Its result arrives as a later prompt.
+    #[tool]
+    async fn assign(&self, Parameters(work): Parameters<Assign>) -> Answer {
         let given = self.give(work, Purpose::Assign).await?;
         let next = match self.paneless {
             Some(_) => "call wait for its result",
@@ -93,10 +109,20 @@ impl Server {
             }
         };
         let ours = json!({"success": true, "terminal_id": given.task.addressee(), "message": next});
-        Ok(format::merged(given.keys(), ours))
+        Ok(format::merged(given.keys(), ours).to_string())
     }
 
-    pub(crate) async fn hand_off(&self, Handoff { work, timeout }: Handoff) -> Result<Value> {
+    /// Give a task and wait for its result. If the wait ends first, the task goes on.
+    #[tool]
+    async fn handoff(
+        &self,
+        Parameters(arguments): Parameters<Handoff>,
+        request: RequestContext<RoleServer>,
+    ) -> Answer {
+        until_cancelled(&request, self.hand_off(arguments)).await
+    }
+
+    async fn hand_off(&self, Handoff { work, timeout }: Handoff) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let given = match earlier_handoff(&context, &caller, &work).await? {
             Some(task) => Given::earlier(task),
@@ -118,7 +144,7 @@ impl Server {
         if let Some(id) = outcome.interrupted_by
             && let Ok(summary) = context.mailbox(&caller).summary(id).await
             && !summary.may_be_an_order()
-            && let Ok(mail) = self.read(ReadMessage { id: id.to_string(), offset: None }).await
+            && let Ok(mail) = self.read(&id.to_string(), 0).await
         {
             let about = match summary.kind == Kind::status() {
                 true => "mail says why it is held up".into(),
@@ -166,27 +192,65 @@ impl Server {
         Delegation { caller: &caller, here, target, text, purpose, options }.give(&context).await
     }
 
-    pub(crate) async fn report(&self, Done { result, task, failed }: Done) -> Result<Value> {
+    /// End a task that you were given, as finished or failed. Nothing else ends it. Not for progress or questions.
+    #[tool]
+    async fn done(&self, Parameters(arguments): Parameters<Done>) -> Answer {
+        let Done { result, task, failed } = arguments;
         let (context, caller) = self.caller()?;
         let (task, failed) = (given(task), failed.unwrap_or_default());
         let task = tasks::report(&context, &caller, task.as_deref(), failed, result).await?;
-        let mut news = json!({"success": true, "task": task.public_id(), "state": task.state()});
+        let mut news = json!({"task": task.public_id(), "state": task.state()});
         if task.ending.as_ref().is_some_and(|ending| ending.cause.takes_late_result()) {
             news["message"] =
                 "the task had already failed; its caller gets this as a late result, so do no more"
                     .into();
         }
-        Ok(news)
+        success(news)
     }
 
-    pub(crate) async fn cancel(&self, id: &str) -> Result<Value> {
+    /// Cancel a task that you gave.
+    #[tool]
+    async fn cancel_task(&self, Parameters(arguments): Parameters<CancelTask>) -> Answer {
         let (context, caller) = self.caller()?;
-        let task = tasks::cancel(&context, &caller, id).await?;
+        let task = tasks::cancel(&context, &caller, &arguments.task).await?;
         let cancelled = task.state() == State::Cancelled;
-        Ok(json!({"success": cancelled, "task": task.id, "state": task.state()}))
+        Ok(json!({"success": cancelled, "task": task.id, "state": task.state()}).to_string())
     }
 
-    pub(crate) async fn await_news(&self, Wait { task, timeout }: Wait) -> Result<Value> {
+    /// Act on a worker that you hired. Stop keeps its tasks open, and diff shows its changes.
+    #[tool]
+    async fn control_worker(&self, Parameters(arguments): Parameters<Control>) -> Answer {
+        let Control { agent, action, force, offset } = arguments;
+        let ((context, caller), agent) = (self.caller()?, agent.trim().parse::<Address>()?);
+        let page_bytes = context.config.mail.turn_bytes;
+        // In a task of its own, so that a cancelled call leaves no worker half stopped.
+        let running = tokio::spawn(async move {
+            let (verb, arguments) =
+                (action.trim().to_lowercase(), json!({"force": force.unwrap_or_default()}));
+            verbs::run_named(&context, &Caller::Tool(caller), &agent, &verb, arguments).await
+        });
+        let answer = running.await.map_err(|_| err!(Other, "the call was cut short"))??;
+        // A model needs the words, and the other keys would only repeat them.
+        let rest = &answer.text[answer.text.floor_char_boundary(offset.unwrap_or_default())..];
+        let page = &rest[..rest.floor_char_boundary(page_bytes)];
+        let mut news = json!({"agent": answer.address, "message": page});
+        if page.len() < rest.len() {
+            news["next_offset"] = (answer.text.len() - rest.len() + page.len()).into();
+        }
+        success(news)
+    }
+
+    /// Wait within this turn for mail, or for the result of a task that you gave.
+    #[tool(annotations(read_only_hint = true))]
+    async fn wait(
+        &self,
+        Parameters(arguments): Parameters<Wait>,
+        request: RequestContext<RoleServer>,
+    ) -> Answer {
+        until_cancelled(&request, self.await_news(arguments)).await
+    }
+
+    async fn await_news(&self, Wait { task, timeout }: Wait) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let (patience, mut mailbox) = (self.patience(&caller, timeout), context.mailbox(&caller));
         let mut news = json!({});
@@ -218,8 +282,7 @@ impl Server {
                 news["message"] =
                     "other mail came first; the task goes on, and wait waits again".into();
             }
-            news["mail"] =
-                self.read(ReadMessage { id: first.id.to_string(), offset: None }).await?;
+            news["mail"] = self.read(&first.id.to_string(), 0).await?;
         }
         news["more_mail"] = pending.saturating_sub(1).into();
         Ok(news)
@@ -276,6 +339,15 @@ impl Server {
         let asked = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         asked.unwrap_or(Duration::MAX).min(limit - limit / 6)
     }
+}
+
+/// The answer to a cancelled call is dropped, so a wait must end with it and take no result.
+async fn until_cancelled(
+    request: &RequestContext<RoleServer>,
+    work: impl Future<Output = Result<Value>>,
+) -> Answer {
+    let finished = request.ct.run_until_cancelled(work).await;
+    Ok(finished.ok_or_else(|| err!(Other, "the call was cancelled"))??.to_string())
 }
 
 async fn own_order(context: &Context, caller: &Name, id: &str) -> Result<MessageId> {
