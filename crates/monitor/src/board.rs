@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use amp_mesh_host::{Directory, Home, Settings};
+use amp_mesh_link::within;
 use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::{Address, MessageId, Name, Result};
 use amp_mesh_tasks::task::{Purpose, State, Task, WaitingFor};
@@ -14,10 +15,9 @@ use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::asking::{RETRY_PAUSE, within};
-use crate::hosts::localise;
+use crate::hosts::{RETRY_PAUSE, localise};
 
-/// The most cards shown of each open stage. Further ones are only counted.
+/// The most cards shown of running tasks, and of open ones. Further ones are only counted.
 const SHOWN: usize = 100;
 const ENDED: usize = 20;
 
@@ -29,7 +29,8 @@ const REMOTE_CHECK: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Board {
-    /// Sorted by stage. Waiting tasks are in the order in which they are given out.
+    /// Running tasks come first, then open ones, then those that have ended.
+    /// Waiting tasks are in the order in which they are given out.
     pub cards: Vec<Card>,
     pub more: usize,
 }
@@ -37,7 +38,7 @@ pub struct Board {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Card {
     pub task: MessageId,
-    pub state: Stage,
+    pub state: State,
     pub text: String,
     pub from: Address,
     pub to: Option<Address>,
@@ -49,34 +50,17 @@ pub struct Card {
     pub waiting: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stage {
-    Running,
-    Open,
-    Done,
-    Failed,
-    Cancelled,
-}
-
-impl Stage {
-    pub fn as_str(self) -> &'static str {
-        ["running", "open", "done", "failed", "cancelled"][self as usize]
+impl Card {
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.state, State::Open | State::Running)
     }
 }
 
 impl From<&Task> for Card {
     fn from(task: &Task) -> Self {
-        let state = match task.state() {
-            State::Open => Stage::Open,
-            State::Running => Stage::Running,
-            State::Done => Stage::Done,
-            State::Failed => Stage::Failed,
-            State::Cancelled => Stage::Cancelled,
-        };
         Self {
             task: task.id,
-            state,
+            state: task.state(),
             text: task.gist.clone(),
             from: task.from().clone(),
             to: Some(task.to().clone()).filter(|to| !to.name.is_team()),
@@ -130,8 +114,8 @@ impl BoardBuilder {
             None => row.clone(),
         });
         let open = Vec::from_iter(rows.chain(direct.into_iter().map(Card::from)));
-        let at = |stage| open.iter().filter(move |card| card.state == stage).take(SHOWN).cloned();
-        let mut cards = Vec::from_iter(at(Stage::Running).chain(at(Stage::Open)));
+        let at = |state| open.iter().filter(move |card| card.state == state).take(SHOWN).cloned();
+        let mut cards = Vec::from_iter(at(State::Running).chain(at(State::Open)));
         let more = open.len() - cards.len();
         cards.extend(self.ended.iter().map(Card::from));
         Board { cards, more }
@@ -174,7 +158,7 @@ async fn list(home: &Home, host: Option<Name>) -> Result<Vec<Card>> {
     let here = |address: &Address| localise(home, team.host.as_ref(), address);
     let card = |Row { task, gist, from, role, after, holder, .. }| Card {
         task,
-        state: if holder.is_some() { Stage::Running } else { Stage::Open },
+        state: if holder.is_some() { State::Running } else { State::Open },
         text: gist,
         from: here(&from),
         to: holder.as_ref().map(here),

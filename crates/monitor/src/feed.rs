@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use amp_mesh_broker::{BrokerClient, Filter};
 use amp_mesh_host::{Directory, Home};
+use amp_mesh_link::within;
 use amp_mesh_mailbox::{Client, Summary};
 use amp_mesh_protocol::{ErrorCode, Kind, Result, Status};
 use amp_mesh_tasks::task::{Task, Tasks};
 use futures_util::{StreamExt, stream};
 use tokio::time::sleep;
 
-use crate::asking::{RETRY_PAUSE, within};
+use crate::hosts::RETRY_PAUSE;
 
 /// How long a task lookup may take. A slower mailbox is asked again later, so as not to delay news.
 const LOOKUP: Duration = Duration::from_secs(1);

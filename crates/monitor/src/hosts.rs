@@ -1,7 +1,19 @@
-//! The hosts of the mesh, and how their addresses and clocks read here.
+//! The hosts of the mesh: how to ask them, and how their addresses and clocks read here.
 
+use std::time::Duration;
+
+use amp_mesh_broker::BrokerClient;
 use amp_mesh_host::{Directory, Home, Roster, machine_name};
-use amp_mesh_protocol::{Address, Name};
+use amp_mesh_net::api::{Call, Request};
+use amp_mesh_protocol::{Address, Name, Result};
+use serde::de::DeserializeOwned;
+
+/// The pause before a host or a mailbox that has not answered is asked again.
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) async fn call<T: DeserializeOwned>(home: &Home, host: &Name, call: Call) -> Result<T> {
+    BrokerClient::impatient(home).mesh(Request::Call { host: host.clone(), call }).await
+}
 
 /// What this host is called in its mesh, or else by its system.
 pub fn this_host(home: &Home) -> String {

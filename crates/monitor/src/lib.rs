@@ -4,7 +4,6 @@
 //! pane for them. [`trace`] and [`metrics`] answer one question each.
 
 mod agent;
-mod asking;
 mod board;
 mod event;
 mod feed;
@@ -16,7 +15,7 @@ mod status_feed;
 pub mod trace;
 
 pub use self::agent::{Agent, Need};
-pub use self::board::{Board, Card, Stage};
+pub use self::board::{Board, Card};
 pub use self::event::{Approval, Event};
 pub use self::feed::{Feed, News};
 pub use self::hosts::{localise, this_host};

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 
 use amp_mesh_broker::{BrokerClient, Filter};
 use amp_mesh_host::{Directory, Home};
+use amp_mesh_link::within;
 use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::{Name, Result, limits};
 use amp_mesh_tasks::task::{Purpose, Tasks};
@@ -12,9 +13,9 @@ use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use crate::asking::{RETRY_PAUSE, within};
 use crate::board::{self, BoardBuilder};
 use crate::event::{Approval, Event, Outlet};
+use crate::hosts::RETRY_PAUSE;
 use crate::{Board, Card, Feed, News, status_feed};
 
 /// The most unread messages of the person that a history includes.

@@ -9,7 +9,7 @@ use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, Result, neutralise};
 use serde::Serialize;
 
-use crate::asking::call;
+use crate::hosts::call;
 
 /// A larger pane, or another host's claim of one, is cut to this.
 const MOST_COLS: u16 = 500;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
 use amp_mesh_host::{Home, Roster, daemon};
+use amp_mesh_link::within;
 use amp_mesh_mailbox::status_feed::{Entry, Roll, StatusFeed};
 use amp_mesh_mailbox::{Presence, Standing};
 use amp_mesh_net::api::Call;
@@ -15,9 +16,8 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
 use crate::Agent;
-use crate::asking::{RETRY_PAUSE, call, within};
 use crate::event::{Event, Outlet};
-use crate::hosts::other_hosts;
+use crate::hosts::{RETRY_PAUSE, call, other_hosts};
 
 /// Changes that come this close together are fetched in one batch.
 const PACE: Duration = Duration::from_millis(15);

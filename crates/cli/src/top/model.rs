@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::Summary;
-use amp_mesh_monitor::{Agent, Approval, Board, Card, Event, Picture, Stage};
+use amp_mesh_monitor::{Agent, Approval, Board, Card, Event, Picture};
 use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result, Status};
+use amp_mesh_tasks::task::State;
 use tui_input::Input;
 
 use super::command::{AmpCommand, Outcome, Question};
@@ -149,7 +150,7 @@ impl Model {
     /// Another host may keep its agents' tasks to itself, but those that we gave are on the board.
     pub(super) fn task_of<'a>(&'a self, agent: &'a Agent) -> Option<&'a str> {
         let is_its =
-            |card: &&Card| card.state == Stage::Running && card.to.as_ref() == Some(&agent.address);
+            |card: &&Card| card.state == State::Running && card.to.as_ref() == Some(&agent.address);
         let given = || Some(&*self.board.cards.iter().find(is_its)?.text);
         agent.standing.task.as_ref().map(|task| &*task.gist).or_else(given)
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
 use amp_mesh_host::{Directory, Home};
+use amp_mesh_link::within;
 use amp_mesh_mailbox::{Client, Passage, Summary};
 use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{MessageId, Name, Party, Result, Timestamp};
@@ -13,9 +14,8 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::asking::{call, within};
 use crate::feed;
-use crate::hosts::{localise, skew_of};
+use crate::hosts::{call, localise, skew_of};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 

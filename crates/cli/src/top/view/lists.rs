@@ -5,8 +5,9 @@ use std::iter::once;
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Standing, Summary};
 use amp_mesh_monitor::trace::span;
-use amp_mesh_monitor::{Agent, Card, Need, Stage};
+use amp_mesh_monitor::{Agent, Card, Need};
 use amp_mesh_protocol::{Address, Status, Timestamp};
+use amp_mesh_tasks::task::State;
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
@@ -66,8 +67,7 @@ fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
 
 /// `hides_board` is true if the screen is narrow, so that this panel takes the board's place.
 pub(super) fn messages(frame: &mut Frame, model: &Model, area: Rect, hides_board: bool) {
-    let open = model.board.cards.iter().filter(|card| card.state <= Stage::Open).count()
-        + model.board.more;
+    let open = model.board.cards.iter().filter(|card| !card.has_ended()).count() + model.board.more;
     let behind = hides_board.then(|| format!(" ─ Board {open}").dim());
     let area = panel(frame, area, once(title(model, Focus::Messages, "Messages")).chain(behind));
     if model.messages.is_empty() {
@@ -126,23 +126,23 @@ pub(super) fn board(frame: &mut Frame, model: &Model, area: Rect) {
 }
 
 fn card(card: &Card) -> [Line<'static>; 3] {
-    let (state, text) = (card.state.as_str(), cell_text(&card.text));
+    let (state, text) = (card.state.to_string(), cell_text(&card.text));
     let text = match card.waiting_for {
         Some(reason) => format!("({}) {text}", reason.as_str()),
         None => text.to_string(),
     };
     let state = match card.state {
         _ if card.waiting_for.is_some() => "waiting".yellow(),
-        Stage::Running => state.blue(),
-        Stage::Open if !card.after.is_empty() => "waiting".dim(),
-        Stage::Open => state.yellow(),
-        Stage::Done => state.green(),
-        Stage::Failed => state.red(),
-        Stage::Cancelled => state.dim(),
+        State::Running => state.blue(),
+        State::Open if !card.after.is_empty() => "waiting".dim(),
+        State::Open => state.yellow(),
+        State::Done => state.green(),
+        State::Failed => state.red(),
+        State::Cancelled => state.dim(),
     };
-    let nobody = if card.state == Stage::Open { "anybody" } else { "the team" };
+    let nobody = if card.state == State::Open { "anybody" } else { "the team" };
     let role = card.role.as_ref().map_or(nobody.into(), |role| format!("any {role}"));
-    let text = if card.state > Stage::Open { text.dim() } else { text.into() };
+    let text = if card.has_ended() { text.dim() } else { text.into() };
     [state.into(), card.to.as_ref().map_or_else(|| vec![role.dim()], address).into(), text.into()]
 }
 
