@@ -5,8 +5,10 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::{checked_string, word_enum};
-use crate::{Digest, Error, MessageId, Party, PublicKey, Result, Signable, Timestamp, err, limits};
+use crate::words::checked_string;
+use crate::{
+    Digest, Error, MessageId, Party, PublicKey, Result, Signable, Timestamp, err, limits, word_enum,
+};
 
 word_enum! {
     /// Sorts most urgent first.
@@ -37,6 +39,15 @@ word_enum! {
 #[serde(try_from = "String")]
 pub struct Kind(String);
 
+macro_rules! constructors {
+    ($($(#[$meta:meta])* $name:ident = $word:literal,)+) => {$(
+        $(#[$meta])*
+        pub fn $name() -> Self {
+            Self($word.into())
+        }
+    )+};
+}
+
 impl Kind {
     /// The vocabulary of the public Agent Messaging Protocol.
     const WELL_KNOWN: [&str; 10] = [
@@ -52,42 +63,18 @@ impl Kind {
         "system",
     ];
 
-    pub fn response() -> Self {
-        Self("response".into())
-    }
-
-    pub fn task() -> Self {
-        Self("task".into())
-    }
-
-    pub fn handoff() -> Self {
-        Self("handoff".into())
-    }
-
-    pub fn request() -> Self {
-        Self("request".into())
-    }
-
-    pub fn status() -> Self {
-        Self("status".into())
-    }
-
-    pub fn alert() -> Self {
-        Self("alert".into())
-    }
-
-    /// A request to a team's mailbox, or its answer. No model is shown one.
-    pub fn housekeeping() -> Self {
-        Self("amp:team".into())
-    }
-
-    /// A worker's report of what its task waits for. No model is shown one.
-    pub fn waiting() -> Self {
-        Self("amp:waiting".into())
-    }
-
-    pub fn system() -> Self {
-        Self("system".into())
+    constructors! {
+        response = "response",
+        task = "task",
+        handoff = "handoff",
+        request = "request",
+        status = "status",
+        alert = "alert",
+        system = "system",
+        /// A request to a team's mailbox, or its answer. No model is shown one.
+        housekeeping = "amp:team",
+        /// A worker's report of what its task waits for. No model is shown one.
+        waiting = "amp:waiting",
     }
 }
 
@@ -142,7 +129,7 @@ impl Content {
         Self { body: body.into(), ..Self::default() }
     }
 
-    /// The bytes of all its text.
+    /// The size in bytes of the body, the subject and the context together.
     pub fn size(&self) -> usize {
         self.body.len() + self.subject.iter().chain(&self.context).map(String::len).sum::<usize>()
     }
@@ -153,7 +140,7 @@ impl Content {
         self.subject.iter().chain([&self.body]).any(|field| field.to_lowercase().contains(&text))
     }
 
-    /// Checks the limits. Both the sender and the recipient do.
+    /// Checks the content against the limits. Both the sender and the recipient call this.
     pub fn validate(&self) -> Result<()> {
         if self.body.len() > limits::BODY_BYTES {
             return Err(Self::body_too_large());

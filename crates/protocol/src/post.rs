@@ -17,8 +17,8 @@ pub struct Manifest {
     /// Per priority, the lowest sequence number that the sender still wants stored. The recipient
     /// stops waiting for lower ones, so an expired or withdrawn message stalls nothing.
     pub floors: [u64; 4],
-    /// Per priority, numbers that the sender does not want stored either, from the first up to the
-    /// second. For a post that goes on behind others which have had no answer yet.
+    /// Per priority, a further range of numbers to skip, from the first up to the second. It is
+    /// used when this post follows others that have not been answered yet.
     pub gaps: [(u64, u64); 4],
     /// The envelopes of this post that the sender takes back.
     pub withdrawn: Vec<MessageId>,
@@ -46,9 +46,9 @@ pub struct Post {
 #[non_exhaustive]
 pub struct VerifiedPost {
     pub manifest: Manifest,
-    /// For the recipient to fill in, if the sender is on another host.
+    /// The sender's host, if that is another one. The recipient fills this in.
     pub host: Option<HostId>,
-    /// For the recipient to set, if it takes from this sender only answers to its own mail.
+    /// The recipient sets this if it takes only answers to its own mail from this sender.
     pub only_answers: bool,
     pub envelopes: Vec<Opened>,
     pub receipt: Option<Receipt>,

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::MessageId;
 
-/// Digests of all that a project is known by, such as its place and its remote. One in common is
-/// enough, so that it stays the same in another clone, or once it has a remote.
+/// Digests of a project's names, such as its path and its Git remote. Two projects are the same if
+/// they share one name, so a project is still recognised in another clone or once it has a remote.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Project(Vec<MessageId>);
 

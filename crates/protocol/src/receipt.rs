@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::words::word_enum;
-use crate::{MessageId, PublicKey, Signable, Timestamp};
+use crate::{MessageId, PublicKey, Signable, Timestamp, word_enum};
 
 word_enum! {
     /// Why we believe that the recipient took a message.

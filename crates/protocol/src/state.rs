@@ -1,9 +1,9 @@
 //! What an agent is doing.
 
-use crate::words::word_enum;
+use crate::word_enum;
 
 word_enum! {
-    /// Mail is typed in `Idle` alone.
+    /// Mail is typed into an agent's pane only while the agent is `Idle`.
     AgentState, "a state" {
         /// Launched, and not yet ready for input.
         Starting = "starting",

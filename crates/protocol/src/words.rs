@@ -19,6 +19,7 @@ pub fn did_you_mean<'a>(
 
 /// Defines an enum that is one word in text and JSON, and its position in postcard.
 /// New variants therefore go at the end.
+#[macro_export]
 macro_rules! word_enum {
     ($(#[$meta:meta])* $name:ident, $what:literal {
         $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+
@@ -80,7 +81,6 @@ macro_rules! checked_string {
 }
 
 pub(crate) use checked_string;
-pub(crate) use word_enum;
 
 #[cfg(test)]
 mod tests {

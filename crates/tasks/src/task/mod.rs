@@ -19,11 +19,10 @@ mod tests;
 pub mod waiting;
 pub mod worker;
 
-use std::fmt;
 use std::time::Duration;
 
 use amp_mesh_protocol::{
-    Address, Envelope, Kind, MessageId, Name, Origin, Party, Timestamp, excerpt,
+    Address, Envelope, Kind, MessageId, Name, Origin, Party, Timestamp, excerpt, word_enum,
 };
 use serde::{Deserialize, Serialize};
 
@@ -162,14 +161,14 @@ pub enum Cause {
     Other,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Open,
-    Running,
-    Done,
-    Failed,
-    Cancelled,
+word_enum! {
+    State, "a state" {
+        Open = "open",
+        Running = "running",
+        Done = "done",
+        Failed = "failed",
+        Cancelled = "cancelled",
+    }
 }
 
 /// Why a wait for a task is over.
@@ -320,17 +319,5 @@ impl Cause {
             Self::Attempts => "failed: no worker saw it through",
             Self::Refused => "failed: the team refused it",
         }
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Open => "open",
-            Self::Running => "running",
-            Self::Done => "done",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        })
     }
 }

@@ -84,7 +84,7 @@ impl Pattern for Rules {
                 }
                 for task in Side::Worker.all_open(store)? {
                     let text = format!("{} was removed before it reported.", task.worker.address);
-                    worker::end(store, task, Report::new(Cause::Removed, text))?;
+                    worker::end(store, task, Report::new(Cause::Removed, text), None)?;
                 }
                 Ok(())
             }

@@ -2,24 +2,24 @@
 
 use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Name};
+use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Name, word_enum};
 use serde::{Deserialize, Serialize};
 
 use super::{Meaning, Side, Task, deadline};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WaitingFor {
-    /// A command or a subagent that the worker has started.
-    Background,
-    /// The answer to a question, or the result of a task that the worker has given.
-    Answer,
-    /// A dialog in the worker's pane.
-    Permission,
-    /// An outage or a usage limit of the worker's model.
-    Api,
-    Brake,
-    Resume,
+word_enum! {
+    WaitingFor, "a reason to wait" {
+        /// A command or a subagent that the worker has started.
+        Background = "background",
+        /// The answer to a question, or the result of a task that the worker has given.
+        Answer = "answer",
+        /// A dialog in the worker's pane.
+        Permission = "permission",
+        /// An outage or a usage limit of the worker's model.
+        Api = "api",
+        Brake = "brake",
+        Resume = "resume",
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,19 +41,6 @@ pub struct Question {
     /// The id of the message that asks. The answer must be a reply to it.
     pub id: MessageId,
     pub text: String,
-}
-
-impl WaitingFor {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Background => "background",
-            Self::Answer => "answer",
-            Self::Permission => "permission",
-            Self::Api => "api",
-            Self::Brake => "brake",
-            Self::Resume => "resume",
-        }
-    }
 }
 
 impl Waiting {

@@ -38,12 +38,6 @@ impl Report {
             proof: None,
         }
     }
-
-    /// Like [`new`](Self::new), but cuts text that is too long, since nobody could shorten it.
-    fn fitted(cause: Cause, mut text: String) -> Self {
-        text.truncate(text.floor_char_boundary(limits::BODY_BYTES));
-        Self::new(cause, text)
-    }
 }
 
 pub(super) fn on_order(
@@ -78,7 +72,7 @@ pub(super) fn on_moved(store: &mut Transaction, mut task: Task, status: Status) 
         }
         Status::Withdrawn => {
             let report = Report::new(Cause::Cancelled, "The order was withdrawn.");
-            end(store, task, report).map(drop)
+            end(store, task, report, None).map(drop)
         }
         // The caller learns these from the receipt.
         Status::Expired => close(store, task, Cause::Deadline, None).map(drop),
@@ -93,7 +87,7 @@ pub(super) fn on_alarm(store: &mut Transaction, id: MessageId) -> Outcome<()> {
     }
     let text = format!("Task {} {}.", task.public_id().short(), Cause::Deadline.phrase());
     stall::nudge(store, &task, format!("{text} Stop working on it."))?;
-    end(store, task, Report::new(Cause::Deadline, text)).map(drop)
+    end(store, task, Report::new(Cause::Deadline, text), None).map(drop)
 }
 
 pub(super) fn on_recall(store: &mut Transaction, recall: &Envelope, cause: Cause) -> Outcome<()> {
@@ -124,7 +118,7 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
         return Err(error.hint("only its worker reports; `amp task cancel` ends it").into());
     }
     match task.ending.as_ref().map(|ending| ending.cause) {
-        None => end(store, task, report),
+        None => end(store, task, report, None),
         Some(cause) if cause.takes_late_result() && report.cause.is_workers_word() => {
             let content = result(&task, "late result of a task that had failed", report.text);
             let draft = Meaning::Remark.about(&task, &task.caller.address, content);
@@ -148,33 +142,30 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
     }
 }
 
-pub(super) fn end(store: &mut Transaction, task: Task, report: Report) -> Outcome<Task> {
-    end_as(store, task, report, None)
-}
-
 /// Ends task `id` with the result that a team got from its worker, unless the task has ended.
 pub fn pass_on(
     store: &mut Transaction,
     id: MessageId,
     cause: Cause,
-    text: String,
+    mut text: String,
     relayed: Option<Relayed>,
     whereabouts: Whereabouts,
 ) -> Outcome<()> {
     let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
-    end_as(store, task, Report { whereabouts, ..Report::fitted(cause, text) }, relayed).map(drop)
+    // Text that is too long is cut, since nobody could be asked to shorten it.
+    text.truncate(text.floor_char_boundary(limits::BODY_BYTES));
+    end(store, task, Report { whereabouts, ..Report::new(cause, text) }, relayed).map(drop)
 }
 
-fn end_as(
+pub(super) fn end(
     store: &mut Transaction,
     mut task: Task,
     report: Report,
     relayed: Option<Relayed>,
 ) -> Outcome<Task> {
-    let Report { id, cause, text, source, proof, whereabouts: Whereabouts { branch, checkout } } =
-        report;
+    let Report { id, cause, text, whereabouts, source, proof } = report;
     if task.terms.branch.is_none() && task.is_with_a_team() {
-        (task.terms.branch, task.terms.checkout) = (branch, checkout);
+        (task.terms.branch, task.terms.checkout) = (whereabouts.branch, whereabouts.checkout);
     }
     note_if_seen(store, &task)?;
     let content = result(&task, &format!("task {}", cause.phrase()), text);
@@ -214,6 +205,5 @@ fn close(
 
 /// Ends task `id` on its worker's behalf, unless it has ended.
 pub fn conclude(store: &mut Transaction, id: MessageId, cause: Cause, text: String) -> Outcome<()> {
-    let task = Side::Worker.open(store, id)?;
-    task.map_or(Ok(()), |task| end(store, task, Report::fitted(cause, text)).map(drop))
+    pass_on(store, id, cause, text, None, Whereabouts::default())
 }
