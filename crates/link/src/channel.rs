@@ -8,10 +8,9 @@ use amp_mesh_protocol::{Error, Result, limits};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
-use crate::failure::lost;
 use crate::frame::{read_frame, write_frame};
 use crate::mux::{CALLS, Mux};
-use crate::{Frame, Link};
+use crate::{Frame, Link, lost};
 
 /// Bounds what one connection can make us buffer.
 const WINDOW_BYTES: u32 = 8 << 20;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::failure::lost;
+use crate::lost;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {

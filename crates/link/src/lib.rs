@@ -4,7 +4,6 @@
 //! many in both directions, as between hosts.
 
 mod channel;
-mod failure;
 mod frame;
 mod link;
 mod mux;
@@ -13,10 +12,24 @@ mod server;
 mod tls;
 mod unix;
 
+use std::fmt::Display;
+use std::time::Duration;
+
+use amp_mesh_protocol::{Error, Result, err};
+
 pub use channel::Channel;
-pub use failure::within;
 pub use frame::Frame;
 pub use link::Link;
 pub use quic::{Endpoint, Incoming};
 pub use server::{response, serve};
 pub use unix::{Listener, connect, connect_raw};
+
+fn lost(cause: impl Display) -> Error {
+    err!(Unreachable, "the connection was lost: {cause}")
+}
+
+/// Bounds the wait for an answer.
+pub async fn within<T>(limit: Duration, answer: impl Future<Output = Result<T>>) -> Result<T> {
+    let silent = |_| err!(Unreachable, "no answer came in time");
+    tokio::time::timeout(limit, answer).await.map_err(silent)?
+}

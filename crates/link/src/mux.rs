@@ -8,9 +8,8 @@ use amp_mesh_protocol::{Error, Result, err, limits};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use crate::failure::lost;
 use crate::frame::{read_frame, write_frame};
-use crate::{Frame, Link};
+use crate::{Frame, Link, lost};
 
 /// Calls that one side may have open. Further ones wait for room.
 pub(crate) const CALLS: usize = 32;

@@ -18,8 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::channel::Channel;
-use crate::failure::lost;
-use crate::{Link, tls};
+use crate::{Link, lost, tls};
 
 /// Well under the time after which a NAT forgets a quiet flow.
 const KEEP_ALIVE: Duration = Duration::from_secs(4);

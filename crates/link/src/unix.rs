@@ -24,8 +24,8 @@ impl Listener {
     /// Replaces any socket at `path`, so the caller must hold the lock that owns it.
     pub fn bind(path: &Path) -> Result<Self> {
         let _ = fs::remove_file(path);
-        let short = ShortPath::to(path).cannot("listen at", path)?;
-        let listener = UnixListener::bind(&short.path).cannot("listen at", path)?;
+        let (short, _shortcut) = shorten(path).cannot("listen at", path)?;
+        let listener = UnixListener::bind(short).cannot("listen at", path)?;
         fs::set_permissions(path, Permissions::from_mode(0o600)).cannot("protect", path)?;
         Ok(Self(listener))
     }
@@ -44,9 +44,9 @@ pub async fn connect(path: &Path) -> Result<Link> {
     admit(connect_raw(path).await?).await
 }
 
-/// For a process that only passes bytes on.
+/// Connects without saying hello, for a process that only passes bytes on.
 pub async fn connect_raw(path: &Path) -> Result<UnixStream> {
-    let connecting = async { UnixStream::connect(&ShortPath::to(path)?.path).await };
+    let connecting = async { UnixStream::connect(&shorten(path)?.0).await };
     connecting.await.map_err(|cause| match cause.kind() {
         io::ErrorKind::PermissionDenied => {
             err!(NotAllowed, "not allowed to connect to {}: {cause}", path.display()).hint(
@@ -74,20 +74,13 @@ pub(crate) async fn admit(stream: UnixStream) -> Result<Link> {
         .unwrap_or_else(|_| Err(err!(Unreachable, "the peer does not answer")))
 }
 
-/// A spelling of a path that fits a socket address, valid for as long as this value lives.
-struct ShortPath {
-    path: PathBuf,
-    _directory: Option<Shortcut>,
-}
-
-impl ShortPath {
-    fn to(path: &Path) -> io::Result<Self> {
-        match (path.parent(), path.file_name()) {
-            (Some(parent), Some(name)) if path.as_os_str().len() > PATH_BYTES => {
-                let directory = Shortcut::to(parent)?;
-                Ok(Self { path: directory.path().join(name), _directory: Some(directory) })
-            }
-            _ => Ok(Self { path: path.to_owned(), _directory: None }),
+/// Spells `path` so that it fits a socket address. The result is valid while the shortcut lives.
+fn shorten(path: &Path) -> io::Result<(PathBuf, Option<Shortcut>)> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) if path.as_os_str().len() > PATH_BYTES => {
+            let directory = Shortcut::to(parent)?;
+            Ok((directory.path().join(name), Some(directory)))
         }
+        _ => Ok((path.to_owned(), None)),
     }
 }
