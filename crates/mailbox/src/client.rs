@@ -139,7 +139,7 @@ impl Client {
         self.0.call(&Request::Dropped).await
     }
 
-    /// How many bytes of the files of a queued message have gone to its recipient's host.
+    /// How far a queued message for another host has got.
     pub async fn transit(&mut self, id: MessageId) -> Result<Transit> {
         self.0.call(&Request::Transit { id }).await
     }

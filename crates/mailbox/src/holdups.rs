@@ -6,12 +6,14 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use amp_mesh_host::files;
 use amp_mesh_protocol::{PublicKey, Timestamp};
 use serde::{Deserialize, Serialize};
+
+use crate::locked;
 
 /// A shorter holdup is part of an ordinary delivery, and is not recorded.
 const WORTH_NOTING: Duration = Duration::from_millis(100);
@@ -53,13 +55,9 @@ impl Holdups {
         Self { path, lasting: Mutex::default() }
     }
 
-    fn lasting(&self) -> MutexGuard<'_, BTreeMap<Lane, Holdup>> {
-        self.lasting.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Says what has held `lane` since `at`, as a cause and its detail, or that nothing has.
     pub(crate) fn note(&self, lane: Lane, held: Option<(&str, &str)>, at: Timestamp) {
-        let mut lasting = self.lasting();
+        let mut lasting = locked(&self.lasting);
         if lasting.get(&lane).map(|it| it.cause.as_str()) == held.map(|it| it.0) {
             return;
         }
@@ -74,7 +72,7 @@ impl Holdups {
     }
 
     pub(crate) fn end_all(&self, now: Timestamp) {
-        let ended = std::mem::take(&mut *self.lasting()).into_values();
+        let ended = std::mem::take(&mut *locked(&self.lasting)).into_values();
         ended.for_each(|ended| self.file(Holdup { until: now, ..ended }));
     }
 
@@ -100,7 +98,7 @@ impl Holdups {
             let lines = bytes.split(|byte| *byte == b'\n');
             found.extend(lines.filter_map(|line| serde_json::from_slice::<Holdup>(line).ok()));
         }
-        found.extend(self.lasting().values().map(|it| Holdup { until, ..it.clone() }));
+        found.extend(locked(&self.lasting).values().map(|it| Holdup { until, ..it.clone() }));
         found.retain(|it| lanes.contains(&it.lane) && it.from < until && from < it.until);
         found
     }

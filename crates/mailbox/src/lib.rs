@@ -27,7 +27,6 @@ mod panics;
 mod receiving;
 pub mod retry_schedule;
 mod sender;
-mod sender_state;
 mod sending;
 mod service;
 mod status_cell;
@@ -36,6 +35,8 @@ pub mod store;
 mod transfer;
 mod upkeep;
 mod writer;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use abroad::{Answer, Carrier, Forward, Transit};
 pub use api::{
@@ -56,4 +57,9 @@ pub async fn sleep_until(timeout: Option<std::time::Instant>) {
         Some(at) => tokio::time::sleep_until(at.into()).await,
         None => std::future::pending().await,
     }
+}
+
+/// Locks `mutex`, even if a thread has panicked while it held the lock.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

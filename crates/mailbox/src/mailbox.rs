@@ -3,28 +3,25 @@
 use std::sync::Arc;
 
 use amp_mesh_host::{Card, Config, Directory, Home, Lock, Settings};
-use amp_mesh_protocol::{IoContext, Name, Origin, Party, Result, Timestamp};
+use amp_mesh_protocol::{IoContext, Name, Origin, Result, Timestamp};
 use tokio::sync::watch;
 
 use crate::holdups::Holdups;
-use crate::sender_state::SenderState;
+use crate::sender::SenderState;
 use crate::store::{Identity, Outcome, Patterns, Quota, Snapshot, Store, Transaction};
 use crate::writer::Writer;
 use crate::{Pulse, StatusCell};
 
 #[derive(Clone)]
-pub struct Mailbox(Arc<Shared>);
-
-struct Shared {
+pub struct Mailbox {
     home: Home,
     name: Name,
-    party: Party,
-    card: Card,
-    settings: Arc<Settings>,
-    writer: Writer,
-    sender_state: Arc<SenderState>,
     status_cell: StatusCell,
-    holdups: Holdups,
+    pub(crate) card: Arc<Card>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) writer: Writer,
+    pub(crate) sender_state: Arc<SenderState>,
+    pub(crate) holdups: Arc<Holdups>,
 }
 
 impl Mailbox {
@@ -40,17 +37,16 @@ impl Mailbox {
             let sender_state = sender_state.clone();
             move |peers| peers.into_iter().for_each(|peer| sender_state.tell(|it| it.on_work(peer)))
         })?;
-        Ok(Some(Self(Arc::new(Shared {
+        Ok(Some(Self {
             home: home.clone(),
             name: name.clone(),
-            party: card.party(),
-            card,
+            card: Arc::new(card),
             settings,
             writer,
             sender_state,
             status_cell: StatusCell::default(),
-            holdups: Holdups::new(files.path().join("holdups")),
-        }))))
+            holdups: Arc::new(Holdups::new(files.path().join("holdups"))),
+        }))
     }
 
     /// Opens the store for reading when no owner can serve it. Nothing is written to the file.
@@ -61,52 +57,28 @@ impl Mailbox {
 
     /// Closes the file and gives up ownership.
     pub async fn close(&self) {
-        self.0.holdups.end_all(Timestamp::now());
-        self.0.writer.close().await;
+        self.holdups.end_all(Timestamp::now());
+        self.writer.close().await;
     }
 
     pub fn home(&self) -> &Home {
-        &self.0.home
+        &self.home
     }
 
     pub fn name(&self) -> &Name {
-        &self.0.name
+        &self.name
     }
 
     pub fn config(&self) -> Arc<Config> {
-        self.0.settings.current()
+        self.settings.current()
     }
 
     pub fn pulse(&self) -> watch::Receiver<Pulse> {
-        self.0.writer.pulse.clone()
+        self.writer.pulse.clone()
     }
 
     pub fn status_cell(&self) -> &StatusCell {
-        &self.0.status_cell
-    }
-
-    pub(crate) fn holdups(&self) -> &Holdups {
-        &self.0.holdups
-    }
-
-    pub(crate) fn party(&self) -> &Party {
-        &self.0.party
-    }
-
-    pub(crate) fn card(&self) -> &Card {
-        &self.0.card
-    }
-
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.0.settings
-    }
-
-    pub(crate) fn writer(&self) -> &Writer {
-        &self.0.writer
-    }
-
-    pub(crate) fn sender_state(&self) -> &SenderState {
-        &self.0.sender_state
+        &self.status_cell
     }
 
     pub(crate) fn quota(&self) -> Quota {
@@ -119,7 +91,7 @@ impl Mailbox {
         &self,
         work: impl FnOnce(&mut Transaction) -> Outcome<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.writer.run(work).await
+        self.writer.run(work).await
     }
 }
 

@@ -21,6 +21,6 @@ pub async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T> {
 impl Mailbox {
     /// As [`catch_panic`], for work that no command waits for. The person gets an alert instead.
     pub async fn survive<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        catch_panic(work).await.inspect_err(|_| self.writer().note_panic())?
+        catch_panic(work).await.inspect_err(|_| self.writer.note_panic())?
     }
 }

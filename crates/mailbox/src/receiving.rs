@@ -7,7 +7,8 @@ use amp_mesh_host::{Card, Directory, Roster};
 use amp_mesh_link::{Frame, response};
 use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
-    Attachment, HostId, Opened, Party, Post, Receipt, Result, Signed, Timestamp, VerifiedPost, err,
+    Attachment, HostId, Opened, Post, PublicKey, Receipt, Result, Signed, Timestamp, VerifiedPost,
+    err,
 };
 
 use crate::store::Transaction;
@@ -21,11 +22,11 @@ const DOUBTFUL_SKEW: i64 = 3_600_000;
 pub(crate) async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
     let verify = || {
         let sender = Directory(mailbox.home()).recognise(&post.manifest.unverified()?.from)?;
-        let mut post = post.verify(mailbox.party().key, |_| sender.verifier())?;
+        let mut post = post.verify(mailbox.card.key, |_| sender.verifier())?;
         localise(&mut post, &sender, mailbox).map(|()| post)
     };
     let post = verify().inspect_err(|error| tracing::warn!(%error, "refused a post"))?;
-    mailbox.sender_state().tell(|schedule| schedule.on_heard_from(&post.manifest.from));
+    mailbox.sender_state.tell(|schedule| schedule.on_heard_from(&post.manifest.from));
     if post.envelopes.iter().any(|it| !it.envelope.quiet)
         && mailbox.pulse().borrow().standstill.is_none()
     {
@@ -38,7 +39,7 @@ pub(crate) async fn receive(mailbox: &Mailbox, post: Post) -> Result<Frame> {
         Ok((store.receive(&post, quota)?, is_known && post.manifest.withdrawn.is_empty()))
     };
     let (receipt, is_repeat) = mailbox.transact(receiving).await?;
-    mailbox.sender_state().repeats.fetch_add(is_repeat.into(), Ordering::Relaxed);
+    mailbox.sender_state.repeats.fetch_add(is_repeat.into(), Ordering::Relaxed);
     Ok(Frame::postcard(FrameKind::RECEIPT, &receipt))
 }
 
@@ -53,11 +54,11 @@ fn localise(post: &mut VerifiedPost, sender: &Card, mailbox: &Mailbox) -> Result
     }
     let (skew, now) = (host.map_or(0, |host| host.skew), Timestamp::now());
     post.host = host.map(|host| host.id);
-    post.only_answers = mailbox.card().is_gateway() && host.is_some_and(|host| !host.shares_team);
+    post.only_answers = mailbox.card.is_gateway() && host.is_some_and(|host| !host.shares_team);
     post.manifest.from = sender.party();
     for Opened { envelope, .. } in &mut post.envelopes {
         envelope.from.address.host.clone_from(&sender.host);
-        envelope.to.clone_from(mailbox.party());
+        envelope.to = mailbox.card.party();
         // That host's clock may have been put right since it was last compared with ours.
         let is_outdated = skew > DOUBTFUL_SKEW
             && envelope.expires_at.shifted(-skew) <= now
@@ -98,18 +99,18 @@ async fn take_late_receipt(mailbox: &Mailbox, frame: &Frame) -> Result<()> {
     let Some((_, card)) = roster.as_ref().and_then(|it| it.holder_of(signer)) else {
         return Ok(());
     };
-    let receipt = receipt_in(frame, card, mailbox.party())?;
+    let receipt = receipt_in(frame, card, mailbox.card.key)?;
     // Entries that only confirm our own reports must not delay the reposting of lost mail.
     let applying =
         move |it: &mut Transaction| Ok(Receipt { entries: it.apply_receipt(&receipt)?, ..receipt });
     let receipt = mailbox.transact(applying).await?;
-    mailbox.sender_state().tell(|it| it.on_late_receipt(&card.party(), &receipt, Instant::now()));
+    mailbox.sender_state.tell(|it| it.on_late_receipt(&card.party(), &receipt, Instant::now()));
     Ok(())
 }
 
-pub(crate) fn receipt_in(frame: &Frame, from: &Card, us: &Party) -> Result<Receipt> {
+pub(crate) fn receipt_in(frame: &Frame, from: &Card, us: PublicKey) -> Result<Receipt> {
     let receipt = decode::<Signed<Receipt>>(&frame.payload)?.verify(&from.verifier()?)?;
-    if receipt.sender != us.key {
+    if receipt.sender != us {
         return Err(err!(Malformed, "the receipt is for another sender"));
     }
     Ok(receipt)

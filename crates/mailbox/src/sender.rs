@@ -2,27 +2,65 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 use std::time::Instant;
 
 use amp_mesh_host::Directory;
 use amp_mesh_link::{Frame, Link, within};
 use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{ErrorCode, Party, Result, Timestamp};
+use amp_mesh_protocol::{Attachment, ErrorCode, Party, PublicKey, Result, Timestamp};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::connection::ANSWER_WITHIN;
 use crate::receiving::receipt_in;
-use crate::retry_schedule::{Return, Trip};
+use crate::retry_schedule::{RetrySchedule, Return, Trip};
 use crate::store::Parked;
-use crate::{Carrier, Lane, Mailbox, transfer};
+use crate::{Carrier, Lane, Mailbox, locked, transfer};
 
 /// The most links kept open between trips. At the limit, one is closed for each new one.
 const IDLE_LINKS: usize = 64;
 
+/// What the sender shares with the rest of its mailbox.
+#[derive(Default)]
+pub(crate) struct SenderState {
+    schedule: Mutex<RetrySchedule>,
+    /// Wakes the sender.
+    pub news: Notify,
+    /// How many bytes of each attached file each recipient is believed to have.
+    transfers: Mutex<HashMap<(PublicKey, Attachment), u64>>,
+    /// Counts the posts from other hosts that had arrived before, as retries or as replays.
+    pub repeats: AtomicU64,
+}
+
+impl SenderState {
+    pub(crate) fn schedule(&self) -> MutexGuard<'_, RetrySchedule> {
+        locked(&self.schedule)
+    }
+
+    pub(crate) fn tell(&self, event: impl FnOnce(&mut RetrySchedule)) {
+        event(&mut self.schedule());
+        self.news.notify_one();
+    }
+
+    pub(crate) fn progress(&self, to: PublicKey, file: &Attachment) -> Option<u64> {
+        locked(&self.transfers).get(&(to, file.clone())).copied()
+    }
+
+    pub(crate) fn note_progress(&self, to: PublicKey, file: &Attachment, has: u64) {
+        locked(&self.transfers).insert((to, file.clone()), file.size.min(has));
+    }
+
+    /// The next trip asks the recipient again how much of each file it has.
+    pub(crate) fn forget_progress(&self, to: PublicKey) {
+        locked(&self.transfers).retain(|(peer, _), _| *peer != to);
+    }
+}
+
 pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infallible {
-    let sender_state = mailbox.sender_state();
+    let sender_state = &mailbox.sender_state;
     let mut links: HashMap<Party, Link> = HashMap::new();
     let mut trips = JoinSet::new();
     loop {
@@ -111,7 +149,7 @@ async fn make_trip(
     if answer.kind == FrameKind::PARKED {
         return Ok(Return::Parked(dispatch.parked(trip.parked.clone())));
     }
-    let receipt = receipt_in(&answer.of_kind(FrameKind::RECEIPT)?, &card, mailbox.party())?;
+    let receipt = receipt_in(&answer.of_kind(FrameKind::RECEIPT)?, &card, mailbox.card.key)?;
     let outcome = Return::of(&dispatch.post, &receipt);
     mailbox.transact(move |store| store.answered(&dispatch, &receipt)).await?;
     Ok(outcome)
@@ -128,7 +166,7 @@ fn note_holdup(mailbox: &Mailbox, trip: &Trip, outcome: &Result<Return>, began: 
         Ok(Return::Failed | Return::Busy) => return,
         Ok(Return::Progress | Return::NothingLeft) => (None, Timestamp::now()),
     };
-    mailbox.holdups().note(Lane::Peer(trip.to.key), held, at);
+    mailbox.holdups.note(Lane::Peer(trip.to.key), held, at);
 }
 
 /// Drops closed links, which would waste a descriptor, or fail a trip once the peer is back.

@@ -21,7 +21,7 @@ impl Mailbox {
             draft.ttl = draft.ttl.or((!draft.to.name.is_me()).then_some(config.mail.ttl));
             vetted.push(card.clone().and_then(|card| {
                 self.vet(&draft, &card, &config)?;
-                let full = self.sender_state().schedule().is_full(&card.party());
+                let full = self.sender_state.schedule().is_full(&card.party());
                 Ok((draft, card.party(), full))
             }));
         }
@@ -43,7 +43,7 @@ impl Mailbox {
     }
 
     fn vet(&self, draft: &Draft, to: &Card, config: &Config) -> Result<()> {
-        if to.key == self.party().key && draft.delay.is_none() {
+        if to.key == self.card.key && draft.delay.is_none() {
             let others = Directory(self.home()).agents();
             let others = others.iter().filter(|it| **it != to.name).map(Name::as_str);
             let others = Vec::from_iter(others.take(12)).join(", ");
@@ -57,7 +57,7 @@ impl Mailbox {
         if to.raw && to.host.is_some() {
             return Err(not_from("another host").hint("ask an agent on that host"));
         }
-        if to.raw && self.card().outsider.is_some() {
+        if to.raw && self.card.outsider.is_some() {
             return Err(not_from("outside").hint("write to another agent"));
         }
         draft.content.validate()?;

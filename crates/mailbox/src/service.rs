@@ -36,7 +36,7 @@ impl Mailbox {
                 never = amp_mesh_link::serve(listener, answer) => never,
                 never = sender::run(&mailbox, carrier) => never,
                 never = mailbox.keep_up() => never,
-                never = mailbox.writer().keep_checkpoints() => never,
+                never = mailbox.writer.keep_checkpoints() => never,
                 never = mailbox.note_holdups() => never,
             }
         })
@@ -91,7 +91,7 @@ async fn respond(
             let (passage, lanes, sent_at) = mailbox.transact(move |it| it.passage(id)).await?;
             let Passage { status, updated_at, .. } = passage;
             let end = if status.is_settled() { updated_at } else { Timestamp::now() };
-            response(Passage { holdups: mailbox.holdups().during(&lanes, sent_at, end), ..passage })
+            response(Passage { holdups: mailbox.holdups.during(&lanes, sent_at, end), ..passage })
         }
         Request::Brakes { adjustments } => {
             ask(mailbox, move |store| {
@@ -105,21 +105,21 @@ async fn respond(
             response(until(mailbox, move |store| store.ask_pattern(&asked.0, &asked.1)).await?)
         }
         Request::Dropped => {
-            let (mut dropped, repeats) = (carrier.dropped(), &mailbox.sender_state().repeats);
+            let (mut dropped, repeats) = (carrier.dropped(), &mailbox.sender_state.repeats);
             dropped.insert("repeated".into(), repeats.load(Ordering::Relaxed));
             dropped.retain(|_, count| *count > 0);
             response(dropped)
         }
         Request::MeshChanged { reachable } => {
             carrier.refresh();
-            mailbox.sender_state().tell(|schedule| schedule.on_new_route(&reachable));
+            mailbox.sender_state.tell(|schedule| schedule.on_new_route(&reachable));
             response(mailbox.follow_roster().await?)
         }
         Request::Transit { id } => {
             let Message { summary, content, .. } = mailbox.transact(move |it| it.read(id)).await?;
-            let sent = |file| mailbox.sender_state().progress(summary.to.key, file);
+            let sent = |file| mailbox.sender_state.progress(summary.to.key, file);
             let attached_bytes = content.attachments.iter().filter_map(sent).sum();
-            let parked = mailbox.sender_state().schedule().is_parked(&summary.to);
+            let parked = mailbox.sender_state.schedule().is_parked(&summary.to);
             response(Transit { attached_bytes, parked })
         }
         Request::LastDeadline => ask(mailbox, |store| store.last_deadline()).await,

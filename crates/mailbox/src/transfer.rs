@@ -45,7 +45,7 @@ async fn send(
     file: &Attachment,
     deadline: Instant,
 ) -> Result<bool> {
-    let (home, to, state) = (mailbox.home(), message.to.key, mailbox.sender_state());
+    let (home, to, state) = (mailbox.home(), message.to.key, &mailbox.sender_state);
     loop {
         let known = state.progress(to, file);
         if known == Some(file.size) || Instant::now() > deadline {

@@ -34,7 +34,7 @@ impl Mailbox {
             }
         };
         for peer in known {
-            self.sender_state().tell(|schedule| schedule.on_start(peer));
+            self.sender_state.tell(|schedule| schedule.on_start(peer));
         }
 
         let mut pulse = self.pulse();
@@ -77,7 +77,7 @@ impl Mailbox {
 
     /// A pause of the whole host also holds for an agent that is made while it lasts.
     async fn follow_pause(&self) -> Result<()> {
-        let is_held = !(self.name().is_me() || self.card().is_gateway());
+        let is_held = !(self.name().is_me() || self.card.is_gateway());
         let paused_at = files::read_json(&self.home().pause_marker())?;
         let Some(since) = paused_at.filter(|_| is_held) else { return Ok(()) };
         self.transact(move |store| store.adjust_brakes(Adjustment::Pause(since))).await
@@ -139,7 +139,7 @@ impl Mailbox {
     }
 
     async fn prune(&self) -> Result<()> {
-        let Some(config) = self.settings().certain() else { return Ok(()) };
+        let Some(config) = self.settings.certain() else { return Ok(()) };
         let before = Timestamp::now() - config.mail.history;
         let mut next = Some(0);
         while let Some(from) = next {
@@ -157,9 +157,9 @@ impl Mailbox {
             let reader = presence.as_ref().filter(|it| it.state != AgentState::Idle);
             let reader = reader.map(|it| (it.state.as_str(), it.rule.as_str()));
             let held = standstill.map(|brake| (brake.as_str(), "")).or(reader);
-            self.holdups().note(Lane::Reader, held.filter(|_| counts.pending > 0), now);
+            self.holdups.note(Lane::Reader, held.filter(|_| counts.pending > 0), now);
             let throttled = (counts.throttled > 0).then_some((Brake::Rate.as_str(), ""));
-            self.holdups().note(Lane::Outbox, throttled, now);
+            self.holdups.note(Lane::Outbox, throttled, now);
             tokio::select! {
                 Ok(()) = pulse.changed() => {}
                 Ok(()) = status.changed() => {}

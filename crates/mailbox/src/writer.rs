@@ -82,6 +82,7 @@ enum Order {
     Close,
 }
 
+#[derive(Clone)]
 pub(crate) struct Writer {
     orders: mpsc::Sender<Order>,
     pub pulse: watch::Receiver<Pulse>,

@@ -1,4 +1,4 @@
-//! When mail has had its time.
+//! Decides when mail expires.
 //!
 //! A time to live that its sender chose goes by the clock. The default one is there to stop stale
 //! orders, so it ends no mail for a person, and none that a brake holds.

@@ -9,9 +9,11 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use redb::{BackendError, StorageBackend};
+
+use crate::locked;
 
 const BLOCK: u64 = 4096;
 
@@ -38,10 +40,6 @@ impl Snapshot {
         let bytes = file.metadata()?.len();
         let written = HashMap::new();
         Ok(Self(Mutex::new(Content { file: Some(file), file_bytes: bytes, bytes, written })))
-    }
-
-    fn content(&self) -> MutexGuard<'_, Content> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -71,11 +69,11 @@ fn pieces(offset: u64, bytes: usize) -> impl Iterator<Item = (u64, Range<usize>,
 
 impl StorageBackend for Snapshot {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.content().bytes)
+        Ok(locked(&self.0).bytes)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let content = self.content();
+        let content = locked(&self.0);
         if offset.saturating_add(out.len() as u64) > content.bytes {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
@@ -87,7 +85,7 @@ impl StorageBackend for Snapshot {
 
     /// redb's lengths are whole pages, and so whole blocks.
     fn set_len(&self, bytes: u64) -> Result<(), BackendError> {
-        let mut content = self.content();
+        let mut content = locked(&self.0);
         (content.bytes, content.file_bytes) = (bytes, content.file_bytes.min(bytes));
         content.written.retain(|number, _| number * BLOCK < bytes);
         Ok(())
@@ -98,7 +96,7 @@ impl StorageBackend for Snapshot {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let mut content = self.content();
+        let mut content = locked(&self.0);
         for (number, in_block, in_run) in pieces(offset, data.len()) {
             let mut block = content.block(number)?;
             block[in_block].copy_from_slice(&data[in_run]);

@@ -152,7 +152,7 @@ async fn l18_mail_goes_on_after_its_posting_task_has_panicked_and_the_person_is_
     let [here, there] = ["here", "there"].map(|name| Home::at(&temp.path().join(name)));
     let (me, bob) = (open(&here, "me"), open(&there, "bob"));
     for (home, host, other) in [(&here, "there", &bob), (&there, "here", &me)] {
-        let card = amp_mesh_host::Card { host: host.parse().ok(), ..other.card().clone() };
+        let card = amp_mesh_host::Card { host: host.parse().ok(), ..(*other.card).clone() };
         let id = PublicKey([1; 32]);
         let hosts = [
             serde_json::json!({"id": id, "name": host, "addresses": [], "skew": 0, "agents": [card]}),
