@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::api::{Request, Rights, RightsChange};
 use crate::node::Node;
 use crate::status::GLANCE;
-use crate::{Mesh, enrolment, nats_duty};
+use crate::{Mesh, enrolment, nats};
 
 impl Mesh {
     pub async fn answer(&self, request: Request) -> Result<Frame> {
@@ -36,7 +36,7 @@ impl Mesh {
             }
             Request::Invite { lasts } => response(self.node()?.invite(lasts)?),
             Request::Nats { settings } => {
-                response(nats_duty::configure(&*self.node()?, settings).await?)
+                response(nats::configure(&*self.node()?, settings).await?)
             }
             Request::Hosts => response(self.node()?.hosts().await),
             Request::Agents => response(self.node()?.agents().await?),

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Directory, Roster, files};
 use amp_mesh_link::{Channel, Endpoint, Frame};
-use amp_mesh_mailbox::{Answer, Carrier, Forward, Mailbox};
+use amp_mesh_mailbox::{Answer, Carrier, Forward, Mailbox, Outlet, locked};
 use amp_mesh_protocol::{Backoff, Error, ErrorCode, HostId, PublicKey, Result, err};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::gate::Gate;
-use crate::{locked, unreachable};
+use crate::unreachable;
 
 /// The most connections, dials and handshakes at once. Further mail goes through the brokers.
 const CONNECTIONS: usize = 64;
@@ -22,9 +22,8 @@ const CONNECTIONS: usize = 64;
 /// A connection that has carried no mail for this long is closed, so that a quiet sidecar sleeps.
 const UNUSED_FOR: Duration = Duration::from_secs(300);
 
-/// The pause between failed dials starts at `FIRST_REDIAL` and doubles up to `LONGEST_REDIAL`.
-const FIRST_REDIAL: Duration = Duration::from_secs(1);
-const LONGEST_REDIAL: Duration = Duration::from_secs(120);
+/// The pause between failed dials.
+const REDIAL: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
 
 /// A connection gets this long to answer, plus a second for each `SLOW_LINK_BYTES`. Then the
 /// brokers are tried as well, which does no harm, since a mailbox takes mail only once.
@@ -34,13 +33,29 @@ const SLOW_LINK_BYTES: usize = 50_000;
 /// How long a dial is waited for once the broker has failed.
 const DIAL_GRACE: Duration = Duration::from_millis(500);
 
-#[derive(Clone)]
-pub struct Direct(Arc<Shared>);
+/// Serves `mailbox` to this host and the mesh until `work` ends, and then closes it. A sidecar,
+/// a gateway and the team service each run their mailbox this way.
+pub async fn serve_during(
+    mailbox: &Mailbox,
+    outlet: impl Outlet,
+    work: impl Future<Output = ()>,
+) -> Result<()> {
+    let direct = Direct::new(mailbox);
+    let serving = tokio::spawn(mailbox.serve(outlet, Arc::new(direct.clone()))?);
+    tracing::info!(pid = std::process::id(), "serving the mailbox");
+    work.await;
+    serving.abort();
+    direct.close().await;
+    mailbox.close().await;
+    tracing::info!("closed the mailbox");
+    Ok(())
+}
 
-struct Shared {
+#[derive(Clone)]
+pub struct Direct {
     mailbox: Mailbox,
-    dialled: Notify,
-    state: Mutex<State>,
+    dialled: Arc<Notify>,
+    state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
@@ -66,11 +81,8 @@ impl Peer {
 impl Direct {
     /// Opens no socket unless this host is in a mesh and listens.
     pub fn new(mailbox: &Mailbox) -> Self {
-        let direct = Self(Arc::new(Shared {
-            mailbox: mailbox.clone(),
-            dialled: Notify::new(),
-            state: Mutex::default(),
-        }));
+        let direct =
+            Self { mailbox: mailbox.clone(), dialled: Arc::default(), state: Arc::default() };
         direct.refresh();
         direct
     }
@@ -83,18 +95,18 @@ impl Direct {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        locked(&self.0.state)
+        locked(&self.state)
     }
 
     fn roster(&self) -> Option<Arc<Roster>> {
-        Roster::load(self.0.mailbox.home()).ok().flatten()
+        Roster::load(self.mailbox.home()).ok().flatten()
     }
 
     fn endpoint(&self, roster: &Roster) -> Result<Endpoint> {
         if let Some(endpoint) = &self.state().endpoint {
             return Ok(endpoint.clone());
         }
-        let (home, name) = (self.0.mailbox.home(), self.0.mailbox.name());
+        let (home, name) = (self.mailbox.home(), self.mailbox.name());
         let key = Directory(home).secret_key(&Directory(home).card(name)?)?;
         let (ip, path) =
             (roster.listen.unwrap_or(Ipv6Addr::UNSPECIFIED.into()), home.mailbox(name).port());
@@ -154,14 +166,13 @@ impl Direct {
                 Ok((channel, _)) => direct.attend(peer, key, channel).await,
                 Err(error) => {
                     tracing::debug!(%error, "no direct path");
-                    let pause = Backoff::new(FIRST_REDIAL, LONGEST_REDIAL).pause(failures);
-                    let failed =
-                        Peer::Unreachable { until: Instant::now() + pause, failures, addresses };
+                    let until = Instant::now() + REDIAL.pause(failures);
+                    let failed = Peer::Unreachable { until, failures, addresses };
                     // The peer may have connected to us meanwhile.
                     if let Some(entry @ Peer::Dialling) = direct.state().peers.get_mut(&peer) {
                         *entry = failed;
                     }
-                    direct.0.dialled.notify_waiters();
+                    direct.dialled.notify_waiters();
                 }
             }
         };
@@ -173,7 +184,7 @@ impl Direct {
         channel.admit();
         let open = Peer::Open { channel: channel.clone(), proven, used_at: Instant::now() };
         self.state().peers.insert(peer, open);
-        self.0.dialled.notify_waiters();
+        self.dialled.notify_waiters();
         let unused = async {
             loop {
                 tokio::time::sleep(UNUSED_FOR).await;
@@ -199,7 +210,7 @@ impl Direct {
         frame: Result<Frame>,
     ) -> Result<Frame> {
         let answering = async {
-            let (frame, mailbox) = (frame?, &self.0.mailbox);
+            let (frame, mailbox) = (frame?, &self.mailbox);
             let host =
                 self.roster().and_then(|it| host_of(&it, peer, proven)).ok_or_else(unwelcome)?;
             let bytes = frame.payload.len();
@@ -220,7 +231,7 @@ impl Direct {
 
     async fn directly(&self, peer: PublicKey, frame: &Frame) -> Result<Frame> {
         loop {
-            let dialled = self.0.dialled.notified();
+            let dialled = self.dialled.notified();
             if let Some(channel) = self.open_channel(peer) {
                 return channel.ask(frame).await;
             }
@@ -232,7 +243,7 @@ impl Direct {
     }
 
     async fn by_broker(&self, peer: PublicKey, frame: &Frame) -> Result<Frame> {
-        let mut broker = amp_mesh_link::connect(&self.0.mailbox.home().broker_socket()).await?;
+        let mut broker = amp_mesh_link::connect(&self.mailbox.home().broker_socket()).await?;
         broker.exchange(&Forward::wrap(peer, None, frame.clone())).await
     }
 

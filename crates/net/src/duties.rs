@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use crate::api::Call;
 use crate::membership::Membership;
 use crate::node::{Duty, Node, State};
-use crate::{links, nats_duty, ssh};
+use crate::{links, nats, ssh};
 
 /// How often the interfaces and the sidecars' ports are looked at.
 const DESCRIBE_EVERY: Duration = Duration::from_secs(3);
@@ -73,7 +73,7 @@ impl Node {
                     Duty::Listen => links::listen(&self).await,
                     Duty::Dial(host) => links::dial(&self, host).await,
                     Duty::Ssh(host) => ssh::keep(&self, host).await,
-                    Duty::Nats => nats_duty::keep(&self).await,
+                    Duty::Nats => nats::keep(&self).await,
                     Duty::Clock(host) => self.follow_clock(host).await,
                 }
             };

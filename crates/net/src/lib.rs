@@ -3,7 +3,7 @@
 //! [`Members`] and [`Routes`] decide, with no I/O and no clock. A broker's [`Mesh`] drives them over
 //! QUIC, SSH and NATS. A sidecar's [`Direct`] goes straight to another sidecar where it can.
 //!
-//! In a broker, `node` has the state and `duties` keeps `links`, `ssh` and `nats_duty` connected.
+//! In a broker, `node` has the state and `duties` keeps `links`, `ssh` and `nats` connected.
 //! Mail and requests travel by `calls`, and `answers` has what another host may ask. `admin` takes
 //! the person's commands, among them `joining` with a ticket and `enrolment` over SSH.
 
@@ -21,9 +21,7 @@ mod members;
 mod membership;
 mod mesh;
 mod nats;
-mod nats_duty;
 mod node;
-mod owner;
 mod parcel;
 mod routes;
 mod sealing;
@@ -33,22 +31,15 @@ mod ticket;
 #[cfg(test)]
 mod vectors;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use amp_mesh_protocol::{Error, ErrorCode};
 
-pub use self::direct::Direct;
+pub use self::direct::{Direct, serve_during};
 pub use self::members::{Editions, Members};
 pub use self::mesh::Mesh;
-pub use self::owner::serve_during;
 pub use self::routes::{Path, Routes};
 
 #[cfg(feature = "fuzzing")]
 pub use self::ticket::reprint_ticket;
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn unreachable(cause: impl Into<String>) -> Error {
     Error::new(ErrorCode::Unreachable, cause)

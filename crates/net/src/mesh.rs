@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::{Home, files};
 use amp_mesh_link::{Channel, Endpoint, Frame, Listener};
 use amp_mesh_mailbox::status_feed::StatusFeed;
-use amp_mesh_mailbox::{Answer, Carrier};
+use amp_mesh_mailbox::{Answer, Carrier, locked};
 use amp_mesh_protocol::{PublicKey, Result, Timestamp, err};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::links::{self, Proof};
-use crate::locked;
 use crate::membership::Membership;
 use crate::node::Node;
 

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Directory, Home, Settings};
 use amp_mesh_link::{Channel, Endpoint, within};
-use amp_mesh_mailbox::Client;
 use amp_mesh_mailbox::status_feed::StatusFeed;
+use amp_mesh_mailbox::{Client, locked};
 use amp_mesh_protocol::{
     Error, ErrorCode, HostId, HostRecord, MessageId, Name, PublicKey, Result, Signed, Timestamp,
     err,
@@ -21,7 +21,7 @@ use crate::gate::Gate;
 use crate::membership::Membership;
 use crate::parcel::Epoch;
 use crate::routes::Path;
-use crate::{Routes, locked, nats};
+use crate::{Routes, nats};
 
 /// A mailbox that misses a change reads the roster at its next post.
 const MAILBOX_ANSWERS_WITHIN: Duration = Duration::from_secs(2);

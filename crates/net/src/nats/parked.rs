@@ -11,8 +11,8 @@ use async_nats::jetstream::consumer::PullConsumer;
 use futures_util::StreamExt;
 
 use super::CONNECT_WITHIN;
-use crate::nats::pieces::{Assembler, Piece};
-use crate::nats::session::failed;
+use super::pieces::{Assembler, Piece};
+use super::session::failed;
 use crate::node::Node;
 
 /// The most pieces in one pull, unless the server allows fewer.

@@ -10,9 +10,9 @@ use async_nats::ConnectOptions;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::{self, kv};
 
+use super::session::{Session, failed};
 use super::{CONNECT_WITHIN, streams};
 use crate::api::NatsSettings;
-use crate::nats::session::{Session, failed};
 use crate::node::Node;
 
 /// A request that reaches a cluster during an election is never answered.

@@ -12,7 +12,7 @@ use async_nats::jetstream::stream::LastRawMessageErrorKind;
 use futures_util::StreamExt;
 use tokio::sync::Notify;
 
-use crate::nats::session::{Session, failed};
+use super::session::{Session, failed};
 use crate::node::{Duty, Node};
 
 /// Changes are heard as they are made, except while we reconnect.
