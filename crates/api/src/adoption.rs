@@ -9,9 +9,7 @@ use amp_mesh_sidecar::launch::SHELL_WARNING;
 use amp_mesh_sidecar::launch::adoption::Candidate;
 use amp_mesh_sidecar::tmux::Tmux;
 
-use crate::context::Context;
-use crate::spec::ReaderOptions;
-use crate::{agents, presence, rights};
+use crate::{Context, ReaderOptions, agents, presence, rights};
 
 pub async fn adopt(
     context: &Context,

@@ -14,7 +14,7 @@ use amp_mesh_sidecar::launch;
 use amp_mesh_sidecar::tmux::{Pane, Snapshot};
 use amp_mesh_workspace::{Cleared, Worktree};
 
-use crate::context::Context;
+use crate::Context;
 
 /// Between looks at the record of an agent that is being launched.
 const LAUNCH_CHECK: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(15));

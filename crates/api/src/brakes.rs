@@ -5,8 +5,7 @@ use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, Name, Result, Timestamp, err};
 use serde_json::{Value, json};
 
-use crate::context::Context;
-use crate::remote;
+use crate::{Context, remote};
 
 pub async fn adjust(
     context: &Context,

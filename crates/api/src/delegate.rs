@@ -11,17 +11,17 @@ use amp_mesh_protocol::{
     Address, Content, Error, ErrorCode, MessageId, Name, Priority, Result, Source, err,
 };
 use amp_mesh_tasks::task::{self, Purpose, Task, Terms};
-use amp_mesh_team::Commission;
+use amp_mesh_team::TeamOrder;
 use amp_mesh_workspace::Worktree;
 use serde_json::{Value, json};
 
-use crate::context::Context;
-use crate::hired::{Hired, fresh_name};
 use crate::planned_agent::PlannedAgent;
 use crate::routing::{self, Preferences, Router, Tier, unknown};
-use crate::spec::{AgentSpec, Placement, ReaderOptions, only_by_profile};
 use crate::team::{self, TeamClient};
-use crate::{agents, format, presence, remote, tasks, within};
+use crate::{
+    AgentSpec, Context, Hired, Placement, ReaderOptions, agents, format, fresh_name,
+    only_by_profile, presence, remote, tasks, within,
+};
 
 /// How long a command with the same key may take between hiring a worker and giving it its task.
 const REPEAT_WITHIN: Duration = Duration::from_secs(10);
@@ -73,7 +73,7 @@ enum Worker {
         host: Name,
     },
     /// The team's mailbox, which chooses one.
-    Team(Address, Commission),
+    Team(Address, TeamOrder),
 }
 
 impl Delegation<'_> {
@@ -91,7 +91,7 @@ impl Delegation<'_> {
             }
             worker => worker,
         };
-        let commission = if let Worker::Team(_, it) = &worker { Some(it.clone()) } else { None };
+        let team_order = if let Worker::Team(_, it) = &worker { Some(it.clone()) } else { None };
         let Self { here, text, purpose, options, .. } = self;
         let wants_fresh = options.wants_fresh();
         let Options {
@@ -151,10 +151,10 @@ impl Delegation<'_> {
             }
             hired => hired?,
         };
-        let meant_for = match &commission {
-            Some(Commission::Role(role)) => Some(role.clone()),
-            Some(Commission::Profile(recipe)) => {
-                Path::new(&recipe.profile).file_stem().and_then(|it| it.to_str()?.parse().ok())
+        let meant_for = match &team_order {
+            Some(TeamOrder::Role(role)) => Some(role.clone()),
+            Some(TeamOrder::Profile(hire_spec)) => {
+                Path::new(&hire_spec.profile).file_stem().and_then(|it| it.to_str()?.parse().ok())
             }
             _ => None,
         };
@@ -165,8 +165,8 @@ impl Delegation<'_> {
             terms,
             task::Deadline::chosen_or(deadline, context.config.tasks.deadline),
         );
-        if let Some(commission) = commission {
-            order = commission.attach_to(order);
+        if let Some(team_order) = team_order {
+            order = team_order.attach_to(order);
         }
         let sent = context.mailbox(caller).send(Draft { id, priority, source, ..order }).await;
         if sent.is_err() && is_fresh {
@@ -204,12 +204,12 @@ impl Delegation<'_> {
             Preferences { provider: provider.clone(), tier: *tier, placement: placement.clone() };
         let mut router = Router::new(context, self.caller, self.here, preferences);
         router.by_tool = call.is_some();
-        let mut recipe = router.profile(self.target.trim(), profile).await?;
-        recipe.retries_launch = self.options.retry;
+        let mut hire_spec = router.profile(self.target.trim(), profile).await?;
+        hire_spec.retries_launch = self.options.retry;
         let team_client = TeamClient::here(context, self.caller).await?;
         router
             .keep_caller_setup()
-            .map(|()| Worker::Team(team_client.address(), Commission::Profile(recipe)))
+            .map(|()| Worker::Team(team_client.address(), TeamOrder::Profile(hire_spec)))
     }
 
     /// The team on `host`, or else the caller's usual one, if it has this role.
@@ -226,7 +226,7 @@ impl Delegation<'_> {
             return Ok(None);
         };
         let is_role = team::role::exists(Some(&team_client), name).await?;
-        Ok(is_role.then(|| Worker::Team(team_client.address(), Commission::Role(name.clone()))))
+        Ok(is_role.then(|| Worker::Team(team_client.address(), TeamOrder::Role(name.clone()))))
     }
 
     /// An agent wins over a role or a profile of its name, unless it is the caller.

@@ -8,8 +8,7 @@ use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::launch;
 use futures_util::future::join_all;
 
-use crate::agents;
-use crate::context::Context;
+use crate::{Context, agents};
 
 const BROKER_ENDS_WITHIN: Duration = Duration::from_secs(3);
 

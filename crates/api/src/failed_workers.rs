@@ -4,8 +4,7 @@ use amp_mesh_host::Lifecycle;
 use amp_mesh_protocol::{Address, AgentState, Name, Result};
 use amp_mesh_tasks::task::Side;
 
-use crate::context::Context;
-use crate::{agents, presence, verbs};
+use crate::{Context, agents, presence, verbs};
 
 /// Removes the one that failed longest ago, among those that have no other work, and says so. Its
 /// task, its mail in the log, its branch and any checkout with unsaved work stay.

@@ -9,13 +9,12 @@ use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, Name, Result, err};
 use serde_json::{Value, json};
 
-use crate::context::Context;
-use crate::hired::{Hired, fresh_name};
 use crate::planned_agent::PlannedAgent;
 use crate::rights::Hirer;
-use crate::spec::{AgentSpec, Placement, ReaderOptions};
 use crate::verbs::{self, Caller};
-use crate::{agents, remote, tasks};
+use crate::{
+    AgentSpec, Context, Hired, Placement, ReaderOptions, agents, fresh_name, remote, tasks,
+};
 
 pub async fn run(context: &Context, call: AdmittedCall) -> Result<Value> {
     let AdmittedCall { host, needs_approval, sees_others, call } = call;

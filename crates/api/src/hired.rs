@@ -1,13 +1,12 @@
 //! A worker that has been taken on, and its name.
 
-use crate::agents;
 use amp_mesh_host::{Environment, Lifecycle, Phase};
 use amp_mesh_profiles::profile::Profile;
 use amp_mesh_protocol::{MessageId, Name, Result};
 use amp_mesh_workspace::Worktree;
 use serde::{Deserialize, Serialize};
 
-use crate::context::Context;
+use crate::{Context, agents};
 
 /// What a host answers when it has taken on an agent for us.
 #[derive(Serialize, Deserialize)]

@@ -6,15 +6,14 @@
 
 pub mod adoption;
 pub mod agents;
-pub mod bearings;
 pub mod brakes;
-pub mod context;
+mod context;
 pub mod delegate;
 pub mod down;
 mod failed_workers;
 pub mod for_host;
 pub mod format;
-pub mod hired;
+mod hired;
 pub mod listing;
 pub mod lookup;
 pub mod mail;
@@ -25,16 +24,21 @@ pub mod presence;
 pub mod remote;
 pub mod rights;
 pub mod routing;
-pub mod spec;
+mod spec;
 pub mod tasks;
 pub mod team;
 pub mod unfinished;
 pub mod verbs;
 pub mod views;
+pub mod whoami;
 
 use std::time::Duration;
 
 use amp_mesh_protocol::Result;
+
+pub use self::context::{Context, here};
+pub use self::hired::{Hired, fresh_name};
+pub use self::spec::{AgentSpec, Placement, ReaderOptions, only_by_profile};
 
 /// `None` if the wait runs out.
 pub async fn within<T>(

@@ -11,8 +11,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
-use crate::context::Context;
-use crate::{format, presence, remote, views};
+use crate::{Context, format, presence, remote, views};
 
 /// One row of `amp ls`.
 #[derive(Serialize, Deserialize)]

@@ -4,9 +4,8 @@ use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Client, Message, Presence, Summary, Transit};
 use amp_mesh_protocol::{ErrorCode, IdPrefix, Name, Result, Status, Timestamp, err};
 
-use crate::context::Context;
 use crate::presence::{SECOND_OPINION, glance, mute, trouble};
-use crate::{format, remote, within};
+use crate::{Context, format, remote, within};
 
 /// A prefix this long that fits one of the caller's own messages means that message.
 const UNMISTAKABLE: usize = 8;

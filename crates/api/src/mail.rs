@@ -4,8 +4,7 @@ use amp_mesh_mailbox::{Draft, Summary, attachments};
 use amp_mesh_protocol::{Content, Kind, Name, Result};
 use serde_json::{Value, json};
 
-use crate::context::Context;
-use crate::format;
+use crate::{Context, format};
 
 /// An answer goes to the sender; one to the caller's own message goes to its recipient.
 pub fn reply(

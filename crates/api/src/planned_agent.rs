@@ -13,16 +13,13 @@ use amp_mesh_profiles::profile::{Library, Profile, provider_called};
 use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Result, err};
 use amp_mesh_providers::{Provider, Setup, Situation, programs};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe, Record};
-use amp_mesh_sidecar::launch::Orders;
+use amp_mesh_sidecar::launch::PaneCommand;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
 use amp_mesh_workspace::Worktree;
 use serde_json::{Value, json};
 
-use crate::context::Context;
-use crate::hired::Hired;
 use crate::rights::{Hirer, Wanted};
-use crate::spec::AgentSpec;
-use crate::{agents, failed_workers, within};
+use crate::{AgentSpec, Context, Hired, agents, failed_workers, within};
 
 /// A CLI computes for seconds as it starts.
 pub(crate) const STARTS_AT_ONCE: usize = 4;
@@ -171,7 +168,7 @@ impl PlannedAgent {
         if !recipe.directory.exists() {
             recipe.directory = here.into();
         }
-        Orders::prepare(&context.home, &self.name, &self.provider, &recipe).map(drop)
+        PaneCommand::prepare(&context.home, &self.name, &self.provider, &recipe).map(drop)
     }
 
     /// The file is read anew, because a broken one must not be taken for one that allows it.

@@ -12,8 +12,7 @@ use amp_mesh_protocol::{
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
 
-use crate::context::Context;
-use crate::{remote, within};
+use crate::{Context, remote, within};
 
 /// Long enough for a frozen sidecar to be replaced.
 const ANSWER_WITHIN: Duration = Duration::from_secs(6);

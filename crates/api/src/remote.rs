@@ -8,9 +8,7 @@ use amp_mesh_net::api::{AgentStatus, Call, HireRequest, Request};
 use amp_mesh_protocol::{Address, AgentState, ErrorCode, Name, Result};
 use serde::de::DeserializeOwned;
 
-use crate::context::Context;
-use crate::hired::Hired;
-use crate::rights;
+use crate::{Context, Hired, rights};
 
 /// Between tries, while a wait's host is away or answers at once.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);

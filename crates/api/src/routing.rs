@@ -6,15 +6,13 @@ use amp_mesh_profiles::profile::{Library, Profile};
 use amp_mesh_protocol::{
     Address, Error, ErrorCode, MessageId, Name, Result, Trust, did_you_mean, err,
 };
-use amp_mesh_team::job::{Engine, Recipe, Target};
+use amp_mesh_team::job::{Engine, HireSpec, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::context::Context;
 use crate::planned_agent::PlannedAgent;
-use crate::spec::{AgentSpec, Placement, only_by_profile};
 use crate::team::caller_setup::CallerSetup;
 use crate::team::{self, TeamClient};
-use crate::{presence, remote};
+use crate::{AgentSpec, Context, Placement, only_by_profile, presence, remote};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -38,7 +36,7 @@ pub struct Router<'a> {
     pub by_tool: bool,
     here: &'a Path,
     preferences: Preferences,
-    surroundings: MessageId,
+    caller_setup: MessageId,
     is_needed: bool,
 }
 
@@ -49,8 +47,8 @@ impl<'a> Router<'a> {
         here: &'a Path,
         preferences: Preferences,
     ) -> Self {
-        let surroundings = MessageId::random();
-        Self { context, caller, by_tool: false, here, preferences, surroundings, is_needed: false }
+        let caller_setup = MessageId::random();
+        Self { context, caller, by_tool: false, here, preferences, caller_setup, is_needed: false }
     }
 
     /// Resolves a name. An agent wins over a role of this host's team, and a role over a profile.
@@ -74,13 +72,13 @@ impl<'a> Router<'a> {
             if provider.is_some() || tier.is_some() || placement.shapes_the_command() {
                 return Err(only_by_profile(&host));
             }
-            return Ok(Target::Profile(Recipe {
+            return Ok(Target::Profile(HireSpec {
                 profile: address.name.to_string(),
                 host: Some(host),
                 tiers: vec![Engine::default()],
                 fallback: None,
                 retries_launch: false,
-                surroundings: self.surroundings(),
+                caller_setup: self.caller_setup(),
             }));
         }
         if is_role(context, self.caller, &address.name).await? {
@@ -102,7 +100,7 @@ impl<'a> Router<'a> {
     }
 
     /// Checks every engine that the profile may use, so that a typo fails now and not unattended.
-    pub(crate) async fn profile(&mut self, written: &str, profile: Profile) -> Result<Recipe> {
+    pub(crate) async fn profile(&mut self, written: &str, profile: Profile) -> Result<HireSpec> {
         let Preferences { provider, tier, placement } = self.preferences.clone();
         let is_chosen = provider.is_some() || placement.model.is_some();
         let own = Engine { provider, model: placement.model.or(profile.model.clone()) };
@@ -125,13 +123,13 @@ impl<'a> Router<'a> {
             None => vec![Some(own), stronger],
             Some(Tier::Stronger) => vec![stronger.or(Some(own))],
         };
-        Ok(Recipe {
+        Ok(HireSpec {
             profile: written.into(),
             host: None,
             tiers: tiers.into_iter().flatten().collect(),
             fallback,
             retries_launch: false,
-            surroundings: self.surroundings(),
+            caller_setup: self.caller_setup(),
         })
     }
 
@@ -146,9 +144,9 @@ impl<'a> Router<'a> {
     }
 
     /// The id of the caller's setup. Asking for it makes [`Self::keep_caller_setup`] save the file.
-    pub(crate) fn surroundings(&mut self) -> MessageId {
+    pub(crate) fn caller_setup(&mut self) -> MessageId {
         self.is_needed = true;
-        self.surroundings
+        self.caller_setup
     }
 
     /// Call once all is checked and the team's mailbox exists, before the team is asked.
@@ -158,7 +156,7 @@ impl<'a> Router<'a> {
         }
         let placement = Placement { model: None, ..self.preferences.placement };
         CallerSetup::of(self.context, self.caller, self.by_tool, self.here, placement)
-            .save(&self.context.home, self.surroundings)
+            .save(&self.context.home, self.caller_setup)
     }
 
     /// Refuses a raw agent, for text that is not all of the caller's writing.

@@ -7,15 +7,13 @@ use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Re
 use amp_mesh_sidecar::agent::Record;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
 use amp_mesh_tasks::task::worker::Report;
-use amp_mesh_tasks::task::{Cause, Side, State, Task, Waited, Waiting, Whereabouts};
+use amp_mesh_tasks::task::{Cause, Side, State, Task, Waited, Waiting, WorkLocation};
 use futures_util::future::join_all;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::context::Context;
-use crate::hired::Hired;
-use crate::{lookup, presence, team, within};
+use crate::{Context, Hired, lookup, presence, team, within};
 
 /// A task as its caller has it, and that caller.
 pub async fn find(context: &Context, asker: &Name, id: &str) -> Result<(Name, Task)> {
@@ -187,7 +185,7 @@ pub async fn report(
     }
     let report = Report::new(if failed { Cause::GaveUp } else { Cause::Reported }, text);
     let Hired { branch, checkout, .. } = Hired::existing(context, worker)?;
-    let report = Report { whereabouts: Whereabouts { branch, checkout }, ..report };
+    let report = Report { location: WorkLocation { branch, checkout }, ..report };
     let task = context.tasks(worker).report(id, report).await?;
     team::holders::confirm(context, worker, &task).await.map(|()| task)
 }

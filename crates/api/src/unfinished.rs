@@ -12,7 +12,7 @@ use std::time::Duration;
 use amp_mesh_host::files;
 use amp_mesh_protocol::{ErrorCode, IoContext, MessageId, Name, Result};
 
-use crate::context::Context;
+use crate::Context;
 
 /// A file of a command that nobody has repeated is deleted after this long.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);

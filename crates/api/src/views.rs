@@ -194,10 +194,10 @@ pub fn event(event: Event) -> Option<(&'static str, Value)> {
             ("link", json!({"state": if is_live { "live" } else { "reconnecting" }}))
         }
         Event::Agent(agent) => {
-            let mut data = json!(agent.standing);
+            let mut data = json!(agent.overview);
             (data["address"], data["parent"]) = (json!(agent.address), json!(agent.parent));
             (data["needs"], data["stale"]) = (json!(agent.need()), json!(agent.stale));
-            data["since"] = json!(utc(agent.standing.since));
+            data["since"] = json!(utc(agent.overview.since));
             ("agent", data)
         }
         Event::Removed(address) => ("agent", json!({"address": address, "state": null})),

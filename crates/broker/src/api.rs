@@ -24,7 +24,8 @@ pub(crate) enum Request {
     Restart {
         name: Name,
     },
-    FoundTeam,
+    #[serde(rename = "found_team")]
+    CreateTeam,
     Remove {
         name: Name,
     },
@@ -48,7 +49,8 @@ pub(crate) enum Request {
         filter: Filter,
         after: u64,
     },
-    Kin {
+    #[serde(rename = "kin")]
+    Related {
         roots: Vec<MessageId>,
     },
     Tally,

@@ -142,17 +142,17 @@ impl Shared {
             Request::Log { filter, last, after } => response(feed.log(filter, last, after).await?),
             Request::LatestChange => response(feed.query(|it| it.latest_change()).await?),
             Request::Follow { filter, after } => response(feed.follow(filter, after).await?),
-            Request::Kin { roots } => response(feed.query(move |it| it.kin(&roots)).await?),
+            Request::Related { roots } => response(feed.query(move |it| it.related(&roots)).await?),
             Request::Tally => response(feed.query(|it| it.tally()).await?),
             Request::StatusFeed { after } => {
-                response(self.status_feed.roll(after, StatusFeed::HEARTBEAT).await)
+                response(self.status_feed.status_update(after, StatusFeed::HEARTBEAT).await)
             }
             Request::Register { mailbox, parent } => finish(self.register(mailbox, parent)).await,
             Request::StartWeb => {
                 self.web_turned_on.notify_one();
                 response(())
             }
-            Request::FoundTeam => finish(self.found_team()).await,
+            Request::CreateTeam => finish(self.create_team()).await,
             Request::Mesh(it) => to_the_end(async move { self.mesh.answer(it).await }).await,
             Request::Rotate { name, at_once } => finish(self.rotate(name, at_once)).await,
             Request::Restart { name } => finish(self.restart(name)).await,

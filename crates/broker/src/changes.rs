@@ -58,7 +58,7 @@ impl Shared {
         self.reassign(&name, Owner::AsNeeded, |_| Ok(())).await
     }
 
-    pub(crate) async fn found_team(self: Arc<Self>) -> Result<()> {
+    pub(crate) async fn create_team(self: Arc<Self>) -> Result<()> {
         let name = Name::team();
         if !self.home.mailbox(&name).path().exists() {
             Directory(&self.home).create(NewMailbox::named(&name), None)?;

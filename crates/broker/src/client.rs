@@ -1,7 +1,7 @@
 //! How other processes talk to the broker. Any call starts it if need be.
 
 use amp_mesh_host::{Home, NewMailbox};
-use amp_mesh_mailbox::status_feed::Roll;
+use amp_mesh_mailbox::status_feed::StatusUpdate;
 use amp_mesh_mailbox::{Connection, Info, Page, Summary};
 use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, Result};
 use serde::de::DeserializeOwned;
@@ -50,8 +50,8 @@ impl BrokerClient {
     }
 
     /// Creates the team's mailbox unless it exists, and keeps a team service running from now on.
-    pub async fn found_team(&mut self) -> Result<()> {
-        self.0.call(&Request::FoundTeam).await
+    pub async fn create_team(&mut self) -> Result<()> {
+        self.0.call(&Request::CreateTeam).await
     }
 
     /// Ends the mailbox's process if it has one, and gives it the owner that its files now call for.
@@ -95,8 +95,8 @@ impl BrokerClient {
     }
 
     /// Those of `roots` that this host knows, and then the mail that follows from them.
-    pub async fn kin(&mut self, roots: &[MessageId]) -> Result<Vec<Summary>> {
-        self.0.call(&Request::Kin { roots: roots.into() }).await
+    pub async fn related(&mut self, roots: &[MessageId]) -> Result<Vec<Summary>> {
+        self.0.call(&Request::Related { roots: roots.into() }).await
     }
 
     pub async fn tally(&mut self) -> Result<Tally> {
@@ -104,7 +104,7 @@ impl BrokerClient {
     }
 
     /// Waits, for some seconds at most, for a mailbox to change `after` the roll of that number.
-    pub async fn status_feed(&mut self, after: u64) -> Result<Roll> {
+    pub async fn status_feed(&mut self, after: u64) -> Result<StatusUpdate> {
         self.0.call(&Request::StatusFeed { after }).await
     }
 

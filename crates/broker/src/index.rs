@@ -15,7 +15,7 @@ use amp_mesh_protocol::{Error, IdPrefix, MessageId, PublicKey, Result, Timestamp
 use redb::{Builder, Database, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 
-use crate::kin::{self, Descent};
+use crate::related::{self, FollowUps};
 use crate::{Filter, Place, Tally};
 
 /// An answer from another host may seem this much older than its question.
@@ -179,18 +179,18 @@ impl<'t> Tables<'t> {
     }
 
     /// The known messages among `roots`, and the messages that follow from them.
-    pub(crate) fn kin(&self, roots: &[MessageId]) -> Stored<Vec<Summary>> {
+    pub(crate) fn related(&self, roots: &[MessageId]) -> Stored<Vec<Summary>> {
         let each = |ids: &[MessageId]| {
             ids.iter().filter_map(|id| self.by_id(*id).transpose()).collect::<Stored<Vec<_>>>()
         };
-        let roots = each(&roots[..roots.len().min(kin::MOST)])?;
-        let mut descent = Descent::default();
+        let roots = each(&roots[..roots.len().min(related::MOST)])?;
+        let mut follow_ups = FollowUps::default();
         if let Some(first) = roots.iter().map(|root| root.sent_at - UNNOTICED_SKEW).min() {
             for entry in self.messages.range((first.0, 0, [0; 16])..)? {
-                descent.add(&stored(entry?.1.value().1)?);
+                follow_ups.add(&stored(entry?.1.value().1)?);
             }
         }
-        each(&descent.of(&roots))
+        each(&follow_ups.of(&roots))
     }
 
     fn get(&self, place: PlaceKey) -> Stored<Option<(u64, Summary)>> {

@@ -7,10 +7,10 @@ mod changes;
 mod client;
 mod feed;
 mod index;
-mod kin;
 pub mod offline;
 mod owner;
 mod population;
+mod related;
 mod tally;
 mod upgrade;
 

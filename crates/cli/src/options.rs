@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
 use amp_mesh_api::routing::Tier;
-use amp_mesh_api::spec::{Placement, ReaderOptions};
 use amp_mesh_api::team::TeamClient;
+use amp_mesh_api::{Context, Placement, ReaderOptions};
 use amp_mesh_host::Delivery;
 use amp_mesh_protocol::{Name, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};

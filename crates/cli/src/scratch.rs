@@ -1,16 +1,14 @@
 //! A bus of its own, with its own tmux server, for trying things out beside the user's.
 
-use serde_json::json;
 use std::path::PathBuf;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::down;
 use amp_mesh_api::planned_agent::PlannedAgent;
-use amp_mesh_api::spec::{AgentSpec, Placement, ReaderOptions};
+use amp_mesh_api::{AgentSpec, Context, Placement, ReaderOptions, down};
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{IoContext, Name, Result, err};
 use amp_mesh_providers::Patterns;
 use amp_mesh_sidecar::tmux::Tmux;
+use serde_json::json;
 
 use crate::signals;
 

@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use crate::api::{InboxQuery, Request};
 use crate::brakes::{Adjustment, Braking};
 use crate::{
-    Capture, Changes, Connection, Counts, Draft, Goal, InboxCursor, Info, Message, Page, Passage,
-    Presence, Standing, Summary, Transit,
+    Capture, Changes, Connection, Counts, Draft, Goal, InboxCursor, Info, Message, Overview, Page,
+    Passage, Presence, Summary, Transit,
 };
 
 pub struct Client(Connection);
@@ -182,8 +182,8 @@ impl Client {
     }
 
     /// Waits for a standing other than the `known` one. It is cached, so no pane is captured.
-    pub async fn standing(&mut self, known: Option<Standing>) -> Result<Standing> {
-        self.0.wait(&Request::Standing { known }).await
+    pub async fn overview(&mut self, known: Option<Overview>) -> Result<Overview> {
+        self.0.wait(&Request::Overview { known }).await
     }
 
     /// Waits for a screen other than the `known` version. Never returns if there is no pane.

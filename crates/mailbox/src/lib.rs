@@ -40,8 +40,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use abroad::{Answer, Carrier, Forward, Transit};
 pub use api::{
-    Capture, Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Occupation, Page, Passage,
-    Presence, Relayed, Standing, Summary,
+    Capture, Changes, Counts, Draft, Goal, InboxCursor, Info, Message, Occupation, Overview, Page,
+    Passage, Presence, Relayed, Summary,
 };
 pub use client::Client;
 pub use connection::Connection;

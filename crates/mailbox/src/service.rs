@@ -15,7 +15,7 @@ use crate::status_cell::ReaderStatus;
 use crate::store::{Outcome, Transaction};
 use crate::writer::closing;
 use crate::{
-    Carrier, Forward, Goal, Info, Mailbox, Message, Outlet, Passage, Presence, Pulse, Standing,
+    Carrier, Forward, Goal, Info, Mailbox, Message, Outlet, Overview, Passage, Presence, Pulse,
     Transit, receiving, sender,
 };
 
@@ -85,7 +85,7 @@ async fn respond(
         Request::Presence { until, with_screen } => {
             response(with_brakes(mailbox, outlet.presence(until, with_screen).await?))
         }
-        Request::Standing { known } => response(standing(mailbox, known).await?),
+        Request::Overview { known } => response(overview(mailbox, known).await?),
         Request::Screen { known } => response(mailbox.status_cell().screen(known).await?),
         Request::Passage { id } => {
             let (passage, lanes, sent_at) = mailbox.transact(move |it| it.passage(id)).await?;
@@ -155,7 +155,7 @@ fn with_brakes(mailbox: &Mailbox, mut presence: Presence) -> Presence {
 }
 
 /// Waits until the mailbox's standing differs from the `known` one.
-async fn standing(mailbox: &Mailbox, known: Option<Standing>) -> Result<Standing> {
+async fn overview(mailbox: &Mailbox, known: Option<Overview>) -> Result<Overview> {
     let _guard = mailbox.status_cell().join_audience(|audience| &mut audience.followers);
     let (mut pulse, mut reader) = (mailbox.pulse(), mailbox.status_cell().reader.subscribe());
     // Open the store first. Until then its counts are zero, and a broken store must give its error.
@@ -166,10 +166,10 @@ async fn standing(mailbox: &Mailbox, known: Option<Standing>) -> Result<Standing
         let counts = pulse.borrow_and_update().counts;
         let ReaderStatus { presence, since, provider, task } = reader.borrow_and_update().clone();
         let presence = presence.map(|it| with_brakes(mailbox, it));
-        let now = presence.map(|it| Standing {
+        let now = presence.map(|it| Overview {
             provider,
             task,
-            ..Standing::with_mail(it, since, counts)
+            ..Overview::with_mail(it, since, counts)
         });
         if let Some(news) = now.filter(|now| Some(now) != known.as_ref()) {
             return Ok(news);

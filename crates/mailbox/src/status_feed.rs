@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use crate::{Client, Presence, Standing};
+use crate::{Client, Overview, Presence};
 
 /// A mailbox that has changed is asked again after this long, which bounds the cost of a burst.
 const PACE: Duration = Duration::from_millis(20);
@@ -29,12 +29,13 @@ pub struct Entry {
     /// False for the person's mailbox, the team's and a gateway's.
     pub is_agent: bool,
     pub parent: Option<Address>,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub overview: Overview,
 }
 
 /// What has changed after some earlier roll.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Roll {
+pub struct StatusUpdate {
     pub number: u64,
     /// `entries` lists every mailbox, so any that is missing has been removed.
     pub complete: bool,
@@ -84,10 +85,14 @@ impl Register {
         is_news
     }
 
-    fn roll(&self, after: u64) -> Roll {
+    fn status_update(&self, after: u64) -> StatusUpdate {
         let complete = !(self.complete_from..=self.number).contains(&after);
         let changed = self.entries.values().filter(|(number, _)| complete || *number > after);
-        Roll { number: self.number, complete, entries: changed.map(|it| it.1.clone()).collect() }
+        StatusUpdate {
+            number: self.number,
+            complete,
+            entries: changed.map(|it| it.1.clone()).collect(),
+        }
     }
 }
 
@@ -105,12 +110,12 @@ impl StatusFeed {
     }
 
     /// What has changed `after` the roll of that number, or everything for zero.
-    pub async fn roll(&self, after: u64, patience: Duration) -> Roll {
+    pub async fn status_update(&self, after: u64, patience: Duration) -> StatusUpdate {
         let mut register = self.register.subscribe();
         self.asked.notify_one();
         let _ = register.wait_for(|it| it.is_ready).await;
         let _ = timeout(patience, register.wait_for(|it| it.number != after)).await;
-        self.register.borrow().roll(after)
+        self.register.borrow().status_update(after)
     }
 
     pub async fn run(self: Arc<Self>) -> Infallible {
@@ -162,17 +167,17 @@ impl StatusFeed {
         let mut lost = None;
         loop {
             let mut pause = PACE;
-            match client.standing(known.take()).await {
-                Ok(standing) => {
-                    self.put(&name, standing.clone());
-                    (known, lost) = (Some(standing), None);
+            match client.overview(known.take()).await {
+                Ok(overview) => {
+                    self.put(&name, overview.clone());
+                    (known, lost) = (Some(overview), None);
                 }
                 Err(error) => {
                     let (at, since) = *lost.get_or_insert((Instant::now(), Timestamp::now()));
                     if at.elapsed() > OWNERLESS {
                         let advice = "amp keeps trying; `amp doctor` checks".into();
                         let presence = Presence::new(AgentState::Unknown, error.message, advice);
-                        self.put(&name, Standing::of(presence, since));
+                        self.put(&name, Overview::of(presence, since));
                         pause = OWNERLESS / 2;
                     }
                 }
@@ -181,14 +186,14 @@ impl StatusFeed {
         }
     }
 
-    fn put(&self, name: &Name, standing: Standing) {
+    fn put(&self, name: &Name, overview: Overview) {
         let directory = Directory(&self.home);
         let card = directory.card(name).ok();
         let is_agent = card.as_ref().map_or(name.is_agent(), |card| card.is_agent());
         // The key is checked too, since another agent may have taken the parent's name.
         let parent = card.and_then(|card| directory.recognise(&card.lineage?.parent?).ok());
         let parent = parent.map(|card| card.party().address);
-        let entry = Entry { name: name.clone(), is_agent, parent, standing };
+        let entry = Entry { name: name.clone(), is_agent, parent, overview };
         self.register.send_if_modified(|register| register.put(entry));
     }
 }
@@ -198,25 +203,26 @@ mod tests {
     use super::*;
 
     fn entry(name: &str, state: AgentState) -> Entry {
-        let standing =
-            Standing::of(Presence::new(state, String::new(), String::new()), Timestamp(0));
-        Entry { name: name.parse().unwrap(), is_agent: true, parent: None, standing }
+        let overview =
+            Overview::of(Presence::new(state, String::new(), String::new()), Timestamp(0));
+        Entry { name: name.parse().unwrap(), is_agent: true, parent: None, overview }
     }
 
     #[test]
     fn a_roll_has_only_the_changes_unless_its_asker_may_have_missed_a_removal() {
         let mut register = Register::new(Timestamp(5));
-        let shape = |roll: Roll| (roll.complete, roll.entries.len());
+        let shape =
+            |status_update: StatusUpdate| (status_update.complete, status_update.entries.len());
         assert!(["a", "b", "c"].iter().all(|name| register.put(entry(name, AgentState::Idle))));
-        let first = register.roll(0);
+        let first = register.status_update(0);
         assert!(!register.put(entry("a", AgentState::Idle)));
         assert!(register.put(entry("b", AgentState::Busy)));
-        assert_eq!(register.roll(first.number).entries, [entry("b", AgentState::Busy)]);
-        assert_eq!(shape(register.roll(register.number)), (false, 0));
+        assert_eq!(register.status_update(first.number).entries, [entry("b", AgentState::Busy)]);
+        assert_eq!(shape(register.status_update(register.number)), (false, 0));
         // From a broker whose clock was ahead.
-        assert_eq!(shape(register.roll(u64::MAX)), (true, 3));
+        assert_eq!(shape(register.status_update(u64::MAX)), (true, 3));
         let before = register.number;
         assert!(register.keep_only(&["a".parse().unwrap()]));
-        assert_eq!((shape(first), shape(register.roll(before))), ((true, 3), (true, 1)));
+        assert_eq!((shape(first), shape(register.status_update(before))), ((true, 3), (true, 1)));
     }
 }

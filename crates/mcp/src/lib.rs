@@ -12,10 +12,9 @@ mod work;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use amp_mesh_api::bearings::Bearings;
-use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::team::{TeamClient, role, usual_host};
-use amp_mesh_api::{format, listing};
+use amp_mesh_api::whoami::Whoami;
+use amp_mesh_api::{Context, format, here, listing};
 use amp_mesh_host::Home;
 use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Error, Name, Result};
@@ -109,7 +108,7 @@ impl Server {
     #[tool(annotations(read_only_hint = true))]
     async fn whoami(&self) -> Answer {
         let (context, caller) = self.caller()?;
-        Ok(json!(Bearings::of(&context, &caller).await?).to_string())
+        Ok(json!(Whoami::of(&context, &caller).await?).to_string())
     }
 
     /// The running agents with their states, their roles, and the profiles of fresh workers.

@@ -1,9 +1,8 @@
 //! The tools for messages.
 
-use amp_mesh_api::context::Context;
 use amp_mesh_api::parse::until;
 use amp_mesh_api::team::topic;
-use amp_mesh_api::{format, mail, presence, remote};
+use amp_mesh_api::{Context, format, mail, presence, remote};
 use amp_mesh_host::parse_duration as duration;
 use amp_mesh_mailbox::{Client, Draft};
 use amp_mesh_protocol::{

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_host::{Home, NewMailbox};
 use amp_mesh_protocol::{MessageId, Name, Result};
 use axum::body::{Body, Bytes};

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
 use amp_mesh_api::delegate::{Delegation, Given, Options};
 use amp_mesh_api::parse::word;
 use amp_mesh_api::routing::Preferences;
-use amp_mesh_api::spec::Placement;
 use amp_mesh_api::tasks::{self, Outcome};
 use amp_mesh_api::team::pipeline::{self, Memo, Run};
 use amp_mesh_api::verbs::{self, Caller};
-use amp_mesh_api::{format, within};
+use amp_mesh_api::{Context, Placement, format, within};
 use amp_mesh_protocol::{Address, Digest, Kind, MessageId, Name, Result, err, limits};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_tasks::task::{Purpose, Side, State, Task, Terms};

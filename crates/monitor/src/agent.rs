@@ -1,7 +1,7 @@
 //! One agent of any host, and whether it needs a person.
 
 use amp_mesh_host::Home;
-use amp_mesh_mailbox::Standing;
+use amp_mesh_mailbox::Overview;
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::status_feed::Entry;
 use amp_mesh_protocol::{Address, AgentState, Name};
@@ -13,7 +13,7 @@ use crate::hosts::{localise, skew_of};
 pub struct Agent {
     pub address: Address,
     pub parent: Option<Address>,
-    pub standing: Standing,
+    pub overview: Overview,
     /// Its host's broker does not answer, so this is what was last known.
     pub stale: bool,
 }
@@ -35,9 +35,9 @@ pub enum Need {
 }
 
 impl Need {
-    /// What an agent in this `standing` needs from a person, if anything.
-    pub(crate) fn of(standing: &Standing) -> Option<Self> {
-        let Standing { state, brake, pending, asking, .. } = *standing;
+    /// What an agent in this `overview` needs from a person, if anything.
+    pub(crate) fn of(overview: &Overview) -> Option<Self> {
+        let Overview { state, brake, pending, asking, .. } = *overview;
         match state {
             AgentState::Blocked => Some(Self::Blocked),
             AgentState::Exited => Some(Self::Exited),
@@ -52,7 +52,7 @@ impl Need {
 
 impl Agent {
     pub fn need(&self) -> Option<Need> {
-        Need::of(&self.standing).filter(|_| !self.stale)
+        Need::of(&self.overview).filter(|_| !self.stale)
     }
 
     pub(crate) fn as_last_known(&self) -> Self {
@@ -61,17 +61,17 @@ impl Agent {
 
     /// Converts an entry from `host` to this host's names and clock.
     pub(crate) fn of(home: &Home, host: Option<&Name>, entry: Entry) -> Self {
-        let Entry { name, parent, mut standing, .. } = entry;
-        let is_otherwise_fine = !matches!(standing.state, AgentState::Blocked | AgentState::Exited);
-        if standing.asking > 0 && is_otherwise_fine {
-            standing.rule = "it waits for a person's approval or answer".into();
-            standing.advice = "`amp inbox` lists what it asks".into();
+        let Entry { name, parent, mut overview, .. } = entry;
+        let is_otherwise_fine = !matches!(overview.state, AgentState::Blocked | AgentState::Exited);
+        if overview.asking > 0 && is_otherwise_fine {
+            overview.rule = "it waits for a person's approval or answer".into();
+            overview.advice = "`amp inbox` lists what it asks".into();
         }
         if let Some(host) = host {
-            standing.advice = format!("on {host}, {}", standing.advice);
-            standing.since = standing.since.shifted(-skew_of(home, host));
+            overview.advice = format!("on {host}, {}", overview.advice);
+            overview.since = overview.since.shifted(-skew_of(home, host));
         }
         let parent = parent.map(|parent| localise(home, host, &parent));
-        Self { address: Address { name, host: host.cloned() }, parent, standing, stale: false }
+        Self { address: Address { name, host: host.cloned() }, parent, overview, stale: false }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use amp_mesh_broker::{BrokerClient, Tally};
 use amp_mesh_host::{Home, Roster};
-use amp_mesh_mailbox::Standing;
+use amp_mesh_mailbox::Overview;
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::status_feed::Entry;
 use amp_mesh_net::api::{HostStatus, Request, Route};
@@ -117,8 +117,8 @@ fn counter(name: &'static str, help: &'static str, of: impl Iterator<Item = Samp
 }
 
 fn of_mailboxes(entries: &[Entry]) -> Vec<Family> {
-    let depths = entries.iter().flat_map(|Entry { name, standing, .. }| {
-        let depths = [("inbox", standing.pending + standing.resting), ("outbox", standing.queued)];
+    let depths = entries.iter().flat_map(|Entry { name, overview, .. }| {
+        let depths = [("inbox", overview.pending + overview.resting), ("outbox", overview.queued)];
         depths.map(|(queue, depth)| {
             (vec![("mailbox", name.to_string()), ("queue", queue.into())], depth as f64)
         })
@@ -130,11 +130,11 @@ fn of_mailboxes(entries: &[Entry]) -> Vec<Family> {
     });
     let agents = || entries.iter().filter(|entry| entry.is_agent);
     let states = AgentState::ALL.iter().map(|state| {
-        let count = agents().filter(|entry| entry.standing.state == *state).count();
+        let count = agents().filter(|entry| entry.overview.state == *state).count();
         (vec![("state", state.to_string())], count as f64)
     });
-    let needs = agents().map(|Entry { name, standing, .. }| {
-        (vec![("agent", name.to_string())], f64::from(Need::of(standing).is_some()))
+    let needs = agents().map(|Entry { name, overview, .. }| {
+        (vec![("agent", name.to_string())], f64::from(Need::of(overview).is_some()))
     });
     vec![
         gauge("amp_queue_depth", "Messages that are not yet delivered, or not yet stored", depths),
@@ -144,8 +144,8 @@ fn of_mailboxes(entries: &[Entry]) -> Vec<Family> {
     ]
 }
 
-fn held(Entry { name, standing, .. }: &Entry) -> [(&'static str, u64); 4] {
-    let Standing { state, brake, pending, resting, chained, throttled, .. } = *standing;
+fn held(Entry { name, overview, .. }: &Entry) -> [(&'static str, u64); 4] {
+    let Overview { state, brake, pending, resting, chained, throttled, .. } = *overview;
     let reason = match (brake, state) {
         (Some(brake @ (Brake::Paused | Brake::Turns)), _) => brake.as_str(),
         (_, AgentState::Idle) => "unread",

@@ -7,8 +7,8 @@ use std::time::Duration;
 use amp_mesh_broker::BrokerClient;
 use amp_mesh_host::{Home, Roster, daemon};
 use amp_mesh_link::within;
-use amp_mesh_mailbox::status_feed::{Entry, Roll, StatusFeed};
-use amp_mesh_mailbox::{Presence, Standing};
+use amp_mesh_mailbox::status_feed::{Entry, StatusFeed, StatusUpdate};
+use amp_mesh_mailbox::{Overview, Presence};
 use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, AgentState, Error, Name, Result, Timestamp};
 use futures_util::future::join_all;
@@ -64,8 +64,8 @@ impl Told {
             None => {
                 let advice = "`amp mesh ls` shows the routes".into();
                 let presence = Presence::new(AgentState::Unknown, cause.message.clone(), advice);
-                let standing = Standing::of(presence, Timestamp::now());
-                Agent { address, parent: None, standing, stale: true }
+                let overview = Overview::of(presence, Timestamp::now());
+                Agent { address, parent: None, overview, stale: true }
             }
         };
         cards.filter(|card| card.is_agent()).map(|card| stale(card.party().address)).collect()
@@ -82,14 +82,14 @@ pub async fn glance(home: &Home) -> Result<(Vec<Agent>, u64)> {
         async |host: Name| match within(GLANCE, call(home, &host, Call::StatusFeed { after: 0 }))
             .await
         {
-            Ok(Roll { entries, .. }) => agents_in(home, Some(&host), entries),
+            Ok(StatusUpdate { entries, .. }) => agents_in(home, Some(&host), entries),
             Err(error) => Told::default().stale(home, &host, &error),
         };
     let mut broker = BrokerClient::impatient(home);
     let (here, abroad) =
         tokio::join!(broker.status_feed(0), join_all(other_hosts(home).into_iter().map(ask)));
     let entries = here?.entries;
-    let unread = entries.iter().find(|it| it.name.is_me()).map_or(0, |it| it.standing.pending);
+    let unread = entries.iter().find(|it| it.name.is_me()).map_or(0, |it| it.overview.pending);
     Ok(([agents_in(home, None, entries), abroad.concat()].concat(), unread))
 }
 
@@ -98,12 +98,12 @@ pub(crate) async fn follow_here(home: Home, outlet: Outlet) -> Infallible {
     let (mut broker, mut told) = (BrokerClient::impatient(&home), Told::default());
     let (mut after, mut is_live, mut unread) = (0, None, None);
     loop {
-        let roll = within(StatusFeed::HEARTBEAT + LATE, broker.status_feed(after)).await;
+        let status_update = within(StatusFeed::HEARTBEAT + LATE, broker.status_feed(after)).await;
         let mut events;
-        after = roll.as_ref().map_or(0, |roll| roll.number);
-        let answered = roll.is_ok();
-        if let Ok(Roll { entries, complete, .. }) = roll {
-            let person = entries.iter().find(|it| it.name.is_me()).map(|it| it.standing.pending);
+        after = status_update.as_ref().map_or(0, |status_update| status_update.number);
+        let answered = status_update.is_ok();
+        if let Ok(StatusUpdate { entries, complete, .. }) = status_update {
+            let person = entries.iter().find(|it| it.name.is_me()).map(|it| it.overview.pending);
             events = told.update(agents_in(&home, None, entries), complete);
             events.extend(person.filter(|it| unread.replace(*it) != Some(*it)).map(Event::Unread));
         } else {
@@ -139,9 +139,10 @@ async fn follow_host(home: Home, host: Name, outlet: Outlet) {
     let (mut told, mut after) = (Told::default(), 0);
     while other_hosts(&home).contains(&host) {
         let patience = if after == 0 { LATE } else { StatusFeed::HEARTBEAT + LATE };
-        let roll = within(patience, call::<Roll>(&home, &host, Call::StatusFeed { after })).await;
-        after = roll.as_ref().map_or(0, |roll| roll.number);
-        let (events, pause) = match roll {
+        let status_update =
+            within(patience, call::<StatusUpdate>(&home, &host, Call::StatusFeed { after })).await;
+        after = status_update.as_ref().map_or(0, |status_update| status_update.number);
+        let (events, pause) = match status_update {
             Ok(it) => (told.update(agents_in(&home, Some(&host), it.entries), it.complete), PACE),
             Err(error) => (told.update(told.stale(&home, &host, &error), true), RETRY_PAUSE),
         };

@@ -58,12 +58,12 @@ impl Node {
             }
             Call::StatusFeed { after } => {
                 let (_turn, patience) = self.dashboard_permit();
-                let mut roll = self.status_feed.roll(after, patience).await;
-                roll.entries.retain(|entry| entry.is_agent);
-                for entry in roll.entries.iter_mut().filter(|_| !rights.tasks) {
-                    entry.standing.task = None;
+                let mut status_update = self.status_feed.status_update(after, patience).await;
+                status_update.entries.retain(|entry| entry.is_agent);
+                for entry in status_update.entries.iter_mut().filter(|_| !rights.tasks) {
+                    entry.overview.task = None;
                 }
-                response(roll)
+                response(status_update)
             }
             Call::Screen { name, known } => {
                 let (_turn, patience) = self.dashboard_permit();

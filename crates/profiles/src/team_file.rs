@@ -24,13 +24,13 @@ pub struct TeamFile {
     pub path: PathBuf,
     pub text: String,
     /// One for each agent, in the order of the file.
-    pub seats: Vec<Seat>,
+    pub entries: Vec<AgentEntry>,
     /// Topics, each with one seat's name.
     pub subscriptions: Vec<(Name, Name)>,
     pub schedules: Vec<(Name, ScheduleKeys)>,
 }
 
-pub struct Seat {
+pub struct AgentEntry {
     pub name: Name,
     /// The name of its table, which `count` seats share.
     pub table: Spanned<Name>,
@@ -159,20 +159,20 @@ impl TeamFile {
     }
 
     fn parse(path: PathBuf, text: String) -> Result<Self> {
-        let (seats, subscriptions, schedules) = Default::default();
-        let mut file = Self { path, text, seats, subscriptions, schedules };
+        let (entries, subscriptions, schedules) = Default::default();
+        let mut file = Self { path, text, entries, subscriptions, schedules };
         let Tables { agents, topics, schedules } =
             toml::from_str(&file.text).map_err(|cause| file.unreadable(&cause))?;
         for (name, keys) in file.named(schedules)? {
             file.schedules.push((name.into_inner(), keys));
         }
         for (table, keys) in file.named(agents)? {
-            file.seat(&table, &keys)?;
+            file.entry(&table, &keys)?;
         }
         for (topic, readers) in file.named(topics)? {
             readers.iter().try_for_each(|reader| file.subscribe(topic.get_ref(), reader))?;
         }
-        if file.seats.is_empty() && file.schedules.is_empty() {
+        if file.entries.is_empty() && file.schedules.is_empty() {
             return Err(file.broken(0..0, "it names no agent and no schedule"));
         }
         Ok(file)
@@ -192,7 +192,7 @@ impl TeamFile {
         Ok(named)
     }
 
-    fn seat(&mut self, table: &Spanned<Name>, keys: &AgentKeys) -> Result<()> {
+    fn entry(&mut self, table: &Spanned<Name>, keys: &AgentKeys) -> Result<()> {
         if let Some(cause) = keys.contradiction() {
             return Err(self.broken(table.span(), cause));
         }
@@ -212,31 +212,32 @@ impl TeamFile {
         for name in names {
             let name: Name = self.at(table, name.parse())?;
             self.at(table, name.require_agent())?;
-            if self.seats.iter().any(|seat| seat.name == name) {
+            if self.entries.iter().any(|entry| entry.name == name) {
                 let cause = format!("two agents would be named \"{name}\"");
                 return Err(self.broken(table.span(), cause));
             }
             let mut keys = keys.clone();
             keys.model = keys.model.map(|model| model.trim().into());
             keys.roles.extend(keys.count.as_ref().map(|_| table.get_ref().clone()));
-            self.seats.push(Seat { name, table: table.clone(), keys });
+            self.entries.push(AgentEntry { name, table: table.clone(), keys });
         }
         Ok(())
     }
 
     fn subscribe(&mut self, topic: &Name, reader: &Spanned<Name>) -> Result<()> {
         let name = reader.get_ref();
-        let is_reader = |seat: &&Seat| seat.name == *name || seat.keys.roles.contains(name);
-        let seats = Vec::from_iter(self.seats.iter().filter(is_reader));
-        if seats.iter().any(|seat| seat.keys.raw) {
+        let is_reader =
+            |entry: &&AgentEntry| entry.name == *name || entry.keys.roles.contains(name);
+        let entries = Vec::from_iter(self.entries.iter().filter(is_reader));
+        if entries.iter().any(|entry| entry.keys.raw) {
             let cause = "a raw agent would execute whatever is published";
             return Err(self.broken(reader.span(), cause));
         }
-        let mut names = Vec::from_iter(seats.into_iter().map(|seat| seat.name.clone()));
+        let mut names = Vec::from_iter(entries.into_iter().map(|entry| entry.name.clone()));
         names.extend(name.is_me().then(Name::me));
         if names.is_empty() {
             let cause = format!("no agent or role here is named \"{name}\"");
-            let known = self.seats.iter().flat_map(|it| it.keys.roles.iter().chain([&it.name]));
+            let known = self.entries.iter().flat_map(|it| it.keys.roles.iter().chain([&it.name]));
             let hint = did_you_mean(name.as_str(), known.map(Name::as_str));
             return Err(self.broken(reader.span(), cause).hint(hint.unwrap_or(FORMAT_HINT.into())));
         }
@@ -282,7 +283,7 @@ mod tests {
         let file = parse("[agents.Lead]\n[agents.dev]\ncount = 2\n[topics]\nnews = ['dev', 'me']")
             .unwrap();
         assert_eq!(
-            Vec::from_iter(file.seats.iter().map(|it| it.name.as_str())),
+            Vec::from_iter(file.entries.iter().map(|it| it.name.as_str())),
             ["lead", "dev-1", "dev-2"]
         );
         assert_eq!(
@@ -294,7 +295,7 @@ mod tests {
     #[test]
     fn spaces_around_a_model_are_dropped() {
         let file = parse("[agents.a]\nmodel = ' fast\u{a0}'").unwrap();
-        assert_eq!(file.seats[0].keys.model.as_deref(), Some("fast"));
+        assert_eq!(file.entries[0].keys.model.as_deref(), Some("fast"));
     }
 
     #[test]

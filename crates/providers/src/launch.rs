@@ -37,7 +37,7 @@ pub struct LaunchContext<'a> {
     pub set_up: bool,
     /// Where the program runs, and under which launcher.
     #[serde(skip)]
-    pub surroundings: &'a Invocation,
+    pub base_invocation: &'a Invocation,
 }
 
 /// All that a launch needs.
@@ -71,9 +71,9 @@ impl Provider {
                     events: self.hook_events(),
                     denied: self.role.names_of(&context.role.denied),
                     tool_timeout: self.tool_timeout().map(|timeout| timeout.as_secs()),
-                    env: context.surroundings.readable_variables(),
+                    env: context.base_invocation.readable_variables(),
                 };
-                let program = context.surroundings.with(&settings.program);
+                let program = context.base_invocation.with(&settings.program);
                 let (text, wishes) =
                     template.render_with_effects(&variables, context.files, program)?;
                 (template.split(&text)?, wishes)

@@ -171,8 +171,8 @@ impl Provider {
         })
     }
 
-    pub fn is_set_up(&self, surroundings: &Invocation) -> bool {
-        self.settings.setup.as_ref().is_none_or(|steps| steps.is_done(surroundings))
+    pub fn is_set_up(&self, base_invocation: &Invocation) -> bool {
+        self.settings.setup.as_ref().is_none_or(|steps| steps.is_done(base_invocation))
     }
 
     /// The version of the program that the provider was run against. `None` if it never was.

@@ -31,8 +31,8 @@ struct Variables<'a> {
 }
 
 impl Steps {
-    pub(super) fn is_done(&self, surroundings: &Invocation) -> bool {
-        let variables = BTreeMap::from([("env", surroundings.readable_variables())]);
+    pub(super) fn is_done(&self, base_invocation: &Invocation) -> bool {
+        let variables = BTreeMap::from([("env", base_invocation.readable_variables())]);
         self.done.is_true(&variables) == Some(true)
     }
 }

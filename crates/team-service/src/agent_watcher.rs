@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{remote, within};
+use amp_mesh_api::{Context, remote, within};
 use amp_mesh_host::Card;
 use amp_mesh_mailbox::{Client, Presence};
 use amp_mesh_protocol::{Address, AgentState, PublicKey, Timestamp};

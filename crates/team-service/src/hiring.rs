@@ -3,18 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::hired::{Hired, fresh_name};
 use amp_mesh_api::planned_agent::PlannedAgent;
-use amp_mesh_api::spec::AgentSpec;
 use amp_mesh_api::team::caller_setup::CallerSetup;
-use amp_mesh_api::{remote, within};
+use amp_mesh_api::{AgentSpec, Context, Hired, fresh_name, remote, within};
 use amp_mesh_host::daemon;
 use amp_mesh_host::environment::set_umask;
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, Result, err};
-use amp_mesh_tasks::task::Whereabouts;
+use amp_mesh_tasks::task::WorkLocation;
 use amp_mesh_team::{self as team, Hiring};
 
 /// Hiring may have to query git and a CLI, or resume a worker, so it is given a long time.
@@ -22,34 +19,34 @@ const HIRED_WITHIN: Duration = Duration::from_secs(120);
 
 /// Safe to repeat: the worker is named after its task.
 pub(crate) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::HiredWorker> {
-    let (home, recipe) = (&context.home, &hiring.recipe);
+    let (home, hire_spec) = (&context.home, &hiring.hire_spec);
     let CallerSetup { by, placement, environment, .. } =
-        CallerSetup::load(home, recipe.surroundings)?;
+        CallerSetup::load(home, hire_spec.caller_setup)?;
     let asking = async {
-        let Some(host) = &recipe.host else {
+        let Some(host) = &hire_spec.host else {
             // A launch inherits its process's environment, so it needs a process of its own.
             let mut command = daemon::command(home, &["hire"]);
             environment.apply(&mut command);
             return daemon::consult(command, hiring).await;
         };
-        let hire = HireRequest::new(recipe.profile.clone(), by, placement.worktree);
+        let hire = HireRequest::new(hire_spec.profile.clone(), by, placement.worktree);
         Ok(remote::hire(context, host, HireRequest { task: Some(hiring.task), ..hire }).await?.1)
     };
     let Hired { name, branch, checkout, .. } = within(HIRED_WITHIN, asking)
         .await?
         .ok_or_else(|| err!(LaunchFailed, "hiring its worker took too long"))?;
-    let party = context.directory().find(&Address { name, host: recipe.host.clone() })?.party();
-    Ok(team::HiredWorker { party, whereabouts: Whereabouts { branch, checkout } })
+    let party = context.directory().find(&Address { name, host: hire_spec.host.clone() })?.party();
+    Ok(team::HiredWorker { party, location: WorkLocation { branch, checkout } })
 }
 
 /// Runs in a process of its own, which has the environment of whoever asked for the work.
 pub async fn hire_here(context: &Context, hiring: Hiring) -> Result<Hired> {
-    let Hiring { task, recipe, engine, .. } = hiring;
+    let Hiring { task, hire_spec, engine, .. } = hiring;
     let CallerSetup { by, here, placement, environment } =
-        CallerSetup::load(&context.home, recipe.surroundings)?;
+        CallerSetup::load(&context.home, hire_spec.caller_setup)?;
     set_umask(environment.umask);
     let here = Path::new(&here);
-    let profile = Library { home: &context.home, here }.find(&recipe.profile)?;
+    let profile = Library { home: &context.home, here }.find(&hire_spec.profile)?;
     let name = fresh_name(context, &profile, task)?;
     if let Some(hired) = Hired::earlier(context, &name, task, true).await? {
         return Ok(hired);

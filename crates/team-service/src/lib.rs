@@ -11,9 +11,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use amp_mesh_api::agents;
-use amp_mesh_api::context::Context;
 use amp_mesh_api::team::caller_setup::CallerSetup;
+use amp_mesh_api::{Context, agents};
 use amp_mesh_host::{Daemon, Directory, Home, Roster};
 use amp_mesh_mailbox::{Mailbox, Presence};
 use amp_mesh_net::serve_during;

@@ -32,13 +32,13 @@ impl Drop for Group {
 
 /// `None` if the schedule is not to run this time.
 pub(crate) async fn run(home: &Home, script: &Script) -> Result<Option<Variables>> {
-    let Script { path, digest, surroundings } = script;
+    let Script { path, digest, caller_setup } = script;
     let failed = |cause: &str| err!(Other, "{} {cause}", path.display());
     if digest.is_some() && *digest != Some(trust::digest_of(path)?) {
         let error = failed("has changed since it was trusted");
         return Err(error.hint("read it, and run `amp up --trust`"));
     }
-    let CallerSetup { here, environment, .. } = CallerSetup::load(home, *surroundings)?;
+    let CallerSetup { here, environment, .. } = CallerSetup::load(home, *caller_setup)?;
     let mut command = Command::new(path);
     command.current_dir(here).env_clear().envs(environment.variables).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -7,7 +7,7 @@ use amp_mesh_protocol::{MessageId, Party, PublicKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::AgentView;
-use crate::job::{Engine, Recipe};
+use crate::job::{Engine, HireSpec};
 use crate::notes::Inquiry;
 use crate::schedule::Check;
 
@@ -31,7 +31,8 @@ pub struct Hiring {
     pub job: MessageId,
     /// The id of the order that the worker will get.
     pub task: MessageId,
-    pub recipe: Recipe,
+    #[serde(rename = "recipe")]
+    pub hire_spec: HireSpec,
     pub engine: Engine,
 }
 

@@ -11,7 +11,7 @@ use amp_mesh_protocol::{AgentState, Backoff, Timestamp};
 use amp_mesh_tasks::task::{Cause, State, books};
 
 use crate::breaker::{self, News};
-use crate::job::{Attempt, Finish, Job, Patron, Target, queue};
+use crate::job::{Attempt, Finish, Job, Requester, Target, queue};
 use crate::refusal::isolated;
 use crate::{Agenda, Hiring, World, spent};
 
@@ -65,10 +65,10 @@ impl Job {
         }
         let failures = self.setbacks.len() - self.tier();
         if failures >= self.most_attempts as usize {
-            let name = match &self.patron {
-                Patron::Caller => format!("Task {}", self.id.short()),
-                Patron::Run => "A step of a pipeline".into(),
-                Patron::Flow { name, .. } => format!("This run of the schedule {name}"),
+            let name = match &self.requester {
+                Requester::Caller => format!("Task {}", self.id.short()),
+                Requester::Run => "A step of a pipeline".into(),
+                Requester::Flow { name, .. } => format!("This run of the schedule {name}"),
             };
             let phrase = finish.cause.phrase();
             let text = format!("{name} is not tried again. Attempt {failures} {phrase}.");
@@ -89,9 +89,9 @@ impl Job {
     fn is_worth_retrying(&self, cause: Cause) -> bool {
         match (cause, &self.target) {
             (Cause::Reported | Cause::Answered | Cause::Cancelled | Cause::Denied, _) => false,
-            (Cause::GaveUp, Target::Profile(recipe)) => self.tier() < recipe.tiers.len(),
+            (Cause::GaveUp, Target::Profile(hire_spec)) => self.tier() < hire_spec.tiers.len(),
             (Cause::GaveUp | Cause::Deadline, _) => false,
-            (Cause::LaunchFailed, Target::Profile(recipe)) if recipe.retries_launch => true,
+            (Cause::LaunchFailed, Target::Profile(hire_spec)) if hire_spec.retries_launch => true,
             (Cause::Exited, _) | (_, Target::Board(_) | Target::Role(_)) => true,
             _ => self.has_untried_engine(),
         }
@@ -133,7 +133,7 @@ impl Job {
     /// A fresh worker that went down with the machine or with tmux is hired again, which resumes it.
     /// That is bounded, in case it is the worker that brings tmux down.
     fn resume_lost_worker(&self, world: &World, agenda: &mut Agenda) {
-        let Target::Profile(recipe) = &self.target else { return };
+        let Target::Profile(hire_spec) = &self.target else { return };
         if let Some(Attempt { id, worker: Some(worker), engine, resumes, since, .. }) =
             &self.attempt
             && *resumes < self.most_attempts
@@ -141,8 +141,8 @@ impl Job {
             && view.phase == Some(Phase::Lost)
             && view.since >= *since
         {
-            let (recipe, engine) = (recipe.clone(), engine.clone());
-            agenda.hire.push(Hiring { job: self.id, task: *id, recipe, engine });
+            let (hire_spec, engine) = (hire_spec.clone(), engine.clone());
+            agenda.hire.push(Hiring { job: self.id, task: *id, hire_spec, engine });
         }
     }
 

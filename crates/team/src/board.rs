@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, MessageId, Name, Party, Timestamp, err};
-use amp_mesh_tasks::task::{Side, State, Whereabouts, books};
+use amp_mesh_tasks::task::{Side, State, WorkLocation, books};
 use serde::{Deserialize, Serialize};
 
 use crate::breaker::circuit_of;
-use crate::job::{self, Attempt, JOBS, Job, Patron, Target, queue};
+use crate::job::{self, Attempt, JOBS, Job, Requester, Target, queue};
 use crate::{World, role};
 
 /// How long a claimer has to fetch its order. After that, the order is typed into its pane.
@@ -170,13 +170,13 @@ pub(super) fn claim(
     let attempt = Attempt::new(circuit_of(asker), claim.lease.or(job.lease), store.now());
     let claimed = Claimed { task: job.id, lease: attempt.id, lapses_at: attempt.lapses_at };
     job.attempt = Some(Attempt { claimed: true, ..attempt });
-    job.send_order(store, asker.clone(), Whereabouts::default(), Some(CLAIMERS_HEAD_START))?;
+    job.send_order(store, asker.clone(), WorkLocation::default(), Some(CLAIMERS_HEAD_START))?;
     Ok(claimed)
 }
 
 pub(super) fn list(store: &Transaction) -> Outcome<Vec<Row>> {
     let mut rows = Vec::new();
-    for job in job::all(store)?.into_iter().filter(|job| job.patron == Patron::Caller) {
+    for job in job::all(store)?.into_iter().filter(|job| job.requester == Requester::Caller) {
         let Some(task) = Side::Worker.open(store, job.id)? else { continue };
         let role = match job.target {
             Target::Board(role) => role,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use amp_mesh_host::Card;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{AgentState, Error, Name, Party, err};
-use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor, Whereabouts};
+use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor, WorkLocation};
 
 use crate::breaker::{self, News, Position, circuit_of};
 use crate::job::{Attempt, Engine, Finish, Job, Target, queue};
@@ -50,7 +50,7 @@ pub(super) fn all(store: &mut Transaction, world: &World, agenda: &mut Agenda) -
 impl Dispatcher<'_, '_> {
     fn place(&mut self, mut job: Job) -> Outcome<()> {
         let now = self.store.now();
-        self.agenda.keep.extend(job.target.surroundings());
+        self.agenda.keep.extend(job.target.caller_setup());
         if !self.agenda.is_due(job.ready_at(now), now) || self.store.standstill().is_some() {
             return Ok(());
         }
@@ -66,10 +66,10 @@ impl Dispatcher<'_, '_> {
                 }
             }
         }
-        if let (Some(Attempt { id, worker: None, engine, .. }), Target::Profile(recipe)) =
+        if let (Some(Attempt { id, worker: None, engine, .. }), Target::Profile(hire_spec)) =
             (job.attempt, job.target)
         {
-            self.agenda.hire.push(Hiring { job: job.id, task: id, recipe, engine });
+            self.agenda.hire.push(Hiring { job: job.id, task: id, hire_spec, engine });
         }
         Ok(())
     }
@@ -191,7 +191,7 @@ impl Dispatcher<'_, '_> {
         *self.under_way.entry(circuit.clone()).or_default() += 1;
         job.attempt = Some(Attempt { engine, ..Attempt::new(circuit, job.lease, now) });
         match worker {
-            Some(worker) => job.send_order(self.store, worker, Whereabouts::default(), None),
+            Some(worker) => job.send_order(self.store, worker, WorkLocation::default(), None),
             None => job.save(self.store),
         }
     }

@@ -4,21 +4,23 @@ use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_tasks::task::books::{self, NEWLY_ENDED};
 use amp_mesh_tasks::task::{Cause, State, worker};
 
-use crate::job::{Finish, JOBS, Job, Patron, queue};
+use crate::job::{Finish, JOBS, Job, Requester, queue};
 use crate::refusal::isolated;
 use crate::{pipeline, schedule};
 
 impl Job {
     pub(super) fn finish(self, store: &mut Transaction, finish: Finish) -> Outcome<()> {
-        let (id, patron) = (self.id, self.patron.clone());
+        let (id, requester) = (self.id, self.requester.clone());
         self.abandon(store)?;
-        match patron {
-            Patron::Caller => {
-                let Finish { cause, text, relayed, whereabouts } = finish;
-                worker::pass_on(store, id, cause, text, relayed, whereabouts)
+        match requester {
+            Requester::Caller => {
+                let Finish { cause, text, relayed, location } = finish;
+                worker::pass_on(store, id, cause, text, relayed, location)
             }
-            Patron::Run => pipeline::on_result(store, id, &finish),
-            Patron::Flow { name, owner } => schedule::on_result(store, &name, &owner, id, finish),
+            Requester::Run => pipeline::on_result(store, id, &finish),
+            Requester::Flow { name, owner } => {
+                schedule::on_result(store, &name, &owner, id, finish)
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Error, ErrorCode, Party, err};
-use amp_mesh_tasks::task::{Cause, Whereabouts};
+use amp_mesh_tasks::task::{Cause, WorkLocation};
 
 use crate::job::{Finish, JOBS, Job};
 use crate::{Hiring, World};
@@ -13,7 +13,7 @@ const HIRE_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub struct HiredWorker {
     pub party: Party,
-    pub whereabouts: Whereabouts,
+    pub location: WorkLocation,
 }
 
 /// Records that the team service has hired a worker, or could not. Returns whether it is wanted.
@@ -42,8 +42,8 @@ pub fn hired(
         _ => Ok(worker),
     });
     match worker {
-        Ok(HiredWorker { party, whereabouts }) => {
-            job.send_order(store, party, whereabouts, None).map(|()| true)
+        Ok(HiredWorker { party, location }) => {
+            job.send_order(store, party, location, None).map(|()| true)
         }
         // The limit on agents is reached, or the worker's host is away.
         Err(error) if matches!(error.code, ErrorCode::Busy | ErrorCode::HostAbsent) => {

@@ -43,7 +43,7 @@ use amp_mesh_tasks::{occasion, reply, task};
 pub use self::agenda::{Agenda, Hiring};
 pub use self::client::Team;
 pub use self::hiring::{HiredWorker, hired};
-pub use self::mark::{Commission, Declaration, Query, Request};
+pub use self::mark::{Declaration, Query, Request, TeamOrder};
 pub use self::world::{AgentView, World};
 
 /// The rules that every mailbox follows.

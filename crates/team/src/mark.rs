@@ -4,7 +4,7 @@ use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{IdPrefix, MessageId, Name, PublicKey, marks};
 use serde::{Deserialize, Serialize};
 
-use crate::job::Recipe;
+use crate::job::HireSpec;
 use crate::{board, notes, pipeline, reservation, role, schedule, topic, watch};
 
 pub(super) const NAME: &str = "team";
@@ -17,7 +17,8 @@ pub(super) enum Mark {
     /// The body is the JSON of a result.
     Answer,
     /// Marks the order of a task that is given to the team.
-    Commission(Commission),
+    #[serde(rename = "commission")]
+    TeamOrder(TeamOrder),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,10 +71,10 @@ pub enum Query {
 /// How a team is to get a task done.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Commission {
+pub enum TeamOrder {
     Board(board::Posting),
     Role(Name),
-    Profile(Recipe),
+    Profile(HireSpec),
     Run(Box<pipeline::Invocation>),
 }
 
@@ -86,10 +87,10 @@ pub struct Declaration {
     pub flows: Vec<schedule::Flow>,
 }
 
-impl Commission {
+impl TeamOrder {
     /// Marks the order of a task whose worker is a team's mailbox.
     pub fn attach_to(self, order: Draft) -> Draft {
-        Mark::Commission(self).put_on(order)
+        Mark::TeamOrder(self).put_on(order)
     }
 }
 

@@ -6,7 +6,7 @@ use amp_mesh_tasks::task::{Cause, Meaning, Side, Task, books, meaning, worker};
 use serde_json::{Value, json};
 
 use crate::job::{self, Job, Target};
-use crate::mark::{Commission, Declaration, Mark, NAME, Query, Request};
+use crate::mark::{Declaration, Mark, NAME, Query, Request, TeamOrder};
 use crate::refusal::caught;
 use crate::{
     Agenda, World, answer, board, breaker, holdup, notes, pipeline, relay, reservation, role,
@@ -15,7 +15,7 @@ use crate::{
 
 /// Who may make a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Circle {
+enum Audience {
     Mesh,
     /// This host, the members of the team, and the hosts that were given the right.
     Team,
@@ -54,31 +54,26 @@ fn take_order(store: &mut Transaction, world: &World, order: &Envelope) -> Outco
     // The order is fetched only when a worker has it, which tells the caller that the task runs.
     store.set_quiet(order.id, true)?;
     let Some(task) = Side::Worker.open(store, order.id)? else { return Ok(()) };
-    match caught(store, |store| commission(store, world, order, &task))? {
+    match caught(store, |store| accept(store, world, order, &task))? {
         Ok(()) => Ok(()),
         Err(error) => worker::conclude(store, task.id, Cause::Refused, error.with_hint()),
     }
 }
 
-fn commission(
-    store: &mut Transaction,
-    world: &World,
-    order: &Envelope,
-    task: &Task,
-) -> Outcome<()> {
-    let Some(Mark::Commission(commission)) = order.mark(NAME) else { return Err(unknown().into()) };
-    let circle = match commission {
-        Commission::Board(_) | Commission::Role(_) => Circle::Team,
-        Commission::Profile(_) | Commission::Run(_) => Circle::Host,
+fn accept(store: &mut Transaction, world: &World, order: &Envelope, task: &Task) -> Outcome<()> {
+    let Some(Mark::TeamOrder(team_order)) = order.mark(NAME) else { return Err(unknown().into()) };
+    let audience = match team_order {
+        TeamOrder::Board(_) | TeamOrder::Role(_) => Audience::Team,
+        TeamOrder::Profile(_) | TeamOrder::Run(_) => Audience::Host,
     };
-    admit(store, world, &order.from, circle)?;
+    admit(store, world, &order.from, audience)?;
     job::check_room(store)?;
     let job = |target| Job::for_caller(order, task, target);
-    let job = match commission {
-        Commission::Board(posting) => board::post(store, job(Target::Board(None)), posting)?,
-        Commission::Role(role) => role::require(store, &role).map(|()| job(Target::Role(role)))?,
-        Commission::Profile(recipe) => job(Target::Profile(recipe)),
-        Commission::Run(invocation) => return pipeline::begin(store, order, *invocation),
+    let job = match team_order {
+        TeamOrder::Board(posting) => board::post(store, job(Target::Board(None)), posting)?,
+        TeamOrder::Role(role) => role::require(store, &role).map(|()| job(Target::Role(role)))?,
+        TeamOrder::Profile(hire_spec) => job(Target::Profile(hire_spec)),
+        TeamOrder::Run(invocation) => return pipeline::begin(store, order, *invocation),
     };
     job.open(store, &order.content.body)
 }
@@ -111,17 +106,17 @@ fn serve(
     agenda: &mut Agenda,
 ) -> Outcome<Option<Value>> {
     let asker = &message.from;
-    let circle = match &request {
-        Request::Verdict(_) | Request::Publish(_) => Circle::Mesh,
-        Request::Subscribe(wish) if wish.agent == asker.key && !wish.wanted => Circle::Mesh,
-        Request::Watch(_) | Request::Schedule(_) | Request::Declare(_) => Circle::Host,
-        Request::Enrol(_) | Request::Reset(_) => Circle::Host,
+    let audience = match &request {
+        Request::Verdict(_) | Request::Publish(_) => Audience::Mesh,
+        Request::Subscribe(wish) if wish.agent == asker.key && !wish.wanted => Audience::Mesh,
+        Request::Watch(_) | Request::Schedule(_) | Request::Declare(_) => Audience::Host,
+        Request::Enrol(_) | Request::Reset(_) => Audience::Host,
         Request::Query(Query::Schedules | Query::Progress(_) | Query::Invocation(_)) => {
-            Circle::Host
+            Audience::Host
         }
-        _ => Circle::Team,
+        _ => Audience::Team,
     };
-    admit(store, world, asker, circle)?;
+    admit(store, world, asker, audience)?;
     Ok(Some(match request {
         Request::Search(search) => {
             agenda.search.push(notes::Inquiry::new(store, message, search)?);
@@ -181,14 +176,14 @@ fn declare(
     topic::declare(store, world, &source, subscriptions)
 }
 
-fn admit(store: &Transaction, world: &World, asker: &Party, circle: Circle) -> Outcome<()> {
+fn admit(store: &Transaction, world: &World, asker: &Party, audience: Audience) -> Outcome<()> {
     let Some(host) = &asker.address.host else { return Ok(()) };
-    let error = match circle {
-        Circle::Mesh => return Ok(()),
-        Circle::Team if role::is_on_team(store, world, asker)? => return Ok(()),
-        Circle::Team => err!(NotAllowed, "{} is not on that host's team", asker.address)
+    let error = match audience {
+        Audience::Mesh => return Ok(()),
+        Audience::Team if role::is_on_team(store, world, asker)? => return Ok(()),
+        Audience::Team => err!(NotAllowed, "{} is not on that host's team", asker.address)
             .hint(format!("there, the person can run `amp mesh rights {host} --team yes`")),
-        Circle::Host => {
+        Audience::Host => {
             err!(NotAllowed, "a team takes that only from its own host").hint("run it there")
         }
     };

@@ -137,14 +137,14 @@ impl Office {
     fn add(&self, text: &str) -> MessageId {
         let posting =
             board::Posting { role: Some("worker".parse().unwrap()), ..Default::default() };
-        self.give(Commission::Board(posting), text, Priority::Normal)
+        self.give(TeamOrder::Board(posting), text, Priority::Normal)
     }
 
     /// Gives the team a task as the person.
-    fn give(&self, commission: Commission, text: &str, priority: Priority) -> MessageId {
+    fn give(&self, team_order: TeamOrder, text: &str, priority: Priority) -> MessageId {
         let order =
             task::order(self.team.party.address.clone(), text.into(), Terms::default(), 100 * HOUR);
-        let order = commission.attach_to(Draft { priority, ..order });
+        let order = team_order.attach_to(Draft { priority, ..order });
         let id = self.others[ME].send(&self.team, order);
         self.settle();
         id

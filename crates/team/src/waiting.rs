@@ -7,7 +7,7 @@ use amp_mesh_protocol::MessageId;
 use amp_mesh_tasks::book::Book;
 use amp_mesh_tasks::task::{Side, Waiting, waiting};
 
-use crate::job::{Patron, queue};
+use crate::job::{Requester, queue};
 use crate::{pipeline, relay};
 
 /// The team's tasks whose callers have been told of a wait.
@@ -22,10 +22,10 @@ pub(super) fn pass_on(store: &mut Transaction) -> Outcome<()> {
         {
             question.id = relay::passed_on_as(question.id);
         }
-        match job.patron {
-            Patron::Caller => drop(of_tasks.insert(job.id, waiting)),
-            Patron::Run => drop(of_steps.insert(job.id, waiting)),
-            Patron::Flow { .. } => {}
+        match job.requester {
+            Requester::Caller => drop(of_tasks.insert(job.id, waiting)),
+            Requester::Run => drop(of_steps.insert(job.id, waiting)),
+            Requester::Flow { .. } => {}
         }
     }
     if !of_steps.is_empty() {

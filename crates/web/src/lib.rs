@@ -28,8 +28,7 @@ mod tokens;
 use std::sync::Arc;
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::remote;
+use amp_mesh_api::{Context, remote};
 use amp_mesh_host::{Daemon, Home, Settings};
 use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::{Address, Name, Result};

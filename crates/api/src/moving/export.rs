@@ -11,9 +11,8 @@ use amp_mesh_workspace::Worktree;
 
 use super::Moved;
 use super::archive::{self, Manifest};
-use crate::agents;
-use crate::context::Context;
 use crate::team::{self, TeamClient};
+use crate::{Context, agents};
 
 /// Unless it is to `stay`, the agent is removed here once the file is durable: two mailboxes with
 /// one key would both deliver its mail.

@@ -9,8 +9,8 @@ use amp_mesh_sidecar::agent::{Recipe, Record};
 
 use super::Moved;
 use super::archive::{self, Manifest, damaged};
-use crate::context::{Context, here};
 use crate::team::{self, TeamClient};
+use crate::{Context, here};
 
 /// The agent arrives stopped. It is put together and checked in a home of its own, and then appears
 /// here in one step. A repeat only adds the notes that are missing.

@@ -10,7 +10,7 @@ use super::setting::Setting;
 /// How much of a setting is shown. Its value may be a whole file.
 const SHOWN_CHARS: usize = 60;
 
-pub(super) struct Launch {
+pub(super) struct Limits {
     pub recipe: Recipe,
     provider: Provider,
 }
@@ -21,7 +21,7 @@ pub(super) type Fit = Result<Changes, String>;
 /// What was taken from the worker, in words for the hirer.
 pub(super) type Changes = Vec<String>;
 
-impl Launch {
+impl Limits {
     pub(super) fn new(home: &Home, reader: &Reader, recipe: Recipe) -> Result<Self> {
         Ok(Self { recipe, provider: reader.load(home)? })
     }

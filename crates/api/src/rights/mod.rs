@@ -15,8 +15,8 @@ use amp_mesh_profiles::profile::{Profile, Scope, provider_called};
 use amp_mesh_protocol::{Address, Error, Name, Result, err};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe};
 
-use self::limits::Launch;
-use crate::context::Context;
+use self::limits::Limits;
+use crate::Context;
 
 /// Whose limits bind a new agent.
 pub(crate) enum Hirer {
@@ -72,7 +72,7 @@ impl Hirer {
                 Agent { reader: reader.clone(), recipe: Some(Recipe::default()), binding: None }
             }
         };
-        let mut worker = Launch::new(home, reader, recipe)?;
+        let mut worker = Limits::new(home, reader, recipe)?;
         let name = profile.map(|profile| profile.name.as_str());
         while may_hire(&hirer, name) && is_as_written(home, reader, profile, &mut worker)? {
             // A hirer cannot pass on more than its own hirer could have.
@@ -82,7 +82,7 @@ impl Hirer {
             }
         }
 
-        let limits = Launch::new(home, &hirer.reader, recipe_of(&hirer))?;
+        let limits = Limits::new(home, &hirer.reader, recipe_of(&hirer))?;
         let role = &worker.recipe.role;
         // The hirer itself may have written a profile that is given as a file.
         let has_own_commands = profile.is_some_and(|profile| profile.scope == Scope::File)
@@ -117,7 +117,7 @@ pub(crate) fn check_remote(context: &Context, by: &Name, profile: &str) -> Resul
             None => return Ok(false),
         }
     }
-    let limits = Launch::new(&context.home, &hirer.reader, recipe_of(&hirer))?;
+    let limits = Limits::new(&context.home, &hirer.reader, recipe_of(&hirer))?;
     if limits.is_confined()? {
         let excess = "run on another host, where the limits do not hold";
         return Err(refusal(&by, Some(profile), excess));
@@ -172,9 +172,9 @@ fn check_unchanged(
 ) -> Result<()> {
     let home = &context.home;
     let Hirer::Agent(caller) = Hirer::of(context, by)? else { return Ok(()) };
-    let limits = Launch::new(home, &caller.reader, recipe_of(&caller))?;
+    let limits = Limits::new(home, &caller.reader, recipe_of(&caller))?;
     let hires_more = !recipe.role.hires.is_empty() && limits.is_confined()?;
-    let fit = limits.fit(&mut Launch::new(home, reader, recipe)?)?;
+    let fit = limits.fit(&mut Limits::new(home, reader, recipe)?)?;
     if !hires_more && fit.is_ok_and(|changes| changes.is_empty()) {
         return Ok(());
     }
@@ -205,7 +205,7 @@ fn is_as_written(
     home: &Home,
     reader: &Reader,
     profile: Option<&Profile>,
-    worker: &mut Launch,
+    worker: &mut Limits,
 ) -> Result<bool> {
     let blank = Profile::blank("agent")?;
     let (profile, chosen) = (profile.unwrap_or(&blank), reader.label());
@@ -218,7 +218,7 @@ fn is_as_written(
     let (arguments, variables) = (profile.arguments.clone(), profile.variables.clone());
     let is_own_command = worker.is_any_command() && worker.recipe.arguments != arguments;
     let written =
-        Launch::new(home, &written, Recipe { arguments, variables, ..worker.recipe.clone() })?;
+        Limits::new(home, &written, Recipe { arguments, variables, ..worker.recipe.clone() })?;
     Ok(profile.scope != Scope::File && !is_own_command && written.fit(worker)?.is_ok())
 }
 

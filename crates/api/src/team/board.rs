@@ -9,15 +9,14 @@ use amp_mesh_protocol::{
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{self, Cause, Side, State, Task, Terms};
 use amp_mesh_team::board::{Claim, Claimed, Depend, Posting, Row};
-use amp_mesh_team::{Commission, Query, Request};
+use amp_mesh_team::{Query, Request, TeamOrder};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::holders::confirm;
 pub use super::holders::rows;
 use super::{SOON, TeamClient, role};
-use crate::context::Context;
-use crate::{format, presence, tasks};
+use crate::{Context, format, presence, tasks};
 
 #[derive(Default)]
 pub struct Conditions {
@@ -78,13 +77,13 @@ impl TeamClient<'_> {
     }
 
     /// Sends an order, and returns once the team has taken it on or is found to be away.
-    pub(super) async fn commission(
+    pub(super) async fn place_order(
         &self,
-        commission: Commission,
+        team_order: TeamOrder,
         order: Draft,
     ) -> Result<(Task, Option<String>)> {
         let (mut tasks, priority) = (self.context.tasks(self.caller()), order.priority);
-        let (id, _) = tasks.0.send(commission.attach_to(order)).await?;
+        let (id, _) = tasks.0.send(team_order.attach_to(order)).await?;
         let verdict = self.verdict(id, priority).await?;
         if verdict == Some(Some(Cause::Refused)) {
             let outcome = tasks::wait(self.context, self.caller(), self.caller(), id, SOON).await?;
@@ -110,7 +109,7 @@ pub async fn add(team: &TeamClient<'_>, text: String, conditions: Conditions) ->
     let deadline = task::Deadline::chosen_or(deadline, team.context.config.mail.ttl);
     let key = key.map(|key| format!("board/{key}"));
     let order = Draft { priority, key, ..task::order(team.address(), text, terms, deadline) };
-    let (task, mut warning) = team.commission(Commission::Board(posting), order).await?;
+    let (task, mut warning) = team.place_order(TeamOrder::Board(posting), order).await?;
     if let Some(role) = role.filter(|_| warning.is_none())
         && role::visible(Some(team), SOON).await.is_ok_and(|roles| !roles.contains_key(&role))
     {

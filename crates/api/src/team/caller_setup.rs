@@ -12,9 +12,7 @@ use amp_mesh_protocol::frame::decode;
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, err};
 use serde::{Deserialize, Serialize};
 
-use crate::context::Context;
-use crate::planned_agent;
-use crate::spec::Placement;
+use crate::{Context, Placement, planned_agent};
 
 /// The request that names a new file arrives within this time, or its command has died.
 const CLAIMED_WITHIN: Duration = Duration::from_secs(3600);

@@ -7,8 +7,7 @@ use amp_mesh_team::board::Row;
 use amp_mesh_team::{Query, Request};
 
 use super::{SOON, TeamClient};
-use crate::context::Context;
-use crate::within;
+use crate::{Context, within};
 
 impl TeamClient<'_> {
     /// Asks how a task has ended at the team, which first reads all that we sent with `priority`.

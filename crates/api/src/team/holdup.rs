@@ -8,8 +8,7 @@ use amp_mesh_team::Query;
 use amp_mesh_team::holdup::Holdup;
 
 use super::{SOON, TeamClient, role};
-use crate::context::Context;
-use crate::{format, presence, within};
+use crate::{Context, format, presence, within};
 
 /// The most steps of a run, tasks or members of a role that an explanation lists.
 const LISTED: usize = 4;

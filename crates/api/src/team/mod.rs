@@ -19,8 +19,7 @@ use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Party, Resul
 use amp_mesh_team::{Query, Request, Team};
 use serde::de::DeserializeOwned;
 
-use crate::context::Context;
-use crate::{lookup, remote, within};
+use crate::{Context, lookup, remote, within};
 
 /// How long to wait for an optional answer, which is not worth waiting for an absent host.
 const SOON: Duration = Duration::from_secs(3);
@@ -67,7 +66,7 @@ impl<'a> TeamClient<'a> {
     /// This host's team, which is founded if need be.
     pub async fn here(context: &'a Context, caller: &Name) -> Result<Self> {
         if !context.home.mailbox(&Name::team()).socket().exists() {
-            context.broker().found_team().await?;
+            context.broker().create_team().await?;
         }
         Self::new(context, caller, None)
     }
@@ -142,7 +141,7 @@ impl<'a> TeamClient<'a> {
     }
 
     /// Where a mailbox that the team knows is now. `None` if it was removed or exported.
-    fn whereabouts(&self, party: &Party) -> Option<Address> {
+    fn current_address(&self, party: &Party) -> Option<Address> {
         match self.context.directory().recognise(party).map_err(|error| error.code) {
             Ok(card) => Some(card.party().address),
             Err(ErrorCode::UnknownAddress | ErrorCode::HostAbsent) => None,

@@ -9,12 +9,12 @@ use amp_mesh_protocol::{Address, Content, MessageId, Name, Result, err, limits};
 use amp_mesh_tasks::task::{self, Task, Terms};
 use amp_mesh_team::job::Target;
 use amp_mesh_team::pipeline::{self, Invocation, Stage, Step};
-use amp_mesh_team::{Commission, Query};
+use amp_mesh_team::{Query, TeamOrder};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{TeamClient, own_address, role};
-use crate::context::Context;
+use crate::Context;
 use crate::routing::{Preferences, Router};
 
 /// What a run that continues another takes over, besides its request and its lines.
@@ -108,7 +108,7 @@ impl Run {
         let deadline = task::Deadline::chosen_or(deadline, context.config.tasks.deadline);
         let order = task::order(team.address(), request, terms, deadline);
         let order = Draft { key: key.map(|key| format!("run/{key}")), ..order };
-        Ok(team.commission(Commission::Run(invocation), order).await?.0)
+        Ok(team.place_order(TeamOrder::Run(invocation), order).await?.0)
     }
 }
 

@@ -58,7 +58,7 @@ pub async fn list(team: &TeamClient<'_>, here: &Path) -> Result<Vec<Reserved>> {
 /// Leaves out the reservations of agents that have been removed.
 fn still_held(team: &TeamClient, reservations: Vec<Reservation>) -> Vec<Reserved> {
     let held = |Reservation { path, holder, until, .. }| {
-        Some(Reserved { path, holder: team.whereabouts(&holder)?, until })
+        Some(Reserved { path, holder: team.current_address(&holder)?, until })
     };
     reservations.into_iter().filter_map(held).collect()
 }

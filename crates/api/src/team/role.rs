@@ -9,7 +9,7 @@ use amp_mesh_team::role::{Enrol, Member};
 use amp_mesh_team::{Query, Request};
 
 use super::{SOON, TeamClient, usual_host};
-use crate::context::Context;
+use crate::Context;
 
 /// How long a command waits for the roles of another host's team, if it cannot go on without them.
 pub(crate) const NEEDED_WITHIN: Duration = Duration::from_secs(10);
@@ -17,7 +17,8 @@ pub(crate) const NEEDED_WITHIN: Duration = Duration::from_secs(10);
 /// The members that still exist, each with its roles.
 pub async fn members(team: &TeamClient<'_>) -> Result<Vec<(Address, Vec<Name>)>> {
     let members: Vec<Member> = team.query(Query::Roles).await?;
-    let present = |it: Member| Some((team.whereabouts(&it.agent)?, it.roles.into_iter().collect()));
+    let present =
+        |it: Member| Some((team.current_address(&it.agent)?, it.roles.into_iter().collect()));
     Ok(members.into_iter().filter_map(present).collect())
 }
 

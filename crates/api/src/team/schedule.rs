@@ -13,9 +13,8 @@ use amp_mesh_team::{Query, Request};
 use serde_json::{Value, json};
 
 use super::TeamClient;
-use crate::context::Context;
-use crate::format;
 use crate::routing::Router;
+use crate::{Context, format};
 
 /// How many upcoming times are shown, which is enough to notice a wrong weekday.
 const UPCOMING: usize = 5;
@@ -86,7 +85,7 @@ pub fn script(router: &mut Router, path: &Path) -> Result<Script> {
             err!(InvalidInput, "{path} has CRLF line ends or a byte order mark, and would not run");
         return Err(error.hint("save it as plain UTF-8 with LF"));
     }
-    Ok(Script { path, digest: None, surroundings: router.surroundings() })
+    Ok(Script { path, digest: None, caller_setup: router.caller_setup() })
 }
 
 /// Checks a flow's text. With a script the variables are not known yet, so it is not rendered.

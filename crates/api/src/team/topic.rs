@@ -11,7 +11,7 @@ use amp_mesh_team::{Query, Request};
 use serde::Serialize;
 
 use super::{TeamClient, own_address};
-use crate::context::Context;
+use crate::Context;
 
 /// What is watched for unless states are named.
 pub const AT_REST: [AgentState; 3] = [AgentState::Idle, AgentState::Blocked, AgentState::Exited];
@@ -141,7 +141,7 @@ pub async fn subscribe(
 pub async fn all(team: &TeamClient<'_>) -> Result<Vec<Topic>> {
     let mut all = BTreeMap::new();
     for Subscription { topic, agent, quiet, .. } in team.query::<Vec<_>>(Query::Topics).await? {
-        let Some(agent) = team.whereabouts(&agent) else { continue };
+        let Some(agent) = team.current_address(&agent) else { continue };
         let empty = Topic { name: topic.clone(), subscribers: Vec::new(), quiet: Vec::new() };
         let topic = all.entry(topic).or_insert(empty);
         topic.quiet.extend(quiet.then(|| agent.clone()));

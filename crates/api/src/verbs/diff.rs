@@ -4,7 +4,7 @@ use amp_mesh_workspace::{Worktree, cut_diff, uncommitted};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Verb};
-use crate::context::Context;
+use crate::Context;
 
 /// What an agent has changed: since its branch began, or without a worktree since the last commit.
 #[derive(Serialize, Deserialize)]

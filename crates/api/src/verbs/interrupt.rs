@@ -5,8 +5,7 @@ use amp_mesh_sidecar::interrupt::interrupt;
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Verb};
-use crate::context::Context;
-use crate::{presence, within};
+use crate::{Context, presence, within};
 
 const STOPS_WITHIN: Duration = Duration::from_secs(10);
 

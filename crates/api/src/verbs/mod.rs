@@ -21,8 +21,7 @@ pub use self::interrupt::Interrupt;
 pub use self::remove::{Remove, refuse_with_mail};
 pub use self::resume::{Resume, Resumed, resume_all};
 pub use self::stop::Stop;
-use crate::context::Context;
-use crate::remote;
+use crate::{Context, remote};
 
 pub trait Verb: Serialize + DeserializeOwned + Send {
     /// Other hosts know it by this.

@@ -2,8 +2,7 @@ use amp_mesh_protocol::{Address, Name, Result, Status, Timestamp, err};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Verb};
-use crate::agents;
-use crate::context::Context;
+use crate::{Context, agents};
 
 /// Stops an agent and deletes its mailbox.
 #[derive(Serialize, Deserialize)]

@@ -7,10 +7,9 @@ use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Verb};
-use crate::context::Context;
 use crate::listing::{self, Listing};
 use crate::planned_agent::{STARTS_AT_ONCE, environment};
-use crate::{adoption, agents, rights};
+use crate::{Context, adoption, agents, rights};
 
 /// Starts an agent's program again, with the caller's environment, and lifts a pause.
 #[derive(Default, Serialize, Deserialize)]

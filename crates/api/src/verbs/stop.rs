@@ -3,8 +3,7 @@ use amp_mesh_protocol::{Address, AgentState, Name, Result, err};
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, Verb};
-use crate::agents;
-use crate::context::Context;
+use crate::{Context, agents};
 
 /// Ends an agent's program, and keeps its mail. Its tasks wait until it is resumed.
 #[derive(Serialize, Deserialize)]

@@ -1,5 +1,4 @@
-use amp_mesh_api::adoption;
-use amp_mesh_api::context::Context;
+use amp_mesh_api::{Context, adoption};
 use amp_mesh_protocol::{Name, Result};
 
 use super::verbs::announce;

@@ -1,6 +1,6 @@
 //! `approve` and `deny`.
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_protocol::{Name, Result};
 use serde_json::json;
 

@@ -1,8 +1,7 @@
 //! `pause`, `unpause` and `brakes`.
 
-use amp_mesh_api::context::Context;
 use amp_mesh_api::team::{TeamClient, role};
-use amp_mesh_api::{brakes, presence};
+use amp_mesh_api::{Context, brakes, presence};
 use amp_mesh_host::{Allowance, files};
 use amp_mesh_mailbox::brakes::{Adjustment, Braking, Occasion};
 use amp_mesh_protocol::{Address, Error, Name, Result, Timestamp};

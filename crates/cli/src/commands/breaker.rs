@@ -1,4 +1,4 @@
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::team::TeamClient;
 use amp_mesh_protocol::{Result, Timestamp};
 use amp_mesh_team::breaker::Breaker;

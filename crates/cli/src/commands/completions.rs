@@ -4,7 +4,7 @@
 use std::any::TypeId;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_api::context::here;
+use amp_mesh_api::here;
 use amp_mesh_host::{Directory, Home, Roster, daemon};
 use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, AgentState, IoContext, Priority, Result};

@@ -1,7 +1,6 @@
 use std::ffi::OsString;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::tasks;
+use amp_mesh_api::{Context, tasks};
 use amp_mesh_protocol::Result;
 use amp_mesh_sidecar::agent::identity;
 use amp_mesh_tasks::task::Cause;

@@ -1,4 +1,4 @@
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::down::shut_down;
 use amp_mesh_protocol::Result;
 use serde_json::json;

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::moving::{self, Moved};
 use amp_mesh_protocol::{Address, Result};
 use serde_json::json;

@@ -4,11 +4,10 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::delegate::{Delegation, Given, Options};
 use amp_mesh_api::routing::Tier;
 use amp_mesh_api::unfinished::Unfinished;
-use amp_mesh_api::{presence, remote, tasks};
+use amp_mesh_api::{Context, here, presence, remote, tasks};
 use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Priority, Result};
 use amp_mesh_tasks::task::Purpose;
 

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::within;
+use amp_mesh_api::{Context, within};
 use amp_mesh_mailbox::store::Store;
 use amp_mesh_mailbox::{Client, Mailbox, Summary};
 use amp_mesh_protocol::{Address, Kind, Result, Timestamp, err, limits};

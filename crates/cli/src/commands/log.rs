@@ -2,8 +2,7 @@ use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{lookup, remote};
+use amp_mesh_api::{Context, lookup, remote};
 use amp_mesh_broker::Filter;
 use amp_mesh_broker::offline::Log;
 use amp_mesh_mailbox::Summary;

@@ -1,7 +1,6 @@
 use std::collections::BTreeSet;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{listing, presence};
+use amp_mesh_api::{Context, listing, presence};
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_protocol::Result;
 

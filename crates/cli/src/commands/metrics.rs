@@ -1,4 +1,4 @@
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_monitor::metrics::Metrics;
 use amp_mesh_protocol::Result;
 

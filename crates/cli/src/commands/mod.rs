@@ -50,7 +50,7 @@ mod whoami;
 mod why;
 mod withdraw;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::verbs::{Diff, Interrupt, Stop};
 use amp_mesh_host::{Build, Home, Lock, daemon, migration};
 use amp_mesh_protocol::Result;

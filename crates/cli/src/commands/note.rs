@@ -1,7 +1,7 @@
 use std::ffi::OsString;
 
-use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::team::notes::{Notes, keys};
+use amp_mesh_api::{Context, here};
 use amp_mesh_protocol::{Result, limits};
 use amp_mesh_team::notes::{Note, Scope};
 use serde_json::{Value, json};

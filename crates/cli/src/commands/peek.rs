@@ -1,5 +1,4 @@
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{presence, remote};
+use amp_mesh_api::{Context, presence, remote};
 use amp_mesh_protocol::{Address, Result, err};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use amp_mesh_api::context::{Context, here};
+use amp_mesh_api::{Context, here};
 use amp_mesh_profiles::profile::{self, Imported, Library, Profile, Scope};
 use amp_mesh_protocol::{Result, err};
 use amp_mesh_providers::Provider;

@@ -1,7 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use amp_mesh_api::agents;
-use amp_mesh_api::context::Context;
+use amp_mesh_api::{Context, agents};
 use amp_mesh_host::files;
 use amp_mesh_protocol::{Address, AgentState, Result, Timestamp, err};
 use amp_mesh_providers::{self as provider, Provider, programs};

@@ -1,5 +1,4 @@
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{lookup, mail};
+use amp_mesh_api::{Context, lookup, mail};
 use amp_mesh_mailbox::{Message, attachments};
 use amp_mesh_protocol::{Result, Status, Timestamp, one_line};
 use serde_json::{Value, json};

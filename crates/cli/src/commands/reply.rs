@@ -1,7 +1,6 @@
 use std::ffi::OsString;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{lookup, mail};
+use amp_mesh_api::{Context, lookup, mail};
 use amp_mesh_protocol::Result;
 
 use super::send::{Options, send};

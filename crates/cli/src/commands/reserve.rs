@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::team::reservation::{self, Change, Reserved};
+use amp_mesh_api::{Context, here};
 use amp_mesh_protocol::Result;
 
 use crate::arguments::duration;

@@ -1,4 +1,4 @@
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::team::role;
 use amp_mesh_protocol::{Address, Name, Result};
 use serde_json::{Value, json};

@@ -4,12 +4,10 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::routing::{Preferences, Tier};
-use amp_mesh_api::spec::Placement;
-use amp_mesh_api::tasks;
 use amp_mesh_api::team::TeamClient;
 use amp_mesh_api::team::pipeline::{Memo, Run};
+use amp_mesh_api::{Context, Placement, here, tasks};
 use amp_mesh_profiles::text;
 use amp_mesh_protocol::{MessageId, Name, Result, err, limits};
 use amp_mesh_tasks::task::{Purpose, State, Task, Terms};

@@ -2,10 +2,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use amp_mesh_api::context::{Context, here};
 use amp_mesh_api::routing::{Preferences, Router};
 use amp_mesh_api::team::TeamClient;
 use amp_mesh_api::team::schedule::{self, Changed};
+use amp_mesh_api::{Context, here};
 use amp_mesh_profiles::FlowFile;
 use amp_mesh_protocol::{Name, Result, Timestamp, excerpt};
 use amp_mesh_team::schedule::{Calendar, Change, Flow, Missed, Overlap};

@@ -1,8 +1,7 @@
-use amp_mesh_api::context::{Context, here};
-use amp_mesh_api::hired::Hired;
 use amp_mesh_api::planned_agent::{PlannedAgent, missing_setup};
-use amp_mesh_api::spec::{AgentSpec, Placement, ReaderOptions, only_by_profile};
-use amp_mesh_api::{presence, remote};
+use amp_mesh_api::{
+    AgentSpec, Context, Hired, Placement, ReaderOptions, here, only_by_profile, presence, remote,
+};
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, Error, Name, Result, err};

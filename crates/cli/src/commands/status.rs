@@ -1,7 +1,6 @@
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{lookup, presence};
+use amp_mesh_api::{Context, lookup, presence};
 use amp_mesh_broker::offline::Log;
 use amp_mesh_protocol::{Result, Status, Timestamp};
 use serde_json::json;

@@ -42,7 +42,7 @@ pub(crate) async fn run(home: &Home, Args { tmux }: Args) -> Result<()> {
         agents.iter().partition(|agent| agent.need().is_some() || asks(agent.address.clone()));
     let mut states = BTreeMap::<_, usize>::new();
     for agent in others {
-        let state = if agent.stale { "unreachable" } else { agent.standing.state.as_str() };
+        let state = if agent.stale { "unreachable" } else { agent.overview.state.as_str() };
         *states.entry(state).or_default() += 1;
     }
     let needy = Vec::from_iter(needy.iter().map(|agent| &agent.address));

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::team::role;
 use amp_mesh_api::team::topic::{self, Interest, SentCopy, Topic};
 use amp_mesh_mailbox::Draft;

@@ -1,5 +1,4 @@
-use amp_mesh_api::context::Context;
-use amp_mesh_api::views;
+use amp_mesh_api::{Context, views};
 use amp_mesh_monitor::trace::{Hop, Trace, span};
 use amp_mesh_protocol::Result;
 

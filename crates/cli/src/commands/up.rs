@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::team::up::{self, Started, Untrusted};
 use amp_mesh_profiles::team_file::TeamFile;
 use amp_mesh_protocol::Result;

@@ -1,6 +1,6 @@
 //! The commands that are one of the API's verbs: they only name an agent, and print the outcome.
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::verbs::{self, Caller, Remove, Resume, Verb};
 use amp_mesh_host::Environment;
 use amp_mesh_protocol::{Address, Name, Result};

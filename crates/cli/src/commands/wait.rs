@@ -1,7 +1,6 @@
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{presence, remote, within};
+use amp_mesh_api::{Context, presence, remote, within};
 use amp_mesh_protocol::{Address, AgentState, Result, err};
 use serde_json::json;
 

@@ -1,6 +1,5 @@
-use amp_mesh_api::context::Context;
 use amp_mesh_api::team::holdup;
-use amp_mesh_api::{lookup, presence, remote, tasks};
+use amp_mesh_api::{Context, lookup, presence, remote, tasks};
 use amp_mesh_host::Roster;
 use amp_mesh_mailbox::Counts;
 use amp_mesh_protocol::{Address, AgentState, ErrorCode, Failure, IdPrefix, Name, Result, Status};

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{lookup, within};
+use amp_mesh_api::{Context, lookup, within};
 use amp_mesh_mailbox::Goal;
 use amp_mesh_protocol::{Result, Status, err};
 

@@ -157,7 +157,7 @@ impl Model {
     fn on_agent_key(&mut self, key: KeyCode, now: Instant) -> Option<Action> {
         let agent = self.agent()?;
         let (address, name, brake) =
-            (agent.address.clone(), agent.address.to_string(), agent.standing.brake);
+            (agent.address.clone(), agent.address.to_string(), agent.overview.brake);
         let key = if key == KeyCode::Enter {
             'a'
         } else {
@@ -215,7 +215,7 @@ impl Model {
         let about = self.agent().and_then(|agent| self.request_about(&agent.address));
         // A person who presses `y` to answer a blocked agent must not approve another's request.
         if about.is_none()
-            && self.agent().is_some_and(|it| it.standing.state == AgentState::Blocked)
+            && self.agent().is_some_and(|it| it.overview.state == AgentState::Blocked)
         {
             return self.notify("amp answers no dialog: `a` attaches".into(), now);
         }

@@ -10,8 +10,7 @@ mod view;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::views;
+use amp_mesh_api::{Context, views};
 use amp_mesh_host::Home;
 use amp_mesh_monitor::{Monitor, Picture, Start, Viewer, this_host};
 use amp_mesh_protocol::{Address, Error, ErrorCode, Result, err};

@@ -152,7 +152,7 @@ impl Model {
         let is_its =
             |card: &&Card| card.state == State::Running && card.to.as_ref() == Some(&agent.address);
         let given = || Some(&*self.board.cards.iter().find(is_its)?.text);
-        agent.standing.task.as_ref().map(|task| &*task.gist).or_else(given)
+        agent.overview.task.as_ref().map(|task| &*task.gist).or_else(given)
     }
 
     pub(super) fn is_needy(&self, agent: &Agent) -> bool {
@@ -183,7 +183,7 @@ impl Model {
     /// The agent whose pane is on the screen.
     pub(super) fn previewed(&self) -> Option<&Address> {
         let has_pane = |it: &&Agent| {
-            it.standing.provider.is_some() && it.standing.state != AgentState::Stopped
+            it.overview.provider.is_some() && it.overview.state != AgentState::Stopped
         };
         Some(&self.agent().filter(has_pane).filter(|agent| !agent.stale)?.address)
     }

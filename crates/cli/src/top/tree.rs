@@ -59,7 +59,7 @@ fn numbered(name: &str) -> (&str, usize, &str) {
 
 #[cfg(test)]
 mod tests {
-    use amp_mesh_mailbox::{Presence, Standing};
+    use amp_mesh_mailbox::{Overview, Presence};
     use amp_mesh_protocol::{AgentState, Timestamp};
 
     use super::*;
@@ -70,11 +70,11 @@ mod tests {
         let agents = family.split(' ').map(|pair| {
             let (name, parent) = pair.split_once('<').unwrap();
             let presence = Presence::new(AgentState::Idle, String::new(), String::new());
-            let (address, standing) =
-                (name.parse::<Address>().unwrap(), Standing::of(presence, Timestamp(0)));
+            let (address, overview) =
+                (name.parse::<Address>().unwrap(), Overview::of(presence, Timestamp(0)));
             (
                 address.clone(),
-                Agent { address, parent: parent.parse().ok(), standing, stale: false },
+                Agent { address, parent: parent.parse().ok(), overview, stale: false },
             )
         });
         let rows = rows(&agents.collect(), |agent| agent.address.name.as_str() == "e");

@@ -1,9 +1,8 @@
 //! Where an event goes. The first rule that fits decides, and the built-in ones come last.
 
 use amp_mesh_api::delegate::{Delegation, Options};
-use amp_mesh_api::listing;
-use amp_mesh_api::spec::Placement;
 use amp_mesh_api::team::topic;
+use amp_mesh_api::{Placement, listing};
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{
     Address, Content, Error, Kind, MessageId, Name, Result, Source, Trust, excerpt,

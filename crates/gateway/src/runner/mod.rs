@@ -20,8 +20,7 @@ use std::convert::Infallible;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::remote;
+use amp_mesh_api::{Context, remote};
 use amp_mesh_host::{Daemon, Directory, Home};
 use amp_mesh_mailbox::store::Pattern;
 use amp_mesh_mailbox::{Draft, Mailbox};

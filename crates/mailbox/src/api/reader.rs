@@ -74,7 +74,7 @@ impl Presence {
 
 /// A mailbox and its reader at a glance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct Overview {
     pub state: AgentState,
     /// When the mailbox's owner first saw `state`.
     pub since: Timestamp,
@@ -92,7 +92,7 @@ pub struct Standing {
     pub asking: u64,
 }
 
-impl Standing {
+impl Overview {
     /// The standing of a mailbox that has no mail.
     pub fn of(presence: Presence, since: Timestamp) -> Self {
         Self::with_mail(presence, since, Counts::default())

@@ -40,7 +40,7 @@ pub(super) struct Work {
 
 /// Returns the root's leg, the others, and the hosts that did not answer.
 pub(super) async fn gather(home: &Home, root: Summary) -> Result<(Leg, Vec<Leg>, Vec<Name>)> {
-    let mut legs = here(home, BrokerClient::new(home).kin(&[root.id]).await?).await;
+    let mut legs = here(home, BrokerClient::new(home).related(&[root.id]).await?).await;
     let mut crossings = BTreeMap::<Name, Vec<MessageId>>::new();
     for Leg { message, .. } in &legs {
         for host in [&message.from, &message.to].into_iter().filter_map(|it| host_of(home, it)) {
@@ -81,10 +81,10 @@ pub async fn for_host(
 ) -> Result<Vec<Leg>> {
     let mut broker = BrokerClient::new(home);
     let is_there = |it: &Party| host_of(home, it).as_ref() == Some(host);
-    let mut asked = broker.kin(ids).await?;
+    let mut asked = broker.related(ids).await?;
     asked.retain(|it| ids.contains(&it.id) && (is_there(&it.from) || is_there(&it.to)));
     let (sent, got): (Vec<_>, Vec<_>) = asked.into_iter().partition(|it| is_there(&it.from));
-    let mut messages = broker.kin(&Vec::from_iter(sent.iter().map(|it| it.id))).await?;
+    let mut messages = broker.related(&Vec::from_iter(sent.iter().map(|it| it.id))).await?;
     messages.retain(|it| sees_others || is_there(&it.from) || is_there(&it.to));
     for message in messages.iter_mut().filter(|it| !is_there(&it.from) && !is_there(&it.to)) {
         (message.subject, message.preview, message.body_bytes, message.source) = Default::default();

@@ -52,7 +52,7 @@ impl Launch<'_> {
             conversation: conversation.as_ref(),
             files: Path::new("/files"),
             set_up: true,
-            surroundings: &Invocation { variables, ..Invocation::default() },
+            base_invocation: &Invocation { variables, ..Invocation::default() },
         })
     }
 }

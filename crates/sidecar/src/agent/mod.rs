@@ -3,9 +3,9 @@
 pub(crate) mod bound_pids;
 mod checkout;
 pub(crate) mod conversation;
+pub mod final_output;
 pub mod handshake;
 pub mod identity;
-pub mod last_words;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -102,7 +102,7 @@ pub async fn restore_sockets(home: &Home) -> Result<bool> {
 
 /// Something that has been learnt about the bound program, kept as a file for any sidecar.
 #[derive(Clone, Copy)]
-pub(crate) enum Lesson {
+pub(crate) enum Learned {
     /// tmux cannot tell whether a program wants bracketed paste, and the program says so only once.
     BracketedPaste,
     NotAShell,
@@ -110,7 +110,7 @@ pub(crate) enum Lesson {
     Started,
 }
 
-impl Lesson {
+impl Learned {
     pub(crate) fn marker(self, home: &Home, name: &Name) -> PathBuf {
         home.mailbox(name).path().join(match self {
             Self::BracketedPaste => "bracketed-paste",
@@ -156,8 +156,8 @@ impl Agent {
     pub fn bind(&mut self, home: &Home, name: &Name, binding: Binding) -> Result<()> {
         let process = binding.process;
         if self.binding.replace(binding).is_none_or(|earlier| earlier.process != process) {
-            for lesson in [Lesson::BracketedPaste, Lesson::NotAShell, Lesson::Started] {
-                files::remove(&lesson.marker(home, name))?;
+            for learned in [Learned::BracketedPaste, Learned::NotAShell, Learned::Started] {
+                files::remove(&learned.marker(home, name))?;
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use amp_mesh_protocol::AgentState::{Blocked, Busy, Draft, Exited, Idle, Limited,
 use amp_mesh_protocol::{Evidence, Status};
 use amp_mesh_providers::Holds;
 
-use super::calm::AFTER_ACTIVITY;
+use super::idle_timer::AFTER_ACTIVITY;
 use super::{Keys, Marker, Policy, Sight};
 
 /// The pauses before each further Enter, for a program that takes an early one as part of the

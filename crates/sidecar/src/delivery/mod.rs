@@ -4,9 +4,9 @@
 //! [`Delivery::poll`] returns, one action at a time. Every key is decided on a fresh [`Sight`].
 
 mod attempt;
-mod calm;
 mod events;
 mod handover;
+mod idle_timer;
 mod pace;
 mod person;
 mod plugin;
@@ -23,11 +23,11 @@ use amp_mesh_protocol::{AgentState, Nonce, Status};
 use amp_mesh_providers::Holds;
 
 use self::attempt::{Attempt, Moment, Verdict};
-use self::calm::Calm;
-pub(crate) use self::calm::Turn;
 pub use self::events::{Action, Keys, Marker, Policy, Sight, Signal};
 use self::handover::Handover;
 pub use self::handover::Route;
+use self::idle_timer::IdleTimer;
+pub(crate) use self::idle_timer::Turn;
 use self::pace::LookSchedule;
 use self::person::Person;
 pub use self::person::{Focus, Keyboard};
@@ -67,7 +67,7 @@ pub struct Delivery {
     /// How many dashboards watch. They make looks follow output closely, but cause no polling.
     pub(crate) audience: Audience,
     pace: LookSchedule,
-    calm: Calm,
+    idle_timer: IdleTimer,
     person: Person,
     /// The mail that waits has had to wait for a turn.
     waited_for_turn: bool,
@@ -129,7 +129,7 @@ impl Delivery {
             watched: false,
             audience: Audience::default(),
             pace: LookSchedule::new(now),
-            calm: Calm::new(now),
+            idle_timer: IdleTimer::new(now),
             person: Person::default(),
             waited_for_turn: false,
             has_background_work: false,
@@ -203,7 +203,7 @@ impl Delivery {
     }
 
     pub(crate) fn turn(&self) -> Turn {
-        self.calm.turn
+        self.idle_timer.turn
     }
 
     pub(crate) fn turn_is_ours(&self) -> bool {
@@ -244,8 +244,8 @@ impl Delivery {
 
     pub fn on_output(&mut self, at: Instant) {
         self.pace.on_output(at);
-        self.calm.on_output(at);
-        self.plugin.calm.on_output(at);
+        self.idle_timer.on_output(at);
+        self.plugin.idle_timer.on_output(at);
     }
 
     pub fn on_signal(&mut self, signal: &Signal, now: Instant) {
@@ -261,8 +261,8 @@ impl Delivery {
             }
             Signal::Notice => self.on_turn_began(),
             Signal::TurnEnded => {
-                self.calm.on_turn_ended(now);
-                self.plugin.calm.on_turn_ended(now);
+                self.idle_timer.on_turn_ended(now);
+                self.plugin.idle_timer.on_turn_ended(now);
             }
             Signal::Finished
                 if self.mail_waits && !self.is_delivering() && self.plugin.may_follow_a_turn() =>
@@ -285,7 +285,7 @@ impl Delivery {
 
     /// A turn has begun, so the agent is no longer ready for mail, whatever the latest look found.
     fn on_turn_began(&mut self) {
-        self.calm.on_turn_began();
+        self.idle_timer.on_turn_began();
         self.plugin.on_turn_began();
         self.state.take_if(|state| *state == AgentState::Idle);
         (self.next, self.plugin_is_ready) = (None, false);
@@ -295,7 +295,7 @@ impl Delivery {
         sight.plugin_listens &= self.policy.method != Method::Typing;
         self.person.on_sight(sight.keyboard, now);
         let ours_in_box = self.attempt.is_some() && sight.state == AgentState::Draft;
-        let calm_at = self.calm.on_sight(sight.state, ours_in_box, now);
+        let calm_at = self.idle_timer.on_sight(sight.state, ours_in_box, now);
         let state = Some(sight.state).filter(|_| calm_at.is_none_or(|at| at <= now));
         self.pace.on_look(state != self.state, sight.state == AgentState::Exited, now);
         self.pace.look_by_if_later(calm_at, now);
@@ -508,7 +508,7 @@ impl Delivery {
         attempt.on_keys(keys, now);
         self.pace.expect_echo(now);
         if keys == Keys::Sent && attempt.is_entered() && self.policy.busy_marker {
-            self.calm.on_submitted();
+            self.idle_timer.on_submitted();
         }
         if keys == Keys::Sent && attempt.is_entered() && self.policy.hooks {
             self.pace.pause(now);

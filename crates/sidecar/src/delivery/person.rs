@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::calm::AFTER_ACTIVITY;
+use super::idle_timer::AFTER_ACTIVITY;
 
 /// The wait after a key, which outlasts a slow echo. tmux rounds times down, so it is 2 to 3 s.
 const QUIET: Duration = Duration::from_secs(3);

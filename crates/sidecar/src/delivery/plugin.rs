@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_protocol::AgentState;
 
 use super::Sight;
-use super::calm::{Calm, Turn};
+use super::idle_timer::{IdleTimer, Turn};
 
 /// How long mail is typed instead, after the plugin has refused an offer or not taken it.
 const PAUSE: Duration = Duration::from_secs(30);
@@ -21,18 +21,18 @@ enum Trust {
 
 pub(super) struct Plugin {
     trust: Trust,
-    pub calm: Calm,
+    pub idle_timer: IdleTimer,
     /// At the latest sight, only a running turn kept the plugin from delivering.
     awaits_turn_end: bool,
 }
 
 impl Plugin {
     pub(super) fn new(now: Instant) -> Self {
-        Self { trust: Trust::Full, calm: Calm::new(now), awaits_turn_end: false }
+        Self { trust: Trust::Full, idle_timer: IdleTimer::new(now), awaits_turn_end: false }
     }
 
     pub(super) fn on_turn_began(&mut self) {
-        self.calm.on_turn_began();
+        self.idle_timer.on_turn_began();
         if self.trust != Trust::Lost {
             self.trust = Trust::Full;
         }
@@ -55,11 +55,12 @@ impl Plugin {
         let state = match sight.beneath {
             AgentState::Draft => AgentState::Idle,
             // If that screen is a dialog, the CLI keeps the prompt until it is closed.
-            AgentState::Unknown if self.calm.turn != Turn::Begun => AgentState::Idle,
+            AgentState::Unknown if self.idle_timer.turn != Turn::Begun => AgentState::Idle,
             other => other,
         };
         self.awaits_turn_end = sight.plugin_listens && state == AgentState::Busy;
-        let calm_at = self.calm.on_sight(state, false, now).filter(|_| sight.plugin_listens)?;
+        let calm_at =
+            self.idle_timer.on_sight(state, false, now).filter(|_| sight.plugin_listens)?;
         match self.trust {
             Trust::Full => Some(calm_at),
             Trust::PausedUntil(end) => Some(calm_at.max(end)),

@@ -18,7 +18,7 @@ use self::inlet::{Inlet, Offer};
 use self::turns::Turns;
 use crate::agent::conversation::Memory;
 use crate::agent::identity::LaunchToken;
-use crate::agent::{Agent, Lesson, handshake, template_files};
+use crate::agent::{Agent, Learned, handshake, template_files};
 use crate::delivery::{Route, Signal};
 
 /// How long a turn is held up for urgent mail, if the sidecar is slow or dead.
@@ -104,7 +104,7 @@ fn remember(
         let _ = memory.save(home, name);
     }
     if report.started {
-        let _ = files::touch(&Lesson::Started.marker(home, name));
+        let _ = files::touch(&Learned::Started.marker(home, name));
     }
     (first, memory.transcript())
 }

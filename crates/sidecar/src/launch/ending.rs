@@ -5,7 +5,7 @@ use std::time::Duration;
 use amp_mesh_host::{Home, LAUNCH_VARIABLE, Process, ProcessStatus, files};
 use amp_mesh_protocol::Name;
 
-use super::orders::orders_path;
+use super::pane_command::pane_command_path;
 use crate::agent::identity::LaunchToken;
 use crate::agent::{Agent, Binding, bound_pids};
 
@@ -25,7 +25,7 @@ pub async fn end(home: &Home, name: &Name, agent: &Agent) {
         let _ = pane.kill().await;
         Process::all_gone(&[*process], EXIT_GRACE).await;
         Process::end_all(&family, EXIT_GRACE).await;
-        let _ = files::remove(&orders_path(home, name, pane.launch));
+        let _ = files::remove(&pane_command_path(home, name, pane.launch));
     }
     bound_pids::forget(home, *process);
 }

@@ -4,12 +4,12 @@ pub mod adoption;
 mod briefing;
 mod ending;
 mod environment;
-mod orders;
+mod pane_command;
 pub mod sandbox;
 
 pub use self::briefing::instructions;
 pub use self::ending::end;
-pub use self::orders::Orders;
+pub use self::pane_command::PaneCommand;
 
 pub const SHELL_WARNING: &str =
     "this is a shell, which will run its mail, headers and all; see --raw";

@@ -22,30 +22,30 @@ use futures_util::FutureExt;
 pub use self::facts::{Approval, Facts, Program, Report, TaskState};
 pub use self::machine::{Machine, ORDER_CHECK, Step};
 use crate::agent::{Agent, Record};
-use crate::launch::Orders;
+use crate::launch::PaneCommand;
 use crate::oversight::Doing;
 use crate::sidecar::Watcher;
 
 /// The pause after a step has failed, or after the record could not be read.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
 
-struct Driver<'a> {
+struct Runner<'a> {
     mailbox: &'a Mailbox,
     watcher: &'a mut Watcher,
     /// `None` until the record has been read.
     machine: Option<Machine>,
     /// For the pane that this sidecar has opened.
-    orders: Option<Orders>,
+    pane_command: Option<PaneCommand>,
 }
 
 /// Runs until this sidecar has no more to do, or until `stop`. A step that has begun is finished
 /// first, so that no checkout is left half made.
 pub(crate) async fn run(mailbox: &Mailbox, watcher: &mut Watcher, stop: impl Future<Output = ()>) {
-    let (mut driver, mut stop) =
-        (Driver { mailbox, watcher, machine: None, orders: None }, pin!(stop));
+    let (mut runner, mut stop) =
+        (Runner { mailbox, watcher, machine: None, pane_command: None }, pin!(stop));
     let mut failures = 0;
     loop {
-        match driver.advance(stop.as_mut()).await {
+        match runner.advance(stop.as_mut()).await {
             Ok(true) if stop.as_mut().now_or_never().is_none() => failures = 0,
             Ok(_) => return,
             Err(error) => {
@@ -53,7 +53,7 @@ pub(crate) async fn run(mailbox: &Mailbox, watcher: &mut Watcher, stop: impl Fut
                     // Its text may quote a screen.
                     tracing::warn!(code = ?error.code, "cannot go on with the agent's lifecycle");
                 }
-                driver.on_trouble(error);
+                runner.on_trouble(error);
                 if tokio::time::timeout(RETRY.pause(failures), stop.as_mut()).await.is_ok() {
                     return;
                 }
@@ -63,7 +63,7 @@ pub(crate) async fn run(mailbox: &Mailbox, watcher: &mut Watcher, stop: impl Fut
     }
 }
 
-impl Driver<'_> {
+impl Runner<'_> {
     /// Takes one step. Returns whether to go on.
     async fn advance(&mut self, stop: Pin<&mut impl Future<Output = ()>>) -> Result<bool> {
         let (home, name, mut pulse) =
@@ -151,7 +151,7 @@ impl Driver<'_> {
             if binding.is_lost().await { Program::Lost } else { Program::Exited }
         } else if matches!(doing, Some(Doing::Resting(_))) {
             Program::AtRest
-        } else if Orders::are_awaited(self.mailbox.home(), self.mailbox.name(), binding) {
+        } else if PaneCommand::is_awaited(self.mailbox.home(), self.mailbox.name(), binding) {
             Program::Unreleased
         } else {
             Program::Alive

@@ -14,17 +14,17 @@ use amp_mesh_tasks::task::{Cause, Deadline, Side, books, waiting, worker};
 use amp_mesh_workspace::{Cleared, Worktree};
 use serde::Deserialize;
 
-use super::{Driver, Step, ledger};
-use crate::agent::{Agent, Record, bound_pids, last_words};
+use super::{Runner, Step, ledger};
+use crate::agent::{Agent, Record, bound_pids, final_output};
 use crate::compose::Reminders;
-use crate::launch::{self, Orders};
+use crate::launch::{self, PaneCommand};
 use crate::tmux::Tmux;
 
 /// A program that fails to start does so within this time. One that is slower to show a prompt is
 /// not waited for, since its mail is kept.
 const FAILS_WITHIN: Duration = Duration::from_secs(2);
 
-impl Driver<'_> {
+impl Runner<'_> {
     pub(super) async fn perform(&mut self, step: &Step, record: &Record) -> Result<()> {
         let Record { agent, lifecycle: life } = record;
         let (mailbox, name) = (self.mailbox, self.mailbox.name());
@@ -105,7 +105,7 @@ impl Driver<'_> {
         let (Some(id), Ok(parent)) = (life.task, self.parent()) else { return true };
         let mut broker = BrokerClient::new(self.mailbox.home());
         let known = match parent.and_then(|it| it.host) {
-            None => broker.kin(&[id]).await,
+            None => broker.related(&[id]).await,
             Some(host) => {
                 let legs = broker.mesh(Request::Call { host, call: Call::Trace { ids: vec![id] } });
                 legs.await.map(|legs: Vec<Leg>| legs.into_iter().map(|it| it.message).collect())
@@ -151,12 +151,13 @@ impl Driver<'_> {
         if let Some(worktree) = Worktree::of(home, name)? {
             warnings.extend(worktree.check_out(&recipe.directory).await?);
         }
-        let orders = Orders::prepare(home, name, &provider, recipe)?;
-        if !lifecycle.has_run && orders.is_shell && !provider.is_raw() {
+        let pane_command = PaneCommand::prepare(home, name, &provider, recipe)?;
+        if !lifecycle.has_run && pane_command.is_shell && !provider.is_raw() {
             warnings.push(launch::SHELL_WARNING.into());
         }
         launch::end(home, name, agent).await;
-        let (binding, of_tmux) = orders.open_pane(home, name, &tmux, provider.is_raw()).await?;
+        let (binding, of_tmux) =
+            pane_command.open_pane(home, name, &tmux, provider.is_raw()).await?;
         of_tmux.iter().for_each(|warning| tracing::warn!(warning));
         warnings.extend(of_tmux);
         let pane = binding.pane.clone();
@@ -169,17 +170,17 @@ impl Driver<'_> {
             let _ = pane.kill().await;
             return bound.map(drop);
         }
-        self.orders = Some(orders);
+        self.pane_command = Some(pane_command);
         pane.keep_after_exit().await
     }
 
     async fn release(&mut self, Record { agent, lifecycle }: &Record) -> Result<()> {
-        let (Some(orders), Some(binding)) = (self.orders.take(), &agent.binding) else {
+        let (Some(pane_command), Some(binding)) = (self.pane_command.take(), &agent.binding) else {
             return Ok(());
         };
         // The first look attaches the pipe, so that none of the program's output is missed.
         self.watcher.state(Vec::new()).await?;
-        orders.release(self.mailbox.home(), self.mailbox.name())?;
+        pane_command.release(self.mailbox.home(), self.mailbox.name())?;
         let is_shown = |it: &AgentState| !matches!(it, AgentState::Starting | AgentState::Unknown);
         let shown = self.watcher.state(AgentState::ALL.iter().copied().filter(is_shown).collect());
         let state = match tokio::time::timeout(FAILS_WITHIN, shown).await {
@@ -194,8 +195,12 @@ impl Driver<'_> {
         {
             return Ok(());
         }
-        Err(err!(LaunchFailed, "the program ended at once{}", last_words::of(&binding.pane).await)
-            .hint("run the command by hand to see what it needs"))
+        Err(err!(
+            LaunchFailed,
+            "the program ended at once{}",
+            final_output::of(&binding.pane).await
+        )
+        .hint("run the command by hand to see what it needs"))
     }
 
     async fn has_begun(&self, task: Option<MessageId>) -> Result<bool> {
@@ -207,10 +212,10 @@ impl Driver<'_> {
 
     async fn fail_tasks(&self) -> Result<()> {
         let (home, name) = (self.mailbox.home(), self.mailbox.name());
-        let (card, words) = (Directory(home).card(name)?, last_words::of_agent(home, name).await);
+        let (card, words) = (Directory(home).card(name)?, final_output::of_agent(home, name).await);
         let failing = self.mailbox.transact(move |store| {
             Side::Worker.all_open(store)?.into_iter().try_for_each(|task| {
-                let text = last_words::fit_for(&task.caller, &card, words.clone());
+                let text = final_output::fit_for(&task.caller, &card, words.clone());
                 worker::conclude(store, task.id, Cause::Exited, text)
             })
         });
@@ -224,8 +229,9 @@ impl Driver<'_> {
             Side::Worker.all_open(store)
         });
         // This host's team resumes the workers that it has hired. Another's may lack the right.
-        let is_the_teams =
-            |id, caller: &Address| life.task == Some(id) && caller.is_local(&Name::team());
+        let is_the_teams = |id, caller: &Address| {
+            life.task == Some(id) && caller.name.is_team() && caller.host.is_none()
+        };
         if owed.await?.iter().all(|task| is_the_teams(task.id, &task.caller.address)) {
             return Ok(());
         }

@@ -25,7 +25,7 @@ pub(crate) use self::subagents::Subagents;
 pub(crate) use self::terminal::Terminal;
 pub(crate) use self::view::{Subject, View};
 use crate::agent::conversation::Memory;
-use crate::agent::{Agent, Binding, Lesson, Reader};
+use crate::agent::{Agent, Binding, Learned, Reader};
 use crate::delivery::{Action, Keys, Marker, Route};
 use crate::hook::inlet::Inlet;
 use crate::output::{self, Output};
@@ -72,9 +72,9 @@ impl Observer {
         let agent = Agent::load(home, name)?;
         let unbound = || err!(Conflict, "\"{name}\" is bound to no pane");
         let mut binding = agent.binding.clone().ok_or_else(unbound)?;
-        binding.is_shell &= !Lesson::NotAShell.marker(home, name).exists();
+        binding.is_shell &= !Learned::NotAShell.marker(home, name).exists();
         Ok(Self {
-            output: output::watch(fifo(home, name), Lesson::BracketedPaste.marker(home, name))?,
+            output: output::watch(fifo(home, name), Learned::BracketedPaste.marker(home, name))?,
             provider_modified: provider_modified(home, &agent),
             provider: agent.provider(home).map(Arc::new),
             unrecognised: agent.recipe.is_some(),
@@ -208,7 +208,7 @@ impl Observer {
         self.reload_provider();
         // This is read first, so that the screen is not older than the hook's report.
         let unready = self.provider.as_ref().is_ok_and(|it| it.awaits_start())
-            && !Lesson::Started.marker(&self.home, &self.name).exists();
+            && !Learned::Started.marker(&self.home, &self.name).exists();
         let mut answer = self.take_snapshot().await;
         if !matches!(answer, Ok(Some(_))) {
             match self.binding.pane.restore_socket(self.binding.process).await {
@@ -317,7 +317,7 @@ impl Observer {
             && Listener::of(*process, false) == Listener::Agent
         {
             *is_shell = false;
-            let _ = files::touch(&Lesson::NotAShell.marker(&self.home, &self.name));
+            let _ = files::touch(&Learned::NotAShell.marker(&self.home, &self.name));
         }
     }
 

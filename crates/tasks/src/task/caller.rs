@@ -9,7 +9,7 @@ use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Priority, PublicKey,
 
 use super::books::{self, Side};
 use super::{
-    Cause, Meaning, Purpose, Task, Terms, Waited, Waiting, Whereabouts, deadline, stall, waiting,
+    Cause, Meaning, Purpose, Task, Terms, Waited, Waiting, WorkLocation, deadline, stall, waiting,
 };
 
 /// A handoff's report starts no turn for this long, so that whoever waits for it gets it alone.
@@ -61,7 +61,7 @@ pub(super) fn on_report(store: &mut Transaction, report: &Envelope, cause: Cause
     match task.ending.as_ref().map(|ending| ending.cause) {
         None => {
             if report.relay().is_some() {
-                let Whereabouts { branch, checkout } = Whereabouts::in_report(report);
+                let WorkLocation { branch, checkout } = WorkLocation::in_report(report);
                 (task.terms.branch, task.terms.checkout) = (branch, checkout);
                 task.author = Some(report.author());
             }

@@ -259,12 +259,12 @@ impl Task {
 
 /// Where a worker has left its work, as the context of its report.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Whereabouts {
+pub struct WorkLocation {
     pub branch: Option<String>,
     pub checkout: Option<String>,
 }
 
-impl Whereabouts {
+impl WorkLocation {
     pub fn in_report(report: &Envelope) -> Self {
         let context = report.content.context.as_deref();
         context.and_then(|context| serde_json::from_str(context).ok()).unwrap_or_default()

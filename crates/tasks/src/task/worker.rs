@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::attribution::{current, note_if_seen};
 use super::books::{self, Side};
-use super::{Cause, Meaning, Task, Terms, Waiting, Whereabouts, deadline, stall, waiting};
+use super::{Cause, Meaning, Task, Terms, Waiting, WorkLocation, deadline, stall, waiting};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -17,8 +17,8 @@ pub struct Report {
     pub cause: Cause,
     pub text: String,
     /// Where the work is, for a caller that does not know which worker got the task.
-    #[serde(default)]
-    pub whereabouts: Whereabouts,
+    #[serde(default, rename = "whereabouts")]
+    pub location: WorkLocation,
     /// The report's author, if the worker's mailbox speaks for an outsider.
     #[serde(default)]
     pub source: Option<Source>,
@@ -33,7 +33,7 @@ impl Report {
             id: MessageId::random(),
             cause,
             text: text.into(),
-            whereabouts: Whereabouts::default(),
+            location: WorkLocation::default(),
             source: None,
             proof: None,
         }
@@ -149,12 +149,12 @@ pub fn pass_on(
     cause: Cause,
     mut text: String,
     relayed: Option<Relayed>,
-    whereabouts: Whereabouts,
+    location: WorkLocation,
 ) -> Outcome<()> {
     let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
     // Text that is too long is cut, since nobody could be asked to shorten it.
     text.truncate(text.floor_char_boundary(limits::BODY_BYTES));
-    end(store, task, Report { whereabouts, ..Report::new(cause, text) }, relayed).map(drop)
+    end(store, task, Report { location, ..Report::new(cause, text) }, relayed).map(drop)
 }
 
 pub(super) fn end(
@@ -163,9 +163,9 @@ pub(super) fn end(
     report: Report,
     relayed: Option<Relayed>,
 ) -> Outcome<Task> {
-    let Report { id, cause, text, whereabouts, source, proof } = report;
+    let Report { id, cause, text, location, source, proof } = report;
     if task.terms.branch.is_none() && task.is_with_a_team() {
-        (task.terms.branch, task.terms.checkout) = (whereabouts.branch, whereabouts.checkout);
+        (task.terms.branch, task.terms.checkout) = (location.branch, location.checkout);
     }
     note_if_seen(store, &task)?;
     let content = result(&task, &format!("task {}", cause.phrase()), text);
@@ -205,5 +205,5 @@ fn close(
 
 /// Ends task `id` on its worker's behalf, unless it has ended.
 pub fn conclude(store: &mut Transaction, id: MessageId, cause: Cause, text: String) -> Outcome<()> {
-    pass_on(store, id, cause, text, None, Whereabouts::default())
+    pass_on(store, id, cause, text, None, WorkLocation::default())
 }

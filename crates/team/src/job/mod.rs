@@ -12,11 +12,11 @@ use amp_mesh_mailbox::Draft;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, MessageId, Name, Party, Priority, Timestamp, limits};
 use amp_mesh_tasks::book::Book;
-use amp_mesh_tasks::task::{self, Cause, Deadline, Side, Task, Terms, Whereabouts, caller};
+use amp_mesh_tasks::task::{self, Cause, Deadline, Side, Task, Terms, WorkLocation, caller};
 use serde::{Deserialize, Serialize};
 
 use self::seat::Seat;
-pub use self::target::{Engine, Recipe, Target};
+pub use self::target::{Engine, HireSpec, Target};
 pub(super) use self::words::{Finish, Words};
 
 pub(super) const JOBS: Book<Job> = Book::named("team/job");
@@ -27,7 +27,7 @@ const TEXTS: Book<String> = Book::named("team/text");
 /// Who gets a job's result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Patron {
+pub(crate) enum Requester {
     /// Whoever gave the team the task that has the job's id.
     Caller,
     /// The run of a pipeline in which the job is a step.
@@ -39,7 +39,8 @@ pub(crate) enum Patron {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Job {
     pub id: MessageId,
-    pub patron: Patron,
+    #[serde(rename = "patron")]
+    pub requester: Requester,
     pub target: Target,
     pub words: Words,
     /// The job's place in the queue. The lowest is given out first.
@@ -105,7 +106,7 @@ pub(super) fn check_room(store: &Transaction) -> Outcome<()> {
 impl Job {
     pub(super) fn new(
         id: MessageId,
-        patron: Patron,
+        requester: Requester,
         target: Target,
         words: Words,
         place: (Priority, Timestamp, u64),
@@ -113,7 +114,7 @@ impl Job {
     ) -> Self {
         Self {
             id,
-            patron,
+            requester,
             target,
             words,
             place,
@@ -133,7 +134,7 @@ impl Job {
 
     pub(super) fn for_caller(order: &Envelope, task: &Task, target: Target) -> Self {
         let place = (order.priority, task.opened_at, order.sequence);
-        Self::new(task.id, Patron::Caller, target, Words::of(order), place, task.deadline)
+        Self::new(task.id, Requester::Caller, target, Words::of(order), place, task.deadline)
     }
 
     pub(super) fn open(self, store: &mut Transaction, text: &str) -> Outcome<()> {
@@ -169,11 +170,11 @@ impl Job {
         &mut self,
         store: &mut Transaction,
         worker: Party,
-        Whereabouts { branch, checkout }: Whereabouts,
+        WorkLocation { branch, checkout }: WorkLocation,
         delay: Option<Duration>,
     ) -> Outcome<()> {
         let Some(attempt) = &mut self.attempt else { return Ok(()) };
-        let stands_for = (self.patron == Patron::Caller).then_some(self.id);
+        let stands_for = (self.requester == Requester::Caller).then_some(self.id);
         let terms = Terms { branch, checkout, stands_for, ..Terms::default() };
         let text = TEXTS.get(store, self.id)?.unwrap_or_default();
         let left = Deadline::Fixed(self.deadline.since(store.now()));
@@ -208,7 +209,7 @@ impl Job {
 
     /// What its next fresh worker could run on, best first, each with its circuit.
     pub(super) fn engines(&self) -> Vec<(String, Engine)> {
-        let Target::Profile(Recipe { profile, host, tiers, fallback, .. }) = &self.target else {
+        let Target::Profile(HireSpec { profile, host, tiers, fallback, .. }) = &self.target else {
             return Vec::new();
         };
         let with_circuit = |engine: &Engine| {

@@ -10,12 +10,12 @@ pub enum Target {
     Board(Option<Name>),
     Role(Name),
     Agent(Address),
-    Profile(Recipe),
+    Profile(HireSpec),
 }
 
 /// How fresh workers are made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Recipe {
+pub struct HireSpec {
     pub profile: String,
     /// Another host to hire on. That host's profile then decides everything about the worker.
     pub host: Option<Name>,
@@ -26,7 +26,8 @@ pub struct Recipe {
     #[serde(default)]
     pub retries_launch: bool,
     /// The id of the caller's directory and environment, which are saved for the team service.
-    pub surroundings: MessageId,
+    #[serde(rename = "surroundings")]
+    pub caller_setup: MessageId,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +37,7 @@ pub struct Engine {
 }
 
 impl Target {
-    pub(crate) fn surroundings(&self) -> Option<MessageId> {
-        if let Self::Profile(recipe) = self { Some(recipe.surroundings) } else { None }
+    pub(crate) fn caller_setup(&self) -> Option<MessageId> {
+        if let Self::Profile(hire_spec) = self { Some(hire_spec.caller_setup) } else { None }
     }
 }

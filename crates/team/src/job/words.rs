@@ -3,7 +3,7 @@
 use amp_mesh_mailbox::Relayed;
 use amp_mesh_mailbox::store::Transaction;
 use amp_mesh_protocol::{Envelope, Origin};
-use amp_mesh_tasks::task::{Cause, State, Task, Whereabouts};
+use amp_mesh_tasks::task::{Cause, State, Task, WorkLocation};
 use serde::{Deserialize, Serialize};
 
 /// Whose words a job's text is.
@@ -15,13 +15,13 @@ pub(crate) struct Words {
 }
 
 /// How an attempt, or a whole job, has ended.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Finish {
     pub cause: Cause,
     pub text: String,
     /// `None` for amp's own words.
     pub relayed: Option<Relayed>,
-    pub whereabouts: Whereabouts,
+    pub location: WorkLocation,
 }
 
 impl Words {
@@ -39,7 +39,7 @@ impl Words {
 
 impl Finish {
     pub(crate) fn ours(cause: Cause, text: impl Into<String>) -> Self {
-        Self { cause, text: text.into(), relayed: None, whereabouts: Whereabouts::default() }
+        Self { cause, text: text.into(), relayed: None, location: WorkLocation::default() }
     }
 
     pub(crate) fn is_done(&self) -> bool {
@@ -54,7 +54,7 @@ impl Finish {
             let text = format!("The task of {} {}.", task.worker.address, ending.cause.phrase());
             return Some(Self::ours(ending.cause, text));
         };
-        let (relayed, whereabouts) = (Some(Relayed::of(&report)), Whereabouts::in_report(&report));
-        Some(Self { cause: ending.cause, text: report.content.body, relayed, whereabouts })
+        let (relayed, location) = (Some(Relayed::of(&report)), WorkLocation::in_report(&report));
+        Some(Self { cause: ending.cause, text: report.content.body, relayed, location })
     }
 }

@@ -9,14 +9,14 @@ mod stage;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, Error, MessageId, Priority, Timestamp, err};
 use amp_mesh_tasks::book::Book;
-use amp_mesh_tasks::task::{Cause, Side, Task, Whereabouts, worker};
+use amp_mesh_tasks::task::{Cause, Side, Task, WorkLocation, worker};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::plan::{Stage, Word, parse};
 use self::stage::{Brief, Ended, Parts, Verdict};
 use crate::Agenda;
-use crate::job::{Finish, JOBS, Job, Patron, Target, Words, seat};
+use crate::job::{Finish, JOBS, Job, Requester, Target, Words, seat};
 use crate::refusal::isolated;
 
 const RUNS: Book<Run> = Book::named("team/run");
@@ -71,7 +71,8 @@ struct Run {
     /// How many steps of the stage have been started, or found done.
     started: usize,
     under_way: Vec<usize>,
-    surroundings: Vec<MessageId>,
+    #[serde(rename = "surroundings")]
+    caller_setup: Vec<MessageId>,
     since: Timestamp,
 }
 
@@ -81,7 +82,7 @@ pub(super) fn begin(
     invocation: Invocation,
 ) -> Outcome<()> {
     let workers = invocation.stages.iter().flat_map(Stage::workers);
-    let surroundings = workers.filter_map(|step| step.target.surroundings()).collect();
+    let caller_setup = workers.filter_map(|step| step.target.caller_setup()).collect();
     let widths =
         Vec::from_iter(invocation.stages.iter().map(|it| it.size(invocation.lines.len()).0));
     if widths.is_empty() || widths.contains(&0) {
@@ -98,12 +99,12 @@ pub(super) fn begin(
     let (id, words, priority, since) = (order.id, Words::of(order), order.priority, store.now());
     let (stage, started, under_way) = Default::default();
     let run =
-        Run { id, root, words, priority, widths, stage, started, under_way, surroundings, since };
+        Run { id, root, words, priority, widths, stage, started, under_way, caller_setup, since };
     RUNS.put(store, id, &run)
 }
 
 pub(super) fn on_result(store: &mut Transaction, step: MessageId, finish: &Finish) -> Outcome<()> {
-    let branch = finish.whereabouts.branch.as_ref().map(|it| format!("\n\n(on the branch {it})"));
+    let branch = finish.location.branch.as_ref().map(|it| format!("\n\n(on the branch {it})"));
     let source = finish.relayed.as_ref().and_then(|relayed| relayed.source.as_ref());
     let text = source.map_or_else(|| finish.text.clone(), |it| it.wrap(&finish.text, '\n'));
     let text = text + &branch.unwrap_or_default();
@@ -112,7 +113,7 @@ pub(super) fn on_result(store: &mut Transaction, step: MessageId, finish: &Finis
 
 pub(super) fn advance(store: &mut Transaction, agenda: &mut Agenda) -> Outcome<()> {
     for mut run in RUNS.all(store)? {
-        agenda.keep.extend(&run.surroundings);
+        agenda.keep.extend(&run.caller_setup);
         let Some(task) = Side::Worker.open(store, run.id)? else {
             isolated(store, |store| run.close(store))?;
             continue;
@@ -171,7 +172,7 @@ impl Run {
             let (number, stages) = (self.stage + 1, self.widths.len());
             break (Cause::GaveUp, format!("Stage {number} of {stages} failed.\n\n{text}"));
         };
-        worker::pass_on(store, self.id, cause, text, None, Whereabouts::default())?;
+        worker::pass_on(store, self.id, cause, text, None, WorkLocation::default())?;
         self.close(store)
     }
 
@@ -211,7 +212,7 @@ impl Run {
                 if text == invocation.request { self.words.clone() } else { self.words.mixed() };
             let place = (self.priority, self.since, number as u64);
             let target = stage.step(number).target.clone();
-            let job = Job::new(id, Patron::Run, target, words, place, deadline);
+            let job = Job::new(id, Requester::Run, target, words, place, deadline);
             Job { seat: stage.seat(self.panel(), number), ..job }.open(store, &text)?;
             self.under_way.push(number);
         }

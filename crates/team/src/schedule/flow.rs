@@ -36,7 +36,8 @@ pub struct Script {
     pub path: PathBuf,
     /// If set, the script runs only while it has this content, which the person has trusted.
     pub digest: Option<Digest>,
-    pub surroundings: MessageId,
+    #[serde(rename = "surroundings")]
+    pub caller_setup: MessageId,
 }
 
 /// A script that is to be run.

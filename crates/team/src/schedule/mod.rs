@@ -24,7 +24,7 @@ use self::streak::Streak;
 pub use self::template::Variables;
 use self::timer::Tick;
 pub use self::timer::{Missed, Overlap, Timer};
-use crate::job::{Finish, Job, Patron, Words};
+use crate::job::{Finish, Job, Requester, Words};
 use crate::refusal::isolated;
 use crate::{Agenda, World};
 
@@ -163,8 +163,8 @@ fn advance_one(
     mut schedule: Schedule,
 ) -> Outcome<()> {
     let (Schedule { flow, owner, timer, run, owes_alert, .. }, now) = (&mut schedule, store.now());
-    let script = flow.script.as_ref().map(|it| it.surroundings);
-    agenda.keep.extend(flow.target.surroundings().into_iter().chain(script));
+    let script = flow.script.as_ref().map(|it| it.caller_setup);
+    agenda.keep.extend(flow.target.caller_setup().into_iter().chain(script));
     // The owner was removed, so nobody would get the results.
     if world.party(owner).is_none() {
         return SCHEDULES.remove(store, id(&flow.name));
@@ -254,7 +254,7 @@ fn tell_owner(
     quiet: bool,
 ) -> Outcome<()> {
     let kind = if finish.is_done() { Kind::response() } else { Kind::alert() };
-    let Finish { cause, text, relayed, whereabouts } = finish;
+    let Finish { cause, text, relayed, location } = finish;
     // An agent that did the work itself needs no turn to hear of it.
     let is_owners_work = relayed.as_ref().is_some_and(|it| it.relay.author == owner.address);
     if is_owners_work && cause.is_workers_word() {
@@ -263,7 +263,7 @@ fn tell_owner(
     let content = Content {
         kind,
         subject: Some(format!("schedule {name}: {}", cause.phrase())),
-        context: whereabouts.branch.is_some().then(|| serde_json::json!(whereabouts).to_string()),
+        context: location.branch.is_some().then(|| serde_json::json!(location).to_string()),
         ..Content::text(&text[..text.floor_char_boundary(limits::BODY_BYTES)])
     };
     store.post(Draft { relayed, quiet, ..Draft::new(owner.address.clone(), content) }, owner)
@@ -318,9 +318,9 @@ impl Schedule {
             runnable: flow.runnable,
         };
         let words = if flow.script.is_some() { words.mixed() } else { words };
-        let patron = Patron::Flow { name: flow.name.clone(), owner: owner.clone() };
+        let requester = Requester::Flow { name: flow.name.clone(), owner: owner.clone() };
         let (place, deadline) = ((Priority::Normal, now, 0), now + flow.deadline);
         let working_time = flow.has_default_deadline.then_some(flow.deadline);
-        Job { working_time, ..Job::new(id, patron, flow.target.clone(), words, place, deadline) }
+        Job { working_time, ..Job::new(id, requester, flow.target.clone(), words, place, deadline) }
     }
 }

@@ -6,7 +6,7 @@ use super::*;
 impl Office {
     fn post(&self, text: &str, after: &[MessageId]) -> MessageId {
         let posting = Posting { after: after.into(), ..Posting::default() };
-        self.give(Commission::Board(posting), text, Priority::Normal)
+        self.give(TeamOrder::Board(posting), text, Priority::Normal)
     }
 
     fn claim(&self) -> Claimed {
@@ -34,7 +34,7 @@ fn the_most_urgent_task_of_any_role_goes_first_and_then_the_oldest() {
     .map(|(role, priority)| {
         office.pass(MINUTE);
         let posting = Posting { role: role.map(|it| it.parse().unwrap()), ..Posting::default() };
-        office.give(Commission::Board(posting), "a task", priority)
+        office.give(TeamOrder::Board(posting), "a task", priority)
     });
     office.ask(Request::Depend(Depend { task: fifth, after: vec![fourth] }));
     let order = [(); 5].map(|()| office.end_claim(Cause::Reported));

@@ -100,7 +100,7 @@ fn l8_so_do_leases_pauses_between_attempts_and_breakers() {
         Terms::default(),
         100 * HOUR,
     );
-    office.others[ME].send(&office.team, Commission::Board(posting).attach_to(order));
+    office.others[ME].send(&office.team, TeamOrder::Board(posting).attach_to(order));
     office.settle();
     // It lapses unseen, which earns it a pause.
     office.pass(MINUTE);

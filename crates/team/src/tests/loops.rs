@@ -3,7 +3,7 @@
 use amp_mesh_mailbox::store::Claim;
 use amp_mesh_protocol::{Evidence, Kind, Nonce, Status, limits};
 
-use super::pipeline::{Invocation, Stage};
+use super::pipeline::Stage;
 use super::runs::{run_of, step_for};
 use super::*;
 
@@ -19,14 +19,14 @@ impl Office {
         from.post(to);
     }
 
-    fn commission(&self, from: usize, commission: Commission) {
+    fn place_order(&self, from: usize, team_order: TeamOrder) {
         let order = task::order(
             self.team.party.address.clone(),
             "work".into(),
             Terms::default(),
             100 * HOUR,
         );
-        self.others[from].send(&self.team, commission.attach_to(order));
+        self.others[from].send(&self.team, team_order.attach_to(order));
     }
 
     /// The agent is shown its mail up to the next task, and reports on that. False if there is none.
@@ -86,13 +86,13 @@ fn l4_tasks_that_beget_tasks_are_held_on_every_route_and_go_on_when_released() {
     type Route<'a> = &'a dyn Fn(&Office, usize, usize);
     let routes: [Route; 4] = [
         &Office::assign,
-        &|office, from, _| office.commission(from, Commission::Role(worker())),
+        &|office, from, _| office.place_order(from, TeamOrder::Role(worker())),
         &|office, from, _| {
             let posting = board::Posting { role: Some(worker()), ..Default::default() };
-            office.commission(from, Commission::Board(posting));
+            office.place_order(from, TeamOrder::Board(posting));
         },
         &|office, from, to| {
-            office.commission(from, run_of(Stage::All(vec![step_for(["", "a", "b"][to])])))
+            office.place_order(from, run_of(Stage::All(vec![step_for(["", "a", "b"][to])])))
         },
     ];
     for route in routes {
@@ -198,7 +198,7 @@ fn l4_a_lead_is_held_only_after_far_more_than_500_tasks_and_until_the_person_spe
 fn l4_a_long_review_loop_is_not_held() {
     let office = Office::at("2027-01-01T00:00Z");
     let (author, reviewer) = (step_for("a"), step_for("b"));
-    office.commission(A, run_of(Stage::Review { author, reviewer, rounds: 40 }));
+    office.place_order(A, run_of(Stage::Review { author, reviewer, rounds: 40 }));
     office.settle();
     assert_eq!((office.go_round(|_, _| ()), office.held()), (80, 0));
 }

@@ -2,28 +2,28 @@
 
 use amp_mesh_host::Phase;
 use amp_mesh_protocol::{Error, err};
-use amp_mesh_tasks::task::Whereabouts;
+use amp_mesh_tasks::task::WorkLocation;
 
 use super::*;
-use crate::job::{Engine, Recipe};
+use crate::job::{Engine, HireSpec};
 
 impl Office {
     fn give_to_role(&self, text: &str) -> MessageId {
-        self.give(Commission::Role("worker".parse().unwrap()), text, Priority::Normal)
+        self.give(TeamOrder::Role("worker".parse().unwrap()), text, Priority::Normal)
     }
 
     /// Gives a task to a profile that has these models as tiers.
     fn give_to_profile(&self, tiers: &[&str], fallback: Option<&str>) -> MessageId {
         let engine = |model: &str| Engine { provider: Some("p".into()), model: Some(model.into()) };
-        let recipe = Recipe {
+        let hire_spec = HireSpec {
             profile: "coder".into(),
             host: None,
             tiers: tiers.iter().copied().map(engine).collect(),
             fallback: fallback.map(engine),
             retries_launch: false,
-            surroundings: MessageId::random(),
+            caller_setup: MessageId::random(),
         };
-        self.give(Commission::Profile(recipe), "the job", Priority::Normal)
+        self.give(TeamOrder::Profile(hire_spec), "the job", Priority::Normal)
     }
 
     /// Answers the one hire that is wanted with an agent or an error, and returns its model.
@@ -31,7 +31,7 @@ impl Office {
         let [hiring] = &self.settle().hire[..] else { panic!("one hire is wanted") };
         let worker = agent.map(|agent| HiredWorker {
             party: self.others[agent].party.clone(),
-            whereabouts: Whereabouts::default(),
+            location: WorkLocation::default(),
         });
         self.team.run(|store| hired(store, &self.world(), hiring, worker));
         self.settle();
@@ -47,7 +47,8 @@ impl Office {
 fn a_task_for_a_role_goes_to_its_least_busy_member() {
     let mut office = Office::at("2027-01-01T00:00Z");
     office.view_of(A).load = 2;
-    ["one", "two"].into_iter().for_each(|text| drop(office.give_to_role(text)));
+    office.give_to_role("one");
+    office.give_to_role("two");
     assert_eq!((office.begin(A).len(), office.begin(B).len()), (0, 2));
 }
 

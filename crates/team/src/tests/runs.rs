@@ -7,9 +7,9 @@ pub(super) fn step_for(agent: &str) -> Step {
     Step { name: agent.into(), target: Target::Agent(agent.parse().unwrap()) }
 }
 
-pub(super) fn run_of(stage: Stage<Step>) -> Commission {
+pub(super) fn run_of(stage: Stage<Step>) -> TeamOrder {
     let (lines, continues, request, memo) = Default::default();
-    Commission::Run(Box::new(Invocation { stages: vec![stage], lines, continues, request, memo }))
+    TeamOrder::Run(Box::new(Invocation { stages: vec![stage], lines, continues, request, memo }))
 }
 
 fn begin(stage: Stage<Step>) -> (Office, MessageId) {

@@ -1,9 +1,8 @@
 //! Giving tasks, following them, and reporting on them.
 
 use amp_mesh_api::delegate::{Delegation, Options};
-use amp_mesh_api::spec::Placement;
-use amp_mesh_api::tasks;
 use amp_mesh_api::views::Assignment;
+use amp_mesh_api::{Placement, tasks};
 use amp_mesh_protocol::{Address, Content, IdPrefix, Priority};
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{Cause, Purpose, Side, Tasks};

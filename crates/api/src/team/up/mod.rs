@@ -16,7 +16,7 @@ use self::plan::Plan;
 pub use self::start::{Action, Started};
 pub use self::trust::Untrusted;
 use super::TeamClient;
-use crate::context::Context;
+use crate::Context;
 use crate::planned_agent::STARTS_AT_ONCE;
 use crate::routing::Router;
 
@@ -82,8 +82,8 @@ fn declaration(
         Ok::<_, Error>(context.directory().find_if_any(&address)?.map(|card| card.key))
     };
     let (mut members, mut subscriptions) = (Vec::new(), Vec::new());
-    for seat in &file.seats {
-        members.extend(key(&seat.name)?.map(|key| (key, seat.keys.roles.clone())));
+    for entry in &file.entries {
+        members.extend(key(&entry.name)?.map(|key| (key, entry.keys.roles.clone())));
     }
     for (topic, name) in &file.subscriptions {
         subscriptions.extend(key(name)?.map(|key| (topic.clone(), key)));

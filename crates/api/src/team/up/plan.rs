@@ -2,7 +2,7 @@
 
 use amp_mesh_host::{files, parse_duration};
 use amp_mesh_profiles::profile::{Library, Profile};
-use amp_mesh_profiles::team_file::{ScheduleKeys, Seat, Spanned, TeamFile};
+use amp_mesh_profiles::team_file::{AgentEntry, ScheduleKeys, Spanned, TeamFile};
 use amp_mesh_profiles::trust;
 use amp_mesh_protocol::{Address, Error, MessageId, Name, Result, Timestamp, err};
 use amp_mesh_sidecar::agent::Agent;
@@ -10,12 +10,10 @@ use amp_mesh_team::job::Target;
 use amp_mesh_team::schedule::{Calendar, Flow, Script};
 use serde::{Deserialize, Serialize};
 
-use crate::agents;
-use crate::context::Context;
 use crate::planned_agent::PlannedAgent;
 use crate::routing::{Preferences, Router, would_execute};
-use crate::spec::{AgentSpec, Placement, ReaderOptions};
 use crate::team::{TeamClient, schedule};
+use crate::{AgentSpec, Context, Placement, ReaderOptions, agents};
 
 pub(super) struct Plan<'a> {
     pub places: Vec<Place<'a>>,
@@ -25,7 +23,7 @@ pub(super) struct Plan<'a> {
 
 /// Where one of the file's agents is to be, and what gets it there.
 pub(super) struct Place<'a> {
-    pub seat: &'a Seat,
+    pub entry: &'a AgentEntry,
     pub address: Address,
     pub step: Step,
 }
@@ -52,17 +50,21 @@ impl Origin {
     const FILE: &str = "team.json";
 }
 
-/// The address of a seat's agent, which has no host if it is on this one.
-pub(super) fn address_of(context: &Context, file: &TeamFile, seat: &Seat) -> Result<Address> {
-    let at = |host| Address { name: seat.name.clone(), host };
-    let Some(host) = &seat.keys.host else { return Ok(at(None)) };
+/// The address of an entry's agent, which has no host if it is on this one.
+pub(super) fn address_of(
+    context: &Context,
+    file: &TeamFile,
+    entry: &AgentEntry,
+) -> Result<Address> {
+    let at = |host| Address { name: entry.name.clone(), host };
+    let Some(host) = &entry.keys.host else { return Ok(at(None)) };
     file.at(host, context.directory().other_host(&at(Some(host.get_ref().clone())))).map(at)
 }
 
 /// Whether a schedule's target is a raw agent, in the file or outside it.
 pub(super) fn is_raw(context: &Context, file: &TeamFile, to: &str) -> bool {
     let Ok(address) = to.trim().parse::<Address>() else { return false };
-    let in_file = file.seats.iter().any(|seat| seat.name == address.name && seat.keys.raw);
+    let in_file = file.entries.iter().any(|entry| entry.name == address.name && entry.keys.raw);
     in_file || context.directory().find(&address).is_ok_and(|card| card.raw)
 }
 
@@ -74,13 +76,13 @@ impl<'a> Plan<'a> {
         is_trusted: bool,
     ) -> Result<Self> {
         let mut plan = Self { places: Vec::new(), flows: Vec::new(), routers: Vec::new() };
-        for seat in &file.seats {
-            let address = address_of(context, file, seat)?;
+        for entry in &file.entries {
+            let address = address_of(context, file, entry)?;
             let step = match address.host.clone() {
                 Some(host) => Step::Ask(host),
-                None => step(context, file, seat, is_trusted).await?,
+                None => step(context, file, entry, is_trusted).await?,
             };
-            plan.places.push(Place { seat, address, step });
+            plan.places.push(Place { entry, address, step });
         }
         let known = match TeamClient::existing(context, person, None)? {
             Some(team) if !file.schedules.is_empty() => schedule::all(&team).await?,
@@ -120,16 +122,16 @@ impl<'a> Plan<'a> {
         let calendar =
             file.at(&keys.cron, Calendar::new(keys.cron.get_ref(), zone, Timestamp::now()))?;
         let to = keys.to.get_ref().trim().to_lowercase();
-        let has_role = |seat: &Seat| seat.keys.roles.iter().any(|role| role.as_str() == to);
-        let is_named = |Place { seat, address, .. }: &&Place| {
-            [seat.name.to_string(), address.to_string()].contains(&to)
+        let has_role = |entry: &AgentEntry| entry.keys.roles.iter().any(|role| role.as_str() == to);
+        let is_named = |Place { entry, address, .. }: &&Place| {
+            [entry.name.to_string(), address.to_string()].contains(&to)
         };
         let target = match self.places.iter().find(is_named) {
-            Some(Place { seat, address, .. }) if seat.keys.raw && keys.script.is_some() => {
+            Some(Place { entry, address, .. }) if entry.keys.raw && keys.script.is_some() => {
                 Err(would_execute(address))
             }
             Some(Place { address, .. }) => Ok(Target::Agent(address.clone())),
-            None if file.seats.iter().any(has_role) => to.parse().map(Target::Role),
+            None if file.entries.iter().any(has_role) => to.parse().map(Target::Role),
             None => router.target(&to).await,
         };
         let deadline = keys.deadline.as_ref().map(|it| file.at(it, parse_duration(it.get_ref())));
@@ -154,7 +156,7 @@ impl<'a> Plan<'a> {
 async fn step(
     context: &Context,
     file: &TeamFile,
-    Seat { name, table, keys }: &Seat,
+    AgentEntry { name, table, keys }: &AgentEntry,
     is_trusted: bool,
 ) -> Result<Step> {
     let library = Library { home: &context.home, here: file.folder() };

@@ -3,13 +3,12 @@
 use amp_mesh_host::Environment;
 use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_net::api::HireRequest;
-use amp_mesh_profiles::team_file::{AgentKeys, Seat, TeamFile};
+use amp_mesh_profiles::team_file::{AgentEntry, AgentKeys, TeamFile};
 use amp_mesh_protocol::{Address, AgentState, Error, Name, Result};
 use serde::Serialize;
 
 use super::plan::{Place, Step};
-use crate::context::Context;
-use crate::{agents, brakes, presence, remote};
+use crate::{Context, agents, brakes, presence, remote};
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -54,26 +53,26 @@ impl Started {
 }
 
 async fn take(context: &Context, file: &TeamFile, place: Place<'_>) -> Result<Action> {
-    let Place { seat, address, step } = place;
+    let Place { entry, address, step } = place;
     let action = match step {
         Step::Spawn(planned) => {
             planned.start(context).await?;
             Action::Started
         }
-        Step::Resume if agents::resume(context, &seat.name, Environment::current()).await? => {
+        Step::Resume if agents::resume(context, &entry.name, Environment::current()).await? => {
             Action::Resumed
         }
         Step::Resume | Step::Leave => Action::Kept,
-        Step::Ask(host) => ask(context, file, seat, &address, &host).await?,
+        Step::Ask(host) => ask(context, file, entry, &address, &host).await?,
     };
-    set_brakes(context, &address, &seat.keys).await.map(|()| action)
+    set_brakes(context, &address, &entry.keys).await.map(|()| action)
 }
 
 /// Asks the agent's own host to start it, unless it is running.
 async fn ask(
     context: &Context,
     file: &TeamFile,
-    Seat { name, table, keys }: &Seat,
+    AgentEntry { name, table, keys }: &AgentEntry,
     address: &Address,
     host: &Name,
 ) -> Result<Action> {

@@ -8,7 +8,7 @@ use amp_mesh_profiles::trust::{self, Trust};
 use amp_mesh_protocol::{Result, err};
 
 use super::plan::{address_of, is_raw};
-use crate::context::Context;
+use crate::Context;
 
 pub struct Untrusted<'a> {
     library: Library<'a>,
@@ -26,13 +26,13 @@ impl<'a> Untrusted<'a> {
         let folder = file.folder();
         let library = Library { home: &context.home, here: folder };
         let (mut commands, mut profiles, mut content) = (Vec::new(), Vec::new(), file.text.clone());
-        for seat in &file.seats {
-            // A seat's `host` may name this host, so its address is resolved first.
-            if address_of(context, file, seat)?.host.is_some() {
+        for entry in &file.entries {
+            // An entry's `host` may name this host, so its address is resolved first.
+            if address_of(context, file, entry)?.host.is_some() {
                 continue;
             }
-            let keys = &seat.keys;
-            let table = seat.table.get_ref();
+            let keys = &entry.keys;
+            let table = entry.table.get_ref();
             commands.extend(commands_in(keys, folder).map(|it| format!("{table} {it}")));
             let words = keys.command.iter().chain(&keys.args);
             let paths = words.filter_map(|word| folder.join(word).canonicalize().ok());

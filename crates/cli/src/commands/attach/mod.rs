@@ -5,8 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{agents, remote};
+use amp_mesh_api::{Context, agents, remote};
 use amp_mesh_net::api::{Request, SshLink};
 use amp_mesh_net::ssh;
 use amp_mesh_protocol::{Address, IoContext, Name, Result, err};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_protocol::{Address, IoContext, Result, err};
 
 /// A command that is still running after this long is taken to be the new terminal itself.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{Content, Result};
 

@@ -6,8 +6,7 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{agents, lookup, within};
+use amp_mesh_api::{Context, agents, lookup, within};
 use amp_mesh_broker::Filter;
 use amp_mesh_host::daemon;
 use amp_mesh_mailbox::{Draft, Message};

@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{presence, within};
+use amp_mesh_api::{Context, presence, within};
 use amp_mesh_host::{Build, LAUNCH_VARIABLE, Lock, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
 use amp_mesh_net::api::{HostStatus, Request};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_host::{Process, daemon};
 use amp_mesh_protocol::Result;
 use amp_mesh_providers::{Provider, programs};

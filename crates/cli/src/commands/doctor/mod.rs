@@ -3,7 +3,7 @@
 mod bus;
 mod machine;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_host::{Config, Home, Lock};
 use amp_mesh_protocol::{Error, Result, err};
 use serde::Serialize;

@@ -1,8 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_api::context::{Context, here};
-use amp_mesh_api::within;
+use amp_mesh_api::{Context, here, within};
 use amp_mesh_gateway::{Gateway, Occasion, Secrets, Service};
 use amp_mesh_host::{NewMailbox, Outsider};
 use amp_mesh_profiles::profile::Library;

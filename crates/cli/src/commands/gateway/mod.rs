@@ -4,7 +4,7 @@ mod add;
 mod row;
 mod test;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::verbs::refuse_with_mail;
 use amp_mesh_gateway::Gateway;
 use amp_mesh_host::files;

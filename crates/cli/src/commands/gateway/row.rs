@@ -1,7 +1,6 @@
 //! How a gateway is doing.
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::presence;
+use amp_mesh_api::{Context, presence};
 use amp_mesh_gateway::{Gateway, runner};
 use amp_mesh_mailbox::Presence;
 use amp_mesh_protocol::{AgentState, Name};

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::within;
+use amp_mesh_api::{Context, within};
 use amp_mesh_gateway::Gateway;
 use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_protocol::{AgentState, Content, Name, Result, Status, err};

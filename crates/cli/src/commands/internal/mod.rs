@@ -7,20 +7,19 @@ mod pipe;
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::arguments::parsed;
-use amp_mesh_api::context::Context;
-use amp_mesh_api::for_host;
+use amp_mesh_api::{Context, for_host};
 use amp_mesh_gateway::runner;
 use amp_mesh_host::environment::set_umask;
 use amp_mesh_host::{Daemon, Home, daemon};
 use amp_mesh_protocol::{Name, Nonce, Result};
-use amp_mesh_sidecar::launch::Orders;
+use amp_mesh_sidecar::launch::PaneCommand;
 use amp_mesh_team_service as team_service;
 use amp_mesh_web as web;
 use rustix::fs::Mode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::arguments::parsed;
 use crate::{logging, print, signals};
 
 #[derive(clap::Subcommand)]
@@ -94,7 +93,7 @@ pub(crate) enum Command {
     /// Wait in a new pane for the program to become
     #[command(hide = true)]
     Exec {
-        orders: PathBuf,
+        pane_command: PathBuf,
         /// The pid of the sidecar that will write them
         #[arg(long)]
         sidecar: Option<u32>,
@@ -141,9 +140,9 @@ impl Command {
                     .await
             }
             Self::Pipe { enrol } => pipe::run(home, enrol).await,
-            Self::Exec { orders, sidecar, umask } => {
+            Self::Exec { pane_command, sidecar, umask } => {
                 umask.into_iter().for_each(set_umask);
-                match Orders::obey(&orders, sidecar)? {}
+                match PaneCommand::exec_when_released(&pane_command, sidecar)? {}
             }
         }
     }

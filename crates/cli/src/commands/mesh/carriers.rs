@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_host::Roster;
 use amp_mesh_net::api::{HostStatus, NatsSettings, Request, SshLink};
 use amp_mesh_protocol::{IoContext, Name, Result, err};

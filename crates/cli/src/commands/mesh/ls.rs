@@ -1,4 +1,4 @@
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_net::api::{HostStatus, Request, Route};
 use amp_mesh_protocol::{Name, Result};
 use serde_json::json;

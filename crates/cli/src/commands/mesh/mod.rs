@@ -5,7 +5,7 @@ mod rights;
 use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_host::machine_name;
 use amp_mesh_net::api::{HostStatus, Listen, Reach, Request};
 use amp_mesh_protocol::{Address, Name, Result, Timestamp, err, limits};

@@ -1,4 +1,4 @@
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_host::Consent;
 use amp_mesh_net::api::{Request, Rights, RightsChange};
 use amp_mesh_protocol::{Name, Result};

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::{BufRead, BufReader, Read};
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{remote, within};
+use amp_mesh_api::{Context, remote, within};
 use amp_mesh_host::written;
 use amp_mesh_mailbox::{Draft, Goal};
 use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Result, Status, err, limits};

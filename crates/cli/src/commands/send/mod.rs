@@ -6,8 +6,7 @@ mod transfer;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::{lookup, presence, remote, within};
+use amp_mesh_api::{Context, lookup, presence, remote, within};
 use amp_mesh_mailbox::{Draft, Summary};
 use amp_mesh_protocol::{Address, Error, Failure, MessageId, Name, Origin, Result, Status, err};
 use amp_mesh_tasks::reply::insist;

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::lookup;
+use amp_mesh_api::{Context, lookup};
 use amp_mesh_mailbox::{Draft, Goal, attachments};
 use amp_mesh_protocol::{Content, Kind, Name, Priority, Result, Timestamp};
 

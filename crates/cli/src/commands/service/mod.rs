@@ -6,8 +6,7 @@ mod manager;
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::verbs;
+use amp_mesh_api::{Context, verbs};
 use amp_mesh_host::{Daemon, Environment, Home, Lock, daemon, files};
 use amp_mesh_protocol::{IoContext, Result, err};
 use serde_json::json;

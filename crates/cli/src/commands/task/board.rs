@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_api::team::board::{self, Conditions, Held};
 use amp_mesh_protocol::{Name, Priority, Result, excerpt};
 use amp_mesh_team::board::Row;

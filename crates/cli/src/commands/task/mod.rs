@@ -3,9 +3,8 @@ pub(super) mod waits;
 
 use std::time::Duration;
 
-use amp_mesh_api::context::Context;
-use amp_mesh_api::remote;
 use amp_mesh_api::tasks::{self, Outcome};
+use amp_mesh_api::{Context, remote};
 use amp_mesh_net::api::Call;
 use amp_mesh_protocol::{Address, Name, Result, err, excerpt};
 use amp_mesh_tasks::task::{State, Task};

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_protocol::{MessageId, Name};
 use amp_mesh_tasks::task::{Question, Waiting, WaitingFor};
 

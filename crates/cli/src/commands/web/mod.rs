@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_api::context::{Context, here};
+use amp_mesh_api::{Context, here};
 use amp_mesh_gateway::Service;
 use amp_mesh_host::{Home, Lock, Process, files};
 use amp_mesh_protocol::{Result, err};

@@ -1,4 +1,4 @@
-use amp_mesh_api::context::Context;
+use amp_mesh_api::Context;
 use amp_mesh_host::{NewMailbox, Outsider};
 use amp_mesh_protocol::{Name, Result, Source, Trust, err};
 use amp_mesh_web::{Scope, Token};

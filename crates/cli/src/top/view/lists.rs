@@ -3,7 +3,7 @@
 use std::iter::once;
 
 use amp_mesh_mailbox::brakes::Brake;
-use amp_mesh_mailbox::{Standing, Summary};
+use amp_mesh_mailbox::{Overview, Summary};
 use amp_mesh_monitor::trace::span;
 use amp_mesh_monitor::{Agent, Card, Need};
 use amp_mesh_protocol::{Address, Status, Timestamp};
@@ -29,7 +29,7 @@ pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
         let agent = model.agents.get(&row.address)?;
         let name = Line::from([vec![row.branch.clone().dim()], address(&row.address)].concat());
         let (state, doing) = condition(model, agent);
-        let Standing { pending, resting, since, .. } = agent.standing;
+        let Overview { pending, resting, since, .. } = agent.overview;
         let mail = pending.saturating_add(resting);
         let mail = if mail > 0 { mail.to_string() } else { String::new() };
         let age = Timestamp::now().since(since);
@@ -48,7 +48,7 @@ pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
 
 /// An agent's state, and what it works on or needs.
 fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
-    let Standing { state, brake, rule, .. } = &agent.standing;
+    let Overview { state, brake, rule, .. } = &agent.overview;
     let task = Span::from(model.task_of(agent).map(cell_text).unwrap_or_default());
     if model.request_about(&agent.address).is_some() {
         return ("! approval".red().bold(), "y shows the request".red());

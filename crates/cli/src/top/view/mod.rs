@@ -80,7 +80,7 @@ fn draw_header(frame: &mut Frame, model: &Model, area: Rect) {
     }
     for state in [AgentState::Busy, AgentState::Idle] {
         let count =
-            model.agents.values().filter(|it| !it.stale && it.standing.state == state).count();
+            model.agents.values().filter(|it| !it.stale && it.overview.state == state).count();
         parts.extend((count > 0).then(|| format!("  {count} {state}").fg(look(state).1)));
     }
     parts.extend((model.unread > 0).then(|| format!("  {} unread", model.unread).magenta()));
@@ -93,7 +93,7 @@ fn footer_line(model: &Model, width: u16) -> Line<'static> {
     }
     let approve = (!model.requests.is_empty()).then_some(("y", "approve"));
     let is_held =
-        model.agent().and_then(|it| it.standing.brake).is_some_and(|it| it != Brake::Rate);
+        model.agent().and_then(|it| it.overview.brake).is_some_and(|it| it != Brake::Rate);
     let own: &[_] = match model.focus {
         Focus::Agents if model.rows.is_empty() => &[("n", "spawn an agent")],
         Focus::Agents => &[
@@ -170,7 +170,7 @@ fn cell_text(text: &str) -> String {
 mod tests {
     use std::time::Instant;
 
-    use amp_mesh_mailbox::{Capture, Presence, Standing};
+    use amp_mesh_mailbox::{Capture, Overview, Presence};
     use amp_mesh_monitor::{Agent, Event};
     use amp_mesh_protocol::Timestamp;
     use crossterm::event::KeyCode;
@@ -182,9 +182,9 @@ mod tests {
     #[test]
     fn no_size_is_too_small_for_any_panel_or_dialog() {
         let presence = Presence::new(AgentState::Blocked, "日本語 ".repeat(40), String::new());
-        let standing =
-            Standing { pending: u64::MAX, resting: 1, ..Standing::of(presence, Timestamp(0)) };
-        let agent = Agent { address: "a".parse().unwrap(), parent: None, standing, stale: false };
+        let overview =
+            Overview { pending: u64::MAX, resting: 1, ..Overview::of(presence, Timestamp(0)) };
+        let agent = Agent { address: "a".parse().unwrap(), parent: None, overview, stale: false };
         for keys in ["", "l", "h", "?", "x", "s日本語 text"] {
             let mut model = Model::new("host".into());
             model.on_events(vec![Event::Agent(Box::new(agent.clone())), Event::Link(true)]);

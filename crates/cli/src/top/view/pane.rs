@@ -12,7 +12,7 @@ use crate::top::model::Model;
 
 pub(super) fn draw(frame: &mut Frame, model: &Model, area: Rect) {
     let Some(agent) = model.agent() else { return };
-    let provider = agent.standing.provider.as_ref().map(|it| format!(" · {}", cell_text(it)).dim());
+    let provider = agent.overview.provider.as_ref().map(|it| format!(" · {}", cell_text(it)).dim());
     let area = panel(frame, area, lists::address(&agent.address).into_iter().chain(provider));
     let lines = match (&model.picture, model.request_about(&agent.address)) {
         (Some(Ok(picture)), _) => {
@@ -21,7 +21,7 @@ pub(super) fn draw(frame: &mut Frame, model: &Model, area: Rect) {
         (Some(Err(error)), _) => [&error.message].into_iter().chain(&error.hint).collect(),
         (None, Some(approval)) => vec![&approval.request],
         (None, None) if model.previewed().is_some() => Vec::new(),
-        (None, None) => vec![&agent.standing.rule, &agent.standing.advice],
+        (None, None) => vec![&agent.overview.rule, &agent.overview.advice],
     };
     let lines = Vec::from_iter(lines.into_iter().map(|line| Line::from(cell_text(line).dim())));
     frame.render_widget(Paragraph::new(lines).wrap(Wrap { trim: true }), area);

@@ -51,7 +51,7 @@ pub(super) async fn run(runner: &Runner) -> Infallible {
 fn note_state(states: &mut States, event: Event) {
     match event {
         Event::Agent(agent) if agent.stale => states.insert(agent.address, AgentState::Unknown),
-        Event::Agent(agent) => states.insert(agent.address, agent.standing.state),
+        Event::Agent(agent) => states.insert(agent.address, agent.overview.state),
         Event::Removed(agent) => states.remove(&agent),
         _ => None,
     };

@@ -10,7 +10,7 @@ pub(crate) const MOST: usize = 1000;
 
 /// The mail that follows from each message: a team's copies of it and, for an order, its thread.
 #[derive(Default)]
-pub(crate) struct Descent {
+pub(crate) struct FollowUps {
     children: HashMap<MessageId, Vec<Child>>,
 }
 
@@ -20,7 +20,7 @@ struct Child {
     is_reply: bool,
 }
 
-impl Descent {
+impl FollowUps {
     pub(crate) fn add(&mut self, message: &Summary) {
         let thread = Some(message.thread).filter(|thread| *thread != message.id);
         for (parent, is_reply) in [(thread, true), (message.original, false)] {

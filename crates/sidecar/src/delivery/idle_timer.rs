@@ -29,7 +29,7 @@ pub(crate) enum Turn {
     Ended,
 }
 
-pub(super) struct Calm {
+pub(super) struct IdleTimer {
     output_at: Instant,
     /// The first and the latest of the idle sights in a row.
     idle: Option<(Instant, Instant)>,
@@ -39,7 +39,7 @@ pub(super) struct Calm {
     pub(super) turn: Turn,
 }
 
-impl Calm {
+impl IdleTimer {
     pub(super) fn new(now: Instant) -> Self {
         // What happened before this sidecar started is unknown.
         let (idle, active, turn_open, turn_ended_at) = Default::default();

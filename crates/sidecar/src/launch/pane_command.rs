@@ -1,6 +1,6 @@
 //! Starting an agent in a pane.
 //!
-//! A spawned pane starts as `amp exec`, which waits for its [`Orders`] and then becomes the
+//! A spawned pane starts as `amp exec`, which waits for its [`PaneCommand`] and then becomes the
 //! program. So the sidecar is watching before the first byte of output, and no argument or secret
 //! passes through tmux or a shell.
 
@@ -36,7 +36,7 @@ const CLEAR_ROW: &[u8] = b"\r\x1b[K";
 
 /// What a waiting pane is to become.
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
+pub struct PaneCommand {
     launch: Nonce,
     program: OsString,
     command: Vec<String>,
@@ -51,7 +51,7 @@ pub struct Orders {
     is_bare: bool,
 }
 
-impl Orders {
+impl PaneCommand {
     /// Checks all that can be checked before anything is created. The program gets this process's
     /// environment, whatever the tmux server has collected.
     pub fn prepare(home: &Home, name: &Name, provider: &Provider, recipe: &Recipe) -> Result<Self> {
@@ -68,8 +68,8 @@ impl Orders {
                 .map(String::from)
                 .to_vec()
         };
-        let mut surroundings = surroundings(home, recipe, &token)?;
-        let set_up = provider.is_set_up(&surroundings);
+        let mut base_invocation = base_invocation(home, recipe, &token)?;
+        let set_up = provider.is_set_up(&base_invocation);
         let plugin = provider.loads_plugin(recipe.role.delivery, Config::last_good(home).delivery);
         let memory = Memory::load(home, name);
         let Plan { mut command, wishes } = provider.plan(&LaunchContext {
@@ -84,13 +84,13 @@ impl Orders {
             conversation: memory.conversation(),
             files: &template_files(home, name),
             set_up,
-            surroundings: &surroundings,
+            base_invocation: &base_invocation,
         })?;
         if let (Some(_), Some(program)) = (provider.program(), command.first_mut()) {
-            tell_apart_from_us(program, &surroundings)?;
+            tell_apart_from_us(program, &base_invocation)?;
         }
-        environment::replace(&mut surroundings.variables, &wishes.variables);
-        let whole = surroundings.with(&command);
+        environment::replace(&mut base_invocation.variables, &wishes.variables);
+        let whole = base_invocation.with(&command);
         Ok(Self {
             launch,
             program: whole.locate()?.into(),
@@ -111,7 +111,7 @@ impl Orders {
         tmux: &Tmux,
         raw: bool,
     ) -> Result<(Binding, Vec<String>)> {
-        let path = orders_path(home, name, self.launch);
+        let path = pane_command_path(home, name, self.launch);
         let waiting =
             [daemon::executable(), Path::new("exec"), &path].map(|it| it.to_string_lossy());
         let mut waiting = Vec::from(waiting.map(String::from));
@@ -136,20 +136,23 @@ impl Orders {
         // What an earlier launch left there is settled without the new program.
         Route::ALL.into_iter().for_each(|route| Inlet::new(home, name, route).clear());
         journal::note_launch(home, name)?;
-        files::write(&orders_path(home, name, self.launch), &encode(self))
+        files::write(&pane_command_path(home, name, self.launch), &encode(self))
     }
 
     /// Whether the bound pane still waits for orders that have not been released.
-    pub(crate) fn are_awaited(home: &Home, name: &Name, binding: &Binding) -> bool {
-        let path = orders_path(home, name, binding.pane.launch);
+    pub(crate) fn is_awaited(home: &Home, name: &Name, binding: &Binding) -> bool {
+        let path = pane_command_path(home, name, binding.pane.launch);
         !path.exists() && binding.process.arguments().iter().any(|word| Path::new(word) == path)
     }
 
     /// Runs in the pane: waits for the orders at `path`, and becomes their program. It gives up if
     /// the `sidecar` that opened the pane dies first.
-    pub fn obey(path: &Path, sidecar: Option<u32>) -> Result<std::convert::Infallible> {
+    pub fn exec_when_released(
+        path: &Path,
+        sidecar: Option<u32>,
+    ) -> Result<std::convert::Infallible> {
         let (deadline, sidecar) = (Instant::now() + ORDERS_WITHIN, sidecar.map(Process::find));
-        let orders: Self = loop {
+        let pane_command: Self = loop {
             // Before the file is looked for, which the sidecar may write as its last act.
             let is_abandoned = sidecar.is_some_and(|it| !it.is_some_and(Process::is_alive));
             if let Some(bytes) = files::read(path)? {
@@ -167,17 +170,21 @@ impl Orders {
         let _ = tcflush(std::io::stdin(), QueueSelector::IFlush);
         let _ = rustix::io::write(std::io::stdout(), CLEAR_ROW);
         let of_pane = PANE_VARIABLES.iter().filter_map(|key| Some((key, std::env::var_os(key)?)));
-        let mut command = std::process::Command::new(&orders.program);
-        command.env_clear().envs(of_pane).envs(&orders.variables).current_dir(&orders.directory);
-        if let Some((name, arguments)) = orders.command.split_first() {
+        let mut command = std::process::Command::new(&pane_command.program);
+        command
+            .env_clear()
+            .envs(of_pane)
+            .envs(&pane_command.variables)
+            .current_dir(&pane_command.directory);
+        if let Some((name, arguments)) = pane_command.command.split_first() {
             command.arg0(name).args(arguments);
         }
-        Err(command.exec()).cannot("run", Path::new(&orders.program))
+        Err(command.exec()).cannot("run", Path::new(&pane_command.program))
     }
 }
 
 /// The launcher, the directory and the variables that the program gets.
-fn surroundings(home: &Home, recipe: &Recipe, token: &str) -> Result<Invocation> {
+fn base_invocation(home: &Home, recipe: &Recipe, token: &str) -> Result<Invocation> {
     let directory = recipe.directory.clone();
     if !directory.is_dir() {
         return Err(
@@ -207,8 +214,8 @@ fn fill_in(word: &str, places: &[(&str, &Path)]) -> String {
 }
 
 /// Where a provider's program has our name, and we come first on `PATH`, only its path will do.
-fn tell_apart_from_us(program: &mut String, surroundings: &Invocation) -> Result<()> {
-    let (name, path) = (Path::new(program), surroundings.search_path());
+fn tell_apart_from_us(program: &mut String, base_invocation: &Invocation) -> Result<()> {
+    let (name, path) = (Path::new(program), base_invocation.search_path());
     let theirs = programs::find(name, path);
     if theirs != programs::find_first(name, path) {
         *program = theirs.ok_or_else(|| programs::not_found(program))?.display().to_string();
@@ -223,6 +230,6 @@ fn is_bare_shell(command: &[String]) -> bool {
 }
 
 /// One for each launch, so that a pane left waiting by a killed one never takes another's.
-pub(super) fn orders_path(home: &Home, name: &Name, launch: Nonce) -> PathBuf {
+pub(super) fn pane_command_path(home: &Home, name: &Name, launch: Nonce) -> PathBuf {
     home.mailbox(name).path().join(format!("orders-{launch}"))
 }

@@ -6,14 +6,13 @@ use amp_mesh_protocol::{Address, Name, Result, Timestamp};
 use amp_mesh_tasks::task::{Side, Task};
 use serde::Serialize;
 
-use crate::context::Context;
-use crate::tasks;
+use crate::{Context, tasks};
 
 /// The most tasks listed on each side. Further ones are only counted.
 const LISTED: usize = 20;
 
 #[derive(Serialize)]
-pub struct Bearings {
+pub struct Whoami {
     pub you: Name,
     pub parent: Option<Address>,
     pub unread: u64,
@@ -35,7 +34,7 @@ pub struct OpenTask {
     seconds_left: u64,
 }
 
-impl Bearings {
+impl Whoami {
     pub async fn of(context: &Context, name: &Name) -> Result<Self> {
         let (mut mailbox, mut tasks) = (context.mailbox(name), context.tasks(name));
         let unread = mailbox.counts().await?.pending;
