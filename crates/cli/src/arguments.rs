@@ -3,17 +3,11 @@
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
-use std::str::FromStr;
 
 pub(crate) use amp_mesh_api::parse::{until, word};
 pub(crate) use amp_mesh_host::parse_duration as duration;
 use amp_mesh_host::written;
 use amp_mesh_protocol::{Content, Error, Result, err, limits};
-
-/// Parses one of our own types for clap, keeping the hint.
-pub(crate) fn parsed<T: FromStr<Err = Error>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|error: Error| error.with_hint())
-}
 
 pub(crate) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =

@@ -11,6 +11,7 @@ mod scratch;
 mod signals;
 mod top;
 
+use std::error::Error as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -41,12 +42,21 @@ struct Cli {
 
 fn main() -> ExitCode {
     commands::answer_shell();
-    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    let Err(error) = run(parse()) else { return ExitCode::SUCCESS };
     print::error(&error);
     ExitCode::from(match error.code {
         ErrorCode::Usage => 2,
         ErrorCode::TimedOut => 3,
         _ => 1,
+    })
+}
+
+/// As `Cli::parse`, but also shows the hint of one of our own errors, which clap leaves out.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|refusal| {
+        let _ = refusal.print();
+        refusal.source().and_then(|cause| cause.downcast_ref()).inspect(|it| print::hint(it));
+        std::process::exit(refusal.exit_code())
     })
 }
 

@@ -10,7 +10,7 @@ use amp_mesh_host::Delivery;
 use amp_mesh_protocol::{Name, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::arguments::{assignment, duration, parsed, word};
+use crate::arguments::{assignment, duration, word};
 
 #[derive(clap::Args)]
 pub(crate) struct ReaderArgs {
@@ -53,7 +53,7 @@ pub(crate) struct PlacementArgs {
     #[arg(long)]
     worktree: bool,
     /// How mail goes in: `typing`, the CLI's `plugin`, or `auto`, which types unless something is in the way
-    #[arg(long, value_name = "HOW", value_parser = parsed::<Delivery>)]
+    #[arg(long, value_name = "HOW")]
     delivery: Option<Delivery>,
     /// Set a variable, on top of your own environment
     #[arg(long = "env", value_name = "KEY=VALUE", value_parser = assignment)]
@@ -70,7 +70,7 @@ impl From<PlacementArgs> for Placement {
 #[derive(clap::Args)]
 pub(crate) struct TeamHost {
     /// Use that host's team [default: team.host, else the host that spawned you, else this one]
-    #[arg(long, global = true, value_parser = parsed::<Name>)]
+    #[arg(long, global = true)]
     host: Option<Name>,
 }
 

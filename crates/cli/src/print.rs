@@ -52,6 +52,10 @@ pub(crate) fn warnings(warnings: impl IntoIterator<Item: ToString>) {
 
 pub(crate) fn error(error: &Error) {
     note(&format!("Error: {error}"));
+    hint(error);
+}
+
+pub(crate) fn hint(error: &Error) {
     error.hint.iter().for_each(|hint| note(&format!("Hint: {hint}")));
 }
 

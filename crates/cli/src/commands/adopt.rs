@@ -2,7 +2,6 @@ use amp_mesh_api::{Context, adoption};
 use amp_mesh_protocol::{Name, Result};
 
 use super::verbs::announce;
-use crate::arguments::parsed;
 use crate::help::with_providers;
 use crate::options::ReaderArgs;
 
@@ -15,7 +14,6 @@ Example:
 )]
 pub(crate) struct Args {
     /// Letters, digits, `-` and `_`
-    #[arg(value_parser = parsed::<Name>)]
     name: Name,
     /// The pane's id, as `tmux list-panes -a` shows it
     #[arg(long, value_name = "%N")]

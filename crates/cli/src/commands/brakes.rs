@@ -8,13 +8,12 @@ use amp_mesh_protocol::{Address, Error, Name, Result, Timestamp};
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Agents {
     /// [default: all of this host, its team's members on other hosts, and its board and schedules]
-    #[arg(value_name = "NAME", value_parser = parsed::<Address>)]
+    #[arg(value_name = "NAME")]
     names: Vec<Address>,
     /// The same as naming none
     #[arg(long, conflicts_with = "names")]
@@ -26,7 +25,7 @@ pub(crate) struct Agents {
   amp brakes coder --rate 30/1m --turns 200/1d")]
 pub(crate) struct Args {
     /// [default: all]
-    #[arg(value_name = "NAME", value_parser = parsed::<Address>)]
+    #[arg(value_name = "NAME")]
     names: Vec<Address>,
     /// The most messages that it may send, such as 30/1m; or `off`, or `default`
     #[arg(long, requires = "names", value_name = "N/PERIOD", value_parser = rate)]

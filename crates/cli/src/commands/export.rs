@@ -5,7 +5,6 @@ use amp_mesh_api::moving::{self, Moved};
 use amp_mesh_protocol::{Address, Result};
 use serde_json::json;
 
-use crate::arguments::parsed;
 use crate::{print, signals};
 
 #[derive(clap::Args)]
@@ -16,7 +15,6 @@ Examples:
   amp export coder backup.tar --keep")]
 pub(crate) struct Args {
     /// The agent. It is stopped, and removed from this host once the file is safe
-    #[arg(value_parser = parsed::<Address>)]
     name: Address,
     /// [default: NAME.amp.tar]
     file: Option<PathBuf>,

@@ -12,7 +12,7 @@ use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Priority, Result};
 use amp_mesh_tasks::task::Purpose;
 
 use super::task;
-use crate::arguments::{duration, parsed};
+use crate::arguments::duration;
 use crate::help::with_providers;
 use crate::options::{PlacementArgs, tier};
 use crate::{arguments, print};
@@ -35,7 +35,7 @@ struct TaskArgs {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     deadline: Option<Duration>,
     /// low, normal, high or urgent
-    #[arg(long, default_value = "normal", value_parser = parsed::<Priority>)]
+    #[arg(long, default_value = "normal")]
     priority: Priority,
     /// Makes a repeat harmless: the same key to the same worker or profile is the same task
     #[arg(long)]

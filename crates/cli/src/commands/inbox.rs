@@ -5,13 +5,12 @@ use amp_mesh_mailbox::store::Store;
 use amp_mesh_mailbox::{Client, Mailbox, Summary};
 use amp_mesh_protocol::{Address, Kind, Result, Timestamp, err, limits};
 
-use crate::arguments::{duration, parsed};
+use crate::arguments::duration;
 use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Whose inbox [default: your own]
-    #[arg(value_parser = parsed::<Address>)]
     name: Option<Address>,
     /// Also the mail that is delivered or has ended otherwise, in order of arrival
     #[arg(long, short)]

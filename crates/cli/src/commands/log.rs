@@ -8,7 +8,7 @@ use amp_mesh_broker::offline::Log;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Address, Name, Result, Status, Timestamp};
 
-use crate::arguments::{duration, parsed};
+use crate::arguments::duration;
 use crate::print;
 
 /// How many messages a terminal is shown without `-n`. A pipe gets them all.
@@ -25,13 +25,13 @@ pub(crate) struct Args {
     #[arg(long, short)]
     follow: bool,
     /// Only mail from this agent
-    #[arg(long, value_name = "NAME", value_parser = parsed::<Address>)]
+    #[arg(long, value_name = "NAME")]
     from: Option<Address>,
     /// Only mail to this agent
-    #[arg(long, value_name = "NAME", value_parser = parsed::<Address>)]
+    #[arg(long, value_name = "NAME")]
     to: Option<Address>,
     /// Only mail from or to this agent
-    #[arg(long, value_name = "NAME", value_parser = parsed::<Address>)]
+    #[arg(long, value_name = "NAME")]
     agent: Option<Address>,
     /// Only mail in this state
     #[arg(long, value_parser = Status::NAMES)]

@@ -1,12 +1,10 @@
 use amp_mesh_host::Home;
 use amp_mesh_protocol::{Name, Result};
 
-use crate::arguments::parsed;
-
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Speak as an agent that has no pane, and fetches its mail. Its mailbox is made if need be
-    #[arg(long = "as", value_name = "NAME", value_parser = parsed::<Name>, conflicts_with = "launch")]
+    #[arg(long = "as", value_name = "NAME", conflicts_with = "launch")]
     paneless: Option<Name>,
     /// The launch token, for a CLI that does not pass on its environment
     #[arg(long, hide = true)]

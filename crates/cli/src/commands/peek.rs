@@ -2,13 +2,11 @@ use amp_mesh_api::{Context, presence, remote};
 use amp_mesh_protocol::{Address, Result, err};
 use serde_json::json;
 
-use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The agent
-    #[arg(value_parser = parsed::<Address>)]
     name: Address,
 }
 

@@ -6,7 +6,6 @@ use amp_mesh_protocol::{Address, AgentState, Result, Timestamp, err};
 use amp_mesh_providers::{self as provider, Provider, programs};
 use serde_json::{Value, json};
 
-use crate::arguments::parsed;
 use crate::confirm::agrees;
 use crate::help::with_providers;
 use crate::print;
@@ -53,12 +52,11 @@ Example:
     #[command(after_help = with_providers("Example:\n  amp provider record coder screens/{second} --state idle"))]
     Record {
         /// The agent
-        #[arg(value_parser = parsed::<Address>)]
         name: Address,
         /// The folder, which is created if need be
         dir: PathBuf,
         /// The state that the agent is really in
-        #[arg(long, value_parser = parsed::<AgentState>)]
+        #[arg(long)]
         state: AgentState,
         /// The screen's name [default: the state and the time]
         #[arg(long = "as", value_name = "LABEL")]

@@ -3,7 +3,6 @@ use amp_mesh_api::team::role;
 use amp_mesh_protocol::{Address, Name, Result};
 use serde_json::{Value, json};
 
-use crate::arguments::parsed;
 use crate::options::TeamHost;
 use crate::print;
 
@@ -32,9 +31,8 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Members {
-    #[arg(value_parser = parsed::<Name>)]
     role: Name,
-    #[arg(required = true, value_name = "AGENT", value_parser = parsed::<Address>)]
+    #[arg(required = true, value_name = "AGENT")]
     agents: Vec<Address>,
 }
 

@@ -11,7 +11,7 @@ use amp_mesh_protocol::{Name, Result, Timestamp, excerpt};
 use amp_mesh_team::schedule::{Calendar, Change, Flow, Missed, Overlap};
 use serde_json::{Value, json};
 
-use crate::arguments::{self, assignment, duration, parsed, word};
+use crate::arguments::{self, assignment, duration, word};
 use crate::options::PlacementArgs;
 use crate::print;
 
@@ -49,13 +49,11 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Named {
-    #[arg(value_parser = parsed::<Name>)]
     name: Name,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Add {
-    #[arg(value_parser = parsed::<Name>)]
     name: Name,
     /// Minute, hour, day, month and weekday, as in crontab
     cron: String,

@@ -9,7 +9,6 @@ use serde_json::json;
 
 use super::attach;
 use super::verbs::announce;
-use crate::arguments::parsed;
 use crate::help::with_providers;
 use crate::options::{PlacementArgs, ReaderArgs};
 use crate::{confirm, print};
@@ -23,7 +22,6 @@ use crate::{confirm, print};
 #[command(mut_arg("model", |model| model.conflicts_with("idle")))]
 pub(crate) struct Args {
     /// Letters, digits, `-` and `_`
-    #[arg(value_parser = parsed::<Name>)]
     name: Name,
     #[command(flatten)]
     reader: ReaderArgs,
@@ -33,7 +31,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     placement: PlacementArgs,
     /// Have another host start it, from a profile of its own
-    #[arg(long, value_parser = parsed::<Name>)]
+    #[arg(long)]
     host: Option<Name>,
     /// Go to the pane once it is running
     #[arg(long)]

@@ -9,7 +9,6 @@ use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{Address, Name, Result, err};
 
 use super::send::Options;
-use crate::arguments::parsed;
 use crate::options::TeamHost;
 use crate::{arguments, print};
 
@@ -23,7 +22,7 @@ pub(crate) enum Command {
     )]
     Pub {
         /// NAME, or NAME@HOST for another host's
-        #[arg(value_parser = name)]
+        #[arg(value_parser = topic::parse)]
         topic: Address,
         #[command(flatten)]
         message: Box<Broadcast>,
@@ -48,10 +47,10 @@ pub(crate) enum Command {
 #[derive(clap::Args)]
 pub(crate) struct Subscribers {
     /// NAME, or NAME@HOST for another host's
-    #[arg(value_parser = name)]
+    #[arg(value_parser = topic::parse)]
     topic: Address,
     /// Agents, or the present members of roles [default: you]
-    #[arg(value_name = "AGENT", value_parser = parsed::<Address>)]
+    #[arg(value_name = "AGENT")]
     agents: Vec<Address>,
 }
 
@@ -66,10 +65,6 @@ pub(crate) struct Broadcast {
     text: OsString,
     #[command(flatten)]
     options: Options,
-}
-
-fn name(text: &str) -> Result<Address, String> {
-    topic::parse(text).map_err(|error| error.with_hint())
 }
 
 impl Broadcast {

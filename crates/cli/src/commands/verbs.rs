@@ -5,13 +5,11 @@ use amp_mesh_api::verbs::{self, Caller, Remove, Resume, Verb};
 use amp_mesh_host::Environment;
 use amp_mesh_protocol::{Address, Name, Result};
 
-use crate::arguments::parsed;
 use crate::{print, signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Target {
     /// The agent, or NAME@HOST for one that was spawned there from this host
-    #[arg(value_parser = parsed::<Address>)]
     name: Address,
 }
 
@@ -27,7 +25,7 @@ pub(crate) struct RemoveArgs {
 #[derive(clap::Args)]
 pub(crate) struct ResumeArgs {
     /// The agent, or NAME@HOST for one that was spawned there from this host
-    #[arg(value_parser = parsed::<Address>, required_unless_present = "all")]
+    #[arg(required_unless_present = "all")]
     name: Option<Address>,
     /// Every agent that went down with the machine or with tmux, or that `amp down` stopped
     #[arg(long, conflicts_with_all = ["name", "pane"])]

@@ -4,17 +4,16 @@ use amp_mesh_api::{Context, presence, remote, within};
 use amp_mesh_protocol::{Address, AgentState, Result, err};
 use serde_json::json;
 
-use crate::arguments::{duration, parsed};
+use crate::arguments::duration;
 use crate::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The agent
-    #[arg(value_parser = parsed::<Address>)]
     name: Address,
     /// starting, idle, draft, busy, blocked, limited, exited, unknown or stopped; several with
     /// commas. Idle also means that no mail is about to be typed
-    #[arg(long, default_value = "idle", value_delimiter = ',', value_parser = parsed::<AgentState>)]
+    #[arg(long, default_value = "idle", value_delimiter = ',')]
     state: Vec<AgentState>,
     /// Exit with 3 after this long
     #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = duration)]

@@ -2,7 +2,6 @@ use amp_mesh_api::Context;
 use amp_mesh_api::team::topic;
 use amp_mesh_protocol::{Address, AgentState, Result};
 
-use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -14,10 +13,9 @@ Example:
 )]
 pub(crate) struct Args {
     /// The agent
-    #[arg(value_parser = parsed::<Address>)]
     name: Address,
     /// The states to be told of, with commas. An exit is told in any case
-    #[arg(long, value_delimiter = ',', default_values_t = topic::AT_REST, value_parser = parsed::<AgentState>)]
+    #[arg(long, value_delimiter = ',', default_values_t = topic::AT_REST)]
     state: Vec<AgentState>,
     /// Do not be told after all
     #[arg(long)]

@@ -12,7 +12,6 @@ use amp_mesh_protocol::{Address, IoContext, Name, Result, err};
 use amp_mesh_sidecar::tmux::Pane;
 use serde_json::json;
 
-use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -21,7 +20,6 @@ use crate::print;
   amp attach tester@build --tab")]
 pub(crate) struct Args {
     /// The agent
-    #[arg(value_parser = parsed::<Address>)]
     name: Address,
     /// In a new tab of kitty, WezTerm or iTerm2, or by the command in attach.tab
     #[arg(long)]

@@ -10,7 +10,7 @@ use amp_mesh_workspace::Worktree;
 use serde_json::{Value, json};
 
 use super::{Row, State};
-use crate::arguments::{parsed, word};
+use crate::arguments::word;
 use crate::print;
 
 /// A gateway that has not connected in this time is reported as still starting.
@@ -29,10 +29,9 @@ Secrets come from --secrets or from the environment, never from an argument.
 A flag that is left out keeps its earlier value.")]
 pub(crate) struct Args {
     /// slack, discord, telegram, email, whatsapp or bridge; teams, desktop, webhook or otlp; github, gitlab, linear or jira
-    #[arg(value_parser = parsed::<Service>)]
     service: Service,
     /// The address that agents write to [default: the service]
-    #[arg(long, value_parser = parsed::<Name>)]
+    #[arg(long)]
     name: Option<Name>,
     /// A file with lines of NAME=value, or with the one secret. It is read again when it changes
     #[arg(long, value_name = "FILE")]
@@ -41,7 +40,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     allow: Option<Vec<String>>,
     /// Who gets what is addressed to nobody
-    #[arg(long, value_parser = parsed::<Address>)]
+    #[arg(long)]
     agent: Option<Address>,
     /// Where notices and new conversations go [default: to the first of --allow]
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]

@@ -12,7 +12,6 @@ use amp_mesh_protocol::{Name, Result, err};
 use serde_json::json;
 
 pub(super) use self::row::{Row, State};
-use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Subcommand)]
@@ -28,7 +27,6 @@ pub(crate) enum Command {
     /// Remove a gateway with its mailbox, its settings and the secrets that amp keeps for it
     #[command(after_help = "Example:\n  amp gateway rm slack")]
     Rm {
-        #[arg(value_parser = parsed::<Name>)]
         name: Name,
         /// Even with undelivered mail. Its senders are told that it failed
         #[arg(long, short)]

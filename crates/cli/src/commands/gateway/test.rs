@@ -8,14 +8,13 @@ use amp_mesh_web::{self as web, Site};
 use serde_json::json;
 
 use super::{Row, State};
-use crate::arguments::{duration, parsed};
+use crate::arguments::duration;
 use crate::print;
 
 const TEXT: &str = "This is a test of amp. A reply to it goes to `amp inbox`.";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    #[arg(value_parser = parsed::<Name>)]
     name: Name,
     /// How long to wait for the service
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]

@@ -19,7 +19,6 @@ use rustix::fs::Mode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::arguments::parsed;
 use crate::{logging, print, signals};
 
 #[derive(clap::Subcommand)]
@@ -43,19 +42,13 @@ pub(crate) enum Command {
     Standby,
     /// Be an agent's sidecar
     #[command(hide = true)]
-    Sidecar {
-        #[arg(value_parser = parsed::<Name>)]
-        name: Name,
-    },
+    Sidecar { name: Name },
     /// Own the team's mailbox, and do what it has taken on
     #[command(hide = true)]
     TeamService,
     /// Own a gateway's mailbox, and talk to its service
     #[command(hide = true)]
-    RunGateway {
-        #[arg(value_parser = parsed::<Name>)]
-        name: Name,
-    },
+    RunGateway { name: Name },
     /// Be the HTTP server
     #[command(hide = true)]
     Server,
@@ -77,7 +70,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         launch: LaunchArgs,
         /// Instead, say that the CLI would not have the text of this claim
-        #[arg(long, value_parser = parsed::<Nonce>)]
+        #[arg(long)]
         refused: Option<Nonce>,
     },
     /// Do what another host has asked, as JSON on stdin

@@ -9,7 +9,6 @@ use amp_mesh_protocol::{IoContext, Name, Result, err};
 use amp_mesh_providers::programs;
 use serde_json::json;
 
-use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -24,10 +23,10 @@ pub(crate) struct Ssh {
     #[arg(value_name = "[USER@]HOST")]
     destination: String,
     /// This host's name, if it is in no mesh yet [default: the machine's]
-    #[arg(long, value_name = "HOST", value_parser = parsed::<Name>)]
+    #[arg(long, value_name = "HOST")]
     name: Option<Name>,
     /// The other's, if it is in none [default: what you call it here]
-    #[arg(long, value_name = "HOST", value_parser = parsed::<Name>)]
+    #[arg(long, value_name = "HOST")]
     remote_name: Option<Name>,
     /// Where amp is on the other host, if it cannot be found
     #[arg(long, value_name = "PATH")]

@@ -12,7 +12,7 @@ use amp_mesh_protocol::{Address, Name, Result, Timestamp, err, limits};
 use amp_mesh_tasks::task::Side;
 use serde_json::json;
 
-use crate::arguments::{duration, parsed};
+use crate::arguments::duration;
 use crate::{arguments, print};
 
 #[derive(clap::Subcommand)]
@@ -48,21 +48,18 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  amp mesh revoke build")]
     Revoke {
         /// Its name, as in `amp mesh ls`
-        #[arg(value_parser = parsed::<Name>)]
         host: Name,
     },
     /// Give this host another name. Its identity, its rights and its mail stay
     #[command(after_help = "Example:\n  amp mesh rename desk")]
     Rename {
         /// The new one
-        #[arg(value_parser = parsed::<Name>)]
         name: Name,
     },
     /// Replace the keys of this host and its mailboxes. The old ones last until their mail expires
     #[command(after_help = "Example:\n  amp mesh rotate coder")]
     Rotate {
         /// Only this mailbox's
-        #[arg(value_parser = parsed::<Address>)]
         agent: Option<Address>,
     },
     /// Forget the mesh, close its ports and replace all keys
@@ -77,7 +74,7 @@ pub(crate) enum Command {
 #[derive(clap::Args)]
 pub(crate) struct Arrival {
     /// This host's name in addresses [default: the machine's]
-    #[arg(long, value_name = "HOST", value_parser = parsed::<Name>)]
+    #[arg(long, value_name = "HOST")]
     name: Option<Name>,
     /// The UDP address to listen at, or `none` to only dial out [default: port 7420 everywhere]
     #[arg(long, value_name = "ADDR:PORT", value_parser = listen)]

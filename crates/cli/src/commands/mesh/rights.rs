@@ -5,7 +5,6 @@ use amp_mesh_protocol::{Name, Result};
 use clap::builder::BoolishValueParser;
 use serde_json::json;
 
-use crate::arguments::parsed;
 use crate::print;
 
 #[derive(clap::Args)]
@@ -13,7 +12,6 @@ use crate::print;
   amp mesh rights laptop --peek yes --spawn ask --profiles developer,tester")]
 pub(crate) struct Args {
     /// The other host
-    #[arg(value_parser = parsed::<Name>)]
     host: Name,
     /// List this host's tasks
     #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
@@ -25,10 +23,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     team: Option<bool>,
     /// Have agents spawned from its profiles
-    #[arg(long, value_name = "deny|ask|allow", value_parser = parsed::<Consent>)]
+    #[arg(long, value_name = "deny|ask|allow")]
     spawn: Option<Consent>,
     /// Only from these, or from `all`
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = parsed::<Name>)]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     profiles: Option<Vec<Name>>,
 }
 

@@ -15,7 +15,6 @@ use serde_json::json;
 pub(super) use self::options::Options;
 use self::options::Wait;
 use self::reply::Waited;
-use crate::arguments::parsed;
 use crate::{arguments, print};
 
 #[derive(clap::Args)]
@@ -26,7 +25,7 @@ use crate::{arguments, print};
   git diff | amp send reviewer - --subject 'please review' --wait delivered")]
 pub(crate) struct Args {
     /// An agent, or `me`
-    #[arg(required_unless_present = "jsonl", value_parser = parsed::<Address>)]
+    #[arg(required_unless_present = "jsonl")]
     to: Option<Address>,
     /// The body, or `-` to read it from stdin
     #[arg(required_unless_present = "jsonl", allow_hyphen_values = true)]

@@ -7,19 +7,18 @@ use amp_mesh_api::{Context, lookup};
 use amp_mesh_mailbox::{Draft, Goal, attachments};
 use amp_mesh_protocol::{Content, Kind, Name, Priority, Result, Timestamp};
 
-use crate::arguments;
-use crate::arguments::{duration, parsed};
+use crate::arguments::{duration, until};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// low, normal, high or urgent. The most urgent goes first, and `urgent` may enter a running turn
-    #[arg(long, default_value = "normal", value_parser = parsed::<Priority>)]
+    #[arg(long, default_value = "normal")]
     pub priority: Priority,
     /// A line for the header and the log
     #[arg(long, allow_hyphen_values = true)]
     subject: Option<String>,
     /// request, response, notification, task, alert and so on, or NAMESPACE:NAME
-    #[arg(long = "type", value_name = "TYPE", value_parser = parsed::<Kind>)]
+    #[arg(long = "type", value_name = "TYPE")]
     pub kind: Option<Kind>,
     /// A JSON object that travels with the message
     #[arg(long, value_name = "JSON")]
@@ -34,8 +33,7 @@ pub(crate) struct Options {
     #[arg(long = "in", value_name = "DURATION", value_parser = duration)]
     delay: Option<Duration>,
     /// Or at this time, such as 14:30 or 2030-01-31T14:30Z
-    #[arg(long, value_name = "TIME", conflicts_with = "delay")]
-    #[arg(value_parser = |text: &str| arguments::until(text).map_err(|it| it.with_hint()))]
+    #[arg(long, value_name = "TIME", conflicts_with = "delay", value_parser = until)]
     at: Option<Duration>,
     /// Start no turn: it rides along with the next delivery
     #[arg(long)]

@@ -10,7 +10,7 @@ use amp_mesh_team::board::Row;
 use serde_json::Value;
 
 use super::TEXT_CHARS;
-use crate::arguments::{duration, parsed};
+use crate::arguments::duration;
 use crate::options::TeamHost;
 use crate::{arguments, print};
 
@@ -20,10 +20,10 @@ pub(crate) struct ConditionArgs {
     #[arg(long, value_name = "ID", value_delimiter = ',')]
     after: Vec<String>,
     /// Feed it to an idle agent of this role. Without one it waits for a claim
-    #[arg(long, value_parser = parsed::<Name>)]
+    #[arg(long)]
     role: Option<Name>,
     /// low, normal, high or urgent. The most urgent goes first
-    #[arg(long, default_value = "normal", value_parser = parsed::<Priority>)]
+    #[arg(long, default_value = "normal")]
     priority: Priority,
     /// Take it back from a worker after this long [default: when the worker is gone]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
@@ -67,7 +67,7 @@ pub(crate) enum Command {
         /// Take this one
         id: Option<String>,
         /// Take one of this role [default: one of yours, or of none]
-        #[arg(long, value_parser = parsed::<Name>, conflicts_with = "id")]
+        #[arg(long, conflicts_with = "id")]
         role: Option<Name>,
         /// It goes back to the board after this long [default: when you are gone]
         #[arg(long, value_name = "DURATION", value_parser = duration)]

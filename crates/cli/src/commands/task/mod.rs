@@ -10,7 +10,7 @@ use amp_mesh_protocol::{Address, Name, Result, err, excerpt};
 use amp_mesh_tasks::task::{State, Task};
 use serde_json::{Value, json};
 
-use crate::arguments::{duration, parsed};
+use crate::arguments::duration;
 use crate::print;
 
 /// How much of a task's text a table shows.
@@ -25,7 +25,7 @@ pub(crate) enum Command {
         #[arg(long)]
         open: bool,
         /// Those of another host, if it allows that
-        #[arg(long, value_parser = parsed::<Name>)]
+        #[arg(long)]
         host: Option<Name>,
     },
     /// Wait for a task to end, and print its result

@@ -4,7 +4,7 @@ use amp_mesh_protocol::{Name, Result, Source, Trust, err};
 use amp_mesh_web::{Scope, Token};
 use serde_json::{Value, json};
 
-use crate::arguments::{parsed, word};
+use crate::arguments::word;
 use crate::print;
 
 #[derive(clap::Subcommand)]
@@ -13,7 +13,6 @@ pub(super) enum Command {
     #[command(after_help = "Example:\n  amp web token add ci --scope send")]
     Add {
         /// Also the name of the mailbox that it speaks as, whose mail is marked external
-        #[arg(value_parser = parsed::<Name>)]
         name: Name,
         /// Any of read, send, tasks, approve, mcp, register, panes, agents and metrics
         #[arg(long, required = true, value_delimiter = ',', value_parser = word::<Scope>)]
@@ -27,10 +26,7 @@ pub(super) enum Command {
     Ls,
     /// End a token at once. If it is `web`, the next `amp web` makes another
     #[command(alias = "rm", after_help = "Example:\n  amp web token revoke ci")]
-    Revoke {
-        #[arg(value_parser = parsed::<Name>)]
-        name: Name,
-    },
+    Revoke { name: Name },
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
