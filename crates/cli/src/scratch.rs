@@ -6,7 +6,6 @@ use amp_mesh_api::planned_agent::PlannedAgent;
 use amp_mesh_api::{AgentSpec, Context, Placement, ReaderOptions, down};
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{IoContext, Name, Result, err};
-use amp_mesh_providers::Patterns;
 use amp_mesh_sidecar::tmux::Tmux;
 use serde_json::json;
 
@@ -48,15 +47,8 @@ impl Scratch {
         let scratch = Self { context, tmux, directory: temp.path().join("work") };
         let working = async {
             files::make_private_dir(&scratch.directory)?;
-            scratch.tmux(&[
-                "-f/dev/null",
-                "start-server",
-                ";",
-                "set",
-                "-g",
-                "exit-empty",
-                "off",
-            ])?;
+            let start = ["-f/dev/null", "start-server", ";", "set", "-g", "exit-empty", "off"];
+            scratch.tmux(&start)?;
             work(&scratch).await
         };
         let result = tokio::select! {
@@ -82,7 +74,7 @@ impl Scratch {
     pub(crate) async fn spawn(
         &self,
         name: &Name,
-        patterns: Patterns,
+        reader: ReaderOptions,
         command: &[&str],
         variables: &[(&str, &str)],
     ) -> Result<()> {
@@ -91,15 +83,6 @@ impl Scratch {
         let placement = Placement {
             variables: variables.map(|(key, it)| (key.into(), it.into())).collect(),
             ..Placement::default()
-        };
-        let Patterns { idle, busy, blocked, raw, settle } = patterns;
-        let reader = ReaderOptions {
-            provider: None,
-            idle: Some(idle),
-            busy,
-            blocked,
-            raw,
-            settle: Some(settle),
         };
         let arguments = command.iter().map(ToString::to_string).collect();
         let spec = AgentSpec { name: name.clone(), profile: None, reader, placement, arguments };

@@ -25,12 +25,6 @@ pub(crate) struct Work {
     /// What to do, or `-` to read that from stdin
     #[arg(allow_hyphen_values = true)]
     text: OsString,
-    #[command(flatten)]
-    flags: TaskArgs,
-}
-
-#[derive(clap::Args)]
-struct TaskArgs {
     /// Fail the task if it has not ended in this time [default: 24h]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     deadline: Option<Duration>,
@@ -69,14 +63,6 @@ pub(crate) struct Handoff {
     work: Work,
 }
 
-#[derive(clap::Args)]
-#[command(after_help = "Example:
-  amp assign tester 'run the whole suite' --deadline 2h")]
-pub(crate) struct Assign {
-    #[command(flatten)]
-    work: Work,
-}
-
 pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handoff) -> Result<()> {
     let caller = context.caller()?;
     let (mut given, _unfinished) = work.give(context, &caller, Purpose::Handoff).await?;
@@ -102,7 +88,7 @@ async fn warn_of_a_hold_up(context: &Context, worker: &Address) -> Infallible {
     std::future::pending().await
 }
 
-pub(crate) async fn assign(context: &Context, Assign { work }: Assign) -> Result<()> {
+pub(crate) async fn assign(context: &Context, work: Work) -> Result<()> {
     let (given, _unfinished) = work.give(context, &context.caller()?, Purpose::Assign).await?;
     print::report(&given.keys(), || announcement(&given));
     Ok(())
@@ -115,9 +101,8 @@ impl Work {
         caller: &Name,
         purpose: Purpose,
     ) -> Result<(Given, Unfinished)> {
-        let Self { target, text, flags } = self;
-        let TaskArgs { deadline, priority, key, fresh, provider, tier, retry, placement } = flags;
-        let (here, text) = (&here()?, arguments::body(text)?);
+        let Self { deadline, priority, key, fresh, provider, tier, retry, .. } = self;
+        let (here, text) = (&here()?, arguments::body(self.text)?);
         let words = Vec::from_iter(std::env::args_os().skip(1));
         let invocation = MessageId::derived(&(words, here.as_os_str(), &text));
         let unfinished = Unfinished::begin(context, caller, invocation).await?;
@@ -129,11 +114,11 @@ impl Work {
             provider,
             tier,
             retry,
-            placement: placement.into(),
+            placement: self.placement.into(),
             id: Some(unfinished.task),
             ..Options::default()
         };
-        let delegation = Delegation { caller, here, target: &target, text, purpose, options };
+        let delegation = Delegation { caller, here, target: &self.target, text, purpose, options };
         let given = delegation.give(context).await?;
         print::warnings(&given.warnings);
         Ok((given, unfinished))

@@ -136,7 +136,8 @@ pub(crate) enum Command {
     /// Give a task, and wait for its result
     Handoff(handoff::Handoff),
     /// Give a task; its result arrives as a message
-    Assign(handoff::Assign),
+    #[command(after_help = "Example:\n  amp assign tester 'run the whole suite' --deadline 2h")]
+    Assign(handoff::Work),
     /// Report the result of a task that you were given
     Done(done::Args),
     /// List, wait for and cancel tasks; add to the board, and claim from it

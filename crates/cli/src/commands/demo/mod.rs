@@ -6,12 +6,12 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_api::{Context, agents, lookup, within};
+use amp_mesh_api::{Context, ReaderOptions, agents, lookup, within};
 use amp_mesh_broker::Filter;
 use amp_mesh_host::daemon;
-use amp_mesh_mailbox::{Draft, Message};
+use amp_mesh_mailbox::{Draft, Goal, Message, Summary};
 use amp_mesh_protocol::{Content, IoContext, Name, Result, err};
-use amp_mesh_providers::{Patterns, programs};
+use amp_mesh_providers::programs;
 use serde_json::{Value, json};
 
 use crate::print;
@@ -94,11 +94,9 @@ async fn perform(scratch: &Scratch, watched: bool) -> Result<Vec<Message>> {
     for summary in context.broker().log(&Filter::default(), None, None).await?.items {
         // The answer can overtake the proof that its question was delivered.
         let mut sender = context.mailbox(&summary.from.address.name);
-        let settled = sender.await_one(summary.id, amp_mesh_mailbox::Goal::Delivered);
+        let settled = sender.await_one(summary.id, Goal::Delivered);
         let status = within(LINGER, settled).await?.unwrap_or(summary.status);
-        exchange.push(
-            lookup::read(context, &me, amp_mesh_mailbox::Summary { status, ..summary }).await?,
-        );
+        exchange.push(lookup::read(context, &me, Summary { status, ..summary }).await?);
     }
     Ok(exchange)
 }
@@ -121,9 +119,10 @@ async fn assemble(scratch: &Scratch, watched: bool) -> Result<Name> {
         ("shell", "shell: a real shell", shell),
         (calculator, title, program),
     ] {
-        let patterns = Patterns { idle: idle.into(), raw: name != "lead", ..Patterns::default() };
+        let (idle, raw) = (Some(idle.into()), name != "lead");
+        let reader = ReaderOptions { idle, raw, ..ReaderOptions::default() };
         let name: Name = name.parse()?;
-        scratch.spawn(&name, patterns, &command, &variables).await?;
+        scratch.spawn(&name, reader, &command, &variables).await?;
         let pane = agents::pane(&scratch.context, &name).await?.0.id;
         scratch.tmux(&["select-pane", "-t", &pane, "-T", title])?;
         if let Some(left) = previous.replace(pane.clone()) {

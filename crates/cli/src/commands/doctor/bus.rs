@@ -2,12 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_api::{Context, presence, within};
+use amp_mesh_api::{Context, ReaderOptions, presence, within};
 use amp_mesh_host::{Build, LAUNCH_VARIABLE, Lock, ProcessStatus, daemon};
 use amp_mesh_mailbox::{Draft, Goal, Info};
 use amp_mesh_net::api::{HostStatus, Request};
 use amp_mesh_protocol::{Content, Error, ErrorCode, IoContext, Name, Result, Status, err};
-use amp_mesh_providers::Patterns;
 use amp_mesh_sidecar::agent::Record;
 use amp_mesh_sidecar::agent::identity::LaunchToken;
 use amp_mesh_web::Site;
@@ -120,8 +119,8 @@ pub(super) async fn delivery(context: &Context) -> Result<Finding> {
     const READER: &str = "while printf 'ready> ' && read -r line; do echo taken; done";
     Scratch::run(context, async |scratch| {
         let name: Name = "probe".parse()?;
-        let patterns = Patterns { idle: "^ready>$".into(), ..Patterns::default() };
-        scratch.spawn(&name, patterns, &["sh", "-c", READER], &[]).await?;
+        let reader = ReaderOptions { idle: Some("^ready>$".into()), ..ReaderOptions::default() };
+        scratch.spawn(&name, reader, &["sh", "-c", READER], &[]).await?;
         let mut mailbox = scratch.context.mailbox(&Name::me());
         let began = Instant::now();
         let (id, _) = mailbox.send(Draft::new(name.into(), Content::text("hello"))).await?;

@@ -58,8 +58,9 @@ pub(crate) enum Command {
     /// Record the event that a CLI's hook gives on stdin
     #[command(hide = true)]
     Hook {
-        #[command(flatten)]
-        launch: LaunchArgs,
+        /// The launch token, for a CLI that does not pass on its environment
+        #[arg(long, hide = true, default_value = "")]
+        launch: String,
         /// The event's name, for a CLI whose JSON lacks it
         #[arg(long)]
         event: Option<String>,
@@ -67,8 +68,9 @@ pub(crate) enum Command {
     /// Wait for mail for a CLI's plugin, and print it as {claim, text}
     #[command(hide = true)]
     Inlet {
-        #[command(flatten)]
-        launch: LaunchArgs,
+        /// The launch token, for a CLI that does not pass on its environment
+        #[arg(long, hide = true, default_value = "")]
+        launch: String,
         /// Instead, say that the CLI would not have the text of this claim
         #[arg(long)]
         refused: Option<Nonce>,
@@ -95,13 +97,6 @@ pub(crate) enum Command {
     },
 }
 
-#[derive(clap::Args)]
-pub(crate) struct LaunchArgs {
-    /// The launch token, for a CLI that does not pass on its environment
-    #[arg(long, hide = true)]
-    pub launch: Option<String>,
-}
-
 impl Command {
     pub(super) async fn run(self, home: &Home) -> Result<()> {
         match self {
@@ -116,15 +111,12 @@ impl Command {
             Self::TeamService => run_daemon(home, Daemon::TeamService).await,
             Self::RunGateway { name } => run_daemon(home, Daemon::Gateway(name)).await,
             Self::Server => run_daemon(home, Daemon::Web).await,
-            Self::Hook { launch: LaunchArgs { launch }, event } => {
+            Self::Hook { launch, event } => {
                 // A failure would reach the agent's turn, as does any output.
-                callbacks::hook(home, launch.as_deref().unwrap_or_default(), event.as_deref())
-                    .await;
+                callbacks::hook(home, &launch, event.as_deref()).await;
                 Ok(())
             }
-            Self::Inlet { launch: LaunchArgs { launch }, refused } => {
-                callbacks::plugin(home, launch.as_deref().unwrap_or_default(), refused).await
-            }
+            Self::Inlet { launch, refused } => callbacks::plugin(home, &launch, refused).await,
             Self::AnswerHost => {
                 answer(async |call| for_host::run(&Context::in_background(home), call).await).await
             }

@@ -14,7 +14,6 @@ use serde_json::json;
 
 pub(super) use self::options::Options;
 use self::options::Wait;
-use self::reply::Waited;
 use crate::{arguments, print};
 
 #[derive(clap::Args)]
@@ -85,8 +84,7 @@ pub(super) async fn send(
     let (mut failure, mut answer) = (None, None);
     if wants_reply {
         match within(options.timeout, reply::wait(&mut mailbox, id, since)).await {
-            Ok(Some(Waited::Reply { message, more })) => answer = Some((message, more)),
-            Ok(Some(Waited::Lost(status))) => failure = undelivered(id, status),
+            Ok(Some(reply)) => answer = Some(reply),
             Ok(None) => failure = Some(still_waiting(context, &mailbox.summary(id).await?).await),
             Err(error) => failure = Some(error),
         }

@@ -9,23 +9,20 @@ use amp_mesh_tasks::reply::{self, Reply};
 /// A note that says why a message was refused is sent together with the receipt.
 const REFUSAL_WITHIN: Duration = Duration::from_secs(2);
 
-/// How the wait has ended.
-pub(super) enum Waited {
-    /// `more` says that a further answer may follow.
-    Reply { message: Box<Message>, more: bool },
-    /// The message will never be shown, so there will be no reply.
-    Lost(Status),
-}
-
+/// Returns the reply, and whether more may follow. Fails if the message will never be shown.
 /// `since` is the mailbox's change number from before the message was sent.
-pub(super) async fn wait(mailbox: &mut Client, id: MessageId, since: u64) -> Result<Waited> {
+pub(super) async fn wait(
+    mailbox: &mut Client,
+    id: MessageId,
+    since: u64,
+) -> Result<(Message, bool)> {
     // An uncertain message has probably arrived, and may well be answered.
     let status = mailbox.await_one(id, Goal::Delivered).await?;
-    if !matches!(status, Status::Delivered(_) | Status::Uncertain) {
-        return Ok(Waited::Lost(status));
+    if let Some(error) = super::undelivered(id, status).filter(|_| status != Status::Uncertain) {
+        return Err(error);
     }
     let Reply { id, more } = reply::wait(mailbox, id, since).await?;
-    Ok(Waited::Reply { message: Box::new(mailbox.read(id).await?.authentic()?), more })
+    Ok((mailbox.read(id).await?.authentic()?, more))
 }
 
 /// Why the recipient has refused the message, if it says.
