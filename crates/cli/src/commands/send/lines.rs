@@ -158,7 +158,7 @@ async fn confirm(
                     Ok(Some(reached)) => statuses.extend(reached),
                     Ok(None) => {
                         gave_up =
-                            Some(still_waiting(context, &mailbox.summary(ids[done]).await?).await)
+                            Some(still_waiting(context, mailbox.summary(ids[done]).await).await)
                     }
                     Err(error) => gave_up = Some(error),
                 }

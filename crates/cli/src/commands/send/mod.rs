@@ -81,11 +81,12 @@ pub(super) async fn send(
     {
         status = transfer::follow(&mut mailbox, id, attached).await.unwrap_or(status);
     }
+    // The message is queued even if the wait fails, so no error may keep its id from being printed.
     let (mut failure, mut answer) = (None, None);
     if wants_reply {
         match within(options.timeout, reply::wait(&mut mailbox, id, since)).await {
             Ok(Some(reply)) => answer = Some(reply),
-            Ok(None) => failure = Some(still_waiting(context, &mailbox.summary(id).await?).await),
+            Ok(None) => failure = Some(still_waiting(context, mailbox.summary(id).await).await),
             Err(error) => failure = Some(error),
         }
         status = mailbox.summary(id).await.map_or(status, |message| message.status);
@@ -93,10 +94,10 @@ pub(super) async fn send(
         match within(options.timeout, mailbox.await_one(id, wait.into())).await {
             Ok(Some(reached)) => (status, failure) = (reached, undelivered(id, reached)),
             Ok(None) => {
-                let message = mailbox.summary(id).await?;
-                (status, failure) = (message.status, Some(still_waiting(context, &message).await));
+                let message = mailbox.summary(id).await;
+                status = message.as_ref().map_or(status, |it| it.status);
+                failure = Some(still_waiting(context, message).await);
             }
-            // The message is queued even if the wait failed, so its id must be printed.
             Err(error) => failure = Some(error),
         }
     }
@@ -147,7 +148,12 @@ fn undelivered(id: MessageId, status: Status) -> Option<Error> {
     })
 }
 
-async fn still_waiting(context: &Context, message: &Summary) -> Error {
+/// The error for a wait that has run out, or else the error from looking the message up.
+async fn still_waiting(context: &Context, found: Result<Summary>) -> Error {
+    let message = match found {
+        Ok(message) => message,
+        Err(error) => return error,
+    };
     let (id, to) = (message.id.short(), &message.to.address);
     if message.status.is_settled() {
         let doing = presence::describe(to, &presence::glance(context, to).await);
@@ -155,7 +161,7 @@ async fn still_waiting(context: &Context, message: &Summary) -> Error {
             .hint("do not send it again: the reply comes as a message, which `amp inbox` shows");
     }
     let ran_out = err!(TimedOut, "the wait ran out, and {id} is still {}", message.status);
-    let Some(presence) = lookup::obstacle(context, message).await else { return ran_out };
+    let Some(presence) = lookup::obstacle(context, &message).await else { return ran_out };
     err!(TimedOut, "{}; {}", ran_out.message, presence::describe(to, &presence))
         .hint(format!("do not send it again: it is kept. Next: {}", presence.advice))
 }
