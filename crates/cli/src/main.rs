@@ -13,10 +13,9 @@ mod top;
 
 use std::error::Error as _;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use amp_mesh_host::{Build, Home};
-use amp_mesh_protocol::{Error, ErrorCode, Result};
+use amp_mesh_protocol::{Error, Result};
 use clap::{CommandFactory, Parser};
 
 use crate::commands::Command;
@@ -40,15 +39,9 @@ struct Cli {
     home: Option<PathBuf>,
 }
 
-fn main() -> ExitCode {
+fn main() {
     commands::answer_shell();
-    let Err(error) = run(parse()) else { return ExitCode::SUCCESS };
-    print::error(&error);
-    ExitCode::from(match error.code {
-        ErrorCode::Usage => 2,
-        ErrorCode::TimedOut => 3,
-        _ => 1,
-    })
+    run(parse()).unwrap_or_else(|error| print::fail(&error));
 }
 
 /// As `Cli::parse`, but also shows the hint of one of our own errors, which clap leaves out.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub(crate) use amp_mesh_api::format::{list, local_time, local_time_as, merged, utc, word};
 use amp_mesh_api::views;
 use amp_mesh_mailbox::Summary;
-use amp_mesh_protocol::{Error, neutralise};
+use amp_mesh_protocol::{Error, ErrorCode, Result, neutralise};
 use serde::Serialize;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
@@ -26,7 +26,7 @@ pub(crate) fn wants_json() -> bool {
 }
 
 /// Prints `value` with `--json`, and otherwise `words`.
-pub(crate) fn report(value: &impl Serialize, words: impl FnOnce() -> String) {
+pub(crate) fn report(value: &impl Serialize, words: impl FnOnce() -> String) -> Result<()> {
     if wants_json() { json(value) } else { text(&words()) }
 }
 
@@ -55,36 +55,43 @@ pub(crate) fn error(error: &Error) {
     hint(error);
 }
 
+/// Prints the error, and ends the process with the exit code for it.
+pub(crate) fn fail(failure: &Error) -> ! {
+    error(failure);
+    std::process::exit(match failure.code {
+        ErrorCode::Usage => 2,
+        ErrorCode::TimedOut => 3,
+        _ => 1,
+    })
+}
+
 pub(crate) fn hint(error: &Error) {
     error.hint.iter().for_each(|hint| note(&format!("Hint: {hint}")));
 }
 
 /// Writes to stdout without neutralising. Use it only for text that is known to be harmless.
-pub(crate) fn verbatim(text: &str) {
+pub(crate) fn verbatim(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Ok(()) => {}
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => std::process::exit(BROKEN_PIPE),
-        Err(cause) => {
-            error(&Error::io("write to stdout", &cause));
-            std::process::exit(1);
-        }
+        written => written.map_err(|cause| Error::io("write to stdout", &cause)),
     }
 }
 
 /// Prints neutralised text with a final newline, or nothing if the text is empty.
-pub(crate) fn text(text: &str) {
-    if !text.is_empty() {
-        verbatim(&format!("{}\n", neutralise(text.strip_suffix('\n').unwrap_or(text))));
+pub(crate) fn text(text: &str) -> Result<()> {
+    if text.is_empty() {
+        return Ok(());
     }
+    verbatim(&format!("{}\n", neutralise(text.strip_suffix('\n').unwrap_or(text))))
 }
 
-pub(crate) fn json(value: &impl Serialize) {
-    serialised(&format!("{}\n", json!(value)));
+pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+    serialised(&format!("{}\n", json!(value)))
 }
 
 /// Prints JSON with DEL, C1 and bidi controls escaped, because some terminals obey them.
-pub(crate) fn serialised(json: &str) {
+pub(crate) fn serialised(json: &str) -> Result<()> {
     let mut escaped = String::with_capacity(json.len());
     for ch in json.chars() {
         match ch {
@@ -94,11 +101,11 @@ pub(crate) fn serialised(json: &str) {
             _ => escaped.push(ch),
         }
     }
-    verbatim(&escaped);
+    verbatim(&escaped)
 }
 
 /// Prints failures, and returns the last for the command to fail with.
-pub(crate) fn all_but_the_last(mut failures: Vec<Error>) -> Result<(), Error> {
+pub(crate) fn all_but_the_last(mut failures: Vec<Error>) -> Result<()> {
     let last = failures.pop();
     failures.iter().for_each(error);
     last.map_or(Ok(()), Err)

@@ -24,6 +24,5 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, Args { name, pane, reader }: Args) -> Result<()> {
     adoption::adopt(context, &context.caller()?, &name, &pane, reader.into()).await?;
-    announce(context, &name).await;
-    Ok(())
+    announce(context, &name).await
 }

@@ -35,6 +35,5 @@ async fn answer(context: &Context, which: &str, verdict: Result<(), &str>) -> Re
     let request = context.tasks(&Name::me()).decide(which, verdict, None).await?;
     let (approved, name) = (verdict.is_ok(), &request.caller.address);
     let value = json!({"id": request.id, "name": name, "approved": approved});
-    print::report(&value, || format!("{name} is {}", if approved { "approved" } else { "denied" }));
-    Ok(())
+    print::report(&value, || format!("{name} is {}", if approved { "approved" } else { "denied" }))
 }

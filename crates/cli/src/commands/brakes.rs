@@ -136,7 +136,7 @@ async fn each(
     }
     if failures.is_empty() || !adjusted.is_empty() {
         let keys = adjusted.iter().map(|(agent, braking)| brakes::keys(agent, braking));
-        print::report(&keys.collect::<Value>(), || text(&adjusted));
+        print::report(&keys.collect::<Value>(), || text(&adjusted))?;
     }
     print::all_but_the_last(failures)
 }

@@ -26,8 +26,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         context.require_person("reset a breaker")?;
         team.ask::<()>(Request::Reset(circuit.clone())).await?;
         let value = json!({"name": circuit, "state": "closed"});
-        print::report(&value, || format!("{circuit} is closed"));
-        return Ok(());
+        return print::report(&value, || format!("{circuit} is closed"));
     }
     let breakers: Vec<Breaker> = team.query(Query::Breakers).await?;
     let now = Timestamp::now();
@@ -42,6 +41,5 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         });
         let heading = ["CIRCUIT", "STATE", "FAILURES", "TRIAL FROM"];
         print::listing(heading, rows, "Every breaker is closed.")
-    });
-    Ok(())
+    })
 }

@@ -48,8 +48,7 @@ pub(crate) fn run(Args { shell }: Args) -> Result<()> {
         .write_registration(VARIABLE, "amp", "amp", &amp.to_string_lossy(), &mut script)
         .cannot("complete", amp)?;
     let script = String::from_utf8_lossy(&script);
-    print::report(&json!({"script": script}), || script.to_string());
-    Ok(())
+    print::report(&json!({"script": script}), || script.to_string())
 }
 
 /// Answers and exits, if a shell is asking.

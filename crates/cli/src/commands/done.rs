@@ -42,6 +42,5 @@ pub(crate) async fn run(context: &Context, Args { text, task, failed }: Args) ->
                 earlier.phrase()
             ),
         }
-    });
-    Ok(())
+    })
 }

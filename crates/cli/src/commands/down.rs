@@ -8,6 +8,5 @@ use crate::{print, signals};
 pub(crate) async fn run(context: &Context) -> Result<()> {
     signals::ignore_hangup();
     let stopped = shut_down(context).await?;
-    print::report(&json!({"stopped": stopped}), || "amp is down, and all mail is kept".into());
-    Ok(())
+    print::report(&json!({"stopped": stopped}), || "amp is down, and all mail is kept".into())
 }

@@ -38,8 +38,7 @@ pub(crate) async fn run(context: &Context, Args { name, file, keep }: Args) -> R
         false => format!(
             "{name} is now in {file} alone ({contents}). `amp import` puts it on any machine."
         ),
-    });
-    Ok(())
+    })
 }
 
 pub(super) fn contents(Moved { pending, attachments, notes, .. }: &Moved) -> String {

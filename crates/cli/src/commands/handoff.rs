@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
+use std::mem;
 use std::time::Duration;
 
 use amp_mesh_api::delegate::{Delegation, Given, Options};
@@ -74,7 +75,7 @@ pub(crate) async fn handoff(context: &Context, Handoff { timeout, work }: Handof
         never = warn_of_a_hold_up(context, &given.task.worker.address) => match never {},
     };
     // The task exists even if the wait failed, so its id must be printed.
-    let outcome = outcome.inspect_err(|_| print::report(&given.keys(), String::new))?;
+    let outcome = outcome.or_else(|it| print::report(&given.keys(), String::new).and(Err(it)))?;
     given.approval.take_if(|_| outcome.task.begun || outcome.task.ending.is_some());
     task::conclude(context, &outcome, given.keys()).await
 }
@@ -89,9 +90,9 @@ async fn warn_of_a_hold_up(context: &Context, worker: &Address) -> Infallible {
 }
 
 pub(crate) async fn assign(context: &Context, work: Work) -> Result<()> {
-    let (given, _unfinished) = work.give(context, &context.caller()?, Purpose::Assign).await?;
-    print::report(&given.keys(), || announcement(&given));
-    Ok(())
+    let (given, unfinished) = work.give(context, &context.caller()?, Purpose::Assign).await?;
+    // If the id cannot be printed, a repeat of the command must take up the same task.
+    print::report(&given.keys(), || announcement(&given)).inspect_err(|_| mem::forget(unfinished))
 }
 
 impl Work {

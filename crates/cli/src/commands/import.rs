@@ -24,8 +24,5 @@ pub(crate) async fn run(context: &Context, Args { file, dir }: Args) -> Result<(
     context.require_person("import an agent")?;
     let moved = moving::import(context, &file, dir).await?;
     let Moved { name, start, .. } = &moved;
-    print::report(&moved, || {
-        format!("{name} is here ({}). `{start}` starts it.", contents(&moved))
-    });
-    Ok(())
+    print::report(&moved, || format!("{name} is here ({}). `{start}` starts it.", contents(&moved)))
 }

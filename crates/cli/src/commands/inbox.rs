@@ -42,8 +42,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     print::report(&Vec::from_iter(messages.iter().map(print::keys)), || match messages[..] {
         [] => format!("No mail waits for {name}."),
         _ => Vec::from_iter(messages.iter().map(print::line)).join("\n"),
-    });
-    Ok(())
+    })
 }
 
 enum Source {

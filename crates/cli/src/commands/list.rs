@@ -1,5 +1,6 @@
 //! `amp commands`, which also writes the reference in `docs/`.
 
+use amp_mesh_protocol::Result;
 use serde_json::{Value, json};
 
 use crate::{help, print};
@@ -11,7 +12,7 @@ pub(crate) struct Args {
     markdown: bool,
 }
 
-pub(crate) fn run(Args { markdown }: Args) {
+pub(crate) fn run(Args { markdown }: Args) -> Result<()> {
     let amp = help::whole_tree();
     if markdown {
         return print::text(&reference(&amp));
@@ -25,7 +26,7 @@ pub(crate) fn run(Args { markdown }: Args) {
             rows.push([format!("  {name}"), about]);
         }
     }
-    print::report(&values, || print::table(rows));
+    print::report(&values, || print::table(rows))
 }
 
 fn reference(amp: &clap::Command) -> String {

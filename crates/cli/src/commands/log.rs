@@ -76,7 +76,8 @@ fn from_files(context: &Context, args: Args) -> Result<()> {
         since: args.since.map(|age| Timestamp::now() - age),
         ..Filter::default()
     };
-    log.list(&filter, args.last, show)
+    // The listing cannot pass an error on, so a failed write ends the process here.
+    log.list(&filter, args.last, |it| show(it).unwrap_or_else(|error| print::fail(&error)))
 }
 
 async fn from_broker(context: &Context, args: Args) -> Result<()> {
@@ -103,7 +104,7 @@ async fn from_broker(context: &Context, args: Args) -> Result<()> {
     let (mut next, mut overlap) = (Some(None), HashMap::new());
     while let Some(after) = next {
         let page = broker.log(&filter, args.last, after).await?;
-        page.items.iter().for_each(show);
+        page.items.iter().try_for_each(show)?;
         let recent = page.items.iter().filter(|message| message.updated_at >= recently);
         overlap.extend(recent.map(|message| (message.id, message.status)));
         next = page.next.map(Some);
@@ -118,7 +119,7 @@ async fn from_broker(context: &Context, args: Args) -> Result<()> {
         for message in changed {
             let is_news = overlap.get(&message.id).is_none_or(|&it| message.status.supersedes(it));
             if is_news && mentions(context, &caller, &message, filter.search.as_deref()).await {
-                show(&message);
+                show(&message)?;
             }
         }
     }
@@ -141,6 +142,6 @@ async fn mentions(context: &Context, caller: &Name, message: &Summary, text: Opt
     lookup::read(context, caller, message.clone()).await.is_ok_and(|it| it.content.mentions(text))
 }
 
-fn show(message: &Summary) {
-    print::report(&print::keys(message), || print::line(message));
+fn show(message: &Summary) -> Result<()> {
+    print::report(&print::keys(message), || print::line(message))
 }

@@ -33,7 +33,7 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
             [name, state, agent.pending.to_string(), provider, pane]
         });
         print::listing(heading, rows, "No agents yet. Start one with `amp spawn coder`.")
-    });
+    })?;
     let away =
         BTreeSet::from_iter(agents.iter().filter(|it| it.stale).flat_map(|it| &it.address.host));
     print::warnings(away.iter().map(|it| format!("{it} does not answer; `amp mesh ls` says why")));

@@ -35,6 +35,5 @@ pub(crate) fn run(Args { dir }: Args) -> Result<()> {
         pages.push(path.display().to_string());
     }
     let words = || format!("{} pages are in {}", pages.len(), dir.display());
-    print::report(&json!({"pages": pages}), words);
-    Ok(())
+    print::report(&json!({"pages": pages}), words)
 }

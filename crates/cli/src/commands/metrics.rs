@@ -6,6 +6,5 @@ use crate::print;
 
 pub(crate) async fn run(context: &Context) -> Result<()> {
     let metrics = Metrics::read(&context.home).await?;
-    print::report(&metrics.to_json(), || metrics.into_text());
-    Ok(())
+    print::report(&metrics.to_json(), || metrics.into_text())
 }

@@ -324,10 +324,7 @@ impl Command {
             Self::Service(command) => service::run(&lenient().await?, command).await,
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
-            Self::List(args) => {
-                list::run(args);
-                Ok(())
-            }
+            Self::List(args) => list::run(args),
             Self::Internal(command) => command.run(&home).await,
         }
     }

@@ -71,7 +71,7 @@ pub(crate) async fn run(context: &Context, Args { command, team_host }: Args) ->
         Command::Add { text, title, scope, replaces } => {
             let text = arguments::text_within(text, limits::NOTE_BYTES, Note::too_large)?;
             let note = notes.write(text, title, scope, replaces.as_deref()).await?;
-            print::report(&keys(&note, "preview"), || format!("{} is saved", note.id.short()));
+            print::report(&keys(&note, "preview"), || format!("{} is saved", note.id.short()))
         }
         Command::Search { words, scope, limit } => {
             let found = notes.search(words.join(" "), scope, limit).await?;
@@ -80,19 +80,18 @@ pub(crate) async fn run(context: &Context, Args { command, team_host }: Args) ->
             print::report(&value, || match found[..] {
                 [] => "No note fits.".into(),
                 _ => Vec::from_iter(found.iter().map(preview)).join("\n"),
-            });
+            })
         }
         Command::Show { id } => {
             let note = notes.read(&id).await?;
-            print::report(&keys(&note, "text"), || format!("{}\n\n{}", heading(&note), note.text));
+            print::report(&keys(&note, "text"), || format!("{}\n\n{}", heading(&note), note.text))
         }
         Command::Rm { id } => {
             let note = notes.forget(&id).await?;
             let removed = print::merged(keys(&note, "text"), json!({"removed": true}));
-            print::report(&removed, || format!("{} is deleted", note.id.short()));
+            print::report(&removed, || format!("{} is deleted", note.id.short()))
         }
     }
-    Ok(())
 }
 
 fn heading(Note { id, title, scope, author, written_at, .. }: &Note) -> String {

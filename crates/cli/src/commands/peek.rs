@@ -17,6 +17,5 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         let doing = presence::describe(&name, &presence);
         return Err(err!(Conflict, "there is no screen to show: {doing}").hint(presence.advice));
     };
-    print::report(&json!({"name": name, "state": presence.state, "text": text}), || text.clone());
-    Ok(())
+    print::report(&json!({"name": name, "state": presence.state, "text": text}), || text.clone())
 }

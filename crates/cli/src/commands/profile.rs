@@ -44,20 +44,19 @@ pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
         Command::Show { name } => {
             let profile = library.find(&name)?;
             let value = print::merged(keys(context, &profile), json!({"source": profile.text}));
-            print::report(&value, || profile.text.clone());
+            print::report(&value, || profile.text.clone())
         }
-        Command::Import { paths, project } => return import(context, &library, &paths, project),
+        Command::Import { paths, project } => import(context, &library, &paths, project),
         Command::Trust { name } => {
             context.require_person("trust a profile")?;
             let profile = library.named(&name)?;
             library.trust(&profile)?;
-            print::report(&keys(context, &profile), || format!("{} is trusted", profile.name));
+            print::report(&keys(context, &profile), || format!("{} is trusted", profile.name))
         }
     }
-    Ok(())
 }
 
-fn ls(context: &Context, library: &Library) {
+fn ls(context: &Context, library: &Library) -> Result<()> {
     let (mut values, mut rows) = (Vec::new(), Vec::new());
     for (name, profile) in library.all() {
         match profile {
@@ -79,7 +78,7 @@ fn ls(context: &Context, library: &Library) {
             }
         }
     }
-    print::report(&values, || print::headed(["NAME", "FROM", "PROVIDER", "DESCRIPTION"], rows));
+    print::report(&values, || print::headed(["NAME", "FROM", "PROVIDER", "DESCRIPTION"], rows))
 }
 
 /// A broken profile does not stop the others from being imported.
@@ -107,7 +106,7 @@ fn import(context: &Context, library: &Library, paths: &[PathBuf], project: bool
             Err(error) => errors.push(error),
         }
     }
-    print::report(&values, || lines.join("\n"));
+    print::report(&values, || lines.join("\n"))?;
     print::all_but_the_last(errors)
 }
 

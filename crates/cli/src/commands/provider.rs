@@ -75,8 +75,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             let label = label.unwrap_or_else(|| format!("{state}-{}", Timestamp::now().0));
             provider::record(&dir, &label, state, &seen.ansi, &seen.geometry)?;
             let value = json!({"name": label, "state": state});
-            print::report(&value, || format!("recorded {label} in {}", dir.display()));
-            Ok(())
+            print::report(&value, || format!("recorded {label} in {}", dir.display()))
         }
     }
 }
@@ -111,7 +110,7 @@ fn ls(context: &Context) -> Result<()> {
         rows.push([name, tested, file.unwrap_or("built in".into()), program]);
         broken = broken.or(provider.err());
     }
-    print::report(&values, || print::headed(["NAME", "TESTED", "RULES", "PROGRAM"], rows));
+    print::report(&values, || print::headed(["NAME", "TESTED", "RULES", "PROGRAM"], rows))?;
     broken.map_or(Ok(()), Err)
 }
 
@@ -137,8 +136,7 @@ fn setup(context: &Context, name: &str, yes: bool, undo: bool) -> Result<()> {
             (Some(true), format!("is set up; `amp provider setup {name} --undo` takes that back"))
         }
     };
-    print::report(&json!({"name": name, "set_up": set_up}), || format!("{name} {outcome}"));
-    Ok(())
+    print::report(&json!({"name": name, "set_up": set_up}), || format!("{name} {outcome}"))
 }
 
 fn show(context: &Context, name: &str) -> Result<()> {
@@ -150,7 +148,7 @@ fn show(context: &Context, name: &str) -> Result<()> {
             files::read_text(&file)?.unwrap_or_default()
         }
     };
-    print::report(&json!({"name": name, "source": source}), || source.clone());
+    print::report(&json!({"name": name, "source": source}), || source.clone())?;
     print::remark(&format!("Your own rules for it go into {}", file.display()));
     Ok(())
 }
@@ -164,7 +162,7 @@ fn check(context: &Context, name: &str, dir: &Path) -> Result<()> {
             [verdict, &it.name, it.expected.as_str(), it.got.as_str(), &it.rule].map(String::from)
         });
         print::headed(["", "SCREEN", "EXPECTED", "GOT", "RULE"], rows)
-    });
+    })?;
     match checked.iter().filter(|it| it.is_mistake()).count() {
         0 => Ok(()),
         wrong => Err(err!(Other, "{wrong} of the screens are misread")

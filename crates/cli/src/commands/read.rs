@@ -45,7 +45,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
         }
         let head = print::table(head.into_iter().map(|(label, text)| [label.into(), text]));
         format!("{head}\n{}", content.body)
-    });
+    })?;
     // The message counts as delivered only after it is printed. A reminder to oneself that is not
     // yet due stays pending.
     if is_theirs

@@ -34,8 +34,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         let cells =
             |it: &Reserved| [it.path.clone(), it.holder.to_string(), print::local_time(it.until)];
         let (heading, none) = (["PATH", "HOLDER", "UNTIL"], "Nothing is reserved here.");
-        print::report(&all, || print::listing(heading, all.iter().map(cells), none));
-        return Ok(());
+        return print::report(&all, || print::listing(heading, all.iter().map(cells), none));
     }
     let lasts = (!release).then(|| lasts.unwrap_or(reservation::LASTS));
     let change = reservation::change(&team, &here, &paths, lasts).await?;
@@ -46,8 +45,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         }
         Change::Ended { released } => format!("released: {}", print::list(released)),
     };
-    print::report(&change, || words);
-    Ok(())
+    print::report(&change, || words)
 }
 
 fn warning(Reserved { path, holder, until }: &Reserved) -> String {

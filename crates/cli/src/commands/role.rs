@@ -48,6 +48,5 @@ pub(crate) async fn run(context: &Context, Args { command, team_host }: Args) ->
         let rows = roles.iter().map(|(role, members)| [role.to_string(), print::list(members)]);
         let none = "No roles. Make one with `amp role add ROLE AGENT...`.";
         print::listing(["ROLE", "MEMBERS"], rows, none)
-    });
-    Ok(())
+    })
 }

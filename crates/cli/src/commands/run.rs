@@ -72,8 +72,8 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         never = super::task::waits::show(context, &run.caller.address.name, run.id) => match never {},
         never = show_progress(context, &caller, run.id) => match never {},
     };
-    let outcome = outcome.inspect_err(|_| {
-        print::report(&print::merged(tasks::keys(&run), known.clone()), String::new)
+    let outcome = outcome.or_else(|error| {
+        print::report(&print::merged(tasks::keys(&run), known.clone()), String::new).and(Err(error))
     })?;
     let hint = format!("`amp run --resume {id}` goes on from the steps that are done");
     let concluded = super::task::conclude(context, &outcome, known).await;

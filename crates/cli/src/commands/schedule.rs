@@ -96,8 +96,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Add(args) => {
             let added = add(context, &caller, &here, *args).await?;
-            print::report(&added.keys(), || describe(&added));
-            return Ok(());
+            return print::report(&added.keys(), || describe(&added));
         }
         Command::Run(Named { name }) => (name.clone(), Change::Run(name)),
         Command::Enable(Named { name }) => (name.clone(), Change::Switch(name, true)),
@@ -110,8 +109,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     print::report(&changed.keys(), || match is_run {
         true => format!("{name} is due now; `amp schedule ls` shows what comes of it"),
         false => describe(&changed),
-    });
-    Ok(())
+    })
 }
 
 async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result<Changed> {
@@ -153,8 +151,7 @@ async fn import(
         values.push(print::merged(added.keys(), json!({"warnings": warnings})));
         lines.push(describe(&added));
     }
-    print::report(&values, || lines.join("\n"));
-    Ok(())
+    print::report(&values, || lines.join("\n"))
 }
 
 fn describe(changed: &Changed) -> String {
@@ -182,6 +179,5 @@ async fn ls(context: &Context, caller: &Name) -> Result<()> {
         });
         let none = "No schedules. See `amp schedule add --help`.";
         print::listing(["NAME", "CRON", "TO", "NEXT", "LAST"], rows, none)
-    });
-    Ok(())
+    })
 }

@@ -66,11 +66,11 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     print::warnings(&planned.warnings);
     if planned.needs_approval(context)? {
         planned.hire(context, None, true).await?;
-        announce(context, &name).await;
+        announce(context, &name).await?;
         return Err(awaits_approval(&name.into()));
     }
     planned.start(context).await?;
-    announce(context, &name).await;
+    announce(context, &name).await?;
     if attach { attach::attach(context, &name).await } else { Ok(()) }
 }
 
@@ -91,7 +91,7 @@ async fn elsewhere(context: &Context, host: &Name, args: Args) -> Result<()> {
     let state =
         presence::of(context, &address, false).await.unwrap_or_else(presence::trouble).state;
     let value = json!({"name": name, "address": address, "state": state, "branch": branch, "awaits_approval": approval});
-    print::report(&value, || format!("{address} is {state}"));
+    print::report(&value, || format!("{address} is {state}"))?;
     approval.map_or(Ok(()), |_| Err(awaits_approval(&address)))
 }
 

@@ -43,6 +43,5 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
         let held = held.map(|held| format!("\n{held}"));
         let rest = String::from_iter(place.into_iter().chain(sent).chain(held));
         format!("{} {from} → {to}: {} since {since}{rest}", message.id.short(), message.status)
-    });
-    Ok(())
+    })
 }

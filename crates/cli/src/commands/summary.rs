@@ -66,6 +66,5 @@ pub(crate) async fn run(home: &Home, Args { tmux }: Args) -> Result<()> {
             (_, true) => "no agents".into(),
             _ => parts.join(" · "),
         }
-    });
-    Ok(())
+    })
 }

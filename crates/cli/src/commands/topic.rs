@@ -90,8 +90,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             print::report(&sent, || match &sent.recipients {
                 None => format!("{} queued", sent.id.short()),
                 Some(all) => format!("{} goes to: {}", sent.id.short(), print::list(all)),
-            });
-            Ok(())
+            })
         }
         Command::Sub { subscribers, quiet } => {
             let interest = if quiet { Interest::Quiet } else { Interest::Everything };
@@ -105,8 +104,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             print::report(&topics, || {
                 let none = "No topics. `amp topic sub TOPIC AGENT` makes one.";
                 print::listing(["TOPIC", "SUBSCRIBERS"], topics.iter().map(cells), none)
-            });
-            Ok(())
+            })
         }
     }
 }
@@ -129,8 +127,7 @@ async fn subscribe(
         changes.push(topic::subscribe(context, caller, &topic, agent, interest).await?);
     }
     let state = if interest == Interest::Nothing { "not subscribed to" } else { "subscribed to" };
-    print::report(&changes, || format!("{state} {topic}: {}", print::list(&agents)));
-    Ok(())
+    print::report(&changes, || format!("{state} {topic}: {}", print::list(&agents)))
 }
 
 pub(crate) async fn broadcast(context: &Context, message: Broadcast) -> Result<()> {
@@ -139,7 +136,7 @@ pub(crate) async fn broadcast(context: &Context, message: Broadcast) -> Result<(
     let cells = |SentCopy { id, to, state, .. }: &SentCopy| {
         [id.map(|id| id.short()).unwrap_or_default(), to.to_string(), state.to_string()]
     };
-    print::report(&sent, || print::table(sent.iter().map(cells)));
+    print::report(&sent, || print::table(sent.iter().map(cells)))?;
     let failure = |SentCopy { to, error, .. }| {
         let error = err!(Other, "{to}: {}", error?);
         Some(error.hint("the others have it, so send it to that one alone"))

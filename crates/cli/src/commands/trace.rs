@@ -18,7 +18,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, Args { id, mermaid }: Args) -> Result<()> {
     let trace = Trace::of(&context.home, &id).await?;
-    print::report(&views::trace(&trace), || if mermaid { trace.mermaid() } else { text(&trace) });
+    print::report(&views::trace(&trace), || if mermaid { trace.mermaid() } else { text(&trace) })?;
     for host in &trace.silent {
         print::warning(&format!("{host} does not answer, so its steps may be missing"));
     }

@@ -46,8 +46,7 @@ pub(crate) async fn run(context: &Context, Args { file, trust, check }: Args) ->
     }
     if check {
         let team = up::check(context, &file).await?;
-        print::report(&team, || format!("{} is sound", team.file));
-        return Ok(());
+        return print::report(&team, || format!("{} is sound", team.file));
     }
     let team = up::start(context, &file).await?;
     print::report(&team, || {
@@ -56,7 +55,7 @@ pub(crate) async fn run(context: &Context, Args { file, trust, check }: Args) ->
             [] => table,
             schedules => format!("{table}Schedules: {}", print::list(schedules)),
         }
-    });
+    })?;
     print::all_but_the_last(team.agents.into_iter().filter_map(|it| it.failure).collect())
 }
 

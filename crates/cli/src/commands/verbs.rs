@@ -39,8 +39,7 @@ pub(crate) async fn run(context: &Context, Target { name }: Target, verb: impl V
     // The command may be run in the pane that it is about to close.
     signals::ignore_hangup();
     let answer = verbs::run(context, &Caller::Command(context.caller()?), &name, verb).await?;
-    print::report(&answer, || answer.text.clone());
-    Ok(())
+    print::report(&answer, || answer.text.clone())
 }
 
 pub(crate) async fn remove(
@@ -66,12 +65,12 @@ pub(crate) async fn resume(
             true => "no agent went down with the machine, with tmux or with `amp down`".into(),
             false => Vec::from_iter(resumed).join("\n"),
         }
-    });
+    })?;
     print::all_but_the_last(all.into_iter().filter_map(|it| it.error).collect())
 }
 
 /// How `spawn` and `adopt` report their agent.
-pub(super) async fn announce(context: &Context, name: &Name) {
+pub(super) async fn announce(context: &Context, name: &Name) -> Result<()> {
     let listing = amp_mesh_api::listing::describe(context, name.clone()).await;
-    print::report(&listing, || listing.announcement(&listing.address));
+    print::report(&listing, || listing.announcement(&listing.address))
 }

@@ -36,7 +36,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         Some(presence) => presence.clone(),
         None => presence::of(context, &name, false).await.unwrap_or_else(presence::trouble),
     };
-    print::report(&json!({"name": name, "state": presence.state}), String::new);
+    print::report(&json!({"name": name, "state": presence.state}), String::new)?;
     if reached.is_some() {
         return Ok(());
     }

@@ -28,6 +28,5 @@ pub(crate) async fn run(context: &Context, Args { name, state, cancel }: Args) -
     print::report(&watching, || match cancel {
         true => format!("you will not be told about {name}"),
         false => format!("you will be told once {name} is: {}", print::list(states)),
-    });
-    Ok(())
+    })
 }

@@ -15,6 +15,5 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
             format!("\nYou {verb} task {} ({whom}): {}", task.public_id().short(), task.gist)
         }));
         format!("You are {you}{parent}. Unread messages: {unread}.{tasks}")
-    });
-    Ok(())
+    })
 }

@@ -57,8 +57,7 @@ async fn agent(context: &Context, name: &Name) -> Result<()> {
         let advice = waiting.filter(|_| is_free).map_or(&*presence.advice, |it| waits::advice(it));
         let waits = describe_waits(&owed);
         format!("{state}{waits}\nWaiting: {pending}{resting}\nNext: {advice}{screen}")
-    });
-    Ok(())
+    })
 }
 
 async fn remote_agent(context: &Context, address: &Address) -> Result<()> {
@@ -70,8 +69,7 @@ async fn remote_agent(context: &Context, address: &Address) -> Result<()> {
     print::report(&print::merged(json!(presence), more), || {
         let state = presence::describe(address, &presence);
         format!("{state}{}\nNext: {}", describe_waits(&given), presence.advice)
-    });
-    Ok(())
+    })
 }
 
 fn describe_waits(tasks: &[Task]) -> String {
@@ -93,20 +91,18 @@ async fn message(context: &Context, id: &str) -> Result<()> {
             "waiting_for": waiting.reason, "question": waiting.question, "rule": waiting.detail,
             "advice": advice,
         });
-        print::report(&print::merged(print::keys(&message), more), || {
+        return print::report(&print::merged(print::keys(&message), more), || {
             format!("{}\nNext: {advice}", waits::describe(task.id, waiting))
         });
-        return Ok(());
     }
     if message.to.address.name.is_team()
         && let Ok((_, task)) = tasks::find(context, &caller, id).await
         && let Some(why) = holdup::explain(context, &caller, &task).await
     {
         let more = json!({"rule": why.rule, "advice": why.advice});
-        print::report(&print::merged(print::keys(&message), more), || {
+        return print::report(&print::merged(print::keys(&message), more), || {
             format!("{} is a task of the team; {}\nNext: {}", task.id.short(), why.rule, why.advice)
         });
-        return Ok(());
     }
     let (short, name) = (message.id.short(), &message.to.address);
     let roster = Roster::load(&context.home).ok().flatten();
@@ -134,6 +130,5 @@ async fn message(context: &Context, id: &str) -> Result<()> {
         (None, _) => ("it will not be delivered".into(), "send it again if it matters".into()),
     };
     let value = print::merged(print::keys(&message), json!({"rule": rule, "advice": advice}));
-    print::report(&value, || format!("{short} is {}; {rule}\nNext: {advice}", message.status));
-    Ok(())
+    print::report(&value, || format!("{short} is {}; {rule}\nNext: {advice}", message.status))
 }

@@ -29,7 +29,7 @@ pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
     mailbox.withdraw(message.id).await?;
     let answer = within(ANSWERED_WITHIN, mailbox.await_one(message.id, Goal::Withdrawn)).await?;
     message.status = answer.unwrap_or(message.status);
-    print::report(&print::keys(&message), || format!("{short} {}", message.status));
+    print::report(&print::keys(&message), || format!("{short} {}", message.status))?;
 
     let too_late = |what: String| {
         Err(err!(Conflict, "too late to withdraw {short}: it is {what}")

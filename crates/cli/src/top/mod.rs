@@ -49,7 +49,7 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     if print::wants_json() {
         loop {
             for (name, data) in monitor.next().await.into_iter().filter_map(views::event) {
-                print::json(&print::merged(data, json!({"event": name})));
+                print::json(&print::merged(data, json!({"event": name})))?;
             }
         }
     }

@@ -35,8 +35,7 @@ pub(crate) async fn run(context: &Context, Args { name, tab }: Args) -> Result<(
     };
     if tab {
         tab::open(context, &agent, &command).await?;
-        print::report(&json!({"name": agent}), || format!("{agent} is in a new tab"));
-        return Ok(());
+        return print::report(&json!({"name": agent}), || format!("{agent} is in a new tab"));
     }
     require_terminal(&agent)?;
     exec(command)

@@ -22,10 +22,10 @@ const SUM_IN_AWK: &str =
 pub(super) async fn run(context: &Context, calculator: &str, slow: bool) -> Result<()> {
     let mut mailbox = context.mailbox(&context.caller()?);
     let sum = if calculator == "python" { SUM_IN_PYTHON } else { SUM_IN_AWK };
-    print::text("I am a script that stands in for a model.\n");
+    print::text("I am a script that stands in for a model.\n")?;
     for (to, order) in [("shell", Some(MEASURE)), (calculator, Some(sum)), ("me", None)] {
         let Some(heard) = prompt() else { return Ok(()) };
-        print::text(&format!("\nWriting to {to}...\n\n"));
+        print::text(&format!("\nWriting to {to}...\n\n"))?;
         if slow {
             tokio::time::sleep(THINKING).await;
         }
@@ -38,7 +38,7 @@ pub(super) async fn run(context: &Context, calculator: &str, slow: bool) -> Resu
 
 /// The body of the next message that is typed in, which stands between two pairs of brackets.
 fn prompt() -> Option<String> {
-    print::verbatim("lead> ");
+    print::verbatim("lead> ").ok()?;
     let line = std::io::stdin().lines().next()?.ok()?;
     let body = line.rsplit_once(" [amp end").and_then(|(mail, _)| mail.split_once("] "));
     Some(body.map_or(&*line, |(_, body)| body).to_owned())

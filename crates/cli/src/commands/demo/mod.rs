@@ -56,8 +56,7 @@ pub(crate) async fn run(user: &Context, args: Args) -> Result<()> {
             text += &format!("\n{from} → {to}, {}\n    {}\n", summary.status, content.body);
         }
         text + "\nAll of it is cleaned up. Next: amp spawn coder"
-    });
-    Ok(())
+    })
 }
 
 async fn perform(scratch: &Scratch, watched: bool) -> Result<Vec<Message>> {

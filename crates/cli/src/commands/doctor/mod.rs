@@ -89,7 +89,7 @@ pub(crate) async fn run(home: Home) -> Result<()> {
                 finding.fix.iter().map(|fix| [String::new(), String::new(), format!("fix: {fix}")]);
             [[status.into(), name.clone(), finding.detail.clone()]].into_iter().chain(fix)
         }))
-    });
+    })?;
     if failed == 0 {
         return Ok(());
     }

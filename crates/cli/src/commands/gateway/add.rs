@@ -158,7 +158,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let (row, settings) = (Row::of(context, name.clone()).await, &gateway.settings);
     let next = match row.state {
         State::Stopped => {
-            print::report(&row, String::new);
+            print::report(&row, String::new)?;
             return Err(err!(BadConfig, "{name} is saved, and has stopped: {}", row.detail)
                 .hint(service.guide()));
         }
@@ -176,7 +176,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         let (state, file) = (print::word(row.state), Gateway::file(home, &name));
         let saved = format!("{name} is {state}; its settings are in {}", file.display());
         [vec![saved], row.remarks(), vec![next]].concat().join("\n")
-    });
+    })?;
     print::warnings(concerns(context, &gateway).await);
     Ok(())
 }

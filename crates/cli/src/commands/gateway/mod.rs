@@ -48,8 +48,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             }
             context.broker().remove(&name).await?;
             files::remove(&Gateway::file(&context.home, &name))?;
-            print::report(&json!({"name": name, "removed": true}), || format!("{name} is removed"));
-            Ok(())
+            print::report(&json!({"name": name, "removed": true}), || format!("{name} is removed"))
         }
     }
 }
@@ -69,6 +68,5 @@ async fn ls(context: &Context) -> Result<()> {
         let heading = ["NAME", "SERVICE", "STATE", "PENDING"];
         let table = print::listing(heading, rows.iter().map(Row::cells), none);
         table + &Vec::from_iter(rows.iter().flat_map(Row::remarks)).join("\n")
-    });
-    Ok(())
+    })
 }

@@ -44,8 +44,7 @@ pub(super) async fn run(context: &Context, Args { name, timeout }: Args) -> Resu
         post(context, &name, timeout).await?;
         passed.push(format!("{service} has taken a message"));
     }
-    print::report(&json!({"name": name, "ok": true}), || passed.join("\n"));
-    Ok(())
+    print::report(&json!({"name": name, "ok": true}), || passed.join("\n"))
 }
 
 /// Sends the test message. On failure it is withdrawn, so that it does not arrive later.

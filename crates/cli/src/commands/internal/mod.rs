@@ -103,8 +103,7 @@ impl Command {
             Self::Broker { detach: true, .. } => broker::detach(home).await,
             Self::Broker { report, .. } => broker::run(home, report).await,
             Self::Probe => {
-                print::text(&format!("{}{}", daemon::PROBE_ANSWER, env!("CARGO_PKG_VERSION")));
-                Ok(())
+                print::text(&format!("{}{}", daemon::PROBE_ANSWER, env!("CARGO_PKG_VERSION")))
             }
             Self::Standby => run_daemon(home, Daemon::Standby).await,
             Self::Sidecar { name } => run_daemon(home, Daemon::Sidecar(name)).await,
@@ -165,8 +164,7 @@ async fn answer<Q: DeserializeOwned, A: Serialize>(
     work: impl AsyncFnOnce(Q) -> Result<A>,
 ) -> Result<()> {
     let question = serde_json::from_reader(std::io::stdin().lock());
-    print::json(&async { work(question.map_err(|_| daemon::not_understood())?).await }.await);
-    Ok(())
+    print::json(&async { work(question.map_err(|_| daemon::not_understood())?).await }.await)
 }
 
 /// No signal for the starter's terminal or process group reaches us, and our files are our own.

@@ -85,8 +85,7 @@ pub(super) async fn ssh(context: &Context, args: Ssh) -> Result<()> {
     let link = SshLink { destination, ssh, agent_socket, amp, home };
     let other: HostStatus = context.broker().mesh(Request::Ssh { link, name, remote_name }).await?;
     let us = Roster::load(&context.home)?.map(|roster| roster.name.clone());
-    us.inspect(|us| super::ls::announce(us, &other));
-    Ok(())
+    us.map_or(Ok(()), |us| super::ls::announce(&us, &other))
 }
 
 pub(super) async fn nats(context: &Context, args: Nats) -> Result<()> {
@@ -115,6 +114,5 @@ pub(super) async fn nats(context: &Context, args: Nats) -> Result<()> {
     print::report(&json!({"servers": args.servers}), || match args.off {
         true => "this host no longer uses NATS".into(),
         false => format!("this host uses NATS at {}", args.servers.join(", ")),
-    });
-    Ok(())
+    })
 }

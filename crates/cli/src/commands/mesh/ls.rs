@@ -27,16 +27,15 @@ pub(super) async fn run(context: &Context) -> Result<()> {
             [nats, host.problem.clone(), dropped].into_iter().flatten().map(named)
         });
         print::headed(heading, rows) + &String::from_iter(notes)
-    });
-    Ok(())
+    })
 }
 
 /// Reports a link that has just been made.
-pub(super) fn announce(us: &Name, other: &HostStatus) {
+pub(super) fn announce(us: &Name, other: &HostStatus) -> Result<()> {
     print::warnings(&other.problem);
     let (name, route) = (&other.name, route(other));
     let words = format!("{us} is in a mesh with {name} ({route}); `amp ls` lists their agents");
-    print::report(&json!({"name": us, "linked": other}), || words);
+    print::report(&json!({"name": us, "linked": other}), || words)
 }
 
 fn route(host: &HostStatus) -> String {

@@ -115,11 +115,11 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     }
     let mut broker = context.broker();
     match command {
-        Command::Ls => return ls::run(context).await,
-        Command::Ssh(args) => return carriers::ssh(context, args).await,
-        Command::Nats(args) => return carriers::nats(context, args).await,
-        Command::Rights(args) => return rights::run(context, args).await,
-        Command::Rotate { agent } => return rotate(context, agent).await,
+        Command::Ls => ls::run(context).await,
+        Command::Ssh(args) => carriers::ssh(context, args).await,
+        Command::Nats(args) => carriers::nats(context, args).await,
+        Command::Rights(args) => rights::run(context, args).await,
+        Command::Rotate { agent } => rotate(context, agent).await,
         Command::Init(arrival) => {
             let (name, reach) = arrival.into_parts()?;
             let us: HostStatus = broker.mesh(Request::Init { name, reach }).await?;
@@ -129,7 +129,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             };
             print::report(&us, || {
                 format!("{} has founded a mesh, and {listens}; `amp mesh invite` is next", us.name)
-            });
+            })
         }
         Command::Invite { ttl } => {
             if ttl.is_zero() {
@@ -139,11 +139,12 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             let ticket: String = broker.mesh(Request::Invite { lasts: ttl }).await?;
             let expires_at = Timestamp::now() + ttl;
             let value = json!({"ticket": ticket, "expires_at": print::utc(expires_at)});
-            print::report(&value, || ticket);
+            print::report(&value, || ticket)?;
             let until = print::local_time(expires_at);
             print::remark(&format!(
                 "It admits one host, until {until}. There, run `amp mesh join TICKET --name HOST`."
             ));
+            Ok(())
         }
         Command::Join { ticket, arrival } => {
             let too_long = || {
@@ -153,21 +154,20 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
             let (name, reach) = arrival.into_parts()?;
             let ticket = arguments::text_within(ticket.into(), limits::BODY_BYTES, too_long)?;
             let sponsor = broker.mesh(Request::Join { ticket, name: name.clone(), reach }).await?;
-            ls::announce(&name, &sponsor);
+            ls::announce(&name, &sponsor)
         }
         Command::Revoke { host } => {
             let guests: Vec<Name> = broker.mesh(Request::Revoke { host: host.clone() }).await?;
             let value = json!({"name": host, "revoked": true, "invited": guests});
-            print::report(&value, || format!("{host} is revoked"));
-            for guest in guests {
-                print::warning(&format!(
-                    "{guest} came in on the word of {host}, and stays a member"
-                ));
-            }
+            print::report(&value, || format!("{host} is revoked"))?;
+            let stays =
+                |guest| format!("{guest} came in on the word of {host}, and stays a member");
+            print::warnings(guests.iter().map(stays));
+            Ok(())
         }
         Command::Rename { name } => {
             broker.mesh::<()>(Request::Rename { name: name.clone() }).await?;
-            print::report(&json!({"name": name}), || format!("this host is now {name}"));
+            print::report(&json!({"name": name}), || format!("this host is now {name}"))
         }
         Command::Leave { force } => {
             let was_member = context.home.membership().exists();
@@ -186,10 +186,9 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
                 }
                 false => "this host was in no mesh",
             };
-            print::report(&json!({"left": was_member}), || words.into());
+            print::report(&json!({"left": was_member}), || words.into())
         }
     }
-    Ok(())
 }
 
 /// Refuses to leave while other hosts work on our tasks, which would fail here but run on there.
@@ -224,6 +223,5 @@ async fn rotate(context: &Context, agent: Option<Address>) -> Result<()> {
     let host = agent.is_none().then_some("this host");
     let whose = print::list(host.into_iter().chain(names.iter().map(Name::as_str)));
     let value = json!({"host": agent.is_none(), "mailboxes": names});
-    print::report(&value, || format!("new keys for {whose}"));
-    Ok(())
+    print::report(&value, || format!("new keys for {whose}"))
 }

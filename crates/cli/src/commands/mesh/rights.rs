@@ -39,8 +39,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         context.broker().mesh(Request::Rights { host: host.clone(), change }).await?;
     print::report(&print::merged(json!({"name": host}), json!(rights)), || {
         format!("{host} has these rights here: {}", words(&rights))
-    });
-    Ok(())
+    })
 }
 
 pub(super) fn words(Rights { tasks, peek, team, spawn, profiles }: &Rights) -> String {

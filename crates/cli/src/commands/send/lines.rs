@@ -153,7 +153,7 @@ async fn confirm(
         let mut output = String::new();
         for (line, id) in batch {
             if id.is_ok() && done == statuses.len() && gave_up.is_none() {
-                print::serialised(&std::mem::take(&mut output));
+                print::serialised(&std::mem::take(&mut output))?;
                 match within(options.timeout, mailbox.await_some(&ids[done..], goal)).await {
                     Ok(Some(reached)) => statuses.extend(reached),
                     Ok(None) => {
@@ -184,7 +184,7 @@ async fn confirm(
                 print::error(&Error { message: format!("line {line}: {error}"), ..error });
             }
         }
-        print::serialised(&output);
+        print::serialised(&output)?;
     }
     match failures {
         0 => gave_up.map_or(Ok(()), Err),

@@ -117,12 +117,12 @@ pub(super) async fn send(
     if let Some((message, more)) = answer {
         let (reply_id, body) = (message.summary.id, &message.content.body);
         if message.summary.origin == Origin::System {
-            print::report(&print::merged(value, json!({"reply": null})), String::new);
+            print::report(&print::merged(value, json!({"reply": null})), String::new)?;
             failure = Some(err!(Other, "{body}").hint(format!("`amp peek {to}` shows its screen")));
         } else {
             let reply = json!({"reply": body, "reply_id": reply_id, "more": more});
             let words = || if caller.is_me() { body.clone() } else { message.shown(body) };
-            print::report(&print::merged(value, reply), words);
+            print::report(&print::merged(value, reply), words)?;
         }
         if more {
             print::note(&format!("{to} may have more to say, which then comes as a message."));
@@ -137,7 +137,7 @@ pub(super) async fn send(
         }
         true => format!("{} {status}, offline: `amp resume {to}` delivers it", id.short()),
         false => format!("{} {status}{due}", id.short()),
-    });
+    })?;
     failure.map_or(Ok(()), Err)
 }
 

@@ -59,7 +59,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Install { choice, print: true, .. } => {
             let Service { path, text, .. } = service(choice)?;
-            print::report(&json!({"path": path.to_string_lossy(), "text": text}), || text.clone());
+            print::report(&json!({"path": path.to_string_lossy(), "text": text}), || text.clone())
         }
         Command::Install { choice, resume, .. } => {
             let service = service(choice)?;
@@ -68,22 +68,21 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
                 true => Environment::current().save(&home.boot_environment())?,
                 false => files::remove(&home.boot_environment())?,
             }
-            install(home, &service).await?;
+            install(home, &service).await
         }
         Command::Uninstall(choice) => {
             uninstall(&service(choice)?).await?;
-            files::remove(&home.boot_environment())?;
+            files::remove(&home.boot_environment())
         }
         Command::Restart => {
             daemon::check_service(home)?;
             daemon::replace_broker(home).await?;
             let pid = context.broker().info().await?.pid;
             let words = || format!("amp now runs from {}", daemon::executable().display());
-            print::report(&json!({"broker_pid": pid}), words);
+            print::report(&json!({"broker_pid": pid}), words)
         }
-        Command::Run => keep_running(context).await?,
+        Command::Run => keep_running(context).await,
     }
-    Ok(())
 }
 
 async fn install(home: &Home, service: &Service) -> Result<()> {
@@ -97,8 +96,7 @@ async fn install(home: &Home, service: &Service) -> Result<()> {
     print::report(&json!({"path": path.to_string(), "started": started}), || match started {
         true => format!("{path} is installed and running. {}", service.advice()),
         false => format!("{path} is written, and not running yet"),
-    });
-    Ok(())
+    })
 }
 
 async fn uninstall(service: &Service) -> Result<()> {
@@ -110,8 +108,7 @@ async fn uninstall(service: &Service) -> Result<()> {
     print::report(&json!({"path": path.to_string(), "removed": existed}), || match existed {
         true => format!("{path} is removed; `amp down` stops amp itself"),
         false => format!("there is no {path}"),
-    });
-    Ok(())
+    })
 }
 
 /// After `amp down` it waits, and goes on once a command has started amp again.

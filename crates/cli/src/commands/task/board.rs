@@ -104,7 +104,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let added =
                 board::add(&team_host.open(context).await?, text, conditions.into()).await?;
             print::warnings(&added.warning);
-            print::report(&added, || format!("{} is on the board", added.task.id.short()));
+            print::report(&added, || format!("{} is on the board", added.task.id.short()))
         }
         Command::Claim { id, role, lease, team_host } => {
             let held = board::claim(&team_host.open(context).await?, id, role, lease).await?;
@@ -114,17 +114,17 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 format!(
                     "{id} from {from} is yours; end it with `amp done --task {id} RESULT`\n\n{text}"
                 )
-            });
+            })
         }
         Command::Release { id } => {
             let released = board::release(context, &context.caller()?, id.as_deref()).await?;
-            print::report(&released, || format!("{} is back on the board", released.task.short()));
+            print::report(&released, || format!("{} is back on the board", released.task.short()))
         }
         Command::After { id, after, team_host } => {
             let waiting = board::depend(&team_host.open(context).await?, id, &after).await?;
             print::report(&waiting, || {
                 format!("{} waits for {}", waiting.task.short(), print::list(after))
-            });
+            })
         }
         Command::Board(team_host) => {
             let rows = board::rows(&team_host.open(context).await?).await?;
@@ -132,10 +132,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 let heading = ["TASK", "STATE", "ROLE", "HOLDER", "WAITS FOR", "TEXT"];
                 let none = "The board is empty. Add to it with `amp task add 'what to do'`.";
                 print::listing(heading, rows.iter().map(cells), none)
-            });
+            })
         }
     }
-    Ok(())
 }
 
 fn cells(row: &Row) -> [String; 6] {

@@ -63,7 +63,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Cancel { id } => {
             let task = tasks::cancel(context, &context.caller()?, &id).await?;
             let (id, state) = (task.id.short(), task.state());
-            print::report(&tasks::keys(&task), || format!("{id} {state}"));
+            print::report(&tasks::keys(&task), || format!("{id} {state}"))?;
             if state == State::Cancelled {
                 return Ok(());
             }
@@ -91,7 +91,7 @@ pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value)
             text += &if is_person { body.clone() } else { late.shown(body) };
         }
         text
-    });
+    })?;
     if let Some(branch) = &outcome.task.terms.branch {
         print::remark(&format!("Branch: {branch}"));
     }
@@ -131,6 +131,5 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
             rows,
             "No tasks. Give one with `amp assign developer 'what to do'`.",
         )
-    });
-    Ok(())
+    })
 }

@@ -89,8 +89,7 @@ pub(crate) async fn run(context: &Context, mut args: Args) -> Result<()> {
             files::remove(&home.web_settings())?;
             end_server(home).await;
             files::remove(&home.web_environment())?;
-            print::report(&json!({"url": null}), || "the HTTP server is off".into());
-            Ok(())
+            print::report(&json!({"url": null}), || "the HTTP server is off".into())
         }
         None => turn_on(context, args).await,
     }
@@ -151,8 +150,7 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
         text + &format!(
             "The token speaks as you. {url}/openapi.json describes the API; `amp web off` ends it."
         )
-    });
-    Ok(())
+    })
 }
 
 async fn end_server(home: &Home) {

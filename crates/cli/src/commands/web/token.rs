@@ -47,7 +47,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             }
             let speaks_as = if as_me { Name::me() } else { name.clone() };
             let token = Token::create(home, &name, scope.clone(), &speaks_as)?;
-            print::report(&json!({"name": name, "token": token, "scopes": scope}), || token);
+            print::report(&json!({"name": name, "token": token, "scopes": scope}), || token)
         }
         Command::Ls => ls(&Token::all(home)),
         Command::Revoke { name } => {
@@ -59,13 +59,12 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                     "Its mailbox stays for another token; `amp rm {name}` removes it."
                 ));
             }
-            print::report(&json!({"name": name, "revoked": true}), || format!("{name} is revoked"));
+            print::report(&json!({"name": name, "revoked": true}), || format!("{name} is revoked"))
         }
     }
-    Ok(())
 }
 
-fn ls(tokens: &[Token]) {
+fn ls(tokens: &[Token]) -> Result<()> {
     let keys = |Token { name, scopes, mailbox, created_at, .. }: &Token| {
         let (address, created_at) = (&mailbox.address, print::utc(*created_at));
         json!({"name": name, "scopes": scopes, "speaks_as": address, "created_at": created_at})
@@ -75,5 +74,5 @@ fn ls(tokens: &[Token]) {
     };
     print::report(&tokens.iter().map(keys).collect::<Value>(), || {
         print::listing(["NAME", "SPEAKS AS", "SCOPES"], tokens.iter().map(cells), "No tokens yet.")
-    });
+    })
 }
