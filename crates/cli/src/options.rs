@@ -1,4 +1,4 @@
-//! The groups of flags that several commands take.
+//! The groups of arguments that several commands take.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,6 +11,12 @@ use amp_mesh_protocol::{Name, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::arguments::{assignment, duration, word};
+
+#[derive(clap::Args)]
+pub(crate) struct MessageArg {
+    /// The message's id, or the start of it
+    pub id: String,
+}
 
 #[derive(clap::Args)]
 pub(crate) struct ReaderArgs {

@@ -142,6 +142,16 @@ pub(crate) fn listing<const N: usize>(
     if rows.peek().is_none() { otherwise.into() } else { headed(heading, rows) }
 }
 
+/// Prints `value` with `--json`, and otherwise a [`listing`].
+pub(crate) fn report_rows<const N: usize>(
+    value: &impl Serialize,
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    otherwise: &str,
+) -> Result<()> {
+    report(value, || listing(heading, rows, otherwise))
+}
+
 /// A message as one line of `log` or `inbox`.
 pub(crate) fn line(message: &Summary) -> String {
     format!(

@@ -34,12 +34,11 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         let (state, trial_at) = (it.position(now).as_str(), it.open_until.map(print::utc));
         json!({"name": it.circuit, "state": state, "failures": it.failures, "trial_at": trial_at})
     };
-    print::report(&breakers.iter().map(keys).collect::<Value>(), || {
-        let rows = breakers.iter().map(|it| {
-            let trial = print::list(it.open_until.map(print::local_time));
-            [it.circuit.clone(), it.position(now).as_str().into(), it.failures.to_string(), trial]
-        });
-        let heading = ["CIRCUIT", "STATE", "FAILURES", "TRIAL FROM"];
-        print::listing(heading, rows, "Every breaker is closed.")
-    })
+    let rows = breakers.iter().map(|it| {
+        let trial = print::list(it.open_until.map(print::local_time));
+        [it.circuit.clone(), it.position(now).as_str().into(), it.failures.to_string(), trial]
+    });
+    let heading = ["CIRCUIT", "STATE", "FAILURES", "TRIAL FROM"];
+    let value: Value = breakers.iter().map(keys).collect();
+    print::report_rows(&value, heading, rows, "Every breaker is closed.")
 }

@@ -19,21 +19,19 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
             listing::without_broker(context).await
         }
     };
-    print::report(&agents, || {
-        let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"];
-        let rows = agents.iter().map(|agent| {
-            let mark = match agent.brake {
-                _ if agent.stale => " (stale)",
-                Some(Brake::Paused) => " (paused)",
-                Some(_) => " (held)",
-                None => "",
-            };
-            let (name, state) = (agent.address.to_string(), format!("{}{mark}", agent.state));
-            let (provider, pane) = (print::list(&agent.provider), print::list(&agent.pane));
-            [name, state, agent.pending.to_string(), provider, pane]
-        });
-        print::listing(heading, rows, "No agents yet. Start one with `amp spawn coder`.")
-    })?;
+    let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"];
+    let rows = agents.iter().map(|agent| {
+        let mark = match agent.brake {
+            _ if agent.stale => " (stale)",
+            Some(Brake::Paused) => " (paused)",
+            Some(_) => " (held)",
+            None => "",
+        };
+        let (name, state) = (agent.address.to_string(), format!("{}{mark}", agent.state));
+        let (provider, pane) = (print::list(&agent.provider), print::list(&agent.pane));
+        [name, state, agent.pending.to_string(), provider, pane]
+    });
+    print::report_rows(&agents, heading, rows, "No agents yet. Start one with `amp spawn coder`.")?;
     let away =
         BTreeSet::from_iter(agents.iter().filter(|it| it.stale).flat_map(|it| &it.address.host));
     print::warnings(away.iter().map(|it| format!("{it} does not answer; `amp mesh ls` says why")));

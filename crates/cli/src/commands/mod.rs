@@ -56,6 +56,7 @@ use amp_mesh_host::{Build, Home, Lock, daemon, migration};
 use amp_mesh_protocol::Result;
 
 pub(crate) use self::completions::answer_shell;
+use crate::options::MessageArg;
 use crate::print;
 
 // Building the arguments of every command would cost each process a millisecond and 0.7 MB.
@@ -116,10 +117,10 @@ pub(crate) enum Command {
     Reply(reply::Args),
     /// Take back a message that has not been delivered
     #[command(after_help = "Example:\n  amp withdraw 3f2a1c")]
-    Withdraw(withdraw::Args),
+    Withdraw(MessageArg),
     /// Show how far a message has come
     #[command(after_help = "Example:\n  amp status 3f2a1c")]
-    Status(status::Args),
+    Status(MessageArg),
     /// List the mail that waits
     #[command(after_help = "Examples:
   amp inbox --wait
@@ -127,7 +128,7 @@ pub(crate) enum Command {
     Inbox(inbox::Args),
     /// Print a message
     #[command(after_help = "Example:\n  amp read 3f2a1c")]
-    Read(read::Args),
+    Read(MessageArg),
     /// List, search or follow all mail
     Log(log::Args),
     /// Show the timeline of a message, a task or a run, and why it waited

@@ -3,15 +3,10 @@ use amp_mesh_mailbox::{Message, attachments};
 use amp_mesh_protocol::{Result, Status, Timestamp, one_line};
 use serde_json::{Value, json};
 
+use crate::options::MessageArg;
 use crate::print;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// The message's id, or the start of it
-    id: String,
-}
-
-pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
+pub(crate) async fn run(context: &Context, MessageArg { id }: MessageArg) -> Result<()> {
     let caller = context.caller()?;
     let summary = lookup::find(context, &caller, &id).await?;
     let message = lookup::read(context, &caller, summary).await?;

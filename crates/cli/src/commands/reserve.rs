@@ -34,7 +34,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         let cells =
             |it: &Reserved| [it.path.clone(), it.holder.to_string(), print::local_time(it.until)];
         let (heading, none) = (["PATH", "HOLDER", "UNTIL"], "Nothing is reserved here.");
-        return print::report(&all, || print::listing(heading, all.iter().map(cells), none));
+        return print::report_rows(&all, heading, all.iter().map(cells), none);
     }
     let lasts = (!release).then(|| lasts.unwrap_or(reservation::LASTS));
     let change = reservation::change(&team, &here, &paths, lasts).await?;

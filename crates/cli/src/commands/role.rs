@@ -44,9 +44,7 @@ pub(crate) async fn run(context: &Context, Args { command, team_host }: Args) ->
     }
     let roles = role::all(&team).await?;
     let keys = roles.iter().map(|(role, members)| json!({"name": role, "members": members}));
-    print::report(&keys.collect::<Value>(), || {
-        let rows = roles.iter().map(|(role, members)| [role.to_string(), print::list(members)]);
-        let none = "No roles. Make one with `amp role add ROLE AGENT...`.";
-        print::listing(["ROLE", "MEMBERS"], rows, none)
-    })
+    let rows = roles.iter().map(|(role, members)| [role.to_string(), print::list(members)]);
+    let none = "No roles. Make one with `amp role add ROLE AGENT...`.";
+    print::report_rows(&keys.collect::<Value>(), ["ROLE", "MEMBERS"], rows, none)
 }

@@ -91,9 +91,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     let (caller, here) = (context.caller()?, here()?);
     let (name, change) = match command {
         Command::Ls => return ls(context, &caller).await,
-        Command::Import { files, zone } => {
-            return import(context, &here, &files, zone.as_deref()).await;
-        }
+        Command::Import { files, zone } => return import(context, &files, zone.as_deref()).await,
         Command::Add(args) => {
             let added = add(context, &caller, &here, *args).await?;
             return print::report(&added.keys(), || describe(&added));
@@ -128,19 +126,15 @@ async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result
 }
 
 /// Checks every flow file before it adds any of them.
-async fn import(
-    context: &Context,
-    here: &Path,
-    files: &[PathBuf],
-    zone: Option<&str>,
-) -> Result<()> {
+async fn import(context: &Context, files: &[PathBuf], zone: Option<&str>) -> Result<()> {
     context.require_person("import a flow")?;
     zone.map(Calendar::zone_named).transpose()?;
-    let (person, mut checked) = (Name::me(), Vec::new());
+    let (person, here) = (Name::me(), here()?);
+    let mut checked = Vec::new();
     for path in files {
         let file = FlowFile::load(path)?;
         let preferences = Preferences { provider: file.provider.clone(), ..Preferences::default() };
-        let mut router = Router::new(context, &person, here, preferences);
+        let mut router = Router::new(context, &person, &here, preferences);
         let flow = schedule::imported(&mut router, &file, zone).await?;
         print::warnings(file.warnings.iter().map(|it| format!("{}: {it}", path.display())));
         checked.push((router, flow, file.warnings));
@@ -167,17 +161,16 @@ fn describe(changed: &Changed) -> String {
 
 async fn ls(context: &Context, caller: &Name) -> Result<()> {
     let all = schedule::all(&TeamClient::here(context, caller).await?).await?;
-    print::report(&all.iter().map(schedule::keys).collect::<Value>(), || {
-        let rows = all.iter().map(|it| {
-            let Flow { name, calendar, to, .. } = &it.flow;
-            let next = it.timer.next.map_or("off".into(), |next| calendar.spell(next));
-            let last = it
-                .last
-                .iter()
-                .map(|(at, news)| format!("{}: {}", calendar.spell(*at), excerpt(news, 80)));
-            [name.to_string(), calendar.cron.clone(), to.clone(), next, print::list(last)]
-        });
-        let none = "No schedules. See `amp schedule add --help`.";
-        print::listing(["NAME", "CRON", "TO", "NEXT", "LAST"], rows, none)
-    })
+    let rows = all.iter().map(|it| {
+        let Flow { name, calendar, to, .. } = &it.flow;
+        let next = it.timer.next.map_or("off".into(), |next| calendar.spell(next));
+        let last = it
+            .last
+            .iter()
+            .map(|(at, news)| format!("{}: {}", calendar.spell(*at), excerpt(news, 80)));
+        [name.to_string(), calendar.cron.clone(), to.clone(), next, print::list(last)]
+    });
+    let none = "No schedules. See `amp schedule add --help`.";
+    let value: Value = all.iter().map(schedule::keys).collect();
+    print::report_rows(&value, ["NAME", "CRON", "TO", "NEXT", "LAST"], rows, none)
 }

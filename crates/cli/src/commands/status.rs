@@ -5,15 +5,10 @@ use amp_mesh_broker::offline::Log;
 use amp_mesh_protocol::{Result, Status, Timestamp};
 use serde_json::json;
 
+use crate::options::MessageArg;
 use crate::print;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// The message's id, or the start of it
-    id: String,
-}
-
-pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
+pub(crate) async fn run(context: &Context, MessageArg { id }: MessageArg) -> Result<()> {
     let found = lookup::find(context, &context.caller()?, &id).await;
     let (message, held, position, transit) = match found {
         Ok(message) => {

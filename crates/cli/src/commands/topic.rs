@@ -81,9 +81,9 @@ impl Broadcast {
 }
 
 pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
-    let caller = context.caller()?;
     match command {
         Command::Pub { topic, message } => {
+            let caller = context.caller()?;
             let draft = message.draft(context, &caller).await?;
             let sent = topic::publish(context, &caller, &topic, draft).await?;
             print::warnings(&sent.warning);
@@ -94,17 +94,13 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Sub { subscribers, quiet } => {
             let interest = if quiet { Interest::Quiet } else { Interest::Everything };
-            subscribe(context, &caller, subscribers, interest).await
+            subscribe(context, subscribers, interest).await
         }
-        Command::Unsub(subscribers) => {
-            subscribe(context, &caller, subscribers, Interest::Nothing).await
-        }
+        Command::Unsub(subscribers) => subscribe(context, subscribers, Interest::Nothing).await,
         Command::Ls(team_host) => {
             let topics = topic::all(&team_host.open(context).await?).await?;
-            print::report(&topics, || {
-                let none = "No topics. `amp topic sub TOPIC AGENT` makes one.";
-                print::listing(["TOPIC", "SUBSCRIBERS"], topics.iter().map(cells), none)
-            })
+            let none = "No topics. `amp topic sub TOPIC AGENT` makes one.";
+            print::report_rows(&topics, ["TOPIC", "SUBSCRIBERS"], topics.iter().map(cells), none)
         }
     }
 }
@@ -114,17 +110,13 @@ fn cells(Topic { name, subscribers, quiet }: &Topic) -> [String; 2] {
     [name.to_string(), print::list(subscribers.iter().map(marked))]
 }
 
-async fn subscribe(
-    context: &Context,
-    caller: &Name,
-    Subscribers { topic, agents }: Subscribers,
-    interest: Interest,
-) -> Result<()> {
-    let mut agents = role::expand(context, agents).await?;
+async fn subscribe(context: &Context, who: Subscribers, interest: Interest) -> Result<()> {
+    let (caller, topic) = (context.caller()?, who.topic);
+    let mut agents = role::expand(context, who.agents).await?;
     agents.extend(agents.is_empty().then(|| caller.clone().into()));
     let mut changes = Vec::new();
     for agent in &agents {
-        changes.push(topic::subscribe(context, caller, &topic, agent, interest).await?);
+        changes.push(topic::subscribe(context, &caller, &topic, agent, interest).await?);
     }
     let state = if interest == Interest::Nothing { "not subscribed to" } else { "subscribed to" };
     print::report(&changes, || format!("{state} {topic}: {}", print::list(&agents)))

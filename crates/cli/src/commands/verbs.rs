@@ -42,19 +42,13 @@ pub(crate) async fn run(context: &Context, Target { name }: Target, verb: impl V
     print::report(&answer, || answer.text.clone())
 }
 
-pub(crate) async fn remove(
-    context: &Context,
-    RemoveArgs { target, force }: RemoveArgs,
-) -> Result<()> {
-    run(context, target, Remove { force }).await
+pub(crate) async fn remove(context: &Context, args: RemoveArgs) -> Result<()> {
+    run(context, args.target, Remove { force: args.force }).await
 }
 
-pub(crate) async fn resume(
-    context: &Context,
-    ResumeArgs { name, pane, .. }: ResumeArgs,
-) -> Result<()> {
-    if let Some(name) = name {
-        return run(context, Target { name }, Resume { pane }).await;
+pub(crate) async fn resume(context: &Context, args: ResumeArgs) -> Result<()> {
+    if let Some(name) = args.name {
+        return run(context, Target { name }, Resume { pane: args.pane }).await;
     }
     context.require_person("resume every agent")?;
     let all = verbs::resume_all(context, &Environment::current(), true).await?;

@@ -4,18 +4,13 @@ use amp_mesh_api::{Context, lookup, within};
 use amp_mesh_mailbox::Goal;
 use amp_mesh_protocol::{Result, Status, err};
 
+use crate::options::MessageArg;
 use crate::print;
 
 /// Long enough for a crashed sidecar of the recipient to be restarted and answer.
 const ANSWERED_WITHIN: Duration = Duration::from_secs(15);
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    /// The message's id, or the start of it
-    id: String,
-}
-
-pub(crate) async fn run(context: &Context, Args { id }: Args) -> Result<()> {
+pub(crate) async fn run(context: &Context, MessageArg { id }: MessageArg) -> Result<()> {
     let caller = context.caller()?;
     let mut message = lookup::find(context, &caller, &id).await?;
     let short = message.id.short();

@@ -128,11 +128,10 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Board(team_host) => {
             let rows = board::rows(&team_host.open(context).await?).await?;
-            print::report(&rows.iter().map(board::keys).collect::<Value>(), || {
-                let heading = ["TASK", "STATE", "ROLE", "HOLDER", "WAITS FOR", "TEXT"];
-                let none = "The board is empty. Add to it with `amp task add 'what to do'`.";
-                print::listing(heading, rows.iter().map(cells), none)
-            })
+            let heading = ["TASK", "STATE", "ROLE", "HOLDER", "WAITS FOR", "TEXT"];
+            let none = "The board is empty. Add to it with `amp task add 'what to do'`.";
+            let value: Value = rows.iter().map(board::keys).collect();
+            print::report_rows(&value, heading, rows.iter().map(cells), none)
         }
     }
 }

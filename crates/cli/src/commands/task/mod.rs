@@ -117,19 +117,14 @@ async fn ls(context: &Context, only_open: bool, host: Option<Name>) -> Result<()
         let more = json!({"text": task.gist, "opened_at": opened_at, "deadline": deadline, "ended_at": ended_at});
         print::merged(tasks::keys(task), more)
     };
-    print::report(&all.iter().map(value).collect::<Value>(), || {
-        let heading = ["TASK", "STATE", "WAITING FOR", "FROM", "TO", "SINCE", "TEXT"];
-        let rows = all.iter().map(|task| {
-            let since = task.ending.as_ref().map_or(task.opened_at, |ending| ending.at);
-            let (id, state) = (task.public_id().short(), task.state().to_string());
-            let waits = print::list(task.waiting_for().map(|reason| reason.as_str()));
-            let (from, to) = (task.from().to_string(), task.addressee().to_string());
-            [id, state, waits, from, to, print::local_time(since), excerpt(&task.gist, TEXT_CHARS)]
-        });
-        print::listing(
-            heading,
-            rows,
-            "No tasks. Give one with `amp assign developer 'what to do'`.",
-        )
-    })
+    let heading = ["TASK", "STATE", "WAITING FOR", "FROM", "TO", "SINCE", "TEXT"];
+    let rows = all.iter().map(|task| {
+        let since = task.ending.as_ref().map_or(task.opened_at, |ending| ending.at);
+        let (id, state) = (task.public_id().short(), task.state().to_string());
+        let waits = print::list(task.waiting_for().map(|reason| reason.as_str()));
+        let (from, to) = (task.from().to_string(), task.addressee().to_string());
+        [id, state, waits, from, to, print::local_time(since), excerpt(&task.gist, TEXT_CHARS)]
+    });
+    let none = "No tasks. Give one with `amp assign developer 'what to do'`.";
+    print::report_rows(&all.iter().map(value).collect::<Value>(), heading, rows, none)
 }

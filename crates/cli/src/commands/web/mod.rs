@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use amp_mesh_api::{Context, here};
 use amp_mesh_gateway::Service;
-use amp_mesh_host::{Home, Lock, Process, files};
+use amp_mesh_host::{Daemon, Home, files};
 use amp_mesh_protocol::{Result, err};
 use amp_mesh_web::{Site, Token};
 use serde_json::json;
@@ -87,7 +87,7 @@ pub(crate) async fn run(context: &Context, mut args: Args) -> Result<()> {
         Some(Command::Token(command)) => token::run(context, command).await,
         Some(Command::Off) => {
             files::remove(&home.web_settings())?;
-            end_server(home).await;
+            Daemon::Web.end(home).await;
             files::remove(&home.web_environment())?;
             print::report(&json!({"url": null}), || "the HTTP server is off".into())
         }
@@ -127,7 +127,7 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
     if earlier.as_ref() != Some(&site) || site.certificate.is_some() {
         Service::environment().save(&home.web_environment())?;
         site.save(home)?;
-        end_server(home).await;
+        Daemon::Web.end(home).await;
     }
     context.broker().start_web().await?;
     await_server(home, &site).await?;
@@ -151,10 +151,6 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
             "The token speaks as you. {url}/openapi.json describes the API; `amp web off` ends it."
         )
     })
-}
-
-async fn end_server(home: &Home) {
-    Process::end_all(&Vec::from_iter(Lock::holder(&home.web_lock())), Duration::from_secs(2)).await;
 }
 
 /// Waits until our own server listens. Another program on that port does not count.

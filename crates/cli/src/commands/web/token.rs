@@ -72,7 +72,7 @@ fn ls(tokens: &[Token]) -> Result<()> {
     let cells = |Token { name, scopes, mailbox, .. }: &Token| {
         [name.to_string(), mailbox.address.to_string(), print::list(scopes.iter().map(print::word))]
     };
-    print::report(&tokens.iter().map(keys).collect::<Value>(), || {
-        print::listing(["NAME", "SPEAKS AS", "SCOPES"], tokens.iter().map(cells), "No tokens yet.")
-    })
+    let value: Value = tokens.iter().map(keys).collect();
+    let heading = ["NAME", "SPEAKS AS", "SCOPES"];
+    print::report_rows(&value, heading, tokens.iter().map(cells), "No tokens yet.")
 }
