@@ -12,6 +12,9 @@ use crate::process::Process;
 
 const SYSTEM_PATH: &str = "/usr/bin:/bin";
 
+/// All that `scripts/test quick` installs for the tests.
+const QUICK_TOOLS: [&str; 4] = ["tmux", "git", "python3", "curl"];
+
 /// Nothing started in a lab sees the user's files, variables or tmux, and nothing outlives it.
 pub struct Lab {
     root: PathBuf,
@@ -70,6 +73,7 @@ impl Lab {
 
     /// For everything started from now on, whoever runs the test.
     pub fn run_as_ordinary_user(&mut self) {
+        require_full_run("a user namespace");
         self.launcher += " unshare --map-user=1000 --map-group=1000";
     }
 
@@ -253,7 +257,16 @@ pub fn amp_binary() -> PathBuf {
 /// Finds one of the machine's programs. The system's own comes first, because a version
 /// manager's shim needs the user's home.
 pub(crate) fn tool(name: &str) -> PathBuf {
+    if !QUICK_TOOLS.contains(&name) {
+        require_full_run(name);
+    }
     let path = format!("{SYSTEM_PATH}:/usr/sbin:/sbin:{}", env::var("PATH").unwrap_or_default());
     let found = env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file());
     found.unwrap_or_else(|| panic!("{name} is not installed; scripts/test installs it"))
+}
+
+/// Fails a test that `scripts/test quick` should have left out, so that its list stays complete.
+pub(crate) fn require_full_run(need: &str) {
+    let is_quick = env::var_os("AMP_MESH_TEST_QUICK").is_some();
+    assert!(!is_quick, "this test needs {need}, so name it in tests/not-quick.txt");
 }

@@ -1,5 +1,6 @@
 //! The real CLIs, offline, each against a mock of its own.
 
+use crate::lab::require_full_run;
 use std::fs;
 use std::path::PathBuf;
 
@@ -210,6 +211,7 @@ pub fn peer_tool(name: &str) -> PathBuf {
 
 /// The directory of this name, into which `scripts/setup` has installed these `versions`.
 fn pinned(name: &str, versions: &str) -> PathBuf {
+    require_full_run(name);
     let dir = cache().join(name);
     let installed = fs::read_to_string(dir.join("pinned")).unwrap_or_default();
     assert!(installed == versions, "{} is not up to date; run `scripts/setup`", dir.display());
@@ -218,6 +220,7 @@ fn pinned(name: &str, versions: &str) -> PathBuf {
 
 /// The binary that `scripts/setup` has built from that release's commit.
 pub(crate) fn release(version: &str) -> PathBuf {
+    require_full_run("an earlier release");
     let binary = cache().join("releases").join(version).join("amp");
     assert!(binary.is_file(), "amp {version} is not built; scripts/test builds it");
     binary
