@@ -10,15 +10,15 @@ use amp_mesh_host::daemon;
 use amp_mesh_host::environment::set_umask;
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::profile::Library;
-use amp_mesh_protocol::{Address, Result, err};
+use amp_mesh_protocol::{Address, Party, Result, err};
 use amp_mesh_tasks::task::WorkLocation;
-use amp_mesh_team::{self as team, Hiring};
+use amp_mesh_team::Hiring;
 
 /// Hiring may have to query git and a CLI, or resume a worker, so it is given a long time.
 const HIRED_WITHIN: Duration = Duration::from_secs(120);
 
 /// Safe to repeat: the worker is named after its task.
-pub(crate) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::HiredWorker> {
+pub(crate) async fn hire(context: &Context, hiring: &Hiring) -> Result<(Party, WorkLocation)> {
     let (home, hire_spec) = (&context.home, &hiring.hire_spec);
     let CallerSetup { by, placement, environment, .. } =
         CallerSetup::load(home, hire_spec.caller_setup)?;
@@ -36,7 +36,7 @@ pub(crate) async fn hire(context: &Context, hiring: &Hiring) -> Result<team::Hir
         .await?
         .ok_or_else(|| err!(LaunchFailed, "hiring its worker took too long"))?;
     let party = context.directory().find(&Address { name, host: hire_spec.host.clone() })?.party();
-    Ok(team::HiredWorker { party, location: WorkLocation { branch, checkout } })
+    Ok((party, WorkLocation { branch, checkout }))
 }
 
 /// Runs in a process of its own, which has the environment of whoever asked for the work.

@@ -17,10 +17,10 @@ use amp_mesh_host::{Daemon, Directory, Home, Roster};
 use amp_mesh_mailbox::{Mailbox, Presence};
 use amp_mesh_net::serve_during;
 use amp_mesh_protocol::{AgentState, MessageId, Name, Party, PublicKey, Result, Timestamp};
-use amp_mesh_tasks::task::Side;
+use amp_mesh_tasks::task::{Side, WorkLocation};
 use amp_mesh_team::notes::Findings;
-use amp_mesh_team::schedule::{self, Check, Variables};
-use amp_mesh_team::{self as team, Agenda, HiredWorker, Hiring, World};
+use amp_mesh_team::schedule::{self, Check, Checked};
+use amp_mesh_team::{self as team, Agenda, Hiring, World};
 use tokio::task::JoinSet;
 
 use self::agent_watcher::AgentWatcher;
@@ -36,8 +36,8 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const BACKGROUND_JOBS: usize = 8;
 
 enum Done {
-    Hired(Box<Hiring>, Result<HiredWorker>),
-    Checked(Check, Result<Option<Variables>>),
+    Hired(Box<Hiring>, Result<(Party, WorkLocation)>),
+    Checked(Check, Checked),
     Searched(Box<Findings>),
     Dismissed,
 }
@@ -185,7 +185,7 @@ impl TeamService {
             }
             Done::Hired(hiring, hired) => {
                 self.under_way.remove(&hiring.task);
-                let worker = hired.as_ref().ok().map(|it| it.party.address.clone());
+                let worker = hired.as_ref().ok().map(|(party, _)| party.address.clone());
                 let world = self.world()?;
                 let recording =
                     self.mailbox.transact(move |store| team::hired(store, &world, &hiring, hired));

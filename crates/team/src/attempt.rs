@@ -6,14 +6,15 @@
 use std::time::Duration;
 
 use amp_mesh_host::Phase;
+use amp_mesh_mailbox::Relayed;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{AgentState, Backoff, Timestamp};
-use amp_mesh_tasks::task::{Cause, State, books};
+use amp_mesh_tasks::task::worker::Report;
+use amp_mesh_tasks::task::{Cause, State, Task, WorkLocation, books};
 
 use crate::breaker::{self, News};
-use crate::job::{Attempt, Finish, Job, Requester, Target, queue};
-use crate::refusal::isolated;
-use crate::{Agenda, Hiring, World, spent};
+use crate::job::{Attempt, Job, Requester, Target, queue};
+use crate::{Context, Hiring, spent};
 
 /// How long a worker may be gone, so that its sidecar can report the exit or a restart can finish.
 const GONE_FOR: Duration = Duration::from_secs(3);
@@ -25,9 +26,8 @@ impl Job {
     /// Tries again, or ends the job.
     pub(super) fn after_attempt(
         mut self,
-        store: &mut Transaction,
-        world: &World,
-        mut finish: Finish,
+        cx: &mut Context,
+        mut report: Report,
         begun: bool,
     ) -> Outcome<()> {
         let Some(Attempt { circuit, claimed, worker, .. }) = self.attempt.take() else {
@@ -35,33 +35,33 @@ impl Job {
         };
         self.was_begun |= begun;
         if let (Some(worker), Target::Profile(_), State::Failed) =
-            (worker, &self.target, finish.cause.state())
+            (worker, &self.target, report.cause.state())
         {
-            spent::note(store, worker)?;
+            spent::note(cx.store, worker)?;
         }
-        let news = match finish.cause {
+        let news = match report.cause {
             Cause::Reported | Cause::Answered | Cause::GaveUp => Some(News::Success),
             Cause::Cancelled | Cause::Released | Cause::Denied | Cause::Removed => None,
             _ => Some(News::Failure),
         };
         // Breakers only stop the team from assigning work, and a claimer asked for this job itself.
         if !claimed && let Some(news) = news {
-            breaker::tell(store, world, &circuit, news)?;
+            breaker::tell(cx, &circuit, news)?;
         }
         let is_shared = matches!(self.target, Target::Board(_) | Target::Role(_));
-        let counts = match finish.cause {
+        let counts = match report.cause {
             // If this did not count, a worker that is assigned the job could hand it back for ever.
             Cause::Released => !claimed,
             Cause::Reported | Cause::Answered | Cause::GaveUp | Cause::Cancelled => true,
             _ => begun || !is_shared,
         };
         if !counts {
-            self.not_before = store.now() + RETRY.first;
-            return self.save(store);
+            self.not_before = cx.store.now() + RETRY.first;
+            return self.save(cx.store);
         }
-        self.setbacks.push((circuit, finish.cause));
-        if !self.is_worth_retrying(finish.cause) {
-            return self.finish(store, finish);
+        self.setbacks.push((circuit, report.cause));
+        if !self.is_worth_retrying(report.cause) {
+            return self.finish(cx.store, report);
         }
         let failures = self.setbacks.len() - self.tier();
         if failures >= self.most_attempts as usize {
@@ -70,20 +70,20 @@ impl Job {
                 Requester::Run => "A step of a pipeline".into(),
                 Requester::Flow { name, .. } => format!("This run of the schedule {name}"),
             };
-            let phrase = finish.cause.phrase();
+            let phrase = report.cause.phrase();
             let text = format!("{name} is not tried again. Attempt {failures} {phrase}.");
-            world.alert(store, text)?;
-            finish.text = format!("After {failures} attempts: {}", finish.text);
-            if matches!(finish.cause, Cause::Lapsed | Cause::Released) {
-                finish.cause = Cause::Attempts;
+            cx.alert(text)?;
+            report.text = format!("After {failures} attempts: {}", report.text);
+            if matches!(report.cause, Cause::Lapsed | Cause::Released) {
+                report.cause = Cause::Attempts;
             }
-            return self.finish(store, finish);
+            return self.finish(cx.store, report);
         }
         // Work that goes to somebody else need not wait.
         if !is_shared && !self.has_untried_engine() {
-            self.not_before = store.now() + RETRY.pause(failures.saturating_sub(1) as u32);
+            self.not_before = cx.store.now() + RETRY.pause(failures.saturating_sub(1) as u32);
         }
-        self.save(store)
+        self.save(cx.store)
     }
 
     fn is_worth_retrying(&self, cause: Cause) -> bool {
@@ -101,48 +101,43 @@ impl Job {
         self.engines().iter().any(|(circuit, _)| self.failures_of(circuit) == 0)
     }
 
-    fn review(
-        mut self,
-        store: &mut Transaction,
-        world: &World,
-        agenda: &mut Agenda,
-    ) -> Outcome<()> {
-        self.follow_clock(store)?;
-        let task = self.attempt_id().map(|id| books::find(store, id)).transpose()?.flatten();
+    fn review(mut self, cx: &mut Context) -> Outcome<()> {
+        self.follow_clock(cx.store)?;
+        let task = self.attempt_id().map(|id| books::find(cx.store, id)).transpose()?.flatten();
         let begun = task.as_ref().is_some_and(|task| task.begun);
-        let finish = task.and_then(|task| Finish::of(store, &task));
+        let report = task.and_then(|task| report_on(cx.store, &task));
         let is_with_worker = self.attempt.as_ref().is_some_and(|it| it.worker.is_some());
         if !(is_with_worker && self.working_time.is_some())
-            && agenda.is_due(self.deadline, store.now())
-            && !finish.as_ref().is_some_and(Finish::is_done)
+            && cx.is_due(self.deadline)
+            && !report.as_ref().is_some_and(Report::is_done)
         {
-            return self.finish(store, Finish::ours(Cause::Deadline, "Its deadline passed."));
+            return self.finish(cx.store, Report::new(Cause::Deadline, "Its deadline passed."));
         }
-        if let Some(finish) = finish {
-            return self.after_attempt(store, world, finish, begun);
+        if let Some(report) = report {
+            return self.after_attempt(cx, report, begun);
         }
-        self.resume_lost_worker(world, agenda);
-        let Some(lapse) = self.lapse(world, agenda, begun, store.now()) else { return Ok(()) };
+        self.resume_lost_worker(cx);
+        let Some(lapse) = self.lapse(cx, begun) else { return Ok(()) };
         let attempt = self.attempt.clone();
-        self.take_back(store, Cause::Lapsed)?;
-        let Lapse::Fault(reason) = lapse else { return self.save(store) };
+        self.take_back(cx.store, Cause::Lapsed)?;
+        let Lapse::Fault(reason) = lapse else { return self.save(cx.store) };
         self.attempt = attempt;
-        self.after_attempt(store, world, Finish::ours(Cause::Lapsed, reason), begun)
+        self.after_attempt(cx, Report::new(Cause::Lapsed, reason), begun)
     }
 
     /// A fresh worker that went down with the machine or with tmux is hired again, which resumes it.
     /// That is bounded, in case it is the worker that brings tmux down.
-    fn resume_lost_worker(&self, world: &World, agenda: &mut Agenda) {
+    fn resume_lost_worker(&self, cx: &mut Context) {
         let Target::Profile(hire_spec) = &self.target else { return };
         if let Some(Attempt { id, worker: Some(worker), engine, resumes, since, .. }) =
             &self.attempt
             && *resumes < self.most_attempts
-            && let Some(view) = world.views.get(&worker.key)
+            && let Some(view) = cx.world.views.get(&worker.key)
             && view.phase == Some(Phase::Lost)
             && view.since >= *since
         {
             let (hire_spec, engine) = (hire_spec.clone(), engine.clone());
-            agenda.hire.push(Hiring { job: self.id, task: *id, hire_spec, engine });
+            cx.agenda.hire.push(Hiring { job: self.id, task: *id, hire_spec, engine });
         }
     }
 
@@ -164,27 +159,21 @@ impl Job {
     }
 
     /// Whether the worker loses the job. A named agent cannot be replaced, so it is waited for.
-    fn lapse(
-        &self,
-        world: &World,
-        agenda: &mut Agenda,
-        begun: bool,
-        now: Timestamp,
-    ) -> Option<Lapse> {
+    fn lapse(&self, cx: &mut Context, begun: bool) -> Option<Lapse> {
         let Attempt { worker: Some(worker), since, lapses_at, resumes, .. } =
             self.attempt.as_ref()?
         else {
             return None;
         };
         let name = &worker.address;
-        if lapses_at.is_some_and(|at| agenda.is_due(at, now)) {
+        if lapses_at.is_some_and(|at| cx.is_due(at)) {
             return Some(Lapse::Fault(format!("The lease of {name} ran out.")));
         }
         if !name.name.is_agent() || matches!(self.target, Target::Agent(_)) {
             return None;
         }
-        agenda.watch.insert(worker.key);
-        let view = world.views.get(&worker.key)?;
+        cx.agenda.watch.insert(worker.key);
+        let view = cx.world.views.get(&worker.key)?;
         let is_fresh = matches!(self.target, Target::Profile(_));
         let (patience, lapse) = match view.state {
             // The task waits until its worker is resumed, which for a fresh one the team does.
@@ -199,11 +188,13 @@ impl Job {
                 (GONE_FOR, Lapse::Stopped)
             }
             _ if is_fresh => return None,
-            None => (world.policy.absent_after, Lapse::Fault(format!("{name} was out of reach."))),
+            None => {
+                (cx.world.policy.absent_after, Lapse::Fault(format!("{name} was out of reach.")))
+            }
             Some(AgentState::Exited) => (GONE_FOR, Lapse::Fault(format!("{name} has exited."))),
             Some(_) => return None,
         };
-        agenda.has_lasted(view, *since, patience, now).then_some(lapse)
+        cx.has_lasted(view, *since, patience).then_some(lapse)
     }
 }
 
@@ -214,7 +205,18 @@ enum Lapse {
 }
 
 /// Acts on what has become of each attempt.
-pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    let mut jobs = queue::active(store)?.into_iter();
-    jobs.try_for_each(|job| isolated(store, |store| job.review(store, world, agenda)))
+pub(super) fn review(cx: &mut Context) -> Outcome<()> {
+    queue::active(cx.store)?.into_iter().try_for_each(|job| cx.isolated(|cx| job.review(cx)))
+}
+
+/// How an attempt has ended, in its worker's words if there are any. `None` while it goes on.
+fn report_on(store: &Transaction, task: &Task) -> Option<Report> {
+    let ending = task.ending.as_ref()?;
+    let mail = ending.report.and_then(|id| store.envelope(id).ok());
+    let Some(mail) = mail.filter(|mail| mail.from.key == task.worker.key) else {
+        let text = format!("The task of {} {}.", task.worker.address, ending.cause.phrase());
+        return Some(Report::new(ending.cause, text));
+    };
+    let (relayed, location) = (Some(Relayed::of(&mail)), WorkLocation::in_report(&mail));
+    Some(Report { relayed, location, ..Report::new(ending.cause, mail.content.body) })
 }

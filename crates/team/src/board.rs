@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::breaker::circuit_of;
 use crate::job::{self, Attempt, JOBS, Job, Requester, Target, queue};
-use crate::{World, role};
+use crate::{Context, role};
 
 /// How long a claimer has to fetch its order. After that, the order is typed into its pane.
 const CLAIMERS_HEAD_START: Duration = Duration::from_secs(10);
@@ -135,30 +135,25 @@ pub(super) fn find(store: &Transaction, prefix: &IdPrefix) -> Outcome<MessageId>
 }
 
 /// Gives the asker a free task. A claim is atomic because a step handles one request at a time.
-pub(super) fn claim(
-    store: &mut Transaction,
-    world: &World,
-    asker: &Party,
-    claim: &Claim,
-) -> Outcome<Claimed> {
-    let card = world.agent(asker.key)?;
-    let roles = role::roles_of(store, asker.key)?;
+pub(super) fn claim(cx: &mut Context, asker: &Party, claim: &Claim) -> Outcome<Claimed> {
+    let card = cx.world.agent(asker.key)?;
+    let roles = role::roles_of(cx.store, asker.key)?;
     let is_theirs = |role: &Option<Name>| match &claim.role {
         Some(_) => claim.role == *role,
         None => asker.address.name.is_me() || role.as_ref().is_none_or(|it| roles.contains(it)),
     };
     let candidates = match claim.task {
-        Some(id) => Vec::from_iter(JOBS.get(store, id)?),
-        None => queue::front(store, is_theirs)?,
+        Some(id) => Vec::from_iter(JOBS.get(cx.store, id)?),
+        None => queue::front(cx.store, is_theirs)?,
     };
     let is_on_board = |job: &Job| matches!(job.target, Target::Board(_));
     let is_free = |job: &Job| is_on_board(job) && job.attempt.is_none() && job.after.is_empty();
     let Some(mut job) = candidates.into_iter().find(|job| is_free(job) && job.suits(card)) else {
-        let taken = queue::active(store)?.into_iter().filter(is_on_board).count();
+        let taken = queue::active(cx.store)?.into_iter().filter(is_on_board).count();
         let error = match claim.task {
             Some(id) => err!(Conflict, "task {} is not free", id.short()),
             None => {
-                let blocked = queue::blocked(store)?;
+                let blocked = queue::blocked(cx.store)?;
                 err!(
                     Conflict,
                     "no task is free for you ({taken} taken, {blocked} waiting for others)"
@@ -167,10 +162,10 @@ pub(super) fn claim(
         };
         return Err(error.hint("`amp task board` shows the board").into());
     };
-    let attempt = Attempt::new(circuit_of(asker), claim.lease.or(job.lease), store.now());
+    let attempt = Attempt::new(circuit_of(asker), claim.lease.or(job.lease), cx.store.now());
     let claimed = Claimed { task: job.id, lease: attempt.id, lapses_at: attempt.lapses_at };
     job.attempt = Some(Attempt { claimed: true, ..attempt });
-    job.send_order(store, asker.clone(), WorkLocation::default(), Some(CLAIMERS_HEAD_START))?;
+    job.send_order(cx.store, asker.clone(), WorkLocation::default(), Some(CLAIMERS_HEAD_START))?;
     Ok(claimed)
 }
 

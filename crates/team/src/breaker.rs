@@ -7,7 +7,7 @@ use amp_mesh_protocol::{Backoff, MessageId, Party, Timestamp, err};
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
-use crate::World;
+use crate::Context;
 
 const BREAKERS: Book<Breaker> = Book::named("team/breaker");
 
@@ -101,15 +101,10 @@ pub(super) fn list(store: &Transaction) -> Outcome<Vec<Breaker>> {
 }
 
 /// Updates the breaker of `circuit`, and alerts the person when it first opens.
-pub(super) fn tell(
-    store: &mut Transaction,
-    world: &World,
-    circuit: &str,
-    news: News,
-) -> Outcome<()> {
-    let before = of(store, circuit)?;
+pub(super) fn tell(cx: &mut Context, circuit: &str, news: News) -> Outcome<()> {
+    let before = of(cx.store, circuit)?;
     let mut breaker = before.clone();
-    breaker.on(news, &world.policy, store.now());
+    breaker.on(news, &cx.world.policy, cx.store.now());
     if before.open_until.is_none() && breaker.open_until.is_some() {
         let cause = match news {
             News::Limit => "is at its usage limit".into(),
@@ -119,12 +114,12 @@ pub(super) fn tell(
             "{circuit} {cause}, and gets no more of the team's work until a trial succeeds. \
              `amp breaker ls` shows when that is."
         );
-        world.alert(store, text)?;
+        cx.alert(text)?;
     }
     match news {
-        News::Success => BREAKERS.remove(store, id(circuit)),
+        News::Success => BREAKERS.remove(cx.store, id(circuit)),
         _ if breaker == before => Ok(()),
-        _ => BREAKERS.put(store, id(circuit), &breaker),
+        _ => BREAKERS.put(cx.store, id(circuit), &breaker),
     }
 }
 

@@ -4,15 +4,16 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use amp_mesh_host::Card;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::store::Outcome;
 use amp_mesh_protocol::{AgentState, Error, Name, Party, err};
+use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor, WorkLocation};
 
 use crate::breaker::{self, News, Position, circuit_of};
-use crate::job::{Attempt, Engine, Finish, Job, Target, queue};
-use crate::refusal::{isolated, refusal_in};
+use crate::context::refusal_in;
+use crate::job::{Attempt, Engine, Job, Target, queue};
 use crate::role::{self, Member};
-use crate::{Agenda, Hiring, World, spent};
+use crate::{Context, Hiring, spent};
 
 /// How long a worker at its usage limit is given to say whether it has a job running.
 const SILENT_FOR: Duration = Duration::from_secs(30);
@@ -23,97 +24,67 @@ enum Choice {
     Fresh(String, Engine),
 }
 
-struct Dispatcher<'a, 't> {
-    store: &'a mut Transaction<'t>,
-    world: &'a World,
-    agenda: &'a mut Agenda,
-    members: &'a mut [Member],
+struct Dispatcher {
+    members: Vec<Member>,
     /// How many attempts are under way on each circuit.
-    under_way: &'a mut HashMap<String, u64>,
+    under_way: HashMap<String, u64>,
 }
 
-pub(super) fn all(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    let (mut jobs, mut under_way) = (queue::active(store)?, HashMap::new());
+pub(super) fn all(cx: &mut Context) -> Outcome<()> {
+    let (mut jobs, mut under_way) = (queue::active(cx.store)?, HashMap::new());
     for attempt in jobs.iter().flat_map(|job| &job.attempt) {
         *under_way.entry(attempt.circuit.clone()).or_default() += 1;
     }
-    spent::review(store, world, agenda, jobs.iter().any(|job| job.obstacle.is_some()))?;
-    jobs.extend(queue::front(store, Option::is_some)?);
+    spent::review(cx, jobs.iter().any(|job| job.obstacle.is_some()))?;
+    jobs.extend(queue::front(cx.store, Option::is_some)?);
     jobs.sort_by_key(|job| job.place);
-    let mut members = if jobs.is_empty() { Vec::new() } else { role::members(store)? };
-    let (members, under_way) = (&mut members, &mut under_way);
-    jobs.into_iter().try_for_each(|job| {
-        isolated(store, |store| Dispatcher { store, world, agenda, members, under_way }.place(job))
-    })
+    let members = if jobs.is_empty() { Vec::new() } else { role::members(cx.store)? };
+    let mut dispatcher = Dispatcher { members, under_way };
+    jobs.into_iter().try_for_each(|job| cx.isolated(|cx| dispatcher.place(cx, job)))
 }
 
-impl Dispatcher<'_, '_> {
-    fn place(&mut self, mut job: Job) -> Outcome<()> {
-        let now = self.store.now();
-        self.agenda.keep.extend(job.target.caller_setup());
-        if !self.agenda.is_due(job.ready_at(now), now) || self.store.standstill().is_some() {
+impl Dispatcher {
+    fn place(&mut self, cx: &mut Context, mut job: Job) -> Outcome<()> {
+        cx.agenda.keep.extend(job.target.caller_setup());
+        if !cx.is_due(job.ready_at(cx.store.now())) || cx.store.standstill().is_some() {
             return Ok(());
         }
-        if job.attempt.is_none() || self.is_stuck(&job)? {
-            match refusal_in(self.choose(&job))? {
+        if job.attempt.is_none() || is_stuck(cx, &job)? {
+            match refusal_in(self.choose(cx, &job))? {
                 Ok(Some(choice)) => {
-                    job.take_back(self.store, Cause::Lapsed)?;
-                    self.give(&mut job, choice)?;
+                    job.take_back(cx.store, Cause::Lapsed)?;
+                    self.give(cx, &mut job, choice)?;
                 }
                 Ok(None) => {}
                 Err(Error { message, .. }) => {
-                    return job.finish(self.store, Finish::ours(Cause::Undelivered, message));
+                    return job.finish(cx.store, Report::new(Cause::Undelivered, message));
                 }
             }
         }
         if let (Some(Attempt { id, worker: None, engine, .. }), Target::Profile(hire_spec)) =
             (job.attempt, job.target)
         {
-            self.agenda.hire.push(Hiring { job: job.id, task: id, hire_spec, engine });
+            cx.agenda.hire.push(Hiring { job: job.id, task: id, hire_spec, engine });
         }
         Ok(())
     }
 
-    /// Whether the job should move to another worker. If there is none, the job stays where it is.
-    fn is_stuck(&mut self, job: &Job) -> Outcome<bool> {
-        let Some(Attempt { id, worker: Some(worker), circuit, since, .. }) = &job.attempt else {
-            return Ok(false);
-        };
-        let view = self.world.views.get(&worker.key);
-        let Some(view) = view.filter(|_| !matches!(job.target, Target::Agent(_))) else {
-            return Ok(false);
-        };
-        let task = Side::Caller.open(self.store, *id)?;
-        let is_unseen = task.as_ref().is_some_and(|task| !task.begun);
-        if view.state == Some(AgentState::Limited) {
-            breaker::tell(self.store, self.world, circuit, News::Limit)?;
-            // A worker that has begun may have left a job running, so it must say that it has not.
-            return Ok(match task.as_ref().and_then(Task::waiting_for) {
-                Some(reason) => reason != WaitingFor::Background,
-                None => {
-                    is_unseen || self.agenda.has_lasted(view, *since, SILENT_FOR, self.store.now())
-                }
-            });
-        }
-        Ok(view.held && is_unseen && !matches!(job.target, Target::Profile(_)))
-    }
-
-    fn admits(&mut self, circuit: &str) -> Outcome<bool> {
-        let (breaker, now) = (breaker::of(self.store, circuit)?, self.store.now());
-        breaker.open_until.map(|until| self.agenda.is_due(until, now));
-        Ok(match breaker.position(now) {
+    fn admits(&self, cx: &mut Context, circuit: &str) -> Outcome<bool> {
+        let breaker = breaker::of(cx.store, circuit)?;
+        breaker.open_until.map(|until| cx.is_due(until));
+        Ok(match breaker.position(cx.store.now()) {
             Position::Closed => true,
             Position::Open => false,
             Position::HalfOpen => !self.under_way.contains_key(circuit),
         })
     }
 
-    fn choose(&mut self, job: &Job) -> Outcome<Option<Choice>> {
+    fn choose(&self, cx: &mut Context, job: &Job) -> Outcome<Option<Choice>> {
         match &job.target {
             Target::Board(None) => Ok(None),
-            Target::Board(Some(role)) | Target::Role(role) => self.least_busy(job, role),
-            Target::Agent(address) if self.world.is_unreadable(address) => Ok(None),
-            Target::Agent(address) => match self.world.at(address) {
+            Target::Board(Some(role)) | Target::Role(role) => self.least_busy(cx, job, role),
+            Target::Agent(address) if cx.world.is_unreadable(address) => Ok(None),
+            Target::Agent(address) => match cx.world.at(address) {
                 Some(card) if job.suits(card) => Ok(Some(Choice::Named(card.party()))),
                 found => {
                     let cause = if found.is_some() { "would execute it" } else { "was removed" };
@@ -124,7 +95,7 @@ impl Dispatcher<'_, '_> {
                 let mut engines = job.engines();
                 engines.sort_by_key(|(circuit, _)| job.failures_of(circuit));
                 for (circuit, engine) in engines {
-                    if self.admits(&circuit)? {
+                    if self.admits(cx, &circuit)? {
                         return Ok(Some(Choice::Fresh(circuit, engine)));
                     }
                 }
@@ -135,17 +106,17 @@ impl Dispatcher<'_, '_> {
 
     /// Picks a member of `role`. Tasks on the board go only to idle members, and stay free until
     /// then.
-    fn least_busy(&mut self, job: &Job, role: &Name) -> Outcome<Option<Choice>> {
+    fn least_busy(&self, cx: &mut Context, job: &Job, role: &Name) -> Outcome<Option<Choice>> {
         let (mut ranked, mut all_seen) = (Vec::new(), true);
-        let rivals = job.seat.as_ref().map_or(Ok(Vec::new()), |seat| seat.rivals(self.store))?;
+        let rivals = job.seat.as_ref().map_or(Ok(Vec::new()), |seat| seat.rivals(cx.store))?;
         let may_take = |card: &&Card| job.suits(card) && !rivals.contains(&card.party().address);
         let members = self.members.iter().enumerate();
         for (index, member) in members.filter(|(_, it)| it.roles.contains(role)) {
-            let Some(card) = self.world.cards.get(&member.agent.key).filter(may_take) else {
+            let Some(card) = cx.world.cards.get(&member.agent.key).filter(may_take) else {
                 continue;
             };
-            self.agenda.watch.insert(card.key);
-            let Some(view) = self.world.views.get(&card.key) else {
+            cx.agenda.watch.insert(card.key);
+            let Some(view) = cx.world.views.get(&card.key) else {
                 all_seen = false;
                 continue;
             };
@@ -161,38 +132,60 @@ impl Dispatcher<'_, '_> {
             if is_fit && !view.held {
                 let load = (view.load.max(ours), !is_idle);
                 // A future time came from a fast clock, and would rank the member last until then.
-                let fed_at = Some(member.fed_at).filter(|at| *at <= self.store.now());
+                let fed_at = Some(member.fed_at).filter(|at| *at <= cx.store.now());
                 ranked.push((job.failures_of(&circuit), load, fed_at, index, circuit));
             }
         }
         ranked.sort();
         for (.., index, circuit) in ranked.into_iter().filter(|_| all_seen) {
-            if self.admits(&circuit)? {
+            if self.admits(cx, &circuit)? {
                 return Ok(Some(Choice::Member(index)));
             }
         }
         Ok(None)
     }
 
-    fn give(&mut self, job: &mut Job, choice: Choice) -> Outcome<()> {
-        let now = self.store.now();
+    fn give(&mut self, cx: &mut Context, job: &mut Job, choice: Choice) -> Outcome<()> {
+        let now = cx.store.now();
         let (circuit, engine, worker) = match choice {
             Choice::Fresh(circuit, engine) => (circuit, engine, None),
             Choice::Named(party) => (circuit_of(&party), Engine::default(), Some(party)),
             Choice::Member(index) => {
                 let member = &mut self.members[index];
                 member.fed_at = now;
-                member.save(self.store)?;
-                let party = self.world.agent(member.agent.key)?.party();
-                job.seat.as_ref().map(|seat| seat.fill(self.store, &party.address)).transpose()?;
+                member.save(cx.store)?;
+                let party = cx.world.agent(member.agent.key)?.party();
+                job.seat.as_ref().map(|seat| seat.fill(cx.store, &party.address)).transpose()?;
                 (circuit_of(&party), Engine::default(), Some(party))
             }
         };
         *self.under_way.entry(circuit.clone()).or_default() += 1;
         job.attempt = Some(Attempt { engine, ..Attempt::new(circuit, job.lease, now) });
         match worker {
-            Some(worker) => job.send_order(self.store, worker, WorkLocation::default(), None),
-            None => job.save(self.store),
+            Some(worker) => job.send_order(cx.store, worker, WorkLocation::default(), None),
+            None => job.save(cx.store),
         }
     }
+}
+
+/// Whether the job should move to another worker. If there is none, the job stays where it is.
+fn is_stuck(cx: &mut Context, job: &Job) -> Outcome<bool> {
+    let Some(Attempt { id, worker: Some(worker), circuit, since, .. }) = &job.attempt else {
+        return Ok(false);
+    };
+    let view = cx.world.views.get(&worker.key);
+    let Some(view) = view.filter(|_| !matches!(job.target, Target::Agent(_))) else {
+        return Ok(false);
+    };
+    let task = Side::Caller.open(cx.store, *id)?;
+    let is_unseen = task.as_ref().is_some_and(|task| !task.begun);
+    if view.state == Some(AgentState::Limited) {
+        breaker::tell(cx, circuit, News::Limit)?;
+        // A worker that has begun may have left a job running, so it must say that it has not.
+        return Ok(match task.as_ref().and_then(Task::waiting_for) {
+            Some(reason) => reason != WaitingFor::Background,
+            None => is_unseen || cx.has_lasted(view, *since, SILENT_FOR),
+        });
+    }
+    Ok(view.held && is_unseen && !matches!(job.target, Target::Profile(_)))
 }

@@ -3,25 +3,21 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_protocol::{Error, ErrorCode, Party, err};
+use amp_mesh_protocol::{ErrorCode, Party, Result, err};
+use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{Cause, WorkLocation};
 
-use crate::job::{Finish, JOBS, Job};
-use crate::{Hiring, World};
+use crate::job::{JOBS, Job};
+use crate::{Agenda, Context, Hiring, World};
 
 const HIRE_AGAIN_AFTER: Duration = Duration::from_secs(2);
-
-pub struct HiredWorker {
-    pub party: Party,
-    pub location: WorkLocation,
-}
 
 /// Records that the team service has hired a worker, or could not. Returns whether it is wanted.
 pub fn hired(
     store: &mut Transaction,
     world: &World,
     hiring: &Hiring,
-    worker: Result<HiredWorker, Error>,
+    worker: Result<(Party, WorkLocation)>,
 ) -> Outcome<bool> {
     let is_ours = |job: &Job| job.attempt_id() == Some(hiring.task);
     let Some(mut job) = JOBS.get(store, hiring.job)?.filter(is_ours) else { return Ok(false) };
@@ -35,16 +31,14 @@ pub fn hired(
         }
         return job.save(store).map(|()| true);
     }
-    let worker = worker.and_then(|worker| match world.cards.get(&worker.party.key) {
+    let worker = worker.and_then(|(party, location)| match world.cards.get(&party.key) {
         Some(card) if !job.suits(card) => {
             Err(err!(NotAllowed, "its worker would execute text that is not a command"))
         }
-        _ => Ok(worker),
+        _ => Ok((party, location)),
     });
     match worker {
-        Ok(HiredWorker { party, location }) => {
-            job.send_order(store, party, location, None).map(|()| true)
-        }
+        Ok((party, location)) => job.send_order(store, party, location, None).map(|()| true),
         // The limit on agents is reached, or the worker's host is away.
         Err(error) if matches!(error.code, ErrorCode::Busy | ErrorCode::HostAbsent) => {
             (job.attempt, job.obstacle) = (None, Some(error.message));
@@ -54,8 +48,9 @@ pub fn hired(
         Err(error) => {
             let is_denied = error.code == ErrorCode::NotAllowed;
             let cause = if is_denied { Cause::Denied } else { Cause::LaunchFailed };
-            let finish = Finish::ours(cause, error.with_hint());
-            job.after_attempt(store, world, finish, false).map(|()| false)
+            // The next step draws up the agenda, so this one is not read.
+            let cx = &mut Context { store, world, agenda: &mut Agenda::default() };
+            job.after_attempt(cx, Report::new(cause, error.with_hint()), false).map(|()| false)
         }
     }
 }

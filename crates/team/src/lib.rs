@@ -13,6 +13,7 @@ pub mod board;
 pub mod breaker;
 mod chain;
 mod client;
+mod context;
 mod dispatch;
 mod ending;
 mod hiring;
@@ -21,7 +22,6 @@ pub mod job;
 mod mark;
 pub mod notes;
 pub mod pipeline;
-mod refusal;
 mod relay;
 mod requests;
 pub mod reservation;
@@ -42,7 +42,8 @@ use amp_mesh_tasks::{occasion, reply, task};
 
 pub use self::agenda::{Agenda, Hiring};
 pub use self::client::Team;
-pub use self::hiring::{HiredWorker, hired};
+use self::context::Context;
+pub use self::hiring::hired;
 pub use self::mark::{Declaration, Query, Request, TeamOrder};
 pub use self::world::{AgentView, World};
 
@@ -59,14 +60,15 @@ pub fn mail(store: &mut Transaction) -> Outcome<Vec<Envelope>> {
 /// be newer than that mail. It writes nothing unless something has changed.
 pub fn step(store: &mut Transaction, world: &World, mail: &[Envelope]) -> Outcome<Agenda> {
     let mut agenda = Agenda::default();
+    let cx = &mut Context { store, world, agenda: &mut agenda };
     // First, so that a claim finds what the result before it has freed.
-    attempt::review(store, world, &mut agenda)?;
-    ending::follow_all(store)?;
-    requests::take(store, world, mail, &mut agenda)?;
-    pipeline::advance(store, &mut agenda)?;
-    schedule::advance(store, world, &mut agenda)?;
-    dispatch::all(store, world, &mut agenda)?;
-    waiting::pass_on(store)?;
-    watch::review(store, world, &mut agenda)?;
+    attempt::review(cx)?;
+    ending::follow_all(cx)?;
+    requests::take(cx, mail)?;
+    pipeline::advance(cx)?;
+    schedule::advance(cx)?;
+    dispatch::all(cx)?;
+    waiting::pass_on(cx.store)?;
+    watch::review(cx)?;
     Ok(agenda)
 }

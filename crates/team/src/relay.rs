@@ -7,48 +7,48 @@ use amp_mesh_protocol::{Envelope, Kind, MessageId};
 use amp_mesh_tasks::reply;
 use amp_mesh_tasks::task::{self, Meaning, Side, Task, WaitingFor};
 
-use crate::World;
+use crate::Context;
 use crate::job::{Job, Target, queue};
 
 /// A reply to a relayed message goes to that message's author, and a worker's message goes to
 /// whoever gave its task. Any other mail fails, and its sender is told.
-pub(super) fn mail(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
+pub(super) fn mail(cx: &mut Context, message: &Envelope) -> Outcome<()> {
     let about = match message.reply_to {
         Some(id) => Some(id),
         None => {
-            let given = Side::Caller.all_open(store)?;
+            let given = Side::Caller.all_open(cx.store)?;
             given.iter().rfind(|task| task.worker.key == message.from.key).map(|task| task.id)
         }
     };
-    match relay_of(store, message, about) {
+    match relay_of(cx.store, message, about) {
         // The message stays in the inbox for a later step.
-        Some(relay) if world.is_unreadable(&relay.author) => Ok(()),
-        relay => match pass_on(store, world, message, relay)? {
-            true => store.fetched(message.id).map(drop),
-            false => store.refuse(message.id),
+        Some(relay) if cx.world.is_unreadable(&relay.author) => Ok(()),
+        relay => match pass_on(cx, message, relay)? {
+            true => cx.store.fetched(message.id).map(drop),
+            false => cx.store.refuse(message.id),
         },
     }
 }
 
 /// Passes on a late result, and a notice that a task is held up if no other worker will take it.
-pub(super) fn remark(store: &mut Transaction, world: &World, message: &Envelope) -> Outcome<()> {
+pub(super) fn remark(cx: &mut Context, message: &Envelope) -> Outcome<()> {
     let is_about = |job: &Job| message.reply_to.is_some() && job.attempt_id() == message.reply_to;
-    let attempt = message.reply_to.map(|id| Side::Caller.open(store, id)).transpose()?.flatten();
+    let attempt = message.reply_to.map(|id| Side::Caller.open(cx.store, id)).transpose()?.flatten();
     let waiting_for = attempt.as_ref().and_then(Task::waiting_for);
     let stays = |job: &Job| {
         matches!(job.target, Target::Agent(_))
             || matches!(waiting_for, Some(WaitingFor::Background | WaitingFor::Answer))
     };
     if message.content.kind == Kind::response()
-        || queue::active(store)?.iter().any(|job| is_about(job) && stays(job))
+        || queue::active(cx.store)?.iter().any(|job| is_about(job) && stays(job))
     {
-        let relay = relay_of(store, message, message.reply_to);
-        if relay.as_ref().is_some_and(|relay| world.is_unreadable(&relay.author)) {
+        let relay = relay_of(cx.store, message, message.reply_to);
+        if relay.as_ref().is_some_and(|relay| cx.world.is_unreadable(&relay.author)) {
             return Ok(());
         }
-        pass_on(store, world, message, relay)?;
+        pass_on(cx, message, relay)?;
     }
-    store.fetched(message.id).map(drop)
+    cx.store.fetched(message.id).map(drop)
 }
 
 /// The author whose words we relayed to the sender of `message`, in our message `about`.
@@ -57,14 +57,9 @@ fn relay_of(store: &Transaction, message: &Envelope, about: Option<MessageId>) -
 }
 
 /// Returns whether there is an author to pass it on to.
-fn pass_on(
-    store: &mut Transaction,
-    world: &World,
-    message: &Envelope,
-    relay: Option<Relay>,
-) -> Outcome<bool> {
+fn pass_on(cx: &mut Context, message: &Envelope, relay: Option<Relay>) -> Outcome<bool> {
     let Some(Relay { author, original }) = relay else { return Ok(false) };
-    let author = world.at(&author).filter(|card| !card.name.is_team());
+    let author = cx.world.at(&author).filter(|card| !card.name.is_team());
     let Some(author) = author.map(|card| card.party()) else { return Ok(false) };
     // Without its mark, a remark or an automatic reply would be answered like any message.
     let mut extensions = message.extensions.clone();
@@ -80,7 +75,7 @@ fn pass_on(
         relayed: Some(Relayed::of(message)),
         ..Draft::new(author.address.clone(), message.content.clone())
     };
-    store.post(draft, &author).map(|()| true)
+    cx.store.post(draft, &author).map(|()| true)
 }
 
 /// The id under which the author gets message `id`.

@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 
 use crate::job::{self, Job, Target};
 use crate::mark::{Declaration, Mark, NAME, Query, Request, TeamOrder};
-use crate::refusal::caught;
 use crate::{
-    Agenda, World, answer, board, breaker, holdup, notes, pipeline, relay, reservation, role,
-    schedule, topic, watch,
+    Context, answer, board, breaker, holdup, notes, pipeline, relay, reservation, role, schedule,
+    topic, watch,
 };
 
 /// Who may make a request.
@@ -23,88 +22,73 @@ enum Audience {
     Host,
 }
 
-pub(super) fn take(
-    store: &mut Transaction,
-    world: &World,
-    mail: &[Envelope],
-    agenda: &mut Agenda,
-) -> Outcome<()> {
+pub(super) fn take(cx: &mut Context, mail: &[Envelope]) -> Outcome<()> {
     // Priorities may have put a request ahead of the order that it is about.
     let (orders, rest): (Vec<_>, Vec<_>) =
         mail.iter().partition(|it| matches!(meaning(it), Some(Meaning::Order(_))));
     for message in orders.into_iter().chain(rest) {
         let is_for_team = message.extensions.contains_key(NAME);
-        let take = |store: &mut Transaction| match (meaning(message), is_for_team) {
-            (Some(Meaning::Order(_)), _) => take_order(store, world, message),
-            (_, true) => take_request(store, world, message, agenda),
-            (Some(Meaning::Remark), _) => relay::remark(store, world, message),
+        let take = |cx: &mut Context| match (meaning(message), is_for_team) {
+            (Some(Meaning::Order(_)), _) => take_order(cx, message),
+            (_, true) => take_request(cx, message),
+            (Some(Meaning::Remark), _) => relay::remark(cx, message),
             // The task rules have already recorded what this message says.
-            (Some(_), _) => store.fetched(message.id).map(drop),
-            (None, _) => relay::mail(store, world, message),
+            (Some(_), _) => cx.store.fetched(message.id).map(drop),
+            (None, _) => relay::mail(cx, message),
         };
-        if let Err(error) = caught(store, take)? {
+        if let Err(error) = cx.caught(take)? {
             tracing::warn!(id = %message.id, code = ?error.code, "the team cannot take a message");
-            caught(store, |store| store.refuse(message.id))?.ok();
+            cx.caught(|cx| cx.store.refuse(message.id))?.ok();
         }
     }
     Ok(())
 }
 
-fn take_order(store: &mut Transaction, world: &World, order: &Envelope) -> Outcome<()> {
+fn take_order(cx: &mut Context, order: &Envelope) -> Outcome<()> {
     // The order is fetched only when a worker has it, which tells the caller that the task runs.
-    store.set_quiet(order.id, true)?;
-    let Some(task) = Side::Worker.open(store, order.id)? else { return Ok(()) };
-    match caught(store, |store| accept(store, world, order, &task))? {
+    cx.store.set_quiet(order.id, true)?;
+    let Some(task) = Side::Worker.open(cx.store, order.id)? else { return Ok(()) };
+    match cx.caught(|cx| accept(cx, order, &task))? {
         Ok(()) => Ok(()),
-        Err(error) => worker::conclude(store, task.id, Cause::Refused, error.with_hint()),
+        Err(error) => worker::conclude(cx.store, task.id, Cause::Refused, error.with_hint()),
     }
 }
 
-fn accept(store: &mut Transaction, world: &World, order: &Envelope, task: &Task) -> Outcome<()> {
+fn accept(cx: &mut Context, order: &Envelope, task: &Task) -> Outcome<()> {
     let Some(Mark::TeamOrder(team_order)) = order.mark(NAME) else { return Err(unknown().into()) };
     let audience = match team_order {
         TeamOrder::Board(_) | TeamOrder::Role(_) => Audience::Team,
         TeamOrder::Profile(_) | TeamOrder::Run(_) => Audience::Host,
     };
-    admit(store, world, &order.from, audience)?;
-    job::check_room(store)?;
+    admit(cx, &order.from, audience)?;
+    job::check_room(cx.store)?;
     let job = |target| Job::for_caller(order, task, target);
     let job = match team_order {
-        TeamOrder::Board(posting) => board::post(store, job(Target::Board(None)), posting)?,
-        TeamOrder::Role(role) => role::require(store, &role).map(|()| job(Target::Role(role)))?,
+        TeamOrder::Board(posting) => board::post(cx.store, job(Target::Board(None)), posting)?,
+        TeamOrder::Role(role) => {
+            role::require(cx.store, &role)?;
+            job(Target::Role(role))
+        }
         TeamOrder::Profile(hire_spec) => job(Target::Profile(hire_spec)),
-        TeamOrder::Run(invocation) => return pipeline::begin(store, order, *invocation),
+        TeamOrder::Run(invocation) => return pipeline::begin(cx, order, *invocation),
     };
-    job.open(store, &order.content.body)
+    job.open(cx.store, &order.content.body)
 }
 
-fn take_request(
-    store: &mut Transaction,
-    world: &World,
-    message: &Envelope,
-    agenda: &mut Agenda,
-) -> Outcome<()> {
+fn take_request(cx: &mut Context, message: &Envelope) -> Outcome<()> {
     // The request may have been withdrawn since it was read.
-    if !matches!(store.fetched(message.id)?, Status::Delivered(_)) {
+    if !matches!(cx.store.fetched(message.id)?, Status::Delivered(_)) {
         return Ok(());
     }
     let result = match message.mark(NAME) {
-        Some(Mark::Request(request)) => {
-            caught(store, |store| serve(store, world, message, request, agenda))?
-        }
+        Some(Mark::Request(request)) => cx.caught(|cx| serve(cx, message, request))?,
         _ => Err(unknown()),
     };
-    result.transpose().map_or(Ok(()), |result| answer::send(store, message, &result))
+    result.transpose().map_or(Ok(()), |result| answer::send(cx.store, message, &result))
 }
 
 /// Carries out a request. Returns `None` if the answer is sent later.
-fn serve(
-    store: &mut Transaction,
-    world: &World,
-    message: &Envelope,
-    request: Request,
-    agenda: &mut Agenda,
-) -> Outcome<Option<Value>> {
+fn serve(cx: &mut Context, message: &Envelope, request: Request) -> Outcome<Option<Value>> {
     let asker = &message.from;
     let audience = match &request {
         Request::Verdict(_) | Request::Publish(_) => Audience::Mesh,
@@ -116,27 +100,27 @@ fn serve(
         }
         _ => Audience::Team,
     };
-    admit(store, world, asker, audience)?;
+    admit(cx, asker, audience)?;
     Ok(Some(match request {
         Request::Search(search) => {
-            agenda.search.push(notes::Inquiry::new(store, message, search)?);
+            cx.agenda.search.push(notes::Inquiry::new(cx.store, message, search)?);
             return Ok(None);
         }
-        Request::Query(query) => look_up(store, asker, query)?,
-        Request::Verdict(id) => verdict(store, asker, id)?,
-        Request::Publish(wish) => json!(topic::publish(store, world, message, &wish)?),
-        Request::Subscribe(wish) => json!(topic::subscribe(store, world, asker, wish)?),
-        Request::Watch(wish) => json!(watch::begin(store, message, wish)?),
-        Request::Claim(claim) => json!(board::claim(store, world, asker, &claim)?),
-        Request::Depend(wish) => json!(board::depend(store, &wish)?),
-        Request::Enrol(wish) => json!(role::enrol(store, world, asker, wish)?),
-        Request::Reset(circuit) => json!(breaker::reset(store, &circuit)?),
-        Request::Reserve(wish) => json!(reservation::change(store, world, asker, wish)?),
-        Request::Note(write) => json!(notes::write(store, message, write)?),
-        Request::RestoreNote(note) => json!(notes::restore(store, message, *note)?),
-        Request::Forget(find) => json!(notes::forget(store, asker, &find)?),
-        Request::Schedule(change) => json!(schedule::change(store, message, change)?),
-        Request::Declare(declaration) => json!(declare(store, world, asker, declaration)?),
+        Request::Query(query) => look_up(cx.store, asker, query)?,
+        Request::Verdict(id) => verdict(cx.store, asker, id)?,
+        Request::Publish(wish) => json!(topic::publish(cx, message, wish)?),
+        Request::Subscribe(wish) => json!(topic::subscribe(cx, asker, wish)?),
+        Request::Watch(wish) => json!(watch::begin(cx, message, wish)?),
+        Request::Claim(claim) => json!(board::claim(cx, asker, &claim)?),
+        Request::Depend(wish) => json!(board::depend(cx.store, &wish)?),
+        Request::Enrol(wish) => json!(role::enrol(cx, asker, wish)?),
+        Request::Reset(circuit) => json!(breaker::reset(cx.store, &circuit)?),
+        Request::Reserve(wish) => json!(reservation::change(cx, asker, wish)?),
+        Request::Note(write) => json!(notes::write(cx.store, message, write)?),
+        Request::RestoreNote(note) => json!(notes::restore(cx.store, message, *note)?),
+        Request::Forget(find) => json!(notes::forget(cx.store, asker, &find)?),
+        Request::Schedule(change) => json!(schedule::change(cx.store, message, change)?),
+        Request::Declare(declaration) => json!(declare(cx, asker, &declaration)?),
     }))
 }
 
@@ -164,23 +148,17 @@ fn verdict(store: &Transaction, asker: &Party, id: MessageId) -> Outcome<Value> 
     Ok(json!(task.and_then(|task| task.ending).map(|ending| ending.cause)))
 }
 
-fn declare(
-    store: &mut Transaction,
-    world: &World,
-    asker: &Party,
-    wish: Declaration,
-) -> Outcome<()> {
-    let Declaration { source, members, subscriptions, flows } = wish;
-    schedule::declare(store, asker, &source, flows)?;
-    role::declare(store, world, &source, members)?;
-    topic::declare(store, world, &source, subscriptions)
+fn declare(cx: &mut Context, asker: &Party, wish: &Declaration) -> Outcome<()> {
+    schedule::declare(cx.store, asker, wish)?;
+    role::declare(cx, wish)?;
+    topic::declare(cx, wish)
 }
 
-fn admit(store: &Transaction, world: &World, asker: &Party, audience: Audience) -> Outcome<()> {
+fn admit(cx: &Context, asker: &Party, audience: Audience) -> Outcome<()> {
     let Some(host) = &asker.address.host else { return Ok(()) };
     let error = match audience {
         Audience::Mesh => return Ok(()),
-        Audience::Team if role::is_on_team(store, world, asker)? => return Ok(()),
+        Audience::Team if role::is_on_team(cx, asker)? => return Ok(()),
         Audience::Team => err!(NotAllowed, "{} is not on that host's team", asker.address)
             .hint(format!("there, the person can run `amp mesh rights {host} --team yes`")),
         Audience::Host => {

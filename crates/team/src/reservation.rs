@@ -10,7 +10,7 @@ use amp_mesh_tasks::book::Book;
 use globset::{GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
 
-use crate::{Project, World};
+use crate::{Context, Project};
 
 const RESERVATIONS: Book<Reservation> = Book::named("team/reservation");
 
@@ -51,30 +51,26 @@ pub(super) fn list(store: &Transaction) -> Outcome<Vec<Reservation>> {
 }
 
 /// Returns the others' reservations that overlap, or the asker's that were released.
-pub(super) fn change(
-    store: &mut Transaction,
-    world: &World,
-    asker: &Party,
-    Reserve { project, paths, lasts }: Reserve,
-) -> Outcome<Vec<Reservation>> {
+pub(super) fn change(cx: &mut Context, asker: &Party, wish: Reserve) -> Outcome<Vec<Reservation>> {
+    let Reserve { project, paths, lasts } = wish;
     paths.iter().try_for_each(|path| matcher(path).map(drop))?;
-    let now = store.now();
-    let is_void = |it: &Reservation| it.until <= now || world.party(&it.holder).is_none();
+    let now = cx.store.now();
+    let is_void = |it: &Reservation| it.until <= now || cx.world.party(&it.holder).is_none();
     let (void, mut live): (Vec<_>, Vec<_>) =
-        RESERVATIONS.all(store)?.into_iter().partition(is_void);
-    void.iter().try_for_each(|it| RESERVATIONS.remove(store, it.id()))?;
+        RESERVATIONS.all(cx.store)?.into_iter().partition(is_void);
+    void.iter().try_for_each(|it| RESERVATIONS.remove(cx.store, it.id()))?;
     live.retain(|it| it.project.is(&project));
     let (mut own, mut others): (Vec<_>, Vec<_>) =
         live.into_iter().partition(|it| it.holder.key == asker.key);
     let Some(lasts) = lasts else {
         own.retain(|it| paths.is_empty() || paths.contains(&it.path));
-        own.iter().try_for_each(|it| RESERVATIONS.remove(store, it.id()))?;
+        own.iter().try_for_each(|it| RESERVATIONS.remove(cx.store, it.id()))?;
         return Ok(own);
     };
 
     let is_new = |path: &str| own.iter().all(|it| it.path != path);
     let more = paths.iter().filter(|path| is_new(path)).count();
-    RESERVATIONS.check_room(store, more, limits::TEAM_ENTRIES, "reservations")?;
+    RESERVATIONS.check_room(cx.store, more, limits::TEAM_ENTRIES, "reservations")?;
     others.retain(|theirs| paths.iter().any(|path| overlap(path, &theirs.path)));
     for path in paths {
         // A renewal is no news.
@@ -83,11 +79,11 @@ pub(super) fn change(
             let (who, yours) = (&asker.address, &theirs.path);
             let text = format!("{who} has reserved {path:?}, which overlaps your {yours:?}.");
             let draft = Draft::new(theirs.holder.address.clone(), Content::text(text));
-            store.post(Draft { quiet: true, ttl: Some(lasts), ..draft }, &theirs.holder)?;
+            cx.store.post(Draft { quiet: true, ttl: Some(lasts), ..draft }, &theirs.holder)?;
         }
         let (project, holder, until) = (project.clone(), asker.clone(), now + lasts);
         let reservation = Reservation { project, path, holder, until };
-        RESERVATIONS.put(store, reservation.id(), &reservation)?;
+        RESERVATIONS.put(cx.store, reservation.id(), &reservation)?;
     }
     Ok(others)
 }

@@ -7,7 +7,7 @@ use amp_mesh_protocol::{MessageId, Name, Party, PublicKey, Timestamp, err, limit
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
-use crate::World;
+use crate::{Context, Declaration};
 
 const MEMBERS: Book<Member> = Book::named("team/member");
 
@@ -57,9 +57,9 @@ pub(super) fn members(store: &Transaction) -> Outcome<Vec<Member>> {
 }
 
 /// Whether `who` is on this host, is a member, or is on a host that has the team right.
-pub(super) fn is_on_team(store: &Transaction, world: &World, who: &Party) -> Outcome<bool> {
-    let has_right = who.address.host.as_ref().is_none_or(|host| world.sharing.contains(host));
-    Ok(has_right || MEMBERS.get(store, id(who.key))?.is_some())
+pub(super) fn is_on_team(cx: &Context, who: &Party) -> Outcome<bool> {
+    let has_right = who.address.host.as_ref().is_none_or(|host| cx.world.sharing.contains(host));
+    Ok(has_right || MEMBERS.get(cx.store, id(who.key))?.is_some())
 }
 
 pub(super) fn roles_of(store: &Transaction, agent: PublicKey) -> Outcome<BTreeSet<Name>> {
@@ -74,50 +74,42 @@ pub(super) fn require(store: &Transaction, role: &Name) -> Outcome<()> {
     Err(error.hint(format!("`amp role add {role} AGENT` gives it")).into())
 }
 
-pub(super) fn enrol(
-    store: &mut Transaction,
-    world: &World,
-    asker: &Party,
-    wish: Enrol,
-) -> Outcome<()> {
-    let cards: Vec<_> = wish.agents.iter().map(|key| world.agent(*key)).collect::<Outcome<_>>()?;
+pub(super) fn enrol(cx: &mut Context, asker: &Party, wish: Enrol) -> Outcome<()> {
+    let cards: Vec<_> =
+        wish.agents.iter().map(|key| cx.world.agent(*key)).collect::<Outcome<_>>()?;
     if !asker.address.name.is_me() && cards.iter().any(|card| card.host.is_some()) {
         let error = err!(NotAllowed, "only the person can give a role to another host's agent");
         return Err(error.hint("a member may use the board and the notes, so ask them").into());
     }
-    forget_the_removed(store, world)?;
+    forget_the_removed(cx)?;
     for card in cards {
-        let mut member = Member::of(store, card.party())?;
+        let mut member = Member::of(cx.store, card.party())?;
         member.roles.retain(|role| *role != wish.role);
         member.roles.extend(wish.wanted.then(|| wish.role.clone()));
-        member.save(store)?;
+        member.save(cx.store)?;
     }
     Ok(())
 }
 
-pub(super) fn declare(
-    store: &mut Transaction,
-    world: &World,
-    source: &str,
-    wanted: Vec<(PublicKey, Vec<Name>)>,
-) -> Outcome<()> {
-    forget_the_removed(store, world)?;
-    for mut member in members(store)? {
-        if let Some((_, roles)) = member.declared.take_if(|(file, _)| file == source) {
+pub(super) fn declare(cx: &mut Context, wish: &Declaration) -> Outcome<()> {
+    forget_the_removed(cx)?;
+    for mut member in members(cx.store)? {
+        if let Some((_, roles)) = member.declared.take_if(|(file, _)| *file == wish.source) {
             member.roles.retain(|role| !roles.contains(role));
-            member.save(store)?;
+            member.save(cx.store)?;
         }
     }
-    for (agent, roles) in wanted {
-        let mut member = Member::of(store, world.agent(agent)?.party())?;
+    for (agent, roles) in &wish.members {
+        let mut member = Member::of(cx.store, cx.world.agent(*agent)?.party())?;
         member.roles.extend(roles.clone());
-        member.declared = Some((source.into(), roles.into_iter().collect()));
-        member.save(store)?;
+        member.declared = Some((wish.source.clone(), roles.iter().cloned().collect()));
+        member.save(cx.store)?;
     }
     Ok(())
 }
 
-fn forget_the_removed(store: &mut Transaction, world: &World) -> Outcome<()> {
-    let mut removed = members(store)?.into_iter().filter(|it| world.party(&it.agent).is_none());
-    removed.try_for_each(|member| MEMBERS.remove(store, id(member.agent.key)))
+fn forget_the_removed(cx: &mut Context) -> Outcome<()> {
+    let mut removed = members(cx.store)?;
+    removed.retain(|member| cx.world.party(&member.agent).is_none());
+    removed.iter().try_for_each(|member| MEMBERS.remove(cx.store, id(member.agent.key)))
 }

@@ -6,7 +6,7 @@ use amp_mesh_protocol::{MessageId, Party, Timestamp};
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
-use crate::{Agenda, World};
+use crate::Context;
 
 const SPENT: Book<Spent> = Book::named("team/spent");
 
@@ -25,16 +25,11 @@ pub(super) fn note(store: &mut Transaction, worker: Party) -> Outcome<()> {
 }
 
 /// Dismisses the older failed workers, or all of them if one `is_in_the_way` of a new hire.
-pub(super) fn review(
-    store: &mut Transaction,
-    world: &World,
-    agenda: &mut Agenda,
-    is_in_the_way: bool,
-) -> Outcome<()> {
+pub(super) fn review(cx: &mut Context, is_in_the_way: bool) -> Outcome<()> {
     let (mut present, gone): (Vec<_>, Vec<_>) =
-        SPENT.all(store)?.into_iter().partition(|it| world.party(&it.worker).is_some());
+        SPENT.all(cx.store)?.into_iter().partition(|it| cx.world.party(&it.worker).is_some());
     present.sort_by_key(|spent| std::cmp::Reverse(spent.at));
     let kept = if is_in_the_way { 0 } else { KEPT };
-    agenda.dismiss.extend(present.into_iter().skip(kept).map(|it| it.worker));
-    gone.iter().try_for_each(|spent| SPENT.remove(store, MessageId::derived(&spent.worker.key)))
+    cx.agenda.dismiss.extend(present.into_iter().skip(kept).map(|it| it.worker));
+    gone.iter().try_for_each(|spent| SPENT.remove(cx.store, MessageId::derived(&spent.worker.key)))
 }

@@ -99,6 +99,11 @@ impl Office {
         }
     }
 
+    /// Calls one of the rules outside a step.
+    fn with_context<T>(&self, store: &mut Transaction, work: impl FnOnce(&mut Context) -> T) -> T {
+        work(&mut Context { store, world: &self.world(), agenda: &mut Agenda::default() })
+    }
+
     /// Steps until nothing changes. Mail comes in only from those that can be reached.
     fn settle(&self) -> Agenda {
         let is_there =

@@ -8,7 +8,7 @@ use amp_mesh_protocol::{
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
-use crate::{World, role};
+use crate::{Context, Declaration, World, role};
 
 const SUBSCRIPTIONS: Book<Subscription> = Book::named("team/subscription");
 
@@ -52,21 +52,20 @@ impl Subscription {
     }
 
     /// Whether `reader` may still have the topic. If not, the person is told once.
-    fn admits(&mut self, store: &mut Transaction, world: &World, reader: &Party) -> Outcome<bool> {
-        let may_read =
-            self.invited || self.source.is_some() || role::is_on_team(store, world, reader)?;
+    fn admits(&mut self, cx: &mut Context, reader: &Party) -> Outcome<bool> {
+        let may_read = self.invited || self.source.is_some() || role::is_on_team(cx, reader)?;
         let Some(host) = reader.address.host.as_ref().filter(|_| !may_read) else {
             return Ok(true);
         };
         if !std::mem::replace(&mut self.alerted, true) {
-            SUBSCRIPTIONS.put(store, self.id(), self)?;
+            SUBSCRIPTIONS.put(cx.store, self.id(), self)?;
             let (topic, reader) = (&self.topic, &reader.address);
             let text = format!(
                 "{reader} subscribes to #{topic}, but gets none of it because {host} has no right \
                  to this host's topics. `amp topic sub {topic} {reader}` lets it have this one, \
                  and `amp mesh rights {host} --team yes` all of them."
             );
-            world.alert(store, text)?;
+            cx.alert(text)?;
         }
         Ok(false)
     }
@@ -78,83 +77,68 @@ pub(super) fn list(store: &Transaction) -> Outcome<Vec<Subscription>> {
     Ok(all)
 }
 
-/// Sends `message` to the topic's subscribers, and returns those who get it.
-pub(super) fn publish(
-    store: &mut Transaction,
-    world: &World,
-    message: &Envelope,
-    Publish { topic, quiet, has_ttl }: &Publish,
-) -> Outcome<Vec<Address>> {
+/// Sends `mail` to the topic's subscribers, and returns those who get it.
+pub(super) fn publish(cx: &mut Context, mail: &Envelope, wish: Publish) -> Outcome<Vec<Address>> {
     // Housekeeping mail does not count against its sender's rate.
-    if message.content.kind == Kind::housekeeping() {
+    if mail.content.kind == Kind::housekeeping() {
         return Err(err!(InvalidInput, "that type is amp's own").hint("choose another").into());
     }
-    let counts = store.counts();
+    let counts = cx.store.counts();
     if counts.queued >= limits::PENDING_MESSAGES || counts.queued_bytes >= limits::PENDING_BYTES {
         let error = err!(MailboxFull, "too much of the team's mail is unsent");
         return Err(error.hint("`amp log --state queued` shows who does not take it").into());
     }
-    let subject = message.content.subject.as_deref().unwrap_or_default();
-    let subject =
-        format!("#{topic} {subject}").trim_end().chars().take(limits::SUBJECT_CHARS).collect();
-    let content = Content { subject: Some(subject), ..message.content.clone() };
+    let subject = mail.content.subject.as_deref().unwrap_or_default();
+    let subject = format!("#{} {subject}", wish.topic);
+    let subject = subject.trim_end().chars().take(limits::SUBJECT_CHARS).collect();
+    let content = Content { subject: Some(subject), ..mail.content.clone() };
     let mut recipients = Vec::new();
-    let may_use_gateways = role::is_on_team(store, world, &message.from)?;
-    for mut subscription in list(store)?.into_iter().filter(|it| it.topic == *topic) {
-        let reader = world.party(&subscription.agent);
-        let Some(reader) = reader.filter(|reader| reader.key != message.from.key) else { continue };
-        let is_gateway = world.cards.get(&reader.key).is_some_and(|card| card.is_gateway());
-        if (is_gateway && !may_use_gateways) || !subscription.admits(store, world, &reader)? {
+    let may_use_gateways = role::is_on_team(cx, &mail.from)?;
+    for mut subscription in list(cx.store)?.into_iter().filter(|it| it.topic == wish.topic) {
+        let reader = cx.world.party(&subscription.agent);
+        let Some(reader) = reader.filter(|reader| reader.key != mail.from.key) else { continue };
+        let is_gateway = cx.world.cards.get(&reader.key).is_some_and(|card| card.is_gateway());
+        if (is_gateway && !may_use_gateways) || !subscription.admits(cx, &reader)? {
             continue;
         }
         let draft = Draft {
-            priority: message.priority,
-            ttl: (*has_ttl || !reader.address.name.is_me())
-                .then(|| message.expires_at.since(store.now())),
-            has_usual_ttl: message.has_usual_ttl(),
-            thread: Some(message.thread),
-            quiet: *quiet || subscription.quiet,
-            relayed: Some(Relayed::of(message)),
+            priority: mail.priority,
+            ttl: (wish.has_ttl || !reader.address.name.is_me())
+                .then(|| mail.expires_at.since(cx.store.now())),
+            has_usual_ttl: mail.has_usual_ttl(),
+            thread: Some(mail.thread),
+            quiet: wish.quiet || subscription.quiet,
+            relayed: Some(Relayed::of(mail)),
             ..Draft::new(reader.address.clone(), content.clone())
         };
-        store.post(draft, &reader)?;
+        cx.store.post(draft, &reader)?;
         recipients.push(reader.address);
     }
     Ok(recipients)
 }
 
 /// Subscribes or unsubscribes an agent. Returns whether anything has changed.
-pub(super) fn subscribe(
-    store: &mut Transaction,
-    world: &World,
-    asker: &Party,
-    wish: Subscribe,
-) -> Outcome<bool> {
+pub(super) fn subscribe(cx: &mut Context, asker: &Party, wish: Subscribe) -> Outcome<bool> {
     let Subscribe { topic, agent, wanted, quiet } = wish;
-    let (agent, invited) = (reader(world, agent)?, asker.address.host.is_none());
+    let (agent, invited) = (reader(cx.world, agent)?, asker.address.host.is_none());
     let subscription = Subscription { topic, agent, quiet, source: None, invited, alerted: false };
-    let before = SUBSCRIPTIONS.get(store, subscription.id())?.map(|it| it.quiet);
+    let before = SUBSCRIPTIONS.get(cx.store, subscription.id())?.map(|it| it.quiet);
     if wanted {
-        remove(store, |it| world.party(&it.agent).is_none())?;
-        add(store, &subscription)?;
+        remove(cx.store, |it| cx.world.party(&it.agent).is_none())?;
+        add(cx.store, &subscription)?;
     } else {
-        SUBSCRIPTIONS.remove(store, subscription.id())?;
+        SUBSCRIPTIONS.remove(cx.store, subscription.id())?;
     }
     Ok(before != wanted.then_some(quiet))
 }
 
-pub(super) fn declare(
-    store: &mut Transaction,
-    world: &World,
-    source: &str,
-    wanted: Vec<(Name, PublicKey)>,
-) -> Outcome<()> {
-    remove(store, |it| it.source.as_deref() == Some(source))?;
-    wanted.into_iter().try_for_each(|(topic, agent)| {
-        let (agent, source) = (reader(world, agent)?, Some(source.into()));
+pub(super) fn declare(cx: &mut Context, wish: &Declaration) -> Outcome<()> {
+    remove(cx.store, |it| it.source.as_ref() == Some(&wish.source))?;
+    wish.subscriptions.iter().cloned().try_for_each(|(topic, agent)| {
+        let (agent, source) = (reader(cx.world, agent)?, Some(wish.source.clone()));
         let subscription =
             Subscription { topic, agent, quiet: false, source, invited: true, alerted: false };
-        add(store, &subscription)
+        add(cx.store, &subscription)
     })
 }
 

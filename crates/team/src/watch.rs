@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::store::Outcome;
 use amp_mesh_mailbox::{Draft, Relayed};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
@@ -11,8 +11,7 @@ use amp_mesh_protocol::{
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
-use crate::refusal::isolated;
-use crate::{Agenda, World};
+use crate::Context;
 
 const WATCHES: Book<Watch> = Book::named("team/watch");
 
@@ -42,48 +41,45 @@ impl Watch {
     }
 }
 
-pub(super) fn begin(
-    store: &mut Transaction,
-    request: &Envelope,
-    wish: WatchRequest,
-) -> Outcome<()> {
+pub(super) fn begin(cx: &mut Context, request: &Envelope, wish: WatchRequest) -> Outcome<()> {
     let (asker, depth) = (request.from.clone(), request.depth().filter(|depth| *depth > 0));
-    let watch = Watch { asker, wish, since: store.now(), depth };
+    let watch = Watch { asker, wish, since: cx.store.now(), depth };
     if watch.wish.states.is_empty() {
-        return WATCHES.remove(store, watch.id());
+        return WATCHES.remove(cx.store, watch.id());
     }
-    WATCHES.put_within(store, watch.id(), &watch, limits::TEAM_ENTRIES, "watches")
+    WATCHES.put_within(cx.store, watch.id(), &watch, limits::TEAM_ENTRIES, "watches")
 }
 
-pub(super) fn review(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    let watches = WATCHES.all(store)?;
-    watches.iter().try_for_each(|watch| isolated(store, |store| tell(store, world, agenda, watch)))
+pub(super) fn review(cx: &mut Context) -> Outcome<()> {
+    WATCHES.all(cx.store)?.iter().try_for_each(|watch| cx.isolated(|cx| tell(cx, watch)))
 }
 
-fn tell(store: &mut Transaction, world: &World, agenda: &mut Agenda, watch: &Watch) -> Outcome<()> {
-    let Some(asker) = world.party(&watch.asker) else { return WATCHES.remove(store, watch.id()) };
-    let Some(news) = news(watch, world, agenda, store.now()) else { return Ok(()) };
+fn tell(cx: &mut Context, watch: &Watch) -> Outcome<()> {
+    let Some(asker) = cx.world.party(&watch.asker) else {
+        return WATCHES.remove(cx.store, watch.id());
+    };
+    let Some(news) = news(cx, watch) else { return Ok(()) };
     let text = format!("{} {news}. You had asked to be told.", watch.wish.agent.address);
     let content = Content { kind: Kind::status(), ..Content::text(text) };
-    let relay = Relay { author: store.party().address.clone(), original: None };
+    let relay = Relay { author: cx.store.party().address.clone(), original: None };
     let depth = watch.depth;
     let relayed = Relayed { relay, origin: Origin::System, depth, task_depth: None, source: None };
     let draft = Draft::new(asker.address.clone(), content);
-    store.post(Draft { relayed: Some(relayed), ..draft }, &asker)?;
-    WATCHES.remove(store, watch.id())
+    cx.store.post(Draft { relayed: Some(relayed), ..draft }, &asker)?;
+    WATCHES.remove(cx.store, watch.id())
 }
 
-fn news(watch: &Watch, world: &World, agenda: &mut Agenda, now: Timestamp) -> Option<String> {
+fn news(cx: &mut Context, watch: &Watch) -> Option<String> {
     let WatchRequest { agent, states } = &watch.wish;
-    if world.party(agent).is_none() {
+    if cx.world.party(agent).is_none() {
         return Some("was removed".into());
     }
-    agenda.watch.insert(agent.key);
-    let view = world.views.get(&agent.key)?;
+    cx.agenda.watch.insert(agent.key);
+    let view = cx.world.views.get(&agent.key)?;
     let news = match view.state? {
         AgentState::Exited => "has exited".into(),
         state if state == AgentState::Stopped || states.contains(&state) => format!("is {state}"),
         _ => return None,
     };
-    agenda.has_lasted(view, watch.since, STEADY_FOR, now).then_some(news)
+    cx.has_lasted(view, watch.since, STEADY_FOR).then_some(news)
 }

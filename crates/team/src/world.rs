@@ -3,8 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use amp_mesh_host::{Card, Phase};
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::store::Outcome;
 use amp_mesh_protocol::{Address, AgentState, Name, Party, PublicKey, Timestamp, err};
 
 pub struct World {
@@ -52,18 +51,5 @@ impl World {
             let error = err!(UnknownAddress, "the team's host knows no such agent");
             error.hint("`amp ls` there lists the agents").into()
         })
-    }
-
-    /// Tells the person of this host, in amp's own words.
-    pub(super) fn alert(&self, store: &mut Transaction, text: String) -> Outcome<()> {
-        let person = Name::me().into();
-        match self.at(&person) {
-            Some(card) => store.post(Draft::alert(text), &card.party()),
-            // What has caused the alert is undone, and happens again in a later step.
-            None if self.is_unreadable(&person) => {
-                Err(err!(Damaged, "the person's card cannot be read").into())
-            }
-            None => Ok(()),
-        }
     }
 }

@@ -4,7 +4,7 @@ use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Timestamp, err, limits};
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Ending, Task};
+use super::{Cause, Ending, Task, stall};
 use crate::book::Book;
 
 const ENDED: Book<Task> = Book::named("task/ended");
@@ -50,6 +50,9 @@ impl Side {
         cause: Cause,
         report: Option<MessageId>,
     ) -> Outcome<Task> {
+        if self == Self::Worker {
+            stall::forget_answers(store, task.id)?;
+        }
         (task.waiting, task.asked) = (None, Vec::new());
         task.ending = Some(Ending { cause, at: store.now(), report });
         self.book().remove(store, task.id)?;

@@ -29,7 +29,7 @@ pub(super) fn on_order(store: &mut Transaction, order: &Envelope, terms: Terms) 
     deadline::start(store, Side::Caller, &task)?;
     if store.is_throttled(task.id)? {
         let waiting = Some(Waiting::for_rate(&task.caller.address.name));
-        waiting::record(store, Side::Caller, task, waiting)?;
+        waiting::record(store, Side::Caller, Task { waiting, ..task })?;
     }
     Ok(())
 }
@@ -38,7 +38,7 @@ pub(super) fn on_moved(store: &mut Transaction, mut task: Task, status: Status) 
     if status != Status::Queued
         && task.waiting == Some(Waiting::for_rate(&task.caller.address.name))
     {
-        waiting::record(store, Side::Caller, task.clone(), None)?;
+        waiting::record(store, Side::Caller, Task { waiting: None, ..task.clone() })?;
         task = books::require(store, task.id)?;
     }
     match status {

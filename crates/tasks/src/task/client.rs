@@ -75,7 +75,7 @@ impl Tasks {
 
     /// See [`worker::report`](super::worker::report).
     pub async fn report(&mut self, id: Option<MessageId>, report: Report) -> Result<Task> {
-        self.ask(Request::Report { id, report }).await
+        self.ask(Request::Report { id, report: Box::new(report) }).await
     }
 
     /// Returns the ended task, which may have ended earlier for another cause. Pass `notify` to

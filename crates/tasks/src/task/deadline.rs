@@ -68,15 +68,11 @@ pub(super) fn start(store: &mut Transaction, side: Side, task: &Task) -> Outcome
     save(store, side, task)
 }
 
-/// Saves `task`, and stops or restarts its clock.
-pub(super) fn set_paused(
-    store: &mut Transaction,
-    side: Side,
-    mut task: Task,
-    paused: bool,
-) -> Outcome<()> {
+/// Saves `task`, and stops its clock or restarts it, by whether the task waits for the person.
+pub(super) fn follow_wait(store: &mut Transaction, side: Side, mut task: Task) -> Outcome<()> {
     let now = store.now();
-    if paused && task.terms.working_time.is_some() {
+    let on_person = task.waiting.as_ref().is_some_and(|it| it.on_person);
+    if on_person && task.terms.working_time.is_some() {
         task.paused_at.get_or_insert(now);
     } else if let Some(since) = task.paused_at.take() {
         task.deadline = task.deadline + now.since(since);

@@ -29,7 +29,7 @@ pub(super) enum Request {
     /// Finds the task for which a background job was started.
     OfJob(Ancestry),
     /// Reports on a task or, without an id, on the one that is being worked on.
-    Report { id: Option<MessageId>, report: Report },
+    Report { id: Option<MessageId>, report: Box<Report> },
     /// Cancels a task. With `notify`, the caller's reader is told.
     Cancel { id: MessageId, notify: bool },
 }
@@ -84,7 +84,7 @@ impl Pattern for Rules {
                 }
                 for task in Side::Worker.all_open(store)? {
                     let text = format!("{} was removed before it reported.", task.worker.address);
-                    worker::end(store, task, Report::new(Cause::Removed, text), None)?;
+                    worker::end(store, task, Report::new(Cause::Removed, text))?;
                 }
                 Ok(())
             }
@@ -110,7 +110,7 @@ impl Pattern for Rules {
                 return Ok(task.map(|task| json!(task.waiting)));
             }
             Request::OfJob(ancestry) => json!(attribution::of_job(store, &ancestry)?),
-            Request::Report { id, report } => json!(worker::report(store, id, report)?),
+            Request::Report { id, report } => json!(worker::report(store, id, *report)?),
             Request::Cancel { id, notify } => json!(caller::cancel(store, id, notify)?),
         }))
     }

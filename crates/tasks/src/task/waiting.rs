@@ -79,7 +79,7 @@ pub fn set(store: &mut Transaction, id: MessageId, waiting: Option<Waiting>) -> 
     let draft = Meaning::Waiting(waiting.clone()).about(&task, &task.caller.address, content);
     // Quiet, for a caller that runs an earlier amp and takes it for ordinary mail.
     store.post(Draft { quiet: true, from_amp: true, ..draft }, &task.caller)?;
-    record(store, Side::Worker, task, waiting)
+    record(store, Side::Worker, Task { waiting, ..task })
 }
 
 /// This mailbox's agent is not running, so all that it owes waits for `amp resume`.
@@ -97,18 +97,12 @@ pub(super) fn on_news(
     store.fetched(news.id)?;
     let task = news.reply_to.map(|id| Side::Caller.open(store, id)).transpose()?.flatten();
     let task = task.filter(|task| task.worker.key == news.from.key);
-    task.map_or(Ok(()), |task| record(store, Side::Caller, task, waiting))
+    task.map_or(Ok(()), |task| record(store, Side::Caller, Task { waiting, ..task }))
 }
 
-pub(super) fn record(
-    store: &mut Transaction,
-    side: Side,
-    mut task: Task,
-    waiting: Option<Waiting>,
-) -> Outcome<()> {
-    let on_person = waiting.as_ref().is_some_and(|it| it.on_person);
-    task.waiting = waiting;
+/// Saves a task whose `waiting` has changed.
+pub(super) fn record(store: &mut Transaction, side: Side, mut task: Task) -> Outcome<()> {
     // Not every CLI wakes its agent when a job ends. The reminder does, so it is owed again.
     task.reminded &= task.waiting_for() != Some(WaitingFor::Background);
-    deadline::set_paused(store, side, task, on_person)
+    deadline::follow_wait(store, side, task)
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::attribution::{current, note_if_seen};
 use super::books::{self, Side};
-use super::{Cause, Meaning, Task, Terms, Waiting, WorkLocation, deadline, stall, waiting};
+use super::{Cause, Meaning, State, Task, Terms, Waiting, WorkLocation, deadline, stall, waiting};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -25,6 +25,9 @@ pub struct Report {
     /// What that outsider signed, in another protocol.
     #[serde(default)]
     pub proof: Option<serde_json::Value>,
+    /// The worker whose words a team passes on. This is never sent, so no client can set it.
+    #[serde(skip)]
+    pub relayed: Option<Relayed>,
 }
 
 impl Report {
@@ -36,7 +39,12 @@ impl Report {
             location: WorkLocation::default(),
             source: None,
             proof: None,
+            relayed: None,
         }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.cause.state() == State::Done
     }
 }
 
@@ -72,11 +80,11 @@ pub(super) fn on_moved(store: &mut Transaction, mut task: Task, status: Status) 
         }
         Status::Withdrawn => {
             let report = Report::new(Cause::Cancelled, "The order was withdrawn.");
-            end(store, task, report, None).map(drop)
+            end(store, task, report).map(drop)
         }
         // The caller learns these from the receipt.
-        Status::Expired => close(store, task, Cause::Deadline, None).map(drop),
-        Status::Failed(_) => close(store, task, Cause::Undelivered, None).map(drop),
+        Status::Expired => Side::Worker.end(store, task, Cause::Deadline, None).map(drop),
+        Status::Failed(_) => Side::Worker.end(store, task, Cause::Undelivered, None).map(drop),
     }
 }
 
@@ -87,7 +95,7 @@ pub(super) fn on_alarm(store: &mut Transaction, id: MessageId) -> Outcome<()> {
     }
     let text = format!("Task {} {}.", task.public_id().short(), Cause::Deadline.phrase());
     stall::nudge(store, &task, format!("{text} Stop working on it."))?;
-    end(store, task, Report::new(Cause::Deadline, text), None).map(drop)
+    end(store, task, Report::new(Cause::Deadline, text)).map(drop)
 }
 
 pub(super) fn on_recall(store: &mut Transaction, recall: &Envelope, cause: Cause) -> Outcome<()> {
@@ -99,7 +107,7 @@ pub(super) fn on_recall(store: &mut Transaction, recall: &Envelope, cause: Cause
         store.discard(recall.id)?;
     }
     store.discard(task.id)?;
-    close(store, task, cause, None).map(drop)
+    Side::Worker.end(store, task, cause, None).map(drop)
 }
 
 /// Reports on task `id`, or else on the one that is being worked on.
@@ -118,7 +126,7 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
         return Err(error.hint("only its worker reports; `amp task cancel` ends it").into());
     }
     match task.ending.as_ref().map(|ending| ending.cause) {
-        None => end(store, task, report, None),
+        None => end(store, task, report),
         Some(cause) if cause.takes_late_result() && report.cause.is_workers_word() => {
             let content = result(&task, "late result of a task that had failed", report.text);
             let draft = Meaning::Remark.about(&task, &task.caller.address, content);
@@ -143,27 +151,15 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
 }
 
 /// Ends task `id` with the result that a team got from its worker, unless the task has ended.
-pub fn pass_on(
-    store: &mut Transaction,
-    id: MessageId,
-    cause: Cause,
-    mut text: String,
-    relayed: Option<Relayed>,
-    location: WorkLocation,
-) -> Outcome<()> {
+pub fn pass_on(store: &mut Transaction, id: MessageId, mut report: Report) -> Outcome<()> {
     let Some(task) = Side::Worker.open(store, id)? else { return Ok(()) };
     // Text that is too long is cut, since nobody could be asked to shorten it.
-    text.truncate(text.floor_char_boundary(limits::BODY_BYTES));
-    end(store, task, Report { location, ..Report::new(cause, text) }, relayed).map(drop)
+    report.text.truncate(report.text.floor_char_boundary(limits::BODY_BYTES));
+    end(store, task, report).map(drop)
 }
 
-pub(super) fn end(
-    store: &mut Transaction,
-    mut task: Task,
-    report: Report,
-    relayed: Option<Relayed>,
-) -> Outcome<Task> {
-    let Report { id, cause, text, location, source, proof } = report;
+pub(super) fn end(store: &mut Transaction, mut task: Task, report: Report) -> Outcome<Task> {
+    let Report { id, cause, text, location, source, proof, relayed } = report;
     if task.terms.branch.is_none() && task.is_with_a_team() {
         (task.terms.branch, task.terms.checkout) = (location.branch, location.checkout);
     }
@@ -178,7 +174,7 @@ pub(super) fn end(
         true => store.take_as_read(task.id)?,
         false => store.discard(task.id)?,
     }
-    close(store, task, cause, Some(id))
+    Side::Worker.end(store, task, cause, Some(id))
 }
 
 fn result(task: &Task, subject: &str, body: String) -> Content {
@@ -193,17 +189,7 @@ fn result(task: &Task, subject: &str, body: String) -> Content {
     }
 }
 
-fn close(
-    store: &mut Transaction,
-    task: Task,
-    cause: Cause,
-    report: Option<MessageId>,
-) -> Outcome<Task> {
-    stall::forget_answers(store, task.id)?;
-    Side::Worker.end(store, task, cause, report)
-}
-
 /// Ends task `id` on its worker's behalf, unless it has ended.
 pub fn conclude(store: &mut Transaction, id: MessageId, cause: Cause, text: String) -> Outcome<()> {
-    pass_on(store, id, cause, text, None, WorkLocation::default())
+    pass_on(store, id, Report::new(cause, text))
 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use self::seat::Seat;
 pub use self::target::{Engine, HireSpec, Target};
-pub(super) use self::words::{Finish, Words};
+pub(super) use self::words::Words;
 
 pub(super) const JOBS: Book<Job> = Book::named("team/job");
 

@@ -176,11 +176,8 @@ pub(super) fn own(
     Ok(later.filter(|note| note.author == asker.address).take_while(has_room).collect())
 }
 
-pub(super) fn read(
-    store: &Transaction,
-    asker: &Party,
-    Find { id, project }: &Find,
-) -> Outcome<Note> {
+pub(super) fn read(store: &Transaction, asker: &Party, find: &Find) -> Outcome<Note> {
+    let Find { id, project } = find;
     let mut notes = NOTES.all(store)?;
     notes.retain(|note| id.range().contains(&note.id) && note.is_for(asker, project));
     if notes.is_empty() {

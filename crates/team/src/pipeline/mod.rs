@@ -9,15 +9,15 @@ mod stage;
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, Error, MessageId, Priority, Timestamp, err};
 use amp_mesh_tasks::book::Book;
-use amp_mesh_tasks::task::{Cause, Side, Task, WorkLocation, worker};
+use amp_mesh_tasks::task::worker::{self, Report};
+use amp_mesh_tasks::task::{Cause, Side, Task};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::plan::{Stage, Word, parse};
 use self::stage::{Brief, Ended, Parts, Verdict};
-use crate::Agenda;
-use crate::job::{Finish, JOBS, Job, Requester, Target, Words, seat};
-use crate::refusal::isolated;
+use crate::Context;
+use crate::job::{JOBS, Job, Requester, Target, Words, seat};
 
 const RUNS: Book<Run> = Book::named("team/run");
 const ENDED: Book<Run> = Book::named("team/run/ended");
@@ -76,11 +76,7 @@ struct Run {
     since: Timestamp,
 }
 
-pub(super) fn begin(
-    store: &mut Transaction,
-    order: &Envelope,
-    invocation: Invocation,
-) -> Outcome<()> {
+pub(super) fn begin(cx: &mut Context, order: &Envelope, invocation: Invocation) -> Outcome<()> {
     let workers = invocation.stages.iter().flat_map(Stage::workers);
     let caller_setup = workers.filter_map(|step| step.target.caller_setup()).collect();
     let widths =
@@ -88,43 +84,43 @@ pub(super) fn begin(
     if widths.is_empty() || widths.contains(&0) {
         return Err(err!(InvalidInput, "the pipeline has a stage with no step").into());
     }
-    let earlier = invocation.continues.map(|id| require(store, id)).transpose()?;
+    let earlier = invocation.continues.map(|id| require(cx.store, id)).transpose()?;
     let root = earlier.map_or(order.id, |it| it.root);
-    if let Some(twin) = RUNS.all(store)?.iter().find(|run| run.root == root) {
+    if let Some(twin) = RUNS.all(cx.store)?.iter().find(|run| run.root == root) {
         return Err(err!(Conflict, "run {} is already doing that work", twin.id.short()).into());
     }
     let request = order.content.body.clone();
-    INVOCATIONS.put(store, order.id, &Invocation { request, ..invocation })?;
-    store.fetched(order.id)?;
-    let (id, words, priority, since) = (order.id, Words::of(order), order.priority, store.now());
+    INVOCATIONS.put(cx.store, order.id, &Invocation { request, ..invocation })?;
+    cx.store.fetched(order.id)?;
+    let (id, words, priority, since) = (order.id, Words::of(order), order.priority, cx.store.now());
     let (stage, started, under_way) = Default::default();
     let run =
         Run { id, root, words, priority, widths, stage, started, under_way, caller_setup, since };
-    RUNS.put(store, id, &run)
+    RUNS.put(cx.store, id, &run)
 }
 
-pub(super) fn on_result(store: &mut Transaction, step: MessageId, finish: &Finish) -> Outcome<()> {
-    let branch = finish.location.branch.as_ref().map(|it| format!("\n\n(on the branch {it})"));
-    let source = finish.relayed.as_ref().and_then(|relayed| relayed.source.as_ref());
-    let text = source.map_or_else(|| finish.text.clone(), |it| it.wrap(&finish.text, '\n'));
+pub(super) fn on_result(store: &mut Transaction, step: MessageId, report: &Report) -> Outcome<()> {
+    let branch = report.location.branch.as_ref().map(|it| format!("\n\n(on the branch {it})"));
+    let source = report.relayed.as_ref().and_then(|relayed| relayed.source.as_ref());
+    let text = source.map_or_else(|| report.text.clone(), |it| it.wrap(&report.text, '\n'));
     let text = text + &branch.unwrap_or_default();
-    RESULTS.put(store, step, &if finish.is_done() { Ok(text) } else { Err(text) })
+    RESULTS.put(store, step, &if report.is_done() { Ok(text) } else { Err(text) })
 }
 
-pub(super) fn advance(store: &mut Transaction, agenda: &mut Agenda) -> Outcome<()> {
-    for mut run in RUNS.all(store)? {
-        agenda.keep.extend(&run.caller_setup);
-        let Some(task) = Side::Worker.open(store, run.id)? else {
-            isolated(store, |store| run.close(store))?;
+pub(super) fn advance(cx: &mut Context) -> Outcome<()> {
+    for mut run in RUNS.all(cx.store)? {
+        cx.agenda.keep.extend(&run.caller_setup);
+        let Some(task) = Side::Worker.open(cx.store, run.id)? else {
+            cx.isolated(|cx| run.close(cx.store))?;
             continue;
         };
         let mut under_way = Vec::new();
         for &number in &run.under_way {
-            under_way.extend(JOBS.get(store, run.step(number))?.map(|_| number));
+            under_way.extend(JOBS.get(cx.store, run.step(number))?.map(|_| number));
         }
         if run.started == 0 || under_way != run.under_way {
             run.under_way = under_way;
-            isolated(store, |store| run.go_on(store, &task))?;
+            cx.isolated(|cx| run.go_on(cx.store, &task))?;
         }
     }
     Ok(())
@@ -172,7 +168,7 @@ impl Run {
             let (number, stages) = (self.stage + 1, self.widths.len());
             break (Cause::GaveUp, format!("Stage {number} of {stages} failed.\n\n{text}"));
         };
-        worker::pass_on(store, self.id, cause, text, None, WorkLocation::default())?;
+        worker::conclude(store, self.id, cause, text)?;
         self.close(store)
     }
 

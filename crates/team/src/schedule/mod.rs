@@ -16,6 +16,7 @@ use amp_mesh_protocol::{
 };
 use amp_mesh_tasks::book::Book;
 use amp_mesh_tasks::task::Cause;
+use amp_mesh_tasks::task::worker::Report;
 use serde::{Deserialize, Serialize};
 
 pub use self::calendar::Calendar;
@@ -24,11 +25,13 @@ use self::streak::Streak;
 pub use self::template::Variables;
 use self::timer::Tick;
 pub use self::timer::{Missed, Overlap, Timer};
-use crate::job::{Finish, Job, Requester, Words};
-use crate::refusal::isolated;
-use crate::{Agenda, World};
+use crate::job::{Job, Requester, Words};
+use crate::{Context, Declaration};
 
 const SCHEDULES: Book<Schedule> = Book::named("team/schedule");
+
+/// What came of a script: its variables, `None` if it said not to run, or its failure.
+pub type Checked = Result<Option<Variables>>;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -136,38 +139,28 @@ fn add(
     Schedule { flow, owner, source, timer, run, last, complained, streak, owes_alert }.save(store)
 }
 
-pub(super) fn declare(
-    store: &mut Transaction,
-    owner: &Party,
-    source: &str,
-    flows: Vec<Flow>,
-) -> Outcome<()> {
+pub(super) fn declare(store: &mut Transaction, owner: &Party, wish: &Declaration) -> Outcome<()> {
+    let Declaration { source, flows, .. } = wish;
     for Schedule { flow, source: file, .. } in list(store)? {
-        if file.as_deref() == Some(source) && flows.iter().all(|it| it.name != flow.name) {
+        if file.as_ref() == Some(source) && flows.iter().all(|it| it.name != flow.name) {
             SCHEDULES.remove(store, id(&flow.name))?;
         }
     }
-    flows.into_iter().try_for_each(|flow| add(store, flow, owner, Some(source), None))
+    flows.iter().try_for_each(|flow| add(store, flow.clone(), owner, Some(source), None))
 }
 
-pub(super) fn advance(store: &mut Transaction, world: &World, agenda: &mut Agenda) -> Outcome<()> {
-    SCHEDULES.all(store)?.into_iter().try_for_each(|schedule| {
-        isolated(store, |store| advance_one(store, world, agenda, schedule))
-    })
+pub(super) fn advance(cx: &mut Context) -> Outcome<()> {
+    SCHEDULES.all(cx.store)?.into_iter().try_for_each(|it| cx.isolated(|cx| advance_one(cx, it)))
 }
 
-fn advance_one(
-    store: &mut Transaction,
-    world: &World,
-    agenda: &mut Agenda,
-    mut schedule: Schedule,
-) -> Outcome<()> {
-    let (Schedule { flow, owner, timer, run, owes_alert, .. }, now) = (&mut schedule, store.now());
+fn advance_one(cx: &mut Context, mut schedule: Schedule) -> Outcome<()> {
+    let now = cx.store.now();
+    let Schedule { flow, owner, timer, run, owes_alert, .. } = &mut schedule;
     let script = flow.script.as_ref().map(|it| it.caller_setup);
-    agenda.keep.extend(flow.target.caller_setup().into_iter().chain(script));
+    cx.agenda.keep.extend(flow.target.caller_setup().into_iter().chain(script));
     // The owner was removed, so nobody would get the results.
-    if world.party(owner).is_none() {
-        return SCHEDULES.remove(store, id(&flow.name));
+    if cx.world.party(owner).is_none() {
+        return SCHEDULES.remove(cx.store, id(&flow.name));
     }
     if std::mem::take(owes_alert) {
         let (name, owner) = (&flow.name, &owner.address);
@@ -176,14 +169,14 @@ fn advance_one(
              run came to nothing. `amp schedule ls` shows how that ended, and `amp schedule enable \
              {name}` turns it on."
         );
-        return world.alert(store, text).and_then(|()| schedule.save(store));
+        return cx.alert(text).and_then(|()| schedule.save(cx.store));
     }
-    if store.standstill().is_some() {
+    if cx.store.standstill().is_some() {
         return Ok(());
     }
     let before = *timer;
     let tick = timer.poll(&flow.calendar, flow.missed, flow.overlap, run.is_some(), now);
-    timer.next.map(|next| agenda.is_due(next, now));
+    timer.next.map(|next| cx.is_due(next));
     match tick {
         Some(Tick::Run) => schedule.run = Some((MessageId::random(), true)),
         Some(Tick::Missed) => schedule.last = Some((now, "skipped: it was missed".into())),
@@ -191,24 +184,20 @@ fn advance_one(
         None => {}
     }
     if tick.is_some() || schedule.timer != before {
-        schedule.save(store)?;
+        schedule.save(cx.store)?;
     }
     match (schedule.run, schedule.flow.script.clone()) {
         (Some((run, true)), Some(script)) => {
-            agenda.check.push(Check { flow: schedule.flow.name, run, script })
+            cx.agenda.check.push(Check { flow: schedule.flow.name, run, script })
         }
-        (Some((run, true)), None) => schedule.begin(store, run, Ok(Some(Variables::new())))?,
+        (Some((run, true)), None) => schedule.begin(cx.store, run, Ok(Some(Variables::new())))?,
         _ => {}
     }
     Ok(())
 }
 
-/// The script has given variables, said not to run, or failed.
-pub fn checked(
-    store: &mut Transaction,
-    check: &Check,
-    output: Result<Option<Variables>>,
-) -> Outcome<()> {
+/// Starts the run that waited for the script, if the script agrees.
+pub fn checked(store: &mut Transaction, check: &Check, output: Checked) -> Outcome<()> {
     let schedule =
         SCHEDULES.get(store, id(&check.flow))?.filter(|it| it.run == Some((check.run, true)));
     schedule.map_or(Ok(()), |schedule| schedule.begin(store, check.run, output))
@@ -220,18 +209,18 @@ pub(super) fn on_result(
     name: &Name,
     owner: &Party,
     job: MessageId,
-    finish: Finish,
+    report: Report,
 ) -> Outcome<()> {
     let mut is_loop = false;
     let schedule = SCHEDULES.get(store, id(name))?;
     if let Some(mut schedule) = schedule.filter(|it| it.run == Some((job, false))) {
-        (schedule.run, schedule.last) = (None, Some((store.now(), finish.cause.phrase().into())));
+        (schedule.run, schedule.last) = (None, Some((store.now(), report.cause.phrase().into())));
         let limit = store.chain_limit();
         if schedule.streak.depth(limit) > limit {
             // This run was over the chain limit. If a worker did it, the person let it through.
             // Otherwise it may never have reached a worker's brake, so the schedule is stopped
             // here.
-            let had_worker = finish.is_done() || finish.cause.is_workers_word();
+            let had_worker = report.is_done() || report.cause.is_workers_word();
             is_loop = !had_worker && !owner.address.name.is_me();
             if is_loop {
                 schedule.owes_alert = schedule.timer.next.is_some();
@@ -242,7 +231,7 @@ pub(super) fn on_result(
         }
         schedule.save(store)?;
     }
-    tell_owner(store, name, owner, finish, is_loop)
+    tell_owner(store, name, owner, report, is_loop)
 }
 
 /// In a loop the message is `quiet`, or the owner could use its turn to enable the schedule again.
@@ -250,11 +239,11 @@ fn tell_owner(
     store: &mut Transaction,
     name: &Name,
     owner: &Party,
-    finish: Finish,
+    report: Report,
     quiet: bool,
 ) -> Outcome<()> {
-    let kind = if finish.is_done() { Kind::response() } else { Kind::alert() };
-    let Finish { cause, text, relayed, location } = finish;
+    let kind = if report.is_done() { Kind::response() } else { Kind::alert() };
+    let Report { cause, text, relayed, location, .. } = report;
     // An agent that did the work itself needs no turn to hear of it.
     let is_owners_work = relayed.as_ref().is_some_and(|it| it.relay.author == owner.address);
     if is_owners_work && cause.is_workers_word() {
@@ -274,12 +263,7 @@ impl Schedule {
         SCHEDULES.put(store, id(&self.flow.name), self)
     }
 
-    fn begin(
-        mut self,
-        store: &mut Transaction,
-        run: MessageId,
-        output: Result<Option<Variables>>,
-    ) -> Outcome<()> {
+    fn begin(mut self, store: &mut Transaction, run: MessageId, output: Checked) -> Outcome<()> {
         let now = store.now();
         let text =
             output.and_then(|output| output.map(|it| self.flow.text_at(now, it)).transpose());
@@ -299,8 +283,8 @@ impl Schedule {
                 let text = format!(
                     "It was not started: {cause}\nYou are not told again while that lasts."
                 );
-                let finish = Finish::ours(Cause::Other, text);
-                tell_owner(store, &self.flow.name, &self.owner, finish, false)?;
+                let report = Report::new(Cause::Other, text);
+                tell_owner(store, &self.flow.name, &self.owner, report, false)?;
                 format!("not started: {error}")
             }
         };

@@ -104,7 +104,9 @@ fn l8_so_do_leases_pauses_between_attempts_and_breakers() {
     office.settle();
     // It lapses unseen, which earns it a pause.
     office.pass(MINUTE);
-    office.team.run(|store| breaker::tell(store, &office.world(), "agent:a", breaker::News::Limit));
+    office.team.run(|store| {
+        office.with_context(store, |cx| breaker::tell(cx, "agent:a", breaker::News::Limit))
+    });
     assert_eq!(office.begin(A), [""; 0]);
 
     office.set_clock(office.team.now - EIGHT_DAYS);

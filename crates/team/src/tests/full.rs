@@ -50,21 +50,22 @@ fn project() -> Project {
 #[test]
 fn a_full_team_refuses_one_more_and_renews_what_it_has() {
     let office = Office::at("2027-01-01T00:00Z");
-    let (world, request) = (office.world(), office.request("-".into()));
+    let request = office.request("-".into());
     office.assert_limit("team/reservation", limits::TEAM_ENTRIES, |store, number| {
         let (paths, lasts) = (vec![format!("file-{number}")], Some(HOUR));
         let wish = reservation::Reserve { project: project(), paths, lasts };
-        reservation::change(store, &world, &request.from, wish).map(drop)
+        office.with_context(store, |cx| reservation::change(cx, &request.from, wish)).map(drop)
     });
     office.assert_limit("team/watch", limits::TEAM_ENTRIES, |store, number| {
         let (agent, states) = (office.others[number].party.clone(), vec![AgentState::Idle]);
-        watch::begin(store, &request, watch::WatchRequest { agent, states })
+        let wish = watch::WatchRequest { agent, states };
+        office.with_context(store, |cx| watch::begin(cx, &request, wish))
     });
     office.assert_limit("team/subscription", limits::TEAM_ENTRIES, |store, number| {
         let (topic, agent) = (format!("topic-{number}").parse()?, office.others[A].party.key);
         let wish = topic::Subscribe { topic, agent, wanted: true, quiet: false };
         let asker = store.party().clone();
-        topic::subscribe(store, &world, &asker, wish).map(drop)
+        office.with_context(store, |cx| topic::subscribe(cx, &asker, wish)).map(drop)
     });
 }
 

@@ -29,10 +29,7 @@ impl Office {
     /// Answers the one hire that is wanted with an agent or an error, and returns its model.
     fn hire(&self, agent: Result<usize, Error>) -> String {
         let [hiring] = &self.settle().hire[..] else { panic!("one hire is wanted") };
-        let worker = agent.map(|agent| HiredWorker {
-            party: self.others[agent].party.clone(),
-            location: WorkLocation::default(),
-        });
+        let worker = agent.map(|agent| (self.others[agent].party.clone(), WorkLocation::default()));
         self.team.run(|store| hired(store, &self.world(), hiring, worker));
         self.settle();
         hiring.engine.model.clone().unwrap()
