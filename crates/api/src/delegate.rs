@@ -12,6 +12,7 @@ use amp_mesh_protocol::{
 };
 use amp_mesh_tasks::task::{self, Purpose, Task, Terms};
 use amp_mesh_team::TeamOrder;
+use amp_mesh_team::job::Engine;
 use amp_mesh_workspace::Worktree;
 use serde_json::{Value, json};
 
@@ -19,8 +20,8 @@ use crate::planned_agent::PlannedAgent;
 use crate::routing::{self, Preferences, Router, Tier, unknown};
 use crate::team::{self, TeamClient};
 use crate::{
-    AgentSpec, Context, Hired, Placement, ReaderOptions, agents, format, fresh_name,
-    only_by_profile, presence, remote, tasks, within,
+    AgentSpec, Context, Hired, Placement, agents, format, fresh_name, only_by_profile, presence,
+    remote, tasks, within,
 };
 
 /// How long a command with the same key may take between hiring a worker and giving it its task.
@@ -76,6 +77,22 @@ enum Worker {
     Team(Address, TeamOrder),
 }
 
+/// Where the order is to be sent, and what its caller should know of that worker.
+type Engaged = (Address, Hired);
+
+impl Worker {
+    /// The role or the profile from which the team is to choose.
+    fn meant_for(&self) -> Option<Name> {
+        match self {
+            Self::Team(_, TeamOrder::Role(role)) => Some(role.clone()),
+            Self::Team(_, TeamOrder::Profile(hire_spec)) => {
+                Path::new(&hire_spec.profile).file_stem()?.to_str()?.parse().ok()
+            }
+            _ => None,
+        }
+    }
+}
+
 impl Delegation<'_> {
     pub async fn give(self, context: &Context) -> Result<Given> {
         let (id, caller) = (self.id(context).await?, self.caller);
@@ -91,88 +108,74 @@ impl Delegation<'_> {
             }
             worker => worker,
         };
-        let team_order = if let Worker::Team(_, it) = &worker { Some(it.clone()) } else { None };
-        let Self { here, text, purpose, options, .. } = self;
-        let wants_fresh = options.wants_fresh();
-        let Options {
-            deadline, priority, provider, tier, retry, placement, call, key, source, ..
-        } = options;
-        // Before anybody is hired for it.
-        Content::text(text.as_str()).validate()?;
-        let (by, is_fresh) = (Address::from(caller.clone()), matches!(worker, Worker::Fresh(_)));
-        let hiring = async {
-            match worker {
-                Worker::Running(address) | Worker::Team(address, _) => {
-                    running(context, address, priority).await
-                }
-                Worker::Abroad { host, .. }
-                    if retry
-                        || provider.is_some()
-                        || tier.is_some()
-                        || placement.shapes_the_command() =>
-                {
-                    Err(only_by_profile(&host))
-                }
-                Worker::Abroad { profile, host } => {
-                    let also = format!("there is no agent named \"{profile}@{host}\", and ");
-                    let hire =
-                        HireRequest::new(profile.to_string(), caller.clone(), placement.worktree);
-                    remote::hire(context, &host, HireRequest { task: Some(id), ..hire })
-                        .await
-                        .map_err(|error| match error.code {
-                            ErrorCode::NotAllowed if !wants_fresh => {
-                                Error { message: also + &error.message, ..error }
-                            }
-                            _ => error,
-                        })
-                }
-                Worker::Fresh(profile) => {
-                    let name = fresh_name(context, &profile, id)?;
-                    if let Some(hired) = Hired::earlier(context, &name, id, false).await? {
-                        return Ok((name.into(), hired));
-                    }
-                    let (reader, profile) =
-                        (ReaderOptions { provider, ..ReaderOptions::default() }, Some(*profile));
-                    let spec =
-                        AgentSpec { name, profile, reader, placement, arguments: Vec::new() };
-                    let mut planned = PlannedAgent::plan(context, &by, here, spec).await?;
-                    planned.by_tool = call.is_some();
-                    let hired =
-                        planned.hire(context, Some(id), planned.needs_approval(context)?).await?;
-                    Ok((hired.name.clone().into(), hired))
-                }
-            }
-        };
-        let (worker, Hired { name, branch, checkout, warnings, approval }) = match hiring.await {
+        // The text is checked before anybody is hired for it.
+        Content::text(self.text.as_str()).validate()?;
+        let (to, hired) = match self.engage(context, &worker, id).await {
             // A repeat that runs at the same time has got there first.
-            Err(error) if key.is_some() && error.code == ErrorCode::Conflict => {
+            Err(error) if self.options.key.is_some() && error.code == ErrorCode::Conflict => {
                 let task = within(REPEAT_WITHIN, context.tasks(caller).arrival(id)).await?;
                 return task.map(Given::earlier).ok_or(error);
             }
-            hired => hired?,
+            engaged => engaged?,
         };
-        let meant_for = match &team_order {
-            Some(TeamOrder::Role(role)) => Some(role.clone()),
-            Some(TeamOrder::Profile(hire_spec)) => {
-                Path::new(&hire_spec.profile).file_stem().and_then(|it| it.to_str()?.parse().ok())
-            }
-            _ => None,
-        };
+
+        let Hired { name, branch, checkout, warnings, approval } = hired;
+        let Options { deadline, priority, call, source, .. } = self.options;
+        let (meant_for, purpose) = (worker.meant_for(), self.purpose);
         let terms = Terms { meant_for, purpose, branch, checkout, call, ..Terms::default() };
-        let mut order = task::order(
-            worker,
-            text,
-            terms,
-            task::Deadline::chosen_or(deadline, context.config.tasks.deadline),
-        );
-        if let Some(team_order) = team_order {
-            order = team_order.attach_to(order);
+        let deadline = task::Deadline::chosen_or(deadline, context.config.tasks.deadline);
+        let mut order = task::order(to, self.text, terms, deadline);
+        if let Worker::Team(_, team_order) = &worker {
+            order = team_order.clone().attach_to(order);
         }
         let sent = context.mailbox(caller).send(Draft { id, priority, source, ..order }).await;
-        if sent.is_err() && is_fresh {
+        if sent.is_err() && matches!(worker, Worker::Fresh(_)) {
             let _ = agents::remove(context, &name).await;
         }
         Ok(Given { task: context.tasks(caller).get(sent?.0).await?, warnings, approval })
+    }
+
+    /// Hires the worker for the task `id`, unless it exists already.
+    async fn engage(&self, context: &Context, worker: &Worker, id: MessageId) -> Result<Engaged> {
+        let options = &self.options;
+        match worker {
+            Worker::Running(address) | Worker::Team(address, _) => {
+                running(context, address, options.priority).await
+            }
+            Worker::Abroad { host, .. } if options.shapes_the_worker() => {
+                Err(only_by_profile(host))
+            }
+            Worker::Abroad { profile, host } => {
+                let worktree = options.placement.worktree;
+                let hire = HireRequest::new(profile.to_string(), self.caller.clone(), worktree);
+                let hired = remote::hire(context, host, HireRequest { task: Some(id), ..hire });
+                hired.await.map_err(|mut error| {
+                    if error.code == ErrorCode::NotAllowed && !options.wants_fresh() {
+                        error.message =
+                            format!("there is no agent named \"{profile}@{host}\", and {error}");
+                    }
+                    error
+                })
+            }
+            Worker::Fresh(profile) => {
+                let hired = self.hire(context, profile, id).await?;
+                Ok((hired.name.clone().into(), hired))
+            }
+        }
+    }
+
+    async fn hire(&self, context: &Context, profile: &Profile, id: MessageId) -> Result<Hired> {
+        let name = fresh_name(context, profile, id)?;
+        if let Some(hired) = Hired::earlier(context, &name, id, false).await? {
+            return Ok(hired);
+        }
+        let Options { provider, placement, call, .. } = &self.options;
+        let engine = Engine { provider: provider.clone(), model: profile.model.clone() };
+        let spec = AgentSpec::on(engine, name, profile.clone(), placement.clone());
+        let by = self.caller.clone().into();
+        let mut planned = PlannedAgent::plan(context, &by, self.here, spec).await?;
+        planned.by_tool = call.is_some();
+        planned.hire(context, Some(id), planned.needs_approval(context)?).await
     }
 
     /// With a key, the id itself makes a repeat harmless, even once its worker is gone.
@@ -192,13 +195,9 @@ impl Delegation<'_> {
         let has_tier =
             |tier| if tier == Tier::Cheaper { &profile.cheaper } else { &profile.stronger };
         if let Some(tier) = tier.filter(|tier| has_tier(*tier).is_none()) {
-            return Err(err!(
-                InvalidInput,
-                "the profile \"{}\" has no key {}",
-                profile.name,
-                json!(tier)
-            )
-            .hint("add it with a model, or leave the tier out"));
+            let (name, key) = (&profile.name, json!(tier));
+            return Err(err!(InvalidInput, "the profile \"{name}\" has no key {key}")
+                .hint("add it with a model, or leave the tier out"));
         }
         let preferences =
             Preferences { provider: provider.clone(), tier: *tier, placement: placement.clone() };
@@ -207,17 +206,13 @@ impl Delegation<'_> {
         let mut hire_spec = router.profile(self.target.trim(), profile).await?;
         hire_spec.retries_launch = self.options.retry;
         let team_client = TeamClient::here(context, self.caller).await?;
-        router
-            .keep_caller_setup()
-            .map(|()| Worker::Team(team_client.address(), TeamOrder::Profile(hire_spec)))
+        router.keep_caller_setup()?;
+        Ok(Worker::Team(team_client.address(), TeamOrder::Profile(hire_spec)))
     }
 
     /// The team on `host`, or else the caller's usual one, if it has this role.
-    async fn role(
-        &self,
-        context: &Context,
-        Address { name, host }: &Address,
-    ) -> Result<Option<Worker>> {
+    async fn role(&self, context: &Context, role: &Address) -> Result<Option<Worker>> {
+        let Address { name, host } = role;
         if self.options.wants_fresh() {
             return Ok(None);
         }
@@ -235,13 +230,13 @@ impl Delegation<'_> {
         if let Ok(address) = target.parse::<Address>()
             && let Some(host) = context.directory().other_host(&address)?
         {
-            return Ok(match remote::locate(context, &address).await {
-                Ok(agent) if !self.options.wants_fresh() => Worker::Running(agent),
-                _ => self
-                    .role(context, &address)
-                    .await?
-                    .unwrap_or(Worker::Abroad { profile: address.name, host }),
-            });
+            if let Ok(agent) = remote::locate(context, &address).await
+                && !self.options.wants_fresh()
+            {
+                return Ok(Worker::Running(agent));
+            }
+            let role = self.role(context, &address).await?;
+            return Ok(role.unwrap_or(Worker::Abroad { profile: address.name, host }));
         }
         let agent = target.parse().and_then(|address: Address| context.resolve(&address));
         if let Ok(name) = &agent
@@ -269,11 +264,8 @@ impl Delegation<'_> {
                 Err(Error::new(ErrorCode::InvalidInput, message).hint(hint))
             }
             (Err(error), Err(no_agent)) if error.code == ErrorCode::UnknownAddress => {
-                Err(if target.contains('@') {
-                    no_agent
-                } else {
-                    unknown(context, &library, target)
-                })
+                let is_address = target.contains('@');
+                Err(if is_address { no_agent } else { unknown(context, &library, target) })
             }
             (profile, _) => Ok(Worker::Fresh(Box::new(profile?))),
         }
@@ -282,8 +274,13 @@ impl Delegation<'_> {
 
 impl Options {
     fn wants_fresh(&self) -> bool {
-        (self.fresh || self.retry || self.provider.is_some() || self.tier.is_some())
-            || (self.placement.worktree || self.placement.shapes_the_command())
+        self.fresh || self.placement.worktree || self.shapes_the_worker()
+    }
+
+    /// Whether they decide something that another host leaves to its own profile.
+    fn shapes_the_worker(&self) -> bool {
+        let chooses_engine = self.retry || self.provider.is_some() || self.tier.is_some();
+        chooses_engine || self.placement.shapes_the_command()
     }
 
     /// Whether the task could come to more than one worker. The team then has it, and retries it.
@@ -311,25 +308,19 @@ impl Given {
 }
 
 /// What a caller should know of an agent that exists already.
-async fn running(
-    context: &Context,
-    address: Address,
-    priority: Priority,
-) -> Result<(Address, Hired)> {
-    let Address { name, host } = address.clone();
-    let worktree = Worktree::of(&context.home, &name)?.filter(|_| host.is_none());
-    let absence = match (presence::is_away(context, &address).await, &host) {
+async fn running(context: &Context, address: &Address, priority: Priority) -> Result<Engaged> {
+    let Address { name, host } = address;
+    let worktree = Worktree::of(&context.home, name)?.filter(|_| host.is_none());
+    let absence = match (presence::is_away(context, address).await, host) {
         (true, Some(host)) => {
             Some(format!("{host} is offline; the task goes there when it is back"))
         }
         // The task of one whose program has exited fails, and says so itself.
-        (true, None) if !Lifecycle::is(&context.home, &name, Lifecycle::has_pane) => {
+        (true, None) if !Lifecycle::is(&context.home, name, Lifecycle::has_pane) => {
             Some(format!("{name} is not running; `amp resume {name}` starts it"))
         }
-        _ => presence::delay(context, &address, priority).await,
+        _ => presence::delay(context, address, priority).await,
     };
-    Ok((
-        address,
-        Hired { warnings: Vec::from_iter(absence), ..Hired::working_in(&name, worktree.as_ref()) },
-    ))
+    let hired = Hired::working_in(name, worktree.as_ref());
+    Ok((address.clone(), Hired { warnings: Vec::from_iter(absence), ..hired }))
 }

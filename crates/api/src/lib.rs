@@ -34,7 +34,7 @@ pub mod whoami;
 
 use std::time::Duration;
 
-use amp_mesh_protocol::Result;
+use amp_mesh_protocol::{Error, Result, err};
 
 pub use self::context::{Context, here};
 pub use self::hired::{Hired, fresh_name};
@@ -46,4 +46,17 @@ pub async fn within<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<Option<T>> {
     tokio::time::timeout(timeout, work).await.ok().transpose()
+}
+
+/// Runs `work` in a task of its own, so that a client that hangs up or cancels its call leaves no
+/// agent half hired or half stopped.
+pub async fn run_to_end<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(work).await.map_err(|_| err!(Unreachable, "the call was cut short"))?
+}
+
+/// Begins an error's message with the agent that it is about.
+fn about(agent: impl std::fmt::Display, error: Error) -> Error {
+    Error { message: format!("{agent}: {error}"), ..error }
 }

@@ -57,26 +57,23 @@ impl Listing {
 
 impl From<AgentStatus> for Listing {
     fn from(AgentStatus { address, state, pending, stale, seen_at }: AgentStatus) -> Self {
-        let (provider, pane, sidecar_pid, rule, brake, parent, branch, tools_connected, problem) =
-            Default::default();
-        let (name, seen_at) = (address.name.clone(), seen_at.filter(|_| stale).map(format::utc));
         Self {
-            name,
+            name: address.name.clone(),
             address,
             state,
             phase: None,
             pending,
-            provider,
-            pane,
-            sidecar_pid,
-            rule,
-            brake,
-            parent,
-            branch,
-            tools_connected,
+            provider: None,
+            pane: None,
+            sidecar_pid: None,
+            rule: String::new(),
+            brake: None,
+            parent: None,
+            branch: None,
+            tools_connected: None,
             stale,
-            seen_at,
-            problem,
+            seen_at: seen_at.filter(|_| stale).map(format::utc),
+            problem: None,
         }
     }
 }
@@ -92,13 +89,8 @@ pub async fn list(context: &Context) -> Vec<Listing> {
     // One may have been removed while we asked.
     listings.retain(|listing| context.home.mailbox(&listing.name).path().exists());
     listings.sort_by(|a, b| a.name.cmp(&b.name));
-    listings.extend(
-        remote
-            .inspect_err(|error| context.warn(error.with_hint()))
-            .into_iter()
-            .flatten()
-            .map(Listing::from),
-    );
+    let remote = remote.inspect_err(|error| context.warn(error.with_hint())).unwrap_or_default();
+    listings.extend(remote.into_iter().map(Listing::from));
     listings
 }
 

@@ -2,7 +2,7 @@
 
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Client, Message, Presence, Summary, Transit};
-use amp_mesh_protocol::{ErrorCode, IdPrefix, Name, Result, Status, Timestamp, err};
+use amp_mesh_protocol::{ErrorCode, IdPrefix, MessageId, Name, Result, Status, Timestamp, err};
 
 use crate::presence::{SECOND_OPINION, glance, mute, trouble};
 use crate::{Context, format, remote, within};
@@ -29,6 +29,12 @@ pub async fn find(context: &Context, caller: &Name, id: &str) -> Result<Summary>
         }
     }
     Ok(message)
+}
+
+/// The whole id of the message that starts with `id`, among those that `mailbox` sent or received.
+pub async fn own(mailbox: &mut Client, id: &str) -> Result<MessageId> {
+    let prefix: IdPrefix = id.parse()?;
+    prefix.choose(&mailbox.find(&prefix).await?)
 }
 
 /// The recipient and the sender, as far as they still exist.

@@ -157,9 +157,8 @@ impl PlannedAgent {
         })
     }
 
-    fn hired(&self) -> Hired {
-        let warnings = self.warnings.clone();
-        Hired { warnings, ..Hired::working_in(&self.name, self.worktree.as_ref()) }
+    fn environment(&self, context: &Context) -> Environment {
+        environment(context, &self.by, self.by_tool)
     }
 
     /// Fails as its launch would for want of a program, and starts nothing.
@@ -181,26 +180,18 @@ impl PlannedAgent {
     pub async fn start(self, context: &Context) -> Result<()> {
         let name = &self.name;
         let launched = if self.is_unfinished {
-            agents::resume(context, name, environment(context, &self.by, self.by_tool))
-                .await
-                .map(drop)
+            agents::resume(context, name, self.environment(context)).await.map(drop)
         } else {
             context.warn_of_all(self.create(context, None, None).await?);
             agents::await_launch(context, name).await
         };
-        match launched {
-            Ok(()) => self.finish(context).await,
-            // One that was stopped on purpose stays, and so does one that may have done work.
-            Err(error)
-                if Lifecycle::is(&context.home, name, |it| {
-                    it.launch.failure.is_some() && !it.has_run
-                }) =>
-            {
-                let _ = agents::remove(context, name).await;
-                Err(error)
-            }
-            failed => failed,
+        // One that was stopped on purpose stays, and so does one that may have done work.
+        let never_ran = |it: &Lifecycle| it.launch.failure.is_some() && !it.has_run;
+        if launched.is_err() && Lifecycle::is(&context.home, name, never_ran) {
+            let _ = agents::remove(context, name).await;
         }
+        launched?;
+        self.finish(context).await
     }
 
     /// Creates it, for its sidecar to start once its `task` has arrived and the person has approved.
@@ -210,7 +201,8 @@ impl PlannedAgent {
         task: Option<MessageId>,
         needs_approval: bool,
     ) -> Result<Hired> {
-        let mut hired = self.hired();
+        let mut hired = Hired::working_in(&self.name, self.worktree.as_ref());
+        hired.warnings.clone_from(&self.warnings);
         if !self.is_unfinished {
             let approval = needs_approval.then(|| self.approval(task));
             hired.warnings.extend(self.create(context, task, approval).await?);
@@ -236,8 +228,7 @@ impl PlannedAgent {
     ) -> Result<Vec<String>> {
         let process = Process::find(std::process::id()).filter(|_| task.is_none());
         let spawner = process.map(|process| Spawner { process, request: self.request });
-        let launch =
-            Launch { spawner, ..Launch::new(Some(environment(context, &self.by, self.by_tool))) };
+        let launch = Launch { spawner, ..Launch::new(Some(self.environment(context))) };
         let record =
             Record { agent: self.agent.clone(), lifecycle: Lifecycle::new(launch, task, approval) };
         let mut files = self.files.clone();

@@ -54,12 +54,8 @@ pub async fn poll_presence(
     host: &Name,
     until: &[AgentState],
 ) -> Result<(Presence, bool)> {
-    call(
-        context,
-        host,
-        Call::Presence { name: name.clone(), until: until.into(), with_screen: false },
-    )
-    .await
+    let asked = Call::Presence { name: name.clone(), until: until.into(), with_screen: false };
+    call(context, host, asked).await
 }
 
 /// The caller bounds the wait.

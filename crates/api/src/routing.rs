@@ -9,7 +9,7 @@ use amp_mesh_protocol::{
 use amp_mesh_team::job::{Engine, HireSpec, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::planned_agent::PlannedAgent;
+use crate::planned_agent::{PlannedAgent, environment};
 use crate::team::caller_setup::CallerSetup;
 use crate::team::{self, TeamClient};
 use crate::{AgentSpec, Context, Placement, only_by_profile, presence, remote};
@@ -155,7 +155,8 @@ impl<'a> Router<'a> {
             return Ok(());
         }
         let placement = Placement { model: None, ..self.preferences.placement };
-        CallerSetup::of(self.context, self.caller, self.by_tool, self.here, placement)
+        let environment = environment(self.context, &self.caller.clone().into(), self.by_tool);
+        CallerSetup { by: self.caller.clone(), here: self.here.into(), placement, environment }
             .save(&self.context.home, self.caller_setup)
     }
 

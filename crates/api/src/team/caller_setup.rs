@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_host::{Directory, Environment, Home, files};
@@ -12,7 +12,7 @@ use amp_mesh_protocol::frame::decode;
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, err};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Placement, planned_agent};
+use crate::Placement;
 
 /// The request that names a new file arrives within this time, or its command has died.
 const CLAIMED_WITHIN: Duration = Duration::from_secs(3600);
@@ -30,18 +30,6 @@ fn folder(home: &Home) -> PathBuf {
 }
 
 impl CallerSetup {
-    /// Captures the setup of this process or, for an MCP tool, that of its agent.
-    pub fn of(
-        context: &Context,
-        by: &Name,
-        by_tool: bool,
-        here: &Path,
-        placement: Placement,
-    ) -> Self {
-        let environment = planned_agent::environment(context, &by.clone().into(), by_tool);
-        Self { by: by.clone(), here: here.into(), placement, environment }
-    }
-
     pub(crate) fn save(&self, home: &Home, id: MessageId) -> Result<()> {
         files::make_private_dir(&folder(home))?;
         files::write_json(&folder(home).join(id.to_string()), self)

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use amp_mesh_mailbox::Presence;
 use amp_mesh_protocol::{Address, AgentState, Name, Result, err};
 use amp_mesh_sidecar::interrupt::interrupt;
 use serde::{Deserialize, Serialize};
@@ -35,29 +36,20 @@ impl Verb for Interrupt {
         let interrupted = interrupt(&context.home, name, is_busy).await?;
         // Waiting mail starts the next turn at once, and then no pause need ever show.
         if interrupted && waiting == 0 {
-            let others = Vec::from_iter(
-                AgentState::ALL.iter().copied().filter(|it| *it != AgentState::Busy),
-            );
-            within(STOPS_WITHIN, context.mailbox(name).await_presence(&others)).await?.ok_or_else(
-                || {
-                    err!(TimedOut, "{name} got the keys, and is still busy")
-                        .hint(format!("`amp peek {name}` shows it, and `amp stop {name}` ends it"))
-                },
-            )?;
+            let others = AgentState::ALL.iter().copied().filter(|it| *it != AgentState::Busy);
+            let others = Vec::from_iter(others);
+            if within(STOPS_WITHIN, context.mailbox(name).await_presence(&others)).await?.is_none()
+            {
+                return Err(err!(TimedOut, "{name} got the keys, and is still busy")
+                    .hint(format!("`amp peek {name}` shows it, and `amp stop {name}` ends it")));
+            }
         }
-        let presence = presence::local(context, name, false).await?;
-        Ok(Interrupted {
-            name: name.clone(),
-            interrupted,
-            state: presence.state,
-            rule: presence.rule,
-        })
+        let Presence { state, rule, .. } = presence::local(context, name, false).await?;
+        Ok(Interrupted { name: name.clone(), interrupted, state, rule })
     }
 
-    fn describe(
-        Interrupted { interrupted, state, rule, .. }: &Interrupted,
-        agent: &Address,
-    ) -> String {
+    fn describe(outcome: &Interrupted, agent: &Address) -> String {
+        let Interrupted { interrupted, state, rule, .. } = outcome;
         match (interrupted, state) {
             (true, AgentState::Draft) => {
                 format!(

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Caller, Verb};
 use crate::listing::{self, Listing};
 use crate::planned_agent::{STARTS_AT_ONCE, environment};
-use crate::{Context, adoption, agents, rights};
+use crate::{Context, about, adoption, agents, rights};
 
 /// Starts an agent's program again, with the caller's environment, and lifts a pause.
 #[derive(Default, Serialize, Deserialize)]
@@ -47,12 +47,8 @@ impl Verb for Resume {
         if agent.recipe.is_none() && has_ended {
             adoption::resume(context, &by, name, agent, self.pane.as_deref()).await?;
         } else {
-            agents::resume(
-                context,
-                name,
-                environment(context, &by, matches!(caller, Caller::Tool(_))),
-            )
-            .await?;
+            let by_tool = matches!(caller, Caller::Tool(_));
+            agents::resume(context, name, environment(context, &by, by_tool)).await?;
         }
         // It is the word that comes to mind after `amp pause`.
         if by.is_local(&Name::me()) && mailbox.brakes(&[]).await?.engaged.contains(&Brake::Paused) {
@@ -99,13 +95,10 @@ pub async fn resume_all(
             Ok(false) => return None,
             // A worker whose task had ended has been removed meanwhile.
             Err(_) if !context.home.mailbox(&name).path().exists() => return None,
-            outcome => outcome.err().map(|it| Error { message: format!("{name}: {it}"), ..it }),
+            outcome => outcome.err().map(|it| about(&name, it)),
         };
-        Some(Resumed {
-            agent: listing::describe(context, name).await,
-            resumed: error.is_none(),
-            error,
-        })
+        let agent = listing::describe(context, name).await;
+        Some(Resumed { agent, resumed: error.is_none(), error })
     });
     Ok(resuming.buffered(STARTS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect())
 }

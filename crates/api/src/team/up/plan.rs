@@ -4,7 +4,7 @@ use amp_mesh_host::{files, parse_duration};
 use amp_mesh_profiles::profile::{Library, Profile};
 use amp_mesh_profiles::team_file::{AgentEntry, ScheduleKeys, Spanned, TeamFile};
 use amp_mesh_profiles::trust;
-use amp_mesh_protocol::{Address, Error, MessageId, Name, Result, Timestamp, err};
+use amp_mesh_protocol::{Address, MessageId, Name, Result, Timestamp, err};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_team::job::Target;
 use amp_mesh_team::schedule::{Calendar, Flow, Script};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::planned_agent::PlannedAgent;
 use crate::routing::{Preferences, Router, would_execute};
 use crate::team::{TeamClient, schedule};
-use crate::{AgentSpec, Context, Placement, ReaderOptions, agents};
+use crate::{AgentSpec, Context, Placement, ReaderOptions, about, agents};
 
 pub(super) struct Plan<'a> {
     pub places: Vec<Place<'a>>,
@@ -192,8 +192,7 @@ async fn step(
         if is_trusted { it.check_launch(context, file.folder()) } else { Ok(()) }
     };
     let planned = planned.and_then(|planned| check(&planned).map(|()| planned));
-    let mut planned =
-        file.at(table, planned.map_err(|it| Error { message: format!("{name}: {it}"), ..it }))?;
+    let mut planned = file.at(table, planned.map_err(|it| about(name, it)))?;
     context.warn_of_all(planned.warnings.iter().map(|warning| format!("{name}: {warning}")));
     planned.files.insert(Origin::FILE.into(), serde_json::json!(origin));
     Ok(Step::Spawn(Box::new(planned)))

@@ -8,7 +8,7 @@ use amp_mesh_protocol::{Address, AgentState, Error, Name, Result};
 use serde::Serialize;
 
 use super::plan::{Place, Step};
-use crate::{Context, agents, brakes, presence, remote};
+use crate::{Context, about, agents, brakes, presence, remote};
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,9 +35,7 @@ impl Started {
         let address = place.address.clone();
         let (action, failure) = match take(context, file, place).await {
             Ok(action) => (action, None),
-            Err(error) => {
-                (Action::Failed, Some(Error { message: format!("{address}: {error}"), ..error }))
-            }
+            Err(error) => (Action::Failed, Some(about(&address, error))),
         };
         Self { name: address.name.clone(), address, action, state: None, failure }
     }
@@ -53,8 +51,8 @@ impl Started {
 }
 
 async fn take(context: &Context, file: &TeamFile, place: Place<'_>) -> Result<Action> {
-    let Place { entry, address, step } = place;
-    let action = match step {
+    let entry = place.entry;
+    let action = match place.step {
         Step::Spawn(planned) => {
             planned.start(context).await?;
             Action::Started
@@ -63,20 +61,15 @@ async fn take(context: &Context, file: &TeamFile, place: Place<'_>) -> Result<Ac
             Action::Resumed
         }
         Step::Resume | Step::Leave => Action::Kept,
-        Step::Ask(host) => ask(context, file, entry, &address, &host).await?,
+        Step::Ask(ref host) => ask(context, file, &place, host).await?,
     };
-    set_brakes(context, &address, &entry.keys).await.map(|()| action)
+    set_brakes(context, &place.address, &entry.keys).await.map(|()| action)
 }
 
 /// Asks the agent's own host to start it, unless it is running.
-async fn ask(
-    context: &Context,
-    file: &TeamFile,
-    AgentEntry { name, table, keys }: &AgentEntry,
-    address: &Address,
-    host: &Name,
-) -> Result<Action> {
-    let is_known = remote::locate(context, address).await.is_ok();
+async fn ask(context: &Context, file: &TeamFile, place: &Place<'_>, host: &Name) -> Result<Action> {
+    let AgentEntry { name, table, keys } = place.entry;
+    let is_known = remote::locate(context, &place.address).await.is_ok();
     if is_known {
         let state = remote::presence(context, name, host, false).await?.state;
         if !matches!(state, AgentState::Stopped | AgentState::Exited) {
