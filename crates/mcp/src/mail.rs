@@ -2,12 +2,10 @@
 
 use amp_mesh_api::parse::until;
 use amp_mesh_api::team::topic;
-use amp_mesh_api::{Context, format, mail, presence, remote};
+use amp_mesh_api::{Context, format, lookup, mail, presence, remote};
 use amp_mesh_host::parse_duration as duration;
-use amp_mesh_mailbox::{Client, Draft};
-use amp_mesh_protocol::{
-    Address, Content, IdPrefix, MessageId, Name, Result, Timestamp, err, limits,
-};
+use amp_mesh_mailbox::Draft;
+use amp_mesh_protocol::{Address, Content, Name, Result, Timestamp, err, limits};
 use amp_mesh_tasks::task::Side;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{schemars, tool, tool_router};
@@ -56,7 +54,7 @@ impl Server {
         let mut mailbox = context.mailbox(&caller);
         let original = match given(arguments.reply_to) {
             Some(id) => {
-                let id = own_message(&mut mailbox, &id).await?;
+                let id = lookup::own(&mut mailbox, id.trim()).await?;
                 Some(mailbox.summary(id).await?)
             }
             None => None,
@@ -122,7 +120,8 @@ impl Server {
     pub(crate) async fn read(&self, id: &str, offset: usize) -> Result<Value> {
         let (context, caller) = self.caller()?;
         let mut mailbox = context.mailbox(&caller);
-        let id = own_message(&mut mailbox, id).await?;
+        // A model reads only mail that it sent or received.
+        let id = lookup::own(&mut mailbox, id.trim()).await?;
         let message = mailbox.read(id).await?.authentic()?.unheld()?;
         let body = &message.content.body;
         let start = body.floor_char_boundary(offset);
@@ -193,10 +192,4 @@ async fn superior(context: &Context, name: &Name) -> Result<Address> {
     caller.or(parent).map(|party| party.address).ok_or_else(|| {
         err!(Usage, "give receiver_id or reply_to").hint("list_agents says who is here")
     })
-}
-
-/// A model reads only mail that it sent or received.
-async fn own_message(mailbox: &mut Client, id: &str) -> Result<MessageId> {
-    let prefix: IdPrefix = id.trim().parse()?;
-    prefix.choose(&mailbox.find(&prefix).await?)
 }

@@ -8,7 +8,7 @@ use amp_mesh_api::routing::Preferences;
 use amp_mesh_api::tasks::{self, Outcome};
 use amp_mesh_api::team::pipeline::{self, Memo, Run};
 use amp_mesh_api::verbs::{self, Caller};
-use amp_mesh_api::{Context, Placement, format, within};
+use amp_mesh_api::{Context, Placement, format, run_to_end, within};
 use amp_mesh_protocol::{Address, Digest, Kind, MessageId, Name, Result, err, limits};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_tasks::task::{Purpose, Side, State, Task, Terms};
@@ -125,10 +125,8 @@ impl Server {
         let given = match earlier_handoff(&context, &caller, &work).await? {
             Some(task) => Given::earlier(task),
             None => {
-                // In a task of its own, so that a cancelled call leaves no worker half hired.
                 let server = self.clone();
-                let giving = tokio::spawn(async move { server.give(work, Purpose::Handoff).await });
-                giving.await.map_err(|_| err!(Other, "the handoff was cut short"))??
+                run_to_end(async move { server.give(work, Purpose::Handoff).await }).await?
             }
         };
         let patience = self.patience(&caller, timeout);
@@ -221,13 +219,12 @@ impl Server {
         let Control { agent, action, force, offset } = arguments;
         let ((context, caller), agent) = (self.caller()?, agent.trim().parse::<Address>()?);
         let page_bytes = context.config.mail.turn_bytes;
-        // In a task of its own, so that a cancelled call leaves no worker half stopped.
-        let running = tokio::spawn(async move {
-            let (verb, arguments) =
-                (action.trim().to_lowercase(), json!({"force": force.unwrap_or_default()}));
+        let verb = action.trim().to_lowercase();
+        let running = run_to_end(async move {
+            let arguments = json!({"force": force.unwrap_or_default()});
             verbs::run_named(&context, &Caller::Tool(caller), &agent, &verb, arguments).await
         });
-        let answer = running.await.map_err(|_| err!(Other, "the call was cut short"))??;
+        let answer = running.await?;
         // A model needs the words, and the other keys would only repeat them.
         let rest = &answer.text[answer.text.floor_char_boundary(offset.unwrap_or_default())..];
         let page = &rest[..rest.floor_char_boundary(page_bytes)];
