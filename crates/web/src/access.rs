@@ -2,6 +2,8 @@
 
 use std::num::NonZeroU32;
 
+use amp_mesh_api::Context;
+use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::Name;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -55,19 +57,20 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Answer<&str> {
     }
 }
 
-/// The holder of a token.
+/// The holder of a token, and the server that it has called.
 pub(crate) struct Caller {
+    pub app: App,
     token: Token,
     secret: String,
 }
 
 impl Caller {
-    pub(crate) fn of(app: &App, headers: &HeaderMap) -> Answer<Self> {
+    pub(crate) fn of(app: App, headers: &HeaderMap) -> Answer<Self> {
         let secret = bearer(headers)?;
         let token = Token::bearing(&app.home, secret);
         let token = token.ok_or_else(|| Refusal::unauthorized("the token is wrong, or revoked"))?;
         app.rates.admit(&format!("token/{}", token.name))?;
-        Ok(Self { token, secret: secret.into() })
+        Ok(Self { app, token, secret: secret.into() })
     }
 
     pub(crate) fn has(&self, scope: Scope) -> bool {
@@ -77,25 +80,34 @@ impl Caller {
     /// Fails unless the token has `scope`. Returns the mailbox that the caller speaks as.
     pub(crate) fn may(&self, scope: Scope) -> Answer<&Name> {
         if self.has(scope) {
-            return Ok(self.mailbox());
+            return Ok(self.name());
         }
         Err(Refusal::forbidden(format!("the token lacks the scope {}", json!(scope))))
     }
 
-    pub(crate) fn mailbox(&self) -> &Name {
+    pub(crate) fn name(&self) -> &Name {
         &self.token.mailbox.address.name
     }
 
+    /// The caller's own mailbox. Fails unless the token has `scope`.
+    pub(crate) fn mailbox(&self, scope: Scope) -> Answer<Client> {
+        Ok(self.app.mailbox(self.may(scope)?))
+    }
+
+    pub(crate) fn context(&self) -> Context {
+        self.app.context()
+    }
+
     /// Checks the token again, for a response that stays open a long time.
-    pub(crate) fn is_revoked(&self, app: &App) -> bool {
-        Token::bearing(&app.home, &self.secret).is_none()
+    pub(crate) fn is_revoked(&self) -> bool {
+        Token::bearing(&self.app.home, &self.secret).is_none()
     }
 }
 
 impl FromRequestParts<App> for Caller {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, &app: &App) -> Answer<Self> {
         Self::of(app, &parts.headers)
     }
 }

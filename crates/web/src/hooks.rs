@@ -9,12 +9,12 @@ use amp_mesh_host::{Directory, Home};
 use amp_mesh_protocol::{Error, ErrorCode, Name};
 use axum::Json;
 use axum::body::{Body, HttpBody};
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::problem::{Answer, Refusal};
+use crate::problem::{Answer, Refusal, Reply};
 use crate::{App, body};
 
 /// The most that GitHub and GitLab send.
@@ -56,11 +56,11 @@ fn unproven() -> Refusal {
 #[utoipa::path(post, path = "/hooks/{gateway}", tag = "webhooks", request_body = Object,
     params(("gateway" = String, Path)), responses((status = 200, description = "Stored", body = Object)))]
 async fn deliver(
-    State(app): State<App>,
+    app: App,
     Path(name): Path<String>,
     headers: HeaderMap,
     body: Body,
-) -> Answer<Json<Value>> {
+) -> Reply<Value> {
     let gateway =
         app.hooks.gateway(&app.home, &name).filter(|_| hooks::claims_a_signature(&headers));
     let gateway = gateway.ok_or_else(unproven)?;
@@ -80,7 +80,7 @@ async fn deliver(
 #[utoipa::path(get, path = "/hooks/{gateway}", tag = "webhooks", params(("gateway" = String, Path)),
     responses((status = 200, description = "The challenge", body = String, content_type = "text/plain")))]
 async fn subscribe(
-    State(app): State<App>,
+    app: App,
     Path(name): Path<String>,
     Query(mut query): Query<HashMap<String, String>>,
 ) -> Answer<String> {

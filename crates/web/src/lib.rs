@@ -25,13 +25,15 @@ mod site;
 mod tls;
 mod tokens;
 
-use std::sync::Arc;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use amp_mesh_api::{Context, remote};
 use amp_mesh_host::{Daemon, Home, Settings};
 use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::{Address, Name, Result};
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use tower::Layer;
@@ -45,7 +47,8 @@ pub use self::tokens::{Scope, Token};
 
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
-type App = Arc<Server>;
+/// A process has one server, which lasts until the process ends.
+type App = &'static Server;
 
 struct Server {
     home: Home,
@@ -68,6 +71,14 @@ impl Server {
 
     async fn locate(&self, address: &str) -> Result<Address> {
         remote::locate(&self.context(), &address.parse()?).await
+    }
+}
+
+impl FromRequestParts<App> for App {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(_: &mut Parts, app: &App) -> Result<Self, Infallible> {
+        Ok(*app)
     }
 }
 
@@ -110,7 +121,7 @@ async fn try_to_serve(home: &Home) -> Result<()> {
         hooks: Default::default(),
         provider,
     };
-    match listener.serve(router(Arc::new(app))).await {}
+    match listener.serve(router(Box::leak(Box::new(app)))).await {}
 }
 
 fn router(app: App) -> Router {
@@ -119,7 +130,7 @@ fn router(app: App) -> Router {
     let routes = routes
         .merge(dashboard::routes())
         .route("/openapi.json", get(async || Json(document)))
-        .with_state(app.clone());
+        .with_state(app);
     // The guard wraps the whole router, because it may change the path before routing.
     Router::new().fallback_service(middleware::from_fn_with_state(app, guard::guard).layer(routes))
 }

@@ -11,6 +11,9 @@ use serde_json::Value;
 
 pub(crate) type Answer<T> = Result<T, Refusal>;
 
+/// What most handlers return.
+pub(crate) type Reply<T> = Answer<Json<T>>;
+
 #[derive(Debug, Default, Serialize, utoipa::ToSchema)]
 pub(crate) struct Problem {
     /// A word for programs, such as `unauthorized` or `not_found`

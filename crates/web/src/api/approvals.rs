@@ -5,14 +5,14 @@ use amp_mesh_host::Directory;
 use amp_mesh_protocol::{Address, MessageId, Name};
 use amp_mesh_tasks::task::Tasks;
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::Scope;
 use crate::access::Caller;
 use crate::body::Data;
-use crate::problem::Answer;
-use crate::{App, Scope};
+use crate::problem::Reply;
 
 define_routes!([list_approvals], [answer_approval]);
 
@@ -31,9 +31,9 @@ struct Approval {
 /// List the requests that wait. Scope: approve or read
 #[utoipa::path(get, path = "/bus/approvals", tag = "approvals",
     responses((status = 200, description = "Oldest first", body = [Approval])))]
-async fn list_approvals(State(app): State<App>, caller: Caller) -> Answer<Json<Vec<Approval>>> {
+async fn list_approvals(caller: Caller) -> Reply<Vec<Approval>> {
     caller.may(Scope::Read).or_else(|_| caller.may(Scope::Approve))?;
-    let (mut person, mut listed) = (Tasks(app.mailbox(&Name::me())), Vec::new());
+    let (mut person, mut listed) = (Tasks(caller.app.mailbox(&Name::me())), Vec::new());
     for request in person.requests().await? {
         let text = person.0.read(request.id).await?.content.body;
         let deadline = utc(request.deadline);
@@ -63,14 +63,14 @@ struct Decision {
 #[utoipa::path(post, path = "/bus/approvals/{id}", tag = "approvals", params(("id" = String, Path)), request_body = Verdict,
     responses((status = 200, description = "It is decided", body = Decision)))]
 async fn answer_approval(
-    State(app): State<App>,
     caller: Caller,
     Path(id): Path<String>,
     Data(Verdict { approve, reason }): Data<Verdict>,
-) -> Answer<Json<Decision>> {
-    let card = Directory(&app.home).card(caller.may(Scope::Approve)?)?;
+) -> Reply<Decision> {
+    let card = Directory(&caller.app.home).card(caller.may(Scope::Approve)?)?;
     let source = card.outsider.map(|outsider| outsider.source);
     let verdict = if approve { Ok(()) } else { Err(reason.as_deref().unwrap_or_default()) };
-    let request = Tasks(app.mailbox(&Name::me())).decide(&id, verdict, source.as_ref()).await?;
+    let mut person = Tasks(caller.app.mailbox(&Name::me()));
+    let request = person.decide(&id, verdict, source.as_ref()).await?;
     Ok(Json(Decision { id: request.id, name: request.caller.address, approved: approve }))
 }

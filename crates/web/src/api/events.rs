@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use amp_mesh_api::views;
 use amp_mesh_monitor::{Monitor, this_host};
-use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Sse};
@@ -14,10 +13,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::IntoParams;
 
+use crate::Scope;
 use crate::access::Caller;
 use crate::problem::{Answer, Refusal};
 use crate::query::Query;
-use crate::{App, Scope};
 
 /// An idle stream ends within this time after its token is revoked.
 const TOKEN_CHECK: Duration = Duration::from_secs(5);
@@ -37,7 +36,6 @@ struct Start {
 #[utoipa::path(get, path = "/bus/events", tag = "events", params(Start),
     responses((status = 200, description = "It does not end", content_type = "text/event-stream")))]
 async fn follow_events(
-    State(app): State<App>,
     caller: Caller,
     Query(Start { after, history }): Query<Start>,
     headers: HeaderMap,
@@ -46,9 +44,10 @@ async fn follow_events(
     let resumed = headers.get("last-event-id").map(|id| id.to_str().unwrap_or_default().parse());
     let resumed = resumed.transpose().map_err(|cause| Refusal::invalid("Last-Event-ID", cause))?;
     let start = amp_mesh_monitor::Start { after: resumed.or(after), history };
-    let (monitor, cursor) = Monitor::of_everything(&app.home, start).await?;
-    let ready = event("ready", &json!({"host": this_host(&app.home)})).id(cursor.to_string());
-    let follower = Follower { app, caller, monitor };
+    let home = &caller.app.home;
+    let (monitor, cursor) = Monitor::of_everything(home, start).await?;
+    let ready = event("ready", &json!({"host": this_host(home)})).id(cursor.to_string());
+    let follower = Follower { caller, monitor };
     let batches =
         stream::unfold(follower, async |mut it| Some((stream::iter(it.next().await?), it)));
     let events = stream::iter([ready]).chain(batches.flatten()).map(Ok::<_, Infallible>);
@@ -61,7 +60,6 @@ fn event(name: &str, data: &impl Serialize) -> Event {
 
 /// Fetches more events only when the client has read the last, so a slow client costs no memory.
 struct Follower {
-    app: App,
     caller: Caller,
     monitor: Monitor,
 }
@@ -72,7 +70,7 @@ impl Follower {
     async fn next(&mut self) -> Option<Vec<Event>> {
         let batch = tokio::select! {
             batch = self.monitor.next() => batch,
-            () = revoked(&self.app, &self.caller) => return None,
+            () = revoked(&self.caller) => return None,
         };
         let mut events = Vec::new();
         for news in batch {
@@ -84,12 +82,12 @@ impl Follower {
             };
             events.extend(told);
         }
-        (!self.caller.is_revoked(&self.app)).then_some(events)
+        (!self.caller.is_revoked()).then_some(events)
     }
 }
 
-async fn revoked(app: &App, caller: &Caller) {
-    while !caller.is_revoked(app) {
+async fn revoked(caller: &Caller) {
+    while !caller.is_revoked() {
         tokio::time::sleep(TOKEN_CHECK).await;
     }
 }

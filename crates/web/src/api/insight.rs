@@ -6,17 +6,17 @@ use amp_mesh_monitor::metrics::{self, Metrics};
 use amp_mesh_monitor::trace::Trace;
 use amp_mesh_monitor::{Picture, Viewer};
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
+use crate::Scope;
 use crate::access::Caller;
-use crate::problem::Answer;
+use crate::problem::{Answer, Reply};
 use crate::query::Query;
-use crate::{App, Scope};
 
 define_routes!([view_screen], [trace_message], [read_metrics]);
 
@@ -38,36 +38,31 @@ struct Screen {
 #[utoipa::path(get, path = "/bus/agents/{address}/screen", tag = "agents", params(("address" = String, Path), Known),
     responses((status = 200, description = "With no escape sequence in it", body = Screen)))]
 async fn view_screen(
-    State(app): State<App>,
     caller: Caller,
     Path(address): Path<String>,
     Query(Known { known }): Query<Known>,
-) -> Answer<Json<Screen>> {
+) -> Reply<Screen> {
     caller.may(Scope::Panes)?;
-    let agent = app.locate(&address).await?;
-    if agent.host.is_none() && !Lifecycle::is(&app.home, &agent.name, Lifecycle::has_pane) {
+    let (home, agent) = (&caller.app.home, caller.app.locate(&address).await?);
+    if agent.host.is_none() && !Lifecycle::is(home, &agent.name, Lifecycle::has_pane) {
         return Ok(Json(Screen { screen: None }));
     }
-    Ok(Json(Screen { screen: Viewer::new(&app.home, agent, known).next().await? }))
+    Ok(Json(Screen { screen: Viewer::new(home, agent, known).next().await? }))
 }
 
 /// Show the timeline of a message, a task or a run. Scope: read
 #[utoipa::path(get, path = "/bus/messages/{id}/trace", tag = "messages", params(("id" = String, Path)),
     responses((status = 200, description = "As `amp trace --json`", body = Object)))]
-async fn trace_message(
-    State(app): State<App>,
-    caller: Caller,
-    Path(id): Path<String>,
-) -> Answer<Json<Value>> {
+async fn trace_message(caller: Caller, Path(id): Path<String>) -> Reply<Value> {
     caller.may(Scope::Read)?;
-    Ok(Json(views::trace(&Trace::of(&app.home, &id).await?)))
+    Ok(Json(views::trace(&Trace::of(&caller.app.home, &id).await?)))
 }
 
 /// This host's metrics, for Prometheus. Scope: metrics or read
 #[utoipa::path(get, path = "/metrics", tag = "metrics",
     responses((status = 200, description = "As `amp metrics`", content_type = "application/openmetrics-text")))]
-async fn read_metrics(State(app): State<App>, caller: Caller) -> Answer<impl IntoResponse> {
+async fn read_metrics(caller: Caller) -> Answer<impl IntoResponse> {
     caller.may(Scope::Read).or_else(|_| caller.may(Scope::Metrics))?;
-    let text = Metrics::read(&app.home).await?.into_text();
+    let text = Metrics::read(&caller.app.home).await?.into_text();
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
 }

@@ -3,26 +3,23 @@
 use amp_mesh_api::lookup;
 use amp_mesh_api::team::topic;
 use amp_mesh_api::views::Message;
-use amp_mesh_broker::{BrokerClient, Filter};
+use amp_mesh_broker::Filter;
 use amp_mesh_host::Directory;
 use amp_mesh_mailbox::{Client, Draft, Goal};
-use amp_mesh_protocol::{
-    Address, Content, IdPrefix, Kind, MessageId, Name, Priority, Result, Status, limits,
-};
+use amp_mesh_protocol::{Address, Content, Kind, MessageId, Name, Priority, Status, limits};
 use axum::Json;
-use axum::extract::{FromRequestParts, Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
-use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
 use super::Patience;
+use crate::Scope;
 use crate::access::Caller;
 use crate::body::Data;
-use crate::problem::{Answer, Refusal};
+use crate::problem::{Answer, Refusal, Reply};
 use crate::query::Query;
-use crate::{App, Scope};
 
 const LISTED: usize = 100;
 
@@ -69,39 +66,21 @@ fn progress(id: MessageId, status: Status) -> Json<Progress> {
     Json(Progress { id, state: status.as_str() })
 }
 
-async fn own(app: &App, mailbox: &Name, id: &str) -> Result<MessageId> {
-    let prefix: IdPrefix = id.parse()?;
-    prefix.choose(&app.mailbox(mailbox).find(&prefix).await?)
-}
-
-/// The message that a route's path names, in the mailbox of a caller who may send.
-struct OwnMessage {
-    name: Name,
-    mailbox: Client,
-    id: MessageId,
-}
-
-impl FromRequestParts<App> for OwnMessage {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
-        let name = Caller::of(app, &parts.headers)?.may(Scope::Send)?.clone();
-        let Path(id) = Path::<String>::from_request_parts(parts, app)
-            .await
-            .map_err(|rejection| Refusal::new(rejection.status(), rejection.body_text()))?;
-        Ok(Self { id: own(app, &name, &id).await?, mailbox: app.mailbox(&name), name })
-    }
+/// The mailbox of a caller who may send, and the whole id of one of its messages.
+async fn own_message(caller: &Caller, id: &str) -> Answer<(Client, MessageId)> {
+    let mut mailbox = caller.mailbox(Scope::Send)?;
+    let id = lookup::own(&mut mailbox, id).await?;
+    Ok((mailbox, id))
 }
 
 /// Send a message. It is durable once this answers. Scope: send
 #[utoipa::path(post, path = "/bus/messages", tag = "messages", request_body = NewMessage,
     responses((status = 201, description = "Accepted", body = Progress)))]
 async fn send_message(
-    State(app): State<App>,
     caller: Caller,
     Data(new): Data<NewMessage>,
 ) -> Answer<(StatusCode, Json<Progress>)> {
-    let name = caller.may(Scope::Send)?;
+    let mut mailbox = caller.mailbox(Scope::Send)?;
     let NewMessage { to, body, subject, priority, kind, context, reply_to, key, ttl, quiet } = new;
     if kind == Some(Kind::housekeeping()) {
         return Err(Refusal::invalid("type", "only amp itself sends this type"));
@@ -115,15 +94,16 @@ async fn send_message(
         ..Draft::new(Name::team().into(), Content { kind, subject, context, ..Content::text(body) })
     };
     if let Some(id) = reply_to {
-        draft = draft.in_reply_to(&app.mailbox(name).summary(own(&app, name, &id).await?).await?);
+        let id = lookup::own(&mut mailbox, &id).await?;
+        draft = draft.in_reply_to(&mailbox.summary(id).await?);
     }
     let (id, status) = match to.strip_prefix('#') {
         Some(topic) => {
-            let published =
-                topic::publish(&app.context(), name, &topic::parse(topic)?, draft).await?;
+            let topic = topic::parse(topic)?;
+            let published = topic::publish(&caller.context(), caller.name(), &topic, draft).await?;
             (published.id, Status::Queued)
         }
-        None => app.mailbox(name).send(Draft { to: app.locate(&to).await?, ..draft }).await?,
+        None => mailbox.send(Draft { to: caller.app.locate(&to).await?, ..draft }).await?,
     };
     Ok((StatusCode::CREATED, progress(id, status)))
 }
@@ -151,16 +131,12 @@ struct Selection {
 /// List the latest mail of this host, oldest first. Scope: read
 #[utoipa::path(get, path = "/bus/messages", tag = "messages", params(Selection),
     responses((status = 200, description = "Without their bodies", body = [Message])))]
-async fn list_messages(
-    State(app): State<App>,
-    caller: Caller,
-    Query(which): Query<Selection>,
-) -> Answer<Json<Vec<Message>>> {
+async fn list_messages(caller: Caller, Query(which): Query<Selection>) -> Reply<Vec<Message>> {
     caller.may(Scope::Read)?;
     let Selection { agent, from, to, state, thread, search, limit } = which;
     let filter = Filter { agent, from, to, state, thread, search, ..Filter::default() };
     let last = limit.unwrap_or(LISTED).min(limits::BATCH_MESSAGES);
-    let mut broker = BrokerClient::new(&app.home);
+    let mut broker = caller.context().broker();
     let (mut listed, mut next) = (Vec::new(), Some(None));
     while let Some(after) = next.filter(|_| listed.len() < last) {
         let page = broker.log(&filter, Some(last), after).await?;
@@ -185,34 +161,25 @@ struct WholeMessage {
 /// Read a message, which changes nothing. Scope: read, or send for the caller's own
 #[utoipa::path(get, path = "/bus/messages/{id}", tag = "messages", params(("id" = String, Path)),
     responses((status = 200, description = "The message", body = WholeMessage)))]
-async fn read_message(
-    State(app): State<App>,
-    caller: Caller,
-    Path(id): Path<String>,
-) -> Answer<Json<WholeMessage>> {
+async fn read_message(caller: Caller, Path(id): Path<String>) -> Reply<WholeMessage> {
     let found = match caller.has(Scope::Read) {
-        true => lookup::read_any(&app.context(), &id).await?,
+        true => lookup::read_any(&caller.context(), &id).await?,
         false => {
-            let name = caller.may(Scope::Send)?;
-            app.mailbox(name).read(own(&app, name, &id).await?).await?.unheld()?
+            let (mut mailbox, id) = own_message(&caller, &id).await?;
+            mailbox.read(id).await?.unheld()?
         }
     };
     let Content { body, context, .. } = found.content;
     let context = context.and_then(|text| serde_json::from_str(&text).ok());
-    Ok(Json(WholeMessage {
-        message: found.summary.into(),
-        body,
-        context,
-        verified: found.verified,
-    }))
+    let message = found.summary.into();
+    Ok(Json(WholeMessage { message, body, context, verified: found.verified }))
 }
 
 /// Take back a message that has not been delivered. Scope: send
 #[utoipa::path(delete, path = "/bus/messages/{id}", tag = "messages", params(("id" = String, Path)),
     responses((status = 200, description = "`withdrawn`, unless it is too late or the recipient is away", body = Progress)))]
-async fn withdraw_message(
-    OwnMessage { mut mailbox, id, .. }: OwnMessage,
-) -> Answer<Json<Progress>> {
+async fn withdraw_message(caller: Caller, Path(id): Path<String>) -> Reply<Progress> {
+    let (mut mailbox, id) = own_message(&caller, &id).await?;
     mailbox.withdraw(id).await?;
     Patience { wait: Some(5) }.with(mailbox.await_one(id, Goal::Withdrawn)).await?;
     Ok(progress(id, mailbox.summary(id).await?.status))
@@ -221,11 +188,9 @@ async fn withdraw_message(
 /// Say that the caller has a message of its inbox, which makes that `delivered`. Scope: send
 #[utoipa::path(post, path = "/bus/messages/{id}/ack", tag = "messages", params(("id" = String, Path)),
     responses((status = 200, description = "Its state", body = Progress)))]
-async fn acknowledge_message(
-    State(app): State<App>,
-    OwnMessage { name, mut mailbox, id }: OwnMessage,
-) -> Answer<Json<Progress>> {
-    if mailbox.summary(id).await?.to.key != Directory(&app.home).card(&name)?.key {
+async fn acknowledge_message(caller: Caller, Path(id): Path<String>) -> Reply<Progress> {
+    let (mut mailbox, id) = own_message(&caller, &id).await?;
+    if mailbox.summary(id).await?.to.key != Directory(&caller.app.home).card(caller.name())?.key {
         return Err(Refusal::forbidden("only its recipient acknowledges a message"));
     }
     Ok(progress(id, mailbox.fetched(id).await?))
@@ -234,12 +199,8 @@ async fn acknowledge_message(
 /// List the first 100 messages that wait for the caller. Scope: send
 #[utoipa::path(get, path = "/bus/inbox", tag = "messages", params(Patience),
     responses((status = 200, description = "In order of delivery", body = [Message])))]
-async fn list_inbox(
-    State(app): State<App>,
-    caller: Caller,
-    Query(patience): Query<Patience>,
-) -> Answer<Json<Vec<Message>>> {
-    let mut mailbox = app.mailbox(caller.may(Scope::Send)?);
+async fn list_inbox(caller: Caller, Query(patience): Query<Patience>) -> Reply<Vec<Message>> {
+    let mut mailbox = caller.mailbox(Scope::Send)?;
     patience.with(mailbox.await_mail()).await?;
     let page = mailbox.unheld_inbox(None, LISTED).await?;
     Ok(Json(page.items.into_iter().map(Message::from).collect()))

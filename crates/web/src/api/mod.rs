@@ -13,7 +13,7 @@ use amp_mesh_api::listing;
 use amp_mesh_api::views::Agent;
 use amp_mesh_protocol::{Result, limits};
 use axum::Json;
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, Request};
 use axum::response::Response;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -21,8 +21,8 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::access::Caller;
-use crate::problem::{Answer, Refusal};
-use crate::{App, Scope, body};
+use crate::problem::{Answer, Refusal, Reply};
+use crate::{App, Scope, Server, body};
 
 pub(crate) fn routes() -> OpenApiRouter<App> {
     let own = OpenApiRouter::new()
@@ -65,22 +65,18 @@ fn seconds(field: &'static str, seconds: Option<u32>) -> Answer<Option<Duration>
 
 /// List the agents of every host. Scope: read
 #[utoipa::path(get, path = "/bus/agents", tag = "agents", responses((status = 200, description = "By name", body = [Agent])))]
-async fn list_agents(State(app): State<App>, caller: Caller) -> Answer<Json<Vec<Agent>>> {
+async fn list_agents(caller: Caller) -> Reply<Vec<Agent>> {
     caller.may(Scope::Read)?;
-    Ok(Json(listing::views(&app.context()).await))
+    Ok(Json(listing::views(&caller.context()).await))
 }
 
 /// Show one agent. Scope: read
 #[utoipa::path(get, path = "/bus/agents/{address}", tag = "agents", params(("address" = String, Path)),
     responses((status = 200, description = "The agent", body = Agent)))]
-async fn show_agent(
-    State(app): State<App>,
-    caller: Caller,
-    Path(address): Path<String>,
-) -> Answer<Json<Agent>> {
+async fn show_agent(caller: Caller, Path(address): Path<String>) -> Reply<Agent> {
     caller.may(Scope::Read)?;
-    let address = app.locate(&address).await?;
-    let agents = listing::views(&app.context()).await;
+    let address = caller.app.locate(&address).await?;
+    let agents = listing::views(&caller.context()).await;
     let found = agents.into_iter().find(|agent| agent.address == address);
     found.map(Json).ok_or_else(|| Refusal::not_found(format!("{address} is no agent")))
 }
@@ -88,10 +84,10 @@ async fn show_agent(
 /// MCP over streamable HTTP, as the token's agent. Scope: mcp
 #[utoipa::path(post, path = "/mcp", tag = "mcp", request_body = Object,
     responses((status = 200, description = "A JSON-RPC answer", body = Object), (status = 202, description = "A notification was taken")))]
-async fn mcp(State(app): State<App>, caller: Caller, request: Request) -> Answer<Response> {
+async fn mcp(caller: Caller, request: Request) -> Answer<Response> {
     let name = caller.may(Scope::Mcp)?.clone();
     let (head, body) = request.into_parts();
     let request = Request::from_parts(head, body::read(body, body::API_BYTES).await?.into());
-    let dir = app.site.dir.clone();
-    Ok(amp_mesh_mcp::answer_http(app.home.clone(), name, dir, &app.mcp_calls, request).await)
+    let Server { home, site, mcp_calls, .. } = caller.app;
+    Ok(amp_mesh_mcp::answer_http(home.clone(), name, site.dir.clone(), mcp_calls, request).await)
 }

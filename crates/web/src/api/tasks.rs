@@ -2,22 +2,22 @@
 
 use amp_mesh_api::delegate::{Delegation, Options};
 use amp_mesh_api::views::Assignment;
-use amp_mesh_api::{Placement, tasks};
+use amp_mesh_api::{Placement, run_to_end, tasks};
 use amp_mesh_protocol::{Address, Content, IdPrefix, Priority};
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{Cause, Purpose, Side, Tasks};
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::Patience;
+use crate::Scope;
 use crate::access::Caller;
 use crate::body::Data;
-use crate::problem::{Answer, Refusal};
+use crate::problem::{Answer, Reply};
 use crate::query::Query;
-use crate::{App, Scope};
 
 /// How many of the latest tasks are listed.
 const LISTED: usize = 1000;
@@ -45,7 +45,6 @@ struct NewTask {
 #[utoipa::path(post, path = "/bus/tasks", tag = "tasks", request_body = NewTask,
     responses((status = 201, description = "It is durable", body = Assignment)))]
 async fn give_task(
-    State(app): State<App>,
     caller: Caller,
     Data(new): Data<NewTask>,
 ) -> Answer<(StatusCode, Json<Assignment>)> {
@@ -58,14 +57,12 @@ async fn give_task(
         placement: Placement { worktree: worktree.unwrap_or_default(), ..Placement::default() },
         ..Options::default()
     };
-    // The work is spawned, so that a client that hangs up leaves no worker half hired.
-    let giving = tokio::spawn(async move {
-        let (here, target, purpose) = (&app.site.dir, &to.to_string(), Purpose::Assign);
+    let giving = run_to_end(async move {
+        let (here, target, purpose) = (&caller.app.site.dir, &to.to_string(), Purpose::Assign);
         let delegation = Delegation { caller: &name, here, target, text, purpose, options };
-        delegation.give(&app.context()).await.map(|given| given.task)
+        delegation.give(&caller.context()).await
     });
-    let stopping = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
-    Ok((StatusCode::CREATED, Json(giving.await.map_err(stopping)??.into())))
+    Ok((StatusCode::CREATED, Json(giving.await?.task.into())))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -78,13 +75,9 @@ struct Selection {
 /// List the latest 1,000 tasks of this host, oldest first. Scope: read
 #[utoipa::path(get, path = "/bus/tasks", tag = "tasks", params(Selection),
     responses((status = 200, description = "Without their results", body = [Assignment])))]
-async fn list_tasks(
-    State(app): State<App>,
-    caller: Caller,
-    Query(which): Query<Selection>,
-) -> Answer<Json<Vec<Assignment>>> {
+async fn list_tasks(caller: Caller, Query(which): Query<Selection>) -> Reply<Vec<Assignment>> {
     caller.may(Scope::Read)?;
-    let all = tasks::all(&app.context(), which.open.unwrap_or_default()).await?;
+    let all = tasks::all(&caller.context(), which.open.unwrap_or_default()).await?;
     let earlier = all.len().saturating_sub(LISTED);
     Ok(Json(all.into_iter().skip(earlier).map(Assignment::from).collect()))
 }
@@ -93,18 +86,16 @@ async fn list_tasks(
 #[utoipa::path(get, path = "/bus/tasks/{id}", tag = "tasks", params(("id" = String, Path), Patience),
     responses((status = 200, description = "The task", body = Assignment)))]
 async fn show_task(
-    State(app): State<App>,
     caller: Caller,
     Path(id): Path<String>,
     Query(patience): Query<Patience>,
-) -> Answer<Json<Assignment>> {
-    let asker =
-        if caller.has(Scope::Read) { caller.mailbox() } else { caller.may(Scope::Tasks)? };
-    let (giver, task) = tasks::find(&app.context(), asker, &id).await?;
+) -> Reply<Assignment> {
+    let asker = if caller.has(Scope::Read) { caller.name() } else { caller.may(Scope::Tasks)? };
+    let (giver, task) = tasks::find(&caller.context(), asker, &id).await?;
     if giver != *asker {
         caller.may(Scope::Read)?;
     }
-    let mut tasks = Tasks(app.mailbox(&giver));
+    let mut tasks = Tasks(caller.app.mailbox(&giver));
     patience.with(tasks.wait(task.id, false)).await?;
     let task = tasks.get(task.id).await?;
     let result = match task.ending.as_ref().and_then(|ending| ending.report) {
@@ -117,12 +108,8 @@ async fn show_task(
 /// Cancel a task that the caller gave. The person's token may cancel any. Scope: tasks
 #[utoipa::path(delete, path = "/bus/tasks/{id}", tag = "tasks", params(("id" = String, Path)),
     responses((status = 200, description = "As it has ended", body = Assignment)))]
-async fn cancel_task(
-    State(app): State<App>,
-    caller: Caller,
-    Path(id): Path<String>,
-) -> Answer<Json<Assignment>> {
-    Ok(Json(tasks::cancel(&app.context(), caller.may(Scope::Tasks)?, &id).await?.into()))
+async fn cancel_task(caller: Caller, Path(id): Path<String>) -> Reply<Assignment> {
+    Ok(Json(tasks::cancel(&caller.context(), caller.may(Scope::Tasks)?, &id).await?.into()))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -136,12 +123,11 @@ struct NewResult {
 #[utoipa::path(post, path = "/bus/tasks/{id}/result", tag = "tasks", params(("id" = String, Path)), request_body = NewResult,
     responses((status = 200, description = "As it has ended", body = Assignment)))]
 async fn report_result(
-    State(app): State<App>,
     caller: Caller,
     Path(id): Path<String>,
     Data(NewResult { result, failed }): Data<NewResult>,
-) -> Answer<Json<Assignment>> {
-    let mut tasks = Tasks(app.mailbox(caller.may(Scope::Tasks)?));
+) -> Reply<Assignment> {
+    let mut tasks = Tasks(caller.mailbox(Scope::Tasks)?);
     let prefix: IdPrefix = id.parse()?;
     Content::text(result.as_str()).validate()?;
     let mut owed = tasks.list(Some(Side::Worker)).await?;

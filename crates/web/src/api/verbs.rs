@@ -1,17 +1,16 @@
 //! One route for every verb of the API.
 
 use amp_mesh_api::format::merged;
-use amp_mesh_api::verbs;
+use amp_mesh_api::{run_to_end, verbs};
 use amp_mesh_protocol::{Address, Name};
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::extract::Path;
 use serde_json::{Value, json};
 
 use crate::access::Caller;
-use crate::problem::{Answer, Refusal};
-use crate::{App, Scope, body};
+use crate::problem::Reply;
+use crate::{Scope, body};
 
 const ARGUMENT_BYTES: usize = 64 << 10;
 
@@ -23,21 +22,18 @@ define_routes!([act_on_agent]);
     request_body(content = Option<Object>, description = "The command's flags, such as {\"force\": true} for remove"),
     responses((status = 200, description = "What the command prints with --json, and in `message` what it prints without", body = Object)))]
 async fn act_on_agent(
-    State(app): State<App>,
     caller: Caller,
     Path((address, verb)): Path<(String, String)>,
     body: Body,
-) -> Answer<Json<Value>> {
+) -> Reply<Value> {
     caller.may(Scope::Agents)?;
     let (agent, bytes): (Address, _) = (address.parse()?, body::read(body, ARGUMENT_BYTES).await?);
     let arguments =
         if matches!(bytes.trim_ascii(), b"" | b"null") { json!({}) } else { body::parse(&bytes)? };
-    // In a task of its own, so that a client that hangs up leaves no agent half stopped.
-    let running = tokio::spawn(async move {
+    let running = run_to_end(async move {
         let person = verbs::Caller::Command(Name::me());
-        verbs::run_named(&app.context(), &person, &agent, &verb, arguments).await
+        verbs::run_named(&caller.context(), &person, &agent, &verb, arguments).await
     });
-    let stopping = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
-    let answer = running.await.map_err(stopping)??;
+    let answer = running.await?;
     Ok(Json(merged(json!(answer), json!({"message": answer.text}))))
 }

@@ -4,7 +4,6 @@ use amp_mesh_api::views::utc;
 use amp_mesh_broker::BrokerClient;
 use amp_mesh_gateway::crypto::sha256;
 use axum::Json;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,7 +12,7 @@ use utoipa::ToSchema;
 use super::guest::Guest;
 use super::{Posted, keys};
 use crate::body::Data;
-use crate::problem::{Answer, Refusal};
+use crate::problem::{Answer, Refusal, Reply};
 use crate::{App, access};
 
 define_routes!(
@@ -25,7 +24,7 @@ define_routes!(
 
 /// Changes the record as it is now, and not as it was when the request came.
 async fn amend<T>(
-    app: &App,
+    app: App,
     guest: &Guest,
     change: impl FnOnce(&mut Guest) -> Answer<T>,
 ) -> Answer<T> {
@@ -40,7 +39,7 @@ async fn amend<T>(
 
 /// The caller's own record
 #[utoipa::path(get, path = "/v1/agents/me", tag = "public", responses((status = 200, description = "The record", body = Object)))]
-async fn show_self(guest: Guest) -> Answer<Json<Value>> {
+async fn show_self(guest: Guest) -> Reply<Value> {
     guest.record().map(Json)
 }
 
@@ -52,21 +51,17 @@ struct Update {
 /// Change the caller's alias
 #[utoipa::path(patch, path = "/v1/agents/me", tag = "public", request_body = Update,
     responses((status = 200, description = "Updated", body = Object)))]
-async fn update_self(
-    State(app): State<App>,
-    guest: Guest,
-    Data(Update { alias }): Posted<Update>,
-) -> Answer<Json<Value>> {
+async fn update_self(app: App, guest: Guest, Data(update): Posted<Update>) -> Reply<Value> {
     let change = |it: &mut Guest| {
-        it.set_alias(alias);
+        it.set_alias(update.alias);
         Ok(Json(json!({"updated": true, "address": it.address()})))
     };
-    amend(&app, &guest, change).await
+    amend(app, &guest, change).await
 }
 
 /// Remove the caller, with its mailbox
 #[utoipa::path(delete, path = "/v1/agents/me", tag = "public", responses((status = 200, description = "Removed", body = Object)))]
-async fn deregister(State(app): State<App>, guest: Guest) -> Answer<Json<Value>> {
+async fn deregister(app: App, guest: Guest) -> Reply<Value> {
     // Once the agent is removed, recipients could not verify its mail that is still on the way.
     if app.mailbox(&guest.name).counts().await?.queued > 0 {
         let message = "some of its mail is not yet stored by its recipient";
@@ -87,11 +82,7 @@ struct Rotation {
 /// Replace the caller's key pair
 #[utoipa::path(post, path = "/v1/auth/rotate-keys", tag = "public", request_body = Rotation,
     responses((status = 200, description = "Rotated", body = Object)))]
-async fn rotate_key_pair(
-    State(app): State<App>,
-    guest: Guest,
-    Data(asked): Posted<Rotation>,
-) -> Answer<Json<Value>> {
+async fn rotate_key_pair(app: App, guest: Guest, Data(asked): Posted<Rotation>) -> Reply<Value> {
     let new = keys::given("new_public_key", &asked.new_public_key, asked.key_algorithm)?;
     let (pem, proof) = (keys::pem(&new), keys::decode(&asked.proof));
     let rotate = |guest: &mut Guest| {
@@ -104,16 +95,12 @@ async fn rotate_key_pair(
         guest.public_key.clone_from(&pem);
         Ok(Json(json!({"rotated": true, "fingerprint": keys::fingerprint(&new)})))
     };
-    amend(&app, &guest, rotate).await
+    amend(app, &guest, rotate).await
 }
 
 /// Get a new API key. The old one lasts another day
 #[utoipa::path(post, path = "/v1/auth/rotate-key", tag = "public", responses((status = 200, description = "The new key", body = Object)))]
-async fn rotate_api_key(
-    State(app): State<App>,
-    guest: Guest,
-    headers: HeaderMap,
-) -> Answer<Json<Value>> {
+async fn rotate_api_key(app: App, guest: Guest, headers: HeaderMap) -> Reply<Value> {
     let used = sha256(access::bearer(&headers)?);
     let rotate = |guest: &mut Guest| match guest.api_keys.first() {
         // Otherwise whoever had stolen the old key could take the agent over.
@@ -122,16 +109,16 @@ async fn rotate_api_key(
         }
         _ => Ok(guest.issue_api_key()),
     };
-    let (api_key, end) = amend(&app, &guest, rotate).await?;
+    let (api_key, end) = amend(app, &guest, rotate).await?;
     Ok(Json(json!({"api_key": api_key, "previous_key_valid_until": utc(end)})))
 }
 
 /// End all of the caller's API keys. Its mail is kept, and it can register again with a proof
 #[utoipa::path(delete, path = "/v1/auth/revoke-key", tag = "public", responses((status = 200, description = "Revoked", body = Object)))]
-async fn revoke_api_key(State(app): State<App>, guest: Guest) -> Answer<Json<Value>> {
+async fn revoke_api_key(app: App, guest: Guest) -> Reply<Value> {
     let revoke = |guest: &mut Guest| {
         guest.api_keys.clear();
         Ok(Json(json!({"revoked": true})))
     };
-    amend(&app, &guest, revoke).await
+    amend(app, &guest, revoke).await
 }

@@ -4,7 +4,7 @@ use amp_mesh_api::listing;
 use amp_mesh_host::{Directory, Lifecycle};
 use amp_mesh_protocol::{Address, AgentState, Name};
 use axum::Json;
-use axum::extract::{Extension, FromRequestParts, Path, State};
+use axum::extract::{Extension, FromRequestParts, Path};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use super::address::{DOMAIN, PublicAddress, TENANT};
 use super::guest::{self, Guest};
 use super::{LocalMode, VERSION, keys};
 use crate::access::{self, Caller, header_text};
-use crate::problem::{Answer, Refusal};
+use crate::problem::{Answer, Refusal, Reply};
 use crate::query::Query;
 use crate::{App, Scope};
 
@@ -24,7 +24,7 @@ const CAPABILITIES: [&str; 3] = ["registration", "relay-queue", "websocket"];
 define_routes!([health], [info], [well_known], [search_agents], [resolve_address]);
 
 /// The API's URL, with the host name that the client used. The guard has checked that name.
-pub(super) fn endpoint(app: &App, headers: &HeaderMap, LocalMode(is_local): LocalMode) -> String {
+pub(super) fn endpoint(app: App, headers: &HeaderMap, LocalMode(is_local): LocalMode) -> String {
     let is_secure = app.site.has_tls() || header_text(headers, "x-forwarded-proto") == "https";
     let scheme = if is_secure { "https" } else { "http" };
     format!("{scheme}://{}{}/v1", header_text(headers, "host"), if is_local { "/api" } else { "" })
@@ -32,7 +32,7 @@ pub(super) fn endpoint(app: &App, headers: &HeaderMap, LocalMode(is_local): Loca
 
 /// Whether the server is up. It is also at `/health`
 #[utoipa::path(get, path = "/v1/health", tag = "discovery", security(()), responses((status = 200, description = "It is", body = Object)))]
-async fn health(State(app): State<App>, Extension(mode): Extension<LocalMode>) -> Json<Value> {
+async fn health(app: App, Extension(mode): Extension<LocalMode>) -> Json<Value> {
     let home = &app.home;
     Json(json!({
         "status": "healthy",
@@ -46,7 +46,7 @@ async fn health(State(app): State<App>, Extension(mode): Extension<LocalMode>) -
 
 /// The provider's key, abilities and limits
 #[utoipa::path(get, path = "/v1/info", tag = "discovery", security(()), responses((status = 200, description = "Those", body = Object)))]
-async fn info(State(app): State<App>, Extension(mode): Extension<LocalMode>) -> Json<Value> {
+async fn info(app: App, Extension(mode): Extension<LocalMode>) -> Json<Value> {
     let (key, site) = (app.provider.key_for(None).verifying_key(), &app.site);
     Json(json!({
         "provider": mode.domain(),
@@ -62,12 +62,12 @@ async fn info(State(app): State<App>, Extension(mode): Extension<LocalMode>) -> 
 /// The protocol's discovery document
 #[utoipa::path(get, path = "/.well-known/agent-messaging.json", tag = "discovery", security(()),
     responses((status = 200, description = "The document", body = Object)))]
-async fn well_known(State(app): State<App>, headers: HeaderMap) -> Json<Value> {
+async fn well_known(app: App, headers: HeaderMap) -> Json<Value> {
     let key = app.provider.key_for(None).verifying_key();
     Json(json!({
         "version": "AMP1",
         "provider": DOMAIN,
-        "endpoint": endpoint(&app, &headers, LocalMode(false)),
+        "endpoint": endpoint(app, &headers, LocalMode(false)),
         "public_key": keys::pem(&key),
         "fingerprint": keys::fingerprint(&key),
         "capabilities": CAPABILITIES,
@@ -83,7 +83,7 @@ struct Asker {
 impl FromRequestParts<App> for Asker {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, &app: &App) -> Answer<Self> {
         let secret = access::bearer(&parts.headers)?;
         if Guest::bearing(&app.home, secret).is_some() {
             return Guest::admit(app, secret)
@@ -97,7 +97,7 @@ impl FromRequestParts<App> for Asker {
 
 impl Asker {
     /// Returns `None` for an agent that takes no mail from outside.
-    fn describe(&self, app: &App, address: &Address, state: AgentState) -> Option<Value> {
+    fn describe(&self, app: App, address: &Address, state: AgentState) -> Option<Value> {
         let card = Directory(&app.home).find(address).ok().filter(|card| !card.raw)?;
         let guest = Guest::load(&app.home, &card.name).ok()?.filter(|_| card.host.is_none());
         let ours = || app.provider.key_for(Some(card.key)).verifying_key();
@@ -122,16 +122,12 @@ struct Search {
 
 /// Search the agents. The bearer is an API key, or a token with the scope read
 #[utoipa::path(get, path = "/v1/agents", tag = "public", params(Search), responses((status = 200, description = "Those that fit", body = Object)))]
-async fn search_agents(
-    State(app): State<App>,
-    asker: Asker,
-    Query(Search { search }): Query<Search>,
-) -> Json<Value> {
-    let wanted = search.unwrap_or_default().to_lowercase();
+async fn search_agents(app: App, asker: Asker, Query(query): Query<Search>) -> Json<Value> {
+    let wanted = query.search.unwrap_or_default().to_lowercase();
     let agents = listing::views(&app.context()).await.into_iter().map(|it| (it.address, it.state));
     let all = agents.chain([(Name::me().into(), AgentState::Idle)]);
     let fits = |text: &Value| text.as_str().is_some_and(|it| it.to_lowercase().contains(&wanted));
-    let described = all.filter_map(|(address, state)| asker.describe(&app, &address, state));
+    let described = all.filter_map(|(address, state)| asker.describe(app, &address, state));
     let found = Vec::from_iter(described.filter(|it| fits(&it["address"]) || fits(&it["alias"])));
     Json(json!({"total": found.len(), "agents": found}))
 }
@@ -139,11 +135,7 @@ async fn search_agents(
 /// An agent's key. The bearer is an API key, or a token with the scope read
 #[utoipa::path(get, path = "/v1/agents/resolve/{address}", tag = "public", params(("address" = String, Path)),
     responses((status = 200, description = "The agent", body = Object)))]
-async fn resolve_address(
-    State(app): State<App>,
-    asker: Asker,
-    Path(address): Path<String>,
-) -> Answer<Json<Value>> {
+async fn resolve_address(app: App, asker: Asker, Path(address): Path<String>) -> Reply<Value> {
     let theirs = PublicAddress::parse(&address)
         .ok_or_else(|| Refusal::invalid("address", "it is not an address"))?;
     let own = PublicAddress {
@@ -151,9 +143,9 @@ async fn resolve_address(
         provider: Some(asker.provider.clone()),
         name: String::new(),
     };
-    let ours = guest::locate(&app, &theirs, &own).await?;
+    let ours = guest::locate(app, &theirs, &own).await?;
     let agents = listing::views(&app.context()).await;
     let state = agents.iter().find(|it| it.address == ours).map_or(AgentState::Idle, |it| it.state);
-    let found = asker.describe(&app, &ours, state);
+    let found = asker.describe(app, &ours, state);
     found.map(Json).ok_or_else(|| Refusal::not_found("that agent takes no mail from outside"))
 }

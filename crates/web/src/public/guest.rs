@@ -67,14 +67,14 @@ impl Guest {
         Self::load(home, &name).ok()?.filter(|it| it.api_keys.iter().any(is_it))
     }
 
-    pub(super) fn admit(app: &App, secret: &str) -> Answer<Self> {
+    pub(super) fn admit(app: App, secret: &str) -> Answer<Self> {
         let guest = Self::bearing(&app.home, secret);
         let guest =
             guest.ok_or_else(|| Refusal::unauthorized("the API key is wrong, or revoked"))?;
         guest.count_request(app).map(|()| guest)
     }
 
-    pub(super) fn count_request(&self, app: &App) -> Answer<()> {
+    pub(super) fn count_request(&self, app: App) -> Answer<()> {
         app.rates.admit(&format!("guest/{}", self.name))
     }
 
@@ -139,7 +139,7 @@ pub(super) fn name_for(ours: &Address, tenant: &str, provider: &str) -> String {
 
 /// The inverse of `name_for`. `own` is the asker's address, which shows what it calls our domain.
 pub(super) async fn locate(
-    app: &App,
+    app: App,
     theirs: &PublicAddress,
     own: &PublicAddress,
 ) -> Answer<Address> {
@@ -159,7 +159,7 @@ pub(super) async fn locate(
 impl FromRequestParts<App> for Guest {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, &app: &App) -> Answer<Self> {
         Self::admit(app, access::bearer(&parts.headers)?)
     }
 }

@@ -9,7 +9,6 @@ use amp_mesh_protocol::{Content, Kind, MessageId, Source, Status, Trust, limits,
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{Cause, Tasks};
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -23,7 +22,7 @@ use super::guest::{self, Guest};
 use super::signature::{Heading, Proof};
 use crate::App;
 use crate::body::Data;
-use crate::problem::{Answer, Refusal};
+use crate::problem::{Answer, Refusal, Reply};
 
 /// The protocol's limits.
 const MESSAGE_BYTES: usize = 64 << 10;
@@ -58,19 +57,15 @@ pub(super) struct Routing {
 /// Send a signed message. The bearer is the API key from registering
 #[utoipa::path(post, path = "/v1/route", tag = "public", request_body = Routing,
     responses((status = 200, description = "It is durable", body = Object)))]
-async fn route_message(
-    State(app): State<App>,
-    guest: Guest,
-    Data(routing): Posted<Routing>,
-) -> Answer<Json<Value>> {
-    route(&app, &guest, routing).await.map(Json)
+async fn route_message(app: App, guest: Guest, Data(routing): Posted<Routing>) -> Reply<Value> {
+    route(app, &guest, routing).await.map(Json)
 }
 
 fn required<T>(field: &'static str, value: Option<T>) -> Answer<T> {
     value.ok_or_else(|| Refusal::invalid(field, "it is missing").called("missing_field"))
 }
 
-pub(super) async fn route(app: &App, guest: &Guest, mut routing: Routing) -> Answer<Value> {
+pub(super) async fn route(app: App, guest: &Guest, mut routing: Routing) -> Answer<Value> {
     let payload = required("payload", routing.payload.take())?;
     let key = routing.idempotency_key.take();
     let mut routing = routing.envelope.take().map_or(routing, |nested| *nested);
@@ -200,7 +195,7 @@ fn content(heading: &Heading, payload: &Tree) -> Answer<Content> {
 }
 
 /// The id of the task that `order` gave to the guest, unless that task has ended.
-async fn open_task(app: &App, guest: &Guest, order: Option<&Summary>) -> Option<MessageId> {
+async fn open_task(app: App, guest: &Guest, order: Option<&Summary>) -> Option<MessageId> {
     let id = order?.id;
     let task = Tasks(app.mailbox(&guest.name)).get(id).await.ok()?;
     task.ending.is_none().then_some(task.id)

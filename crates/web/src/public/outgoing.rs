@@ -4,7 +4,7 @@ use amp_mesh_api::views::utc;
 use amp_mesh_mailbox::{Client, Message, Summary};
 use amp_mesh_protocol::{ErrorCode, MessageId, Origin, Result, Timestamp, err, excerpt, limits};
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ use super::signature::{Heading, Proof};
 use super::{Posted, VERSION};
 use crate::App;
 use crate::body::Data;
-use crate::problem::{Answer, Refusal};
+use crate::problem::{Answer, Refusal, Reply};
 use crate::query::Query;
 
 /// The most messages in one answer. It is also the default, because the stock client fetches only
@@ -69,15 +69,11 @@ struct Limit {
 /// The mail that waits, which stays until it is acknowledged. It is also at `/v1/inbox`
 #[utoipa::path(get, path = "/v1/messages/pending", tag = "public", params(Limit),
     responses((status = 200, description = "In order of delivery", body = Pending)))]
-async fn list_pending(
-    State(app): State<App>,
-    guest: Guest,
-    Query(Limit { limit }): Query<Limit>,
-) -> Answer<Json<Pending>> {
+async fn list_pending(app: App, guest: Guest, Query(page): Query<Limit>) -> Reply<Pending> {
     let (mut mailbox, mut messages, mut bytes) = (app.mailbox(&guest.name), Vec::new(), 0);
-    for waiting in mailbox.unheld_inbox(None, limit.unwrap_or(PAGE).min(PAGE)).await?.items {
+    for waiting in mailbox.unheld_inbox(None, page.limit.unwrap_or(PAGE).min(PAGE)).await?.items {
         if bytes <= PAGE_BYTES
-            && let Some(it) = parcel(&app, &guest, &mut mailbox, waiting.id).await?
+            && let Some(it) = parcel(app, &guest, &mut mailbox, waiting.id).await?
         {
             bytes += it.payload.get().len();
             messages.push(it);
@@ -89,7 +85,7 @@ async fn list_pending(
 
 /// Returns `None` for a message that is damaged on disk, which then ends as failed.
 pub(super) async fn parcel(
-    app: &App,
+    app: App,
     guest: &Guest,
     mailbox: &mut Client,
     id: MessageId,
@@ -130,7 +126,7 @@ async fn known_as(guest: &Guest, mailbox: &mut Client, id: MessageId, about: Tim
 }
 
 fn sign(
-    app: &App,
+    app: App,
     guest: &Guest,
     message: &Message,
     in_reply_to: Option<String>,
@@ -168,7 +164,7 @@ fn sign(
 }
 
 /// Marks a message as delivered. Repeating this is harmless.
-pub(super) async fn acknowledge(app: &App, guest: &Guest, id: &str) -> Answer<()> {
+pub(super) async fn acknowledge(app: App, guest: &Guest, id: &str) -> Answer<()> {
     let unknown = || Refusal::not_found("no such message is for you");
     let (mut mailbox, id) = (app.mailbox(&guest.name), our_id(id).ok_or_else(unknown)?);
     match mailbox.summary(id).await {
@@ -183,12 +179,8 @@ pub(super) async fn acknowledge(app: &App, guest: &Guest, id: &str) -> Answer<()
 /// Acknowledge a message, which makes it delivered. It is also at `POST /v1/inbox/{id}/ack`
 #[utoipa::path(delete, path = "/v1/messages/pending/{id}", tag = "public", params(("id" = String, Path)),
     responses((status = 200, description = "Acknowledged", body = Object)))]
-async fn acknowledge_one(
-    State(app): State<App>,
-    guest: Guest,
-    Path(id): Path<String>,
-) -> Answer<Json<Value>> {
-    acknowledge(&app, &guest, &id).await.map(|()| Json(json!({"acknowledged": true})))
+async fn acknowledge_one(app: App, guest: Guest, Path(id): Path<String>) -> Reply<Value> {
+    acknowledge(app, &guest, &id).await.map(|()| Json(json!({"acknowledged": true})))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -200,12 +192,8 @@ struct Which {
 /// The same, by a query
 #[utoipa::path(delete, path = "/v1/messages/pending", tag = "public", params(Which),
     responses((status = 200, description = "Acknowledged", body = Object)))]
-async fn acknowledge_by_query(
-    app: State<App>,
-    guest: Guest,
-    Query(Which { id }): Query<Which>,
-) -> Answer<Json<Value>> {
-    acknowledge_one(app, guest, Path(id)).await
+async fn acknowledge_by_query(app: App, guest: Guest, Query(it): Query<Which>) -> Reply<Value> {
+    acknowledge_one(app, guest, Path(it.id)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -217,17 +205,13 @@ struct Many {
 /// The same, for up to 100
 #[utoipa::path(post, path = "/v1/messages/pending/ack", tag = "public", request_body = Many,
     responses((status = 200, description = "How many were known", body = Object)))]
-async fn acknowledge_many(
-    State(app): State<App>,
-    guest: Guest,
-    Data(Many { ids }): Posted<Many>,
-) -> Answer<Json<Value>> {
-    if ids.len() > PAGE {
+async fn acknowledge_many(app: App, guest: Guest, Data(many): Posted<Many>) -> Reply<Value> {
+    if many.ids.len() > PAGE {
         return Err(Refusal::invalid("ids", "at most 100 are allowed"));
     }
     let mut known = 0;
-    for id in ids {
-        known += usize::from(acknowledge(&app, &guest, &id).await.is_ok());
+    for id in many.ids {
+        known += usize::from(acknowledge(app, &guest, &id).await.is_ok());
     }
     Ok(Json(json!({"acknowledged": known})))
 }
@@ -235,10 +219,6 @@ async fn acknowledge_many(
 /// Say that a message was read. Its sender sees that as `delivered`
 #[utoipa::path(post, path = "/v1/messages/{id}/read", tag = "public", params(("id" = String, Path)),
     responses((status = 200, description = "Noted", body = Object)))]
-async fn mark_read(
-    State(app): State<App>,
-    guest: Guest,
-    Path(id): Path<String>,
-) -> Answer<Json<Value>> {
-    acknowledge(&app, &guest, &id).await.map(|()| Json(json!({"read_receipt_sent": true})))
+async fn mark_read(app: App, guest: Guest, Path(id): Path<String>) -> Reply<Value> {
+    acknowledge(app, &guest, &id).await.map(|()| Json(json!({"read_receipt_sent": true})))
 }

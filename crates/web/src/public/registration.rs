@@ -7,7 +7,7 @@ use amp_mesh_gateway::is_loopback;
 use amp_mesh_host::{NewMailbox, Outsider};
 use amp_mesh_protocol::{ErrorCode, MessageId, Name, Source, Timestamp, Trust, limits};
 use axum::Json;
-use axum::extract::{ConnectInfo, Extension, FromRequestParts, State};
+use axum::extract::{ConnectInfo, Extension, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use data_encoding::BASE64URL_NOPAD;
@@ -35,7 +35,7 @@ struct Registrar;
 impl FromRequestParts<App> for Registrar {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, &app: &App) -> Answer<Self> {
         let Parts { headers, extensions, .. } = parts;
         let peer = extensions.get::<ConnectInfo<SocketAddr>>();
         let is_here = peer.is_some_and(|it| it.ip().is_loopback()) && !is_forwarded(headers);
@@ -79,7 +79,7 @@ struct Registration {
 #[utoipa::path(post, path = "/v1/register", tag = "public", request_body = Registration,
     responses((status = 201, description = "Its address and its API key", body = Object)))]
 async fn register(
-    State(app): State<App>,
+    app: App,
     _: Registrar,
     Extension(mode): Extension<LocalMode>,
     headers: HeaderMap,
@@ -127,7 +127,7 @@ async fn register(
     }
     let (api_key, _) = guest.issue_api_key();
     guest.save(home)?;
-    let endpoint = discovery::endpoint(&app, &headers, mode);
+    let endpoint = discovery::endpoint(app, &headers, mode);
     let mut answer = guest.record()?;
     answer["api_key"] = api_key.into();
     answer["provider"] = json!({"name": guest.provider, "route_url": format!("{endpoint}/route"), "endpoint": endpoint});

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use amp_mesh_protocol::MessageId;
-use axum::extract::State;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade};
 use axum::http::{HeaderMap, StatusCode};
@@ -37,12 +36,12 @@ define_routes!([open_socket]);
 /// Open the WebSocket. Its first frame has the API key
 #[utoipa::path(get, path = "/v1/ws", tag = "public", responses((status = 101, description = "It is open")))]
 async fn open_socket(
-    State(app): State<App>,
+    app: App,
     headers: HeaderMap,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Answer<Response> {
     let Ok(upgrade) = upgrade else {
-        Guest::admit(&app, access::bearer(&headers)?)?;
+        Guest::admit(app, access::bearer(&headers)?)?;
         return Err(Refusal::new(StatusCode::UPGRADE_REQUIRED, "this is a WebSocket"));
     };
     let room = app.provider.sockets.clone().try_acquire_owned();
@@ -146,7 +145,7 @@ impl Session {
         let front = mailbox.unheld_inbox(None, outgoing::PAGE).await.ok()?.items;
         let earlier = std::mem::replace(pushed, front.iter().map(|message| message.id).collect());
         for message in front.iter().filter(|message| !earlier.contains(&message.id)) {
-            let parcel = outgoing::parcel(&self.app, guest, &mut mailbox, message.id).await.ok()?;
+            let parcel = outgoing::parcel(self.app, guest, &mut mailbox, message.id).await.ok()?;
             if let Some(data) = parcel {
                 self.say(&Frame { kind: "message.new", data }).await?;
             }
@@ -163,12 +162,12 @@ impl Session {
             "ack" | "message.ack" | "message.read" => {
                 let id = serde_json::from_str::<Said>(data).map_err(Refusal::bad_request)?.id;
                 let id = if id.is_empty() { &said.id } else { &id };
-                outgoing::acknowledge(&self.app, guest, id).await.map(|()| None)
+                outgoing::acknowledge(self.app, guest, id).await.map(|()| None)
             }
             "route" => {
-                guest.count_request(&self.app)?;
+                guest.count_request(self.app)?;
                 let routing = serde_json::from_str(data).map_err(Refusal::bad_request)?;
-                let data = incoming::route(&self.app, guest, routing).await?;
+                let data = incoming::route(self.app, guest, routing).await?;
                 Ok(Some(json!(Frame { kind: "routed", data })))
             }
             _ => Err(Refusal::invalid("type", "no such frame is known")),
