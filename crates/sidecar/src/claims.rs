@@ -69,8 +69,18 @@ pub fn claim(
         return Ok(None);
     }
     let conversation = Conversation::load(store)?.unwrap_or_default();
-    let items =
-        Vec::from_iter(waiting.iter().map(|it| item(store, home, &conversation, it, scope)));
+    let items = Vec::from_iter(waiting.iter().map(|Waiting { envelope, uncertain }| {
+        let attached = envelope.content.attachments.iter();
+        Item {
+            envelope,
+            pointer_only: *uncertain,
+            expects_answer: reply::expects_answer(store, envelope),
+            audience: conversation.audience(store, envelope),
+            task: reply::task_of(store, envelope),
+            begins_turn: scope != Scope::Urgent,
+            attachment_paths: attached.map(|it| attachments::path(home, it)).collect(),
+        }
+    }));
     if items.iter().any(|item| must_be_whole(item.envelope, &style)) {
         style.turn_bytes = *limits::TURN_BYTES_RANGE.end();
     }
@@ -132,24 +142,5 @@ fn is_a_command(envelope: &Envelope) -> bool {
         _ if envelope.origin == Origin::System || reply::is_automatic(envelope) => false,
         Some(meaning) => matches!(meaning, Meaning::Order(_)),
         None => !envelope.from.address.name.is_team(),
-    }
-}
-
-fn item<'a>(
-    store: &Transaction,
-    home: &Home,
-    conversation: &Conversation,
-    waiting: &'a Waiting,
-    scope: Scope,
-) -> Item<'a> {
-    let attached = waiting.envelope.content.attachments.iter();
-    Item {
-        envelope: &waiting.envelope,
-        pointer_only: waiting.uncertain,
-        expects_answer: reply::expects_answer(store, &waiting.envelope),
-        audience: conversation.audience(store, &waiting.envelope),
-        task: reply::task_of(store, &waiting.envelope),
-        begins_turn: scope != Scope::Urgent,
-        attachment_paths: attached.map(|it| attachments::path(home, it)).collect(),
     }
 }

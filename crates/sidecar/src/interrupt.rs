@@ -9,7 +9,7 @@ use amp_mesh_providers::KeyAction;
 use crate::agent::Agent;
 use crate::delivery::Keys;
 use crate::observer::{Subagents, Subject, Terminal, View};
-use crate::tmux::ScreenChecks;
+use crate::tmux::{GuardedPane, ScreenChecks};
 
 const RECHECK: Duration = Duration::from_millis(20);
 
@@ -59,7 +59,9 @@ pub async fn interrupt<F: Future<Output = bool>>(
     let (mut pressed, mut deadline) = (0, Instant::now() + KEEP_TRYING);
     while let Some(key) = keys.get(pressed) {
         let Some(seen) = busy_pane().await else { break };
-        match binding.pane.repeat_key(&seen, &ScreenChecks::default(), key, 1).await {
+        let pane =
+            GuardedPane { pane: &binding.pane, seen: &seen, screen: &ScreenChecks::default() };
+        match pane.repeat_key(key, 1).await {
             Keys::Sent => pressed += 1,
             Keys::Refused if Instant::now() < deadline => continue,
             _ => {

@@ -55,18 +55,6 @@ pub(super) struct Vetting {
 }
 
 impl Vetting {
-    fn new(is_open: bool, owns_turn: bool, now: Instant) -> Self {
-        Self {
-            is_open,
-            owns_turn,
-            has_ended: false,
-            since: now,
-            suspect: false,
-            refused_at: None,
-            at_rest_since: None,
-        }
-    }
-
     fn judge(&mut self, sight: &Sight, keeps_no_transcript: bool, now: Instant) -> Verdict {
         let is_busy = sight.beneath == AgentState::Busy;
         let at_rest = !is_busy && sight.beneath != AgentState::Blocked;
@@ -145,7 +133,15 @@ impl Delivery {
     }
 
     fn begin_vetting(&mut self, owns_turn: bool, now: Instant) {
-        self.vetting = Some(Vetting::new(self.has_open_claim(), owns_turn, now));
+        self.vetting = Some(Vetting {
+            is_open: self.has_open_claim(),
+            owns_turn,
+            has_ended: false,
+            since: now,
+            suspect: false,
+            refused_at: None,
+            at_rest_since: None,
+        });
         (self.attempt, self.handover, self.unsettled) = (None, None, None);
     }
 

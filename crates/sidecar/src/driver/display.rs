@@ -46,7 +46,7 @@ impl StateDisplay {
         let Some(state) = state.filter(|_| !is_ours) else { return };
         // Whoever scrolls in the pane knows that they do, and needs telling only if mail waits.
         let beneath = if state == AgentState::Blocked { view.sight.beneath } else { state };
-        let presence = view.presence(self.mailbox.name(), false, None);
+        let presence = view.presence(self.mailbox.name());
         let has_mail = self.mailbox.pulse().borrow().counts.pending > 0;
         cell.show(if has_mail { presence } else { Presence { state: beneath, ..presence } });
         let state = Some(beneath);

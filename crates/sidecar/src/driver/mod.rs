@@ -423,7 +423,7 @@ impl Driver {
 
     async fn alert(&self) {
         let (name, Some(view)) = (self.mailbox.name(), &self.observer.view) else { return };
-        let Presence { rule, advice, .. } = view.presence(name, false, None);
+        let Presence { rule, advice, .. } = view.presence(name);
         let text = format!("Mail for {name} is waiting, because {rule}. What to do: {advice}.");
         tracing::warn!(rule, "mail is stuck");
         let _ = oversight::alert(&self.mailbox, text).await;

@@ -34,7 +34,7 @@ impl Driver {
         let holding = self.machine.state_for_mail().unwrap_or(AgentState::Idle);
         let takes_any = |it: &mut Question| it.until.len() == AgentState::ALL.len();
         for question in self.questions.extract_if(.., takes_any) {
-            let presence = view.presence(self.mailbox.name(), false, None);
+            let presence = view.presence(self.mailbox.name());
             let _ = question.reply.send(Presence { state: holding, ..presence });
         }
         let Some(state) = self.machine.state() else { return };
@@ -46,7 +46,8 @@ impl Driver {
         let safe_points = self.has_safe_points();
         for question in self.questions.extract_if(.., answered) {
             let screen = question.with_screen.then(|| self.observer.preview()).flatten();
-            let mut presence = view.presence(self.mailbox.name(), safe_points, screen);
+            let mut presence =
+                Presence { safe_points, screen, ..view.presence(self.mailbox.name()) };
             if self.machine.waits_for_person() {
                 presence.rule = format!("{}, but somebody is typing there", presence.rule);
                 presence.advice = "mail is typed once they have paused for 3 s".into();

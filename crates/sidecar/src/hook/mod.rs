@@ -5,7 +5,6 @@ pub mod inlet;
 pub(crate) mod journal;
 pub(crate) mod turns;
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Home, files};
@@ -40,7 +39,7 @@ pub async fn run(
     let hooks = agent.hooks(home).unwrap_or_default();
     let call = HookCall { event, payload, files: &template_files(home, name) };
     let report = hooks.report(call);
-    let (first, transcript) = remember(home, token, &agent, &report);
+    let (first, memory) = remember(home, token, &agent, &report);
 
     let prompt = report.prompt.as_ref().map(|text| match report.is_notice {
         true => Signal::Notice,
@@ -59,7 +58,7 @@ pub async fn run(
     let beginnings = [
         report.strayed.as_deref().map(|text| Signal::Strayed(claims_in(text))),
         report.refused.clone().map(|(text, reason)| Signal::Blocked(claims_in(&text), reason)),
-        transcript.filter(|_| prompt.is_some()).map(|path| {
+        memory.transcript().filter(|_| prompt.is_some()).map(|path| {
             let length = path.metadata().map_or(0, |file| file.len());
             Signal::Transcript(path, length)
         }),
@@ -88,13 +87,8 @@ pub async fn run(
     }
 }
 
-/// Returns whether this is the launch's first prompt of a conversation, and where that is kept.
-fn remember(
-    home: &Home,
-    token: &LaunchToken,
-    agent: &Agent,
-    report: &Report,
-) -> (bool, Option<PathBuf>) {
+/// Returns whether this is the launch's first prompt of a conversation, and the updated memory.
+fn remember(home: &Home, token: &LaunchToken, agent: &Agent, report: &Report) -> (bool, Memory) {
     let name = &token.name;
     let known = Memory::load(home, name);
     let mut memory = known.clone();
@@ -106,7 +100,7 @@ fn remember(
     if report.started {
         let _ = files::touch(&Learned::Started.marker(home, name));
     }
-    (first, memory.transcript())
+    (first, memory)
 }
 
 fn note_turn(turns: &Turns, prompt: Option<&Signal>, report: &Report) {

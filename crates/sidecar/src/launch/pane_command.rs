@@ -4,6 +4,7 @@
 //! program. So the sidecar is watching before the first byte of output, and no argument or secret
 //! passes through tmux or a shell.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -147,10 +148,7 @@ impl PaneCommand {
 
     /// Runs in the pane: waits for the orders at `path`, and becomes their program. It gives up if
     /// the `sidecar` that opened the pane dies first.
-    pub fn exec_when_released(
-        path: &Path,
-        sidecar: Option<u32>,
-    ) -> Result<std::convert::Infallible> {
+    pub fn exec_when_released(path: &Path, sidecar: Option<u32>) -> Result<Infallible> {
         let (deadline, sidecar) = (Instant::now() + ORDERS_WITHIN, sidecar.map(Process::find));
         let pane_command: Self = loop {
             // Before the file is looked for, which the sidecar may write as its last act.
@@ -171,11 +169,8 @@ impl PaneCommand {
         let _ = rustix::io::write(std::io::stdout(), CLEAR_ROW);
         let of_pane = PANE_VARIABLES.iter().filter_map(|key| Some((key, std::env::var_os(key)?)));
         let mut command = std::process::Command::new(&pane_command.program);
-        command
-            .env_clear()
-            .envs(of_pane)
-            .envs(&pane_command.variables)
-            .current_dir(&pane_command.directory);
+        command.env_clear().envs(of_pane).envs(&pane_command.variables);
+        command.current_dir(&pane_command.directory);
         if let Some((name, arguments)) = pane_command.command.split_first() {
             command.arg0(name).args(arguments);
         }
@@ -187,9 +182,8 @@ impl PaneCommand {
 fn base_invocation(home: &Home, recipe: &Recipe, token: &str) -> Result<Invocation> {
     let directory = recipe.directory.clone();
     if !directory.is_dir() {
-        return Err(
-            err!(InvalidInput, "there is no directory {}", directory.display()).hint("check --dir")
-        );
+        let error = err!(InvalidInput, "there is no directory {}", directory.display());
+        return Err(error.hint("check --dir"));
     }
     let mut variables = environment::inherited(home);
     variables.extend(recipe.variables.iter().map(|(key, value)| (key.into(), value.into())));

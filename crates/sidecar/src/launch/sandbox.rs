@@ -47,11 +47,8 @@ pub async fn await_broker(home: &Home) -> Result<()> {
     let deadline = Instant::now() + BROKER_RETURNS_WITHIN;
     while amp_mesh_link::connect(&home.broker_socket()).await.is_err() {
         if Instant::now() > deadline {
-            return Err(err!(
-                NotAllowed,
-                "the broker is not running, and must be started outside the sandbox"
-            )
-            .hint("the person can do that with `amp ls`"));
+            let cause = "the broker is not running, and must be started outside the sandbox";
+            return Err(err!(NotAllowed, "{cause}").hint("the person can do that with `amp ls`"));
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -195,19 +195,15 @@ impl Runner<'_> {
         {
             return Ok(());
         }
-        Err(err!(
-            LaunchFailed,
-            "the program ended at once{}",
-            final_output::of(&binding.pane).await
-        )
-        .hint("run the command by hand to see what it needs"))
+        let output = final_output::of(&binding.pane).await;
+        Err(err!(LaunchFailed, "the program ended at once{output}")
+            .hint("run the command by hand to see what it needs"))
     }
 
     async fn has_begun(&self, task: Option<MessageId>) -> Result<bool> {
         let Some(id) = task else { return Ok(false) };
-        self.mailbox
-            .transact(move |store| Ok(books::find(store, id)?.is_some_and(|it| it.begun)))
-            .await
+        let task = self.mailbox.transact(move |store| books::find(store, id)).await?;
+        Ok(task.is_some_and(|it| it.begun))
     }
 
     async fn fail_tasks(&self) -> Result<()> {

@@ -138,7 +138,7 @@ impl Observer {
 
     fn prepare_paste(&mut self, claim: Nonce) -> Option<Press> {
         let seen = self.view.as_ref()?.snapshot.as_ref()?;
-        Some(self.binding.pane.prepare_paste(seen, self.guard.checks_for(seen), claim))
+        Some(self.guard.protect(&self.binding.pane, seen).prepare_paste(claim))
     }
 
     pub(crate) fn cancel_typing(&mut self) {
@@ -150,8 +150,8 @@ impl Observer {
         let Some(View { snapshot: Some(seen), press_first: Some(key), .. }) = &self.view else {
             return;
         };
-        let (key, screen) = (Key::Named(key.clone()), self.guard.checks_for(seen));
-        let keys = self.binding.pane.repeat_key(seen, screen, &key, 1).await;
+        let key = Key::Named(key.clone());
+        let keys = self.guard.protect(&self.binding.pane, seen).repeat_key(&key, 1).await;
         self.guard.on_keys(keys);
     }
 
@@ -188,13 +188,13 @@ impl Observer {
         let key = |action| provider.keys(action, self.binding.process, &seen.screen()).ok()?.pop();
         if action == Action::Enter {
             let key = key(KeyAction::Submit)?;
-            return Some(pane.enter(seen, self.guard.checks_for(seen), claim.id, &key).await);
+            return Some(self.guard.protect(pane, seen).enter(claim.id, &key).await);
         }
         // A keymap's key empties the box at once.
         let key = key(KeyAction::Erase)?;
         let times =
             if matches!(key, Key::Named(_)) { provider.erase_presses(&claim.text) } else { 1 };
-        Some(pane.repeat_key(seen, self.guard.checks_for(seen), &key, times).await)
+        Some(self.guard.protect(pane, seen).repeat_key(&key, times).await)
     }
 
     /// Returns the view, and when the pane last printed if it has since the previous look.

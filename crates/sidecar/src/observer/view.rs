@@ -233,12 +233,7 @@ impl View {
         (self.rule, self.advice) = (rule, Some(advice));
     }
 
-    pub(crate) fn presence(
-        &self,
-        name: &Name,
-        safe_points: bool,
-        screen: Option<String>,
-    ) -> Presence {
+    pub(crate) fn presence(&self, name: &Name) -> Presence {
         let state = self.sight.state;
         let usual = || match state {
             Starting => "mail is typed once it is ready".into(),
@@ -260,6 +255,6 @@ impl View {
             ),
         };
         let advice = self.advice.clone().unwrap_or_else(usual);
-        Presence { safe_points, screen, ..Presence::new(state, self.rule.clone(), advice) }
+        Presence::new(state, self.rule.clone(), advice)
     }
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use amp_mesh_host::{daemon, files};
 use amp_mesh_mailbox::store::{Outcome, Transaction};
 use amp_mesh_mailbox::{Draft, Mailbox};
-use amp_mesh_protocol::{Content, Kind, Priority, Result};
+use amp_mesh_protocol::{Content, Kind, MessageId, Priority, Result};
 use amp_mesh_tasks::reply::Conversation;
-use amp_mesh_tasks::task::{Cause, Side, Task, stall, waiting, worker};
+use amp_mesh_tasks::task::{Cause, Side, stall, waiting, worker};
 
 use super::situation::{Doing, Situation};
 use super::stall_detector::Action;
@@ -28,10 +28,8 @@ pub(super) async fn perform(
     match action {
         Action::Announce(id, news) => mailbox.transact(move |it| waiting::set(it, id, news)).await,
         Action::ReportDialog => report_dialog(mailbox, rule).await,
-        Action::Remind(id) | Action::CheckIn(id) => match situation.owed(id) {
-            Some(task) => remind(mailbox, situation, task, action == Action::CheckIn(id)).await,
-            None => Ok(()),
-        },
+        Action::Remind(id) => remind(mailbox, situation, id).await,
+        Action::CheckIn(id) => check_in(mailbox, situation, id).await,
         Action::Retry => mailbox.transact(move |store| retry(store, error)).await,
         Action::ReportError => {
             let text = format!(
@@ -61,21 +59,19 @@ pub(super) async fn perform(
     }
 }
 
-/// Reminds a worker that has stopped, or takes its answer as the result. A worker that `is_waiting`
-/// is only asked whether it still has to wait.
-async fn remind(
-    mailbox: &Mailbox,
-    situation: &Situation,
-    task: &Task,
-    is_waiting: bool,
-) -> Result<()> {
-    let (home, name, id) = (mailbox.home(), mailbox.name(), task.id);
-    let provider = Agent::load(home, name)?.provider(home)?;
+/// Asks a worker that is waiting whether it still has to wait.
+async fn check_in(mailbox: &Mailbox, situation: &Situation, id: MessageId) -> Result<()> {
+    let Some(task) = situation.owed(id) else { return Ok(()) };
+    let provider = Agent::load(mailbox.home(), mailbox.name())?.provider(mailbox.home())?;
+    let text = Reminders::new(&provider, daemon::executable()).check_in(task);
+    mailbox.transact(move |store| stall::check_in(store, id, text)).await
+}
+
+/// Reminds a worker that has stopped, or takes its answer as the result.
+async fn remind(mailbox: &Mailbox, situation: &Situation, id: MessageId) -> Result<()> {
+    let Some(task) = situation.owed(id) else { return Ok(()) };
+    let provider = Agent::load(mailbox.home(), mailbox.name())?.provider(mailbox.home())?;
     let reminders = Reminders::new(&provider, daemon::executable());
-    if is_waiting {
-        let text = reminders.check_in(task);
-        return mailbox.transact(move |store| stall::check_in(store, id, text)).await;
-    }
     let in_place = provider.answers_in_place();
     let reminder =
         (!task.reminded && !in_place).then(|| reminders.report(task, situation.was_interrupted));

@@ -41,9 +41,9 @@ pub(crate) async fn run(
     mut seen: watch::Receiver<Option<Observation>>,
     owed_tasks: watch::Sender<u64>,
 ) -> Infallible {
-    let mut stored = Situation::unknown(mailbox.name().clone());
-    let mut detector =
-        StallDetector::new(mailbox.config().tasks.remind_after, stored.clone(), Instant::now());
+    let mut stored = Situation::default();
+    let remind_after = mailbox.config().tasks.remind_after;
+    let mut detector = StallDetector::new(mailbox.name().clone(), remind_after, Instant::now());
     let (mut pulse, mut read_at) = (mailbox.pulse(), None);
     loop {
         // This is read first, so that the store is not older than what the driver has seen.

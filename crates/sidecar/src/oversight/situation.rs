@@ -6,7 +6,7 @@ use amp_mesh_tasks::task::{Asked, Question, Task, Waiting, WaitingFor};
 use crate::delivery::Turn;
 
 /// What the agent is doing, as far as that matters here.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Doing {
     /// Idle, with no mail to come.
     Resting(Turn),
@@ -20,12 +20,12 @@ pub(crate) enum Doing {
         asking: bool,
     },
     Exited,
+    #[default]
     SomethingElse,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Situation {
-    pub name: Name,
     pub doing: Doing,
     /// Why the screen reads as it does.
     pub rule: String,
@@ -60,23 +60,6 @@ impl Doing {
 }
 
 impl Situation {
-    pub(crate) fn unknown(name: Name) -> Self {
-        Self {
-            name,
-            doing: Doing::SomethingElse,
-            rule: String::new(),
-            owed: Vec::new(),
-            given: Vec::new(),
-            background: false,
-            error: None,
-            retrying: None,
-            has_answered: false,
-            was_interrupted: false,
-            by_mail: false,
-            owes_answer: false,
-        }
-    }
-
     pub(crate) fn owed(&self, id: MessageId) -> Option<&Task> {
         self.owed.iter().find(|task| task.id == id)
     }
@@ -96,8 +79,9 @@ impl Situation {
         later.min_by_key(|given| given.paused_at.is_none())
     }
 
-    pub(super) fn waiting(&self, task: &Task) -> Option<Waiting> {
-        let Self { name, rule, .. } = self;
+    /// What `task` waits for, in words that call the agent `name`.
+    pub(super) fn waiting(&self, name: &Name, task: &Task) -> Option<Waiting> {
+        let rule = &self.rule;
         let because = |reason, what: &str| Some(Waiting::new(reason, format!("{name} {what}")));
         let in_background = || {
             let waiting = because(WaitingFor::Background, "has work running in the background");
@@ -122,51 +106,50 @@ impl Situation {
                 let error = self.retrying.as_ref()?;
                 because(WaitingFor::Api, &format!("cannot reach its model, and retries: {error}"))
             }
-            _ if question.is_some() => question.map(|asked| self.for_answer(task, asked)),
+            _ if question.is_some() => question.map(|asked| for_answer(name, task, asked)),
             (Doing::Resting(_), _) if task.begun && self.background => in_background(),
             (Doing::Resting(_), _) if task.begun => match self.delegated(task) {
-                Some(given) => Some(self.for_task(given)),
-                None => task.asked.last().map(|asked| self.for_answer(task, asked)),
+                Some(given) => Some(for_task(name, given)),
+                None => task.asked.last().map(|asked| for_answer(name, task, asked)),
             },
             (Doing::Resting(_) | Doing::Working, _) => None,
             // A draft or an unknown screen says nothing new.
             (Doing::Exited | Doing::SomethingElse, _) => task.waiting.clone(),
         }
     }
+}
 
-    fn for_answer(&self, task: &Task, asked: &Asked) -> Waiting {
-        let name = &self.name;
-        if asked.is_for_itself(task) {
-            let detail = format!("{name} waits for a note that it has sent itself for later");
-            return Waiting::new(WaitingFor::Background, detail);
-        }
-        let whom = match asked.is_for_caller(task) {
-            _ if asked.is_for_person(task) => "the person".into(),
-            true => task.from().to_string(),
-            false => asked.to.address.to_string(),
-        };
-        // The caller may not read what the worker writes to others.
-        let is_local = task.from().host.is_none() && task.caller.address.host.is_none();
-        let may_read = asked.is_for_caller(task)
-            || (asked.is_for_person(task) && is_local && !task.is_external);
-        let detail = match asked.is_question {
-            true => format!("{name} waits for an answer from {whom}"),
-            false => {
-                format!("{name} has written to {whom}, and may be waiting for an answer")
-            }
-        };
-        Waiting {
-            reason: WaitingFor::Answer,
-            detail,
-            last_said: task.last_said.clone().filter(|_| !asked.is_question),
-            on_person: asked.is_question && asked.is_for_person(task),
-            question: may_read.then(|| Question { id: asked.id, text: asked.text.clone() }),
-        }
+fn for_answer(name: &Name, task: &Task, asked: &Asked) -> Waiting {
+    if asked.is_for_itself(task) {
+        let detail = format!("{name} waits for a note that it has sent itself for later");
+        return Waiting::new(WaitingFor::Background, detail);
     }
+    let whom = match asked.is_for_caller(task) {
+        _ if asked.is_for_person(task) => "the person".into(),
+        true => task.from().to_string(),
+        false => asked.to.address.to_string(),
+    };
+    // The caller may not read what the worker writes to others.
+    let is_local = task.from().host.is_none() && task.caller.address.host.is_none();
+    let may_read =
+        asked.is_for_caller(task) || (asked.is_for_person(task) && is_local && !task.is_external);
+    let detail = match asked.is_question {
+        true => format!("{name} waits for an answer from {whom}"),
+        false => {
+            format!("{name} has written to {whom}, and may be waiting for an answer")
+        }
+    };
+    Waiting {
+        reason: WaitingFor::Answer,
+        detail,
+        last_said: task.last_said.clone().filter(|_| !asked.is_question),
+        on_person: asked.is_question && asked.is_for_person(task),
+        question: may_read.then(|| Question { id: asked.id, text: asked.text.clone() }),
+    }
+}
 
-    fn for_task(&self, given: &Task) -> Waiting {
-        let (name, id, worker) = (&self.name, given.id.short(), given.addressee());
-        let detail = format!("{name} waits for task {id}, which it gave to {worker}");
-        Waiting { on_person: given.paused_at.is_some(), ..Waiting::new(WaitingFor::Answer, detail) }
-    }
+fn for_task(name: &Name, given: &Task) -> Waiting {
+    let (id, worker) = (given.id.short(), given.addressee());
+    let detail = format!("{name} waits for task {id}, which it gave to {worker}");
+    Waiting { on_person: given.paused_at.is_some(), ..Waiting::new(WaitingFor::Answer, detail) }
 }

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{Backoff, MessageId};
+use amp_mesh_protocol::{Backoff, MessageId, Name};
 use amp_mesh_tasks::task::{Task, Waiting};
 
 use super::api_error;
@@ -62,6 +62,7 @@ pub(crate) enum Action {
 }
 
 pub(crate) struct StallDetector {
+    name: Name,
     /// How long resting must last when no hook confirms it.
     pub remind_after: Duration,
     pub situation: Situation,
@@ -74,9 +75,9 @@ pub(crate) struct StallDetector {
 }
 
 impl StallDetector {
-    pub(crate) fn new(remind_after: Duration, situation: Situation, now: Instant) -> Self {
-        let (retries, error_reported, done) = Default::default();
-        Self { remind_after, situation, since: now, retries, error_reported, done }
+    pub(crate) fn new(name: Name, remind_after: Duration, now: Instant) -> Self {
+        let (situation, retries, error_reported, done) = Default::default();
+        Self { name, remind_after, situation, since: now, retries, error_reported, done }
     }
 
     pub(crate) fn on_situation(&mut self, situation: Situation, now: Instant) {
@@ -129,7 +130,7 @@ impl StallDetector {
 
     fn announcements(&self) -> impl Iterator<Item = (Action, Duration)> {
         self.situation.owed.iter().filter_map(|task| {
-            let waiting = self.situation.waiting(task);
+            let waiting = self.situation.waiting(&self.name, task);
             let patience = match self.situation.doing {
                 Doing::Asking => DIALOG_PATIENCE,
                 Doing::Working if waiting.is_none() || self.situation.retrying.is_some() => {

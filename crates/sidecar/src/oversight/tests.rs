@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{MessageId, Party, PublicKey};
+use amp_mesh_protocol::{MessageId, Name, Party, PublicKey};
 use amp_mesh_tasks::task::{Task, WaitingFor};
 use serde_json::json;
 
@@ -30,15 +30,19 @@ fn has_written(to: &str, is_question: bool) -> Task {
     Task { asked: serde_json::from_value(asked).unwrap(), ..task(1) }
 }
 
+fn name() -> Name {
+    "a".parse().unwrap()
+}
+
 fn at(doing: Doing, owed: &[Task]) -> Situation {
-    Situation { doing, owed: owed.to_vec(), ..Situation::unknown("a".parse().unwrap()) }
+    Situation { doing, owed: owed.to_vec(), ..Situation::default() }
 }
 
 /// All that is done within an hour, and after how many seconds. The agent takes a second over each
 /// thing that it is told, and then is as it was.
 fn hour_of(mut situation: Situation) -> Vec<(String, u64)> {
     let start = Instant::now();
-    let mut detector = StallDetector::new(5 * SECOND, situation.clone(), start);
+    let mut detector = StallDetector::new(name(), 5 * SECOND, start);
     let mut log = Vec::new();
     for second in 0..3600 {
         let now = start + SECOND * second;
@@ -108,7 +112,7 @@ fn w1_background_work_earns_check_ins_with_growing_pauses_and_never_a_failure() 
     assert_hour(situation.clone(), &[&[("background", 0)], &check_ins[..]].concat());
 
     let limited = Situation { doing: Doing::Limited { asking: false }, ..situation };
-    let waiting = limited.waiting(&limited.owed[0]).unwrap();
+    let waiting = limited.waiting(&name(), &limited.owed[0]).unwrap();
     assert_eq!(waiting.reason, WaitingFor::Background);
 }
 
@@ -137,7 +141,7 @@ fn w1_a_worker_waits_for_the_note_that_it_has_sent_itself() {
 #[test]
 fn a_question_for_the_person_is_not_shown_to_a_caller_outside_this_host() {
     let is_shown = |task: Task| {
-        let waiting = at(RESTING, &[]).waiting(&task);
+        let waiting = at(RESTING, &[]).waiting(&name(), &task);
         waiting.unwrap().question.is_some()
     };
     let task = Task { caller: party("lead"), ..has_written("me", true) };
@@ -182,7 +186,8 @@ fn w3_an_answer_ends_an_outage_so_the_next_error_is_tried_again() {
     let failing = |error: &str| Situation { error: Some(error.into()), ..at(RESTING, &[]) };
     let failing = |error| Situation { by_mail: true, ..failing(error) };
     let (start, mut actions) = (Instant::now(), Vec::new());
-    let mut detector = StallDetector::new(5 * SECOND, at(Doing::Working, &[]), start);
+    let mut detector = StallDetector::new(name(), 5 * SECOND, start);
+    detector.on_situation(at(Doing::Working, &[]), start);
     let answered = Situation { has_answered: true, ..at(Doing::Working, &[]) };
     for (minute, situation) in (0..).zip([failing("529"), answered, failing("401")]) {
         detector.on_situation(situation, start + 60 * SECOND * minute);

@@ -127,13 +127,10 @@ impl Started {
             }
             self.0.wait_with_output().await
         };
-        let output = tokio::time::timeout(deadline, finished)
-            .await
-            .map_err(|_| {
-                failed("it did not answer in time")
-                    .hint("a slow hook can cause that: see `tmux show-hooks -g`, and `amp doctor`")
-            })?
-            .map_err(|cause| Error::io("run tmux", &cause))?;
+        let hint = "a slow hook can cause that: see `tmux show-hooks -g`, and `amp doctor`";
+        let too_slow = |_| failed("it did not answer in time").hint(hint);
+        let output = tokio::time::timeout(deadline, finished).await.map_err(too_slow)?;
+        let output = output.map_err(|cause| Error::io("run tmux", &cause))?;
         let answer = String::from_utf8_lossy(&output.stdout);
         match answer.rsplit_once(&format!("{TAG}{END}\n")) {
             Some((answer, _)) => Ok(answer.into()),

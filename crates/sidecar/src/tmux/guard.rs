@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use amp_mesh_providers::screen::Screen;
 
 use super::pane::{Check, check};
-use super::snapshot::Snapshot;
+use super::{GuardedPane, Pane, Snapshot};
 use crate::delivery::Keys;
 
 /// At most this many rows are checked, since each costs tmux a search.
@@ -63,7 +63,11 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    pub(crate) fn checks_for(&mut self, seen: &Snapshot) -> &ScreenChecks {
+    pub(crate) fn protect<'a>(&'a mut self, pane: &'a Pane, seen: &'a Snapshot) -> GuardedPane<'a> {
+        GuardedPane { pane, seen, screen: self.checks_for(seen) }
+    }
+
+    fn checks_for(&mut self, seen: &Snapshot) -> &ScreenChecks {
         let mut checks = ScreenChecks::of(seen, self.refusals >= REFUSALS_UNTIL_UNSTEADY);
         if self.refusals >= REFUSALS_UNTIL_ANIMATED {
             checks.keep_those_in(&self.latest);

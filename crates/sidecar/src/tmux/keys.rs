@@ -69,79 +69,58 @@ impl Press {
     }
 }
 
-impl Pane {
+/// A pane that takes keys only while it is as it was `seen`, and passes the checks on its `screen`.
+pub(crate) struct GuardedPane<'a> {
+    pub pane: &'a Pane,
+    pub seen: &'a Snapshot,
+    pub screen: &'a ScreenChecks,
+}
+
+impl GuardedPane<'_> {
     /// The text goes through stdin, and tmux adds the brackets if the program has asked for them.
     /// If we die before giving the text, there is no buffer, and tmux neither pastes nor marks.
-    pub(crate) fn prepare_paste(
-        &self,
-        seen: &Snapshot,
-        screen: &ScreenChecks,
-        claim: Nonce,
-    ) -> Press {
+    pub(crate) fn prepare_paste(&self, claim: Nonce) -> Press {
         let buffer = format!("amp-{claim}");
         let paste = self.paste_buffer(&buffer).bracket_codes().build();
-        let keys = [paste, set(&self.id, CLAIM_OPTION, format!("{claim}:pasted"))];
-        self.press(seen, screen, &keys, Some(&buffer))
+        let keys = [paste, set(&self.pane.id, CLAIM_OPTION, format!("{claim}:pasted"))];
+        self.press(&keys, Some(&buffer))
     }
 
-    pub(crate) async fn enter(
-        &self,
-        seen: &Snapshot,
-        screen: &ScreenChecks,
-        claim: Nonce,
-        key: &Key,
-    ) -> Keys {
-        let mark = set(&self.id, CLAIM_OPTION, format!("{claim}:entered"));
-        self.send(seen, screen, (key, 1), &[yield_to_pane(), mark]).await
+    pub(crate) async fn enter(&self, claim: Nonce, key: &Key) -> Keys {
+        let mark = set(&self.pane.id, CLAIM_OPTION, format!("{claim}:entered"));
+        self.send(key, 1, &[yield_to_pane(), mark]).await
     }
 
-    pub(crate) async fn repeat_key(
-        &self,
-        seen: &Snapshot,
-        screen: &ScreenChecks,
-        key: &Key,
-        times: usize,
-    ) -> Keys {
-        self.send(seen, screen, (key, times), &[]).await
+    pub(crate) async fn repeat_key(&self, key: &Key, times: usize) -> Keys {
+        self.send(key, times, &[]).await
     }
 
-    async fn send(
-        &self,
-        seen: &Snapshot,
-        screen: &ScreenChecks,
-        (key, times): (&Key, usize),
-        then: &[TmuxCommand<'_>],
-    ) -> Keys {
-        if !seen.synchronized {
-            let send = send_key(key, SendKeys::new().repeat_count(times).target_pane(&self.id));
-            return self.press(seen, screen, &[&[send], then].concat(), None).finish("").await;
+    async fn send(&self, key: &Key, times: usize, then: &[TmuxCommand<'_>]) -> Keys {
+        if !self.seen.synchronized {
+            let send =
+                send_key(key, SendKeys::new().repeat_count(times).target_pane(&self.pane.id));
+            return self.press(&[&[send], then].concat(), None).finish("").await;
         }
         // A key would reach every pane of the window. A paste reaches this one.
         let Some(bytes) = key.bytes() else { return Keys::Refused };
         let buffer = format!("amp-key-{}", Nonce::random());
         let keys = [&[self.paste_buffer(&buffer).build()], then].concat();
-        self.press(seen, screen, &keys, Some(&buffer)).finish(&bytes.repeat(times)).await
+        self.press(&keys, Some(&buffer)).finish(&bytes.repeat(times)).await
     }
 
     fn paste_buffer<'a>(&'a self, buffer: &'a str) -> PasteBuffer<'a> {
-        PasteBuffer::new().delete().buffer_name(buffer).target_pane(&self.id)
+        PasteBuffer::new().delete().buffer_name(buffer).target_pane(&self.pane.id)
     }
 
-    /// Performs `keys` only if the pane is still as it was `seen`. If `buffer` names a tmux buffer,
-    /// the client's input is loaded into it first.
-    fn press(
-        &self,
-        seen: &Snapshot,
-        screen: &ScreenChecks,
-        keys: &[TmuxCommand<'_>],
-        buffer: Option<&str>,
-    ) -> Press {
+    /// If `buffer` names a tmux buffer, the client's input is loaded into it before the `keys`.
+    fn press(&self, keys: &[TmuxCommand<'_>], buffer: Option<&str>) -> Press {
+        let Self { pane, seen, screen } = *self;
         let Some(epoch) = seen.epoch else { return Press(None) };
         let Geometry { cursor_x, cursor_y, .. } = seen.geometry;
         // Any key of a person's changes `session_activity`, unless their last was in the same
         // second. Without the test of `pane_id`, tmux 3.2 would crash if the pane had gone.
         let no_new_key = check("?pane_id,#{session_activity},", seen.keyboard.second);
-        let mut expected = self.identity();
+        let mut expected = pane.identity();
         expected.extend([
             check(EPOCH_OPTION, epoch),
             check("pane_dead", 0),
@@ -164,25 +143,25 @@ impl Pane {
         let fill = buffer.map(|name| LoadBuffer::new().buffer_name(name).path("-").build());
         let mut otherwise = vec![say(REFUSED).build()];
         otherwise.extend(buffer.map(|name| DeleteBuffer::new().buffer_name(name).build()));
-        let otherwise = self.tmux.script(&otherwise);
+        let otherwise = pane.tmux.script(&otherwise);
         let guarded = |expected, then: &[TmuxCommand<'_>]| {
-            let mut guarded = self.guarded(expected, then);
+            let mut guarded = pane.guarded(expected, then);
             guarded.push_param(otherwise.clone());
             guarded
         };
         let press = guarded(&expected, &[keys, &[say(SENT).build()]].concat());
         // A hook on one of our own commands may have laid its output over the pane.
-        let hooks_output = [self.shows_message(), vec![no_new_key]].concat();
+        let hooks_output = [pane.shows_message(), vec![no_new_key]].concat();
         // The nonce tells this search from an earlier one that is still in the option.
         let (nonce, (formats, values)) = (Nonce::random(), joined(&screen.rows));
         let set_rows =
-            self.tmux.script(&[set(&self.id, ROWS_OPTION, format!("{nonce}|{formats}"))]) + "\n";
+            pane.tmux.script(&[set(&pane.id, ROWS_OPTION, format!("{nonce}|{formats}"))]) + "\n";
         let rows_in_place = [check(&format!("E:{ROWS_OPTION}"), format!("{nonce}|{values}"))];
-        let start = |commands: &[TmuxCommand<'_>]| self.tmux.start(commands, Stdio::piped());
+        let start = |commands: &[TmuxCommand<'_>]| pane.tmux.start(commands, Stdio::piped());
         let rows = fill.is_some().then(|| start(&[source_stdin()])).transpose();
         let commands = [
             fill.unwrap_or_else(source_stdin),
-            self.guarded(&hooks_output, &[self.leave_modes()]),
+            pane.guarded(&hooks_output, &[pane.leave_modes()]),
             guarded(&rows_in_place, &[yield_to_pane(), press]),
         ];
         Press(Some(rows.and_then(|rows| Ok(Clients { keys: start(&commands)?, rows, set_rows }))))

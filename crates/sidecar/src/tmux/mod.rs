@@ -13,7 +13,7 @@ mod version;
 pub(crate) use self::client::Started;
 pub use self::client::Tmux;
 pub(crate) use self::guard::{Guard, ScreenChecks};
-pub(crate) use self::keys::Press;
+pub(crate) use self::keys::{GuardedPane, Press};
 pub use self::pane::Pane;
 pub(crate) use self::server::Found;
 pub use self::snapshot::Snapshot;

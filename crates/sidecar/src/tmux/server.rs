@@ -195,15 +195,11 @@ impl Tmux {
     fn parse_found(&self, answer: &str) -> Result<Found> {
         let parse = || {
             let mut fields = said(answer).next()?.splitn(4, ' ');
-            Some(Found {
-                id: fields.next().filter(|id| id.starts_with('%'))?.to_owned(),
-                pid: fields.next()?.parse().ok()?,
-                launch: fields.next()?.strip_prefix('x')?.parse().ok(),
-                tmux: Self {
-                    socket: Some(std::path::absolute(fields.next()?).ok()?),
-                    ..self.clone()
-                },
-            })
+            let id = fields.next().filter(|id| id.starts_with('%'))?.to_owned();
+            let pid = fields.next()?.parse().ok()?;
+            let launch = fields.next()?.strip_prefix('x')?.parse().ok();
+            let socket = Some(std::path::absolute(fields.next()?).ok()?);
+            Some(Found { id, pid, launch, tmux: Self { socket, ..self.clone() } })
         };
         parse().ok_or_else(|| failed("it did not describe the pane"))
     }
