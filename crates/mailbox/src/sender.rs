@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 use std::task::Poll;
 use std::time::Instant;
 
@@ -17,8 +17,9 @@ use tokio::task::JoinSet;
 use crate::connection::ANSWER_WITHIN;
 use crate::receiving::receipt_in;
 use crate::retry_schedule::{RetrySchedule, Return, Trip};
+use crate::service::Service;
 use crate::store::Parked;
-use crate::{Carrier, Lane, Mailbox, locked, transfer};
+use crate::{Lane, Mailbox, locked, transfer};
 
 /// The most links kept open between trips. At the limit, one is closed for each new one.
 const IDLE_LINKS: usize = 64;
@@ -59,19 +60,17 @@ impl SenderState {
     }
 }
 
-pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infallible {
-    let sender_state = &mailbox.sender_state;
+pub(crate) async fn run(service: &Service) -> Infallible {
+    let sender_state = &service.mailbox.sender_state;
     let mut links: HashMap<Party, Link> = HashMap::new();
     let mut trips = JoinSet::new();
     loop {
         while let Some(trip) = sender_state.schedule().poll(Instant::now()) {
-            let (mailbox, mut link) = (mailbox.clone(), links.remove(&trip.to));
-            let carrier = carrier.clone();
+            let (service, mut link) = (service.clone(), links.remove(&trip.to));
             trips.spawn(async move {
                 let began = Timestamp::now();
-                let outcome =
-                    mailbox.survive(make_trip(&mailbox, &*carrier, &trip, &mut link)).await;
-                note_holdup(&mailbox, &trip, &outcome, began);
+                let outcome = service.mailbox.survive(make_trip(&service, &trip, &mut link)).await;
+                note_holdup(&service.mailbox, &trip, &outcome, began);
                 let outcome = outcome.unwrap_or_else(|error| {
                     tracing::debug!(to = %trip.to.address, %error, "a post failed");
                     if error.code == ErrorCode::Busy { Return::Busy } else { Return::Failed }
@@ -101,12 +100,8 @@ pub(crate) async fn run(mailbox: &Mailbox, carrier: Arc<dyn Carrier>) -> Infalli
 }
 
 /// Makes one post, hands it to the recipient or a carrier, and takes in the receipt.
-async fn make_trip(
-    mailbox: &Mailbox,
-    carrier: &dyn Carrier,
-    trip: &Trip,
-    link: &mut Option<Link>,
-) -> Result<Return> {
+async fn make_trip(service: &Service, trip: &Trip, link: &mut Option<Link>) -> Result<Return> {
+    let Service { mailbox, carrier } = service;
     let Trip { to, limit, greet, parked } = trip.clone();
     let card = match Directory(mailbox.home()).recognise(&to) {
         Err(error) if error.code == ErrorCode::UnknownAddress => {
@@ -121,8 +116,7 @@ async fn make_trip(
         other => other?,
     };
     let mut dispatch = mailbox.transact(move |store| store.dispatch(&to, limit, &parked)).await?;
-    let shipping =
-        card.host.is_some() && transfer::ship(mailbox, carrier, &mut dispatch.post).await?;
+    let shipping = card.host.is_some() && transfer::ship(service, &mut dispatch.post).await?;
     if dispatch.is_empty() && !greet {
         return Ok(if shipping { Return::Shipping } else { Return::NothingLeft });
     }

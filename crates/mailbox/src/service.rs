@@ -19,6 +19,13 @@ use crate::{
     Transit, receiving, sender,
 };
 
+/// A mailbox that is being served, with the carrier that takes its mail to other hosts.
+#[derive(Clone)]
+pub(crate) struct Service {
+    pub mailbox: Mailbox,
+    pub carrier: Arc<dyn Carrier>,
+}
+
 impl Mailbox {
     /// Starts to listen. The returned future serves clients and peers until it is dropped.
     pub fn serve<O: Outlet>(
@@ -27,14 +34,14 @@ impl Mailbox {
         carrier: Arc<dyn Carrier>,
     ) -> Result<impl Future<Output = Infallible> + Send + use<O>> {
         let listener = Listener::bind(&self.home().mailbox(self.name()).socket())?;
-        let (mailbox, outlet) = (self.clone(), Arc::new(outlet));
-        let ours = carrier.clone();
-        let answer = move |frame| answer(mailbox.clone(), outlet.clone(), ours.clone(), frame);
+        let service = Service { mailbox: self.clone(), carrier };
+        let (answering, outlet) = (service.clone(), Arc::new(outlet));
+        let answer = move |frame| answer(answering.clone(), outlet.clone(), frame);
         let mailbox = self.clone();
         Ok(async move {
             tokio::select! {
                 never = amp_mesh_link::serve(listener, answer) => never,
-                never = sender::run(&mailbox, carrier) => never,
+                never = sender::run(&service) => never,
                 never = mailbox.keep_up() => never,
                 never = mailbox.writer.keep_checkpoints() => never,
                 never = mailbox.note_holdups() => never,
@@ -43,18 +50,13 @@ impl Mailbox {
     }
 }
 
-async fn answer(
-    mailbox: Mailbox,
-    outlet: Arc<impl Outlet>,
-    carrier: Arc<dyn Carrier>,
-    frame: Frame,
-) -> Result<Frame> {
+async fn answer(service: Service, outlet: Arc<impl Outlet>, frame: Frame) -> Result<Frame> {
     match frame.kind {
-        FrameKind::POST => receiving::receive(&mailbox, decode(&frame.payload)?).await,
-        FrameKind::REQUEST => respond(&mailbox, &*outlet, &*carrier, frame.parse_json()?).await,
+        FrameKind::POST => receiving::receive(&service.mailbox, decode(&frame.payload)?).await,
+        FrameKind::REQUEST => respond(&service, &*outlet, frame.parse_json()?).await,
         FrameKind::FORWARD => match Forward::of(&frame)? {
             inner @ Forward { from: Some(host), .. } => {
-                mailbox.answer_host(host, inner.into_frame()).await
+                service.mailbox.answer_host(host, inner.into_frame()).await
             }
             _ => Err(frame.unexpected()),
         },
@@ -62,12 +64,8 @@ async fn answer(
     }
 }
 
-async fn respond(
-    mailbox: &Mailbox,
-    outlet: &impl Outlet,
-    carrier: &dyn Carrier,
-    request: Request,
-) -> Result<Frame> {
+async fn respond(service: &Service, outlet: &impl Outlet, request: Request) -> Result<Frame> {
+    let Service { mailbox, carrier } = service;
     match request {
         Request::Info => response(Info::of_this_process()),
         Request::Send { drafts } => response(mailbox.send(drafts).await?),
@@ -165,12 +163,8 @@ async fn overview(mailbox: &Mailbox, known: Option<Overview>) -> Result<Overview
     loop {
         let counts = pulse.borrow_and_update().counts;
         let ReaderStatus { presence, since, provider, task } = reader.borrow_and_update().clone();
-        let presence = presence.map(|it| with_brakes(mailbox, it));
-        let now = presence.map(|it| Overview {
-            provider,
-            task,
-            ..Overview::with_mail(it, since, counts)
-        });
+        let overview = |it| Overview { provider, task, ..Overview::with_mail(it, since, counts) };
+        let now = presence.map(|it| overview(with_brakes(mailbox, it)));
         if let Some(news) = now.filter(|now| Some(now) != known.as_ref()) {
             return Ok(news);
         }

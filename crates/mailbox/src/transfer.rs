@@ -7,26 +7,23 @@ use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{Attachment, Envelope, ErrorCode, Post, Result, Timestamp, limits};
 
 use crate::abroad::Chunk;
+use crate::attachments;
 use crate::connection::ANSWER_WITHIN;
-use crate::{Carrier, Mailbox, attachments};
+use crate::service::Service;
 
 /// A trip sends files for this long, and then lets other mail have its turn.
 const SLICE: Duration = Duration::from_millis(500);
 
 /// Sends the files of `post` for a while, and removes the messages whose files are incomplete.
 /// Returns whether it removed any.
-pub(crate) async fn ship(
-    mailbox: &Mailbox,
-    carrier: &dyn Carrier,
-    post: &mut Post,
-) -> Result<bool> {
+pub(crate) async fn ship(service: &Service, post: &mut Post) -> Result<bool> {
     let (deadline, withdrawn) = (Instant::now() + SLICE, post.manifest.unverified()?.withdrawn);
     let mut held = [false; 4];
     for signed in std::mem::take(&mut post.envelopes) {
         if let Ok(envelope) = signed.unverified() {
             let held = &mut held[envelope.priority as usize];
             for file in envelope.content.attachments.iter().filter(|_| withdrawn.is_empty()) {
-                *held = *held || !send(mailbox, carrier, &envelope, file, deadline).await?;
+                *held = *held || !send(service, &envelope, file, deadline).await?;
             }
             if *held {
                 continue;
@@ -39,8 +36,7 @@ pub(crate) async fn ship(
 
 /// Whether all of the file has gone.
 async fn send(
-    mailbox: &Mailbox,
-    carrier: &dyn Carrier,
+    Service { mailbox, carrier }: &Service,
     message: &Envelope,
     file: &Attachment,
     deadline: Instant,
