@@ -210,10 +210,8 @@ impl Shared {
 
     /// Resolves once the home is deleted, so that a scratch home leaves no broker behind.
     async fn home_deleted(&self) {
-        while Lock::holder(&self.home.broker_lock()).map_or_else(
-            || self.home.broker_lock().exists(),
-            |holder| holder.pid == std::process::id(),
-        ) {
+        let lock = self.home.broker_lock();
+        while Lock::holder(&lock).map_or_else(|| lock.exists(), |it| it.pid == std::process::id()) {
             tokio::time::sleep(HOME_CHECK).await;
         }
     }

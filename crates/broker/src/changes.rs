@@ -152,11 +152,8 @@ impl Shared {
         files::touch(&home.down_marker()).ok();
         self.release_all().await;
         let names = Directory(home).names();
-        tokio::join!(
-            Daemon::Standby.end(home),
-            Daemon::Web.end(home),
-            owner::end_owners(home, &names)
-        );
+        let end_owners = owner::end_owners(home, &names);
+        tokio::join!(Daemon::Standby.end(home), Daemon::Web.end(home), end_owners);
         self.down.notify_one();
         Ok(())
     }

@@ -5,12 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use amp_mesh_protocol::{Error, Result, limits};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
 use crate::frame::{read_frame, write_frame};
 use crate::mux::{CALLS, Mux};
-use crate::{Frame, Link, lost};
+use crate::{Frame, Link, Stream, lost};
 
 /// Bounds what one connection can make us buffer.
 const WINDOW_BYTES: u32 = 8 << 20;
@@ -43,9 +42,7 @@ impl Channel {
     }
 
     /// Agrees on a version over a stream whose peer is already authenticated.
-    pub async fn over_stream(
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static,
-    ) -> Result<Self> {
+    pub async fn over_stream(stream: impl Stream) -> Result<Self> {
         let link =
             tokio::time::timeout(HELLO_WITHIN, Link::handshake(stream)).await.map_err(lost)??;
         let channel = Self::new(Transport::Stream(Mux::new(link).into()));

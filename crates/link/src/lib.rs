@@ -19,7 +19,7 @@ use amp_mesh_protocol::{Error, Result, err};
 
 pub use channel::Channel;
 pub use frame::Frame;
-pub use link::Link;
+pub use link::{Link, Stream};
 pub use quic::{Endpoint, Incoming};
 pub use server::{response, serve};
 pub use unix::{Listener, connect, connect_raw};

@@ -12,9 +12,10 @@ use crate::frame::{Frame, read_frame, write_frame};
 /// Holds a small frame whole. Larger payloads bypass the buffer, and idle links stay cheap.
 const READ_BUFFER: usize = 1024;
 
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+/// A stream of bytes that a link can run over.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static> Stream for T {}
 
 /// One side asks and the other answers, strictly in turn.
 ///
@@ -26,9 +27,7 @@ pub struct Link {
 
 impl Link {
     /// Agrees on a version over a stream whose peer is already authenticated.
-    pub async fn handshake(
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static,
-    ) -> Result<Self> {
+    pub async fn handshake(stream: impl Stream) -> Result<Self> {
         let stream = BufReader::with_capacity(READ_BUFFER, Box::new(stream) as Box<dyn Stream>);
         let mut link = Self { stream, version: 0 };
         link.send(&Frame::json(FrameKind::HELLO, &VERSIONS)).await?;

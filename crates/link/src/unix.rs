@@ -69,9 +69,8 @@ fn of_our_user(stream: UnixStream) -> Result<UnixStream> {
 
 /// Makes a link of a stream whose other end is a process of our own user.
 pub(crate) async fn admit(stream: UnixStream) -> Result<Link> {
-    tokio::time::timeout(HELLO_WITHIN, Link::handshake(of_our_user(stream)?))
-        .await
-        .unwrap_or_else(|_| Err(err!(Unreachable, "the peer does not answer")))
+    let greeted = tokio::time::timeout(HELLO_WITHIN, Link::handshake(of_our_user(stream)?)).await;
+    greeted.unwrap_or_else(|_| Err(err!(Unreachable, "the peer does not answer")))
 }
 
 /// Spells `path` so that it fits a socket address. The result is valid while the shortcut lives.

@@ -97,9 +97,8 @@ impl Node {
         let guests = self.update(|membership, now| {
             let members = &mut membership.members;
             let theirs = members.get(id).map(|it| it.vouches.clone()).unwrap_or_default();
-            let guests = members
-                .others()
-                .filter(|it| theirs.contains(&it.id) && !members.own().vouches.contains(&it.id));
+            let is_guest = |id| theirs.contains(&id) && !members.own().vouches.contains(&id);
+            let guests = members.others().filter(|it| is_guest(it.id));
             let guests = guests.map(|it| it.name.clone()).collect();
             members.revoke([id], now);
             membership.rights.remove(&id);

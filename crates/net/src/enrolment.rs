@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::Mesh;
 use crate::api::{HostStatus, Request, SshLink};
 use crate::membership::Membership;
+use crate::node::Node;
 use crate::ssh::{self, CONNECT_WITHIN};
 
 /// Makes the two hosts members of one mesh, whichever had one, and keeps an SSH link open.
@@ -86,9 +87,7 @@ pub(crate) async fn enrol(
         err!(Conflict, "the other host is this one, or is joining a mesh right now")
     })?;
     let node = match mesh.node_if_any()? {
-        Some(node) => {
-            node.update(|ours, now| take_in(ours, theirs, undecided, now)).map(|()| node)?
-        }
+        Some(node) => take_in(&node, theirs, undecided).map(|()| node)?,
         None => {
             let name = name.ok_or_else(|| {
                 err!(Conflict, "the other host needs a name that no member has")
@@ -105,20 +104,17 @@ pub(crate) async fn enrol(
 
 /// Admits the other host. If the meshes differ, an undecided host moves to the other's mesh; when
 /// that is the asking host, it asks again after moving.
-fn take_in(
-    ours: &mut Membership,
-    theirs: &Signed<HostRecord>,
-    undecided: bool,
-    now: Timestamp,
-) -> Result<()> {
+fn take_in(node: &Node, theirs: &Signed<HostRecord>, undecided: bool) -> Result<()> {
     let mesh = theirs.unverified()?.mesh;
-    if ours.is_undecided() {
-        ours.move_to(mesh, now);
-    }
-    match (ours.members.own().mesh == mesh, undecided) {
-        (true, _) => ours.members.admit(theirs, now).map(drop),
-        (false, true) => Ok(()),
-        (false, false) => Err(err!(Conflict, "the two hosts are in different meshes")
-            .hint("run `amp mesh leave` on the one that is to change")),
-    }
+    node.update(|ours, now| {
+        if ours.is_undecided() {
+            ours.move_to(mesh, now);
+        }
+        match (ours.members.own().mesh == mesh, undecided) {
+            (true, _) => ours.members.admit(theirs, now).map(drop),
+            (false, true) => Ok(()),
+            (false, false) => Err(err!(Conflict, "the two hosts are in different meshes")
+                .hint("run `amp mesh leave` on the one that is to change")),
+        }
+    })
 }

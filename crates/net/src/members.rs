@@ -325,9 +325,8 @@ fn verify(
         keyring.check(id).and_then(|()| keyring.verifier(id, Timestamp(u64::MAX)))
     };
     signed.verify(&current(&record.keyring, record.id)?)?;
-    for listed in
-        record.agents.iter().filter(|it| known.is_none_or(|known| !known.agents.contains(it)))
-    {
+    let is_new = |it: &&Signed<_>| known.is_none_or(|known| !known.agents.contains(it));
+    for listed in record.agents.iter().filter(is_new) {
         let listing = listed.unverified()?;
         if listed.verify(&current(&listing.keyring, listing.key)?)?.host != record.id {
             return forged("lists another host's mailbox");

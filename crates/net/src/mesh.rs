@@ -24,7 +24,7 @@ const PORT_FREE_WITHIN: Duration = Duration::from_secs(8);
 
 pub struct Mesh {
     pub(crate) home: Home,
-    status_feed: Arc<StatusFeed>,
+    pub(crate) status_feed: Arc<StatusFeed>,
     running: Mutex<Option<(Arc<Node>, JoinHandle<Infallible>)>>,
     has_started: Notify,
     released_at: Mutex<Option<Instant>>,
@@ -114,7 +114,7 @@ impl Mesh {
     ) -> Result<Arc<Node>> {
         membership.describe(&self.home, Timestamp::now());
         membership.save(&self.home)?;
-        let node = Node::new(&self.home, self.status_feed.clone(), membership, endpoint);
+        let node = Arc::new(Node::new(self, membership, endpoint));
         *locked(&self.running) = Some((node.clone(), tokio::spawn(node.clone().run())));
         self.has_started.notify_one();
         Ok(node)

@@ -21,7 +21,7 @@ use crate::gate::Gate;
 use crate::membership::Membership;
 use crate::parcel::Epoch;
 use crate::routes::Path;
-use crate::{Routes, nats};
+use crate::{Mesh, Routes, nats};
 
 /// A mailbox that misses a change reads the roster at its next post.
 const MAILBOX_ANSWERS_WITHIN: Duration = Duration::from_secs(2);
@@ -92,12 +92,7 @@ pub(crate) enum Duty {
 }
 
 impl Node {
-    pub(crate) fn new(
-        home: &Home,
-        status_feed: Arc<StatusFeed>,
-        membership: Membership,
-        endpoint: Option<Endpoint>,
-    ) -> Arc<Self> {
+    pub(crate) fn new(mesh: &Mesh, membership: Membership, endpoint: Option<Endpoint>) -> Self {
         let id = membership.members.own().id;
         let state = State {
             membership: Arc::new(membership),
@@ -114,19 +109,19 @@ impl Node {
             endpoint,
             newly_reachable: BTreeSet::new(),
         };
-        Arc::new(Self {
-            home: home.clone(),
+        Self {
+            home: mesh.home.clone(),
             id,
             boot: MessageId::random(),
-            settings: Settings::new(home),
-            status_feed,
+            settings: Settings::new(&mesh.home),
+            status_feed: mesh.status_feed.clone(),
             dashboards: Semaphore::new(DASHBOARDS),
             api_calls: Semaphore::new(API_CALLS),
             long_polls: Semaphore::new(LONG_POLLS),
             changes: watch::Sender::new(()),
             roster_changed: Notify::new(),
             state: state.into(),
-        })
+        }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

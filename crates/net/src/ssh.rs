@@ -5,9 +5,9 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use amp_mesh_link::Channel;
+use amp_mesh_link::{Channel, Stream};
 use amp_mesh_protocol::{Error, HostId, IoContext, Result, err};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::api::SshLink;
@@ -56,10 +56,7 @@ pub fn remote_command(link: &SshLink, arguments: &[&str]) -> Result<String> {
 }
 
 /// The stream lasts as long as the child.
-pub(crate) async fn connect(
-    link: &SshLink,
-    to_enrol: bool,
-) -> Result<(Child, impl AsyncRead + AsyncWrite + Unpin + Send + Sync + use<>)> {
+pub(crate) async fn connect(link: &SshLink, to_enrol: bool) -> Result<(Child, impl Stream)> {
     let mut ssh = Command::new(&link.ssh);
     ssh.args(OPTIONS.iter().flat_map(|option| ["-o", option]));
     let arguments = if to_enrol { &["pipe", "--enrol"][..] } else { &["pipe"] };

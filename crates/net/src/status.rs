@@ -125,11 +125,10 @@ impl Node {
                     |name: &Name| (name.clone(), agents.remove(name).unwrap_or(unseen(name)));
                 agents = listed.map(recall).collect();
             }
-            all.extend(agents.into_iter().map(|(name, agent)| AgentStatus {
-                address: Address { name, host: Some(host.name.clone()) },
-                stale,
-                ..agent
-            }));
+            for (name, agent) in agents {
+                let address = Address { name, host: Some(host.name.clone()) };
+                all.push(AgentStatus { address, stale, ..agent });
+            }
         }
         all.sort_by(|a, b| a.address.host.cmp(&b.address.host));
         Ok(all)

@@ -93,7 +93,8 @@ fn choose(
     for _ in 0..limits::BATCH_MESSAGES / PAGE {
         let page = store.inbox(after, PAGE, true)?;
         for summary in page.items {
-            let Some(conversation) = conversation_of(store, &summary, &home)? else {
+            let at_home = || Some(Conversation::new(summary.thread, Place::new(home.clone()?)));
+            let Some(conversation) = conversation_of(store, &summary)?.or_else(at_home) else {
                 return Ok(Next::NoChat(summary.id));
             };
             let (id, chat) = (summary.id, &conversation.place.chat);
@@ -121,20 +122,16 @@ fn choose(
     Ok(next)
 }
 
-/// Finds where a message goes. amp's note of a failed message has a thread of its own, so the
-/// thread of the message that it answers is tried too.
-fn conversation_of(
-    store: &Transaction,
-    message: &Summary,
-    home: &Option<String>,
-) -> Outcome<Option<Conversation>> {
+/// Finds the conversation that a message continues. amp's note of a failed message has a thread of
+/// its own, so the thread of the message that it answers is tried too.
+fn conversation_of(store: &Transaction, message: &Summary) -> Outcome<Option<Conversation>> {
     let answered = message.reply_to.and_then(|id| store.summary(id).ok());
     for thread in [message.thread].into_iter().chain(answered.map(|it| it.thread)) {
         if let Some(conversation) = Conversation::of(store, thread)? {
             return Ok(Some(conversation));
         }
     }
-    Ok(home.clone().map(|chat| Conversation::new(message.thread, Place::new(chat))))
+    Ok(None)
 }
 
 async fn post(

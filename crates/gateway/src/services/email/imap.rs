@@ -22,7 +22,7 @@ use crate::services::http::{ANSWER_WITHIN, TLS};
 const LOOK_EVERY: Duration = Duration::from_secs(30);
 
 /// How much of a mail is fetched. Its text comes first, and its files are not wanted.
-const FETCHED_BYTES: usize = limits::BODY_BYTES / 2;
+pub(super) const FETCHED_BYTES: usize = limits::BODY_BYTES / 2;
 
 trait Wire: AsyncRead + AsyncWrite + Debug + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Debug + Send + Unpin> Wire for T {}
@@ -120,9 +120,8 @@ impl Imap {
                         .is_none_or(|at| at.timestamp_millis().unsigned_abs() >= cursor.since.0)
                 };
                 let mails = fetched.iter().filter(is_new).filter_map(|it| it.body());
-                let arrivals = Vec::from_iter(mails.filter_map(|it| {
-                    reading::arrival(it, us, self.verifier.as_ref(), it.len() >= FETCHED_BYTES)
-                }));
+                let read = |mail| reading::arrival(mail, us, self.verifier.as_ref());
+                let arrivals = Vec::from_iter(mails.filter_map(read));
                 (cursor.next, cursor.at) = (uid.saturating_add(1), Timestamp::now());
                 intake.advance(arrivals, json!(cursor)).await?;
             }

@@ -3,6 +3,7 @@
 use mail_parser::{HeaderValue, MessageParser};
 
 use super::Verifier;
+use super::imap::FETCHED_BYTES;
 use crate::adapter::{Arrival, Place};
 use crate::crypto::sha256;
 
@@ -10,12 +11,7 @@ use crate::crypto::sha256;
 const REFERENCES: usize = 20;
 
 /// `None` for our own mail and for a machine's, since answering that could loop.
-pub(super) fn arrival(
-    raw: &[u8],
-    us: &str,
-    verifier: Option<&Verifier>,
-    is_cut: bool,
-) -> Option<Arrival> {
+pub(super) fn arrival(raw: &[u8], us: &str, verifier: Option<&Verifier>) -> Option<Arrival> {
     let mail = MessageParser::default().parse(raw)?;
     let sender = mail.from()?.first()?.address()?.to_lowercase();
     let header =
@@ -42,7 +38,7 @@ pub(super) fn arrival(
     {
         text = format!("{name} {text}");
     }
-    if is_cut && mail.attachment_count() == 0 {
+    if raw.len() >= FETCHED_BYTES && mail.attachment_count() == 0 {
         text += "\n(The mail is too long, and the rest is cut off.)";
     }
     Some(Arrival {
@@ -96,7 +92,7 @@ mod tests {
 
     fn read(headers: &str, body: &str) -> Option<Arrival> {
         let raw = format!("From: A <A@example.com>\r\n{headers}\r\n\r\n{body}");
-        arrival(raw.as_bytes(), "amp@example.com", None, false)
+        arrival(raw.as_bytes(), "amp@example.com", None)
     }
 
     #[test]
