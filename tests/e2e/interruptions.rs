@@ -178,3 +178,35 @@ fn two_handoffs_of_the_same_work_at_once_are_two_tasks() {
     let _both = [(); 2].map(|()| amp(&lab, "handoff coder x --json").stream());
     until("there are two", || lab.amp("task ls --open").json().list().len() == 2);
 }
+
+#[test]
+fn the_repeat_of_an_interrupted_handoff_gets_a_result_that_has_come_meanwhile_once() {
+    let lab = Lab::new();
+    let coder = lab.fake("coder", &[WORKS_ON]);
+    let handoff = || amp(&lab, "handoff coder the-job");
+    let first = handoff().stream();
+    coder.await_prompt("the-job");
+    first.process().signal(Signal::INT);
+    first.close();
+    coder.amp("done the-result").exits(0);
+    until("it is done", || lab.amp("task ls").json().column("state") == ["done"]);
+
+    let repeat = handoff().exits(0);
+    assert_eq!(repeat.stdout, "the-result\n");
+    assert_has(repeat.stderr, "before it was interrupted");
+    let _third = handoff().stream();
+    until("it is given anew", || lab.amp("task ls").json().list().len() == 2);
+}
+
+#[test]
+fn y2_an_up_that_is_repeated_at_once_finishes_every_agent() {
+    let lab = Lab::new();
+    let file = format!("[agents.a]\ncommand = ['sh', '-c', {AGENT:?}]\nidle = '^ready>$'\n");
+    lab.write("work/amp.toml", file + "count = 4\n");
+    for _ in 0..5 {
+        interrupt(&lab, amp(&lab, "up --trust"), ("card.json", ""), (Signal::KILL, false));
+        amp(&lab, "up --trust").exits(0);
+        until("each has one pane", || lab.panes().len() == 4);
+        (1..=4).for_each(|n| drop(lab.amp(format!("rm a-{n}")).ok()));
+    }
+}

@@ -140,3 +140,21 @@ fn a_team_resumes_the_worker_that_it_has_hired() {
     worker.amp("done after-all").exits(0);
     assert_eq!(lab.task_result(&task, 0)["to"], name);
 }
+
+#[test]
+fn y1_up_also_resumes_the_workers_of_its_agents_and_no_others() {
+    let lab = Lab::with_named_fakes();
+    lab.cast("lead", "");
+    lab.write("work/amp.toml", "[agents.lead]\nprovider = 'claude'\n");
+    lab.amp("up").ok();
+    lab.fake("stranger", &[]);
+    let worker = lab.fake_profile("coder", "", &[WORKS_ON]);
+    let task = lab.started("lead").assign("coder", "the widget");
+    let name = lab.await_task(&task, "running").text("to").to_owned();
+    lab.reboot();
+
+    let up = lab.amp("up").json();
+    assert_eq!(up["agents"].column("name"), ["lead", &name]);
+    assert_has(worker.await_prompt("started again"), "\"the widget\"");
+    until("the other shows as lost", || lab.amp("ls").exits(0).stdout.contains("stopped (lost)"));
+}

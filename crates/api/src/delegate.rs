@@ -16,12 +16,11 @@ use amp_mesh_team::job::Engine;
 use amp_mesh_workspace::Worktree;
 use serde_json::{Value, json};
 
-use crate::planned_agent::PlannedAgent;
 use crate::routing::{self, Preferences, Router, Tier, unknown};
 use crate::team::{self, TeamClient};
 use crate::{
-    AgentSpec, Context, Hired, Placement, agents, format, fresh_name, only_by_profile, presence,
-    remote, tasks, within,
+    AgentSpec, Context, Hired, Placement, PlannedAgent, agents, format, fresh_name,
+    only_by_profile, presence, remote, tasks, within,
 };
 
 /// How long a command with the same key may take between hiring a worker and giving it its task.

@@ -9,11 +9,11 @@ use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, Name, Result, err};
 use serde_json::{Value, json};
 
-use crate::planned_agent::PlannedAgent;
 use crate::rights::Hirer;
 use crate::verbs::{self, Caller};
 use crate::{
-    AgentSpec, Context, Hired, Placement, ReaderOptions, agents, fresh_name, remote, tasks,
+    AgentSpec, Context, Hired, Placement, PlannedAgent, ReaderOptions, agents, fresh_name, remote,
+    tasks,
 };
 
 pub async fn run(context: &Context, call: AdmittedCall) -> Result<Value> {

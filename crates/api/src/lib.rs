@@ -34,10 +34,11 @@ pub mod whoami;
 
 use std::time::Duration;
 
-use amp_mesh_protocol::{Error, Result, err};
+use amp_mesh_protocol::{Result, err};
 
 pub use self::context::{Context, here};
 pub use self::hired::{Hired, fresh_name};
+pub use self::planned_agent::PlannedAgent;
 pub use self::spec::{AgentSpec, Placement, ReaderOptions, only_by_profile};
 
 /// `None` if the wait runs out.
@@ -54,9 +55,4 @@ pub async fn run_to_end<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     tokio::spawn(work).await.map_err(|_| err!(Unreachable, "the call was cut short"))?
-}
-
-/// Begins an error's message with the agent that it is about.
-fn about(agent: impl std::fmt::Display, error: Error) -> Error {
-    Error { message: format!("{agent}: {error}"), ..error }
 }

@@ -179,11 +179,20 @@ impl PlannedAgent {
     /// Creates it and waits for its launch. If that fails, nothing is left behind.
     pub async fn start(self, context: &Context) -> Result<()> {
         let name = &self.name;
-        let launched = if self.is_unfinished {
-            agents::resume(context, name, self.environment(context)).await.map(drop)
-        } else {
-            context.warn_of_all(self.create(context, None, None).await?);
-            agents::await_launch(context, name).await
+        let created = match self.is_unfinished {
+            true => Ok(None),
+            false => self.create(context, None, None).await.map(Some),
+        };
+        let launched = match created {
+            Ok(Some(warnings)) => {
+                context.warn_of_all(warnings);
+                agents::await_launch(context, name).await
+            }
+            // The request of a command that was interrupted may reach the broker after our plan.
+            Err(error) if !agents::is_unfinished(&context.home, name, self.request) => {
+                return Err(error);
+            }
+            _ => agents::resume(context, name, self.environment(context)).await.map(drop),
         };
         // One that was stopped on purpose stays, and so does one that may have done work.
         let never_ran = |it: &Lifecycle| it.launch.failure.is_some() && !it.has_run;

@@ -9,10 +9,10 @@ use amp_mesh_protocol::{
 use amp_mesh_team::job::{Engine, HireSpec, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::planned_agent::{PlannedAgent, environment};
+use crate::planned_agent::environment;
 use crate::team::caller_setup::CallerSetup;
 use crate::team::{self, TeamClient};
-use crate::{AgentSpec, Context, Placement, only_by_profile, presence, remote};
+use crate::{AgentSpec, Context, Placement, PlannedAgent, only_by_profile, presence, remote};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

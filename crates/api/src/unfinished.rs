@@ -3,6 +3,7 @@
 //! While such a command runs, it holds a lock on a file that is named after what it asks for and has
 //! its task's id. It deletes the file when it ends in any orderly way.
 
+use amp_mesh_tasks::task::{State, Task};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
@@ -47,7 +48,11 @@ impl Unfinished {
         file.read_to_string(&mut earlier).cannot("read", &path)?;
         let mut task = earlier.parse().unwrap_or_else(|_| MessageId::random());
         match context.tasks(caller).get(task).await {
-            // Its result is in the inbox, and may be stale by now.
+            Ok(given) if has_unread_result(context, caller, &given).await => context.warn(format!(
+                "the same command gave task {} before it was interrupted, and that is done; run it \
+                 once more to have the work done anew",
+                task.short()
+            )),
             Ok(given) if given.ending.is_some() => task = MessageId::random(),
             Err(error) if error.code != ErrorCode::UnknownMessage => return Err(error),
             _ => {}
@@ -55,6 +60,12 @@ impl Unfinished {
         file.write_all_at(task.to_string().as_bytes(), 0).cannot("write", &path)?;
         Ok(Self { task, held: Some((path, file)) })
     }
+}
+
+async fn has_unread_result(context: &Context, caller: &Name, task: &Task) -> bool {
+    let report = task.ending.as_ref().and_then(|it| it.report);
+    let Some(report) = report.filter(|_| task.state() == State::Done) else { return false };
+    context.mailbox(caller).summary(report).await.is_ok_and(|it| !it.status.is_settled())
 }
 
 impl Drop for Unfinished {

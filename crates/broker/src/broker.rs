@@ -10,8 +10,7 @@ use amp_mesh_link::{Frame, Listener, response};
 use amp_mesh_mailbox::status_feed::StatusFeed;
 use amp_mesh_mailbox::{Carrier, Client, Forward, Info, attachments};
 use amp_mesh_net::Mesh;
-use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Name, Result, Timestamp, err};
+use amp_mesh_protocol::{FrameKind, Name, Result, Timestamp, err};
 use tokio::sync::{Mutex, Notify};
 
 use crate::api::Request;

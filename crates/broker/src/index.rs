@@ -10,8 +10,9 @@ use std::time::Duration;
 use amp_mesh_host::files;
 use amp_mesh_mailbox::store::Snapshot;
 use amp_mesh_mailbox::{Changes, Page, Summary};
-use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{Error, IdPrefix, MessageId, PublicKey, Result, Timestamp, err, limits};
+use amp_mesh_protocol::{
+    Error, IdPrefix, MessageId, PublicKey, Result, Timestamp, decode, encode, err, limits,
+};
 use redb::{Builder, Database, ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 

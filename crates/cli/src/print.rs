@@ -160,7 +160,7 @@ pub(crate) fn line(message: &Summary) -> String {
         message.id.short(),
         message.status.as_str(),
         message.writer(),
-        message.to.address,
+        message.to.address.shown(),
         message.gist(),
     )
 }

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use amp_mesh_api::planned_agent::PlannedAgent;
-use amp_mesh_api::{AgentSpec, Context, Placement, ReaderOptions, down};
+use amp_mesh_api::{AgentSpec, Context, Placement, PlannedAgent, ReaderOptions, down};
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{IoContext, Name, Result, err};
 use amp_mesh_sidecar::tmux::Tmux;

@@ -109,7 +109,8 @@ pub async fn reach_broker(home: &Home) -> Result<Link> {
             Some(_) => {}
         }
         if began.elapsed() > BROKER_ANSWERS_WITHIN + Duration::from_secs(3) {
-            return Err(Error { message: format!("the broker does not answer: {error}"), ..error }
+            return Err(error
+                .about("the broker does not answer")
                 .hint(format!("its log is in {}", home.logs().display())));
         }
         tokio::time::sleep(RECONNECT.pause(failures)).await;

@@ -130,7 +130,7 @@ impl Channel {
 mod tests {
     use std::net::{Ipv4Addr, SocketAddr};
 
-    use amp_mesh_protocol::frame::FrameKind;
+    use amp_mesh_protocol::FrameKind;
     use amp_mesh_protocol::{ErrorCode, SecretKey};
 
     use super::*;

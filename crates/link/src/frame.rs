@@ -1,7 +1,7 @@
 //! A frame in memory, and on a stream.
 
-use amp_mesh_protocol::frame::{self, FrameKind, Header};
-use amp_mesh_protocol::{Error, Result, err};
+use amp_mesh_protocol::frame::{self, Header};
+use amp_mesh_protocol::{Error, FrameKind, Result, err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};

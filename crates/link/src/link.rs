@@ -3,8 +3,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use amp_mesh_protocol::frame::{FrameKind, Hello, VERSIONS};
-use amp_mesh_protocol::{Result, limits};
+use amp_mesh_protocol::frame::{Hello, VERSIONS};
+use amp_mesh_protocol::{FrameKind, Result, limits};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader};
 
 use crate::frame::{Frame, read_frame, write_frame};

@@ -3,8 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use amp_mesh_protocol::Result;
-use amp_mesh_protocol::frame::FrameKind;
+use amp_mesh_protocol::{FrameKind, Result};
 use tokio::task::JoinSet;
 
 use crate::{Frame, Link, Listener, unix};

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::pin::Pin;
 
 use amp_mesh_link::Frame;
-use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{Attachment, HostId, PublicKey, Result, Timestamp};
+use amp_mesh_protocol::{Attachment, FrameKind, HostId, PublicKey, Result, Timestamp, decode};
 use serde::{Deserialize, Serialize};
 
 pub type Answer<'a> = Pin<Box<dyn Future<Output = Result<Frame>> + Send + 'a>>;

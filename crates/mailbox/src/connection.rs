@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_host::{Directory, Home, daemon};
 use amp_mesh_link::{Frame, Link, within};
-use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Backoff, Error, ErrorCode, Name, Result};
+use amp_mesh_protocol::{Backoff, Error, ErrorCode, FrameKind, Name, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -49,6 +49,7 @@ pub use holdups::{Holdup, Lane};
 pub use mailbox::Mailbox;
 pub use panics::catch_panic;
 pub use status_cell::{Audience, Outlet, StatusCell};
+pub use store::{Outcome, Transaction};
 pub use writer::Pulse;
 
 /// Sleeps until a state machine's timeout, or for ever if it has none.

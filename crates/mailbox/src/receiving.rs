@@ -5,10 +5,9 @@ use std::time::Instant;
 
 use amp_mesh_host::{Card, Directory, Roster};
 use amp_mesh_link::{Frame, response};
-use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
-    Attachment, HostId, Opened, Post, PublicKey, Receipt, Result, Signed, Timestamp, VerifiedPost,
-    err,
+    Attachment, FrameKind, HostId, Opened, Post, PublicKey, Receipt, Result, Signed, Timestamp,
+    VerifiedPost, decode, err,
 };
 
 use crate::store::Transaction;

@@ -9,8 +9,7 @@ use std::time::Instant;
 
 use amp_mesh_host::Directory;
 use amp_mesh_link::{Frame, Link, within};
-use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Attachment, ErrorCode, Party, PublicKey, Result, Timestamp};
+use amp_mesh_protocol::{Attachment, ErrorCode, FrameKind, Party, PublicKey, Result, Timestamp};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 

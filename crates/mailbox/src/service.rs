@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use amp_mesh_link::{Frame, Listener, response};
-use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{MessageId, Result, Status, Timestamp};
+use amp_mesh_protocol::{FrameKind, MessageId, Result, Status, Timestamp, decode};
 use serde::Serialize;
 
 use crate::api::{InboxQuery, Request};

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, within};
-use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{Attachment, Envelope, ErrorCode, Post, Result, Timestamp, limits};
+use amp_mesh_protocol::{
+    Attachment, Envelope, ErrorCode, FrameKind, Post, Result, Timestamp, limits,
+};
 
 use crate::abroad::Chunk;
 use crate::attachments;

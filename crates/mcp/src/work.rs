@@ -213,7 +213,7 @@ impl Server {
         Ok(json!({"success": cancelled, "task": task.id, "state": task.state()}).to_string())
     }
 
-    /// Act on a worker that you hired. Stop keeps its tasks open, and diff shows its changes.
+    /// Act on a worker that you hired. Interrupt ends its turn, stop keeps its task, remove fails it.
     #[tool]
     async fn control_worker(&self, Parameters(arguments): Parameters<Control>) -> Answer {
         let Control { agent, action, force, offset } = arguments;

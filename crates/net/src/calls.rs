@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::Roster;
 use amp_mesh_link::{Frame, within};
 use amp_mesh_mailbox::Forward;
-use amp_mesh_protocol::frame::{FrameKind, decode};
 use amp_mesh_protocol::{
-    Error, HostId, MessageId, PublicKey, Receipt, Result, Signed, Timestamp, err,
+    Error, FrameKind, HostId, MessageId, PublicKey, Receipt, Result, Signed, Timestamp, decode, err,
 };
 use serde::de::DeserializeOwned;
 

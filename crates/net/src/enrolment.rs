@@ -2,8 +2,7 @@
 
 use amp_mesh_host::machine_name;
 use amp_mesh_link::{Frame, Link, within};
-use amp_mesh_protocol::frame::FrameKind;
-use amp_mesh_protocol::{HostRecord, Name, Result, Signed, Timestamp, err};
+use amp_mesh_protocol::{FrameKind, HostRecord, Name, Result, Signed, Timestamp, err};
 use serde_json::json;
 
 use crate::Mesh;

@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use amp_mesh_link::{Channel, Frame, response, within};
-use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{
-    Error, ErrorCode, HostId, HostRecord, MessageId, PublicKey, Result, Signed, err, limits,
+    Error, ErrorCode, FrameKind, HostId, HostRecord, MessageId, PublicKey, Result, Signed, err,
+    limits,
 };
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;

@@ -4,9 +4,9 @@
 use std::collections::HashSet;
 
 use amp_mesh_link::Frame;
-use amp_mesh_protocol::frame::{FrameKind, decode, encode};
 use amp_mesh_protocol::{
-    HostId, HostRecord, MessageId, PublicKey, Result, SecretKey, Signable, Signed, Timestamp, err,
+    FrameKind, HostId, HostRecord, MessageId, PublicKey, Result, SecretKey, Signable, Signed,
+    Timestamp, decode, encode, err,
 };
 use serde::{Deserialize, Serialize};
 

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{Digest, Error, ErrorCode, HostId, MessageId, PublicKey, Result};
+use amp_mesh_protocol::{
+    Digest, Error, ErrorCode, HostId, MessageId, PublicKey, Result, decode, encode,
+};
 use data_encoding::BASE32_NOPAD;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};

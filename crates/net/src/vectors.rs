@@ -1,8 +1,7 @@
 //! Checks the ticket and the parcel of `spec/vectors.json`.
 
 use amp_mesh_link::Frame;
-use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{SecretKey, Timestamp};
+use amp_mesh_protocol::{FrameKind, SecretKey, Timestamp, decode};
 use serde_json::Value;
 
 use crate::Members;

@@ -62,7 +62,7 @@ impl FlowFile {
     }
 
     pub fn blame_text(&self, error: Error) -> Error {
-        Error { message: format!("{}, line {}: {error}", self.label, self.text_line), ..error }
+        error.about(format!("{}, line {}", self.label, self.text_line))
     }
 
     /// Points `error` at the line of `key`.

@@ -85,9 +85,18 @@ impl Address {
         self.host.is_none() && self.name == *name
     }
 
+    /// For a person to read: this host's team is called by what it is, and not by its mailbox.
+    pub fn shown(&self) -> String {
+        if self.name.is_team() && self.host.is_none() {
+            "the team".into()
+        } else {
+            self.to_string()
+        }
+    }
+
     /// Shows an author, with "via `sender`" if another mailbox signed the message.
     pub fn by_way_of(&self, sender: &Self) -> String {
-        if self == sender { self.to_string() } else { format!("{self} via {sender}") }
+        if self == sender { self.shown() } else { format!("{self} via {}", sender.shown()) }
     }
 }
 

@@ -89,6 +89,12 @@ impl Error {
         self
     }
 
+    /// Begins the message with what it is about, such as an agent or a line.
+    #[must_use]
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     /// The cause and the hint, for a reader who gets them as text.
     pub fn with_hint(&self) -> String {
         let hint = self.hint.as_ref().map(|hint| format!("\nHint: {hint}")).unwrap_or_default();

@@ -26,6 +26,7 @@ pub use address::{Address, Name, Party};
 pub use backoff::Backoff;
 pub use envelope::{Attachment, Content, Envelope, Kind, Origin, Priority};
 pub use error::{Error, ErrorCode, IoContext, Result};
+pub use frame::{FrameKind, decode, encode};
 pub use host::{HostId, HostRecord, Listing, SealingKey};
 pub use id::{Digest, IdPrefix, MessageId, Nonce};
 pub use key::{PublicKey, SecretKey, Verifier};

@@ -2,10 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
-use amp_mesh_protocol::frame::{FrameKind, Header, decode, encode};
+use amp_mesh_protocol::frame::Header;
 use amp_mesh_protocol::{
-    Envelope, ErrorCode, HostRecord, Keyring, Listing, Manifest, Post, Receipt, SecretKey,
-    Signable, Signed, Succession, Timestamp, Verifier,
+    Envelope, ErrorCode, FrameKind, HostRecord, Keyring, Listing, Manifest, Post, Receipt,
+    SecretKey, Signable, Signed, Succession, Timestamp, Verifier, decode, encode,
 };
 use serde_json::Value;
 

@@ -42,7 +42,7 @@ impl Reading {
 }
 
 /// What became of the text that we pasted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Holds {
     /// The box holds our text and nothing else, though perhaps folded or scrolled.
     Ours,
@@ -57,6 +57,7 @@ pub enum Holds {
         answered: bool,
     },
     /// Our text is not in the box: the box is empty, missing, or has a draft or part of the paste.
+    #[default]
     Absent,
 }
 

@@ -1,8 +1,8 @@
 //! Turns the front of the inbox into the text of one claim.
 
 use amp_mesh_host::Home;
-use amp_mesh_mailbox::attachments;
-use amp_mesh_mailbox::store::{Claim, Outcome, Transaction, Waiting};
+use amp_mesh_mailbox::store::{Claim, Waiting};
+use amp_mesh_mailbox::{Outcome, Transaction, attachments};
 use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};
 use amp_mesh_providers::markers::trailer;
 use amp_mesh_tasks::reply::{self, Conversation};

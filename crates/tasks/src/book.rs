@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use amp_mesh_mailbox::brakes::Occasion;
-use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
+use amp_mesh_mailbox::store::{Event, Pattern};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Origin, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -1,8 +1,8 @@
 //! What follows when an agent's CLI refuses mail as a prompt, as it does when a hook of the user's
 //! blocks it. Giving it again, or pointing to it, would get around that hook.
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Claim, Outcome, Transaction};
+use amp_mesh_mailbox::store::Claim;
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Content, Kind, MessageId, Origin, Status, excerpt};
 
 use crate::reply::Conversation;

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Identity, Outcome, Patterns, Quota, Store, Transaction};
+use amp_mesh_mailbox::store::{Identity, Patterns, Quota, Store};
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Origin, Party, Result, SecretKey, Timestamp, Verifier};
 use tempfile::TempDir;
 

@@ -102,8 +102,7 @@ async fn next_presence(
         None => Client::impatient(&context.home, &agent.name).await_presence(until).await,
     };
     if state.is_some() {
-        let others =
-            Vec::from_iter(AgentState::ALL.iter().copied().filter(|it| Some(*it) != state));
+        let others = AgentState::all_but(state.as_slice());
         let began = tokio::time::Instant::now();
         match within(REFRESH_EVERY, ask(&others)).await {
             Ok(Some(presence)) if Some(presence.state) != state => return Some(presence),

@@ -3,9 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_api::planned_agent::PlannedAgent;
 use amp_mesh_api::team::caller_setup::CallerSetup;
-use amp_mesh_api::{AgentSpec, Context, Hired, fresh_name, remote, within};
+use amp_mesh_api::{AgentSpec, Context, Hired, PlannedAgent, fresh_name, remote, within};
 use amp_mesh_host::daemon;
 use amp_mesh_host::environment::set_umask;
 use amp_mesh_net::api::HireRequest;

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Content, Envelope, Error, Kind, MessageId, Status, err, limits};
 use serde_json::{Value, json};
 

@@ -6,8 +6,7 @@
 use std::time::Duration;
 
 use amp_mesh_host::Phase;
-use amp_mesh_mailbox::Relayed;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Relayed, Transaction};
 use amp_mesh_protocol::{AgentState, Backoff, Timestamp};
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{Cause, State, Task, WorkLocation, books};

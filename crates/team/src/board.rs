@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, MessageId, Name, Party, Timestamp, err};
 use amp_mesh_tasks::task::{Side, State, WorkLocation, books};
 use serde::{Deserialize, Serialize};

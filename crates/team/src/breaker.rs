@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Backoff, MessageId, Party, Timestamp, err};
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};

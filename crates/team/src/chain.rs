@@ -1,7 +1,7 @@
 //! Gives an agent's chain brake two facts that only tasks reveal: whether an order is a new job or
 //! a worker's question, and whether a message is a result.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::MessageId;
 use amp_mesh_tasks::task::{Side, Task, books};
 

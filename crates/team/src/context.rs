@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Fault, Outcome, Transaction};
+use amp_mesh_mailbox::store::Fault;
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Name, Result, Timestamp, err};
 
 use crate::{Agenda, AgentView, World};

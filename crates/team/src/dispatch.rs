@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use amp_mesh_host::Card;
-use amp_mesh_mailbox::store::Outcome;
+use amp_mesh_mailbox::Outcome;
 use amp_mesh_protocol::{AgentState, Error, Name, Party, err};
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor, WorkLocation};

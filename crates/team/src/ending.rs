@@ -1,6 +1,6 @@
 //! Who hears of a job's end: its requester, and the jobs that waited for it.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_tasks::task::books::{self, NEWLY_ENDED};
 use amp_mesh_tasks::task::worker::{self, Report};
 use amp_mesh_tasks::task::{Cause, State};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{ErrorCode, Party, Result, err};
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{Cause, WorkLocation};

@@ -1,6 +1,6 @@
 //! What a task of the team is waiting for.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Address, MessageId, Name};
 use serde::{Deserialize, Serialize};
 

@@ -36,7 +36,8 @@ mod waiting;
 pub mod watch;
 mod world;
 
-use amp_mesh_mailbox::store::{Outcome, Patterns, Transaction};
+use amp_mesh_mailbox::store::Patterns;
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, Project};
 use amp_mesh_tasks::{occasion, reply, task};
 

@@ -1,7 +1,6 @@
 //! Passes ordinary mail for the team's mailbox on to the author whose words the team had relayed.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_mailbox::{Draft, Outcome, Relayed, Transaction};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{Envelope, Kind, MessageId};
 use amp_mesh_tasks::reply;

@@ -1,6 +1,6 @@
 //! Decides who may ask what, and hands each message to the module that it concerns.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, Error, MessageId, Party, Status, err};
 use amp_mesh_tasks::task::{Cause, Meaning, Side, Task, books, meaning, worker};
 use serde_json::{Value, json};

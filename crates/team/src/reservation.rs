@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Content, MessageId, Party, Result, Timestamp, err, limits};
 use amp_mesh_tasks::book::Book;
 use globset::{GlobBuilder, GlobSet};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Name, Party, PublicKey, Timestamp, err, limits};
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};

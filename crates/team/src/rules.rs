@@ -1,6 +1,7 @@
 //! What every mailbox does about a team's mail, and about its own clients' questions.
 
-use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
+use amp_mesh_mailbox::store::{Event, Pattern};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Party, err};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -1,7 +1,7 @@
 //! Fresh workers that have failed. The latest few stay for the person to inspect, and the rest are
 //! removed so that they do not pile up.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Party, Timestamp};
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,6 @@
 //! What is published to a topic goes to each of its subscribers, as mail of their own.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_mailbox::{Draft, Outcome, Relayed, Transaction};
 use amp_mesh_protocol::{
     Address, Content, Envelope, Kind, MessageId, Name, Party, PublicKey, err, limits,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::MessageId;
 use amp_mesh_tasks::book::Book;
 use amp_mesh_tasks::task::{Side, Waiting, waiting};

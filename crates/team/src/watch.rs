@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::store::Outcome;
-use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_mailbox::{Draft, Outcome, Relayed};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
     AgentState, Content, Envelope, Kind, MessageId, Origin, Party, Timestamp, limits,

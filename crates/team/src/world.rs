@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use amp_mesh_host::{Card, Phase};
-use amp_mesh_mailbox::store::Outcome;
+use amp_mesh_mailbox::Outcome;
 use amp_mesh_protocol::{Address, AgentState, Name, Party, PublicKey, Timestamp, err};
 
 pub struct World {

@@ -6,10 +6,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use amp_mesh_link::{Channel, Endpoint, Frame};
-use amp_mesh_protocol::frame::FrameKind;
 use amp_mesh_protocol::{
-    Content, Envelope, ErrorCode, Manifest, MessageId, Origin, Party, Post, Priority, SecretKey,
-    Signed, Timestamp, limits,
+    Content, Envelope, ErrorCode, FrameKind, Manifest, MessageId, Origin, Party, Post, Priority,
+    SecretKey, Signed, Timestamp, limits,
 };
 use amp_mesh_tests::network::{Host, NatsServer, Sshd, networked};
 use amp_mesh_tests::{Json, assert_has, assert_lacks, until};

@@ -203,9 +203,12 @@ fn an_agents_diff_is_shown_and_it_is_interrupted_stopped_resumed_and_removed() {
         press("remove", "Remove");
         page.click("#confirm");
         lab.await_agents(&[]);
+        // The page may ask for the screen once more before it hears of the removal.
+        let mut errors = page.errors();
+        errors.retain(|it| !(it.contains("/coder/screen") && it.contains("404")));
         assert_eq!(
-            (page.evaluate("return window.harmed"), page.errors()),
-            (serde_json::Value::Null, Vec::new())
+            (page.evaluate("return window.harmed"), errors),
+            (serde_json::Value::Null, vec![])
         );
     });
 }

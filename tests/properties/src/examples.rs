@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::frame::encode;
-use amp_mesh_protocol::{MessageId, PublicKey};
+use amp_mesh_protocol::{MessageId, PublicKey, encode};
 use serde_json::Value;
 
 fn in_repository(path: &str) -> PathBuf {

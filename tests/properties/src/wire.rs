@@ -1,10 +1,10 @@
 //! Frames, addresses and tickets.
 
 use amp_mesh_net::reprint_ticket;
-use amp_mesh_protocol::frame::{Header, decode, encode};
+use amp_mesh_protocol::frame::Header;
 use amp_mesh_protocol::{
     Address, Envelope, HostRecord, IdPrefix, Kind, Manifest, MessageId, Name, Post, Priority,
-    Receipt, SecretKey, Signed, Source, Trust, Verifier, limits, neutralise,
+    Receipt, SecretKey, Signed, Source, Trust, Verifier, decode, encode, limits, neutralise,
 };
 use data_encoding::BASE32_NOPAD;
 use sha2::{Digest, Sha256};

@@ -8,8 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use amp_mesh_host::{Directory, Environment, Home, files};
-use amp_mesh_protocol::frame::decode;
-use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, err};
+use amp_mesh_protocol::{Error, ErrorCode, MessageId, Name, Result, decode, err};
 use serde::{Deserialize, Serialize};
 
 use crate::Placement;

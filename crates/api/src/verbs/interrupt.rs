@@ -36,8 +36,7 @@ impl Verb for Interrupt {
         let interrupted = interrupt(&context.home, name, is_busy).await?;
         // Waiting mail starts the next turn at once, and then no pause need ever show.
         if interrupted && waiting == 0 {
-            let others = AgentState::ALL.iter().copied().filter(|it| *it != AgentState::Busy);
-            let others = Vec::from_iter(others);
+            let others = AgentState::all_but(&[AgentState::Busy]);
             if within(STOPS_WITHIN, context.mailbox(name).await_presence(&others)).await?.is_none()
             {
                 return Err(err!(TimedOut, "{name} got the keys, and is still busy")

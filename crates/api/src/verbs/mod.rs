@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 pub use self::diff::Diff;
 pub use self::interrupt::Interrupt;
 pub use self::remove::{Remove, refuse_with_mail};
+pub(crate) use self::resume::resume_among;
 pub use self::resume::{Resume, Resumed, resume_all};
 pub use self::stop::Stop;
 use crate::{Context, remote};
@@ -158,7 +159,7 @@ fn check_right(context: &Context, caller: &Caller, name: &Name, verb: &str) -> R
     }
     let (whose, hint) = match &from.host {
         Some(host) if from.name.is_me() => {
-            (format!("{host} has spawned"), "do it on the agent's own host")
+            (format!("{host} has spawned"), "the person can do that")
         }
         None if from.name.is_me() => ("were hired for its tasks".into(), "use the `amp` command"),
         _ => (format!("{from} has spawned"), "ask the person to do it"),

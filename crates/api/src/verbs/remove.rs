@@ -50,8 +50,8 @@ pub async fn refuse_with_mail(context: &Context, name: &Name) -> Result<()> {
     if pending + queued == 0 {
         return Ok(());
     }
-    Err(err!(Conflict, "{name} has undelivered mail: {pending} for it and {queued} from it")
-        .hint(format!("`amp stop {name}` keeps the mail, and `amp rm --force {name}` drops it")))
+    Err(err!(Conflict, "{name} has undelivered mail: {pending} to it and {queued} from it")
+        .hint("stopping it keeps that mail, and --force (for a tool, `force: true`) drops it"))
 }
 
 /// How many messages from others are not due yet. No listing of the inbox has them.

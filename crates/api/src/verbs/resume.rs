@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Caller, Verb};
 use crate::listing::{self, Listing};
 use crate::planned_agent::{STARTS_AT_ONCE, environment};
-use crate::{Context, about, adoption, agents, rights};
+use crate::{Context, adoption, agents, rights};
 
 /// Starts an agent's program again, with the caller's environment, and lifts a pause.
 #[derive(Default, Serialize, Deserialize)]
@@ -79,7 +79,16 @@ pub async fn resume_all(
     after_down: bool,
 ) -> Result<Vec<Resumed>> {
     context.broker().info().await?;
-    let resuming = stream::iter(context.directory().agents()).map(async |name| {
+    Ok(resume_among(context, context.directory().agents(), environment, after_down).await)
+}
+
+pub(crate) async fn resume_among(
+    context: &Context,
+    names: Vec<Name>,
+    environment: &Environment,
+    after_down: bool,
+) -> Vec<Resumed> {
+    let resuming = stream::iter(names).map(async |name| {
         let resuming = async {
             let Some(record) = Record::find(&context.home, &name)? else { return Ok(false) };
             if !is_down(context, &name, &record, after_down).await? {
@@ -95,12 +104,12 @@ pub async fn resume_all(
             Ok(false) => return None,
             // A worker whose task had ended has been removed meanwhile.
             Err(_) if !context.home.mailbox(&name).path().exists() => return None,
-            outcome => outcome.err().map(|it| about(&name, it)),
+            outcome => outcome.err().map(|it| it.about(&name)),
         };
         let agent = listing::describe(context, name).await;
         Some(Resumed { agent, resumed: error.is_none(), error })
     });
-    Ok(resuming.buffered(STARTS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect())
+    resuming.buffered(STARTS_AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten().collect()
 }
 
 async fn is_down(

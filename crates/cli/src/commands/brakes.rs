@@ -4,7 +4,7 @@ use amp_mesh_api::team::{TeamClient, role};
 use amp_mesh_api::{Context, brakes, presence};
 use amp_mesh_host::{Allowance, files};
 use amp_mesh_mailbox::brakes::{Adjustment, Braking, Occasion};
-use amp_mesh_protocol::{Address, Error, Name, Result, Timestamp};
+use amp_mesh_protocol::{Address, Name, Result, Timestamp};
 use futures_util::future::join_all;
 use serde_json::Value;
 
@@ -131,7 +131,7 @@ async fn each(
     for (agent, answer) in names.into_iter().zip(answers) {
         match answer {
             Ok(braking) => adjusted.push((agent, braking)),
-            Err(error) => failures.push(Error { message: format!("{agent}: {error}"), ..error }),
+            Err(error) => failures.push(error.about(agent)),
         }
     }
     if failures.is_empty() || !adjusted.is_empty() {

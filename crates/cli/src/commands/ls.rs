@@ -1,3 +1,4 @@
+use amp_mesh_host::Phase;
 use std::collections::BTreeSet;
 
 use amp_mesh_api::{Context, listing, presence};
@@ -23,6 +24,7 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     let rows = agents.iter().map(|agent| {
         let mark = match agent.brake {
             _ if agent.stale => " (stale)",
+            _ if agent.phase == Some(Phase::Lost) => " (lost)",
             Some(Brake::Paused) => " (paused)",
             Some(_) => " (held)",
             None => "",
@@ -35,6 +37,11 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     let away =
         BTreeSet::from_iter(agents.iter().filter(|it| it.stale).flat_map(|it| &it.address.host));
     print::warnings(away.iter().map(|it| format!("{it} does not answer; `amp mesh ls` says why")));
+    if agents.iter().any(|agent| agent.phase == Some(Phase::Lost)) {
+        print::remark(
+            "Some went down with the machine or with tmux; `amp resume --all` starts them.",
+        );
+    }
     let cut_off = agents.iter().filter(|agent| agent.tools_connected == Some(false));
     print::warnings(cut_off.map(|agent| presence::tools_not_connected(&agent.name)));
     agents.iter().filter_map(|agent| agent.problem.as_ref()).for_each(print::error);

@@ -25,7 +25,7 @@ pub(crate) async fn run(context: &Context, MessageArg { id }: MessageArg) -> Res
         let mut head = vec![
             ("Id:", summary.id.to_string()),
             ("From:", format!("{} ({}, {proof})", summary.writer(), summary.origin)),
-            ("To:", summary.to.address.to_string()),
+            ("To:", summary.to.address.shown()),
             ("Sent:", print::local_time(summary.sent_at)),
             ("Type:", format!("{}, {} priority", summary.kind, summary.priority)),
         ];

@@ -1,6 +1,7 @@
-use amp_mesh_api::planned_agent::{PlannedAgent, missing_setup};
+use amp_mesh_api::planned_agent::missing_setup;
 use amp_mesh_api::{
-    AgentSpec, Context, Hired, Placement, ReaderOptions, here, only_by_profile, presence, remote,
+    AgentSpec, Context, Hired, Placement, PlannedAgent, ReaderOptions, here, only_by_profile,
+    presence, remote,
 };
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::profile::Library;

@@ -31,7 +31,7 @@ pub(crate) async fn run(context: &Context, MessageArg { id }: MessageArg) -> Res
     let sent = transit.map(|it| it.attached_bytes).filter(|bytes| *bytes > 0);
     let more = json!({"held": held, "attached_bytes_sent": sent, "position": position, "age_seconds": age.as_secs()});
     print::report(&print::merged(print::keys(&message), more), || {
-        let (from, to) = (&message.from.address, &message.to.address);
+        let (from, to) = (message.from.address.shown(), message.to.address.shown());
         let (since, age) = (print::local_time(message.updated_at), humantime::format_duration(age));
         let place = position.map(|place| format!(", number {place} in line, sent {age} ago"));
         let sent = sent.map(|bytes| format!(", with {bytes} bytes of its files sent"));

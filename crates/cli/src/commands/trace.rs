@@ -44,7 +44,7 @@ fn text(trace: &Trace) -> String {
     }));
     let mut rows = table.split_inclusive('\n');
     for Hop { message, steps } in &trace.hops {
-        let (from, to) = (message.writer(), &message.to.address);
+        let (from, to) = (message.writer(), message.to.address.shown());
         let head =
             format!("{}  {from} → {to}  {}  {}", message.id.short(), message.kind, message.gist());
         text.extend(["\n", head.trim_end(), "\n"]);

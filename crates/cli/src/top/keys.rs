@@ -158,11 +158,8 @@ impl Model {
         let agent = self.agent()?;
         let (address, name, brake) =
             (agent.address.clone(), agent.address.to_string(), agent.overview.brake);
-        let key = if key == KeyCode::Enter {
-            'a'
-        } else {
-            key.as_char().filter(|it| "asprdwxiX".contains(*it))?
-        };
+        let key = if key == KeyCode::Enter { 'a' } else { key.as_char()? };
+        "asprdwxiX".find(key)?;
         // Pin the selection, so that the next key acts on the same agent even if the order changes.
         self.chosen_agent = Some(address.clone());
         let run = |command| Some(Action::Run(AmpCommand::of([command, &name])));
@@ -186,7 +183,8 @@ impl Model {
             ('r', _) => return run("resume"),
             ('d', _) => return Some(Action::Run(AmpCommand::page("diff", &name))),
             ('w', _) => return Some(Action::Run(AmpCommand::page("why", &name))),
-            _ => self.dialog = confirm(&format!("Stop {name}? Its mail is kept."), "stop"),
+            ('x', _) => self.dialog = confirm(&format!("Stop {name}? Its mail is kept."), "stop"),
+            _ => {}
         }
         None
     }

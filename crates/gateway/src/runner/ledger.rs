@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use amp_mesh_host::Home;
-use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
+use amp_mesh_mailbox::store::{Event, Pattern};
+use amp_mesh_mailbox::{Client, Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Name, Party, Result, Timestamp, err, excerpt, limits};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

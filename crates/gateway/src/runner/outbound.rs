@@ -3,8 +3,7 @@
 use std::convert::Infallible;
 use std::time::Instant;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_mailbox::{Message, Summary, sleep_until};
+use amp_mesh_mailbox::{Message, Outcome, Summary, Transaction, sleep_until};
 use amp_mesh_protocol::{Content, Kind, MessageId, Origin, Result, limits};
 use amp_mesh_tasks::task::{Cause, Side, worker};
 

@@ -8,8 +8,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_protocol::frame::decode;
-use amp_mesh_protocol::{Error, IoContext, MessageId, Name, Nonce, Result, err};
+use amp_mesh_protocol::{Error, IoContext, MessageId, Name, Nonce, Result, decode, err};
 use serde::Deserialize;
 use serde_json::Value;
 

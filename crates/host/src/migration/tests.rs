@@ -1,7 +1,6 @@
 use std::fs;
 
-use amp_mesh_protocol::ErrorCode;
-use amp_mesh_protocol::frame::encode;
+use amp_mesh_protocol::{ErrorCode, encode};
 use serde_json::json;
 
 use super::*;

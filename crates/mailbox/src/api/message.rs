@@ -55,7 +55,8 @@ impl Summary {
         let (text, is_cut) = match self.subject.as_deref() {
             // The subject of a task's result says only how the task ended.
             Some(ending) if is_result && ending.starts_with("task ") => {
-                let prefix = if ending == "task done" { "".into() } else { format!("{ending}: ") };
+                let is_needless = ending == "task done" || first_line.contains(ending);
+                let prefix = if is_needless { "".into() } else { format!("{ending}: ") };
                 (prefix + first_line, has_more || self.preview.trim() != first_line.trim())
             }
             Some(subject) => (subject.into(), false),

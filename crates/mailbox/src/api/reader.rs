@@ -8,7 +8,7 @@ use super::Counts;
 use crate::brakes::Brake;
 
 /// What the reader behind a mailbox is doing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Presence {
     pub state: AgentState,
     /// The rule that decided the state.
@@ -31,16 +31,7 @@ pub struct Presence {
 
 impl Presence {
     pub fn new(state: AgentState, rule: String, advice: String) -> Self {
-        Self {
-            state,
-            rule,
-            advice,
-            safe_points: false,
-            screen: None,
-            brake: None,
-            load: 0,
-            phase: None,
-        }
+        Self { state, rule, advice, ..Self::default() }
     }
 
     /// For an agent whose program has not started, or has ended.

@@ -1,10 +1,9 @@
 //! Finding, adding and changing one message. Every change goes through `save`, which keeps the
 //! indexes and the totals true to it.
 
-use amp_mesh_protocol::frame::{decode, encode};
 use amp_mesh_protocol::{
     Envelope, Error, Failure, HostId, MessageId, Origin, Priority, PublicKey, Signed, Status,
-    Verifier, err,
+    Verifier, decode, encode, err,
 };
 use redb::{Key, ReadableTable};
 

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use amp_mesh_host::{Allowance, Limits};
-use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{Party, PublicKey, Timestamp};
+use amp_mesh_protocol::{Party, PublicKey, Timestamp, decode, encode};
 use redb::{Key, ReadableTable, TableDefinition, WriteTransaction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

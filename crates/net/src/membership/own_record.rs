@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use amp_mesh_host::{Directory, Home, Lifecycle, files};
-use amp_mesh_protocol::frame::encode;
-use amp_mesh_protocol::{HostRecord, Listing, Name, Signed, Timestamp, limits, marks};
+use amp_mesh_protocol::{HostRecord, Listing, Name, Signed, Timestamp, encode, limits, marks};
 
 use super::Membership;
 use crate::members::ADDRESSES;

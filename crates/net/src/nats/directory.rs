@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{Result, limits};
+use amp_mesh_protocol::{Result, decode, encode, limits};
 use async_nats::Subject;
 use async_nats::jetstream::kv;
 use async_nats::jetstream::stream::LastRawMessageErrorKind;

@@ -14,8 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use amp_mesh_link::Frame;
-use amp_mesh_protocol::Result;
-use amp_mesh_protocol::frame::FrameKind;
+use amp_mesh_protocol::{FrameKind, Result};
 use futures_util::StreamExt;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;

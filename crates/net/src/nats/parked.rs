@@ -4,8 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::{Frame, within};
-use amp_mesh_protocol::frame::{FrameKind, decode};
-use amp_mesh_protocol::{ErrorCode, MessageId, Result};
+use amp_mesh_protocol::{ErrorCode, FrameKind, MessageId, Result, decode};
 use async_nats::jetstream;
 use async_nats::jetstream::consumer::PullConsumer;
 use futures_util::StreamExt;

@@ -75,7 +75,7 @@ impl Assembler {
 
 #[cfg(test)]
 mod tests {
-    use amp_mesh_protocol::frame::encode;
+    use amp_mesh_protocol::encode;
 
     use amp_mesh_protocol::ErrorCode;
 

@@ -4,8 +4,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use amp_mesh_link::Frame;
-use amp_mesh_protocol::frame::{FrameKind, encode};
-use amp_mesh_protocol::{Error, ErrorCode, HostId, Result, err};
+use amp_mesh_protocol::{Error, ErrorCode, FrameKind, HostId, Result, encode, err};
 use async_nats::{Client, Request, jetstream};
 
 use super::{pieces, streams};

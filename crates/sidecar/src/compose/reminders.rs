@@ -67,10 +67,12 @@ impl<'a> Reminders<'a> {
 
     /// For a new program, about a task that the last one had begun. It has `given` those tasks.
     pub(crate) fn resumed(&self, task: &Task, given: &[Task]) -> String {
+        // An outsider's words must not appear as amp's own.
+        let gist = if task.is_external { String::new() } else { format!(": {:?}", task.gist) };
         format!(
-            "Your program ended and was started again. Task {} is still open. If you no longer have \
-             its text, read it with {}. See what is already done, and go on from there. Your \
-             background jobs have ended.{}\n{}",
+            "Your program ended and was started again. Task {} is still open{gist}. If you no \
+             longer have its text, read it with {}. See what is already done, and go on from \
+             there. Your background jobs have ended.{}\n{}",
             task.id.short(),
             self.0.read(task.id),
             still_open(given),

@@ -34,7 +34,7 @@ pub struct Policy {
 }
 
 /// One look at the pane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sight {
     pub state: AgentState,
     /// The state of the program itself, where only a tmux mode blocks its pane.
@@ -67,22 +67,7 @@ pub struct Sight {
 impl Sight {
     /// A sight of which only the state is known.
     pub fn of(state: AgentState) -> Self {
-        Self {
-            state,
-            beneath: state,
-            at_prompt: state == AgentState::Idle,
-            resets_in: None,
-            plugin_listens: false,
-            holds: Holds::Absent,
-            echoed: false,
-            uptake: Uptake::Unknown,
-            needs_key: false,
-            marker: None,
-            unread_input: false,
-            line_mode: false,
-            displaced: false,
-            keyboard: None,
-        }
+        Self { state, beneath: state, at_prompt: state == AgentState::Idle, ..Self::default() }
     }
 }
 

@@ -9,8 +9,8 @@ use std::pin::pin;
 use std::time::Instant;
 
 use amp_mesh_host::{Lifecycle, daemon};
-use amp_mesh_mailbox::store::{Claim, Transaction};
-use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, sleep_until};
+use amp_mesh_mailbox::store::Claim;
+use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, Transaction, sleep_until};
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
 use amp_mesh_providers::programs::tracked_files;
 use amp_mesh_providers::{Provider, Signs};

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use amp_mesh_host::{Home, files};
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{IoContext, Name, Nonce, Result, Timestamp};
 use amp_mesh_tasks::reply::{Conversation, TurnEvent};
 

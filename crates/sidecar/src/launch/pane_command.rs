@@ -13,8 +13,7 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::{
     Config, Environment, HOME_VARIABLE, Home, LAUNCH_VARIABLE, Process, daemon, files,
 };
-use amp_mesh_protocol::frame::{decode, encode};
-use amp_mesh_protocol::{IoContext, Name, Nonce, Result, err};
+use amp_mesh_protocol::{IoContext, Name, Nonce, Result, decode, encode, err};
 use amp_mesh_providers::programs::{self, Invocation};
 use amp_mesh_providers::{LaunchContext, Plan, Provider, Wishes};
 use rustix::termios::{QueueSelector, tcflush};

@@ -1,7 +1,7 @@
 //! What the [machine](super::Machine) needs to know, besides the record.
 
 use amp_mesh_host::Lifecycle;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Status};
 use amp_mesh_tasks::task::{Side, State, Task, WaitingFor, books};
 

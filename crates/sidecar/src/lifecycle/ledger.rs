@@ -2,8 +2,7 @@
 
 use amp_mesh_host::Lifecycle;
 use amp_mesh_host::lifecycle::Approval;
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Content, Kind, Name, Priority};
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::{self, Deadline, Purpose, Side, Task, Terms, books, stall};

@@ -241,6 +241,10 @@ impl Machine {
             self.exited_at = None;
         }
         match (life.phase, facts.program) {
+            // A failed worker has nothing to go on with, so `amp resume --all` is not for it.
+            (Phase::Running, Program::Lost) if life.kept_since.is_some() && !facts.owes_tasks => {
+                Some(Step::Enter(Phase::Stopped))
+            }
             (Phase::Running, Program::Lost) => Some(Step::Lose),
             (_, Program::NeverLaunched) => Some(Step::Enter(Phase::Stopped)),
             _ if !self.is_watching => Some(Step::Watch),

@@ -181,8 +181,8 @@ impl Runner<'_> {
         // The first look attaches the pipe, so that none of the program's output is missed.
         self.watcher.state(Vec::new()).await?;
         pane_command.release(self.mailbox.home(), self.mailbox.name())?;
-        let is_shown = |it: &AgentState| !matches!(it, AgentState::Starting | AgentState::Unknown);
-        let shown = self.watcher.state(AgentState::ALL.iter().copied().filter(is_shown).collect());
+        let shown =
+            self.watcher.state(AgentState::all_but(&[AgentState::Starting, AgentState::Unknown]));
         let state = match tokio::time::timeout(FAILS_WITHIN, shown).await {
             Ok(state) => state?,
             // On a machine under load, it may have ended since the last look.

@@ -25,6 +25,7 @@ const STARTING_FOR: Duration = Duration::from_secs(10);
 const READY_WITHIN: Duration = Duration::from_secs(30);
 
 /// One look at the pane, with the reasons that a person would ask for.
+#[derive(Default)]
 pub(crate) struct View {
     pub sight: Sight,
     pub rule: String,
@@ -204,17 +205,7 @@ impl View {
 
     /// A view for which no screen was read.
     fn unread(state: AgentState, rule: String) -> Self {
-        Self {
-            sight: Sight::of(state),
-            rule,
-            dialog: false,
-            advice: None,
-            snapshot: None,
-            fold: None,
-            other_conversation: false,
-            unless_silent: false,
-            press_first: None,
-        }
+        Self { sight: Sight::of(state), rule, ..Self::default() }
     }
 
     /// Sets the state of the program itself, which a tmux mode may still hide.

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use amp_mesh_host::{daemon, files};
-use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_mailbox::{Draft, Mailbox};
+use amp_mesh_mailbox::{Draft, Mailbox, Outcome, Transaction};
 use amp_mesh_protocol::{Content, Kind, MessageId, Priority, Result};
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::{Cause, Side, stall, waiting, worker};

@@ -11,8 +11,7 @@ mod tests;
 use std::convert::Infallible;
 use std::time::Instant;
 
-use amp_mesh_mailbox::store::Transaction;
-use amp_mesh_mailbox::{Mailbox, Occupation, sleep_until};
+use amp_mesh_mailbox::{Mailbox, Occupation, Transaction, sleep_until};
 use amp_mesh_protocol::excerpt;
 use amp_mesh_providers::Signs;
 use amp_mesh_tasks::reply::Conversation;

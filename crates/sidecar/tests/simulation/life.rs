@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use amp_mesh_host::lifecycle::{Approval, Launch};
 use amp_mesh_host::{Environment, Lifecycle, Phase};
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Quota, Transaction};
+use amp_mesh_mailbox::store::Quota;
+use amp_mesh_mailbox::{Draft, Transaction};
 use amp_mesh_protocol::{Kind, MessageId, Verifier};
 use amp_mesh_sidecar::lifecycle::{Facts, Machine, Program, Step, ledger};
 use amp_mesh_tasks::task::worker::{self, Report};

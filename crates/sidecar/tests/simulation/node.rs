@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::retry_schedule::RetrySchedule;
-use amp_mesh_mailbox::store::{Identity, Outcome, Patterns, Store, Transaction};
+use amp_mesh_mailbox::store::{Identity, Patterns, Store};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Origin, Party, SecretKey, Timestamp};
 
 use crate::disk::Disk;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Claim, Identity, Outcome, Parked, Quota, Store, Transaction};
+use amp_mesh_mailbox::store::{Claim, Identity, Parked, Quota, Store};
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Content, Evidence, MessageId, Nonce, Status, Timestamp, Verifier};
 
 use crate::disk::Disk;

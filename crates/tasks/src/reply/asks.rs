@@ -1,7 +1,7 @@
 //! Which mail is owed an agent's last answer, and how that is sent.
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Outcome, Quota, Transaction};
+use amp_mesh_mailbox::store::Quota;
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{
     Content, Envelope, Kind, MessageId, Name, Origin, Party, PublicKey, Timestamp, limits, marks,
 };

@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::time::Duration;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, MessageId, Nonce, Origin, Status, Timestamp};
 use serde::{Deserialize, Serialize};
 

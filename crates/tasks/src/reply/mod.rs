@@ -12,8 +12,8 @@ mod tests;
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::Client;
-use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
+use amp_mesh_mailbox::store::{Event, Pattern};
+use amp_mesh_mailbox::{Client, Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Origin, Result, Status, err};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
 //! Which task a report is about, when it names none.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Error, ErrorCode, MessageId, Timestamp};
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! Where a mailbox keeps its tasks. Open ones have a book of their own, which stays small.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Timestamp, err, limits};
 use serde::{Deserialize, Serialize};
 

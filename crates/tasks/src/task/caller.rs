@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_mailbox::{Draft, Summary};
+use amp_mesh_mailbox::{Draft, Outcome, Summary, Transaction};
 use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Priority, PublicKey, Status, err};
 
 use super::books::{self, Side};

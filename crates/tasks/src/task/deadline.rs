@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Timestamp};
 
 use super::{Side, Task};

@@ -1,6 +1,6 @@
 //! The messages that a worker has sent in the course of a task, and whose answer it has not had.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, MessageId, Origin, Party, Trust};
 use serde::{Deserialize, Serialize};
 

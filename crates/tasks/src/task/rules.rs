@@ -1,6 +1,7 @@
 //! Routes a mailbox's events and its clients' requests to the side that they concern.
 
-use amp_mesh_mailbox::store::{Event, Outcome, Pattern, Transaction};
+use amp_mesh_mailbox::store::{Event, Pattern};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Party, Status, err};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -1,7 +1,6 @@
 //! What is done about a worker whose turn has ended without a report.
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Content, Kind, MessageId, Priority, Timestamp, excerpt, limits};
 
 use super::questions::ends_on_question;

@@ -1,7 +1,6 @@
 //! What an open task waits for. Its worker's side finds that out, and tells the caller's.
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Name, word_enum};
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,6 @@
 //! The side that owes a report. What is public here is for whoever watches over the worker.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_mailbox::{Draft, Outcome, Relayed, Transaction};
 use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Source, Status, err, limits, marks};
 use serde::{Deserialize, Serialize};
 use serde_json::json;

@@ -8,8 +8,7 @@ mod words;
 use std::time::Duration;
 
 use amp_mesh_host::Card;
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, MessageId, Name, Party, Priority, Timestamp, limits};
 use amp_mesh_tasks::book::Book;
 use amp_mesh_tasks::task::{self, Cause, Deadline, Side, Task, Terms, WorkLocation, caller};

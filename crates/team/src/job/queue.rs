@@ -4,7 +4,7 @@
 //! waits for ends. A free job is read when it nears the front of its role's queue, or *lane*. Every
 //! other job is *active*, and is read in every step.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Name};
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Address, MessageId};
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! A search of the notes, from its request to its answer.
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, Error};
 
 use super::{NOTES, Note, Search, search};

@@ -3,7 +3,7 @@
 mod inquiry;
 mod search;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{
     Address, Envelope, Error, IdPrefix, MessageId, Name, Origin, Party, Source, Timestamp, err,
     excerpt, limits,

@@ -6,7 +6,7 @@
 mod plan;
 mod stage;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, Error, MessageId, Priority, Timestamp, err};
 use amp_mesh_tasks::book::Book;
 use amp_mesh_tasks::task::worker::{self, Report};

@@ -7,8 +7,7 @@ mod streak;
 mod template;
 mod timer;
 
-use amp_mesh_mailbox::store::{Outcome, Transaction};
-use amp_mesh_mailbox::{Draft, Relayed};
+use amp_mesh_mailbox::{Draft, Outcome, Relayed, Transaction};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
     Content, Envelope, Error, Kind, MessageId, Name, Origin, Party, Priority, Result, Timestamp,

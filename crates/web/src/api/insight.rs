@@ -44,10 +44,16 @@ async fn view_screen(
 ) -> Reply<Screen> {
     caller.may(Scope::Panes)?;
     let (home, agent) = (&caller.app.home, caller.app.locate(&address).await?);
-    if agent.host.is_none() && !Lifecycle::is(home, &agent.name, Lifecycle::has_pane) {
+    let has_no_pane =
+        || agent.host.is_none() && !Lifecycle::is(home, &agent.name, Lifecycle::has_pane);
+    if has_no_pane() {
         return Ok(Json(Screen { screen: None }));
     }
-    Ok(Json(Screen { screen: Viewer::new(home, agent, known).next().await? }))
+    match Viewer::new(home, agent.clone(), known).next().await {
+        // It was stopped while we waited.
+        Err(_) if has_no_pane() => Ok(Json(Screen { screen: None })),
+        screen => Ok(Json(Screen { screen: screen? })),
+    }
 }
 
 /// Show the timeline of a message, a task or a run. Scope: read

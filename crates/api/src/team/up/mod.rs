@@ -4,7 +4,7 @@ mod plan;
 mod start;
 mod trust;
 
-use amp_mesh_host::Lock;
+use amp_mesh_host::{Card, Environment, Lock};
 use amp_mesh_profiles::team_file::TeamFile;
 use amp_mesh_protocol::{Address, Error, Name, Result, err};
 use amp_mesh_team::schedule::Flow;
@@ -19,6 +19,7 @@ use super::TeamClient;
 use crate::Context;
 use crate::planned_agent::STARTS_AT_ONCE;
 use crate::routing::Router;
+use crate::verbs::{Resumed, resume_among};
 
 /// The agents and schedules of a team file, as they are reported.
 #[derive(Serialize)]
@@ -63,10 +64,26 @@ pub async fn start(context: &Context, file: &TeamFile) -> Result<Team<Started>> 
 
     routers.into_iter().try_for_each(Router::keep_caller_setup)?;
     team_client.ask::<()>(Request::Declare(declaration(context, file, &team, flows)?)).await?;
+    team.agents.extend(resume_workers(context, &team.agents).await);
     for agent in &mut team.agents {
         agent.look(context).await;
     }
     Ok(team)
+}
+
+/// Resumes the workers that the team's agents had hired, since those wait for their results.
+async fn resume_workers(context: &Context, agents: &[Started]) -> Vec<Started> {
+    let directory = context.directory();
+    let parent = |card: &Card| directory.confirm(card.lineage.as_ref()?.parent.as_ref()?).ok();
+    let is_in_file = |card: Card| agents.iter().any(|it| it.address.is_local(&card.name));
+    let is_theirs = |card: &Card| std::iter::successors(parent(card), parent).any(is_in_file);
+    let workers = directory.cards().filter(is_theirs).map(|card| card.name).collect();
+    let started = |Resumed { agent, error, .. }| {
+        let action = if error.is_some() { Action::Failed } else { Action::Resumed };
+        Started { name: agent.name, address: agent.address, action, state: None, failure: error }
+    };
+    let resumed = resume_among(context, workers, &Environment::current(), true).await;
+    resumed.into_iter().map(started).collect()
 }
 
 /// The roles, subscriptions and schedules, for those agents that now exist.

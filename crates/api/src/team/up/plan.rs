@@ -10,10 +10,9 @@ use amp_mesh_team::job::Target;
 use amp_mesh_team::schedule::{Calendar, Flow, Script};
 use serde::{Deserialize, Serialize};
 
-use crate::planned_agent::PlannedAgent;
 use crate::routing::{Preferences, Router, would_execute};
 use crate::team::{TeamClient, schedule};
-use crate::{AgentSpec, Context, Placement, ReaderOptions, about, agents};
+use crate::{AgentSpec, Context, Placement, PlannedAgent, ReaderOptions, agents};
 
 pub(super) struct Plan<'a> {
     pub places: Vec<Place<'a>>,
@@ -192,7 +191,7 @@ async fn step(
         if is_trusted { it.check_launch(context, file.folder()) } else { Ok(()) }
     };
     let planned = planned.and_then(|planned| check(&planned).map(|()| planned));
-    let mut planned = file.at(table, planned.map_err(|it| about(name, it)))?;
+    let mut planned = file.at(table, planned.map_err(|it| it.about(name)))?;
     context.warn_of_all(planned.warnings.iter().map(|warning| format!("{name}: {warning}")));
     planned.files.insert(Origin::FILE.into(), serde_json::json!(origin));
     Ok(Step::Spawn(Box::new(planned)))

@@ -8,7 +8,7 @@ use amp_mesh_protocol::{Address, AgentState, Error, Name, Result};
 use serde::Serialize;
 
 use super::plan::{Place, Step};
-use crate::{Context, about, agents, brakes, presence, remote};
+use crate::{Context, agents, brakes, presence, remote};
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,7 +35,7 @@ impl Started {
         let address = place.address.clone();
         let (action, failure) = match take(context, file, place).await {
             Ok(action) => (action, None),
-            Err(error) => (Action::Failed, Some(about(&address, error))),
+            Err(error) => (Action::Failed, Some(error.about(&address))),
         };
         Self { name: address.name.clone(), address, action, state: None, failure }
     }

@@ -151,8 +151,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     gateway.save(home, &text)?;
     // The restart makes the gateway use the saved environment, and retry what it had given up on.
     context.broker().restart(&name).await?;
-    let settled =
-        Vec::from_iter(AgentState::ALL.iter().copied().filter(|it| *it != AgentState::Starting));
+    let settled = AgentState::all_but(&[AgentState::Starting]);
     within(CONNECTS_WITHIN, context.mailbox(&name).await_presence(&settled)).await?;
 
     let (row, settings) = (Row::of(context, name.clone()).await, &gateway.settings);

@@ -181,7 +181,7 @@ async fn confirm(
             let _ = writeln!(output, "{value}");
             if let Some(error) = failure {
                 failures += 1;
-                print::error(&Error { message: format!("line {line}: {error}"), ..error });
+                print::error(&error.about(format!("line {line}")));
             }
         }
         print::serialised(&output)?;

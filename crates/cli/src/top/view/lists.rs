@@ -154,6 +154,7 @@ pub(super) fn address(Address { name, host }: &Address) -> Vec<Span<'static>> {
     // A long name keeps both its ends, since similar names tend to differ at only one.
     let name = match name.as_str().split_at_checked(12) {
         Some((start, rest)) if rest.len() > 10 => format!("{start}…{}", &rest[rest.len() - 9..]),
+        _ if name.is_team() => "the team".into(),
         _ => name.to_string(),
     };
     [name.into()].into_iter().chain(host.iter().map(|host| format!("@{host}").dim())).collect()

@@ -1,7 +1,6 @@
 //! Notices that are not sent yet. They are in the ledger, so a restart loses and repeats none.
 
-use amp_mesh_mailbox::Draft;
-use amp_mesh_mailbox::store::{Outcome, Transaction};
+use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Address, MessageId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
