@@ -29,11 +29,9 @@ pub(crate) async fn create(
     let (home, name) = (&context.home, &mailbox.name.clone());
     let is_the_persons = by.is_local(&Name::me()) && was_never_launched(context, name);
     if is_the_persons && context.directory().card(name)?.raw == mailbox.raw {
-        let path = |file| home.mailbox(name).path().join(file);
-        mailbox
-            .files
-            .iter()
-            .try_for_each(|(file, content)| files::write_json(&path(file), content))?;
+        for (file, content) in &mailbox.files {
+            files::write_json(&home.mailbox(name).path().join(file), content)?;
+        }
         record::create(home, name, record)?;
         return context.broker().restart(name).await;
     }
@@ -99,10 +97,8 @@ pub(crate) async fn has_ended(context: &Context, name: &Name) -> Result<bool> {
         Phase::Launching => return Ok(false),
         Phase::Stopped | Phase::ShutDown | Phase::Lost => return Ok(true),
         _ => {
-            return Ok(matches!(
-                context.mailbox(name).presence(false).await?.state,
-                Stopped | Exited
-            ));
+            let state = context.mailbox(name).presence(false).await?.state;
+            return Ok(matches!(state, Stopped | Exited));
         }
     };
     Err(err!(Conflict, "\"{name}\" {message}").hint(hint))

@@ -65,13 +65,12 @@ pub struct Given {
 }
 
 enum Worker {
+    /// An agent that exists.
     Running(Address),
+    /// From a profile of this host.
     Fresh(Box<Profile>),
     /// From a profile of that host.
-    Abroad {
-        profile: Name,
-        host: Name,
-    },
+    Abroad { profile: Name, host: Name },
     /// The team's mailbox, which chooses one.
     Team(Address, TeamOrder),
 }

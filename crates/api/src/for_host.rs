@@ -59,13 +59,10 @@ async fn hire(
         return Hired::existing(context, &name);
     }
     let here = std::env::home_dir().unwrap_or_else(|| PathBuf::from("/"));
-    let spec = AgentSpec {
-        name: name.clone(),
-        profile: Some(profile),
-        reader: ReaderOptions::default(),
-        placement: Placement { worktree, ..Placement::default() },
-        arguments: Vec::new(),
-    };
+    let (reader, arguments) = Default::default();
+    let placement = Placement { worktree, ..Placement::default() };
+    let spec =
+        AgentSpec { name: name.clone(), profile: Some(profile), reader, placement, arguments };
     let hirer = if limited { Hirer::Remote } else { Hirer::Unlimited };
     let planned = PlannedAgent::plan_within(context, hirer, &by, &here, spec).await?;
     if task.is_some() || needs_approval {

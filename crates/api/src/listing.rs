@@ -134,10 +134,8 @@ fn listing(context: &Context, name: Name, answer: Result<(u64, Presence)>) -> Li
     let agent = Agent::load(&context.home, &name).ok();
     let life = Lifecycle::of(&context.home, &name).ok().flatten();
     let card = context.directory().card(&name).ok();
-    let binding = agent
-        .as_ref()
-        .and_then(|it| it.binding.as_ref())
-        .filter(|_| life.as_ref().is_none_or(Lifecycle::has_pane));
+    let has_pane = life.as_ref().is_none_or(Lifecycle::has_pane);
+    let binding = agent.as_ref().and_then(|it| it.binding.as_ref()).filter(|_| has_pane);
     Listing {
         address: name.clone().into(),
         state: presence.state,

@@ -68,14 +68,8 @@ impl PlannedAgent {
     ) -> Result<Self> {
         let AgentSpec { name, profile, reader, placement, arguments } = spec;
         let (home, profile) = (&context.home, profile.as_ref());
-        let asked = json!([
-            by,
-            here.to_string_lossy(),
-            profile.map(|it| &it.text),
-            reader,
-            format!("{placement:?}"),
-            arguments
-        ]);
+        let (place, text) = (format!("{placement:?}"), profile.map(|it| &it.text));
+        let asked = json!([by, here.to_string_lossy(), text, reader, place, arguments]);
         let request = MessageId::derived(&asked.to_string());
         let is_unfinished = agents::is_unfinished(home, &name, request);
         profile.map(|it| Library { home, here }.check_trust(it)).transpose()?;

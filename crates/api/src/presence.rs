@@ -50,10 +50,8 @@ pub async fn glance(context: &Context, who: &Address) -> Presence {
             None => Client::impatient(&context.home, &who.name).presence(false).await,
         }
     };
-    within(SECOND_OPINION, ask)
-        .await
-        .and_then(|it| it.ok_or_else(|| mute(who)))
-        .unwrap_or_else(trouble)
+    let answer = within(SECOND_OPINION, ask).await;
+    answer.and_then(|it| it.ok_or_else(|| mute(who))).unwrap_or_else(trouble)
 }
 
 pub async fn answered<T>(question: impl Future<Output = Result<T>>) -> Result<T> {

@@ -45,10 +45,8 @@ impl ReaderOptions {
     pub fn into_reader(self, guess: impl FnOnce() -> Result<String>) -> Result<Reader> {
         let Self { provider, idle, busy, blocked, raw, settle } = self;
         let Some(idle) = idle else {
-            return Ok(Reader::Provider {
-                name: provider.map_or_else(guess, Ok)?.to_lowercase(),
-                settle,
-            });
+            let name = provider.map_or_else(guess, Ok)?.to_lowercase();
+            return Ok(Reader::Provider { name, settle });
         };
         Ok(Reader::Plain(Patterns { idle, busy, blocked, raw, settle: settle.unwrap_or_default() }))
     }

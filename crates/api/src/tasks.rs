@@ -38,11 +38,9 @@ pub async fn find(context: &Context, asker: &Name, id: &str) -> Result<(Name, Ta
             .hint(format!("wait for it or cancel it on {host}")));
     }
     let caller = context.directory().confirm(&caller).map(|card| card.name).map_err(|error| {
-        Error::new(
-            error.code,
-            format!("task {} ended with its caller, {}", id.short(), caller.address),
-        )
-        .hint(format!("`amp log --thread {}` shows what was said", id.short()))
+        let message = format!("task {} ended with its caller, {}", id.short(), caller.address);
+        Error::new(error.code, message)
+            .hint(format!("`amp log --thread {}` shows what was said", id.short()))
     })?;
     let task = context.tasks(&caller).get(id).await.map_err(unknown)?;
     Ok((caller, task))

@@ -31,12 +31,9 @@ impl Unfinished {
         context.mailbox(caller).info().await?;
         let folder = context.home.mailbox(caller).path().join("unfinished");
         files::make_private_dir(&folder)?;
-        let is_old = |it: &&PathBuf| {
-            it.metadata()
-                .and_then(|it| it.modified())
-                .is_ok_and(|it| it.elapsed().is_ok_and(|age| age > KEPT_FOR))
-        };
-        files::list(&folder)?.iter().filter(is_old).try_for_each(|it| files::remove(it))?;
+        let age = |path: &PathBuf| path.metadata().ok()?.modified().ok()?.elapsed().ok();
+        let mut old = files::list(&folder)?.into_iter().filter(|it| age(it) > Some(KEPT_FOR));
+        old.try_for_each(|it| files::remove(&it))?;
 
         let path = folder.join(request.to_string());
         let mut file = files::private().read(true).write(true).open(&path).cannot("open", &path)?;

@@ -8,56 +8,45 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
+    /// The broker's pid and version.
     Info,
     Register {
         #[serde(flatten)]
         mailbox: NewMailbox,
         parent: Option<Address>,
     },
+    /// The HTTP server has been turned on.
     StartWeb,
-    Rotate {
-        name: Name,
-        at_once: bool,
-    },
+    /// Gives the mailbox a new key.
+    Rotate { name: Name, at_once: bool },
     /// The MCP server of an agent that 0.1.0 launched sends this as `tend` when it hires a worker.
     #[serde(alias = "tend")]
-    Restart {
-        name: Name,
-    },
+    Restart { name: Name },
     #[serde(rename = "found_team")]
     CreateTeam,
-    Remove {
-        name: Name,
-    },
-    Lend {
-        name: Name,
-    },
-    Admit {
-        name: Name,
-    },
+    /// Fails its waiting mail, and deletes the mailbox.
+    Remove { name: Name },
+    /// Leaves the mailbox without an owner while it is exported.
+    Lend { name: Name },
+    /// Takes in a mailbox that has been imported.
+    Admit { name: Name },
+    /// Ends every background process.
     Down,
-    Find {
-        prefix: IdPrefix,
-    },
-    Log {
-        filter: Filter,
-        last: Option<usize>,
-        after: Option<Place>,
-    },
+    /// Looks a message up in the index.
+    Find { prefix: IdPrefix },
+    /// One page of the index.
+    Log { filter: Filter, last: Option<usize>, after: Option<Place> },
+    /// The cursor from which `Follow` would report only what is new.
     LatestChange,
-    Follow {
-        filter: Filter,
-        after: u64,
-    },
+    /// Waits for changes after that cursor.
+    Follow { filter: Filter, after: u64 },
     #[serde(rename = "kin")]
-    Related {
-        roots: Vec<MessageId>,
-    },
+    Related { roots: Vec<MessageId> },
+    /// The counts for the metrics.
     Tally,
     #[serde(rename = "census")]
-    StatusFeed {
-        after: u64,
-    },
+    StatusFeed { after: u64 },
+    /// Anything about other hosts.
     Mesh(amp_mesh_net::api::Request),
 }
 

@@ -154,15 +154,10 @@ pub(crate) fn report_rows<const N: usize>(
 
 /// A message as one line of `log` or `inbox`.
 pub(crate) fn line(message: &Summary) -> String {
-    format!(
-        "{}  {}  {:<9}  {} → {}  {}",
-        local_time(message.sent_at),
-        message.id.short(),
-        message.status.as_str(),
-        message.writer(),
-        message.to.address.shown(),
-        message.gist(),
-    )
+    let (time, id, state) =
+        (local_time(message.sent_at), message.id.short(), message.status.as_str());
+    let (from, to) = (message.writer(), message.to.address.shown());
+    format!("{time}  {id}  {state:<9}  {from} → {to}  {}", message.gist())
 }
 
 /// The JSON keys that every command has for a message. Scripts rely on them.

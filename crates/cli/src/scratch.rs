@@ -36,11 +36,8 @@ impl Scratch {
         let tmux = Tmux { program, socket: Some(socket.clone()), aliases: Vec::new() };
         // Sidecars launch the agents, and must find the same server.
         let home = Home::at(&temp.path().join("home"));
-        let config = format!(
-            "[tmux]\nprogram = {}\nsocket = {}\n",
-            json!(tmux.program.to_string_lossy()),
-            json!(socket.to_string_lossy())
-        );
+        let [program, socket] = [&tmux.program, &socket].map(|it| json!(it.to_string_lossy()));
+        let config = format!("[tmux]\nprogram = {program}\nsocket = {socket}\n");
         home.prepare().and_then(|()| files::write(&home.config_file(), config.as_bytes()))?;
         let context = Context::new(home)?;
         let scratch = Self { context, tmux, directory: temp.path().join("work") };
@@ -79,10 +76,8 @@ impl Scratch {
     ) -> Result<()> {
         let home = self.directory.to_string_lossy();
         let variables = variables.iter().copied().chain([("HOME", &*home)]);
-        let placement = Placement {
-            variables: variables.map(|(key, it)| (key.into(), it.into())).collect(),
-            ..Placement::default()
-        };
+        let variables = variables.map(|(key, it)| (key.into(), it.into())).collect();
+        let placement = Placement { variables, ..Placement::default() };
         let arguments = command.iter().map(ToString::to_string).collect();
         let spec = AgentSpec { name: name.clone(), profile: None, reader, placement, arguments };
         let planned =

@@ -9,15 +9,14 @@ use crate::event::Event;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Incoming {
+    /// A message from somebody on the allow list.
     Chat(Arrival),
     /// The sender is on the allow list, but the address may be forged.
     Unverified(Arrival),
+    /// A webhook of a code host or a tracker.
     Event(Event),
     /// The service took a post, and says now that it could not deliver it.
-    Bounce {
-        post: String,
-        cause: String,
-    },
+    Bounce { post: String, cause: String },
     /// Somebody who is not on the allow list has written. Only their id is kept.
     Stranger(String),
 }

@@ -83,10 +83,8 @@ pub struct Lineage {
 
 impl Card {
     pub fn party(&self) -> Party {
-        Party {
-            address: Address { name: self.name.clone(), host: self.host.clone() },
-            key: self.key,
-        }
+        let address = Address { name: self.name.clone(), host: self.host.clone() };
+        Party { address, key: self.key }
     }
 
     pub fn is_gateway(&self) -> bool {

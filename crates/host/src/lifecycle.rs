@@ -51,7 +51,7 @@ pub struct Lifecycle {
 }
 
 /// The latest request to start the program, and what came of it.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub id: Nonce,
     /// The environment of whoever asked. It holds secrets, so it is dropped after the launch.
@@ -84,16 +84,7 @@ pub struct Approval {
 
 impl Launch {
     pub fn new(environment: Option<Environment>) -> Self {
-        let (has_pane, tells_parent, spawner, warnings, failure) = Default::default();
-        Self {
-            id: Nonce::random(),
-            environment,
-            has_pane,
-            tells_parent,
-            spawner,
-            warnings,
-            failure,
-        }
+        Self { id: Nonce::random(), environment, ..Self::default() }
     }
 }
 

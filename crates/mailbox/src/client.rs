@@ -183,7 +183,7 @@ impl Client {
 
     /// Waits for a standing other than the `known` one. It is cached, so no pane is captured.
     pub async fn overview(&mut self, known: Option<Overview>) -> Result<Overview> {
-        self.0.wait(&Request::Overview { known }).await
+        self.0.wait(&Request::Standing { known }).await
     }
 
     /// Waits for a screen other than the `known` version. Never returns if there is no pane.

@@ -82,7 +82,7 @@ async fn respond(service: &Service, outlet: &impl Outlet, request: Request) -> R
         Request::Presence { until, with_screen } => {
             response(with_brakes(mailbox, outlet.presence(until, with_screen).await?))
         }
-        Request::Overview { known } => response(overview(mailbox, known).await?),
+        Request::Standing { known } => response(overview(mailbox, known).await?),
         Request::Screen { known } => response(mailbox.status_cell().screen(known).await?),
         Request::Passage { id } => {
             let (passage, lanes, sent_at) = mailbox.transact(move |it| it.passage(id)).await?;

@@ -88,11 +88,8 @@ impl Register {
     fn status_update(&self, after: u64) -> StatusUpdate {
         let complete = !(self.complete_from..=self.number).contains(&after);
         let changed = self.entries.values().filter(|(number, _)| complete || *number > after);
-        StatusUpdate {
-            number: self.number,
-            complete,
-            entries: changed.map(|it| it.1.clone()).collect(),
-        }
+        let entries = changed.map(|it| it.1.clone()).collect();
+        StatusUpdate { number: self.number, complete, entries }
     }
 }
 

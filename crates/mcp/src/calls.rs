@@ -36,11 +36,10 @@ impl CallId {
 enum State {
     /// Over HTTP, a cancellation can overtake its call.
     CancelledEarly,
+    /// The token cancels it.
     Running(CancellationToken),
-    Answered {
-        at: Instant,
-        mail: Vec<MessageId>,
-    },
+    /// The answer holds this mail.
+    Answered { at: Instant, mail: Vec<MessageId> },
 }
 
 #[derive(Default)]

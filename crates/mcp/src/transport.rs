@@ -111,11 +111,8 @@ pub async fn answer_http(
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .with_max_request_body_bytes(usize::MAX);
-    let service = StreamableHttpService::new(
-        move || Ok(server.clone()),
-        NeverSessionManager::default().into(),
-        config,
-    );
+    let sessions = NeverSessionManager::default().into();
+    let service = StreamableHttpService::new(move || Ok(server.clone()), sessions, config);
     let mut response = service.handle(request.map(Body::from)).await.map(Body::new);
     if opens_session && let Ok(id) = HeaderValue::try_from(MessageId::random().to_string()) {
         response.headers_mut().insert(SESSION_HEADER, id);

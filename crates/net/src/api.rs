@@ -15,63 +15,40 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    Init {
-        name: Name,
-        reach: Reach,
-    },
-    Invite {
-        lasts: Duration,
-    },
-    Join {
-        ticket: String,
-        name: Name,
-        reach: Reach,
-    },
+    /// Makes this host the first of a new mesh.
+    Init { name: Name, reach: Reach },
+    /// Makes a ticket.
+    Invite { lasts: Duration },
+    /// Joins the mesh that issued the ticket.
+    Join { ticket: String, name: Name, reach: Reach },
     /// `name` is for this host and `remote_name` for the other, if they are not in the mesh yet.
-    Ssh {
-        link: SshLink,
-        name: Option<Name>,
-        remote_name: Option<Name>,
-    },
+    Ssh { link: SshLink, name: Option<Name>, remote_name: Option<Name> },
     /// What [`Request::Ssh`] sends to the other host, which takes `name` if it has none yet.
-    Enrol {
-        record: Signed<HostRecord>,
-        name: Option<Name>,
-        undecided: bool,
-    },
-    Nats {
-        settings: Option<NatsSettings>,
-    },
+    Enrol { record: Signed<HostRecord>, name: Option<Name>, undecided: bool },
+    /// Sets the NATS server, or with `None` stops using one.
+    Nats { settings: Option<NatsSettings> },
+    /// Every host, with its route.
     Hosts,
+    /// The agents of the other hosts.
     Agents,
     /// The route that mail to `host` would take now. The route is not tested.
-    Route {
-        host: Name,
-    },
+    Route { host: Name },
     /// The SSH link to that host, if we have one.
-    SshLink {
-        host: Name,
-    },
-    Rights {
-        host: Name,
-        change: RightsChange,
-    },
-    Revoke {
-        host: Name,
-    },
-    Rename {
-        name: Name,
-    },
+    SshLink { host: Name },
+    /// Changes what that host may do here.
+    Rights { host: Name, change: RightsChange },
+    /// Puts that host out of the mesh.
+    Revoke { host: Name },
+    /// Renames this host.
+    Rename { name: Name },
+    /// Gives this host a new key.
     Rotate,
+    /// Takes this host out of the mesh.
     Leave,
     /// Fetches a host's record now, for a mailbox that is too new to be in ours.
-    Refresh {
-        host: Name,
-    },
-    Call {
-        host: Name,
-        call: Call,
-    },
+    Refresh { host: Name },
+    /// Asks that host, and returns its answer.
+    Call { host: Name, call: Call },
 }
 
 /// How a host can be reached over UDP.
@@ -154,43 +131,27 @@ pub struct RightsChange {
 pub enum Call {
     /// Answered with the version of amp.
     Ping,
+    /// The host's signed record.
     Record,
+    /// Its agents and their states.
     Agents,
     /// Waits for one of the `until` states, but is answered after some seconds in any case.
-    Presence {
-        name: Name,
-        until: Vec<AgentState>,
-        with_screen: bool,
-    },
+    Presence { name: Name, until: Vec<AgentState>, with_screen: bool },
     /// The status feed, with agents only. Their tasks are left out without the `tasks` right.
     #[serde(rename = "census")]
-    StatusFeed {
-        after: u64,
-    },
+    StatusFeed { after: u64 },
     /// Waits for a screen other than the `known` one, or is answered with null after some seconds.
-    Screen {
-        name: Name,
-        known: Option<u32>,
-    },
+    Screen { name: Name, known: Option<u32> },
     /// What became of these messages, if they came from the asking host or went there.
-    Trace {
-        ids: Vec<MessageId>,
-    },
-    Tasks {
-        only_open: bool,
-    },
+    Trace { ids: Vec<MessageId> },
+    /// Its tasks, which needs the `tasks` right.
+    Tasks { only_open: bool },
+    /// Starts an agent, which needs the `spawn` right.
     Hire(HireRequest),
     /// Any verb of `api/src/verbs/`, which also decides whether the mailbox `by` may use it.
-    Verb {
-        by: Name,
-        agent: Name,
-        verb: String,
-        arguments: serde_json::Value,
-    },
-    Brakes {
-        name: Name,
-        adjustments: Vec<Adjustment>,
-    },
+    Verb { by: Name, agent: Name, verb: String, arguments: serde_json::Value },
+    /// Adjusts an agent's brakes, and returns them.
+    Brakes { name: Name, adjustments: Vec<Adjustment> },
 }
 
 /// All that another host may choose about a hire. It has no say in the worker's command line.

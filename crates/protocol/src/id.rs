@@ -65,6 +65,7 @@ hex_bytes! {
 
 hex_bytes! {
     /// Tells one launch or one claim from all others.
+    #[derive(Default)]
     Nonce, 5, "a nonce"
 }
 

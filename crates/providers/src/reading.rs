@@ -3,7 +3,7 @@
 use amp_mesh_protocol::AgentState;
 
 /// A state, and the reason for it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
     pub state: AgentState,
     /// A short phrase for `amp why`. It never quotes the screen.
@@ -27,17 +27,7 @@ pub struct Reading {
 impl Reading {
     pub(super) fn new(state: AgentState, rule: &str) -> Self {
         let at_prompt = state == AgentState::Idle;
-        Self {
-            state,
-            rule: rule.to_owned(),
-            beneath: state,
-            at_prompt,
-            reset: None,
-            advice: None,
-            press_first: None,
-            other_conversation: false,
-            unless_silent: false,
-        }
+        Self { state, rule: rule.to_owned(), beneath: state, at_prompt, ..Self::default() }
     }
 }
 

@@ -151,8 +151,7 @@ impl Job {
         self.save(store)
     }
 
-    /// When the job may be tried again. An impossibly long pause came from a fast clock, and is
-    /// over.
+    /// When the job may be tried again. A pause that a fast clock made too long is over.
     pub(super) fn ready_at(&self, now: Timestamp) -> Timestamp {
         if self.not_before > now + RETRY.longest { now } else { self.not_before }
     }

@@ -23,8 +23,7 @@ pub struct Breaker {
     /// How often it has opened since it was last closed.
     openings: u32,
     pub open_until: Option<Timestamp>,
-    /// When the breaker last opened. A future time means that the clock was corrected: a trial is
-    /// due.
+    /// When it last opened. If a corrected clock puts that in the future, a trial is due.
     #[serde(default)]
     opened_at: Timestamp,
 }

@@ -104,8 +104,7 @@ impl Dispatcher {
         }
     }
 
-    /// Picks a member of `role`. Tasks on the board go only to idle members, and stay free until
-    /// then.
+    /// Picks a member of `role`. A task on the board stays free until a member is idle.
     fn least_busy(&self, cx: &mut Context, job: &Job, role: &Name) -> Outcome<Option<Choice>> {
         let (mut ranked, mut all_seen) = (Vec::new(), true);
         let rivals = job.seat.as_ref().map_or(Ok(Vec::new()), |seat| seat.rivals(cx.store))?;

@@ -8,20 +8,15 @@ use crate::adapter::Arrival;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Intent<'a> {
+    /// The person asks how to use the chat.
     Help,
+    /// The person asks for the list of agents.
     Agents,
     /// `request` is `None` if the person named no request and did not reply to a notice of one.
-    Verdict {
-        request: Option<String>,
-        approved: bool,
-        reason: &'a str,
-    },
+    Verdict { request: Option<String>, approved: bool, reason: &'a str },
     /// `@name text`, or `name: text`, which may also be how a sentence begins.
-    Addressed {
-        to: Address,
-        text: &'a str,
-        surely: bool,
-    },
+    Addressed { to: Address, text: &'a str, surely: bool },
+    /// The text names nobody.
     Plain,
 }
 

@@ -91,12 +91,8 @@ pub(crate) fn lifecycle_of(home: &Home, name: &Name, record: &Value) -> Result<L
     let damaged = |error| record::with_hint(error, name);
     let hire = files::read_json::<Hire>(&file("hire.json")).map_err(damaged)?;
     let (task, has_pane) = (hire.as_ref().and_then(|it| it.task), !record["binding"].is_null());
-    // The id must be the same each time that this is worked out.
-    let launch = |environment| Launch {
-        id: Nonce(Default::default()),
-        has_pane,
-        ..Launch::new(environment)
-    };
+    // The default id is the same each time that this is worked out.
+    let launch = |environment| Launch { environment, has_pane, ..Launch::default() };
     let Some(Hire { approval, umask, .. }) = hire.filter(|hire| hire.due) else {
         let mut lifecycle = Lifecycle::new(launch(None), task, None);
         let is_running = exists("running")? && !exists("stopped")?;

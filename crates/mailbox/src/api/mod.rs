@@ -19,80 +19,33 @@ use crate::brakes::Adjustment;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Request {
     Info,
-    Send {
-        drafts: Vec<Draft>,
-    },
-    Withdraw {
-        id: MessageId,
-    },
-    Await {
-        ids: Vec<MessageId>,
-        goal: Goal,
-    },
-    Find {
-        prefix: IdPrefix,
-    },
-    Summary {
-        id: MessageId,
-    },
-    Read {
-        id: MessageId,
-    },
-    Fetched {
-        id: MessageId,
-    },
+    Send { drafts: Vec<Draft> },
+    Withdraw { id: MessageId },
+    Await { ids: Vec<MessageId>, goal: Goal },
+    Find { prefix: IdPrefix },
+    Summary { id: MessageId },
+    Read { id: MessageId },
+    Fetched { id: MessageId },
     Counts,
-    Position {
-        id: MessageId,
-    },
+    Position { id: MessageId },
     Inbox(InboxQuery),
-    History {
-        after: u64,
-    },
-    Search {
-        text: String,
-        after: u64,
-    },
-    AwaitChange {
-        since: u64,
-    },
-    Changes {
-        since: u64,
-    },
+    History { after: u64 },
+    Search { text: String, after: u64 },
+    AwaitChange { since: u64 },
+    Changes { since: u64 },
     AwaitMail,
     FailPending,
-    MeshChanged {
-        reachable: Vec<Name>,
-    },
+    MeshChanged { reachable: Vec<Name> },
     Dropped,
-    Transit {
-        id: MessageId,
-    },
+    Transit { id: MessageId },
     LastDeadline,
-    FilesForPeople {
-        after: u64,
-    },
-    Brakes {
-        adjustments: Vec<Adjustment>,
-    },
-    Presence {
-        until: Vec<AgentState>,
-        with_screen: bool,
-    },
-    #[serde(rename = "standing")]
-    Overview {
-        known: Option<Overview>,
-    },
-    Screen {
-        known: Option<u32>,
-    },
-    Passage {
-        id: MessageId,
-    },
-    Pattern {
-        name: String,
-        request: serde_json::Value,
-    },
+    FilesForPeople { after: u64 },
+    Brakes { adjustments: Vec<Adjustment> },
+    Presence { until: Vec<AgentState>, with_screen: bool },
+    Standing { known: Option<Overview> },
+    Screen { known: Option<u32> },
+    Passage { id: MessageId },
+    Pattern { name: String, request: serde_json::Value },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

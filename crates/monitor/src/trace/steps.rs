@@ -59,14 +59,8 @@ impl Timeline {
         let (at, until) = (self.reached, end.unwrap_or(self.now).max(self.reached));
         let duration = Some(until.since(at));
         let (name, host) = (name.into(), host.into());
-        self.steps.push(Step {
-            name,
-            host,
-            at,
-            duration,
-            lasts: end.is_none(),
-            why: why(at, until),
-        });
+        let (lasts, why) = (end.is_none(), why(at, until));
+        self.steps.push(Step { name, host, at, duration, lasts, why });
         self.reached = until;
     }
 

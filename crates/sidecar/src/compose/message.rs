@@ -156,12 +156,8 @@ impl Writer<'_> {
 
     fn message(&self, note: Option<String>, lines: Vec<String>) -> Message {
         let note = note.map(|note| format!("; {note}")).unwrap_or_default();
-        Message {
-            header: format!("{}{}{note}", self.sender(), self.details()),
-            reply: self.how_to_reply(),
-            lines,
-            separator: self.style.separator(),
-        }
+        let header = format!("{}{}{note}", self.sender(), self.details());
+        Message { header, reply: self.how_to_reply(), lines, separator: self.style.separator() }
     }
 
     fn sender(&self) -> String {

@@ -30,13 +30,10 @@ impl Route {
 }
 
 pub(super) enum Handover {
-    Offered {
-        until: Instant,
-    },
+    /// The text waits for a hook or a plugin to take it.
+    Offered { until: Instant },
     /// The text may wait inside the CLI for as long as a turn or a dialog lasts.
-    Taken {
-        at_rest_since: Option<Instant>,
-    },
+    Taken { at_rest_since: Option<Instant> },
 }
 
 impl Handover {

@@ -28,17 +28,13 @@ const NOTICE_FOLLOWS_WITHIN: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TurnEvent {
+    /// A new program has started.
     Launched,
-    /// A prompt with the text of these claims was submitted. If there are none, the person typed
-    /// it.
-    Prompt {
-        at: Timestamp,
-        claims: Vec<Nonce>,
-    },
+    /// A prompt with the text of these claims was submitted. With none, the person typed it.
+    Prompt { at: Timestamp, claims: Vec<Nonce> },
     /// The CLI has begun a turn by itself, as it does when a background job ends.
-    Notice {
-        at: Timestamp,
-    },
+    Notice { at: Timestamp },
+    /// A turn has ended.
     End(TurnEnd),
 }
 

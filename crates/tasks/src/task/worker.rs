@@ -180,12 +180,8 @@ fn result(task: &Task, subject: &str, body: String) -> Content {
     let Terms { branch, checkout, .. } = &task.terms;
     let context =
         branch.as_ref().map(|_| json!({"branch": branch, "checkout": checkout}).to_string());
-    Content {
-        kind: Kind::response(),
-        subject: Some(subject.into()),
-        context,
-        ..Content::text(body)
-    }
+    let (kind, subject) = (Kind::response(), Some(subject.into()));
+    Content { kind, subject, context, ..Content::text(body) }
 }
 
 /// Ends task `id` on its worker's behalf, unless it has ended.

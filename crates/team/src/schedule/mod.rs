@@ -296,10 +296,8 @@ impl Schedule {
         let origin = if owner.address.name.is_me() { Origin::Person } else { Origin::Agent };
         let relay = Relay { author: owner.address.clone(), original: None };
         let task_depth = (origin == Origin::Agent).then_some(depth);
-        let words = Words {
-            relayed: Relayed { relay, origin, depth: None, task_depth, source: None },
-            runnable: flow.runnable,
-        };
+        let relayed = Relayed { relay, origin, depth: None, task_depth, source: None };
+        let words = Words { relayed, runnable: flow.runnable };
         let words = if flow.script.is_some() { words.mixed() } else { words };
         let requester = Requester::Flow { name: flow.name.clone(), owner: owner.clone() };
         let (place, deadline) = ((Priority::Normal, now, 0), now + flow.deadline);

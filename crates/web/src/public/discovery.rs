@@ -138,11 +138,8 @@ async fn search_agents(app: App, asker: Asker, Query(query): Query<Search>) -> J
 async fn resolve_address(app: App, asker: Asker, Path(address): Path<String>) -> Reply<Value> {
     let theirs = PublicAddress::parse(&address)
         .ok_or_else(|| Refusal::invalid("address", "it is not an address"))?;
-    let own = PublicAddress {
-        tenant: Some(asker.tenant.clone()),
-        provider: Some(asker.provider.clone()),
-        name: String::new(),
-    };
+    let (tenant, provider) = (Some(asker.tenant.clone()), Some(asker.provider.clone()));
+    let own = PublicAddress { tenant, provider, name: String::new() };
     let ours = guest::locate(app, &theirs, &own).await?;
     let agents = listing::views(&app.context()).await;
     let state = agents.iter().find(|it| it.address == ours).map_or(AgentState::Idle, |it| it.state);

@@ -181,8 +181,7 @@ impl Worktree {
         cleared.await.unwrap_or_else(|error| Cleared::Kept(error.message))
     }
 
-    /// Takes the repository's lock, since git can fail while another git adds or removes a
-    /// worktree.
+    /// Locks the repository, since git can fail while another git adds or removes a worktree.
     async fn take_turn(&self) -> Result<Lock> {
         let container = container(&self.repository);
         let ignore = container.join(".gitignore");
