@@ -58,7 +58,8 @@ fn interrupt(
     }
     running.process().signal(signal);
     if all {
-        lab.processes_with(" --home ").iter().for_each(|it| it.signal(Signal::KILL));
+        let ours = ["amp broker ", "amp sidecar ", "amp team-service "];
+        ours.iter().flat_map(|it| lab.processes_with(it)).for_each(|it| it.signal(Signal::KILL));
     }
     running.close().is_none()
 }

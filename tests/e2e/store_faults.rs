@@ -299,7 +299,7 @@ fn l3_rm_is_refused_while_delayed_mail_waits() {
     let lab = Lab::new();
     lab.fake("a", &[]).send("a --in 1h", "a note to itself");
     let delayed = lab.send("a --in 1h --wait stored", "later");
-    lab.amp("rm a").refused(&["1 for it"]);
+    lab.amp("rm a").refused(&["1 to it"]);
     lab.amp("withdraw").arg(delayed).ok();
     lab.amp("rm a").ok();
 }

@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 use crate::rights::Hirer;
 use crate::verbs::{self, Caller};
 use crate::{
-    AgentSpec, Context, Hired, Placement, PlannedAgent, ReaderOptions, agents, fresh_name, remote,
-    tasks,
+    AgentSpec, Context, Hired, Placement, PlannedAgent, agents, fresh_name, remote, tasks,
 };
 
 pub async fn run(context: &Context, call: AdmittedCall) -> Result<Value> {

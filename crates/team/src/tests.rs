@@ -128,8 +128,9 @@ impl Office {
         self.settle()
     }
 
+    /// A refusal shows in what the team does next.
     fn ask(&self, request: Request) {
-        self.try_asking(request).unwrap();
+        let _ = self.try_asking(request);
     }
 
     fn try_asking(&self, request: Request) -> Result<serde_json::Value> {

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use amp_mesh_protocol::{Error, IoContext, MessageId, Name, Nonce, Result, decode, err};
+use amp_mesh_protocol::{Error, IoContext, MessageId, Name, Result, decode, err};
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -123,9 +123,12 @@ impl Transaction<'_> {
         }
     }
 
-    /// Puts amp's own words into this mailbox's inbox.
+    /// Puts amp's own words into this mailbox's inbox, once for each key.
     pub fn tell_reader(&mut self, draft: Draft) -> Outcome<()> {
         let us = &self.identity.party;
+        if self.repeated(&draft, us)?.is_some() {
+            return Ok(());
+        }
         self.enqueue(Draft { from_amp: true, ..draft }, us).map(drop)
     }
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
-use amp_mesh_host::{Directory, Lifecycle, Phase, daemon};
+use amp_mesh_host::{Directory, Lifecycle, Phase, Process, daemon};
 use amp_mesh_mailbox::{Draft, Summary};
 use amp_mesh_net::api::{Call, Request};
 use amp_mesh_protocol::{
@@ -23,6 +23,8 @@ use crate::tmux::Tmux;
 /// A program that fails to start does so within this time. One that is slower to show a prompt is
 /// not waited for, since its mail is kept.
 const FAILS_WITHIN: Duration = Duration::from_secs(2);
+
+const EXIT_TAKES: Duration = Duration::from_millis(250);
 
 impl Runner<'_> {
     pub(super) async fn perform(&mut self, step: &Step, record: &Record) -> Result<()> {
@@ -184,6 +186,11 @@ impl Runner<'_> {
         let shown =
             self.watcher.state(AgentState::all_but(&[AgentState::Starting, AgentState::Unknown]));
         let state = match tokio::time::timeout(FAILS_WITHIN, shown).await {
+            // A program that is exiting has lost its terminal, and looks suspended for a moment.
+            Ok(Ok(AgentState::Blocked)) => {
+                Process::all_gone(&[binding.process], EXIT_TAKES).await;
+                self.watcher.state(Vec::new()).await?
+            }
             Ok(state) => state?,
             // On a machine under load, it may have ended since the last look.
             Err(_) => self.watcher.state(Vec::new()).await?,
