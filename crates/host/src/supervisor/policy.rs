@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn a_new_process_has_time_to_start_before_it_must_answer() {
         let mut policy = Policy::new(Instant::now());
-        (1..PING_EVERY).for_each(|_| drop(policy.on_check(false)));
+        assert!((1..PING_EVERY).all(|_| policy.on_check(false) == Check::Passed));
         policy.on_start(Instant::now());
         assert_eq!(policy.on_check(false), Check::Passed);
     }

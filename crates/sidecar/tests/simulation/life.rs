@@ -227,9 +227,7 @@ impl Life {
                     ledger::tell_resumed(it, record, |_, _| "go on".into(), |_| "go on".into())
                 })?;
             }
-            Step::Lose | Step::HoldTasks => {
-                node.transact(fate, |store| waiting::hold_until_resumed(store))?
-            }
+            Step::Lose | Step::HoldTasks => node.transact(fate, waiting::hold_until_resumed)?,
             Step::OpenPane | Step::Remove => {
                 self.bound.into_iter().for_each(|pane| self.panes[pane] = Program::Exited);
                 node.step(fate)?;
