@@ -120,6 +120,19 @@ fn y2_an_agent_never_starts_in_a_checkout_that_was_cut_short() {
 }
 
 #[test]
+fn a_checkout_that_git_finished_after_amp_was_killed_keeps_what_is_written_in_it() {
+    let lab = repository();
+    amp(&lab, "spawn a --worktree --idle ^ready>$ -- sh -c").arg(AGENT).ok();
+    lab.amp("stop a").ok();
+    lab.write("work/.amp-mesh/worktrees/a.unfinished", "");
+    let work = lab.write("work/.amp-mesh/worktrees/a/work", "hours of it");
+    lab.amp("resume a").ok();
+    lab.write("work/.amp-mesh/worktrees/a.unfinished", "");
+    assert_has(lab.amp("rm a").ok(), "is kept");
+    assert!(work.exists());
+}
+
+#[test]
 fn a_stop_that_is_killed_before_it_has_ended_the_program_is_finished_for_it() {
     let lab = Lab::new();
     let program = lab.fake("a", &[]).launch().process;

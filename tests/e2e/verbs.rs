@@ -116,6 +116,9 @@ fn another_host_has_every_verb_for_the_agents_that_it_has_spawned() {
                 .amp(&command(verb, "coder@gpu"))
                 .refused(&["that bystander@laptop has spawned"]);
         }
+        let mut editor = amp_mesh_tests::Mcp::connect(laptop.amp("mcp"));
+        let stop = editor.call("control_worker", json!({"agent": "coder@gpu", "action": "stop"}));
+        assert_has(stop.unwrap_err(), "hired for its tasks");
         gpu.amp("mesh rights laptop --spawn deny").ok();
         laptop.amp("rm coder@gpu").refused(&["does not let laptop"]);
         gpu.amp("mesh rights laptop --spawn allow").ok();

@@ -190,13 +190,14 @@ pub(crate) async fn mark(context: &Context, name: &Name, change: impl FnOnce(&mu
 pub async fn remove(context: &Context, name: &Name) -> Result<Option<(Worktree, String)>> {
     let for_good = |life: &mut Lifecycle| {
         life.task = None;
-        life.enter(Phase::Stopped);
+        life.approval = None;
+        life.stop(false);
     };
     end_after(context, name, for_good).await?;
     // Clearing a checkout takes time, in which nothing may start the agent again.
     let mut was_resumed = false;
     let finish = |life: &mut Lifecycle| {
-        was_resumed = life.phase != Phase::Stopped;
+        was_resumed = life.has_pane();
         life.enter(Phase::Finished);
     };
     mark(context, name, finish).await;

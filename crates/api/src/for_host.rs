@@ -23,9 +23,9 @@ pub async fn run(context: &Context, call: AdmittedCall) -> Result<Value> {
             Ok(json!(trace::for_host(&context.home, &host, &ids, sees_others).await?))
         }
         Call::Hire(wanted) => Ok(json!(hire(context, host, wanted, needs_approval).await?)),
-        Call::Verb { by, agent, verb, arguments } => {
+        Call::Verb { by, by_tool, agent, verb, arguments } => {
             let from = remote::locate(context, &Address { name: by, host: Some(host) }).await?;
-            let caller = Caller::Host { from, may_start: !needs_approval };
+            let caller = Caller::Host { from, may_start: !needs_approval, by_tool };
             Ok(verbs::run_named(context, &caller, &agent.into(), &verb, arguments).await?.outcome)
         }
         _ => Err(daemon::not_understood()),

@@ -103,7 +103,7 @@ impl BrokerClient {
         self.0.call(&Request::Tally).await
     }
 
-    /// Waits, for some seconds at most, for a mailbox to change `after` the roll of that number.
+    /// Waits, for some seconds at most, for a mailbox to change `after` the update of that number.
     pub async fn status_feed(&mut self, after: u64) -> Result<StatusUpdate> {
         self.0.call(&Request::StatusFeed { after }).await
     }

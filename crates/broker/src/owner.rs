@@ -124,8 +124,7 @@ async fn keep(
 /// `None` if the broker itself is to own the mailbox. It would end any other owner for that, so it
 /// does not guess: an agent whose record cannot be read keeps its sidecar.
 fn daemon_for(home: &Home, name: &Name) -> Result<Option<Daemon>> {
-    let has_work = |it: Lifecycle| it.needs_sidecar() || record::live_program(home, name).is_some();
-    let needs_sidecar = Lifecycle::of(home, name).map(|it| it.is_some_and(has_work));
+    let needs_sidecar = record::needs_sidecar(home, name);
     Ok(if name.is_team() {
         Some(Daemon::TeamService)
     } else if needs_sidecar.unwrap_or(true) && name.is_agent() && !Directory(home).is_gateway(name)

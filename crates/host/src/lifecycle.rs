@@ -41,6 +41,9 @@ pub struct Lifecycle {
     pub phase: Phase,
     /// The task that it was hired for, and after which it is removed.
     pub task: Option<MessageId>,
+    /// It had such a task at some time.
+    #[serde(default)]
+    pub was_hired: bool,
     /// When that task failed, and the worker was kept for the person to look at.
     pub kept_since: Option<Timestamp>,
     /// Present until the person has granted it.
@@ -97,7 +100,8 @@ impl Lifecycle {
             (None, None) => Phase::Launching,
         };
         let launch = Launch { tells_parent: phase == Phase::AwaitingApproval, ..launch };
-        Self { phase, task, kept_since: None, approval, has_run: false, launch }
+        let was_hired = task.is_some();
+        Self { phase, task, was_hired, kept_since: None, approval, has_run: false, launch }
     }
 
     /// `None` for a mailbox that has no program, such as `me` or a gateway.

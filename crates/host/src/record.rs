@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Home, Process, files, migration};
+use crate::{Home, Lifecycle, Process, files, migration};
 
 pub const FILE: &str = "agent.json";
 
@@ -101,8 +101,12 @@ async fn lock(home: &Home, name: &Name) -> Result<File> {
     }
 }
 
-/// The program that amp has started for the agent, if that is still running.
-pub fn live_program(home: &Home, name: &Name) -> Option<Process> {
-    let record = read::<Value>(home, name).ok()?.filter(|it| !it["recipe"].is_null())?;
-    Process::deserialize(&record["binding"]["process"]).ok().filter(|it| it.is_alive())
+/// Whether the agent's phase calls for a sidecar, or a program of amp's has outlived its stop.
+pub fn needs_sidecar(home: &Home, name: &Name) -> Result<bool> {
+    let program = || {
+        let record = read::<Value>(home, name).ok()?.filter(|it| !it["recipe"].is_null())?;
+        Process::deserialize(&record["binding"]["process"]).ok()
+    };
+    let has_work = |it: Lifecycle| it.needs_sidecar() || program().is_some_and(Process::is_alive);
+    Ok(Lifecycle::of(home, name)?.is_some_and(has_work))
 }

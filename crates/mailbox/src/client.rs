@@ -181,7 +181,7 @@ impl Client {
         self.0.call(&Request::Presence { until: Vec::new(), with_screen }).await
     }
 
-    /// Waits for a standing other than the `known` one. It is cached, so no pane is captured.
+    /// Waits for an overview other than the `known` one. It is cached, so no pane is captured.
     pub async fn overview(&mut self, known: Option<Overview>) -> Result<Overview> {
         self.0.wait(&Request::Standing { known }).await
     }

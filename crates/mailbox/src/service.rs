@@ -151,7 +151,7 @@ fn with_brakes(mailbox: &Mailbox, mut presence: Presence) -> Presence {
     presence
 }
 
-/// Waits until the mailbox's standing differs from the `known` one.
+/// Waits until the mailbox's overview differs from the `known` one.
 async fn overview(mailbox: &Mailbox, known: Option<Overview>) -> Result<Overview> {
     let _guard = mailbox.status_cell().join_audience(|audience| &mut audience.followers);
     let (mut pulse, mut reader) = (mailbox.pulse(), mailbox.status_cell().reader.subscribe());

@@ -33,7 +33,7 @@ pub struct Entry {
     pub overview: Overview,
 }
 
-/// What has changed after some earlier roll.
+/// What has changed after some earlier update.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StatusUpdate {
     pub number: u64,
@@ -55,7 +55,7 @@ struct Register {
     /// Each entry, with the number of its latest change.
     entries: BTreeMap<Name, (u64, Entry)>,
     number: u64,
-    /// A client whose last roll has a lower number may have missed a removal.
+    /// A client whose last update has a lower number may have missed a removal.
     complete_from: u64,
     is_ready: bool,
 }
@@ -106,7 +106,7 @@ impl StatusFeed {
         self.directory_changed.notify_one();
     }
 
-    /// What has changed `after` the roll of that number, or everything for zero.
+    /// What has changed `after` the update of that number, or everything for zero.
     pub async fn status_update(&self, after: u64, patience: Duration) -> StatusUpdate {
         let mut register = self.register.subscribe();
         self.asked.notify_one();

@@ -149,7 +149,7 @@ pub enum Call {
     /// Starts an agent, which needs the `spawn` right.
     Hire(HireRequest),
     /// Any verb of `api/src/verbs/`, which also decides whether the mailbox `by` may use it.
-    Verb { by: Name, agent: Name, verb: String, arguments: serde_json::Value },
+    Verb { by: Name, by_tool: bool, agent: Name, verb: String, arguments: serde_json::Value },
     /// Adjusts an agent's brakes, and returns them.
     Brakes { name: Name, adjustments: Vec<Adjustment> },
 }

@@ -25,14 +25,14 @@ pub struct TeamFile {
     pub text: String,
     /// One for each agent, in the order of the file.
     pub entries: Vec<AgentEntry>,
-    /// Topics, each with one seat's name.
+    /// Topics, each with one entry's name.
     pub subscriptions: Vec<(Name, Name)>,
     pub schedules: Vec<(Name, ScheduleKeys)>,
 }
 
 pub struct AgentEntry {
     pub name: Name,
-    /// The name of its table, which `count` seats share.
+    /// The name of its table, which `count` entries share.
     pub table: Spanned<Name>,
     pub keys: AgentKeys,
 }

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_host::{Daemon, Home, Lifecycle};
+use amp_mesh_host::{Daemon, Home, Lifecycle, record};
 use amp_mesh_mailbox::{Mailbox, Outlet, Presence, StatusCell};
 use amp_mesh_net::serve_during;
 use amp_mesh_protocol::{AgentState, Name, Result, err};
@@ -96,7 +96,7 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
         // One that watches a stopped agent's pane makes way for the next, which ends the program.
         let is_wanted = || match Lifecycle::of(home, name) {
             Ok(Some(life)) if *outlet.is_watching.borrow() => !life.phase.awaits_resume(),
-            Ok(life) => life.is_some_and(|it| it.needs_sidecar()),
+            Ok(_) => record::needs_sidecar(home, name) == Ok(true),
             Err(_) => home.mailbox(name).path().exists(),
         };
         let stop = async {

@@ -128,9 +128,8 @@ impl Office {
         self.settle()
     }
 
-    /// A refusal shows in what the team does next.
     fn ask(&self, request: Request) {
-        let _ = self.try_asking(request);
+        self.try_asking(request).unwrap();
     }
 
     fn try_asking(&self, request: Request) -> Result<serde_json::Value> {

@@ -56,6 +56,7 @@ pub enum Caller {
         from: Address,
         /// The person here lets that host start agents without asking.
         may_start: bool,
+        by_tool: bool,
     },
 }
 
@@ -112,7 +113,9 @@ pub async fn run<V: Verb>(
         }
         Some(host) => {
             let (by, agent) = (caller.address().name, address.name.clone());
-            let call = Call::Verb { by, agent, verb: V::NAME.into(), arguments: json!(verb) };
+            let by_tool = caller.is_a_tool();
+            let call =
+                Call::Verb { by, by_tool, agent, verb: V::NAME.into(), arguments: json!(verb) };
             remote::call(context, host, call).await.map_err(|error| match error.code {
                 ErrorCode::Unsupported => Error::new(
                     error.code,
@@ -127,6 +130,10 @@ pub async fn run<V: Verb>(
 }
 
 impl Caller {
+    fn is_a_tool(&self) -> bool {
+        matches!(self, Self::Tool(_) | Self::Host { by_tool: true, .. })
+    }
+
     pub fn address(&self) -> Address {
         match self {
             Self::Command(name) | Self::Tool(name) => name.clone().into(),
@@ -142,26 +149,25 @@ fn check_right(context: &Context, caller: &Caller, name: &Name, verb: &str) -> R
     let (from, directory) = (caller.address(), context.directory());
     let key = directory.find(&from)?.key;
     let parent = |card: &Card| directory.recognise(card.lineage.as_ref()?.parent.as_ref()?).ok();
-    let is_hired = |it: &Lifecycle| it.task.is_some() || it.kept_since.is_some();
+    let is_editor = from.name.is_me() && caller.is_a_tool();
+    let was_hired = |card: &Card| {
+        card.host.is_none() && Lifecycle::is(&context.home, &card.name, |it| it.was_hired)
+    };
     let is_the_callers = |card: Card| match parent(&card) {
-        Some(parent) => {
-            parent.key == key
-                || (from.name.is_me() && from.host.is_some() && parent.host == from.host)
-        }
         // The tools of an editor act as the person, and reach only what was hired for a task.
-        None if from.is_local(&Name::me()) && card.host.is_none() && card.lineage.is_none() => {
-            Lifecycle::is(&context.home, &card.name, is_hired)
-        }
-        None => false,
+        _ if is_editor && !was_hired(&card) => false,
+        Some(parent) if from.name.is_me() && !is_editor => parent.host == from.host,
+        Some(parent) => parent.key == key,
+        None => card.lineage.is_none() && from.is_local(&Name::me()),
     };
     if std::iter::successors(Some(directory.card(name)?), parent).any(is_the_callers) {
         return Ok(());
     }
     let (whose, hint) = match &from.host {
+        _ if is_editor => ("were hired for its tasks".into(), "use the `amp` command"),
         Some(host) if from.name.is_me() => {
             (format!("{host} has spawned"), "the person can do that")
         }
-        None if from.name.is_me() => ("were hired for its tasks".into(), "use the `amp` command"),
         _ => (format!("{from} has spawned"), "ask the person to do it"),
     };
     Err(err!(

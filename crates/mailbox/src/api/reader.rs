@@ -84,7 +84,7 @@ pub struct Overview {
 }
 
 impl Overview {
-    /// The standing of a mailbox that has no mail.
+    /// The overview of a mailbox that has no mail.
     pub fn of(presence: Presence, since: Timestamp) -> Self {
         Self::with_mail(presence, since, Counts::default())
     }

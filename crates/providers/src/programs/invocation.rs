@@ -1,4 +1,4 @@
-//! A command with its surroundings, and running it to its end.
+//! A command with its directory and variables, and running it to its end.
 
 use std::collections::BTreeMap;
 use std::env;

@@ -18,7 +18,7 @@ const AGAINST_HOOKS: Duration = Duration::from_millis(1500);
 /// The hook at the end of a turn runs while the screen still shows it.
 const REPAINT_AFTER_HOOK: Duration = Duration::from_secs(1);
 
-/// Two idle sights further apart than this, with output between them, are no proof of calm.
+/// Two idle sights further apart than this, with output between them, do not prove idleness.
 const CONTINUOUS: Duration = Duration::from_millis(300);
 
 /// What the hooks have said of the latest turn.

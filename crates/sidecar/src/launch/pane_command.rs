@@ -30,7 +30,7 @@ use crate::hook::journal;
 use crate::tmux::Tmux;
 
 /// A pane whose sidecar hangs does not wait for ever.
-const ORDERS_WITHIN: Duration = Duration::from_secs(60);
+const RELEASED_WITHIN: Duration = Duration::from_secs(60);
 
 const CLEAR_ROW: &[u8] = b"\r\x1b[K";
 
@@ -139,16 +139,16 @@ impl PaneCommand {
         files::write(&pane_command_path(home, name, self.launch), &encode(self))
     }
 
-    /// Whether the bound pane still waits for orders that have not been released.
+    /// Whether the bound pane still waits for a command that has not been released.
     pub(crate) fn is_awaited(home: &Home, name: &Name, binding: &Binding) -> bool {
         let path = pane_command_path(home, name, binding.pane.launch);
         !path.exists() && binding.process.arguments().iter().any(|word| Path::new(word) == path)
     }
 
-    /// Runs in the pane: waits for the orders at `path`, and becomes their program. It gives up if
+    /// Runs in the pane: waits for the command at `path`, and becomes its program. It gives up if
     /// the `sidecar` that opened the pane dies first.
     pub fn exec_when_released(path: &Path, sidecar: Option<u32>) -> Result<Infallible> {
-        let (deadline, sidecar) = (Instant::now() + ORDERS_WITHIN, sidecar.map(Process::find));
+        let (deadline, sidecar) = (Instant::now() + RELEASED_WITHIN, sidecar.map(Process::find));
         let pane_command: Self = loop {
             // Before the file is looked for, which the sidecar may write as its last act.
             let is_abandoned = sidecar.is_some_and(|it| !it.is_some_and(Process::is_alive));

@@ -122,7 +122,7 @@ impl Life {
         );
     }
 
-    /// A pane that waits for its orders closes when its sidecar dies.
+    /// A pane that waits for its command closes when its sidecar dies.
     fn lose_sidecar(&mut self) {
         (self.machine, self.opened) = (None, None);
         self.panes

@@ -54,7 +54,7 @@ fn l3_a_declaration_that_is_refused_changes_nothing() {
     let declare = |agent: PublicKey, flows| {
         let (members, subscriptions) =
             (vec![(agent, vec!["coder".parse().unwrap()])], vec![("news".parse().unwrap(), agent)]);
-        office.ask(Request::Declare(Declaration {
+        let _ = office.try_asking(Request::Declare(Declaration {
             source: "amp.toml".into(),
             members,
             subscriptions,

@@ -84,7 +84,11 @@ impl Worktree {
     pub async fn check_out(&self, directory: &Path) -> Result<Vec<String>> {
         let _turn = self.take_turn().await?;
         if !self.path.exists() || self.unfinished().exists() {
-            self.add().await?;
+            let marker = self.discard_if_cut_short().await?;
+            if !self.path.exists() {
+                self.add(marker).await?;
+            }
+            files::remove(&self.unfinished())?;
         }
         let sources = Vec::from_iter(self.source.as_deref().into_iter().chain([&*self.repository]));
         let scratch = container(&self.repository).join(".submodule");
@@ -105,8 +109,7 @@ impl Worktree {
         self.path.with_added_extension("unfinished")
     }
 
-    async fn add(&self) -> Result<()> {
-        let marker = self.start_over().await?;
+    async fn add(&self, marker: fs::File) -> Result<()> {
         let reference = format!("refs/heads/{}", self.branch);
         let exists = git(&self.repository, ["show-ref", "--verify", &reference]).await.is_ok();
         let path = self.path.to_string_lossy();
@@ -116,16 +119,20 @@ impl Worktree {
             false => vec!["-b", &self.branch, &path, &self.base],
         });
         // git holds the marker's lock through its stdin, even if it outlives us.
-        git_with_stdin(marker.into(), 0, &self.repository, add).await?;
-        files::remove(&self.unfinished())
+        git_with_stdin(marker.into(), 0, &self.repository, add).await.map(drop)
     }
 
-    /// Deletes what an unfinished checkout has left, once its git has ended. No agent has been in it.
-    async fn start_over(&self) -> Result<fs::File> {
+    /// Waits for the git of an earlier attempt, and deletes the checkout unless that git finished
+    /// it. Returns the locked marker.
+    async fn discard_if_cut_short(&self) -> Result<fs::File> {
         let path = self.unfinished();
         let marker = fs::File::create(&path).cannot("create", &path)?;
         wait_for(&path, || Ok(marker.try_lock().ok())).await?;
-        if self.path.exists() {
+        // git writes the index after the files, and keeps a checkout locked until it is whole.
+        let link = fs::read_to_string(self.path.join(".git")).unwrap_or_default();
+        let git_dir = link.strip_prefix("gitdir: ").map(|it| self.path.join(it.trim_end()));
+        let is_whole = |it: PathBuf| it.join("index").exists() && !it.join("locked").exists();
+        if self.path.exists() && !git_dir.is_some_and(is_whole) {
             let remove = ["worktree", "remove", "--force", "--force", &self.path.to_string_lossy()];
             if git(&self.repository, remove).await.is_err() {
                 fs::remove_dir_all(&self.path).cannot("remove", &self.path)?;
@@ -165,8 +172,11 @@ impl Worktree {
         let cleared = async {
             let _turn = self.take_turn().await?;
             if self.unfinished().exists() {
-                self.start_over().await?;
-                return files::remove(&self.unfinished()).map(|()| Cleared::Removed);
+                self.discard_if_cut_short().await?;
+                files::remove(&self.unfinished())?;
+            }
+            if !self.path.exists() {
+                return Ok(Cleared::Removed);
             }
             let report = unsaved::inspect(self.open().await?, &self.repository).await?;
             if let Some(finding) = report.first() {
