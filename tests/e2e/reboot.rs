@@ -1,7 +1,7 @@
 //! Agents that go down with the machine or with tmux, and how they come back.
 
 use amp_mesh_tests::fake::{Fake, Steer, WORKS_ON};
-use amp_mesh_tests::{Json, Lab, assert_has, eventually, until};
+use amp_mesh_tests::{Json, Lab, assert_has, assert_lacks, eventually, until};
 
 use crate::short;
 
@@ -157,4 +157,25 @@ fn y1_up_also_resumes_the_workers_of_its_agents_and_no_others() {
     assert_eq!(up["agents"].column("name"), ["lead", &name]);
     assert_has(worker.await_prompt("started again"), "\"the widget\"");
     until("the other shows as lost", || lab.amp("ls").exits(0).stdout.contains("stopped (lost)"));
+}
+
+#[test]
+fn y1_an_agent_without_hooks_is_told_if_its_turn_was_cut_short_and_only_then() {
+    let lab = Lab::new();
+    let [cut_short, at_rest] = ["cut", "rests"].map(|name| lab.fake(name, &[WORKS_ON]));
+    for name in ["cut", "rests"] {
+        lab.deliver(name, "no task, only work");
+        lab.await_state(name, "busy");
+    }
+    at_rest.steer(Steer::Finish);
+    lab.await_state("rests", "idle");
+    // Each of these is committed after what the sidecar has noted of that state.
+    for name in ["cut", "rests"] {
+        lab.send(&format!("{name} --quiet --wait stored"), "a note");
+    }
+    lab.reboot();
+    lab.amp("resume --all").ok();
+    cut_short.await_prompt("started again");
+    assert_lacks(at_rest.assert_reachable("hello"), "started again");
+    assert_eq!(at_rest.prompts().len(), 2);
 }

@@ -65,6 +65,9 @@ pub struct Launch {
     pub tells_parent: bool,
     /// Present until the command that created the agent has seen the outcome.
     pub spawner: Option<Spawner>,
+    /// The last program was not ended on purpose, and was not seen to exit.
+    #[serde(default)]
+    pub follows_loss: bool,
     pub warnings: Vec<String>,
     pub failure: Option<Error>,
 }
@@ -158,7 +161,8 @@ impl Lifecycle {
 
     /// What `amp resume` does.
     pub fn resume(&mut self, launch: Launch) {
-        self.launch = Launch { spawner: self.launch.spawner, ..launch };
+        let follows_loss = matches!(self.phase, Phase::Lost | Phase::Running);
+        self.launch = Launch { spawner: self.launch.spawner, follows_loss, ..launch };
         self.kept_since = None;
         self.enter(Phase::Launching);
     }

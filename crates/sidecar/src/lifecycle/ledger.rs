@@ -3,9 +3,23 @@
 use amp_mesh_host::Lifecycle;
 use amp_mesh_host::lifecycle::Approval;
 use amp_mesh_mailbox::{Draft, Outcome, Transaction};
-use amp_mesh_protocol::{Content, Kind, Name, Priority};
+use amp_mesh_protocol::{Content, Kind, MessageId, Name, Priority};
+use amp_mesh_tasks::book::Book;
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::{self, Deadline, Purpose, Side, Task, Terms, books, stall};
+
+/// Whether the screen of an agent without hooks last showed a turn. It has one entry.
+const IN_A_TURN: Book<bool> = Book::named("lifecycle/turn");
+const ONLY: MessageId = MessageId([0; 16]);
+
+/// Keeps what [`tell_resumed`] needs to know of an agent whose turns no hook reports.
+pub(crate) fn note_turn(store: &mut Transaction, is_running: bool) -> Outcome<()> {
+    let is_news = IN_A_TURN.get(store, ONLY)?.unwrap_or_default() != is_running;
+    if is_news && Conversation::load(store)?.is_none() {
+        IN_A_TURN.put(store, ONLY, &is_running)?;
+    }
+    Ok(())
+}
 
 /// The task for the person by which they approve the agent.
 pub fn request(approval: &Approval, deadline: Deadline) -> Draft {
@@ -42,7 +56,11 @@ pub fn tell_resumed(
     for task in &begun {
         stall::tell_worker(store, task, &occasion, about(task, &given))?;
     }
-    let was_in_a_turn = Conversation::load(store)?.is_some_and(|it| it.is_in_a_turn());
+    let was_in_a_turn = match Conversation::load(store)? {
+        Some(conversation) => conversation.is_in_a_turn(),
+        // A busy screen is weaker proof than a hook, so it counts only where work was lost unasked.
+        None => life.launch.follows_loss && IN_A_TURN.get(store, ONLY)? == Some(true),
+    };
     if !begun.is_empty() || (given.is_empty() && !was_in_a_turn) {
         return Ok(());
     }

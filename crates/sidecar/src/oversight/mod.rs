@@ -8,6 +8,7 @@ mod stall_detector;
 #[cfg(test)]
 mod tests;
 
+use crate::lifecycle::ledger;
 use std::convert::Infallible;
 use std::time::Instant;
 
@@ -43,7 +44,7 @@ pub(crate) async fn run(
     let mut stored = Situation::default();
     let remind_after = mailbox.config().tasks.remind_after;
     let mut detector = StallDetector::new(mailbox.name().clone(), remind_after, Instant::now());
-    let (mut pulse, mut read_at) = (mailbox.pulse(), None);
+    let (mut pulse, mut read_at, mut noted) = (mailbox.pulse(), None, None);
     loop {
         // This is read first, so that the store is not older than what the driver has seen.
         let observation = seen.borrow_and_update().clone();
@@ -74,6 +75,13 @@ pub(crate) async fn run(
             }
         }
         if let Some(Observation { doing, rule, signs }) = observation {
+            let is_working = doing == Doing::Working;
+            if matches!(doing, Doing::Working | Doing::Resting(_) | Doing::Held)
+                && noted != Some(is_working)
+            {
+                let noting = mailbox.transact(move |store| ledger::note_turn(store, is_working));
+                noted = noting.await.ok().map(|()| is_working);
+            }
             let shown = signs.error.filter(|_| !stored.has_answered);
             let error = stored.error.clone().or(shown).map(|it| excerpt(&it, ERROR_CHARS));
             let background = stored.background || signs.background;
