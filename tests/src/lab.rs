@@ -1,11 +1,13 @@
 //! One test's private world: directories, environment and tmux server.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::{env, fs, thread};
+use std::sync::Once;
+use std::{env, fs, io, panic, thread};
 
 use crate::Run;
 use crate::process::Process;
@@ -32,6 +34,7 @@ impl Default for Lab {
 
 impl Lab {
     pub fn new() -> Self {
+        show_failures_at_once();
         // Not under `TMPDIR`, which may leave no room for the name of tmux's socket.
         let root = tempfile::Builder::new().prefix("amp-lab-").tempdir_in("/tmp").unwrap().keep();
         let janitor = Command::new(built("janitor"))
@@ -215,6 +218,20 @@ impl Drop for Lab {
         // Waiting closes the janitor's input, which sets it to work.
         let _ = self.janitor.wait();
     }
+}
+
+/// The test runner keeps a failure's cause until the end of the run, where a cut log may lose it.
+pub(crate) fn show_failures_at_once() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |failure| {
+            let (thread, text) = (thread::current(), failure.to_string());
+            // Only the printing macros are captured.
+            let _ = writeln!(io::stderr(), "{} {text:.2000}", thread.name().unwrap_or_default());
+            usual(failure);
+        }));
+    });
 }
 
 /// The `program` of each built-in provider.

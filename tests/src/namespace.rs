@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs, io, thread};
 
 use crate::Run;
-use crate::lab::tool;
+use crate::lab::{show_failures_at_once, tool};
 
 /// Holds the outer network namespace, so that the inner run can prove that it has left it.
 const OUTER: &str = "AMP_MESH_TEST_OUTER_NAMESPACE";
@@ -66,11 +66,12 @@ pub fn isolated(test: impl FnOnce(&Isolated)) {
     if let Some(isolated) = Isolated::prove() {
         return test(&isolated);
     }
+    show_failures_at_once();
     let name = thread::current().name().expect("a test's thread has its name").to_owned();
     let output = isolated_copy().args(["--exact", &name]).output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(report.contains("ok. 1 passed"), "in its namespace:\n{report}{errors}");
+    assert!(report.contains("ok. 1 passed"), "in its namespace:\n{errors}{report}");
 }
 
 /// The same for a program's `main`, which is run again with its arguments.

@@ -51,10 +51,12 @@ pub(super) async fn mailboxes(context: &Context) -> Result<Finding> {
     let names = context.directory().names();
     let (mut pending, mut outdated) = (0, None);
     for name in &names {
-        Record::find(&context.home, name)?;
-        let mut mailbox = context.mailbox(name);
-        pending += mailbox.counts().await?.pending;
-        let version = mailbox.info().await?.version;
+        let (waiting, version) = match examine(context, name).await {
+            // A worker whose task has ended may be removed at any moment.
+            Err(_) if context.directory().lacks(name) => continue,
+            examined => examined?,
+        };
+        pending += waiting;
         if version != Info::of_this_process().version {
             outdated.get_or_insert(format!("the owner of {name} runs version {version}"));
         }
@@ -65,6 +67,13 @@ pub(super) async fn mailboxes(context: &Context) -> Result<Finding> {
         }
         None => Finding::ok(format!("{} readable; undelivered messages: {pending}", names.len())),
     })
+}
+
+/// How much mail waits in a mailbox, and the version of its owner.
+async fn examine(context: &Context, name: &Name) -> Result<(u64, String)> {
+    Record::find(&context.home, name)?;
+    let mut mailbox = context.mailbox(name);
+    Ok((mailbox.counts().await?.pending, mailbox.info().await?.version))
 }
 
 /// A check for each host of the mesh, if there is one.
