@@ -125,3 +125,16 @@ fn i3_doctor_names_a_fix_for_each_problem() {
         assert!(!check.text("fix").is_empty(), "{check}");
     }
 }
+
+#[test]
+fn the_health_check_passes_while_agents_are_being_removed() {
+    let lab = Lab::new();
+    let agents = ["a", "b", "c", "d", "e", "f"].map(|name| lab.fake(name, &[]));
+    std::thread::scope(|scope| {
+        let removing = scope
+            .spawn(|| agents.iter().rev().for_each(|it| drop(lab.amp("rm").arg(&it.name).ok())));
+        while !removing.is_finished() {
+            lab.amp("doctor").ok();
+        }
+    });
+}

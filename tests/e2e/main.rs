@@ -9,6 +9,7 @@ mod approval;
 mod auto;
 mod bad_input;
 mod cli_settings;
+mod code;
 mod conformance;
 mod crashes;
 mod demo;

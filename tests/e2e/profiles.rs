@@ -120,14 +120,7 @@ fn a_built_in_profile_is_warned_about_only_where_it_falls_short() {
     lab.write("user/.gemini/extensions/extension-enablement.json", rules.to_string());
     for provider in Cli::ALL.map(Cli::name) {
         for profile in ["developer", "reviewer", "supervisor", "tester"] {
-            let wanted: &[&str] = match (provider, profile) {
-                ("codex", "reviewer" | "supervisor") => &[
-                    "codex reads and lists files only through its shell, so without execute_bash it \
-                     can do neither",
-                ],
-                _ => &[],
-            };
-            assert_eq!(warnings(&lab, profile, provider), wanted, "{profile} on {provider}");
+            assert_eq!(warnings(&lab, profile, provider), [""; 0], "{profile} on {provider}");
         }
     }
 }

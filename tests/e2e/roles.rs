@@ -152,7 +152,7 @@ fn assert_role(cli: Cli, request: &Request) {
 fn assert_denials(cli: Cli, request: &Request) {
     let (kept, denied): (_, &[_]) = match cli {
         Cli::Claude => ("Read", &["Bash", "Edit", "Write"]),
-        Cli::Codex => ("view_image", &["exec_command", "web_search"]),
+        Cli::Codex => ("exec_command", &["web_search"]),
         Cli::Gemini => ("read_file", &["run_shell_command", "write_file", "replace", "web_fetch"]),
         Cli::OpenCode => ("read", &["bash", "edit", "write", "webfetch"]),
         Cli::Copilot => ("view", &["bash", "create", "edit"]),
@@ -179,12 +179,21 @@ fn nothing_is_written(session: &Session) {
                 "widget\n```\n<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n```\n".into(),
             )
         }
+        // It has a shell, to read with.
+        Cli::Codex => {
+            Reply::Call("exec_command", json!({"cmd": "echo new > widget; sed s/^/still-/ widget"}))
+        }
         _ => Reply::Shell("echo new > widget"),
     };
     session.mock.when("change it", |_| reply);
     session.tell("change it");
     if session.cli == Cli::Aider {
         session.pane.await_text("Did not apply edit");
+    }
+    if session.cli == Cli::Codex {
+        session.mock.await_request("still-old");
+        session.mock.when("insist", |_| Reply::Shell("echo new > widget"));
+        session.tell("insist");
     }
     assert_eq!(fs::read_to_string(path).unwrap(), "old\n");
 }

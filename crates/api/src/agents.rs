@@ -10,9 +10,9 @@ use amp_mesh_host::lifecycle::{Launch, Spawner};
 use amp_mesh_host::{Environment, Home, Lifecycle, NewMailbox, Phase, Process, files, record};
 use amp_mesh_protocol::{Address, Backoff, Error, MessageId, Name, Result, err};
 use amp_mesh_sidecar::agent::{Agent, Binding, Record};
-use amp_mesh_sidecar::launch;
 use amp_mesh_sidecar::tmux::{Pane, Snapshot};
-use amp_mesh_workspace::{Cleared, Worktree};
+use amp_mesh_sidecar::{checkouts, launch};
+use amp_mesh_workspace::Worktree;
 
 use crate::Context;
 
@@ -152,6 +152,14 @@ pub async fn stop(context: &Context, name: &Name) -> Result<()> {
     end_after(context, name, |life| life.stop(false)).await
 }
 
+/// Stops it as `amp down` does, so that `amp up` brings it back. Returns whether it was running.
+pub(crate) async fn shut_down(context: &Context, name: &Name) -> Result<bool> {
+    if !Lifecycle::is(&context.home, name, |it| it.has_pane() || it.phase == Phase::Launching) {
+        return Ok(false);
+    }
+    end_after(context, name, |life| life.stop(true)).await.map(|()| true)
+}
+
 /// Makes a `change` to the lifecycle that tells the sidecar why, and then ends the program.
 async fn end_after(
     context: &Context,
@@ -204,12 +212,8 @@ pub async fn remove(context: &Context, name: &Name) -> Result<Option<(Worktree, 
     if was_resumed && let Some(agent) = to_end(&context.home, name)? {
         launch::end(&context.home, name, &agent).await;
     }
-    let cleared = Agent::clear_checkout(&context.home, name).await;
-    context.broker().remove(name).await?;
-    Ok(match cleared {
-        Some((worktree, Cleared::Kept(reason))) => Some((worktree, reason)),
-        _ => None,
-    })
+    let kept = checkouts::clear_all(&context.home, name).await.pop();
+    context.broker().remove(name).await.map(|()| kept)
 }
 
 /// The record by which an agent's program is ended. `None` if there is no such program.

@@ -10,12 +10,15 @@ use amp_mesh_profiles::profile::{Library, Profile};
 use amp_mesh_protocol::{
     Address, Content, Error, ErrorCode, MessageId, Name, Priority, Result, Source, err,
 };
-use amp_mesh_tasks::task::{self, Purpose, Task, Terms};
-use amp_mesh_team::TeamOrder;
-use amp_mesh_team::job::Engine;
-use amp_mesh_workspace::Worktree;
+use amp_mesh_sidecar::checkouts;
+use amp_mesh_tasks::task::{self, Purpose, Start, Task, Terms};
+use amp_mesh_team::job::{Engine, HireSpec};
+use amp_mesh_team::{TeamOrder, project};
+use amp_mesh_workspace::{Repository, Worktree};
 use serde_json::{Value, json};
 
+use crate::code::{self, Peer};
+use crate::projects::{self, Meant};
 use crate::routing::{self, Preferences, Router, Tier, unknown};
 use crate::team::{self, TeamClient};
 use crate::{
@@ -79,10 +82,22 @@ enum Worker {
 type Engaged = (Address, Hired);
 
 impl Worker {
+    /// Whether the order names its start. This host's team may have to hand it on or send it away.
+    fn takes(&self, start: &Start) -> bool {
+        let says_something = !start.commits.is_empty() || start.found_in.is_some();
+        match self {
+            Self::Team(team, _) => team.host.is_none(),
+            Self::Running(agent) => agent.host.is_none() && says_something,
+            Self::Fresh(_) => says_something,
+            Self::Abroad { .. } => false,
+        }
+    }
+
     /// The role or the profile from which the team is to choose.
     fn meant_for(&self) -> Option<Name> {
         match self {
             Self::Team(_, TeamOrder::Role(role)) => Some(role.clone()),
+            Self::Team(_, TeamOrder::Agent(agent)) => Some(agent.name.clone()),
             Self::Team(_, TeamOrder::Profile(hire_spec)) => {
                 Path::new(&hire_spec.profile).file_stem()?.to_str()?.parse().ok()
             }
@@ -106,6 +121,9 @@ impl Delegation<'_> {
             }
             worker => worker,
         };
+        let start = self.start(context, &worker).await?;
+        let worker = self.with_code(context, worker, start.as_ref()).await?;
+        let start = start.filter(|it| worker.takes(it)).map(Box::new);
         // The text is checked before anybody is hired for it.
         Content::text(self.text.as_str()).validate()?;
         let (to, hired) = match self.engage(context, &worker, id).await {
@@ -117,20 +135,91 @@ impl Delegation<'_> {
             engaged => engaged?,
         };
 
-        let Hired { name, branch, checkout, warnings, approval } = hired;
+        let Hired { name, work, warnings, approval } = hired;
         let Options { deadline, priority, call, source, .. } = self.options;
         let (meant_for, purpose) = (worker.meant_for(), self.purpose);
-        let terms = Terms { meant_for, purpose, branch, checkout, call, ..Terms::default() };
+        let terms = Terms { meant_for, purpose, work, start, call, ..Terms::default() };
         let deadline = task::Deadline::chosen_or(deadline, context.config.tasks.deadline);
         let mut order = task::order(to, self.text, terms, deadline);
         if let Worker::Team(_, team_order) = &worker {
-            order = team_order.clone().attach_to(order);
+            let project =
+                projects::of(context, caller, self.here)?.filter(|_| order.to.host.is_none());
+            order = team_order.clone().attach_to(project::mark(order, project.as_ref()));
         }
         let sent = context.mailbox(caller).send(Draft { id, priority, source, ..order }).await;
         if sent.is_err() && matches!(worker, Worker::Fresh(_)) {
             let _ = agents::remove(context, &name).await;
         }
         Ok(Given { task: context.tasks(caller).get(sent?.0).await?, warnings, approval })
+    }
+
+    async fn start(&self, context: &Context, worker: &Worker) -> Result<Option<Start>> {
+        let placement = &self.options.placement;
+        let directory = match (&placement.dir, worker) {
+            (Some(dir), _) => self.here.join(dir),
+            (None, Worker::Fresh(profile)) => profile.directory_from(self.here),
+            (None, _) => self.here.into(),
+        };
+        let is_direct =
+            matches!(worker, Worker::Fresh(_) | Worker::Running(Address { host: None, .. }));
+        // The usual task runs no git.
+        if is_direct
+            && placement.base.is_none()
+            && !checkouts::has_worktree(&context.home, self.caller)
+        {
+            return Ok(None);
+        }
+        code::start_of_task(
+            context,
+            self.caller,
+            &directory,
+            placement.base.as_deref(),
+            placement.worktree,
+        )
+        .await
+    }
+
+    /// Work on another host goes through the team if code has to go there, since that brings it back.
+    async fn with_code(
+        &self,
+        context: &Context,
+        worker: Worker,
+        start: Option<&Start>,
+    ) -> Result<Worker> {
+        let (Some(start), placement) = (start, &self.options.placement) else { return Ok(worker) };
+        let (has_base, repository) = (placement.base.is_some(), Repository::at(&start.repository));
+        let team_order = match &worker {
+            Worker::Abroad { profile, host }
+                if placement.wants_worktree() && !self.options.shapes_the_worker() =>
+            {
+                match Peer::new(context, host, repository)?.require_right().await {
+                    Err(error) if error.code == ErrorCode::NotAllowed && !has_base => {
+                        return Ok(worker);
+                    }
+                    right => right?,
+                }
+                let preferences =
+                    Preferences { placement: placement.clone(), ..Preferences::default() };
+                let mut router = Router::new(context, self.caller, self.here, preferences);
+                let hire_spec = HireSpec { is_tried_once: true, ..router.abroad(profile, host)? };
+                TeamClient::here(context, self.caller).await?;
+                router.keep_caller_setup().map(|()| TeamOrder::Profile(hire_spec))?
+            }
+            Worker::Running(agent @ Address { name, host: Some(host) }) => {
+                let peer = Peer::new(context, host, repository)?;
+                // If its host is away, the team finds out later whether the agent needs the code.
+                if !has_base && peer.has_agent(name).await == Ok(false) {
+                    return Ok(worker);
+                }
+                TeamOrder::Agent(agent.clone())
+            }
+            Worker::Team(team, _) if has_base && team.host.is_some() => {
+                return Err(err!(Usage, "--base cannot go to the team of another host")
+                    .hint("name one of its agents or profiles"));
+            }
+            _ => return Ok(worker),
+        };
+        Ok(Worker::Team(TeamClient::here(context, self.caller).await?.address(), team_order))
     }
 
     /// Hires the worker for the task `id`, unless it exists already.
@@ -218,6 +307,8 @@ impl Delegation<'_> {
         let Some(team_client) = TeamClient::existing(context, self.caller, host)? else {
             return Ok(None);
         };
+        let team_client =
+            team_client.within_project(projects::of(context, self.caller, self.here)?);
         let is_role = team::role::exists(Some(&team_client), name).await?;
         Ok(is_role.then(|| Worker::Team(team_client.address(), TeamOrder::Role(name.clone()))))
     }
@@ -225,32 +316,48 @@ impl Delegation<'_> {
     /// An agent wins over a role or a profile of its name, unless it is the caller.
     async fn worker(&self, context: &Context) -> Result<Worker> {
         let target = self.target.trim();
-        if let Ok(address) = target.parse::<Address>()
-            && let Some(host) = context.directory().other_host(&address)?
+        let written = target.parse::<Address>();
+        let meant = written.clone().ok().filter(|_| !self.options.wants_fresh());
+        let meant =
+            meant.map(|it| projects::for_task(context, self.caller, self.here, &it)).transpose()?;
+        let (own, strangers) = match meant {
+            Some(Meant::Own(address)) => (Some(address), None),
+            Some(Meant::Strangers(agent)) => (None, Some(agent)),
+            None => (None, None),
+        };
+        if let Some(address) = own.as_ref().or(written.as_ref().ok())
+            && let Some(host) = context.directory().other_host(address)?
         {
-            if let Ok(agent) = remote::locate(context, &address).await
-                && !self.options.wants_fresh()
+            if own.is_some()
+                && let Ok(agent) = remote::locate(context, address).await
             {
                 return Ok(Worker::Running(agent));
             }
-            let role = self.role(context, &address).await?;
-            return Ok(role.unwrap_or(Worker::Abroad { profile: address.name, host }));
+            let role = self.role(context, address).await?;
+            return Ok(role.unwrap_or(Worker::Abroad { profile: address.name.clone(), host }));
         }
-        let agent = target.parse().and_then(|address: Address| context.resolve(&address));
+        let agent =
+            own.clone().map_or(written.clone(), Ok).and_then(|address| context.resolve(&address));
         if let Ok(name) = &agent
             && name != self.caller
-            && !self.options.wants_fresh()
+            && own.is_some()
             && !routing::is_an_outsiders_namesake(context, self.here, name).await?
         {
             return Ok(Worker::Running(name.clone().into()));
         }
-        if let Ok(address) = target.parse()
-            && let Some(team) = self.role(context, &address).await?
+        if let Ok(address) = &written
+            && let Some(team) = self.role(context, address).await?
         {
             return Ok(team);
         }
         let library = Library { home: &context.home, here: self.here };
-        match (library.find(target), agent) {
+        let profile = library.find(target);
+        if let Some(agent) = strangers
+            .filter(|_| profile.as_ref().is_err_and(|it| it.code == ErrorCode::UnknownAddress))
+        {
+            return agent.map(Worker::Running);
+        }
+        match (profile, agent) {
             (Err(error), Ok(name)) if error.code == ErrorCode::UnknownAddress => {
                 let message = match name == *self.caller {
                     true => format!("\"{name}\" is the caller's own address"),

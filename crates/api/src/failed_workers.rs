@@ -33,7 +33,7 @@ pub(crate) async fn make_room(
     Ok(None)
 }
 
-async fn is_unused(context: &Context, name: &Name) -> Result<bool> {
+pub(crate) async fn is_unused(context: &Context, name: &Name) -> Result<bool> {
     let (mut tasks, state) =
         (context.tasks(name), presence::local(context, name, false).await?.state);
     Ok(!matches!(state, AgentState::Busy | AgentState::Draft)

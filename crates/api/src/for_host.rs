@@ -1,5 +1,6 @@
 //! Does for another host what the broker has found that it may ask.
 
+use crate::code::replica;
 use std::path::{Path, PathBuf};
 
 use amp_mesh_host::{Environment, daemon};
@@ -23,6 +24,10 @@ pub async fn run(context: &Context, call: AdmittedCall) -> Result<Value> {
             Ok(json!(trace::for_host(&context.home, &host, &ids, sees_others).await?))
         }
         Call::Hire(wanted) => Ok(json!(hire(context, host, wanted, needs_approval).await?)),
+        Call::Code { repository, request } => {
+            let request = serde_json::from_value(request).map_err(|_| daemon::not_understood())?;
+            replica::answer(context, &host, &repository, request).await
+        }
         Call::Verb { by, by_tool, agent, verb, arguments } => {
             let from = remote::locate(context, &Address { name: by, host: Some(host) }).await?;
             let caller = Caller::Host { from, may_start: !needs_approval, by_tool };
@@ -38,7 +43,8 @@ async fn hire(
     wanted: HireRequest,
     needs_approval: bool,
 ) -> Result<Hired> {
-    let HireRequest { profile, name, by, task, worktree, limited } = wanted;
+    let HireRequest { profile, name, by, task, worktree, limited, code } = wanted;
+    let dir = code.as_ref().map(|it| replica::directory(context, &host, it)).transpose()?;
     let by = remote::locate(context, &Address { name: by, host: Some(host) }).await?;
     // By name alone, and from no project: the person has chosen what these run.
     let profile = Library { home: &context.home, here: Path::new("/") }.named(&profile)?;
@@ -59,11 +65,21 @@ async fn hire(
     }
     let here = std::env::home_dir().unwrap_or_else(|| PathBuf::from("/"));
     let (reader, arguments) = Default::default();
-    let placement = Placement { worktree, ..Placement::default() };
+    let placement = Placement {
+        worktree,
+        dir,
+        base: code.map(|it| it.base.to_string()),
+        ..Placement::default()
+    };
     let spec =
         AgentSpec { name: name.clone(), profile: Some(profile), reader, placement, arguments };
     let hirer = if limited { Hirer::Remote } else { Hirer::Unlimited };
-    let planned = PlannedAgent::plan_within(context, hirer, &by, &here, spec).await?;
+    let planned = PlannedAgent::plan_within(context, hirer, &by, &here, spec).await.map_err(|error| {
+        let is_no_repository = error.message.contains("not a git repository");
+        let flags = format!("{} --code yes", by.host.as_ref().map_or("", Name::as_str));
+        let hint = format!("run this in a repository, which is then sent if the person there runs `amp mesh rights {flags}`");
+        if is_no_repository { error.hint(hint) } else { error }
+    })?;
     if task.is_some() || needs_approval {
         return planned.hire(context, task, needs_approval).await;
     }

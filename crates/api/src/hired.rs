@@ -3,6 +3,7 @@
 use amp_mesh_host::{Environment, Lifecycle, Phase};
 use amp_mesh_profiles::profile::Profile;
 use amp_mesh_protocol::{MessageId, Name, Result};
+use amp_mesh_tasks::task::Work;
 use amp_mesh_workspace::Worktree;
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +13,8 @@ use crate::{Context, agents};
 #[derive(Serialize, Deserialize)]
 pub struct Hired {
     pub name: Name,
-    pub branch: Option<String>,
-    pub checkout: Option<String>,
+    #[serde(flatten)]
+    pub work: Work,
     pub warnings: Vec<String>,
     /// The request that the person there must approve first.
     pub approval: Option<MessageId>,
@@ -43,10 +44,16 @@ impl Hired {
     }
 
     pub(crate) fn working_in(name: &Name, worktree: Option<&Worktree>) -> Self {
+        let work = worktree.cloned().map(|Worktree { repository, path, branch, base, .. }| Work {
+            branch: Some(branch),
+            checkout: Some(path.display().to_string()),
+            base: Some(base),
+            repository: Some(repository.path.display().to_string()),
+            ..Work::default()
+        });
         Self {
             name: name.clone(),
-            branch: worktree.map(|it| it.branch.clone()),
-            checkout: worktree.map(|it| it.path.display().to_string()),
+            work: work.unwrap_or_default(),
             warnings: Vec::new(),
             approval: None,
         }

@@ -7,6 +7,7 @@
 pub mod adoption;
 pub mod agents;
 pub mod brakes;
+pub mod code;
 mod context;
 pub mod delegate;
 pub mod down;
@@ -21,6 +22,7 @@ pub mod moving;
 pub mod parse;
 pub mod planned_agent;
 pub mod presence;
+pub mod projects;
 pub mod remote;
 pub mod rights;
 pub mod routing;

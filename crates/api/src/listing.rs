@@ -1,11 +1,13 @@
 //! The agents as `amp ls` lists them.
 
-use amp_mesh_host::{Lifecycle, Lock, Phase};
+use std::sync::Arc;
+
+use amp_mesh_host::{Lifecycle, Lock, Phase, Projects};
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Mailbox, Presence};
 use amp_mesh_net::api::AgentStatus;
 use amp_mesh_protocol::{Address, AgentState, Error, ErrorCode, Name, Result, Timestamp};
-use amp_mesh_sidecar::agent::{Agent, handshake};
+use amp_mesh_sidecar::agent::{Agent, Workplace, handshake};
 use amp_mesh_workspace::{Checkout, Worktree};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -30,6 +32,11 @@ pub struct Listing {
     pub brake: Option<Brake>,
     /// The agent that spawned it.
     pub parent: Option<Address>,
+    #[serde(default)]
+    pub project: Option<Name>,
+    #[serde(default)]
+    pub directory: Option<String>,
+    /// The branch that is checked out there.
     pub branch: Option<String>,
     /// Whether its CLI has reached our MCP server. `None` if it is not meant to, or not yet.
     pub tools_connected: Option<bool>,
@@ -46,7 +53,11 @@ impl Listing {
         let Self { pane: Some(pane), state, rule, .. } = self else {
             return format!("{agent} is {}", self.state);
         };
-        let branch = self.branch.as_ref().map(|branch| format!(" on branch {branch}"));
+        let branch = self
+            .branch
+            .as_ref()
+            .filter(|it| it.starts_with("amp"))
+            .map(|branch| format!(" on branch {branch}"));
         let started = format!("{agent} is in pane {pane}{}, {state}", branch.unwrap_or_default());
         match state {
             AgentState::Blocked => format!("{started}: {rule}; `amp attach {agent}`"),
@@ -69,6 +80,8 @@ impl From<AgentStatus> for Listing {
             rule: String::new(),
             brake: None,
             parent: None,
+            project: None,
+            directory: None,
             branch: None,
             tools_connected: None,
             stale,
@@ -80,29 +93,33 @@ impl From<AgentStatus> for Listing {
 
 /// This host's agents, and then those of the others.
 pub async fn list(context: &Context) -> Vec<Listing> {
-    let mut asking = JoinSet::new();
+    let (mut asking, projects) = (JoinSet::new(), Arc::new(projects(context)));
     for name in context.directory().agents() {
-        let context = context.clone();
-        asking.spawn(async move { describe(&context, name).await });
+        let (context, projects) = (context.clone(), projects.clone());
+        asking.spawn(async move { describe_among(&context, &projects, name).await });
     }
     let (mut listings, remote) = tokio::join!(asking.join_all(), remote::agents(context));
     // One may have been removed while we asked.
     listings.retain(|listing| context.home.mailbox(&listing.name).path().exists());
     listings.sort_by(|a, b| a.name.cmp(&b.name));
     let remote = remote.inspect_err(|error| context.warn(error.with_hint())).unwrap_or_default();
-    listings.extend(remote.into_iter().map(Listing::from));
+    listings.extend(remote.into_iter().map(|agent| {
+        let project = projects.of_agent(&context.home, &agent.address).map(|it| it.name);
+        Listing { project, ..agent.into() }
+    }));
     listings
 }
 
 /// This host's agents, from their files and from any sidecar that still runs.
 pub async fn without_broker(context: &Context) -> Vec<Listing> {
+    let projects = projects(context);
     let describe = async |name: Name| {
         let presence = match Lifecycle::of(&context.home, &name).ok().flatten() {
             Some(life) if life.has_pane() => presence::glance(context, &name.clone().into()).await,
             life => Presence::without_program(&name, life.map_or(Phase::Stopped, |it| it.phase)),
         };
         let answer = pending_on_disk(context, &name).map(|pending| (pending, presence));
-        listing(context, name, answer)
+        listing(context, &projects, name, answer)
     };
     join_all(context.directory().agents().into_iter().map(describe)).await
 }
@@ -112,7 +129,17 @@ fn pending_on_disk(context: &Context, name: &Name) -> Result<u64> {
     Ok(store.transact(Timestamp::now(), |store| Ok(store.counts().pending))?.0)
 }
 
+fn projects(context: &Context) -> Projects {
+    Projects::load(&context.home)
+        .inspect_err(|error| context.warn(error.with_hint()))
+        .unwrap_or_default()
+}
+
 pub async fn describe(context: &Context, name: Name) -> Listing {
+    describe_among(context, &projects(context), name).await
+}
+
+async fn describe_among(context: &Context, projects: &Projects, name: Name) -> Listing {
     let mut mailbox = context.mailbox(&name);
     let ask = async {
         let pending = match mailbox.counts().await {
@@ -123,11 +150,16 @@ pub async fn describe(context: &Context, name: Name) -> Listing {
         Ok((pending?, mailbox.presence(false).await?))
     };
     let answer = presence::answered(ask).await;
-    listing(context, name, answer)
+    listing(context, projects, name, answer)
 }
 
 /// `answer` has how much mail waits for it, and what it is doing.
-fn listing(context: &Context, name: Name, answer: Result<(u64, Presence)>) -> Listing {
+fn listing(
+    context: &Context,
+    projects: &Projects,
+    name: Name,
+    answer: Result<(u64, Presence)>,
+) -> Listing {
     let problem = answer.as_ref().err().cloned();
     let (pending, presence) = answer.unwrap_or_else(|error| (0, presence::trouble(error)));
     let files = context.home.mailbox(&name);
@@ -136,6 +168,8 @@ fn listing(context: &Context, name: Name, answer: Result<(u64, Presence)>) -> Li
     let card = context.directory().card(&name).ok();
     let has_pane = life.as_ref().is_none_or(Lifecycle::has_pane);
     let binding = agent.as_ref().and_then(|it| it.binding.as_ref()).filter(|_| has_pane);
+    let Workplace { project, directory, branch } =
+        Workplace::of(&context.home, projects, &name.clone().into());
     Listing {
         address: name.clone().into(),
         state: presence.state,
@@ -149,7 +183,9 @@ fn listing(context: &Context, name: Name, answer: Result<(u64, Presence)>) -> Li
         rule: presence.rule,
         brake: presence.brake,
         parent: card.and_then(|it| Some(it.lineage?.parent?.address)),
-        branch: Worktree::of(&context.home, &name).ok().flatten().map(|worktree| worktree.branch),
+        project: project.map(|it| it.name),
+        directory: directory.map(|it| it.display().to_string()),
+        branch,
         tools_connected: handshake::is_complete(&context.home, &name, presence.state),
         stale: false,
         seen_at: None,
@@ -160,10 +196,32 @@ fn listing(context: &Context, name: Name, answer: Result<(u64, Presence)>) -> Li
 
 /// The same list, as HTTP clients and chats get it.
 pub async fn views(context: &Context) -> Vec<views::Agent> {
-    let view =
-        |Listing { address, state, rule, pending, provider, branch, parent, stale, .. }| {
-            views::Agent { address, state, rule, pending, provider, branch, parent, stale }
-        };
+    let view = |Listing {
+                    address,
+                    state,
+                    rule,
+                    pending,
+                    provider,
+                    project,
+                    directory,
+                    branch,
+                    parent,
+                    stale,
+                    ..
+                }| {
+        views::Agent {
+            address,
+            state,
+            rule,
+            pending,
+            provider,
+            project,
+            directory,
+            branch,
+            parent,
+            stale,
+        }
+    };
     list(context).await.into_iter().map(view).collect()
 }
 

@@ -1,5 +1,6 @@
 //! From flags and a profile to a new agent, for `spawn`, `handoff` and `assign`.
 
+use amp_mesh_profiles::project;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::Path;
@@ -34,6 +35,8 @@ pub struct PlannedAgent {
     pub worktree: Option<Worktree>,
     /// What its profile asks for and will not get.
     pub warnings: Vec<String>,
+    /// Those of the warnings that keep it from doing its role.
+    unfitness: Vec<String>,
     /// It was asked for by an MCP tool, and not by a command.
     pub by_tool: bool,
     /// JSON files for its mailbox, besides its record.
@@ -68,6 +71,7 @@ impl PlannedAgent {
     ) -> Result<Self> {
         let AgentSpec { name, profile, reader, placement, arguments } = spec;
         let (home, profile) = (&context.home, profile.as_ref());
+        let wants_worktree = placement.wants_worktree();
         let (place, text) = (format!("{placement:?}"), profile.map(|it| &it.text));
         let asked = json!([by, here.to_string_lossy(), text, reader, place, arguments]);
         let request = MessageId::derived(&asked.to_string());
@@ -124,23 +128,28 @@ impl PlannedAgent {
         };
         let (mut recipe, limited) =
             hirer.limit(home, by, Wanted { reader: &reader, profile, recipe })?;
+        let unfitness = provider.unfitness(&recipe.role);
         warnings.extend(limited.into_iter().chain(provider.shortfalls(&recipe.role)));
         let situation = Situation::planned(&recipe.directory, &recipe.arguments, &recipe.variables);
         warnings.extend(provider.hooks_warning(&situation));
-        let mut worktree = None;
+        let (mut worktree, mut setup) = (None, None);
         if is_unfinished {
             worktree = Worktree::of(home, &name)?;
-        } else if placement.worktree {
-            let (planned, inside) = Worktree::plan(&recipe.directory, &name).await?;
+        } else if wants_worktree {
+            let (planned, inside) =
+                Worktree::plan(&recipe.directory, name.as_str(), placement.base.as_deref()).await?;
+            setup = project::setup(home, &planned.repository, &recipe.directory)?;
             (worktree, recipe.directory) = (Some(planned), inside);
         }
-        let description = describe(&reader, profile, &recipe);
+        let mut description = describe(&reader, profile, &recipe);
+        description.extend(setup.map(|it| format!(", after the set-up {:?}", it.command.line)));
         let agent = Agent { reader, recipe: Some(recipe), binding: None };
         Ok(Self {
             name,
             provider,
             worktree,
             warnings,
+            unfitness,
             by_tool: false,
             files: BTreeMap::new(),
             request,
@@ -149,6 +158,15 @@ impl PlannedAgent {
             by: by.clone(),
             description,
         })
+    }
+
+    /// Nobody reads a warning about a team's member, so one that cannot do its role is refused.
+    pub(crate) fn require_fit(&self) -> Result<()> {
+        if self.unfitness.is_empty() {
+            return Ok(());
+        }
+        Err(err!(InvalidInput, "it could not do its role: {}", self.unfitness.join("; "))
+            .hint("choose another provider, or change the profile"))
     }
 
     fn environment(&self, context: &Context) -> Environment {

@@ -1,5 +1,6 @@
 //! What a name means to a team: an agent, a role, or a profile with its tiers and its fallback.
 
+use crate::projects::{self, Meant};
 use std::path::Path;
 
 use amp_mesh_profiles::profile::{Library, Profile};
@@ -34,6 +35,8 @@ pub struct Router<'a> {
     caller: &'a Name,
     /// The caller asks through an MCP tool, whose environment is not its own.
     pub by_tool: bool,
+    /// A worker that could not do its role is refused, and not only warned of.
+    pub(crate) requires_fit: bool,
     here: &'a Path,
     preferences: Preferences,
     caller_setup: MessageId,
@@ -48,15 +51,29 @@ impl<'a> Router<'a> {
         preferences: Preferences,
     ) -> Self {
         let caller_setup = MessageId::random();
-        Self { context, caller, by_tool: false, here, preferences, caller_setup, is_needed: false }
+        Self {
+            context,
+            caller,
+            by_tool: false,
+            requires_fit: false,
+            here,
+            preferences,
+            caller_setup,
+            is_needed: false,
+        }
     }
 
     /// Resolves a name. An agent wins over a role of this host's team, and a role over a profile.
     pub(crate) async fn target(&mut self, name: &str) -> Result<Target> {
         let (context, name) = (self.context, name.trim());
-        let address: Address = name.parse()?;
-        let host = context.directory().other_host(&address)?;
+        let written: Address = name.parse()?;
+        let (address, strangers) =
+            match projects::for_task(context, self.caller, self.here, &written)? {
+                Meant::Own(address) => (address, None),
+                Meant::Strangers(agent) => (written.clone(), Some(agent)),
+            };
         match remote::locate(context, &address).await {
+            _ if strangers.is_some() => {}
             Ok(Address { name, host: None })
                 if is_an_outsiders_namesake(context, self.here, &name).await? => {}
             Ok(agent) if !agent.name.is_team() => {
@@ -67,30 +84,43 @@ impl<'a> Router<'a> {
             }
             _ => {}
         }
-        if let Some(host) = host {
-            let Preferences { provider, tier, placement } = &self.preferences;
-            if provider.is_some() || tier.is_some() || placement.shapes_the_command() {
-                return Err(only_by_profile(&host));
-            }
-            return Ok(Target::Profile(HireSpec {
-                profile: address.name.to_string(),
-                host: Some(host),
-                tiers: vec![Engine::default()],
-                fallback: None,
-                retries_launch: false,
-                caller_setup: self.caller_setup(),
-            }));
+        if let Some(host) = context.directory().other_host(&written)? {
+            return self.abroad(&written.name, &host).map(Target::Profile);
         }
-        if is_role(context, self.caller, &address.name).await? {
-            return Ok(Target::Role(address.name));
+        let team = TeamClient::existing(context, self.caller, None)?;
+        let project = projects::of(context, self.caller, self.here)?;
+        if team::role::exists(team.map(|it| it.within_project(project)).as_ref(), &written.name)
+            .await?
+        {
+            return Ok(Target::Role(written.name));
         }
         let library = Library { home: &context.home, here: self.here };
-        match library.named(address.name.as_str()) {
-            Err(error) if error.code == ErrorCode::UnknownAddress => {
+        match (library.named(written.name.as_str()), strangers) {
+            (Err(error), Some(agent)) if error.code == ErrorCode::UnknownAddress => {
+                agent.map(Target::Agent)
+            }
+            (Err(error), None) if error.code == ErrorCode::UnknownAddress => {
                 Err(unknown(context, &library, name))
             }
-            _ => self.fresh(address.name.as_str()).await,
+            _ => self.fresh(written.name.as_str()).await,
         }
+    }
+
+    /// A profile of another host.
+    pub(crate) fn abroad(&mut self, profile: &Name, host: &Name) -> Result<HireSpec> {
+        let Preferences { provider, tier, placement } = &self.preferences;
+        if provider.is_some() || tier.is_some() || placement.shapes_the_command() {
+            return Err(only_by_profile(host));
+        }
+        Ok(HireSpec {
+            profile: profile.to_string(),
+            host: Some(host.clone()),
+            tiers: vec![Engine::default()],
+            fallback: None,
+            retries_launch: false,
+            is_tried_once: false,
+            caller_setup: self.caller_setup(),
+        })
     }
 
     /// The profile of that name, even if an agent or a role has the same name.
@@ -129,6 +159,7 @@ impl<'a> Router<'a> {
             tiers: tiers.into_iter().flatten().collect(),
             fallback,
             retries_launch: false,
+            is_tried_once: false,
             caller_setup: self.caller_setup(),
         })
     }
@@ -139,6 +170,9 @@ impl<'a> Router<'a> {
         let spec = AgentSpec::on(engine.clone(), "worker".parse()?, profile.clone(), placement);
         let planned =
             PlannedAgent::plan(self.context, &self.caller.clone().into(), self.here, spec).await?;
+        if self.requires_fit {
+            planned.require_fit().map_err(|error| error.about(&profile.name))?;
+        }
         self.context.warn_of_all(&planned.warnings);
         Ok(Engine { provider: Some(planned.provider.name().into()), ..engine })
     }
@@ -154,7 +188,10 @@ impl<'a> Router<'a> {
         if !self.is_needed {
             return Ok(());
         }
-        let placement = Placement { model: None, ..self.preferences.placement };
+        // The base is in the order, as a commit, since the name may lead elsewhere by then.
+        let worktree = self.preferences.placement.wants_worktree();
+        let placement =
+            Placement { model: None, worktree, base: None, ..self.preferences.placement };
         let environment = environment(self.context, &self.caller.clone().into(), self.by_tool);
         CallerSetup { by: self.caller.clone(), here: self.here.into(), placement, environment }
             .save(&self.context.home, self.caller_setup)

@@ -58,14 +58,21 @@ pub struct Placement {
     pub dir: Option<PathBuf>,
     pub model: Option<String>,
     pub worktree: bool,
+    /// What the worktree starts from, if not from the current commit.
+    #[serde(default)]
+    pub base: Option<String>,
     pub delivery: Option<Delivery>,
     pub variables: Vec<(String, String)>,
 }
 
 impl Placement {
+    pub fn wants_worktree(&self) -> bool {
+        self.worktree || self.base.is_some()
+    }
+
     /// Whether it says anything that would become part of a command or its environment.
     pub fn shapes_the_command(&self) -> bool {
-        let Self { dir, model, worktree: _, delivery, variables } = self;
+        let Self { dir, model, worktree: _, base: _, delivery, variables } = self;
         dir.is_some() || model.is_some() || delivery.is_some() || !variables.is_empty()
     }
 }

@@ -7,13 +7,16 @@ use amp_mesh_protocol::{Content, Error, ErrorCode, IdPrefix, MessageId, Name, Re
 use amp_mesh_sidecar::agent::Record;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
 use amp_mesh_tasks::task::worker::Report;
-use amp_mesh_tasks::task::{Cause, Side, State, Task, Waited, Waiting, WorkLocation};
+use amp_mesh_tasks::task::{Cause, Side, State, Task, Waited, Waiting};
 use futures_util::future::join_all;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::{Context, Hired, lookup, presence, team, within};
+use crate::{Context, Hired, code, lookup, presence, team, within};
+
+/// The report goes out when its work is saved, whether or not whoever made it still waits.
+const SAVED_WITHIN: Duration = Duration::from_secs(30);
 
 /// A task as its caller has it, and that caller.
 pub async fn find(context: &Context, asker: &Name, id: &str) -> Result<(Name, Task)> {
@@ -182,9 +185,15 @@ pub async fn report(
             .hint("`amp approve` or `amp deny` answers it"));
     }
     let report = Report::new(if failed { Cause::GaveUp } else { Cause::Reported }, text);
-    let Hired { branch, checkout, .. } = Hired::existing(context, worker)?;
-    let report = Report { location: WorkLocation { branch, checkout }, ..report };
-    let task = context.tasks(worker).report(id, report).await?;
+    let mut tasks = context.tasks(worker);
+    let checkout = tasks.checkout_of(id).await?;
+    checkout.as_ref().filter(|_| !failed).map(code::require_resolved).transpose()?;
+    let mut task =
+        tasks.report(id, Report { work: Hired::existing(context, worker)?.work, ..report }).await?;
+    // A worker that goes on at once must not change its files while they are being saved.
+    if checkout.is_some() {
+        task = within(SAVED_WITHIN, tasks.saved(task.id)).await?.unwrap_or(task);
+    }
     team::holders::confirm(context, worker, &task).await.map(|()| task)
 }
 

@@ -6,9 +6,10 @@ use amp_mesh_mailbox::Summary;
 use amp_mesh_monitor::Event;
 use amp_mesh_monitor::trace::{Reason, Step, Trace};
 use amp_mesh_protocol::{
-    Address, AgentState, Evidence, Failure, Kind, MessageId, Origin, Priority, Source, Status,
-    Timestamp,
+    Address, AgentState, Evidence, Failure, Kind, MessageId, Name, Origin, Priority, Source,
+    Status, Timestamp,
 };
+use amp_mesh_sidecar::agent::Workplace;
 use amp_mesh_tasks::task::{self, Cause, State, WaitingFor};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -36,6 +37,9 @@ pub struct Agent {
     /// The messages that wait for it
     pub pending: u64,
     pub provider: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub project: Option<Name>,
+    pub directory: Option<String>,
     pub branch: Option<String>,
     /// The agent that spawned it
     #[schema(value_type = Option<String>)]
@@ -143,6 +147,8 @@ pub struct Task {
     to: Address,
     branch: Option<String>,
     checkout: Option<String>,
+    /// The commit that has its work, once it has ended and if it has changed anything
+    commit: Option<String>,
 }
 
 impl From<&task::Task> for Task {
@@ -156,8 +162,15 @@ impl From<&task::Task> for Task {
             question: task.waiting.as_ref().and_then(|waiting| waiting.question.clone()),
             from: task.from().clone(),
             to: task.addressee(),
-            branch: task.terms.branch.clone(),
-            checkout: task.terms.checkout.clone(),
+            branch: task.terms.work.branch.clone(),
+            checkout: task.terms.work.checkout.clone(),
+            commit: task
+                .terms
+                .work
+                .commit
+                .as_ref()
+                .filter(|_| task.terms.work.is_a_change())
+                .map(ToString::to_string),
         }
     }
 }
@@ -197,6 +210,10 @@ pub fn event(event: Event) -> Option<(&'static str, Value)> {
             let mut data = json!(agent.overview);
             (data["address"], data["parent"]) = (json!(agent.address), json!(agent.parent));
             (data["needs"], data["stale"]) = (json!(agent.need()), json!(agent.stale));
+            let Workplace { project, directory, branch } = &agent.workplace;
+            (data["project"], data["branch"]) =
+                (json!(project.as_ref().map(|it| &it.name)), json!(branch));
+            data["directory"] = json!(directory.as_ref().map(|it| it.to_string_lossy()));
             data["since"] = json!(utc(agent.overview.since));
             ("agent", data)
         }

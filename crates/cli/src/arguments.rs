@@ -5,9 +5,10 @@ use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 
 pub(crate) use amp_mesh_api::parse::{until, word};
+use amp_mesh_api::{Context, here, projects};
 pub(crate) use amp_mesh_host::parse_duration as duration;
 use amp_mesh_host::written;
-use amp_mesh_protocol::{Content, Error, Result, err, limits};
+use amp_mesh_protocol::{Address, Content, Error, Name, Result, err, limits};
 
 pub(crate) fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) =
@@ -46,4 +47,11 @@ pub(crate) fn text_within(
         err!(InvalidInput, "the body is not UTF-8 text (from byte {at})")
             .hint("convert it, for example with iconv, or send it as a file with --attach")
     })
+}
+
+/// The agent that the caller means by a name, which depends on the caller's project.
+pub(crate) fn agent(context: &Context, written: &Address) -> Result<Address> {
+    // Some commands work for a caller that cannot be told, or whose directory is gone.
+    let caller = context.caller().unwrap_or_else(|_| Name::me());
+    projects::resolve(context, &caller, &here().unwrap_or_default(), written)
 }

@@ -7,11 +7,12 @@ use clap::builder::styling::Style;
 
 use crate::Cli;
 
-pub(crate) const JOBS: [(&str, &str); 8] = [
-    ("Agents", "spawn adopt ls wait why peek attach diff interrupt stop resume rm"),
+pub(crate) const JOBS: [(&str, &str); 9] = [
+    ("Agents", "spawn adopt ls wait why peek attach interrupt stop resume rm"),
     ("Mail", "send reply withdraw status inbox read log"),
     ("Tasks", "handoff assign done task whoami approve deny"),
-    ("Teams", "up run schedule topic broadcast watch role reserve note"),
+    ("Code", "diff land clean"),
+    ("Teams", "up project run schedule topic broadcast watch role reserve note"),
     ("Brakes", "pause unpause brakes breaker"),
     ("Watching", "top summary web trace metrics"),
     ("Elsewhere", "mesh gateway mcp export import"),

@@ -58,6 +58,9 @@ pub(crate) struct PlacementArgs {
     /// Give it a git branch and a checkout of its own
     #[arg(long)]
     worktree: bool,
+    /// Start from this branch, tag or commit. A fresh worker then gets a worktree
+    #[arg(long, value_name = "REF")]
+    base: Option<String>,
     /// How mail goes in: `typing`, the CLI's `plugin`, or `auto`, which types unless something is in the way
     #[arg(long, value_name = "HOW")]
     delivery: Option<Delivery>,
@@ -68,8 +71,8 @@ pub(crate) struct PlacementArgs {
 
 impl From<PlacementArgs> for Placement {
     fn from(flags: PlacementArgs) -> Self {
-        let PlacementArgs { dir, model, worktree, delivery, variables } = flags;
-        Self { dir, model, worktree, delivery, variables }
+        let PlacementArgs { dir, model, worktree, base, delivery, variables } = flags;
+        Self { dir, model, worktree, base, delivery, variables }
     }
 }
 

@@ -1,6 +1,7 @@
 //! All that reaches stdout and stderr. Text goes out neutralised, because much of it is mail.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use amp_mesh_api::format::{list, local_time, local_time_as, merged, utc, word};
@@ -163,4 +164,11 @@ pub(crate) fn line(message: &Summary) -> String {
 /// The JSON keys that every command has for a message. Scripts rely on them.
 pub(crate) fn keys(message: &Summary) -> Value {
     json!(views::Message::from(message.clone()))
+}
+
+/// A path for a person to read, with `~` for their home.
+pub(crate) fn path(path: &Path) -> String {
+    let inside =
+        std::env::home_dir().and_then(|home| Some(path.strip_prefix(home).ok()?.to_owned()));
+    inside.map_or(path.into(), |it| Path::new("~").join(it)).display().to_string()
 }

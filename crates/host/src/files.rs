@@ -5,9 +5,10 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{Error, IoContext, Result, err};
+use amp_mesh_protocol::{Digest, Error, IoContext, Result, err};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sha2::{Digest as _, Sha256};
 use tempfile::NamedTempFile;
 
 use crate::{input, written};
@@ -96,6 +97,14 @@ pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it has more than {} MiB", READ_BYTES >> 20)));
     }
     Ok(bytes)
+}
+
+pub fn digest_of(file: &Path) -> Result<Digest> {
+    if !file.metadata().cannot("read", file)?.is_file() {
+        let cause = io::Error::new(io::ErrorKind::NotSeekable, "it is not a regular file");
+        return Err(cause).cannot("read", file);
+    }
+    Ok(Digest(Sha256::digest(fs::read(file).cannot("read", file)?).into()))
 }
 
 /// What is in a folder, by name. It is empty if there is no such folder.

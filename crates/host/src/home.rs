@@ -120,6 +120,10 @@ impl Home {
         pub fn trusted = "trusted";
         pub fn logs = "logs";
         pub fn attachments = "attachments";
+        /// Holds the repositories that other hosts have sent.
+        pub fn replicas = "repositories";
+        /// Lists the team files that have been started, with their agents.
+        pub fn projects = "projects.json";
         /// One link per bound process, from its pid to its agent's name.
         pub fn bound_pids = "pids";
         fn broker = "broker";

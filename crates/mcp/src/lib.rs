@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use amp_mesh_api::team::{TeamClient, role, usual_host};
 use amp_mesh_api::whoami::Whoami;
-use amp_mesh_api::{Context, format, here, listing};
+use amp_mesh_api::{Context, format, here, listing, projects};
 use amp_mesh_host::Home;
 use amp_mesh_profiles::profile::Library;
-use amp_mesh_protocol::{Error, Name, Result};
+use amp_mesh_protocol::{Address, Error, Name, Result};
 use amp_mesh_sidecar::agent::{Agent, handshake, identity};
 use amp_mesh_sidecar::launch;
 use rmcp::handler::server::router::tool::ToolRouter;
@@ -104,6 +104,11 @@ impl Server {
         recipe.map(|recipe| recipe.directory).or(self.dir.clone()).map_or_else(here, Ok)
     }
 
+    /// The agent that a model means by a name, which depends on its project.
+    fn agent(&self, context: &Context, caller: &Name, written: &str) -> Result<Address> {
+        projects::resolve(context, caller, &self.here(caller)?, &written.trim().parse()?)
+    }
+
     /// Your name, the tasks that you owe and await, and your unread count. Call it after losing context.
     #[tool(annotations(read_only_hint = true))]
     async fn whoami(&self) -> Answer {
@@ -115,7 +120,14 @@ impl Server {
     #[tool(annotations(read_only_hint = true))]
     async fn list_agents(&self) -> Answer {
         let (context, caller) = self.caller()?;
-        let agents = listing::list(&context).await;
+        let (mut agents, project) =
+            (listing::list(&context).await, projects::of(&context, &caller, &self.here(&caller)?)?);
+        agents.retain(|it| {
+            it.project
+                .as_ref()
+                .zip(project.as_ref())
+                .is_none_or(|(theirs, ours)| *theirs == ours.name)
+        });
         let states = agents.iter().take(LISTED).map(|agent| {
             let known =
                 json!({"name": agent.address, "state": agent.state, "pending": agent.pending});

@@ -2,7 +2,7 @@
 
 use amp_mesh_api::parse::until;
 use amp_mesh_api::team::topic;
-use amp_mesh_api::{Context, format, lookup, mail, presence, remote};
+use amp_mesh_api::{Context, code, format, lookup, mail, presence, remote};
 use amp_mesh_host::parse_duration as duration;
 use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{Address, Content, Name, Result, Timestamp, err, limits};
@@ -67,14 +67,18 @@ impl Server {
             _ if group.is_some() => Draft::new(Name::team().into(), content),
             (Some(to), Some(original)) => {
                 let from = &original.from;
-                let to = match from.address.host.is_some() && from.address.to_string() == to {
+                let to = match from.address.to_string() == to {
                     // The sender's host may have been renamed, and its old name reused.
-                    true => context.directory().recognise(from)?.party().address,
-                    false => to.parse()?,
+                    true if from.address.host.is_some() => {
+                        context.directory().recognise(from)?.party().address
+                    }
+                    // The name is from the header, and so not that of a namesake in our project.
+                    true => from.address.clone(),
+                    false => self.agent(&context, &caller, &to)?,
                 };
                 Draft::new(to, content).in_reply_to(original)
             }
-            (Some(to), None) => Draft::new(to.parse()?, content),
+            (Some(to), None) => Draft::new(self.agent(&context, &caller, &to)?, content),
             (None, Some(original)) => mail::reply(&context, &caller, original, content)?,
             (None, None) => Draft::new(superior(&context, &caller).await?, content),
         };
@@ -139,6 +143,11 @@ impl Server {
         if start == 0 {
             let content = message.presented(&body[..end]);
             page = format::merged(page, mail::extras(&context, &content).await);
+            if message.summary.may_be_an_order()
+                && let Some(code) = code::briefing(&context, &caller, id).await?
+            {
+                page["code"] = code.into();
+            }
             page["type"] = json!(message.summary.kind);
             page["reply_to"] = json!(message.summary.reply_to);
             (page["subject"], page["body"]) = (json!(content.subject), json!(content.body));

@@ -99,7 +99,10 @@ impl Server {
             "add" => {
                 let conditions =
                     Conditions { after: all_given(after), role, ..Conditions::default() };
-                success(board::add(&team, needed(text, "text")?, conditions).await?)
+                success(
+                    board::add(&team, &self.here(&caller)?, needed(text, "text")?, conditions)
+                        .await?,
+                )
             }
             "claim" => {
                 let mut held = board::claim(&team, given(task), role, None).await?;
@@ -194,10 +197,7 @@ impl Server {
                 schedule::check_text(&router, &flow)?;
                 schedule::add(&context, &caller, router, flow).await?.keys()
             }
-            "remove" => {
-                let name = name()?;
-                schedule::change(&team, &name, Change::Remove(name.clone())).await?.keys()
-            }
+            "remove" => schedule::change(&team, &name()?, Change::Remove).await?.keys(),
             "list" => {
                 let brief = |Kept { flow, timer, .. }: &Kept| {
                     let (cron, next_at) = (&flow.calendar.cron, timer.next.map(format::utc));
@@ -213,7 +213,8 @@ impl Server {
     /// Hold all mail for a runaway worker of yours, until the person lifts that.
     #[tool]
     async fn pause(&self, Parameters(Pause { agent }): Parameters<Pause>) -> Answer {
-        let ((context, caller), agent) = (self.caller()?, agent.trim().parse()?);
+        let (context, caller) = self.caller()?;
+        let agent = self.agent(&context, &caller, &agent)?;
         let braking = brakes::pause(&context, &caller, &agent, Timestamp::now()).await?;
         success(brakes::keys(&agent, &braking))
     }

@@ -1,5 +1,6 @@
 //! The tools for tasks and workers. Their arguments and results are a superset of CAO's.
 
+use amp_mesh_api::code::land::Plan;
 use std::time::Duration;
 
 use amp_mesh_api::delegate::{Delegation, Given, Options};
@@ -9,7 +10,7 @@ use amp_mesh_api::tasks::{self, Outcome};
 use amp_mesh_api::team::pipeline::{self, Memo, Run};
 use amp_mesh_api::verbs::{self, Caller};
 use amp_mesh_api::{Context, Placement, format, run_to_end, within};
-use amp_mesh_protocol::{Address, Digest, Kind, MessageId, Name, Result, err, limits};
+use amp_mesh_protocol::{Digest, Kind, MessageId, Name, Result, err, limits};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_tasks::task::{Purpose, Side, State, Task, Terms};
 use rmcp::handler::server::wrapper::Parameters;
@@ -36,6 +37,8 @@ struct Assign {
     working_directory: Option<String>,
     /// Give a fresh worker its own git branch and checkout
     use_worktree: Option<bool>,
+    /// A branch or commit to start from or review
+    base: Option<String>,
     /// cheaper or stronger
     tier: Option<String>,
     /// For map
@@ -83,9 +86,16 @@ struct Control {
     offset: Option<usize>,
 }
 
+#[derive(Deserialize, schemars::JsonSchema)]
+struct Land {
+    /// A task, an agent or a branch
+    work: String,
+}
+
 impl Assign {
     fn digest(&self) -> String {
-        let settings = [&self.provider, &self.model, &self.working_directory, &self.tier];
+        let settings =
+            [&self.provider, &self.model, &self.working_directory, &self.tier, &self.base];
         let settings = settings.map(|it| given(it.clone()));
         let worktree = self.use_worktree.unwrap_or_default();
         let lines = self.lines.as_deref().unwrap_or_default();
@@ -171,6 +181,7 @@ impl Server {
             dir: given(work.working_directory).map(Into::into),
             model: given(work.model),
             worktree: work.use_worktree.unwrap_or_default(),
+            base: given(work.base),
             ..Placement::default()
         };
         let (provider, tier) =
@@ -204,6 +215,17 @@ impl Server {
         success(news)
     }
 
+    /// Merge finished work if it passes the project's check. The person may be asked first.
+    #[tool]
+    async fn land(&self, Parameters(Land { work }): Parameters<Land>) -> Answer {
+        let (context, caller) = self.caller()?;
+        let plan =
+            Plan::of(&context, &caller, &self.here(&caller)?, &work, Default::default()).await?;
+        let task = plan.request(&context, &caller, Some("land".into())).await?;
+        let message = format!("the land has been asked for. {}", self.how_to_go_on());
+        success(json!({"task": task.id, "message": message}))
+    }
+
     /// Cancel a task that you gave.
     #[tool]
     async fn cancel_task(&self, Parameters(arguments): Parameters<CancelTask>) -> Answer {
@@ -217,7 +239,8 @@ impl Server {
     #[tool]
     async fn control_worker(&self, Parameters(arguments): Parameters<Control>) -> Answer {
         let Control { agent, action, force, offset } = arguments;
-        let ((context, caller), agent) = (self.caller()?, agent.trim().parse::<Address>()?);
+        let (context, caller) = self.caller()?;
+        let agent = self.agent(&context, &caller, &agent)?;
         let page_bytes = context.config.mail.turn_bytes;
         let verb = action.trim().to_lowercase();
         let running = run_to_end(async move {

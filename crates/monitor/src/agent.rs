@@ -1,10 +1,11 @@
 //! One agent of any host, and whether it needs a person.
 
-use amp_mesh_host::Home;
+use amp_mesh_host::{Home, Projects};
 use amp_mesh_mailbox::Overview;
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::status_feed::Entry;
 use amp_mesh_protocol::{Address, AgentState, Name};
+use amp_mesh_sidecar::agent::Workplace;
 use serde::Serialize;
 
 use crate::hosts::{localise, skew_of};
@@ -14,6 +15,7 @@ pub struct Agent {
     pub address: Address,
     pub parent: Option<Address>,
     pub overview: Overview,
+    pub workplace: Workplace,
     /// Its host's broker does not answer, so this is what was last known.
     pub stale: bool,
 }
@@ -60,7 +62,7 @@ impl Agent {
     }
 
     /// Converts an entry from `host` to this host's names and clock.
-    pub(crate) fn of(home: &Home, host: Option<&Name>, entry: Entry) -> Self {
+    pub(crate) fn of(home: &Home, projects: &Projects, host: Option<&Name>, entry: Entry) -> Self {
         let Entry { name, parent, mut overview, .. } = entry;
         let is_otherwise_fine = !matches!(overview.state, AgentState::Blocked | AgentState::Exited);
         if overview.asking > 0 && is_otherwise_fine {
@@ -72,6 +74,13 @@ impl Agent {
             overview.since = overview.since.shifted(-skew_of(home, host));
         }
         let parent = parent.map(|parent| localise(home, host, &parent));
-        Self { address: Address { name, host: host.cloned() }, parent, overview, stale: false }
+        let address = Address { name, host: host.cloned() };
+        Self {
+            workplace: Workplace::of(home, projects, &address),
+            address,
+            parent,
+            overview,
+            stale: false,
+        }
     }
 }

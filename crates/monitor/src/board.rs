@@ -154,7 +154,12 @@ pub(crate) async fn follow_team(home: Home, rows: watch::Sender<Vec<Card>>) -> I
 }
 
 async fn list(home: &Home, host: Option<Name>) -> Result<Vec<Card>> {
-    let team = Team { home: home.clone(), asker: Directory(home).card(&Name::me())?.party(), host };
+    let team = Team {
+        home: home.clone(),
+        asker: Directory(home).card(&Name::me())?.party(),
+        host,
+        project: None,
+    };
     let here = |address: &Address| localise(home, team.host.as_ref(), address);
     let card = |Row { task, gist, from, role, after, holder, .. }| Card {
         task,

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
-use amp_mesh_host::{Home, Roster, daemon};
+use amp_mesh_host::{Home, Projects, Roster, daemon};
 use amp_mesh_link::within;
 use amp_mesh_mailbox::status_feed::{Entry, StatusFeed, StatusUpdate};
 use amp_mesh_mailbox::{Overview, Presence};
@@ -65,7 +65,13 @@ impl Told {
                 let advice = "`amp mesh ls` shows the routes".into();
                 let presence = Presence::new(AgentState::Unknown, cause.message.clone(), advice);
                 let overview = Overview::of(presence, Timestamp::now());
-                Agent { address, parent: None, overview, stale: true }
+                Agent {
+                    address,
+                    parent: None,
+                    overview,
+                    workplace: Default::default(),
+                    stale: true,
+                }
             }
         };
         cards.filter(|card| card.is_agent()).map(|card| stale(card.party().address)).collect()
@@ -73,7 +79,12 @@ impl Told {
 }
 
 fn agents_in(home: &Home, host: Option<&Name>, entries: Vec<Entry>) -> Vec<Agent> {
-    entries.into_iter().filter(|it| it.is_agent).map(|it| Agent::of(home, host, it)).collect()
+    let projects = Projects::load(home).unwrap_or_default();
+    entries
+        .into_iter()
+        .filter(|it| it.is_agent)
+        .map(|it| Agent::of(home, &projects, host, it))
+        .collect()
 }
 
 /// The agents of every host, and how many messages wait for the person. It starts no broker.

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use serde_json::Value;
 use tokio::sync::SemaphorePermit;
 
-use crate::api::{AdmittedCall, AgentStatus, Call};
+use crate::api::{AdmittedCall, AgentStatus, Call, HireRequest};
 use crate::node::Node;
 
 /// How long a hire may take. It has to wait for a checkout and for the program to start.
@@ -88,6 +88,9 @@ impl Node {
                 response(Client::impatient(&self.home, &name).brakes(&adjustments).await?)
             }
             Call::Tasks { .. } if !rights.tasks => denied("see its tasks", "--tasks yes"),
+            Call::Code { .. } | Call::Hire(HireRequest { code: Some(_), .. }) if !rights.code => {
+                denied("send it code", "--code yes")
+            }
             Call::Hire(_) | Call::Verb { .. } if rights.spawn == Consent::Deny => {
                 denied("spawn or control agents", "--spawn ask")
             }

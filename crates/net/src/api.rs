@@ -8,7 +8,7 @@ use std::time::Duration;
 use amp_mesh_host::Consent;
 use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_protocol::{
-    Address, AgentState, HostId, HostRecord, MessageId, Name, Signed, Timestamp,
+    Address, AgentState, Commit, HostId, HostRecord, MessageId, Name, Signed, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +104,8 @@ pub struct Rights {
     pub peek: bool,
     /// Whether it may use this host's board, roles, notes, topics and gateways.
     pub team: bool,
+    /// Whether it may send repositories here, with their set-up commands.
+    pub code: bool,
     pub spawn: Consent,
     /// The profiles that it may spawn. Empty allows all of the user's own and the built-in ones.
     pub profiles: BTreeSet<String>,
@@ -112,7 +114,7 @@ pub struct Rights {
 impl Default for Rights {
     fn default() -> Self {
         let (spawn, profiles) = (Consent::Deny, BTreeSet::new());
-        Self { tasks: false, peek: false, team: false, spawn, profiles }
+        Self { tasks: false, peek: false, team: false, code: false, spawn, profiles }
     }
 }
 
@@ -121,6 +123,7 @@ pub struct RightsChange {
     pub tasks: Option<bool>,
     pub peek: Option<bool>,
     pub team: Option<bool>,
+    pub code: Option<bool>,
     pub spawn: Option<Consent>,
     pub profiles: Option<BTreeSet<String>>,
 }
@@ -150,6 +153,8 @@ pub enum Call {
     Hire(HireRequest),
     /// Any verb of `api/src/verbs/`, which also decides whether the mailbox `by` may use it.
     Verb { by: Name, by_tool: bool, agent: Name, verb: String, arguments: serde_json::Value },
+    /// About a repository that it sends, which needs the `code` right. `api/src/code/replica.rs` answers.
+    Code { repository: Name, request: serde_json::Value },
     /// Adjusts an agent's brakes, and returns them.
     Brakes { name: Name, adjustments: Vec<Adjustment> },
 }
@@ -168,11 +173,23 @@ pub struct HireRequest {
     /// The asker's CLI asks before it acts, so the worker's must too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub limited: bool,
+    /// The worktree is to be of this, and not of the profile's directory. It needs the `code` right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<SentCode>,
+}
+
+/// A place in a repository that the asking host has sent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SentCode {
+    pub repository: Name,
+    /// The directory to work in, from the top of the checkout.
+    pub inside: String,
+    pub base: Commit,
 }
 
 impl HireRequest {
     pub fn new(profile: String, by: Name, worktree: bool) -> Self {
-        Self { profile, name: None, by, task: None, worktree, limited: false }
+        Self { profile, name: None, by, task: None, worktree, limited: false, code: None }
     }
 }
 

@@ -4,6 +4,7 @@
 mod flow_file;
 mod front_matter;
 pub mod profile;
+pub mod project;
 pub mod team_file;
 pub mod text;
 pub mod trust;

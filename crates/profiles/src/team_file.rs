@@ -4,16 +4,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use amp_mesh_host::{Allowance, Delivery};
-use amp_mesh_protocol::{Error, IoContext, Name, Result, did_you_mean, err};
+use amp_mesh_host::{Allowance, Delivery, parse_duration};
+use amp_mesh_protocol::{Error, IoContext, Name, Result, TEAM_FILE, did_you_mean, err};
 use amp_mesh_team::schedule::{Missed, Overlap};
 use serde::{Deserialize, Serialize};
 pub use toml::Spanned;
 
+use crate::project::ProjectKeys;
 use crate::text;
-
-const FILE_NAME: &str = "amp.toml";
 
 const FORMAT_HINT: &str = "docs/teams.md describes the format, and examples/ has teams that work";
 
@@ -23,6 +23,9 @@ const MOST_OF_A_KIND: u32 = 100;
 pub struct TeamFile {
     pub path: PathBuf,
     pub text: String,
+    pub project: ProjectKeys,
+    /// How long the project's commands may take.
+    pub(crate) timeout: Option<Duration>,
     /// One for each agent, in the order of the file.
     pub entries: Vec<AgentEntry>,
     /// Topics, each with one entry's name.
@@ -40,6 +43,7 @@ pub struct AgentEntry {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Tables {
+    project: Option<ProjectKeys>,
     #[serde(default)]
     agents: BTreeMap<Spanned<String>, AgentKeys>,
     #[serde(default)]
@@ -148,10 +152,10 @@ impl TeamFile {
             return Self::parse(name, text::read(path, text::FILE_BYTES)?);
         }
         let path = path.canonicalize().cannot("read", path)?;
-        let mut nearest = path.ancestors().map(|dir| dir.join(FILE_NAME));
+        let mut nearest = path.ancestors().map(|dir| dir.join(TEAM_FILE));
         let file = if path.is_dir() { nearest.find(|it| it.exists()) } else { Some(path.clone()) };
         let file = file.ok_or_else(|| {
-            err!(BadConfig, "there is no {FILE_NAME} in {} or above it", path.display())
+            err!(BadConfig, "there is no {TEAM_FILE} in {} or above it", path.display())
                 .hint(FORMAT_HINT)
         })?;
         let text = text::read(&file, text::FILE_BYTES)?;
@@ -159,9 +163,9 @@ impl TeamFile {
     }
 
     fn parse(path: PathBuf, text: String) -> Result<Self> {
-        let (entries, subscriptions, schedules) = Default::default();
-        let mut file = Self { path, text, entries, subscriptions, schedules };
-        let Tables { agents, topics, schedules } =
+        let (project, timeout, entries, subscriptions, schedules) = Default::default();
+        let mut file = Self { path, text, project, timeout, entries, subscriptions, schedules };
+        let Tables { project, agents, topics, schedules } =
             toml::from_str(&file.text).map_err(|cause| file.unreadable(&cause))?;
         for (name, keys) in file.named(schedules)? {
             file.schedules.push((name.into_inner(), keys));
@@ -172,9 +176,14 @@ impl TeamFile {
         for (topic, readers) in file.named(topics)? {
             readers.iter().try_for_each(|reader| file.subscribe(topic.get_ref(), reader))?;
         }
-        if file.entries.is_empty() && file.schedules.is_empty() {
-            return Err(file.broken(0..0, "it names no agent and no schedule"));
+        if file.entries.is_empty() && file.schedules.is_empty() && project.is_none() {
+            return Err(
+                file.broken(0..0, "it names no agent and no schedule, and has no [project]")
+            );
         }
+        file.project = project.unwrap_or_default();
+        let timeout = file.project.timeout.as_ref();
+        file.timeout = timeout.map(|it| file.at(it, parse_duration(it.get_ref()))).transpose()?;
         Ok(file)
     }
 
@@ -275,7 +284,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<TeamFile> {
-        TeamFile::parse(FILE_NAME.into(), text.into())
+        TeamFile::parse(TEAM_FILE.into(), text.into())
     }
 
     #[test]

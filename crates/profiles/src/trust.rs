@@ -1,11 +1,10 @@
 //! Anybody, including an agent, may have written a project's files. The commands in such a file
 //! therefore run only after the person has trusted its exact content.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use amp_mesh_host::{Home, files};
-use amp_mesh_protocol::{Digest, IoContext, Result};
+use amp_mesh_protocol::Result;
 use amp_mesh_workspace::in_main_checkout;
 use sha2::{Digest as _, Sha256};
 
@@ -29,12 +28,4 @@ impl Trust {
         files::make_private_dir(&home.trusted())?;
         files::touch(&self.0)
     }
-}
-
-pub fn digest_of(file: &Path) -> Result<Digest> {
-    if !file.metadata().cannot("read", file)?.is_file() {
-        let cause = io::Error::new(io::ErrorKind::NotSeekable, "it is not a regular file");
-        return Err(cause).cannot("read", file);
-    }
-    Ok(Digest(Sha256::digest(std::fs::read(file).cannot("read", file)?).into()))
 }

@@ -32,6 +32,11 @@ impl Name {
         self.0 == "amp-team"
     }
 
+    /// What a project is called whose folder's name will not do.
+    pub(crate) fn project() -> Self {
+        Self("project".into())
+    }
+
     pub fn is_agent(&self) -> bool {
         !(self.is_me() || self.is_team())
     }

@@ -2,6 +2,7 @@
 
 mod address;
 mod backoff;
+mod commit;
 mod envelope;
 mod error;
 pub mod frame;
@@ -16,6 +17,7 @@ mod one_line;
 mod post;
 mod project;
 mod receipt;
+mod repository_id;
 mod signed;
 mod source;
 mod state;
@@ -24,6 +26,7 @@ mod words;
 
 pub use address::{Address, Name, Party};
 pub use backoff::Backoff;
+pub use commit::Commit;
 pub use envelope::{Attachment, Content, Envelope, Kind, Origin, Priority};
 pub use error::{Error, ErrorCode, IoContext, Result};
 pub use frame::{FrameKind, decode, encode};
@@ -34,8 +37,9 @@ pub use keyring::{Keyring, Succession};
 pub use neutralise::neutralise;
 pub use one_line::{excerpt, one_line};
 pub use post::{Manifest, Opened, Post, VerifiedPost};
-pub use project::Project;
+pub use project::{Named, Project, TEAM_FILE};
 pub use receipt::{Evidence, Failure, Receipt, Status};
+pub use repository_id::RepositoryId;
 pub use signed::{Signable, Signed};
 pub use source::{Source, Trust};
 pub use state::AgentState;

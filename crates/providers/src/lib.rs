@@ -234,6 +234,20 @@ impl Provider {
         self.settings.aliases.as_deref().unwrap_or_default()
     }
 
+    /// Those [shortfalls](Self::shortfalls) with which an agent cannot do its role at all. Of a
+    /// program that the person has described, it is not known what it does without being told.
+    pub fn unfitness(&self, role: &Role) -> Vec<String> {
+        if Self::builtin_source(&self.name).is_none() {
+            return Vec::new();
+        }
+        let mut found =
+            self.role.unfitness(&self.name, role, self.is_set_up(&Invocation::neutral()));
+        if self.answers_in_place() && !role.hires.is_empty() {
+            found.push(format!("{} has no tools, so it cannot give tasks", self.name));
+        }
+        found
+    }
+
     /// A sentence for each part of `role` that a launch will not have.
     pub fn shortfalls(&self, role: &Role) -> Vec<String> {
         let set_up = self.is_set_up(&Invocation::neutral());

@@ -125,7 +125,9 @@ impl Settings {
             let keys = [("about", about), ("done", done), ("apply", apply), ("undo", undo)];
             all.extend(keys.map(|(key, template)| (key, Some(template))));
         }
-        all.push(("shortfalls", self.role.as_mut().and_then(|role| role.shortfalls.as_mut())));
+        if let Some(role) = &mut self.role {
+            all.extend([("shortfalls", role.shortfalls.as_mut()), ("unfit", role.unfit.as_mut())]);
+        }
         all.into_iter().filter_map(|(key, template)| Some((key, template?)))
     }
 

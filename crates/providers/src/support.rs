@@ -26,6 +26,8 @@ pub(super) struct Support {
     pub(super) permissions: Permissions,
     /// Gives one line for each further part of a role that the launch cannot honour.
     pub(super) shortfalls: Option<Template>,
+    /// The same, for the parts without which the role cannot be done.
+    pub(super) unfit: Option<Template>,
 }
 
 #[derive(Serialize)]
@@ -49,7 +51,8 @@ impl Support {
         names.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    pub(super) fn shortfalls(&self, name: &str, role: &Role, set_up: bool) -> Vec<String> {
+    /// The shortfalls that keep an agent from doing its role. The others only leave it more able.
+    pub(super) fn unfitness(&self, name: &str, role: &Role, set_up: bool) -> Vec<String> {
         let mut found = Vec::new();
         if role.prompt.as_ref().is_some_and(|prompt| !prompt.is_empty()) && !self.prompt {
             found.push(format!("{name} cannot be given the profile's prompt"));
@@ -57,6 +60,12 @@ impl Support {
         for server in role.mcp_servers.keys().filter(|it| !self.mcp_servers || *it == OUR_SERVER) {
             found.push(format!("{name} cannot be given the MCP server {server:?}"));
         }
+        found.extend(lines_of(self.unfit.as_ref(), &Variables { name, role, set_up }));
+        found
+    }
+
+    pub(super) fn shortfalls(&self, name: &str, role: &Role, set_up: bool) -> Vec<String> {
+        let mut found = self.unfitness(name, role, set_up);
         let (enforced, unenforced): (Vec<Ability>, _) =
             role.denied.iter().partition(|ability| self.deny.contains_key(ability));
         found
@@ -72,14 +81,7 @@ impl Support {
         }
         let ignored = self.ignored(role).filter(|key| !is_for_another(name, key));
         found.extend(ignored.map(|key| format!("{name} ignores the profile's `{key}`")));
-        match self.shortfalls.as_ref().map(|it| it.text(&Variables { name, role, set_up })) {
-            Some(Ok(text)) => {
-                let lines = text.lines().map(str::trim).filter(|it| !it.is_empty());
-                found.extend(lines.map(Into::into));
-            }
-            Some(Err(error)) => found.push(format!("what else {name} lacks is unknown: {error}")),
-            None => {}
-        }
+        found.extend(lines_of(self.shortfalls.as_ref(), &Variables { name, role, set_up }));
         found
     }
 
@@ -92,6 +94,16 @@ impl Support {
             }
         });
         keys.filter(|key| !self.options.contains(key))
+    }
+}
+
+fn lines_of(template: Option<&Template>, variables: &Variables) -> Vec<String> {
+    match template.map(|it| it.text(variables)) {
+        Some(Ok(text)) => {
+            text.lines().map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect()
+        }
+        Some(Err(error)) => vec![format!("what else {} lacks is unknown: {error}", variables.name)],
+        None => Vec::new(),
     }
 }
 

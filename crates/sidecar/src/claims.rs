@@ -1,11 +1,13 @@
 //! Turns the front of the inbox into the text of one claim.
 
+use crate::checkouts::has_worktree;
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::store::{Claim, Waiting};
 use amp_mesh_mailbox::{Outcome, Transaction, attachments};
 use amp_mesh_protocol::{Envelope, Nonce, Origin, Priority, Status, Timestamp, limits};
 use amp_mesh_providers::markers::trailer;
 use amp_mesh_tasks::reply::{self, Conversation};
+use amp_mesh_tasks::task::checkout::{self, Ready};
 use amp_mesh_tasks::task::{Cause, Meaning, meaning, worker};
 
 use crate::compose::{Composed, Item, Style, can_type_raw, compose};
@@ -65,22 +67,27 @@ pub fn claim(
         waiting.retain(|it| it.envelope.priority == Priority::Urgent);
         style.turn_bytes = style.turn_bytes.min(MID_TURN_BYTES);
     }
+    let checkouts = ready_checkouts(store, home, &waiting)?;
+    waiting.truncate(checkouts.len());
     if waiting.is_empty() {
         return Ok(None);
     }
     let conversation = Conversation::load(store)?.unwrap_or_default();
-    let items = Vec::from_iter(waiting.iter().map(|Waiting { envelope, uncertain }| {
-        let attached = envelope.content.attachments.iter();
-        Item {
-            envelope,
-            pointer_only: *uncertain,
-            expects_answer: reply::expects_answer(store, envelope),
-            audience: conversation.audience(store, envelope),
-            task: reply::task_of(store, envelope),
-            begins_turn: scope != Scope::Urgent,
-            attachment_paths: attached.map(|it| attachments::path(home, it)).collect(),
-        }
-    }));
+    let items = Vec::from_iter(waiting.iter().zip(checkouts).map(
+        |(Waiting { envelope, uncertain }, checkout)| {
+            let attached = envelope.content.attachments.iter();
+            Item {
+                envelope,
+                pointer_only: *uncertain,
+                expects_answer: reply::expects_answer(store, envelope),
+                audience: conversation.audience(store, envelope),
+                task: reply::task_of(store, envelope),
+                checkout,
+                begins_turn: scope != Scope::Urgent,
+                attachment_paths: attached.map(|it| attachments::path(home, it)).collect(),
+            }
+        },
+    ));
     if items.iter().any(|item| must_be_whole(item.envelope, &style)) {
         style.turn_bytes = *limits::TURN_BYTES_RANGE.end();
     }
@@ -90,6 +97,31 @@ pub fn claim(
     }
     claim.text = text;
     store.open_claim(&claim).map(|()| Some(claim))
+}
+
+/// One for each of the `waiting`, up to the first order whose code is not ready. That is asked for
+/// only when the order is next, so that no checkout is changed under the task before it.
+fn ready_checkouts(
+    store: &mut Transaction,
+    home: &Home,
+    waiting: &[Waiting],
+) -> Outcome<Vec<Ready>> {
+    let mut all = Vec::new();
+    for Waiting { envelope, .. } in waiting {
+        let ready = match meaning(envelope) {
+            Some(Meaning::Order(_)) => {
+                let has_worktree = has_worktree(home, &envelope.to.address.name);
+                match all.is_empty() {
+                    true => checkout::request(store, envelope.id, has_worktree)?,
+                    false => checkout::ready(store, envelope.id, has_worktree)?,
+                }
+            }
+            _ => Some(Ready::default()),
+        };
+        let Some(ready) = ready else { break };
+        all.push(ready);
+    }
+    Ok(all)
 }
 
 /// The mail that is next, less what this agent cannot be given.

@@ -12,8 +12,8 @@ use futures_util::future::join;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::driver::{Channels, Driver, Question};
-use crate::lifecycle;
 use crate::oversight::{self, Observation};
+use crate::{checkouts, lifecycle};
 
 /// Questions that wait for the driver's attention. Further askers wait for room.
 const QUESTIONS: usize = 16;
@@ -87,10 +87,12 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
     let ((see, seen), (count_tasks, owed_tasks)) = (watch::channel(None), watch::channel(0));
     let phase = mailbox.status_cell().clone();
     let outlet = PaneOutlet { ask, is_watching: watch::Sender::new(false), phase };
-    let unstarted = Some((Channels { asking, seen: see, owed_tasks }, run));
+    let (progress, checkouts) = watch::channel(());
+    let unstarted = Some((Channels { asking, seen: see, owed_tasks, checkouts }, run));
     let mut watcher = Watcher { seen: seen.clone(), outlet: outlet.clone(), unstarted };
 
     let (finish_by, finishing) = watch::channel(None);
+    let seen_for_checkouts = seen.clone();
     let living = async {
         // A record that cannot be read is no reason to leave a program that may be running.
         // One that watches a stopped agent's pane makes way for the next, which ends the program.
@@ -105,7 +107,10 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
                 () = Daemon::Broker.supervise(home, is_wanted) => {}
             }
         };
-        lifecycle::run(&mailbox, &mut watcher, stop).await;
+        tokio::select! {
+            () = lifecycle::run(&mailbox, &mut watcher, stop) => {}
+            never = checkouts::run(&mailbox, seen_for_checkouts, progress) => match never {},
+        }
         drop(watcher);
         finish_by.send_replace(Some(Instant::now() + FINISH_WITHIN));
     };

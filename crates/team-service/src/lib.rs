@@ -5,26 +5,30 @@
 
 mod agent_watcher;
 mod hiring;
+mod landing;
 mod script;
 
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use amp_mesh_api::code::for_team;
 use amp_mesh_api::team::caller_setup::CallerSetup;
 use amp_mesh_api::{Context, agents};
 use amp_mesh_host::{Daemon, Directory, Home, Roster};
-use amp_mesh_mailbox::{Mailbox, Presence};
+use amp_mesh_mailbox::{Mailbox, Outcome, Presence, Transaction};
 use amp_mesh_net::serve_during;
 use amp_mesh_protocol::{AgentState, MessageId, Name, Party, PublicKey, Result, Timestamp};
-use amp_mesh_tasks::task::{Side, WorkLocation};
+use amp_mesh_tasks::task::{Side, Work};
 use amp_mesh_team::notes::Findings;
-use amp_mesh_team::schedule::{self, Check, Checked};
-use amp_mesh_team::{self as team, Agenda, Hiring, World};
+use amp_mesh_team::pipeline::{self, Gathering};
+use amp_mesh_team::{self as team, Agenda, Hiring, World, code, schedule};
+use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 
 use self::agent_watcher::AgentWatcher;
 pub use self::hiring::hire_here;
+pub use self::landing::land_here;
 
 /// Timers stand still while a laptop sleeps, so the wall clock is read at least this often.
 const CLOCK_CHECK: Duration = Duration::from_secs(20);
@@ -32,12 +36,13 @@ const CLOCK_CHECK: Duration = Duration::from_secs(20);
 /// How soon a step that failed is tried again.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// The most hires and scripts that may run at once. Further ones wait their turn.
+/// The most hires, scripts and git jobs that may run at once. Further ones wait their turn.
 const BACKGROUND_JOBS: usize = 8;
 
 enum Done {
-    Hired(Box<Hiring>, Result<(Party, WorkLocation)>),
-    Checked(Check, Checked),
+    Hired(Box<Hiring>, Result<(Party, Work)>),
+    /// What came of the job with this id, as a change to the store.
+    Recorded(MessageId, Box<dyn FnOnce(&mut Transaction) -> Outcome<()> + Send>),
     Searched(Box<Findings>),
     Dismissed,
 }
@@ -133,8 +138,22 @@ impl TeamService {
         let world = self.world()?;
         let stepping =
             self.mailbox.transact(move |store| Ok((team::step(store, &world, &mail)?, world)));
-        let (Agenda { watch, hire, check, dismiss, search, keep, wake_at }, world) =
-            stepping.await?;
+        let (
+            Agenda {
+                watch,
+                hire,
+                ship,
+                collect,
+                gather,
+                land,
+                check,
+                dismiss,
+                search,
+                keep,
+                wake_at,
+            },
+            world,
+        ) = stepping.await?;
         let context = self.context();
         self.agent_watcher.follow(&context, watch.iter().filter_map(|key| world.cards.get(key)));
         CallerSetup::sweep(&context.home, &self.kept, &keep);
@@ -150,11 +169,50 @@ impl TeamService {
             }
         }
         for check in check {
-            let mailbox = self.mailbox.clone();
-            self.begin(check.run, async move {
-                let output = mailbox.survive(script::run(mailbox.home(), &check.script)).await;
-                Done::Checked(check, output)
-            });
+            self.carry_out(
+                check.run,
+                check,
+                |context, it| Box::pin(script::run(&context.home, &it.script)),
+                schedule::checked,
+            );
+        }
+        for shipping in ship {
+            self.carry_out(
+                shipping.attempt,
+                shipping,
+                |context, it| Box::pin(for_team::ship(context, it)),
+                code::shipped,
+            );
+        }
+        for collecting in collect {
+            self.carry_out(
+                collecting.attempt,
+                collecting,
+                |context, it| Box::pin(for_team::collect(context, it)),
+                code::collected,
+            );
+        }
+        for gathering in gather {
+            let record = |store: &mut Transaction, it: &Gathering, outcome| {
+                pipeline::gathered(store, it.run, outcome)
+            };
+            self.carry_out(
+                gathering.run,
+                gathering,
+                |_, it| Box::pin(for_team::gather(it)),
+                record,
+            );
+        }
+        for wish in land {
+            let record = |store: &mut Transaction, (id, _): &(_, _), outcome| {
+                team::landing::landed(store, *id, outcome)
+            };
+            self.carry_out(
+                wish.0,
+                wish,
+                |context, (_, it)| Box::pin(landing::land(context, it)),
+                record,
+            );
         }
         for hiring in hire {
             let (context, mailbox) = (context.clone(), self.mailbox.clone());
@@ -165,6 +223,21 @@ impl TeamService {
         }
         let look_again = (!world.unreadable.is_empty()).then(|| Timestamp::now() + RETRY_PAUSE);
         Ok(wake_at.into_iter().chain(look_again).min())
+    }
+
+    /// Does `work` for a wish of the agenda in the background, and then has the rules `record` its outcome.
+    fn carry_out<W: Send + Sync + 'static, T: Send + 'static>(
+        &mut self,
+        id: MessageId,
+        wish: W,
+        work: for<'a> fn(&'a Context, &'a W) -> BoxFuture<'a, Result<T>>,
+        record: fn(&mut Transaction, &W, Result<T>) -> Outcome<()>,
+    ) {
+        let (context, mailbox) = (self.context(), self.mailbox.clone());
+        self.begin(id, async move {
+            let outcome = mailbox.survive(work(&context, &wish)).await;
+            Done::Recorded(id, Box::new(move |store| record(store, &wish, outcome)))
+        });
     }
 
     fn begin(&mut self, id: MessageId, job: impl Future<Output = Done> + Send + 'static) {
@@ -179,9 +252,9 @@ impl TeamService {
             Done::Searched(findings) => {
                 self.mailbox.transact(move |store| findings.send(store)).await
             }
-            Done::Checked(check, output) => {
-                self.under_way.remove(&check.run);
-                self.mailbox.transact(move |store| schedule::checked(store, &check, output)).await
+            Done::Recorded(id, record) => {
+                self.under_way.remove(&id);
+                self.mailbox.transact(record).await
             }
             Done::Hired(hiring, hired) => {
                 self.under_way.remove(&hiring.task);

@@ -5,8 +5,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use amp_mesh_api::team::caller_setup::CallerSetup;
-use amp_mesh_host::{Home, written};
-use amp_mesh_profiles::trust;
+use amp_mesh_host::{Home, files, written};
 use amp_mesh_protocol::{IoContext, Result, err, limits};
 use amp_mesh_team::schedule::{Script, Variables};
 use rustix::process::{Pid, Signal};
@@ -34,7 +33,7 @@ impl Drop for Group {
 pub(crate) async fn run(home: &Home, script: &Script) -> Result<Option<Variables>> {
     let Script { path, digest, caller_setup } = script;
     let failed = |cause: &str| err!(Other, "{} {cause}", path.display());
-    if digest.is_some() && *digest != Some(trust::digest_of(path)?) {
+    if digest.is_some() && *digest != Some(files::digest_of(path)?) {
         let error = failed("has changed since it was trusted");
         return Err(error.hint("read it, and run `amp up --trust`"));
     }

@@ -1,5 +1,9 @@
 //! What the rules ask of the team service.
 
+use crate::code::{Collecting, Shipping};
+use crate::landing::Landing;
+use crate::pipeline::Gathering;
+use amp_mesh_tasks::task::Start;
 use std::collections::BTreeSet;
 
 use amp_mesh_protocol::{MessageId, Party, PublicKey, Timestamp};
@@ -14,6 +18,11 @@ use crate::schedule::Check;
 pub struct Agenda {
     pub watch: BTreeSet<PublicKey>,
     pub hire: Vec<Hiring>,
+    pub ship: Vec<Shipping>,
+    pub collect: Vec<Collecting>,
+    pub gather: Vec<Gathering>,
+    /// Each with the id of the task that asks for it.
+    pub land: Vec<(MessageId, Landing)>,
     pub check: Vec<Check>,
     pub dismiss: Vec<Party>,
     /// Searches are listed only once. If the team service dies, their askers ask again.
@@ -32,4 +41,6 @@ pub struct Hiring {
     #[serde(rename = "recipe")]
     pub hire_spec: HireSpec,
     pub engine: Engine,
+    /// The code that the worker starts from, as its own host knows that.
+    pub start: Option<Start>,
 }

@@ -3,13 +3,14 @@
 //! An attempt is an ordinary task, and a task ends only once. So only the result of a job's current
 //! attempt counts, even if an earlier worker is still at work.
 
+use crate::code::Collecting;
 use std::time::Duration;
 
 use amp_mesh_host::Phase;
 use amp_mesh_mailbox::{Outcome, Relayed, Transaction};
 use amp_mesh_protocol::{AgentState, Backoff, Timestamp};
 use amp_mesh_tasks::task::worker::Report;
-use amp_mesh_tasks::task::{Cause, State, Task, WorkLocation, books};
+use amp_mesh_tasks::task::{Cause, State, Task, Work, books};
 
 use crate::breaker::{self, News};
 use crate::job::{Attempt, Job, Requester, Target, queue};
@@ -21,6 +22,9 @@ const GONE_FOR: Duration = Duration::from_secs(3);
 /// The pauses between the attempts at one job.
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(256));
 
+/// The next worker is told this much of how the last one failed.
+const EARLIER_RESULT_BYTES: usize = 4000;
+
 impl Job {
     /// Tries again, or ends the job.
     pub(super) fn after_attempt(
@@ -29,10 +33,21 @@ impl Job {
         mut report: Report,
         begun: bool,
     ) -> Outcome<()> {
-        let Some(Attempt { circuit, claimed, worker, .. }) = self.attempt.take() else {
+        let Some(Attempt { id, circuit, claimed, worker, start_there, .. }) = self.attempt.take()
+        else {
             return Ok(());
         };
         self.was_begun |= begun;
+        if let Some(worker) = worker.as_ref().filter(|_| begun && !report.is_done()) {
+            // The work of an attempt that was taken back is being collected already.
+            if self.uncollected.is_none() {
+                self.keep_work(id, &worker.address, report.work.clone(), start_there.is_some());
+            }
+            let source = report.relayed.as_ref().and_then(|it| it.source.as_ref());
+            let text = &report.text[..report.text.floor_char_boundary(EARLIER_RESULT_BYTES)];
+            let text = source.map_or_else(|| text.into(), |it| it.wrap(text, '\n'));
+            self.earlier.result = (report.cause != Cause::Released).then_some(text);
+        }
         if let (Some(worker), Target::Profile(_), State::Failed) =
             (worker, &self.target, report.cause.state())
         {
@@ -88,6 +103,7 @@ impl Job {
     fn is_worth_retrying(&self, cause: Cause) -> bool {
         match (cause, &self.target) {
             (Cause::Reported | Cause::Answered | Cause::Cancelled | Cause::Denied, _) => false,
+            (_, Target::Profile(hire_spec)) if hire_spec.is_tried_once => false,
             (Cause::GaveUp, Target::Profile(hire_spec)) => self.tier() < hire_spec.tiers.len(),
             (Cause::GaveUp | Cause::Deadline, _) => false,
             (Cause::LaunchFailed, Target::Profile(hire_spec)) if hire_spec.retries_launch => true,
@@ -102,6 +118,7 @@ impl Job {
 
     fn review(mut self, cx: &mut Context) -> Outcome<()> {
         self.follow_clock(cx.store)?;
+        cx.agenda.collect.extend(self.uncollected.clone());
         let task = self.attempt_id().map(|id| books::find(cx.store, id)).transpose()?.flatten();
         let begun = task.as_ref().is_some_and(|task| task.begun);
         let report = task.and_then(|task| report_on(cx.store, &task));
@@ -113,7 +130,8 @@ impl Job {
             return self.finish(cx.store, Report::new(Cause::Deadline, "Its deadline passed."));
         }
         if let Some(report) = report {
-            return self.after_attempt(cx, report, begun);
+            let report = self.with_work_here(cx, report);
+            return report.map_or(Ok(()), |report| self.after_attempt(cx, report, begun));
         }
         self.resume_lost_worker(cx);
         let Some(lapse) = self.lapse(cx, begun) else { return Ok(()) };
@@ -124,19 +142,60 @@ impl Job {
         self.after_attempt(cx, Report::new(Cause::Lapsed, reason), begun)
     }
 
+    /// A report from another host, once its commit is here too. `None` while that is being fetched.
+    fn with_work_here(&self, cx: &mut Context, mut report: Report) -> Option<Report> {
+        let Attempt { id, worker, start_there, fetched, .. } = self.attempt.as_ref()?;
+        let Some(worker) = worker.as_ref().filter(|it| it.address.host.is_some()) else {
+            return Some(report);
+        };
+        match fetched {
+            // Its paths are not this host's.
+            _ if start_there.is_none() || report.work.commit.is_none() => {
+                report.work.repository = None
+            }
+            Some(Ok(work)) => report.work = work.clone(),
+            Some(Err(error)) => {
+                let (worker, error) = (&worker.address, error.with_hint());
+                let text = format!(
+                    "The work of {worker} could not be brought back: {error}\n\n{}",
+                    report.text
+                );
+                let work = Work { repository: None, ..report.work };
+                report = Report { cause: Cause::GaveUp, text, work, ..report };
+            }
+            None => {
+                let (worker, work, into) =
+                    (worker.address.clone(), report.work, self.shipped_from.clone());
+                if cx.is_due(self.ready_at(cx.store.now())) {
+                    cx.agenda.collect.push(Collecting {
+                        job: self.id,
+                        attempt: *id,
+                        worker,
+                        work,
+                        into,
+                    });
+                }
+                return None;
+            }
+        }
+        Some(report)
+    }
+
     /// A fresh worker that went down with the machine or with tmux is hired again, which resumes it.
     /// That is bounded, in case it is the worker that brings tmux down.
     fn resume_lost_worker(&self, cx: &mut Context) {
         let Target::Profile(hire_spec) = &self.target else { return };
-        if let Some(Attempt { id, worker: Some(worker), engine, resumes, since, .. }) =
-            &self.attempt
+        if let Some(Attempt {
+            id, worker: Some(worker), engine, resumes, since, start_there, ..
+        }) = &self.attempt
             && *resumes < self.most_attempts
             && let Some(view) = cx.world.views.get(&worker.key)
             && view.phase == Some(Phase::Lost)
             && view.since >= *since
         {
-            let (hire_spec, engine) = (hire_spec.clone(), engine.clone());
-            cx.agenda.hire.push(Hiring { job: self.id, task: *id, hire_spec, engine });
+            let (hire_spec, engine, start) =
+                (hire_spec.clone(), engine.clone(), start_there.clone());
+            cx.agenda.hire.push(Hiring { job: self.id, task: *id, hire_spec, engine, start });
         }
     }
 
@@ -213,8 +272,8 @@ fn report_on(store: &Transaction, task: &Task) -> Option<Report> {
     let mail = ending.report.and_then(|id| store.envelope(id).ok());
     let Some(mail) = mail.filter(|mail| mail.from.key == task.worker.key) else {
         let text = format!("The task of {} {}.", task.worker.address, ending.cause.phrase());
-        return Some(Report::new(ending.cause, text));
+        return Some(Report { work: task.terms.work.clone(), ..Report::new(ending.cause, text) });
     };
-    let (relayed, location) = (Some(Relayed::of(&mail)), WorkLocation::in_report(&mail));
-    Some(Report { relayed, location, ..Report::new(ending.cause, mail.content.body) })
+    let (relayed, work) = (Some(Relayed::of(&mail)), task.terms.work.clone());
+    Some(Report { relayed, work, ..Report::new(ending.cause, mail.content.body) })
 }

@@ -4,16 +4,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use amp_mesh_mailbox::{Outcome, Transaction};
-use amp_mesh_protocol::{Address, ErrorCode, IdPrefix, MessageId, Name, Party, Timestamp, err};
-use amp_mesh_tasks::task::{Side, State, WorkLocation, books};
+use amp_mesh_protocol::{
+    Address, ErrorCode, IdPrefix, MessageId, Name, Party, Project, Timestamp, err,
+};
+use amp_mesh_tasks::task::{Side, State, books};
 use serde::{Deserialize, Serialize};
 
 use crate::breaker::circuit_of;
 use crate::job::{self, Attempt, JOBS, Job, Requester, Target, queue};
 use crate::{Context, role};
-
-/// How long a claimer has to fetch its order. After that, the order is typed into its pane.
-const CLAIMERS_HEAD_START: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,10 +57,18 @@ pub struct Row {
     pub after: Vec<MessageId>,
     pub holder: Option<Address>,
     pub failed_attempts: usize,
+    #[serde(default)]
+    pub project: Option<Project>,
 }
 
-pub(super) fn post(store: &mut Transaction, job: Job, posting: Posting) -> Outcome<Job> {
-    let Posting { role, after, lease, attempts } = posting;
+pub(super) fn post(store: &mut Transaction, mut job: Job, posting: Posting) -> Outcome<Job> {
+    let Posting { mut role, after, lease, attempts } = posting;
+    if let Some(name) = &role
+        && let Some(found) = role::find(&role::members(store)?, name, job.project.as_ref())?
+    {
+        (role, job.project) = (Some(found.name), found.project.or(job.project));
+    }
+    job.follow(&after);
     // No other task can wait for a new one yet, so the only possible cycle is with itself.
     refuse_cycle(store, job.id, &Vec::from_iter(after.iter().copied().filter(|id| *id == job.id)))?;
     let after = unfinished(store, &after)?;
@@ -76,10 +83,20 @@ pub(super) fn depend(store: &mut Transaction, Depend { task, after }: &Depend) -
         let error = err!(Conflict, "task {} does not wait on the board", task.short());
         return Err(error.hint("`amp task board` shows it").into());
     };
+    job.follow(after);
     let after = unfinished(store, after)?;
     refuse_cycle(store, *task, &after)?;
     queue::block(store, &mut job, &after)?;
     job.save(store)
+}
+
+impl Job {
+    fn follow(&mut self, tasks: &[MessageId]) {
+        for task in tasks {
+            self.predecessors.retain(|it| it != task);
+            self.predecessors.push(*task);
+        }
+    }
 }
 
 /// Returns the `tasks` that are not done yet. Refuses a task that has failed or was cancelled.
@@ -135,17 +152,27 @@ pub(super) fn find(store: &Transaction, prefix: &IdPrefix) -> Outcome<MessageId>
 }
 
 /// Gives the asker a free task. A claim is atomic because a step handles one request at a time.
-pub(super) fn claim(cx: &mut Context, asker: &Party, claim: &Claim) -> Outcome<Claimed> {
+pub(super) fn claim(
+    cx: &mut Context,
+    asker: &Party,
+    project: Option<Project>,
+    claim: &Claim,
+) -> Outcome<Claimed> {
     let card = cx.world.agent(asker.key)?;
     let roles = role::roles_of(cx.store, asker.key)?;
     let is_theirs = |role: &Option<Name>| match &claim.role {
         Some(_) => claim.role == *role,
         None => asker.address.name.is_me() || role.as_ref().is_none_or(|it| roles.contains(it)),
     };
-    let candidates = match claim.task {
+    let mut candidates = match claim.task {
         Some(id) => Vec::from_iter(JOBS.get(cx.store, id)?),
         None => queue::front(cx.store, is_theirs)?,
     };
+    // Somebody who is in no project gets a task of one only by its id, or while no other has any.
+    let mut projects = candidates.iter().filter_map(|job| job.project.clone());
+    let project =
+        project.or_else(|| projects.next().filter(|first| projects.all(|it| it == *first)));
+    candidates.retain(|job| job.project.is_none() || job.project == project);
     let is_on_board = |job: &Job| matches!(job.target, Target::Board(_));
     let is_free = |job: &Job| is_on_board(job) && job.attempt.is_none() && job.after.is_empty();
     let Some(mut job) = candidates.into_iter().find(|job| is_free(job) && job.suits(card)) else {
@@ -164,8 +191,9 @@ pub(super) fn claim(cx: &mut Context, asker: &Party, claim: &Claim) -> Outcome<C
     };
     let attempt = Attempt::new(circuit_of(asker), claim.lease.or(job.lease), cx.store.now());
     let claimed = Claimed { task: job.id, lease: attempt.id, lapses_at: attempt.lapses_at };
-    job.attempt = Some(Attempt { claimed: true, ..attempt });
-    job.send_order(cx.store, asker.clone(), WorkLocation::default(), Some(CLAIMERS_HEAD_START))?;
+    job.attempt = Some(Attempt { claimed: true, chosen: Some(asker.clone()), ..attempt });
+    job.save(cx.store)?;
+    job.proceed(cx)?;
     Ok(claimed)
 }
 
@@ -186,6 +214,7 @@ pub(super) fn list(store: &Transaction) -> Outcome<Vec<Row>> {
             after: job.after,
             holder: job.attempt.and_then(|attempt| Some(attempt.worker?.address)),
             failed_attempts: job.setbacks.len(),
+            project: job.project,
         });
     }
     Ok(rows)

@@ -4,19 +4,20 @@ use std::time::Duration;
 
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::{Client, Draft};
-use amp_mesh_protocol::{Address, Content, Kind, MessageId, Name, Party, Result};
+use amp_mesh_protocol::{Address, Content, Kind, MessageId, Name, Party, Project, Result};
 use serde::de::DeserializeOwned;
 
-use crate::answer;
 use crate::mark::{Mark, NAME, Query, Request};
 use crate::rules::Call;
 use crate::schedule::Change;
+use crate::{answer, project};
 
 pub struct Team {
     pub home: Home,
     pub asker: Party,
     /// The team's host, or `None` for this host.
     pub host: Option<Name>,
+    pub project: Option<Project>,
 }
 
 impl Team {
@@ -45,7 +46,8 @@ impl Team {
     pub async fn send(&self, request: Request, draft: Draft) -> Result<MessageId> {
         // A schedule gives tasks in its owner's place, so its runs go on with the owner's chain.
         let gives_tasks = matches!(request, Request::Schedule(Change::Add(_)));
-        let draft = Draft { starts_chain: gives_tasks, ..draft };
+        let draft =
+            project::mark(Draft { starts_chain: gives_tasks, ..draft }, self.project.as_ref());
         Ok(self.mailbox().send(Mark::Request(request).put_on(draft)).await?.0)
     }
 

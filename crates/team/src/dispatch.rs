@@ -7,13 +7,13 @@ use amp_mesh_host::Card;
 use amp_mesh_mailbox::Outcome;
 use amp_mesh_protocol::{AgentState, Error, Name, Party, err};
 use amp_mesh_tasks::task::worker::Report;
-use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor, WorkLocation};
+use amp_mesh_tasks::task::{Cause, Side, Task, WaitingFor};
 
 use crate::breaker::{self, News, Position, circuit_of};
 use crate::context::refusal_in;
 use crate::job::{Attempt, Engine, Job, Target, queue};
 use crate::role::{self, Member};
-use crate::{Context, Hiring, spent};
+use crate::{Context, project, spent};
 
 /// How long a worker at its usage limit is given to say whether it has a job running.
 const SILENT_FOR: Duration = Duration::from_secs(30);
@@ -46,7 +46,9 @@ pub(super) fn all(cx: &mut Context) -> Outcome<()> {
 impl Dispatcher {
     fn place(&mut self, cx: &mut Context, mut job: Job) -> Outcome<()> {
         cx.agenda.keep.extend(job.target.caller_setup());
-        if !cx.is_due(job.ready_at(cx.store.now())) || cx.store.standstill().is_some() {
+        let is_held =
+            cx.store.standstill().is_some() || project::is_down(cx.store, job.project.as_ref())?;
+        if !cx.is_due(job.ready_at(cx.store.now())) || is_held || !job.after.is_empty() {
             return Ok(());
         }
         if job.attempt.is_none() || is_stuck(cx, &job)? {
@@ -61,12 +63,7 @@ impl Dispatcher {
                 }
             }
         }
-        if let (Some(Attempt { id, worker: None, engine, .. }), Target::Profile(hire_spec)) =
-            (job.attempt, job.target)
-        {
-            cx.agenda.hire.push(Hiring { job: job.id, task: id, hire_spec, engine });
-        }
-        Ok(())
+        job.proceed(cx)
     }
 
     fn admits(&self, cx: &mut Context, circuit: &str) -> Outcome<bool> {
@@ -109,8 +106,11 @@ impl Dispatcher {
         let (mut ranked, mut all_seen) = (Vec::new(), true);
         let rivals = job.seat.as_ref().map_or(Ok(Vec::new()), |seat| seat.rivals(cx.store))?;
         let may_take = |card: &&Card| job.suits(card) && !rivals.contains(&card.party().address);
+        let Some(role) = role::find(&self.members, role, job.project.as_ref())? else {
+            return Ok(None);
+        };
         let members = self.members.iter().enumerate();
-        for (index, member) in members.filter(|(_, it)| it.roles.contains(role)) {
+        for (index, member) in members.filter(|(_, it)| it.has(&role)) {
             let Some(card) = cx.world.cards.get(&member.agent.key).filter(may_take) else {
                 continue;
             };
@@ -159,11 +159,9 @@ impl Dispatcher {
             }
         };
         *self.under_way.entry(circuit.clone()).or_default() += 1;
-        job.attempt = Some(Attempt { engine, ..Attempt::new(circuit, job.lease, now) });
-        match worker {
-            Some(worker) => job.send_order(cx.store, worker, WorkLocation::default(), None),
-            None => job.save(cx.store),
-        }
+        job.attempt =
+            Some(Attempt { engine, chosen: worker, ..Attempt::new(circuit, job.lease, now) });
+        job.save(cx.store)
     }
 }
 

@@ -9,7 +9,8 @@ use crate::job::{JOBS, Job, Requester, queue};
 use crate::{Context, pipeline, schedule};
 
 impl Job {
-    pub(super) fn finish(self, store: &mut Transaction, report: Report) -> Outcome<()> {
+    pub(super) fn finish(mut self, store: &mut Transaction, mut report: Report) -> Outcome<()> {
+        self.hand_on(store, &mut report)?;
         let (id, requester) = (self.id, self.requester.clone());
         self.abandon(store)?;
         match requester {

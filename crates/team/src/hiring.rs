@@ -1,23 +1,20 @@
 //! What becomes of a job once the team service has tried to hire its worker.
 
-use std::time::Duration;
-
+use crate::code::TRY_AGAIN_AFTER;
 use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{ErrorCode, Party, Result, err};
 use amp_mesh_tasks::task::worker::Report;
-use amp_mesh_tasks::task::{Cause, WorkLocation};
+use amp_mesh_tasks::task::{Cause, Work};
 
 use crate::job::{JOBS, Job};
 use crate::{Agenda, Context, Hiring, World};
-
-const HIRE_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 /// Records that the team service has hired a worker, or could not. Returns whether it is wanted.
 pub fn hired(
     store: &mut Transaction,
     world: &World,
     hiring: &Hiring,
-    worker: Result<(Party, WorkLocation)>,
+    worker: Result<(Party, Work)>,
 ) -> Outcome<bool> {
     let is_ours = |job: &Job| job.attempt_id() == Some(hiring.task);
     let Some(mut job) = JOBS.get(store, hiring.job)?.filter(is_ours) else { return Ok(false) };
@@ -31,18 +28,21 @@ pub fn hired(
         }
         return job.save(store).map(|()| true);
     }
-    let worker = worker.and_then(|(party, location)| match world.cards.get(&party.key) {
+    let worker = worker.and_then(|(party, work)| match world.cards.get(&party.key) {
         Some(card) if !job.suits(card) => {
             Err(err!(NotAllowed, "its worker would execute text that is not a command"))
         }
-        _ => Ok((party, location)),
+        _ => Ok((party, work)),
     });
     match worker {
-        Ok((party, location)) => job.send_order(store, party, location, None).map(|()| true),
+        Ok((party, work)) => {
+            let card = world.cards.get(&party.key);
+            job.send_order(store, party, card, work).map(|()| true)
+        }
         // The limit on agents is reached, or the worker's host is away.
         Err(error) if matches!(error.code, ErrorCode::Busy | ErrorCode::HostAbsent) => {
             (job.attempt, job.obstacle) = (None, Some(error.message));
-            job.not_before = store.now() + HIRE_AGAIN_AFTER;
+            job.not_before = store.now() + TRY_AGAIN_AFTER;
             job.save(store).map(|()| false)
         }
         Err(error) => {

@@ -13,21 +13,25 @@ pub mod board;
 pub mod breaker;
 mod chain;
 mod client;
+pub mod code;
 mod context;
 mod dispatch;
 mod ending;
 mod hiring;
 pub mod holdup;
 pub mod job;
+pub mod landing;
 mod mark;
 pub mod notes;
 pub mod pipeline;
+pub mod project;
 mod relay;
 mod requests;
 pub mod reservation;
 pub mod role;
 mod rules;
 pub mod schedule;
+mod sections;
 mod spent;
 #[cfg(test)]
 mod tests;
@@ -38,14 +42,14 @@ mod world;
 
 use amp_mesh_mailbox::store::Patterns;
 use amp_mesh_mailbox::{Outcome, Transaction};
-use amp_mesh_protocol::{Envelope, Project};
+use amp_mesh_protocol::Envelope;
 use amp_mesh_tasks::{occasion, reply, task};
 
 pub use self::agenda::{Agenda, Hiring};
 pub use self::client::Team;
 use self::context::Context;
 pub use self::hiring::hired;
-pub use self::mark::{Declaration, Query, Request, TeamOrder};
+pub use self::mark::{Declaration, Query, Request, TeamOrder, only_for_files};
 pub use self::world::{AgentView, World};
 
 /// The rules that every mailbox follows.
@@ -68,6 +72,7 @@ pub fn step(store: &mut Transaction, world: &World, mail: &[Envelope]) -> Outcom
     requests::take(cx, mail)?;
     pipeline::advance(cx)?;
     schedule::advance(cx)?;
+    landing::advance(cx)?;
     dispatch::all(cx)?;
     waiting::pass_on(cx.store)?;
     watch::review(cx)?;

@@ -1,10 +1,11 @@
 //! The signed extension that makes a message a matter for a team.
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{IdPrefix, MessageId, Name, PublicKey, marks};
+use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, PublicKey, marks};
 use serde::{Deserialize, Serialize};
 
 use crate::job::HireSpec;
+use crate::landing::Landing;
 use crate::{board, notes, pipeline, reservation, role, schedule, topic, watch};
 
 pub(super) const NAME: &str = "team";
@@ -16,6 +17,8 @@ pub(super) enum Mark {
     Request(Request),
     /// The body is the JSON of a result.
     Answer,
+    /// The message only carries files, which a call between the hosts then refers to.
+    Files,
     /// Marks the order of a task that is given to the team.
     #[serde(rename = "commission")]
     TeamOrder(TeamOrder),
@@ -43,6 +46,8 @@ pub enum Request {
     Search(notes::Search),
     Schedule(schedule::Change),
     Declare(Declaration),
+    /// Holds the schedules and the jobs of the asker's project, until it is declared or gives a task.
+    ShutDown,
 }
 
 /// A request that changes nothing, so on the team's own host it needs no mail.
@@ -75,6 +80,9 @@ pub enum TeamOrder {
     Board(board::Posting),
     Role(Name),
     Profile(HireSpec),
+    /// An agent of another host, to which code has to be sent.
+    Agent(Address),
+    Land(Landing),
     Run(Box<pipeline::Invocation>),
 }
 
@@ -92,6 +100,11 @@ impl TeamOrder {
     pub fn attach_to(self, order: Draft) -> Draft {
         Mark::TeamOrder(self).put_on(order)
     }
+}
+
+/// Marks a message whose attachments are for amp itself, so that no reader is shown it.
+pub fn only_for_files(draft: Draft) -> Draft {
+    Mark::Files.put_on(Draft { quiet: true, ..draft })
 }
 
 impl Mark {

@@ -1,15 +1,15 @@
 //! Decides who may ask what, and hands each message to the module that it concerns.
 
 use amp_mesh_mailbox::{Outcome, Transaction};
-use amp_mesh_protocol::{Envelope, Error, MessageId, Party, Status, err};
+use amp_mesh_protocol::{Envelope, Error, MessageId, Party, Project, Status, err};
 use amp_mesh_tasks::task::{Cause, Meaning, Side, Task, books, meaning, worker};
 use serde_json::{Value, json};
 
 use crate::job::{self, Job, Target};
 use crate::mark::{Declaration, Mark, NAME, Query, Request, TeamOrder};
 use crate::{
-    Context, answer, board, breaker, holdup, notes, pipeline, relay, reservation, role, schedule,
-    topic, watch,
+    Context, answer, board, breaker, holdup, landing, notes, pipeline, project, relay, reservation,
+    role, schedule, topic, watch,
 };
 
 /// Who may make a request.
@@ -58,19 +58,33 @@ fn accept(cx: &mut Context, order: &Envelope, task: &Task) -> Outcome<()> {
     let Some(Mark::TeamOrder(team_order)) = order.mark(NAME) else { return Err(unknown().into()) };
     let audience = match team_order {
         TeamOrder::Board(_) | TeamOrder::Role(_) => Audience::Team,
-        TeamOrder::Profile(_) | TeamOrder::Run(_) => Audience::Host,
+        _ => Audience::Host,
     };
     admit(cx, &order.from, audience)?;
     job::check_room(cx.store)?;
-    let job = |target| Job::for_caller(order, task, target);
+    let project = project::of(cx.store, order)?;
+    if order.from.address.name.is_me() {
+        project::set_down(cx.store, project.as_ref(), false)?;
+    }
+    // Another host's paths mean nothing here.
+    let start = task.terms.start.as_deref().filter(|_| order.from.address.host.is_none()).cloned();
+    let job = |target| Job {
+        start: start.clone(),
+        project: project.clone(),
+        ..Job::for_caller(order, task, target)
+    };
     let job = match team_order {
         TeamOrder::Board(posting) => board::post(cx.store, job(Target::Board(None)), posting)?,
         TeamOrder::Role(role) => {
-            role::require(cx.store, &role)?;
-            job(Target::Role(role))
+            let role = role::require(cx.store, &role, project.as_ref())?;
+            Job { project: role.project.or(project.clone()), ..job(Target::Role(role.name)) }
         }
         TeamOrder::Profile(hire_spec) => job(Target::Profile(hire_spec)),
-        TeamOrder::Run(invocation) => return pipeline::begin(cx, order, *invocation),
+        TeamOrder::Agent(address) => job(Target::Agent(address)),
+        TeamOrder::Run(invocation) => {
+            return pipeline::begin(cx, order, *invocation, start, project);
+        }
+        TeamOrder::Land(wish) => return landing::begin(cx, order, wish),
     };
     job.open(cx.store, &order.content.body)
 }
@@ -94,13 +108,14 @@ fn serve(cx: &mut Context, message: &Envelope, request: Request) -> Outcome<Opti
         Request::Verdict(_) | Request::Publish(_) => Audience::Mesh,
         Request::Subscribe(wish) if wish.agent == asker.key && !wish.wanted => Audience::Mesh,
         Request::Watch(_) | Request::Schedule(_) | Request::Declare(_) => Audience::Host,
-        Request::Enrol(_) | Request::Reset(_) => Audience::Host,
+        Request::Enrol(_) | Request::Reset(_) | Request::ShutDown => Audience::Host,
         Request::Query(Query::Schedules | Query::Progress(_) | Query::Invocation(_)) => {
             Audience::Host
         }
         _ => Audience::Team,
     };
     admit(cx, asker, audience)?;
+    let project = project::of(cx.store, message)?;
     Ok(Some(match request {
         Request::Search(search) => {
             cx.agenda.search.push(notes::Inquiry::new(cx.store, message, search)?);
@@ -108,19 +123,20 @@ fn serve(cx: &mut Context, message: &Envelope, request: Request) -> Outcome<Opti
         }
         Request::Query(query) => look_up(cx.store, asker, query)?,
         Request::Verdict(id) => verdict(cx.store, asker, id)?,
-        Request::Publish(wish) => json!(topic::publish(cx, message, wish)?),
-        Request::Subscribe(wish) => json!(topic::subscribe(cx, asker, wish)?),
+        Request::Publish(wish) => json!(topic::publish(cx, message, project, wish)?),
+        Request::Subscribe(wish) => json!(topic::subscribe(cx, asker, project, wish)?),
         Request::Watch(wish) => json!(watch::begin(cx, message, wish)?),
-        Request::Claim(claim) => json!(board::claim(cx, asker, &claim)?),
+        Request::Claim(claim) => json!(board::claim(cx, asker, project, &claim)?),
         Request::Depend(wish) => json!(board::depend(cx.store, &wish)?),
-        Request::Enrol(wish) => json!(role::enrol(cx, asker, wish)?),
+        Request::Enrol(wish) => json!(role::enrol(cx, asker, project, wish)?),
         Request::Reset(circuit) => json!(breaker::reset(cx.store, &circuit)?),
         Request::Reserve(wish) => json!(reservation::change(cx, asker, wish)?),
         Request::Note(write) => json!(notes::write(cx.store, message, write)?),
         Request::RestoreNote(note) => json!(notes::restore(cx.store, message, *note)?),
         Request::Forget(find) => json!(notes::forget(cx.store, asker, &find)?),
         Request::Schedule(change) => json!(schedule::change(cx.store, message, change)?),
-        Request::Declare(declaration) => json!(declare(cx, asker, &declaration)?),
+        Request::Declare(declaration) => json!(declare(cx, asker, &project, &declaration)?),
+        Request::ShutDown => json!(project::set_down(cx.store, project.as_ref(), true)?),
     }))
 }
 
@@ -148,10 +164,16 @@ fn verdict(store: &Transaction, asker: &Party, id: MessageId) -> Outcome<Value> 
     Ok(json!(task.and_then(|task| task.ending).map(|ending| ending.cause)))
 }
 
-fn declare(cx: &mut Context, asker: &Party, wish: &Declaration) -> Outcome<()> {
+fn declare(
+    cx: &mut Context,
+    asker: &Party,
+    project: &Option<Project>,
+    wish: &Declaration,
+) -> Outcome<()> {
+    project::set_down(cx.store, project.as_ref(), false)?;
     schedule::declare(cx.store, asker, wish)?;
-    role::declare(cx, wish)?;
-    topic::declare(cx, wish)
+    role::declare(cx, project, wish)?;
+    topic::declare(cx, project, wish)
 }
 
 fn admit(cx: &Context, asker: &Party, audience: Audience) -> Outcome<()> {

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use amp_mesh_mailbox::{Draft, Outcome, Transaction};
-use amp_mesh_protocol::{Content, MessageId, Party, Result, Timestamp, err, limits};
+use amp_mesh_protocol::{Content, MessageId, Party, RepositoryId, Result, Timestamp, err, limits};
 use amp_mesh_tasks::book::Book;
 use globset::{GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Project};
+use crate::Context;
 
 const RESERVATIONS: Book<Reservation> = Book::named("team/reservation");
 
@@ -21,7 +21,7 @@ const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reserve {
-    pub project: Project,
+    pub project: RepositoryId,
     /// Files, directories or globs, from the project's root.
     pub paths: Vec<String>,
     /// How long to reserve the paths. `None` releases them, or all of the asker's if none is given.
@@ -30,7 +30,7 @@ pub struct Reserve {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reservation {
-    pub project: Project,
+    pub project: RepositoryId,
     pub path: String,
     pub holder: Party,
     pub until: Timestamp,

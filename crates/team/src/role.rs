@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use amp_mesh_mailbox::{Outcome, Transaction};
-use amp_mesh_protocol::{MessageId, Name, Party, PublicKey, Timestamp, err, limits};
+use amp_mesh_protocol::{
+    MessageId, Name, Named, Party, Project, PublicKey, Result, Timestamp, err, limits,
+};
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Declaration};
+use crate::{Context, Declaration, project};
 
 const MEMBERS: Book<Member> = Book::named("team/member");
 
@@ -24,6 +26,8 @@ pub struct Member {
     pub roles: BTreeSet<Name>,
     /// The team file that declared this member, and the roles that it gave.
     declared: Option<(String, BTreeSet<Name>)>,
+    #[serde(default)]
+    project: Option<Project>,
     /// Among equals, work goes to whoever has gone without it longest.
     pub(super) fed_at: Timestamp,
 }
@@ -38,8 +42,17 @@ impl Member {
         if known.is_none() {
             MEMBERS.check_room(store, 1, limits::TEAM_ENTRIES, "members")?;
         }
-        let (roles, declared, fed_at) = Default::default();
-        Ok(known.unwrap_or(Self { agent, roles, declared, fed_at }))
+        let (roles, declared, project, fed_at) = Default::default();
+        Ok(known.unwrap_or(Self { agent, roles, declared, project, fed_at }))
+    }
+
+    pub fn project(&self) -> Option<Project> {
+        project::or_of_file(&self.project, self.declared.as_ref().map(|(file, _)| file))
+    }
+
+    /// Whether it is one of those that a role which was [found](find) stands for.
+    pub fn has(&self, role: &Named<()>) -> bool {
+        self.roles.contains(&role.name) && self.project().is_none_or(|it| Some(it) == role.project)
     }
 
     pub(super) fn save(&self, store: &mut Transaction) -> Outcome<()> {
@@ -66,15 +79,36 @@ pub(super) fn roles_of(store: &Transaction, agent: PublicKey) -> Outcome<BTreeSe
     Ok(MEMBERS.get(store, id(agent))?.map(|member| member.roles).unwrap_or_default())
 }
 
-pub(super) fn require(store: &Transaction, role: &Name) -> Outcome<()> {
-    if members(store)?.iter().any(|member| member.roles.contains(role)) {
-        return Ok(());
-    }
-    let error = err!(UnknownAddress, "nobody has the role \"{role}\"");
-    Err(error.hint(format!("`amp role add {role} AGENT` gives it")).into())
+pub(super) fn project_of(store: &Transaction, agent: PublicKey) -> Outcome<Option<Project>> {
+    Ok(MEMBERS.get(store, id(agent))?.and_then(|member| member.project()))
 }
 
-pub(super) fn enrol(cx: &mut Context, asker: &Party, wish: Enrol) -> Outcome<()> {
+/// The role that somebody in the project `asker` means. From a project, another's needs its whole name.
+pub fn find(members: &[Member], role: &Name, asker: Option<&Project>) -> Result<Option<Named<()>>> {
+    let roles_of = |member: &Member| {
+        let (project, names) = (member.project(), member.roles.clone());
+        names.into_iter().map(move |name| Named { project: project.clone(), name, value: () })
+    };
+    let all = members.iter().flat_map(roles_of).filter(|it| !it.is_strangers(role, asker));
+    Named::choose(all.collect(), role, asker)
+}
+
+pub(super) fn require(
+    store: &Transaction,
+    role: &Name,
+    asker: Option<&Project>,
+) -> Outcome<Named<()>> {
+    let error = || err!(UnknownAddress, "nobody has the role \"{role}\"");
+    let found = find(&members(store)?, role, asker)?;
+    Ok(found.ok_or_else(|| error().hint(format!("`amp role add {role} AGENT` gives it")))?)
+}
+
+pub(super) fn enrol(
+    cx: &mut Context,
+    asker: &Party,
+    project: Option<Project>,
+    wish: Enrol,
+) -> Outcome<()> {
     let cards: Vec<_> =
         wish.agents.iter().map(|key| cx.world.agent(*key)).collect::<Outcome<_>>()?;
     if !asker.address.name.is_me() && cards.iter().any(|card| card.host.is_some()) {
@@ -84,6 +118,7 @@ pub(super) fn enrol(cx: &mut Context, asker: &Party, wish: Enrol) -> Outcome<()>
     forget_the_removed(cx)?;
     for card in cards {
         let mut member = Member::of(cx.store, card.party())?;
+        member.project = member.project().or(project.clone());
         member.roles.retain(|role| *role != wish.role);
         member.roles.extend(wish.wanted.then(|| wish.role.clone()));
         member.save(cx.store)?;
@@ -91,7 +126,11 @@ pub(super) fn enrol(cx: &mut Context, asker: &Party, wish: Enrol) -> Outcome<()>
     Ok(())
 }
 
-pub(super) fn declare(cx: &mut Context, wish: &Declaration) -> Outcome<()> {
+pub(super) fn declare(
+    cx: &mut Context,
+    project: &Option<Project>,
+    wish: &Declaration,
+) -> Outcome<()> {
     forget_the_removed(cx)?;
     for mut member in members(cx.store)? {
         if let Some((_, roles)) = member.declared.take_if(|(file, _)| *file == wish.source) {
@@ -102,6 +141,7 @@ pub(super) fn declare(cx: &mut Context, wish: &Declaration) -> Outcome<()> {
     for (agent, roles) in &wish.members {
         let mut member = Member::of(cx.store, cx.world.agent(*agent)?.party())?;
         member.roles.extend(roles.clone());
+        member.project.clone_from(project);
         member.declared = Some((wish.source.clone(), roles.iter().cloned().collect()));
         member.save(cx.store)?;
     }

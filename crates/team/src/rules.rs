@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::mark::{Mark, NAME, Query};
-use crate::{answer, chain, pipeline, requests};
+use crate::{answer, chain, code, pipeline, requests};
 
 /// A request from a process to a mailbox on the same host.
 #[derive(Serialize, Deserialize)]
@@ -27,11 +27,13 @@ impl Pattern for Rules {
 
     fn on_event(&self, store: &mut Transaction, event: &Event) -> Outcome<()> {
         match event {
-            Event::Received(mail, _) if matches!(mail.mark(NAME), Some(Mark::Answer)) => {
+            Event::Received(mail, _)
+                if matches!(mail.mark(NAME), Some(Mark::Answer | Mark::Files)) =>
+            {
                 store.fetched(mail.id).map(drop)
             }
             Event::Shown(ids, _) => chain::on_shown(store, ids),
-            &Event::Prune(before) => pipeline::prune(store, before),
+            &Event::Prune(before) => pipeline::prune(store, before).and(code::prune(store)),
             _ => Ok(()),
         }
     }

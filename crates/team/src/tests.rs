@@ -37,6 +37,8 @@ struct Office {
     /// Those whose cards cannot be read.
     unreadable: BTreeSet<Name>,
     policy: amp_mesh_host::Team,
+    /// What is found in the checkout of a worker that has lost its task.
+    uncommitted: task::Work,
 }
 
 impl Office {
@@ -45,8 +47,8 @@ impl Office {
             Agent::following("amp-team", crate::ALL_PATTERNS),
             ["me", "a", "b"].map(|name| Agent::following(name, crate::ALL_PATTERNS)),
         );
-        let (views, unreadable, policy) = Default::default();
-        let mut office = Self { team, others, views, unreadable, policy };
+        let (views, unreadable, policy, uncommitted) = Default::default();
+        let mut office = Self { team, others, views, unreadable, policy, uncommitted };
         office.set_clock(Timestamp(
             start.parse::<jiff::Timestamp>().unwrap().as_millisecond() as u64
         ));
@@ -115,7 +117,10 @@ impl Office {
                 step(store, &self.world(), &mail)
             });
             let (agenda, effects) = stepped.unwrap();
-            if !effects.wrote {
+            for wish in &agenda.collect {
+                self.team.run(|store| code::collected(store, wish, Ok(self.uncommitted.clone())));
+            }
+            if !effects.wrote && agenda.collect.is_empty() {
                 self.others.iter().filter(is_there).for_each(|other| self.team.post(other));
                 return agenda;
             }

@@ -2,12 +2,13 @@
 
 use amp_mesh_mailbox::{Draft, Outcome, Relayed, Transaction};
 use amp_mesh_protocol::{
-    Address, Content, Envelope, Kind, MessageId, Name, Party, PublicKey, err, limits,
+    Address, Content, Envelope, Kind, MessageId, Name, Named, Party, Project, PublicKey, err,
+    limits,
 };
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Declaration, World, role};
+use crate::{Context, Declaration, World, project, role};
 
 const SUBSCRIPTIONS: Book<Subscription> = Book::named("team/subscription");
 
@@ -35,6 +36,9 @@ pub struct Subscription {
     pub topic: Name,
     pub agent: Party,
     pub quiet: bool,
+    /// The project whose topic it is.
+    #[serde(default)]
+    project: Option<Project>,
     /// The team file that it comes from.
     source: Option<String>,
     /// This host has subscribed the agent, which therefore needs no right.
@@ -47,7 +51,19 @@ pub struct Subscription {
 
 impl Subscription {
     fn id(&self) -> MessageId {
-        MessageId::derived(&(&self.topic, self.agent.key))
+        match &self.project {
+            Some(project) => MessageId::derived(&(&self.topic, self.agent.key, &project.file)),
+            None => MessageId::derived(&(&self.topic, self.agent.key)),
+        }
+    }
+
+    pub fn project(&self) -> Option<Project> {
+        project::or_of_file(&self.project, self.source.as_ref())
+    }
+
+    /// One that is in no project gets the topic of that name from any.
+    fn is_for(&self, topic: &Named<()>) -> bool {
+        self.topic == topic.name && self.project().is_none_or(|it| Some(it) == topic.project)
     }
 
     /// Whether `reader` may still have the topic. If not, the person is told once.
@@ -76,8 +92,22 @@ pub(super) fn list(store: &Transaction) -> Outcome<Vec<Subscription>> {
     Ok(all)
 }
 
+/// The topic that somebody in the project `asker` means, which need have no subscriber yet.
+fn find(store: &Transaction, name: Name, asker: Option<Project>) -> Outcome<Named<()>> {
+    let topic = |it: Subscription| Named { project: it.project(), name: it.topic, value: () };
+    let all = SUBSCRIPTIONS.all(store)?.into_iter().map(topic);
+    let all = all.filter(|it| it.project.is_some() && !it.is_strangers(&name, asker.as_ref()));
+    let found = Named::choose(all.collect(), &name, asker.as_ref())?;
+    Ok(found.unwrap_or(Named { project: asker, name, value: () }))
+}
+
 /// Sends `mail` to the topic's subscribers, and returns those who get it.
-pub(super) fn publish(cx: &mut Context, mail: &Envelope, wish: Publish) -> Outcome<Vec<Address>> {
+pub(super) fn publish(
+    cx: &mut Context,
+    mail: &Envelope,
+    project: Option<Project>,
+    wish: Publish,
+) -> Outcome<Vec<Address>> {
     // Housekeeping mail does not count against its sender's rate.
     if mail.content.kind == Kind::housekeeping() {
         return Err(err!(InvalidInput, "that type is amp's own").hint("choose another").into());
@@ -87,15 +117,19 @@ pub(super) fn publish(cx: &mut Context, mail: &Envelope, wish: Publish) -> Outco
         let error = err!(MailboxFull, "too much of the team's mail is unsent");
         return Err(error.hint("`amp log --state queued` shows who does not take it").into());
     }
+    let topic = find(cx.store, wish.topic, project)?;
     let subject = mail.content.subject.as_deref().unwrap_or_default();
-    let subject = format!("#{} {subject}", wish.topic);
+    let subject = format!("#{} {subject}", topic.name);
     let subject = subject.trim_end().chars().take(limits::SUBJECT_CHARS).collect();
     let content = Content { subject: Some(subject), ..mail.content.clone() };
     let mut recipients = Vec::new();
     let may_use_gateways = role::is_on_team(cx, &mail.from)?;
-    for mut subscription in list(cx.store)?.into_iter().filter(|it| it.topic == wish.topic) {
+    for mut subscription in list(cx.store)?.into_iter().filter(|it| it.is_for(&topic)) {
         let reader = cx.world.party(&subscription.agent);
         let Some(reader) = reader.filter(|reader| reader.key != mail.from.key) else { continue };
+        if recipients.contains(&reader.address) {
+            continue;
+        }
         let is_gateway = cx.world.cards.get(&reader.key).is_some_and(|card| card.is_gateway());
         if (is_gateway && !may_use_gateways) || !subscription.admits(cx, &reader)? {
             continue;
@@ -117,26 +151,45 @@ pub(super) fn publish(cx: &mut Context, mail: &Envelope, wish: Publish) -> Outco
 }
 
 /// Subscribes or unsubscribes an agent. Returns whether anything has changed.
-pub(super) fn subscribe(cx: &mut Context, asker: &Party, wish: Subscribe) -> Outcome<bool> {
+pub(super) fn subscribe(
+    cx: &mut Context,
+    asker: &Party,
+    project: Option<Project>,
+    wish: Subscribe,
+) -> Outcome<bool> {
     let Subscribe { topic, agent, wanted, quiet } = wish;
     let (agent, invited) = (reader(cx.world, agent)?, asker.address.host.is_none());
-    let subscription = Subscription { topic, agent, quiet, source: None, invited, alerted: false };
-    let before = SUBSCRIPTIONS.get(cx.store, subscription.id())?.map(|it| it.quiet);
+    let topic = find(cx.store, topic, project)?;
+    let is_it = |it: &Subscription| it.agent.key == agent.key && it.is_for(&topic);
+    let before = SUBSCRIPTIONS.all(cx.store)?.into_iter().find(is_it).map(|it| it.quiet);
+    remove(cx.store, |it| is_it(it) || cx.world.party(&it.agent).is_none())?;
     if wanted {
-        remove(cx.store, |it| cx.world.party(&it.agent).is_none())?;
-        add(cx.store, &subscription)?;
-    } else {
-        SUBSCRIPTIONS.remove(cx.store, subscription.id())?;
+        let (Named { project, name: topic, .. }, source) = (topic, None);
+        add(
+            cx.store,
+            &Subscription { topic, agent, quiet, project, source, invited, alerted: false },
+        )?;
     }
     Ok(before != wanted.then_some(quiet))
 }
 
-pub(super) fn declare(cx: &mut Context, wish: &Declaration) -> Outcome<()> {
+pub(super) fn declare(
+    cx: &mut Context,
+    project: &Option<Project>,
+    wish: &Declaration,
+) -> Outcome<()> {
     remove(cx.store, |it| it.source.as_ref() == Some(&wish.source))?;
     wish.subscriptions.iter().cloned().try_for_each(|(topic, agent)| {
         let (agent, source) = (reader(cx.world, agent)?, Some(wish.source.clone()));
-        let subscription =
-            Subscription { topic, agent, quiet: false, source, invited: true, alerted: false };
+        let subscription = Subscription {
+            topic,
+            agent,
+            quiet: false,
+            project: project.clone(),
+            source,
+            invited: true,
+            alerted: false,
+        };
         add(cx.store, &subscription)
     })
 }

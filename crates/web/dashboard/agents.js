@@ -28,9 +28,12 @@ export function drawAgents() {
     depth: Math.min(depth, 5),
     mail: agent.pending + agent.resting,
     doing: agent.task?.gist ?? running.find((card) => card.to === agent.address)?.text,
+    place: [agent.project, agent.branch].filter(Boolean).join(" · "),
+    directory: agent.directory ?? "",
     isCurrent: agent === current,
   }));
-  show(byId("agent-list"), items, ({ key, word, tone, depth, mail, doing, isCurrent }) => {
+  show(byId("agent-list"), items, (item) => {
+    const { key, word, tone, depth, mail, doing, place, directory, isCurrent } = item;
     const row = html(
       "button",
       {
@@ -47,6 +50,7 @@ export function drawAgents() {
         mail > 0 && pill("stored", `${mail} waiting`),
         html("span", { class: "state" }, word),
       ),
+      place && html("span", { class: "faint clip", title: directory }, place),
       doing && html("span", { class: "faint clip", title: doing }, doing),
     );
     row.style.setProperty("--depth", String(depth));

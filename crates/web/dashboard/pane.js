@@ -32,7 +32,8 @@ export function drawPane() {
   const agent = selected();
   const hasPane = agent?.provider && !agent.stale && agent.state !== "stopped";
   const wanted = hasPane && isInView && !document.hidden ? agent.address : undefined;
-  say("pane-of", agent ? [agent.address, agent.provider].filter(Boolean).join(" · ") : "");
+  const facts = [agent?.address, agent?.provider, agent?.project, agent?.branch, agent?.directory];
+  say("pane-of", facts.filter(Boolean).join(" · "));
   if (wanted !== watched?.agent) {
     watched?.stop.abort();
     watched = wanted ? { agent: wanted, stop: new AbortController() } : null;

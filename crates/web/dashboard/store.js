@@ -11,6 +11,9 @@
  * @property {string | null} brake
  * @property {string | null} needs
  * @property {string | null} provider
+ * @property {string | null} project
+ * @property {string | null} directory
+ * @property {string | null} branch
  * @property {{gist: string} | null} task
  * @property {number} pending
  * @property {number} resting

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::path::Path;
 
-use amp_mesh_protocol::Result;
+use amp_mesh_protocol::{Commit, Result};
 
-use crate::repository::{Repository, leaves};
+use crate::Repository;
+use crate::inspector::{Inspector, leaves};
+use crate::worktree::Provided;
 
 /// The most files that are each diffed by a separate git command. Further ones are only named.
 const SINGLE_FILES: usize = 100;
@@ -25,16 +27,30 @@ const DIFF: [&str; 6] = [
 
 /// All that differs from the last commit, or everything if there is none yet.
 pub async fn uncommitted(directory: &Path) -> Result<String> {
-    let repository = Repository::around(directory).await;
+    let repository = Inspector::around(directory).await;
     let repository = repository.map_err(|error| error.hint("a diff needs a git repository"))?;
     let head = repository.resolve("HEAD").await?;
     changes(repository, head).await
 }
 
+/// All in `checkout` that differs from `base`.
+pub async fn changes_since(checkout: &Path, base: &Commit) -> Result<String> {
+    changes(Inspector::around(checkout).await?, Some(base.to_string())).await
+}
+
+impl Repository {
+    /// The diff from one commit to another.
+    pub async fn diff(&self, from: &Commit, to: &Commit) -> Result<String> {
+        let repository = Inspector::around(&self.path).await?;
+        let part = Part { repository, base: None, prefix: String::new() };
+        Ok(cut_diff(part.diff(0, &[from.as_str(), to.as_str(), "--"]).await?, BYTES, &self.path))
+    }
+}
+
 /// All that differs from `base`, be it committed, staged or not even tracked.
-pub(crate) async fn changes(repository: Repository, base: Option<String>) -> Result<String> {
+pub(crate) async fn changes(repository: Inspector, base: Option<String>) -> Result<String> {
     let top = repository.top.clone();
-    let mut diff = Diff::default();
+    let mut diff = Diff { provided: Provided::load(&top)?, ..Diff::default() };
     diff.parts.push_back(Part { repository, base, prefix: String::new() });
     while let Some(part) = diff.parts.pop_front().filter(|_| diff.text.len() <= BYTES) {
         diff.add(part).await?;
@@ -57,10 +73,11 @@ struct Diff {
     single_files: usize,
     /// The repositories that have yet to be added.
     parts: VecDeque<Part>,
+    provided: Provided,
 }
 
 struct Part {
-    repository: Repository,
+    repository: Inspector,
     /// The commit to compare with. If there is none, every file is new.
     base: Option<String>,
     /// Its path from the outermost checkout, with a slash.
@@ -88,12 +105,15 @@ impl Diff {
         let (nested, new): (Vec<_>, Vec<_>) =
             others.split_terminator('\0').partition(|path| path.ends_with('/'));
         for file in new {
+            if prefix.is_empty() && self.provided.names(Path::new(file)) {
+                continue;
+            }
             self.add_new_file(&part, file).await;
         }
         let submodules = index.submodules.iter().map(|(path, _)| path.as_str());
         for path in submodules.chain(nested.iter().map(|path| path.trim_end_matches('/'))) {
             let folder = repository.top.join(path);
-            if let Some(inner) = Repository::at(&folder).await? {
+            if let Some(inner) = Inspector::at(&folder).await? {
                 let base = match repository.resolve(&format!("{base}:{path}")).await? {
                     Some(commit) if inner.has_commit(&commit).await? => Some(commit),
                     Some(_) => inner.resolve("HEAD").await?,

@@ -1,53 +1,138 @@
 //! Runs the user's own git.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use amp_mesh_protocol::{IoContext, Result, err};
+use amp_mesh_protocol::{Commit, IoContext, Result, err};
+use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 /// Long enough to check out a very large repository.
 pub(crate) const GIT_ENDS_WITHIN: Duration = Duration::from_secs(600);
 
 /// Inherited from a git hook, these would point git at another checkout.
-const GIT_VARIABLES: [&str; 4] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
+pub(crate) const GIT_VARIABLES: [&str; 4] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
+
+/// These keep git from running a hook or a monitor, which an agent may have written.
+const NO_HOOKS: [&str; 4] = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"];
+
+/// A git command that has not been run yet.
+#[must_use]
+pub(crate) struct Git {
+    command: Command,
+    directory: PathBuf,
+    input: Vec<u8>,
+    allowed_code: i32,
+}
 
 pub(crate) async fn git(
     directory: &Path,
     arguments: impl IntoIterator<Item: AsRef<OsStr>>,
 ) -> Result<String> {
-    git_allowing(0, directory, arguments).await
+    Git::new(directory).args(arguments).text().await
 }
 
-/// Like [`git`], but exit `code` also counts as success.
-pub(crate) async fn git_allowing(
-    code: i32,
-    directory: &Path,
-    arguments: impl IntoIterator<Item: AsRef<OsStr>>,
-) -> Result<String> {
-    git_with_stdin(Stdio::null(), code, directory, arguments).await
-}
+impl Git {
+    /// Runs no hook.
+    pub(crate) fn new(directory: &Path) -> Self {
+        Self::with_hooks(directory).args(NO_HOOKS)
+    }
 
-pub(crate) async fn git_with_stdin(
-    stdin: Stdio,
-    code: i32,
-    directory: &Path,
-    arguments: impl IntoIterator<Item: AsRef<OsStr>>,
-) -> Result<String> {
-    let mut command = Command::new("git");
-    command.arg("-C").arg(directory).args(arguments).stdin(stdin).kill_on_drop(true);
-    for variable in GIT_VARIABLES {
-        command.env_remove(variable);
+    /// For what the person would otherwise do by hand, and expects their hooks to see.
+    pub(crate) fn with_hooks(directory: &Path) -> Self {
+        let mut command = Command::new("git");
+        command.arg("-C").arg(directory).stdin(Stdio::null()).kill_on_drop(true);
+        for variable in GIT_VARIABLES {
+            command.env_remove(variable);
+        }
+        Self { command, directory: directory.into(), input: Vec::new(), allowed_code: 0 }
     }
-    let failed = |cause: &str| err!(Other, "git failed in {}: {cause}", directory.display());
-    let output = tokio::time::timeout(GIT_ENDS_WITHIN, command.output()).await;
-    let output = output.map_err(|_| failed("it took too long"))?.cannot("run", Path::new("git"))?;
-    if !output.status.success() && output.status.code() != Some(code) {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let fatal = complaint.lines().find_map(|line| line.strip_prefix("fatal: "));
-        return Err(failed(fatal.unwrap_or(complaint.trim())));
+
+    pub(crate) fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+
+    pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub(crate) fn stdin(mut self, stdin: impl Into<Stdio>) -> Self {
+        self.command.stdin(stdin);
+        self
+    }
+
+    pub(crate) fn input(self, input: impl Into<Vec<u8>>) -> Self {
+        Self { input: input.into(), ..self.stdin(Stdio::piped()) }
+    }
+
+    /// Gives it paths as `-z --stdin` reads them.
+    pub(crate) fn paths(self, paths: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        let ended = paths.into_iter().map(|it| [it.as_ref().as_encoded_bytes(), b"\0"].concat());
+        self.input(Vec::from_iter(ended).concat())
+    }
+
+    /// Exit `code` also counts as success.
+    pub(crate) fn allowing(self, allowed_code: i32) -> Self {
+        Self { allowed_code, ..self }
+    }
+
+    /// It runs to its end even if we are interrupted or killed.
+    pub(crate) fn uninterruptible(mut self) -> Self {
+        self.command.process_group(0).kill_on_drop(false);
+        self
+    }
+
+    pub(crate) async fn text(self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes().await?).into_owned())
+    }
+
+    pub(crate) async fn commit(self) -> Result<Commit> {
+        self.text().await?.parse()
+    }
+
+    /// For a command that answers no by exiting with 1.
+    pub(crate) async fn agrees(self) -> Result<bool> {
+        Ok(self.allowing(1).run().await?.0)
+    }
+
+    /// The paths that it prints with `-z`.
+    pub(crate) async fn listed(self) -> Result<Vec<PathBuf>> {
+        use std::os::unix::ffi::OsStrExt;
+        let bytes = self.bytes().await?;
+        let paths = bytes.split(|byte| *byte == 0).filter(|it| !it.is_empty());
+        Ok(paths.map(|it| OsStr::from_bytes(it).into()).collect())
+    }
+
+    pub(crate) async fn bytes(self) -> Result<Vec<u8>> {
+        Ok(self.run().await?.1)
+    }
+
+    /// Whether it exited with 0, and its output.
+    pub(crate) async fn run(self) -> Result<(bool, Vec<u8>)> {
+        let Self { mut command, directory, input, allowed_code } = self;
+        let running = async {
+            let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+            let stdin = child.stdin.take();
+            let writing = async {
+                // A git that stops reading says why itself.
+                let _ = async { stdin?.write_all(&input).await.ok() }.await;
+            };
+            tokio::join!(writing, child.wait_with_output()).1
+        };
+        let failed = |cause: &str| err!(Other, "git failed in {}: {cause}", directory.display());
+        let output = tokio::time::timeout(GIT_ENDS_WITHIN, running).await;
+        let output =
+            output.map_err(|_| failed("it took too long"))?.cannot("run", Path::new("git"))?;
+        if !output.status.success() && output.status.code() != Some(allowed_code) {
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            let fatal = complaint.lines().find_map(|line| line.strip_prefix("fatal: "));
+            return Err(failed(fatal.unwrap_or(complaint.trim())));
+        }
+        Ok((output.status.success(), output.stdout))
+    }
 }

@@ -1,14 +1,36 @@
-//! What amp does with git: an agent's [`Worktree`], its diff, and the project of a directory.
+//! What amp does with git: an agent's [`Worktree`], handing its commits on, and [landing](Land) them.
 
+mod branches;
+mod bundle;
+mod command;
 mod diff;
 mod git;
-mod project;
+mod identity;
+mod included;
+mod inspector;
+mod land;
+mod leftovers;
+mod merge;
+mod pull_request;
+mod replica;
 mod repository;
+mod snapshot;
+#[cfg(test)]
+mod tests;
 mod worktree;
 
-pub use diff::{cut_diff, uncommitted};
-pub use project::Checkout;
-pub use worktree::{Cleared, Worktree, in_main_checkout};
+pub use branches::RUN_PREFIX;
+pub use command::{ProjectCommand, Surroundings};
+pub use diff::{changes_since, cut_diff, uncommitted};
+pub use identity::Checkout;
+pub use included::{INCLUDE_FILE, Included};
+pub use land::{Land, Rejection, Verdict, named_files};
+pub use leftovers::{InUse, Kept, Swept};
+pub use merge::Merged;
+pub use pull_request::PullRequest;
+pub use replica::Replica;
+pub use repository::{Place, Repository, branch_at, current_branch, in_main_checkout};
+pub use worktree::{Cleared, Ignored, Provisions, Setup, Worktree};
 
 /// What amp keeps in a project. `.amp` belongs to another product.
 pub const PROJECT_DIR: &str = ".amp-mesh";

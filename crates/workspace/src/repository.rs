@@ -1,117 +1,183 @@
-//! Looks into a checkout without changing it, and without running anything that it sets up.
+//! A repository, and what can be asked about its commits.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use amp_mesh_protocol::{IoContext, Result, err};
+use amp_mesh_host::Lock;
+use amp_mesh_protocol::{Commit, IoContext, Result, err};
+use serde::{Deserialize, Serialize};
 
-use crate::git::git_allowing;
+use crate::PROJECT_DIR;
+use crate::git::{GIT_ENDS_WITHIN, Git, git};
 
-/// These settings stop git from trusting any cache of what has changed, and from escaping paths.
-const SETTINGS: [&str; 3] =
-    ["core.fsmonitor=false", "core.untrackedCache=false", "core.quotePath=false"];
+/// How long to wait for the lock. Several processes may be ahead, each running git.
+const TURN_WITHIN: Duration = GIT_ENDS_WITHIN.saturating_mul(3);
 
-/// The mode of an entry of the index that is a commit of another repository.
-const GITLINK: &str = "160000";
+/// Who makes amp's own commits where git knows no user.
+const NOBODY: [&str; 4] = ["-c", "user.name=amp", "-c", "user.email=amp@localhost"];
 
-pub(crate) struct Repository {
-    /// The top of the checkout.
-    pub top: PathBuf,
-    options: Vec<String>,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Repository {
+    /// The main checkout.
+    pub path: PathBuf,
 }
 
-/// What the index holds beside ordinary files, with paths from the top.
-#[derive(Default)]
-pub(crate) struct Index {
-    /// The path of each submodule, with the commit that it should be at.
-    pub submodules: Vec<(String, String)>,
-    /// The files whose changes git was told to overlook.
-    pub overlooked: Vec<String>,
+/// A directory in one of a repository's checkouts.
+#[derive(Clone)]
+pub struct Place {
+    pub repository: Repository,
+    /// The top of that checkout.
+    pub top: PathBuf,
+    /// The directory's path from there.
+    pub inside: PathBuf,
+    /// The git folder that all the repository's checkouts share.
+    pub(crate) common: PathBuf,
+}
+
+impl Place {
+    pub async fn of(directory: &Path) -> Result<Self> {
+        let facts = ["rev-parse", "--show-toplevel", "--git-common-dir", "--show-prefix"];
+        let facts = git(directory, facts).await?;
+        let mut lines = facts.lines();
+        let [top, common, inside] = [(); 3].map(|()| lines.next().unwrap_or_default());
+        let common = directory.join(common).canonicalize().cannot("find", Path::new(common))?;
+        let main = common.parent().filter(|_| common.ends_with(".git"));
+        let repository = Repository::at(main.unwrap_or(Path::new(top)));
+        Ok(Self { repository, top: top.into(), inside: inside.into(), common })
+    }
+
+    /// The commit that `revision` names in this checkout.
+    pub async fn commit(&self, revision: &str) -> Result<Commit> {
+        resolve(&self.top, revision).await?.ok_or_else(|| match revision {
+            "HEAD" => err!(InvalidInput, "{} has no commit yet", self.top.display())
+                .hint("make the first one"),
+            _ => err!(InvalidInput, "{revision:?} names no commit in {}", self.top.display())
+                .hint("name a branch, a tag or a commit; `git branch` lists the branches"),
+        })
+    }
+
+    /// The whole name of the branch that `revision` names, such as `refs/heads/main`, if it names one.
+    pub async fn reference(&self, revision: &str) -> Option<String> {
+        let asking =
+            ["rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", revision];
+        let name = git(&self.top, asking).await.ok()?.trim().to_owned();
+        ["refs/heads/", "refs/remotes/"].iter().any(|it| name.starts_with(it)).then_some(name)
+    }
+}
+
+pub(crate) async fn resolve(directory: &Path, revision: &str) -> Result<Option<Commit>> {
+    let revision = format!("{revision}^{{commit}}");
+    let asking = ["rev-parse", "--quiet", "--verify", "--end-of-options", &revision];
+    Ok(Git::new(directory).args(asking).allowing(1).text().await?.parse().ok())
+}
+
+/// The branch that is checked out in `directory`. `None` for a detached `HEAD`.
+pub async fn current_branch(directory: &Path) -> Option<String> {
+    let name = git(directory, ["symbolic-ref", "--quiet", "HEAD"]).await.ok()?;
+    name.trim().strip_prefix("refs/heads/").map(Into::into)
+}
+
+/// The same from git's files, for a list of a thousand agents that cannot run git for each.
+pub fn branch_at(directory: &Path) -> Option<String> {
+    let top = directory.ancestors().find(|it| it.join(".git").exists())?;
+    let link = fs::read_to_string(top.join(".git")).unwrap_or_default();
+    let git_dir = top.join(link.strip_prefix("gitdir: ").map_or(".git", str::trim_end));
+    let head = fs::read_to_string(git_dir.join("HEAD")).ok()?;
+    // A repository whose refs are in a table has this placeholder.
+    head.trim_end().strip_prefix("ref: refs/heads/").filter(|it| *it != ".invalid").map(Into::into)
+}
+
+/// The options with which git can commit in `directory`.
+pub(crate) async fn committer(directory: &Path) -> &'static [&'static str] {
+    if git(directory, ["var", "GIT_COMMITTER_IDENT"]).await.is_ok() { &[] } else { &NOBODY }
 }
 
 impl Repository {
-    /// Returns `None` if `top` is not the top of a checkout, such as the folder of an uninitialised
-    /// submodule. There, git would answer for the surrounding repository.
-    pub(crate) async fn at(top: &Path) -> Result<Option<Self>> {
-        if top.is_symlink() || !top.join(".git").try_exists().cannot("read", top)? {
-            return Ok(None);
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into() }
+    }
+
+    pub(crate) fn git<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Git {
+        Git::new(&self.path).args(arguments)
+    }
+
+    pub async fn resolve(&self, revision: &str) -> Result<Option<Commit>> {
+        resolve(&self.path, revision).await
+    }
+
+    pub async fn tip(&self, branch: &str) -> Result<Option<Commit>> {
+        self.resolve(&format!("refs/heads/{branch}")).await
+    }
+
+    pub async fn has(&self, commit: &Commit) -> Result<bool> {
+        Ok(self.resolve(commit.as_str()).await?.is_some())
+    }
+
+    /// Whether `later` is `earlier`, or descends from it.
+    pub async fn contains(&self, later: &Commit, earlier: &Commit) -> Result<bool> {
+        let asking = ["merge-base", "--is-ancestor", earlier.as_str(), later.as_str()];
+        Ok(later == earlier || self.git(asking).agrees().await?)
+    }
+
+    /// The last commit that two have in common.
+    pub async fn fork_point(&self, one: &Commit, other: &Commit) -> Result<Option<Commit>> {
+        let asking = self.git(["merge-base", one.as_str(), other.as_str()]);
+        Ok(asking.allowing(1).text().await?.parse().ok())
+    }
+
+    /// The paths that differ between two commits.
+    pub async fn changed_paths(&self, from: &Commit, to: &Commit) -> Result<Vec<PathBuf>> {
+        let asking = ["diff-tree", "-r", "-z", "--name-only", from.as_str(), to.as_str()];
+        self.git(asking).listed().await
+    }
+
+    /// The folder with amp's checkouts. It is inside the main checkout, because CLIs trust all that
+    /// is below a trusted folder.
+    pub(crate) fn checkouts(&self) -> PathBuf {
+        self.path.join(PROJECT_DIR).join("worktrees")
+    }
+
+    /// A path for a file of amp's own, which git ignores.
+    pub(crate) fn own_file(&self, name: &str) -> Result<PathBuf> {
+        let (folder, ignore) = (self.checkouts(), self.checkouts().join(".gitignore"));
+        if !ignore.exists() {
+            fs::create_dir_all(&folder).cannot("create", &folder)?;
+            fs::write(&ignore, "*\n").cannot("write", &ignore)?;
         }
-        let found = Self::around(top).await?;
-        Ok((found.top == top.canonicalize().cannot("find", top)?).then_some(found))
+        Ok(folder.join(name))
     }
 
-    pub(crate) async fn around(directory: &Path) -> Result<Self> {
-        let top = git_allowing(0, directory, ["rev-parse", "--show-toplevel"]).await?;
-        let top = PathBuf::from(top.trim_end_matches('\n'));
-        let settings = SETTINGS.map(String::from).into_iter().chain(no_own_filters(&top).await?);
-        let settings = settings.flat_map(|setting| ["-c".into(), setting]);
-        Ok(Self { top, options: settings.chain(["--no-optional-locks".into()]).collect() })
-    }
-
-    pub(crate) async fn git(&self, arguments: &[&str]) -> Result<String> {
-        self.git_allowing(0, arguments).await
-    }
-
-    /// Like [`git`](Self::git), but exit `code` also counts as success.
-    pub(crate) async fn git_allowing(&self, code: i32, arguments: &[&str]) -> Result<String> {
-        let all = Vec::from_iter(self.options.iter().map(String::as_str));
-        git_allowing(code, &self.top, [&all[..], arguments].concat()).await
-    }
-
-    /// The id of the object that `revision` names, if there is one.
-    pub(crate) async fn resolve(&self, revision: &str) -> Result<Option<String>> {
-        let id = self.git_allowing(1, &["rev-parse", "--quiet", "--verify", revision]).await?;
-        Ok(Some(id.trim().to_owned()).filter(|id| !id.is_empty()))
-    }
-
-    pub(crate) async fn has_commit(&self, id: &str) -> Result<bool> {
-        Ok(self.resolve(&format!("{id}^{{commit}}")).await?.is_some())
-    }
-
-    pub(crate) async fn index(&self) -> Result<Index> {
-        let mut index = Index::default();
-        for entry in self.git(&["ls-files", "--stage", "-v", "-z"]).await?.split_terminator('\0') {
-            let (facts, path) = entry.split_once('\t').unwrap_or_default();
-            match Vec::from_iter(facts.split(' '))[..] {
-                [_, GITLINK, commit, _] => index.submodules.push((path.into(), commit.into())),
-                ["H" | "M", ..] => {}
-                _ => index.overlooked.push(path.into()),
-            }
-        }
-        // A submodule that is in conflict is listed once for each side.
-        index.submodules.dedup_by(|later, earlier| later.0 == earlier.0);
-        Ok(index)
+    /// Locks amp's branches and checkouts, since git can fail while another git adds or removes one.
+    pub(crate) async fn take_turn(&self) -> Result<Lock> {
+        let path = self.own_file(".lock")?;
+        wait_for(&path, || Lock::try_take(&path)).await
     }
 }
 
-/// Settings that turn off the filters which the checkout itself sets up. Each is a command, and an
-/// agent may have written it.
-async fn no_own_filters(top: &Path) -> Result<Vec<String>> {
-    let list = ["config", "-z", "--show-scope", "--name-only", "--get-regexp", r"^filter\."];
-    let listed = git_allowing(1, top, list).await?;
-    let words = Vec::from_iter(listed.split_terminator('\0'));
-    let own = words.chunks_exact(2).filter(|pair| ["local", "worktree"].contains(&pair[0]));
-    // `git -c` splits at the first `=`, so it cannot override a name that contains one.
-    if let Some(odd) = own.clone().find(|pair| pair[1].contains('=')) {
-        let error =
-            err!(NotAllowed, "the checkout sets up {:?}, which cannot be turned off", odd[1]);
-        return Err(error.hint("read its .git/config"));
-    }
-    Ok(own.map(|pair| format!("{}=", pair[1])).collect())
-}
-
-/// Everything below `folder` that is no folder itself. Links are not followed, and a folder for
-/// which `is_leaf` holds is listed in place of its content.
-pub(crate) fn leaves(folder: &Path, is_leaf: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
-    let (mut found, mut folders) = (Vec::new(), vec![folder.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(&folder).cannot("read", &folder)? {
-            let entry = entry.cannot("read", &folder)?;
-            let opens = entry.file_type().cannot("read", &folder)?.is_dir();
-            if opens && !is_leaf(&entry.path()) { &mut folders } else { &mut found }
-                .push(entry.path());
+/// Tries to take a lock on `path` until that works.
+pub(crate) async fn wait_for<T>(
+    path: &Path,
+    mut try_lock: impl FnMut() -> Result<Option<T>>,
+) -> Result<T> {
+    let start = Instant::now();
+    while start.elapsed() < TURN_WITHIN {
+        match try_lock()? {
+            Some(lock) => return Ok(lock),
+            None => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     }
-    found.sort();
-    Ok(found)
+    Err(err!(Other, "another amp has kept {} locked for too long", path.display())
+        .hint("look for one that is suspended"))
+}
+
+/// What corresponds to `path` outside our worktrees.
+pub fn in_main_checkout(path: &Path) -> PathBuf {
+    let translate = |checkout: &Path| {
+        let repository = Repository::at(checkout.ancestors().nth(3)?);
+        let inside = path.strip_prefix(checkout).ok()?;
+        (checkout.parent()? == repository.checkouts()).then(|| repository.path.join(inside))
+    };
+    path.ancestors().find_map(translate).unwrap_or_else(|| path.into())
 }

@@ -1,5 +1,8 @@
 //! The teams in `examples/`, as they are shipped.
 
+use crate::code::sh;
+use amp_mesh_tests::mock::Reply;
+use serde_json::json;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -26,19 +29,25 @@ fn code_and_review_runs_on_real_clis_and_a_limited_provider_falls_back_and_recov
         lab.set("ANTHROPIC_API_KEY", "");
         lab.set("CLAUDE_CODE_OAUTH_TOKEN", "made-up");
         lab.configure("[team]\ncool_off = \"1s\"\n");
+        lab.write(
+            Cli::Claude.settings_file(),
+            json!({"permissions": {"allow": ["Bash"]}}).to_string(),
+        );
         lab.amp("up").ok();
 
         claude.limit(Some(SystemTime::now() + Duration::from_secs(3600)));
-        codex.when("accept tabs", |_| done("first draft, by Codex"));
+        codex.when("accept tabs", |_| {
+            Reply::Call("exec_command", json!({"cmd": "echo tabs > src/lib.rs; echo edited' 'it"}))
+        });
+        codex.when("edited it", |_| done("first draft, by Codex"));
         codex.later("first draft, by Codex", done("It needs a test."));
         let run = lab
-            .amp("run --timeout 0 --json")
+            .amp("run --worktree --timeout 0 --json")
             .args(["review(coder, reviewer, 3)", "Make the parser accept tabs."]);
         let run = run.exits(3).json();
-        assert_has(
-            codex.await_request("first draft, by Codex").body.to_string(),
-            "You review code",
-        );
+        let review = codex.await_request("first draft, by Codex");
+        assert_has(review.body.to_string(), "You review code");
+        assert_has(review.news, "+tabs");
         assert_has(codex.await_request("accept tabs").body.to_string(), "You make the change");
         assert_has(
             lab.await_my_mail(|mail| mail["type"] == "alert").text("body"),
@@ -47,10 +56,19 @@ fn code_and_review_runs_on_real_clis_and_a_limited_provider_falls_back_and_recov
 
         claude.limit(None);
         until("a trial is due", || lab.amp("breaker ls").json().column("state") == ["half-open"]);
-        claude.when("It needs a test.", |_| done("second draft, by Claude"));
-        codex.when("second draft, by Claude", |_| done("APPROVED"));
+        claude
+            .when("It needs a test.", |_| Reply::Shell("sed 's/^/tests /' src/lib.rs | tee test"));
+        claude.when("tests tabs", |_| done("second draft, by Claude"));
+        codex.when("second draft, by Claude", |request| {
+            let path =
+                request.news.split_once("checked out in ").unwrap().1.split_once(". ").unwrap().0;
+            Reply::Call("exec_command", json!({"cmd": format!("sed 's/^/it /' {path}/test")}))
+        });
+        codex.when("it tests tabs", |_| done("APPROVED"));
         codex.release();
-        assert_eq!(lab.task_result(run.text("run"), 0)["result"], "second draft, by Claude");
+        assert_has(lab.task_result(run.text("run"), 0).text("result"), "second draft, by Claude");
+        lab.amp("land --check").args(["grep -q tabs test", run.text("run")]).ok();
+        assert_eq!(sh(&lab, "cat src/lib.rs test; git branch --list 'amp/*'"), "tabs\ntests tabs");
         assert_eq!(lab.amp("breaker ls").json().list().len(), 0);
         lab.await_agents(&["reviewer"]);
     });
@@ -70,18 +88,23 @@ fn a_lead_with_managers_and_engineers_gets_a_project_done() {
         )
     };
     let areas = "amp topic pub decisions use-tabs --quiet; amp assign manager area-csv; amp assign manager area-json";
-    let tasks = "first=$(amp task add part-1 --role engineer | cut -c1-10); amp task add part-2 --role engineer --after $first";
+    let tasks = "first=$(amp task add part-1-$NAME --role engineer | cut -c1-10); amp task add part-2-$NAME --role engineer --after $first";
     lab.cast("lead", &manage("the-project", areas, "manager-"));
     lab.cast("manager", &manage("area-", tasks, "built-"));
-    lab.cast("engineer", r#"amp done "built-$(printf %s "$PROMPT" | grep '^part-')-on-$(git branch --show-current)""#);
+    // The second part of an area is made from the first.
+    let build = r#"part=$(printf %s "$PROMPT" | grep -m1 '^part-')
+        case $part in part-1-*) echo first > $part ;; *) cp part-1-${part#part-2-} $part ;; esac
+        amp done "built-$part-from-$(cat $part)""#;
+    lab.cast("engineer", build);
     assert_eq!(lab.amp("up").json()["agents"].list().len(), 7);
 
     let result = lab.amp("handoff lead the-project").json().text("result").to_owned();
     for manager in ["manager-1", "manager-2"] {
-        assert_has(&result, format!("{manager} has built-part-1-on-amp/engineer-"));
+        assert_has(&result, format!("built-part-2-{manager}-from-first"));
         lab.started(manager).await_prompt("use-tabs");
     }
-    assert_eq!(result.matches("built-part-2-on-amp/engineer-").count(), 2, "{result}");
+    (1..=4).for_each(|number| drop(lab.amp(format!("land engineer-{number}")).ok()));
+    assert_eq!(sh(&lab, "cat part-* | xargs"), "first first first first");
 }
 
 #[test]
@@ -89,9 +112,11 @@ fn nightly_maintenance_works_on_a_branch_when_there_is_something_to_do() {
     let mut lab = project_with("nightly-maintenance");
     lab.name_fakes();
     lab.configure("[spawn]\nprovider = \"claude\"\n");
-    ["developer", "tester"]
-        .iter()
-        .for_each(|name| drop(lab.cast(name, "printf %s \"$PROMPT\" | amp done -")));
+    lab.cast(
+        "developer",
+        r#"echo '// tabs are accepted' > parser.rs; printf %s "$PROMPT" | amp done -"#,
+    );
+    lab.cast("tester", r#"amp done "$PROMPT $(cat parser.rs)""#);
     lab.amp("up").refused(&["find-todos"]);
     lab.amp("up --trust").ok();
     lab.amp("schedule run todos").ok();
@@ -100,18 +125,18 @@ fn nightly_maintenance_works_on_a_branch_when_there_is_something_to_do() {
     });
 
     lab.write("work/parser.rs", "// TODO: accept tabs\n");
-    lab.run("git add parser.rs").ok();
+    sh(&lab, "git add parser.rs; git -c user.name=t -c user.email=t@example.com commit -qm parser");
     lab.amp("schedule run todos").ok();
     let result = lab.await_my_mail(|mail| mail["subject"] == "schedule todos: done");
     assert_has(
         result.text("body"),
         "up to 3 of these TODO comments, and commit the result.\n\nparser.rs:1:// TODO: accept tabs",
     );
-    assert_has(result["context"].text("branch"), "amp/developer-");
+    lab.amp("land").arg(result["context"].text("branch")).ok();
     lab.amp("schedule run flaky-tests").ok();
-    assert_has(
-        lab.await_my_mail(|mail| mail["subject"] == "schedule flaky-tests: done").text("body"),
-        "day, 20",
-    );
+    let report = lab.await_my_mail(|mail| mail["subject"] == "schedule flaky-tests: done");
+    assert_has(report.text("body"), "day, 20");
+    assert_has(report.text("body"), "// tabs are accepted");
     lab.await_agents(&[]);
+    assert_eq!(sh(&lab, "git branch --list 'amp/*'"), "");
 }

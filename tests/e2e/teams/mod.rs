@@ -6,6 +6,7 @@ mod examples;
 mod loops;
 mod notes;
 mod pipelines;
+mod projects;
 mod routing;
 mod schedules;
 mod tools;

@@ -1,5 +1,6 @@
 //! The shared board.
 
+use std::path::Path;
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
@@ -9,14 +10,14 @@ use amp_mesh_protocol::{
 use amp_mesh_tasks::task::worker::Report;
 use amp_mesh_tasks::task::{self, Cause, Side, State, Task, Terms};
 use amp_mesh_team::board::{Claim, Claimed, Depend, Posting, Row};
-use amp_mesh_team::{Query, Request, TeamOrder};
+use amp_mesh_team::{Query, Request, TeamOrder, project};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::holders::confirm;
 pub use super::holders::rows;
 use super::{SOON, TeamClient, role};
-use crate::{Context, format, presence, tasks};
+use crate::{Context, code, format, presence, tasks, within};
 
 #[derive(Default)]
 pub struct Conditions {
@@ -45,6 +46,9 @@ pub struct Held {
     pub from: Address,
     origin: Origin,
     pub warning: Option<String>,
+    /// Where the code of the task is, and what it builds on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
     /// The message that has the text.
     pub lease: MessageId,
     lapses_at: Option<String>,
@@ -77,13 +81,14 @@ impl TeamClient<'_> {
     }
 
     /// Sends an order, and returns once the team has taken it on or is found to be away.
-    pub(super) async fn place_order(
+    pub(crate) async fn place_order(
         &self,
         team_order: TeamOrder,
         order: Draft,
     ) -> Result<(Task, Option<String>)> {
         let (mut tasks, priority) = (self.context.tasks(self.caller()), order.priority);
-        let (id, _) = tasks.0.send(team_order.attach_to(order)).await?;
+        let (id, _) =
+            tasks.0.send(team_order.attach_to(project::mark(order, self.project()))).await?;
         let verdict = self.verdict(id, priority).await?;
         if verdict == Some(Some(Cause::Refused)) {
             let outcome = tasks::wait(self.context, self.caller(), self.caller(), id, SOON).await?;
@@ -101,17 +106,27 @@ impl TeamClient<'_> {
     }
 }
 
-pub async fn add(team: &TeamClient<'_>, text: String, conditions: Conditions) -> Result<Added> {
+pub async fn add(
+    team: &TeamClient<'_>,
+    here: &Path,
+    text: String,
+    conditions: Conditions,
+) -> Result<Added> {
     let Conditions { after, role, priority, lease, attempts, deadline, key } = conditions;
     let posting =
         Posting { role: role.clone(), after: team.task_ids(&after).await?, lease, attempts };
-    let terms = Terms { meant_for: role.clone().or("board".parse().ok()), ..Terms::default() };
+    let start = if team.inner.host.is_none() { code::start(here, None).await? } else { None };
+    let terms = Terms {
+        meant_for: role.clone().or("board".parse().ok()),
+        start: start.map(Box::new),
+        ..Terms::default()
+    };
     let deadline = task::Deadline::chosen_or(deadline, team.context.config.mail.ttl);
     let key = key.map(|key| format!("board/{key}"));
     let order = Draft { priority, key, ..task::order(team.address(), text, terms, deadline) };
     let (task, mut warning) = team.place_order(TeamOrder::Board(posting), order).await?;
     if let Some(role) = role.filter(|_| warning.is_none())
-        && role::visible(Some(team), SOON).await.is_ok_and(|roles| !roles.contains_key(&role))
+        && within(SOON, role::exists(Some(team), &role)).await == Ok(Some(false))
     {
         let hint = format!("`amp role add {role} AGENT` gives it");
         warning = Some(format!("nobody has the role \"{role}\" yet; {hint}"));
@@ -135,6 +150,13 @@ pub async fn claim(
         team.ask(Request::Claim(Claim { task, role, lease })).await?;
     let mut tasks = team.context.tasks(team.caller());
     team.in_time(tasks.arrival(lease)).await?;
+    let code = code::briefing(team.context, team.caller(), lease).await?;
+    if let Some(report) = tasks.get(lease).await?.ending.and_then(|it| it.report) {
+        let reason = tasks.0.read(report).await.map_or("it has ended".into(), |it| it.content.body);
+        return Err(
+            err!(Conflict, "task {} cannot be done: {reason}", task.short()).hint("claim another")
+        );
+    }
     let order = tasks.0.read(lease).await?.authentic()?;
     tasks.0.fetched(lease).await?;
     Ok(Held {
@@ -144,6 +166,7 @@ pub async fn claim(
         from: order.summary.author,
         origin: order.summary.origin,
         warning: order.content.subject,
+        code,
         lease,
         lapses_at: lapses_at.map(format::utc),
     })
@@ -182,9 +205,9 @@ pub fn state(row: &Row) -> State {
 }
 
 pub fn keys(row: &Row) -> Value {
-    let Row { task, gist, from, role, after, holder, failed_attempts } = row;
+    let Row { task, gist, from, role, after, holder, failed_attempts, project } = row;
     json!({
         "task": task, "state": state(row), "text": gist, "from": from, "to": holder, "role": role,
-        "after": after, "failed_attempts": failed_attempts,
+        "after": after, "failed_attempts": failed_attempts, "project": project.as_ref().map(|it| &it.name),
     })
 }

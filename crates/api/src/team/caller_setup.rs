@@ -48,7 +48,8 @@ impl CallerSetup {
             return serde_json::from_slice(&bytes).map_err(|cause| files::damaged(&path, &cause));
         }
         // Format 1 of the home stored this as postcard, which starts with the length of a name.
-        let (by, here, placement, umask, variables) = decode(&bytes)?;
+        let (by, here, (dir, model, worktree, delivery, given), umask, variables) = decode(&bytes)?;
+        let placement = Placement { dir, model, worktree, base: None, delivery, variables: given };
         Ok(Self { by, here, placement, environment: Environment { umask, variables } })
     }
 

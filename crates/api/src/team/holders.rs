@@ -1,7 +1,7 @@
 //! Who holds the tasks of a team, and whether a holder still does.
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{MessageId, Name, Priority, Result, err};
+use amp_mesh_protocol::{MessageId, Name, Priority, Project, Result, err};
 use amp_mesh_tasks::task::{Cause, Task};
 use amp_mesh_team::board::Row;
 use amp_mesh_team::{Query, Request};
@@ -21,8 +21,14 @@ impl TeamClient<'_> {
     }
 }
 
-/// The open tasks, in the order in which they are given out.
+/// The open tasks of the caller's project, in the order in which they are given out.
 pub async fn rows(team: &TeamClient<'_>) -> Result<Vec<Row>> {
+    let mut rows = all_rows(team).await?;
+    rows.retain(|row| Project::meets(row.project.as_ref(), team.project()));
+    Ok(rows)
+}
+
+async fn all_rows(team: &TeamClient<'_>) -> Result<Vec<Row>> {
     let rows: Vec<Row> = team.query(Query::Board).await?;
     let localise = |row: Row| {
         let holder = row.holder.map(|it| team.localise(&it));
@@ -54,7 +60,7 @@ pub(crate) async fn confirm(context: &Context, worker: &Name, lease: &Task) -> R
 /// Fills in who holds each task. A caller's own copy says only that the task has begun.
 pub(crate) async fn show_holders(context: &Context, tasks: &mut [Task]) {
     let Ok(Some(team)) = TeamClient::existing(context, &Name::me(), None) else { return };
-    for row in within(SOON, rows(&team)).await.ok().flatten().unwrap_or_default() {
+    for row in within(SOON, all_rows(&team)).await.ok().flatten().unwrap_or_default() {
         if let Some(task) = tasks.iter_mut().find(|it| it.id == row.task && it.ending.is_none()) {
             (task.begun, task.author) = (row.holder.is_some(), row.holder);
         }

@@ -15,11 +15,11 @@ pub mod up;
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Party, Result, err};
+use amp_mesh_protocol::{Address, Error, ErrorCode, MessageId, Name, Party, Project, Result, err};
 use amp_mesh_team::{Query, Request, Team};
 use serde::de::DeserializeOwned;
 
-use crate::{Context, lookup, remote, within};
+use crate::{Context, lookup, projects, remote, within};
 
 /// How long to wait for an optional answer, which is not worth waiting for an absent host.
 const SOON: Duration = Duration::from_secs(3);
@@ -83,7 +83,40 @@ impl<'a> TeamClient<'a> {
 
     fn new(context: &'a Context, caller: &Name, host: Option<Name>) -> Result<Self> {
         let asker = context.directory().card(caller)?.party();
-        Ok(Self { context, inner: Team { home: context.home.clone(), asker, host } })
+        // Another host's team knows by itself which of its projects an agent of ours is in.
+        let here = crate::here().ok().filter(|_| host.is_none());
+        let project = here.map(|it| projects::of(context, caller, &it)).transpose()?.flatten();
+        Ok(Self { context, inner: Team { home: context.home.clone(), asker, host, project } })
+    }
+
+    /// For a caller whose project is not that of this process's directory.
+    #[must_use]
+    pub fn within_project(mut self, project: Option<Project>) -> Self {
+        self.inner.project = project.filter(|_| self.inner.host.is_none());
+        self
+    }
+
+    pub fn project(&self) -> Option<&Project> {
+        self.inner.project.as_ref()
+    }
+
+    /// What the caller is shown as the name of something that `owner` has, unless that is not for it to
+    /// see. A name that another project has too is given in full.
+    fn shown_name(
+        &self,
+        name: &Name,
+        owner: Option<&Project>,
+        all: &[(Name, Option<Project>)],
+    ) -> Option<Name> {
+        let is_shared =
+            all.iter().any(|(other, project)| other == name && project.as_ref() != owner);
+        match owner {
+            _ if !Project::meets(owner, self.project()) => None,
+            Some(owner) if is_shared && self.project().is_none() => {
+                owner.qualify(name).parse().ok()
+            }
+            _ => Some(name.clone()),
+        }
     }
 
     pub fn address(&self) -> Address {

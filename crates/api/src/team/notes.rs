@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use amp_mesh_protocol::{IdPrefix, Project, Result, err};
+use amp_mesh_protocol::{IdPrefix, RepositoryId, Result, err};
 use amp_mesh_team::notes::{Find, Note, Scope, Search, Write};
 use amp_mesh_team::{Query, Request};
 use amp_mesh_workspace::Checkout;
@@ -13,7 +13,7 @@ use crate::format;
 
 pub struct Notes<'a> {
     team: TeamClient<'a>,
-    project: Project,
+    project: RepositoryId,
 }
 
 fn prefix(id: &str) -> Result<IdPrefix> {

@@ -1,21 +1,23 @@
 //! Starting a run.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Address, Content, MessageId, Name, Result, err, limits};
-use amp_mesh_tasks::task::{self, Task, Terms};
-use amp_mesh_team::job::Target;
+use amp_mesh_protocol::{Address, Content, ErrorCode, MessageId, Name, Result, err, limits};
+use amp_mesh_tasks::task::{self, Start, Task, Terms};
+use amp_mesh_team::job::{HireSpec, Target};
 use amp_mesh_team::pipeline::{self, Invocation, Stage, Step};
 use amp_mesh_team::{Query, TeamOrder};
+use amp_mesh_workspace::Repository;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{TeamClient, own_address, role};
-use crate::Context;
+use crate::code::{self, Peer};
 use crate::routing::{Preferences, Router};
+use crate::{Context, projects};
 
 /// What a run that continues another takes over, besides its request and its lines.
 #[derive(Serialize, Deserialize)]
@@ -59,7 +61,13 @@ impl Run {
         let (expression, written) = (&memo.expression, pipeline::parse(&memo.expression)?);
         Content::text(request.as_str()).validate()?;
         let mut router = Router::new(context, caller, &memo.here, memo.preferences.clone());
-        router.by_tool = terms.call.is_some();
+        (router.by_tool, router.requires_fit) = (terms.call.is_some(), true);
+        let placement = &memo.preferences.placement;
+        let directory = memo.here.join(placement.dir.as_deref().unwrap_or(Path::new("")));
+        let start = code::start(&directory, placement.base.as_deref()).await?;
+        let has_one_step =
+            matches!(&written[..], [stage] if !matches!(stage, Stage::Review { .. }));
+        let needs_code = placement.base.is_some() || (placement.worktree && !has_one_step);
         let mut targets = HashMap::new();
         for (number, stage) in written.iter().enumerate() {
             if let Stage::Map { worker, .. } = stage {
@@ -69,6 +77,9 @@ impl Run {
                 let checked = async {
                     if !targets.contains_key(&word.text) {
                         targets.insert(word.text.clone(), router.target(&word.text).await?);
+                    }
+                    if let Some(start) = start.as_ref().filter(|_| needs_code) {
+                        require_code_right(context, &targets[&word.text], start).await?;
                     }
                     match &targets[&word.text] {
                         Target::Agent(agent) if agent.is_local(caller) && caller.is_agent() => {
@@ -81,7 +92,9 @@ impl Run {
                 checked.await.map_err(|error| word.blame(expression, error))?;
             }
         }
-        let team = TeamClient::existing(context, caller, None)?;
+        let project = projects::of(context, caller, &memo.here)?;
+        let team = TeamClient::existing(context, caller, None)?
+            .map(|it| it.within_project(project.clone()));
         let roles = role::visible(team.as_ref(), role::NEEDED_WITHIN).await?;
         for workers in written.iter().filter(|stage| stage.needs_several()).map(Stage::workers) {
             let all = Vec::from_iter(workers.iter().map(|word| &targets[&word.text]));
@@ -96,7 +109,7 @@ impl Run {
         let step =
             |word: pipeline::Word| Step { target: targets[&word.text].clone(), name: word.text };
         let stages = written.into_iter().map(|stage| stage.map(step)).collect();
-        let team = TeamClient::here(context, caller).await?;
+        let team = TeamClient::here(context, caller).await?.within_project(project);
         router.keep_caller_setup()?;
         // The variables may be secrets, and the memo travels in mail.
         memo.preferences.placement.variables.clear();
@@ -104,11 +117,25 @@ impl Run {
             (lines.unwrap_or_default(), serde_json::to_value(memo).unwrap_or(json!(null)));
         let invocation =
             Box::new(Invocation { stages, lines, continues, request: String::new(), memo });
-        let terms = Terms { meant_for: "pipeline".parse().ok(), ..terms };
+        let terms =
+            Terms { meant_for: "pipeline".parse().ok(), start: start.map(Box::new), ..terms };
         let deadline = task::Deadline::chosen_or(deadline, context.config.tasks.deadline);
         let order = task::order(team.address(), request, terms, deadline);
         let order = Draft { key: key.map(|key| format!("run/{key}")), ..order };
         Ok(team.place_order(TeamOrder::Run(invocation), order).await?.0)
+    }
+}
+
+/// Refuses a step on a host that would not be sent the work before it. One that is away is asked later.
+async fn require_code_right(context: &Context, target: &Target, start: &Start) -> Result<()> {
+    let (Target::Agent(Address { host: Some(host), .. })
+    | Target::Profile(HireSpec { host: Some(host), .. })) = target
+    else {
+        return Ok(());
+    };
+    match Peer::new(context, host, Repository::at(&start.repository))?.require_right().await {
+        Err(error) if error.code == ErrorCode::NotAllowed => Err(error),
+        _ => Ok(()),
     }
 }
 
@@ -118,7 +145,7 @@ fn check_room(seats: &[&Target], index: usize, roles: &BTreeMap<Name, Vec<Addres
     let room = match seats[index] {
         Target::Agent(_) => 1,
         Target::Role(role) => {
-            roles.get(role).into_iter().flatten().filter(|it| !is_named(it)).count()
+            roles.get(role).map_or(usize::MAX, |all| all.iter().filter(|it| !is_named(it)).count())
         }
         Target::Profile(_) | Target::Board(_) => usize::MAX,
     };

@@ -6,10 +6,11 @@ use std::time::Duration;
 use amp_mesh_host::files;
 use amp_mesh_protocol::{Address, Error, ErrorCode, Name, Result, err};
 use amp_mesh_team::role::{Enrol, Member};
-use amp_mesh_team::{Query, Request};
+use amp_mesh_team::{Query, Request, role};
 
 use super::{SOON, TeamClient, usual_host};
-use crate::Context;
+use crate::projects::{self, Meant};
+use crate::{Context, here};
 
 /// How long a command waits for the roles of another host's team, if it cannot go on without them.
 pub(crate) const NEEDED_WITHIN: Duration = Duration::from_secs(10);
@@ -23,19 +24,39 @@ pub async fn members(team: &TeamClient<'_>) -> Result<Vec<(Address, Vec<Name>)>>
 }
 
 pub async fn all(team: &TeamClient<'_>) -> Result<BTreeMap<Name, Vec<Address>>> {
-    let mut all = BTreeMap::<_, Vec<_>>::new();
-    for (agent, roles) in members(team).await? {
-        roles.into_iter().for_each(|role| all.entry(role).or_default().push(agent.clone()));
+    let (members, mut all): (Vec<Member>, _) =
+        (team.query(Query::Roles).await?, BTreeMap::<_, Vec<_>>::new());
+    let held =
+        |it: &Member| Vec::from_iter(it.roles.iter().map(|role| (role.clone(), it.project())));
+    let roles = Vec::from_iter(members.iter().flat_map(held));
+    for member in &members {
+        let Some(agent) = team.current_address(&member.agent) else { continue };
+        let shown = member
+            .roles
+            .iter()
+            .filter_map(|it| team.shown_name(it, member.project().as_ref(), &roles));
+        shown.for_each(|role| all.entry(role).or_default().push(agent.clone()));
     }
     Ok(all)
+}
+
+/// The members of a role of this host's team that still exist. Empty if there is no such role.
+async fn holders(team: &TeamClient<'_>, role: &Name) -> Result<Vec<Address>> {
+    let mut members: Vec<Member> = team.query(Query::Roles).await?;
+    members.retain(|it| team.current_address(&it.agent).is_some());
+    let Some(role) = role::find(&members, role, team.project())? else { return Ok(Vec::new()) };
+    Ok(members
+        .iter()
+        .filter(|it| it.has(&role))
+        .filter_map(|it| team.current_address(&it.agent))
+        .collect())
 }
 
 /// Whether `role` exists. Fails if that cannot be known, since the name would otherwise be taken
 /// for a profile. While another host's team is away, the roles that it last listed count.
 pub(crate) async fn exists(team: Option<&TeamClient<'_>>, role: &Name) -> Result<bool> {
-    let Some((team, host)) = team.and_then(|it| Some((it, it.inner.host.as_ref()?))) else {
-        return Ok(visible(team, NEEDED_WITHIN).await?.contains_key(role));
-    };
+    let Some(team) = team else { return Ok(false) };
+    let Some(host) = &team.inner.host else { return Ok(!holders(team, role).await?.is_empty()) };
     let file = team.context.home.known_roles(host);
     let known: Option<BTreeSet<Name>> = files::read_json(&file).ok().flatten();
     let patience = if known.is_some() { SOON } else { NEEDED_WITHIN };
@@ -97,29 +118,41 @@ pub async fn enrol(
     members: &[Address],
     wanted: bool,
 ) -> Result<()> {
-    if wanted && (!role.is_agent() || team.context.directory().card(role).is_ok()) {
+    let meant = projects::for_task(team.context, team.caller(), &here()?, &role.clone().into())?;
+    let is_taken =
+        matches!(meant, Meant::Own(address) if team.context.directory().find(&address).is_ok());
+    if wanted && (!role.is_agent() || is_taken) {
         return Err(err!(Conflict, "a task for \"{role}\" would go to the mailbox of that name")
             .hint("choose another name for the role"));
     }
     let mut agents = Vec::new();
     for member in members {
         member.name.require_agent()?;
-        agents.push(team.party(member).await?.key);
+        let member = projects::resolve(team.context, team.caller(), &here()?, member)?;
+        agents.push(team.party(&member).await?.key);
     }
     team.ask(Request::Enrol(Enrol { role: role.clone(), agents, wanted })).await
 }
 
-/// Replaces each role in `names` with its members.
+/// The agents that a caller means by these names, of which each may be a role.
 pub async fn expand(context: &Context, names: Vec<Address>) -> Result<Vec<Address>> {
-    let is_known = |name: &Address| name.host.is_some() || context.resolve(name).is_ok();
-    if names.iter().all(is_known) {
-        return Ok(names);
+    let (caller, here, mut agents) = (context.caller()?, here().unwrap_or_default(), Vec::new());
+    for name in names {
+        let meant = match projects::for_task(context, &caller, &here, &name)? {
+            Meant::Own(agent) if agent.host.is_some() || context.resolve(&agent).is_ok() => {
+                agents.push(agent);
+                continue;
+            }
+            Meant::Own(agent) => Ok(agent),
+            Meant::Strangers(agent) => agent,
+        };
+        let members = match TeamClient::existing(context, &caller, usual_host(context, &caller))? {
+            Some(team) if team.inner.host.is_none() => holders(&team, &name.name).await?,
+            team => {
+                visible(team.as_ref(), NEEDED_WITHIN).await?.remove(&name.name).unwrap_or_default()
+            }
+        };
+        agents.extend(if members.is_empty() { vec![meant?] } else { members });
     }
-    let caller = context.caller()?;
-    let team = TeamClient::existing(context, &caller, usual_host(context, &caller))?;
-    let roles = visible(team.as_ref(), NEEDED_WITHIN).await?;
-    let members = |name: Address| {
-        roles.get(&name.name).filter(|_| !is_known(&name)).cloned().unwrap_or(vec![name])
-    };
-    Ok(names.into_iter().flat_map(members).collect())
+    Ok(agents)
 }

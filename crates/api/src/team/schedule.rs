@@ -7,7 +7,7 @@ use std::path::Path;
 
 use amp_mesh_host::written;
 use amp_mesh_profiles::FlowFile;
-use amp_mesh_protocol::{Content, IoContext, Name, Result, Timestamp, err};
+use amp_mesh_protocol::{Content, IoContext, Name, Named, Project, Result, Timestamp, err};
 use amp_mesh_team::schedule::{Calendar, Change, Flow, Schedule, Script, Variables};
 use amp_mesh_team::{Query, Request};
 use serde_json::{Value, json};
@@ -104,18 +104,71 @@ pub async fn add(
     router: Router<'_>,
     flow: Flow,
 ) -> Result<Changed> {
-    let (team, name) = (TeamClient::here(context, caller).await?, flow.name.clone());
+    let team = TeamClient::here(context, caller).await?;
+    let flow = in_project(flow, team.project(), &every(&team).await?)?;
     router.keep_caller_setup()?;
-    change(&team, &name, Change::Add(Box::new(flow))).await
+    let name = flow.name.clone();
+    ask(&team, &name, Change::Add(Box::new(flow))).await
 }
 
-pub async fn change(team: &TeamClient<'_>, name: &Name, change: Change) -> Result<Changed> {
+/// Makes `flow` one of `project`'s. If another project's schedule has its name, it is kept under its
+/// whole one.
+pub(crate) fn in_project(
+    flow: Flow,
+    project: Option<&Project>,
+    known: &[Schedule],
+) -> Result<Flow> {
+    let is_ours = |it: &&Schedule| it.project().as_ref() == project;
+    let is_strangers =
+        |it: &Schedule| it.flow.name == flow.name && it.project().is_some() && !is_ours(&it);
+    let earlier = known.iter().filter(is_ours).find(|it| own_name(it) == flow.name);
+    let name = match (earlier, project) {
+        (Some(earlier), _) => earlier.flow.name.clone(),
+        (None, Some(project)) if known.iter().any(is_strangers) => {
+            project.qualify(&flow.name).parse()?
+        }
+        (None, _) => flow.name.clone(),
+    };
+    let own_name = (name != flow.name).then_some(flow.name.clone());
+    Ok(Flow { name, own_name, project: project.cloned(), ..flow })
+}
+
+fn own_name(schedule: &Schedule) -> Name {
+    schedule.flow.own_name.clone().unwrap_or_else(|| schedule.flow.name.clone())
+}
+
+/// Makes a `change` to the schedule that the caller means by `written`.
+pub async fn change(
+    team: &TeamClient<'_>,
+    written: &Name,
+    change: impl FnOnce(Name) -> Change,
+) -> Result<Changed> {
+    let named =
+        |it: Schedule| Named { project: it.project(), name: own_name(&it), value: it.flow.name };
+    let known = every(team).await?.into_iter().map(named);
+    let known = known.filter(|it| !it.is_strangers(written, team.project())).collect();
+    let name =
+        Named::choose(known, written, team.project())?.map(|it| it.value).ok_or_else(|| {
+            err!(UnknownAddress, "no schedule is named \"{written}\"")
+                .hint("`amp schedule ls` lists them")
+        })?;
+    ask(team, &name, change(name.clone())).await
+}
+
+async fn ask(team: &TeamClient<'_>, name: &Name, change: Change) -> Result<Changed> {
     team.ask::<()>(Request::Schedule(change)).await?;
-    let schedule = all(team).await?.into_iter().find(|it| it.flow.name == *name);
+    let schedule = every(team).await?.into_iter().find(|it| it.flow.name == *name);
     Ok(schedule.map_or_else(|| Changed::Removed(name.clone()), |it| Changed::Kept(it.into())))
 }
 
+/// Those that the caller's project has to do with.
 pub async fn all(team: &TeamClient<'_>) -> Result<Vec<Schedule>> {
+    let mut all = every(team).await?;
+    all.retain(|it| Project::meets(it.project().as_ref(), team.project()));
+    Ok(all)
+}
+
+pub(crate) async fn every(team: &TeamClient<'_>) -> Result<Vec<Schedule>> {
     team.query(Query::Schedules).await
 }
 
@@ -134,6 +187,7 @@ pub fn keys(schedule: &Schedule) -> Value {
     let Flow { name, calendar, to, missed, overlap, script, .. } = flow;
     json!({
         "name": name, "cron": calendar.cron, "zone": calendar.zone, "to": to, "owner": owner.address,
+        "project": schedule.project().map(|it| it.name),
         "file": source, "script": script.as_ref().map(|it| it.path.display().to_string()),
         "missed": missed, "overlap": overlap, "enabled": timer.next.is_some(), "running": run.is_some(),
         "next_at": timer.next.map(format::utc),

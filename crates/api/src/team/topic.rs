@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use amp_mesh_host::{Card, Roster};
+use amp_mesh_host::{Card, Projects, Roster};
 use amp_mesh_mailbox::Draft;
-use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result, err};
+use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Project, Result, err};
+use amp_mesh_sidecar::agent::Workplace;
 use amp_mesh_team::topic::{Publish, Subscribe, Subscription};
 use amp_mesh_team::watch::WatchRequest;
 use amp_mesh_team::{Query, Request};
 use serde::Serialize;
 
 use super::{TeamClient, own_address};
-use crate::Context;
+use crate::{Context, projects};
 
 /// What is watched for unless states are named.
 pub const AT_REST: [AgentState; 3] = [AgentState::Idle, AgentState::Blocked, AgentState::Exited];
@@ -102,8 +103,13 @@ pub async fn broadcast(context: &Context, caller: &Name, draft: Draft) -> Result
     let here = directory.list()?.into_iter().filter(|name| name != caller && name.is_agent());
     let here = here.filter(|name| directory.card(name).ok().is_none_or(|card| is_reader(&card)));
     let abroad = roster.iter().flat_map(|it| it.cards()).filter(|(_, card)| is_reader(card));
-    let readers =
+    let mut readers =
         Vec::from_iter(here.map(Address::from).chain(abroad.map(|(_, card)| card.party().address)));
+    if let Some(project) = projects::of(context, caller, &crate::here().unwrap_or_default())? {
+        let projects = Projects::load(&context.home)?;
+        let of = |agent: &Address| Workplace::of(&context.home, &projects, agent).project;
+        readers.retain(|agent| Project::meets(of(agent).as_ref(), Some(&project)));
+    }
     if readers.is_empty() {
         return Err(err!(UnknownAddress, "there is no agent to broadcast to")
             .hint("`amp ls` lists the agents; raw ones get no broadcast"));
@@ -140,8 +146,13 @@ pub async fn subscribe(
 /// The topics that have a subscriber, sorted by name.
 pub async fn all(team: &TeamClient<'_>) -> Result<Vec<Topic>> {
     let mut all = BTreeMap::new();
-    for Subscription { topic, agent, quiet, .. } in team.query::<Vec<_>>(Query::Topics).await? {
+    let subscriptions: Vec<Subscription> = team.query(Query::Topics).await?;
+    let topics = Vec::from_iter(subscriptions.iter().map(|it| (it.topic.clone(), it.project())));
+    for (Subscription { agent, quiet, .. }, (topic, project)) in
+        subscriptions.into_iter().zip(&topics)
+    {
         let Some(agent) = team.current_address(&agent) else { continue };
+        let Some(topic) = team.shown_name(topic, project.as_ref(), &topics) else { continue };
         let empty = Topic { name: topic.clone(), subscribers: Vec::new(), quiet: Vec::new() };
         let topic = all.entry(topic).or_insert(empty);
         topic.quiet.extend(quiet.then(|| agent.clone()));
@@ -159,7 +170,7 @@ pub async fn watch(
 ) -> Result<Watching> {
     agent.name.require_agent()?;
     let team = TeamClient::here(context, caller).await?;
-    let agent = team.party(agent).await?;
+    let agent = team.party(&projects::resolve(context, caller, &crate::here()?, agent)?).await?;
     if agent.address.is_local(caller) {
         let hint = "to be woken later, send yourself a message with a delay";
         return Err(own_address(caller).hint(hint));

@@ -35,5 +35,11 @@ async fn answer(context: &Context, which: &str, verdict: Result<(), &str>) -> Re
     let request = context.tasks(&Name::me()).decide(which, verdict, None).await?;
     let (approved, name) = (verdict.is_ok(), &request.caller.address);
     let value = json!({"id": request.id, "name": name, "approved": approved});
-    print::report(&value, || format!("{name} is {}", if approved { "approved" } else { "denied" }))
+    print::report(&value, || {
+        let verdict = if approved { "approved" } else { "denied" };
+        match name.name.is_team() {
+            true => format!("the request of {} is {verdict}", request.from()),
+            false => format!("{name} is {verdict}"),
+        }
+    })
 }

@@ -5,7 +5,7 @@ use amp_mesh_api::moving::{self, Moved};
 use amp_mesh_protocol::{Address, Result};
 use serde_json::json;
 
-use crate::{print, signals};
+use crate::{arguments, print, signals};
 
 #[derive(clap::Args)]
 #[command(after_help = "The file holds the agent's secret key. Only you can read it.
@@ -25,7 +25,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, Args { name, file, keep }: Args) -> Result<()> {
     context.require_person("export an agent")?;
-    let name = context.resolve(&name)?;
+    let name = context.resolve(&arguments::agent(context, &name)?)?;
     let file = file.unwrap_or_else(|| format!("{name}.amp.tar").into());
     // Signals are ignored, because an interrupted export could leave two copies of the agent.
     let _ignored = signals::interruption()?;

@@ -132,7 +132,7 @@ fn announcement(Given { task, approval, .. }: &Given) -> String {
         return format!("{id} is for {}, and the team finds it a worker", task.addressee());
     }
     let branch =
-        task.terms.branch.as_ref().map(|it| format!(", on branch {it}")).unwrap_or_default();
+        task.terms.work.branch.as_ref().map(|it| format!(", on branch {it}")).unwrap_or_default();
     let approval = approval.map_or("", |_| ", who starts once the person has approved that");
     format!("{id} is the task of {}{approval}{branch}", task.worker.address)
 }

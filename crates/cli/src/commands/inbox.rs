@@ -6,7 +6,7 @@ use amp_mesh_mailbox::{Client, Mailbox, Summary};
 use amp_mesh_protocol::{Address, Kind, Result, Timestamp, err, limits};
 
 use crate::arguments::duration;
-use crate::print;
+use crate::{arguments, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,7 +24,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
-    let name = args.name.map_or_else(|| context.caller(), |address| context.resolve(&address))?;
+    let name = args.name.map_or_else(
+        || context.caller(),
+        |address| context.resolve(&arguments::agent(context, &address)?),
+    )?;
     let is_own = context.caller().is_ok_and(|caller| caller == name);
     let mut mailbox = context.mailbox(&name);
     if args.wait && within(args.timeout, mailbox.await_mail()).await?.is_none() {

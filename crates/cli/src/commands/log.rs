@@ -8,7 +8,7 @@ use amp_mesh_broker::offline::Log;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Address, Name, Result, Status, Timestamp};
 
-use crate::arguments::duration;
+use crate::arguments::{agent, duration};
 use crate::print;
 
 /// How many messages a terminal is shown without `-n`. A pipe gets them all.
@@ -52,6 +52,9 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(context: &Context, mut args: Args) -> Result<()> {
     args.last = args.last.or(std::io::stdout().is_terminal().then_some(SCREENFUL));
+    for written in [&mut args.from, &mut args.to, &mut args.agent].into_iter().flatten() {
+        *written = agent(context, written)?;
+    }
     // This request updates the index, so it fails on a full or read-only disk.
     match context.broker().latest_change().await {
         Ok(_) => from_broker(context, args).await,

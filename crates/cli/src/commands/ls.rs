@@ -20,7 +20,8 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
             listing::without_broker(context).await
         }
     };
-    let heading = ["NAME", "STATE", "PENDING", "PROVIDER", "PANE"];
+    let heading =
+        ["NAME", "STATE", "PENDING", "PROVIDER", "PANE", "PROJECT", "BRANCH", "DIRECTORY"];
     let rows = agents.iter().map(|agent| {
         let mark = match agent.brake {
             _ if agent.stale => " (stale)",
@@ -31,7 +32,9 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
         };
         let (name, state) = (agent.address.to_string(), format!("{}{mark}", agent.state));
         let (provider, pane) = (print::list(&agent.provider), print::list(&agent.pane));
-        [name, state, agent.pending.to_string(), provider, pane]
+        let (project, branch) = (print::list(&agent.project), print::list(&agent.branch));
+        let directory = print::list(agent.directory.iter().map(|it| print::path(it.as_ref())));
+        [name, state, agent.pending.to_string(), provider, pane, project, branch, directory]
     });
     print::report_rows(&agents, heading, rows, "No agents yet. Start one with `amp spawn coder`.")?;
     let away =

@@ -5,8 +5,10 @@ mod approve;
 mod attach;
 mod brakes;
 mod breaker;
+mod clean;
 mod completions;
 mod demo;
+mod diff;
 mod doctor;
 mod done;
 mod down;
@@ -16,6 +18,7 @@ mod handoff;
 mod import;
 mod inbox;
 mod internal;
+mod land;
 mod list;
 mod log;
 mod ls;
@@ -26,6 +29,7 @@ mod metrics;
 mod note;
 mod peek;
 mod profile;
+mod project;
 mod provider;
 mod read;
 mod reply;
@@ -51,7 +55,7 @@ mod why;
 mod withdraw;
 
 use amp_mesh_api::Context;
-use amp_mesh_api::verbs::{Diff, Interrupt, Stop};
+use amp_mesh_api::verbs::{Interrupt, Stop};
 use amp_mesh_host::{Build, Home, Lock, daemon, migration};
 use amp_mesh_protocol::Result;
 
@@ -90,9 +94,12 @@ pub(crate) enum Command {
     Peek(peek::Args),
     /// Go to an agent's pane
     Attach(attach::Args),
-    /// Show what an agent has changed in its worktree or directory
-    #[command(after_help = "Example:\n  amp diff coder")]
-    Diff(verbs::Target),
+    /// Show what an agent, a task or a run has changed
+    Diff(diff::Args),
+    /// Merge finished work if the merged result passes the project's check, and clear it away
+    Land(land::Args),
+    /// Remove finished workers, and branches and checkouts that hold nothing unlanded
+    Clean(clean::Args),
     /// End the turn that an agent is in, as Esc would
     #[command(after_help = "Example:
   amp interrupt coder && amp send coder 'stop: the plan has changed' --priority urgent")]
@@ -103,12 +110,11 @@ pub(crate) enum Command {
     /// Start a stopped or exited agent again, with its mail
     #[command(after_help = "Example:\n  amp resume coder")]
     Resume(verbs::ResumeArgs),
-    /// End an agent and delete its mailbox
-    #[command(after_help = "Example:\n  amp rm coder")]
+    /// End agents and delete their mailboxes
+    #[command(after_help = "Example:\n  amp rm coder reviewer")]
     Rm(verbs::RemoveArgs),
     /// Stop the spawned agents and all of amp, and keep the mail
-    #[command(after_help = "Example:\n  amp down")]
-    Down,
+    Down(down::Args),
 
     /// Send a message
     Send(send::Args),
@@ -152,15 +158,18 @@ pub(crate) enum Command {
     /// Say who you are, and which tasks you owe and await
     #[command(after_help = "Example:\n  amp whoami")]
     Whoami,
-    /// Let an agent spawn the agent that it asked for
+    /// Let an agent spawn or land what it asked to
     #[command(after_help = "Example:\n  amp approve 3f2a1c")]
     Approve(approve::Approve),
-    /// Refuse an agent the agent that it asked to spawn
+    /// Refuse an agent what it asked to spawn or land
     #[command(after_help = "Example:\n  amp deny 3f2a1c 'Do it yourself.'")]
     Deny(approve::Deny),
 
     /// Start the team in amp.toml, or whatever of it is not running
     Up(up::Args),
+    /// List the projects, and trust the commands of one
+    #[command(subcommand, after_help = "Example:\n  amp project ls")]
+    Project(project::Command),
     /// Run a pipeline, such as 'plan -> code, docs -> review'
     Run(run::Args),
     /// Give tasks on a calendar
@@ -273,7 +282,10 @@ impl Command {
             Self::Ls => ls::run(&for_reading().await?).await,
             Self::Top => crate::top::run(&context().await?).await,
             Self::Summary(args) => summary::run(&home, args).await,
-            Self::Diff(args) => verbs::run(&context().await?, args, Diff {}).await,
+            Self::Diff(args) => diff::run(&context().await?, args).await,
+            Self::Land(args) => land::run(&context().await?, args).await,
+            Self::Clean(args) => clean::run(&context().await?, args).await,
+            Self::Project(command) => project::run(&context().await?, command),
             Self::Trace(args) => trace::run(&context().await?, args).await,
             Self::Metrics => metrics::run(&context().await?).await,
             Self::Wait(args) => wait::run(&context().await?, args).await,
@@ -284,7 +296,7 @@ impl Command {
             Self::Stop(args) => verbs::run(&lenient().await?, args, Stop {}).await,
             Self::Resume(args) => verbs::resume(&context().await?, args).await,
             Self::Rm(args) => verbs::remove(&context().await?, args).await,
-            Self::Down => down::run(&lenient().await?).await,
+            Self::Down(args) => down::run(&lenient().await?, args).await,
             Self::Send(args) => send::run(&context().await?, args).await,
             Self::Reply(args) => reply::run(&context().await?, args).await,
             Self::Withdraw(args) => withdraw::run(&context().await?, args).await,

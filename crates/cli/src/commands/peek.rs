@@ -2,7 +2,7 @@ use amp_mesh_api::{Context, presence, remote};
 use amp_mesh_protocol::{Address, Result, err};
 use serde_json::json;
 
-use crate::print;
+use crate::{arguments, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -11,7 +11,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
-    let name = remote::locate(context, &args.name).await?;
+    let name = remote::locate(context, &arguments::agent(context, &args.name)?).await?;
     let presence = presence::of(context, &name, true).await?;
     let Some(text) = &presence.screen else {
         let doing = presence::describe(&name, &presence);

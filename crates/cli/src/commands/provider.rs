@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::confirm::agrees;
 use crate::help::with_providers;
-use crate::print;
+use crate::{arguments, print};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -71,7 +71,9 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Show { provider } => show(context, &provider),
         Command::Check { provider, dir } => check(context, &provider, &dir),
         Command::Record { name, dir, state, label } => {
-            let (_, seen) = agents::pane(context, &context.resolve(&name)?).await?;
+            let (_, seen) =
+                agents::pane(context, &context.resolve(&arguments::agent(context, &name)?)?)
+                    .await?;
             let label = label.unwrap_or_else(|| format!("{state}-{}", Timestamp::now().0));
             provider::record(&dir, &label, state, &seen.ansi, &seen.geometry)?;
             let value = json!({"name": label, "state": state});

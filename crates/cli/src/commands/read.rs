@@ -1,4 +1,4 @@
-use amp_mesh_api::{Context, lookup, mail};
+use amp_mesh_api::{Context, code, lookup, mail};
 use amp_mesh_mailbox::{Message, attachments};
 use amp_mesh_protocol::{Result, Status, Timestamp, one_line};
 use serde_json::{Value, json};
@@ -15,10 +15,14 @@ pub(crate) async fn run(context: &Context, MessageArg { id }: MessageArg) -> Res
     let message = if is_theirs { message.unheld()? } else { message };
     let Message { summary, content, verified, .. } = &message;
 
+    let is_order = is_theirs && summary.may_be_an_order();
+    let code = if is_order { code::briefing(context, &caller, summary.id).await? } else { None };
     let proof = message.proof.as_deref().and_then(|it| serde_json::from_str::<Value>(it).ok());
     let value = print::merged(print::keys(summary), mail::extras(context, content).await);
-    let value =
-        print::merged(value, json!({"body": content.body, "verified": verified, "proof": proof}));
+    let value = print::merged(
+        value,
+        json!({"body": content.body, "verified": verified, "proof": proof, "code": code}),
+    );
     print::report(&value, || {
         let content = message.presented(&content.body);
         let proof = if *verified { "signature verified" } else { "SIGNATURE DOES NOT VERIFY" };
@@ -39,7 +43,11 @@ pub(crate) async fn run(context: &Context, MessageArg { id }: MessageArg) -> Res
             head.push(("File:", format!("{}{note}", path.display())));
         }
         let head = print::table(head.into_iter().map(|(label, text)| [label.into(), text]));
-        format!("{head}\n{}", content.body)
+        format!(
+            "{head}\n{}{}",
+            content.body,
+            code.as_ref().map(|it| format!("\n\n{it}")).unwrap_or_default()
+        )
     })?;
     // The message counts as delivered only after it is printed. A reminder to oneself that is not
     // yet due stays pending.

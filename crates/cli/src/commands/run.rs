@@ -39,7 +39,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     over: Option<PathBuf>,
     /// Wait for that run again or, if it has failed, go on from its finished steps
-    #[arg(long, value_name = "RUN", conflicts_with_all = ["pipeline", "over", "key", "provider", "tier", "dir", "model", "worktree"])]
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["pipeline", "over", "key", "provider", "tier", "dir", "model", "worktree", "base"])]
     resume: Option<String>,
     /// Exit with 3 after this long. The run goes on, and its result arrives as a message
     #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = duration)]

@@ -5,9 +5,9 @@ use std::time::Duration;
 use amp_mesh_api::routing::{Preferences, Router};
 use amp_mesh_api::team::TeamClient;
 use amp_mesh_api::team::schedule::{self, Changed};
-use amp_mesh_api::{Context, here};
+use amp_mesh_api::{Context, Placement, here};
 use amp_mesh_profiles::FlowFile;
-use amp_mesh_protocol::{Name, Result, Timestamp, excerpt};
+use amp_mesh_protocol::{Name, Result, Timestamp, err, excerpt};
 use amp_mesh_team::schedule::{Calendar, Change, Flow, Missed, Overlap};
 use serde_json::{Value, json};
 
@@ -53,6 +53,7 @@ pub(crate) struct Named {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("base", |base| base.hide(true)))]
 pub(crate) struct Add {
     name: Name,
     /// Minute, hour, day, month and weekday, as in crontab
@@ -89,19 +90,19 @@ pub(crate) struct Add {
 
 pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     let (caller, here) = (context.caller()?, here()?);
-    let (name, change) = match command {
+    let is_run = matches!(command, Command::Run(_));
+    let (name, change): (Name, fn(Name) -> Change) = match command {
         Command::Ls => return ls(context, &caller).await,
         Command::Import { files, zone } => return import(context, &files, zone.as_deref()).await,
         Command::Add(args) => {
             let added = add(context, &caller, &here, *args).await?;
             return print::report(&added.keys(), || describe(&added));
         }
-        Command::Run(Named { name }) => (name.clone(), Change::Run(name)),
-        Command::Enable(Named { name }) => (name.clone(), Change::Switch(name, true)),
-        Command::Disable(Named { name }) => (name.clone(), Change::Switch(name, false)),
-        Command::Rm(Named { name }) => (name.clone(), Change::Remove(name)),
+        Command::Run(Named { name }) => (name, Change::Run),
+        Command::Enable(Named { name }) => (name, |name| Change::Switch(name, true)),
+        Command::Disable(Named { name }) => (name, |name| Change::Switch(name, false)),
+        Command::Rm(Named { name }) => (name, Change::Remove),
     };
-    let is_run = matches!(change, Change::Run(_));
     let changed =
         schedule::change(&TeamClient::here(context, &caller).await?, &name, change).await?;
     print::report(&changed.keys(), || match is_run {
@@ -112,8 +113,13 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
 
 async fn add(context: &Context, caller: &Name, here: &Path, args: Add) -> Result<Changed> {
     let Add { name, to, text, missed, overlap, deadline, provider, .. } = args;
+    let placement = Placement::from(args.placement);
+    if placement.base.is_some() {
+        return Err(err!(Usage, "each run of a schedule starts from the current commit")
+            .hint("leave out --base"));
+    }
     let calendar = Calendar::new(&args.cron, args.zone.as_deref(), Timestamp::now())?;
-    let preferences = Preferences { provider, tier: None, placement: args.placement.into() };
+    let preferences = Preferences { provider, tier: None, placement };
     let mut router = Router::new(context, caller, here, preferences);
     let usual = schedule::flow(&mut router, name, calendar, &to, arguments::body(text)?).await?;
     let script = args.script.map(|path| schedule::script(&mut router, &path)).transpose()?;

@@ -1,6 +1,6 @@
 use amp_mesh_api::planned_agent::missing_setup;
 use amp_mesh_api::{
-    AgentSpec, Context, Hired, Placement, PlannedAgent, ReaderOptions, here, only_by_profile,
+    AgentSpec, Context, Hired, Placement, PlannedAgent, ReaderOptions, code, here, only_by_profile,
     presence, remote,
 };
 use amp_mesh_net::api::HireRequest;
@@ -84,14 +84,15 @@ async fn elsewhere(context: &Context, host: &Name, args: Args) -> Result<()> {
         || !arguments.is_empty();
     let profile = profile.filter(|_| !(says_more || attach || placement.shapes_the_command()));
     let profile = profile.ok_or_else(|| only_by_profile(host))?;
-    let mut hire = HireRequest::new(profile, context.caller()?, placement.worktree);
+    let mut hire = HireRequest::new(profile, context.caller()?, placement.wants_worktree());
     hire.name = Some(name);
-    let (address, Hired { name, branch, warnings, approval, .. }) =
+    hire.code = code::for_standing_worker(context, host, &here()?, &placement).await?;
+    let (address, Hired { name, work, warnings, approval, .. }) =
         remote::hire(context, host, hire).await?;
     print::warnings(warnings);
     let state =
         presence::of(context, &address, false).await.unwrap_or_else(presence::trouble).state;
-    let value = json!({"name": name, "address": address, "state": state, "branch": branch, "awaits_approval": approval});
+    let value = json!({"name": name, "address": address, "state": state, "branch": work.branch, "awaits_approval": approval});
     print::report(&value, || format!("{address} is {state}"))?;
     approval.map_or(Ok(()), |_| Err(awaits_approval(&address)))
 }

@@ -1,5 +1,6 @@
 //! The commands that are one of the API's verbs: they only name an agent, and print the outcome.
 
+use crate::arguments::agent;
 use amp_mesh_api::Context;
 use amp_mesh_api::verbs::{self, Caller, Remove, Resume, Verb};
 use amp_mesh_host::Environment;
@@ -15,8 +16,9 @@ pub(crate) struct Target {
 
 #[derive(clap::Args)]
 pub(crate) struct RemoveArgs {
-    #[command(flatten)]
-    target: Target,
+    /// The agents. Each may be NAME@HOST for one that was spawned there from this host
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<Address>,
     /// Even with undelivered mail. Its senders are told that it failed
     #[arg(long, short)]
     force: bool,
@@ -38,12 +40,35 @@ pub(crate) struct ResumeArgs {
 pub(crate) async fn run(context: &Context, Target { name }: Target, verb: impl Verb) -> Result<()> {
     // The command may be run in the pane that it is about to close.
     signals::ignore_hangup();
+    let name = agent(context, &name)?;
     let answer = verbs::run(context, &Caller::Command(context.caller()?), &name, verb).await?;
     print::report(&answer, || answer.text.clone())
 }
 
-pub(crate) async fn remove(context: &Context, args: RemoveArgs) -> Result<()> {
-    run(context, args.target, Remove { force: args.force }).await
+/// One that cannot be removed does not keep the others.
+pub(crate) async fn remove(
+    context: &Context,
+    RemoveArgs { names, force }: RemoveArgs,
+) -> Result<()> {
+    if let [name] = &names[..] {
+        return run(context, Target { name: name.clone() }, Remove { force }).await;
+    }
+    signals::ignore_hangup();
+    let (caller, mut answers, mut failures) =
+        (Caller::Command(context.caller()?), Vec::new(), Vec::new());
+    // All names are resolved first, since removing one agent can change what a name means.
+    let mut agents = Vec::from_iter(names.iter().map(|name| agent(context, name)));
+    agents.dedup();
+    for agent in agents {
+        match async { verbs::run(context, &caller, &agent?, Remove { force }).await }.await {
+            Ok(answer) => answers.push(answer),
+            Err(error) => failures.push(error),
+        }
+    }
+    if !answers.is_empty() {
+        print::report(&answers, || Vec::from_iter(answers.iter().map(|it| &*it.text)).join("\n"))?;
+    }
+    print::all_but_the_last(failures)
 }
 
 pub(crate) async fn resume(context: &Context, args: ResumeArgs) -> Result<()> {

@@ -5,7 +5,7 @@ use amp_mesh_protocol::{Address, AgentState, Result, err};
 use serde_json::json;
 
 use crate::arguments::duration;
-use crate::print;
+use crate::{arguments, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,7 +24,7 @@ pub(crate) struct Args {
 const ONE_LOOK: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
-    let name = remote::locate(context, &args.name).await?;
+    let name = remote::locate(context, &arguments::agent(context, &args.name)?).await?;
     let wanted: Vec<_> = args.state.iter().map(|state| state.as_str()).collect();
     let mut until = args.state;
     if until.contains(&AgentState::Exited) {

@@ -8,7 +8,7 @@ use amp_mesh_tasks::task::{Side, Task};
 use serde_json::json;
 
 use super::task::waits;
-use crate::print;
+use crate::{arguments, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -18,7 +18,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, Args { what }: Args) -> Result<()> {
-    match async { remote::locate(context, &what.parse()?).await }.await {
+    match async { remote::locate(context, &arguments::agent(context, &what.parse()?)?).await }.await
+    {
         Ok(Address { name, host: None }) => agent(context, &name).await,
         Ok(address) => remote_agent(context, &address).await,
         Err(no_agent) if what.parse::<IdPrefix>().is_ok() => {

@@ -74,7 +74,13 @@ mod tests {
                 (name.parse::<Address>().unwrap(), Overview::of(presence, Timestamp(0)));
             (
                 address.clone(),
-                Agent { address, parent: parent.parse().ok(), overview, stale: false },
+                Agent {
+                    address,
+                    parent: parent.parse().ok(),
+                    overview,
+                    workplace: Default::default(),
+                    stale: false,
+                },
             )
         });
         let rows = rows(&agents.collect(), |agent| agent.address.name.as_str() == "e");

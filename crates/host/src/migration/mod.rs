@@ -13,7 +13,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::lifecycle::{Approval, Launch};
-use crate::{Card, Directory, Environment, Home, Lifecycle, Lock, Phase, Process, files, record};
+use crate::{
+    Card, Directory, Environment, Home, Lifecycle, Lock, Origin, Phase, Process, Projects, files,
+    record,
+};
 
 const FORMAT: u64 = 2;
 
@@ -34,6 +37,7 @@ pub(crate) fn too_new(path: &Path) -> Error {
 pub fn finish(home: &Home) -> Result<()> {
     if is_due(home)? || !home.format().exists() {
         environment(&home.web().join("surroundings"), &home.web_environment())?;
+        projects(home)?;
         files::write_json(&home.format(), &FORMAT)?;
     }
     Ok(())
@@ -61,6 +65,17 @@ pub async fn mailbox(home: &Home, name: &Name) -> Result<()> {
     let marker = (!program.is_some_and(Process::is_alive)).then_some("running");
     let old = ["stopped", "hire.json", "foreman", "environment"].into_iter().chain(marker);
     old.map(file).filter(|it| it.exists()).try_for_each(|it| files::remove(&it))
+}
+
+/// Each team file that has started an agent becomes a project, and its agents keep their names.
+fn projects(home: &Home) -> Result<()> {
+    let mut projects = Projects::load(home)?;
+    for name in Directory(home).names() {
+        if let Ok(Some(Origin { file, .. })) = Origin::of(home, &name) {
+            projects.entry(Path::new(&file)).agents.entry(name.clone()).or_insert(name.into());
+        }
+    }
+    if projects.0.is_empty() { Ok(()) } else { projects.save(home) }
 }
 
 fn environment(old: &Path, new: &Path) -> Result<()> {

@@ -1,12 +1,13 @@
 //! What is kept about an agent beside its mailbox: how to read it, start it and find it.
 
 pub(crate) mod bound_pids;
-mod checkout;
 pub(crate) mod conversation;
 pub mod final_output;
 pub mod handshake;
 pub mod identity;
+mod workplace;
 
+pub use self::workplace::Workplace;
 use std::path::PathBuf;
 use std::time::Duration;
 

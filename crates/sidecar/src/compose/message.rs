@@ -1,5 +1,6 @@
 //! One message as an agent sees it: a header, and as much of the content as there is room for.
 
+use amp_mesh_tasks::task::checkout::Ready;
 use std::time::Duration;
 
 use amp_mesh_protocol::{Kind, Origin, Priority, Timestamp, limits, neutralise};
@@ -80,7 +81,7 @@ impl Writer<'_> {
         let sent = content.body.replace("\r\n", "\n");
         let sent = if self.style.bracketed { &sent } else { sent.trim_matches('\n') };
         let body = self.clean(sent);
-        if !self.style.bracketed && body.contains('\n') {
+        if !self.style.bracketed && (body.contains('\n') || self.item.checkout.diff.is_some()) {
             return None;
         }
         let context = content.context.as_deref();
@@ -95,7 +96,7 @@ impl Writer<'_> {
             Some(wrapped) => vec![wrapped],
             None => std::iter::once(body).chain(context).collect(),
         };
-        Some(self.message(note, text.into_iter().chain(self.attachments()).collect()))
+        Some(self.message(note, text.into_iter().chain(self.extras()).collect()))
     }
 
     fn preview(&self, room: usize) -> Option<Message> {
@@ -104,7 +105,7 @@ impl Writer<'_> {
         }
         let body = &self.item.envelope.content.body;
         let note = format!("preview of {} bytes, read all: {}", body.len(), self.how_to_read());
-        let mut message = self.message(Some(note), self.attachments().collect());
+        let mut message = self.message(Some(note), self.extras().collect());
         let spare = room.checked_sub(message.text(true).len() + "…\n".len())?;
         let mut bytes = spare.min(limits::PREVIEW_BYTES);
         // The cut comes first, because it can make a trigger, and cleaning can lengthen text.
@@ -203,9 +204,14 @@ impl Writer<'_> {
         details.into_iter().flatten().map(|detail| format!(", {detail}")).collect()
     }
 
-    fn attachments(&self) -> impl Iterator<Item = String> {
+    /// The lines that follow the body.
+    fn extras(&self) -> impl Iterator<Item = String> {
         let paths = self.item.attachment_paths.iter();
-        paths.map(|path| format!("[amp attachment: {}]", self.one_line(&path.to_string_lossy())))
+        let files =
+            paths.map(|it| format!("[amp attachment: {}]", self.one_line(&it.to_string_lossy())));
+        let Ready { note, diff, .. } = &self.item.checkout;
+        let note = note.iter().map(|note| format!("[amp code: {}]", self.one_line(note)));
+        files.chain(note).chain(diff.iter().map(|diff| self.clean(diff)))
     }
 
     fn how_to_reply(&self) -> Option<String> {

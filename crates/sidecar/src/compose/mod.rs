@@ -6,6 +6,7 @@ mod reminders;
 #[cfg(test)]
 mod tests;
 
+use amp_mesh_tasks::task::checkout::Ready;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +37,8 @@ pub(crate) struct Item<'a> {
     /// False if the message enters a running turn, whose answer may be for the person alone.
     pub begins_turn: bool,
     pub attachment_paths: Vec<PathBuf>,
+    /// For an order, what is said about its code.
+    pub checkout: Ready,
 }
 
 #[derive(Clone, Copy, Debug)]

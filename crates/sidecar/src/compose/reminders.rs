@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use amp_mesh_protocol::Address;
+use amp_mesh_protocol::{Address, MessageId};
 use amp_mesh_providers::Provider;
 use amp_mesh_tasks::task::{Task, WaitingFor};
 
@@ -13,6 +13,10 @@ pub(crate) struct Reminders<'a>(Calls<'a>);
 impl<'a> Reminders<'a> {
     pub(crate) fn new(provider: &'a Provider, exe: &'a Path) -> Self {
         Self(Calls { provider, exe })
+    }
+
+    pub(crate) fn how_to_read(&self, id: MessageId) -> String {
+        self.0.read(id)
     }
 
     /// For a worker that has stopped without a report, and waits for nothing that amp knows of.

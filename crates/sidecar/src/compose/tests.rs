@@ -34,6 +34,7 @@ fn mail(body: &str) -> Envelope {
 fn item(envelope: &Envelope) -> Item<'_> {
     let attachment_paths = Vec::new();
     Item {
+        checkout: Default::default(),
         envelope,
         pointer_only: false,
         expects_answer: true,

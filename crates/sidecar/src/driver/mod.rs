@@ -65,6 +65,8 @@ pub(crate) struct Channels {
     pub asking: mpsc::Receiver<Question>,
     pub seen: watch::Sender<Option<Observation>>,
     pub owed_tasks: watch::Receiver<u64>,
+    /// Changes when the code of an order has become ready.
+    pub checkouts: watch::Receiver<()>,
 }
 
 impl Driver {
@@ -131,6 +133,7 @@ impl Driver {
                 Ok(()) = self.pulse.changed() => {}
                 Ok(()) = self.knocks.changed() => self.machine.on_knock(Instant::now()),
                 Ok(()) = self.channels.owed_tasks.changed() => {}
+                Ok(()) = self.channels.checkouts.changed() => self.machine.on_question(Instant::now()),
                 Ok(()) = self.display.audience.changed() => {}
                 () = &mut ending, if !has_ended => {
                     has_ended = true;

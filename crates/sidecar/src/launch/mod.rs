@@ -13,3 +13,4 @@ pub use self::pane_command::PaneCommand;
 
 pub const SHELL_WARNING: &str =
     "this is a shell, which will run its mail, headers and all; see --raw";
+pub(crate) use self::pane_command::launcher_in;

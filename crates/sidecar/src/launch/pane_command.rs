@@ -189,10 +189,13 @@ fn base_invocation(home: &Home, recipe: &Recipe, token: &str) -> Result<Invocati
     variables.insert("PWD".into(), directory.clone().into());
     variables.insert(HOME_VARIABLE.into(), home.state().into());
     variables.insert(LAUNCH_VARIABLE.into(), token.into());
-    let places =
-        [("{dir}", &*directory), ("{home}", home.state()), ("{amp}", daemon::executable())];
-    let command = recipe.role.launcher.iter().map(|word| fill_in(word, &places)).collect();
-    Ok(Invocation { command, directory, variables })
+    Ok(Invocation { command: launcher_in(home, recipe, &directory), directory, variables })
+}
+
+/// The words of the recipe's launcher, for what is to run in `directory`.
+pub(crate) fn launcher_in(home: &Home, recipe: &Recipe, directory: &Path) -> Vec<String> {
+    let places = [("{dir}", directory), ("{home}", home.state()), ("{amp}", daemon::executable())];
+    recipe.role.launcher.iter().map(|word| fill_in(word, &places)).collect()
 }
 
 /// In one pass, so that a path which itself has braces stays as it is.

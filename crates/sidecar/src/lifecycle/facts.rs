@@ -3,7 +3,7 @@
 use amp_mesh_host::Lifecycle;
 use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Status};
-use amp_mesh_tasks::task::{Side, State, Task, WaitingFor, books};
+use amp_mesh_tasks::task::{Side, State, Task, WaitingFor, books, checkout};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Facts {
@@ -93,6 +93,7 @@ fn task_state(store: &Transaction, id: MessageId) -> Outcome<TaskState> {
     let Some(task) = books::find(store, id)? else { return Ok(TaskState::NotArrived) };
     let Some(ending) = &task.ending else { return Ok(TaskState::Open) };
     let report = match ending.report.and_then(|id| store.summary(id).ok()).map(|it| it.status) {
+        _ if checkout::of(store, id)?.is_some() => Report::OnItsWay,
         Some(Status::Queued) => Report::OnItsWay,
         None | Some(Status::Stored | Status::Delivered(_) | Status::Uncertain) => Report::Stored,
         Some(_) => Report::Undelivered,

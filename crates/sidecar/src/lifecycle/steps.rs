@@ -1,6 +1,7 @@
 //! Carries out the steps of an agent's life. Each makes its other changes first and writes the record
 //! last, so that a step which is cut short comes up again.
 
+use crate::checkouts;
 use std::time::Duration;
 
 use amp_mesh_broker::BrokerClient;
@@ -11,11 +12,10 @@ use amp_mesh_protocol::{
     Address, AgentState, Content, Kind, MessageId, Priority, Result, Timestamp, err,
 };
 use amp_mesh_tasks::task::{Cause, Deadline, Side, books, waiting, worker};
-use amp_mesh_workspace::{Cleared, Worktree};
 use serde::Deserialize;
 
 use super::{Runner, Step, ledger};
-use crate::agent::{Agent, Record, bound_pids, final_output};
+use crate::agent::{Record, bound_pids, final_output};
 use crate::compose::Reminders;
 use crate::launch::{self, PaneCommand};
 use crate::tmux::Tmux;
@@ -149,10 +149,11 @@ impl Runner<'_> {
         })?;
         let provider = agent.reader.load(home)?;
         let tmux = Tmux::usable(&self.mailbox.config()).await?;
-        let mut warnings = Vec::new();
-        if let Some(worktree) = Worktree::of(home, name)? {
-            warnings.extend(worktree.check_out(&recipe.directory).await?);
-        }
+        let first = lifecycle.task.filter(|_| !lifecycle.has_run);
+        let task =
+            self.mailbox.transact(move |it| first.map_or(Ok(None), |id| books::find(it, id)));
+        let mut warnings =
+            checkouts::check_out_own(home, name, recipe, task.await?.as_ref()).await?;
         let pane_command = PaneCommand::prepare(home, name, &provider, recipe)?;
         if !lifecycle.has_run && pane_command.is_shell && !provider.is_raw() {
             warnings.push(launch::SHELL_WARNING.into());
@@ -250,8 +251,8 @@ impl Runner<'_> {
     pub(super) async fn clear_away(&self, Record { agent, lifecycle }: &Record) -> Result<()> {
         let (home, name, task) = (self.mailbox.home(), self.mailbox.name(), lifecycle.task);
         launch::end(home, name, agent).await;
-        let (Some((worktree, Cleared::Kept(reason))), Some(id)) =
-            (Agent::clear_checkout(home, name).await, task)
+        let (Some((worktree, reason)), Some(id)) =
+            (checkouts::clear_all(home, name).await.pop(), task)
         else {
             return Ok(());
         };

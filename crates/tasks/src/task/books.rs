@@ -4,7 +4,7 @@ use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{MessageId, Timestamp, err, limits};
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Ending, Task, stall};
+use super::{Cause, Ending, Task, checkout, stall};
 use crate::book::Book;
 
 const ENDED: Book<Task> = Book::named("task/ended");
@@ -52,6 +52,7 @@ impl Side {
     ) -> Outcome<Task> {
         if self == Self::Worker {
             stall::forget_answers(store, task.id)?;
+            checkout::on_ended(store, task.id)?;
         }
         (task.waiting, task.asked) = (None, Vec::new());
         task.ending = Some(Ending { cause, at: store.now(), report });
@@ -72,6 +73,11 @@ impl Side {
     ) -> Outcome<Vec<Task>> {
         side.map_or(ENDED, Self::book).page(store, after, limits::BATCH_MESSAGES)
     }
+}
+
+/// Saves a change to a task that has ended.
+pub(super) fn amend(store: &mut Transaction, task: &Task) -> Outcome<()> {
+    if task.ending.is_some() { ENDED.put(store, task.id, task) } else { Ok(()) }
 }
 
 /// Notes a result that has come after the task ended.

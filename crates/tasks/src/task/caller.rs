@@ -8,7 +8,7 @@ use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Priority, PublicKey,
 
 use super::books::{self, Side};
 use super::{
-    Cause, Meaning, Purpose, Task, Terms, Waited, Waiting, WorkLocation, deadline, stall, waiting,
+    Cause, Meaning, Purpose, Task, Terms, Waited, Waiting, Work, deadline, stall, waiting,
 };
 
 /// A handoff's report starts no turn for this long, so that whoever waits for it gets it alone.
@@ -59,9 +59,11 @@ pub(super) fn on_report(store: &mut Transaction, report: &Envelope, cause: Cause
     };
     match task.ending.as_ref().map(|ending| ending.cause) {
         None => {
+            let work = Work::in_report(report);
+            if work != Work::default() || report.relay().is_some() {
+                task.terms.work = work;
+            }
             if report.relay().is_some() {
-                let WorkLocation { branch, checkout } = WorkLocation::in_report(report);
-                (task.terms.branch, task.terms.checkout) = (branch, checkout);
                 task.author = Some(report.author());
             }
             if task.terms.purpose != Purpose::Assign {

@@ -2,6 +2,7 @@
 //!
 //! [`order`]: super::order
 
+use super::checkout::Ready;
 use amp_mesh_mailbox::Client;
 use amp_mesh_protocol::{Address, MessageId, Name, Result};
 use serde::de::DeserializeOwned;
@@ -78,6 +79,21 @@ impl Tasks {
         self.ask(Request::Report { id, report: Box::new(report) }).await
     }
 
+    /// See [`checkout::request`](super::checkout::request). This waits until it is ready.
+    pub async fn checkout(&mut self, id: MessageId, has_worktree: bool) -> Result<Ready> {
+        self.ask(Request::Checkout { id, has_worktree }).await
+    }
+
+    /// The checkout that is ready for task `id`, or else for the one that is being worked on.
+    pub async fn checkout_of(&mut self, id: Option<MessageId>) -> Result<Option<Ready>> {
+        self.ask(Request::CheckoutOf { id }).await
+    }
+
+    /// Waits until a task that has ended has its commit.
+    pub async fn saved(&mut self, id: MessageId) -> Result<Task> {
+        self.ask(Request::Saved { id }).await
+    }
+
     /// Returns the ended task, which may have ended earlier for another cause. Pass `notify` to
     /// tell the caller that somebody else has cancelled its task.
     pub async fn cancel(&mut self, id: MessageId, notify: bool) -> Result<Task> {
@@ -87,7 +103,11 @@ impl Tasks {
     async fn ask<T: DeserializeOwned>(&mut self, request: Request) -> Result<T> {
         let waits = matches!(
             request,
-            Request::Arrival { .. } | Request::Wait { .. } | Request::Waiting { .. }
+            Request::Arrival { .. }
+                | Request::Wait { .. }
+                | Request::Waiting { .. }
+                | Request::Checkout { .. }
+                | Request::Saved { .. }
         );
         self.0.pattern(NAME, &request, waits).await
     }

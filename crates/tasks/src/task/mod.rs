@@ -8,6 +8,7 @@ mod approval;
 mod attribution;
 pub mod books;
 pub mod caller;
+pub mod checkout;
 mod client;
 mod deadline;
 mod mark;
@@ -17,6 +18,7 @@ pub mod stall;
 #[cfg(test)]
 mod tests;
 pub mod waiting;
+mod work;
 pub mod worker;
 
 use std::time::Duration;
@@ -35,6 +37,7 @@ pub use self::mark::{Meaning, NAME, meaning, order};
 pub use self::questions::{Asked, has_question};
 pub use self::rules::Rules;
 pub use self::waiting::{Question, Waiting, WaitingFor};
+pub use self::work::{Start, Work};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
@@ -86,10 +89,13 @@ pub struct Task {
 #[serde(default)]
 pub struct Terms {
     pub purpose: Purpose,
-    /// The branch that the worker has checked out for itself.
-    pub branch: Option<String>,
-    /// The path of the worker's checkout, which holds any work that it has not committed.
-    pub checkout: Option<String>,
+    #[serde(flatten)]
+    pub work: Work,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<Box<Start>>,
+    /// Other work may build on this, so what the worker leaves uncommitted is committed for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hands_on: bool,
     /// A digest of the tool call that gave the task, which identifies a repeat of that call.
     pub call: Option<String>,
     /// The team's task that this one is a lease on. One task of a team may have several in turn.
@@ -244,6 +250,12 @@ impl Task {
         self.author.as_ref().filter(|_| side.address.name.is_team()).unwrap_or(&side.address)
     }
 
+    /// For the caller: whether the paths and the commit of its work are those of this host.
+    pub fn has_code_here(&self) -> bool {
+        let was_brought = self.to().host.is_none() || self.terms.work.repository.is_some();
+        self.worker.address.host.is_none() && was_brought
+    }
+
     pub fn waiting_for(&self) -> Option<WaitingFor> {
         self.waiting.as_ref().map(|waiting| waiting.reason)
     }
@@ -254,20 +266,6 @@ impl Task {
             None if self.begun => State::Running,
             None => State::Open,
         }
-    }
-}
-
-/// Where a worker has left its work, as the context of its report.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct WorkLocation {
-    pub branch: Option<String>,
-    pub checkout: Option<String>,
-}
-
-impl WorkLocation {
-    pub fn in_report(report: &Envelope) -> Self {
-        let context = report.content.context.as_deref();
-        context.and_then(|context| serde_json::from_str(context).ok()).unwrap_or_default()
     }
 }
 

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::books::{self, Side};
 use super::worker::{self, Report};
 use super::{
-    Ancestry, Cause, Meaning, Waiting, attribution, caller, deadline, mark, meaning, questions,
-    waiting,
+    Ancestry, Cause, Meaning, Waiting, attribution, caller, checkout, deadline, mark, meaning,
+    questions, waiting,
 };
 
 /// A client's request to a mailbox. Each is safe to repeat.
@@ -31,6 +31,12 @@ pub(super) enum Request {
     OfJob(Ancestry),
     /// Reports on a task or, without an id, on the one that is being worked on.
     Report { id: Option<MessageId>, report: Box<Report> },
+    /// Waits until the checkout of a task is ready, and asks for that if need be.
+    Checkout { id: MessageId, has_worktree: bool },
+    /// The checkout of a task or, without an id, of the one that is being worked on.
+    CheckoutOf { id: Option<MessageId> },
+    /// Waits until the report on a task no longer waits for its commit.
+    Saved { id: MessageId },
     /// Cancels a task. With `notify`, the caller's reader is told.
     Cancel { id: MessageId, notify: bool },
 }
@@ -87,7 +93,7 @@ impl Pattern for Rules {
                     let text = format!("{} was removed before it reported.", task.worker.address);
                     worker::end(store, task, Report::new(Cause::Removed, text))?;
                 }
-                Ok(())
+                checkout::release_all(store)
             }
         }
     }
@@ -112,6 +118,16 @@ impl Pattern for Rules {
             }
             Request::OfJob(ancestry) => json!(attribution::of_job(store, &ancestry)?),
             Request::Report { id, report } => json!(worker::report(store, id, *report)?),
+            Request::Checkout { id, has_worktree } => {
+                return Ok(checkout::request(store, id, has_worktree)?.map(|ready| json!(ready)));
+            }
+            Request::CheckoutOf { id } => {
+                let id = id.or_else(|| Some(attribution::current(store).ok()?.id));
+                let checkout = id.map(|id| checkout::of(store, id)).transpose()?.flatten();
+                json!(checkout.filter(|it| !it.has_ended).and_then(|it| it.ready))
+            }
+            Request::Saved { id } if checkout::of(store, id)?.is_some() => return Ok(None),
+            Request::Saved { id } => json!(books::require(store, id)?),
             Request::Cancel { id, notify } => json!(caller::cancel(store, id, notify)?),
         }))
     }

@@ -3,11 +3,12 @@
 use amp_mesh_mailbox::{Draft, Outcome, Relayed, Transaction};
 use amp_mesh_protocol::{Content, Envelope, Kind, MessageId, Source, Status, err, limits, marks};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::attribution::{current, note_if_seen};
 use super::books::{self, Side};
-use super::{Cause, Meaning, State, Task, Terms, Waiting, WorkLocation, deadline, stall, waiting};
+use super::{
+    Cause, Meaning, State, Task, Terms, Waiting, Work, checkout, deadline, stall, waiting, work,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -17,7 +18,7 @@ pub struct Report {
     pub text: String,
     /// Where the work is, for a caller that does not know which worker got the task.
     #[serde(default, rename = "whereabouts")]
-    pub location: WorkLocation,
+    pub work: Work,
     /// The report's author, if the worker's mailbox speaks for an outsider.
     #[serde(default)]
     pub source: Option<Source>,
@@ -35,7 +36,7 @@ impl Report {
             id: MessageId::random(),
             cause,
             text: text.into(),
-            location: WorkLocation::default(),
+            work: Work::default(),
             source: None,
             proof: None,
             relayed: None,
@@ -116,6 +117,9 @@ pub fn report(store: &mut Transaction, id: Option<MessageId>, report: Report) ->
     if let Ok(earlier) = store.summary(report.id) {
         return books::require(store, earlier.thread);
     }
+    if let Some(task) = checkout::holding(store, report.id)? {
+        return books::require(store, task);
+    }
     let task = match id {
         Some(id) => books::require(store, id)?,
         None => current(store)?,
@@ -158,17 +162,14 @@ pub fn pass_on(store: &mut Transaction, id: MessageId, mut report: Report) -> Ou
 }
 
 pub(super) fn end(store: &mut Transaction, mut task: Task, report: Report) -> Outcome<Task> {
-    let Report { id, cause, text, location, source, proof, relayed } = report;
-    if task.terms.branch.is_none() && task.is_with_a_team() {
-        (task.terms.branch, task.terms.checkout) = (location.branch, location.checkout);
+    let (id, cause) = (report.id, report.cause);
+    if task.terms.work.branch.is_none() && task.is_with_a_team() {
+        task.terms.work = report.work.clone();
     }
     note_if_seen(store, &task)?;
-    let content = result(&task, &format!("task {}", cause.phrase()), text);
-    let mut draft = Meaning::Report(cause).about(&task, &task.caller.address, content);
-    draft.extensions.extend(proof.map(|proof| (marks::PROOF.into(), marks::encode(&proof))));
-    // Reports with any other cause may quote the worker or its screen.
-    let from_amp = matches!(cause, Cause::Cancelled | Cause::Removed);
-    store.post(Draft { id, from_amp, relayed, source, ..draft }, &task.caller)?;
+    if let Some(report) = checkout::hold(store, task.id, report)? {
+        send(store, &task, report)?;
+    }
     match cause.is_workers_word() {
         true => store.take_as_read(task.id)?,
         false => store.discard(task.id)?,
@@ -176,12 +177,22 @@ pub(super) fn end(store: &mut Transaction, mut task: Task, report: Report) -> Ou
     Side::Worker.end(store, task, cause, Some(id))
 }
 
+pub(super) fn send(store: &mut Transaction, task: &Task, report: Report) -> Outcome<()> {
+    let Report { id, cause, text, source, proof, relayed, .. } = report;
+    let content = result(task, &format!("task {}", cause.phrase()), text);
+    let mut draft = Meaning::Report(cause).about(task, &task.caller.address, content);
+    draft.extensions.extend(proof.map(|proof| (marks::PROOF.into(), marks::encode(&proof))));
+    if task.terms.work.repository.is_some() {
+        draft.extensions.insert(work::MARK.into(), marks::encode(&task.terms.work));
+    }
+    // Reports with any other cause may quote the worker or its screen.
+    let from_amp = matches!(cause, Cause::Cancelled | Cause::Removed);
+    store.post(Draft { id, from_amp, relayed, source, ..draft }, &task.caller)
+}
+
 fn result(task: &Task, subject: &str, body: String) -> Content {
-    let Terms { branch, checkout, .. } = &task.terms;
-    let context =
-        branch.as_ref().map(|_| json!({"branch": branch, "checkout": checkout}).to_string());
     let (kind, subject) = (Kind::response(), Some(subject.into()));
-    Content { kind, subject, context, ..Content::text(body) }
+    Content { kind, subject, context: task.terms.work.context(), ..Content::text(body) }
 }
 
 /// Ends task `id` on its worker's behalf, unless it has ended.

@@ -1,5 +1,11 @@
 //! Work that the team has taken on. It has one attempt at a time, and one result.
 
+mod order;
+use amp_mesh_protocol::{Project, Result};
+use amp_mesh_tasks::task::Start;
+
+use crate::code::{Collecting, Earlier};
+
 pub(super) mod queue;
 pub(super) mod seat;
 mod target;
@@ -8,10 +14,10 @@ mod words;
 use std::time::Duration;
 
 use amp_mesh_host::Card;
-use amp_mesh_mailbox::{Draft, Outcome, Transaction};
+use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{Envelope, MessageId, Name, Party, Priority, Timestamp, limits};
 use amp_mesh_tasks::book::Book;
-use amp_mesh_tasks::task::{self, Cause, Deadline, Side, Task, Terms, WorkLocation, caller};
+use amp_mesh_tasks::task::{Cause, Side, Task, Work, caller};
 use serde::{Deserialize, Serialize};
 
 use self::seat::Seat;
@@ -63,6 +69,22 @@ pub(crate) struct Job {
     /// Why no worker could be hired when that was last tried.
     pub obstacle: Option<String>,
     pub seat: Option<Seat>,
+    #[serde(default)]
+    pub project: Option<Project>,
+    /// The code that its requester has named.
+    #[serde(default)]
+    pub start: Option<Start>,
+    /// All the tasks that it waits or has waited for.
+    #[serde(default)]
+    pub predecessors: Vec<MessageId>,
+    #[serde(default)]
+    pub earlier: Earlier,
+    /// The work of an attempt that ended with no commit. No other begins until that is collected.
+    #[serde(default)]
+    pub uncollected: Option<Collecting>,
+    /// The repository whose code has gone to another host.
+    #[serde(default)]
+    pub shipped_from: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,8 +92,20 @@ pub(crate) struct Attempt {
     /// The id of the task that the worker gets.
     pub id: MessageId,
     pub circuit: String,
-    /// `None` while the worker is being hired.
+    /// `None` until it has been sent its order.
     pub worker: Option<Party>,
+    /// The standing worker that is to get it.
+    #[serde(default)]
+    pub chosen: Option<Party>,
+    /// The worker's host has been sent all the code that it is to get.
+    #[serde(default)]
+    pub is_shipped: bool,
+    /// That code, as that host knows it.
+    #[serde(default)]
+    pub start_there: Option<Start>,
+    /// The work that has come back from that host.
+    #[serde(default)]
+    pub fetched: Option<Result<Work>>,
     pub engine: Engine,
     /// The worker claimed the job, and was not assigned it.
     pub claimed: bool,
@@ -89,6 +123,10 @@ impl Attempt {
             id: MessageId::random(),
             circuit,
             worker: None,
+            chosen: None,
+            is_shipped: false,
+            start_there: None,
+            fetched: None,
             engine: Engine::default(),
             claimed: false,
             since: now,
@@ -128,6 +166,12 @@ impl Job {
             was_begun: false,
             obstacle: None,
             seat: None,
+            project: None,
+            start: None,
+            predecessors: Vec::new(),
+            earlier: Earlier::default(),
+            uncollected: None,
+            shipped_from: None,
         }
     }
 
@@ -164,29 +208,14 @@ impl Job {
         !worker.raw || (self.words.runnable && worker.host.is_none())
     }
 
-    /// Sends the current attempt to `worker` as a task.
-    pub(super) fn send_order(
-        &mut self,
-        store: &mut Transaction,
-        worker: Party,
-        WorkLocation { branch, checkout }: WorkLocation,
-        delay: Option<Duration>,
-    ) -> Outcome<()> {
-        let Some(attempt) = &mut self.attempt else { return Ok(()) };
-        let stands_for = (self.requester == Requester::Caller).then_some(self.id);
-        let terms = Terms { branch, checkout, stands_for, ..Terms::default() };
-        let text = TEXTS.get(store, self.id)?.unwrap_or_default();
-        let left = Deadline::Fixed(self.deadline.since(store.now()));
-        let deadline = self.working_time.map_or(left, Deadline::Default);
-        let mut order = task::order(worker.address.clone(), text, terms, deadline);
-        order.content.subject =
-            self.was_begun.then(|| "an earlier worker may have done part of this".into());
-        let relayed = Some(self.words.relayed.clone());
-        let order = Draft { id: attempt.id, priority: self.place.0, delay, relayed, ..order };
-        store.post(order, &worker)?;
-        (attempt.worker, self.obstacle) = (Some(worker), None);
-        stands_for.map(|id| store.take_as_read(id)).transpose()?;
-        self.save(store)
+    /// Whether it is a task that somebody has given to the team.
+    pub(super) fn is_callers(&self) -> bool {
+        self.requester == Requester::Caller
+    }
+
+    /// Whether it is a step of a run.
+    pub(super) fn is_step(&self) -> bool {
+        self.requester == Requester::Run
     }
 
     /// Ends the attempt, and tells its worker to stop. A fresh worker is then removed.
@@ -194,7 +223,15 @@ impl Job {
         let cause =
             if matches!(self.target, Target::Profile(_)) { Cause::Cancelled } else { cause };
         let Some(attempt) = self.attempt.take() else { return Ok(()) };
-        self.was_begun |= Side::Caller.open(store, attempt.id)?.is_some_and(|task| task.begun);
+        if let Some(task) = Side::Caller.open(store, attempt.id)?.filter(|task| task.begun) {
+            self.was_begun = true;
+            self.keep_work(
+                task.id,
+                &task.worker.address,
+                task.terms.work,
+                attempt.start_there.is_some(),
+            );
+        }
         caller::take_back(store, attempt.id, cause)
     }
 

@@ -20,7 +20,7 @@ const WAITERS: Book<Vec<MessageId>> = Book::named("team/job/waiters");
 /// How far into a lane we look for a job that suits a worker.
 const FRONT: usize = 16;
 
-/// The bytes of a key that stand for the role.
+/// The bytes of a key that stand for the role and the project.
 const LANE: usize = 4;
 
 #[derive(Serialize, Deserialize)]
@@ -33,8 +33,12 @@ struct Ticket {
 fn ticket(job: &Job) -> Option<Ticket> {
     let Target::Board(role) = &job.target else { return None };
     let (priority, time, sequence) = job.place;
+    let lane = match &job.project {
+        Some(project) => MessageId::derived(&(role, &project.file)),
+        None => MessageId::derived(role),
+    };
     let parts = [
-        &MessageId::derived(role).0[..LANE],
+        &lane.0[..LANE],
         &[priority as u8],
         &time.0.to_be_bytes()[2..],
         &sequence.to_be_bytes()[6..],
@@ -48,7 +52,7 @@ fn ticket(job: &Job) -> Option<Ticket> {
 /// Puts a job into the index that fits its current state.
 pub(super) fn file(store: &mut Transaction, job: &Job) -> Outcome<()> {
     remove(store, job)?;
-    match ticket(job).filter(|_| job.attempt.is_none()) {
+    match ticket(job).filter(|_| job.attempt.is_none() && job.uncollected.is_none()) {
         None => ACTIVE.put(store, job.id, &job.id),
         Some(ticket) if job.after.is_empty() => FREE.put(store, ticket.key, &ticket),
         Some(_) => Ok(()),

@@ -25,6 +25,9 @@ pub struct HireSpec {
     /// A launch that fails is tried again, as a program that exits always is.
     #[serde(default)]
     pub retries_launch: bool,
+    /// No second worker is tried, because the caller did not ask for that.
+    #[serde(default)]
+    pub is_tried_once: bool,
     /// The id of the caller's directory and environment, which are saved for the team service.
     #[serde(rename = "surroundings")]
     pub caller_setup: MessageId,

@@ -5,14 +5,13 @@ mod search;
 
 use amp_mesh_mailbox::{Outcome, Transaction};
 use amp_mesh_protocol::{
-    Address, Envelope, Error, IdPrefix, MessageId, Name, Origin, Party, Source, Timestamp, err,
-    excerpt, limits,
+    Address, Envelope, Error, IdPrefix, MessageId, Name, Origin, Party, RepositoryId, Source,
+    Timestamp, err, excerpt, limits,
 };
 use amp_mesh_tasks::book::Book;
 use serde::{Deserialize, Serialize};
 
 pub use self::inquiry::{Findings, Inquiry};
-use crate::Project;
 
 const NOTES: Book<Note> = Book::named("team/note");
 
@@ -40,14 +39,14 @@ pub struct Write {
     /// Defaults to the scope of the note that is replaced, or else to the team.
     pub scope: Option<Scope>,
     /// The asker's project, as in the other requests about notes.
-    pub project: Project,
+    pub project: RepositoryId,
     pub replaces: Option<IdPrefix>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Find {
     pub id: IdPrefix,
-    pub project: Project,
+    pub project: RepositoryId,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,7 +54,7 @@ pub struct Search {
     /// If there are no words, the newest notes come first.
     pub words: String,
     pub scope: Option<Scope>,
-    pub project: Project,
+    pub project: RepositoryId,
     pub limit: usize,
 }
 
@@ -67,7 +66,7 @@ pub struct Note {
     pub text: String,
     pub bytes: usize,
     pub scope: Scope,
-    project: Project,
+    project: RepositoryId,
     pub author: Address,
     pub origin: Origin,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -92,7 +91,7 @@ impl Note {
         Self { text: String::new(), ..self }
     }
 
-    fn is_for(&self, asker: &Party, project: &Project) -> bool {
+    fn is_for(&self, asker: &Party, project: &RepositoryId) -> bool {
         match self.scope {
             Scope::Agent => self.author == asker.address || asker.address.is_local(&Name::me()),
             Scope::Team => true,

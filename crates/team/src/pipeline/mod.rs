@@ -3,17 +3,20 @@
 //! Each step's result is stored under an id that follows from its place in the run. A step that
 //! already has a result is not started again, whether after a crash or in a continued run.
 
+mod code;
 mod plan;
 mod stage;
 
 use amp_mesh_mailbox::{Outcome, Transaction};
-use amp_mesh_protocol::{Envelope, Error, MessageId, Priority, Timestamp, err};
+use amp_mesh_protocol::{Envelope, Error, MessageId, Priority, Project, Timestamp, err};
 use amp_mesh_tasks::book::Book;
-use amp_mesh_tasks::task::worker::{self, Report};
-use amp_mesh_tasks::task::{Cause, Side, Task};
+use amp_mesh_tasks::task::worker::Report;
+use amp_mesh_tasks::task::{Cause, Side, Start, Task, Work};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::code::WORKS;
+pub use self::code::{Gathered, Gathering, gathered};
 pub use self::plan::{Stage, Word, parse};
 use self::stage::{Brief, Ended, Parts, Verdict};
 use crate::Context;
@@ -74,9 +77,31 @@ struct Run {
     #[serde(rename = "surroundings")]
     caller_setup: Vec<MessageId>,
     since: Timestamp,
+    #[serde(default)]
+    project: Option<Project>,
+    /// The code that the first of the runs began with.
+    #[serde(default)]
+    origin: Option<Start>,
+    /// The code that the current stage starts from, or at the end that of the result.
+    #[serde(default)]
+    code: Option<Start>,
+    /// The branches that steps have left work on.
+    #[serde(default)]
+    branches: Vec<String>,
+    #[serde(default)]
+    last_work: Option<Work>,
+    /// How it has ended, while its work is being put on its branch.
+    #[serde(default)]
+    outcome: Option<(Cause, String)>,
 }
 
-pub(super) fn begin(cx: &mut Context, order: &Envelope, invocation: Invocation) -> Outcome<()> {
+pub(super) fn begin(
+    cx: &mut Context,
+    order: &Envelope,
+    invocation: Invocation,
+    start: Option<Start>,
+    project: Option<Project>,
+) -> Outcome<()> {
     let workers = invocation.stages.iter().flat_map(Stage::workers);
     let caller_setup = workers.filter_map(|step| step.target.caller_setup()).collect();
     let widths =
@@ -85,7 +110,8 @@ pub(super) fn begin(cx: &mut Context, order: &Envelope, invocation: Invocation) 
         return Err(err!(InvalidInput, "the pipeline has a stage with no step").into());
     }
     let earlier = invocation.continues.map(|id| require(cx.store, id)).transpose()?;
-    let root = earlier.map_or(order.id, |it| it.root);
+    let start = start.map(|start| Start { began_at: Some(cx.store.now()), ..start });
+    let (root, origin) = earlier.map_or((order.id, start), |it| (it.root, it.origin));
     if let Some(twin) = RUNS.all(cx.store)?.iter().find(|run| run.root == root) {
         return Err(err!(Conflict, "run {} is already doing that work", twin.id.short()).into());
     }
@@ -93,25 +119,53 @@ pub(super) fn begin(cx: &mut Context, order: &Envelope, invocation: Invocation) 
     INVOCATIONS.put(cx.store, order.id, &Invocation { request, ..invocation })?;
     cx.store.fetched(order.id)?;
     let (id, words, priority, since) = (order.id, Words::of(order), order.priority, cx.store.now());
-    let (stage, started, under_way) = Default::default();
-    let run =
-        Run { id, root, words, priority, widths, stage, started, under_way, caller_setup, since };
+    let (stage, started, under_way, branches, last_work, outcome) = Default::default();
+    let code = origin.clone();
+    let run = Run {
+        id,
+        root,
+        words,
+        priority,
+        widths,
+        stage,
+        started,
+        under_way,
+        caller_setup,
+        since,
+        project,
+        origin,
+        code,
+        branches,
+        last_work,
+        outcome,
+    };
     RUNS.put(cx.store, id, &run)
 }
 
 pub(super) fn on_result(store: &mut Transaction, step: MessageId, report: &Report) -> Outcome<()> {
-    let branch = report.location.branch.as_ref().map(|it| format!("\n\n(on the branch {it})"));
     let source = report.relayed.as_ref().and_then(|relayed| relayed.source.as_ref());
-    let text = source.map_or_else(|| report.text.clone(), |it| it.wrap(&report.text, '\n'));
-    let text = text + &branch.unwrap_or_default();
+    let mut text = source.map_or_else(|| report.text.clone(), |it| it.wrap(&report.text, '\n'));
+    match &report.work {
+        work @ Work { repository: Some(_), .. } if work.is_a_change() => {
+            WORKS.put(store, step, &(store.now(), work.clone()))?;
+        }
+        Work { repository: None, branch: Some(branch), .. } => {
+            text += &format!("\n\n(on the branch {branch} of its own host, and not handed on)");
+        }
+        _ => {}
+    }
     RESULTS.put(store, step, &if report.is_done() { Ok(text) } else { Err(text) })
 }
 
 pub(super) fn advance(cx: &mut Context) -> Outcome<()> {
     for mut run in RUNS.all(cx.store)? {
         cx.agenda.keep.extend(&run.caller_setup);
+        if run.outcome.is_some() {
+            cx.agenda.gather.extend(run.gathering());
+            continue;
+        }
         let Some(task) = Side::Worker.open(cx.store, run.id)? else {
-            cx.isolated(|cx| run.close(cx.store))?;
+            cx.isolated(|cx| run.end(cx.store, Cause::Cancelled, String::new()))?;
             continue;
         };
         let mut under_way = Vec::new();
@@ -157,6 +211,10 @@ impl Run {
             let text = match self.work_on(store, stage, &invocation, task.deadline)? {
                 None => return RUNS.put(store, self.id, &self),
                 Some(Verdict::Passed(parts)) => {
+                    let ended =
+                        (0..self.widths[self.stage]).map(|number| self.ended(store, number));
+                    let winner = stage.winner(&parts, &ended.collect::<Outcome<Vec<_>>>()?);
+                    self.take_code(store, self.code_with(store, stage, winner)?)?;
                     self.stop_steps(store)?;
                     (self.stage, self.started) = (self.stage + 1, 0);
                     INPUTS.put(store, self.id, &parts)?;
@@ -168,8 +226,20 @@ impl Run {
             let (number, stages) = (self.stage + 1, self.widths.len());
             break (Cause::GaveUp, format!("Stage {number} of {stages} failed.\n\n{text}"));
         };
-        worker::conclude(store, self.id, cause, text)?;
-        self.close(store)
+        self.end(store, cause, text)
+    }
+
+    /// The work of a stage that has not passed goes on the run's branch too, for `--resume` or the person.
+    fn end(mut self, store: &mut Transaction, cause: Cause, text: String) -> Outcome<()> {
+        self.stop_steps(store)?;
+        if let Some(stage) = invocation(store, self.id)?.stages.get(self.stage) {
+            self.take_code(store, self.code_with(store, stage, None)?)?;
+        }
+        self.outcome = Some((cause, text));
+        match self.gathering() {
+            Some(_) => RUNS.put(store, self.id, &self),
+            None => self.conclude(store, None),
+        }
     }
 
     /// Returns the stage's verdict if it is decided. Otherwise starts as many steps as may run.
@@ -209,7 +279,10 @@ impl Run {
             let place = (self.priority, self.since, number as u64);
             let target = stage.step(number).target.clone();
             let job = Job::new(id, Requester::Run, target, words, place, deadline);
-            Job { seat: stage.seat(self.panel(), number), ..job }.open(store, &text)?;
+            let (seat, project) = (stage.seat(self.panel(), number), self.project.clone());
+            let start = self.code_with(store, stage, Some(number))?;
+            let start = start.map(|it| Start { is_review: stage.is_reviewers(number), ..it });
+            Job { seat, project, start, ..job }.open(store, &text)?;
             self.under_way.push(number);
         }
     }
@@ -227,7 +300,6 @@ impl Run {
     }
 
     fn close(mut self, store: &mut Transaction) -> Outcome<()> {
-        self.stop_steps(store)?;
         self.since = store.now();
         INPUTS.remove(store, self.id)?;
         RUNS.remove(store, self.id)?;
@@ -273,6 +345,8 @@ pub(super) fn prune(store: &mut Transaction, before: Timestamp) -> Outcome<()> {
             for stage in 0..run.widths.len() {
                 run.stage = stage;
                 run.forget_stage(store)?;
+                (0..run.widths[stage])
+                    .try_for_each(|number| WORKS.remove(store, run.step(number)))?;
             }
         }
         INVOCATIONS.remove(store, run.id)?;

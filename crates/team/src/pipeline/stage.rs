@@ -3,9 +3,10 @@
 //! A stage is a row of numbered steps. Results are appended to the request, and are never read as a
 //! template.
 
+use crate::sections::{TEXT_BYTES, joined};
 use std::collections::BTreeMap;
 
-use amp_mesh_protocol::{MessageId, limits, one_line};
+use amp_mesh_protocol::{MessageId, one_line};
 
 use super::{Stage, Step};
 use crate::job::Target;
@@ -15,9 +16,6 @@ use crate::job::seat::Seat;
 const LINE: &str = "[[line]]";
 
 const APPROVED: &str = "approved";
-
-/// Leaves room in an order for our headings.
-const TEXT_BYTES: usize = limits::BODY_BYTES - (16 << 10);
 
 /// A step's result, or why it has none.
 pub(super) type Ended = Result<String, String>;
@@ -49,6 +47,16 @@ impl Stage<Step> {
             Self::Review { rounds, .. } => (2 * *rounds as usize, 1),
             Self::Map { at_once, .. } => (lines, *at_once as usize),
         }
+    }
+
+    /// The step whose code goes on, if the stage has `passed` with that of one alone.
+    pub(super) fn winner(&self, passed: &Parts, ended: &[Option<Ended>]) -> Option<usize> {
+        let (_, answer) = passed.first().filter(|_| matches!(self, Self::Vote(_)))?;
+        ended.iter().position(|it| matches!(it, Some(Ok(text)) if text == answer))
+    }
+
+    pub(super) fn is_reviewers(&self, step: usize) -> bool {
+        matches!(self, Self::Review { .. }) && step % 2 == 1
     }
 
     /// Whether it may be decided before all its steps have ended.
@@ -168,28 +176,6 @@ pub(super) fn result_of(parts: &[(String, String)]) -> String {
     }
 }
 
-/// Each text under its heading. If they are too long, the longest are cut, and say so.
-fn joined(parts: &[(String, String)], room: usize) -> String {
-    const CUT: &str = "\n[cut for length; `amp task ls` lists the task that has it all]";
-    let frames: usize =
-        parts.iter().map(|(heading, _)| heading.len() + "--- ---\n \n\n".len()).sum();
-    let size = |share: usize| -> usize {
-        let shown = |(_, text): &(_, String)| text.len().min(share + CUT.len());
-        frames + parts.iter().map(shown).sum::<usize>()
-    };
-    // A binary search for the most bytes that each text may keep.
-    let (mut share, mut step) = (0, room.next_power_of_two());
-    while step > 0 {
-        share += if size(share + step) <= room { step } else { 0 };
-        step /= 2;
-    }
-    let section = |(heading, text): &(String, String)| match text.len() <= share + CUT.len() {
-        true => format!("--- {heading} ---\n{}", text.trim_end()),
-        false => format!("--- {heading} ---\n{}{CUT}", &text[..text.floor_char_boundary(share)]),
-    };
-    Vec::from_iter(parts.iter().map(section)).join("\n\n")
-}
-
 /// The first line, without the case, emphasis and full stop that models vary.
 fn answer_in(result: &str) -> String {
     let line =
@@ -220,6 +206,8 @@ fn majority(results: &[(String, String)], voters: usize) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
+    use amp_mesh_protocol::limits;
+
     use super::*;
 
     #[test]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use amp_mesh_protocol::{Content, Digest, MessageId, Name, Result, Timestamp};
+use amp_mesh_protocol::{Content, Digest, MessageId, Name, Project, Result, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::calendar::Calendar;
@@ -29,6 +29,11 @@ pub struct Flow {
     pub deadline: Duration,
     #[serde(default)]
     pub has_default_deadline: bool,
+    #[serde(default)]
+    pub project: Option<Project>,
+    /// The name that it has in its project, if another project had taken that.
+    #[serde(default)]
+    pub own_name: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +76,8 @@ impl Flow {
             overlap: Overlap::default(),
             deadline,
             has_default_deadline: true,
+            project: None,
+            own_name: None,
         }
     }
 

@@ -10,8 +10,8 @@ mod timer;
 use amp_mesh_mailbox::{Draft, Outcome, Relayed, Transaction};
 use amp_mesh_protocol::marks::Relay;
 use amp_mesh_protocol::{
-    Content, Envelope, Error, Kind, MessageId, Name, Origin, Party, Priority, Result, Timestamp,
-    err, limits,
+    Content, Envelope, Error, Kind, MessageId, Name, Origin, Party, Priority, Project, Result,
+    Timestamp, err, limits,
 };
 use amp_mesh_tasks::book::Book;
 use amp_mesh_tasks::task::Cause;
@@ -25,7 +25,7 @@ pub use self::template::Variables;
 use self::timer::Tick;
 pub use self::timer::{Missed, Overlap, Timer};
 use crate::job::{Job, Requester, Words};
-use crate::{Context, Declaration};
+use crate::{Context, Declaration, project};
 
 const SCHEDULES: Book<Schedule> = Book::named("team/schedule");
 
@@ -153,7 +153,7 @@ pub(super) fn advance(cx: &mut Context) -> Outcome<()> {
 }
 
 fn advance_one(cx: &mut Context, mut schedule: Schedule) -> Outcome<()> {
-    let now = cx.store.now();
+    let (now, is_down) = (cx.store.now(), project::is_down(cx.store, schedule.project().as_ref())?);
     let Schedule { flow, owner, timer, run, owes_alert, .. } = &mut schedule;
     let script = flow.script.as_ref().map(|it| it.caller_setup);
     cx.agenda.keep.extend(flow.target.caller_setup().into_iter().chain(script));
@@ -170,7 +170,7 @@ fn advance_one(cx: &mut Context, mut schedule: Schedule) -> Outcome<()> {
         );
         return cx.alert(text).and_then(|()| schedule.save(cx.store));
     }
-    if cx.store.standstill().is_some() {
+    if is_down || cx.store.standstill().is_some() {
         return Ok(());
     }
     let before = *timer;
@@ -242,7 +242,7 @@ fn tell_owner(
     quiet: bool,
 ) -> Outcome<()> {
     let kind = if report.is_done() { Kind::response() } else { Kind::alert() };
-    let Report { cause, text, relayed, location, .. } = report;
+    let Report { cause, text, relayed, work, .. } = report;
     // An agent that did the work itself needs no turn to hear of it.
     let is_owners_work = relayed.as_ref().is_some_and(|it| it.relay.author == owner.address);
     if is_owners_work && cause.is_workers_word() {
@@ -251,13 +251,17 @@ fn tell_owner(
     let content = Content {
         kind,
         subject: Some(format!("schedule {name}: {}", cause.phrase())),
-        context: location.branch.is_some().then(|| serde_json::json!(location).to_string()),
+        context: work.context(),
         ..Content::text(&text[..text.floor_char_boundary(limits::BODY_BYTES)])
     };
     store.post(Draft { relayed, quiet, ..Draft::new(owner.address.clone(), content) }, owner)
 }
 
 impl Schedule {
+    pub fn project(&self) -> Option<Project> {
+        project::or_of_file(&self.flow.project, self.source.as_ref())
+    }
+
     fn save(&self, store: &mut Transaction) -> Outcome<()> {
         SCHEDULES.put(store, id(&self.flow.name), self)
     }
@@ -302,6 +306,7 @@ impl Schedule {
         let requester = Requester::Flow { name: flow.name.clone(), owner: owner.clone() };
         let (place, deadline) = ((Priority::Normal, now, 0), now + flow.deadline);
         let working_time = flow.has_default_deadline.then_some(flow.deadline);
-        Job { working_time, ..Job::new(id, requester, flow.target.clone(), words, place, deadline) }
+        let job = Job::new(id, requester, flow.target.clone(), words, place, deadline);
+        Job { working_time, project: self.project(), ..job }
     }
 }

@@ -1,6 +1,6 @@
 //! A team that has all it may have of something.
 
-use amp_mesh_protocol::{ErrorCode, limits};
+use amp_mesh_protocol::{ErrorCode, RepositoryId, limits};
 use serde_json::Value;
 
 use super::*;
@@ -43,8 +43,8 @@ impl Office {
     }
 }
 
-fn project() -> Project {
-    Project::known_as(&["project".into()])
+fn project() -> RepositoryId {
+    RepositoryId::known_as(&["project".into()])
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn a_full_team_refuses_one_more_and_renews_what_it_has() {
         let (topic, agent) = (format!("topic-{number}").parse()?, office.others[A].party.key);
         let wish = topic::Subscribe { topic, agent, wanted: true, quiet: false };
         let asker = store.party().clone();
-        office.with_context(store, |cx| topic::subscribe(cx, &asker, wish)).map(drop)
+        office.with_context(store, |cx| topic::subscribe(cx, &asker, None, wish)).map(drop)
     });
 }
 

@@ -2,7 +2,7 @@
 
 use amp_mesh_host::Phase;
 use amp_mesh_protocol::{Error, err};
-use amp_mesh_tasks::task::WorkLocation;
+use amp_mesh_tasks::task::Work;
 
 use super::*;
 use crate::job::{Engine, HireSpec};
@@ -21,6 +21,7 @@ impl Office {
             tiers: tiers.iter().copied().map(engine).collect(),
             fallback: fallback.map(engine),
             retries_launch: false,
+            is_tried_once: false,
             caller_setup: MessageId::random(),
         };
         self.give(TeamOrder::Profile(hire_spec), "the job", Priority::Normal)
@@ -29,7 +30,7 @@ impl Office {
     /// Answers the one hire that is wanted with an agent or an error, and returns its model.
     fn hire(&self, agent: Result<usize, Error>) -> String {
         let [hiring] = &self.settle().hire[..] else { panic!("one hire is wanted") };
-        let worker = agent.map(|agent| (self.others[agent].party.clone(), WorkLocation::default()));
+        let worker = agent.map(|agent| (self.others[agent].party.clone(), Work::default()));
         self.team.run(|store| hired(store, &self.world(), hiring, worker));
         self.settle();
         hiring.engine.model.clone().unwrap()

@@ -9,36 +9,31 @@ use std::path::{Path, PathBuf};
 use amp_mesh_protocol::{IoContext, Result};
 
 use crate::git::git;
-use crate::repository::Repository;
+use crate::inspector::Inspector;
 
 /// Fills each empty submodule of `checkout` from the first checkout in `sources` that has its
-/// commit. `scratch` is an unused path on the same disk. Returns the paths of the submodules that
-/// stay empty because no source is up to date.
+/// commit. With `moves`, a filled one that has no changes is moved to that commit too. `scratch` is
+/// an unused path on the same disk. Returns the paths of those for which no source is up to date.
 pub(super) async fn fill(
     checkout: &Path,
-    sources: &[&Path],
+    sources: &[PathBuf],
     scratch: &Path,
+    moves: bool,
 ) -> Result<Vec<PathBuf>> {
     let (mut folders, mut stale) = (vec![PathBuf::new()], Vec::new());
     while let Some(folder) = folders.pop() {
-        let Some(repository) = Repository::at(&checkout.join(&folder)).await? else { continue };
+        let Some(repository) = Inspector::at(&checkout.join(&folder)).await? else { continue };
         for (path, commit) in repository.index().await?.submodules {
             let path = folder.join(path);
             let target = checkout.join(&path);
-            if fs::read_dir(&target).is_ok_and(|mut entries| entries.next().is_none()) {
-                let (mut is_initialised, mut is_filled) = (false, false);
-                for source in sources {
-                    let Ok(Some(source)) = Repository::at(&source.join(&path)).await else {
-                        continue;
-                    };
-                    is_initialised = true;
-                    if source.has_commit(&commit).await? {
-                        copy(&source, &commit, &target, scratch).await?;
-                        is_filled = true;
-                        break;
-                    }
+            let is_empty = fs::read_dir(&target).is_ok_and(|mut entries| entries.next().is_none());
+            let filled = if moves { Inspector::at(&target).await? } else { None };
+            if is_empty || filled.is_some() {
+                match (source_of(&path, &commit, sources).await?, filled) {
+                    (Ok(source), None) => copy(&source, &commit, &target, scratch).await?,
+                    (Ok(source), Some(filled)) => update(&source, &commit, &filled).await?,
+                    (Err(is_initialised), _) => stale.extend(is_initialised.then(|| path.clone())),
                 }
-                stale.extend((is_initialised && !is_filled).then(|| path.clone()));
             }
             folders.push(path);
         }
@@ -46,8 +41,37 @@ pub(super) async fn fill(
     Ok(stale)
 }
 
+/// The first copy of the submodule at `path` that has `commit`, or else whether there is any copy.
+async fn source_of(
+    path: &Path,
+    commit: &str,
+    sources: &[PathBuf],
+) -> Result<Result<Inspector, bool>> {
+    let mut is_initialised = false;
+    for source in sources {
+        let Ok(Some(source)) = Inspector::at(&source.join(path)).await else { continue };
+        if source.has_commit(commit).await? {
+            return Ok(Ok(source));
+        }
+        is_initialised = true;
+    }
+    Ok(Err(is_initialised))
+}
+
+async fn update(source: &Inspector, commit: &str, submodule: &Inspector) -> Result<()> {
+    if submodule.resolve("HEAD").await?.as_deref() == Some(commit) {
+        return Ok(());
+    }
+    let fetch =
+        ["-c", "protocol.file.allow=always", "fetch", "--no-recurse-submodules", "--no-tags"];
+    submodule.git(&[&fetch[..], &[&source.top.to_string_lossy(), commit]].concat()).await?;
+    let checkout =
+        ["checkout", "--no-overwrite-ignore", "--no-recurse-submodules", "--detach", commit];
+    submodule.git(&checkout).await.map(drop)
+}
+
 /// Clones into `scratch` and then renames it, so that `target` never holds a partial clone.
-async fn copy(source: &Repository, commit: &str, target: &Path, scratch: &Path) -> Result<()> {
+async fn copy(source: &Inspector, commit: &str, target: &Path, scratch: &Path) -> Result<()> {
     let _ = fs::remove_dir_all(scratch);
     let clone = ["-c", "protocol.file.allow=always", "clone", "--no-checkout", "--origin=origin"];
     git(&source.top, clone.map(Path::new).into_iter().chain([&*source.top, scratch])).await?;

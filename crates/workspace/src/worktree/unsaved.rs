@@ -5,11 +5,18 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_protocol::Result;
 
-use crate::repository::{Repository, leaves};
+use super::Provided;
+use crate::inspector::{Inspector, leaves};
 
-/// These options override the checkout's settings. Each submodule is inspected separately.
-const STATUS: [&str; 5] =
-    ["status", "--porcelain", "--untracked-files=normal", "--ignored", "--ignore-submodules=dirty"];
+/// Folders that tools fill again by themselves. Others say so with a `CACHEDIR.TAG`.
+const CACHES: [&str; 3] = ["__pycache__", "node_modules", ".aider.tags.cache"];
+
+/// Whether a worker's files that git ignores keep a checkout.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ignored {
+    Keep,
+    Delete,
+}
 
 /// What would be lost, in sentences about the checkout.
 #[derive(Default)]
@@ -18,7 +25,6 @@ pub(super) struct Report {
     changes: Vec<String>,
     /// The findings that a diff does not show.
     pub hidden: Vec<String>,
-    pub has_submodules: bool,
 }
 
 impl Report {
@@ -28,7 +34,8 @@ impl Report {
 }
 
 /// `main` is the checkout that stays. A submodule's commits are safe if its copy there has them.
-pub(super) async fn inspect(checkout: Repository, main: &Path) -> Result<Report> {
+pub(super) async fn inspect(checkout: Inspector, main: &Path, ignored: Ignored) -> Result<Report> {
+    let provided = Provided::load(&checkout.top)?;
     let (mut report, top) = (Report::default(), checkout.top.clone());
     if checkout.git(&["symbolic-ref", "--quiet", "HEAD"]).await.is_err() {
         report.changes.push("its commits may be on no branch".into());
@@ -42,12 +49,23 @@ pub(super) async fn inspect(checkout: Repository, main: &Path) -> Result<Report>
         let is_submodule = repository.top != top;
         let it =
             if is_submodule { format!("its submodule {}", path.display()) } else { "it".into() };
-        let (status, index) = (repository.git(&STATUS).await?, repository.index().await?);
-        if status.lines().any(|line| !line.starts_with("!!")) {
+        let (mut status, index) = (repository.status(true).await?, repository.index().await?);
+        let is_provided = |path: &Path| !is_submodule && provided.has(&top, path);
+        status.retain(|it| (it.is_folder && it.is_ignored()) || !is_provided(&it.path));
+        if status.iter().any(|it| !it.is_ignored()) {
             report.changes.push(format!("{it} has uncommitted changes"));
         }
-        if let Some(file) = status.lines().find_map(|line| line.strip_prefix("!! ")) {
-            report.hidden.push(format!("{it} has files that git ignores, such as {file}"));
+        for change in status.iter().filter(|it| it.is_ignored() && ignored == Ignored::Keep) {
+            let path = repository.top.join(&change.path);
+            let is_kept = change.is_folder && !is_cache(&path);
+            let files = if is_kept { leaves(&path, is_cache)? } else { vec![path] };
+            let files = files.iter().filter(|it| !is_cache(it));
+            let mut files = files.filter_map(|it| it.strip_prefix(&repository.top).ok());
+            if let Some(file) = files.find(|it| !is_provided(it)) {
+                let file = file.display();
+                report.hidden.push(format!("{it} has files that git ignores, such as {file}"));
+                break;
+            }
         }
         if !index.overlooked.is_empty() {
             report.changes.push(format!("{it} has files that git was told to overlook"));
@@ -57,7 +75,7 @@ pub(super) async fn inspect(checkout: Repository, main: &Path) -> Result<Report>
         }
         for (name, _) in &index.submodules {
             let folder = repository.top.join(name);
-            match Repository::at(&folder).await? {
+            match Inspector::at(&folder).await? {
                 Some(submodule) => waiting.push(submodule),
                 None if leaves(&folder, |_| false).is_ok_and(|files| files.is_empty()) => {}
                 None => {
@@ -72,11 +90,17 @@ pub(super) async fn inspect(checkout: Repository, main: &Path) -> Result<Report>
     }
     // This search is slow in a folder such as `target`, so it runs only if nothing else was found.
     if report.first().is_none()
-        && let Some(other) = seen.other_repository(&top)?
+        && let Some(other) = seen.other_repository(&top, &provided)?
     {
         report.hidden.push(format!("it has another repository, {}", other.display()));
     }
-    Ok(Report { has_submodules: seen.tops.len() > 1, ..report })
+    Ok(report)
+}
+
+fn is_cache(folder: &Path) -> bool {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    (CACHES.iter().any(|it| name.starts_with(it)) && folder.is_dir())
+        || folder.join("CACHEDIR.TAG").exists()
 }
 
 /// The repositories that have been inspected.
@@ -89,11 +113,13 @@ struct Seen {
 impl Seen {
     /// Finds a repository that `git status` does not show: one made in a tracked folder, or what
     /// git keeps of a removed submodule or of a worktree that was added to a submodule.
-    fn other_repository(&self, top: &Path) -> Result<Option<PathBuf>> {
+    fn other_repository(&self, top: &Path, provided: &Provided) -> Result<Option<PathBuf>> {
         let is_git = |path: &Path| path.ends_with(".git");
         let is_seen = |git: &Path| git.parent().is_some_and(|top| self.tops.contains(top));
-        let mut others = leaves(top, is_git)?;
-        others.retain(|path| is_git(path) && !is_seen(path));
+        let is_provided =
+            |path: &Path| path.strip_prefix(top).is_ok_and(|it| provided.is_in_folder(it));
+        let mut others = leaves(top, |it| is_git(it) || is_provided(it))?;
+        others.retain(|path| is_git(path) && !is_seen(path) && !is_provided(path));
         let stores = self.git_dirs.iter().flat_map(|it| [it.join("modules"), it.join("worktrees")]);
         for store in stores.filter(|store| store.exists()) {
             let kept = leaves(&store, |folder| folder.join("HEAD").is_file())?;
@@ -105,7 +131,7 @@ impl Seen {
 
 /// Finds a commit that was made on a detached `HEAD` and then left, so that only this checkout's
 /// reflog has it. An amended or rebased commit does not count, since its branch's reflog has it.
-async fn stray_commit(checkout: &Repository) -> Result<Option<String>> {
+async fn stray_commit(checkout: &Inspector) -> Result<Option<String>> {
     let log = ["log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs"];
     let moves = checkout.git(&[&log[..], &["HEAD", "--"]].concat()).await?;
     let made = moves.lines().filter_map(|line| line.split_once(' '));
@@ -125,7 +151,7 @@ async fn stray_commit(checkout: &Repository) -> Result<Option<String>> {
 
 /// Whether it has a commit, on any branch, in a stash or only in its log, that is neither pushed
 /// nor in the `main` checkout's copy.
-async fn has_own_commits(submodule: &Repository, main: &Path) -> Result<bool> {
+async fn has_own_commits(submodule: &Inspector, main: &Path) -> Result<bool> {
     let tips = submodule.git(&["rev-list", "--no-walk", "--all", "--reflog"]).await?;
     let unpushed = submodule.git(&["rev-list", "--all", "--reflog", "--not", "--remotes"]).await?;
     let unpushed = BTreeSet::from_iter(unpushed.lines());
@@ -133,7 +159,7 @@ async fn has_own_commits(submodule: &Repository, main: &Path) -> Result<bool> {
     if tips.is_empty() {
         return Ok(false);
     }
-    let Some(main) = Repository::at(main).await? else { return Ok(true) };
+    let Some(main) = Inspector::at(main).await? else { return Ok(true) };
     let known = [&["rev-list", "--no-walk", "--ignore-missing"][..], &tips].concat();
     Ok(main.git(&known).await?.lines().count() < tips.len())
 }

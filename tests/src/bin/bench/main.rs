@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how the benchmark fails")]
 
+mod code;
 mod dashboards;
 mod figures;
 mod local;
@@ -23,7 +24,7 @@ const BODY_BYTES: usize = 250;
 
 type Part = fn(&[Tool], &Isolated);
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("idle", timing::idle),
     ("turn", timing::turn),
     ("send", timing::send),
@@ -33,6 +34,7 @@ const PARTS: [(&str, Part); 10] = [
     ("local", |_, _| local::run()),
     ("scale", |_, _| scale::run()),
     ("dashboards", |_, isolation| dashboards::run(isolation)),
+    ("code", |_, isolation| code::run(&Network::new(isolation))),
     ("mesh", |_, isolation| mesh::run(&Network::new(isolation))),
 ];
 

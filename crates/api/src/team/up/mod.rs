@@ -1,12 +1,13 @@
 //! Checks a whole team file, and then starts and declares what it describes.
 
+mod naming;
 mod plan;
 mod start;
 mod trust;
 
 use amp_mesh_host::{Card, Environment, Lock};
 use amp_mesh_profiles::team_file::TeamFile;
-use amp_mesh_protocol::{Address, Error, Name, Result, err};
+use amp_mesh_protocol::{Address, Error, Name, Project, Result, err};
 use amp_mesh_team::schedule::Flow;
 use amp_mesh_team::{Declaration, Request};
 use futures_util::{StreamExt, stream};
@@ -24,6 +25,7 @@ use crate::verbs::{Resumed, resume_among};
 /// The agents and schedules of a team file, as they are reported.
 #[derive(Serialize)]
 pub struct Team<Agent> {
+    pub project: Name,
     pub file: String,
     pub agents: Vec<Agent>,
     pub schedules: Vec<Name>,
@@ -36,9 +38,9 @@ pub struct Planned {
 }
 
 impl<Agent> Team<Agent> {
-    fn of(file: &TeamFile, agents: Vec<Agent>, flows: &[Flow]) -> Self {
+    fn of(project: &Project, agents: Vec<Agent>, flows: &[Flow]) -> Self {
         let schedules = flows.iter().map(|flow| flow.name.clone()).collect();
-        Self { file: file.path.display().to_string(), agents, schedules }
+        Self { project: project.name.clone(), file: project.file.clone(), agents, schedules }
     }
 }
 
@@ -46,21 +48,25 @@ impl<Agent> Team<Agent> {
 pub async fn check(context: &Context, file: &TeamFile) -> Result<Team<Planned>> {
     let (untrusted, person) = (Untrusted::of(context, file)?, Name::me());
     let _turn = take_turn(context)?;
-    let Plan { places, flows, .. } = Plan::of(context, &person, file, untrusted.is_empty()).await?;
+    let Plan { project, places, flows, .. } =
+        Plan::of(context, &person, file, untrusted.is_empty()).await?;
     let planned = |address: Address| Planned { name: address.name.clone(), address };
-    Ok(Team::of(file, places.into_iter().map(|it| planned(it.address)).collect(), &flows))
+    Ok(Team::of(&project, places.into_iter().map(|it| planned(it.address)).collect(), &flows))
 }
 
 /// Starts the team. An agent that fails does not keep the others from starting.
 pub async fn start(context: &Context, file: &TeamFile) -> Result<Team<Started>> {
     Untrusted::of(context, file)?.require_empty()?;
     let (_turn, person) = (take_turn(context)?, Name::me());
-    let Plan { places, flows, routers } = Plan::of(context, &person, file, true).await?;
+    let plan = Plan::of(context, &person, file, true).await?;
+    naming::record(context, file, &plan)?;
+    let Plan { project, places, flows, routers } = plan;
 
     // The team's mailbox comes first, since agents on other hosts find their team by it.
-    let team_client = TeamClient::here(context, &person).await?;
+    let team_client =
+        TeamClient::here(context, &person).await?.within_project(Some(project.clone()));
     let starting = stream::iter(places).map(|place| Started::at(context, file, place));
-    let mut team = Team::of(file, starting.buffered(STARTS_AT_ONCE).collect().await, &flows);
+    let mut team = Team::of(&project, starting.buffered(STARTS_AT_ONCE).collect().await, &flows);
 
     routers.into_iter().try_for_each(Router::keep_caller_setup)?;
     team_client.ask::<()>(Request::Declare(declaration(context, file, &team, flows)?)).await?;
@@ -94,8 +100,8 @@ fn declaration(
     flows: Vec<Flow>,
 ) -> Result<Declaration> {
     let key = |name: &Name| {
-        let in_file = team.agents.iter().find(|agent| agent.name == *name);
-        let address = in_file.map_or_else(|| name.clone().into(), |it| it.address.clone());
+        let in_file = file.entries.iter().zip(&team.agents).find(|(entry, _)| entry.name == *name);
+        let address = in_file.map_or_else(|| name.clone().into(), |(_, it)| it.address.clone());
         Ok::<_, Error>(context.directory().find_if_any(&address)?.map(|card| card.key))
     };
     let (mut members, mut subscriptions) = (Vec::new(), Vec::new());

@@ -1,20 +1,21 @@
 //! Decides all that a team file asks for, and starts nothing.
 
-use amp_mesh_host::{files, parse_duration};
+use amp_mesh_host::{Origin, Projects, files, parse_duration};
 use amp_mesh_profiles::profile::{Library, Profile};
+use amp_mesh_profiles::project::Settings;
 use amp_mesh_profiles::team_file::{AgentEntry, ScheduleKeys, Spanned, TeamFile};
-use amp_mesh_profiles::trust;
-use amp_mesh_protocol::{Address, MessageId, Name, Result, Timestamp, err};
+use amp_mesh_protocol::{Address, MessageId, Name, Project, Result, Timestamp, err};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_team::job::Target;
 use amp_mesh_team::schedule::{Calendar, Flow, Script};
-use serde::{Deserialize, Serialize};
 
+use super::naming;
 use crate::routing::{Preferences, Router, would_execute};
 use crate::team::{TeamClient, schedule};
 use crate::{AgentSpec, Context, Placement, PlannedAgent, ReaderOptions, agents};
 
 pub(super) struct Plan<'a> {
+    pub project: Project,
     pub places: Vec<Place<'a>>,
     pub flows: Vec<Flow>,
     pub routers: Vec<Router<'a>>,
@@ -34,19 +35,6 @@ pub(super) enum Step {
     /// Leave the agent as it is, because amp cannot start it.
     Leave,
     Ask(Name),
-}
-
-/// Kept beside an agent that a team file has started.
-#[derive(Serialize, Deserialize)]
-struct Origin {
-    file: String,
-    /// A digest of the agent's keys in the team file, and of its profile.
-    launch: MessageId,
-}
-
-impl Origin {
-    /// The name of the file in the agent's mailbox directory.
-    const FILE: &str = "team.json";
 }
 
 /// The address of an entry's agent, which has no host if it is on this one.
@@ -74,32 +62,42 @@ impl<'a> Plan<'a> {
         file: &'a TeamFile,
         is_trusted: bool,
     ) -> Result<Self> {
-        let mut plan = Self { places: Vec::new(), flows: Vec::new(), routers: Vec::new() };
+        let projects = Projects::load(&context.home)?;
+        let project = naming::project(&projects, file)?;
+        let mut plan = Self { project, places: Vec::new(), flows: Vec::new(), routers: Vec::new() };
         for entry in &file.entries {
-            let address = address_of(context, file, entry)?;
+            let written = address_of(context, file, entry)?;
+            let address =
+                file.at(&entry.table, naming::address(context, &projects, &plan.project, written))?;
             let step = match address.host.clone() {
                 Some(host) => Step::Ask(host),
-                None => step(context, file, entry, is_trusted).await?,
+                None => step(context, file, entry, &address.name, is_trusted).await?,
             };
             plan.places.push(Place { entry, address, step });
         }
         let known = match TeamClient::existing(context, person, None)? {
-            Some(team) if !file.schedules.is_empty() => schedule::all(&team).await?,
+            Some(team) if !file.schedules.is_empty() => schedule::every(&team).await?,
             _ => Vec::new(),
         };
         for (name, keys) in &file.schedules {
-            let is_ours =
-                |source: &Option<String>| *source == Some(file.path.display().to_string());
-            if known.iter().any(|it| it.flow.name == *name && !is_ours(&it.source)) {
+            let placement = Placement {
+                worktree: keys.worktree && can_plan_worktrees(context, file)?,
+                ..Placement::default()
+            };
+            let preferences =
+                Preferences { provider: keys.provider.clone(), tier: None, placement };
+            let mut router = Router::new(context, person, file.folder(), preferences);
+            router.requires_fit = true;
+            let flow = plan.flow(&mut router, file, name, keys).await?;
+            let flow =
+                file.at(&keys.cron, schedule::in_project(flow, Some(&plan.project), &known))?;
+            if known.iter().any(|it| {
+                it.flow.name == flow.name && it.source.as_ref() != Some(&plan.project.file)
+            }) {
                 let error = err!(Conflict, "there is another schedule named \"{name}\"");
                 let hint = format!("rename this one, or run `amp schedule rm {name}`");
                 return file.at(&keys.cron, Err(error.hint(hint)));
             }
-            let placement = Placement { worktree: keys.worktree, ..Placement::default() };
-            let preferences =
-                Preferences { provider: keys.provider.clone(), tier: None, placement };
-            let mut router = Router::new(context, person, file.folder(), preferences);
-            let flow = plan.flow(&mut router, file, name, keys).await?;
             plan.flows.push(flow);
             plan.routers.push(router);
         }
@@ -123,7 +121,8 @@ impl<'a> Plan<'a> {
         let to = keys.to.get_ref().trim().to_lowercase();
         let has_role = |entry: &AgentEntry| entry.keys.roles.iter().any(|role| role.as_str() == to);
         let is_named = |Place { entry, address, .. }: &&Place| {
-            [entry.name.to_string(), address.to_string()].contains(&to)
+            let written = Address { name: entry.name.clone(), ..address.clone() };
+            [entry.name.to_string(), written.to_string()].contains(&to)
         };
         let target = match self.places.iter().find(is_named) {
             Some(Place { entry, address, .. }) if entry.keys.raw && keys.script.is_some() => {
@@ -146,7 +145,7 @@ impl<'a> Plan<'a> {
         if let Some(written) = &keys.script {
             let script =
                 file.at(written, schedule::script(router, &file.folder().join(written.get_ref())))?;
-            flow.script = Some(Script { digest: Some(trust::digest_of(&script.path)?), ..script });
+            flow.script = Some(Script { digest: Some(files::digest_of(&script.path)?), ..script });
         }
         file.at(&keys.text, schedule::check_text(router, &flow)).map(|()| flow)
     }
@@ -155,7 +154,8 @@ impl<'a> Plan<'a> {
 async fn step(
     context: &Context,
     file: &TeamFile,
-    AgentEntry { name, table, keys }: &AgentEntry,
+    AgentEntry { table, keys, .. }: &AgentEntry,
+    name: &Name,
     is_trusted: bool,
 ) -> Result<Step> {
     let library = Library { home: &context.home, here: file.folder() };
@@ -172,7 +172,8 @@ async fn step(
     let placement = Placement {
         dir: keys.directory(),
         model: keys.model.clone(),
-        worktree: keys.worktree,
+        worktree: keys.worktree && can_plan_worktrees(context, file)?,
+        base: None,
         delivery: keys.delivery,
         variables: keys.env.clone().into_iter().collect(),
     };
@@ -188,6 +189,7 @@ async fn step(
     let planned = PlannedAgent::plan(context, &Name::me().into(), file.folder(), spec).await;
     // The check may run the CLI in the file's environment, so it needs the file to be trusted.
     let check = |it: &PlannedAgent| {
+        it.require_fit()?;
         if is_trusted { it.check_launch(context, file.folder()) } else { Ok(()) }
     };
     let planned = planned.and_then(|planned| check(&planned).map(|()| planned));
@@ -197,10 +199,15 @@ async fn step(
     Ok(Step::Spawn(Box::new(planned)))
 }
 
+/// A worktree is planned with its set-up command, for which `--check` must not need trust.
+fn can_plan_worktrees(context: &Context, file: &TeamFile) -> Result<bool> {
+    Ok(Settings::of(&context.home, file)?.untrusted().is_empty())
+}
+
 /// A running agent is never replaced, since it may be in the middle of something.
 fn existing(context: &Context, name: &Name, origin: &Origin) -> Result<Step> {
     let replace = format!("`amp rm {name}` and `amp up` replace it");
-    match files::read_json::<Origin>(&context.home.mailbox(name).path().join(Origin::FILE))? {
+    match Origin::of(&context.home, name)? {
         Some(theirs) if theirs.file != origin.file => {
             let error = err!(Conflict, "\"{name}\" belongs to the team in {}", theirs.file);
             return Err(error.hint(format!("choose another name; or {replace}")));

@@ -8,7 +8,7 @@ use amp_mesh_protocol::{Address, AgentState, Error, Name, Result};
 use serde::Serialize;
 
 use super::plan::{Place, Step};
-use crate::{Context, agents, brakes, presence, remote};
+use crate::{Context, Placement, agents, brakes, code, presence, remote};
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,7 +57,9 @@ async fn take(context: &Context, file: &TeamFile, place: Place<'_>) -> Result<Ac
             planned.start(context).await?;
             Action::Started
         }
-        Step::Resume if agents::resume(context, &entry.name, Environment::current()).await? => {
+        Step::Resume
+            if agents::resume(context, &place.address.name, Environment::current()).await? =>
+        {
             Action::Resumed
         }
         Step::Resume | Step::Leave => Action::Kept,
@@ -68,7 +70,7 @@ async fn take(context: &Context, file: &TeamFile, place: Place<'_>) -> Result<Ac
 
 /// Asks the agent's own host to start it, unless it is running.
 async fn ask(context: &Context, file: &TeamFile, place: &Place<'_>, host: &Name) -> Result<Action> {
-    let AgentEntry { name, table, keys } = place.entry;
+    let (AgentEntry { table, keys, .. }, name) = (place.entry, &place.address.name);
     let is_known = remote::locate(context, &place.address).await.is_ok();
     if is_known {
         let state = remote::presence(context, name, host, false).await?.state;
@@ -78,7 +80,10 @@ async fn ask(context: &Context, file: &TeamFile, place: &Place<'_>, host: &Name)
     }
     let profile = keys.profile.as_ref().map(|it| it.get_ref().clone()).unwrap_or_default();
     let hire = HireRequest::new(profile, Name::me(), keys.worktree);
-    let hire = HireRequest { name: Some(name.clone()), ..hire };
+    let placement = Placement { worktree: keys.worktree && !is_known, ..Placement::default() };
+    let code =
+        file.at(table, code::for_standing_worker(context, host, file.folder(), &placement).await)?;
+    let hire = HireRequest { name: Some(name.clone()), code, ..hire };
     let (_, hired) = file.at(table, remote::hire(context, host, hire).await)?;
     context.warn_of_all(hired.warnings);
     Ok(match hired.approval {

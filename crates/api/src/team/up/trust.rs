@@ -1,10 +1,12 @@
 //! What in a team's files needs the person's trust.
 
+use amp_mesh_host::files;
+use amp_mesh_profiles::project::Settings;
 use std::path::Path;
 
 use amp_mesh_profiles::profile::{Library, Profile, Scope};
 use amp_mesh_profiles::team_file::{AgentKeys, TeamFile};
-use amp_mesh_profiles::trust::{self, Trust};
+use amp_mesh_profiles::trust::Trust;
 use amp_mesh_protocol::{Result, err};
 
 use super::plan::{address_of, is_raw};
@@ -19,6 +21,7 @@ pub struct Untrusted<'a> {
     commands: Vec<String>,
     /// The project's profiles that are not trusted yet.
     profiles: Vec<Profile>,
+    settings: Settings,
 }
 
 impl<'a> Untrusted<'a> {
@@ -37,7 +40,7 @@ impl<'a> Untrusted<'a> {
             let words = keys.command.iter().chain(&keys.args);
             let paths = words.filter_map(|word| folder.join(word).canonicalize().ok());
             for path in paths.filter(|it| it.starts_with(folder)) {
-                content.extend(trust::digest_of(&path).map(|it| it.to_string()));
+                content.extend(files::digest_of(&path).map(|it| it.to_string()));
             }
             if let Some(name) = &keys.profile {
                 profiles.push(file.at(name, library.find(name.get_ref()))?);
@@ -46,7 +49,7 @@ impl<'a> Untrusted<'a> {
         for (name, keys) in &file.schedules {
             if let Some(script) = &keys.script {
                 let path = folder.join(script.get_ref());
-                content += &file.at(script, trust::digest_of(&path))?.to_string();
+                content += &file.at(script, files::digest_of(&path))?.to_string();
                 commands.push(format!("the schedule {name} runs {}", path.display()));
             }
             let (to, text) = (keys.to.get_ref().trim(), keys.text.get_ref());
@@ -63,8 +66,10 @@ impl<'a> Untrusted<'a> {
         commands.retain(|_| !whole.is_given());
         profiles.retain(|profile| library.check_trust(profile).is_err());
         commands.extend(profiles.iter().map(described));
+        let settings = Settings::of(&context.home, file)?;
+        commands.extend(settings.untrusted());
         commands.dedup();
-        Ok(Self { library, file, whole, commands, profiles })
+        Ok(Self { library, file, whole, commands, profiles, settings })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -81,6 +86,7 @@ impl<'a> Untrusted<'a> {
     /// Records that the person trusts the files as they were read.
     pub fn trust(self) -> Result<()> {
         self.whole.give(self.library.home)?;
+        self.settings.trust(self.library.home)?;
         self.profiles.iter().try_for_each(|profile| self.library.trust(profile))
     }
 

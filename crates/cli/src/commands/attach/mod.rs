@@ -12,7 +12,7 @@ use amp_mesh_protocol::{Address, IoContext, Name, Result, err};
 use amp_mesh_sidecar::tmux::Pane;
 use serde_json::json;
 
-use crate::print;
+use crate::{arguments, print};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -27,7 +27,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(context: &Context, Args { name, tab }: Args) -> Result<()> {
-    let agent = remote::locate(context, &name).await?;
+    let agent = remote::locate(context, &arguments::agent(context, &name)?).await?;
     let command = match &agent.host {
         Some(host) => over_ssh(context, &agent.name, host).await?,
         None if tab => client(&agents::pane(context, &agent.name).await?.0, false),

@@ -10,7 +10,7 @@ use amp_mesh_workspace::Worktree;
 use serde_json::{Value, json};
 
 use super::{Row, State};
-use crate::arguments::word;
+use crate::arguments::{agent, word};
 use crate::print;
 
 /// A gateway that has not connected in this time is reported as still starting.
@@ -128,8 +128,9 @@ impl Args {
     }
 }
 
-pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
+pub(super) async fn run(context: &Context, mut args: Args) -> Result<()> {
     context.require_person("set up a gateway")?;
+    args.agent = args.agent.map(|it| agent(context, &it)).transpose()?;
     let (home, service) = (&context.home, args.service);
     let name = args.name.clone().map_or_else(|| service.to_string().parse(), Ok)?;
     let exists = home.mailbox(&name).path().exists();
@@ -197,7 +198,7 @@ async fn concerns(context: &Context, gateway: &Gateway) -> Vec<String> {
     if let Some(here) = settings.dir.as_deref().filter(|_| starts_workers) {
         let profile = settings.profile.iter().map(|it| Library { home, here }.named(it));
         concerns.extend(profile.filter_map(Result::err).map(|error| error.message));
-        if Worktree::plan(here, &gateway.name).await.is_err() {
+        if Worktree::plan(here, gateway.name.as_str(), None).await.is_err() {
             concerns
                 .push(format!("a worker needs a git repository, and {here:?} is none; give --dir"));
         }

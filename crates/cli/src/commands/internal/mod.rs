@@ -55,6 +55,9 @@ pub(crate) enum Command {
     /// Hire the worker that the team service describes, as JSON on stdin
     #[command(hide = true)]
     Hire,
+    /// Land what an agent has asked for, which the team service describes as JSON on stdin
+    #[command(hide = true)]
+    LandForAgent,
     /// Record the event that a CLI's hook gives on stdin
     #[command(hide = true)]
     Hook {
@@ -121,6 +124,10 @@ impl Command {
             }
             Self::Hire => {
                 answer(async |it| team_service::hire_here(&Context::in_background(home), it).await)
+                    .await
+            }
+            Self::LandForAgent => {
+                answer(async |it| team_service::land_here(&Context::in_background(home), it).await)
                     .await
             }
             Self::Pipe { enrol } => pipe::run(home, enrol).await,

@@ -211,7 +211,7 @@ async fn refuse_with_remote_tasks(context: &Context) -> Result<()> {
 
 async fn rotate(context: &Context, agent: Option<Address>) -> Result<()> {
     let names = match &agent {
-        Some(agent) => vec![context.resolve(agent)?],
+        Some(agent) => vec![context.resolve(&arguments::agent(context, agent)?)?],
         None => {
             context.broker().mesh::<()>(Request::Rotate).await?;
             context.directory().list()?

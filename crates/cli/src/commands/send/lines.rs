@@ -1,7 +1,7 @@
 //! `amp send --jsonl`: three stages that run at once, so that a commit is shared by many messages
 //! and yet a program that writes one line and waits gets its answer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
 use std::io::{BufRead, BufReader, Read};
 
@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::{Options, still_waiting, undelivered};
-use crate::arguments::{body_too_large, duration};
+use crate::arguments::{agent, body_too_large, duration};
 use crate::print;
 
 /// Enough for the largest body, however it is escaped.
@@ -110,9 +110,12 @@ async fn queue(
     let mut mailbox = context.mailbox(caller);
     while let Some(first) = lines.recv().await {
         let (mut batch, mut drafts, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let mut next = Some(first);
+        let (mut next, mut meant) = (Some(first), BTreeMap::new());
         while let Some((number, line)) = next {
-            let draft = line.and_then(|line| draft(line, options));
+            let draft = line.and_then(|line| draft(line, options)).and_then(|draft| {
+                let to = meant.entry(draft.to.clone()).or_insert_with(|| agent(context, &draft.to));
+                Ok(Draft { to: to.clone()?, ..draft })
+            });
             batch.push((number, draft.as_ref().map(|it| it.id).map_err(Clone::clone)));
             if let Ok(draft) = draft {
                 bytes += draft.content.size() + draft.key.as_ref().map_or(0, String::len);

@@ -49,7 +49,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         return lines::run(context, &caller, &args.options).await;
     };
     // The recipient is checked before a body is read or a file is copied.
-    let to = remote::locate(context, &to).await?;
+    let to = remote::locate(context, &arguments::agent(context, &to)?).await?;
     let mut draft = Draft::new(to, args.options.content(arguments::body(text)?));
     if let Some(id) = &args.reply_to {
         draft = draft.in_reply_to(&lookup::find(context, &caller, id).await?);

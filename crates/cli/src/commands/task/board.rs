@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use amp_mesh_api::Context;
 use amp_mesh_api::team::board::{self, Conditions, Held};
+use amp_mesh_api::{Context, here};
 use amp_mesh_protocol::{Name, Priority, Result, excerpt};
 use amp_mesh_team::board::Row;
 use serde_json::Value;
@@ -102,17 +102,19 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Add { text, conditions, team_host } => {
             let text = arguments::body(text)?;
             let added =
-                board::add(&team_host.open(context).await?, text, conditions.into()).await?;
+                board::add(&team_host.open(context).await?, &here()?, text, conditions.into())
+                    .await?;
             print::warnings(&added.warning);
             print::report(&added, || format!("{} is on the board", added.task.id.short()))
         }
         Command::Claim { id, role, lease, team_host } => {
             let held = board::claim(&team_host.open(context).await?, id, role, lease).await?;
             print::warnings(&held.warning);
-            let (id, Held { from, text, .. }) = (held.task.short(), &held);
+            let (id, Held { from, text, code, .. }) = (held.task.short(), &held);
+            let code = code.as_ref().map(|it| format!("\n\n{it}")).unwrap_or_default();
             print::report(&held, || {
                 format!(
-                    "{id} from {from} is yours; end it with `amp done --task {id} RESULT`\n\n{text}"
+                    "{id} from {from} is yours; end it with `amp done --task {id} RESULT`\n\n{text}{code}"
                 )
             })
         }

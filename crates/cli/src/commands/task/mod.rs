@@ -92,8 +92,21 @@ pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value)
         }
         text
     })?;
-    if let Some(branch) = &outcome.task.terms.branch {
-        print::remark(&format!("Branch: {branch}"));
+    let (work, id) = (&outcome.task.terms.work, outcome.task.id.short());
+    match &work.branch {
+        Some(branch)
+            if work.is_a_change()
+                && outcome.task.state() == State::Done
+                && outcome.task.has_code_here() =>
+        {
+            print::remark(&format!(
+                "Branch: {branch}\n`amp diff {id}` shows its changes, and `amp land {id}` merges them."
+            ));
+        }
+        Some(branch) if work.is_a_change() || work.commit.is_none() => {
+            print::remark(&format!("Branch: {branch}"))
+        }
+        _ => {}
     }
     outcome.taken(context).await?;
     outcome.verdict()

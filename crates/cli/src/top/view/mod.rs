@@ -184,7 +184,13 @@ mod tests {
         let presence = Presence::new(AgentState::Blocked, "日本語 ".repeat(40), String::new());
         let overview =
             Overview { pending: u64::MAX, resting: 1, ..Overview::of(presence, Timestamp(0)) };
-        let agent = Agent { address: "a".parse().unwrap(), parent: None, overview, stale: false };
+        let agent = Agent {
+            address: "a".parse().unwrap(),
+            parent: None,
+            overview,
+            workplace: Default::default(),
+            stale: false,
+        };
         for keys in ["", "l", "h", "?", "x", "s日本語 text"] {
             let mut model = Model::new("host".into());
             model.on_events(vec![Event::Agent(Box::new(agent.clone())), Event::Link(true)]);

@@ -1,6 +1,8 @@
 //! The selected agent's pane.
 
+use crate::print;
 use amp_mesh_monitor::{Colour, Picture};
+use amp_mesh_sidecar::agent::Workplace;
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Modifier, Style, Stylize};
@@ -12,8 +14,12 @@ use crate::top::model::Model;
 
 pub(super) fn draw(frame: &mut Frame, model: &Model, area: Rect) {
     let Some(agent) = model.agent() else { return };
-    let provider = agent.overview.provider.as_ref().map(|it| format!(" · {}", cell_text(it)).dim());
-    let area = panel(frame, area, lists::address(&agent.address).into_iter().chain(provider));
+    let Workplace { project, directory, branch } = agent.workplace.clone();
+    let (project, directory) =
+        (project.map(|it| it.name.to_string()), directory.as_deref().map(print::path));
+    let facts = [agent.overview.provider.clone(), project, branch, directory].into_iter().flatten();
+    let facts = facts.map(|it| format!(" · {}", cell_text(&it)).dim());
+    let area = panel(frame, area, lists::address(&agent.address).into_iter().chain(facts));
     let lines = match (&model.picture, model.request_about(&agent.address)) {
         (Some(Ok(picture)), _) => {
             return frame.render_widget(Paragraph::new(rows(picture, area.height)), area);

@@ -2,12 +2,12 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use amp_mesh_protocol::{Project, Result, err};
+use amp_mesh_protocol::{RepositoryId, Result, err};
 
 use crate::git::git;
 
 pub struct Checkout {
-    pub project: Project,
+    pub project: RepositoryId,
     root: PathBuf,
     here: PathBuf,
 }
@@ -19,14 +19,14 @@ impl Checkout {
         let facts = git(&here, ["rev-parse", "--show-toplevel", "--git-common-dir"]).await;
         let Some((top, common)) = facts.as_ref().ok().and_then(|it| it.trim_end().split_once('\n'))
         else {
-            let project = Project::known_as(&[here.display().to_string()]);
+            let project = RepositoryId::known_as(&[here.display().to_string()]);
             return Self { project, root: here.clone(), here };
         };
         let common = here.join(common).canonicalize().unwrap_or_default();
         let main = common.parent().filter(|_| common.ends_with(".git")).unwrap_or(&common);
         let mut names = vec![main.display().to_string()];
         names.extend(git(&here, ["config", "remote.origin.url"]).await.map(|url| plain(&url)));
-        Self { project: Project::known_as(&names), root: top.into(), here }
+        Self { project: RepositoryId::known_as(&names), root: top.into(), here }
     }
 
     /// Whether `dir` has `branch` checked out, under that name or as its upstream. A repository

@@ -1,0 +1,174 @@
+//! The `[project]` table of a team file: how its checkouts are set up, and how work may land.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use amp_mesh_host::{Home, Projects, files};
+use amp_mesh_protocol::{Digest, Name, Result, err};
+use amp_mesh_workspace::{
+    INCLUDE_FILE, Included, ProjectCommand, Provisions, Replica, Repository, Setup,
+    in_main_checkout,
+};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use crate::team_file::TeamFile;
+use crate::trust::Trust;
+
+/// Time to install the dependencies of most projects, or to run their tests.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProjectKeys {
+    #[serde(skip_serializing)]
+    pub name: Option<Spanned<Name>>,
+    setup: Option<String>,
+    check: Option<String>,
+    #[serde(skip_serializing)]
+    pub(crate) timeout: Option<Spanned<String>>,
+    agents_may_land: bool,
+    send_ignored_to: Vec<Name>,
+}
+
+/// What a team file says of its project. Nothing that needs trust can be had from it without.
+#[derive(Default)]
+pub struct Settings {
+    file: PathBuf,
+    keys: ProjectKeys,
+    timeout: Option<Duration>,
+    scripts: BTreeMap<PathBuf, Digest>,
+    is_trusted: bool,
+}
+
+impl Settings {
+    /// Those of the project that `directory` is in. Outside any they are empty.
+    pub fn around(home: &Home, directory: &Path) -> Result<Self> {
+        let project = Projects::load(home)?.around(&in_main_checkout(directory));
+        match project.map(|it| PathBuf::from(it.file)).filter(|it| it.is_file()) {
+            Some(file) => Self::of(home, &TeamFile::find(&file)?),
+            None => Ok(Self::default()),
+        }
+    }
+
+    pub fn of(home: &Home, file: &TeamFile) -> Result<Self> {
+        let (keys, timeout) = (file.project.clone(), file.timeout);
+        let is_blank = |ch: char| ch.is_whitespace() || ";&|<>()'\"".contains(ch);
+        let words = keys.setup.iter().flat_map(|line| line.split(is_blank));
+        // A file that the command only copies or writes, such as `.env`, changes all the time.
+        let script = |word: &str| {
+            let path = file.folder().join(word).canonicalize().ok()?;
+            let inside = path.strip_prefix(file.folder()).ok().filter(|_| is_script(&path))?;
+            Some((inside.to_owned(), files::digest_of(&path).ok()?))
+        };
+        let scripts = words.filter_map(script).collect();
+        let settings = Self { file: file.path.clone(), keys, timeout, scripts, is_trusted: false };
+        let is_trusted = settings.demands().is_empty() || settings.marker(home).is_given();
+        Ok(Self { is_trusted, ..settings })
+    }
+
+    /// The team file. Fails if these are the settings of no project.
+    pub fn file(&self) -> Result<&Path> {
+        Some(&*self.file).filter(|it| it.is_absolute()).ok_or_else(|| {
+            err!(BadConfig, "there is no amp.toml here or above").hint("docs/code.md shows one")
+        })
+    }
+
+    fn marker(&self, home: &Home) -> Trust {
+        let scripts = Vec::from_iter(self.scripts.values());
+        Trust::of(home, &self.file, &serde_json::json!(["project", self.keys, scripts]).to_string())
+    }
+
+    /// What the person has to trust, a line for each.
+    pub fn demands(&self) -> Vec<String> {
+        let ProjectKeys { setup, check, agents_may_land, send_ignored_to, .. } = &self.keys;
+        let mut lines = Vec::new();
+        lines.extend(setup.iter().map(|it| format!("each new worktree runs {it:?}")));
+        lines.extend(check.iter().map(|it| format!("`amp land` runs {it:?}")));
+        lines.extend(agents_may_land.then(|| "agents may land without asking".into()));
+        let sends = |host| format!("the files in {INCLUDE_FILE} may be sent to the host {host}");
+        lines.extend(send_ignored_to.iter().map(sends));
+        lines
+    }
+
+    /// The same, unless it is trusted.
+    pub fn untrusted(&self) -> Vec<String> {
+        if self.is_trusted { Vec::new() } else { self.demands() }
+    }
+
+    pub fn trust(&self, home: &Home) -> Result<()> {
+        self.marker(home).give(home)
+    }
+
+    fn trusted<T>(&self, value: Option<T>, key: &str) -> Result<Option<T>> {
+        if value.is_none() || self.is_trusted {
+            return Ok(value);
+        }
+        Err(err!(NotAllowed, "`{key}` in {} is not trusted, or has changed", self.file.display())
+            .hint("the person can read it, and run `amp project trust`"))
+    }
+
+    /// A line that is run in the team file's folder of one of the repository's checkouts.
+    pub fn command(&self, line: &str, repository: &Repository) -> ProjectCommand {
+        let folder = self.file.parent().and_then(|it| it.strip_prefix(&repository.path).ok());
+        let (inside, timeout) = (folder.unwrap_or(Path::new("")).into(), self.timeout);
+        ProjectCommand { line: line.into(), inside, timeout: timeout.unwrap_or(USUAL_TIMEOUT) }
+    }
+
+    pub fn setup(&self, repository: &Repository) -> Result<Option<Setup>> {
+        let setup =
+            |it| Setup { command: self.command(it, repository), scripts: self.scripts.clone() };
+        self.trusted(self.keys.setup.as_deref().map(setup), "setup")
+    }
+
+    pub fn check(&self, repository: &Repository) -> Result<Option<ProjectCommand>> {
+        self.trusted(self.keys.check.as_ref().map(|it| self.command(it, repository)), "check")
+    }
+
+    /// An agent can write the file, so without trust the person is asked.
+    pub fn lets_agents_land(&self) -> bool {
+        self.keys.agents_may_land && self.is_trusted
+    }
+
+    pub fn sends_ignored_to(&self, host: &Name) -> Result<bool> {
+        let is_listed = self.keys.send_ignored_to.contains(host).then_some(());
+        Ok(self.trusted(is_listed, "send_ignored_to")?.is_some())
+    }
+}
+
+/// Whether a file is likely to be run, and not only read.
+fn is_script(path: &Path) -> bool {
+    use std::os::unix::fs::PermissionsExt;
+    const DATA: [&str; 8] = ["example", "json", "lock", "sample", "toml", "txt", "yaml", "yml"];
+    let is_executable = path.metadata().is_ok_and(|it| it.permissions().mode() & 0o111 != 0);
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_data =
+        name.starts_with(".env") || DATA.iter().any(|it| name.ends_with(&format!(".{it}")));
+    is_executable || !is_data
+}
+
+/// The set-up command for somebody who works in `directory` of one of the repository's checkouts.
+pub fn setup(home: &Home, repository: &Repository, directory: &Path) -> Result<Option<Setup>> {
+    match Replica::around(home, repository) {
+        Some(replica) => Ok(replica.provisions()?.setup),
+        None => Settings::around(home, directory)?.setup(repository),
+    }
+}
+
+/// What a new checkout of `repository` gets, for somebody who works in `directory` of any checkout.
+/// The ignored files are those of the person's checkout `source`, if there is one.
+pub async fn provisions(
+    home: &Home,
+    repository: &Repository,
+    directory: &Path,
+    source: Option<&Path>,
+) -> Result<Provisions> {
+    if let Some(replica) = Replica::around(home, repository) {
+        return replica.provisions();
+    }
+    let setup = setup(home, repository, directory)?;
+    let source = source.map(in_main_checkout).filter(|it| it.exists());
+    let included = Included::of(source.as_deref().unwrap_or(&repository.path)).await?;
+    Ok(Provisions { included, setup, ..Provisions::default() })
+}

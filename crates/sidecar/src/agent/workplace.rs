@@ -1,0 +1,33 @@
+//! Where an agent works, as `amp ls` and the dashboards show it.
+
+use std::path::PathBuf;
+
+use amp_mesh_host::{Home, Projects};
+use amp_mesh_protocol::{Address, Project};
+use amp_mesh_workspace::{Worktree, branch_at, in_main_checkout};
+
+use super::Agent;
+
+/// Of another host's agent only the project is known, if one here has started it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Workplace {
+    pub project: Option<Project>,
+    pub directory: Option<PathBuf>,
+    pub branch: Option<String>,
+}
+
+impl Workplace {
+    /// An agent that no team file has started, and no agent of one has hired, goes by its directory.
+    pub fn of(home: &Home, projects: &Projects, address: &Address) -> Self {
+        let project = projects.of_agent(home, address);
+        if address.host.is_some() {
+            return Self { project, ..Self::default() };
+        }
+        let directory = Agent::load(home, &address.name).ok().and_then(|it| it.directory());
+        let planned = || Some(Worktree::of(home, &address.name).ok()??.branch);
+        let branch =
+            directory.as_deref().filter(|it| it.exists()).and_then(branch_at).or_else(planned);
+        let project = project.or_else(|| projects.around(&in_main_checkout(directory.as_ref()?)));
+        Self { project, directory, branch }
+    }
+}

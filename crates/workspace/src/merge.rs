@@ -1,0 +1,92 @@
+//! Merges commits without a checkout.
+//!
+//! A conflict does not stop a merge. Its markers are committed, so that the result can be handed on
+//! like any other commit, and the commit's message lists the files, so that nothing can hide them.
+
+use std::path::Path;
+
+use amp_mesh_protocol::{Commit, Result, err};
+
+use crate::Repository;
+use crate::git::Git;
+use crate::repository::committer;
+
+/// Starts a line of a commit's message that names a file with conflict markers, as a JSON string.
+const CONFLICT: &str = "Amp-Conflict: ";
+
+pub struct Merged {
+    pub commit: Commit,
+    /// git's own sentence about each conflict.
+    pub conflicts: Vec<String>,
+}
+
+impl Repository {
+    /// One commit that has all of these. The same commits always give the same result.
+    pub async fn merge(&self, first: &Commit, others: &[Commit]) -> Result<Merged> {
+        let mut merged = Merged { commit: first.clone(), conflicts: Vec::new() };
+        for other in others {
+            if self.contains(other, &merged.commit).await? {
+                merged.commit = other.clone();
+            } else if !self.contains(&merged.commit, other).await? {
+                let Merged { commit, conflicts } = self.merge_two(&merged.commit, other).await?;
+                merged.commit = commit;
+                merged.conflicts.extend(conflicts);
+            }
+        }
+        Ok(merged)
+    }
+
+    async fn merge_two(&self, ours: &Commit, theirs: &Commit) -> Result<Merged> {
+        let (ours, theirs) = (ours.as_str(), theirs.as_str());
+        let merging = self.git(["merge-tree", "--write-tree", "--name-only", "-z", ours, theirs]);
+        let output = merging.allowing(1).text().await.map_err(|error| {
+            error.hint("merging needs git 2.38 or later, and commits with a common history")
+        })?;
+        // The tree, the files in conflict, an empty field, and then git's messages among other fields.
+        let mut fields = output.split('\0');
+        let tree = fields.next().filter(|it| !it.is_empty());
+        let tree = tree.ok_or_else(|| err!(Other, "git cannot merge {theirs} into {ours}"))?;
+        let files = Vec::from_iter(fields.by_ref().take_while(|it| !it.is_empty()));
+        let conflicts = fields.filter(|it| it.starts_with("CONFLICT") && it.ends_with('\n'));
+        let conflicts = conflicts.map(|it| it.trim().to_owned()).collect();
+
+        let subject = match files.is_empty() {
+            true => format!("Merge {theirs:.10} into {ours:.10}"),
+            false => format!("Merge {theirs:.10} into {ours:.10}, with conflicts to be resolved"),
+        };
+        let dates =
+            self.git(["log", "--no-walk", "--no-show-signature", "--format=%ct", ours, theirs]);
+        let latest = dates.text().await?.lines().filter_map(|it| it.parse::<u64>().ok()).max();
+        let date = format!("@{} +0000", latest.unwrap_or_default());
+        let committing = Git::new(&self.path)
+            .args(committer(&self.path).await)
+            .args(["commit-tree", tree, "-p", ours, "-p", theirs])
+            .env("GIT_AUTHOR_DATE", &date)
+            .env("GIT_COMMITTER_DATE", &date)
+            .input(message(&subject, &files));
+        Ok(Merged { commit: committing.commit().await?, conflicts })
+    }
+
+    /// The files in which amp has committed a conflict after `since`, and that still have its markers.
+    pub async fn unresolved(&self, commit: &Commit, since: &Commit) -> Result<Vec<String>> {
+        let (range, pattern) = (format!("{since}..{commit}"), format!("--grep=^{CONFLICT}"));
+        let log = self.git(["log", "--no-show-signature", "--format=%B", &pattern, &range, "--"]);
+        let log = log.text().await?;
+        let named = log.lines().filter_map(|line| line.strip_prefix(CONFLICT));
+        let named: Vec<String> = named.filter_map(|it| serde_json::from_str(it).ok()).collect();
+        if named.is_empty() {
+            return Ok(Vec::new());
+        }
+        let search = ["--literal-pathspecs", "grep", "-lz", "-E", "^(<{7}|>{7}) ", commit.as_str()];
+        let found = self.git(search).args(["--"]).args(&named).allowing(1).text().await?;
+        let found = found.split_terminator('\0').filter_map(|it| it.split_once(':'));
+        Ok(found.map(|(_, path)| path.to_owned()).collect())
+    }
+}
+
+/// A commit's message, with the files that are committed in conflict.
+pub(crate) fn message(text: &str, conflicts: &[impl AsRef<Path>]) -> String {
+    let line = |path: &Path| format!("{CONFLICT}{}\n", serde_json::json!(path.to_string_lossy()));
+    let lines = String::from_iter(conflicts.iter().map(|it| line(it.as_ref())));
+    if lines.is_empty() { format!("{text}\n") } else { format!("{text}\n\n{lines}") }
+}
