@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::mcp::server_of;
 use crate::short;
+use crate::teams::projects::{two_team_files, within};
 
 /// What 0.1.0 is in the middle of.
 struct Evening<'a> {
@@ -105,6 +106,22 @@ fn a_home_that_went_down_under_the_release_migrates_however_often_the_broker_is_
     assert_eq!(lab.amp("resume --all").json().list().len(), 3);
     evening.worker.0.await_prompt(&format!("started again. Task {}", short(&evening.worker.1)));
     finish(&lab, &evening);
+}
+
+#[test]
+fn a_team_of_the_release_becomes_a_project_and_keeps_its_names() {
+    let lab = two_team_files();
+    lab.install_release("0.1.0");
+    within(&lab, "blog", "up").ok();
+    lab.amp("down").ok();
+    lab.upgrade();
+    within(&lab, "shop", "up").ok();
+    assert_eq!(within(&lab, "blog", "up").json()["agents"].column("name"), ["lead", "coder-1"]);
+    assert_eq!(lab.agent("lead")["project"], "blog");
+    assert_eq!(within(&lab, "blog", "handoff coder x").ok(), "coder-1 in blog\n");
+    assert_eq!(within(&lab, "shop", "handoff coder x").ok(), "shop-coder-1 in shop\n");
+    assert_eq!(within(&lab, "blog", "schedule ls").json().column("name"), ["nightly"]);
+    assert_eq!(within(&lab, "shop", "topic pub news x").json()["recipients"], json!(["shop-lead"]));
 }
 
 #[test]

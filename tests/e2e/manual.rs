@@ -11,6 +11,8 @@ use amp_mesh_tests::services::{Kind, Service};
 use amp_mesh_tests::{Json, Lab, amp_binary, assert_has, files_under, until};
 use serde_json::json;
 
+use crate::code::make_shop;
+use crate::code::real_clis::allow_the_shell;
 use crate::team::done;
 
 pub(crate) fn in_repository(relative: &str) -> PathBuf {
@@ -52,7 +54,7 @@ fn the_readme_works_from_install_to_uninstall() {
             "#!/bin/sh\namp={installed:?}\n[ $1 = install ] || exec rm $amp\ncp {built:?} $amp~ && mv $amp~ $amp\n"
         );
         laptop.script("bin/cargo", &cargo);
-        let [install, talk, hand_off, mesh, chat, upgrade, uninstall] =
+        let [install, talk, hand_off, land, mesh, chat, upgrade, uninstall] =
             &shell_blocks(&in_repository("README.md"))[..]
         else {
             panic!("each of the README's blocks needs its part here")
@@ -73,6 +75,25 @@ fn the_readme_works_from_install_to_uninstall() {
         for part in ["coder → reviewer", "it is safe", "they all pass"] {
             assert_has(&printed, part);
         }
+
+        laptop.require("git");
+        laptop.require("npm");
+        laptop.write("work/package.json", r#"{"scripts": {"test": "grep verbose flags"}}"#);
+        make_shop(&laptop);
+        allow_the_shell(&laptop);
+        claude.when("Add a --verbose flag.", |_| {
+            Reply::Shell("echo verbose > flags; echo it' 'is in")
+        });
+        claude.when("it is in", |_| done("the flag is there"));
+        codex.when("+verbose", |_| done("APPROVED"));
+        claude.when("--- Result of developer", |_| done("the flag works"));
+        let (building, landing) = land.split_once('\n').unwrap();
+        let said = laptop.run("sh -c").arg(building).exits(0).stderr;
+        let run = said
+            .split_whitespace()
+            .find(|it| it.len() == 10 && u64::from_str_radix(it, 16).is_ok())
+            .unwrap();
+        assert_has(run_script(&laptop, &landing.replacen("RUN", run, 1)), "`npm test` passed");
 
         run_script(&laptop, mesh);
         gpu.await_prompt("Run the slow suite.");
@@ -96,7 +117,10 @@ fn the_readme_works_from_install_to_uninstall() {
         run_script(&laptop, uninstall);
         until("nothing of amp runs", || !laptop.processes().into_iter().any(Process::is_outdated));
         let mut left = files_under(&laptop.path("user"));
-        left.retain(|file| file.to_string_lossy().contains("amp-mesh"));
+        // Claude Code names its own files after the worktrees that it has run in.
+        left.retain(|file| {
+            file.to_string_lossy().replace("-amp-mesh-worktrees", "").contains("amp-mesh")
+        });
         assert_eq!(left, [""; 0].map(PathBuf::from));
     });
 }

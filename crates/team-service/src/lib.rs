@@ -39,10 +39,12 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// The most hires, scripts and git jobs that may run at once. Further ones wait their turn.
 const BACKGROUND_JOBS: usize = 8;
 
+type Change = Box<dyn FnOnce(&mut Transaction) -> Outcome<()> + Send>;
+
 enum Done {
-    Hired(Box<Hiring>, Result<(Party, Work)>),
+    Hired(Box<(Hiring, Result<(Party, Work)>)>),
     /// What came of the job with this id, as a change to the store.
-    Recorded(MessageId, Box<dyn FnOnce(&mut Transaction) -> Outcome<()> + Send>),
+    Recorded(MessageId, Change),
     Searched(Box<Findings>),
     Dismissed,
 }
@@ -218,7 +220,7 @@ impl TeamService {
             let (context, mailbox) = (context.clone(), self.mailbox.clone());
             self.begin(hiring.task, async move {
                 let hired = mailbox.survive(hiring::hire(&context, &hiring)).await;
-                Done::Hired(Box::new(hiring), hired)
+                Done::Hired(Box::new((hiring, hired)))
             });
         }
         let look_again = (!world.unreadable.is_empty()).then(|| Timestamp::now() + RETRY_PAUSE);
@@ -256,7 +258,8 @@ impl TeamService {
                 self.under_way.remove(&id);
                 self.mailbox.transact(record).await
             }
-            Done::Hired(hiring, hired) => {
+            Done::Hired(hired) => {
+                let (hiring, hired) = *hired;
                 self.under_way.remove(&hiring.task);
                 let worker = hired.as_ref().ok().map(|(party, _)| party.address.clone());
                 let world = self.world()?;

@@ -22,10 +22,18 @@ pub(super) const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 pub struct Shipping {
     pub job: MessageId,
     pub attempt: MessageId,
-    pub start: Start,
+    /// A run of a schedule has none, and starts from the commit that is checked out when it is due.
+    pub start: Option<Start>,
     pub host: Name,
     /// A standing worker there, or else the caller's setup from which a fresh one is hired.
     pub worker: Result<Name, MessageId>,
+}
+
+pub struct Shipped {
+    /// The repository on this host.
+    pub from: String,
+    /// The start as the other host knows it.
+    pub start: Start,
 }
 
 /// Work that is to be committed where it was left, and brought here if that is on another host.
@@ -129,15 +137,16 @@ pub(super) fn is_passing(error: &Error) -> bool {
 pub fn shipped(
     store: &mut Transaction,
     shipping: &Shipping,
-    sent: Result<Option<Start>>,
+    sent: Result<Option<Shipped>>,
 ) -> Outcome<()> {
     let Some(mut job) = JOBS.get(store, shipping.job)? else { return Ok(()) };
     let Some(attempt) = job.attempt.as_mut().filter(|it| it.id == shipping.attempt) else {
         return Ok(());
     };
     match sent {
-        Ok(start) => {
-            job.shipped_from = Some(shipping.start.repository.clone());
+        Ok(sent) => {
+            let (from, start) = sent.map(|it| (it.from, it.start)).unzip();
+            job.shipped_from = from.or(job.shipped_from);
             (attempt.is_shipped, attempt.start_there) = (true, start);
         }
         Err(error) if is_passing(&error) => {

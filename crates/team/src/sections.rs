@@ -26,3 +26,17 @@ pub(super) fn joined(parts: &[(String, String)], room: usize) -> String {
     };
     Vec::from_iter(parts.iter().map(section)).join("\n\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_longest_results_are_cut_to_fit() {
+        let parts = [("a", "é".repeat(5000)), ("b", "short".into()), ("c", "x".repeat(9000))];
+        let text = joined(&parts.map(|(name, text)| (name.into(), text)), 4000);
+        assert!((3900..=4000).contains(&text.len()), "{}", text.len());
+        assert_eq!(text.matches("[cut").count(), 2);
+        assert!(text.contains("--- b ---\nshort\n\n"));
+    }
+}

@@ -235,7 +235,7 @@ fn a_result_that_comes_after_its_lease_has_lapsed_is_not_the_result() {
     office.pass(MINUTE - Duration::from_millis(1));
     assert_eq!(office.begin(B), [""; 0]);
     office.pass(Duration::from_millis(1));
-    assert_eq!(office.begin(B), ["the job"]);
+    assert_eq!(office.begin(B), ["the job --- An earlier attempt failed --- a was out of reach."]);
     office.see(A, Some(AgentState::Idle));
     office.settle();
     assert_eq!(office.others[ME].cause(task), None);

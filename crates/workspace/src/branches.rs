@@ -112,8 +112,12 @@ impl Repository {
     /// Deletes `branch` if it is held and not checked out. The caller has the turn.
     pub(crate) async fn delete_if_held(&self, branch: &str, by: Holder) -> Result<bool> {
         let Some(tip) = self.tip(branch).await? else { return Ok(true) };
-        Ok(self.is_held(branch, &tip, by).await?
-            && self.git(["branch", "-D", "--", branch]).text().await.is_ok())
+        Ok(self.is_held(branch, &tip, by).await? && self.delete(branch).await)
+    }
+
+    /// Returns false for a branch that is checked out. The caller has the turn.
+    pub(crate) async fn delete(&self, branch: &str) -> bool {
+        self.git(["branch", "-D", "--", branch]).text().await.is_ok()
     }
 
     /// Deletes those of amp's `branches` whose commits a run's branch has, unless they are checked out.

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::Result;
+use amp_mesh_protocol::{Commit, Result};
 use serde::Serialize;
 
 use crate::branches::Holder;
-use crate::{Cleared, Ignored, Repository, Worktree};
+use crate::{Cleared, Ignored, Repository, Worktree, current_branch};
 
 /// What a sweep has removed, or would remove, and what it has left.
 #[derive(Default, Serialize)]
@@ -63,13 +63,10 @@ impl Repository {
             swept.kept.push(Kept { branch, checkout: Some(path), because });
         }
         for (branch, tip) in branches {
-            let is_gone = match is_dry_run {
-                true => self.is_held(&branch, &tip, Holder::Landed).await?,
-                false => {
-                    let _turn = self.take_turn().await?;
-                    self.delete_if_held(&branch, Holder::Landed).await?
-                }
-            };
+            let _turn = if is_dry_run { None } else { Some(self.take_turn().await?) };
+            let tip = self.tip(&branch).await?.unwrap_or(tip);
+            let is_gone = self.has_landed(&branch, &tip).await?
+                && (is_dry_run || self.tip(&branch).await?.is_none() || self.delete(&branch).await);
             if is_gone {
                 swept.branches.push(branch);
             } else {
@@ -78,6 +75,20 @@ impl Repository {
             }
         }
         Ok(swept)
+    }
+
+    async fn has_landed(&self, branch: &str, tip: &Commit) -> Result<bool> {
+        if self.is_held(branch, tip, Holder::Landed).await? {
+            return Ok(true);
+        }
+        // The person may have checked out one of amp's own branches, to look at it.
+        let own = self.own_branches().await?;
+        let target = current_branch(&self.path).await.filter(|it| !own.contains_key(it));
+        let Some(target) = target else { return Ok(false) };
+        match self.tip(&target).await? {
+            Some(target) => self.has_changes_of(&target, tip).await,
+            None => Ok(false),
+        }
     }
 
     async fn sweep_checkout(

@@ -67,6 +67,17 @@ impl Repository {
         Ok(Merged { commit: committing.commit().await?, conflicts })
     }
 
+    /// Whether `commit` changes something, and `target` has all those changes, as after a squash merge.
+    pub(crate) async fn has_changes_of(&self, target: &Commit, commit: &Commit) -> Result<bool> {
+        let Some(since) = self.fork_point(target, commit).await? else { return Ok(false) };
+        if self.changed_paths(&since, commit).await?.is_empty() {
+            return Ok(false);
+        }
+        let merged = self.merge(target, std::slice::from_ref(commit)).await?;
+        Ok(merged.conflicts.is_empty()
+            && self.changed_paths(target, &merged.commit).await?.is_empty())
+    }
+
     /// The files in which amp has committed a conflict after `since`, and that still have its markers.
     pub async fn unresolved(&self, commit: &Commit, since: &Commit) -> Result<Vec<String>> {
         let (range, pattern) = (format!("{since}..{commit}"), format!("--grep=^{CONFLICT}"));

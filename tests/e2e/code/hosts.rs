@@ -131,6 +131,24 @@ fn a_pipeline_crosses_hosts_and_ignored_files_go_along_only_if_the_project_says_
 }
 
 #[test]
+fn each_run_of_a_schedule_sends_the_commit_that_is_checked_out_then() {
+    networked(|network| {
+        let [laptop, build] = laptop_and_build(network);
+        build.amp("mesh rights laptop --code yes").ok();
+        cast(&build, "developer", r#"cp prices copy; amp done "saw $(cat prices)""#);
+        let schedule = ["nightly", "0 3 1 1 *", "developer@build", "x", "--worktree"];
+        laptop.amp("schedule add").args(schedule).ok();
+        sh(&laptop, "echo tea 2 > prices; git commit -qam dearer");
+        laptop.amp("schedule run nightly").ok();
+        let result = laptop.await_my_mail(|mail| mail["subject"] == "schedule nightly: done");
+        assert_eq!(result.text("body"), "saw tea 2");
+        laptop.amp("land").arg(&super::branches(&laptop)[0]).ok();
+        assert_eq!(sh(&laptop, "cat copy"), "tea 2");
+        await_tidy(&laptop, &build);
+    });
+}
+
+#[test]
 fn a_standing_agent_on_another_host_follows_the_callers_commits_and_its_work_lands() {
     networked(|network| {
         let [laptop, build] = laptop_and_build(network);

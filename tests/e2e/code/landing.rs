@@ -250,6 +250,29 @@ fn an_agent_lands_only_with_approval_or_if_a_trusted_project_allows_it() {
 }
 
 #[test]
+fn a_model_has_a_branch_reviewed_and_lands_it_with_its_tools() {
+    let lab = shop();
+    branch(&lab, "cake", "echo cake 2 >> prices");
+    lab.write(
+        "work/amp.toml",
+        "[project]\nagents_may_land = true\ncheck = 'grep -q cake prices'\n",
+    );
+    lab.amp("project trust").ok();
+    cast(&lab, "reviewer", r#"amp done "$(tail -1 prices)""#);
+    cast(&lab, "lead", "");
+    lab.amp("spawn lead").ok();
+    let lead = lab.started("lead");
+    let mut tools = crate::mcp::server_of(&lab, &lead);
+    let review =
+        serde_json::json!({"agent_profile": "reviewer", "message": "x", "base": "amp/cake"});
+    assert_eq!(tools.call("handoff", review).unwrap()["output"], "cake 2");
+    assert_has(told(&lab, "reviewer"), "+cake 2");
+    tools.call("land", serde_json::json!({"work": "amp/cake"})).unwrap();
+    assert_has(lead.await_prompt("amp/cake has landed on main"), "`grep -q cake prices` passed");
+    await_only(&lab, &[]);
+}
+
+#[test]
 fn a_pull_request_is_pushed_and_opened_and_the_target_stays() {
     let lab = shop();
     branch(&lab, "x", "echo x > new");
@@ -274,6 +297,19 @@ fn a_pull_request_is_pushed_and_opened_and_the_target_stays() {
         assert_eq!(sh(&lab, &format!("git -C ~/{host} show amp/x:new")), "x");
     }
     assert_eq!((main_commit(&lab), branches(&lab)), (before, vec!["amp/x".into()]));
+}
+
+#[test]
+fn a_squash_merge_counts_as_landed_only_if_it_has_all_of_the_branchs_changes() {
+    let lab = shop();
+    ["whole", "partly"].iter().for_each(|name| branch(&lab, name, &format!("echo x > {name}")));
+    sh(
+        &lab,
+        "git merge -q --squash amp/whole amp/partly; echo y > partly; git commit -qam squashed
+         git branch amp/no-change $(git commit-tree -p HEAD -m 'only a message' HEAD^{tree})",
+    );
+    assert_eq!(lab.amp("clean").json()["branches"], serde_json::json!(["amp/whole"]));
+    assert_eq!(branches(&lab), ["amp/no-change", "amp/partly"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod handing_on;
 mod hosts;
 mod landing;
 mod provisions;
-mod real_clis;
+pub(crate) mod real_clis;
 
 use std::fs;
 
@@ -28,7 +28,7 @@ fn prepare_host(lab: &mut Lab) {
     lab.configure("[spawn]\nprovider = \"claude\"\n");
 }
 
-fn make_shop(lab: &Lab) {
+pub(crate) fn make_shop(lab: &Lab) {
     lab.write("user/.gitconfig", "[user]\nname = t\nemail = t@example.com\n");
     lab.write("work/prices", "tea 1\n");
     lab.write("work/.gitignore", ".env\n*.log\nbuild/\n");

@@ -36,10 +36,10 @@ fn runs_and_reports(mock: &Mock, cue: &str, command: &'static str, mark: &'stati
     mock.when(cue, move |_| Reply::Shell(command));
 }
 
-fn allow_the_shell(host: &Host) {
+pub(crate) fn allow_the_shell(host: &amp_mesh_tests::Lab) {
     host.write(
         Cli::Claude.settings_file(),
-        json!({"permissions": {"allow": ["Bash"]}}).to_string(),
+        json!({"permissions": {"allow": ["Bash"], "defaultMode": "default"}}).to_string(),
     );
 }
 

@@ -27,7 +27,7 @@ fn twenty_agents_on_two_hosts_do_200_dependent_tasks_once_each_while_much_is_kil
         let log = hub.write("log", "");
         // Each attempt has a result of its own, and the log has what the team said of it.
         let script = format!(
-            r#"job=$(printf %s "$PROMPT" | grep -oE 'job[0-9]+') || exit
+            r#"job=$(printf %s "$PROMPT" | grep -m1 -oE 'job[0-9]+') || exit
                id=$(printf %s "$PROMPT" | sed -n 's/.*done --task \([0-9a-f]*\).*/\1/p')
                echo "begin $job $NAME-$$" >> {log}
                while [ -e stall-$NAME ]; do touch stalled; sleep 0.05; done

@@ -29,10 +29,7 @@ fn code_and_review_runs_on_real_clis_and_a_limited_provider_falls_back_and_recov
         lab.set("ANTHROPIC_API_KEY", "");
         lab.set("CLAUDE_CODE_OAUTH_TOKEN", "made-up");
         lab.configure("[team]\ncool_off = \"1s\"\n");
-        lab.write(
-            Cli::Claude.settings_file(),
-            json!({"permissions": {"allow": ["Bash"]}}).to_string(),
-        );
+        crate::code::real_clis::allow_the_shell(&lab);
         lab.amp("up").ok();
 
         claude.limit(Some(SystemTime::now() + Duration::from_secs(3600)));

@@ -6,7 +6,7 @@ mod examples;
 mod loops;
 mod notes;
 mod pipelines;
-mod projects;
+pub(crate) mod projects;
 mod routing;
 mod schedules;
 mod tools;

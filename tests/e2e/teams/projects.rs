@@ -18,6 +18,12 @@ text = "chores"
 
 /// `blog` is started first, so its agents have the bare names.
 fn blog_and_shop() -> Lab {
+    let lab = two_team_files();
+    ["blog", "shop"].iter().for_each(|project| drop(within(&lab, project, "up").ok()));
+    lab
+}
+
+pub(crate) fn two_team_files() -> Lab {
     let lab = Lab::with_named_fakes();
     lab.configure("[spawn]\nprovider = \"claude\"\n");
     for name in ["lead", "coder", "shop", "shop-coder", "developer"] {
@@ -29,12 +35,11 @@ fn blog_and_shop() -> Lab {
     }
     for project in ["blog", "shop"] {
         lab.write(format!("{project}/amp.toml"), TEAM);
-        within(&lab, project, "up").ok();
     }
     lab
 }
 
-fn within(lab: &Lab, folder: &str, line: &str) -> Run {
+pub(crate) fn within(lab: &Lab, folder: &str, line: &str) -> Run {
     lab.amp(line).dir(lab.path(folder))
 }
 

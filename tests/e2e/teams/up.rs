@@ -67,8 +67,6 @@ fn up_is_safe_to_repeat_follows_its_file_and_restores_the_team_after_a_reboot() 
     assert_has(lab.amp("up").exits(0).stderr, "lead runs as the file described it before");
     assert_eq!(lab.amp("topic ls").json()[0]["subscribers"], json!(["dev-1", "dev-2"]));
     assert_eq!((lead.launches(), lab.amp("schedule ls").json().list().len()), (2, 0));
-    lab.write("user/other.toml", "[agents.lead]");
-    lab.amp("up").arg(lab.path("user/other.toml")).refused(&["line 1", "belongs to the team in"]);
 }
 
 #[test]

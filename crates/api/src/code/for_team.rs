@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use amp_mesh_protocol::{ErrorCode, MessageId, Name, Result};
 use amp_mesh_sidecar::checkouts;
-use amp_mesh_tasks::task::{Start, Work};
-use amp_mesh_team::code::{Collecting, Shipping};
+use amp_mesh_tasks::task::Work;
+use amp_mesh_team::code::{Collecting, Shipped, Shipping};
 use amp_mesh_team::pipeline::{Gathered, Gathering};
 use amp_mesh_workspace::{RUN_PREFIX, Repository, Worktree, named_files};
 
@@ -14,10 +14,18 @@ use crate::Context;
 use crate::team::caller_setup::CallerSetup;
 
 /// Sends a job's code to its worker's host, if the worker is to have any.
-pub async fn ship(context: &Context, shipping: &Shipping) -> Result<Option<Start>> {
+pub async fn ship(context: &Context, shipping: &Shipping) -> Result<Option<Shipped>> {
     let Shipping { start, host, worker, .. } = shipping;
-    let (peer, mut start) =
-        (Peer::new(context, host, Repository::at(&start.repository))?, start.clone());
+    let start = match (start, worker) {
+        (None, Err(setup)) => {
+            let here = PathBuf::from(CallerSetup::load(&context.home, *setup)?.here);
+            super::start(&here, None).await?
+        }
+        (start, _) => start.clone(),
+    };
+    let Some(mut start) = start else { return Ok(None) };
+    let (from, is_promised) = (start.repository.clone(), start.needs_checkout());
+    let peer = Peer::new(context, host, Repository::at(&from))?;
     let is_wanted = match worker {
         _ if !start.commits.is_empty() => true,
         Ok(standing) => {
@@ -31,11 +39,9 @@ pub async fn ship(context: &Context, shipping: &Shipping) -> Result<Option<Start
     }
     match peer.require_right().await {
         // Nothing was promised of work that is on no branch, so the worker goes by its own directory.
-        Err(error) if error.code == ErrorCode::NotAllowed && !shipping.start.needs_checkout() => {
-            Ok(None)
-        }
+        Err(error) if error.code == ErrorCode::NotAllowed && !is_promised => Ok(None),
         Err(error) => Err(error),
-        Ok(()) => peer.send(&start).await.map(Some),
+        Ok(()) => peer.send(&start).await.map(|start| Some(Shipped { from, start })),
     }
 }
 

@@ -7,7 +7,7 @@ use amp_mesh_mailbox::{Draft, Outcome, Transaction};
 use amp_mesh_protocol::{Party, excerpt, limits};
 use amp_mesh_tasks::task::{self, Deadline, Start, Terms, Work, books};
 
-use super::{Job, TEXTS, Target};
+use super::{Job, Requester, TEXTS, Target};
 use crate::Hiring;
 use crate::code::Shipping;
 use crate::context::Context;
@@ -36,7 +36,9 @@ impl Job {
             (None, _) => return Ok(()),
         };
         let start = self.next_start(cx.store)?;
-        if let Some((host, start)) = host.zip(start.clone()).filter(|_| !attempt.is_shipped) {
+        let is_scheduled = matches!(self.requester, Requester::Flow { .. });
+        let may_need_code = start.is_some() || (is_scheduled && worker.is_err());
+        if let Some(host) = host.filter(|_| may_need_code && !attempt.is_shipped) {
             cx.agenda.ship.push(Shipping {
                 job: self.id,
                 attempt: attempt.id,

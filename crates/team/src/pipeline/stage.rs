@@ -236,12 +236,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_longest_results_are_cut_to_fit() {
-        let parts = [("a", "é".repeat(5000)), ("b", "short".into()), ("c", "x".repeat(9000))];
-        let text = joined(&parts.map(|(name, text)| (name.into(), text)), 4000);
-        assert!((3900..=4000).contains(&text.len()), "{}", text.len());
-        assert_eq!(text.matches("[cut").count(), 2);
-        assert!(text.contains("--- b ---\nshort\n\n"));
+    fn the_results_of_the_largest_map_are_all_kept() {
         let many = vec![("x".repeat(29), "ok".to_owned()); limits::MAP_LINES];
         assert_eq!(result_of(&many).matches("\nok").count(), limits::MAP_LINES);
     }

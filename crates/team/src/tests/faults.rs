@@ -117,5 +117,6 @@ fn l8_so_do_leases_pauses_between_attempts_and_breakers() {
     office.see(B, Some(AgentState::Idle));
     assert_eq!(office.begin(B), [""; 0]);
     office.pass(MINUTE);
-    assert_eq!(office.begin(B), ["the job"]);
+    let told = "the job --- An earlier attempt failed --- The lease of a ran out.";
+    assert_eq!(office.begin(B), [told]);
 }

@@ -105,8 +105,9 @@ impl Worktree {
         // A set-up may take minutes, in which other checkouts can be made.
         drop(turn);
         if is_new && !provisions.is_empty() {
-            provisions.put_into(&self.path, &self.repository.path).await?;
-            Provided::record(&self.open().await?, &provisions.included).await?;
+            // What a set-up has written before it failed is nobody's work either.
+            let provided = provisions.put_into(&self.path, &self.repository.path).await;
+            provided.and(Provided::record(&self.open().await?, &provisions.included).await)?;
         }
         files::remove(&self.unfinished())?;
         let warning = |path: &PathBuf| {
@@ -196,10 +197,11 @@ impl Worktree {
 
     /// What would be lost with the checkout, in a sentence about it.
     pub(crate) async fn unsaved(&self, ignored: Ignored) -> Result<Option<String>> {
-        // Nobody has worked in one whose set-up has failed.
-        if self.is_new() {
+        if !self.path.exists() {
             return Ok(None);
         }
+        // A set-up that was cut short has not recorded what it made.
+        let ignored = if self.is_new() { Ignored::Delete } else { ignored };
         let report = unsaved::inspect(self.open().await?, &self.repository.path, ignored).await?;
         Ok(report.first().map(Into::into))
     }
