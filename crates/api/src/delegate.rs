@@ -107,7 +107,7 @@ impl Worker {
 }
 
 impl Delegation<'_> {
-    pub async fn give(self, context: &Context) -> Result<Given> {
+    pub async fn give(mut self, context: &Context) -> Result<Given> {
         let (id, caller) = (self.id(context).await?, self.caller);
         if self.options.key.is_some() || self.options.id.is_some() {
             match context.tasks(caller).get(id).await {
@@ -115,6 +115,7 @@ impl Delegation<'_> {
                 earlier => return earlier.map(Given::earlier),
             }
         }
+        code::settle_base(context, caller, self.here, &mut self.options.placement).await?;
         let worker = match self.worker(context).await? {
             Worker::Fresh(profile) if self.options.may_need_another_worker(&profile) => {
                 self.by_team(context, *profile).await?
@@ -190,10 +191,14 @@ impl Delegation<'_> {
         let (has_base, repository) = (placement.base.is_some(), Repository::at(&start.repository));
         let team_order = match &worker {
             Worker::Abroad { profile, host }
-                if placement.wants_worktree() && !self.options.shapes_the_worker() =>
+                if placement.wants_worktree() && !self.options.chooses_what_runs() =>
             {
                 match Peer::new(context, host, repository)?.require_right().await {
-                    Err(error) if error.code == ErrorCode::NotAllowed && !has_base => {
+                    Err(error)
+                        if error.code == ErrorCode::NotAllowed
+                            && !has_base
+                            && !self.options.retry =>
+                    {
                         return Ok(worker);
                     }
                     right => right?,
@@ -201,7 +206,10 @@ impl Delegation<'_> {
                 let preferences =
                     Preferences { placement: placement.clone(), ..Preferences::default() };
                 let mut router = Router::new(context, self.caller, self.here, preferences);
-                let hire_spec = HireSpec { is_tried_once: true, ..router.abroad(profile, host)? };
+                let hire_spec = HireSpec {
+                    is_tried_once: !self.options.retry,
+                    ..router.abroad(profile, host)?
+                };
                 TeamClient::here(context, self.caller).await?;
                 router.keep_caller_setup().map(|()| TeamOrder::Profile(hire_spec))?
             }
@@ -229,7 +237,7 @@ impl Delegation<'_> {
             Worker::Running(address) | Worker::Team(address, _) => {
                 running(context, address, options.priority).await
             }
-            Worker::Abroad { host, .. } if options.shapes_the_worker() => {
+            Worker::Abroad { host, .. } if (options.retry || options.chooses_what_runs()) => {
                 Err(only_by_profile(host))
             }
             Worker::Abroad { profile, host } => {
@@ -379,13 +387,12 @@ impl Delegation<'_> {
 
 impl Options {
     fn wants_fresh(&self) -> bool {
-        self.fresh || self.placement.worktree || self.shapes_the_worker()
+        self.fresh || self.placement.worktree || (self.retry || self.chooses_what_runs())
     }
 
     /// Whether they decide something that another host leaves to its own profile.
-    fn shapes_the_worker(&self) -> bool {
-        let chooses_engine = self.retry || self.provider.is_some() || self.tier.is_some();
-        chooses_engine || self.placement.shapes_the_command()
+    fn chooses_what_runs(&self) -> bool {
+        self.provider.is_some() || self.tier.is_some() || self.placement.shapes_the_command()
     }
 
     /// Whether the task could come to more than one worker. The team then has it, and retries it.

@@ -75,10 +75,13 @@ async fn hire(
         AgentSpec { name: name.clone(), profile: Some(profile), reader, placement, arguments };
     let hirer = if limited { Hirer::Remote } else { Hirer::Unlimited };
     let planned = PlannedAgent::plan_within(context, hirer, &by, &here, spec).await.map_err(|error| {
-        let is_no_repository = error.message.contains("not a git repository");
-        let flags = format!("{} --code yes", by.host.as_ref().map_or("", Name::as_str));
-        let hint = format!("run this in a repository, which is then sent if the person there runs `amp mesh rights {flags}`");
-        if is_no_repository { error.hint(hint) } else { error }
+        if !error.message.contains("not a git repository") {
+            return error;
+        }
+        let host = by.host.as_ref().map_or("", Name::as_str);
+        err!(InvalidInput, "no code was sent, and the profile's directory is in no repository").hint(format!(
+            "run `amp mesh rights {host} --code yes`, and on {host} give the task from inside a repository"
+        ))
     })?;
     if task.is_some() || needs_approval {
         return planned.hire(context, task, needs_approval).await;

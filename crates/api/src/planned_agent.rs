@@ -56,8 +56,11 @@ impl PlannedAgent {
         context: &Context,
         by: &Address,
         here: &Path,
-        spec: AgentSpec,
+        mut spec: AgentSpec,
     ) -> Result<Self> {
+        if by.host.is_none() {
+            crate::code::settle_base(context, &by.name, here, &mut spec.placement).await?;
+        }
         Self::plan_within(context, Hirer::of(context, by)?, by, here, spec).await
     }
 

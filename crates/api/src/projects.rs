@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use amp_mesh_host::Projects;
+use amp_mesh_profiles::team_file::TeamFile;
 use amp_mesh_protocol::{Address, ErrorCode, Name, Named, Project, Result, err};
 use amp_mesh_sidecar::agent::Workplace;
 use amp_mesh_team::Request;
@@ -68,19 +69,24 @@ pub(crate) fn find(
         return Ok((written.clone(), false));
     };
     let is_strangers = found.is_strangers(wanted, asker.as_ref());
-    let own =
-        projects.0.iter().find(|it| Some(&it.project) == asker.as_ref()).filter(|_| is_strangers);
-    if let Some(own) = own.filter(|it| it.agents.contains_key(wanted) || it.roles.contains(wanted))
-    {
+    if let Some(own) = asker.as_ref().filter(|it| is_strangers && declares(&projects, it, wanted)) {
         let other = found.project.map(|it| it.qualify(wanted)).unwrap_or_default();
         return Err(err!(
             UnknownAddress,
             "the project {} has no agent named \"{wanted}\" now",
-            own.project.name
+            own.name
         )
         .hint(format!("`amp up` starts its agents, and the other project's is {other}")));
     }
     Ok((found.value, is_strangers))
+}
+
+/// Whether a project has an agent or a role of this name, or will once its file is started.
+fn declares(projects: &Projects, project: &Project, name: &Name) -> bool {
+    let started = projects.0.iter().find(|it| it.project == *project);
+    let entries = TeamFile::find(Path::new(&project.file)).map(|it| it.entries).unwrap_or_default();
+    started.is_some_and(|it| it.agents.contains_key(name) || it.roles.contains(name))
+        || entries.iter().any(|it| it.name == *name || it.keys.roles.contains(name))
 }
 
 /// The agent that a task for `written` is for, unless it is better taken for a role or a profile of

@@ -122,6 +122,8 @@ impl Home {
         pub fn attachments = "attachments";
         /// Holds the repositories that other hosts have sent.
         pub fn replicas = "repositories";
+        /// Holds the scratch checkouts of lands.
+        pub fn lands = "lands";
         /// Lists the team files that have been started, with their agents.
         pub fn projects = "projects.json";
         /// One link per bound process, from its pid to its agent's name.

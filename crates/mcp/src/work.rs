@@ -219,9 +219,9 @@ impl Server {
     #[tool]
     async fn land(&self, Parameters(Land { work }): Parameters<Land>) -> Answer {
         let (context, caller) = self.caller()?;
-        let plan =
-            Plan::of(&context, &caller, &self.here(&caller)?, &work, Default::default()).await?;
-        let task = plan.request(&context, &caller, Some("land".into())).await?;
+        let here = self.here(&caller)?;
+        let plan = Plan::of(&context, &caller, &here, &work, Default::default()).await?;
+        let task = plan.request(&context, &caller, &here, Some("land".into())).await?;
         let message = format!("the land has been asked for. {}", self.how_to_go_on());
         success(json!({"task": task.id, "message": message}))
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amp_mesh_host::{Home, Projects, files};
-use amp_mesh_protocol::{Digest, Name, Result, err};
+use amp_mesh_protocol::{Digest, Name, Project, Result, err};
 use amp_mesh_workspace::{
     INCLUDE_FILE, Included, ProjectCommand, Provisions, Replica, Repository, Setup,
     in_main_checkout,
@@ -43,13 +43,20 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Those of the project that `directory` is in. Outside any they are empty.
+    /// Those of the project that `directory` is in. Outside any they are empty. A team file in a
+    /// subfolder that has no commands of its own goes by those of its repository.
     pub fn around(home: &Home, directory: &Path) -> Result<Self> {
         let project = Projects::load(home)?.around(&in_main_checkout(directory));
-        match project.map(|it| PathBuf::from(it.file)).filter(|it| it.is_file()) {
-            Some(file) => Self::of(home, &TeamFile::find(&file)?),
-            None => Ok(Self::default()),
-        }
+        let Some(file) = project.map(|it| PathBuf::from(it.file)).filter(|it| it.is_file()) else {
+            return Ok(Self::default());
+        };
+        let file = TeamFile::find(&file)?;
+        let (settings, folder) = (Self::of(home, &file)?, file.folder());
+        let top = folder.ancestors().find(|it| it.join(".git").exists());
+        let outside = folder.parent().filter(|it| top.is_some_and(|top| it.starts_with(top)));
+        let outer =
+            outside.filter(|_| settings.demands().is_empty()).map(|it| Self::around(home, it));
+        Ok(outer.transpose()?.filter(|it| !it.demands().is_empty()).unwrap_or(settings))
     }
 
     pub fn of(home: &Home, file: &TeamFile) -> Result<Self> {
@@ -116,6 +123,10 @@ impl Settings {
         ProjectCommand { line: line.into(), inside, timeout: timeout.unwrap_or(USUAL_TIMEOUT) }
     }
 
+    pub fn has_setup(&self) -> bool {
+        self.keys.setup.is_some()
+    }
+
     pub fn setup(&self, repository: &Repository) -> Result<Option<Setup>> {
         let setup =
             |it| Setup { command: self.command(it, repository), scripts: self.scripts.clone() };
@@ -126,9 +137,10 @@ impl Settings {
         self.trusted(self.keys.check.as_ref().map(|it| self.command(it, repository)), "check")
     }
 
-    /// An agent can write the file, so without trust the person is asked.
-    pub fn lets_agents_land(&self) -> bool {
-        self.keys.agents_may_land && self.is_trusted
+    /// For an agent of `project`. An agent can write the file, so without trust the person is asked.
+    pub fn lets_agents_land(&self, project: &Project) -> bool {
+        let is_ours = self.file.parent().is_some_and(|it| project.folder().starts_with(it));
+        self.keys.agents_may_land && self.is_trusted && is_ours
     }
 
     pub fn sends_ignored_to(&self, host: &Name) -> Result<bool> {

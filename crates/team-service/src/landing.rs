@@ -1,4 +1,4 @@
-//! Lands what an agent has asked for, with that agent's environment.
+//! Lands what an agent has asked for, with the environment that this agent was launched with.
 
 use amp_mesh_api::Context;
 use amp_mesh_api::code::land::Plan;
@@ -12,11 +12,14 @@ use amp_mesh_team::landing::Landing;
 pub(crate) async fn land(context: &Context, landing: &Landing) -> Result<String> {
     let mut command = daemon::command(&context.home, &["land-for-agent"]);
     CallerSetup::load(&context.home, landing.caller_setup)?.environment.apply(&mut command);
+    command.kill_on_drop(true);
     daemon::consult(command, landing).await
 }
 
 /// Runs in a process of its own, which has that environment.
 pub async fn land_here(context: &Context, landing: Landing) -> Result<String> {
-    set_umask(CallerSetup::load(&context.home, landing.caller_setup)?.environment.umask);
-    Ok(Plan::of_landing(context, landing)?.run(context, &|_| {}).await?.describe())
+    let CallerSetup { by, environment, .. } =
+        CallerSetup::load(&context.home, landing.caller_setup)?;
+    set_umask(environment.umask);
+    Ok(Plan::of_landing(context, &by, landing)?.run(context, &|_| {}).await?.describe())
 }

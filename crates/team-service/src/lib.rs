@@ -8,7 +8,7 @@ mod hiring;
 mod landing;
 mod script;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -20,11 +20,12 @@ use amp_mesh_mailbox::{Mailbox, Outcome, Presence, Transaction};
 use amp_mesh_net::serve_during;
 use amp_mesh_protocol::{AgentState, MessageId, Name, Party, PublicKey, Result, Timestamp};
 use amp_mesh_tasks::task::{Side, Work};
+use amp_mesh_team::landing::Landing;
 use amp_mesh_team::notes::Findings;
 use amp_mesh_team::pipeline::{self, Gathering};
 use amp_mesh_team::{self as team, Agenda, Hiring, World, code, schedule};
 use futures_util::future::BoxFuture;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use self::agent_watcher::AgentWatcher;
 pub use self::hiring::hire_here;
@@ -55,6 +56,8 @@ struct TeamService {
     background: JoinSet<Done>,
     /// The attempts and runs that have a job in `background`.
     under_way: BTreeSet<MessageId>,
+    /// The land that is under way in each repository.
+    lands: BTreeMap<String, (MessageId, AbortHandle)>,
     kept: BTreeSet<MessageId>,
     dismissed: BTreeSet<PublicKey>,
 }
@@ -71,6 +74,7 @@ pub async fn run(home: &Home, interrupted: impl Future<Output = ()>) -> Result<(
         agent_watcher: AgentWatcher::default(),
         background: JoinSet::new(),
         under_way: BTreeSet::new(),
+        lands: BTreeMap::new(),
         kept: BTreeSet::new(),
         dismissed: BTreeSet::new(),
     };
@@ -101,9 +105,9 @@ impl TeamService {
                 () = tokio::time::sleep(pause.min(CLOCK_CHECK)) => {}
                 Ok(()) = pulse.changed() => {}
                 () = self.agent_watcher.news() => {}
-                Some(Ok(done)) = self.background.join_next() => {
+                Some(done) = self.background.join_next() => {
                     // If recording fails, the next step asks for the same work again.
-                    if let Err(error) = self.record(done).await {
+                    if let Ok(done) = done && let Err(error) = self.record(done).await {
                         tracing::warn!(%error, "cannot record what was done");
                     }
                 }
@@ -205,17 +209,7 @@ impl TeamService {
                 record,
             );
         }
-        for wish in land {
-            let record = |store: &mut Transaction, (id, _): &(_, _), outcome| {
-                team::landing::landed(store, *id, outcome)
-            };
-            self.carry_out(
-                wish.0,
-                wish,
-                |context, (_, it)| Box::pin(landing::land(context, it)),
-                record,
-            );
-        }
+        self.follow_lands(land);
         for hiring in hire {
             let (context, mailbox) = (context.clone(), self.mailbox.clone());
             self.begin(hiring.task, async move {
@@ -227,6 +221,32 @@ impl TeamService {
         Ok(wake_at.into_iter().chain(look_again).min())
     }
 
+    /// Ends each land that is no longer wanted, and begins one in each repository that has none.
+    fn follow_lands(&mut self, wanted: Vec<(MessageId, Landing)>) {
+        let is_over = |id: &MessageId| wanted.iter().all(|it| it.0 != *id);
+        for (_, (id, job)) in
+            self.lands.extract_if(.., |_, (id, job)| is_over(id) || job.is_finished())
+        {
+            if !job.is_finished() {
+                job.abort();
+                self.under_way.remove(&id);
+            }
+        }
+        for wish in wanted {
+            let (id, repository) = (wish.0, wish.1.repository.clone());
+            if self.lands.contains_key(&repository) {
+                continue;
+            }
+            let job = self.carry_out(
+                id,
+                wish,
+                |context, (_, it)| Box::pin(landing::land(context, it)),
+                |store, (id, _), outcome| team::landing::landed(store, *id, outcome),
+            );
+            self.lands.extend(job.map(|job| (repository, (id, job))));
+        }
+    }
+
     /// Does `work` for a wish of the agenda in the background, and then has the rules `record` its outcome.
     fn carry_out<W: Send + Sync + 'static, T: Send + 'static>(
         &mut self,
@@ -234,18 +254,21 @@ impl TeamService {
         wish: W,
         work: for<'a> fn(&'a Context, &'a W) -> BoxFuture<'a, Result<T>>,
         record: fn(&mut Transaction, &W, Result<T>) -> Outcome<()>,
-    ) {
+    ) -> Option<AbortHandle> {
         let (context, mailbox) = (self.context(), self.mailbox.clone());
         self.begin(id, async move {
             let outcome = mailbox.survive(work(&context, &wish)).await;
             Done::Recorded(id, Box::new(move |store| record(store, &wish, outcome)))
-        });
+        })
     }
 
-    fn begin(&mut self, id: MessageId, job: impl Future<Output = Done> + Send + 'static) {
-        if self.background.len() < BACKGROUND_JOBS && self.under_way.insert(id) {
-            self.background.spawn(job);
-        }
+    fn begin(
+        &mut self,
+        id: MessageId,
+        job: impl Future<Output = Done> + Send + 'static,
+    ) -> Option<AbortHandle> {
+        let may_begin = self.background.len() < BACKGROUND_JOBS && self.under_way.insert(id);
+        may_begin.then(|| self.background.spawn(job))
     }
 
     async fn record(&mut self, done: Done) -> Result<()> {

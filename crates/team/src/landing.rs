@@ -27,6 +27,8 @@ pub struct Landing {
     /// What the commit is called, which is its branch if it has one.
     pub label: String,
     pub target: String,
+    /// The project's check, for the person who is asked.
+    pub check: Option<String>,
     /// A pull request is opened, and the target is left alone.
     pub by_request: bool,
     pub needs_approval: bool,
@@ -45,13 +47,15 @@ pub(super) fn begin(cx: &mut Context, order: &Envelope, landing: Landing) -> Out
     }
     let person = cx.world.at(&Name::me().into());
     let person = person.ok_or_else(|| err!(Damaged, "the person cannot be asked"))?.party();
-    let (Landing { repository, commit, label, target, by_request, .. }, by) =
+    let (Landing { repository, commit, label, target, check, by_request, .. }, by) =
         (landing, &order.from.address);
     let (id, commit) = (approval_id(order.id), commit.short());
     let how = if by_request { "push and open a request to merge" } else { "land" };
     let (short, label, target) = (id.short(), one_line(&label), one_line(&target));
+    let check = check
+        .map_or("No check will be run.".into(), |it| format!("It must pass `{}`.", one_line(&it)));
     let text = format!(
-        "{by} asks to {how} {label} (commit {commit}) into {target}, in {repository}. `git diff \
+        "{by} asks to {how} {label} (commit {commit}) into {target}, in {repository}. {check} `git diff \
          {target}...{commit}` there shows the change.\nAnswer with `amp approve {short}` or `amp deny {short}`."
     );
     let terms = Terms { purpose: Purpose::Approval, ..Terms::default() };

@@ -105,7 +105,7 @@ impl Diff {
         let (nested, new): (Vec<_>, Vec<_>) =
             others.split_terminator('\0').partition(|path| path.ends_with('/'));
         for file in new {
-            if prefix.is_empty() && self.provided.names(Path::new(file)) {
+            if prefix.is_empty() && self.provided.is_no_work(&repository.top, Path::new(file)) {
                 continue;
             }
             self.add_new_file(&part, file).await;

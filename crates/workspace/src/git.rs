@@ -1,6 +1,6 @@
 //! Runs the user's own git.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -15,9 +15,6 @@ pub(crate) const GIT_ENDS_WITHIN: Duration = Duration::from_secs(600);
 /// Inherited from a git hook, these would point git at another checkout.
 pub(crate) const GIT_VARIABLES: [&str; 4] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
-
-/// These keep git from running a hook or a monitor, which an agent may have written.
-const NO_HOOKS: [&str; 4] = ["-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"];
 
 /// A git command that has not been run yet.
 #[must_use]
@@ -36,15 +33,29 @@ pub(crate) async fn git(
 }
 
 impl Git {
-    /// Runs no hook.
+    /// Runs no hook, since an agent may have written it.
     pub(crate) fn new(directory: &Path) -> Self {
-        Self::with_hooks(directory).args(NO_HOOKS)
+        Self::with_hooks(directory, Path::new("/dev/null"))
     }
 
-    /// For what the person would otherwise do by hand, and expects their hooks to see.
-    pub(crate) fn with_hooks(directory: &Path) -> Self {
+    /// For what the person would otherwise do by hand, and expects their `hooks` to see.
+    pub(crate) fn with_hooks(directory: &Path, hooks: &Path) -> Self {
+        let mut setting = OsString::from("core.hooksPath=");
+        setting.push(hooks);
+        Self::plain(directory).args(["-c".into(), setting])
+    }
+
+    /// The folder of the hooks of the checkout at `directory`, as an absolute path.
+    pub(crate) async fn hooks_of(directory: &Path) -> Result<PathBuf> {
+        let path = Self::plain(directory).args(["rev-parse", "--git-path", "hooks"]).text().await?;
+        Ok(directory.join(path.trim_end_matches('\n')))
+    }
+
+    /// Runs no monitor, which an agent may have written.
+    fn plain(directory: &Path) -> Self {
         let mut command = Command::new("git");
-        command.arg("-C").arg(directory).stdin(Stdio::null()).kill_on_drop(true);
+        command.arg("-C").arg(directory).args(["-c", "core.fsmonitor=false"]);
+        command.stdin(Stdio::null()).kill_on_drop(true);
         for variable in GIT_VARIABLES {
             command.env_remove(variable);
         }

@@ -13,7 +13,7 @@ use crate::git::{Git, git};
 const SETTINGS: [&str; 2] = ["core.untrackedCache=false", "core.quotePath=false"];
 
 /// The mode of an entry of the index that is a commit of another repository.
-const GITLINK: &str = "160000";
+pub(crate) const GITLINK: &str = "160000";
 
 pub(crate) struct Inspector {
     /// The top of the checkout.

@@ -3,20 +3,24 @@
 //! All is done in a scratch checkout. The one step that changes the target comes last, and is a
 //! single git command that outlives us, so a land that is killed has either happened or not.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use amp_mesh_host::Lock;
+use amp_mesh_host::{Lock, files};
 use amp_mesh_protocol::{Commit, Result, err};
 
 use crate::git::{Git, git};
 use crate::inspector::Inspector;
 use crate::repository::{committer, resolve};
 use crate::worktree::fill_submodules;
-use crate::{ProjectCommand, Provisions, Repository};
+use crate::{Included, MovedSubmodule, ProjectCommand, Provisions, Repository, Unresolved};
 
 /// How often a land begins anew because its target has moved during the check.
 const ATTEMPTS: usize = 3;
+
+/// Ends the name of a scratch checkout.
+const SCRATCH: &str = ".landing";
 
 /// How many files an error names.
 const NAMED_FILES: usize = 10;
@@ -29,6 +33,8 @@ pub struct Land<'a> {
     pub target: &'a str,
     pub check: Option<&'a ProjectCommand>,
     pub provisions: &'a Provisions,
+    /// From [`Repository::scratch`].
+    pub scratch: &'a Path,
     /// Is told what takes long.
     pub on_progress: &'a (dyn Fn(&str) + Sync),
 }
@@ -36,8 +42,10 @@ pub struct Land<'a> {
 pub enum Verdict {
     /// The target had the commit before.
     AlreadyThere,
-    /// This is the merged result.
-    Passed(Commit),
+    Passed {
+        merged: Commit,
+        submodules: Vec<MovedSubmodule>,
+    },
     Rejected(Rejection),
 }
 
@@ -45,33 +53,48 @@ pub enum Verdict {
 pub enum Rejection {
     /// The files in which it conflicts with the target.
     Conflict(Vec<String>),
-    /// The files that still have the markers of an earlier conflict.
-    Markers(Vec<String>),
+    /// The conflicts of an earlier merge that it still has.
+    Unresolved(Unresolved),
+    /// The files that it has committed, and that were copied into checkouts because git ignores them.
+    Included(Vec<String>),
     /// How the check failed.
     Check(String),
 }
 
 impl Repository {
-    pub(crate) fn scratch(&self) -> PathBuf {
-        self.checkouts().join(".landing")
+    /// A place for a land's merge and check: in `folder`, or else beside amp's other checkouts.
+    pub fn scratch(&self, folder: Option<&Path>) -> Result<PathBuf> {
+        let Some(folder) = folder else { return self.own_file(SCRATCH) };
+        files::make_private_dir(folder)?;
+        Ok(folder.join(format!("{}{SCRATCH}", self.key()?)))
     }
 
     fn try_landing_turn(&self) -> Result<Option<Lock>> {
         Lock::try_take(&self.own_file(".land-lock")?)
     }
 
-    /// Deletes the scratch checkout of a land that was killed.
-    pub(crate) async fn discard_stale_scratch(&self) -> Result<()> {
-        let is_there = self.scratch().exists();
-        match is_there.then(|| self.try_landing_turn()).transpose()?.flatten() {
-            Some(_lock) => self.discard_scratch().await,
-            None => Ok(()),
+    /// Deletes the checkout at `path` if it is the scratch checkout of a land that was killed. Returns
+    /// whether it is any land's.
+    pub(crate) async fn discard_if_stale_scratch(
+        &self,
+        path: &Path,
+        is_dry_run: bool,
+    ) -> Result<bool> {
+        let is_scratch = path.to_string_lossy().ends_with(SCRATCH)
+            && (path.parent() == Some(&self.checkouts())
+                || path.ends_with(format!("{}{SCRATCH}", self.key()?)));
+        if is_scratch
+            && !is_dry_run
+            && let Some(_lock) = self.try_landing_turn()?
+        {
+            self.discard_scratch(path).await?;
         }
+        Ok(is_scratch)
     }
 
-    async fn discard_scratch(&self) -> Result<()> {
+    async fn discard_scratch(&self, path: &Path) -> Result<()> {
         let _turn = self.take_turn().await?;
-        self.discard_checkout(&self.scratch()).await
+        self.discard_checkout(path).await
     }
 }
 
@@ -82,9 +105,9 @@ impl Land<'_> {
         for _ in 0..ATTEMPTS {
             let before = self.tip().await?;
             let verdict = self.try_on(&before, true).await?;
-            let Verdict::Passed(merged) = &verdict else { return Ok(verdict) };
+            let Verdict::Passed { merged, submodules } = &verdict else { return Ok(verdict) };
             if self.tip().await? == before {
-                return self.move_target(&before, merged).await.map(|()| verdict);
+                return self.move_target(&before, merged, submodules).await.map(|()| verdict);
             }
             (self.on_progress)(&format!(
                 "{} has moved meanwhile, so this begins again",
@@ -126,31 +149,58 @@ impl Land<'_> {
         if self.repository.contains(tip, self.commit).await? {
             return Ok(Verdict::AlreadyThere);
         }
-        let markers = self.repository.unresolved(self.commit, tip).await?;
-        if !markers.is_empty() {
-            return Ok(Verdict::Rejected(Rejection::Markers(markers)));
+        let unresolved = self.repository.unresolved(self.commit, tip).await?;
+        if unresolved != Unresolved::default() {
+            return Ok(Verdict::Rejected(Rejection::Unresolved(unresolved)));
         }
-        self.repository.discard_scratch().await?;
+        let included = self.included_files_after(tip).await?;
+        if !included.is_empty() {
+            return Ok(Verdict::Rejected(Rejection::Included(included)));
+        }
+        self.repository.discard_scratch(self.scratch).await?;
         let verdict = self.merge_and_check(tip, will_move).await;
-        self.repository.discard_scratch().await.and(verdict)
+        self.repository.discard_scratch(self.scratch).await.and(verdict)
+    }
+
+    /// These may hold secrets, so it does not help that a later commit has deleted one.
+    async fn included_files_after(&self, tip: &Commit) -> Result<Vec<String>> {
+        let mut included = Included::of(&self.repository.path).await?.paths;
+        if !included.is_empty() {
+            let range = format!("{tip}..{}", self.commit);
+            let log = [
+                "log",
+                "-z",
+                "--no-show-signature",
+                "--format=",
+                "--name-only",
+                "--no-renames",
+                &range,
+                "--",
+            ];
+            let committed = BTreeSet::from_iter(self.repository.git(log).listed().await?);
+            included.retain(|it| committed.contains(it));
+        }
+        Ok(included.iter().map(|it| it.display().to_string()).collect())
     }
 
     async fn merge_and_check(&self, tip: &Commit, will_move: bool) -> Result<Verdict> {
-        let (repository, scratch) = (self.repository, self.repository.scratch());
+        let (repository, scratch) = (self.repository, self.scratch);
         let turn = repository.take_turn().await?;
         let adding = ["worktree", "add", "--quiet", "--force", "--force", "--detach"];
         repository.git(adding).args([&*scratch.to_string_lossy(), tip.as_str()]).text().await?;
         drop(turn);
 
         let subject = format!("Merge {} into {}", self.label, self.target);
-        let merging = Git::with_hooks(&scratch).args(committer(&scratch).await);
-        let merging =
-            merging.args(["merge", "--quiet", "--no-edit", "-m", &subject, self.commit.as_str()]);
+        // With `only`, work that began before the target's last commit could never land.
+        let setting = repository.git(["config", "merge.ff"]).allowing(1).text().await?;
+        let merging = repository.git_with_hooks(scratch).await?.args(committer(scratch).await);
+        let merging = merging.args(["merge"]).args((setting.trim() == "only").then_some("--ff"));
+        let merging = merging.args(["--quiet", "--no-edit", "-m", &subject, self.commit.as_str()]);
         if let Err(error) = merging.text().await {
-            let asking = Git::new(&scratch).args(["diff", "--name-only", "-z", "--diff-filter=U"]);
+            let asking = Git::new(scratch).args(["diff", "--name-only", "-z", "--diff-filter=U"]);
             let files =
                 Vec::from_iter(asking.listed().await?.iter().map(|it| it.display().to_string()));
-            return match resolve(&scratch, "MERGE_HEAD").await? {
+            return match resolve(scratch, "MERGE_HEAD").await? {
                 _ if !files.is_empty() => Ok(Verdict::Rejected(Rejection::Conflict(files))),
                 Some(_) => {
                     Err(err!(Other, "a hook or the signing refused the merge commit: {error}")
@@ -159,24 +209,32 @@ impl Land<'_> {
                 None => Err(error.hint("nothing was changed")),
             };
         }
-        let merged = Git::new(&scratch).args(["rev-parse", "HEAD"]).commit().await?;
+        let merged = Git::new(scratch).args(["rev-parse", "HEAD"]).commit().await?;
         // The person hears of this before a long check, and not after it.
         if will_move && let Some(checkout) = self.checkout_of_target().await? {
+            if resolve(&checkout, "MERGE_HEAD").await?.is_some() {
+                return Err(err!(Conflict, "a merge is under way in {}", checkout.display())
+                    .hint("nothing was changed; finish or abort that, and land again"));
+            }
             self.already_written(&checkout, tip, &merged).await?;
         }
-        let Some(check) = self.check else { return Ok(Verdict::Passed(merged)) };
+        if let Some(failure) = self.failure_in(scratch).await? {
+            return Ok(Verdict::Rejected(Rejection::Check(failure)));
+        }
+        let submodules = repository.bring_submodule_commits(tip, &merged).await?;
+        Ok(Verdict::Passed { merged, submodules })
+    }
 
+    /// Runs the check, if there is one.
+    async fn failure_in(&self, scratch: &Path) -> Result<Option<String>> {
+        let (Some(check), repository) = (self.check, self.repository) else { return Ok(None) };
         let turn = repository.take_turn().await?;
-        fill_submodules(repository, None, &scratch, false).await?;
+        fill_submodules(repository, None, scratch, false).await?;
         drop(turn);
         (self.on_progress)(&format!("running `{}` on the merged result", check.line));
-        self.provisions.put_into(&scratch, &repository.path).await?;
-        Ok(match check.run(&scratch, &self.provisions.surroundings).await? {
-            Some(failure) => {
-                Verdict::Rejected(Rejection::Check(format!("`{}` {failure}", check.line)))
-            }
-            None => Verdict::Passed(merged),
-        })
+        self.provisions.put_into(scratch, &repository.path).await?;
+        let failure = check.run(scratch, &self.provisions.surroundings).await?;
+        Ok(failure.map(|failure| format!("`{}` {failure}", check.line)))
     }
 
     async fn checkout_of_target(&self) -> Result<Option<PathBuf>> {
@@ -225,12 +283,24 @@ impl Land<'_> {
         .hint("nothing was changed; commit or stash those, and land again"))
     }
 
-    async fn move_target(&self, tip: &Commit, merged: &Commit) -> Result<()> {
-        let moving = match self.checkout_of_target().await? {
+    async fn move_target(
+        &self,
+        tip: &Commit,
+        merged: &Commit,
+        submodules: &[MovedSubmodule],
+    ) -> Result<()> {
+        let (repository, checkout) = (self.repository, self.checkout_of_target().await?);
+        // After the move, hooks that are kept among the repository's files may be the work's own.
+        let hooks = Git::hooks_of(&repository.path).await?;
+        let is_among_files =
+            hooks.starts_with(&repository.path) && !hooks.starts_with(repository.path.join(".git"));
+        let git_in =
+            |it: &Path| if is_among_files { Git::new(it) } else { Git::with_hooks(it, &hooks) };
+        let moving = match &checkout {
             Some(checkout) => {
-                let written = self.already_written(&checkout, tip, merged).await?;
+                let written = self.already_written(checkout, tip, merged).await?;
                 if !written.is_empty() {
-                    let staging = Git::new(&checkout).args([
+                    let staging = Git::new(checkout).args([
                         "update-index",
                         "--add",
                         "--remove",
@@ -239,22 +309,38 @@ impl Land<'_> {
                     ]);
                     staging.paths(written).text().await?;
                 }
-                let options = ["--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore"];
-                Git::with_hooks(&checkout).args(["merge"]).args(options).args([merged.as_str()])
+                let options = [
+                    "--quiet",
+                    "--ff-only",
+                    "--no-squash",
+                    "--no-autostash",
+                    "--no-overwrite-ignore",
+                ];
+                git_in(checkout).args(["merge"]).args(options).args([merged.as_str()])
             }
             // Unlike other ways to move a branch, this refuses one that is being rebased.
-            None => Git::with_hooks(&self.repository.path)
+            None => git_in(&repository.path)
                 .args(["fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules", "."])
                 .args([format!("{merged}:refs/heads/{}", self.target)]),
         };
         let moved = moving.uninterruptible().text().await;
-        match self.repository.contains(&self.tip().await?, merged).await? {
-            true => Ok(()),
-            false => Err(moved
-                .err()
-                .unwrap_or_else(|| err!(Conflict, "git did not move {}", self.target))
-                .hint(format!("{} was not changed; mend that, and land again", self.target))),
+        if !repository.contains(&self.tip().await?, merged).await? {
+            let error =
+                moved.err().unwrap_or_else(|| err!(Conflict, "git did not move {}", self.target));
+            return Err(
+                error.hint(format!("{} was not changed; mend that, and land again", self.target))
+            );
         }
+        let Some(checkout) = checkout else { return Ok(()) };
+        for submodule in submodules {
+            if let Err(error) = submodule.follow_in(&checkout).await {
+                (self.on_progress)(&format!(
+                    "{} stays at its old commit: {error}",
+                    submodule.path.display()
+                ));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -42,10 +42,10 @@ impl Repository {
         let (mut swept, mut branches) = (Swept::default(), self.own_branches().await?);
         let (checkouts, in_use) = (self.all_checkouts().await?, in_use()?);
         branches.retain(|branch, _| !in_use.branches.contains(branch));
-        if !is_dry_run {
-            self.discard_stale_scratch().await?;
-        }
-        for (path, branch) in checkouts.into_iter().filter(|it| it.0 != self.scratch()) {
+        for (path, branch) in checkouts {
+            if self.discard_if_stale_scratch(&path, is_dry_run).await? {
+                continue;
+            }
             let is_ours = path.parent() == Some(&self.checkouts());
             if !is_ours || in_use.directories.iter().any(|it| it.starts_with(&path)) {
                 branch.map(|it| branches.remove(&it));

@@ -3,6 +3,7 @@
 mod branches;
 mod bundle;
 mod command;
+mod conflicts;
 mod diff;
 mod git;
 mod identity;
@@ -21,6 +22,7 @@ mod worktree;
 
 pub use branches::RUN_PREFIX;
 pub use command::{ProjectCommand, Surroundings};
+pub use conflicts::Unresolved;
 pub use diff::{changes_since, cut_diff, uncommitted};
 pub use identity::Checkout;
 pub use included::{INCLUDE_FILE, Included};
@@ -30,7 +32,8 @@ pub use merge::Merged;
 pub use pull_request::PullRequest;
 pub use replica::Replica;
 pub use repository::{Place, Repository, branch_at, current_branch, in_main_checkout};
-pub use worktree::{Cleared, Ignored, Provisions, Setup, Worktree};
+pub use snapshot::Credit;
+pub use worktree::{Cleared, Ignored, MovedSubmodule, Position, Provisions, Setup, Worktree};
 
 /// What amp keeps in a project. `.amp` belongs to another product.
 pub const PROJECT_DIR: &str = ".amp-mesh";

@@ -3,16 +3,12 @@
 //! A conflict does not stop a merge. Its markers are committed, so that the result can be handed on
 //! like any other commit, and the commit's message lists the files, so that nothing can hide them.
 
-use std::path::Path;
-
 use amp_mesh_protocol::{Commit, Result, err};
 
 use crate::Repository;
+use crate::conflicts::message;
 use crate::git::Git;
 use crate::repository::committer;
-
-/// Starts a line of a commit's message that names a file with conflict markers, as a JSON string.
-const CONFLICT: &str = "Amp-Conflict: ";
 
 pub struct Merged {
     pub commit: Commit,
@@ -77,27 +73,4 @@ impl Repository {
         Ok(merged.conflicts.is_empty()
             && self.changed_paths(target, &merged.commit).await?.is_empty())
     }
-
-    /// The files in which amp has committed a conflict after `since`, and that still have its markers.
-    pub async fn unresolved(&self, commit: &Commit, since: &Commit) -> Result<Vec<String>> {
-        let (range, pattern) = (format!("{since}..{commit}"), format!("--grep=^{CONFLICT}"));
-        let log = self.git(["log", "--no-show-signature", "--format=%B", &pattern, &range, "--"]);
-        let log = log.text().await?;
-        let named = log.lines().filter_map(|line| line.strip_prefix(CONFLICT));
-        let named: Vec<String> = named.filter_map(|it| serde_json::from_str(it).ok()).collect();
-        if named.is_empty() {
-            return Ok(Vec::new());
-        }
-        let search = ["--literal-pathspecs", "grep", "-lz", "-E", "^(<{7}|>{7}) ", commit.as_str()];
-        let found = self.git(search).args(["--"]).args(&named).allowing(1).text().await?;
-        let found = found.split_terminator('\0').filter_map(|it| it.split_once(':'));
-        Ok(found.map(|(_, path)| path.to_owned()).collect())
-    }
-}
-
-/// A commit's message, with the files that are committed in conflict.
-pub(crate) fn message(text: &str, conflicts: &[impl AsRef<Path>]) -> String {
-    let line = |path: &Path| format!("{CONFLICT}{}\n", serde_json::json!(path.to_string_lossy()));
-    let lines = String::from_iter(conflicts.iter().map(|it| line(it.as_ref())));
-    if lines.is_empty() { format!("{text}\n") } else { format!("{text}\n\n{lines}") }
 }

@@ -6,7 +6,7 @@ use amp_mesh_protocol::{Commit, Result, err};
 use tokio::process::Command;
 
 use crate::Repository;
-use crate::git::{GIT_ENDS_WITHIN, Git};
+use crate::git::GIT_ENDS_WITHIN;
 
 pub struct PullRequest<'a> {
     pub commit: &'a Commit,
@@ -23,7 +23,8 @@ impl Repository {
         let PullRequest { commit, branch, target, title, body } = request;
         let (remote, url) = self.remote_of(target).await?;
         let program = program_for(&url).await?;
-        let pushing = Git::with_hooks(&self.path).args(["push", "--quiet", "--", &remote]);
+        let pushing =
+            self.git_with_hooks(&self.path).await?.args(["push", "--quiet", "--", &remote]);
         pushing.args([format!("{commit}:refs/heads/{branch}")]).text().await.map_err(|error| {
             error.hint(format!("see whether `git push {remote}` works by hand"))
         })?;
@@ -58,6 +59,11 @@ impl Repository {
         }
     }
 
+    /// Fails for want of a remote or of its command, so that no check is run in vain.
+    pub async fn require_way_to_request(&self, target: &str) -> Result<()> {
+        program_for(&self.remote_of(target).await?.1).await.map(drop)
+    }
+
     /// The remote that `branch` is pushed to, and its address.
     async fn remote_of(&self, branch: &str) -> Result<(String, String)> {
         let setting = async |key: String| {
@@ -70,14 +76,6 @@ impl Repository {
                 .hint("add one with `git remote add`, or leave out --pr")
         })?;
         Ok((remote, url))
-    }
-
-    /// The subject of the first commit that `commit` has and `target` lacks.
-    pub async fn first_subject(&self, commit: &Commit, target: &str) -> Result<String> {
-        let range = format!("refs/heads/{target}..{commit}");
-        let log =
-            self.git(["log", "--no-show-signature", "--format=%s", &range, "--"]).text().await?;
-        Ok(log.lines().last().unwrap_or_default().into())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use amp_mesh_host::{Home, files};
 use amp_mesh_protocol::{Commit, HostId, IoContext, Name, Result};
@@ -12,6 +13,8 @@ use crate::{Included, Provisions, Repository, Setup};
 
 /// How many of its tips a host is told of. With more it only sends some commits again.
 const TIPS: &str = "--count=200";
+
+const AT_REST_AFTER: Duration = Duration::from_secs(3600);
 
 pub struct Replica {
     pub repository: Repository,
@@ -134,12 +137,46 @@ impl Replica {
         for old in Included::all_in(&folder)?.paths.iter().filter(|it| !new.paths.contains(it)) {
             files::remove(&folder.join(old))?;
         }
+        // The sender may ignore them by a rule that is in no commit.
+        let pattern = |path: &PathBuf| {
+            let escape = |ch: char| {
+                if ch.is_ascii_punctuation() && ch != '/' || ch == ' ' {
+                    format!("\\{ch}")
+                } else {
+                    ch.into()
+                }
+            };
+            format!(
+                "/{}\n",
+                String::from_iter(path.to_string_lossy().replace('\n', "").chars().map(escape))
+            )
+        };
+        let info = self.repository.path.join(".git/info");
+        files::make_private_dir(&info)?;
+        fs::write(info.join("exclude"), String::from_iter(new.paths.iter().map(pattern)))
+            .cannot("write to", &info)?;
         for path in &new.paths {
             let to = folder.join(path);
             fs::create_dir_all(to.parent().unwrap_or(&folder)).cannot("create", &to)?;
             fs::rename(draft.path().join(path), &to).cannot("create", &to)?;
         }
         Ok(())
+    }
+
+    /// Whether nothing has been sent to it for so long that no task can be on its way.
+    pub fn is_at_rest(&self) -> bool {
+        let sent = self.own("setup.json").metadata().and_then(|it| it.modified());
+        sent.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > AT_REST_AFTER))
+    }
+
+    /// Deletes it, unless it has a branch or a checkout. The other host can send all the rest again.
+    pub async fn delete_if_empty(&self) -> Result<bool> {
+        let (repository, _turn) = (&self.repository, self.repository.take_turn().await?);
+        let branches = repository.git(["for-each-ref", "refs/heads", "refs/stash"]).text().await?;
+        if !branches.is_empty() || repository.all_checkouts().await?.len() > 1 {
+            return Ok(false);
+        }
+        fs::remove_dir_all(&repository.path).cannot("remove", &repository.path).map(|()| true)
     }
 
     pub fn provisions(&self) -> Result<Provisions> {

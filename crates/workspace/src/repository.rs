@@ -82,11 +82,15 @@ pub async fn current_branch(directory: &Path) -> Option<String> {
 /// The same from git's files, for a list of a thousand agents that cannot run git for each.
 pub fn branch_at(directory: &Path) -> Option<String> {
     let top = directory.ancestors().find(|it| it.join(".git").exists())?;
-    let link = fs::read_to_string(top.join(".git")).unwrap_or_default();
-    let git_dir = top.join(link.strip_prefix("gitdir: ").map_or(".git", str::trim_end));
-    let head = fs::read_to_string(git_dir.join("HEAD")).ok()?;
+    let head = fs::read_to_string(git_dir_of(top).join("HEAD")).ok()?;
     // A repository whose refs are in a table has this placeholder.
     head.trim_end().strip_prefix("ref: refs/heads/").filter(|it| *it != ".invalid").map(Into::into)
+}
+
+/// git's own folder for the checkout at `top`.
+pub(crate) fn git_dir_of(top: &Path) -> PathBuf {
+    let link = fs::read_to_string(top.join(".git")).unwrap_or_default();
+    top.join(link.strip_prefix("gitdir: ").map_or(".git", str::trim_end))
 }
 
 /// The options with which git can commit in `directory`.
@@ -101,6 +105,12 @@ impl Repository {
 
     pub(crate) fn git<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Git {
         Git::new(&self.path).args(arguments)
+    }
+
+    /// Runs git in any checkout with the hooks of the main one. A relative `core.hooksPath` would
+    /// otherwise lead to files that a worker has written.
+    pub(crate) async fn git_with_hooks(&self, checkout: &Path) -> Result<Git> {
+        Ok(Git::with_hooks(checkout, &Git::hooks_of(&self.path).await?))
     }
 
     pub async fn resolve(&self, revision: &str) -> Result<Option<Commit>> {
@@ -125,6 +135,13 @@ impl Repository {
     pub async fn fork_point(&self, one: &Commit, other: &Commit) -> Result<Option<Commit>> {
         let asking = self.git(["merge-base", one.as_str(), other.as_str()]);
         Ok(asking.allowing(1).text().await?.parse().ok())
+    }
+
+    /// The subjects of the commits that `commit` has and `since` lacks, oldest first.
+    pub async fn subjects(&self, since: &Commit, commit: &Commit) -> Result<Vec<String>> {
+        let log = ["log", "--reverse", "--no-merges", "--no-show-signature", "--format=%s"];
+        let log = self.git(log).args([&format!("{since}..{commit}"), "--"]).text().await?;
+        Ok(log.lines().map(Into::into).collect())
     }
 
     /// The paths that differ between two commits.

@@ -7,10 +7,32 @@ use std::time::SystemTime;
 use amp_mesh_protocol::{Commit, IoContext, Result, err};
 
 use crate::Place;
+use crate::conflicts::message;
 use crate::git::Git;
 use crate::inspector::{Change, Inspector};
-use crate::merge::message;
 use crate::repository::{committer, resolve};
+
+/// Whose work a commit of amp's has.
+#[derive(Clone, Copy)]
+pub struct Credit<'a> {
+    pub worker: &'a str,
+    /// The start of the task's text, on one line.
+    pub task: Option<&'a str>,
+}
+
+impl<'a> Credit<'a> {
+    pub fn of(worker: &'a str) -> Self {
+        Self { worker, task: None }
+    }
+
+    fn message(self) -> String {
+        let (worker, body) = (self.worker, "amp made this commit, and ran no hook.");
+        match self.task.filter(|it| !it.is_empty()) {
+            Some(task) => format!("{task}\n\n{worker} left this uncommitted. {body}"),
+            None => format!("Save what {worker} left uncommitted\n\n{body}"),
+        }
+    }
+}
 
 /// A commit on top of `HEAD` that has these `changes` of a checkout, or `HEAD` if they come to nothing.
 ///
@@ -20,7 +42,7 @@ pub(crate) async fn commit(
     top: &Path,
     git: impl Fn() -> Git,
     changes: &[Change],
-    worker: &str,
+    credit: Credit<'_>,
 ) -> Result<Commit> {
     let head = resolve(top, "HEAD").await?;
     let head = head.ok_or_else(|| err!(InvalidInput, "{} has no commit", top.display()))?;
@@ -48,19 +70,17 @@ pub(crate) async fn commit(
     }
 
     let conflicts = Vec::from_iter(changes.iter().filter(|it| it.is_conflict()).map(|it| &it.path));
-    let text =
-        format!("Save what {worker} left uncommitted\n\namp made this commit, and ran no hook.");
     let parents = [&head].into_iter().chain(&merging).flat_map(|it| ["-p", it.as_str()]);
     let committing = git().args(committer(top).await).args(["commit-tree", tree.trim()]);
-    committing.args(parents).input(message(&text, &conflicts)).commit().await
+    committing.args(parents).input(message(&credit.message(), &conflicts)).commit().await
 }
 
 impl Place {
-    /// A commit of what `worker` has done in a checkout that is not its own. That is taken to be the
+    /// A commit of what a worker has done in a checkout that is not its own. That is taken to be the
     /// files changed `since` it began, and those that `earlier` commits of this kind have.
     pub async fn snapshot(
         &self,
-        worker: &str,
+        credit: Credit<'_>,
         since: SystemTime,
         earlier: &[Commit],
     ) -> Result<Commit> {
@@ -77,6 +97,6 @@ impl Place {
         };
         let mut changes = Inspector::around(&self.top).await?.status(false).await?;
         changes.retain(|it| !it.is_folder && (known.contains(&it.path) || is_recent(&it.path)));
-        commit(&self.top, || Git::new(&self.top), &changes, worker).await
+        commit(&self.top, || Git::new(&self.top), &changes, credit).await
     }
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use amp_mesh_protocol::{Commit, ErrorCode};
 use tempfile::TempDir;
 
-use crate::{Repository, Worktree};
+use crate::{Credit, Repository, Unresolved, Worktree};
 
 fn repository(script: &str) -> (TempDir, Repository) {
     let folder = TempDir::new().unwrap();
@@ -46,16 +46,19 @@ async fn a_merge_is_repeatable_and_names_conflicts_with_and_without_markers() {
         "{:?}",
         merged.conflicts
     );
-    assert_eq!(repository.unresolved(&merged.commit, &base).await.unwrap(), ["a:b \"c\""]);
+    let Unresolved { marked, unmarked } =
+        repository.unresolved(&merged.commit, &base).await.unwrap();
+    assert_eq!([marked, unmarked], [["a:b \"c\""], ["gone"]]);
 
     sh(
         &repository,
         &format!("git checkout -qb mended {}; echo 3 | tee a:b*; save mended", merged.commit),
     );
-    assert_eq!(
-        repository.unresolved(&tip(&repository, "mended").await, &base).await.unwrap(),
-        [""; 0]
-    );
+    let mended = tip(&repository, "mended").await;
+    let Unresolved { marked, unmarked } = repository.unresolved(&mended, &base).await.unwrap();
+    assert_eq!((marked.len(), &unmarked[..]), (0, &["gone".into()][..]));
+    let accepted = repository.accept(mended, &unmarked, "coder").await.unwrap();
+    assert_eq!(repository.unresolved(&accepted, &base).await.unwrap(), Unresolved::default());
 }
 
 #[tokio::test]
@@ -97,7 +100,7 @@ async fn saving_takes_every_kind_of_change_and_commits_to_no_branch_but_the_work
         &inside,
         "echo 1 > a; git mv b moved; echo c > .gitignore; git rm -q --cached c; rm -r d; echo 1 > d; git init -q nested; echo 1 > ':odd name'",
     );
-    let (commit, branch) = worktree.save("w").await.unwrap().unwrap();
+    let (commit, branch) = worktree.save(Credit::of("w"), &[]).await.unwrap().unwrap();
     assert_eq!(
         sh(&repository, &format!("git ls-tree -r --name-only {commit} | xargs")),
         ".gitignore :odd name a d moved"
@@ -105,7 +108,7 @@ async fn saving_takes_every_kind_of_change_and_commits_to_no_branch_but_the_work
     assert_eq!((&*branch, &*sh(&inside, "git status --porcelain")), ("amp/w", "?? nested/"));
 
     sh(&inside, "rm c; git checkout -q develop; echo 2 > a");
-    let (_, branch) = worktree.save("w").await.unwrap().unwrap();
+    let (_, branch) = worktree.save(Credit::of("w"), &[]).await.unwrap().unwrap();
     assert_eq!(sh(&repository, &format!("git show {branch}:a develop:a | xargs")), "2 0");
 }
 
@@ -116,6 +119,6 @@ async fn a_checkout_that_points_at_other_settings_runs_none_of_their_filters() {
     worktree.check_out(&directory, &Default::default()).await.unwrap();
     let trap = "rm .git; git init -q; save own; git config filter.x.clean 'touch ../harmed'; echo '* filter=x' > .gitattributes";
     sh(&Repository::at(&worktree.path), trap);
-    assert_eq!(worktree.save("w").await.unwrap_err().code, ErrorCode::Conflict);
+    assert_eq!(worktree.save(Credit::of("w"), &[]).await.unwrap_err().code, ErrorCode::Conflict);
     assert!(!worktree.path.with_file_name("harmed").exists());
 }

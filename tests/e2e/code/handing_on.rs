@@ -250,3 +250,26 @@ fn a_coder_that_asks_a_standing_reviewer_is_reviewed_on_its_own_changes() {
     assert_has(told(&lab, "critic"), "worktrees/coder");
     assert_has(told(&lab, "critic"), "+cake 2");
 }
+
+#[test]
+fn a_step_whose_work_cannot_be_committed_fails_and_says_where_that_is() {
+    let lab = shop();
+    sh(&lab, "git config core.autocrlf input; git config core.safecrlf true");
+    cast(&lab, "developer", r"printf 'a\r\n' > run.bat; amp done built");
+    cast(&lab, "tester", "amp done tested");
+    let result = run(&lab, "developer -> tester", "--worktree", 1);
+    assert_has(result.text("result"), "amp could not commit this work, which stays in");
+    assert_eq!(told(&lab, "tester"), "");
+    assert_eq!(sh(&lab, "find .amp-mesh -name run.bat | wc -l"), "1");
+}
+
+#[test]
+fn a_file_of_the_set_up_that_was_changed_is_handed_on_and_an_inner_repository_is_named() {
+    let lab = shop();
+    lab.write("work/amp.toml", "[project]\nsetup = 'test -e lock || echo 1 > lock'\n");
+    lab.amp("project trust").ok();
+    cast(&lab, "developer", "echo 22 > lock; git init -q app; echo x > app/f; amp done built");
+    cast(&lab, "tester", r#"amp done "saw $(cat lock)""#);
+    assert_has(run(&lab, "developer -> tester", "--worktree", 0).text("result"), "saw 22");
+    assert_has(told(&lab, "tester"), "a git repository of its own: app/");
+}

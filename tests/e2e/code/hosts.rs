@@ -60,6 +60,10 @@ fn a_handoff_sends_the_commit_and_brings_the_branch_back_and_the_next_sends_only
             .amp("run --worktree")
             .args(["developer -> tester@build", "x"])
             .refused(&["--code yes"]);
+        cast(&laptop, "developer", "echo x > shared; amp done built");
+        let unsent = run(&laptop, "developer -> tester@build", "", 1);
+        assert_has(unsent.text("result"), "--code yes");
+        sh(&laptop, "rm shared");
         assert!(!build.home("repositories").exists());
 
         assert_eq!(build.amp("mesh rights laptop --code yes").json()["code"], true);
@@ -201,5 +205,37 @@ fn sent_code_runs_no_hook_writes_no_other_ref_and_is_refused_if_too_large() {
             laptop.amp("handoff developer@build x --worktree").exits(1).stdout,
             "over the limit of 100 MiB",
         );
+    });
+}
+
+#[test]
+fn a_retry_goes_on_there_and_the_copy_keeps_secrets_out_of_commits_until_it_is_cleaned() {
+    networked(|network| {
+        let [laptop, build] = laptop_and_build(network);
+        build.amp("mesh rights laptop --code yes").ok();
+        laptop.write("work/amp.toml", "[project]\nsend_ignored_to = ['build']\n");
+        sh(
+            &laptop,
+            "echo 'a key*' | tee .worktreeinclude >> .git/info/exclude; echo s3cret > 'a key[1]'",
+        );
+        laptop.amp("project trust").ok();
+        let script = r#"test -e half || { touch half; kill $PPID; exit; }
+            git add -A; git commit -q --allow-empty -m all; amp done "$(ls | xargs)""#;
+        cast(&build, "developer", script);
+        let result = laptop.amp("handoff developer@build x --worktree --retry").json();
+        assert_eq!(result.text("result"), "a key[1] half prices");
+        laptop.amp("land").arg(result.text("task")).ok();
+        assert_eq!(sh(&laptop, "git ls-files | xargs"), ".gitignore half prices");
+
+        let copy = format!("{}/*/*", build.home("repositories").display());
+        build.amp("clean").ok();
+        sh(
+            &build,
+            &format!("touch -c -d '2 hours ago' {copy}/.git/amp-mesh/setup.json; ls -d {copy}"),
+        );
+        until("the copy is gone", || {
+            build.amp("clean").ok();
+            files_under(&build.home("repositories")).is_empty()
+        });
     });
 }

@@ -8,20 +8,20 @@ use rustix::process::Signal;
 use super::{await_only, branches, cast, sh, shop, told};
 
 /// Has a fresh developer run `script` in a worktree, and returns its task.
-fn built(lab: &Lab, script: &str) -> String {
+pub(super) fn built(lab: &Lab, script: &str) -> String {
     cast(lab, "developer", &format!("{script}; amp done built"));
     lab.amp("handoff developer x --worktree").json().text("task").to_owned()
 }
 
 /// Makes a branch of amp's whose one commit runs `script`.
-fn branch(lab: &Lab, name: &str, script: &str) {
+pub(super) fn branch(lab: &Lab, name: &str, script: &str) {
     let steps = format!(
         "git worktree add -q -b amp/{name} ~/tree; (cd ~/tree; {script}; git add -Af; git commit -qm {name})"
     );
     sh(lab, &format!("{steps}; git worktree remove ~/tree"));
 }
 
-fn main_commit(lab: &Lab) -> String {
+pub(super) fn main_commit(lab: &Lab) -> String {
     sh(lab, "git rev-parse main")
 }
 

@@ -3,8 +3,10 @@
 mod handing_on;
 mod hosts;
 mod landing;
+mod landing_limits;
 mod provisions;
 pub(crate) mod real_clis;
+mod standing;
 
 use std::fs;
 

@@ -49,7 +49,7 @@ fn reads_the_code(codex: &Mock, cue: &str) {
         let path =
             request.news.split_once("checked out in ").unwrap().1.split_once(". ").unwrap().0;
         let command = format!(
-            "cd {path}; touch spoiled; echo cake costs $(cat cake.price), jam $(cat jam.price)"
+            "cd {path}; touch spoiled || echo read only; echo cake costs $(cat cake.price), jam $(cat jam.price)"
         );
         Reply::Call("exec_command", json!({"cmd": command}))
     });
@@ -109,6 +109,7 @@ fn two_developers_a_codex_review_and_a_tester_on_another_host_end_on_main() {
         let result =
             laptop.amp("run --worktree --timeout 280s --over").arg(lines).args(pipeline).json();
         assert_has(result.text("result"), "passed in EUR with cake.price jam.price");
+        assert_has(codex.await_request("cake costs 0").news, "read only");
         let review = codex.await_request("both are in");
         assert_has(&review.news, "+++ b/cake.price\n@@ -0,0 +1 @@\n+0");
 

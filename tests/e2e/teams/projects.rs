@@ -149,3 +149,12 @@ fn a_team_whose_member_cannot_do_its_role_is_refused() {
     lab.amp("run blind x").refused(&["could not do its role"]);
     lab.await_agents(&[]);
 }
+
+#[test]
+fn a_project_that_is_not_started_does_not_get_anothers_agent_for_its_own() {
+    let lab = two_team_files();
+    within(&lab, "blog", "up").ok();
+    for line in ["handoff lead x", "run lead x", "rm lead --force"] {
+        within(&lab, "shop", line).refused(&["shop has no agent named \"lead\"", "`amp up`"]);
+    }
+}

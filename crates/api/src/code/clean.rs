@@ -52,6 +52,12 @@ pub async fn clean(
         cleaned.swept.branches.extend(branches);
         cleaned.swept.checkouts.extend(checkouts);
         cleaned.swept.kept.extend(kept);
+        let replica = Replica::around(&context.home, &repository).filter(Replica::is_at_rest);
+        if let Some(replica) = replica.filter(|_| !is_dry_run)
+            && replica.delete_if_empty().await?
+        {
+            cleaned.swept.checkouts.push(repository.path);
+        }
     }
     Ok(cleaned)
 }

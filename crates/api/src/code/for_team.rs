@@ -7,9 +7,10 @@ use amp_mesh_sidecar::checkouts;
 use amp_mesh_tasks::task::Work;
 use amp_mesh_team::code::{Collecting, Shipped, Shipping};
 use amp_mesh_team::pipeline::{Gathered, Gathering};
-use amp_mesh_workspace::{RUN_PREFIX, Repository, Worktree, named_files};
+use amp_mesh_workspace::{Credit, RUN_PREFIX, Repository, Unresolved, Worktree, named_files};
 
 use super::Peer;
+use super::source::is_at_work;
 use crate::Context;
 use crate::team::caller_setup::CallerSetup;
 
@@ -24,7 +25,7 @@ pub async fn ship(context: &Context, shipping: &Shipping) -> Result<Option<Shipp
         (start, _) => start.clone(),
     };
     let Some(mut start) = start else { return Ok(None) };
-    let (from, is_promised) = (start.repository.clone(), start.needs_checkout());
+    let (from, is_promised) = (start.repository.clone(), !start.commits.is_empty());
     let peer = Peer::new(context, host, Repository::at(&from))?;
     let is_wanted = match worker {
         _ if !start.commits.is_empty() => true,
@@ -38,7 +39,7 @@ pub async fn ship(context: &Context, shipping: &Shipping) -> Result<Option<Shipp
         return Ok(None);
     }
     match peer.require_right().await {
-        // Nothing was promised of work that is on no branch, so the worker goes by its own directory.
+        // No earlier work has to reach it, so the worker goes by its own directory.
         Err(error) if error.code == ErrorCode::NotAllowed && !is_promised => Ok(None),
         Err(error) => Err(error),
         Ok(()) => peer.send(&start).await.map(|start| Some(Shipped { from, start })),
@@ -89,9 +90,9 @@ pub(super) async fn collect_here(
     else {
         return Ok(Work::default());
     };
-    let (commit, branch) = match task {
-        Some(_) => worktree.save(worker.as_str()).await?.unzip(),
-        None => (worktree.head().await?, Some(worktree.branch.clone())),
+    let (commit, branch) = match task.is_none() && is_at_work(context, worker).await? {
+        false => worktree.save(Credit::of(worker.as_str()), &[]).await?.unzip(),
+        true => (worktree.head().await?, Some(worktree.branch.clone())),
     };
     let repository = Some(worktree.repository.path.display().to_string());
     Ok(Work { commit, branch, repository, base: Some(worktree.base), ..work })
@@ -104,8 +105,9 @@ pub async fn gather(Gathering { root, code, branches, .. }: &Gathering) -> Resul
     let merged = repository.merge(first, others).await?;
     let branch = repository.keep(&merged.commit, &format!("{RUN_PREFIX}{root:.6}")).await?;
     repository.delete_gathered(branches).await?;
-    let marked = repository.unresolved(&merged.commit, &code.since).await?;
-    let what = if marked.is_empty() { merged.conflicts.join("; ") } else { named_files(&marked) };
+    let Unresolved { marked, unmarked } =
+        repository.unresolved(&merged.commit, &code.since).await?;
+    let what = named_files(&[marked, unmarked].concat());
     let conflicts = (!what.is_empty()).then(|| {
         format!(
             "The steps' work conflicts, and no later step has resolved that: {what}. The conflict is \

@@ -10,14 +10,14 @@ pub mod source;
 use std::path::Path;
 
 use amp_mesh_host::Lifecycle;
-use amp_mesh_protocol::{MessageId, Name, Result, err};
+use amp_mesh_protocol::{ErrorCode, MessageId, Name, Result, err};
 use amp_mesh_sidecar::checkouts;
 use amp_mesh_tasks::task::Start;
 use amp_mesh_tasks::task::checkout::Ready;
 use amp_mesh_workspace::{Place, Worktree, named_files};
 
 pub use self::exchange::{Peer, for_standing_worker, sent_code};
-use crate::Context;
+use crate::{Context, Placement};
 
 /// The start of work that is asked for in `directory`. `None` outside a repository that has a commit.
 pub async fn start(directory: &Path, base: Option<&str>) -> Result<Option<Start>> {
@@ -34,6 +34,30 @@ pub async fn start(directory: &Path, base: Option<&str>) -> Result<Option<Start>
         Some(_) => finding.await.map(Some),
         None => Ok(finding.await.ok()),
     }
+}
+
+/// Turns a base that names a task, an agent or a branch with a worker's checkout into the commit that
+/// `amp land` would merge, so that what is reviewed is what lands.
+pub(crate) async fn settle_base(
+    context: &Context,
+    caller: &Name,
+    here: &Path,
+    placement: &mut Placement,
+) -> Result<()> {
+    let Some(base) = &mut placement.base else { return Ok(()) };
+    let directory = here.join(placement.dir.clone().unwrap_or_default());
+    let Ok(place) = Place::of(&directory).await else { return Ok(()) };
+    let named = place.commit(base).await.ok();
+    if named.is_some() && Worktree::of_branch(&place.repository, base).await?.is_none() {
+        return Ok(());
+    }
+    match source::Source::find(context, caller, &directory, base).await {
+        Ok(work) if named.as_ref() != Some(&work.commit) => *base = work.commit.to_string(),
+        // git's own complaint follows.
+        Err(error) if error.code != ErrorCode::UnknownAddress => return Err(error),
+        _ => {}
+    }
+    Ok(())
 }
 
 /// As [`start`], for one task, whose worker may be there to review what the base or the caller has done.

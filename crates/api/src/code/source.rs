@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use amp_mesh_protocol::{Address, AgentState, Commit, ErrorCode, IdPrefix, Name, Result, err};
 use amp_mesh_sidecar::agent::Agent;
-use amp_mesh_tasks::task::{Side, State, Task, Work};
-use amp_mesh_workspace::{Place, Repository, Worktree};
+use amp_mesh_sidecar::checkouts;
+use amp_mesh_tasks::task::{Side, Task, Work};
+use amp_mesh_workspace::{Credit, Place, RUN_PREFIX, Repository, Worktree, named_files};
 use serde::Serialize;
 
 use super::Peer;
@@ -21,8 +22,8 @@ pub struct Source {
     pub checkout: Option<PathBuf>,
     /// Who has done it, and with which provider.
     pub done_by: Option<(Address, String)>,
-    /// The task, if it did not end as done.
-    pub unfinished: Option<Box<Task>>,
+    /// The task that it came of, if it was named by that.
+    pub task: Option<Box<Task>>,
 }
 
 #[derive(Serialize)]
@@ -50,18 +51,7 @@ impl Source {
             && let Some(commit) =
                 repository.tip(word).await?.filter(|_| !word.contains(['~', '^', '@']))
         {
-            let author = word.strip_prefix("amp/").and_then(|it| it.parse().ok());
-            let (repository, branch, done_by) =
-                (repository.clone(), Some(word.into()), author.map(|it| (it, String::new())));
-            return Ok(Self {
-                repository,
-                commit,
-                base: None,
-                branch,
-                checkout: None,
-                done_by,
-                unfinished: None,
-            });
+            return Self::of_branch(context, caller, repository.clone(), word, commit).await;
         }
         if word.parse::<IdPrefix>().is_ok() {
             match tasks::find(context, caller, word).await {
@@ -77,6 +67,29 @@ impl Source {
         let nowhere = place.err().map(|error| format!(", and {error}")).unwrap_or_default();
         Err(err!(UnknownAddress, "{word:?} is no agent, branch, task or run{nowhere}")
             .hint("`amp ls`, `git branch` and `amp task ls` list those"))
+    }
+
+    /// With what a worker has left uncommitted in the branch's checkout.
+    async fn of_branch(
+        context: &Context,
+        caller: &Name,
+        repository: Repository,
+        branch: &str,
+        tip: Commit,
+    ) -> Result<Self> {
+        let author = branch.strip_prefix("amp/").and_then(|it| it.parse::<Address>().ok());
+        let (mut commit, mut checkout) = (tip, None);
+        if let Some(worktree) = Worktree::of_branch(&repository, branch).await? {
+            let has_it = |name: &Name| {
+                checkouts::all_of(&context.home, name)
+                    .is_ok_and(|all| all.iter().any(|it| it.path == worktree.path))
+            };
+            let worker = context.directory().agents().into_iter().find(has_it);
+            commit = latest(context, caller, worker.as_ref(), &worktree).await?.unwrap_or(commit);
+            checkout = Some(worktree.path);
+        }
+        let (branch, done_by) = (Some(branch.into()), author.map(|it| (it, String::new())));
+        Ok(Self { repository, commit, base: None, branch, checkout, done_by, task: None })
     }
 
     async fn of_agent(
@@ -102,18 +115,7 @@ impl Source {
             )
             .hint(format!("`amp diff {name}` shows what has changed in its directory")));
         };
-        let is_at_work = name != caller
-            && (presence::glance(context, &agent).await.state == AgentState::Busy
-                && !context.tasks(name).list(Some(Side::Worker)).await?.is_empty());
-        let commit = match is_at_work {
-            true => {
-                context.warn(format!(
-                    "{name} is in the middle of a task, so only what it has committed counts"
-                ));
-                worktree.head().await?
-            }
-            false => worktree.snapshot(name.as_str(), true).await?,
-        };
+        let commit = latest(context, caller, Some(name), &worktree).await?;
         let provider = Agent::load(&context.home, name)?.reader.label().into();
         let Worktree { repository, path, branch, base, .. } = worktree;
         let (commit, done_by) = (commit.unwrap_or(base.clone()), Some((agent, provider)));
@@ -124,7 +126,7 @@ impl Source {
             branch: Some(branch),
             checkout: Some(path),
             done_by,
-            unfinished: None,
+            task: None,
         })
     }
 
@@ -145,18 +147,33 @@ impl Source {
         }
         work.repository =
             work.repository.or(place.ok().map(|it| it.repository.path.display().to_string()));
-        let unfinished = (task.state() != State::Done).then(|| Box::new(task));
-        Self::of_work(work, unfinished).await?.ok_or_else(|| {
+        Self::of_work(work, Some(Box::new(task))).await?.ok_or_else(|| {
             err!(InvalidInput, "task {id} has left no commit")
                 .hint("it changed nothing, or was not given with --worktree")
         })
     }
 
-    async fn of_work(work: Work, unfinished: Option<Box<Task>>) -> Result<Option<Self>> {
+    async fn of_work(work: Work, task: Option<Box<Task>>) -> Result<Option<Self>> {
         let Work { branch, checkout, mut commit, base, repository, done_by } = work;
         let Some(repository) = repository.map(Repository::at) else { return Ok(None) };
-        if let Some(branch) = branch.as_ref().filter(|_| commit.is_none()) {
-            commit = repository.tip(branch).await?;
+        if let Some(branch) = branch.as_ref() {
+            commit = match (Worktree::of_branch(&repository, branch).await?, commit) {
+                (Some(worktree), Some(commit)) => {
+                    Some(worktree.with_submodules(commit, Credit::of(branch)).await?)
+                }
+                (Some(worktree), None) => worktree.snapshot(Credit::of(branch), true).await?,
+                (None, None) => repository.tip(branch).await?,
+                // The person may have added to the branch of a run.
+                (None, Some(commit))
+                    if branch.get("amp/".len()..).is_some_and(|it| it.starts_with(RUN_PREFIX)) =>
+                {
+                    match repository.tip(branch).await? {
+                        Some(tip) if repository.contains(&tip, &commit).await? => Some(tip),
+                        _ => Some(commit),
+                    }
+                }
+                (None, commit) => commit,
+            };
         }
         let Some(commit) = commit else { return Ok(None) };
         if !repository.has(&commit).await? {
@@ -169,7 +186,7 @@ impl Source {
             .hint("its branch was deleted, and git has cleared the commit away since"));
         }
         let checkout = checkout.map(PathBuf::from);
-        Ok(Some(Self { repository, commit, base, branch, checkout, done_by, unfinished }))
+        Ok(Some(Self { repository, commit, base, branch, checkout, done_by, task }))
     }
 
     /// What a merge commit calls it.
@@ -177,11 +194,50 @@ impl Source {
         self.branch.clone().unwrap_or_else(|| self.commit.short().into())
     }
 
+    /// A sentence about the commits that the work builds on and that `target` lacks, if there are any.
+    pub(super) async fn earlier_work(&self, target: &Commit) -> Result<Option<String>> {
+        let Some(base) = &self.base else { return Ok(None) };
+        let subjects = self.repository.subjects(target, base).await?;
+        let subjects = Vec::from_iter(subjects.iter().map(|it| format!("{it:?}")));
+        Ok((!subjects.is_empty()).then(|| {
+            format!(
+                "this builds on earlier commits, which land with it: {}",
+                named_files(&subjects)
+            )
+        }))
+    }
+
     /// Without a known base, the work is what the main checkout's commit lacks.
-    pub async fn diff(self) -> Result<Diff> {
+    pub async fn diff(self, context: &Context) -> Result<Diff> {
+        let head = self.repository.resolve("HEAD").await?.unwrap_or(self.commit.clone());
+        context.warn_of_all(Vec::from_iter(self.earlier_work(&head).await?));
         let Self { repository, commit, base, branch, .. } = self;
-        let base = base.or(repository.resolve("HEAD").await?).unwrap_or(commit.clone());
+        let base = base.unwrap_or(head);
         let base = repository.fork_point(&base, &commit).await?.unwrap_or(base);
         Ok(Diff { diff: repository.diff(&base, &commit).await?, branch, commit })
     }
+}
+
+/// Whether an agent of this host is in the middle of a task.
+pub(super) async fn is_at_work(context: &Context, name: &Name) -> Result<bool> {
+    Ok(presence::glance(context, &name.clone().into()).await.state == AgentState::Busy
+        && !context.tasks(name).list(Some(Side::Worker)).await?.is_empty())
+}
+
+/// A commit of all that is in a worktree, unless its `worker` is still changing that.
+async fn latest(
+    context: &Context,
+    caller: &Name,
+    worker: Option<&Name>,
+    worktree: &Worktree,
+) -> Result<Option<Commit>> {
+    if let Some(name) = worker.filter(|it| *it != caller)
+        && is_at_work(context, name).await?
+    {
+        context.warn(format!(
+            "{name} is in the middle of a task, so only what it has committed counts"
+        ));
+        return worktree.head().await;
+    }
+    worktree.snapshot(Credit::of(worker.map_or(worktree.branch.as_str(), Name::as_str)), true).await
 }

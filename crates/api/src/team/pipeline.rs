@@ -60,6 +60,7 @@ impl Run {
         let Self { mut memo, request, lines, continues } = self;
         let (expression, written) = (&memo.expression, pipeline::parse(&memo.expression)?);
         Content::text(request.as_str()).validate()?;
+        code::settle_base(context, caller, &memo.here, &mut memo.preferences.placement).await?;
         let mut router = Router::new(context, caller, &memo.here, memo.preferences.clone());
         (router.by_tool, router.requires_fit) = (terms.call.is_some(), true);
         let placement = &memo.preferences.placement;

@@ -38,13 +38,15 @@ pub(crate) struct Args {
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let Args { work, into, check, pr, send_back, timeout } = args;
     let (caller, options) = (context.caller()?, Options { into, check, by_request: pr, send_back });
-    let plan = Plan::of(context, &caller, &here()?, &work, options).await?;
+    let here = here()?;
+    let plan = Plan::of(context, &caller, &here, &work, options).await?;
     if caller.is_me() {
         let landed = plan.run(context, &print::remark).await?;
         return print::report(&landed, || landed.describe());
     }
-    let timeout = if plan.needs_approval() { Duration::ZERO } else { timeout };
-    let id = plan.request(context, &caller, None).await?.id;
+    let timeout =
+        if plan.needs_approval(context, &caller, &here)? { Duration::ZERO } else { timeout };
+    let id = plan.request(context, &caller, &here, None).await?.id;
     task::conclude(context, &tasks::wait(context, &caller, &caller, id, timeout).await?, json!({}))
         .await
 }

@@ -15,12 +15,12 @@ use std::time::Duration;
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::{Draft, Mailbox};
 use amp_mesh_protocol::{Content, Kind, MessageId, Name, Result};
-use amp_mesh_tasks::task::checkout::{self, Checkout};
+use amp_mesh_tasks::task::checkout::{self, Checkout, Saved};
 use amp_mesh_tasks::task::{Cause, Task, books, worker};
 use tokio::sync::watch;
 
 pub(crate) use self::worktrees::check_out_own;
-pub use self::worktrees::{all_of, clear_all, for_task, has_worktree};
+pub use self::worktrees::{all_of, clear_all, for_task, has_worktree, surroundings};
 use crate::agent::Agent;
 use crate::oversight::{Doing, Observation};
 
@@ -67,18 +67,14 @@ async fn step(mailbox: &Mailbox, is_busy: bool) -> Result<bool> {
     let agent = Agent::load(mailbox.home(), mailbox.name());
     let Some(task) = task else {
         return mailbox
-            .transact(move |store| checkout::on_saved(store, id, None))
+            .transact(move |store| checkout::on_saved(store, id, Saved::default()))
             .await
             .map(|()| true);
     };
     let job = Job { mailbox, agent: agent?, task };
     if has_ended {
-        // The result must reach its caller even if git fails, and the work then stays where it is.
-        let work = job.finish(ready).await.unwrap_or_else(|error| {
-            tracing::warn!(code = ?error.code, "cannot save a task's work");
-            None
-        });
-        mailbox.transact(move |store| checkout::on_saved(store, id, work)).await?;
+        let saved = job.finish(ready.unwrap_or_default()).await;
+        mailbox.transact(move |store| checkout::on_saved(store, id, saved)).await?;
         return Ok(true);
     }
     let prepared = job.prepare(is_busy).await;

@@ -6,7 +6,7 @@ use amp_mesh_host::daemon;
 use amp_mesh_protocol::{Commit, MessageId, excerpt, limits};
 use amp_mesh_providers::Provider;
 use amp_mesh_tasks::task::checkout::Ready;
-use amp_mesh_workspace::named_files;
+use amp_mesh_workspace::{INCLUDE_FILE, Unresolved, named_files};
 
 use crate::compose::Reminders;
 
@@ -26,8 +26,7 @@ pub(super) struct Note {
     pub changed: Vec<String>,
     /// git's sentences about the conflicts of a merge.
     pub conflicts: Vec<String>,
-    /// The files that have conflict markers.
-    pub markers: Vec<String>,
+    pub unresolved: Unresolved,
     pub diff: String,
     /// What the worker leaves uncommitted will be committed for it.
     pub is_saved: bool,
@@ -41,6 +40,12 @@ pub(super) enum News {
     Updated(String),
     /// A branch, and why the worktree was not brought up to date with it.
     NotUpdated(String, String),
+    Back,
+    /// Why the worktree still has the code of the last task.
+    NotBack(&'static str),
+    /// The project's set-up command, which ran before the worktree was moved.
+    OldSetup(String),
+    Withheld,
     CallersWork(PathBuf),
     Unchanged,
 }
@@ -49,7 +54,7 @@ impl News {
     fn sentence(&self) -> String {
         match self {
             Self::Here(commit) => {
-                format!("Your checkout is at commit {}, which has the work so far.", commit.short())
+                format!("Your checkout is at commit {}.", commit.short())
             }
             Self::Elsewhere(path, commit) => format!(
                 "The code for this task is commit {}, checked out in {}. Work only there, since your \
@@ -67,6 +72,17 @@ impl News {
                     excerpt(cause, LIST_CHARS)
                 )
             }
+            Self::Back => "The code of your last task has been taken out of your checkout.".into(),
+            Self::NotBack(cause) => format!(
+                "Your checkout still has the code of an earlier task, since {cause}; say so in your result."
+            ),
+            Self::OldSetup(line) => format!(
+                "If the dependencies have changed, run the project's set-up again: `{}`.",
+                excerpt(line, LIST_CHARS)
+            ),
+            Self::Withheld => format!(
+                "The files that {INCLUDE_FILE} names were not sent to this host. If you need them, do not make them up: report that `send_ignored_to` in amp.toml must list it."
+            ),
             Self::CallersWork(path) => format!("The sender's changes are in {}.", path.display()),
             Self::Unchanged => "The author has changed no file.".into(),
         }
@@ -82,7 +98,8 @@ impl Note {
         can_edit: bool,
         room: usize,
     ) -> (Ready, Option<String>) {
-        let Self { news, changed, conflicts, mut markers, mut diff, is_saved } = self;
+        let Self { news, changed, conflicts, unresolved, mut diff, is_saved } = self;
+        let Unresolved { marked: mut markers, mut unmarked } = unresolved;
         let list = |files: &[String]| excerpt(&named_files(files), LIST_CHARS);
         let mut sentences = Vec::from_iter(news.iter().map(News::sentence));
         sentences
@@ -94,7 +111,13 @@ impl Note {
         if !markers.is_empty() {
             sentences.push(format!("There are conflict markers in {}.", list(&markers)));
         }
-        if !(conflicts.is_empty() && markers.is_empty()) {
+        if !unmarked.is_empty() {
+            sentences.push(format!(
+                "git could not mark the conflict in {}, and kept one side; `git log --merges -1` names both.",
+                list(&unmarked)
+            ));
+        }
+        if !(conflicts.is_empty() && markers.is_empty() && unmarked.is_empty()) {
             sentences.push(match can_edit {
                 true => "Resolve each conflict first, keeping what both sides meant.".into(),
                 false => "Say so in your result, since you cannot resolve a conflict.".into(),
@@ -122,7 +145,8 @@ impl Note {
             short = Some(diff);
         }
         markers.retain(|_| can_edit);
+        unmarked.retain(|_| can_edit);
         let note = (!sentences.is_empty()).then(|| sentences.join(" "));
-        (Ready { note, diff: short, conflicts: markers, ..Ready::default() }, long)
+        (Ready { note, diff: short, conflicts: markers, unmarked, ..Ready::default() }, long)
     }
 }

@@ -3,12 +3,15 @@
 use std::path::{Component, Path, PathBuf};
 
 use amp_mesh_host::{Lifecycle, files};
+use amp_mesh_profiles::project;
 use amp_mesh_protocol::{Commit, Priority, Result, Timestamp, err};
 use amp_mesh_providers::Ability;
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::checkout::{self, Ready};
 use amp_mesh_tasks::task::{Start, Work};
-use amp_mesh_workspace::{Place, Repository, Worktree, changes_since};
+use amp_mesh_workspace::{
+    INCLUDE_FILE, Place, Position, Replica, Repository, Worktree, changes_since,
+};
 
 use super::choice::{Choice, Facts, choose};
 use super::note::{News, Note};
@@ -34,6 +37,10 @@ impl Job<'_> {
     pub(super) async fn prepare(&self, is_busy: bool) -> Result<(Ready, Option<String>)> {
         let (own, mut note) = (Worktree::of(self.home(), self.name())?, Note::default());
         let (activity, order_bytes) = self.activity(own.as_ref(), is_busy).await?;
+        let before = match &own {
+            Some(own) => own.head().await.unwrap_or_default().map(|head| (own.path.clone(), head)),
+            None => None,
+        };
         let start = self.task.terms.start.as_deref();
         let site = match start.filter(|it| !it.commits.is_empty()) {
             Some(start) => Some(self.bring_to(start, own, &activity, &mut note).await?),
@@ -41,6 +48,9 @@ impl Job<'_> {
         };
         if let Some(start) = start {
             self.describe(start, site.as_ref(), &mut note).await?;
+        }
+        if let Some(site) = &site {
+            self.describe_provisions(site, before.as_ref(), &mut note);
         }
         let has_branch = site.as_ref().is_some_and(|it| it.branch.is_some());
         note.is_saved = self.task.terms.hands_on && has_branch;
@@ -102,11 +112,51 @@ impl Job<'_> {
         if !was_hired_for_it && let Err(error) = self.update(&mut own, activity, note).await {
             note.news.push(News::NotUpdated("its branch".into(), error.message));
         }
+        self.note_way_back(&mut own).await.ok()?;
         Site::own(&own).await.ok()
+    }
+
+    /// The work of a run belongs to the run's branch, and what a reviewer reads to its author.
+    fn is_part_of_other_work(&self) -> bool {
+        let is_others = |start: &Start| {
+            start.began_at.is_some() || (!self.can_edit() && !start.commits.is_empty())
+        };
+        self.task.terms.start.as_deref().is_some_and(is_others)
+    }
+
+    /// Call before the worktree gets any of this task's code.
+    async fn note_way_back(&self, own: &mut Worktree) -> Result<()> {
+        if self.is_part_of_other_work() && own.returns_to.is_none() {
+            own.returns_to =
+                own.head().await?.map(|head| Position { head, base: own.base.clone() });
+            own.record(self.home(), self.name())?;
+        }
+        Ok(())
+    }
+
+    /// Takes the code of the last task out of the worktree, if that must not become part of this one.
+    async fn go_back(
+        &self,
+        own: &mut Worktree,
+        activity: &Activity,
+        note: &mut Note,
+    ) -> Result<()> {
+        let Some(Position { head, base }) = own.returns_to.clone() else { return Ok(()) };
+        if own.head().await?.as_ref() != Some(&head) {
+            if let Some(obstacle) = self.obstacle(own, activity).await? {
+                note.news.push(News::NotBack(obstacle));
+                return Ok(());
+            }
+            let kept = own.move_to(&head, self.name().as_str()).await?;
+            note.news.extend([News::Back].into_iter().chain(kept.map(News::KeptOn)));
+        }
+        (own.base, own.returns_to) = (base, None);
+        own.record(self.home(), self.name())
     }
 
     /// Merges what is new on the branch that the worktree was made from, if that is safe.
     async fn update(&self, own: &mut Worktree, activity: &Activity, note: &mut Note) -> Result<()> {
+        self.go_back(own, activity, note).await?;
         let Some((head, (tip, branch))) = own.head().await?.zip(own.upstream().await?) else {
             return Ok(());
         };
@@ -153,6 +203,9 @@ impl Job<'_> {
         if let Some(own) = own.as_mut().filter(|_| start.joins_own_work) {
             self.update(own, activity, note).await?;
         }
+        if let Some(own) = own.as_mut().filter(|_| !activity.is_taken) {
+            self.note_way_back(own).await?;
+        }
         let present = match (&own, place) {
             (Some(own), _) => Some(Site::own(own).await?),
             (None, Some(place)) => Site::shared(place).await.ok(),
@@ -180,8 +233,13 @@ impl Job<'_> {
                 let kept = own.move_to(&wanted, self.name().as_str()).await?;
                 if !start.joins_own_work {
                     own.base = wanted.clone();
-                    own.record(self.home(), self.name())?;
+                    own.returns_to.take_if(|_| !self.is_part_of_other_work());
+                } else if repository.contains(&start.since, &own.base).await?
+                    && repository.contains(&wanted, &start.since).await?
+                {
+                    own.base = start.since.clone();
                 }
+                own.record(self.home(), self.name())?;
                 note.conflicts.extend(own_conflicts);
                 note.news.extend([News::Here(wanted)].into_iter().chain(kept.map(News::KeptOn)));
                 Site::own(&own).await
@@ -227,6 +285,26 @@ impl Job<'_> {
         Site::own(&worktree).await
     }
 
+    /// Adds what the checkout may lack besides its commit. `before` is how the agent's own one stood.
+    fn describe_provisions(
+        &self,
+        site: &Site,
+        before: Option<&(PathBuf, Commit)>,
+        note: &mut Note,
+    ) {
+        let Site { repository, checkout, head, .. } = site;
+        let has_moved = before.is_some_and(|it| it.0 == *checkout && it.1 != *head);
+        let directory = self.agent.directory().filter(|_| has_moved && self.can_edit());
+        let setup = directory.and_then(|it| project::setup(self.home(), repository, &it).ok()?);
+        note.news.extend(setup.map(|it| News::OldSetup(it.command.line)));
+        let sent = Replica::around(self.home(), repository).and_then(|it| it.provisions().ok());
+        if sent.is_some_and(|it| it.included.paths.is_empty())
+            && checkout.join(INCLUDE_FILE).exists()
+        {
+            note.news.push(News::Withheld);
+        }
+    }
+
     /// Adds what the earlier work has changed.
     async fn describe(&self, start: &Start, site: Option<&Site>, note: &mut Note) -> Result<()> {
         let wants_diff = start.is_review || !self.can_edit();
@@ -252,7 +330,7 @@ impl Job<'_> {
         let paths = repository.changed_paths(since, &merged).await?;
         note.changed = paths.iter().map(|it| it.display().to_string()).collect();
         if !is_in_place {
-            note.markers = repository.unresolved(head, since).await?;
+            note.unresolved = repository.unresolved(head, since).await?;
         }
         if wants_diff {
             note.diff = repository.diff(since, &merged).await?;

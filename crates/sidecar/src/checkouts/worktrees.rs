@@ -122,9 +122,16 @@ pub(super) async fn check_out(
         let source = worktree.source.as_deref();
         provisions = project::provisions(home, &worktree.repository, directory, source).await?;
         provisions.setup.take_if(|_| !with_setup);
-        let launcher = recipe.map(|it| launcher_in(home, it, &worktree.path)).unwrap_or_default();
-        let variables = recipe.map(|it| it.variables.clone()).unwrap_or_default();
-        provisions.surroundings = Surroundings { launcher, variables };
+        provisions.surroundings =
+            recipe.map(|it| surroundings(home, it, &worktree.path)).unwrap_or_default();
     }
     worktree.check_out(directory, &provisions).await
+}
+
+/// What a project's command gets that runs in `checkout` for the agent of this recipe.
+pub fn surroundings(home: &Home, recipe: &Recipe, checkout: &Path) -> Surroundings {
+    Surroundings {
+        launcher: launcher_in(home, recipe, checkout),
+        variables: recipe.variables.clone(),
+    }
 }

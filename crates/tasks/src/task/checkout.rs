@@ -4,7 +4,7 @@
 //! the commit.
 
 use amp_mesh_mailbox::{Outcome, Transaction};
-use amp_mesh_protocol::{MessageId, Timestamp};
+use amp_mesh_protocol::{MessageId, Timestamp, limits};
 use serde::{Deserialize, Serialize};
 
 use super::worker::{self, Report};
@@ -34,6 +34,19 @@ pub struct Ready {
     pub diff: Option<String>,
     /// The files with conflict markers that the worker has to resolve.
     pub conflicts: Vec<String>,
+    /// The files in conflict that git could not mark. A worker that reports has seen to them.
+    pub unmarked: Vec<String>,
+}
+
+/// What has come of saving a task's work.
+#[derive(Default)]
+pub struct Saved {
+    /// `None` for a task that was not done in a repository.
+    pub work: Option<Work>,
+    /// Is added to the result.
+    pub remark: Option<String>,
+    /// The task cannot count as done, since what follows would go on without its work.
+    pub has_failed: bool,
 }
 
 pub fn of(store: &Transaction, task: MessageId) -> Outcome<Option<Checkout>> {
@@ -89,14 +102,25 @@ pub fn on_ready(store: &mut Transaction, id: MessageId, ready: Ready) -> Outcome
     CHECKOUTS.put(store, id, &Checkout { ready: Some(ready), ..checkout })
 }
 
-/// Sends the report that has waited, now that the `work` is known.
-pub fn on_saved(store: &mut Transaction, id: MessageId, work: Option<Work>) -> Outcome<()> {
+/// Sends the report that has waited, now that the work is known.
+pub fn on_saved(store: &mut Transaction, id: MessageId, saved: Saved) -> Outcome<()> {
+    let Saved { work, remark, has_failed } = saved;
     let Some(Checkout { report, .. }) = of(store, id)? else { return Ok(()) };
     CHECKOUTS.remove(store, id)?;
     let Some(mut task) = books::find(store, id)? else { return Ok(()) };
     task.terms.work = work.unwrap_or(task.terms.work);
     books::amend(store, &task)?;
-    report.map_or(Ok(()), |report| worker::send(store, &task, report))
+    let Some(mut report) = report else { return Ok(()) };
+    if let Some(remark) = remark {
+        let text = &report.text;
+        report.text =
+            if has_failed { format!("{remark}\n\n{text}") } else { format!("{text}\n\n{remark}") };
+        report.text.truncate(report.text.floor_char_boundary(limits::BODY_BYTES));
+    }
+    if has_failed && report.is_done() {
+        report.cause = Cause::GaveUp;
+    }
+    worker::send(store, &task, report)
 }
 
 /// Keeps a report until the sidecar has seen to the checkout, or gives it back to be sent now.
@@ -128,5 +152,5 @@ pub(super) fn holding(store: &Transaction, report: MessageId) -> Outcome<Option<
 
 /// A mailbox that is being removed sends what it holds.
 pub(super) fn release_all(store: &mut Transaction) -> Outcome<()> {
-    CHECKOUTS.all(store)?.iter().try_for_each(|it| on_saved(store, it.task, None))
+    CHECKOUTS.all(store)?.iter().try_for_each(|it| on_saved(store, it.task, Saved::default()))
 }

@@ -104,12 +104,13 @@ impl Stage<Step> {
                 ""
             }
             Self::Review { author, .. } if number % 2 == 1 => {
+                parts.extend((number > 1).then(|| ("The last review".into(), earlier(number - 2))));
                 parts.push((format!("Result of {}, to review", author.name), earlier(number - 1)));
                 "Review that work, and do not redo it. If it needs no change, make the first line of \
                  your result APPROVED. Otherwise say what must change."
             }
-            Self::Review { reviewer, .. } if number > 0 => {
-                parts.push(("Your earlier result".into(), earlier(number - 2)));
+            Self::Review { author, reviewer, .. } if number > 0 => {
+                parts.push((format!("Earlier result of {}", author.name), earlier(number - 2)));
                 parts.push((format!("Review by {}", reviewer.name), earlier(number - 1)));
                 "Make the changes that the review asks for, and report again."
             }
@@ -158,8 +159,10 @@ impl Stage<Step> {
                 if approves(review) {
                     return Some(Verdict::Passed(vec![work.clone()]));
                 }
-                is_over
-                    .then(|| undecided(&format!("It was not approved in {rounds} rounds."), round))
+                let plural = if *rounds == 1 { "" } else { "s" };
+                is_over.then(|| {
+                    undecided(&format!("It was not approved in {rounds} round{plural}."), round)
+                })
             }
             _ if !is_over => None,
             _ if failures.is_empty() => Some(Verdict::Passed(results)),

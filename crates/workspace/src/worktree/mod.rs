@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::provisions::Provided;
 pub use self::provisions::{Provisions, Setup};
+pub use self::submodules::MovedSubmodule;
 pub use self::unsaved::Ignored;
 use crate::branches::Holder;
-use crate::git::Git;
 use crate::inspector::Inspector;
-use crate::repository::wait_for;
+use crate::repository::{git_dir_of, wait_for};
 use crate::{Place, Repository};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +33,15 @@ pub struct Worktree {
     /// The branch that it is kept up to date with. `HEAD` means that of the main checkout.
     #[serde(default = "head")]
     follows: Option<String>,
+    /// Where it goes back to before the next task, since the last was part of other work or has failed.
+    #[serde(default)]
+    pub returns_to: Option<Position>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Position {
+    pub head: Commit,
+    pub base: Commit,
 }
 
 fn head() -> Option<String> {
@@ -65,12 +74,33 @@ impl Worktree {
             commit.map_err(|error| if base.is_none() { error.hint(NEEDS) } else { error })?;
         let (Place { repository, top, inside, .. }, (branch, path)) = (place, free?);
         let inside = path.join(inside).components().collect();
-        Ok((Self { repository, path, branch, base: commit, source: Some(top), follows }, inside))
+        Ok((
+            Self {
+                repository,
+                path,
+                branch,
+                base: commit,
+                source: Some(top),
+                follows,
+                returns_to: None,
+            },
+            inside,
+        ))
     }
 
     /// For a checkout that no agent's record names, or the branch of one that is gone.
     pub fn found(repository: Repository, path: PathBuf, branch: String, base: Commit) -> Self {
-        Self { repository, path, branch, base, source: None, follows: None }
+        Self { repository, path, branch, base, source: None, follows: None, returns_to: None }
+    }
+
+    /// The checkout of amp's that has `branch`, if there is one.
+    pub async fn of_branch(repository: &Repository, branch: &str) -> Result<Option<Self>> {
+        let is_it = |(path, its): &(PathBuf, Option<String>)| {
+            its.as_deref() == Some(branch) && path.parent() == Some(&repository.checkouts())
+        };
+        let found = repository.all_checkouts().await?.into_iter().find(is_it);
+        let found = found.zip(repository.tip(branch).await?);
+        Ok(found.map(|((path, _), tip)| Self::found(repository.clone(), path, branch.into(), tip)))
     }
 
     pub fn of(home: &Home, name: &Name) -> Result<Option<Self>> {
@@ -131,30 +161,34 @@ impl Worktree {
     }
 
     async fn add(&self, marker: fs::File) -> Result<()> {
-        let exists = self.repository.tip(&self.branch).await?.is_some();
-        let path = self.path.to_string_lossy();
-        // Forced twice, because git remembers a deleted checkout, and locks an unfinished one.
-        let add =
-            ["worktree", "add", "--quiet", "--force", "--force"].into_iter().chain(match exists {
-                true => vec![&*path, &self.branch],
-                false => vec!["-b", &self.branch, &path, self.base.as_str()],
-            });
         // A new checkout is as sparse as the one that git is run in.
         let source = self.source.as_ref().filter(|it| it.join(".git").exists());
+        let (tip, adding) = tokio::try_join!(
+            self.repository.tip(&self.branch),
+            self.repository.git_with_hooks(source.unwrap_or(&self.repository.path))
+        )?;
+        let path = self.path.to_string_lossy();
+        // Forced twice, because git remembers a deleted checkout, and locks an unfinished one.
+        let add = ["worktree", "add", "--quiet", "--force", "--force"].into_iter().chain(match tip
+            .is_some()
+        {
+            true => vec![&*path, &self.branch],
+            false => vec!["-b", &self.branch, &path, self.base.as_str()],
+        });
         // git holds the marker's lock through its stdin, even if it outlives us.
-        let adding = Git::with_hooks(source.unwrap_or(&self.repository.path)).stdin(marker);
-        adding.args(add).text().await.map(drop).map_err(|error| match self.is_whole() {
-            true => err!(LaunchFailed, "the repository's post-checkout hook failed: {error}")
-                .hint("mend that hook, which git runs in every new checkout"),
-            false => error,
+        adding.stdin(marker).args(add).text().await.map(drop).map_err(|error| {
+            match self.is_whole() {
+                true => err!(LaunchFailed, "the repository's post-checkout hook failed: {error}")
+                    .hint("mend that hook, which git runs in every new checkout"),
+                false => error,
+            }
         })
     }
 
     /// git writes the index after the files, and keeps a checkout locked until it is whole.
     fn is_whole(&self) -> bool {
-        let link = fs::read_to_string(self.path.join(".git")).unwrap_or_default();
-        let git_dir = link.strip_prefix("gitdir: ").map(|it| self.path.join(it.trim_end()));
-        git_dir.is_some_and(|it| it.join("index").exists() && !it.join("locked").exists())
+        let git_dir = git_dir_of(&self.path);
+        git_dir.join("index").exists() && !git_dir.join("locked").exists()
     }
 
     /// Waits for the git of an earlier attempt, and deletes the checkout unless that git finished
@@ -238,7 +272,7 @@ impl Worktree {
         if self.path.exists() {
             removed?;
         }
-        files::remove(&self.unfinished()).and(Provided::forget(&self.path))?;
+        files::remove(&self.unfinished())?;
         Ok(Cleared::Removed)
     }
 }
@@ -253,12 +287,18 @@ pub(crate) async fn fill_submodules(
     if !checkout.join(".gitmodules").exists() {
         return Ok(Vec::new());
     }
-    let mut sources = Vec::from_iter(source.into_iter().chain([&*repository.path]).map(Into::into));
-    sources.extend(files::list(&repository.checkouts())?.into_iter().filter(|it| it.is_dir()));
-    submodules::fill(checkout, &sources, &repository.own_file(".submodule")?, moves).await
+    let sources =
+        [Vec::from_iter(source.map(Into::into)), repository.submodule_sources()?].concat();
+    submodules::fill(checkout, &sources, &checkout.with_added_extension("submodule"), moves).await
 }
 
 impl Repository {
+    /// The checkouts that may have a submodule's commit, the person's own first.
+    fn submodule_sources(&self) -> Result<Vec<PathBuf>> {
+        let ours = files::list(&self.checkouts())?.into_iter().filter(|it| it.is_dir());
+        Ok([self.path.clone()].into_iter().chain(ours).collect())
+    }
+
     /// Deletes a checkout of amp's in whatever state it is, with all that is in it.
     pub(crate) async fn discard_checkout(&self, path: &Path) -> Result<()> {
         let removing = ["worktree", "remove", "--force", "--force", &path.to_string_lossy()];

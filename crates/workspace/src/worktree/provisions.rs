@@ -1,6 +1,6 @@
 //! What amp puts into a new checkout besides its commit, and how that is told from a worker's files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use amp_mesh_protocol::{Digest, Result, err};
 use serde::{Deserialize, Serialize};
 
 use crate::inspector::Inspector;
+use crate::repository::git_dir_of;
 use crate::{Included, ProjectCommand, Surroundings};
 
 /// Tells the set-up command where the person's own checkout is.
@@ -34,6 +35,8 @@ pub struct Setup {
 pub(crate) struct Provided {
     /// With the size and the time of change that each had then.
     files: BTreeMap<String, Option<(u64, i64, i64)>>,
+    /// Those of them that were copied from the person's checkout.
+    copied: BTreeSet<String>,
     /// The ignored folders that the set-up has made, such as `node_modules`.
     folders: Vec<PathBuf>,
     /// When the set-up had ended, by the clock of the file system.
@@ -71,8 +74,9 @@ impl Provisions {
 }
 
 impl Provided {
+    /// In git's own folder for the checkout, it outlasts `git clean` and goes with the checkout.
     fn file(checkout: &Path) -> PathBuf {
-        checkout.with_added_extension("provided")
+        git_dir_of(checkout).join("amp-provided")
     }
 
     pub(crate) fn load(checkout: &Path) -> Result<Self> {
@@ -80,13 +84,10 @@ impl Provided {
         Ok(Self { at, ..files::read_json(&Self::file(checkout))?.unwrap_or_default() })
     }
 
-    pub(super) fn forget(checkout: &Path) -> Result<()> {
-        files::remove(&Self::file(checkout))
-    }
-
     /// Notes all by which `checkout` differs from its commit, before anybody has worked in it.
     pub(super) async fn record(checkout: &Inspector, included: &Included) -> Result<()> {
-        let mut provided = Self::default();
+        let copied = included.paths.iter().map(|it| it.to_string_lossy().into()).collect();
+        let mut provided = Self { copied, ..Self::default() };
         let mut paths = included.paths.clone();
         for change in checkout.status(true).await? {
             // A folder that was only copied is listed file by file, so that a new one in it shows.
@@ -114,9 +115,10 @@ impl Provided {
         self.folders.iter().any(|folder| path.starts_with(folder))
     }
 
-    /// Whether amp has put a file at `path`, whatever has become of it.
-    pub(crate) fn names(&self, path: &Path) -> bool {
-        self.files.contains_key(&*path.to_string_lossy())
+    /// For a file that git does not track. One that was copied may hold secrets, and so is no work
+    /// even if it has changed.
+    pub(crate) fn is_no_work(&self, checkout: &Path, path: &Path) -> bool {
+        self.has(checkout, path) || self.copied.contains(&*path.to_string_lossy())
     }
 }
 

@@ -6,8 +6,8 @@ use super::{Provided, Worktree};
 use crate::branches::Holder;
 use crate::git::{Git, git};
 use crate::inspector::{Change, Inspector};
-use crate::repository::resolve;
-use crate::{Place, current_branch, snapshot};
+use crate::repository::{git_dir_of, resolve};
+use crate::{Credit, Place, current_branch, snapshot};
 
 /// The files in a checkout's git folder that show that git is in the middle of something.
 const UNDER_WAY: [&str; 6] =
@@ -36,9 +36,9 @@ impl Worktree {
     /// What the worker has changed and not committed.
     async fn own_changes(&self, checkout: &Inspector) -> Result<Vec<Change>> {
         let (provided, mut changes) = (Provided::load(&self.path)?, checkout.status(false).await?);
-        // A copied file may hold secrets, and may not be ignored by this commit's rules.
-        let is_ours = |it: &Change| {
-            provided.has(&self.path, &it.path) || (it.is_new() && provided.names(&it.path))
+        let is_ours = |it: &Change| match it.is_new() {
+            true => provided.is_no_work(&self.path, &it.path),
+            false => provided.has(&self.path, &it.path),
         };
         changes.retain(|it| !it.is_folder && !is_ours(it));
         Ok(changes)
@@ -46,28 +46,62 @@ impl Worktree {
 
     /// A commit with all that is in the checkout, which is on no branch yet unless it is `HEAD`.
     /// Changes inside submodules can only be part of it by being committed there.
-    pub async fn snapshot(&self, worker: &str, with_submodules: bool) -> Result<Option<Commit>> {
+    pub async fn snapshot(
+        &self,
+        credit: Credit<'_>,
+        with_submodules: bool,
+    ) -> Result<Option<Commit>> {
         if !self.path.exists() {
             return self.head().await;
         }
         self.require_ours().await?;
         let checkout = self.open().await?;
         if with_submodules {
-            save_submodules(&checkout, worker).await?;
+            save_submodules(&checkout, credit).await?;
         }
         let changes = self.own_changes(&checkout).await?;
-        snapshot::commit(&self.path, || Git::new(&self.path), &changes, worker).await.map(Some)
+        snapshot::commit(&self.path, || Git::new(&self.path), &changes, credit).await.map(Some)
     }
 
-    /// Commits all that is in the checkout. Returns that commit, and the branch that has it.
-    pub async fn save(&self, worker: &str) -> Result<Option<(Commit, String)>> {
+    /// Adds the changes inside submodules to an earlier `snapshot`, unless the checkout has changed since.
+    pub async fn with_submodules(&self, snapshot: Commit, credit: Credit<'_>) -> Result<Commit> {
+        let is_same = async |later: &Commit| {
+            self.repository.changed_paths(&snapshot, later).await.map(|it| it.is_empty())
+        };
+        if self.path.join(".gitmodules").exists()
+            && let Some(now) = self.snapshot(credit, false).await?
+            && is_same(&now).await?
+            && let Some(whole) = self.snapshot(credit, true).await?
+            && !is_same(&whole).await?
+        {
+            return Ok(whole);
+        }
+        Ok(snapshot)
+    }
+
+    /// The other repositories that a worker has made in the checkout, whose files no snapshot has.
+    pub async fn inner_repositories(&self) -> Result<Vec<String>> {
+        let Some(checkout) = Inspector::at(&self.path).await? else { return Ok(Vec::new()) };
+        let (provided, changes) = (Provided::load(&self.path)?, checkout.status(false).await?);
+        let inner = changes.iter().filter(|it| it.is_folder && !provided.is_in_folder(&it.path));
+        Ok(inner.map(|it| it.path.display().to_string()).collect())
+    }
+
+    /// Commits all that is in the checkout, and that the worker has [`accepted`](crate::Repository::accept)
+    /// those files. Returns that commit, and the branch that has it.
+    pub async fn save(
+        &self,
+        credit: Credit<'_>,
+        accepted: &[String],
+    ) -> Result<Option<(Commit, String)>> {
         let turn = self.repository.take_turn().await?;
-        let Some(commit) = self.snapshot(worker, true).await? else { return Ok(None) };
+        let Some(commit) = self.snapshot(credit, true).await? else { return Ok(None) };
+        let commit = self.repository.accept(commit, accepted, credit.worker).await?;
         if self.adopt(&commit).await? {
             return Ok(Some((commit, self.branch.clone())));
         }
         drop(turn);
-        let branch = self.repository.keep(&commit, &format!("{worker}-saved")).await?;
+        let branch = self.repository.keep(&commit, &format!("{}-saved", credit.worker)).await?;
         Ok(Some((commit, branch)))
     }
 
@@ -90,8 +124,7 @@ impl Worktree {
     /// Why the checkout must not be moved to another commit, if it must not.
     pub async fn obstacle(&self) -> Result<Option<&'static str>> {
         self.require_ours().await?;
-        let git_dir = git(&self.path, ["rev-parse", "--absolute-git-dir"]).await?;
-        let git_dir = std::path::Path::new(git_dir.trim_end_matches('\n'));
+        let git_dir = git_dir_of(&self.path);
         Ok(if UNDER_WAY.iter().any(|it| git_dir.join(it).exists()) {
             Some("git is in the middle of a merge or a rebase there")
         } else if !self.is_on_its_branch().await {
@@ -139,17 +172,17 @@ impl Worktree {
 }
 
 /// Commits inside each submodule, the innermost first, so that the checkout's own commit can name that.
-async fn save_submodules(checkout: &Inspector, worker: &str) -> Result<()> {
+async fn save_submodules(checkout: &Inspector, credit: Credit<'_>) -> Result<()> {
     if !checkout.top.join(".gitmodules").exists() {
         return Ok(());
     }
     for (path, _) in checkout.index().await?.submodules {
         let Some(inner) = Inspector::at(&checkout.top.join(path)).await? else { continue };
-        Box::pin(save_submodules(&inner, worker)).await?;
+        Box::pin(save_submodules(&inner, credit)).await?;
         let mut changes = inner.status(false).await?;
         changes.retain(|it| !it.is_folder);
         if !changes.is_empty() {
-            let commit = snapshot::commit(&inner.top, || inner.command(), &changes, worker).await?;
+            let commit = snapshot::commit(&inner.top, || inner.command(), &changes, credit).await?;
             inner.git(&["reset", "--quiet", "--mixed", commit.as_str()]).await?;
         }
     }

@@ -6,10 +6,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_protocol::{IoContext, Result};
+use amp_mesh_protocol::{Commit, IoContext, Result};
 
+use crate::Repository;
 use crate::git::git;
-use crate::inspector::Inspector;
+use crate::inspector::{GITLINK, Inspector};
 
 /// Fills each empty submodule of `checkout` from the first checkout in `sources` that has its
 /// commit. With `moves`, a filled one that has no changes is moved to that commit too. `scratch` is
@@ -41,6 +42,61 @@ pub(super) async fn fill(
     Ok(stale)
 }
 
+/// A submodule that a land takes to another commit.
+pub struct MovedSubmodule {
+    pub path: PathBuf,
+    from: String,
+    to: String,
+    /// The branch that its new commit was put on, if only a worker had that.
+    pub kept_on: Option<String>,
+}
+
+impl Repository {
+    /// Gives the person's submodules the commits that `to` names and `from` does not.
+    pub(crate) async fn bring_submodule_commits(
+        &self,
+        from: &Commit,
+        to: &Commit,
+    ) -> Result<Vec<MovedSubmodule>> {
+        let (sources, mut moved) = (self.submodule_sources()?, Vec::new());
+        let mut waiting = vec![(PathBuf::new(), from.to_string(), to.to_string())];
+        while let Some((folder, from, to)) = waiting.pop() {
+            let changes =
+                git(&self.path.join(&folder), ["diff-tree", "-r", "-z", &from, &to]).await;
+            let changes = changes.unwrap_or_default();
+            for change in Vec::from_iter(changes.split('\0')).chunks_exact(2) {
+                let [_, GITLINK, from, to, _] = Vec::from_iter(change[0].split(' '))[..] else {
+                    continue;
+                };
+                let (path, mut kept_on) = (folder.join(change[1]), None);
+                let Some(own) = Inspector::at(&self.path.join(&path)).await? else { continue };
+                if let Ok(source) = source_of(&path, to, &sources).await?
+                    && source.top != own.top
+                {
+                    let branch = kept_on.insert(format!("amp-{to:.10}"));
+                    fetch(&source, &format!("{to}:refs/heads/{branch}"), &own).await?;
+                }
+                waiting.push((path.clone(), from.into(), to.into()));
+                moved.push(MovedSubmodule { path, from: from.into(), to: to.into(), kept_on });
+            }
+        }
+        Ok(moved)
+    }
+}
+
+impl MovedSubmodule {
+    /// Checks the new commit out, if the submodule is at the old one and git finds nothing in the way.
+    pub(crate) async fn follow_in(&self, checkout: &Path) -> Result<()> {
+        let Some(submodule) = Inspector::at(&checkout.join(&self.path)).await? else {
+            return Ok(());
+        };
+        match submodule.resolve("HEAD").await?.as_ref() == Some(&self.from) {
+            true => check_out(&self.to, &submodule).await,
+            false => Ok(()),
+        }
+    }
+}
+
 /// The first copy of the submodule at `path` that has `commit`, or else whether there is any copy.
 async fn source_of(
     path: &Path,
@@ -62,9 +118,17 @@ async fn update(source: &Inspector, commit: &str, submodule: &Inspector) -> Resu
     if submodule.resolve("HEAD").await?.as_deref() == Some(commit) {
         return Ok(());
     }
+    fetch(source, commit, submodule).await?;
+    check_out(commit, submodule).await
+}
+
+async fn fetch(source: &Inspector, refspec: &str, submodule: &Inspector) -> Result<()> {
     let fetch =
         ["-c", "protocol.file.allow=always", "fetch", "--no-recurse-submodules", "--no-tags"];
-    submodule.git(&[&fetch[..], &[&source.top.to_string_lossy(), commit]].concat()).await?;
+    submodule.git(&[&fetch[..], &[&source.top.to_string_lossy(), refspec]].concat()).await.map(drop)
+}
+
+async fn check_out(commit: &str, submodule: &Inspector) -> Result<()> {
     let checkout =
         ["checkout", "--no-overwrite-ignore", "--no-recurse-submodules", "--detach", commit];
     submodule.git(&checkout).await.map(drop)

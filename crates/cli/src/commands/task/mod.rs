@@ -93,20 +93,19 @@ pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value)
         text
     })?;
     let (work, id) = (&outcome.task.terms.work, outcome.task.id.short());
-    match &work.branch {
-        Some(branch)
-            if work.is_a_change()
-                && outcome.task.state() == State::Done
-                && outcome.task.has_code_here() =>
+    if let Some(branch) =
+        work.branch.as_ref().filter(|_| work.is_a_change() || work.commit.is_none())
+    {
+        // The result of a run names its branch itself.
+        if !outcome.result().is_some_and(|it| it.ends_with(&format!("{branch})"))) {
+            print::remark(&format!("Branch: {branch}"));
+        }
+        if work.is_a_change() && outcome.task.state() == State::Done && outcome.task.has_code_here()
         {
             print::remark(&format!(
-                "Branch: {branch}\n`amp diff {id}` shows its changes, and `amp land {id}` merges them."
+                "`amp diff {id}` shows its changes, and `amp land {id}` merges them."
             ));
         }
-        Some(branch) if work.is_a_change() || work.commit.is_none() => {
-            print::remark(&format!("Branch: {branch}"))
-        }
-        _ => {}
     }
     outcome.taken(context).await?;
     outcome.verdict()

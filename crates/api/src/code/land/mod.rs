@@ -1,26 +1,25 @@
 //! `amp land`: the person lands at once, and an agent asks the team to.
 
+mod by_agent;
+mod send_back;
+
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use amp_mesh_host::{Lifecycle, Phase};
 use amp_mesh_profiles::project::{self, Settings};
-use amp_mesh_protocol::{Address, Commit, Error, Name, Result, err};
-use amp_mesh_tasks::task::{self, Purpose, Task, Terms};
-use amp_mesh_team::TeamOrder;
-use amp_mesh_team::landing::Landing;
+use amp_mesh_protocol::{Commit, Name, Result, err};
+use amp_mesh_tasks::task::State;
 use amp_mesh_workspace::{
-    Ignored, Land, Place, Provisions, PullRequest, Rejection, Replica, Repository, Swept, Verdict,
-    Worktree, current_branch, in_main_checkout, named_files,
+    Ignored, Kept, Land, Place, Provisions, PullRequest, Replica, Repository, Surroundings, Swept,
+    Verdict, Worktree, current_branch, in_main_checkout,
 };
 use serde::Serialize;
 
 use super::clean::{self, Cleaned};
 use super::source::Source;
-use crate::delegate::{self, Delegation};
-use crate::routing::{Preferences, Router};
-use crate::team::TeamClient;
-use crate::{Context, Placement, within};
+use crate::{Context, within};
 
 /// How long a worker that has reported is given to end its turn and be removed by its own sidecar.
 const WORKER_LEAVES_WITHIN: Duration = Duration::from_secs(15);
@@ -46,6 +45,8 @@ pub struct Landed {
     /// The check that has passed.
     pub check: Option<String>,
     pub pull_request: Option<String>,
+    /// For each submodule that has new commits, the branch there that has them.
+    pub to_push: BTreeMap<PathBuf, String>,
     pub removed: Cleaned,
 }
 
@@ -56,6 +57,8 @@ pub struct Plan {
     target: String,
     settings: Settings,
     options: Options,
+    /// What the set-up and the check run under.
+    surroundings: Surroundings,
 }
 
 impl Plan {
@@ -67,7 +70,7 @@ impl Plan {
         options: Options,
     ) -> Result<Self> {
         let source = Source::find(context, caller, here, word).await?;
-        if let Some(task) = &source.unfinished {
+        if let Some(task) = source.task.as_ref().filter(|it| it.state() != State::Done) {
             let phrase = task.ending.as_ref().map_or("", |it| it.cause.phrase());
             let way =
                 source.branch.as_ref().map(|it| format!("; `amp land {it}` lands it all the same"));
@@ -97,76 +100,14 @@ impl Plan {
             })?,
         };
         let settings = Settings::around(&context.home, &directory)?;
-        Ok(Self { source, directory, target, settings, options })
-    }
-
-    /// For the team service, which lands what an agent has asked for.
-    pub fn of_landing(context: &Context, landing: Landing) -> Result<Self> {
-        let Landing { repository, directory, commit, label, target, by_request, checkout, .. } =
-            landing;
-        let (repository, branch, checkout) =
-            (Repository::at(repository), Some(label), checkout.map(PathBuf::from));
-        let source = Source {
-            repository,
-            commit,
-            base: None,
-            branch,
-            checkout,
-            done_by: None,
-            unfinished: None,
-        };
-        let settings = Settings::around(&context.home, Path::new(&directory))?;
-        let options = Options { by_request, ..Options::default() };
-        Ok(Self { source, directory: directory.into(), target, settings, options })
-    }
-
-    /// Whether the person is asked if an agent wants this.
-    pub fn needs_approval(&self) -> bool {
-        !self.settings.lets_agents_land()
-    }
-
-    /// Gives the land to the team as a task of the agent `caller`.
-    pub async fn request(
-        self,
-        context: &Context,
-        caller: &Name,
-        call: Option<String>,
-    ) -> Result<Task> {
-        let Self { source, directory, target, settings, options } = self;
-        if options.check.is_some() || options.send_back.is_some() {
-            return Err(err!(
-                NotAllowed,
-                "only the person can choose the check, or send work back"
-            )
-            .hint("leave out --check and --send-back; the project's own check is run"));
-        }
-        settings.check(&source.repository)?;
-        let mut router = Router::new(context, caller, &directory, Preferences::default());
-        router.by_tool = call.is_some();
-        let (label, shown) = (source.label(), |path: &Path| path.display().to_string());
-        let text = format!("Land {label} into {target}.");
-        let landing = Landing {
-            repository: shown(&source.repository.path),
-            directory: shown(&directory),
-            checkout: source.checkout.as_deref().map(shown),
-            commit: source.commit,
-            label,
+        Ok(Self {
+            source,
+            directory,
             target,
-            by_request: options.by_request,
-            needs_approval: !settings.lets_agents_land(),
-            caller_setup: router.caller_setup(),
-        };
-        let team = TeamClient::here(context, caller).await?;
-        router.keep_caller_setup()?;
-        let purpose = if call.is_some() { Purpose::Assign } else { Purpose::Handoff };
-        let terms = Terms { purpose, meant_for: "land".parse().ok(), call, ..Terms::default() };
-        let order = task::order(
-            team.address(),
-            text,
-            terms,
-            task::Deadline::Default(context.config.tasks.deadline),
-        );
-        Ok(team.place_order(TeamOrder::Land(landing), order).await?.0)
+            settings,
+            options,
+            surroundings: Surroundings::default(),
+        })
     }
 
     pub async fn run(
@@ -174,7 +115,7 @@ impl Plan {
         context: &Context,
         on_progress: &(dyn Fn(&str) + Sync),
     ) -> Result<Landed> {
-        let Self { source, directory, target, settings, options } = &self;
+        let Self { source, directory, target, settings, options, surroundings } = &self;
         let (repository, label) = (&source.repository, source.label());
         let check = match &options.check {
             Some(line) => Some(settings.command(line, repository)),
@@ -184,7 +125,11 @@ impl Plan {
             Some(_) => project::provisions(&context.home, repository, directory, None).await?,
             None => Provisions::default(),
         };
+        let provisions = Provisions { surroundings: surroundings.clone(), ..provisions };
         let before = repository.tip(target).await?;
+        if let Some(before) = &before {
+            source.earlier_work(before).await?.inspect(|it| on_progress(it));
+        }
         let land = Land {
             repository,
             commit: &source.commit,
@@ -192,14 +137,20 @@ impl Plan {
             target,
             check: check.as_ref(),
             provisions: &provisions,
+            scratch: &Self::scratch(context, repository, settings)?,
             on_progress,
         };
+        if options.by_request {
+            repository.require_way_to_request(target).await?;
+        }
         let verdict = if options.by_request { land.rehearse().await? } else { land.run().await? };
-        let has_passed = match verdict {
+        let (has_passed, submodules) = match verdict {
             Verdict::Rejected(rejection) => return Err(self.rejected(context, rejection).await),
-            Verdict::Passed(_) => true,
-            Verdict::AlreadyThere => false,
+            Verdict::Passed { submodules, .. } => (true, submodules),
+            Verdict::AlreadyThere => (false, Vec::new()),
         };
+        let to_push =
+            submodules.into_iter().filter_map(|it| Some((it.path, it.kept_on?))).collect();
         let (mut pull_request, mut removed) = (None, Cleaned::default());
         if options.by_request && has_passed {
             pull_request = Some(self.open_pull_request(check.as_ref().map(|it| &*it.line)).await?);
@@ -218,6 +169,7 @@ impl Plan {
             into: target.clone(),
             check: check.filter(|_| has_passed).map(|it| it.line),
             pull_request,
+            to_push,
             removed,
         })
     }
@@ -225,18 +177,38 @@ impl Plan {
     async fn open_pull_request(&self, check: Option<&str>) -> Result<String> {
         let Self { source: Source { repository, commit, branch, .. }, target, .. } = self;
         let branch = &branch.clone().unwrap_or_else(|| format!("amp/{}", commit.short()));
-        let title = &repository.first_subject(commit, target).await?;
+        let since = repository.tip(target).await?.unwrap_or(commit.clone());
+        let title = &repository
+            .subjects(&since, commit)
+            .await?
+            .into_iter()
+            .next()
+            .unwrap_or(branch.clone());
         let checked = check.map(|line| format!(" `{line}` passed on it, merged with {target}."));
         let body = &format!("Opened by `amp land`.{}", checked.unwrap_or_default());
         repository.open_pull_request(&PullRequest { commit, branch, target, title, body }).await
     }
 
+    /// Commits what was left uncommitted in its checkout, which is then known to hold nothing else.
+    async fn put_on_its_branch(&self) -> Result<()> {
+        let Source { repository, commit, branch, checkout, .. } = &self.source;
+        let Some((branch, path)) = branch.clone().zip(checkout.clone()) else { return Ok(()) };
+        Worktree::found(repository.clone(), path, branch, commit.clone())
+            .adopt(commit)
+            .await
+            .map(drop)
+    }
+
+    /// Inside the repository, tools such as Node find the person's own dependencies in the folders
+    /// above. That is wanted only while no set-up installs them.
+    fn scratch(context: &Context, repository: &Repository, settings: &Settings) -> Result<PathBuf> {
+        repository.scratch(settings.has_setup().then(|| context.home.lands()).as_deref())
+    }
+
     /// Removes the finished workers whose work has landed, and then what they and earlier ones have left.
     async fn clear_away(&self, context: &Context, before: Option<Commit>) -> Result<Cleaned> {
         let Source { repository, commit, branch, checkout, .. } = &self.source;
-        if let Some((branch, path)) = branch.clone().zip(checkout.clone()) {
-            Worktree::found(repository.clone(), path, branch, commit.clone()).adopt(commit).await?;
-        }
+        self.put_on_its_branch().await?;
         // In a new home, the first broker makes the folder of mailboxes.
         context.broker().info().await?;
         let (home, mut workers) = (&context.home, Vec::new());
@@ -273,83 +245,10 @@ impl Plan {
         }
         let mut swept: Swept = clean::sweep(context, repository, &[], Ignored::Keep, false).await?;
         // Other work that has not landed is no news here.
-        swept.kept.retain(|it| it.checkout.is_some() && it.branch == *branch);
+        swept
+            .kept
+            .retain(|it| it.branch == *branch || checkout.is_some() && it.checkout == *checkout);
         Ok(Cleaned { workers, swept })
-    }
-
-    async fn rejected(&self, context: &Context, rejection: Rejection) -> Error {
-        let (label, target) = (self.source.label(), &self.target);
-        let cause = match rejection {
-            Rejection::Conflict(files) => {
-                format!("{label} conflicts with {target} in {}", named_files(&files))
-            }
-            Rejection::Markers(files) => {
-                format!("{label} still has conflict markers in {}", named_files(&files))
-            }
-            Rejection::Check(failure) => {
-                format!("with {label} merged into {target}, the check {failure}")
-            }
-        };
-        let next = match &self.options.send_back {
-            None => "--send-back gives this to its author as a task".into(),
-            Some(to) => match self.send_back(context, to, &cause).await {
-                Ok(task) => format!(
-                    "{} has this as task {1}, and `amp land {1}` lands its result",
-                    task.addressee(),
-                    task.id.short()
-                ),
-                Err(error) => format!("it could not be sent back: {}", error.with_hint()),
-            },
-        };
-        err!(Conflict, "{cause}").hint(format!("nothing was landed; {next}"))
-    }
-
-    /// The task starts from the merge, so a conflict is in its files and the check can be run on them.
-    async fn send_back(&self, context: &Context, to: &str, cause: &str) -> Result<Task> {
-        let Self { source: Source { repository, commit, .. }, target, directory, .. } = self;
-        let tip = Vec::from_iter(repository.tip(target).await?);
-        let base = Some(repository.merge(commit, &tip).await?.commit.to_string());
-        let (to, provider) =
-            if to.is_empty() { self.author(context).await? } else { (to.into(), None) };
-        let text = format!(
-            "This work cannot land: {cause}\n\nYour code has {target} merged in. Make it pass, keep what \
-             the work and {target} each meant to do, and weaken no test."
-        );
-        let placement = Placement { base, ..Placement::default() };
-        let options = delegate::Options { placement, provider, ..delegate::Options::default() };
-        let (caller, purpose) = (&Name::me(), Purpose::Assign);
-        let given = Delegation { caller, here: directory, target: &to, text, purpose, options }
-            .give(context)
-            .await?;
-        context.warn_of_all(given.warnings);
-        Ok(given.task)
-    }
-
-    /// The agent that did the work or, if that was a fresh worker, its profile and its provider.
-    async fn author(&self, context: &Context) -> Result<(String, Option<String>)> {
-        let unknown = || {
-            err!(InvalidInput, "its author is not known")
-                .hint("name an agent or a profile: --send-back=NAME")
-        };
-        let (author, provider) = self.source.done_by.clone().ok_or_else(unknown)?;
-        let is_id = |word: &str| {
-            [6, 12].contains(&word.len()) && word.bytes().all(|it| it.is_ascii_hexdigit())
-        };
-        let profile = author.name.as_str().rsplit_once('-').filter(|it| is_id(it.1)).map(|it| it.0);
-        let is_staying = context.directory().find(&author).is_ok()
-            && (profile.is_none()
-                || Lifecycle::is(&context.home, &author.name, |it| !it.was_hired));
-        match profile.filter(|it| *it != "run") {
-            _ if is_staying => Ok((author.to_string(), None)),
-            Some(profile) => {
-                let provider = Some(provider).filter(|it| !it.is_empty() && author.host.is_none());
-                Ok((
-                    Address { name: profile.parse()?, host: author.host.clone() }.to_string(),
-                    provider,
-                ))
-            }
-            None => Err(unknown()),
-        }
     }
 }
 
@@ -374,13 +273,22 @@ impl Landed {
             ),
             (None, false) => format!("{into} already has all of {branch}"),
         };
+        for (path, branch) in &self.to_push {
+            text += &format!(
+                "\nThe submodule {} has new commits on its branch {branch}. Push that, or nobody else can check this out.",
+                path.display()
+            );
+        }
         let gone = workers.iter().map(Name::to_string).chain(swept.branches.iter().cloned());
         let gone =
             Vec::from_iter(gone.chain(swept.checkouts.iter().map(|it| it.display().to_string())));
         text.extend((!gone.is_empty()).then(|| format!("\nRemoved: {}", gone.join(", "))));
-        for kept in &swept.kept {
-            text.extend(
-                kept.checkout.iter().map(|it| format!("\nKept {}: {}", it.display(), kept.because)),
+        for Kept { branch, checkout, because } in &swept.kept {
+            let what = checkout.as_ref().map(|it| it.display().to_string()).or(branch.clone());
+            text += &format!(
+                "
+Kept {}: {because}",
+                what.unwrap_or_default()
             );
         }
         text
