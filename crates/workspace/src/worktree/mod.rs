@@ -137,7 +137,7 @@ impl Worktree {
         if is_new && !provisions.is_empty() {
             // What a set-up has written before it failed is nobody's work either.
             let provided = provisions.put_into(&self.path, &self.repository.path).await;
-            provided.and(Provided::record(&self.open().await?, &provisions.included).await)?;
+            provided.and(Provided::record(&self.open().await?, provisions).await)?;
         }
         files::remove(&self.unfinished())?;
         let warning = |path: &PathBuf| {

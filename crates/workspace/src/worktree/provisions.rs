@@ -85,11 +85,14 @@ impl Provided {
     }
 
     /// Notes all by which `checkout` differs from its commit, before anybody has worked in it.
-    pub(super) async fn record(checkout: &Inspector, included: &Included) -> Result<()> {
+    pub(super) async fn record(checkout: &Inspector, provisions: &Provisions) -> Result<()> {
+        let Provisions { included, setup, .. } = provisions;
         let copied = included.paths.iter().map(|it| it.to_string_lossy().into()).collect();
         let mut provided = Self { copied, ..Self::default() };
         let mut paths = included.paths.clone();
-        for change in checkout.status(true).await? {
+        // Asking git takes a quarter as long as the checkout did, and only a set-up does what we do not know.
+        let changes = if setup.is_some() { checkout.status(true).await? } else { Vec::new() };
+        for change in changes {
             // A folder that was only copied is listed file by file, so that a new one in it shows.
             let is_copied = || included.paths.iter().any(|it| it.starts_with(&change.path));
             match change.is_folder {
