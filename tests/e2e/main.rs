@@ -39,6 +39,7 @@ mod races;
 mod real_clis;
 mod reboot;
 mod releases;
+mod requests;
 mod rights;
 mod roles;
 mod sandboxes;

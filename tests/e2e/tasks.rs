@@ -298,8 +298,10 @@ fn a_dialog_is_reported_to_the_person_once_and_copy_mode_is_not() {
     asking.steer(Steer::Open(Dialog::Known));
     assert_has(lab.await_my_mail(|_| true).text("body"), "asking is blocked");
 
+    // The next sidecar cannot know that it is the same dialog, so the person needs its new id.
     lab.sidecar("asking").kill();
-    lab.await_why("asking", "blocked");
+    let again = lab.await_my_mail(|_| true);
+    assert_has(again.text("body"), crate::short(&crate::requests::await_id(&lab, "Allow")));
     lab.amp("inbox --wait --timeout 4s").exits(3);
     asking.steer(Steer::Dismiss);
     lab.await_state("asking", "idle");

@@ -116,18 +116,19 @@ impl Delegation<'_> {
             }
         }
         code::settle_base(context, caller, self.here, &mut self.options.placement).await?;
-        let worker = match self.worker(context).await? {
+        // The long steps are boxed, since each caller would carry copies of them on its stack.
+        let worker = match Box::pin(self.worker(context)).await? {
             Worker::Fresh(profile) if self.options.may_need_another_worker(&profile) => {
-                self.by_team(context, *profile).await?
+                Box::pin(self.by_team(context, *profile)).await?
             }
             worker => worker,
         };
         let start = self.start(context, &worker).await?;
-        let worker = self.with_code(context, worker, start.as_ref()).await?;
+        let worker = Box::pin(self.with_code(context, worker, start.as_ref())).await?;
         let start = start.filter(|it| worker.takes(it)).map(Box::new);
         // The text is checked before anybody is hired for it.
         Content::text(self.text.as_str()).validate()?;
-        let (to, hired) = match self.engage(context, &worker, id).await {
+        let (to, hired) = match Box::pin(self.engage(context, &worker, id)).await {
             // A repeat that runs at the same time has got there first.
             Err(error) if self.options.key.is_some() && error.code == ErrorCode::Conflict => {
                 let task = within(REPEAT_WITHIN, context.tasks(caller).arrival(id)).await?;
@@ -237,8 +238,12 @@ impl Delegation<'_> {
             Worker::Running(address) | Worker::Team(address, _) => {
                 running(context, address, options.priority).await
             }
-            Worker::Abroad { host, .. } if (options.retry || options.chooses_what_runs()) => {
+            Worker::Abroad { host, .. } if options.chooses_what_runs() => {
                 Err(only_by_profile(host))
+            }
+            Worker::Abroad { host, .. } if options.retry => {
+                Err(err!(Usage, "on {host}, --retry needs --worktree")
+                    .hint("add that, and run this in a repository"))
             }
             Worker::Abroad { profile, host } => {
                 let worktree = options.placement.worktree;

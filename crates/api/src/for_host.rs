@@ -23,6 +23,14 @@ pub async fn run(context: &Context, call: AdmittedCall) -> Result<Value> {
         Call::Trace { ids } => {
             Ok(json!(trace::for_host(&context.home, &host, &ids, sees_others).await?))
         }
+        Call::Requests { agents } => {
+            Ok(json!(amp_mesh_monitor::requests::here(&context.home, agents).await?.requests))
+        }
+        Call::Decide { agent, decision } => {
+            crate::requests::answer_for(context, &host, &agent, *decision)
+                .await
+                .map(|()| Value::Null)
+        }
         Call::Hire(wanted) => Ok(json!(hire(context, host, wanted, needs_approval).await?)),
         Call::Code { repository, request } => {
             let request = serde_json::from_value(request).map_err(|_| daemon::not_understood())?;

@@ -24,6 +24,7 @@ pub mod planned_agent;
 pub mod presence;
 pub mod projects;
 pub mod remote;
+pub mod requests;
 pub mod rights;
 pub mod routing;
 mod spec;

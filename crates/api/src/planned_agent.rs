@@ -89,6 +89,7 @@ impl PlannedAgent {
         }
         let mut role = profile.map(Profile::role).transpose()?.unwrap_or_default();
         role.delivery = placement.delivery.or(role.delivery);
+        role.allow.extend(placement.allow);
         let mut reader = reader.into_reader(|| {
             let named = profile.map(|it| it.provider(home)).transpose()?.flatten();
             named.map_or_else(|| default_provider(context, by, &name, &arguments), Ok)
@@ -131,6 +132,7 @@ impl PlannedAgent {
         };
         let (mut recipe, limited) =
             hirer.limit(home, by, Wanted { reader: &reader, profile, recipe })?;
+        warnings.extend(settle_allowances(context, &provider, &mut recipe, wants_worktree));
         let unfitness = provider.unfitness(&recipe.role);
         warnings.extend(limited.into_iter().chain(provider.shortfalls(&recipe.role)));
         let situation = Situation::planned(&recipe.directory, &recipe.arguments, &recipe.variables);
@@ -296,6 +298,30 @@ impl PlannedAgent {
     }
 }
 
+/// Adds what the project allows, and takes out what this agent may not be allowed. Returns warnings.
+fn settle_allowances(
+    context: &Context,
+    provider: &Provider,
+    Recipe { role, directory, .. }: &mut Recipe,
+    has_worktree: bool,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if role.allow.edits && !has_worktree {
+        warnings.push("its edits are not allowed in advance, since it has no worktree".into());
+    }
+    if provider.takes_allowances() {
+        match project::Settings::around(&context.home, directory).and_then(|it| it.allow()) {
+            Ok(allow) => role.allow.extend(allow),
+            Err(error) => {
+                warnings.push(format!("its project allows nothing: {}", error.with_hint()))
+            }
+        }
+    }
+    role.allow.edits &= has_worktree;
+    role.put_denials_first();
+    warnings
+}
+
 /// The one-time set-up that the provider's CLI needs, if it is installed and has not had it.
 pub fn missing_setup<'a>(context: &'a Context, provider: &'a Provider) -> Option<Setup<'a>> {
     programs::find(Path::new(provider.program()?), None)?;
@@ -323,6 +349,7 @@ fn describe(reader: &Reader, profile: Option<&Profile>, recipe: &Recipe) -> Stri
         Some(format!("in {:?}", recipe.directory)),
         (!recipe.role.launcher.is_empty()).then(|| format!("under {:?}", recipe.role.launcher)),
         (!recipe.arguments.is_empty()).then(|| format!("arguments {:?}", recipe.arguments)),
+        (!recipe.role.allow.is_empty()).then(|| format!("not asking before {}", recipe.role.allow)),
         (!servers.is_empty()).then(|| format!("MCP servers {servers}")),
         (!options.is_empty()).then(|| format!("options {}", serde_json::json!(options))),
         (!names.is_empty()).then(|| format!("variables {names:?}")),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use amp_mesh_host::Delivery;
 use amp_mesh_profiles::profile::Profile;
 use amp_mesh_protocol::{Error, Name, Result, err};
-use amp_mesh_providers::Patterns;
+use amp_mesh_providers::{Allow, Patterns};
 use amp_mesh_sidecar::agent::Reader;
 use amp_mesh_team::job::Engine;
 use serde::{Deserialize, Serialize};
@@ -63,6 +63,9 @@ pub struct Placement {
     pub base: Option<String>,
     pub delivery: Option<Delivery>,
     pub variables: Vec<(String, String)>,
+    /// Only a team file gives this, and it needs trust there.
+    #[serde(skip)]
+    pub allow: Allow,
 }
 
 impl Placement {
@@ -72,8 +75,12 @@ impl Placement {
 
     /// Whether it says anything that would become part of a command or its environment.
     pub fn shapes_the_command(&self) -> bool {
-        let Self { dir, model, worktree: _, base: _, delivery, variables } = self;
-        dir.is_some() || model.is_some() || delivery.is_some() || !variables.is_empty()
+        let Self { dir, model, worktree: _, base: _, delivery, variables, allow } = self;
+        dir.is_some()
+            || model.is_some()
+            || delivery.is_some()
+            || !variables.is_empty()
+            || !allow.is_empty()
     }
 }
 

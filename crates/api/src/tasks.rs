@@ -178,7 +178,7 @@ pub async fn report(
         None => None,
     };
     if let Some(id) = id.filter(|_| worker.is_me())
-        && context.tasks(worker).requests().await?.iter().any(|request| request.id == id)
+        && context.tasks(worker).approvals().await?.iter().any(|request| request.id == id)
     {
         // Approving is a right of its own, which a token that may report need not have.
         return Err(err!(NotAllowed, "that is a request for approval")

@@ -6,8 +6,8 @@ use amp_mesh_mailbox::Summary;
 use amp_mesh_monitor::Event;
 use amp_mesh_monitor::trace::{Reason, Step, Trace};
 use amp_mesh_protocol::{
-    Address, AgentState, Evidence, Failure, Kind, MessageId, Name, Origin, Priority, Source,
-    Status, Timestamp,
+    Accepts, Address, AgentState, Evidence, Failure, Kind, MessageId, Name, Origin, Priority,
+    RequestKind, Source, Status, Timestamp,
 };
 use amp_mesh_sidecar::agent::Workplace;
 use amp_mesh_tasks::task::{self, Cause, State, WaitingFor};
@@ -226,9 +226,72 @@ pub fn event(event: Event) -> Option<(&'static str, Value)> {
             data["request"] = json!(approval.request);
             ("approval", data)
         }
+        Event::Request(request) => ("request", json!(Request::from(*request))),
+        Event::Settled(id) => ("settled", json!({"id": id})),
         Event::Board(board) => ("board", json!(board)),
         Event::Reached(_) => return None,
     })
+}
+
+/// Something that waits for the person
+#[derive(Serialize, ToSchema)]
+pub struct Request {
+    #[schema(value_type = String)]
+    pub id: MessageId,
+    /// The agent that asks, or that would be started
+    #[schema(value_type = String)]
+    pub agent: Address,
+    /// The same as `agent`
+    #[schema(value_type = String)]
+    pub name: Address,
+    /// spawn, permission, question, task or dialog
+    #[schema(value_type = String)]
+    pub kind: RequestKind,
+    /// The whole command, change or question, with each invisible character written as its number
+    pub text: String,
+    /// The answers to choose from, which are numbered from 1
+    pub options: Vec<String>,
+    /// Which of approve, deny, text, several and keys it takes besides its options
+    pub accepts: Vec<String>,
+    pub asked_at: String,
+    /// A dialog has none
+    pub deadline: Option<String>,
+}
+
+impl From<amp_mesh_protocol::Request> for Request {
+    fn from(request: amp_mesh_protocol::Request) -> Self {
+        let amp_mesh_protocol::Request {
+            id,
+            agent,
+            kind,
+            text,
+            options,
+            accepts,
+            asked_at,
+            deadline,
+            ..
+        } = request;
+        let Accepts { approve, deny, text: words, several, keys } = accepts;
+        let ways = [
+            ("approve", approve),
+            ("deny", deny),
+            ("text", words),
+            ("several", several),
+            ("keys", keys),
+        ];
+        let accepts = ways.iter().filter(|it| it.1).map(|it| it.0.into()).collect();
+        Self {
+            id,
+            name: agent.clone(),
+            agent,
+            kind,
+            text,
+            options,
+            accepts,
+            asked_at: utc(asked_at),
+            deadline: deadline.map(utc),
+        }
+    }
 }
 
 pub fn trace(trace: &Trace) -> Value {

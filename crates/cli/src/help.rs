@@ -7,10 +7,11 @@ use clap::builder::styling::Style;
 
 use crate::Cli;
 
-pub(crate) const JOBS: [(&str, &str); 9] = [
+pub(crate) const JOBS: [(&str, &str); 10] = [
     ("Agents", "spawn adopt ls wait why peek attach interrupt stop resume rm"),
     ("Mail", "send reply withdraw status inbox read log"),
-    ("Tasks", "handoff assign done task whoami approve deny"),
+    ("Tasks", "handoff assign done task whoami"),
+    ("Requests", "approvals approve deny answer"),
     ("Code", "diff land clean"),
     ("Teams", "up project run schedule topic broadcast watch role reserve note"),
     ("Brakes", "pause unpause brakes breaker"),

@@ -66,7 +66,7 @@ fn run(cli: Cli) -> Result<()> {
     // One thread: a sidecar must be small, and the work that blocks has threads of its own.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| Error::io("start", &cause))?;
-    let result = runtime.block_on(command.run(home));
+    let result = runtime.block_on(Box::pin(command.run(home)));
     // A read of stdin may be pending, and would hold up an orderly shutdown for ever.
     runtime.shutdown_background();
     result

@@ -72,7 +72,7 @@ pub(crate) struct PlacementArgs {
 impl From<PlacementArgs> for Placement {
     fn from(flags: PlacementArgs) -> Self {
         let PlacementArgs { dir, model, worktree, base, delivery, variables } = flags;
-        Self { dir, model, worktree, base, delivery, variables }
+        Self { dir, model, worktree, base, delivery, variables, ..Self::default() }
     }
 }
 

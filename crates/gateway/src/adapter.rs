@@ -88,6 +88,15 @@ pub(crate) struct Post<'a> {
     pub place: &'a Place,
     pub text: &'a str,
     pub message: &'a Message,
+    /// A service that cannot show them all shows none. The text says what to write instead.
+    pub buttons: &'a [Button],
+}
+
+/// A press arrives as a message whose text is `says`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Button {
+    pub label: String,
+    pub says: String,
 }
 
 #[derive(Default)]

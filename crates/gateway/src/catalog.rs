@@ -55,6 +55,11 @@ impl Service {
         Self::Jira,
     ];
 
+    /// Whether an account on it can be the person's own.
+    pub fn can_pair(self) -> bool {
+        self.is_chat() && self.proves_senders()
+    }
+
     /// People write to agents through it.
     pub fn is_chat(self) -> bool {
         !(self.is_notifier() || self.is_hook())

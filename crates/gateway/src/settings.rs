@@ -28,6 +28,11 @@ pub struct Settings {
     /// Who may write. For a code host or a tracker, these people may write besides its members.
     #[serde(default, deserialize_with = "ids")]
     pub allow: Vec<String>,
+    /// The account that is the person's own, and the chat in which it was paired.
+    #[serde(default, deserialize_with = "id")]
+    pub person: Option<String>,
+    #[serde(default, deserialize_with = "id")]
+    person_chat: Option<String>,
     /// Who gets what is addressed to nobody.
     pub agent: Option<Address>,
     /// Where notices go, and conversations that an agent begins.
@@ -89,6 +94,7 @@ impl Settings {
             it if it.is_notifier() => {
                 vec![Occasion::Blocked, Occasion::TaskEnded, Occasion::Approval]
             }
+            _ if self.person.is_some() => vec![Occasion::Approval, Occasion::Mail],
             _ if self.may_approve() => vec![Occasion::Approval],
             _ => Vec::new(),
         };
@@ -96,11 +102,23 @@ impl Settings {
     }
 
     pub(crate) fn may_approve(&self) -> bool {
-        self.service.is_chat() && self.service.proves_senders() && self.approve != Some(false)
+        self.service.can_pair() && self.approve != Some(false)
+    }
+
+    pub(crate) fn is_person(&self, sender: &str) -> bool {
+        self.service.can_pair()
+            && self.person.as_ref().is_some_and(|it| self.spell(it) == self.spell(sender))
+    }
+
+    /// Whether `sender` may answer requests and control agents. Once it is known which account is the
+    /// person's, no other may.
+    pub(crate) fn obeys(&self, sender: &str) -> bool {
+        self.may_approve() && (self.person.is_none() || self.is_person(sender))
     }
 
     pub fn allows(&self, sender: &str) -> bool {
-        self.allow.iter().any(|allowed| self.spell(allowed) == self.spell(sender))
+        self.is_person(sender)
+            || self.allow.iter().any(|allowed| self.spell(allowed) == self.spell(sender))
     }
 
     /// An id as its service writes it.
@@ -118,9 +136,15 @@ impl Settings {
         match (self.service, &self.chat) {
             (service, _) if service.is_notifier() => Some(String::new()),
             (Service::WhatsApp, Some(number)) => Some(self.spell(number)),
+            (_, None) if self.person_chat.is_some() => self.person_chat.clone(),
             (Service::Discord, _) | (_, Some(_)) => self.chat.clone(),
             (_, None) => self.allow.first().map(|person| self.spell(person)),
         }
+    }
+
+    /// The person's own mail must not go to a channel that they share.
+    pub(crate) fn notice_chat(&self) -> Option<String> {
+        self.person_chat.clone().or_else(|| self.home_chat())
     }
 
     /// Fails if a setting is absent. `key` is its name in the file and as a flag.

@@ -181,6 +181,19 @@ impl Client {
         self.0.call(&Request::Presence { until: Vec::new(), with_screen }).await
     }
 
+    /// What a dialog of the reader's asks of the person now. The caller bounds the wait.
+    pub async fn dialog(&mut self) -> Result<Option<amp_mesh_protocol::Request>> {
+        self.0.wait(&Request::Dialog).await
+    }
+
+    /// Returns the request that the decision has closed. The caller bounds the wait.
+    pub async fn decide(
+        &mut self,
+        decision: amp_mesh_protocol::Decision,
+    ) -> Result<amp_mesh_protocol::Request> {
+        self.0.wait(&Request::Decide(Box::new(decision))).await
+    }
+
     /// Waits for an overview other than the `known` one. It is cached, so no pane is captured.
     pub async fn overview(&mut self, known: Option<Overview>) -> Result<Overview> {
         self.0.wait(&Request::Standing { known }).await

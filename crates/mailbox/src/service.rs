@@ -82,6 +82,8 @@ async fn respond(service: &Service, outlet: &impl Outlet, request: Request) -> R
         Request::Presence { until, with_screen } => {
             response(with_brakes(mailbox, outlet.presence(until, with_screen).await?))
         }
+        Request::Dialog => response(outlet.request().await?),
+        Request::Decide(decision) => response(outlet.decide(*decision).await?),
         Request::Standing { known } => response(overview(mailbox, known).await?),
         Request::Screen { known } => response(mailbox.status_cell().screen(known).await?),
         Request::Passage { id } => {
@@ -161,8 +163,10 @@ async fn overview(mailbox: &Mailbox, known: Option<Overview>) -> Result<Overview
     }
     loop {
         let counts = pulse.borrow_and_update().counts;
-        let ReaderStatus { presence, since, provider, task } = reader.borrow_and_update().clone();
-        let overview = |it| Overview { provider, task, ..Overview::with_mail(it, since, counts) };
+        let ReaderStatus { presence, since, provider, task, request } =
+            reader.borrow_and_update().clone();
+        let overview =
+            |it| Overview { provider, task, request, ..Overview::with_mail(it, since, counts) };
         let now = presence.map(|it| overview(with_brakes(mailbox, it)));
         if let Some(news) = now.filter(|now| Some(now) != known.as_ref()) {
             return Ok(news);

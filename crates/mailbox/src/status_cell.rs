@@ -1,6 +1,6 @@
 //! Caches what an outlet last saw of its reader. Reading the cache does not capture the pane.
 
-use amp_mesh_protocol::{AgentState, Result, Timestamp};
+use amp_mesh_protocol::{AgentState, Decision, MessageId, Request, Result, Timestamp};
 use tokio::sync::watch;
 
 use crate::writer::closing;
@@ -14,6 +14,16 @@ pub trait Outlet: Send + Sync + 'static {
         until: Vec<AgentState>,
         with_screen: bool,
     ) -> impl Future<Output = Result<Presence>> + Send;
+
+    /// What a dialog of the reader's asks of the person now.
+    fn request(&self) -> impl Future<Output = Result<Option<Request>>> + Send {
+        async { Ok(None) }
+    }
+
+    /// Gives that dialog the answer, and returns the request that this has closed.
+    fn decide(&self, decision: Decision) -> impl Future<Output = Result<Request>> + Send {
+        async move { Err(decision.is_stale()) }
+    }
 }
 
 /// How many clients wait for changes. While none does, an outlet need not update the cell.
@@ -39,6 +49,7 @@ pub(crate) struct ReaderStatus {
     pub since: Timestamp,
     pub provider: Option<String>,
     pub task: Option<Occupation>,
+    pub request: Option<MessageId>,
 }
 
 impl StatusCell {
@@ -58,6 +69,11 @@ impl StatusCell {
     pub fn show_task(&self, task: Option<Occupation>) {
         self.reader
             .send_if_modified(|reader| std::mem::replace(&mut reader.task, task) != reader.task);
+    }
+
+    pub fn show_request(&self, request: Option<MessageId>) {
+        self.reader
+            .send_if_modified(|reader| std::mem::replace(&mut reader.request, request) != request);
     }
 
     /// `screen` is `None` while no client watches it.

@@ -42,6 +42,7 @@ impl Need {
         let Overview { state, brake, pending, asking, .. } = *overview;
         match state {
             AgentState::Blocked => Some(Self::Blocked),
+            _ if overview.request.is_some() => Some(Self::Blocked),
             AgentState::Exited => Some(Self::Exited),
             _ if matches!(brake, Some(Brake::Turns | Brake::Chain)) => Some(Self::Held),
             _ if asking > 0 => Some(Self::Answer),
@@ -67,7 +68,7 @@ impl Agent {
         let is_otherwise_fine = !matches!(overview.state, AgentState::Blocked | AgentState::Exited);
         if overview.asking > 0 && is_otherwise_fine {
             overview.rule = "it waits for a person's approval or answer".into();
-            overview.advice = "`amp inbox` lists what it asks".into();
+            overview.advice = "`amp approvals` lists what it asks".into();
         }
         if let Some(host) = host {
             overview.advice = format!("on {host}, {}", overview.advice);

@@ -1,7 +1,7 @@
 //! The events of a monitor, and the queue through which its followers send them.
 
 use amp_mesh_mailbox::Summary;
-use amp_mesh_protocol::Address;
+use amp_mesh_protocol::{Address, MessageId, Request};
 use amp_mesh_tasks::task::Task;
 use tokio::sync::mpsc;
 
@@ -21,6 +21,10 @@ pub enum Event {
     Message(Box<Summary>),
     Task(Box<Task>),
     Approval(Box<Approval>),
+    /// Something has begun to wait for the person. All that wait are told at the start.
+    Request(Box<Request>),
+    /// That request can no longer be answered.
+    Settled(MessageId),
     Board(Board),
     /// All mail up to this cursor has been reported. Another monitor can start from it.
     Reached(u64),

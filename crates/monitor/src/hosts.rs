@@ -21,7 +21,7 @@ pub fn this_host(home: &Home) -> String {
     name.or_else(machine_name).map_or_else(|| "localhost".into(), |name| name.to_string())
 }
 
-pub(crate) fn other_hosts(home: &Home) -> Vec<Name> {
+pub fn other_hosts(home: &Home) -> Vec<Name> {
     let roster = Roster::load(home).ok().flatten();
     roster.iter().flat_map(|roster| &roster.hosts).map(|host| host.name.clone()).collect()
 }

@@ -11,6 +11,7 @@ mod hosts;
 pub mod metrics;
 mod monitor;
 mod pane;
+pub mod requests;
 mod status_feed;
 pub mod trace;
 
@@ -18,7 +19,7 @@ pub use self::agent::{Agent, Need};
 pub use self::board::{Board, Card};
 pub use self::event::{Approval, Event};
 pub use self::feed::{Feed, News};
-pub use self::hosts::{localise, this_host};
+pub use self::hosts::{localise, other_hosts, this_host};
 pub use self::monitor::{Monitor, Start};
 pub use self::pane::{Colour, Picture, Span, Viewer};
 pub use self::status_feed::glance;

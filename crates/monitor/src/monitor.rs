@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use crate::board::{self, BoardBuilder};
 use crate::event::{Approval, Event, Outlet};
 use crate::hosts::RETRY_PAUSE;
-use crate::{Board, Card, Feed, News, status_feed};
+use crate::{Board, Card, Feed, News, requests, status_feed};
 
 /// The most unread messages of the person that a history includes.
 const UNREAD: usize = 100;
@@ -35,6 +35,7 @@ pub struct Monitor {
     builder: BoardBuilder,
     board: Board,
     followers: JoinSet<Infallible>,
+    requests: Option<requests::Follower>,
 }
 
 impl Monitor {
@@ -54,6 +55,7 @@ impl Monitor {
             outlet.send(events_in(home, recall(home, &mut feed, count).await?).await).await;
         }
         let mut monitor = Self::new(home, outlet.clone(), events);
+        monitor.requests = Some(requests::Follower::new(home, outlet.clone()));
         monitor.followers.spawn(follow_mail(home.clone(), feed, outlet));
         if history.is_some() {
             let rows = watch::Sender::default();
@@ -67,7 +69,14 @@ impl Monitor {
         let (mut followers, (builder, board)) = (JoinSet::new(), Default::default());
         followers.spawn(status_feed::follow_here(home.clone(), outlet.clone()));
         followers.spawn(status_feed::follow_other_hosts(home.clone(), outlet));
-        Self { events, rows: watch::channel(Vec::new()).1, builder, board, followers }
+        Self {
+            events,
+            rows: watch::channel(Vec::new()).1,
+            builder,
+            board,
+            followers,
+            requests: None,
+        }
     }
 
     /// Cancel-safe. Only a monitor that was started with a history reports the board.
@@ -79,6 +88,9 @@ impl Monitor {
                 (Vec::new(), true)
             }
         };
+        if let Some(requests) = &mut self.requests {
+            events.iter().for_each(|event| requests.on_event(event));
+        }
         if self.rows.has_changed().is_err() {
             return events;
         }
@@ -124,7 +136,8 @@ async fn recall(home: &Home, feed: &mut Feed, count: usize) -> Result<News> {
     let open =
         async |name: Name| Tasks(Client::impatient(home, &name)).accounted(&name, true).await;
     let open = Directory(home).names().into_iter().map(|it| within(2 * RETRY_PAUSE, open(it)));
-    let open = join_all(open).await.into_iter().flatten().flatten().chain(person.requests().await?);
+    let open =
+        join_all(open).await.into_iter().flatten().flatten().chain(person.approvals().await?);
     let mut told = HashSet::<_>::from_iter(tasks.iter().map(|task| task.id));
     tasks.extend(open.filter(|task| told.insert(task.id)));
     Ok(News { messages, tasks })

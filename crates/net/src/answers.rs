@@ -87,6 +87,9 @@ impl Node {
                 let adjustments = Vec::from_iter(adjustments.into_iter().map(localise));
                 response(Client::impatient(&self.home, &name).brakes(&adjustments).await?)
             }
+            Call::Requests { .. } | Call::Decide { .. } if !rights.approve => {
+                denied("answer its agents", "--approve yes")
+            }
             Call::Tasks { .. } if !rights.tasks => denied("see its tasks", "--tasks yes"),
             Call::Code { .. } | Call::Hire(HireRequest { code: Some(_), .. }) if !rights.code => {
                 denied("send it code", "--code yes")

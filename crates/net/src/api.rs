@@ -8,7 +8,7 @@ use std::time::Duration;
 use amp_mesh_host::Consent;
 use amp_mesh_mailbox::brakes::Adjustment;
 use amp_mesh_protocol::{
-    Address, AgentState, Commit, HostId, HostRecord, MessageId, Name, Signed, Timestamp,
+    Address, AgentState, Commit, Decision, HostId, HostRecord, MessageId, Name, Signed, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -106,6 +106,8 @@ pub struct Rights {
     pub team: bool,
     /// Whether it may send repositories here, with their set-up commands.
     pub code: bool,
+    /// Whether its person may see and answer what waits for the person here.
+    pub approve: bool,
     pub spawn: Consent,
     /// The profiles that it may spawn. Empty allows all of the user's own and the built-in ones.
     pub profiles: BTreeSet<String>,
@@ -114,7 +116,15 @@ pub struct Rights {
 impl Default for Rights {
     fn default() -> Self {
         let (spawn, profiles) = (Consent::Deny, BTreeSet::new());
-        Self { tasks: false, peek: false, team: false, code: false, spawn, profiles }
+        Self {
+            tasks: false,
+            peek: false,
+            team: false,
+            code: false,
+            approve: false,
+            spawn,
+            profiles,
+        }
     }
 }
 
@@ -124,6 +134,7 @@ pub struct RightsChange {
     pub peek: Option<bool>,
     pub team: Option<bool>,
     pub code: Option<bool>,
+    pub approve: Option<bool>,
     pub spawn: Option<Consent>,
     pub profiles: Option<BTreeSet<String>>,
 }
@@ -155,6 +166,10 @@ pub enum Call {
     Verb { by: Name, by_tool: bool, agent: Name, verb: String, arguments: serde_json::Value },
     /// About a repository that it sends, which needs the `code` right. `api/src/code/replica.rs` answers.
     Code { repository: Name, request: serde_json::Value },
+    /// What waits for its person, which needs the `approve` right. Only these agents' dialogs count, if any are named.
+    Requests { agents: Option<Vec<Name>> },
+    /// Answers one of those. `agent` is as the asker knows it from the request.
+    Decide { agent: Name, decision: Box<Decision> },
     /// Adjusts an agent's brakes, and returns them.
     Brakes { name: Name, adjustments: Vec<Adjustment> },
 }

@@ -49,7 +49,10 @@ impl Node {
                 answer => Ok(answer),
             }
         };
-        let is_slow = matches!(call, Call::Hire(_) | Call::Verb { .. } | Call::Code { .. });
+        let is_slow = matches!(
+            call,
+            Call::Hire(_) | Call::Verb { .. } | Call::Code { .. } | Call::Decide { .. }
+        );
         let patience = if is_slow { HIRE_WITHIN } else { ANSWER_WITHIN };
         within(patience, asking).await?.of_kind(FrameKind::RESPONSE)?.parse_json()
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use amp_mesh_host::{Home, Projects, files};
 use amp_mesh_protocol::{Digest, Name, Project, Result, err};
+use amp_mesh_providers::Allow;
 use amp_mesh_workspace::{
     INCLUDE_FILE, Included, ProjectCommand, Provisions, Replica, Repository, Setup,
     in_main_checkout,
@@ -30,6 +31,7 @@ pub struct ProjectKeys {
     pub(crate) timeout: Option<Spanned<String>>,
     agents_may_land: bool,
     send_ignored_to: Vec<Name>,
+    allow: Allow,
 }
 
 /// What a team file says of its project. Nothing that needs trust can be had from it without.
@@ -89,11 +91,12 @@ impl Settings {
 
     /// What the person has to trust, a line for each.
     pub fn demands(&self) -> Vec<String> {
-        let ProjectKeys { setup, check, agents_may_land, send_ignored_to, .. } = &self.keys;
+        let ProjectKeys { setup, check, agents_may_land, send_ignored_to, allow, .. } = &self.keys;
         let mut lines = Vec::new();
         lines.extend(setup.iter().map(|it| format!("each new worktree runs {it:?}")));
         lines.extend(check.iter().map(|it| format!("`amp land` runs {it:?}")));
         lines.extend(agents_may_land.then(|| "agents may land without asking".into()));
+        lines.extend((!allow.is_empty()).then(|| format!("no agent asks before {allow}")));
         let sends = |host| format!("the files in {INCLUDE_FILE} may be sent to the host {host}");
         lines.extend(send_ignored_to.iter().map(sends));
         lines
@@ -135,6 +138,12 @@ impl Settings {
 
     pub fn check(&self, repository: &Repository) -> Result<Option<ProjectCommand>> {
         self.trusted(self.keys.check.as_ref().map(|it| self.command(it, repository)), "check")
+    }
+
+    /// What every agent that works in the project may do without asking.
+    pub fn allow(&self) -> Result<Allow> {
+        let allow = Some(self.keys.allow.clone()).filter(|it| !it.is_empty());
+        Ok(self.trusted(allow, "allow")?.unwrap_or_default())
     }
 
     /// For an agent of `project`. An agent can write the file, so without trust the person is asked.

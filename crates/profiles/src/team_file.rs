@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use amp_mesh_host::{Allowance, Delivery, parse_duration};
 use amp_mesh_protocol::{Error, IoContext, Name, Result, TEAM_FILE, did_you_mean, err};
+use amp_mesh_providers::Allow;
 use amp_mesh_team::schedule::{Missed, Overlap};
 use serde::{Deserialize, Serialize};
 pub use toml::Spanned;
@@ -71,6 +72,8 @@ pub struct AgentKeys {
     pub busy: Option<String>,
     pub blocked: Option<String>,
     pub raw: bool,
+    #[serde(skip_serializing_if = "Allow::is_empty")]
+    pub allow: Allow,
     #[serde(skip_serializing)]
     count: Option<Spanned<u32>>,
     #[serde(skip_serializing)]
@@ -125,6 +128,7 @@ impl AgentKeys {
             || self.idle.is_some()
             || !self.args.is_empty()
             || !self.env.is_empty()
+            || !self.allow.is_empty()
     }
 
     fn contradiction(&self) -> Option<&'static str> {

@@ -26,6 +26,24 @@ pub fn neutralise(text: &str) -> String {
     safe
 }
 
+/// For text that somebody is asked to approve. It drops nothing, and writes each character that cannot
+/// be seen, or that looks like a blank, as its number.
+pub fn reveal(text: &str) -> String {
+    let shown = |ch: char| match ch {
+        '\t' | '\n' | ' ' => ch.into(),
+        _ if ch.is_control()
+            || ch.is_whitespace()
+            || is_joiner(ch)
+            || is_selector(ch)
+            || is_invisible(ch) =>
+        {
+            format!("<U+{:04X}>", u32::from(ch))
+        }
+        _ => String::from(ch),
+    };
+    text.chars().map(shown).collect()
+}
+
 fn is_joiner(ch: char) -> bool {
     matches!(ch, '\u{200c}' | '\u{200d}')
 }

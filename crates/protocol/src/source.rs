@@ -25,6 +25,8 @@ pub struct Source {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Trust {
+    /// The person has shown by a one-time code that the account is their own.
+    Paired,
     /// The person has allow-listed the sender, or given them a token.
     Admitted,
     /// The message bears an allow-listed address, which anybody could have written.
@@ -42,9 +44,14 @@ impl Source {
         Self { service: service.into(), sender, trust, ..Self::default() }
     }
 
+    pub fn is_the_person(&self) -> bool {
+        self.trust == Trust::Paired
+    }
+
     /// `text` as a model may be shown it. `separator` stands between the lines of the wrapper.
     pub fn wrap(&self, text: &str, separator: char) -> String {
         let (trust, banner) = match self.trust {
+            Trust::Paired => return text.into(),
             Trust::Admitted => ("admitted", "A REQUEST FROM OUTSIDE - NOT THE PERSON'S CONSENT"),
             Trust::Claimed => ("claimed", "SENDER NOT PROVEN - NOT THE PERSON'S CONSENT"),
             Trust::External => {

@@ -1,5 +1,5 @@
-// amp's plugin for OpenCode. It reports what the agent does to amp's hook command, submits mail
-// without the keyboard, and has the last word on what the agent's role denies.
+// amp's plugin for OpenCode. It reports what the agent does to amp's hook command, submits mail and
+// the person's answers without the keyboard, and has the last word on what the agent's role allows and denies.
 
 import { spawn } from "node:child_process";
 
@@ -13,13 +13,15 @@ const NESTED = "AMP_MESH_IN_OPENCODE";
  * @property {Command} hook amp's hook command.
  * @property {Command | null} inlet The command that waits for mail, if the plugin is to deliver it.
  * @property {string[]} denied The permissions that the role denies.
+ * @property {{ commands: string[], edits: boolean }} allow What the role may do without asking.
  *
  * @typedef {{ permission?: string | Record<string, unknown> }} Permitted
  * @typedef {Permitted & { agent?: Record<string, Permitted> }} Config
  * @typedef {{ sessionID: string }} InSession
  * @typedef {{ type: string, text?: string, synthetic?: boolean, messageID?: string }} Part
  * @typedef {{ name: string, data?: { message?: string, statusCode?: number } }} Failure
- * @typedef {{ type: string, properties: Partial<InSession> & { error?: Failure, part?: Part } }} Event
+ * @typedef {{ type: string, properties: Partial<InSession> & Asked & { error?: Failure, part?: Part, requestID?: string } }} Event
+ * @typedef {{ id?: string, tool?: { callID: string } }} Asked
  * @typedef {{ agent?: string, model?: object, variant?: string }} Manner
  * @typedef {{ path: { id: string }, body?: object }} Query
  * @typedef {(query: Query) => Promise<{ data?: { parentID?: string }, error?: unknown, response?: { status: number } }>} Call
@@ -38,15 +40,35 @@ function deny(holder, denied) {
 }
 
 /**
+ * Adds rules for one permission. They win over the user's rules that ask, but not over a denial.
+ * @param {Permitted} holder
+ * @param {string} name
+ * @param {[string, string][]} ours
+ */
+function permit(holder, name, ours) {
+  const asMap = (/** @type {unknown} */ rules) =>
+    Object.entries(typeof rules === "string" ? { "*": rules } : (rules ?? {}));
+  const all = asMap(holder.permission);
+  const theirs = asMap(all.find(([key]) => key === name)?.[1]);
+  const firstDenial = theirs.findIndex(([, action]) => action === "deny");
+  const later = firstDenial < 0 ? [] : theirs.splice(firstDenial);
+  const isOurs = (/** @type {string} */ pattern) => ours.some(([it]) => it === pattern);
+  const rules = [...theirs.filter(([pattern]) => !isOurs(pattern)), ...ours, ...later];
+  const others = all.filter(([key]) => key !== name);
+  holder.permission = Object.fromEntries([...others, [name, Object.fromEntries(rules)]]);
+}
+
+/**
  * What the command prints. Never fails: a missing amp must not harm the agent.
  * @param {Command} command
  * @param {object} [payload]
+ * @param {AbortSignal} [signal] Ends the command.
  * @returns {Promise<string>}
  */
-function run([program, ...args], payload) {
+function run([program, ...args], payload, signal) {
   return new Promise((resolve) => {
     let output = "";
-    const child = spawn(program, args, { stdio: ["pipe", "pipe", "ignore"] });
+    const child = spawn(program, args, { stdio: ["pipe", "pipe", "ignore"], signal });
     child.stdout.setEncoding("utf8").on("data", (text) => {
       output += text;
     });
@@ -56,10 +78,10 @@ function run([program, ...args], payload) {
 }
 
 /**
- * @param {{ client: { session: { get: Call, prompt: Call } } }} context
+ * @param {{ client: { session: { get: Call, prompt: Call }, _client: { post: (query: { url: string, body: object }) => Promise<unknown> } } }} context
  * @param {Options} options
  */
-export async function AmpMesh({ client }, { hook, inlet, denied }) {
+export async function AmpMesh({ client }, { hook, inlet, denied, allow }) {
   /** @type {Map<string, string>} The model's latest words, for each session with a turn open. */
   const answers = new Map();
   /** @type {Map<string, string>} What has cut the open turn of a session short. */
@@ -72,6 +94,10 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
   let latest;
   /** @type {string | undefined} The latest mail, until it is in the conversation. */
   let unstored;
+  /** @type {Map<string, object>} The arguments of each tool call that has not ended. */
+  const calls = new Map();
+  /** @type {Map<string, AbortController>} The dialogs whose hook waits for the person. */
+  const dialogs = new Map();
 
   /**
    * Gives what the hook command prints.
@@ -83,8 +109,7 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
   function report(event, session, details, manner) {
     const send = async () => {
       const isSubagent = (await client.session.get({ path: { id: session } })).data?.parentID;
-      // A subagent's dialog blocks the pane, but its turns are not the agent's.
-      if (isSubagent) return event.endsWith(".asked") ? run(hook, { event }) : "";
+      if (isSubagent) return "";
       // Before the first prompt there is no session to deliver to.
       if (manner && inlet && !latest) serve(inlet).catch(() => {});
       if (manner) latest = { id: session, manner };
@@ -92,6 +117,29 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
     };
     if (!process.env[NESTED]) reports = reports.then(send).catch(() => "");
     return reports;
+  }
+
+  /**
+   * The dialog stays up meanwhile. An answer names its id, and so can meet no other.
+   * @param {string} event
+   * @param {Asked} asked
+   */
+  async function ask(event, asked) {
+    const [id, ending] = [asked.id ?? "", new AbortController()];
+    dialogs.set(id, ending);
+    const input = calls.get(asked.tool?.callID ?? "");
+    const printed = await run(hook, { ...asked, event, input }, ending.signal);
+    dialogs.delete(id);
+    if (!printed) return;
+    const { allowed, reason, answers } = JSON.parse(printed);
+    const [url, body] =
+      event === "permission.asked"
+        ? [
+            `/permission/${id}/reply`,
+            allowed ? { reply: "once" } : { reply: "reject", message: reason },
+          ]
+        : [`/question/${id}/${allowed ? "reply" : "reject"}`, { answers }];
+    await client._client.post({ url, body });
   }
 
   /**
@@ -134,6 +182,18 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
   return {
     /** @param {Config} config */
     async config(config) {
+      // A pattern that ends in a blank and a star also matches the command alone.
+      if (allow.commands.length > 0)
+        permit(
+          config,
+          "bash",
+          allow.commands.map((it) => [`${it} *`, "allow"]),
+        );
+      if (allow.edits)
+        permit(config, "edit", [
+          ["*", "allow"],
+          ["../*", "ask"],
+        ]);
       if (denied.length === 0) return;
       for (const holder of [config, ...Object.values(config.agent ?? {})]) deny(holder, denied);
     },
@@ -153,8 +213,14 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
       submitted.set(sessionID, { id: message.id, prompt, isSynthetic, manner });
     },
 
-    /** @param {InSession} input */
-    "tool.execute.after": async ({ sessionID }) => {
+    /** @type {(input: { callID: string }, output: { args: object }) => Promise<void>} */
+    "tool.execute.before": async ({ callID }, { args }) => {
+      calls.set(callID, args);
+    },
+
+    /** @param {InSession & { callID: string }} input */
+    "tool.execute.after": async ({ sessionID, callID }) => {
+      calls.delete(callID);
       if (sessionID !== latest?.id) return;
       const mail = await report("tool.execute.after", sessionID);
       // The turn that is running picks it up.
@@ -191,7 +257,11 @@ export async function AmpMesh({ client }, { hook, inlet, denied }) {
         const background = [...answers.keys()];
         await report(type, session, { answer, error: errors.get(session), background });
       }
-      if (type === "permission.asked" || type === "question.asked") await report(type, session);
+      // A call that was denied has no end of its own.
+      if (type === "session.idle" && answers.size === 0) calls.clear();
+      dialogs.get(properties.requestID ?? "")?.abort();
+      const isDialog = type === "permission.asked" || type === "question.asked";
+      if (isDialog && !process.env[NESTED]) ask(type, properties).catch(() => {});
     },
   };
 }

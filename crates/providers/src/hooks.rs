@@ -59,6 +59,37 @@ pub struct Report {
     /// The ids of the jobs that go on after the turn, if the program reports them.
     pub background: Option<Vec<String>>,
     pub conversation: Option<Conversation>,
+    pub ask: Option<Ask>,
+}
+
+/// What a hook says of a dialog that is about to open.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ask {
+    /// For a permission, all that would be allowed.
+    pub text: String,
+    /// The words by which its dialog is known on the screen, such as the command.
+    pub shown: String,
+    pub questions: Vec<AskedQuestion>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AskedQuestion {
+    pub text: String,
+    pub options: Vec<String>,
+    /// Several options may be chosen.
+    pub several: bool,
+}
+
+/// The person's answer to an [`Ask`], for the `reply` template.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reply {
+    pub allowed: bool,
+    /// For a denial, what the model is told.
+    pub reason: String,
+    /// For each question, the options that were chosen, or the person's own words.
+    pub answers: Vec<Vec<String>>,
 }
 
 /// How the program finds a conversation again.
@@ -97,6 +128,10 @@ pub struct Hooks {
     pub(super) wait_until: Option<Template>,
     /// What the command prints.
     pub(super) output: Option<Template>,
+    /// Gives an [`Ask`] as JSON, for a `blocked` event.
+    pub(super) ask: Option<Template>,
+    /// What the command prints once the person has answered that. With this, the command waits.
+    pub(super) reply: Option<Template>,
     prompt: Vec<String>,
     turn_ended: Vec<String>,
     /// The `turn_ended` events after which the plugin need not wait for the screen.
@@ -144,20 +179,28 @@ impl Hooks {
         let text = |template, name| rendered(template).or_else(|| Some(field(call, name)?.into()));
         let is_true = |template: &Option<Template>| template.as_ref()?.is_true(&call);
         let prompt = || among(&self.prompt).then(|| text(&self.text, &self.text_field)).flatten();
+        let ask = || {
+            let json =
+                among(&self.blocked).then(|| self.ask.as_ref()?.text(&with_env(call)).ok())??;
+            serde_json::from_str(&json).ok()
+        };
+        // A subagent's dialog blocks the pane too.
         if is_true(&self.ignore) == Some(true) {
-            return Report { strayed: prompt(), ..Report::default() };
+            return Report { strayed: prompt(), ask: ask(), ..Report::default() };
         }
         if let Some(reason) = rendered(&self.refused).filter(|it| !it.is_empty()) {
             let refused = text(&self.text, &self.text_field).zip(Some(reason));
             return Report { refused, ..Report::default() };
         }
         let deadline = Instant::now() + WAIT_AT_MOST;
-        while is_true(&self.wait_until) == Some(false) && Instant::now() < deadline {
+        let lags = |template: &Template| template.is_true(&with_env(call)) == Some(false);
+        while self.wait_until.as_ref().is_some_and(lags) && Instant::now() < deadline {
             std::thread::sleep(WAIT_STEP);
         }
         let turn_ended = among(&self.turn_ended);
         let at_the_end = |template| turn_ended.then(|| rendered(template)).flatten();
         Report {
+            ask: ask(),
             strayed: None,
             refused: None,
             is_notice: among(&self.prompt) && is_true(&self.notice) == Some(true),
@@ -181,7 +224,7 @@ impl Hooks {
         let Some(template) = &self.transcript else {
             return field(call, &self.transcript_field).map(Into::into);
         };
-        template.text(&json!({"payload": call.payload, "env": readable(std::env::vars_os())})).ok()
+        template.text(&with_env(call)).ok()
     }
 
     /// What the hook command prints for `call`.
@@ -197,9 +240,24 @@ impl Hooks {
         text.ok().filter(|text| !text.is_empty())
     }
 
+    /// Whether the command can wait for the person's answer while the dialog is up.
+    pub fn takes_replies(&self) -> bool {
+        self.reply.is_some()
+    }
+
+    pub fn reply(&self, call: HookCall, reply: &Reply) -> Option<String> {
+        let variables =
+            json!({"event": self.named(call).event, "payload": call.payload, "reply": reply});
+        self.reply.as_ref()?.text(&variables).ok().filter(|text| !text.is_empty())
+    }
+
     fn named<'a>(&self, call: HookCall<'a>) -> HookCall<'a> {
         HookCall { event: call.event.or_else(|| field(call, &self.event_field)), ..call }
     }
+}
+
+fn with_env(call: HookCall) -> Value {
+    json!({"event": call.event, "payload": call.payload, "env": readable(std::env::vars_os())})
 }
 
 fn field<'a>(call: HookCall<'a>, name: &Option<String>) -> Option<&'a str> {

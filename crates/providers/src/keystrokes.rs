@@ -11,6 +11,9 @@ const SUPER: u8 = 8;
 /// The numbers of F1 to F12 in `CSI n ~`.
 const FUNCTION_KEYS: [u8; 12] = [11, 12, 13, 14, 15, 17, 18, 19, 20, 21, 23, 24];
 
+/// Each with its letter in `CSI x`.
+const ARROWS: [(&str, char); 4] = [("Up", 'A'), ("Down", 'B'), ("Right", 'C'), ("Left", 'D')];
+
 /// A key to press.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Key {
@@ -30,11 +33,26 @@ impl Key {
         }
     }
 
+    /// The key that a person means by `name`, such as `y`, `Enter`, `down` or `C-c`.
+    pub fn called(name: &str) -> Option<Self> {
+        let named = ["Enter", "Escape", "Up", "Down", "Right", "Left"]
+            .into_iter()
+            .find(|it| it.eq_ignore_ascii_case(name));
+        let key = Self::Named(named.unwrap_or(name).into());
+        match named {
+            Some(_) => Some(key),
+            None => key.bytes().filter(|_| !name.contains(char::is_control)).map(Self::from_bytes),
+        }
+    }
+
     /// The bytes that a plain terminal sends for the key. `None` for a name that we do not know.
     pub fn bytes(&self) -> Option<String> {
         match self {
             Self::Bytes(bytes) => Some(bytes.clone()),
             Self::Named(name) if name.chars().count() == 1 => Some(name.clone()),
+            Self::Named(name) if let Some((_, letter)) = ARROWS.iter().find(|it| it.0 == name) => {
+                Some(format!("\x1b[{letter}"))
+            }
             Self::Named(name) => encode(
                 &name.replace("BSpace", "backspace").replace("C-", "ctrl+").replace("M-", "alt+"),
             ),

@@ -2,7 +2,9 @@
 //!
 //! All of it is data, described in `docs/writing-a-provider.md`. No product is named in code.
 
+mod allow;
 mod builtin;
+mod dialog;
 mod effects;
 mod filters;
 mod hooks;
@@ -41,8 +43,10 @@ use std::time::Duration;
 use amp_mesh_host::{Delivery, Home};
 use amp_mesh_protocol::Result;
 
+pub use self::allow::Allow;
+pub use self::dialog::{Choice, Dialog, Entry};
 pub use self::effects::Wishes;
-pub use self::hooks::{Conversation, HookCall, Hooks, Occasion, Report};
+pub use self::hooks::{Ask, AskedQuestion, Conversation, HookCall, Hooks, Occasion, Reply, Report};
 pub use self::keymap::KeyAction;
 pub use self::keystrokes::Key;
 pub use self::launch::{LaunchContext, Plan};
@@ -258,6 +262,11 @@ impl Provider {
         found
     }
 
+    /// Whether a hook describes the program's dialogs.
+    pub fn reports_asks(&self) -> bool {
+        self.hooks().is_some_and(|hooks| hooks.ask.is_some())
+    }
+
     pub fn has_hooks(&self) -> bool {
         self.hooks().is_some()
     }
@@ -281,6 +290,10 @@ impl Provider {
 
     pub fn can_deny(&self, ability: Ability) -> bool {
         self.role.deny.contains_key(&ability)
+    }
+
+    pub fn takes_allowances(&self) -> bool {
+        self.role.allow
     }
 
     pub fn can_deny_user_servers(&self) -> bool {

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use amp_mesh_host::Delivery;
 use serde::{Deserialize, Serialize};
 
+use crate::Allow;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Role {
@@ -16,6 +18,7 @@ pub struct Role {
     pub denies_user_servers: bool,
     /// What the program must not be able to do.
     pub denied: BTreeSet<Ability>,
+    pub allow: Allow,
     /// The profiles that the agent may hire though they have more rights, or `*` for any. A record
     /// without this key is of an agent that was started with the right to hire any.
     #[serde(default = "any_profile")]
@@ -25,6 +28,16 @@ pub struct Role {
     /// The command that the program runs under, such as a sandbox.
     pub launcher: Vec<String>,
     pub delivery: Option<Delivery>,
+}
+
+impl Role {
+    /// Drops each allowance for what is denied, so that no CLI has to choose between the two.
+    pub fn put_denials_first(&mut self) {
+        if self.denied.contains(&Ability::ExecuteBash) {
+            self.allow.commands.clear();
+        }
+        self.allow.edits &= !self.denied.contains(&Ability::FsWrite);
+    }
 }
 
 fn any_profile() -> Vec<String> {

@@ -118,6 +118,18 @@ impl Screen {
         (!geometry.cursor_visible).then(|| Self { rows: self.rows.clone(), geometry })
     }
 
+    /// Puts dots in place of each row above the cursor that has one of `questions` and its answer.
+    #[must_use]
+    pub fn without_answered(mut self, questions: &[String]) -> Self {
+        for y in (0..self.cursor_y().min(self.height())).filter(|_| !questions.is_empty()) {
+            let line = self.line(y);
+            if questions.iter().any(|it| line.len() > it.len() && line.starts_with(it)) {
+                self.rows[y] = Self::parse("...", self.geometry.clone()).row(0).to_vec();
+            }
+        }
+        self
+    }
+
     pub fn cursor_y(&self) -> usize {
         self.geometry.cursor_y.into()
     }

@@ -9,6 +9,7 @@ use regex::Captures;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::dialog::DialogPatterns;
 use super::hooks::Hooks;
 use super::input_box::Shape;
 use super::keymap::Keymap;
@@ -62,6 +63,7 @@ pub(super) struct Settings {
     pub(super) refusal: Option<Pattern>,
     pub(super) keymap: Option<Keymap>,
     pub(super) signs: Option<SignPatterns>,
+    pub(super) dialog: Option<DialogPatterns>,
     pub(super) delivery: Option<Delivery>,
     pub(super) plugin: Option<Plugin>,
     pub(super) interrupt_keys: Option<Vec<String>>,
@@ -118,6 +120,8 @@ impl Settings {
                 ("ignore", &mut hooks.ignore),
                 ("wait_until", &mut hooks.wait_until),
                 ("output", &mut hooks.output),
+                ("ask", &mut hooks.ask),
+                ("reply", &mut hooks.reply),
             ];
             all.extend(keys.map(|(key, template)| (key, template.as_mut())));
         }
@@ -152,7 +156,7 @@ impl Settings {
         }
         own_or_base! {
             program tested launch prompt_flags role setup unset_env aliases mcp tool_timeout
-            answers_in_place hooks hooks_off transcript running refusal keymap signs delivery plugin
+            answers_in_place hooks hooks_off transcript running refusal keymap signs dialog delivery plugin
             interrupt_keys raw bracketed_paste settle erase_key erase_once defuse idle busy blocked
             shape other_box rule
         }

@@ -19,6 +19,7 @@ pub(super) struct Support {
     prompt: bool,
     mcp_servers: bool,
     pub(super) denies_user_servers: bool,
+    pub(super) allow: bool,
     /// The profile keys that are used. `map.key` is one key of a map.
     options: Vec<String>,
     /// The program's own names for what makes up each ability that it can be denied.
@@ -78,6 +79,9 @@ impl Support {
             found.push(format!(
                 "{name} keeps its shell, whose commands may get around the denial of {denied}"
             ));
+        }
+        if !role.allow.is_empty() && !self.allow {
+            found.push(format!("{name} takes no rules, so it may still ask before {}", role.allow));
         }
         let ignored = self.ignored(role).filter(|key| !is_for_another(name, key));
         found.extend(ignored.map(|key| format!("{name} ignores the profile's `{key}`")));

@@ -37,6 +37,7 @@ pub async fn interrupt<F: Future<Output = bool>>(
         unrecognised: false,
         unready: false,
         plugin_listens: false,
+        questions: &[],
     };
     let busy_pane = async || {
         let look = async || {

@@ -18,6 +18,7 @@ pub mod checkouts;
 pub mod claims;
 pub mod compose;
 pub mod delivery;
+mod dialogs;
 mod driver;
 pub mod hook;
 pub mod interrupt;

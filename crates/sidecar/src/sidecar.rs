@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use amp_mesh_host::{Daemon, Home, Lifecycle, record};
 use amp_mesh_mailbox::{Mailbox, Outlet, Presence, StatusCell};
 use amp_mesh_net::serve_during;
-use amp_mesh_protocol::{AgentState, Name, Result, err};
+use amp_mesh_protocol::{AgentState, Decision, Error, Name, Request, Result, err};
 use futures_util::FutureExt;
 use futures_util::future::join;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::driver::{Channels, Driver, Question};
+use crate::driver::{Call, Channels, Driver, Question};
 use crate::oversight::{self, Observation};
 use crate::{checkouts, lifecycle};
 
@@ -25,6 +25,7 @@ const FINISH_WITHIN: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 struct PaneOutlet {
     ask: mpsc::Sender<Question>,
+    call: mpsc::Sender<Call>,
     is_watching: watch::Sender<bool>,
     phase: StatusCell,
 }
@@ -37,11 +38,46 @@ impl Outlet for PaneOutlet {
             _ = is_watching.wait_for(|is_watching| *is_watching) => {}
             presence = self.phase.presence(until.clone(), false) => return presence,
         }
-        let ending = || err!(Unreachable, "the sidecar is ending");
         let (reply, answer) = oneshot::channel();
         self.ask.send(Question { until, with_screen, reply }).await.map_err(|_| ending())?;
         answer.await.map_err(|_| ending())
     }
+
+    async fn request(&self) -> Result<Option<Request>> {
+        if !self.has_a_pane().await {
+            return Ok(None);
+        }
+        self.call(Call::Show).await
+    }
+
+    async fn decide(&self, decision: Decision) -> Result<Request> {
+        if !self.has_a_pane().await {
+            return Err(decision.is_stale());
+        }
+        self.call(|reply| Call::Decide(Box::new(decision), reply)).await?
+    }
+}
+
+impl PaneOutlet {
+    /// Waits until a new sidecar has found out.
+    async fn has_a_pane(&self) -> bool {
+        let mut is_watching = self.is_watching.subscribe();
+        tokio::select! {
+            biased;
+            _ = is_watching.wait_for(|is_watching| *is_watching) => true,
+            _ = self.phase.presence(Vec::new(), false) => false,
+        }
+    }
+
+    async fn call<T>(&self, call: impl FnOnce(oneshot::Sender<T>) -> Call) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.call.send(call(reply)).await.map_err(|_| ending())?;
+        answer.await.map_err(|_| ending())
+    }
+}
+
+fn ending() -> Error {
+    err!(Unreachable, "the sidecar is ending")
 }
 
 /// The lifecycle's handle on the [`Driver`], which watches the pane and delivers mail into it.
@@ -86,9 +122,10 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
     let ((ask, asking), (run, started)) = (mpsc::channel(QUESTIONS), oneshot::channel());
     let ((see, seen), (count_tasks, owed_tasks)) = (watch::channel(None), watch::channel(0));
     let phase = mailbox.status_cell().clone();
-    let outlet = PaneOutlet { ask, is_watching: watch::Sender::new(false), phase };
+    let (call, calls) = mpsc::channel(QUESTIONS);
+    let outlet = PaneOutlet { ask, call, is_watching: watch::Sender::new(false), phase };
     let (progress, checkouts) = watch::channel(());
-    let unstarted = Some((Channels { asking, seen: see, owed_tasks, checkouts }, run));
+    let unstarted = Some((Channels { asking, calls, seen: see, owed_tasks, checkouts }, run));
     let mut watcher = Watcher { seen: seen.clone(), outlet: outlet.clone(), unstarted };
 
     let (finish_by, finishing) = watch::channel(None);

@@ -2,7 +2,7 @@
 
 import { post } from "./api.js";
 import { byId, explain, find, html, say, show } from "./dom.js";
-import { asks, selected } from "./store.js";
+import { requestOf, selected } from "./store.js";
 
 /**
  * @typedef {object} Control
@@ -38,7 +38,8 @@ byId("outcome-close").addEventListener("click", () => dialog.close());
 
 export function drawControls() {
   const agent = selected();
-  const offered = agent && !asks(agent) ? CONTROLS.filter((it) => it.isOffered(agent.state)) : [];
+  const isStarted = agent && requestOf(agent)?.kind !== "spawn";
+  const offered = isStarted ? CONTROLS.filter((it) => it.isOffered(agent.state)) : [];
   const address = agent?.address ?? "";
   const items = offered.map((control) => ({ key: `${address}/${control.verb}`, control }));
   show(byId("controls"), items, ({ control }) => {

@@ -33,7 +33,15 @@
  * @property {number} bytes
  * @property {string} sent_at
  *
- * @typedef {{task: string, from: string, state: string, request: string}} Approval
+ * @typedef {object} Request
+ * @property {string} id
+ * @property {string} agent
+ * @property {string} kind
+ * @property {string} text
+ * @property {string[]} options
+ * @property {string[]} accepts
+ * @property {string} asked_at
+ *
  * @typedef {{task: string, state: string, text: string, to: string | null, role: string | null, after: string[], waiting_for: string | null, waiting: string | null}} Card
  */
 
@@ -47,8 +55,8 @@ const blank = () => ({
   agents: new Map(),
   /** @type {Map<string, Message>} */
   messages: new Map(),
-  /** @type {Map<string, Approval>} */
-  approvals: new Map(),
+  /** @type {Map<string, Request>} */
+  requests: new Map(),
   /** @type {{cards: Card[], more: number}} */
   board: { cards: [], more: 0 },
   unread: 0,
@@ -96,9 +104,10 @@ export function apply({ name, data }) {
   } else if (name === "agent") {
     if (data.state) into.agents.set(data.address, data);
     else into.agents.delete(data.address);
-  } else if (name === "approval") {
-    if (data.request) into.approvals.set(data.task, data);
-    else into.approvals.delete(data.task);
+  } else if (name === "request") {
+    into.requests.set(data.id, data);
+  } else if (name === "settled") {
+    into.requests.delete(data.id);
   } else if (name === "message") {
     const isNew = !into.messages.has(data.id);
     into.messages.set(data.id, data);
@@ -139,11 +148,14 @@ export function gist({ subject, preview }) {
 }
 
 /** @param {Agent} agent */
-export const asks = (agent) =>
-  [...state.approvals.values()].some((it) => it.from === agent.address);
+export const requestOf = (agent) =>
+  [...state.requests.values()].find((it) => it.agent === agent.address);
+
+/** @param {Request} request */
+export const wordFor = ({ kind }) => (kind === "spawn" ? "approval" : kind);
 
 /** @param {Agent} agent */
-export const isNeedy = (agent) => agent.needs !== null || asks(agent);
+export const isNeedy = (agent) => agent.needs !== null || requestOf(agent) !== undefined;
 
 /**
  * What to call its state, and in which colour.
@@ -152,8 +164,9 @@ export const isNeedy = (agent) => agent.needs !== null || asks(agent);
 export function condition(agent) {
   if (agent.stale) return { word: "unreachable", tone: "stale" };
   if (isNeedy(agent)) {
+    const request = requestOf(agent);
     return {
-      word: asks(agent) ? "approval" : (agent.needs?.replace("answer", "asks") ?? agent.state),
+      word: request ? wordFor(request) : (agent.needs?.replace("answer", "asks") ?? agent.state),
       tone: "needy",
     };
   }

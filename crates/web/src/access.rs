@@ -89,6 +89,10 @@ impl Caller {
         &self.token.mailbox.address.name
     }
 
+    pub(crate) fn token_name(&self) -> &Name {
+        &self.token.name
+    }
+
     /// The caller's own mailbox. Fails unless the token has `scope`.
     pub(crate) fn mailbox(&self, scope: Scope) -> Answer<Client> {
         Ok(self.app.mailbox(self.may(scope)?))

@@ -29,6 +29,7 @@ pub(crate) fn routes() -> Router<App> {
         "dom.js",
         "store.js",
         "agents.js",
+        "needs.js",
         "controls.js",
         "graph.js",
         "pane.js",

@@ -174,6 +174,7 @@ impl Land<'_> {
                 "--format=",
                 "--name-only",
                 "--no-renames",
+                "-m",
                 &range,
                 "--",
             ];

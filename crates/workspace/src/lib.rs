@@ -33,7 +33,9 @@ pub use pull_request::PullRequest;
 pub use replica::Replica;
 pub use repository::{Place, Repository, branch_at, current_branch, in_main_checkout};
 pub use snapshot::Credit;
-pub use worktree::{Cleared, Ignored, MovedSubmodule, Position, Provisions, Setup, Worktree};
+pub use worktree::{
+    Cleared, Ignored, MovedSubmodule, Provisions, Return, Setup, WayBack, Worktree,
+};
 
 /// What amp keeps in a project. `.amp` belongs to another product.
 pub const PROJECT_DIR: &str = ".amp-mesh";

@@ -152,7 +152,7 @@ impl Repository {
 
     /// The folder with amp's checkouts. It is inside the main checkout, because CLIs trust all that
     /// is below a trusted folder.
-    pub(crate) fn checkouts(&self) -> PathBuf {
+    pub fn checkouts(&self) -> PathBuf {
         self.path.join(PROJECT_DIR).join("worktrees")
     }
 
@@ -167,7 +167,8 @@ impl Repository {
     }
 
     /// Locks amp's branches and checkouts, since git can fail while another git adds or removes one.
-    pub(crate) async fn take_turn(&self) -> Result<Lock> {
+    /// Whoever reads another's checkout holds this too, or could take a half-removed one for its work.
+    pub async fn take_turn(&self) -> Result<Lock> {
         let path = self.own_file(".lock")?;
         wait_for(&path, || Lock::try_take(&path)).await
     }

@@ -270,6 +270,7 @@ fn a_file_of_the_set_up_that_was_changed_is_handed_on_and_an_inner_repository_is
     lab.amp("project trust").ok();
     cast(&lab, "developer", "echo 22 > lock; git init -q app; echo x > app/f; amp done built");
     cast(&lab, "tester", r#"amp done "saw $(cat lock)""#);
-    assert_has(run(&lab, "developer -> tester", "--worktree", 0).text("result"), "saw 22");
+    let result = run(&lab, "developer -> tester", "--worktree", 0);
+    assert_has(result.text("result"), "saw 22\n\n(Not in the commit");
     assert_has(told(&lab, "tester"), "a git repository of its own: app/");
 }

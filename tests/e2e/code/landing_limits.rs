@@ -77,7 +77,7 @@ fn the_persons_own_commit_on_a_runs_branch_lands_with_it() {
     sh(
         &lab,
         &format!(
-            "git checkout -q {branch}; echo y > new; git commit -qam fix; git checkout -q main"
+            "git checkout -q {branch}; echo y > new; git commit -qa --amend -m fix; git checkout -q main"
         ),
     );
     lab.amp("land").arg(result.text("run")).ok();

@@ -67,3 +67,19 @@ fn it_hears_of_the_set_up_when_its_checkout_has_moved() {
     lab.amp("handoff coder x").ok();
     assert_has(told(&lab, "coder"), "run the project's set-up again: `true installing`");
 }
+
+#[test]
+fn only_a_failed_runs_own_code_is_taken_out_and_until_then_the_agent_does_not_land() {
+    let lab = shop();
+    obedient(&lab, "coder");
+    lab.amp("handoff coder").arg("$ touch before").ok();
+    let bad = "$ touch rejected hidden; echo hidden >> .gitignore; false";
+    let failed = lab.amp("run --json coder").arg(bad).exits(1).json();
+    lab.amp("land coder").refused(&["has the code of task", "which failed"]);
+    sh(&lab, "touch .amp-mesh/worktrees/coder/since");
+    lab.amp("handoff coder").arg("$ touch after").ok();
+    sh(&lab, &format!("git branch -qD {}", failed.text("branch")));
+    lab.amp("land coder").ok();
+    assert_eq!(sh(&lab, "ls | xargs"), "after before prices since");
+    assert_has(sh(&lab, "git log --all --name-only"), "rejected");
+}

@@ -51,9 +51,14 @@ fn a_webhook_is_signed_and_gets_each_occasion_once_and_grouped() {
     assert_eq!(Vec::from_iter(notices("task-ended").iter().map(|it| it["id"].clone())), tasks);
     assert_eq!(
         (sink.posts().len(), notices("approval").len(), notices("blocked").len()),
-        (3, 1, 1)
+        (3, 2, 0)
     );
-    assert_has(notices("blocked")[0].text("text"), "stuck is blocked on a person");
+    assert_has(notices("approval")[1].text("text"), "stuck shows a dialog");
+    // What blocks an agent and cannot be answered from afar is told too.
+    lab.pane_of("coder").enter_copy_mode();
+    lab.send_held("coder", "hello", "blocked");
+    let blocked = eventually("it is told", || notices("blocked").pop());
+    assert_has(blocked.text("text"), "coder is blocked on a person");
     assert_eq!(sink.state().breaches, [""; 0]);
 
     sink.state().faults.push_back(Fault::Gone);

@@ -30,7 +30,7 @@ fn code_and_review_runs_on_real_clis_and_a_limited_provider_falls_back_and_recov
         lab.set("CLAUDE_CODE_OAUTH_TOKEN", "made-up");
         lab.configure("[team]\ncool_off = \"1s\"\n");
         crate::code::real_clis::allow_the_shell(&lab);
-        lab.amp("up").ok();
+        lab.amp("up --trust").ok();
 
         claude.limit(Some(SystemTime::now() + Duration::from_secs(3600)));
         codex.when("accept tabs", |_| {
@@ -93,7 +93,7 @@ fn a_lead_with_managers_and_engineers_gets_a_project_done() {
         case $part in part-1-*) echo first > $part ;; *) cp part-1-${part#part-2-} $part ;; esac
         amp done "built-$part-from-$(cat $part)""#;
     lab.cast("engineer", build);
-    assert_eq!(lab.amp("up").json()["agents"].list().len(), 7);
+    assert_eq!(lab.amp("up --trust").json()["agents"].list().len(), 7);
 
     let result = lab.amp("handoff lead the-project").json().text("result").to_owned();
     for manager in ["manager-1", "manager-2"] {
@@ -136,4 +136,32 @@ fn nightly_maintenance_works_on_a_branch_when_there_is_something_to_do() {
     assert_has(report.text("body"), "// tabs are accepted");
     lab.await_agents(&[]);
     assert_eq!(sh(&lab, "git branch --list 'amp/*'"), "");
+}
+
+#[test]
+fn nightly_maintenance_edits_tests_and_commits_on_claude_code_with_no_dialog() {
+    isolated(|isolation| {
+        let mut lab = project_with("nightly-maintenance");
+        let claude = Cli::Claude.install(&mut lab, isolation);
+        lab.script("bin/npm", "#!/bin/sh\necho \"$1 has passed\"\n");
+        lab.write(Cli::Claude.settings_file(), r#"{"permissions": {"defaultMode": "default"}}"#);
+        lab.write("work/parser.rs", "// TODO: accept tabs\n");
+        sh(
+            &lab,
+            "git config user.name t; git config user.email t@example.com; git add .; git commit -qm t",
+        );
+        lab.configure("[spawn]\nprovider = \"claude\"\n");
+        lab.amp("up --trust").ok();
+        let write = json!({"file_path": "tabs.rs", "content": "// tabs"});
+        claude.when("these TODO comments", |_| Reply::Call("Write", write));
+        claude.when("created successfully", |_| Reply::Shell("npm test"));
+        claude
+            .when("test has passed", |_| Reply::Shell("git add -A && git commit -m 'Accept tabs'"));
+        claude.when("] Accept tabs", |_| done("Tabs are accepted."));
+        lab.amp("schedule run todos").ok();
+        let result = lab.await_my_mail(|_| true);
+        assert_eq!(result["subject"], "schedule todos: done");
+        lab.amp("land").arg(result["context"].text("branch")).ok();
+        assert_eq!(sh(&lab, "cat tabs.rs"), "// tabs");
+    });
 }

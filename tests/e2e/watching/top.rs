@@ -35,9 +35,16 @@ fn a_bare_amp_teaches_the_first_command_helps_and_gives_the_terminal_back() {
     shell.enter("amp; echo \"ended with $?\"");
     shell.await_text("amp spawn coder");
     shell.press("?");
-    for key in
-        ["attach to", "send it", "approve or", "pause its", "stop it", "spawn a", "diff of", "quit"]
-    {
+    for key in [
+        "attach to",
+        "send it",
+        "and answer it",
+        "pause its",
+        "stop it",
+        "spawn a",
+        "diff of",
+        "quit",
+    ] {
         shell.await_text(key);
     }
     close_page(&shell);
@@ -93,9 +100,10 @@ fn whoever_needs_a_person_comes_first_with_the_pane_the_mail_and_the_task() {
 
     zed.steer(Steer::Open(Dialog::Known));
     lab.send_held("zed", "behind the dialog", "blocked");
-    top.await_row(&["▸ zed", "! blocked", " 1 "]);
+    top.await_row(&["▸ zed", "! dialog", " 1 "]);
     top.press("y");
-    top.await_text("amp answers no dialog");
+    top.await_text("zed shows a dialog");
+    close_page(&top);
     top.await_text("Allow");
     let screen = top.screen();
     assert!(screen.find("zed") < screen.find("able"), "{screen}");
@@ -113,6 +121,27 @@ fn whoever_needs_a_person_comes_first_with_the_pane_the_mail_and_the_task() {
         styled.split("\x1b[").skip(1).flat_map(|it| it.split('m').next().unwrap().split(';'));
     let is_colour = |code: &&str| matches!(code.parse(), Ok(30..=38 | 40..=48 | 90..=107));
     assert_eq!(Vec::from_iter(codes.filter(is_colour)), [""; 0]);
+}
+
+#[test]
+fn a_dialog_is_approved_and_another_answered_in_words() {
+    let lab = Lab::new();
+    crate::requests::asker(&lab, "Go? [y/N];Name?");
+    let top = lab.top(LARGE, "");
+    top.await_row(&["▸ a", "! dialog"]);
+    top.press("y");
+    top.await_text("y approve");
+    top.press("y");
+    crate::requests::await_id(&lab, "Name?");
+    until("the next request is shown", || {
+        ["Escape", "y"].into_iter().for_each(|key| top.press(key));
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        top.screen().contains("s answer")
+    });
+    top.press("s");
+    top.await_text("Answer:");
+    top.enter("Ada");
+    crate::requests::await_answers(&lab, "Go? [y/N]=y\nName?=Ada\n");
 }
 
 #[test]
@@ -164,7 +193,7 @@ fn an_old_question_stays_a_task_for_the_person_counts_and_scrolling_does_not() {
     let task = asker.assign("me", "sign the release");
     lab.send_lines("other", crate::numbered("filler", 250)).ok();
     let top = lab.top(LARGE, "");
-    top.await_row(&["▸ asker", "! asks"]);
+    top.await_row(&["▸ asker", "! task"]);
     top.press("Tab");
     top.press("g");
     top.await_row(&["asker → me", "unread", "sign the release"]);

@@ -119,7 +119,7 @@ fn it_works_by_keyboard_on_a_phone_and_in_both_themes() {
         let (a, b) = (lab.fake("a", &[]), lab.fake("b-with-a-name-that-is-rather-long", &[]));
         b.steer(Steer::Open(Dialog::Known));
         add(lab, &"unbroken".repeat(30));
-        page.await_text("#needs", "blocked");
+        page.await_text("#needs", "Allow this command?");
         page.await_text("#screen", "Allow");
         assert_eq!(page.evaluate("return document.title"), "(1) amp");
         page.press(&format!("ca\u{e004}\u{e004}by keyboard{CONTROL}{ENTER}"));

@@ -6,11 +6,11 @@ use axum::extract::ws::{CloseFrame, Message, WebSocket};
 use axum::extract::{Query, State, WebSocketUpgrade};
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::{DIRECT_CHAT, Fault, LIMIT, Line, Shared, header, status, tick, units};
+use super::{DIRECT_CHAT, Fault, LIMIT, Line, Shared, header, items, status, tick, units};
 
 const INTENTS: u64 = 1 << 9 | 1 << 12 | 1 << 15;
 
@@ -24,8 +24,13 @@ pub(super) fn routes() -> Router<Shared> {
         turn_away(&shared, &headers)
             .unwrap_or(Json(json!({"url": address(&headers)})).into_response())
     };
+    let callback = async |State(shared): State<Shared>, Json(body): Json<Value>| {
+        shared.lock().presses_answered += usize::from(body["type"] == 6);
+        status(204)
+    };
     (Router::new().route("/", get(open)).route("/gateway/bot", get(gateway)))
         .route(&format!("/channels/{DIRECT_CHAT}/messages"), get(history).post(create))
+        .route("/interactions/{id}/made-up/callback", post(callback))
 }
 
 fn address(headers: &HeaderMap) -> String {
@@ -54,6 +59,14 @@ fn message(line: &Line) -> Value {
     })
 }
 
+fn event(line: &Line) -> (&'static str, Value) {
+    let press = json!({
+        "id": line.id.to_string(), "type": 3, "token": "made-up", "channel_id": DIRECT_CHAT, "user": {"id": line.sender},
+        "data": {"component_type": 2, "custom_id": line.text}, "message": {"id": line.follows.map(|it| it.to_string())},
+    });
+    if line.is_press { ("INTERACTION_CREATE", press) } else { ("MESSAGE_CREATE", message(line)) }
+}
+
 /// The oldest after that id, newest first.
 async fn history(
     State(shared): State<Shared>,
@@ -68,7 +81,7 @@ async fn history(
         }
         let mut all =
             Vec::from_iter(state.posts.iter().chain(state.deliveries.iter().map(|(line, _)| line)));
-        all.retain(|line| line.id > query["after"]);
+        all.retain(|line| line.id > query["after"] && !line.is_press);
         all.sort_by_key(|line| line.id);
         all.truncate(query["limit"].min(100).try_into().unwrap());
         Json(all.into_iter().rev().map(message).collect::<Value>()).into_response()
@@ -116,6 +129,9 @@ fn take(shared: &Shared, body: &Value) -> u64 {
     let earlier = state.nonces.get(nonce).copied().filter(|_| body["enforce_nonce"] == true);
     let follows = body["message_reference"]["message_id"].as_str().map(|id| id.parse().unwrap());
     let id = earlier.unwrap_or_else(|| state.post(text, follows));
+    let row = items(&body["components"][0]["components"]).filter(|_| earlier.is_none());
+    state.require(body["components"][0]["components"][5].is_null(), "a row has too many buttons");
+    state.add_buttons(row.map(|it| [&it["label"], &it["custom_id"]]), [80, 100]);
     state.nonces.insert(nonce.into(), id);
     id
 }
@@ -127,7 +143,8 @@ async fn connection(shared: Shared, mut socket: WebSocket, address: &str) -> Opt
     while shared.lock().connections == number {
         if let Some((first, next)) = &mut session {
             for (line, _) in &shared.lock().deliveries[*next..] {
-                frames.push(json!({"op": 0, "t": "MESSAGE_CREATE", "s": *next - *first + 2, "d": message(line)}));
+                let (kind, data) = event(line);
+                frames.push(json!({"op": 0, "t": kind, "s": *next - *first + 2, "d": data}));
                 *next += 1;
             }
         }

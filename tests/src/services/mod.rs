@@ -15,6 +15,7 @@ use std::time::{Duration, Instant, SystemTime};
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode};
 use ring::hmac;
+use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::eventually;
@@ -68,6 +69,10 @@ pub struct Line {
     /// The message that it answers, or the root of its thread.
     pub follows: Option<u64>,
     pub headers: HeaderMap,
+    /// The label and the value of each button under a post.
+    pub buttons: Vec<(String, String)>,
+    /// It is no message, but a press of the button with this text as its value.
+    pub is_press: bool,
 }
 
 impl Line {
@@ -96,6 +101,8 @@ pub struct State {
     /// So many readings of a channel of Discord's will fail.
     pub unreadable: usize,
     pub posts: Vec<Line>,
+    /// The presses that amp has acknowledged by a call, where a service wants that.
+    pub presses_answered: usize,
     /// What people have said, each with whether amp has acknowledged it. A redelivery stands again.
     deliveries: Vec<(Line, bool)>,
     last_id: u64,
@@ -159,6 +166,20 @@ impl State {
         self.posts.push(Line { id, text, follows, ..Line::default() });
         id
     }
+
+    /// Adds buttons to the latest post. `limits` has the longest label and value that the service takes.
+    fn add_buttons<'a>(
+        &mut self,
+        buttons: impl Iterator<Item = [&'a Value; 2]>,
+        limits: [usize; 2],
+    ) {
+        for button in buttons {
+            let [label, value] = button.map(|it| it.as_str().unwrap().to_owned());
+            let fits = label.chars().count() <= limits[0] && value.len() <= limits[1];
+            self.require(fits && !label.is_empty(), "a button is too long");
+            self.posts.last_mut().unwrap().buttons.push((label, value));
+        }
+    }
 }
 
 pub fn now_millis() -> u64 {
@@ -171,6 +192,11 @@ pub fn mac(key: impl AsRef<[u8]>, message: &str) -> Vec<u8> {
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
+}
+
+/// The items of a list, which may be absent.
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
 fn units(text: &str) -> usize {
@@ -252,6 +278,15 @@ impl Service {
         let line = Line { id: state.next_id(), sender, text, follows, ..Line::default() };
         state.deliveries.push((line.clone(), false));
         line
+    }
+
+    #[track_caller]
+    pub fn press(&self, sender: &str, post: &Line, label: &str) {
+        let text = post.buttons.iter().find(|it| it.0 == label).expect(label).1.clone();
+        let mut state = self.state();
+        let (id, sender, follows) = (state.next_id(), sender.into(), Some(post.id));
+        let line = Line { id, sender, text, follows, is_press: true, ..Line::default() };
+        state.deliveries.push((line, false));
     }
 
     pub fn deliver_again(&self, line: &Line) {

@@ -8,7 +8,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::{Fault, LIMIT, Line, Shared, header, status, tick, units};
+use super::{Fault, LIMIT, Line, Shared, header, items, status, tick, units};
 
 const CHANNEL: &str = "D700";
 
@@ -66,10 +66,26 @@ fn take(shared: &Shared, body: &Value) -> u64 {
     let is_root =
         thread.is_none() || all.any(|line| Some(line.id) == thread && line.follows.is_none());
     state.require(is_root, "thread_ts is not a parent's");
-    state.post(text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&"), thread)
+    let (section, actions) = (&body["blocks"][0]["text"], &body["blocks"][1]["elements"]);
+    let shows_it =
+        section["type"] == "plain_text" && section["text"] == text && units(text) <= 3000;
+    state.require(body["blocks"].is_null() || shows_it, "the blocks hide the text");
+    let id =
+        state.post(text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&"), thread);
+    state.add_buttons(items(actions).map(|it| [&it["text"]["text"], &it["value"]]), [75, 255]);
+    id
 }
 
-fn envelope(index: usize, line: &Line) -> Value {
+fn envelope(index: usize, line: &Line, posts: &[Line]) -> Value {
+    if line.is_press {
+        let post = posts.iter().find(|it| Some(it.id) == line.follows);
+        let payload = json!({
+            "type": "block_actions", "user": {"id": line.sender}, "channel": {"id": CHANNEL},
+            "message": {"ts": line.follows.map(ts), "thread_ts": post.and_then(|it| it.follows).map(ts)},
+            "actions": [{"type": "button", "value": line.text, "action_ts": ts(line.id)}],
+        });
+        return json!({"type": "interactive", "envelope_id": index.to_string(), "payload": payload});
+    }
     let text = line.text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let event = json!({
         "type": "message", "channel": CHANNEL, "channel_type": "im", "user": line.sender, "text": text,
@@ -93,7 +109,7 @@ async fn connection(shared: Shared, mut socket: WebSocket) {
                 .enumerate()
                 .skip(next)
                 .filter(|(_, (_, is_acked))| !is_acked);
-            frames.extend(due.map(|(index, (line, _))| envelope(index, line)));
+            frames.extend(due.map(|(index, (line, _))| envelope(index, line, &state.posts)));
             next = state.deliveries.len();
             state.connections != number
         };

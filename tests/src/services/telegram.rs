@@ -8,7 +8,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::{Fault, LIMIT, Line, PERSON, Shared, status, tick, units};
+use super::{Fault, LIMIT, Line, PERSON, Shared, items, status, tick, units};
 
 pub(super) fn routes() -> Router<Shared> {
     Router::new().route("/{bot}/{method}", post(call))
@@ -45,6 +45,10 @@ async fn call(
             Some(_) => return status(502).into_response(),
             None => message(take(&shared, &body), PERSON),
         },
+        "answerCallbackQuery" => {
+            shared.lock().presses_answered += usize::from(body["callback_query_id"].is_string());
+            json!(true)
+        }
         _ => return refuse(404, "Not Found"),
     };
     Json(json!({"ok": true, "result": result})).into_response()
@@ -63,7 +67,10 @@ fn take(shared: &Shared, body: &Value) -> u64 {
     let is_inert =
         marks.all(|(at, _)| body["entities"].as_array().unwrap().iter().any(|it| covers(it, at)));
     state.require(is_inert, "a mention is live");
-    state.post(text.into(), body["reply_parameters"]["message_id"].as_u64())
+    let id = state.post(text.into(), body["reply_parameters"]["message_id"].as_u64());
+    let keys = items(&body["reply_markup"]["inline_keyboard"]).flat_map(items);
+    state.add_buttons(keys.map(|it| [&it["text"], &it["callback_data"]]), [usize::MAX, 64]);
+    id
 }
 
 /// An offset confirms all below it. `None` if the connection is broken meanwhile.
@@ -75,6 +82,14 @@ async fn poll(shared: &Shared, body: &Value) -> Option<Value> {
     let confirmed = body["offset"].as_u64().unwrap_or(0).try_into().unwrap();
     shared.lock().deliveries.iter_mut().take(confirmed).for_each(|(_, is_acked)| *is_acked = true);
     let update = |index: usize, line: &Line| {
+        if line.is_press {
+            let query = json!({
+                "id": line.id.to_string(), "from": message(0, &line.sender)["from"], "data": line.text,
+                "message": message(line.follows.unwrap(), PERSON),
+            });
+            let is_wanted = items(&body["allowed_updates"]).any(|it| it == "callback_query");
+            return json!({"update_id": index, "callback_query": is_wanted.then_some(query)});
+        }
         let mut said = message(line.id, &line.sender);
         (said["text"], said["reply_to_message"]) =
             (json!(line.text), json!(line.follows.map(|id| message(id, &line.sender))));

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{APP_SECRET, Fault, Line, Shared, header, mac, now_millis, status, tick, units};
+use super::{APP_SECRET, Fault, Line, Shared, header, items, mac, now_millis, status, tick, units};
 
 pub(super) const PHONE: &str = "1000";
 
@@ -49,13 +49,17 @@ async fn send(
         Some(_) => return status(500).into_response(),
         None => {}
     }
-    let (mut state, text) = (shared.lock(), body["text"]["body"].as_str().unwrap());
+    let (mut state, buttons) = (shared.lock(), &body["interactive"]["action"]["buttons"]);
+    let (text, limit) = match body["type"] == "interactive" {
+        true => (body["interactive"]["body"]["text"].as_str().unwrap(), 1024),
+        false => (body["text"]["body"].as_str().unwrap(), 4096),
+    };
     let has_written = state.deliveries.iter().any(|(line, _)| {
         body["to"] == line.sender && line.seconds() + 24 * 3600 > now_millis() / 1000
     });
     state.require(has_written, "the person has not written within a day");
     state.require(
-        units(text) <= 4096 && body["messaging_product"] == "whatsapp",
+        units(text) <= limit && buttons[3].is_null() && body["messaging_product"] == "whatsapp",
         "the request is wrong",
     );
     let inside =
@@ -65,6 +69,10 @@ async fn send(
         .as_str()
         .map(|id| id.trim_start_matches("wamid.").parse().unwrap());
     let id = state.post(inside.replace('\u{200b}', ""), follows);
+    state.add_buttons(
+        items(buttons).map(|it| [&it["reply"]["title"], &it["reply"]["id"]]),
+        [20, 256],
+    );
     Json(json!({"messages": [{"id": format!("wamid.{id}")}]})).into_response()
 }
 
@@ -86,8 +94,12 @@ pub(super) async fn send_webhooks(shared: Shared) {
 }
 
 async fn deliver(hook: &str, line: &Line) -> Option<()> {
+    let (kind, content) = match line.is_press {
+        true => ("interactive", json!({"type": "button_reply", "button_reply": {"id": line.text}})),
+        false => ("text", json!({"body": line.text})),
+    };
     let message = json!({
-        "id": format!("wamid.{}", line.id), "from": line.sender, "type": "text", "text": {"body": line.text},
+        "id": format!("wamid.{}", line.id), "from": line.sender, "type": kind, kind: content,
         "timestamp": line.seconds().to_string(),
         "context": line.follows.map(|id| json!({"id": format!("wamid.{id}")})),
     });

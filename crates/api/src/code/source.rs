@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use amp_mesh_host::Lock;
 use amp_mesh_protocol::{Address, AgentState, Commit, ErrorCode, IdPrefix, Name, Result, err};
 use amp_mesh_sidecar::agent::Agent;
 use amp_mesh_sidecar::checkouts;
-use amp_mesh_tasks::task::{Side, Task, Work};
+use amp_mesh_tasks::task::{Side, State, Task, Work};
 use amp_mesh_workspace::{Credit, Place, RUN_PREFIX, Repository, Worktree, named_files};
 use serde::Serialize;
 
@@ -79,6 +80,7 @@ impl Source {
     ) -> Result<Self> {
         let author = branch.strip_prefix("amp/").and_then(|it| it.parse::<Address>().ok());
         let (mut commit, mut checkout) = (tip, None);
+        let _turn = turn_for(&repository, branch).await?;
         if let Some(worktree) = Worktree::of_branch(&repository, branch).await? {
             let has_it = |name: &Name| {
                 checkouts::all_of(&context.home, name)
@@ -115,6 +117,8 @@ impl Source {
             )
             .hint(format!("`amp diff {name}` shows what has changed in its directory")));
         };
+        refuse_failed_work(context, name, &worktree).await?;
+        let _turn = worktree.repository.take_turn().await?;
         let commit = latest(context, caller, Some(name), &worktree).await?;
         let provider = Agent::load(&context.home, name)?.reader.label().into();
         let Worktree { repository, path, branch, base, .. } = worktree;
@@ -154,25 +158,32 @@ impl Source {
     }
 
     async fn of_work(work: Work, task: Option<Box<Task>>) -> Result<Option<Self>> {
-        let Work { branch, checkout, mut commit, base, repository, done_by } = work;
+        let Work { branch, checkout, mut commit, base, repository, done_by, .. } = work;
         let Some(repository) = repository.map(Repository::at) else { return Ok(None) };
         if let Some(branch) = branch.as_ref() {
-            commit = match (Worktree::of_branch(&repository, branch).await?, commit) {
-                (Some(worktree), Some(commit)) => {
-                    Some(worktree.with_submodules(commit, Credit::of(branch)).await?)
+            // The person may have changed a branch that is only for this task or run.
+            let is_its_own =
+                branch.get("amp/".len()..).is_some_and(|it| it.starts_with(RUN_PREFIX))
+                    || task.as_ref().is_some_and(|it| branch.contains(&format!("-{:.6}", it.id)));
+            let (credit, _turn) = (Credit::of(branch), turn_for(&repository, branch).await?);
+            let latest = match (Worktree::of_branch(&repository, branch).await?, &commit) {
+                (Some(worktree), Some(commit)) if !is_its_own => {
+                    Some(worktree.with_submodules(commit.clone(), credit).await?)
                 }
-                (Some(worktree), None) => worktree.snapshot(Credit::of(branch), true).await?,
-                (None, None) => repository.tip(branch).await?,
-                // The person may have added to the branch of a run.
-                (None, Some(commit))
-                    if branch.get("amp/".len()..).is_some_and(|it| it.starts_with(RUN_PREFIX)) =>
+                (Some(worktree), _) => worktree.snapshot(credit, true).await?,
+                (None, Some(_)) if !is_its_own => None,
+                (None, _) => repository.tip(branch).await?,
+            };
+            commit = match (commit, latest) {
+                (Some(commit), Some(latest))
+                    if repository
+                        .changed_paths(&commit, &latest)
+                        .await
+                        .is_ok_and(|it| it.is_empty()) =>
                 {
-                    match repository.tip(branch).await? {
-                        Some(tip) if repository.contains(&tip, &commit).await? => Some(tip),
-                        _ => Some(commit),
-                    }
+                    Some(commit)
                 }
-                (None, commit) => commit,
+                (commit, latest) => latest.or(commit),
             };
         }
         let Some(commit) = commit else { return Ok(None) };
@@ -216,6 +227,48 @@ impl Source {
         let base = repository.fork_point(&base, &commit).await?.unwrap_or(base);
         Ok(Diff { diff: repository.diff(&base, &commit).await?, branch, commit })
     }
+}
+
+/// Keeps the checkout of one of amp's branches from being removed while it is read.
+async fn turn_for(repository: &Repository, branch: &str) -> Result<Option<Lock>> {
+    match branch.starts_with("amp/") && repository.checkouts().exists() {
+        true => repository.take_turn().await.map(Some),
+        false => Ok(None),
+    }
+}
+
+/// Fails while an agent's checkout still has the code of a run or a task that was not done.
+async fn refuse_failed_work(context: &Context, name: &Name, worktree: &Worktree) -> Result<()> {
+    let (Some(way_back), repository) = (&worktree.returns_to, &worktree.repository) else {
+        return Ok(());
+    };
+    let Some(left_at) = way_back.left_at.clone().or(worktree.head().await?) else { return Ok(()) };
+    if repository.changed_paths(&way_back.head, &left_at).await?.is_empty() {
+        return Ok(());
+    }
+    for task in tasks::all(context, false).await?.iter().rev() {
+        let Some((ending, commit)) = task.ending.as_ref().zip(task.terms.work.commit.as_ref())
+        else {
+            continue;
+        };
+        if !task.caller.address.name.is_team()
+            && repository.contains(commit, &left_at).await == Ok(true)
+        {
+            let (id, phrase) = (task.id.short(), ending.cause.phrase());
+            return match task.state() {
+                State::Done => Ok(()),
+                _ => Err(err!(
+                    Conflict,
+                    "the checkout of {name} has the code of task {id}, which {phrase}"
+                )
+                .hint(format!(
+                    "name a task that it has done, or {} for all that it has",
+                    worktree.branch
+                ))),
+            };
+        }
+    }
+    Ok(())
 }
 
 /// Whether an agent of this host is in the middle of a task.

@@ -69,6 +69,10 @@ impl Limits {
         }
         let (mut changes, denies_servers) = (Vec::new(), self.lacks_user_servers());
         let (ours, theirs) = (&self.recipe.role, &mut worker.recipe.role);
+        if !self.runs_anything()? {
+            let beyond = theirs.allow.take_beyond(&ours.allow);
+            changes.extend((!beyond.is_empty()).then(|| format!("asks before {beyond}")));
+        }
         let denied = Vec::from_iter(ours.denied.difference(&theirs.denied).map(|it| it.as_str()));
         if !denied.is_empty() {
             changes.push(format!("is denied {}", denied.join(", ")));

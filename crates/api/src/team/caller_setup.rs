@@ -49,7 +49,8 @@ impl CallerSetup {
         }
         // Format 1 of the home stored this as postcard, which starts with the length of a name.
         let (by, here, (dir, model, worktree, delivery, given), umask, variables) = decode(&bytes)?;
-        let placement = Placement { dir, model, worktree, base: None, delivery, variables: given };
+        let placement =
+            Placement { dir, model, worktree, delivery, variables: given, ..Placement::default() };
         Ok(Self { by, here, placement, environment: Environment { umask, variables } })
     }
 

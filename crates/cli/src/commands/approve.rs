@@ -1,14 +1,16 @@
-//! `approve` and `deny`.
+//! `approvals`, `approve`, `deny` and `answer`.
 
-use amp_mesh_api::Context;
-use amp_mesh_protocol::{Name, Result};
+use std::ffi::OsString;
+
+use amp_mesh_api::{Context, requests, views};
+use amp_mesh_protocol::{Answer, Request, RequestKind, Result};
 use serde_json::json;
 
-use crate::print;
+use crate::{arguments, print};
 
 #[derive(clap::Args)]
-pub(crate) struct Approve {
-    /// The request's id, or the agent that it is about
+pub(crate) struct Which {
+    /// The request's id. For a spawn, the agent's name works too
     #[arg(value_name = "ID|NAME")]
     request: String,
 }
@@ -16,30 +18,74 @@ pub(crate) struct Approve {
 #[derive(clap::Args)]
 pub(crate) struct Deny {
     #[command(flatten)]
-    which: Approve,
+    which: Which,
     /// Why, for the agent that asked
     #[arg(allow_hyphen_values = true)]
     reason: Option<String>,
 }
 
-pub(crate) async fn approve(context: &Context, Approve { request }: Approve) -> Result<()> {
-    answer(context, &request, Ok(())).await
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  amp answer 3f2a1c 2
+  amp answer 3f2a1c 'Use Postgres.'
+  amp answer 3f2a1c --key Down Enter")]
+pub(crate) struct AnswerArgs {
+    /// The request's id
+    #[arg(value_name = "ID")]
+    request: String,
+    /// An option's number or words, your own words, or - for stdin
+    #[arg(
+        value_name = "TEXT|NUMBER",
+        required_unless_present = "key",
+        allow_negative_numbers = true
+    )]
+    text: Option<OsString>,
+    /// Press these keys instead, such as y, Tab, Down, Enter or Escape
+    #[arg(long, num_args = 1.., conflicts_with = "text")]
+    key: Vec<String>,
+}
+
+pub(crate) async fn list(context: &Context) -> Result<()> {
+    let all = requests::list(context).await?;
+    let describe = |it: &Request| {
+        // The bar keeps a request's text from passing for another request.
+        let text = String::from_iter(it.in_full().lines().map(|line| format!("\n  | {line}")));
+        format!("{}  {} {}{text}\n{}", it.id.short(), it.agent, it.wish(), it.how_to_answer())
+    };
+    print::report(&Vec::from_iter(all.iter().cloned().map(views::Request::from)), || {
+        match all.is_empty() {
+            true => "Nothing waits for you.".into(),
+            false => Vec::from_iter(all.iter().map(describe)).join("\n\n"),
+        }
+    })
+}
+
+pub(crate) async fn approve(context: &Context, Which { request }: Which) -> Result<()> {
+    give(context, &request, Answer::Approve).await
 }
 
 pub(crate) async fn deny(context: &Context, Deny { which, reason }: Deny) -> Result<()> {
-    answer(context, &which.request, Err(&reason.unwrap_or_default())).await
+    give(context, &which.request, Answer::Deny(reason.unwrap_or_default())).await
 }
 
-async fn answer(context: &Context, which: &str, verdict: Result<(), &str>) -> Result<()> {
-    context.require_person("approve or deny")?;
-    let request = context.tasks(&Name::me()).decide(which, verdict, None).await?;
-    let (approved, name) = (verdict.is_ok(), &request.caller.address);
-    let value = json!({"id": request.id, "name": name, "approved": approved});
-    print::report(&value, || {
-        let verdict = if approved { "approved" } else { "denied" };
-        match name.name.is_team() {
-            true => format!("the request of {} is {verdict}", request.from()),
-            false => format!("{name} is {verdict}"),
+pub(crate) async fn answer(
+    context: &Context,
+    AnswerArgs { request, text, key }: AnswerArgs,
+) -> Result<()> {
+    let text = text.map(arguments::body).transpose()?;
+    give(context, &request, text.map_or(Answer::Keys(key), Answer::Text)).await
+}
+
+async fn give(context: &Context, which: &str, answer: Answer) -> Result<()> {
+    context.require_person("approve, deny or answer")?;
+    let (request, outcome) = (requests::find(context, which).await?, answer.past_tense());
+    let approved = (outcome != "answered").then_some(answer == Answer::Approve);
+    requests::answer(context, &request, answer, "the person at a terminal".into(), None).await?;
+    let (id, name) = (request.id, &request.agent);
+    print::report(&json!({"id": id, "name": name, "agent": name, "approved": approved}), || {
+        match request.kind {
+            RequestKind::Spawn => format!("{name} is {outcome}"),
+            _ => format!("the request of {name} is {outcome}"),
         }
     })
 }

@@ -158,12 +158,17 @@ pub(crate) enum Command {
     /// Say who you are, and which tasks you owe and await
     #[command(after_help = "Example:\n  amp whoami")]
     Whoami,
-    /// Let an agent spawn or land what it asked to
+    /// List what waits for you: permissions, questions, dialogs, spawns and tasks
+    #[command(after_help = "Example:\n  amp approvals")]
+    Approvals,
+    /// Allow what an agent has asked for
     #[command(after_help = "Example:\n  amp approve 3f2a1c")]
-    Approve(approve::Approve),
-    /// Refuse an agent what it asked to spawn or land
+    Approve(approve::Which),
+    /// Refuse what an agent has asked for
     #[command(after_help = "Example:\n  amp deny 3f2a1c 'Do it yourself.'")]
     Deny(approve::Deny),
+    /// Answer an agent's question, dialog or task
+    Answer(approve::AnswerArgs),
 
     /// Start the team in amp.toml, or whatever of it is not running
     Up(up::Args),
@@ -309,6 +314,8 @@ impl Command {
             Self::Done(args) => done::run(&lenient().await?, args).await,
             Self::Task(command) => task::run(&context().await?, command).await,
             Self::Whoami => whoami::run(&lenient().await?).await,
+            Self::Approvals => approve::list(&context().await?).await,
+            Self::Answer(args) => approve::answer(&context().await?, args).await,
             Self::Approve(args) => approve::approve(&context().await?, args).await,
             Self::Deny(args) => approve::deny(&context().await?, args).await,
             Self::Up(args) => up::run(&context().await?, args).await,
@@ -338,7 +345,7 @@ impl Command {
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
             Self::List(args) => list::run(args),
-            Self::Internal(command) => command.run(&home).await,
+            Self::Internal(command) => Box::pin(command.run(&home)).await,
         }
     }
 }

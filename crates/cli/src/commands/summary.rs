@@ -29,7 +29,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(home: &Home, Args { tmux }: Args) -> Result<()> {
     let asking = async {
         let glance = amp_mesh_monitor::glance(home).await?;
-        Ok((glance, Tasks(Client::impatient(home, &Name::me())).requests().await?))
+        Ok((glance, Tasks(Client::impatient(home, &Name::me())).approvals().await?))
     };
     let answer = match within(ANSWER_WITHIN, asking).await {
         Err(error) if error.code == ErrorCode::Unreachable => None,

@@ -15,6 +15,8 @@ pub(super) enum Question {
     Spawn,
     /// Why a request is denied.
     Deny(MessageId),
+    /// The answer to a request.
+    Answer(MessageId),
 }
 
 #[derive(Debug, Default, PartialEq)]

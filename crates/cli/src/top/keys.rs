@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use amp_mesh_mailbox::brakes::Brake;
-use amp_mesh_protocol::{Address, AgentState, MessageId, Name};
+use amp_mesh_protocol::{Address, AgentState, Name, Request};
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 use tui_input::Input;
 use tui_input::backend::crossterm::EventHandler;
@@ -18,7 +18,7 @@ Enter       attach to the agent, read the message, or trace the task
 
 a           attach to the agent's pane
 s           send it a message, or answer the selected one
-y           approve or deny a request to spawn
+y           show what waits for you, and answer it
 p           pause its mail, or let held mail through
 i           interrupt its turn
 x           stop it
@@ -51,6 +51,10 @@ fn motion(key: KeyCode) -> Option<isize> {
         KeyCode::End | KeyCode::Char('G') => Some(isize::MAX),
         _ => None,
     }
+}
+
+pub(super) fn takes_an_answer(request: &Request) -> bool {
+    request.accepts.text || !request.options.is_empty()
 }
 
 fn moved<T>(items: &[T], index: usize, by: isize) -> Option<&T> {
@@ -107,11 +111,14 @@ impl Model {
     }
 
     fn on_page_key(&mut self, mut page: Page, key: KeyCode) -> Option<Action> {
-        match (key, page.request) {
-            (KeyCode::Char('y'), Some(id)) => {
-                return Some(Action::Run(AmpCommand::of(["approve", &id.to_string()])));
+        match (key, &page.request) {
+            (KeyCode::Char('y'), Some(it)) if it.accepts.approve => {
+                return Some(Action::Run(AmpCommand::of(["approve", &it.id.to_string()])));
             }
-            (KeyCode::Char('n'), Some(id)) => self.ask(Question::Deny(id)),
+            (KeyCode::Char('n'), Some(it)) if it.accepts.deny => self.ask(Question::Deny(it.id)),
+            (KeyCode::Char('s'), Some(it)) if takes_an_answer(it) => {
+                self.ask(Question::Answer(it.id))
+            }
             (KeyCode::Char('q' | '?') | KeyCode::Enter, _) => {}
             _ => {
                 page.scroll = page.scroll.saturating_add_signed(motion(key).unwrap_or(0));
@@ -208,23 +215,27 @@ impl Model {
         }
     }
 
-    /// Shows the spawn request about the selected agent, or else the oldest.
+    /// Shows the request about the selected agent, or else the oldest.
     fn review(&mut self, now: Instant) {
         let about = self.agent().and_then(|agent| self.request_about(&agent.address));
         // A person who presses `y` to answer a blocked agent must not approve another's request.
         if about.is_none()
             && self.agent().is_some_and(|it| it.overview.state == AgentState::Blocked)
         {
-            return self.notify("amp answers no dialog: `a` attaches".into(), now);
+            return self
+                .notify("It has no request that can be answered here: `a` attaches".into(), now);
         }
-        let Some(approval) = about.or(self.requests.first()).cloned() else {
+        let Some(request) = about.or(self.requests.first()).cloned() else {
             return self.notify("Nothing waits for your approval".into(), now);
         };
-        let title = format!("Spawn {}?", approval.task.caller.address);
-        self.show(&title, &approval.request, Some(approval.task.id));
+        self.show(
+            &format!("{} {}", request.agent, request.wish()),
+            &request.in_full(),
+            Some(request),
+        );
     }
 
-    fn show(&mut self, title: &str, text: &str, request: Option<MessageId>) {
+    fn show(&mut self, title: &str, text: &str, request: Option<Request>) {
         let page = Page { title: title.into(), text: text.into(), request, ..Page::default() };
         self.dialog = Some(Dialog::Page(page));
     }
@@ -249,6 +260,7 @@ fn answer(question: Question, text: &str) -> Option<Action> {
     let command = match &question {
         Question::Deny(id) => AmpCommand::of(["deny", "--", &id.to_string(), text]),
         _ if text.trim().is_empty() => return None,
+        Question::Answer(id) => with_text("answer", id.to_string()),
         Question::Send(to) => with_text("send", to.to_string()),
         Question::Reply(id, _) => with_text("reply", id.to_string()),
         Question::Spawn => {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use amp_mesh_mailbox::Summary;
-use amp_mesh_monitor::{Agent, Approval, Board, Card, Event, Picture};
-use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Result, Status};
+use amp_mesh_monitor::{Agent, Board, Card, Event, Picture};
+use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Request, Result, Status};
 use amp_mesh_tasks::task::State;
 use tui_input::Input;
 
@@ -36,8 +36,8 @@ pub(super) enum Dialog {
 pub(super) struct Page {
     pub title: String,
     pub text: String,
-    /// The spawn request that this page shows, if any.
-    pub request: Option<MessageId>,
+    /// The request that this page shows, if any.
+    pub request: Option<Request>,
     /// The first row that is shown. Drawing keeps it within the text.
     pub scroll: usize,
     /// The text as it was last wrapped, and to which width.
@@ -53,7 +53,7 @@ pub(super) struct Model {
     pub rows: Vec<Row>,
     /// Oldest first.
     pub messages: Vec<Summary>,
-    pub requests: Vec<Approval>,
+    pub requests: Vec<Request>,
     pub board: Board,
     pub unread: u64,
     pub picture: Option<Result<Picture>>,
@@ -90,13 +90,18 @@ impl Model {
                 Event::Removed(agent) => drop(self.agents.remove(&agent)),
                 Event::Unread(count) => self.unread = count,
                 Event::Message(message) => self.on_message(*message),
-                Event::Approval(approval) => {
-                    self.requests.retain(|open| open.task.id != approval.task.id);
-                    self.requests.extend(Some(*approval).filter(|it| it.task.ending.is_none()));
-                    self.requests.sort_by_key(|request| request.task.opened_at);
+                Event::Request(request) => self.requests.push(*request),
+                Event::Settled(id) => {
+                    self.requests.retain(|open| open.id != id);
+                    // The page stays, so that a key which was meant for it does nothing else.
+                    if let Some(Dialog::Page(page)) = &mut self.dialog
+                        && page.request.take_if(|it| it.id == id).is_some()
+                    {
+                        page.title = "This request is no longer open".into();
+                    }
                 }
                 Event::Board(board) => self.board = board,
-                Event::Task(_) | Event::Reached(_) => {}
+                Event::Task(_) | Event::Approval(_) | Event::Reached(_) => {}
             }
         }
         let older = self.messages.drain(..self.messages.len().saturating_sub(HISTORY));
@@ -143,8 +148,8 @@ impl Model {
         self.notice = Some((text, now + NOTICE_LASTS)).filter(|(text, _)| !text.trim().is_empty());
     }
 
-    pub(super) fn request_about(&self, agent: &Address) -> Option<&Approval> {
-        self.requests.iter().find(|request| request.task.caller.address == *agent)
+    pub(super) fn request_about(&self, agent: &Address) -> Option<&Request> {
+        self.requests.iter().find(|request| request.agent == *agent)
     }
 
     /// Another host may keep its agents' tasks to itself, but those that we gave are on the board.

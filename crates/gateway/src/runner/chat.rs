@@ -1,19 +1,18 @@
-//! Acts on what a person has written: passes it to an agent, decides a request, or answers it.
+//! Acts on what a person has written: passes it to an agent, or has amp answer it.
 
 use amp_mesh_api::listing;
 use amp_mesh_host::Directory;
-use amp_mesh_mailbox::{Client, Draft};
+use amp_mesh_mailbox::Draft;
 use amp_mesh_protocol::{
-    Address, Content, ErrorCode, Kind, MessageId, Name, Party, Result, Source, Trust, excerpt,
-    limits,
+    Address, Content, ErrorCode, Kind, MessageId, Party, Result, Source, Trust, excerpt, limits,
 };
 use amp_mesh_tasks::task::worker::{self, Report};
-use amp_mesh_tasks::task::{Cause, Side, Tasks};
+use amp_mesh_tasks::task::{Cause, Side};
 
-use super::intent::{Intent, intent};
+use super::intent::{Command, Intent, intent};
 use super::ledger::{self, Conversation};
 use super::{Runner, wording};
-use crate::adapter::Arrival;
+use crate::adapter::{Arrival, Button};
 
 pub(super) struct Chat<'a> {
     pub runner: &'a Runner,
@@ -30,7 +29,8 @@ impl Chat<'_> {
         let within = runner.mailbox.transact(move |it| Conversation::around(it, &follows)).await?;
         let is_ours = arrival.direct
             || within.is_some()
-            || settings.chat.as_ref() == Some(&arrival.place.chat);
+            || [settings.chat.clone(), settings.notice_chat()]
+                .contains(&Some(arrival.place.chat.clone()));
         match intent(text, within.as_ref()) {
             Intent::Addressed { to, text, surely } => match runner.locate(&to).await {
                 Ok(to) => return self.pass_on(self.party(&to)?, text, within).await,
@@ -39,11 +39,16 @@ impl Chat<'_> {
                 }
                 Err(_) => {}
             },
-            Intent::Verdict { request: Some(request), approved, reason } => {
-                return self.decide(&request, approved, reason).await;
-            }
+            // A verdict names its request, so it is for us wherever it is said.
+            Intent::Command(command @ Command::Decide { .. }) => return self.obey(command).await,
             _ if !is_ours => {}
-            Intent::Verdict { .. } => return self.answer(wording::WHICH_REQUEST.into()).await,
+            Intent::Command(command) => return self.obey(command).await,
+            Intent::WhichRequest => return self.answer(wording::WHICH_REQUEST.into()).await,
+            Intent::Unknown => {
+                return self
+                    .answer(format!("{}\n{}", wording::UNKNOWN, wording::help(settings)))
+                    .await;
+            }
             Intent::Help => return self.answer(wording::help(settings)).await,
             Intent::Agents => {
                 let agents = listing::views(&runner.context()).await;
@@ -78,10 +83,14 @@ impl Chat<'_> {
         format!("partner/{}/{}", self.arrival.place.chat, self.arrival.sender)
     }
 
-    fn source(&self) -> Source {
-        let service = self.runner.gateway.settings.service;
-        let trust = if service.proves_senders() { Trust::Admitted } else { Trust::Claimed };
-        Source::new(service.to_string(), &self.arrival.sender, trust)
+    pub(super) fn source(&self) -> Source {
+        let (settings, sender) = (&self.runner.gateway.settings, &self.arrival.sender);
+        let trust = match settings.service.proves_senders() {
+            true if settings.is_person(sender) => Trust::Paired,
+            true => Trust::Admitted,
+            false => Trust::Claimed,
+        };
+        Source::new(settings.service.to_string(), sender, trust)
     }
 
     /// Sends the text to `to`. A new thread begins unless `to` is the conversation's partner.
@@ -113,37 +122,32 @@ impl Chat<'_> {
         if is_result.await?.is_some() {
             return Ok(());
         }
-        let draft = Draft { starts_chain: true, ..Draft::new(to.address, content) };
-        self.runner.send(Draft { id, thread, reply_to, source, ..draft }).await
+        let draft = Draft { starts_chain: true, ..Draft::new(to.address.clone(), content) };
+        self.runner.send(Draft { id, thread, reply_to, source, ..draft }).await?;
+        self.tell_if_blocked(&to.address).await
     }
 
-    async fn decide(&self, request: &str, approved: bool, reason: &str) -> Result<()> {
-        let (gateway, home) = (&self.runner.gateway, self.runner.mailbox.home());
-        if !gateway.settings.may_approve() {
-            return self.answer(wording::cannot_approve(&gateway.settings)).await;
-        }
-        let by = format!("{} on {}", self.source().sender, gateway.name);
-        let verdict = if approved { Ok(()) } else { Err(reason) };
-        let mut person = Tasks(Client::new(home, &Name::me()));
-        let said = match person.decide(request, verdict, Some(&self.source())).await {
-            Ok(task) => {
-                let outcome = if approved { "approved" } else { "denied" };
-                tracing::info!(request = %task.id, by, outcome, "a request was answered");
-                format!("{} is {outcome}.", task.caller.address)
-            }
-            Err(error) if error.code == ErrorCode::Unreachable => return Err(error),
-            Err(error) => error.with_hint(),
-        };
-        self.answer(said).await
-    }
-
-    /// Answers as amp. The answer goes through the gateway's inbox like any other post.
     pub(super) async fn answer(&self, text: String) -> Result<()> {
-        let thread = MessageId::derived(&(self.id, "answer"));
-        let conversation = Conversation::new(thread, self.arrival.place.clone());
+        self.post(text, None, Vec::new()).await
+    }
+
+    /// Answers as amp, perhaps by showing a request. It goes through the gateway's inbox like any other post.
+    pub(super) async fn post(
+        &self,
+        text: String,
+        approval: Option<MessageId>,
+        buttons: Vec<Button>,
+    ) -> Result<()> {
+        let thread = MessageId::derived(&(self.id, "answer", approval));
+        let conversation = Conversation {
+            approval,
+            buttons,
+            ..Conversation::new(thread, self.arrival.place.clone())
+        };
         let answering = self.runner.mailbox.transact(move |store| {
             conversation.save(store, [])?;
             let us = store.party().clone();
+            let text = &text[..text.floor_char_boundary(limits::BODY_BYTES)];
             let draft = Draft::new(us.address.clone(), Content::text(text));
             store.post(Draft { id: thread, from_amp: true, ..draft }, &us)
         });

@@ -9,10 +9,10 @@ use amp_mesh_protocol::{
     Content, Error, ErrorCode, Kind, MessageId, Result, Source, Trust, limits,
 };
 
-use super::Runner;
 use super::chat::Chat;
 use super::intent::queues_behind;
 use super::ledger::{self, Conversation, Waiting};
+use super::{Runner, pairing, wording};
 use crate::Gateway;
 use crate::adapter::{Arrival, Doubt};
 use crate::incoming::Incoming;
@@ -86,9 +86,16 @@ fn retry_window(error: &Error) -> Duration {
 
 async fn route(runner: &Runner, Waiting { id, incoming, .. }: &Waiting) -> Result<()> {
     match incoming {
-        Incoming::Chat(arrival) => Chat { runner, id: *id, arrival }.route().await,
+        Incoming::Chat(arrival) => Box::pin(Chat { runner, id: *id, arrival }.route()).await,
+        Incoming::Pairing(arrival) => {
+            let gateway = pairing::pair(runner.mailbox.home(), &runner.gateway.name, arrival)?;
+            // The answer comes from the run with the new settings, which admit what they write next.
+            runner.until_replaced(&gateway).await;
+            let text = format!("This account is paired. {}", wording::help(&gateway.settings));
+            Chat { runner, id: *id, arrival }.answer(text).await
+        }
         Incoming::Unverified(arrival) => route_unverified(runner, *id, arrival).await,
-        Incoming::Event(event) => event.route(runner, *id).await,
+        Incoming::Event(event) => Box::pin(event.route(runner, *id)).await,
         Incoming::Bounce { post, cause } => {
             let post = [post.clone()];
             let about = runner.mailbox.transact(move |it| Conversation::around(it, &post)).await?;
@@ -134,7 +141,7 @@ async fn route_unverified(runner: &Runner, id: MessageId, arrival: &Arrival) -> 
 async fn give_up(runner: &Runner, waiting: &Waiting, error: &Error) -> Result<()> {
     let Waiting { id, incoming, .. } = waiting;
     match incoming {
-        Incoming::Chat(arrival) => {
+        Incoming::Chat(arrival) | Incoming::Pairing(arrival) => {
             let cause = error.with_hint();
             Chat { runner, id: *id, arrival }.answer(format!("That did not work: {cause}")).await
         }

@@ -1,6 +1,6 @@
 //! What a person means by a chat message. It has no I/O.
 
-use amp_mesh_protocol::{Address, IdPrefix};
+use amp_mesh_protocol::{Address, Answer, IdPrefix};
 use amp_mesh_tasks::task::ID_DIGITS;
 
 use super::ledger::Conversation;
@@ -12,12 +12,38 @@ pub(super) enum Intent<'a> {
     Help,
     /// The person asks for the list of agents.
     Agents,
-    /// `request` is `None` if the person named no request and did not reply to a notice of one.
-    Verdict { request: Option<String>, approved: bool, reason: &'a str },
+    Command(Command<'a>),
+    /// A verdict that is too vague, or that names no request and replies to no notice of one.
+    WhichRequest,
+    /// It looks like a command, and is none. No agent gets it.
+    Unknown,
     /// `@name text`, or `name: text`, which may also be how a sentence begins.
-    Addressed { to: Address, text: &'a str, surely: bool },
+    Addressed {
+        to: Address,
+        text: &'a str,
+        surely: bool,
+    },
     /// The text names nobody.
     Plain,
+}
+
+/// What only the person may have amp do.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Command<'a> {
+    Decide { request: String, answer: Answer },
+    Approvals,
+    Read(IdPrefix),
+    Control { verb: &'a str, agent: Address },
+}
+
+const VERBS: [&str; 4] = ["peek", "stop", "resume", "interrupt"];
+
+fn decide<'a>(request: impl ToString, answer: Answer) -> Intent<'a> {
+    Intent::Command(Command::Decide { request: request.to_string(), answer })
+}
+
+fn id_in(word: &str) -> Option<IdPrefix> {
+    word.parse().ok().filter(|_| word.len() >= ID_DIGITS)
 }
 
 pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent<'a> {
@@ -27,14 +53,31 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
     let command = first.strip_prefix('/').map(|it| it.split('@').next().unwrap_or(it));
     let word = command.unwrap_or(first).trim_end_matches(['.', '!', ',', ':']).to_lowercase();
     let is_alone = rest.is_empty() && (command.is_some() || !has_partner);
+    let (second, after) = first_word(rest);
+    // To an agent in its own thread, "stop now" is a message. Elsewhere it may be a mistyped name.
+    let may_command = after.is_empty() && (command.is_some() || !has_partner);
+    if let Some(verb) = VERBS.into_iter().find(|it| *it == word && may_command) {
+        let partner = within.and_then(|it| Some(it.partner.as_ref()?.0.address.clone()));
+        let agent = match second.trim_start_matches('@').trim_end_matches(['.', '!']) {
+            "" => partner,
+            name => name.parse().ok(),
+        };
+        return agent
+            .map_or(Intent::Unknown, |agent| Intent::Command(Command::Control { verb, agent }));
+    }
     match word.as_str() {
+        "approvals" | "requests" if is_alone => return Intent::Command(Command::Approvals),
+        "read" if may_command && let Some(id) = id_in(second) => {
+            return Intent::Command(Command::Read(id));
+        }
+        // This may be a code with a slip in it, which no agent should get.
+        "pair" if may_command => return Intent::Unknown,
         "help" | "start" if is_alone => return Intent::Help,
         "agents" | "ls" if is_alone => return Intent::Agents,
         "approve" | "approved" | "deny" | "denied" => {
             let approved = word.starts_with("approve");
-            let (id, after) = first_word(rest);
-            let id = id.trim_matches(|ch: char| !ch.is_alphanumeric());
-            let is_id = id.len() >= ID_DIGITS && id.parse::<IdPrefix>().is_ok();
+            let id = second.trim_matches(|ch: char| !ch.is_alphanumeric());
+            let is_id = id_in(id).is_some();
             let shown = within.and_then(|it| it.approval).map(|id| id.to_string());
             let is_name = !(id.is_empty() || has_partner)
                 && after.is_empty()
@@ -43,13 +86,22 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
                 if is_id || is_name { (Some(id.into()), after) } else { (shown, rest) };
             // "approve only if…" is no consent.
             if (request.is_some() || is_alone) && (!approved || reason.is_empty()) {
-                return Intent::Verdict { request, approved, reason };
+                let answer = if approved { Answer::Approve } else { Answer::Deny(reason.into()) };
+                return request.map_or(Intent::WhichRequest, |it| decide(it, answer));
             }
+            if !has_partner {
+                return Intent::WhichRequest;
+            }
+        }
+        "answer" if id_in(second).is_some() && !after.is_empty() => {
+            return decide(second, Answer::Text(after.into()));
         }
         // This replies to amp and not to an agent, but is too vague to count as a verdict.
         "yes" | "no" | "ok" | "okay" if is_alone && within.is_some() => {
-            return Intent::Verdict { request: None, approved: false, reason: "" };
+            return Intent::WhichRequest;
         }
+        // A path has a further slash or a dot.
+        _ if command.is_some_and(|it| !it.contains(['/', '.'])) => return Intent::Unknown,
         _ => {}
     }
     let (name, surely) = match first.strip_prefix('@') {
@@ -58,7 +110,13 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
     };
     match name.and_then(|name| name.parse().ok()) {
         Some(to) if !rest.is_empty() => Intent::Addressed { to, text: rest, surely },
-        _ => Intent::Plain,
+        _ => match within
+            .and_then(|it| it.approval)
+            .filter(|_| !has_partner && !text.trim().is_empty())
+        {
+            Some(request) => decide(request, Answer::Text(text.trim().into())),
+            None => Intent::Plain,
+        },
     }
 }
 
@@ -90,7 +148,7 @@ mod tests {
             Party { address: "coder".parse().unwrap(), key: SecretKey::generate().public() };
         let thread = MessageId::random();
         let partner = has_partner.then_some((agent, thread));
-        Conversation { thread, place: Default::default(), partner, approval }
+        Conversation { thread, place: Default::default(), partner, approval, buttons: Vec::new() }
     }
 
     #[test]
@@ -111,21 +169,38 @@ mod tests {
     #[test]
     fn consent_is_the_word_and_its_request_and_nothing_else() {
         let id = MessageId::random();
-        let verdict = |request: Option<&str>, approved, reason| Intent::Verdict {
-            request: request.map(Into::into),
-            approved,
-            reason,
-        };
         let (notice, id) = (within(Some(id), false), id.to_string());
-        assert_eq!(intent("/approve@bot 3fa9", None), verdict(Some("3fa9"), true, ""));
-        assert_eq!(intent("Approve.", Some(&notice)), verdict(Some(&id), true, ""));
-        assert_eq!(intent("deny not now", Some(&notice)), verdict(Some(&id), false, "not now"));
-        assert_eq!(intent("Approved `3fa9`.", None), verdict(Some("3fa9"), true, ""));
-        assert_eq!(intent("approve w2", None), verdict(Some("w2"), true, ""));
-        assert_eq!(intent("Yes!", Some(&notice)), verdict(None, false, ""));
-        assert_eq!(intent("approve", None), verdict(None, true, ""));
-        for text in ["approve if it is safe", "approve 3fa9 tomorrow", "do not approve"] {
-            assert_eq!(intent(text, Some(&notice)), Intent::Plain, "{text}");
+        assert_eq!(intent("/approve@bot 3fa9", None), decide("3fa9", Answer::Approve));
+        assert_eq!(intent("Approve.", Some(&notice)), decide(&id, Answer::Approve));
+        assert_eq!(
+            intent("deny not now", Some(&notice)),
+            decide(&id, Answer::Deny("not now".into()))
+        );
+        assert_eq!(intent("Approved `3fa9`.", None), decide("3fa9", Answer::Approve));
+        assert_eq!(intent("approve w2", None), decide("w2", Answer::Approve));
+        assert_eq!(intent("approve", None), Intent::WhichRequest);
+        for text in ["Yes!", "approve if it is safe", "approve 3fa9 tomorrow"] {
+            assert_eq!(intent(text, Some(&notice)), Intent::WhichRequest, "{text}");
+        }
+        assert_eq!(intent("2", Some(&notice)), decide(id, Answer::Text("2".into())));
+        assert_eq!(intent("answer 3fa9 a b", None), decide("3fa9", Answer::Text("a b".into())));
+        assert_eq!(intent("answer me this", None), Intent::Plain);
+    }
+
+    #[test]
+    fn what_looks_like_a_command_is_never_mail() {
+        let control =
+            |verb| Intent::Command(Command::Control { verb, agent: "coder".parse().unwrap() });
+        let talk = within(None, true);
+        assert_eq!(intent("Stop @coder.", None), control("stop"));
+        assert_eq!(intent("/peek", Some(&talk)), control("peek"));
+        for text in ["/stpo coder", "/rm coder", "stop", "/stop it now", "pair 0123", "/", "/read"]
+        {
+            assert_eq!(intent(text, None), Intent::Unknown, "{text}");
+        }
+        assert_eq!(intent("/status", Some(&talk)), Intent::Unknown);
+        for text in ["/etc/hosts is wrong", "stop using tabs", "read this"] {
+            assert_eq!(intent(text, None), Intent::Plain, "{text}");
         }
     }
 
@@ -149,7 +224,8 @@ mod tests {
     #[test]
     fn a_word_said_to_an_agent_is_no_command() {
         let talk = within(None, true);
-        for text in ["approve", "yes", "approve it", "start", "ls", "deny the request"] {
+        for text in ["approve", "yes", "approve it", "start", "ls", "deny the request", "stop now"]
+        {
             assert_eq!(intent(text, Some(&talk)), Intent::Plain, "{text}");
         }
         assert_eq!(intent("/agents", Some(&talk)), Intent::Agents);

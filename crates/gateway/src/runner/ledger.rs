@@ -6,12 +6,13 @@ use std::time::Duration;
 use amp_mesh_host::Home;
 use amp_mesh_mailbox::store::{Event, Pattern};
 use amp_mesh_mailbox::{Client, Outcome, Transaction};
-use amp_mesh_protocol::{MessageId, Name, Party, Result, Timestamp, err, excerpt, limits};
+use amp_mesh_protocol::{Digest, MessageId, Name, Party, Result, Timestamp, err, excerpt, limits};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::adapter::{Arrival, Place};
+use super::pairing;
+use crate::adapter::{Arrival, Button, Place};
 use crate::incoming::Incoming;
 
 const NAME: &str = "door";
@@ -52,6 +53,9 @@ pub(super) struct Conversation {
     pub partner: Option<(Party, MessageId)>,
     /// The request for approval that the thread shows, if it shows exactly one.
     pub approval: Option<MessageId>,
+    /// For the post that begins the thread. They are kept here, where no agent can forge them.
+    #[serde(default)]
+    pub buttons: Vec<Button>,
 }
 
 /// The last person who wrote and was not on the allow list.
@@ -63,18 +67,28 @@ pub struct Stranger {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Request {
+pub(super) enum Request {
     Admit(Vec<Incoming>),
     Stranger,
+    /// With the digest of a new pairing code.
+    Pair(Digest),
+}
+
+pub(super) async fn ask<T: DeserializeOwned>(
+    home: &Home,
+    gateway: &Name,
+    request: &Request,
+) -> Result<T> {
+    Client::new(home, gateway).pattern(NAME, request, false).await
 }
 
 /// Stores webhooks from the HTTP server, which is another process. Returns how many were new.
 pub async fn hand_in(home: &Home, gateway: &Name, all: Vec<Incoming>) -> Result<usize> {
-    Client::new(home, gateway).pattern(NAME, &Request::Admit(all), false).await
+    ask(home, gateway, &Request::Admit(all)).await
 }
 
 pub async fn stranger(home: &Home, gateway: &Name) -> Result<Option<Stranger>> {
-    Client::new(home, gateway).pattern(NAME, &Request::Stranger, false).await
+    ask(home, gateway, &Request::Stranger).await
 }
 
 pub(super) fn remember(store: &mut Transaction, key: &str, value: &impl Serialize) -> Outcome<()> {
@@ -110,6 +124,12 @@ pub(super) fn admit(store: &mut Transaction, all: Vec<Incoming>) -> Outcome<usiz
     }
     let (mut admitted, now) = (0, store.now());
     for incoming in all {
+        let incoming = match incoming {
+            Incoming::Pairing(it) if !pairing::redeem(store, &it.text)? => {
+                Incoming::Stranger(it.sender)
+            }
+            other => other,
+        };
         let keys = incoming.keys();
         match &incoming {
             Incoming::Stranger(id) => {
@@ -118,7 +138,8 @@ pub(super) fn admit(store: &mut Transaction, all: Vec<Incoming>) -> Outcome<usiz
                 continue;
             }
             _ if !is_new(store, &keys)? => continue,
-            Incoming::Chat(Arrival { place: Place { chat, .. }, written_at, .. }) => {
+            Incoming::Chat(arrival) | Incoming::Pairing(arrival) => {
+                let Arrival { place: Place { chat, .. }, written_at, .. } = arrival;
                 let written_at = written_at.map_or(now, |at| at.min(now));
                 let latest = last_heard(store, chat)?.map_or(written_at, |at| at.max(written_at));
                 remember(store, &format!("heard/{chat}"), &latest)?;
@@ -151,7 +172,7 @@ pub(super) fn last_heard(store: &Transaction, chat: &str) -> Outcome<Option<Time
 
 impl Conversation {
     pub(super) fn new(thread: MessageId, place: Place) -> Self {
-        Self { thread, place, partner: None, approval: None }
+        Self { thread, place, partner: None, approval: None, buttons: Vec::new() }
     }
 
     pub(super) fn of(store: &Transaction, thread: MessageId) -> Outcome<Option<Self>> {
@@ -204,6 +225,7 @@ impl Pattern for Rules {
             .map_err(|_| err!(Unsupported, "the gateway knows no such request"))?;
         Ok(Some(match request {
             Request::Admit(all) => json!(admit(store, all)?),
+            Request::Pair(code) => pairing::open(store, code).map(|()| json!(true))?,
             Request::Stranger => json!(recall::<Stranger>(store, "stranger")?),
         }))
     }

@@ -4,7 +4,9 @@
 //! `inbound` then routes that. Outwards, `outbound` posts the inbox, and a message is delivered
 //! once the service has taken its last part.
 
+mod buttons;
 mod chat;
+mod commands;
 mod dispatch;
 mod exports;
 mod health;
@@ -14,6 +16,7 @@ mod intent;
 mod ledger;
 mod notices;
 mod outbound;
+mod pairing;
 mod wording;
 
 use std::convert::Infallible;
@@ -32,6 +35,7 @@ use amp_mesh_protocol::{
 
 use self::health::{Health, Way};
 pub use self::ledger::{Stranger, hand_in, stranger};
+pub use self::pairing::{CODE_LASTS, offer_pairing};
 use crate::adapter::{Adapter, Trouble};
 use crate::pace::ServicePauses;
 use crate::{Gateway, services};
@@ -77,7 +81,8 @@ async fn follow_files(mailbox: &Mailbox, health: Health) -> Infallible {
         let work = async {
             let Some((gateway, adapter)) = &current else { return std::future::pending().await };
             let (mailbox, health) = (mailbox.clone(), health.clone());
-            Runner { mailbox, gateway: Gateway::clone(gateway), health }.work(adapter).await
+            Box::pin(Runner { mailbox, gateway: Gateway::clone(gateway), health }.work(adapter))
+                .await
         };
         current = tokio::select! {
             next = next => Some(next),
@@ -113,6 +118,13 @@ impl Runner {
         remote::locate(&self.context(), address).await
     }
 
+    /// Waits for [`follow_files`] to take up the gateway as it has just been saved.
+    async fn until_replaced(&self, saved: &Gateway) {
+        if *saved != self.gateway {
+            tokio::time::sleep(2 * FILES_CHECK).await;
+        }
+    }
+
     async fn work(self, adapter: &Option<Box<dyn Adapter>>) -> Infallible {
         self.health.on_start(adapter.is_some());
         let talk = async {
@@ -120,7 +132,7 @@ impl Runner {
             let cause = tokio::select! {
                 cause = self.listen(adapter) => cause,
                 cause = outbound::run(&self, adapter) => cause,
-                never = notices::run(&self) => match never {},
+                never = Box::pin(notices::run(&self)) => match never {},
                 never = exports::run(&self) => match never {},
                 never = self.report_outages() => match never {},
             };

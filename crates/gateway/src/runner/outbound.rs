@@ -142,8 +142,10 @@ async fn post(
     let (id, place) = (message.summary.id, &conversation.place);
     let part = wording::part(&message, is_task, posted, adapter.manner());
     let post_id = MessageId::derived(&(id, posted)).to_string();
-    let sent =
-        adapter.post(&Post { id: post_id, place, text: &part.text, message: &message }).await;
+    let has_buttons = id == conversation.thread && part.next.is_none();
+    let buttons = if has_buttons { &conversation.buttons[..] } else { &[] };
+    let post = Post { id: post_id, place, text: &part.text, message: &message, buttons };
+    let sent = adapter.post(&post).await;
     runner.note(Way::Out, sent.as_ref().err());
     let Posted { id: theirs, place: onward, rest } = match sent {
         Ok(posted) => posted,

@@ -2,7 +2,7 @@
 
 use amp_mesh_api::views::Agent;
 use amp_mesh_mailbox::{Message, Summary};
-use amp_mesh_protocol::{Origin, neutralise};
+use amp_mesh_protocol::{Origin, Request, RequestKind, neutralise};
 
 use crate::Settings;
 use crate::adapter::Manner;
@@ -10,7 +10,12 @@ use crate::adapter::Manner;
 /// The author of amp's own words.
 const AMP: &str = "amp";
 
+/// With its heading, a request of this length is one post on every service.
+const REQUEST_CHARS: usize = 1500;
+const PREVIEW_CHARS: usize = 300;
+
 pub(super) const WHICH_REQUEST: &str = "Say which request, as in \"approve 3fa94c\".";
+pub(super) const UNKNOWN: &str = "That is no command, and no agent got it.";
 pub(super) const TEXT_ONLY: &str = "Only text is passed on.";
 pub(super) const FILES_LEFT_OUT: &str = "\n(It came with files, which are not passed on.)";
 pub(super) const NO_CHAT: &str = "it is not a reply, and the gateway has no --chat";
@@ -24,9 +29,47 @@ pub(super) fn help(settings: &Settings) -> String {
     ];
     lines.extend(settings.agent.iter().map(|agent| format!("Anything else goes to {agent}.")));
     if settings.may_approve() {
-        lines.push("\"approve ID\" and \"deny ID reason\" answer a request.".into());
+        lines.extend([
+            "\"approvals\" shows what waits for you.".into(),
+            "\"approve ID\", \"deny ID reason\" and \"answer ID text\" answer a request.".into(),
+            "\"peek NAME\" shows a screen, and \"read ID\" a message of yours.".into(),
+            "\"interrupt NAME\", \"stop NAME\" and \"resume NAME\" control an agent.".into(),
+        ]);
     }
     lines.join("\n")
+}
+
+/// Whether a chat shows all of a request. Nobody should approve a command that they cannot read whole.
+pub(super) fn fits(request: &Request) -> bool {
+    request.kind == RequestKind::Spawn || request.in_full().chars().count() <= REQUEST_CHARS
+}
+
+pub(super) fn request(request: &Request, may_approve: bool) -> String {
+    let (whole, id) = (request.in_full(), request.id.short());
+    let commands = Vec::from_iter(request.commands().iter().map(|it| format!("\"{it}\"")));
+    let (shown, how) = match (fits(request), may_approve) {
+        (false, _) => (format!("{whole:.PREVIEW_CHARS$}…"), too_long(request)),
+        (true, true) if !commands.iter().any(|it| it.contains("--key")) => {
+            (whole, format!("Answer {}.", commands.join(" or ")))
+        }
+        (true, _) => (whole, request.how_to_answer().replacen("Answer with", "Run", 1)),
+    };
+    if request.kind == RequestKind::Spawn {
+        return format!("{shown} {how}");
+    }
+    format!("{} {} ({id}):\n{}{how}", request.agent, request.wish(), quoted(&shown))
+}
+
+/// The bar keeps another's text from passing for amp's own words.
+pub(super) fn quoted(text: &str) -> String {
+    text.lines().map(|line| format!("| {line}\n")).collect()
+}
+
+pub(super) fn too_long(request: &Request) -> String {
+    let id = request.id.short();
+    format!(
+        "That is too long to read here, so it cannot be approved here. Use the web dashboard or `amp approvals`, or answer \"deny {id}\"."
+    )
 }
 
 pub(super) fn agents(agents: &[Agent]) -> String {
@@ -36,10 +79,11 @@ pub(super) fn agents(agents: &[Agent]) -> String {
 
 pub(super) fn cannot_approve(settings: &Settings) -> String {
     let cause = match settings.service.proves_senders() {
+        true if settings.may_approve() => "Only the paired account can do that",
         true => "This gateway is set not to approve",
         false => "Email cannot approve, since a From line proves nothing",
     };
-    format!("{cause}. Use `amp approve` or `amp deny`.")
+    format!("{cause}. Use the `amp` command, such as `amp approve`.")
 }
 
 pub(super) fn referral(mail: &Summary) -> String {

@@ -112,7 +112,10 @@ impl Adapter for Bridge {
         Manner::up_to(self.limit)
     }
 
-    async fn post(&self, Post { id, place, text, message }: &Post<'_>) -> Result<Posted, Trouble> {
+    async fn post(
+        &self,
+        Post { id, place, text, message, .. }: &Post<'_>,
+    ) -> Result<Posted, Trouble> {
         let post = json!({
             "type": "post", "id": id, "chat": place.chat, "reply_to": place.reply_to,
             "from": message.summary.author, "text": text,

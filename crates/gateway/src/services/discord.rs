@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use twilight_gateway::{ConfigBuilder, Intents, Message, Session, Shard, ShardId, ShardState};
 
 use super::http::{self, Answer, Api};
-use crate::adapter::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Arrival, Button, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
 use crate::pace::ServicePauses;
 use crate::{Gateway, Settings};
@@ -22,6 +22,12 @@ use crate::{Gateway, Settings};
 const MARKUP: &str = "\\*_~`|<>#[]@-:";
 
 const SUPPRESS_EMBEDS: u32 = 1 << 2;
+
+const ACTION_ROW: u8 = 1;
+const BUTTON: u8 = 2;
+
+/// The response to a press that leaves its message as it is.
+const ACKNOWLEDGED: u8 = 6;
 
 const PAGE: usize = 100;
 
@@ -146,7 +152,10 @@ impl Adapter for Discord {
         }
     }
 
-    async fn post(&self, Post { id, place, text, .. }: &Post<'_>) -> Result<Posted, Trouble> {
+    async fn post(
+        &self,
+        Post { id, place, text, buttons, .. }: &Post<'_>,
+    ) -> Result<Posted, Trouble> {
         let mut body = json!({
             "content": escape(text),
             "allowed_mentions": {"parse": []},
@@ -156,6 +165,11 @@ impl Adapter for Discord {
         });
         if let Some(id) = &place.reply_to {
             body["message_reference"] = json!({"message_id": id, "fail_if_not_exists": false});
+        }
+        if !buttons.is_empty() {
+            let button = |it: &Button| json!({"type": BUTTON, "style": 2, "label": it.label, "custom_id": it.says});
+            let row = Vec::from_iter(buttons.iter().map(button));
+            body["components"] = json!([{"type": ACTION_ROW, "components": row}]);
         }
         let answer =
             self.call(self.api.post(&format!("channels/{}/messages", place.chat), &body)).await?;
@@ -190,7 +204,9 @@ impl Adapter for Discord {
             match event["t"].as_str() {
                 Some("READY") => {
                     (cursor.us, cursor.session) = (data.or_empty("/user/id"), None);
-                    if let Some(chat) = self.settings.chat.clone() {
+                    for chat in
+                        self.settings.chat.clone().into_iter().chain(self.settings.notice_chat())
+                    {
                         cursor.channels.entry(chat).or_insert((id_of_now(), false));
                     }
                     self.catch_up_with_retries(intake, &mut cursor).await?;
@@ -199,6 +215,14 @@ impl Adapter for Discord {
                     intake.connected();
                 }
                 Some("RESUMED") => intake.connected(),
+                Some("INTERACTION_CREATE") => {
+                    cursor.session = session;
+                    intake.advance(Vec::from_iter(press(data)), json!(cursor)).await?;
+                    // Without this, Discord tells the person that their press has failed.
+                    let (id, token) = (data.or_empty("/id"), data.or_empty("/token"));
+                    let path = format!("interactions/{id}/{token}/callback");
+                    let _ = self.call(self.api.post(&path, &json!({"type": ACKNOWLEDGED}))).await;
+                }
                 Some("MESSAGE_CREATE") => {
                     let is_direct = data.at("/guild_id").is_none();
                     let arrival = arrival(data, &cursor.us, is_direct);
@@ -234,6 +258,17 @@ fn escape(text: &str) -> String {
         }
     }
     escaped
+}
+
+fn press(interaction: &Value) -> Option<Arrival> {
+    Some(Arrival {
+        id: interaction.at("/id")?,
+        sender: interaction.at("/member/user/id").or(interaction.at("/user/id"))?,
+        text: interaction.at("/data/custom_id")?,
+        direct: true,
+        place: Place::answering(interaction.at("/channel_id")?, &interaction.at("/message/id")?),
+        ..Arrival::default()
+    })
 }
 
 /// A thread is a channel whose id is that of the message that it was begun on.

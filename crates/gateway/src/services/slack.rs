@@ -15,11 +15,13 @@ use tokio_tungstenite::{Connector, connect_async_tls_with_config};
 
 use super::http::{self, ANSWER_BYTES, ANSWER_WITHIN, Api};
 use crate::Gateway;
-use crate::adapter::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Arrival, Button, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
 
 /// A silent socket is pinged after this long, and given up after as long again.
 const SILENCE: Duration = Duration::from_secs(20);
+
+const SECTION_CHARS: usize = 3000;
 
 const REVOKED: [&str; 7] = [
     "invalid_auth",
@@ -72,13 +74,15 @@ impl Adapter for Slack {
         Manner { width: |ch| escape(ch).map_or(ch.len_utf16(), str::len), ..Manner::up_to(4000) }
     }
 
-    async fn post(&self, Post { place, text, .. }: &Post<'_>) -> Result<Posted, Trouble> {
-        let text: String =
-            text.chars().map(|ch| escape(ch).map_or(ch.to_string(), Into::into)).collect();
+    async fn post(&self, Post { place, text, buttons, .. }: &Post<'_>) -> Result<Posted, Trouble> {
+        let text = escaped(text);
         let mut body = json!({
             "channel": place.chat, "text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false,
         });
         place.thread.iter().for_each(|thread| body["thread_ts"] = thread.as_str().into());
+        if !buttons.is_empty() && text.encode_utf16().count() <= SECTION_CHARS {
+            body["blocks"] = blocks(&text, buttons);
+        }
         let posted = self.call("chat.postMessage", &self.bot_token, body).await?;
         let chat = posted.at("/channel").unwrap_or(place.chat.clone());
         // An answer names only the root of its thread.
@@ -117,6 +121,9 @@ impl Adapter for Slack {
                 Some("events_api") => {
                     intake.admit(Vec::from_iter(arrival(&frame["payload"]["event"], &us))).await?
                 }
+                Some("interactive") => {
+                    intake.admit(Vec::from_iter(press(&frame["payload"]))).await?
+                }
                 _ => {}
             }
             if let Some(id) = frame.at("/envelope_id") {
@@ -139,6 +146,33 @@ fn escape(ch: char) -> Option<&'static str> {
         '>' => Some("&gt;"),
         _ => None,
     }
+}
+
+fn escaped(text: &str) -> String {
+    text.chars().map(|ch| escape(ch).map_or(ch.to_string(), Into::into)).collect()
+}
+
+/// With blocks, a post's own text shows only in notifications, so it is repeated here.
+fn blocks(text: &str, buttons: &[Button]) -> Value {
+    let plain = |text: &str| json!({"type": "plain_text", "text": text, "emoji": false});
+    let button = |Button { label, says }: &Button| json!({"type": "button", "text": plain(&escaped(label)), "action_id": says, "value": says});
+    json!([
+        {"type": "section", "text": plain(text)},
+        {"type": "actions", "elements": Vec::from_iter(buttons.iter().map(button))},
+    ])
+}
+
+fn press(payload: &Value) -> Option<Arrival> {
+    let (chat, action) = (payload.at("/channel/id")?, payload.each("/actions").first()?);
+    let thread = payload.at("/message/thread_ts").or(payload.at("/message/ts"));
+    Some(Arrival {
+        id: format!("{chat}/press/{}", action.at("/action_ts")?),
+        sender: payload.at("/user/id")?,
+        text: action.at("/value")?,
+        direct: true,
+        place: Place { thread, ..Place::new(chat) },
+        ..Arrival::default()
+    })
 }
 
 /// A mention of the bot comes twice, as a message and as `app_mention`, with one `ts`.

@@ -1,4 +1,4 @@
-//! Telegram, by long polling. Three calls need no library.
+//! Telegram, by long polling. Four calls need no library.
 
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ impl Adapter for Telegram {
         Manner::up_to(4096)
     }
 
-    async fn post(&self, Post { place, text, .. }: &Post<'_>) -> Result<Posted, Trouble> {
+    async fn post(&self, Post { place, text, buttons, .. }: &Post<'_>) -> Result<Posted, Trouble> {
         let number = |id: &String| id.parse::<i64>().map_or_else(|_| json!(id), Value::from);
         let mut body = json!({
             "chat_id": number(&place.chat),
@@ -73,6 +73,11 @@ impl Adapter for Telegram {
             body["reply_parameters"] =
                 json!({"message_id": number(id), "allow_sending_without_reply": true});
         }
+        if !buttons.is_empty() {
+            let keys =
+                buttons.iter().map(|it| json!([{"text": it.label, "callback_data": it.says}]));
+            body["reply_markup"] = json!({"inline_keyboard": Vec::from_iter(keys)});
+        }
         let sent = self.call("sendMessage", body).await?;
         let rest = Duration::from_secs(if sent["chat"]["type"] == "private" { 1 } else { 3 });
         Ok(Posted { id: id_of(&sent, self.bot()), place: None, rest })
@@ -84,12 +89,20 @@ impl Adapter for Telegram {
         // because after a quiet week the next update's id is random, and may be lower.
         let (mut offset, mut seconds) = (None, 0);
         loop {
-            let mut asked = json!({"timeout": seconds, "allowed_updates": ["message"]});
+            let mut asked =
+                json!({"timeout": seconds, "allowed_updates": ["message", "callback_query"]});
             offset.into_iter().for_each(|offset: i64| asked["offset"] = offset.into());
             let updates = self.call("getUpdates", asked).await?;
             intake.connected();
-            let messages = updates.each("").iter().map(|update| &update["message"]);
-            intake.admit(messages.filter_map(|it| arrival(it, &us, self.bot())).collect()).await?;
+            let heard = |update: &Value| {
+                arrival(&update["message"], &us, self.bot())
+                    .or_else(|| press(&update["callback_query"]))
+            };
+            intake.admit(updates.each("").iter().filter_map(heard).collect()).await?;
+            // This only stops the button's spinner, and fails for a press that is old.
+            for id in updates.each("").iter().filter_map(|it| it.at("/callback_query/id")) {
+                let _ = self.call("answerCallbackQuery", json!({"callback_query_id": id})).await;
+            }
             let last = updates.each("").iter().filter_map(|it| it["update_id"].as_i64()).max();
             (offset, seconds) = (last.map(|id| id.saturating_add(1)), POLL_SECONDS);
         }
@@ -117,6 +130,22 @@ fn inert(text: &str) -> Vec<Value> {
         return vec![code(0, text.trim_end().encode_utf16().count())];
     }
     entities
+}
+
+fn press(query: &Value) -> Option<Arrival> {
+    let message = &query["message"];
+    let thread = message.at("/message_thread_id").filter(|_| message["is_topic_message"] == true);
+    Some(Arrival {
+        id: format!("press/{}", query.at("/id")?),
+        sender: query.at("/from/id")?,
+        text: query.at("/data")?,
+        direct: true,
+        place: Place {
+            thread,
+            ..Place::answering(message.at("/chat/id")?, &message.at("/message_id")?)
+        },
+        ..Arrival::default()
+    })
 }
 
 fn arrival(message: &Value, us: &Value, bot: &str) -> Option<Arrival> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::http::{self, Api};
-use crate::adapter::{Adapter, Arrival, Intake, Manner, Place, Post, Posted, Trouble};
+use crate::adapter::{Adapter, Arrival, Button, Intake, Manner, Place, Post, Posted, Trouble};
 use crate::fields::Fields;
 use crate::incoming::Incoming;
 use crate::{Gateway, Settings};
@@ -20,6 +20,10 @@ const WINDOW: Duration = Duration::from_secs(24 * 3600 - 600);
 
 /// The pause that WhatsApp demands between messages to one person, after a burst.
 const PAIR_RATE: Duration = Duration::from_secs(6);
+
+/// The most buttons of one post, and the most characters of its text then.
+const BUTTONS: usize = 3;
+const ABOVE_BUTTONS: usize = 1024;
 
 pub(super) struct WhatsApp {
     api: Api,
@@ -61,14 +65,23 @@ impl Adapter for WhatsApp {
         Manner { limit: 4096 - 2 * FENCE.len(), width, window: Some(WINDOW) }
     }
 
-    async fn post(&self, Post { place, text, .. }: &Post<'_>) -> Result<Posted, Trouble> {
+    async fn post(&self, Post { place, text, buttons, .. }: &Post<'_>) -> Result<Posted, Trouble> {
         let text = format!("{FENCE}{}{FENCE}", text.replace('`', "`\u{200b}"));
+        let has_room = buttons.len() <= BUTTONS && text.encode_utf16().count() <= ABOVE_BUTTONS;
+        let (kind, content) = if has_room && !buttons.is_empty() {
+            let button =
+                |it: &Button| json!({"type": "reply", "reply": {"id": it.says, "title": it.label}});
+            let action = json!({"buttons": Vec::from_iter(buttons.iter().map(button))});
+            ("interactive", json!({"type": "button", "body": {"text": text}, "action": action}))
+        } else {
+            ("text", json!({"body": text, "preview_url": false}))
+        };
         let mut body = json!({
             "messaging_product": "whatsapp",
             "recipient_type": "individual",
             "to": place.chat,
-            "type": "text",
-            "text": {"body": text, "preview_url": false},
+            "type": kind,
+            kind: content,
         });
         place.reply_to.iter().for_each(|id| body["context"] = json!({"message_id": id}));
         let sent = self.call(self.api.post(&format!("{}/messages", self.phone), &body)).await?;
@@ -107,11 +120,11 @@ fn arrival(message: &Value) -> Option<Arrival> {
     let (id, sender, kind) = (message.at("/id")?, message.at("/from")?, message.at("/type")?);
     let seconds = message.or_empty("/timestamp").parse::<u64>().ok();
     (kind != "reaction").then(|| Arrival {
-        text: message[&kind].all(&["/body", "/caption"]).concat(),
+        text: message[&kind].all(&["/body", "/caption", "/button_reply/id"]).concat(),
         follows: message.all(&["/context/id"]),
         place: Place::answering(sender.clone(), &id),
         direct: true,
-        has_files: kind != "text",
+        has_files: kind != "text" && kind != "interactive",
         written_at: seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000))),
         id,
         sender,

@@ -46,15 +46,21 @@ impl Summary {
             && [Kind::task(), Kind::handoff(), Kind::request()].contains(&self.kind)
     }
 
+    /// Whether it ends a task. Its subject then says how.
+    pub fn is_result(&self) -> bool {
+        self.kind == Kind::response()
+            && self.subject.as_ref().is_some_and(|it| it.starts_with("task "))
+    }
+
     /// The subject, or else the start of the body, on one line.
     pub fn gist(&self) -> String {
-        let mark = if self.source.is_some() { "(external)" } else { "" };
+        let is_outside = self.source.as_ref().is_some_and(|it| !it.is_the_person());
+        let mark = if is_outside { "(external)" } else { "" };
         let first_line = self.preview.trim_start().lines().next().unwrap_or_default();
         let has_more = self.preview.len() < self.body_bytes;
-        let is_result = self.kind == Kind::response() && !first_line.is_empty();
         let (text, is_cut) = match self.subject.as_deref() {
             // The subject of a task's result says only how the task ended.
-            Some(ending) if is_result && ending.starts_with("task ") => {
+            Some(ending) if self.is_result() && !first_line.is_empty() => {
                 let is_needless = ending == "task done" || first_line.contains(ending);
                 let prefix = if is_needless { "".into() } else { format!("{ending}: ") };
                 (prefix + first_line, has_more || self.preview.trim() != first_line.trim())

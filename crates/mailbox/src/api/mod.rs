@@ -42,6 +42,8 @@ pub(crate) enum Request {
     FilesForPeople { after: u64 },
     Brakes { adjustments: Vec<Adjustment> },
     Presence { until: Vec<AgentState>, with_screen: bool },
+    Dialog,
+    Decide(Box<amp_mesh_protocol::Decision>),
     Standing { known: Option<Overview> },
     Screen { known: Option<u32> },
     Passage { id: MessageId },

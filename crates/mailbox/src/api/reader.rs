@@ -74,6 +74,9 @@ pub struct Overview {
     pub brake: Option<Brake>,
     pub provider: Option<String>,
     pub task: Option<Occupation>,
+    /// The id of the request that its dialog makes. The text is only for those who may answer it.
+    #[serde(default)]
+    pub request: Option<MessageId>,
     /// This field and the following ones are copied from [`Counts`].
     pub pending: u64,
     pub resting: u64,
@@ -98,6 +101,7 @@ impl Overview {
             brake: presence.brake,
             provider: None,
             task: None,
+            request: None,
             pending: counts.pending,
             resting: counts.resting,
             chained: counts.chained,

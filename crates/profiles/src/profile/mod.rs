@@ -114,7 +114,10 @@ impl Profile {
     /// Whether the profile can make a launch run or reach more than the CLI alone would.
     pub fn has_commands(&self) -> bool {
         let role_has = |role: &Role| {
-            !(role.launcher.is_empty() && role.mcp_servers.is_empty() && role.options.is_empty())
+            !(role.launcher.is_empty()
+                && role.mcp_servers.is_empty()
+                && role.options.is_empty()
+                && role.allow.is_empty())
         };
         self.role.as_ref().is_ok_and(role_has)
             || !(self.arguments.is_empty() && self.variables.is_empty())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use amp_mesh_protocol::{Result, did_you_mean, err};
-use amp_mesh_providers::Role;
+use amp_mesh_providers::{Allow, Role};
 use amp_mesh_team::job::Engine;
 use serde_json::Value;
 
@@ -69,6 +69,7 @@ impl Profile {
             Tools::take_from(&mut fields)?;
         let hires = fields.read("hires", Field::names)?;
         let hires = hires.unwrap_or_else(|| Vec::from_iter(is_supervisor.then(|| "*".into())));
+        let allow = fields.read("allow", allow)?.unwrap_or_default();
         let launcher = fields.read("launcher", Field::words)?.unwrap_or_default();
         let arguments = fields.read("args", Field::words)?.unwrap_or_default();
         let variables = fields.read("env", Field::texts)?.unwrap_or_default();
@@ -79,6 +80,7 @@ impl Profile {
             mcp_servers: mcp_servers.unwrap_or_default(),
             denies_user_servers,
             denied,
+            allow,
             hires,
             options: options(fields)?,
             launcher,
@@ -113,6 +115,14 @@ fn description(field: Field) -> Result<String> {
             .hint("put that key at the start of a line of its own, or reword the description")),
         None => Ok(text),
     }
+}
+
+fn allow(Field { place, value, .. }: Field) -> Result<Allow> {
+    let hint = "write it as `allow: {commands: [npm test], edits: true}`";
+    if !value.is_object() {
+        return Err(place.broken("expected a map of `commands` and `edits`").hint(hint));
+    }
+    serde_json::from_value(value).map_err(|cause| place.broken(cause).hint(hint))
 }
 
 /// The keys that are left are for the provider.

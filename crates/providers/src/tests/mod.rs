@@ -1,3 +1,4 @@
+mod dialogs;
 mod files;
 mod hooks;
 mod launching;

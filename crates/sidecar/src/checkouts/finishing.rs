@@ -4,9 +4,9 @@ use std::path::Path;
 
 use amp_mesh_host::files;
 use amp_mesh_protocol::{Result, excerpt};
-use amp_mesh_tasks::task::State;
 use amp_mesh_tasks::task::checkout::{Ready, Saved};
-use amp_mesh_workspace::{Cleared, Credit, Place, Position, Worktree, named_files};
+use amp_mesh_tasks::task::{Cause, State};
+use amp_mesh_workspace::{Cleared, Credit, Place, WayBack, Worktree, named_files};
 
 use super::{Job, worktrees};
 
@@ -34,7 +34,7 @@ impl Job<'_> {
 
     async fn save(&self, ready: Ready) -> Result<Saved> {
         let (home, name, terms) = (self.home(), self.name(), &self.task.terms);
-        let (Ready { mut work, at, mut unmarked, .. }, worker) = (ready, name.as_str());
+        let (Ready { mut work, at, mut unmarked, way_back, .. }, worker) = (ready, name.as_str());
         unmarked.retain(|_| self.task.state() == State::Done);
         let (mut remarks, subject) = (Vec::new(), excerpt(&self.task.gist, SUBJECT_CHARS));
         let credit = Credit { worker, task: Some(&subject) };
@@ -75,9 +75,18 @@ impl Job<'_> {
                 format!("(git kept one side of the conflict in {}, and {worker} has left that as it is.)", named_files(&unmarked))
             }));
         }
-        let has_failed = terms.hands_on && self.task.state() != State::Done && separate.is_none();
-        if let Some((mut own, head)) = own.filter(|_| has_failed).zip(work.base.clone()) {
-            own.returns_to.get_or_insert(Position { head, base: own.base.clone() });
+        let is_temporary = self.is_part_of_other_work() || self.task.state() != State::Done;
+        if let Some((mut own, (head, base))) =
+            own.filter(|_| is_temporary && separate.is_none()).zip(way_back)
+        {
+            let has_stopped = self
+                .task
+                .ending
+                .as_ref()
+                .is_some_and(|it| it.cause.is_workers_word() || it.cause == Cause::Answered);
+            let way_back = own.returns_to.take().unwrap_or(WayBack { head, base, left_at: None });
+            own.returns_to =
+                Some(WayBack { left_at: work.commit.clone().filter(|_| has_stopped), ..way_back });
             own.record(home, name)?;
         }
         if let Some(worktree) = separate {
@@ -88,6 +97,7 @@ impl Job<'_> {
         }
         work.done_by = Some((name.clone().into(), self.agent.reader.label().into()));
         let remark = (!remarks.is_empty()).then(|| remarks.join("\n"));
+        work.remark = remark.as_deref().map(Into::into);
         Ok(Saved { work: work.repository.is_some().then_some(work), remark, has_failed: false })
     }
 }

@@ -10,7 +10,7 @@ use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::checkout::{self, Ready};
 use amp_mesh_tasks::task::{Start, Work};
 use amp_mesh_workspace::{
-    INCLUDE_FILE, Place, Position, Replica, Repository, Worktree, changes_since,
+    Credit, INCLUDE_FILE, Place, Replica, Repository, Return, Worktree, changes_since,
 };
 
 use super::choice::{Choice, Facts, choose};
@@ -35,10 +35,14 @@ struct Activity {
 impl Job<'_> {
     /// Also returns a diff that is too long to go with the order.
     pub(super) async fn prepare(&self, is_busy: bool) -> Result<(Ready, Option<String>)> {
-        let (own, mut note) = (Worktree::of(self.home(), self.name())?, Note::default());
+        let (mut own, mut note) = (Worktree::of(self.home(), self.name())?, Note::default());
         let (activity, order_bytes) = self.activity(own.as_ref(), is_busy).await?;
         let before = match &own {
             Some(own) => own.head().await.unwrap_or_default().map(|head| (own.path.clone(), head)),
+            None => None,
+        };
+        let way_back = match own.as_mut() {
+            Some(own) => self.leave_last_task(own, &activity, &mut note).await,
             None => None,
         };
         let start = self.task.terms.start.as_deref();
@@ -64,7 +68,28 @@ impl Job<'_> {
         let room = self.mailbox.config().mail.turn_bytes.saturating_sub(order_bytes);
         let provider = self.agent.provider(self.home())?;
         let (ready, long_diff) = note.written(&provider, self.task.id, self.can_edit(), room);
-        Ok((Ready { work: work.unwrap_or_default(), at: Timestamp::now(), ..ready }, long_diff))
+        Ok((
+            Ready { work: work.unwrap_or_default(), at: Timestamp::now(), way_back, ..ready },
+            long_diff,
+        ))
+    }
+
+    /// Returns the way back from this task, if that may be needed. An error here fails no task.
+    async fn leave_last_task(
+        &self,
+        own: &mut Worktree,
+        activity: &Activity,
+        note: &mut Note,
+    ) -> Option<(Commit, Commit)> {
+        if Lifecycle::is(self.home(), self.name(), |it| it.task == Some(self.task.id)) {
+            return None;
+        }
+        if self.go_back(own, activity, note).await.is_err() {
+            note.news.push(News::NotBack("git could not take it out"));
+        }
+        (self.task.terms.hands_on || self.is_part_of_other_work()).then_some(())?;
+        let way_back = own.way_back(Credit::of(self.name().as_str())).await.ok()??;
+        Some((way_back.head, way_back.base))
     }
 
     fn can_edit(&self) -> bool {
@@ -86,13 +111,18 @@ impl Job<'_> {
     }
 
     /// Why the agent's own worktree must stay at its commit, if it must.
-    async fn obstacle(&self, own: &Worktree, activity: &Activity) -> Result<Option<&'static str>> {
+    async fn obstacle(
+        &self,
+        own: &Worktree,
+        activity: &Activity,
+        saves: bool,
+    ) -> Result<Option<&'static str>> {
         Ok(if activity.is_taken || activity.is_working {
             Some("other work is under way there")
         } else if worktrees::other_in(self.home(), self.name(), own)?.is_some() {
             Some("another agent works there")
         } else {
-            own.obstacle().await?
+            own.obstacle(saves).await?
         })
     }
 
@@ -112,26 +142,15 @@ impl Job<'_> {
         if !was_hired_for_it && let Err(error) = self.update(&mut own, activity, note).await {
             note.news.push(News::NotUpdated("its branch".into(), error.message));
         }
-        self.note_way_back(&mut own).await.ok()?;
         Site::own(&own).await.ok()
     }
 
     /// The work of a run belongs to the run's branch, and what a reviewer reads to its author.
-    fn is_part_of_other_work(&self) -> bool {
+    pub(super) fn is_part_of_other_work(&self) -> bool {
         let is_others = |start: &Start| {
             start.began_at.is_some() || (!self.can_edit() && !start.commits.is_empty())
         };
         self.task.terms.start.as_deref().is_some_and(is_others)
-    }
-
-    /// Call before the worktree gets any of this task's code.
-    async fn note_way_back(&self, own: &mut Worktree) -> Result<()> {
-        if self.is_part_of_other_work() && own.returns_to.is_none() {
-            own.returns_to =
-                own.head().await?.map(|head| Position { head, base: own.base.clone() });
-            own.record(self.home(), self.name())?;
-        }
-        Ok(())
     }
 
     /// Takes the code of the last task out of the worktree, if that must not become part of this one.
@@ -141,29 +160,32 @@ impl Job<'_> {
         activity: &Activity,
         note: &mut Note,
     ) -> Result<()> {
-        let Some(Position { head, base }) = own.returns_to.clone() else { return Ok(()) };
-        if own.head().await?.as_ref() != Some(&head) {
-            if let Some(obstacle) = self.obstacle(own, activity).await? {
-                note.news.push(News::NotBack(obstacle));
-                return Ok(());
-            }
-            let kept = own.move_to(&head, self.name().as_str()).await?;
-            note.news.extend([News::Back].into_iter().chain(kept.map(News::KeptOn)));
+        if own.returns_to.is_none() {
+            return Ok(());
         }
-        (own.base, own.returns_to) = (base, None);
+        if let Some(obstacle) = self.obstacle(own, activity, true).await? {
+            note.news.push(News::NotBack(obstacle));
+            return Ok(());
+        }
+        match own.go_back(Credit::of(self.name().as_str())).await? {
+            Return::NotNeeded => {}
+            Return::Back(kept) => {
+                note.news.extend([News::Back].into_iter().chain(kept.map(News::KeptOn)))
+            }
+            Return::Entangled => note.news.push(News::NotBack("later work builds on it")),
+        }
         own.record(self.home(), self.name())
     }
 
     /// Merges what is new on the branch that the worktree was made from, if that is safe.
     async fn update(&self, own: &mut Worktree, activity: &Activity, note: &mut Note) -> Result<()> {
-        self.go_back(own, activity, note).await?;
         let Some((head, (tip, branch))) = own.head().await?.zip(own.upstream().await?) else {
             return Ok(());
         };
         if own.repository.contains(&head, &tip).await? {
             return Ok(());
         }
-        if let Some(obstacle) = self.obstacle(own, activity).await? {
+        if let Some(obstacle) = self.obstacle(own, activity, false).await? {
             note.news.push(News::NotUpdated(branch, obstacle.into()));
             return Ok(());
         }
@@ -203,9 +225,6 @@ impl Job<'_> {
         if let Some(own) = own.as_mut().filter(|_| start.joins_own_work) {
             self.update(own, activity, note).await?;
         }
-        if let Some(own) = own.as_mut().filter(|_| !activity.is_taken) {
-            self.note_way_back(own).await?;
-        }
         let present = match (&own, place) {
             (Some(own), _) => Some(Site::own(own).await?),
             (None, Some(place)) => Site::shared(place).await.ok(),
@@ -219,7 +238,7 @@ impl Job<'_> {
         }
         let has_code = present.as_ref().is_some_and(|it| it.head == wanted);
         let can_move = match own.as_ref().filter(|_| !has_code) {
-            Some(own) => self.obstacle(own, activity).await?.is_none(),
+            Some(own) => self.obstacle(own, activity, false).await?.is_none(),
             None => false,
         };
         let facts =
@@ -233,7 +252,6 @@ impl Job<'_> {
                 let kept = own.move_to(&wanted, self.name().as_str()).await?;
                 if !start.joins_own_work {
                     own.base = wanted.clone();
-                    own.returns_to.take_if(|_| !self.is_part_of_other_work());
                 } else if repository.contains(&start.since, &own.base).await?
                     && repository.contains(&wanted, &start.since).await?
                 {

@@ -125,7 +125,7 @@ impl Writer<'_> {
     /// All that an outsider has written goes into the wrapper, and none of it into the header.
     fn wrapped(&self, body: &str, context: Option<&str>) -> Option<String> {
         let (envelope, separator) = (self.item.envelope, self.style.separator());
-        let mut source = envelope.source()?;
+        let mut source = envelope.source().filter(|it| !it.is_the_person())?;
         source.preface = source.preface.map(|preface| neutralise(&preface).replace('\n', " "));
         let head = [envelope.content.subject.as_deref(), context];
         Some(self.clean(&source.wrap_all(head, body, separator)))
@@ -176,6 +176,9 @@ impl Writer<'_> {
             // A pipeline or a schedule of the person's, into which other text has been put.
             Origin::Agent if author.name.is_me() => {
                 format!("[amp {id} from {from} (the person's request, with others' output in it)")
+            }
+            _ if envelope.source().is_some_and(|it| it.is_the_person()) => {
+                format!("[amp {id} from {from} (person, writing in a chat)")
             }
             origin => format!("[amp {id} from {from} ({origin})"),
         }

@@ -64,6 +64,8 @@ pub struct Delivery {
     turn_is_ours: bool,
     /// Whether anybody waits to hear the state. Without that or mail, a quiet agent costs nothing.
     pub(crate) watched: bool,
+    /// A dialog is open or about to be, so all that the pane prints may be news.
+    pub(crate) follows_dialog: bool,
     /// How many dashboards watch. They make looks follow output closely, but cause no polling.
     pub(crate) audience: Audience,
     pace: LookSchedule,
@@ -127,6 +129,7 @@ impl Delivery {
             owes_task: false,
             turn_is_ours: false,
             watched: false,
+            follows_dialog: false,
             audience: Audience::default(),
             pace: LookSchedule::new(now),
             idle_timer: IdleTimer::new(now),
@@ -548,6 +551,10 @@ impl Delivery {
         // Without hooks, only watching tells a pause in a turn from its end.
         let tracking = (self.policy.busy_marker && !self.policy.hooks) || self.unsettled.is_some();
         let Audience { followers, viewers } = self.audience;
-        self.pace.next_look(attending, tracking || viewers > 0, followers > 0)
+        self.pace.next_look(
+            attending,
+            tracking || self.follows_dialog || viewers > 0,
+            followers > 0,
+        )
     }
 }

@@ -1,7 +1,9 @@
 //! Feeds the [`Delivery`] machine from the pane, the hooks and the mailbox, and obeys it.
 
+mod answering;
 mod display;
 mod questions;
+mod requests;
 mod turns;
 
 use std::collections::BTreeSet;
@@ -21,10 +23,13 @@ use tokio::task::spawn_blocking;
 
 use self::display::StateDisplay;
 pub(crate) use self::questions::Question;
+pub(crate) use self::requests::Call;
+use self::requests::Requests;
 use self::turns::TurnTracker;
 use crate::claims::{self, Scope};
 use crate::compose::Style;
 use crate::delivery::{Action, Delivery, Policy, Route, STORE_RETRY, Signal, proves_alone};
+use crate::hook::asks::Asks;
 use crate::hook::inlet::Inlet;
 use crate::hook::journal::Journal;
 use crate::observer::Observer;
@@ -58,11 +63,13 @@ pub(crate) struct Driver {
     knocks: watch::Receiver<()>,
     channels: Channels,
     questions: Vec<Question>,
+    requests: Requests,
 }
 
 /// The driver's ends of the channels that join it to the rest of the sidecar.
 pub(crate) struct Channels {
     pub asking: mpsc::Receiver<Question>,
+    pub calls: mpsc::Receiver<Call>,
     pub seen: watch::Sender<Option<Observation>>,
     pub owed_tasks: watch::Receiver<u64>,
     /// Changes when the code of an order has become ready.
@@ -95,6 +102,7 @@ impl Driver {
             pulse: mailbox.pulse(),
             knocks: mailbox.status_cell().knocks(),
             questions: Vec::new(),
+            requests: Requests::new(Asks::new(mailbox.home(), mailbox.name())),
             channels,
             observer,
             mailbox,
@@ -119,6 +127,10 @@ impl Driver {
             if stop_by.is_some_and(|at| at <= Instant::now() || !self.machine.is_delivering()) {
                 break;
             }
+            if self.requests.poll_timeout().is_some_and(|at| at <= Instant::now()) {
+                self.perform(Action::Look).await;
+                continue;
+            }
             if let Some(action) = self.machine.poll(Instant::now()) {
                 self.perform(action).await;
                 continue;
@@ -126,7 +138,10 @@ impl Driver {
             let retry = (!self.recovered).then(|| Instant::now() + STORE_RETRY);
             let turns = self.turns.due.filter(|_| self.recovered);
             let wake =
-                [self.machine.poll_timeout(), retry, turns, stop_by].into_iter().flatten().min();
+                [self.machine.poll_timeout(), self.requests.poll_timeout(), retry, turns, stop_by]
+                    .into_iter()
+                    .flatten()
+                    .min();
             tokio::select! {
                 () = sleep_until(wake) => {}
                 () = self.journal.rung() => {}
@@ -142,6 +157,7 @@ impl Driver {
                 Ok(()) = self.output.changed() => self.output.mark_changed(),
                 Ok(()) = stop.changed() => self.machine.on_question(Instant::now()),
                 Some(question) = self.channels.asking.recv() => self.take_question(question),
+                Some(call) = self.channels.calls.recv() => self.take_call(call),
             }
         }
         if Lifecycle::is(self.mailbox.home(), self.mailbox.name(), |it| !it.has_pane()) {
@@ -190,6 +206,7 @@ impl Driver {
         let awaits_answer = self.turns.is_open && self.machine.turn_is_ours();
         self.machine.watched = must_poll || awaits_answer || !self.questions.is_empty();
         self.machine.audience = audience;
+        self.machine.follows_dialog = self.requests.dialogs.is_attentive();
         self.machine.owes_task = *self.channels.owed_tasks.borrow_and_update() > 0;
         if self.output.has_changed().unwrap_or_default()
             && let Some(at) = self.output.borrow_and_update().at
@@ -197,7 +214,11 @@ impl Driver {
             self.machine.on_output(at);
         }
         let mut person_spoke = false;
-        for signal in self.journal.news() {
+        let signals = self.journal.news();
+        if !signals.is_empty() {
+            self.requests.read_asks();
+        }
+        for signal in signals {
             self.machine.on_signal(&signal, Instant::now());
             self.observer.records.on_signal(&signal);
             self.turns.on_signal(&signal, Instant::now());
@@ -260,15 +281,19 @@ impl Driver {
             Some(_) if state == AgentState::Idle => Doing::Held,
             _ => Doing::of(state, view.dialog, has_work, self.machine.turn()),
         };
-        let latest =
-            Some(Observation { doing, rule: view.rule.clone(), signs: self.signs.clone() });
+        let (rule, signs, request) =
+            (view.rule.clone(), self.signs.clone(), self.requests.open.clone());
+        let latest = Some(Observation { doing, rule, signs, request });
         self.channels.seen.send_if_modified(|seen| std::mem::replace(seen, latest) != *seen);
     }
 
     async fn perform(&mut self, action: Action) {
         tracing::trace!(?action);
         match action {
-            Action::Look => self.look().await,
+            Action::Look => {
+                self.look().await;
+                self.serve_calls().await;
+            }
             Action::Claim => self.claim_to_type(Scope::Turn).await,
             Action::Probe => self.claim_to_type(Scope::Probe).await,
             Action::Offer(route) => self.offer(route).await,
@@ -288,6 +313,11 @@ impl Driver {
         }
         // Text that was never pasted is not in the box, whatever there may resemble it.
         let typed = self.claim.as_ref().filter(|_| self.route.is_none());
+        let before = self
+            .observer
+            .snapshot()
+            .filter(|_| self.requests.open.is_some())
+            .map(|it| it.ansi.clone());
         let (view, output_at) = self.observer.look(typed, self.machine.unproven_claim()).await;
         let sight = view.sight;
         output_at.into_iter().for_each(|at| self.machine.on_output(at));
@@ -306,6 +336,9 @@ impl Driver {
         if sight.state == AgentState::Idle {
             self.observer.follow_clearing(&self.signs);
         }
+        let is_unchanged =
+            before.is_some() && before.as_ref() == self.observer.snapshot().map(|it| &it.ansi);
+        self.follow_dialog(output_at.filter(|_| is_unchanged));
         self.note_silent_end();
         self.answer_questions();
     }

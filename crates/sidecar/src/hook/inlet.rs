@@ -43,6 +43,10 @@ impl Inlet {
         }))
     }
 
+    pub(crate) fn at(folder: PathBuf) -> Self {
+        Self(folder)
+    }
+
     fn bell(&self) -> PathBuf {
         self.0.join("bell")
     }
@@ -76,6 +80,10 @@ impl Inlet {
     pub(crate) fn has(&self, claim: Nonce) -> bool {
         // In this order, so that a rename in between cannot hide it.
         self.file(claim, OFFERED).exists() || self.file(claim, TAKEN).exists()
+    }
+
+    pub(crate) fn is_taken(&self, claim: Nonce) -> bool {
+        self.file(claim, TAKEN).exists()
     }
 
     pub(crate) fn has_taker(&self) -> bool {

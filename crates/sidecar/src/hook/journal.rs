@@ -11,6 +11,7 @@ use amp_mesh_protocol::{IoContext, Name, Result};
 use amp_mesh_tasks::reply::TurnEvent;
 use tokio::net::unix::pipe::Receiver;
 
+use super::asks::Asks;
 use super::turns::Turns;
 use crate::delivery::Signal;
 
@@ -28,6 +29,7 @@ fn bell(home: &Home, name: &Name) -> PathBuf {
 
 /// Sets what follows apart from the reports of earlier launches.
 pub(crate) fn note_launch(home: &Home, name: &Name) -> Result<()> {
+    Asks::new(home, name).clear();
     Turns::new(home, name).add(&TurnEvent::Launched)?;
     write(home, name, &[Signal::Launched])
 }

@@ -1,6 +1,7 @@
 //! One run of the hook command, which the CLI's turn waits for. It never calls the sidecar: the
-//! two meet in the files of `journal`, `turns` and [`inlet`].
+//! two meet in the files of `journal`, `turns`, `asks` and [`inlet`].
 
+pub(crate) mod asks;
 pub mod inlet;
 pub(crate) mod journal;
 pub(crate) mod turns;
@@ -13,6 +14,7 @@ use amp_mesh_providers::markers::claims_in;
 use amp_mesh_providers::{HookCall, Occasion, Report};
 use amp_mesh_tasks::reply::{TurnEnd, TurnEvent};
 
+use self::asks::Asks;
 use self::inlet::{Inlet, Offer};
 use self::turns::Turns;
 use crate::agent::conversation::Memory;
@@ -69,6 +71,12 @@ pub async fn run(
     let _ =
         journal::write(home, name, if signals.is_empty() { &[Signal::Other] } else { &signals });
 
+    if let Some(ask) = &report.ask {
+        let program = hooks.takes_replies().then_some(binding.process);
+        let reply = Asks::new(home, name).tell(ask, program).await?;
+        reply.and_then(|reply| hooks.reply(call, &reply)).map(|text| print(&text));
+        return Ok(());
+    }
     if first && hooks.await_tools {
         handshake::await_tools(home, name, binding.since).await;
     }

@@ -1,5 +1,6 @@
 //! Looks at one pane: keeps its epoch and its pipe in place, and its provider up to date.
 
+mod dialog;
 mod listener;
 mod records;
 pub(crate) mod reset_time;
@@ -19,6 +20,7 @@ use amp_mesh_providers::markers::claims_in;
 use amp_mesh_providers::{Fold, Key, KeyAction, Provider, Signs};
 use tokio::sync::watch;
 
+pub(crate) use self::dialog::Input;
 use self::listener::Listener;
 use self::records::Records;
 pub(crate) use self::subagents::Subagents;
@@ -65,6 +67,8 @@ pub(crate) struct Observer {
     /// The latest output that the pipe had reported by the previous look.
     heard_at: Option<Instant>,
     silent_changes: u32,
+    /// See [`Subject::questions`].
+    questions: Vec<String>,
 }
 
 impl Observer {
@@ -92,6 +96,7 @@ impl Observer {
             showed_cleared: None,
             heard_at: None,
             silent_changes: 0,
+            questions: Vec::new(),
             home: home.clone(),
             name: name.clone(),
             agent,
@@ -229,6 +234,7 @@ impl Observer {
             unrecognised: self.unrecognised,
             unready,
             plugin_listens: self.plugin.has_taker(),
+            questions: &self.questions,
         };
         let mut view = View::new(&subject, answer);
         self.fold = self.fold.take().or(id.zip(view.fold.take()));

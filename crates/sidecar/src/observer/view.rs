@@ -56,6 +56,8 @@ pub(crate) struct Subject<'a> {
     /// The hook that reports the start is still to come.
     pub unready: bool,
     pub plugin_listens: bool,
+    /// The rows on which a plain program has asked something. With its answer, such a row asks no more.
+    pub questions: &'a [String],
 }
 
 impl Subject<'_> {
@@ -139,7 +141,7 @@ impl View {
                 return Self { snapshot: Some(snapshot), advice: error.hint.clone(), ..view };
             }
         };
-        let screen = snapshot.screen();
+        let screen = snapshot.screen().without_answered(subject.questions);
         let (reading, mut holds) = match subject.claim {
             Some(claim) if claim.open => provider.inspect(&screen, &claim.text),
             Some(claim) => (provider.read(&screen), provider.inspect(&screen, &claim.text).1),
@@ -220,6 +222,11 @@ impl View {
         (self.sight.state, self.rule, self.advice) = (Unknown, error.message, error.hint);
     }
 
+    /// Whether more is known of what holds the mail than its state.
+    pub(super) fn has_advice(&self) -> bool {
+        self.advice.is_some()
+    }
+
     pub(super) fn explain(&mut self, rule: String, advice: String) {
         (self.rule, self.advice) = (rule, Some(advice));
     }
@@ -238,7 +245,9 @@ impl View {
             }
             Draft => format!("submit or clear the draft: `amp attach {name}`"),
             Blocked => {
-                format!("the person must answer or close that: `amp attach {name}`")
+                format!(
+                    "the person must answer or close that: `amp approvals`, or `amp attach {name}`"
+                )
             }
             Exited | Stopped => format!("`amp resume {name}` starts it"),
             Unknown => format!(

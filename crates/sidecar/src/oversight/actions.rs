@@ -26,7 +26,7 @@ pub(super) async fn perform(
     }
     match action {
         Action::Announce(id, news) => mailbox.transact(move |it| waiting::set(it, id, news)).await,
-        Action::ReportDialog => report_dialog(mailbox, rule).await,
+        Action::ReportDialog => report_dialog(mailbox, situation).await,
         Action::Remind(id) => remind(mailbox, situation, id).await,
         Action::CheckIn(id) => check_in(mailbox, situation, id).await,
         Action::Retry => mailbox.transact(move |store| retry(store, error)).await,
@@ -113,22 +113,49 @@ fn decline(store: &mut Transaction, cause: &str) -> Outcome<()> {
     conversation.save(store)
 }
 
-/// This file exists once the person has been told of a dialog, so a new sidecar does not repeat it.
+/// This file has the id of the alert about a dialog, so that a new sidecar can take that back.
 fn dialog_marker(mailbox: &Mailbox) -> PathBuf {
     mailbox.home().mailbox(mailbox.name()).path().join("summoned")
 }
 
-pub(super) fn forget_dialog(mailbox: &Mailbox) {
-    let _ = files::remove(&dialog_marker(mailbox));
+/// Takes back the alert about a dialog that is no longer open.
+pub(super) async fn withdraw_old_alert(mailbox: &Mailbox, situation: &Situation) {
+    let marker = dialog_marker(mailbox);
+    let Ok(Some(text)) = files::read_text(&marker) else { return };
+    let is_asking = matches!(situation.doing, Doing::Asking | Doing::Limited { asking: true });
+    let alert = text.parse::<MessageId>().ok();
+    if is_asking && situation.request.as_ref().is_none_or(|it| Some(it.alert_id()) == alert) {
+        return;
+    }
+    if let Some(id) = alert {
+        // An alert that the person has read stays read.
+        let _ = mailbox.transact(move |store| store.withdraw(id)).await;
+    }
+    let _ = files::remove(&marker);
 }
 
-async fn report_dialog(mailbox: &Mailbox, rule: &str) -> Result<()> {
-    let (name, marker) = (mailbox.name(), dialog_marker(mailbox));
+async fn report_dialog(mailbox: &Mailbox, situation: &Situation) -> Result<()> {
+    let (name, marker, rule) = (mailbox.name(), dialog_marker(mailbox), &situation.rule);
     if marker.exists() {
         return Ok(());
     }
-    alert(mailbox, format!("{name} is blocked and needs you: {rule}. `amp attach {name}`")).await?;
-    files::touch(&marker)
+    let draft = match &situation.request {
+        Some(request) => {
+            let text = format!(
+                "{name} is blocked, and {}:\n{}\n{}",
+                request.wish(),
+                request.in_full(),
+                request.how_to_answer()
+            );
+            Draft { id: request.alert_id(), ..Draft::alert(text) }
+        }
+        None => {
+            Draft::alert(format!("{name} is blocked and needs you: {rule}. `amp attach {name}`"))
+        }
+    };
+    let id = draft.id;
+    mailbox.send(vec![draft]).await?.into_iter().try_for_each(|sent| sent.map(drop))?;
+    files::write(&marker, id.to_string().as_bytes())
 }
 
 /// Tells the person, in amp's own words.

@@ -13,7 +13,7 @@ use std::convert::Infallible;
 use std::time::Instant;
 
 use amp_mesh_mailbox::{Mailbox, Occupation, Transaction, sleep_until};
-use amp_mesh_protocol::excerpt;
+use amp_mesh_protocol::{Request, excerpt};
 use amp_mesh_providers::Signs;
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::Side;
@@ -33,6 +33,7 @@ pub(crate) struct Observation {
     pub doing: Doing,
     pub rule: String,
     pub signs: Signs,
+    pub request: Option<Request>,
 }
 
 /// The driver must keep looking while `owed_tasks` is above zero.
@@ -74,7 +75,7 @@ pub(crate) async fn run(
                 read_at = commits;
             }
         }
-        if let Some(Observation { doing, rule, signs }) = observation {
+        if let Some(Observation { doing, rule, signs, request }) = observation {
             let is_working = doing == Doing::Working;
             if matches!(doing, Doing::Working | Doing::Resting(_) | Doing::Held)
                 && noted != Some(is_working)
@@ -87,11 +88,9 @@ pub(crate) async fn run(
             let background = stored.background || signs.background;
             let retrying = signs.retrying.map(|it| excerpt(&it, ERROR_CHARS));
             let situation =
-                Situation { doing, rule, error, background, retrying, ..stored.clone() };
+                Situation { doing, rule, error, background, retrying, request, ..stored.clone() };
             detector.on_situation(situation, Instant::now());
-            if !matches!(doing, Doing::Asking | Doing::Limited { asking: true }) {
-                actions::forget_dialog(&mailbox);
-            }
+            actions::withdraw_old_alert(&mailbox, &detector.situation).await;
             if let Some(action) = detector.poll(Instant::now()) {
                 let done = actions::perform(&mailbox, &detector.situation, action.clone()).await;
                 if let Err(error) = done {

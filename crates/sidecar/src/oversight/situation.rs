@@ -1,6 +1,6 @@
 //! What is known of an agent and its tasks at one moment, and what each task therefore waits for.
 
-use amp_mesh_protocol::{AgentState, MessageId, Name};
+use amp_mesh_protocol::{AgentState, MessageId, Name, Request};
 use amp_mesh_tasks::task::{Asked, Question, Task, Waiting, WaitingFor};
 
 use crate::delivery::Turn;
@@ -29,6 +29,8 @@ pub(crate) struct Situation {
     pub doing: Doing,
     /// Why the screen reads as it does.
     pub rule: String,
+    /// What its dialog asks of the person.
+    pub request: Option<Request>,
     /// The open tasks of the mailbox.
     pub owed: Vec<Task>,
     pub given: Vec<Task>,
@@ -93,7 +95,7 @@ impl Situation {
             _ if task.waiting == Some(Waiting::as_a_loop(name)) => task.waiting.clone(),
             (Doing::Asking, _) => because(
                 WaitingFor::Permission,
-                &format!("has a dialog open, which the person must answer: `amp attach {name}`"),
+                "has a dialog open, which the person must answer: `amp approvals`",
             ),
             (Doing::Held, _) => because(WaitingFor::Brake, "is held by a brake: `amp brakes`"),
             (Doing::Limited { .. }, _) if self.background && task.begun => in_background(),

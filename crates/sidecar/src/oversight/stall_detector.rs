@@ -70,14 +70,24 @@ pub(crate) struct StallDetector {
     /// The number of retries since the last turn that ended without an error.
     retries: u32,
     error_reported: bool,
+    has_reported_dialog: bool,
     /// What has been done since the situation began.
     done: Vec<Action>,
 }
 
 impl StallDetector {
     pub(crate) fn new(name: Name, remind_after: Duration, now: Instant) -> Self {
-        let (situation, retries, error_reported, done) = Default::default();
-        Self { name, remind_after, situation, since: now, retries, error_reported, done }
+        let (situation, retries, error_reported, has_reported_dialog, done) = Default::default();
+        Self {
+            name,
+            remind_after,
+            situation,
+            since: now,
+            retries,
+            error_reported,
+            has_reported_dialog,
+            done,
+        }
     }
 
     pub(crate) fn on_situation(&mut self, situation: Situation, now: Instant) {
@@ -85,7 +95,13 @@ impl StallDetector {
         if situation.has_answered || (is_resting && situation.error.is_none()) {
             (self.retries, self.error_reported) = (0, false);
         }
+        let request = |it: &Situation| it.request.as_ref().map(|it| it.id);
+        // The first report is due even for a dialog that keeps changing, and a further one is not.
+        let is_next_dialog =
+            self.has_reported_dialog && request(&situation) != request(&self.situation);
+        self.has_reported_dialog &= situation.doing == self.situation.doing;
         if situation.doing != self.situation.doing
+            || is_next_dialog
             || situation.retrying.is_some() != self.situation.retrying.is_some()
             || (is_resting && situation.progress() != self.situation.progress())
         {
@@ -106,6 +122,7 @@ impl StallDetector {
         let (action, _) = self.next().filter(|(_, due)| *due <= now)?;
         match &action {
             Action::Retry => self.retries += 1,
+            Action::ReportDialog => self.has_reported_dialog = true,
             Action::ReportError => self.error_reported = true,
             // A task may come to wait for the same thing again.
             Action::Announce(id, _) => {

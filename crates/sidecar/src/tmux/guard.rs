@@ -12,6 +12,7 @@ use crate::delivery::Keys;
 
 /// At most this many rows are checked, since each costs tmux a search.
 const ROWS: usize = 60;
+const DIALOG_ROWS: usize = 24;
 const WORD_BYTES: usize = 12;
 
 /// After this many refusals in a row, what keeps changing is taken for a clock or an animation.
@@ -49,6 +50,23 @@ impl ScreenChecks {
         Self { rows, last }
     }
 
+    /// Compares every word of a dialog, since the next one may differ from it in no more than that.
+    fn of_dialog(seen: &Snapshot, is_unsteady: bool) -> Self {
+        let screen = Screen::parse(&seen.ansi.replace('\x0e', ""), seen.geometry.clone());
+        let rows =
+            Vec::from_iter((0..screen.height()).map(|y| words_in(&screen.line(y)).join(" ")));
+        let in_place = |y: usize| {
+            let is_first = !rows[y].is_empty() && !rows[..y].contains(&rows[y]);
+            let pattern = format!(
+                "C/r:^[^0-9A-Za-z]*{}[^0-9A-Za-z]*$",
+                rows[y].replace(' ', "[^0-9A-Za-z]+")
+            );
+            is_first.then(|| check(&pattern, y + 1))
+        };
+        let rows = (0..rows.len()).rev().filter_map(in_place).take(DIALOG_ROWS).collect();
+        Self { rows, ..Self::of(seen, is_unsteady) }
+    }
+
     fn keep_those_in(&mut self, earlier: &Self) {
         self.rows.retain(|it| earlier.rows.contains(it));
         self.last.retain(|it| earlier.last.contains(it));
@@ -67,8 +85,21 @@ impl Guard {
         GuardedPane { pane, seen, screen: self.checks_for(seen) }
     }
 
+    /// The caller makes sure before each try that the dialog itself has not changed.
+    pub(crate) fn protect_dialog<'a>(
+        &'a mut self,
+        pane: &'a Pane,
+        seen: &'a Snapshot,
+    ) -> GuardedPane<'a> {
+        let checks = ScreenChecks::of_dialog(seen, self.refusals >= REFUSALS_UNTIL_UNSTEADY);
+        GuardedPane { pane, seen, screen: self.steady(checks) }
+    }
+
     fn checks_for(&mut self, seen: &Snapshot) -> &ScreenChecks {
-        let mut checks = ScreenChecks::of(seen, self.refusals >= REFUSALS_UNTIL_UNSTEADY);
+        self.steady(ScreenChecks::of(seen, self.refusals >= REFUSALS_UNTIL_UNSTEADY))
+    }
+
+    fn steady(&mut self, mut checks: ScreenChecks) -> &ScreenChecks {
         if self.refusals >= REFUSALS_UNTIL_ANIMATED {
             checks.keep_those_in(&self.latest);
         }
@@ -103,10 +134,14 @@ fn rows_in_place(lines: &[String], cursor_y: usize) -> Vec<Check> {
     nearest.into_iter().filter_map(in_place).take(ROWS).collect()
 }
 
+fn words_in(line: &str) -> Vec<&str> {
+    line.split(|ch: char| !ch.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect()
+}
+
 /// The first, the middle and the last word of a row.
 fn landmarks(line: &str) -> Option<Vec<&str>> {
-    let words = line.split(|ch: char| !ch.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
-    let words: Vec<&str> = words.map(|word| &word[..word.len().min(WORD_BYTES)]).collect();
+    let words: Vec<&str> =
+        words_in(line).into_iter().map(|word| &word[..word.len().min(WORD_BYTES)]).collect();
     let mut places = vec![0, words.len() / 2, words.len().checked_sub(1)?];
     places.dedup();
     Some(places.into_iter().map(|place| words[place]).collect())

@@ -103,9 +103,18 @@ impl GuardedPane<'_> {
         }
         // A key would reach every pane of the window. A paste reaches this one.
         let Some(bytes) = key.bytes() else { return Keys::Refused };
+        self.write(&bytes.repeat(times), then).await
+    }
+
+    /// The text arrives as if it were typed. It goes through stdin, since it may be a secret.
+    pub(crate) async fn type_text(&self, text: &str) -> Keys {
+        self.write(text, &[]).await
+    }
+
+    async fn write(&self, bytes: &str, then: &[TmuxCommand<'_>]) -> Keys {
         let buffer = format!("amp-key-{}", Nonce::random());
         let keys = [&[self.paste_buffer(&buffer).build()], then].concat();
-        self.press(&keys, Some(&buffer)).finish(&bytes.repeat(times)).await
+        self.press(&keys, Some(&buffer)).finish(bytes).await
     }
 
     fn paste_buffer<'a>(&'a self, buffer: &'a str) -> PasteBuffer<'a> {

@@ -1,6 +1,8 @@
-//! A request for approval is a task for the person, and a verdict is its report.
+//! A task for the person is a request, and their answer is its report.
 
-use amp_mesh_protocol::{IdPrefix, Result, Source, err};
+use amp_mesh_protocol::{
+    Accepts, Answer, Decision, Request, RequestKind, Result, err, excerpt, limits, reveal,
+};
 
 use super::worker::Report;
 use super::{Cause, Purpose, Side, Task, Tasks};
@@ -10,55 +12,76 @@ pub const ID_DIGITS: usize = 4;
 
 /// These methods are for the person's mailbox.
 impl Tasks {
-    /// The requests that wait for a decision.
-    pub async fn requests(&mut self) -> Result<Vec<Task>> {
-        let mut requests = self.list(Some(Side::Worker)).await?;
-        requests.retain(|task| task.terms.purpose == Purpose::Approval);
+    /// The tasks that ask for the person's consent.
+    pub async fn approvals(&mut self) -> Result<Vec<Task>> {
+        let mut approvals = self.list(Some(Side::Worker)).await?;
+        approvals.retain(|task| task.terms.purpose == Purpose::Approval);
+        Ok(approvals)
+    }
+
+    /// All that the person owes an answer to, oldest first.
+    pub async fn requests(&mut self) -> Result<Vec<Request>> {
+        let mut requests = Vec::new();
+        for task in self.list(Some(Side::Worker)).await? {
+            let order = self.0.read(task.id).await?;
+            requests.push(request(&task, &order.shown(&order.content.body)));
+        }
         Ok(requests)
     }
 
-    /// Approves or denies the request that `which` names, by its id or by its agent. A denial
-    /// carries a reason, which is marked as external text if there is a `source`.
-    pub async fn decide(
-        &mut self,
-        which: &str,
-        verdict: Result<(), &str>,
-        source: Option<&Source>,
-    ) -> Result<Task> {
-        let report = match verdict.map_err(|reason| (reason.trim(), source)) {
-            Ok(()) => Report::new(Cause::Reported, "Approved."),
-            Err(("", _)) => Report::new(Cause::GaveUp, "The person denied it."),
-            Err((reason, source)) => {
-                let reason = source.map_or(reason.into(), |source| source.wrap(reason, ' '));
-                Report::new(Cause::GaveUp, format!("The person denied it. {reason}"))
+    /// `request` is the one of [`Self::requests`] that the decision is for.
+    pub async fn decide(&mut self, request: &Request, decision: &Decision) -> Result<()> {
+        let is_task = request.kind == RequestKind::Task;
+        let report = match &decision.answer {
+            Answer::Approve => Report::new(Cause::Reported, "Approved."),
+            Answer::Deny(reason) if reason.trim().is_empty() => {
+                Report::new(Cause::GaveUp, "The person denied it.")
             }
+            Answer::Deny(reason) => Report::new(
+                Cause::GaveUp,
+                format!("The person denied it. {}", decision.for_a_model(reason.trim())),
+            ),
+            Answer::Text(text) if is_task && !text.trim().is_empty() => {
+                Report::new(Cause::Reported, decision.for_a_model(text))
+            }
+            Answer::Text(_) => return Err(request.does_not_take("that text")),
+            Answer::Keys(_) => return Err(request.does_not_take("a key")),
         };
-        let id = choose(&self.requests().await?, which.trim())?.id;
-        let ended = self.report(Some(id), report).await?;
-        if ended.ending.as_ref().is_some_and(|ending| ending.cause == Cause::Deadline) {
-            let error = err!(Conflict, "the request has just run out");
-            return Err(error.hint("the agent may ask again"));
+        let (id, subject) = (report.id, Some(excerpt(&decision.summary(), limits::SUBJECT_CHARS)));
+        let ended = self.report(Some(request.id), Report { subject, ..report }).await;
+        match ended {
+            Ok(task) if task.ending.as_ref().is_some_and(|it| it.report == Some(id)) => Ok(()),
+            Ok(_) => {
+                Err(err!(Conflict, "the request has just run out").hint("the agent may ask again"))
+            }
+            Err(error) if error.code == amp_mesh_protocol::ErrorCode::Conflict => {
+                Err(decision.is_stale())
+            }
+            Err(error) => Err(error),
         }
-        Ok(ended)
     }
 }
 
-fn choose<'a>(requests: &'a [Task], which: &str) -> Result<&'a Task> {
-    // Ids win over names, or an agent could name its worker after the id of a harmless request.
-    let is_id = which.len() >= ID_DIGITS && which.parse::<IdPrefix>().is_ok();
-    let by_name =
-        |task: &&Task| !is_id && task.caller.address.to_string().eq_ignore_ascii_case(which);
-    let by_id =
-        |task: &&Task| which.parse().is_ok_and(|it: IdPrefix| it.range().contains(&task.id));
-    let by_id: Vec<_> = requests.iter().filter(by_id).collect();
-    if let (Some(request), _) | (None, &[request]) = (requests.iter().find(by_name), &by_id[..]) {
-        return Ok(request);
-    }
-    let open: Vec<_> =
-        requests.iter().map(|it| format!("{} ({})", it.id.short(), it.caller.address)).collect();
-    let hint = match open.is_empty() {
-        true => "nothing waits for your approval".into(),
-        false => format!("these wait: {}", open.join(", ")),
+fn request(task: &Task, order: &str) -> Request {
+    let caller = &task.caller.address;
+    // Another host could write anything into what it calls a request for approval.
+    let kind = match task.terms.purpose == Purpose::Approval && caller.host.is_none() {
+        true if caller.name.is_team() => RequestKind::Permission,
+        true => RequestKind::Spawn,
+        false => RequestKind::Task,
     };
-    Err(err!(UnknownMessage, "{which:?} names no one open request").hint(hint))
+    let is_task = kind == RequestKind::Task;
+    // The further lines of an approval only name the commands that answer it.
+    let text = if is_task { order } else { order.lines().next().unwrap_or_default() };
+    Request {
+        id: task.id,
+        agent: task.from().clone(),
+        kind,
+        text: reveal(&text.replace("\r\n", "\n")),
+        options: Vec::new(),
+        accepts: Accepts { approve: true, deny: true, text: is_task, ..Accepts::default() },
+        asked_at: task.opened_at,
+        host: None,
+        deadline: Some(task.deadline),
+    }
 }

@@ -4,7 +4,7 @@
 //! the commit.
 
 use amp_mesh_mailbox::{Outcome, Transaction};
-use amp_mesh_protocol::{MessageId, Timestamp, limits};
+use amp_mesh_protocol::{Commit, MessageId, Timestamp, limits};
 use serde::{Deserialize, Serialize};
 
 use super::worker::{self, Report};
@@ -36,6 +36,8 @@ pub struct Ready {
     pub conflicts: Vec<String>,
     /// The files in conflict that git could not mark. A worker that reports has seen to them.
     pub unmarked: Vec<String>,
+    /// The commit and the base that the agent's own worktree had before the task.
+    pub way_back: Option<(Commit, Commit)>,
 }
 
 /// What has come of saving a task's work.

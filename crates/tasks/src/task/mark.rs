@@ -13,7 +13,7 @@ pub const NAME: &str = "task";
 #[serde(rename_all = "snake_case")]
 pub enum Meaning {
     /// Opens a task. Its deadline is the message's expiry, unless the terms give a working time.
-    Order(Terms),
+    Order(Box<Terms>),
     /// From the worker: the task has ended, and the body is its result.
     Report(Cause),
     /// From the caller: the task has ended, so work on it can stop.
@@ -37,7 +37,7 @@ pub fn order(to: Address, text: String, terms: Terms, deadline: impl Into<Deadli
     // A task for a person that has no chosen deadline waits as long as their other mail.
     let ttl = (!to.name.is_me() || terms.working_time.is_none()).then(|| deadline.ttl());
     let draft = Draft { ttl, starts_chain: true, ..Draft::new(to, content) };
-    Meaning::Order(terms).mark(draft)
+    Meaning::Order(Box::new(terms)).mark(draft)
 }
 
 impl Meaning {

@@ -57,7 +57,8 @@ impl Asked {
         if self.to.key == mail.to.key || reply::has_more(mail) {
             return mail.id == self.id;
         }
-        let is_from_a_chat = mail.source().is_some_and(|it| it.trust == Trust::Admitted);
+        let is_from_a_chat =
+            mail.source().is_some_and(|it| matches!(it.trust, Trust::Paired | Trust::Admitted));
         let is_persons =
             mail.origin == Origin::Person || (is_from_a_chat && self.to.address.name.is_me());
         let is_theirs = mail.from.key == self.to.key || is_persons;

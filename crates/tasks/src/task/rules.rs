@@ -51,11 +51,11 @@ impl Pattern for Rules {
     fn on_event(&self, store: &mut Transaction, event: &Event) -> Outcome<()> {
         match event {
             Event::Sent(sent) => match meaning(sent) {
-                Some(Meaning::Order(terms)) => caller::on_order(store, sent, terms),
+                Some(Meaning::Order(terms)) => caller::on_order(store, sent, *terms),
                 _ => Ok(()),
             },
             Event::Received(mail, status) => match meaning(mail) {
-                Some(Meaning::Order(terms)) => worker::on_order(store, mail, terms, *status),
+                Some(Meaning::Order(terms)) => worker::on_order(store, mail, *terms, *status),
                 Some(Meaning::Report(cause)) => caller::on_report(store, mail, cause),
                 Some(Meaning::Recall(cause)) => worker::on_recall(store, mail, cause),
                 Some(Meaning::Remark) => caller::on_remark(store, mail),

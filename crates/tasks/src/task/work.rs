@@ -45,6 +45,9 @@ pub struct Work {
     /// Who has done it, and with which provider.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub done_by: Option<(Address, String)>,
+    /// What the commit leaves out, which the result of a run repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remark: Option<Box<str>>,
 }
 
 impl Start {

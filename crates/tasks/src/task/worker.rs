@@ -19,6 +19,9 @@ pub struct Report {
     /// Where the work is, for a caller that does not know which worker got the task.
     #[serde(default, rename = "whereabouts")]
     pub work: Work,
+    /// Replaces the usual subject, which says how the task has ended.
+    #[serde(default)]
+    pub subject: Option<String>,
     /// The report's author, if the worker's mailbox speaks for an outsider.
     #[serde(default)]
     pub source: Option<Source>,
@@ -37,6 +40,7 @@ impl Report {
             cause,
             text: text.into(),
             work: Work::default(),
+            subject: None,
             source: None,
             proof: None,
             relayed: None,
@@ -178,8 +182,9 @@ pub(super) fn end(store: &mut Transaction, mut task: Task, report: Report) -> Ou
 }
 
 pub(super) fn send(store: &mut Transaction, task: &Task, report: Report) -> Outcome<()> {
-    let Report { id, cause, text, source, proof, relayed, .. } = report;
-    let content = result(task, &format!("task {}", cause.phrase()), text);
+    let Report { id, cause, text, subject, source, proof, relayed, .. } = report;
+    let content =
+        result(task, &subject.unwrap_or_else(|| format!("task {}", cause.phrase())), text);
     let mut draft = Meaning::Report(cause).about(task, &task.caller.address, content);
     draft.extensions.extend(proof.map(|proof| (marks::PROOF.into(), marks::encode(&proof))));
     if task.terms.work.repository.is_some() {

@@ -12,6 +12,9 @@ use crate::code::continued;
 /// The latest change that each step has made, and when it ended. It outlasts a failure of the step.
 pub(super) const WORKS: Book<(Timestamp, Work)> = Book::named("team/run/work");
 
+/// The result of a run repeats this many of its steps' remarks.
+const REMARKS: usize = 20;
+
 /// The work of a run that has ended, which is to be merged and put on the run's branch.
 #[derive(Clone, Debug)]
 pub struct Gathering {
@@ -67,6 +70,9 @@ impl Run {
     pub(super) fn take_code(&mut self, store: &Transaction, code: Option<Start>) -> Outcome<()> {
         for work in self.works(store, 0..self.widths[self.stage])? {
             self.branches.extend(work.branch.clone());
+            self.remarks.extend(
+                work.remark.as_deref().map(Into::into).filter(|_| self.remarks.len() < REMARKS),
+            );
             self.last_work = Some(work);
         }
         self.code = code;
@@ -90,6 +96,9 @@ impl Run {
             self.outcome.take().unwrap_or((Cause::Cancelled, String::new()));
         let base = self.code.as_ref().map(|it| it.since.clone());
         let mut work = self.last_work.clone().map(|it| Work { base, ..it }).unwrap_or_default();
+        for remark in &self.remarks {
+            text.extend((!text.contains(remark)).then(|| format!("\n\n{remark}")));
+        }
         match gathered {
             Some(Ok(Gathered { work: merged, conflicts })) => {
                 work = Work { done_by: work.done_by, ..merged };

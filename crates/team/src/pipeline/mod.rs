@@ -90,6 +90,9 @@ struct Run {
     branches: Vec<String>,
     #[serde(default)]
     last_work: Option<Work>,
+    /// What its steps' commits leave out.
+    #[serde(default)]
+    remarks: Vec<String>,
     /// How it has ended, while its work is being put on its branch.
     #[serde(default)]
     outcome: Option<(Cause, String)>,
@@ -119,7 +122,7 @@ pub(super) fn begin(
     INVOCATIONS.put(cx.store, order.id, &Invocation { request, ..invocation })?;
     cx.store.fetched(order.id)?;
     let (id, words, priority, since) = (order.id, Words::of(order), order.priority, cx.store.now());
-    let (stage, started, under_way, branches, last_work, outcome) = Default::default();
+    let (stage, started, under_way, branches, last_work, remarks, outcome) = Default::default();
     let code = origin.clone();
     let run = Run {
         id,
@@ -137,6 +140,7 @@ pub(super) fn begin(
         code,
         branches,
         last_work,
+        remarks,
         outcome,
     };
     RUNS.put(cx.store, id, &run)

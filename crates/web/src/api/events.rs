@@ -32,7 +32,7 @@ struct Start {
     history: Option<usize>,
 }
 
-/// Follow what happens, as server-sent events: ready, link, agent, unread, message, task, approval and board. Scope: read
+/// Follow what happens, as server-sent events: ready, link, agent, unread, message, task, approval, request, settled and board. Scope: read
 #[utoipa::path(get, path = "/bus/events", tag = "events", params(Start),
     responses((status = 200, description = "It does not end", content_type = "text/event-stream")))]
 async fn follow_events(

@@ -4,6 +4,7 @@ mod provisions;
 mod saving;
 mod submodules;
 mod unsaved;
+mod way_back;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ pub(crate) use self::provisions::Provided;
 pub use self::provisions::{Provisions, Setup};
 pub use self::submodules::MovedSubmodule;
 pub use self::unsaved::Ignored;
+pub use self::way_back::{Return, WayBack};
 use crate::branches::Holder;
 use crate::inspector::Inspector;
 use crate::repository::{git_dir_of, wait_for};
@@ -35,13 +37,7 @@ pub struct Worktree {
     follows: Option<String>,
     /// Where it goes back to before the next task, since the last was part of other work or has failed.
     #[serde(default)]
-    pub returns_to: Option<Position>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Position {
-    pub head: Commit,
-    pub base: Commit,
+    pub returns_to: Option<WayBack>,
 }
 
 fn head() -> Option<String> {

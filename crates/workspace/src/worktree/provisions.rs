@@ -8,7 +8,7 @@ use amp_mesh_host::files;
 use amp_mesh_protocol::{Digest, Result, err};
 use serde::{Deserialize, Serialize};
 
-use crate::inspector::Inspector;
+use crate::inspector::{Change, Inspector};
 use crate::repository::git_dir_of;
 use crate::{Included, ProjectCommand, Surroundings};
 
@@ -35,8 +35,8 @@ pub struct Setup {
 pub(crate) struct Provided {
     /// With the size and the time of change that each had then.
     files: BTreeMap<String, Option<(u64, i64, i64)>>,
-    /// Those of them that were copied from the person's checkout.
-    copied: BTreeSet<String>,
+    /// The files that are never committed: copies from the person's checkout, and ones that an earlier commit ignored.
+    uncommittable: BTreeSet<String>,
     /// The ignored folders that the set-up has made, such as `node_modules`.
     folders: Vec<PathBuf>,
     /// When the set-up had ended, by the clock of the file system.
@@ -87,8 +87,8 @@ impl Provided {
     /// Notes all by which `checkout` differs from its commit, before anybody has worked in it.
     pub(super) async fn record(checkout: &Inspector, provisions: &Provisions) -> Result<()> {
         let Provisions { included, setup, .. } = provisions;
-        let copied = included.paths.iter().map(|it| it.to_string_lossy().into()).collect();
-        let mut provided = Self { copied, ..Self::default() };
+        let uncommittable = included.paths.iter().map(|it| it.to_string_lossy().into()).collect();
+        let mut provided = Self { uncommittable, ..Self::default() };
         let mut paths = included.paths.clone();
         // Asking git takes a quarter as long as the checkout did, and only a set-up does what we do not know.
         let changes = if setup.is_some() { checkout.status(true).await? } else { Vec::new() };
@@ -107,6 +107,19 @@ impl Provided {
         files::write_json(&Self::file(&checkout.top), &provided)
     }
 
+    pub(super) fn disown<'a>(
+        checkout: &Path,
+        files: impl Iterator<Item = &'a Change>,
+    ) -> Result<()> {
+        let mut provided = Self::load(checkout)?;
+        let known = provided.uncommittable.len();
+        provided.uncommittable.extend(files.map(|it| it.path.to_string_lossy().into()));
+        if provided.uncommittable.len() == known {
+            return Ok(());
+        }
+        files::write_json(&Self::file(checkout), &provided)
+    }
+
     /// Whether the file at `path` is still as amp left it.
     pub(crate) fn has(&self, checkout: &Path, path: &Path) -> bool {
         let now = stamp(&checkout.join(path));
@@ -121,7 +134,7 @@ impl Provided {
     /// For a file that git does not track. One that was copied may hold secrets, and so is no work
     /// even if it has changed.
     pub(crate) fn is_no_work(&self, checkout: &Path, path: &Path) -> bool {
-        self.has(checkout, path) || self.copied.contains(&*path.to_string_lossy())
+        self.has(checkout, path) || self.uncommittable.contains(&*path.to_string_lossy())
     }
 }
 

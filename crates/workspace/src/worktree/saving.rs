@@ -122,14 +122,15 @@ impl Worktree {
     }
 
     /// Why the checkout must not be moved to another commit, if it must not.
-    pub async fn obstacle(&self) -> Result<Option<&'static str>> {
+    /// With `saves`, uncommitted changes are none, since the caller commits them.
+    pub async fn obstacle(&self, saves: bool) -> Result<Option<&'static str>> {
         self.require_ours().await?;
         let git_dir = git_dir_of(&self.path);
         Ok(if UNDER_WAY.iter().any(|it| git_dir.join(it).exists()) {
             Some("git is in the middle of a merge or a rebase there")
         } else if !self.is_on_its_branch().await {
             Some("it is not on its own branch")
-        } else if !self.own_changes(&self.open().await?).await?.is_empty() {
+        } else if !saves && !self.own_changes(&self.open().await?).await?.is_empty() {
             Some("it has uncommitted changes")
         } else {
             None
@@ -157,6 +158,11 @@ impl Worktree {
             .uninterruptible()
             .text()
             .await?;
+        // The last commit may have ignored files that this one does not.
+        Provided::disown(
+            &self.path,
+            self.own_changes(&self.open().await?).await?.iter().filter(|it| it.is_new()),
+        )?;
         self.fill_submodules(true).await.map(|_| kept)
     }
 

@@ -176,6 +176,7 @@ async fn step(
         base: None,
         delivery: keys.delivery,
         variables: keys.env.clone().into_iter().collect(),
+        allow: keys.allow.clone(),
     };
     let reader = ReaderOptions { provider, idle, busy, blocked, raw: keys.raw, settle: None };
     let profile = match &keys.prompt {

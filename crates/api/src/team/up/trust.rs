@@ -110,6 +110,7 @@ fn commands_in(keys: &AgentKeys, folder: &Path) -> impl Iterator<Item = String> 
         (!keys.command.is_empty()).then(|| format!("runs {:?}", keys.command)),
         (!keys.args.is_empty()).then(|| format!("gets the arguments {:?}", keys.args)),
         (!keys.env.is_empty()).then(|| format!("gets the variables {:?}", keys.env)),
+        (!keys.allow.is_empty()).then(|| format!("does not ask before {}", keys.allow)),
         dir.filter(|dir| !dir.starts_with(folder)).map(|dir| format!("works in {}", dir.display())),
     ];
     parts.into_iter().flatten()

@@ -162,7 +162,12 @@ pub(super) async fn run(context: &Context, mut args: Args) -> Result<()> {
             return Err(err!(BadConfig, "{name} is saved, and has stopped: {}", row.detail)
                 .hint(service.guide()));
         }
-        _ if service.is_chat() && settings.allow.is_empty() => {
+        _ if service.can_pair() && settings.allow.is_empty() && settings.person.is_none() => {
+            format!(
+                "Nobody may write yet. `amp gateway pair {name}` admits you, and --allow others."
+            )
+        }
+        _ if service.is_chat() && settings.allow.is_empty() && settings.person.is_none() => {
             "Nobody may write yet. Write to it, and `amp gateway ls` shows your id for --allow."
                 .into()
         }

@@ -1,6 +1,7 @@
 //! `amp gateway`.
 
 mod add;
+mod pair;
 mod row;
 mod test;
 
@@ -21,6 +22,9 @@ pub(crate) enum Command {
     /// List the gateways, and say how each is doing
     #[command(after_help = "Example:\n  amp gateway ls")]
     Ls,
+    /// Make a chat account your own, with a one-time code
+    #[command(after_help = "Example:\n  amp gateway pair telegram")]
+    Pair(pair::Args),
     /// Send something through a gateway, and say what went wrong
     #[command(after_help = "Example:\n  amp gateway test slack")]
     Test(test::Args),
@@ -38,6 +42,7 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Add(args) => add::run(context, *args).await,
         Command::Ls => ls(context).await,
+        Command::Pair(args) => pair::run(context, args).await,
         Command::Test(args) => test::run(context, args).await,
         Command::Rm { name, force } => {
             context.require_person("remove a gateway")?;

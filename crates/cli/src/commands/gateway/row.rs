@@ -32,6 +32,8 @@ pub(crate) struct Row {
     /// Who last wrote and is not on the allow list.
     stranger: Option<String>,
     allow: Vec<String>,
+    /// The account that is paired.
+    person: Option<String>,
 }
 
 impl Row {
@@ -63,10 +65,11 @@ impl Row {
         let outsider = context.directory().card(&name).ok().and_then(|card| card.outsider);
         let service = outsider.map(|it| it.source.service).unwrap_or_default();
         let allow = settings.as_ref().map(|it| it.allow.clone()).unwrap_or_default();
+        let person = settings.as_ref().and_then(|it| it.person.clone());
         let url = site.filter(|_| needs_web).map(|it| format!("{}/hooks/{name}", it.public_url()));
         let stranger =
             stranger.map(|it| it.id).filter(|id| !settings.is_some_and(|it| it.allows(id)));
-        Self { name, service, state, detail, advice, pending, url, stranger, allow }
+        Self { name, service, state, detail, advice, pending, url, stranger, allow, person }
     }
 
     pub(super) fn cells(&self) -> [String; 4] {
@@ -85,6 +88,7 @@ impl Row {
             let all = [&self.allow[..], &[if is_plain { id.clone() } else { "ID".into() }]].concat().join(",");
             format!("{name} has ignored {id:?}. To admit them: `amp gateway add {service} --name {name} --allow {all}`")
         });
-        trouble.into_iter().chain(url).chain(stranger).collect()
+        let person = self.person.iter().map(|id| format!("{name} is paired with {id:?}"));
+        trouble.into_iter().chain(url).chain(person).chain(stranger).collect()
     }
 }

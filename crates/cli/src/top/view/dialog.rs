@@ -12,6 +12,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{ACCENT, hints};
 use crate::top::command::Question;
+use crate::top::keys::takes_an_answer;
 use crate::top::model::{Dialog, Model, Page};
 
 /// The border and the padding, on both sides.
@@ -28,8 +29,14 @@ pub(super) fn draw(frame: &mut Frame, model: &mut Model, body: Rect, footer: Rec
             frame.render_widget(line, footer);
         }
         Dialog::Page(page) => {
-            let verdicts =
-                [("y", "approve"), ("n", "deny")].into_iter().filter(|_| page.request.is_some());
+            let ways = page.request.iter().flat_map(|it| {
+                [
+                    (it.accepts.approve, ("y", "approve")),
+                    (it.accepts.deny, ("n", "deny")),
+                    (takes_an_answer(it), ("s", "answer")),
+                ]
+            });
+            let verdicts = ways.filter(|it| it.0).map(|it| it.1);
             let keys = Vec::from_iter(verdicts.chain([("↑↓", "scroll"), ("Esc", "close")]));
             frame.render_widget(hints(&keys), footer);
             draw_page(frame, page, body);
@@ -44,6 +51,7 @@ fn draw_prompt(frame: &mut Frame, question: &Question, input: &Input, area: Rect
         Question::Spawn => {
             ("amp spawn ".into(), "NAME and flags, such as: coder --profile developer")
         }
+        Question::Answer(_) => ("Answer: ".into(), "An option's number, or your own words"),
         Question::Deny(_) => ("Deny, because: ".into(), "Enter denies, with or without a reason"),
     };
     let [left, field] = Layout::horizontal([Length(label.width() as u16), Fill(1)]).areas(area);

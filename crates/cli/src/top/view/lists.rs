@@ -6,7 +6,7 @@ use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::{Overview, Summary};
 use amp_mesh_monitor::trace::span;
 use amp_mesh_monitor::{Agent, Card, Need};
-use amp_mesh_protocol::{Address, Status, Timestamp};
+use amp_mesh_protocol::{Address, RequestKind, Status, Timestamp};
 use amp_mesh_tasks::task::State;
 use ratatui::Frame;
 use ratatui::layout::Rect;
@@ -50,8 +50,10 @@ pub(super) fn agents(frame: &mut Frame, model: &Model, area: Rect) {
 fn condition(model: &Model, agent: &Agent) -> (Span<'static>, Span<'static>) {
     let Overview { state, brake, rule, .. } = &agent.overview;
     let task = Span::from(model.task_of(agent).map(cell_text).unwrap_or_default());
-    if model.request_about(&agent.address).is_some() {
-        return ("! approval".red().bold(), "y shows the request".red());
+    if let Some(request) = model.request_about(&agent.address) {
+        let word =
+            if request.kind == RequestKind::Spawn { "approval" } else { request.kind.as_str() };
+        return (format!("! {word}").red().bold(), "y shows the request".red());
     }
     match (agent.need(), brake) {
         _ if agent.stale => ("? stale".dim(), "its broker does not answer".dim()),

@@ -91,7 +91,7 @@ fn footer_line(model: &Model, width: u16) -> Line<'static> {
     if let Some((notice, _)) = &model.notice {
         return Line::from(cell_text(notice));
     }
-    let approve = (!model.requests.is_empty()).then_some(("y", "approve"));
+    let approve = (!model.requests.is_empty()).then_some(("y", "answer"));
     let is_held =
         model.agent().and_then(|it| it.overview.brake).is_some_and(|it| it != Brake::Rate);
     let own: &[_] = match model.focus {

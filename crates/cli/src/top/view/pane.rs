@@ -25,7 +25,7 @@ pub(super) fn draw(frame: &mut Frame, model: &Model, area: Rect) {
             return frame.render_widget(Paragraph::new(rows(picture, area.height)), area);
         }
         (Some(Err(error)), _) => [&error.message].into_iter().chain(&error.hint).collect(),
-        (None, Some(approval)) => vec![&approval.request],
+        (None, Some(request)) => vec![&request.text],
         (None, None) if model.previewed().is_some() => Vec::new(),
         (None, None) => vec![&agent.overview.rule, &agent.overview.advice],
     };

@@ -2,12 +2,13 @@
 
 use amp_mesh_api::views::Agent;
 use amp_mesh_mailbox::Summary;
-use amp_mesh_protocol::{Address, Content, Kind, MessageId, excerpt, limits};
+use amp_mesh_protocol::{Address, Content, Kind, MessageId, Request, excerpt, limits};
 use amp_mesh_tasks::task::Task;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::Occasion;
+use crate::runner::wording;
 
 /// A digest lists this many notices of each occasion. Further requests go in the next digest, and
 /// other notices are only counted.
@@ -24,15 +25,14 @@ pub(super) struct Notice {
 }
 
 impl Notice {
-    /// The first line of `request` says all that the person would be approving.
-    pub(super) fn of_request(task: &Task, request: &str, may_approve: bool) -> Self {
-        let (what, id) = (request.lines().next().unwrap_or_default(), task.id.short());
-        let how = match may_approve {
-            true => format!("Answer \"approve {id}\" or \"deny {id}\"."),
-            false => format!("Run `amp approve {id}` or `amp deny {id}`."),
-        };
-        let (agent, text) = (task.caller.address.clone(), format!("{what} {how}"));
-        Self { occasion: Occasion::Approval, agent, id: Some(task.id), text }
+    pub(super) fn of_request(request: &Request) -> Self {
+        let text = wording::request(request, false);
+        Self {
+            occasion: Occasion::Approval,
+            agent: request.agent.clone(),
+            id: Some(request.id),
+            text,
+        }
     }
 
     pub(super) fn of_blocked(Agent { address, rule, .. }: Agent) -> Self {

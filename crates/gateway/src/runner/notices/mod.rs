@@ -10,19 +10,22 @@ use std::time::{Duration, Instant};
 
 use amp_mesh_api::listing;
 use amp_mesh_host::Directory;
-use amp_mesh_mailbox::{Client, Summary, sleep_until};
-use amp_mesh_monitor::{Event, Feed, Monitor, News};
-use amp_mesh_protocol::{Address, AgentState, Name, Result, Status};
-use amp_mesh_tasks::task::{Purpose, Task, Tasks};
+use amp_mesh_mailbox::{Summary, sleep_until};
+use amp_mesh_monitor::{Event, Feed, Monitor, News, Start};
+use amp_mesh_protocol::{Address, AgentState, MessageId, Name, Request, Result, Status};
+use amp_mesh_tasks::task::{Purpose, Task};
 
 use self::digest::Notice;
 use self::grouping::Grouping;
-use self::pending::{Pending, Told, post_digest};
+use self::pending::{Pending, Told, post_digest, post_request};
 use super::Runner;
 use crate::Occasion;
 
 /// With nothing to tell, the place in the feed is still saved this often.
 const SAVE_EVERY: Duration = Duration::from_secs(60);
+
+/// A person who sits at the pane answers within this time, and needs no message.
+const ASKS_AFTER: Duration = Duration::from_secs(3);
 
 type States = BTreeMap<Address, AgentState>;
 
@@ -30,16 +33,26 @@ struct Notifier<'a> {
     runner: &'a Runner,
     wanted: Vec<Occasion>,
     grouping: Grouping,
+    /// For a chat that can answer, whose requests each go alone and wait for no digest.
+    asking: Option<Grouping>,
     /// When each agent became blocked, or `None` once the person has been told.
     blocked: BTreeMap<Address, Option<Instant>>,
+    /// The requests that are open.
+    requests: BTreeMap<MessageId, Request>,
 }
 
 pub(super) async fn run(runner: &Runner) -> Infallible {
     let settings = &runner.gateway.settings;
     let grouping = Grouping::new(settings.group);
-    let mut notifier =
-        Notifier { runner, wanted: settings.notify(), grouping, blocked: BTreeMap::new() };
-    if notifier.wanted.is_empty() || settings.home_chat().is_none() {
+    let mut notifier = Notifier {
+        runner,
+        wanted: settings.notify(),
+        grouping,
+        asking: settings.may_approve().then(|| Grouping::new(settings.group.min(ASKS_AFTER))),
+        blocked: BTreeMap::new(),
+        requests: BTreeMap::new(),
+    };
+    if notifier.wanted.is_empty() || settings.notice_chat().is_none() {
         std::future::pending::<()>().await;
     }
     loop {
@@ -58,35 +71,40 @@ fn note_state(states: &mut States, event: Event) {
 }
 
 impl Notifier<'_> {
-    fn person(&self) -> Tasks {
-        Tasks(Client::new(self.runner.mailbox.home(), &Name::me()))
-    }
-
     async fn follow(&mut self) -> Result<Infallible> {
         let (runner, mut saved_at) = (self.runner, Instant::now());
         let Pending { cursor, blocked, .. } =
             runner.mailbox.transact(|store| Pending::load(store)).await?;
         self.blocked = blocked.into_iter().map(|agent| (agent, None)).collect();
         let mut feed = Feed::open(runner.mailbox.home(), cursor).await?;
-        let open = News { messages: Vec::new(), tasks: self.person().requests().await? };
-        self.keep(self.notices_in(open).await, feed.cursor).await?;
-        let minds_agents = self.wanted.contains(&Occasion::Blocked);
-        let mut agents = minds_agents.then(|| Monitor::of_agents(runner.mailbox.home()));
+        self.keep(Vec::new(), feed.cursor).await?;
+        self.requests.clear();
+        let (home, mut agents) = (runner.mailbox.home(), None);
+        if self.wanted.iter().any(|it| *it != Occasion::TaskEnded) {
+            agents = Some(Monitor::of_everything(home, Start::default()).await?.0);
+        }
         let mut states = States::new();
         loop {
             tokio::select! {
                 news = feed.next() => {
-                    let notices = self.notices_in(news?).await;
+                    let notices = self.notices_in(news?);
                     if !notices.is_empty() || saved_at.elapsed() > SAVE_EVERY {
                         self.keep(notices, feed.cursor).await?;
                         saved_at = Instant::now();
                     }
                 }
                 Some(events) = async { Some(agents.as_mut()?.next().await) } => {
+                    let notices = self.on_requests(&events);
+                    if !notices.is_empty() {
+                        self.keep(notices, feed.cursor).await?;
+                    }
                     events.into_iter().for_each(|event| note_state(&mut states, event));
-                    self.on_states(&states, Instant::now()).await?;
+                    if self.wanted.contains(&Occasion::Blocked) {
+                        self.on_states(&states, Instant::now()).await?;
+                    }
                 }
                 () = sleep_until(self.grouping.due()) => self.tell().await?,
+                () = sleep_until(self.asking.as_ref().and_then(Grouping::due)) => self.ask().await?,
             }
         }
     }
@@ -112,36 +130,46 @@ impl Notifier<'_> {
         self.runner.mailbox.transact(move |store| pending::forget_blocked(store, &freed)).await
     }
 
-    async fn notices_in(&self, News { messages, tasks }: News) -> Vec<Notice> {
+    fn on_requests(&mut self, events: &[Event]) -> Vec<Notice> {
         let mut notices = Vec::new();
-        for task in &tasks {
-            notices.extend(match task.terms.purpose {
-                Purpose::Approval => self.request(task).await,
-                _ => Notice::of_ending(task),
-            });
+        for event in events.iter().filter(|_| self.wanted.contains(&Occasion::Approval)) {
+            match event {
+                Event::Request(request) => {
+                    match &mut self.asking {
+                        Some(asking) => asking.on_notice(Instant::now()),
+                        None => notices.push(Notice::of_request(request)),
+                    }
+                    self.requests.insert(request.id, (**request).clone());
+                }
+                Event::Settled(id) => drop(self.requests.remove(id)),
+                _ => {}
+            }
         }
+        notices
+    }
+
+    fn notices_in(&self, News { messages, tasks }: News) -> Vec<Notice> {
+        let (approvals, tasks): (Vec<_>, Vec<_>) =
+            tasks.iter().partition(|it| it.terms.purpose == Purpose::Approval);
+        let mut notices = Vec::from_iter(tasks.iter().copied().filter_map(Notice::of_ending));
+        let is_owed = |task: &&Task| {
+            task.worker.address.is_local(&Name::me()) && self.wanted.contains(&Occasion::Approval)
+        };
+        let orders = Vec::from_iter(
+            approvals.into_iter().chain(tasks.into_iter().filter(is_owed)).map(|it| it.id),
+        );
         let is_request =
-            |id| tasks.iter().any(|it| it.id == id && it.terms.purpose == Purpose::Approval);
+            |id| orders.contains(&id) || self.requests.values().any(|it| it.alert_id() == id);
         let is_for_person = |it: &&Summary| {
             it.to.address.is_local(&Name::me())
-                && it.status == Status::Stored
+                // A terminal that waits for a result takes it at once, with nobody there to see it.
+                && (it.status == Status::Stored || it.is_result())
                 && !it.from.address.is_local(&self.runner.gateway.name)
         };
         let mail = messages.iter().filter(is_for_person).filter(|it| !is_request(it.id));
         notices.extend(mail.map(Notice::of_mail));
         notices.retain(|notice| self.wanted.contains(&notice.occasion));
         notices
-    }
-
-    async fn request(&self, task: &Task) -> Option<Notice> {
-        // A real request comes from a worker of this host. Another host could fake its text.
-        let is_ours =
-            task.worker.address.is_local(&Name::me()) && task.caller.address.host.is_none();
-        if task.ending.is_some() || !is_ours {
-            return None;
-        }
-        let body = self.person().0.read(task.id).await.ok()?.content.body;
-        Some(Notice::of_request(task, &body, self.runner.gateway.settings.may_approve()))
     }
 
     async fn keep(&mut self, notices: Vec<Notice>, cursor: u64) -> Result<()> {
@@ -151,9 +179,21 @@ impl Notifier<'_> {
         Ok(())
     }
 
+    async fn ask(&mut self) -> Result<()> {
+        let mut open = Vec::from_iter(self.requests.values().cloned());
+        open.sort_by_key(|it| it.asked_at);
+        let chat = self.runner.gateway.settings.notice_chat().unwrap_or_default();
+        let posting = self.runner.mailbox.transact(move |store| post_request(store, &open, chat));
+        let (more, now) = (posting.await?, Instant::now());
+        self.asking
+            .iter_mut()
+            .for_each(|it| if more { it.on_held(now) } else { it.on_nothing_to_tell() });
+        Ok(())
+    }
+
     async fn tell(&mut self) -> Result<()> {
         let (runner, now) = (self.runner, Instant::now());
-        let open = Vec::from_iter(self.person().requests().await?.iter().map(|it| it.id));
+        let open = Vec::from_iter(self.requests.keys().copied());
         let has_lasted =
             |since: &Option<Instant>| since.is_some_and(|it| now - it >= self.grouping.gather());
         let stuck = self.blocked.iter().filter(|(_, since)| has_lasted(since));
@@ -161,8 +201,10 @@ impl Notifier<'_> {
         let agents =
             if stuck.is_empty() { Vec::new() } else { listing::views(&runner.context()).await };
         let blocked = agents.into_iter().filter(|it| stuck.contains(&it.address));
+        let blocked =
+            blocked.filter(|agent| self.requests.values().all(|it| it.agent != agent.address));
         let blocked = blocked.map(Notice::of_blocked).collect();
-        let chat = runner.gateway.settings.home_chat().unwrap_or_default();
+        let chat = runner.gateway.settings.notice_chat().unwrap_or_default();
         let told =
             runner.mailbox.transact(move |store| post_digest(store, blocked, &open, chat)).await?;
         let Some(Told { anything, more }) = told else {

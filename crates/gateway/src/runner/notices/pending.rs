@@ -1,13 +1,14 @@
 //! Notices that are not sent yet. They are in the ledger, so a restart loses and repeats none.
 
 use amp_mesh_mailbox::{Draft, Outcome, Transaction};
-use amp_mesh_protocol::{Address, MessageId};
+use amp_mesh_protocol::{Address, MessageId, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::digest::{LISTED, Notice, digest};
 use crate::adapter::Place;
 use crate::runner::ledger::{self, Conversation};
+use crate::runner::{buttons, wording};
 
 const MEMO: &str = "notices";
 
@@ -23,6 +24,9 @@ pub(super) struct Pending {
     pub blocked: Vec<Address>,
     /// The latest digest. The next one is held back until this one is delivered.
     told: Option<MessageId>,
+    /// The same for the latest request that went alone.
+    #[serde(default)]
+    asked: Option<MessageId>,
 }
 
 impl Pending {
@@ -71,7 +75,7 @@ pub(super) fn post_digest(
     chat: String,
 ) -> Outcome<Option<Told>> {
     let mut pending = Pending::load(store)?;
-    if pending.told.is_some_and(|id| store.summary(id).is_ok_and(|it| !it.status.is_settled())) {
+    if is_under_way(store, pending.told) {
         return Ok(None);
     }
     let (mut requests, rest): (Vec<_>, Vec<_>) =
@@ -84,14 +88,42 @@ pub(super) fn post_digest(
     if told.anything {
         let content = digest(&notices, std::mem::take(&mut pending.unlisted));
         let draft = Draft::new(store.party().address.clone(), content);
-        let approval = match Vec::from_iter(notices.iter().filter(|it| it.is_request()))[..] {
-            [only] => only.id,
-            _ => None,
-        };
-        let conversation = Conversation::new(draft.id, Place::new(chat));
-        Conversation { approval, ..conversation }.save(store, [])?;
+        Conversation::new(draft.id, Place::new(chat)).save(store, [])?;
         pending.told = Some(draft.id);
         store.tell_reader(draft)?;
     }
     pending.save(store).map(|()| Some(told))
+}
+
+/// Puts the first of the `open` requests that the chat has not heard of into the inbox, unless the one
+/// before is still there. Returns whether to come back.
+pub(super) fn post_request(
+    store: &mut Transaction,
+    open: &[Request],
+    chat: String,
+) -> Outcome<bool> {
+    let mut pending = Pending::load(store)?;
+    if is_under_way(store, pending.asked) {
+        return Ok(true);
+    }
+    for request in open {
+        // A chat that is paired later hears of it again.
+        if !ledger::is_new(store, &[json!(["asked", chat, request.id]).to_string()])? {
+            continue;
+        }
+        let notice =
+            Notice { text: wording::request(request, true), ..Notice::of_request(request) };
+        let draft = Draft::new(store.party().address.clone(), digest(&[notice], 0));
+        let (approval, buttons) = (Some(request.id), buttons::of(request));
+        Conversation { approval, buttons, ..Conversation::new(draft.id, Place::new(chat)) }
+            .save(store, [])?;
+        pending.asked = Some(draft.id);
+        store.tell_reader(draft)?;
+        return pending.save(store).map(|()| true);
+    }
+    Ok(false)
+}
+
+fn is_under_way(store: &Transaction, post: Option<MessageId>) -> bool {
+    post.is_some_and(|id| store.summary(id).is_ok_and(|it| !it.status.is_settled()))
 }

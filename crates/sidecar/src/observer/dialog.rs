@@ -1,0 +1,75 @@
+//! The dialog in the latest look, and the keys that answer it.
+
+use std::time::Instant;
+
+use amp_mesh_protocol::AgentState;
+use amp_mesh_providers::Key;
+
+use super::Observer;
+use crate::delivery::{Focus, Keys};
+use crate::dialogs::Seen;
+
+/// A shorter row may be only a prompt under the question.
+const SHORTEST_QUESTION: usize = 4;
+
+/// More than fit on a screen of the usual size.
+const QUESTIONS_KEPT: usize = 64;
+
+/// What goes to a dialog in one guarded step.
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    Key(&'a Key),
+    Text(&'a str),
+}
+
+impl Observer {
+    /// `redrawn_at` is when the program last printed, if that has left its screen as it was.
+    pub(crate) fn dialog(&self, redrawn_at: Option<Instant>) -> Option<Seen> {
+        let (view, provider) = self.view.as_ref().zip(self.provider.as_ref().ok())?;
+        // A plain program that is at work has an unknown screen too.
+        let is_unknown =
+            view.sight.beneath == AgentState::Unknown && !view.has_advice() && !provider.is_plain();
+        let snapshot = view
+            .snapshot
+            .as_ref()
+            .filter(|_| (view.dialog || is_unknown) && !view.sight.displaced)?;
+        let key = snapshot.keyboard().filter(|it| it.focus != Focus::Elsewhere);
+        let dialog = Some(provider.dialog(&snapshot.screen()))
+            .filter(|it| view.dialog || !it.text.is_empty())?;
+        Some(Seen {
+            dialog,
+            is_unknown: !view.dialog,
+            expects_hook: provider.reports_asks(),
+            redrawn_at: redrawn_at.filter(|_| provider.is_plain()),
+            key: key.map(|it| (it.second, it.age)),
+        })
+    }
+
+    /// Call when the latest look's dialog has become a request.
+    pub(crate) fn note_question(&mut self) {
+        let is_plain = self.provider.as_ref().is_ok_and(|it| it.is_plain());
+        let view = self.view.as_ref().filter(|it| is_plain && !it.sight.at_prompt);
+        let Some(screen) = view.and_then(|it| Some(it.snapshot.as_ref()?.screen())) else { return };
+        let row = screen.line(screen.cursor_y()).trim_end().to_owned();
+        if row.len() >= SHORTEST_QUESTION && !self.questions.contains(&row) {
+            self.questions.drain(..self.questions.len().saturating_sub(QUESTIONS_KEPT - 1));
+            self.questions.push(row);
+        }
+    }
+
+    /// Sends the input, if every word of the screen's last rows is as it was at the latest look.
+    pub(crate) async fn send_to_dialog(&mut self, input: Input<'_>) -> Keys {
+        let Some(seen) = self.view.as_ref().and_then(|it| it.snapshot.as_ref()) else {
+            return Keys::Refused;
+        };
+        let pane = self.guard.protect_dialog(&self.binding.pane, seen);
+        let keys = match input {
+            Input::Key(key) => pane.repeat_key(key, 1).await,
+            Input::Text(text) => pane.type_text(text).await,
+        };
+        self.guard.on_keys(keys);
+        // A new epoch keeps a command that is still on its way from reaching a later dialog.
+        self.epoch.take_if(|_| keys == Keys::Unknown);
+        keys
+    }
+}
