@@ -12,7 +12,7 @@ use amp_mesh_host::{
 };
 use amp_mesh_profiles::profile::{Library, Profile, provider_called};
 use amp_mesh_protocol::{Address, Error, ErrorCode, IoContext, MessageId, Name, Result, err};
-use amp_mesh_providers::{Provider, Setup, Situation, programs};
+use amp_mesh_providers::{Allow, Provider, Setup, Situation, programs};
 use amp_mesh_sidecar::agent::{Agent, Reader, Recipe, Record};
 use amp_mesh_sidecar::launch::PaneCommand;
 use amp_mesh_sidecar::launch::sandbox::Sandbox;
@@ -132,7 +132,7 @@ impl PlannedAgent {
         };
         let (mut recipe, limited) =
             hirer.limit(home, by, Wanted { reader: &reader, profile, recipe })?;
-        warnings.extend(settle_allowances(context, &provider, &mut recipe, wants_worktree));
+        warnings.extend(settle_allowances(context, by, &provider, &mut recipe, wants_worktree));
         let unfitness = provider.unfitness(&recipe.role);
         warnings.extend(limited.into_iter().chain(provider.shortfalls(&recipe.role)));
         let situation = Situation::planned(&recipe.directory, &recipe.arguments, &recipe.variables);
@@ -301,6 +301,7 @@ impl PlannedAgent {
 /// Adds what the project allows, and takes out what this agent may not be allowed. Returns warnings.
 fn settle_allowances(
     context: &Context,
+    by: &Address,
     provider: &Provider,
     Recipe { role, directory, .. }: &mut Recipe,
     has_worktree: bool,
@@ -309,8 +310,8 @@ fn settle_allowances(
     if role.allow.edits && !has_worktree {
         warnings.push("its edits are not allowed in advance, since it has no worktree".into());
     }
-    if provider.takes_allowances() {
-        match project::Settings::around(&context.home, directory).and_then(|it| it.allow()) {
+    if provider.takes_allowances() && by.host.is_none() {
+        match allowed_by_project(context, by, directory) {
             Ok(allow) => role.allow.extend(allow),
             Err(error) => {
                 warnings.push(format!("its project allows nothing: {}", error.with_hint()))
@@ -320,6 +321,18 @@ fn settle_allowances(
     role.allow.edits &= has_worktree;
     role.put_denials_first();
     warnings
+}
+
+/// An agent gains nothing by sending its worker into another project.
+fn allowed_by_project(context: &Context, by: &Address, directory: &Path) -> Result<Allow> {
+    let around = |directory: &Path| project::Settings::around(&context.home, directory);
+    let settings = around(directory)?;
+    let allow = settings.allow()?;
+    let Some(hirer) = local_agent(context, by).filter(|_| !allow.is_empty()) else {
+        return Ok(allow);
+    };
+    let theirs = hirer.directory().map(|it| around(&it)).transpose()?.unwrap_or_default();
+    Ok(if theirs.file().ok() == settings.file().ok() { allow } else { Allow::default() })
 }
 
 /// The one-time set-up that the provider's CLI needs, if it is installed and has not had it.

@@ -59,7 +59,7 @@ pub async fn find(context: &Context, which: &str) -> Result<Request> {
     // A short id could be that of a later dialog too.
     let has_id = |it: &&Request| {
         prefix.as_ref().is_some_and(|prefix| prefix.range().contains(&it.id))
-            && (which.len() >= ID_DIGITS || !it.accepts.keys)
+            && (which.len() >= ID_DIGITS || !it.is_a_dialog())
     };
     let choose = |all: &[Request]| {
         let by_id = Vec::from_iter(all.iter().filter(has_id));

@@ -123,6 +123,10 @@ pub struct Arrival {
     pub place: Place,
     /// The message is surely for us, because the chat is direct or the bot is mentioned.
     pub direct: bool,
+    /// The chat has other readers than the sender.
+    pub is_shared: bool,
+    /// The sender has passed on what somebody else wrote.
+    pub is_forwarded: bool,
     /// The message came with files, which the gateway does not fetch.
     pub has_files: bool,
     /// When the person wrote it, so that a late delivery does not reopen the [`Manner::window`].

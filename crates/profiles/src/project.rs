@@ -31,6 +31,7 @@ pub struct ProjectKeys {
     pub(crate) timeout: Option<Spanned<String>>,
     agents_may_land: bool,
     send_ignored_to: Vec<Name>,
+    #[serde(skip_serializing_if = "Allow::is_empty")]
     allow: Allow,
 }
 

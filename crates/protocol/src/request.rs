@@ -42,7 +42,7 @@ pub struct Accepts {
     pub text: bool,
     /// Several options at once, as in `1,3`.
     pub several: bool,
-    /// Keys, which is so for all that is on an agent's screen.
+    /// Keys, which is so for a dialog that is answered on the agent's screen.
     pub keys: bool,
 }
 
@@ -79,6 +79,11 @@ impl Request {
             RequestKind::Task => "has a task for you",
             RequestKind::Dialog => "shows a dialog",
         }
+    }
+
+    /// Whether it is on an agent's screen, where another may take its place at any moment.
+    pub fn is_a_dialog(&self) -> bool {
+        self.deadline.is_none()
     }
 
     /// The id of the alert that tells the person's inbox of it.

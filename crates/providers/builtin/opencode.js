@@ -49,11 +49,17 @@ function permit(holder, name, ours) {
   const asMap = (/** @type {unknown} */ rules) =>
     Object.entries(typeof rules === "string" ? { "*": rules } : (rules ?? {}));
   const all = asMap(holder.permission);
-  const theirs = asMap(all.find(([key]) => key === name)?.[1]);
+  const [own, general] = [name, "*"].map((wanted) => all.findIndex(([key]) => key === wanted));
+  // Of two rules the later wins, so those before a general one have no effect.
+  const theirs = own > general ? asMap(all[own]?.[1]) : [];
+  const defaults = [...asMap(all[general]?.[1]), ...theirs];
+  if (defaults.some(([pattern, action]) => pattern === "*" && action === "deny")) return;
   const firstDenial = theirs.findIndex(([, action]) => action === "deny");
   const later = firstDenial < 0 ? [] : theirs.splice(firstDenial);
-  const isOurs = (/** @type {string} */ pattern) => ours.some(([it]) => it === pattern);
-  const rules = [...theirs.filter(([pattern]) => !isOurs(pattern)), ...ours, ...later];
+  // An object keeps the first place of a key that is given twice, so only the last is given.
+  const rules = [...theirs, ...ours, ...later].filter(
+    ([pattern], index, list) => !list.slice(index + 1).some(([it]) => it === pattern),
+  );
   const others = all.filter(([key]) => key !== name);
   holder.permission = Object.fromEntries([...others, [name, Object.fromEntries(rules)]]);
 }

@@ -26,8 +26,10 @@ fn twenty_agents_on_two_hosts_do_200_dependent_tasks_once_each_while_much_is_kil
         hub.configure("[team]\nabsent_after = \"5s\"\ncool_off = \"1s\"\n");
         let log = hub.write("log", "");
         // Each attempt has a result of its own, and the log has what the team said of it.
+        // A note about an earlier job may come in the same prompt, ahead of the order.
         let script = format!(
-            r#"job=$(printf %s "$PROMPT" | grep -m1 -oE 'job[0-9]+') || exit
+            r#"order=$(printf %s "$PROMPT" | sed -n '/done --task/,$p')
+               job=$(printf '%s\n' "$order" "$PROMPT" | grep -m1 -oE 'job[0-9]+') || exit
                id=$(printf %s "$PROMPT" | sed -n 's/.*done --task \([0-9a-f]*\).*/\1/p')
                echo "begin $job $NAME-$$" >> {log}
                while [ -e stall-$NAME ]; do touch stalled; sleep 0.05; done
@@ -103,7 +105,7 @@ fn twenty_agents_on_two_hosts_do_200_dependent_tasks_once_each_while_much_is_kil
         let line = |start: String| {
             log.lines()
                 .position(|line| line.starts_with(&start))
-                .unwrap_or_else(|| panic!("no {start}"))
+                .unwrap_or_else(|| panic!("no {start} in:\n{log}"))
         };
         for (number, after) in dependencies.iter().enumerate() {
             assert_eq!(accepted[&*ids[number]]["subject"], "task done");

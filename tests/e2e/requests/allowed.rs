@@ -108,7 +108,7 @@ fn nothing_is_allowed_without_trust_nor_edits_outside_a_worktree() {
 fn a_worker_is_allowed_no_more_than_its_hirer() {
     let mut lab = Lab::new();
     lab.name_fakes();
-    ["lead", "w"].into_iter().for_each(|name| drop(lab.cast(name, ":")));
+    ["lead", "w", "far"].into_iter().for_each(|name| drop(lab.cast(name, ":")));
     lab.write("work/lead.md", "---\nallow: {commands: [git]}\n---\n");
     lab.write("work/wide.md", "---\nallow: {commands: [git add, curl]}\n---\n");
     lab.amp("spawn lead --provider claude --profile ./lead.md").ok();
@@ -116,4 +116,10 @@ fn a_worker_is_allowed_no_more_than_its_hirer() {
     assert_has(hired.stderr, r#"asks before "curl""#);
     assert_has(allowed(&lab, "w"), "git add");
     assert_lacks(allowed(&lab, "w"), "curl");
+
+    lab.write("other/amp.toml", PROJECT);
+    lab.run("sh -c").arg("cd ../other && amp project trust").ok();
+    lab.started("lead").amp("spawn far --provider claude --dir ../other").exits(0);
+    assert_lacks(allowed(&lab, "far"), "npm");
+    lab.started("lead").amp("approvals").refused(&["only the person"]);
 }

@@ -46,6 +46,7 @@ pub(crate) struct AnswerArgs {
 }
 
 pub(crate) async fn list(context: &Context) -> Result<()> {
+    context.require_person("see what waits for them")?;
     let all = requests::list(context).await?;
     let describe = |it: &Request| {
         // The bar keeps a request's text from passing for another request.

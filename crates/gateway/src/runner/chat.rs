@@ -31,7 +31,9 @@ impl Chat<'_> {
             || within.is_some()
             || [settings.chat.clone(), settings.notice_chat()]
                 .contains(&Some(arrival.place.chat.clone()));
-        match intent(text, within.as_ref()) {
+        let meant =
+            if arrival.is_forwarded { Intent::Plain } else { intent(text, within.as_ref()) };
+        match meant {
             Intent::Addressed { to, text, surely } => match runner.locate(&to).await {
                 Ok(to) => return self.pass_on(self.party(&to)?, text, within).await,
                 Err(error) if (surely && is_ours) || error.code != ErrorCode::UnknownAddress => {
@@ -86,7 +88,7 @@ impl Chat<'_> {
     pub(super) fn source(&self) -> Source {
         let (settings, sender) = (&self.runner.gateway.settings, &self.arrival.sender);
         let trust = match settings.service.proves_senders() {
-            true if settings.is_person(sender) => Trust::Paired,
+            true if settings.is_person(sender) && !self.arrival.is_forwarded => Trust::Paired,
             true => Trust::Admitted,
             false => Trust::Claimed,
         };

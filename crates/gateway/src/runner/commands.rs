@@ -25,6 +25,8 @@ impl Chat<'_> {
         if !settings.obeys(&self.arrival.sender) {
             return self.answer(wording::cannot_approve(settings)).await;
         }
+        // An answer is for one request, however late it gets there. A late stop would hit other work.
+        let may_wait = matches!(command, Command::Decide { .. });
         let done = match command {
             Command::Decide { request, answer } => self.decide(&request, answer).await,
             Command::Approvals => return self.list_requests().await,
@@ -37,7 +39,7 @@ impl Chat<'_> {
             }
         };
         match done {
-            Err(error) if error.code == ErrorCode::Unreachable => Err(error),
+            Err(error) if may_wait && error.code == ErrorCode::Unreachable => Err(error),
             done => self.answer(done.unwrap_or_else(|error| error.with_hint())).await,
         }
     }
@@ -104,7 +106,7 @@ impl Chat<'_> {
             return Ok(());
         }
         let mut open = requests::list(&context).await.unwrap_or_default();
-        open.retain(|it| it.agent == *agent && it.accepts.keys);
+        open.retain(|it| it.agent == *agent && it.is_a_dialog());
         let preface = format!("Your message waits until {agent} can go on. ");
         match open.first().filter(|_| settings.obeys(&self.arrival.sender)) {
             Some(request) => self.show_request(&preface, request).await,

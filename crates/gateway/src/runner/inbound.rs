@@ -87,6 +87,9 @@ fn retry_window(error: &Error) -> Duration {
 async fn route(runner: &Runner, Waiting { id, incoming, .. }: &Waiting) -> Result<()> {
     match incoming {
         Incoming::Chat(arrival) => Box::pin(Chat { runner, id: *id, arrival }.route()).await,
+        Incoming::Pairing(arrival) if arrival.is_shared || !arrival.direct => {
+            Chat { runner, id: *id, arrival }.answer(wording::NOT_PRIVATE.into()).await
+        }
         Incoming::Pairing(arrival) => {
             let gateway = pairing::pair(runner.mailbox.home(), &runner.gateway.name, arrival)?;
             // The answer comes from the run with the new settings, which admit what they write next.

@@ -49,6 +49,8 @@ fn id_in(word: &str) -> Option<IdPrefix> {
 pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent<'a> {
     let (first, rest) = first_word(text);
     let has_partner = within.is_some_and(|it| it.partner.is_some());
+    // The request whose notice this replies to.
+    let asked = within.and_then(|it| it.approval).filter(|_| !has_partner);
     // In a group, Telegram writes `/help@name_of_bot`.
     let command = first.strip_prefix('/').map(|it| it.split('@').next().unwrap_or(it));
     let word = command.unwrap_or(first).trim_end_matches(['.', '!', ',', ':']).to_lowercase();
@@ -96,9 +98,9 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
         "answer" if id_in(second).is_some() && !after.is_empty() => {
             return decide(second, Answer::Text(after.into()));
         }
-        // This replies to amp and not to an agent, but is too vague to count as a verdict.
+        // This replies to amp and not to an agent. It counts only where the request offers that word.
         "yes" | "no" | "ok" | "okay" if is_alone && within.is_some() => {
-            return Intent::WhichRequest;
+            return asked.map_or(Intent::WhichRequest, |it| decide(it, Answer::Text(word)));
         }
         // A path has a further slash or a dot.
         _ if command.is_some_and(|it| !it.contains(['/', '.'])) => return Intent::Unknown,
@@ -109,11 +111,10 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
         None => (first.strip_suffix(':'), false),
     };
     match name.and_then(|name| name.parse().ok()) {
-        Some(to) if !rest.is_empty() => Intent::Addressed { to, text: rest, surely },
-        _ => match within
-            .and_then(|it| it.approval)
-            .filter(|_| !has_partner && !text.trim().is_empty())
-        {
+        Some(to) if !rest.is_empty() && (surely || asked.is_none()) => {
+            Intent::Addressed { to, text: rest, surely }
+        }
+        _ => match asked.filter(|_| !text.trim().is_empty()) {
             Some(request) => decide(request, Answer::Text(text.trim().into())),
             None => Intent::Plain,
         },
@@ -179,10 +180,12 @@ mod tests {
         assert_eq!(intent("Approved `3fa9`.", None), decide("3fa9", Answer::Approve));
         assert_eq!(intent("approve w2", None), decide("w2", Answer::Approve));
         assert_eq!(intent("approve", None), Intent::WhichRequest);
-        for text in ["Yes!", "approve if it is safe", "approve 3fa9 tomorrow"] {
+        for text in ["approve if it is safe", "approve 3fa9 tomorrow"] {
             assert_eq!(intent(text, Some(&notice)), Intent::WhichRequest, "{text}");
         }
-        assert_eq!(intent("2", Some(&notice)), decide(id, Answer::Text("2".into())));
+        for (text, answer) in [("2", "2"), ("Yes!", "yes"), ("postgres: 16", "postgres: 16")] {
+            assert_eq!(intent(text, Some(&notice)), decide(&id, Answer::Text(answer.into())));
+        }
         assert_eq!(intent("answer 3fa9 a b", None), decide("3fa9", Answer::Text("a b".into())));
         assert_eq!(intent("answer me this", None), Intent::Plain);
     }

@@ -117,6 +117,10 @@ pub(super) fn is_new(store: &mut Transaction, keys: &[String]) -> Outcome<bool> 
     Ok(true)
 }
 
+pub(super) fn forget_seen(store: &mut Transaction, key: &str) -> Outcome<()> {
+    forget(store, &format!("seen/{key}"))
+}
+
 /// Returns how many were new.
 pub(super) fn admit(store: &mut Transaction, all: Vec<Incoming>) -> Outcome<usize> {
     if !all.is_empty() && store.count_entries(WAITING)? >= limits::GATEWAY_BACKLOG {

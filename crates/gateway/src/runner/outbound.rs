@@ -169,7 +169,14 @@ async fn post(
             latest.partner = Some((from, id));
         }
         // A post of amp's in an agent's chat thread must not take the replies away from that agent.
-        let is_taken = Conversation::around(store, theirs.as_slice())?.is_some();
+        let earlier = Conversation::around(store, theirs.as_slice())?;
+        let is_taken = earlier.is_some();
+        // In a thread that shows two requests, a bare "approve" could mean either.
+        if let Some(earlier) =
+            earlier.filter(|it| latest.approval.is_some_and(|id| it.approval != Some(id)))
+        {
+            Conversation { approval: None, ..earlier }.save(store, [])?;
+        }
         latest.save(store, theirs.iter().filter(|_| latest.partner.is_some() || !is_taken))?;
         let key = format!("posted/{id}");
         match part.next {

@@ -16,6 +16,8 @@ const PREVIEW_CHARS: usize = 300;
 
 pub(super) const WHICH_REQUEST: &str = "Say which request, as in \"approve 3fa94c\".";
 pub(super) const UNKNOWN: &str = "That is no command, and no agent got it.";
+pub(super) const NOT_PRIVATE: &str =
+    "Others would read your mail here, so that code is void. Send a new one in a private chat.";
 pub(super) const TEXT_ONLY: &str = "Only text is passed on.";
 pub(super) const FILES_LEFT_OUT: &str = "\n(It came with files, which are not passed on.)";
 pub(super) const NO_CHAT: &str = "it is not a reply, and the gateway has no --chat";

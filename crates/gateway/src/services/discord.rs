@@ -282,6 +282,7 @@ fn arrival(message: &Value, us: &str, is_direct: bool) -> Option<Arrival> {
     Some(Arrival {
         sender: message.at("/author/id")?,
         direct: is_direct || text.contains(&mention),
+        is_shared: !is_direct,
         text: text.replacen(&mention, "", 1).trim().into(),
         follows: message.all(&["/message_reference/message_id", "/channel_id"]),
         place: Place::answering(message.at("/channel_id")?, &id),

@@ -190,6 +190,7 @@ fn arrival(event: &Value, us: &str) -> Option<Arrival> {
         id: format!("{chat}/{ts}"),
         sender: event.at("/user")?,
         direct: event["channel_type"] == "im" || text.contains(&mention),
+        is_shared: event["channel_type"] != "im",
         text: as_typed(text.replacen(&mention, "", 1).trim()),
         follows: vec![thread.clone()],
         thread: Some(thread),

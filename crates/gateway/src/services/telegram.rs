@@ -170,6 +170,27 @@ fn arrival(message: &Value, us: &Value, bot: &str) -> Option<Arrival> {
             subject: None,
         },
         has_files,
+        is_shared: message["chat"]["type"] != "private",
+        is_forwarded: !message["forward_origin"].is_null(),
         ..Arrival::default()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forward_and_a_group_are_told_apart_from_a_persons_own_private_words() {
+        let read = |kind: &str, origin: Value| {
+            let message = json!({
+                "message_id": 1, "chat": {"id": 2, "type": kind}, "from": {"id": 2},
+                "text": "stop coder", "forward_origin": origin,
+            });
+            arrival(&message, &json!({"username": "bot"}), "1")
+                .map(|it| (it.is_shared, it.is_forwarded))
+        };
+        assert_eq!(read("private", Value::Null), Some((false, false)));
+        assert_eq!(read("group", json!({"type": "hidden_user"})), Some((true, true)));
+    }
 }

@@ -124,6 +124,9 @@ fn arrival(message: &Value) -> Option<Arrival> {
         follows: message.all(&["/context/id"]),
         place: Place::answering(sender.clone(), &id),
         direct: true,
+        is_forwarded: ["forwarded", "frequently_forwarded"]
+            .iter()
+            .any(|it| message["context"][it] == true),
         has_files: kind != "text" && kind != "interactive",
         written_at: seconds.map(|seconds| Timestamp(seconds.saturating_mul(1000))),
         id,

@@ -1,9 +1,10 @@
 //! What an open dialog asks of the person, and what their answer comes to.
 
 use amp_mesh_protocol::{
-    Accepts, Answer, Decision, Name, Request, RequestKind, Result, Timestamp, err, limits, reveal,
+    Accepts, Answer, Decision, Error, Name, Request, RequestKind, Result, Timestamp, err, limits,
+    reveal,
 };
-use amp_mesh_providers::{AskedQuestion, Entry, Key, Reply};
+use amp_mesh_providers::{AskedQuestion, Choice, Entry, Key, Reply};
 
 use super::Open;
 
@@ -32,7 +33,9 @@ impl Open {
     }
 
     pub(crate) fn request(&self, agent: &Name, asked_at: Timestamp) -> Request {
-        let (dialog, with_keys) = (&self.dialog, Accepts { keys: true, ..Accepts::default() });
+        // What a waiting hook asks need not be what is in front on the screen, where keys would go.
+        let with_keys = Accepts { keys: self.direct().is_none(), ..Accepts::default() };
+        let dialog = &self.dialog;
         let (kind, text, options, mut accepts) = match (self.question(), &self.asked) {
             (Some(AskedQuestion { text, options, several }), _) => {
                 let accepts = Accepts { deny: true, text: true, several: *several, ..with_keys };
@@ -92,6 +95,9 @@ impl Open {
             Answer::Approve if !accepts.approve => return Err(request.does_not_take("an approval")),
             Answer::Deny(_) if !accepts.deny => return Err(request.does_not_take("a denial")),
             Answer::Keys(_) if !accepts.keys => return Err(request.does_not_take("a key")),
+            Answer::Keys(names) if decision.source.is_some() && spell_words(names) => {
+                return Err(not_the_persons());
+            }
             Answer::Keys(names) => return keys_called(names).map(Step::Press),
             Answer::Text(text) => request.options_in(text)?,
             Answer::Approve | Answer::Deny(_) => None,
@@ -103,6 +109,14 @@ impl Open {
             Vec::from_iter((0..dialog.choices.len()).filter(|it| !dialog.choices[*it].takes_words));
         let index = match (&decision.answer, chosen.as_deref()) {
             (_, Some(&[chosen, ..])) => offered.get(chosen).copied(),
+            // A program may take any text that begins with `y` for a yes.
+            (Answer::Text(words), _)
+                if dialog.entry == Entry::Line && dialog.approval().is_some() =>
+            {
+                let is_it = |it: &Choice| it.typed.eq_ignore_ascii_case(words.trim());
+                let found = dialog.choices.iter().position(is_it);
+                Some(found.ok_or_else(|| request.does_not_take(&format!("{words:?}")))?)
+            }
             (Answer::Text(words), _) => {
                 let words = typable(words, decision, dialog.kind)?;
                 return Ok(dialog
@@ -157,8 +171,7 @@ impl Open {
 fn typable(words: &str, decision: &Decision, kind: RequestKind) -> Result<String> {
     // Outside a model's question, the words go to a program that cannot tell whose they are.
     if decision.source.is_some() && kind != RequestKind::Question {
-        return Err(err!(NotAllowed, "only the person's own words can be typed into this dialog")
-            .hint("choose an option, or use `amp answer`"));
+        return Err(not_the_persons());
     }
     let words = decision.for_a_model(words.trim());
     match words.contains(char::is_control) || words.len() > TYPED_BYTES {
@@ -166,6 +179,15 @@ fn typable(words: &str, decision: &Decision, kind: RequestKind) -> Result<String
             .hint("shorten the answer, and send the rest as a message")),
         false => Ok(words),
     }
+}
+
+fn not_the_persons() -> Error {
+    err!(NotAllowed, "only the person's own words can be typed into this dialog")
+        .hint("choose an option, or use `amp answer`")
+}
+
+fn spell_words(keys: &[String]) -> bool {
+    keys.iter().filter(|it| it.chars().count() == 1).count() > 1
 }
 
 fn keys_called(names: &[String]) -> Result<Vec<Key>> {

@@ -189,3 +189,21 @@ fn a_dialog_that_is_being_redrawn_keeps_its_id_and_takes_no_key_meanwhile() {
     pane.look(None, MS);
     assert_eq!(pane.look(None, REDRAWN_WITHIN), None);
 }
+
+#[test]
+fn keys_and_words_go_only_where_they_mean_what_was_shown() {
+    let keys = |keys: &[&str]| Answer::Keys(keys.iter().map(ToString::to_string).collect());
+    let (mut pane, token) = (Pane::new(), || Some(Source::new("http", "ci", Trust::Admitted)));
+    let mut line = menu("Go? [y/N]");
+    line.dialog.entry = Entry::Line;
+    line.dialog.choices[0].typed = "y".into();
+    pane.settled(line);
+    assert_eq!(pane.step(Answer::Text("Y".into()), None), Ok(Step::Type("y".into())));
+    assert!(pane.step(Answer::Text("you sure?".into()), None).is_err());
+    assert!(pane.step(keys(&["y", "Enter"]), token()).is_ok());
+    assert!(pane.step(keys(&["r", "m", "Enter"]), token()).is_err());
+
+    pane.hook("rm a", true);
+    pane.settled(menu("rm a"));
+    assert!(pane.step(keys(&["Enter"]), None).is_err(), "another may be in front");
+}

@@ -43,7 +43,7 @@ impl Pending {
 pub(super) fn keep(store: &mut Transaction, notices: Vec<Notice>, cursor: u64) -> Outcome<bool> {
     let mut pending = Pending { cursor: Some(cursor), ..Pending::load(store)? };
     for notice in notices {
-        if !ledger::is_new(store, &[json!([notice.occasion, notice.id]).to_string()])? {
+        if !ledger::is_new(store, &[key_of(&notice)])? {
             continue;
         }
         match pending.notices.len() < KEPT || notice.is_request() {
@@ -80,7 +80,10 @@ pub(super) fn post_digest(
     }
     let (mut requests, rest): (Vec<_>, Vec<_>) =
         pending.notices.into_iter().partition(Notice::is_request);
-    requests.retain(|request| request.id.is_some_and(|id| open.contains(&id)));
+    // One that only seemed closed, because its host did not answer, is told when it is back.
+    for closed in requests.extract_if(.., |it| it.id.is_none_or(|id| !open.contains(&id))) {
+        ledger::forget_seen(store, &key_of(&closed))?;
+    }
     pending.notices = requests.split_off(requests.len().min(LISTED));
     pending.blocked.extend(blocked.iter().map(|notice| notice.agent.clone()));
     let notices = [requests, blocked, rest].concat();
@@ -122,6 +125,10 @@ pub(super) fn post_request(
         return pending.save(store).map(|()| true);
     }
     Ok(false)
+}
+
+fn key_of(notice: &Notice) -> String {
+    json!([notice.occasion, notice.id]).to_string()
 }
 
 fn is_under_way(store: &Transaction, post: Option<MessageId>) -> bool {

@@ -42,6 +42,8 @@ pub(super) fn arrival(raw: &[u8], us: &str, verifier: Option<&Verifier>) -> Opti
         text += "\n(The mail is too long, and the rest is cut off.)";
     }
     Some(Arrival {
+        is_shared: false,
+        is_forwarded: false,
         written_at: None,
         doubt: verifier.and_then(|verifier| verifier.doubt(&mail, &sender)),
         place: Place {
