@@ -28,7 +28,9 @@ export function setToken(secret) {
  */
 async function request(path, init) {
   const headers = { authorization: `Bearer ${token()}`, "content-type": "application/json" };
-  const response = await fetch(`bus/${path}`, { ...init, headers });
+  const response = await fetch(`bus/${path}`, { ...init, headers }).catch((cause) => {
+    throw new Error("amp does not answer; `amp web` starts it again", { cause });
+  });
   if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({})));
   return response;
 }

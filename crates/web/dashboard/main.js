@@ -44,6 +44,7 @@ async function follow() {
 function draw() {
   const isShown = isFollowing && state.link !== "connecting";
   find("main", HTMLElement).hidden = find("nav", HTMLElement).hidden = !isShown;
+  document.body.dataset.link = state.link;
   say("host", state.host);
   show(byId("link"), isFollowing ? [{ key: state.link }] : [], ({ key }) => pill(key));
   const parts = [drawAgents, drawGraph, drawControls, drawPane, drawBoard, drawThreads];
@@ -66,6 +67,7 @@ function goTo(tab) {
   for (const button of find("nav", HTMLElement).querySelectorAll("button")) {
     button.setAttribute("aria-pressed", String(button.value === tab));
   }
+  changed();
 }
 
 /** @param {KeyboardEvent} event */

@@ -1,26 +1,33 @@
 // The mail as threads, the search, and one thread in full.
 
 import { get, post } from "./api.js";
-import { answer } from "./compose.js";
+import { answer, writeIn } from "./compose.js";
 import { ago, byId, explain, find, html, name, pause, pill, say, show, showEmpty } from "./dom.js";
 import { byTime, changed, gist, isUnread, news, state } from "./store.js";
 import { openTrace } from "./trace.js";
 
 /** @typedef {import("./store.js").Message} Message */
 
-/** The latest so many: of the threads, of a search's finds, and of one thread's messages. */
+/** The latest so many are shown at first: of the threads, and of one thread's messages. */
 const SHOWN = 60;
+
+/** The most messages that the server lists. */
+const LISTED = 1024;
+
+let threadsShown = SHOWN;
 
 const search = find("#search", HTMLInputElement);
 
 /** @type {{messages: Message[], remark: string} | null} */
 let found = null;
 
-/** @type {{id: string, messages: Map<string, Message>, bodies: Map<string, string>, whole: Set<string>} | null} */
+/** @type {{id: string, messages: Map<string, Message>, bodies: Map<string, string>, whole: Set<string>, shown: number, wanted: string | null} | null} */
 let open = null;
 
 export function drawThreads() {
   say("unread", state.unread > 0 ? `${state.unread} unread` : "");
+  say("mail-tab", state.unread > 0 ? `Messages (${state.unread})` : "Messages");
+  byId("all-read").hidden = state.unread === 0 || Boolean(open);
   byId("back").hidden = byId("thread").hidden = !open;
   byId("thread-list").hidden = Boolean(open);
   if (open) drawThread(open);
@@ -45,29 +52,53 @@ function drawList() {
     return showEmpty(byId("thread-list"), found?.remark ?? "None yet. Write the first one below.");
   }
   const threads = [...Map.groupBy(messages.reverse(), (message) => message.thread)];
-  const shown = threads.filter(([, all], index) => index < SHOWN || all.some(isUnread));
+  const shown = threads.filter(([, all], index) => index < threadsShown || all.some(isUnread));
   const items = shown.map(([key, all]) => {
     const latest = /** @type {Message} */ (all[0]);
     const tone = all.some(isUnread) ? "unread" : latest.state;
     return { key, latest, tone, count: all.length, age: ago(latest.sent_at) };
   });
-  show(byId("thread-list"), items, ({ key, latest, tone, count, age }) =>
+  const widen = () => {
+    threadsShown += SHOWN;
+  };
+  const rest = earlier(threads.length - shown.length);
+  show(byId("thread-list"), [...items, ...rest], (item) =>
+    "left" in item ? more(item.left, widen) : row(item),
+  );
+}
+
+/** @param {number} left */
+const earlier = (left) => (left > 0 ? [{ key: "earlier", left }] : []);
+
+/**
+ * @param {number} left How many are not shown
+ * @param {() => void} widen
+ */
+function more(left, widen) {
+  const click = () => {
+    widen();
+    changed();
+  };
+  return html("button", { type: "button", class: "more", click }, `Show earlier (${left})`);
+}
+
+/** @param {{key: string, latest: Message, tone: string, count: number, age: string}} thread */
+function row({ key, latest, tone, count, age }) {
+  return html(
+    "button",
+    { type: "button", class: "row", click: () => openThread(key, latest) },
     html(
-      "button",
-      { type: "button", class: "row", click: () => openThread(key, latest) },
-      html(
-        "span",
-        { class: "bar" },
-        route(latest),
-        tone !== "delivered" && pill(tone),
-        html("span", { class: "faint" }, age),
-      ),
-      html(
-        "span",
-        { class: "bar faint" },
-        html("span", { class: "clip grow" }, gist(latest)),
-        count > 1 && `${count} messages`,
-      ),
+      "span",
+      { class: "bar" },
+      route(latest),
+      tone !== "delivered" && pill(tone),
+      html("span", { class: "faint" }, age),
+    ),
+    html(
+      "span",
+      { class: "bar faint" },
+      html("span", { class: "clip grow" }, gist(latest)),
+      count > 1 && `${count} messages`,
     ),
   );
 }
@@ -82,21 +113,25 @@ async function openThread(id, latest) {
     messages: new Map([[latest.id, latest]]),
     bodies: new Map(),
     whole: new Set(),
+    shown: SHOWN,
+    wanted: null,
   };
   open = thread;
+  writeIn(id);
   drawThreads();
   byId("back").focus();
   await complete(thread);
-  if (open !== thread) return;
+  if (open !== thread || !found) return;
+  // What the search has found is shown, however early in the thread it is.
   const letters = byTime(thread.messages.values());
-  const other = letters.findLast((it) => it.from === "me")?.to ?? "";
-  answer(letters.findLast((it) => it.to === "me") ?? null, other);
+  open.shown = Math.max(SHOWN, letters.length - letters.findIndex((it) => it.id === latest.id));
+  open.wanted = latest.id;
 }
 
 /** @param {NonNullable<typeof open>} thread */
 async function complete({ id, messages }) {
   /** @type {Message[]} */
-  const all = await get(`messages?thread=${id}&limit=${SHOWN}`).catch(() => []);
+  const all = await get(`messages?thread=${id}&limit=${LISTED}`).catch(() => []);
   for (const message of all) messages.set(message.id, state.messages.get(message.id) ?? message);
   changed();
 }
@@ -104,13 +139,15 @@ async function complete({ id, messages }) {
 /** @param {NonNullable<typeof open>} thread */
 function drawThread(thread) {
   const { messages, bodies, whole } = thread;
-  const [list, shown] = [byId("thread"), byTime(messages.values()).slice(-SHOWN)];
+  const [list, letters] = [byId("thread"), byTime(messages.values())];
+  const shown = letters.slice(-thread.shown);
+  const other = letters.findLast((it) => it.from === "me")?.to ?? "";
+  answer(letters.findLast((it) => it.to === "me") ?? null, other);
   const isAtEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 40;
   for (const message of shown.filter((it) => !bodies.has(it.id))) load(message, thread);
   // The person's own mail counts as read once it is shown whole, unless the token is somebody else's.
-  for (const { id } of shown.filter(
-    (it) => isUnread(it) && !document.hidden && whole.delete(it.id),
-  )) {
+  const isInSight = !document.hidden && list.checkVisibility();
+  for (const { id } of shown.filter((it) => isUnread(it) && isInSight && whole.delete(it.id))) {
     post(`messages/${id}/ack`, {}).catch(() => {});
   }
   const items = shown.map((message) => ({
@@ -118,26 +155,37 @@ function drawThread(thread) {
     message,
     body: bodies.get(message.id),
   }));
-  show(list, items, ({ key, message, body }) =>
+  const widen = () => {
+    thread.shown += SHOWN;
+  };
+  show(list, [...earlier(letters.length - shown.length), ...items], (item) =>
+    "left" in item ? more(item.left, widen) : letter(item),
+  );
+  const wanted = list.querySelector(`[data-id="${thread.wanted}"]`);
+  thread.wanted = null;
+  if (wanted) wanted.scrollIntoView({ block: "nearest" });
+  else if (isAtEnd) list.scrollTop = list.scrollHeight;
+}
+
+/** @param {{key: string, message: Message, body: string | undefined}} item */
+function letter({ key, message, body }) {
+  return html(
+    "article",
+    { class: message.from === "me" ? "letter mine" : "letter", "data-id": key },
+    html("div", { class: "bar" }, route(message), pill(standing(message))),
+    message.subject && html("strong", { class: "clip" }, message.subject),
+    html("p", { dir: "auto" }, body),
     html(
-      "article",
-      { class: message.from === "me" ? "letter mine" : "letter" },
-      html("div", { class: "bar" }, route(message), pill(standing(message))),
-      message.subject && html("strong", { class: "clip" }, message.subject),
-      html("p", { dir: "auto" }, body),
+      "div",
+      { class: "bar faint" },
       html(
-        "div",
-        { class: "bar faint" },
-        html(
-          "span",
-          { class: "grow" },
-          `${new Date(message.sent_at).toLocaleString()} · ${message.type}`,
-        ),
-        html("button", { type: "button", class: "trace", click: () => openTrace(key) }, "Trace"),
+        "span",
+        { class: "grow" },
+        `${new Date(message.sent_at).toLocaleString()} · ${message.type}`,
       ),
+      html("button", { type: "button", class: "trace", click: () => openTrace(key) }, "Trace"),
     ),
   );
-  if (isAtEnd) list.scrollTop = list.scrollHeight;
 }
 
 /**
@@ -147,8 +195,15 @@ function drawThread(thread) {
 async function load(message, { bodies, whole }) {
   bodies.set(message.id, message.preview);
   try {
-    const { body, verified } = await get(`messages/${message.id}`);
-    bodies.set(message.id, verified ? body : `[Its signature does not verify.]\n${body}`);
+    const { body, context, attachments, verified } = await get(`messages/${message.id}`);
+    const where = `\`amp read ${message.id.slice(0, 10)}\` has it`;
+    const parts = [
+      !verified && "[Its signature does not verify.]",
+      body,
+      context && `[Context: ${JSON.stringify(context, null, 2)}]`,
+      ...attachments.map((/** @type {string} */ file) => `[Attached: ${file}; ${where}]`),
+    ];
+    bodies.set(message.id, parts.filter(Boolean).join("\n"));
     whole.add(message.id);
     changed();
   } catch (error) {
@@ -160,7 +215,7 @@ async function load(message, { bodies, whole }) {
 export function closeThread() {
   if (!open) return;
   open = null;
-  answer(null);
+  writeIn("");
   drawThreads();
   if (document.activeElement !== search) byId("thread-list").querySelector("button")?.focus();
 }
@@ -179,7 +234,7 @@ async function runSearch() {
     // A search reads every mailbox, so it waits for a pause in the typing.
     await pause(250);
     const messages = await get(
-      `messages?search=${encodeURIComponent(text)}&limit=${SHOWN}`,
+      `messages?search=${encodeURIComponent(text)}&limit=${LISTED}`,
       signal,
     );
     found = { messages, remark: "No message has that." };
@@ -189,6 +244,20 @@ async function runSearch() {
   changed();
 }
 
+async function markAllRead() {
+  try {
+    for (let page = await get("inbox"); page.length > 0; page = await get("inbox")) {
+      // The inbox of another kind of token is not the one that is shown.
+      const mine = page.filter(isUnread);
+      if (mine.length === 0) return;
+      for (const { id } of mine) await post(`messages/${id}/ack`, {});
+    }
+  } catch (error) {
+    say("sent", explain(error));
+  }
+}
+
+byId("all-read").addEventListener("click", markAllRead);
 search.addEventListener("input", runSearch);
 byId("back").addEventListener("click", closeThread);
 news.addEventListener("choice", closeThread);

@@ -1,7 +1,7 @@
-// A trace as a waterfall.
+// A trace as a waterfall, under the task's result if it has one.
 
 import { get } from "./api.js";
-import { byId, duration, explain, find, html, name, say } from "./dom.js";
+import { byId, duration, explain, find, html, name, pause, say } from "./dom.js";
 import { gist } from "./store.js";
 
 /**
@@ -18,22 +18,34 @@ import { gist } from "./store.js";
 const dialog = find("#trace", HTMLDialogElement);
 byId("trace-close").addEventListener("click", () => dialog.close());
 
-let wanted = "";
+/** How often a trace that goes on is asked for again. */
+const REFRESH = 2000;
+
+/** Tells the opening that is on the screen from earlier ones. */
+let opening = 0;
 
 /** @param {string} id */
 export async function openTrace(id) {
-  wanted = id;
+  const ours = ++opening;
+  const isShown = () => opening === ours && dialog.open;
   say("trace-title", `Trace of ${id.slice(0, 10)}`);
   byId("trace-body").replaceChildren();
   dialog.showModal();
   try {
-    const trace = await get(`messages/${id}/trace`);
-    if (wanted !== id) return;
-    const took = `${duration(trace.duration_ms)}${trace.ended ? "" : " so far"}`;
-    say("trace-title", `The ${trace.kind} ${id.slice(0, 10)} is ${trace.state} · ${took}`);
-    byId("trace-body").replaceChildren(...hops(trace));
+    while (isShown()) {
+      const trace = await get(`messages/${id}/trace`);
+      const task = trace.kind === "task" ? await get(`tasks/${id}`).catch(() => null) : null;
+      if (!isShown()) return;
+      const took = `${duration(trace.duration_ms)}${trace.ended ? "" : " so far"}`;
+      say("trace-title", `The ${trace.kind} ${id.slice(0, 10)} is ${trace.state} · ${took}`);
+      const result = task?.result ? [html("p", { class: "result", dir: "auto" }, task.result)] : [];
+      byId("trace-body").replaceChildren(...result, ...hops(trace));
+      if (trace.ended) return;
+      await pause(REFRESH);
+    }
   } catch (error) {
-    byId("trace-body").replaceChildren(html("p", { class: "problem" }, explain(error)));
+    if (isShown())
+      byId("trace-body").replaceChildren(html("p", { class: "problem" }, explain(error)));
   }
 }
 

@@ -6,6 +6,7 @@ mod terminals;
 mod top;
 mod trace;
 mod web;
+mod web_mail;
 
 use amp_mesh_tests::{Json, Lab, eventually};
 use serde_json::Value;

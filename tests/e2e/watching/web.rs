@@ -12,7 +12,7 @@ use crate::teams::add;
 
 const MARKUP: &str = "<img src=x onerror=window.harmed=1><script>window.harmed=1</script>\"'></pre><a href=javascript:window.harmed=1>x</a>";
 
-fn with_dashboard(test: impl FnOnce(&Lab, &Web, &Browser)) {
+pub(super) fn with_dashboard(test: impl FnOnce(&Lab, &Web, &Browser)) {
     isolated(|isolation| {
         let lab = Lab::new();
         let (web, browser) = (lab.web("--listen 127.0.0.1:7421"), Browser::start(&lab, isolation));

@@ -60,10 +60,13 @@ struct Progress {
     #[schema(value_type = String)]
     id: MessageId,
     state: &'static str,
+    /// Such as that a topic has no subscriber
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 fn progress(id: MessageId, status: Status) -> Json<Progress> {
-    Json(Progress { id, state: status.as_str() })
+    Json(Progress { id, state: status.as_str(), warning: None })
 }
 
 /// The mailbox of a caller who may send, and the whole id of one of its messages.
@@ -97,15 +100,15 @@ async fn send_message(
         let id = lookup::own(&mut mailbox, &id).await?;
         draft = draft.in_reply_to(&mailbox.summary(id).await?);
     }
-    let (id, status) = match to.strip_prefix('#') {
+    let ((id, status), warning) = match to.strip_prefix('#') {
         Some(topic) => {
             let topic = topic::parse(topic)?;
             let published = topic::publish(&caller.context(), caller.name(), &topic, draft).await?;
-            (published.id, Status::Queued)
+            ((published.id, Status::Queued), published.warning)
         }
-        None => mailbox.send(Draft { to: caller.app.locate(&to).await?, ..draft }).await?,
+        None => (mailbox.send(Draft { to: caller.app.locate(&to).await?, ..draft }).await?, None),
     };
-    Ok((StatusCode::CREATED, progress(id, status)))
+    Ok((StatusCode::CREATED, Json(Progress { warning, ..progress(id, status).0 })))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -154,6 +157,8 @@ struct WholeMessage {
     body: String,
     #[schema(value_type = Option<Object>)]
     context: Option<Value>,
+    /// The names of its files
+    attachments: Vec<String>,
     /// Its signature was checked again for this answer
     verified: bool,
 }
@@ -169,10 +174,11 @@ async fn read_message(caller: Caller, Path(id): Path<String>) -> Reply<WholeMess
             mailbox.read(id).await?.unheld()?
         }
     };
-    let Content { body, context, .. } = found.content;
+    let Content { body, context, attachments, .. } = found.content;
+    let attachments = attachments.into_iter().map(|it| it.name).collect();
     let context = context.and_then(|text| serde_json::from_str(&text).ok());
     let message = found.summary.into();
-    Ok(Json(WholeMessage { message, body, context, verified: found.verified }))
+    Ok(Json(WholeMessage { message, body, context, attachments, verified: found.verified }))
 }
 
 /// Take back a message that has not been delivered. Scope: send
