@@ -160,3 +160,9 @@ fn raced_keys_are_never_submitted_and_raced_mail_arrives_once() {
     let dialogs = races::dialogs(8, 4);
     assert!(dialogs.answered() <= 2, "{dialogs}");
 }
+
+#[test]
+fn raced_answers_meet_their_own_dialog_or_are_refused() {
+    let answers = races::answers(24, 2);
+    assert!(answers.are_good(), "{answers}");
+}

@@ -27,6 +27,7 @@ pub mod remote;
 pub mod requests;
 pub mod rights;
 pub mod routing;
+pub mod spawn;
 mod spec;
 pub mod tasks;
 pub mod team;

@@ -404,9 +404,6 @@ fn default_provider(
     let names = Provider::names(&directory);
     let program =
         |name: &String| Some(Provider::load(name, &directory).ok()?.program()?.to_owned());
-    let installed = |name: &&String| {
-        program(name).is_some_and(|it| programs::find(it.as_ref(), None).is_some())
-    };
     // Another host chooses the name, and must have no say in the command.
     let namesake = names.iter().find(|it| *it == name.as_str() && by.host.is_none()).cloned();
     let parents = || match local_agent(context, by)?.reader {
@@ -415,7 +412,9 @@ fn default_provider(
     };
     let guess = || {
         let configured = || context.config.spawn.provider.clone();
-        parents().or_else(configured).or_else(|| names.iter().find(installed).cloned())
+        parents()
+            .or_else(configured)
+            .or_else(|| crate::spawn::installed_providers(&context.home).into_iter().next())
     };
     // A command after `--` was surely not meant as a prompt for whichever CLI we find.
     let looks_like_a_command = words.first().is_some_and(|word| !word.starts_with('-'));

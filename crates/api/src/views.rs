@@ -214,6 +214,7 @@ pub fn event(event: Event) -> Option<(&'static str, Value)> {
             (data["project"], data["branch"]) =
                 (json!(project.as_ref().map(|it| &it.name)), json!(branch));
             data["directory"] = json!(directory.as_ref().map(|it| it.to_string_lossy()));
+            data["token"] = json!(agent.is_token);
             data["since"] = json!(utc(agent.overview.since));
             ("agent", data)
         }

@@ -1,6 +1,6 @@
 //! One agent of any host, and whether it needs a person.
 
-use amp_mesh_host::{Home, Projects};
+use amp_mesh_host::{Directory, Home, Projects};
 use amp_mesh_mailbox::Overview;
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::status_feed::Entry;
@@ -16,6 +16,8 @@ pub struct Agent {
     pub parent: Option<Address>,
     pub overview: Overview,
     pub workplace: Workplace,
+    /// The mailbox of an HTTP token, whose holder may be doing anything.
+    pub is_token: bool,
     /// Its host's broker does not answer, so this is what was last known.
     pub stale: bool,
 }
@@ -75,8 +77,14 @@ impl Agent {
             overview.since = overview.since.shifted(-skew_of(home, host));
         }
         let parent = parent.map(|parent| localise(home, host, &parent));
+        let is_token = host.is_none()
+            && overview.provider.is_none()
+            && Directory(home)
+                .card(&name)
+                .is_ok_and(|it| it.outsider.is_some_and(|it| it.source.service == "http"));
         let address = Address { name, host: host.cloned() };
         Self {
+            is_token,
             workplace: Workplace::of(home, projects, &address),
             address,
             parent,

@@ -66,6 +66,7 @@ impl Told {
                 let presence = Presence::new(AgentState::Unknown, cause.message.clone(), advice);
                 let overview = Overview::of(presence, Timestamp::now());
                 Agent {
+                    is_token: false,
                     address,
                     parent: None,
                     overview,

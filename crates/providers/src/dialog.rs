@@ -6,9 +6,9 @@ use amp_mesh_protocol::RequestKind;
 use regex::Regex;
 use serde::Deserialize;
 
-use super::Provider;
 use super::pattern::Pattern;
 use super::recogniser::Recogniser;
+use super::{Key, Provider};
 use crate::screen::Screen;
 
 fn regex(pattern: &str) -> Regex {
@@ -39,6 +39,8 @@ pub(super) struct DialogPatterns {
     question: Option<Pattern>,
     /// Matches the option that takes words of the person's own.
     own_words: Option<Pattern>,
+    /// Opens the field for those words, where highlighting the option does not.
+    field_key: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -211,6 +213,10 @@ impl Provider {
     /// Whether the program is known only by its prompt.
     pub fn is_plain(&self) -> bool {
         matches!(self.recogniser, Recogniser::Plain(_))
+    }
+
+    pub fn field_key(&self) -> Option<Key> {
+        Key::called(self.settings.dialog.as_ref()?.field_key.as_ref()?)
     }
 
     /// Call for a screen that is known to show a dialog.

@@ -113,10 +113,10 @@ pub(super) fn tell(cx: &mut Context, circuit: &str, news: News) -> Outcome<()> {
             "{circuit} {cause}, and gets no more of the team's work until a trial succeeds. \
              `amp breaker ls` shows when that is."
         );
-        cx.alert(text)?;
+        cx.raise_alert(circuit, text)?;
     }
     match news {
-        News::Success => BREAKERS.remove(cx.store, id(circuit)),
+        News::Success => close(cx.store, circuit),
         _ if breaker == before => Ok(()),
         _ => BREAKERS.put(cx.store, id(circuit), &breaker),
     }
@@ -130,7 +130,12 @@ pub(super) fn reset(store: &mut Transaction, name: &str) -> Outcome<()> {
         let error = err!(UnknownAddress, "no breaker is named {name:?}");
         return Err(error.hint("`amp breaker ls` lists them").into());
     }
-    circuits.iter().try_for_each(|circuit| BREAKERS.remove(store, id(circuit)))
+    circuits.iter().try_for_each(|circuit| close(store, circuit))
+}
+
+fn close(store: &mut Transaction, circuit: &str) -> Outcome<()> {
+    store.clear_alert(circuit)?;
+    BREAKERS.remove(store, id(circuit))
 }
 
 #[cfg(test)]

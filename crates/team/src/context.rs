@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use amp_mesh_mailbox::store::Fault;
 use amp_mesh_mailbox::{Draft, Outcome, Transaction};
-use amp_mesh_protocol::{Name, Result, Timestamp, err};
+use amp_mesh_protocol::{Name, Party, Result, Timestamp, err};
 
 use crate::{Agenda, AgentView, World};
 
@@ -60,14 +60,24 @@ impl Context<'_, '_> {
 
     /// Tells the person of this host, in amp's own words.
     pub(super) fn alert(&mut self, text: String) -> Outcome<()> {
+        self.person()?.map_or(Ok(()), |person| self.store.post(Draft::alert(text), &person))
+    }
+
+    /// As [`Self::alert`], for a `cause` that the store can later be told to clear.
+    pub(super) fn raise_alert(&mut self, cause: &str, text: String) -> Outcome<()> {
+        let Some(person) = self.person()? else { return Ok(()) };
+        self.store.raise_alert(cause, Draft::alert(text), &person)
+    }
+
+    fn person(&self) -> Outcome<Option<Party>> {
         let person = Name::me().into();
         match self.world.at(&person) {
-            Some(card) => self.store.post(Draft::alert(text), &card.party()),
+            Some(card) => Ok(Some(card.party())),
             // What has caused the alert is undone, and happens again in a later step.
             None if self.world.is_unreadable(&person) => {
                 Err(err!(Damaged, "the person's card cannot be read").into())
             }
-            None => Ok(()),
+            None => Ok(None),
         }
     }
 }

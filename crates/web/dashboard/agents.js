@@ -8,7 +8,7 @@ export function drawAgents() {
   const rows = tree(isNeedy);
   drawTally(rows.map((row) => row.agent));
   drawNeeds(rows.map((row) => row.agent));
-  say("agent-count", rows.length > 0 ? String(rows.length) : "");
+  say("agent-count", String(rows.filter((row) => !row.agent.token).length || ""));
   if (rows.length === 0) {
     return showEmpty(byId("agent-list"), "None yet. amp spawn starts one.");
   }

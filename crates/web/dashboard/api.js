@@ -1,4 +1,4 @@
-// The HTTP API. The token is kept for this tab alone.
+// The HTTP API, and its token.
 
 /** The server sends a comment every 15 s, so a stream that is silent this long is dead. */
 const SILENCE = 40e3;
@@ -14,13 +14,19 @@ export class Refusal extends Error {
   }
 }
 
-export const token = () => sessionStorage.getItem("token");
+/** A phone closes tabs by itself, and an installed app starts without the link. */
+const remembers = matchMedia("(pointer: coarse), (display-mode: standalone)");
 
-/** @param {string | null} secret */
+export const token = () => sessionStorage.getItem("token") ?? localStorage.getItem("token");
+
+/** @param {string | null} secret Any other browser keeps it for this tab alone */
 export function setToken(secret) {
-  if (secret) sessionStorage.setItem("token", secret.replace(/[^!-~]/g, ""));
-  else sessionStorage.removeItem("token");
+  const storage = remembers.matches ? localStorage : sessionStorage;
+  for (const it of [sessionStorage, localStorage]) it.removeItem("token");
+  if (secret) storage.setItem("token", secret.replace(/[^!-~]/g, ""));
 }
+
+remembers.addEventListener("change", () => setToken(token()));
 
 /**
  * @param {string} path

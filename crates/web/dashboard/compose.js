@@ -2,7 +2,7 @@
 
 import { post, Refusal } from "./api.js";
 import { byId, explain, find, html, say, show } from "./dom.js";
-import { news, state } from "./store.js";
+import { may, news, state } from "./store.js";
 
 const form = find("#compose", HTMLFormElement);
 const to = find("#to", HTMLInputElement);
@@ -21,6 +21,10 @@ let answered = null;
 let key = "";
 
 export function drawCompose() {
+  form.hidden = !may("send") && !may("tasks");
+  byId("task-choice").hidden = !may("tasks");
+  asTask.disabled = !may("send");
+  if (asTask.disabled) asTask.checked = may("tasks");
   const items = [...state.agents.keys()].sort().map((key) => ({ key }));
   show(byId("recipients"), items, ({ key }) => html("option", { value: key }));
 }
@@ -55,7 +59,7 @@ export function answer(message, recipient) {
 }
 
 /** Whether the thread is that of a task which the person has yet to end. */
-const isOwed = () => state.requests.get(thread)?.kind === "task";
+const isOwed = () => may("approve") && state.requests.get(thread)?.kind === "task";
 
 /**
  * Returns a warning, if there is one.
@@ -84,7 +88,8 @@ async function send() {
     report(warning ? "problem" : "faint", warning ?? `Sent to ${recipient}`);
   } catch (error) {
     // Without an answer it may have arrived, and the key makes a second try harmless.
-    const outcome = error instanceof Refusal ? "Not sent" : "Perhaps not sent";
+    const outcome =
+      error instanceof Refusal && error.status < 500 ? "Not sent" : "Perhaps not sent";
     report("problem", `${outcome}: ${explain(error)}`);
   }
   button.disabled = false;

@@ -1,8 +1,10 @@
 // The buttons that act on the selected agent. Each is one verb of the API.
 
 import { post } from "./api.js";
-import { byId, explain, find, html, say, show } from "./dom.js";
-import { requestOf, selected } from "./store.js";
+import { drawDiff } from "./code.js";
+import { byId, html, show } from "./dom.js";
+import { closeOutcome, problem, showOutcome } from "./outcome.js";
+import { may, requestOf, selected } from "./store.js";
 
 /**
  * @typedef {object} Control
@@ -33,13 +35,15 @@ const CONTROLS = [
   },
 ];
 
-const dialog = find("#outcome", HTMLDialogElement);
-byId("outcome-close").addEventListener("click", () => dialog.close());
-
 export function drawControls() {
   const agent = selected();
   const isStarted = agent && requestOf(agent)?.kind !== "spawn";
-  const offered = isStarted ? CONTROLS.filter((it) => it.isOffered(agent.state)) : [];
+  const isOffered = (/** @type {Control} */ it) =>
+    isStarted &&
+    may("agents") &&
+    it.isOffered(agent.state) &&
+    (!agent.token || it.verb === "remove");
+  const offered = CONTROLS.filter(isOffered);
   const address = agent?.address ?? "";
   const items = offered.map((control) => ({ key: `${address}/${control.verb}`, control }));
   show(byId("controls"), items, ({ control }) => {
@@ -58,7 +62,7 @@ function begin(control, agent, button) {
   if (!control.question) return perform(control, agent, button);
   const yes = html("button", { type: "button", class: "primary", id: "confirm" }, control.label);
   yes.addEventListener("click", () => perform(control, agent, yes));
-  open(control.question(agent), yes);
+  showOutcome(control.question(agent), yes);
 }
 
 /**
@@ -71,21 +75,12 @@ async function perform({ verb, label }, agent, button) {
   try {
     const outcome = await post(`agents/${agent}/${verb}`, {});
     // The list of agents shows what the others have done.
-    if (verb === "diff" || outcome.kept || outcome.interrupted === false) {
-      open(`${label}: ${agent}`, html("pre", { class: "scroll" }, outcome.message));
-    } else if (button.id === "confirm") dialog.close();
+    if (outcome.diff) showOutcome(`${label}: ${agent}`, drawDiff(outcome.diff));
+    else if (verb === "diff" || outcome.kept || outcome.interrupted === false) {
+      showOutcome(`${label}: ${agent}`, html("p", { class: "result" }, outcome.message));
+    } else if (button.id === "confirm") closeOutcome();
   } catch (error) {
-    open(`${label}: ${agent}`, html("p", { class: "problem", role: "alert" }, explain(error)));
+    showOutcome(`${label}: ${agent}`, problem(error));
   }
   button.disabled = false;
-}
-
-/**
- * @param {string} title
- * @param {HTMLElement} body
- */
-function open(title, body) {
-  say("outcome-title", title);
-  byId("outcome-body").replaceChildren(body);
-  if (!dialog.open) dialog.showModal();
 }

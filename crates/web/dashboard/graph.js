@@ -8,6 +8,8 @@ const ROOMY = 20;
 const NAMED = 50;
 /** The room that an agent and its name need. */
 const NODE = { width: 80, height: 60 };
+/** A name has rows of so many characters, which are so far apart. */
+const LABEL = { characters: 12, leading: 13 };
 const EDGES = 80;
 const SPARKS = 24;
 
@@ -22,7 +24,9 @@ let places = new Map();
  * @param {ReturnType<typeof tree>} rows
  * @param {DOMRect} room
  */
-function asTree(rows, { width, height }) {
+function asTree(rows, room) {
+  const further = Math.max(...rows.map((row) => wrapped(row.agent.address).length)) - 1;
+  const [width, height] = [room.width, room.height - further * LABEL.leading];
   const isLeaf = rows.map((row, index) => (rows[index + 1]?.depth ?? 0) <= row.depth);
   const leavesBefore = (/** @type {number} */ end) => isLeaf.slice(0, end).filter(Boolean).length;
   const [leaves, levels] = [leavesBefore(rows.length), 1 + Math.max(...rows.map((it) => it.depth))];
@@ -94,7 +98,13 @@ export function drawGraph() {
     return place ? [{ ...node, ...place, isLarge: isRoomy || node === person }] : [];
   });
   show(find("#nodes", SVGElement), nodes, ({ key, word, tone, mail, isCurrent, x, y, isLarge }) => {
-    const [radius, label] = [isLarge ? 15 : 5, key === "me" ? "you" : shortened(key)];
+    const [radius, label] = [isLarge ? 15 : 5, key === "me" ? "you" : key];
+    // The middle of a name moves in from the edge, where the name would be cut.
+    const lines = (isLarge ? wrapped(label) : [label]).map((line, index) => {
+      const half = line.length * (isLarge ? 4 : 3.4);
+      const shift = Math.max(half, Math.min(x, room.width - half)) - x;
+      return svg("tspan", { x: shift, dy: index && LABEL.leading }, line);
+    });
     const badge = { transform: "translate(13 -12)" };
     return svg(
       "g",
@@ -118,7 +128,7 @@ export function drawGraph() {
         svg(
           "text",
           { class: isLarge ? "label" : "label small", y: radius + (isLarge ? 19 : 12) },
-          label,
+          ...lines,
         ),
       isLarge &&
         mail > 0 &&
@@ -132,11 +142,16 @@ export function drawGraph() {
   });
 }
 
+const ROW_OF_A_NAME = new RegExp(
+  `.{1,${LABEL.characters}}(?:$|(?=@)|(?<=[-_]))|.{1,${LABEL.characters}}`,
+  "g",
+);
+
 /**
- * Both ends, since long names tend to differ in only one.
+ * A name in rows, which end between its words where they can.
  * @param {string} name
  */
-const shortened = (name) => (name.length > 13 ? `${name.slice(0, 6)}…${name.slice(-6)}` : name);
+const wrapped = (name) => name.match(ROW_OF_A_NAME) ?? [];
 
 /** @param {import("./store.js").Agent[]} agents Those whose lineage is drawn */
 function drawEdges(agents) {

@@ -2,14 +2,16 @@
 
 import { drawAgents } from "./agents.js";
 import { events, Refusal, setToken, token } from "./api.js";
+import { followLayers, setLayers } from "./back.js";
 import { drawBoard } from "./board.js";
 import { drawCompose } from "./compose.js";
 import { drawControls } from "./controls.js";
 import { byId, find, pause, pill, say, show } from "./dom.js";
 import { drawGraph } from "./graph.js";
 import { drawPane } from "./pane.js";
-import { apply, changed, HISTORY, news, state } from "./store.js";
-import { closeThread, drawThreads } from "./threads.js";
+import "./spawn.js";
+import { apply, changed, HISTORY, may, news, state } from "./store.js";
+import { closeThread, drawThreads, isThreadShown } from "./threads.js";
 
 const RETRY = 1000;
 
@@ -49,6 +51,9 @@ function draw() {
   show(byId("link"), isFollowing ? [{ key: state.link }] : [], ({ key }) => pill(key));
   const parts = [drawAgents, drawGraph, drawControls, drawPane, drawBoard, drawThreads];
   for (const part of [...parts, drawCompose]) part();
+  byId("spawn-open").hidden = !may("agents");
+  byId("sign-out").hidden = !(isShown && localStorage.getItem("token"));
+  followLayers();
 }
 
 /** The link has the token, and the address bar and the history must not keep it. */
@@ -56,7 +61,7 @@ function start() {
   const given = new URLSearchParams(location.hash.slice(1) || location.search).get("token");
   if (given) {
     setToken(given);
-    history.replaceState(null, "", location.pathname);
+    history.replaceState(history.state, "", location.pathname);
   }
   follow();
 }
@@ -106,6 +111,21 @@ byId("sign-in").addEventListener("submit", (event) => {
   [field.value, state.link] = ["", "connecting"];
   follow();
 });
+byId("sign-out").addEventListener("click", () => {
+  setToken(null);
+  location.reload();
+});
+const dialogs = [...document.querySelectorAll("dialog")];
+for (const dialog of dialogs) dialog.addEventListener("close", changed);
+setLayers([
+  {
+    isOpen: () =>
+      document.body.dataset.tab !== "agents" && find("nav", HTMLElement).checkVisibility(),
+    close: () => goTo("agents"),
+  },
+  { isOpen: isThreadShown, close: closeThread },
+  ...dialogs.map((dialog) => ({ isOpen: () => dialog.open, close: () => dialog.close() })),
+]);
 find("nav", HTMLElement).addEventListener("click", ({ target }) => {
   if (target instanceof HTMLButtonElement) goTo(target.value);
 });

@@ -2,7 +2,7 @@
 
 import { post } from "./api.js";
 import { ago, byId, explain, html, name, pill, show } from "./dom.js";
-import { condition, requestOf, state, wordFor } from "./store.js";
+import { choose, condition, may, requestOf, state, wordFor } from "./store.js";
 
 /** @typedef {import("./store.js").Request} Request */
 
@@ -11,6 +11,8 @@ const SHIFT = 700;
 
 /** For a dialog whose options are not known. */
 const KEYS = ["Up", "Down", "Left", "Right", "Tab", "Space", "Enter", "Escape"];
+
+const CANNOT_ANSWER = "This token lacks the scope approve, so it cannot answer.";
 
 /** @type {string[]} */
 let shownRequests = [];
@@ -44,10 +46,10 @@ export function drawNeeds(agents) {
   show(byId("need-list"), [...requests, ...stuck], ({ who, word, text, age, request }) =>
     html(
       "article",
-      { class: "need" },
+      { class: "need", click: (event) => onClick(event, who) },
       html(
-        "div",
-        { class: "bar" },
+        "button",
+        { type: "button", class: "bar who", title: "Show its pane" },
         html("span", { class: "clip grow" }, name(who)),
         html("span", { class: "faint" }, age),
         pill("needy", word),
@@ -55,9 +57,19 @@ export function drawNeeds(agents) {
       request
         ? html("p", { class: "asked", "data-kind": request.kind }, text)
         : html("p", { class: "faint" }, ...withCode(text)),
-      request && answers(request),
+      request && (may("approve") ? answers(request) : html("p", { class: "faint" }, CANNOT_ANSWER)),
     ),
   );
+}
+
+/**
+ * A tap on a card goes to its agent, unless it is on an answer or selects text.
+ * @param {Event} event
+ * @param {string} agent
+ */
+function onClick({ target }, agent) {
+  const isOnAnswer = target instanceof Element && target.closest("fieldset");
+  if (!isOnAnswer && getSelection()?.type !== "Range") choose(agent);
 }
 
 /** @param {string} text With commands between backticks */

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { byId, explain, html, pause, say, show, showEmpty } from "./dom.js";
-import { changed, selected } from "./store.js";
+import { changed, may, selected } from "./store.js";
 
 /**
  * @typedef {number | [number, number, number] | null} Colour
@@ -30,7 +30,7 @@ new IntersectionObserver((entries) => {
 
 export function drawPane() {
   const agent = selected();
-  const hasPane = agent?.provider && !agent.stale && agent.state !== "stopped";
+  const hasPane = may("panes") && agent?.provider && !agent.stale && agent.state !== "stopped";
   const wanted = hasPane && isInView && !document.hidden ? agent.address : undefined;
   const facts = [agent?.address, agent?.provider, agent?.project, agent?.branch, agent?.directory];
   say("pane-of", facts.filter(Boolean).join(" · "));
@@ -39,12 +39,9 @@ export function drawPane() {
     watched = wanted ? { agent: wanted, stop: new AbortController() } : null;
     if (watched) follow(watched.agent, watched.stop.signal);
   }
-  if (!hasPane) {
-    showEmpty(
-      screen,
-      agent ? `${agent.rule}; ${agent.advice}` : "An agent's screen shows here, live.",
-    );
-  }
+  if (hasPane) return;
+  const remark = agent ? `${agent.rule}; ${agent.advice}` : "An agent's screen shows here, live.";
+  showEmpty(screen, may("panes") ? remark : "This token lacks the scope panes.");
 }
 
 /**

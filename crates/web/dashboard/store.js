@@ -18,6 +18,7 @@
  * @property {number} pending
  * @property {number} resting
  * @property {boolean} stale
+ * @property {boolean} token
  *
  * @typedef {object} Message
  * @property {string} id
@@ -66,9 +67,16 @@ export const state = {
   ...blank(),
   host: "",
   link: "connecting",
+  /** The mailbox of our token. */
+  self: "me",
+  /** @type {string[]} */
+  scopes: [],
   /** @type {string | null} */
   chosen: null,
 };
+
+/** @param {string} scope */
+export const may = (scope) => state.scopes.includes(scope);
 
 /** It fires `change` at most once a frame, and `message` for each message that is news. */
 export const news = new EventTarget();
@@ -96,7 +104,8 @@ let incoming = /** @type {ReturnType<typeof blank> | null} */ (null);
 export function apply({ name, data }) {
   const into = incoming ?? state;
   if (name === "ready") {
-    [incoming, state.host] = [blank(), data.host];
+    incoming = blank();
+    Object.assign(state, { host: data.host, self: data.speaks_as, scopes: data.scopes });
   } else if (name === "link") {
     Object.assign(state, incoming, { link: data.state });
     incoming = null;
@@ -170,6 +179,7 @@ export function condition(agent) {
       tone: "needy",
     };
   }
+  if (agent.token) return { word: "token", tone: "stopped" };
   const word = agent.brake === "paused" ? "paused" : agent.state;
   return { word, tone: word };
 }
@@ -214,7 +224,7 @@ export function selected() {
   const all = chosen ? [] : tree(isNeedy).map((row) => row.agent);
   return (
     chosen ??
-    all.find((it) => it.needs && it.provider) ??
+    all.find((it) => it.needs && it.provider && requestOf(it)?.kind !== "spawn") ??
     all.find((it) => it.provider) ??
     all.at(0)
   );

@@ -3,7 +3,7 @@
 import { get, post } from "./api.js";
 import { answer, writeIn } from "./compose.js";
 import { ago, byId, explain, find, html, name, pause, pill, say, show, showEmpty } from "./dom.js";
-import { byTime, changed, gist, isUnread, news, state } from "./store.js";
+import { byTime, changed, gist, isUnread, may, news, state } from "./store.js";
 import { openTrace } from "./trace.js";
 
 /** @typedef {import("./store.js").Message} Message */
@@ -24,10 +24,15 @@ let found = null;
 /** @type {{id: string, messages: Map<string, Message>, bodies: Map<string, string>, whole: Set<string>, shown: number, wanted: string | null} | null} */
 let open = null;
 
+export const isThreadShown = () => byId("thread").checkVisibility();
+
+/** Another token's reading is not the person's. */
+const marksAsRead = () => state.self === "me" && may("send");
+
 export function drawThreads() {
   say("unread", state.unread > 0 ? `${state.unread} unread` : "");
   say("mail-tab", state.unread > 0 ? `Messages (${state.unread})` : "Messages");
-  byId("all-read").hidden = state.unread === 0 || Boolean(open);
+  byId("all-read").hidden = state.unread === 0 || Boolean(open) || !marksAsRead();
   byId("back").hidden = byId("thread").hidden = !open;
   byId("thread-list").hidden = Boolean(open);
   if (open) drawThread(open);
@@ -119,6 +124,7 @@ async function openThread(id, latest) {
   open = thread;
   writeIn(id);
   drawThreads();
+  changed();
   byId("back").focus();
   await complete(thread);
   if (open !== thread || !found) return;
@@ -141,12 +147,12 @@ function drawThread(thread) {
   const { messages, bodies, whole } = thread;
   const [list, letters] = [byId("thread"), byTime(messages.values())];
   const shown = letters.slice(-thread.shown);
-  const other = letters.findLast((it) => it.from === "me")?.to ?? "";
-  answer(letters.findLast((it) => it.to === "me") ?? null, other);
+  const other = letters.findLast((it) => it.from === state.self)?.to ?? "";
+  answer(letters.findLast((it) => it.to === "me" || it.to === state.self) ?? null, other);
   const isAtEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 40;
   for (const message of shown.filter((it) => !bodies.has(it.id))) load(message, thread);
-  // The person's own mail counts as read once it is shown whole, unless the token is somebody else's.
-  const isInSight = !document.hidden && list.checkVisibility();
+  // The person's own mail counts as read once it is shown whole.
+  const isInSight = marksAsRead() && !document.hidden && isThreadShown();
   for (const { id } of shown.filter((it) => isUnread(it) && isInSight && whole.delete(it.id))) {
     post(`messages/${id}/ack`, {}).catch(() => {});
   }
@@ -173,7 +179,9 @@ function letter({ key, message, body }) {
     "article",
     { class: message.from === "me" ? "letter mine" : "letter", "data-id": key },
     html("div", { class: "bar" }, route(message), pill(standing(message))),
-    message.subject && html("strong", { class: "clip" }, message.subject),
+    message.subject !== "task done" &&
+      message.subject &&
+      html("strong", { class: "clip" }, message.subject),
     html("p", { dir: "auto" }, body),
     html(
       "div",
@@ -217,10 +225,22 @@ export function closeThread() {
   open = null;
   writeIn("");
   drawThreads();
+  changed();
   if (document.activeElement !== search) byId("thread-list").querySelector("button")?.focus();
 }
 
 let searching = new AbortController();
+
+/**
+ * The agents and the writers of recent mail that have this name, on any host.
+ * @param {string} text
+ */
+function addressesLike(text) {
+  const inMail = [...state.messages.values()].flatMap((it) => [it.from, it.to]);
+  const isIt = (/** @type {string} */ address) =>
+    [address, address.split("@")[0]].includes(text.toLowerCase());
+  return [...new Set([...state.agents.keys(), ...inMail])].filter(isIt);
+}
 
 async function runSearch() {
   searching.abort();
@@ -233,10 +253,12 @@ async function runSearch() {
   try {
     // A search reads every mailbox, so it waits for a pause in the typing.
     await pause(250);
-    const messages = await get(
-      `messages?search=${encodeURIComponent(text)}&limit=${LISTED}`,
-      signal,
-    );
+    const list = (/** @type {string} */ key, /** @type {string} */ value) =>
+      get(`messages?${key}=${encodeURIComponent(value)}&limit=${LISTED}`, signal);
+    const names = addressesLike(text).map((address) => list("agent", address));
+    /** @type {Message[]} */
+    const all = (await Promise.all([list("search", text), ...names])).flat();
+    const messages = [...new Map(all.map((it) => [it.id, it])).values()];
     found = { messages, remark: "No message has that." };
   } catch (error) {
     if (!signal.aborted) found = { messages: [], remark: explain(error) };
@@ -247,10 +269,7 @@ async function runSearch() {
 async function markAllRead() {
   try {
     for (let page = await get("inbox"); page.length > 0; page = await get("inbox")) {
-      // The inbox of another kind of token is not the one that is shown.
-      const mine = page.filter(isUnread);
-      if (mine.length === 0) return;
-      for (const { id } of mine) await post(`messages/${id}/ack`, {});
+      for (const { id } of page) await post(`messages/${id}/ack`, {});
     }
   } catch (error) {
     say("sent", explain(error));

@@ -1,8 +1,9 @@
 // A trace as a waterfall, under the task's result if it has one.
 
 import { get } from "./api.js";
+import { openDiff } from "./code.js";
 import { byId, duration, explain, find, html, name, pause, say } from "./dom.js";
-import { gist } from "./store.js";
+import { changed, gist, may } from "./store.js";
 
 /**
  * @typedef {object} Step
@@ -31,6 +32,7 @@ export async function openTrace(id) {
   say("trace-title", `Trace of ${id.slice(0, 10)}`);
   byId("trace-body").replaceChildren();
   dialog.showModal();
+  changed();
   try {
     while (isShown()) {
       const trace = await get(`messages/${id}/trace`);
@@ -39,7 +41,9 @@ export async function openTrace(id) {
       const took = `${duration(trace.duration_ms)}${trace.ended ? "" : " so far"}`;
       say("trace-title", `The ${trace.kind} ${id.slice(0, 10)} is ${trace.state} · ${took}`);
       const result = task?.result ? [html("p", { class: "result", dir: "auto" }, task.result)] : [];
-      byId("trace-body").replaceChildren(...result, ...hops(trace));
+      const button = { type: "button", id: "task-diff", click: () => openDiff(id) };
+      const code = task?.commit && may("code") ? [html("button", button, "Show the diff")] : [];
+      byId("trace-body").replaceChildren(...result, ...code, ...hops(trace));
       if (trace.ended) return;
       await pause(REFRESH);
     }

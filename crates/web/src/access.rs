@@ -89,6 +89,10 @@ impl Caller {
         &self.token.mailbox.address.name
     }
 
+    pub(crate) fn scopes(&self) -> &[Scope] {
+        &self.token.scopes
+    }
+
     pub(crate) fn token_name(&self) -> &Name {
         &self.token.name
     }

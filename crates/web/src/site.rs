@@ -1,6 +1,6 @@
 //! Where and how the HTTP server listens. The server runs for as long as these settings are saved.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -76,6 +76,16 @@ impl Site {
         proxy.map_or_else(|| self.url(), |host| format!("https://{host}"))
     }
 
+    /// The URL that another device can reach, if there is one.
+    pub fn phone_url(&self) -> Option<String> {
+        let ip = self.listen.ip();
+        if !self.hosts.is_empty() {
+            return Some(self.public_url());
+        }
+        let ip = if ip.is_unspecified() { address_in_the_network()? } else { ip };
+        (!ip.is_loopback()).then(|| format!("https://{}", SocketAddr::new(ip, self.listen.port())))
+    }
+
     pub(crate) fn note_served(&self, home: &Home) -> Result<()> {
         files::write_json(&home.web().join("served.json"), &(std::process::id(), self))
     }
@@ -106,4 +116,14 @@ impl Site {
         })?;
         Ok(())
     }
+}
+
+/// A machine has other addresses too, such as those of containers, so the default route's comes first.
+fn address_in_the_network() -> Option<IpAddr> {
+    /// Connecting a UDP socket sends nothing, and this address is set aside for examples.
+    const ELSEWHERE: (Ipv4Addr, u16) = (Ipv4Addr::new(192, 0, 2, 1), 9);
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
+    let routed = socket.connect(ELSEWHERE).and_then(|()| socket.local_addr()).map(|it| it.ip());
+    let all = if_addrs::get_if_addrs().into_iter().flatten().map(|it| it.ip());
+    routed.into_iter().chain(all).find(|ip| ip.is_ipv4() && !ip.is_loopback())
 }

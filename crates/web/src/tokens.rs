@@ -24,12 +24,14 @@ pub enum Scope {
     /// The agents' screens.
     Panes,
     Metrics,
-    /// Stopping, resuming, removing and interrupting any agent, and reading its diff.
+    /// Starting, stopping, resuming, removing and interrupting any agent, and reading its diff.
     Agents,
+    /// Reading a task's diff, and landing it.
+    Code,
 }
 
 impl Scope {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Read,
         Self::Send,
         Self::Tasks,
@@ -39,6 +41,7 @@ impl Scope {
         Self::Panes,
         Self::Metrics,
         Self::Agents,
+        Self::Code,
     ];
 }
 

@@ -1,5 +1,6 @@
 //! What waits for the person: showing it, and answering exactly that.
 
+mod alerts;
 mod allowed;
 mod hosts;
 mod plain;

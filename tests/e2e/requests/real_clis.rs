@@ -10,7 +10,7 @@ use super::{await_id, await_request};
 use crate::session::{Session, for_each_cli, with_session};
 
 for_each_cli!(a_permission_is_allowed_denied_and_answered_at_the_pane);
-for_each_cli!(a_question_is_answered: claude Claude, gemini Gemini, opencode OpenCode, copilot Copilot);
+for_each_cli!(a_question_is_answered: claude Claude, codex Codex, gemini Gemini, opencode OpenCode, copilot Copilot);
 for_each_cli!(a_new_folder_is_trusted: claude Claude, codex Codex);
 
 /// Is wider than the pane, so that only a hook has it in one piece.
@@ -77,6 +77,11 @@ fn a_question_is_answered(cli: Cli) {
         |_| {},
         |session| {
             let lab = session.lab;
+            if cli == Cli::Codex {
+                // It asks only in plan mode.
+                session.pane.press("BTab");
+                session.pane.await_text("Plan mode");
+            }
             for (question, answer, told) in [
                 ("Which colour?", "2", "Blue"),
                 ("Which shade?", "mauve, I think", "mauve, I think"),
@@ -92,6 +97,7 @@ fn a_question_is_answered(cli: Cli) {
                     Cli::Claude => {
                         Reply::Call("AskUserQuestion", with(("multiSelect", false.into())))
                     }
+                    Cli::Codex => Reply::Call("request_user_input", with(("id", "colour".into()))),
                     Cli::Gemini => Reply::Call("ask_user", with(("type", "choice".into()))),
                     Cli::OpenCode => Reply::Call("question", with(("multiple", false.into()))),
                     _ => Reply::Call(

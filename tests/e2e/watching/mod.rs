@@ -7,6 +7,7 @@ mod top;
 mod trace;
 mod web;
 mod web_mail;
+mod web_phone;
 
 use amp_mesh_tests::{Json, Lab, eventually};
 use serde_json::Value;

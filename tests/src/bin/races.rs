@@ -1,4 +1,4 @@
-//! The long form of the races. Run it with `scripts/races [COUNT [keys|dialogs]]`.
+//! The long form of the races. Run it with `scripts/races [COUNT [keys|dialogs|answers]]`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how it fails")]
 
@@ -24,6 +24,11 @@ fn main() -> ExitCode {
         let dialogs = races::dialogs(count, AGENTS / 2);
         println!("{dialogs}");
         harmed |= !dialogs.are_good();
+    }
+    if only.as_deref().is_none_or(|it| it == "answers") {
+        let answers = races::answers(count, AGENTS / 5);
+        println!("{answers}");
+        harmed |= !answers.are_good();
     }
     let load = std::fs::read_to_string("/proc/loadavg").unwrap();
     let load = load.split(' ').nth(1).unwrap();

@@ -32,6 +32,8 @@ pub struct Diff {
     pub branch: Option<String>,
     pub commit: Commit,
     pub diff: String,
+    /// Says which earlier commits would land with it, and are not in `diff`.
+    pub builds_on: Option<String>,
 }
 
 impl Source {
@@ -219,13 +221,13 @@ impl Source {
     }
 
     /// Without a known base, the work is what the main checkout's commit lacks.
-    pub async fn diff(self, context: &Context) -> Result<Diff> {
+    pub async fn diff(self) -> Result<Diff> {
         let head = self.repository.resolve("HEAD").await?.unwrap_or(self.commit.clone());
-        context.warn_of_all(Vec::from_iter(self.earlier_work(&head).await?));
+        let builds_on = self.earlier_work(&head).await?;
         let Self { repository, commit, base, branch, .. } = self;
         let base = base.unwrap_or(head);
         let base = repository.fork_point(&base, &commit).await?.unwrap_or(base);
-        Ok(Diff { diff: repository.diff(&base, &commit).await?, branch, commit })
+        Ok(Diff { diff: repository.diff(&base, &commit).await?, branch, commit, builds_on })
     }
 }
 

@@ -31,7 +31,8 @@ pub(crate) async fn run(context: &Context, Args { what }: Args) -> Result<()> {
         let is_name = [error.code, no_agent.code] == [ErrorCode::UnknownAddress; 2];
         if is_name && !what.bytes().all(|it| it.is_ascii_hexdigit()) { no_agent } else { error }
     });
-    let diff = source?.diff(context).await?;
+    let diff = source?.diff().await?;
+    print::warnings(&diff.builds_on);
     print::report(&diff, || {
         if diff.diff.is_empty() { "No changes.".into() } else { diff.diff.clone() }
     })

@@ -1,7 +1,7 @@
 use amp_mesh_api::planned_agent::missing_setup;
 use amp_mesh_api::{
-    AgentSpec, Context, Hired, Placement, PlannedAgent, ReaderOptions, code, here, only_by_profile,
-    presence, remote,
+    AgentSpec, Context, Hired, Placement, PlannedAgent, ReaderOptions, here, only_by_profile,
+    presence, spawn,
 };
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::profile::Library;
@@ -84,11 +84,9 @@ async fn elsewhere(context: &Context, host: &Name, args: Args) -> Result<()> {
         || !arguments.is_empty();
     let profile = profile.filter(|_| !(says_more || attach || placement.shapes_the_command()));
     let profile = profile.ok_or_else(|| only_by_profile(host))?;
-    let mut hire = HireRequest::new(profile, context.caller()?, placement.wants_worktree());
-    hire.name = Some(name);
-    hire.code = code::for_standing_worker(context, host, &here()?, &placement).await?;
+    let hire = HireRequest::new(profile, context.caller()?, placement.wants_worktree());
     let (address, Hired { name, work, warnings, approval, .. }) =
-        remote::hire(context, host, hire).await?;
+        spawn::on_host(context, host, name, hire, &here()?, &placement).await?;
     print::warnings(warnings);
     let state =
         presence::of(context, &address, false).await.unwrap_or_else(presence::trouble).state;

@@ -79,6 +79,7 @@ mod tests {
                     parent: parent.parse().ok(),
                     overview,
                     workplace: Default::default(),
+                    is_token: false,
                     stale: false,
                 },
             )

@@ -121,15 +121,20 @@ impl Health {
         let _ = self.condition.subscribe().wait_for(holds).await;
     }
 
+    /// Waits until the service answers, and takes our credentials.
     pub(super) async fn recovery(&self) {
-        self.until(|it| it.outage().is_none()).await;
+        let is_down = |it: &Trouble| matches!(it, Trouble::Outage(_) | Trouble::Revoked(_));
+        self.until(|it| it.is_tried && !it.troubles.iter().flatten().any(is_down)).await;
     }
 
     /// Waits until an outage has lasted for `LONG_OUTAGE`, and returns its cause.
     pub(super) async fn long_outage(&self) -> String {
         loop {
             self.until(|it| it.outage().is_some()).await;
-            if tokio::time::timeout(LONG_OUTAGE, self.recovery()).await.is_err() {
+            if tokio::time::timeout(LONG_OUTAGE, self.until(|it| it.outage().is_none()))
+                .await
+                .is_err()
+            {
                 return self.condition.borrow().outage().unwrap_or_default().into();
             }
         }

@@ -142,7 +142,7 @@ impl Runner {
                 "The gateway {name} has stopped: {cause}. Its mail is kept. Correct its secrets or \
                  its settings, or run `amp gateway add {service} --name {name}` to try again."
             );
-            self.alert(&format!("revoked/{cause}"), text).await;
+            self.set_alert(Some(text)).await;
             std::future::pending().await
         };
         tokio::select! {
@@ -174,11 +174,39 @@ impl Runner {
     }
 
     async fn report_outages(&self) -> Infallible {
-        loop {
+        let clear = async || {
+            self.health.recovery().await;
+            self.set_alert(None).await;
+        };
+        let report = async || {
             let (name, cause) = (&self.gateway.name, self.health.long_outage().await);
             let text = format!("The gateway {name} keeps trying, and its mail is kept: {cause}.");
-            self.alert("outage", text).await;
-            self.health.recovery().await;
+            self.set_alert(Some(text)).await;
+        };
+        // An earlier run may have left an alert.
+        tokio::select! {
+            () = clear() => report().await,
+            () = report() => {}
+        }
+        loop {
+            clear().await;
+            report().await;
+        }
+    }
+
+    /// Tells the person why the gateway does not work, or takes that back.
+    async fn set_alert(&self, text: Option<String>) {
+        const CAUSE: &str = "gateway down";
+        let set = async |text: Option<String>| {
+            let person = Directory(self.mailbox.home()).card(&Name::me())?.party();
+            let setting = self.mailbox.transact(move |store| match text {
+                Some(text) => store.raise_alert(CAUSE, Draft::alert(text), &person),
+                None => store.clear_alert(CAUSE),
+            });
+            setting.await
+        };
+        while let Err(error) = set(text.clone()).await {
+            self.pause_after(&error).await;
         }
     }
 

@@ -96,6 +96,7 @@ impl Transaction<'_> {
             Adjustment::Turns(turns) => self.brakes().turns = turns,
             Adjustment::Release => {
                 self.renew_held()?;
+                Brake::ALL.into_iter().try_for_each(|it| self.clear_alert(&alert_cause(it)))?;
                 let Brakes { rate, turns, paused_at, .. } = self.totals.brakes;
                 *self.brakes() =
                     Brakes { rate, turns, paused_at, released_at: paused_at, ..Brakes::default() };
@@ -295,14 +296,15 @@ impl Transaction<'_> {
         (!wait.is_zero()).then_some(Hold::Until(now + wait))
     }
 
-    /// Lets each released brake raise an alert again. Returns whether the person is owed an alert.
-    pub(super) fn review_alerts(&mut self) -> bool {
+    /// Clears the alert of each released brake. Returns whether the person is owed an alert.
+    pub(super) fn review_alerts(&mut self) -> Outcome<bool> {
         for brake in Brake::ALL {
             if self.totals.brakes.alerted[brake as usize] && !self.is_engaged(brake) {
                 self.brakes().alerted[brake as usize] = false;
+                self.clear_alert(&alert_cause(brake))?;
             }
         }
-        self.unreported_brake().is_some()
+        Ok(self.unreported_brake().is_some())
     }
 
     fn unreported_brake(&self) -> Option<Brake> {
@@ -328,6 +330,10 @@ impl Transaction<'_> {
         let mark =
             |(key, seconds)| (Occasion::MARK.into(), marks::encode(&Occasion { key, seconds }));
         draft.extensions.extend(occasion.map(mark));
-        self.post(draft, person)
+        self.raise_alert(&alert_cause(brake), draft, person)
     }
+}
+
+fn alert_cause(brake: Brake) -> String {
+    format!("brake {}", brake as usize)
 }

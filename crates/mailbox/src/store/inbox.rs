@@ -141,6 +141,7 @@ impl Transaction<'_> {
 
     /// Fails some of the waiting mail, before the mailbox is removed. True if more is left.
     pub fn fail_pending(&mut self) -> Outcome<bool> {
+        self.raised_alerts()?.iter().try_for_each(|(cause, _)| self.clear_alert(cause))?;
         self.events.push_back(Event::Removal);
         self.follow_events()?;
         let mut failed = false;

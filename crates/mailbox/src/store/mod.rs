@@ -3,6 +3,7 @@
 //! All work is a method of [`Transaction`]. `file`, `tables`, `undo`, `record` and `messages` keep the
 //! data, and each other module has the rules of one step on a message's way.
 
+mod alerts;
 mod braking;
 mod dispatch;
 mod expiry;

@@ -178,10 +178,11 @@ impl<'t> Transaction<'t> {
     pub(super) fn finish(mut self) -> Outcome<Effects> {
         self.follow_events()?;
         self.announce_setbacks()?;
+        let owes_alert = self.review_alerts()?;
         for (key, peer) in &self.changed_peers {
             self.peers.insert(&key.0, &*encode(peer))?;
         }
-        let (owes_alert, standstill) = (self.review_alerts(), self.standstill());
+        let standstill = self.standstill();
         let (totals, task_chain) = (self.totals, self.task_chain);
         let Totals { last_change, counts, .. } = totals;
         if self.effects.wrote {

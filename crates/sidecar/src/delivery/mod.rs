@@ -477,7 +477,7 @@ impl Delivery {
 
     /// Whether mail waits for something that may never end, and that nobody may know of. A dialog
     /// has an alert of its own.
-    fn is_stuck(&self, sight: &Sight) -> bool {
+    pub fn is_stuck(&self, sight: &Sight) -> bool {
         let is_unattended = sight.keyboard.is_none_or(|it| it.focus == Focus::Elsewhere);
         let is_held = match sight.state {
             AgentState::Unknown | AgentState::Starting => true,

@@ -16,6 +16,9 @@ const REACTS_WITHIN: Duration = Duration::from_secs(5);
 /// How long a key of the person's choice is given to change the screen, which it need not do.
 const MAY_REACT_WITHIN: Duration = Duration::from_millis(300);
 
+/// Some CLIs take an Enter that follows fast typing this soon for a part of a paste.
+const PASTE_ENDS_WITHIN: Duration = Duration::from_millis(200);
+
 const RECHECK: Duration = Duration::from_millis(5);
 
 /// This many characters before the cursor must be as expected for the typing to go on.
@@ -33,6 +36,7 @@ impl Driver {
     pub(super) async fn take_step(&mut self, step: Step, decision: &Decision) -> Result<()> {
         let dialog =
             self.requests.dialogs.on_screen().cloned().ok_or_else(|| decision.is_stale())?;
+        self.observer.begin_answer();
         match step {
             Step::Part(answer) => {
                 self.requests.dialogs.on_part_answered(answer);
@@ -95,6 +99,11 @@ impl Driver {
         }
         let is_there = |now: &Dialog| is_same(now) && now.entry == entry;
         if let Some(words) = words {
+            if let Some(key) = self.observer.provider.as_ref().ok().and_then(|it| it.field_key()) {
+                let before = self.requests.dialogs.on_screen().cloned();
+                self.send(Input::Key(&key), &is_there, decision).await?;
+                self.watch(REACTS_WITHIN, |now| Some(now) != before.as_ref()).await;
+            }
             self.send(Input::Text(&words), &is_there, decision).await?;
             let wanted = without_blanks(&words);
             let is_typed = |now: &Dialog| {
@@ -106,6 +115,7 @@ impl Driver {
                     "it does not show the words that were typed, so Enter was not pressed",
                 ));
             }
+            tokio::time::sleep(PASTE_ENDS_WITHIN).await;
             self.pause_before_enter().await;
         }
         self.finish(Input::Key(&named("Enter")), &is_there, decision).await

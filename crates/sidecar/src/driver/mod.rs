@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use amp_mesh_host::{Lifecycle, daemon};
 use amp_mesh_mailbox::store::Claim;
-use amp_mesh_mailbox::{Audience, Mailbox, Presence, Pulse, Transaction, sleep_until};
+use amp_mesh_mailbox::{Audience, Draft, Mailbox, Presence, Pulse, Transaction, sleep_until};
 use amp_mesh_protocol::{AgentState, Error, Evidence, Nonce, Result, Status, Timestamp};
 use amp_mesh_providers::programs::tracked_files;
 use amp_mesh_providers::{Provider, Signs};
@@ -34,7 +34,7 @@ use crate::hook::inlet::Inlet;
 use crate::hook::journal::Journal;
 use crate::observer::Observer;
 use crate::output::Output;
-use crate::oversight::{self, Doing, Observation};
+use crate::oversight::{Alert, Doing, Observation};
 
 pub(crate) struct Driver {
     machine: Delivery,
@@ -283,7 +283,8 @@ impl Driver {
         };
         let (rule, signs, request) =
             (view.rule.clone(), self.signs.clone(), self.requests.open.clone());
-        let latest = Some(Observation { doing, rule, signs, request });
+        let is_stuck = self.machine.is_stuck(&view.sight);
+        let latest = Some(Observation { doing, rule, signs, request, is_stuck });
         self.channels.seen.send_if_modified(|seen| std::mem::replace(seen, latest) != *seen);
     }
 
@@ -462,7 +463,7 @@ impl Driver {
         let Presence { rule, advice, .. } = view.presence(name);
         let text = format!("Mail for {name} is waiting, because {rule}. What to do: {advice}.");
         tracing::warn!(rule, "mail is stuck");
-        let _ = oversight::alert(&self.mailbox, text).await;
+        let _ = Alert::StuckMail.raise(&self.mailbox, Draft::alert(text)).await;
     }
 }
 

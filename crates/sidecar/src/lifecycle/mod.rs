@@ -23,6 +23,7 @@ pub use self::facts::{Approval, Facts, Program, Report, TaskState};
 pub use self::machine::{Machine, ORDER_CHECK, Step};
 use crate::agent::{Agent, Record};
 use crate::launch::PaneCommand;
+use crate::oversight::Alert;
 use crate::oversight::Doing;
 use crate::sidecar::Watcher;
 
@@ -77,6 +78,12 @@ impl Runner<'_> {
         if !self.watcher.has_started() && !matches!(life.phase, Phase::Running | Phase::Exited) {
             self.mailbox.status_cell().show_provider(record.agent.reader.label());
             self.mailbox.status_cell().show(Presence::without_program(name, life.phase));
+        }
+        if matches!(step, Step::Exit | Step::FailTasks | Step::Lose) && !facts.program.is_alive() {
+            // These were about a screen that has gone.
+            for alert in [Alert::Dialog, Alert::StuckMail] {
+                let _ = alert.clear(self.mailbox).await;
+            }
         }
         match &step {
             Step::Exit => Ok(false),

@@ -18,6 +18,7 @@ use super::{Runner, Step, ledger};
 use crate::agent::{Record, bound_pids, final_output};
 use crate::compose::Reminders;
 use crate::launch::{self, PaneCommand};
+use crate::oversight::Alert;
 use crate::tmux::Tmux;
 
 /// A program that fails to start does so within this time. One that is slower to show a prompt is
@@ -244,7 +245,7 @@ impl Runner<'_> {
             "{name} went down with the machine or with tmux, and its tasks wait. `amp resume --all` \
              starts it again, with the others that did."
         );
-        self.send(format!("lost/{}", life.launch.id), Draft::alert(text)).await
+        Alert::Lost.raise(self.mailbox, Draft::alert(text)).await
     }
 
     /// Ends the program and clears its checkout away. The task's caller hears if that has to stay.

@@ -6,8 +6,10 @@ use amp_mesh_protocol::AgentState;
 use amp_mesh_providers::Key;
 
 use super::Observer;
+use super::output_hold::OutputHold;
 use crate::delivery::{Focus, Keys};
 use crate::dialogs::Seen;
+use crate::tmux::GuardedPane;
 
 /// A shorter row may be only a prompt under the question.
 const SHORTEST_QUESTION: usize = 4;
@@ -57,15 +59,44 @@ impl Observer {
         }
     }
 
+    /// The refusals of an earlier answer must not pass this dialog's words off as an animation.
+    pub(crate) fn begin_answer(&mut self) {
+        self.guard.reset();
+    }
+
     /// Sends the input, if every word of the screen's last rows is as it was at the latest look.
     pub(crate) async fn send_to_dialog(&mut self, input: Input<'_>) -> Keys {
         let Some(seen) = self.view.as_ref().and_then(|it| it.snapshot.as_ref()) else {
             return Keys::Refused;
         };
+        // A program that repaints all the time would never read a key with its output held.
+        let may_hold = !self.guard.is_unsteady();
         let pane = self.guard.protect_dialog(&self.binding.pane, seen);
-        let keys = match input {
-            Input::Key(key) => pane.repeat_key(key, 1).await,
-            Input::Text(text) => pane.type_text(text).await,
+        let prepare = |pane: &GuardedPane| match input {
+            Input::Key(key) => pane.prepare_key(key, 1, &[]),
+            Input::Text(text) => pane.prepare_text(text, &[]),
+        };
+        let bytes = match input {
+            Input::Key(key) => key.bytes(),
+            Input::Text(text) => Some(text.into()),
+        };
+        let hold =
+            bytes.filter(|_| may_hold).and_then(|it| Some((it, OutputHold::begin(&seen.tty)?)));
+        let keys = match hold {
+            None => prepare(&pane).send().await,
+            Some((bytes, mut hold)) => {
+                // The screen now stands still, so its slow check need not delay the keys.
+                let (check, press) = (pane.prepare_check(), prepare(&pane.unchecked()));
+                if check.send().await != Keys::Sent || hold.is_behind() {
+                    Keys::Refused
+                } else {
+                    hold.keep_place_for_echo(&seen.tty).await;
+                    match press.send().await {
+                        Keys::Sent if !hold.await_reading(&bytes).await => Keys::Refused,
+                        keys => keys,
+                    }
+                }
+            }
         };
         self.guard.on_keys(keys);
         // A new epoch keeps a command that is still on its way from reaching a later dialog.

@@ -2,6 +2,7 @@
 
 mod dialog;
 mod listener;
+mod output_hold;
 mod records;
 pub(crate) mod reset_time;
 mod subagents;
@@ -266,7 +267,8 @@ impl Observer {
     /// A snapshot taken under our own epoch, with the pipe in place if it can be.
     async fn take_snapshot(&mut self) -> Result<Option<Snapshot>> {
         let (pane, prepared) = (&self.binding.pane, self.prepared_look.take());
-        if self.epoch.is_none() {
+        let is_first = self.epoch.is_none();
+        if is_first {
             let epoch = Nonce::random();
             pane.raise_epoch(epoch).await?;
             self.epoch = Some(epoch);
@@ -285,6 +287,9 @@ impl Observer {
             snapshot = pane.snapshot().await?;
         }
         let Some(snapshot) = snapshot else { return Ok(None) };
+        if is_first && !snapshot.dead {
+            output_hold::OutputHold::end_any(&snapshot.tty);
+        }
         // A pane has one pipe. If somebody else uses it, we rely on polling.
         let stalled = self.silent_changes >= SILENT_CHANGES && self.output.borrow().connected;
         if !snapshot.dead && (!snapshot.piped || stalled) {

@@ -1,13 +1,12 @@
 //! What is done about an agent that has stalled, or needs a person.
 
-use std::path::PathBuf;
-
-use amp_mesh_host::{daemon, files};
+use amp_mesh_host::daemon;
 use amp_mesh_mailbox::{Draft, Mailbox, Outcome, Transaction};
 use amp_mesh_protocol::{Content, Kind, MessageId, Priority, Result};
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::{Cause, Side, stall, waiting, worker};
 
+use super::alerts::Alert;
 use super::situation::{Doing, Situation};
 use super::stall_detector::Action;
 use crate::agent::Agent;
@@ -36,7 +35,7 @@ pub(super) async fn perform(
                  another key, set that, and run `amp stop {name}` and `amp resume {name}`.",
                 error.trim_end_matches('.')
             );
-            alert(mailbox, text).await
+            Alert::ModelError.raise(mailbox, Draft::alert(text)).await
         }
         Action::GiveUp => mailbox.transact(move |store| give_up(store, &error)).await,
         Action::Decline => {
@@ -113,32 +112,8 @@ fn decline(store: &mut Transaction, cause: &str) -> Outcome<()> {
     conversation.save(store)
 }
 
-/// This file has the id of the alert about a dialog, so that a new sidecar can take that back.
-fn dialog_marker(mailbox: &Mailbox) -> PathBuf {
-    mailbox.home().mailbox(mailbox.name()).path().join("summoned")
-}
-
-/// Takes back the alert about a dialog that is no longer open.
-pub(super) async fn withdraw_old_alert(mailbox: &Mailbox, situation: &Situation) {
-    let marker = dialog_marker(mailbox);
-    let Ok(Some(text)) = files::read_text(&marker) else { return };
-    let is_asking = matches!(situation.doing, Doing::Asking | Doing::Limited { asking: true });
-    let alert = text.parse::<MessageId>().ok();
-    if is_asking && situation.request.as_ref().is_none_or(|it| Some(it.alert_id()) == alert) {
-        return;
-    }
-    if let Some(id) = alert {
-        // An alert that the person has read stays read.
-        let _ = mailbox.transact(move |store| store.withdraw(id)).await;
-    }
-    let _ = files::remove(&marker);
-}
-
 async fn report_dialog(mailbox: &Mailbox, situation: &Situation) -> Result<()> {
-    let (name, marker, rule) = (mailbox.name(), dialog_marker(mailbox), &situation.rule);
-    if marker.exists() {
-        return Ok(());
-    }
+    let (name, rule) = (mailbox.name(), &situation.rule);
     let draft = match &situation.request {
         Some(request) => {
             let text = format!(
@@ -153,12 +128,5 @@ async fn report_dialog(mailbox: &Mailbox, situation: &Situation) -> Result<()> {
             Draft::alert(format!("{name} is blocked and needs you: {rule}. `amp attach {name}`"))
         }
     };
-    let id = draft.id;
-    mailbox.send(vec![draft]).await?.into_iter().try_for_each(|sent| sent.map(drop))?;
-    files::write(&marker, id.to_string().as_bytes())
-}
-
-/// Tells the person, in amp's own words.
-pub(crate) async fn alert(mailbox: &Mailbox, text: String) -> Result<()> {
-    mailbox.send(vec![Draft::alert(text)]).await?.into_iter().try_for_each(|sent| sent.map(drop))
+    Alert::Dialog.raise(mailbox, draft).await
 }

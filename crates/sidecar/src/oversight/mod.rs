@@ -2,6 +2,7 @@
 //! [`StallDetector`] decides from the mailbox and the driver's looks, and `actions` acts.
 
 mod actions;
+mod alerts;
 mod api_error;
 mod situation;
 mod stall_detector;
@@ -19,7 +20,7 @@ use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::Side;
 use tokio::sync::watch;
 
-pub(crate) use self::actions::alert;
+pub(crate) use self::alerts::Alert;
 pub(crate) use self::situation::Doing;
 use self::situation::Situation;
 use self::stall_detector::StallDetector;
@@ -34,6 +35,7 @@ pub(crate) struct Observation {
     pub rule: String,
     pub signs: Signs,
     pub request: Option<Request>,
+    pub is_stuck: bool,
 }
 
 /// The driver must keep looking while `owed_tasks` is above zero.
@@ -42,7 +44,7 @@ pub(crate) async fn run(
     mut seen: watch::Receiver<Option<Observation>>,
     owed_tasks: watch::Sender<u64>,
 ) -> Infallible {
-    let mut stored = Situation::default();
+    let (mut stored, mut alerts) = (Situation::default(), Vec::new());
     let remind_after = mailbox.config().tasks.remind_after;
     let mut detector = StallDetector::new(mailbox.name().clone(), remind_after, Instant::now());
     let (mut pulse, mut read_at, mut noted) = (mailbox.pulse(), None, None);
@@ -53,9 +55,10 @@ pub(crate) async fn run(
         if commits != read_at {
             let open = |store: &mut Transaction| {
                 let tasks = [Side::Worker.all_open(store)?, Side::Caller.all_open(store)?];
-                Ok((tasks, Conversation::load(store)?.unwrap_or_default()))
+                Ok((tasks, Conversation::load(store)?.unwrap_or_default(), store.raised_alerts()?))
             };
-            if let Ok(([owed, given], conversation)) = mailbox.transact(open).await {
+            if let Ok(([owed, given], conversation, raised)) = mailbox.transact(open).await {
+                alerts = raised;
                 owed_tasks.send_replace(owed.len() as u64);
                 let current = owed.iter().min_by_key(|task| (!task.begun, task.opened_at));
                 let current = current.map(|it| Occupation { id: it.id, gist: it.gist.clone() });
@@ -75,7 +78,7 @@ pub(crate) async fn run(
                 read_at = commits;
             }
         }
-        if let Some(Observation { doing, rule, signs, request }) = observation {
+        if let Some(Observation { doing, rule, signs, request, is_stuck }) = observation {
             let is_working = doing == Doing::Working;
             if matches!(doing, Doing::Working | Doing::Resting(_) | Doing::Held)
                 && noted != Some(is_working)
@@ -87,10 +90,23 @@ pub(crate) async fn run(
             let error = stored.error.clone().or(shown).map(|it| excerpt(&it, ERROR_CHARS));
             let background = stored.background || signs.background;
             let retrying = signs.retrying.map(|it| excerpt(&it, ERROR_CHARS));
-            let situation =
-                Situation { doing, rule, error, background, retrying, request, ..stored.clone() };
+            let situation = Situation {
+                doing,
+                rule,
+                error,
+                background,
+                retrying,
+                request,
+                is_stuck,
+                ..stored.clone()
+            };
             detector.on_situation(situation, Instant::now());
-            actions::withdraw_old_alert(&mailbox, &detector.situation).await;
+            for (cause, message) in &alerts {
+                let alert = Alert::ALL.into_iter().find(|it| it.cause() == cause);
+                if let Some(alert) = alert.filter(|it| it.is_over(*message, &detector.situation)) {
+                    let _ = alert.clear(&mailbox).await;
+                }
+            }
             if let Some(action) = detector.poll(Instant::now()) {
                 let done = actions::perform(&mailbox, &detector.situation, action.clone()).await;
                 if let Err(error) = done {

@@ -31,6 +31,8 @@ pub(crate) struct Situation {
     pub rule: String,
     /// What its dialog asks of the person.
     pub request: Option<Request>,
+    /// Mail waits for something that may never end.
+    pub is_stuck: bool,
     /// The open tasks of the mailbox.
     pub owed: Vec<Task>,
     pub given: Vec<Task>,

@@ -91,12 +91,16 @@ impl Guard {
         pane: &'a Pane,
         seen: &'a Snapshot,
     ) -> GuardedPane<'a> {
-        let checks = ScreenChecks::of_dialog(seen, self.refusals >= REFUSALS_UNTIL_UNSTEADY);
+        let checks = ScreenChecks::of_dialog(seen, self.is_unsteady());
         GuardedPane { pane, seen, screen: self.steady(checks) }
     }
 
     fn checks_for(&mut self, seen: &Snapshot) -> &ScreenChecks {
-        self.steady(ScreenChecks::of(seen, self.refusals >= REFUSALS_UNTIL_UNSTEADY))
+        self.steady(ScreenChecks::of(seen, self.is_unsteady()))
+    }
+
+    pub(crate) fn is_unsteady(&self) -> bool {
+        self.refusals >= REFUSALS_UNTIL_UNSTEADY
     }
 
     fn steady(&mut self, mut checks: ScreenChecks) -> &ScreenChecks {

@@ -69,6 +69,15 @@ impl Press {
     }
 }
 
+/// A press that knows all that it will type.
+pub(crate) struct Typing(Press, String);
+
+impl Typing {
+    pub(crate) async fn send(self) -> Keys {
+        self.0.finish(&self.1).await
+    }
+}
+
 /// A pane that takes keys only while it is as it was `seen`, and passes the checks on its `screen`.
 pub(crate) struct GuardedPane<'a> {
     pub pane: &'a Pane,
@@ -88,33 +97,42 @@ impl GuardedPane<'_> {
 
     pub(crate) async fn enter(&self, claim: Nonce, key: &Key) -> Keys {
         let mark = set(&self.pane.id, CLAIM_OPTION, format!("{claim}:entered"));
-        self.send(key, 1, &[yield_to_pane(), mark]).await
+        self.prepare_key(key, 1, &[yield_to_pane(), mark]).send().await
     }
 
     pub(crate) async fn repeat_key(&self, key: &Key, times: usize) -> Keys {
-        self.send(key, times, &[]).await
+        self.prepare_key(key, times, &[]).send().await
     }
 
-    async fn send(&self, key: &Key, times: usize, then: &[TmuxCommand<'_>]) -> Keys {
+    pub(crate) fn prepare_key(&self, key: &Key, times: usize, then: &[TmuxCommand<'_>]) -> Typing {
         if !self.seen.synchronized {
             let send =
                 send_key(key, SendKeys::new().repeat_count(times).target_pane(&self.pane.id));
-            return self.press(&[&[send], then].concat(), None).finish("").await;
+            return Typing(self.press(&[&[send], then].concat(), None), String::new());
         }
         // A key would reach every pane of the window. A paste reaches this one.
-        let Some(bytes) = key.bytes() else { return Keys::Refused };
-        self.write(&bytes.repeat(times), then).await
+        match key.bytes() {
+            Some(bytes) => self.prepare_text(&bytes.repeat(times), then),
+            None => Typing(Press(None), String::new()),
+        }
     }
 
     /// The text arrives as if it were typed. It goes through stdin, since it may be a secret.
-    pub(crate) async fn type_text(&self, text: &str) -> Keys {
-        self.write(text, &[]).await
-    }
-
-    async fn write(&self, bytes: &str, then: &[TmuxCommand<'_>]) -> Keys {
+    pub(crate) fn prepare_text(&self, text: &str, then: &[TmuxCommand<'_>]) -> Typing {
         let buffer = format!("amp-key-{}", Nonce::random());
         let keys = [&[self.paste_buffer(&buffer).build()], then].concat();
-        self.press(&keys, Some(&buffer)).finish(bytes).await
+        Typing(self.press(&keys, Some(&buffer)), text.into())
+    }
+
+    /// It types nothing, and counts as sent if the guard passes.
+    pub(crate) fn prepare_check(&self) -> Typing {
+        Typing(self.press(&[], None), String::new())
+    }
+
+    /// The same pane, without the checks on its screen.
+    pub(crate) fn unchecked(&self) -> Self {
+        static NONE: ScreenChecks = ScreenChecks { rows: Vec::new(), last: Vec::new() };
+        Self { screen: &NONE, ..*self }
     }
 
     fn paste_buffer<'a>(&'a self, buffer: &'a str) -> PasteBuffer<'a> {

@@ -46,7 +46,9 @@ async fn follow_events(
     let start = amp_mesh_monitor::Start { after: resumed.or(after), history };
     let home = &caller.app.home;
     let (monitor, cursor) = Monitor::of_everything(home, start).await?;
-    let ready = event("ready", &json!({"host": this_host(home)})).id(cursor.to_string());
+    let ready =
+        json!({"host": this_host(home), "speaks_as": caller.name(), "scopes": caller.scopes()});
+    let ready = event("ready", &ready).id(cursor.to_string());
     let follower = Follower { caller, monitor };
     let batches =
         stream::unfold(follower, async |mut it| Some((stream::iter(it.next().await?), it)));

@@ -45,7 +45,7 @@ struct NewMessage {
     kind: Option<Kind>,
     #[schema(value_type = Option<Object>)]
     context: Option<Map<String, Value>>,
-    /// The id of a message of the caller's own
+    /// The id of a message of the caller's own, or with the scope `read` of any
     reply_to: Option<String>,
     /// Makes a repeat harmless
     key: Option<String>,
@@ -97,8 +97,14 @@ async fn send_message(
         ..Draft::new(Name::team().into(), Content { kind, subject, context, ..Content::text(body) })
     };
     if let Some(id) = reply_to {
-        let id = lookup::own(&mut mailbox, &id).await?;
-        draft = draft.in_reply_to(&mailbox.summary(id).await?);
+        let original = match lookup::own(&mut mailbox, &id).await {
+            Ok(id) => mailbox.summary(id).await?,
+            Err(_) if caller.has(Scope::Read) => {
+                lookup::find(&caller.context(), &Name::me(), &id).await?
+            }
+            Err(error) => return Err(error.into()),
+        };
+        draft = draft.in_reply_to(&original);
     }
     let ((id, status), warning) = match to.strip_prefix('#') {
         Some(topic) => {

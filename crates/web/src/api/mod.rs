@@ -1,9 +1,11 @@
 //! amp's own API, under `/bus`, and MCP. A handler's doc comment goes into the OpenAPI document.
 
 mod approvals;
+mod code;
 mod events;
 mod insight;
 mod messages;
+mod spawn;
 mod tasks;
 mod verbs;
 
@@ -31,6 +33,8 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(mcp));
     own.merge(messages::routes())
         .merge(tasks::routes())
+        .merge(code::routes())
+        .merge(spawn::routes())
         .merge(verbs::routes())
         .merge(approvals::routes())
         .merge(events::routes())

@@ -79,17 +79,27 @@ fn millis_in_top(top: &Pane, text: &str, change: &dyn Fn()) -> f64 {
     millis(start.elapsed())
 }
 
-/// The page notes the time itself, once the frame that has the text is drawn.
 fn millis_in_page(page: &Browser, text: &str, change: &dyn Fn()) -> f64 {
     until("the last change is undone", || !page.text("#tally").contains(text));
-    page.evaluate(&format!(
-        "window.shown = new Promise(resolve => new MutationObserver((_, observer) => {{
-            if (!document.body.textContent.includes({text:?})) return;
-            observer.disconnect();
-            setTimeout(() => resolve(Date.now()));
-        }}).observe(document.body, {{childList: true, subtree: true}}))"
-    ));
+    watch_page_for(page, "body", text);
     let start = now_millis();
     change();
-    page.evaluate("return window.shown").as_f64().unwrap() - start as f64
+    await_in_page(page) - start as f64
+}
+
+/// The page notes the time itself, once the frame that has the text is drawn.
+pub(crate) fn watch_page_for(page: &Browser, selector: &str, text: &str) {
+    page.evaluate(&format!(
+        "const part = document.querySelector({selector:?});
+        window.shown = new Promise(resolve => new MutationObserver((_, observer) => {{
+            if (!part.checkVisibility() || !part.textContent.includes({text:?})) return;
+            observer.disconnect();
+            setTimeout(() => resolve(Date.now()));
+        }}).observe(part, {{childList: true, subtree: true}}))"
+    ));
+}
+
+/// Returns the time that the page has noted.
+pub(crate) fn await_in_page(page: &Browser) -> f64 {
+    page.evaluate("return window.shown").as_f64().unwrap()
 }

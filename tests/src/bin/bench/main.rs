@@ -8,6 +8,7 @@ mod figures;
 mod local;
 mod mesh;
 mod peers;
+mod requests;
 mod scale;
 
 use std::time::Duration;
@@ -24,7 +25,7 @@ const BODY_BYTES: usize = 250;
 
 type Part = fn(&[Tool], &Isolated);
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("idle", timing::idle),
     ("turn", timing::turn),
     ("send", timing::send),
@@ -34,6 +35,7 @@ const PARTS: [(&str, Part); 11] = [
     ("local", |_, _| local::run()),
     ("scale", |_, _| scale::run()),
     ("dashboards", |_, isolation| dashboards::run(isolation)),
+    ("requests", |_, isolation| requests::run(isolation)),
     ("code", |_, isolation| code::run(&Network::new(isolation))),
     ("mesh", |_, isolation| mesh::run(&Network::new(isolation))),
 ];

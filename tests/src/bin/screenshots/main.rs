@@ -57,6 +57,8 @@ fn picture(isolation: &Isolated) {
     studio.page.press(ESCAPE);
     studio.page.click("#thread-list .row");
     studio.save("web-thread");
+    studio.page.click("#back");
+    studio.picture_an_answer();
 }
 
 impl Studio<'_> {
@@ -82,6 +84,33 @@ impl Studio<'_> {
             self.page.click(&format!("nav [value={tab}]"));
             self.save(&format!("web-{scene}-phone-{tab}"));
         }
+    }
+
+    /// One picture of three phones: a request, its denial being written, and starting an agent.
+    fn picture_an_answer(&self) {
+        let mut shots = Vec::new();
+        let mut take = |scheme: &str| {
+            self.page.look_like(PHONE, scheme);
+            sleep(SETTLE);
+            shots.push(data_encoding::BASE64.encode(&self.page.screenshot()));
+        };
+        take("dark");
+        self.page.fill(".need input", "Not before the backup has run");
+        take("light");
+        self.page.click("#spawn-open");
+        take("dark");
+        let image = |it: &String| {
+            format!(
+                "<img src='data:image/png;base64,{it}' style='width:390px;border-radius:22px;outline:1px solid #555c72'>"
+            )
+        };
+        let images = String::from_iter(shots.iter().map(image));
+        let html =
+            format!("<body style='display:flex;gap:24px;margin:24px;background:#272c3f'>{images}");
+        self.page.open("about:blank");
+        self.page.look_like((3 * PHONE.0 + 4 * 24, PHONE.1 + 2 * 24), "dark");
+        self.page.evaluate(&format!("document.write({html:?}); document.close()"));
+        self.save("phones");
     }
 
     fn save(&self, name: &str) {

@@ -110,6 +110,20 @@ impl Plan {
         })
     }
 
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
+    /// Fails unless what would land has the same files as a commit that somebody has read.
+    pub async fn require_same_as(&self, read: &Commit) -> Result<()> {
+        let Source { repository, commit, .. } = &self.source;
+        match repository.changed_paths(read, commit).await?.is_empty() {
+            true => Ok(()),
+            false => Err(err!(Conflict, "the work has changed since its diff was read")
+                .hint("read the diff again")),
+        }
+    }
+
     pub async fn run(
         self,
         context: &Context,

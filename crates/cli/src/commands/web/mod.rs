@@ -1,5 +1,6 @@
 //! `amp web`.
 
+mod qr;
 mod token;
 
 use std::net::SocketAddr;
@@ -23,6 +24,7 @@ const LISTENS_WITHIN: Duration = Duration::from_secs(15);
     args_conflicts_with_subcommands = true,
     after_help = "Examples:
   amp web
+  amp web --listen 0.0.0.0:7433
   curl -H \"Authorization: Bearer $TOKEN\" $URL/bus/agents
   amp web token add ci --scope send
 
@@ -135,8 +137,9 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
     let (url, certificate) = (site.url(), site.self_signed(home));
     // A fragment is never sent, so the token reaches no log.
     let dashboard = format!("{url}/#token={token}");
+    let phone = site.phone_url().map(|url| format!("{url}/#token={token}"));
     let value = json!({
-        "url": url, "token": token, "dashboard": dashboard, "listen": site.listen, "certificate": certificate,
+        "phone": phone, "url": url, "token": token, "dashboard": dashboard, "listen": site.listen, "certificate": certificate,
         "open_registration": site.open_registration,
     });
     print::report(&value, || {
@@ -147,10 +150,19 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
         if site.open_registration {
             text += "Any program on this machine may register an agent.\n";
         }
-        text + &format!(
-            "The token speaks as you. {url}/openapi.json describes the API; `amp web off` ends it."
-        )
-    })
+        text += &format!(
+            "The token speaks as you. {url}/openapi.json describes the API; `amp web off` ends it.\n"
+        );
+        text + &match &phone {
+            Some(link) => format!("On a phone: {link}"),
+            None => format!(
+                "Only this machine can reach it. For a phone in the same network, run `amp web \
+                 --listen 0.0.0.0:{}`; behind a tunnel, `amp web --allow-host NAME`.",
+                site.listen.port()
+            ),
+        }
+    })?;
+    phone.filter(|_| !print::wants_json()).map_or(Ok(()), |link| qr::print(&link))
 }
 
 /// Waits until our own server listens. Another program on that port does not count.

@@ -1,4 +1,4 @@
-use amp_mesh_api::Context;
+use amp_mesh_api::{Context, verbs};
 use amp_mesh_host::{NewMailbox, Outsider};
 use amp_mesh_protocol::{Name, Result, Source, Trust, err};
 use amp_mesh_web::{Scope, Token};
@@ -14,7 +14,7 @@ pub(super) enum Command {
     Add {
         /// Also the name of the mailbox that it speaks as, whose mail is marked external
         name: Name,
-        /// Any of read, send, tasks, approve, mcp, register, panes, agents and metrics
+        /// Any of read, send, tasks, approve, mcp, register, panes, agents, code and metrics
         #[arg(long, required = true, value_delimiter = ',', value_parser = word::<Scope>)]
         scope: Vec<Scope>,
         /// It speaks as you instead
@@ -54,14 +54,24 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let is_own = |token: Token| token.mailbox.address.is_local(&name);
             let has_mailbox = Token::load(home, &name).ok().flatten().is_some_and(is_own);
             Token::revoke(home, &name)?;
-            if has_mailbox {
+            if has_mailbox && !remove_if_unused(context, &name).await? {
                 print::note(&format!(
-                    "Its mailbox stays for another token; `amp rm {name}` removes it."
+                    "Its mailbox has mail or tasks, and stays for another token; `amp rm {name} --force` removes it."
                 ));
             }
             print::report(&json!({"name": name, "revoked": true}), || format!("{name} is revoked"))
         }
     }
+}
+
+/// A mailbox that nobody can open any more would pass for an idle agent.
+async fn remove_if_unused(context: &Context, name: &Name) -> Result<bool> {
+    let is_unused = verbs::refuse_with_mail(context, name).await.is_ok()
+        && context.tasks(name).list(None).await.is_ok_and(|open| open.is_empty());
+    if is_unused {
+        context.broker().remove(name).await?;
+    }
+    Ok(is_unused)
 }
 
 fn ls(tokens: &[Token]) -> Result<()> {

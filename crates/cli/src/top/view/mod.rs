@@ -189,6 +189,7 @@ mod tests {
             parent: None,
             overview,
             workplace: Default::default(),
+            is_token: false,
             stale: false,
         };
         for keys in ["", "l", "h", "?", "x", "s日本語 text"] {

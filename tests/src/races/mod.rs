@@ -1,5 +1,7 @@
 //! Deliveries that race against a person's key, and against a dialog.
 
+mod answers;
+
 use std::sync::Mutex;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -7,6 +9,7 @@ use std::{fmt, fs, panic};
 
 use fastrand::Rng;
 
+pub use self::answers::answers;
 use crate::fake::{Event, Fake, Steer};
 use crate::{Json, Lab, Stream, eventually, until};
 
