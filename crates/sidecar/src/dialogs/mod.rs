@@ -54,6 +54,8 @@ pub(crate) struct Seen {
     pub is_unknown: bool,
     /// A hook is likely to describe it.
     pub expects_hook: bool,
+    /// When the program last printed, if it has since the look before.
+    pub printed_at: Option<Instant>,
     /// When a program that has no hooks last printed, if that has left the screen as it was.
     pub redrawn_at: Option<Instant>,
     /// The second of the latest key of a person who is at the pane, and how long ago that began.
@@ -111,7 +113,7 @@ impl Open {
             (None, Seen { is_unknown: true, .. }) => UNKNOWN_FOR,
             (None, it) if it.expects_hook && it.dialog.kind != RequestKind::Dialog => HOOK_WITHIN,
             (_, it) if it.expects_hook && it.dialog.entry == Entry::Unknown => HOOK_WITHIN,
-            _ => DRAWN_WITHIN,
+            _ => DRAWN_WITHIN.saturating_sub(seen.printed_at.map_or(Duration::ZERO, |at| now - at)),
         };
         let is_direct = asked.as_ref().is_some_and(|it| it.is_waiting);
         let blur = seen.key.filter(|_| !is_direct).map(|(_, age)| KEYS_BLUR.saturating_sub(age));

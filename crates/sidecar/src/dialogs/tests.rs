@@ -17,7 +17,14 @@ fn menu(text: &str) -> Seen {
     let choices = ["Yes", "Yes, always", "No"].map(choice).into();
     let dialog =
         Dialog { kind: RequestKind::Permission, text: text.into(), choices, entry: Entry::Menu(0) };
-    Seen { dialog, is_unknown: false, expects_hook: false, redrawn_at: None, key: None }
+    Seen {
+        dialog,
+        is_unknown: false,
+        expects_hook: false,
+        printed_at: None,
+        redrawn_at: None,
+        key: None,
+    }
 }
 
 impl Pane {

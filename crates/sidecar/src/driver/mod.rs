@@ -339,7 +339,7 @@ impl Driver {
         }
         let is_unchanged =
             before.is_some() && before.as_ref() == self.observer.snapshot().map(|it| &it.ansi);
-        self.follow_dialog(output_at.filter(|_| is_unchanged));
+        self.follow_dialog(output_at, is_unchanged);
         self.note_silent_end();
         self.answer_questions();
     }

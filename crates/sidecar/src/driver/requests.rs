@@ -63,10 +63,10 @@ impl Driver {
         self.machine.on_question(Instant::now());
     }
 
-    /// Call after each look. `redrawn_at` is as for [`Observer::dialog`](crate::observer::Observer::dialog).
-    pub(super) fn follow_dialog(&mut self, redrawn_at: Option<Instant>) {
+    /// Call after each look. The arguments are as for [`Observer::dialog`](crate::observer::Observer::dialog).
+    pub(super) fn follow_dialog(&mut self, printed_at: Option<Instant>, is_unchanged: bool) {
         let (seen, Requests { dialogs, asks, .. }) =
-            (self.observer.dialog(redrawn_at), &mut self.requests);
+            (self.observer.dialog(printed_at, is_unchanged), &mut self.requests);
         for cleanup in dialogs.on_look(seen, |id| asks.inlet(id).has_taker(), Instant::now()) {
             match cleanup {
                 Cleanup::Release(id) => drop(asks.inlet(id).set_wanted(false)),

@@ -25,8 +25,8 @@ pub(crate) enum Input<'a> {
 }
 
 impl Observer {
-    /// `redrawn_at` is when the program last printed, if that has left its screen as it was.
-    pub(crate) fn dialog(&self, redrawn_at: Option<Instant>) -> Option<Seen> {
+    /// `printed_at` is when the program last printed, and `is_unchanged` that its screen is as it was.
+    pub(crate) fn dialog(&self, printed_at: Option<Instant>, is_unchanged: bool) -> Option<Seen> {
         let (view, provider) = self.view.as_ref().zip(self.provider.as_ref().ok())?;
         // A plain program that is at work has an unknown screen too.
         let is_unknown =
@@ -42,7 +42,8 @@ impl Observer {
             dialog,
             is_unknown: !view.dialog,
             expects_hook: provider.reports_asks(),
-            redrawn_at: redrawn_at.filter(|_| provider.is_plain()),
+            printed_at,
+            redrawn_at: printed_at.filter(|_| is_unchanged && provider.is_plain()),
             key: key.map(|it| (it.second, it.age)),
         })
     }

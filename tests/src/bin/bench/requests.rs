@@ -18,12 +18,15 @@ use crate::{REST, ROUNDS};
 /// It notes when it runs.
 const COMMAND: &str = "date +%s%3N > ran";
 
+/// The model takes this long to answer, while the CLI shows a spinner.
+const THINKING: Duration = Duration::from_secs(1);
+
 /// Between two looks at the pane.
 const LOOK: Duration = Duration::from_millis(10);
 
 /// Claude Code takes its answer through a hook, and Codex by guarded keys.
 pub(crate) fn run(isolation: &Isolated) {
-    for (cli, dialog) in [(Cli::Claude, "Do you want to"), (Cli::Codex, "Would you like to")] {
+    for (cli, dialog) in [(Cli::Codex, "Would you like to"), (Cli::Claude, "Do you want to")] {
         let mut lab = Lab::new();
         let mock = cli.install(&mut lab, isolation);
         cli.spawn(&lab);
@@ -34,7 +37,10 @@ pub(crate) fn run(isolation: &Isolated) {
         let ask = |cue: String| {
             lab.await_state(cli.name(), "idle");
             until("the last request has gone", || page.text("#needs").is_empty());
-            mock.when(&cue, |_| Reply::Shell(COMMAND));
+            mock.when(&cue, |_| {
+                sleep(THINKING);
+                Reply::Shell(COMMAND)
+            });
             watch_page_for(&page, "#need-list", COMMAND);
             lab.send(cli.name(), &cue);
             let drawn = last_moment_without(&pane, dialog);
@@ -60,7 +66,7 @@ pub(crate) fn run(isolation: &Isolated) {
             pane.press("Enter");
             [shown, by_tap, until_it_runs(pressed)]
         };
-        let [shown, by_tap, by_key] = interleave(ROUNDS, round);
+        let [shown, by_tap, by_key] = interleave(ROUNDS / 2, round);
         println!("A permission of {}, in headless Chromium at a phone's size", cli.name());
         println!("  from the dialog to the page: {shown}");
         println!("  from the tap until the command runs: {by_tap}");

@@ -43,7 +43,7 @@ fn picture(isolation: &Isolated) {
     host.shell("keeper", "> ");
     let studio = Studio {
         host,
-        web: host.web(""),
+        web: host.web(&format!("--dir {}", team::PROJECT)),
         page: Browser::start(host, isolation),
         dir: dir.as_ref(),
     };
@@ -95,7 +95,7 @@ impl Studio<'_> {
             shots.push(data_encoding::BASE64.encode(&self.page.screenshot()));
         };
         take("dark");
-        self.page.fill(".need input", "Not before the backup has run");
+        self.page.fill(".need:last-child input", "Back up first");
         take("light");
         self.page.click("#spawn-open");
         take("dark");

@@ -70,7 +70,7 @@ pub(crate) fn set_to_work([laptop, build, gpu]: &[Host; 3]) {
 
 fn recruit<'a>(host: &'a Host, parent: &Fake, name: &str) -> Fake<'a> {
     let fake = Fake::prepare(host, name, &[Steer::ClaudeLook]);
-    parent.amp(&fake.spawn_line("--provider claude")).exits(0);
+    parent.amp(&fake.spawn_line(&format!("--provider claude --dir {PROJECT}"))).exits(0);
     host.await_state(name, "idle");
     fake
 }
