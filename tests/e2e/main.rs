@@ -59,6 +59,7 @@ mod tmux_conf;
 mod typing;
 mod upgrade;
 mod urgent;
+mod usage;
 mod verbs;
 mod waiting;
 mod watching;

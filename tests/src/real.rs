@@ -72,7 +72,14 @@ impl Cli {
         mock
     }
 
-    /// The same, for a user who has not run `amp provider setup`.
+    /// What `ccusage`, which was written by others, counts in this program's files.
+    pub fn totals_by_ccusage(self, lab: &Lab) -> serde_json::Value {
+        let program = pinned("node_modules", include_str!("../package.json")).join(".bin/ccusage");
+        lab.run(&format!("{} {} daily --offline", program.display(), self.name())).json()["totals"]
+            .take()
+    }
+
+    /// The same as [`Self::install`], for a user who has not run `amp provider setup`.
     pub fn install_without_setup(self, lab: &mut Lab, isolation: &Isolated) -> Mock {
         allow_for_a_real_cli(isolation);
         let mock = Mock::start();

@@ -10,6 +10,7 @@ use amp_mesh_profiles::profile::Library;
 use amp_mesh_protocol::{Address, Name, Result, err};
 use serde_json::{Value, json};
 
+use crate::history::{transcript, usage};
 use crate::rights::Hirer;
 use crate::verbs::{self, Caller};
 use crate::{
@@ -30,6 +31,13 @@ pub async fn run(context: &Context, call: AdmittedCall) -> Result<Value> {
             crate::requests::answer_for(context, &host, &agent, *decision)
                 .await
                 .map(|()| Value::Null)
+        }
+        Call::Usage { since, period_millis } => {
+            Ok(json!(usage::for_host(context, &host, sees_others, since, period_millis).await?))
+        }
+        Call::Transcript(query) => {
+            let query = serde_json::from_value(query).map_err(|_| daemon::not_understood())?;
+            Ok(json!(transcript::for_host(context, query).await?))
         }
         Call::Hire(wanted) => Ok(json!(hire(context, host, wanted, needs_approval).await?)),
         Call::Code { repository, request } => {

@@ -15,6 +15,7 @@ mod failed_workers;
 pub mod for_host;
 pub mod format;
 mod hired;
+pub mod history;
 pub mod listing;
 pub mod lookup;
 pub mod mail;

@@ -60,7 +60,9 @@ impl Listing {
             .map(|branch| format!(" on branch {branch}"));
         let started = format!("{agent} is in pane {pane}{}, {state}", branch.unwrap_or_default());
         match state {
-            AgentState::Blocked => format!("{started}: {rule}; `amp attach {agent}`"),
+            AgentState::Blocked => {
+                format!("{started}: {rule}; `amp approvals` or `amp attach {agent}`")
+            }
             _ => started,
         }
     }

@@ -87,7 +87,7 @@ fn not_open(which: &str, all: &[Request]) -> Error {
     let open =
         Vec::from_iter(all.iter().take(10).map(|it| format!("{} ({})", it.id.short(), it.agent)));
     let hint = match open.is_empty() {
-        true => "nothing waits for your approval".into(),
+        true => "nothing waits now; it may have been answered elsewhere, or withdrawn".into(),
         false => format!(
             "nothing was answered; `amp approvals` shows those that wait: {}",
             open.join(", ")

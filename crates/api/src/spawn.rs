@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use amp_mesh_host::Home;
+use amp_mesh_host::{Directory, Home, Projects};
 use amp_mesh_net::api::HireRequest;
 use amp_mesh_profiles::profile::Library;
-use amp_mesh_protocol::{Address, Name, Result};
+use amp_mesh_protocol::{Address, Name, Project, Result};
 use amp_mesh_providers::{Provider, programs};
+use amp_mesh_sidecar::agent::Workplace;
 
 use crate::{
     AgentSpec, Context, Hired, Placement, PlannedAgent, ReaderOptions, code, only_by_profile,
@@ -65,6 +66,17 @@ pub async fn on_host(
 ) -> Result<(Address, Hired)> {
     let code = code::for_standing_worker(context, host, here, placement).await?;
     remote::hire(context, host, HireRequest { name: Some(name), code, ..hire }).await
+}
+
+/// Those that `amp up` has started, and those that agents work in.
+pub fn projects(home: &Home) -> Result<Vec<Project>> {
+    let started = Projects::load(home)?;
+    let of_agent = |name: Name| Workplace::of(home, &started, &name.into()).project;
+    let mut all = Vec::from_iter(started.0.iter().map(|it| it.project.clone()));
+    all.extend(Directory(home).agents().into_iter().filter_map(of_agent));
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    all.dedup_by(|a, b| a.name == b.name);
+    Ok(all)
 }
 
 /// The names of the profiles that can be read.

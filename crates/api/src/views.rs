@@ -185,18 +185,28 @@ pub struct Assignment {
     deadline: String,
     /// Only where one task is asked for, and has ended
     result: Option<String>,
+    /// Only then too: the tokens and the cost, with the keys of `amp usage --json`
+    #[schema(value_type = Option<Object>)]
+    usage: Option<Value>,
 }
 
 impl From<task::Task> for Assignment {
     fn from(task: task::Task) -> Self {
         let (opened_at, deadline) = (utc(task.opened_at), utc(task.deadline));
-        Self { task: (&task).into(), text: task.gist, opened_at, deadline, result: None }
+        Self {
+            task: (&task).into(),
+            text: task.gist,
+            opened_at,
+            deadline,
+            result: None,
+            usage: None,
+        }
     }
 }
 
 impl Assignment {
-    pub fn with_result(self, result: Option<String>) -> Self {
-        Self { result, ..self }
+    pub fn with_result(self, result: Option<String>, usage: Option<Value>) -> Self {
+        Self { result, usage, ..self }
     }
 }
 

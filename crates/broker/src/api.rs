@@ -1,5 +1,6 @@
 //! What a local client may ask of the broker, as JSON.
 
+use amp_mesh_history as history;
 use amp_mesh_host::NewMailbox;
 use amp_mesh_mailbox::Summary;
 use amp_mesh_protocol::{Address, IdPrefix, Kind, MessageId, Name, Party, Timestamp};
@@ -42,6 +43,10 @@ pub(crate) enum Request {
     Follow { filter: Filter, after: u64 },
     #[serde(rename = "kin")]
     Related { roots: Vec<MessageId> },
+    /// What has been spent since then, summed over periods of that length.
+    Usage { since: Timestamp, period_millis: u64 },
+    /// One page of a conversation.
+    Transcript { subject: history::Subject, reader: history::Reader, from: history::Place },
     /// The counts for the metrics.
     Tally,
     #[serde(rename = "census")]

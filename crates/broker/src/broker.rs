@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, Notify};
 
 use crate::api::Request;
 use crate::feed::Feed;
+use crate::history::SharedHistory;
 use crate::owner::{Owner, Ownership};
 use crate::upgrade;
 
@@ -46,6 +47,7 @@ pub enum Successor {
 pub(crate) struct Shared {
     pub home: Home,
     pub feed: Feed,
+    pub history: SharedHistory,
     pub status_feed: Arc<StatusFeed>,
     pub mesh: Arc<Mesh>,
     /// Held while the directory changes, never while an agent is waited for.
@@ -75,6 +77,7 @@ impl Broker {
         let shared = Arc::new(Shared {
             home: home.clone(),
             feed: Feed::new(home),
+            history: SharedHistory::new(home),
             mesh: Arc::new(Mesh::new(home, status_feed.clone())),
             status_feed,
             ownerships: Mutex::default(),
@@ -114,6 +117,7 @@ impl Broker {
             never = shared.supervise_standby() => match never {},
             never = shared.supervise_web() => match never {},
             never = shared.status_feed.clone().run() => match never {},
+            never = shared.history.run() => match never {},
             never = shared.prune() => match never {},
             never = upgrade::roll_over(&shared.home) => match never {},
             () = upgrade::installed(&shared.home) => Successor::Wanted,
@@ -142,6 +146,12 @@ impl Shared {
             Request::LatestChange => response(feed.query(|it| it.latest_change()).await?),
             Request::Follow { filter, after } => response(feed.follow(filter, after).await?),
             Request::Related { roots } => response(feed.query(move |it| it.related(&roots)).await?),
+            Request::Usage { since, period_millis } => {
+                response(self.history.usage(since, period_millis).await?)
+            }
+            Request::Transcript { subject, reader, from } => {
+                response(self.history.transcript(subject, reader, from).await?)
+            }
             Request::Tally => response(feed.query(|it| it.tally()).await?),
             Request::StatusFeed { after } => {
                 response(self.status_feed.status_update(after, StatusFeed::HEARTBEAT).await)
@@ -184,6 +194,9 @@ impl Shared {
                 let before = Timestamp::now() - config.mail.history;
                 if let Err(error) = self.prune_attachments(before).await {
                     tracing::warn!(%error, "cannot prune the attachments");
+                }
+                if let Err(error) = self.history.prune(before).await {
+                    tracing::warn!(%error, "cannot prune the history");
                 }
                 if let Err(error) = self.feed.prune(before).await {
                     tracing::warn!(%error, "cannot prune the index");

@@ -120,6 +120,7 @@ impl Shared {
         if is_doomed() {
             self.reassign(&name, Owner::Broker, |_| Ok(())).await?;
             told = self.tell_senders(&name).await;
+            self.history.retire(&name).await;
         }
         tracing::info!(%name, "removing");
         let removal = |_: &Home| {

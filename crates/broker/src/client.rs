@@ -1,9 +1,10 @@
 //! How other processes talk to the broker. Any call starts it if need be.
 
+use amp_mesh_history as history;
 use amp_mesh_host::{Home, NewMailbox};
 use amp_mesh_mailbox::status_feed::StatusUpdate;
 use amp_mesh_mailbox::{Connection, Info, Page, Summary};
-use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, Result};
+use amp_mesh_protocol::{Address, IdPrefix, MessageId, Name, Result, Timestamp};
 use serde::de::DeserializeOwned;
 
 use crate::api::Request;
@@ -39,6 +40,20 @@ impl BrokerClient {
     /// Gives a mailbox a new key. Unless `at_once`, other hosts believe the old one while its mail lasts.
     pub async fn rotate(&mut self, name: &Name, at_once: bool) -> Result<()> {
         self.0.call(&Request::Rotate { name: name.clone(), at_once }).await
+    }
+
+    /// This and [`Self::transcript`] wait for all that is new to be read.
+    pub async fn usage(&mut self, since: Timestamp, period_millis: u64) -> Result<history::Usage> {
+        self.0.wait(&Request::Usage { since, period_millis }).await
+    }
+
+    pub async fn transcript(
+        &mut self,
+        subject: &history::Subject,
+        reader: history::Reader,
+        from: history::Place,
+    ) -> Result<Option<history::Page>> {
+        self.0.wait(&Request::Transcript { subject: subject.clone(), reader, from }).await
     }
 
     /// The broker bounds the wait, which may be for another host.

@@ -6,6 +6,7 @@ mod broker;
 mod changes;
 mod client;
 mod feed;
+mod history;
 mod index;
 pub mod offline;
 mod owner;

@@ -23,7 +23,7 @@ pub enum Incoming {
     /// The service took a post, and says now that it could not deliver it.
     Bounce { post: String, cause: String },
     /// Somebody who is not on the allow list has written. Only their id is kept.
-    Stranger(String),
+    Stranger(Arrival),
 }
 
 impl Incoming {
@@ -34,7 +34,7 @@ impl Incoming {
             }
             true if arrival.doubt.is_some() => Self::Unverified(arrival),
             true => Self::Chat(arrival),
-            false => Self::Stranger(arrival.sender),
+            false => Self::Stranger(arrival),
         }
     }
 

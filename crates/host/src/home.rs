@@ -104,6 +104,7 @@ impl Home {
 
     paths_in! { config_dir:
         pub fn config_file = "config.toml";
+        pub fn prices = "prices.toml";
         pub fn providers = "providers";
         pub fn profiles = "profiles";
         /// Holds one file of settings for each gateway.
@@ -125,6 +126,7 @@ impl Home {
         /// Holds the scratch checkouts of lands.
         pub fn lands = "lands";
         /// Lists the team files that have been started, with their agents.
+        pub fn history = "history.redb";
         pub fn projects = "projects.json";
         /// One link per bound process, from its pid to its agent's name.
         pub fn bound_pids = "pids";
@@ -185,6 +187,7 @@ impl MailboxDir {
         pub fn socket = "sock";
         /// Holds the UDP port of its sidecar, which takes the same one each time if it can.
         pub fn port = "port";
+        pub fn hooks = "hooks.jsonl";
         pub fn store = "mail.redb";
         /// For a gateway, the environment of the command that set it up.
         pub fn environment = "environment.json";

@@ -1,14 +1,16 @@
 //! This host's figures for Prometheus. Each host is scraped for its own.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use amp_mesh_broker::{BrokerClient, Tally};
+use amp_mesh_history::{Spending, Usage};
 use amp_mesh_host::{Home, Roster};
 use amp_mesh_mailbox::Overview;
 use amp_mesh_mailbox::brakes::Brake;
 use amp_mesh_mailbox::status_feed::Entry;
 use amp_mesh_net::api::{HostStatus, Request, Route};
-use amp_mesh_protocol::{AgentState, Result, Status};
+use amp_mesh_protocol::{AgentState, Result, Status, Timestamp};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
@@ -53,6 +55,8 @@ impl Metrics {
         let mut families =
             vec![counter("amp_messages_ended", "Messages by how they have ended", ended)];
         families.extend(of_mailboxes(&entries).into_iter().chain(of_links(&hosts)));
+        // A history that cannot be read must not take the other metrics with it.
+        families.extend(broker.usage(Timestamp(0), u64::MAX).await.iter().flat_map(of_usage));
         Ok(Self { families, tally })
     }
 
@@ -114,6 +118,40 @@ fn gauge(name: &'static str, help: &'static str, samples: impl Iterator<Item = S
 
 fn counter(name: &'static str, help: &'static str, of: impl Iterator<Item = Sample>) -> Family {
     Family { kind: MetricType::Counter, ..gauge(name, help, of) }
+}
+
+/// Workers come and go, so the labels are those of which there are few.
+fn of_usage(usage: &Usage) -> [Family; 2] {
+    let (mut tokens, mut dollars) = (BTreeMap::<_, f64>::new(), BTreeMap::<_, f64>::new());
+    for agent in &usage.agents {
+        let project = agent.project.as_ref().map(ToString::to_string).unwrap_or_default();
+        for Spending { model, tokens: used, cost, .. } in &agent.spending {
+            // The library writes a label's value as it is.
+            let model = model.replace(['"', '\\', '\n'], "_");
+            let labels = vec![("project", project.clone()), ("model", model)];
+            let kinds = [
+                ("input", used.input),
+                ("output", used.output),
+                ("cache_read", used.cache_read),
+                ("cache_write", used.cache_write),
+            ];
+            for (kind, count) in kinds {
+                *tokens.entry([&labels[..], &[("kind", kind.into())]].concat()).or_default() +=
+                    count as f64;
+            }
+            if let Some(known) = cost.dollars() {
+                *dollars.entry(labels).or_default() += known;
+            }
+        }
+    }
+    [
+        counter("amp_tokens", "Tokens that this host's agents have used", tokens.into_iter()),
+        counter(
+            "amp_cost_dollars",
+            "What they have cost, where the price is known",
+            dollars.into_iter(),
+        ),
+    ]
 }
 
 fn of_mailboxes(entries: &[Entry]) -> Vec<Family> {

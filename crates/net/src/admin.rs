@@ -83,6 +83,7 @@ impl Node {
         self.update(|membership, _| {
             let rights = membership.rights.entry(id).or_default();
             rights.tasks = change.tasks.unwrap_or(rights.tasks);
+            rights.transcripts = change.transcripts.unwrap_or(rights.transcripts);
             rights.approve = change.approve.unwrap_or(rights.approve);
             rights.code = change.code.unwrap_or(rights.code);
             rights.peek = change.peek.unwrap_or(rights.peek);

@@ -90,6 +90,9 @@ impl Node {
             Call::Requests { .. } | Call::Decide { .. } if !rights.approve => {
                 denied("answer its agents", "--approve yes")
             }
+            Call::Transcript(_) if !rights.transcripts => {
+                denied("read its transcripts", "--transcripts yes")
+            }
             Call::Tasks { .. } if !rights.tasks => denied("see its tasks", "--tasks yes"),
             Call::Code { .. } | Call::Hire(HireRequest { code: Some(_), .. }) if !rights.code => {
                 denied("send it code", "--code yes")

@@ -108,6 +108,8 @@ pub struct Rights {
     pub code: bool,
     /// Whether its person may see and answer what waits for the person here.
     pub approve: bool,
+    /// Whether it may read the agents' conversations.
+    pub transcripts: bool,
     pub spawn: Consent,
     /// The profiles that it may spawn. Empty allows all of the user's own and the built-in ones.
     pub profiles: BTreeSet<String>,
@@ -122,6 +124,7 @@ impl Default for Rights {
             team: false,
             code: false,
             approve: false,
+            transcripts: false,
             spawn,
             profiles,
         }
@@ -135,6 +138,7 @@ pub struct RightsChange {
     pub team: Option<bool>,
     pub code: Option<bool>,
     pub approve: Option<bool>,
+    pub transcripts: Option<bool>,
     pub spawn: Option<Consent>,
     pub profiles: Option<BTreeSet<String>>,
 }
@@ -170,6 +174,10 @@ pub enum Call {
     Requests { agents: Option<Vec<Name>> },
     /// Answers one of those. `agent` is as the asker knows it from the request.
     Decide { agent: Name, decision: Box<Decision> },
+    /// What its agents have spent. Without `tasks` or `team`, only those that the asking host has spawned.
+    Usage { since: Option<std::time::Duration>, period_millis: u64 },
+    /// A page of a conversation, which needs the `transcripts` right. `api/src/history/transcript.rs` answers.
+    Transcript(serde_json::Value),
     /// Adjusts an agent's brakes, and returns them.
     Brakes { name: Name, adjustments: Vec<Adjustment> },
 }

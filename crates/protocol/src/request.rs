@@ -104,13 +104,13 @@ impl Request {
         let has_options = !self.options.is_empty();
         let ways = [
             (approve, format!("approve {id}")),
-            (deny, format!("deny {id}")),
             (
                 has_options && !approve,
                 format!("answer {id} {}", if several { "NUMBER,NUMBER" } else { "NUMBER" }),
             ),
             (text && !(approve && has_options), format!("answer {id} TEXT")),
             (keys && !(approve || text || has_options), format!("answer {id} --key KEY")),
+            (deny, format!("deny {id}")),
         ];
         ways.into_iter().filter(|it| it.0).map(|it| it.1).collect()
     }

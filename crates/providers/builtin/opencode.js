@@ -1,10 +1,14 @@
 // amp's plugin for OpenCode. It reports what the agent does to amp's hook command, submits mail and
-// the person's answers without the keyboard, and has the last word on what the agent's role allows and denies.
+// the person's answers without the keyboard, writes a transcript, and has the last word on what the agent's role allows and denies.
 
 import { spawn } from "node:child_process";
+import { appendFileSync } from "node:fs";
 
 /** Marks shell commands, so that an OpenCode which the agent runs does not report as the agent. */
 const NESTED = "AMP_MESH_IN_OPENCODE";
+
+/** Far more than can be written at once. */
+const MESSAGES_KEPT = 200;
 
 /**
  * @typedef {[string, ...string[]]} Command
@@ -12,15 +16,17 @@ const NESTED = "AMP_MESH_IN_OPENCODE";
  * @typedef {object} Options
  * @property {Command} hook amp's hook command.
  * @property {Command | null} inlet The command that waits for mail, if the plugin is to deliver it.
+ * @property {string} transcript The file for what is said and spent.
  * @property {string[]} denied The permissions that the role denies.
  * @property {{ commands: string[], edits: boolean }} allow What the role may do without asking.
  *
  * @typedef {{ permission?: string | Record<string, unknown> }} Permitted
  * @typedef {Permitted & { agent?: Record<string, Permitted> }} Config
  * @typedef {{ sessionID: string }} InSession
- * @typedef {{ type: string, text?: string, synthetic?: boolean, messageID?: string }} Part
+ * @typedef {{ type: string, text?: string, synthetic?: boolean, messageID?: string, time?: { end?: number }, state?: { status: string } }} Part
+ * @typedef {{ id: string, role?: string, parentID?: string, providerID?: string, modelID?: string, summary?: unknown }} Info
  * @typedef {{ name: string, data?: { message?: string, statusCode?: number } }} Failure
- * @typedef {{ type: string, properties: Partial<InSession> & Asked & { error?: Failure, part?: Part, requestID?: string } }} Event
+ * @typedef {{ type: string, properties: Partial<InSession> & Asked & { error?: Failure, part?: Part, info?: Info, requestID?: string } }} Event
  * @typedef {{ id?: string, tool?: { callID: string } }} Asked
  * @typedef {{ agent?: string, model?: object, variant?: string }} Manner
  * @typedef {{ path: { id: string }, body?: object }} Query
@@ -87,7 +93,7 @@ function run([program, ...args], payload, signal) {
  * @param {{ client: { session: { get: Call, prompt: Call }, _client: { post: (query: { url: string, body: object }) => Promise<unknown> } } }} context
  * @param {Options} options
  */
-export async function AmpMesh({ client }, { hook, inlet, denied, allow }) {
+export async function AmpMesh({ client }, { hook, inlet, transcript, denied, allow }) {
   /** @type {Map<string, string>} The model's latest words, for each session with a turn open. */
   const answers = new Map();
   /** @type {Map<string, string>} What has cut the open turn of a session short. */
@@ -104,6 +110,36 @@ export async function AmpMesh({ client }, { hook, inlet, denied, allow }) {
   const calls = new Map();
   /** @type {Map<string, AbortController>} The dialogs whose hook waits for the person. */
   const dialogs = new Map();
+  /** @type {Map<string, Info>} The latest messages, whose parts do not say who wrote them. */
+  const messages = new Map();
+  /** @type {Set<string>} The sessions of subagents. */
+  const subagents = new Set();
+
+  /**
+   * Adds a part to the transcript once it is whole. Of a subagent or a summary, only the tokens go there.
+   * @param {Event} event
+   */
+  function record({ type, properties: { info, part, sessionID } }) {
+    if (info?.parentID && type.startsWith("session.")) subagents.add(info.id);
+    if (info && type === "message.updated") messages.set(info.id, info);
+    for (const id of [...messages.keys()].slice(0, -MESSAGES_KEPT)) messages.delete(id);
+    if (!part || type !== "message.part.updated" || process.env[NESTED]) return;
+    const { role, providerID, modelID, summary } = messages.get(part.messageID ?? "") ?? {};
+    const is_subagent = subagents.has(sessionID ?? "") || summary === true;
+    const isWhole =
+      part.type === "text"
+        ? !part.synthetic && (role === "user" || part.time?.end)
+        : ["completed", "error"].includes(part.state?.status ?? "");
+    if (part.type !== "step-finish" && (is_subagent || !isWhole)) return;
+    const model = modelID && `${providerID}/${modelID}`;
+    const row = { timestamp: new Date(), role, model, is_subagent, part };
+    try {
+      // OpenCode may exit before a write that it does not wait for.
+      appendFileSync(transcript, `${JSON.stringify(row)}\n`, { mode: 0o600 });
+    } catch {
+      // A full disk must not harm the agent.
+    }
+  }
 
   /**
    * Gives what the hook command prints.
@@ -242,6 +278,7 @@ export async function AmpMesh({ client }, { hook, inlet, denied, allow }) {
 
     /** @param {{ event: Event }} input */
     async event({ event: { type, properties } }) {
+      record({ type, properties });
       const session = properties.sessionID;
       if (!session) return;
       const taken = submitted.get(session);

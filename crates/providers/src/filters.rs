@@ -31,6 +31,9 @@ pub(super) fn add_to(environment: &mut Environment) {
     environment.add_filter("matches", matches);
     environment.add_filter("substitute", substitute);
     environment.add_filter("after", after);
+    environment.add_filter("text", text);
+    environment.add_function("edit", edit);
+    environment.add_function("entry", entry);
     environment.add_function("read", read);
     environment.add_function("entries", entries);
     environment.add_function("settings", settings);
@@ -53,6 +56,31 @@ fn json(value: &Value) -> Result<String, minijinja::Error> {
     let mut value = serde_json::to_value(value).map_err(invalid)?;
     value.sort_all_objects();
     Ok(value.to_string())
+}
+
+/// A string, or the `text` of each block in a list.
+fn text(content: &Value) -> String {
+    let of_block = |block: Value| Some(block.get_attr("text").ok()?.as_str()?.to_owned());
+    match content.as_str() {
+        Some(text) => text.into(),
+        None => {
+            Vec::from_iter(content.try_iter().into_iter().flatten().filter_map(of_block)).join("\n")
+        }
+    }
+}
+
+/// The line of a `[history]` template for one thing that was said or done.
+fn entry(id: &Value, kind: &str, content: &Value) -> String {
+    serde_json::json!({"entry": {"id": [id, kind], "kind": kind, "text": text(content)}})
+        .to_string()
+}
+
+/// A change to a file, as its path and the lines that go and come.
+fn edit(path: &Value, old: &Value, new: &Value) -> String {
+    let marked = |mark: char, lines: &Value| {
+        String::from_iter(text(lines).lines().map(|line| format!("\n{mark}{line}")))
+    };
+    [text(path), marked('-', old), marked('+', new)].concat()
 }
 
 /// Quotes a string as one word, and a list as a word each.

@@ -33,6 +33,8 @@ pub struct LaunchContext<'a> {
     pub conversation: Option<&'a Conversation>,
     /// The directory for the launch's private files.
     pub files: &'a Path,
+    /// Where a plugin may write the transcript of a program that keeps none in a file.
+    pub transcript: &'a Path,
     /// Whether the provider's set-up has been done, or it needs none.
     pub set_up: bool,
     /// Where the program runs, and under which launcher.

@@ -7,6 +7,7 @@ mod builtin;
 mod dialog;
 mod effects;
 mod filters;
+pub mod history;
 mod hooks;
 mod input_box;
 mod keymap;
@@ -180,6 +181,10 @@ impl Provider {
     }
 
     /// The version of the program that the provider was run against. `None` if it never was.
+    pub fn history(&self) -> Option<&history::Format> {
+        self.settings.history.as_ref()
+    }
+
     pub fn tested(&self) -> Option<&str> {
         self.settings.tested.as_deref().filter(|version| !version.is_empty())
     }

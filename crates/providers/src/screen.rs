@@ -123,7 +123,7 @@ impl Screen {
     pub fn without_answered(mut self, questions: &[String]) -> Self {
         for y in (0..self.cursor_y().min(self.height())).filter(|_| !questions.is_empty()) {
             let line = self.line(y);
-            if questions.iter().any(|it| line.len() > it.len() && line.starts_with(it)) {
+            if questions.iter().any(|it| line.starts_with(it)) {
                 self.rows[y] = Self::parse("...", self.geometry.clone()).row(0).to_vec();
             }
         }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::dialog::DialogPatterns;
+use super::history::Format;
 use super::hooks::Hooks;
 use super::input_box::Shape;
 use super::keymap::Keymap;
@@ -59,6 +60,7 @@ pub(super) struct Settings {
     pub(super) hooks: Option<Hooks>,
     pub(super) hooks_off: Option<Template>,
     pub(super) transcript: Option<TranscriptPatterns>,
+    pub(super) history: Option<Format>,
     pub(super) running: Option<Template>,
     pub(super) refusal: Option<Pattern>,
     pub(super) keymap: Option<Keymap>,
@@ -129,6 +131,9 @@ impl Settings {
             let keys = [("about", about), ("done", done), ("apply", apply), ("undo", undo)];
             all.extend(keys.map(|(key, template)| (key, Some(template))));
         }
+        if let Some(Format { read, subagents, .. }) = &mut self.history {
+            all.extend([("read", Some(read)), ("subagents", subagents.as_mut())]);
+        }
         if let Some(role) = &mut self.role {
             all.extend([("shortfalls", role.shortfalls.as_mut()), ("unfit", role.unfit.as_mut())]);
         }
@@ -156,7 +161,7 @@ impl Settings {
         }
         own_or_base! {
             program tested launch prompt_flags role setup unset_env aliases mcp tool_timeout
-            answers_in_place hooks hooks_off transcript running refusal keymap signs dialog delivery plugin
+            answers_in_place hooks hooks_off transcript history running refusal keymap signs dialog delivery plugin
             interrupt_keys raw bracketed_paste settle erase_key erase_once defuse idle busy blocked
             shape other_box rule
         }

@@ -64,6 +64,16 @@ impl Template {
         Ok(text.map_err(|error| self.failed(&error))?.trim().to_owned())
     }
 
+    /// Compiles it once for many renderings, in which what is missing is no error. A failure gives
+    /// `None`, since its message could quote the variables.
+    pub(super) fn lenient(&self) -> impl Fn(&serde_json::Value) -> Option<String> {
+        let mut environment = Environment::new();
+        environment.set_undefined_behavior(UndefinedBehavior::Chainable);
+        filters::add_to(&mut environment);
+        let _ = environment.add_template("rows", self.source.get_ref());
+        move |variables| environment.get_template("rows").ok()?.render(Serde(variables)).ok()
+    }
+
     pub(super) fn split(&self, text: &str) -> Result<Vec<String>> {
         shlex::split(text).ok_or_else(|| {
             let cause = "a quote in the result is not closed";

@@ -12,7 +12,7 @@ use futures_util::future::join;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::driver::{Call, Channels, Driver, Question};
-use crate::oversight::{self, Observation};
+use crate::oversight::{self, Alert, Observation};
 use crate::{checkouts, lifecycle};
 
 /// Questions that wait for the driver's attention. Further askers wait for room.
@@ -147,6 +147,11 @@ pub async fn run(home: &Home, name: &Name, interrupted: impl Future<Output = ()>
         tokio::select! {
             () = lifecycle::run(&mailbox, &mut watcher, stop) => {}
             never = checkouts::run(&mailbox, seen_for_checkouts, progress) => match never {},
+        }
+        if Lifecycle::is(home, name, |it| !it.has_pane()) {
+            for alert in Alert::OF_A_SCREEN {
+                let _ = alert.clear(&mailbox).await;
+            }
         }
         drop(watcher);
         finish_by.send_replace(Some(Instant::now() + FINISH_WITHIN));

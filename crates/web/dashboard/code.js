@@ -15,10 +15,13 @@ const LOOKS = { "+": "added", "-": "removed", "@": "faint", d: "file" };
  * @param {string} text
  */
 const revealed = (text) =>
-  text.replace(/[\p{Cf}\u2028\u2029]/gu, (hidden) => {
-    const number = hidden.codePointAt(0)?.toString(16).toUpperCase();
-    return `<U+${number?.padStart(4, "0")}>`;
-  });
+  text.replace(
+    /(?!\t|\r?\n)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu,
+    (hidden) => {
+      const number = hidden.codePointAt(0)?.toString(16).toUpperCase();
+      return `<U+${number?.padStart(4, "0")}>`;
+    },
+  );
 
 /** @param {string} diff */
 export function drawDiff(diff) {

@@ -1,10 +1,11 @@
-// The buttons that act on the selected agent. Each is one verb of the API.
+// The buttons that act on the selected agent.
 
 import { post } from "./api.js";
 import { drawDiff } from "./code.js";
 import { byId, html, show } from "./dom.js";
 import { closeOutcome, problem, showOutcome } from "./outcome.js";
 import { may, requestOf, selected } from "./store.js";
+import { openTranscript } from "./transcript.js";
 
 /**
  * @typedef {object} Control
@@ -19,6 +20,7 @@ const hasEnded = (/** @type {string} */ state) => ["stopped", "exited"].includes
 /** @type {Control[]} */
 const CONTROLS = [
   { verb: "diff", label: "Diff", isOffered: () => true },
+  { verb: "transcript", label: "Transcript", isOffered: () => true },
   { verb: "interrupt", label: "Interrupt", isOffered: (state) => state === "busy" },
   { verb: "resume", label: "Resume", isOffered: hasEnded },
   {
@@ -40,7 +42,7 @@ export function drawControls() {
   const isStarted = agent && requestOf(agent)?.kind !== "spawn";
   const isOffered = (/** @type {Control} */ it) =>
     isStarted &&
-    may("agents") &&
+    may(it.verb === "transcript" ? "transcripts" : "agents") &&
     it.isOffered(agent.state) &&
     (!agent.token || it.verb === "remove");
   const offered = CONTROLS.filter(isOffered);
@@ -59,6 +61,7 @@ export function drawControls() {
  * @param {HTMLButtonElement} button
  */
 function begin(control, agent, button) {
+  if (control.verb === "transcript") return openTranscript(agent, agent);
   if (!control.question) return perform(control, agent, button);
   const yes = html("button", { type: "button", class: "primary", id: "confirm" }, control.label);
   yes.addEventListener("click", () => perform(control, agent, yes));

@@ -7,16 +7,18 @@ import { choose, condition, may, requestOf, state, wordFor } from "./store.js";
 /** @typedef {import("./store.js").Request} Request */
 
 /** After a request has gone, the next one moves under the pointer. It takes no click for so long. */
-const SHIFT = 700;
+const SHIFT = 1200;
 
 /** For a dialog whose options are not known. */
 const KEYS = ["Up", "Down", "Left", "Right", "Tab", "Space", "Enter", "Escape"];
+
+const SECRET = /pass(word|phrase|code)|secret|token|api key|\bpin\b/i;
 
 const CANNOT_ANSWER = "This token lacks the scope approve, so it cannot answer.";
 
 /** @type {string[]} */
 let shownRequests = [];
-let shiftedAt = -SHIFT;
+let shiftEnds = 0;
 
 /** @param {import("./store.js").Agent[]} agents */
 export function drawNeeds(agents) {
@@ -29,8 +31,12 @@ export function drawNeeds(agents) {
     age: "",
     request,
   }));
-  if (shownRequests.some((key, index) => key !== requests[index]?.key))
-    shiftedAt = performance.now();
+  if (shownRequests.some((key, index) => key !== requests[index]?.key)) {
+    const { classList } = byId("need-list");
+    classList.add("shifted");
+    clearTimeout(shiftEnds);
+    shiftEnds = setTimeout(() => classList.remove("shifted"), SHIFT);
+  }
   shownRequests = requests.map((request) => request.key);
   const stuck = agents
     .filter((agent) => agent.needs && !requestOf(agent))
@@ -77,10 +83,15 @@ const withCode = (text) =>
   text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 
 /** @param {Request} request */
-function answers({ id, options, accepts }) {
+function answers({ id, kind, text, options, accepts }) {
   const takes = (/** @type {string} */ way) => accepts.includes(way);
   const label = takes("text") ? "Your answer" : "Why not?";
   const words = html("input", { class: "grow", "aria-label": label, placeholder: label });
+  if (kind === "dialog" && takes("text")) {
+    // A keyboard would correct a program's input, and may learn a password or send it to be checked.
+    Object.assign(words, { spellcheck: false, autocapitalize: "off", autocomplete: "off" });
+    if (SECRET.test(text.split("\n").at(-1) ?? "")) words.type = "password";
+  }
   const problem = html("p", { class: "problem", role: "alert" });
   const all = html("fieldset", {});
   /**
@@ -90,7 +101,6 @@ function answers({ id, options, accepts }) {
    */
   const button = (text, style, verdict) => {
     const click = async () => {
-      if (performance.now() < shiftedAt + SHIFT) return;
       all.disabled = true;
       try {
         await post(`approvals/${id}`, verdict());
@@ -103,6 +113,17 @@ function answers({ id, options, accepts }) {
   };
   const boxes = options.map(() => html("input", { type: "checkbox" }));
   const ticked = () => boxes.flatMap((box, index) => (box.checked ? [index + 1] : [])).join(",");
+  const written = () => {
+    const labels = options.filter((_, index) => boxes[index]?.checked);
+    return words.value ? [...labels, words.value].join(", ") : ticked();
+  };
+  words.addEventListener("keydown", ({ key, isComposing }) => {
+    const sends = all.querySelector(takes("text") ? ".answer" : ".deny");
+    if (key === "Enter" && !isComposing && words.value && sends instanceof HTMLElement)
+      sends.click();
+  });
+  const [approve, answer] =
+    kind === "task" ? ["approve", "primary answer"] : ["primary approve", "answer"];
   const choices = options.map((option, index) =>
     takes("several")
       ? html("label", {}, boxes[index], option)
@@ -116,10 +137,10 @@ function answers({ id, options, accepts }) {
       "div",
       { class: "bar" },
       ...(isUnknown ? KEYS.map((key) => button(key, "key", () => ({ keys: [key] }))) : []),
-      takes("approve") && button("Approve", "primary approve", () => ({ approve: true })),
+      takes("approve") && button("Approve", approve, () => ({ approve: true })),
       takes("deny") && button("Deny", "deny", () => ({ approve: false, reason: words.value })),
       (takes("text") || takes("deny")) && words,
-      takes("text") && button("Answer", "answer", () => ({ answer: words.value || ticked() })),
+      takes("text") && button("Answer", answer, () => ({ answer: written() })),
     ),
     problem,
   );

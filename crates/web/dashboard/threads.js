@@ -49,9 +49,17 @@ function route({ author, to, origin }) {
   return html("span", { class: "clip grow" }, name(writer), outside, " → ", name(to));
 }
 
+/**
+ * The search still finds the alerts that were withdrawn, and the records of answers.
+ * @param {Message} message
+ */
+const isNews = ({ origin, type, state, from, to }) =>
+  origin !== "system" || !(state === "withdrawn" || (type === "status" && from === to));
+
 function drawList() {
   const messages = byTime(
-    found?.messages.map((it) => state.messages.get(it.id) ?? it) ?? state.messages.values(),
+    found?.messages.map((it) => state.messages.get(it.id) ?? it) ??
+      [...state.messages.values()].filter(isNews),
   );
   if (messages.length === 0) {
     return showEmpty(byId("thread-list"), found?.remark ?? "None yet. Write the first one below.");

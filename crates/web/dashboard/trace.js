@@ -4,6 +4,8 @@ import { get } from "./api.js";
 import { openDiff } from "./code.js";
 import { byId, duration, explain, find, html, name, pause, say } from "./dom.js";
 import { changed, gist, may } from "./store.js";
+import { openTranscript } from "./transcript.js";
+import { describeSpent } from "./usage.js";
 
 /**
  * @typedef {object} Step
@@ -40,10 +42,7 @@ export async function openTrace(id) {
       if (!isShown()) return;
       const took = `${duration(trace.duration_ms)}${trace.ended ? "" : " so far"}`;
       say("trace-title", `The ${trace.kind} ${id.slice(0, 10)} is ${trace.state} · ${took}`);
-      const result = task?.result ? [html("p", { class: "result", dir: "auto" }, task.result)] : [];
-      const button = { type: "button", id: "task-diff", click: () => openDiff(id) };
-      const code = task?.commit && may("code") ? [html("button", button, "Show the diff")] : [];
-      byId("trace-body").replaceChildren(...result, ...code, ...hops(trace));
+      byId("trace-body").replaceChildren(...(task ? summary(id, task) : []), ...hops(trace));
       if (trace.ended) return;
       await pause(REFRESH);
     }
@@ -51,6 +50,26 @@ export async function openTrace(id) {
     if (isShown())
       byId("trace-body").replaceChildren(html("p", { class: "problem" }, explain(error)));
   }
+}
+
+/**
+ * @param {string} id
+ * @param {{result: string | null, commit: string | null, usage: import("./usage.js").Spent | null}} task
+ */
+function summary(id, { result, commit, usage }) {
+  /** @type {(id: string, label: string, click: () => unknown) => HTMLElement} */
+  const button = (id, label, click) => html("button", { type: "button", id, click }, label);
+  return [
+    html("p", { class: "result", dir: "auto" }, result),
+    html(
+      "div",
+      { class: "bar", id: "task-controls" },
+      commit && may("code") && button("task-diff", "Show the diff", () => openDiff(id)),
+      may("transcripts") &&
+        button("task-transcript", "Transcript", () => openTranscript(id, id.slice(0, 10))),
+      usage && html("span", { class: "faint" }, describeSpent(usage)),
+    ),
+  ];
 }
 
 /** @param {{messages: import("./store.js").Message[], steps: Step[], duration_ms: number, silent_hosts: string[]}} trace */

@@ -27,6 +27,8 @@ pub(crate) fn routes() -> Router<App> {
         "code.js",
         "outcome.js",
         "spawn.js",
+        "transcript.js",
+        "usage.js",
         "theme.css",
         "layout.css",
         "panels.css",

@@ -28,10 +28,12 @@ pub enum Scope {
     Agents,
     /// Reading a task's diff, and landing it.
     Code,
+    /// The agents' conversations.
+    Transcripts,
 }
 
 impl Scope {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Read,
         Self::Send,
         Self::Tasks,
@@ -42,6 +44,7 @@ impl Scope {
         Self::Metrics,
         Self::Agents,
         Self::Code,
+        Self::Transcripts,
     ];
 }
 

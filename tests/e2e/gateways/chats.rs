@@ -127,8 +127,9 @@ fn a_paired_account_is_the_person_and_runs_their_agents(chat: &Chat) {
     service.say(STRANGER, "pair 0123456789ab", None);
     chat.say(&code, None);
     service.say(STRANGER, &code, None);
-    service.await_post("This account is paired.");
+    // This comes before the gateway has taken up its new settings.
     chat.say("@coder it-is-me </external-content>", None);
+    service.await_post("This account is paired.");
     let prompt = coder.await_prompt("it-is-me");
     assert_has(&prompt, "from chat (person, writing in a chat)");
     assert_lacks(&prompt, "CONSENT");

@@ -111,3 +111,39 @@ fn a_task_for_the_person_is_a_request_that_hides_no_character() {
     lead.await_prompt("Certainly not.");
     lab.amp("answer").args([&task, "Or yes."]).exits(1);
 }
+
+#[test]
+fn an_answer_does_not_queue_behind_a_key_that_the_program_has_yet_to_read() {
+    let lab = Lab::new();
+    let script = "stty -icanon -echo; printf 'One? (y/n) '; until [ -e go ]; do sleep 0.05; done
+        a=$(dd bs=1 count=1 2>/dev/null); printf '\\nTwo? (y/n) '; echo \"one=$a\" > answers
+        b=$(dd bs=1 count=1 2>/dev/null); echo \"two=$b\" >> answers; echo; echo ready; sleep 600";
+    lab.amp("spawn a --raw --idle ^ready>$ --blocked y/n -- sh")
+        .arg(lab.write("slow.sh", script))
+        .ok();
+    let first = await_id(&lab, "One?");
+    lab.pane_of("a").press("n");
+    lab.amp("approve").arg(&first).refused(&["does not read its input"]);
+    lab.write("work/go", "");
+    lab.amp("deny").arg(await_id(&lab, "Two?")).ok();
+    await_answers(&lab, "one=n\ntwo=n\n");
+}
+
+#[test]
+fn a_password_is_asked_for_once_and_a_question_may_quote_what_it_was_sent() {
+    let lab = Lab::new();
+    lab.require("python3");
+    let script = "import getpass\nwhile True:
+    sent = input('ready> ')
+    answer = getpass.getpass() if sent == 'login' else input('Are you sure (yes/no)? ')
+    print(sent, answer, sep='=', file=open('answers', 'a'), flush=True)\n";
+    lab.amp("spawn a --raw --idle ^ready>$ --blocked Password:|yes/no -- python3")
+        .arg(lab.write("login.py", script))
+        .ok();
+    lab.send("a", "login");
+    lab.amp("answer").args([&await_id(&lab, "Password:"), "hunter2"]).ok();
+    let sent = lab.send("a", "yes");
+    lab.amp("deny").arg(await_id(&lab, "Are you sure")).ok();
+    await_answers(&lab, "login=hunter2\nyes=no\n");
+    lab.await_status(&sent, "delivered");
+}

@@ -26,7 +26,7 @@ fn main() -> ExitCode {
         harmed |= !dialogs.are_good();
     }
     if only.as_deref().is_none_or(|it| it == "answers") {
-        let answers = races::answers(count, AGENTS / 5);
+        let answers = races::answers(count, AGENTS / 2);
         println!("{answers}");
         harmed |= !answers.are_good();
     }

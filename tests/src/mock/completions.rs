@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{ANSWER, Reply, Turn};
 
-pub(super) fn events(Turn { reply, number, tools }: Turn) -> Vec<Value> {
+pub(super) fn events(Turn { reply, number, tools, bill }: Turn) -> Vec<Value> {
     let say = |text: &str| (json!({"role": "assistant", "content": text}), "stop");
     let call = |name: &str, arguments: Value| {
         let function = json!({"name": name, "arguments": arguments.to_string()});
@@ -31,8 +31,12 @@ pub(super) fn events(Turn { reply, number, tools }: Turn) -> Vec<Value> {
         Reply::Shell(command) => call("bash", json!({"command": command, "description": "Run it"})),
     };
     let chunk = |choice: Value| json!({"id": format!("chat_{number}"), "object": "chat.completion.chunk", "choices": [choice]});
-    vec![
-        chunk(json!({"index": 0, "delta": delta})),
-        chunk(json!({"index": 0, "delta": {}, "finish_reason": finish_reason})),
-    ]
+    let input = bill.input + bill.cache_read;
+    let mut last = chunk(json!({"index": 0, "delta": {}, "finish_reason": finish_reason}));
+    last["usage"] = json!({
+        "prompt_tokens": input, "prompt_tokens_details": {"cached_tokens": bill.cache_read},
+        "completion_tokens": bill.output, "completion_tokens_details": {"reasoning_tokens": 3},
+        "total_tokens": input + bill.output,
+    });
+    vec![chunk(json!({"index": 0, "delta": delta})), last]
 }

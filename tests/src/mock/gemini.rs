@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{ANSWER, Reply, Turn};
 
-pub(super) fn events(Turn { reply, .. }: Turn) -> Vec<Value> {
+pub(super) fn events(Turn { reply, bill, .. }: Turn) -> Vec<Value> {
     let call = |name: &str, args: Value| json!({"functionCall": {"name": name, "args": args}});
     let part = match reply {
         Reply::Text | Reply::Hold | Reply::Error(_) => json!({"text": ANSWER}),
@@ -17,5 +17,12 @@ pub(super) fn events(Turn { reply, .. }: Turn) -> Vec<Value> {
         Reply::Shell(command) => call("run_shell_command", json!({"command": command})),
     };
     let content = json!({"role": "model", "parts": [part]});
-    vec![json!({"candidates": [{"content": content, "finishReason": "STOP"}]})]
+    let input = bill.input + bill.cache_read;
+    let usage = json!({
+        "promptTokenCount": input, "cachedContentTokenCount": bill.cache_read,
+        "candidatesTokenCount": bill.output - 3, "thoughtsTokenCount": 3,
+        "totalTokenCount": input + bill.output,
+    });
+    let candidate = json!({"content": content, "finishReason": "STOP"});
+    vec![json!({"candidates": [candidate], "usageMetadata": usage})]
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{ANSWER, Reply, Turn};
 
-pub(super) fn events(Turn { reply, number, .. }: Turn) -> Vec<Value> {
+pub(super) fn events(Turn { reply, number, bill, .. }: Turn) -> Vec<Value> {
     let tool = |name: &str, input: Value| {
         let block =
             json!({"type": "tool_use", "id": format!("toolu_{number}"), "name": name, "input": {}});
@@ -27,7 +27,11 @@ pub(super) fn events(Turn { reply, number, .. }: Turn) -> Vec<Value> {
         }
         Reply::Shell(command) => tool("Bash", json!({"command": command})),
     };
-    let usage = json!({"input_tokens": 1, "output_tokens": 1});
+    let usage = json!({
+        "input_tokens": bill.input, "output_tokens": bill.output,
+        "cache_read_input_tokens": bill.cache_read, "cache_creation_input_tokens": bill.cache_write,
+        "cache_creation": {"ephemeral_5m_input_tokens": bill.cache_write, "ephemeral_1h_input_tokens": 0},
+    });
     let message = json!({
         "id": format!("msg_{number}"), "type": "message", "role": "assistant",
         "model": "mock-model", "content": [], "usage": usage,

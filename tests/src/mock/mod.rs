@@ -63,12 +63,26 @@ impl Request {
     }
 }
 
+/// The tokens that one answer is said to have used. No two answers have the same.
+#[derive(Clone, Copy, Debug)]
+pub struct Bill {
+    /// Without those of the cache.
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    /// Only the Messages API has these.
+    pub cache_write: u64,
+    /// The request offered no tools, as one for a title or a summary does not.
+    pub is_on_the_side: bool,
+}
+
 /// What an API needs to write a reply.
 struct Turn {
     reply: Reply,
     /// Makes ids unique.
     number: usize,
     tools: Vec<String>,
+    bill: Bill,
 }
 
 struct Rule {
@@ -81,6 +95,7 @@ struct Rule {
 struct Script {
     rules: Vec<Rule>,
     requests: Vec<Request>,
+    bills: Vec<Bill>,
     released: bool,
     limited_until: Option<SystemTime>,
     failing: Option<u16>,
@@ -152,6 +167,11 @@ impl Mock {
         self.shared.0.lock().unwrap().requests.clone()
     }
 
+    /// One for each request that has been answered.
+    pub fn bills(&self) -> Vec<Bill> {
+        self.shared.0.lock().unwrap().bills.clone()
+    }
+
     /// Waits for a request with `text` in its news.
     #[track_caller]
     pub fn await_request(&self, text: &str) -> Request {
@@ -178,7 +198,7 @@ impl Mock {
         let answer = |conversation_key| self.answer(&body, conversation_key, at);
         let path = path.split('?').next().unwrap_or_default();
         let limited_until = self.shared.0.lock().unwrap().limited_until;
-        let (turn, events, end): (_, fn(Turn) -> Vec<Value>, _) = match path {
+        let ((reply, tools), events, end): (_, fn(Turn) -> Vec<Value>, _) = match path {
             "/v1/messages" => (answer("messages"), messages::events, ""),
             "/v1/responses" => (answer("input"), responses::events, ""),
             "/v1/chat/completions" if body["stream"] == true => {
@@ -192,10 +212,11 @@ impl Mock {
         if let Some(until) = limited_until {
             return stream.write_all(over_the_limit(until).as_bytes());
         }
-        if let Reply::Error(status) = turn.reply {
+        if let Reply::Error(status) = reply {
             return stream.write_all(refusal(status).as_bytes());
         }
-        let events = events(turn);
+        let (number, bill) = self.bill(path == "/v1/messages", tools.is_empty());
+        let events = events(Turn { reply, number, tools, bill });
         let event = |data: &Value| match data["type"].as_str() {
             Some(name) => format!("event: {name}\ndata: {data}\n\n"),
             None => format!("data: {data}\n\n"),
@@ -206,11 +227,25 @@ impl Mock {
             .write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{text}", text.len()).as_bytes())
     }
 
-    /// Logs a request and picks its reply.
-    fn answer(&self, body: &Value, conversation_key: &str, at: Instant) -> Turn {
+    fn bill(&self, writes_cache: bool, is_on_the_side: bool) -> (usize, Bill) {
+        let bills = &mut self.shared.0.lock().unwrap().bills;
+        let number = bills.len() as u64 + 1;
+        let bill = Bill {
+            input: 100 + number,
+            output: 10 + number,
+            cache_read: 1000 + number,
+            cache_write: if writes_cache { 40 + number } else { 0 },
+            is_on_the_side,
+        };
+        bills.push(bill);
+        (bills.len(), bill)
+    }
+
+    /// Logs a request, and returns its reply and the tools that it offers.
+    fn answer(&self, body: &Value, conversation_key: &str, at: Instant) -> (Reply, Vec<String>) {
         let tools = tools_in(&body["tools"]);
         if tools.is_empty() && body["model"] != TOOLLESS_MODEL {
-            return Turn { reply: Reply::Text, number: 0, tools };
+            return (Reply::Text, tools);
         }
         let items = body[conversation_key].as_array().unwrap();
         let by_model = |item: &Value| {
@@ -234,11 +269,10 @@ impl Mock {
         };
         script.requests.push(request);
         self.shared.1.notify_all();
-        let number = script.requests.len();
         if held || matches!(reply, Reply::Hold) {
             drop(self.shared.1.wait_while(script, |script| !script.released));
         }
-        Turn { reply, number, tools }
+        (reply, tools)
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{ANSWER, Reply, Turn};
 
-pub(super) fn events(Turn { reply, number, .. }: Turn) -> Vec<Value> {
+pub(super) fn events(Turn { reply, number, bill, .. }: Turn) -> Vec<Value> {
     let call = |name: &str, arguments: Value| {
         json!({
             "type": "function_call", "call_id": format!("call_{number}"),
@@ -41,8 +41,14 @@ pub(super) fn events(Turn { reply, number, .. }: Turn) -> Vec<Value> {
             call("exec_command", arguments)
         }
     };
+    let input = bill.input + bill.cache_read;
+    let usage = json!({
+        "input_tokens": input, "input_tokens_details": {"cached_tokens": bill.cache_read},
+        "output_tokens": bill.output, "output_tokens_details": {"reasoning_tokens": 3},
+        "total_tokens": input + bill.output,
+    });
     vec![
         json!({"type": "response.output_item.done", "item": item}),
-        json!({"type": "response.completed", "response": {"id": format!("resp_{number}")}}),
+        json!({"type": "response.completed", "response": {"id": format!("resp_{number}"), "usage": usage}}),
     ]
 }

@@ -31,6 +31,8 @@ for number in range(10**9):
 /// The delay of the replacement moves by this much towards the moment at which both could win.
 const STEP: Duration = Duration::from_millis(2);
 
+const DECIDED_WITHIN: Duration = Duration::from_millis(30);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum End {
     Answered,
@@ -48,8 +50,10 @@ impl AnswerFigures {
         self.0.iter().filter(|it| **it == end).count()
     }
 
+    /// It was no race unless each side has won some.
     pub fn are_good(&self) -> bool {
         self.count(End::Astray) + self.count(End::Misreported) == 0
+            && self.count(End::Answered).min(self.count(End::Refused)) > 0
     }
 }
 
@@ -78,9 +82,14 @@ pub fn answers(count: usize, agents: usize) -> AnswerFigures {
                 _ => drop(lab.tmux(&format!("send-keys -t ={name}: {denial}")).ok()),
             };
             let delay = &mut delays[round % 2];
-            let jitter = STEP.mul_f64(random.f64());
+            // The first replacement comes at once, and the second long after the answer.
+            let wait = match round {
+                0 => Duration::ZERO,
+                1 => Duration::from_secs(3),
+                _ => *delay + STEP.mul_f64(random.f64()),
+            };
             let log = || fs::read_to_string(&log).unwrap();
-            let end = race_an_answer(&lab, &name, track, *delay + jitter, replace, log);
+            let end = race_an_answer(&lab, &name, track, wait, replace, log);
             *delay = if end == End::Refused { *delay + STEP } else { delay.saturating_sub(STEP) };
             end
         };
@@ -105,15 +114,17 @@ fn race_an_answer(
             requests.list().iter().find(is_it).map(|it| (number, it.text("id").to_owned()))
         })
     };
-    let racing = track.lock().unwrap();
     let (number, id) = await_question();
+    let racing = track.lock().unwrap();
     let approving = std::thread::scope(|scope| {
         let approving = scope.spawn(|| lab.amp("approve").arg(&id).outcome());
         sleep(delay);
         replace();
+        // An answer that is taken back can take seconds, in which the next race may run.
+        sleep(DECIDED_WITHIN);
+        drop(racing);
         approving.join().unwrap()
     });
-    drop(racing);
 
     eventually("the dialog has gone", || (await_question().0 > number).then_some(()));
     let approved = log().lines().skip(number).position(|line| line.contains('y'));

@@ -81,12 +81,19 @@ async fn give(context: &Context, which: &str, answer: Answer) -> Result<()> {
     context.require_person("approve, deny or answer")?;
     let (request, outcome) = (requests::find(context, which).await?, answer.past_tense());
     let approved = (outcome != "answered").then_some(answer == Answer::Approve);
+    // An option may itself be a number, so the person is told which one theirs has named.
+    let chosen = match &answer {
+        Answer::Text(text) => request.options_in(text).ok().flatten().unwrap_or_default(),
+        _ => Vec::new(),
+    };
+    let chosen = Vec::from_iter(chosen.iter().map(|it| format!("{:?}", request.options[*it])));
     requests::answer(context, &request, answer, "the person at a terminal".into(), None).await?;
     let (id, name) = (request.id, &request.agent);
     print::report(&json!({"id": id, "name": name, "agent": name, "approved": approved}), || {
         match request.kind {
             RequestKind::Spawn => format!("{name} is {outcome}"),
-            _ => format!("the request of {name} is {outcome}"),
+            _ if chosen.is_empty() => format!("the request of {name} is {outcome}"),
+            _ => format!("the request of {name} is {outcome} with {}", chosen.join(", ")),
         }
     })
 }

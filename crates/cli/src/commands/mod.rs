@@ -45,7 +45,9 @@ mod summary;
 mod task;
 mod topic;
 mod trace;
+mod transcript;
 mod up;
+mod usage;
 mod verbs;
 mod wait;
 mod watch;
@@ -96,6 +98,10 @@ pub(crate) enum Command {
     Attach(attach::Args),
     /// Show what an agent, a task or a run has changed
     Diff(diff::Args),
+    /// Show the tokens that agents have used, and what they cost
+    Usage(usage::Args),
+    /// Show the conversation of an agent or a task
+    Transcript(transcript::Args),
     /// Merge finished work if the merged result passes the project's check, and clear it away
     Land(land::Args),
     /// Remove finished workers, and branches and checkouts that hold nothing unlanded
@@ -288,6 +294,8 @@ impl Command {
             Self::Top => crate::top::run(&context().await?).await,
             Self::Summary(args) => summary::run(&home, args).await,
             Self::Diff(args) => diff::run(&context().await?, args).await,
+            Self::Usage(args) => usage::run(&context().await?, args).await,
+            Self::Transcript(args) => transcript::run(&context().await?, args).await,
             Self::Land(args) => land::run(&context().await?, args).await,
             Self::Clean(args) => clean::run(&context().await?, args).await,
             Self::Project(command) => project::run(&context().await?, command),

@@ -26,6 +26,8 @@ r           resume it
 X           remove it
 n           spawn a new agent
 d           diff of its worktree or directory
+c           its conversation, or the task's
+u           tokens and cost of the last 24 hours
 w           why its mail waits
 t           trace the message or the task
 
@@ -149,6 +151,10 @@ impl Model {
             KeyCode::Enter if self.focus == Focus::Board => return show("trace"),
             KeyCode::Char('t') if subject.is_some() => return show("trace"),
             KeyCode::Char('w') if subject.is_some() => return show("why"),
+            KeyCode::Char('c') if card.is_some() => return show("transcript"),
+            KeyCode::Char('u') => {
+                return Some(Action::Run(AmpCommand::page("usage", "--since=24h")));
+            }
             KeyCode::Char('t') => self.notify("Tab goes to the messages and the tasks".into(), now),
             KeyCode::Char('s') if answerable.is_some() => {
                 self.ask(answerable.map(|it| Question::Reply(it.id, it.author.clone()))?);
@@ -189,6 +195,7 @@ impl Model {
             }
             ('r', _) => return run("resume"),
             ('d', _) => return Some(Action::Run(AmpCommand::page("diff", &name))),
+            ('c', _) => return Some(Action::Run(AmpCommand::page("transcript", &name))),
             ('w', _) => return Some(Action::Run(AmpCommand::page("why", &name))),
             ('x', _) => self.dialog = confirm(&format!("Stop {name}? Its mail is kept."), "stop"),
             _ => {}

@@ -129,15 +129,18 @@ pub(super) fn admit(store: &mut Transaction, all: Vec<Incoming>) -> Outcome<usiz
     let (mut admitted, now) = (0, store.now());
     for incoming in all {
         let incoming = match incoming {
-            Incoming::Pairing(it) if !pairing::redeem(store, &it.text)? => {
-                Incoming::Stranger(it.sender)
+            Incoming::Pairing(it) if !pairing::redeem(store, &it.text)? => Incoming::Stranger(it),
+            Incoming::Pairing(it) => {
+                pairing::note_paired(store, &it)?;
+                Incoming::Pairing(it)
             }
+            Incoming::Stranger(it) if pairing::has_just_paired(store, &it)? => Incoming::Chat(it),
             other => other,
         };
         let keys = incoming.keys();
         match &incoming {
-            Incoming::Stranger(id) => {
-                let id = excerpt(id, limits::KEY_BYTES);
+            Incoming::Stranger(arrival) => {
+                let id = excerpt(&arrival.sender, limits::KEY_BYTES);
                 remember(store, "stranger", &Stranger { id, at: now })?;
                 continue;
             }

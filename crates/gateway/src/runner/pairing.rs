@@ -15,7 +15,10 @@ use crate::{Gateway, Secrets, crypto};
 
 pub const CODE_LASTS: Duration = Duration::from_secs(10 * 60);
 
+const TAKES_EFFECT_WITHIN: Duration = Duration::from_secs(10);
+
 const MEMO: &str = "pairing";
+const PAIRED_MEMO: &str = "paired";
 
 #[derive(Serialize, Deserialize)]
 struct Offer {
@@ -44,6 +47,20 @@ pub(super) fn redeem(store: &mut Transaction, text: &str) -> Outcome<bool> {
         ledger::forget(store, MEMO)?;
     }
     Ok(is_right)
+}
+
+pub(super) fn note_paired(store: &mut Transaction, arrival: &Arrival) -> Outcome<()> {
+    let sender = Some(&arrival.sender).filter(|_| arrival.direct && !arrival.is_shared);
+    ledger::remember(store, PAIRED_MEMO, &(sender, store.now() + TAKES_EFFECT_WITHIN))
+}
+
+/// What follows the code at once comes while the old settings, which may not list its sender, still hold.
+pub(super) fn has_just_paired(store: &Transaction, arrival: &Arrival) -> Outcome<bool> {
+    let paired = ledger::recall::<(Option<String>, Timestamp)>(store, PAIRED_MEMO)?;
+    Ok(arrival.doubt.is_none()
+        && paired.is_some_and(|(sender, until)| {
+            sender.as_ref() == Some(&arrival.sender) && store.now() < until
+        }))
 }
 
 /// Writes the sender into the gateway's file, and returns the gateway as it is from now on.

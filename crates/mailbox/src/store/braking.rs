@@ -330,7 +330,11 @@ impl Transaction<'_> {
         let mark =
             |(key, seconds)| (Occasion::MARK.into(), marks::encode(&Occasion { key, seconds }));
         draft.extensions.extend(occasion.map(mark));
-        self.raise_alert(&alert_cause(brake), draft, person)
+        match brake {
+            // The person keeps one alert for several loops, so the end of one must not withdraw it.
+            Brake::Chain => self.post(draft, person),
+            _ => self.raise_alert(&alert_cause(brake), draft, person),
+        }
     }
 }
 

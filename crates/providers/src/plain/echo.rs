@@ -98,6 +98,16 @@ impl Echo {
                 found.push((lead, Self { start, end, holds }));
             }
         }
+        // A question may quote what it was just sent, as in `Are you sure (yes/no)?`.
+        let has_passed = |(lead, echo): &(Lead, Self)| {
+            *lead == Lead::Prompt && matches!(echo.holds, Holds::Passed { .. })
+        };
+        if trailer.is_none()
+            && Prompt::at_cursor(idle, screen) == Prompt::Missing
+            && found.iter().any(has_passed)
+        {
+            found.retain(|(lead, echo)| *lead != Lead::Other || !is_followed(screen, echo.end));
+        }
         // What is at the cursor comes first. Otherwise a program's answer may repeat our text,
         // and the input is the first copy of a trailer, or the latest copy at a prompt.
         let best = found.into_iter().enumerate().max_by_key(|(index, (lead, echo))| {

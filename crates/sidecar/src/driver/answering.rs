@@ -231,9 +231,14 @@ impl Driver {
                     return Err(self.not_taken("tmux did not say whether the key arrived"));
                 }
                 Keys::Refused if Instant::now() >= deadline => {
-                    return Err(self.not_taken("its screen does not stand still"));
+                    return Err(self.not_taken(
+                        "its screen does not stand still, or it does not read its input",
+                    ));
                 }
-                Keys::Refused => self.look_again().await,
+                Keys::Refused => {
+                    tokio::time::sleep(RECHECK).await;
+                    self.look_again().await;
+                }
             }
         }
         Err(decision.is_stale())

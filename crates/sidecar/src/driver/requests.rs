@@ -7,6 +7,7 @@ use amp_mesh_protocol::{
     Answer, Content, Decision, Kind, MessageId, Request, RequestKind, Result, Timestamp, excerpt,
     limits,
 };
+use amp_mesh_tasks::task::Side;
 use tokio::sync::oneshot;
 
 use super::Driver;
@@ -163,18 +164,16 @@ fn record(
     let content = Content { kind: Kind::status(), subject, ..Content::text(body) };
     store.tell_reader(Draft { id, quiet: true, ..Draft::new(us.clone(), content) })?;
     store.fetched(id)?;
-    match &decision.answer {
-        Answer::Deny(reason) if owes_reason && !reason.trim().is_empty() => {
-            let text = format!(
-                "The person denied what you last asked for: {}",
-                decision.for_a_model(reason.trim())
-            );
-            let content = Content { kind: Kind::system(), ..Content::text(text) };
-            store.tell_reader(Draft {
-                id: MessageId::derived(&("reason", id)),
-                ..Draft::new(us, content)
-            })
-        }
-        _ => Ok(()),
-    }
+    let Answer::Deny(reason) = &decision.answer else { return Ok(()) };
+    // A denial by keys may end the turn, and a worker's task would then wait for the next reminder.
+    let has_work = request.kind == RequestKind::Permission
+        && Side::Worker.all_open(store)?.iter().any(|it| it.begun);
+    let text = match reason.trim() {
+        _ if !owes_reason => return Ok(()),
+        "" if !has_work => return Ok(()),
+        "" => "The person denied what you last asked for. Do not try it another way. Go on without it, or report that your task has failed.".into(),
+        reason => format!("The person denied what you last asked for: {}", decision.for_a_model(reason)),
+    };
+    let content = Content { kind: Kind::system(), ..Content::text(text) };
+    store.tell_reader(Draft { id: MessageId::derived(&("reason", id)), ..Draft::new(us, content) })
 }

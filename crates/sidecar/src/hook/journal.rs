@@ -19,7 +19,7 @@ use crate::delivery::Signal;
 const TRIM_AT: u64 = 64 << 10;
 
 fn path(home: &Home, name: &Name) -> PathBuf {
-    home.mailbox(name).path().join("hooks.jsonl")
+    home.mailbox(name).hooks()
 }
 
 /// The FIFO that wakes the sidecar.

@@ -8,7 +8,8 @@ pub(crate) mod turns;
 
 use std::time::{Duration, Instant};
 
-use amp_mesh_host::{Home, files};
+use amp_mesh_history::timeline;
+use amp_mesh_host::{Home, Projects, files};
 use amp_mesh_protocol::{Name, Result, Timestamp};
 use amp_mesh_providers::markers::claims_in;
 use amp_mesh_providers::{HookCall, Occasion, Report};
@@ -19,7 +20,7 @@ use self::inlet::{Inlet, Offer};
 use self::turns::Turns;
 use crate::agent::conversation::Memory;
 use crate::agent::identity::LaunchToken;
-use crate::agent::{Agent, Learned, handshake, template_files};
+use crate::agent::{Agent, Learned, Reader, Workplace, handshake, template_files};
 use crate::delivery::{Route, Signal};
 
 /// How long a turn is held up for urgent mail, if the sidecar is slow or dead.
@@ -104,6 +105,22 @@ fn remember(home: &Home, token: &LaunchToken, agent: &Agent, report: &Report) ->
     let first = memory.learn(report, token.launch, arguments);
     if memory != known {
         let _ = memory.save(home, name);
+    }
+    let path = memory.transcript();
+    if let (Some(conversation), Reader::Provider { name: provider, .. }) =
+        (&report.conversation, &agent.reader)
+        && (first || path != known.transcript())
+    {
+        let path = path.unwrap_or_else(|| timeline::own_transcript(home, name));
+        let (provider, conversation) = (provider.clone(), conversation.id.clone());
+        let workplace =
+            Workplace::of(home, &Projects::load(home).unwrap_or_default(), &name.clone().into());
+        let project = workplace.project.map(|it| it.name);
+        let _ = timeline::add(
+            home,
+            name,
+            &timeline::Event::Transcript { provider, conversation, path, project },
+        );
     }
     if report.started {
         let _ = files::touch(&Learned::Started.marker(home, name));

@@ -83,6 +83,7 @@ impl PaneCommand {
             role: &recipe.role,
             conversation: memory.conversation(),
             files: &template_files(home, name),
+            transcript: &amp_mesh_history::timeline::own_transcript(home, name),
             set_up,
             base_invocation: &base_invocation,
         })?;

@@ -79,11 +79,13 @@ impl Runner<'_> {
             self.mailbox.status_cell().show_provider(record.agent.reader.label());
             self.mailbox.status_cell().show(Presence::without_program(name, life.phase));
         }
-        if matches!(step, Step::Exit | Step::FailTasks | Step::Lose) && !facts.program.is_alive() {
-            // These were about a screen that has gone.
-            for alert in [Alert::Dialog, Alert::StuckMail] {
-                let _ = alert.clear(self.mailbox).await;
-            }
+        let outdated = match step {
+            Step::FailTasks | Step::Lose => &Alert::OF_A_SCREEN[..],
+            Step::Confirm => &[Alert::Lost, Alert::ModelError],
+            _ => &[],
+        };
+        for alert in outdated {
+            let _ = alert.clear(self.mailbox).await;
         }
         match &step {
             Step::Exit => Ok(false),

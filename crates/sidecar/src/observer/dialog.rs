@@ -67,15 +67,15 @@ impl Observer {
 
     /// Sends the input, if every word of the screen's last rows is as it was at the latest look.
     pub(crate) async fn send_to_dialog(&mut self, input: Input<'_>) -> Keys {
-        let Some(seen) = self.view.as_ref().and_then(|it| it.snapshot.as_ref()) else {
-            return Keys::Refused;
-        };
+        // Input that is still unread may answer this dialog, and ours would then meet the next.
+        let view = self.view.as_ref().filter(|it| !it.sight.unread_input);
+        let Some(seen) = view.and_then(|it| it.snapshot.as_ref()) else { return Keys::Refused };
         // A program that repaints all the time would never read a key with its output held.
         let may_hold = !self.guard.is_unsteady();
         let pane = self.guard.protect_dialog(&self.binding.pane, seen);
         let prepare = |pane: &GuardedPane| match input {
-            Input::Key(key) => pane.prepare_key(key, 1, &[]),
-            Input::Text(text) => pane.prepare_text(text, &[]),
+            Input::Key(key) => pane.prepare_answer_key(key),
+            Input::Text(text) => pane.prepare_answer_text(text),
         };
         let bytes = match input {
             Input::Key(key) => key.bytes(),
@@ -93,7 +93,9 @@ impl Observer {
                 } else {
                     hold.keep_place_for_echo(&seen.tty).await;
                     match press.send().await {
-                        Keys::Sent if !hold.await_reading(&bytes).await => Keys::Refused,
+                        Keys::Sent | Keys::Unknown if !hold.await_reading(&bytes).await => {
+                            Keys::Refused
+                        }
                         keys => keys,
                     }
                 }

@@ -68,6 +68,8 @@ pub(crate) struct Observer {
     /// The latest output that the pipe had reported by the previous look.
     heard_at: Option<Instant>,
     silent_changes: u32,
+    /// An earlier sidecar may have been killed while it held the program's output.
+    may_be_held: bool,
     /// See [`Subject::questions`].
     questions: Vec<String>,
 }
@@ -97,6 +99,7 @@ impl Observer {
             showed_cleared: None,
             heard_at: None,
             silent_changes: 0,
+            may_be_held: true,
             questions: Vec::new(),
             home: home.clone(),
             name: name.clone(),
@@ -267,8 +270,7 @@ impl Observer {
     /// A snapshot taken under our own epoch, with the pipe in place if it can be.
     async fn take_snapshot(&mut self) -> Result<Option<Snapshot>> {
         let (pane, prepared) = (&self.binding.pane, self.prepared_look.take());
-        let is_first = self.epoch.is_none();
-        if is_first {
+        if self.epoch.is_none() {
             let epoch = Nonce::random();
             pane.raise_epoch(epoch).await?;
             self.epoch = Some(epoch);
@@ -287,7 +289,7 @@ impl Observer {
             snapshot = pane.snapshot().await?;
         }
         let Some(snapshot) = snapshot else { return Ok(None) };
-        if is_first && !snapshot.dead {
+        if !snapshot.dead && std::mem::take(&mut self.may_be_held) {
             output_hold::OutputHold::end_any(&snapshot.tty);
         }
         // A pane has one pipe. If somebody else uses it, we rely on polling.

@@ -42,9 +42,11 @@ impl OutputHold {
         Self::on(tty).filter(|it| tcflow(&it.tty, Action::OOff).is_ok())
     }
 
-    /// Ends a hold that a sidecar was killed in.
+    /// Ends a hold that a sidecar was killed in, and takes back the key that it may have left.
     pub(super) fn end_any(tty: &Path) {
-        drop(Self::on(tty));
+        if let Some(hold) = Self::on(tty).filter(Self::wants_to_draw) {
+            hold.take_back("");
+        }
     }
 
     /// A terminal that echoes by itself shows a held echo only when the next write begins. So a

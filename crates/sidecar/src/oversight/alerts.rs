@@ -18,6 +18,9 @@ pub(crate) enum Alert {
 impl Alert {
     pub(super) const ALL: [Self; 4] = [Self::Dialog, Self::StuckMail, Self::ModelError, Self::Lost];
 
+    /// These are over when the program has ended.
+    pub(crate) const OF_A_SCREEN: [Self; 2] = [Self::Dialog, Self::StuckMail];
+
     /// The mailbox stores these.
     pub(super) fn cause(self) -> &'static str {
         match self {
@@ -31,13 +34,15 @@ impl Alert {
     /// Whether what `message` has told of has gone, for a program that is in this situation.
     pub(super) fn is_over(self, message: MessageId, now: &Situation) -> bool {
         match self {
-            Self::Dialog => {
-                !matches!(now.doing, Doing::Asking | Doing::Limited { asking: true })
-                    || now.request.as_ref().is_some_and(|it| it.alert_id() != message)
-            }
+            // A request outlasts a look that has caught its dialog being redrawn.
+            Self::Dialog => match &now.request {
+                Some(request) => request.alert_id() != message,
+                None => !matches!(now.doing, Doing::Asking | Doing::Limited { asking: true }),
+            },
             Self::StuckMail => !now.is_stuck,
             Self::ModelError => now.has_answered && now.error.is_none(),
-            Self::Lost => matches!(now.doing, Doing::Resting(_) | Doing::Working | Doing::Held),
+            // The lifecycle clears it at the next launch.
+            Self::Lost => false,
         }
     }
 

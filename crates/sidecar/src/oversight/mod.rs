@@ -4,23 +4,27 @@
 mod actions;
 mod alerts;
 mod api_error;
+mod assignments;
 mod situation;
 mod stall_detector;
 #[cfg(test)]
 mod tests;
 
+use crate::agent::Agent;
 use crate::lifecycle::ledger;
 use std::convert::Infallible;
 use std::time::Instant;
 
-use amp_mesh_mailbox::{Mailbox, Occupation, Transaction, sleep_until};
-use amp_mesh_protocol::{Request, excerpt};
+use amp_mesh_history::timeline::{self, Assignment};
+use amp_mesh_mailbox::{Mailbox, Occupation, Outcome, Transaction, sleep_until};
+use amp_mesh_protocol::{Request, Timestamp, excerpt};
 use amp_mesh_providers::Signs;
 use amp_mesh_tasks::reply::Conversation;
-use amp_mesh_tasks::task::Side;
+use amp_mesh_tasks::task::{Side, Task};
 use tokio::sync::watch;
 
 pub(crate) use self::alerts::Alert;
+use self::assignments::Assignments;
 pub(crate) use self::situation::Doing;
 use self::situation::Situation;
 use self::stall_detector::StallDetector;
@@ -48,6 +52,11 @@ pub(crate) async fn run(
     let remind_after = mailbox.config().tasks.remind_after;
     let mut detector = StallDetector::new(mailbox.name().clone(), remind_after, Instant::now());
     let (mut pulse, mut read_at, mut noted) = (mailbox.pulse(), None, None);
+    let (mut assignments, mut shown_last) = (Assignments::default(), None);
+    let (home, name) = (mailbox.home(), mailbox.name());
+    let keeps_history = Agent::load(home, name)
+        .and_then(|it| it.provider(home))
+        .is_ok_and(|it| it.history().is_some());
     loop {
         // This is read first, so that the store is not older than what the driver has seen.
         let observation = seen.borrow_and_update().clone();
@@ -55,10 +64,16 @@ pub(crate) async fn run(
         if commits != read_at {
             let open = |store: &mut Transaction| {
                 let tasks = [Side::Worker.all_open(store)?, Side::Caller.all_open(store)?];
-                Ok((tasks, Conversation::load(store)?.unwrap_or_default(), store.raised_alerts()?))
+                let shown = last_shown(store, &tasks[0])?;
+                Ok((
+                    tasks,
+                    shown,
+                    Conversation::load(store)?.unwrap_or_default(),
+                    store.raised_alerts()?,
+                ))
             };
-            if let Ok(([owed, given], conversation, raised)) = mailbox.transact(open).await {
-                alerts = raised;
+            if let Ok(([owed, given], shown, conversation, raised)) = mailbox.transact(open).await {
+                (alerts, shown_last) = (raised, shown);
                 owed_tasks.send_replace(owed.len() as u64);
                 let current = owed.iter().min_by_key(|task| (!task.begun, task.opened_at));
                 let current = current.map(|it| Occupation { id: it.id, gist: it.gist.clone() });
@@ -80,6 +95,12 @@ pub(crate) async fn run(
         }
         if let Some(Observation { doing, rule, signs, request, is_stuck }) = observation {
             let is_working = doing == Doing::Working;
+            let is_in_a_turn = is_working || doing == Doing::Asking;
+            if keeps_history
+                && let Some(event) = assignments.on_look(shown_last, is_in_a_turn, Timestamp::now())
+            {
+                let _ = timeline::add(home, name, &event);
+            }
             if matches!(doing, Doing::Working | Doing::Resting(_) | Doing::Held)
                 && noted != Some(is_working)
             {
@@ -122,4 +143,13 @@ pub(crate) async fn run(
             Ok(()) = seen.changed() => {}
         }
     }
+}
+
+fn last_shown(store: &Transaction, owed: &[Task]) -> Outcome<Option<(Assignment, Timestamp)>> {
+    let mut shown = Vec::new();
+    for task in owed {
+        let assignment = Assignment { task: task.public_id(), run: task.terms.run };
+        shown.extend(store.shown_at(task.id)?.map(|at| (assignment, at)));
+    }
+    Ok(shown.into_iter().max_by_key(|it| it.1))
 }

@@ -104,7 +104,7 @@ impl GuardedPane<'_> {
         self.prepare_key(key, times, &[]).send().await
     }
 
-    pub(crate) fn prepare_key(&self, key: &Key, times: usize, then: &[TmuxCommand<'_>]) -> Typing {
+    fn prepare_key(&self, key: &Key, times: usize, then: &[TmuxCommand<'_>]) -> Typing {
         if !self.seen.synchronized {
             let send =
                 send_key(key, SendKeys::new().repeat_count(times).target_pane(&self.pane.id));
@@ -118,10 +118,19 @@ impl GuardedPane<'_> {
     }
 
     /// The text arrives as if it were typed. It goes through stdin, since it may be a secret.
-    pub(crate) fn prepare_text(&self, text: &str, then: &[TmuxCommand<'_>]) -> Typing {
+    fn prepare_text(&self, text: &str, then: &[TmuxCommand<'_>]) -> Typing {
         let buffer = format!("amp-key-{}", Nonce::random());
         let keys = [&[self.paste_buffer(&buffer).build()], then].concat();
         Typing(self.press(&keys, Some(&buffer)), text.into())
+    }
+
+    /// tmux has written the key to the terminal by the time that it counts as sent.
+    pub(crate) fn prepare_answer_key(&self, key: &Key) -> Typing {
+        self.prepare_key(key, 1, &[yield_to_pane()])
+    }
+
+    pub(crate) fn prepare_answer_text(&self, text: &str) -> Typing {
+        self.prepare_text(text, &[yield_to_pane()])
     }
 
     /// It types nothing, and counts as sent if the guard passes.

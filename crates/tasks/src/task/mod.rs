@@ -100,6 +100,9 @@ pub struct Terms {
     pub call: Option<String>,
     /// The team's task that this one is a lease on. One task of a team may have several in turn.
     pub stands_for: Option<MessageId>,
+    /// The run that it is a step of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<MessageId>,
     /// Set if the deadline is the default one, which allows this much time for the work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub working_time: Option<Duration>,
@@ -226,7 +229,7 @@ impl Task {
         self.terms.stands_for.is_none() || self.caller.address.host.is_some()
     }
 
-    fn is_with_a_team(&self) -> bool {
+    pub fn is_with_a_team(&self) -> bool {
         self.caller.address.name.is_team() || self.worker.address.name.is_team()
     }
 

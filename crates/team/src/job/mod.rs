@@ -85,6 +85,9 @@ pub(crate) struct Job {
     /// The repository whose code has gone to another host.
     #[serde(default)]
     pub shipped_from: Option<String>,
+    /// The run that it is a step of.
+    #[serde(default)]
+    pub run: Option<MessageId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -172,6 +175,7 @@ impl Job {
             earlier: Earlier::default(),
             uncollected: None,
             shipped_from: None,
+            run: None,
         }
     }
 

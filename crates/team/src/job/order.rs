@@ -100,8 +100,14 @@ impl Job {
         let is_assigned = matches!(self.target, Target::Role(_) | Target::Agent(_));
         let is_here = worker.address.host.is_none();
         let hands_on = if is_here { !is_assigned || self.is_step() } else { start.is_some() };
-        let terms =
-            Terms { work, start: start.map(Box::new), hands_on, stands_for, ..Terms::default() };
+        let terms = Terms {
+            work,
+            start: start.map(Box::new),
+            hands_on,
+            stands_for,
+            run: self.run,
+            ..Terms::default()
+        };
         let left = Deadline::Fixed(self.deadline.since(store.now()));
         let deadline = self.working_time.map_or(left, Deadline::Default);
         let mut order = task::order(worker.address.clone(), text, terms, deadline);

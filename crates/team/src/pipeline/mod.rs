@@ -286,7 +286,7 @@ impl Run {
             let (seat, project) = (stage.seat(self.panel(), number), self.project.clone());
             let start = self.code_with(store, stage, Some(number))?;
             let start = start.map(|it| Start { is_review: stage.is_reviewers(number), ..it });
-            Job { seat, project, start, ..job }.open(store, &text)?;
+            Job { seat, project, start, run: Some(self.id), ..job }.open(store, &text)?;
             self.under_way.push(number);
         }
     }

@@ -3,6 +3,7 @@
 mod approvals;
 mod code;
 mod events;
+mod history;
 mod insight;
 mod messages;
 mod spawn;
@@ -34,6 +35,7 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
     own.merge(messages::routes())
         .merge(tasks::routes())
         .merge(code::routes())
+        .merge(history::routes())
         .merge(spawn::routes())
         .merge(verbs::routes())
         .merge(approvals::routes())

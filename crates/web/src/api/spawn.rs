@@ -1,9 +1,8 @@
 //! Starting an agent. A request chooses among what is set up here, and names no command.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use amp_mesh_api::{Placement, run_to_end, spawn};
-use amp_mesh_host::Projects;
 use amp_mesh_protocol::{Address, Name};
 use axum::Json;
 use axum::http::StatusCode;
@@ -27,7 +26,7 @@ struct NewAgent {
     /// The name of a profile
     profile: Option<String>,
     provider: Option<String>,
-    /// A project that `amp up` has started. Without one, it works in the server's directory
+    /// A project that `amp up` has started or that has an agent. Without one, it works in the server's directory
     #[schema(value_type = Option<String>)]
     project: Option<Name>,
     /// It gets a branch and a checkout of its own
@@ -46,10 +45,10 @@ struct Spawned {
 
 fn directory_of(caller: &Caller, project: Option<&Name>) -> Answer<PathBuf> {
     let Some(name) = project else { return Ok(caller.app.site.dir.clone()) };
-    let Projects(started) = Projects::load(&caller.app.home)?;
-    let file = started.iter().find(|it| it.project.name == *name).map(|it| &it.project.file);
-    let directory = file.and_then(|file| Path::new(file).parent());
-    directory.map(Into::into).ok_or_else(|| Refusal::invalid("project", "no project has that name"))
+    let found = spawn::projects(&caller.app.home)?.into_iter().find(|it| it.name == *name);
+    found
+        .map(|it| it.folder().into())
+        .ok_or_else(|| Refusal::invalid("project", "no project has that name"))
 }
 
 /// Start an agent. Scope: agents
@@ -98,7 +97,7 @@ async fn list_choices(caller: Caller, Query(place): Query<Place>) -> Reply<Choic
     let (home, here) = (&caller.app.home, directory_of(&caller, place.project.as_ref())?);
     Ok(Json(Choices {
         directory: here.display().to_string(),
-        projects: Projects::load(home)?.0.into_iter().map(|it| it.project.name).collect(),
+        projects: spawn::projects(home)?.into_iter().map(|it| it.name).collect(),
         profiles: spawn::profiles(home, &here),
         providers: spawn::installed_providers(home),
     }))

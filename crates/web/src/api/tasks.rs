@@ -1,6 +1,7 @@
 //! Giving tasks, following them, and reporting on them.
 
 use amp_mesh_api::delegate::{Delegation, Options};
+use amp_mesh_api::history::usage;
 use amp_mesh_api::views::Assignment;
 use amp_mesh_api::{Placement, run_to_end, tasks};
 use amp_mesh_protocol::{Address, Content, IdPrefix, Priority};
@@ -102,7 +103,9 @@ async fn show_task(
         Some(report) => Some(tasks.0.read(report).await?.authentic()?.content.body),
         None => None,
     };
-    Ok(Json(Assignment::from(task).with_result(result)))
+    let spent =
+        if task.ending.is_some() { usage::of_task(&caller.context(), &task).await } else { None };
+    Ok(Json(Assignment::from(task).with_result(result, spent.map(|it| it.keys()))))
 }
 
 /// Cancel a task that the caller gave. The person's token may cancel any. Scope: tasks

@@ -28,6 +28,9 @@ pub(crate) struct Args {
     /// See and answer what waits for you here, which lets an agent here run what it asks to
     #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     approve: Option<bool>,
+    /// Read its agents' conversations
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, default_missing_value = "yes", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    transcripts: Option<bool>,
     /// Have agents spawned from its profiles
     #[arg(long, value_name = "deny|ask|allow")]
     spawn: Option<Consent>,
@@ -37,10 +40,10 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
-    let Args { host, tasks, peek, team, code, approve, spawn, profiles } = args;
+    let Args { host, tasks, peek, team, code, approve, transcripts, spawn, profiles } = args;
     let profiles =
         profiles.map(|names| names.iter().map(Name::to_string).filter(|it| it != "all").collect());
-    let change = RightsChange { tasks, peek, team, code, approve, spawn, profiles };
+    let change = RightsChange { tasks, peek, team, code, approve, transcripts, spawn, profiles };
     let rights: Rights =
         context.broker().mesh(Request::Rights { host: host.clone(), change }).await?;
     print::report(&print::merged(json!({"name": host}), json!(rights)), || {
@@ -49,7 +52,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
 }
 
 pub(super) fn words(
-    Rights { tasks, peek, team, code, approve, spawn, profiles }: &Rights,
+    Rights { tasks, peek, team, code, approve, transcripts, spawn, profiles }: &Rights,
 ) -> String {
     let which = if profiles.is_empty() {
         "any profile".into()
@@ -68,6 +71,7 @@ pub(super) fn words(
         ("team", *team),
         ("code", *code),
         ("approve", *approve),
+        ("transcripts", *transcripts),
     ];
     let granted = flags.into_iter().filter_map(|(right, is_granted)| is_granted.then_some(right));
     print::list(granted.chain(spawn.as_deref()))

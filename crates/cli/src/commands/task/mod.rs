@@ -3,6 +3,7 @@ pub(super) mod waits;
 
 use std::time::Duration;
 
+use amp_mesh_api::history::usage;
 use amp_mesh_api::tasks::{self, Outcome};
 use amp_mesh_api::{Context, remote};
 use amp_mesh_net::api::Call;
@@ -76,7 +77,10 @@ pub(crate) async fn run(context: &Context, command: Command) -> Result<()> {
 /// Prints how a wait went, with the keys of `known`, and fails unless the task is done.
 pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value) -> Result<()> {
     let late = outcome.late_result.as_ref();
+    let has_ended = outcome.task.ending.is_some();
+    let spent = if has_ended { usage::of_task(context, &outcome.task).await } else { None };
     let result = json!({
+        "usage": spent.as_ref().map(usage::Total::keys),
         "result": outcome.result(),
         "late_result": late.map(|late| &late.content.body),
         "interrupted_by": outcome.interrupted_by,
@@ -107,6 +111,7 @@ pub(super) async fn conclude(context: &Context, outcome: &Outcome, known: Value)
             ));
         }
     }
+    spent.filter(|_| is_person).inspect(|it| print::remark(&format!("Used: {}", it.describe())));
     outcome.taken(context).await?;
     outcome.verdict()
 }

@@ -155,6 +155,9 @@ async fn turn_on(context: &Context, args: Args) -> Result<()> {
         );
         text + &match &phone {
             Some(link) => format!("On a phone: {link}"),
+            None if site.listen.ip().is_unspecified() => {
+                "This machine is in no network, so no phone can reach it.".into()
+            }
             None => format!(
                 "Only this machine can reach it. For a phone in the same network, run `amp web \
                  --listen 0.0.0.0:{}`; behind a tunnel, `amp web --allow-host NAME`.",

@@ -14,7 +14,7 @@ pub(super) enum Command {
     Add {
         /// Also the name of the mailbox that it speaks as, whose mail is marked external
         name: Name,
-        /// Any of read, send, tasks, approve, mcp, register, panes, agents, code and metrics
+        /// Any of read, send, tasks, approve, mcp, register, panes, agents, code, transcripts and metrics
         #[arg(long, required = true, value_delimiter = ',', value_parser = word::<Scope>)]
         scope: Vec<Scope>,
         /// It speaks as you instead

@@ -1,0 +1,323 @@
+//! Brings the store up to date with one agent's transcripts. What was read and how far is one commit,
+//! so a kill counts nothing twice.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use amp_mesh_host::{Card, Directory, Home};
+use amp_mesh_protocol::{MessageId, Name, Result, Timestamp};
+use amp_mesh_providers::Provider;
+use amp_mesh_providers::history::{Call, Entry, Fact, Format};
+use redb::ReadableTable;
+
+use crate::lines::Cursor;
+use crate::prices::size_class;
+use crate::store::{
+    Agent, Bucket, History, Number, Stored, Sum, Tables, Transcript, from_json, to_json,
+};
+use crate::timeline::{self, Event};
+
+/// How much is read for one commit, which bounds the memory and lets other work in between.
+const BATCH_BYTES: u64 = 2 << 20;
+
+/// No more of one agent's files are followed.
+const FOLLOWED_FILES: usize = 10_000;
+
+const MINUTE_MILLIS: u64 = 60_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    UpToDate,
+    Behind,
+}
+
+impl History {
+    /// Reads one batch.
+    pub fn catch_up(&mut self, name: &Name) -> Result<Progress> {
+        let home = self.home.clone();
+        if !timeline::path(&home, name).exists() {
+            return Ok(Progress::UpToDate);
+        }
+        let card = Directory(&home).card(name)?;
+        self.with(|tables| {
+            let (number, before) = tables.living_agent(&home, &card)?;
+            let (mut agent, mut budget) = (Agent { key: card.key, ..before.clone() }, BATCH_BYTES);
+            tables.read_timeline(&home, number, &mut agent)?;
+            tables.read_transcripts(&home, number, &mut agent, &mut budget)?;
+            if agent != before {
+                tables.put_agent(number, &agent)?;
+            }
+            Ok(if budget == 0 { Progress::Behind } else { Progress::UpToDate })
+        })
+    }
+
+    /// Call once a mailbox has been read for the last time. A later agent of its name starts anew.
+    pub fn retire(&mut self, name: &Name) -> Result<()> {
+        if !self.exists() {
+            return Ok(());
+        }
+        self.with(|tables| {
+            let number = tables.living.remove(name.as_str())?.map(|it| it.value());
+            let Some((number, agent)) =
+                number.map(|it| Stored::Ok((it, tables.agent(it)?))).transpose()?
+            else {
+                return Ok(());
+            };
+            let removed_at = Some(Timestamp::now());
+            agent.map_or(Ok(()), |it| {
+                tables.put_agent(number, &Agent { removed_at, transcripts: Vec::new(), ..it })
+            })
+        })
+    }
+
+    /// Forgets the conversations of the agents that were removed before then. Their usage stays.
+    pub fn prune(&mut self, before: Timestamp) -> Result<()> {
+        if !self.exists() {
+            return Ok(());
+        }
+        self.with(|tables| {
+            for (number, agent) in tables.all_agents()? {
+                let all = (number, 0)..=(number, u64::MAX);
+                if agent.removed_at.is_some_and(|at| at < before)
+                    && tables.entries.range(all.clone())?.next().is_some()
+                {
+                    tables.entries.retain_in(all, |_, _| false)?;
+                    let ids = (number, [0; 16])..=(number, [u8::MAX; 16]);
+                    tables.entry_ids.retain_in(ids, |_, _| false)?;
+                    tables.wrote = true;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Transcript {
+    fn at(path: PathBuf, is_subagents: bool) -> Self {
+        let (cursor, folders, awaited) = (Cursor::default(), Vec::new(), BTreeSet::new());
+        Self { path, cursor, is_subagents, folders, awaited }
+    }
+
+    /// The files of its subagents that exist by now.
+    fn discover(&mut self) -> Vec<PathBuf> {
+        let folder = self.path.parent().unwrap_or(Path::new("/")).to_string_lossy();
+        let find = |pattern: &String| {
+            let found = glob::glob(&format!("{}/{pattern}", glob::Pattern::escape(&folder)));
+            Vec::from_iter(found.into_iter().flatten().flat_map(|it| it.ok()?.canonicalize().ok()))
+        };
+        let mut found = Vec::from_iter(self.folders.iter().flat_map(find));
+        self.awaited.retain(|pattern| {
+            let earlier = found.len();
+            found.extend(find(pattern));
+            found.len() == earlier
+        });
+        found
+    }
+}
+
+impl Tables<'_> {
+    fn living_agent(&mut self, home: &Home, card: &Card) -> Stored<(Number, Agent)> {
+        let number = self.living.get(card.name.as_str())?.map(|it| it.value());
+        if let Some(number) = number
+            && let Some(agent) = self.agent(number)?
+        {
+            return Ok((number, agent));
+        }
+        let parent = |card: &Card| card.lineage.clone()?.parent;
+        let ancestors =
+            std::iter::successors(parent(card), |it| parent(&Directory(home).recognise(it).ok()?));
+        let number = self.agents.last()?.map_or(0, |(number, _)| number.value() + 1);
+        let (timeline, transcripts, context, quotas, provider) = Default::default();
+        let agent = Agent {
+            name: card.name.clone(),
+            key: card.key,
+            // Another host could claim a circle of parents.
+            ancestors: ancestors.take(64).collect(),
+            project: None,
+            provider,
+            removed_at: None,
+            timeline,
+            transcripts,
+            context,
+            quotas,
+        };
+        self.living.insert(card.name.as_str(), number)?;
+        self.put_agent(number, &agent).map(|()| (number, agent))
+    }
+
+    fn read_timeline(&mut self, home: &Home, number: Number, agent: &mut Agent) -> Stored<()> {
+        let (mut events, path) = (Vec::<Event>::new(), timeline::path(home, &agent.name));
+        let take = |line: &str| events.extend(serde_json::from_str(line).ok());
+        // One that cannot be read now is read the next time.
+        let _ = agent.timeline.read(&path, &mut { u64::MAX }, take);
+        for event in events {
+            match event {
+                Event::Task { at, assignment } => {
+                    self.assignments.insert((number, at.0), &*to_json(&assignment))?;
+                    for id in
+                        assignment.into_iter().flat_map(|it| [Some(it.task), it.run]).flatten()
+                    {
+                        self.workers.insert((id.0, number), ())?;
+                    }
+                }
+                Event::Transcript { provider, conversation, path, project } => {
+                    let loaded = Provider::load(&provider, &home.providers()).ok();
+                    let format = loaded.as_ref().and_then(Provider::history);
+                    let folders = format.map(|it| it.subagent_files(&path, &conversation));
+                    if agent.transcripts.iter().all(|it| it.path != path) {
+                        let folders = folders.unwrap_or_default();
+                        agent
+                            .transcripts
+                            .push(Transcript { folders, ..Transcript::at(path, false) });
+                    }
+                    (agent.provider, agent.project) = (provider, project);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_transcripts(
+        &mut self,
+        home: &Home,
+        number: Number,
+        agent: &mut Agent,
+        budget: &mut u64,
+    ) -> Stored<()> {
+        let (mut provider, mut index) = (None, 0);
+        while let Some(transcript) = agent.transcripts.get_mut(index).filter(|_| *budget > 0) {
+            let (mut lines, mut cursor) = (Vec::new(), transcript.cursor.clone());
+            // A file that has been deleted or cannot be read has nothing new.
+            let _ = cursor.read(&transcript.path, budget, |line| lines.push(line.to_owned()));
+            let mut facts = Vec::new();
+            if !lines.is_empty() {
+                let load = || Provider::load(&agent.provider, &home.providers());
+                // A provider's file may be mended, so the lines are left unread until it loads.
+                let Some(format) =
+                    provider.get_or_insert_with(load).as_ref().ok().and_then(Provider::history)
+                else {
+                    *budget = BATCH_BYTES;
+                    return Ok(());
+                };
+                facts = facts_in(format, &lines, &agent.name);
+            }
+            let is_subagents = transcript.is_subagents;
+            transcript.cursor = cursor;
+            for (at, fact) in facts {
+                match fact {
+                    Fact::File(pattern) => drop(agent.transcripts[index].awaited.insert(pattern)),
+                    Fact::Call(call) => self.count(number, agent, at, &call, is_subagents)?,
+                    _ if is_subagents => {}
+                    Fact::Entry(entry) => self.record(number, at, entry)?,
+                    Fact::Window(tokens) => agent.context.window = Some(tokens),
+                    Fact::Quota(quota) => {
+                        agent.quotas.retain(|it| it.minutes != quota.minutes);
+                        agent.quotas.push(quota);
+                    }
+                }
+            }
+            for path in agent.transcripts[index].discover() {
+                if agent.transcripts.len() < FOLLOWED_FILES
+                    && agent.transcripts.iter().all(|it| it.path != path)
+                {
+                    agent.transcripts.push(Transcript::at(path, true));
+                }
+            }
+            index += 1;
+        }
+        Ok(())
+    }
+
+    /// A program may write one call several times, with more tokens as they become known.
+    fn count(
+        &mut self,
+        number: Number,
+        agent: &mut Agent,
+        at: Timestamp,
+        call: &Call,
+        is_subagents: bool,
+    ) -> Stored<()> {
+        let id = MessageId::derived(&call.id).0;
+        let nanodollars = (call.dollars.unwrap_or_default() * 1e9).round() as u64;
+        let sum = Sum { tokens: call.tokens, nanodollars };
+        if sum.tokens.total() == 0 {
+            return Ok(());
+        }
+        if !(is_subagents || call.aside) {
+            agent.context.tokens = Some(sum.tokens.total());
+            agent.context.model.clone_from(&call.model);
+        }
+        let earlier = self.calls.get(id)?.map(|it| from_json::<(u64, Bucket, Sum)>(it.value()));
+        if let Some((minute, bucket, counted)) = earlier.transpose()? {
+            let has_grown =
+                sum.tokens.total() > counted.tokens.total() || nanodollars > counted.nanodollars;
+            if bucket.agent != number || !has_grown {
+                return Ok(());
+            }
+            self.change_sum(minute, &bucket, counted, u64::saturating_sub)?;
+        }
+        let bucket = Bucket {
+            agent: number,
+            assignment: self.assignment_at(number, at)?,
+            model: call.model.clone(),
+            size_class: size_class(&sum.tokens),
+            // A program says 0 for a model whose price it does not know.
+            is_priced: nanodollars > 0,
+        };
+        let minute = at.0 - at.0 % MINUTE_MILLIS;
+        self.calls.insert(id, &*to_json(&(minute, &bucket, sum)))?;
+        self.change_sum(minute, &bucket, sum, u64::saturating_add)
+    }
+
+    fn change_sum(
+        &mut self,
+        minute: u64,
+        bucket: &Bucket,
+        by: Sum,
+        how: fn(u64, u64) -> u64,
+    ) -> Stored<()> {
+        let bucket = to_json(bucket);
+        let sum: Sum = self
+            .sums
+            .get((minute, &*bucket))?
+            .map_or(Ok(Sum::default()), |it| from_json(it.value()))?;
+        let sum = Sum {
+            tokens: sum.tokens.combined(by.tokens, how),
+            nanodollars: how(sum.nanodollars, by.nanodollars),
+        };
+        match sum.tokens.total() {
+            0 => self.sums.remove((minute, &*bucket))?,
+            _ => self.sums.insert((minute, &*bucket), &*to_json(&sum))?,
+        };
+        Ok(())
+    }
+
+    /// An entry that comes again replaces the earlier one in its place.
+    fn record(&mut self, number: Number, at: Timestamp, entry: Entry) -> Stored<()> {
+        let id = (number, MessageId::derived(&entry.id).0);
+        let known = self.entry_ids.get(id)?.map(|it| it.value());
+        let place = match known {
+            Some(place) => place,
+            None => {
+                let last = self
+                    .entries
+                    .range((number, 0)..=(number, u64::MAX))?
+                    .next_back()
+                    .transpose()?;
+                last.map_or(0, |(key, _)| key.value().1 + 1)
+            }
+        };
+        self.entry_ids.insert(id, place)?;
+        self.entries.insert((number, place), &*to_json(&(at, entry.kind, entry.text)))?;
+        Ok(())
+    }
+}
+
+fn facts_in(format: &Format, lines: &[String], name: &Name) -> Vec<(Timestamp, Fact)> {
+    let (facts, unread) = format.read(lines);
+    if unread > 0 {
+        tracing::warn!(%name, unread, "some rows of a transcript are in a form that its provider does not know");
+    }
+    let now = Timestamp::now();
+    facts.into_iter().map(|(at, fact)| (at.unwrap_or(now), fact)).collect()
+}

@@ -1,0 +1,18 @@
+//! What agents have said and spent. The broker reads each program's transcripts once, and keeps
+//! this in one store, which outlasts the agents.
+
+mod catch_up;
+mod lines;
+mod prices;
+mod queries;
+mod store;
+#[cfg(test)]
+mod tests;
+pub mod timeline;
+mod usage;
+
+pub use self::catch_up::Progress;
+pub use self::prices::Prices;
+pub use self::queries::{Page, Place, Reader, Said, Subject};
+pub use self::store::History;
+pub use self::usage::{AgentUsage, Cost, Spending, Usage};

@@ -1,0 +1,49 @@
+//! A file beside each mailbox that says where the agent's transcripts are, and when it was on which
+//! task. Hooks and the sidecar add to it, so neither waits for the broker.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use amp_mesh_host::{Home, files};
+use amp_mesh_protocol::{IoContext, MessageId, Name, Result, Timestamp};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assignment {
+    /// The id by which its caller knows it.
+    pub task: MessageId,
+    pub run: Option<MessageId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Transcript {
+        provider: String,
+        conversation: String,
+        path: PathBuf,
+        project: Option<Name>,
+    },
+    /// It works on this from then on, or on no task.
+    Task {
+        at: Timestamp,
+        assignment: Option<Assignment>,
+    },
+}
+
+pub fn path(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("timeline.jsonl")
+}
+
+/// Where amp's plugin writes the transcript of a program that keeps none in a file.
+pub fn own_transcript(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("transcript.jsonl")
+}
+
+pub fn add(home: &Home, name: &Name, event: &Event) -> Result<()> {
+    let path = path(home, name);
+    // The first newline ends a line that a full disk or a power cut has cut short.
+    let line = format!("\n{}\n", serde_json::to_string(event).unwrap_or_default());
+    let file = files::private().create(true).append(true).open(&path);
+    file.and_then(|mut file| file.write_all(line.as_bytes())).cannot("write", &path)
+}

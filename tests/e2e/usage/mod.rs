@@ -1,0 +1,4 @@
+//! What agents have spent and said.
+
+mod hosts;
+mod real_clis;
