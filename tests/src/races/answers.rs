@@ -65,8 +65,7 @@ pub fn answers(count: usize, agents: usize) -> AnswerFigures {
     let script = lab.write("asker.py", ASKER);
     AnswerFigures(in_lanes(count, agents, |index, share, track| {
         let (starting, name) = (track.lock().unwrap(), format!("a{index}"));
-        let (pipe, log) =
-            (lab.path(&format!("{name}.pipe")), lab.write(&format!("{name}.log"), ""));
+        let (pipe, log) = (lab.path(&format!("{name}.pipe")), lab.write(format!("{name}.log"), ""));
         lab.run("mkfifo").arg(&pipe).ok();
         lab.amp(format!(r"spawn {name} --raw --idle ^ready>$ --blocked y/n -- python3"))
             .args([&script, &pipe, &log])
