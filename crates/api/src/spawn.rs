@@ -74,8 +74,14 @@ pub fn projects(home: &Home) -> Result<Vec<Project>> {
     let of_agent = |name: Name| Workplace::of(home, &started, &name.into()).project;
     let mut all = Vec::from_iter(started.0.iter().map(|it| it.project.clone()));
     all.extend(Directory(home).agents().into_iter().filter_map(of_agent));
-    all.sort_by(|a, b| a.name.cmp(&b.name));
-    all.dedup_by(|a, b| a.name == b.name);
+    all.sort_by(|a, b| (&a.name, &a.file).cmp(&(&b.name, &b.file)));
+    all.dedup();
+    // Until they are started, two projects may have the same name.
+    for namesakes in all.chunk_by_mut(|a, b| a.name == b.name) {
+        for (project, number) in namesakes.iter_mut().zip(1..).skip(1) {
+            project.name = format!("{:.24}-{number}", project.name.as_str()).parse()?;
+        }
+    }
     Ok(all)
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use amp_mesh_history::{History, Page, Place, Progress, Reader, Subject, Usage, timeline};
 use amp_mesh_host::{Directory, Home};
+use amp_mesh_link::within;
 use amp_mesh_protocol::{Name, Result, Timestamp, err};
 use tokio::sync::Mutex;
 
@@ -15,6 +16,9 @@ const SWEEP_EVERY: Duration = Duration::from_secs(5);
 /// A long turn or a subagent in the background writes on after the latest hook, so an agent is
 /// followed for this long after that.
 const FOLLOWED_FOR: Duration = Duration::from_secs(30 * 60);
+
+/// How long a removal waits for the rest of the transcripts to be read.
+const LAST_READING: Duration = Duration::from_secs(15);
 
 pub(crate) struct SharedHistory {
     home: Home,
@@ -75,7 +79,7 @@ impl SharedHistory {
 
     /// An agent can be removed although this fails.
     pub(crate) async fn retire(&self, name: &Name) {
-        let (read, retired) = (self.catch_up(name).await, name.clone());
+        let (read, retired) = (within(LAST_READING, self.catch_up(name)).await, name.clone());
         if let Err(error) = self.with(move |it| it.retire(&retired)).await.and(read) {
             tracing::warn!(%error, %name, "cannot keep all of its history");
         }

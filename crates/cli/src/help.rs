@@ -15,7 +15,7 @@ pub(crate) const JOBS: [(&str, &str); 10] = [
     ("Code", "diff land clean"),
     ("Teams", "up project run schedule topic broadcast watch role reserve note"),
     ("Brakes", "pause unpause brakes breaker"),
-    ("Watching", "top summary web trace metrics"),
+    ("Watching", "top summary web report usage transcript trace metrics"),
     ("Elsewhere", "mesh gateway mcp export import"),
     ("Set-up", "demo doctor profile provider service completions man commands down"),
 ];

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use amp_mesh_host::{Card, Directory, Home};
+use amp_mesh_host::{Card, Directory, Home, files};
 use amp_mesh_protocol::{MessageId, Name, Result, Timestamp};
 use amp_mesh_providers::Provider;
 use amp_mesh_providers::history::{Call, Entry, Fact, Format};
@@ -53,21 +53,9 @@ impl History {
 
     /// Call once a mailbox has been read for the last time. A later agent of its name starts anew.
     pub fn retire(&mut self, name: &Name) -> Result<()> {
-        if !self.exists() {
-            return Ok(());
-        }
-        self.with(|tables| {
-            let number = tables.living.remove(name.as_str())?.map(|it| it.value());
-            let Some((number, agent)) =
-                number.map(|it| Stored::Ok((it, tables.agent(it)?))).transpose()?
-            else {
-                return Ok(());
-            };
-            let removed_at = Some(Timestamp::now());
-            agent.map_or(Ok(()), |it| {
-                tables.put_agent(number, &Agent { removed_at, transcripts: Vec::new(), ..it })
-            })
-        })
+        // Without its timeline, what is left of the mailbox is not taken for a new agent.
+        files::remove(&timeline::path(&self.home, name))?;
+        if self.exists() { self.with(|tables| tables.retire(name)) } else { Ok(()) }
     }
 
     /// Forgets the conversations of the agents that were removed before then. Their usage stays.
@@ -116,13 +104,25 @@ impl Transcript {
 }
 
 impl Tables<'_> {
+    fn retire(&mut self, name: &Name) -> Stored<()> {
+        let Some(number) = self.living.remove(name.as_str())?.map(|it| it.value()) else {
+            return Ok(());
+        };
+        let Some(agent) = self.agent(number)? else { return Ok(()) };
+        let (removed_at, transcripts) = (Some(Timestamp::now()), Vec::new());
+        self.put_agent(number, &Agent { removed_at, transcripts, ..agent })
+    }
+
     fn living_agent(&mut self, home: &Home, card: &Card) -> Stored<(Number, Agent)> {
         let number = self.living.get(card.name.as_str())?.map(|it| it.value());
         if let Some(number) = number
             && let Some(agent) = self.agent(number)?
+            // A key may have been rotated, but then the timeline goes on.
+            && (agent.key == card.key || agent.timeline.is_in(&timeline::path(home, &card.name)))
         {
             return Ok((number, agent));
         }
+        self.retire(&card.name)?;
         let parent = |card: &Card| card.lineage.clone()?.parent;
         let ancestors =
             std::iter::successors(parent(card), |it| parent(&Directory(home).recognise(it).ok()?));

@@ -28,6 +28,11 @@ fn anchor_at(file: &File, offset: u64) -> Option<MessageId> {
 }
 
 impl Cursor {
+    /// Whether the file still has what was read last.
+    pub(crate) fn is_in(&self, path: &Path) -> bool {
+        File::open(path).is_ok_and(|file| anchor_at(&file, self.offset) == self.anchor)
+    }
+
     /// Gives `take` each new whole line until `budget` bytes are used up, and takes them off that.
     /// A file that has been cut or rewritten is read from its start.
     pub(crate) fn read(

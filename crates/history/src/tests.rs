@@ -140,6 +140,7 @@ fn what_is_said_and_spent_goes_to_the_task_of_its_time_and_outlasts_its_agent() 
     assert_eq!(usage.context_tokens, Some(300));
 
     host.history.retire(&a).unwrap();
+    assert!(host.usage(&a).unwrap().is_removed);
     Directory(&host.home).remove(&a).unwrap();
     for id in [task, run] {
         assert_eq!(host.said(Subject::Task(id.short().parse().unwrap())), ["during"]);

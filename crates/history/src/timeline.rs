@@ -40,6 +40,15 @@ pub fn own_transcript(home: &Home, name: &Name) -> PathBuf {
     home.mailbox(name).path().join("transcript.jsonl")
 }
 
+/// What the agent was last noted to work on, and since when.
+pub fn last_task(home: &Home, name: &Name) -> Option<(Option<Assignment>, Timestamp)> {
+    let text = files::read_text(&path(home, name)).ok()??;
+    text.lines().rev().find_map(|line| match serde_json::from_str(line).ok()? {
+        Event::Task { at, assignment } => Some((assignment, at)),
+        Event::Transcript { .. } => None,
+    })
+}
+
 pub fn add(home: &Home, name: &Name, event: &Event) -> Result<()> {
     let path = path(home, name);
     // The first newline ends a line that a full disk or a power cut has cut short.

@@ -125,8 +125,8 @@ impl Home {
         pub fn replicas = "repositories";
         /// Holds the scratch checkouts of lands.
         pub fn lands = "lands";
-        /// Lists the team files that have been started, with their agents.
         pub fn history = "history.redb";
+        /// Lists the team files that have been started, with their agents.
         pub fn projects = "projects.json";
         /// One link per bound process, from its pid to its agent's name.
         pub fn bound_pids = "pids";

@@ -21,6 +21,8 @@ use crate::Need;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+const USAGE_WITHIN: std::time::Duration = std::time::Duration::from_secs(3);
+
 const LATENCY: &str = "amp_delivery_latency_seconds";
 
 type Labels = Vec<(&'static str, String)>;
@@ -55,8 +57,9 @@ impl Metrics {
         let mut families =
             vec![counter("amp_messages_ended", "Messages by how they have ended", ended)];
         families.extend(of_mailboxes(&entries).into_iter().chain(of_links(&hosts)));
-        // A history that cannot be read must not take the other metrics with it.
-        families.extend(broker.usage(Timestamp(0), u64::MAX).await.iter().flat_map(of_usage));
+        // A history that cannot be read in time must not take the other metrics with it.
+        let usage = amp_mesh_link::within(USAGE_WITHIN, broker.usage(Timestamp(0), u64::MAX)).await;
+        families.extend(usage.iter().flat_map(of_usage));
         Ok(Self { families, tally })
     }
 

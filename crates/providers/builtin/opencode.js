@@ -24,7 +24,7 @@ const MESSAGES_KEPT = 200;
  * @typedef {Permitted & { agent?: Record<string, Permitted> }} Config
  * @typedef {{ sessionID: string }} InSession
  * @typedef {{ type: string, text?: string, synthetic?: boolean, messageID?: string, time?: { end?: number }, state?: { status: string } }} Part
- * @typedef {{ id: string, role?: string, parentID?: string, providerID?: string, modelID?: string, summary?: unknown }} Info
+ * @typedef {{ id: string, role?: string, parentID?: string, providerID?: string, modelID?: string, time?: { created: number }, summary?: unknown }} Info
  * @typedef {{ name: string, data?: { message?: string, statusCode?: number } }} Failure
  * @typedef {{ type: string, properties: Partial<InSession> & Asked & { error?: Failure, part?: Part, info?: Info, requestID?: string } }} Event
  * @typedef {{ id?: string, tool?: { callID: string } }} Asked
@@ -114,6 +114,8 @@ export async function AmpMesh({ client }, { hook, inlet, transcript, denied, all
   const messages = new Map();
   /** @type {Set<string>} The sessions of subagents. */
   const subagents = new Set();
+  /** @type {Map<string, number>} When each session began. A fork gets copies of older messages. */
+  const beginnings = new Map();
 
   /**
    * Adds a part to the transcript once it is whole. Of a subagent or a summary, only the tokens go there.
@@ -121,10 +123,12 @@ export async function AmpMesh({ client }, { hook, inlet, transcript, denied, all
    */
   function record({ type, properties: { info, part, sessionID } }) {
     if (info?.parentID && type.startsWith("session.")) subagents.add(info.id);
+    if (info?.time && type === "session.created") beginnings.set(info.id, info.time.created);
     if (info && type === "message.updated") messages.set(info.id, info);
     for (const id of [...messages.keys()].slice(0, -MESSAGES_KEPT)) messages.delete(id);
     if (!part || type !== "message.part.updated" || process.env[NESTED]) return;
-    const { role, providerID, modelID, summary } = messages.get(part.messageID ?? "") ?? {};
+    const { role, providerID, modelID, summary, time } = messages.get(part.messageID ?? "") ?? {};
+    if (time && time.created < (beginnings.get(sessionID ?? "") ?? 0)) return;
     const is_subagent = subagents.has(sessionID ?? "") || summary === true;
     const isWhole =
       part.type === "text"

@@ -78,7 +78,11 @@ fn entry(id: &Value, kind: &str, content: &Value) -> String {
 /// A change to a file, as its path and the lines that go and come.
 fn edit(path: &Value, old: &Value, new: &Value) -> String {
     let marked = |mark: char, lines: &Value| {
-        String::from_iter(text(lines).lines().map(|line| format!("\n{mark}{line}")))
+        // A last newline and a carriage return are parts of the change too.
+        let text = Some(text(lines)).filter(|it| !it.is_empty());
+        String::from_iter(
+            text.iter().flat_map(|it| it.split('\n')).map(|line| format!("\n{mark}{line}")),
+        )
     };
     [text(path), marked('-', old), marked('+', new)].concat()
 }

@@ -180,11 +180,11 @@ impl Provider {
         self.settings.setup.as_ref().is_none_or(|steps| steps.is_done(base_invocation))
     }
 
-    /// The version of the program that the provider was run against. `None` if it never was.
     pub fn history(&self) -> Option<&history::Format> {
         self.settings.history.as_ref()
     }
 
+    /// The version of the program that the provider was run against. `None` if it never was.
     pub fn tested(&self) -> Option<&str> {
         self.settings.tested.as_deref().filter(|version| !version.is_empty())
     }

@@ -178,7 +178,7 @@ impl TeamService {
             self.carry_out(
                 check.run,
                 check,
-                |context, it| Box::pin(script::run(&context.home, &it.script)),
+                |context, it| Box::pin(script::prepare(context, &it.preparation)),
                 schedule::checked,
             );
         }

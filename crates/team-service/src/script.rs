@@ -4,10 +4,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use amp_mesh_api::Context;
+use amp_mesh_api::history::report::Report;
 use amp_mesh_api::team::caller_setup::CallerSetup;
 use amp_mesh_host::{Home, files, written};
 use amp_mesh_protocol::{IoContext, Result, err, limits};
-use amp_mesh_team::schedule::{Script, Variables};
+use amp_mesh_team::schedule::{Preparation, Script, Variables};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -30,7 +32,20 @@ impl Drop for Group {
 }
 
 /// `None` if the schedule is not to run this time.
-pub(crate) async fn run(home: &Home, script: &Script) -> Result<Option<Variables>> {
+pub(crate) async fn prepare(
+    context: &Context,
+    preparation: &Preparation,
+) -> Result<Option<Variables>> {
+    match preparation {
+        Preparation::Script(script) => run(&context.home, script).await,
+        Preparation::Report(span) => {
+            let text = Box::pin(Report::of(context, *span)).await?.describe();
+            Ok(Some(Variables::from([("output".into(), text)])))
+        }
+    }
+}
+
+async fn run(home: &Home, script: &Script) -> Result<Option<Variables>> {
     let Script { path, digest, caller_setup } = script;
     let failed = |cause: &str| err!(Other, "{} {cause}", path.display());
     if digest.is_some() && *digest != Some(files::digest_of(path)?) {

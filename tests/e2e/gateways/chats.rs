@@ -140,6 +140,8 @@ fn a_paired_account_is_the_person_and_runs_their_agents(chat: &Chat) {
     let told = service.await_post("forty-two");
     chat.say(&format!("read {:.10}", told.text.split_once("Mail ").unwrap().1), None);
     service.await_post("coder wrote:\n| forty-two");
+    chat.say("report", None);
+    assert_has(service.await_post("Finished").text, "forty-two");
 
     crate::requests::asker(lab, "Drop it? [y/N]");
     let request = service.await_post("| 1. Yes");

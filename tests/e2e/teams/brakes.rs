@@ -90,7 +90,9 @@ fn a_budget_of_turns_holds_mail_until_it_is_refilled() {
 
     lab.amp("brakes a --turns 2/3s").ok();
     agent.assert_delivered_once(&third, "three");
-    assert_eq!(alerts(&lab).len(), 1);
+    until("the alert is withdrawn", || alerts(&lab).is_empty());
+    let all = lab.amp("inbox --all").json();
+    assert_eq!(all.list().iter().filter(|mail| mail["type"] == "alert").count(), 1);
 }
 
 #[test]

@@ -2,3 +2,4 @@
 
 mod hosts;
 mod real_clis;
+mod report;

@@ -139,6 +139,21 @@ fn tokens_are_counted_once_and_the_conversation_is_kept(cli: Cli) {
             assert_has(&of_the_task, "the one task");
             assert_has(&of_the_task, "its result");
             assert_lacks(&of_the_task, "after the");
+
+            // A fork has copies of the earlier calls, which count for nobody again.
+            let forks = match cli {
+                Cli::Claude => "--continue --fork-session",
+                Cli::Codex => "fork --last",
+                Cli::OpenCode => "--continue --fork",
+                _ => return,
+            };
+            let before_the_fork = mock.bills().len();
+            lab.amp(format!("spawn {name} --provider {name} -- {forks}")).ok();
+            lab.pane_of(name).await_text("after the task");
+            assert_has(session.tell("in the fork").conversation, "after the task");
+            lab.amp(format!("rm {name} --force")).ok();
+            billed.extend(later(before_the_fork));
+            assert_eq!(tokens_in(&lab.amp("usage").json()), sum(&billed));
         },
     );
 }

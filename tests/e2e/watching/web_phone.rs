@@ -141,20 +141,24 @@ fn b10_a_token_is_offered_what_its_scopes_allow() {
 }
 
 #[test]
-fn b11_a_token_is_no_idle_agent_and_a_revoked_one_is_gone_unless_it_has_mail() {
-    with_dashboard(|lab, _, page| {
+fn b11_a_token_is_no_idle_agent_and_a_revoked_one_is_gone_unless_something_waits_there() {
+    with_dashboard(|lab, web, page| {
         lab.fake("a", &[]);
+        let giver = lab.amp("web token add t0 --scope tasks").json();
+        let order = json!({"to": "t5", "text": "still open"});
         for number in 1..=5 {
             lab.amp(format!("web token add t{number} --scope send")).ok();
         }
         lab.send("t3 --wait stored", "for the next holder");
         page.await_text("#agent-list", "t5");
-        for number in 1..=3 {
+        web.bearing(Some(giver.text("token"))).call("POST /bus/tasks", order).is(201);
+        page.await_text("#columns", "still open");
+        for number in 0..=3 {
             lab.amp(format!("web token revoke t{number}")).ok();
         }
-        until("they have gone", || page.text("#agent-list .name") == "a\nt3\nt4\nt5");
+        until("they have gone", || page.text("#agent-list .name") == "a\nt0\nt3\nt4\nt5");
         page.await_text("#tally", "1 idle");
-        assert_eq!(page.text("#agent-list .state"), "idle\ntoken\ntoken\ntoken");
+        assert_eq!(page.text("#agent-list .state"), "idle\ntoken\ntoken\ntoken\ntoken");
     });
 }
 

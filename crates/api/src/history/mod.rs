@@ -1,4 +1,5 @@
 //! What agents have spent and said, on any host.
 
+pub mod report;
 pub mod transcript;
 pub mod usage;

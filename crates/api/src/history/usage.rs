@@ -6,7 +6,7 @@ use std::time::Duration;
 use amp_mesh_history::{AgentUsage, Cost, Spending, Usage};
 use amp_mesh_host::Projects;
 use amp_mesh_net::api::Call;
-use amp_mesh_protocol::{Address, Error, Name, Result, Timestamp};
+use amp_mesh_protocol::{Address, Error, MessageId, Name, Result, Timestamp};
 use amp_mesh_providers::history::{Quota, Tokens};
 use amp_mesh_tasks::task::Task;
 use futures_util::future::join_all;
@@ -50,6 +50,7 @@ pub struct Row {
     pub quotas: Vec<Quota>,
 }
 
+#[derive(Default)]
 pub struct Gathered {
     pub agents: Vec<AgentUsage>,
     /// The hosts whose usage is missing, and why.
@@ -109,11 +110,8 @@ pub async fn of_task(context: &Context, task: &Task) -> Option<Total> {
                 .map(|it| it.missing.is_empty().then_some(it.agents)),
         }
     };
-    let (id, agents) = (task.public_id(), within(RESULT_WAITS, asking).await.ok()???);
-    let is_of_it =
-        |it: &&Spending| it.assignment.is_some_and(|it| it.task == id || it.run == Some(id));
-    let total = Total::of(agents.iter().flat_map(|it| &it.spending).filter(is_of_it));
-    (total.tokens.total() > 0).then_some(total)
+    let agents = within(RESULT_WAITS, asking).await.ok()???;
+    Gathered { agents, missing: Vec::new() }.of_task(task.public_id())
 }
 
 impl Gathered {
@@ -146,6 +144,14 @@ impl Gathered {
             .iter()
             .map(|(host, error)| format!("the usage of {host} is missing: {error}"))
             .collect()
+    }
+
+    /// `None` if nothing was spent on this task or run.
+    pub fn of_task(&self, id: MessageId) -> Option<Total> {
+        let is_of_it =
+            |it: &&Spending| it.assignment.is_some_and(|it| it.task == id || it.run == Some(id));
+        let total = Total::of(self.agents.iter().flat_map(|it| &it.spending).filter(is_of_it));
+        (total.tokens.total() > 0).then_some(total)
     }
 
     pub fn total(&self) -> Total {

@@ -33,6 +33,7 @@ mod project;
 mod provider;
 mod read;
 mod reply;
+mod report;
 mod reserve;
 mod role;
 mod run;
@@ -102,6 +103,8 @@ pub(crate) enum Command {
     Usage(usage::Args),
     /// Show the conversation of an agent or a task
     Transcript(transcript::Args),
+    /// Show on one page what has finished, failed or waits, what can be landed, and the cost
+    Report(report::Args),
     /// Merge finished work if the merged result passes the project's check, and clear it away
     Land(land::Args),
     /// Remove finished workers, and branches and checkouts that hold nothing unlanded
@@ -296,6 +299,7 @@ impl Command {
             Self::Diff(args) => diff::run(&context().await?, args).await,
             Self::Usage(args) => usage::run(&context().await?, args).await,
             Self::Transcript(args) => transcript::run(&context().await?, args).await,
+            Self::Report(args) => report::run(&context().await?, args).await,
             Self::Land(args) => land::run(&context().await?, args).await,
             Self::Clean(args) => clean::run(&context().await?, args).await,
             Self::Project(command) => project::run(&context().await?, command),

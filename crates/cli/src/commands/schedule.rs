@@ -154,7 +154,7 @@ async fn import(context: &Context, files: &[PathBuf], zone: Option<&str>) -> Res
     print::report(&values, || lines.join("\n"))
 }
 
-fn describe(changed: &Changed) -> String {
+pub(super) fn describe(changed: &Changed) -> String {
     match changed {
         Changed::Kept(it) if it.timer.next.is_none() => format!("{} is off", it.flow.name),
         Changed::Kept(it) => {

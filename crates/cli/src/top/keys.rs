@@ -21,9 +21,7 @@ s           send it a message, or answer the selected one
 y           show what waits for you, and answer it
 p           pause its mail, or let held mail through
 i           interrupt its turn
-x           stop it
-r           resume it
-X           remove it
+x  r  X     stop it, resume it, or remove it
 n           spawn a new agent
 d           diff of its worktree or directory
 c           its conversation, or the task's

@@ -1,5 +1,6 @@
 //! What the person has amp itself do from a chat.
 
+use amp_mesh_api::history::report::{self, Report};
 use amp_mesh_api::verbs::{self, Caller};
 use amp_mesh_api::{presence, requests};
 use amp_mesh_protocol::{
@@ -30,6 +31,10 @@ impl Chat<'_> {
         let done = match command {
             Command::Decide { request, answer } => self.decide(&request, answer).await,
             Command::Approvals => return self.list_requests().await,
+            Command::Report => {
+                let context = self.runner.context();
+                Box::pin(Report::of(&context, report::USUAL_SPAN)).await.map(|it| it.describe())
+            }
             Command::Read(id) => self.read(id).await,
             Command::Control { verb: "peek", agent } => self.peek(&agent).await,
             Command::Control { verb, agent } => {

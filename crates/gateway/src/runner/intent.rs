@@ -32,6 +32,7 @@ pub(super) enum Intent<'a> {
 pub(super) enum Command<'a> {
     Decide { request: String, answer: Answer },
     Approvals,
+    Report,
     Read(IdPrefix),
     Control { verb: &'a str, agent: Address },
 }
@@ -69,6 +70,7 @@ pub(super) fn intent<'a>(text: &'a str, within: Option<&Conversation>) -> Intent
     }
     match word.as_str() {
         "approvals" | "requests" if is_alone => return Intent::Command(Command::Approvals),
+        "report" if is_alone => return Intent::Command(Command::Report),
         "read" if may_command && let Some(id) = id_in(second) => {
             return Intent::Command(Command::Read(id));
         }

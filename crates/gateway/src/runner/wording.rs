@@ -32,7 +32,7 @@ pub(super) fn help(settings: &Settings) -> String {
     lines.extend(settings.agent.iter().map(|agent| format!("Anything else goes to {agent}.")));
     if settings.may_approve() {
         lines.extend([
-            "\"approvals\" shows what waits for you.".into(),
+            "\"approvals\" shows what waits for you, and \"report\" the last 24 hours.".into(),
             "\"approve ID\", \"deny ID reason\" and \"answer ID text\" answer a request.".into(),
             "\"peek NAME\" shows a screen, and \"read ID\" a message of yours.".into(),
             "\"interrupt NAME\", \"stop NAME\" and \"resume NAME\" control an agent.".into(),

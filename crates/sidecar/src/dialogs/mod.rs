@@ -22,6 +22,9 @@ const DRAWN_WITHIN: Duration = Duration::from_millis(60);
 /// How long a permission waits for the hook that may describe it.
 const HOOK_WITHIN: Duration = Duration::from_millis(600);
 
+/// The same for one whose options only the hook can offer. On a busy machine that starts slowly.
+const NEEDED_HOOK_WITHIN: Duration = Duration::from_millis(2500);
+
 /// A screen that no rule knows counts as a dialog once it has stood this long.
 const UNKNOWN_FOR: Duration = Duration::from_secs(3);
 
@@ -111,7 +114,9 @@ impl Open {
         let pause = match (&asked, seen) {
             (Some(asked), _) if asked.is_waiting => Duration::ZERO,
             (None, Seen { is_unknown: true, .. }) => UNKNOWN_FOR,
-            (None, it) if it.expects_hook && it.dialog.kind != RequestKind::Dialog => HOOK_WITHIN,
+            (None, it) if it.expects_hook && it.dialog.kind != RequestKind::Dialog => {
+                if it.dialog.entry == Entry::Unknown { NEEDED_HOOK_WITHIN } else { HOOK_WITHIN }
+            }
             (_, it) if it.expects_hook && it.dialog.entry == Entry::Unknown => HOOK_WITHIN,
             _ => DRAWN_WITHIN.saturating_sub(seen.printed_at.map_or(Duration::ZERO, |at| now - at)),
         };

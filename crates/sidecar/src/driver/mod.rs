@@ -284,7 +284,8 @@ impl Driver {
         let (rule, signs, request) =
             (view.rule.clone(), self.signs.clone(), self.requests.open.clone());
         let is_stuck = self.machine.is_stuck(&view.sight);
-        let latest = Some(Observation { doing, rule, signs, request, is_stuck });
+        let claim = self.claim.as_ref().map(|it| it.id);
+        let latest = Some(Observation { doing, rule, signs, request, is_stuck, claim });
         self.channels.seen.send_if_modified(|seen| std::mem::replace(seen, latest) != *seen);
     }
 

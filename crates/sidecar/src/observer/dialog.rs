@@ -81,8 +81,9 @@ impl Observer {
             Input::Key(key) => key.bytes(),
             Input::Text(text) => Some(text.into()),
         };
-        let hold =
-            bytes.filter(|_| may_hold).and_then(|it| Some((it, OutputHold::begin(&seen.tty)?)));
+        let hold = bytes.filter(|_| may_hold).and_then(|it| {
+            Some((it, OutputHold::begin(&seen.tty, super::hold_marker(&self.home, &self.name))?))
+        });
         let keys = match hold {
             None => prepare(&pane).send().await,
             Some((bytes, mut hold)) => {

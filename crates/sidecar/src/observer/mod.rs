@@ -290,7 +290,7 @@ impl Observer {
         }
         let Some(snapshot) = snapshot else { return Ok(None) };
         if !snapshot.dead && std::mem::take(&mut self.may_be_held) {
-            output_hold::OutputHold::end_any(&snapshot.tty);
+            output_hold::OutputHold::end_any(&snapshot.tty, hold_marker(&self.home, &self.name));
         }
         // A pane has one pipe. If somebody else uses it, we rely on polling.
         let stalled = self.silent_changes >= SILENT_CHANGES && self.output.borrow().connected;
@@ -373,6 +373,10 @@ impl Observer {
             let _ = self.binding.pane.pipe_to(None).await;
         }
     }
+}
+
+fn hold_marker(home: &Home, name: &Name) -> PathBuf {
+    home.mailbox(name).path().join("holding")
 }
 
 fn fifo(home: &Home, name: &Name) -> PathBuf {

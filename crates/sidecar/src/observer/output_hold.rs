@@ -4,9 +4,10 @@
 //! key. With its output held, it stops at the drawing, and the key can be taken back unread.
 
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use amp_mesh_host::files;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -19,6 +20,8 @@ const RECHECK: Duration = Duration::from_millis(1);
 
 pub(super) struct OutputHold {
     tty: OwnedFd,
+    /// It exists during the hold, for the next sidecar if this one is killed.
+    marker: PathBuf,
     /// We wait to write too, which hides whether the program does.
     keeps_place: bool,
 }
@@ -34,17 +37,20 @@ fn normalised(input: &[u8]) -> String {
 }
 
 impl OutputHold {
-    fn on(tty: &Path) -> Option<Self> {
-        open(tty, OFlags::NONBLOCK).map(|tty| Self { tty, keeps_place: false })
+    fn on(tty: &Path, marker: PathBuf) -> Option<Self> {
+        open(tty, OFlags::NONBLOCK).map(|tty| Self { tty, marker, keeps_place: false })
     }
 
-    pub(super) fn begin(tty: &Path) -> Option<Self> {
-        Self::on(tty).filter(|it| tcflow(&it.tty, Action::OOff).is_ok())
+    pub(super) fn begin(tty: &Path, marker: PathBuf) -> Option<Self> {
+        Self::on(tty, marker)
+            .filter(|it| files::touch(&it.marker).is_ok() && tcflow(&it.tty, Action::OOff).is_ok())
     }
 
     /// Ends a hold that a sidecar was killed in, and takes back the key that it may have left.
-    pub(super) fn end_any(tty: &Path) {
-        if let Some(hold) = Self::on(tty).filter(Self::wants_to_draw) {
+    pub(super) fn end_any(tty: &Path, marker: PathBuf) {
+        if marker.exists()
+            && let Some(hold) = Self::on(tty, marker).filter(Self::wants_to_draw)
+        {
             hold.take_back("");
         }
     }
@@ -110,5 +116,6 @@ impl OutputHold {
 impl Drop for OutputHold {
     fn drop(&mut self) {
         let _ = tcflow(&self.tty, Action::OOn);
+        let _ = files::remove(&self.marker);
     }
 }

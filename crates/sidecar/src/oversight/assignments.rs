@@ -3,7 +3,6 @@
 use amp_mesh_history::timeline::{Assignment, Event};
 use amp_mesh_protocol::Timestamp;
 
-#[derive(Default)]
 pub(super) struct Assignments {
     /// What was noted last, and since when it holds.
     noted: Option<(Option<Assignment>, Timestamp)>,
@@ -12,6 +11,14 @@ pub(super) struct Assignments {
 }
 
 impl Assignments {
+    /// Goes on from what an earlier sidecar has `noted`.
+    pub(super) fn after(noted: Option<(Option<Assignment>, Timestamp)>) -> Self {
+        Self {
+            noted,
+            ended_at: noted.filter(|it| it.0.is_none()).map(|it| it.1).unwrap_or_default(),
+        }
+    }
+
     /// `latest` is the open task that the agent was shown last, with the time of that.
     pub(super) fn on_look(
         &mut self,
@@ -45,7 +52,7 @@ mod tests {
     #[test]
     fn a_task_lasts_from_its_showing_to_the_end_of_its_last_turn() {
         let task = |number| Assignment { task: MessageId([number; 16]), run: None };
-        let mut assignments = Assignments::default();
+        let mut assignments = Assignments::after(None);
         let mut look = |latest: Option<(u8, u64)>, is_in_a_turn, now| {
             let latest = latest.map(|(number, at)| (task(number), Timestamp(at)));
             match assignments.on_look(latest, is_in_a_turn, Timestamp(now))? {

@@ -17,7 +17,7 @@ use std::time::Instant;
 
 use amp_mesh_history::timeline::{self, Assignment};
 use amp_mesh_mailbox::{Mailbox, Occupation, Outcome, Transaction, sleep_until};
-use amp_mesh_protocol::{Request, Timestamp, excerpt};
+use amp_mesh_protocol::{Nonce, Request, Timestamp, excerpt};
 use amp_mesh_providers::Signs;
 use amp_mesh_tasks::reply::Conversation;
 use amp_mesh_tasks::task::{Side, Task};
@@ -40,6 +40,8 @@ pub(crate) struct Observation {
     pub signs: Signs,
     pub request: Option<Request>,
     pub is_stuck: bool,
+    /// That of the latest mail that it was given.
+    pub claim: Option<Nonce>,
 }
 
 /// The driver must keep looking while `owed_tasks` is above zero.
@@ -52,8 +54,9 @@ pub(crate) async fn run(
     let remind_after = mailbox.config().tasks.remind_after;
     let mut detector = StallDetector::new(mailbox.name().clone(), remind_after, Instant::now());
     let (mut pulse, mut read_at, mut noted) = (mailbox.pulse(), None, None);
-    let (mut assignments, mut shown_last) = (Assignments::default(), None);
     let (home, name) = (mailbox.home(), mailbox.name());
+    let (mut shown_last, mut last_claim) = (None, None);
+    let mut assignments = Assignments::after(timeline::last_task(home, name));
     let keeps_history = Agent::load(home, name)
         .and_then(|it| it.provider(home))
         .is_ok_and(|it| it.history().is_some());
@@ -93,9 +96,11 @@ pub(crate) async fn run(
                 read_at = commits;
             }
         }
-        if let Some(Observation { doing, rule, signs, request, is_stuck }) = observation {
+        if let Some(Observation { doing, rule, signs, request, is_stuck, claim }) = observation {
             let is_working = doing == Doing::Working;
-            let is_in_a_turn = is_working || doing == Doing::Asking;
+            // New mail can begin a turn so soon after the last that no look sees the agent at rest.
+            let has_new_mail = std::mem::replace(&mut last_claim, claim) != claim;
+            let is_in_a_turn = (is_working || doing == Doing::Asking) && !has_new_mail;
             if keeps_history
                 && let Some(event) = assignments.on_look(shown_last, is_in_a_turn, Timestamp::now())
             {

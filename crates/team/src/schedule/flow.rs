@@ -34,6 +34,9 @@ pub struct Flow {
     /// The name that it has in its project, if another project had taken that.
     #[serde(default)]
     pub own_name: Option<Name>,
+    /// It gives no task, and mails its owner amp's report on so much time.
+    #[serde(default)]
+    pub report: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,12 +48,18 @@ pub struct Script {
     pub caller_setup: MessageId,
 }
 
-/// A script that is to be run.
+/// What is to be done before a run.
 #[derive(Clone, Debug)]
 pub struct Check {
     pub flow: Name,
     pub run: MessageId,
-    pub script: Script,
+    pub preparation: Preparation,
+}
+
+#[derive(Clone, Debug)]
+pub enum Preparation {
+    Script(Script),
+    Report(Duration),
 }
 
 impl Flow {
@@ -78,7 +87,12 @@ impl Flow {
             has_default_deadline: true,
             project: None,
             own_name: None,
+            report: None,
         }
+    }
+
+    pub(super) fn preparation(&self) -> Option<Preparation> {
+        self.report.map(Preparation::Report).or(self.script.clone().map(Preparation::Script))
     }
 
     /// Fills in the text at `now`. A script's `output` wins over the flow's own variables.

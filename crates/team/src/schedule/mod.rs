@@ -19,7 +19,7 @@ use amp_mesh_tasks::task::worker::Report;
 use serde::{Deserialize, Serialize};
 
 pub use self::calendar::Calendar;
-pub use self::flow::{Check, Flow, Script};
+pub use self::flow::{Check, Flow, Preparation, Script};
 use self::streak::Streak;
 pub use self::template::Variables;
 use self::timer::Tick;
@@ -88,9 +88,10 @@ pub(super) fn change(store: &mut Transaction, request: &Envelope, change: Change
                 err!(NotAllowed, "the schedule \"{name}\" belongs to \"{}\"", owner.address);
             refuse(error, "choose another name, or ask the person")
         }
-        (Change::Add(flow), _) if flow.script.is_some() && !is_person => {
-            refuse(err!(NotAllowed, "only the person can schedule a script"), "ask them")
-        }
+        (Change::Add(flow), _) if flow.preparation().is_some() && !is_person => refuse(
+            err!(NotAllowed, "only the person can schedule a script or a report"),
+            "ask them",
+        ),
         // The schedule's runs would not be marked as external text.
         (Change::Add(_), _) if request.origin == Origin::External => {
             refuse(err!(NotAllowed, "nobody outside the bus can add a schedule"), "ask the person")
@@ -185,9 +186,9 @@ fn advance_one(cx: &mut Context, mut schedule: Schedule) -> Outcome<()> {
     if tick.is_some() || schedule.timer != before {
         schedule.save(cx.store)?;
     }
-    match (schedule.run, schedule.flow.script.clone()) {
-        (Some((run, true)), Some(script)) => {
-            cx.agenda.check.push(Check { flow: schedule.flow.name, run, script })
+    match (schedule.run, schedule.flow.preparation()) {
+        (Some((run, true)), Some(preparation)) => {
+            cx.agenda.check.push(Check { flow: schedule.flow.name, run, preparation })
         }
         (Some((run, true)), None) => schedule.begin(cx.store, run, Ok(Some(Variables::new())))?,
         _ => {}
@@ -273,6 +274,12 @@ impl Schedule {
         let was_told = std::mem::replace(&mut self.complained, text.is_err());
         self.run = None;
         let news = match text {
+            Ok(Some(text)) if self.flow.report.is_some() => {
+                let content = Content { subject: Some("Report".into()), ..Content::text(text) };
+                let draft = Draft::new(self.owner.address.clone(), content);
+                store.post(Draft { from_amp: true, ..draft }, &self.owner)?;
+                "sent".into()
+            }
             Ok(Some(text)) => {
                 self.streak = self.streak.after(self.last.as_ref().map(|(at, _)| now.since(*at)));
                 self.job(run, now, self.streak.depth(store.chain_limit())).open(store, &text)?;

@@ -1,6 +1,7 @@
 use amp_mesh_api::{Context, verbs};
 use amp_mesh_host::{NewMailbox, Outsider};
 use amp_mesh_protocol::{Name, Result, Source, Trust, err};
+use amp_mesh_tasks::task::Side;
 use amp_mesh_web::{Scope, Token};
 use serde_json::{Value, json};
 
@@ -66,8 +67,11 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
 
 /// A mailbox that nobody can open any more would pass for an idle agent.
 async fn remove_if_unused(context: &Context, name: &Name) -> Result<bool> {
+    let has_none =
+        async |side| context.tasks(name).list(Some(side)).await.is_ok_and(|open| open.is_empty());
     let is_unused = verbs::refuse_with_mail(context, name).await.is_ok()
-        && context.tasks(name).list(None).await.is_ok_and(|open| open.is_empty());
+        && has_none(Side::Caller).await
+        && has_none(Side::Worker).await;
     if is_unused {
         context.broker().remove(name).await?;
     }

@@ -1,0 +1,233 @@
+//! One page of what has finished, failed or waits, what can be landed, what was answered, and the cost.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use amp_mesh_broker::Filter;
+use amp_mesh_mailbox::Summary;
+use amp_mesh_protocol::{
+    Address, Kind, MessageId, Origin, Request, Result, Timestamp, excerpt, one_line,
+};
+use amp_mesh_tasks::task::{Purpose, State, Task};
+use amp_mesh_workspace::Repository;
+use serde_json::{Value, json};
+
+use super::usage::{self, By, Gathered, Total};
+use crate::{Context, format, requests, tasks, views};
+
+/// The text has so many lines under each heading, and counts the rest. The JSON has them all.
+const LINES: usize = 12;
+const LINE_CHARS: usize = 110;
+
+/// The pages of the log that are read for results and answers.
+const LOG_PAGES: usize = 50;
+
+pub const USUAL_SPAN: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Report {
+    since: Timestamp,
+    ended: Vec<Ended>,
+    open: Vec<Task>,
+    requests: Vec<Request>,
+    /// The records of answers to dialogs.
+    answers: Vec<Summary>,
+    usage: Gathered,
+    warnings: Vec<String>,
+}
+
+struct Ended {
+    task: Task,
+    /// The start of its result.
+    result: Option<String>,
+    /// It has a commit that the checked-out branch lacks.
+    can_land: bool,
+}
+
+impl Report {
+    pub async fn of(context: &Context, span: Duration) -> Result<Self> {
+        let since = Timestamp::now() - span;
+        let (all, requests, mail, usage) = tokio::join!(
+            tasks::all(context, false),
+            requests::list(context),
+            mail_since(context, since),
+            usage::gather(context, Some(span), By::Agent),
+        );
+        let (mut all, mail) = (all?, mail?);
+        // A person's own task is among the requests.
+        all.retain(|it| {
+            it.terms.purpose != Purpose::Approval && (it.ending.is_some() || !it.to().name.is_me())
+        });
+        let (open, mut over): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|it| it.ending.is_none());
+        over.retain(|it| it.ending.as_ref().is_some_and(|ending| ending.at >= since));
+        let previews =
+            HashMap::<MessageId, _>::from_iter(mail.iter().map(|it| (it.id, &it.preview)));
+        let mut ended = Vec::new();
+        for task in over {
+            let result = task
+                .ending
+                .as_ref()
+                .and_then(|it| previews.get(&it.report?))
+                .map(|it| it.to_string());
+            ended.push(Ended { result, can_land: can_land(&task).await, task });
+        }
+        // The rest of the page is worth having without the cost.
+        let (warnings, usage) = match usage {
+            Ok(usage) => (usage.warnings(), usage),
+            Err(error) => (vec![format!("the usage is missing: {error}")], Gathered::default()),
+        };
+        let answers = mail.into_iter().filter(is_an_answer).collect();
+        Ok(Self { since, ended, open, requests: requests?, answers, usage, warnings })
+    }
+
+    fn in_state(&self, is_wanted: fn(State) -> bool) -> impl Iterator<Item = &Ended> {
+        self.ended.iter().filter(move |it| is_wanted(it.task.state()))
+    }
+
+    /// The latest task of each branch. A run stands for its steps, whose branches are gone.
+    fn to_land(&self) -> Vec<&Task> {
+        let mut branches = BTreeSet::new();
+        let ready = self.ended.iter().rev().filter(|it| it.can_land).map(|it| &it.task);
+        ready
+            .filter(|it| branches.insert((&it.terms.work.repository, &it.terms.work.branch)))
+            .collect()
+    }
+
+    pub fn keys(&self) -> Value {
+        let of_task = |task: &Task| {
+            let spent = self.usage.of_task(task.public_id()).as_ref().map(Total::keys);
+            format::merged(
+                json!(views::Task::from(task)),
+                json!({"text": task.gist, "usage": spent}),
+            )
+        };
+        let of_ended = |it: &Ended| format::merged(of_task(&it.task), json!({"result": it.result}));
+        let of_answer = |it: &Summary| json!({"id": it.id, "agent": it.to.address, "at": views::utc(it.sent_at), "answer": it.subject, "text": it.preview});
+        let by_agent =
+            Value::from_iter(self.usage.rows(By::Agent).iter().map(|it| it.keys(By::Agent)));
+        json!({
+            "since": views::utc(self.since),
+            "finished": Value::from_iter(self.in_state(|it| it == State::Done).map(of_ended)),
+            "failed": Value::from_iter(self.in_state(|it| it != State::Done).map(of_ended)),
+            "open": Value::from_iter(self.open.iter().map(of_task)),
+            "requests": Vec::from_iter(self.requests.iter().cloned().map(views::Request::from)),
+            "ready_to_land": Value::from_iter(self.to_land().into_iter().map(of_task)),
+            "answers": Value::from_iter(self.answers.iter().map(of_answer)),
+            "usage": format::merged(self.usage.total().keys(), json!({"agents": by_agent})),
+            "warnings": self.warnings,
+        })
+    }
+
+    /// What needs the person comes first.
+    pub fn describe(&self) -> String {
+        let of_task = |task: &Task, more: &str| {
+            let cost =
+                self.usage.of_task(task.public_id()).map(|it| format!(" ({})", it.describe()));
+            let head =
+                line(task.public_id(), &task.addressee(), &task.gist) + &cost.unwrap_or_default();
+            if more.is_empty() { head } else { format!("{head}\n    {}", short(more)) }
+        };
+        let of_ended = |Ended { task, result, .. }: &Ended| {
+            let cause = task
+                .ending
+                .as_ref()
+                .filter(|_| task.state() != State::Done)
+                .map(|it| it.cause.phrase());
+            of_task(task, &Vec::from_iter(cause.into_iter().chain(result.as_deref())).join(": "))
+        };
+        let of_open =
+            |task: &Task| of_task(task, task.waiting.as_ref().map_or("", |it| &it.detail));
+        // A part of a command is no ground for approving it, so the id is left to `approvals`.
+        let of_request = |it: &Request| format!("{} {}: {}", it.agent, it.wish(), short(&it.text));
+        let of_branch = |task: &Task| {
+            let branch = task.terms.work.branch.as_deref().unwrap_or_default();
+            format!(
+                "amp land {}  {}: {}",
+                task.public_id().short(),
+                short(branch),
+                short(&task.gist)
+            )
+        };
+        let of_answer = |it: &Summary| {
+            format!(
+                "{}, {}: {}",
+                it.to.address,
+                short(it.subject.as_deref().unwrap_or_default()),
+                short(&it.preview)
+            )
+        };
+        let of_agent = |it: &usage::Row| {
+            format!("{}: {}", it.key.as_deref().unwrap_or_default(), it.total.describe())
+        };
+        let cost = format!("Spent: {}", self.usage.total().describe());
+        let sections: [(&str, Vec<String>); 8] = [
+            ("Waiting for you", self.requests.iter().map(of_request).collect()),
+            ("Ready to land", self.to_land().into_iter().map(of_branch).collect()),
+            ("Failed or cancelled", self.in_state(|it| it != State::Done).map(of_ended).collect()),
+            ("Finished", self.in_state(|it| it == State::Done).map(of_ended).collect()),
+            ("Still open", self.open.iter().map(of_open).collect()),
+            ("Answers to dialogs", self.answers.iter().map(of_answer).collect()),
+            (&cost, self.usage.rows(By::Agent).iter().map(of_agent).collect()),
+            ("Missing from this report", self.warnings.clone()),
+        ];
+        let sections =
+            String::from_iter(sections.iter().map(|(heading, lines)| section(heading, lines)));
+        let quiet =
+            if sections.is_empty() { ", nothing has happened and nothing waits." } else { "" };
+        format!("Since {}{quiet}{sections}", format::local_time_as("%Y-%m-%d %H:%M", self.since))
+    }
+}
+
+fn short(text: &str) -> String {
+    excerpt(&one_line(text), LINE_CHARS)
+}
+
+fn line(id: MessageId, agent: &Address, text: &str) -> String {
+    format!("{}  {agent}: {}", id.short(), short(text))
+}
+
+fn section(heading: &str, lines: &[String]) -> String {
+    let more =
+        lines.len().checked_sub(LINES).filter(|it| *it > 0).map(|it| format!("and {it} more"));
+    let shown =
+        String::from_iter(lines.iter().take(LINES).chain(&more).map(|it| format!("\n  {it}")));
+    if lines.is_empty() { String::new() } else { format!("\n\n{heading}{shown}") }
+}
+
+/// A sidecar keeps each answer as a message from amp to its own agent.
+fn is_an_answer(message: &Summary) -> bool {
+    message.origin == Origin::System && message.kind == Kind::status() && message.from == message.to
+}
+
+async fn can_land(task: &Task) -> bool {
+    let work = &task.terms.work;
+    let is_ready = task.state() == State::Done && task.has_code_here() && work.is_a_change();
+    let (Some(path), Some(commit), Some(branch), true) =
+        (&work.repository, &work.commit, &work.branch, is_ready)
+    else {
+        return false;
+    };
+    let repository = Repository::at(path);
+    let (Ok(Some(head)), Ok(Some(_))) =
+        (repository.resolve("HEAD").await, repository.tip(branch).await)
+    else {
+        return false;
+    };
+    repository.contains(&head, commit).await == Ok(false)
+}
+
+async fn mail_since(context: &Context, since: Timestamp) -> Result<Vec<Summary>> {
+    let (filter, mut broker) =
+        (Filter { since: Some(since), ..Filter::default() }, context.broker());
+    let (mut wanted, mut after) = (Vec::new(), None);
+    for _ in 0..LOG_PAGES {
+        let page = broker.log(&filter, None, after).await?;
+        wanted.extend(page.items.into_iter().filter(|it| it.is_result() || is_an_answer(it)));
+        after = page.next;
+        if after.is_none() {
+            return Ok(wanted);
+        }
+    }
+    context.warn("there is too much mail to read, so the latest results and answers are missing");
+    Ok(wanted)
+}
