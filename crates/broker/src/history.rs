@@ -40,11 +40,17 @@ impl SharedHistory {
     }
 
     async fn catch_up(&self, name: &Name) -> Result<()> {
+        let mut is_backlog = false;
         while timeline::path(&self.home, name).exists() {
             let name = name.clone();
-            if self.with(move |it| it.catch_up(&name)).await? == Progress::UpToDate {
+            let batch = move |history: &mut History| match is_backlog {
+                true => at_low_priority(|| history.catch_up(&name)),
+                false => history.catch_up(&name),
+            };
+            if self.with(batch).await? == Progress::UpToDate {
                 break;
             }
+            is_backlog = true;
         }
         Ok(())
     }
@@ -109,4 +115,18 @@ impl SharedHistory {
             }
         }
     }
+}
+
+/// Deliveries go ahead of it. It gets a thread of its own, since a priority cannot be raised again.
+fn at_low_priority<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let lowered = || {
+        amp_mesh_platform::lower_thread_priority();
+        work()
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, lowered).ok();
+        thread
+            .and_then(|it| it.join().ok())
+            .unwrap_or_else(|| Err(err!(Other, "cannot read a transcript in another thread")))
+    })
 }

@@ -147,3 +147,8 @@ mod tests {
         assert_eq!(parse_stat(stat), Some((facts, None)));
     }
 }
+
+/// Lets other work go ahead of the calling thread from now on.
+pub fn lower_thread_priority() {
+    let _ = rustix::process::setpriority_process(None, 15);
+}

@@ -119,3 +119,6 @@ fn ask<T>(pid: u32, what: ProcessRefreshKind, read: impl FnOnce(&Process) -> T) 
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, what);
     system.process(pid).map(read)
 }
+
+/// Does nothing, since POSIX has one priority for all the threads of a process.
+pub fn lower_thread_priority() {}

@@ -68,6 +68,14 @@ macro_rules! check {
             }
 
             #[test]
+            fn a_thread_lowers_no_priority_but_its_own() {
+                let priority = || rustix::process::getpriority_process(None).unwrap();
+                let before = priority();
+                std::thread::spawn(lower_thread_priority).join().unwrap();
+                assert_eq!(priority(), before);
+            }
+
+            #[test]
             fn a_fifo_is_its_owners_alone() {
                 let temp = tempfile::tempdir().unwrap();
                 make_fifo(&temp.path().join("bell")).unwrap();

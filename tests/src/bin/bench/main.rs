@@ -5,6 +5,7 @@
 mod code;
 mod dashboards;
 mod figures;
+mod history;
 mod local;
 mod mesh;
 mod peers;
@@ -25,7 +26,7 @@ const BODY_BYTES: usize = 250;
 
 type Part = fn(&[Tool], &Isolated);
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 13] = [
     ("idle", timing::idle),
     ("turn", timing::turn),
     ("send", timing::send),
@@ -36,6 +37,7 @@ const PARTS: [(&str, Part); 12] = [
     ("scale", |_, _| scale::run()),
     ("dashboards", |_, isolation| dashboards::run(isolation)),
     ("requests", |_, isolation| requests::run(isolation)),
+    ("history", |_, _| history::run()),
     ("code", |_, isolation| code::run(&Network::new(isolation))),
     ("mesh", |_, isolation| mesh::run(&Network::new(isolation))),
 ];
