@@ -136,6 +136,11 @@ fn words(path: &Path) -> Vec<OsString> {
     bytes.split_inclusive(|&byte| byte == 0).map(word).collect()
 }
 
+/// Lets other work go ahead of the calling thread from now on.
+pub fn lower_thread_priority() {
+    let _ = rustix::process::setpriority_process(None, 15);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -146,9 +151,4 @@ mod tests {
         let facts = Facts { started: 555, stopped: true, parent: 2, group: 3, session: 4 };
         assert_eq!(parse_stat(stat), Some((facts, None)));
     }
-}
-
-/// Lets other work go ahead of the calling thread from now on.
-pub fn lower_thread_priority() {
-    let _ = rustix::process::setpriority_process(None, 15);
 }
