@@ -29,7 +29,8 @@ fn twenty_agents_on_two_hosts_do_200_dependent_tasks_once_each_while_much_is_kil
         // A note about an earlier job may come in the same prompt, ahead of the order.
         let script = format!(
             r#"order=$(printf %s "$PROMPT" | sed -n '/done --task/,$p')
-               job=$(printf '%s\n' "$order" "$PROMPT" | grep -m1 -oE 'job[0-9]+') || exit
+               job=$(printf '%s\n' "$order" "$PROMPT" | grep -oE 'job[0-9]+' | head -n1)
+               [ -n "$job" ] || exit
                id=$(printf %s "$PROMPT" | sed -n 's/.*done --task \([0-9a-f]*\).*/\1/p')
                echo "begin $job $NAME-$$" >> {log}
                while [ -e stall-$NAME ]; do touch stalled; sleep 0.05; done

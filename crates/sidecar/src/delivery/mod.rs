@@ -264,6 +264,7 @@ impl Delivery {
             }
             Signal::Notice => self.on_turn_began(),
             Signal::TurnEnded => {
+                self.limit.on_turn_ended(now);
                 self.idle_timer.on_turn_ended(now);
                 self.plugin.idle_timer.on_turn_ended(now);
             }
@@ -306,7 +307,9 @@ impl Delivery {
         if self.unrecorded.is_some() {
             return;
         }
-        if state == Some(AgentState::Idle) {
+        let doubt_until = self.limit.doubt_until(now);
+        self.pace.look_by_if_later(doubt_until, now);
+        if state == Some(AgentState::Idle) && doubt_until.is_none() {
             self.limit.on_lifted();
         }
         self.first_prompt_at = self.first_prompt_at.or(calm_at);
@@ -335,6 +338,8 @@ impl Delivery {
             self.follow_handover(&sight, now);
         } else if self.attempt.is_some() {
             self.follow_attempt(sight, ready, now);
+        } else if doubt_until.is_some() && sight.state != AgentState::Limited {
+            // Mail must not be spent on a turn that the limit would stop.
         } else if self.mail_waits && self.plugin_is_ready && (!ready || self.prefers_plugin()) {
             self.next = Some(Action::Offer(Route::Plugin));
         } else if self.mail_waits && ready {

@@ -10,6 +10,9 @@ use super::Sight;
 /// The longest wait for a probe, even if the reset is later: the person may have bought more.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
+/// A hook can report the end of a probe's turn this long before the screen shows the limit again.
+const SHOWN_WITHIN: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(super) struct UsageLimit {
     since: Option<Instant>,
@@ -17,6 +20,10 @@ pub(super) struct UsageLimit {
     /// The screen has named a time that was still to come.
     awaits_reset: bool,
     reset_has_come: bool,
+    /// The latest probe's turn has not ended.
+    is_probing: bool,
+    /// Until then, an idle screen does not prove that the limit is lifted.
+    doubt_until: Option<Instant>,
 }
 
 impl UsageLimit {
@@ -42,7 +49,17 @@ impl UsageLimit {
     pub(super) fn on_probed(&mut self) {
         // The reset may be only a moment late, so the pauses start short again.
         let probes = if self.reset_has_come { 0 } else { self.probes.saturating_add(1) };
-        *self = Self { probes, ..Self::default() };
+        *self = Self { probes, is_probing: true, ..Self::default() };
+    }
+
+    pub(super) fn on_turn_ended(&mut self, now: Instant) {
+        if std::mem::take(&mut self.is_probing) {
+            self.doubt_until = Some(now + SHOWN_WITHIN);
+        }
+    }
+
+    pub(super) fn doubt_until(&self, now: Instant) -> Option<Instant> {
+        self.doubt_until.filter(|until| now < *until)
     }
 
     pub(super) fn on_lifted(&mut self) {
