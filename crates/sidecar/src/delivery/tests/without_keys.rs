@@ -111,3 +111,13 @@ fn s7_no_probe_comes_before_the_reset_or_into_a_dialog_or_a_persons_own_conversa
     assert_eq!(dialog.mail().run(2 * HOUR), []);
     assert_eq!(limited().hook(Signal::Prompt(Vec::new())).run(2 * HOUR), []);
 }
+
+#[test]
+fn s7_mail_waits_for_the_screen_to_show_how_a_probe_has_ended() {
+    let mut rig = limited();
+    assert_eq!(rig.mail().run(30_100), [Probe, Paste]);
+    assert_eq!(rig.show(Draft, Holds::Ours).run(100), [Enter]);
+    rig.show(Busy, Holds::Absent).hook(Signal::Prompt(vec![CLAIM])).run(0);
+    assert_eq!(rig.show(Idle, Holds::Absent).hook(Signal::TurnEnded).mail().run(900), []);
+    assert_eq!(rig.show(Limited, Holds::Absent).run(10_000), []);
+}
