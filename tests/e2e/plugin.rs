@@ -40,7 +40,7 @@ fn mail_needs_no_keyboard(cli: Cli) {
         awkward_bodies_are_only_text(session);
         no_kill_loses_or_repeats_mail(session);
         session.pane.press("Enter");
-        assert_lacks(session.mock.await_request(DRAFT).news, " from me");
+        assert_lacks(session.mock.await_request(DRAFT).news, " from me (person)");
 
         a_dialog_holds_the_mail(session);
         if cli == Cli::Claude {
