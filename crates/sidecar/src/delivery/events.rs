@@ -96,6 +96,8 @@ pub enum Signal {
     /// Whether the turn that is about to end leaves work running in the background.
     Background(bool),
     TurnEnded,
+    /// An error has ended the turn, which the screen may not show yet.
+    Failed,
     /// The turn ended well, and the CLI will queue a plugin's prompt until its screen is ready.
     Finished,
     /// All earlier signals were about an earlier launch.

@@ -263,6 +263,7 @@ impl Delivery {
                 (self.turn_is_ours, self.drops_left) = (!claims.is_empty(), 0);
             }
             Signal::Notice => self.on_turn_began(),
+            Signal::Failed => self.limit.on_turn_failed(now),
             Signal::TurnEnded => {
                 self.limit.on_turn_ended(now);
                 self.idle_timer.on_turn_ended(now);

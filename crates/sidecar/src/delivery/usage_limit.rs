@@ -10,7 +10,7 @@ use super::Sight;
 /// The longest wait for a probe, even if the reset is later: the person may have bought more.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
-/// A hook can report the end of a probe's turn this long before the screen shows the limit again.
+/// A hook can report the end of a turn this long before the screen shows the limit that ended it.
 const SHOWN_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -54,8 +54,12 @@ impl UsageLimit {
 
     pub(super) fn on_turn_ended(&mut self, now: Instant) {
         if std::mem::take(&mut self.is_probing) {
-            self.doubt_until = Some(now + SHOWN_WITHIN);
+            self.on_turn_failed(now);
         }
+    }
+
+    pub(super) fn on_turn_failed(&mut self, now: Instant) {
+        self.doubt_until = Some(now + SHOWN_WITHIN);
     }
 
     pub(super) fn doubt_until(&self, now: Instant) -> Option<Instant> {

@@ -55,6 +55,7 @@ pub async fn run(
     let ends = [
         report.safe_point.then_some(Signal::ToolUsed),
         report.background.as_ref().map(|jobs| Signal::Background(!jobs.is_empty())),
+        (report.turn_ended && report.error.is_some()).then_some(Signal::Failed),
         report.turn_ended.then_some(Signal::TurnEnded),
         report.finished.then_some(Signal::Finished),
     ];

@@ -121,3 +121,14 @@ fn s7_mail_waits_for_the_screen_to_show_how_a_probe_has_ended() {
     assert_eq!(rig.show(Idle, Holds::Absent).hook(Signal::TurnEnded).mail().run(900), []);
     assert_eq!(rig.show(Limited, Holds::Absent).run(10_000), []);
 }
+
+#[test]
+fn s7_mail_waits_for_the_screen_to_show_why_a_turn_has_failed() {
+    for (state, offered) in [(Limited, false), (Idle, true)] {
+        let mut rig = with_plugin(Busy);
+        rig.mail().run(100);
+        rig.show(Idle, Holds::Absent).hook(Signal::Failed).hook(Signal::TurnEnded);
+        assert_eq!(rig.run(900), []);
+        assert_eq!(rig.show(state, Holds::Absent).run(500).is_empty(), !offered, "{state}");
+    }
+}
